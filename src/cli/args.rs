@@ -1,0 +1,83 @@
+//! The command line, built from the table of settings.
+
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+
+use crate::settings::table::{Group, SETTINGS, Setting, Shape};
+
+const ABOUT_SETTINGS: &str = "A flag wins over a variable (CNI_INSTALLER_BIN_DIR), which wins over a key (bin-dir) in the \
+settings file. Lists repeat or take commas; switches take =false.\n\n\
+Exit status: 0 done, 1 failed, 2 bad flags or settings, 3 status or doctor found a problem.";
+
+pub fn command() -> Command {
+    use Group::*;
+
+    let switch = |name: &'static str, help: &'static str| as_switch(Arg::new(name).long(name).help(help));
+    let dry_run = switch("dry-run", "Print the plan, and write nothing under a node path");
+    let force = switch("force", "Go on even if running pods or the live config could suffer");
+    let restore = switch("restore", "Leave both directories as they were before the first install");
+    let to = Arg::new("to").long("to").value_name("DIR").required(true).value_parser(NonEmptyStringValueParser::new());
+    let installing = [Release, Plugins, Config, Download, Failure, Node];
+    Command::new("cni-installer")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .after_help(ABOUT_SETTINGS)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .max_term_width(110)
+        .subcommands([
+            subcommand("install", "Bring the node to the settings, once", &installing).args([&dry_run, &force]),
+            subcommand("watch", "Install, then keep the node so", &[&installing[..], &[Watch]].concat()),
+            subcommand("status", "Compare the disk with the record", &[Node]),
+            subcommand("doctor", "Explain why pod networking does not work on this node", &[Node]),
+            subcommand("rollback", "Return to the previous generation, offline", &[Node]).args([&dry_run, &force]),
+            subcommand("uninstall", "Take our files out", &[Node]).args([restore, dry_run, force]),
+            subcommand(
+                "fetch",
+                "Download and verify the releases into a mirror directory",
+                &[Fetch, Release, Download],
+            )
+            .arg(to.clone().help("The mirror directory")),
+            Command::new("generate").about("Write man pages and shell completions, for packaging").hide(true).arg(to),
+        ])
+}
+
+fn subcommand(name: &'static str, about: &'static str, groups: &[Group]) -> Command {
+    let settings = groups
+        .iter()
+        .chain([&Group::General])
+        .flat_map(|group| SETTINGS.iter().filter(move |setting| setting.group == *group));
+    let output = Arg::new("output")
+        .long("output")
+        .value_name("FORMAT")
+        .value_parser(["text", "json"])
+        .hide_possible_values(true);
+    Command::new(name).about(about).after_help(ABOUT_SETTINGS).args_override_self(true).args(settings.map(flag)).arg(
+        output.help("Results on stdout as `text` or `json` [default: text]").help_heading(Group::General.to_string()),
+    )
+}
+
+/// Values stay text here. The settings check them, the same way from every source.
+fn flag(setting: &Setting) -> Arg {
+    let arg = Arg::new(setting.name).long(setting.name).help(setting.help).help_heading(setting.group.to_string());
+    match setting.shape {
+        Shape::Switch => as_switch(arg).value_parser(value_parser!(String)),
+        // An unset shell variable must not turn `--root "$DIR"` into the real root.
+        Shape::One(value) => arg.value_name(value).value_parser(NonEmptyStringValueParser::new()),
+        Shape::List(value) => arg.value_name(value).action(ArgAction::Append),
+    }
+}
+
+fn as_switch(arg: Arg) -> Arg {
+    let arg = arg.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true");
+    arg.value_parser(value_parser!(bool)).hide_possible_values(true)
+}
+
+/// The values of a flag, if this command has it and it was given.
+pub fn values(matches: &ArgMatches, name: &str) -> Option<Vec<String>> {
+    Some(matches.try_get_many::<String>(name).ok()??.cloned().collect())
+}
+
+pub fn is_on(matches: &ArgMatches, name: &str) -> bool {
+    matches!(matches.try_get_one::<bool>(name), Ok(Some(true)))
+}

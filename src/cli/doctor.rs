@@ -1,0 +1,55 @@
+//! `doctor`: prints what the runtime sees, and what is wrong with it.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::{Call, output, verdict};
+use crate::doctor::{self, Report};
+use crate::error::Result;
+use crate::settings::Format;
+use crate::text::list;
+
+pub fn run(call: &Call<'_>) -> Result<ExitCode> {
+    let report = doctor::examine(&call.places()?);
+    match call.output {
+        Format::Json => output::json(&json!(report)),
+        Format::Text => print(&report),
+    }
+    Ok(verdict(report.healthy))
+}
+
+fn print(report: &Report) {
+    output::line(format!("Configs in {}, in load order:", report.conf_dir));
+    let describe = |config: &doctor::ConfigView| {
+        let about = config.network.as_ref().map(|network| format!("network {network}: {}", list(&config.types)));
+        [config.name.clone(), about.or(config.error.clone()).unwrap_or_default()]
+    };
+    output::table("  ", report.configs.iter().map(describe));
+    for choice in &report.runtimes {
+        output::line(format!("{} uses {}: {}", choice.name, choice.config.as_deref().unwrap_or("none"), choice.reason));
+    }
+    if !report.chain.is_empty() {
+        output::line("");
+        output::line(format!("Plugins, looked for in {}:", list(&report.bin_dirs)));
+        let describe = |plugin: &doctor::PluginView| {
+            let supports = plugin.cni_versions.as_ref().map(|versions| format!("CNI {}", versions.join(" ")));
+            let (path, version) =
+                (plugin.path.clone().unwrap_or("not found".into()), plugin.version.clone().unwrap_or("-".into()));
+            [plugin.name.clone(), path, version, supports.unwrap_or("-".into()), plugin.reason.clone()]
+        };
+        output::table("  ", report.chain.iter().map(describe));
+    }
+    for finding in &report.findings {
+        output::line("");
+        output::line(format!("{} [{}] {}", finding.severity, finding.code, finding.evidence));
+        output::line(format!("  {}", finding.remedy));
+    }
+    output::line("");
+    report.not_checked.iter().for_each(|reason| output::line(format!("Not checked: {reason}")));
+    output::line(if report.healthy {
+        "No problems found.".into()
+    } else {
+        format!("{} problem(s) found.", report.findings.len())
+    });
+}

@@ -1,0 +1,31 @@
+//! `fetch`: writes a verified mirror.
+
+use std::process::ExitCode;
+
+use super::{Call, output};
+use crate::desired::mirror;
+use crate::error::Result;
+use crate::settings::{self, Format, Settings};
+use crate::warning::Warning;
+
+pub fn run(call: &Call<'_>) -> Result<ExitCode> {
+    let settings = Settings::read(&call.layers)?;
+    let mirror = mirror::write(&settings, &settings::architectures(&call.layers)?, &call.destination(), &call.hooks())?;
+    mirror.warnings.iter().for_each(Warning::log);
+    if call.output == Format::Json {
+        let mut report = output::changes(&mirror.written, &mirror.warnings);
+        report["archives"] = serde_json::json!(mirror.archives);
+        output::json(&report);
+        return Ok(ExitCode::SUCCESS);
+    }
+    output::table("", mirror.archives.iter().map(|archive| [archive.sha256.to_string(), archive.path.clone()]));
+    output::line("");
+    output::line("To pin these, put in the settings file:");
+    for project in mirror.archives.chunk_by(|a, b| a.project == b.project) {
+        let Some(first) = project.first() else { continue };
+        output::line(format!("{}-version = \"{}\"", first.project, first.version));
+        let digests = crate::text::list(project.iter().map(|archive| format!("\"{}\"", archive.sha256)));
+        output::line(format!("{}-sha256 = [{digests}]", first.project));
+    }
+    Ok(ExitCode::SUCCESS)
+}

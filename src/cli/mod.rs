@@ -1,0 +1,154 @@
+//! The commands: one file each, with text and JSON output.
+
+mod args;
+mod doctor;
+mod fetch;
+mod generate;
+mod install;
+#[cfg(test)]
+mod interface_tests;
+mod output;
+mod status;
+mod undo;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::ArgMatches;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
+
+use crate::desired::Hooks;
+use crate::error::{Error, Kind, Result};
+use crate::reconcile::{Goal, Node, Run};
+use crate::settings::{self, Format, Layers, Places};
+use crate::state::workspace::Workspace;
+use crate::text;
+
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+const FOUND_A_PROBLEM: u8 = 3;
+
+/// What every command is given.
+struct Call<'a> {
+    matches: &'a ArgMatches,
+    layers: Layers,
+    output: Format,
+    log_format: Format,
+}
+
+pub fn run() -> ExitCode {
+    // Directories that we create get the same mode whoever starts us.
+    umask(Mode::from_bits_truncate(0o022));
+    let matches = match args::command().try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) => return usage(&error),
+    };
+    let Some((name, matches)) = matches.subcommand() else { return BAD_USAGE.into() };
+    let process = Layers::of_process(|flag| args::values(matches, flag));
+    let layers = process.with_file();
+    let output = if args::values(matches, "output").is_some_and(|format| format == ["json"]) {
+        Format::Json
+    } else {
+        Format::Text
+    };
+    let call = Call { matches, output, log_format: settings::log_format(&layers).unwrap_or_default(), layers };
+    start_logging(call.log_format);
+    if name != "watch" {
+        obey_signals_as_init();
+    }
+    let unchanged = |error: Error| error.aftermath("nothing was changed");
+    let result = match name {
+        "install" => install::run(&call).map_err(unchanged),
+        "watch" => crate::watch::run(process).map(|()| ExitCode::SUCCESS),
+        "status" => status::run(&call),
+        "doctor" => doctor::run(&call),
+        "rollback" => undo::run(&call, &Goal::Rollback).map_err(unchanged),
+        "uninstall" => {
+            undo::run(&call, &Goal::Uninstall { restore: args::is_on(matches, "restore") }).map_err(unchanged)
+        }
+        "fetch" => fetch::run(&call),
+        _ => generate::run(&call),
+    };
+    result.unwrap_or_else(|error| {
+        output::failure(&error, call.output, call.log_format);
+        if error.kind == Kind::Settings { BAD_USAGE } else { FAILED }.into()
+    })
+}
+
+/// Prints help, or a mistake in the flags.
+fn usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        let _ = error.print();
+        return ExitCode::SUCCESS;
+    }
+    // A stray URL is echoed, and may hold a password or a signature.
+    let redact = |word: &str| {
+        if word.contains("://") && word.contains(['@', '?']) { "<URL> ".to_owned() } else { word.to_owned() }
+    };
+    let message: String = error.render().to_string().split_inclusive(char::is_whitespace).map(redact).collect();
+    output::to_stderr(&message);
+    let words: Vec<_> = std::env::args_os().collect();
+    if words.iter().any(|word| word == "--output=json") || words.windows(2).any(|pair| pair == ["--output", "json"]) {
+        output::json_failure(&Error::new(
+            Kind::Settings,
+            message.lines().next().unwrap_or_default().trim_start_matches("error: "),
+        ));
+    }
+    BAD_USAGE.into()
+}
+
+fn start_logging(format: Format) {
+    let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let _ = match format {
+        Format::Json => logs.json().flatten_event(true).try_init(),
+        // A terminal needs no times, and the journal and the kubelet add their own.
+        Format::Text => logs.without_time().try_init(),
+    };
+}
+
+/// The first process of a container ignores any signal that it does not handle. Ending at once is
+/// safe at every point of the commit protocol.
+fn obey_signals_as_init() {
+    let signals: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().collect();
+    if std::process::id() == 1 && signals.thread_block().is_ok() {
+        let _ = std::thread::Builder::new()
+            .spawn(move || signals.wait().map(|signal| std::process::exit(128 + signal as i32)));
+    }
+}
+
+impl Call<'_> {
+    /// For the commands that need nothing else. They are what an operator reaches for when the
+    /// default settings file is broken, so that draws only a warning.
+    fn places(&self) -> Result<Places> {
+        settings::log_format(&self.layers)?;
+        match (&self.layers.fault, self.layers.file()) {
+            (Some(fault), (_, true)) => return Err(fault.clone()),
+            (Some(fault), _) => tracing::warn!("{}", text::printable(&fault.line())),
+            (None, _) => {}
+        }
+        Places::read(&self.layers)
+    }
+
+    fn is_dry_run(&self) -> bool {
+        args::is_on(self.matches, "dry-run")
+    }
+
+    fn run_on<'a>(&self, node: &'a Node, workspace: &'a Workspace) -> Run<'a> {
+        Run { dry_run: self.is_dry_run(), force: args::is_on(self.matches, "force"), ..Run::new(node, workspace) }
+    }
+
+    fn hooks(&self) -> Hooks {
+        Hooks { show_bar: self.log_format == Format::Text && std::io::stderr().is_terminal(), ..Hooks::default() }
+    }
+
+    fn destination(&self) -> PathBuf {
+        let dir = PathBuf::from(args::values(self.matches, "to").unwrap_or_default().concat());
+        std::path::absolute(&dir).unwrap_or(dir)
+    }
+}
+
+fn verdict(is_healthy: bool) -> ExitCode {
+    if is_healthy { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() }
+}

@@ -1,0 +1,87 @@
+//! HTTP clients, built alike for mirrors and for the Kubernetes API.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+use crate::error::{Context, Error, Kind, Result};
+use crate::text;
+
+/// A client that follows no redirect, and gives up on a connection that is silent for `stall`.
+/// There is no total time-out, so a slow transfer finishes.
+pub fn build(roots: RootCertStore, stall: Duration, use_proxy: bool) -> Result<reqwest::Client> {
+    let failed = |reason: String| Error::new(Kind::Download, format!("cannot set up an HTTP client: {reason}"));
+    let tls = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let tls = tls.with_safe_default_protocol_versions().map_err(|error| failed(error.to_string()))?;
+    let tls = tls.with_root_certificates(roots).with_no_client_auth();
+    let builder = reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .user_agent(concat!("cni-installer/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .pool_max_idle_per_host(0)
+        .connect_timeout(stall / 2)
+        .read_timeout(stall);
+    let builder = if use_proxy { builder } else { builder.no_proxy() };
+    builder.build().map_err(|error| failed(describe(error)))
+}
+
+/// The certificates of a PEM file.
+pub fn read_roots(path: &Path) -> Result<RootCertStore> {
+    let bytes = text::read_input(path).doing("read", path).map_err(|error| error.of_kind(Kind::Settings))?;
+    let pem = text::decode(&bytes).unwrap_or_default();
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+    if roots.is_empty() {
+        return Err(Error::new(Kind::Settings, format!("{} holds no PEM certificate", path.display()))
+            .remedy("give a file with BEGIN CERTIFICATE blocks; `openssl x509 -inform der` converts a binary one"));
+    }
+    Ok(roots)
+}
+
+/// The causes of a failure, without the URL, whose query string may be a signature.
+pub fn describe(error: reqwest::Error) -> String {
+    if error.is_timeout() {
+        return if error.is_connect() { "the connection timed out" } else { "timed out: the server went silent" }
+            .into();
+    }
+    let error = error.without_url();
+    let mut causes: Vec<String> = causes(&error).map(ToString::to_string).collect();
+    causes.dedup();
+    causes[causes.len().saturating_sub(2)..].join(": ")
+}
+
+/// An error and what led to it, outermost first.
+pub fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
+        // `source` skips the error that an I/O error wraps.
+        Some(io) => io.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
+}
+
+/// A runtime for one thread's network work.
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|cause| {
+        Error::new(Kind::Io, format!("cannot start the network runtime: {cause}"))
+            .remedy("raise the limit on open files")
+    })
+}
+
+/// Waits that double from `first` up to `most`, each stretched at random by up to its own length,
+/// so that a fleet does not retry in step.
+pub fn backoff(first: Duration, most: Duration) -> backon::ExponentialBackoff {
+    use backon::BackoffBuilder;
+
+    backon::ExponentialBuilder::new()
+        .with_jitter()
+        .with_min_delay(first)
+        .with_max_delay(most)
+        .without_max_times()
+        .build()
+}

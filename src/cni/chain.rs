@@ -1,0 +1,76 @@
+//! Entries that a service mesh chains into our conflist: taken out to compare, put back to publish.
+
+use serde_json::Value;
+
+use super::config::{NetworkConfig, type_of};
+use crate::globs::Globs;
+use crate::state::notes::Chained;
+
+const MESHES: &[&str] = &["istio-cni", "linkerd-cni", "kuma-cni", "consul-cni", "kmesh-cni", "cilium-cni"];
+
+/// Splits `found` into its own part and the chained entries. A type that `ours` declares is not chained.
+pub fn split(found: &NetworkConfig, ours: Option<&NetworkConfig>, also: &Globs) -> (NetworkConfig, Vec<Chained>) {
+    let is_declared = |name: &str| ours.is_some_and(|ours| ours.types().any(|own| own == name));
+    let is_chained = |name: &str| (MESHES.contains(&name) || also.matches(name)) && !is_declared(name);
+    let mut own: Vec<Value> = Vec::new();
+    let mut chained: Vec<Chained> = Vec::new();
+    for plugin in &found.plugins {
+        let name = type_of(plugin);
+        if is_chained(name) {
+            chained.push(Chained { entry: plugin.clone(), before: None });
+            continue;
+        }
+        let occurrence = own.iter().filter(|earlier| type_of(earlier) == name).count();
+        for unplaced in chained.iter_mut().filter(|entry| entry.before.is_none()) {
+            unplaced.before = Some((name.into(), occurrence));
+        }
+        own.push(plugin.clone());
+    }
+    // With nothing to be chained to, such a plugin is the network itself.
+    if own.is_empty() { (found.clone(), Vec::new()) } else { (found.with_plugins(own), chained) }
+}
+
+/// Puts each entry back in front of the one that followed it, else at the end.
+pub fn merge(ours: &NetworkConfig, chained: &[Chained]) -> NetworkConfig {
+    let mut plugins = ours.plugins.clone();
+    for Chained { entry, before } in chained {
+        let place = before.as_ref().and_then(|(name, occurrence)| {
+            plugins
+                .iter()
+                .enumerate()
+                .filter(|(_, plugin)| type_of(plugin) == name)
+                .nth(*occurrence)
+                .map(|(index, _)| index)
+        });
+        plugins.insert(place.unwrap_or(plugins.len()), entry.clone());
+    }
+    ours.with_plugins(plugins)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(types: &[&str]) -> NetworkConfig {
+        let plugins: Vec<Value> = types.iter().map(|name| serde_json::json!({"type": name})).collect();
+        NetworkConfig::load(serde_json::json!({"name": "n", "plugins": plugins}).to_string().as_bytes(), true).unwrap()
+    }
+
+    #[test]
+    fn entries_keep_their_place_when_our_config_changes() {
+        let found = config(&["flannel", "tuning", "kuma-cni", "tuning", "istio-cni"]);
+        let (own, chained) = split(&found, None, &Globs::default());
+        assert_eq!(merge(&own, &chained), found);
+        let grown = config(&["flannel", "tuning", "tuning", "portmap"]);
+        assert_eq!(
+            merge(&grown, &chained),
+            config(&["flannel", "tuning", "kuma-cni", "tuning", "portmap", "istio-cni"])
+        );
+    }
+
+    #[test]
+    fn a_mesh_that_we_declare_is_our_own() {
+        let ours = config(&["flannel", "istio-cni"]);
+        assert_eq!(split(&ours, Some(&ours), &Globs::default()), (ours, Vec::new()));
+    }
+}

@@ -1,0 +1,262 @@
+//! A network config, valid by libcni's rules, and the plugins that it needs.
+
+use serde_json::{Map, Value, json};
+
+use super::{FLANNEL, LOOPBACK, syntax};
+use crate::settings::is_file_name;
+use crate::text;
+use crate::version::Version;
+
+/// The highest version that libcni takes from `cniVersions`.
+const HIGHEST_CNI_VERSION: [u32; 3] = [1, 1, 0];
+
+/// Always in list form. Two are equal when they mean the same, whatever their formatting.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NetworkConfig {
+    /// Everything but `plugins`.
+    header: Map<String, Value>,
+    pub plugins: Vec<Value>,
+}
+
+/// A plugin that must be in a bin dir.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Need {
+    pub name: String,
+    /// How it comes to be called.
+    pub reason: String,
+    /// The CNI versions that it is called with.
+    pub versions: Vec<String>,
+}
+
+impl NetworkConfig {
+    /// Reads a file as a runtime does: strictly, and as a list only if it is a `.conflist`.
+    /// Errors here complete the sentence "it ...".
+    pub fn load(bytes: &[u8], as_list: bool) -> Result<Self, String> {
+        let value = syntax::parse(bytes)?;
+        if as_list {
+            return Self::from_list(value);
+        }
+        if is_list(&value) && field(&value, "type").is_none() {
+            return Err("holds a list of plugins, which is read only from a name that ends in .conflist".into());
+        }
+        Self::from_list(wrap(value))
+    }
+
+    /// Reads what an operator supplies, and returns it with the text to publish.
+    pub fn from_input(bytes: &[u8]) -> Result<(Self, String), String> {
+        let text = text::decode(bytes)?;
+        let value = syntax::parse(text.as_bytes())?;
+        let is_single = !is_list(&value) && field(&value, "type").is_some();
+        let config = Self::from_list(if is_single { wrap(value) } else { value })?;
+        config.check_flannel()?;
+        let text = if is_single { config.render() } else { text };
+        Ok((config, text))
+    }
+
+    fn from_list(value: Value) -> Result<Self, String> {
+        let Value::Object(mut header) = value else { return Err("must be a JSON object".into()) };
+        let name = header.get("name").and_then(Value::as_str).ok_or("needs a \"name\", as a string")?;
+        if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        {
+            return Err(format!(
+                "has the name {name:?}; a name is letters, digits, _, . and -, and starts with a letter or digit"
+            ));
+        }
+        expect(header.get("cniVersion"), Value::is_string, "\"cniVersion\" to be a string, such as \"1.0.0\"")?;
+        let is_version = |item: &Value| item.as_str().is_some_and(|text| text.parse::<Version>().is_ok());
+        expect(
+            header.get("cniVersions"),
+            |list| list.as_array().is_some_and(|list| list.iter().all(is_version)),
+            "\"cniVersions\" to be a list of versions",
+        )?;
+        let is_switch = |value: &Value| {
+            value.is_boolean()
+                || value.as_str().is_some_and(|text| ["true", "false"].contains(&text.to_lowercase().as_str()))
+        };
+        for key in ["disableCheck", "disableGC", "loadOnlyInlinedPlugins"] {
+            expect(header.get(key), is_switch, &format!("{key:?} to be true or false"))?;
+        }
+        let plugins = match header.shift_remove("plugins") {
+            Some(Value::Array(plugins)) if !plugins.is_empty() => plugins,
+            _ => return Err("needs \"plugins\", as a list with at least one entry".into()),
+        };
+        for (index, plugin) in plugins.iter().enumerate() {
+            check_plugin(plugin).map_err(|reason| format!("{reason}, in plugin {}", index + 1))?;
+        }
+        Ok(Self { header, plugins })
+    }
+
+    /// What libcni lets through, but flannel fails every pod for.
+    fn check_flannel(&self) -> Result<(), String> {
+        for plugin in self.plugins.iter().filter(|plugin| type_of(plugin) == FLANNEL) {
+            let delegate = field(plugin, "delegate").filter(|delegate| !delegate.is_null());
+            expect(delegate, Value::is_object, "flannel's \"delegate\" to be an object")?;
+            expect(
+                delegate.and_then(|delegate| delegate.get("type")),
+                is_plugin_name,
+                "flannel's \"delegate.type\" to be a plugin's name",
+            )?;
+            if let Some(key) =
+                ["name", "ipam"].into_iter().find(|key| delegate.is_some_and(|delegate| delegate.get(key).is_some()))
+            {
+                return Err(format!(
+                    "has {key:?} inside flannel's \"delegate\", which flannel refuses; it belongs outside"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn name(&self) -> &str {
+        self.header.get("name").and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn types(&self) -> impl Iterator<Item = &str> {
+        self.plugins.iter().map(type_of)
+    }
+
+    pub fn flannel(&self) -> Option<&Value> {
+        self.plugins.iter().find(|plugin| type_of(plugin) == FLANNEL)
+    }
+
+    pub fn is_multus(&self) -> bool {
+        self.types().any(|name| matches!(name, "multus" | "multus-shim"))
+    }
+
+    /// Whether libcni 1.3 appends the files of `<conf dir>/<network name>/` to the chain.
+    pub fn loads_subdirectory(&self) -> bool {
+        let only_inlined = self.header.get("loadOnlyInlinedPlugins");
+        !only_inlined
+            .is_some_and(|value| *value == true || value.as_str().is_some_and(|text| text.eq_ignore_ascii_case("true")))
+    }
+
+    /// The versions that plugins are called with: `cniVersion` by containerd 1.x, and the highest
+    /// of that and `cniVersions` by newer runtimes.
+    pub fn versions(&self) -> Vec<String> {
+        let single = self.header.get("cniVersion").and_then(Value::as_str).filter(|version| !version.is_empty());
+        let listed =
+            self.header.get("cniVersions").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
+        let numbered = listed.chain(single).filter_map(|text| Some((text.parse::<Version>().ok()?.numbers, text)));
+        let highest = numbered.filter(|(numbers, _)| *numbers <= HIGHEST_CNI_VERSION).max().map(|(_, text)| text);
+        let mut versions: Vec<String> =
+            [single.unwrap_or("0.1.0")].into_iter().chain(highest).map(str::to_owned).collect();
+        versions.dedup();
+        versions
+    }
+
+    /// Every plugin that a pod's set-up runs, named in the config or not.
+    pub fn needs(&self) -> Vec<Need> {
+        let mut needs = Vec::new();
+        for plugin in &self.plugins {
+            collect_needs(plugin, "named in the config", &self.versions(), &mut needs);
+        }
+        // containerd calls it with a config, and so a version, of its own.
+        add_need(&mut needs, LOOPBACK, "run by containerd for every pod", &[]);
+        needs
+    }
+
+    pub fn with_plugins(&self, plugins: Vec<Value>) -> Self {
+        Self { header: self.header.clone(), plugins }
+    }
+
+    pub fn render(&self) -> String {
+        let mut fields = self.header.clone();
+        fields.insert("plugins".into(), self.plugins.clone().into());
+        format!("{:#}\n", Value::Object(fields))
+    }
+}
+
+/// A key inside a plugin. As in Go, case does not matter and the last one wins.
+pub fn field<'a>(plugin: &'a Value, key: &str) -> Option<&'a Value> {
+    plugin.as_object()?.iter().rev().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+}
+
+pub fn type_of(plugin: &Value) -> &str {
+    field(plugin, "type").and_then(Value::as_str).unwrap_or_default()
+}
+
+pub fn check_plugin(plugin: &Value) -> Result<(), String> {
+    let given = |key| field(plugin, key).filter(|value| !value.is_null());
+    expect(
+        Some(given("type").unwrap_or(&Value::Null)),
+        is_plugin_name,
+        "a \"type\" that is a plugin's name, with no slash",
+    )?;
+    let all_switches = |value: &Value| value.as_object().is_some_and(|map| map.values().all(Value::is_boolean));
+    expect(given("capabilities"), all_switches, "each of \"capabilities\" to be true or false")?;
+    for key in ["ipam", "dns"] {
+        expect(given(key), Value::is_object, &format!("{key:?} to be an object"))?;
+    }
+    for key in ["name", "cniVersion"] {
+        expect(given(key), Value::is_string, &format!("{key:?} to be a string"))?;
+    }
+    let is_strings =
+        |value: &Value| value.is_null() || value.as_array().is_some_and(|list| list.iter().all(Value::is_string));
+    for key in ["nameservers", "search", "options"] {
+        expect(
+            given("dns").and_then(|dns| field(dns, key)),
+            is_strings,
+            &format!("\"dns.{key}\" to be a list of strings"),
+        )?;
+    }
+    let ipam_type = given("ipam").and_then(|ipam| field(ipam, "type"));
+    expect(ipam_type, |name| name == "" || is_plugin_name(name), "\"ipam.type\" to be a plugin's name, with no slash")
+}
+
+fn expect(value: Option<&Value>, is_right: impl Fn(&Value) -> bool, wanted: &str) -> Result<(), String> {
+    if value.is_none_or(is_right) { Ok(()) } else { Err(format!("needs {wanted}")) }
+}
+
+fn is_plugin_name(value: &Value) -> bool {
+    value.as_str().is_some_and(is_file_name)
+}
+
+fn is_list(value: &Value) -> bool {
+    value.get("plugins").is_some()
+}
+
+/// Makes a list of one from a single plugin's config.
+fn wrap(mut plugin: Value) -> Value {
+    let Some(fields) = plugin.as_object_mut() else { return plugin };
+    let mut list = Map::new();
+    for key in ["name", "cniVersion", "cniVersions"] {
+        let spelled = fields.keys().rfind(|name| name.eq_ignore_ascii_case(key)).cloned();
+        list.extend(spelled.and_then(|spelled| fields.shift_remove(&spelled)).map(|value| (key.to_owned(), value)));
+    }
+    list.insert("plugins".into(), json!([plugin]));
+    Value::Object(list)
+}
+
+fn collect_needs(plugin: &Value, reason: &str, versions: &[String], needs: &mut Vec<Need>) {
+    let name = type_of(plugin);
+    add_need(needs, name, reason, versions);
+    let inner_type = |key| field(plugin, key).map(type_of).filter(|name| !name.is_empty());
+    let is_flannel = name == FLANNEL;
+    if is_flannel {
+        add_need(needs, inner_type("delegate").unwrap_or("bridge"), "flannel's delegate", versions);
+    }
+    if let Some(ipam) = inner_type("ipam").or(is_flannel.then_some("host-local")) {
+        add_need(needs, ipam, &format!("{name}'s IPAM"), versions);
+    }
+    // Multus carries whole configs, each with its own version.
+    for delegate in field(plugin, "delegates").and_then(Value::as_array).into_iter().flatten() {
+        let version: Vec<String> =
+            field(delegate, "cniVersion").and_then(Value::as_str).map(str::to_owned).into_iter().collect();
+        let inner =
+            delegate.get("plugins").and_then(Value::as_array).map_or(std::slice::from_ref(delegate), Vec::as_slice);
+        for plugin in inner {
+            collect_needs(plugin, &format!("{name}'s delegate"), &version, needs);
+        }
+    }
+}
+
+fn add_need(needs: &mut Vec<Need>, name: &str, reason: &str, versions: &[String]) {
+    if is_file_name(name) && !needs.iter().any(|need| need.name == name) {
+        needs.push(Need { name: name.into(), reason: reason.into(), versions: versions.to_vec() });
+    }
+}
+
+#[cfg(test)]
+#[path = "config_tests.rs"]
+mod tests;

@@ -1,0 +1,62 @@
+//! The conf dir, as a runtime loads it.
+
+use std::path::{Path, PathBuf};
+
+use super::config::NetworkConfig;
+use crate::error::Result;
+use crate::root::{Root, base_name};
+use crate::text;
+
+/// A file that a runtime would try to load.
+#[derive(Clone, Debug)]
+pub struct ConfigFile {
+    /// On the node.
+    pub path: PathBuf,
+    pub name: String,
+    /// The error completes the sentence "it ...".
+    pub config: std::result::Result<NetworkConfig, String>,
+    /// We may not read it, so the error says nothing about what the runtime sees.
+    pub is_forbidden: bool,
+}
+
+impl ConfigFile {
+    pub fn read(root: &Root, path: &Path) -> Self {
+        let name = base_name(path);
+        let bytes = text::read(&root.follow(path));
+        let is_forbidden = bytes.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
+        let config = match bytes {
+            Ok(bytes) => NetworkConfig::load(&bytes, is_list_name(&name)),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound && root.entry(path).is_symlink() => {
+                Err("is a dangling symlink".into())
+            }
+            Err(error) => Err(format!("cannot be read: {error}")),
+        };
+        Self { path: path.into(), name, config, is_forbidden }
+    }
+
+    pub fn is_list(&self) -> bool {
+        is_list_name(&self.name)
+    }
+}
+
+pub fn is_config_name(name: &str) -> bool {
+    [".conf", ".conflist", ".json"].iter().any(|extension| name.ends_with(extension))
+}
+
+fn is_list_name(name: &str) -> bool {
+    name.ends_with(".conflist")
+}
+
+/// The configs in load order: by bytes, dotfiles included, directories skipped.
+pub fn load_order(root: &Root, conf_dir: &Path) -> Result<Vec<ConfigFile>> {
+    let is_loadable = |path: &PathBuf| {
+        is_config_name(&base_name(path)) && root.entry(path).symlink_metadata().is_ok_and(|entry| !entry.is_dir())
+    };
+    let paths = root.names(conf_dir)?.into_iter().map(|name| conf_dir.join(name));
+    Ok(paths.filter(is_loadable).map(|path| ConfigFile::read(root, &path)).collect())
+}
+
+/// Where a runtime finds a plugin in `bin_dir`: a regular file, with symlinks followed.
+pub fn find_plugin(root: &Root, bin_dir: &Path, name: &str) -> Option<PathBuf> {
+    Some(root.follow(&bin_dir.join(name))).filter(|real| real.is_file())
+}

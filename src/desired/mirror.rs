@@ -1,0 +1,96 @@
+//! Writes verified releases into a directory that works as a mirror.
+
+use std::fs::File;
+use std::io::Seek;
+use std::path::{Path, PathBuf};
+
+use super::Hooks;
+use super::archives::{choice, from_mirrors, warn_if_unpinned};
+use crate::arch::Arch;
+use crate::cni::FLANNEL;
+use crate::digest::Digest;
+use crate::durable::{self, NewFile};
+use crate::error::{Context, Result};
+use crate::release::catalog::{Project, Release};
+use crate::release::download;
+use crate::root::base_name;
+use crate::settings::Settings;
+use crate::state::intent::Action;
+use crate::state::workspace::Workspace;
+
+use crate::warning::Warning;
+
+/// One archive in the mirror.
+#[derive(serde::Serialize)]
+pub struct Mirrored {
+    pub project: String,
+    pub version: String,
+    pub arch: String,
+    pub path: String,
+    pub sha256: Digest,
+}
+
+#[derive(Default)]
+pub struct Mirror {
+    pub archives: Vec<Mirrored>,
+    pub written: Vec<(Action, PathBuf)>,
+    pub warnings: Vec<Warning>,
+}
+
+pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, hooks: &Hooks) -> Result<Mirror> {
+    durable::check_writable(dir)?;
+    let workspace = Workspace::new(dir.into(), 0o755);
+    Workspace::sweep(dir);
+    let skips_flannel = settings.selection.as_ref().is_some_and(|selection| selection.skip.matches(FLANNEL));
+    let mut mirror = Mirror::default();
+    for project in [Project::Plugins].into_iter().chain((!skips_flannel).then_some(Project::Flannel)) {
+        let choice = choice(settings, project);
+        for &arch in architectures {
+            let release =
+                Release { project, version: choice.version.clone().unwrap_or(project.default_version()), arch };
+            let request = from_mirrors(&release, choice, &settings.network);
+            let path = dir.join(release.paths().first().map_or("", String::as_str));
+            // Only a pinned digest vouches for what is there: its checksum file may be of our own making.
+            let sha256 = match digest_at(&path)
+                .filter(|present| request.accepted.iter().any(|(digests, _)| digests.contains(present)))
+            {
+                Some(present) => present,
+                None => {
+                    let verified = download::get(&request, &settings.network, &workspace, hooks)?;
+                    mirror.warnings.extend(warn_if_unpinned(&request, &verified));
+                    mirror.put(&path, verified.sha256, |file| copy_whole(&verified.file, file, &path))?;
+                    verified.sha256
+                }
+            };
+            let line = format!("{sha256}  {}\n", base_name(&path));
+            mirror.put(&path.with_added_extension("sha256"), Digest::of(line.as_bytes()), |file| {
+                file.write(line.as_bytes())
+            })?;
+            let (project, version, arch) = (project.to_string(), release.version.to_string(), arch.to_string());
+            mirror.archives.push(Mirrored { project, version, arch, path: path.display().to_string(), sha256 });
+        }
+    }
+    Ok(mirror)
+}
+
+impl Mirror {
+    /// Writes a file that any web server can read, unless it is already there.
+    fn put(&mut self, path: &Path, sha256: Digest, fill: impl FnOnce(&mut NewFile) -> Result<()>) -> Result<()> {
+        let present = digest_at(path);
+        if present != Some(sha256) {
+            durable::create_dir(durable::parent(path), 0o755)?;
+            durable::replace_with(path, |file| fill(file).and_then(|()| file.set_mode(0o644)))?;
+            self.written.push((if present.is_some() { Action::Replace } else { Action::Create }, path.into()));
+        }
+        Ok(())
+    }
+}
+
+fn copy_whole(mut source: &File, file: &mut NewFile, path: &Path) -> Result<()> {
+    source.rewind().doing("write", path)?;
+    file.copy(source)
+}
+
+fn digest_at(path: &Path) -> Option<Digest> {
+    Digest::of_file(path).ok()
+}

@@ -1,0 +1,111 @@
+//! From settings to a generation, with what it lacks downloaded: step 1 of the commit protocol.
+
+mod archives;
+mod config;
+pub mod mirror;
+mod plugins;
+
+use std::collections::BTreeSet;
+
+pub use crate::release::download::Hooks;
+
+use crate::cni::runtime::Runtimes;
+use crate::digest::Digest;
+use crate::durable;
+use crate::error::{Kind, Result};
+use crate::reconcile::Goal;
+use crate::settings::Settings;
+use crate::state::State;
+use crate::state::record::{Generation, LOCAL_ORIGIN, Record, Rules};
+use crate::state::workspace::Workspace;
+use crate::warning::{Concern, Warning};
+
+/// Works out what the settings mean for one node.
+pub struct Resolver<'a> {
+    pub settings: &'a Settings,
+    /// The record, which supplies defaults and spares downloads.
+    pub record: Option<&'a Record>,
+    pub workspace: &'a Workspace,
+    pub hooks: &'a Hooks,
+}
+
+pub struct Desired {
+    pub goal: Goal,
+    pub warnings: Vec<Warning>,
+}
+
+pub fn default_plugins_version() -> crate::version::Version {
+    crate::release::catalog::Project::Plugins.default_version()
+}
+
+impl Resolver<'_> {
+    pub fn resolve(&self) -> Result<Desired> {
+        let Settings { places, selection, prune, config, declares_config, .. } = self.settings;
+        let (bin_dir, conf_dir) = places.directories(self.installed().map(Generation::directories));
+        let mut warnings = Vec::new();
+        let declares_nothing = selection.is_none() && !declares_config;
+        let generation = match self.installed() {
+            Some(installed) if declares_nothing => Generation { bin_dir, conf_dir, ..installed.clone() },
+            _ => {
+                let rules = Rules {
+                    exclusive: config.exclusive,
+                    keep_config: config.keep_config.clone(),
+                    keep_chained: config.keep_chained.clone(),
+                    ..Rules::default()
+                };
+                let mut generation = Generation {
+                    bin_dir,
+                    conf_dir,
+                    uid: nix::unistd::geteuid().as_raw(),
+                    rules,
+                    ..Generation::default()
+                };
+                // The config comes first, so that a mistake in it costs no download.
+                let parsed = self.choose_config(&mut generation)?;
+                self.choose_plugins(&mut generation, parsed.as_ref(), &mut warnings)?;
+                generation
+            }
+        };
+        let conf_dir = generation.config.as_ref().map(|_| generation.conf_dir.as_path());
+        if let Some((_, mismatch)) = Runtimes::read(&places.root).mismatch(&places.root, &generation.bin_dir, conf_dir)
+        {
+            warnings.push(Warning::new(
+                Concern::RuntimeDirectories,
+                format!("{mismatch}; set --bin-dir and --conf-dir to match"),
+            ));
+        }
+        let keeps = declares_nothing && !prune && self.installed() == Some(&generation);
+        let goal = if keeps { Goal::Keep(Some(generation)) } else { Goal::Declare { generation, prune: *prune } };
+        Ok(Desired { goal, warnings })
+    }
+
+    /// Gets again the plugins of `generation` of which the node has no good copy.
+    pub fn replenish(&self, generation: &Generation, lacking: &BTreeSet<Digest>) -> Result<()> {
+        for plugin in generation.plugins.values().filter(|plugin| lacking.contains(&plugin.sha256)) {
+            if self.workspace.blob(plugin.sha256).is_some() {
+                continue;
+            }
+            match (&plugin.source, generation.archives.get(&plugin.origin)) {
+                (Some(source), _) if plugin.origin == LOCAL_ORIGIN => self.workspace.import(source).map(drop)?,
+                (_, Some(archive)) => self.fetch_again(&plugin.origin, archive, generation)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn installed(&self) -> Option<&Generation> {
+        self.record?.installed()
+    }
+
+    /// Spares a download to a user who could not install it. A read-only mount is left for later,
+    /// since it may already be right.
+    fn check_access(&self, generation: &Generation) -> Result<()> {
+        let places = &self.settings.places;
+        let dirs = [Some(&generation.bin_dir), generation.config.as_ref().map(|_| &generation.conf_dir)];
+        let dirs =
+            dirs.into_iter().flatten().map(|dir| places.root.follow(dir)).chain([State::of(places).dir().into()]);
+        let mut refusals = dirs.filter_map(|dir| durable::check_writable(&dir).err());
+        refusals.find(|error| error.kind == Kind::PermissionDenied).map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,217 @@
+//! The one place that writes durably: synced files, synced directories and atomic renames.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+use nix::libc;
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::{AccessFlags, eaccess};
+
+use crate::digest::{CHUNK, Digest, Hasher};
+use crate::error::{Context, Error, Result, if_present};
+
+/// Starts the name of everything temporary, so that the debris of a dead run can be told apart.
+pub const TEMP_PREFIX: &str = ".cni-installer-";
+
+/// Write-back starts after this many bytes, so the final sync has little left to do.
+const STRIDE: u64 = 1 << 20;
+
+/// A file being written for the first time.
+pub struct NewFile {
+    file: File,
+    path: PathBuf,
+    length: u64,
+    handed_over: u64,
+}
+
+impl NewFile {
+    /// Creates `path`, which must not exist, so nothing is ever written through a link.
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(path);
+        Ok(Self { file: file.doing("create", path)?, path: path.into(), length: 0, handed_over: 0 })
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).doing("write", &self.path)?;
+        self.advance(bytes.len() as u64);
+        Ok(())
+    }
+
+    /// Copies inside the kernel, which reflinks where the filesystem can.
+    pub fn copy(&mut self, source: &File) -> Result<()> {
+        loop {
+            match io::copy(&mut source.take(STRIDE), &mut self.file).doing("write", &self.path)? {
+                0 => return Ok(()),
+                count => self.advance(count),
+            }
+        }
+    }
+
+    /// Copies, and returns the digest of the very bytes that were written.
+    pub fn copy_hashed(&mut self, mut source: impl Read, source_path: &Path) -> Result<Digest> {
+        let mut hasher = Hasher::default();
+        let mut buffer = vec![0; CHUNK];
+        loop {
+            let count = source.read(&mut buffer).doing("read", source_path)?;
+            if count == 0 {
+                return Ok(hasher.digest());
+            }
+            hasher.update(&buffer[..count]);
+            self.write(&buffer[..count])?;
+        }
+    }
+
+    /// Throws away what has been written.
+    pub fn restart(&mut self) -> Result<()> {
+        (self.length, self.handed_over) = (0, 0);
+        self.file.set_len(0).and_then(|()| self.file.rewind()).doing("write", &self.path)
+    }
+
+    fn advance(&mut self, count: u64) {
+        self.length += count;
+        if self.length - self.handed_over >= STRIDE {
+            self.start_write_back();
+        }
+    }
+
+    /// Hands the new pages to the disk without waiting. A memory cgroup can reclaim pages under
+    /// write-back, but dirty ones get the process OOM-killed.
+    fn start_write_back(&mut self) {
+        // SAFETY: the descriptor is open and no memory is passed. nix has no wrapper for this call.
+        // It is only a hint: an error shows again in the sync.
+        unsafe {
+            libc::sync_file_range(self.file.as_raw_fd(), self.handed_over as i64, 0, libc::SYNC_FILE_RANGE_WRITE)
+        };
+        self.handed_over = self.length;
+    }
+
+    pub fn set_mode(&self, mode: u32) -> Result<()> {
+        self.file.set_permissions(Permissions::from_mode(mode)).doing("set the mode of", &self.path)
+    }
+
+    /// Sets the mode and, where it differs, the owner.
+    pub fn set_access(&self, mode: u32, uid: u32, gid: Option<u32>) -> Result<()> {
+        let now = self.file.metadata().doing("inspect", &self.path)?;
+        // The mode goes first, since changing it on a file given away needs CAP_FOWNER.
+        self.set_mode(mode)?;
+        if now.uid() != uid || gid.is_some_and(|gid| gid != now.gid()) {
+            fchown(&self.file, Some(uid), gid).doing("set the owner of", &self.path)?;
+            // A change of owner clears the set-id bits.
+            if mode & 0o6000 != 0 {
+                self.set_mode(mode)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Syncs and closes. A file that is still open for writing cannot be executed.
+    pub fn finish(self) -> Result<()> {
+        self.file.sync_all().doing("sync", &self.path)
+    }
+
+    /// Ends the writing without waiting for the disk.
+    pub fn into_unsynced(mut self) -> File {
+        self.start_write_back();
+        self.file
+    }
+}
+
+/// Syncs a file, or the entries of a directory.
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).doing("sync", path)
+}
+
+pub fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// Creates a directory and its parents, and returns those that it made, innermost first.
+pub fn create_dir(path: &Path, mode: u32) -> Result<Vec<PathBuf>> {
+    let missing: Vec<PathBuf> = path.ancestors().take_while(|dir| !dir.is_dir()).map(PathBuf::from).collect();
+    for dir in missing.iter().rev() {
+        let created = DirBuilder::new().mode(if dir == path { mode } else { 0o755 }).create(dir);
+        if !dir.is_dir() {
+            created.doing("create the directory", dir)?;
+        }
+    }
+    missing.iter().try_for_each(|dir| sync(parent(dir)))?;
+    Ok(missing)
+}
+
+/// Replaces `path` with a whole file that `fill` writes.
+pub fn replace_with(path: &Path, fill: impl FnOnce(&mut NewFile) -> Result<()>) -> Result<()> {
+    let temp = parent(path).join(format!("{TEMP_PREFIX}{:016x}.tmp", fastrand::u64(..)));
+    let written = NewFile::create(&temp).and_then(|mut file| {
+        fill(&mut file)?;
+        file.finish()?;
+        fs::rename(&temp, path).doing("replace", path)
+    });
+    if written.is_err() {
+        let _ = fs::remove_file(&temp);
+    }
+    written.and_then(|()| sync(parent(path)))
+}
+
+/// Removes a file, if it is there, and syncs its directory.
+pub fn remove(path: &Path) -> Result<()> {
+    match if_present(fs::remove_file(path)).doing("remove", path)? {
+        Some(()) => sync(parent(path)),
+        None => Ok(()),
+    }
+}
+
+/// Removes a temporary file or tree. What resists is left for the next sweep.
+pub fn discard(path: &Path) {
+    if fs::remove_file(path).is_err() {
+        let _ = fs::remove_dir_all(path);
+    }
+}
+
+/// Removes the temporary names in `dir`. The caller holds the lock, so their writers are dead.
+pub fn sweep(dir: &Path) {
+    for name in crate::root::names_in(dir).unwrap_or_default() {
+        if name.as_encoded_bytes().starts_with(TEMP_PREFIX.as_bytes()) {
+            discard(&dir.join(name));
+        }
+    }
+}
+
+/// Renames `staged` onto `target`. Returns whether what stood there is now at `staged`.
+pub fn swap_in(staged: &Path, target: &Path) -> Result<bool> {
+    let rename = |flags| renameat2(AT_FDCWD, staged, AT_FDCWD, target, flags);
+    let swapped = match rename(RenameFlags::RENAME_NOREPLACE) {
+        Err(Errno::EEXIST) => rename(RenameFlags::RENAME_EXCHANGE).map(|()| true),
+        other => other.map(|()| false),
+    };
+    match swapped {
+        // The filesystem lacks the flags, or the target went between the two calls.
+        Err(Errno::EINVAL | Errno::ENOSYS | Errno::EOPNOTSUPP | Errno::ENOENT) => {
+            fs::rename(staged, target).map(|()| false).doing("replace", target)
+        }
+        other => other.doing("replace", target),
+    }
+}
+
+/// `path` or, if it is not there yet, the directory that it would be made in.
+pub fn nearest_existing(path: &Path) -> &Path {
+    path.ancestors().find(|dir| dir.exists()).unwrap_or(path)
+}
+
+/// Finds out, without writing, whether we may write in `dir`.
+pub fn check_writable(dir: &Path) -> Result<()> {
+    eaccess(nearest_existing(dir), AccessFlags::W_OK | AccessFlags::X_OK)
+        .map_err(|errno| Error::io("write to", dir, &errno.into()))
+}
+
+pub fn is_noexec(path: &Path) -> bool {
+    statvfs(nearest_existing(path)).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOEXEC))
+}

@@ -1,0 +1,45 @@
+//! Spreads independent work over a few threads.
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+/// More threads than this only add memory: there are about twenty plugins.
+const MOST_THREADS: usize = 4;
+
+/// Maps work that needs the CPU, on no more threads than the cgroup's quota pays for.
+pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let threads = if items.len() < 2 { 1 } else { thread::available_parallelism().map_or(1, NonZero::get) };
+    map_on(threads.min(MOST_THREADS), items, work)
+}
+
+/// Maps work that mostly waits for the disk, where concurrent syncs share a journal commit.
+pub fn map_io<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    map_on(MOST_THREADS, items, work)
+}
+
+fn map_on<T: Sync, R: Send>(threads: usize, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let drain = || {
+        let take = || {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            items.get(index).map(|item| (index, work(item)))
+        };
+        std::iter::from_fn(take).collect::<Vec<_>>()
+    };
+    let mut results = thread::scope(|scope| {
+        // At a process limit a spawn fails, and this thread does the work alone.
+        let spawn = |_| thread::Builder::new().spawn_scoped(scope, drain).ok();
+        let others: Vec<_> = (1..threads.min(items.len())).filter_map(spawn).collect();
+        let mut results = drain();
+        results.extend(others.into_iter().flat_map(join));
+        results
+    });
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Waits for a thread, and passes its panic on.
+pub fn join<R>(handle: thread::ScopedJoinHandle<'_, R>) -> R {
+    handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

@@ -1,0 +1,190 @@
+//! Steps 4 to 9 of the commit protocol: a change that happens whole or is undone.
+
+use std::collections::BTreeSet;
+
+use super::plan::Plan;
+use super::runnable::{self, Plugins};
+use super::stage::{Stage, Staged, sync_dirs};
+use super::survey::FileState;
+use super::{Outcome, Run, content, guard};
+use crate::error::{Error, Result};
+use crate::state::entry::Entry;
+use crate::state::intent::{Action, Intent, Operation, Step};
+use crate::state::record::{FORMAT, Generation, Record, Role};
+use crate::state::{INTENT, RECORD, store};
+use crate::{checkpoint, parallel};
+
+pub const UNDONE: &str = "the change was undone, and the node is as it was";
+pub const HALF_DONE: &str = "the change could not be undone: each file is whole, and the next run finishes the change";
+
+/// The order of the renames. Each phase is durable before the next begins.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+enum Phase {
+    /// Our config goes before its plugins do.
+    Withdraw,
+    /// New plugins come before a config that needs them.
+    Add,
+    /// In a downgrade the new config comes before the plugins that cannot run the old one.
+    PublishEarly,
+    RetireEarly,
+    Replace,
+    Publish,
+    Retire,
+    Prune,
+}
+
+pub fn change(run: &Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outcome) -> Result<()> {
+    let (node, current) = (run.node, old.map(|record| &record.current));
+    check(run, &plan, current, outcome)?;
+    let lacking = content::gather(run, &plan.record, &content::to_write(&plan.survey))?;
+    if let Some(file) =
+        plan.survey.files.iter().find(|file| file.role == Role::Plugin && lacking.contains(&file.sha256))
+    {
+        outcome.failures.push((file.path.clone(), store::lacking(&file.path, file.sha256)));
+        (outcome.lacking, outcome.record) = (Some((plan.record.current, lacking)), old.cloned());
+        return Ok(());
+    }
+    if !run.dry_run {
+        node.sweep(plan.target());
+    }
+
+    // 4. Stage the plugins, and check there that the config can run.
+    let mut stage = Stage::new(run);
+    let steps_of = |role| plan.steps.iter().filter(|step| step.role == role).cloned().collect();
+    let mut staged = stage.prepare(steps_of(Role::Plugin)).into_iter().collect::<Result<Vec<_>>>()?;
+    let publish_early = Plugins { run, plan: &plan, staged: &staged }.check(outcome)?;
+    staged.extend(stage.prepare(steps_of(Role::Config)).into_iter().collect::<Result<Vec<_>>>()?);
+    let phase = |staged: &Staged| phase(&staged.step, plan.target(), publish_early);
+    staged.sort_by_key(phase);
+    let steps: Vec<Step> = staged.iter().map(|staged| staged.step.clone()).collect();
+
+    if !run.dry_run {
+        checkpoint::reach("staged")?;
+        // 5. Fill the store, save the originals, and record the intent.
+        content::adopt(run, &plan.record)?;
+        checkpoint::reach("stored")?;
+        save_originals(run, &plan, &staged, current)?;
+        checkpoint::reach("originals-saved")?;
+        let intent = Intent {
+            format: FORMAT,
+            operation: plan.operation,
+            steps: steps.clone(),
+            record: plan.record.clone(),
+            released: plan.released.clone(),
+        };
+
+        // 6 to 8. Rename plugins, publish, retire and prune. 9. Commit the record.
+        let mut switched = 0;
+        let applied = node.state.begin(&intent).and_then(|()| {
+            checkpoint::reach("intent-recorded")?;
+            for group in staged.chunk_by_mut(|a, b| phase(a) == phase(b)) {
+                for staged in group.iter_mut() {
+                    staged.switch()?;
+                    switched += 1;
+                    staged.save_latecomer(run)?;
+                }
+                sync_dirs(&*group)?;
+                checkpoint::reach("renames-synced")?;
+            }
+            node.state.commit(&intent.record)
+        });
+        if let Err(error) = applied {
+            return Err(undo(run, &staged[..switched], old, error));
+        }
+        checkpoint::reach("committed")?;
+        drop(stage);
+        let _ = node.state.remember_chained(&plan.chained);
+        conclude(run, &intent)
+            .map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;
+    }
+    outcome.steps.extend(steps);
+    outcome.record_changed |= old != Some(&plan.record);
+    outcome.record = Some(plan.record);
+    Ok(())
+}
+
+/// What can be refused before anything is written.
+fn check(run: &Run<'_>, plan: &Plan, current: Option<&Generation>, outcome: &mut Outcome) -> Result<()> {
+    plan.survey.files.iter().try_for_each(|file| file.found.as_ref().map(drop).map_err(Error::clone))?;
+    guard::check(run, plan, current, outcome)?;
+    runnable::check_executable(run.node, plan.target())?;
+    let is_coming = |path: &std::path::Path| plan.steps.iter().any(|step| step.path == path && step.after.is_some());
+    plan.survey.ours.iter().try_for_each(|ours| runnable::check_present(run.node, plan.target(), ours, is_coming))
+}
+
+fn phase(step: &Step, target: &Generation, publish_early: bool) -> Phase {
+    match (step.role, step.action) {
+        (Role::Plugin, Action::Remove) => Phase::Prune,
+        (Role::Plugin, _) if step.before.is_none() => Phase::Add,
+        (Role::Plugin, _) => Phase::Replace,
+        (Role::Config, Action::Remove) if target.is_empty() => Phase::Withdraw,
+        (Role::Config, Action::Remove | Action::Retire) if publish_early => Phase::RetireEarly,
+        (Role::Config, Action::Remove | Action::Retire) => Phase::Retire,
+        (Role::Config, _) if publish_early => Phase::PublishEarly,
+        (Role::Config, _) => Phase::Publish,
+    }
+}
+
+fn save_originals(run: &Run<'_>, plan: &Plan, staged: &[Staged], current: Option<&Generation>) -> Result<()> {
+    let (node, target) = (run.node, plan.target());
+    let mut originals = node.state.originals();
+    if !target.is_empty() {
+        originals.note_listing(&target.conf_dir, &node.root.names(&target.conf_dir).unwrap_or_default());
+    }
+    // A file that is already right is taken too, so that uninstalling leaves it there.
+    let owned: BTreeSet<_> = current.map(Generation::owned).unwrap_or_default().into_keys().collect();
+    let mut adopted: Vec<(&std::path::Path, &Entry)> = Vec::new();
+    for file in plan.survey.files.iter().filter(|file| !matches!(file.state, FileState::Kept | FileState::Waiting)) {
+        let is_staged = staged.iter().any(|staged| staged.step.path == file.path);
+        let is_shared =
+            file.role == Role::Plugin && target.rules.if_missing.matches(&crate::root::base_name(&file.path));
+        match &file.found {
+            Ok(None) => originals.note_vacant(&file.path),
+            Ok(Some(found)) if !is_staged && !is_shared && !owned.contains(&file.path) => {
+                adopted.push((&file.path, found))
+            }
+            _ => {}
+        }
+    }
+    let displaced = parallel::map_io(staged, |staged| staged.save_original(run, &originals));
+    let identical =
+        parallel::map_io(&adopted, |(path, found)| originals.save(path, &node.root.entry(path), found, false));
+    displaced.into_iter().chain(identical).collect::<Result<()>>()?;
+    originals.flush()
+}
+
+/// Reverses the switched steps, and says in `error` how that went.
+fn undo(run: &Run<'_>, switched: &[Staged], old: Option<&Record>, error: Error) -> Error {
+    let undone = switched.iter().rev().try_for_each(|staged| staged.undo(run)).and_then(|()| abandon(run, old));
+    match undone {
+        Ok(()) => error.aftermath(UNDONE),
+        Err(second) => error.detail(format!("while undoing: {}", second.message)).aftermath(HALF_DONE),
+    }
+}
+
+/// Ends an intent whose steps have been reversed.
+pub fn abandon(run: &Run<'_>, old: Option<&Record>) -> Result<()> {
+    let state = &run.node.state;
+    // The commit may have failed after its rename.
+    if state.record().ok().flatten().as_ref() != old {
+        old.map_or_else(|| state.remove(RECORD), |old| state.commit(old))?;
+    }
+    state.remove(INTENT)?;
+    state.store().collect(&old.map(Record::blobs).unwrap_or_default());
+    Ok(())
+}
+
+/// The rest of step 9, once the record is committed. The intent goes last, so all this is repeatable.
+pub fn conclude(run: &Run<'_>, intent: &Intent) -> Result<()> {
+    let state = &run.node.state;
+    let mut originals = state.originals();
+    intent.released.iter().try_for_each(|released| originals.release(&released.0))?;
+    if intent.operation == Operation::Restore {
+        originals.forget_listings();
+    }
+    originals.flush()?;
+    originals.collect();
+    state.store().collect(&intent.record.blobs());
+    checkpoint::reach("collected")?;
+    state.remove(INTENT)
+}

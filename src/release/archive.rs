@@ -1,0 +1,232 @@
+//! Unpacks the plugins of a verified archive into a workspace.
+//!
+//! One thread inflates and reads the tar stream while another hashes and writes. No name in the
+//! archive ever becomes a path: files are stored by digest.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use tar::{Archive, Entry, EntryType, PaxExtensions};
+
+use super::decompress::{MOST_BYTES, Stream, TOO_LARGE};
+use super::members::{self, Member, Members};
+use crate::cni::binary;
+use crate::digest::{Digest, Hasher};
+use crate::error::{Error, Kind, Result};
+use crate::parallel;
+use crate::state::workspace::Workspace;
+
+const MOST_MEMBERS: usize = 1000;
+const MOST_EXTENSION_BYTES: u64 = 64 * 1024;
+const TAR_BLOCK: u64 = 512;
+const BUFFER_BYTES: usize = 256 * 1024;
+const BUFFERS: usize = 6;
+
+/// Part of a program, on its way to the writer.
+struct Piece {
+    buffer: Vec<u8>,
+    length: usize,
+    is_last: bool,
+}
+
+/// The reader's end of the pipeline. The buffers go round, which bounds memory.
+struct Outlet {
+    pieces: SyncSender<Piece>,
+    free: Receiver<Vec<u8>>,
+    programs: usize,
+}
+
+/// What extension headers say about the member that follows them.
+#[derive(Default)]
+struct Extensions {
+    path: Option<Vec<u8>>,
+    link: Option<Vec<u8>>,
+    bytes: u64,
+    count: usize,
+}
+
+/// Returns the plugins by name. `what` names the archive in errors.
+pub fn unpack(file: File, what: &str, workspace: &Workspace) -> Result<BTreeMap<String, Digest>> {
+    let (pieces, incoming) = sync_channel(BUFFERS);
+    let (recycle, free) = sync_channel(BUFFERS);
+    for _ in 0..BUFFERS {
+        let _ = recycle.send(vec![0; BUFFER_BYTES]);
+    }
+    let (members, digests) = std::thread::scope(|scope| {
+        let writer =
+            std::thread::Builder::new().spawn_scoped(scope, move || write_programs(&incoming, &recycle, workspace));
+        let writer = writer.map_err(|cause| Error::new(Kind::Io, format!("cannot start a thread: {cause}")))?;
+        let members = read_archive(file, Outlet { pieces, free, programs: 0 });
+        // A failure of the writer comes first, since it also fails the reader.
+        parallel::join(writer).map(|digests| (members, digests))
+    })?;
+    members.and_then(|members| members.plugins(&digests)).map_err(|reason| {
+        Error::new(Kind::InvalidArchive, format!("{what} is refused: {reason}"))
+            .remedy("use the upstream archive, or repack the plugins with `tar -czf`")
+    })
+}
+
+fn write_programs(
+    pieces: &Receiver<Piece>,
+    recycle: &SyncSender<Vec<u8>>,
+    workspace: &Workspace,
+) -> Result<Vec<Digest>> {
+    let mut digests = Vec::new();
+    let mut open = None;
+    for Piece { buffer, length, is_last } in pieces {
+        let (mut draft, mut hasher) = match open.take() {
+            Some(open) => open,
+            None => (workspace.draft()?, Hasher::default()),
+        };
+        hasher.update(&buffer[..length]);
+        draft.file.write(&buffer[..length])?;
+        let _ = recycle.send(buffer);
+        if is_last {
+            digests.push(hasher.digest());
+            workspace.keep(draft, hasher.digest())?;
+        } else {
+            open = Some((draft, hasher));
+        }
+    }
+    Ok(digests)
+}
+
+fn read_archive(file: File, mut outlet: Outlet) -> std::result::Result<Members, String> {
+    let mut archive = Archive::new(Stream::open(file).map_err(|error| error.to_string())?);
+    let members = read_members(&mut archive, &mut outlet);
+    let mut stream = archive.into_inner();
+    let truncated = || "it is truncated".to_owned();
+    let explain =
+        |error: io::Error| if error.kind() == io::ErrorKind::UnexpectedEof { truncated() } else { error.to_string() };
+    match members {
+        Err(error)
+            if error.kind() != io::ErrorKind::UnexpectedEof
+                && error.kind() != io::ErrorKind::InvalidData
+                && stream.position <= TAR_BLOCK =>
+        {
+            Err(format!("it is not a tar archive, or its start is damaged ({error})"))
+        }
+        // The stream ended before tar's end marker.
+        _ if stream.has_ended => Err(truncated()),
+        // Reading to the end checks gzip's own trailer.
+        members => members.and_then(|members| io::copy(&mut stream, &mut io::sink()).map(|_| members)).map_err(explain),
+    }
+}
+
+fn read_members(archive: &mut Archive<Stream>, outlet: &mut Outlet) -> io::Result<Members> {
+    let mut members = Members::default();
+    let mut extensions = Extensions::default();
+    let mut count = 0;
+    // In raw mode extension headers come to us, rather than into memory without bound.
+    for entry in archive.entries()?.raw(true) {
+        let mut entry = entry?;
+        if extensions.absorb(&mut entry)? {
+            continue;
+        }
+        count += 1;
+        if count > MOST_MEMBERS {
+            return Err(refusal("it has more than the limit of 1,000 members"));
+        }
+        if entry.raw_file_position().saturating_add(entry.size()) > MOST_BYTES {
+            return Err(refusal(TOO_LARGE));
+        }
+        let Extensions { path, link, .. } = std::mem::take(&mut extensions);
+        let name = String::from_utf8_lossy(&path.unwrap_or_else(|| entry.path_bytes().into())).into_owned();
+        let target =
+            String::from_utf8_lossy(&link.or_else(|| entry.link_name_bytes().map(Into::into)).unwrap_or_default())
+                .into_owned();
+        let path = members::path(&name).map_err(refusal)?;
+        let member = match entry.header().entry_type() {
+            EntryType::Directory => continue,
+            EntryType::Regular if name.ends_with('/') => continue,
+            EntryType::Regular | EntryType::Continuous => Ok(outlet.send(&mut entry)?),
+            EntryType::Symlink => members::link(&path, &path[..path.len().saturating_sub(1)], &target),
+            EntryType::Link => members::link(&path, &[], &target),
+            EntryType::Char | EntryType::Block | EntryType::Fifo => {
+                Err(format!("the member {name} is a device or FIFO"))
+            }
+            other => Err(format!("the member {name} has the unsupported type {other:?}")),
+        };
+        member.and_then(|member| members.add(path, member)).map_err(refusal)?;
+    }
+    Ok(members)
+}
+
+fn refusal(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.into())
+}
+
+impl Extensions {
+    /// Takes `entry` in if it is an extension header.
+    fn absorb(&mut self, entry: &mut Entry<'_, Stream>) -> io::Result<bool> {
+        let kind = entry.header().entry_type();
+        if !matches!(
+            kind,
+            EntryType::GNULongName | EntryType::GNULongLink | EntryType::XHeader | EntryType::XGlobalHeader
+        ) {
+            return Ok(false);
+        }
+        self.bytes = self.bytes.saturating_add(entry.size());
+        self.count += 1;
+        if self.bytes > MOST_EXTENSION_BYTES || self.count as u64 > MOST_EXTENSION_BYTES / TAR_BLOCK {
+            return Err(refusal("a member has more than the limit of 64 KiB of header extensions"));
+        }
+        let mut data = Vec::new();
+        entry.read_to_end(&mut data)?;
+        let until_nul = || data.split(|byte| *byte == 0).next().map(<[u8]>::to_vec);
+        match kind {
+            EntryType::GNULongName => self.path = until_nul(),
+            EntryType::GNULongLink => self.link = until_nul(),
+            // A binary extended attribute, as macOS writes, may not parse. We need none of them.
+            EntryType::XHeader => PaxExtensions::new(&data)
+                .flatten()
+                .try_for_each(|record| self.note(record.key_bytes(), record.value_bytes()))?,
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn note(&mut self, key: &[u8], value: &[u8]) -> io::Result<()> {
+        match key {
+            b"path" => self.path = Some(value.into()),
+            b"linkpath" => self.link = Some(value.into()),
+            b"size" if String::from_utf8_lossy(value).parse().is_ok_and(|size: u64| size > MOST_BYTES) => {
+                return Err(refusal(TOO_LARGE));
+            }
+            _ if key.starts_with(b"GNU.sparse.") => return Err(refusal("it has a sparse member")),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Outlet {
+    /// Passes the member to the writer if its content shows it to be a program.
+    fn send(&mut self, entry: &mut Entry<'_, Stream>) -> io::Result<Member> {
+        let mut left = entry.size();
+        let mut magic = [0; 4];
+        let magic = &mut magic[..left.min(4) as usize];
+        entry.read_exact(magic)?;
+        if !binary::is_program(magic) {
+            return Ok(Member::Other);
+        }
+        let mut content = (&*magic).chain(entry);
+        while left > 0 {
+            let mut buffer = self.free.recv().map_err(io::Error::other)?;
+            let length = left.min(BUFFER_BYTES as u64) as usize;
+            content.read_exact(&mut buffer[..length])?;
+            left -= length as u64;
+            self.pieces
+                .send(Piece { buffer, length, is_last: left == 0 })
+                .map_err(|_| io::Error::other("the writer has stopped"))?;
+        }
+        self.programs += 1;
+        Ok(Member::Program(self.programs - 1))
+    }
+}
+
+#[cfg(test)]
+#[path = "archive_tests.rs"]
+mod tests;

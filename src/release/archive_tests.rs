@@ -1,0 +1,81 @@
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use proptest::prelude::*;
+use tar::{Builder, Header};
+
+use super::*;
+
+fn read(bytes: &[u8]) -> Result<BTreeMap<String, Digest>> {
+    let dir = tempfile::tempdir().unwrap();
+    let workspace = Workspace::new(dir.path().into(), 0o700);
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes).unwrap();
+    let plugins = unpack(file, "it", &workspace)?;
+    for digest in plugins.values() {
+        assert_eq!(Digest::of(&std::fs::read(workspace.blob(*digest).unwrap()).unwrap()), *digest);
+    }
+    Ok(plugins)
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn pack(files: &BTreeMap<String, Vec<u8>>, prefix: &str, pax: bool) -> Vec<u8> {
+    let mut builder = Builder::new(Vec::new());
+    for (name, content) in files {
+        let path = format!("{prefix}{name}");
+        let mut header = if pax { Header::new_ustar() } else { Header::new_gnu() };
+        header.set_size(content.len() as u64);
+        header.set_mode(0o644);
+        if pax {
+            builder.append_pax_extensions([("path", path.as_bytes())]).unwrap();
+        }
+        builder.append_data(&mut header, if pax { "short" } else { &path }, &content[..]).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+fn plugins() -> impl Strategy<Value = BTreeMap<String, Vec<u8>>> {
+    let content = (prop::sample::select(vec![&b"#!"[..], b"\x7fELF"]), prop::collection::vec(any::<u8>(), 0..1500));
+    prop::collection::btree_map("[a-z][a-z-]{0,9}", content.prop_map(|(magic, rest)| [magic, &rest].concat()), 1..5)
+}
+
+fn digests(files: &BTreeMap<String, Vec<u8>>) -> BTreeMap<String, Digest> {
+    files.iter().map(|(name, content)| (name.clone(), Digest::of(content))).collect()
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn every_packing_gives_the_same_plugins(
+        plugins in plugins(), prefix in "(|\\./|cni/bin/|d{120}/|bin\\\\)", pax: bool, gzip_members in 0..4usize, padding in 0..2000usize,
+    ) {
+        let mut files = plugins.clone();
+        files.extend([("LICENSE".into(), b"Apache".to_vec()), ("._a".into(), b"\0\x05\x16\x07".to_vec()), ("EMPTY".into(), Vec::new())]);
+        let tar = pack(&files, &prefix, pax);
+        let mut bytes = tar.len().checked_div(gzip_members).map_or(tar.clone(), |size| tar.chunks(size + 1).flat_map(gzip).collect());
+        bytes.resize(bytes.len() + padding, 0);
+        prop_assert_eq!(read(&bytes), Ok(digests(&plugins)));
+    }
+
+    #[test]
+    fn a_cut_archive_is_refused(plugins in plugins(), cut: prop::sample::Index, compressed: bool) {
+        let tar = pack(&plugins, "", false);
+        // The second block of tar's end marker carries nothing.
+        let bytes = if compressed { gzip(&tar) } else { tar[..tar.len() - 512].to_vec() };
+        prop_assert_eq!(read(&bytes[..cut.index(bytes.len())]).map_err(|error| error.kind), Err(Kind::InvalidArchive));
+    }
+
+    #[test]
+    fn a_flipped_bit_never_gives_other_plugins(plugins in plugins(), place: prop::sample::Index, bit in 0..8u8) {
+        let mut bytes = gzip(&pack(&plugins, "", false));
+        *place.get_mut(&mut bytes) ^= 1u8 << bit;
+        prop_assert!(read(&bytes).map_or_else(|error| error.kind == Kind::InvalidArchive, |found| found == digests(&plugins)));
+    }
+}

@@ -1,0 +1,233 @@
+//! Gets a verified archive from the first source that has it, retrying those that may recover.
+
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::catalog::Project;
+use super::http::{Failure, Http};
+use super::transfer::Transfer;
+use super::trust::{self, Trust};
+use crate::client;
+use crate::digest::Digest;
+use crate::error::{Error, Kind, Result};
+use crate::location::Location;
+use crate::settings::Network;
+use crate::state::workspace::Workspace;
+
+pub struct Request {
+    pub project: Project,
+    /// Names the archive in messages.
+    pub what: String,
+    /// The sources in order, each with the names that the archive may have there.
+    pub sources: Vec<Vec<Location>>,
+    /// `None` leaves it to each source's checksum file.
+    pub accepted: Option<(Vec<Digest>, Trust)>,
+}
+
+pub struct Verified {
+    pub file: File,
+    pub sha256: Digest,
+    pub trust: Trust,
+    pub location: Location,
+}
+
+/// How the caller follows a download.
+#[derive(Default)]
+pub struct Hooks {
+    pub show_bar: bool,
+    /// Called for each attempt that fails.
+    pub on_failure: Option<Box<dyn Fn() + Send + Sync>>,
+    /// Dropping the sender ends the download.
+    pub cancel: Option<watch::Receiver<()>>,
+}
+
+/// One mirror, and how far we have come with it.
+struct Source<'a> {
+    location: &'a Location,
+    other_names: &'a [Location],
+    transfer: Option<Transfer>,
+    /// The most that any attempt has delivered.
+    furthest: u64,
+    not_before: Instant,
+    answer: Option<(&'a Location, Failure)>,
+}
+
+struct Download<'a> {
+    request: &'a Request,
+    network: &'a Network,
+    workspace: &'a Workspace,
+    hooks: &'a Hooks,
+    http: Option<Http>,
+}
+
+pub fn get(request: &Request, network: &Network, workspace: &Workspace, hooks: &Hooks) -> Result<Verified> {
+    let runtime = client::runtime()?;
+    let cancelled = async {
+        match hooks.cancel.clone() {
+            Some(mut cancel) => while cancel.changed().await.is_ok() {},
+            None => std::future::pending().await,
+        }
+    };
+    let mut download = Download { request, network, workspace, hooks, http: None };
+    let result = runtime.block_on(async {
+        tokio::select! {
+            result = download.run() => result,
+            () = cancelled => Err(Error::new(Kind::Download, "the download was cancelled")),
+        }
+    });
+    // A name look-up that hangs must not hold us up.
+    runtime.shutdown_background();
+    result
+}
+
+/// What the checksum file beside a local archive says now.
+pub fn local_checksum(archive: &Location) -> Option<Vec<Digest>> {
+    trust::local_checksum(archive).ok()
+}
+
+impl<'a> Download<'a> {
+    async fn run(&mut self) -> Result<Verified> {
+        let start = Instant::now();
+        let source = |(location, other_names)| Source {
+            location,
+            other_names,
+            transfer: None,
+            furthest: 0,
+            not_before: start,
+            answer: None,
+        };
+        let mut sources: Vec<Source<'a>> =
+            self.request.sources.iter().filter_map(|names| names.split_first()).map(source).collect();
+        let waits = || client::backoff(Duration::from_millis(250), Duration::from_secs(4));
+        let (mut backoff, mut deadline) = (waits(), start + self.network.retry_for);
+        loop {
+            for source in sources.iter_mut().filter(|source| source.is_open() && source.not_before <= Instant::now()) {
+                let before = source.furthest;
+                if let Some(verified) = self.try_source(source).await? {
+                    return Ok(verified);
+                }
+                // The time allowed counts from the last progress, so a long transfer can still resume.
+                if source.furthest > before && source.is_open() {
+                    (backoff, deadline) = (waits(), Instant::now() + self.network.retry_for);
+                }
+            }
+            let earliest = sources.iter().filter(|source| source.is_open()).map(|source| source.not_before).min();
+            let Some(earliest) = earliest.filter(|earliest| *earliest <= deadline && Instant::now() < deadline) else {
+                return Err(self.give_up(&sources));
+            };
+            let wake = earliest.max(Instant::now()) + backoff.next().unwrap_or_default();
+            tokio::time::sleep_until(wake.min(deadline).into()).await;
+        }
+    }
+
+    /// Tries the source under each of the archive's names, and notes its answer.
+    async fn try_source(&mut self, source: &mut Source<'a>) -> Result<Option<Verified>> {
+        let likeliest = source.location;
+        let failure = loop {
+            let failure = match self.attempt(source).await {
+                Ok(verified) => return Ok(Some(verified)),
+                Err(Failure::Local(error)) => return Err(*error),
+                Err(failure) => failure,
+            };
+            match (&failure, source.other_names.split_first()) {
+                // An object store answers 403 for a name that it does not have.
+                (Failure::Absent(_) | Failure::Refused(_), Some((next, rest))) => {
+                    (source.location, source.other_names, source.transfer) = (next, rest, None)
+                }
+                _ => break failure,
+            }
+        };
+        let location = if matches!(failure, Failure::Absent(_)) { likeliest } else { source.location };
+        // A bundled mirror lacks most versions, and that is no fault.
+        if !matches!((&failure, location), (Failure::Absent(_), Location::Local(_))) {
+            tracing::warn!(source = %location, "download failed: {}", crate::text::printable(failure.reason()));
+            self.hooks.on_failure.iter().for_each(|notify| notify());
+        }
+        match failure {
+            Failure::Passing(_, wait) => source.not_before = Instant::now() + wait,
+            _ => source.transfer = None,
+        }
+        source.answer = Some((location, failure));
+        Ok(None)
+    }
+
+    async fn attempt(&mut self, source: &mut Source<'_>) -> std::result::Result<Verified, Failure> {
+        let location = source.location;
+        let (accepted, trust) = match (&self.request.accepted, location) {
+            (_, Location::Local(path)) if !path.try_exists().unwrap_or(true) => {
+                return Err(Failure::Absent("no such file".into()));
+            }
+            (Some(accepted), _) => accepted.clone(),
+            (None, Location::Local(_)) => (trust::local_checksum(location)?, Trust::LocalChecksum),
+            (None, Location::Remote(_)) if self.network.require_pin => {
+                return Err(Failure::Unverified("no digest is pinned, and --require-pin is on".into()));
+            }
+            (None, Location::Remote(_)) => {
+                (trust::network_checksum(self.http()?, location).await?, Trust::NetworkChecksum)
+            }
+        };
+        loop {
+            let mut transfer = match source.transfer.take() {
+                Some(transfer) => transfer,
+                None => Transfer::new(self.workspace.scratch()?),
+            };
+            let show_bar = self.hooks.show_bar;
+            let received = match location {
+                Location::Local(path) => transfer.copy(path),
+                Location::Remote(url) => {
+                    tracing::info!(source = %location, "downloading");
+                    transfer.download(self.http()?, url, show_bar).await
+                }
+            };
+            source.furthest = source.furthest.max(transfer.length());
+            if let Err(failure) = received {
+                source.transfer = Some(transfer);
+                return Err(failure);
+            }
+            let is_pieced = transfer.is_pieced;
+            match transfer.verify(&accepted) {
+                Err(_) if is_pieced => {}
+                verified => {
+                    return verified.map(|(file, sha256)| Verified { file, sha256, trust, location: location.clone() });
+                }
+            }
+        }
+    }
+
+    /// Built only when a download is due.
+    fn http(&mut self) -> Result<&mut Http> {
+        let http = self.http.take().map_or_else(|| Http::new(self.network), Ok)?;
+        Ok(self.http.insert(http))
+    }
+
+    fn give_up(&self, sources: &[Source<'_>]) -> Error {
+        let Request { project, what, accepted, .. } = self.request;
+        let answers = || sources.iter().filter_map(|source| source.answer.as_ref());
+        let any = |test: fn(&Failure) -> bool| answers().any(|(_, failure)| test(failure));
+        let (kind, remedy) = if any(|failure| matches!(failure, Failure::Mismatch(_))) {
+            let remedy = match accepted {
+                Some((_, Trust::Catalog)) => format!("this is not the upstream archive; use another mirror, or pin your own build with --{project}-sha256"),
+                _ => "the archive is truncated or altered, or the digest is of another version or architecture; check both".into(),
+            };
+            (Kind::DigestMismatch, remedy)
+        } else if any(|failure| matches!(failure, Failure::Unverified(_))) {
+            (Kind::Unverified, format!("pass the archive's digest with --{project}-sha256"))
+        } else if any(|failure| matches!(failure, Failure::Passing(..))) {
+            (Kind::Download, "check the network and HTTPS_PROXY, name another --mirror, or raise --retry-for".into())
+        } else {
+            let pin =
+                if accepted.is_none() { format!(", or pin the digest with --{project}-sha256") } else { String::new() };
+            (Kind::Download, format!("check the version and the source{pin}"))
+        };
+        let error = Error::new(kind, format!("cannot get {what}")).remedy(remedy);
+        answers().fold(error, |error, (location, failure)| error.detail(format!("{location}: {}", failure.reason())))
+    }
+}
+
+impl Source<'_> {
+    fn is_open(&self) -> bool {
+        matches!(self.answer, None | Some((_, Failure::Passing(..))))
+    }
+}

@@ -1,0 +1,191 @@
+//! One GET: proxies, roots, credentials and redirects.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
+use reqwest::{Client, Response, StatusCode};
+use rustls::{CertificateError, RootCertStore};
+use url::{Origin, Url};
+
+use crate::client;
+use crate::error::{Error, Result};
+use crate::location::{Location, decoded, is_loopback};
+use crate::settings::Network;
+use crate::settings::auth::{self, Credential};
+
+const MOST_REDIRECTS: usize = 10;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(20);
+
+/// Why a source did not deliver.
+#[derive(Clone, Debug)]
+pub enum Failure {
+    /// Worth another try, after at least this long.
+    Passing(String, Duration),
+    Absent(String),
+    Refused(String),
+    /// No digest that we may trust.
+    Unverified(String),
+    Mismatch(String),
+    /// The fault is on this node, so no other source would do better.
+    Local(Box<Error>),
+}
+
+impl Failure {
+    pub fn passing(reason: impl Into<String>) -> Self {
+        Self::Passing(reason.into(), Duration::ZERO)
+    }
+
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::Passing(reason, _)
+            | Self::Absent(reason)
+            | Self::Refused(reason)
+            | Self::Unverified(reason)
+            | Self::Mismatch(reason) => reason,
+            Self::Local(error) => &error.message,
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Local(Box::new(error))
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        let tls = client::causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>()).cloned();
+        let reason = client::describe(error);
+        let Some(rustls::Error::InvalidCertificate(fault)) = tls else { return Self::passing(reason) };
+        let clock =
+            || format!("this node's clock, which says {}", humantime::format_rfc3339_seconds(SystemTime::now()));
+        match fault {
+            // A board with no battery gets its time some seconds after boot.
+            CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => {
+                Self::passing(format!("the certificate is not yet valid; check {}", clock()))
+            }
+            CertificateError::Expired | CertificateError::ExpiredContext { .. } => {
+                Self::Refused(format!("the certificate has expired; renew it, or check {}", clock()))
+            }
+            CertificateError::UnknownIssuer => {
+                Self::Refused("the certificate is from an unknown issuer; name its CA with --ca-file".into())
+            }
+            _ => Self::Refused(reason),
+        }
+    }
+}
+
+pub struct Http {
+    credentials: Vec<(Origin, Credential)>,
+    extra_roots: RootCertStore,
+    stall: Duration,
+    /// By whether they may use a proxy, and whether they need roots.
+    clients: HashMap<(bool, bool), Client>,
+}
+
+impl Http {
+    pub fn new(network: &Network) -> Result<Self> {
+        Ok(Self {
+            credentials: network.auth_file.as_deref().map(auth::read).transpose()?.unwrap_or_default(),
+            extra_roots: network
+                .ca_file
+                .as_deref()
+                .map(client::read_roots)
+                .transpose()?
+                .unwrap_or_else(RootCertStore::empty),
+            stall: network.retry_for.clamp(Duration::from_secs(5), Duration::from_secs(20)),
+            clients: HashMap::new(),
+        })
+    }
+
+    /// Follows redirects itself, so that each hop gets only its own origin's credentials.
+    /// `check` may refuse a hop. A 416 is returned like a success.
+    pub async fn get(
+        &mut self,
+        start: &Url,
+        headers: &HeaderMap,
+        check: fn(&Url) -> std::result::Result<(), Failure>,
+    ) -> std::result::Result<Response, Failure> {
+        let mut url = start.clone();
+        for _ in 0..=MOST_REDIRECTS {
+            check(&url)?;
+            let _ = (url.set_username(""), url.set_password(None));
+            let request = self.client(&url)?.get(url.clone()).headers(headers.clone());
+            let request = match self.credential(start, &url) {
+                Some(Credential::Basic { username, password }) => request.basic_auth(username, Some(password)),
+                Some(Credential::Bearer(token)) => request.bearer_auth(token),
+                None => request,
+            };
+            let response = request.send().await?;
+            let status = response.status();
+            if status.is_success() || status == StatusCode::RANGE_NOT_SATISFIABLE {
+                return Ok(response);
+            }
+            let target = response.headers().get(LOCATION).filter(|_| status.is_redirection());
+            let Some(next) = target.and_then(|target| url.join(&String::from_utf8_lossy(target.as_bytes())).ok())
+            else {
+                return Err(failure(&response, start));
+            };
+            if next.scheme() != "https" && next.scheme() != url.scheme() {
+                return Err(Failure::Refused(format!(
+                    "refused a redirect from {} to {}",
+                    url.scheme().to_uppercase(),
+                    next.scheme().to_uppercase()
+                )));
+            }
+            url = next;
+        }
+        Err(Failure::Refused(format!("more than {MOST_REDIRECTS} redirects")))
+    }
+
+    fn credential(&self, start: &Url, hop: &Url) -> Option<Credential> {
+        if hop.origin() == start.origin() && (!start.username().is_empty() || start.password().is_some()) {
+            return Some(Credential::Basic {
+                username: decoded(start.username()),
+                password: decoded(start.password().unwrap_or_default()),
+            });
+        }
+        self.credentials.iter().find(|(origin, _)| *origin == hop.origin()).map(|(_, credential)| credential.clone())
+    }
+
+    fn client(&mut self, url: &Url) -> Result<Client> {
+        // A proxy's loopback is not ours, and only ours is trusted with a plain-HTTP checksum.
+        let use_proxy = !is_loopback(url);
+        let key = (use_proxy, use_proxy || url.scheme() == "https");
+        if let Some(client) = self.clients.get(&key) {
+            return Ok(client.clone());
+        }
+        let mut roots = self.extra_roots.clone();
+        if key.1 {
+            roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        }
+        let client = client::build(roots, self.stall, use_proxy)?;
+        Ok(self.clients.entry(key).or_insert(client).clone())
+    }
+}
+
+fn failure(response: &Response, start: &Url) -> Failure {
+    let status = response.status();
+    let mut reason = format!("HTTP {status}");
+    if response.url().origin() != start.origin() {
+        reason += &format!(" from {}", Location::Remote(response.url().clone()));
+    }
+    match status.as_u16() {
+        404 | 410 => Failure::Absent(reason),
+        408 | 429 | 500.. => {
+            Failure::Passing(reason, retry_after(response).unwrap_or_default().min(LONGEST_RETRY_AFTER))
+        }
+        401 | 403 => Failure::Refused(format!("{reason}; check the credentials for this origin in --auth-file")),
+        407 => Failure::Refused(format!("{reason}; put the proxy's credentials in its URL")),
+        _ => Failure::Refused(reason),
+    }
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
+    value.parse().ok().map(Duration::from_secs).or_else(until_date)
+}

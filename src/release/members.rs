@@ -1,0 +1,89 @@
+//! The names and links of an archive, and which of them are plugins.
+
+use std::collections::BTreeMap;
+
+use crate::digest::Digest;
+use crate::settings::is_file_name;
+
+const MOST_LINK_HOPS: usize = 16;
+
+/// A path inside the archive.
+type Parts = Vec<String>;
+
+pub enum Member {
+    /// The nth program that was unpacked.
+    Program(usize),
+    Link(Parts),
+    Other,
+}
+
+/// Each error completes "the archive is refused: ...".
+#[derive(Default)]
+pub struct Members(BTreeMap<Parts, Member>);
+
+impl Members {
+    pub fn add(&mut self, path: Parts, member: Member) -> Result<(), String> {
+        let name = path.join("/");
+        self.0.insert(path, member).map_or(Ok(()), |_| Err(format!("it has two members named {name}")))
+    }
+
+    /// The programs, and the links that lead to one, by base name.
+    pub fn plugins(&self, digests: &[Digest]) -> Result<BTreeMap<String, Digest>, String> {
+        let mut plugins = BTreeMap::new();
+        for (path, member) in &self.0 {
+            let (Some(name), Some(digest)) = (path.last(), self.program(member).and_then(|index| digests.get(index)))
+            else {
+                continue;
+            };
+            if name.starts_with('.') {
+                continue;
+            }
+            if !is_file_name(name) || name.contains(char::REPLACEMENT_CHARACTER) {
+                return Err(format!("{name:?} cannot be the name of a plugin"));
+            }
+            if plugins.insert(name.clone(), *digest).is_some() {
+                return Err(format!("it has two members named {name}, in different directories"));
+            }
+        }
+        if plugins.is_empty() {
+            Err("it holds no plugin: no member is an ELF binary or a #! script".into())
+        } else {
+            Ok(plugins)
+        }
+    }
+
+    fn program<'a>(&'a self, member: &'a Member) -> Option<usize> {
+        let follow = |member: &&'a Member| if let Member::Link(target) = member { self.0.get(target) } else { None };
+        let last = std::iter::successors(Some(member), follow).take(MOST_LINK_HOPS).last()?;
+        if let Member::Program(index) = last { Some(*index) } else { None }
+    }
+}
+
+/// A member's own name, which may not be absolute or contain `..`.
+pub fn path(name: &str) -> Result<Parts, String> {
+    let climbs = name.split(['/', '\\']).any(|part| part == "..");
+    resolve(&[], name).filter(|_| !climbs).ok_or_else(|| format!("the member {name} escapes the archive"))
+}
+
+/// Where a link leads, from the directory `base`.
+pub fn link(path: &[String], base: &[String], target: &str) -> Result<Member, String> {
+    resolve(base, target)
+        .map(Member::Link)
+        .ok_or_else(|| format!("the link {} escapes the archive, to {target}", path.join("/")))
+}
+
+/// Archives made on Windows may separate with backslashes.
+fn resolve(base: &[String], name: &str) -> Option<Parts> {
+    if name.starts_with(['/', '\\']) {
+        return None;
+    }
+    let mut parts = base.to_vec();
+    for part in name.split(['/', '\\']) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()?),
+            part => parts.push(part.into()),
+        }
+    }
+    Some(parts)
+}

@@ -1,0 +1,13 @@
+//! Upstream releases: where they are, how they are verified, and what their archives hold.
+
+pub mod archive;
+pub mod catalog;
+mod decompress;
+pub mod download;
+mod http;
+mod members;
+mod progress;
+mod transfer;
+mod trust;
+
+pub use trust::Trust;

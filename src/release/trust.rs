@@ -1,0 +1,62 @@
+//! Where an archive's expected digest comes from, and when a checksum file may supply it.
+
+use reqwest::header::HeaderMap;
+use url::Url;
+
+use super::http::{Failure, Http};
+use crate::digest::Digest;
+use crate::error::if_present;
+use crate::location::{Location, is_loopback};
+use crate::{checksum, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Trust {
+    /// `--plugins-sha256` or `--flannel-sha256`.
+    Pin,
+    Catalog,
+    LocalChecksum,
+    /// Proves that the transfer was whole, not who made the archive.
+    NetworkChecksum,
+}
+
+/// Reads the `.sha256` beside a local archive.
+pub fn local_checksum(archive: &Location) -> Result<Vec<Digest>, Failure> {
+    let Location::Local(path) = archive.checksum_file() else { return Err(missing()) };
+    let bytes = if_present(text::read(&path))
+        .map_err(|error| Failure::Unverified(format!("its .sha256 cannot be read: {error}")))?;
+    parse(&bytes.ok_or_else(missing)?, archive)
+}
+
+/// Downloads the `.sha256` beside an archive.
+pub async fn network_checksum(http: &mut Http, archive: &Location) -> Result<Vec<Digest>, Failure> {
+    let Location::Remote(url) = archive.checksum_file() else { return Err(missing()) };
+    let mut response = http.get(&url, &HeaderMap::new(), refuse_plain_http).await.map_err(|failure| match failure {
+        Failure::Absent(status) => Failure::Absent(format!("{status} for its .sha256, and no digest is pinned")),
+        other => other,
+    })?;
+    let mut bytes = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        bytes.extend(chunk);
+        if bytes.len() as u64 > text::LIMIT {
+            return Err(Failure::Unverified("its .sha256 is larger than the limit of 1 MiB".into()));
+        }
+    }
+    parse(&bytes, archive)
+}
+
+fn refuse_plain_http(url: &Url) -> Result<(), Failure> {
+    if url.scheme() == "https" || is_loopback(url) {
+        return Ok(());
+    }
+    Err(Failure::Unverified("no digest is pinned, and a .sha256 is not trusted over plain HTTP".into()))
+}
+
+fn missing() -> Failure {
+    Failure::Unverified("no digest is pinned, and there is no .sha256 beside it".into())
+}
+
+fn parse(bytes: &[u8], archive: &Location) -> Result<Vec<Digest>, Failure> {
+    checksum::read_file(bytes, &archive.file_name())
+        .map_err(|reason| Failure::Unverified(format!("its .sha256 {reason}")))
+}

@@ -1,0 +1,104 @@
+//! The TOML settings file. Errors give a position but never quote a value, which may be a secret.
+
+use std::path::Path;
+
+use toml::de::{DeTable, DeValue};
+
+use super::layers::{Given, split_list};
+use super::table::{SETTINGS, Setting, Shape};
+use crate::error::{Context, Error, Kind, Result};
+use crate::{durable, text};
+
+/// The keys that could be read, and the first fault.
+pub fn read(path: &Path) -> (Vec<(&'static str, Given)>, Option<Error>) {
+    let source = match read_text(path) {
+        Ok(source) => source,
+        Err(error) => return (Vec::new(), Some(error)),
+    };
+    let (table, errors) = DeTable::parse_recoverable(&source);
+    let mut fault = errors.first().map(|error| syntax_error(path, &source, error));
+    let mut keys = Vec::new();
+    for (key, value) in table.get_ref() {
+        let (line, _) = text::position(source.as_bytes(), key.span().start);
+        let origin = format!("`{}` in {}, line {line}", key.get_ref(), path.display());
+        let read = find(key.get_ref(), &origin)
+            .and_then(|setting| Ok((setting.name, values(setting, value.get_ref(), &origin)?)));
+        match read {
+            Ok((name, values)) => keys.push((name, Given { values, origin, base: durable::parent(path).into() })),
+            Err(error) => fault = fault.or(Some(error)),
+        }
+    }
+    (keys, fault)
+}
+
+/// Reads a TOML file that a setting names.
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = text::read_input(path).doing("read", path).map_err(|error| error.of_kind(Kind::Settings))?;
+    text::decode(&bytes)
+        .map_err(|reason| Error::new(Kind::Settings, format!("{} {reason}", path.display())).remedy("save it as UTF-8"))
+}
+
+pub fn syntax_error(path: &Path, source: &str, error: &toml::de::Error) -> Error {
+    let (line, column) = text::position(source.as_bytes(), error.span().map_or(0, |span| span.start));
+    let content = source.lines().nth(line - 1).unwrap_or_default().trim();
+    let key = content.split('=').next().unwrap_or_default();
+    let remedy = if source.trim_start().starts_with('{') {
+        "this looks like JSON, but the file must be TOML: key = \"value\""
+    } else if content.starts_with("//") || content.starts_with("/*") || content.starts_with(';') {
+        "comments in TOML start with #"
+    } else if content == "---" || key.contains(": ") || key.ends_with(':') {
+        "this looks like YAML, but the file must be TOML: key = \"value\""
+    } else if content.ends_with(',') && content.contains('=') && !content.contains('[') {
+        "remove the trailing comma"
+    } else {
+        "write each setting as key = \"value\", with text in straight double quotes"
+    };
+    let message = format!("{} is not valid TOML: line {line}, column {column}: {}", path.display(), error.message());
+    Error::new(Kind::Settings, message).remedy(remedy)
+}
+
+fn find(key: &str, origin: &str) -> Result<&'static Setting> {
+    let keys = || SETTINGS.iter().filter(|setting| setting.is_key());
+    keys().find(|setting| setting.name == key).ok_or_else(|| {
+        let plain = key.to_lowercase().replace('_', "-");
+        let scored = keys().map(|setting| (strsim::jaro_winkler(&plain, setting.name), setting.name));
+        let remedy = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+            _ if ["output", "config", "dry-run", "force", "restore", "to"].contains(&key) => {
+                format!("--{key} cannot be set in this file; give it as a flag")
+            }
+            Some((score, name)) if score > 0.75 => format!("did you mean `{name}`?"),
+            _ => "keys are the flags of `cni-installer watch --help`, without the dashes and in no [table]".into(),
+        };
+        Error::new(Kind::Settings, format!("unknown key {origin}")).remedy(remedy)
+    })
+}
+
+fn values(setting: &Setting, value: &DeValue<'_>, origin: &str) -> Result<Vec<String>> {
+    let values = match (setting.shape, value) {
+        (Shape::List(_), DeValue::Array(items)) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+        (Shape::List(_), DeValue::Table(pairs)) if setting.name == "plugin" => {
+            pairs.iter().map(|(name, path)| Some(format!("{}={}", name.get_ref(), scalar(path.get_ref())?))).collect()
+        }
+        (Shape::List(_), _) => scalar(value).map(|text| split_list(&text)),
+        (Shape::One(_), DeValue::Boolean(_)) => None,
+        _ => scalar(value).map(|text| vec![text]),
+    };
+    values.ok_or_else(|| {
+        let expected = match setting.shape {
+            Shape::Switch => "true or false",
+            Shape::One(_) => "one value in quotes",
+            Shape::List(_) => "a list of values in quotes",
+        };
+        Error::new(Kind::Settings, format!("bad value for {origin}")).remedy(format!("write {expected}"))
+    })
+}
+
+fn scalar(value: &DeValue<'_>) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.trim().into()),
+        DeValue::Boolean(switch) => Some(switch.to_string()),
+        // The digits as written, so that the modes 644 and 0o644 mean the same.
+        DeValue::Integer(number) if matches!(number.radix(), 8 | 10) => Some(number.as_str().into()),
+        _ => None,
+    }
+}

@@ -1,0 +1,53 @@
+//! The JSON files of the state dir.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::record::FORMAT;
+use crate::error::{Context, Error, Kind, Result, if_present};
+use crate::{durable, text};
+
+/// Far above any real record. It bounds what a wrecked one can cost.
+const MOST_BYTES: u64 = 32 << 20;
+
+/// Reads a file, and refuses it if it carries a format number above ours.
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    #[derive(serde::Deserialize)]
+    struct Header {
+        format: u64,
+    }
+    let damaged = |reason: &dyn std::fmt::Display| {
+        Error::new(Kind::StateDamaged, format!("{} is damaged: {reason}", path.display()))
+            .remedy("restore it from a backup, or move it away")
+    };
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(damaged(&"not a regular file"));
+    }
+    let Some(file) = if_present(text::open_regular(path)).doing("read", path)? else { return Ok(None) };
+    let mut bytes = Vec::new();
+    file.take(MOST_BYTES).read_to_end(&mut bytes).doing("read", path)?;
+    if let Ok(Header { format }) = serde_json::from_slice(&bytes)
+        && format > FORMAT
+    {
+        return Err(Error::new(
+            Kind::NewerFormat,
+            format!("{} has format {format}, and this release reads up to {FORMAT}", path.display()),
+        )
+        .remedy("use the newer cni-installer that wrote it"));
+    }
+    serde_json::from_slice(&bytes).map(Some).map_err(|error| damaged(&error))
+}
+
+/// Reads a file that the node can do without.
+pub fn read_or_default<T: DeserializeOwned + Default>(path: &Path) -> T {
+    read(path).ok().flatten().unwrap_or_default()
+}
+
+pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
+    let mut bytes = serde_json::to_vec_pretty(value).doing("encode", path)?;
+    bytes.push(b'\n');
+    durable::replace_with(path, |file| file.write(&bytes))
+}

@@ -1,0 +1,56 @@
+//! `flock` locks, which the kernel drops when their holder dies.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use crate::error::{Context, Error, Kind, Result, if_present};
+
+/// A wait this long is worth a log line. A repair holds the lock for less.
+const NOTICEABLE: Duration = Duration::from_millis(200);
+
+pub struct Lock(#[expect(dead_code, reason = "closing it releases the lock")] File);
+
+impl Lock {
+    /// Locks what `path` names, unless it is locked already or gone.
+    pub fn try_take(path: &Path, shared: bool) -> Result<Option<Self>> {
+        // Read-only, so that a node which is already right needs no writable state dir.
+        let Some(file) = if_present(File::open(path)).doing("open", path)? else { return Ok(None) };
+        match if shared { file.try_lock_shared() } else { file.try_lock() } {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(cause)) => return Err(Error::io("lock", path, &cause)),
+        }
+        // A lock on a file that has since been deleted or replaced excludes nobody.
+        let held = file.metadata().doing("inspect", path)?;
+        let is_current = fs::metadata(path).is_ok_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino()));
+        Ok(is_current.then_some(Self(file)))
+    }
+
+    /// Calls `attempt` until it gives the lock at `path`, or `patience` runs out.
+    pub fn wait(path: &Path, patience: Duration, attempt: impl Fn() -> Result<Option<Self>>) -> Result<Self> {
+        let start = Instant::now();
+        let mut announced = false;
+        loop {
+            if let Some(lock) = attempt()? {
+                return Ok(lock);
+            }
+            if start.elapsed() >= patience {
+                let message = format!(
+                    "another run has held the lock {} for {}",
+                    path.display(),
+                    humantime::format_duration(patience)
+                );
+                return Err(
+                    Error::new(Kind::Locked, message).remedy("find it with `lslocks`, let it end, and run again")
+                );
+            }
+            if !announced && start.elapsed() >= NOTICEABLE {
+                tracing::info!(lock = %path.display(), "waiting for another run to release the lock");
+                announced = true;
+            }
+            std::thread::sleep(Duration::from_millis(fastrand::u64(2..20)));
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The store: a copy of every plugin of the current and previous generation, named by digest.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use crate::digest::Digest;
+use crate::error::{Context, Error, Kind, Result};
+use crate::root::names_in;
+use crate::{durable, parallel};
+
+/// Every blob gets this modification time, so a later write to it shows without hashing.
+const SEALED: Duration = Duration::from_secs(1_000_000_000);
+
+pub struct Store {
+    pub(super) dir: PathBuf,
+}
+
+impl Store {
+    pub fn path(&self, digest: Digest) -> PathBuf {
+        self.dir.join(digest.to_string())
+    }
+
+    /// Whether the blob is there and whole. Unless `rehash`, one with its seal is not read.
+    pub fn holds(&self, digest: Digest, rehash: bool) -> bool {
+        let path = self.path(digest);
+        let is_sealed = || {
+            fs::metadata(&path)
+                .and_then(|blob| blob.modified())
+                .is_ok_and(|time| time == SystemTime::UNIX_EPOCH + SEALED)
+        };
+        (!rehash && is_sealed()) || Digest::of_file(&path).is_ok_and(|found| found == digest)
+    }
+
+    /// Moves files that this run made into the store, durably.
+    pub fn adopt(&self, blobs: &[(Digest, PathBuf)]) -> Result<()> {
+        if blobs.is_empty() {
+            return Ok(());
+        }
+        durable::create_dir(&self.dir, 0o700)?;
+        // All are sealed before any is synced, so that one journal commit serves them all.
+        for (_, path) in blobs {
+            File::open(path).and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH + SEALED)).doing("seal", path)?;
+        }
+        parallel::map_io(blobs, |(_, path)| durable::sync(path)).into_iter().collect::<Result<()>>()?;
+        for (digest, path) in blobs {
+            let blob = self.path(*digest);
+            if blob.is_dir() {
+                durable::discard(&blob);
+            }
+            fs::rename(path, &blob).doing("store", &blob)?;
+        }
+        durable::sync(&self.dir)
+    }
+
+    /// Removes every blob that is not `wanted`.
+    pub fn collect(&self, wanted: &BTreeSet<Digest>) {
+        for name in names_in(&self.dir).unwrap_or_default() {
+            if name.to_str().and_then(|name| name.parse().ok()).is_some_and(|digest| !wanted.contains(&digest)) {
+                durable::discard(&self.dir.join(name));
+            }
+        }
+    }
+}
+
+/// No good copy of a file is left.
+pub fn lacking(path: &Path, digest: Digest) -> Error {
+    Error::new(
+        Kind::StateDamaged,
+        format!("the state dir has no intact copy of {} (sha256 {})", path.display(), digest.short()),
+    )
+    .remedy("run `cni-installer install` with that version and a source for it")
+}

@@ -1,0 +1,92 @@
+//! Small text files: read within a limit, decoded as editors save them, and made safe to print.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+/// The most that a config, settings or checksum file may hold.
+pub const LIMIT: u64 = 1 << 20;
+
+pub const HTML_PAGE: &str = "an HTML page, probably a login or error page of the server or a proxy";
+
+/// Opens a regular file. Anything else is an error, so a FIFO cannot hang the run.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let file = open_without_waiting(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+fn open_without_waiting(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)
+}
+
+/// Reads a regular file of the node.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_limited(open_regular(path)?)
+}
+
+/// Reads a file that the operator named, which may be a pipe.
+pub fn read_input(path: &Path) -> io::Result<Vec<u8>> {
+    let file = open_without_waiting(path)?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
+    read_limited(file)
+}
+
+fn read_limited(file: File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if file.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
+        return Err(io::Error::other("larger than the limit of 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+/// Decodes UTF-8 or UTF-16, without the BOM and with LF line ends. The error completes "it ...".
+pub fn decode(bytes: &[u8]) -> Result<String, String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks::<2>();
+        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+        text.ok().filter(|_| rest.is_empty()).ok_or("is not valid UTF-16".to_owned())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            let (line, column) = position(bytes, error.utf8_error().valid_up_to());
+            format!("is neither UTF-8 nor UTF-16 text (line {line}, column {column})")
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The line and column, from 1, of a byte offset.
+pub fn position(bytes: &[u8], offset: usize) -> (usize, usize) {
+    let lines = || bytes[..offset.min(bytes.len())].split(|byte| *byte == b'\n');
+    (lines().count(), lines().next_back().map_or(0, <[u8]>::len) + 1)
+}
+
+pub fn is_html(start: &[u8]) -> bool {
+    let start = String::from_utf8_lossy(&start[..start.len().min(1024)]).to_lowercase();
+    let start = start.trim_start_matches('\u{feff}').trim_start();
+    start.starts_with('<')
+        && ["<!doctype html", "<html", "<head", "<body", "<form"].iter().any(|tag| start.contains(tag))
+}
+
+/// Escapes what could steer a terminal or forge a line of output.
+pub fn printable(text: &str) -> String {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().fold(String::new(), |mut out, c| {
+        if steers(c) {
+            out.extend(c.escape_default())
+        } else {
+            out.push(c)
+        }
+        out
+    })
+}
+
+/// Joins names for a message.
+pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

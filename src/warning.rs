@@ -1,0 +1,43 @@
+//! Things an operator should know that do not fail a run.
+
+use serde::Serialize;
+use strum::{Display, VariantNames};
+
+/// The class of a warning. Its name is public, as `warnings[].kind`.
+#[derive(Clone, Copy, Debug, Display, Eq, PartialEq, Serialize, VariantNames)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Concern {
+    Unpinned,
+    Downgrade,
+    NotProbed,
+    Shadowed,
+    ConfigsBehind,
+    ConfigWaiting,
+    ChainedPluginMissing,
+    PluginLeft,
+    OddFile,
+    NotSaved,
+    Forced,
+    KeptLastGood,
+    RecordDamaged,
+    Recovered,
+    RuntimeDirectories,
+    SettingsWillReturn,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Warning {
+    pub kind: Concern,
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(kind: Concern, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub fn log(&self) {
+        tracing::warn!(kind = %self.kind, "{}", crate::text::printable(&self.message));
+    }
+}

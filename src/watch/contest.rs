@@ -1,0 +1,149 @@
+//! Tells a fight over a file from a few accidents, and backs its repairs off.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::reconcile::survey::FileState;
+use crate::root::{Root, base_name};
+use crate::state::notes::{Contest, unix_time};
+
+/// This many repairs of one file within the window make a contest.
+const REPAIRS: usize = 6;
+const WINDOW: Duration = Duration::from_secs(60);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A contest ends once the file has stayed right this long.
+const PEACE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Contests(BTreeMap<PathBuf, History>);
+
+#[derive(Default)]
+struct History {
+    repairs: Vec<Instant>,
+    fight: Option<Fight>,
+}
+
+struct Fight {
+    note: Contest,
+    pause: Duration,
+    repaired: Instant,
+}
+
+impl Contests {
+    /// Notes a repair, and returns the contest if it begins with this one.
+    pub fn repaired(
+        &mut self,
+        path: &Path,
+        state: FileState,
+        rival: impl FnOnce() -> String,
+        now: Instant,
+    ) -> Option<Contest> {
+        let history = self.0.entry(path.into()).or_default();
+        history.repairs.retain(|time| now.duration_since(*time) < WINDOW);
+        history.repairs.push(now);
+        let pause = match &history.fight {
+            Some(fight) => (fight.pause * 2).min(LONGEST_PAUSE),
+            None if history.repairs.len() >= REPAIRS => FIRST_PAUSE,
+            None => return None,
+        };
+        let until = unix_time() + 2 * (pause + PEACE).as_secs();
+        let note = Contest {
+            path: path.to_string_lossy().into(),
+            difference: difference(state).into(),
+            rival: rival(),
+            until,
+        };
+        history.fight.replace(Fight { note: note.clone(), pause, repaired: now }).is_none().then_some(note)
+    }
+
+    /// Ends the contests whose files are at peace, and returns those.
+    pub fn settle(&mut self, is_drifted: impl Fn(&Path) -> bool, now: Instant) -> Vec<PathBuf> {
+        self.0.retain(|_, history| {
+            history.fight.is_some() || history.repairs.last().is_some_and(|last| now.duration_since(*last) < WINDOW)
+        });
+        let is_over = |path: &PathBuf, history: &mut History| {
+            history.fight.as_ref().is_some_and(|fight| now >= fight.repaired + PEACE && !is_drifted(path))
+        };
+        self.0.extract_if(.., is_over).map(|(path, _)| path).collect()
+    }
+
+    /// The files whose next repair is not yet due.
+    pub fn held(&self, now: Instant) -> impl Iterator<Item = PathBuf> {
+        self.fights().filter(move |(_, fight)| now < fight.repaired + fight.pause).map(|(path, _)| path.clone())
+    }
+
+    pub fn includes(&self, path: &Path) -> bool {
+        self.0.get(path).is_some_and(|history| history.fight.is_some())
+    }
+
+    pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        self.fights()
+            .flat_map(|(_, fight)| [fight.repaired + fight.pause, fight.repaired + PEACE])
+            .filter(|time| *time > now)
+            .min()
+    }
+
+    pub fn notes(&self) -> Vec<Contest> {
+        self.fights().map(|(_, fight)| fight.note.clone()).collect()
+    }
+
+    fn fights(&self) -> impl Iterator<Item = (&PathBuf, &Fight)> {
+        self.0.iter().filter_map(|(path, history)| Some((path, history.fight.as_ref()?)))
+    }
+}
+
+fn difference(state: FileState) -> &'static str {
+    match state {
+        FileState::Missing => "removed",
+        FileState::WrongMode => "given another mode",
+        FileState::WrongOwner => "given another owner",
+        FileState::WrongType => "replaced by another type of file",
+        FileState::Stale => "put back",
+        _ => "overwritten with other content",
+    }
+}
+
+/// The likely other writer, from the traces that known ones leave.
+pub fn rival(root: &Root, path: &Path, conf_dir: &Path) -> String {
+    if root.entry(&path.with_added_extension("cilium_bak")).exists() {
+        return "Cilium, whose exclusive mode renames configs to .cilium_bak (set cni.exclusive=false)".into();
+    }
+    let names = root.names(conf_dir).unwrap_or_default();
+    let neighbour = ["calico", "cilium", "multus", "istio", "weave"]
+        .into_iter()
+        .find(|cni| names.iter().any(|name| name.to_string_lossy().contains(cni)));
+    match neighbour {
+        Some(cni) => format!("the installer of {cni}"),
+        None if base_name(path).contains("flannel") => {
+            "flannel's own init containers, or configuration management".into()
+        }
+        None => "another CNI's installer, a package, or configuration management".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_to_a_cap_and_spaced_accidents_get_none() {
+        let (mut contests, path, mut now) = (Contests::default(), Path::new("/bridge"), Instant::now());
+        for _ in 0..20 {
+            now += WINDOW / 5;
+            assert!(contests.repaired(path, FileState::Missing, String::new, now).is_none());
+        }
+        let mut pauses = Vec::new();
+        for _ in 0..7 {
+            contests.repaired(path, FileState::Missing, String::new, now);
+            let next = contests.next_deadline(now).unwrap();
+            assert_eq!((contests.held(now).count(), contests.held(next).count()), (1, 0));
+            pauses.push((next - now).as_secs());
+            now = next;
+        }
+        assert_eq!(pauses, [1, 2, 4, 8, 16, 30, 30]);
+        assert!(contests.settle(|_| true, now).is_empty());
+        assert_eq!(contests.settle(|_| false, now), [path]);
+    }
+}

@@ -1,0 +1,137 @@
+//! inotify watches on our directories and inputs, and on every step of the way to them.
+//! An event is only a cue to look.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::SystemTime;
+
+use notify::event::{CreateKind, ModifyKind};
+use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+use super::Shared;
+use super::inbox::Inbox;
+use crate::durable::{TEMP_PREFIX, parent};
+use crate::root::{Root, base_name};
+
+/// The real paths whose events matter.
+#[derive(Clone, Default, PartialEq)]
+pub struct Interest {
+    entries: BTreeSet<PathBuf>,
+    /// Directories in which every entry matters.
+    contents: BTreeSet<PathBuf>,
+}
+
+/// The device, inode and birth time. Inode numbers alone are reused.
+type Identity = (u64, u64, Option<SystemTime>);
+
+pub struct Events {
+    shared: Arc<Shared>,
+    interest: Arc<RwLock<Interest>>,
+    watcher: Option<RecommendedWatcher>,
+    watched: BTreeMap<PathBuf, Identity>,
+}
+
+impl Interest {
+    /// Adds a file, with each directory and symlink that leads to it, and returns its real path.
+    pub fn add_file(&mut self, root: &Root, path: &Path) -> PathBuf {
+        root.walk(path, |entry| self.entries.extend([entry.into()]))
+    }
+
+    pub fn add_directory(&mut self, root: &Root, path: &Path) {
+        let real = self.add_file(root, path);
+        self.contents.insert(real);
+    }
+
+    fn covers(&self, path: &Path) -> bool {
+        self.entries.contains(path)
+            || (self.contents.contains(parent(path)) && !base_name(path).starts_with(TEMP_PREFIX))
+    }
+
+    fn directories(&self) -> BTreeSet<&Path> {
+        self.entries.iter().map(|entry| parent(entry)).chain(self.contents.iter().map(PathBuf::as_path)).collect()
+    }
+}
+
+impl Events {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, interest: Arc::default(), watcher: None, watched: BTreeMap::new() }
+    }
+
+    /// Watches what exists of `interest` now, and returns whether any watch is new. An error says
+    /// why some changes will show only at the next resync.
+    pub fn follow(&mut self, interest: &Interest, start_afresh: bool) -> Result<bool, String> {
+        interest.clone_into(&mut self.interest.write().unwrap_or_else(PoisonError::into_inner));
+        let identify = |dir: &Path| {
+            let found = dir.metadata().ok().filter(|found| found.is_dir())?;
+            Some((dir.to_path_buf(), (found.dev(), found.ino(), found.created().ok())))
+        };
+        let wanted: BTreeMap<PathBuf, Identity> = interest.directories().into_iter().filter_map(identify).collect();
+        let watcher = match self.watcher.take() {
+            Some(watcher) => watcher,
+            None => self.start().map_err(|error| error.to_string())?,
+        };
+        let watcher = self.watcher.insert(watcher);
+        self.watched.retain(|dir, identity| {
+            let stays = !start_afresh && wanted.get(dir) == Some(identity);
+            if !stays {
+                let _ = watcher.unwatch(dir);
+            }
+            stays
+        });
+        let mut result = Ok(false);
+        for (dir, identity) in wanted {
+            if self.watched.contains_key(&dir) {
+                continue;
+            }
+            match watcher.watch(&dir, RecursiveMode::NonRecursive) {
+                Ok(()) => {
+                    self.watched.insert(dir, identity);
+                    result = result.map(|_| true);
+                }
+                Err(error)
+                    if matches!(error.kind, notify::ErrorKind::MaxFilesWatch)
+                        || interest.contents.contains(&dir) && dir.exists() =>
+                {
+                    result = Err(error.to_string());
+                }
+                // It has just gone, or is a directory on the way that we may not read.
+                Err(_) => {}
+            }
+        }
+        result
+    }
+
+    fn start(&self) -> notify::Result<RecommendedWatcher> {
+        let (shared, interest) = (self.shared.clone(), self.interest.clone());
+        let handler = move |event: notify::Result<Event>| match event {
+            Ok(event) if !event.need_rescan() => {
+                deliver(&event, &interest.read().unwrap_or_else(PoisonError::into_inner), &shared.inbox)
+            }
+            _ => shared.inbox.post(|cues| cues.overflow = true),
+        };
+        // Without opens and reads, so that hashing a file is no event.
+        RecommendedWatcher::new(
+            handler,
+            notify::Config::default().with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE),
+        )
+    }
+}
+
+fn deliver(event: &Event, interest: &Interest, inbox: &Inbox) {
+    let is_writing = match event.kind {
+        EventKind::Create(CreateKind::File) | EventKind::Modify(ModifyKind::Data(_)) => Some(true),
+        EventKind::Modify(ModifyKind::Metadata(_)) => None,
+        _ => Some(false),
+    };
+    let has_gone = matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)));
+    for path in event.paths.iter().filter(|path| interest.covers(path)) {
+        inbox.post(|cues| {
+            cues.touched.insert(path.clone());
+            cues.writing.extend(is_writing.map(|is_writing| (path.clone(), is_writing)));
+            cues.rewatch |=
+                has_gone && interest.entries.contains(path) && interest.directories().contains(path.as_path());
+        });
+    }
+}

@@ -1,0 +1,108 @@
+//! The Prometheus metrics.
+
+use std::sync::{Mutex, PoisonError};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::{Metric, Registry};
+
+use super::annotate::Applied;
+use crate::reconcile::survey::FileState;
+
+type Labels = Vec<(&'static str, String)>;
+
+pub struct Metrics {
+    /// Held while `info` is swapped too, so that no scrape finds it empty.
+    registry: Mutex<Registry>,
+    info: Family<Labels, Gauge>,
+    drift: Family<Labels, Counter>,
+    repairs: Family<Labels, Counter>,
+    pub repair_failures: Counter,
+    pub download_failures: Counter,
+    pub ready: Gauge,
+    pub in_sync: Gauge,
+    pub contested: Gauge,
+    pub shadowed: Gauge,
+    pub settings_rejected: Gauge,
+    pub last_success: Gauge,
+    pub polling: Gauge,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+            let metric = M::default();
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let mut registry = Registry::with_prefix("cni_installer");
+        let r = &mut registry;
+        let metrics = Self {
+            info: add(r, "info", "The installer's version, and the plugins version and config digest that are applied"),
+            drift: add(r, "drift", "Files found to differ from the record, by kind"),
+            repairs: add(r, "repairs", "Files repaired, by the kind of their drift"),
+            repair_failures: add(r, "repair_failures", "Attempts to repair a file that failed"),
+            download_failures: add(r, "download_failures", "Attempts to get an archive from a source that failed"),
+            ready: add(r, "ready", "Whether /readyz answers 200"),
+            in_sync: add(r, "in_sync", "Whether the disk matched the record after the last look"),
+            contested: add(r, "contested_files", "Files that another writer keeps reverting"),
+            shadowed: add(r, "shadowed", "Whether another config wins over ours"),
+            settings_rejected: add(r, "settings_rejected", "Whether the latest settings are bad or could not be met"),
+            last_success: add(
+                r,
+                "last_success_timestamp_seconds",
+                "When a look last ended with the disk matching the record",
+            ),
+            polling: add(r, "polling", "Whether inotify is unavailable, so that drift shows only at each resync"),
+            registry: Mutex::new(registry),
+        };
+        // A series that is born at 1 shows no increase.
+        for state in [
+            FileState::Missing,
+            FileState::Modified,
+            FileState::WrongMode,
+            FileState::WrongOwner,
+            FileState::WrongType,
+            FileState::Unreadable,
+            FileState::Stale,
+        ] {
+            [&metrics.drift, &metrics.repairs].iter().for_each(|family| drop(family.get_or_create(&kind(state))));
+        }
+        metrics.set_applied(&Applied::default());
+        metrics
+    }
+
+    pub fn drifted(&self, state: FileState) {
+        self.drift.get_or_create(&kind(state)).inc();
+    }
+
+    pub fn repaired(&self, state: FileState) {
+        self.repairs.get_or_create(&kind(state)).inc();
+    }
+
+    pub fn set_applied(&self, applied: &Applied) {
+        let _registry = self.registry.lock();
+        let labels = vec![
+            ("version", env!("CARGO_PKG_VERSION").into()),
+            ("plugins_version", applied.plugins_version.clone().unwrap_or_default()),
+            ("config_sha256", applied.config_sha256.clone().unwrap_or_default()),
+        ];
+        self.info.clear();
+        self.info.get_or_create(&labels).set(1);
+    }
+
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::prometheus_text::encode(
+            &mut text,
+            &self.registry.lock().unwrap_or_else(PoisonError::into_inner),
+        );
+        text
+    }
+}
+
+fn kind(state: FileState) -> Labels {
+    vec![("kind", state.to_string())]
+}

@@ -1,0 +1,359 @@
+//! `watch`: applies the settings at its start and when they change, and guards the record in between.
+
+pub mod annotate;
+mod contest;
+mod events;
+mod guard;
+mod health;
+mod inbox;
+mod inputs;
+mod job;
+pub mod metrics;
+mod retry;
+mod server;
+mod service;
+mod systemd;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use annotate::Applied;
+use events::{Events, Interest};
+use guard::Guard;
+use inbox::{Cues, Inbox};
+use inputs::Inputs;
+use job::{Job, Task};
+use retry::Retry;
+
+use crate::desired::Desired;
+use crate::error::{Error, Kind, Result};
+use crate::reconcile::{Goal, Node, Outcome, Run};
+use crate::root::Root;
+use crate::settings::{Layers, Places, Settings, Watching};
+use crate::state::notes::unix_time;
+use crate::state::workspace::Workspace;
+use crate::state::{INTENT, RECORD, unless_damaged};
+use crate::text::printable;
+use crate::warning::Warning;
+
+/// How soon to look again when another run holds the lock.
+const LOCKED_PAUSE: Duration = Duration::from_millis(100);
+
+/// What the loop shares with the other threads.
+pub struct Shared {
+    inbox: Inbox,
+    health: health::Health,
+    metrics: metrics::Metrics,
+    systemd: systemd::Systemd,
+    applied: tokio::sync::watch::Sender<Option<Applied>>,
+}
+
+struct Watcher {
+    /// Fixed at the start, like `watching`'s address and Node.
+    places: Places,
+    watching: Watching,
+    node: Node,
+    shared: Arc<Shared>,
+    events: Events,
+    inputs: Inputs,
+    guard: Guard,
+    /// The latest that were valid. They name the sources that refill the store.
+    settings: Option<Settings>,
+    job: Option<Job>,
+    retry: Retry,
+    /// The settings are to be applied, now or when `retry` says.
+    is_pending: bool,
+    has_applied: bool,
+    has_reloaded: bool,
+    /// Why the latest settings are not in force.
+    rejection: Option<Error>,
+}
+
+/// Runs until SIGTERM. `process` holds the flags and variables.
+pub fn run(process: Layers) -> Result<()> {
+    let inputs = Inputs::read(process);
+    let places = Places::read(&inputs.layers)?;
+    let node = Node::new(&places);
+    let shared = Arc::new(Shared {
+        inbox: Inbox::default(),
+        health: health::Health::new(),
+        metrics: metrics::Metrics::new(),
+        systemd: systemd::Systemd::default(),
+        applied: tokio::sync::watch::Sender::new(None),
+    });
+    let mut watcher = Watcher {
+        guard: Guard::new(&node)?,
+        watching: inputs.watching.clone(),
+        events: Events::new(shared.clone()),
+        settings: None,
+        job: None,
+        retry: Retry::up_to(Duration::from_secs(120)),
+        is_pending: true,
+        has_applied: false,
+        has_reloaded: false,
+        rejection: None,
+        places,
+        node,
+        shared,
+        inputs,
+    };
+    service::start(&watcher.watching, &watcher.shared)?;
+    let ended = watcher.run();
+    watcher.job.iter().for_each(|job| job.workspace.discard());
+    ended
+}
+
+impl Watcher {
+    fn run(&mut self) -> Result<()> {
+        let mut cues = Cues::default();
+        while !cues.stop {
+            self.shared.health.set_busy(true);
+            let deadline = match self.turn(&cues) {
+                Ok(()) => self.next_deadline(),
+                Err(error) if error.kind == Kind::Locked => Instant::now() + LOCKED_PAUSE,
+                Err(error) => return Err(error),
+            };
+            self.report();
+            self.shared.health.set_busy(false);
+            cues = self.shared.inbox.take(deadline);
+        }
+        tracing::info!("stopping; nothing is removed");
+        Ok(())
+    }
+
+    fn turn(&mut self, cues: &Cues) -> Result<()> {
+        self.guard.hear(&self.node, cues);
+        // Watch first and check second, so that nothing can change unseen in between.
+        self.follow_events(cues.rewatch || cues.overflow);
+        self.follow_inputs(cues.reload);
+        self.start_settings_job()?;
+        self.finish_job()?;
+        self.look()?;
+        // A change may have named other directories, or made them.
+        if self.follow_events(false) {
+            self.shared.inbox.post(|_| {});
+        }
+        Ok(())
+    }
+
+    /// Returns whether a watch was added.
+    fn follow_events(&mut self, start_afresh: bool) -> bool {
+        let (root, host) = (&self.places.root, Root::new(Path::new("/")));
+        let mut interest = Interest::default();
+        [RECORD, INTENT].iter().for_each(|file| drop(interest.add_file(root, &self.places.state_dir.join(file))));
+        self.inputs.paths.iter().for_each(|path| drop(interest.add_file(&host, path)));
+        if let Some(current) = self.guard.current() {
+            interest.add_directory(root, &current.bin_dir);
+            if let Some(config) = &current.config {
+                interest.add_directory(root, &current.conf_dir);
+                config.after.iter().for_each(|file| drop(interest.add_file(root, file)));
+            }
+        }
+        let followed = self.events.follow(&interest, start_afresh);
+        let was_polling = self.shared.metrics.polling.set(followed.is_err().into()) == 1;
+        match &followed {
+            Err(reason) if !was_polling => {
+                let resync = humantime::format_duration(self.inputs.watching.resync);
+                tracing::warn!(
+                    "inotify is unavailable ({reason}); polling every {resync}; raise the fs.inotify limits"
+                );
+            }
+            Ok(_) if was_polling => tracing::info!("inotify is available again"),
+            _ => {}
+        }
+        followed.unwrap_or(false)
+    }
+
+    fn follow_inputs(&mut self, is_forced: bool) {
+        let host = Root::new(Path::new("/"));
+        if !is_forced && self.inputs.paths.iter().any(|path| self.guard.is_being_written(&host.follow(path))) {
+            return;
+        }
+        if self.inputs.refresh(is_forced) || is_forced {
+            tracing::info!(
+                cause = if is_forced { "SIGHUP" } else { "an input file changed" },
+                "applying the settings again"
+            );
+            (self.job, self.is_pending, self.has_reloaded) = (None, true, true);
+            self.retry.reset();
+            let (now, then) = (&self.inputs.watching, &self.watching);
+            if self.inputs.settings().is_ok() && (now.listen, &now.annotate_node) != (then.listen, &then.annotate_node)
+            {
+                tracing::warn!("a change of listen or annotate-node takes a restart");
+            }
+        }
+    }
+
+    fn start_settings_job(&mut self) -> Result<()> {
+        if self.has_applied && self.rejection.is_none() && matches!(unless_damaged(self.node.state.record()), Ok(None))
+        {
+            self.is_pending = true;
+        }
+        if !self.is_pending || self.retry.is_waiting() || self.job.as_ref().is_some_and(|job| job.applies_settings) {
+            return Ok(());
+        }
+        match self.inputs.settings().clone() {
+            Err(error) => self.reject(error),
+            Ok(settings)
+                if (&settings.places.root, &settings.places.state_dir)
+                    != (&self.places.root, &self.places.state_dir) =>
+            {
+                self.reject(
+                    Error::new(Kind::Settings, "root and state-dir cannot change while the watcher runs")
+                        .remedy("restart it"),
+                )
+            }
+            Ok(settings) => {
+                self.settings = Some(settings);
+                self.start_job(Task::Resolve, true, Arc::new(self.node.state.workspace(false)));
+                Ok(())
+            }
+        }
+    }
+
+    fn start_job(&mut self, task: Task, applies_settings: bool, workspace: Arc<Workspace>) {
+        let record = self.node.state.expected_record().ok().flatten().or(self.guard.record.clone());
+        self.job = self
+            .settings
+            .clone()
+            .map(|settings| Job::start(task, applies_settings, settings, record, workspace, &self.shared));
+    }
+
+    /// Applies what a job has made ready.
+    fn finish_job(&mut self) -> Result<()> {
+        let Some((result, mut job)) =
+            self.job.as_mut().and_then(Job::take).and_then(|result| Some((result, self.job.take()?)))
+        else {
+            return Ok(());
+        };
+        let error = match result.map(|desired| (self.run_in(&job.workspace).reconcile(&desired.goal), desired)) {
+            Ok((Err(error), desired)) if error.kind == Kind::Locked => {
+                job.put_back(desired);
+                self.job = Some(job);
+                return Err(error);
+            }
+            Ok((Ok(Outcome { lacking: Some((generation, lacking)), steps, .. }), desired)) if !job.is_replenishing => {
+                steps.iter().for_each(crate::state::intent::Step::log);
+                self.start_job(
+                    Task::Replenish(Box::new((desired, generation, lacking))),
+                    job.applies_settings,
+                    job.workspace.clone(),
+                );
+                return Ok(());
+            }
+            Ok((Ok(outcome), desired)) => match outcome.failure().filter(|_| outcome.lacking.is_some()) {
+                Some(error) => error,
+                None => {
+                    self.accept(&job, &desired, outcome);
+                    return Ok(());
+                }
+            },
+            Ok((Err(error), _)) | Err(error) => error,
+        };
+        if job.applies_settings {
+            return self.reject(error);
+        }
+        tracing::error!(kind = %error.kind, "{}", printable(&error.line()));
+        self.retry.failed();
+        Ok(())
+    }
+
+    fn accept(&mut self, job: &Job, desired: &Desired, outcome: Outcome) {
+        desired.warnings.iter().for_each(Warning::log);
+        self.guard.absorb(&self.node, outcome, &self.shared.metrics);
+        self.retry.reset();
+        if job.applies_settings {
+            (self.is_pending, self.has_applied, self.rejection) = (false, true, None);
+            tracing::info!(generation = self.guard.current().map(|current| current.number), "the settings are applied");
+        }
+    }
+
+    /// Keeps trying what may pass. What will not is fatal only at the start, with nothing to fall back on.
+    fn reject(&mut self, error: Error) -> Result<()> {
+        use Kind::*;
+
+        let may_pass =
+            matches!(error.kind, Download | DigestMismatch | Unverified | DiskFull | Io | StateDamaged | NetworkInUse);
+        let has_fallback =
+            self.inputs.keeps_last_good() && self.guard.current().is_some_and(|current| !current.is_empty());
+        if !(may_pass || has_fallback || self.has_applied || self.has_reloaded) {
+            return Err(error);
+        }
+        // These depend on the node too, which may change with no change of ours.
+        self.is_pending =
+            may_pass || matches!(error.kind, MissingPlugin | Obstructed | PermissionDenied | ReadOnly | Noexec);
+        self.retry.failed();
+        tracing::error!(kind = %error.kind, retrying = self.is_pending, "the settings are not applied: {}", printable(&error.line()));
+        self.rejection = Some(error);
+        Ok(())
+    }
+
+    fn look(&mut self) -> Result<()> {
+        let current = self.guard.current().into_iter();
+        let dirs: Vec<_> = current
+            .flat_map(|current| [&current.bin_dir, &current.conf_dir])
+            .chain([&self.places.state_dir])
+            .map(|dir| self.node.root.follow(dir))
+            .collect();
+        guard::check_mounts(&dirs)?;
+        let workspace = Arc::new(self.node.state.workspace(false));
+        let run = Run { patience: Duration::ZERO, ..Run::new(&self.node, &workspace) };
+        match self.guard.look(run) {
+            Ok(mut outcome) => {
+                if let Some((generation, lacking)) =
+                    outcome.lacking.take().filter(|_| self.job.is_none() && !self.retry.is_waiting())
+                {
+                    let desired = Desired { goal: Goal::Keep(Some(generation.clone())), warnings: Vec::new() };
+                    self.start_job(Task::Replenish(Box::new((desired, generation, lacking))), false, workspace);
+                }
+                self.guard.absorb(&self.node, outcome, &self.shared.metrics);
+            }
+            Err(error) if error.kind == Kind::Locked => return Err(error),
+            Err(error) => self.guard.absorb_fault(error),
+        }
+        if self.guard.is_in_sync() {
+            self.shared.metrics.last_success.set(unix_time() as i64);
+        }
+        guard::check_mounts(&dirs)
+    }
+
+    /// The loop never waits for the lock, so that it stays alive and obeys SIGTERM.
+    fn run_in<'a>(&'a self, workspace: &'a Workspace) -> Run<'a> {
+        Run { patience: Duration::ZERO, ..Run::new(&self.node, workspace) }
+    }
+
+    fn next_deadline(&self) -> Instant {
+        let retry = self.retry.due.filter(|_| self.is_pending && self.job.is_none());
+        retry
+            .into_iter()
+            .chain([self.guard.next_deadline()])
+            .fold(Instant::now() + self.inputs.watching.resync, Instant::min)
+    }
+
+    fn report(&self) {
+        let Shared { health, metrics, systemd, applied, .. } = &*self.shared;
+        let rejection = self.rejection.as_ref().map(|error| format!("the settings are not applied: {}", error.line()));
+        let unready = if self.has_applied {
+            self.guard.damage()
+        } else {
+            rejection.clone().or(Some("the settings are being applied".into()))
+        };
+        metrics.ready.set(unready.is_none().into());
+        metrics.in_sync.set(self.guard.is_in_sync().into());
+        metrics.contested.set(self.guard.contested() as i64);
+        metrics.settings_rejected.set(rejection.is_some().into());
+        let now = self.guard.current().map(Applied::of);
+        // The fleet hears nothing of a generation that the first settings are about to replace.
+        if (self.has_applied || rejection.is_some()) && *applied.borrow() != now {
+            now.iter().for_each(|now| metrics.set_applied(now));
+            applied.send_replace(now);
+        }
+        let guarding = || format!("guarding generation {}", self.guard.current().map_or(0, |current| current.number));
+        systemd.status(&unready.clone().or(rejection).unwrap_or_else(guarding));
+        health.set_unready(unready);
+        if self.has_applied || self.rejection.is_some() {
+            systemd.started();
+        }
+    }
+}

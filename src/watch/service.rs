@@ -1,0 +1,53 @@
+//! The thread that faces outward: signals, the HTTP endpoints, systemd and the API server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Shared, annotate, server, systemd};
+use crate::client;
+use crate::error::{Error, Kind, Result};
+use crate::settings::Watching;
+
+/// How long a change under way may finish after SIGTERM. Cutting it short is safe too.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub fn start(watching: &Watching, shared: &Arc<Shared>) -> Result<()> {
+    let runtime = client::runtime()?;
+    let entered = runtime.enter();
+    let failed = |cause: std::io::Error| Error::new(Kind::Io, format!("cannot start the watcher: {cause}"));
+    let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+    let mut hang_up = signal(SignalKind::hangup()).map_err(failed)?;
+    if let Some(address) = watching.listen {
+        let unbound = |cause| {
+            Error::new(Kind::Io, format!("cannot listen on {address}: {cause}"))
+                .remedy("choose another --listen address")
+        };
+        let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).map_err(unbound)?;
+        tracing::info!(address = %listener.local_addr().unwrap_or(address), "listening");
+        tokio::spawn(server::serve(listener, shared.clone()));
+    }
+    if let Some(node) = &watching.annotate_node {
+        tokio::spawn(annotate::follow(node.clone(), shared.applied.subscribe()));
+    }
+    tokio::spawn(systemd::limit_start(shared.clone()));
+    tokio::spawn(systemd::feed_watchdog(shared.clone()));
+    drop(entered);
+
+    let shared = shared.clone();
+    let signals = async move {
+        loop {
+            tokio::select! {
+                _ = hang_up.recv() => shared.inbox.post(|cues| cues.reload = true),
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+            }
+        }
+        shared.inbox.post(|cues| cues.stop = true);
+        tokio::time::sleep(GRACE).await;
+        std::process::exit(0)
+    };
+    std::thread::Builder::new().spawn(move || runtime.block_on(signals)).map(drop).map_err(failed)
+}
