@@ -1,0 +1,37 @@
+# The default target carries the plugin releases, so a node needs no network. `--target slim` is the binary alone.
+# Every stage runs on the platform that is being built, so nothing here names an architecture.
+
+# Any image with cargo, a C compiler and a static C library.
+ARG BUILDER=rust:1.95-bookworm
+
+FROM ${BUILDER} AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY scripts/build-static scripts/
+COPY data data
+COPY src src
+RUN binary=$(scripts/build-static) && mkdir /out && cp "$binary" /out/cni-installer
+
+FROM scratch AS slim
+LABEL org.opencontainers.image.title="cni-installer" \
+      org.opencontainers.image.description="Keeps a Kubernetes node's CNI plugins and network config exactly as declared" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /out/cni-installer /usr/bin/cni-installer
+ENV PATH=/usr/bin
+ENTRYPOINT ["/usr/bin/cni-installer"]
+CMD ["--help"]
+
+FROM build AS releases
+# Each is the setting of that name. An empty one leaves the binary's default.
+ARG MIRROR=""
+ARG PLUGINS_VERSION=""
+ARG PLUGINS_SHA256=""
+ARG FLANNEL_VERSION=""
+ARG FLANNEL_SHA256=""
+RUN CNI_INSTALLER_MIRROR="$MIRROR" \
+    CNI_INSTALLER_PLUGINS_VERSION="$PLUGINS_VERSION" CNI_INSTALLER_PLUGINS_SHA256="$PLUGINS_SHA256" \
+    CNI_INSTALLER_FLANNEL_VERSION="$FLANNEL_VERSION" CNI_INSTALLER_FLANNEL_SHA256="$FLANNEL_SHA256" \
+    /out/cni-installer fetch --to /out/mirror
+
+FROM slim AS bundled
+COPY --from=releases /out/mirror /usr/share/cni-installer/mirror

@@ -1,0 +1,90 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: chosen-by-the-target
+spec:
+  # `watch` is not ready until its settings are applied, so a bad change gets no further than one node.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+  minReadySeconds: 10
+  template:
+    spec:
+      # The cluster's DNS needs the pod network, which needs us.
+      dnsPolicy: Default
+      initContainers:
+        - name: cni-install
+          image: cni-installer
+          # --keep-last-good is a flag, since it has to work when the settings file is broken.
+          args:
+            - install
+            - --config=/etc/cni-installer/config.toml
+            - --keep-last-good
+            - --require-pin
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests: {cpu: 200m, memory: 50Mi}
+            limits: {cpu: 200m, memory: 50Mi}
+          securityContext:
+            runAsUser: 0
+            runAsGroup: 0
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            capabilities:
+              drop: [ALL]
+              # To write in a directory of another user, and to give that user's files back with their owner.
+              add: [CHOWN, DAC_OVERRIDE]
+          volumeMounts:
+            - {name: cni-plugin, mountPath: /opt/cni/bin}
+            - {name: cni-installer-state, mountPath: /var/lib/cni-installer}
+            - {name: cni-installer-settings, mountPath: /etc/cni-installer, readOnly: true}
+      containers:
+        - name: cni-watch
+          image: cni-installer
+          args:
+            - watch
+            - --config=/etc/cni-installer/config.toml
+            - --keep-last-good
+            - --require-pin
+            - --listen=:9740
+            - --annotate-node=$(NODE_NAME)
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: cni-installer, containerPort: 9740}
+          # By loopback, since `:9740` is IPv4 and the node's address may not be.
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, path: /readyz, port: cni-installer}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, path: /healthz, port: cni-installer}
+            periodSeconds: 30
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests: {cpu: 100m, memory: 50Mi}
+            limits: {cpu: 100m, memory: 50Mi}
+          securityContext:
+            runAsUser: 0
+            runAsGroup: 0
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            capabilities:
+              drop: [ALL]
+              add: [CHOWN, DAC_OVERRIDE]
+          volumeMounts:
+            - {name: cni-plugin, mountPath: /opt/cni/bin}
+            - {name: cni-installer-state, mountPath: /var/lib/cni-installer}
+            - {name: cni-installer-settings, mountPath: /etc/cni-installer, readOnly: true}
+      volumes:
+        - name: cni-installer-state
+          hostPath: {path: /var/lib/cni-installer, type: DirectoryOrCreate}
+        - name: cni-installer-settings
+          configMap: {name: cni-installer}

@@ -1,0 +1,21 @@
+# Removes flannel's two copy containers, and what the API server added to the export.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: kube-flannel-ds
+  annotations:
+    deprecated.daemonset.template.generation: null
+    kubectl.kubernetes.io/last-applied-configuration: null
+  creationTimestamp: null
+  generation: null
+  resourceVersion: null
+  uid: null
+spec:
+  template:
+    spec:
+      initContainers:
+        - name: install-cni-plugin
+          $patch: delete
+        - name: install-cni
+          $patch: delete
+status: null

@@ -1,0 +1,33 @@
+# The installer component fills in the two containers.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: cni-installer
+  labels: {app: cni-installer}
+spec:
+  selector:
+    matchLabels: {app: cni-installer}
+  template:
+    metadata:
+      labels: {app: cni-installer}
+    spec:
+      serviceAccountName: cni-installer
+      hostNetwork: true
+      priorityClassName: system-node-critical
+      nodeSelector: {kubernetes.io/os: linux}
+      tolerations:
+        - {operator: Exists, effect: NoSchedule}
+      # The configs are only read, to see which plugins they need.
+      initContainers:
+        - name: cni-install
+          volumeMounts:
+            - {name: cni, mountPath: /etc/cni/net.d, readOnly: true}
+      containers:
+        - name: cni-watch
+          volumeMounts:
+            - {name: cni, mountPath: /etc/cni/net.d, readOnly: true}
+      volumes:
+        - name: cni-plugin
+          hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}
+        - name: cni
+          hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}
