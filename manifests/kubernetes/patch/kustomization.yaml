@@ -12,6 +12,10 @@ patches:
   - path: remove.yaml
     target:
       kind: DaemonSet
+  - patch: |
+      - {op: remove, path: /metadata/annotations/deprecated.daemonset.template.generation}
+    target:
+      kind: DaemonSet
 configMapGenerator:
   - name: cni-installer
     files: [config.toml, cni-conf.json]

@@ -3,9 +3,6 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: kube-flannel-ds
-  annotations:
-    deprecated.daemonset.template.generation: null
-    kubectl.kubernetes.io/last-applied-configuration: null
   creationTimestamp: null
   generation: null
   resourceVersion: null

@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# What the scenarios ask of the node and its pods.
+: "${binary:?}"
+
+node_readiness() {
+  kubectl get node node -o jsonpath='{.status.conditions[?(@.type == "Ready")].status}'
+}
+
+annotation() {
+  kubectl get node node -o jsonpath="{.metadata.annotations.cni-installer/$1}"
+}
+
+# pod APP FILTER: the filter's output for the one pod of a DaemonSet. Fails on false and on null.
+pod() {
+  kubectl get pods -A -l "app=$1" -o json | jq -er ".items | select(length == 1)[0] | $2"
+}
+
+# is_ready APP [UID]: whether the pod is Ready, and not the one with that uid.
+is_ready() {
+  pod "$1" "select(.metadata | .uid != \"${2-}\" and .deletionTimestamp == null)
+    | .status.conditions | any(.type == \"Ready\" and .status == \"True\")"
+}
+
+# Differs once the pod or any container of it has been restarted.
+incarnation() {
+  pod "$1" '[.metadata.uid, .status.containerStatuses[].containerID] | join(" ")'
+}
+
+restarts() {
+  pod "$1" '[.status | .initContainerStatuses[], .containerStatuses[] | .restartCount] | add'
+}
+
+# has_plugins VERSION: whether every plugin of that release is in the bin dir, byte for byte.
+has_plugins() {
+  local plugin
+  for plugin in "plugins/$1"/*; do
+    cmp "$plugin" "/opt/cni/bin/${plugin##*/}" && [[ -x /opt/cni/bin/${plugin##*/} ]] || return
+  done
+}
+
+# fingerprint PATH...: differs after any write, rename or chmod there.
+fingerprint() {
+  find "$@" -printf '%p %i %C@ %s\n' | sort
+}
+
+start_pod() {
+  kubectl run "$1" --image localhost/stand-in-pause:test --overrides '{"spec": {"nodeName": "node"}}' >/dev/null
+}
+
+address() {
+  kubectl get pod "$1" -o jsonpath='{.status.podIP}'
+}
+
+answers_ping() {
+  ping -c 1 -W 1 "$(address "$1")"
+}
+
+# a_pod_gets_a_network NAME [GLOB]
+a_pod_gets_a_network() {
+  start_pod "$1"
+  await "the pod $1 gets an address" prints '?*' address "$1"
+  check "it is in ${2:-10.244.0.*}" prints "${2:-10.244.0.*}" address "$1"
+  await "it answers a ping" answers_ping "$1"
+}
+
+delete_pods() {
+  kubectl delete pod --timeout 120s "$@" >/dev/null
+}
+
+# put_config NAME: from stdin, by the rename within the conf dir that makes containerd reload.
+put_config() {
+  cat >/etc/cni/net.d/incoming
+  mv /etc/cni/net.d/incoming "/etc/cni/net.d/$1"
+}
+
+# other_network TYPE: a valid config of a network that is not flannel's.
+other_network() {
+  jq -n --arg type "$1" \
+    '{cniVersion: "0.3.1", name: "other", $type, bridge: "other0", isGateway: true,
+      ipam: {type: "host-local", subnet: "10.99.0.0/24"}}'
+}
