@@ -128,7 +128,7 @@ fn phase(step: &Step, target: &Generation, publish_early: bool) -> Phase {
 fn save_originals(run: &Run<'_>, plan: &Plan, staged: &[Staged], current: Option<&Generation>) -> Result<()> {
     let (node, target) = (run.node, plan.target());
     let mut originals = node.state.originals();
-    if !target.is_empty() {
+    if target.config.is_some() {
         originals.note_listing(&target.conf_dir, &node.root.names(&target.conf_dir).unwrap_or_default());
     }
     // A file that is already right is taken too, so that uninstalling leaves it there.

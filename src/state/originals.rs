@@ -38,7 +38,7 @@ pub struct Original {
 struct Ledger {
     /// Paths where nothing stood when we took them.
     vacant: BTreeSet<PathBuf>,
-    /// The names in each conf dir before our first change.
+    /// The names in each conf dir before our first config for it.
     listings: BTreeMap<PathBuf, BTreeSet<String>>,
     #[serde(flatten)]
     unknown: super::record::Unknown,
