@@ -74,8 +74,13 @@ async fn patch(node: &str, applied: &Applied) -> Result<(), String> {
     let request = request
         .bearer_auth(String::from_utf8_lossy(&token).trim())
         .header(CONTENT_TYPE, "application/merge-patch+json");
-    match request.body(body.to_string()).send().await.map_err(client::describe)?.status() {
-        status if status.is_success() => Ok(()),
-        status => Err(format!("the API server answered {status} to a patch of nodes/status")),
+    let mut response = request.body(body.to_string()).send().await.map_err(client::describe)?;
+    // The API server logs an error for each answer that is not read to its end.
+    while let Ok(Some(_)) = response.chunk().await {}
+    let status = response.status();
+    if status.is_success() {
+        Ok(())
+    } else {
+        Err(format!("the API server answered {status} to a patch of nodes/status"))
     }
 }
