@@ -1,1 +1,66 @@
+//! Holds the product and docs/interface.md to each other. The black-box suite checks the JSON fields.
 
+use std::collections::BTreeSet;
+
+use strum::VariantNames;
+
+use super::{BAD_USAGE, FAILED, FOUND_A_PROBLEM, args};
+use crate::settings::table::SETTINGS;
+use crate::watch::{annotate, metrics::Metrics, server};
+
+/// The cells of each table row in a section.
+fn rows(heading: &str) -> Vec<Vec<&'static str>> {
+    let mut sections = include_str!("../../docs/interface.md").split("\n## ");
+    let section = sections.find(|section| section.lines().next() == Some(heading)).expect(heading);
+    section
+        .lines()
+        .filter(|line| line.starts_with("| `"))
+        .map(|row| row.split('|').skip(1).map(str::trim).collect())
+        .collect()
+}
+
+#[track_caller]
+fn assert_lists<T: ToString>(heading: &str, names: impl IntoIterator<Item = T>) {
+    let listed: BTreeSet<String> =
+        rows(heading).iter().flat_map(|row| row[0].split('`').skip(1).step_by(2)).map(str::to_owned).collect();
+    assert_eq!(listed, names.into_iter().map(|name| name.to_string()).collect(), "{heading}");
+}
+
+#[test]
+fn each_command_takes_the_listed_flags() {
+    let command = args::command();
+    let commands = || command.get_subcommands().filter(|command| !command.is_hide_set());
+    assert_lists("Commands", commands().map(clap::Command::get_name));
+    assert_lists("Settings", SETTINGS.iter().map(|setting| setting.name));
+    for command in commands() {
+        let name = command.get_name();
+        let applies = |row: &Vec<&str>| row[1].starts_with("all") != row[1].split([' ', ',']).any(|word| word == name);
+        let listed: BTreeSet<&str> = [rows("Settings"), rows("Flags only")]
+            .concat()
+            .into_iter()
+            .filter(applies)
+            .map(|row| row[0].trim_matches('`'))
+            .collect();
+        assert_eq!(listed, command.get_arguments().filter_map(clap::Arg::get_long).collect(), "{name}");
+    }
+}
+
+#[test]
+fn each_public_value_is_listed() {
+    assert_lists("Exit statuses", [0, FAILED, BAD_USAGE, FOUND_A_PROBLEM]);
+    assert_lists("Actions", crate::state::intent::Action::VARIANTS);
+    assert_lists("File states", crate::reconcile::survey::FileState::VARIANTS);
+    assert_lists("Error kinds", crate::error::Kind::VARIANTS);
+    assert_lists("Warnings", crate::warning::Concern::VARIANTS);
+    assert_lists("Finding codes", crate::doctor::finding::Code::VARIANTS);
+    assert_lists("Endpoints", server::Endpoint::VARIANTS);
+    assert_lists("Annotations", [annotate::PLUGINS_VERSION, annotate::CONFIG_SHA256]);
+    assert_lists(
+        "Metrics",
+        Metrics::new()
+            .render()
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .filter_map(|line| line.split([' ', '{']).next()),
+    );
+}

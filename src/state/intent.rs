@@ -78,7 +78,7 @@ impl Step {
     }
 
     pub fn log(&self) {
-        tracing::info!(action = %self.action, path = ?self.path, cause = self.cause, "changed");
+        tracing::info!(action = %self.action, path = &*self.path.to_string_lossy(), cause = self.cause, "changed");
     }
 
     pub fn reversed(&self) -> Self {

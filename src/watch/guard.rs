@@ -129,7 +129,7 @@ impl Guard {
         for (path, error) in &outcome.failures {
             metrics.repair_failures.inc();
             if self.failing.insert(path.clone(), error.clone()).is_none_or(|earlier| earlier.kind != error.kind) {
-                tracing::error!(path = ?path, kind = %error.kind, "cannot repair: {}", printable(&error.line()));
+                tracing::error!(path = &*path.to_string_lossy(), kind = %error.kind, "cannot repair: {}", printable(&error.line()));
             }
         }
         if !outcome.failures.is_empty() {
@@ -160,13 +160,18 @@ impl Guard {
         if let Some(contest) =
             self.contests.repaired(path, state, || contest::rival(&node.root, path, conf_dir), Instant::now())
         {
-            tracing::warn!(path = ?path, difference = contest.difference, rival = contest.rival, "contested: another writer keeps reverting this file, so its repairs back off");
+            tracing::warn!(
+                path = &*path.to_string_lossy(),
+                difference = contest.difference,
+                rival = contest.rival,
+                "contested: another writer keeps reverting this file, so its repairs back off"
+            );
         }
     }
 
     fn settle_contests(&mut self, node: &Node) {
         for path in self.contests.settle(|path| self.drift.contains_key(path), Instant::now()) {
-            tracing::info!(path = ?path, "no longer contested");
+            tracing::info!(path = &*path.to_string_lossy(), "no longer contested");
         }
         let notes = self.contests.notes();
         if notes != self.noted_contests && node.state.report_contests(&notes).is_ok() {

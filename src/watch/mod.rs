@@ -10,7 +10,7 @@ mod inputs;
 mod job;
 pub mod metrics;
 mod retry;
-mod server;
+pub mod server;
 mod service;
 mod systemd;
 

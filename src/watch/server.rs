@@ -21,6 +21,16 @@ const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 /// The least that hyper allows.
 const REQUEST_BYTES: usize = 8192;
 
+#[derive(strum::EnumString, strum::VariantNames)]
+pub enum Endpoint {
+    #[strum(serialize = "/healthz")]
+    Health,
+    #[strum(serialize = "/readyz")]
+    Readiness,
+    #[strum(serialize = "/metrics")]
+    Metrics,
+}
+
 /// At the limit a new client displaces the oldest, so idle ones can neither starve a probe nor grow memory.
 pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
@@ -55,14 +65,14 @@ fn respond<B>(request: &Request<B>, shared: &Shared) -> Response<String> {
             (StatusCode::SERVICE_UNAVAILABLE, printable(&reason) + "\n")
         })
     };
-    let (status, body) = match request.uri().path() {
+    let (status, body) = match request.uri().path().parse() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
         }
-        "/healthz" => probe(shared.health.stuck()),
-        "/readyz" => probe(shared.health.unready()),
-        "/metrics" => (StatusCode::OK, shared.metrics.render()),
-        _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".into()),
+        Ok(Endpoint::Health) => probe(shared.health.stuck()),
+        Ok(Endpoint::Readiness) => probe(shared.health.unready()),
+        Ok(Endpoint::Metrics) => (StatusCode::OK, shared.metrics.render()),
+        Err(_) => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".into()),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;

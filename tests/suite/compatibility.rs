@@ -1,0 +1,138 @@
+//! What every later release must keep: the listed JSON, and state dirs that released versions wrote.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const INTERFACE: &str = include_str!("../../docs/interface.md");
+
+/// The fields of a JSON result, as docs/interface.md writes them.
+fn fields(value: &Value, prefix: &str) -> Vec<String> {
+    match value {
+        Value::Object(object) => {
+            object.iter().flat_map(|(key, value)| fields(value, &format!("{prefix}.{key}"))).collect()
+        }
+        Value::Array(items) if items.iter().all(Value::is_object) => {
+            items.iter().flat_map(|item| fields(item, &format!("{prefix}[]"))).collect()
+        }
+        _ => prefix.strip_prefix('.').map(str::to_owned).into_iter().collect(),
+    }
+}
+
+fn listed_fields() -> Vec<&'static str> {
+    let section = INTERFACE.split("\n## ").find(|section| section.starts_with("JSON fields")).unwrap();
+    section
+        .lines()
+        .filter(|line| line.starts_with("| `"))
+        .flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2))
+        .collect()
+}
+
+/// Every run in the suite passes through here.
+pub fn assert_listed(result: &Value) {
+    let listed = listed_fields();
+    fields(result, "")
+        .iter()
+        .for_each(|field| assert!(listed.contains(&field.as_str()), "{field} is not in docs/interface.md"));
+}
+
+#[test]
+fn every_listed_json_field_is_printed() {
+    let node = Node::installed(NEW);
+    let runs = [
+        format!("install {}", release(OLD)),
+        "status".into(),
+        "doctor".into(),
+        "install --only [".into(),
+        format!("fetch --to copy {}", release(OLD)),
+    ];
+    let printed: Vec<String> = runs.iter().flat_map(|args| fields(&node.run(args).json, "")).collect();
+    listed_fields()
+        .iter()
+        .for_each(|field| assert!(printed.iter().any(|printed| printed == field), "{field} is never printed"));
+}
+
+/// The node of tests/fixtures/format-1, whose README says how it was made. Git keeps no owners,
+/// so the fixture's are changed to ours. Its bin and conf dirs start empty.
+fn released_node() -> Node {
+    let node = Node::new();
+    node.go_offline();
+    let fixture = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/state"));
+    let (uid, gid) = (format!("\"uid\": {}", nix::unistd::geteuid()), format!("\"gid\": {}", nix::unistd::getegid()));
+    for (path, _) in walk(fixture).into_iter().filter(|(_, meta)| meta.is_file()) {
+        put(
+            node.state("").join(path.strip_prefix(fixture).unwrap()),
+            read(&path).replace("\"uid\": 0", &uid).replace("\"gid\": 0", &gid),
+        );
+    }
+    node
+}
+
+#[test]
+fn a_state_dir_of_format_1_serves_status_repair_rollback_and_restore() {
+    let node = released_node();
+    let says = |name: &str, text: &str| assert!(read(node.bin(name)).contains(text), "{name}");
+    assert_eq!(node.run("status").exits(3).each("files", "state"), ["missing"; 7]);
+    put(node.bin("istio-cni"), plugin("istio-cni", NEW));
+    node.run("install").changed(true);
+    assert_eq!(node.run("status").ok().json["plugins_version"], "v0.2.0");
+    assert_eq!(node.chain(), ["flannel", "tap", "istio-cni"]);
+    says("bridge", "v0.2.0");
+
+    node.run("rollback").ok();
+    assert_eq!(node.chain(), ["flannel", "portmap", "istio-cni"]);
+    says("bridge", "v0.1.0");
+
+    node.run("uninstall --restore").ok();
+    assert_eq!(names(node.bin("")), ["bridge", "host-local", "istio-cni"]);
+    assert_eq!(names(node.conf("")), ["10-flannel.conf"]);
+    says("bridge", "v0.0.1");
+    assert!(node.files()[&format!("{BIN}/bridge")].contains(" 100750 "));
+    assert_eq!(fs::read_link(node.bin("host-local")).unwrap().to_str(), Some("multicall"));
+}
+
+#[test]
+#[ignore = "writes a new fixture: FIXTURE=DIR cargo test -- --ignored write_fixture"]
+fn write_fixture() {
+    let node = Node::new();
+    put(node.bin("bridge"), plugin("bridge", "v0.0.1"));
+    chmod(node.bin("bridge"), 0o750);
+    symlink("multicall", node.bin("host-local")).unwrap();
+    put(node.conf("10-flannel.conf"), single("old", "bridge"));
+    let mirror = format!("--mirror {}", Server::files(&node.mirror).url);
+    node.install(OLD, &mirror).ok();
+    put(node.bin("istio-cni"), plugin("istio-cni", NEW));
+    put(node.bin("portmap"), "a later foreign version");
+    node.edit_chain(|chain| chain.push(json!({"type": "istio-cni"})));
+    let mut upgrade = node.command(&format!("install {} {mirror} --conflist /dev/stdin", release(NEW)));
+    Ran::of(
+        upgrade.stdin(fs::File::open(node.input("config", conflist("cbr0", "1.1.0", &["flannel", "tap"]))).unwrap()),
+    )
+    .ok();
+    sh(&format!("cp -r {} {}", node.state("").display(), std::env::var("FIXTURE").unwrap()));
+}
+
+#[test]
+fn unknown_fields_are_kept_and_a_newer_format_is_refused_untouched() {
+    let node = Node::installed(OLD);
+    let record = || serde_json::from_str::<Value>(&read(node.state("record.json"))).unwrap();
+    let places =
+        ["", "/current", "/current/rules", "/current/config", "/current/plugins/bridge", "/current/archives/plugins"];
+    let mut newer = record();
+    places.iter().for_each(|place| newer.pointer_mut(place).unwrap()["later"] = json!({"n": 1.5}));
+    put(node.state("record.json"), newer.to_string());
+    node.install(OLD, "").changed(false);
+    node.install(NEW, "").ok();
+    node.run("rollback").ok();
+    places.iter().for_each(|place| assert_eq!(record().pointer(place).unwrap()["later"], json!({"n": 1.5}), "{place}"));
+
+    put(node.state("record.json"), r#"{"format": 2, "current": "anything"}"#);
+    let before = node.stamps();
+    for command in ["install --keep-last-good", "watch", "status", "rollback", "uninstall"] {
+        node.run(command).fails("newer-format");
+    }
+    assert_eq!(node.stamps(), before);
+}

@@ -1,0 +1,217 @@
+//! `doctor`, on node trees built to have each finding.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use serde_json::json;
+
+use crate::support::*;
+
+const SUBNET: &str = "run/flannel/subnet.env";
+
+/// A healthy node as stock flannel leaves it, with no record of ours.
+fn stock() -> Node {
+    let node = Node::new();
+    plugin_names(NEW).iter().chain(&["flannel"]).for_each(|name| put(node.bin(name), plugin(name, "v1.9.1")));
+    put(node.conf(OURS), conflist("cbr0", "0.3.1", &["flannel", "portmap"]));
+    put(
+        node.root.join(SUBNET),
+        "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.0.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n",
+    );
+    attach(&node, "web", "cbr0", "eth0");
+    attach(&node, "web", "cni-loopback", "lo");
+    node
+}
+
+fn attach(node: &Node, pod: &str, network: &str, interface: &str) {
+    let result = json!({"networkName": network, "ifName": interface, "cniArgs": [["K8S_POD_NAMESPACE", "shop"], ["K8S_POD_NAME", pod]]});
+    put(node.root.join(format!("var/lib/cni/results/{network}-{pod}-{interface}")), result.to_string());
+}
+
+fn containerd(node: &Node, file: &str, cni: &str) {
+    put(node.root.join(file), format!("[plugins.\"io.containerd.grpc.v1.cri\".cni]\n{cni}"));
+}
+
+#[track_caller]
+fn finds(node: &Node, codes: &[&str]) -> Ran {
+    let before = node.stamps();
+    let ran = node.run("doctor");
+    assert_eq!(ran.each("findings", "code"), codes, "{}", ran.stdout);
+    assert_eq!((node.stamps(), &ran.json["healthy"]), (before, &codes.is_empty().into()));
+    for remedy in ran.each("findings", "remedy") {
+        assert!(std::process::Command::new("bash").args(["-nc", remedy]).status().unwrap().success(), "{remedy}");
+    }
+    ran.exits(if codes.is_empty() { 0 } else { 3 })
+}
+
+#[test]
+fn it_shows_the_configs_and_the_whole_chain() {
+    let node = stock();
+    let ran = finds(&node, &[]);
+    assert_eq!(ran.each("chain", "name"), ["flannel", "bridge", "host-local", "portmap", "loopback"]);
+    assert_eq!((ran.each("chain", "path")[1], ran.each("chain", "version")[1]), ("/opt/cni/bin/bridge", "v1.9.1"));
+    assert_eq!(ran.json["chain"][1]["cni_versions"], json!(["0.3.1", "1.0.0", "1.1.0"]));
+    Ran::of(&mut node.command("doctor")).ok().says("containerd uses 10-flannel.conflist").says("No problems found");
+}
+
+#[test]
+fn healthy_neighbours_raise_no_alarm() {
+    let node = stock();
+    ["multus-shim", "istio-cni", "calico", "calico-ipam", "cni"]
+        .iter()
+        .for_each(|name| put(node.bin(name), plugin(name, "v3.0.0")));
+    put(node.conf("02-istio-cni.conflist"), conflist("cbr0", "0.3.1", &["flannel", "portmap", "istio-cni"]));
+    finds(&node, &[]);
+    fs::remove_file(node.conf("02-istio-cni.conflist")).unwrap();
+    node.edit_chain(|chain| chain.push(json!({"type": "istio-cni"})));
+    finds(&node, &[]);
+    put(node.conf("00-multus.conf"), single("multus-cni-network", "multus-shim"));
+    attach(&node, "db", "multus-cni-network", "eth0");
+    finds(&node, &[]);
+
+    sh(&format!("cd {}; rm -r {CONF} run var", node.root.display()));
+    put(node.conf("10-calico.conflist"), json!({"name": "k8s-pod-network", "cniVersion": "0.3.1", "plugins": [{"type": "calico", "ipam": {"type": "calico-ipam"}}]}).to_string());
+    put(node.conf("calico-kubeconfig"), "apiVersion: v1");
+    finds(&node, &[]);
+}
+
+#[test]
+fn k3s_with_its_symlinks_is_healthy_until_we_install_elsewhere() {
+    let node = stock();
+    sh(&format!(
+        "cd {}; mkdir -p k3s/bin k3s/cni; mv {CONF} k3s/net.d; mv {BIN}/bridge k3s/bin/cni; rm -r opt",
+        node.root.display()
+    ));
+    plugin_names(NEW)
+        .iter()
+        .chain(&["flannel"])
+        .for_each(|name| symlink("/k3s/bin/cni", node.root.join("k3s/cni").join(name)).unwrap());
+    containerd(
+        &node,
+        "var/lib/rancher/k3s/agent/etc/containerd/config.toml",
+        "bin_dir = '/k3s/cni'\nconf_dir = '/k3s/net.d'",
+    );
+    finds(&node, &[]);
+    node.install(OLD, "").warns("runtime-directories");
+    finds(&node, &["runtime-directories"]).says("--bin-dir /k3s/cni --conf-dir /k3s/net.d");
+}
+
+#[test]
+fn a_runtime_that_looks_elsewhere_is_found() {
+    let node = stock();
+    containerd(&node, "etc/containerd/config.toml", "bin_dir = '/usr/lib/cni'");
+    plugin_names(NEW).iter().for_each(|name| put(node.root.join("usr/lib/cni").join(name), plugin(name, NEW)));
+    finds(&node, &["runtime-directories", "plugin-missing"]);
+    put(node.root.join("etc/containerd/config.toml"), "imports = ['conf.d/*.toml']");
+    containerd(&node, "etc/containerd/conf.d/cni.toml", "bin_dirs = ['/usr/lib/cni', '/opt/cni/bin']");
+    finds(&node, &["plugin-hidden"; 4]);
+
+    fs::remove_dir_all(node.root.join("etc/containerd")).unwrap();
+    put(
+        node.root.join("etc/crio/crio.conf.d/10-net.conf"),
+        "[crio.network]\nnetwork_dir = '/etc/kubernetes/cni/net.d'",
+    );
+    finds(&node, &["runtime-directories", "no-config"]);
+}
+
+#[test]
+fn each_config_fault_is_found_with_each_runtimes_choice() {
+    let cases: [(&str, String, &[&str], [&str; 2]); 8] = [
+        ("00-empty.conf", String::new(), &["broken-config"], ["null", OURS]),
+        (
+            "00-bom.conflist",
+            format!("\u{feff}{}", conflist("n", "0.3.1", &["bridge"])),
+            &["broken-config"],
+            ["null", OURS],
+        ),
+        ("10-flannel.conf", single("old", "bridge"), &["shadowed-config"], ["10-flannel.conf"; 2]),
+        (
+            "05-gone.conflist",
+            conflist("gone", "0.3.1", &["gone"]),
+            &["shadowed-config", "plugin-missing"],
+            ["05-gone.conflist", OURS],
+        ),
+        ("05-list.conf", conflist("n", "0.3.1", &["bridge"]), &["list-under-conf-name"], ["null", OURS]),
+        ("87-podman-bridge.conflist", conflist("podman", "0.3.1", &["bridge"]), &["fallback-config"], [OURS; 2]),
+        ("cbr0/10-extra.conf", "{}".into(), &["broken-subdirectory"], [OURS; 2]),
+        ("cbr0", "a file".into(), &["broken-subdirectory"], [OURS; 2]),
+    ];
+    for (name, content, codes, choices) in cases {
+        let node = stock();
+        put(node.conf(name), content);
+        let ran = finds(&node, codes);
+        assert_eq!(ran.each("runtimes", "config"), choices, "{name}");
+        if codes != ["list-under-conf-name"] {
+            sh(&ran.each("findings", "remedy")[0].replace(" /etc", &format!(" {}/etc", node.root.display())));
+            finds(&node, &[]);
+        }
+    }
+    finds(&Node::new(), &["no-config"]);
+}
+
+#[test]
+fn each_plugin_fault_is_found() {
+    let real_elf = fs::read("/bin/sh").unwrap();
+    let cases = [
+        (Vec::new(), 0o755, "plugin-empty"),
+        (real_elf[..2000].to_vec(), 0o755, "plugin-truncated"),
+        (foreign_elf(), 0o755, "plugin-wrong-architecture"),
+        (plugin("portmap", NEW).into(), 0o644, "plugin-not-executable"),
+        (b"#!/bin/sh\nexit 1".to_vec(), 0o755, "plugin-fails"),
+        (plugin("portmap", NEW).replace("0.3.1", "0.4.0").into(), 0o755, "plugin-cni-version"),
+        (plugin("portmap", "v1.7.1").into(), 0o755, "plugin-advisory"),
+    ];
+    let node = stock();
+    for (content, mode, code) in cases {
+        put(node.bin("portmap"), content);
+        chmod(node.bin("portmap"), mode);
+        finds(&node, &[code]).says("portmap");
+    }
+    put(node.bin("portmap"), "#!/no/such/shell");
+    assert!(finds(&node, &[]).json["not_checked"].to_string().contains("portmap"));
+    fs::remove_file(node.bin("host-local")).unwrap();
+    finds(&node, &["plugin-missing"]).says("flannel's IPAM");
+}
+
+#[test]
+fn faults_in_the_pods_state_are_found_worst_first() {
+    let node = stock();
+    put(
+        node.root.join(SUBNET),
+        "FLANNEL_IPV6_NETWORK=fd00::/56\nFLANNEL_IPV6_SUBNET=fd00::1/64\nFLANNEL_IPMASQ=true\n",
+    );
+    finds(&node, &["subnet-file-incomplete"]).says("lacks FLANNEL_MTU");
+    fs::remove_file(node.root.join(SUBNET)).unwrap();
+    put(node.root.join("var/lib/cni/flannel/abc"), "");
+    attach(&node, "stray", "old", "eth0");
+    let ran = finds(&node, &["subnet-file-missing", "pods-on-other-network", "empty-state-file"]).says("shop/stray");
+    assert_eq!(ran.each("findings", "remedy")[1], "kubectl -n shop delete pod stray");
+}
+
+#[test]
+fn our_own_drift_and_unfinished_runs_are_found() {
+    let node = stock();
+    node.install(OLD, "").ok();
+    finds(&node, &[]);
+    fs::remove_file(node.bin("vlan")).unwrap();
+    finds(&node, &["drift"]).says("vlan");
+    let intent = format!(
+        r#"{{"format":1,"operation":"install","steps":[],"released":[],"record":{}}}"#,
+        read(node.state("record.json"))
+    );
+    put(node.state("intent.json"), intent);
+    finds(&node, &["unfinished-run", "drift"]);
+}
+
+#[test]
+fn what_cannot_be_read_is_said_and_text_from_files_is_escaped() {
+    let node = stock();
+    put(node.root.join("etc/containerd/config.toml"), "not toml");
+    assert!(finds(&node, &[]).json["not_checked"].to_string().contains("/etc/containerd/config.toml"));
+    put(node.conf("00-\x1b[2J'\n.conf"), "{");
+    finds(&node, &["broken-config"]);
+    for command in ["doctor", "status", &format!("install {}", release(OLD))] {
+        let ran = Ran::of(&mut node.command(command)).says("[2J");
+        assert!(!ran.stdout.contains('\x1b') && !ran.stderr.contains('\x1b'), "{ran:?}");
+    }
+}

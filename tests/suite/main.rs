@@ -1,0 +1,24 @@
+//! Black-box tests of the built binary, on real directories and loopback servers.
+//!
+//! Plugins here are stand-ins: shell scripts that answer `VERSION`. Tests that need root, the
+//! `checkpoints` feature or other programs are ignored by default, and `.ci/run` runs them.
+
+mod archives;
+mod compatibility;
+mod configs;
+mod crashes;
+mod disks;
+mod doctor;
+mod downloads;
+mod fetch;
+mod install;
+mod recovery;
+mod reporting;
+mod rollback;
+mod secrets;
+mod settings;
+mod support;
+mod uninstall;
+mod watch;
+mod watch_inputs;
+mod watch_survival;

@@ -1,0 +1,72 @@
+//! `rollback`.
+
+use std::fs;
+
+use crate::support::*;
+
+#[test]
+fn rollback_restores_plugins_and_config_offline_and_twice_returns() {
+    let node = Node::installed(OLD);
+    let old = node.files();
+    node.install(NEW, &node.with_config(conflist("cbr0", "1.1.0", &["bridge", "tap"]))).ok();
+    let new = node.files();
+    node.go_offline();
+    fs::remove_file(node.bin("bridge")).unwrap();
+    node.run("install").changed(true);
+    node.run("install").changed(false);
+
+    let ran = node.run("rollback").warns("settings-will-return");
+    assert!(ran.place_of(OURS) < ran.place_of("tap"));
+    assert_eq!(node.files(), old);
+    node.run("rollback").ok();
+    assert_eq!(node.files(), new);
+    node.run("status").ok();
+}
+
+#[test]
+fn without_a_previous_generation_it_says_so() {
+    let node = Node::new();
+    node.refuses("rollback", "no-previous-generation", "no previous generation");
+    assert!(node.stamps().is_empty());
+    node.install(OLD, "").ok();
+    node.install(OLD, "--exclusive").changed(true);
+    node.refuses("rollback", "no-previous-generation", "uninstall --restore");
+}
+
+#[test]
+fn rollback_gives_back_what_the_undone_generation_displaced() {
+    let node = Node::new();
+    node.install(OLD, "--no-conflist").ok();
+    put(node.bin("tap"), plugin("tap", "v9.0.0"));
+    put(node.conf("10-flannel.conf"), single("old", "bridge"));
+    let before = node.files();
+    node.install(NEW, "").ok();
+    node.run("rollback").ok();
+    assert_eq!(node.files(), before);
+}
+
+#[test]
+fn rollback_undoes_a_rename_and_an_uninstall() {
+    let node = Node::installed(OLD);
+    let before = node.files();
+    for undone in ["install --conflist-name 05-first.conflist", "uninstall"] {
+        node.run(undone).changed(true);
+        node.run("rollback").ok();
+        assert_eq!(node.files(), before);
+    }
+}
+
+#[test]
+fn fifty_upgrades_leave_two_generations_and_the_originals() {
+    let node = Node::new();
+    put(node.bin("bridge"), "the very first");
+    for number in 0..50 {
+        let version = format!("v0.3.{number}");
+        node.publish(&plugins_path(&version, ARCH), &archive(&version));
+        node.install(&version, "--no-conflist").changed(true);
+        put(node.bin("tap"), format!("foreign {number}"));
+    }
+    assert_eq!(names(node.state("store")).len(), 10);
+    assert_eq!([names(node.state("originals/first")).len(), names(node.state("originals/later")).len()], [2, 2]);
+    assert!(node.has_saved("the very first") && node.has_saved("foreign 48") && node.debris().is_empty());
+}

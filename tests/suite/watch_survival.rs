@@ -1,0 +1,164 @@
+//! `watch` stays alive, or dies loudly.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use nix::sys::signal::Signal;
+
+use crate::support::mounts::Mount;
+use crate::support::*;
+
+/// Does `damage` while the watcher cannot run, so that its repairs do not race with it.
+fn behind_its_back(watcher: &Watcher, damage: impl FnOnce()) {
+    watcher.process.signal(Signal::SIGSTOP);
+    watcher.process.until_stopped();
+    damage();
+    watcher.process.signal(Signal::SIGCONT);
+}
+
+#[test]
+fn it_follows_directories_that_are_deleted_recreated_or_repointed() {
+    let node = Node::new();
+    let watcher = node.watch(&release(OLD));
+    let root = node.root.display();
+    for damage in [
+        "rm -r opt etc",
+        "rm -r opt/cni/bin; mkdir opt/cni/bin",
+        "mv opt/cni opt/away",
+        "mkdir disk; rm -r opt/cni/bin; ln -s ../../disk opt/cni/bin",
+    ] {
+        behind_its_back(&watcher, || drop(sh(&format!("cd {root}; {damage}"))));
+        eventually("it is whole again", || node.run("status").code == Some(0));
+        chmod(node.conf(OURS), 0o666);
+        eventually("it still sees events", || node.run("status").code == Some(0));
+    }
+    fs::create_dir(node.root.join("other")).unwrap();
+    symlink("../../other", node.root.join("opt/cni/link")).unwrap();
+    fs::rename(node.root.join("opt/cni/link"), node.root.join(BIN)).unwrap();
+    eventually("the new target is filled", || node.has(OLD));
+    fs::remove_file(node.bin("vlan")).unwrap();
+    eventually("the new target is watched", || node.has(OLD));
+}
+
+#[test]
+fn it_rebuilds_a_deleted_state_dir_offline() {
+    let node = Node::new();
+    let watcher = node.watch(&release(OLD));
+    node.go_offline();
+    behind_its_back(&watcher, || fs::remove_dir_all(node.state("")).unwrap());
+    eventually("the record is back", || node.run("status").code == Some(0));
+    watcher.catch_up(&node);
+    assert_eq!((names(node.state("store")).len(), watcher.metric("settings_rejected")), (6, 0));
+}
+
+#[test]
+fn it_downloads_again_when_no_good_copy_is_left() {
+    let node = Node::new();
+    let watcher = node.watch(&release(OLD));
+    fs::rename(&node.mirror, node.outside("away")).unwrap();
+    behind_its_back(&watcher, || {
+        [node.state("store"), node.bin("")].iter().for_each(|dir| fs::remove_dir_all(dir).unwrap())
+    });
+    eventually(
+        "it says what it lacks",
+        || matches!(watcher.get("/readyz"), (503, reason) if reason.contains("no intact copy")),
+    );
+    fs::rename(node.outside("away"), &node.mirror).unwrap();
+    watcher.ready();
+    assert!(node.has(OLD));
+}
+
+#[test]
+fn it_recovers_from_queue_overflow() {
+    let node = Node::new();
+    let watcher = node.watch(&release(OLD));
+    let queue: usize = read("/proc/sys/fs/inotify/max_queued_events").trim().parse().unwrap();
+    behind_its_back(&watcher, || {
+        ["a", "b"].iter().for_each(|name| put(node.bin(name), ""));
+        (0..queue + 10).for_each(|number| chmod(node.bin(["a", "b"][number % 2]), 0o644));
+        fs::remove_file(node.bin("bridge")).unwrap();
+    });
+    watcher.process.logs("events were lost");
+    eventually("it is repaired", || node.has(OLD));
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn without_inotify_it_polls_and_says_so() {
+    for limit in ["instances", "watches"] {
+        let node = Node::new();
+        let script =
+            format!("echo 0 > /proc/sys/user/max_inotify_{limit}; exec {BINARY} watch --resync 200ms {}", release(OLD));
+        let watcher = Watcher::start(&mut node.wrapped("unshare", &["-Ur", "sh", "-ec", &script])).ready();
+        watcher.catch_up(&node);
+        assert_eq!(
+            (watcher.metric("polling"), watcher.process.log().matches("inotify is unavailable").count()),
+            (1, 1)
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn it_repairs_once_a_full_disk_has_emptied() {
+    let node = Node::new();
+    let disk = Mount::new("-t tmpfs -o size=1m tmpfs", &node.root.join("opt"));
+    let watcher = node.watch(&release(OLD));
+    let ballast = disk.fill();
+    fs::rename(node.bin("bridge"), node.root.join("opt/moved")).unwrap();
+    eventually("it is unready", || matches!(watcher.get("/readyz"), (503, reason) if reason.contains("No space")));
+    assert!(watcher.metric("repair_failures_total") > 0 && watcher.metric("in_sync") == 0);
+    fs::remove_file(ballast).unwrap();
+    watcher.ready();
+    assert!(node.has(OLD));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn it_exits_when_its_bind_mount_has_gone_stale() {
+    let node = Node::new();
+    let source = node.outside("host-bin");
+    fs::create_dir(&source).unwrap();
+    let _mount = Mount::new(&format!("--bind {source}"), &node.bin(""));
+    let mut watcher = node.watch(&release(OLD));
+    behind_its_back(&watcher, || fs::remove_dir_all(&source).unwrap());
+    assert_eq!(watcher.process.exit_code(), Some(1));
+    watcher.process.logs("has been deleted");
+}
+
+#[test]
+#[ignore = "a soak of some minutes: cargo test -- --ignored --nocapture soak"]
+fn soak_ten_thousand_drifts_leave_the_node_right_and_the_watcher_flat() {
+    const PLUGINS: usize = 900;
+    let node = Node::new();
+    // Many files, so that most drifts are accidents to repair at once, and some become contests.
+    let many = tarball(OLD, |builder| {
+        (0..PLUGINS).for_each(|number| add_file(builder, &format!("p{number}"), plugin("p", OLD)))
+    });
+    let watcher = node.watch(&format!("{} --no-conflist=false --flannel-version {FLANNEL}", node.with_archive(&many)));
+    let right = node.files();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut drift = |count: usize| {
+        for number in 0..count {
+            let path =
+                if number % 200 == 0 { node.conf(OURS) } else { node.bin(&format!("p{}", random.usize(..PLUGINS))) };
+            let _ = match random.u8(..100) {
+                0 => fs::write(node.conf("05-stale.conf"), single("stale", "bridge")),
+                1..30 => fs::remove_file(path),
+                30..55 => fs::write(path, ""),
+                55..80 => fs::write(path, format!("foreign {number}")),
+                _ => fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o666)),
+            };
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        eventually("the node is right", || watcher.metric("in_sync") == 1 && watcher.metric("contested") == 0);
+        assert_eq!(node.files(), right);
+        (watcher.process.figure("status", "VmRSS"), names(watcher.process.proc("fd")).len())
+    };
+    let (early, late) = (drift(2000), drift(8000));
+    println!(
+        "KiB resident and descriptors: {early:?} after 2,000 drifts, {late:?} after 10,000; {} repairs",
+        watcher.metric("repairs_total")
+    );
+    assert!(late.0 < early.0 + 1024 && late.1 <= early.1 + 1);
+}
