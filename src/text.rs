@@ -73,6 +73,14 @@ pub fn is_html(start: &[u8]) -> bool {
         && ["<!doctype html", "<html", "<head", "<body", "<form"].iter().any(|tag| start.contains(tag))
 }
 
+/// Names what a copy from a web page or a chat has left in a line that does not parse.
+pub fn paste_slip(line: &str) -> Option<&'static str> {
+    if line.starts_with("```") {
+        return Some("remove the Markdown fences (```)");
+    }
+    line.contains('\u{a0}').then_some("replace the no-break space in that line with a plain one")
+}
+
 /// Escapes what could steer a terminal or forge a line of output.
 pub fn printable(text: &str) -> String {
     let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -43,6 +43,8 @@ fn mistakes_are_named() {
         ("{\"name\": \"n\",\n}", "trailing comma"),
         ("# net\nname: cbr0\n", "YAML"),
         ("{'name': 1}", "double quotes"),
+        ("```json\n{}\n```", "Markdown"),
+        ("{\u{a0}}", "no-break space"),
         ("{\"name\": ", "ends early"),
         (" \n", "empty"),
         (r#"{"Name":"n","plugins":[{"type":"a"}]}"#, "\"name\""),

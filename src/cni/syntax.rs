@@ -47,8 +47,8 @@ fn explain(bytes: &[u8], error: &serde_json::Error) -> String {
         "JSON allows no trailing comma"
     } else if rest.starts_with(['\'', '\u{201c}', '\u{201d}']) {
         "JSON needs straight double quotes"
-    } else if rest.starts_with('\u{a0}') {
-        "that is a no-break space, as pasted from a web page"
+    } else if let Some(slip) = text::paste_slip(&rest) {
+        slip
     } else if error.is_eof() {
         "the file ends early"
     } else {

@@ -48,6 +48,8 @@ pub fn syntax_error(path: &Path, source: &str, error: &toml::de::Error) -> Error
         "comments in TOML start with #"
     } else if content == "---" || key.contains(": ") || key.ends_with(':') {
         "this looks like YAML, but the file must be TOML: key = \"value\""
+    } else if let Some(slip) = text::paste_slip(source.lines().nth(line - 1).unwrap_or_default()) {
+        slip
     } else if content.ends_with(',') && content.contains('=') && !content.contains('[') {
         "remove the trailing comma"
     } else {

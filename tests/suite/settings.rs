@@ -43,6 +43,8 @@ fn mistakes_exit_2_and_name_the_cause() {
         ("\nbin-dir: /opt\n", "YAML"),
         ("// note\n", "comments in TOML"),
         ("prune = true,\n", "trailing comma"),
+        ("```toml\nprune = true\n```", "Markdown"),
+        ("prune\u{a0}= true", "no-break space"),
         ("output = 'json'", "give it as a flag"),
         ("prune = 'perhaps'", "true or false"),
         ("\n\nbin-dir = ['/a']", "line 3"),
