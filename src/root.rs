@@ -17,8 +17,12 @@ impl Root {
         Self(fs::canonicalize(path).or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into()))
     }
 
+    pub fn host() -> Self {
+        Self("/".into())
+    }
+
     pub fn is_host(&self) -> bool {
-        self.0 == Path::new("/")
+        *self == Self::host()
     }
 
     /// Follows every symlink as the node would: an absolute target starts again at the root.

@@ -1,6 +1,7 @@
 //! `watch`: applies the settings at its start and when they change, and guards the record in between.
 
 pub mod annotate;
+mod apply;
 mod contest;
 mod events;
 mod guard;
@@ -14,7 +15,6 @@ pub mod server;
 mod service;
 mod systemd;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,14 +28,12 @@ use retry::Retry;
 
 use crate::desired::Desired;
 use crate::error::{Error, Kind, Result};
-use crate::reconcile::{Goal, Node, Outcome, Run};
+use crate::reconcile::{Goal, Node, Run};
 use crate::root::Root;
 use crate::settings::{Layers, Places, Settings, Watching};
 use crate::state::notes::unix_time;
 use crate::state::workspace::Workspace;
-use crate::state::{INTENT, RECORD, unless_damaged};
-use crate::text::printable;
-use crate::warning::Warning;
+use crate::state::{INTENT, RECORD};
 
 /// How soon to look again when another run holds the lock.
 const LOCKED_PAUSE: Duration = Duration::from_millis(100);
@@ -139,7 +137,7 @@ impl Watcher {
 
     /// Returns whether a watch was added.
     fn follow_events(&mut self, start_afresh: bool) -> bool {
-        let (root, host) = (&self.places.root, Root::new(Path::new("/")));
+        let (root, host) = (&self.places.root, Root::host());
         let mut interest = Interest::default();
         [RECORD, INTENT].iter().for_each(|file| drop(interest.add_file(root, &self.places.state_dir.join(file))));
         self.inputs.paths.iter().for_each(|path| drop(interest.add_file(&host, path)));
@@ -165,130 +163,6 @@ impl Watcher {
         followed.unwrap_or(false)
     }
 
-    fn follow_inputs(&mut self, is_forced: bool) {
-        let host = Root::new(Path::new("/"));
-        if !is_forced && self.inputs.paths.iter().any(|path| self.guard.is_being_written(&host.follow(path))) {
-            return;
-        }
-        if self.inputs.refresh(is_forced) || is_forced {
-            tracing::info!(
-                cause = if is_forced { "SIGHUP" } else { "an input file changed" },
-                "applying the settings again"
-            );
-            (self.job, self.is_pending, self.has_reloaded) = (None, true, true);
-            self.retry.reset();
-            let (now, then) = (&self.inputs.watching, &self.watching);
-            if self.inputs.settings().is_ok() && (now.listen, &now.annotate_node) != (then.listen, &then.annotate_node)
-            {
-                tracing::warn!("a change of listen or annotate-node takes a restart");
-            }
-        }
-    }
-
-    fn start_settings_job(&mut self) -> Result<()> {
-        if self.has_applied && self.rejection.is_none() && matches!(unless_damaged(self.node.state.record()), Ok(None))
-        {
-            self.is_pending = true;
-        }
-        if !self.is_pending || self.retry.is_waiting() || self.job.as_ref().is_some_and(|job| job.applies_settings) {
-            return Ok(());
-        }
-        match self.inputs.settings().clone() {
-            Err(error) => self.reject(error),
-            Ok(settings)
-                if (&settings.places.root, &settings.places.state_dir)
-                    != (&self.places.root, &self.places.state_dir) =>
-            {
-                self.reject(
-                    Error::new(Kind::Settings, "root and state-dir cannot change while the watcher runs")
-                        .remedy("restart it"),
-                )
-            }
-            Ok(settings) => {
-                self.settings = Some(settings);
-                self.start_job(Task::Resolve, true, Arc::new(self.node.state.workspace(false)));
-                Ok(())
-            }
-        }
-    }
-
-    fn start_job(&mut self, task: Task, applies_settings: bool, workspace: Arc<Workspace>) {
-        let record = self.node.state.expected_record().ok().flatten().or(self.guard.record.clone());
-        self.job = self
-            .settings
-            .clone()
-            .map(|settings| Job::start(task, applies_settings, settings, record, workspace, &self.shared));
-    }
-
-    /// Applies what a job has made ready.
-    fn finish_job(&mut self) -> Result<()> {
-        let Some((result, mut job)) =
-            self.job.as_mut().and_then(Job::take).and_then(|result| Some((result, self.job.take()?)))
-        else {
-            return Ok(());
-        };
-        let error = match result.map(|desired| (self.run_in(&job.workspace).reconcile(&desired.goal), desired)) {
-            Ok((Err(error), desired)) if error.kind == Kind::Locked => {
-                job.put_back(desired);
-                self.job = Some(job);
-                return Err(error);
-            }
-            Ok((Ok(Outcome { lacking: Some((generation, lacking)), steps, .. }), desired)) if !job.is_replenishing => {
-                steps.iter().for_each(crate::state::intent::Step::log);
-                self.start_job(
-                    Task::Replenish(Box::new((desired, generation, lacking))),
-                    job.applies_settings,
-                    job.workspace.clone(),
-                );
-                return Ok(());
-            }
-            Ok((Ok(outcome), desired)) => match outcome.failure().filter(|_| outcome.lacking.is_some()) {
-                Some(error) => error,
-                None => {
-                    self.accept(&job, &desired, outcome);
-                    return Ok(());
-                }
-            },
-            Ok((Err(error), _)) | Err(error) => error,
-        };
-        if job.applies_settings {
-            return self.reject(error);
-        }
-        tracing::error!(kind = %error.kind, "{}", printable(&error.line()));
-        self.retry.failed();
-        Ok(())
-    }
-
-    fn accept(&mut self, job: &Job, desired: &Desired, outcome: Outcome) {
-        desired.warnings.iter().for_each(Warning::log);
-        self.guard.absorb(&self.node, outcome, &self.shared.metrics);
-        self.retry.reset();
-        if job.applies_settings {
-            (self.is_pending, self.has_applied, self.rejection) = (false, true, None);
-            tracing::info!(generation = self.guard.current().map(|current| current.number), "the settings are applied");
-        }
-    }
-
-    /// Keeps trying what may pass. What will not is fatal only at the start, with nothing to fall back on.
-    fn reject(&mut self, error: Error) -> Result<()> {
-        use Kind::*;
-
-        let may_pass =
-            matches!(error.kind, Download | DigestMismatch | Unverified | DiskFull | Io | StateDamaged | NetworkInUse);
-        let has_fallback =
-            self.inputs.keeps_last_good() && self.guard.current().is_some_and(|current| !current.is_empty());
-        if !(may_pass || has_fallback || self.has_applied || self.has_reloaded) {
-            return Err(error);
-        }
-        // These depend on the node too, which may change with no change of ours.
-        self.is_pending =
-            may_pass || matches!(error.kind, MissingPlugin | Obstructed | PermissionDenied | ReadOnly | Noexec);
-        self.retry.failed();
-        tracing::error!(kind = %error.kind, retrying = self.is_pending, "the settings are not applied: {}", printable(&error.line()));
-        self.rejection = Some(error);
-        Ok(())
-    }
-
     fn look(&mut self) -> Result<()> {
         let current = self.guard.current().into_iter();
         let dirs: Vec<_> = current
@@ -298,8 +172,7 @@ impl Watcher {
             .collect();
         guard::check_mounts(&dirs)?;
         let workspace = Arc::new(self.node.state.workspace(false));
-        let run = Run { patience: Duration::ZERO, ..Run::new(&self.node, &workspace) };
-        match self.guard.look(run) {
+        match self.guard.look(impatient(&self.node, &workspace)) {
             Ok(mut outcome) => {
                 if let Some((generation, lacking)) =
                     outcome.lacking.take().filter(|_| self.job.is_none() && !self.retry.is_waiting())
@@ -316,11 +189,6 @@ impl Watcher {
             self.shared.metrics.last_success.set(unix_time() as i64);
         }
         guard::check_mounts(&dirs)
-    }
-
-    /// The loop never waits for the lock, so that it stays alive and obeys SIGTERM.
-    fn run_in<'a>(&'a self, workspace: &'a Workspace) -> Run<'a> {
-        Run { patience: Duration::ZERO, ..Run::new(&self.node, workspace) }
     }
 
     fn next_deadline(&self) -> Instant {
@@ -356,4 +224,9 @@ impl Watcher {
             systemd.started();
         }
     }
+}
+
+/// The loop never waits for the lock, so that it stays alive and obeys SIGTERM.
+fn impatient<'a>(node: &'a Node, workspace: &'a Workspace) -> Run<'a> {
+    Run { patience: Duration::ZERO, ..Run::new(node, workspace) }
 }

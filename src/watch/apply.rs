@@ -1,0 +1,143 @@
+//! Applies the settings: notices that they changed, runs the job, and accepts or rejects its result.
+
+use std::sync::Arc;
+
+use super::job::{Job, Task};
+use super::{Watcher, impatient};
+use crate::desired::Desired;
+use crate::error::{Error, Kind, Result};
+use crate::reconcile::Outcome;
+use crate::root::Root;
+use crate::state::intent::Step;
+use crate::state::unless_damaged;
+use crate::state::workspace::Workspace;
+use crate::text::printable;
+use crate::warning::Warning;
+
+impl Watcher {
+    pub(super) fn follow_inputs(&mut self, is_forced: bool) {
+        let host = Root::host();
+        if !is_forced && self.inputs.paths.iter().any(|path| self.guard.is_being_written(&host.follow(path))) {
+            return;
+        }
+        if self.inputs.refresh(is_forced) || is_forced {
+            tracing::info!(
+                cause = if is_forced { "SIGHUP" } else { "an input file changed" },
+                "applying the settings again"
+            );
+            (self.job, self.is_pending, self.has_reloaded) = (None, true, true);
+            self.retry.reset();
+            let (now, then) = (&self.inputs.watching, &self.watching);
+            if self.inputs.settings().is_ok() && (now.listen, &now.annotate_node) != (then.listen, &then.annotate_node)
+            {
+                tracing::warn!("a change of listen or annotate-node takes a restart");
+            }
+        }
+    }
+
+    pub(super) fn start_settings_job(&mut self) -> Result<()> {
+        if self.has_applied && self.rejection.is_none() && matches!(unless_damaged(self.node.state.record()), Ok(None))
+        {
+            self.is_pending = true;
+        }
+        if !self.is_pending || self.retry.is_waiting() || self.job.as_ref().is_some_and(|job| job.applies_settings) {
+            return Ok(());
+        }
+        match self.inputs.settings().clone() {
+            Err(error) => self.reject(error),
+            Ok(settings)
+                if (&settings.places.root, &settings.places.state_dir)
+                    != (&self.places.root, &self.places.state_dir) =>
+            {
+                self.reject(
+                    Error::new(Kind::Settings, "root and state-dir cannot change while the watcher runs")
+                        .remedy("restart it"),
+                )
+            }
+            Ok(settings) => {
+                self.settings = Some(settings);
+                self.start_job(Task::Resolve, true, Arc::new(self.node.state.workspace(false)));
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn start_job(&mut self, task: Task, applies_settings: bool, workspace: Arc<Workspace>) {
+        let record = self.node.state.expected_record().ok().flatten().or(self.guard.record.clone());
+        self.job = self
+            .settings
+            .clone()
+            .map(|settings| Job::start(task, applies_settings, settings, record, workspace, &self.shared));
+    }
+
+    /// Applies what a job has made ready.
+    pub(super) fn finish_job(&mut self) -> Result<()> {
+        let Some((result, mut job)) =
+            self.job.as_mut().and_then(Job::take).and_then(|result| Some((result, self.job.take()?)))
+        else {
+            return Ok(());
+        };
+        let error = match result
+            .map(|desired| (impatient(&self.node, &job.workspace).reconcile(&desired.goal), desired))
+        {
+            Ok((Err(error), desired)) if error.kind == Kind::Locked => {
+                job.put_back(desired);
+                self.job = Some(job);
+                return Err(error);
+            }
+            Ok((Ok(Outcome { lacking: Some((generation, lacking)), steps, .. }), desired)) if !job.is_replenishing => {
+                steps.iter().for_each(Step::log);
+                self.start_job(
+                    Task::Replenish(Box::new((desired, generation, lacking))),
+                    job.applies_settings,
+                    job.workspace.clone(),
+                );
+                return Ok(());
+            }
+            Ok((Ok(outcome), desired)) => match outcome.failure().filter(|_| outcome.lacking.is_some()) {
+                Some(error) => error,
+                None => {
+                    self.accept(&job, &desired, outcome);
+                    return Ok(());
+                }
+            },
+            Ok((Err(error), _)) | Err(error) => error,
+        };
+        if job.applies_settings {
+            return self.reject(error);
+        }
+        tracing::error!(kind = %error.kind, "{}", printable(&error.line()));
+        self.retry.failed();
+        Ok(())
+    }
+
+    fn accept(&mut self, job: &Job, desired: &Desired, outcome: Outcome) {
+        desired.warnings.iter().for_each(Warning::log);
+        self.guard.absorb(&self.node, outcome, &self.shared.metrics);
+        self.retry.reset();
+        if job.applies_settings {
+            (self.is_pending, self.has_applied, self.rejection) = (false, true, None);
+            tracing::info!(generation = self.guard.current().map(|current| current.number), "the settings are applied");
+        }
+    }
+
+    /// Keeps trying what may pass. What will not is fatal only at the start, with nothing to fall back on.
+    fn reject(&mut self, error: Error) -> Result<()> {
+        use Kind::*;
+
+        let may_pass =
+            matches!(error.kind, Download | DigestMismatch | Unverified | DiskFull | Io | StateDamaged | NetworkInUse);
+        let has_fallback =
+            self.inputs.keeps_last_good() && self.guard.current().is_some_and(|current| !current.is_empty());
+        if !(may_pass || has_fallback || self.has_applied || self.has_reloaded) {
+            return Err(error);
+        }
+        // These depend on the node too, which may change with no change of ours.
+        self.is_pending =
+            may_pass || matches!(error.kind, MissingPlugin | Obstructed | PermissionDenied | ReadOnly | Noexec);
+        self.retry.failed();
+        tracing::error!(kind = %error.kind, retrying = self.is_pending, "the settings are not applied: {}", printable(&error.line()));
+        self.rejection = Some(error);
+        Ok(())
+    }
+}
