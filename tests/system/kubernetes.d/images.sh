@@ -9,7 +9,7 @@ build_the_images() {
   mkdir images
   echo '{"default": [{"type": "insecureAcceptAnything"}]}' >policy.json
   touch registries.conf
-  export STORAGE_DRIVER=vfs CONTAINERS_REGISTRIES_CONF=$work/registries.conf
+  export CONTAINERS_REGISTRIES_CONF=$work/registries.conf
   serve_releases
 
   # The compiler is a stand-in that hands over the binary under test. Every other step is the real one.
