@@ -12,6 +12,7 @@ use nix::libc;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, eaccess};
 
+use crate::cgroup;
 use crate::digest::{CHUNK, Digest, Hasher};
 use crate::error::{Context, Error, Result, if_present};
 
@@ -20,6 +21,8 @@ pub const TEMP_PREFIX: &str = ".cni-installer-";
 
 /// Write-back starts after this many bytes, so the final sync has little left to do.
 const STRIDE: u64 = 1 << 20;
+/// Room for any real archive.
+const MOST_DIRTY: u64 = 128 << 20;
 
 /// A file being written for the first time.
 pub struct NewFile {
@@ -27,13 +30,21 @@ pub struct NewFile {
     path: PathBuf,
     length: u64,
     handed_over: u64,
+    /// Write-back does not start while the file is shorter than this.
+    may_stay_dirty: u64,
 }
 
 impl NewFile {
     /// Creates `path`, which must not exist, so nothing is ever written through a link.
     pub fn create(path: &Path) -> Result<Self> {
         let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(path);
-        Ok(Self { file: file.doing("create", path)?, path: path.into(), length: 0, handed_over: 0 })
+        Ok(Self { file: file.doing("create", path)?, path: path.into(), length: 0, handed_over: 0, may_stay_dirty: 0 })
+    }
+
+    /// For a file that will be thrown away: where memory allows, it never costs the disk a write.
+    pub fn short_lived(self) -> Self {
+        let may_stay_dirty = cgroup::memory_limit().map_or(0, |limit| (limit / 8).min(MOST_DIRTY));
+        Self { may_stay_dirty, ..self }
     }
 
     pub fn length(&self) -> u64 {
@@ -86,6 +97,9 @@ impl NewFile {
     /// Hands the new pages to the disk without waiting. A memory cgroup can reclaim pages under
     /// write-back, but dirty ones get the process OOM-killed.
     fn start_write_back(&mut self) {
+        if self.length < self.may_stay_dirty {
+            return;
+        }
         // SAFETY: the descriptor is open and no memory is passed. nix has no wrapper for this call.
         // It is only a hint: an error shows again in the sync.
         unsafe {

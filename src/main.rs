@@ -1,6 +1,7 @@
 //! Keeps a node's CNI plugins and network config exactly as declared. See docs/architecture.md.
 
 mod arch;
+mod cgroup;
 mod checkpoint;
 mod checksum;
 mod cli;

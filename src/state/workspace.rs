@@ -62,7 +62,7 @@ impl Workspace {
     pub fn scratch(&self) -> Result<NewFile> {
         let draft = self.draft()?;
         fs::remove_file(&draft.path).doing("remove", &draft.path)?;
-        Ok(draft.file)
+        Ok(draft.file.short_lived())
     }
 
     /// Files a draft under the digest that was computed while it was written.
