@@ -14,7 +14,7 @@ use nix::unistd::{AccessFlags, eaccess};
 
 use crate::cgroup;
 use crate::digest::{CHUNK, Digest, Hasher};
-use crate::error::{Context, Error, Result, if_present};
+use crate::error::{Context, Result, if_present};
 
 /// Starts the name of everything temporary, so that the debris of a dead run can be told apart.
 pub const TEMP_PREFIX: &str = ".cni-installer-";
@@ -222,8 +222,10 @@ pub fn nearest_existing(path: &Path) -> &Path {
 
 /// Finds out, without writing, whether we may write in `dir`.
 pub fn check_writable(dir: &Path) -> Result<()> {
-    eaccess(nearest_existing(dir), AccessFlags::W_OK | AccessFlags::X_OK)
-        .map_err(|errno| Error::io("write to", dir, &errno.into()))
+    let existing = nearest_existing(dir);
+    let access =
+        if existing.is_dir() { eaccess(existing, AccessFlags::W_OK | AccessFlags::X_OK) } else { Err(Errno::ENOTDIR) };
+    access.doing("write to", dir)
 }
 
 pub fn is_noexec(path: &Path) -> bool {

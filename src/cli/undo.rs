@@ -14,8 +14,10 @@ pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
     let places = call.places()?;
     let node = Node::new(&places);
     let workspace = node.state.workspace(call.is_dry_run());
-    // Without the record we cannot tell what is ours, and "nothing to do" would mislead.
-    if !node.state.expected_record().is_ok_and(|record| record.is_some()) {
+    // Only the originals serve without a record. Otherwise a damaged one is left for `install` to deal with.
+    if !matches!(goal, Goal::Uninstall { restore: true })
+        && !node.state.expected_record().is_ok_and(|record| record.is_some())
+    {
         node.state
             .record()
             .map_err(|error| error.remedy("run `install` with the node's settings first, which rebuilds it"))?;

@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::config::NetworkConfig;
+use serde_json::Value;
+
+use super::config::{NetworkConfig, check_plugin};
+use super::syntax;
 use crate::error::Result;
 use crate::root::{Root, base_name};
 use crate::text;
@@ -59,4 +62,26 @@ pub fn load_order(root: &Root, conf_dir: &Path) -> Result<Vec<ConfigFile>> {
 /// Where a runtime finds a plugin in `bin_dir`: a regular file, with symlinks followed.
 pub fn find_plugin(root: &Root, bin_dir: &Path, name: &str) -> Option<PathBuf> {
     Some(root.follow(&bin_dir.join(name))).filter(|real| real.is_file())
+}
+
+/// What libcni 1.3 appends to the chain from `<conf dir>/<network name>/`: each file, and its
+/// plugin or why that fails the whole config.
+pub fn appended(
+    root: &Root,
+    conf_dir: &Path,
+    config: &NetworkConfig,
+) -> Result<Vec<(PathBuf, std::result::Result<Value, String>)>> {
+    let dir = conf_dir.join(config.name());
+    if !config.loads_subdirectory() {
+        return Ok(Vec::new());
+    }
+    if root.follow(&dir).is_file() {
+        return Ok(vec![(dir, Err("is a file named like the network".into()))]);
+    }
+    let read = |path: PathBuf| {
+        let bytes = text::read(&root.follow(&path)).map_err(|error| format!("cannot be read: {error}"));
+        (path, bytes.and_then(|bytes| syntax::parse(&bytes)).and_then(|plugin| check_plugin(&plugin).map(|()| plugin)))
+    };
+    let paths = root.names(&dir)?.into_iter().map(|name| dir.join(name));
+    Ok(paths.filter(|path| base_name(path).ends_with(".conf") && !root.follow(path).is_dir()).map(read).collect())
 }

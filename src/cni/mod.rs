@@ -7,7 +7,7 @@ pub mod directory;
 pub mod pods;
 pub mod probe;
 pub mod runtime;
-pub mod syntax;
+mod syntax;
 
 /// The plugins of containernetworking/plugins.
 pub const REFERENCE_PLUGINS: &[&str] = &[

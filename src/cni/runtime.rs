@@ -37,7 +37,8 @@ pub struct Runtimes {
 
 impl Runtime {
     fn with_defaults(name: &'static str, file: &Path) -> Self {
-        Self { name, file: file.into(), bin_dirs: vec!["/opt/cni/bin".into()], conf_dir: "/etc/cni/net.d".into() }
+        let (bin_dir, conf_dir) = crate::settings::default_directories();
+        Self { name, file: file.into(), bin_dirs: vec![bin_dir.into()], conf_dir: conf_dir.into() }
     }
 
     /// Takes the directories that one table of `file` sets.

@@ -6,7 +6,9 @@ use super::Resolver;
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
 use crate::digest::Digest;
+use crate::durable::parent;
 use crate::error::{Context, Error, Kind, Result};
+use crate::root::{Root, base_name};
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
 use crate::state::record::{Config, Generation, Unknown};
 use crate::text;
@@ -36,6 +38,7 @@ impl Resolver<'_> {
         let Source { parsed, text, origin } = match (&choice.source, recorded) {
             (Some(path), recorded) => {
                 let given = read(path)?;
+                self.spare_source(path, generation);
                 // A change of formatting alone is no change.
                 recorded.filter(|recorded| recorded.parsed == given.parsed).unwrap_or(given)
             }
@@ -54,6 +57,15 @@ impl Resolver<'_> {
             unknown: Unknown::new(),
         });
         Ok(Some(parsed))
+    }
+
+    /// A source that lies in the conf dir is never retired, or the same command would fail next time.
+    fn spare_source(&self, source: &Path, generation: &mut Generation) {
+        if Root::host().follow(parent(source)) == self.settings.places.root.follow(&generation.conf_dir) {
+            let rules = &mut generation.rules;
+            let patterns = [rules.keep_config.patterns(), &[globset::escape(&base_name(source))]].concat();
+            rules.keep_config = patterns.try_into().unwrap_or(rules.keep_config.clone());
+        }
     }
 
     /// A valid config that already stands under our name, without its chained entries.

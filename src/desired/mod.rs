@@ -13,7 +13,7 @@ use crate::cni::runtime::Runtimes;
 use crate::digest::Digest;
 use crate::durable;
 use crate::error::{Kind, Result};
-use crate::reconcile::Goal;
+use crate::reconcile::{Goal, Inherited};
 use crate::settings::Settings;
 use crate::state::State;
 use crate::state::record::{Generation, LOCAL_ORIGIN, Record, Rules};
@@ -75,7 +75,14 @@ impl Resolver<'_> {
             ));
         }
         let keeps = declares_nothing && !prune && self.installed() == Some(&generation);
-        let goal = if keeps { Goal::Keep(Some(generation)) } else { Goal::Declare { generation, prune: *prune } };
+        let inherited = Inherited {
+            plugins: self
+                .installed()
+                .is_some_and(|installed| selection.is_none() && installed.plugins == generation.plugins),
+            config: config.source.is_none() && config.name.is_none() && config.mode.is_none(),
+        };
+        let goal =
+            if keeps { Goal::Keep(Some(generation)) } else { Goal::Declare { generation, prune: *prune, inherited } };
         Ok(Desired { goal, warnings })
     }
 

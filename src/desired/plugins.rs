@@ -32,11 +32,7 @@ impl Resolver<'_> {
                 self.add_archive(Project::Plugins, generation, warnings)?;
             }
             // A run that declares only the config leaves the plugins as they are.
-            (None, Some(installed)) => {
-                let Rules { only, skip, if_missing, .. } = installed.rules.clone();
-                (rules.only, rules.skip, rules.if_missing) = (only, skip, if_missing);
-                (generation.plugins, generation.archives) = (installed.plugins.clone(), installed.archives.clone());
-            }
+            (None, Some(installed)) => generation.take_plugins_of(installed),
             (None, None) => self.add_archive(Project::Plugins, generation, warnings)?,
         }
         let needs_flannel = config.is_some_and(|config| config.needs().iter().any(|need| need.name == FLANNEL));
@@ -69,7 +65,7 @@ impl Resolver<'_> {
 }
 
 fn plugin(sha256: Digest, origin: &str) -> Plugin {
-    Plugin { sha256, mode: PLUGIN_MODE, origin: origin.into(), source: None, unknown: Unknown::new() }
+    Plugin { sha256, mode: PLUGIN_MODE, origin: origin.into(), source: None, was_kept: false, unknown: Unknown::new() }
 }
 
 fn is_selected(rules: &Rules, name: &str) -> bool {

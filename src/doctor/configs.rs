@@ -2,10 +2,10 @@
 
 use super::finding::{Code, Severity, disable, quoted};
 use super::{Choice, ConfigView, Exam};
-use crate::cni::config::{NetworkConfig, check_plugin};
+use crate::cni::config::NetworkConfig;
 use crate::cni::directory::{self, ConfigFile};
 use crate::reconcile::stale::{Judge, Standing};
-use crate::root::base_name;
+use crate::reconcile::survey;
 use crate::state::record::Rules;
 use crate::text;
 
@@ -29,10 +29,15 @@ impl Exam<'_> {
         // Multus and a mesh's copy hand pods on to our config, so its plugins count too.
         let mut in_use: Vec<&NetworkConfig> =
             files.iter().find_map(|file| file.config.as_ref().ok()).into_iter().collect();
-        let mut intended: Vec<&str> = in_use.iter().map(|config| config.name()).collect();
+        let recorded = self.installed.and_then(|installed| survey::parse(installed.published()?).ok());
+        // While our file is missing, the config in use is not the one that pods should be on.
+        let in_use_is_meant = |config: &&&NetworkConfig| recorded.is_none() || config.is_multus();
+        let mut intended: Vec<&str> =
+            in_use.iter().filter(in_use_is_meant).copied().chain(&recorded).map(NetworkConfig::name).collect();
         if let Some((file, config)) = ours {
             let fronts = self.check_order(&files, file, config);
-            intended = fronts.iter().chain([&config]).map(|config| config.name()).collect();
+            intended =
+                fronts.into_iter().chain([recorded.as_ref().unwrap_or(config)]).map(NetworkConfig::name).collect();
             in_use.extend(Some(config).filter(|config| !in_use.contains(config)));
         }
         for config in in_use {
@@ -60,7 +65,10 @@ impl Exam<'_> {
         let mut evidence =
             format!("{} holds no .conf, .conflist or .json file, so the node is NotReady", self.conf_dir.display());
         let mut remedy = "cni-installer install  # or start your CNI's DaemonSet".to_owned();
-        if let Some(file) = self.installed.and_then(|installed| installed.config.as_ref()?.after.as_ref()) {
+        if let Some(file) = self
+            .installed
+            .and_then(|installed| installed.config.as_ref().filter(|config| !config.is_due(self.root))?.after.as_ref())
+        {
             evidence += &format!("; ours waits for {}", file.display());
             remedy = super::pods::FLANNELD_LOGS.into();
         }
@@ -132,33 +140,14 @@ impl Exam<'_> {
     /// The chain with what libcni 1.3 appends from `<conf dir>/<network name>/`.
     fn with_subdirectory(&mut self, config: &NetworkConfig) -> NetworkConfig {
         let mut whole = config.clone();
-        let dir = self.conf_dir.join(config.name());
-        if !config.loads_subdirectory() {
-            return whole;
-        }
-        if self.root.follow(&dir).is_file() {
-            let evidence = format!(
-                "{} is a file named like the network, which fails the config in libcni 1.3 and later",
-                dir.display()
-            );
-            self.find(Code::BrokenSubdirectory, evidence, disable(&dir));
-            return whole;
-        }
-        let names = self.checked("the network's subdirectory", self.root.names(&dir)).unwrap_or_default();
-        for path in names
-            .iter()
-            .map(|name| dir.join(name))
-            .filter(|path| base_name(path).ends_with(".conf") && !self.root.follow(path).is_dir())
-        {
-            let bytes = text::read(&self.root.follow(&path)).map_err(|error| format!("cannot be read: {error}"));
-            match bytes
-                .and_then(|bytes| crate::cni::syntax::parse(&bytes))
-                .and_then(|plugin| check_plugin(&plugin).map(|()| plugin))
-            {
+        let appended =
+            self.checked("the network's subdirectory", directory::appended(self.root, &self.conf_dir, config));
+        for (path, plugin) in appended.unwrap_or_default() {
+            match plugin {
                 Ok(plugin) => whole.plugins.push(plugin),
                 Err(reason) => {
                     let evidence =
-                        format!("{} {reason}; libcni 1.3 and later append it to the chain, and fail", path.display());
+                        format!("{} {reason}, which fails the config in libcni 1.3 and later", path.display());
                     self.find(Code::BrokenSubdirectory, evidence, disable(&path));
                 }
             }

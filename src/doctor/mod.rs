@@ -134,11 +134,18 @@ impl Exam<'_> {
             || self.report.chain.iter().any(is_only_in_ours)
             || (self.report.configs.is_empty() && our_conf_dir.is_some_and(has_configs))
         {
-            let bin_dir = runtime.bin_dirs.first().map(quoted).unwrap_or_default();
-            let remedy = format!(
-                "cni-installer install --bin-dir {bin_dir} --conf-dir {}  # or point the runtime at our directories",
-                quoted(&runtime.conf_dir)
-            );
+            let (bin_dir, conf_dir) =
+                (runtime.bin_dirs.first().map(quoted).unwrap_or_default(), quoted(&runtime.conf_dir));
+            let copy = |from: &Path, to: &str| format!("mkdir -p {to} && cp -an {}/. {to}/", quoted(from));
+            // On a node that we did not install, `install` would bring flannel's config with it.
+            let command = match our_conf_dir {
+                _ if self.installed.is_some() => {
+                    format!("cni-installer install --bin-dir {bin_dir} --conf-dir {conf_dir}")
+                }
+                Some(ours) if self.report.configs.is_empty() && has_configs(ours) => copy(ours, &conf_dir),
+                _ => copy(self.our_bin_dir, &bin_dir),
+            };
+            let remedy = format!("{command}  # or change the runtime's settings");
             self.find(Code::RuntimeDirectories, mismatch, remedy);
         }
     }

@@ -135,7 +135,8 @@ impl Exam<'_> {
 
     fn check_hidden(&mut self, used: &Path, later: &[PathBuf]) {
         let differs = |other: &&PathBuf| digest(&self.root.follow(other)) != digest(&self.root.follow(used));
-        if let Some(hidden) = later.iter().find(differs) {
+        // A distribution's copies behind ours do no harm.
+        if let Some(hidden) = later.iter().filter(|copy| copy.starts_with(self.our_bin_dir)).find(differs) {
             self.find(
                 Code::PluginHidden,
                 format!("{} is hidden by a different copy, {}", hidden.display(), used.display()),

@@ -1,6 +1,7 @@
 //! Steps 4 to 9 of the commit protocol: a change that happens whole or is undone.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::plan::Plan;
 use super::runnable::{self, Plugins};
@@ -93,7 +94,10 @@ pub fn change(run: &Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Out
         }
         checkpoint::reach("committed")?;
         drop(stage);
-        let _ = node.state.remember_chained(&plan.chained);
+        // The entries outlive an uninstall, for a rollback to bring back.
+        if plan.target().published().is_some() || plan.operation == Operation::Restore {
+            let _ = node.state.remember_chained(&plan.chained);
+        }
         conclude(run, &intent)
             .map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;
     }
@@ -108,7 +112,7 @@ fn check(run: &Run<'_>, plan: &Plan, current: Option<&Generation>, outcome: &mut
     plan.survey.files.iter().try_for_each(|file| file.found.as_ref().map(drop).map_err(Error::clone))?;
     guard::check(run, plan, current, outcome)?;
     runnable::check_executable(run.node, plan.target())?;
-    let is_coming = |path: &std::path::Path| plan.steps.iter().any(|step| step.path == path && step.after.is_some());
+    let is_coming = |path: &Path| plan.steps.iter().any(|step| step.path == path && step.after.is_some());
     plan.survey.ours.iter().try_for_each(|ours| runnable::check_present(run.node, plan.target(), ours, is_coming))
 }
 
@@ -128,29 +132,34 @@ fn phase(step: &Step, target: &Generation, publish_early: bool) -> Phase {
 fn save_originals(run: &Run<'_>, plan: &Plan, staged: &[Staged], current: Option<&Generation>) -> Result<()> {
     let (node, target) = (run.node, plan.target());
     let mut originals = node.state.originals();
+    let touched = staged.iter().map(|staged| &staged.step.path).chain(plan.survey.files.iter().map(|file| &file.path));
+    let owned = node.owned(current);
+    let new: BTreeSet<&Path> =
+        touched.chain([&target.conf_dir]).filter(|path| !owned.contains_key(*path)).map(AsRef::as_ref).collect();
+    originals.claim(new.into_iter());
     if target.config.is_some() {
         originals.note_listing(&target.conf_dir, &node.root.names(&target.conf_dir).unwrap_or_default());
     }
     // A file that is already right is taken too, so that uninstalling leaves it there.
-    let owned: BTreeSet<_> = current.map(Generation::owned).unwrap_or_default().into_keys().collect();
-    let mut adopted: Vec<(&std::path::Path, &Entry)> = Vec::new();
+
+    let mut adopted: Vec<(&Path, &Entry)> = Vec::new();
     for file in plan.survey.files.iter().filter(|file| !matches!(file.state, FileState::Kept | FileState::Waiting)) {
         let is_staged = staged.iter().any(|staged| staged.step.path == file.path);
         let is_shared =
             file.role == Role::Plugin && target.rules.if_missing.matches(&crate::root::base_name(&file.path));
         match &file.found {
             Ok(None) => originals.note_vacant(&file.path),
-            Ok(Some(found)) if !is_staged && !is_shared && !owned.contains(&file.path) => {
+            Ok(Some(found)) if !is_staged && !is_shared && !owned.contains_key(&file.path) => {
                 adopted.push((&file.path, found))
             }
             _ => {}
         }
     }
+    originals.flush()?;
     let displaced = parallel::map_io(staged, |staged| staged.save_original(run, &originals));
     let identical =
         parallel::map_io(&adopted, |(path, found)| originals.save(path, &node.root.entry(path), found, false));
-    displaced.into_iter().chain(identical).collect::<Result<()>>()?;
-    originals.flush()
+    displaced.into_iter().chain(identical).collect()
 }
 
 /// Reverses the switched steps, and says in `error` how that went.
@@ -171,6 +180,8 @@ pub fn abandon(run: &Run<'_>, old: Option<&Record>) -> Result<()> {
     }
     state.remove(INTENT)?;
     state.store().collect(&old.map(Record::blobs).unwrap_or_default());
+    // If the disk refuses, the next run does it.
+    let _ = state.originals().disclaim();
     Ok(())
 }
 
@@ -178,6 +189,7 @@ pub fn abandon(run: &Run<'_>, old: Option<&Record>) -> Result<()> {
 pub fn conclude(run: &Run<'_>, intent: &Intent) -> Result<()> {
     let state = &run.node.state;
     let mut originals = state.originals();
+    originals.confirm();
     intent.released.iter().try_for_each(|released| originals.release(&released.0))?;
     if intent.operation == Operation::Restore {
         originals.forget_listings();

@@ -2,14 +2,16 @@
 
 use super::Run;
 use crate::error::{Error, Kind, Result};
+use crate::settings::default_directories;
 use crate::state::intent::Operation;
-use crate::state::record::{Generation, Record, Rules};
+use crate::state::record::{Config, Generation, Record, Role, Rules};
 
 pub enum Goal {
     /// What the settings declare.
     Declare {
         generation: Generation,
         prune: bool,
+        inherited: Inherited,
     },
     /// Whatever the record says. The generation stands in if the record has been lost.
     Keep(Option<Generation>),
@@ -17,6 +19,26 @@ pub enum Goal {
     Uninstall {
         restore: bool,
     },
+}
+
+/// The parts that the settings leave to the record, which may have changed during the download.
+#[derive(Clone, Copy)]
+pub struct Inherited {
+    pub plugins: bool,
+    pub config: bool,
+}
+
+impl Inherited {
+    fn refresh(self, generation: &mut Generation, installed: &Generation) {
+        if self.plugins {
+            generation.take_plugins_of(installed);
+        }
+        if let Some((config, recorded)) =
+            generation.config.as_mut().zip(installed.config.as_ref()).filter(|_| self.config)
+        {
+            *config = Config { after: config.after.take(), ..recorded.clone() };
+        }
+    }
 }
 
 impl Goal {
@@ -29,10 +51,15 @@ impl Goal {
     pub(super) fn target(&self, run: &Run<'_>, record: Option<&Record>) -> Result<Option<(Generation, Operation)>> {
         let current = record.map(|record| &record.current);
         let (mut target, operation) = match self {
-            Self::Declare { generation, prune } => {
-                let mut leftovers = current.map(Generation::owned).unwrap_or_default();
-                leftovers.retain(|_, owned| !prune || owned.role == crate::state::record::Role::Config);
-                (Generation { leftovers, number: 0, ..generation.clone() }, Operation::Install)
+            Self::Declare { generation, prune, inherited } => {
+                let mut generation = generation.clone();
+                record
+                    .and_then(Record::installed)
+                    .into_iter()
+                    .for_each(|installed| inherited.refresh(&mut generation, installed));
+                let mut leftovers = run.node.owned(current);
+                leftovers.retain(|_, owned| !prune || owned.role == Role::Config);
+                (Generation { leftovers, number: 0, ..generation }, Operation::Install)
             }
             Self::Keep(fallback) => match current.or(fallback.as_ref()) {
                 Some(generation) => (generation.clone(), Operation::Install),
@@ -46,12 +73,26 @@ impl Goal {
                 (previous, Operation::Rollback)
             }
             Self::Uninstall { restore } => {
-                let Some(current) = current else { return Ok(None) };
+                if current.is_none() && run.node.state.originals().before_us()?.is_empty() {
+                    return Ok(None);
+                }
+                if current.is_none() && !restore {
+                    return Err(Error::new(
+                        Kind::StateDamaged,
+                        "the record is lost, so our files cannot be told from others",
+                    )
+                    .remedy(
+                        "run `install` with the node's settings first, which rebuilds it, or use `uninstall --restore`",
+                    ));
+                }
+                let (bin_dir, conf_dir) = current.map_or(default_directories(), Generation::directories);
                 let empty = Generation {
-                    bin_dir: current.bin_dir.clone(),
-                    conf_dir: current.conf_dir.clone(),
-                    uid: current.uid,
-                    rules: Rules { skip: current.rules.skip.clone(), ..Rules::default() },
+                    bin_dir: bin_dir.into(),
+                    conf_dir: conf_dir.into(),
+                    rules: Rules {
+                        skip: current.map(|current| current.rules.skip.clone()).unwrap_or_default(),
+                        ..Rules::default()
+                    },
                     ..Generation::default()
                 };
                 (empty, if *restore { Operation::Restore } else { Operation::Uninstall })
@@ -59,11 +100,10 @@ impl Goal {
         };
         // Only the first publication waits.
         let is_held = target.config_path().is_some_and(|path| run.held.contains(&path));
-        if let Some(config) = &mut target.config {
-            let is_there = |file: &std::path::Path| {
-                !is_held && run.node.root.follow(file).metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
-            };
-            config.after.take_if(|file| current.and_then(Generation::published).is_some() || is_there(file));
+        if let Some(config) = &mut target.config
+            && (current.and_then(Generation::published).is_some() || (!is_held && config.is_due(&run.node.root)))
+        {
+            config.after = None;
         }
         Ok(Some((target, operation)))
     }

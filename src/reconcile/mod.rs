@@ -14,11 +14,12 @@ pub mod status;
 pub mod survey;
 mod withdraw;
 
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use goal::Goal;
+pub use goal::{Goal, Inherited};
 use plan::Plan;
 use survey::FileState;
 
@@ -26,11 +27,11 @@ use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::root::Root;
 use crate::settings::Places;
-use crate::state::State;
 use crate::state::entry::{Entry, Observer};
 use crate::state::intent::{Operation, Step};
-use crate::state::record::{Generation, Record};
+use crate::state::record::{Generation, Owned, Record};
 use crate::state::workspace::Workspace;
+use crate::state::{LOCK_PATIENCE, State};
 use crate::warning::{Concern, Warning};
 use crate::{checkpoint, durable};
 
@@ -84,6 +85,19 @@ impl Node {
         self.observer.entry(&self.root.entry(path))
     }
 
+    /// The files that are on the node because of us. Under `--if-missing`, a declared plugin is the
+    /// other installer's until we have taken its path, even if its bytes equal ours.
+    fn owned(&self, current: Option<&Generation>) -> BTreeMap<PathBuf, Owned> {
+        let Some(current) = current else { return BTreeMap::new() };
+        let mut owned = current.written();
+        let originals = LazyCell::new(|| self.state.originals());
+        let shared = current.plugins.keys().filter(|name| current.rules.if_missing.matches(name));
+        for path in shared.map(|name| current.bin_dir.join(name)).filter(|path| !originals.knows(path)) {
+            owned.remove(&path);
+        }
+        owned
+    }
+
     /// Removes what dead runs left in the generation's directories. The caller holds the lock.
     fn sweep(&self, generation: &Generation) {
         durable::sweep(&self.root.follow(&generation.bin_dir));
@@ -123,7 +137,7 @@ impl Outcome {
 
 impl<'a> Run<'a> {
     pub fn new(node: &'a Node, workspace: &'a Workspace) -> Self {
-        let patience = Duration::from_secs(60);
+        let patience = LOCK_PATIENCE;
         Self { node, workspace, dry_run: false, force: false, patience, held: BTreeSet::new(), rehash_store: false }
     }
 

@@ -11,8 +11,8 @@ use crate::cni::config::{NetworkConfig, type_of};
 use crate::cni::{chain, directory};
 use crate::digest::Digest;
 use crate::error::Result;
-use crate::state::entry::Entry;
-use crate::state::intent::{Action, Operation, Released, Step};
+use crate::state::entry::{AnyPath, Entry};
+use crate::state::intent::{Action, Operation, Step};
 use crate::state::notes::Chained;
 use crate::state::record::{Generation, Owned, Record, Role};
 use crate::text;
@@ -24,7 +24,7 @@ pub struct Plan {
     pub record: Record,
     pub survey: Survey,
     pub steps: Vec<Step>,
-    pub released: Vec<Released>,
+    pub released: Vec<AnyPath>,
     /// The entries that our conflist carries afterwards.
     pub chained: Vec<Chained>,
     pub warnings: Vec<Warning>,
@@ -46,11 +46,12 @@ impl Plan {
             chained: Vec::new(),
             warnings: Vec::new(),
         };
-        let owned = current.map(Generation::owned).unwrap_or_default();
+        let owned = node.owned(current);
+        plan.track_kept_copies(node, current, &owned)?;
         plan.place_plugins(&owned);
         plan.place_config(node, current, &owned)?;
         plan.retire_configs(node, &owned)?;
-        withdraw::plan(node, &mut plan, current)?;
+        withdraw::plan(run, &mut plan, current, owned)?;
         plan.warn(current);
         Ok(Some(plan))
     }
@@ -62,6 +63,43 @@ impl Plan {
     /// Our config as it is published, chained entries included.
     pub fn config(&self) -> Option<NetworkConfig> {
         self.survey.ours.as_ref().map(|ours| chain::merge(ours, &self.chained))
+    }
+
+    /// Notes which copies of another installer the outgoing generation ran with, and plans their
+    /// return if the incoming one did.
+    fn track_kept_copies(
+        &mut self,
+        node: &Node,
+        current: Option<&Generation>,
+        owned: &BTreeMap<PathBuf, Owned>,
+    ) -> Result<()> {
+        let Record { current: incoming, previous, .. } = &mut self.record;
+        if let Some(outgoing) = previous.as_mut().filter(|previous| Some(&**previous) == current) {
+            for (name, plugin) in &mut outgoing.plugins {
+                plugin.was_kept = !owned.contains_key(&outgoing.bin_dir.join(name));
+            }
+        }
+        for (plugin, file) in incoming.plugins.values_mut().zip(&mut self.survey.files) {
+            let found = file.found.clone().unwrap_or_default();
+            let holds_ours = owned.get(&file.path).is_some_and(|ours| ours.is(found.as_ref()));
+            if std::mem::take(&mut plugin.was_kept)
+                && holds_ours
+                && let Some(original) = node.state.originals().first(&file.path)?
+            {
+                let step = Step::new(
+                    Action::Restore,
+                    Role::Plugin,
+                    file.path.clone(),
+                    found,
+                    Some(original.entry),
+                    "rollback",
+                );
+                self.steps.push(Step { displaces: false, ..step });
+                self.released.push(AnyPath(file.path.clone()));
+                file.state = FileState::Kept;
+            }
+        }
+        Ok(())
     }
 
     fn place_plugins(&mut self, owned: &BTreeMap<PathBuf, Owned>) {
@@ -122,7 +160,7 @@ impl Plan {
     fn retire_configs(&mut self, node: &Node, owned: &BTreeMap<PathBuf, Owned>) -> Result<()> {
         for (file, reason) in self.survey.stale() {
             if let Some(found) = node.entry(&file.path)? {
-                let is_ours = owned.get(&file.path).is_some_and(|ours| Some(ours.sha256) == found.digest());
+                let is_ours = owned.get(&file.path).is_some_and(|ours| ours.is(Some(&found)));
                 let mut step = Step::new(Action::Retire, Role::Config, file.path.clone(), Some(found), None, reason);
                 step.text_before = own_text(&step, self.record.previous.as_ref());
                 step.displaces = !is_ours || step.text_before.is_none();
@@ -185,11 +223,14 @@ impl Plan {
 /// The step that puts `wanted` in a declared file's place.
 fn place(file: &Managed, wanted: Entry, owned: &BTreeMap<PathBuf, Owned>) -> Step {
     let found = file.found.clone().unwrap_or_default();
-    let ours = owned.get(&file.path).map(|ours| ours.sha256);
-    let holds_ours = ours.is_some() && found.as_ref().and_then(Entry::digest) == ours;
+    let ours = owned.get(&file.path);
+    let holds_ours = ours.is_some_and(|ours| ours.is(found.as_ref()));
     let action = if file.state == FileState::Missing { Action::Create } else { Action::Replace };
-    let cause =
-        if ours == Some(file.sha256) && file.state.is_drift() { file.state.to_string() } else { "declared".into() };
+    let cause = if ours.is_some_and(|ours| ours.sha256 == file.sha256) && file.state.is_drift() {
+        file.state.to_string()
+    } else {
+        "declared".into()
+    };
     let mut step = Step::new(action, file.role, file.path.clone(), found, Some(wanted), cause);
     step.displaces &= !holds_ours;
     step

@@ -15,8 +15,15 @@ pub fn recover(run: &Run<'_>, outcome: &mut Outcome) -> Result<(Option<Record>, 
     let state = &run.node.state;
     state.sweep();
     let record = set_aside_if_damaged(run, RECORD, state.record(), outcome)?;
+    let had_intent = state.dir().join(INTENT).exists();
     let Some(intent) = set_aside_if_damaged(run, INTENT, state.intent(), outcome)? else {
         record.iter().for_each(|record| run.node.sweep(&record.current));
+        let mut originals = state.originals();
+        // A damaged intent may have been carried out in part, so its originals are needed.
+        if had_intent {
+            originals.confirm();
+        }
+        originals.disclaim()?;
         return Ok((record, None));
     };
     for step in &intent.steps {

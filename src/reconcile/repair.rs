@@ -76,7 +76,7 @@ fn tend_state(
     }
     state.store().collect(&plan.record.blobs());
     // While our conflist is away, a mesh's plugin that is missing for a moment must not be forgotten.
-    if plan.survey.chained.is_some() || has_mended {
+    if plan.target().published().is_some() && (plan.survey.chained.is_some() || has_mended) {
         state.remember_chained(&plan.chained)?;
     }
     let lacking = content::gather(run, &plan.record, doubted)?;

@@ -12,6 +12,7 @@ use crate::cni::directory::{self, ConfigFile};
 use crate::cni::probe::{self, Answer};
 use crate::error::{Context, Error, Kind, Result};
 use crate::root::base_name;
+use crate::state::entry::Entry;
 use crate::state::intent::{Action, Operation};
 use crate::state::record::{Generation, Role};
 use crate::warning::Concern;
@@ -69,7 +70,7 @@ impl Plugins<'_> {
             check_binary(&base_name(&staged.target), &staged.temp)?;
         }
         if matches!(self.plan.operation, Operation::Uninstall | Operation::Restore) {
-            return Ok(false);
+            return Ok(self.live_objection(None)?.is_some());
         }
         let config = self.plan.config();
         if let Some(config) = &config {
@@ -80,7 +81,7 @@ impl Plugins<'_> {
             step.role == Role::Config && (step.path == live.path || step.after.is_some() && step.path < live.path)
         });
         let Some(config) = config.filter(|_| replaces_live) else {
-            return guard::refuse(self.run, objection, outcome).map(|()| false);
+            return guard::refuse(self.run, objection, &mut outcome.warnings).map(|()| false);
         };
         let old = |need: &Need| self.installed(&need.name).filter(|_| self.replacement(&need.name).is_some());
         Ok(ask(config.needs(), old)
@@ -143,7 +144,7 @@ impl Plugins<'_> {
         let path = self.plan.target().bin_dir.join(name);
         self.staged
             .iter()
-            .find(|staged| staged.step.path == path && staged.step.after.is_some())
+            .find(|staged| staged.step.path == path && staged.step.after.as_ref().and_then(Entry::digest).is_some())
             .map(|staged| staged.temp.clone())
     }
 

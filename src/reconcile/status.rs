@@ -69,24 +69,12 @@ impl Status {
 
 fn rows(node: &Node, current: &Generation, survey: &Survey) -> Vec<Row> {
     let managed = survey.files.iter().map(|file| {
-        let waits_for = current
-            .config
-            .as_ref()
-            .and_then(|config| config.after.as_ref())
-            .filter(|_| file.state == FileState::Waiting);
-        let detail = file
-            .found
-            .as_ref()
-            .err()
-            .map(|error| error.message.clone())
-            .or(waits_for.map(|file| format!("for {}", file.display())));
-        Row {
-            path: file.path.clone(),
-            sha256: Some(file.sha256),
-            origin: origin(current, file),
-            state: file.state,
-            detail,
-        }
+        let (state, detail) = match current.config.as_ref().filter(|_| file.state == FileState::Waiting) {
+            Some(config) if config.is_due(&node.root) => (FileState::Missing, Some("due to be published".into())),
+            Some(config) => (file.state, config.after.as_ref().map(|file| format!("for {}", file.display()))),
+            None => (file.state, file.found.as_ref().err().map(|error| error.message.clone())),
+        };
+        Row { path: file.path.clone(), sha256: Some(file.sha256), origin: origin(current, file), state, detail }
     });
     let foreign =
         |path, state, detail| Row { path, sha256: None, origin: "another program".into(), state, detail: Some(detail) };

@@ -16,7 +16,7 @@ use crate::error::{Error, Kind, Result};
 use crate::parallel;
 use crate::state::entry::Entry;
 use crate::state::notes::Chained;
-use crate::state::record::{Config, Generation, Role};
+use crate::state::record::{Config, Generation, Plugin, Role};
 
 /// How a file compares with the record. Its name is public, as `files[].state`.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Serialize, VariantNames)]
@@ -72,17 +72,20 @@ impl Survey {
         let mut survey = Self { files: plugins(node, target, current), configs: Vec::new(), ours: None, chained: None };
         let Some(config) = &target.config else { return Ok(survey) };
         let ours = parse(config)?;
-        let configs = directory::load_order(&node.root, &target.conf_dir)?;
+        // A conf dir that cannot be listed fails the config alone, and not the plugins.
+        let listing = directory::load_order(&node.root, &target.conf_dir);
+        let configs = listing.clone().unwrap_or_default();
         survey.chained = live_chained(node, &configs, target, current.unwrap_or(target))?;
         let live = configs.iter().find(|file| file.name == config.name).and_then(|file| file.config.as_ref().ok());
         let means_ours = live.is_some_and(|live| chain::split(live, Some(&ours), &target.rules.keep_chained).0 == ours);
-        survey.files.push(conflist(node, target, config, means_ours));
+        let found = listing.and_then(|_| node.entry(&target.conf_dir.join(&config.name)));
+        survey.files.push(conflist(target, config, found, means_ours));
 
         let is_installed = |name: &str| {
             target.plugins.contains_key(name) || directory::find_plugin(&node.root, &target.bin_dir, name).is_some()
         };
         let judge = Judge { name: &config.name, config: &ours, rules: &target.rules, is_installed: &is_installed };
-        let owned = current.map(Generation::owned).unwrap_or_default();
+        let owned = node.owned(current);
         let standing = |file: &ConfigFile| match judge.standing(file, owned.contains_key(&file.path)) {
             Standing::Stale(_) | Standing::Shadowing if config.after.is_some() => Standing::Behind,
             standing => standing,
@@ -120,20 +123,17 @@ pub fn parse(config: &Config) -> Result<NetworkConfig> {
 }
 
 fn plugins(node: &Node, target: &Generation, current: Option<&Generation>) -> Vec<Managed> {
-    let owned = current.map(Generation::owned).unwrap_or_default();
+    let owned = node.owned(current);
     let bin_dir = node.root.follow(&target.bin_dir);
     let declared: Vec<_> = target.plugins.iter().collect();
-    let observe = |(name, plugin): &(&String, &crate::state::record::Plugin)| {
+    let observe = |(name, plugin): &(&String, &Plugin)| {
         let path = target.bin_dir.join(name);
         let wanted = Entry::file(plugin.sha256, plugin.mode, target.uid);
         let found = node.observer.entry(&bin_dir.join(name));
         let mut state = compare(&found, &wanted);
         if state.is_drift() && target.rules.if_missing.matches(name) {
             let digest = found.as_ref().ok().and_then(|found| found.as_ref()?.digest());
-            let is_outdated =
-                digest != Some(plugin.sha256) && owned.get(&path).is_some_and(|ours| Some(ours.sha256) == digest);
-            // Bytes that merely equal ours belong to the other installer until we have taken the path.
-            if !(is_outdated && node.state.originals().knows(&path)) && can_run(&node.root.follow(&path)) {
+            if owned.get(&path).is_none_or(|ours| Some(ours.sha256) != digest) && can_run(&node.root.follow(&path)) {
                 state = FileState::Kept;
             }
         }
@@ -162,10 +162,10 @@ fn compare(found: &Result<Option<Entry>>, wanted: &Entry) -> FileState {
     }
 }
 
-fn conflist(node: &Node, target: &Generation, config: &Config, means_ours: bool) -> Managed {
+fn conflist(target: &Generation, config: &Config, found: Result<Option<Entry>>, means_ours: bool) -> Managed {
     let path = target.conf_dir.join(&config.name);
     let wanted = Entry::file(config.sha256, config.mode, target.uid);
-    let found = node.entry(&path);
+
     let state = match &found {
         _ if config.after.is_some() => FileState::Waiting,
         Ok(Some(found)) if found.digest().is_some() && !means_ours => FileState::Modified,

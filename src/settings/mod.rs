@@ -115,11 +115,21 @@ impl Places {
         })
     }
 
-    /// The bin and conf dirs: as declared, else as recorded, else the usual ones.
+    /// The bin and conf dirs: as declared, else as recorded, else the usual ones. Another name for a
+    /// recorded directory is no change.
     pub fn directories(&self, recorded: Option<(&Path, &Path)>) -> (PathBuf, PathBuf) {
-        let (bin_dir, conf_dir) = recorded.unwrap_or((Path::new("/opt/cni/bin"), Path::new("/etc/cni/net.d")));
-        (self.bin_dir.clone().unwrap_or(bin_dir.into()), self.conf_dir.clone().unwrap_or(conf_dir.into()))
+        let choose = |declared: &Option<PathBuf>, fallback: &Path| {
+            let is_other = |dir: &PathBuf| recorded.is_none() || self.root.follow(dir) != self.root.follow(fallback);
+            declared.clone().filter(is_other).unwrap_or(fallback.into())
+        };
+        let (bin_dir, conf_dir) = recorded.unwrap_or(default_directories());
+        (choose(&self.bin_dir, bin_dir), choose(&self.conf_dir, conf_dir))
     }
+}
+
+/// The usual bin and conf dirs.
+pub fn default_directories() -> (&'static Path, &'static Path) {
+    (Path::new("/opt/cni/bin"), Path::new("/etc/cni/net.d"))
 }
 
 impl Settings {

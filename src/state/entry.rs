@@ -149,6 +149,9 @@ impl Observer {
     }
 }
 
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct AnyPath(#[serde(with = "any_path")] pub PathBuf);
+
 /// Another program's path need not be UTF-8: it is a JSON string if it can be, else its bytes.
 pub mod any_path {
     use std::ffi::OsString;

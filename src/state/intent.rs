@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantNames};
 
-use super::entry::{Entry, any_path};
+use super::entry::{AnyPath, Entry, any_path};
 use super::record::{Record, Role};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -16,11 +16,8 @@ pub struct Intent {
     /// The record to commit at the end.
     pub record: Record,
     /// Paths that are no longer ours afterwards.
-    pub released: Vec<Released>,
+    pub released: Vec<AnyPath>,
 }
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Released(#[serde(with = "any_path")] pub PathBuf);
 
 #[derive(Clone, Copy, Debug, Deserialize, Display, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]

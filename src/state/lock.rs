@@ -37,14 +37,7 @@ impl Lock {
                 return Ok(lock);
             }
             if start.elapsed() >= patience {
-                let message = format!(
-                    "another run has held the lock {} for {}",
-                    path.display(),
-                    humantime::format_duration(patience)
-                );
-                return Err(
-                    Error::new(Kind::Locked, message).remedy("find it with `lslocks`, let it end, and run again")
-                );
+                return Err(timeout(path, patience));
             }
             if !announced && start.elapsed() >= NOTICEABLE {
                 tracing::info!(lock = %path.display(), "waiting for another run to release the lock");
@@ -53,4 +46,10 @@ impl Lock {
             std::thread::sleep(Duration::from_millis(fastrand::u64(2..20)));
         }
     }
+}
+
+pub fn timeout(path: &Path, patience: Duration) -> Error {
+    let message =
+        format!("another run has held the lock {} for {}", path.display(), humantime::format_duration(patience));
+    Error::new(Kind::Locked, message).remedy("find it with `lslocks`, let it end, and run again")
 }

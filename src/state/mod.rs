@@ -29,6 +29,7 @@ use crate::settings::Places;
 
 pub const RECORD: &str = "record.json";
 pub const INTENT: &str = "intent.json";
+pub const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 const CHAINED: &str = "chained.json";
 const CONTESTS: &str = "contests.json";
 const LOCK: &str = "lock";
@@ -76,6 +77,10 @@ impl State {
             }
             Lock::try_take(&path, false)
         })
+    }
+
+    pub fn lock_timeout(&self, patience: Duration) -> Error {
+        lock::timeout(&self.dir.join(LOCK), patience)
     }
 
     /// Waits a little for a running change to end, so that a reader does not see it half done.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Entry, Form, any_path};
+use super::entry::{AnyPath, Entry, Form, any_path};
 use super::json;
 use crate::digest::Digest;
 use crate::durable::{self, NewFile, TEMP_PREFIX};
@@ -40,6 +40,8 @@ struct Ledger {
     vacant: BTreeSet<PathBuf>,
     /// The names in each conf dir before our first config for it.
     listings: BTreeMap<PathBuf, BTreeSet<String>>,
+    /// What a change has claimed but not yet committed.
+    provisional: Vec<AnyPath>,
     #[serde(flatten)]
     unknown: super::record::Unknown,
 }
@@ -84,6 +86,37 @@ impl Originals {
         if !self.knows(path) {
             self.ledger.vacant.insert(path.into());
         }
+    }
+
+    /// Marks the paths that a change is about to take for the first time. Should it fail, they go on
+    /// changing without us, and what we noted about them would be false.
+    pub fn claim<'a>(&mut self, paths: impl Iterator<Item = &'a Path>) {
+        let new: Vec<AnyPath> = paths
+            .filter(|path| !self.knows(path) && !self.ledger.listings.contains_key(*path))
+            .map(|path| AnyPath(path.into()))
+            .collect();
+        self.ledger.provisional.extend(new);
+    }
+
+    /// The claims stand.
+    pub fn confirm(&mut self) {
+        self.ledger.provisional.clear();
+    }
+
+    /// Gives up the claims of a change that did not happen. Its copies count as later versions.
+    pub fn disclaim(&mut self) -> Result<()> {
+        for AnyPath(path) in std::mem::take(&mut self.ledger.provisional) {
+            self.ledger.vacant.remove(&path);
+            self.ledger.listings.remove(&path);
+            let Some(original) = self.first(&path)? else { continue };
+            durable::create_dir(&self.dir.join(LATER), 0o700)?;
+            let bytes = original.entry.digest().map(|digest| self.copies(&path, digest));
+            for [from, to] in bytes.into_iter().chain([[FIRST, LATER].map(|class| self.description(class, &path))]) {
+                if_present(fs::rename(&from, to)).doing("move", &from)?;
+            }
+            durable::sync(&self.dir.join(FIRST))?;
+        }
+        self.flush()
     }
 
     pub fn note_listing(&mut self, conf_dir: &Path, names: &[std::ffi::OsString]) {

@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::entry::Entry;
 use crate::digest::Digest;
 use crate::globs::Globs;
+use crate::root::Root;
 use crate::settings::is_file_name;
 
 pub const FORMAT: u64 = 1;
@@ -56,6 +58,9 @@ pub struct Plugin {
     /// The file that `--plugin` named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<PathBuf>,
+    /// In a previous generation: another installer's copy stood in for ours.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_kept: bool,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -116,6 +121,22 @@ pub struct Owned {
     pub sha256: Digest,
     #[serde(flatten)]
     pub unknown: Unknown,
+}
+
+impl Owned {
+    /// Whether what was found still holds our bytes.
+    pub fn is(&self, found: Option<&Entry>) -> bool {
+        found.and_then(Entry::digest) == Some(self.sha256)
+    }
+}
+
+impl Config {
+    /// Whether the first publication is put off, but the file that it waits for has come.
+    pub fn is_due(&self, root: &Root) -> bool {
+        self.after
+            .as_ref()
+            .is_some_and(|file| root.follow(file).metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
+    }
 }
 
 impl Record {
@@ -198,8 +219,8 @@ impl Generation {
         plugins.chain(config).collect()
     }
 
-    /// Every file that is on the node because of us, guarded or left over.
-    pub fn owned(&self) -> BTreeMap<PathBuf, Owned> {
+    /// Every file that this generation writes, or that is left over from an earlier one.
+    pub fn written(&self) -> BTreeMap<PathBuf, Owned> {
         let owned = |role, sha256| Owned { role, sha256, unknown: Unknown::new() };
         let mut files = self.leftovers.clone();
         files.extend(
@@ -209,6 +230,13 @@ impl Generation {
             self.published().map(|config| (self.conf_dir.join(&config.name), owned(Role::Config, config.sha256))),
         );
         files
+    }
+
+    /// Takes the plugins of another generation, with their archives and rules.
+    pub fn take_plugins_of(&mut self, other: &Self) {
+        let Rules { only, skip, if_missing, .. } = other.rules.clone();
+        (self.rules.only, self.rules.skip, self.rules.if_missing) = (only, skip, if_missing);
+        (self.plugins, self.archives) = (other.plugins.clone(), other.archives.clone());
     }
 
     fn inherit_unknown(&mut self, from: &Self) {

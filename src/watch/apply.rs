@@ -9,6 +9,7 @@ use crate::error::{Error, Kind, Result};
 use crate::reconcile::Outcome;
 use crate::root::Root;
 use crate::state::intent::Step;
+use crate::state::record::Generation;
 use crate::state::unless_damaged;
 use crate::state::workspace::Workspace;
 use crate::text::printable;
@@ -36,9 +37,14 @@ impl Watcher {
     }
 
     pub(super) fn start_settings_job(&mut self) -> Result<()> {
-        if self.has_applied && self.rejection.is_none() && matches!(unless_damaged(self.node.state.record()), Ok(None))
-        {
-            self.is_pending = true;
+        match unless_damaged(self.node.state.record()) {
+            Ok(None) => self.is_pending |= self.has_applied && self.rejection.is_none(),
+            // A manual change stands, also against settings that are waiting for a retry.
+            Ok(Some(record)) if self.is_pending && self.is_overtaken_by(&record.current) => {
+                tracing::info!("another run changed the node, so the settings wait for their next change or SIGHUP");
+                (self.is_pending, self.job) = (false, None);
+            }
+            _ => {}
         }
         if !self.is_pending || self.retry.is_waiting() || self.job.as_ref().is_some_and(|job| job.applies_settings) {
             return Ok(());
@@ -60,6 +66,14 @@ impl Watcher {
                 Ok(())
             }
         }
+    }
+
+    /// A watcher that has never applied its settings yields only to an uninstall, or it could never be ready.
+    fn is_overtaken_by(&self, current: &Generation) -> bool {
+        let is_waiting = self.job.is_some() || self.retry.due.is_some();
+        is_waiting
+            && (self.has_applied || current.is_empty())
+            && self.guard.current().is_some_and(|seen| seen.number != current.number)
     }
 
     pub(super) fn start_job(&mut self, task: Task, applies_settings: bool, workspace: Arc<Workspace>) {

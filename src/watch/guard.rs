@@ -12,6 +12,7 @@ use super::retry::Retry;
 use crate::error::{Error, Kind, Result};
 use crate::reconcile::survey::FileState;
 use crate::reconcile::{Goal, Node, Outcome, Run};
+use crate::state::LOCK_PATIENCE;
 use crate::state::intent::Step;
 use crate::state::notes::Contest;
 use crate::state::record::{Generation, Record};
@@ -39,6 +40,8 @@ pub struct Guard {
     /// So that each is logged once.
     warned: Vec<Warning>,
     rehash_at: Instant,
+    /// Since when another run has held the lock, and whether the log has said so.
+    locked: Option<(Instant, bool)>,
 }
 
 impl Guard {
@@ -53,6 +56,7 @@ impl Guard {
             fault: None,
             retry: Retry::up_to(Duration::from_secs(4)),
             warned: Vec::new(),
+            locked: None,
             rehash_at: Instant::now() + REHASH_EVERY,
         })
     }
@@ -138,9 +142,19 @@ impl Guard {
             self.retry.reset();
         }
         metrics.shadowed.set(outcome.is_shadowed.into());
-        (self.drift, self.warned, self.fault) = (drift, outcome.warnings, None);
+        (self.drift, self.warned, self.fault, self.locked) = (drift, outcome.warnings, None, None);
         self.record = outcome.record.or(self.record.take());
         self.settle_contests(node);
+    }
+
+    /// Takes in a look that another run's lock prevented.
+    pub fn absorb_locked(&mut self, node: &Node) {
+        let (since, is_announced) = self.locked.get_or_insert((Instant::now(), false));
+        if since.elapsed() >= LOCK_PATIENCE {
+            self.absorb_fault(node.state.lock_timeout(LOCK_PATIENCE));
+        } else if since.elapsed() >= WRITER_GRACE && !std::mem::replace(is_announced, true) {
+            tracing::info!("waiting for another run to release the lock");
+        }
     }
 
     /// Takes in a look that failed as a whole.

@@ -109,7 +109,10 @@ impl Watcher {
             self.shared.health.set_busy(true);
             let deadline = match self.turn(&cues) {
                 Ok(()) => self.next_deadline(),
-                Err(error) if error.kind == Kind::Locked => Instant::now() + LOCKED_PAUSE,
+                Err(error) if error.kind == Kind::Locked => {
+                    self.guard.absorb_locked(&self.node);
+                    Instant::now() + LOCKED_PAUSE
+                }
                 Err(error) => return Err(error),
             };
             self.report();

@@ -114,7 +114,9 @@ fn only_the_first_publication_waits_for_conflist_after() {
     node.install(OLD, after).warns("config-waiting");
     assert!(node.has(OLD));
     assert_eq!(names(node.conf("")), ["10-flannel.conf"]);
+    node.run("status").ok().says("waiting");
     put(&subnet, "FLANNEL_MTU=1450");
+    node.run("status").exits(3).says("due to be published");
     node.install(OLD, after).changed(true);
     fs::remove_file(subnet).unwrap();
     fs::remove_file(node.conf(OURS)).unwrap();
@@ -134,4 +136,26 @@ fn renaming_a_network_under_live_leases_takes_force() {
     node.run(&format!("{rename} --dry-run")).ok();
     put(node.root.join("var/lib/cni/networks/cbr0/fd00::2"), "container");
     node.refuses(&rename, "network-in-use", "cbr0");
+}
+
+#[test]
+fn a_broken_file_ahead_does_not_hide_a_rename() {
+    let node = Node::new();
+    put(node.conf("10-flannel.conf"), "");
+    put(node.conf(OURS), conflist("live", "0.3.1", &["flannel"]));
+    put(node.root.join("var/lib/cni/networks/live/10.244.0.2"), "container");
+    node.refuses(
+        &format!("install {} {}", release(OLD), node.with_config(conflist("new", "0.3.1", &["flannel"]))),
+        "network-in-use",
+        "live",
+    );
+}
+
+#[test]
+fn a_source_inside_the_conf_dir_is_not_retired() {
+    let node = Node::new();
+    put(node.conf("mine[1].conflist"), conflist("cbr0", "0.3.1", &["flannel"]));
+    let source = format!("--conflist {}", node.conf("mine[1].conflist").display());
+    node.install(OLD, &source).ok();
+    node.install(OLD, &source).changed(false);
 }

@@ -198,3 +198,21 @@ fn a_file_written_during_a_change_is_saved() {
     assert_eq!(run.exit_code(), Some(0));
     assert!(node.has(NEW) && node.has_saved("slipped in"));
 }
+
+#[test]
+#[ignore = "needs the checkpoints feature"]
+fn a_first_install_that_did_not_happen_leaves_no_false_originals() {
+    for fault in ["kill@originals-saved", "fail@rename#3"] {
+        let node = Node::new();
+        let args = prepare(&node, "first install");
+        assert_ne!(Ran::of(node.command(&args).env("CHECKPOINT", fault)).code, Some(0));
+        put(node.bin("bridge"), "from a package");
+        put(node.bin("portmap"), "from a package too");
+        put(node.conf("05-since.conf"), single("since", "bridge"));
+        let mut before = node.files();
+        before.retain(|path, _| !path.contains("/.cni-installer-"));
+        node.run(&args).ok();
+        node.run("uninstall --restore").ok();
+        assert_eq!(node.files(), before, "{fault}");
+    }
+}

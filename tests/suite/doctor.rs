@@ -101,10 +101,12 @@ fn a_runtime_that_looks_elsewhere_is_found() {
     let node = stock();
     containerd(&node, "etc/containerd/config.toml", "bin_dir = '/usr/lib/cni'");
     plugin_names(NEW).iter().for_each(|name| put(node.root.join("usr/lib/cni").join(name), plugin(name, NEW)));
-    finds(&node, &["runtime-directories", "plugin-missing"]);
+    finds(&node, &["runtime-directories", "plugin-missing"]).says("cp -an /opt/cni/bin/. /usr/lib/cni/");
     put(node.root.join("etc/containerd/config.toml"), "imports = ['conf.d/*.toml']");
     containerd(&node, "etc/containerd/conf.d/cni.toml", "bin_dirs = ['/usr/lib/cni', '/opt/cni/bin']");
     finds(&node, &["plugin-hidden"; 4]);
+    containerd(&node, "etc/containerd/conf.d/cni.toml", "bin_dirs = ['/opt/cni/bin', '/usr/lib/cni']");
+    finds(&node, &[]);
 
     fs::remove_dir_all(node.root.join("etc/containerd")).unwrap();
     put(
@@ -214,4 +216,17 @@ fn what_cannot_be_read_is_said_and_text_from_files_is_escaped() {
         let ran = Ran::of(&mut node.command(command)).says("[2J");
         assert!(!ran.stdout.contains('\x1b') && !ran.stderr.contains('\x1b'), "{ran:?}");
     }
+}
+
+#[test]
+fn while_our_config_is_missing_the_strays_are_the_pods_on_the_fallback() {
+    let node = stock();
+    node.install(OLD, "").ok();
+    put(node.conf("87-podman.conflist"), conflist("podman", "0.3.1", &["bridge"]));
+    attach(&node, "stray", "podman", "eth0");
+    fs::remove_file(node.conf(OURS)).unwrap();
+    assert_eq!(
+        finds(&node, &["pods-on-other-network", "drift"]).each("findings", "remedy")[0],
+        "kubectl -n shop delete pod stray"
+    );
 }

@@ -93,7 +93,8 @@ fn if_missing_keeps_a_working_foreign_copy_but_upgrades_and_repairs_ours() {
     );
     assert_eq!(node.run("status").ok().each("files", "state")[0], "kept");
     fs::remove_file(node.bin("bridge")).unwrap();
-    node.run("install").changed(true);
+    chmod(node.bin("tap"), 0o777);
+    assert_eq!(node.run("install").ok().each("actions", "kind"), ["create", "replace"]);
     assert!(node.has(NEW));
 }
 
@@ -253,4 +254,36 @@ fn a_user_who_may_not_write_is_told_before_any_download() {
     }
     Ran::of(command.stdin(fs::File::open(BINARY).unwrap())).fails("permission-denied").says(BIN).says("run as root");
     assert!(server.requests().is_empty());
+}
+
+#[test]
+fn two_names_for_one_directory_never_cost_a_declared_file() {
+    let node = Node::installed(OLD);
+    symlink("/etc/cni/net.d", node.root.join("alias")).unwrap();
+    node.run("install --conf-dir /alias").changed(false);
+    node.run("install --bin-dir /moved").changed(true);
+    fs::remove_dir_all(node.bin("")).unwrap();
+    symlink("../../moved", node.root.join(BIN)).unwrap();
+    node.run("install --prune").ok();
+    assert!(node.has(OLD));
+    node.run("rollback").ok();
+    assert!(node.has(OLD));
+    node.run("uninstall --restore").ok();
+    assert!(node.files().is_empty());
+}
+
+#[test]
+fn a_slow_upgrade_does_not_revert_a_config_that_changed_meanwhile() {
+    let node = Node::installed(OLD);
+    let (dir, gate) = (node.mirror.clone(), node.outside("gate"));
+    let server = Server::new(move |request, out| {
+        eventually("the gate opens", || fs::exists(&gate).unwrap());
+        serve_file(&dir, request, out);
+    });
+    let mut upgrade = Process::start(&mut node.command(&format!("install {} --mirror {}", release(NEW), server.url)));
+    eventually("it is downloading", || !server.requests().is_empty());
+    node.run(&format!("install {}", node.with_config(conflist("cbr0", "1.0.0", &["flannel"])))).ok();
+    node.input("gate", "");
+    assert_eq!(upgrade.exit_code(), Some(0));
+    assert!(node.has(NEW) && node.chain() == ["flannel"]);
 }

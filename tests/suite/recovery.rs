@@ -111,6 +111,10 @@ fn one_file_that_cannot_be_mended_does_not_hold_up_the_others() {
     node.run("install").fails("obstructed").says("vlan");
     assert_eq!(read(node.bin("portmap")), plugin("portmap", OLD));
     node.run("install --keep-last-good").warns("kept-last-good");
+    [node.bin(""), node.conf("")].iter().for_each(|dir| fs::remove_dir_all(dir).unwrap());
+    put(node.root.join(CONF), "a file");
+    node.run("install").fails("obstructed").says(CONF);
+    assert!(node.has(OLD));
 }
 
 #[test]
@@ -142,7 +146,13 @@ fn a_run_that_waits_for_the_lock_says_so() {
 #[ignore = "takes a minute"]
 fn a_run_does_not_wait_for_the_lock_for_ever() {
     let node = Node::installed(OLD);
+    let watcher = node.watch("");
     let lock = fs::File::open(node.state("lock")).unwrap();
     lock.lock().unwrap();
+    fs::remove_file(node.bin("bridge")).unwrap();
+    watcher.process.logs("waiting for another run");
     node.refuses("uninstall", "locked", "lslocks");
+    watcher.reaches("in_sync", 0);
+    lock.unlock().unwrap();
+    watcher.reaches("in_sync", 1);
 }

@@ -70,3 +70,29 @@ fn fifty_upgrades_leave_two_generations_and_the_originals() {
     assert_eq!([names(node.state("originals/first")).len(), names(node.state("originals/later")).len()], [2, 2]);
     assert!(node.has_saved("the very first") && node.has_saved("foreign 48") && node.debris().is_empty());
 }
+
+#[test]
+fn rollback_brings_back_the_copies_that_if_missing_had_kept() {
+    let node = Node::new();
+    put(node.bin("bridge"), plugin("bridge", "v9.0.0"));
+    node.install(OLD, "--if-missing bridge").ok();
+    let old = node.files();
+    node.install(NEW, "").ok();
+    let new = node.files();
+    for expected in [&old, &new, &old] {
+        node.run("rollback").ok();
+        assert_eq!(&node.files(), expected);
+        node.run("install").changed(false);
+    }
+}
+
+#[test]
+fn mesh_entries_return_with_the_rollback_of_an_uninstall() {
+    let node = Node::installed(OLD);
+    put(node.bin("istio-cni"), plugin("istio-cni", NEW));
+    node.edit_chain(|chain| chain.push(serde_json::json!({"type": "istio-cni"})));
+    for command in ["install", "uninstall", "rollback"] {
+        node.run(command).ok();
+    }
+    assert_eq!(node.chain(), ["flannel", "portmap", "istio-cni"]);
+}

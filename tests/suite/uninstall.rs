@@ -133,3 +133,71 @@ fn owners_are_repaired_and_restored() {
     node.run("uninstall --restore").ok();
     assert_eq!((node.files(), sh(&format!("stat -c %u {}", node.bin("").display()))), (before, "1001\n".into()));
 }
+
+#[test]
+fn shared_plugins_are_saved_when_if_missing_is_dropped() {
+    for version in [OLD, NEW] {
+        let node = Node::new();
+        plugin_names(OLD).iter().for_each(|name| put(node.bin(name), plugin(name, OLD)));
+        let before = node.files();
+        node.install(OLD, "--if-missing *").ok();
+        node.install(version, "").ok();
+        node.run("uninstall").ok();
+        assert_eq!(node.files(), before);
+    }
+}
+
+#[test]
+fn a_conflist_given_up_with_no_conflist_stays_with_its_plugins() {
+    let node = Node::installed(OLD);
+    node.install(OLD, "--no-conflist").ok();
+    put(node.root.join("var/lib/cni/networks/cbr0/10.244.0.2"), "abc");
+    node.run("uninstall").warns("plugin-left");
+    assert_eq!(node.chain(), ["flannel", "portmap"]);
+    assert_eq!(names(node.bin("")), ["bridge", "flannel", "host-local", "loopback", "portmap"]);
+    node.refuses("uninstall --restore", "network-in-use", "cbr0");
+    node.run("uninstall --restore --force").ok();
+    assert!(node.files().is_empty());
+}
+
+#[test]
+fn a_plugin_that_a_config_appends_from_its_subdirectory_stays() {
+    let node = Node::installed(OLD);
+    put(node.conf("20-calico.conflist"), conflist("k8s", "0.3.1", &["calico"]));
+    put(node.conf("k8s/ports.conf"), r#"{"type": "portmap"}"#);
+    node.run("uninstall").ok();
+    assert_eq!(names(node.bin("")), ["loopback", "portmap"]);
+}
+
+#[test]
+fn restore_needs_no_record() {
+    let node = used_node();
+    let before = node.files();
+    node.install(OLD, "").ok();
+    fs::remove_file(node.state("record.json")).unwrap();
+    node.refuses("uninstall", "state-damaged", "--restore");
+    node.run("uninstall --restore").changed(true);
+    assert_eq!(node.files(), before);
+}
+
+#[test]
+fn a_damaged_original_is_named_and_force_goes_on_without_it() {
+    let node = used_node();
+    node.install(OLD, "").ok();
+    let (saved, _) =
+        walk(&node.state("originals")).into_iter().find(|(path, _)| read(path) == plugin("bridge", "v0.0.1")).unwrap();
+    fs::write(saved, "rot").unwrap();
+    node.refuses("uninstall", "state-damaged", "saved original of /opt/cni/bin/bridge");
+    node.run("uninstall --force").warns("forced");
+    assert_eq!((read(node.bin("bridge")), node.bin("vlan").exists()), (plugin("bridge", OLD), false));
+}
+
+#[test]
+fn restore_brings_the_old_config_back_before_plugins_that_cannot_run_ours() {
+    let node = Node::new();
+    put(node.bin("bridge"), plugin("bridge", OLD));
+    put(node.conf(OURS), conflist("n", "1.0.0", &["bridge"]));
+    node.install(NEW, &node.with_config(conflist("n", "1.1.0", &["bridge"]))).ok();
+    let ran = node.run("uninstall --restore").ok();
+    assert!(ran.place_of(OURS) < ran.place_of("bridge"));
+}

@@ -120,3 +120,18 @@ fn repairs_probes_and_new_settings_go_on_while_a_download_hangs() {
     watcher.stop();
     assert!(node.debris().is_empty());
 }
+
+#[test]
+fn a_manual_uninstall_stands_against_settings_that_wait_for_a_retry() {
+    let node = Node::new();
+    let file = node.input("config.toml", settings(OLD));
+    let watcher = node.watch(&format!("--config {file}"));
+    node.input("config.toml", settings("v0.3.0"));
+    watcher.reaches("settings_rejected", 1);
+    node.run("uninstall").ok();
+    node.publish(&plugins_path("v0.3.0", ARCH), &archive("v0.3.0"));
+    watcher.process.logs("another run changed the node");
+    assert!(node.files().is_empty());
+    watcher.process.signal(Signal::SIGHUP);
+    eventually("it installs on request", || node.has("v0.3.0"));
+}
