@@ -41,6 +41,12 @@ impl NewFile {
         Ok(Self { file: file.doing("create", path)?, path: path.into(), length: 0, handed_over: 0, may_stay_dirty: 0 })
     }
 
+    /// Takes up a whole file that has yet to get its mode and its sync.
+    pub fn resume(path: &Path) -> Result<Self> {
+        let file = File::open(path).doing("open", path)?;
+        Ok(Self { file, path: path.into(), length: 0, handed_over: 0, may_stay_dirty: 0 })
+    }
+
     /// For a file that will be thrown away: where memory allows, it never costs the disk a write.
     pub fn short_lived(self) -> Self {
         let may_stay_dirty = cgroup::memory_limit().map_or(0, |limit| (limit / 8).min(MOST_DIRTY));
@@ -190,10 +196,14 @@ pub fn discard(path: &Path) {
     }
 }
 
-/// Removes the temporary names in `dir`. The caller holds the lock, so their writers are dead.
-pub fn sweep(dir: &Path) {
+pub fn remove_if_empty(dirs: &[PathBuf]) {
+    dirs.iter().for_each(|dir| drop(fs::remove_dir(dir)));
+}
+
+/// Removes the temporary names in `dir`. The caller holds the lock, so no other run depends on them.
+pub fn sweep(dir: &Path, except: Option<&Path>) {
     for name in crate::root::names_in(dir).unwrap_or_default() {
-        if name.as_encoded_bytes().starts_with(TEMP_PREFIX.as_bytes()) {
+        if name.as_encoded_bytes().starts_with(TEMP_PREFIX.as_bytes()) && except != Some(&dir.join(&name)) {
             discard(&dir.join(name));
         }
     }

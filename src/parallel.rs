@@ -4,6 +4,8 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use crate::error::{Error, Kind, Result};
+
 /// More threads than this only add memory: there are about twenty plugins.
 const MOST_THREADS: usize = 4;
 
@@ -29,7 +31,7 @@ fn map_on<T: Sync, R: Send>(threads: usize, items: &[T], work: impl Fn(&T) -> R 
     };
     let mut results = thread::scope(|scope| {
         // At a process limit a spawn fails, and this thread does the work alone.
-        let spawn = |_| thread::Builder::new().spawn_scoped(scope, drain).ok();
+        let spawn = |_| spawn(scope, drain).ok();
         let others: Vec<_> = (1..threads.min(items.len())).filter_map(spawn).collect();
         let mut results = drain();
         results.extend(others.into_iter().flat_map(join));
@@ -37,6 +39,17 @@ fn map_on<T: Sync, R: Send>(threads: usize, items: &[T], work: impl Fn(&T) -> R 
     });
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+pub fn spawn<'scope, R: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    work: impl FnOnce() -> R + Send + 'scope,
+) -> Result<thread::ScopedJoinHandle<'scope, R>> {
+    thread::Builder::new().spawn_scoped(scope, work).map_err(no_thread)
+}
+
+pub fn no_thread(cause: std::io::Error) -> Error {
+    Error::new(Kind::Io, format!("cannot start a thread: {cause}")).remedy("raise the limit on processes")
 }
 
 /// Waits for a thread, and passes its panic on.

@@ -13,7 +13,7 @@ use crate::location::Location;
 use crate::release::catalog::{Project, Release};
 use crate::release::download::{self, Request, Verified};
 use crate::release::{Trust, archive};
-use crate::settings::{Network, ReleaseChoice, Settings};
+use crate::settings::{Network, ReleaseChoice, Settings, is_file_name};
 use crate::state::record::{Archive, Generation, Unknown};
 use crate::warning::{Concern, Warning};
 
@@ -108,7 +108,17 @@ impl Resolver<'_> {
         let verified = self.download(&request, generation)?;
         warnings.extend(warn_if_unpinned(&request, &verified));
         let Verified { file, sha256, trust, location } = verified;
-        let members = archive::unpack(file, &location.to_string(), self.workspace)?;
+        let bin_dir = self.settings.places.root.follow(&generation.bin_dir);
+        let add_spare = |name: &str, digest| {
+            if project == Project::Plugins
+                && generation.rules.selects(name)
+                && !generation.rules.if_missing.matches(name)
+                && is_file_name(name)
+            {
+                self.workspace.add_spare(digest, &bin_dir.join(name));
+            }
+        };
+        let members = archive::unpack(file, &location.to_string(), self.workspace, &add_spare)?;
         Ok(Archive {
             version,
             arch: Arch::HOST.to_string(),
@@ -171,7 +181,7 @@ impl Resolver<'_> {
             sources,
             accepted: Some((vec![known.sha256], Trust::Pin)),
         };
-        archive::unpack(self.download(&request, generation)?.file, &known.source, self.workspace).map(drop)
+        archive::unpack(self.download(&request, generation)?.file, &known.source, self.workspace, &|_, _| {}).map(drop)
     }
 
     fn download(&self, request: &Request, generation: &Generation) -> Result<Verified> {

@@ -8,7 +8,7 @@ use crate::cni::config::NetworkConfig;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Kind, Result};
 use crate::release::catalog::Project;
-use crate::state::record::{Generation, LOCAL_ORIGIN, PLUGIN_MODE, Plugin, Rules, Unknown};
+use crate::state::record::{Generation, LOCAL_ORIGIN, PLUGIN_MODE, Plugin, Unknown};
 use crate::text;
 use crate::warning::Warning;
 
@@ -36,7 +36,7 @@ impl Resolver<'_> {
             (None, None) => self.add_archive(Project::Plugins, generation, warnings)?,
         }
         let needs_flannel = config.is_some_and(|config| config.needs().iter().any(|need| need.name == FLANNEL));
-        if needs_flannel && !generation.plugins.contains_key(FLANNEL) && is_selected(&generation.rules, FLANNEL) {
+        if needs_flannel && !generation.plugins.contains_key(FLANNEL) && generation.rules.selects(FLANNEL) {
             self.add_archive(Project::Flannel, generation, warnings)?;
         }
         check_only(generation)
@@ -44,7 +44,7 @@ impl Resolver<'_> {
 
     fn add_archive(&self, project: Project, generation: &mut Generation, warnings: &mut Vec<Warning>) -> Result<()> {
         let archive = self.archive(project, generation, warnings)?;
-        for (name, digest) in archive.members.iter().filter(|(name, _)| is_selected(&generation.rules, name)) {
+        for (name, digest) in archive.members.iter().filter(|(name, _)| generation.rules.selects(name)) {
             generation.plugins.entry(name.clone()).or_insert_with(|| plugin(*digest, &project.to_string()));
         }
         generation.archives.insert(project.to_string(), archive);
@@ -66,10 +66,6 @@ impl Resolver<'_> {
 
 fn plugin(sha256: Digest, origin: &str) -> Plugin {
     Plugin { sha256, mode: PLUGIN_MODE, origin: origin.into(), source: None, was_kept: false, unknown: Unknown::new() }
-}
-
-fn is_selected(rules: &Rules, name: &str) -> bool {
-    (rules.only.patterns().is_empty() || rules.only.matches(name)) && !rules.skip.matches(name)
 }
 
 /// A plain name in `--only` that no source has is a slip, and would pass unnoticed.

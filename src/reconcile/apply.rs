@@ -46,7 +46,7 @@ pub fn change(run: &Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Out
         return Ok(());
     }
     if !run.dry_run {
-        node.sweep(plan.target());
+        run.sweep(plan.target());
     }
 
     // 4. Stage the plugins, and check there that the config can run.

@@ -23,6 +23,7 @@ pub use goal::{Goal, Inherited};
 use plan::Plan;
 use survey::FileState;
 
+use crate::checkpoint;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::root::Root;
@@ -33,7 +34,6 @@ use crate::state::record::{Generation, Owned, Record};
 use crate::state::workspace::Workspace;
 use crate::state::{LOCK_PATIENCE, State};
 use crate::warning::{Concern, Warning};
-use crate::{checkpoint, durable};
 
 /// The node's files, as this process reaches them.
 pub struct Node {
@@ -97,12 +97,6 @@ impl Node {
         }
         owned
     }
-
-    /// Removes what dead runs left in the generation's directories. The caller holds the lock.
-    fn sweep(&self, generation: &Generation) {
-        durable::sweep(&self.root.follow(&generation.bin_dir));
-        durable::sweep(&self.root.follow(&generation.conf_dir));
-    }
 }
 
 impl Outcome {
@@ -139,6 +133,13 @@ impl<'a> Run<'a> {
     pub fn new(node: &'a Node, workspace: &'a Workspace) -> Self {
         let patience = LOCK_PATIENCE;
         Self { node, workspace, dry_run: false, force: false, patience, held: BTreeSet::new(), rehash_store: false }
+    }
+
+    /// Removes what dead runs left in the generation's directories. The caller holds the lock.
+    fn sweep(&self, generation: &Generation) {
+        for dir in [&generation.bin_dir, &generation.conf_dir] {
+            self.workspace.sweep_around(&self.node.root.follow(dir));
+        }
     }
 
     /// Runs the commit protocol from step 2; docs/state.md numbers the steps. Step 1, the download,

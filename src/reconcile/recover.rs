@@ -17,7 +17,7 @@ pub fn recover(run: &Run<'_>, outcome: &mut Outcome) -> Result<(Option<Record>, 
     let record = set_aside_if_damaged(run, RECORD, state.record(), outcome)?;
     let had_intent = state.dir().join(INTENT).exists();
     let Some(intent) = set_aside_if_damaged(run, INTENT, state.intent(), outcome)? else {
-        record.iter().for_each(|record| run.node.sweep(&record.current));
+        record.iter().for_each(|record| run.sweep(&record.current));
         let mut originals = state.originals();
         // A damaged intent may have been carried out in part, so its originals are needed.
         if had_intent {
@@ -27,7 +27,7 @@ pub fn recover(run: &Run<'_>, outcome: &mut Outcome) -> Result<(Option<Record>, 
         return Ok((record, None));
     };
     for step in &intent.steps {
-        durable::sweep(durable::parent(&run.node.root.entry(&step.path)));
+        run.workspace.sweep_around(durable::parent(&run.node.root.entry(&step.path)));
     }
     let Intent { operation, .. } = intent;
     let Err(error) = finish(run, &intent) else {

@@ -79,7 +79,7 @@ impl<'a> Stage<'a> {
 impl Drop for Stage<'_> {
     fn drop(&mut self) {
         self.temps.iter().for_each(|temp| durable::discard(temp));
-        self.made.iter().for_each(|dir| drop(fs::remove_dir(dir)));
+        durable::remove_if_empty(&self.made);
     }
 }
 
@@ -98,8 +98,10 @@ impl Staged {
         let temp = &self.temp;
         match form {
             Form::File(digest) => {
-                let mut file = NewFile::create(temp)?;
+                let is_spare = run.workspace.take_spare(*digest, temp);
+                let mut file = if is_spare { NewFile::resume(temp) } else { NewFile::create(temp) }?;
                 match &self.step.text_after {
+                    _ if is_spare => {}
                     Some(text) => file.write(text.as_bytes())?,
                     None => content::fill(run, &mut file, &self.step.path, *digest)?,
                 }

@@ -1,12 +1,12 @@
 //! Unpacks the plugins of a verified archive into a workspace.
 //!
-//! One thread inflates and reads the tar stream while another hashes and writes. No name in the
-//! archive ever becomes a path: files are stored by digest.
+//! One thread inflates and reads the tar stream while another hashes and writes, and a third syncs.
+//! No name in the archive ever becomes a path: files are stored by digest.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 
 use tar::{Archive, Entry, EntryType, PaxExtensions};
 
@@ -15,8 +15,8 @@ use super::members::{self, Member, Members};
 use crate::cni::binary;
 use crate::digest::{Digest, Hasher};
 use crate::error::{Error, Kind, Result};
-use crate::parallel;
 use crate::state::workspace::Workspace;
+use crate::{durable, parallel};
 
 const MOST_MEMBERS: usize = 1000;
 const MOST_EXTENSION_BYTES: u64 = 64 * 1024;
@@ -24,11 +24,14 @@ const TAR_BLOCK: u64 = 512;
 const BUFFER_BYTES: usize = 256 * 1024;
 const BUFFERS: usize = 6;
 
+pub type OnProgram<'a> = &'a (dyn Fn(&str, Digest) + Sync);
+
 /// Part of a program, on its way to the writer.
 struct Piece {
     buffer: Vec<u8>,
     length: usize,
-    is_last: bool,
+    /// The program's base name, on its last piece.
+    ends: Option<String>,
 }
 
 /// The reader's end of the pipeline. The buffers go round, which bounds memory.
@@ -47,20 +50,31 @@ struct Extensions {
     count: usize,
 }
 
-/// Returns the plugins by name. `what` names the archive in errors.
-pub fn unpack(file: File, what: &str, workspace: &Workspace) -> Result<BTreeMap<String, Digest>> {
+/// Returns the plugins by name. `what` names the archive in errors, and `on_program` hears of each
+/// program as soon as it is in the workspace.
+pub fn unpack(
+    file: File,
+    what: &str,
+    workspace: &Workspace,
+    on_program: OnProgram<'_>,
+) -> Result<BTreeMap<String, Digest>> {
     let (pieces, incoming) = sync_channel(BUFFERS);
     let (recycle, free) = sync_channel(BUFFERS);
     for _ in 0..BUFFERS {
         let _ = recycle.send(vec![0; BUFFER_BYTES]);
     }
     let (members, digests) = std::thread::scope(|scope| {
-        let writer =
-            std::thread::Builder::new().spawn_scoped(scope, move || write_programs(&incoming, &recycle, workspace));
-        let writer = writer.map_err(|cause| Error::new(Kind::Io, format!("cannot start a thread: {cause}")))?;
+        let (written, unsynced) = channel();
+        let on_written = move |name: &str, digest| {
+            on_program(name, digest);
+            let _ = written.send(digest);
+        };
+        let syncer = parallel::spawn(scope, move || keep_disk_busy(&unsynced, workspace))?;
+        let writer = parallel::spawn(scope, move || write_programs(&incoming, &recycle, workspace, &on_written))?;
         let members = read_archive(file, Outlet { pieces, free, programs: 0 });
         // A failure of the writer comes first, since it also fails the reader.
-        parallel::join(writer).map(|digests| (members, digests))
+        let digests = parallel::join(writer)?;
+        parallel::join(syncer).map(|()| (members, digests))
     })?;
     members.and_then(|members| members.plugins(&digests)).map_err(|reason| {
         Error::new(Kind::InvalidArchive, format!("{what} is refused: {reason}"))
@@ -68,14 +82,23 @@ pub fn unpack(file: File, what: &str, workspace: &Workspace) -> Result<BTreeMap<
     })
 }
 
+/// Syncs the newest program, again and again. That empties the disk's own cache as it fills, which
+/// would otherwise all be left to the syncs of the commit.
+fn keep_disk_busy(written: &Receiver<Digest>, workspace: &Workspace) -> Result<()> {
+    let newest = written.iter().map(|digest| written.try_iter().last().unwrap_or(digest));
+    // An error must count here: the kernel does not report it to a later sync again.
+    newest.filter_map(|digest| workspace.blob(digest)).try_for_each(|blob| durable::sync(&blob))
+}
+
 fn write_programs(
     pieces: &Receiver<Piece>,
     recycle: &SyncSender<Vec<u8>>,
     workspace: &Workspace,
+    on_program: OnProgram<'_>,
 ) -> Result<Vec<Digest>> {
     let mut digests = Vec::new();
     let mut open = None;
-    for Piece { buffer, length, is_last } in pieces {
+    for Piece { buffer, length, ends } in pieces {
         let (mut draft, mut hasher) = match open.take() {
             Some(open) => open,
             None => (workspace.draft()?, Hasher::default()),
@@ -83,9 +106,11 @@ fn write_programs(
         hasher.update(&buffer[..length]);
         draft.file.write(&buffer[..length])?;
         let _ = recycle.send(buffer);
-        if is_last {
-            digests.push(hasher.digest());
-            workspace.keep(draft, hasher.digest())?;
+        if let Some(name) = ends {
+            let digest = hasher.digest();
+            digests.push(digest);
+            workspace.keep(draft, digest)?;
+            on_program(&name, digest);
         } else {
             open = Some((draft, hasher));
         }
@@ -141,7 +166,9 @@ fn read_members(archive: &mut Archive<Stream>, outlet: &mut Outlet) -> io::Resul
         let member = match entry.header().entry_type() {
             EntryType::Directory => continue,
             EntryType::Regular if name.ends_with('/') => continue,
-            EntryType::Regular | EntryType::Continuous => Ok(outlet.send(&mut entry)?),
+            EntryType::Regular | EntryType::Continuous => {
+                Ok(outlet.send(&mut entry, path.last().map_or("", String::as_str))?)
+            }
             EntryType::Symlink => members::link(&path, &path[..path.len().saturating_sub(1)], &target),
             EntryType::Link => members::link(&path, &[], &target),
             EntryType::Char | EntryType::Block | EntryType::Fifo => {
@@ -204,7 +231,7 @@ impl Extensions {
 
 impl Outlet {
     /// Passes the member to the writer if its content shows it to be a program.
-    fn send(&mut self, entry: &mut Entry<'_, Stream>) -> io::Result<Member> {
+    fn send(&mut self, entry: &mut Entry<'_, Stream>, name: &str) -> io::Result<Member> {
         let mut left = entry.size();
         let mut magic = [0; 4];
         let magic = &mut magic[..left.min(4) as usize];
@@ -219,7 +246,7 @@ impl Outlet {
             content.read_exact(&mut buffer[..length])?;
             left -= length as u64;
             self.pieces
-                .send(Piece { buffer, length, is_last: left == 0 })
+                .send(Piece { buffer, length, ends: (left == 0).then(|| name.into()) })
                 .map_err(|_| io::Error::other("the writer has stopped"))?;
         }
         self.programs += 1;

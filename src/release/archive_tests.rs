@@ -12,7 +12,7 @@ fn read(bytes: &[u8]) -> Result<BTreeMap<String, Digest>> {
     let workspace = Workspace::new(dir.path().into(), 0o700);
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
-    let plugins = unpack(file, "it", &workspace)?;
+    let plugins = unpack(file, "it", &workspace, &|_, _| {})?;
     for digest in plugins.values() {
         assert_eq!(Digest::of(&std::fs::read(workspace.blob(*digest).unwrap()).unwrap()), *digest);
     }

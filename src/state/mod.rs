@@ -7,6 +7,7 @@ mod lock;
 pub mod notes;
 pub mod originals;
 pub mod record;
+mod spares;
 pub mod store;
 pub mod workspace;
 
@@ -58,7 +59,11 @@ impl State {
 
     /// On the store's filesystem, except in a dry run, which writes nothing under a node path.
     pub fn workspace(&self, dry_run: bool) -> Workspace {
-        Workspace::new(if dry_run { std::env::temp_dir() } else { self.dir.clone() }, DIR_MODE)
+        if dry_run {
+            Workspace::new(std::env::temp_dir(), DIR_MODE)
+        } else {
+            Workspace::new(self.dir.clone(), DIR_MODE).with_spares()
+        }
     }
 
     /// Takes the node's lock, and creates the state dir if need be.
@@ -159,7 +164,7 @@ impl State {
 
     /// Removes the debris of dead runs. The caller holds the lock.
     pub fn sweep(&self) {
-        durable::sweep(&self.dir);
+        durable::sweep(&self.dir, None);
         Workspace::sweep(&self.dir);
         self.originals().sweep();
     }

@@ -185,7 +185,7 @@ impl Originals {
     }
 
     pub fn sweep(&self) {
-        [self.dir.clone(), self.dir.join(FIRST), self.dir.join(LATER)].iter().for_each(|dir| durable::sweep(dir));
+        [self.dir.clone(), self.dir.join(FIRST), self.dir.join(LATER)].iter().for_each(|dir| durable::sweep(dir, None));
     }
 
     /// Keeps the newest later versions that fit the cap.

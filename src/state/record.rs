@@ -123,6 +123,13 @@ pub struct Owned {
     pub unknown: Unknown,
 }
 
+impl Rules {
+    /// Whether `--only` and `--skip` let an archive's plugin through.
+    pub fn selects(&self, name: &str) -> bool {
+        (self.only.patterns().is_empty() || self.only.matches(name)) && !self.skip.matches(name)
+    }
+}
+
 impl Owned {
     /// Whether what was found still holds our bytes.
     pub fn is(&self, found: Option<&Entry>) -> bool {

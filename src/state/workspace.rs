@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::lock::Lock;
+use super::spares::Spares;
 use crate::digest::Digest;
 use crate::durable::{self, NewFile};
 use crate::error::{Context, Result};
@@ -18,6 +19,7 @@ const PREFIX: &str = ".work-";
 pub struct Workspace {
     parent: PathBuf,
     parent_mode: u32,
+    makes_spares: bool,
     inner: Mutex<Inner>,
 }
 
@@ -25,6 +27,7 @@ pub struct Workspace {
 struct Inner {
     folder: Option<(PathBuf, Lock)>,
     blobs: BTreeSet<Digest>,
+    spares: Option<Spares>,
 }
 
 /// A file on its way to becoming a blob.
@@ -36,7 +39,13 @@ pub struct Draft {
 impl Workspace {
     /// In `parent`, which is made with `parent_mode` if it is missing.
     pub fn new(parent: PathBuf, parent_mode: u32) -> Self {
-        Self { parent, parent_mode, inner: Mutex::default() }
+        Self { parent, parent_mode, makes_spares: false, inner: Mutex::default() }
+    }
+
+    /// For a run that may write to the bin dir.
+    pub fn with_spares(mut self) -> Self {
+        self.makes_spares = true;
+        self
     }
 
     pub fn dir(&self) -> Result<PathBuf> {
@@ -66,12 +75,12 @@ impl Workspace {
     }
 
     /// Files a draft under the digest that was computed while it was written.
-    pub fn keep(&self, draft: Draft, digest: Digest) -> Result<PathBuf> {
+    pub fn keep(&self, draft: Draft, digest: Digest) -> Result<()> {
         drop(draft.file.into_unsynced());
         let path = draft.path.with_file_name(digest.to_string());
         fs::rename(&draft.path, &path).doing("rename", &draft.path)?;
         self.inner().blobs.insert(digest);
-        Ok(path)
+        Ok(())
     }
 
     /// Copies a local file in.
@@ -79,7 +88,7 @@ impl Workspace {
         let file = crate::text::open_regular(source).doing("read", source)?;
         let mut draft = self.draft()?;
         let digest = draft.file.copy_hashed(file, source)?;
-        self.keep(draft, digest).map(|_| digest)
+        self.keep(draft, digest).map(|()| digest)
     }
 
     /// A blob that this run made, and so need not hash again.
@@ -87,6 +96,26 @@ impl Workspace {
         let inner = self.inner();
         let (dir, _) = inner.folder.as_ref().filter(|_| inner.blobs.contains(&digest))?;
         Some(dir.join(digest.to_string())).filter(|path| path.exists())
+    }
+
+    /// Makes a spare of a blob that is bound for `target`, unless that may be right already.
+    pub fn add_spare(&self, digest: Digest, target: &Path) {
+        let size = |path: &Path| path.metadata().ok().map(|file| file.len());
+        let Some(blob) = self.blob(digest).filter(|blob| self.makes_spares && size(blob) != size(target)) else {
+            return;
+        };
+        let mut inner = self.inner();
+        let spares = inner.spares.take().map_or_else(|| Spares::create(durable::parent(target)), Ok);
+        inner.spares = spares.and_then(|spares| spares.add(&blob, digest).map(|()| spares)).ok();
+    }
+
+    pub fn take_spare(&self, digest: Digest, path: &Path) -> bool {
+        self.inner().spares.as_ref().is_some_and(|spares| spares.take(digest, path))
+    }
+
+    /// Removes the temporary names in `dir`, but for this run's own spares. The caller holds the lock.
+    pub fn sweep_around(&self, dir: &Path) {
+        durable::sweep(dir, self.inner().spares.as_ref().map(|spares| spares.folder.as_path()));
     }
 
     pub fn discard(&self) {

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::Shared;
 use crate::desired::{Desired, Hooks, Resolver};
 use crate::digest::Digest;
-use crate::error::{Error, Kind, Result};
+use crate::error::Result;
 use crate::settings::Settings;
 use crate::state::record::{Generation, Record};
 use crate::state::workspace::Workspace;
@@ -61,8 +61,7 @@ impl Job {
             let _ = sender.send(result);
             shared.inbox.post(|_| {});
         };
-        let unstarted = std::thread::Builder::new().spawn(work).err();
-        let result = unstarted.map(|cause| Err(Error::new(Kind::Io, format!("cannot start a thread: {cause}"))));
+        let result = std::thread::Builder::new().spawn(work).err().map(crate::parallel::no_thread).map(Err);
         Self { workspace, applies_settings, is_replenishing, finished, result, _cancel }
     }
 
