@@ -21,6 +21,7 @@ use crate::warning::Warning;
 
 /// How long a file that is open for writing is left to its writer.
 const WRITER_GRACE: Duration = Duration::from_secs(1);
+const RECHECK_AFTER: Duration = Duration::from_millis(500);
 const REHASH_EVERY: Duration = Duration::from_secs(3600);
 
 pub struct Guard {
@@ -40,6 +41,7 @@ pub struct Guard {
     /// So that each is logged once.
     warned: Vec<Warning>,
     rehash_at: Instant,
+    recheck_at: Option<Instant>,
     /// Since when another run has held the lock, and whether the log has said so.
     locked: Option<(Instant, bool)>,
 }
@@ -57,6 +59,7 @@ impl Guard {
             retry: Retry::up_to(Duration::from_secs(4)),
             warned: Vec::new(),
             locked: None,
+            recheck_at: None,
             rehash_at: Instant::now() + REHASH_EVERY,
         })
     }
@@ -142,6 +145,11 @@ impl Guard {
             self.retry.reset();
         }
         metrics.shadowed.set(outcome.is_shadowed.into());
+        // A file that has only just been written cannot be trusted by its stamp. Looking again soon
+        // hashes it while it is still in memory, and leaves the idle resync with metadata only.
+        self.recheck_at = (!outcome.steps.is_empty())
+            .then(|| Instant::now() + RECHECK_AFTER)
+            .or(self.recheck_at.filter(|time| *time > Instant::now()));
         (self.drift, self.warned, self.fault, self.locked) = (drift, outcome.warnings, None, None);
         self.record = outcome.record.or(self.record.take());
         self.settle_contests(node);
@@ -166,7 +174,7 @@ impl Guard {
         // A first publication that is refused must not keep the plugins from being repaired.
         let waiting = self.current().filter(|current| current.published().is_none()).and_then(Generation::config_path);
         self.failing.extend(waiting.map(|path| (path, error.clone())));
-        self.fault = Some(error);
+        (self.fault, self.recheck_at) = (Some(error), None);
     }
 
     fn note_repair(&mut self, node: &Node, path: &Path, state: FileState) {
@@ -217,6 +225,7 @@ impl Guard {
         graces
             .chain(retry.map(|due| due.max(now + Duration::from_millis(250))))
             .chain(self.contests.next_deadline(now))
+            .chain(self.recheck_at)
             .fold(self.rehash_at, Instant::min)
     }
 }
