@@ -15,7 +15,7 @@ use crate::state::record::{FORMAT, Generation, Record, Role};
 use crate::state::{INTENT, RECORD, store};
 use crate::{checkpoint, parallel};
 
-pub const UNDONE: &str = "the change was undone, and the node is as it was";
+const UNDONE: &str = "the change was undone, and the node is as it was";
 pub const HALF_DONE: &str = "the change could not be undone: each file is whole, and the next run finishes the change";
 
 /// The order of the renames. Each phase is durable before the next begins.
@@ -57,41 +57,21 @@ pub fn change(run: &Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Out
     staged.extend(stage.prepare(steps_of(Role::Config)).into_iter().collect::<Result<Vec<_>>>()?);
     let phase = |staged: &Staged| phase(&staged.step, plan.target(), publish_early);
     staged.sort_by_key(phase);
-    let steps: Vec<Step> = staged.iter().map(|staged| staged.step.clone()).collect();
+    let intent = Intent {
+        format: FORMAT,
+        operation: plan.operation,
+        steps: staged.iter().map(|staged| staged.step.clone()).collect(),
+        record: plan.record.clone(),
+        released: plan.released.clone(),
+    };
 
     if !run.dry_run {
-        checkpoint::reach("staged")?;
-        // 5. Fill the store, save the originals, and record the intent.
-        content::adopt(run, &plan.record)?;
-        checkpoint::reach("stored")?;
-        save_originals(run, &plan, &staged, current)?;
-        checkpoint::reach("originals-saved")?;
-        let intent = Intent {
-            format: FORMAT,
-            operation: plan.operation,
-            steps: steps.clone(),
-            record: plan.record.clone(),
-            released: plan.released.clone(),
-        };
-
-        // 6 to 8. Rename plugins, publish, retire and prune. 9. Commit the record.
-        let mut switched = 0;
-        let applied = node.state.begin(&intent).and_then(|()| {
-            checkpoint::reach("intent-recorded")?;
-            for group in staged.chunk_by_mut(|a, b| phase(a) == phase(b)) {
-                for staged in group.iter_mut() {
-                    staged.switch()?;
-                    switched += 1;
-                    staged.save_latecomer(run)?;
-                }
-                sync_dirs(&*group)?;
-                checkpoint::reach("renames-synced")?;
-            }
+        let committed = write_ahead(run, &plan, &staged, current, &intent).and_then(|()| {
+            // 6 to 8. Rename plugins, publish, retire and prune. 9. Commit the record.
+            staged.chunk_by_mut(|a, b| phase(a) == phase(b)).try_for_each(|group| switch(run, group))?;
             node.state.commit(&intent.record)
         });
-        if let Err(error) = applied {
-            return Err(undo(run, &staged[..switched], old, error));
-        }
+        committed.map_err(|error| undo(run, &staged, old, error))?;
         checkpoint::reach("committed")?;
         drop(stage);
         // The entries outlive an uninstall, for a rollback to bring back.
@@ -101,7 +81,7 @@ pub fn change(run: &Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Out
         conclude(run, &intent)
             .map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;
     }
-    outcome.steps.extend(steps);
+    outcome.steps.extend(intent.steps);
     outcome.record_changed |= old != Some(&plan.record);
     outcome.record = Some(plan.record);
     Ok(())
@@ -129,6 +109,33 @@ fn phase(step: &Step, target: &Generation, publish_early: bool) -> Phase {
     }
 }
 
+/// 5. Fill the store, save the originals, and record the intent.
+fn write_ahead(
+    run: &Run<'_>,
+    plan: &Plan,
+    staged: &[Staged],
+    current: Option<&Generation>,
+    intent: &Intent,
+) -> Result<()> {
+    checkpoint::reach("staged")?;
+    content::adopt(run, &plan.record)?;
+    checkpoint::reach("stored")?;
+    save_originals(run, plan, staged, current)?;
+    checkpoint::reach("originals-saved")?;
+    run.node.state.begin(intent)?;
+    checkpoint::reach("intent-recorded")
+}
+
+/// The renames of one phase.
+fn switch(run: &Run<'_>, group: &mut [Staged]) -> Result<()> {
+    for staged in group.iter_mut() {
+        staged.switch()?;
+        staged.save_latecomer(run)?;
+    }
+    sync_dirs(&*group)?;
+    checkpoint::reach("renames-synced")
+}
+
 fn save_originals(run: &Run<'_>, plan: &Plan, staged: &[Staged], current: Option<&Generation>) -> Result<()> {
     let (node, target) = (run.node, plan.target());
     let mut originals = node.state.originals();
@@ -141,7 +148,6 @@ fn save_originals(run: &Run<'_>, plan: &Plan, staged: &[Staged], current: Option
         originals.note_listing(&target.conf_dir, &node.root.names(&target.conf_dir).unwrap_or_default());
     }
     // A file that is already right is taken too, so that uninstalling leaves it there.
-
     let mut adopted: Vec<(&Path, &Entry)> = Vec::new();
     for file in plan.survey.files.iter().filter(|file| !matches!(file.state, FileState::Kept | FileState::Waiting)) {
         let is_staged = staged.iter().any(|staged| staged.step.path == file.path);
@@ -163,8 +169,8 @@ fn save_originals(run: &Run<'_>, plan: &Plan, staged: &[Staged], current: Option
 }
 
 /// Reverses the switched steps, and says in `error` how that went.
-fn undo(run: &Run<'_>, switched: &[Staged], old: Option<&Record>, error: Error) -> Error {
-    let undone = switched.iter().rev().try_for_each(|staged| staged.undo(run)).and_then(|()| abandon(run, old));
+fn undo(run: &Run<'_>, staged: &[Staged], old: Option<&Record>, error: Error) -> Error {
+    let undone = staged.iter().rev().try_for_each(|staged| staged.undo(run)).and_then(|()| abandon(run, old));
     match undone {
         Ok(()) => error.aftermath(UNDONE),
         Err(second) => error.detail(format!("while undoing: {}", second.message)).aftermath(HALF_DONE),

@@ -24,6 +24,7 @@ pub struct Staged {
     pub temp: PathBuf,
     /// What stood at the target when we looked, to reveal a concurrent writer.
     seen: Option<Stamp>,
+    is_switched: bool,
     holds_old: bool,
 }
 
@@ -72,7 +73,7 @@ impl<'a> Stage<'a> {
                 temp
             }
         };
-        Ok(Staged { seen: Stamp::at(&target), step, target, temp, holds_old: false })
+        Ok(Staged { seen: Stamp::at(&target), step, target, temp, is_switched: false, holds_old: false })
     }
 }
 
@@ -142,6 +143,7 @@ impl Staged {
             Some(_) => durable::swap_in(&self.temp, &self.target)?,
             None => if_present(fs::rename(&self.target, &self.temp)).doing("remove", &self.target)?.is_some(),
         };
+        self.is_switched = true;
         Ok(())
     }
 
@@ -156,8 +158,11 @@ impl Staged {
         found.map_or(Ok(()), |found| run.node.state.originals().save(&self.step.path, &self.temp, &found, false))
     }
 
-    /// Reverses the switch: with the old inode if we hold it, which needs no space.
+    /// Reverses the switch, if it happened: with the old inode if we hold it, which needs no space.
     pub fn undo(&self, run: &Run<'_>) -> Result<()> {
+        if !self.is_switched {
+            return Ok(());
+        }
         checkpoint::reach("undo")?;
         if self.holds_old {
             fs::rename(&self.temp, &self.target).doing("put back", &self.target)?;

@@ -171,7 +171,7 @@ impl State {
 }
 
 /// Treats a damaged file as a missing one.
-pub fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
+fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     match read {
         Err(error) if error.kind == Kind::StateDamaged => Ok(None),
         other => other,

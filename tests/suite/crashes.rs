@@ -156,10 +156,12 @@ fn an_io_error_before_the_commit_leaves_the_node_as_it_was() {
         let expected = rehearse(operation);
         let node = Node::new();
         let args = prepare(&node, operation);
+        let store = names(node.state("store"));
         for checkpoint in expected.checkpoints.iter().take_while(|name| !name.starts_with("committed")) {
             let ran = Ran::of(node.command(&args).env("CHECKPOINT", format!("fail@{checkpoint}")))
                 .exits(1)
                 .says("Input/output error");
+            assert_eq!(names(node.state("store")), store, "{operation} at {checkpoint}");
             assert!(ran.stderr.contains("nothing was changed") || ran.stderr.contains("was undone"), "{ran:?}");
             assert_eq!((&node.files(), node.debris()), (&expected.before, Vec::new()), "{operation} at {checkpoint}");
         }
