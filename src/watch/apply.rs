@@ -10,7 +10,7 @@ use crate::reconcile::Outcome;
 use crate::root::Root;
 use crate::state::intent::Step;
 use crate::state::record::Generation;
-use crate::state::unless_damaged;
+
 use crate::state::workspace::Workspace;
 use crate::text::printable;
 use crate::warning::Warning;
@@ -27,6 +27,7 @@ impl Watcher {
                 "applying the settings again"
             );
             (self.job, self.is_pending, self.has_reloaded) = (None, true, true);
+            self.basis = self.node.state.expected_record().ok().flatten().map(|record| record.current.number);
             self.retry.reset();
             let (now, then) = (&self.inputs.watching, &self.watching);
             if self.inputs.settings().is_ok() && (now.listen, &now.annotate_node) != (then.listen, &then.annotate_node)
@@ -37,8 +38,11 @@ impl Watcher {
     }
 
     pub(super) fn start_settings_job(&mut self) -> Result<()> {
-        match unless_damaged(self.node.state.record()) {
-            Ok(None) => self.is_pending |= self.has_applied && self.rejection.is_none(),
+        match self.node.state.expected_record() {
+            Ok(None) => {
+                (self.basis, self.is_pending) =
+                    (None, self.is_pending || (self.has_applied && self.rejection.is_none()))
+            }
             // A manual change stands, also against settings that are waiting for a retry.
             Ok(Some(record)) if self.is_pending && self.is_overtaken_by(&record.current) => {
                 tracing::info!("another run changed the node, so the settings wait for their next change or SIGHUP");
@@ -70,10 +74,7 @@ impl Watcher {
 
     /// A watcher that has never applied its settings yields only to an uninstall, or it could never be ready.
     fn is_overtaken_by(&self, current: &Generation) -> bool {
-        let is_waiting = self.job.is_some() || self.retry.due.is_some();
-        is_waiting
-            && (self.has_applied || current.is_empty())
-            && self.guard.current().is_some_and(|seen| seen.number != current.number)
+        (self.has_applied || current.is_empty()) && self.basis.is_some_and(|basis| basis != current.number)
     }
 
     pub(super) fn start_job(&mut self, task: Task, applies_settings: bool, workspace: Arc<Workspace>) {

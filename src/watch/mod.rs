@@ -15,6 +15,8 @@ pub mod server;
 mod service;
 mod systemd;
 
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -62,6 +64,8 @@ struct Watcher {
     retry: Retry,
     /// The settings are to be applied, now or when `retry` says.
     is_pending: bool,
+    /// The generation that was current when they became so.
+    basis: Option<u64>,
     has_applied: bool,
     has_reloaded: bool,
     /// Why the latest settings are not in force.
@@ -80,8 +84,10 @@ pub fn run(process: Layers) -> Result<()> {
         systemd: systemd::Systemd::default(),
         applied: tokio::sync::watch::Sender::new(None),
     });
+    let guard = Guard::new(&node)?;
     let mut watcher = Watcher {
-        guard: Guard::new(&node)?,
+        basis: guard.current().map(|current| current.number),
+        guard,
         watching: inputs.watching.clone(),
         events: Events::new(shared.clone()),
         settings: None,
@@ -143,7 +149,9 @@ impl Watcher {
         let (root, host) = (&self.places.root, Root::host());
         let mut interest = Interest::default();
         [RECORD, INTENT].iter().for_each(|file| drop(interest.add_file(root, &self.places.state_dir.join(file))));
-        self.inputs.paths.iter().for_each(|path| drop(interest.add_file(&host, path)));
+        // With `--config /dev/null`, every program on the node would wake us.
+        let is_device = |path: &&PathBuf| path.metadata().is_ok_and(|file| file.file_type().is_char_device());
+        self.inputs.paths.iter().filter(|path| !is_device(path)).for_each(|path| drop(interest.add_file(&host, path)));
         if let Some(current) = self.guard.current() {
             interest.add_directory(root, &current.bin_dir);
             if let Some(config) = &current.config {

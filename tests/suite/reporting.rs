@@ -63,8 +63,9 @@ fn idle_and_slow_clients_neither_starve_probes_nor_pile_up() {
         let _ = client.write_all(&b"GET /metrics HTTP/1.1\r\nX: y".repeat(number % 2));
         clients.push(client);
         assert_eq!(watcher.get("/healthz").0, 200);
+        // 64 connections, and the few files of a look that may be under way.
+        assert!(descriptors() <= before + 80);
     }
-    assert!(descriptors() <= before + 66);
     assert_eq!(watcher.get("/nothing").0, 404);
 }
 
