@@ -1,6 +1,15 @@
-//! Named points in the commit protocol where a test build can be stopped or made to fail.
+//! Named points where a test build can be stopped, made to fail, or spared a long wait.
+
+use std::time::Duration;
 
 use crate::error::Result;
+
+/// `usual`, unless a test build finds `hurry@NAME` in `CHECKPOINT`.
+pub fn period(name: &str, usual: Duration) -> Duration {
+    let is_ordered = |orders: String| orders.split(',').any(|order| order.strip_prefix("hurry@") == Some(name));
+    let hurries = cfg!(feature = "checkpoints") && std::env::var("CHECKPOINT").is_ok_and(is_ordered);
+    if hurries { Duration::from_secs(2) } else { usual }
+}
 
 #[cfg(not(feature = "checkpoints"))]
 #[inline(always)]

@@ -9,6 +9,7 @@ use super::contest::{self, Contests};
 use super::inbox::Cues;
 use super::metrics::Metrics;
 use super::retry::Retry;
+use crate::checkpoint;
 use crate::error::{Error, Kind, Result};
 use crate::reconcile::survey::FileState;
 use crate::reconcile::{Goal, Node, Outcome, Run};
@@ -60,7 +61,7 @@ impl Guard {
             warned: Vec::new(),
             locked: None,
             recheck_at: None,
-            rehash_at: Instant::now() + REHASH_EVERY,
+            rehash_at: next_rehash(),
         })
     }
 
@@ -92,7 +93,7 @@ impl Guard {
         let rehash_store = Instant::now() >= self.rehash_at;
         if rehash_store {
             run.node.observer.forget_all();
-            self.rehash_at = Instant::now() + REHASH_EVERY;
+            self.rehash_at = next_rehash();
         }
         let run = Run { held: self.held(run.node), rehash_store, ..run };
         run.reconcile(&Goal::Keep(self.record.as_ref().and_then(Record::installed).cloned()))
@@ -228,6 +229,10 @@ impl Guard {
             .chain(self.recheck_at)
             .fold(self.rehash_at, Instant::min)
     }
+}
+
+fn next_rehash() -> Instant {
+    Instant::now() + checkpoint::period("rehash", REHASH_EVERY)
 }
 
 /// A bind mount whose source was deleted can never be written again. Only a restart brings a new one.

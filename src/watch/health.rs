@@ -3,11 +3,10 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::checkpoint;
+
 /// One turn of the loop may write every plugin to a slow disk, so this is generous.
-#[cfg(not(feature = "checkpoints"))]
 const STUCK_AFTER: Duration = Duration::from_secs(120);
-#[cfg(feature = "checkpoints")]
-const STUCK_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Health(Mutex<Inner>);
 
@@ -32,7 +31,8 @@ impl Health {
 
     pub fn stuck(&self) -> Option<String> {
         let busy = self.inner().busy_since?.elapsed();
-        (busy > STUCK_AFTER).then(|| format!("the loop has been stuck for {} s", busy.as_secs()))
+        (busy > checkpoint::period("stuck", STUCK_AFTER))
+            .then(|| format!("the loop has been stuck for {} s", busy.as_secs()))
     }
 
     pub fn unready(&self) -> Option<String> {

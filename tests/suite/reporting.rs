@@ -3,37 +3,54 @@
 use std::io::Write;
 use std::net::TcpStream;
 use std::os::unix::net::UnixDatagram;
-use std::time::Duration;
+use std::process::Command;
+use std::sync::mpsc::{Receiver, channel};
 
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 /// A stand-in for systemd's notification socket.
-fn notify_socket(node: &Node) -> impl Fn(&str) + use<> {
-    let socket = UnixDatagram::bind(node.outside("notify")).unwrap();
-    socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
-    move |wanted| {
-        let mut buffer = [0; 4096];
-        eventually(wanted, || {
-            socket.recv(&mut buffer).is_ok_and(|count| String::from_utf8_lossy(&buffer[..count]).contains(wanted))
+struct Systemd(Receiver<String>);
+
+impl Systemd {
+    /// Also returns the command that runs the binary under it, with a watchdog of 300 ms.
+    fn supervise(node: &Node, args: &str) -> (Self, Command) {
+        let path = node.outside("notify");
+        let socket = UnixDatagram::bind(&path).unwrap();
+        let (sender, messages) = channel();
+        // A socket that is not read fills up, and blocks its sender.
+        std::thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(count) = socket.recv(&mut buffer) {
+                let _ = sender.send(String::from_utf8_lossy(&buffer[..count]).into_owned());
+            }
         });
+        let prelude = format!("export WATCHDOG_PID=$$ WATCHDOG_USEC=300000 NOTIFY_SOCKET={path}");
+        (Self(messages), node.command_after(&prelude, args))
+    }
+
+    #[track_caller]
+    fn hears(&self, wanted: &str) {
+        eventually(wanted, || self.0.try_iter().any(|message| message.contains(wanted)));
+    }
+
+    /// What has arrived and not yet been heard, up to a marker that is sent now.
+    fn backlog(&self, node: &Node) -> Vec<String> {
+        UnixDatagram::unbound().unwrap().send_to(b"marker", node.outside("notify")).unwrap();
+        self.0.iter().take_while(|message| message != "marker").collect()
     }
 }
 
 #[test]
 fn systemd_hears_ready_status_and_the_watchdog() {
     let node = Node::new();
-    let hears = notify_socket(&node);
-    let script = format!(
-        "WATCHDOG_PID=$$ WATCHDOG_USEC=300000 NOTIFY_SOCKET={}; export WATCHDOG_PID WATCHDOG_USEC NOTIFY_SOCKET",
-        node.outside("notify")
-    );
-    let _watcher = Process::start(&mut node.command_after(&script, &format!("watch {}", release(OLD))));
-    hears("STATUS=guarding generation 1");
-    hears("READY=1");
+    let (systemd, mut command) = Systemd::supervise(&node, &format!("watch {}", release(OLD)));
+    let _watcher = Process::start(&mut command);
+    systemd.hears("STATUS=guarding generation 1");
+    systemd.hears("READY=1");
     assert!(node.has(OLD));
-    hears("WATCHDOG=1");
+    systemd.hears("WATCHDOG=1");
 }
 
 #[test]
@@ -71,11 +88,23 @@ fn idle_and_slow_clients_neither_starve_probes_nor_pile_up() {
 
 #[test]
 #[ignore = "needs the checkpoints feature"]
-fn healthz_fails_when_the_loop_is_stuck_and_sigterm_still_ends_it() {
+fn a_stuck_loop_fails_healthz_and_starves_the_watchdog_and_sigterm_still_ends_it() {
     let node = Node::installed(OLD);
-    let watcher = Watcher::start(node.command("watch").env("CHECKPOINT", "hang@rename")).ready();
+    let (systemd, mut command) = Systemd::supervise(&node, "watch");
+    let reached = node.input("checkpoints", "");
+    command.env("CHECKPOINT", "hang@rename,hurry@stuck").env("CHECKPOINT_LOG", &reached);
+    let watcher = Watcher::start(&mut command).ready();
+    systemd.hears("WATCHDOG=1");
     std::fs::remove_file(node.bin("bridge")).unwrap();
-    eventually("it is unhealthy", || matches!(watcher.get("/healthz"), (503, reason) if reason.contains("stuck")));
+    let seconds_stuck = || match watcher.get("/healthz") {
+        (503, reason) => reason.split_once("stuck for ")?.1.split(' ').next()?.parse::<u64>().ok(),
+        _ => None,
+    };
+    eventually("it hangs and is unhealthy", || read(&reached).contains("rename#") && seconds_stuck().is_some());
+    let first = seconds_stuck().unwrap();
+    systemd.backlog(&node);
+    eventually("several feeds were due", || seconds_stuck().unwrap() >= first + 2);
+    assert_eq!(systemd.backlog(&node), [""; 0]);
     watcher.stop();
 }
 

@@ -1,7 +1,8 @@
 //! `watch` stays alive, or dies loudly.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{FileExt, symlink};
+use std::path::Path;
 
 use nix::sys::signal::Signal;
 
@@ -124,6 +125,38 @@ fn it_exits_when_its_bind_mount_has_gone_stale() {
     behind_its_back(&watcher, || fs::remove_dir_all(&source).unwrap());
     assert_eq!(watcher.process.exit_code(), Some(1));
     watcher.process.logs("has been deleted");
+}
+
+/// Changes one byte on the disk itself, so that no event fires and no metadata moves.
+fn rot(image: &str, file: &Path) {
+    let content = fs::read(file).unwrap();
+    let disk = fs::read(image).unwrap();
+    let blocks = disk.chunks(1024).enumerate().filter(|(_, block)| block.starts_with(&content));
+    let image = fs::File::options().write(true).open(image).unwrap();
+    blocks.for_each(|(number, _)| image.write_all_at(b"?", number as u64 * 1024).unwrap());
+    eventually("the cached copy is gone", || {
+        sh(&format!("dd if={} iflag=nocache count=0", file.display()));
+        fs::read(file).unwrap() != content
+    });
+}
+
+#[test]
+#[ignore = "needs root and the checkpoints feature"]
+fn the_hourly_rehash_finds_rot_in_a_plugin_and_in_the_store() {
+    let node = Node::new();
+    let (bin_disk, state_disk) = (node.outside("bin.img"), node.outside("state.img"));
+    let _mounts = [Mount::ext4(&bin_disk, &node.root.join("opt")), Mount::ext4(&state_disk, &node.root.join("var"))];
+    node.install(OLD, "").ok();
+    node.go_offline();
+    let watcher = Watcher::start(node.command("watch --resync 1h").env("CHECKPOINT", "hurry@rehash")).ready();
+    watcher.catch_up(&node);
+    let portmap = plugin("portmap", OLD);
+    let blob = node.state(&format!("store/{}", sha256(&portmap)));
+    behind_its_back(&watcher, || {
+        rot(&bin_disk, &node.bin("bridge"));
+        rot(&state_disk, &blob);
+    });
+    eventually("both are mended", || node.has(OLD) && fs::read_to_string(&blob).is_ok_and(|found| found == portmap));
 }
 
 #[test]
