@@ -66,7 +66,7 @@ pub fn change(run: &Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Out
     };
 
     if !run.dry_run {
-        let committed = write_ahead(run, &plan, &staged, current, &intent).and_then(|()| {
+        let committed = write_ahead(run, &plan, &staged, &intent).and_then(|()| {
             // 6 to 8. Rename plugins, publish, retire and prune. 9. Commit the record.
             staged.chunk_by_mut(|a, b| phase(a) == phase(b)).try_for_each(|group| switch(run, group))?;
             node.state.commit(&intent.record)
@@ -110,17 +110,11 @@ fn phase(step: &Step, target: &Generation, publish_early: bool) -> Phase {
 }
 
 /// 5. Fill the store, save the originals, and record the intent.
-fn write_ahead(
-    run: &Run<'_>,
-    plan: &Plan,
-    staged: &[Staged],
-    current: Option<&Generation>,
-    intent: &Intent,
-) -> Result<()> {
+fn write_ahead(run: &Run<'_>, plan: &Plan, staged: &[Staged], intent: &Intent) -> Result<()> {
     checkpoint::reach("staged")?;
     content::adopt(run, &plan.record)?;
     checkpoint::reach("stored")?;
-    save_originals(run, plan, staged, current)?;
+    save_originals(run, plan, staged)?;
     checkpoint::reach("originals-saved")?;
     run.node.state.begin(intent)?;
     checkpoint::reach("intent-recorded")
@@ -136,11 +130,11 @@ fn switch(run: &Run<'_>, group: &mut [Staged]) -> Result<()> {
     checkpoint::reach("renames-synced")
 }
 
-fn save_originals(run: &Run<'_>, plan: &Plan, staged: &[Staged], current: Option<&Generation>) -> Result<()> {
+fn save_originals(run: &Run<'_>, plan: &Plan, staged: &[Staged]) -> Result<()> {
     let (node, target) = (run.node, plan.target());
     let mut originals = node.state.originals();
     let touched = staged.iter().map(|staged| &staged.step.path).chain(plan.survey.files.iter().map(|file| &file.path));
-    let owned = node.owned(current);
+    let owned = &plan.survey.owned;
     let new: BTreeSet<&Path> =
         touched.chain([&target.conf_dir]).filter(|path| !owned.contains_key(*path)).map(AsRef::as_ref).collect();
     originals.claim(new.into_iter());

@@ -46,7 +46,7 @@ impl Plan {
             chained: Vec::new(),
             warnings: Vec::new(),
         };
-        let owned = node.owned(current);
+        let owned = plan.survey.owned.clone();
         plan.track_kept_copies(node, current, &owned)?;
         plan.place_plugins(&owned);
         plan.place_config(node, current, &owned)?;

@@ -1,5 +1,6 @@
 //! Observation: how the disk compares with a generation.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +17,7 @@ use crate::error::{Error, Kind, Result};
 use crate::parallel;
 use crate::state::entry::Entry;
 use crate::state::notes::Chained;
-use crate::state::record::{Config, Generation, Plugin, Role};
+use crate::state::record::{Config, Generation, Owned, Plugin, Role};
 
 /// How a file compares with the record. Its name is public, as `files[].state`.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Serialize, VariantNames)]
@@ -56,6 +57,8 @@ pub struct Managed {
 }
 
 pub struct Survey {
+    /// The files that are on the node because of us.
+    pub owned: BTreeMap<PathBuf, Owned>,
     /// The plugins, then the config.
     pub files: Vec<Managed>,
     /// The conf dir in load order. Empty if the generation has no config.
@@ -69,7 +72,9 @@ pub struct Survey {
 impl Survey {
     /// Compares the disk with `target`. `current` tells which other bytes and names are ours.
     pub fn take(node: &Node, target: &Generation, current: Option<&Generation>) -> Result<Self> {
-        let mut survey = Self { files: plugins(node, target, current), configs: Vec::new(), ours: None, chained: None };
+        let owned = node.owned(current);
+        let mut survey =
+            Self { files: plugins(node, target, &owned), owned, configs: Vec::new(), ours: None, chained: None };
         let Some(config) = &target.config else { return Ok(survey) };
         let ours = parse(config)?;
         // A conf dir that cannot be listed fails the config alone, and not the plugins.
@@ -85,8 +90,7 @@ impl Survey {
             target.plugins.contains_key(name) || directory::find_plugin(&node.root, &target.bin_dir, name).is_some()
         };
         let judge = Judge { name: &config.name, config: &ours, rules: &target.rules, is_installed: &is_installed };
-        let owned = node.owned(current);
-        let standing = |file: &ConfigFile| match judge.standing(file, owned.contains_key(&file.path)) {
+        let standing = |file: &ConfigFile| match judge.standing(file, survey.owned.contains_key(&file.path)) {
             Standing::Stale(_) | Standing::Shadowing if config.after.is_some() => Standing::Behind,
             standing => standing,
         };
@@ -122,8 +126,7 @@ pub fn parse(config: &Config) -> Result<NetworkConfig> {
     })
 }
 
-fn plugins(node: &Node, target: &Generation, current: Option<&Generation>) -> Vec<Managed> {
-    let owned = node.owned(current);
+fn plugins(node: &Node, target: &Generation, owned: &BTreeMap<PathBuf, Owned>) -> Vec<Managed> {
     let bin_dir = node.root.follow(&target.bin_dir);
     let declared: Vec<_> = target.plugins.iter().collect();
     let observe = |(name, plugin): &(&String, &Plugin)| {
