@@ -6,9 +6,15 @@ use crate::error::Result;
 
 /// `usual`, unless a test build finds `hurry@NAME` in `CHECKPOINT`.
 pub fn period(name: &str, usual: Duration) -> Duration {
-    let is_ordered = |orders: String| orders.split(',').any(|order| order.strip_prefix("hurry@") == Some(name));
-    let hurries = cfg!(feature = "checkpoints") && std::env::var("CHECKPOINT").is_ok_and(is_ordered);
+    let hurries = cfg!(feature = "checkpoints") && action_at(&[name]).as_deref() == Some("hurry");
     if hurries { Duration::from_secs(2) } else { usual }
+}
+
+/// The first action that `CHECKPOINT` orders at one of these places.
+fn action_at(places: &[&str]) -> Option<String> {
+    let orders = std::env::var("CHECKPOINT").ok()?;
+    let mut orders = orders.split(',').filter_map(|order| order.split_once('@'));
+    orders.find(|(_, at)| places.contains(at)).map(|(action, _)| action.into())
 }
 
 #[cfg(not(feature = "checkpoints"))]
@@ -43,9 +49,7 @@ pub fn reach(name: &str) -> Result<()> {
         let mut log = std::fs::File::options().create(true).append(true).open(log).doing("log", here)?;
         log.write_all(format!("{visit}\n").as_bytes()).doing("log", here)?;
     }
-    let orders = std::env::var("CHECKPOINT").unwrap_or_default();
-    let mut orders = orders.split(',').filter_map(|order| order.split_once('@'));
-    match orders.find(|(_, at)| *at == name || *at == visit).map(|(action, _)| action) {
+    match action_at(&[name, &visit]).as_deref() {
         Some("kill") => raise(Signal::SIGKILL),
         Some("stop") => raise(Signal::SIGSTOP),
         Some("fail") => Err(nix::errno::Errno::EIO),

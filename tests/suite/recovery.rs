@@ -5,10 +5,6 @@ use std::os::unix::fs::symlink;
 
 use crate::support::*;
 
-fn blob(node: &Node, name: &str, version: &str) -> std::path::PathBuf {
-    node.state("store").join(sha256(plugin(name, version)))
-}
-
 #[test]
 fn a_lost_or_damaged_record_is_rebuilt_and_the_originals_still_serve() {
     let damages: [fn(&str) -> Option<String>; 3] =
@@ -46,8 +42,8 @@ fn a_deleted_state_dir_is_rebuilt_without_touching_the_node() {
 fn a_damaged_blob_is_refilled_from_the_installed_file() {
     let node = Node::installed(OLD);
     node.go_offline();
-    fs::write(blob(&node, "bridge", OLD), "rot").unwrap();
-    fs::remove_file(blob(&node, "vlan", OLD)).unwrap();
+    fs::write(node.blob("bridge", OLD), "rot").unwrap();
+    fs::remove_file(node.blob("vlan", OLD)).unwrap();
     node.run("install").changed(false);
     fs::remove_dir_all(node.bin("")).unwrap();
     node.run("install").ok();
@@ -59,7 +55,7 @@ fn a_damaged_blob_is_never_installed_and_is_fetched_again() {
     let node = Node::installed(OLD);
     node.install(NEW, "").ok();
     // Rot that leaves the size and time alone.
-    for path in [blob(&node, "bridge", NEW), blob(&node, "portmap", OLD)] {
+    for path in [node.blob("bridge", NEW), node.blob("portmap", OLD)] {
         let (time, text) = (fs::metadata(&path).unwrap().modified().unwrap(), read(&path));
         fs::write(&path, text.replace("stand-in", "rotten!!")).unwrap();
         fs::File::open(&path).unwrap().set_modified(time).unwrap();

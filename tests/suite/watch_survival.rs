@@ -151,7 +151,7 @@ fn the_hourly_rehash_finds_rot_in_a_plugin_and_in_the_store() {
     let watcher = Watcher::start(node.command("watch --resync 1h").env("CHECKPOINT", "hurry@rehash")).ready();
     watcher.catch_up(&node);
     let portmap = plugin("portmap", OLD);
-    let blob = node.state(&format!("store/{}", sha256(&portmap)));
+    let blob = node.blob("portmap", OLD);
     behind_its_back(&watcher, || {
         rot(&bin_disk, &node.bin("bridge"));
         rot(&state_disk, &blob);

@@ -131,6 +131,11 @@ impl Node {
         self.root.join(STATE).join(name)
     }
 
+    /// The store's copy of a stand-in plugin.
+    pub fn blob(&self, name: &str, version: &str) -> PathBuf {
+        self.state("store").join(sha256(plugin(name, version)))
+    }
+
     /// Runs `program`, which is to start the binary, confined to this node and its mirror.
     pub fn wrapped(&self, program: &str, args: &[&str]) -> Command {
         let mut command = Command::new(program);
