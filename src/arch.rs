@@ -46,3 +46,14 @@ impl Arch {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_uname_prints_gives_the_name_in_a_release() {
+        let names = ["x86_64", "aarch64", "armv7l"].map(|name| name.parse::<Arch>().unwrap().to_string());
+        assert_eq!(names, ["amd64", "arm64", "arm"]);
+    }
+}

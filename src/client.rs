@@ -85,3 +85,18 @@ pub fn backoff(first: Duration, most: Duration) -> backon::ExponentialBackoff {
         .without_max_times()
         .build()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_double_up_to_the_cap_and_no_two_nodes_wait_alike() {
+        let waits = || backoff(Duration::from_secs(1), Duration::from_secs(4)).take(5).collect::<Vec<_>>();
+        let (one, other) = (waits(), waits());
+        assert_ne!(one, other);
+        for (wait, least) in one.iter().zip([1, 2, 4, 4, 4]) {
+            assert!((Duration::from_secs(least)..=Duration::from_secs(2 * least)).contains(wait), "{one:?}");
+        }
+    }
+}

@@ -5,12 +5,15 @@ use std::collections::BTreeSet;
 use strum::VariantNames;
 
 use super::{BAD_USAGE, FAILED, FOUND_A_PROBLEM, args};
+use crate::settings::auth::{self, Credential};
 use crate::settings::table::SETTINGS;
 use crate::watch::{annotate, metrics::Metrics, server};
 
+const INTERFACE: &str = include_str!("../../docs/interface.md");
+
 /// The cells of each table row in a section.
 fn rows(heading: &str) -> Vec<Vec<&'static str>> {
-    let mut sections = include_str!("../../docs/interface.md").split("\n## ");
+    let mut sections = INTERFACE.split("\n## ");
     let section = sections.find(|section| section.lines().next() == Some(heading)).expect(heading);
     section
         .lines()
@@ -63,4 +66,15 @@ fn each_public_value_is_listed() {
             .filter(|line| !line.starts_with('#'))
             .filter_map(|line| line.split([' ', '{']).next()),
     );
+}
+
+#[test]
+fn the_listed_auth_file_gives_both_kinds_of_credential() {
+    let (_, section) = INTERFACE.split_once("\n## Auth file").unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, section.split("```").nth(1).unwrap().trim_start_matches("toml")).unwrap();
+    let read = auth::read(file.path()).unwrap();
+    let of = |wanted: &str| read.iter().find(|(origin, _)| origin.ascii_serialization() == wanted);
+    assert!(matches!(of("https://mirror.example.com"), Some((_, Credential::Bearer(_)))));
+    assert!(matches!(of("https://artifacts.example.com:8443"), Some((_, Credential::Basic { .. }))));
 }

@@ -106,6 +106,17 @@ fn a_conflist_as_editors_save_it_is_published_as_plain_utf8() {
 }
 
 #[test]
+fn a_conflist_past_a_limit_is_refused_under_a_memory_cap() {
+    let node = Node::installed(OLD);
+    let before = node.files();
+    for (text, limit) in [(" ".repeat(64 << 20), "1 MiB"), ("[".repeat(1 << 19), "64 levels")] {
+        let args = format!("install --output json {}", node.with_config(text));
+        Ran::of(&mut node.command_after("ulimit -d 32768", &args)).fails("invalid-config").says(limit);
+        assert_eq!(node.files(), before);
+    }
+}
+
+#[test]
 fn only_the_first_publication_waits_for_conflist_after() {
     let node = Node::new();
     let (after, subnet) = ("--conflist-after /run/flannel/subnet.env", node.root.join("run/flannel/subnet.env"));

@@ -76,6 +76,15 @@ fn retry_after_is_capped_and_retry_for_ends_the_run() {
 }
 
 #[test]
+#[ignore = "takes half a minute"]
+fn by_default_a_failing_mirror_is_retried_and_then_given_up() {
+    let server = always(503, b"");
+    Node::new().refuses(&pinned(&server.url), "download", "raise --retry-for");
+    // Waits of 0.25, 0.5, 1, 2 and then 4 s at the least allow no more than this in 30 s.
+    assert!((2..=12).contains(&server.requests().len()));
+}
+
+#[test]
 fn a_stall_times_out_but_a_slow_transfer_finishes_and_logs_its_progress() {
     let node = Node::new();
     let stalled = Server::new(|_, out| {

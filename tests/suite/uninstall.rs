@@ -31,7 +31,7 @@ fn uninstall_removes_the_config_first_and_gives_plugins_back() {
     fs::remove_file(node.bin("bridge")).unwrap();
     node.go_offline();
 
-    assert_eq!(node.run("uninstall").ok().place_of(OURS), 0);
+    assert_eq!(node.run("uninstall").warns("settings-will-return").place_of(OURS), 0);
     expected.remove(&format!("{CONF}/10-flannel.conf"));
     assert_eq!(read(node.bin("portmap")), "someone else's now");
     fs::remove_file(node.bin("portmap")).unwrap();
