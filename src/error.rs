@@ -9,6 +9,9 @@ use strum::{Display, VariantNames};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+const REFUSED_CALL: &str =
+    "a system call was refused; check the seccomp profile, the unit's SystemCallFilter and the audit log";
+
 /// The class of a failure. Its name is public, as `error.kind`.
 #[derive(Clone, Copy, Debug, Display, Eq, PartialEq, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
@@ -45,15 +48,19 @@ pub struct Error {
     details: Vec<String>,
     aftermath: Option<&'static str>,
     remedy: Option<String>,
+    is_of_machine: bool,
 }
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), details: Vec::new(), aftermath: None, remedy: None }
+        Self { kind, message: message.into(), details: Vec::new(), aftermath: None, remedy: None, is_of_machine: false }
     }
 
     /// A failed `operation` (a verb) on `path`, with the remedy that its errno calls for.
     pub fn io(operation: &str, path: &Path, cause: &io::Error) -> Self {
+        if let Some(error) = Self::of_machine(&format!("{operation} {}", path.display()), cause) {
+            return error;
+        }
         let (kind, remedy) = match cause.raw_os_error().map(Errno::from_raw) {
             Some(Errno::ENOSPC | Errno::EDQUOT) => (Kind::DiskFull, "free space on that filesystem"),
             Some(Errno::EROFS) => (Kind::ReadOnly, "mount that filesystem read-write, or choose another directory"),
@@ -66,10 +73,31 @@ impl Error {
             Some(Errno::ENOTDIR | Errno::EISDIR | Errno::ELOOP | Errno::EEXIST) => {
                 (Kind::Obstructed, "check the path, and move away what is in its way")
             }
+            Some(Errno::ENOLCK) => (Kind::Io, "mount that filesystem with locking, or choose another --state-dir"),
             Some(Errno::ENOENT) => (Kind::Io, "check the path"),
             _ => (Kind::Io, "check the path and the kernel log, then run again"),
         };
         Self::new(kind, format!("cannot {operation} {}: {cause}", path.display())).remedy(remedy)
+    }
+
+    /// A failed `operation` (a verb and its object), if the machine is to blame and not that object.
+    pub fn of_machine(operation: &str, cause: &io::Error) -> Option<Self> {
+        let remedy = machine_remedy(cause)?;
+        let error = Self::new(Kind::Io, format!("cannot {operation}: {cause}")).remedy(remedy);
+        Some(Self { is_of_machine: true, ..error })
+    }
+
+    /// A failed `operation` that involves no file, such as starting a thread.
+    pub fn of_process(operation: &str, cause: &io::Error) -> Self {
+        Self::of_machine(operation, cause).unwrap_or_else(|| {
+            let error = Self::new(Kind::Io, format!("cannot {operation}: {cause}")).remedy(REFUSED_CALL);
+            Self { is_of_machine: true, ..error }
+        })
+    }
+
+    /// Puts a failure to read an input down to that input, unless the machine is to blame.
+    pub fn of_input(self, kind: Kind, remedy: &str) -> Self {
+        if self.is_of_machine { self } else { self.of_kind(kind).remedy(remedy) }
     }
 
     pub fn of_kind(mut self, kind: Kind) -> Self {
@@ -96,6 +124,22 @@ impl Error {
     /// The whole text on one line, for a log.
     pub fn line(&self) -> String {
         self.to_string().replace("\n  ", "; ")
+    }
+}
+
+/// What to do about a cause that says nothing about the file or server at hand.
+fn machine_remedy(cause: &io::Error) -> Option<&'static str> {
+    if cause.kind() == io::ErrorKind::OutOfMemory {
+        return Some("free memory, or raise this process's memory limit");
+    }
+    match Errno::from_raw(cause.raw_os_error()?) {
+        Errno::EMFILE => Some("raise this process's limit on open files (`ulimit -n`, LimitNOFILE)"),
+        Errno::ENFILE => Some("the machine is out of file handles; find the leak, or raise fs.file-max"),
+        Errno::EAGAIN => Some("raise the limit on processes (`ulimit -u`, TasksMax, the kubelet's podPidsLimit)"),
+        Errno::ENOBUFS => Some("the kernel is out of buffers; free memory"),
+        Errno::EIO => Some("check the disk and the kernel log, then run again"),
+        Errno::ENOSYS => Some(REFUSED_CALL),
+        _ => None,
     }
 }
 

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 
 /// More threads than this only add memory: there are about twenty plugins.
 const MOST_THREADS: usize = 4;
@@ -49,7 +49,7 @@ pub fn spawn<'scope, R: Send + 'scope>(
 }
 
 pub fn no_thread(cause: std::io::Error) -> Error {
-    Error::new(Kind::Io, format!("cannot start a thread: {cause}")).remedy("raise the limit on processes")
+    Error::of_process("start a thread", &cause)
 }
 
 /// Waits for a thread, and passes its panic on.

@@ -81,7 +81,7 @@ impl Resolver<'_> {
 fn read(path: &Path) -> Result<Source> {
     let bytes = text::read_input(path)
         .doing("read", path)
-        .map_err(|error| error.of_kind(Kind::InvalidConfig).remedy("check --conflist"))?;
+        .map_err(|error| error.of_input(Kind::InvalidConfig, "check --conflist"))?;
     parse(&bytes, &path.display().to_string())
 }
 

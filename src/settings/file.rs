@@ -33,7 +33,9 @@ pub fn read(path: &Path) -> (Vec<(&'static str, Given)>, Option<Error>) {
 
 /// Reads a TOML file that a setting names.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = text::read_input(path).doing("read", path).map_err(|error| error.of_kind(Kind::Settings))?;
+    let bytes = text::read_input(path)
+        .doing("read", path)
+        .map_err(|error| error.of_input(Kind::Settings, "check the path, and who may read it"))?;
     text::decode(&bytes)
         .map_err(|reason| Error::new(Kind::Settings, format!("{} {reason}", path.display())).remedy("save it as UTF-8"))
 }
