@@ -12,6 +12,8 @@ mod digest;
 mod doctor;
 mod durable;
 mod error;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+mod glibc;
 mod globs;
 mod location;
 mod parallel;
@@ -26,6 +28,8 @@ mod warning;
 mod watch;
 
 fn main() -> std::process::ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    glibc::use_built_in_resolver();
     cli::run()
 }
 
