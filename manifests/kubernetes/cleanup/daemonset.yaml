@@ -15,7 +15,9 @@ spec:
       dnsPolicy: Default
       priorityClassName: system-node-critical
       nodeSelector: {kubernetes.io/os: linux}
+      # It must reach every node that `flannel`, `patch` or `standalone` did.
       tolerations:
+        - {operator: Exists, effect: NoExecute}
         - {operator: Exists, effect: NoSchedule}
       initContainers:
         # It fails, and the kubelet tries it again, for as long as pods are attached to the network.

@@ -31,10 +31,17 @@ spec:
                 fieldRef: {fieldPath: metadata.namespace}
             - {name: EVENT_QUEUE_DEPTH, value: "5000"}
             - {name: CONT_WHEN_CACHE_NOT_READY, value: "false"}
+          ports:
+            - {name: healthz, containerPort: 8081}
+          # As in flannel's own manifest. /healthz answers from the start, and /readyz once the subnet file is written.
+          livenessProbe:
+            httpGet: {path: /healthz, port: healthz}
+            initialDelaySeconds: 10
+            periodSeconds: 30
           readinessProbe:
-            httpGet: {path: /healthz, port: 8081}
-            periodSeconds: 5
-            timeoutSeconds: 3
+            httpGet: {path: /readyz, port: healthz}
+            initialDelaySeconds: 5
+            periodSeconds: 10
           # Limits equal to requests, in every container, make the pod Guaranteed.
           resources:
             requests: {cpu: 200m, memory: 200Mi}

@@ -15,7 +15,9 @@ spec:
       hostNetwork: true
       dnsPolicy: Default
       nodeSelector: {kubernetes.io/os: linux}
+      # It must reach every node that `flannel`, `patch` or `standalone` does.
       tolerations:
+        - {operator: Exists, effect: NoExecute}
         - {operator: Exists, effect: NoSchedule}
       securityContext:
         runAsUser: 65535

@@ -15,7 +15,9 @@ spec:
       hostNetwork: true
       priorityClassName: system-node-critical
       nodeSelector: {kubernetes.io/os: linux}
+      # As in flannel's Helm chart, so that it runs wherever that flannel does.
       tolerations:
+        - {operator: Exists, effect: NoExecute}
         - {operator: Exists, effect: NoSchedule}
       # The configs are only read, to see which plugins they need.
       initContainers:

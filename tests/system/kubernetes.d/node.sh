@@ -30,6 +30,18 @@ restarts() {
   pod "$1" '[.status | .initContainerStatuses[], .containerStatuses[] | .restartCount] | add'
 }
 
+# The path and port number of flanneld's readiness probe, and of its liveness probe.
+flanneld_probes() {
+  # shellcheck disable=SC2016 # The variable is jq's.
+  pod flannel '.spec.containers[] | select(.name == "kube-flannel") | INDEX(.ports[]; .name) as $ports
+    | [(.readinessProbe, .livenessProbe).httpGet | "\(.path) \($ports[.port].containerPort)"] | join(", ")'
+}
+
+# tolerated_effects APP: those that the pod tolerates whatever the taint's key, and for ever.
+tolerated_effects() {
+  pod "$1" '[.spec.tolerations[] | select(keys == ["effect", "operator"] and .operator == "Exists").effect] | sort | join(" ")'
+}
+
 # has_plugins VERSION: whether every plugin of that release is in the bin dir, byte for byte.
 has_plugins() {
   local plugin

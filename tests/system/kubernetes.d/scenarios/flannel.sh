@@ -28,6 +28,7 @@ a_bare_node_becomes_ready() {
   equal "the stale config is retired" 10-flannel.conflist "$(ls -A /etc/cni/net.d)"
   equal "the bin dir keeps its owner" 1001:1001 "$(stat -c %u:%g /opt/cni/bin)"
   equal "the pod is Guaranteed" Guaranteed "$(pod flannel .status.qosClass)"
+  equal "flanneld is probed as in flannel's own manifest" "/readyz 8081, /healthz 8081" "$(flanneld_probes)"
   equal "no container was restarted" 0 "$(restarts flannel)"
   await "the Node has the version" prints "$old" annotation plugins-version
   await "and the config's digest" prints "$(digest </etc/cni/net.d/10-flannel.conflist)" annotation config-sha256

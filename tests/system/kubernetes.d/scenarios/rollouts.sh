@@ -38,6 +38,7 @@ an_upgrade_can_be_tried_on_one_node() {
   local uid
   apply prepull
   await "the pre-pull DaemonSet runs the new image" is_ready cni-installer-prepull
+  equal "it tolerates what flannel's chart does" "NoExecute NoSchedule" "$(tolerated_effects cni-installer-prepull)"
   remove_daemonset kube-system cni-installer-prepull
 
   uid=$(pod flannel .metadata.uid)

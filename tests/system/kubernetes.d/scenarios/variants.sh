@@ -9,6 +9,7 @@ the_cleanup_waits_for_pods_and_uninstalls() {
   await "it refuses while a pod is attached" prints '*are attached*' \
     pod cni-installer-cleanup '.status.initContainerStatuses[0] | (.state, .lastState).terminated.message // empty'
   check "and removes nothing" has_plugins "$new"
+  equal "it tolerates what flannel's chart does" "NoExecute NoSchedule" "$(tolerated_effects cni-installer-cleanup)"
 
   delete_pods first
   await "it finishes once the pod is gone" is_ready cni-installer-cleanup
@@ -33,6 +34,7 @@ the_standalone_guards_beside_stock_flannel() {
   await "the standalone pod is Ready" is_ready cni-installer
   check "the reference plugins are installed" has_plugins "$old"
   equal "it is Guaranteed" Guaranteed "$(pod cni-installer .status.qosClass)"
+  equal "it tolerates what flannel's chart does" "NoExecute NoSchedule" "$(tolerated_effects cni-installer)"
   await "its own role may annotate the Node" prints "$old" annotation plugins-version
   equal "flannel's files are untouched" "$before" "$(fingerprint "${flannels[@]}")"
 
