@@ -7,6 +7,8 @@ use std::path::Path;
 use nix::errno::Errno;
 use strum::{Display, VariantNames};
 
+use crate::text::printable;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 const REFUSED_CALL: &str =
@@ -40,7 +42,8 @@ pub enum Kind {
     Io,
 }
 
-/// What failed and on what, the state that it left the node in, and what to do.
+/// What failed and on what, the state that it left the node in, and what to do. Each part is one
+/// line, whatever a file or a plugin has put into it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Error {
     pub kind: Kind,
@@ -53,7 +56,14 @@ pub struct Error {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), details: Vec::new(), aftermath: None, remedy: None, is_of_machine: false }
+        Self {
+            kind,
+            message: printable(&message.into()),
+            details: Vec::new(),
+            aftermath: None,
+            remedy: None,
+            is_of_machine: false,
+        }
     }
 
     /// A failed `operation` (a verb) on `path`, with the remedy that its errno calls for.
@@ -106,12 +116,12 @@ impl Error {
     }
 
     pub fn detail(mut self, line: impl Into<String>) -> Self {
-        self.details.push(line.into());
+        self.details.push(printable(&line.into()));
         self
     }
 
     pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
-        self.remedy = Some(remedy.into());
+        self.remedy = Some(printable(&remedy.into()));
         self
     }
 

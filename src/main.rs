@@ -17,6 +17,7 @@ mod glibc;
 mod globs;
 mod location;
 mod parallel;
+mod process;
 mod reconcile;
 mod release;
 mod root;

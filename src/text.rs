@@ -98,3 +98,24 @@ pub fn printable(text: &str) -> String {
 pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
+
+/// The start of another program's message, which may be of any length.
+pub fn excerpt(message: &str) -> String {
+    const MOST_CHARACTERS: usize = 400;
+    let mut start: String = message.trim().chars().take(MOST_CHARACTERS).collect();
+    if start.len() < message.trim().len() {
+        start.push_str("...");
+    }
+    start
+}
+
+/// Like `list`, for names of which there may be thousands.
+pub fn first_few<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 5;
+    let mut items = items.into_iter();
+    let shown = list(items.by_ref().take(SHOWN));
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more, {} in all", SHOWN + more),
+    }
+}

@@ -1,22 +1,49 @@
-//! Asks a plugin about itself, with a time-out and a bound on its output.
+//! Asks a plugin about itself, and tells its own faults from those of the machine.
 
-use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::RwLock;
+use std::time::Duration;
+use std::{fs, thread};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::signal::Signal;
 use serde_json::Value;
 
+use crate::durable::{self, TEMP_PREFIX};
+use crate::error::{Error, Kind, Result};
+use crate::process::{self, Ending};
+use crate::root::{Root, base_name};
 use crate::version::Version;
+use crate::{parallel, text};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_OUTPUT: usize = 64 * 1024;
+/// What the Go runtime takes before it runs a line of a plugin.
+const THREADS_NEEDED: usize = 6;
+const ADDRESS_SPACE_NEEDED: u64 = 1 << 30;
+
+/// A plugin as the runtime calls it.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// Its name in the bin dir, which may be a link. k3s and Weave pick their role by that name.
+    pub entry: PathBuf,
+    /// The file that this leads to on the node.
+    pub file: PathBuf,
+}
+
+impl Program {
+    pub fn on_node(root: &Root, path: &Path) -> Self {
+        Self { entry: root.entry(path), file: root.follow(path) }
+    }
+
+    pub fn staged(file: &Path) -> Self {
+        Self { entry: file.into(), file: file.into() }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
@@ -35,84 +62,102 @@ impl Answer {
     }
 }
 
-/// Runs `VERSION`.
-pub fn versions(plugin: &Path) -> Answer {
-    let (status, output) = match run(plugin, Some("VERSION")) {
-        Ok(finished) => finished,
-        Err(error) if error.kind() == io::ErrorKind::NotFound && plugin.is_file() => return Answer::NoInterpreter,
-        Err(error) => return Answer::Failed(format!("cannot be run: {error}")),
+/// Runs `VERSION`. An error is the machine's, and says nothing about the plugin.
+pub fn versions(program: &Program) -> Result<Answer> {
+    let name = base_name(&program.entry);
+    let (status, output) = match run(program, Some("VERSION")) {
+        Ok(Ending::Exited { status, stdout, .. }) => (status, stdout),
+        Ok(Ending::TimedOut) => return Ok(Answer::Failed(format!("gives no answer to VERSION within {TIMEOUT:?}"))),
+        Ok(Ending::PrintsWithoutEnd) => return Ok(Answer::Failed("prints without end".into())),
+        Err(cause) => return answer_without_start(program, &cause),
     };
+
     let reply: Value = serde_json::from_slice(&output).unwrap_or_default();
     if !status.success() {
-        let said = reply["msg"].as_str().map(|message| format!(": {message}")).unwrap_or_default();
-        return Answer::Failed(format!("fails the VERSION command ({status}){said}"));
+        if let Some(message) = reply["msg"].as_str() {
+            return Ok(Answer::Failed(format!("fails the VERSION command ({status}): {}", text::excerpt(message))));
+        }
+        check_machine(&name, status)?;
+        return Ok(Answer::Failed(format!("fails the VERSION command ({status})")));
     }
-    match reply["supportedVersions"].as_array() {
-        Some(list) => Answer::Supports(list.iter().filter_map(Value::as_str).map(str::to_owned).collect()),
-        None => Answer::Failed("does not answer the VERSION command as a CNI plugin does".into()),
-    }
+    let Some(list) = reply["supportedVersions"].as_array() else {
+        return Ok(Answer::Failed("does not answer the VERSION command as a CNI plugin does".into()));
+    };
+    Ok(Answer::Supports(list.iter().filter_map(Value::as_str).map(str::to_owned).collect()))
 }
 
-/// The release named in the banner that a plugin prints when run with no command.
-pub fn release(plugin: &Path) -> Option<Version> {
-    let (_, banner) = run(plugin, None).ok()?;
-    let banner = String::from_utf8_lossy(&banner);
+/// The release named in the banner that a plugin prints when run with no command, if it has one.
+pub fn release(program: &Program) -> Option<Version> {
+    let Ok(Ending::Exited { stderr, .. }) = run(program, None) else { return None };
+    let banner = String::from_utf8_lossy(&stderr);
     banner.lines().next()?.split_whitespace().find_map(|word| word.parse().ok())
 }
 
-/// Returns stdout for a command, and stderr without one.
-fn run(plugin: &Path, cni_command: Option<&str>) -> io::Result<(ExitStatus, Vec<u8>)> {
-    let (mut reader, writer) = io::pipe()?;
-    // A pipe that nobody reads would block, and a container may have no /dev/null.
-    let (mut noise_reader, noise_writer) = io::pipe()?;
-    let (stdout, stderr) = if cni_command.is_some() { (writer, noise_writer) } else { (noise_writer, writer) };
-    let mut child = Command::new(plugin)
-        .env_clear()
-        .env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
-        .envs(cni_command.map(|command| ("CNI_COMMAND", command)))
-        .stdin(Stdio::piped())
-        .stdout(stdout)
-        .stderr(stderr)
-        .process_group(0)
-        .spawn()?;
-    if let Some(mut stdin) = child.stdin.take() {
-        // Most plugins exit without reading it.
-        let _ = stdin.write_all(br#"{"cniVersion":"1.1.0"}"#);
-    }
-    let deadline = Instant::now() + TIMEOUT;
-    let mut output = Vec::new();
-    loop {
-        let status = child.try_wait()?;
-        let was_read = read_ready(&mut reader, &mut output)? | read_ready(&mut noise_reader, &mut Vec::new())?;
-        if let Some(status) = status.filter(|_| !was_read) {
-            return Ok((status, output));
+fn answer_without_start(program: &Program, cause: &io::Error) -> Result<Answer> {
+    match cause.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::ENOENT) if program.file.is_file() => Ok(Answer::NoInterpreter),
+        Some(Errno::ENOEXEC | Errno::EACCES | Errno::ELIBBAD | Errno::ELOOP | Errno::ENOTDIR) => {
+            Ok(Answer::Failed(format!("cannot be run: {cause}")))
         }
-        if Instant::now() > deadline || output.len() > MOST_OUTPUT {
-            let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
-            let _ = child.kill();
-            child.wait()?;
-            let reason = if output.len() > MOST_OUTPUT {
-                "it prints without end".into()
-            } else {
-                format!("no answer within {TIMEOUT:?}")
-            };
-            return Err(io::Error::other(reason));
+        Some(Errno::ENOENT | Errno::ETXTBSY) => {
+            Err(Error::io("run", &program.entry, cause).remedy("another program is changing it; run again"))
         }
-        if !was_read {
-            std::thread::sleep(Duration::from_micros(500));
-        }
+        _ => Err(Error::of_process(&format!("start the plugin {}", base_name(&program.entry)), cause)),
     }
 }
 
-/// Reads what a pipe holds now, and returns whether there was anything.
-fn read_ready(pipe: &mut io::PipeReader, into: &mut Vec<u8>) -> io::Result<bool> {
-    match poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) {
-        Ok(0) => return Ok(false),
-        Err(Errno::EINTR) => return Ok(true),
-        ready => ready?,
-    };
-    let mut buffer = [0; 4096];
-    let count = pipe.read(&mut buffer)?;
-    into.extend(&buffer[..count]);
-    Ok(count > 0)
+/// Fails if the machine would explain why a plugin ended with no reason of its own.
+pub fn check_machine(name: &str, status: ExitStatus) -> Result<()> {
+    let operation = format!("run the plugin {name}");
+    if status.signal() == Some(Signal::SIGKILL as i32) {
+        let killed = io::Error::new(io::ErrorKind::OutOfMemory, "it was killed, as when memory runs out");
+        return Err(Error::of_process(&operation, &killed));
+    }
+    if status.signal() == Some(Signal::SIGSYS as i32) {
+        return Err(Error::of_process(&operation, &io::Error::other("it was killed by SIGSYS")));
+    }
+    if getrlimit(Resource::RLIMIT_AS).is_ok_and(|(limit, _)| limit < ADDRESS_SPACE_NEEDED) {
+        return Err(Error::new(Kind::Io, format!("cannot {operation} in less than 1 GiB of address space"))
+            .remedy("raise that limit (`ulimit -v`, LimitAS)"));
+    }
+
+    let gate = RwLock::new(());
+    thread::scope(|scope| {
+        // The threads all stay until this is dropped.
+        let _closed = gate.write();
+        for _ in 0..THREADS_NEEDED {
+            parallel::spawn(scope, || drop(gate.read()))?;
+        }
+        Ok(())
+    })
+}
+
+fn run(program: &Program, cni_command: Option<&str>) -> io::Result<Ending> {
+    // Under --root an absolute link leads elsewhere for the kernel, and a script knows itself only
+    // by the path that was executed. So such a link is made again. Failing that, argv[0] serves a binary.
+    let leads_there =
+        program.entry == program.file || fs::canonicalize(&program.entry).is_ok_and(|file| file == program.file);
+    let link = if leads_there { None } else { temporary_link(program).ok() };
+    let path = if leads_there { &program.entry } else { link.as_ref().unwrap_or(&program.file) };
+
+    let mut command = Command::new(path);
+    command
+        .arg0(&program.entry)
+        .env_clear()
+        .env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+        .envs(cni_command.map(|command| ("CNI_COMMAND", command)));
+    let ending = process::run(&mut command, br#"{"cniVersion":"1.1.0"}"#, TIMEOUT);
+
+    if let Some(link) = link {
+        durable::discard(durable::parent(&link));
+    }
+    ending
+}
+
+fn temporary_link(program: &Program) -> io::Result<PathBuf> {
+    let folder = std::env::temp_dir().join(format!("{TEMP_PREFIX}{:016x}", fastrand::u64(..)));
+    fs::DirBuilder::new().mode(0o700).create(&folder)?;
+    let link = folder.join(base_name(&program.entry));
+    symlink(&program.file, &link).inspect_err(|_| durable::discard(&folder))?;
+    Ok(link)
 }

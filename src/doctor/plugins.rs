@@ -7,7 +7,7 @@ use super::finding::{Code, disable, quoted};
 use super::{Exam, PluginView};
 use crate::cni::binary::{self, Defect};
 use crate::cni::config::{Need, NetworkConfig};
-use crate::cni::probe::{self, Answer};
+use crate::cni::probe::{self, Answer, Program};
 use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS, directory};
 use crate::digest::Digest;
 use crate::error::Context;
@@ -68,7 +68,8 @@ impl Exam<'_> {
             return view;
         }
         let real = self.root.follow(path);
-        let answer = probe::versions(&real);
+        let program = Program::on_node(self.root, path);
+        let Some(answer) = self.checked(&need.name, probe::versions(&program)) else { return view };
         let lacked = answer.lacks(&need.versions);
         match answer {
             Answer::NoInterpreter if self.root.is_host() => {
@@ -99,7 +100,7 @@ impl Exam<'_> {
                     );
                 }
                 view.cni_versions = Some(supported);
-                let version = probe::release(&real).or_else(|| self.recorded_version(&need.name, &real));
+                let version = probe::release(&program).or_else(|| self.recorded_version(&need.name, &real));
                 view.version = version.as_ref().map(ToString::to_string);
                 version.iter().for_each(|version| self.check_advisories(&need.name, version));
             }

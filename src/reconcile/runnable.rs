@@ -1,7 +1,7 @@
 //! Checks that the config can run with the plugins that will be in place, and picks the order of
 //! the switch that keeps the live config running too.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::plan::Plan;
 use super::stage::Staged;
@@ -9,7 +9,7 @@ use super::{Node, Outcome, Run, guard};
 use crate::cni::binary::{self, Defect};
 use crate::cni::config::{Need, NetworkConfig};
 use crate::cni::directory::{self, ConfigFile};
-use crate::cni::probe::{self, Answer};
+use crate::cni::probe::{self, Answer, Program};
 use crate::error::{Context, Error, Kind, Result};
 use crate::root::base_name;
 use crate::state::entry::Entry;
@@ -84,7 +84,7 @@ impl Plugins<'_> {
             return guard::refuse(self.run, objection, &mut outcome.warnings).map(|()| false);
         };
         let old = |need: &Need| self.installed(&need.name).filter(|_| self.replacement(&need.name).is_some());
-        Ok(ask(config.needs(), old)
+        Ok(ask(config.needs(), old)?
             .iter()
             .all(|(need, answer)| !matches!(answer, Answer::Failed(_)) && answer.lacks(&need.versions).is_none()))
     }
@@ -93,9 +93,9 @@ impl Plugins<'_> {
         let target = self.plan.target();
         let future = |need: &Need| self.replacement(&need.name).or_else(|| self.installed(&need.name));
         let own = self.plan.survey.ours.iter().flat_map(NetworkConfig::needs).collect::<Vec<_>>();
-        own.iter().try_for_each(|need| future(need).map_or(Ok(()), |path| check_binary(&need.name, &path)))?;
+        own.iter().try_for_each(|need| future(need).map_or(Ok(()), |path| check_binary(&need.name, &path.file)))?;
         let mut unprobed = Vec::new();
-        for (need, answer) in ask(config.needs(), future) {
+        for (need, answer) in ask(config.needs(), future)? {
             let source = target.config.as_ref().map_or("", |config| &config.source);
             if let Some(error) = unsupported(&need, &answer, source) {
                 return Err(error);
@@ -131,33 +131,35 @@ impl Plugins<'_> {
         let checked: Vec<Need> = checked.iter().flat_map(|config| config.needs()).collect();
         needs.retain(|need| !checked.iter().any(|done| done.name == need.name && done.versions == need.versions));
         let runs_now = |need: &Need| {
-            self.installed(&need.name).is_some_and(|old| probe::versions(&old).lacks(&need.versions).is_none())
+            self.installed(&need.name)
+                .is_some_and(|old| probe::versions(&old).ok().is_none_or(|old| old.lacks(&need.versions).is_none()))
         };
         let source = live.path.display().to_string();
-        let answers = ask(needs, |need| self.replacement(&need.name));
+        let answers = ask(needs, |need| self.replacement(&need.name))?;
         let objection =
             answers.iter().find_map(|(need, answer)| unsupported(need, answer, &source).filter(|_| runs_now(need)));
         Ok(objection.map(|objection| (live, objection)))
     }
 
-    fn replacement(&self, name: &str) -> Option<PathBuf> {
+    fn replacement(&self, name: &str) -> Option<Program> {
         let path = self.plan.target().bin_dir.join(name);
         self.staged
             .iter()
             .find(|staged| staged.step.path == path && staged.step.after.as_ref().and_then(Entry::digest).is_some())
-            .map(|staged| staged.temp.clone())
+            .map(|staged| Program::staged(&staged.temp))
     }
 
-    fn installed(&self, name: &str) -> Option<PathBuf> {
-        directory::find_plugin(&self.run.node.root, &self.plan.target().bin_dir, name)
+    fn installed(&self, name: &str) -> Option<Program> {
+        let program = Program::on_node(&self.run.node.root, &self.plan.target().bin_dir.join(name));
+        program.file.is_file().then_some(program)
     }
 }
 
 /// Runs `VERSION` on each needed plugin that `locate` finds.
-fn ask(needs: Vec<Need>, locate: impl Fn(&Need) -> Option<PathBuf>) -> Vec<(Need, Answer)> {
-    let located: Vec<(Need, PathBuf)> =
+fn ask(needs: Vec<Need>, locate: impl Fn(&Need) -> Option<Program>) -> Result<Vec<(Need, Answer)>> {
+    let located: Vec<(Need, Program)> =
         needs.into_iter().filter_map(|need| locate(&need).map(|path| (need, path))).collect();
-    parallel::map(&located, |(need, path)| (need.clone(), probe::versions(path)))
+    parallel::map(&located, |(need, path)| Ok((need.clone(), probe::versions(path)?))).into_iter().collect()
 }
 
 fn unsupported(need: &Need, answer: &Answer, source: &str) -> Option<Error> {
