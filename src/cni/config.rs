@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{FLANNEL, LOOPBACK, syntax};
+use super::{FLANNEL, LOOPBACK, abridge, syntax};
 use crate::settings::is_file_name;
 use crate::text;
 use crate::version::Version;
@@ -32,7 +32,17 @@ impl NetworkConfig {
     /// Reads a file as a runtime does: strictly, and as a list only if it is a `.conflist`.
     /// Errors here complete the sentence "it ...".
     pub fn load(bytes: &[u8], as_list: bool) -> Result<Self, String> {
-        let value = syntax::parse(bytes)?;
+        Self::from_value(syntax::parse(bytes)?, as_list)
+    }
+
+    /// Like `load`, for a file that anyone may have written. One that is far larger than `ours`, the
+    /// text that belongs there, is abridged.
+    pub fn load_foreign(bytes: &[u8], as_list: bool, ours: &str) -> Result<Self, String> {
+        let room = syntax::FOREIGN_ROOM + abridge::cost(ours.as_bytes());
+        Self::from_value(syntax::parse_within(bytes, room)?, as_list)
+    }
+
+    fn from_value(value: Value, as_list: bool) -> Result<Self, String> {
         if as_list {
             return Self::from_list(value);
         }

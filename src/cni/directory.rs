@@ -28,7 +28,7 @@ impl ConfigFile {
         let bytes = text::read(&root.follow(path));
         let is_forbidden = bytes.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
         let config = match bytes {
-            Ok(bytes) => NetworkConfig::load(&bytes, is_list_name(&name)),
+            Ok(bytes) => NetworkConfig::load_foreign(&bytes, is_list_name(&name), ""),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound && root.entry(path).is_symlink() => {
                 Err("is a dangling symlink".into())
             }
@@ -80,7 +80,12 @@ pub fn appended(
     }
     let read = |path: PathBuf| {
         let bytes = text::read(&root.follow(&path)).map_err(|error| format!("cannot be read: {error}"));
-        (path, bytes.and_then(|bytes| syntax::parse(&bytes)).and_then(|plugin| check_plugin(&plugin).map(|()| plugin)))
+        (
+            path,
+            bytes
+                .and_then(|bytes| syntax::parse_within(&bytes, syntax::FOREIGN_ROOM))
+                .and_then(|plugin| check_plugin(&plugin).map(|()| plugin)),
+        )
     };
     let paths = root.names(&dir)?.into_iter().map(|name| dir.join(name));
     Ok(paths.filter(|path| base_name(path).ends_with(".conf") && !root.follow(path).is_dir()).map(read).collect())

@@ -1,5 +1,6 @@
 //! What CNI and the container runtimes make of the two directories. Nothing here writes.
 
+mod abridge;
 pub mod binary;
 pub mod chain;
 pub mod config;

@@ -2,16 +2,25 @@
 
 use serde_json::Value;
 
+use super::abridge;
 use crate::text;
 
 const MOST_LEVELS: usize = 64;
 
+/// How many values of another program's file are kept. A usual config has some dozens.
+pub const FOREIGN_ROOM: usize = 2000;
+
 /// The error completes the sentence "it ...".
 pub fn parse(bytes: &[u8]) -> Result<Value, String> {
+    parse_within(bytes, usize::MAX)
+}
+
+/// Abridges a text of more than `room` values.
+pub fn parse_within(bytes: &[u8], room: usize) -> Result<Value, String> {
     if bytes.trim_ascii().is_empty() {
         return Err("is empty".into());
     }
-    let value = serde_json::from_slice(bytes).map_err(|error| explain(bytes, &error))?;
+    let value = abridge::parse(bytes, room).map_err(|error| explain(bytes, &error))?;
     if levels(&value) > MOST_LEVELS { Err(too_deep()) } else { Ok(value) }
 }
 

@@ -79,7 +79,8 @@ impl Exam<'_> {
         let Err(reason) = &file.config else { return };
         let evidence = format!("{} {reason}", file.path.display());
         let is_misnamed = !file.is_list()
-            && text::read(&self.root.follow(&file.path)).is_ok_and(|bytes| NetworkConfig::load(&bytes, true).is_ok());
+            && text::read(&self.root.follow(&file.path))
+                .is_ok_and(|bytes| NetworkConfig::load_foreign(&bytes, true, "").is_ok());
         if is_misnamed {
             let renamed = file.path.with_extension("conflist");
             let remedy = if self.root.entry(&renamed).exists() {
@@ -160,7 +161,7 @@ impl Exam<'_> {
             file.config.as_ref().is_ok_and(|config| config.types().all(|name| self.resolve(name).next().is_some()))
         };
         let place = files.iter().position(is_usable);
-        let skipped = text::list(files.iter().take(place.unwrap_or(files.len())).map(|file| &file.name));
+        let skipped = text::first_few(files.iter().take(place.unwrap_or(files.len())).map(|file| &file.name));
         let reason = match place {
             _ if files.is_empty() => "there is no config".into(),
             Some(0) => "it is the first valid config whose plugins are installed".into(),

@@ -204,7 +204,7 @@ impl Plan {
             );
             warn(Concern::Shadowed, message);
         }
-        let behind = text::list(
+        let behind = text::first_few(
             self.survey
                 .configs
                 .iter()
