@@ -16,6 +16,7 @@ mod error;
 mod glibc;
 mod globs;
 mod location;
+mod log;
 mod parallel;
 mod process;
 mod reconcile;

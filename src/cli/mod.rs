@@ -24,7 +24,7 @@ use crate::error::{Error, Kind, Result};
 use crate::reconcile::{Goal, Node, Run};
 use crate::settings::{self, Format, Layers, Places};
 use crate::state::workspace::Workspace;
-use crate::text;
+use crate::{log, text};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -71,10 +71,12 @@ pub fn run() -> ExitCode {
         "fetch" => fetch::run(&call),
         _ => generate::run(&call),
     };
-    result.unwrap_or_else(|error| {
+    let status = result.unwrap_or_else(|error| {
         output::failure(&error, call.output, call.log_format);
         if error.kind == Kind::Settings { BAD_USAGE } else { FAILED }.into()
-    })
+    });
+    log::flush();
+    status
 }
 
 /// Prints help, or a mistake in the flags.
@@ -100,7 +102,7 @@ fn usage(error: &clap::Error) -> ExitCode {
 }
 
 fn start_logging(format: Format) {
-    let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let logs = tracing_subscriber::fmt().with_writer(|| log::Stderr).with_target(false).log_internal_errors(false);
     let _ = match format {
         Format::Json => logs.json().flatten_event(true).try_init(),
         // A terminal needs no times, and the journal and the kubelet add their own.

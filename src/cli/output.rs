@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::Call;
 use crate::error::Error;
+use crate::log;
 use crate::reconcile::Outcome;
 use crate::settings::Format;
 use crate::state::RECORD;
@@ -26,7 +27,7 @@ pub fn json(value: &Value) {
 
 pub fn to_stderr(text: &str) {
     for line in text.lines() {
-        let _ = writeln!(std::io::stderr(), "{}", printable(line));
+        let _ = log::Stderr.write_all(format!("{}\n", printable(line)).as_bytes());
     }
 }
 

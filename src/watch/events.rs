@@ -12,6 +12,7 @@ use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode,
 
 use super::Shared;
 use super::inbox::Inbox;
+use super::listings::Listings;
 use crate::durable::{TEMP_PREFIX, parent};
 use crate::root::{Root, base_name};
 
@@ -31,6 +32,7 @@ pub struct Events {
     interest: Arc<RwLock<Interest>>,
     watcher: Option<RecommendedWatcher>,
     watched: BTreeMap<PathBuf, Identity>,
+    pub listings: Listings,
 }
 
 impl Interest {
@@ -56,7 +58,13 @@ impl Interest {
 
 impl Events {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, interest: Arc::default(), watcher: None, watched: BTreeMap::new() }
+        Self {
+            shared,
+            interest: Arc::default(),
+            watcher: None,
+            watched: BTreeMap::new(),
+            listings: Listings::default(),
+        }
     }
 
     /// Watches what exists of `interest` now, and returns whether any watch is new. An error says
@@ -100,6 +108,7 @@ impl Events {
                 Err(_) => {}
             }
         }
+        self.listings.follow(&interest.contents);
         result
     }
 
@@ -129,6 +138,7 @@ fn deliver(event: &Event, interest: &Interest, inbox: &Inbox) {
     for path in event.paths.iter().filter(|path| interest.covers(path)) {
         inbox.post(|cues| {
             cues.touched.insert(path.clone());
+            cues.has_removals |= matches!(event.kind, EventKind::Remove(_));
             cues.writing.extend(is_writing.map(|is_writing| (path.clone(), is_writing)));
             cues.rewatch |=
                 has_gone && interest.entries.contains(path) && interest.directories().contains(path.as_path());

@@ -19,6 +19,8 @@ pub struct Cues {
     pub overflow: bool,
     /// A watched directory, or the way to it, changed.
     pub rewatch: bool,
+    /// A file was deleted, perhaps as the first of many.
+    pub has_removals: bool,
     pub touched: BTreeSet<PathBuf>,
     /// Whether each file is open for writing, by its latest event.
     pub writing: BTreeMap<PathBuf, bool>,

@@ -20,6 +20,7 @@ pub struct Metrics {
     repairs: Family<Labels, Counter>,
     pub repair_failures: Counter,
     pub download_failures: Counter,
+    dropped_log_lines: Counter,
     pub ready: Gauge,
     pub in_sync: Gauge,
     pub contested: Gauge,
@@ -44,6 +45,7 @@ impl Metrics {
             repairs: add(r, "repairs", "Files repaired, by the kind of their drift"),
             repair_failures: add(r, "repair_failures", "Attempts to repair a file that failed"),
             download_failures: add(r, "download_failures", "Attempts to get an archive from a source that failed"),
+            dropped_log_lines: add(r, "dropped_log_lines", "Log lines that were dropped because nobody read them"),
             ready: add(r, "ready", "Whether /readyz answers 200"),
             in_sync: add(r, "in_sync", "Whether the disk matched the record after the last look"),
             contested: add(r, "contested_files", "Files that another writer keeps reverting"),
@@ -93,6 +95,7 @@ impl Metrics {
     }
 
     pub fn render(&self) -> String {
+        self.dropped_log_lines.inc_by(crate::log::dropped_lines() - self.dropped_log_lines.get());
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::prometheus_text::encode(

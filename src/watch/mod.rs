@@ -9,6 +9,7 @@ mod health;
 mod inbox;
 mod inputs;
 mod job;
+mod listings;
 pub mod metrics;
 mod retry;
 pub mod server;
@@ -74,6 +75,7 @@ struct Watcher {
 
 /// Runs until SIGTERM. `process` holds the flags and variables.
 pub fn run(process: Layers) -> Result<()> {
+    crate::log::start_queue()?;
     let inputs = Inputs::read(process);
     let places = Places::read(&inputs.layers)?;
     let node = Node::new(&places);
@@ -130,6 +132,9 @@ impl Watcher {
     }
 
     fn turn(&mut self, cues: &Cues) -> Result<()> {
+        if cues.has_removals {
+            self.events.listings.let_finish();
+        }
         self.guard.hear(&self.node, cues);
         // Watch first and check second, so that nothing can change unseen in between.
         self.follow_events(cues.rewatch || cues.overflow);

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +11,15 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::Shared;
 use crate::text::printable;
 
-const MOST_CONNECTIONS: usize = 64;
+const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const MOST_CONNECTIONS: u64 = 64;
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 /// The least that hyper allows.
 const REQUEST_BYTES: usize = 8192;
@@ -32,7 +35,12 @@ pub enum Endpoint {
 }
 
 /// At the limit a new client displaces the oldest, so idle ones can neither starve a probe nor grow memory.
-pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+pub async fn serve(address: SocketAddr, shared: Arc<Shared>) {
+    let listener = listen(address).await;
+    // Clients must not get the descriptors that a repair needs.
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(limit, _)| limit);
+    let most_connections = (descriptors / 8).clamp(2, MOST_CONNECTIONS) as usize;
+
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -41,11 +49,35 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
             continue;
         };
         open.retain(|task| !task.is_finished());
-        if open.len() >= MOST_CONNECTIONS {
-            open.pop_front().iter().for_each(JoinHandle::abort);
+        if open.len() >= most_connections
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
         }
         open.push_back(tokio::spawn(answer(stream, shared.clone())));
         tokio::task::yield_now().await;
+    }
+}
+
+/// The port may still be held by the pod that we replace, and the address may come up later.
+async fn listen(address: SocketAddr) -> TcpListener {
+    let mut has_warned = false;
+    loop {
+        match TcpListener::bind(address).await {
+            Ok(listener) => {
+                tracing::info!(address = %listener.local_addr().unwrap_or(address), "listening");
+                return listener;
+            }
+            Err(cause) if !has_warned => {
+                tracing::warn!(
+                    "cannot listen on {address}: {cause}; the node is guarded, and the port is tried every second; \
+                     free it, or choose another --listen address"
+                );
+                has_warned = true;
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(LISTEN_AGAIN_AFTER).await;
     }
 }
 

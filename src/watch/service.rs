@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Shared, annotate, server, systemd};
 use crate::client;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::settings::Watching;
 
 /// How long a change under way may finish after SIGTERM. Cutting it short is safe too.
@@ -16,18 +16,12 @@ const GRACE: Duration = Duration::from_secs(2);
 pub fn start(watching: &Watching, shared: &Arc<Shared>) -> Result<()> {
     let runtime = client::runtime()?;
     let entered = runtime.enter();
-    let failed = |cause: std::io::Error| Error::new(Kind::Io, format!("cannot start the watcher: {cause}"));
+    let failed = |cause: std::io::Error| Error::of_process("start the watcher", &cause);
     let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
     let mut hang_up = signal(SignalKind::hangup()).map_err(failed)?;
     if let Some(address) = watching.listen {
-        let unbound = |cause| {
-            Error::new(Kind::Io, format!("cannot listen on {address}: {cause}"))
-                .remedy("choose another --listen address")
-        };
-        let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).map_err(unbound)?;
-        tracing::info!(address = %listener.local_addr().unwrap_or(address), "listening");
-        tokio::spawn(server::serve(listener, shared.clone()));
+        tokio::spawn(server::serve(address, shared.clone()));
     }
     if let Some(node) = &watching.annotate_node {
         tokio::spawn(annotate::follow(node.clone(), shared.applied.subscribe()));
