@@ -217,12 +217,23 @@ pub fn swap_in(staged: &Path, target: &Path) -> Result<bool> {
         other => other.map(|()| false),
     };
     match swapped {
-        // The filesystem lacks the flags, or the target went between the two calls.
-        Err(Errno::EINVAL | Errno::ENOSYS | Errno::EOPNOTSUPP | Errno::ENOENT) => {
-            fs::rename(staged, target).map(|()| false).doing("replace", target)
+        // The filesystem or a seccomp filter lacks the flags, or the target went between the two calls.
+        Err(Errno::EINVAL | Errno::ENOSYS | Errno::EOPNOTSUPP | Errno::EPERM | Errno::ENOENT) => {
+            rename_over(staged, target).map(|()| false).doing("replace", target)
         }
         other => other.doing("replace", target),
     }
+}
+
+/// A plain rename, also between a file and an empty directory, where one call cannot do it.
+pub fn rename_over(from: &Path, to: &Path) -> io::Result<()> {
+    let Err(cause) = fs::rename(from, to) else { return Ok(()) };
+    match cause.kind() {
+        io::ErrorKind::NotADirectory => fs::remove_file(to)?,
+        io::ErrorKind::IsADirectory => fs::remove_dir(to)?,
+        _ => return Err(cause),
+    }
+    fs::rename(from, to)
 }
 
 /// `path` or, if it is not there yet, the directory that it would be made in.

@@ -165,7 +165,7 @@ impl Staged {
         }
         checkpoint::reach("undo")?;
         if self.holds_old {
-            fs::rename(&self.temp, &self.target).doing("put back", &self.target)?;
+            durable::rename_over(&self.temp, &self.target).doing("put back", &self.target)?;
             return sync_dirs([self]);
         }
         perform(run, self.step.reversed())

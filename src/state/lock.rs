@@ -1,9 +1,12 @@
 //! `flock` locks, which the kernel drops when their holder dies.
 
-use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
 
 use crate::error::{Context, Error, Kind, Result, if_present};
 
@@ -16,15 +19,29 @@ impl Lock {
     /// Locks what `path` names, unless it is locked already or gone.
     pub fn try_take(path: &Path, shared: bool) -> Result<Option<Self>> {
         // Read-only, so that a node which is already right needs no writable state dir.
-        let Some(file) = if_present(File::open(path)).doing("open", path)? else { return Ok(None) };
+        match Self::try_take_as(path, File::options().read(true), shared) {
+            // NFS locks only what is open for writing, which for a directory has to be a file in it.
+            Err(cause) if cause.raw_os_error() == Some(Errno::EBADF as i32) => {
+                let file = if path.is_dir() { path.join("lock") } else { path.into() };
+                Self::try_take_as(&file, File::options().read(true).write(true).create(true).mode(0o600), shared)
+            }
+            taken => taken,
+        }
+        .doing("lock", path)
+    }
+
+    fn try_take_as(path: &Path, options: &OpenOptions, shared: bool) -> io::Result<Option<Self>> {
+        let Some(file) = if_present(options.open(path))? else { return Ok(None) };
         match if shared { file.try_lock_shared() } else { file.try_lock() } {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(cause)) => return Err(Error::io("lock", path, &cause)),
+            Err(TryLockError::Error(cause)) => return Err(cause),
         }
+
         // A lock on a file that has since been deleted or replaced excludes nobody.
-        let held = file.metadata().doing("inspect", path)?;
-        let is_current = fs::metadata(path).is_ok_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino()));
+        let held = file.metadata()?;
+        let named = if_present(fs::metadata(path))?;
+        let is_current = named.is_some_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino()));
         Ok(is_current.then_some(Self(file)))
     }
 
