@@ -73,17 +73,24 @@ impl NewFile {
         }
     }
 
-    /// Copies, and returns the digest of the very bytes that were written.
+    /// Copies, and returns the digest of the very bytes that were written. Long runs of zeros become
+    /// holes, so a sparse file takes no more room than it did.
     pub fn copy_hashed(&mut self, mut source: impl Read, source_path: &Path) -> Result<Digest> {
         let mut hasher = Hasher::default();
         let mut buffer = vec![0; CHUNK];
         loop {
             let count = source.read(&mut buffer).doing("read", source_path)?;
             if count == 0 {
+                self.file.set_len(self.length).doing("write", &self.path)?;
                 return Ok(hasher.digest());
             }
             hasher.update(&buffer[..count]);
-            self.write(&buffer[..count])?;
+            if count == CHUNK && buffer.iter().all(|byte| *byte == 0) {
+                self.file.seek_relative(count as i64).doing("write", &self.path)?;
+                self.length += count as u64;
+            } else {
+                self.write(&buffer[..count])?;
+            }
         }
     }
 
@@ -251,4 +258,12 @@ pub fn check_writable(dir: &Path) -> Result<()> {
 
 pub fn is_noexec(path: &Path) -> bool {
     statvfs(nearest_existing(path)).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOEXEC))
+}
+
+/// Fails if `bytes` would not fit in `dir`, so that a copy does not fill the disk only to fail.
+pub fn check_room(dir: &Path, bytes: u64) -> Result<()> {
+    let disk = statvfs(nearest_existing(dir)).doing("inspect", dir)?;
+    // Some filesystems have no size to tell.
+    let fits = disk.blocks() == 0 || bytes / (disk.fragment_size() as u64).max(1) <= disk.blocks_free() as u64;
+    if fits { Ok(()) } else { Err(Errno::ENOSPC).doing("write to", dir) }
 }

@@ -116,7 +116,7 @@ impl Staged {
             }
             Form::Symlink(target) => symlink(target, temp),
             Form::Fifo => nix::unistd::mkfifo(temp, Mode::empty()).map_err(Into::into),
-            Form::Directory | Form::Special => fs::create_dir(temp),
+            Form::Directory | Form::Special | Form::Oversized => fs::create_dir(temp),
         }
         .doing("create", temp)?;
         if !matches!(form, Form::Symlink(_)) {

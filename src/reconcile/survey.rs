@@ -15,7 +15,7 @@ use crate::cni::{binary, chain};
 use crate::digest::Digest;
 use crate::error::{Error, Kind, Result};
 use crate::parallel;
-use crate::state::entry::Entry;
+use crate::state::entry::{Entry, Form};
 use crate::state::notes::Chained;
 use crate::state::record::{Config, Generation, Owned, Plugin, Role};
 
@@ -157,6 +157,7 @@ fn compare(found: &Result<Option<Entry>>, wanted: &Entry) -> FileState {
     match found {
         Err(_) => FileState::Unreadable,
         Ok(None) => FileState::Missing,
+        Ok(Some(found)) if found.form == Form::Oversized => FileState::Modified,
         Ok(Some(found)) if found.digest().is_none() => FileState::WrongType,
         Ok(Some(found)) if found.form != wanted.form => FileState::Modified,
         Ok(Some(found)) if found.mode != wanted.mode => FileState::WrongMode,

@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 use crate::error::{Context, Result, if_present};
 
+/// No archive holds a larger plugin.
+const LARGEST_FILE: u64 = 2 << 30;
+
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Entry {
     pub form: Form,
@@ -34,6 +37,10 @@ pub enum Form {
     Directory,
     #[strum(to_string = "socket or device")]
     Special,
+    /// A file that is too large to be hashed or saved.
+    #[serde(rename = "special", skip_deserializing)]
+    #[strum(to_string = "file")]
+    Oversized,
 }
 
 impl Entry {
@@ -106,6 +113,7 @@ impl Observer {
     fn read(&self, path: &Path) -> std::io::Result<Entry> {
         let metadata = fs::symlink_metadata(path)?;
         let form = match metadata.file_type() {
+            kind if kind.is_file() && metadata.len() > LARGEST_FILE => Form::Oversized,
             kind if kind.is_file() => Form::File(self.digest(path, Stamp::of(&metadata))?),
             kind if kind.is_symlink() => Form::Symlink(fs::read_link(path)?),
             kind if kind.is_fifo() => Form::Fifo,

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use super::entry::{AnyPath, Entry, Form, any_path};
 use super::json;
 use crate::digest::Digest;
 use crate::durable::{self, NewFile, TEMP_PREFIX};
-use crate::error::{Context, Result, if_present};
+use crate::error::{Context, Error, Kind, Result, if_present};
 use crate::root::{base_name, names_in};
 use crate::text;
 
@@ -126,6 +127,10 @@ impl Originals {
 
     /// Saves `entry`, which stood at the node's `path` and can be read at `real`.
     pub fn save(&self, path: &Path, real: &Path, entry: &Entry, is_retired: bool) -> Result<()> {
+        if entry.form == Form::Oversized {
+            return Err(Error::new(Kind::Obstructed, format!("{} is too large to be saved", path.display()))
+                .remedy("move it away"));
+        }
         let class = if self.knows(path) { LATER } else { FIRST };
         let is_saved = |class| {
             json::read::<Original>(&self.description(class, path))
@@ -138,6 +143,7 @@ impl Originals {
         let mut entry = entry.clone();
         if entry.digest().is_some() {
             let Some(source) = if_present(text::open_regular(real)).doing("read", real)? else { return Ok(()) };
+            durable::check_room(&self.dir, source.metadata().doing("inspect", real)?.blocks() * 512)?;
             let temp = self.dir.join(class).join(format!("{TEMP_PREFIX}{}", item_name(path)));
             let copied = self.copy_in(class, path, &temp, |file| file.copy_hashed(source, real));
             durable::discard(&temp);
