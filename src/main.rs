@@ -15,6 +15,7 @@ mod error;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 mod glibc;
 mod globs;
+mod label;
 mod location;
 mod log;
 mod parallel;

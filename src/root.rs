@@ -70,6 +70,11 @@ impl Root {
         }
     }
 
+    /// The node's own name for a real path.
+    pub fn on_node(&self, real: &Path) -> PathBuf {
+        Path::new("/").join(real.strip_prefix(&self.0).unwrap_or(real))
+    }
+
     /// The sorted names in a directory. One that is absent has none.
     pub fn names(&self, node_dir: &Path) -> Result<Vec<OsString>> {
         names_in(&self.follow(node_dir))

@@ -24,6 +24,7 @@ pub enum Concern {
     Recovered,
     RuntimeDirectories,
     SettingsWillReturn,
+    SelinuxLabel,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

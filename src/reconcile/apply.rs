@@ -55,6 +55,7 @@ pub fn change(run: &Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Out
     let mut staged = stage.prepare(steps_of(Role::Plugin)).into_iter().collect::<Result<Vec<_>>>()?;
     let publish_early = Plugins { run, plan: &plan, staged: &staged }.check(outcome)?;
     staged.extend(stage.prepare(steps_of(Role::Config)).into_iter().collect::<Result<Vec<_>>>()?);
+    outcome.warnings.extend(stage.keep_labels(&staged));
     let phase = |staged: &Staged| phase(&staged.step, plan.target(), publish_early);
     staged.sort_by_key(phase);
     let intent = Intent {

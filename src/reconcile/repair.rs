@@ -91,6 +91,12 @@ fn mend(run: &Run<'_>, steps: Vec<Step>, outcome: &mut Outcome) {
     let mut stage = Stage::new(run);
     let mut mended = Vec::new();
     for (path, staged) in paths.into_iter().zip(stage.prepare(steps)) {
+        if let Ok(staged) = &staged {
+            let warning = stage.keep_labels(std::slice::from_ref(staged));
+            if warning.as_ref().is_some_and(|warning| !outcome.warnings.contains(warning)) {
+                outcome.warnings.extend(warning);
+            }
+        }
         match staged.and_then(|staged| switch(run, staged, outcome)) {
             Ok(staged) => mended.push(staged),
             Err(error) => outcome.failures.push((path, error)),

@@ -13,7 +13,8 @@ use crate::error::{Context, Error, Kind, Result, if_present};
 use crate::state::entry::{Entry, Form, Stamp};
 use crate::state::intent::Step;
 use crate::state::record::Role;
-use crate::{checkpoint, parallel};
+use crate::warning::{Concern, Warning};
+use crate::{checkpoint, label, parallel};
 
 /// A step made ready.
 pub struct Staged {
@@ -48,6 +49,32 @@ impl<'a> Stage<'a> {
         let run = self.run;
         let written = parallel::map_io(&placed, |staged| staged.as_ref().map_or(Ok(()), |staged| staged.write(run)));
         placed.into_iter().zip(written).map(|(staged, written)| written.and(staged)).collect()
+    }
+
+    /// Gives each new file the SELinux label of the file of ours that it replaces. Warns of labels
+    /// that only the policy can tell: another program's file may have had a wrong one.
+    pub fn keep_labels(&self, staged: &[Staged]) -> Option<Warning> {
+        let mut doubtful = BTreeSet::new();
+        for staged in staged.iter().filter(|staged| staged.step.after.is_some() && !self.run.dry_run) {
+            let made = self.made.iter().cloned().chain(self.run.workspace.made_directories());
+            let outermost = made.filter(|dir| staged.target.starts_with(dir)).min();
+            if let Some(dir) = outermost.filter(|dir| label::of(dir).is_some()) {
+                doubtful.insert(dir);
+            }
+
+            let Some(old) = label::of(&staged.target) else { continue };
+            let is_alike = label::of(&staged.temp).is_some_and(|new| label::is_alike(&old, &new));
+            if !is_alike && (staged.step.displaces || !label::set(&staged.temp, &old)) {
+                doubtful.insert(parent(&staged.target).into());
+            }
+        }
+
+        let dirs: Vec<_> = doubtful.iter().map(|dir| self.run.node.root.on_node(dir).display().to_string()).collect();
+        let message = format!(
+            "new files have their directory's SELinux label, which may not be the policy's; run `restorecon -R {}`",
+            dirs.join(" ")
+        );
+        (!dirs.is_empty()).then(|| Warning::new(Concern::SelinuxLabel, message))
     }
 
     fn place(&mut self, step: Step) -> Result<Staged> {

@@ -14,7 +14,7 @@ use crate::text;
 pub struct Spares {
     pub folder: PathBuf,
     /// Directories that we made for the folder, removed again if they stay empty.
-    made: Vec<PathBuf>,
+    pub made: Vec<PathBuf>,
 }
 
 impl Spares {

@@ -113,6 +113,11 @@ impl Workspace {
         self.inner().spares.as_ref().is_some_and(|spares| spares.take(digest, path))
     }
 
+    /// The directories of the node that were made for the spares.
+    pub fn made_directories(&self) -> Vec<PathBuf> {
+        self.inner().spares.as_ref().map(|spares| spares.made.clone()).unwrap_or_default()
+    }
+
     /// Removes the temporary names in `dir`, but for this run's own spares. The caller holds the lock.
     pub fn sweep_around(&self, dir: &Path) {
         durable::sweep(dir, self.inner().spares.as_ref().map(|spares| spares.folder.as_path()));
