@@ -23,6 +23,15 @@ impl Process {
         Self { child: command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(), log }
     }
 
+    /// Leaves its output where the command says.
+    pub fn spawn(command: &mut Command) -> Self {
+        Self { child: command.spawn().unwrap(), log: tempfile::NamedTempFile::new().unwrap() }
+    }
+
+    pub fn take_stderr(&mut self) -> std::process::ChildStderr {
+        self.child.stderr.take().unwrap()
+    }
+
     pub fn log(&self) -> String {
         read(&self.log)
     }
