@@ -191,15 +191,20 @@ impl Resolver<'_> {
     }
 }
 
-/// flannel's archive names its one executable differently from release to release.
+/// flannel's archive names its executable differently from release to release, and from v1.0.1 to
+/// v1.1.2 it holds one for every architecture.
 fn only_flannel(members: BTreeMap<String, Digest>, location: &Location) -> Result<BTreeMap<String, Digest>> {
+    let ours = format!("{FLANNEL}-{}", Arch::HOST);
+    if let Some(digest) = members.get(&ours) {
+        return Ok(BTreeMap::from([(FLANNEL.into(), *digest)]));
+    }
+
     let digests: std::collections::BTreeSet<Digest> = members.values().copied().collect();
     if digests.len() > 1 {
-        return Err(Error::new(
-            Kind::InvalidArchive,
-            format!("{location} should hold one executable, but holds {}", crate::text::list(members.keys())),
-        )
-        .remedy("supply the plugin with --plugin flannel=PATH"));
+        let message = format!("{location} holds several executables, and none is named {ours}");
+        return Err(Error::new(Kind::InvalidArchive, message)
+            .detail(format!("it holds {}", crate::text::list(members.keys())))
+            .remedy("choose another --flannel-version, or supply the plugin with --plugin flannel=PATH"));
     }
     Ok(digests.into_iter().map(|digest| (FLANNEL.into(), digest)).collect())
 }

@@ -11,6 +11,7 @@ mod disks;
 mod doctor;
 mod downloads;
 mod fetch;
+mod flannel_archives;
 mod hosts;
 mod install;
 mod recovery;
