@@ -168,6 +168,9 @@ impl<'a> Download<'a> {
                 (trust::network_checksum(self.http()?, location).await?, Trust::NetworkChecksum)
             }
         };
+
+        // Only once, since some servers send every file in pieces.
+        let mut may_start_over = true;
         loop {
             let mut transfer = match source.transfer.take() {
                 Some(transfer) => transfer,
@@ -188,7 +191,7 @@ impl<'a> Download<'a> {
             }
             let is_pieced = transfer.is_pieced;
             match transfer.verify(&accepted) {
-                Err(_) if is_pieced => {}
+                Err(_) if is_pieced && may_start_over => may_start_over = false,
                 verified => {
                     return verified.map(|(file, sha256)| Verified { file, sha256, trust, location: location.clone() });
                 }

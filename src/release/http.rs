@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
+use reqwest::header::{LOCATION, RANGE, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode};
 use rustls::{CertificateError, RootCertStore};
 use url::{Origin, Url};
@@ -16,6 +16,9 @@ use crate::settings::auth::{self, Credential};
 
 const MOST_REDIRECTS: usize = 10;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(20);
+
+/// May refuse a URL before it is requested.
+pub type HopCheck = fn(&Url) -> std::result::Result<(), Failure>;
 
 /// Why a source did not deliver.
 #[derive(Clone, Debug)]
@@ -101,18 +104,17 @@ impl Http {
     }
 
     /// Follows redirects itself, so that each hop gets only its own origin's credentials.
-    /// `check` may refuse a hop. A 416 is returned like a success.
-    pub async fn get(
-        &mut self,
-        start: &Url,
-        headers: &HeaderMap,
-        check: fn(&Url) -> std::result::Result<(), Failure>,
-    ) -> std::result::Result<Response, Failure> {
+    /// Asks for the bytes from `offset` on. A 416 to such a range is returned like a success.
+    pub async fn get(&mut self, start: &Url, offset: u64, check: HopCheck) -> std::result::Result<Response, Failure> {
+        let is_range = offset > 0;
         let mut url = start.clone();
         for _ in 0..=MOST_REDIRECTS {
             check(&url)?;
             let _ = (url.set_username(""), url.set_password(None));
-            let request = self.client(&url)?.get(url.clone()).headers(headers.clone());
+            let mut request = self.client(&url)?.get(url.clone());
+            if is_range {
+                request = request.header(RANGE, format!("bytes={offset}-"));
+            }
             let request = match self.credential(start, &url) {
                 Some(Credential::Basic { username, password }) => request.basic_auth(username, Some(password)),
                 Some(Credential::Bearer(token)) => request.bearer_auth(token),
@@ -120,7 +122,7 @@ impl Http {
             };
             let response = request.send().await?;
             let status = response.status();
-            if status.is_success() || status == StatusCode::RANGE_NOT_SATISFIABLE {
+            if status.is_success() || (is_range && status == StatusCode::RANGE_NOT_SATISFIABLE) {
                 return Ok(response);
             }
             let target = response.headers().get(LOCATION).filter(|_| status.is_redirection());

@@ -1,6 +1,7 @@
 //! Upstream releases: where they are, how they are verified, and what their archives hold.
 
 pub mod archive;
+mod body;
 pub mod catalog;
 mod decompress;
 pub mod download;

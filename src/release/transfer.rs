@@ -4,10 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use reqwest::header::{CONTENT_RANGE, HeaderMap, HeaderValue, RANGE};
-use reqwest::{Response, StatusCode};
 use url::Url;
 
+use super::body::Body;
 use super::http::{Failure, Http};
 use super::progress::Progress;
 use crate::digest::{CHUNK, Digest, Hasher};
@@ -51,28 +50,15 @@ impl Transfer {
 
     /// Gets what is still missing.
     pub async fn download(&mut self, http: &mut Http, url: &Url, show_bar: bool) -> Result<(), Failure> {
-        let have = self.length();
-        let mut headers = HeaderMap::new();
-        if have > 0 {
-            self.is_pieced = true;
-            headers.extend(HeaderValue::try_from(format!("bytes={have}-")).ok().map(|range| (RANGE, range)));
+        let mut body = Body::open(http, url, self.length(), |_| Ok(())).await?;
+        check_size(body.total.unwrap_or(0))?;
+
+        let mut progress = Progress::new(body.total, show_bar);
+        while let Some(chunk) = body.chunk().await? {
+            self.append(&chunk)?;
+            progress.reach(self.length());
         }
-        let mut response = http.get(url, &headers, |_| Ok(())).await?;
-        if response.status() == StatusCode::RANGE_NOT_SATISFIABLE && have > 0 {
-            // Nothing more is to be had. The digest tells whether that is all of it.
-            return Ok(());
-        }
-        // A server that ignores `Range` starts again at 0, and what we have is skipped.
-        let Some(mut position) = first_byte(&response).filter(|first| *first <= have) else { return Ok(()) };
-        let total = response.content_length().map(|length| position.saturating_add(length));
-        check_size(total.unwrap_or(0))?;
-        let mut progress = Progress::new(total, show_bar);
-        while let Some(chunk) = response.chunk().await? {
-            let known = self.length().saturating_sub(position).min(chunk.len() as u64);
-            self.append(&chunk[known as usize..])?;
-            position += chunk.len() as u64;
-            progress.reach(position);
-        }
+        self.is_pieced = body.is_pieced;
         Ok(())
     }
 
@@ -98,14 +84,6 @@ impl Transfer {
             text::list(accepted)
         )))
     }
-}
-
-fn first_byte(response: &Response) -> Option<u64> {
-    if response.status() != StatusCode::PARTIAL_CONTENT {
-        return Some(0);
-    }
-    let range = response.headers().get(CONTENT_RANGE)?.to_str().ok()?;
-    range.strip_prefix("bytes ")?.split_once('-')?.0.trim().parse().ok()
 }
 
 fn check_size(bytes: u64) -> Result<(), Failure> {

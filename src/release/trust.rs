@@ -1,8 +1,8 @@
 //! Where an archive's expected digest comes from, and when a checksum file may supply it.
 
-use reqwest::header::HeaderMap;
 use url::Url;
 
+use super::body::Body;
 use super::http::{Failure, Http};
 use crate::digest::Digest;
 use crate::error::if_present;
@@ -31,12 +31,13 @@ pub fn local_checksum(archive: &Location) -> Result<Vec<Digest>, Failure> {
 /// Downloads the `.sha256` beside an archive.
 pub async fn network_checksum(http: &mut Http, archive: &Location) -> Result<Vec<Digest>, Failure> {
     let Location::Remote(url) = archive.checksum_file() else { return Err(missing()) };
-    let mut response = http.get(&url, &HeaderMap::new(), refuse_plain_http).await.map_err(|failure| match failure {
+    let mut body = Body::open(http, &url, 0, refuse_plain_http).await.map_err(|failure| match failure {
         Failure::Absent(status) => Failure::Absent(format!("{status} for its .sha256, and no digest is pinned")),
+        Failure::Refused(reason) => Failure::Refused(format!("its .sha256: {reason}")),
         other => other,
     })?;
     let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
+    while let Some(chunk) = body.chunk().await? {
         bytes.extend(chunk);
         if bytes.len() as u64 > text::LIMIT {
             return Err(Failure::Unverified("its .sha256 is larger than the limit of 1 MiB".into()));
