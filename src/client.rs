@@ -1,5 +1,8 @@
 //! HTTP clients, built alike for mirrors and for the Kubernetes API.
 
+mod no_proxy;
+pub mod proxy;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,6 +15,7 @@ use crate::text;
 
 /// A client that follows no redirect, and gives up on a connection that is silent for `stall`.
 /// There is no total time-out, so a slow transfer finishes.
+/// With `use_proxy`, ask `proxy::route` before each request: only that reports a proxy that cannot be used.
 pub fn build(roots: RootCertStore, stall: Duration, use_proxy: bool) -> Result<reqwest::Client> {
     let failed = |reason: String| Error::new(Kind::Download, format!("cannot set up an HTTP client: {reason}"));
     let tls = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
@@ -24,7 +28,8 @@ pub fn build(roots: RootCertStore, stall: Duration, use_proxy: bool) -> Result<r
         .pool_max_idle_per_host(0)
         .connect_timeout(stall / 2)
         .read_timeout(stall);
-    let builder = if use_proxy { builder } else { builder.no_proxy() };
+    let from_environment = reqwest::Proxy::custom(|url| proxy::route(url).unwrap_or_default());
+    let builder = if use_proxy { builder.proxy(from_environment) } else { builder.no_proxy() };
     builder.build().map_err(|error| failed(describe(error)))
 }
 

@@ -8,9 +8,9 @@ use reqwest::{Client, Response, StatusCode};
 use rustls::{CertificateError, RootCertStore};
 use url::{Origin, Url};
 
-use crate::client;
+use crate::client::{self, proxy};
 use crate::error::{Error, Result};
-use crate::location::{Location, decoded, is_loopback};
+use crate::location::{Location, decoded};
 use crate::settings::Network;
 use crate::settings::auth::{self, Credential};
 
@@ -153,8 +153,7 @@ impl Http {
     }
 
     fn client(&mut self, url: &Url) -> Result<Client> {
-        // A proxy's loopback is not ours, and only ours is trusted with a plain-HTTP checksum.
-        let use_proxy = !is_loopback(url);
+        let use_proxy = proxy::route(url)?.is_some();
         let key = (use_proxy, use_proxy || url.scheme() == "https");
         if let Some(client) = self.clients.get(&key) {
             return Ok(client.clone());

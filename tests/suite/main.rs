@@ -14,6 +14,7 @@ mod fetch;
 mod flannel_archives;
 mod hosts;
 mod install;
+mod proxies;
 mod ranges;
 mod recovery;
 mod reporting;
