@@ -1,26 +1,34 @@
 //! HTTP clients, built alike for mirrors and for the Kubernetes API.
 
+mod certificates;
+mod common_name;
 mod no_proxy;
 pub mod proxy;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 
+pub use self::certificates::Roots;
+use self::certificates::Verifier;
 use crate::error::{Context, Error, Kind, Result};
 use crate::text;
 
 /// A client that follows no redirect, and gives up on a connection that is silent for `stall`.
 /// There is no total time-out, so a slow transfer finishes.
 /// With `use_proxy`, ask `proxy::route` before each request: only that reports a proxy that cannot be used.
-pub fn build(roots: RootCertStore, stall: Duration, use_proxy: bool) -> Result<reqwest::Client> {
+pub fn build(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::Client> {
     let failed = |reason: String| Error::new(Kind::Download, format!("cannot set up an HTTP client: {reason}"));
-    let tls = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let verifier = Arc::new(Verifier { roots, provider: provider.clone() });
+    let tls = ClientConfig::builder_with_provider(provider);
     let tls = tls.with_safe_default_protocol_versions().map_err(|error| failed(error.to_string()))?;
-    let tls = tls.with_root_certificates(roots).with_no_client_auth();
+    let tls = tls.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+
     let builder = reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
         .user_agent(concat!("cni-installer/", env!("CARGO_PKG_VERSION")))
@@ -34,11 +42,11 @@ pub fn build(roots: RootCertStore, stall: Duration, use_proxy: bool) -> Result<r
 }
 
 /// The certificates of a PEM file.
-pub fn read_roots(path: &Path) -> Result<RootCertStore> {
+pub fn read_roots(path: &Path) -> Result<Roots> {
     let bytes = text::read_input(path).doing("read", path).map_err(|error| error.of_kind(Kind::Settings))?;
     let pem = text::decode(&bytes).unwrap_or_default();
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+    let mut roots = Roots::empty();
+    roots.add(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
     if roots.is_empty() {
         return Err(Error::new(Kind::Settings, format!("{} holds no PEM certificate", path.display()))
             .remedy("give a file with BEGIN CERTIFICATE blocks; `openssl x509 -inform der` converts a binary one"));

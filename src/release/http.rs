@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use reqwest::header::{LOCATION, RANGE, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode};
-use rustls::{CertificateError, RootCertStore};
+use rustls::CertificateError;
 use url::{Origin, Url};
 
-use crate::client::{self, proxy};
+use crate::client::{self, Roots, proxy};
 use crate::error::{Error, Result};
 use crate::location::{Location, decoded};
 use crate::settings::Network;
@@ -72,9 +72,10 @@ impl From<reqwest::Error> for Failure {
             CertificateError::Expired | CertificateError::ExpiredContext { .. } => {
                 Self::Refused(format!("the certificate has expired; renew it, or check {}", clock()))
             }
-            CertificateError::UnknownIssuer => {
-                Self::Refused("the certificate is from an unknown issuer; name its CA with --ca-file".into())
-            }
+            CertificateError::UnknownIssuer => Self::Refused(
+                "the certificate is from an unknown issuer; name its CA, or the certificate itself, with --ca-file"
+                    .into(),
+            ),
             _ => Self::Refused(reason),
         }
     }
@@ -82,7 +83,7 @@ impl From<reqwest::Error> for Failure {
 
 pub struct Http {
     credentials: Vec<(Origin, Credential)>,
-    extra_roots: RootCertStore,
+    extra_roots: Roots,
     stall: Duration,
     /// By whether they may use a proxy, and whether they need roots.
     clients: HashMap<(bool, bool), Client>,
@@ -92,12 +93,7 @@ impl Http {
     pub fn new(network: &Network) -> Result<Self> {
         Ok(Self {
             credentials: network.auth_file.as_deref().map(auth::read).transpose()?.unwrap_or_default(),
-            extra_roots: network
-                .ca_file
-                .as_deref()
-                .map(client::read_roots)
-                .transpose()?
-                .unwrap_or_else(RootCertStore::empty),
+            extra_roots: network.ca_file.as_deref().map(client::read_roots).transpose()?.unwrap_or_else(Roots::empty),
             stall: network.retry_for.clamp(Duration::from_secs(5), Duration::from_secs(20)),
             clients: HashMap::new(),
         })
@@ -160,8 +156,8 @@ impl Http {
         }
         let mut roots = self.extra_roots.clone();
         if key.1 {
-            roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            roots.add(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
+            roots.add(rustls_native_certs::load_native_certs().certs);
         }
         let client = client::build(roots, self.stall, use_proxy)?;
         Ok(self.clients.entry(key).or_insert(client).clone())
