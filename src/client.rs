@@ -4,6 +4,7 @@ mod certificates;
 mod common_name;
 mod no_proxy;
 pub mod proxy;
+mod resolver;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use rustls::pki_types::pem::PemObject;
 
 pub use self::certificates::Roots;
 use self::certificates::Verifier;
+use self::resolver::Resolver;
 use crate::error::{Context, Error, Kind, Result};
 use crate::text;
 
@@ -31,6 +33,7 @@ pub fn build(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::
 
     let builder = reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
+        .dns_resolver(Resolver)
         .user_agent(concat!("cni-installer/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .pool_max_idle_per_host(0)
@@ -43,7 +46,9 @@ pub fn build(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::
 
 /// The certificates of a PEM file.
 pub fn read_roots(path: &Path) -> Result<Roots> {
-    let bytes = text::read_input(path).doing("read", path).map_err(|error| error.of_kind(Kind::Settings))?;
+    let bytes = text::read_input(path)
+        .doing("read", path)
+        .map_err(|error| error.of_input(Kind::Settings, "check the path, and who may read it"))?;
     let pem = text::decode(&bytes).unwrap_or_default();
     let mut roots = Roots::empty();
     roots.add(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
@@ -52,6 +57,33 @@ pub fn read_roots(path: &Path) -> Result<Roots> {
             .remedy("give a file with BEGIN CERTIFICATE blocks; `openssl x509 -inform der` converts a binary one"));
     }
     Ok(roots)
+}
+
+/// The system's certificates. A file that is missing or damaged is passed over, but not one that the
+/// machine kept us from reading: the mirror would be blamed for an unknown issuer.
+pub fn system_certificates() -> Result<Vec<CertificateDer<'static>>> {
+    let loaded = rustls_native_certs::load_native_certs();
+    for error in &loaded.errors {
+        if let Some(error) = machine_error("read the system's CA certificates", error) {
+            return Err(error);
+        }
+    }
+    Ok(loaded.certs)
+}
+
+/// The error to give if the machine is what made `operation` fail.
+pub fn machine_error(operation: &str, error: &(dyn std::error::Error + 'static)) -> Option<Error> {
+    for cause in causes(error) {
+        if let Some(from_resolver) = cause.downcast_ref::<Error>() {
+            return Some(from_resolver.clone());
+        }
+        if let Some(io) = cause.downcast_ref::<std::io::Error>()
+            && let Some(error) = Error::of_machine(operation, io)
+        {
+            return Some(error);
+        }
+    }
+    None
 }
 
 /// The causes of a failure, without the URL, whose query string may be a signature.
@@ -80,10 +112,7 @@ pub fn causes<'a>(
 /// A runtime for one thread's network work.
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(|cause| {
-        Error::new(Kind::Io, format!("cannot start the network runtime: {cause}"))
-            .remedy("raise the limit on open files")
-    })
+    runtime.map_err(|cause| Error::of_process("start the network runtime", &cause))
 }
 
 /// Waits that double from `first` up to `most`, each stretched at random by up to its own length,

@@ -76,10 +76,27 @@ pub fn unpack(
         let digests = parallel::join(writer)?;
         parallel::join(syncer).map(|()| (members, digests))
     })?;
-    members.and_then(|members| members.plugins(&digests)).map_err(|reason| {
-        Error::new(Kind::InvalidArchive, format!("{what} is refused: {reason}"))
-            .remedy("use the upstream archive, or repack the plugins with `tar -czf`")
-    })
+
+    let members = members.map_err(|cause| blame(what, &cause))?;
+    members.plugins(&digests).map_err(|reason| invalid(what, &reason))
+}
+
+/// An error of the kernel's is about our copy of the archive. Any other is about what it holds.
+fn blame(what: &str, cause: &io::Error) -> Error {
+    let operation = format!("read the scratch copy of {what}");
+    if let Some(error) = Error::of_machine(&operation, cause) {
+        return error;
+    }
+    if cause.raw_os_error().is_some() {
+        return Error::new(Kind::Io, format!("cannot {operation}: {cause}"))
+            .remedy("check the disk and the kernel log, then run again");
+    }
+    invalid(what, &cause.to_string())
+}
+
+fn invalid(what: &str, reason: &str) -> Error {
+    Error::new(Kind::InvalidArchive, format!("{what} is refused: {reason}"))
+        .remedy("use the upstream archive, or repack the plugins with `tar -czf`")
 }
 
 /// Syncs the newest program, again and again. That empties the disk's own cache as it fills, which
@@ -118,20 +135,20 @@ fn write_programs(
     Ok(digests)
 }
 
-fn read_archive(file: File, mut outlet: Outlet) -> std::result::Result<Members, String> {
-    let mut archive = Archive::new(Stream::open(file).map_err(|error| error.to_string())?);
+fn read_archive(file: File, mut outlet: Outlet) -> io::Result<Members> {
+    let mut archive = Archive::new(Stream::open(file)?);
     let members = read_members(&mut archive, &mut outlet);
     let mut stream = archive.into_inner();
-    let truncated = || "it is truncated".to_owned();
-    let explain =
-        |error: io::Error| if error.kind() == io::ErrorKind::UnexpectedEof { truncated() } else { error.to_string() };
+    let truncated = || refusal("it is truncated");
+    let explain = |error: io::Error| if error.kind() == io::ErrorKind::UnexpectedEof { truncated() } else { error };
     match members {
+        Err(error) if error.raw_os_error().is_some() => Err(error),
         Err(error)
             if error.kind() != io::ErrorKind::UnexpectedEof
                 && error.kind() != io::ErrorKind::InvalidData
                 && stream.position <= TAR_BLOCK =>
         {
-            Err(format!("it is not a tar archive, or its start is damaged ({error})"))
+            Err(refusal(format!("it is not a tar archive, or its start is damaged ({error})")))
         }
         // The stream ended before tar's end marker.
         _ if stream.has_ended => Err(truncated()),

@@ -49,6 +49,15 @@ fn digests(files: &BTreeMap<String, Vec<u8>>) -> BTreeMap<String, Digest> {
     files.iter().map(|(name, content)| (name.clone(), Digest::of(content))).collect()
 }
 
+#[test]
+fn a_copy_that_cannot_be_read_is_no_fault_of_the_archive() {
+    let dir = tempfile::tempdir().unwrap();
+    let workspace = Workspace::new(dir.path().into(), 0o700);
+    let write_only = File::create(dir.path().join("copy")).unwrap();
+
+    assert_eq!(unpack(write_only, "it", &workspace, &|_, _| {}).unwrap_err().kind, Kind::Io);
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 

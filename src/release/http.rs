@@ -1,6 +1,8 @@
 //! One GET: proxies, roots, credentials and redirects.
 
 use std::collections::HashMap;
+use std::io;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use reqwest::header::{LOCATION, RANGE, RETRY_AFTER};
@@ -39,6 +41,11 @@ impl Failure {
         Self::Passing(reason.into(), Duration::ZERO)
     }
 
+    /// A local file could not be read. That is `otherwise`, unless the machine is to blame.
+    pub fn unreadable(path: &Path, cause: &io::Error, otherwise: Self) -> Self {
+        Error::of_machine(&format!("read {}", path.display()), cause).map_or(otherwise, Self::from)
+    }
+
     pub fn reason(&self) -> &str {
         match self {
             Self::Passing(reason, _)
@@ -59,6 +66,10 @@ impl From<Error> for Failure {
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
+        if let Some(error) = client::machine_error("use a network socket", &error) {
+            return error.into();
+        }
+
         let tls = client::causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>()).cloned();
         let reason = client::describe(error);
         let Some(rustls::Error::InvalidCertificate(fault)) = tls else { return Self::passing(reason) };
@@ -157,7 +168,7 @@ impl Http {
         let mut roots = self.extra_roots.clone();
         if key.1 {
             roots.add(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
-            roots.add(rustls_native_certs::load_native_certs().certs);
+            roots.add(client::system_certificates()?);
         }
         let client = client::build(roots, self.stall, use_proxy)?;
         Ok(self.clients.entry(key).or_insert(client).clone())

@@ -36,7 +36,9 @@ impl Transfer {
     }
 
     pub fn copy(&mut self, path: &Path) -> Result<(), Failure> {
-        let unreadable = |error: std::io::Error| Failure::Refused(format!("cannot be read: {error}"));
+        let unreadable = |error: std::io::Error| {
+            Failure::unreadable(path, &error, Failure::Refused(format!("cannot be read: {error}")))
+        };
         let mut source = text::open_regular(path).map_err(unreadable)?;
         check_size(source.metadata().map_err(unreadable)?.len())?;
         let mut buffer = vec![0; CHUNK];

@@ -23,8 +23,9 @@ pub enum Trust {
 /// Reads the `.sha256` beside a local archive.
 pub fn local_checksum(archive: &Location) -> Result<Vec<Digest>, Failure> {
     let Location::Local(path) = archive.checksum_file() else { return Err(missing()) };
-    let bytes = if_present(text::read(&path))
-        .map_err(|error| Failure::Unverified(format!("its .sha256 cannot be read: {error}")))?;
+    let bytes = if_present(text::read(&path)).map_err(|error| {
+        Failure::unreadable(&path, &error, Failure::Unverified(format!("its .sha256 cannot be read: {error}")))
+    })?;
     parse(&bytes.ok_or_else(missing)?, archive)
 }
 

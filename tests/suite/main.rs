@@ -10,6 +10,7 @@ mod configs;
 mod crashes;
 mod disks;
 mod doctor;
+mod download_limits;
 mod downloads;
 mod fetch;
 mod flannel_archives;
