@@ -1,38 +1,23 @@
 //! Keeps a node's CNI plugins and network config exactly as declared. See docs/architecture.md.
 
-mod arch;
-mod cgroup;
-mod checkpoint;
-mod checksum;
 mod cli;
-mod client;
 mod cni;
 mod desired;
-mod digest;
 mod doctor;
-mod durable;
 mod error;
-#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-mod glibc;
-mod globs;
-mod label;
-mod location;
-mod log;
-mod parallel;
-mod process;
+mod model;
+mod observe;
 mod reconcile;
-mod release;
-mod root;
 mod settings;
+mod source;
 mod state;
+mod sys;
 mod text;
-mod version;
-mod warning;
 mod watch;
 
 fn main() -> std::process::ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-    glibc::use_built_in_resolver();
+    sys::glibc::use_built_in_resolver();
     cli::run()
 }
 

@@ -1,46 +1,9 @@
-//! Small text files: read within a limit, decoded as editors save them, and made safe to print.
-
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
-
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+//! Text: decoded as editors save it, and made safe to print.
 
 /// The most that a config, settings or checksum file may hold.
 pub const LIMIT: u64 = 1 << 20;
 
 pub const HTML_PAGE: &str = "an HTML page, probably a login or error page of the server or a proxy";
-
-/// Opens a regular file. Anything else is an error, so a FIFO cannot hang the run.
-pub fn open_regular(path: &Path) -> io::Result<File> {
-    let file = open_without_waiting(path)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
-}
-
-fn open_without_waiting(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)
-}
-
-/// Reads a regular file of the node.
-pub fn read(path: &Path) -> io::Result<Vec<u8>> {
-    read_limited(open_regular(path)?)
-}
-
-/// Reads a file that the operator named, which may be a pipe.
-pub fn read_input(path: &Path) -> io::Result<Vec<u8>> {
-    let file = open_without_waiting(path)?;
-    fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
-    read_limited(file)
-}
-
-fn read_limited(file: File) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if file.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
-        return Err(io::Error::other("larger than the limit of 1 MiB"));
-    }
-    Ok(bytes)
-}
 
 /// Decodes UTF-8 or UTF-16, without the BOM and with LF line ends. The error completes "it ...".
 pub fn decode(bytes: &[u8]) -> Result<String, String> {

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use super::{Call, output};
 use crate::desired::mirror;
 use crate::error::Result;
+use crate::model::warning::Warning;
 use crate::settings::{self, Format, Settings};
-use crate::warning::Warning;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let settings = Settings::read(&call.layers)?;

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use super::{Call, output};
 use crate::desired::{Desired, Resolver};
 use crate::error::{Error, Result};
+use crate::model::warning::{Concern, Warning};
 use crate::reconcile::{Goal, Node, Outcome, Run, survey};
 use crate::settings::{self, Places, Settings};
-use crate::warning::{Concern, Warning};
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let places = Places::read(&call.layers)?;

@@ -24,7 +24,8 @@ use crate::error::{Error, Kind, Result};
 use crate::reconcile::{Goal, Node, Run};
 use crate::settings::{self, Format, Layers, Places};
 use crate::state::workspace::Workspace;
-use crate::{log, text};
+use crate::sys::log;
+use crate::text;
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::Call;
 use crate::error::Error;
-use crate::log;
+use crate::model::warning::Warning;
 use crate::reconcile::Outcome;
 use crate::settings::Format;
 use crate::state::RECORD;
 use crate::state::intent::Action;
 use crate::state::record::Generation;
+use crate::sys::log;
 use crate::text::printable;
-use crate::warning::Warning;
 
 /// Prints one line, with whatever came from a file escaped.
 pub fn line(text: impl AsRef<str>) {

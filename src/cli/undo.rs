@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use super::{Call, install, output};
 use crate::error::Result;
+use crate::model::warning::{Concern, Warning};
 use crate::reconcile::{Goal, Node};
-use crate::warning::{Concern, Warning};
 
 const SETTINGS_WILL_RETURN: &str = "a running watcher follows this, but the next `install`, watcher start or change of its settings \
 applies the settings again; change or disable those too";

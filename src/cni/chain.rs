@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::config::{NetworkConfig, type_of};
-use crate::globs::Globs;
+use crate::model::globs::Globs;
 use crate::state::notes::Chained;
 
 const MESHES: &[&str] = &["istio-cni", "linkerd-cni", "kuma-cni", "consul-cni", "kmesh-cni", "cilium-cni"];

@@ -3,9 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use super::{FLANNEL, LOOPBACK, abridge, syntax};
-use crate::settings::is_file_name;
+use crate::model::names::is_file_name;
+use crate::model::version::Version;
 use crate::text;
-use crate::version::Version;
 
 /// The highest version that libcni takes from `cniVersions`.
 const HIGHEST_CNI_VERSION: [u32; 3] = [1, 1, 0];

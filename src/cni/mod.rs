@@ -1,14 +1,9 @@
-//! What CNI and the container runtimes make of the two directories. Nothing here writes.
+//! Network configs, as libcni and the plugins read them. Nothing here reads or writes a file.
 
 mod abridge;
-pub mod binary;
 pub mod chain;
 pub mod config;
-pub mod directory;
-pub mod pods;
-pub mod probe;
-pub mod runtime;
-mod syntax;
+pub mod syntax;
 
 /// The plugins of containernetworking/plugins.
 pub const REFERENCE_PLUGINS: &[&str] = &[

@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Resolver;
-use crate::arch::Arch;
-use crate::checksum;
 use crate::cni::FLANNEL;
-use crate::digest::Digest;
 use crate::error::{Error, Kind, Result};
-use crate::location::Location;
-use crate::release::catalog::{Project, Release};
-use crate::release::download::{self, Request, Verified};
-use crate::release::{Trust, archive};
-use crate::settings::{Network, ReleaseChoice, Settings, is_file_name};
+use crate::model::arch::Arch;
+use crate::model::checksum;
+use crate::model::digest::Digest;
+use crate::model::names::is_file_name;
+use crate::model::warning::{Concern, Warning};
+use crate::settings::location::Location;
+use crate::settings::{Network, ReleaseChoice, Settings};
+use crate::source::catalog::{Project, Release};
+use crate::source::download::{self, Request, Verified};
+use crate::source::{Trust, archive};
 use crate::state::record::{Archive, Generation, Unknown};
-use crate::warning::{Concern, Warning};
 
 /// Where an image carries its releases.
 const BUNDLED_MIRROR: &str = "/usr/share/cni-installer/mirror";
@@ -29,7 +30,7 @@ pub fn from_mirrors(release: &Release, choice: &ReleaseChoice, network: &Network
     let bundled = Path::new(BUNDLED_MIRROR).is_dir().then(|| Location::Local(BUNDLED_MIRROR.into()));
     let names = |mirror: &Location| release.paths().iter().map(|path| mirror.join(path)).collect();
     let sources: Vec<Vec<Location>> = bundled.iter().chain(&network.mirrors).map(names).collect();
-    let file = release.paths().first().map(|path| crate::root::base_name(Path::new(path))).unwrap_or_default();
+    let file = release.paths().first().map(|path| crate::model::names::base_name(Path::new(path))).unwrap_or_default();
     let Release { project, version, arch } = release;
     Request {
         project: *project,
@@ -187,7 +188,7 @@ impl Resolver<'_> {
     fn download(&self, request: &Request, generation: &Generation) -> Result<Verified> {
         self.check_access(generation)?;
         let verified = download::get(request, &self.settings.network, self.workspace, self.hooks)?;
-        crate::checkpoint::reach("downloaded").map(|()| verified)
+        crate::sys::checkpoint::reach("downloaded").map(|()| verified)
     }
 }
 

@@ -5,13 +5,13 @@ use std::path::Path;
 use super::Resolver;
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
-use crate::digest::Digest;
-use crate::durable::parent;
 use crate::error::{Context, Error, Kind, Result};
-use crate::root::{Root, base_name};
+use crate::model::digest::Digest;
+use crate::model::names::{base_name, parent};
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
 use crate::state::record::{Config, Generation, Unknown};
-use crate::text;
+use crate::sys::file;
+use crate::sys::root::Root;
 
 const STOCK: &str = include_str!("../../data/flannel.conflist");
 
@@ -72,14 +72,14 @@ impl Resolver<'_> {
     fn adopt(&self, generation: &Generation, name: &str) -> Option<Source> {
         let path = generation.conf_dir.join(name);
         let found =
-            parse(&text::read(&self.settings.places.root.follow(&path)).ok()?, &path.display().to_string()).ok()?;
+            parse(&file::read(&self.settings.places.root.follow(&path)).ok()?, &path.display().to_string()).ok()?;
         let (own, chained) = chain::split(&found.parsed, None, &generation.rules.keep_chained);
         Some(if chained.is_empty() { found } else { Source { text: own.render(), parsed: own, ..found } })
     }
 }
 
 fn read(path: &Path) -> Result<Source> {
-    let bytes = text::read_input(path)
+    let bytes = file::read_input(path)
         .doing("read", path)
         .map_err(|error| error.of_input(Kind::InvalidConfig, "check --conflist"))?;
     parse(&bytes, &path.display().to_string())

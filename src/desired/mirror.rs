@@ -6,19 +6,19 @@ use std::path::{Path, PathBuf};
 
 use super::Hooks;
 use super::archives::{choice, from_mirrors, warn_if_unpinned};
-use crate::arch::Arch;
 use crate::cni::FLANNEL;
-use crate::digest::Digest;
-use crate::durable::{self, NewFile};
 use crate::error::{Context, Result};
-use crate::release::catalog::{Project, Release};
-use crate::release::download;
-use crate::root::base_name;
+use crate::model::arch::Arch;
+use crate::model::digest::Digest;
+use crate::model::names::{base_name, parent};
+use crate::model::warning::Warning;
 use crate::settings::Settings;
+use crate::source::catalog::{Project, Release};
+use crate::source::download;
 use crate::state::intent::Action;
 use crate::state::workspace::Workspace;
-
-use crate::warning::Warning;
+use crate::sys::durable::{self, NewFile};
+use crate::sys::file;
 
 /// One archive in the mirror.
 #[derive(serde::Serialize)]
@@ -78,7 +78,7 @@ impl Mirror {
     fn put(&mut self, path: &Path, sha256: Digest, fill: impl FnOnce(&mut NewFile) -> Result<()>) -> Result<()> {
         let present = digest_at(path);
         if present != Some(sha256) {
-            durable::create_dir(durable::parent(path), 0o755)?;
+            durable::create_dir(parent(path), 0o755)?;
             durable::replace_with(path, |file| fill(file).and_then(|()| file.set_mode(0o644)))?;
             self.written.push((if present.is_some() { Action::Replace } else { Action::Create }, path.into()));
         }
@@ -92,5 +92,5 @@ fn copy_whole(mut source: &File, file: &mut NewFile, path: &Path) -> Result<()> 
 }
 
 fn digest_at(path: &Path) -> Option<Digest> {
-    Digest::of_file(path).ok()
+    file::digest(path).ok()
 }

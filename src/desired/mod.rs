@@ -7,18 +7,18 @@ mod plugins;
 
 use std::collections::BTreeSet;
 
-pub use crate::release::download::Hooks;
+pub use crate::source::download::Hooks;
 
-use crate::cni::runtime::Runtimes;
-use crate::digest::Digest;
-use crate::durable;
 use crate::error::{Kind, Result};
+use crate::model::digest::Digest;
+use crate::model::warning::{Concern, Warning};
+use crate::observe::runtime::Runtimes;
 use crate::reconcile::{Goal, Inherited};
 use crate::settings::Settings;
 use crate::state::State;
 use crate::state::record::{Generation, LOCAL_ORIGIN, Record, Rules};
 use crate::state::workspace::Workspace;
-use crate::warning::{Concern, Warning};
+use crate::sys::durable;
 
 /// Works out what the settings mean for one node.
 pub struct Resolver<'a> {
@@ -34,8 +34,8 @@ pub struct Desired {
     pub warnings: Vec<Warning>,
 }
 
-pub fn default_plugins_version() -> crate::version::Version {
-    crate::release::catalog::Project::Plugins.default_version()
+pub fn default_plugins_version() -> crate::model::version::Version {
+    crate::source::catalog::Project::Plugins.default_version()
 }
 
 impl Resolver<'_> {

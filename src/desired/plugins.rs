@@ -5,12 +5,13 @@ use std::path::Path;
 use super::Resolver;
 use crate::cni::FLANNEL;
 use crate::cni::config::NetworkConfig;
-use crate::digest::Digest;
 use crate::error::{Context, Error, Kind, Result};
-use crate::release::catalog::Project;
+use crate::model::digest::Digest;
+use crate::model::warning::Warning;
+use crate::source::catalog::Project;
 use crate::state::record::{Generation, LOCAL_ORIGIN, PLUGIN_MODE, Plugin, Unknown};
+use crate::sys::file;
 use crate::text;
-use crate::warning::Warning;
 
 impl Resolver<'_> {
     pub(super) fn choose_plugins(
@@ -53,7 +54,7 @@ impl Resolver<'_> {
 
     /// Copies the file in, unless the record already has these bytes.
     fn local_digest(&self, path: &Path) -> Result<Digest> {
-        let digest = Digest::of_file(path).doing("read", path);
+        let digest = file::digest(path).doing("read", path);
         let digest = digest.map_err(|error| error.of_input(Kind::InvalidPlugin, "check the path given to --plugin"))?;
         if self.record.is_some_and(|record| record.blobs().contains(&digest)) {
             Ok(digest)

@@ -3,10 +3,11 @@
 use super::finding::{Code, Severity, disable, quoted};
 use super::{Choice, ConfigView, Exam};
 use crate::cni::config::NetworkConfig;
-use crate::cni::directory::{self, ConfigFile};
+use crate::observe::directory::{self, ConfigFile};
 use crate::reconcile::stale::{Judge, Standing};
 use crate::reconcile::survey;
 use crate::state::record::Rules;
+use crate::sys::file;
 use crate::text;
 
 impl Exam<'_> {
@@ -79,7 +80,7 @@ impl Exam<'_> {
         let Err(reason) = &file.config else { return };
         let evidence = format!("{} {reason}", file.path.display());
         let is_misnamed = !file.is_list()
-            && text::read(&self.root.follow(&file.path))
+            && file::read(&self.root.follow(&file.path))
                 .is_ok_and(|bytes| NetworkConfig::load_foreign(&bytes, true, "").is_ok());
         if is_misnamed {
             let renamed = file.path.with_extension("conflist");

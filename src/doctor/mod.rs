@@ -10,15 +10,15 @@ use std::path::{Path, PathBuf};
 use finding::{Code, Finding, quoted};
 use serde::Serialize;
 
-use crate::cni::directory;
-use crate::cni::runtime::{Runtime, Runtimes};
 use crate::error::Result;
+use crate::observe::directory;
+use crate::observe::runtime::{Runtime, Runtimes};
 use crate::reconcile::Node;
 use crate::reconcile::status::Status;
 use crate::reconcile::survey::FileState;
-use crate::root::Root;
 use crate::settings::Places;
 use crate::state::record::Generation;
+use crate::sys::root::Root;
 use crate::text;
 
 /// Its fields are the public JSON.

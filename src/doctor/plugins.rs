@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 
 use super::finding::{Code, disable, quoted};
 use super::{Exam, PluginView};
-use crate::cni::binary::{self, Defect};
 use crate::cni::config::{Need, NetworkConfig};
-use crate::cni::probe::{self, Answer, Program};
-use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS, directory};
-use crate::digest::Digest;
+use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS};
 use crate::error::Context;
-use crate::version::Version;
-use crate::{durable, text};
+use crate::model::digest::Digest;
+use crate::model::version::Version;
+use crate::observe::binary::{self, Defect};
+use crate::observe::directory;
+use crate::observe::probe::{self, Answer, Program};
+use crate::sys::{durable, file};
+use crate::text;
 
 /// The plugin, the first and last affected release, and the advisory.
 const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] =
@@ -186,5 +188,5 @@ impl Exam<'_> {
 }
 
 fn digest(real: &Path) -> Option<Digest> {
-    Digest::of_file(real).ok()
+    file::digest(real).ok()
 }

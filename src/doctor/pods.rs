@@ -6,8 +6,9 @@ use std::path::Path;
 use super::Exam;
 use super::finding::{Code, quoted};
 use crate::cni::config::{NetworkConfig, field};
-use crate::cni::pods::{self, FLANNEL_DIR, RESULTS_DIR};
 use crate::error::{Context, if_present};
+use crate::observe::pods::{self, FLANNEL_DIR, RESULTS_DIR};
+use crate::sys::file;
 use crate::text;
 
 pub const FLANNELD_LOGS: &str =
@@ -19,7 +20,7 @@ impl Exam<'_> {
         let path =
             Path::new(field(flannel, "subnetFile").and_then(|path| path.as_str()).unwrap_or("/run/flannel/subnet.env"));
         let real = self.root.follow(path);
-        let Some(content) = self.checked("flannel's subnet file", if_present(text::read(&real)).doing("read", &real))
+        let Some(content) = self.checked("flannel's subnet file", if_present(file::read(&real)).doing("read", &real))
         else {
             return;
         };

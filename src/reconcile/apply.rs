@@ -13,7 +13,7 @@ use crate::state::entry::Entry;
 use crate::state::intent::{Action, Intent, Operation, Step};
 use crate::state::record::{FORMAT, Generation, Record, Role};
 use crate::state::{INTENT, RECORD, store};
-use crate::{checkpoint, parallel};
+use crate::sys::{checkpoint, parallel};
 
 const UNDONE: &str = "the change was undone, and the node is as it was";
 pub const HALF_DONE: &str = "the change could not be undone: each file is whole, and the next run finishes the change";
@@ -147,7 +147,7 @@ fn save_originals(run: &Run<'_>, plan: &Plan, staged: &[Staged]) -> Result<()> {
     for file in plan.survey.files.iter().filter(|file| !matches!(file.state, FileState::Kept | FileState::Waiting)) {
         let is_staged = staged.iter().any(|staged| staged.step.path == file.path);
         let is_shared =
-            file.role == Role::Plugin && target.rules.if_missing.matches(&crate::root::base_name(&file.path));
+            file.role == Role::Plugin && target.rules.if_missing.matches(&crate::model::names::base_name(&file.path));
         match &file.found {
             Ok(None) => originals.note_vacant(&file.path),
             Ok(Some(found)) if !is_staged && !is_shared && !owned.contains_key(&file.path) => {

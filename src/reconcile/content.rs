@@ -5,20 +5,20 @@ use std::path::{Path, PathBuf};
 
 use super::Run;
 use super::survey::Survey;
-use crate::digest::Digest;
-use crate::durable::NewFile;
 use crate::error::{Context, Result};
+use crate::model::digest::Digest;
 use crate::state::record::{Record, Role};
 use crate::state::store;
-use crate::{parallel, text};
+use crate::sys::durable::NewFile;
+use crate::sys::{file, parallel};
 
 /// Fills `file` with the bytes of `digest`, which belong at the node's `path`.
 pub fn fill(run: &Run<'_>, file: &mut NewFile, path: &Path, digest: Digest) -> Result<()> {
     if let Some(blob) = run.workspace.blob(digest) {
-        return file.copy(&text::open_regular(&blob).doing("read", &blob)?);
+        return file.copy(&file::open_regular(&blob).doing("read", &blob)?);
     }
     for copy in copies(run, path, digest) {
-        let Ok(source) = text::open_regular(&copy) else { continue };
+        let Ok(source) = file::open_regular(&copy) else { continue };
         if file.copy_hashed(source, &copy)? == digest {
             return Ok(());
         }

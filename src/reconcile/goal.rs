@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::error::{Error, Kind, Result};
-use crate::settings::default_directories;
+use crate::model::names::default_directories;
 use crate::state::intent::Operation;
 use crate::state::record::{Config, Generation, Record, Role, Rules};
 

@@ -4,13 +4,13 @@ use super::plan::Plan;
 use super::survey::parse;
 use super::{Outcome, Run};
 use crate::cni::config::NetworkConfig;
-use crate::cni::directory::ConfigFile;
-use crate::cni::pods;
 use crate::error::{Error, Kind, Result};
-use crate::root::Root;
+use crate::model::warning::{Concern, Warning};
+use crate::observe::directory::ConfigFile;
+use crate::observe::pods;
 use crate::state::intent::Operation;
 use crate::state::record::{Generation, Role};
-use crate::warning::{Concern, Warning};
+use crate::sys::root::Root;
 
 pub fn check(run: &Run<'_>, plan: &Plan, current: Option<&Generation>, outcome: &mut Outcome) -> Result<()> {
     let root = &run.node.root;

@@ -23,17 +23,17 @@ pub use goal::{Goal, Inherited};
 use plan::Plan;
 use survey::FileState;
 
-use crate::checkpoint;
-use crate::digest::Digest;
 use crate::error::{Error, Result};
-use crate::root::Root;
+use crate::model::digest::Digest;
+use crate::model::warning::{Concern, Warning};
 use crate::settings::Places;
 use crate::state::entry::{Entry, Observer};
 use crate::state::intent::{Operation, Step};
 use crate::state::record::{Generation, Owned, Record};
 use crate::state::workspace::Workspace;
 use crate::state::{LOCK_PATIENCE, State};
-use crate::warning::{Concern, Warning};
+use crate::sys::checkpoint;
+use crate::sys::root::Root;
 
 /// The node's files, as this process reaches them.
 pub struct Node {

@@ -7,16 +7,17 @@ use super::goal::Goal;
 use super::stale::Standing;
 use super::survey::{FileState, Managed, Survey};
 use super::{Node, Run, withdraw};
+use crate::cni::chain;
 use crate::cni::config::{NetworkConfig, type_of};
-use crate::cni::{chain, directory};
-use crate::digest::Digest;
 use crate::error::Result;
+use crate::model::digest::Digest;
+use crate::model::warning::{Concern, Warning};
+use crate::observe::directory;
 use crate::state::entry::{AnyPath, Entry};
 use crate::state::intent::{Action, Operation, Step};
 use crate::state::notes::Chained;
 use crate::state::record::{Generation, Owned, Record, Role};
 use crate::text;
-use crate::warning::{Concern, Warning};
 
 pub struct Plan {
     pub operation: Operation,
@@ -173,7 +174,8 @@ impl Plan {
     fn warn(&mut self, current: Option<&Generation>) {
         let target = &self.record.current;
         let mut warn = |kind, message| self.warnings.push(Warning::new(kind, message));
-        let version = |generation: &Generation| generation.plugins_version()?.parse::<crate::version::Version>().ok();
+        let version =
+            |generation: &Generation| generation.plugins_version()?.parse::<crate::model::version::Version>().ok();
         if let Some((old, new)) = current.and_then(version).zip(version(target))
             && new < old
             && self.operation == Operation::Install

@@ -2,13 +2,14 @@
 
 use super::apply::{self, HALF_DONE};
 use super::{Outcome, Run, stage};
-use crate::durable;
 use crate::error::{Kind, Result};
+use crate::model::names::parent;
+use crate::model::warning::Concern;
 use crate::state::entry::Entry;
 use crate::state::intent::{Intent, Operation, Step};
 use crate::state::record::Record;
 use crate::state::{INTENT, RECORD};
-use crate::warning::Concern;
+use crate::sys::durable;
 
 /// Returns the record, and the operation that was finished here, if any. The caller holds the lock.
 pub fn recover(run: &Run<'_>, outcome: &mut Outcome) -> Result<(Option<Record>, Option<Operation>)> {
@@ -27,7 +28,7 @@ pub fn recover(run: &Run<'_>, outcome: &mut Outcome) -> Result<(Option<Record>, 
         return Ok((record, None));
     };
     for step in &intent.steps {
-        run.workspace.sweep_around(durable::parent(&run.node.root.entry(&step.path)));
+        run.workspace.sweep_around(parent(&run.node.root.entry(&step.path)));
     }
     let Intent { operation, .. } = intent;
     let Err(error) = finish(run, &intent) else {
@@ -77,7 +78,7 @@ fn finish(run: &Run<'_>, intent: &Intent) -> Result<()> {
         // What someone has put there since is saved before it is replaced, and is never removed.
         if Entry::satisfies(found.as_ref(), step.after.as_ref()) || (step.after.is_none() && !is_untouched) {
             // The killed run's rename may not be on the disk yet.
-            let _ = durable::sync(durable::parent(&run.node.root.entry(&step.path)));
+            let _ = durable::sync(parent(&run.node.root.entry(&step.path)));
             continue;
         }
         stage::perform(run, Step { before: found, displaces: !is_untouched, ..step.clone() })?;

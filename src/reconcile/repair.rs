@@ -7,11 +7,11 @@ use super::plan::Plan;
 use super::stage::{Stage, Staged, sync_dirs};
 use super::survey::FileState;
 use super::{Outcome, Run, content, runnable};
-use crate::checkpoint;
 use crate::error::{Kind, Result};
+use crate::model::warning::Concern;
 use crate::state::intent::{Action, Step};
 use crate::state::record::Role;
-use crate::warning::Concern;
+use crate::sys::checkpoint;
 
 pub fn repair(run: &Run<'_>, plan: Plan, outcome: &mut Outcome) -> Result<()> {
     let target = plan.target();
@@ -67,9 +67,9 @@ pub fn repair(run: &Run<'_>, plan: Plan, outcome: &mut Outcome) -> Result<()> {
 fn tend_state(
     run: &Run<'_>,
     plan: &Plan,
-    doubted: &BTreeSet<crate::digest::Digest>,
+    doubted: &BTreeSet<crate::model::digest::Digest>,
     has_mended: bool,
-) -> Result<BTreeSet<crate::digest::Digest>> {
+) -> Result<BTreeSet<crate::model::digest::Digest>> {
     let state = &run.node.state;
     if has_mended {
         state.originals().collect();

@@ -6,17 +6,18 @@ use std::path::Path;
 use super::plan::Plan;
 use super::stage::Staged;
 use super::{Node, Outcome, Run, guard};
-use crate::cni::binary::{self, Defect};
 use crate::cni::config::{Need, NetworkConfig};
-use crate::cni::directory::{self, ConfigFile};
-use crate::cni::probe::{self, Answer, Program};
 use crate::error::{Context, Error, Kind, Result};
-use crate::root::base_name;
+use crate::model::names::base_name;
+use crate::model::warning::Concern;
+use crate::observe::binary::{self, Defect};
+use crate::observe::directory::{self, ConfigFile};
+use crate::observe::probe::{self, Answer, Program};
 use crate::state::entry::Entry;
 use crate::state::intent::{Action, Operation};
 use crate::state::record::{Generation, Role};
-use crate::warning::Concern;
-use crate::{durable, parallel, text};
+use crate::sys::{durable, parallel};
+use crate::text;
 
 /// Fails if `config` needs a plugin that is neither installed nor `coming`.
 pub fn check_present(
@@ -179,7 +180,9 @@ fn unsupported(need: &Need, answer: &Answer, source: &str) -> Option<Error> {
 fn check_binary(name: &str, path: &Path) -> Result<()> {
     let Some(defect) = binary::defect(path).doing("read", path)? else { return Ok(()) };
     let (kind, remedy) = match defect {
-        Defect::Foreign(_) => (Kind::WrongArchitecture, format!("use the build for {}", crate::arch::Arch::HOST)),
+        Defect::Foreign(_) => {
+            (Kind::WrongArchitecture, format!("use the build for {}", crate::model::arch::Arch::HOST))
+        }
         _ => (Kind::InvalidPlugin, "replace it with a working build".into()),
     };
     Err(Error::new(kind, format!("the plugin {name} {defect}")).remedy(remedy))

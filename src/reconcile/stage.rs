@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::Mode;
 
 use super::{Run, content};
-use crate::durable::{self, NewFile, TEMP_PREFIX, parent};
 use crate::error::{Context, Error, Kind, Result, if_present};
+use crate::model::names::{TEMP_PREFIX, parent};
+use crate::model::warning::{Concern, Warning};
 use crate::state::entry::{Entry, Form, Stamp};
 use crate::state::intent::Step;
 use crate::state::record::Role;
-use crate::warning::{Concern, Warning};
-use crate::{checkpoint, label, parallel};
+use crate::sys::durable::{self, NewFile};
+use crate::sys::{checkpoint, label, parallel};
 
 /// A step made ready.
 pub struct Staged {
@@ -114,7 +115,7 @@ impl Drop for Stage<'_> {
 fn check_replaceable(step: &Step, target: &Path) -> Result<()> {
     let obstacle = match step.before.as_ref().map(|before| &before.form) {
         Some(Form::Special) => "a socket or device",
-        Some(Form::Directory) if !crate::root::names_in(target)?.is_empty() => "a directory that is not empty",
+        Some(Form::Directory) if !crate::sys::root::names_in(target)?.is_empty() => "a directory that is not empty",
         _ => return Ok(()),
     };
     Err(Error::new(Kind::Obstructed, format!("{} is {obstacle}", target.display())).remedy("move it away"))

@@ -1,8 +1,8 @@
 //! Where each other config in the conf dir stands beside ours.
 
 use crate::cni::config::NetworkConfig;
-use crate::cni::directory::ConfigFile;
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain};
+use crate::observe::directory::ConfigFile;
 use crate::state::record::Rules;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use super::Node;
 use super::survey::{FileState, Managed, Survey};
-use crate::cni::directory;
-use crate::digest::Digest;
 use crate::error::{Kind, Result};
-use crate::root::base_name;
+use crate::model::digest::Digest;
+use crate::model::names::base_name;
+use crate::observe::directory;
 use crate::settings::Places;
 use crate::state::record::{Generation, Record, Role};
 

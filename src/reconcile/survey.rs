@@ -9,15 +9,16 @@ use strum::{Display, VariantNames};
 
 use super::Node;
 use super::stale::{Judge, Standing};
+use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
-use crate::cni::directory::{self, ConfigFile};
-use crate::cni::{binary, chain};
-use crate::digest::Digest;
 use crate::error::{Error, Kind, Result};
-use crate::parallel;
+use crate::model::digest::Digest;
+use crate::observe::binary;
+use crate::observe::directory::{self, ConfigFile};
 use crate::state::entry::{Entry, Form};
 use crate::state::notes::Chained;
 use crate::state::record::{Config, Generation, Owned, Plugin, Role};
+use crate::sys::parallel;
 
 /// How a file compares with the record. Its name is public, as `files[].state`.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Serialize, VariantNames)]

@@ -6,17 +6,16 @@ use std::path::{Path, PathBuf};
 use super::plan::{Plan, own_text};
 use super::{Run, guard};
 use crate::cni::config::NetworkConfig;
-use crate::cni::directory;
-use crate::digest::Digest;
-use crate::durable::parent;
 use crate::error::{Error, Kind, Result};
-use crate::root::base_name;
+use crate::model::names::{base_name, parent};
+use crate::model::warning::{Concern, Warning};
+use crate::observe::directory;
 use crate::state::entry::{AnyPath, Entry};
 use crate::state::intent::{Action, Operation, Step};
 use crate::state::originals::Originals;
 use crate::state::record::{Generation, Owned, Role};
+use crate::sys::file;
 use crate::text;
-use crate::warning::{Concern, Warning};
 
 type Files = BTreeMap<PathBuf, Owned>;
 
@@ -120,7 +119,7 @@ impl Withdrawal<'_> {
             .filter(|step| step.role == Role::Config && step.action == Action::Restore)
             .filter_map(|step| {
                 let [copy, _] = self.originals.copies(&step.path, step.after.as_ref()?.digest()?);
-                Some(NetworkConfig::from_input(&text::read(&copy).ok()?).ok()?.0)
+                Some(NetworkConfig::from_input(&file::read(&copy).ok()?).ok()?.0)
             });
         let mut needed = BTreeSet::new();
         for mut config in
@@ -171,7 +170,7 @@ impl Withdrawal<'_> {
         }
         if let Some(digest) = original.as_ref().and_then(Entry::digest)
             && let [copy, _] = self.originals.copies(&path, digest)
-            && Digest::of_file(&copy).ok() != Some(digest)
+            && file::digest(&copy).ok() != Some(digest)
         {
             let damaged = Error::new(
                 Kind::StateDamaged,

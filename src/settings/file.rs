@@ -7,7 +7,8 @@ use toml::de::{DeTable, DeValue};
 use super::layers::{Given, split_list};
 use super::table::{SETTINGS, Setting, Shape};
 use crate::error::{Context, Error, Kind, Result};
-use crate::{durable, text};
+use crate::model::names::parent;
+use crate::text;
 
 /// The keys that could be read, and the first fault.
 pub fn read(path: &Path) -> (Vec<(&'static str, Given)>, Option<Error>) {
@@ -24,7 +25,7 @@ pub fn read(path: &Path) -> (Vec<(&'static str, Given)>, Option<Error>) {
         let read = find(key.get_ref(), &origin)
             .and_then(|setting| Ok((setting.name, values(setting, value.get_ref(), &origin)?)));
         match read {
-            Ok((name, values)) => keys.push((name, Given { values, origin, base: durable::parent(path).into() })),
+            Ok((name, values)) => keys.push((name, Given { values, origin, base: parent(path).into() })),
             Err(error) => fault = fault.or(Some(error)),
         }
     }
@@ -33,7 +34,7 @@ pub fn read(path: &Path) -> (Vec<(&'static str, Given)>, Option<Error>) {
 
 /// Reads a TOML file that a setting names.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = text::read_input(path)
+    let bytes = crate::sys::file::read_input(path)
         .doing("read", path)
         .map_err(|error| error.of_input(Kind::Settings, "check the path, and who may read it"))?;
     text::decode(&bytes)

@@ -3,6 +3,7 @@
 pub mod auth;
 mod file;
 mod layers;
+pub mod location;
 pub mod table;
 mod values;
 
@@ -13,15 +14,15 @@ use std::time::Duration;
 
 pub use layers::Layers;
 use table::Group;
-pub use values::is_file_name;
 
-use crate::arch::Arch;
-use crate::checksum::{self, Checksum};
 use crate::error::{Error, Kind, Result};
-use crate::globs::Globs;
-use crate::location::Location;
-use crate::root::Root;
-use crate::version::Version;
+use crate::model::arch::Arch;
+use crate::model::checksum::{self, Checksum};
+use crate::model::globs::Globs;
+use crate::model::names::default_directories;
+use crate::model::version::Version;
+use crate::settings::location::Location;
+use crate::sys::root::Root;
 
 pub const DEFAULT_CONFLIST_NAME: &str = "10-flannel.conflist";
 pub const DEFAULT_CONFLIST_MODE: u32 = 0o600;
@@ -125,11 +126,6 @@ impl Places {
         let (bin_dir, conf_dir) = recorded.unwrap_or(default_directories());
         (choose(&self.bin_dir, bin_dir), choose(&self.conf_dir, conf_dir))
     }
-}
-
-/// The usual bin and conf dirs.
-pub fn default_directories() -> (&'static Path, &'static Path) {
-    (Path::new("/opt/cni/bin"), Path::new("/etc/cni/net.d"))
 }
 
 impl Settings {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use strum::VariantNames;
 
-use crate::arch::Arch;
-use crate::durable::TEMP_PREFIX;
+use crate::model::arch::Arch;
+use crate::model::names::is_file_name;
 
 /// Keeps sums of instants and durations far from overflow.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -22,12 +22,6 @@ pub fn node_path(text: &str, base: &Path) -> PathBuf {
         }
         path
     })
-}
-
-/// Whether `name` can stand directly in the bin or conf dir.
-pub fn is_file_name(name: &str) -> bool {
-    let is_odd = name.contains(|c: char| c == '/' || c.is_control()) || name.starts_with(TEMP_PREFIX);
-    !is_odd && !matches!(name, "" | "." | "..") && name.len() <= 255
 }
 
 pub fn conflist_name(text: &str, _: &Path) -> Result<String, &'static str> {

@@ -9,8 +9,9 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::digest::Digest;
 use crate::error::{Context, Result, if_present};
+use crate::model::digest::Digest;
+use crate::sys::file;
 
 /// No archive holds a larger plugin.
 const LARGEST_FILE: u64 = 2 << 30;
@@ -128,7 +129,7 @@ impl Observer {
             return Ok(digest);
         }
         let is_settled = stamp.is_settled();
-        let digest = Digest::of_file(path)?;
+        let digest = file::digest(path)?;
         if is_settled {
             self.known().insert(path.into(), (stamp, digest));
         }

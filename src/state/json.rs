@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::record::FORMAT;
 use crate::error::{Context, Error, Kind, Result, if_present};
-use crate::{durable, text};
+use crate::sys::{durable, file};
 
 /// Far above any real record. It bounds what a wrecked one can cost.
 const MOST_BYTES: u64 = 32 << 20;
@@ -26,7 +26,7 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return Err(damaged(&"not a regular file"));
     }
-    let Some(file) = if_present(text::open_regular(path)).doing("read", path)? else { return Ok(None) };
+    let Some(file) = if_present(file::open_regular(path)).doing("read", path)? else { return Ok(None) };
     let mut bytes = Vec::new();
     file.take(MOST_BYTES).read_to_end(&mut bytes).doing("read", path)?;
     if let Ok(Header { format }) = serde_json::from_slice(&bytes)

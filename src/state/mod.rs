@@ -24,9 +24,9 @@ use record::Record;
 use store::Store;
 use workspace::Workspace;
 
-use crate::durable;
 use crate::error::{Context, Error, Kind, Result};
 use crate::settings::Places;
+use crate::sys::durable;
 
 pub const RECORD: &str = "record.json";
 pub const INTENT: &str = "intent.json";

@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{AnyPath, Entry, Form, any_path};
 use super::json;
-use crate::digest::Digest;
-use crate::durable::{self, NewFile, TEMP_PREFIX};
 use crate::error::{Context, Error, Kind, Result, if_present};
-use crate::root::{base_name, names_in};
-use crate::text;
+use crate::model::digest::Digest;
+use crate::model::names::{TEMP_PREFIX, base_name, parent};
+use crate::sys::durable::{self, NewFile};
+use crate::sys::file;
+use crate::sys::root::names_in;
 
 const FIRST: &str = "first";
 const LATER: &str = "later";
@@ -142,14 +143,14 @@ impl Originals {
         durable::create_dir(&self.dir.join(class), 0o700)?;
         let mut entry = entry.clone();
         if entry.digest().is_some() {
-            let Some(source) = if_present(text::open_regular(real)).doing("read", real)? else { return Ok(()) };
+            let Some(source) = if_present(file::open_regular(real)).doing("read", real)? else { return Ok(()) };
             durable::check_room(&self.dir, source.metadata().doing("inspect", real)?.blocks() * 512)?;
             let temp = self.dir.join(class).join(format!("{TEMP_PREFIX}{}", item_name(path)));
             let copied = self.copy_in(class, path, &temp, |file| file.copy_hashed(source, real));
             durable::discard(&temp);
             entry.form = Form::File(copied?);
         }
-        let listing = self.ledger.listings.get(durable::parent(path));
+        let listing = self.ledger.listings.get(parent(path));
         let newcomer = is_retired && listing.is_some_and(|names| !names.contains(&base_name(path)));
         json::write(&self.description(class, path), &Original { path: path.into(), entry, newcomer })
     }
@@ -165,7 +166,7 @@ impl Originals {
         let digest = copy(&mut file)?;
         file.finish()?;
         fs::rename(temp, self.bytes(class, path, digest)).doing("save", temp)?;
-        durable::sync(durable::parent(temp)).map(|()| digest)
+        durable::sync(parent(temp)).map(|()| digest)
     }
 
     /// Forgets `path`, whose original is back in place. A later install starts afresh there.

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::entry::Entry;
-use crate::digest::Digest;
-use crate::globs::Globs;
-use crate::root::Root;
-use crate::settings::is_file_name;
+use crate::model::digest::Digest;
+use crate::model::globs::Globs;
+use crate::model::names::is_file_name;
+use crate::sys::root::Root;
 
 pub const FORMAT: u64 = 1;
 pub const PLUGIN_MODE: u32 = 0o755;

@@ -6,10 +6,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::digest::Digest;
-use crate::durable::{self, NewFile, TEMP_PREFIX};
 use crate::error::{Context, Result};
-use crate::text;
+use crate::model::digest::Digest;
+use crate::model::names::TEMP_PREFIX;
+use crate::sys::durable::{self, NewFile};
+use crate::sys::file;
 
 pub struct Spares {
     pub folder: PathBuf,
@@ -28,7 +29,7 @@ impl Spares {
         // It gets its name only once it is whole.
         let draft = self.folder.join("draft");
         let mut file = NewFile::create(&draft)?;
-        file.copy(&text::open_regular(blob).doing("read", blob)?)?;
+        file.copy(&file::open_regular(blob).doing("read", blob)?)?;
         drop(file.into_unsynced());
         fs::rename(&draft, self.folder.join(digest.to_string())).doing("rename", &draft)
     }

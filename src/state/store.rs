@@ -5,10 +5,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::digest::Digest;
 use crate::error::{Context, Error, Kind, Result};
-use crate::root::names_in;
-use crate::{durable, parallel};
+use crate::model::digest::Digest;
+use crate::sys::root::names_in;
+use crate::sys::{durable, file, parallel};
 
 /// Every blob gets this modification time, so a later write to it shows without hashing.
 const SEALED: Duration = Duration::from_secs(1_000_000_000);
@@ -30,7 +30,7 @@ impl Store {
                 .and_then(|blob| blob.modified())
                 .is_ok_and(|time| time == SystemTime::UNIX_EPOCH + SEALED)
         };
-        (!rehash && is_sealed()) || Digest::of_file(&path).is_ok_and(|found| found == digest)
+        (!rehash && is_sealed()) || file::digest(&path).is_ok_and(|found| found == digest)
     }
 
     /// Moves files that this run made into the store, durably.

@@ -8,10 +8,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::lock::Lock;
 use super::spares::Spares;
-use crate::digest::Digest;
-use crate::durable::{self, NewFile};
 use crate::error::{Context, Result};
-use crate::root::names_in;
+use crate::model::digest::Digest;
+use crate::model::names::parent;
+use crate::sys::durable::{self, NewFile};
+use crate::sys::file;
+use crate::sys::root::names_in;
 
 const PREFIX: &str = ".work-";
 
@@ -85,7 +87,7 @@ impl Workspace {
 
     /// Copies a local file in.
     pub fn import(&self, source: &Path) -> Result<Digest> {
-        let file = crate::text::open_regular(source).doing("read", source)?;
+        let file = file::open_regular(source).doing("read", source)?;
         let mut draft = self.draft()?;
         let digest = draft.file.copy_hashed(file, source)?;
         self.keep(draft, digest).map(|()| digest)
@@ -105,7 +107,7 @@ impl Workspace {
             return;
         };
         let mut inner = self.inner();
-        let spares = inner.spares.take().map_or_else(|| Spares::create(durable::parent(target)), Ok);
+        let spares = inner.spares.take().map_or_else(|| Spares::create(parent(target)), Ok);
         inner.spares = spares.and_then(|spares| spares.add(&blob, digest).map(|()| spares)).ok();
     }
 

@@ -7,8 +7,10 @@ use reqwest::header::CONTENT_TYPE;
 use serde_json::json;
 use tokio::sync::watch;
 
+use crate::source::client;
 use crate::state::record::Generation;
-use crate::{client, text};
+use crate::sys::file;
+use crate::text;
 
 pub const PLUGINS_VERSION: &str = "cni-installer/plugins-version";
 pub const CONFIG_SHA256: &str = "cni-installer/config-sha256";
@@ -64,7 +66,7 @@ async fn patch(node: &str, applied: &Applied) -> Result<(), String> {
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     // The kubelet rotates the token, so it is read for each call.
     let token_file = Path::new(SERVICE_ACCOUNT).join("token");
-    let token = text::read(&token_file).map_err(|error| format!("cannot read {}: {error}", token_file.display()))?;
+    let token = file::read(&token_file).map_err(|error| format!("cannot read {}: {error}", token_file.display()))?;
     let client =
         client::read_roots(&token_file.with_file_name("ca.crt")).and_then(|roots| client::build(roots, STALL, false));
     let body = json!({"metadata": {"annotations": {PLUGINS_VERSION: applied.plugins_version, CONFIG_SHA256: applied.config_sha256}}});

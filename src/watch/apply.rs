@@ -6,14 +6,13 @@ use super::job::{Job, Task};
 use super::{Watcher, impatient};
 use crate::desired::Desired;
 use crate::error::{Error, Kind, Result};
+use crate::model::warning::Warning;
 use crate::reconcile::Outcome;
-use crate::root::Root;
 use crate::state::intent::Step;
 use crate::state::record::Generation;
-
 use crate::state::workspace::Workspace;
+use crate::sys::root::Root;
 use crate::text::printable;
-use crate::warning::Warning;
 
 impl Watcher {
     pub(super) fn follow_inputs(&mut self, is_forced: bool) {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use crate::model::names::base_name;
 use crate::reconcile::survey::FileState;
-use crate::root::{Root, base_name};
 use crate::state::notes::{Contest, unix_time};
+use crate::sys::root::Root;
 
 /// This many repairs of one file within the window make a contest.
 const REPAIRS: usize = 6;

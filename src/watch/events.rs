@@ -13,8 +13,8 @@ use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode,
 use super::Shared;
 use super::inbox::Inbox;
 use super::listings::Listings;
-use crate::durable::{TEMP_PREFIX, parent};
-use crate::root::{Root, base_name};
+use crate::model::names::{TEMP_PREFIX, base_name, parent};
+use crate::sys::root::Root;
 
 /// The real paths whose events matter.
 #[derive(Clone, Default, PartialEq)]

@@ -9,16 +9,16 @@ use super::contest::{self, Contests};
 use super::inbox::Cues;
 use super::metrics::Metrics;
 use super::retry::Retry;
-use crate::checkpoint;
 use crate::error::{Error, Kind, Result};
+use crate::model::warning::Warning;
 use crate::reconcile::survey::FileState;
 use crate::reconcile::{Goal, Node, Outcome, Run};
 use crate::state::LOCK_PATIENCE;
 use crate::state::intent::Step;
 use crate::state::notes::Contest;
 use crate::state::record::{Generation, Record};
+use crate::sys::checkpoint;
 use crate::text::printable;
-use crate::warning::Warning;
 
 /// How long a file that is open for writing is left to its writer.
 const WRITER_GRACE: Duration = Duration::from_secs(1);
@@ -241,7 +241,7 @@ pub fn check_mounts<'a>(dirs: impl IntoIterator<Item = &'a PathBuf>) -> Result<(
     // Asked twice, since an ordinary directory may be deleted between the look-up and the answer.
     let stale = dirs
         .into_iter()
-        .map(|dir| crate::durable::nearest_existing(dir))
+        .map(|dir| crate::sys::durable::nearest_existing(dir))
         .find(|dir| is_deleted(dir) && is_deleted(dir));
     stale.map_or(Ok(()), |dir| {
         Err(Error::new(Kind::StaleMount, format!("{} is a mount of a directory that has been deleted", dir.display()))

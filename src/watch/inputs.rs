@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use crate::cni::config::NetworkConfig;
-use crate::digest::Digest;
 use crate::error::Result;
-use crate::location::Location;
+use crate::model::digest::Digest;
+use crate::settings::location::Location;
 use crate::settings::{self, Layers, Settings, Watching};
 use crate::state::entry::Stamp;
-use crate::text;
+use crate::sys::file;
 
 /// Equal for inputs that would install the same, so that a mere touch does not undo a rollback.
 #[derive(PartialEq)]
@@ -43,10 +43,10 @@ impl Inputs {
         let others: Vec<PathBuf> = settings.iter().flat_map(named_files).collect();
         stamps.extend(conflist.iter().chain(&others).map(|path| stamp(path)));
         let config = conflist.as_ref().map(|path| {
-            let bytes = text::read(path).map_err(|error| error.to_string())?;
+            let bytes = file::read(path).map_err(|error| error.to_string())?;
             NetworkConfig::from_input(&bytes).map(|(config, _)| config)
         });
-        let files = others.iter().map(|path| Digest::of_file(path).ok()).collect();
+        let files = others.iter().map(|path| file::digest(path).ok()).collect();
         let paths = [file].into_iter().chain(conflist).chain(others).collect();
         Self { process, stamps, meaning: Meaning { settings, config, files }, paths, layers, watching }
     }

@@ -8,8 +8,8 @@ use tokio::sync::watch;
 
 use super::Shared;
 use crate::desired::{Desired, Hooks, Resolver};
-use crate::digest::Digest;
 use crate::error::Result;
+use crate::model::digest::Digest;
 use crate::settings::Settings;
 use crate::state::record::{Generation, Record};
 use crate::state::workspace::Workspace;
@@ -61,7 +61,7 @@ impl Job {
             let _ = sender.send(result);
             shared.inbox.post(|_| {});
         };
-        let result = std::thread::Builder::new().spawn(work).err().map(crate::parallel::no_thread).map(Err);
+        let result = std::thread::Builder::new().spawn(work).err().map(crate::sys::parallel::no_thread).map(Err);
         Self { workspace, applies_settings, is_replenishing, finished, result, _cancel }
     }
 

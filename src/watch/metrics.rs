@@ -95,7 +95,7 @@ impl Metrics {
     }
 
     pub fn render(&self) -> String {
-        self.dropped_log_lines.inc_by(crate::log::dropped_lines() - self.dropped_log_lines.get());
+        self.dropped_log_lines.inc_by(crate::sys::log::dropped_lines() - self.dropped_log_lines.get());
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::prometheus_text::encode(

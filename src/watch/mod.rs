@@ -32,11 +32,11 @@ use retry::Retry;
 use crate::desired::Desired;
 use crate::error::{Error, Kind, Result};
 use crate::reconcile::{Goal, Node, Run};
-use crate::root::Root;
 use crate::settings::{Layers, Places, Settings, Watching};
 use crate::state::notes::unix_time;
 use crate::state::workspace::Workspace;
 use crate::state::{INTENT, RECORD};
+use crate::sys::root::Root;
 
 /// How soon to look again when another run holds the lock.
 const LOCKED_PAUSE: Duration = Duration::from_millis(100);
@@ -75,7 +75,7 @@ struct Watcher {
 
 /// Runs until SIGTERM. `process` holds the flags and variables.
 pub fn run(process: Layers) -> Result<()> {
-    crate::log::start_queue()?;
+    crate::sys::log::start_queue()?;
     let inputs = Inputs::read(process);
     let places = Places::read(&inputs.layers)?;
     let node = Node::new(&places);

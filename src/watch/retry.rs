@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::client;
+use crate::source::client;
 
 pub struct Retry {
     longest: Duration,

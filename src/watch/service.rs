@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Shared, annotate, server, systemd};
-use crate::client;
 use crate::error::{Error, Result};
 use crate::settings::Watching;
+use crate::source::client;
 
 /// How long a change under way may finish after SIGTERM. Cutting it short is safe too.
 const GRACE: Duration = Duration::from_secs(2);

@@ -18,6 +18,7 @@ pub use self::certificates::Roots;
 use self::certificates::Verifier;
 use self::resolver::Resolver;
 use crate::error::{Context, Error, Kind, Result};
+use crate::sys::file;
 use crate::text;
 
 /// A client that follows no redirect, and gives up on a connection that is silent for `stall`.
@@ -46,7 +47,7 @@ pub fn build(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::
 
 /// The certificates of a PEM file.
 pub fn read_roots(path: &Path) -> Result<Roots> {
-    let bytes = text::read_input(path)
+    let bytes = file::read_input(path)
         .doing("read", path)
         .map_err(|error| error.of_input(Kind::Settings, "check the path, and who may read it"))?;
     let pem = text::decode(&bytes).unwrap_or_default();

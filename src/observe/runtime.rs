@@ -6,7 +6,8 @@ use globset::Glob;
 use toml::{Table, Value};
 
 use crate::error::if_present;
-use crate::root::Root;
+use crate::sys::file;
+use crate::sys::root::Root;
 use crate::text;
 
 /// Each distribution that embeds containerd writes its settings elsewhere.
@@ -37,7 +38,7 @@ pub struct Runtimes {
 
 impl Runtime {
     fn with_defaults(name: &'static str, file: &Path) -> Self {
-        let (bin_dir, conf_dir) = crate::settings::default_directories();
+        let (bin_dir, conf_dir) = crate::model::names::default_directories();
         Self { name, file: file.into(), bin_dirs: vec![bin_dir.into()], conf_dir: conf_dir.into() }
     }
 
@@ -127,7 +128,7 @@ impl Runtimes {
     }
 
     fn table(&mut self, root: &Root, file: &Path) -> Option<Table> {
-        let bytes = if_present(text::read(&root.follow(file))).transpose()?.map_err(|error| error.to_string());
+        let bytes = if_present(file::read(&root.follow(file))).transpose()?.map_err(|error| error.to_string());
         let table = bytes
             .and_then(|bytes| toml::from_slice(&bytes).map_err(|error| format!("not valid TOML: {}", error.message())));
         table.map_err(|reason| self.unreadable.push(format!("{}: {reason}", file.display()))).ok()
@@ -142,8 +143,8 @@ fn paths(value: Option<&Value>) -> Vec<PathBuf> {
 
 /// The files that match a glob in the last component.
 fn expand(root: &Root, pattern: &Path) -> Vec<PathBuf> {
-    let dir = crate::durable::parent(pattern);
-    let Ok(glob) = Glob::new(&crate::root::base_name(pattern)).map(|glob| glob.compile_matcher()) else {
+    let dir = crate::model::names::parent(pattern);
+    let Ok(glob) = Glob::new(&crate::model::names::base_name(pattern)).map(|glob| glob.compile_matcher()) else {
         return Vec::new();
     };
     root.names(dir)

@@ -9,11 +9,11 @@ use super::catalog::Project;
 use super::http::{Failure, Http};
 use super::transfer::Transfer;
 use super::trust::{self, Trust};
-use crate::client;
-use crate::digest::Digest;
 use crate::error::{Error, Kind, Result};
-use crate::location::Location;
+use crate::model::digest::Digest;
 use crate::settings::Network;
+use crate::settings::location::Location;
+use crate::source::client;
 use crate::state::workspace::Workspace;
 
 pub struct Request {

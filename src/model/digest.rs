@@ -1,8 +1,6 @@
 //! SHA-256, the identity of every archive, plugin and config.
 
 use std::fmt;
-use std::io::{self, Read};
-use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -18,19 +16,6 @@ pub struct Digest([u8; 32]);
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(Sha256::digest(bytes).into())
-    }
-
-    /// Of a regular file.
-    pub fn of_file(path: &Path) -> io::Result<Self> {
-        let mut reader = crate::text::open_regular(path)?;
-        let mut hasher = Hasher::default();
-        let mut buffer = vec![0; CHUNK];
-        loop {
-            match reader.read(&mut buffer)? {
-                0 => return Ok(hasher.digest()),
-                count => hasher.update(&buffer[..count]),
-            }
-        }
     }
 
     /// The first twelve digits, for tables and file names.

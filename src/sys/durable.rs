@@ -12,12 +12,10 @@ use nix::libc;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, eaccess};
 
-use crate::cgroup;
-use crate::digest::{CHUNK, Digest, Hasher};
 use crate::error::{Context, Result, if_present};
-
-/// Starts the name of everything temporary, so that the debris of a dead run can be told apart.
-pub const TEMP_PREFIX: &str = ".cni-installer-";
+use crate::model::digest::{CHUNK, Digest, Hasher};
+use crate::model::names::{TEMP_PREFIX, parent};
+use crate::sys::cgroup;
 
 /// Write-back starts after this many bytes, so the final sync has little left to do.
 const STRIDE: u64 = 1 << 20;
@@ -157,10 +155,6 @@ pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).doing("sync", path)
 }
 
-pub fn parent(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
-}
-
 /// Creates a directory and its parents, and returns those that it made, innermost first.
 pub fn create_dir(path: &Path, mode: u32) -> Result<Vec<PathBuf>> {
     let missing: Vec<PathBuf> = path.ancestors().take_while(|dir| !dir.is_dir()).map(PathBuf::from).collect();
@@ -209,7 +203,7 @@ pub fn remove_if_empty(dirs: &[PathBuf]) {
 
 /// Removes the temporary names in `dir`. The caller holds the lock, so no other run depends on them.
 pub fn sweep(dir: &Path, except: Option<&Path>) {
-    for name in crate::root::names_in(dir).unwrap_or_default() {
+    for name in crate::sys::root::names_in(dir).unwrap_or_default() {
         if name.as_encoded_bytes().starts_with(TEMP_PREFIX.as_bytes()) && except != Some(&dir.join(&name)) {
             discard(&dir.join(name));
         }

@@ -90,11 +90,6 @@ pub fn names_in(dir: &Path) -> Result<Vec<OsString>> {
     Ok(names)
 }
 
-/// The last component, for matching and messages.
-pub fn base_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::symlink;

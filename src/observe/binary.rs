@@ -5,8 +5,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::arch::Arch;
-use crate::text;
+use crate::model::arch::Arch;
+use crate::sys::file;
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
@@ -40,7 +40,7 @@ pub fn is_program(start: &[u8]) -> bool {
 }
 
 pub fn defect(path: &Path) -> io::Result<Option<Defect>> {
-    let file = text::open_regular(path)?;
+    let file = file::open_regular(path)?;
     let size = file.metadata()?.len();
     let mut header = [0; 64];
     let start = &mut header[..size.min(64) as usize];

@@ -14,12 +14,13 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::durable::{self, TEMP_PREFIX};
 use crate::error::{Error, Kind, Result};
-use crate::process::{self, Ending};
-use crate::root::{Root, base_name};
-use crate::version::Version;
-use crate::{parallel, text};
+use crate::model::names::{TEMP_PREFIX, base_name, parent};
+use crate::model::version::Version;
+use crate::sys::process::{self, Ending};
+use crate::sys::root::Root;
+use crate::sys::{durable, parallel};
+use crate::text;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// What the Go runtime takes before it runs a line of a plugin.
@@ -149,7 +150,7 @@ fn run(program: &Program, cni_command: Option<&str>) -> io::Result<Ending> {
     let ending = process::run(&mut command, br#"{"cniVersion":"1.1.0"}"#, TIMEOUT);
 
     if let Some(link) = link {
-        durable::discard(durable::parent(&link));
+        durable::discard(parent(&link));
     }
     ending
 }

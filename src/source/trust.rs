@@ -4,10 +4,12 @@ use url::Url;
 
 use super::body::Body;
 use super::http::{Failure, Http};
-use crate::digest::Digest;
 use crate::error::if_present;
-use crate::location::{Location, is_loopback};
-use crate::{checksum, text};
+use crate::model::checksum;
+use crate::model::digest::Digest;
+use crate::settings::location::{Location, is_loopback};
+use crate::sys::file;
+use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
@@ -23,7 +25,7 @@ pub enum Trust {
 /// Reads the `.sha256` beside a local archive.
 pub fn local_checksum(archive: &Location) -> Result<Vec<Digest>, Failure> {
     let Location::Local(path) = archive.checksum_file() else { return Err(missing()) };
-    let bytes = if_present(text::read(&path)).map_err(|error| {
+    let bytes = if_present(file::read(&path)).map_err(|error| {
         Failure::unreadable(&path, &error, Failure::Unverified(format!("its .sha256 cannot be read: {error}")))
     })?;
     parse(&bytes.ok_or_else(missing)?, archive)

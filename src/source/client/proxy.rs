@@ -7,7 +7,7 @@ use url::{Host, Url};
 
 use super::no_proxy;
 use crate::error::{Error, Kind, Result};
-use crate::location::is_loopback;
+use crate::settings::location::is_loopback;
 
 /// The proxy for `url`, or `None` to go direct. A variable is judged only when a URL needs it.
 pub fn route(url: &Url) -> Result<Option<Url>> {

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 
 use flate2::bufread::GzDecoder;
 
-use crate::digest::CHUNK;
+use crate::model::digest::CHUNK;
 use crate::text;
 
 pub const MOST_BYTES: u64 = 2 << 30;

@@ -1,6 +1,6 @@
 //! Checksum files and digest flags, in the forms that common tools write.
 
-use crate::digest::Digest;
+use crate::model::digest::Digest;
 use crate::text;
 
 /// One digest, with the base name of its file if the line gives one.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::digest::Digest;
-use crate::settings::is_file_name;
+use crate::model::digest::Digest;
+use crate::model::names::is_file_name;
 
 const MOST_LINK_HOPS: usize = 16;
 

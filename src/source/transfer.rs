@@ -9,8 +9,9 @@ use url::Url;
 use super::body::Body;
 use super::http::{Failure, Http};
 use super::progress::Progress;
-use crate::digest::{CHUNK, Digest, Hasher};
-use crate::durable::NewFile;
+use crate::model::digest::{CHUNK, Digest, Hasher};
+use crate::sys::durable::NewFile;
+use crate::sys::file;
 use crate::text;
 
 const MOST_BYTES: u64 = 1 << 30;
@@ -39,7 +40,7 @@ impl Transfer {
         let unreadable = |error: std::io::Error| {
             Failure::unreadable(path, &error, Failure::Refused(format!("cannot be read: {error}")))
         };
-        let mut source = text::open_regular(path).map_err(unreadable)?;
+        let mut source = file::open_regular(path).map_err(unreadable)?;
         check_size(source.metadata().map_err(unreadable)?.len())?;
         let mut buffer = vec![0; CHUNK];
         loop {

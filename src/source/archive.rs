@@ -12,11 +12,11 @@ use tar::{Archive, Entry, EntryType, PaxExtensions};
 
 use super::decompress::{MOST_BYTES, Stream, TOO_LARGE};
 use super::members::{self, Member, Members};
-use crate::cni::binary;
-use crate::digest::{Digest, Hasher};
 use crate::error::{Error, Kind, Result};
+use crate::model::digest::{Digest, Hasher};
+use crate::observe::binary;
 use crate::state::workspace::Workspace;
-use crate::{durable, parallel};
+use crate::sys::{durable, parallel};
 
 const MOST_MEMBERS: usize = 1000;
 const MOST_EXTENSION_BYTES: u64 = 64 * 1024;

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::config::{NetworkConfig, check_plugin};
-use super::syntax;
+use crate::cni::config::{NetworkConfig, check_plugin};
+use crate::cni::syntax;
 use crate::error::Result;
-use crate::root::{Root, base_name};
-use crate::text;
+use crate::model::names::base_name;
+use crate::sys::file;
+use crate::sys::root::Root;
 
 /// A file that a runtime would try to load.
 #[derive(Clone, Debug)]
@@ -25,7 +26,7 @@ pub struct ConfigFile {
 impl ConfigFile {
     pub fn read(root: &Root, path: &Path) -> Self {
         let name = base_name(path);
-        let bytes = text::read(&root.follow(path));
+        let bytes = file::read(&root.follow(path));
         let is_forbidden = bytes.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
         let config = match bytes {
             Ok(bytes) => NetworkConfig::load_foreign(&bytes, is_list_name(&name), ""),
@@ -79,7 +80,7 @@ pub fn appended(
         return Ok(vec![(dir, Err("is a file named like the network".into()))]);
     }
     let read = |path: PathBuf| {
-        let bytes = text::read(&root.follow(&path)).map_err(|error| format!("cannot be read: {error}"));
+        let bytes = file::read(&root.follow(&path)).map_err(|error| format!("cannot be read: {error}"));
         (
             path,
             bytes

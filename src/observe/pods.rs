@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::config::{NetworkConfig, field};
+use crate::cni::config::{NetworkConfig, field};
 use crate::error::Result;
-use crate::root::Root;
-use crate::text;
+use crate::sys::file;
+use crate::sys::root::Root;
 
 pub const RESULTS_DIR: &str = "/var/lib/cni/results";
 pub const FLANNEL_DIR: &str = "/var/lib/cni/flannel";
@@ -24,7 +24,7 @@ pub struct Attachment {
 pub fn attachments(root: &Root) -> Result<Vec<Attachment>> {
     let read = |name| {
         let result: Value =
-            serde_json::from_slice(&text::read(&root.follow(&Path::new(RESULTS_DIR).join(name))).ok()?).ok()?;
+            serde_json::from_slice(&file::read(&root.follow(&Path::new(RESULTS_DIR).join(name))).ok()?).ok()?;
         let argument =
             |key: &str| Some(result["cniArgs"].as_array()?.iter().find(|pair| pair[0] == key)?[1].as_str()?.to_owned());
         Some(Attachment {

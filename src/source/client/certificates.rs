@@ -10,7 +10,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use super::common_name;
-use crate::digest::Digest;
+use crate::model::digest::Digest;
 
 #[derive(Clone, Debug)]
 pub struct Roots {

@@ -7,7 +7,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::error::Result;
-use crate::parallel;
+use crate::sys::parallel;
 
 const MOST_QUEUED_BYTES: usize = 256 * 1024;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);

@@ -3,6 +3,7 @@
 pub mod archive;
 mod body;
 pub mod catalog;
+pub mod client;
 mod decompress;
 pub mod download;
 mod http;

@@ -1,8 +1,8 @@
 //! The two upstream projects: their asset names, and the digests built into this binary.
 
-use crate::arch::Arch;
-use crate::digest::Digest;
-use crate::version::Version;
+use crate::model::arch::Arch;
+use crate::model::digest::Digest;
+use crate::model::version::Version;
 
 const CATALOG: &str = include_str!("../../data/catalog.txt");
 

@@ -10,11 +10,11 @@ use reqwest::{Client, Response, StatusCode};
 use rustls::CertificateError;
 use url::{Origin, Url};
 
-use crate::client::{self, Roots, proxy};
 use crate::error::{Error, Result};
-use crate::location::{Location, decoded};
 use crate::settings::Network;
 use crate::settings::auth::{self, Credential};
+use crate::settings::location::{Location, decoded};
+use crate::source::client::{self, Roots, proxy};
 
 const MOST_REDIRECTS: usize = 10;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(20);

@@ -1,0 +1,54 @@
+//! Reads files, within a limit and without ever waiting for a FIFO.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+use crate::model::digest::{CHUNK, Digest, Hasher};
+use crate::text::LIMIT;
+
+/// Opens a regular file. Anything else is an error, so a FIFO cannot hang the run.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let file = open_without_waiting(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+fn open_without_waiting(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)
+}
+
+/// Reads a regular file of the node.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_limited(open_regular(path)?)
+}
+
+/// Reads a file that the operator named, which may be a pipe.
+pub fn read_input(path: &Path) -> io::Result<Vec<u8>> {
+    let file = open_without_waiting(path)?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
+    read_limited(file)
+}
+
+fn read_limited(file: File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if file.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
+        return Err(io::Error::other("larger than the limit of 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+/// Of a regular file.
+pub fn digest(path: &Path) -> io::Result<Digest> {
+    let mut reader = open_regular(path)?;
+    let mut hasher = Hasher::default();
+    let mut buffer = vec![0; CHUNK];
+    loop {
+        match reader.read(&mut buffer)? {
+            0 => return Ok(hasher.digest()),
+            count => hasher.update(&buffer[..count]),
+        }
+    }
+}
