@@ -11,7 +11,7 @@ use crate::settings::Format;
 use crate::text::list;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
-    let report = doctor::examine(&call.places()?);
+    let report = doctor::examine(&call.layout()?);
     match call.output {
         Format::Json => output::json(&json!(report)),
         Format::Text => print(&report),

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use super::{Call, output};
 use crate::desired::{Desired, Resolver};
 use crate::error::{Error, Result};
-use crate::model::warning::{Concern, Warning};
+use crate::model::warning::{Warning, WarningKind};
 use crate::reconcile::{Goal, Node, Outcome, Run, survey};
-use crate::settings::{self, Places, Settings};
+use crate::settings::{self, Layout, Settings};
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
-    let places = Places::read(&call.layers)?;
-    let node = Node::new(&places);
+    let layout = Layout::read(&call.layers)?;
+    let node = Node::new(&layout);
     let workspace = node.state.workspace(call.is_dry_run());
     let run = call.run_on(&node, &workspace);
     let outcome = match apply_settings(call, &run) {
@@ -19,7 +19,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         failed if settings::keeps_last_good(&call.layers) => keep_last_good(&run, failed)?,
         failed => failed.and_then(whole)?,
     };
-    output::outcome(call, &places.state_dir, &outcome);
+    output::outcome(call, &layout.state_dir, &outcome);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -57,7 +57,7 @@ fn keep_last_good(run: &Run<'_>, failed: Result<Outcome>) -> Result<Outcome> {
         return whole(outcome).map_err(also);
     }
     outcome.warnings.push(Warning::new(
-        Concern::KeptLastGood,
+        WarningKind::KeptLastGood,
         format!("the settings were not applied, and the last good state is kept: {}", cause.line()),
     ));
     Ok(outcome)

@@ -55,7 +55,7 @@ fn each_public_value_is_listed() {
     assert_lists("Actions", crate::state::intent::Action::VARIANTS);
     assert_lists("File states", crate::reconcile::survey::FileState::VARIANTS);
     assert_lists("Error kinds", crate::error::Kind::VARIANTS);
-    assert_lists("Warnings", crate::model::warning::Concern::VARIANTS);
+    assert_lists("Warnings", crate::model::warning::WarningKind::VARIANTS);
     assert_lists("Finding codes", crate::doctor::finding::Code::VARIANTS);
     assert_lists("Endpoints", server::Endpoint::VARIANTS);
     assert_lists("Annotations", [annotate::PLUGINS_VERSION, annotate::CONFIG_SHA256]);

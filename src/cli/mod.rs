@@ -22,7 +22,7 @@ use nix::sys::stat::{Mode, umask};
 use crate::desired::Hooks;
 use crate::error::{Error, Kind, Result};
 use crate::reconcile::{Goal, Node, Run};
-use crate::settings::{self, Format, Layers, Places};
+use crate::settings::{self, Format, Layers, Layout};
 use crate::state::workspace::Workspace;
 use crate::sys::log;
 use crate::text;
@@ -124,14 +124,14 @@ fn obey_signals_as_init() {
 impl Call<'_> {
     /// For the commands that need nothing else. They are what an operator reaches for when the
     /// default settings file is broken, so that draws only a warning.
-    fn places(&self) -> Result<Places> {
+    fn layout(&self) -> Result<Layout> {
         settings::log_format(&self.layers)?;
         match (&self.layers.fault, self.layers.file()) {
             (Some(fault), (_, true)) => return Err(fault.clone()),
             (Some(fault), _) => tracing::warn!("{}", text::printable(&fault.line())),
             (None, _) => {}
         }
-        Places::read(&self.layers)
+        Layout::read(&self.layers)
     }
 
     fn is_dry_run(&self) -> bool {

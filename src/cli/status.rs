@@ -12,8 +12,8 @@ use crate::settings::Format;
 use crate::state::record::Generation;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
-    let places = call.places()?;
-    let status = Status::read(&Node::new(&places), &places)?;
+    let layout = call.layout()?;
+    let status = Status::read(&Node::new(&layout), &layout)?;
     match call.output {
         Format::Json => output::json(&as_json(&status)),
         Format::Text => print(&status),

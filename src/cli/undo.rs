@@ -4,15 +4,15 @@ use std::process::ExitCode;
 
 use super::{Call, install, output};
 use crate::error::Result;
-use crate::model::warning::{Concern, Warning};
+use crate::model::warning::{Warning, WarningKind};
 use crate::reconcile::{Goal, Node};
 
 const SETTINGS_WILL_RETURN: &str = "a running watcher follows this, but the next `install`, watcher start or change of its settings \
 applies the settings again; change or disable those too";
 
 pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
-    let places = call.places()?;
-    let node = Node::new(&places);
+    let layout = call.layout()?;
+    let node = Node::new(&layout);
     let workspace = node.state.workspace(call.is_dry_run());
     // Only the originals serve without a record. Otherwise a damaged one is left for `install` to deal with.
     if !matches!(goal, Goal::Uninstall { restore: true })
@@ -24,8 +24,8 @@ pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
     }
     let mut outcome = install::whole(call.run_on(&node, &workspace).reconcile(goal)?)?;
     if outcome.changed() {
-        outcome.warnings.push(Warning::new(Concern::SettingsWillReturn, SETTINGS_WILL_RETURN));
+        outcome.warnings.push(Warning::new(WarningKind::SettingsWillReturn, SETTINGS_WILL_RETURN));
     }
-    output::outcome(call, &places.state_dir, &outcome);
+    output::outcome(call, &layout.state_dir, &outcome);
     Ok(ExitCode::SUCCESS)
 }

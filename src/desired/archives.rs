@@ -10,7 +10,7 @@ use crate::model::arch::Arch;
 use crate::model::checksum;
 use crate::model::digest::Digest;
 use crate::model::names::is_file_name;
-use crate::model::warning::{Concern, Warning};
+use crate::model::warning::{Warning, WarningKind};
 use crate::settings::location::Location;
 use crate::settings::{Network, ReleaseChoice, Settings};
 use crate::source::catalog::{Project, Release};
@@ -53,7 +53,7 @@ pub fn warn_if_unpinned(request: &Request, verified: &Verified) -> Option<Warnin
         "{what} was verified only by the .sha256 from the same server; pin it with --{project}-sha256 {}",
         verified.sha256
     );
-    (verified.trust == Trust::NetworkChecksum).then(|| Warning::new(Concern::Unpinned, message))
+    (verified.trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
 }
 
 impl Resolver<'_> {
@@ -109,7 +109,7 @@ impl Resolver<'_> {
         let verified = self.download(&request, generation)?;
         warnings.extend(warn_if_unpinned(&request, &verified));
         let Verified { file, sha256, trust, location } = verified;
-        let bin_dir = self.settings.places.root.follow(&generation.bin_dir);
+        let bin_dir = self.settings.layout.root.follow(&generation.bin_dir);
         let add_spare = |name: &str, digest| {
             if project == Project::Plugins
                 && generation.rules.selects(name)

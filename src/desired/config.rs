@@ -61,7 +61,7 @@ impl Resolver<'_> {
 
     /// A source that lies in the conf dir is never retired, or the same command would fail next time.
     fn spare_source(&self, source: &Path, generation: &mut Generation) {
-        if Root::host().follow(parent(source)) == self.settings.places.root.follow(&generation.conf_dir) {
+        if Root::host().follow(parent(source)) == self.settings.layout.root.follow(&generation.conf_dir) {
             let rules = &mut generation.rules;
             let patterns = [rules.keep_config.patterns(), &[globset::escape(&base_name(source))]].concat();
             rules.keep_config = patterns.try_into().unwrap_or(rules.keep_config.clone());
@@ -72,7 +72,7 @@ impl Resolver<'_> {
     fn adopt(&self, generation: &Generation, name: &str) -> Option<Source> {
         let path = generation.conf_dir.join(name);
         let found =
-            parse(&file::read(&self.settings.places.root.follow(&path)).ok()?, &path.display().to_string()).ok()?;
+            parse(&file::read(&self.settings.layout.root.follow(&path)).ok()?, &path.display().to_string()).ok()?;
         let (own, chained) = chain::split(&found.parsed, None, &generation.rules.keep_chained);
         Some(if chained.is_empty() { found } else { Source { text: own.render(), parsed: own, ..found } })
     }

@@ -11,7 +11,7 @@ pub use crate::source::download::Hooks;
 
 use crate::error::{Kind, Result};
 use crate::model::digest::Digest;
-use crate::model::warning::{Concern, Warning};
+use crate::model::warning::{Warning, WarningKind};
 use crate::observe::runtime::Runtimes;
 use crate::reconcile::{Goal, Inherited};
 use crate::settings::Settings;
@@ -40,8 +40,8 @@ pub fn default_plugins_version() -> crate::model::version::Version {
 
 impl Resolver<'_> {
     pub fn resolve(&self) -> Result<Desired> {
-        let Settings { places, selection, prune, config, declares_config, .. } = self.settings;
-        let (bin_dir, conf_dir) = places.directories(self.installed().map(Generation::directories));
+        let Settings { layout, selection, prune, config, declares_config, .. } = self.settings;
+        let (bin_dir, conf_dir) = layout.directories(self.installed().map(Generation::directories));
         let mut warnings = Vec::new();
         let declares_nothing = selection.is_none() && !declares_config;
         let generation = match self.installed() {
@@ -67,10 +67,10 @@ impl Resolver<'_> {
             }
         };
         let conf_dir = generation.config.as_ref().map(|_| generation.conf_dir.as_path());
-        if let Some((_, mismatch)) = Runtimes::read(&places.root).mismatch(&places.root, &generation.bin_dir, conf_dir)
+        if let Some((_, mismatch)) = Runtimes::read(&layout.root).mismatch(&layout.root, &generation.bin_dir, conf_dir)
         {
             warnings.push(Warning::new(
-                Concern::RuntimeDirectories,
+                WarningKind::RuntimeDirectories,
                 format!("{mismatch}; set --bin-dir and --conf-dir to match"),
             ));
         }
@@ -108,10 +108,10 @@ impl Resolver<'_> {
     /// Spares a download to a user who could not install it. A read-only mount is left for later,
     /// since it may already be right.
     fn check_access(&self, generation: &Generation) -> Result<()> {
-        let places = &self.settings.places;
+        let layout = &self.settings.layout;
         let dirs = [Some(&generation.bin_dir), generation.config.as_ref().map(|_| &generation.conf_dir)];
         let dirs =
-            dirs.into_iter().flatten().map(|dir| places.root.follow(dir)).chain([State::of(places).dir().into()]);
+            dirs.into_iter().flatten().map(|dir| layout.root.follow(dir)).chain([State::of(layout).dir().into()]);
         let mut refusals = dirs.filter_map(|dir| durable::check_writable(&dir).err());
         refusals.find(|error| error.kind == Kind::PermissionDenied).map_or(Ok(()), Err)
     }

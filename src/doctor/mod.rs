@@ -16,7 +16,7 @@ use crate::observe::runtime::{Runtime, Runtimes};
 use crate::reconcile::Node;
 use crate::reconcile::status::Status;
 use crate::reconcile::survey::FileState;
-use crate::settings::Places;
+use crate::settings::Layout;
 use crate::state::record::Generation;
 use crate::sys::root::Root;
 use crate::text;
@@ -71,11 +71,11 @@ struct Exam<'a> {
     report: Report,
 }
 
-pub fn examine(places: &Places) -> Report {
-    let root = &places.root;
-    let status = Status::read(&Node::new(places), places);
+pub fn examine(layout: &Layout) -> Report {
+    let root = &layout.root;
+    let status = Status::read(&Node::new(layout), layout);
     let installed = status.as_ref().ok().and_then(|status| status.record.as_ref()?.installed());
-    let (bin_dir, conf_dir) = places.directories(installed.map(Generation::directories));
+    let (bin_dir, conf_dir) = layout.directories(installed.map(Generation::directories));
     let our_conf_dir = installed.is_none_or(|installed| installed.config.is_some()).then_some(conf_dir.as_path());
     let runtimes = Runtimes::read(root);
     let runtime = runtimes.found.iter().min_by_key(|runtime| runtime.mismatch(root, &bin_dir, our_conf_dir).is_some());
@@ -98,7 +98,7 @@ pub fn examine(places: &Places) -> Report {
     }
     exam.check_configs();
     exam.check_state_files();
-    let is_intended = installed.is_some() || places.bin_dir.is_some() || places.conf_dir.is_some();
+    let is_intended = installed.is_some() || layout.bin_dir.is_some() || layout.conf_dir.is_some();
     exam.check_directories(our_conf_dir, is_intended);
     if let Some(status) = exam.checked("our record", status.as_ref().map_err(Clone::clone)) {
         exam.check_record(status);

@@ -7,7 +7,7 @@ use strum::{Display, VariantNames};
 #[derive(Clone, Copy, Debug, Display, Eq, PartialEq, Serialize, VariantNames)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Concern {
+pub enum WarningKind {
     Unpinned,
     Downgrade,
     NotProbed,
@@ -29,12 +29,12 @@ pub enum Concern {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Warning {
-    pub kind: Concern,
+    pub kind: WarningKind,
     pub message: String,
 }
 
 impl Warning {
-    pub fn new(kind: Concern, message: impl Into<String>) -> Self {
+    pub fn new(kind: WarningKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
 

@@ -5,7 +5,7 @@ use super::survey::parse;
 use super::{Outcome, Run};
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Kind, Result};
-use crate::model::warning::{Concern, Warning};
+use crate::model::warning::{Warning, WarningKind};
 use crate::observe::directory::ConfigFile;
 use crate::observe::pods;
 use crate::state::intent::Operation;
@@ -41,7 +41,7 @@ pub fn refuse(run: &Run<'_>, objection: Error, warnings: &mut Vec<Warning>) -> R
     if !run.force {
         return Err(objection);
     }
-    warnings.push(Warning::new(Concern::Forced, format!("going on because of --force: {}", objection.message)));
+    warnings.push(Warning::new(WarningKind::Forced, format!("going on because of --force: {}", objection.message)));
     Ok(())
 }
 

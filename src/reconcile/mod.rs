@@ -25,8 +25,8 @@ use survey::FileState;
 
 use crate::error::{Error, Result};
 use crate::model::digest::Digest;
-use crate::model::warning::{Concern, Warning};
-use crate::settings::Places;
+use crate::model::warning::{Warning, WarningKind};
+use crate::settings::Layout;
 use crate::state::entry::{Entry, Observer};
 use crate::state::intent::{Operation, Step};
 use crate::state::record::{Generation, Owned, Record};
@@ -77,8 +77,8 @@ pub struct Outcome {
 }
 
 impl Node {
-    pub fn new(places: &Places) -> Self {
-        Self { root: places.root.clone(), state: State::of(places), observer: Observer::default() }
+    pub fn new(layout: &Layout) -> Self {
+        Self { root: layout.root.clone(), state: State::of(layout), observer: Observer::default() }
     }
 
     pub fn entry(&self, path: &Path) -> Result<Option<Entry>> {
@@ -114,7 +114,7 @@ impl Outcome {
         later
     }
 
-    fn warn(&mut self, kind: Concern, message: impl Into<String>) {
+    fn warn(&mut self, kind: WarningKind, message: impl Into<String>) {
         self.warnings.push(Warning::new(kind, message));
     }
 

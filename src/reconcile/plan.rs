@@ -11,7 +11,7 @@ use crate::cni::chain;
 use crate::cni::config::{NetworkConfig, type_of};
 use crate::error::Result;
 use crate::model::digest::Digest;
-use crate::model::warning::{Concern, Warning};
+use crate::model::warning::{Warning, WarningKind};
 use crate::observe::directory;
 use crate::state::entry::{AnyPath, Entry};
 use crate::state::intent::{Action, Operation, Step};
@@ -152,7 +152,7 @@ impl Plan {
                 type_of(&chained.entry),
                 target.bin_dir.display()
             );
-            self.warnings.push(Warning::new(Concern::ChainedPluginMissing, message));
+            self.warnings.push(Warning::new(WarningKind::ChainedPluginMissing, message));
         }
         self.steps.push(step);
         Ok(())
@@ -180,14 +180,14 @@ impl Plan {
             && new < old
             && self.operation == Operation::Install
         {
-            warn(Concern::Downgrade, format!("this is a downgrade of the plugins from {old} to {new}"));
+            warn(WarningKind::Downgrade, format!("this is a downgrade of the plugins from {old} to {new}"));
         }
         for step in &self.steps {
             if let Some(odd) =
                 step.before.as_ref().filter(|before| before.digest().is_none() && step.action != Action::Restore)
             {
                 warn(
-                    Concern::OddFile,
+                    WarningKind::OddFile,
                     format!("{} is a {}; it is noted among the originals", step.path.display(), odd.form),
                 );
             }
@@ -195,7 +195,7 @@ impl Plan {
         let Some(config) = &target.config else { return };
         if let Some(file) = &config.after {
             return warn(
-                Concern::ConfigWaiting,
+                WarningKind::ConfigWaiting,
                 format!("{} is not published until {} is there and not empty", config.name, file.display()),
             );
         }
@@ -204,7 +204,7 @@ impl Plan {
                 "{} shadows {}, so the runtime uses it and not ours; remove it, or pass --exclusive",
                 shadow.name, config.name
             );
-            warn(Concern::Shadowed, message);
+            warn(WarningKind::Shadowed, message);
         }
         let behind = text::first_few(
             self.survey
@@ -215,7 +215,7 @@ impl Plan {
         );
         if !behind.is_empty() {
             warn(
-                Concern::ConfigsBehind,
+                WarningKind::ConfigsBehind,
                 format!("waiting behind {}, to take over if it is ever missing: {behind}", config.name),
             );
         }

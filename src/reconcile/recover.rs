@@ -4,7 +4,7 @@ use super::apply::{self, HALF_DONE};
 use super::{Outcome, Run, stage};
 use crate::error::{Kind, Result};
 use crate::model::names::parent;
-use crate::model::warning::Concern;
+use crate::model::warning::WarningKind;
 use crate::state::entry::Entry;
 use crate::state::intent::{Intent, Operation, Step};
 use crate::state::record::Record;
@@ -33,7 +33,7 @@ pub fn recover(run: &Run<'_>, outcome: &mut Outcome) -> Result<(Option<Record>, 
     let Intent { operation, .. } = intent;
     let Err(error) = finish(run, &intent) else {
         apply::conclude(run, &intent)?;
-        outcome.warn(Concern::Recovered, format!("finished an interrupted {operation}"));
+        outcome.warn(WarningKind::Recovered, format!("finished an interrupted {operation}"));
         outcome.record_changed = true;
         return Ok((Some(intent.record), Some(operation)));
     };
@@ -48,7 +48,7 @@ pub fn recover(run: &Run<'_>, outcome: &mut Outcome) -> Result<(Option<Record>, 
             .aftermath(HALF_DONE)
     })?;
     outcome.warn(
-        Concern::Recovered,
+        WarningKind::Recovered,
         format!("undid an interrupted {operation}, which cannot be finished: {}", error.message),
     );
     outcome.record_changed = true;
@@ -64,7 +64,8 @@ fn set_aside_if_damaged<T>(
     match read {
         Err(error) if error.kind == Kind::StateDamaged => {
             let aside = run.node.state.set_aside(file)?;
-            outcome.warn(Concern::RecordDamaged, format!("{}; it is set aside as {}", error.message, aside.display()));
+            outcome
+                .warn(WarningKind::RecordDamaged, format!("{}; it is set aside as {}", error.message, aside.display()));
             Ok(None)
         }
         other => other,

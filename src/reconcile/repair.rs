@@ -8,7 +8,7 @@ use super::stage::{Stage, Staged, sync_dirs};
 use super::survey::FileState;
 use super::{Outcome, Run, content, runnable};
 use crate::error::{Kind, Result};
-use crate::model::warning::Concern;
+use crate::model::warning::WarningKind;
 use crate::state::intent::{Action, Step};
 use crate::state::record::Role;
 use crate::sys::checkpoint;
@@ -43,7 +43,7 @@ pub fn repair(run: &Run<'_>, plan: Plan, outcome: &mut Outcome) -> Result<()> {
             plan.survey.files.iter().filter(|file| outcome.failures.iter().any(|(path, _)| *path == file.path));
         let doubted = failed.map(|file| file.sha256).collect();
         lacking = tend_state(run, &plan, &doubted, outcome.changed()).unwrap_or_else(|error| {
-            outcome.warn(Concern::NotSaved, format!("the state dir is not up to date: {}", error.message));
+            outcome.warn(WarningKind::NotSaved, format!("the state dir is not up to date: {}", error.message));
             BTreeSet::new()
         });
     }
@@ -126,14 +126,14 @@ fn switch(run: &Run<'_>, mut staged: Staged, outcome: &mut Outcome) -> Result<St
             return Err(error);
         }
         outcome.warn(
-            Concern::NotSaved,
+            WarningKind::NotSaved,
             format!("no copy was kept of what stood at {}: {}", staged.step.path.display(), error.message),
         );
     }
     checkpoint::reach("originals-saved")?;
     staged.switch()?;
     if let Err(error) = staged.save_latecomer(run) {
-        outcome.warn(Concern::NotSaved, error.message);
+        outcome.warn(WarningKind::NotSaved, error.message);
     }
     Ok(staged)
 }

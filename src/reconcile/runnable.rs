@@ -9,7 +9,7 @@ use super::{Node, Outcome, Run, guard};
 use crate::cni::config::{Need, NetworkConfig};
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::names::base_name;
-use crate::model::warning::Concern;
+use crate::model::warning::WarningKind;
 use crate::observe::binary::{self, Defect};
 use crate::observe::directory::{self, ConfigFile};
 use crate::observe::probe::{self, Answer, Program};
@@ -116,7 +116,7 @@ impl Plugins<'_> {
                 "not probed, because they or their interpreter cannot start here, so their CNI versions are unchecked: {}",
                 text::list(unprobed)
             );
-            outcome.warn(Concern::NotProbed, message);
+            outcome.warn(WarningKind::NotProbed, message);
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use nix::sys::stat::Mode;
 use super::{Run, content};
 use crate::error::{Context, Error, Kind, Result, if_present};
 use crate::model::names::{TEMP_PREFIX, parent};
-use crate::model::warning::{Concern, Warning};
+use crate::model::warning::{Warning, WarningKind};
 use crate::state::entry::{Entry, Form, Stamp};
 use crate::state::intent::Step;
 use crate::state::record::Role;
@@ -75,7 +75,7 @@ impl<'a> Stage<'a> {
             "new files have their directory's SELinux label, which may not be the policy's; run `restorecon -R {}`",
             dirs.join(" ")
         );
-        (!dirs.is_empty()).then(|| Warning::new(Concern::SelinuxLabel, message))
+        (!dirs.is_empty()).then(|| Warning::new(WarningKind::SelinuxLabel, message))
     }
 
     fn place(&mut self, step: Step) -> Result<Staged> {

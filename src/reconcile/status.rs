@@ -8,7 +8,7 @@ use crate::error::{Kind, Result};
 use crate::model::digest::Digest;
 use crate::model::names::base_name;
 use crate::observe::directory;
-use crate::settings::Places;
+use crate::settings::Layout;
 use crate::state::record::{Generation, Record, Role};
 
 pub struct Row {
@@ -33,7 +33,7 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn read(node: &Node, places: &Places) -> Result<Self> {
+    pub fn read(node: &Node, layout: &Layout) -> Result<Self> {
         let _lock = node.state.pause_writers();
         let (record, damage) = match node.state.record() {
             Err(error) if error.kind == Kind::StateDamaged => (None, Some(error.message)),
@@ -46,7 +46,7 @@ impl Status {
         let unfinished = interrupted.or(damage);
         let absent = || record.is_none().then(|| format!("there is no record in {}", node.state.dir().display()));
         let current = record.as_ref().map(|record| &record.current);
-        let conf_dir = current.map_or_else(|| places.directories(None).1, |current| current.conf_dir.clone());
+        let conf_dir = current.map_or_else(|| layout.directories(None).1, |current| current.conf_dir.clone());
         let survey = current.map(|current| Survey::take(node, current, Some(current))).transpose()?;
         Ok(Self {
             rows: current.zip(survey.as_ref()).map(|(current, survey)| rows(node, current, survey)).unwrap_or_default(),

@@ -8,7 +8,7 @@ use super::{Run, guard};
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Kind, Result};
 use crate::model::names::{base_name, parent};
-use crate::model::warning::{Concern, Warning};
+use crate::model::warning::{Warning, WarningKind};
 use crate::observe::directory;
 use crate::state::entry::{AnyPath, Entry};
 use crate::state::intent::{Action, Operation, Step};
@@ -104,7 +104,7 @@ impl Withdrawal<'_> {
         }
         if !left.is_empty() {
             let message = format!("left in place, because a remaining config needs them: {}", text::list(left));
-            self.plan.warnings.push(Warning::new(Concern::PluginLeft, message));
+            self.plan.warnings.push(Warning::new(WarningKind::PluginLeft, message));
         }
         Ok(())
     }

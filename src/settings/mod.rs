@@ -30,7 +30,7 @@ const DEFAULT_MIRROR: &str = "https://github.com";
 
 /// Where the node is. All that `status`, `doctor`, `rollback` and `uninstall` need.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Places {
+pub struct Layout {
     pub root: Root,
     pub bin_dir: Option<PathBuf>,
     pub conf_dir: Option<PathBuf>,
@@ -79,7 +79,7 @@ pub struct Network {
 /// What the operator declared. `None` leaves the choice to the record, and then to the default.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    pub places: Places,
+    pub layout: Layout,
     pub plugins: ReleaseChoice,
     pub flannel: ReleaseChoice,
     pub selection: Option<Selection>,
@@ -105,7 +105,7 @@ pub enum Format {
     Json,
 }
 
-impl Places {
+impl Layout {
     pub fn read(layers: &Layers) -> Result<Self> {
         let root = Root::new(&layers.path("root")?.unwrap_or_else(|| "/".into()));
         Ok(Self {
@@ -136,7 +136,7 @@ impl Settings {
         // Read elsewhere and leniently, so a bad value is reported here.
         layers.switch("keep-last-good")?;
         log_format(layers)?;
-        let places = Places::read(layers)?;
+        let layout = Layout::read(layers)?;
         let selection = Selection {
             local: layers.list("plugin", values::local_plugin)?.into_iter().collect(),
             only: globs(layers, "only")?,
@@ -160,14 +160,14 @@ impl Settings {
                 name: layers.one("conflist-name", values::conflist_name)?,
                 mode: layers.one("conflist-mode", values::mode)?,
                 disabled: layers.switch("no-conflist")?,
-                after: node_path(layers, &places.root, "conflist-after")?,
+                after: node_path(layers, &layout.root, "conflist-after")?,
                 exclusive: layers.switch("exclusive")?,
                 keep_config: globs(layers, "keep-config")?,
                 keep_chained: globs(layers, "keep-chained")?,
             },
             declares_config: layers.declares(&[Group::Config], &[]),
             network: network(layers)?,
-            places,
+            layout,
         })
     }
 }

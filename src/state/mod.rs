@@ -25,7 +25,7 @@ use store::Store;
 use workspace::Workspace;
 
 use crate::error::{Context, Error, Kind, Result};
-use crate::settings::Places;
+use crate::settings::Layout;
 use crate::sys::durable;
 
 pub const RECORD: &str = "record.json";
@@ -41,8 +41,8 @@ pub struct State {
 }
 
 impl State {
-    pub fn of(places: &Places) -> Self {
-        Self { dir: places.root.follow(&places.state_dir) }
+    pub fn of(layout: &Layout) -> Self {
+        Self { dir: layout.root.follow(&layout.state_dir) }
     }
 
     pub fn dir(&self) -> &Path {

@@ -55,8 +55,8 @@ impl Watcher {
         match self.inputs.settings().clone() {
             Err(error) => self.reject(error),
             Ok(settings)
-                if (&settings.places.root, &settings.places.state_dir)
-                    != (&self.places.root, &self.places.state_dir) =>
+                if (&settings.layout.root, &settings.layout.state_dir)
+                    != (&self.layout.root, &self.layout.state_dir) =>
             {
                 self.reject(
                     Error::new(Kind::Settings, "root and state-dir cannot change while the watcher runs")

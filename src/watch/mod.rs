@@ -32,7 +32,7 @@ use retry::Retry;
 use crate::desired::Desired;
 use crate::error::{Error, Kind, Result};
 use crate::reconcile::{Goal, Node, Run};
-use crate::settings::{Layers, Places, Settings, Watching};
+use crate::settings::{Layers, Layout, Settings, Watching};
 use crate::state::notes::unix_time;
 use crate::state::workspace::Workspace;
 use crate::state::{INTENT, RECORD};
@@ -52,7 +52,7 @@ pub struct Shared {
 
 struct Watcher {
     /// Fixed at the start, like `watching`'s address and Node.
-    places: Places,
+    layout: Layout,
     watching: Watching,
     node: Node,
     shared: Arc<Shared>,
@@ -77,8 +77,8 @@ struct Watcher {
 pub fn run(process: Layers) -> Result<()> {
     crate::sys::log::start_queue()?;
     let inputs = Inputs::read(process);
-    let places = Places::read(&inputs.layers)?;
-    let node = Node::new(&places);
+    let layout = Layout::read(&inputs.layers)?;
+    let node = Node::new(&layout);
     let shared = Arc::new(Shared {
         inbox: Inbox::default(),
         health: health::Health::new(),
@@ -99,7 +99,7 @@ pub fn run(process: Layers) -> Result<()> {
         has_applied: false,
         has_reloaded: false,
         rejection: None,
-        places,
+        layout,
         node,
         shared,
         inputs,
@@ -151,9 +151,9 @@ impl Watcher {
 
     /// Returns whether a watch was added.
     fn follow_events(&mut self, start_afresh: bool) -> bool {
-        let (root, host) = (&self.places.root, Root::host());
+        let (root, host) = (&self.layout.root, Root::host());
         let mut interest = Interest::default();
-        [RECORD, INTENT].iter().for_each(|file| drop(interest.add_file(root, &self.places.state_dir.join(file))));
+        [RECORD, INTENT].iter().for_each(|file| drop(interest.add_file(root, &self.layout.state_dir.join(file))));
         // With `--config /dev/null`, every program on the node would wake us.
         let is_device = |path: &&PathBuf| path.metadata().is_ok_and(|file| file.file_type().is_char_device());
         self.inputs.paths.iter().filter(|path| !is_device(path)).for_each(|path| drop(interest.add_file(&host, path)));
@@ -183,7 +183,7 @@ impl Watcher {
         let current = self.guard.current().into_iter();
         let dirs: Vec<_> = current
             .flat_map(|current| [&current.bin_dir, &current.conf_dir])
-            .chain([&self.places.state_dir])
+            .chain([&self.layout.state_dir])
             .map(|dir| self.node.root.follow(dir))
             .collect();
         guard::check_mounts(&dirs)?;
