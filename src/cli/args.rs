@@ -63,7 +63,9 @@ fn flag(setting: &Setting) -> Arg {
     match setting.shape {
         Shape::Switch => as_switch(arg).value_parser(value_parser!(String)),
         // An unset shell variable must not turn `--root "$DIR"` into the real root.
-        Shape::One(value) => arg.value_name(value).value_parser(NonEmptyStringValueParser::new()),
+        Shape::One(value) => {
+            arg.value_name(value).value_parser(NonEmptyStringValueParser::new()).action(ArgAction::Append)
+        }
         Shape::List(value) => arg.value_name(value).action(ArgAction::Append),
     }
 }

@@ -5,12 +5,20 @@ use std::process::ExitCode;
 use super::{Call, output};
 use crate::desired::mirror;
 use crate::error::Result;
+use crate::model::arch::Arch;
 use crate::model::warning::Warning;
-use crate::settings::{self, Format, Settings};
+use crate::settings::table::Group;
+use crate::settings::{Format, Settings};
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let settings = Settings::read(&call.layers)?;
-    let mirror = mirror::write(&settings, &settings::architectures(&call.layers)?, &call.destination(), &call.hooks())?;
+    call.layers.check(&[Group::Fetch])?;
+    let mut architectures = call.layers.declared.arch.clone().unwrap_or_default();
+    if architectures.is_empty() {
+        architectures.push(Arch::HOST);
+    }
+
+    let mirror = mirror::write(&settings, &architectures, &call.destination(), &call.hooks())?;
     mirror.warnings.iter().for_each(Warning::log);
     if call.output == Format::Json {
         let mut report = output::changes(&mirror.written, &mirror.warnings);

@@ -7,16 +7,17 @@ use crate::desired::{Desired, Resolver};
 use crate::error::{Error, Result};
 use crate::model::warning::{Warning, WarningKind};
 use crate::reconcile::{Goal, Node, Outcome, Run, survey};
-use crate::settings::{self, Layout, Settings};
+use crate::settings::{Layout, Settings};
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let layout = Layout::read(&call.layers)?;
     let node = Node::new(&layout);
+    layout.check_apart(None)?;
     let workspace = node.state.workspace(call.is_dry_run());
     let run = call.run_on(&node, &workspace);
     let outcome = match apply_settings(call, &run) {
         Ok(outcome) if outcome.failures.is_empty() => outcome,
-        failed if settings::keeps_last_good(&call.layers) => keep_last_good(&run, failed)?,
+        failed if call.layers.declared.keep_last_good == Some(true) => keep_last_good(&run, failed)?,
         failed => failed.and_then(whole)?,
     };
     output::outcome(call, &layout.state_dir, &outcome);

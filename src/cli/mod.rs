@@ -22,7 +22,8 @@ use nix::sys::stat::{Mode, umask};
 use crate::desired::Hooks;
 use crate::error::{Error, Kind, Result};
 use crate::reconcile::{Goal, Node, Run};
-use crate::settings::{self, Format, Layers, Layout};
+use crate::settings::table::Group;
+use crate::settings::{Format, Layers, Layout};
 use crate::state::workspace::Workspace;
 use crate::sys::log;
 use crate::text;
@@ -54,7 +55,7 @@ pub fn run() -> ExitCode {
     } else {
         Format::Text
     };
-    let call = Call { matches, output, log_format: settings::log_format(&layers).unwrap_or_default(), layers };
+    let call = Call { matches, output, log_format: layers.declared.log_format.unwrap_or_default(), layers };
     start_logging(call.log_format);
     if name != "watch" {
         obey_signals_as_init();
@@ -125,9 +126,9 @@ impl Call<'_> {
     /// For the commands that need nothing else. They are what an operator reaches for when the
     /// default settings file is broken, so that draws only a warning.
     fn layout(&self) -> Result<Layout> {
-        settings::log_format(&self.layers)?;
-        match (&self.layers.fault, self.layers.file()) {
-            (Some(fault), (_, true)) => return Err(fault.clone()),
+        self.layers.check(&[Group::General])?;
+        match (&self.layers.fault, &self.layers.declared.config) {
+            (Some(fault), Some(_)) => return Err(fault.clone()),
             (Some(fault), _) => tracing::warn!("{}", text::printable(&fault.line())),
             (None, _) => {}
         }

@@ -42,7 +42,7 @@ pub fn from_mirrors(release: &Release, choice: &ReleaseChoice, network: &Network
 
 /// The operator's digests, else the catalog's.
 fn accepted(choice: &ReleaseChoice, file: &str, release: Option<&Release>) -> Option<(Vec<Digest>, Trust)> {
-    let pins = (checksum::digests_for(&choice.pins, file), Trust::Pin);
+    let pins = (checksum::digests_for(choice.pins(), file), Trust::Pin);
     let catalog = (release.map(Release::digests).unwrap_or_default(), Trust::Catalog);
     [pins, catalog].into_iter().find(|(digests, _)| !digests.is_empty())
 }
@@ -67,7 +67,7 @@ impl Resolver<'_> {
         let key = project.to_string();
         let installed = self.installed().and_then(|installed| installed.archives.get(&key));
         if let Some(installed) = installed.filter(|_| choice.version.is_none() && choice.archive.is_none())
-            && (choice.pins.is_empty() || choice.pins.iter().any(|pin| pin.digest == installed.sha256))
+            && (choice.pins().is_empty() || choice.pins().iter().any(|pin| pin.digest == installed.sha256))
         {
             return Ok(installed.clone());
         }

@@ -26,7 +26,7 @@ impl Resolver<'_> {
     /// Sets the generation's config, and returns it parsed.
     pub(super) fn choose_config(&self, generation: &mut Generation) -> Result<Option<NetworkConfig>> {
         let choice = &self.settings.config;
-        if choice.disabled {
+        if choice.disabled == Some(true) {
             return Ok(None);
         }
         let recorded = self.installed().and_then(|installed| installed.config.as_ref());

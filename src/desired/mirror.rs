@@ -41,7 +41,7 @@ pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, hooks: &Ho
     durable::check_writable(dir)?;
     let workspace = Workspace::new(dir.into(), 0o755);
     Workspace::sweep(dir);
-    let skips_flannel = settings.selection.as_ref().is_some_and(|selection| selection.skip.matches(FLANNEL));
+    let skips_flannel = settings.selection.skip.as_ref().is_some_and(|skip| skip.matches(FLANNEL));
     let mut mirror = Mirror::default();
     for project in [Project::Plugins].into_iter().chain((!skips_flannel).then_some(Project::Flannel)) {
         let choice = choice(settings, project);

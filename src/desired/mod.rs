@@ -40,17 +40,17 @@ pub fn default_plugins_version() -> crate::model::version::Version {
 
 impl Resolver<'_> {
     pub fn resolve(&self) -> Result<Desired> {
-        let Settings { layout, selection, prune, config, declares_config, .. } = self.settings;
+        let Settings { layout, prune, config, .. } = self.settings;
         let (bin_dir, conf_dir) = layout.directories(self.installed().map(Generation::directories));
         let mut warnings = Vec::new();
-        let declares_nothing = selection.is_none() && !declares_config;
+        let declares_nothing = !self.settings.declares_plugins() && !self.settings.declares_config();
         let generation = match self.installed() {
             Some(installed) if declares_nothing => Generation { bin_dir, conf_dir, ..installed.clone() },
             _ => {
                 let rules = Rules {
-                    exclusive: config.exclusive,
-                    keep_config: config.keep_config.clone(),
-                    keep_chained: config.keep_chained.clone(),
+                    exclusive: config.exclusive == Some(true),
+                    keep_config: config.keep_config.clone().unwrap_or_default(),
+                    keep_chained: config.keep_chained.clone().unwrap_or_default(),
                     ..Rules::default()
                 };
                 let mut generation = Generation {
@@ -78,7 +78,7 @@ impl Resolver<'_> {
         let inherited = Inherited {
             plugins: self
                 .installed()
-                .is_some_and(|installed| selection.is_none() && installed.plugins == generation.plugins),
+                .is_some_and(|installed| !self.settings.declares_plugins() && installed.plugins == generation.plugins),
             config: config.source.is_none() && config.name.is_none() && config.mode.is_none(),
         };
         let goal =

@@ -21,11 +21,14 @@ impl Resolver<'_> {
         warnings: &mut Vec<Warning>,
     ) -> Result<()> {
         let rules = &mut generation.rules;
-        match (&self.settings.selection, self.installed()) {
+        match (self.settings.declares_plugins().then_some(&self.settings.selection), self.installed()) {
             (Some(selection), _) => {
-                (rules.only, rules.skip, rules.if_missing) =
-                    (selection.only.clone(), selection.skip.clone(), selection.if_missing.clone());
-                for (name, path) in &selection.local {
+                (rules.only, rules.skip, rules.if_missing) = (
+                    selection.only.clone().unwrap_or_default(),
+                    selection.skip.clone().unwrap_or_default(),
+                    selection.if_missing.clone().unwrap_or_default(),
+                );
+                for (name, path) in selection.local.iter().flatten() {
                     let plugin =
                         Plugin { source: Some(path.clone()), ..plugin(self.local_digest(path)?, LOCAL_ORIGIN) };
                     generation.plugins.insert(name.clone(), plugin);

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::layers::{Given, split_list};
+use super::given::{Given, Raw, split_list};
 use super::table::{SETTINGS, Setting, Shape};
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::names::parent;
 use crate::text;
 
 /// The keys that could be read, and the first fault.
-pub fn read(path: &Path) -> (Vec<(&'static str, Given)>, Option<Error>) {
+pub fn read(path: &Path) -> (Vec<(&'static Setting, Given)>, Option<Error>) {
     let source = match read_text(path) {
         Ok(source) => source,
         Err(error) => return (Vec::new(), Some(error)),
@@ -23,9 +23,9 @@ pub fn read(path: &Path) -> (Vec<(&'static str, Given)>, Option<Error>) {
         let (line, _) = text::position(source.as_bytes(), key.span().start);
         let origin = format!("`{}` in {}, line {line}", key.get_ref(), path.display());
         let read = find(key.get_ref(), &origin)
-            .and_then(|setting| Ok((setting.name, values(setting, value.get_ref(), &origin)?)));
+            .and_then(|setting| Ok((setting, given(setting.shape, value.get_ref(), origin, parent(path))?)));
         match read {
-            Ok((name, values)) => keys.push((name, Given { values, origin, base: parent(path).into() })),
+            Ok(key) => keys.push(key),
             Err(error) => fault = fault.or(Some(error)),
         }
     }
@@ -68,7 +68,7 @@ fn find(key: &str, origin: &str) -> Result<&'static Setting> {
         let plain = key.to_lowercase().replace('_', "-");
         let scored = keys().map(|setting| (strsim::jaro_winkler(&plain, setting.name), setting.name));
         let remedy = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            _ if ["output", "config", "dry-run", "force", "restore", "to"].contains(&key) => {
+            _ if ["output", "config", "dry-run", "force", "restore", "reuse-settings", "to"].contains(&key) => {
                 format!("--{key} cannot be set in this file; give it as a flag")
             }
             Some((score, name)) if score > 0.75 => format!("did you mean `{name}`?"),
@@ -78,24 +78,33 @@ fn find(key: &str, origin: &str) -> Result<&'static Setting> {
     })
 }
 
-fn values(setting: &Setting, value: &DeValue<'_>, origin: &str) -> Result<Vec<String>> {
-    let values = match (setting.shape, value) {
-        (Shape::List(_), DeValue::Array(items)) => items.iter().map(|item| scalar(item.get_ref())).collect(),
-        (Shape::List(_), DeValue::Table(pairs)) if setting.name == "plugin" => {
-            pairs.iter().map(|(name, path)| Some(format!("{}={}", name.get_ref(), scalar(path.get_ref())?))).collect()
+fn given(shape: Shape, value: &DeValue<'_>, origin: String, base: &Path) -> Result<Given> {
+    let texts = match (shape, value) {
+        (Shape::List(_), DeValue::Table(table)) => {
+            let mut fields = Vec::new();
+            for (key, value) in table {
+                let value = value.get_ref();
+                let is_many = matches!(value, DeValue::Array(_) | DeValue::Table(_));
+                let shape = if is_many { shape } else { Shape::One("VALUE") };
+                fields.push((key.get_ref().to_string(), given(shape, value, origin.clone(), base)?));
+            }
+            return Ok(Given { value: Raw::Table(fields), origin, base: base.into() });
         }
+        (Shape::List(_), DeValue::Array(items)) => items.iter().map(|item| scalar(item.get_ref())).collect(),
         (Shape::List(_), _) => scalar(value).map(|text| split_list(&text)),
         (Shape::One(_), DeValue::Boolean(_)) => None,
         _ => scalar(value).map(|text| vec![text]),
     };
-    values.ok_or_else(|| {
-        let expected = match setting.shape {
+
+    let Some(texts) = texts else {
+        let expected = match shape {
             Shape::Switch => "true or false",
             Shape::One(_) => "one value in quotes",
             Shape::List(_) => "a list of values in quotes",
         };
-        Error::new(Kind::Settings, format!("bad value for {origin}")).remedy(format!("write {expected}"))
-    })
+        return Err(Error::new(Kind::Settings, format!("bad value for {origin}")).remedy(format!("write {expected}")));
+    };
+    Ok(Given { value: Raw::Texts(texts), origin, base: base.into() })
 }
 
 fn scalar(value: &DeValue<'_>) -> Option<String> {

@@ -1,31 +1,25 @@
-//! Raw values by precedence: a flag, then a variable, then a key of the settings file.
+//! Settings by precedence: a flag, then a variable, then a key of the settings file.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::env::VarError;
+use std::path::PathBuf;
 
 use super::file;
-use super::table::{Group, SETTINGS, Shape};
+use super::given::{Given, Raw, split_list};
+use super::table::{Declared, Group, SETTINGS, Setting, Shape};
 use crate::error::{Error, Kind, Result};
 
 const DEFAULT_FILE: &str = "/etc/cni-installer/config.toml";
 
-/// A setting as it was written.
-#[derive(Clone)]
-pub struct Given {
-    pub values: Vec<String>,
-    /// Names the flag, variable or key in an error.
-    pub origin: String,
-    /// Where its relative paths start.
-    pub base: PathBuf,
-}
-
+/// The settings that could be read, and what is wrong with the others. A fault leaves the rest
+/// usable, so that `--keep-last-good` can find the record.
 #[derive(Clone, Default)]
 pub struct Layers {
-    given: BTreeMap<&'static str, Given>,
-    /// The first thing wrong with the sources. What else they hold is still usable, so that
-    /// `--keep-last-good` can find the record.
+    pub declared: Declared,
+    /// What is wrong with the settings file as a whole, or with a variable.
     pub fault: Option<Error>,
+    /// By the name of each setting that is given: the fault in its value, if any.
+    given: BTreeMap<&'static str, Option<Error>>,
 }
 
 impl Layers {
@@ -35,113 +29,64 @@ impl Layers {
         let mut layers = Self::default();
         for setting in SETTINGS {
             let variable = setting.variable();
-            let (values, origin) = match (flag(setting.name), std::env::var(&variable)) {
-                (Some(values), _) => (values, format!("--{}", setting.name)),
-                (None, Ok(value)) if !value.trim().is_empty() => (vec![value.trim().into()], variable),
-                (None, Err(std::env::VarError::NotUnicode(_))) => {
+            let (mut texts, origin) = match (flag(setting.name), std::env::var(&variable)) {
+                (Some(texts), _) => (texts, format!("--{}", setting.name)),
+                (None, Ok(text)) if !text.trim().is_empty() => (vec![text.trim().into()], variable),
+                (None, Err(VarError::NotUnicode(_))) => {
                     layers.fault = Some(Error::new(Kind::Settings, format!("{variable} is not valid UTF-8")));
                     continue;
                 }
                 _ => continue,
             };
-            let values = match setting.shape {
-                Shape::List(_) => values.iter().flat_map(|value| split_list(value)).collect(),
-                _ => values,
-            };
-            layers.given.insert(setting.name, Given { values, origin, base: base.clone() });
+            if matches!(setting.shape, Shape::List(_)) {
+                texts = texts.iter().flat_map(|text| split_list(text)).collect();
+            }
+            layers.add(setting, &Given { value: Raw::Texts(texts), origin, base: base.clone() });
         }
         layers
     }
 
-    /// The settings file, and whether the operator named it.
-    pub fn file(&self) -> (PathBuf, bool) {
-        match self.path("config") {
-            Ok(Some(path)) => (path, true),
-            _ => (DEFAULT_FILE.into(), false),
-        }
+    pub fn file(&self) -> PathBuf {
+        self.declared.config.clone().unwrap_or(DEFAULT_FILE.into())
     }
 
     /// Adds what the settings file says now.
     pub fn with_file(&self) -> Self {
         let mut layers = self.clone();
-        let (path, is_named) = self.file();
-        if is_named || path.exists() {
-            let (keys, fault) = file::read(&path);
-            layers.fault = layers.fault.or(fault);
-            for (name, given) in keys {
-                layers.given.entry(name).or_insert(given);
+        let is_absent = self.declared.config.is_none() && matches!(self.file().try_exists(), Ok(false));
+        if is_absent {
+            return layers;
+        }
+
+        let (keys, fault) = file::read(&self.file());
+        layers.fault = layers.fault.or(fault);
+        for (setting, given) in keys {
+            if !layers.given.contains_key(setting.name) {
+                layers.add(setting, &given);
             }
         }
         layers
     }
 
-    /// Whether any setting of `groups` has a value, other than those in `except`.
-    pub fn declares(&self, groups: &[Group], except: &[&str]) -> bool {
-        let mut settings = SETTINGS.iter().filter(|s| groups.contains(&s.group) && !except.contains(&s.name));
-        settings.any(|setting| self.given.contains_key(setting.name))
-    }
-
-    /// Parses all the values of a setting together.
-    pub fn all<T, E: Display>(
-        &self,
-        name: &str,
-        parse: impl FnOnce(&[String], &Path) -> std::result::Result<T, E>,
-    ) -> Result<Option<T>> {
-        let Some(given) = self.given.get(name) else { return Ok(None) };
-        parse(&given.values, &given.base).map(Some).map_err(|reason| {
+    fn add(&mut self, setting: &Setting, given: &Given) {
+        let is_blank = matches!(&given.value, Raw::Texts(texts) if texts.iter().all(String::is_empty));
+        if is_blank && !matches!(setting.shape, Shape::List(_)) {
+            return;
+        }
+        let fault = (setting.store)(given, &mut self.declared).err().map(|reason| {
             Error::new(Kind::Settings, format!("bad value for {}: {reason}", given.origin))
                 .remedy("correct it, or leave it out")
-        })
+        });
+        self.given.insert(setting.name, fault);
     }
 
-    pub fn list<T, E: Display>(
-        &self,
-        name: &str,
-        parse: impl Fn(&str, &Path) -> std::result::Result<T, E>,
-    ) -> Result<Vec<T>> {
-        let parse_each = |values: &[String], base: &Path| {
-            values
-                .iter()
-                .filter(|value| !value.is_empty())
-                .map(|value| parse(value, base))
-                .collect::<std::result::Result<Vec<T>, E>>()
-        };
-        Ok(self.all(name, parse_each)?.unwrap_or_default())
-    }
-
-    pub fn one<T, E: Display>(
-        &self,
-        name: &str,
-        parse: impl Fn(&str, &Path) -> std::result::Result<T, E>,
-    ) -> Result<Option<T>> {
-        Ok(self.list(name, parse)?.pop())
-    }
-
-    /// An input file.
-    pub fn path(&self, name: &str) -> Result<Option<PathBuf>> {
-        self.one(name, |text, base| Ok::<_, String>(base.join(text)))
-    }
-
-    pub fn switch(&self, name: &str) -> Result<bool> {
-        let parse = |text: &str, _: &Path| match text.to_lowercase().as_str() {
-            "true" | "1" | "yes" | "on" => Ok(true),
-            "false" | "0" | "no" | "off" => Ok(false),
-            _ => Err("expected true or false"),
-        };
-        Ok(self.one(name, parse)?.unwrap_or(false))
-    }
-}
-
-/// Splits at commas, except inside a glob's braces.
-pub fn split_list(text: &str) -> Vec<String> {
-    let mut depth = 0u32;
-    let separates = |c: char| {
-        match c {
-            '{' => depth += 1,
-            '}' => depth = depth.saturating_sub(1),
-            _ => {}
+    /// Fails if a setting of one of these groups has a bad value.
+    pub fn check(&self, groups: &[Group]) -> Result<()> {
+        for setting in SETTINGS.iter().filter(|setting| groups.contains(&setting.group)) {
+            if let Some(Some(fault)) = self.given.get(setting.name) {
+                return Err(fault.clone());
+            }
         }
-        c == ',' && depth == 0
-    };
-    text.split(separates).map(|item| item.trim().to_owned()).collect()
+        Ok(())
+    }
 }

@@ -1,4 +1,18 @@
-//! Every setting, once: its name serves as the flag, the variable and the key.
+//! Every setting, once. Its name serves as the flag, the variable and the key, and its comment as
+//! its line in `--help`.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::given::{Given, Parsed};
+use super::location::Location;
+use super::values::{self, Format, NodePath};
+use crate::model::arch::Arch;
+use crate::model::checksum::Checksum;
+use crate::model::globs::Globs;
+use crate::model::version::Version;
 
 /// What a setting takes. The text names the value in `--help`.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +50,8 @@ pub struct Setting {
     pub shape: Shape,
     pub group: Group,
     pub help: &'static str,
+    /// Parses a value into its field.
+    pub store: fn(&Given, &mut Declared) -> Parsed<()>,
 }
 
 impl Setting {
@@ -49,48 +65,98 @@ impl Setting {
     }
 }
 
-const fn setting(group: Group, name: &'static str, shape: Shape, help: &'static str) -> Setting {
-    Setting { name, shape, group, help }
+/// Makes a field of `Declared` and an item of `SETTINGS` from each row.
+macro_rules! settings {
+    ($(#[doc = $help:literal] $field:ident: $type:ty = $name:literal, $group:ident, $shape:expr, $parse:ident;)*) => {
+        /// What the operator declared. A setting that was left out is `None`.
+        #[derive(Clone, Debug, Default, PartialEq)]
+        pub struct Declared {
+            $(#[doc = $help] pub $field: Option<$type>,)*
+        }
+
+        pub const SETTINGS: &[Setting] = {
+            use Shape::*;
+            &[$(Setting {
+                name: $name,
+                shape: $shape,
+                group: Group::$group,
+                help: $help.trim_ascii(),
+                store: |given, declared| {
+                    declared.$field = Some(values::$parse(given)?);
+                    Ok(())
+                },
+            },)*]
+        };
+    };
 }
 
-#[rustfmt::skip]
-pub const SETTINGS: &[Setting] = {
-    use Group::*;
-    use Shape::*;
-    &[
-        setting(Node, "root", One("DIR"), "Prefix of every node path, but not of input files [default: /]"),
-        setting(Node, "bin-dir", One("DIR"), "Where plugins go [default: as recorded, else /opt/cni/bin]"),
-        setting(Node, "conf-dir", One("DIR"), "Where the conflist goes [default: as recorded, else /etc/cni/net.d]"),
-        setting(Node, "state-dir", One("DIR"), "Where the record, store and originals are kept [default: /var/lib/cni-installer]"),
-        setting(Release, "plugins-version", One("TAG"), "Release of containernetworking/plugins [default: as installed, else v1.9.1]"),
-        setting(Release, "plugins-sha256", List("DIGEST"), "Accepted digests of the plugins archive [default: the built-in catalog]"),
-        setting(Release, "flannel-version", One("TAG"), "Release of flannel-io/cni-plugin, used if the config needs it [default: as installed, else v1.9.1-flannel3]"),
-        setting(Release, "flannel-sha256", List("DIGEST"), "Accepted digests of the flannel archive [default: the built-in catalog]"),
-        setting(Release, "skip", List("GLOB"), "Never touch these plugins; `flannel` also leaves out its release"),
-        setting(Plugins, "plugins-archive", One("URL|PATH"), "The plugins archive itself, instead of a version and mirrors"),
-        setting(Plugins, "plugin", List("NAME=PATH"), "Install a local file as a plugin; wins over the archives"),
-        setting(Plugins, "only", List("GLOB"), "Install just these plugins from the archives"),
-        setting(Plugins, "if-missing", List("GLOB"), "Keep another installer's copy of these plugins"),
-        setting(Plugins, "prune", Switch, "Remove plugins of ours that are no longer wanted"),
-        setting(Config, "conflist", One("FILE"), "Source of the network config [default: as recorded, else a valid one under our name, else flannel's]"),
-        setting(Config, "conflist-name", One("NAME"), "Its name in the conf dir [default: 10-flannel.conflist]"),
-        setting(Config, "conflist-mode", One("OCTAL"), "Its mode [default: 0600]"),
-        setting(Config, "no-conflist", Switch, "Install plugins only, and leave the conf dir alone"),
-        setting(Config, "conflist-after", One("FILE"), "Put off the first publication until this node file is there and not empty"),
-        setting(Config, "exclusive", Switch, "Retire every other config"),
-        setting(Config, "keep-config", List("GLOB"), "Never retire configs with these names"),
-        setting(Config, "keep-chained", List("TYPE"), "Plugin types that others may add to our conflist, besides the known meshes"),
-        setting(Download, "mirror", List("URL|DIR"), "Sources with GitHub's path layout, tried in order [default: https://github.com]"),
-        setting(Download, "require-pin", Switch, "Never trust a .sha256 that came over the network"),
-        setting(Download, "ca-file", One("FILE"), "Extra root certificates, in PEM"),
-        setting(Download, "auth-file", One("FILE"), "Credentials by origin, in TOML"),
-        setting(Download, "retry-for", One("DURATION"), "How long a failing download is retried [default: 30s]"),
-        setting(Failure, "keep-last-good", Switch, "If the settings are bad or cannot be met, repair to the record and warn"),
-        setting(Watch, "listen", One("ADDR"), "Serve /healthz, /readyz and /metrics here"),
-        setting(Watch, "resync", One("DURATION"), "Look this often even without an event [default: 60s]"),
-        setting(Watch, "annotate-node", One("NAME"), "Put the installed version and config digest on this Kubernetes Node"),
-        setting(Fetch, "arch", List("ARCH"), "Architectures to fetch [default: this machine's]"),
-        setting(General, "config", One("FILE"), "Settings file [default: /etc/cni-installer/config.toml, if there]"),
-        setting(General, "log-format", One("FORMAT"), "Logs on stderr as `text` or `json` [default: text]"),
-    ]
-};
+settings! {
+    /// Prefix of every node path, but not of input files [default: /]
+    root: PathBuf = "root", Node, One("DIR"), input_path;
+    /// Where plugins go [default: as recorded, else /opt/cni/bin]
+    bin_dir: NodePath = "bin-dir", Node, One("DIR"), node_path;
+    /// Where the conflist goes [default: as recorded, else /etc/cni/net.d]
+    conf_dir: NodePath = "conf-dir", Node, One("DIR"), node_path;
+    /// Where the record, store and originals are kept [default: /var/lib/cni-installer]
+    state_dir: NodePath = "state-dir", Node, One("DIR"), node_path;
+    /// Release of containernetworking/plugins [default: as installed, else v1.9.1]
+    plugins_version: Version = "plugins-version", Release, One("TAG"), version;
+    /// Accepted digests of the plugins archive [default: the built-in catalog]
+    plugins_sha256: Vec<Checksum> = "plugins-sha256", Release, List("DIGEST"), pins;
+    /// Release of flannel-io/cni-plugin, used if the config needs it [default: as installed, else v1.9.1-flannel3]
+    flannel_version: Version = "flannel-version", Release, One("TAG"), version;
+    /// Accepted digests of the flannel archive [default: the built-in catalog]
+    flannel_sha256: Vec<Checksum> = "flannel-sha256", Release, List("DIGEST"), pins;
+    /// Never touch these plugins; `flannel` also leaves out its release
+    skip: Globs = "skip", Release, List("GLOB"), globs;
+    /// The plugins archive itself, instead of a version and mirrors
+    plugins_archive: Location = "plugins-archive", Plugins, One("URL|PATH"), location;
+    /// Install a local file as a plugin; wins over the archives
+    plugin: BTreeMap<String, PathBuf> = "plugin", Plugins, List("NAME=PATH"), local_plugins;
+    /// Install just these plugins from the archives
+    only: Globs = "only", Plugins, List("GLOB"), globs;
+    /// Keep another installer's copy of these plugins
+    if_missing: Globs = "if-missing", Plugins, List("GLOB"), globs;
+    /// Remove plugins of ours that are no longer wanted
+    prune: bool = "prune", Plugins, Switch, switch;
+    /// Source of the network config [default: as recorded, else a valid one under our name, else flannel's]
+    conflist: PathBuf = "conflist", Config, One("FILE"), input_path;
+    /// Its name in the conf dir [default: 10-flannel.conflist]
+    conflist_name: String = "conflist-name", Config, One("NAME"), conflist_name;
+    /// Its mode [default: 0600]
+    conflist_mode: u32 = "conflist-mode", Config, One("OCTAL"), mode;
+    /// Install plugins only, and leave the conf dir alone
+    no_conflist: bool = "no-conflist", Config, Switch, switch;
+    /// Put off the first publication until this node file is there and not empty
+    conflist_after: NodePath = "conflist-after", Config, One("FILE"), node_path;
+    /// Retire every other config
+    exclusive: bool = "exclusive", Config, Switch, switch;
+    /// Never retire configs with these names
+    keep_config: Globs = "keep-config", Config, List("GLOB"), globs;
+    /// Plugin types that others may add to our conflist, besides the known meshes
+    keep_chained: Globs = "keep-chained", Config, List("TYPE"), globs;
+    /// Sources with GitHub's path layout, tried in order [default: https://github.com]
+    mirror: Vec<Location> = "mirror", Download, List("URL|DIR"), locations;
+    /// Never trust a .sha256 that came over the network
+    require_pin: bool = "require-pin", Download, Switch, switch;
+    /// Extra root certificates, in PEM
+    ca_file: PathBuf = "ca-file", Download, One("FILE"), input_path;
+    /// Credentials by origin, in TOML
+    auth_file: PathBuf = "auth-file", Download, One("FILE"), input_path;
+    /// How long a failing download is retried [default: 30s]
+    retry_for: Duration = "retry-for", Download, One("DURATION"), duration;
+    /// If the settings are bad or cannot be met, repair to the record and warn
+    keep_last_good: bool = "keep-last-good", Failure, Switch, switch;
+    /// Serve /healthz, /readyz and /metrics here
+    listen: SocketAddr = "listen", Watch, One("ADDR"), address;
+    /// Look this often even without an event [default: 60s]
+    resync: Duration = "resync", Watch, One("DURATION"), interval;
+    /// Put the installed version and config digest on this Kubernetes Node
+    annotate_node: String = "annotate-node", Watch, One("NAME"), node_name;
+    /// Architectures to fetch [default: this machine's]
+    arch: Vec<Arch> = "arch", Fetch, List("ARCH"), architectures;
+    /// Settings file [default: /etc/cni-installer/config.toml, if there]
+    config: PathBuf = "config", General, One("FILE"), input_path;
+    /// Logs on stderr as `text` or `json` [default: text]
+    log_format: Format = "log-format", General, One("FORMAT"), format;
+}

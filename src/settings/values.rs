@@ -1,76 +1,182 @@
-//! Parsers for single values. Each error says what was expected.
+//! The parser of each type of setting.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use strum::VariantNames;
 
+use super::given::{Given, Parsed, Raw};
+use super::location::Location;
 use crate::model::arch::Arch;
+use crate::model::checksum::{self, Checksum};
+use crate::model::globs::Globs;
 use crate::model::names::is_file_name;
+use crate::model::version::Version;
+use crate::sys::root::Root;
 
 /// Keeps sums of instants and durations far from overflow.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
-/// An absolute path with no `..`, so that it stays under the root and compares equal to itself.
-pub fn node_path(text: &str, base: &Path) -> PathBuf {
-    base.join(text).components().fold(PathBuf::new(), |mut path, part| {
-        if part == Component::ParentDir {
-            path.pop();
-        } else {
-            path.push(part);
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// A path of the node. A relative one starts where it was written or, under `--root`, at that root.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodePath {
+    on_host: PathBuf,
+    under_root: PathBuf,
+}
+
+impl NodePath {
+    pub fn within(&self, root: &Root) -> PathBuf {
+        if root.is_host() { self.on_host.clone() } else { self.under_root.clone() }
+    }
+}
+
+pub fn node_path(given: &Given) -> Parsed<NodePath> {
+    given.one(|text, base| {
+        let on_host = without_climbing(&base.join(text));
+        if on_host.to_str().is_none() {
+            return Err("the path is not valid UTF-8");
         }
-        path
+        Ok(NodePath { on_host, under_root: without_climbing(&Path::new("/").join(text)) })
     })
 }
 
-pub fn conflist_name(text: &str, _: &Path) -> Result<String, &'static str> {
-    if !is_file_name(text) {
-        return Err("expected a file name, with no directory");
+/// With no `..`, a path stays under the root and compares equal to itself.
+fn without_climbing(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
     }
-    if !text.ends_with(".conflist") {
-        return Err("the name must end in .conflist, or the runtime will not read it as a list");
+    plain
+}
+
+pub fn input_path(given: &Given) -> Parsed<PathBuf> {
+    given.one(|text, base| Parsed::Ok(base.join(text)))
+}
+
+pub fn switch(given: &Given) -> Parsed<bool> {
+    given.one(|text, _| match text.to_lowercase().as_str() {
+        "true" | "1" | "yes" | "on" => Ok(true),
+        "false" | "0" | "no" | "off" => Ok(false),
+        _ => Err("expected true or false"),
+    })
+}
+
+pub fn format(given: &Given) -> Parsed<Format> {
+    given.last(|text, _| text.parse().or(Err("expected text or json")))
+}
+
+pub fn version(given: &Given) -> Parsed<Version> {
+    given.one(|text, _| text.parse::<Version>())
+}
+
+pub fn pins(given: &Given) -> Parsed<Vec<Checksum>> {
+    let lists = given.list(|text, _| checksum::parse(text).map_err(|reason| format!("it {reason}")))?;
+    Ok(lists.concat())
+}
+
+pub fn location(given: &Given) -> Parsed<Location> {
+    given.one(Location::parse)
+}
+
+pub fn locations(given: &Given) -> Parsed<Vec<Location>> {
+    given.list(Location::parse)
+}
+
+pub fn globs(given: &Given) -> Parsed<Globs> {
+    let patterns = given.list(|text, _| Parsed::Ok(text.to_owned()))?;
+    Globs::try_from(patterns).map_err(|error| error.to_string())
+}
+
+pub fn conflist_name(given: &Given) -> Parsed<String> {
+    given.one(|text, _| {
+        if !is_file_name(text) {
+            return Err("expected a file name, with no directory");
+        }
+        if !text.ends_with(".conflist") {
+            return Err("the name must end in .conflist, or the runtime will not read it as a list");
+        }
+        Ok(text.into())
+    })
+}
+
+pub fn mode(given: &Given) -> Parsed<u32> {
+    given.one(|text, _| match u32::from_str_radix(text.trim_start_matches("0o"), 8) {
+        Ok(mode) if mode <= 0o777 && mode & 0o400 != 0 => Ok(mode),
+        _ => Err("expected an octal mode that its owner can read, such as 0644"),
+    })
+}
+
+/// `NAME=PATH` items, or a table of paths by name.
+pub fn local_plugins(given: &Given) -> Parsed<BTreeMap<String, PathBuf>> {
+    const EXPECTED: &str = "expected NAME=PATH, such as flannel=/tmp/flannel-amd64";
+    let pairs = match &given.value {
+        Raw::Table(fields) => {
+            fields.iter().map(|(name, path)| Ok((name.clone(), input_path(path)?))).collect::<Parsed<_>>()?
+        }
+        Raw::Texts(_) => given.list(|text, base| match text.split_once('=') {
+            Some((name, path)) if !path.trim().is_empty() => Ok((name.trim().to_owned(), base.join(path.trim()))),
+            _ => Err(EXPECTED),
+        })?,
+    };
+
+    let mut plugins = BTreeMap::new();
+    for (name, path) in pairs {
+        if !is_file_name(&name) {
+            return Err(EXPECTED.into());
+        }
+        if plugins.insert(name.clone(), path.clone()).is_some_and(|other| other != path) {
+            return Err(format!("it names two files for {name}"));
+        }
     }
-    Ok(text.into())
+    Ok(plugins)
 }
 
-pub fn mode(text: &str, _: &Path) -> Result<u32, &'static str> {
-    let mode = u32::from_str_radix(text.trim_start_matches("0o"), 8).ok();
-    mode.filter(|mode| *mode <= 0o777 && mode & 0o400 != 0)
-        .ok_or("expected an octal mode that its owner can read, such as 0644")
+pub fn duration(given: &Given) -> Parsed<Duration> {
+    given.last(|text, _| {
+        let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+        parsed.map(|duration| duration.min(LONGEST)).or(Err("expected a duration, such as 30s or 5m"))
+    })
 }
 
-pub fn local_plugin(text: &str, base: &Path) -> Result<(String, PathBuf), &'static str> {
-    match text.split_once('=').map(|(name, path)| (name.trim(), path.trim())) {
-        Some((name, path)) if is_file_name(name) && !path.is_empty() => Ok((name.into(), base.join(path))),
-        _ => Err("expected NAME=PATH, such as flannel=/tmp/flannel-amd64"),
-    }
+pub fn interval(given: &Given) -> Parsed<Duration> {
+    let interval = duration(given)?;
+    if interval.is_zero() { Err("expected a duration above zero, such as 60s".into()) } else { Ok(interval) }
 }
 
-pub fn duration(text: &str, _: &Path) -> Result<Duration, &'static str> {
-    let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-    Ok(parsed.map_err(|_| "expected a duration, such as 30s or 5m")?.min(LONGEST))
+pub fn address(given: &Given) -> Parsed<SocketAddr> {
+    given.last(|text, _| {
+        let whole = match text.split_once(':') {
+            Some(("", port)) => format!("{}:{port}", Ipv4Addr::UNSPECIFIED),
+            Some(("localhost", port)) => format!("{}:{port}", Ipv4Addr::LOCALHOST),
+            _ => text.into(),
+        };
+        whole.parse().or(Err("expected an address and port, such as 127.0.0.1:9740, [::]:9740 or :9740"))
+    })
 }
 
-pub fn interval(text: &str, base: &Path) -> Result<Duration, &'static str> {
-    Some(duration(text, base)?)
-        .filter(|interval| !interval.is_zero())
-        .ok_or("expected a duration above zero, such as 60s")
+pub fn node_name(given: &Given) -> Parsed<String> {
+    given.one(|text, _| {
+        let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+        if is_name { Ok(text.to_lowercase()) } else { Err("expected the name of a Kubernetes Node") }
+    })
 }
 
-pub fn address(text: &str, _: &Path) -> Result<SocketAddr, &'static str> {
-    let on = |prefix: &str, ip: Ipv4Addr| Some(SocketAddr::from((ip, text.strip_prefix(prefix)?.parse().ok()?)));
-    let address =
-        text.parse().ok().or_else(|| on(":", Ipv4Addr::UNSPECIFIED)).or_else(|| on("localhost:", Ipv4Addr::LOCALHOST));
-    address.ok_or("expected an address and port, such as 127.0.0.1:9740, [::]:9740 or :9740")
-}
-
-pub fn node_name(text: &str, _: &Path) -> Result<String, &'static str> {
-    let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    if is_name { Ok(text.to_lowercase()) } else { Err("expected the name of a Kubernetes Node") }
-}
-
-pub fn arch(text: &str, _: &Path) -> Result<Arch, String> {
-    text.trim_start_matches("linux/").parse().map_err(|_| format!("expected one of {}", Arch::VARIANTS.join(", ")))
+pub fn architectures(given: &Given) -> Parsed<Vec<Arch>> {
+    let expected = format!("expected one of {}", Arch::VARIANTS.join(", "));
+    given.list(|text, _| text.trim_start_matches("linux/").parse().or(Err(&expected)))
 }

@@ -6,7 +6,8 @@ use crate::cni::config::NetworkConfig;
 use crate::error::Result;
 use crate::model::digest::Digest;
 use crate::settings::location::Location;
-use crate::settings::{self, Layers, Settings, Watching};
+use crate::settings::table::Group;
+use crate::settings::{Layers, Settings, Watching};
 use crate::state::entry::Stamp;
 use crate::sys::file;
 
@@ -31,15 +32,15 @@ pub struct Inputs {
 impl Inputs {
     pub fn read(process: Layers) -> Self {
         // Each file is stamped before it is read, so that a write in between is seen next time.
-        let (file, _) = process.file();
+        let file = process.file();
         let mut stamps = vec![stamp(&file)];
         let layers = process.with_file();
-        let (watching, fault) = Watching::read(&layers);
-        let settings = Settings::read(&layers).and_then(|settings| fault.map_or(Ok(settings), Err));
+        let watching = Watching::read(&layers);
+        let settings = Settings::read(&layers).and_then(|settings| layers.check(&[Group::Watch]).map(|()| settings));
         let conflist = settings
             .as_ref()
             .ok()
-            .and_then(|settings| settings.config.source.clone().filter(|_| !settings.config.disabled));
+            .and_then(|settings| settings.config.source.clone().filter(|_| settings.config.disabled != Some(true)));
         let others: Vec<PathBuf> = settings.iter().flat_map(named_files).collect();
         stamps.extend(conflist.iter().chain(&others).map(|path| stamp(path)));
         let config = conflist.as_ref().map(|path| {
@@ -65,14 +66,13 @@ impl Inputs {
     }
 
     pub fn keeps_last_good(&self) -> bool {
-        settings::keeps_last_good(&self.layers)
+        self.layers.declared.keep_last_good == Some(true)
     }
 }
 
 /// Local plugins, and the checksum file that says what an unpinned local archive is.
 fn named_files(settings: &Settings) -> Vec<PathBuf> {
-    let mut files: Vec<PathBuf> =
-        settings.selection.iter().flat_map(|selection| selection.local.values().cloned()).collect();
+    let mut files: Vec<PathBuf> = settings.selection.local.iter().flat_map(|local| local.values().cloned()).collect();
     if let Some(Location::Local(checksum)) = settings.plugins.archive.as_ref().map(Location::checksum_file) {
         files.push(checksum);
     }

@@ -64,6 +64,12 @@ fn mistakes_exit_2_and_name_the_cause() {
         ("--retry-for soon", "duration"),
         ("--root=", "--root"),
         ("--prunes", "--prune"),
+        ("--conflist a.json --conflist b.json", "more than once"),
+        ("--plugins-version v1.0.0 --plugins-version v1.1.1", "more than once"),
+        ("--plugin a=/bin/sh --plugin a=/bin/true", "two files for a"),
+        ("--state-dir /etc/cni/net.d", "overlaps the conf dir"),
+        ("--state-dir /opt/cni/bin/", "overlaps the bin dir"),
+        ("--state-dir /s --bin-dir /s/store", "overlaps the bin dir"),
     ] {
         node.refuses(&format!("install {flags}"), "settings", cause);
     }

@@ -1,0 +1,62 @@
+//! A setting as it was written, before its type is known.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+/// The error says what was expected, and never repeats the value, which may be a secret.
+pub type Parsed<T> = Result<T, String>;
+
+#[derive(Clone, Debug)]
+pub struct Given {
+    pub value: Raw,
+    /// Names the flag, variable or key in an error.
+    pub origin: String,
+    /// Where its relative paths start.
+    pub base: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub enum Raw {
+    /// One for each use of a flag, or each item of a list.
+    Texts(Vec<String>),
+    /// Only the settings file has tables.
+    Table(Vec<(String, Given)>),
+}
+
+impl Given {
+    /// The items of a list.
+    pub fn list<T, E: Display>(&self, parse: impl Fn(&str, &Path) -> Result<T, E>) -> Parsed<Vec<T>> {
+        let Raw::Texts(texts) = &self.value else { return Err("expected values in quotes, not a table".into()) };
+        let texts = texts.iter().filter(|text| !text.is_empty());
+        texts.map(|text| parse(text, &self.base).map_err(|reason| reason.to_string())).collect()
+    }
+
+    /// The value of a setting that is no list.
+    pub fn one<T, E: Display>(&self, parse: impl Fn(&str, &Path) -> Result<T, E>) -> Parsed<T> {
+        let mut texts = self.list(|text, _| Parsed::Ok(text.to_owned()))?;
+        texts.dedup();
+        match &texts[..] {
+            [text] => parse(text, &self.base).map_err(|reason| reason.to_string()),
+            _ => Err("it takes one value, but is given more than once".into()),
+        }
+    }
+
+    /// Like `one`, for a setting that decides nothing on the node, so that a later flag may override it.
+    pub fn last<T, E: Display>(&self, parse: impl Fn(&str, &Path) -> Result<T, E>) -> Parsed<T> {
+        self.list(parse)?.pop().ok_or("expected a value".into())
+    }
+}
+
+/// Splits at commas, except inside a glob's braces.
+pub fn split_list(text: &str) -> Vec<String> {
+    let mut depth = 0u32;
+    let separates = |c: char| {
+        match c {
+            '{' => depth += 1,
+            '}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        c == ',' && depth == 0
+    };
+    text.split(separates).map(|item| item.trim().to_owned()).collect()
+}

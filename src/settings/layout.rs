@@ -1,0 +1,60 @@
+//! Where the node's directories are.
+
+use std::path::{Path, PathBuf};
+
+use super::layers::Layers;
+use super::table::Group;
+use crate::error::{Error, Kind, Result};
+use crate::model::names::default_directories;
+use crate::sys::root::Root;
+
+const DEFAULT_STATE_DIR: &str = "/var/lib/cni-installer";
+
+/// All that `status`, `doctor`, `rollback` and `uninstall` need of the settings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Layout {
+    pub root: Root,
+    pub bin_dir: Option<PathBuf>,
+    pub conf_dir: Option<PathBuf>,
+    pub state_dir: PathBuf,
+}
+
+impl Layout {
+    pub fn read(layers: &Layers) -> Result<Self> {
+        layers.check(&[Group::Node])?;
+        let declared = &layers.declared;
+        let root = Root::new(declared.root.as_deref().unwrap_or(Path::new("/")));
+        Ok(Self {
+            bin_dir: declared.bin_dir.as_ref().map(|dir| dir.within(&root)),
+            conf_dir: declared.conf_dir.as_ref().map(|dir| dir.within(&root)),
+            state_dir: declared.state_dir.as_ref().map_or(DEFAULT_STATE_DIR.into(), |dir| dir.within(&root)),
+            root,
+        })
+    }
+
+    /// The bin and conf dirs: as declared, else as recorded, else the usual ones. Another name for a
+    /// recorded directory is no change.
+    pub fn directories(&self, recorded: Option<(&Path, &Path)>) -> (PathBuf, PathBuf) {
+        let choose = |declared: &Option<PathBuf>, fallback: &Path| match declared {
+            Some(dir) if recorded.is_none() || self.root.follow(dir) != self.root.follow(fallback) => dir.clone(),
+            _ => fallback.into(),
+        };
+        let (bin_dir, conf_dir) = recorded.unwrap_or(default_directories());
+        (choose(&self.bin_dir, bin_dir), choose(&self.conf_dir, conf_dir))
+    }
+
+    /// A runtime would load `record.json` as a config, and we would collect plugins as our own debris.
+    pub fn check_apart(&self, recorded: Option<(&Path, &Path)>) -> Result<()> {
+        let (bin_dir, conf_dir) = self.directories(recorded);
+        let state_dir = self.root.follow(&self.state_dir);
+        for (name, dir) in [("bin dir", bin_dir), ("conf dir", conf_dir)] {
+            let real = self.root.follow(&dir);
+            if real == state_dir || ["store", "originals"].iter().any(|part| real.starts_with(state_dir.join(part))) {
+                let message =
+                    format!("the state dir {} overlaps the {name} {}", self.state_dir.display(), dir.display());
+                return Err(Error::new(Kind::Settings, message).remedy("give --state-dir a directory of its own"));
+            }
+        }
+        Ok(())
+    }
+}
