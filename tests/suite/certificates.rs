@@ -10,7 +10,6 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use crate::downloads::pinned;
 use crate::support::*;
 
 /// With `CA:TRUE`, as `openssl req -x509` makes it, and without.

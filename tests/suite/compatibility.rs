@@ -5,39 +5,8 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
+use crate::support::interface::{fields, listed_fields};
 use crate::support::*;
-
-const INTERFACE: &str = include_str!("../../docs/interface.md");
-
-/// The fields of a JSON result, as docs/interface.md writes them.
-fn fields(value: &Value, prefix: &str) -> Vec<String> {
-    match value {
-        Value::Object(object) => {
-            object.iter().flat_map(|(key, value)| fields(value, &format!("{prefix}.{key}"))).collect()
-        }
-        Value::Array(items) if items.iter().all(Value::is_object) => {
-            items.iter().flat_map(|item| fields(item, &format!("{prefix}[]"))).collect()
-        }
-        _ => prefix.strip_prefix('.').map(str::to_owned).into_iter().collect(),
-    }
-}
-
-fn listed_fields() -> Vec<&'static str> {
-    let section = INTERFACE.split("\n## ").find(|section| section.starts_with("JSON fields")).unwrap();
-    section
-        .lines()
-        .filter(|line| line.starts_with("| `"))
-        .flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2))
-        .collect()
-}
-
-/// Every run in the suite passes through here.
-pub fn assert_listed(result: &Value) {
-    let listed = listed_fields();
-    fields(result, "")
-        .iter()
-        .for_each(|field| assert!(listed.contains(&field.as_str()), "{field} is not in docs/interface.md"));
-}
 
 #[test]
 fn every_listed_json_field_is_printed() {

@@ -5,7 +5,6 @@ use std::fs;
 
 use crate::support::mounts::Mount;
 use crate::support::*;
-use crate::uninstall::furnish;
 
 const OPERATIONS: [&str; 6] = ["first install", "upgrade", "repair", "rollback", "uninstall", "uninstall --restore"];
 

@@ -1,6 +1,5 @@
 //! A machine that fails during a download is named, and no mirror or archive is blamed.
 
-use crate::downloads::{pinned, unpinned};
 use crate::support::*;
 
 /// Runs the binary under strace, whose `options` make a system call fail.

@@ -5,17 +5,6 @@ use std::time::Duration;
 use crate::support::*;
 
 /// Installs the pinned OLD release from these mirrors.
-pub fn pinned(mirrors: &str) -> String {
-    format!(
-        "install --no-conflist --plugins-version {OLD} --plugins-sha256 {} --mirror {mirrors}",
-        sha256(archive(OLD))
-    )
-}
-
-pub fn unpinned(mirrors: &str) -> String {
-    format!("install --no-conflist --plugins-version {OLD} --mirror {mirrors}")
-}
-
 fn always(status: u16, body: &'static [u8]) -> Server {
     Server::new(move |_, out| reply(out, status, "", body))
 }

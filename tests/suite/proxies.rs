@@ -1,6 +1,5 @@
 //! The route that the proxy variables give a download.
 
-use crate::downloads::pinned;
 use crate::support::*;
 
 /// Serves the archive at any URL, so it stands in for a mirror or for a proxy with a mirror behind it.

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use crate::downloads::{pinned, unpinned};
 use crate::support::*;
 
 const PIECE: usize = 40;

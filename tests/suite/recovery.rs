@@ -10,7 +10,7 @@ fn a_lost_or_damaged_record_is_rebuilt_and_the_originals_still_serve() {
     let damages: [fn(&str) -> Option<String>; 3] =
         [|_| None, |text| Some(text[..text.len() / 2].into()), |text| Some(text.replace("hairpinMode", "hairpinMood"))];
     for damage in damages {
-        let node = crate::uninstall::used_node();
+        let node = used_node();
         let before = node.files();
         node.install(OLD, "").ok();
         let damaged = damage(&read(node.state("record.json")));

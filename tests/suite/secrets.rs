@@ -1,6 +1,5 @@
 //! Credentials reach their own origin, and nothing else.
 
-use crate::downloads::{pinned, unpinned};
 use crate::support::*;
 
 #[track_caller]

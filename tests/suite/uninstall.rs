@@ -5,22 +5,6 @@ use std::os::unix::fs::symlink;
 
 use crate::support::*;
 
-/// A node that other tools have been at.
-pub fn used_node() -> Node {
-    let node = Node::new();
-    furnish(&node);
-    node
-}
-
-pub fn furnish(node: &Node) {
-    put(node.bin("bridge"), plugin("bridge", "v0.0.1"));
-    chmod(node.bin("bridge"), 0o750);
-    put(node.bin("loopback"), plugin("loopback", OLD));
-    put(node.bin("multicall"), plugin("multicall", NEW));
-    symlink("multicall", node.bin("host-local")).unwrap();
-    put(node.conf("10-flannel.conf"), single("old", "bridge"));
-}
-
 #[test]
 fn uninstall_removes_the_config_first_and_gives_plugins_back() {
     let node = used_node();

@@ -1,6 +1,8 @@
+pub mod interface;
 pub mod mounts;
 mod node;
 mod release;
+mod scenes;
 mod server;
 mod watcher;
 
@@ -8,6 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use node::*;
 pub use release::*;
+pub use scenes::*;
 pub use server::*;
 pub use watcher::*;
 

@@ -252,7 +252,7 @@ impl Ran {
         let (stdout, stderr) =
             (String::from_utf8(output.stdout).unwrap(), String::from_utf8_lossy(&output.stderr).into());
         let json = serde_json::from_str(&stdout).unwrap_or_default();
-        crate::compatibility::assert_listed(&json);
+        interface::assert_listed(&json);
         Self { code: output.status.code(), json, stdout, stderr }
     }
 
