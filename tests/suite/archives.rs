@@ -55,7 +55,14 @@ fn bad_archives_are_refused_under_a_memory_cap() {
         (bomb, "2 GiB"),
         (with_member("././@LongLink", EntryType::GNULongName, 1 << 30, ""), "64 KiB"),
         (with_member("pax", EntryType::XHeader, 65 << 10, ""), "64 KiB"),
-        (gzip(&tarball(OLD, |builder| (0..1000).for_each(|n| add_file(builder, &n.to_string(), "")))), "1,000 members"),
+        (
+            gzip(&tarball(OLD, |builder| {
+                for n in 0..1000 {
+                    add_file(builder, &n.to_string(), "");
+                }
+            })),
+            "1,000 members",
+        ),
     ];
     let node = Node::installed(NEW);
     let before = node.files();

@@ -19,9 +19,9 @@ fn every_listed_json_field_is_printed() {
         format!("fetch --to copy {}", release(OLD)),
     ];
     let printed: Vec<String> = runs.iter().flat_map(|args| fields(&node.run(args).json, "")).collect();
-    listed_fields()
-        .iter()
-        .for_each(|field| assert!(printed.iter().any(|printed| printed == field), "{field} is never printed"));
+    for field in listed_fields() {
+        assert!(printed.iter().any(|printed| printed == field), "{field} is never printed");
+    }
 }
 
 /// The node of tests/fixtures/format-1, whose README says how it was made. Git keeps no owners,
@@ -91,12 +91,16 @@ fn unknown_fields_are_kept_and_a_newer_format_is_refused_untouched() {
     let places =
         ["", "/current", "/current/rules", "/current/config", "/current/plugins/bridge", "/current/archives/plugins"];
     let mut newer = record();
-    places.iter().for_each(|place| newer.pointer_mut(place).unwrap()["later"] = json!({"n": 1.5}));
+    for place in places {
+        newer.pointer_mut(place).unwrap()["later"] = json!({"n": 1.5});
+    }
     put(node.state("record.json"), newer.to_string());
     node.install(OLD, "").changed(false);
     node.install(NEW, "").ok();
     node.run("rollback").ok();
-    places.iter().for_each(|place| assert_eq!(record().pointer(place).unwrap()["later"], json!({"n": 1.5}), "{place}"));
+    for place in places {
+        assert_eq!(record().pointer(place).unwrap()["later"], json!({"n": 1.5}), "{place}");
+    }
 
     put(node.state("record.json"), r#"{"format": 2, "current": "anything"}"#);
     let before = node.stamps();

@@ -20,7 +20,9 @@ fn stale_configs_are_retired_after_ours_is_published() {
     ];
     let staying =
         [("20-late.conf", single("late", "bridge")), ("cbr0.d/00-x.conf", "{".into()), ("notes.txt", "hi".into())];
-    stale.iter().chain(&staying).for_each(|(name, text)| put(node.conf(name), text));
+    for (name, text) in stale.iter().chain(&staying) {
+        put(node.conf(name), text);
+    }
     fs::write(node.conf("").join(std::ffi::OsStr::from_bytes(b"00-\xff.conf")), "odd name").unwrap();
 
     let ran = node.install(OLD, "").warns("configs-behind").says("20-late.conf");

@@ -66,7 +66,9 @@ fn assert_whole(node: &Node, expected: &Expected, at: &str) {
     let needed =
         chain.iter().map(String::as_str).chain(["bridge", "host-local", "loopback"]).filter(|_| !chain.is_empty());
     let version = if read(node.conf(OURS)).contains("1.1.0") { "1.1.0" } else { "1.0.0" };
-    needed.for_each(|name| assert!(read(node.bin(name)).contains(version), "{at}: the config cannot run {name}"));
+    for name in needed {
+        assert!(read(node.bin(name)).contains(version), "{at}: the config cannot run {name}");
+    }
 
     let everything: Vec<String> = walk(&node.root)
         .iter()
@@ -77,7 +79,9 @@ fn assert_whole(node: &Node, expected: &Expected, at: &str) {
     if at.starts_with("repair") {
         displaced.extend([plugin("bridge", "v0.0.2"), single("stale", "bridge")]);
     }
-    displaced.iter().for_each(|content| assert!(everything.contains(content), "{at}: lost {content}"));
+    for content in &displaced {
+        assert!(everything.contains(content), "{at}: lost {content}");
+    }
 }
 
 fn assert_converges(node: &Node, args: &str, expected: &Expected, at: &str) {
@@ -125,7 +129,9 @@ fn a_power_cut_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges()
             if index % 2 == 1 {
                 each_disk("touch $disk/other; sync $disk/other");
             }
-            disks.into_iter().for_each(Mount::cut_power);
+            for disk in disks {
+                disk.cut_power();
+            }
             let _disks = places.each_ref().map(|(image, dir)| Mount::again(image, dir));
             assert_whole(&node, &expected, &at);
             if checkpoint != "the end" {

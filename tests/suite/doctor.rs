@@ -12,7 +12,9 @@ const SUBNET: &str = "run/flannel/subnet.env";
 /// A healthy node as stock flannel leaves it, with no record of ours.
 fn stock() -> Node {
     let node = Node::new();
-    plugin_names(NEW).iter().chain(&["flannel"]).for_each(|name| put(node.bin(name), plugin(name, "v1.9.1")));
+    for name in plugin_names(NEW).iter().chain(&["flannel"]) {
+        put(node.bin(name), plugin(name, "v1.9.1"));
+    }
     put(node.conf(OURS), conflist("cbr0", "0.3.1", &["flannel", "portmap"]));
     put(
         node.root.join(SUBNET),
@@ -57,9 +59,9 @@ fn it_shows_the_configs_and_the_whole_chain() {
 #[test]
 fn healthy_neighbours_raise_no_alarm() {
     let node = stock();
-    ["multus-shim", "istio-cni", "calico", "calico-ipam", "cni"]
-        .iter()
-        .for_each(|name| put(node.bin(name), plugin(name, "v3.0.0")));
+    for name in ["multus-shim", "istio-cni", "calico", "calico-ipam", "cni"] {
+        put(node.bin(name), plugin(name, "v3.0.0"));
+    }
     put(node.conf("02-istio-cni.conflist"), conflist("cbr0", "0.3.1", &["flannel", "portmap", "istio-cni"]));
     finds(&node, &[]);
     fs::remove_file(node.conf("02-istio-cni.conflist")).unwrap();
@@ -82,10 +84,9 @@ fn k3s_with_its_symlinks_is_healthy_until_we_install_elsewhere() {
         "cd {}; mkdir -p k3s/bin k3s/cni; mv {CONF} k3s/net.d; mv {BIN}/bridge k3s/bin/cni; rm -r opt",
         node.root.display()
     ));
-    plugin_names(NEW)
-        .iter()
-        .chain(&["flannel"])
-        .for_each(|name| symlink("/k3s/bin/cni", node.root.join("k3s/cni").join(name)).unwrap());
+    for name in plugin_names(NEW).iter().chain(&["flannel"]) {
+        symlink("/k3s/bin/cni", node.root.join("k3s/cni").join(name)).unwrap();
+    }
     containerd(
         &node,
         "var/lib/rancher/k3s/agent/etc/containerd/config.toml",
@@ -100,7 +101,9 @@ fn k3s_with_its_symlinks_is_healthy_until_we_install_elsewhere() {
 fn a_runtime_that_looks_elsewhere_is_found() {
     let node = stock();
     containerd(&node, "etc/containerd/config.toml", "bin_dir = '/usr/lib/cni'");
-    plugin_names(NEW).iter().for_each(|name| put(node.root.join("usr/lib/cni").join(name), plugin(name, NEW)));
+    for name in plugin_names(NEW) {
+        put(node.root.join("usr/lib/cni").join(name), plugin(name, NEW));
+    }
     finds(&node, &["runtime-directories", "plugin-missing"]).says("cp -an /opt/cni/bin/. /usr/lib/cni/");
     put(node.root.join("etc/containerd/config.toml"), "imports = ['conf.d/*.toml']");
     containerd(&node, "etc/containerd/conf.d/cni.toml", "bin_dirs = ['/usr/lib/cni', '/opt/cni/bin']");

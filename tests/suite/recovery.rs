@@ -107,7 +107,9 @@ fn one_file_that_cannot_be_mended_does_not_hold_up_the_others() {
     node.run("install").fails("obstructed").says("vlan");
     assert_eq!(read(node.bin("portmap")), plugin("portmap", OLD));
     node.run("install --keep-last-good").warns("kept-last-good");
-    [node.bin(""), node.conf("")].iter().for_each(|dir| fs::remove_dir_all(dir).unwrap());
+    for dir in [node.bin(""), node.conf("")] {
+        fs::remove_dir_all(dir).unwrap();
+    }
     put(node.root.join(CONF), "a file");
     node.run("install").fails("obstructed").says(CONF);
     assert!(node.has(OLD));
@@ -117,9 +119,13 @@ fn one_file_that_cannot_be_mended_does_not_hold_up_the_others() {
 fn twenty_runs_at_once_end_in_one_complete_version() {
     let node = Node::new();
     let versions: Vec<String> = (0..20).map(|number| format!("v0.3.{number}")).collect();
-    versions.iter().for_each(|version| node.publish(&plugins_path(version, ARCH), &archive(version)));
+    for version in &versions {
+        node.publish(&plugins_path(version, ARCH), &archive(version));
+    }
     std::thread::scope(|scope| {
-        versions.iter().for_each(|version| drop(scope.spawn(|| node.install(version, "").ok())))
+        for version in &versions {
+            scope.spawn(|| node.install(version, "").ok());
+        }
     });
     let status = node.run("status").ok();
     assert!(node.has(status.json["plugins_version"].as_str().unwrap()) && node.debris().is_empty());

@@ -122,7 +122,9 @@ fn owners_are_repaired_and_restored() {
 fn shared_plugins_are_saved_when_if_missing_is_dropped() {
     for version in [OLD, NEW] {
         let node = Node::new();
-        plugin_names(OLD).iter().for_each(|name| put(node.bin(name), plugin(name, OLD)));
+        for name in plugin_names(OLD) {
+            put(node.bin(name), plugin(name, OLD));
+        }
         let before = node.files();
         node.install(OLD, "--if-missing *").ok();
         node.install(version, "").ok();

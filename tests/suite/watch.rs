@@ -45,7 +45,9 @@ fn mesh_entries_keep_their_place_until_their_owner_removes_them() {
         node.with_config(conflist("n", "1.0.0", &["bridge", "portmap"]))
     );
     let watcher = node.watch(&args);
-    ["istio-cni", "my-mesh"].iter().for_each(|name| put(node.bin(name), plugin(name, NEW)));
+    for name in ["istio-cni", "my-mesh"] {
+        put(node.bin(name), plugin(name, NEW));
+    }
     node.edit_chain(|chain| {
         chain.insert(1, json!({"type": "my-mesh"}));
         chain.push(json!({"type": "istio-cni", "level": 3}));

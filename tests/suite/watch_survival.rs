@@ -58,7 +58,9 @@ fn it_downloads_again_when_no_good_copy_is_left() {
     let watcher = node.watch(&release(OLD));
     fs::rename(&node.mirror, node.outside("away")).unwrap();
     behind_its_back(&watcher, || {
-        [node.state("store"), node.bin("")].iter().for_each(|dir| fs::remove_dir_all(dir).unwrap())
+        for dir in [node.state("store"), node.bin("")] {
+            fs::remove_dir_all(dir).unwrap();
+        }
     });
     eventually(
         "it says what it lacks",
@@ -75,8 +77,12 @@ fn it_recovers_from_queue_overflow() {
     let watcher = node.watch(&release(OLD));
     let queue: usize = read("/proc/sys/fs/inotify/max_queued_events").trim().parse().unwrap();
     behind_its_back(&watcher, || {
-        ["a", "b"].iter().for_each(|name| put(node.bin(name), ""));
-        (0..queue + 10).for_each(|number| chmod(node.bin(["a", "b"][number % 2]), 0o644));
+        for name in ["a", "b"] {
+            put(node.bin(name), "");
+        }
+        for number in 0..queue + 10 {
+            chmod(node.bin(["a", "b"][number % 2]), 0o644);
+        }
         fs::remove_file(node.bin("bridge")).unwrap();
     });
     watcher.process.logs("events were lost");
@@ -133,7 +139,9 @@ fn rot(image: &str, file: &Path) {
     let disk = fs::read(image).unwrap();
     let blocks = disk.chunks(1024).enumerate().filter(|(_, block)| block.starts_with(&content));
     let image = fs::File::options().write(true).open(image).unwrap();
-    blocks.for_each(|(number, _)| image.write_all_at(b"?", number as u64 * 1024).unwrap());
+    for (number, _) in blocks {
+        image.write_all_at(b"?", number as u64 * 1024).unwrap();
+    }
     eventually("the cached copy is gone", || {
         sh(&format!("dd if={} iflag=nocache count=0", file.display()));
         fs::read(file).unwrap() != content
@@ -166,7 +174,9 @@ fn soak_ten_thousand_drifts_leave_the_node_right_and_the_watcher_flat() {
     let node = Node::new();
     // Many files, so that most drifts are accidents to repair at once, and some become contests.
     let many = tarball(OLD, |builder| {
-        (0..PLUGINS).for_each(|number| add_file(builder, &format!("p{number}"), plugin("p", OLD)))
+        for number in 0..PLUGINS {
+            add_file(builder, &format!("p{number}"), plugin("p", OLD));
+        }
     });
     let watcher = node.watch(&format!("{} --no-conflist=false --flannel-version {FLANNEL}", node.with_archive(&many)));
     let right = node.files();

@@ -29,7 +29,7 @@ pub fn listed_fields() -> Vec<&'static str> {
 /// Every run in the suite passes through here.
 pub fn assert_listed(result: &Value) {
     let listed = listed_fields();
-    fields(result, "")
-        .iter()
-        .for_each(|field| assert!(listed.contains(&field.as_str()), "{field} is not in docs/interface.md"));
+    for field in fields(result, "") {
+        assert!(listed.contains(&field.as_str()), "{field} is not in docs/interface.md");
+    }
 }
