@@ -115,8 +115,11 @@ fn manual_changes_stand_beside_running_watchers() {
     let config = conflist("n", "1.0.0", &["bridge"]);
     let old_pod = node.watch(&format!("{} {}", release(OLD), node.with_config(&config)));
     let new_pod = node.watch(&release(NEW));
-    old_pod.reaches(&format!("info{{version=\"{}\",plugins_version", env!("CARGO_PKG_VERSION")), 1);
-    eventually("both follow the record", || old_pod.get("/metrics").1.contains(NEW));
+    let info = format!("info{{version=\"{}\",plugins_version=\"{NEW}\"", env!("CARGO_PKG_VERSION"));
+    for pod in [&old_pod, &new_pod] {
+        eventually("both follow the record", || pod.get("/metrics").1.contains(&info));
+        assert_eq!(pod.metric(&info), 1);
+    }
     new_pod.stop();
 
     node.run("rollback").ok();
