@@ -103,7 +103,7 @@ fn a_kill_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges() {
         for checkpoint in &expected.checkpoints {
             let (node, at) = (Node::new(), format!("{operation} at {checkpoint}"));
             let args = prepare(&node, operation);
-            assert_eq!(Ran::of(node.command(&args).env("CHECKPOINT", format!("kill@{checkpoint}"))).code, None, "{at}");
+            Ran::of(node.command(&args).env("CHECKPOINT", format!("kill@{checkpoint}"))).was_killed(&at);
             assert_whole(&node, &expected, &at);
             assert_converges(&node, &args, &expected, &at);
         }
@@ -124,7 +124,12 @@ fn a_power_cut_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges()
             let each_disk =
                 |command: &str| sh(&format!("cd {}; for disk in opt etc var; do {command}; done", node.root.display()));
             each_disk("sync -f $disk");
-            Ran::of(node.command(&args).env("CHECKPOINT", format!("kill@{checkpoint}")));
+            let ran = Ran::of(node.command(&args).env("CHECKPOINT", format!("kill@{checkpoint}")));
+            if checkpoint == "the end" {
+                ran.ok();
+            } else {
+                ran.was_killed(&at);
+            }
             // Both happen in life: nothing more reaches the disk, or the journal does but no data.
             if index % 2 == 1 {
                 each_disk("touch $disk/other; sync $disk/other");
@@ -212,7 +217,12 @@ fn a_first_install_that_did_not_happen_leaves_no_false_originals() {
     for fault in ["kill@originals-saved", "fail@rename#3"] {
         let node = Node::new();
         let args = prepare(&node, "first install");
-        assert_ne!(Ran::of(node.command(&args).env("CHECKPOINT", fault)).code, Some(0));
+        let ran = Ran::of(node.command(&args).env("CHECKPOINT", fault));
+        if fault.starts_with("kill") {
+            ran.was_killed(fault);
+        } else {
+            ran.exits(1).says("Input/output error");
+        }
         put(node.bin("bridge"), "from a package");
         put(node.bin("portmap"), "from a package too");
         put(node.conf("05-since.conf"), single("since", "bridge"));

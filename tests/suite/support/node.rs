@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -241,6 +242,7 @@ impl Node {
 pub struct Ran {
     /// `None` if a signal ended it.
     pub code: Option<i32>,
+    pub signal: Option<i32>,
     pub stdout: String,
     pub stderr: String,
     pub json: Value,
@@ -253,7 +255,7 @@ impl Ran {
             (String::from_utf8(output.stdout).unwrap(), String::from_utf8_lossy(&output.stderr).into());
         let json = serde_json::from_str(&stdout).unwrap_or_default();
         interface::assert_listed(&json);
-        Self { code: output.status.code(), json, stdout, stderr }
+        Self { code: output.status.code(), signal: output.status.signal(), json, stdout, stderr }
     }
 
     #[track_caller]
@@ -265,6 +267,12 @@ impl Ran {
     #[track_caller]
     pub fn ok(self) -> Self {
         self.exits(0)
+    }
+
+    #[track_caller]
+    pub fn was_killed(self, at: &str) -> Self {
+        assert_eq!(self.signal, Some(nix::libc::SIGKILL), "not killed: {at}\n{}\n{}", self.stdout, self.stderr);
+        self
     }
 
     #[track_caller]
