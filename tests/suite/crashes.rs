@@ -62,12 +62,12 @@ fn assert_whole(node: &Node, expected: &Expected, at: &str) {
             "{at}: {path} is neither old nor new"
         );
     }
-    let chain = node.chain();
-    let needed =
-        chain.iter().map(String::as_str).chain(["bridge", "host-local", "loopback"]).filter(|_| !chain.is_empty());
-    let version = if read(node.conf(OURS)).contains("1.1.0") { "1.1.0" } else { "1.0.0" };
-    for name in needed {
-        assert!(read(node.bin(name)).contains(version), "{at}: the config cannot run {name}");
+    if let Some(config) = read_if_there(node.conf(OURS)) {
+        let version = if config.contains("1.1.0") { "1.1.0" } else { "1.0.0" };
+        for name in node.chain().iter().map(String::as_str).chain(["bridge", "host-local", "loopback"]) {
+            let can_run = read_if_there(node.bin(name)).is_some_and(|plugin| plugin.contains(version));
+            assert!(can_run, "{at}: the config cannot run {name}");
+        }
     }
 
     let everything: Vec<String> = walk(&node.root)
@@ -82,6 +82,12 @@ fn assert_whole(node: &Node, expected: &Expected, at: &str) {
     for content in &displaced {
         assert!(everything.contains(content), "{at}: lost {content}");
     }
+}
+
+/// The store's files. Before the first install there may be no store.
+fn stored(node: &Node) -> Vec<String> {
+    let store = node.state("store");
+    if store.exists() { names(store) } else { Vec::new() }
 }
 
 fn assert_converges(node: &Node, args: &str, expected: &Expected, at: &str) {
@@ -152,7 +158,7 @@ fn a_power_cut_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges()
                 "{at}"
             );
             node.run("status").ok();
-            for blob in names(node.state("store")) {
+            for blob in stored(&node) {
                 assert_eq!(sha256(read(node.state("store").join(&blob))), blob, "{at}");
             }
         }
@@ -166,12 +172,12 @@ fn an_io_error_before_the_commit_leaves_the_node_as_it_was() {
         let expected = rehearse(operation);
         let node = Node::new();
         let args = prepare(&node, operation);
-        let store = names(node.state("store"));
+        let store = stored(&node);
         for checkpoint in expected.checkpoints.iter().take_while(|name| !name.starts_with("committed")) {
             let ran = Ran::of(node.command(&args).env("CHECKPOINT", format!("fail@{checkpoint}")))
                 .exits(1)
                 .says("Input/output error");
-            assert_eq!(names(node.state("store")), store, "{operation} at {checkpoint}");
+            assert_eq!(stored(&node), store, "{operation} at {checkpoint}");
             assert!(ran.stderr.contains("nothing was changed") || ran.stderr.contains("was undone"), "{ran:?}");
             assert_eq!((&node.files(), node.debris()), (&expected.before, Vec::new()), "{operation} at {checkpoint}");
         }

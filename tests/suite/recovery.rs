@@ -21,7 +21,7 @@ fn a_lost_or_damaged_record_is_rebuilt_and_the_originals_still_serve() {
         }
         node.run("status").exits(3);
         assert_eq!(node.install(OLD, "").ok().each("actions", "kind"), ["record"]);
-        assert_eq!(read(node.state("record.json.damaged")), damaged.unwrap_or_default());
+        assert_eq!(read_if_there(node.state("record.json.damaged")), damaged);
         node.run("uninstall --restore").ok();
         assert_eq!(node.files(), before);
     }

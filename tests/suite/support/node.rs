@@ -41,13 +41,29 @@ pub fn chmod(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
 }
 
-/// Empty if there is no such file.
+/// The text of a file that must be there.
+#[track_caller]
 pub fn read(path: impl AsRef<Path>) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
+    let Some(text) = read_if_there(&path) else { panic!("there is no {}", path.as_ref().display()) };
+    text
 }
 
+#[track_caller]
+pub fn read_if_there(path: impl AsRef<Path>) -> Option<String> {
+    match fs::read(&path) {
+        Ok(bytes) => Some(String::from_utf8_lossy(&bytes).into()),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+        Err(error) => panic!("cannot read {}: {error}", path.as_ref().display()),
+    }
+}
+
+/// The sorted names in a directory that must be there.
+#[track_caller]
 pub fn names(dir: impl AsRef<Path>) -> Vec<String> {
-    let entries = fs::read_dir(dir).into_iter().flatten();
+    let entries = match fs::read_dir(&dir) {
+        Ok(entries) => entries,
+        Err(error) => panic!("cannot list {}: {error}", dir.as_ref().display()),
+    };
     let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
     names.sort();
     names
@@ -194,18 +210,18 @@ impl Node {
     }
 
     pub fn has(&self, version: &str) -> bool {
-        plugin_names(version).iter().all(|name| read(self.bin(name)) == plugin(name, version))
+        plugin_names(version).iter().all(|name| read_if_there(self.bin(name)) == Some(plugin(name, version)))
     }
 
-    /// The plugin types in our conflist.
+    /// The plugin types in our conflist, which must be there and valid.
+    #[track_caller]
     pub fn chain(&self) -> Vec<String> {
-        let config: Value = serde_json::from_str(&read(self.conf(OURS))).unwrap_or_default();
-        config["plugins"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|plugin| plugin["type"].as_str().unwrap().into())
-            .collect()
+        self.chain_if_valid().expect("our conflist is missing or invalid")
+    }
+
+    pub fn chain_if_valid(&self) -> Option<Vec<String>> {
+        let config: Value = serde_json::from_str(&read_if_there(self.conf(OURS))?).ok()?;
+        config["plugins"].as_array()?.iter().map(|plugin| plugin["type"].as_str().map(String::from)).collect()
     }
 
     /// Edits our conflist's plugins as a mesh would.
@@ -217,7 +233,7 @@ impl Node {
 
     /// Whether the originals hold a file with this content.
     pub fn has_saved(&self, content: &str) -> bool {
-        walk(&self.state("originals")).iter().any(|(path, meta)| meta.is_file() && read(path) == content)
+        walk(&self.state("originals")).iter().any(|(path, meta)| meta.is_file() && read_if_there(path).as_deref() == Some(content))
     }
 
     pub fn debris(&self) -> Vec<PathBuf> {
@@ -230,9 +246,9 @@ impl Node {
     /// Asserts that the command fails with this kind and text, and changes nothing.
     #[track_caller]
     pub fn refuses(&self, args: &str, kind: &str, text: &str) -> Ran {
-        let before = (self.files(), read(self.state("record.json")));
+        let before = (self.files(), read_if_there(self.state("record.json")));
         let ran = self.run(args).fails(kind).says(text);
-        assert_eq!((self.files(), read(self.state("record.json"))), before);
+        assert_eq!((self.files(), read_if_there(self.state("record.json"))), before);
         assert_eq!(self.debris(), [] as [PathBuf; 0]);
         ran
     }
