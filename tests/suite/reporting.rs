@@ -100,7 +100,9 @@ fn a_stuck_loop_fails_healthz_and_starves_the_watchdog_and_sigterm_still_ends_it
         (503, reason) => reason.split_once("stuck for ")?.1.split(' ').next()?.parse::<u64>().ok(),
         _ => None,
     };
-    eventually("it hangs and is unhealthy", || read_if_there(&reached).is_some_and(|log| log.contains("rename#")) && seconds_stuck().is_some());
+    eventually("it hangs and is unhealthy", || {
+        read_if_there(&reached).is_some_and(|log| log.contains("rename#")) && seconds_stuck().is_some()
+    });
     let first = seconds_stuck().unwrap();
     systemd.backlog(&node);
     eventually("several feeds were due", || seconds_stuck().unwrap() >= first + 2);

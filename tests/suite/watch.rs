@@ -58,7 +58,9 @@ fn mesh_entries_keep_their_place_until_their_owner_removes_them() {
     let watcher = node.watch(&args);
     assert_eq!(read(node.conf(OURS)), edited);
 
-    let becomes = |chain: &[&str]| eventually(&format!("the chain is {chain:?}"), || node.chain_if_valid().is_some_and(|found| found == chain));
+    let becomes = |chain: &[&str]| {
+        eventually(&format!("the chain is {chain:?}"), || node.chain_if_valid().is_some_and(|found| found == chain))
+    };
     node.with_config(conflist("n", "1.0.0", &["bridge", "portmap", "vlan"]));
     becomes(&["bridge", "my-mesh", "portmap", "vlan", "istio-cni"]);
     fs::write(node.conf(OURS), "{ wrecked").unwrap();

@@ -233,7 +233,9 @@ impl Node {
 
     /// Whether the originals hold a file with this content.
     pub fn has_saved(&self, content: &str) -> bool {
-        walk(&self.state("originals")).iter().any(|(path, meta)| meta.is_file() && read_if_there(path).as_deref() == Some(content))
+        walk(&self.state("originals"))
+            .iter()
+            .any(|(path, meta)| meta.is_file() && read_if_there(path).as_deref() == Some(content))
     }
 
     pub fn debris(&self) -> Vec<PathBuf> {
