@@ -16,6 +16,7 @@ mod fetch;
 mod flannel_archives;
 mod hosts;
 mod install;
+mod model;
 mod proxies;
 mod ranges;
 mod recovery;

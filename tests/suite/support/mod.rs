@@ -4,14 +4,19 @@ mod node;
 mod release;
 mod scenes;
 mod server;
+mod situation;
 mod watcher;
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 pub use node::*;
 pub use release::*;
 pub use scenes::*;
 pub use server::*;
+pub use situation::*;
 pub use watcher::*;
 
 /// Waits for a condition. The limit only ends a test that has failed.
@@ -28,6 +33,31 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn lab(path: &str) -> String {
     let lab = std::env::var("CNI_LAB").unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/target/lab").into());
     format!("{lab}/{path}")
+}
+
+/// The number in an environment variable, if it is set.
+pub fn number_from(variable: &str) -> Option<u64> {
+    let text = std::env::var(variable).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{variable} is not a number: {text}")))
+}
+
+/// Does `work` on each item, a few at a time. The results are in the items' order.
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let results = Mutex::new(BTreeMap::new());
+    std::thread::scope(|scope| {
+        for _ in 0..2 * std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                loop {
+                    let index = next.fetch_add(1, Ordering::Relaxed);
+                    let Some(item) = items.get(index) else { break };
+                    let result = work(item);
+                    results.lock().unwrap().insert(index, result);
+                }
+            });
+        }
+    });
+    results.into_inner().unwrap().into_values().collect()
 }
 
 /// Runs a shell command that must succeed.

@@ -7,6 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::sys::statvfs::{FsFlags, statvfs};
 use serde_json::Value;
 
 use super::*;
@@ -21,6 +22,11 @@ pub struct Node {
     dir: tempfile::TempDir,
     pub root: PathBuf,
     pub mirror: PathBuf,
+}
+
+/// The binary that `Node::command` runs.
+pub fn binary_under_test() -> String {
+    std::env::var("CNI_BINARY_UNDER_TEST").unwrap_or(BINARY.into())
 }
 
 /// The flags that declare a release.
@@ -83,7 +89,20 @@ pub fn walk(dir: &Path) -> Vec<(PathBuf, fs::Metadata)> {
 
 impl Node {
     pub fn new() -> Self {
-        let dir = tempfile::tempdir().unwrap();
+        Self::inside(tempfile::tempdir().unwrap())
+    }
+
+    /// A node on a tmpfs, where syncs cost nothing, if there is one that may hold programs.
+    pub fn in_memory() -> Self {
+        match statvfs("/dev/shm") {
+            Ok(mount) if !mount.flags().intersects(FsFlags::ST_NOEXEC | FsFlags::ST_RDONLY) => {
+                Self::inside(tempfile::tempdir_in("/dev/shm").unwrap())
+            }
+            _ => Self::new(),
+        }
+    }
+
+    fn inside(dir: tempfile::TempDir) -> Self {
         chmod(dir.path(), 0o755);
         let base = dir.path().canonicalize().unwrap();
         let node = Self { root: base.join("root"), mirror: base.join("mirror"), dir };
@@ -167,16 +186,24 @@ impl Node {
     }
 
     pub fn command(&self, args: &str) -> Command {
-        self.wrapped(BINARY, &args.split_whitespace().collect::<Vec<_>>())
+        self.command_of(&binary_under_test(), args)
+    }
+
+    pub fn command_of(&self, binary: &str, args: &str) -> Command {
+        self.wrapped(binary, &args.split_whitespace().collect::<Vec<_>>())
     }
 
     /// After a shell command that sets the scene, such as `ulimit`.
     pub fn command_after(&self, prelude: &str, args: &str) -> Command {
-        self.wrapped("sh", &["-ec", &format!("{prelude}; exec {BINARY} {args}")])
+        self.wrapped("sh", &["-ec", &format!("{prelude}; exec {} {args}", binary_under_test())])
     }
 
     pub fn run(&self, args: &str) -> Ran {
-        Ran::of(self.command(args).args(["--output", "json"]))
+        self.run_with(&binary_under_test(), args)
+    }
+
+    pub fn run_with(&self, binary: &str, args: &str) -> Ran {
+        Ran::of(self.command_of(binary, args).args(["--output", "json"]))
     }
 
     pub fn install(&self, version: &str, args: &str) -> Ran {

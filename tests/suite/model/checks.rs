@@ -1,0 +1,131 @@
+//! Compares what the binary says with the disk. Each check returns what is untrue.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::disk::{Disk, is_config};
+use super::foreign::Foreign;
+use crate::support::*;
+
+/// One run, and the disk on both sides of it.
+pub struct Step {
+    pub before: Disk,
+    pub ran: Ran,
+    pub after: Disk,
+    /// It found an unfinished change.
+    pub recovers: bool,
+}
+
+impl Step {
+    pub fn succeeded(&self) -> bool {
+        self.ran.code == Some(0)
+    }
+
+    /// The last action on each file.
+    pub fn actions(&self) -> BTreeMap<&str, &str> {
+        let actions = self.ran.each("actions", "path").into_iter().zip(self.ran.each("actions", "kind"));
+        actions.filter(|(_, kind)| *kind != "record").collect()
+    }
+}
+
+/// The path and state of each file that `status` lists.
+pub fn rows(status: &Value) -> Vec<(&str, &str)> {
+    let files = status["files"].as_array().into_iter().flatten();
+    files.map(|row| (row["path"].as_str().unwrap(), row["state"].as_str().unwrap())).collect()
+}
+
+/// The paths that the installer keeps as recorded.
+pub fn guarded(status: &Value) -> BTreeSet<String> {
+    let rows = rows(status).into_iter().filter(|(_, state)| !["kept", "waiting", "stale"].contains(state));
+    rows.map(|(path, _)| path.into()).collect()
+}
+
+/// The path of our config, if it is as recorded.
+pub fn published(status: &Value) -> Option<&str> {
+    rows(status).into_iter().find(|(path, state)| is_config(path) && *state == "ok").map(|(path, _)| path)
+}
+
+pub fn has_drift(status: &Value) -> bool {
+    rows(status).iter().any(|(_, state)| !["ok", "kept", "waiting"].contains(state))
+}
+
+pub fn untrue_actions(step: &Step) -> Vec<String> {
+    let mut untrue = Vec::new();
+    let (actions, differences) = (step.actions(), step.before.differences(&step.after));
+    if step.ran.json["changed"] != !step.ran.each("actions", "kind").is_empty() {
+        untrue.push("`changed` disagrees with `actions`".into());
+    }
+    for path in &differences {
+        if !actions.contains_key(path.as_str()) {
+            untrue.push(format!("{path} changed with no action"));
+        }
+    }
+    for (path, kind) in actions {
+        let fits_after = step.after.get(path).is_none() == ["remove", "retire"].contains(&kind);
+        let fits_before = kind == "restore" || step.before.get(path).is_none() == (kind == "create");
+        // A recovery can act twice on one path.
+        if !fits_after || !(step.recovers || (fits_before && differences.contains(path))) {
+            untrue.push(format!("{kind} {path} did not happen"));
+        }
+    }
+    untrue
+}
+
+pub fn untrue_error(step: &Step) -> Vec<String> {
+    let message = step.ran.json["error"]["message"].as_str().unwrap_or_default();
+    let denies_change = message.contains("nothing was changed") || (!step.recovers && message.contains("as it was"));
+    let differences = step.before.differences(&step.after);
+    if denies_change && !differences.is_empty() { vec![format!("{differences:?} changed")] } else { Vec::new() }
+}
+
+pub fn dry_run_differences(dry: &Ran, real: &Ran) -> Vec<String> {
+    let plan = |ran: &Ran| json!([ran.code, ran.json["error"]["kind"], ran.json["actions"]]);
+    if plan(dry) == plan(real) { Vec::new() } else { vec![format!("dry: {}\nreal: {}", plan(dry), plan(real))] }
+}
+
+/// A config that the run published must be able to run, and a live one that could must still.
+pub fn unrunnable(step: &Step, foreign: &Foreign) -> Vec<String> {
+    let mut reasons = Vec::new();
+    for (path, file) in &step.after.0 {
+        let is_unchanged = step.before.get(path).is_some_and(|earlier| earlier.text == file.text);
+        let was_published = is_config(path) && !is_unchanged && !foreign.wrote(path, file);
+        let stays_live = [&step.before, &step.after].iter().all(|disk| disk.live_config() == Some(path));
+        if was_published || (is_unchanged && stays_live && step.before.why_not_runnable(path).is_none()) {
+            reasons.extend(step.after.why_not_runnable(path));
+        }
+    }
+    reasons
+}
+
+pub fn untrue_status(status: &Ran, disk: &Disk, just_written: &BTreeSet<String>) -> Vec<String> {
+    let json = &status.json;
+    let Some(files) = json["files"].as_array() else { return vec![format!("it failed: {}", status.stderr)] };
+    let mut untrue = Vec::new();
+    for (row, (path, state)) in files.iter().zip(rows(json)) {
+        let is_true = match disk.get(path) {
+            None => ["missing", "waiting"].contains(&state),
+            Some(_) if ["kept", "waiting", "stale"].contains(&state) => true,
+            Some(file) if file.link.is_some() => state == "wrong-type",
+            Some(_) if is_config(path) && just_written.contains(path) => ["modified", "missing"].contains(&state),
+            Some(file) if is_config(path) => state != "ok" || file.mode & 0o022 == 0,
+            Some(file) if row["sha256"] != sha256(&file.text) => state == "modified",
+            Some(file) => state == if file.mode == 0o755 { "ok" } else { "wrong-mode" },
+        };
+        // A first publication that is due is "missing", whatever stands in its place.
+        let is_due = is_config(path) && state == "missing" && !row["detail"].is_null();
+        if !is_true && !is_due {
+            untrue.push(format!("{path} is not {state}: {:?}", disk.get(path)));
+        }
+    }
+
+    let is_in_sync = json["problem"].is_null() && !has_drift(json);
+    let code = if is_in_sync && json["shadowed"] == false { 0 } else { 3 };
+    if json["in_sync"] != is_in_sync || status.code != Some(code) {
+        untrue.push(format!("exit {:?} with {json}", status.code));
+    }
+    if json["active_config"].as_str() != disk.live_config().and_then(|path| path.rsplit('/').next()) {
+        untrue.push(format!("the active config is not {}", json["active_config"]));
+    }
+    untrue
+}

@@ -1,0 +1,187 @@
+//! From a seed to a sequence. Few names are used, so that operations often meet at one path.
+
+use fastrand::Rng;
+
+use super::operation::*;
+use crate::support::*;
+
+pub const PLUGINS: &[&str] = &["bridge", "bridge", "bridge", "portmap", "portmap", "loopback", "vlan", "tap"];
+pub const CONFIGS: &[&str] =
+    &["05-old.conf", "05-old.conf", "07-other.conflist", OURS, OURS, "20-mine.conflist", OTHER_NAME];
+const CHECKPOINTS: &[&str] = &[
+    "downloaded",
+    "locked",
+    "staged",
+    "stored",
+    "originals-saved",
+    "intent-recorded",
+    "rename#1",
+    "rename#1",
+    "rename#2",
+    "rename#2",
+    "rename#3",
+    "rename#5",
+    "renames-synced#1",
+    "renames-synced#2",
+    "committed",
+    "collected",
+];
+
+pub fn sequence(seed: u64) -> Vec<Operation> {
+    let rng = &mut Rng::with_seed(seed);
+    // Faults and damage loosen what can be expected, so many sequences go without.
+    let (has_faults, has_damage, has_watcher) = (rng.bool(), one_in(rng, 4), one_in(rng, 15));
+
+    let mut operations = Vec::new();
+    for _ in 0..rng.usize(0..4) {
+        operations.push(foreign_write(rng));
+    }
+    operations.push(Operation::Run(Command::Install(flags(rng, true)), manner(rng, has_faults)));
+    for _ in 0..rng.usize(2..6) {
+        if one_in(rng, 4) {
+            operations.extend(episode(rng));
+            continue;
+        }
+        operations.push(match rng.usize(0..10) {
+            0..3 if has_damage => Operation::Damage(state_file(rng)),
+            0..5 => foreign_act(rng),
+            _ => Operation::Run(command(rng), manner(rng, has_faults)),
+        });
+    }
+    if has_watcher {
+        let place = rng.usize(0..=operations.len());
+        operations.insert(place, watch(rng));
+    }
+    operations.push(Operation::Run(Command::Uninstall { restore: true, force: has_damage }, Manner::Once));
+    operations
+}
+
+/// Operations that belong together, and that chance alone would seldom put in a row.
+fn episode(rng: &mut Rng) -> Vec<Operation> {
+    let once = |command| Operation::Run(command, Manner::Once);
+    let uninstall = once(Command::Uninstall { restore: false, force: false });
+    match rng.usize(0..7) {
+        0 | 1 => vec![once(command(rng)), Operation::Run(Command::Rollback, Manner::Twice)],
+        2 => vec![Operation::MeshJoins, once(command(rng)), Operation::Run(Command::Rollback, manner(rng, false))],
+        3 => vec![foreign_write(rng), uninstall.clone(), once(Command::Install(flags(rng, true))), uninstall],
+        4 => vec![foreign_write(rng), Operation::Delete(Place::Conf(OURS)), once(Command::Install(Vec::new()))],
+        5 => vec![foreign_write(rng), Operation::Run(command(rng), manner(rng, false))],
+        _ => vec![
+            Operation::Run(command(rng), Manner::KilledAt(pick(rng, CHECKPOINTS))),
+            Operation::Run(command(rng), Manner::AfterDryRun),
+        ],
+    }
+}
+
+fn one_in(rng: &mut Rng, count: usize) -> bool {
+    rng.usize(0..count) == 0
+}
+
+fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
+    items[rng.usize(0..items.len())]
+}
+
+fn command(rng: &mut Rng) -> Command {
+    match rng.usize(0..12) {
+        0 => Command::Install(Vec::new()),
+        1..6 => Command::Install(flags(rng, false)),
+        6..9 => Command::Rollback,
+        9 | 10 => Command::Uninstall { restore: false, force: one_in(rng, 5) },
+        _ => Command::Uninstall { restore: true, force: one_in(rng, 5) },
+    }
+}
+
+fn manner(rng: &mut Rng, has_faults: bool) -> Manner {
+    match rng.usize(if has_faults { 0..11 } else { 0..6 }) {
+        0 | 1 => Manner::Once,
+        2 | 3 => Manner::AfterDryRun,
+        4 | 5 => Manner::Twice,
+        6..9 => Manner::KilledAt(pick(rng, CHECKPOINTS)),
+        9 => Manner::FailingAt(pick(rng, CHECKPOINTS)),
+        _ => Manner::StuckAt(pick(rng, &["rename#2", "rename#3", "renames-synced#1"])),
+    }
+}
+
+fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
+    let mut flags = Vec::new();
+    if is_first || !one_in(rng, 4) {
+        flags.push(Flag::Version(pick(rng, &[OLD, NEW])));
+    }
+
+    // Each flag comes with the odds against it.
+    let mut choices = vec![
+        (12, Flag::Only(pick(rng, &["bridge,host-local,loopback,portmap,flannel", "loopback,portmap"]))),
+        (10, Flag::Skip(pick(rng, PLUGINS))),
+        (6, Flag::IfMissing(pick(rng, &["bridge", "portmap", "*"]))),
+        (4, Flag::Prune),
+        (8, Flag::Plugin(pick(rng, &["bridge", "tap", "extra"]))),
+        (20, Flag::Force),
+    ];
+    if one_in(rng, 6) {
+        flags.push(Flag::NoConflist);
+    } else {
+        let conflists = [
+            Flag::Conflist("1.0.0", &["bridge"]),
+            Flag::Conflist("1.0.0", &["bridge", "portmap"]),
+            Flag::Conflist("0.3.1", &["flannel", "portmap"]),
+            if flags.contains(&Flag::Version(NEW)) {
+                Flag::Conflist("1.1.0", &["bridge", "tap"])
+            } else {
+                Flag::Conflist("1.0.0", &["bridge", "vlan"])
+            },
+        ];
+        choices.extend([
+            (2, pick(rng, &conflists)),
+            (6, Flag::Name(pick(rng, &[OURS, OTHER_NAME]))),
+            (6, Flag::Mode(pick(rng, &[0o600, 0o644]))),
+            (6, Flag::Exclusive),
+            (10, Flag::KeepConfig(pick(rng, &["05-*", "20-*"]))),
+            (12, Flag::ConflistAfter),
+        ]);
+    }
+    for (odds, flag) in choices {
+        if one_in(rng, odds) {
+            flags.push(flag);
+        }
+    }
+    flags
+}
+
+fn place(rng: &mut Rng) -> Place {
+    if rng.bool() { Place::Bin(pick(rng, PLUGINS)) } else { Place::Conf(pick(rng, CONFIGS)) }
+}
+
+fn foreign_write(rng: &mut Rng) -> Operation {
+    use Content::*;
+    let place = place(rng);
+    let content = match place {
+        Place::Bin(_) => pick(rng, &[Plugin, Plugin, Plugin, OutdatedPlugin, ReleasedPlugin, Garbage]),
+        Place::Conf(_) => pick(rng, &[Network("bridge"), Network("bridge"), Network("vlan"), Flannel, Garbage]),
+    };
+    if one_in(rng, 7) { Operation::Symlink(place, content) } else { Operation::Write(place, content) }
+}
+
+fn foreign_act(rng: &mut Rng) -> Operation {
+    match rng.usize(0..12) {
+        0..6 => foreign_write(rng),
+        6 | 7 => Operation::Delete(place(rng)),
+        8 => Operation::Chmod(place(rng), pick(rng, &[0o644, 0o666, 0o700])),
+        9 | 10 => Operation::MeshJoins,
+        _ => Operation::FlanneldStarts,
+    }
+}
+
+fn state_file(rng: &mut Rng) -> StateFile {
+    use StateFile::*;
+    let index = rng.usize(0..100);
+    pick(rng, &[Record, Ledger, Ledger, Intent, Chained, Contests, Stored(index), Original(index), Original(index)])
+}
+
+/// Too few operations to start a contest, whose pauses are long.
+fn watch(rng: &mut Rng) -> Operation {
+    let mut operations = Vec::new();
+    for _ in 0..rng.usize(1..5) {
+        operations.push(if one_in(rng, 4) { Operation::Run(command(rng), Manner::Once) } else { foreign_act(rng) });
+    }
+    Operation::Watch(vec![Flag::Version(pick(rng, &[OLD, NEW])), Flag::Conflist("1.0.0", &["bridge"])], operations)
+}

@@ -1,0 +1,121 @@
+//! Random sequences of runs, foreign writes, damage and kills against the real binary.
+//!
+//! `generate` makes a sequence of `operation`s from a seed. `world`, `run` and `watch` perform it, and judge it
+//! with `disk`, `foreign` and `checks`. For each broken invariant, `shrink` finds a minimal sequence.
+//!
+//! ```text
+//! MODEL_SEED=1000 MODEL_SEQUENCES=5000 cargo test --features checkpoints --test suite -- --ignored long_model
+//! ```
+//!
+//! `CNI_BINARY_UNDER_TEST` names another binary to test, which needs the checkpoints feature too.
+
+mod checks;
+mod disk;
+mod foreign;
+mod generate;
+mod known;
+mod operation;
+mod run;
+mod shrink;
+mod watch;
+mod world;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::time::Instant;
+
+use crate::support::*;
+use operation::Operation;
+use world::World;
+
+/// Fails with a minimal sequence for each broken invariant. Else counts the sequences that exercised each thing.
+fn explore(seeds: Range<u64>) -> BTreeMap<&'static str, usize> {
+    let seeds: Vec<u64> = seeds.collect();
+    assert!(!seeds.is_empty(), "there are no sequences to run");
+    let start = Instant::now();
+    let outcomes = in_parallel(&seeds, |seed| {
+        let world = catch_unwind(|| World::after(&generate::sequence(*seed)));
+        world.map(|world| (world.seen, world.broken)).ok()
+    });
+
+    let mut counts = BTreeMap::new();
+    let mut failing_seeds: BTreeMap<&str, Vec<u64>> = BTreeMap::new();
+    let mut reports = Vec::new();
+    for (seed, outcome) in seeds.iter().zip(outcomes) {
+        let Some((seen, broken)) = outcome else {
+            reports.push(format!("seed {seed} panicked, as shown above: {:?}", generate::sequence(*seed)));
+            continue;
+        };
+        for thing in seen {
+            *counts.entry(thing).or_default() += 1;
+        }
+        for invariant in broken.into_keys() {
+            failing_seeds.entry(invariant).or_default().push(*seed);
+        }
+    }
+    println!("{} sequences took {:.0?}. This many exercised: {counts:#?}", seeds.len(), start.elapsed());
+
+    let failures: Vec<_> = failing_seeds.into_iter().collect();
+    reports.extend(in_parallel(&failures, |(invariant, seeds)| report(invariant, seeds)));
+    assert!(reports.is_empty(), "\n{}", reports.join("\n\n"));
+    counts
+}
+
+fn report(invariant: &str, seeds: &[u64]) -> String {
+    let evidence = |sequence: &[_]| World::after(sequence).broken.remove(invariant);
+    let minimal = shrink::shrink(generate::sequence(seeds[0]), |sequence| evidence(sequence).is_some());
+
+    let first_seeds = &seeds[..seeds.len().min(10)];
+    let mut report = format!("BROKEN: {invariant}\n{} sequences, first {first_seeds:?}\n", seeds.len());
+    report += &format!("MODEL_SEED={} MODEL_SEQUENCES=1 shrinks to:\n", seeds[0]);
+    report + &listing(&minimal) + &evidence(&minimal).unwrap_or("it did not fail again".into())
+}
+
+fn listing(sequence: &[Operation]) -> String {
+    let mut listing = String::new();
+    for operation in sequence {
+        listing += &format!("    {operation}\n");
+    }
+    listing
+}
+
+#[test]
+#[ignore = "needs the checkpoints feature"]
+fn quick_model_keeps_every_invariant() {
+    let counts = explore(0..100);
+    for thing in [
+        "a kill happens",
+        "a failed call",
+        "damage",
+        "a watcher",
+        "a restore is exact",
+        "rollback twice is the identity",
+        "a dry run equals the real run",
+        "a dry run equals a recovery",
+        "a rerun writes nothing",
+        "a mesh's entry survives",
+        "a plugin that we displaced is given back",
+    ] {
+        assert!(counts.contains_key(thing), "no sequence exercised {thing:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs the checkpoints feature"]
+fn quick_model_keeps_every_invariant_in_sequences_that_once_broke_one() {
+    let mut reports = Vec::new();
+    for sequence in known::sequences() {
+        for (invariant, evidence) in World::after(&sequence).broken {
+            reports.push(format!("BROKEN: {invariant}\n{}{evidence}", listing(&sequence)));
+        }
+    }
+    assert!(reports.is_empty(), "\n{}", reports.join("\n\n"));
+}
+
+#[test]
+#[ignore = "takes minutes, and needs the checkpoints feature"]
+fn long_model_keeps_every_invariant() {
+    let first = number_from("MODEL_SEED").unwrap_or(1000);
+    explore(first..first + number_from("MODEL_SEQUENCES").unwrap_or(5000));
+}

@@ -1,0 +1,187 @@
+//! What can happen to a node. A new kind needs a variant here, a weight in `generate` and an arm in `World::perform`.
+
+use std::fmt;
+
+use crate::support::*;
+
+pub const OTHER_NAME: &str = "30-ours.conflist";
+/// The node file that `--conflist-after` waits for.
+pub const SUBNET_FILE: &str = "run/flannel/subnet.env";
+
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Run(Command, Manner),
+    /// Another program writes a file.
+    Write(Place, Content),
+    /// Another program puts a link there, to a file outside both directories.
+    Symlink(Place, Content),
+    Delete(Place),
+    Chmod(Place, u32),
+    MeshJoins,
+    FlanneldStarts,
+    /// The file holds `{` from now on.
+    Damage(StateFile),
+    /// Installs with these flags, and has a watcher running during the operations.
+    Watch(Vec<Flag>, Vec<Operation>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Install(Vec<Flag>),
+    Rollback,
+    Uninstall { restore: bool, force: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Manner {
+    Once,
+    AfterDryRun,
+    Twice,
+    KilledAt(&'static str),
+    FailingAt(&'static str),
+    /// The undo fails too.
+    StuckAt(&'static str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flag {
+    Version(&'static str),
+    Only(&'static str),
+    Skip(&'static str),
+    IfMissing(&'static str),
+    Prune,
+    Plugin(&'static str),
+    /// Its CNI version and plugin types.
+    Conflist(&'static str, &'static [&'static str]),
+    Name(&'static str),
+    Mode(u32),
+    NoConflist,
+    Exclusive,
+    KeepConfig(&'static str),
+    ConflistAfter,
+    Force,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    Bin(&'static str),
+    Conf(&'static str),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Content {
+    Plugin,
+    /// Supports CNI 0.3.1 only.
+    OutdatedPlugin,
+    /// The very bytes of the old release.
+    ReleasedPlugin,
+    /// Another network, with this plugin type.
+    Network(&'static str),
+    /// Somebody's flannel config with our network's name.
+    Flannel,
+    Garbage,
+}
+
+/// A number picks one of the files in that folder.
+#[derive(Clone, Copy, Debug)]
+pub enum StateFile {
+    Record,
+    Ledger,
+    Intent,
+    Chained,
+    Contests,
+    Stored(usize),
+    Original(usize),
+}
+
+impl Place {
+    pub fn path(self) -> String {
+        match self {
+            Self::Bin(name) => format!("/{BIN}/{name}"),
+            Self::Conf(name) => format!("/{CONF}/{name}"),
+        }
+    }
+}
+
+impl Content {
+    /// The serial number makes each file recognisable wherever it ends up.
+    pub fn text(self, place: Place, serial: usize) -> String {
+        let (Place::Bin(name) | Place::Conf(name)) = place;
+        let config = |network: &str, plugin: &str| {
+            let entry = format!(r#""type":"{plugin}","serial":{serial}"#);
+            let body = if name.ends_with(".conflist") { format!(r#""plugins":[{{{entry}}}]"#) } else { entry };
+            format!(r#"{{"name":"{network}","cniVersion":"0.3.1",{body}}}"#)
+        };
+        match self {
+            Self::Plugin => plugin(name, &format!("v9.0.{serial}")),
+            Self::OutdatedPlugin => plugin(name, &format!("v9.0.{serial}")).replace(r#","1.0.0","1.1.0""#, ""),
+            Self::ReleasedPlugin => plugin(name, OLD),
+            Self::Network(plugin) => config("theirs", plugin),
+            Self::Flannel => config("cbr0", "flannel"),
+            Self::Garbage => format!("garbage number {serial}\n"),
+        }
+    }
+}
+
+impl Flag {
+    /// Writes the input file, if the flag names one.
+    pub fn args(self, node: &Node) -> String {
+        match self {
+            Self::Version(version) => release(version),
+            Self::Only(globs) => format!("--only {globs}"),
+            Self::Skip(globs) => format!("--skip {globs}"),
+            Self::IfMissing(globs) => format!("--if-missing {globs}"),
+            Self::Prune => "--prune".into(),
+            Self::Plugin(name) => format!("--plugin {name}={}", node.input(name, plugin(name, "v8.0.0"))),
+            Self::Conflist(version, types) => {
+                let name = format!("{version}-{}.json", types.join("-"));
+                format!("--conflist {}", node.input(&name, conflist("cbr0", version, types)))
+            }
+            Self::Name(name) => format!("--conflist-name {name}"),
+            Self::Mode(mode) => format!("--conflist-mode 0{mode:o}"),
+            Self::NoConflist => "--no-conflist".into(),
+            Self::Exclusive => "--exclusive".into(),
+            Self::KeepConfig(globs) => format!("--keep-config {globs}"),
+            Self::ConflistAfter => format!("--conflist-after /{SUBNET_FILE}"),
+            Self::Force => "--force".into(),
+        }
+    }
+}
+
+impl Command {
+    pub fn args(&self, node: &Node) -> String {
+        match self {
+            Self::Install(flags) => {
+                let flags: Vec<String> = flags.iter().map(|flag| flag.args(node)).collect();
+                format!("install {}", flags.join(" "))
+            }
+            Self::Rollback => "rollback".into(),
+            Self::Uninstall { restore, force } => {
+                format!("uninstall {} {}", if *restore { "--restore" } else { "" }, if *force { "--force" } else { "" })
+            }
+        }
+    }
+
+    pub fn flags(&self) -> &[Flag] {
+        if let Self::Install(flags) = self { flags } else { &[] }
+    }
+
+    pub fn is_restore(&self) -> bool {
+        matches!(self, Self::Uninstall { restore: true, .. })
+    }
+
+    pub fn is_forced(&self) -> bool {
+        matches!(self, Self::Uninstall { force: true, .. }) || self.flags().contains(&Flag::Force)
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Run(command, Manner::Once) => write!(out, "{command:?}"),
+            Self::Run(command, manner) => write!(out, "{command:?}, {manner:?}"),
+            Self::Chmod(place, mode) => write!(out, "Chmod({place:?}, 0o{mode:o})"),
+            other => write!(out, "{other:?}"),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Operations beside a running watcher. It acts when it likes, so only the outcome is checked.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+
+use super::checks;
+use super::disk::Disk;
+use super::operation::*;
+use super::world::World;
+use crate::support::*;
+
+impl World {
+    pub fn watch(&mut self, flags: &[Flag], operations: &[Operation]) {
+        // Settings that cannot be met would end the watcher.
+        let install = Command::Install(flags.to_vec());
+        if !self.step(&install, "").succeeded() {
+            return;
+        }
+        let watcher = self.node.watch(install.args(&self.node).strip_prefix("install").unwrap());
+        self.seen.insert("a watcher");
+
+        for operation in operations {
+            let failures = watcher.metric("repair_failures_total");
+            let lock = self.hold_lock();
+            if !matches!(operation, Operation::Run(..)) {
+                self.perform(operation);
+            }
+            let before = Disk::of(&self.node);
+            drop(lock);
+            if let Operation::Run(command, _) = operation {
+                self.node.run(&command.args(&self.node));
+                self.has_restored |= command.is_restore();
+                self.foreign.doubt_all_claims();
+            }
+
+            eventually("the watcher has repaired the node, or failed to", || {
+                self.status = self.node.run("status").json;
+                !checks::has_drift(&self.status) || watcher.metric("repair_failures_total") > failures
+            });
+            let _lock = self.hold_lock();
+            self.may_have_taken_anything(&before);
+            self.note_run(&before, &Disk::of(&self.node), &BTreeSet::new());
+            // It goes on trying, so no moment is safe for the next operation.
+            if checks::has_drift(&self.status) {
+                break;
+            }
+        }
+        watcher.stop();
+        self.expect_less();
+        self.just_written.clear();
+        self.check_status();
+    }
+
+    /// Keeps the watcher from changing the node while the test reads it.
+    fn hold_lock(&self) -> File {
+        let lock = File::open(self.node.state("lock")).unwrap();
+        lock.lock().unwrap();
+        lock
+    }
+}
