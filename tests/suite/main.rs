@@ -25,6 +25,7 @@ mod rollback;
 mod secrets;
 mod settings;
 mod support;
+mod sweep;
 mod uninstall;
 mod watch;
 mod watch_inputs;
