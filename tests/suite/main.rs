@@ -26,6 +26,7 @@ mod secrets;
 mod settings;
 mod support;
 mod sweep;
+mod takeover;
 mod uninstall;
 mod watch;
 mod watch_inputs;

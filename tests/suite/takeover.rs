@@ -1,0 +1,147 @@
+//! The released binary and the current one take over each other's nodes, as in a rollout and its undo.
+
+use std::fs;
+
+use crate::support::*;
+
+fn released() -> String {
+    std::env::var("CNI_RELEASED_BINARY")
+        .expect("set CNI_RELEASED_BINARY to the path that scripts/build-released prints")
+}
+
+/// The binary that writes the node, and the one that takes it over.
+fn both_ways() -> [(String, String); 2] {
+    [(released(), binary_under_test()), (binary_under_test(), released())]
+}
+
+#[track_caller]
+fn assert_restores(prepared: &Prepared, binary: &str, at: &str) {
+    let node = &prepared.node;
+    node.run_with(binary, "uninstall --restore").ok();
+    assert_eq!(node.files(), prepared.pristine, "{at}");
+    assert!(prepared.lost().is_empty(), "{at}: lost {:?}", prepared.lost());
+}
+
+#[test]
+#[ignore = "needs the released binary"]
+fn each_binary_repairs_upgrades_rolls_back_and_restores_the_node_of_the_other() {
+    for (writer, taker) in both_ways() {
+        let at = format!("{taker} after {writer}");
+        let prepared = Situation::Upgrade.prepare(&writer);
+        let node = &prepared.node;
+        let status = node.run_with(&taker, "status").ok();
+        assert_eq!(status.json["plugins_version"], OLD, "{at}");
+        node.run_with(&taker, &install_old(node)).changed(false);
+
+        put(node.bin("bridge"), "drift");
+        fs::remove_file(node.bin("vlan")).unwrap();
+        node.run_with(&taker, "status").exits(3);
+        node.run_with(&taker, "install").changed(true);
+        assert!(node.has(OLD) && node.has_saved("drift"), "{at}");
+
+        node.run_with(&taker, &install_new(node)).changed(true);
+        assert!(node.has(NEW), "{at}");
+        assert_eq!(node.chain(), ["flannel", "tap", "istio-cni"], "{at}");
+        node.run_with(&writer, "status").ok();
+
+        node.go_offline();
+        node.run_with(&taker, "rollback").changed(true);
+        assert!(node.has(OLD), "{at}");
+        assert_eq!(node.chain(), ["flannel", "vlan", "istio-cni"], "{at}");
+        assert_restores(&prepared, &taker, &at);
+    }
+}
+
+#[test]
+#[ignore = "needs the released binary and the checkpoints feature"]
+fn each_binary_makes_the_change_that_was_due_on_the_node_of_the_other() {
+    for (writer, taker) in both_ways() {
+        for situation in Situation::ALL {
+            let at = format!("{situation:?} by {taker} after {writer}");
+            let (alone, shared) = (situation.prepare(&writer), situation.prepare(&writer));
+            alone.node.run_with(&writer, &alone.args).changed(true);
+            shared.node.run_with(&taker, &shared.args).changed(true);
+            assert_eq!(shared.node.files(), alone.node.files(), "{at}");
+            assert_restores(&shared, &writer, &at);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the released binary and the checkpoints feature"]
+fn each_binary_takes_over_a_change_that_the_other_left_unfinished() {
+    for (writer, taker) in both_ways() {
+        for situation in Situation::ALL {
+            let Prepared { node, args, .. } = situation.prepare(&writer);
+            Ran::of(node.command_of(&writer, &args).env("CHECKPOINT_LOG", node.outside("log"))).ok();
+            let finished = node.files();
+            let log = read(node.outside("log"));
+            let checkpoints: Vec<&str> = log.lines().collect();
+            assert!(checkpoints.len() > 3, "{situation:?} passes only {checkpoints:?}");
+
+            in_parallel(&checkpoints, |checkpoint| {
+                let at = format!("{situation:?} by {writer}, killed at {checkpoint}");
+                let interrupted = || {
+                    let prepared = situation.prepare(&writer);
+                    let mut command = prepared.node.command_of(&writer, &prepared.args);
+                    Ran::of(command.env("CHECKPOINT", format!("kill@{checkpoint}"))).was_killed(&at);
+                    prepared
+                };
+
+                let prepared = interrupted();
+                let node = &prepared.node;
+                if node.state("intent.json").exists() {
+                    node.run_with(&taker, "status").exits(3).says("interrupted");
+                }
+                node.run_with(&taker, &prepared.args).ok();
+                assert_eq!((&node.files(), node.debris()), (&finished, Vec::new()), "{at}");
+                node.run_with(&taker, "status").ok();
+                assert_restores(&prepared, &taker, &at);
+
+                let mut prepared = interrupted();
+                // A restore rightly leaves a newer config that was not yet retired.
+                if situation == Situation::Repair && prepared.node.conf("05-stale.conf").exists() {
+                    prepared
+                        .pristine
+                        .extend(prepared.node.files().into_iter().filter(|(path, _)| path.ends_with("/05-stale.conf")));
+                }
+                // Until a first install has an intent, the released binary finds nothing to undo, not even debris.
+                if situation != Situation::FirstInstall || prepared.node.state("intent.json").exists() {
+                    assert_restores(&prepared, &taker, &format!("{at}, then restored at once"));
+                }
+            });
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the released binary"]
+fn a_node_goes_new_old_new_with_every_original_intact() {
+    let (new, old) = (binary_under_test(), released());
+    for last in [&new, &old] {
+        let mut prepared = Situation::Repair.prepare(&new);
+        // This path is first taken by the old binary.
+        put(prepared.node.bin("tap"), plugin("tap", "v0.0.1"));
+        prepared.pristine.extend(prepared.node.files().into_iter().filter(|(path, _)| path.ends_with("/tap")));
+        prepared.displaced.push(plugin("tap", "v0.0.1"));
+        let node = &prepared.node;
+        node.run_with(&new, "install").changed(true);
+
+        // The new binary gives a path up, and takes it again from a package.
+        put(node.bin("portmap"), plugin("portmap", "v0.0.3"));
+        prepared.displaced.push(plugin("portmap", "v0.0.3"));
+        node.run_with(&new, &format!("{} --skip portmap", install_old(node))).ok();
+        node.run_with(&new, &install_old(node)).changed(true);
+
+        for (binary, args) in
+            [(&old, install_new(node)), (&new, "rollback".into()), (&old, "rollback".into()), (&new, install_old(node))]
+        {
+            node.run_with(binary, &args).changed(true);
+            node.run_with(&old, "status").ok();
+            node.run_with(&new, "status").ok();
+            assert!(prepared.lost().is_empty(), "{binary} {args}: lost {:?}", prepared.lost());
+            assert_eq!(node.chain().last().unwrap(), "istio-cni", "{binary} {args}");
+        }
+        assert_restores(&prepared, last, last);
+    }
+}
