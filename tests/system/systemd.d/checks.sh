@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# What the scenarios ask of the service and the node.
+: "${work:?}" "${root:?}" "${here:?}" "${unit:?}" "${bin:?}" "${conflist:?}"
+
+# Usage: await WHAT COMMAND...
+await() {
+  local deadline=$((SECONDS + 45))
+  until "${@:2}"; do
+    ((SECONDS < deadline)) || fail "gave up waiting for $1"
+    sleep 0.1
+  done
+}
+
+property() { inside systemctl show --value -p "$1" "$unit"; }
+
+has() { [[ $(property "$1") == "$2" ]]; }
+
+expect() { has "$1" "$2" || fail "$1 is $(property "$1"), not $2"; }
+
+status_says() { [[ $(property StatusText) == *"$1"* ]]; }
+
+# Usage: logged TEXT [LATER-TEXT]
+logged() { [[ $(inside journalctl -b -o cat -u "$unit") == *"$1"*"${2:-}"* ]]; }
+
+runs_in_place_of() { has SubState running && ! has MainPID "$1"; }
+
+expect_config_at_kubelet_start() {
+  [[ $(inside cat /run/config-at-start) == "$1" ]] || fail "the config was not $1 when the kubelet started"
+}
+
+expect_untouched_node() {
+  [[ ! -e $root/opt/cni && ! -e $root/etc/cni && ! -e $root/var/lib/cni-installer ]] || fail "the node was changed"
+}
+
+# Compares the node with the archive itself, and then asks `status`.
+is_at() {
+  diff -r "$work/$1" "$bin" && cmp "$here/test.conflist" "$conflist" && inside cni-installer status
+} >/dev/null 2>&1
