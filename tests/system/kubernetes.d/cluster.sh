@@ -17,10 +17,10 @@ start_the_cluster() {
     --advertise-address "$node_ip" --service-cluster-ip-range 10.96.0.0/16 \
     --token-auth-file pki/tokens.csv --authorization-mode RBAC --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file pki/accounts.key --service-account-signing-key-file pki/accounts.key
-  await "containerd answers" ctr version
+  eventually "containerd answers" ctr version
   for image in pause flannel "$old" "$new"; do ctr -n k8s.io images import "images/$image.tar" >/dev/null; done
 
-  await "the API server is ready" curl -fsS --cacert "$ca" -H "Authorization: Bearer $token" "https://$node_ip/readyz"
+  eventually "the API server is ready" curl -fsS --cacert "$ca" -H "Authorization: Bearer $token" "https://$node_ip/readyz"
   {
     kubectl config set-cluster test --server "https://$node_ip" --certificate-authority "$ca"
     kubectl config set-credentials admin --token "$token"
@@ -32,8 +32,8 @@ start_the_cluster() {
     --flex-volume-plugin-dir /var/lib/kubelet/volume-plugins
   daemon kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
   daemon kubelet --kubeconfig "$KUBECONFIG" --config "$here/kubelet.yaml" --node-ip "$node_ip" --cgroup-root "/$cgroup"
-  await "the node registers" kubectl get node node
-  await "the controllers run" kubectl get serviceaccount default
+  eventually "the node registers" kubectl get node node
+  eventually "the controllers run" kubectl get serviceaccount default
 }
 
 diagnose() {

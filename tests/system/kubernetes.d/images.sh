@@ -46,7 +46,7 @@ serve_releases() {
   install "$flannel_plugin" "flannel-$arch"
   tar -cz "flannel-$arch" | tee "$dir/cni-plugin-flannel-linux-$arch-${tag:0:6}.tgz" | digest >flannel.sha256
   daemon busybox httpd -f -vv -p "${mirror#http://}" -h mirror
-  await "the mirror answers" curl -sS -o /dev/null "$mirror"
+  eventually "the mirror answers" curl -sS -o /dev/null "$mirror"
 }
 
 digest() {

@@ -1,10 +1,11 @@
 # shellcheck shell=bash source-path=SCRIPTDIR
 # The first process of the test's namespaces. Each scenario starts from the node that the one before it left.
-set -Eeuo pipefail
+set -euo pipefail
 : "${repo:?}" "${lab:?}" "${work:?}" "${cgroup:?}" "${binary:?}" "${flannel_plugin:?}"
 [[ $$ == 1 ]] || { echo "error: run tests/system/kubernetes, which makes the namespaces" >&2 && exit 1; }
 here=$repo/tests/system/kubernetes.d
 
+source "$here/../lib.sh"
 source "$here/checks.sh"
 source "$here/sandbox.sh"
 source "$here/images.sh"
@@ -18,7 +19,8 @@ source "$here/scenarios/variants.sh"
 
 cd "$work"
 mkdir logs
-trap 'echo "not ok - ${BASH_SOURCE[0]##*/}:$LINENO: $BASH_COMMAND" >&2' ERR
+patience=120
+report_failed_commands
 trap '(($? == 0)) || diagnose >&2' EXIT
 oom_kills_before=$(oom_kills)
 

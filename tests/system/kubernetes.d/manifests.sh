@@ -35,5 +35,5 @@ apply() {
 # remove_daemonset NAMESPACE NAME
 remove_daemonset() {
   kubectl -n "$1" delete daemonset "$2" --wait=false >/dev/null
-  await "the pod of $2 is gone" prints "" kubectl -n "$1" get pods -o name
+  eventually "the pod of $2 is gone" prints "" kubectl -n "$1" get pods -o name
 }

@@ -70,9 +70,9 @@ answers_ping() {
 # a_pod_gets_a_network NAME [GLOB]
 a_pod_gets_a_network() {
   start_pod "$1"
-  await "the pod $1 gets an address" prints '?*' address "$1"
+  eventually "the pod $1 gets an address" prints '?*' address "$1"
   check "it is in ${2:-10.244.0.*}" prints "${2:-10.244.0.*}" address "$1"
-  await "it answers a ping" answers_ping "$1"
+  eventually "it answers a ping" answers_ping "$1"
 }
 
 delete_pods() {

@@ -2,15 +2,6 @@
 # What the scenarios ask of the service and the node.
 : "${work:?}" "${root:?}" "${here:?}" "${unit:?}" "${bin:?}" "${conflist:?}"
 
-# Usage: await WHAT COMMAND...
-await() {
-  local deadline=$((SECONDS + 45))
-  until "${@:2}"; do
-    ((SECONDS < deadline)) || fail "gave up waiting for $1"
-    sleep 0.1
-  done
-}
-
 property() { inside systemctl show --value -p "$1" "$unit"; }
 
 has() { [[ $(property "$1") == "$2" ]]; }

@@ -44,15 +44,21 @@ power_on() {
       --resolv-conf=off --timezone=off --machine="${work##*/}" --directory="$root" --boot -- --unit=multi-user.target
   ) </dev/null >>"$work/console" 2>&1 &
   nspawn=$!
-  await "systemd to answer" find_init
+  await "systemd to answer" answers_or_has_ended
+  init=$(find_init) || fail "systemd-nspawn has ended"
 }
 
+# Prints the id that the machine's PID 1 has here.
 find_init() {
   local children
-  children=$(cat "/proc/$nspawn/task/$nspawn/children") || fail "systemd-nspawn has ended"
-  init=${children%% *}
-  [[ -n $init && $(cat "/proc/$init/comm") == systemd && -S /proc/$init/root/run/systemd/private ]]
-} 2>/dev/null
+  children=$(cat "/proc/$nspawn/task/$nspawn/children") && [[ -n $children ]] && echo "${children%% *}"
+}
+
+answers_or_has_ended() {
+  local pid
+  [[ -d /proc/$nspawn ]] || return 0
+  pid=$(find_init) && [[ $(cat "/proc/$pid/comm") == systemd && -S /proc/$pid/root/run/systemd/private ]]
+}
 
 has_booted() {
   inside systemctl is-active --quiet multi-user.target
@@ -67,11 +73,11 @@ power_off() {
   local cgroup
   if [[ -n $nspawn ]]; then
     # The end of its PID 1 takes every process of the machine along.
-    kill -KILL "${init:-$nspawn}" 2>/dev/null || true
+    kill -KILL "$(find_init || echo "$nspawn")" 2>/dev/null || true
     wait "$nspawn" || true
   fi
   nspawn='' init=''
   for cgroup in "${cgroups[@]}"; do
-    [[ ! -d $cgroup ]] || await "$cgroup to empty" find "$cgroup" -depth -type d -delete 2>/dev/null
+    [[ ! -d $cgroup ]] || await "$cgroup to empty" find "$cgroup" -depth -type d -delete
   done
 }

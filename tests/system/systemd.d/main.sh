@@ -1,15 +1,11 @@
 # shellcheck shell=bash source-path=SCRIPTDIR
 # Runs in a mount namespace of its own. Each scenario starts from the node that the one before it left.
-set -Eeuo pipefail
+set -euo pipefail
 : "${repo:?}" "${lab:?}" "${CNI_BINARY:?}"
 here=$repo/tests/system/systemd.d
 cd "$repo"
 
-fail() {
-  echo "FAIL: $*" >&2
-  exit 1
-}
-
+source "$here/../lib.sh"
 [[ ! /proc/$$/ns/mnt -ef /proc/$PPID/ns/mnt ]] || fail "run tests/system/systemd, which makes the namespace"
 work=$(mktemp -d --tmpdir cni-systemd-XXXXXX)
 mount -t tmpfs tmpfs "$work"
@@ -38,9 +34,9 @@ clean_up() {
   rmdir "$work"
 }
 trap clean_up EXIT
-trap 'echo "FAIL: line $LINENO: $BASH_COMMAND" >&2' ERR
+report_failed_commands
 
-checks=(
+scenarios=(
   the_tarball_matches_its_checksum_and_holds_the_binary_and_the_unit
   installing_the_package_starts_nothing
   the_unit_is_valid_and_hardened
@@ -65,7 +61,4 @@ checks=(
   the_tarball_runs_the_service_with_a_drop_in_for_a_bin_dir_under_home
 )
 prepare
-for check in "${checks[@]}"; do
-  "$check"
-  printf 'ok %3d s  %s\n' "$SECONDS" "${check//_/ }"
-done
+run_scenarios "${scenarios[@]}"

@@ -19,7 +19,7 @@ doctor_finds_nothing() {
 break_the_first_config() {
   echo '{' | put_config "$1"
   check "doctor says that containerd has no config" doctor_says null broken-config
-  await "and the node is NotReady" prints False node_readiness
+  eventually "and the node is NotReady" prints False node_readiness
 }
 
 doctor_predicts_a_stale_config() {
@@ -27,7 +27,7 @@ doctor_predicts_a_stale_config() {
   break_the_first_config 10-flannel.conf
   other_network bridge | put_config 10-flannel.conf
   check "doctor says that the stale config wins" doctor_says '"10-flannel.conf"' shadowed-config
-  await "the node is Ready" prints True node_readiness
+  eventually "the node is Ready" prints True node_readiness
   a_pod_gets_a_network stray '10.99.0.*'
 
   mv /etc/cni/net.d/10-flannel.conf stale.conf
@@ -42,9 +42,9 @@ doctor_predicts_a_missing_plugin() {
   break_the_first_config 05-other.conf
   other_network absent | put_config 05-other.conf
   check "doctor says that containerd takes a config whose plugin is missing" doctor_says '"05-other.conf"' plugin-missing
-  await "the node is Ready" prints True node_readiness
+  eventually "the node is Ready" prints True node_readiness
   start_pod stranded
-  await "and a pod fails for want of that plugin" prints '*failed to find plugin "absent"*' \
+  eventually "and a pod fails for want of that plugin" prints '*failed to find plugin "absent"*' \
     kubectl get events --field-selector involvedObject.name=stranded,reason=FailedCreatePodSandBox
   check "it has no address" prints "" address stranded
 

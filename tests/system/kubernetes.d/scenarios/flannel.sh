@@ -14,13 +14,13 @@ a_bare_node_becomes_ready() {
   chmod 0700 /opt/cni/bin/tuning
   chown -R 1001:1001 /opt/cni/bin
   echo '{"name": "cbr0", "type": "flan' | put_config 10-flannel.conf
-  await "the node is NotReady" prints False node_readiness
+  eventually "the node is NotReady" prints False node_readiness
 
   use_image "$old"
   use_plugins flannel "$old"
   apply flannel
-  await "flannel's pod is Ready" is_ready flannel
-  await "the node is Ready" prints True node_readiness
+  eventually "flannel's pod is Ready" is_ready flannel
+  eventually "the node is Ready" prints True node_readiness
   check "the bundled plugins are installed" has_plugins "$old"
   check "so is the flannel plugin" cmp "$flannel_plugin" /opt/cni/bin/flannel
   check "the config was put off until flanneld ran" \
@@ -30,26 +30,26 @@ a_bare_node_becomes_ready() {
   equal "the pod is Guaranteed" Guaranteed "$(pod flannel .status.qosClass)"
   equal "flanneld is probed as in flannel's own manifest" "/readyz 8081, /healthz 8081" "$(flanneld_probes)"
   equal "no container was restarted" 0 "$(restarts flannel)"
-  await "the Node has the version" prints "$old" annotation plugins-version
-  await "and the config's digest" prints "$(digest </etc/cni/net.d/10-flannel.conflist)" annotation config-sha256
+  eventually "the Node has the version" prints "$old" annotation plugins-version
+  eventually "and the config's digest" prints "$(digest </etc/cni/net.d/10-flannel.conflist)" annotation config-sha256
   check "status on the host agrees" "$binary" status
   a_pod_gets_a_network first
 
   other_network bridge | put_config 10-flannel.conf
-  await "a stale config that appears later is retired too" prints 10-flannel.conflist ls -A /etc/cni/net.d
+  eventually "a stale config that appears later is retired too" prints 10-flannel.conflist ls -A /etc/cni/net.d
 }
 
 deleted_plugins_come_back() {
   rm /opt/cni/bin/bridge
-  await "a deleted plugin comes back" has_plugins "$old"
+  eventually "a deleted plugin comes back" has_plugins "$old"
   equal "with no restart" 0 "$(restarts flannel)"
   a_pod_gets_a_network after-plugin
 
   # The watcher may refill the directory before it can be removed.
-  await "the bin dir is deleted" rm -r /opt/cni/bin
-  await "the bin dir comes back" has_plugins "$old"
-  await "the watcher was restarted for a fresh mount" prints '[1-9]*' restarts flannel
-  await "flannel's pod is Ready" is_ready flannel
+  eventually "the bin dir is deleted" rm -r /opt/cni/bin
+  eventually "the bin dir comes back" has_plugins "$old"
+  eventually "the watcher was restarted for a fresh mount" prints '[1-9]*' restarts flannel
+  eventually "flannel's pod is Ready" is_ready flannel
   a_pod_gets_a_network after-bin-dir
   delete_pods after-plugin after-bin-dir
 }
@@ -59,6 +59,6 @@ a_new_pod_changes_no_file() {
   before=$(fingerprint /opt/cni/bin /etc/cni/net.d)
   uid=$(pod flannel .metadata.uid)
   delete_pods -n kube-flannel -l app=flannel
-  await "the deleted pod is replaced" is_ready flannel "$uid"
+  eventually "the deleted pod is replaced" is_ready flannel "$uid"
   equal "no file changed" "$before" "$(fingerprint /opt/cni/bin /etc/cni/net.d)"
 }

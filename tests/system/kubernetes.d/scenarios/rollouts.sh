@@ -29,25 +29,25 @@ an_upgrade_rolls_out_and_is_undone() {
 
   uid=$(pod flannel .metadata.uid)
   kubectl -n kube-flannel rollout undo daemonset/kube-flannel-ds >/dev/null
-  await "the undo rolls out" is_ready flannel "$uid"
+  eventually "the undo rolls out" is_ready flannel "$uid"
   check "the old bytes are back" has_plugins "$old"
-  await "the annotation follows again" prints "$old" annotation plugins-version
+  eventually "the annotation follows again" prints "$old" annotation plugins-version
 }
 
 an_upgrade_can_be_tried_on_one_node() {
   local uid
   apply prepull
-  await "the pre-pull DaemonSet runs the new image" is_ready cni-installer-prepull
+  eventually "the pre-pull DaemonSet runs the new image" is_ready cni-installer-prepull
   equal "it tolerates what flannel's chart does" "NoExecute NoSchedule" "$(tolerated_effects cni-installer-prepull)"
   remove_daemonset kube-system cni-installer-prepull
 
   uid=$(pod flannel .metadata.uid)
   apply overlays/on-delete
-  await "the upgrade is pending" flannel_daemonset \
+  eventually "the upgrade is pending" flannel_daemonset \
     '.status.observedGeneration == .metadata.generation and (.status.updatedNumberScheduled // 0) == 0'
   equal "and the pod stays" "$uid" "$(pod flannel '.metadata | select(.deletionTimestamp == null).uid')"
   delete_pods -n kube-flannel -l app=flannel --field-selector spec.nodeName=node
-  await "until it is deleted" is_ready flannel "$uid"
+  eventually "until it is deleted" is_ready flannel "$uid"
   check "which installs the new plugins" has_plugins "$new"
 }
 
@@ -63,14 +63,14 @@ broken_settings_survive_a_reboot() {
   uid=$(pod flannel .metadata.uid)
   echo 'plugins-version = "' >manifests/flannel/config.toml
   apply flannel
-  await "with broken settings flanneld starts, and the watcher is not ready" runs_unready "$uid"
-  await "that uses up the rollout's budget of unavailable nodes" flannel_daemonset \
+  eventually "with broken settings flanneld starts, and the watcher is not ready" runs_unready "$uid"
+  eventually "that uses up the rollout's budget of unavailable nodes" flannel_daemonset \
     '.status.updatedNumberScheduled == 1 and .status.numberUnavailable == .spec.updateStrategy.rollingUpdate.maxUnavailable'
 
   uid=$(pod flannel .metadata.uid)
   rm /run/flannel/subnet.env
   delete_pods -n kube-flannel -l app=flannel
-  await "flanneld starts again after the subnet file is wiped" runs_unready "$uid"
+  eventually "flanneld starts again after the subnet file is wiped" runs_unready "$uid"
   check "the last good plugins are kept" has_plugins "$new"
   a_pod_gets_a_network rebooted
   equal "no container was restarted" 0 "$(restarts flannel)"
@@ -83,14 +83,14 @@ live_reload_upgrades_with_no_restart() {
   local running
   use_plugins flannel "$old"
   apply overlays/live-reload
-  await "the overlay's pod is Ready" is_ready flannel
+  eventually "the overlay's pod is Ready" is_ready flannel
   check "with the old plugins" has_plugins "$old"
   running=$(incarnation flannel)
 
   use_plugins flannel "$new"
   use_mirror flannel
   apply overlays/live-reload
-  await "a ConfigMap edit reaches the Node's annotation" prints "$new" annotation plugins-version
+  eventually "a ConfigMap edit reaches the Node's annotation" prints "$new" annotation plugins-version
   check "the new plugins are installed" has_plugins "$new"
   check "they were downloaded within the watcher's limits" grep -rqF "\"${mirror:?}/" /var/lib/cni-installer --include '*.json'
   equal "nothing was restarted" "$running" "$(incarnation flannel)"
@@ -101,7 +101,7 @@ the_large_cluster_overlay_lifts_the_limits() {
   local uid
   uid=$(pod flannel .metadata.uid)
   apply overlays/large-cluster
-  await "the overlay's pod is Ready" is_ready flannel "$uid"
+  eventually "the overlay's pod is Ready" is_ready flannel "$uid"
   equal "only our containers have limits" "cni-install=50Mi cni-watch=50Mi" "$(pod flannel \
     '[.spec | .initContainers[], .containers[] | select(.resources.limits) | "\(.name)=\(.resources.limits.memory)"] | join(" ")')"
 }

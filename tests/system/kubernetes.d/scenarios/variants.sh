@@ -6,13 +6,13 @@ the_cleanup_waits_for_pods_and_uninstalls() {
   echo "another installer's" >/opt/cni/bin/foreign
   chown 1001:1001 /opt/cni/bin
   apply cleanup
-  await "it refuses while a pod is attached" prints '*are attached*' \
+  eventually "it refuses while a pod is attached" prints '*are attached*' \
     pod cni-installer-cleanup '.status.initContainerStatuses[0] | (.state, .lastState).terminated.message // empty'
   check "and removes nothing" has_plugins "$new"
   equal "it tolerates what flannel's chart does" "NoExecute NoSchedule" "$(tolerated_effects cni-installer-cleanup)"
 
   delete_pods first
-  await "it finishes once the pod is gone" is_ready cni-installer-cleanup
+  eventually "it finishes once the pod is gone" is_ready cni-installer-cleanup
   equal "only other installers' files are left" $'/opt/cni/bin/foreign\n/opt/cni/bin/tuning' \
     "$(find /opt/cni/bin /etc/cni/net.d -mindepth 1 | sort)"
   equal "the one that we had replaced is back as it was" "1001:1001 700 another installer's" \
@@ -24,18 +24,18 @@ the_cleanup_waits_for_pods_and_uninstalls() {
 the_standalone_guards_beside_stock_flannel() {
   local flannels=(/opt/cni/bin/flannel /etc/cni/net.d) before
   kubectl create -f "$here/stand-ins/stock-flannel.yaml" >/dev/null
-  await "stock flannel's pod is Ready" is_ready flannel
+  eventually "stock flannel's pod is Ready" is_ready flannel
   before=$(fingerprint "${flannels[@]}")
 
   use_image "$old"
   use_plugins standalone "$old"
   kubectl annotate node node cni-installer/plugins-version- >/dev/null
   apply standalone
-  await "the standalone pod is Ready" is_ready cni-installer
+  eventually "the standalone pod is Ready" is_ready cni-installer
   check "the reference plugins are installed" has_plugins "$old"
   equal "it is Guaranteed" Guaranteed "$(pod cni-installer .status.qosClass)"
   equal "it tolerates what flannel's chart does" "NoExecute NoSchedule" "$(tolerated_effects cni-installer)"
-  await "its own role may annotate the Node" prints "$old" annotation plugins-version
+  eventually "its own role may annotate the Node" prints "$old" annotation plugins-version
   equal "flannel's files are untouched" "$before" "$(fingerprint "${flannels[@]}")"
 
   # As a new release of flannel's copy containers would. The repair of `bridge` shows that the watcher has looked since.
@@ -44,7 +44,7 @@ the_standalone_guards_beside_stock_flannel() {
   put_config 10-flannel.conflist <changed.conflist
   before=$(fingerprint "${flannels[@]}")
   rm /opt/cni/bin/bridge
-  await "a deleted plugin comes back" has_plugins "$old"
+  eventually "a deleted plugin comes back" has_plugins "$old"
   a_pod_gets_a_network beside-stock
   equal "changes to flannel's files are not fought" "$before" "$(fingerprint "${flannels[@]}")"
   remove_daemonset cni-installer cni-installer
@@ -61,7 +61,7 @@ the_patch_takes_over_stock_flannel() {
   kubectl apply -k manifests/patch -l app.kubernetes.io/name=cni-installer >/dev/null
   kubectl replace -k manifests/patch --save-config >/dev/null
 
-  await "the patched pod is Ready" is_ready flannel "$uid"
+  eventually "the patched pod is Ready" is_ready flannel "$uid"
   equal "our containers replace the two that copy" "cni-install cni-watch kube-flannel" \
     "$(pod flannel '[.spec | .initContainers[], .containers[] | .name] | sort | join(" ")')"
   equal "the selector and flanneld's container are kept" "$before" "$(flannel_daemonset "$kept")"
@@ -69,7 +69,7 @@ the_patch_takes_over_stock_flannel() {
     "$(jq -S . /etc/cni/net.d/10-flannel.conflist)"
   check "a pod from before still answers" answers_ping beside-stock
   rm /opt/cni/bin/flannel
-  await "the flannel plugin is now guarded" cmp "${flannel_plugin:?}" /opt/cni/bin/flannel
+  eventually "the flannel plugin is now guarded" cmp "${flannel_plugin:?}" /opt/cni/bin/flannel
   a_pod_gets_a_network patched
 
   before=$(flannel_daemonset .metadata.generation)
@@ -78,7 +78,7 @@ the_patch_takes_over_stock_flannel() {
 
   uid=$(pod flannel .metadata.uid)
   kubectl -n kube-flannel rollout undo daemonset/kube-flannel-ds >/dev/null
-  await "the patch can be undone" is_ready flannel "$uid"
+  eventually "the patch can be undone" is_ready flannel "$uid"
   equal "to the stock pod" "install-cni-plugin install-cni" "$(pod flannel '[.spec.initContainers[].name] | join(" ")')"
   remove_daemonset kube-flannel kube-flannel-ds
 }

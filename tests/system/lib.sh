@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# What every system test shares. The first failure ends a test.
+# The virtual machine sources this too, where there is only bash, busybox and jq.
+
+# The seconds after which `await` gives up. A test on a slower machine sets more.
+patience=60
+passed=0
+
+# Usage: fail WHAT [DETAIL]...
+fail() {
+  printf '%s\n' "FAIL: $1" "${@:2}" >&2
+  exit 1
+}
+
+# Usage: ok WHAT
+ok() {
+  passed=$((passed + 1))
+  printf 'ok %3d s  %s\n' "$SECONDS" "$1"
+}
+
+# Names the command at which `set -e` ends the test.
+report_failed_commands() {
+  set -E
+  trap 'echo "FAIL: ${BASH_SOURCE[0]##*/}:$LINENO: $BASH_COMMAND" >&2' ERR
+}
+
+# Usage: run_scenarios FUNCTION...
+run_scenarios() {
+  local scenario
+  for scenario; do
+    "$scenario"
+    ok "${scenario//_/ }"
+  done
+}
+
+# Usage: await WHAT COMMAND...
+# Repeats the command, in a subshell, until it succeeds. Its last output is shown if it never does.
+await() {
+  local output deadline=$((SECONDS + patience))
+  until output=$("${@:2}" 2>&1); do
+    ((SECONDS < deadline)) || fail "gave up waiting: $1" "${*:2}: $output"
+    sleep 0.2
+  done
+}
+
+need_root() {
+  ((EUID == 0)) || fail "this test needs root"
+}
+
+# Usage: need_tools PROGRAM...
+need_tools() {
+  local tool
+  for tool; do
+    command -v "$tool" >/dev/null || fail "$tool is missing; run .ci/install"
+  done
+}
+
+# Usage: need_files PATH...
+need_files() {
+  local path
+  for path; do
+    [[ -e $path ]] || fail "$path is missing; run .ci/install"
+  done
+}
