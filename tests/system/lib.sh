@@ -43,6 +43,12 @@ await() {
   done
 }
 
+# Usage: json_holds FILTER [JQ-OPTION]... <JSON
+# Unlike a plain `jq -e` in jq 1.6, it fails on empty input.
+json_holds() {
+  jq -en "${@:2}" "input | ($1)" >/dev/null
+}
+
 need_root() {
   ((EUID == 0)) || fail "this test needs root"
 }

@@ -13,7 +13,19 @@ status_says() { [[ $(property StatusText) == *"$1"* ]]; }
 # Usage: logged TEXT [LATER-TEXT]
 logged() { [[ $(inside journalctl -b -o cat -u "$unit") == *"$1"*"${2:-}"* ]]; }
 
-runs_in_place_of() { has SubState running && ! has MainPID "$1"; }
+# Prints the service's process id, and fails when it has none.
+main_pid() { property MainPID | grep -x '[1-9][0-9]*'; }
+
+# Usage: microseconds_between PROPERTY LATER-PROPERTY. Fails when systemd has not set both.
+microseconds_between() {
+  local from to
+  from=$(property "$1") && to=$(property "$2") && ((from > 0 && to >= from)) && echo $((to - from))
+}
+
+runs_in_place_of() {
+  local pid
+  has SubState running && pid=$(main_pid) && [[ $pid != "$1" ]]
+}
 
 expect_config_at_kubelet_start() {
   [[ $(inside cat /run/config-at-start) == "$1" ]] || fail "the config was not $1 when the kubelet started"

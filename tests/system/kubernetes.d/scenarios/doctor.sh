@@ -7,8 +7,10 @@ doctor_says() {
   local report status=0
   report=$("$binary" doctor --output json) || status=$?
   echo "$report"
-  ((status == 3)) && jq -e --argjson config "$1" --arg code "$2" '(.healthy | not) and any(.findings[]; .code == $code)
-    and [.runtimes[] | select(.name == "containerd").config] == [$config]' <<<"$report"
+  # shellcheck disable=SC2016 # The variables are jq's.
+  ((status == 3)) && json_holds '(.healthy | not) and any(.findings[]; .code == $code)
+    and [.runtimes[] | select(.name == "containerd").config] == [$config]' \
+    --argjson config "$1" --arg code "$2" <<<"$report"
 }
 
 doctor_finds_nothing() {

@@ -3,7 +3,7 @@
 : "${binary:?}" "${shipped:?}" "${old:?}" "${flannel_plugin:?}"
 
 a_bare_node_becomes_ready() {
-  local base
+  local base config_digest
   for base in flannel patch standalone; do
     check "$base names the plugins that the image bundles by default" \
       grep -Fx "plugins-version = \"$(default_version plugins)\"" "$shipped/$base/config.toml"
@@ -31,7 +31,8 @@ a_bare_node_becomes_ready() {
   equal "flanneld is probed as in flannel's own manifest" "/readyz 8081, /healthz 8081" "$(flanneld_probes)"
   equal "no container was restarted" 0 "$(restarts flannel)"
   eventually "the Node has the version" prints "$old" annotation plugins-version
-  eventually "and the config's digest" prints "$(digest </etc/cni/net.d/10-flannel.conflist)" annotation config-sha256
+  config_digest=$(digest </etc/cni/net.d/10-flannel.conflist)
+  eventually "and the config's digest" prints "$config_digest" annotation config-sha256
   check "status on the host agrees" "$binary" status
   a_pod_gets_a_network first
 

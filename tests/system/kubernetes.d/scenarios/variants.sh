@@ -3,6 +3,7 @@
 : "${here:?}" "${old:?}" "${new:?}"
 
 the_cleanup_waits_for_pods_and_uninstalls() {
+  local left
   echo "another installer's" >/opt/cni/bin/foreign
   chown 1001:1001 /opt/cni/bin
   apply cleanup
@@ -13,8 +14,8 @@ the_cleanup_waits_for_pods_and_uninstalls() {
 
   delete_pods first
   eventually "it finishes once the pod is gone" is_ready cni-installer-cleanup
-  equal "only other installers' files are left" $'/opt/cni/bin/foreign\n/opt/cni/bin/tuning' \
-    "$(find /opt/cni/bin /etc/cni/net.d -mindepth 1 | sort)"
+  left=$(find /opt/cni/bin /etc/cni/net.d -mindepth 1 | sort)
+  equal "only other installers' files are left" $'/opt/cni/bin/foreign\n/opt/cni/bin/tuning' "$left"
   equal "the one that we had replaced is back as it was" "1001:1001 700 another installer's" \
     "$(stat -c '%u:%g %a' /opt/cni/bin/tuning) $(cat /opt/cni/bin/tuning)"
   remove_daemonset kube-system cni-installer-cleanup

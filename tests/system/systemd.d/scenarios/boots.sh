@@ -69,8 +69,8 @@ a_new_node_boots_with_the_mirror_down_and_installs_when_it_is_back() {
   boot
   expect SubState running
   expect_config_at_kubelet_start absent
-  waited=$((($(property ActiveEnterTimestampMonotonic) - $(property ExecMainStartTimestampMonotonic)) / 1000))
-  ((waited < 15000)) || fail "a refused connection held up the boot for $waited ms"
+  waited=$(microseconds_between ExecMainStartTimestampMonotonic ActiveEnterTimestampMonotonic)
+  ((waited < 15000000)) || fail "a refused connection held up the boot for $((waited / 1000)) ms"
   inside systemctl start mirror.service
   await "the installation" is_at v1.1.1
   expect NRestarts 0

@@ -43,7 +43,7 @@ every_key_in_the_example_settings_is_known() {
 
 an_upgrade_of_the_package_restarts_the_service_and_keeps_the_settings() {
   local pid
-  pid=$(property MainPID)
+  pid=$(main_pid)
   inside dpkg -i /srv/package.deb >/dev/null
   runs_in_place_of "$pid" || fail "the service was not restarted"
   grep -q mirror.test "$settings"
@@ -58,7 +58,7 @@ stopping_and_purging_leave_the_network_in_place() {
   [[ ! -e $settings && ! -L $root/etc/systemd/system/multi-user.target.wants/$unit ]] || fail "the purge left files"
   diff -r "$work/v1.1.1" "$bin"
   cmp "$here/test.conflist" "$conflist"
-  "$CNI_BINARY" status --root "$root" --output json | jq -e .in_sync >/dev/null
+  "$CNI_BINARY" status --root "$root" --output json | json_holds .in_sync
 }
 
 the_tarball_runs_the_service_with_a_drop_in_for_a_bin_dir_under_home() {

@@ -11,7 +11,7 @@ drift_is_repaired_with_the_mirror_down() {
   echo '{}' >"$conflist"
   echo '{"name":"old","cniVersion":"0.3.1","type":"bridge"}' >"$root/etc/cni/net.d/05-old.conf"
   await "the repair" is_at v1.1.1
-  [[ $(stat -c '%a %u' "$bin"/{loopback,host-local} | uniq) == '755 0' ]] || fail "a mode or owner is wrong"
+  [[ $(stat -c '%a %u' "$bin"/{loopback,host-local}) == $'755 0\n755 0' ]] || fail "a mode or owner is wrong"
   [[ ! -e $root/etc/cni/net.d/05-old.conf ]] || fail "the stale config is still there"
 }
 

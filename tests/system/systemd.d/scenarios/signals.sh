@@ -4,7 +4,7 @@
 
 a_reload_applies_changed_settings() {
   local pid
-  pid=$(property MainPID)
+  pid=$(main_pid)
   inside systemctl start mirror.service
   declare_version v1.3.0 'prune = true'
   inside systemctl reload "$unit"
@@ -23,7 +23,7 @@ a_reload_ends_a_rollback() {
 
 a_killed_service_is_restarted() {
   local pid
-  pid=$(property MainPID)
+  pid=$(main_pid)
   inside systemctl kill --kill-who=main -s KILL "$unit"
   rm "$bin/bridge"
   await "the restart" runs_in_place_of "$pid"
@@ -32,7 +32,8 @@ a_killed_service_is_restarted() {
 }
 
 has_fed_the_watchdog_for() {
-  (($(property WatchdogTimestampMonotonic) - $(property ActiveEnterTimestampMonotonic) > $1 * 1000000))
+  local fed
+  fed=$(microseconds_between ActiveEnterTimestampMonotonic WatchdogTimestampMonotonic) && ((fed > $1 * 1000000))
 }
 
 a_hung_service_is_restarted_and_an_idle_one_is_not() {
@@ -42,7 +43,7 @@ a_hung_service_is_restarted_and_an_idle_one_is_not() {
   printf '[Service]\nWatchdogSec=4\nLimitCORE=0\n' >"$drop_in/watchdog.conf"
   inside systemctl daemon-reload
   inside systemctl restart "$unit"
-  pid=$(property MainPID)
+  pid=$(main_pid)
   await "a whole watchdog period" has_fed_the_watchdog_for 4
   expect MainPID "$pid"
   inside systemctl kill --kill-who=main -s STOP "$unit"
