@@ -43,6 +43,12 @@ await() {
   done
 }
 
+# Usage: stop_cleanly PID. The child must still be running, and must answer SIGTERM with status 0.
+stop_cleanly() {
+  kill "$1" || fail "process $1 had ended before it was stopped"
+  wait "$1"
+}
+
 # Usage: json_holds FILTER [JQ-OPTION]... <JSON
 # Unlike a plain `jq -e` in jq 1.6, it fails on empty input.
 json_holds() {

@@ -27,6 +27,13 @@ runs_in_place_of() {
   has SubState running && pid=$(main_pid) && [[ $pid != "$1" ]]
 }
 
+pause_service() {
+  local pid
+  pid=$(main_pid)
+  inside systemctl kill --kill-who=main -s STOP "$unit"
+  await "the pause" inside grep '^State:.*stopped' "/proc/$pid/status"
+}
+
 expect_config_at_kubelet_start() {
   [[ $(inside cat /run/config-at-start) == "$1" ]] || fail "the config was not $1 when the kubelet started"
 }

@@ -69,7 +69,17 @@ boot() {
   await "the boot to finish" has_booted
 }
 
+# Cuts the power of a machine that must be running.
 power_off() {
+  kill -KILL "$init" || fail "the machine had ended before its power was cut"
+  wait "$nspawn" || true
+  [[ ! -d /proc/$init ]] || fail "the machine outlived its power cut"
+  nspawn=''
+  remove_machine
+}
+
+# Ends the machine in whatever state it is, and removes its cgroups.
+remove_machine() {
   local cgroup
   if [[ -n $nspawn ]]; then
     # The end of its PID 1 takes every process of the machine along.

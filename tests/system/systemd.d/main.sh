@@ -29,7 +29,7 @@ clean_up() {
     tail -n 20 "$work/console" >&2 || true
     [[ -z $init ]] || inside journalctl --no-pager -n 60 >&2 || true
   fi
-  power_off
+  remove_machine
   umount --lazy "$work"
   rmdir "$work"
 }

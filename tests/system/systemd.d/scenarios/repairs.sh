@@ -17,8 +17,7 @@ drift_is_repaired_with_the_mirror_down() {
 
 # The service is held still, or its repair would race with rm.
 while_paused() {
-  inside systemctl kill --kill-who=main -s STOP "$unit"
-  await "the pause" inside grep -q '^State:.*stopped' "/proc/$(property MainPID)/status"
+  pause_service
   "$@"
   inside systemctl kill --kill-who=main -s CONT "$unit"
 }

@@ -25,6 +25,7 @@ a_killed_service_is_restarted() {
   local pid
   pid=$(main_pid)
   inside systemctl kill --kill-who=main -s KILL "$unit"
+  await "the kill" logged 'code=killed, status=9/KILL'
   rm "$bin/bridge"
   await "the restart" runs_in_place_of "$pid"
   await "the repair" is_at v1.3.0
@@ -46,7 +47,7 @@ a_hung_service_is_restarted_and_an_idle_one_is_not() {
   pid=$(main_pid)
   await "a whole watchdog period" has_fed_the_watchdog_for 4
   expect MainPID "$pid"
-  inside systemctl kill --kill-who=main -s STOP "$unit"
+  pause_service
   await "the restart" runs_in_place_of "$pid"
   await "the reason" logged "Failed with result 'watchdog'"
   rm -r "$drop_in"
