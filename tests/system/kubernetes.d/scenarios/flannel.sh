@@ -46,8 +46,7 @@ deleted_plugins_come_back() {
   equal "with no restart" 0 "$(restarts flannel)"
   a_pod_gets_a_network after-plugin
 
-  # The watcher may refill the directory before it can be removed.
-  eventually "the bin dir is deleted" rm -r /opt/cni/bin
+  check "the watcher lets rm -r of the bin dir finish" rm -r /opt/cni/bin
   eventually "the bin dir comes back" has_plugins "$old"
   eventually "the watcher was restarted for a fresh mount" prints '[1-9]*' restarts flannel
   eventually "flannel's pod is Ready" is_ready flannel
