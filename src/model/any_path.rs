@@ -1,0 +1,28 @@
+//! For `#[serde(with)]`. Another program's path need not be UTF-8: it is a JSON string if it can be,
+//! else its bytes.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct AnyPath(#[serde(with = "self")] pub PathBuf);
+
+pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    match path.to_str() {
+        Some(text) => text.serialize(serializer),
+        None => path.as_os_str().as_encoded_bytes().serialize(serializer),
+    }
+}
+
+pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(text) => Ok(text.into()),
+        bytes => serde_json::from_value(bytes)
+            .map(|bytes| OsString::from_vec(bytes).into())
+            .map_err(serde::de::Error::custom),
+    }
+}

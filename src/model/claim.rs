@@ -1,0 +1,170 @@
+//! Whose each path is, and what goes back there when we leave it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::Entry;
+use super::generation::{Generation, Owned, Unknown};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Claim {
+    /// We have never taken this path, or have given it back.
+    Foreign,
+    /// We wrote it, and anything else that appears there is drift.
+    Guarded(Owned, Back),
+    /// We wrote it, but another program may take it over: a leftover, or a plugin under `--if-missing`.
+    Unguarded(Owned, Back),
+    /// Nothing of ours is there any more, but we hold or know what once was.
+    Vacated(Back),
+}
+
+/// What goes back to a path.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Back {
+    /// What stood there before we first took it. `uninstall --restore` puts this back.
+    pub first: Option<Original>,
+    /// What stood there when we took it again. Any other withdrawal prefers this.
+    pub retaken: Option<Original>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Original {
+    Vacant,
+    Saved(Entry),
+    /// Names the file of the state dir that is damaged.
+    Damaged(PathBuf),
+}
+
+/// Where among the originals a displaced file is kept.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Shelf {
+    First,
+    Retaken,
+    /// Only for people: nothing here is ever put back, and the oldest items make room.
+    Later,
+}
+
+/// What the state dir knows about the paths that we have taken.
+#[derive(Clone, Debug, Default)]
+pub struct Shelves {
+    pub backs: BTreeMap<PathBuf, Back>,
+    /// The names of the configs in each conf dir before our first publication there.
+    pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
+    /// Descriptions that are too damaged to say which path they are about.
+    pub nameless: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Claims {
+    by_path: BTreeMap<PathBuf, Claim>,
+    pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
+    pub nameless: Vec<PathBuf>,
+}
+
+impl Claim {
+    pub fn ours(&self) -> Option<&Owned> {
+        match self {
+            Self::Guarded(ours, _) | Self::Unguarded(ours, _) => Some(ours),
+            Self::Foreign | Self::Vacated(_) => None,
+        }
+    }
+
+    pub fn back(&self) -> Option<&Back> {
+        match self {
+            Self::Guarded(_, back) | Self::Unguarded(_, back) | Self::Vacated(back) => Some(back),
+            Self::Foreign => None,
+        }
+    }
+
+    pub fn first(&self) -> Option<&Original> {
+        self.back()?.first.as_ref()
+    }
+
+    /// What a withdrawal other than `--restore` gives back, and the shelf that it comes from.
+    pub fn latest(&self) -> Option<(Shelf, &Original)> {
+        match self.back()? {
+            Back { retaken: Some(retaken), .. } => Some((Shelf::Retaken, retaken)),
+            Back { first, .. } => Some((Shelf::First, first.as_ref()?)),
+        }
+    }
+
+    pub fn holds_ours(&self, found: Option<&Entry>) -> bool {
+        self.ours().is_some_and(|ours| ours.is(found))
+    }
+
+    /// Where `found`, or the fact that nothing was, is noted when we put our file in its place.
+    pub fn shelf_for(&self, found: Option<&Entry>) -> Option<Shelf> {
+        match (self, found) {
+            _ if self.holds_ours(found) => None,
+            (Self::Guarded(..) | Self::Unguarded(..), None) => None,
+            (Self::Guarded(..), Some(_)) => Some(Shelf::Later),
+            _ if self.first().is_none() => Some(Shelf::First),
+            _ => Some(Shelf::Retaken),
+        }
+    }
+}
+
+impl Shelves {
+    /// Forgets an original that is back in place. With the first one, the path is given up whole.
+    pub fn release(&mut self, path: &Path, shelf: Shelf) {
+        match (self.backs.get_mut(path), shelf) {
+            (Some(back), Shelf::Retaken) if back.first.is_some() => back.retaken = None,
+            _ => drop(self.backs.remove(path)),
+        }
+    }
+}
+
+impl Claims {
+    pub fn new(current: Option<&Generation>, shelves: Shelves) -> Self {
+        let Shelves { mut backs, listings, nameless } = shelves;
+        let mut by_path = BTreeMap::new();
+
+        // Whatever our files displaced was saved before they were written. So where nothing is saved
+        // there was nothing, even if the ledger has lost its note of that.
+        let known = |back: Option<Back>| {
+            let back = back.unwrap_or_default();
+            Back { first: back.first.or(Some(Original::Vacant)), ..back }
+        };
+        if let Some(current) = current {
+            for (path, file) in current.due_files() {
+                let ours = Owned { role: file.role(), sha256: file.sha256, unknown: Unknown::new() };
+                let claim = match backs.remove(path) {
+                    back if !current.shares(path) => Claim::Guarded(ours, known(back)),
+                    Some(back) => Claim::Unguarded(ours, known(Some(back))),
+                    // It is the other installer's until we take it, even if its bytes equal ours.
+                    None => continue,
+                };
+                by_path.insert(path.clone(), claim);
+            }
+            for (path, ours) in &current.leftovers {
+                let back = known(backs.remove(path));
+                by_path.entry(path.clone()).or_insert(Claim::Unguarded(ours.clone(), back));
+            }
+        }
+
+        by_path.extend(backs.into_iter().map(|(path, back)| (path, Claim::Vacated(back))));
+        Self { by_path, listings, nameless }
+    }
+
+    pub fn of(&self, path: &Path) -> &Claim {
+        self.by_path.get(path).unwrap_or(&Claim::Foreign)
+    }
+
+    /// Every path that is not foreign.
+    pub fn iter(&self) -> impl Iterator<Item = (&PathBuf, &Claim)> {
+        self.by_path.iter()
+    }
+
+    /// The files that are on the node because of us.
+    pub fn owned(&self) -> impl Iterator<Item = (&PathBuf, &Owned)> {
+        self.iter().filter_map(|(path, claim)| Some((path, claim.ours()?)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_path.is_empty() && self.nameless.is_empty()
+    }
+}

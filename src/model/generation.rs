@@ -1,0 +1,269 @@
+//! A generation: one declared state of the node, as a list of files and where they came from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::digest::Digest;
+use super::entry::Entry;
+use super::globs::Globs;
+use super::names::base_name;
+use crate::cni::config::NetworkConfig;
+
+pub const PLUGIN_MODE: u32 = 0o755;
+/// The origin of a plugin that came from `--plugin`.
+pub const LOCAL_ORIGIN: &str = "file";
+
+/// The fields that a later release has added. They are carried along, so that it can take over again.
+pub type Unknown = Map<String, Value>;
+
+/// Its paths carry no `--root`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Generation {
+    pub number: u64,
+    pub bin_dir: PathBuf,
+    pub conf_dir: PathBuf,
+    /// The owner of its files.
+    pub uid: u32,
+    /// What belongs at each path.
+    pub files: BTreeMap<PathBuf, File>,
+    /// The archives that its plugins came from, by name.
+    pub sources: BTreeMap<String, Source>,
+    pub rules: Rules,
+    /// Set until the first publication of its configs, which waits for this file.
+    pub waits_for: Option<PathBuf>,
+    /// Files that we wrote and no longer declare. They stay, unguarded.
+    pub leftovers: BTreeMap<PathBuf, Owned>,
+    /// In a previous generation: the plugins for which another installer's copy stood in.
+    pub yielded: BTreeSet<PathBuf>,
+    /// The configs that made way for our first publication. A rollback of it brings them back.
+    pub displaced: BTreeSet<PathBuf>,
+    /// It is what `uninstall --restore` left, so a rollback to it restores again.
+    pub is_restored: bool,
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct File {
+    pub sha256: Digest,
+    pub mode: u32,
+    pub content: Content,
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Content {
+    /// Its bytes are in the store.
+    Plugin(Plugin),
+    Config(Config),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plugin {
+    /// A key of `sources`, or `LOCAL_ORIGIN`.
+    pub origin: String,
+    /// The file that `--plugin` named.
+    pub local_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// Where the text came from, for people.
+    pub origin: String,
+    /// Without chained entries.
+    pub text: Arc<str>,
+    /// What the text means.
+    pub network: Arc<NetworkConfig>,
+    /// The one that pods get by default, as opposed to a further network.
+    pub is_conflist: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Source {
+    pub version: Option<String>,
+    pub arch: String,
+    /// Without credentials or query string.
+    #[serde(rename = "source")]
+    pub location: String,
+    #[serde(rename = "source_fingerprint")]
+    pub fingerprint: Digest,
+    pub sha256: Digest,
+    pub trust: String,
+    pub members: BTreeMap<String, Digest>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Rules {
+    pub only: Globs,
+    pub skip: Globs,
+    pub if_missing: Globs,
+    pub exclusive: bool,
+    pub keep_config: Globs,
+    pub keep_chained: Globs,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Plugin,
+    Config,
+}
+
+/// A file that we put on the node.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Owned {
+    pub role: Role,
+    pub sha256: Digest,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+impl File {
+    pub fn of_plugin(sha256: Digest, origin: &str, local_file: Option<PathBuf>) -> Self {
+        let content = Content::Plugin(Plugin { origin: origin.into(), local_file });
+        Self { sha256, mode: PLUGIN_MODE, content, unknown: Unknown::new() }
+    }
+
+    pub fn of_config(config: Config, mode: u32) -> Self {
+        let sha256 = Digest::of(config.text.as_bytes());
+        Self { sha256, mode, content: Content::Config(config), unknown: Unknown::new() }
+    }
+
+    pub fn role(&self) -> Role {
+        match self.content {
+            Content::Plugin(_) => Role::Plugin,
+            Content::Config(_) => Role::Config,
+        }
+    }
+
+    pub fn plugin(&self) -> Option<&Plugin> {
+        match &self.content {
+            Content::Plugin(plugin) => Some(plugin),
+            Content::Config(_) => None,
+        }
+    }
+
+    pub fn config(&self) -> Option<&Config> {
+        match &self.content {
+            Content::Config(config) => Some(config),
+            Content::Plugin(_) => None,
+        }
+    }
+}
+
+impl Rules {
+    /// Whether `--only` and `--skip` let an archive's plugin through.
+    pub fn selects(&self, name: &str) -> bool {
+        (self.only.is_empty() || self.only.matches(name)) && !self.skip.matches(name)
+    }
+}
+
+impl Owned {
+    /// Whether what was found still holds our bytes.
+    pub fn is(&self, found: Option<&Entry>) -> bool {
+        found.and_then(Entry::digest) == Some(self.sha256)
+    }
+}
+
+impl Generation {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub fn directories(&self) -> (&Path, &Path) {
+        (&self.bin_dir, &self.conf_dir)
+    }
+
+    pub fn plugins(&self) -> impl Iterator<Item = (&PathBuf, &File)> {
+        self.files.iter().filter(|(_, file)| file.role() == Role::Plugin)
+    }
+
+    pub fn plugin_named(&self, name: &str) -> Option<&File> {
+        self.files.get(&self.bin_dir.join(name)).filter(|file| file.role() == Role::Plugin)
+    }
+
+    /// In load order, whether they are published yet or not.
+    pub fn configs(&self) -> impl Iterator<Item = (&PathBuf, &Config)> {
+        self.files.iter().filter_map(|(path, file)| Some((path, file.config()?)))
+    }
+
+    pub fn has_configs(&self) -> bool {
+        self.configs().next().is_some()
+    }
+
+    pub fn conflist(&self) -> Option<(&PathBuf, &Config)> {
+        self.configs().find(|(_, config)| config.is_conflist)
+    }
+
+    /// Whether it has configs, and they no longer wait.
+    pub fn publishes(&self) -> bool {
+        self.has_configs() && self.waits_for.is_none()
+    }
+
+    pub fn published_conflist(&self) -> Option<(&PathBuf, &Config)> {
+        if self.publishes() { self.conflist() } else { None }
+    }
+
+    pub fn conflist_digest(&self) -> Option<Digest> {
+        let (path, _) = self.published_conflist()?;
+        Some(self.files[path].sha256)
+    }
+
+    /// The release of containernetworking/plugins, if it is known.
+    pub fn plugins_version(&self) -> Option<&str> {
+        self.sources.get("plugins")?.version.as_deref()
+    }
+
+    /// Whether another installer's working copy of this plugin is as good as ours.
+    pub fn shares(&self, path: &Path) -> bool {
+        self.files.get(path).is_some_and(|file| file.role() == Role::Plugin)
+            && self.rules.if_missing.matches(&base_name(path))
+    }
+
+    /// The files that belong on the node now: all but the configs that still wait.
+    pub fn due_files(&self) -> impl Iterator<Item = (&PathBuf, &File)> {
+        self.files.iter().filter(|(_, file)| file.role() == Role::Plugin || self.waits_for.is_none())
+    }
+
+    /// Whether both have the same paths, digests and modes, which make a generation what it is.
+    pub fn declares_the_same(&self, other: &Self) -> bool {
+        let essence = |(path, file): (&PathBuf, &File)| (path.clone(), file.sha256, file.mode);
+        self.files.iter().map(essence).eq(other.files.iter().map(essence))
+    }
+
+    /// Adds a file under `name`, in the directory of its kind.
+    pub fn add(&mut self, name: &str, file: File) {
+        let dir = if file.role() == Role::Plugin { &self.bin_dir } else { &self.conf_dir };
+        self.files.insert(dir.join(name), file);
+    }
+
+    /// The same generation in other directories.
+    pub fn moved_to(&self, bin_dir: PathBuf, conf_dir: PathBuf) -> Self {
+        let mut moved = Self { bin_dir, conf_dir, files: BTreeMap::new(), ..self.clone() };
+        for (path, file) in &self.files {
+            moved.add(&base_name(path), file.clone());
+        }
+        moved
+    }
+
+    /// Takes the plugins of another generation, with their sources and rules.
+    pub fn take_plugins_of(&mut self, other: &Self) {
+        self.rules.only = other.rules.only.clone();
+        self.rules.skip = other.rules.skip.clone();
+        self.rules.if_missing = other.rules.if_missing.clone();
+        self.sources = other.sources.clone();
+
+        self.files.retain(|_, file| file.role() != Role::Plugin);
+        for (path, file) in other.plugins() {
+            self.add(&base_name(path), file.clone());
+        }
+    }
+}

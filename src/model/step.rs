@@ -1,0 +1,75 @@
+//! A step: one rename, and all that it takes to reverse it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, VariantNames};
+
+use super::claim::Shelf;
+use super::entry::Entry;
+use super::generation::Role;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub action: Action,
+    pub role: Role,
+    pub path: PathBuf,
+    pub before: Option<Entry>,
+    pub after: Option<Entry>,
+    /// The bytes of our config on each side. Other files come from the store or the originals.
+    pub text_before: Option<Arc<str>>,
+    pub text_after: Option<Arc<str>>,
+    /// Where `before` is saved first, unless it is ours.
+    pub shelf: Option<Shelf>,
+    /// Why, for the log.
+    pub cause: String,
+}
+
+/// What is done to a path. Its name is public, as `actions[].kind`.
+#[derive(Clone, Copy, Debug, Deserialize, Display, PartialEq, Serialize, VariantNames)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Action {
+    Create,
+    Replace,
+    Retire,
+    Remove,
+    Restore,
+    /// Only the record changed.
+    Record,
+}
+
+impl Step {
+    /// The step that makes `path` hold `after`. It saves nothing until it is given a shelf.
+    pub fn new(action: Action, role: Role, path: PathBuf, before: Option<Entry>, after: Option<Entry>) -> Self {
+        Self {
+            action,
+            role,
+            path,
+            before,
+            after,
+            text_before: None,
+            text_after: None,
+            shelf: None,
+            cause: String::new(),
+        }
+    }
+
+    pub fn log(&self) {
+        tracing::info!(action = %self.action, path = &*self.path.to_string_lossy(), cause = self.cause, "changed");
+    }
+
+    pub fn reversed(&self) -> Self {
+        Self {
+            action: if self.before.is_some() { Action::Restore } else { Action::Remove },
+            before: self.after.clone(),
+            after: self.before.clone().filter(Entry::can_be_saved),
+            text_before: self.text_after.clone(),
+            text_after: self.text_before.clone(),
+            shelf: None,
+            cause: "undone".into(),
+            ..self.clone()
+        }
+    }
+}
