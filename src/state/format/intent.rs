@@ -1,0 +1,102 @@
+//! `intent.json`.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::StoredRecord;
+use crate::model::any_path::{self, AnyPath};
+use crate::model::claim::Shelf;
+use crate::model::entry::Entry;
+use crate::model::generation::Role;
+use crate::model::intent::{Intent, Operation};
+use crate::model::step::{Action, Step};
+use crate::state::json::FORMAT;
+
+#[derive(Deserialize, Serialize)]
+pub struct StoredIntent {
+    format: u64,
+    #[serde(default)]
+    id: Option<String>,
+    operation: Operation,
+    #[serde(default)]
+    forced: bool,
+    steps: Vec<StoredStep>,
+    record: StoredRecord,
+    released: Vec<AnyPath>,
+    #[serde(default)]
+    released_retaken: Vec<AnyPath>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct StoredStep {
+    action: Action,
+    role: Role,
+    #[serde(with = "any_path")]
+    path: PathBuf,
+    before: Option<Entry>,
+    after: Option<Entry>,
+    text_before: Option<String>,
+    text_after: Option<String>,
+    /// Only release 0.1.0 reads it. `before` is saved by the time that there is an intent.
+    displaces: bool,
+    cause: String,
+}
+
+impl StoredIntent {
+    pub fn of(intent: &Intent) -> Self {
+        let released_from = |wanted: Shelf| {
+            let paths = intent.released.iter().filter(|(_, shelf)| **shelf == wanted);
+            paths.map(|(path, _)| AnyPath(path.clone())).collect()
+        };
+        Self {
+            format: FORMAT,
+            id: intent.id.clone(),
+            operation: intent.operation,
+            forced: intent.is_forced,
+            steps: intent.steps.iter().map(StoredStep::of).collect(),
+            record: StoredRecord::of(&intent.record),
+            released: released_from(Shelf::First),
+            released_retaken: released_from(Shelf::Retaken),
+        }
+    }
+
+    pub fn into_intent(self) -> Result<Intent, String> {
+        let first = self.released.into_iter().map(|AnyPath(path)| (path, Shelf::First));
+        let retaken = self.released_retaken.into_iter().map(|AnyPath(path)| (path, Shelf::Retaken));
+        Ok(Intent {
+            id: self.id,
+            operation: self.operation,
+            is_forced: self.forced,
+            steps: self.steps.into_iter().map(StoredStep::into_step).collect(),
+            record: self.record.into_record()?,
+            released: first.chain(retaken).collect(),
+        })
+    }
+}
+
+impl StoredStep {
+    fn of(step: &Step) -> Self {
+        let before = step.before.clone().filter(Entry::can_be_saved);
+        Self {
+            action: step.action,
+            role: step.role,
+            path: step.path.clone(),
+            displaces: before.is_some() && step.shelf.is_some(),
+            before,
+            after: step.after.clone(),
+            text_before: step.text_before.as_deref().map(String::from),
+            text_after: step.text_after.as_deref().map(String::from),
+            cause: step.cause.clone(),
+        }
+    }
+
+    fn into_step(self) -> Step {
+        Step {
+            text_before: self.text_before.map(Into::into),
+            text_after: self.text_after.map(Into::into),
+            cause: self.cause,
+            ..Step::new(self.action, self.role, self.path, self.before, self.after)
+        }
+    }
+}

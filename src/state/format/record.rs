@@ -1,0 +1,193 @@
+//! `record.json`. Every object keeps the fields that it does not know.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cni::config::NetworkConfig;
+use crate::model::any_path::AnyPath;
+use crate::model::digest::Digest;
+use crate::model::generation::{Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unknown};
+use crate::model::names::{base_name, is_file_name, is_list_name};
+use crate::model::record::Record;
+use crate::state::json::FORMAT;
+
+/// The error says what is damaged, although it is valid JSON.
+type Checked<T> = Result<T, String>;
+
+#[derive(Deserialize, Serialize)]
+pub struct StoredRecord {
+    format: u64,
+    current: StoredGeneration,
+    previous: Option<StoredGeneration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    intent_id: Option<String>,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+#[derive(Deserialize, Serialize)]
+struct StoredGeneration {
+    number: u64,
+    bin_dir: PathBuf,
+    conf_dir: PathBuf,
+    uid: u32,
+    plugins: BTreeMap<String, StoredPlugin>,
+    config: Option<StoredConfig>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    networks: Vec<StoredConfig>,
+    archives: BTreeMap<String, Source>,
+    rules: Rules,
+    leftovers: BTreeMap<PathBuf, Owned>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    displaced: Vec<AnyPath>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    restored: bool,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+#[derive(Deserialize, Serialize)]
+struct StoredPlugin {
+    sha256: Digest,
+    mode: u32,
+    origin: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    source: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    was_kept: bool,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+#[derive(Deserialize, Serialize)]
+struct StoredConfig {
+    name: String,
+    sha256: Digest,
+    mode: u32,
+    source: String,
+    text: String,
+    after: Option<PathBuf>,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+impl StoredRecord {
+    pub fn of(record: &Record) -> Self {
+        Self {
+            format: FORMAT,
+            current: StoredGeneration::of(&record.current),
+            previous: record.previous.as_ref().map(StoredGeneration::of),
+            intent_id: record.intent_id.clone(),
+            unknown: record.unknown.clone(),
+        }
+    }
+
+    pub fn into_record(self) -> Checked<Record> {
+        Ok(Record {
+            current: self.current.into_generation()?,
+            previous: self.previous.map(StoredGeneration::into_generation).transpose()?,
+            intent_id: self.intent_id,
+            unknown: self.unknown,
+        })
+    }
+}
+
+impl StoredGeneration {
+    fn of(generation: &Generation) -> Self {
+        let mut stored = Self {
+            number: generation.number,
+            bin_dir: generation.bin_dir.clone(),
+            conf_dir: generation.conf_dir.clone(),
+            uid: generation.uid,
+            plugins: BTreeMap::new(),
+            config: None,
+            networks: Vec::new(),
+            archives: generation.sources.clone(),
+            rules: generation.rules.clone(),
+            leftovers: generation.leftovers.clone(),
+            displaced: generation.displaced.iter().cloned().map(AnyPath).collect(),
+            restored: generation.is_restored,
+            unknown: generation.unknown.clone(),
+        };
+
+        for (path, file) in &generation.files {
+            let File { sha256, mode, content, unknown } = file.clone();
+            let name = base_name(path);
+            match content {
+                Content::Plugin(Plugin { origin, local_file }) => {
+                    let was_kept = generation.yielded.contains(path);
+                    let plugin = StoredPlugin { sha256, mode, origin, source: local_file, was_kept, unknown };
+                    stored.plugins.insert(name, plugin);
+                }
+                Content::Config(Config { origin, text, is_conflist, .. }) => {
+                    let after = generation.waits_for.clone();
+                    let config =
+                        StoredConfig { name, sha256, mode, source: origin, text: text.to_string(), after, unknown };
+                    if is_conflist {
+                        stored.config = Some(config);
+                    } else {
+                        stored.networks.push(config);
+                    }
+                }
+            }
+        }
+        stored
+    }
+
+    fn into_generation(self) -> Checked<Generation> {
+        if !self.bin_dir.is_absolute() || !self.conf_dir.is_absolute() {
+            return Err("a directory is not absolute".into());
+        }
+        let mut generation = Generation {
+            number: self.number,
+            bin_dir: self.bin_dir,
+            conf_dir: self.conf_dir,
+            uid: self.uid,
+            sources: self.archives,
+            rules: self.rules,
+            waits_for: self.config.as_ref().or(self.networks.first()).and_then(|config| config.after.clone()),
+            leftovers: self.leftovers,
+            displaced: self.displaced.into_iter().map(|AnyPath(path)| path).collect(),
+            is_restored: self.restored,
+            unknown: self.unknown,
+            ..Generation::default()
+        };
+
+        for (name, StoredPlugin { sha256, mode, origin, source, was_kept, unknown }) in self.plugins {
+            let content = Content::Plugin(Plugin { origin, local_file: source });
+            generation.add(checked_name(&name)?, File { sha256, mode, content, unknown });
+            if was_kept {
+                generation.yielded.insert(generation.bin_dir.join(name));
+            }
+        }
+        if let Some(conflist) = self.config {
+            conflist.add_to(&mut generation, true)?;
+        }
+        for network in self.networks {
+            network.add_to(&mut generation, false)?;
+        }
+        Ok(generation)
+    }
+}
+
+impl StoredConfig {
+    fn add_to(self, generation: &mut Generation, is_conflist: bool) -> Checked<()> {
+        let Self { name, sha256, mode, source, text, unknown, .. } = self;
+        if Digest::of(text.as_bytes()) != sha256 {
+            return Err(format!("the text of {name} does not have its digest"));
+        }
+        let network =
+            NetworkConfig::load(text.as_bytes(), is_list_name(&name)).map_err(|reason| format!("{name} {reason}"))?;
+
+        let config = Config { origin: source, text: text.into(), network: Arc::new(network), is_conflist };
+        generation.add(checked_name(&name)?, File { sha256, mode, content: Content::Config(config), unknown });
+        Ok(())
+    }
+}
+
+fn checked_name(name: &str) -> Checked<&str> {
+    if is_file_name(name) { Ok(name) } else { Err(format!("{name:?} is no file name")) }
+}

@@ -1,0 +1,50 @@
+//! The ledger: what the originals know that has no file to describe it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::json;
+use crate::error::Result;
+use crate::model::any_path::AnyPath;
+use crate::model::generation::Unknown;
+use crate::model::names::parent;
+use crate::sys::durable;
+
+/// From the state dir.
+pub const LEDGER: &str = "originals/ledger.json";
+
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Ledger {
+    /// Paths where nothing stood when we first took them.
+    pub vacant: BTreeSet<PathBuf>,
+    /// The names of the configs in each conf dir before our first publication there.
+    pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
+    /// The paths and conf dirs that a change has taken for the first time, until it is committed.
+    /// Should it fail, they go on changing without us, and what we noted about them would be false.
+    pub provisional: Vec<AnyPath>,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+impl Ledger {
+    pub fn read(state_dir: &Path) -> Result<Option<Self>> {
+        json::read(&state_dir.join(LEDGER))
+    }
+
+    /// Writes the ledger, if `edit` changes it.
+    pub fn update(state_dir: &Path, edit: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let old = Self::read(state_dir)?.unwrap_or_default();
+        let mut new = old.clone();
+        edit(&mut new)?;
+        if new == old {
+            return Ok(());
+        }
+
+        let path = state_dir.join(LEDGER);
+        durable::create_dir(parent(&path), 0o700)?;
+        json::write(&path, &new)
+    }
+}

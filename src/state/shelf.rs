@@ -1,0 +1,153 @@
+//! One folder of the originals. Each item is a JSON description and, for a regular file, its bytes.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::json;
+use crate::error::{Context, Result, if_present};
+use crate::model::any_path;
+use crate::model::digest::Digest;
+use crate::model::entry::{Entry, Form};
+use crate::model::names::{TEMP_PREFIX, base_name};
+use crate::sys::durable::{self, NewFile};
+use crate::sys::file;
+use crate::sys::root::names_in;
+
+const DIR_MODE: u32 = 0o700;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Item {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    pub entry: Entry,
+    /// Release 0.1.0 keeps in `first/`, marked so, the configs that belong in `later/`.
+    pub newcomer: bool,
+}
+
+pub struct Folder(pub PathBuf);
+
+impl Folder {
+    pub fn description(&self, path: &Path) -> PathBuf {
+        self.0.join(format!("{}.json", item_name(path)))
+    }
+
+    pub fn bytes(&self, path: &Path, digest: Digest) -> PathBuf {
+        self.0.join(format!("{}.{}", item_name(path), digest.short()))
+    }
+
+    pub fn descriptions(&self) -> Result<Vec<PathBuf>> {
+        let files = names_in(&self.0)?.into_iter().map(|name| self.0.join(name));
+        Ok(files.filter(|file| file.extension().is_some_and(|extension| extension == "json")).collect())
+    }
+
+    pub fn has(&self, path: &Path) -> Result<bool> {
+        let description = self.description(path);
+        description.try_exists().doing("inspect", &description)
+    }
+
+    /// The item for `path`, if there is one and its description is whole.
+    pub fn get(&self, path: &Path) -> Result<Option<Item>> {
+        json::unless_damaged(json::read(&self.description(path)))
+    }
+
+    /// Saves `entry`, which stood at the node's `path` and can be read at `real`.
+    pub fn put(&self, path: &Path, real: &Path, entry: &Entry) -> Result<()> {
+        durable::create_dir(&self.0, DIR_MODE)?;
+        let mut entry = entry.clone();
+        if entry.digest().is_some() {
+            // What has gone meanwhile is not displaced.
+            let Some(source) = if_present(file::open_regular(real)).doing("read", real)? else { return Ok(()) };
+            durable::check_room(&self.0, source.metadata().doing("inspect", real)?.blocks() * 512)?;
+
+            let temp = self.0.join(format!("{TEMP_PREFIX}{}", item_name(path)));
+            let copied = self.copy_in(path, &temp, source, real);
+            durable::discard(&temp);
+            entry.form = Form::File(copied?);
+        }
+        json::write(&self.description(path), &Item { path: path.into(), entry, newcomer: false })
+    }
+
+    fn copy_in(&self, path: &Path, temp: &Path, source: fs::File, real: &Path) -> Result<Digest> {
+        let mut file = NewFile::create(temp)?;
+        let digest = file.copy_hashed(source, real)?;
+        file.finish()?;
+        fs::rename(temp, self.bytes(path, digest)).doing("save", temp)?;
+        durable::sync(&self.0)?;
+        Ok(digest)
+    }
+
+    pub fn remove(&self, item: &Item) -> Result<()> {
+        durable::remove(&self.description(&item.path))?;
+        match item.entry.digest() {
+            Some(digest) => durable::remove(&self.bytes(&item.path, digest)),
+            None => Ok(()),
+        }
+    }
+
+    /// Moves the item for `path`, if there is one, to `later`, where it takes no other's place.
+    pub fn demote(&self, path: &Path, later: &Self) -> Result<()> {
+        if !self.has(path)? {
+            return Ok(());
+        }
+        durable::create_dir(&later.0, DIR_MODE)?;
+
+        let digest = self.get(path)?.and_then(|item| item.entry.digest());
+        if let Some(digest) = digest {
+            let bytes = self.bytes(path, digest);
+            if_present(fs::rename(&bytes, later.bytes(path, digest))).doing("move", &bytes)?;
+        }
+        let tag = digest.map_or(base_name(&self.0), |digest| digest.short());
+        let description = self.description(path);
+        fs::rename(&description, later.0.join(format!("{}.{tag}.json", item_name(path))))
+            .doing("move", &description)?;
+        durable::sync(&later.0)?;
+        durable::sync(&self.0)
+    }
+
+    /// Keeps the newest items that fit, and returns the paths of the others.
+    pub fn trim(&self, most_items: usize, most_bytes: u64) -> Result<Vec<PathBuf>> {
+        let mut dated = Vec::new();
+        for description in self.descriptions()? {
+            let time = fs::metadata(&description).and_then(|file| file.modified()).doing("inspect", &description)?;
+            dated.push((time, description));
+        }
+        dated.sort();
+
+        let (mut kept, mut dropped) = (BTreeSet::new(), Vec::new());
+        let (mut items_left, mut bytes_left) = (most_items, most_bytes);
+        for (_, description) in dated.into_iter().rev() {
+            let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else { continue };
+            let bytes = item.entry.digest().map(|digest| self.bytes(&item.path, digest));
+            let size = match &bytes {
+                Some(bytes) => if_present(fs::metadata(bytes)).doing("inspect", bytes)?.map_or(0, |file| file.len()),
+                None => 0,
+            };
+            if items_left == 0 || size > bytes_left {
+                dropped.push(item.path);
+                continue;
+            }
+            items_left -= 1;
+            bytes_left -= size;
+            kept.insert(description);
+            kept.extend(bytes);
+        }
+
+        for file in names_in(&self.0)?.into_iter().map(|name| self.0.join(name)) {
+            if !kept.contains(&file) {
+                durable::discard(&file);
+            }
+        }
+        Ok(dropped)
+    }
+}
+
+/// Unique to the path, and recognisable to a person.
+fn item_name(path: &Path) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+    let name: String = base_name(path).chars().take(64).map(plain).collect();
+    format!("{name}.{}", Digest::of(path.as_os_str().as_encoded_bytes()).short())
+}
