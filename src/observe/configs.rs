@@ -1,0 +1,194 @@
+//! Reads the conf dir as a runtime loads it, within a bound on time and memory.
+
+use std::fs::{self, Metadata};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::entries::entry_of;
+use super::node::{Node, leads_nowhere};
+use super::observation::{ConfigFile, Reading};
+use crate::cni::config::{NetworkConfig, check_plugin};
+use crate::cni::syntax;
+use crate::error::{Context, Error, Result, if_present};
+use crate::model::digest::Digest;
+use crate::model::entry::{Entry, Form};
+use crate::model::names::{base_name, is_config_name, is_list_name};
+use crate::state::originals::LATER_MOST_BYTES;
+use crate::sys::file;
+use crate::sys::root::names_where;
+use crate::sys::stamp::Stamp;
+
+const MOST_CONFIGS: usize = 8192;
+/// What other programs' configs may cost one look, in bytes of memory. The rest are skipped.
+const BUDGET: usize = 4 << 20;
+/// Where the kernel will not say who writes, a broken file this young is left to its writer.
+const WRITER_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A config, and the directory entry that it was read through.
+pub struct Found {
+    pub file: ConfigFile,
+    pub entry: Result<Option<Entry>>,
+}
+
+pub struct Reader<'a> {
+    node: &'a Node,
+    budget: usize,
+}
+
+/// The paths of the configs in load order: by bytes, dotfiles included.
+pub fn list(node: &Node, conf_dir: &Path) -> Result<Vec<PathBuf>> {
+    let names = names_where(&node.root.follow(conf_dir), MOST_CONFIGS, is_config_name)?;
+    Ok(names.into_iter().map(|name| conf_dir.join(name)).collect())
+}
+
+/// Every config of a conf dir, read.
+pub fn load_order(node: &Node, conf_dir: &Path) -> Result<Vec<ConfigFile>> {
+    let mut reader = Reader::new(node);
+    let files = list(node, conf_dir)?.into_iter().map(|path| reader.foreign(&path).file);
+    Ok(files.filter(|file| !matches!(file.reading, Reading::Absent)).collect())
+}
+
+/// What these bytes mean under this name. `ours` is the text that belongs there, if any does.
+pub fn reading_of(path: &Path, bytes: &[u8], ours: &str) -> Reading {
+    match NetworkConfig::load_foreign(bytes, is_list_name(&base_name(path)), ours) {
+        Ok(config) => Reading::Valid(Arc::new(config)),
+        Err(reason) => Reading::Invalid(reason),
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(node: &'a Node) -> Self {
+        Self { node, budget: BUDGET }
+    }
+
+    pub fn foreign(&mut self, path: &Path) -> Found {
+        if self.budget == 0 {
+            let skipped = Error::io("read", path, &io::Error::other("there are too many configs"));
+            return Found { file: ConfigFile { path: path.into(), reading: Reading::Skipped }, entry: Err(skipped) };
+        }
+        self.ours(path, "")
+    }
+
+    /// Reads a path where `text` belongs. It is never skipped.
+    pub fn ours(&mut self, path: &Path, text: &str) -> Found {
+        let (reading, entry) = match self.read_steadily(path, text) {
+            Ok((reading, entry)) => (reading, Ok(entry)),
+            Err(error) => (Reading::Unreadable(error.clone()), self.unreadable_entry(path).ok_or(error).map(Some)),
+        };
+        Found { file: ConfigFile { path: path.into(), reading }, entry }
+    }
+
+    /// The entry of a file that fails to be read again and again. Otherwise the first error stands.
+    fn unreadable_entry(&self, path: &Path) -> Option<Entry> {
+        self.node.entry(path).ok()?.filter(|entry| entry.form == Form::Unreadable)
+    }
+
+    /// Reads until the entry has stayed the same throughout, so that it belongs to the reading.
+    fn read_steadily(&mut self, path: &Path, text: &str) -> Result<(Reading, Option<Entry>)> {
+        let real = self.node.root.entry(path);
+        let inspect = || if_present(fs::symlink_metadata(&real)).doing("read", &real);
+        let mut last = None;
+        for _ in 0..3 {
+            let Some(before) = inspect()? else { return Ok((Reading::Absent, None)) };
+            let (reading, entry) = self.read(path, &before, text)?;
+            if inspect()?.is_some_and(|after| Stamp::of(&after) == Stamp::of(&before)) {
+                return Ok((reading, entry));
+            }
+            last = entry;
+        }
+        Ok((Reading::BeingWritten, last))
+    }
+
+    fn read(&mut self, path: &Path, metadata: &Metadata, text: &str) -> Result<(Reading, Option<Entry>)> {
+        let (real, target) = (self.node.root.entry(path), self.node.root.follow(path));
+        let entry = || self.node.entries.read_if_small(&real, |size| size <= LATER_MOST_BYTES);
+        let invalid = |reason: &str| Reading::Invalid(reason.into());
+        if metadata.is_dir() {
+            return Ok((Reading::Absent, entry()?));
+        }
+        if !metadata.is_file() && self.node.regular_file(path)?.is_none() {
+            let dangles = metadata.is_symlink() && target.metadata().is_err_and(|cause| leads_nowhere(&cause));
+            return Ok((invalid(if dangles { "is a dangling symlink" } else { "is not a regular file" }), entry()?));
+        }
+
+        let (reading, entry, cost) = match file::read(&target) {
+            Ok(bytes) => {
+                let form = Form::File(Digest::of(&bytes));
+                let entry = if metadata.is_file() { Some(entry_of(metadata, form)) } else { entry()? };
+                (reading_of(path, &bytes, text), entry, NetworkConfig::foreign_weight(&bytes))
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
+                let is_json = starts_as_object(&target).doing("read", &target)?;
+                let reading = if is_json { Reading::Skipped } else { invalid("is no JSON object") };
+                // Hashing takes about a thirtieth of the time that parsing does.
+                (reading, entry()?, (metadata.len().min(LATER_MOST_BYTES) / 32) as usize)
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok((Reading::Absent, None)),
+            Err(cause) => return Err(cause).doing("read", &target),
+        };
+        self.budget = self.budget.saturating_sub(cost);
+
+        if matches!(reading, Reading::Invalid(_)) && is_being_written(&target).doing("read", &target)? {
+            return Ok((Reading::BeingWritten, entry));
+        }
+        Ok((reading, entry))
+    }
+}
+
+fn starts_as_object(real: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    file::open_regular(real)?.take(4096).read_to_end(&mut start)?;
+    Ok(start.trim_ascii_start().first().is_none_or(|byte| *byte == b'{'))
+}
+
+fn is_being_written(real: &Path) -> io::Result<bool> {
+    let ask = || {
+        let Some(file) = if_present(file::open_regular(real))? else { return Ok((false, Duration::MAX)) };
+        let age = Stamp::of(&file.metadata()?).age();
+        io::Result::Ok((file::has_writer(file).unwrap_or(age < WRITER_PATIENCE), age))
+    };
+
+    // A writer that has just finished may have forked a child, which holds the file until its exec.
+    for _ in 0..5 {
+        match ask()? {
+            (true, age) if age < Duration::from_millis(250) => std::thread::sleep(Duration::from_millis(10)),
+            (has_writer, _) => return Ok(has_writer),
+        }
+    }
+    Ok(true)
+}
+
+/// One file of `<conf dir>/<network name>/`: its plugin, or why it fails the whole config.
+pub type Appended = (PathBuf, std::result::Result<Value, String>);
+
+/// What libcni 1.3 appends to the chain of `config`.
+pub fn appended(node: &Node, conf_dir: &Path, config: &NetworkConfig) -> Result<Vec<Appended>> {
+    const MOST_FILES: usize = 32;
+    let dir = conf_dir.join(config.name());
+    if !config.loads_subdirectory() || !crate::model::names::is_file_name(config.name()) {
+        return Ok(Vec::new());
+    }
+    if node.regular_file(&dir)?.is_some() {
+        return Ok(vec![(dir, Err("is a file named like the network".into()))]);
+    }
+
+    let mut files = Vec::new();
+    for name in names_where(&node.root.follow(&dir), MOST_FILES, |name| name.ends_with(".conf"))? {
+        let path = dir.join(name);
+        let real = node.root.follow(&path);
+        let plugin = match file::read(&real) {
+            Ok(bytes) => syntax::parse_within(&bytes, syntax::FOREIGN_ROOM),
+            Err(_) if real.is_dir() => continue,
+            Err(cause) if cause.raw_os_error().is_none() || leads_nowhere(&cause) => {
+                Err(format!("cannot be read: {cause}"))
+            }
+            Err(cause) => return Err(cause).doing("read", &real),
+        };
+        files.push((path, plugin.and_then(|plugin| check_plugin(&plugin).map(|()| plugin))));
+    }
+    Ok(files)
+}
