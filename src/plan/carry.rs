@@ -1,0 +1,45 @@
+//! Keeps guarding a plugin of ours that a config needs, when the declared sources lack it.
+
+use super::draft::Situation;
+use crate::model::generation::{Content, File, Generation, LOCAL_ORIGIN, Role};
+
+/// Separates the name of a source from the start of its digest, once it is no longer declared.
+const EARLIER: char = '@';
+
+pub fn needed_plugins(target: &mut Generation, given: &Situation<'_>) {
+    let Some(current) = given.current() else { return };
+    let needs: Vec<_> = target.configs().flat_map(|(_, config)| config.network.needs()).collect();
+    for need in needs {
+        let path = target.bin_dir.join(&need.name);
+        let Some(ours) = given.claims.of(&path).ours().filter(|ours| ours.role == Role::Plugin) else { continue };
+        if target.files.contains_key(&path) || target.rules.skip.matches(&need.name) {
+            continue;
+        }
+
+        if let Some(file) = current.files.get(&path) {
+            let file = with_source(file, current, target);
+            target.files.insert(path, file);
+        } else if given.seen.entry(&path).is_ok_and(|found| ours.is(found.as_ref())) {
+            // The record no longer says where a leftover came from.
+            target.files.insert(path, File::of_plugin(ours.sha256, LOCAL_ORIGIN, None));
+        }
+    }
+}
+
+/// Brings the plugin's source along, so that the store can be refilled from it.
+fn with_source(file: &File, current: &Generation, target: &mut Generation) -> File {
+    let mut file = file.clone();
+    if let Content::Plugin(plugin) = &mut file.content
+        && let Some(source) = current.sources.get(&plugin.origin)
+        && target.sources.get(&plugin.origin).is_none_or(|declared| declared.sha256 != source.sha256)
+    {
+        plugin.origin = format!("{}{EARLIER}{}", source_name(&plugin.origin), source.sha256.short());
+        target.sources.insert(plugin.origin.clone(), source.clone());
+    }
+    file
+}
+
+/// The name that a source was declared under.
+pub fn source_name(key: &str) -> &str {
+    key.split(EARLIER).next().unwrap_or(key)
+}

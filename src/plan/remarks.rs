@@ -1,0 +1,48 @@
+//! The warnings about what a plan does, and about what it leaves as it is.
+
+use super::draft::Draft;
+use super::standing::Standing;
+use crate::model::generation::Generation;
+use crate::model::intent::Operation;
+use crate::model::names::base_name;
+use crate::model::step::Action;
+use crate::model::version::Version;
+use crate::model::warning::{Warning, WarningKind};
+use crate::text;
+
+pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
+    let mut warnings: Vec<Warning> = downgrade(draft).into_iter().collect();
+    for step in draft.steps.iter().filter(|step| step.action != Action::Restore) {
+        if let Some(odd) = step.before.as_ref().filter(|before| before.can_be_saved() && before.digest().is_none()) {
+            let message = format!("{} is a {}; it is noted among the originals", step.path.display(), odd.form);
+            warnings.push(Warning::new(WarningKind::OddFile, message));
+        }
+    }
+
+    let Some((path, _)) = draft.target.configs().next() else { return warnings };
+    let name = base_name(path);
+    if let Some(file) = &draft.target.waits_for {
+        let message = format!("{name} is not published until {} is there and not empty", file.display());
+        warnings.push(Warning::new(WarningKind::ConfigWaiting, message));
+        return warnings;
+    }
+    if let Some((shadow, remedy)) = draft.survey.shadow() {
+        let message =
+            format!("{} sorts ahead of {name}, so the runtime does not load ours; {remedy}", base_name(shadow));
+        warnings.push(Warning::new(WarningKind::Shadowed, message));
+    }
+    let behind = draft.survey.standings.iter().filter(|(_, standing)| *standing == Standing::Behind);
+    let behind = text::first_few(behind.map(|(path, _)| base_name(path)));
+    if !behind.is_empty() {
+        let message = format!("waiting behind {name}, to take over if it is ever missing: {behind}");
+        warnings.push(Warning::new(WarningKind::ConfigsBehind, message));
+    }
+    warnings
+}
+
+fn downgrade(draft: &Draft<'_>) -> Option<Warning> {
+    let version = |generation: &Generation| generation.plugins_version()?.parse::<Version>().ok();
+    let (old, new) = (version(draft.given.current()?)?, version(&draft.target)?);
+    let message = format!("this is a downgrade of the plugins from {old} to {new}");
+    (new < old && draft.operation == Operation::Install).then(|| Warning::new(WarningKind::Downgrade, message))
+}

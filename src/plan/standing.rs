@@ -1,0 +1,152 @@
+//! Where each other config in the conf dir stands beside ours.
+
+use std::path::Path;
+
+use crate::cni::config::NetworkConfig;
+use crate::cni::multus::{Lead, Multus};
+use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain};
+use crate::model::generation::Rules;
+use crate::model::names::{base_name, is_config_name};
+use crate::observe::observation::{ConfigFile, Reading};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    Ours,
+    /// To be retired, for this reason.
+    Stale(&'static str),
+    /// Ahead of ours, and leading to it: Multus, or a mesh's extended copy.
+    Front,
+    /// Ahead of ours, and not ours to retire. This is what to do about it.
+    Shadowing(&'static str),
+    Behind,
+    /// Left to its writer, and judged once that has finished.
+    Unfinished,
+}
+
+const REMOVE: &str = "remove it, or pass --exclusive";
+const RESTART_MULTUS: &str = "it does not lead to our config as it is now, so restart Multus";
+const AWAIT_MESH: &str = "it is a mesh's copy of an earlier config of ours, so restart the mesh's installer";
+const UNREAD: &str = "it could not be read, so it is left alone";
+
+/// Our conflist, and the rules for the other configs.
+pub struct Judge<'a> {
+    pub name: &'a str,
+    pub config: &'a NetworkConfig,
+    pub rules: &'a Rules,
+    /// In doubt a plugin counts as installed, which never retires anything.
+    pub is_installed: &'a dyn Fn(&str) -> bool,
+    /// Whether we wrote this file, under a name that we no longer declare.
+    pub was_ours: &'a dyn Fn(&ConfigFile) -> bool,
+}
+
+impl Judge<'_> {
+    /// The standing of each of `files`, which are in load order.
+    pub fn standings(&self, files: &[&ConfigFile]) -> Vec<Standing> {
+        let multuses: Vec<Multus<'_>> = files.iter().filter_map(|file| self.live_multus(file.valid()?)).collect();
+        let mut may_hide_multus = false;
+        let mut standings = Vec::new();
+        for file in files {
+            let is_spared = may_hide_multus
+                || self.rules.keep_config.matches(&file.name())
+                || multuses.iter().any(|multus| multus.opens(&file.name()));
+            let standing = match self.standing(file) {
+                Standing::Stale(_) if is_spared => self.staying(file, Standing::Shadowing(REMOVE)),
+                standing => standing,
+            };
+            standings.push(standing);
+
+            // Until we can read it, we do not know which of the later files it names.
+            let is_unread = match &file.reading {
+                Reading::Unreadable(error) => error.is_of_machine(),
+                reading => matches!(reading, Reading::BeingWritten),
+            };
+            may_hide_multus |= is_unread && self.is_ahead(file);
+        }
+        standings
+    }
+
+    fn is_ahead(&self, file: &ConfigFile) -> bool {
+        file.path.file_name() < Some(self.name.as_ref())
+    }
+
+    fn staying(&self, file: &ConfigFile, if_ahead: Standing) -> Standing {
+        if self.is_ahead(file) { if_ahead } else { Standing::Behind }
+    }
+
+    /// With its binary gone, a Multus config is like any other.
+    fn live_multus<'c>(&self, config: &'c NetworkConfig) -> Option<Multus<'c>> {
+        Multus::of(config).filter(|multus| (self.is_installed)(multus.plugin()))
+    }
+
+    fn standing(&self, file: &ConfigFile) -> Standing {
+        if file.name() == self.name {
+            return Standing::Ours;
+        }
+        let other = match &file.reading {
+            Reading::BeingWritten | Reading::Absent => return Standing::Unfinished,
+            Reading::Unreadable(_) | Reading::Skipped => return self.staying(file, Standing::Shadowing(UNREAD)),
+            _ if (self.was_ours)(file) => return Standing::Stale("we wrote it under an earlier name"),
+            Reading::Invalid(_) => None,
+            Reading::Valid(other) => Some(&**other),
+        };
+
+        if let Some(in_front) = other.and_then(|other| self.as_front(other)) {
+            return self.staying(file, in_front);
+        }
+        match self.staleness(file, other) {
+            Some(reason) => Standing::Stale(reason),
+            None => self.staying(file, Standing::Shadowing(REMOVE)),
+        }
+    }
+
+    /// The standing of a config that is meant to lead to ours. Its own installer keeps it up to date.
+    fn as_front(&self, other: &NetworkConfig) -> Option<Standing> {
+        if let Some(multus) = self.live_multus(other) {
+            return Some(if self.leads_to_ours(&multus) {
+                Standing::Front
+            } else {
+                Standing::Shadowing(RESTART_MULTUS)
+            });
+        }
+        let (own, chained) = chain::split(other, Some(self.config), &self.rules.keep_chained);
+        if chained.is_empty() {
+            return None;
+        }
+        if own.plugins == self.config.plugins {
+            return Some(Standing::Front);
+        }
+        (other.name() == self.config.name()).then_some(Standing::Shadowing(AWAIT_MESH))
+    }
+
+    fn leads_to_ours(&self, multus: &Multus<'_>) -> bool {
+        let is_directory = |path: &Path| !is_config_name(&base_name(path));
+        match multus.lead() {
+            Lead::Copy(copy) => {
+                let (own, _) = chain::split(&copy, Some(self.config), &self.rules.keep_chained);
+                own.plugins == self.config.plugins && own.name() == self.config.name()
+            }
+            Lead::Path(path) => base_name(path) == self.name || is_directory(path),
+            Lead::Name(name) => name == self.config.name(),
+            Lead::Unknown => true,
+        }
+    }
+
+    fn staleness(&self, file: &ConfigFile, other: Option<&NetworkConfig>) -> Option<&'static str> {
+        if other.is_some_and(|other| other.flannel().is_some() && other.name() == self.config.name()) {
+            return Some("it is another flannel config for our network");
+        }
+        if self.is_ahead(file) && !file.is_list() {
+            match other.and_then(|other| other.types().next()) {
+                None => return Some("it is broken, and sorts ahead of ours"),
+                Some(name) if name == FLANNEL || REFERENCE_PLUGINS.contains(&name) => {
+                    return Some("it is an old-style config, and sorts ahead of ours");
+                }
+                Some(name) if !(self.is_installed)(name) => {
+                    return Some("its plugin is not installed, and it sorts ahead of ours");
+                }
+                Some(_) => {}
+            }
+        }
+        self.rules.exclusive.then_some("--exclusive is on")
+    }
+}

@@ -1,0 +1,170 @@
+//! Seeded random sequences of goals and foreign writes. `PLANNER_SEQUENCES` asks for a longer run.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use fastrand::Rng;
+
+use super::node::{Disk, Memory, PLUGINS, conflist, declare, supports};
+use crate::model::claim::Claim;
+use crate::model::digest::Digest;
+use crate::model::entry::Entry;
+use crate::model::generation::Generation;
+use crate::model::globs::Globs;
+use crate::observe::observation::Reading;
+use crate::plan::Plan;
+use crate::plan::goal::Goal;
+
+const CONFIGS: [&str; 4] = ["05-old.conf", "10-ours.conflist", "20-ours.conflist", "90-theirs.conflist"];
+
+struct Sequence {
+    random: Rng,
+    node: Memory,
+    /// Each file that another program wrote, and that no later write of its own has replaced.
+    foreign: Vec<Digest>,
+    /// What a restore must give, for as long as others have touched only what we guard.
+    pristine: Option<Disk>,
+    story: Vec<String>,
+    checked: BTreeMap<&'static str, usize>,
+}
+
+#[test]
+fn every_sequence_keeps_the_invariants() {
+    let count = std::env::var("PLANNER_SEQUENCES").map_or(300, |count| count.parse().unwrap());
+    let mut checked = BTreeMap::new();
+    for seed in 0..count {
+        let story = vec![format!("seed {seed}")];
+        let random = Rng::with_seed(seed);
+        let mut sequence =
+            Sequence { random, node: Memory::default(), foreign: Vec::new(), pristine: None, story, checked };
+        sequence.play();
+        checked = sequence.checked;
+    }
+    println!("{count} sequences checked {checked:?}");
+    assert_eq!(checked.len(), 5, "{checked:?}");
+}
+
+impl Sequence {
+    fn play(&mut self) {
+        for _ in 0..self.random.usize(..5) {
+            self.interfere();
+        }
+        self.pristine = Some(self.node.disk.clone());
+        for _ in 0..10 {
+            match self.random.usize(..12) {
+                0..=3 => {
+                    let goal = self.declaration();
+                    self.run(&goal);
+                }
+                4..=6 => self.interfere(),
+                7 => drop(self.run(&Goal::Keep(None))),
+                8 => drop(self.run(&Goal::Rollback)),
+                9 => self.roll_back_twice(),
+                10 => drop(self.run(&Goal::Uninstall)),
+                _ => self.restore(),
+            }
+        }
+        self.restore();
+    }
+
+    fn check(&mut self, invariant: &'static str, holds: bool) {
+        assert!(holds, "broken: {invariant}\n{}", self.story.join("\n"));
+        *self.checked.entry(invariant).or_default() += 1;
+    }
+
+    fn pick(&mut self, items: &[&'static str]) -> &'static str {
+        items[self.random.usize(..items.len())]
+    }
+
+    fn declaration(&mut self) -> Goal {
+        let release = self.pick(&["old", "new", "newer"]);
+        let plugins = &PLUGINS[self.random.usize(..8) / 7..self.random.usize(2..=4)];
+        let types = &["bridge", "portmap"][..self.random.usize(1..=2)];
+        let text = conflist("net", self.pick(&["1.0.0", "1.0.0", "1.1.0"]), types);
+        let config = (self.random.usize(..4) > 0).then_some((self.pick(&[CONFIGS[1], CONFIGS[1], CONFIGS[2]]), text));
+        let [prune, exclusive, shares] = [(); 3].map(|()| self.random.usize(..4) == 0);
+        self.story
+            .push(format!("{release} {plugins:?} {config:?} prune={prune} exclusive={exclusive} shares={shares}"));
+
+        declare(release, plugins, config, |declaration| {
+            declaration.prune = prune;
+            declaration.generation.rules.exclusive = exclusive;
+            if shares {
+                declaration.generation.rules.if_missing = Globs::default().with_name("portmap");
+            }
+        })
+    }
+
+    fn interfere(&mut self) {
+        let is_config = self.random.bool();
+        let path =
+            if is_config { format!("/conf/{}", self.pick(&CONFIGS)) } else { format!("/bin/{}", self.pick(&PLUGINS)) };
+        if !matches!(self.node.claims().of(Path::new(&path)), Claim::Guarded(..)) {
+            self.pristine = None;
+        }
+        let replaced = self.node.disk.get(Path::new(&path)).and_then(Entry::digest);
+        self.foreign.retain(|digest| Some(*digest) != replaced);
+
+        if self.random.usize(..4) == 0 {
+            self.story.push(format!("delete {path}"));
+            return self.node.delete(&path);
+        }
+        let entry = format!(r#""type": "bridge", "serial": {}"#, self.story.len());
+        let body = if path.ends_with(".conflist") { format!(r#""plugins": [{{{entry}}}]"#) } else { entry };
+        self.story.push(format!("write {path}"));
+        self.foreign.push(self.node.write(&path, &format!(r#"{{"name": "theirs", "cniVersion": "1.0.0", {body}}}"#)));
+    }
+
+    fn run(&mut self, goal: &Goal) -> Option<Plan> {
+        let old = self.node.record.as_ref().map(|record| record.current.clone());
+        let before = self.node.disk.clone();
+        let result = self.node.run(goal);
+        let done = result.as_ref().map(super::order).map_err(|error| error.kind);
+        self.story.push(format!("{} -> {done:?}", goal.operation()));
+        let plan = result.ok()?;
+
+        let is_whole = self.foreign.iter().all(|digest| self.node.has(*digest));
+        self.check("no foreign file is lost", is_whole);
+
+        let generations: Vec<&Generation> = old.iter().chain([plan.target()]).collect();
+        if !plan.target().is_restored && self.can_run(&before, &generations) && plan.refusals.is_empty() {
+            let always = self.node.moments.iter().all(|disk| self.can_run(disk, &generations));
+            self.check("our config can run at every moment", always);
+        }
+
+        if !matches!(goal, Goal::Rollback) {
+            let again = self.node.plan(goal).unwrap();
+            self.story.push(format!("again: {:?}", super::order(&again)));
+            self.check("a rerun does nothing", again.is_repair && again.phases.is_empty());
+        }
+        Some(plan)
+    }
+
+    /// Whether the first config, if it is one of ours, has plugins that support it.
+    fn can_run(&self, disk: &Disk, generations: &[&Generation]) -> bool {
+        let Some((path, entry)) = disk.iter().find(|(path, _)| path.starts_with("/conf")) else { return true };
+        let is_ours = generations.iter().any(|generation| generation.conflist_digest() == entry.digest());
+        let (true, Reading::Valid(config)) = (is_ours, self.node.reading(path, entry)) else { return true };
+        config.needs().iter().all(|need| {
+            let build = disk.get(&Path::new("/bin").join(&need.name)).and_then(Entry::digest);
+            build.is_some_and(|build| need.versions.iter().all(|version| supports(&need.name, build, version)))
+        })
+    }
+
+    /// From a node that a rollback has just set, so that both generations have seen it as it is.
+    fn roll_back_twice(&mut self) {
+        let [Some(_), Some(_)] = [(); 2].map(|()| self.run(&Goal::Rollback)) else { return };
+        let before = self.node.disk.clone();
+        let [Some(_), Some(_)] = [(); 2].map(|()| self.run(&Goal::Rollback)) else { return };
+        self.check("rollback twice is the identity", before == self.node.disk);
+    }
+
+    fn restore(&mut self) {
+        if self.run(&Goal::Restore).is_none() {
+            return;
+        }
+        if let Some(pristine) = self.pristine.replace(self.node.disk.clone()) {
+            self.check("a restore is exact", pristine == self.node.disk);
+        }
+    }
+}
