@@ -1,0 +1,134 @@
+//! Steps 4 to 9 of the commit protocol: a change that happens whole or is undone.
+
+use std::collections::BTreeSet;
+
+use super::conclude::{self, HALF_DONE};
+use super::run::{Outcome, Run, Wants};
+use super::stage::{self, Staged};
+use super::{content, preflight};
+use crate::error::{Error, Result};
+use crate::model::intent::Intent;
+use crate::model::record::Record;
+use crate::model::step::Step;
+use crate::plan::Plan;
+use crate::state::originals::Taking;
+use crate::state::store;
+use crate::sys::{checkpoint, parallel};
+
+const UNDONE: &str = "the change was undone, and the node is as it was";
+
+pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outcome) -> Result<Option<Wants>> {
+    if let Some(wants) = check(run, &plan, outcome)? {
+        return Ok(Some(wants));
+    }
+    outcome.add_warnings(plan.warnings.iter().cloned().chain(plan.steps().filter_map(stage::unsaved)));
+    if run.options.dry_run {
+        outcome.steps.extend(plan.steps().cloned());
+        outcome.record_changed = true;
+        outcome.record = Some(plan.record);
+        return Ok(None);
+    }
+
+    // 4. Stage every new file.
+    let steps: Vec<Step> = plan.steps().cloned().collect();
+    let mut staged = stage::prepare(run, &steps).into_iter().collect::<Result<Vec<Staged>>>()?;
+    outcome.add_warnings(stage::keep_labels(run, &staged));
+
+    let id = Some(format!("{:016x}", fastrand::u64(..)));
+    let intent = Intent {
+        operation: plan.operation,
+        is_forced: run.options.force,
+        steps: staged.iter().map(|staged| staged.step.clone()).collect(),
+        record: Record { intent_id: id.clone(), ..plan.record.clone() },
+        released: plan.released.clone(),
+        id,
+    };
+    if let Err(error) = carry_out(run, &plan, &mut staged, &intent) {
+        return Err(undo(run, &staged, old, error));
+    }
+
+    drop(staged);
+    outcome.steps.extend(intent.steps.iter().cloned());
+    outcome.record_changed = true;
+    outcome.record = Some(intent.record.clone());
+    let concluded = checkpoint::reach("committed").and_then(|()| conclude::conclude(run, &intent, outcome));
+    concluded.map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;
+    Ok(None)
+}
+
+/// Refuses what the filesystem would, and returns what must be fetched or asked first.
+fn check(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<Option<Wants>> {
+    let target = plan.target();
+    let wants = |blobs, questions| Ok(Some(Wants { generation: target.clone(), blobs, questions }));
+    preflight::check_executable(run, target)?;
+
+    let to_write = plan.steps().filter_map(|step| step.after.as_ref()?.digest()).collect();
+    let lacking = content::gather(run, &plan.record, &to_write)?;
+    if let Some((path, file)) = target.plugins().find(|(_, file)| lacking.contains(&file.sha256)) {
+        outcome.failures.insert(path.clone(), store::lacking(path, file.sha256));
+        return wants(lacking, BTreeSet::new());
+    }
+
+    for step in plan.steps() {
+        preflight::check_path(run, step)?;
+        preflight::check_binary(run, step)?;
+    }
+    if plan.questions.is_empty() { Ok(None) } else { wants(BTreeSet::new(), plan.questions.clone()) }
+}
+
+fn carry_out(run: Run<'_>, plan: &Plan, staged: &mut [Staged], intent: &Intent) -> Result<()> {
+    let state = &run.node.state;
+
+    // 5. Fill the store, save the originals, and record the intent.
+    checkpoint::reach("staged")?;
+    content::store(run, &plan.record)?;
+    checkpoint::reach("stored")?;
+    save_originals(run, plan, staged)?;
+    if let Some(chained) = &plan.chained {
+        state.remember_chained(chained)?;
+    }
+    checkpoint::reach("originals-saved")?;
+    state.begin(intent)?;
+    checkpoint::reach("intent-recorded")?;
+
+    // 6 to 8. Rename plugins, publish, retire and prune, in the order of the plan's phases.
+    let mut rest = staged;
+    for phase in &plan.phases {
+        let (group, later) = rest.split_at_mut(phase.len());
+        for staged in group.iter_mut() {
+            staged.switch()?;
+            staged.save_concurrent_write(run)?;
+        }
+        stage::sync_dirs(&*group)?;
+        checkpoint::reach("renames-synced")?;
+        rest = later;
+    }
+
+    // 9. Commit the record.
+    state.commit(&intent.record)
+}
+
+fn save_originals(run: Run<'_>, plan: &Plan, staged: &[Staged]) -> Result<()> {
+    let originals = run.node.state.originals();
+    let takings: Vec<Taking> = staged.iter().filter_map(Staged::taking).chain(plan.adopted.iter().cloned()).collect();
+    let listing = plan.listing.as_ref().map(|names| (plan.target().conf_dir.as_path(), names));
+    originals.note(&takings, listing, true)?;
+    parallel::map_io(&takings, |taking| originals.save(taking, &run.node.root.entry(&taking.path)))
+        .into_iter()
+        .collect()
+}
+
+/// Reverses the switched steps, and says in `error` how that went.
+fn undo(run: Run<'_>, staged: &[Staged], old: Option<&Record>, error: Error) -> Error {
+    let reverse = || {
+        conclude::revoke(run, old)?;
+        for staged in staged.iter().rev() {
+            staged.undo(run)?;
+        }
+        conclude::abandon(run, old)
+    };
+    match reverse() {
+        Ok(()) => error.aftermath(UNDONE),
+        Err(second) => error.detail(format!("while undoing: {}", second.message)).aftermath(HALF_DONE),
+    }
+}

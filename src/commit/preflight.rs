@@ -1,0 +1,63 @@
+//! What the filesystem would refuse, found out without writing. A dry run goes no further.
+
+use std::path::Path;
+
+use super::content;
+use super::run::Run;
+use crate::error::{Context, Error, Kind, Result};
+use crate::model::entry::{Entry, Form};
+use crate::model::generation::{Generation, Role};
+use crate::model::names::{base_name, parent};
+use crate::model::step::{Action, Step};
+use crate::observe::binary;
+use crate::plan::runnable;
+use crate::state::store;
+use crate::sys::durable;
+use crate::sys::root::names_where;
+
+pub fn check_executable(run: Run<'_>, target: &Generation) -> Result<()> {
+    let bin_dir = run.node.root.follow(&target.bin_dir);
+    if target.plugins().next().is_none() || !durable::is_noexec(&bin_dir) {
+        return Ok(());
+    }
+    Err(Error::new(Kind::Noexec, format!("{} is on a noexec mount, so no plugin can run there", bin_dir.display()))
+        .remedy("remount it with exec, or choose another --bin-dir"))
+}
+
+/// Fails if the step's path cannot be renamed onto.
+pub fn check_path(run: Run<'_>, step: &Step) -> Result<()> {
+    let real = run.node.root.entry(&step.path);
+    match step.before.as_ref().map(|before| &before.form) {
+        Some(Form::Special) => Err(obstructed(&real, "a socket or device")),
+        Some(Form::Directory) if !names_where(&real, 1, |_| true)?.is_empty() => {
+            Err(obstructed(&real, "a directory that is not empty"))
+        }
+        _ => durable::check_writable(parent(&real)),
+    }
+}
+
+/// Fails if there is no good copy of what the step puts in place.
+pub fn check_content(run: Run<'_>, step: &Step) -> Result<()> {
+    match step.after.as_ref().and_then(Entry::digest) {
+        Some(digest) if step.text_after.is_none() && content::locate(run, &step.path, digest)?.is_none() => {
+            Err(store::lacking(&step.path, digest))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Fails if the step installs a plugin that cannot run here. Its blob has been gathered.
+pub fn check_binary(run: Run<'_>, step: &Step) -> Result<()> {
+    let installs = step.role == Role::Plugin && matches!(step.action, Action::Create | Action::Replace);
+    let (true, Some(digest)) = (installs, step.after.as_ref().and_then(Entry::digest)) else { return Ok(()) };
+
+    let blob = run.workspace.blob(digest).unwrap_or_else(|| run.node.state.store().path(digest));
+    match binary::defect(&blob).doing("read", &blob)? {
+        Some(defect) => Err(runnable::defective(&base_name(&step.path), &defect)),
+        None => Ok(()),
+    }
+}
+
+fn obstructed(real: &Path, obstacle: &str) -> Error {
+    Error::new(Kind::Obstructed, format!("{} is {obstacle}", real.display())).remedy("move it away")
+}

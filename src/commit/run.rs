@@ -1,0 +1,143 @@
+//! How one run goes about its goal, and what comes of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::model::digest::Digest;
+use crate::model::generation::Generation;
+use crate::model::record::Record;
+use crate::model::step::Step;
+use crate::model::warning::{Warning, WarningKind};
+use crate::observe::node::Node;
+use crate::observe::observation::Program;
+use crate::plan::survey::FileState;
+use crate::state::LOCK_PATIENCE;
+use crate::state::workspace::Workspace;
+
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub node: &'a Node,
+    pub workspace: &'a Workspace,
+    pub options: &'a Options,
+}
+
+#[derive(Clone)]
+pub struct Options {
+    pub dry_run: bool,
+    pub force: bool,
+    /// How long to wait for the lock.
+    pub patience: Duration,
+    /// Paths that a repair leaves for now: still being written, contested, or failing.
+    pub held: BTreeSet<PathBuf>,
+    /// Hash the store too, rather than trust its seals.
+    pub rehash_store: bool,
+    /// How many stale configs one repair retires. The rest are left for the next.
+    pub most_retirements: usize,
+}
+
+/// Slow work that a goal turns out to need. It is done without the lock, and then the run tries again.
+#[derive(Clone, Default)]
+pub struct Wants {
+    pub generation: Generation,
+    /// Plugins of that generation of which no good copy is left.
+    pub blobs: BTreeSet<Digest>,
+    pub questions: BTreeSet<Program>,
+}
+
+/// What a run did or, in a dry run, would do.
+#[derive(Default)]
+pub struct Outcome {
+    /// What the run did to the state that an earlier one left, in words.
+    pub recovered: Vec<String>,
+    pub steps: Vec<Step>,
+    pub record_changed: bool,
+    /// The steps repaired drift, rather than changed the generation.
+    pub is_repair: bool,
+    pub warnings: Vec<Warning>,
+    /// Files that could not be put right.
+    pub failures: BTreeMap<PathBuf, Error>,
+    /// The files that were not as planned before the steps.
+    pub drift: BTreeMap<PathBuf, FileState>,
+    /// A config that we do not retire wins over ours.
+    pub is_shadowed: bool,
+    /// The record afterwards.
+    pub record: Option<Record>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            dry_run: false,
+            force: false,
+            patience: LOCK_PATIENCE,
+            held: BTreeSet::new(),
+            rehash_store: false,
+            most_retirements: usize::MAX,
+        }
+    }
+}
+
+impl Options {
+    /// The watcher's loop never waits for the lock, so that it stays alive and obeys SIGTERM.
+    pub fn impatient() -> Self {
+        Self { patience: Duration::ZERO, ..Self::default() }
+    }
+}
+
+impl Wants {
+    pub fn has_questions(&self) -> bool {
+        !self.questions.is_empty()
+    }
+}
+
+impl Outcome {
+    pub fn changed(&self) -> bool {
+        self.record_changed || !self.steps.is_empty()
+    }
+
+    pub fn current(&self) -> Option<&Generation> {
+        self.record.as_ref().map(|record| &record.current)
+    }
+
+    pub fn warn(&mut self, kind: WarningKind, message: impl Into<String>) {
+        self.add_warnings([Warning::new(kind, message)]);
+    }
+
+    /// A run may take several attempts, and says each thing once.
+    pub fn add_warnings(&mut self, warnings: impl IntoIterator<Item = Warning>) {
+        for warning in warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+    }
+
+    /// The failures as one error.
+    pub fn failure(&self) -> Option<Error> {
+        const MOST_SHOWN: usize = 20;
+        let mut failures = self.failures.values();
+        let mut error = failures.next()?.clone();
+        for other in failures.take(MOST_SHOWN) {
+            error = error.detail(format!("also: {}", other.message));
+        }
+        Some(error)
+    }
+
+    /// Fails if any file could not be put right.
+    pub fn check(&self) -> Result<()> {
+        self.failure().map_or(Ok(()), Err)
+    }
+
+    /// Makes `error` say what the run had done before it failed.
+    pub fn explain(&self, mut error: Error) -> Error {
+        if self.is_repair && !self.steps.is_empty() {
+            error = error.aftermath("the other files were repaired");
+        }
+        if !self.recovered.is_empty() {
+            error = error.after(&format!("this run {}", self.recovered.join(", and ")));
+        }
+        error
+    }
+}

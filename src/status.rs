@@ -1,0 +1,142 @@
+//! The node against its record, read-only, as `status` and `doctor` show it.
+
+use std::path::PathBuf;
+
+use crate::error::{Kind, Result};
+use crate::model::claim::Claims;
+use crate::model::digest::Digest;
+use crate::model::generation::{Content, File, Generation};
+use crate::model::names::base_name;
+use crate::model::record::Record;
+use crate::observe::configs;
+use crate::observe::look::{Depth, Look};
+use crate::observe::node::Node;
+use crate::plan::carry::source_name;
+use crate::plan::survey::{FileState, Survey};
+use crate::state::contest::Contest;
+
+pub struct Row {
+    pub path: PathBuf,
+    /// As recorded. A stale config has none.
+    pub sha256: Option<Digest>,
+    pub origin: String,
+    pub state: FileState,
+    pub detail: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Status {
+    pub record: Option<Record>,
+    pub rows: Vec<Row>,
+    /// The first config in load order.
+    pub active_config: Option<String>,
+    /// The config that wins over ours, and what to do about it.
+    pub shadow: Option<(String, &'static str)>,
+    /// What is wrong with the state dir itself.
+    pub problem: Option<String>,
+    /// Whether that is more than there being no record.
+    pub is_unfinished: bool,
+}
+
+impl Status {
+    pub fn read(node: &Node) -> Result<Self> {
+        let _lock = node.state.pause_writers();
+        let mut problems = Vec::new();
+        let intent = note_damage(node.state.intent(), &mut problems)?;
+        problems.extend(intent.as_ref().map(|intent| format!("an interrupted {} is unfinished", intent.operation)));
+        let record = note_damage(node.state.record(), &mut problems)?;
+        note_damage(node.state.originals().check_ledger(), &mut problems)?;
+        let shelves = node.state.originals().shelves(record.as_ref(), intent.is_some())?;
+
+        let mut status = Self { is_unfinished: !problems.is_empty(), ..Self::default() };
+        let mut conf_dir = &node.declared_dirs[1];
+        match &record {
+            Some(Record { current, .. }) => {
+                conf_dir = &current.conf_dir;
+                status.compare(node, current, &Claims::new(Some(current), shelves))?;
+            }
+            None => problems.push(format!("there is no record in {}", node.state.dir().display())),
+        }
+        status.active_config = configs::load_order(node, conf_dir)?.first().map(|file| file.name());
+        Ok(Self { record, problem: problems.into_iter().next(), ..status })
+    }
+
+    pub fn current(&self) -> Option<&Generation> {
+        self.record.as_ref().map(|record| &record.current)
+    }
+
+    pub fn is_in_sync(&self) -> bool {
+        self.problem.is_none() && self.rows.iter().all(|row| !row.state.is_drift())
+    }
+
+    fn compare(&mut self, node: &Node, current: &Generation, claims: &Claims) -> Result<()> {
+        let look = Look { node, target: current, current: Some(current), claims, depth: Depth::Guard, pretended: &[] };
+        let seen = look.take()?;
+        let survey = Survey::take(current, claims, &seen);
+        self.shadow = survey.shadow().map(|(path, remedy)| (base_name(path), remedy));
+
+        for (path, file) in current.plugins().chain(current.files.iter().filter(|(_, file)| file.config().is_some())) {
+            let compared = &survey.files[path];
+            let (state, detail) = match (compared.state, &current.waits_for) {
+                (FileState::Waiting, _) if seen.is_due => (FileState::Missing, Some("due to be published".into())),
+                (FileState::Waiting, Some(file)) => (FileState::Waiting, Some(format!("for {}", file.display()))),
+                (state, _) => (state, compared.found.as_ref().err().map(|error| error.message.clone())),
+            };
+            self.rows.push(Row {
+                path: path.clone(),
+                sha256: Some(file.sha256),
+                origin: origin(current, file),
+                state,
+                detail,
+            });
+        }
+        for (path, reason) in survey.stale() {
+            self.rows.push(foreign_row(path.clone(), FileState::Stale, reason.into()));
+        }
+        if !current.is_empty() {
+            for contest in node.state.contests()? {
+                self.mark_contested(contest);
+            }
+        }
+        Ok(())
+    }
+
+    fn mark_contested(&mut self, contest: Contest) {
+        let detail = format!("keeps being {}, probably by {}", contest.difference, contest.rival);
+        match self.rows.iter_mut().find(|row| contest.is_about(&row.path)) {
+            Some(row) => {
+                row.state = FileState::Contested;
+                row.detail = Some(detail);
+            }
+            None => self.rows.push(foreign_row(contest.path.into(), FileState::Contested, detail)),
+        }
+    }
+}
+
+fn note_damage<T>(read: Result<Option<T>>, problems: &mut Vec<String>) -> Result<Option<T>> {
+    match read {
+        Err(error) if error.kind == Kind::StateDamaged => {
+            problems.push(error.message);
+            Ok(None)
+        }
+        other => other,
+    }
+}
+
+fn foreign_row(path: PathBuf, state: FileState, detail: String) -> Row {
+    Row { path, sha256: None, origin: "another program".into(), state, detail: Some(detail) }
+}
+
+fn origin(current: &Generation, file: &File) -> String {
+    let plugin = match &file.content {
+        Content::Config(config) => return config.origin.clone(),
+        Content::Plugin(plugin) => plugin,
+    };
+    match (&plugin.local_file, current.sources.get(&plugin.origin)) {
+        (Some(file), _) => file.display().to_string(),
+        (None, Some(source)) => {
+            format!("{} {}", source_name(&plugin.origin), source.version.as_deref().unwrap_or("archive"))
+        }
+        (None, None) => "an earlier install".into(),
+    }
+}

@@ -1,0 +1,149 @@
+//! The one flow that serves `install` and `watch`: resolve the settings, then attempt the goal under
+//! the lock, and do without the lock whatever slow work an attempt asks for.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::commit::{self, Options, Outcome, Run, Wants, lineup};
+use crate::desired::{Desired, Hooks, Resolver, Unpacked};
+use crate::error::{Error, Kind, Result};
+use crate::model::digest::Digest;
+use crate::model::record::Record;
+use crate::observe::node::Node;
+use crate::plan::Answers;
+use crate::plan::goal::Goal;
+use crate::settings::Settings;
+use crate::state::unless_damaged;
+use crate::state::workspace::Workspace;
+
+/// A quiet node needs three at most. The others are for what changes between them.
+const MOST_ATTEMPTS: usize = 12;
+
+/// What a run has fetched and found out so far. Threads may share it.
+pub struct Flow {
+    pub node: Arc<Node>,
+    pub workspace: Workspace,
+    unpacked: Unpacked,
+    learned: Mutex<Learned>,
+}
+
+#[derive(Default)]
+struct Learned {
+    answers: Answers,
+    /// The blobs that a refill has been tried for, and why the last one failed.
+    refilled: BTreeSet<Digest>,
+    refill_failure: Option<Error>,
+    preparations: usize,
+}
+
+/// Where downloads come from, and who hears of them.
+#[derive(Clone, Copy)]
+pub struct Supply<'a> {
+    pub settings: &'a Settings,
+    pub hooks: &'a Hooks,
+}
+
+impl Flow {
+    pub fn new(node: Arc<Node>, dry_run: bool) -> Self {
+        let workspace = node.state.workspace(&node.root, dry_run);
+        Self { node, workspace, unpacked: Unpacked::default(), learned: Mutex::default() }
+    }
+
+    /// Returns the record that the settings are to be resolved against. An interrupted change is dealt
+    /// with first, since it may be finished or undone.
+    pub fn settle(&self, options: &Options, outcome: &mut Outcome) -> Result<Option<Record>> {
+        if unless_damaged(self.node.state.intent())?.is_none() {
+            return self.node.state.expected_record();
+        }
+        self.attempt(&Goal::Recover, options, outcome)?;
+        Ok(outcome.record.clone())
+    }
+
+    /// Step 1: works out what the settings mean, and downloads what the node lacks for that.
+    pub fn resolve(&self, supply: Supply<'_>, record: Option<&Record>) -> Result<Desired> {
+        self.resolver(supply, record).resolve()
+    }
+
+    /// Attempts and prepares in turn until the goal is reached, or `outcome` holds the failures.
+    pub fn reach(
+        &self,
+        goal: &Goal,
+        options: &Options,
+        supply: Option<Supply<'_>>,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        while let Some(wants) = self.attempt(goal, options, outcome)? {
+            self.prepare(&wants, options, supply)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the lock and does what can be done. Returns what could bring another attempt further.
+    pub fn attempt(&self, goal: &Goal, options: &Options, outcome: &mut Outcome) -> Result<Option<Wants>> {
+        let answers = self.learned().answers.clone();
+        let Some(mut wants) = commit::attempt(self.run(options), goal, &answers, outcome)? else { return Ok(None) };
+
+        let learned = self.learned();
+        if wants.blobs.is_subset(&learned.refilled) {
+            wants.blobs.clear();
+            let lacking = outcome.failures.values_mut().find(|error| error.kind == Kind::StateDamaged);
+            if let (Some(lacking), Some(cause)) = (lacking, &learned.refill_failure) {
+                *lacking = cause.clone().detail(&lacking.message);
+            }
+        }
+        if wants.blobs.is_empty() && !wants.has_questions() {
+            return Ok(None);
+        }
+        if learned.preparations >= MOST_ATTEMPTS {
+            return Err(Error::new(Kind::Io, "the plugins keep changing while they are being checked")
+                .remedy("stop the other program that writes them, and run again"));
+        }
+        Ok(Some(wants))
+    }
+
+    /// Does all that an attempt has asked for.
+    pub fn prepare(&self, wants: &Wants, options: &Options, supply: Option<Supply<'_>>) -> Result<()> {
+        // The next attempt reports a failed refill, with the file that it was for.
+        let _ = self.refill(wants, supply);
+        self.examine(wants, options)
+    }
+
+    /// Fetches again the plugins of which no good copy is left.
+    pub fn refill(&self, wants: &Wants, supply: Option<Supply<'_>>) -> Result<()> {
+        let refilled = match supply {
+            Some(supply) => self.resolver(supply, None).refill(&wants.generation, &wants.blobs),
+            None => Ok(()),
+        };
+        let mut learned = self.learned();
+        learned.refilled.extend(&wants.blobs);
+        learned.refill_failure = refilled.clone().err().or(learned.refill_failure.take());
+        refilled
+    }
+
+    /// Asks the plugins for their versions.
+    pub fn examine(&self, wants: &Wants, options: &Options) -> Result<()> {
+        self.learned().preparations += 1;
+        let answers = lineup::ask(self.run(options), &wants.questions)?;
+        self.learned().answers.extend(answers);
+        Ok(())
+    }
+
+    /// Forgets all but the downloads, for a retry on a node that may have been put right.
+    pub fn start_over(&self) {
+        *self.learned() = Learned::default();
+        self.workspace.leave_node();
+    }
+
+    fn run<'a>(&'a self, options: &'a Options) -> Run<'a> {
+        Run { node: &self.node, workspace: &self.workspace, options }
+    }
+
+    fn resolver<'a>(&'a self, supply: Supply<'a>, record: Option<&'a Record>) -> Resolver<'a> {
+        let Supply { settings, hooks } = supply;
+        Resolver { settings, hooks, record, node: &self.node, workspace: &self.workspace, unpacked: &self.unpacked }
+    }
+
+    fn learned(&self) -> MutexGuard<'_, Learned> {
+        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
