@@ -49,7 +49,7 @@ pub struct Error {
     pub kind: Kind,
     pub message: String,
     details: Vec<String>,
-    aftermath: Option<&'static str>,
+    aftermath: Option<String>,
     remedy: Option<String>,
     is_of_machine: bool,
 }
@@ -126,9 +126,21 @@ impl Error {
     }
 
     /// Says what state the node is in, unless code nearer to the failure already has.
-    pub fn aftermath(mut self, state: &'static str) -> Self {
-        self.aftermath.get_or_insert(state);
+    pub fn aftermath(mut self, state: impl Into<String>) -> Self {
+        self.aftermath.get_or_insert(state.into());
         self
+    }
+
+    /// Says what the run had done before the part that failed.
+    pub fn after(mut self, done: &str) -> Self {
+        let rest = self.aftermath.unwrap_or("nothing else was changed".into());
+        self.aftermath = Some(format!("{done}; {rest}"));
+        self
+    }
+
+    /// Whether it says nothing about the file, server or plugin at hand.
+    pub fn is_of_machine(&self) -> bool {
+        self.is_of_machine
     }
 
     /// The whole text on one line, for a log.
@@ -159,7 +171,7 @@ impl fmt::Display for Error {
         for line in &self.details {
             write!(f, "\n  {line}")?;
         }
-        let last: Vec<&str> = self.aftermath.into_iter().chain(self.remedy.as_deref()).collect();
+        let last: Vec<&str> = self.aftermath.iter().chain(&self.remedy).map(String::as_str).collect();
         if last.is_empty() { Ok(()) } else { write!(f, "\n  {}", last.join("; ")) }
     }
 }

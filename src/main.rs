@@ -2,15 +2,18 @@
 
 mod cli;
 mod cni;
+mod commit;
 mod desired;
 mod doctor;
 mod error;
 mod model;
 mod observe;
-mod reconcile;
+mod plan;
 mod settings;
 mod source;
 mod state;
+mod status;
+mod sync;
 mod sys;
 mod text;
 mod watch;

@@ -10,7 +10,10 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks::<2>();
         let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        text.ok().filter(|_| rest.is_empty()).ok_or("is not valid UTF-16".to_owned())
+        match text {
+            Ok(text) if rest.is_empty() => Ok(text),
+            _ => Err("is not valid UTF-16".to_owned()),
+        }
     };
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes)?,
@@ -47,14 +50,15 @@ pub fn paste_slip(line: &str) -> Option<&'static str> {
 /// Escapes what could steer a terminal or forge a line of output.
 pub fn printable(text: &str) -> String {
     let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().fold(String::new(), |mut out, c| {
+    let mut safe = String::new();
+    for c in text.chars() {
         if steers(c) {
-            out.extend(c.escape_default())
+            safe.extend(c.escape_default());
         } else {
-            out.push(c)
+            safe.push(c);
         }
-        out
-    })
+    }
+    safe
 }
 
 /// Joins names for a message.

@@ -16,6 +16,7 @@ pub fn command() -> Command {
     let dry_run = switch("dry-run", "Print the plan, and write nothing under a node path");
     let force = switch("force", "Go on even if running pods or the live config could suffer");
     let restore = switch("restore", "Leave both directories as they were before the first install");
+    let reuse = switch("reuse-settings", "Keep every recorded rule that this run does not name");
     let to = Arg::new("to").long("to").value_name("DIR").required(true).value_parser(NonEmptyStringValueParser::new());
     let installing = [Release, Plugins, Config, Download, Failure, Node];
     Command::new("cni-installer")
@@ -26,7 +27,7 @@ pub fn command() -> Command {
         .arg_required_else_help(true)
         .max_term_width(110)
         .subcommands([
-            subcommand("install", "Bring the node to the settings, once", &installing).args([&dry_run, &force]),
+            subcommand("install", "Bring the node to the settings, once", &installing).args([&dry_run, &force, &reuse]),
             subcommand("watch", "Install, then keep the node so", &[&installing[..], &[Watch]].concat()),
             subcommand("status", "Compare the disk with the record", &[Node]),
             subcommand("doctor", "Explain why pod networking does not work on this node", &[Node]),

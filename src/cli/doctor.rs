@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{Call, output, verdict};
+use super::call::{Call, verdict};
+use super::output;
 use crate::doctor::{self, Report};
 use crate::error::Result;
 use crate::settings::Format;
@@ -46,7 +47,9 @@ fn print(report: &Report) {
         output::line(format!("  {}", finding.remedy));
     }
     output::line("");
-    report.not_checked.iter().for_each(|reason| output::line(format!("Not checked: {reason}")));
+    for reason in &report.not_checked {
+        output::line(format!("Not checked: {reason}"));
+    }
     output::line(if report.healthy {
         "No problems found.".into()
     } else {

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::{Call, output};
+use super::call::Call;
+use super::output;
 use crate::desired::mirror;
 use crate::error::Result;
 use crate::model::arch::Arch;
-use crate::model::warning::Warning;
 use crate::settings::table::Group;
 use crate::settings::{Format, Settings};
 
@@ -19,7 +19,9 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     }
 
     let mirror = mirror::write(&settings, &architectures, &call.destination(), &call.hooks())?;
-    mirror.warnings.iter().for_each(Warning::log);
+    for warning in &mirror.warnings {
+        warning.log();
+    }
     if call.output == Format::Json {
         let mut report = output::changes(&mirror.written, &mirror.warnings);
         report["archives"] = serde_json::json!(mirror.archives);

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use clap_complete::Shell;
 
-use super::{Call, args};
+use super::args;
+use super::call::Call;
 use crate::error::{Context, Result};
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {

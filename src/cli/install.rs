@@ -1,80 +1,71 @@
 //! `install`: brings the node to the settings, once.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use super::{Call, output};
-use crate::desired::{Desired, Resolver};
+use super::call::Call;
+use super::output;
+use crate::commit::{Options, Outcome};
 use crate::error::{Error, Result};
-use crate::model::warning::{Warning, WarningKind};
-use crate::reconcile::{Goal, Node, Outcome, Run, survey};
+use crate::model::generation::Generation;
+use crate::model::warning::WarningKind;
+use crate::observe::node::Node;
+use crate::plan::goal::Goal;
 use crate::settings::{Layout, Settings};
+use crate::sync::{Flow, Supply};
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let layout = Layout::read(&call.layers)?;
-    let node = Node::new(&layout);
-    layout.check_apart(None)?;
-    let workspace = node.state.workspace(call.is_dry_run());
-    let run = call.run_on(&node, &workspace);
-    let outcome = match apply_settings(call, &run) {
-        Ok(outcome) if outcome.failures.is_empty() => outcome,
-        failed if call.layers.declared.keep_last_good == Some(true) => keep_last_good(&run, failed)?,
-        failed => failed.and_then(whole)?,
-    };
-    output::outcome(call, &layout.state_dir, &outcome);
-    Ok(ExitCode::SUCCESS)
+    let flow = Flow::new(Arc::new(Node::new(&layout)), call.is_dry_run());
+    let options = call.options();
+
+    let mut outcome = Outcome::default();
+    let mut result = apply_settings(call, &flow, &options, &mut outcome);
+    if let Err(cause) = &result
+        && call.layers.declared.keep_last_good == Some(true)
+    {
+        result = keep_last_good(&flow, &options, cause, &mut outcome);
+    }
+    output::conclude(call, &layout, &outcome, result)
 }
 
-fn apply_settings(call: &Call<'_>, run: &Run<'_>) -> Result<Outcome> {
-    let settings = Settings::read(&call.layers)?;
-    let record = run.node.state.expected_record()?;
-    let resolver =
-        Resolver { settings: &settings, record: record.as_ref(), workspace: run.workspace, hooks: &call.hooks() };
-    let Desired { goal, warnings } = resolver.resolve()?;
-    let mut outcome = Outcome { warnings, ..Outcome::default() }.then(run.reconcile(&goal)?);
-    if let Some((generation, lacking)) = outcome.lacking.take() {
-        match resolver.replenish(&generation, &lacking) {
-            Ok(()) => outcome = outcome.then(run.reconcile(&goal)?),
-            Err(error) => {
-                outcome.failures.iter_mut().take(1).for_each(|(_, first)| *first = error.clone().detail(&first.message))
-            }
-        }
+fn apply_settings(call: &Call<'_>, flow: &Flow, options: &Options, outcome: &mut Outcome) -> Result<()> {
+    let settings = Settings { reuses: call.is_on("reuse-settings"), ..Settings::read(&call.layers)? };
+    let supply = Supply { settings: &settings, hooks: &call.hooks() };
+    let record = flow.settle(options, outcome)?;
+    let desired = flow.resolve(supply, record.as_ref())?;
+
+    let reached = flow.reach(&desired.goal, options, Some(supply), outcome).and_then(|()| outcome.check());
+    if reached.is_ok() {
+        outcome.warnings.splice(..0, desired.warnings);
     }
-    Ok(outcome)
+    reached
 }
 
 /// Succeeds if the recorded network can run, since a failing init container keeps flanneld down.
-fn keep_last_good(run: &Run<'_>, failed: Result<Outcome>) -> Result<Outcome> {
-    let (cause, earlier): (Option<Error>, Outcome) = match failed {
-        Ok(outcome) => (outcome.failure(), outcome),
-        Err(error) => (Some(error), Outcome::default()),
-    };
-    let Some(cause) = cause else { return Ok(earlier) };
-    if !run.node.state.expected_record().is_ok_and(|record| record.is_some_and(|record| record.installed().is_some())) {
-        return Err(cause);
+fn keep_last_good(flow: &Flow, options: &Options, cause: &Error, outcome: &mut Outcome) -> Result<()> {
+    let record = flow.node.state.expected_record();
+    if !matches!(&record, Ok(Some(record)) if record.installed().is_some()) {
+        return Err(cause.clone());
     }
+
+    // A first publication that is due may be refused too. The plugins are then still repaired.
     let also = |error: Error| error.detail(format!("before that: {}", cause.line()));
-    let mut outcome = earlier.then(run.reconcile(&Goal::Keep(None)).map_err(also)?);
-    if !outcome.failures.is_empty() && !spares_the_network(&outcome) {
-        return whole(outcome).map_err(also);
+    if flow.reach(&Goal::Keep(None), options, None, outcome).is_err() {
+        flow.reach(&Goal::Repair, options, None, outcome).map_err(also)?;
     }
-    outcome.warnings.push(Warning::new(
-        WarningKind::KeptLastGood,
-        format!("the settings were not applied, and the last good state is kept: {}", cause.line()),
-    ));
-    Ok(outcome)
+    if !outcome.current().is_some_and(|current| spares_the_network(current, outcome)) {
+        outcome.check().map_err(also)?;
+    }
+    let message = format!("the settings were not applied, and the last good state is kept: {}", cause.line());
+    outcome.warn(WarningKind::KeptLastGood, message);
+    Ok(())
 }
 
-/// Whether every file that could not be mended is a plugin that the config does not need.
-fn spares_the_network(outcome: &Outcome) -> bool {
-    let Some(current) = outcome.record.as_ref().map(|record| &record.current) else { return false };
-    let Some(Ok(config)) = current.config.as_ref().map(survey::parse) else { return false };
-    let needed: Vec<_> = config.needs().iter().map(|need| current.bin_dir.join(&need.name)).collect();
-    outcome.failures.iter().all(|(path, _)| path.starts_with(&current.bin_dir) && !needed.contains(path))
-}
-
-/// Fails if any file could not be mended.
-pub fn whole(outcome: Outcome) -> Result<Outcome> {
-    let Some(error) = outcome.failure() else { return Ok(outcome) };
-    outcome.steps.iter().for_each(crate::state::intent::Step::log);
-    Err(error)
+/// Whether every file that could not be repaired is a plugin that no config needs.
+fn spares_the_network(current: &Generation, outcome: &Outcome) -> bool {
+    let needs = current.configs().flat_map(|(_, config)| config.network.needs());
+    let needed: Vec<_> = needs.map(|need| current.bin_dir.join(need.name)).collect();
+    let is_spare = |path: &std::path::PathBuf| path.starts_with(&current.bin_dir) && !needed.contains(path);
+    current.has_configs() && outcome.failures.keys().all(is_spare)
 }

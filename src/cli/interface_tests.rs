@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use strum::VariantNames;
 
-use super::{BAD_USAGE, FAILED, FOUND_A_PROBLEM, args};
+use super::args;
+use super::call::{BAD_USAGE, FAILED, FOUND_A_PROBLEM};
 use crate::settings::auth::{self, Credential};
 use crate::settings::table::SETTINGS;
 use crate::watch::metrics::Metrics;
@@ -52,8 +53,8 @@ fn each_command_takes_the_listed_flags() {
 #[test]
 fn each_public_value_is_listed() {
     assert_lists("Exit statuses", [0, FAILED, BAD_USAGE, FOUND_A_PROBLEM]);
-    assert_lists("Actions", crate::state::intent::Action::VARIANTS);
-    assert_lists("File states", crate::reconcile::survey::FileState::VARIANTS);
+    assert_lists("Actions", crate::model::step::Action::VARIANTS);
+    assert_lists("File states", crate::plan::survey::FileState::VARIANTS);
     assert_lists("Error kinds", crate::error::Kind::VARIANTS);
     assert_lists("Warnings", crate::model::warning::WarningKind::VARIANTS);
     assert_lists("Finding codes", crate::doctor::finding::Code::VARIANTS);

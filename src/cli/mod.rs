@@ -1,6 +1,7 @@
 //! The commands: one file each, with text and JSON output.
 
 mod args;
+mod call;
 mod doctor;
 mod fetch;
 mod generate;
@@ -11,34 +12,16 @@ mod output;
 mod status;
 mod undo;
 
-use std::io::IsTerminal;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::ArgMatches;
+use call::{BAD_USAGE, Call, FAILED};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 
-use crate::desired::Hooks;
-use crate::error::{Error, Kind, Result};
-use crate::reconcile::{Goal, Node, Run};
-use crate::settings::table::Group;
-use crate::settings::{Format, Layers, Layout};
-use crate::state::workspace::Workspace;
+use crate::error::{Error, Kind};
+use crate::plan::goal::Goal;
+use crate::settings::{Format, Layers};
 use crate::sys::log;
-use crate::text;
-
-const FAILED: u8 = 1;
-const BAD_USAGE: u8 = 2;
-const FOUND_A_PROBLEM: u8 = 3;
-
-/// What every command is given.
-struct Call<'a> {
-    matches: &'a ArgMatches,
-    layers: Layers,
-    output: Format,
-    log_format: Format,
-}
 
 pub fn run() -> ExitCode {
     // Directories that we create get the same mode whoever starts us.
@@ -67,9 +50,8 @@ pub fn run() -> ExitCode {
         "status" => status::run(&call),
         "doctor" => doctor::run(&call),
         "rollback" => undo::run(&call, &Goal::Rollback).map_err(unchanged),
-        "uninstall" => {
-            undo::run(&call, &Goal::Uninstall { restore: args::is_on(matches, "restore") }).map_err(unchanged)
-        }
+        "uninstall" if call.is_on("restore") => undo::run(&call, &Goal::Restore).map_err(unchanged),
+        "uninstall" => undo::run(&call, &Goal::Uninstall).map_err(unchanged),
         "fetch" => fetch::run(&call),
         _ => generate::run(&call),
     };
@@ -84,6 +66,7 @@ pub fn run() -> ExitCode {
 /// Prints help, or a mistake in the flags.
 fn usage(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() {
+        // A closed pipe is no reason to fail.
         let _ = error.print();
         return ExitCode::SUCCESS;
     }
@@ -105,6 +88,7 @@ fn usage(error: &clap::Error) -> ExitCode {
 
 fn start_logging(format: Format) {
     let logs = tracing_subscriber::fmt().with_writer(|| log::Stderr).with_target(false).log_internal_errors(false);
+    // It fails only if logging has been started before.
     let _ = match format {
         Format::Json => logs.json().flatten_event(true).try_init(),
         // A terminal needs no times, and the journal and the kubelet add their own.
@@ -117,42 +101,8 @@ fn start_logging(format: Format) {
 fn obey_signals_as_init() {
     let signals: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().collect();
     if std::process::id() == 1 && signals.thread_block().is_ok() {
+        // With no thread to spare, the runtime's SIGKILL ends us instead.
         let _ = std::thread::Builder::new()
             .spawn(move || signals.wait().map(|signal| std::process::exit(128 + signal as i32)));
     }
-}
-
-impl Call<'_> {
-    /// For the commands that need nothing else. They are what an operator reaches for when the
-    /// default settings file is broken, so that draws only a warning.
-    fn layout(&self) -> Result<Layout> {
-        self.layers.check(&[Group::General])?;
-        match (&self.layers.fault, &self.layers.declared.config) {
-            (Some(fault), Some(_)) => return Err(fault.clone()),
-            (Some(fault), _) => tracing::warn!("{}", text::printable(&fault.line())),
-            (None, _) => {}
-        }
-        Layout::read(&self.layers)
-    }
-
-    fn is_dry_run(&self) -> bool {
-        args::is_on(self.matches, "dry-run")
-    }
-
-    fn run_on<'a>(&self, node: &'a Node, workspace: &'a Workspace) -> Run<'a> {
-        Run { dry_run: self.is_dry_run(), force: args::is_on(self.matches, "force"), ..Run::new(node, workspace) }
-    }
-
-    fn hooks(&self) -> Hooks {
-        Hooks { show_bar: self.log_format == Format::Text && std::io::stderr().is_terminal(), ..Hooks::default() }
-    }
-
-    fn destination(&self) -> PathBuf {
-        let dir = PathBuf::from(args::values(self.matches, "to").unwrap_or_default().concat());
-        std::path::absolute(&dir).unwrap_or(dir)
-    }
-}
-
-fn verdict(is_healthy: bool) -> ExitCode {
-    if is_healthy { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() }
 }

@@ -2,19 +2,21 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::Call;
-use crate::error::Error;
+use super::call::Call;
+use crate::commit::Outcome;
+use crate::error::{Error, Result};
+use crate::model::generation::Generation;
+use crate::model::names::base_name;
+use crate::model::step::Action;
 use crate::model::warning::Warning;
-use crate::reconcile::Outcome;
-use crate::settings::Format;
+use crate::settings::{Format, Layout};
 use crate::state::RECORD;
-use crate::state::intent::Action;
-use crate::state::record::Generation;
 use crate::sys::log;
-use crate::text::printable;
+use crate::text::{self, printable};
 
 /// Prints one line, with whatever came from a file escaped.
 pub fn line(text: impl AsRef<str>) {
@@ -64,40 +66,55 @@ pub fn changes(actions: &[(Action, PathBuf)], warnings: &[Warning]) -> Value {
     json!({"changed": !actions.is_empty(), "actions": listed, "warnings": warnings})
 }
 
-/// Reports an `install`, `rollback` or `uninstall`.
-pub fn outcome(call: &Call<'_>, state_dir: &std::path::Path, outcome: &Outcome) {
-    outcome.warnings.iter().for_each(Warning::log);
+/// Reports an `install`, `rollback` or `uninstall`. One that failed still says what it did.
+pub fn conclude(call: &Call<'_>, layout: &Layout, outcome: &Outcome, result: Result<()>) -> Result<ExitCode> {
+    if let Err(error) = result {
+        if call.is_dry_run() {
+            return Err(error);
+        }
+        for step in &outcome.steps {
+            step.log();
+        }
+        return Err(outcome.explain(error));
+    }
+
+    for warning in &outcome.warnings {
+        warning.log();
+    }
     let mut actions: Vec<(Action, PathBuf)> =
         outcome.steps.iter().map(|step| (step.action, step.path.clone())).collect();
     if actions.is_empty() && outcome.changed() {
-        actions.push((Action::Record, state_dir.join(RECORD)));
+        actions.push((Action::Record, layout.state_dir.join(RECORD)));
     }
-    let current = outcome.record.as_ref().map(|record| &record.current);
+
     if call.output == Format::Json {
         let mut report = changes(&actions, &outcome.warnings);
         report["dry_run"] = call.is_dry_run().into();
-        report["generation"] = current.map(|generation| generation.number).into();
-        return json(&report);
+        report["generation"] = outcome.current().map(|generation| generation.number).into();
+        json(&report);
+    } else {
+        print_actions(call, &actions, outcome);
     }
-    let cause = |index: usize| {
-        outcome
-            .steps
-            .get(index)
-            .filter(|step| outcome.is_repair || step.action == Action::Retire)
-            .map(|step| format!("({})", step.cause))
-    };
-    table(
-        "",
-        actions.iter().enumerate().map(|(index, (kind, path))| {
-            [kind.to_string(), path.display().to_string(), cause(index).unwrap_or_default()]
-        }),
-    );
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_actions(call: &Call<'_>, actions: &[(Action, PathBuf)], outcome: &Outcome) {
+    let mut rows = Vec::new();
+    for (index, (kind, path)) in actions.iter().enumerate() {
+        let cause = match outcome.steps.get(index) {
+            Some(step) if outcome.is_repair || step.action == Action::Retire => format!("({})", step.cause),
+            _ => String::new(),
+        };
+        rows.push([kind.to_string(), path.display().to_string(), cause]);
+    }
+    table("", rows);
+
     let verb = match (outcome.changed(), call.is_dry_run()) {
         (false, _) => "nothing to do",
         (true, true) => "dry run, nothing was changed; the result would be",
         (true, false) => "done",
     };
-    line(format!("{verb}: {}", summary(current)));
+    line(format!("{verb}: {}", summary(outcome.current())));
 }
 
 /// A generation in a few words.
@@ -106,6 +123,7 @@ pub fn summary(generation: Option<&Generation>) -> String {
         return "nothing is installed".into();
     };
     let version = generation.plugins_version().map(|version| format!(" ({version})")).unwrap_or_default();
-    let config = generation.config.as_ref().map_or("no conflist", |config| &config.name);
-    format!("generation {}, {} plugins{version}, {config}", generation.number, generation.plugins.len())
+    let configs = text::list(generation.configs().map(|(path, _)| base_name(path)));
+    let configs = if configs.is_empty() { "no conflist" } else { &configs };
+    format!("generation {}, {} plugins{version}, {configs}", generation.number, generation.plugins().count())
 }

@@ -4,16 +4,16 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::{Call, output, verdict};
+use super::call::{Call, verdict};
+use super::output;
 use crate::error::Result;
-use crate::reconcile::Node;
-use crate::reconcile::status::{Row, Status};
+use crate::model::generation::Generation;
+use crate::observe::node::Node;
 use crate::settings::Format;
-use crate::state::record::Generation;
+use crate::status::{Row, Status};
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
-    let layout = call.layout()?;
-    let status = Status::read(&Node::new(&layout), &layout)?;
+    let status = Status::read(&Node::new(&call.layout()?))?;
     match call.output {
         Format::Json => output::json(&as_json(&status)),
         Format::Text => print(&status),
@@ -30,7 +30,7 @@ fn as_json(status: &Status) -> Value {
         "shadowed": status.shadow.is_some(),
         "generation": current.map(|generation| generation.number),
         "plugins_version": current.and_then(Generation::plugins_version),
-        "config_sha256": current.and_then(Generation::published).map(|config| config.sha256),
+        "config_sha256": current.and_then(Generation::conflist_digest),
         "problem": status.problem,
         "files": status.rows.iter().map(file).collect::<Vec<_>>(),
     })
@@ -38,49 +38,34 @@ fn as_json(status: &Status) -> Value {
 
 fn print(status: &Status) {
     if !status.rows.is_empty() {
-        let row = |row: &Row| {
-            let state = row.detail.as_ref().map_or(row.state.to_string(), |detail| format!("{}: {detail}", row.state));
-            [
-                row.path.display().to_string(),
-                row.origin.clone(),
-                row.sha256.map(|digest| digest.short()).unwrap_or_default(),
-                state,
-            ]
-        };
-        output::table(
-            "",
-            [["FILE", "ORIGIN", "SHA-256", "STATE"].map(String::from)].into_iter().chain(status.rows.iter().map(row)),
-        );
+        let heading = ["FILE", "ORIGIN", "SHA-256", "STATE"].map(String::from);
+        output::table("", [heading].into_iter().chain(status.rows.iter().map(cells)));
         output::line("");
     }
-    let fact = |label: &str, text: String| [format!("{label}:"), text];
-    let mut facts = vec![fact("Installed", output::summary(status.current()))];
-    facts.extend(
-        status
-            .record
-            .iter()
-            .flat_map(|record| &record.previous)
-            .map(|previous| fact("Previous", output::summary(Some(previous)))),
-    );
-    for (project, archive) in status.current().iter().flat_map(|current| &current.archives) {
-        facts.push(fact(
-            "Archive",
-            format!(
-                "{project} from {}, sha256 {}, trusted by {}",
-                archive.source,
-                archive.sha256.short(),
-                archive.trust
-            ),
-        ));
+
+    let mut facts = Vec::new();
+    let mut add = |label: &str, text: String| facts.push([format!("{label}:"), text]);
+    add("Installed", output::summary(status.current()));
+    if let Some(previous) = status.record.as_ref().and_then(|record| record.previous.as_ref()) {
+        add("Previous", output::summary(Some(previous)));
     }
-    facts.push(fact("The runtime uses", status.active_config.clone().unwrap_or("no config".into())));
-    facts.extend(
-        status
-            .shadow
-            .iter()
-            .map(|name| fact("Shadowed", format!("{name} wins over ours; remove it, or install with --exclusive"))),
-    );
-    facts.extend(status.problem.iter().map(|problem| fact("Problem", problem.clone())));
-    facts.push(fact("In sync", if status.is_in_sync() { "yes" } else { "no; run `cni-installer install`" }.into()));
+    for (name, source) in status.current().iter().flat_map(|current| &current.sources) {
+        let (location, sha256, trust) = (&source.location, source.sha256.short(), &source.trust);
+        add("Archive", format!("{name} from {location}, sha256 {sha256}, trusted by {trust}"));
+    }
+    add("The runtime uses", status.active_config.clone().unwrap_or("no config".into()));
+    if let Some((name, remedy)) = &status.shadow {
+        add("Shadowed", format!("{name} wins over ours; {remedy}"));
+    }
+    if let Some(problem) = &status.problem {
+        add("Problem", problem.clone());
+    }
+    add("In sync", if status.is_in_sync() { "yes" } else { "no; run `cni-installer install`" }.into());
     output::table("", facts);
+}
+
+fn cells(row: &Row) -> [String; 4] {
+    let state = row.detail.as_ref().map_or(row.state.to_string(), |detail| format!("{}: {detail}", row.state));
+    let digest = row.sha256.map(|digest| digest.short()).unwrap_or_default();
+    [row.path.display().to_string(), row.origin.clone(), digest, state]
 }

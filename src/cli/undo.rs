@@ -1,31 +1,28 @@
 //! `rollback` and `uninstall`, which only choose another generation.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use super::{Call, install, output};
+use super::call::Call;
+use super::output;
+use crate::commit::Outcome;
 use crate::error::Result;
-use crate::model::warning::{Warning, WarningKind};
-use crate::reconcile::{Goal, Node};
+use crate::model::warning::WarningKind;
+use crate::observe::node::Node;
+use crate::plan::goal::Goal;
+use crate::sync::Flow;
 
 const SETTINGS_WILL_RETURN: &str = "a running watcher follows this, but the next `install`, watcher start or change of its settings \
 applies the settings again; change or disable those too";
 
 pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
     let layout = call.layout()?;
-    let node = Node::new(&layout);
-    let workspace = node.state.workspace(call.is_dry_run());
-    // Only the originals serve without a record. Otherwise a damaged one is left for `install` to deal with.
-    if !matches!(goal, Goal::Uninstall { restore: true })
-        && !node.state.expected_record().is_ok_and(|record| record.is_some())
-    {
-        node.state
-            .record()
-            .map_err(|error| error.remedy("run `install` with the node's settings first, which rebuilds it"))?;
-    }
-    let mut outcome = install::whole(call.run_on(&node, &workspace).reconcile(goal)?)?;
+    let flow = Flow::new(Arc::new(Node::new(&layout)), call.is_dry_run());
+
+    let mut outcome = Outcome::default();
+    let result = flow.reach(goal, &call.options(), None, &mut outcome).and_then(|()| outcome.check());
     if outcome.changed() {
-        outcome.warnings.push(Warning::new(WarningKind::SettingsWillReturn, SETTINGS_WILL_RETURN));
+        outcome.warn(WarningKind::SettingsWillReturn, SETTINGS_WILL_RETURN);
     }
-    output::outcome(call, &layout.state_dir, &outcome);
-    Ok(ExitCode::SUCCESS)
+    output::conclude(call, &layout, &outcome, result)
 }

@@ -10,8 +10,18 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 /// The keys that say which network a config is, and which plugins it calls.
-const ESSENTIAL: &[&str] =
-    &["name", "cniVersion", "type", "plugins", "ipam", "delegate", "delegates", "clusterNetwork"];
+const ESSENTIAL: &[&str] = &[
+    "name",
+    "cniVersion",
+    "type",
+    "plugins",
+    "ipam",
+    "delegate",
+    "delegates",
+    "clusterNetwork",
+    "defaultNetworks",
+    "readinessindicatorfile",
+];
 /// They lie no deeper than in a Multus delegate's IPAM.
 const ESSENTIAL_LEVELS: usize = 8;
 const MOST_ITEMS: usize = 32;

@@ -1,12 +1,20 @@
 //! Entries that a service mesh chains into our conflist: taken out to compare, put back to publish.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::config::{NetworkConfig, type_of};
 use crate::model::globs::Globs;
-use crate::state::notes::Chained;
 
 const MESHES: &[&str] = &["istio-cni", "linkerd-cni", "kuma-cni", "consul-cni", "kmesh-cni", "cilium-cni"];
+
+/// An entry that someone else added to our conflist, and its place.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Chained {
+    pub entry: Value,
+    /// The type of the entry of ours that follows it, and which one of that type, from 0.
+    pub before: Option<(String, usize)>,
+}
 
 /// Splits `found` into its own part and the chained entries. A type that `ours` declares is not chained.
 pub fn split(found: &NetworkConfig, ours: Option<&NetworkConfig>, also: &Globs) -> (NetworkConfig, Vec<Chained>) {
@@ -26,8 +34,21 @@ pub fn split(found: &NetworkConfig, ours: Option<&NetworkConfig>, also: &Globs) 
         }
         own.push(plugin.clone());
     }
-    // With nothing to be chained to, such a plugin is the network itself.
-    if own.is_empty() { (found.clone(), Vec::new()) } else { (found.with_plugins(own), chained) }
+
+    // With nothing before it to be chained to, such a plugin is the network itself.
+    let leads = found.types().next().is_some_and(is_chained);
+    if leads && ours.is_none_or(|ours| ours.plugins != own) {
+        return (found.clone(), Vec::new());
+    }
+    (found.with_plugins(own), chained)
+}
+
+/// The entries that `found` chains to some version of `ours`. Another network says nothing about
+/// them, while ours without any means that their owner has removed them.
+pub fn entries_on(found: &NetworkConfig, ours: &NetworkConfig, also: &Globs) -> Option<Vec<Chained>> {
+    let (own, chained) = split(found, Some(ours), also);
+    let is_our_network = own.name() == ours.name() || own.types().next() == ours.types().next();
+    (own == *ours || (is_our_network && !chained.is_empty())).then_some(chained)
 }
 
 /// Puts each entry back in front of the one that followed it, else at the end.
@@ -66,6 +87,13 @@ mod tests {
             merge(&grown, &chained),
             config(&["flannel", "tuning", "kuma-cni", "tuning", "portmap", "istio-cni"])
         );
+    }
+
+    #[test]
+    fn a_mesh_plugin_that_leads_another_chain_is_that_network() {
+        let (ours, cilium) = (config(&["flannel", "portmap"]), config(&["cilium-cni", "portmap"]));
+        assert_eq!(entries_on(&cilium, &ours, &Globs::default()), None);
+        assert_eq!(split(&cilium, None, &Globs::default()), (cilium, Vec::new()));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! A network config, valid by libcni's rules, and the plugins that it needs.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::{Map, Value, json};
 
 use super::{FLANNEL, LOOPBACK, abridge, syntax};
@@ -42,6 +44,12 @@ impl NetworkConfig {
         Self::from_value(syntax::parse_within(bytes, room)?, as_list)
     }
 
+    /// About how much memory `load_foreign` keeps of these bytes.
+    pub fn foreign_weight(bytes: &[u8]) -> usize {
+        const PER_VALUE: usize = 160;
+        bytes.len() + abridge::cost(bytes).min(syntax::FOREIGN_ROOM) * PER_VALUE
+    }
+
     fn from_value(value: Value, as_list: bool) -> Result<Self, String> {
         if as_list {
             return Self::from_list(value);
@@ -56,11 +64,16 @@ impl NetworkConfig {
     pub fn from_input(bytes: &[u8]) -> Result<(Self, String), String> {
         let text = text::decode(bytes)?;
         let value = syntax::parse(text.as_bytes())?;
-        let is_single = !is_list(&value) && field(&value, "type").is_some();
-        let config = Self::from_list(if is_single { wrap(value) } else { value })?;
+        let is_single = is_single(&value);
+        let config = Self::of_either_form(value)?;
         config.check_flannel()?;
         let text = if is_single { config.render() } else { text };
         Ok((config, text))
+    }
+
+    /// From a list, or from a single plugin's config.
+    pub fn of_either_form(value: Value) -> Result<Self, String> {
+        Self::from_list(if is_single(&value) { wrap(value) } else { value })
     }
 
     fn from_list(value: Value) -> Result<Self, String> {
@@ -130,8 +143,10 @@ impl NetworkConfig {
         self.plugins.iter().find(|plugin| type_of(plugin) == FLANNEL)
     }
 
-    pub fn is_multus(&self) -> bool {
-        self.types().any(|name| matches!(name, "multus" | "multus-shim"))
+    /// Where host-local keeps the leases of this network.
+    pub fn lease_dir(&self) -> PathBuf {
+        let data_dir = self.plugins.iter().find_map(|plugin| field(field(plugin, "ipam")?, "dataDir")?.as_str());
+        Path::new(data_dir.unwrap_or("/var/lib/cni/networks")).join(self.name())
     }
 
     /// Whether libcni 1.3 appends the files of `<conf dir>/<network name>/` to the chain.
@@ -224,6 +239,10 @@ fn is_plugin_name(value: &Value) -> bool {
 
 fn is_list(value: &Value) -> bool {
     value.get("plugins").is_some()
+}
+
+fn is_single(value: &Value) -> bool {
+    !is_list(value) && field(value, "type").is_some()
 }
 
 /// Makes a list of one from a single plugin's config.

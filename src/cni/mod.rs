@@ -3,6 +3,7 @@
 mod abridge;
 pub mod chain;
 pub mod config;
+pub mod multus;
 pub mod syntax;
 
 /// The plugins of containernetworking/plugins.

@@ -1,22 +1,24 @@
 //! Finds each archive: in the record if it has been unpacked before, else by download.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::Resolver;
+use super::resolver::{Download, Resolver};
 use crate::cni::FLANNEL;
 use crate::error::{Error, Kind, Result};
 use crate::model::arch::Arch;
 use crate::model::checksum;
 use crate::model::digest::Digest;
-use crate::model::names::is_file_name;
+use crate::model::generation::{Generation, Source, Unknown};
+use crate::model::names::{base_name, is_file_name};
 use crate::model::warning::{Warning, WarningKind};
+use crate::plan::carry::source_name;
 use crate::settings::location::Location;
 use crate::settings::{Network, ReleaseChoice, Settings};
 use crate::source::catalog::{Project, Release};
 use crate::source::download::{self, Request, Verified};
 use crate::source::{Trust, archive};
-use crate::state::record::{Archive, Generation, Unknown};
+use crate::sys::checkpoint;
 
 /// Where an image carries its releases.
 const BUNDLED_MIRROR: &str = "/usr/share/cni-installer/mirror";
@@ -30,10 +32,10 @@ pub fn from_mirrors(release: &Release, choice: &ReleaseChoice, network: &Network
     let bundled = Path::new(BUNDLED_MIRROR).is_dir().then(|| Location::Local(BUNDLED_MIRROR.into()));
     let names = |mirror: &Location| release.paths().iter().map(|path| mirror.join(path)).collect();
     let sources: Vec<Vec<Location>> = bundled.iter().chain(&network.mirrors).map(names).collect();
-    let file = release.paths().first().map(|path| crate::model::names::base_name(Path::new(path))).unwrap_or_default();
+    let file = release.paths().first().map(|path| base_name(Path::new(path))).unwrap_or_default();
     let Release { project, version, arch } = release;
     Request {
-        project: *project,
+        pin_setting: pin_setting(*project),
         what: format!("{project} {version} for {arch}"),
         sources,
         accepted: accepted(choice, &file, Some(release)),
@@ -48,148 +50,173 @@ fn accepted(choice: &ReleaseChoice, file: &str, release: Option<&Release>) -> Op
 }
 
 pub fn warn_if_unpinned(request: &Request, verified: &Verified) -> Option<Warning> {
-    let Request { project, what, .. } = request;
+    let Request { pin_setting, what, .. } = request;
     let message = format!(
-        "{what} was verified only by the .sha256 from the same server; pin it with --{project}-sha256 {}",
+        "{what} was verified only by the .sha256 from the same server; pin it with {pin_setting} {}",
         verified.sha256
     );
     (verified.trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
 }
 
+/// One release, as the settings ask for it.
+struct Wanted<'a> {
+    request: Request,
+    version: Option<String>,
+    /// Set if the archive is named directly, rather than by version and mirrors.
+    location: Option<&'a Location>,
+}
+
 impl Resolver<'_> {
-    pub(super) fn archive(
+    pub(super) fn release(
         &self,
         project: Project,
         generation: &Generation,
         warnings: &mut Vec<Warning>,
-    ) -> Result<Archive> {
-        let choice = choice(self.settings, project);
-        let key = project.to_string();
-        let installed = self.installed().and_then(|installed| installed.archives.get(&key));
-        if let Some(installed) = installed.filter(|_| choice.version.is_none() && choice.archive.is_none())
+    ) -> Result<Source> {
+        let (choice, name) = (choice(self.settings, project), project.to_string());
+        let installed = self.installed().and_then(|installed| installed.sources.get(&name));
+        if let Some(installed) = installed
+            && choice.version.is_none()
+            && choice.archive.is_none()
             && (choice.pins().is_empty() || choice.pins().iter().any(|pin| pin.digest == installed.sha256))
         {
             return Ok(installed.clone());
         }
-        let (request, version) = match &choice.archive {
-            Some(location) => {
-                let named = Release::of_file_name(&location.file_name());
-                let accepted = accepted(choice, &location.file_name(), named.as_ref());
-                let request = Request {
-                    project,
-                    what: format!("the {project} archive"),
-                    sources: vec![vec![location.clone()]],
-                    accepted,
-                };
-                (request, named.map(|release| release.version))
-            }
-            None => {
-                let version = choice.version.clone().or_else(|| installed?.version.as_ref()?.parse().ok());
-                let release =
-                    Release { project, version: version.unwrap_or(project.default_version()), arch: Arch::HOST };
-                (from_mirrors(&release, choice, &self.settings.network), Some(release.version))
-            }
-        };
-        let version = version.map(|version| version.to_string());
-        let mut known = self
-            .record
-            .iter()
-            .flat_map(|record| record.generations())
-            .filter_map(|generation| generation.archives.get(&key));
-        if let Some(known) =
-            known.find(|known| self.answers(known, &request, choice.archive.as_ref(), version.as_ref()))
-        {
-            // A pin that arrives later vouches for what was taken on the server's word.
-            let trust = request
-                .accepted
-                .filter(|_| known.trust == Trust::NetworkChecksum.to_string())
-                .map(|(_, trust)| trust.to_string());
-            return Ok(Archive { trust: trust.unwrap_or(known.trust.clone()), ..known.clone() });
+
+        let wanted = self.wanted(project, installed);
+        if let Some(known) = self.known(&name, &wanted, warnings)? {
+            return Ok(known);
         }
-        let verified = self.download(&request, generation)?;
-        warnings.extend(warn_if_unpinned(&request, &verified));
+        let verified = self.download(&wanted.request, generation)?;
+        let warning = warn_if_unpinned(&wanted.request, &verified);
+        warnings.extend(warning.clone());
+
         let Verified { file, sha256, trust, location } = verified;
-        let bin_dir = self.settings.layout.root.follow(&generation.bin_dir);
-        let add_spare = |name: &str, digest| {
+        let copy_ahead = |name: &str, digest| {
+            let rules = &generation.rules;
             if project == Project::Plugins
-                && generation.rules.selects(name)
-                && !generation.rules.if_missing.matches(name)
+                && rules.selects(name)
+                && !rules.if_missing.matches(name)
                 && is_file_name(name)
             {
-                self.workspace.add_spare(digest, &bin_dir.join(name));
+                // This only saves time. Staging makes the copy if it is not there, and reports why it cannot.
+                let _ = self.workspace.copy_ahead(digest, &generation.bin_dir.join(name));
             }
         };
-        let members = archive::unpack(file, &location.to_string(), self.workspace, &add_spare)?;
-        Ok(Archive {
-            version,
+        let members = archive::unpack(file, &location.to_string(), self.workspace, &copy_ahead)?;
+        let source = Source {
+            version: wanted.version,
             arch: Arch::HOST.to_string(),
-            source: location.to_string(),
-            source_fingerprint: location.fingerprint(),
+            location: location.to_string(),
+            fingerprint: location.fingerprint(),
             sha256,
             trust: trust.to_string(),
             members: if project == Project::Flannel { only_flannel(members, &location)? } else { members },
             unknown: Unknown::new(),
-        })
+        };
+        self.unpacked.list().push(Download { name, source: source.clone(), warning });
+        Ok(source)
     }
 
-    /// Whether an archive in the record is the one that is asked for.
-    fn answers(
-        &self,
-        known: &Archive,
-        request: &Request,
-        location: Option<&Location>,
-        version: Option<&String>,
-    ) -> bool {
-        let is_same_source = match location {
-            Some(location) => location.fingerprint() == known.source_fingerprint,
-            None => known.version.as_ref() == version,
+    fn wanted(&self, project: Project, installed: Option<&Source>) -> Wanted<'_> {
+        let choice = choice(self.settings, project);
+        if let Some(location) = &choice.archive {
+            let named = Release::of_file_name(&location.file_name());
+            let request = Request {
+                pin_setting: pin_setting(project),
+                what: format!("the {project} archive"),
+                sources: vec![vec![location.clone()]],
+                accepted: accepted(choice, &location.file_name(), named.as_ref()),
+            };
+            return Wanted {
+                request,
+                version: named.map(|release| release.version.to_string()),
+                location: Some(location),
+            };
+        }
+
+        let version = choice.version.clone().or_else(|| installed?.version.as_ref()?.parse().ok());
+        let release = Release { project, version: version.unwrap_or(project.default_version()), arch: Arch::HOST };
+        let request = from_mirrors(&release, choice, &self.settings.network);
+        Wanted { request, version: Some(release.version.to_string()), location: None }
+    }
+
+    /// The wanted archive, if the record has it or this run has unpacked it before.
+    fn known(&self, name: &str, wanted: &Wanted<'_>, warnings: &mut Vec<Warning>) -> Result<Option<Source>> {
+        let generations = self.record.into_iter().flat_map(|record| record.generations());
+        for known in generations.filter_map(|generation| generation.sources.get(name)) {
+            if !self.is_wanted(known, wanted)? {
+                continue;
+            }
+            // A pin that arrives later vouches for what was taken on the server's word.
+            let trust = match &wanted.request.accepted {
+                Some((_, trust)) if known.trust == Trust::NetworkChecksum.to_string() => trust.to_string(),
+                _ => known.trust.clone(),
+            };
+            return Ok(Some(Source { trust, ..known.clone() }));
+        }
+
+        for download in self.unpacked.list().iter().filter(|download| download.name == name) {
+            if self.is_wanted(&download.source, wanted)? {
+                warnings.extend(download.warning.clone());
+                return Ok(Some(download.source.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_wanted(&self, known: &Source, wanted: &Wanted<'_>) -> Result<bool> {
+        let is_same_source = match wanted.location {
+            Some(location) => location.fingerprint() == known.fingerprint,
+            None => known.version == wanted.version,
         };
-        let is_right = match (&request.accepted, location.and_then(download::local_checksum)) {
+        let is_right = if let Some((digests, _)) = &wanted.request.accepted {
             // One digest names the bytes wherever they come from. A list may span versions.
-            (Some((digests, _)), _) => {
-                digests.contains(&known.sha256) && (is_same_source || (location.is_some() && digests.len() == 1))
-            }
-            (None, Some(digests)) => digests.contains(&known.sha256),
-            (None, None) => {
-                is_same_source
-                    && !(self.settings.network.require_pin && known.trust == Trust::NetworkChecksum.to_string())
-            }
+            digests.contains(&known.sha256) && (is_same_source || (wanted.location.is_some() && digests.len() == 1))
+        } else if let Some(digests) = wanted.location.map(download::local_checksum).transpose()?.flatten() {
+            digests.contains(&known.sha256)
+        } else {
+            is_same_source && !(self.settings.network.require_pin && known.trust == Trust::NetworkChecksum.to_string())
         };
-        is_right && known.arch == Arch::HOST.to_string()
+        Ok(is_right && known.arch == Arch::HOST.to_string())
     }
 
     /// Unpacks a recorded archive once more, from any source that has the very same bytes.
-    pub(super) fn fetch_again(&self, key: &str, known: &Archive, generation: &Generation) -> Result<()> {
-        let Ok(project) = key.parse() else { return Ok(()) };
-        let choice = choice(self.settings, project);
-        let release = known.version.as_ref().and_then(|version| version.parse().ok()).map(|version| Release {
-            project,
-            version,
-            arch: Arch::HOST,
-        });
-        let mut sources: Vec<Vec<Location>> = choice.archive.iter().map(|location| vec![location.clone()]).collect();
-        let recorded = Location::parse(&known.source, Path::new("/")).ok().map(|location| vec![location]);
-        let mirrored = release
-            .filter(|_| choice.archive.is_none())
-            .map(|release| from_mirrors(&release, choice, &self.settings.network).sources);
+    pub(super) fn fetch_again(&self, key: &str, known: &Source, generation: &Generation) -> Result<()> {
+        let Ok(project) = source_name(key).parse() else { return Ok(()) };
+        let (choice, network) = (choice(self.settings, project), &self.settings.network);
+        let version = known.version.as_ref().and_then(|version| version.parse().ok());
+
         // Without a declared mirror, the place that it came from is the only one that was ever chosen.
-        sources
-            .extend(mirrored.filter(|_| self.settings.network.declares_mirror).into_iter().flatten().chain(recorded));
+        let mut sources = Vec::new();
+        if let Some(location) = &choice.archive {
+            sources.push(vec![location.clone()]);
+        } else if let (Some(version), true) = (version, network.declares_mirror) {
+            sources.extend(from_mirrors(&Release { project, version, arch: Arch::HOST }, choice, network).sources);
+        }
+        sources.extend(Location::parse(&known.location, Path::new("/")).map(|recorded| vec![recorded]));
         sources.dedup_by_key(|names| names.first().map(ToString::to_string));
+
         let request = Request {
-            project,
+            pin_setting: pin_setting(project),
             what: format!("the {project} archive again, to refill the store"),
             sources,
             accepted: Some((vec![known.sha256], Trust::Pin)),
         };
-        archive::unpack(self.download(&request, generation)?.file, &known.source, self.workspace, &|_, _| {}).map(drop)
+        archive::unpack(self.download(&request, generation)?.file, &known.location, self.workspace, &|_, _| {})?;
+        Ok(())
     }
 
     fn download(&self, request: &Request, generation: &Generation) -> Result<Verified> {
         self.check_access(generation)?;
         let verified = download::get(request, &self.settings.network, self.workspace, self.hooks)?;
-        crate::sys::checkpoint::reach("downloaded").map(|()| verified)
+        checkpoint::reach("downloaded")?;
+        Ok(verified)
     }
+}
+
+fn pin_setting(project: Project) -> String {
+    format!("--{project}-sha256")
 }
 
 /// flannel's archive names its executable differently from release to release, and from v1.0.1 to
@@ -200,7 +227,7 @@ fn only_flannel(members: BTreeMap<String, Digest>, location: &Location) -> Resul
         return Ok(BTreeMap::from([(FLANNEL.into(), *digest)]));
     }
 
-    let digests: std::collections::BTreeSet<Digest> = members.values().copied().collect();
+    let digests: BTreeSet<Digest> = members.values().copied().collect();
     if digests.len() > 1 {
         let message = format!("{location} holds several executables, and none is named {ours}");
         return Err(Error::new(Kind::InvalidArchive, message)

@@ -1,93 +1,116 @@
 //! Chooses the network config.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use super::Resolver;
+use super::resolver::Resolver;
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Error, Kind, Result};
-use crate::model::digest::Digest;
+use crate::model::generation::{Config, File, Generation};
 use crate::model::names::{base_name, parent};
+use crate::observe::node::leads_nowhere;
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
-use crate::state::record::{Config, Generation, Unknown};
 use crate::sys::file;
 use crate::sys::root::Root;
 
 const STOCK: &str = include_str!("../../data/flannel.conflist");
 
-/// A valid config, the text to publish, and where it came from.
-struct Source {
-    parsed: NetworkConfig,
-    text: String,
-    origin: String,
-}
-
 impl Resolver<'_> {
-    /// Sets the generation's config, and returns it parsed.
-    pub(super) fn choose_config(&self, generation: &mut Generation) -> Result<Option<NetworkConfig>> {
-        let choice = &self.settings.config;
-        if choice.disabled == Some(true) {
-            return Ok(None);
+    /// Sets the generation's configs, and the rules for the others in the conf dir.
+    pub(super) fn choose_configs(&self, generation: &mut Generation) -> Result<()> {
+        let choice = self.settings.config.clone();
+        let reused = self.reused().map(|reused| reused.rules.clone()).unwrap_or_default();
+        generation.rules.exclusive = choice.exclusive.unwrap_or(reused.exclusive);
+        generation.rules.keep_config = choice.keep_config.unwrap_or(reused.keep_config);
+        generation.rules.keep_chained = choice.keep_chained.unwrap_or(reused.keep_chained);
+        generation.waits_for = choice.after.or_else(|| self.reused()?.waits_for.clone());
+
+        if self.wants_conflist() {
+            self.choose_conflist(generation)?;
         }
-        let recorded = self.installed().and_then(|installed| installed.config.as_ref());
+        Ok(())
+    }
+
+    /// A node that was installed without one has a network of its own, which flannel's must not take over.
+    fn wants_conflist(&self) -> bool {
+        let choice = &self.settings.config;
+        match choice.disabled {
+            Some(disabled) => !disabled,
+            None => choice.source.is_some() || self.installed().is_none_or(|installed| installed.conflist().is_some()),
+        }
+    }
+
+    fn choose_conflist(&self, generation: &mut Generation) -> Result<()> {
+        let choice = &self.settings.config;
+        let recorded = self.installed().and_then(|installed| {
+            let (path, config) = installed.conflist()?;
+            Some((base_name(path), installed.files[path].mode, config))
+        });
+
         // The recorded config comes with its name and mode.
-        let inherited = recorded.filter(|_| choice.source.is_none());
-        let name =
-            choice.name.clone().or(inherited.map(|config| config.name.clone())).unwrap_or(DEFAULT_CONFLIST_NAME.into());
-        let recorded = recorded.map(|config| parse(config.text.as_bytes(), &config.source)).and_then(Result::ok);
-        let Source { parsed, text, origin } = match (&choice.source, recorded) {
+        let (mut name, mut mode) = (DEFAULT_CONFLIST_NAME.to_owned(), DEFAULT_CONFLIST_MODE);
+        if let Some((recorded_name, recorded_mode, _)) = &recorded
+            && (choice.source.is_none() || self.settings.reuses)
+        {
+            name.clone_from(recorded_name);
+            mode = *recorded_mode;
+        }
+        let name = choice.name.clone().unwrap_or(name);
+
+        let recorded = recorded.map(|(_, _, config)| config.clone());
+        let config = match (&choice.source, recorded) {
             (Some(path), recorded) => {
                 let given = read(path)?;
                 self.spare_source(path, generation);
                 // A change of formatting alone is no change.
-                recorded.filter(|recorded| recorded.parsed == given.parsed).unwrap_or(given)
+                recorded.filter(|recorded| recorded.network == given.network).unwrap_or(given)
             }
             (None, Some(recorded)) => recorded,
-            (None, None) => {
-                self.adopt(generation, &name).map_or_else(|| parse(STOCK.as_bytes(), "flannel's stock config"), Ok)?
-            }
+            (None, None) => match self.adopt(generation, &name)? {
+                Some(adopted) => adopted,
+                None => parse(STOCK.as_bytes(), "flannel's stock config")?,
+            },
         };
-        generation.config = Some(Config {
-            name,
-            sha256: Digest::of(text.as_bytes()),
-            mode: choice.mode.or(inherited.map(|config| config.mode)).unwrap_or(DEFAULT_CONFLIST_MODE),
-            source: origin,
-            text,
-            after: choice.after.clone(),
-            unknown: Unknown::new(),
-        });
-        Ok(Some(parsed))
+        generation.add(&name, File::of_config(config, choice.mode.unwrap_or(mode)));
+        Ok(())
     }
 
     /// A source that lies in the conf dir is never retired, or the same command would fail next time.
     fn spare_source(&self, source: &Path, generation: &mut Generation) {
-        if Root::host().follow(parent(source)) == self.settings.layout.root.follow(&generation.conf_dir) {
-            let rules = &mut generation.rules;
-            let patterns = [rules.keep_config.patterns(), &[globset::escape(&base_name(source))]].concat();
-            rules.keep_config = patterns.try_into().unwrap_or(rules.keep_config.clone());
+        if Root::host().follow(parent(source)) == self.node.root.follow(&generation.conf_dir) {
+            generation.rules.keep_config = generation.rules.keep_config.with_name(&base_name(source));
         }
     }
 
     /// A valid config that already stands under our name, without its chained entries.
-    fn adopt(&self, generation: &Generation, name: &str) -> Option<Source> {
+    fn adopt(&self, generation: &Generation, name: &str) -> Result<Option<Config>> {
         let path = generation.conf_dir.join(name);
-        let found =
-            parse(&file::read(&self.settings.layout.root.follow(&path)).ok()?, &path.display().to_string()).ok()?;
-        let (own, chained) = chain::split(&found.parsed, None, &generation.rules.keep_chained);
-        Some(if chained.is_empty() { found } else { Source { text: own.render(), parsed: own, ..found } })
+        let real = self.node.root.follow(&path);
+        let bytes = match file::read(&real) {
+            Ok(bytes) => bytes,
+            // What is absent, too large or no regular file is no config.
+            Err(cause) if leads_nowhere(&cause) || cause.raw_os_error().is_none() => return Ok(None),
+            Err(cause) => return Err(cause).doing("read", &real),
+        };
+        let Ok(found) = parse(&bytes, &path.display().to_string()) else { return Ok(None) };
+
+        let (own, chained) = chain::split(&found.network, None, &generation.rules.keep_chained);
+        if chained.is_empty() {
+            return Ok(Some(found));
+        }
+        Ok(Some(Config { text: own.render().into(), network: Arc::new(own), ..found }))
     }
 }
 
-fn read(path: &Path) -> Result<Source> {
-    let bytes = file::read_input(path)
-        .doing("read", path)
-        .map_err(|error| error.of_input(Kind::InvalidConfig, "check --conflist"))?;
+fn read(path: &Path) -> Result<Config> {
+    let bytes = file::read_input(path).doing("read", path);
+    let bytes = bytes.map_err(|error| error.of_input(Kind::InvalidConfig, "check --conflist"))?;
     parse(&bytes, &path.display().to_string())
 }
 
-fn parse(bytes: &[u8], origin: &str) -> Result<Source> {
-    let invalid = |reason| Error::new(Kind::InvalidConfig, format!("{origin} {reason}")).remedy("correct the file");
-    NetworkConfig::from_input(bytes)
-        .map(|(parsed, text)| Source { parsed, text, origin: origin.into() })
-        .map_err(invalid)
+fn parse(bytes: &[u8], origin: &str) -> Result<Config> {
+    let (network, text) = NetworkConfig::from_input(bytes)
+        .map_err(|reason| Error::new(Kind::InvalidConfig, format!("{origin} {reason}")).remedy("correct the file"))?;
+    Ok(Config { origin: origin.into(), text: text.into(), network: Arc::new(network), is_conflist: true })
 }

@@ -1,57 +1,69 @@
 //! Chooses the plugins, from the archives and from local files.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::Resolver;
+use super::resolver::Resolver;
 use crate::cni::FLANNEL;
-use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::digest::Digest;
+use crate::model::generation::{File, Generation, LOCAL_ORIGIN};
+use crate::model::names::base_name;
 use crate::model::warning::Warning;
 use crate::source::catalog::Project;
-use crate::state::record::{Generation, LOCAL_ORIGIN, PLUGIN_MODE, Plugin, Unknown};
 use crate::sys::file;
 use crate::text;
 
 impl Resolver<'_> {
-    pub(super) fn choose_plugins(
-        &self,
-        generation: &mut Generation,
-        config: Option<&NetworkConfig>,
-        warnings: &mut Vec<Warning>,
-    ) -> Result<()> {
-        let rules = &mut generation.rules;
-        match (self.settings.declares_plugins().then_some(&self.settings.selection), self.installed()) {
-            (Some(selection), _) => {
-                (rules.only, rules.skip, rules.if_missing) = (
-                    selection.only.clone().unwrap_or_default(),
-                    selection.skip.clone().unwrap_or_default(),
-                    selection.if_missing.clone().unwrap_or_default(),
-                );
-                for (name, path) in selection.local.iter().flatten() {
-                    let plugin =
-                        Plugin { source: Some(path.clone()), ..plugin(self.local_digest(path)?, LOCAL_ORIGIN) };
-                    generation.plugins.insert(name.clone(), plugin);
-                }
-                self.add_archive(Project::Plugins, generation, warnings)?;
-            }
+    pub(super) fn choose_plugins(&self, generation: &mut Generation, warnings: &mut Vec<Warning>) -> Result<()> {
+        match self.installed() {
             // A run that declares only the config leaves the plugins as they are.
-            (None, Some(installed)) => generation.take_plugins_of(installed),
-            (None, None) => self.add_archive(Project::Plugins, generation, warnings)?,
+            Some(installed) if !self.settings.declares_plugins() => generation.take_plugins_of(installed),
+            _ => {
+                let selection = self.settings.selection.clone();
+                let reused = self.reused().map(|reused| reused.rules.clone()).unwrap_or_default();
+                generation.rules.only = selection.only.unwrap_or(reused.only);
+                generation.rules.skip = selection.skip.unwrap_or(reused.skip);
+                generation.rules.if_missing = selection.if_missing.unwrap_or(reused.if_missing);
+                self.add_local_plugins(generation)?;
+                self.add_release(Project::Plugins, generation, warnings)?;
+            }
         }
-        let needs_flannel = config.is_some_and(|config| config.needs().iter().any(|need| need.name == FLANNEL));
-        if needs_flannel && !generation.plugins.contains_key(FLANNEL) && generation.rules.selects(FLANNEL) {
-            self.add_archive(Project::Flannel, generation, warnings)?;
+
+        let mut needs = generation.configs().flat_map(|(_, config)| config.network.needs());
+        let needs_flannel = needs.any(|need| need.name == FLANNEL);
+        drop(needs);
+        if needs_flannel && generation.plugin_named(FLANNEL).is_none() && generation.rules.selects(FLANNEL) {
+            self.add_release(Project::Flannel, generation, warnings)?;
         }
         check_only(generation)
     }
 
-    fn add_archive(&self, project: Project, generation: &mut Generation, warnings: &mut Vec<Warning>) -> Result<()> {
-        let archive = self.archive(project, generation, warnings)?;
-        for (name, digest) in archive.members.iter().filter(|(name, _)| generation.rules.selects(name)) {
-            generation.plugins.entry(name.clone()).or_insert_with(|| plugin(*digest, &project.to_string()));
+    fn add_local_plugins(&self, generation: &mut Generation) -> Result<()> {
+        if let Some(local) = &self.settings.selection.local {
+            for (name, path) in local {
+                generation.add(name, File::of_plugin(self.local_digest(path)?, LOCAL_ORIGIN, Some(path.clone())));
+            }
+            return Ok(());
         }
-        generation.archives.insert(project.to_string(), archive);
+        for (path, file) in self.reused().into_iter().flat_map(Generation::plugins) {
+            let name = base_name(path);
+            if file.plugin().is_some_and(|plugin| plugin.local_file.is_some()) && !generation.rules.skip.matches(&name)
+            {
+                generation.add(&name, file.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn add_release(&self, project: Project, generation: &mut Generation, warnings: &mut Vec<Warning>) -> Result<()> {
+        let source = self.release(project, generation, warnings)?;
+        for (name, digest) in &source.members {
+            if generation.rules.selects(name) && generation.plugin_named(name).is_none() {
+                generation.add(name, File::of_plugin(*digest, &project.to_string(), None));
+            }
+        }
+        generation.sources.insert(project.to_string(), source);
         Ok(())
     }
 
@@ -65,20 +77,32 @@ impl Resolver<'_> {
             self.workspace.import(path)
         }
     }
-}
 
-fn plugin(sha256: Digest, origin: &str) -> Plugin {
-    Plugin { sha256, mode: PLUGIN_MODE, origin: origin.into(), source: None, was_kept: false, unknown: Unknown::new() }
+    /// Gets again the plugins of `generation` of which the node has no good copy.
+    pub fn refill(&self, generation: &Generation, lacking: &BTreeSet<Digest>) -> Result<()> {
+        for (_, file) in generation.plugins() {
+            let Some(plugin) = file.plugin() else { continue };
+            if !lacking.contains(&file.sha256) || self.workspace.blob(file.sha256).is_some() {
+                continue;
+            }
+            if let Some(local_file) = &plugin.local_file {
+                self.workspace.import(local_file)?;
+            } else if let Some(source) = generation.sources.get(&plugin.origin) {
+                self.fetch_again(&plugin.origin, source, generation)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// A plain name in `--only` that no source has is a slip, and would pass unnoticed.
 fn check_only(generation: &Generation) -> Result<()> {
-    let offered: Vec<&String> = generation.archives.values().flat_map(|archive| archive.members.keys()).collect();
+    let offered: Vec<&String> = generation.sources.values().flat_map(|source| source.members.keys()).collect();
     let is_unknown = |name: &&String| {
         !name.contains(['*', '?', '[', '{'])
             && *name != FLANNEL
             && !offered.contains(name)
-            && !generation.plugins.contains_key(*name)
+            && generation.plugin_named(name).is_none()
     };
     let Some(name) = generation.rules.only.patterns().iter().find(is_unknown) else { return Ok(()) };
     Err(Error::new(Kind::MissingPlugin, format!("--only names {name}, which the archive does not hold"))

@@ -1,20 +1,23 @@
 //! Which config each runtime uses, and what is wrong in the conf dir.
 
+use super::exam::Exam;
 use super::finding::{Code, Severity, disable, quoted};
-use super::{Choice, ConfigView, Exam};
+use super::report::{Choice, ConfigView};
 use crate::cni::config::NetworkConfig;
-use crate::observe::directory::{self, ConfigFile};
-use crate::reconcile::stale::{Judge, Standing};
-use crate::reconcile::survey;
-use crate::state::record::Rules;
+use crate::cni::multus::Multus;
+use crate::model::generation::Rules;
+use crate::model::names::base_name;
+use crate::observe::configs;
+use crate::observe::observation::{ConfigFile, Reading};
+use crate::plan::standing::{Judge, Standing};
 use crate::sys::file;
 use crate::text;
 
 impl Exam<'_> {
     pub(super) fn check_configs(&mut self) {
-        let Some(files) = self.checked("the configs", directory::load_order(self.root, &self.conf_dir)) else { return };
+        let Some(files) = self.checked("the configs", configs::load_order(self.node, &self.conf_dir)) else { return };
         self.report.configs = files.iter().map(view).collect();
-        if let Some(file) = files.iter().find(|file| file.is_forbidden) {
+        if let Some(file) = files.iter().find(|file| matches!(file.reading, Reading::Unreadable(_))) {
             return self
                 .report
                 .not_checked
@@ -28,11 +31,10 @@ impl Exam<'_> {
         }
 
         // Multus and a mesh's copy hand pods on to our config, so its plugins count too.
-        let mut in_use: Vec<&NetworkConfig> =
-            files.iter().find_map(|file| file.config.as_ref().ok()).into_iter().collect();
-        let recorded = self.installed.and_then(|installed| survey::parse(installed.published()?).ok());
+        let mut in_use: Vec<&NetworkConfig> = files.iter().find_map(|file| file.valid()).into_iter().collect();
+        let recorded = self.installed.and_then(|installed| Some((*installed.published_conflist()?.1.network).clone()));
         // While our file is missing, the config in use is not the one that pods should be on.
-        let in_use_is_meant = |config: &&&NetworkConfig| recorded.is_none() || config.is_multus();
+        let in_use_is_meant = |config: &&&NetworkConfig| recorded.is_none() || Multus::of(config).is_some();
         let mut intended: Vec<&str> =
             in_use.iter().filter(in_use_is_meant).copied().chain(&recorded).map(NetworkConfig::name).collect();
         if let Some((file, config)) = ours {
@@ -53,12 +55,12 @@ impl Exam<'_> {
 
     /// The config that is meant to win: the recorded one or, on a node that we did not install, flannel's.
     fn ours<'f>(&self, files: &'f [ConfigFile]) -> Option<(&'f ConfigFile, &'f NetworkConfig)> {
-        let mut valid = files.iter().filter_map(|file| Some((file, file.config.as_ref().ok()?)));
-        match self.installed.and_then(|installed| installed.published()) {
-            Some(recorded) => valid.find(|(file, _)| file.name == recorded.name),
+        let mut valid = files.iter().filter_map(|file| Some((file, file.valid()?)));
+        match self.installed.and_then(|installed| installed.published_conflist()) {
+            Some((path, _)) => valid.find(|(file, _)| file.name() == base_name(path)),
             None => valid
                 .filter(|(file, config)| file.is_list() && config.flannel().is_some())
-                .min_by_key(|(file, _)| !file.name.contains("flannel")),
+                .min_by_key(|(file, _)| !file.name().contains("flannel")),
         }
     }
 
@@ -68,7 +70,7 @@ impl Exam<'_> {
         let mut remedy = "cni-installer install  # or start your CNI's DaemonSet".to_owned();
         if let Some(file) = self
             .installed
-            .and_then(|installed| installed.config.as_ref().filter(|config| !config.is_due(self.root))?.after.as_ref())
+            .and_then(|installed| installed.waits_for.as_ref().filter(|file| !self.node.has_content(file)))
         {
             evidence += &format!("; ours waits for {}", file.display());
             remedy = super::pods::FLANNELD_LOGS.into();
@@ -77,7 +79,7 @@ impl Exam<'_> {
     }
 
     fn check_validity(&mut self, file: &ConfigFile, is_first: bool) {
-        let Err(reason) = &file.config else { return };
+        let Reading::Invalid(reason) = &file.reading else { return };
         let evidence = format!("{} {reason}", file.path.display());
         let is_misnamed = !file.is_list()
             && file::read(&self.root.follow(&file.path))
@@ -90,12 +92,9 @@ impl Exam<'_> {
                 format!("mv {} {}", quoted(&file.path), quoted(renamed))
             };
             self.find(Code::ListUnderConfName, evidence, remedy);
-            self.report
-                .findings
-                .last_mut()
-                .filter(|_| !is_first)
-                .into_iter()
-                .for_each(|finding| finding.severity = Severity::Warning);
+            if let (Some(finding), false) = (self.report.findings.last_mut(), is_first) {
+                finding.severity = Severity::Warning;
+            }
         } else if is_first {
             self.find(
                 Code::BrokenConfig,
@@ -117,20 +116,30 @@ impl Exam<'_> {
             ..Rules::default()
         };
         let (own, _) = crate::cni::chain::split(config, None, &rules.keep_chained);
-        let judge = Judge { name: &ours.name, config: &own, rules: &rules, is_installed: &|_| true };
+        let judge = Judge {
+            name: &ours.name(),
+            config: &own,
+            rules: &rules,
+            is_installed: &|name| self.resolve(name).next().is_some(),
+            was_ours: &|_| false,
+        };
+        let standings = judge.standings(&files.iter().collect::<Vec<_>>());
         let mut fronts = Vec::new();
-        for (file, other) in files.iter().filter_map(|file| Some((file, file.config.as_ref().ok()?))) {
+        for (file, standing) in files.iter().zip(standings) {
+            let Some(other) = file.valid() else { continue };
             let path = file.path.display();
-            if judge.standing(file, false) == Standing::Front {
+            if standing == Standing::Front {
                 fronts.push(other);
-            } else if file.name < ours.name && (fronts.is_empty() || fronts.iter().any(|front| front.is_multus())) {
+            } else if file.name() < ours.name()
+                && (fronts.is_empty() || fronts.iter().any(|front| Multus::of(front).is_some()))
+            {
                 let evidence =
-                    format!("{path} sorts ahead of {}, so new pods join its network {:?}", ours.name, other.name());
+                    format!("{path} sorts ahead of {}, so new pods join its network {:?}", ours.name(), other.name());
                 self.find(Code::ShadowedConfig, evidence, disable(&file.path));
-            } else if file.name > ours.name && other.types().any(|name| matches!(name, "bridge" | "ptp")) {
+            } else if file.name() > ours.name() && other.types().any(|name| matches!(name, "bridge" | "ptp")) {
                 let evidence = format!(
                     "{path} waits behind {}; whenever that is missing, pods join the node-local network {:?}",
-                    ours.name,
+                    ours.name(),
                     other.name()
                 );
                 self.find(Code::FallbackConfig, evidence, disable(&file.path));
@@ -142,8 +151,7 @@ impl Exam<'_> {
     /// The chain with what libcni 1.3 appends from `<conf dir>/<network name>/`.
     fn with_subdirectory(&mut self, config: &NetworkConfig) -> NetworkConfig {
         let mut whole = config.clone();
-        let appended =
-            self.checked("the network's subdirectory", directory::appended(self.root, &self.conf_dir, config));
+        let appended = self.checked("the network's subdirectory", configs::appended(self.node, &self.conf_dir, config));
         for (path, plugin) in appended.unwrap_or_default() {
             match plugin {
                 Ok(plugin) => whole.plugins.push(plugin),
@@ -159,36 +167,36 @@ impl Exam<'_> {
 
     fn crio_choice(&self, files: &[ConfigFile]) -> Choice {
         let is_usable = |file: &ConfigFile| {
-            file.config.as_ref().is_ok_and(|config| config.types().all(|name| self.resolve(name).next().is_some()))
+            file.valid().is_some_and(|config| config.types().all(|name| self.resolve(name).next().is_some()))
         };
         let place = files.iter().position(is_usable);
-        let skipped = text::first_few(files.iter().take(place.unwrap_or(files.len())).map(|file| &file.name));
+        let skipped = text::first_few(files.iter().take(place.unwrap_or(files.len())).map(|file| file.name()));
         let reason = match place {
             _ if files.is_empty() => "there is no config".into(),
             Some(0) => "it is the first valid config whose plugins are installed".into(),
             _ => format!("it skips what is invalid or names a missing plugin ({skipped})"),
         };
-        Choice { name: "CRI-O", config: place.and_then(|place| files.get(place)).map(|file| file.name.clone()), reason }
+        Choice { name: "CRI-O", config: place.and_then(|place| files.get(place)).map(|file| file.name()), reason }
     }
 }
 
 fn containerd_choice(files: &[ConfigFile]) -> Choice {
     let (config, reason) = match files.first() {
         None => (None, "there is no config".into()),
-        Some(first) if first.config.is_err() => {
-            (None, format!("{} sorts first and is invalid, and it tries no other", first.name))
+        Some(first) if first.valid().is_none() => {
+            (None, format!("{} sorts first and is invalid, and it tries no other", first.name()))
         }
-        Some(first) => (Some(first.name.clone()), "it sorts first, and plugins are not checked".into()),
+        Some(first) => (Some(first.name()), "it sorts first, and plugins are not checked".into()),
     };
     Choice { name: "containerd", config, reason }
 }
 
 fn view(file: &ConfigFile) -> ConfigView {
-    let config = file.config.as_ref().ok();
+    let config = file.valid();
     ConfigView {
-        name: file.name.clone(),
+        name: file.name(),
         network: config.map(|config| config.name().into()),
         types: config.iter().flat_map(|config| config.types()).map(str::to_owned).collect(),
-        error: file.config.clone().err(),
+        error: file.fault(),
     }
 }

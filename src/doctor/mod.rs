@@ -1,85 +1,37 @@
 //! Read-only checks of what the runtime sees, on any node, whoever installed it.
 
 mod configs;
+mod exam;
 pub mod finding;
 mod plugins;
 mod pods;
+mod report;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use finding::{Code, Finding, quoted};
-use serde::Serialize;
+use exam::Exam;
+use finding::{Code, quoted};
+pub use report::{ConfigView, PluginView, Report};
 
-use crate::error::Result;
-use crate::observe::directory;
-use crate::observe::runtime::{Runtime, Runtimes};
-use crate::reconcile::Node;
-use crate::reconcile::status::Status;
-use crate::reconcile::survey::FileState;
+use crate::model::generation::Generation;
+use crate::observe::node::Node;
+use crate::observe::runtime::Runtimes;
+use crate::plan::survey::FileState;
 use crate::settings::Layout;
-use crate::state::record::Generation;
-use crate::sys::root::Root;
+use crate::status::Status;
 use crate::text;
-
-/// Its fields are the public JSON.
-#[derive(Default, Serialize)]
-pub struct Report {
-    pub healthy: bool,
-    pub conf_dir: String,
-    pub bin_dirs: Vec<String>,
-    pub configs: Vec<ConfigView>,
-    pub runtimes: Vec<Choice>,
-    pub chain: Vec<PluginView>,
-    pub findings: Vec<Finding>,
-    pub not_checked: Vec<String>,
-}
-
-#[derive(Serialize)]
-pub struct ConfigView {
-    pub name: String,
-    pub network: Option<String>,
-    pub types: Vec<String>,
-    pub error: Option<String>,
-}
-
-/// The config that one runtime would use.
-#[derive(Serialize)]
-pub struct Choice {
-    pub name: &'static str,
-    pub config: Option<String>,
-    pub reason: String,
-}
-
-#[derive(Serialize)]
-pub struct PluginView {
-    pub name: String,
-    pub reason: String,
-    pub path: Option<String>,
-    pub version: Option<String>,
-    pub cni_versions: Option<Vec<String>>,
-}
-
-/// The node as its runtime sees it, and the report so far.
-struct Exam<'a> {
-    root: &'a Root,
-    installed: Option<&'a Generation>,
-    runtime: Option<&'a Runtime>,
-    /// Where we install, or would.
-    our_bin_dir: &'a Path,
-    bin_dirs: Vec<PathBuf>,
-    conf_dir: PathBuf,
-    report: Report,
-}
 
 pub fn examine(layout: &Layout) -> Report {
     let root = &layout.root;
-    let status = Status::read(&Node::new(layout), layout);
+    let node = &Node::new(layout);
+    let status = Status::read(node);
     let installed = status.as_ref().ok().and_then(|status| status.record.as_ref()?.installed());
     let (bin_dir, conf_dir) = layout.directories(installed.map(Generation::directories));
-    let our_conf_dir = installed.is_none_or(|installed| installed.config.is_some()).then_some(conf_dir.as_path());
+    let our_conf_dir = installed.is_none_or(|installed| installed.has_configs()).then_some(conf_dir.as_path());
     let runtimes = Runtimes::read(root);
     let runtime = runtimes.found.iter().min_by_key(|runtime| runtime.mismatch(root, &bin_dir, our_conf_dir).is_some());
     let mut exam = Exam {
+        node,
         root,
         installed,
         runtime,
@@ -110,26 +62,14 @@ pub fn examine(layout: &Layout) -> Report {
 }
 
 impl Exam<'_> {
-    fn find(&mut self, code: Code, evidence: String, remedy: String) {
-        let finding = Finding::new(code, evidence, remedy);
-        if !self.report.findings.contains(&finding) {
-            self.report.findings.push(finding);
-        }
-    }
-
-    /// Notes what could not be read, rather than guess.
-    fn checked<T>(&mut self, what: &str, read: Result<T>) -> Option<T> {
-        read.map_err(|error| self.report.not_checked.push(format!("{what}: {}", error.message))).ok()
-    }
-
     /// Other directories than the usual are a fault only if ours were chosen, or hold what is missed.
     fn check_directories(&mut self, our_conf_dir: Option<&Path>, is_intended: bool) {
         let Some(runtime) = self.runtime else { return };
         let Some(mismatch) = runtime.mismatch(self.root, self.our_bin_dir, our_conf_dir) else { return };
-        let is_only_in_ours = |plugin: &PluginView| {
-            plugin.path.is_none() && directory::find_plugin(self.root, self.our_bin_dir, &plugin.name).is_some()
-        };
-        let has_configs = |dir: &Path| directory::load_order(self.root, dir).is_ok_and(|files| !files.is_empty());
+        let is_only_in_ours =
+            |plugin: &PluginView| plugin.path.is_none() && self.has_plugin(self.our_bin_dir, &plugin.name);
+        let has_configs =
+            |dir: &Path| crate::observe::configs::load_order(self.node, dir).is_ok_and(|files| !files.is_empty());
         if is_intended
             || self.report.chain.iter().any(is_only_in_ours)
             || (self.report.configs.is_empty() && our_conf_dir.is_some_and(has_configs))
@@ -151,7 +91,7 @@ impl Exam<'_> {
     }
 
     fn check_record(&mut self, status: &Status) {
-        if let Some(problem) = status.problem.as_ref().filter(|_| status.is_unfinished) {
+        if let (Some(problem), true) = (&status.problem, status.is_unfinished) {
             self.find(
                 Code::UnfinishedRun,
                 problem.clone(),

@@ -3,16 +3,16 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::exam::Exam;
 use super::finding::{Code, disable, quoted};
-use super::{Exam, PluginView};
+use super::report::PluginView;
 use crate::cni::config::{Need, NetworkConfig};
 use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS};
 use crate::error::Context;
 use crate::model::digest::Digest;
 use crate::model::version::Version;
 use crate::observe::binary::{self, Defect};
-use crate::observe::directory;
-use crate::observe::probe::{self, Answer, Program};
+use crate::observe::probe::{self, Answer, Executable};
 use crate::sys::{durable, file};
 use crate::text;
 
@@ -23,10 +23,7 @@ const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] =
 impl Exam<'_> {
     /// The node paths of a plugin, in the order in which the runtime looks.
     pub(super) fn resolve(&self, name: &str) -> impl Iterator<Item = PathBuf> {
-        self.bin_dirs
-            .iter()
-            .filter(move |dir| directory::find_plugin(self.root, dir, name).is_some())
-            .map(move |dir| dir.join(name))
+        self.bin_dirs.iter().filter(move |dir| self.has_plugin(dir, name)).map(move |dir| dir.join(name))
     }
 
     pub(super) fn check_plugins(&mut self, config: &NetworkConfig) {
@@ -70,7 +67,7 @@ impl Exam<'_> {
             return view;
         }
         let real = self.root.follow(path);
-        let program = Program::on_node(self.root, path);
+        let program = Executable::on_node(self.root, path);
         let Some(answer) = self.checked(&need.name, probe::versions(&program)) else { return view };
         let lacked = answer.lacks(&need.versions);
         match answer {
@@ -85,6 +82,9 @@ impl Exam<'_> {
                 .report
                 .not_checked
                 .push(format!("the CNI versions of {}: its interpreter is not available here", need.name)),
+            Answer::Defective(defect) => {
+                self.find(Code::PluginFails, format!("{} {defect}", path.display()), self.reinstall(&need.name))
+            }
             Answer::Failed(reason) => {
                 self.find(Code::PluginFails, format!("{} {reason}", path.display()), self.reinstall(&need.name))
             }
@@ -104,7 +104,9 @@ impl Exam<'_> {
                 view.cni_versions = Some(supported);
                 let version = probe::release(&program).or_else(|| self.recorded_version(&need.name, &real));
                 view.version = version.as_ref().map(ToString::to_string);
-                version.iter().for_each(|version| self.check_advisories(&need.name, version));
+                if let Some(version) = &version {
+                    self.check_advisories(&need.name, version);
+                }
             }
         }
         view
@@ -160,12 +162,12 @@ impl Exam<'_> {
     /// Many builds print "version unknown", but the record knows ours by digest.
     fn recorded_version(&self, name: &str, real: &Path) -> Option<Version> {
         let installed = self.installed?;
-        let plugin = installed.plugins.get(name).filter(|plugin| Some(plugin.sha256) == digest(real))?;
-        installed.archives.get(&plugin.origin)?.version.as_ref()?.parse().ok()
+        let plugin = installed.plugin_named(name).filter(|file| Some(file.sha256) == digest(real))?.plugin()?;
+        installed.sources.get(&plugin.origin)?.version.as_ref()?.parse().ok()
     }
 
     fn reinstall(&self, name: &str) -> String {
-        if self.installed.is_some_and(|installed| installed.plugins.contains_key(name)) {
+        if self.installed.is_some_and(|installed| installed.plugin_named(name).is_some()) {
             "cni-installer install".into()
         } else {
             self.upgrade(name)
@@ -174,7 +176,7 @@ impl Exam<'_> {
 
     fn upgrade(&self, name: &str) -> String {
         let bin_dir = self.bin_dirs.first().map(quoted).unwrap_or_default();
-        let version = crate::desired::default_plugins_version();
+        let version = crate::source::catalog::Project::Plugins.default_version();
         if name != FLANNEL && !REFERENCE_PLUGINS.contains(&name) {
             format!("install -m 755 ./{} {bin_dir}/  # or restart the DaemonSet that installs it", quoted(name))
         } else if self.installed.is_some() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::Exam;
+use super::exam::Exam;
 use super::finding::{Code, quoted};
 use crate::cni::config::{NetworkConfig, field};
 use crate::error::{Context, if_present};

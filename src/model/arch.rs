@@ -47,6 +47,13 @@ impl Arch {
     }
 }
 
+pub const ELF_MAGIC: &[u8] = b"\x7fELF";
+
+/// Whether a file that starts with these bytes is a program.
+pub fn is_program(start: &[u8]) -> bool {
+    start.starts_with(ELF_MAGIC) || start.starts_with(b"#!")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -15,6 +15,17 @@ impl Globs {
         self.set.is_match(name)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
+    }
+
+    /// These, and one that matches just `name`.
+    pub fn with_name(&self, name: &str) -> Self {
+        let patterns = [self.patterns(), &[globset::escape(name)]].concat();
+        // An escaped name is always a valid glob.
+        patterns.try_into().unwrap_or_else(|_| self.clone())
+    }
+
     pub fn patterns(&self) -> &[String] {
         &self.patterns
     }

@@ -1,9 +1,16 @@
 //! Plain values. Nothing here reads or writes.
 
+pub mod any_path;
 pub mod arch;
 pub mod checksum;
+pub mod claim;
 pub mod digest;
+pub mod entry;
+pub mod generation;
 pub mod globs;
+pub mod intent;
 pub mod names;
+pub mod record;
+pub mod step;
 pub mod version;
 pub mod warning;

@@ -24,3 +24,13 @@ pub fn base_name(path: &Path) -> String {
 pub fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
+
+/// Whether a runtime loads a file of this name.
+pub fn is_config_name(name: &str) -> bool {
+    [".conf", ".conflist", ".json"].iter().any(|extension| name.ends_with(extension))
+}
+
+/// Whether it reads that file as a list of plugins.
+pub fn is_list_name(name: &str) -> bool {
+    name.ends_with(".conflist")
+}

@@ -25,6 +25,7 @@ pub enum WarningKind {
     RuntimeDirectories,
     SettingsWillReturn,
     SelinuxLabel,
+    SettingsDropped,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -5,10 +5,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::model::arch::Arch;
+use crate::model::arch::{Arch, ELF_MAGIC, is_program};
 use crate::sys::file;
-
-const ELF_MAGIC: &[u8] = b"\x7fELF";
 
 /// Why a file cannot run. Each completes the sentence "it ...".
 #[derive(Clone, Debug, PartialEq)]
@@ -32,11 +30,6 @@ impl std::fmt::Display for Defect {
             Self::Foreign(None) => write!(f, "is built for another architecture than this node's {}", Arch::HOST),
         }
     }
-}
-
-/// Whether a file that starts with these bytes is a program.
-pub fn is_program(start: &[u8]) -> bool {
-    start.starts_with(ELF_MAGIC) || start.starts_with(b"#!")
 }
 
 pub fn defect(path: &Path) -> io::Result<Option<Defect>> {

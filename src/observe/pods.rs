@@ -1,12 +1,14 @@
 //! What the runtime and host-local remember about running pods.
 
+use std::io::ErrorKind;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 
-use crate::cni::config::{NetworkConfig, field};
-use crate::error::Result;
+use super::observation::Pods;
+use crate::cni::config::NetworkConfig;
+use crate::error::{Context, Result};
 use crate::sys::file;
 use crate::sys::root::Root;
 
@@ -22,28 +24,48 @@ pub struct Attachment {
 }
 
 pub fn attachments(root: &Root) -> Result<Vec<Attachment>> {
-    let read = |name| {
-        let result: Value =
-            serde_json::from_slice(&file::read(&root.follow(&Path::new(RESULTS_DIR).join(name))).ok()?).ok()?;
-        let argument =
-            |key: &str| Some(result["cniArgs"].as_array()?.iter().find(|pair| pair[0] == key)?[1].as_str()?.to_owned());
-        Some(Attachment {
-            network: result["networkName"].as_str()?.into(),
-            interface: result["ifName"].as_str().unwrap_or("eth0").into(),
-            pod: argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME")),
-        })
-    };
-    Ok(root.names(Path::new(RESULTS_DIR))?.into_iter().filter_map(read).collect())
+    let mut attachments = Vec::new();
+    for name in root.names(Path::new(RESULTS_DIR))? {
+        let real = root.follow(&Path::new(RESULTS_DIR).join(name));
+        match file::read(&real) {
+            Ok(bytes) => attachments.extend(parse(&bytes)),
+            // Its pod has just gone, or it is not the kind of file that libcni writes.
+            Err(cause) if cause.kind() == ErrorKind::NotFound || cause.raw_os_error().is_none() => {}
+            Err(cause) => return Err(cause).doing("read", &real),
+        }
+    }
+    Ok(attachments)
 }
 
-/// Where host-local keeps the leases of this network.
-pub fn lease_dir(config: &NetworkConfig) -> PathBuf {
-    let data_dir = config.plugins.iter().find_map(|plugin| field(field(plugin, "ipam")?, "dataDir")?.as_str());
-    Path::new(data_dir.unwrap_or("/var/lib/cni/networks")).join(config.name())
+/// `None` for a file that a crash has left empty or cut short.
+fn parse(bytes: &[u8]) -> Option<Attachment> {
+    let result: Value = serde_json::from_slice(bytes).ok()?;
+    let argument =
+        |key: &str| Some(result["cniArgs"].as_array()?.iter().find(|pair| pair[0] == key)?[1].as_str()?.to_owned());
+    Some(Attachment {
+        network: result["networkName"].as_str()?.into(),
+        interface: result["ifName"].as_str().unwrap_or("eth0").into(),
+        pod: argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME")),
+    })
 }
 
-/// How many addresses host-local has handed out on this network.
-pub fn leases(root: &Root, config: &NetworkConfig) -> Result<usize> {
-    let names = root.names(&lease_dir(config))?;
-    Ok(names.iter().filter(|name| name.to_str().is_some_and(|name| name.parse::<IpAddr>().is_ok())).count())
+/// The addresses that host-local has handed out from this directory.
+pub fn leases(root: &Root, dir: &Path) -> Result<Vec<IpAddr>> {
+    Ok(root.names(dir)?.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
+}
+
+pub fn count<'a>(root: &Root, networks: impl Iterator<Item = &'a NetworkConfig>) -> Pods {
+    let mut pods = Pods::default();
+    match attachments(root) {
+        Ok(attachments) => {
+            for attachment in attachments {
+                *pods.attached.entry(attachment.network).or_default() += 1;
+            }
+        }
+        Err(error) => pods.unreadable = Some(error),
+    }
+    for network in networks {
+        pods.leases.entry(network.lease_dir()).or_insert_with_key(|dir| Ok(leases(root, dir)?.len()));
+    }
+    pods
 }

@@ -14,7 +14,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::error::{Error, Kind, Result};
+use super::binary::{self, Defect};
+use crate::error::{Context, Error, Kind, Result};
 use crate::model::names::{TEMP_PREFIX, base_name, parent};
 use crate::model::version::Version;
 use crate::sys::process::{self, Ending};
@@ -29,19 +30,19 @@ const ADDRESS_SPACE_NEEDED: u64 = 1 << 30;
 
 /// A plugin as the runtime calls it.
 #[derive(Clone, Debug)]
-pub struct Program {
+pub struct Executable {
     /// Its name in the bin dir, which may be a link. k3s and Weave pick their role by that name.
     pub entry: PathBuf,
     /// The file that this leads to on the node.
     pub file: PathBuf,
 }
 
-impl Program {
+impl Executable {
     pub fn on_node(root: &Root, path: &Path) -> Self {
         Self { entry: root.entry(path), file: root.follow(path) }
     }
 
-    pub fn staged(file: &Path) -> Self {
+    pub fn at(file: &Path) -> Self {
         Self { entry: file.into(), file: file.into() }
     }
 }
@@ -51,6 +52,8 @@ pub enum Answer {
     Supports(Vec<String>),
     /// The file is there but its ELF or script interpreter is not, as in a scratch image.
     NoInterpreter,
+    /// Its headers show that it cannot run here.
+    Defective(Defect),
     /// Completes the sentence "it ...".
     Failed(String),
 }
@@ -64,13 +67,16 @@ impl Answer {
 }
 
 /// Runs `VERSION`. An error is the machine's, and says nothing about the plugin.
-pub fn versions(program: &Program) -> Result<Answer> {
-    let name = base_name(&program.entry);
-    let (status, output) = match run(program, Some("VERSION")) {
+pub fn versions(plugin: &Executable) -> Result<Answer> {
+    if let Some(defect) = binary::defect(&plugin.file).doing("read", &plugin.file)? {
+        return Ok(Answer::Defective(defect));
+    }
+    let name = base_name(&plugin.entry);
+    let (status, output) = match run(plugin, Some("VERSION")) {
         Ok(Ending::Exited { status, stdout, .. }) => (status, stdout),
         Ok(Ending::TimedOut) => return Ok(Answer::Failed(format!("gives no answer to VERSION within {TIMEOUT:?}"))),
         Ok(Ending::PrintsWithoutEnd) => return Ok(Answer::Failed("prints without end".into())),
-        Err(cause) => return answer_without_start(program, &cause),
+        Err(cause) => return answer_without_start(plugin, &cause),
     };
 
     let reply: Value = serde_json::from_slice(&output).unwrap_or_default();
@@ -88,22 +94,22 @@ pub fn versions(program: &Program) -> Result<Answer> {
 }
 
 /// The release named in the banner that a plugin prints when run with no command, if it has one.
-pub fn release(program: &Program) -> Option<Version> {
-    let Ok(Ending::Exited { stderr, .. }) = run(program, None) else { return None };
+pub fn release(plugin: &Executable) -> Option<Version> {
+    let Ok(Ending::Exited { stderr, .. }) = run(plugin, None) else { return None };
     let banner = String::from_utf8_lossy(&stderr);
     banner.lines().next()?.split_whitespace().find_map(|word| word.parse().ok())
 }
 
-fn answer_without_start(program: &Program, cause: &io::Error) -> Result<Answer> {
+fn answer_without_start(plugin: &Executable, cause: &io::Error) -> Result<Answer> {
     match cause.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::ENOENT) if program.file.is_file() => Ok(Answer::NoInterpreter),
+        Some(Errno::ENOENT) if plugin.file.is_file() => Ok(Answer::NoInterpreter),
         Some(Errno::ENOEXEC | Errno::EACCES | Errno::ELIBBAD | Errno::ELOOP | Errno::ENOTDIR) => {
             Ok(Answer::Failed(format!("cannot be run: {cause}")))
         }
         Some(Errno::ENOENT | Errno::ETXTBSY) => {
-            Err(Error::io("run", &program.entry, cause).remedy("another program is changing it; run again"))
+            Err(Error::io("run", &plugin.entry, cause).remedy("another program is changing it; run again"))
         }
-        _ => Err(Error::of_process(&format!("start the plugin {}", base_name(&program.entry)), cause)),
+        _ => Err(Error::of_process(&format!("start the plugin {}", base_name(&plugin.entry)), cause)),
     }
 }
 
@@ -133,17 +139,17 @@ pub fn check_machine(name: &str, status: ExitStatus) -> Result<()> {
     })
 }
 
-fn run(program: &Program, cni_command: Option<&str>) -> io::Result<Ending> {
+fn run(plugin: &Executable, cni_command: Option<&str>) -> io::Result<Ending> {
     // Under --root an absolute link leads elsewhere for the kernel, and a script knows itself only
     // by the path that was executed. So such a link is made again. Failing that, argv[0] serves a binary.
     let leads_there =
-        program.entry == program.file || fs::canonicalize(&program.entry).is_ok_and(|file| file == program.file);
-    let link = if leads_there { None } else { temporary_link(program).ok() };
-    let path = if leads_there { &program.entry } else { link.as_ref().unwrap_or(&program.file) };
+        plugin.entry == plugin.file || fs::canonicalize(&plugin.entry).is_ok_and(|file| file == plugin.file);
+    let link = if leads_there { None } else { temporary_link(plugin).ok() };
+    let path = if leads_there { &plugin.entry } else { link.as_ref().unwrap_or(&plugin.file) };
 
     let mut command = Command::new(path);
     command
-        .arg0(&program.entry)
+        .arg0(&plugin.entry)
         .env_clear()
         .env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
         .envs(cni_command.map(|command| ("CNI_COMMAND", command)));
@@ -155,10 +161,10 @@ fn run(program: &Program, cni_command: Option<&str>) -> io::Result<Ending> {
     ending
 }
 
-fn temporary_link(program: &Program) -> io::Result<PathBuf> {
+fn temporary_link(plugin: &Executable) -> io::Result<PathBuf> {
     let folder = std::env::temp_dir().join(format!("{TEMP_PREFIX}{:016x}", fastrand::u64(..)));
     fs::DirBuilder::new().mode(0o700).create(&folder)?;
-    let link = folder.join(base_name(&program.entry));
-    symlink(&program.file, &link).inspect_err(|_| durable::discard(&folder))?;
+    let link = folder.join(base_name(&plugin.entry));
+    symlink(&plugin.file, &link).inspect_err(|_| durable::discard(&folder))?;
     Ok(link)
 }

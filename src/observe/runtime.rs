@@ -45,10 +45,12 @@ impl Runtime {
     /// Takes the directories that one table of `file` sets.
     fn apply(&mut self, file: &Path, table: &Value, bin_keys: &[&str], conf_key: &str) {
         for bin_dirs in bin_keys.iter().map(|key| paths(table.get(key))).filter(|dirs| !dirs.is_empty()) {
-            (self.bin_dirs, self.file) = (bin_dirs, file.into());
+            self.bin_dirs = bin_dirs;
+            self.file = file.into();
         }
         if let Some(conf_dir) = paths(table.get(conf_key)).pop() {
-            (self.conf_dir, self.file) = (conf_dir, file.into());
+            self.conf_dir = conf_dir;
+            self.file = file.into();
         }
     }
 

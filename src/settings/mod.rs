@@ -152,6 +152,11 @@ impl ReleaseChoice {
 }
 
 impl Watching {
+    /// Whether both agree in what is set up once, at the start.
+    pub fn serves_like(&self, other: &Self) -> bool {
+        *self == Self { resync: self.resync, ..other.clone() }
+    }
+
     /// A bad value falls to its default here. `Layers::check` reports it.
     pub fn read(layers: &Layers) -> Self {
         let Declared { listen, resync, annotate_node, .. } = layers.declared.clone();

@@ -13,8 +13,8 @@ use tar::{Archive, Entry, EntryType, PaxExtensions};
 use super::decompress::{MOST_BYTES, Stream, TOO_LARGE};
 use super::members::{self, Member, Members};
 use crate::error::{Error, Kind, Result};
+use crate::model::arch::is_program;
 use crate::model::digest::{Digest, Hasher};
-use crate::observe::binary;
 use crate::state::workspace::Workspace;
 use crate::sys::{durable, parallel};
 
@@ -61,6 +61,7 @@ pub fn unpack(
     let (pieces, incoming) = sync_channel(BUFFERS);
     let (recycle, free) = sync_channel(BUFFERS);
     for _ in 0..BUFFERS {
+        // Here and below, a send fails only if the other thread has ended, and joining it tells why.
         let _ = recycle.send(vec![0; BUFFER_BYTES]);
     }
     let (members, digests) = std::thread::scope(|scope| {
@@ -253,7 +254,7 @@ impl Outlet {
         let mut magic = [0; 4];
         let magic = &mut magic[..left.min(4) as usize];
         entry.read_exact(magic)?;
-        if !binary::is_program(magic) {
+        if !is_program(magic) {
             return Ok(Member::Other);
         }
         let mut content = (&*magic).chain(entry);

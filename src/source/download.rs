@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::catalog::Project;
 use super::http::{Failure, Http};
 use super::transfer::Transfer;
 use super::trust::{self, Trust};
@@ -17,7 +16,8 @@ use crate::source::client;
 use crate::state::workspace::Workspace;
 
 pub struct Request {
-    pub project: Project,
+    /// The setting that pins its digest, for remedies.
+    pub pin_setting: String,
     /// Names the archive in messages.
     pub what: String,
     /// The sources in order, each with the names that the archive may have there.
@@ -82,9 +82,13 @@ pub fn get(request: &Request, network: &Network, workspace: &Workspace, hooks: &
     result
 }
 
-/// What the checksum file beside a local archive says now.
-pub fn local_checksum(archive: &Location) -> Option<Vec<Digest>> {
-    trust::local_checksum(archive).ok()
+/// What the checksum file beside a local archive says now, if there is a usable one.
+pub fn local_checksum(archive: &Location) -> Result<Option<Vec<Digest>>> {
+    match trust::local_checksum(archive) {
+        Ok(digests) => Ok(Some(digests)),
+        Err(Failure::Local(error)) => Err(*error),
+        Err(_) => Ok(None),
+    }
 }
 
 impl<'a> Download<'a> {
@@ -143,7 +147,9 @@ impl<'a> Download<'a> {
         // A bundled mirror lacks most versions, and that is no fault.
         if !matches!((&failure, location), (Failure::Absent(_), Location::Local(_))) {
             tracing::warn!(source = %location, "download failed: {}", crate::text::printable(failure.reason()));
-            self.hooks.on_failure.iter().for_each(|notify| notify());
+            if let Some(notify) = &self.hooks.on_failure {
+                notify();
+            }
         }
         match failure {
             Failure::Passing(_, wait) => source.not_before = Instant::now() + wait,
@@ -206,22 +212,22 @@ impl<'a> Download<'a> {
     }
 
     fn give_up(&self, sources: &[Source<'_>]) -> Error {
-        let Request { project, what, accepted, .. } = self.request;
+        let Request { pin_setting, what, accepted, .. } = self.request;
         let answers = || sources.iter().filter_map(|source| source.answer.as_ref());
         let any = |test: fn(&Failure) -> bool| answers().any(|(_, failure)| test(failure));
         let (kind, remedy) = if any(|failure| matches!(failure, Failure::Mismatch(_))) {
             let remedy = match accepted {
-                Some((_, Trust::Catalog)) => format!("this is not the upstream archive; use another mirror, or pin your own build with --{project}-sha256"),
+                Some((_, Trust::Catalog)) => format!("this is not the upstream archive; use another mirror, or pin your own build with {pin_setting}"),
                 _ => "the archive is truncated or altered, or the digest is of another version or architecture; check both".into(),
             };
             (Kind::DigestMismatch, remedy)
         } else if any(|failure| matches!(failure, Failure::Unverified(_))) {
-            (Kind::Unverified, format!("pass the archive's digest with --{project}-sha256"))
+            (Kind::Unverified, format!("pass the archive's digest with {pin_setting}"))
         } else if any(|failure| matches!(failure, Failure::Passing(..))) {
             (Kind::Download, "check the network and HTTPS_PROXY, name another --mirror, or raise --retry-for".into())
         } else {
             let pin =
-                if accepted.is_none() { format!(", or pin the digest with --{project}-sha256") } else { String::new() };
+                if accepted.is_none() { format!(", or pin the digest with {pin_setting}") } else { String::new() };
             (Kind::Download, format!("check the version and the source{pin}"))
         };
         let error = Error::new(kind, format!("cannot get {what}")).remedy(remedy);

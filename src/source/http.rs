@@ -117,6 +117,7 @@ impl Http {
         let mut url = start.clone();
         for _ in 0..=MOST_REDIRECTS {
             check(&url)?;
+            // These fail only for a URL that can hold no credentials.
             let _ = (url.set_username(""), url.set_password(None));
             let mut request = self.client(&url)?.get(url.clone());
             if is_range {
@@ -132,7 +133,7 @@ impl Http {
             if status.is_success() || (is_range && status == StatusCode::RANGE_NOT_SATISFIABLE) {
                 return Ok(response);
             }
-            let target = response.headers().get(LOCATION).filter(|_| status.is_redirection());
+            let target = if status.is_redirection() { response.headers().get(LOCATION) } else { None };
             let Some(next) = target.and_then(|target| url.join(&String::from_utf8_lossy(target.as_bytes())).ok())
             else {
                 return Err(failure(&response, start));

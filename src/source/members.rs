@@ -62,7 +62,10 @@ impl Members {
 /// A member's own name, which may not be absolute or contain `..`.
 pub fn path(name: &str) -> Result<Parts, String> {
     let climbs = name.split(['/', '\\']).any(|part| part == "..");
-    resolve(&[], name).filter(|_| !climbs).ok_or_else(|| format!("the member {name} escapes the archive"))
+    match resolve(&[], name) {
+        Some(path) if !climbs => Ok(path),
+        _ => Err(format!("the member {name} escapes the archive")),
+    }
 }
 
 /// Where a link leads, from the directory `base`.

@@ -6,10 +6,10 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::record::FORMAT;
 use crate::error::{Context, Error, Kind, Result, if_present};
 use crate::sys::{durable, file};
 
+pub const FORMAT: u64 = 1;
 /// Far above any real record. It bounds what a wrecked one can cost.
 const MOST_BYTES: u64 = 32 << 20;
 
@@ -19,16 +19,15 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     struct Header {
         format: u64,
     }
-    let damaged = |reason: &dyn std::fmt::Display| {
-        Error::new(Kind::StateDamaged, format!("{} is damaged: {reason}", path.display()))
-            .remedy("restore it from a backup, or move it away")
-    };
-    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return Err(damaged(&"not a regular file"));
+
+    let Some(metadata) = if_present(path.metadata()).doing("read", path)? else { return Ok(None) };
+    if !metadata.is_file() {
+        return Err(damaged(path, "not a regular file"));
     }
     let Some(file) = if_present(file::open_regular(path)).doing("read", path)? else { return Ok(None) };
     let mut bytes = Vec::new();
     file.take(MOST_BYTES).read_to_end(&mut bytes).doing("read", path)?;
+
     if let Ok(Header { format }) = serde_json::from_slice(&bytes)
         && format > FORMAT
     {
@@ -38,12 +37,20 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         )
         .remedy("use the newer cni-installer that wrote it"));
     }
-    serde_json::from_slice(&bytes).map(Some).map_err(|error| damaged(&error))
+    serde_json::from_slice(&bytes).map(Some).map_err(|error| damaged(path, &error.to_string()))
 }
 
-/// Reads a file that the node can do without.
-pub fn read_or_default<T: DeserializeOwned + Default>(path: &Path) -> T {
-    read(path).ok().flatten().unwrap_or_default()
+/// For a caller that has a way on without the file. Any other error remains one.
+pub fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
+    match read {
+        Err(error) if error.kind == Kind::StateDamaged => Ok(None),
+        other => other,
+    }
+}
+
+pub fn damaged(path: &Path, reason: &str) -> Error {
+    Error::new(Kind::StateDamaged, format!("{} is damaged: {reason}", path.display()))
+        .remedy("restore it from a backup, or move it away")
 }
 
 pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {

@@ -1,13 +1,13 @@
-//! The state dir: record, intent, store, originals and lock.
+//! The state dir: record, intent, store, originals and lock. No other code knows its format.
 
-pub mod entry;
-pub mod intent;
+pub mod contest;
+mod format;
+pub mod hidden;
 mod json;
+mod ledger;
 mod lock;
-pub mod notes;
 pub mod originals;
-pub mod record;
-mod spares;
+mod shelf;
 pub mod store;
 pub mod workspace;
 
@@ -16,17 +16,21 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use intent::Intent;
+use contest::Contest;
+use format::{StoredIntent, StoredRecord};
+pub use json::unless_damaged;
+pub use ledger::LEDGER;
 pub use lock::Lock;
-use notes::{Chained, Contest};
 use originals::Originals;
-use record::Record;
 use store::Store;
 use workspace::Workspace;
 
-use crate::error::{Context, Error, Kind, Result};
-use crate::settings::Layout;
-use crate::sys::durable;
+use crate::cni::chain::Chained;
+use crate::error::{Context, Error, Result};
+use crate::model::intent::Intent;
+use crate::model::record::Record;
+use crate::sys::root::Root;
+use crate::sys::{clock, durable};
 
 pub const RECORD: &str = "record.json";
 pub const INTENT: &str = "intent.json";
@@ -41,28 +45,32 @@ pub struct State {
 }
 
 impl State {
-    pub fn of(layout: &Layout) -> Self {
-        Self { dir: layout.root.follow(&layout.state_dir) }
+    pub fn new(root: &Root, state_dir: &Path) -> Self {
+        Self { dir: root.follow(state_dir) }
     }
 
     pub fn dir(&self) -> &Path {
         &self.dir
     }
 
+    pub fn exists(&self) -> Result<bool> {
+        self.dir.try_exists().doing("inspect", &self.dir)
+    }
+
     pub fn store(&self) -> Store {
-        Store { dir: self.dir.join("store") }
+        Store::new(self.dir.join("store"))
     }
 
     pub fn originals(&self) -> Originals {
-        Originals::open(self.dir.join("originals"))
+        Originals::new(&self.dir)
     }
 
     /// On the store's filesystem, except in a dry run, which writes nothing under a node path.
-    pub fn workspace(&self, dry_run: bool) -> Workspace {
+    pub fn workspace(&self, root: &Root, dry_run: bool) -> Workspace {
         if dry_run {
             Workspace::new(std::env::temp_dir(), DIR_MODE)
         } else {
-            Workspace::new(self.dir.clone(), DIR_MODE).with_spares()
+            Workspace::new(self.dir.clone(), DIR_MODE).on_node(root)
         }
     }
 
@@ -89,69 +97,73 @@ impl State {
     }
 
     /// Waits a little for a running change to end, so that a reader does not see it half done.
+    /// A reader that cannot have the lock goes on without.
     pub fn pause_writers(&self) -> Option<Lock> {
         let path = self.dir.join(LOCK);
-        path.is_file().then(|| Lock::wait(&path, Duration::from_secs(5), || Lock::try_take(&path, true)).ok())?
+        if !path.is_file() {
+            return None;
+        }
+        Lock::wait(&path, Duration::from_secs(5), || Lock::try_take(&path, true)).ok()
     }
 
     pub fn record(&self) -> Result<Option<Record>> {
-        let record: Option<Record> = json::read(&self.dir.join(RECORD))?;
-        self.check(RECORD, record.as_ref()).map(|()| record)
+        let path = self.dir.join(RECORD);
+        let Some(stored) = json::read::<StoredRecord>(&path)? else { return Ok(None) };
+        stored.into_record().map(Some).map_err(|reason| json::damaged(&path, &reason))
     }
 
     pub fn intent(&self) -> Result<Option<Intent>> {
-        let intent: Option<Intent> = json::read(&self.dir.join(INTENT))?;
-        self.check(INTENT, intent.as_ref().map(|intent| &intent.record)).map(|()| intent)
-    }
-
-    fn check(&self, file: &str, record: Option<&Record>) -> Result<()> {
-        if record.is_none_or(Record::is_sound) {
-            return Ok(());
-        }
-        Err(Error::new(
-            Kind::StateDamaged,
-            format!("{} is damaged: its fields disagree", self.dir.join(file).display()),
-        ))
+        let path = self.dir.join(INTENT);
+        let Some(stored) = json::read::<StoredIntent>(&path)? else { return Ok(None) };
+        stored.into_intent().map(Some).map_err(|reason| json::damaged(&path, &reason))
     }
 
     /// The record as it will be once an unfinished change is finished. A damaged one is none.
     pub fn expected_record(&self) -> Result<Option<Record>> {
         let record = unless_damaged(self.record())?;
-        Ok(unless_damaged(self.intent())?.map(|intent| intent.record).or(record))
+        let intent = unless_damaged(self.intent())?;
+        Ok(intent.map(|intent| intent.record).or(record))
     }
 
-    /// Moves a damaged file out of the way, and returns where to.
-    pub fn set_aside(&self, file: &str) -> Result<PathBuf> {
-        let aside = self.dir.join(format!("{file}.damaged"));
+    /// Where `set_aside` moves a file.
+    pub fn aside(&self, file: &str) -> PathBuf {
+        self.dir.join(format!("{file}.damaged"))
+    }
+
+    /// Moves a damaged file out of the way.
+    pub fn set_aside(&self, file: &str) -> Result<()> {
+        let (path, aside) = (self.dir.join(file), self.aside(file));
         durable::discard(&aside);
-        fs::rename(self.dir.join(file), &aside).doing("set aside", &self.dir.join(file))?;
-        durable::sync(&self.dir).map(|()| aside)
+        fs::rename(&path, &aside).doing("set aside", &path)?;
+        durable::sync(crate::model::names::parent(&path))
     }
 
     pub fn commit(&self, record: &Record) -> Result<()> {
-        json::write(&self.dir.join(RECORD), record)
+        json::write(&self.dir.join(RECORD), &StoredRecord::of(record))
     }
 
     pub fn begin(&self, intent: &Intent) -> Result<()> {
-        json::write(&self.dir.join(INTENT), intent)
+        json::write(&self.dir.join(INTENT), &StoredIntent::of(intent))
     }
 
     pub fn remove(&self, file: &str) -> Result<()> {
         durable::remove(&self.dir.join(file))
     }
 
-    pub fn chained(&self) -> Vec<Chained> {
-        json::read_or_default(&self.dir.join(CHAINED))
+    /// The mesh entries last seen in our conflist. If the note is damaged, the live file has them.
+    pub fn chained(&self) -> Result<Vec<Chained>> {
+        Ok(unless_damaged(json::read(&self.dir.join(CHAINED)))?.unwrap_or_default())
     }
 
     pub fn remember_chained(&self, chained: &[Chained]) -> Result<()> {
-        if self.chained() == chained { Ok(()) } else { self.write_note(CHAINED, chained) }
+        if self.chained()? == chained { Ok(()) } else { self.write_note(CHAINED, chained) }
     }
 
-    pub fn contests(&self) -> Vec<Contest> {
-        let mut contests: Vec<Contest> = json::read_or_default(&self.dir.join(CONTESTS));
-        contests.retain(|contest| contest.until > notes::unix_time());
-        contests
+    /// The contests that have not lapsed. A damaged note is written anew at the next change in them.
+    pub fn contests(&self) -> Result<Vec<Contest>> {
+        let mut contests: Vec<Contest> = unless_damaged(json::read(&self.dir.join(CONTESTS)))?.unwrap_or_default();
+        contests.retain(|contest| contest.until > clock::unix_time());
+        Ok(contests)
     }
 
     pub fn report_contests(&self, contests: &[Contest]) -> Result<()> {
@@ -162,18 +174,12 @@ impl State {
         if items.is_empty() { self.remove(file) } else { json::write(&self.dir.join(file), &items) }
     }
 
-    /// Removes the debris of dead runs. The caller holds the lock.
-    pub fn sweep(&self) {
-        durable::sweep(&self.dir, None);
-        Workspace::sweep(&self.dir);
+    /// Removes the debris of dead runs, here and where they staged. The caller holds the lock.
+    pub fn sweep(&self, root: &Root) {
+        durable::sweep(&self.dir);
         self.originals().sweep();
-    }
-}
-
-/// Treats a damaged file as a missing one.
-fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
-    match read {
-        Err(error) if error.kind == Kind::StateDamaged => Ok(None),
-        other => other,
+        for dir in Workspace::sweep(&self.dir) {
+            hidden::sweep(&root.follow(&dir));
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Context, Error, Kind, Result, if_present};
 use crate::model::digest::Digest;
 use crate::sys::root::names_in;
 use crate::sys::{durable, file, parallel};
@@ -14,23 +14,34 @@ use crate::sys::{durable, file, parallel};
 const SEALED: Duration = Duration::from_secs(1_000_000_000);
 
 pub struct Store {
-    pub(super) dir: PathBuf,
+    dir: PathBuf,
 }
 
 impl Store {
+    pub(super) fn new(dir: PathBuf) -> Self {
+        Self { dir }
+    }
+
     pub fn path(&self, digest: Digest) -> PathBuf {
         self.dir.join(digest.to_string())
     }
 
     /// Whether the blob is there and whole. Unless `rehash`, one with its seal is not read.
-    pub fn holds(&self, digest: Digest, rehash: bool) -> bool {
+    pub fn holds(&self, digest: Digest, rehash: bool) -> Result<bool> {
         let path = self.path(digest);
-        let is_sealed = || {
-            fs::metadata(&path)
-                .and_then(|blob| blob.modified())
-                .is_ok_and(|time| time == SystemTime::UNIX_EPOCH + SEALED)
-        };
-        (!rehash && is_sealed()) || file::digest(&path).is_ok_and(|found| found == digest)
+        let Some(blob) = if_present(fs::metadata(&path)).doing("inspect", &path)? else { return Ok(false) };
+        if !blob.is_file() {
+            return Ok(false);
+        }
+        if !rehash && blob.modified().is_ok_and(|time| time == SystemTime::UNIX_EPOCH + SEALED) {
+            return Ok(true);
+        }
+        match file::digest(&path) {
+            Ok(found) => Ok(found == digest),
+            // A blob that the disk cannot give back is refilled like any other damaged one.
+            Err(cause) if file::is_unreadable(&cause) => Ok(false),
+            Err(cause) => Err(cause).doing("read", &path),
+        }
     }
 
     /// Moves files that this run made into the store, durably.
@@ -54,7 +65,7 @@ impl Store {
         durable::sync(&self.dir)
     }
 
-    /// Removes every blob that is not `wanted`.
+    /// Removes every blob that is not `wanted`. What resists goes at the next run.
     pub fn collect(&self, wanted: &BTreeSet<Digest>) {
         for name in names_in(&self.dir).unwrap_or_default() {
             if name.to_str().and_then(|name| name.parse().ok()).is_some_and(|digest| !wanted.contains(&digest)) {

@@ -1,27 +1,30 @@
 //! A folder of one run's own, for what it downloads and unpacks outside the node's lock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::hidden::Hidden;
 use super::lock::Lock;
-use super::spares::Spares;
 use crate::error::{Context, Result};
 use crate::model::digest::Digest;
 use crate::model::names::parent;
 use crate::sys::durable::{self, NewFile};
 use crate::sys::file;
-use crate::sys::root::names_in;
+use crate::sys::root::{Root, names_in};
 
 const PREFIX: &str = ".work-";
+/// Starts the name of a link to a node directory in which this run has a hidden folder.
+const STAGES_IN: &str = "stages-in-";
 
 /// Made on first use, so that a run with nothing to do writes nothing.
 pub struct Workspace {
     parent: PathBuf,
     parent_mode: u32,
-    makes_spares: bool,
+    /// Set for a run that may write to the node.
+    root: Option<Root>,
     inner: Mutex<Inner>,
 }
 
@@ -29,7 +32,8 @@ pub struct Workspace {
 struct Inner {
     folder: Option<(PathBuf, Lock)>,
     blobs: BTreeSet<Digest>,
-    spares: Option<Spares>,
+    /// By the real directory that each is in.
+    hidden: BTreeMap<PathBuf, Arc<Hidden>>,
 }
 
 /// A file on its way to becoming a blob.
@@ -41,12 +45,11 @@ pub struct Draft {
 impl Workspace {
     /// In `parent`, which is made with `parent_mode` if it is missing.
     pub fn new(parent: PathBuf, parent_mode: u32) -> Self {
-        Self { parent, parent_mode, makes_spares: false, inner: Mutex::default() }
+        Self { parent, parent_mode, root: None, inner: Mutex::default() }
     }
 
-    /// For a run that may write to the bin dir.
-    pub fn with_spares(mut self) -> Self {
-        self.makes_spares = true;
+    pub fn on_node(mut self, root: &Root) -> Self {
+        self.root = Some(root.clone());
         self
     }
 
@@ -90,57 +93,86 @@ impl Workspace {
         let file = file::open_regular(source).doing("read", source)?;
         let mut draft = self.draft()?;
         let digest = draft.file.copy_hashed(file, source)?;
-        self.keep(draft, digest).map(|()| digest)
+        self.keep(draft, digest)?;
+        Ok(digest)
     }
 
     /// A blob that this run made, and so need not hash again.
     pub fn blob(&self, digest: Digest) -> Option<PathBuf> {
         let inner = self.inner();
-        let (dir, _) = inner.folder.as_ref().filter(|_| inner.blobs.contains(&digest))?;
-        Some(dir.join(digest.to_string())).filter(|path| path.exists())
+        let (dir, _) = inner.folder.as_ref()?;
+        let path = dir.join(digest.to_string());
+        // It is gone once the store has adopted it.
+        if inner.blobs.contains(&digest) && path.exists() { Some(path) } else { None }
     }
 
-    /// Makes a spare of a blob that is bound for `target`, unless that may be right already.
-    pub fn add_spare(&self, digest: Digest, target: &Path) {
-        let size = |path: &Path| path.metadata().ok().map(|file| file.len());
-        let Some(blob) = self.blob(digest).filter(|blob| self.makes_spares && size(blob) != size(target)) else {
-            return;
+    /// This run's hidden folder in a directory of the node or, in a dry run, in the workspace.
+    pub fn hidden(&self, node_dir: &Path) -> Result<Arc<Hidden>> {
+        let dir = match &self.root {
+            Some(root) => root.follow(node_dir),
+            None => self.dir()?,
         };
         let mut inner = self.inner();
-        let spares = inner.spares.take().map_or_else(|| Spares::create(parent(target)), Ok);
-        inner.spares = spares.and_then(|spares| spares.add(&blob, digest).map(|()| spares)).ok();
+        if let Some(hidden) = inner.hidden.get(&dir).filter(|hidden| hidden.is_there()) {
+            return Ok(hidden.clone());
+        }
+
+        // Without this link, the folder of a killed run is found only if a record names its directory.
+        if let Some((folder, _)) = &inner.folder {
+            let _ = symlink(node_dir, folder.join(format!("{STAGES_IN}{}", inner.hidden.len())));
+        }
+        let hidden = Arc::new(Hidden::create(&dir)?);
+        inner.hidden.insert(dir, hidden.clone());
+        Ok(hidden)
     }
 
-    pub fn take_spare(&self, digest: Digest, path: &Path) -> bool {
-        self.inner().spares.as_ref().is_some_and(|spares| spares.take(digest, path))
+    /// Takes the hidden folders off the node, and keeps the blobs.
+    pub fn leave_node(&self) {
+        self.inner().hidden.clear();
     }
 
-    /// The directories of the node that were made for the spares.
-    pub fn made_directories(&self) -> Vec<PathBuf> {
-        self.inner().spares.as_ref().map(|spares| spares.made.clone()).unwrap_or_default()
-    }
+    /// Copies a new plugin into the bin dir's hidden folder while the archive is still being unpacked,
+    /// so that the disk works alongside the inflating. Staging takes that copy, or makes its own.
+    pub fn copy_ahead(&self, digest: Digest, node_path: &Path) -> Result<()> {
+        let (Some(root), Some(blob)) = (&self.root, self.blob(digest)) else { return Ok(()) };
+        let size = |path: &Path| path.metadata().ok().map(|file| file.len());
+        let may_be_right = size(&blob) == size(&root.entry(node_path));
+        if may_be_right {
+            return Ok(());
+        }
 
-    /// Removes the temporary names in `dir`, but for this run's own spares. The caller holds the lock.
-    pub fn sweep_around(&self, dir: &Path) {
-        durable::sweep(dir, self.inner().spares.as_ref().map(|spares| spares.folder.as_path()));
+        let hidden = self.hidden(parent(node_path))?;
+        let draft = hidden.name_inside();
+        let mut file = NewFile::create(&draft)?;
+        file.copy(&file::open_regular(&blob).doing("read", &blob)?)?;
+        drop(file.into_unsynced());
+        fs::rename(&draft, hidden.copy_of(digest)).doing("rename", &draft)
     }
 
     pub fn discard(&self) {
-        if let Some((dir, _lock)) = std::mem::take(&mut *self.inner()).folder {
+        self.leave_node();
+        if let Some((dir, _lock)) = self.inner().folder.take() {
             durable::discard(&dir);
         }
     }
 
-    /// Removes the folders in `parent` that no living run holds.
-    pub fn sweep(parent: &Path) {
-        for name in names_in(parent).unwrap_or_default() {
-            let dir = parent.join(&name);
-            if name.as_encoded_bytes().starts_with(PREFIX.as_bytes())
-                && let Ok(Some(_lock)) = Lock::try_take(&dir, false)
-            {
+    /// Removes the folders in `parent` that no living run holds, and returns the node directories in
+    /// which those runs staged. What cannot be listed is left for the next sweep.
+    pub fn sweep(parent: &Path) -> Vec<PathBuf> {
+        let starting_with = |dir: &Path, prefix: &str| {
+            let mut names = names_in(dir).unwrap_or_default();
+            names.retain(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+            names.into_iter().map(|name| dir.join(name)).collect::<Vec<_>>()
+        };
+
+        let mut staged_in = Vec::new();
+        for dir in starting_with(parent, PREFIX) {
+            if let Ok(Some(_lock)) = Lock::try_take(&dir, false) {
+                staged_in.extend(starting_with(&dir, STAGES_IN).iter().flat_map(fs::read_link));
                 durable::discard(&dir);
             }
         }
+        staged_in
     }
 
     fn inner(&self) -> MutexGuard<'_, Inner> {

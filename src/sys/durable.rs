@@ -16,6 +16,7 @@ use crate::error::{Context, Result, if_present};
 use crate::model::digest::{CHUNK, Digest, Hasher};
 use crate::model::names::{TEMP_PREFIX, parent};
 use crate::sys::cgroup;
+use crate::sys::root::names_where;
 
 /// Write-back starts after this many bytes, so the final sync has little left to do.
 const STRIDE: u64 = 1 << 20;
@@ -94,7 +95,8 @@ impl NewFile {
 
     /// Throws away what has been written.
     pub fn restart(&mut self) -> Result<()> {
-        (self.length, self.handed_over) = (0, 0);
+        self.length = 0;
+        self.handed_over = 0;
         self.file.set_len(0).and_then(|()| self.file.rewind()).doing("write", &self.path)
     }
 
@@ -157,15 +159,19 @@ pub fn sync(path: &Path) -> Result<()> {
 
 /// Creates a directory and its parents, and returns those that it made, innermost first.
 pub fn create_dir(path: &Path, mode: u32) -> Result<Vec<PathBuf>> {
-    let missing: Vec<PathBuf> = path.ancestors().take_while(|dir| !dir.is_dir()).map(PathBuf::from).collect();
+    let missing: Vec<&Path> = path.ancestors().take_while(|dir| !dir.is_dir()).collect();
+    let mut made = Vec::new();
     for dir in missing.iter().rev() {
-        let created = DirBuilder::new().mode(if dir == path { mode } else { 0o755 }).create(dir);
-        if !dir.is_dir() {
-            created.doing("create the directory", dir)?;
+        match DirBuilder::new().mode(if *dir == path { mode } else { 0o755 }).create(dir) {
+            Ok(()) => made.insert(0, dir.to_path_buf()),
+            Err(_) if dir.is_dir() => {}
+            Err(cause) => return Err(cause).doing("create the directory", dir),
         }
     }
-    missing.iter().try_for_each(|dir| sync(parent(dir)))?;
-    Ok(missing)
+    for dir in missing {
+        sync(parent(dir))?;
+    }
+    Ok(made)
 }
 
 /// Replaces `path` with a whole file that `fill` writes.
@@ -177,7 +183,7 @@ pub fn replace_with(path: &Path, fill: impl FnOnce(&mut NewFile) -> Result<()>) 
         fs::rename(&temp, path).doing("replace", path)
     });
     if written.is_err() {
-        let _ = fs::remove_file(&temp);
+        discard(&temp);
     }
     written.and_then(|()| sync(parent(path)))
 }
@@ -198,15 +204,23 @@ pub fn discard(path: &Path) {
 }
 
 pub fn remove_if_empty(dirs: &[PathBuf]) {
-    dirs.iter().for_each(|dir| drop(fs::remove_dir(dir)));
+    for dir in dirs {
+        // It fails for one that is in use, which is the point.
+        let _ = fs::remove_dir(dir);
+    }
 }
 
-/// Removes the temporary names in `dir`. The caller holds the lock, so no other run depends on them.
-pub fn sweep(dir: &Path, except: Option<&Path>) {
-    for name in crate::sys::root::names_in(dir).unwrap_or_default() {
-        if name.as_encoded_bytes().starts_with(TEMP_PREFIX.as_bytes()) && except != Some(&dir.join(&name)) {
-            discard(&dir.join(name));
-        }
+/// The paths in `dir` that have a temporary name. If it cannot be listed, they wait for the next sweep.
+pub fn temporary_names(dir: &Path) -> Vec<PathBuf> {
+    const MOST_AT_ONCE: usize = 4096;
+    let names = names_where(dir, MOST_AT_ONCE, |name| name.starts_with(TEMP_PREFIX)).unwrap_or_default();
+    names.into_iter().map(|name| dir.join(name)).collect()
+}
+
+/// Removes the temporary names in a folder of the state dir. The caller holds the lock.
+pub fn sweep(dir: &Path) {
+    for temp in temporary_names(dir) {
+        discard(&temp);
     }
 }
 

@@ -2,10 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::libc;
 
 use crate::model::digest::{CHUNK, Digest, Hasher};
 use crate::text::LIMIT;
@@ -35,7 +38,7 @@ pub fn read_input(path: &Path) -> io::Result<Vec<u8>> {
 fn read_limited(file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if file.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
-        return Err(io::Error::other("larger than the limit of 1 MiB"));
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "larger than the limit of 1 MiB"));
     }
     Ok(bytes)
 }
@@ -51,4 +54,31 @@ pub fn digest(path: &Path) -> io::Result<Digest> {
             count => hasher.update(&buffer[..count]),
         }
     }
+}
+
+/// Whether a failure to read is about that very file: its mode, or its blocks on the disk.
+pub fn is_unreadable(cause: &io::Error) -> bool {
+    let errno = cause.raw_os_error().map(Errno::from_raw);
+    matches!(errno, Some(Errno::EACCES | Errno::EIO | Errno::EBADMSG | Errno::EUCLEAN))
+}
+
+/// Whether some process has the file open for writing, or `None` where the kernel will not say.
+///
+/// The kernel grants a read lease only on a file that has no writer. Closing the file ends the lease.
+pub fn has_writer(file: File) -> Option<bool> {
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: the descriptor is open and no memory is passed. nix has no wrapper for leases.
+    // A writer that comes during the lease signals us: with SIGURG, which is ignored, not with SIGIO.
+    let leased = unsafe {
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) == 0
+            && libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == 0
+    };
+    if leased {
+        return Some(false);
+    }
+    let is_refused = Errno::last() == Errno::EAGAIN;
+    // NFS refuses so for reasons of its own.
+    let is_local =
+        nix::sys::statfs::fstatfs(&file).is_ok_and(|disk| disk.filesystem_type() != nix::sys::statfs::NFS_SUPER_MAGIC);
+    (is_refused && is_local).then_some(true)
 }

@@ -2,6 +2,7 @@
 
 pub mod cgroup;
 pub mod checkpoint;
+pub mod clock;
 pub mod durable;
 pub mod file;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
@@ -11,3 +12,4 @@ pub mod log;
 pub mod parallel;
 pub mod process;
 pub mod root;
+pub mod stamp;

@@ -1,5 +1,6 @@
 //! Where a node's paths are from this process: under `--root`, with symlinks kept inside it.
 
+use std::collections::BinaryHeap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -83,11 +84,23 @@ impl Root {
 
 /// The names in a directory, in byte order. One that is absent has none.
 pub fn names_in(dir: &Path) -> Result<Vec<OsString>> {
-    let entries = if_present(fs::read_dir(dir)).doing("list", dir)?.into_iter().flatten();
-    let names: std::io::Result<Vec<OsString>> = entries.map(|entry| Ok(entry?.file_name())).collect();
-    let mut names = names.doing("list", dir)?;
-    names.sort();
-    Ok(names)
+    names_where(dir, usize::MAX, |_| true)
+}
+
+/// The first `most` of the names that `keep` accepts. A huge directory takes no more memory than those.
+pub fn names_where(dir: &Path, most: usize, keep: impl Fn(&str) -> bool) -> Result<Vec<OsString>> {
+    let Some(entries) = if_present(fs::read_dir(dir)).doing("list", dir)? else { return Ok(Vec::new()) };
+    let mut names = BinaryHeap::new();
+    for entry in entries {
+        let name = entry.doing("list", dir)?.file_name();
+        if keep(&name.to_string_lossy()) {
+            names.push(name);
+        }
+        if names.len() > most {
+            names.pop();
+        }
+    }
+    Ok(names.into_sorted_vec())
 }
 
 #[cfg(test)]

@@ -7,8 +7,8 @@ use reqwest::header::CONTENT_TYPE;
 use serde_json::json;
 use tokio::sync::watch;
 
+use crate::model::generation::Generation;
 use crate::source::client;
-use crate::state::record::Generation;
 use crate::sys::file;
 use crate::text;
 
@@ -28,10 +28,10 @@ impl Applied {
     pub fn of(generation: &Generation) -> Self {
         // An archive that has no version is known by its digest.
         let unversioned =
-            || generation.archives.get("plugins").map(|archive| format!("sha256:{}", archive.sha256.short()));
+            || generation.sources.get("plugins").map(|source| format!("sha256:{}", source.sha256.short()));
         Self {
             plugins_version: generation.plugins_version().map(str::to_owned).or_else(unversioned),
-            config_sha256: generation.published().map(|config| config.sha256.to_string()),
+            config_sha256: generation.conflist_digest().map(|digest| digest.to_string()),
         }
     }
 }
@@ -46,10 +46,13 @@ pub async fn follow(node: String, mut applied: watch::Receiver<Option<Applied>>)
             Some(latest) => patch(&node, latest).await.err(),
             None => None,
         };
-        if let Some(reason) = failure.as_ref().filter(|_| failure != last_failure) {
+        if let Some(reason) = &failure
+            && failure != last_failure
+        {
             tracing::warn!(node, "cannot annotate the Node, and will keep trying: {}", text::printable(reason));
         }
         if failure.is_some() {
+            // Whichever comes first: the end of the wait, or a newer change.
             let _ = tokio::time::timeout(backoff.next().unwrap_or(STALL), applied.changed()).await;
         } else if applied.changed().await.is_ok() {
             backoff = waits();

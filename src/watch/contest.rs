@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::model::names::base_name;
-use crate::reconcile::survey::FileState;
-use crate::state::notes::{Contest, unix_time};
+use crate::plan::survey::FileState;
+use crate::state::contest::Contest;
+use crate::sys::clock::unix_time;
 use crate::sys::root::Root;
 
 /// This many repairs of one file within the window make a contest.

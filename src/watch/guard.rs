@@ -1,67 +1,89 @@
 //! Guards the record: one look and its repairs, and what is remembered between looks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::contest::{self, Contests};
-use super::inbox::Cues;
-use super::metrics::Metrics;
+use super::errands::Errands;
+use super::inbox::Events;
 use super::retry::Retry;
+use super::shared::Shared;
+use super::writers::Writers;
+use crate::commit::{Options, Outcome};
 use crate::error::{Error, Kind, Result};
+use crate::model::generation::Generation;
+use crate::model::names::{base_name, is_config_name};
+use crate::model::record::Record;
 use crate::model::warning::Warning;
-use crate::reconcile::survey::FileState;
-use crate::reconcile::{Goal, Node, Outcome, Run};
+use crate::observe::node::Node;
+use crate::plan::goal::Goal;
+use crate::plan::survey::FileState;
+use crate::settings::Settings;
 use crate::state::LOCK_PATIENCE;
-use crate::state::intent::Step;
-use crate::state::notes::Contest;
-use crate::state::record::{Generation, Record};
+use crate::state::contest::Contest;
 use crate::sys::checkpoint;
-use crate::text::printable;
 
-/// How long a file that is open for writing is left to its writer.
-const WRITER_GRACE: Duration = Duration::from_secs(1);
 const RECHECK_AFTER: Duration = Duration::from_millis(500);
 const REHASH_EVERY: Duration = Duration::from_secs(3600);
+/// A wait for the lock that is worth a log line.
+const NOTICEABLE: Duration = Duration::from_secs(1);
+/// Each costs several syncs, and a missing plugin must not wait for thousands.
+const MOST_RETIREMENTS: usize = 16;
 
 pub struct Guard {
+    node: Arc<Node>,
+    shared: Arc<Shared>,
+    pub errands: Errands,
     /// As last seen. It stands in if the one on disk is lost.
     pub record: Option<Record>,
     /// What is still wrong after the last look.
     drift: BTreeMap<PathBuf, FileState>,
-    /// By real path, since when.
-    writers: BTreeMap<PathBuf, Instant>,
+    writers: Writers,
     contests: Contests,
     noted_contests: Vec<Contest>,
-    /// Files that could not be mended. They wait for `retry`.
+    /// Files that could not be repaired. They wait for `retry`.
     failing: BTreeMap<PathBuf, Error>,
     /// Why the last look as a whole failed.
-    pub fault: Option<Error>,
+    fault: Option<Error>,
     retry: Retry,
     /// So that each is logged once.
     warned: Vec<Warning>,
     rehash_at: Instant,
     recheck_at: Option<Instant>,
-    /// Since when another run has held the lock, and whether the log has said so.
-    locked: Option<(Instant, bool)>,
+    locked_out: Option<LockedOut>,
+}
+
+struct LockedOut {
+    since: Instant,
+    is_logged: bool,
 }
 
 impl Guard {
-    pub fn new(node: &Node) -> Result<Self> {
+    pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Result<Self> {
+        let record = match node.state.expected_record() {
+            // The first look meets it again, and retries.
+            Err(error) if error.is_of_machine() => None,
+            record => record?,
+        };
         Ok(Self {
-            record: node.state.expected_record()?,
+            errands: Errands::new(node.clone(), shared.clone()),
+            record,
             drift: BTreeMap::new(),
-            writers: BTreeMap::new(),
+            writers: Writers::default(),
             contests: Contests::default(),
-            noted_contests: node.state.contests(),
+            // A note that cannot be read lapses by itself.
+            noted_contests: node.state.contests().unwrap_or_default(),
             failing: BTreeMap::new(),
             fault: None,
             retry: Retry::up_to(Duration::from_secs(4)),
             warned: Vec::new(),
-            locked: None,
-            recheck_at: None,
             rehash_at: next_rehash(),
+            recheck_at: None,
+            locked_out: None,
+            node,
+            shared,
         })
     }
 
@@ -69,120 +91,169 @@ impl Guard {
         self.record.as_ref().map(|record| &record.current)
     }
 
-    pub fn hear(&mut self, node: &Node, cues: &Cues) {
-        if cues.overflow {
+    pub fn hear(&mut self, events: &Events) {
+        if events.overflow {
             tracing::info!("events were lost; looking at everything");
-            node.observer.forget_all();
+            self.node.entries.forget_all();
         }
-        cues.touched.iter().for_each(|path| node.observer.forget(path));
-
-        // A new symlink is announced like a new file, but is never closed.
-        for (path, _) in cues.writing.iter().filter(|(path, is_open)| **is_open && !path.is_symlink()) {
-            self.writers.entry(path.clone()).or_insert_with(Instant::now);
+        for path in &events.touched {
+            self.node.entries.forget(path);
         }
-        self.writers.retain(|path, since| since.elapsed() < WRITER_GRACE && cues.writing.get(path) != Some(&false));
+        self.writers.hear(&events.writing);
     }
 
     /// Whether a program may be part-way through writing this real path.
     pub fn is_being_written(&self, real: &Path) -> bool {
-        self.writers.contains_key(real)
+        self.writers.includes(real)
     }
 
-    /// Looks and repairs. A locked node is left to the run that holds the lock.
-    pub fn look(&mut self, run: Run<'_>) -> Result<Outcome> {
+    /// Looks and repairs. `settings` name the sources that refill the store. It fails only if
+    /// another run holds the lock.
+    pub fn look(&mut self, settings: Option<&Settings>) -> Result<()> {
+        match self.errands.collect() {
+            Ok(true) => self.retry.reset(),
+            Ok(false) => {}
+            Err(error) => self.absorb_fault(error, true),
+        }
         let rehash_store = Instant::now() >= self.rehash_at;
         if rehash_store {
-            run.node.observer.forget_all();
+            self.node.entries.forget_all();
             self.rehash_at = next_rehash();
         }
-        let run = Run { held: self.held(run.node), rehash_store, ..run };
-        run.reconcile(&Goal::Keep(self.record.as_ref().and_then(Record::installed).cloned()))
+
+        let options =
+            Options { held: self.held(), rehash_store, most_retirements: MOST_RETIREMENTS, ..Options::impatient() };
+        let goal = Goal::Keep(self.record.as_ref().and_then(Record::installed).cloned());
+        let mut outcome = Outcome::default();
+        let wants = match self.errands.flow.attempt(&goal, &options, &mut outcome) {
+            Ok(wants) => {
+                self.absorb(outcome);
+                wants
+            }
+            Err(error) if error.kind == Kind::Locked => return Err(error),
+            Err(error) => {
+                let waits = self.current().is_some_and(|current| current.waits_for.is_some());
+                self.absorb_fault(error, waits);
+                None
+            }
+        };
+
+        let was_examining = self.errands.is_examining();
+        self.errands.follow(wants, settings);
+        // A first publication that now waits for its answers has kept this look from repairing.
+        if !was_examining && self.errands.is_examining() {
+            self.shared.inbox.wake();
+        }
+        Ok(())
     }
 
-    fn held(&self, node: &Node) -> BTreeSet<PathBuf> {
+    fn held(&self) -> BTreeSet<PathBuf> {
         let mut held: BTreeSet<PathBuf> = self.contests.held(Instant::now()).collect();
         let Some(current) = self.current() else { return held };
         for dir in [&current.bin_dir, &current.conf_dir] {
-            let real = node.root.follow(dir);
-            held.extend(self.writers.keys().filter_map(|path| Some(dir.join(path.strip_prefix(&real).ok()?))));
+            held.extend(self.writers.names_in(&self.node.root.follow(dir)).map(|name| dir.join(name)));
         }
         if self.retry.is_waiting() {
             held.extend(self.failing.keys().cloned());
+        }
+        if self.errands.is_examining() {
+            held.extend(current.configs().map(|(path, _)| path.clone()));
         }
         held
     }
 
     /// Takes in what a run did: logs, counts, and decides what is held back.
-    pub fn absorb(&mut self, node: &Node, outcome: Outcome, metrics: &Metrics) {
-        outcome.steps.iter().for_each(Step::log);
-        outcome.warnings.iter().filter(|warning| !self.warned.contains(warning)).for_each(Warning::log);
-        let mut drift: BTreeMap<PathBuf, FileState> = outcome.drift.into_iter().collect();
-        if outcome.is_repair {
-            drift
-                .iter()
-                .filter(|(path, _)| !self.drift.contains_key(*path))
-                .for_each(|(_, state)| metrics.drifted(*state));
+    pub fn absorb(&mut self, outcome: Outcome) {
+        for step in &outcome.steps {
+            step.log();
+        }
+        for warning in outcome.warnings.iter().filter(|warning| !self.warned.contains(warning)) {
+            warning.log();
+        }
+        self.shared.metrics.shadowed.set(outcome.is_shadowed.into());
+        self.absorb_drift(&outcome);
+        self.absorb_failures(&outcome.failures);
+
+        // A file that has only just been written cannot be trusted by its stamp. Looking again soon
+        // hashes it while it is still in memory, and leaves the idle resync with metadata only.
+        if !outcome.steps.is_empty() {
+            self.recheck_at = Some(Instant::now() + RECHECK_AFTER);
+        }
+        self.recheck_at.take_if(|time| *time <= Instant::now());
+
+        self.warned = outcome.warnings;
+        self.fault = None;
+        self.locked_out = None;
+        self.record = outcome.record.or(self.record.take());
+        self.settle_contests();
+    }
+
+    fn absorb_drift(&mut self, outcome: &Outcome) {
+        let known = std::mem::replace(&mut self.drift, outcome.drift.clone());
+        for (path, state) in &outcome.drift {
+            if outcome.is_repair && !known.contains_key(path) {
+                self.shared.metrics.drifted(*state);
+            }
         }
         for step in &outcome.steps {
-            if let Some(state) = drift.remove(&step.path).filter(|_| outcome.is_repair) {
-                metrics.repaired(state);
-                self.note_repair(node, &step.path, state);
+            if let Some(state) = self.drift.remove(&step.path)
+                && outcome.is_repair
+            {
+                self.shared.metrics.repaired(state);
+                self.note_repair(&step.path, state);
             }
         }
-        // Of a change that failed, the drift is from a generation that is not ours to guard.
-        if !outcome.is_repair && !outcome.failures.is_empty() {
-            drift.retain(|path, _| self.record.is_none() || outcome.failures.iter().any(|(failed, _)| failed == path));
-        }
-        self.failing.retain(|path, _| drift.contains_key(path));
-        for (path, error) in &outcome.failures {
-            metrics.repair_failures.inc();
-            if self.failing.insert(path.clone(), error.clone()).is_none_or(|earlier| earlier.kind != error.kind) {
-                tracing::error!(path = &*path.to_string_lossy(), kind = %error.kind, "cannot repair: {}", printable(&error.line()));
+    }
+
+    fn absorb_failures(&mut self, failures: &BTreeMap<PathBuf, Error>) {
+        // A first publication that was refused is no drift, and waits for its retry all the same.
+        let waits = self.retry.is_waiting() && self.current().is_some_and(|current| current.waits_for.is_some());
+        self.failing.retain(|path, _| self.drift.contains_key(path) || (waits && is_config_name(&base_name(path))));
+
+        for (path, error) in failures {
+            self.shared.metrics.repair_failures.inc();
+            let earlier = self.failing.insert(path.clone(), error.clone());
+            if earlier.is_none_or(|earlier| earlier.kind != error.kind) {
+                tracing::error!(path = &*path.to_string_lossy(), kind = %error.kind, "cannot repair: {}", error.line());
             }
         }
-        if !outcome.failures.is_empty() {
+        if !failures.is_empty() {
             self.retry.failed();
         } else if self.failing.is_empty() {
             self.retry.reset();
         }
-        metrics.shadowed.set(outcome.is_shadowed.into());
-        // A file that has only just been written cannot be trusted by its stamp. Looking again soon
-        // hashes it while it is still in memory, and leaves the idle resync with metadata only.
-        self.recheck_at = (!outcome.steps.is_empty())
-            .then(|| Instant::now() + RECHECK_AFTER)
-            .or(self.recheck_at.filter(|time| *time > Instant::now()));
-        (self.drift, self.warned, self.fault, self.locked) = (drift, outcome.warnings, None, None);
-        self.record = outcome.record.or(self.record.take());
-        self.settle_contests(node);
     }
 
-    /// Takes in a look that another run's lock prevented.
-    pub fn absorb_locked(&mut self, node: &Node) {
-        let (since, is_announced) = self.locked.get_or_insert((Instant::now(), false));
-        if since.elapsed() >= LOCK_PATIENCE {
-            self.absorb_fault(node.state.lock_timeout(LOCK_PATIENCE));
-        } else if since.elapsed() >= WRITER_GRACE && !std::mem::replace(is_announced, true) {
+    /// Takes in a turn that another run's lock cut short.
+    pub fn absorb_locked(&mut self) {
+        let locked_out = self.locked_out.get_or_insert(LockedOut { since: Instant::now(), is_logged: false });
+        if locked_out.since.elapsed() >= LOCK_PATIENCE {
+            self.absorb_fault(self.node.state.lock_timeout(LOCK_PATIENCE), false);
+        } else if locked_out.since.elapsed() >= NOTICEABLE && !locked_out.is_logged {
+            locked_out.is_logged = true;
             tracing::info!("waiting for another run to release the lock");
         }
     }
 
-    /// Takes in a look that failed as a whole.
-    pub fn absorb_fault(&mut self, error: Error) {
-        if self.fault.as_ref().is_none_or(|earlier| earlier.kind != error.kind) {
-            tracing::error!(kind = %error.kind, "cannot check the node: {}", printable(&error.line()));
+    /// Takes in a look that failed as a whole. If it `is_about_configs`, those wait for the retry, so
+    /// that the plugins are repaired meanwhile.
+    fn absorb_fault(&mut self, error: Error, is_about_configs: bool) {
+        let is_known = |earlier: &Error| earlier.kind == error.kind;
+        if !self.fault.iter().chain(self.failing.values()).any(is_known) {
+            tracing::error!(kind = %error.kind, "cannot check the node: {}", error.line());
+        }
+        if is_about_configs && let Some(record) = &self.record {
+            self.failing.extend(record.current.configs().map(|(path, _)| (path.clone(), error.clone())));
         }
         self.retry.failed();
-        // A first publication that is refused must not keep the plugins from being repaired.
-        let waiting = self.current().filter(|current| current.published().is_none()).and_then(Generation::config_path);
-        self.failing.extend(waiting.map(|path| (path, error.clone())));
-        (self.fault, self.recheck_at) = (Some(error), None);
+        self.fault = Some(error);
+        self.recheck_at = None;
     }
 
-    fn note_repair(&mut self, node: &Node, path: &Path, state: FileState) {
+    fn note_repair(&mut self, path: &Path, state: FileState) {
         let conf_dir = self.record.as_ref().map_or(Path::new("/"), |record| &record.current.conf_dir);
-        if let Some(contest) =
-            self.contests.repaired(path, state, || contest::rival(&node.root, path, conf_dir), Instant::now())
-        {
+        let rival = || contest::rival(&self.node.root, path, conf_dir);
+        if let Some(contest) = self.contests.repaired(path, state, rival, Instant::now()) {
             tracing::warn!(
                 path = &*path.to_string_lossy(),
                 difference = contest.difference,
@@ -192,12 +263,13 @@ impl Guard {
         }
     }
 
-    fn settle_contests(&mut self, node: &Node) {
+    fn settle_contests(&mut self) {
         for path in self.contests.settle(|path| self.drift.contains_key(path), Instant::now()) {
             tracing::info!(path = &*path.to_string_lossy(), "no longer contested");
         }
+        // If the state disk refuses, the next look tries again.
         let notes = self.contests.notes();
-        if notes != self.noted_contests && node.state.report_contests(&notes).is_ok() {
+        if notes != self.noted_contests && self.node.state.report_contests(&notes).is_ok() {
             self.noted_contests = notes;
         }
     }
@@ -213,38 +285,25 @@ impl Guard {
     /// Why the recorded plugins are not known to be intact. A repair under way and a contest are no reason.
     pub fn damage(&self) -> Option<String> {
         let is_plugin = |path: &Path| self.current().is_some_and(|current| path.parent() == Some(&current.bin_dir));
-        let failing = self.failing.iter().find(|(path, _)| is_plugin(path) && !self.contests.includes(path));
-        let failing = failing.map(|(path, error)| format!("{} cannot be repaired: {}", path.display(), error.message));
-        failing.or(self.fault.as_ref().filter(|_| self.failing.is_empty()).map(|fault| fault.message.clone()))
+        if let Some((path, error)) =
+            self.failing.iter().find(|(path, _)| is_plugin(path) && !self.contests.includes(path))
+        {
+            return Some(format!("{} cannot be repaired: {}", path.display(), error.message));
+        }
+        if self.failing.is_empty() { self.fault.as_ref().map(|fault| fault.message.clone()) } else { None }
     }
 
     pub fn next_deadline(&self) -> Instant {
         let now = Instant::now();
-        let graces = self.writers.values().map(|since| *since + WRITER_GRACE);
-        let retry = self.retry.due.filter(|_| self.fault.is_some() || !self.failing.is_empty());
-        // A retry that is overdue is held by something else, and must not make the loop spin.
-        graces
-            .chain(retry.map(|due| due.max(now + Duration::from_millis(250))))
-            .chain(self.contests.next_deadline(now))
-            .chain(self.recheck_at)
-            .fold(self.rehash_at, Instant::min)
+        let mut deadlines = vec![self.writers.next_deadline(), self.contests.next_deadline(now), self.recheck_at];
+        if self.fault.is_some() || !self.failing.is_empty() {
+            // A retry that is overdue is held by something else, and must not make the loop spin.
+            deadlines.push(self.retry.due.map(|due| due.max(now + Duration::from_millis(250))));
+        }
+        deadlines.into_iter().flatten().fold(self.rehash_at, Instant::min)
     }
 }
 
 fn next_rehash() -> Instant {
     Instant::now() + checkpoint::period("rehash", REHASH_EVERY)
-}
-
-/// A bind mount whose source was deleted can never be written again. Only a restart brings a new one.
-pub fn check_mounts<'a>(dirs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let is_deleted = |dir: &Path| dir.metadata().is_ok_and(|found| found.nlink() == 0);
-    // Asked twice, since an ordinary directory may be deleted between the look-up and the answer.
-    let stale = dirs
-        .into_iter()
-        .map(|dir| crate::sys::durable::nearest_existing(dir))
-        .find(|dir| is_deleted(dir) && is_deleted(dir));
-    stale.map_or(Ok(()), |dir| {
-        Err(Error::new(Kind::StaleMount, format!("{} is a mount of a directory that has been deleted", dir.display()))
-            .remedy("exiting, so that a restart mounts it afresh"))
-    })
 }

@@ -1,4 +1,4 @@
-//! Everything that wakes the loop. Cues merge, so a flood of events takes no memory.
+//! Everything that wakes the loop. Events merge, so a flood of events takes no memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ const LONGEST_BURST: Duration = Duration::from_millis(100);
 const MOST_PATHS: usize = 2048;
 
 #[derive(Default)]
-pub struct Cues {
+pub struct Events {
     pub stop: bool,
     /// SIGHUP.
     pub reload: bool,
@@ -29,41 +29,47 @@ pub struct Cues {
 
 #[derive(Default)]
 pub struct Inbox {
-    cues: Mutex<Cues>,
+    events: Mutex<Events>,
     arrived: Condvar,
 }
 
 impl Inbox {
-    pub fn post(&self, note: impl FnOnce(&mut Cues)) {
-        let mut cues = self.lock();
-        note(&mut cues);
-        if cues.touched.len() > MOST_PATHS {
-            (cues.touched, cues.writing, cues.overflow) = (BTreeSet::new(), BTreeMap::new(), true);
+    pub fn post(&self, note: impl FnOnce(&mut Events)) {
+        let mut events = self.lock();
+        note(&mut events);
+        if events.touched.len() > MOST_PATHS {
+            events.touched.clear();
+            events.writing.clear();
+            events.overflow = true;
         }
-        if cues.last.replace(Instant::now()).is_none() {
+        if events.last.replace(Instant::now()).is_none() {
             self.arrived.notify_one();
         }
     }
 
-    /// Waits for a cue or the deadline. It lets a burst end, so that we do not repair what a
+    /// Has the loop take another turn.
+    pub fn wake(&self) {
+        self.post(|_| {});
+    }
+
+    /// Waits for an event or the deadline. It lets a burst end, so that we do not repair what a
     /// program is still in the middle of.
-    pub fn take(&self, deadline: Instant) -> Cues {
+    pub fn take(&self, deadline: Instant) -> Events {
         let wait = deadline.saturating_duration_since(Instant::now());
-        drop(self.arrived.wait_timeout_while(self.lock(), wait, |cues| cues.last.is_none()));
+        drop(self.arrived.wait_timeout_while(self.lock(), wait, |events| events.last.is_none()));
         let start = Instant::now();
         loop {
-            let mut cues = self.lock();
-            let rest = cues
-                .last
-                .filter(|_| !cues.touched.is_empty() && start.elapsed() < LONGEST_BURST)
-                .and_then(|last| QUIET.checked_sub(last.elapsed()));
-            let Some(rest) = rest else { return std::mem::take(&mut cues) };
-            drop(cues);
+            let mut events = self.lock();
+            let rest = events.last.map_or(Duration::ZERO, |last| QUIET.saturating_sub(last.elapsed()));
+            if rest.is_zero() || events.touched.is_empty() || start.elapsed() >= LONGEST_BURST {
+                return std::mem::take(&mut events);
+            }
+            drop(events);
             std::thread::sleep(rest);
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Cues> {
-        self.cues.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Events> {
+        self.events.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -8,8 +8,8 @@ use crate::model::digest::Digest;
 use crate::settings::location::Location;
 use crate::settings::table::Group;
 use crate::settings::{Layers, Settings, Watching};
-use crate::state::entry::Stamp;
 use crate::sys::file;
+use crate::sys::stamp::Stamp;
 
 /// Equal for inputs that would install the same, so that a mere touch does not undo a rollback.
 #[derive(PartialEq)]
@@ -37,10 +37,10 @@ impl Inputs {
         let layers = process.with_file();
         let watching = Watching::read(&layers);
         let settings = Settings::read(&layers).and_then(|settings| layers.check(&[Group::Watch]).map(|()| settings));
-        let conflist = settings
-            .as_ref()
-            .ok()
-            .and_then(|settings| settings.config.source.clone().filter(|_| settings.config.disabled != Some(true)));
+        let conflist = match &settings {
+            Ok(settings) if settings.config.disabled != Some(true) => settings.config.source.clone(),
+            _ => None,
+        };
         let others: Vec<PathBuf> = settings.iter().flat_map(named_files).collect();
         stamps.extend(conflist.iter().chain(&others).map(|path| stamp(path)));
         let config = conflist.as_ref().map(|path| {

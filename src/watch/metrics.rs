@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
 use super::annotate::Applied;
-use crate::reconcile::survey::FileState;
+use crate::plan::survey::FileState;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -69,7 +69,8 @@ impl Metrics {
             FileState::Unreadable,
             FileState::Stale,
         ] {
-            [&metrics.drift, &metrics.repairs].iter().for_each(|family| drop(family.get_or_create(&kind(state))));
+            drop(metrics.drift.get_or_create(&kind(state)));
+            drop(metrics.repairs.get_or_create(&kind(state)));
         }
         metrics.set_applied(&Applied::default());
         metrics

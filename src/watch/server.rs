@@ -15,7 +15,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-use super::Shared;
+use super::shared::Shared;
 use crate::text::printable;
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
@@ -88,6 +88,7 @@ async fn answer(stream: TcpStream, shared: Arc<Shared>) {
         .half_close(true)
         .max_buf_size(REQUEST_BYTES)
         .serve_connection(TokioIo::new(stream), service);
+    // A client that is slow, or speaks no HTTP, is simply dropped.
     let _ = tokio::time::timeout(CONNECTION_LIFE, connection).await;
 }
 

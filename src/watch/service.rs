@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Shared, annotate, server, systemd};
+use super::shared::Shared;
+use super::{annotate, server, systemd};
 use crate::error::{Error, Result};
 use crate::settings::Watching;
 use crate::source::client;
 
 /// How long a change under way may finish after SIGTERM. Cutting it short is safe too.
 const GRACE: Duration = Duration::from_secs(2);
+/// The longest that the units ordered after ours wait for a slow download.
+const LONGEST_START: Duration = Duration::from_secs(20);
 
 pub fn start(watching: &Watching, shared: &Arc<Shared>) -> Result<()> {
     let runtime = client::runtime()?;
@@ -26,22 +29,38 @@ pub fn start(watching: &Watching, shared: &Arc<Shared>) -> Result<()> {
     if let Some(node) = &watching.annotate_node {
         tokio::spawn(annotate::follow(node.clone(), shared.applied.subscribe()));
     }
-    tokio::spawn(systemd::limit_start(shared.clone()));
-    tokio::spawn(systemd::feed_watchdog(shared.clone()));
+    tokio::spawn(limit_start(shared.clone()));
+    tokio::spawn(feed_watchdog(shared.clone()));
     drop(entered);
 
     let shared = shared.clone();
     let signals = async move {
         loop {
             tokio::select! {
-                _ = hang_up.recv() => shared.inbox.post(|cues| cues.reload = true),
+                _ = hang_up.recv() => shared.inbox.post(|events| events.reload = true),
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
             }
         }
-        shared.inbox.post(|cues| cues.stop = true);
+        shared.inbox.post(|events| events.stop = true);
         tokio::time::sleep(GRACE).await;
         std::process::exit(0)
     };
     std::thread::Builder::new().spawn(move || runtime.block_on(signals)).map(drop).map_err(failed)
+}
+
+async fn limit_start(shared: Arc<Shared>) {
+    tokio::time::sleep(LONGEST_START).await;
+    shared.systemd.started();
+}
+
+/// Feeds the watchdog for as long as the loop is not stuck.
+async fn feed_watchdog(shared: Arc<Shared>) {
+    let Some(period) = sd_notify::watchdog_enabled() else { return };
+    loop {
+        if shared.health.stuck().is_none() {
+            systemd::feed_watchdog();
+        }
+        tokio::time::sleep(period / 3).await;
+    }
 }

@@ -47,6 +47,7 @@ fn another_network_ahead_of_ours_is_shadowing_until_exclusive() {
 #[test]
 fn multus_and_a_mesh_copy_are_healthy_in_front_even_under_exclusive() {
     let node = Node::new();
+    put(node.bin("multus-shim"), plugin("multus-shim", NEW));
     put(node.conf("00-multus.conf"), single("multus", "multus-shim"));
     put(node.conf("02-istio-cni.conflist"), conflist("cbr0", "0.3.1", &["flannel", "istio-cni"]));
     let ran =

@@ -1,5 +1,5 @@
 //! inotify watches on our directories and inputs, and on every step of the way to them.
-//! An event is only a cue to look.
+//! An event is only a reason to look.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -10,9 +10,9 @@ use std::time::SystemTime;
 use notify::event::{CreateKind, ModifyKind};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use super::Shared;
 use super::inbox::Inbox;
 use super::listings::Listings;
+use super::shared::Shared;
 use crate::model::names::{TEMP_PREFIX, base_name, parent};
 use crate::sys::root::Root;
 
@@ -27,7 +27,7 @@ pub struct Interest {
 /// The device, inode and birth time. Inode numbers alone are reused.
 type Identity = (u64, u64, Option<SystemTime>);
 
-pub struct Events {
+pub struct Watches {
     shared: Arc<Shared>,
     interest: Arc<RwLock<Interest>>,
     watcher: Option<RecommendedWatcher>,
@@ -56,7 +56,7 @@ impl Interest {
     }
 }
 
-impl Events {
+impl Watches {
     pub fn new(shared: Arc<Shared>) -> Self {
         Self {
             shared,
@@ -84,6 +84,7 @@ impl Events {
         self.watched.retain(|dir, identity| {
             let stays = !start_afresh && wanted.get(dir) == Some(identity);
             if !stays {
+                // The kernel has removed the watch of a deleted directory already.
                 let _ = watcher.unwatch(dir);
             }
             stays
@@ -118,7 +119,7 @@ impl Events {
             Ok(event) if !event.need_rescan() => {
                 deliver(&event, &interest.read().unwrap_or_else(PoisonError::into_inner), &shared.inbox)
             }
-            _ => shared.inbox.post(|cues| cues.overflow = true),
+            _ => shared.inbox.post(|events| events.overflow = true),
         };
         // Without opens and reads, so that hashing a file is no event.
         RecommendedWatcher::new(
@@ -136,11 +137,11 @@ fn deliver(event: &Event, interest: &Interest, inbox: &Inbox) {
     };
     let has_gone = matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)));
     for path in event.paths.iter().filter(|path| interest.covers(path)) {
-        inbox.post(|cues| {
-            cues.touched.insert(path.clone());
-            cues.has_removals |= matches!(event.kind, EventKind::Remove(_));
-            cues.writing.extend(is_writing.map(|is_writing| (path.clone(), is_writing)));
-            cues.rewatch |=
+        inbox.post(|events| {
+            events.touched.insert(path.clone());
+            events.has_removals |= matches!(event.kind, EventKind::Remove(_));
+            events.writing.extend(is_writing.map(|is_writing| (path.clone(), is_writing)));
+            events.rewatch |=
                 has_gone && interest.entries.contains(path) && interest.directories().contains(path.as_path());
         });
     }

@@ -1,0 +1,64 @@
+//! What every command is given, and the statuses that it may end with.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::ArgMatches;
+
+use super::args;
+use crate::commit::Options;
+use crate::desired::Hooks;
+use crate::error::Result;
+use crate::settings::table::Group;
+use crate::settings::{Format, Layers, Layout};
+
+pub const FAILED: u8 = 1;
+pub const BAD_USAGE: u8 = 2;
+pub const FOUND_A_PROBLEM: u8 = 3;
+
+pub struct Call<'a> {
+    pub matches: &'a ArgMatches,
+    pub layers: Layers,
+    pub output: Format,
+    pub log_format: Format,
+}
+
+impl Call<'_> {
+    /// For the commands that need nothing else. They are what an operator reaches for when the
+    /// default settings file is broken, so that draws only a warning.
+    pub fn layout(&self) -> Result<Layout> {
+        self.layers.check(&[Group::General])?;
+        match (&self.layers.fault, &self.layers.declared.config) {
+            (Some(fault), Some(_)) => return Err(fault.clone()),
+            (Some(fault), None) => tracing::warn!("{}", fault.line()),
+            (None, _) => {}
+        }
+        Layout::read(&self.layers)
+    }
+
+    pub fn is_on(&self, flag: &str) -> bool {
+        args::is_on(self.matches, flag)
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.is_on("dry-run")
+    }
+
+    pub fn options(&self) -> Options {
+        Options { dry_run: self.is_dry_run(), force: self.is_on("force"), ..Options::default() }
+    }
+
+    pub fn hooks(&self) -> Hooks {
+        Hooks { show_bar: self.log_format == Format::Text && std::io::stderr().is_terminal(), ..Hooks::default() }
+    }
+
+    pub fn destination(&self) -> PathBuf {
+        let dir = PathBuf::from(args::values(self.matches, "to").unwrap_or_default().concat());
+        std::path::absolute(&dir).unwrap_or(dir)
+    }
+}
+
+pub fn verdict(is_healthy: bool) -> ExitCode {
+    if is_healthy { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() }
+}

@@ -1,0 +1,55 @@
+//! Notices the recorded rules that a run drops merely by leaving them out.
+
+use crate::model::generation::Generation;
+use crate::model::globs::Globs;
+use crate::model::names::base_name;
+use crate::model::warning::{Warning, WarningKind};
+use crate::settings::Settings;
+use crate::text;
+
+pub fn warning(settings: &Settings, old: &Generation, new: &Generation) -> Option<Warning> {
+    let (selection, choice) = (&settings.selection, &settings.config);
+    let mut dropped = Vec::new();
+    let mut compare = |name: &str, declared: &Option<Globs>, old: &Globs, new: &Globs| {
+        if declared.is_none() && old.patterns().iter().any(|pattern| !new.patterns().contains(pattern)) {
+            dropped.push(format!("--{name} {}", old.patterns().join(",")));
+        }
+    };
+    compare("only", &selection.only, &old.rules.only, &new.rules.only);
+    compare("skip", &selection.skip, &old.rules.skip, &new.rules.skip);
+    compare("if-missing", &selection.if_missing, &old.rules.if_missing, &new.rules.if_missing);
+    if new.conflist().is_some() {
+        compare("keep-config", &choice.keep_config, &old.rules.keep_config, &new.rules.keep_config);
+        compare("keep-chained", &choice.keep_chained, &old.rules.keep_chained, &new.rules.keep_chained);
+    }
+
+    for (path, file) in old.plugins() {
+        let name = base_name(path);
+        if let Some(local_file) = file.plugin().and_then(|plugin| plugin.local_file.as_ref())
+            && selection.local.is_none()
+            && new.plugin_named(&name).is_none_or(|kept| kept.content != file.content)
+        {
+            dropped.push(format!("--plugin {name}={}", local_file.display()));
+        }
+    }
+
+    if let (Some((old_path, _)), Some((new_path, _))) = (old.conflist(), new.conflist()) {
+        if choice.exclusive.is_none() && old.rules.exclusive && !new.rules.exclusive {
+            dropped.push("--exclusive".into());
+        }
+        if choice.name.is_none() && old_path.file_name() != new_path.file_name() {
+            dropped.push(format!("--conflist-name {}", base_name(old_path)));
+        }
+        let old_mode = old.files[old_path].mode;
+        if choice.mode.is_none() && old_mode != new.files[new_path].mode {
+            dropped.push(format!("--conflist-mode {old_mode:04o}"));
+        }
+    }
+
+    let message = format!(
+        "this run leaves out what the node was installed with, so that no longer applies: {}; \
+         give it again, or pass --reuse-settings",
+        text::list(&dropped)
+    );
+    (!dropped.is_empty()).then(|| Warning::new(WarningKind::SettingsDropped, message))
+}

@@ -1,0 +1,69 @@
+//! What every part of resolving the settings works with.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::error::{Kind, Result};
+use crate::model::generation::{Generation, Source};
+use crate::model::record::Record;
+use crate::model::warning::Warning;
+use crate::observe::node::Node;
+use crate::settings::Settings;
+use crate::source::download::Hooks;
+use crate::state::workspace::Workspace;
+use crate::sys::durable;
+
+/// Works out what the settings mean for one node.
+pub struct Resolver<'a> {
+    pub settings: &'a Settings,
+    /// The record, which supplies defaults and spares downloads.
+    pub record: Option<&'a Record>,
+    pub node: &'a Node,
+    pub workspace: &'a Workspace,
+    pub unpacked: &'a Unpacked,
+    pub hooks: &'a Hooks,
+}
+
+/// The archives that are in the workspace already, so that a retry downloads none again.
+#[derive(Default)]
+pub struct Unpacked(Mutex<Vec<Download>>);
+
+pub struct Download {
+    pub name: String,
+    pub source: Source,
+    pub warning: Option<Warning>,
+}
+
+impl Unpacked {
+    pub fn list(&self) -> MutexGuard<'_, Vec<Download>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Resolver<'_> {
+    pub(super) fn installed(&self) -> Option<&Generation> {
+        self.record?.installed()
+    }
+
+    /// The generation whose rules stand in for those that the run leaves out.
+    pub(super) fn reused(&self) -> Option<&Generation> {
+        if self.settings.reuses { self.installed() } else { None }
+    }
+
+    /// Spares a download to a user who could not install it. A read-only mount is left for later,
+    /// since it may already be right.
+    pub(super) fn check_access(&self, generation: &Generation) -> Result<()> {
+        let mut dirs = vec![self.node.root.follow(&generation.bin_dir)];
+        if generation.has_configs() {
+            dirs.push(self.node.root.follow(&generation.conf_dir));
+        }
+        dirs.push(self.node.state.dir().into());
+
+        for dir in dirs {
+            match durable::check_writable(&dir) {
+                Err(error) if error.kind == Kind::PermissionDenied => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

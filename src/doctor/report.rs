@@ -1,0 +1,43 @@
+//! What `doctor` reports.
+
+use serde::Serialize;
+
+use super::finding::Finding;
+
+/// Its fields are the public JSON.
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub healthy: bool,
+    pub conf_dir: String,
+    pub bin_dirs: Vec<String>,
+    pub configs: Vec<ConfigView>,
+    pub runtimes: Vec<Choice>,
+    pub chain: Vec<PluginView>,
+    pub findings: Vec<Finding>,
+    pub not_checked: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct ConfigView {
+    pub name: String,
+    pub network: Option<String>,
+    pub types: Vec<String>,
+    pub error: Option<String>,
+}
+
+/// The config that one runtime would use.
+#[derive(Serialize)]
+pub struct Choice {
+    pub name: &'static str,
+    pub config: Option<String>,
+    pub reason: String,
+}
+
+#[derive(Serialize)]
+pub struct PluginView {
+    pub name: String,
+    pub reason: String,
+    pub path: Option<String>,
+    pub version: Option<String>,
+    pub cni_versions: Option<Vec<String>>,
+}

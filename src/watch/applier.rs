@@ -1,0 +1,210 @@
+//! Applies the settings: notices that they changed, takes them through the flow, and retries.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::guard::Guard;
+use super::inputs::Inputs;
+use super::job::Job;
+use super::progress::Progress;
+use super::retry::Retry;
+use super::shared::Shared;
+use crate::commit::{Options, Outcome, Wants};
+use crate::desired::Desired;
+use crate::error::{Error, Kind, Result};
+use crate::model::warning::WarningKind;
+use crate::observe::node::Node;
+use crate::settings::{Layout, Settings, Watching};
+use crate::sync::{Flow, Supply};
+use crate::sys::root::Root;
+
+pub struct Applier {
+    pub inputs: Inputs,
+    pub progress: Progress,
+    /// The latest that were valid. They name the sources that refill the store.
+    pub settings: Option<Settings>,
+    /// What is fixed at the start.
+    layout: Layout,
+    watching: Watching,
+    shared: Arc<Shared>,
+    /// It lasts until the settings are in force or change, so that a retry downloads nothing again.
+    pub flow: Arc<Flow>,
+    job: Option<Job<Desired>>,
+    /// What a job has made ready, while another run holds the lock.
+    ready: Option<Desired>,
+    retry: Retry,
+}
+
+impl Applier {
+    pub fn new(inputs: Inputs, layout: Layout, node: &Arc<Node>, guard: &Guard, shared: Arc<Shared>) -> Self {
+        Self {
+            progress: Progress::new(guard.current().map(|current| current.number)),
+            settings: None,
+            watching: inputs.watching.clone(),
+            flow: Arc::new(Flow::new(node.clone(), false)),
+            job: None,
+            ready: None,
+            retry: Retry::up_to(Duration::from_secs(120)),
+            inputs,
+            layout,
+            shared,
+        }
+    }
+
+    /// Does what can be done now. An error ends the watcher, unless it only says that the node is locked.
+    pub fn advance(&mut self, guard: &mut Guard, is_hang_up: bool) -> Result<()> {
+        // A record that cannot be read is the guard's to report.
+        let record = self.flow.node.state.expected_record();
+        self.follow_inputs(guard, is_hang_up, record.iter().flatten().map(|record| record.current.number).next());
+        match record {
+            Ok(None) => self.progress.record_lost(),
+            Ok(Some(record)) if self.progress.record_seen(&record.current) => {
+                tracing::info!("another run changed the node, so the settings wait for their next change or SIGHUP");
+                self.drop_work();
+            }
+            _ => {}
+        }
+
+        match self.step(guard) {
+            Err(error) if error.kind != Kind::Locked => self.reject(error, guard),
+            stepped => stepped,
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        if self.progress.is_due() && self.job.is_none() { self.retry.due } else { None }
+    }
+
+    fn follow_inputs(&mut self, guard: &Guard, is_hang_up: bool, basis: Option<u64>) {
+        let host = Root::host();
+        if !is_hang_up && self.inputs.paths.iter().any(|path| guard.is_being_written(&host.follow(path))) {
+            return;
+        }
+        // The machine may have failed a read of an input, which then looks no different.
+        let is_retry = self.next_deadline().is_some_and(|due| due <= Instant::now());
+        if !self.inputs.refresh(is_hang_up || is_retry) && !is_hang_up {
+            return;
+        }
+
+        let cause = if is_hang_up { "SIGHUP" } else { "an input file changed" };
+        tracing::info!(cause, "applying the settings again");
+        self.progress.settings_changed(basis);
+        self.drop_work();
+        if self.inputs.settings().is_ok() && !self.inputs.watching.serves_like(&self.watching) {
+            tracing::warn!("a change of listen or annotate-node takes a restart");
+        }
+    }
+
+    fn drop_work(&mut self) {
+        self.job = None;
+        self.ready = None;
+        self.flow = Arc::new(Flow::new(self.flow.node.clone(), false));
+        self.retry.reset();
+    }
+
+    fn step(&mut self, guard: &mut Guard) -> Result<()> {
+        if let Some(result) = Job::finish(&mut self.job) {
+            self.ready = Some(result?);
+        }
+        if let Some(desired) = self.ready.take() {
+            return self.attempt(desired, guard);
+        }
+        if self.progress.is_due() && self.job.is_none() && !self.retry.is_waiting() {
+            self.resolve(guard)?;
+        }
+        Ok(())
+    }
+
+    fn resolve(&mut self, guard: &Guard) -> Result<()> {
+        let settings = self.inputs.settings().clone()?;
+        if settings.layout.root != self.layout.root || settings.layout.state_dir != self.layout.state_dir {
+            let message = "root and state-dir cannot change while the watcher runs";
+            return Err(Error::new(Kind::Settings, message).remedy("restart it"));
+        }
+
+        self.settings = Some(settings.clone());
+        let mut outcome = Outcome::default();
+        let settled = self.flow.settle(&Options::impatient(), &mut outcome);
+        log_interim(&outcome);
+
+        // The record as last seen stands in for a lost one.
+        let (flow, record) = (self.flow.clone(), settled?.or(guard.record.clone()));
+        let work = move |hooks: &_| flow.resolve(Supply { settings: &settings, hooks }, record.as_ref());
+        self.job = Some(Job::start(&self.shared, work));
+        Ok(())
+    }
+
+    fn attempt(&mut self, desired: Desired, guard: &mut Guard) -> Result<()> {
+        let options = Options::impatient();
+        let mut outcome = Outcome::default();
+        let attempted = self.flow.attempt(&desired.goal, &options, &mut outcome);
+        let failure = if outcome.is_repair { None } else { outcome.failure() };
+        if matches!(attempted, Ok(None)) && failure.is_none() {
+            self.accept(&desired, outcome, guard);
+            return Ok(());
+        }
+
+        log_interim(&outcome);
+        match attempted {
+            Ok(Some(wants)) => {
+                self.prepare(desired, wants, options);
+                Ok(())
+            }
+            Ok(None) => failure.map_or(Ok(()), Err),
+            Err(error) => {
+                if error.kind == Kind::Locked {
+                    self.ready = Some(desired);
+                }
+                Err(error)
+            }
+        }
+    }
+
+    fn prepare(&mut self, desired: Desired, wants: Wants, options: Options) {
+        let (flow, settings) = (self.flow.clone(), self.settings.clone());
+        let work = move |hooks: &_| {
+            flow.prepare(&wants, &options, settings.as_ref().map(|settings| Supply { settings, hooks }))?;
+            Ok(desired)
+        };
+        self.job = Some(Job::start(&self.shared, work));
+    }
+
+    fn accept(&mut self, desired: &Desired, outcome: Outcome, guard: &mut Guard) {
+        for warning in &desired.warnings {
+            warning.log();
+        }
+        guard.absorb(outcome);
+        self.progress.applied();
+        // The job's thread may hold the flow for a moment longer.
+        self.flow.workspace.discard();
+        self.drop_work();
+        tracing::info!(generation = guard.current().map(|current| current.number), "the settings are applied");
+    }
+
+    fn reject(&mut self, error: Error, guard: &Guard) -> Result<()> {
+        let has_fallback = self.inputs.keeps_last_good() && guard.current().is_some_and(|current| !current.is_empty());
+        self.progress.failed(error.clone(), has_fallback)?;
+
+        let retrying = self.progress.is_due();
+        if retrying {
+            self.flow.start_over();
+            self.retry.failed();
+        } else {
+            self.drop_work();
+        }
+        tracing::error!(kind = %error.kind, retrying, "the settings are not applied: {}", error.line());
+        Ok(())
+    }
+}
+
+/// An attempt that did not reach its goal may still have repaired or recovered something.
+fn log_interim(outcome: &Outcome) {
+    for warning in &outcome.warnings {
+        if matches!(warning.kind, WarningKind::Recovered | WarningKind::RecordDamaged) {
+            warning.log();
+        }
+    }
+    for step in &outcome.steps {
+        step.log();
+    }
+}

@@ -1,0 +1,171 @@
+//! Where the latest settings stand. This knows nothing of the node but what it is told.
+
+use crate::error::{Error, Kind, Result};
+use crate::model::generation::Generation;
+
+pub struct Progress {
+    stage: Stage,
+    past: Past,
+}
+
+#[derive(Debug, PartialEq)]
+enum Stage {
+    /// To be applied, now or at the next retry.
+    Due {
+        /// The generation that was current when they became due.
+        basis: Option<u64>,
+        rejection: Option<Error>,
+    },
+    InForce,
+    /// They cannot work until they change.
+    Rejected(Error),
+    /// Another run changed the node first. That stands until the settings change again.
+    Overtaken {
+        rejection: Option<Error>,
+    },
+}
+
+/// The furthest that this watcher has ever come.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+enum Past {
+    JustStarted,
+    Reloaded,
+    Applied,
+}
+
+impl Progress {
+    pub fn new(basis: Option<u64>) -> Self {
+        Self { stage: Stage::Due { basis, rejection: None }, past: Past::JustStarted }
+    }
+
+    pub fn is_due(&self) -> bool {
+        matches!(self.stage, Stage::Due { .. })
+    }
+
+    pub fn has_applied(&self) -> bool {
+        self.past == Past::Applied
+    }
+
+    /// Why the latest settings are not in force.
+    pub fn rejection(&self) -> Option<&Error> {
+        match &self.stage {
+            Stage::Due { rejection, .. } | Stage::Overtaken { rejection } => rejection.as_ref(),
+            Stage::Rejected(error) => Some(error),
+            Stage::InForce => None,
+        }
+    }
+
+    pub fn settings_changed(&mut self, basis: Option<u64>) {
+        self.stage = Stage::Due { basis, rejection: self.rejection().cloned() };
+        self.past = self.past.max(Past::Reloaded);
+    }
+
+    pub fn record_lost(&mut self) {
+        if self.is_due() || (self.has_applied() && self.rejection().is_none()) {
+            self.stage = Stage::Due { basis: None, rejection: self.rejection().cloned() };
+        }
+    }
+
+    /// Returns whether another run has overtaken the settings. A watcher that has never applied its
+    /// own yields only to an uninstall, or it could never be ready.
+    pub fn record_seen(&mut self, current: &Generation) -> bool {
+        let Stage::Due { basis: Some(basis), rejection } = &self.stage else { return false };
+        let is_overtaken = *basis != current.number && (self.has_applied() || current.is_empty());
+        if is_overtaken {
+            self.stage = Stage::Overtaken { rejection: rejection.clone() };
+        }
+        is_overtaken
+    }
+
+    pub fn applied(&mut self) {
+        *self = Self { stage: Stage::InForce, past: Past::Applied };
+    }
+
+    /// Keeps trying what may pass. What will not is fatal only at the start, with nothing to fall back on.
+    pub fn failed(&mut self, error: Error, has_fallback: bool) -> Result<()> {
+        use Kind::*;
+
+        let may_pass =
+            matches!(error.kind, Download | DigestMismatch | Unverified | DiskFull | Io | StateDamaged | NetworkInUse);
+        if !may_pass && !has_fallback && self.past == Past::JustStarted {
+            return Err(error);
+        }
+
+        // These depend on the node too, which may change with no change of ours.
+        let depends_on_node =
+            matches!(error.kind, MissingPlugin | InvalidPlugin | Obstructed | PermissionDenied | ReadOnly | Noexec);
+        self.stage = match self.stage {
+            Stage::Due { basis, .. } if may_pass || depends_on_node => Stage::Due { basis, rejection: Some(error) },
+            _ => Stage::Rejected(error),
+        };
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::digest::Digest;
+    use crate::model::generation::File;
+
+    fn error(kind: Kind) -> Error {
+        Error::new(kind, "a cause")
+    }
+
+    fn installed(number: u64) -> Generation {
+        let mut generation = Generation { number, ..Generation::default() };
+        generation.add("bridge", File::of_plugin(Digest::of(b"bridge"), "plugins", None));
+        generation
+    }
+
+    #[test]
+    fn bad_settings_are_fatal_only_at_the_start_and_with_no_fallback() {
+        assert!(Progress::new(None).failed(error(Kind::InvalidConfig), false).is_err());
+        assert!(Progress::new(None).failed(error(Kind::InvalidConfig), true).is_ok());
+
+        let mut progress = Progress::new(None);
+        progress.settings_changed(None);
+        progress.failed(error(Kind::InvalidConfig), false).unwrap();
+        assert_eq!(progress.stage, Stage::Rejected(error(Kind::InvalidConfig)));
+    }
+
+    #[test]
+    fn what_may_pass_stays_due_and_rejected_until_it_does() {
+        let mut progress = Progress::new(Some(1));
+        progress.failed(error(Kind::Download), false).unwrap();
+        progress.settings_changed(Some(1));
+        assert!(progress.is_due() && progress.rejection().is_some() && !progress.has_applied());
+        progress.applied();
+        assert!(!progress.is_due() && progress.rejection().is_none() && progress.has_applied());
+    }
+
+    #[test]
+    fn a_manual_change_overtakes_a_retry_but_not_the_first_settings() {
+        let mut progress = Progress::new(Some(1));
+        assert!(!progress.record_seen(&installed(2)));
+
+        progress.applied();
+        progress.settings_changed(Some(2));
+        progress.failed(error(Kind::Download), false).unwrap();
+        assert!(!progress.record_seen(&installed(2)));
+        assert!(progress.record_seen(&installed(1)));
+        assert!(!progress.is_due() && progress.rejection().is_some());
+    }
+
+    #[test]
+    fn an_uninstall_overtakes_even_the_first_settings() {
+        assert!(Progress::new(Some(1)).record_seen(&Generation { number: 2, ..Generation::default() }));
+    }
+
+    #[test]
+    fn a_lost_record_makes_good_settings_due_again_and_bad_ones_not() {
+        let mut progress = Progress::new(Some(1));
+        progress.applied();
+        progress.record_lost();
+        assert!(progress.is_due());
+
+        progress.failed(error(Kind::InvalidConfig), false).unwrap();
+        progress.record_lost();
+        assert!(!progress.is_due());
+    }
+}
