@@ -1,0 +1,108 @@
+//! Other programs' configs: Multus, files that are being written, and too many of them.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn with_multus(fields: serde_json::Value) -> Node {
+    let node = Node::new();
+    put(node.bin("multus"), plugin("multus", NEW));
+    let mut config = json!({"name": "multus", "cniVersion": "0.3.1", "type": "multus"});
+    config.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    put(node.conf("00-multus.conf"), config.to_string());
+    node
+}
+
+#[test]
+fn a_config_that_is_open_for_writing_is_left_to_its_writer() {
+    let node = Node::installed(OLD);
+    put(node.bin("multus"), plugin("multus", NEW));
+    let watcher = node.watch("");
+    let mut writer = File::create(node.conf("00-multus.conf")).unwrap();
+    writer.write_all(b"{").unwrap();
+    // A file of ours that is open gets a second's grace. By its repair, that of this one is over too.
+    let _ours = File::create(node.bin("vlan")).unwrap();
+    watcher.reaches("repairs_total{kind=\"modified\"}", 1);
+    node.run("install").changed(false);
+
+    writer.write_all(&single("multus", "multus").as_bytes()[1..]).unwrap();
+    drop(writer);
+    watcher.catch_up(&node);
+    assert_eq!(read(node.conf("00-multus.conf")), single("multus", "multus"));
+
+    drop(File::create(node.conf("01-abandoned.conf")).unwrap());
+    watcher.reaches("repairs_total{kind=\"stale\"}", 1);
+}
+
+#[test]
+fn a_file_that_multus_names_is_not_retired() {
+    for key in ["clusterNetwork", "readinessindicatorfile"] {
+        let node = with_multus(json!({key: "/host/etc/cni/net.d/10-flannel.conf"}));
+        put(node.conf("10-flannel.conf"), single("cbr0", "flannel"));
+        let ran = node.install(OLD, "--exclusive").ok();
+        assert_eq!(names(node.conf("")), ["00-multus.conf", "10-flannel.conf", OURS]);
+        assert_eq!(ran.stderr.contains("restart Multus"), key == "clusterNetwork");
+    }
+}
+
+#[test]
+fn multus_is_in_front_only_while_it_leads_to_our_config() {
+    let ours = conflist("cbr0", "0.3.1", &["flannel"]);
+    let copy: serde_json::Value = serde_json::from_str(&ours).unwrap();
+    for (fields, survives_a_change) in [
+        (json!({"delegates": [copy]}), false),
+        (json!({"clusterNetwork": format!("/host/etc/cni/net.d/{OURS}")}), true),
+        (json!({"clusterNetwork": "cbr0"}), true),
+    ] {
+        let node = with_multus(fields);
+        assert_eq!(node.install(OLD, &node.with_config(&ours)).ok().each("warnings", "kind"), [""; 0]);
+        let ran = node.install(OLD, &node.with_config(conflist("cbr0", "0.3.1", &["flannel", "portmap"]))).ok();
+        assert_eq!(ran.stderr.contains("restart Multus"), !survives_a_change);
+        assert_eq!(node.run("status").json["shadowed"], !survives_a_change);
+    }
+}
+
+#[test]
+fn with_its_binary_gone_a_multus_config_is_like_any_other() {
+    let node = with_multus(json!({}));
+    node.install(OLD, "").ok();
+    fs::remove_file(node.bin("multus")).unwrap();
+    assert_eq!(node.run("install").ok().each("actions", "kind"), ["retire"]);
+}
+
+#[test]
+fn another_network_under_our_name_is_displaced_whole() {
+    for is_installed in [false, true] {
+        let node = Node::new();
+        let ours = node.with_config(conflist("cbr0", "0.3.1", &["flannel", "portmap"]));
+        if is_installed {
+            node.install(OLD, &ours).ok();
+        }
+        let cilium = conflist("cilium", "0.3.1", &["cilium-cni", "portmap"]);
+        put(node.bin("cilium-cni"), plugin("cilium-cni", NEW));
+        put(node.conf(OURS), &cilium);
+        node.install(OLD, &ours).ok();
+        assert!(node.chain() == ["flannel", "portmap"] && node.has_saved(&cilium));
+    }
+}
+
+#[test]
+fn stale_configs_that_come_after_the_first_install_take_bounded_room() {
+    let node = Node::installed(OLD);
+    for number in 0..200 {
+        fs::write(node.conf(&format!("05-{number}.conf")), single("stale", "bridge")).unwrap();
+    }
+    node.run("install").warns("not-saved");
+    assert_eq!(names(node.conf("")), [OURS]);
+    assert_eq!(walk(&node.state("originals")).iter().filter(|(_, meta)| meta.is_file()).count(), 2 * 128 + 1);
+}
+
+#[test]
+fn a_config_too_large_to_judge_is_left_alone() {
+    let node = Node::installed(OLD);
+    put(node.conf("00-large.conf"), format!("{{{}}}", " ".repeat(2 << 20)));
+    node.run("install").changed(false).warns("shadowed");
+}
