@@ -43,11 +43,20 @@ impl<'a> Multus<'a> {
         NetworkConfig::of_either_form(copy.clone()).map_or(Lead::Name(""), Lead::Copy)
     }
 
-    /// The files that it opens, as its own container sees them.
-    pub fn paths(&self) -> impl Iterator<Item = &'a Path> {
+    /// What it refers to: files, as its own container sees them, and networks by name.
+    fn references(&self) -> impl Iterator<Item = &'a str> {
         let further = field(self.0, "defaultNetworks").and_then(Value::as_array).into_iter().flatten();
         let single = ["clusterNetwork", "readinessindicatorfile"].into_iter().filter_map(|key| field(self.0, key));
-        single.chain(further).filter_map(Value::as_str).filter(|text| text.contains('/')).map(Path::new)
+        single.chain(further).filter_map(Value::as_str)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &'a Path> {
+        self.references().filter(|text| text.contains('/')).map(Path::new)
+    }
+
+    /// Whether it looks for a config by this network's name.
+    pub fn joins(&self, network: &str) -> bool {
+        self.references().any(|name| name == network)
     }
 
     /// Whether it opens a config of this name. It mounts the conf dir where it likes, often below `/host`.

@@ -1,12 +1,10 @@
 //! The two ends of an intent. It is removed last, so each can be repeated after a crash.
 
-use std::path::PathBuf;
-
 use super::run::{Outcome, Run};
-use super::stage;
 use crate::error::Result;
 use crate::model::intent::Intent;
 use crate::model::record::Record;
+use crate::model::warning::WarningKind;
 use crate::state::{INTENT, RECORD};
 use crate::sys::checkpoint;
 use crate::text;
@@ -44,13 +42,13 @@ pub fn abandon(run: Run<'_>, old: Option<&Record>) -> Result<()> {
     Ok(())
 }
 
-/// Keeps `later/` within its cap, and warns if that costs a file which this run displaced.
+/// Keeps `later/` within its cap, and says which copies that costs.
 pub fn trim_originals(run: Run<'_>, outcome: &mut Outcome) {
     // If the disk refuses, the next change or repair does it.
-    let Ok(mut dropped) = run.node.state.originals().collect() else { return };
-    dropped.retain(|path| outcome.steps.iter().any(|step| step.path == *path && step.shelf.is_some()));
+    let Ok(dropped) = run.node.state.originals().collect() else { return };
     if !dropped.is_empty() {
-        let paths = PathBuf::from(text::first_few(dropped.iter().map(|path| path.display())));
-        outcome.add_warnings([stage::not_saved(&paths, "the originals have no more room for later versions")]);
+        let paths = text::first_few(dropped.iter().map(|path| path.display()));
+        let message = format!("the originals have no more room for later versions, so there is no copy of {paths}");
+        outcome.warn(WarningKind::NotSaved, message);
     }
 }

@@ -78,9 +78,12 @@ impl Resolver<'_> {
 
     /// A source that lies in the conf dir is never retired, or the same command would fail next time.
     fn spare_source(&self, source: &Path, generation: &mut Generation) {
-        if Root::host().follow(parent(source)) == self.node.root.follow(&generation.conf_dir) {
-            generation.rules.keep_config = generation.rules.keep_config.with_name(&base_name(source));
-        }
+        let conf_dir = self.node.root.follow(&generation.conf_dir);
+        Root::host().walk(source, |entry| {
+            if parent(entry) == conf_dir {
+                generation.rules.keep_config = generation.rules.keep_config.with_name(&base_name(entry));
+            }
+        });
     }
 
     /// A valid config that already stands under our name, without its chained entries.

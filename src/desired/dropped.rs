@@ -53,3 +53,13 @@ pub fn warning(settings: &Settings, old: &Generation, new: &Generation) -> Optio
     );
     (!dropped.is_empty()).then(|| Warning::new(WarningKind::SettingsDropped, message))
 }
+
+/// A name or mode alone does not bring a conflist to a node that has none.
+pub fn without_effect(settings: &Settings, new: &Generation) -> Option<Warning> {
+    let choice = &settings.config;
+    let is_ignored =
+        (choice.name.is_some() || choice.mode.is_some()) && choice.disabled.is_none() && new.conflist().is_none();
+    let message = "the conflist's name and mode have no effect, since this node was installed without one; \
+                   add --conflist FILE, or --no-conflist=false for flannel's";
+    is_ignored.then(|| Warning::new(WarningKind::SettingsDropped, message))
+}

@@ -43,6 +43,7 @@ impl Resolver<'_> {
                 generation
             }
         };
+        warnings.extend(dropped::without_effect(self.settings, &generation));
         warnings.extend(self.runtime_mismatch(&generation));
 
         if declares_nothing && !prune && self.installed() == Some(&generation) {

@@ -22,9 +22,10 @@ use crate::sys::file;
 use crate::sys::root::names_where;
 use crate::sys::stamp::Stamp;
 
-const MOST_CONFIGS: usize = 8192;
+const MOST_CONFIGS: usize = 4096;
 /// What other programs' configs may cost one look, in bytes of memory. The rest are skipped.
 const BUDGET: usize = 4 << 20;
+const PER_FILE: usize = 512;
 /// Where the kernel will not say who writes, a broken file this young is left to its writer.
 const WRITER_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -68,9 +69,18 @@ impl<'a> Reader<'a> {
     pub fn foreign(&mut self, path: &Path) -> Found {
         if self.budget == 0 {
             let skipped = Error::io("read", path, &io::Error::other("there are too many configs"));
-            return Found { file: ConfigFile { path: path.into(), reading: Reading::Skipped }, entry: Err(skipped) };
+            return Found { file: ConfigFile::new(path, Reading::Skipped), entry: Err(skipped) };
         }
-        self.ours(path, "")
+        self.budget = self.budget.saturating_sub(PER_FILE + 6 * path.as_os_str().len());
+        let mut found = self.ours(path, "");
+
+        let (real, target) = (self.node.root.entry(path), self.node.root.follow(path));
+        if target != real && target.parent() == real.parent() {
+            found.file.links_to = target.file_name().map(Into::into);
+        }
+        // Where that cannot be told, a file that is valid counts as finished.
+        found.file.has_writer = found.file.valid().is_some() && matches!(has_writer(&target), Ok(Some(true)));
+        found
     }
 
     /// Reads a path where `text` belongs. It is never skipped.
@@ -79,7 +89,7 @@ impl<'a> Reader<'a> {
             Ok((reading, entry)) => (reading, Ok(entry)),
             Err(error) => (Reading::Unreadable(error.clone()), self.unreadable_entry(path).ok_or(error).map(Some)),
         };
-        Found { file: ConfigFile { path: path.into(), reading }, entry }
+        Found { file: ConfigFile::new(path, reading), entry }
     }
 
     /// The entry of a file that fails to be read again and again. Otherwise the first error stands.
@@ -146,20 +156,22 @@ fn starts_as_object(real: &Path) -> io::Result<bool> {
 }
 
 fn is_being_written(real: &Path) -> io::Result<bool> {
-    let ask = || {
-        let Some(file) = if_present(file::open_regular(real))? else { return Ok((false, Duration::MAX)) };
-        let age = Stamp::of(&file.metadata()?).age();
-        io::Result::Ok((file::has_writer(file).unwrap_or(age < WRITER_PATIENCE), age))
-    };
+    let is_young = || real.metadata().is_ok_and(|found| Stamp::of(&found).age() < WRITER_PATIENCE);
+    Ok(has_writer(real)?.unwrap_or_else(is_young))
+}
 
+/// `None` where the kernel will not say.
+fn has_writer(real: &Path) -> io::Result<Option<bool>> {
     // A writer that has just finished may have forked a child, which holds the file until its exec.
     for _ in 0..5 {
-        match ask()? {
-            (true, age) if age < Duration::from_millis(250) => std::thread::sleep(Duration::from_millis(10)),
-            (has_writer, _) => return Ok(has_writer),
+        let Some(file) = if_present(file::open_regular(real))? else { return Ok(Some(false)) };
+        let is_fresh = Stamp::of(&file.metadata()?).age() < Duration::from_millis(250);
+        match file::has_writer(file) {
+            Some(true) if is_fresh => std::thread::sleep(Duration::from_millis(10)),
+            answer => return Ok(answer),
         }
     }
-    Ok(true)
+    Ok(Some(true))
 }
 
 /// One file of `<conf dir>/<network name>/`: its plugin, or why it fails the whole config.

@@ -114,6 +114,14 @@ impl Look<'_> {
                 None if ours.contains(&path) => reader.ours(&path, text),
                 None => reader.foreign(&path),
             };
+            if let (Claim::Unguarded(leftover, _), Ok(found)) = (self.claims.of(&path), &entry)
+                && leftover.is(found.as_ref())
+            {
+                // Without its text, the plan has the file saved among the originals instead.
+                let text =
+                    file::read(&self.node.root.entry(&path)).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+                seen.leftover_texts.extend(text.map(|text| (Digest::of(text.as_bytes()), text.into())));
+            }
             if !matches!(file.reading, Reading::Skipped) || entry.is_ok() {
                 seen.entries.insert(path.clone(), entry);
             }
@@ -127,7 +135,7 @@ impl Look<'_> {
             (_, Some(text)) => configs::reading_of(&step.path, text.as_bytes(), ours),
             (Some(entry), None) => self.saved_reading(&step.path, entry).unwrap_or_else(Reading::Unreadable),
         };
-        Found { file: ConfigFile { path: step.path.clone(), reading }, entry: Ok(step.after.clone()) }
+        Found { file: ConfigFile::new(&step.path, reading), entry: Ok(step.after.clone()) }
     }
 
     /// What an original will mean once it is back at `path`.
@@ -174,8 +182,13 @@ impl Look<'_> {
         paths.retain(|path| !seen.entries.contains_key(*path));
         let paths: Vec<(&PathBuf, PathBuf)> = paths.into_iter().map(|path| (path, seen.real(path))).collect();
 
+        let oversized = self.oversized_drift(&paths);
+        let read = |(path, real): &(&PathBuf, PathBuf)| match self.pretended_at(path) {
+            Some(step) => Ok(step.after.clone()),
+            None => self.node.entries.read_if_small(real, |size| size <= LARGEST_FILE && !oversized.contains(path)),
+        };
+
         // An idle watcher has nothing to hash, and threads would be most of its work.
-        let read = |(path, real): &(&PathBuf, PathBuf)| self.entry(path, real);
         let has_work = paths.iter().filter(|(_, real)| self.node.entries.must_hash(real)).nth(1).is_some();
         let entries = if has_work { parallel::map(&paths, read) } else { paths.iter().map(read).collect() };
 
@@ -189,16 +202,24 @@ impl Look<'_> {
         }
     }
 
-    fn entry(&self, path: &Path, real: &Path) -> Result<Option<Entry>> {
-        if let Some(step) = self.pretended_at(path) {
-            return Ok(step.after.clone());
+    /// Drift that `later/` has no room for is not worth the time that hashing and saving it take.
+    /// A size that cannot be read here is read again with the file.
+    fn oversized_drift<'p>(&self, paths: &[(&'p PathBuf, PathBuf)]) -> BTreeSet<&'p PathBuf> {
+        const SMALL: u64 = 8 << 20;
+        let size = |file: &Path| file.symlink_metadata().ok().map(|found| found.len());
+        let mut room = LATER_MOST_BYTES;
+        let mut oversized = BTreeSet::new();
+        for (path, real) in paths {
+            let (Claim::Guarded(ours, _), Some(found @ SMALL..)) = (self.claims.of(path), size(real)) else { continue };
+            if size(&self.node.state.store().path(ours.sha256)).is_none_or(|stored| stored == found) {
+                continue;
+            }
+            match room.checked_sub(found) {
+                Some(left) => room = left,
+                None => drop(oversized.insert(*path)),
+            }
         }
-        let Claim::Guarded(ours, _) = self.claims.of(path) else { return self.node.entries.read(real) };
-
-        // Drift that `later/` has no room for is not worth the time that hashing it takes.
-        let stored_size = || self.node.state.store().path(ours.sha256).metadata().ok().map(|blob| blob.len());
-        let may_be_ours = |size| size <= LARGEST_FILE && stored_size().is_none_or(|stored| stored == size);
-        self.node.entries.read_if_small(real, |size| size <= LATER_MOST_BYTES || may_be_ours(size))
+        oversized
     }
 
     fn is_working(&self, path: &Path) -> Result<bool> {

@@ -2,6 +2,7 @@
 //! only if a plan depends on that part.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,6 +19,8 @@ pub struct Observation {
     pub entries: BTreeMap<PathBuf, Result<Option<Entry>>>,
     /// The conf dir's configs, and any of ours in an earlier conf dir.
     pub configs: BTreeMap<PathBuf, ConfigFile>,
+    /// The bytes of the configs that we wrote and no longer declare, for an undo.
+    pub leftover_texts: BTreeMap<Digest, Arc<str>>,
     /// Why the conf dir could not be listed.
     pub unlisted: Option<Error>,
     /// By path in the bin dir, each plugin that one of the configs names.
@@ -43,6 +46,10 @@ pub struct ConfigFile {
     /// On the node.
     pub path: PathBuf,
     pub reading: Reading,
+    /// The name of the file in the same directory that it is a link to.
+    pub links_to: Option<OsString>,
+    /// A program has it open for writing, although it is valid as it stands.
+    pub has_writer: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -120,6 +127,10 @@ impl Observation {
 }
 
 impl ConfigFile {
+    pub fn new(path: &Path, reading: Reading) -> Self {
+        Self { path: path.into(), reading, links_to: None, has_writer: false }
+    }
+
     pub fn name(&self) -> String {
         base_name(&self.path)
     }

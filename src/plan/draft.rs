@@ -10,7 +10,7 @@ use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Result};
 use crate::model::claim::{Claims, Shelf};
 use crate::model::entry::Entry;
-use crate::model::generation::{Generation, Role};
+use crate::model::generation::{File, Generation, Role};
 use crate::model::intent::Operation;
 use crate::model::record::Record;
 use crate::model::step::Step;
@@ -92,10 +92,10 @@ impl<'a> Draft<'a> {
         step.cause = cause.into();
         step.shelf = shelf;
         if let (Role::Config, Some(digest)) = (step.role, step.before.as_ref().and_then(Entry::digest)) {
-            let mut recorded =
-                self.given.record.into_iter().flat_map(Record::generations).flat_map(|it| it.files.values());
-            step.text_before =
-                recorded.find(|file| file.sha256 == digest).and_then(|file| Some(file.config()?.text.clone()));
+            let generations = self.given.record.into_iter().flat_map(Record::generations);
+            let recorded = generations.flat_map(|it| it.files.values()).find(|file| file.sha256 == digest);
+            let text = recorded.and_then(File::config).map(|config| &config.text);
+            step.text_before = text.or(self.given.seen.leftover_texts.get(&digest)).cloned();
             if step.text_before.is_none() {
                 step.shelf = shelf.or(Some(Shelf::Later));
             }

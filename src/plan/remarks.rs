@@ -2,20 +2,29 @@
 
 use super::draft::Draft;
 use super::standing::Standing;
+use crate::model::entry::Form;
 use crate::model::generation::Generation;
 use crate::model::intent::Operation;
 use crate::model::names::base_name;
 use crate::model::step::Action;
 use crate::model::version::Version;
 use crate::model::warning::{Warning, WarningKind};
+use crate::observe::observation::Reading;
 use crate::text;
 
 pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
     let mut warnings: Vec<Warning> = downgrade(draft).into_iter().collect();
     for step in draft.steps.iter().filter(|step| step.action != Action::Restore) {
-        if let Some(odd) = step.before.as_ref().filter(|before| before.can_be_saved() && before.digest().is_none()) {
+        if let Some(odd) =
+            step.before.as_ref().filter(|before| matches!(before.form, Form::Symlink(_) | Form::Fifo | Form::Directory))
+        {
             let message = format!("{} is a {}; it is noted among the originals", step.path.display(), odd.form);
             warnings.push(Warning::new(WarningKind::OddFile, message));
+        }
+        if draft.given.seen.configs.get(&step.path).is_some_and(|file| matches!(file.reading, Reading::BeingWritten)) {
+            let message =
+                format!("{} is open for writing, and what is written to it from now on is lost", step.path.display());
+            warnings.push(Warning::new(WarningKind::NotSaved, message));
         }
     }
 

@@ -21,7 +21,7 @@ use crate::text;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ask {
     All,
-    /// In a repair: our own builds were asked when the config was first published.
+    /// In a repair: our own builds were asked when the config was first published, and no mesh may hold it up.
     OnlyForeign,
 }
 
@@ -36,7 +36,9 @@ pub fn check_config(draft: &mut Draft<'_>, path: &Path, config: &Config, ask: As
         let Some(program) = draft.future(&need.name)? else { continue };
         let is_our_build = draft.coming(&need.name).is_some()
             || draft.survey.files.get(&program.path).is_some_and(|file| file.state == FileState::Ok);
-        if ask == Ask::OnlyForeign && is_our_build {
+        // A mesh's plugin may need what only the host has, and is not ours to judge.
+        let is_own = own.iter().any(|own| own.name == need.name);
+        if ask == Ask::OnlyForeign && (is_our_build || !is_own) {
             continue;
         }
         let Some(answer) = draft.ask(program) else { continue };
@@ -44,8 +46,6 @@ pub fn check_config(draft: &mut Draft<'_>, path: &Path, config: &Config, ask: As
         if let Some(error) = unsupported(&need, answer, &config.origin) {
             return Err(error);
         }
-        // A mesh's plugin may need what only the host has, and is not ours to judge.
-        let is_own = own.iter().any(|own| own.name == need.name);
         match answer {
             Answer::Supports(_) => {}
             Answer::Defective(defect) if is_own => return Err(defective(&need.name, defect)),

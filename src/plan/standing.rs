@@ -1,5 +1,6 @@
 //! Where each other config in the conf dir stands beside ours.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use crate::cni::config::NetworkConfig;
@@ -43,24 +44,36 @@ impl Judge<'_> {
     /// The standing of each of `files`, which are in load order.
     pub fn standings(&self, files: &[&ConfigFile]) -> Vec<Standing> {
         let multuses: Vec<Multus<'_>> = files.iter().filter_map(|file| self.live_multus(file.valid()?)).collect();
+        let is_named = |file: &ConfigFile| {
+            let network = file.valid().map(NetworkConfig::name).filter(|name| *name != self.config.name());
+            multuses.iter().any(|multus| multus.opens(&file.name()) || network.is_some_and(|name| multus.joins(name)))
+        };
+
         let mut may_hide_multus = false;
         let mut standings = Vec::new();
         for file in files {
-            let is_spared = may_hide_multus
-                || self.rules.keep_config.matches(&file.name())
-                || multuses.iter().any(|multus| multus.opens(&file.name()));
-            let standing = match self.standing(file) {
+            let is_spared = may_hide_multus || self.rules.keep_config.matches(&file.name()) || is_named(file);
+            standings.push(match self.standing(file) {
                 Standing::Stale(_) if is_spared => self.staying(file, Standing::Shadowing(REMOVE)),
+                Standing::Stale(_) if file.has_writer => Standing::Unfinished,
                 standing => standing,
-            };
-            standings.push(standing);
+            });
 
             // Until we can read it, we do not know which of the later files it names.
-            let is_unread = match &file.reading {
-                Reading::Unreadable(error) => error.is_of_machine(),
-                reading => matches!(reading, Reading::BeingWritten),
-            };
+            let is_unread = matches!(file.reading, Reading::Unreadable(_) | Reading::BeingWritten | Reading::Skipped);
             may_hide_multus |= is_unread && self.is_ahead(file);
+        }
+
+        // A link that stays must not be left dangling.
+        let staying = files
+            .iter()
+            .zip(&standings)
+            .filter(|(_, standing)| matches!(standing, Standing::Front | Standing::Shadowing(_) | Standing::Behind));
+        let linked: Vec<&OsString> = staying.filter_map(|(file, _)| file.links_to.as_ref()).collect();
+        for (file, standing) in files.iter().zip(&mut standings) {
+            if matches!(standing, Standing::Stale(_)) && linked.iter().any(|name| file.path.file_name() == Some(name)) {
+                *standing = self.staying(file, Standing::Shadowing(REMOVE));
+            }
         }
         standings
     }

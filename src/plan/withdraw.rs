@@ -147,7 +147,7 @@ fn needed_afterwards(draft: &mut Draft<'_>) -> Result<BTreeSet<String>> {
     if let Some(file) = unknown {
         let (path, fault) = (file.path.display(), file.fault().unwrap_or_default());
         let doubt = Error::new(Kind::Io, format!("{path} {fault}, and may need the plugins that would be removed"));
-        draft.object(doubt.remedy("run again once it can be read, or pass --force"))?;
+        draft.object(doubt.remedy("run again if that may pass, else move it away or pass --force"))?;
     }
 
     let mut needed = BTreeSet::new();

@@ -1,5 +1,6 @@
 //! One folder of the originals. Each item is a JSON description and, for a regular file, its bytes.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -16,6 +17,7 @@ use crate::model::names::{TEMP_PREFIX, base_name};
 use crate::sys::durable::{self, NewFile};
 use crate::sys::file;
 use crate::sys::root::names_in;
+use crate::text;
 
 const DIR_MODE: u32 = 0o700;
 
@@ -108,32 +110,33 @@ impl Folder {
         durable::sync(&self.0)
     }
 
-    /// Keeps the newest items that fit, and returns the paths of the others.
+    /// Keeps the newest items that fit, and returns the paths of the others. Small ones come first, so
+    /// that no drifted plugin pushes out the only copy of a config.
     pub fn trim(&self, most_items: usize, most_bytes: u64) -> Result<Vec<PathBuf>> {
-        let mut dated = Vec::new();
+        let mut items = Vec::new();
         for description in self.descriptions()? {
-            let time = fs::metadata(&description).and_then(|file| file.modified()).doing("inspect", &description)?;
-            dated.push((time, description));
-        }
-        dated.sort();
-
-        let (mut kept, mut dropped) = (BTreeSet::new(), Vec::new());
-        let (mut items_left, mut bytes_left) = (most_items, most_bytes);
-        for (_, description) in dated.into_iter().rev() {
             let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else { continue };
+            let time = fs::metadata(&description).and_then(|file| file.modified()).doing("inspect", &description)?;
             let bytes = item.entry.digest().map(|digest| self.bytes(&item.path, digest));
             let size = match &bytes {
                 Some(bytes) => if_present(fs::metadata(bytes)).doing("inspect", bytes)?.map_or(0, |file| file.len()),
                 None => 0,
             };
+            let files: Vec<PathBuf> = bytes.into_iter().chain([description]).collect();
+            items.push(((size > text::LIMIT, Reverse(time)), size, item.path, files));
+        }
+        items.sort();
+
+        let (mut kept, mut dropped) = (BTreeSet::new(), Vec::new());
+        let (mut items_left, mut bytes_left) = (most_items, most_bytes);
+        for (_, size, path, files) in items {
             if items_left == 0 || size > bytes_left {
-                dropped.push(item.path);
+                dropped.push(path);
                 continue;
             }
             items_left -= 1;
             bytes_left -= size;
-            kept.insert(description);
-            kept.extend(bytes);
+            kept.extend(files);
         }
 
         for file in names_in(&self.0)?.into_iter().map(|name| self.0.join(name)) {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
@@ -105,4 +106,50 @@ fn a_config_too_large_to_judge_is_left_alone() {
     let node = Node::installed(OLD);
     put(node.conf("00-large.conf"), format!("{{{}}}", " ".repeat(2 << 20)));
     node.run("install").changed(false).warns("shadowed");
+}
+
+#[test]
+fn a_config_that_another_depends_on_is_not_retired() {
+    let node = with_multus(json!({"clusterNetwork": "old"}));
+    put(node.conf("05-old.conf"), single("old", "bridge"));
+    put(node.conf("06-target.conf"), single("linked", "bridge"));
+    symlink("06-target.conf", node.conf("01-keep.conf")).unwrap();
+    put(node.conf("50-source.conflist"), conflist("n", "1.0.0", &["bridge"]));
+    symlink(node.conf("50-source.conflist"), node.outside("link")).unwrap();
+    let ran = node.install(OLD, &format!("--exclusive --keep-config 01-* --conflist {}", node.outside("link"))).ok();
+    assert!(!ran.each("actions", "kind").contains(&"retire"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_valid_stale_config_waits_for_its_writer_and_one_of_ours_draws_a_warning() {
+    let node = Node::installed(OLD);
+    put(node.conf("05-old.conf"), single("old", "bridge"));
+    let writer = File::options().write(true).open(node.conf("05-old.conf")).unwrap();
+    let _ours = File::create(node.conf(OURS)).unwrap();
+    assert_eq!(node.run("install").warns("not-saved").each("actions", "kind"), ["replace"]);
+    drop(writer);
+    eventually("it is retired", || node.run("install").json["changed"] == true);
+}
+
+#[test]
+fn a_mesh_plugin_cannot_keep_our_conflist_from_coming_back() {
+    let node = Node::installed(OLD);
+    put(node.bin("istio-cni"), "#!/bin/sh\nkill -9 $$\n");
+    node.edit_chain(|chain| chain.push(json!({"type": "istio-cni"})));
+    node.run("install").changed(false);
+    fs::remove_file(node.conf(OURS)).unwrap();
+    node.run("install").changed(true);
+    assert_eq!(node.chain(), ["flannel", "portmap", "istio-cni"]);
+}
+
+#[test]
+fn large_drift_pushes_no_retired_config_out() {
+    let node = Node::installed(OLD);
+    put(node.conf("05-mine.conf"), single("mine", "bridge"));
+    node.run("install").changed(true);
+    for name in ["bridge", "vlan"] {
+        File::options().write(true).open(node.bin(name)).unwrap().set_len(256 << 20).unwrap();
+    }
+    node.run("install").warns("not-saved");
+    assert!(node.has(OLD) && node.has_saved(&single("mine", "bridge")));
 }

@@ -138,7 +138,7 @@ impl Memory {
             seen.working.insert(path.clone(), Ok(true));
             if is_config_name(&base_name(path)) && !seen.configs.contains_key(path) {
                 let reading = self.disk.get(path).map_or(Reading::Absent, |entry| self.reading(path, entry));
-                seen.configs.insert(path.clone(), ConfigFile { path: path.clone(), reading });
+                seen.configs.insert(path.clone(), ConfigFile::new(path, reading));
             }
         }
         for path in PLUGINS.map(|name| target.bin_dir.join(name)) {
