@@ -1,0 +1,81 @@
+//! The subnet file that flanneld writes, read as the `flannel` plugin reads it.
+
+use std::path::{Path, PathBuf};
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::config::{NetworkConfig, field};
+use crate::text;
+
+pub const DEFAULT_SUBNET_FILE: &str = "/run/flannel/subnet.env";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SubnetFile {
+    /// The cluster's pod ranges.
+    pub networks: Vec<IpNet>,
+    /// This node's, one for each address family.
+    pub subnets: Vec<IpNet>,
+    pub mtu: u32,
+    /// flanneld masquerades, so the bridge plugin need not.
+    pub masquerades: bool,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    Lacks(String),
+    /// Completes the sentence "it ...".
+    Invalid(String),
+}
+
+/// Where a config's `flannel` entry looks for it.
+pub fn path_of(config: &NetworkConfig) -> Option<PathBuf> {
+    let named = field(config.flannel()?, "subnetFile").and_then(Value::as_str);
+    Some(Path::new(named.unwrap_or(DEFAULT_SUBNET_FILE)).into())
+}
+
+impl SubnetFile {
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        // Of a repeated key the last counts.
+        let value = |key: &str| text.lines().rev().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
+        let is_set = |key: &str| value(key).is_some_and(|value| !value.trim().is_empty());
+        let lacking = ["NETWORK", "SUBNET", "MTU", "IPMASQ"]
+            .into_iter()
+            .filter(|key| !is_set(&format!("FLANNEL_{key}")) && !is_set(&format!("FLANNEL_IPV6_{key}")));
+        let lacking = text::list(lacking.map(|key| format!("FLANNEL_{key}")));
+        if !lacking.is_empty() {
+            return Err(Fault::Lacks(lacking));
+        }
+
+        let invalid = |key: &str, expected: &str| {
+            Fault::Invalid(format!(
+                "has {key}={}, which is not {expected}",
+                text::excerpt(value(key).unwrap_or_default())
+            ))
+        };
+        let ranges = |keys: [&str; 2]| {
+            let mut ranges = Vec::new();
+            for key in keys {
+                for range in value(key).into_iter().flat_map(|list| list.split(',')) {
+                    ranges.push(range.parse::<IpNet>().map_err(|_| invalid(key, "an address range"))?.trunc());
+                }
+            }
+            Ok(ranges)
+        };
+        let mtu = value("FLANNEL_MTU").and_then(|mtu| mtu.parse().ok()).filter(|mtu| matches!(mtu, 0 | 68..=65535));
+        Ok(Self {
+            networks: ranges(["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"])?,
+            subnets: ranges(["FLANNEL_SUBNET", "FLANNEL_IPV6_SUBNET"])?,
+            mtu: mtu.ok_or_else(|| invalid("FLANNEL_MTU", "a number from 68 to 65535"))?,
+            masquerades: value("FLANNEL_IPMASQ") == Some("true"),
+            text: text.into(),
+        })
+    }
+
+    /// A subnet that lies in none of the networks, which the plugin accepts and no other node routes.
+    #[expect(dead_code)]
+    pub fn stray_subnet(&self) -> Option<IpNet> {
+        self.subnets.iter().copied().find(|subnet| !self.networks.iter().any(|network| network.contains(subnet)))
+    }
+}

@@ -1,0 +1,81 @@
+//! What came of a trial.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter, VariantNames};
+
+use crate::error::{Error, Kind};
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Verdict {
+    pub kind: VerdictKind,
+    /// Why it failed or was not tried. If it passed, the parts that it could not examine.
+    pub remarks: Vec<String>,
+}
+
+/// From best to worst. Its name is public, as `trial`.
+#[derive(
+    Clone, Copy, Debug, Deserialize, Display, EnumIter, Eq, Ord, PartialEq, PartialOrd, Serialize, VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum VerdictKind {
+    Passed,
+    NotTried,
+    Failed,
+}
+
+/// `--trial`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum TrialMode {
+    #[default]
+    Auto,
+    Require,
+    Off,
+}
+
+impl Verdict {
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self { kind: VerdictKind::Failed, remarks: vec![reason.into()] }
+    }
+
+    pub fn not_tried(reason: impl Into<String>) -> Self {
+        Self { kind: VerdictKind::NotTried, remarks: vec![reason.into()] }
+    }
+
+    /// The verdict that an error reports, if it reports one.
+    pub fn of_refusal(error: &Error) -> Option<Self> {
+        match error.kind {
+            Kind::TrialFailed => Some(Self::failed(&error.message)),
+            Kind::NotTried => Some(Self::not_tried(&error.message)),
+            _ => None,
+        }
+    }
+
+    pub fn reason(&self) -> String {
+        self.remarks.join("; ")
+    }
+
+    /// The verdict on two configs together.
+    pub fn and(mut self, other: Self) -> Self {
+        if self.kind != other.kind {
+            return if self.kind > other.kind { self } else { other };
+        }
+        for remark in other.remarks {
+            if !self.remarks.contains(&remark) {
+                self.remarks.push(remark);
+            }
+        }
+        self
+    }
+}
+
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.kind {
+            VerdictKind::Passed if self.remarks.is_empty() => f.write_str("passed"),
+            VerdictKind::Passed => write!(f, "passed; not examined: {}", self.remarks.join(", ")),
+            kind => write!(f, "{kind}: {}", self.reason()),
+        }
+    }
+}
