@@ -1,0 +1,99 @@
+//! The trial: a real ADD and DEL of a config's plugins, in throwaway namespaces.
+//!
+//! It takes three processes of this binary. The caller starts one that enters the namespaces, which a
+//! process with threads cannot. That starts their first process, which plays the runtime. Each dies
+//! with its parent, and the kernel ends every plugin when the last does.
+
+mod adapt;
+mod fairness;
+mod job;
+mod pod;
+mod sandbox;
+
+use std::io::Write;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+pub use fairness::Candidate;
+use fairness::NoJob;
+use job::Job;
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
+use pod::Pod;
+use sandbox::Sandbox;
+
+use crate::cni::config::NetworkConfig;
+use crate::error::{Error, Result};
+use crate::model::verdict::Verdict;
+use crate::sys::checkpoint;
+use crate::sys::process::{self, Ending};
+
+const LIMIT: Duration = Duration::from_secs(20);
+/// For making the sandbox, beyond the pod's own limit.
+const MARGIN: Duration = Duration::from_secs(15);
+const THIS_BINARY: &str = "/proc/self/exe";
+/// The first argument of the two inner processes. No operator gives these.
+const OUTER: &str = "--trial-namespaces";
+const INNER: &str = "--trial-pod";
+
+/// An error is the machine's, and says nothing about the config.
+pub fn run(candidate: &Candidate<'_>) -> Result<Verdict> {
+    let job = match fairness::job(candidate) {
+        Ok(job) => Job { limit: checkpoint::period("trial", LIMIT), ..job },
+        Err(NoJob::Unfair(reason)) => return Ok(Verdict::not_tried(reason)),
+        Err(NoJob::Error(error)) => return Err(error),
+    };
+    let input = serde_json::to_vec(&job).map_err(|cause| Error::of_process("describe the trial", &cause.into()))?;
+
+    match process::run(Command::new(THIS_BINARY).arg(OUTER).env_clear(), &input, job.limit + MARGIN) {
+        Ok(Ending::Exited { status, stdout, .. }) => {
+            let ended_early = || Verdict::not_tried(format!("the sandbox ended early ({status})"));
+            Ok(serde_json::from_slice(&stdout).unwrap_or_else(|_| ended_early()))
+        }
+        Ok(_) => Ok(Verdict::not_tried("the sandbox could not be made in time")),
+        Err(cause) => match Error::of_machine("start the trial", &cause) {
+            Some(error) => Err(error),
+            None => Ok(Verdict::not_tried(format!("cannot start {THIS_BINARY}: {cause}"))),
+        },
+    }
+}
+
+/// Plays this process's part, if it is one of the two inner ones.
+pub fn serve_if_asked() -> Option<ExitCode> {
+    let argument = std::env::args_os().nth(1)?;
+    let verdict = match argument.to_str()? {
+        OUTER => start_in_namespaces().err().map(Verdict::not_tried),
+        INNER => Some(play_runtime().unwrap_or_else(Verdict::not_tried)),
+        _ => return None,
+    };
+    let is_told = verdict.is_none_or(|verdict| writeln!(std::io::stdout(), "{}", serde_json::json!(verdict)).is_ok());
+    Some(if is_told { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn die_with_parent() -> sandbox::Made<()> {
+    set_pdeathsig(Signal::SIGKILL).map_err(|cause| format!("cannot tie the sandbox to this run: {cause}"))
+}
+
+fn start_in_namespaces() -> sandbox::Made<()> {
+    sandbox::enter_namespaces()?;
+    die_with_parent()?;
+    match Command::new(THIS_BINARY).arg(INNER).status() {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(format!("the sandbox ended early ({status})")),
+        Err(cause) => Err(format!("cannot start the sandbox: {cause}")),
+    }
+}
+
+fn play_runtime() -> sandbox::Made<Verdict> {
+    // Anywhere else, furnishing the sandbox would cover the node's own directories.
+    if std::process::id() != 1 {
+        return Err("this is not a sandbox".into());
+    }
+    die_with_parent()?;
+    let mut job: Job = serde_json::from_reader(std::io::stdin().lock()).map_err(|cause| cause.to_string())?;
+    let config = NetworkConfig::load(job.config.as_bytes(), true)?;
+
+    let sandbox = Sandbox::furnish(&job)?;
+    let entries = adapt::chain(&config, &mut job, &sandbox)?;
+    Ok(Pod::new(&job, &sandbox).live(&config, &entries).unwrap_or_else(|verdict| verdict))
+}
