@@ -29,6 +29,8 @@ pub enum Kind {
     UnsupportedCniVersion,
     WrongArchitecture,
     NetworkInUse,
+    TrialFailed,
+    NotTried,
     NoPreviousGeneration,
     NewerFormat,
     StateDamaged,

@@ -16,12 +16,13 @@ mod status;
 mod sync;
 mod sys;
 mod text;
+mod trial;
 mod watch;
 
 fn main() -> std::process::ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     sys::glibc::use_built_in_resolver();
-    cli::run()
+    trial::serve_if_asked().unwrap_or_else(cli::run)
 }
 
 /// The same cases on every run, so that a property test is never flaky.

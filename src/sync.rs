@@ -4,14 +4,14 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::commit::{self, Options, Outcome, Run, Wants, lineup};
+use crate::commit::{self, Options, Outcome, Run, Wants};
 use crate::desired::{Desired, Hooks, Resolver, Unpacked};
 use crate::error::{Error, Kind, Result};
 use crate::model::digest::Digest;
 use crate::model::record::Record;
 use crate::observe::node::Node;
-use crate::plan::Answers;
 use crate::plan::goal::Goal;
+use crate::plan::questions::Answers;
 use crate::settings::Settings;
 use crate::state::unless_damaged;
 use crate::state::workspace::Workspace;
@@ -91,7 +91,7 @@ impl Flow {
                 *lacking = cause.clone().detail(&lacking.message);
             }
         }
-        if wants.blobs.is_empty() && !wants.has_questions() {
+        if wants.blobs.is_empty() && wants.questions.is_empty() {
             return Ok(None);
         }
         if learned.preparations >= MOST_ATTEMPTS {
@@ -120,11 +120,12 @@ impl Flow {
         refilled
     }
 
-    /// Asks the plugins for their versions.
+    /// Asks the plugins for their versions, and has the configs tried.
     pub fn examine(&self, wants: &Wants, options: &Options) -> Result<()> {
         self.learned().preparations += 1;
-        let answers = lineup::ask(self.run(options), &wants.questions)?;
-        self.learned().answers.extend(answers);
+        let mut answers = self.learned().answers.clone();
+        commit::examine(self.run(options), wants, &mut answers)?;
+        self.learned().answers = answers;
         Ok(())
     }
 

@@ -46,7 +46,8 @@ impl Call<'_> {
     }
 
     pub fn options(&self) -> Options {
-        Options { dry_run: self.is_dry_run(), force: self.is_on("force"), ..Options::default() }
+        let trial = self.layers.declared.trial.unwrap_or_default();
+        Options { dry_run: self.is_dry_run(), force: self.is_on("force"), trial, ..Options::default() }
     }
 
     pub fn hooks(&self) -> Hooks {

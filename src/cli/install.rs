@@ -8,6 +8,7 @@ use super::output;
 use crate::commit::{Options, Outcome};
 use crate::error::{Error, Result};
 use crate::model::generation::Generation;
+use crate::model::verdict::Verdict;
 use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
@@ -57,6 +58,7 @@ fn keep_last_good(flow: &Flow, options: &Options, cause: &Error, outcome: &mut O
     if !outcome.current().is_some_and(|current| spares_the_network(current, outcome)) {
         outcome.check().map_err(also)?;
     }
+    outcome.verdict = Verdict::of_refusal(cause).or(outcome.verdict.take());
     let message = format!("the settings were not applied, and the last good state is kept: {}", cause.line());
     outcome.warn(WarningKind::KeptLastGood, message);
     Ok(())

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::model::generation::Generation;
 use crate::model::names::base_name;
 use crate::model::step::Action;
+use crate::model::verdict::Verdict;
 use crate::model::warning::Warning;
 use crate::settings::{Format, Layout};
 use crate::state::RECORD;
@@ -56,7 +57,16 @@ pub fn failure(error: &Error, output: Format, log_format: Format) {
 }
 
 pub fn json_failure(error: &Error) {
-    json(&json!({"error": {"kind": error.kind.to_string(), "message": error.to_string()}}));
+    let mut report = json!({"error": {"kind": error.kind.to_string(), "message": error.to_string()}});
+    if let Some(verdict) = Verdict::of_refusal(error) {
+        add_verdict(&mut report, Some(&verdict));
+    }
+    json(&report);
+}
+
+pub fn add_verdict(report: &mut Value, verdict: Option<&Verdict>) {
+    report["trial"] = json!(verdict.map(|verdict| verdict.kind));
+    report["trial_remarks"] = json!(verdict.map_or(&[][..], |verdict| &verdict.remarks));
 }
 
 /// The JSON that every command which changes things prints.
@@ -91,6 +101,7 @@ pub fn conclude(call: &Call<'_>, layout: &Layout, outcome: &Outcome, result: Res
         let mut report = changes(&actions, &outcome.warnings);
         report["dry_run"] = call.is_dry_run().into();
         report["generation"] = outcome.current().map(|generation| generation.number).into();
+        add_verdict(&mut report, outcome.verdict.as_ref());
         json(&report);
     } else {
         print_actions(call, &actions, outcome);
@@ -108,6 +119,9 @@ fn print_actions(call: &Call<'_>, actions: &[(Action, PathBuf)], outcome: &Outco
         rows.push([kind.to_string(), path.display().to_string(), cause]);
     }
     table("", rows);
+    if let Some(verdict) = &outcome.verdict {
+        line(format!("trial: {verdict}"));
+    }
 
     let verb = match (outcome.changed(), call.is_dry_run()) {
         (false, _) => "nothing to do",

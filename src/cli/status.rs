@@ -24,7 +24,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
 fn as_json(status: &Status) -> Value {
     let current = status.current();
     let file = |row: &Row| json!({"path": row.path.to_string_lossy(), "sha256": row.sha256, "state": row.state, "origin": row.origin, "detail": row.detail});
-    json!({
+    let mut report = json!({
         "in_sync": status.is_in_sync(),
         "active_config": status.active_config,
         "shadowed": status.shadow.is_some(),
@@ -33,7 +33,9 @@ fn as_json(status: &Status) -> Value {
         "config_sha256": current.and_then(Generation::conflist_digest),
         "problem": status.problem,
         "files": status.rows.iter().map(file).collect::<Vec<_>>(),
-    })
+    });
+    output::add_verdict(&mut report, current.and_then(|current| current.trial.as_ref()));
+    report
 }
 
 fn print(status: &Status) {
@@ -52,6 +54,9 @@ fn print(status: &Status) {
     for (name, source) in status.current().iter().flat_map(|current| &current.sources) {
         let (location, sha256, trust) = (&source.location, source.sha256.short(), &source.trust);
         add("Archive", format!("{name} from {location}, sha256 {sha256}, trusted by {trust}"));
+    }
+    if let Some(verdict) = status.current().and_then(|current| current.trial.as_ref()) {
+        add("Trial", verdict.to_string());
     }
     add("The runtime uses", status.active_config.clone().unwrap_or("no config".into()));
     if let Some((name, remedy)) = &status.shadow {

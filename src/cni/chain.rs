@@ -16,10 +16,14 @@ pub struct Chained {
     pub before: Option<(String, usize)>,
 }
 
+pub fn is_mesh(name: &str, also: &Globs) -> bool {
+    MESHES.contains(&name) || also.matches(name)
+}
+
 /// Splits `found` into its own part and the chained entries. A type that `ours` declares is not chained.
 pub fn split(found: &NetworkConfig, ours: Option<&NetworkConfig>, also: &Globs) -> (NetworkConfig, Vec<Chained>) {
     let is_declared = |name: &str| ours.is_some_and(|ours| ours.types().any(|own| own == name));
-    let is_chained = |name: &str| (MESHES.contains(&name) || also.matches(name)) && !is_declared(name);
+    let is_chained = |name: &str| is_mesh(name, also) && !is_declared(name);
     let mut own: Vec<Value> = Vec::new();
     let mut chained: Vec<Chained> = Vec::new();
     for plugin in &found.plugins {

@@ -170,6 +170,12 @@ impl NetworkConfig {
         versions
     }
 
+    /// The `cniVersion` that a current runtime passes to each plugin. It is empty if the config has none.
+    pub fn called_with(&self) -> String {
+        let has_none = ["cniVersion", "cniVersions"].iter().all(|key| !self.header.contains_key(*key));
+        if has_none { String::new() } else { self.versions().pop().unwrap_or_default() }
+    }
+
     /// Every plugin that a pod's set-up runs, named in the config or not.
     pub fn needs(&self) -> Vec<Need> {
         let mut needs = Vec::new();

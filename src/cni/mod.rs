@@ -2,8 +2,11 @@
 
 mod abridge;
 pub mod chain;
+pub mod clash;
 pub mod config;
+pub mod interface;
 pub mod multus;
+pub mod subnet;
 pub mod syntax;
 
 /// The plugins of containernetworking/plugins.

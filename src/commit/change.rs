@@ -11,6 +11,7 @@ use crate::model::intent::Intent;
 use crate::model::record::Record;
 use crate::model::step::Step;
 use crate::plan::Plan;
+use crate::plan::questions::Questions;
 use crate::state::originals::Taking;
 use crate::state::store;
 use crate::sys::{checkpoint, parallel};
@@ -66,7 +67,7 @@ fn check(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<Option<Want
     let lacking = content::gather(run, &plan.record, &to_write)?;
     if let Some((path, file)) = target.plugins().find(|(_, file)| lacking.contains(&file.sha256)) {
         outcome.failures.insert(path.clone(), store::lacking(path, file.sha256));
-        return wants(lacking, BTreeSet::new());
+        return wants(lacking, Questions::default());
     }
 
     for step in plan.steps() {

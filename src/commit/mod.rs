@@ -3,13 +3,14 @@
 mod change;
 mod conclude;
 mod content;
-pub mod lineup;
+mod examine;
 mod preflight;
 mod recover;
 mod repair;
 mod run;
 mod stage;
 
+pub use examine::examine;
 pub use run::{Options, Outcome, Run, Wants};
 
 use crate::error::Result;
@@ -17,7 +18,8 @@ use crate::model::claim::Claims;
 use crate::model::intent::Operation;
 use crate::observe::look::Look;
 use crate::plan::goal::Goal;
-use crate::plan::{self, Answers, Situation};
+use crate::plan::questions::Answers;
+use crate::plan::{self, Situation};
 use crate::sys::checkpoint;
 
 /// Brings the node to `goal` under the lock, or says what that needs first.
@@ -42,6 +44,9 @@ pub fn attempt(run: Run<'_>, goal: &Goal, answers: &Answers, outcome: &mut Outco
         checkpoint::reach("locked")?;
     }
     let start = recover::recover(run, goal, outcome)?;
+    if !options.dry_run {
+        node.state.keep_verdicts(&answers.to_keep)?;
+    }
     let record = start.record.as_ref();
     outcome.record = start.record.clone();
     // Running an interrupted rollback again means that rollback, not one more.
@@ -55,11 +60,14 @@ pub fn attempt(run: Run<'_>, goal: &Goal, answers: &Answers, outcome: &mut Outco
     let Some(target) = goal.target(record, &claims)? else { return Ok(None) };
     let current = record.map(|record| &record.current);
     let seen = Look { node, target: &target, current, claims: &claims, depth, pretended: &start.pretended }.take()?;
-    let given = Situation { record, claims: &claims, seen: &seen, answers, held: &options.held, force: options.force };
+    let Options { held, force, trial, .. } = options;
+    let given = Situation { record, claims: &claims, seen: &seen, answers, held, force: *force, trial: *trial };
     let plan = plan::make(goal, target, given)?;
 
     outcome.drift.clone_from(&plan.drift);
     outcome.is_shadowed = plan.is_shadowed;
+    outcome.verdict.clone_from(&plan.verdict);
+    outcome.is_put_off = plan.is_put_off;
     outcome.is_repair = plan.is_repair;
     if plan.is_repair { repair::repair(run, plan, outcome) } else { change::change(run, plan, record, outcome) }
 }

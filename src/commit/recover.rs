@@ -15,10 +15,12 @@ use crate::model::intent::{Intent, Operation};
 use crate::model::names::parent;
 use crate::model::record::Record;
 use crate::model::step::Step;
+use crate::model::verdict::TrialMode;
 use crate::model::warning::WarningKind;
 use crate::observe::look::{Depth, Look};
 use crate::plan::goal::Goal;
-use crate::plan::{self, Answers, Situation};
+use crate::plan::questions::Answers;
+use crate::plan::{self, Situation};
 use crate::state::{INTENT, LEDGER, RECORD, hidden};
 use crate::sys::durable;
 
@@ -247,8 +249,8 @@ fn check_pods(run: Run<'_>, intent: &Intent, start: &Start, remaining: &[Step]) 
     let seen =
         Look { node: run.node, target, current, claims: &claims, depth: Depth::GiveBack, pretended: &[] }.take()?;
 
-    let (answers, held) = (&Answers::new(), &BTreeSet::new());
-    let given = Situation { record, claims: &claims, seen: &seen, answers, held, force: false };
+    let (answers, held) = (&Answers::default(), &BTreeSet::new());
+    let given = Situation { record, claims: &claims, seen: &seen, answers, held, force: false, trial: TrialMode::Off };
     plan::objection_to_finishing(intent, remaining, given)?.map_or(Ok(()), Err)
 }
 

@@ -9,9 +9,10 @@ use crate::model::digest::Digest;
 use crate::model::generation::Generation;
 use crate::model::record::Record;
 use crate::model::step::Step;
+use crate::model::verdict::{TrialMode, Verdict};
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
-use crate::observe::observation::Program;
+use crate::plan::questions::Questions;
 use crate::plan::survey::FileState;
 use crate::state::LOCK_PATIENCE;
 use crate::state::workspace::Workspace;
@@ -27,6 +28,7 @@ pub struct Run<'a> {
 pub struct Options {
     pub dry_run: bool,
     pub force: bool,
+    pub trial: TrialMode,
     /// How long to wait for the lock.
     pub patience: Duration,
     /// Paths that a repair leaves for now: still being written, contested, or failing.
@@ -43,7 +45,7 @@ pub struct Wants {
     pub generation: Generation,
     /// Plugins of that generation of which no good copy is left.
     pub blobs: BTreeSet<Digest>,
-    pub questions: BTreeSet<Program>,
+    pub questions: Questions,
 }
 
 /// What a run did or, in a dry run, would do.
@@ -62,6 +64,10 @@ pub struct Outcome {
     pub drift: BTreeMap<PathBuf, FileState>,
     /// A config that we do not retire wins over ours.
     pub is_shadowed: bool,
+    /// Of the trials that the run called for.
+    pub verdict: Option<Verdict>,
+    /// A first publication waits for a clash with the node's links to end.
+    pub is_put_off: bool,
     /// The record afterwards.
     pub record: Option<Record>,
 }
@@ -71,6 +77,7 @@ impl Default for Options {
         Self {
             dry_run: false,
             force: false,
+            trial: TrialMode::Auto,
             patience: LOCK_PATIENCE,
             held: BTreeSet::new(),
             rehash_store: false,
@@ -83,12 +90,6 @@ impl Options {
     /// The watcher's loop never waits for the lock, so that it stays alive and obeys SIGTERM.
     pub fn impatient() -> Self {
         Self { patience: Duration::ZERO, ..Self::default() }
-    }
-}
-
-impl Wants {
-    pub fn has_questions(&self) -> bool {
-        !self.questions.is_empty()
     }
 }
 

@@ -11,6 +11,7 @@ use super::digest::Digest;
 use super::entry::Entry;
 use super::globs::Globs;
 use super::names::base_name;
+use super::verdict::Verdict;
 use crate::cni::config::NetworkConfig;
 
 pub const PLUGIN_MODE: u32 = 0o755;
@@ -43,6 +44,8 @@ pub struct Generation {
     pub displaced: BTreeSet<PathBuf>,
     /// It is what `uninstall --restore` left, so a rollback to it restores again.
     pub is_restored: bool,
+    /// What the trial made of its configs, unless there was none.
+    pub trial: Option<Verdict>,
     pub unknown: Unknown,
 }
 

@@ -55,6 +55,7 @@ fn carry_over(from: &Generation, to: &mut Generation) {
     to.number = from.number;
     to.displaced.extend(from.displaced.iter().cloned());
     to.is_restored |= from.is_restored;
+    to.trial.clone_from(&from.trial);
     to.unknown.clone_from(&from.unknown);
     to.rules.unknown.clone_from(&from.rules.unknown);
     for (file, old) in to.files.values_mut().zip(from.files.values()) {

@@ -26,6 +26,8 @@ pub enum WarningKind {
     SettingsWillReturn,
     SelinuxLabel,
     SettingsDropped,
+    NotTried,
+    NetworkInUse,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

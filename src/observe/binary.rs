@@ -32,22 +32,35 @@ impl std::fmt::Display for Defect {
     }
 }
 
+/// What the headers of a program tell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Make {
+    Script,
+    Static,
+    /// It needs the libraries of a host.
+    Dynamic,
+}
+
 pub fn defect(path: &Path) -> io::Result<Option<Defect>> {
+    Ok(inspect(path)?.err())
+}
+
+pub fn inspect(path: &Path) -> io::Result<Result<Make, Defect>> {
     let file = file::open_regular(path)?;
     let size = file.metadata()?.len();
     let mut header = [0; 64];
     let start = &mut header[..size.min(64) as usize];
     file.read_exact_at(start, 0)?;
     Ok(match &*start {
-        [] => Some(Defect::Empty),
-        start if !is_program(start) => Some(Defect::NotAProgram),
-        start if start.starts_with(ELF_MAGIC) && size < 52 => Some(Defect::Truncated),
-        start if start.starts_with(ELF_MAGIC) => return elf_defect(&file, size, &header),
-        _ => None,
+        [] => Err(Defect::Empty),
+        start if !is_program(start) => Err(Defect::NotAProgram),
+        start if start.starts_with(ELF_MAGIC) && size < 52 => Err(Defect::Truncated),
+        start if start.starts_with(ELF_MAGIC) => return inspect_elf(&file, size, &header),
+        _ => Ok(Make::Script),
     })
 }
 
-fn elf_defect(file: &File, size: u64, header: &[u8; 64]) -> io::Result<Option<Defect>> {
+fn inspect_elf(file: &File, size: u64, header: &[u8; 64]) -> io::Result<Result<Make, Defect>> {
     let (is_64_bit, is_little_endian) = (header[4] == 2, header[5] == 1);
     let number = |bytes: &[u8], offset: usize, width: usize| {
         let digits = bytes[offset..offset + width].iter();
@@ -56,7 +69,7 @@ fn elf_defect(file: &File, size: u64, header: &[u8; 64]) -> io::Result<Option<De
     };
     let arch = Arch::of_elf(number(header, 18, 2), is_64_bit, is_little_endian);
     if arch != Some(Arch::HOST) {
-        return Ok(Some(Defect::Foreign(arch)));
+        return Ok(Err(Defect::Foreign(arch)));
     }
     // After the entry point come the offsets of the segment and section tables, the flags, the
     // header's size, and then the entry size and entry count of each table.
@@ -66,9 +79,10 @@ fn elf_defect(file: &File, size: u64, header: &[u8; 64]) -> io::Result<Option<De
         (number(header, 24 + word * (1 + index), word), number(header, sizes, 2), number(header, sizes + 2, 2))
     };
     if [table(0), table(1)].iter().any(|(start, step, count)| start.saturating_add(step * count) > size) {
-        return Ok(Some(Defect::Truncated));
+        return Ok(Err(Defect::Truncated));
     }
     let (start, step, count) = table(0);
+    let mut make = Make::Static;
     let mut segment = vec![0; 5 * word];
     for offset in (0..count).map(|index| start + index * step) {
         let is_cut = offset + segment.len() as u64 > size || {
@@ -76,8 +90,11 @@ fn elf_defect(file: &File, size: u64, header: &[u8; 64]) -> io::Result<Option<De
             number(&segment, word, word).saturating_add(number(&segment, 4 * word, word)) > size
         };
         if is_cut {
-            return Ok(Some(Defect::Truncated));
+            return Ok(Err(Defect::Truncated));
+        }
+        if number(&segment, 0, 4) == u64::from(nix::libc::PT_INTERP) {
+            make = Make::Dynamic;
         }
     }
-    Ok(None)
+    Ok(Ok(make))
 }

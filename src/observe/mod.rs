@@ -9,3 +9,4 @@ pub mod observation;
 pub mod pods;
 pub mod probe;
 pub mod runtime;
+pub mod surroundings;

@@ -23,6 +23,7 @@ use crate::sys::root::Root;
 use crate::sys::{durable, parallel};
 use crate::text;
 
+pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// What the Go runtime takes before it runs a line of a plugin.
 const THREADS_NEEDED: usize = 6;
@@ -151,7 +152,7 @@ fn run(plugin: &Executable, cni_command: Option<&str>) -> io::Result<Ending> {
     command
         .arg0(&plugin.entry)
         .env_clear()
-        .env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+        .env("PATH", SEARCH_PATH)
         .envs(cni_command.map(|command| ("CNI_COMMAND", command)));
     let ending = process::run(&mut command, br#"{"cniVersion":"1.1.0"}"#, TIMEOUT);
 

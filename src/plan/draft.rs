@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::questions::{Answers, Questions};
 use super::survey::Survey;
 use crate::cni::chain::Chained;
+use crate::cni::clash::Clash;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Result};
 use crate::model::claim::{Claims, Shelf};
@@ -14,13 +16,11 @@ use crate::model::generation::{File, Generation, Role};
 use crate::model::intent::Operation;
 use crate::model::record::Record;
 use crate::model::step::Step;
+use crate::model::verdict::{TrialMode, Verdict};
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::observation::{Build, Observation, Program, SavedConfig};
 use crate::observe::probe::Answer;
 use crate::state::originals::Taking;
-
-/// What plugins have said to `VERSION`.
-pub type Answers = BTreeMap<Program, Answer>;
 
 /// All that a plan depends on, besides its goal.
 #[derive(Clone, Copy)]
@@ -32,6 +32,7 @@ pub struct Situation<'a> {
     /// Paths that a repair leaves for now: still being written, contested, or failing.
     pub held: &'a BTreeSet<PathBuf>,
     pub force: bool,
+    pub trial: TrialMode,
 }
 
 pub struct Draft<'a> {
@@ -48,7 +49,10 @@ pub struct Draft<'a> {
     /// Our configs as they will stand, chained entries included.
     pub published: BTreeMap<PathBuf, Arc<NetworkConfig>>,
     pub warnings: Vec<Warning>,
-    pub questions: BTreeSet<Program>,
+    pub questions: Questions,
+    /// Of the trials that this plan calls for.
+    pub verdict: Option<Verdict>,
+    pub put_off_by: Option<Clash>,
 }
 
 impl<'a> Situation<'a> {
@@ -70,7 +74,9 @@ impl<'a> Draft<'a> {
             chained: None,
             published: BTreeMap::new(),
             warnings: Vec::new(),
-            questions: BTreeSet::new(),
+            questions: Questions::default(),
+            verdict: None,
+            put_off_by: None,
         }
     }
 
@@ -134,9 +140,9 @@ impl<'a> Draft<'a> {
 
     /// What a plugin says to `VERSION`. If it has yet to be asked, the plan is only provisional.
     pub fn ask(&mut self, program: Program) -> Option<&'a Answer> {
-        let answer = self.given.answers.get(&program);
+        let answer = self.given.answers.versions.get(&program);
         if answer.is_none() {
-            self.questions.insert(program);
+            self.questions.versions.insert(program);
         }
         answer
     }

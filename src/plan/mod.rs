@@ -7,6 +7,8 @@ pub mod goal;
 mod order;
 mod place;
 mod pods;
+mod proof;
+pub mod questions;
 mod remarks;
 pub mod runnable;
 pub mod standing;
@@ -16,11 +18,12 @@ mod tests;
 mod withdraw;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use draft::Draft;
-pub use draft::{Answers, Situation};
+pub use draft::Situation;
 use goal::Goal;
+use questions::Questions;
 use runnable::Ask;
 use survey::FileState;
 
@@ -32,8 +35,8 @@ use crate::model::intent::{Intent, Operation};
 use crate::model::names::base_name;
 use crate::model::record::Record;
 use crate::model::step::{Action, Step};
+use crate::model::verdict::Verdict;
 use crate::model::warning::Warning;
-use crate::observe::observation::Program;
 use crate::state::originals::Taking;
 
 #[derive(Debug)]
@@ -55,9 +58,12 @@ pub struct Plan {
     pub chained: Option<Vec<Chained>>,
     /// Files that a repair cannot put right.
     pub refusals: BTreeMap<PathBuf, Error>,
-    /// The plugins that must be asked for their versions. Until then a change is only provisional,
-    /// and a repair leaves out the configs that need them.
-    pub questions: BTreeSet<Program>,
+    /// Until these are answered a change is only provisional, and a repair leaves out the configs.
+    pub questions: Questions,
+    /// Of the trials that it called for.
+    pub verdict: Option<Verdict>,
+    /// A first publication is due, and waits for a clash with the node's links to end.
+    pub is_put_off: bool,
     /// The files that are not as the target has them.
     pub drift: BTreeMap<PathBuf, FileState>,
     /// A config that we do not retire wins over ours.
@@ -80,12 +86,21 @@ pub fn make(goal: &Goal, mut target: Generation, given: Situation<'_>) -> Result
     if matches!(goal, Goal::Declare(_)) {
         carry::needed_plugins(&mut target, &given);
     }
-    if has_waited_enough(goal, &target, &given) {
-        target.waits_for = None;
+    let after = target.waits_for.clone();
+    let mut put_off_by = None;
+    if after.is_some() && has_waited_enough(goal, &target, &given) {
+        // Refusing would keep flanneld from starting, and the node may yet be put right.
+        if !given.force && !given.current().is_some_and(Generation::publishes) {
+            put_off_by = proof::new_clash(&given, &target);
+        }
+        if put_off_by.is_none() {
+            target.waits_for = None;
+        }
     }
     let only_guards = matches!(goal, Goal::Keep(_) | Goal::Repair) && given.current() == Some(&target);
 
     let mut draft = Draft::new(given, goal.operation(), target);
+    draft.put_off_by = put_off_by;
     place::yield_again(&mut draft)?;
     place::plugins(&mut draft);
     place::configs(&mut draft, matches!(goal, Goal::Declare(declaration) if declaration.sets_mode));
@@ -98,7 +113,11 @@ pub fn make(goal: &Goal, mut target: Generation, given: Situation<'_>) -> Result
     let withdraws = draft.steps.iter().any(|step| matches!(step.action, Action::Remove | Action::Restore));
     let is_same = given.record == Some(&record) && !withdraws && draft.released.is_empty();
     let has_notes_to_drop = draft.operation == Operation::Restore && !given.claims.listings.is_empty();
-    if is_same && !has_notes_to_drop { Ok(as_repair(draft, record)) } else { as_change(draft, record) }
+    if is_same && !has_notes_to_drop {
+        Ok(as_repair(draft, record))
+    } else {
+        as_change(draft, record, after.as_deref())
+    }
 }
 
 /// Only the first publication waits.
@@ -143,7 +162,7 @@ fn next_record(draft: &Draft<'_>) -> Record {
     record
 }
 
-fn as_change(mut draft: Draft<'_>, record: Record) -> Result<Plan> {
+fn as_change(mut draft: Draft<'_>, mut record: Record, after: Option<&Path>) -> Result<Plan> {
     for file in draft.survey.files.values() {
         file.found.clone()?;
     }
@@ -163,6 +182,12 @@ fn as_change(mut draft: Draft<'_>, record: Record) -> Result<Plan> {
     let publish_early = runnable::check_live_config(&mut draft)?;
 
     let given = draft.given;
+    if draft.operation == Operation::Install {
+        let is_altered = proof::check(&mut draft, after)?;
+        let earlier = given.current().and_then(|current| current.trial.clone());
+        record.current.trial = if is_altered || !target.has_configs() { draft.verdict.clone() } else { earlier };
+    }
+
     let must_list = draft.is_first_publication() && !given.claims.listings.contains_key(&target.conf_dir);
     let listing =
         must_list.then(|| given.seen.load_order(&target.conf_dir).map(|file| base_name(&file.path)).collect());
@@ -225,6 +250,8 @@ fn finish(draft: Draft<'_>, record: Record, publish_early: bool) -> Plan {
         chained: draft.chained,
         refusals: BTreeMap::new(),
         questions: draft.questions,
+        verdict: draft.verdict,
+        is_put_off: draft.put_off_by.is_some(),
         drift: draft.survey.drift(),
         is_shadowed: draft.survey.shadow().is_some(),
         warnings: [draft.warnings, remarks].concat(),

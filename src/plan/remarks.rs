@@ -1,6 +1,7 @@
 //! The warnings about what a plan does, and about what it leaves as it is.
 
 use super::draft::Draft;
+use super::proof;
 use super::standing::Standing;
 use crate::model::entry::Form;
 use crate::model::generation::Generation;
@@ -31,7 +32,10 @@ pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
     let Some((path, _)) = draft.target.configs().next() else { return warnings };
     let name = base_name(path);
     if let Some(file) = &draft.target.waits_for {
-        let message = format!("{name} is not published until {} is there and not empty", file.display());
+        let message = match &draft.put_off_by {
+            Some(clash) => format!("{name} is not published while {clash}; {}", proof::remedy_for(clash)),
+            None => format!("{name} is not published until {} is there and not empty", file.display()),
+        };
         warnings.push(Warning::new(WarningKind::ConfigWaiting, message));
         return warnings;
     }

@@ -23,6 +23,7 @@ pub use values::Format;
 use crate::error::{Error, Kind, Result};
 use crate::model::checksum::Checksum;
 use crate::model::globs::Globs;
+use crate::model::verdict::TrialMode;
 use crate::model::version::Version;
 
 pub const DEFAULT_CONFLIST_NAME: &str = "10-flannel.conflist";
@@ -39,6 +40,7 @@ pub struct Settings {
     pub prune: bool,
     pub config: ConfigChoice,
     pub network: Network,
+    pub trial: TrialMode,
     /// `--reuse-settings`: every recorded rule that is not named stays.
     pub reuses: bool,
 }
@@ -129,6 +131,7 @@ impl Settings {
                 keep_chained: declared.keep_chained,
             },
             network,
+            trial: declared.trial.unwrap_or_default(),
             layout,
             reuses: false,
         })

@@ -12,6 +12,7 @@ use super::values::{self, Format, NodePath};
 use crate::model::arch::Arch;
 use crate::model::checksum::Checksum;
 use crate::model::globs::Globs;
+use crate::model::verdict::TrialMode;
 use crate::model::version::Version;
 
 /// What a setting takes. The text names the value in `--help`.
@@ -145,6 +146,8 @@ settings! {
     auth_file: PathBuf = "auth-file", Download, One("FILE"), input_path;
     /// How long a failing download is retried [default: 30s]
     retry_for: Duration = "retry-for", Download, One("DURATION"), duration;
+    /// Give a trial pod a network before publishing: `auto`, `require` or `off` [default: auto]
+    trial: TrialMode = "trial", Failure, One("MODE"), trial_mode;
     /// If the settings are bad or cannot be met, repair to the record and warn
     keep_last_good: bool = "keep-last-good", Failure, Switch, switch;
     /// Serve /healthz, /readyz and /metrics here

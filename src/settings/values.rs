@@ -13,6 +13,7 @@ use crate::model::arch::Arch;
 use crate::model::checksum::{self, Checksum};
 use crate::model::globs::Globs;
 use crate::model::names::is_file_name;
+use crate::model::verdict::TrialMode;
 use crate::model::version::Version;
 use crate::sys::root::Root;
 
@@ -77,6 +78,10 @@ pub fn switch(given: &Given) -> Parsed<bool> {
 
 pub fn format(given: &Given) -> Parsed<Format> {
     given.last(|text, _| text.parse().or(Err("expected text or json")))
+}
+
+pub fn trial_mode(given: &Given) -> Parsed<TrialMode> {
+    given.one(|text, _| text.parse().or(Err("expected auto, require or off")))
 }
 
 pub fn version(given: &Given) -> Parsed<Version> {

@@ -11,6 +11,7 @@ mod shelf;
 pub mod store;
 pub mod workspace;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -27,8 +28,10 @@ use workspace::Workspace;
 
 use crate::cni::chain::Chained;
 use crate::error::{Context, Error, Result};
+use crate::model::digest::Digest;
 use crate::model::intent::Intent;
 use crate::model::record::Record;
+use crate::model::verdict::Verdict;
 use crate::sys::root::Root;
 use crate::sys::{clock, durable};
 
@@ -37,6 +40,8 @@ pub const INTENT: &str = "intent.json";
 pub const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 const CHAINED: &str = "chained.json";
 const CONTESTS: &str = "contests.json";
+const VERDICTS: &str = "trials.json";
+const MOST_VERDICTS: usize = 16;
 const LOCK: &str = "lock";
 const DIR_MODE: u32 = 0o700;
 
@@ -168,6 +173,25 @@ impl State {
 
     pub fn report_contests(&self, contests: &[Contest]) -> Result<()> {
         self.write_note(CONTESTS, contests)
+    }
+
+    /// The latest verdicts, oldest first, each by the digest of what was tried. A damaged note has none.
+    pub fn verdicts(&self) -> Result<Vec<(Digest, Verdict)>> {
+        Ok(unless_damaged(json::read(&self.dir.join(VERDICTS)))?.unwrap_or_default())
+    }
+
+    /// The caller holds the lock.
+    pub fn keep_verdicts(&self, new: &BTreeMap<Digest, Verdict>) -> Result<()> {
+        if new.is_empty() {
+            return Ok(());
+        }
+        let mut verdicts = self.verdicts()?;
+        if new.iter().all(|(tried, verdict)| verdicts.contains(&(*tried, verdict.clone()))) {
+            return Ok(());
+        }
+        verdicts.retain(|(tried, _)| !new.contains_key(tried));
+        verdicts.extend(new.clone());
+        self.write_note(VERDICTS, &verdicts[verdicts.len().saturating_sub(MOST_VERDICTS.max(new.len()))..])
     }
 
     fn write_note<T: serde::Serialize>(&self, file: &str, items: &[T]) -> Result<()> {

@@ -135,7 +135,8 @@ impl Applier {
     }
 
     fn attempt(&mut self, desired: Desired, guard: &mut Guard) -> Result<()> {
-        let options = Options::impatient();
+        let trial = self.settings.as_ref().map(|settings| settings.trial).unwrap_or_default();
+        let options = Options { trial, ..Options::impatient() };
         let mut outcome = Outcome::default();
         let attempted = self.flow.attempt(&desired.goal, &options, &mut outcome);
         let failure = if outcome.is_repair { None } else { outcome.failure() };
@@ -182,7 +183,9 @@ impl Applier {
     }
 
     fn reject(&mut self, error: Error, guard: &Guard) -> Result<()> {
-        let has_fallback = self.inputs.keeps_last_good() && guard.current().is_some_and(|current| !current.is_empty());
+        // A trial may fail for a link that is not up yet, and a restart would download everything again.
+        let is_installed = guard.current().is_some_and(|current| !current.is_empty());
+        let has_fallback = self.inputs.keeps_last_good() && (is_installed || error.kind == Kind::TrialFailed);
         self.progress.failed(error.clone(), has_fallback)?;
 
         let retrying = self.progress.is_due();

@@ -16,7 +16,8 @@ use crate::error::{Error, Kind, Result};
 use crate::model::generation::Generation;
 use crate::model::names::{base_name, is_config_name};
 use crate::model::record::Record;
-use crate::model::warning::Warning;
+use crate::model::verdict::VerdictKind;
+use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
 use crate::plan::survey::FileState;
@@ -26,6 +27,8 @@ use crate::state::contest::Contest;
 use crate::sys::checkpoint;
 
 const RECHECK_AFTER: Duration = Duration::from_millis(500);
+/// No event tells that a link which was in the way has gone.
+const CLASH_RECHECK_AFTER: Duration = Duration::from_secs(5);
 const REHASH_EVERY: Duration = Duration::from_secs(3600);
 /// A wait for the lock that is worth a log line.
 const NOTICEABLE: Duration = Duration::from_secs(1);
@@ -121,8 +124,13 @@ impl Guard {
             self.rehash_at = next_rehash();
         }
 
-        let options =
-            Options { held: self.held(), rehash_store, most_retirements: MOST_RETIREMENTS, ..Options::impatient() };
+        let options = Options {
+            held: self.held(),
+            rehash_store,
+            trial: settings.map(|settings| settings.trial).unwrap_or_default(),
+            most_retirements: MOST_RETIREMENTS,
+            ..Options::impatient()
+        };
         let goal = Goal::Keep(self.record.as_ref().and_then(Record::installed).cloned());
         let mut outcome = Outcome::default();
         let wants = match self.errands.flow.attempt(&goal, &options, &mut outcome) {
@@ -167,6 +175,9 @@ impl Guard {
         for step in &outcome.steps {
             step.log();
         }
+        if let Some(verdict) = outcome.verdict.as_ref().filter(|verdict| verdict.kind == VerdictKind::Passed) {
+            tracing::info!("the trial {verdict}");
+        }
         for warning in outcome.warnings.iter().filter(|warning| !self.warned.contains(warning)) {
             warning.log();
         }
@@ -178,10 +189,20 @@ impl Guard {
         // hashes it while it is still in memory, and leaves the idle resync with metadata only.
         if !outcome.steps.is_empty() {
             self.recheck_at = Some(Instant::now() + RECHECK_AFTER);
+        } else if outcome.is_put_off {
+            self.recheck_at = Some(Instant::now() + CLASH_RECHECK_AFTER);
         }
         self.recheck_at.take_if(|time| *time <= Instant::now());
 
-        self.warned = outcome.warnings;
+        // A look that waits for answers repeats no warning about what they will decide.
+        if self.current().is_some_and(|current| current.waits_for.is_some()) {
+            self.warned
+                .retain(|warning| warning.kind == WarningKind::ConfigWaiting && !outcome.warnings.contains(warning));
+            self.warned.truncate(4);
+        } else {
+            self.warned.clear();
+        }
+        self.warned.extend(outcome.warnings);
         self.fault = None;
         self.locked_out = None;
         self.record = outcome.record.or(self.record.take());

@@ -6,8 +6,10 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
+use strum::IntoEnumIterator;
 
 use super::annotate::Applied;
+use crate::model::verdict::VerdictKind;
 use crate::plan::survey::FileState;
 
 type Labels = Vec<(&'static str, String)>;
@@ -18,6 +20,7 @@ pub struct Metrics {
     info: Family<Labels, Gauge>,
     drift: Family<Labels, Counter>,
     repairs: Family<Labels, Counter>,
+    trial: Family<Labels, Gauge>,
     pub repair_failures: Counter,
     pub download_failures: Counter,
     dropped_log_lines: Counter,
@@ -43,6 +46,7 @@ impl Metrics {
             info: add(r, "info", "The installer's version, and the plugins version and config digest that are applied"),
             drift: add(r, "drift", "Files found to differ from the record, by kind"),
             repairs: add(r, "repairs", "Files repaired, by the kind of their drift"),
+            trial: add(r, "trial", "1 for the verdict on the latest settings, else on the config in force"),
             repair_failures: add(r, "repair_failures", "Attempts to repair a file that failed"),
             download_failures: add(r, "download_failures", "Attempts to get an archive from a source that failed"),
             dropped_log_lines: add(r, "dropped_log_lines", "Log lines that were dropped because nobody read them"),
@@ -73,6 +77,7 @@ impl Metrics {
             drop(metrics.repairs.get_or_create(&kind(state)));
         }
         metrics.set_applied(&Applied::default());
+        metrics.set_verdict(None);
         metrics
     }
 
@@ -82,6 +87,12 @@ impl Metrics {
 
     pub fn repaired(&self, state: FileState) {
         self.repairs.get_or_create(&kind(state)).inc();
+    }
+
+    pub fn set_verdict(&self, verdict: Option<VerdictKind>) {
+        for kind in VerdictKind::iter() {
+            self.trial.get_or_create(&vec![("verdict", kind.to_string())]).set((verdict == Some(kind)).into());
+        }
     }
 
     pub fn set_applied(&self, applied: &Applied) {

@@ -34,6 +34,7 @@ use shared::Shared;
 use watches::{Interest, Watches};
 
 use crate::error::{Error, Kind, Result};
+use crate::model::verdict::Verdict;
 use crate::observe::node::Node;
 use crate::settings::{Layers, Layout};
 use crate::state::{INTENT, RECORD};
@@ -191,6 +192,9 @@ impl Watcher {
         metrics.in_sync.set(self.guard.is_in_sync().into());
         metrics.contested.set(self.guard.contested() as i64);
         metrics.settings_rejected.set(rejection.is_some().into());
+        let refusal = progress.rejection().and_then(Verdict::of_refusal);
+        let verdict = refusal.as_ref().or(self.guard.current().and_then(|current| current.trial.as_ref()));
+        metrics.set_verdict(verdict.map(|verdict| verdict.kind));
 
         // The fleet hears nothing of a generation that the first settings are about to replace.
         let is_settled = progress.has_applied() || rejection.is_some();

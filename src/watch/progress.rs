@@ -92,8 +92,10 @@ impl Progress {
         }
 
         // These depend on the node too, which may change with no change of ours.
-        let depends_on_node =
-            matches!(error.kind, MissingPlugin | InvalidPlugin | Obstructed | PermissionDenied | ReadOnly | Noexec);
+        let depends_on_node = matches!(
+            error.kind,
+            MissingPlugin | InvalidPlugin | TrialFailed | NotTried | Obstructed | PermissionDenied | ReadOnly | Noexec
+        );
         self.stage = match self.stage {
             Stage::Due { basis, .. } if may_pass || depends_on_node => Stage::Due { basis, rejection: Some(error) },
             _ => Stage::Rejected(error),

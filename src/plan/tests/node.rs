@@ -16,11 +16,14 @@ use crate::model::generation::{Config, File, Generation, PLUGIN_MODE};
 use crate::model::intent::Operation;
 use crate::model::names::{base_name, is_config_name};
 use crate::model::record::Record;
+use crate::model::verdict::TrialMode;
 use crate::observe::configs::reading_of;
 use crate::observe::observation::{Build, ConfigFile, Observation, Program, Reading, SavedConfig};
 use crate::observe::probe::Answer;
+use crate::observe::surroundings::Surroundings;
 use crate::plan::goal::{Declaration, Goal};
-use crate::plan::{self, Answers, Plan, Situation};
+use crate::plan::questions::Answers;
+use crate::plan::{self, Plan, Situation};
 use crate::state::originals::Taking;
 
 pub const PLUGINS: [&str; 4] = ["bridge", "loopback", "portmap", "tap"];
@@ -114,19 +117,27 @@ impl Memory {
         let (record, claims) = (self.record.as_ref(), self.claims());
         let target = goal.target(record, &claims)?.ok_or(Error::new(Kind::Settings, "there is nothing to do"))?;
         let seen = self.observe(&target, &claims);
-        let mut answers = Answers::new();
+        let surroundings = Surroundings { network: Err("there is none".into()), subnet_files: BTreeMap::new() };
+        let mut answers = Answers { surroundings: Some(surroundings), ..Answers::default() };
         loop {
-            let given =
-                Situation { record, claims: &claims, seen: &seen, answers: &answers, held: &self.held, force: false };
+            let given = Situation {
+                record,
+                claims: &claims,
+                seen: &seen,
+                answers: &answers,
+                held: &self.held,
+                force: false,
+                trial: TrialMode::Off,
+            };
             let plan = plan::make(goal, target.clone(), given)?;
             if plan.questions.is_empty() {
                 return Ok(plan);
             }
-            for program in plan.questions {
+            for program in plan.questions.versions {
                 let (Build::InPlace(digest) | Build::Coming(digest)) = program.build;
                 let name = base_name(&program.path);
                 let versions = ["1.0.0", "1.1.0"].into_iter().filter(|version| supports(&name, digest, version));
-                answers.insert(program, Answer::Supports(versions.map(String::from).collect()));
+                answers.versions.insert(program, Answer::Supports(versions.map(String::from).collect()));
             }
         }
     }

@@ -12,6 +12,7 @@ use crate::model::digest::Digest;
 use crate::model::generation::{Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unknown};
 use crate::model::names::{base_name, is_file_name, is_list_name};
 use crate::model::record::Record;
+use crate::model::verdict::Verdict;
 use crate::state::json::FORMAT;
 
 /// The error says what is damaged, although it is valid JSON.
@@ -45,6 +46,8 @@ struct StoredGeneration {
     displaced: Vec<AnyPath>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     restored: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    trial: Option<Verdict>,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -110,6 +113,7 @@ impl StoredGeneration {
             leftovers: generation.leftovers.clone(),
             displaced: generation.displaced.iter().cloned().map(AnyPath).collect(),
             restored: generation.is_restored,
+            trial: generation.trial.clone(),
             unknown: generation.unknown.clone(),
         };
 
@@ -152,6 +156,7 @@ impl StoredGeneration {
             leftovers: self.leftovers,
             displaced: self.displaced.into_iter().map(|AnyPath(path)| path).collect(),
             is_restored: self.restored,
+            trial: self.trial,
             unknown: self.unknown,
             ..Generation::default()
         };
