@@ -1,4 +1,5 @@
 pub mod interface;
+pub mod live;
 pub mod mounts;
 mod node;
 mod release;

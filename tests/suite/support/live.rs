@@ -1,0 +1,191 @@
+//! A node with a network of its own, where real plugins give real pods an address.
+//!
+//! The calling thread gets new network and mount namespaces. Each command sees the node's root as `/`,
+//! with this machine's `/usr` read-only in it.
+
+use std::fs;
+use std::process::Command;
+
+use nix::sched::{CloneFlags, unshare};
+use serde_json::{Value, json};
+
+use super::*;
+
+pub const SUBNET_FILE: &str =
+    "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
+
+/// Makes the directory `$1` the root, with the lab `$2` and the binary `$3` in it, and runs `$4`.
+const ENTER: &str = r#"
+    mount --rbind "$1" "$1"; cd "$1"
+    mount -o bind,ro /usr usr; mount -o bind,ro /etc/alternatives etc/alternatives; mount -o bind,ro "$2" lab
+    mount -o bind,ro "$3" tools/cni-installer
+    mount --rbind /dev dev; mount -t proc proc proc; mount -t sysfs sysfs sys
+    pivot_root . mnt; cd /; umount -l mnt
+    exec sh -ec "$4"
+"#;
+
+/// `pod add|del NAME [NETWORK]` does what a runtime does, by libcni.
+const POD: &str = r#"#!/bin/sh
+[ -e "/run/netns/$2" ] || { mkdir -p /run/netns; touch "/run/netns/$2"; unshare --net="/run/netns/$2" ip link set lo up; }
+network=${3:-$(jq -r .name "$(ls "${NETCONFPATH:-/etc/cni/net.d}"/*.conflist | head -n 1)")}
+export CNI_PATH=/opt/cni/bin CNI_ARGS="IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME=$2"
+exec /lab/conda/bin/cnitool "$1" "$network" "/run/netns/$2"
+"#;
+
+/// `works NAME` is the ground truth: the pod has an address, and reaches each gateway that is on the node.
+const WORKS: &str = r#"#!/bin/sh -e
+result=$(pod add "$@")
+nsenter --net="/run/netns/$1" ip -o address show eth0 scope global | grep -q inet
+for gateway in $(echo "$result" | jq -r '(.ips[]?, .ip4, .ip6) | .gateway // empty'); do
+  if ip -o address | grep -q " $gateway/"; then nsenter --net="/run/netns/$1" ping -q -c 1 -i 0.2 -w "${PATIENCE:-20}" "$gateway" >/dev/null; fi
+done
+pod del "$@"
+"#;
+
+pub struct Live {
+    pub node: Node,
+}
+
+/// A conflist with these entries.
+pub fn chain_of(version: &str, entries: &[Value]) -> String {
+    json!({"name": "net", "cniVersion": version, "plugins": entries}).to_string()
+}
+
+/// `base` with these fields too.
+pub fn with(mut base: Value, fields: Value) -> Value {
+    base.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    base
+}
+
+pub fn host_local(subnets: &[&str]) -> Value {
+    json!({"type": "host-local", "ranges": subnets.iter().map(|subnet| json!([{"subnet": subnet}])).collect::<Vec<_>>()})
+}
+
+pub fn bridge(fields: Value) -> Value {
+    with(json!({"type": "bridge", "isGateway": true, "ipam": host_local(&["10.77.0.0/24"])}), fields)
+}
+
+impl Live {
+    /// With an uplink, a subnet file, and nothing installed.
+    pub fn new() -> Self {
+        mounts::isolate();
+        unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        let live = Self { node: Node::new() };
+        for dir in ["usr", "etc/alternatives", "lab", "dev", "proc", "sys", "mnt", "tmp", "var/lib", "run"] {
+            fs::create_dir_all(live.node.root.join(dir)).unwrap();
+        }
+        chmod(live.node.root.join("tmp"), 0o1777);
+        sh(&format!(
+            "cd {}; for dir in bin sbin lib lib64; do ln -s usr/$dir .; done; ln -s /run var/run",
+            live.node.root.display()
+        ));
+        for (path, text) in [
+            ("tools/cni-installer", ""),
+            ("tools/pod", POD),
+            ("tools/works", WORKS),
+            ("run/flannel/subnet.env", SUBNET_FILE),
+        ] {
+            live.put(path, text);
+        }
+        live.sh("ip link set lo up; ip link add up0 type veth peer name wire; ip link set up0 up; ip link set wire up
+                 ip address add 192.0.2.2/24 dev up0; ip route add default via 192.0.2.1");
+        live
+    }
+
+    /// With these real plugins and the stand-in for flannel's, and no config.
+    pub fn with_plugins(version: &str) -> Self {
+        let live = Self::new();
+        live.run(&format!("install --no-conflist {}", Self::release(version))).ok();
+        live
+    }
+
+    pub fn release(version: &str) -> String {
+        format!("--plugins-archive /lab/cni-plugins-{version}.tgz --plugin flannel=/lab/flannel")
+    }
+
+    pub fn put(&self, path: &str, content: impl AsRef<[u8]>) {
+        put(self.node.root.join(path), content);
+    }
+
+    pub fn command(&self, script: &str) -> Command {
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-ec", ENTER, "enter"]).arg(&self.node.root).args([&lab(""), BINARY, script]);
+        command.env_clear().env("PATH", "/tools:/usr/sbin:/usr/bin").env("ALL_PROXY", "http://127.0.0.1:1");
+        command
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let output = self.command(script).output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
+    pub fn succeeds(&self, script: &str) -> bool {
+        self.command(script).output().unwrap().status.success()
+    }
+
+    pub fn run(&self, args: &str) -> Ran {
+        self.run_as("", args)
+    }
+
+    /// Under a command such as `setpriv`.
+    pub fn run_as(&self, wrapper: &str, args: &str) -> Ran {
+        Ran::of(&mut self.command(&format!("exec {wrapper} /tools/cni-installer {args} --output json")))
+    }
+
+    pub fn with_config(&self, text: &str) -> String {
+        self.put("input/net.conflist", text);
+        "--conflist /input/net.conflist".into()
+    }
+
+    pub fn install(&self, config: &str, args: &str) -> Ran {
+        self.run(&format!("install {} {args}", self.with_config(config)))
+    }
+}
+
+pub fn flannel(delegate: Value) -> Value {
+    json!({"type": "flannel", "delegate": with(json!({"hairpinMode": true, "isDefaultGateway": true}), delegate)})
+}
+
+pub fn portmap(fields: Value) -> Value {
+    with(json!({"type": "portmap", "capabilities": {"portMappings": true}}), fields)
+}
+
+/// Chains that give a pod a network, with each reference plugin that this kernel can run.
+pub fn working_chains() -> Vec<Vec<Value>> {
+    let (v4, v6) = ("10.77.0.0/24", "fd77::/64");
+    let plain = || bridge(json!({}));
+    vec![
+        vec![flannel(json!({})), portmap(json!({}))],
+        vec![with(
+            flannel(json!({"ipMasq": true})),
+            json!({"dataDir": "/srv/flannel", "ipam": {"dataDir": "/etc/leases"}}),
+        )],
+        vec![
+            bridge(json!({"ipMasq": true, "mtu": 1400, "hairpinMode": true})),
+            portmap(json!({"snat": true, "markMasqBit": 13})),
+        ],
+        vec![bridge(json!({"ipMasq": true, "ipam": host_local(&[v4, v6])}))],
+        vec![bridge(json!({"isDefaultGateway": true, "ipam": host_local(&[v6])}))],
+        vec![bridge(
+            json!({"isGateway": false, "ipam": {"type": "static", "addresses": [{"address": "10.77.0.5/24", "gateway": "10.77.0.1"}]}}),
+        )],
+        vec![
+            json!({"type": "ptp", "ipam": {"type": "host-local", "subnet": v4, "dataDir": "/opt/leases", "routes": [{"dst": "0.0.0.0/0"}]}}),
+        ],
+        vec![json!({"type": "macvlan", "master": "up0", "mode": "bridge", "mtu": 1500, "ipam": host_local(&[v4])})],
+        vec![json!({"type": "macvlan", "ipam": host_local(&[v4])})],
+        vec![json!({"type": "host-device", "device": "wire", "ipam": host_local(&[v4])})],
+        vec![
+            plain(),
+            json!({"type": "tuning", "mtu": 1300, "sysctl": {"net.core.somaxconn": "500", "net.ipv4.conf.eth0.arp_notify": "1"}}),
+        ],
+        vec![
+            plain(),
+            json!({"type": "bandwidth", "ingressRate": 8_000_000, "ingressBurst": 800_000, "egressRate": 8_000_000, "egressBurst": 800_000}),
+        ],
+        vec![plain(), json!({"type": "firewall", "backend": "iptables"})],
+        vec![plain(), json!({"type": "sbr"})],
+    ]
+}
