@@ -1,0 +1,73 @@
+//! Which of a conf dir's configs a runtime loads.
+
+use std::path::PathBuf;
+
+use super::settings::{CRI_O, Runtime};
+use crate::cni::config::{BAD_NAME, NO_NAME};
+use crate::observe::node::Node;
+use crate::observe::observation::{ConfigFile, Reading};
+use crate::text;
+
+pub struct Loaded<'a> {
+    /// Each pod joins all of these.
+    pub files: Vec<&'a ConfigFile>,
+    /// The file that keeps it from loading any.
+    pub blocker: Option<&'a ConfigFile>,
+    pub reason: String,
+}
+
+/// The first regular file of that name in the bin dirs. One that cannot be looked at is passed over.
+pub fn plugin_path(node: &Node, bin_dirs: &[PathBuf], name: &str) -> Option<PathBuf> {
+    bin_dirs.iter().map(|dir| dir.join(name)).find(|path| matches!(node.regular_file(path), Ok(Some(_))))
+}
+
+/// `files` are in load order. `can_run` says whether a plugin is there and answers.
+pub fn load<'a>(runtime: &Runtime, files: &'a [ConfigFile], can_run: impl Fn(&str) -> bool) -> Loaded<'a> {
+    if files.is_empty() {
+        return Loaded { files: Vec::new(), blocker: None, reason: "there is no config".into() };
+    }
+    if runtime.name == CRI_O { load_as_crio(runtime, files, can_run) } else { load_as_containerd(runtime, files) }
+}
+
+/// A bad network name fails each pod, but not the loading. What we cannot read, the runtime may.
+fn parses(file: &ConfigFile) -> bool {
+    match &file.reading {
+        Reading::Invalid(reason) => reason.starts_with(BAD_NAME),
+        reading => !matches!(reading, Reading::BeingWritten),
+    }
+}
+
+fn load_as_containerd<'a>(runtime: &Runtime, files: &'a [ConfigFile]) -> Loaded<'a> {
+    let wanted: Vec<&ConfigFile> = files.iter().take(runtime.most_configs).collect();
+    let Some(place) = wanted.iter().position(|file| !parses(file)) else {
+        let reason = match wanted.len() {
+            1 => "it sorts first, and plugins are not checked".into(),
+            count => format!("max_conf_num has it load {count} configs, and plugins are not checked"),
+        };
+        return Loaded { files: wanted, blocker: None, reason };
+    };
+    let reason = match place {
+        0 => format!("{} sorts first and is invalid, and it tries no other", wanted[0].name()),
+        _ => format!("max_conf_num has it load {} too, which is invalid", wanted[place].name()),
+    };
+    Loaded { files: Vec::new(), blocker: Some(wanted[place]), reason }
+}
+
+fn load_as_crio<'a>(runtime: &Runtime, files: &'a [ConfigFile], can_run: impl Fn(&str) -> bool) -> Loaded<'a> {
+    let is_usable = |file: &ConfigFile| match (&file.reading, &runtime.default_network) {
+        (Reading::Valid(config), wanted) => {
+            wanted.as_ref().is_none_or(|name| name == config.name()) && config.types().all(&can_run)
+        }
+        // It names a nameless single config after its file.
+        (Reading::Invalid(reason), None) if reason == NO_NAME => !file.is_list(),
+        (_, wanted) => wanted.is_none() && parses(file),
+    };
+    let place = files.iter().position(is_usable);
+    let skipped = text::first_few(files.iter().take(place.unwrap_or(files.len())).map(ConfigFile::name));
+    let reason = match (&runtime.default_network, place) {
+        (Some(name), _) => format!("cni_default_network has it use only a working config named {name:?}"),
+        (None, Some(0)) => "it is the first valid config whose plugins are installed".into(),
+        (None, _) => format!("it skips what is invalid or names a missing plugin ({skipped})"),
+    };
+    Loaded { files: place.map(|place| &files[place]).into_iter().collect(), blocker: None, reason }
+}
