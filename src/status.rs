@@ -11,6 +11,7 @@ use crate::model::record::Record;
 use crate::observe::configs;
 use crate::observe::look::{Depth, Look};
 use crate::observe::node::Node;
+use crate::observe::runtime::{self, Runtime, loading};
 use crate::plan::carry::source_name;
 use crate::plan::survey::{FileState, Survey};
 use crate::state::contest::Contest;
@@ -28,8 +29,9 @@ pub struct Row {
 pub struct Status {
     pub record: Option<Record>,
     pub rows: Vec<Row>,
-    /// The first config in load order.
+    /// The config that the runtime loads first, and why that or none.
     pub active_config: Option<String>,
+    pub why_active: String,
     /// The config that wins over ours, and what to do about it.
     pub shadow: Option<(String, &'static str)>,
     /// What is wrong with the state dir itself.
@@ -49,15 +51,13 @@ impl Status {
         let shelves = node.state.originals().shelves(record.as_ref(), intent.is_some())?;
 
         let mut status = Self { is_unfinished: !problems.is_empty(), ..Self::default() };
-        let mut conf_dir = &node.declared_dirs[1];
         match &record {
             Some(Record { current, .. }) => {
-                conf_dir = &current.conf_dir;
                 status.compare(node, current, &Claims::new(Some(current), shelves))?;
             }
             None => problems.push(format!("there is no record in {}", node.state.dir().display())),
         }
-        status.active_config = configs::load_order(node, conf_dir)?.first().map(|file| file.name());
+        status.find_active_config(node, record.as_ref().and_then(Record::installed))?;
         Ok(Self { record, problem: problems.into_iter().next(), ..status })
     }
 
@@ -67,6 +67,20 @@ impl Status {
 
     pub fn is_in_sync(&self) -> bool {
         self.problem.is_none() && self.rows.iter().all(|row| !row.state.is_drift())
+    }
+
+    fn find_active_config(&mut self, node: &Node, installed: Option<&Generation>) -> Result<()> {
+        let (bin_dir, conf_dir) = node.directories(installed);
+        let our_conf_dir = installed.is_none_or(Generation::has_configs).then_some(conf_dir);
+        let runtime = runtime::find(node, bin_dir, our_conf_dir, true).runtime;
+        let runtime = runtime.unwrap_or_else(|| Runtime::assumed(bin_dir, conf_dir));
+
+        let files = configs::load_order(node, &runtime.conf_dir)?;
+        let loaded =
+            loading::load(&runtime, &files, |name| loading::plugin_path(node, &runtime.bin_dirs, name).is_some());
+        self.active_config = loaded.files.first().map(|file| file.name());
+        self.why_active = loaded.reason;
+        Ok(())
     }
 
     fn compare(&mut self, node: &Node, current: &Generation, claims: &Claims) -> Result<()> {

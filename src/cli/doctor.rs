@@ -47,12 +47,19 @@ fn print(report: &Report) {
         output::line(format!("  {}", finding.remedy));
     }
     output::line("");
+    for note in &report.notes {
+        output::line(format!("Note: {}", note.text));
+    }
+    output::line(format!(
+        "Checked: {}",
+        if report.checked.is_empty() { "nothing".into() } else { list(&report.checked) }
+    ));
     for reason in &report.not_checked {
         output::line(format!("Not checked: {reason}"));
     }
     output::line(if report.healthy {
-        "No problems found.".into()
+        "No problems found in what was checked.".into()
     } else {
-        format!("{} problem(s) found.", report.findings.len())
+        format!("{} problem(s) found. Apply the remedies in this order.", report.findings.len())
     });
 }

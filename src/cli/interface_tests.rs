@@ -9,7 +9,7 @@ use super::call::{BAD_USAGE, FAILED, FOUND_A_PROBLEM};
 use crate::settings::auth::{self, Credential};
 use crate::settings::table::SETTINGS;
 use crate::watch::metrics::Metrics;
-use crate::watch::{annotate, server};
+use crate::watch::{kubernetes, server};
 
 const INTERFACE: &str = include_str!("../../docs/interface.md");
 
@@ -60,7 +60,7 @@ fn each_public_value_is_listed() {
     assert_lists("Warnings", crate::model::warning::WarningKind::VARIANTS);
     assert_lists("Finding codes", crate::doctor::finding::Code::VARIANTS);
     assert_lists("Endpoints", server::Endpoint::VARIANTS);
-    assert_lists("Annotations", [annotate::PLUGINS_VERSION, annotate::CONFIG_SHA256]);
+    assert_lists("Annotations", [kubernetes::PLUGINS_VERSION, kubernetes::CONFIG_SHA256]);
     assert_lists(
         "Metrics",
         Metrics::new()

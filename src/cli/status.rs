@@ -58,9 +58,9 @@ fn print(status: &Status) {
     if let Some(verdict) = status.current().and_then(|current| current.trial.as_ref()) {
         add("Trial", verdict.to_string());
     }
-    add("The runtime uses", status.active_config.clone().unwrap_or("no config".into()));
+    add("The runtime uses", status.active_config.clone().unwrap_or(format!("no config: {}", status.why_active)));
     if let Some((name, remedy)) = &status.shadow {
-        add("Shadowed", format!("{name} wins over ours; {remedy}"));
+        add("Shadowed", format!("{name} sorts ahead of ours; {remedy}"));
     }
     if let Some(problem) = &status.problem {
         add("Problem", problem.clone());

@@ -12,6 +12,11 @@ use crate::text;
 /// The highest version that libcni takes from `cniVersions`.
 const HIGHEST_CNI_VERSION: [u32; 3] = [1, 1, 0];
 
+/// The faults that some runtime lets through at loading. The second starts its sentence.
+pub const NO_NAME: &str = "needs a \"name\", as a string";
+pub const BAD_NAME: &str = "has the name";
+pub const NO_PLUGINS: &str = "needs \"plugins\", as a list with at least one entry";
+
 /// Always in list form. Two are equal when they mean the same, whatever their formatting.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NetworkConfig {
@@ -42,6 +47,17 @@ impl NetworkConfig {
     pub fn load_foreign(bytes: &[u8], as_list: bool, ours: &str) -> Result<Self, String> {
         let room = syntax::FOREIGN_ROOM + abridge::cost(ours.as_bytes());
         Self::from_value(syntax::parse_within(bytes, room)?, as_list)
+    }
+
+    /// Reads a list that has no plugins of its own, with those that `find` gives for its name.
+    pub fn load_hollow(bytes: &[u8], find: impl FnOnce(&Self) -> Vec<Value>) -> Result<Self, String> {
+        let mut value = syntax::parse_within(bytes, syntax::FOREIGN_ROOM)?;
+        if value.get("plugins").is_some_and(|plugins| *plugins != json!([])) {
+            return Err(NO_PLUGINS.into());
+        }
+        value["plugins"] = json!([{"type": LOOPBACK}]);
+        value["plugins"] = find(&Self::from_list(value.clone())?).into();
+        Self::from_list(value)
     }
 
     /// About how much memory `load_foreign` keeps of these bytes.
@@ -78,12 +94,12 @@ impl NetworkConfig {
 
     fn from_list(value: Value) -> Result<Self, String> {
         let Value::Object(mut header) = value else { return Err("must be a JSON object".into()) };
-        let name = header.get("name").and_then(Value::as_str).ok_or("needs a \"name\", as a string")?;
+        let name = header.get("name").and_then(Value::as_str).ok_or(NO_NAME)?;
         if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
             || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
         {
             return Err(format!(
-                "has the name {name:?}; a name is letters, digits, _, . and -, and starts with a letter or digit"
+                "{BAD_NAME} {name:?}; a name is letters, digits, _, . and -, and starts with a letter or digit"
             ));
         }
         expect(header.get("cniVersion"), Value::is_string, "\"cniVersion\" to be a string, such as \"1.0.0\"")?;
@@ -102,7 +118,7 @@ impl NetworkConfig {
         }
         let plugins = match header.shift_remove("plugins") {
             Some(Value::Array(plugins)) if !plugins.is_empty() => plugins,
-            _ => return Err("needs \"plugins\", as a list with at least one entry".into()),
+            _ => return Err(NO_PLUGINS.into()),
         };
         for (index, plugin) in plugins.iter().enumerate() {
             check_plugin(plugin).map_err(|reason| format!("{reason}, in plugin {}", index + 1))?;

@@ -70,7 +70,6 @@ impl<'a> Interface<'a> {
         matches!(self.plugin, "bridge" | "ptp") && self.setting("ipMasq").map_or(by_default, |_| self.is_on("ipMasq"))
     }
 
-    #[expect(dead_code)]
     pub fn mtu(&self) -> Option<u32> {
         let from_flanneld = if self.is_flannel { self.subnet_file.map(|file| file.mtu) } else { None };
         self.setting("mtu").and_then(|mtu| mtu.as_u64()?.try_into().ok()).or(from_flanneld).filter(|mtu| *mtu > 0)

@@ -74,7 +74,6 @@ impl SubnetFile {
     }
 
     /// A subnet that lies in none of the networks, which the plugin accepts and no other node routes.
-    #[expect(dead_code)]
     pub fn stray_subnet(&self) -> Option<IpNet> {
         self.subnets.iter().copied().find(|subnet| !self.networks.iter().any(|network| network.contains(subnet)))
     }

@@ -12,7 +12,7 @@ pub use resolver::{Resolver, Unpacked};
 use crate::error::Result;
 use crate::model::generation::Generation;
 use crate::model::warning::{Warning, WarningKind};
-use crate::observe::runtime::Runtimes;
+use crate::observe::runtime;
 use crate::plan::goal::{Declaration, Goal};
 use crate::settings::Settings;
 pub use crate::source::download::Hooks;
@@ -63,8 +63,8 @@ impl Resolver<'_> {
     fn runtime_mismatch(&self, generation: &Generation) -> Option<Warning> {
         let root = &self.node.root;
         let conf_dir = generation.conflist().is_some().then_some(generation.conf_dir.as_path());
-        let runtimes = Runtimes::read(root);
-        let (_, mismatch) = runtimes.mismatch(root, &generation.bin_dir, conf_dir)?;
+        let runtime = runtime::find(self.node, &generation.bin_dir, conf_dir, true).runtime?;
+        let mismatch = runtime.mismatch(root, &generation.bin_dir, conf_dir)?;
         Some(Warning::new(
             WarningKind::RuntimeDirectories,
             format!("{mismatch}; set --bin-dir and --conf-dir to match"),

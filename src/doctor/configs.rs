@@ -1,194 +1,199 @@
-//! Which config each runtime uses, and what is wrong in the conf dir.
+//! Which configs the runtime loads, and what is wrong with those files.
 
-use super::exam::Exam;
-use super::finding::{Code, Severity, disable, quoted};
+use super::exam::{Exam, InUse};
+use super::finding::{Code, Severity};
 use super::report::{Choice, ConfigView};
-use crate::cni::config::NetworkConfig;
-use crate::cni::multus::Multus;
-use crate::model::generation::Rules;
-use crate::model::names::base_name;
+use super::shell::{FLANNELD_LOGS, disable, quoted, rewrite};
+use super::{order, pods, references};
+use crate::cni::config::{BAD_NAME, NetworkConfig};
 use crate::observe::configs;
 use crate::observe::observation::{ConfigFile, Reading};
-use crate::plan::standing::{Judge, Standing};
+use crate::observe::probe::{self, Answer, Executable};
+use crate::observe::runtime::{CONTAINERD, CRI_O, Runtime, loading};
 use crate::sys::file;
-use crate::text;
 
-impl Exam<'_> {
-    pub(super) fn check_configs(&mut self) {
-        let Some(files) = self.checked("the configs", configs::load_order(self.node, &self.conf_dir)) else { return };
-        self.report.configs = files.iter().map(view).collect();
-        if let Some(file) = files.iter().find(|file| matches!(file.reading, Reading::Unreadable(_))) {
-            return self
-                .report
-                .not_checked
-                .push(format!("the configs and their plugins: {} may not be read; run as root", file.path.display()));
-        }
-        self.report.runtimes = vec![containerd_choice(&files), self.crio_choice(&files)];
-        let Some(first) = files.first() else { return self.find_no_config() };
-        let ours = self.ours(&files);
-        for file in &files {
-            self.check_validity(file, file.path == first.path);
-        }
+/// Returns the configs that new pods get, or are meant to get.
+pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
+    let conf_dir = exam.runtime.conf_dir.clone();
+    let Some(files) = exam.readable("the configs", configs::load_order(exam.node, &conf_dir)) else {
+        return Vec::new();
+    };
+    exam.report.configs = files.iter().map(view).collect();
+    if let Some(file) = files.iter().find(|file| matches!(file.reading, Reading::Unreadable(_))) {
+        exam.skipped(format!("the configs and their plugins: {} may not be read; run as root", file.path.display()));
+        return Vec::new();
+    }
+    exam.examined("the configs");
 
-        // Multus and a mesh's copy hand pods on to our config, so its plugins count too.
-        let mut in_use: Vec<&NetworkConfig> = files.iter().find_map(|file| file.valid()).into_iter().collect();
-        let recorded = self.installed.and_then(|installed| Some((*installed.published_conflist()?.1.network).clone()));
-        // While our file is missing, the config in use is not the one that pods should be on.
-        let in_use_is_meant = |config: &&&NetworkConfig| recorded.is_none() || Multus::of(config).is_some();
-        let mut intended: Vec<&str> =
-            in_use.iter().filter(in_use_is_meant).copied().chain(&recorded).map(NetworkConfig::name).collect();
-        if let Some((file, config)) = ours {
-            let fronts = self.check_order(&files, file, config);
-            intended =
-                fronts.into_iter().chain([recorded.as_ref().unwrap_or(config)]).map(NetworkConfig::name).collect();
-            in_use.extend(Some(config).filter(|config| !in_use.contains(config)));
+    let mut in_use: Vec<&ConfigFile> = if exam.picks_by_name { by_name(exam, &files) } else { by_order(exam, &files) };
+    let meant = order::check(exam, &files);
+    in_use.extend(meant.file.filter(|ours| in_use.iter().all(|file| file.path != ours.path)));
+
+    let mut networks = Vec::new();
+    for file in in_use {
+        let Some(config) = file.valid() else { continue };
+        let config = if file.is_list() { with_subdirectory(exam, config) } else { config.clone() };
+        let network = InUse { path: file.path.clone(), config, is_going: meant.going.contains(&file.path) };
+        check_version(exam, &network);
+        let followed = references::check(exam, &network, &files);
+        networks.push(network);
+        networks.extend(followed.filter(|followed| meant.file.and_then(ConfigFile::valid) != Some(&followed.config)));
+    }
+    pods::check_networks(exam, &meant.networks);
+    networks
+}
+
+fn by_name<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigFile> {
+    const MOST_CHECKED: usize = 32;
+    for file in files {
+        if let Reading::Invalid(reason) = &file.reading {
+            let evidence = format!("{} {reason}, so its network cannot be used", file.path.display());
+            exam.find(Code::BrokenConfig, evidence, repair_or_disable(exam, file));
         }
-        for config in in_use {
-            let whole = self.with_subdirectory(config);
-            self.check_plugins(&whole);
-            self.check_subnet_file(&whole);
-        }
-        if !intended.is_empty() {
-            self.check_pods(&intended);
+    }
+    files.iter().take(MOST_CHECKED).collect()
+}
+
+fn by_order<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigFile> {
+    let mut loaded_here = Vec::new();
+    let mut blocker = None;
+    for name in [CONTAINERD, CRI_O] {
+        let other = Runtime { name, most_configs: 1, default_network: None, ..exam.runtime.clone() };
+        let runtime = if name == exam.runtime.name { &exam.runtime } else { &other };
+        let loaded = loading::load(runtime, files, |plugin| can_run(exam, plugin, name == exam.runtime.name));
+        let config = loaded.files.first().map(|file| file.name());
+        exam.report.runtimes.push(Choice { name, config, reason: loaded.reason });
+        if name == exam.runtime.name {
+            loaded_here = loaded.files;
+            blocker = loaded.blocker;
         }
     }
 
-    /// The config that is meant to win: the recorded one or, on a node that we did not install, flannel's.
-    fn ours<'f>(&self, files: &'f [ConfigFile]) -> Option<(&'f ConfigFile, &'f NetworkConfig)> {
-        let mut valid = files.iter().filter_map(|file| Some((file, file.valid()?)));
-        match self.installed.and_then(|installed| installed.published_conflist()) {
-            Some((path, _)) => valid.find(|(file, _)| file.name() == base_name(path)),
-            None => valid
-                .filter(|(file, config)| file.is_list() && config.flannel().is_some())
-                .min_by_key(|(file, _)| !file.name().contains("flannel")),
-        }
+    for file in files {
+        let is_loaded = loaded_here.iter().chain(&blocker).any(|loaded| loaded.path == file.path);
+        check_validity(exam, file, is_loaded);
     }
-
-    fn find_no_config(&mut self) {
-        let mut evidence =
-            format!("{} holds no .conf, .conflist or .json file, so the node is NotReady", self.conf_dir.display());
-        let mut remedy = "cni-installer install  # or start your CNI's DaemonSet".to_owned();
-        if let Some(file) = self
-            .installed
-            .and_then(|installed| installed.waits_for.as_ref().filter(|file| !self.node.has_content(file)))
-        {
-            evidence += &format!("; ours waits for {}", file.display());
-            remedy = super::pods::FLANNELD_LOGS.into();
-        }
-        self.find(Code::NoConfig, evidence, remedy);
+    if loaded_here.is_empty() && blocker.is_none() {
+        find_no_config(exam, files);
     }
+    // With the broken file out of the way, the first valid one is what pods will get.
+    if loaded_here.iter().all(|file| file.valid().is_none()) {
+        loaded_here.extend(files.iter().find(|file| file.valid().is_some()));
+    }
+    loaded_here
+}
 
-    fn check_validity(&mut self, file: &ConfigFile, is_first: bool) {
-        let Reading::Invalid(reason) = &file.reading else { return };
-        let evidence = format!("{} {reason}", file.path.display());
-        let is_misnamed = !file.is_list()
-            && file::read(&self.root.follow(&file.path))
-                .is_ok_and(|bytes| NetworkConfig::load_foreign(&bytes, true, "").is_ok());
-        if is_misnamed {
-            let renamed = file.path.with_extension("conflist");
-            let remedy = if self.root.entry(&renamed).exists() {
-                disable(&file.path)
-            } else {
-                format!("mv {} {}", quoted(&file.path), quoted(renamed))
-            };
-            self.find(Code::ListUnderConfName, evidence, remedy);
-            if let (Some(finding), false) = (self.report.findings.last_mut(), is_first) {
-                finding.severity = Severity::Warning;
+/// CRI-O skips a config whose plugins fail `VERSION`. They are asked only if it is the node's runtime.
+fn can_run(exam: &Exam<'_>, name: &str, may_ask: bool) -> bool {
+    let Some(path) = exam.plugin_path(name) else { return false };
+    let fails = || {
+        matches!(probe::versions(&Executable::on_node(exam.root, &path)), Ok(Answer::Failed(_) | Answer::Defective(_)))
+    };
+    !(may_ask && exam.is_full() && fails())
+}
+
+fn find_no_config(exam: &mut Exam<'_>, files: &[ConfigFile]) {
+    let conf_dir = exam.runtime.conf_dir.display().to_string();
+    if !exam.is_full() && !exam.exists(&conf_dir) {
+        return exam.skipped(format!("the configs, since {conf_dir} is not there"));
+    }
+    let mut evidence = match exam.report.runtimes.iter().find(|choice| choice.name == exam.runtime.name) {
+        Some(choice) if !files.is_empty() => format!("{} loads no config: {}", choice.name, choice.reason),
+        _ => format!("{conf_dir} holds no .conf, .conflist or .json file, so the node is NotReady"),
+    };
+
+    let has_kubelet = exam.is_runtime_found || exam.exists("/var/lib/kubelet");
+    let remedy = match exam.installed {
+        Some(installed) if !installed.has_configs() && !has_kubelet => {
+            return exam
+                .note(Code::NoConfig, format!("{conf_dir} holds no config, which only a kubelet's runtime needs"));
+        }
+        Some(installed) if !installed.has_configs() => {
+            "kubectl get daemonsets -A  # start the one that writes your network's config".into()
+        }
+        Some(installed) => match installed.waits_for.as_ref().filter(|file| !exam.node.has_content(file)) {
+            Some(file) => {
+                evidence += &format!("; ours waits for {}", file.display());
+                format!("{FLANNELD_LOGS}  # flanneld writes the file once it runs")
             }
-        } else if is_first {
-            self.find(
-                Code::BrokenConfig,
-                format!("{evidence}; it sorts first, so containerd loads no network"),
-                disable(&file.path),
-            );
-        }
-    }
+            None => "cni-installer install".into(),
+        },
+        None => "cni-installer install  # for flannel; else start your network's own DaemonSet".into(),
+    };
+    exam.find(Code::NoConfig, evidence, remedy);
+}
 
-    /// Returns the configs that stand ahead of ours and lead to it.
-    fn check_order<'f>(
-        &mut self,
-        files: &'f [ConfigFile],
-        ours: &ConfigFile,
-        config: &NetworkConfig,
-    ) -> Vec<&'f NetworkConfig> {
-        let rules = Rules {
-            keep_chained: self.installed.map(|installed| installed.rules.keep_chained.clone()).unwrap_or_default(),
-            ..Rules::default()
-        };
-        let (own, _) = crate::cni::chain::split(config, None, &rules.keep_chained);
-        let judge = Judge {
-            name: &ours.name(),
-            config: &own,
-            rules: &rules,
-            is_installed: &|name| self.resolve(name).next().is_some(),
-            was_ours: &|_| false,
-        };
-        let standings = judge.standings(&files.iter().collect::<Vec<_>>());
-        let mut fronts = Vec::new();
-        for (file, standing) in files.iter().zip(standings) {
-            let Some(other) = file.valid() else { continue };
-            let path = file.path.display();
-            if standing == Standing::Front {
-                fronts.push(other);
-            } else if file.name() < ours.name()
-                && (fronts.is_empty() || fronts.iter().any(|front| Multus::of(front).is_some()))
-            {
-                let evidence =
-                    format!("{path} sorts ahead of {}, so new pods join its network {:?}", ours.name(), other.name());
-                self.find(Code::ShadowedConfig, evidence, disable(&file.path));
-            } else if file.name() > ours.name() && other.types().any(|name| matches!(name, "bridge" | "ptp")) {
-                let evidence = format!(
-                    "{path} waits behind {}; whenever that is missing, pods join the node-local network {:?}",
-                    ours.name(),
-                    other.name()
-                );
-                self.find(Code::FallbackConfig, evidence, disable(&file.path));
-            }
-        }
-        fronts
-    }
+fn check_validity(exam: &mut Exam<'_>, file: &ConfigFile, is_loaded: bool) {
+    let Reading::Invalid(reason) = &file.reading else { return };
+    let evidence = format!("{} {reason}", file.path.display());
+    let is_list = || {
+        file::read(&exam.root.follow(&file.path))
+            .is_ok_and(|bytes| NetworkConfig::load_foreign(&bytes, true, "").is_ok())
+    };
 
-    /// The chain with what libcni 1.3 appends from `<conf dir>/<network name>/`.
-    fn with_subdirectory(&mut self, config: &NetworkConfig) -> NetworkConfig {
-        let mut whole = config.clone();
-        let appended = self.checked("the network's subdirectory", configs::appended(self.node, &self.conf_dir, config));
-        for (path, plugin) in appended.unwrap_or_default() {
-            match plugin {
-                Ok(plugin) => whole.plugins.push(plugin),
-                Err(reason) => {
-                    let evidence =
-                        format!("{} {reason}, which fails the config in libcni 1.3 and later", path.display());
-                    self.find(Code::BrokenSubdirectory, evidence, disable(&path));
-                }
-            }
+    if !file.is_list() && is_list() {
+        // Under its right name it must not come ahead of a config that works.
+        let renamed = file.path.with_extension("conflist");
+        let has_rival = exam.report.configs.iter().any(|other| other.error.is_none());
+        let remedy = if has_rival || exam.exists(&renamed) {
+            disable(&file.path)
+        } else {
+            format!("mv {} {}", quoted(&file.path), quoted(renamed))
+        };
+        exam.find(Code::ListUnderConfName, evidence, remedy);
+        if let (Some(finding), false) = (exam.report.findings.last_mut(), is_loaded) {
+            finding.severity = Severity::Warning;
         }
-        whole
-    }
-
-    fn crio_choice(&self, files: &[ConfigFile]) -> Choice {
-        let is_usable = |file: &ConfigFile| {
-            file.valid().is_some_and(|config| config.types().all(|name| self.resolve(name).next().is_some()))
-        };
-        let place = files.iter().position(is_usable);
-        let skipped = text::first_few(files.iter().take(place.unwrap_or(files.len())).map(|file| file.name()));
-        let reason = match place {
-            _ if files.is_empty() => "there is no config".into(),
-            Some(0) => "it is the first valid config whose plugins are installed".into(),
-            _ => format!("it skips what is invalid or names a missing plugin ({skipped})"),
-        };
-        Choice { name: "CRI-O", config: place.and_then(|place| files.get(place)).map(|file| file.name()), reason }
+    } else if is_loaded && reason.starts_with(BAD_NAME) {
+        exam.find(
+            Code::BrokenConfig,
+            format!("{evidence}; it is loaded, and fails every pod"),
+            repair_or_disable(exam, file),
+        );
+    } else if is_loaded && exam.runtime.name == CONTAINERD {
+        exam.find(
+            Code::BrokenConfig,
+            format!("{evidence}; so containerd loads no network"),
+            repair_or_disable(exam, file),
+        );
     }
 }
 
-fn containerd_choice(files: &[ConfigFile]) -> Choice {
-    let (config, reason) = match files.first() {
-        None => (None, "there is no config".into()),
-        Some(first) if first.valid().is_none() => {
-            (None, format!("{} sorts first and is invalid, and it tries no other", first.name()))
-        }
-        Some(first) => (Some(first.name()), "it sorts first, and plugins are not checked".into()),
+fn repair_or_disable(exam: &Exam<'_>, file: &ConfigFile) -> String {
+    if exam.is_recorded(&file.path) { "cni-installer install".into() } else { disable(&file.path) }
+}
+
+fn check_version(exam: &mut Exam<'_>, network: &InUse) {
+    if network.is_going || !network.config.called_with().is_empty() {
+        return;
+    }
+    let evidence =
+        format!("{} has no \"cniVersion\", so DEL fails under libcni 1.0, and leases leak", network.path.display());
+    let remedy = if exam.is_recorded(&network.path) {
+        "cni-installer status  # add \"cniVersion\" to the file that it names as the config's origin, and install that"
+            .into()
+    } else {
+        rewrite(&network.path, r#"awk '!done && sub(/[{]/, "{\"cniVersion\": \"0.3.1\",") {done = 1} 1'"#)
     };
-    Choice { name: "containerd", config, reason }
+    exam.find(Code::NoCniVersion, evidence, remedy);
+}
+
+/// The chain with what libcni 1.3 appends from `<conf dir>/<network name>/`.
+fn with_subdirectory(exam: &mut Exam<'_>, config: &NetworkConfig) -> NetworkConfig {
+    let mut whole = config.clone();
+    let appended = configs::appended(exam.node, &exam.runtime.conf_dir, config);
+    for (path, plugin) in exam.readable("the network's subdirectory", appended).unwrap_or_default() {
+        match plugin {
+            // A list with no plugins of its own has been read with these already.
+            Ok(plugin) if config.plugins.contains(&plugin) => {}
+            Ok(plugin) => whole.plugins.push(plugin),
+            Err(reason) => {
+                let evidence = format!("{} {reason}, which fails the config in libcni 1.3 and later", path.display());
+                exam.find(Code::BrokenSubdirectory, evidence, disable(&path));
+            }
+        }
+    }
+    whole
 }
 
 fn view(file: &ConfigFile) -> ConfigView {

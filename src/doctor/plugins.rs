@@ -1,194 +1,194 @@
-//! Whether each plugin of the chain can run.
+//! Whether each plugin of a chain can run.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::exam::Exam;
-use super::finding::{Code, disable, quoted};
+use super::exam::{Exam, InUse};
+use super::finding::Code;
 use super::report::PluginView;
-use crate::cni::config::{Need, NetworkConfig};
+use super::shell::{disable, quoted};
+use crate::cni::config::Need;
 use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS};
 use crate::error::Context;
 use crate::model::digest::Digest;
 use crate::model::version::Version;
 use crate::observe::binary::{self, Defect};
 use crate::observe::probe::{self, Answer, Executable};
-use crate::sys::{durable, file};
+use crate::source::catalog::Project;
+use crate::sys::durable;
 use crate::text;
 
 /// The plugin, the first and last affected release, and the advisory.
-const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] =
-    &[("portmap", [1, 6, 0], [1, 8, 0], "CVE-2025-67499, in its nftables back end")];
+const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] = &[
+    ("portmap", [1, 6, 0], [1, 8, 0], "CVE-2025-67499, in its nftables back end"),
+    ("bridge", [0, 6, 0], [0, 8, 5], "CVE-2020-10749, by which a pod can redirect the node's IPv6 traffic"),
+];
 
-impl Exam<'_> {
-    /// The node paths of a plugin, in the order in which the runtime looks.
-    pub(super) fn resolve(&self, name: &str) -> impl Iterator<Item = PathBuf> {
-        self.bin_dirs.iter().filter(move |dir| self.has_plugin(dir, name)).map(move |dir| dir.join(name))
-    }
-
-    pub(super) fn check_plugins(&mut self, config: &NetworkConfig) {
-        for dir in self.bin_dirs.clone() {
-            if self.checked("the plugins", self.root.names(&dir)).is_none() {
-                return;
-            }
-        }
-        for need in config.needs() {
-            let is_unused = need.name == LOOPBACK
-                && need.versions.is_empty()
-                && self.runtime.is_some_and(|runtime| runtime.name != "containerd");
-            if !is_unused && self.report.chain.iter().all(|seen| seen.name != need.name) {
-                let view = self.check_plugin(&need);
-                self.report.chain.push(view);
-            }
-        }
-    }
-
-    fn check_plugin(&mut self, need: &Need) -> PluginView {
-        let copies: Vec<PathBuf> = self.resolve(&need.name).collect();
-        let path = copies.first().map(|path| path.display().to_string());
-        let mut view = PluginView {
-            name: need.name.clone(),
-            reason: need.reason.clone(),
-            path,
-            version: None,
-            cni_versions: None,
-        };
-        let Some(path) = copies.first() else {
-            let dirs = text::list(self.bin_dirs.iter().map(|dir| dir.display()));
-            self.find(
-                Code::PluginMissing,
-                format!("{} ({}) is not in {dirs}", need.name, need.reason),
-                self.reinstall(&need.name),
-            );
-            return view;
-        };
-        self.check_hidden(path, &copies[1..]);
-        if !self.can_start(&need.name, path) {
-            return view;
-        }
-        let real = self.root.follow(path);
-        let program = Executable::on_node(self.root, path);
-        let Some(answer) = self.checked(&need.name, probe::versions(&program)) else { return view };
-        let lacked = answer.lacks(&need.versions);
-        match answer {
-            Answer::NoInterpreter if self.root.is_host() => {
-                self.find(
-                    Code::PluginFails,
-                    format!("{} cannot start, because its interpreter is missing", path.display()),
-                    self.reinstall(&need.name),
-                );
-            }
-            Answer::NoInterpreter => self
-                .report
-                .not_checked
-                .push(format!("the CNI versions of {}: its interpreter is not available here", need.name)),
-            Answer::Defective(defect) => {
-                self.find(Code::PluginFails, format!("{} {defect}", path.display()), self.reinstall(&need.name))
-            }
-            Answer::Failed(reason) => {
-                self.find(Code::PluginFails, format!("{} {reason}", path.display()), self.reinstall(&need.name))
-            }
-            Answer::Supports(supported) => {
-                if let Some(version) = lacked {
-                    let evidence = format!(
-                        "{} does not support CNI {version}, which the config asks for; it supports {}",
-                        path.display(),
-                        text::list(&supported)
-                    );
-                    self.find(
-                        Code::PluginCniVersion,
-                        evidence,
-                        format!("{}  # or lower \"cniVersion\"", self.upgrade(&need.name)),
-                    );
-                }
-                view.cni_versions = Some(supported);
-                let version = probe::release(&program).or_else(|| self.recorded_version(&need.name, &real));
-                view.version = version.as_ref().map(ToString::to_string);
-                if let Some(version) = &version {
-                    self.check_advisories(&need.name, version);
-                }
-            }
-        }
-        view
-    }
-
-    fn can_start(&mut self, name: &str, path: &Path) -> bool {
-        let real = self.root.follow(path);
-        let Some(defect) = self.checked(name, binary::defect(&real).doing("read", &real)) else { return false };
-        let (code, evidence, remedy) = if let Some(defect) = defect {
-            let code = match defect {
-                Defect::Empty => Code::PluginEmpty,
-                Defect::Truncated => Code::PluginTruncated,
-                Defect::NotAProgram => Code::PluginNotExecutable,
-                Defect::Foreign(_) => Code::PluginWrongArchitecture,
-            };
-            (code, defect.to_string(), self.reinstall(name))
-        } else if real.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 == 0) {
-            (Code::PluginNotExecutable, "has no execute permission".into(), format!("chmod 755 {}", quoted(path)))
-        } else if durable::is_noexec(&real) {
-            (
-                Code::PluginNoexec,
-                "is on a noexec mount".into(),
-                format!("mount -o remount,exec \"$(findmnt -no TARGET -T {})\"", quoted(path)),
-            )
-        } else {
-            return true;
-        };
-        self.find(code, format!("{} {evidence}", path.display()), remedy);
-        false
-    }
-
-    fn check_hidden(&mut self, used: &Path, later: &[PathBuf]) {
-        let differs = |other: &&PathBuf| digest(&self.root.follow(other)) != digest(&self.root.follow(used));
-        // A distribution's copies behind ours do no harm.
-        if let Some(hidden) = later.iter().filter(|copy| copy.starts_with(self.our_bin_dir)).find(differs) {
-            self.find(
-                Code::PluginHidden,
-                format!("{} is hidden by a different copy, {}", hidden.display(), used.display()),
-                disable(used),
-            );
-        }
-    }
-
-    fn check_advisories(&mut self, name: &str, version: &Version) {
-        for (_, _, _, advisory) in ADVISORIES
-            .iter()
-            .filter(|(plugin, first, last, _)| *plugin == name && (*first..=*last).contains(&version.numbers))
+pub fn check(exam: &mut Exam<'_>, network: &InUse) {
+    for dir in exam.runtime.bin_dirs.clone() {
+        let real = exam.root.follow(&dir);
+        if exam
+            .readable("the plugins", crate::error::if_present(std::fs::read_dir(&real)).doing("list", &real))
+            .is_none()
         {
-            self.find(Code::PluginAdvisory, format!("{name} {version} is affected by {advisory}"), self.upgrade(name));
+            return;
         }
     }
+    exam.examined("the plugins");
 
-    /// Many builds print "version unknown", but the record knows ours by digest.
-    fn recorded_version(&self, name: &str, real: &Path) -> Option<Version> {
-        let installed = self.installed?;
-        let plugin = installed.plugin_named(name).filter(|file| Some(file.sha256) == digest(real))?.plugin()?;
-        installed.sources.get(&plugin.origin)?.version.as_ref()?.parse().ok()
-    }
-
-    fn reinstall(&self, name: &str) -> String {
-        if self.installed.is_some_and(|installed| installed.plugin_named(name).is_some()) {
-            "cni-installer install".into()
-        } else {
-            self.upgrade(name)
+    for need in network.config.needs() {
+        let is_implied = need.name == LOOPBACK && need.versions.is_empty();
+        if (is_implied && !exam.runtime.calls_loopback) || exam.report.chain.iter().any(|seen| seen.name == need.name) {
+            continue;
         }
-    }
-
-    fn upgrade(&self, name: &str) -> String {
-        let bin_dir = self.bin_dirs.first().map(quoted).unwrap_or_default();
-        let version = crate::source::catalog::Project::Plugins.default_version();
-        if name != FLANNEL && !REFERENCE_PLUGINS.contains(&name) {
-            format!("install -m 755 ./{} {bin_dir}/  # or restart the DaemonSet that installs it", quoted(name))
-        } else if self.installed.is_some() {
-            format!("cni-installer install --plugins-version {version}  # with the node's other settings")
-        } else if name == FLANNEL {
-            "kubectl -n kube-flannel rollout restart daemonset/kube-flannel-ds  # its init container installs the plugin".into()
-        } else {
-            format!("cni-installer install --plugins-version {version} --no-conflist --bin-dir {bin_dir}")
+        let known_before = exam.report.findings.len();
+        let view = check_plugin(exam, &need);
+        exam.report.chain.push(view);
+        if network.is_going && !REFERENCE_PLUGINS.contains(&need.name.as_str()) && need.name != FLANNEL {
+            for finding in &mut exam.report.findings[known_before..] {
+                finding.remedy = format!("true  # no longer needed once {} is disabled", network.path.display());
+            }
         }
     }
 }
 
-fn digest(real: &Path) -> Option<Digest> {
-    file::digest(real).ok()
+fn check_plugin(exam: &mut Exam<'_>, need: &Need) -> PluginView {
+    let Need { name, reason, .. } = need;
+    let path = exam.plugin_path(name);
+    let shown = path.as_ref().map(|path| path.display().to_string());
+    let mut view =
+        PluginView { name: name.clone(), reason: reason.clone(), path: shown, version: None, cni_versions: None };
+    let Some(path) = path else {
+        let dirs = text::list(exam.runtime.bin_dirs.iter().map(|dir| dir.display()));
+        exam.find(Code::PluginMissing, format!("{name} ({reason}) is not in {dirs}"), reinstall(exam, name));
+        return view;
+    };
+
+    let mut version = None;
+    if exam.is_full() {
+        check_hidden(exam, &path, name);
+        if can_start(exam, name, &path) {
+            view.cni_versions = ask(exam, need, &path);
+        }
+        if view.cni_versions.is_some() {
+            version = probe::release(&Executable::on_node(exam.root, &path));
+        }
+    } else if !exam.is_recorded(&path) {
+        // The watcher knows the state of our own.
+        can_start(exam, name, &path);
+    }
+
+    if let Some(version) = version.or_else(|| recorded_version(exam, &path)) {
+        check_advisories(exam, name, &version);
+        view.version = Some(version.to_string());
+    }
+    view
+}
+
+/// Returns the CNI versions that it supports, if it answers.
+fn ask(exam: &mut Exam<'_>, need: &Need, path: &Path) -> Option<Vec<String>> {
+    let name = &need.name;
+    let answer = exam.readable(name, probe::versions(&Executable::on_node(exam.root, path)))?;
+    let lacked = answer.lacks(&need.versions).cloned();
+    let fault = match answer {
+        Answer::Supports(supported) => {
+            if let Some(version) = lacked {
+                let (path, list) = (path.display(), text::list(&supported));
+                let evidence =
+                    format!("{path} does not support CNI {version}, which the config asks for; it supports {list}");
+                exam.find(
+                    Code::PluginCniVersion,
+                    evidence,
+                    format!("{}  # or lower \"cniVersion\"", upgrade(exam, name)),
+                );
+            }
+            return Some(supported);
+        }
+        // In a container, even with `/` as the root, the node's libraries are out of sight.
+        Answer::NoInterpreter if !exam.root.is_host() || !exam.exists("/bin/sh") => {
+            exam.skipped(format!("the CNI versions of {name}: its interpreter is not available here"));
+            return None;
+        }
+        Answer::NoInterpreter => "cannot start, because its interpreter is missing".into(),
+        Answer::Defective(defect) => defect.to_string(),
+        Answer::Failed(reason) => reason,
+    };
+    exam.find(Code::PluginFails, format!("{} {fault}", path.display()), reinstall(exam, name));
+    None
+}
+
+fn can_start(exam: &mut Exam<'_>, name: &str, path: &Path) -> bool {
+    let real = exam.root.follow(path);
+    let Some(defect) = exam.readable(name, binary::defect(&real).doing("read", &real)) else { return false };
+    let (code, evidence, remedy) = if let Some(defect) = defect {
+        let code = match defect {
+            Defect::Empty => Code::PluginEmpty,
+            Defect::Truncated => Code::PluginTruncated,
+            Defect::NotAProgram => Code::PluginNotExecutable,
+            Defect::Foreign(_) => Code::PluginWrongArchitecture,
+        };
+        (code, defect.to_string(), reinstall(exam, name))
+    } else if real.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 == 0) {
+        (Code::PluginNotExecutable, "has no execute permission".into(), format!("chmod 755 {}", quoted(path)))
+    } else if durable::is_noexec(&real) {
+        let remedy = format!("mount -o remount,exec \"$(findmnt -no TARGET -T {})\"", quoted(path));
+        (Code::PluginNoexec, "is on a noexec mount".into(), remedy)
+    } else {
+        return true;
+    };
+    exam.find(code, format!("{} {evidence}", path.display()), remedy);
+    false
+}
+
+/// A distribution's copies behind ours do no harm.
+fn check_hidden(exam: &mut Exam<'_>, used: &Path, name: &str) {
+    let ours: PathBuf = exam.our_bin_dir.join(name);
+    if ours == used || !exam.runtime.bin_dirs.iter().any(|dir| dir == exam.our_bin_dir) {
+        return;
+    }
+    if digest(exam, &ours).is_some_and(|ours| Some(ours) != digest(exam, used)) {
+        let evidence = format!("{} is hidden by a different copy, {}", ours.display(), used.display());
+        exam.find(Code::PluginHidden, evidence, disable(used));
+    }
+}
+
+fn check_advisories(exam: &mut Exam<'_>, name: &str, version: &Version) {
+    for (plugin, first, last, advisory) in ADVISORIES {
+        if *plugin == name && (*first..=*last).contains(&version.numbers) {
+            exam.find(Code::PluginAdvisory, format!("{name} {version} is affected by {advisory}"), upgrade(exam, name));
+        }
+    }
+}
+
+/// Many builds print "version unknown", but the record knows ours by digest.
+fn recorded_version(exam: &Exam<'_>, path: &Path) -> Option<Version> {
+    let installed = exam.installed?;
+    let file = installed.files.get(path)?;
+    let is_ours = if exam.is_full() { digest(exam, path) == Some(file.sha256) } else { !installed.shares(path) };
+    let source = installed.sources.get(&file.plugin()?.origin)?;
+    if is_ours { source.version.as_ref()?.parse().ok() } else { None }
+}
+
+fn reinstall(exam: &Exam<'_>, name: &str) -> String {
+    let is_ours = exam.installed.is_some_and(|installed| installed.plugin_named(name).is_some());
+    if is_ours { "cni-installer install".into() } else { upgrade(exam, name) }
+}
+
+fn upgrade(exam: &Exam<'_>, name: &str) -> String {
+    let (bin_dir, version) = (quoted(&exam.runtime.bin_dirs[0]), Project::Plugins.default_version());
+    if name != FLANNEL && !REFERENCE_PLUGINS.contains(&name) {
+        format!("kubectl get daemonsets -A  # and restart the one that installs {} in {bin_dir}", quoted(name))
+    } else if exam.installed.is_some() {
+        format!("cni-installer install --plugins-version {version} --reuse-settings")
+    } else if name == FLANNEL {
+        "kubectl -n kube-flannel rollout restart daemonset/kube-flannel-ds  # its init container installs the plugin"
+            .into()
+    } else {
+        format!("cni-installer install --plugins-version {version} --no-conflist --bin-dir {bin_dir}")
+    }
+}
+
+/// `None` also for a file that cannot be read, of which `can_start` tells.
+fn digest(exam: &Exam<'_>, path: &Path) -> Option<Digest> {
+    exam.node.entries.read(&exam.root.follow(path)).ok()??.digest()
 }

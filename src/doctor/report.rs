@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::finding::Finding;
+use super::finding::{Finding, Note};
 
 /// Its fields are the public JSON.
 #[derive(Default, Serialize)]
@@ -14,6 +14,8 @@ pub struct Report {
     pub runtimes: Vec<Choice>,
     pub chain: Vec<PluginView>,
     pub findings: Vec<Finding>,
+    pub notes: Vec<Note>,
+    pub checked: Vec<&'static str>,
     pub not_checked: Vec<String>,
 }
 

@@ -11,12 +11,12 @@ use serde_json::Value;
 use super::entries::entry_of;
 use super::node::{Node, leads_nowhere};
 use super::observation::{ConfigFile, Reading};
-use crate::cni::config::{NetworkConfig, check_plugin};
+use crate::cni::config::{NO_PLUGINS, NetworkConfig, check_plugin};
 use crate::cni::syntax;
 use crate::error::{Context, Error, Result, if_present};
 use crate::model::digest::Digest;
 use crate::model::entry::{Entry, Form};
-use crate::model::names::{base_name, is_config_name, is_list_name};
+use crate::model::names::{base_name, is_config_name, is_file_name, is_list_name, parent};
 use crate::state::originals::LATER_MOST_BYTES;
 use crate::sys::file;
 use crate::sys::root::names_where;
@@ -129,7 +129,11 @@ impl<'a> Reader<'a> {
             Ok(bytes) => {
                 let form = Form::File(Digest::of(&bytes));
                 let entry = if metadata.is_file() { Some(entry_of(metadata, form)) } else { entry()? };
-                (reading_of(path, &bytes, text), entry, NetworkConfig::foreign_weight(&bytes))
+                (
+                    self.with_subdirectory(path, &bytes, reading_of(path, &bytes, text))?,
+                    entry,
+                    NetworkConfig::foreign_weight(&bytes),
+                )
             }
             Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
                 let is_json = starts_as_object(&target).doing("read", &target)?;
@@ -146,6 +150,19 @@ impl<'a> Reader<'a> {
             return Ok((Reading::BeingWritten, entry));
         }
         Ok((reading, entry))
+    }
+
+    /// A conflist may leave all of its plugins to its subdirectory.
+    fn with_subdirectory(&self, path: &Path, bytes: &[u8], reading: Reading) -> Result<Reading> {
+        if !is_list_name(&base_name(path)) || !matches!(&reading, Reading::Invalid(reason) if reason == NO_PLUGINS) {
+            return Ok(reading);
+        }
+        let mut failure = None;
+        let config = NetworkConfig::load_hollow(bytes, |hollow| {
+            let files = appended(self.node, parent(path), hollow).map_err(|error| failure = Some(error));
+            files.into_iter().flatten().filter_map(|(_, plugin)| plugin.ok()).collect()
+        });
+        failure.map_or(Ok(config.map_or(reading, |config| Reading::Valid(Arc::new(config)))), Err)
     }
 }
 
@@ -181,7 +198,7 @@ pub type Appended = (PathBuf, std::result::Result<Value, String>);
 pub fn appended(node: &Node, conf_dir: &Path, config: &NetworkConfig) -> Result<Vec<Appended>> {
     const MOST_FILES: usize = 32;
     let dir = conf_dir.join(config.name());
-    if !config.loads_subdirectory() || !crate::model::names::is_file_name(config.name()) {
+    if !config.loads_subdirectory() || !is_file_name(config.name()) {
         return Ok(Vec::new());
     }
     if node.regular_file(&dir)?.is_some() {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::entries::Entries;
 use crate::error::{Context, Result};
 use crate::model::entry::Entry;
+use crate::model::generation::Generation;
 use crate::settings::Layout;
 use crate::state::State;
 use crate::sys::root::Root;
@@ -27,6 +28,11 @@ impl Node {
             entries: Entries::default(),
             declared_dirs: layout.directories(None).into(),
         }
+    }
+
+    /// The bin and conf dirs: as installed, else as declared.
+    pub fn directories<'a>(&'a self, installed: Option<&'a Generation>) -> (&'a Path, &'a Path) {
+        installed.map_or((&self.declared_dirs[0], &self.declared_dirs[1]), Generation::directories)
     }
 
     pub fn entry(&self, path: &Path) -> Result<Option<Entry>> {

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -19,6 +19,9 @@ pub const FLANNEL_DIR: &str = "/var/lib/cni/flannel";
 pub struct Attachment {
     pub network: String,
     pub interface: String,
+    pub container: String,
+    /// Newer versions of libcni note it.
+    pub namespace: Option<PathBuf>,
     /// `namespace/name`, where the runtime passed them.
     pub pod: Option<(String, String)>,
 }
@@ -45,6 +48,8 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
     Some(Attachment {
         network: result["networkName"].as_str()?.into(),
         interface: result["ifName"].as_str().unwrap_or("eth0").into(),
+        container: result["containerId"].as_str().unwrap_or_default().into(),
+        namespace: result["netns"].as_str().map(PathBuf::from),
         pod: argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME")),
     })
 }

@@ -79,14 +79,16 @@ pub fn read_text(root: &Root, path: &Path) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// A setting of this process's network namespace, if `/proc/sys` shows it.
-pub fn sysctl(name: &str) -> Option<String> {
-    Some(std::fs::read_to_string(Path::new("/proc/sys").join(name)).ok()?.trim().into())
+/// A setting of the node's network, such as `net/ipv4/ip_forward`, if its `/proc/sys` shows it.
+pub fn sysctl(root: &Root, name: &str) -> Option<String> {
+    let bytes = file::read(&root.follow(&Path::new("/proc/sys").join(name))).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim().into())
 }
 
-/// Whether a bridge of this name cannot have an IPv6 address.
-pub fn is_ipv6_off(link: &str) -> bool {
-    let setting = |link: &str| sysctl(&format!("net/ipv6/conf/{link}/disable_ipv6"));
-    let is_left_out_of_kernel = sysctl("net/ipv4/ip_forward").is_some() && setting("default").is_none();
+/// Whether a link of this name cannot have an IPv6 address.
+pub fn is_ipv6_off(root: &Root, link: &str) -> bool {
+    let setting = |link: &str| sysctl(root, &format!("net/ipv6/conf/{link}/disable_ipv6"));
+    let is_left_out_of_kernel =
+        sysctl(root, "net/ipv4/conf/default/forwarding").is_some() && setting("default").is_none();
     is_left_out_of_kernel || setting(link).or_else(|| setting("default")).is_some_and(|value| value != "0")
 }

@@ -40,8 +40,7 @@ pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
         return warnings;
     }
     if let Some((shadow, remedy)) = draft.survey.shadow() {
-        let message =
-            format!("{} sorts ahead of {name}, so the runtime does not load ours; {remedy}", base_name(shadow));
+        let message = format!("{} sorts ahead of {name}, and shadows it; {remedy}", base_name(shadow));
         warnings.push(Warning::new(WarningKind::Shadowed, message));
     }
     let behind = draft.survey.standings.iter().filter(|(_, standing)| *standing == Standing::Behind);

@@ -25,8 +25,9 @@ pub enum Standing {
 }
 
 const REMOVE: &str = "remove it, or pass --exclusive";
-const RESTART_MULTUS: &str = "it does not lead to our config as it is now, so restart Multus";
-const AWAIT_MESH: &str = "it is a mesh's copy of an earlier config of ours, so restart the mesh's installer";
+const BROKEN: &str = "it is invalid, so containerd gives pods no network at all; remove it, or pass --exclusive";
+pub const RESTART_MULTUS: &str = "it does not lead to our config as it is now, so restart Multus";
+pub const AWAIT_MESH: &str = "it is a mesh's copy of an earlier config of ours, so restart the mesh's installer";
 const UNREAD: &str = "it could not be read, so it is left alone";
 
 /// Our conflist, and the rules for the other configs.
@@ -108,6 +109,7 @@ impl Judge<'_> {
         }
         match self.staleness(file, other) {
             Some(reason) => Standing::Stale(reason),
+            None if other.is_none() => self.staying(file, Standing::Shadowing(BROKEN)),
             None => self.staying(file, Standing::Shadowing(REMOVE)),
         }
     }

@@ -91,6 +91,7 @@ pub struct Watching {
     pub listen: Option<SocketAddr>,
     pub resync: Duration,
     pub annotate_node: Option<String>,
+    pub node_condition: bool,
 }
 
 impl Settings {
@@ -160,10 +161,24 @@ impl Watching {
         *self == Self { resync: self.resync, ..other.clone() }
     }
 
-    /// A bad value falls to its default here. `Layers::check` reports it.
+    /// A bad value falls to its default here. `check` reports it.
     pub fn read(layers: &Layers) -> Self {
-        let Declared { listen, resync, annotate_node, .. } = layers.declared.clone();
-        Self { listen, resync: resync.unwrap_or(Duration::from_secs(60)), annotate_node }
+        let Declared { listen, resync, annotate_node, node_condition, .. } = layers.declared.clone();
+        Self {
+            listen,
+            resync: resync.unwrap_or(Duration::from_secs(60)),
+            annotate_node,
+            node_condition: node_condition == Some(true),
+        }
+    }
+
+    pub fn check(layers: &Layers) -> Result<()> {
+        layers.check(&[Group::Watch])?;
+        if layers.declared.node_condition == Some(true) && layers.declared.annotate_node.is_none() {
+            return Err(Error::new(Kind::Settings, "--node-condition does not know which Node this is")
+                .remedy("name it with --annotate-node"));
+        }
+        Ok(())
     }
 }
 

@@ -156,6 +156,8 @@ settings! {
     resync: Duration = "resync", Watch, One("DURATION"), interval;
     /// Put the installed version and config digest on this Kubernetes Node
     annotate_node: String = "annotate-node", Watch, One("NAME"), node_name;
+    /// Keep the condition CNIProblem on that Node
+    node_condition: bool = "node-condition", Watch, Switch, switch;
     /// Architectures to fetch [default: this machine's]
     arch: Vec<Arch> = "arch", Fetch, List("ARCH"), architectures;
     /// Settings file [default: /etc/cni-installer/config.toml, if there]

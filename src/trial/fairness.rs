@@ -75,7 +75,7 @@ pub fn job(candidate: &Candidate<'_>) -> Fair<Job> {
             job.unexamined.push("host ports".into());
         }
         if interface.is_gateway() && surroundings::is_live(candidate.root) {
-            job.is_ipv6_off |= surroundings::is_ipv6_off(interface.bridge().unwrap_or("default"));
+            job.is_ipv6_off |= surroundings::is_ipv6_off(candidate.root, interface.bridge().unwrap_or("default"));
         }
     }
     job.firewall_tools.sort();
@@ -211,7 +211,7 @@ fn add_sysctls(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut J
                     "tuning sets {key}, and the runtime chooses a further network's interface name"
                 ));
             }
-        } else if surroundings::sysctl(&parts.join("/")).is_some() {
+        } else if surroundings::sysctl(&Root::host(), &parts.join("/")).is_some() {
             job.sysctls.push(parts.join("/"));
         }
     }

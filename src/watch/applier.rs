@@ -91,7 +91,7 @@ impl Applier {
         self.progress.settings_changed(basis);
         self.drop_work();
         if self.inputs.settings().is_ok() && !self.inputs.watching.serves_like(&self.watching) {
-            tracing::warn!("a change of listen or annotate-node takes a restart");
+            tracing::warn!("a change of listen, annotate-node or node-condition takes a restart");
         }
     }
 

@@ -314,6 +314,15 @@ impl Guard {
         if self.failing.is_empty() { self.fault.as_ref().map(|fault| fault.message.clone()) } else { None }
     }
 
+    /// Why some file is not as recorded, and will not be soon.
+    pub fn trouble(&self) -> Option<String> {
+        if let Some(contest) = self.noted_contests.first() {
+            return Some(format!("{} keeps being {}", contest.path, contest.difference));
+        }
+        let failing = self.failing.iter().next().map(|(path, error)| format!("{}: {}", path.display(), error.message));
+        failing.or(self.fault.as_ref().map(|fault| fault.message.clone()))
+    }
+
     pub fn next_deadline(&self) -> Instant {
         let now = Instant::now();
         let mut deadlines = vec![self.writers.next_deadline(), self.contests.next_deadline(now), self.recheck_at];

@@ -6,7 +6,6 @@ use crate::cni::config::NetworkConfig;
 use crate::error::Result;
 use crate::model::digest::Digest;
 use crate::settings::location::Location;
-use crate::settings::table::Group;
 use crate::settings::{Layers, Settings, Watching};
 use crate::sys::file;
 use crate::sys::stamp::Stamp;
@@ -36,7 +35,7 @@ impl Inputs {
         let mut stamps = vec![stamp(&file)];
         let layers = process.with_file();
         let watching = Watching::read(&layers);
-        let settings = Settings::read(&layers).and_then(|settings| layers.check(&[Group::Watch]).map(|()| settings));
+        let settings = Settings::read(&layers).and_then(|settings| Watching::check(&layers).map(|()| settings));
         let conflist = match &settings {
             Ok(settings) if settings.config.disabled != Some(true) => settings.config.source.clone(),
             _ => None,

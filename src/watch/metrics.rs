@@ -8,7 +8,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 use strum::IntoEnumIterator;
 
-use super::annotate::Applied;
+use super::kubernetes::Applied;
+use crate::doctor::finding::Code;
 use crate::model::verdict::VerdictKind;
 use crate::plan::survey::FileState;
 
@@ -20,6 +21,7 @@ pub struct Metrics {
     info: Family<Labels, Gauge>,
     drift: Family<Labels, Counter>,
     repairs: Family<Labels, Counter>,
+    findings: Family<Labels, Gauge>,
     trial: Family<Labels, Gauge>,
     pub repair_failures: Counter,
     pub download_failures: Counter,
@@ -46,6 +48,7 @@ impl Metrics {
             info: add(r, "info", "The installer's version, and the plugins version and config digest that are applied"),
             drift: add(r, "drift", "Files found to differ from the record, by kind"),
             repairs: add(r, "repairs", "Files repaired, by the kind of their drift"),
+            findings: add(r, "findings", "What the cheap checks of doctor found at the last resync, by code"),
             trial: add(r, "trial", "1 for the verdict on the latest settings, else on the config in force"),
             repair_failures: add(r, "repair_failures", "Attempts to repair a file that failed"),
             download_failures: add(r, "download_failures", "Attempts to get an archive from a source that failed"),
@@ -78,6 +81,7 @@ impl Metrics {
         }
         metrics.set_applied(&Applied::default());
         metrics.set_verdict(None);
+        metrics.set_findings(&[]);
         metrics
     }
 
@@ -87,6 +91,13 @@ impl Metrics {
 
     pub fn repaired(&self, state: FileState) {
         self.repairs.get_or_create(&kind(state)).inc();
+    }
+
+    pub fn set_findings(&self, found: &[Code]) {
+        for code in Code::iter() {
+            let count = found.iter().filter(|other| **other == code).count();
+            self.findings.get_or_create(&vec![("code", code.to_string())]).set(count as i64);
+        }
     }
 
     pub fn set_verdict(&self, verdict: Option<VerdictKind>) {

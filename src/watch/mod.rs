@@ -1,7 +1,8 @@
 //! `watch`: applies the settings at its start and when they change, and guards the record in between.
 
-pub mod annotate;
 mod applier;
+mod checkup;
+mod condition;
 mod contest;
 mod errands;
 mod guard;
@@ -9,6 +10,7 @@ mod health;
 mod inbox;
 mod inputs;
 mod job;
+pub mod kubernetes;
 mod listings;
 pub mod metrics;
 mod progress;
@@ -25,11 +27,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use annotate::Applied;
 use applier::Applier;
+use checkup::Checkup;
 use guard::Guard;
 use inbox::Events;
 use inputs::Inputs;
+use kubernetes::Applied;
 use shared::Shared;
 use watches::{Interest, Watches};
 
@@ -51,6 +54,7 @@ struct Watcher {
     watches: Watches,
     applier: Applier,
     guard: Guard,
+    checkup: Checkup,
 }
 
 /// Runs until SIGTERM. `process` holds the flags and variables.
@@ -65,7 +69,8 @@ pub fn run(process: Layers) -> Result<()> {
     service::start(&inputs.watching, &shared)?;
 
     let applier = Applier::new(inputs, layout.clone(), &node, &guard, shared.clone());
-    let mut watcher = Watcher { watches: Watches::new(shared.clone()), layout, shared, applier, guard };
+    let checkup = Checkup::new(node, shared.clone());
+    let mut watcher = Watcher { checkup, watches: Watches::new(shared.clone()), layout, shared, applier, guard };
     let ended = watcher.run();
     // A job's thread may still hold its flow, and ends with the process.
     watcher.applier.flow.workspace.discard();
@@ -109,6 +114,10 @@ impl Watcher {
             self.shared.metrics.last_success.set(clock::unix_time() as i64);
         }
         self.check_mounts()?;
+        if self.is_settled() {
+            let (rejection, resync) = (self.applier.progress.rejection(), self.applier.inputs.watching.resync);
+            self.checkup.run(&self.layout, &self.guard, rejection, resync);
+        }
 
         // A change may have named other directories, or made them.
         if self.follow_paths(false) {
@@ -176,7 +185,16 @@ impl Watcher {
 
     fn next_deadline(&self) -> Instant {
         let resync = Instant::now() + self.applier.inputs.watching.resync;
-        self.applier.next_deadline().unwrap_or(resync).min(self.guard.next_deadline()).min(resync)
+        let checkup = self.is_settled().then(|| self.checkup.next_deadline());
+        [self.applier.next_deadline(), Some(self.guard.next_deadline()), checkup]
+            .into_iter()
+            .flatten()
+            .fold(resync, Instant::min)
+    }
+
+    /// The fleet hears nothing of a generation that the first settings are about to replace.
+    fn is_settled(&self) -> bool {
+        self.applier.progress.has_applied() || self.applier.progress.rejection().is_some()
     }
 
     fn report(&self) {
@@ -196,10 +214,8 @@ impl Watcher {
         let verdict = refusal.as_ref().or(self.guard.current().and_then(|current| current.trial.as_ref()));
         metrics.set_verdict(verdict.map(|verdict| verdict.kind));
 
-        // The fleet hears nothing of a generation that the first settings are about to replace.
-        let is_settled = progress.has_applied() || rejection.is_some();
         let now = self.guard.current().map(Applied::of);
-        if is_settled && *applied.borrow() != now {
+        if self.is_settled() && *applied.borrow() != now {
             metrics.set_applied(&now.clone().unwrap_or_default());
             applied.send_replace(now);
         }
@@ -207,7 +223,7 @@ impl Watcher {
         let guarding = || format!("guarding generation {}", self.guard.current().map_or(0, |current| current.number));
         systemd.status(&unready.clone().or(rejection).unwrap_or_else(guarding));
         health.set_unready(unready);
-        if is_settled {
+        if self.is_settled() {
             systemd.started();
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::shared::Shared;
-use super::{annotate, server, systemd};
+use super::{kubernetes, server, systemd};
 use crate::error::{Error, Result};
 use crate::settings::Watching;
 use crate::source::client;
@@ -27,7 +27,10 @@ pub fn start(watching: &Watching, shared: &Arc<Shared>) -> Result<()> {
         tokio::spawn(server::serve(address, shared.clone()));
     }
     if let Some(node) = &watching.annotate_node {
-        tokio::spawn(annotate::follow(node.clone(), shared.applied.subscribe()));
+        tokio::spawn(kubernetes::follow(node.clone(), shared.applied.subscribe()));
+        if watching.node_condition {
+            tokio::spawn(kubernetes::follow(node.clone(), shared.condition.subscribe()));
+        }
     }
     tokio::spawn(limit_start(shared.clone()));
     tokio::spawn(feed_watchdog(shared.clone()));

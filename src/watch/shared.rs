@@ -2,9 +2,9 @@
 
 use tokio::sync::watch;
 
-use super::annotate::Applied;
 use super::health::Health;
 use super::inbox::Inbox;
+use super::kubernetes::{Applied, Condition};
 use super::metrics::Metrics;
 use super::systemd::Systemd;
 
@@ -14,6 +14,7 @@ pub struct Shared {
     pub metrics: Metrics,
     pub systemd: Systemd,
     pub applied: watch::Sender<Option<Applied>>,
+    pub condition: watch::Sender<Option<Condition>>,
 }
 
 impl Shared {
@@ -24,6 +25,7 @@ impl Shared {
             metrics: Metrics::new(),
             systemd: Systemd::default(),
             applied: watch::Sender::new(None),
+            condition: watch::Sender::new(None),
         }
     }
 }

@@ -1,0 +1,117 @@
+//! The pods' bridge, and the kernel's switches that their traffic depends on.
+
+use std::net::IpAddr;
+
+use super::exam::{Exam, InUse};
+use super::finding::Code;
+use super::shell::{quoted, set_sysctl};
+use crate::cni::clash::Clash;
+use crate::cni::config::NetworkConfig;
+use crate::cni::interface::Interface;
+use crate::model::network::Network;
+use crate::observe::surroundings::{Surroundings, is_ipv6_off, sysctl};
+
+const KEEP_IT: &str = "and keep that in /etc/sysctl.d";
+
+pub fn check_bridge(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surroundings, live: &Network) {
+    exam.examined("the live links and addresses");
+    let Some(clash) = surroundings.clash(&network.config) else { return };
+    let obstacle = quoted(clash.obstacle());
+    let index = live.link(clash.obstacle()).map(|link| link.index);
+    let has_ports = live.links.iter().any(|link| link.master == index);
+
+    let remedy = match &clash {
+        Clash::OtherAddress { address, wanted, .. } => {
+            let remove = match address.addr() {
+                IpAddr::V4(_) => format!("ip -4 address flush dev {obstacle}"),
+                IpAddr::V6(_) => format!("ip address del {address} dev {obstacle}"),
+            };
+            format!(
+                "{remove} && ip address add {wanted} dev {obstacle}  # then recreate the pods that have addresses in {}",
+                address.trunc()
+            )
+        }
+        Clash::ServedByOther { .. } if !has_ports => format!("ip address flush dev {obstacle}"),
+        Clash::ServedByOther { .. } => {
+            format!(
+                "ip link show master {obstacle}  # these use it: name it in the config, or drain the node and delete it"
+            )
+        }
+        Clash::NotABridge { .. } => format!("ip -d link show {obstacle}  # give the config's bridge another name"),
+    };
+    exam.find(Code::BridgeClash, format!("{clash}, by {}", network.path.display()), remedy);
+}
+
+pub fn check_sysctls(
+    exam: &mut Exam<'_>,
+    config: &NetworkConfig,
+    interface: &Interface<'_>,
+    surroundings: &Surroundings,
+) {
+    if !interface.is_gateway() {
+        return;
+    }
+    if sysctl(exam.root, "net/ipv4/ip_forward").is_none() {
+        return exam.skipped("forwarding and br_netfilter, since the node's /proc/sys is not in sight");
+    }
+    exam.examined("forwarding and br_netfilter");
+
+    let ranges = interface.range_sets().concat();
+    let has_ipv6 = ranges.iter().any(|range| range.gateway.is_ipv6());
+    let has_ipv4 = !has_ipv6 || ranges.iter().any(|range| range.gateway.is_ipv4());
+    if has_ipv6 {
+        check_ipv6(exam, interface);
+    }
+
+    // The plugin turns forwarding on for each pod that it adds, so off matters only once it has.
+    let links = surroundings.network.iter().flat_map(|live| &live.links);
+    let addresses: Vec<IpAddr> = links.flat_map(|link| &link.addresses).map(|address| address.addr()).collect();
+    for range in &ranges {
+        let name = if range.gateway.is_ipv4() { "net/ipv4/ip_forward" } else { "net/ipv6/conf/all/forwarding" };
+        let has_served =
+            addresses.contains(&range.gateway) || (range.gateway.is_ipv4() && exam.has_pods_on(config.name()));
+        if has_served && sysctl(exam.root, name).is_some_and(|value| value == "0") {
+            let evidence = format!("{} is 0, so no pod's traffic leaves the node", name.replace('/', "."));
+            exam.find(Code::ForwardingOff, evidence, format!("{}  # {KEEP_IT}", set_sysctl(name, 1)));
+        }
+    }
+
+    let serves_a_kubelet = config.flannel().is_some() || exam.exists("/var/lib/kubelet");
+    if interface.bridge().is_some() && serves_a_kubelet && !exam.picks_by_name {
+        check_bridge_netfilter(exam, if has_ipv4 { "iptables" } else { "ip6tables" });
+    }
+}
+
+fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>) {
+    if !is_ipv6_off(exam.root, interface.bridge().unwrap_or("default")) {
+        return;
+    }
+    let evidence =
+        "pods get IPv6 addresses, which this node has switched off, so ADD fails with \"permission denied\"".into();
+    let remedy = if sysctl(exam.root, "net/ipv6/conf/all/disable_ipv6").is_some() {
+        format!("{}  # {KEEP_IT}", set_sysctl("net/ipv6/conf/all/disable_ipv6", 0))
+    } else {
+        "cat /proc/cmdline  # boot without ipv6.disable=1, or take IPv6 out of the config".into()
+    };
+    exam.find(Code::AddressFamilyOff, evidence, remedy);
+}
+
+fn check_bridge_netfilter(exam: &mut Exam<'_>, tables: &str) {
+    let name = format!("net/bridge/bridge-nf-call-{tables}");
+    let consequence = "so Services time out between pods of this node";
+    match sysctl(exam.root, &name).as_deref() {
+        None => {
+            let evidence = format!("br_netfilter is not loaded, {consequence}, and a recent flanneld does not start");
+            exam.find(
+                Code::BridgeNetfilterOff,
+                evidence,
+                "modprobe br_netfilter  # and name it in /etc/modules-load.d",
+            );
+        }
+        Some("0") => {
+            let evidence = format!("{} is 0, {consequence}", name.replace('/', "."));
+            exam.find(Code::BridgeNetfilterOff, evidence, format!("{}  # {KEEP_IT}", set_sysctl(&name, 1)));
+        }
+        Some(_) => {}
+    }
+}

@@ -1,0 +1,150 @@
+//! Which network the node's pods are meant to be on, by the evidence, and what stands in front of it.
+
+use std::path::PathBuf;
+
+use super::exam::Exam;
+use super::finding::Code;
+use super::shell::disable;
+use crate::cni::config::NetworkConfig;
+use crate::cni::multus::Multus;
+use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain, subnet};
+use crate::model::generation::Rules;
+use crate::model::names::base_name;
+use crate::observe::observation::ConfigFile;
+use crate::observe::runtime::CONTAINERD;
+use crate::plan::standing::{AWAIT_MESH, Judge, RESTART_MULTUS, Standing};
+
+#[derive(Default)]
+pub struct Meant<'f> {
+    /// The config that is meant to win, if that can be told.
+    pub file: Option<&'f ConfigFile>,
+    /// The networks that pods may rightly be on. With none, no pod is called a stray.
+    pub networks: Vec<String>,
+    /// The configs that a remedy takes out of use.
+    pub going: Vec<PathBuf>,
+}
+
+pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Meant<'f> {
+    if exam.picks_by_name || exam.runtime.default_network.is_some() {
+        return Meant::default();
+    }
+    let recorded = exam.installed.and_then(|installed| installed.published_conflist());
+    let mut meant = Meant {
+        networks: recorded.iter().map(|(_, config)| config.network.name().into()).collect(),
+        ..Meant::default()
+    };
+    meant.file = match recorded {
+        Some((path, _)) => files.iter().find(|file| file.name() == base_name(path) && file.valid().is_some()),
+        None => live_flannel(exam, files),
+    };
+
+    match meant.file.and_then(|file| Some((file, file.valid()?))) {
+        Some((file, config)) => check_neighbours(exam, files, file, config, &mut meant),
+        // Pods on Multus's network are on ours too, once that is back.
+        None if recorded.is_some() => {
+            let fronts = files.iter().filter_map(ConfigFile::valid).filter(|config| Multus::of(config).is_some());
+            meant.networks.splice(..0, fronts.map(|config| config.name().into()));
+        }
+        None => {}
+    }
+    meant
+}
+
+/// On a node that we did not install, flannel's config is meant only if flannel shows signs of life.
+fn live_flannel<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Option<&'f ConfigFile> {
+    let of_flannel =
+        |file: &&ConfigFile| file.is_list() && file.valid().is_some_and(|config| config.flannel().is_some());
+    let file = files.iter().filter(of_flannel).min_by_key(|file| !file.name().contains(FLANNEL))?;
+    let (config, first) = (file.valid()?, files.iter().find_map(ConfigFile::valid)?);
+
+    let has_subnet_file = subnet::path_of(config).is_some_and(|path| exam.exists(path));
+    if first.flannel().is_some() || exam.has_pods_on(config.name()) || (has_subnet_file && !is_in_service(exam, first))
+    {
+        return Some(file);
+    }
+    let text = format!(
+        "{} is not in use, and flannel shows no sign of life; pods join {:?}",
+        file.path.display(),
+        first.name()
+    );
+    exam.note(Code::FallbackConfig, text);
+    None
+}
+
+/// Whether this is another vendor's network that pods are running on, and no runtime's sample.
+fn is_in_service(exam: &Exam<'_>, config: &NetworkConfig) -> bool {
+    let first = config.types().next().unwrap_or_default();
+    let is_vendors = !REFERENCE_PLUGINS.contains(&first) && first != FLANNEL && !first.starts_with("multus");
+    is_vendors && exam.plugin_path(first).is_some() && exam.has_pods_on(config.name())
+}
+
+fn check_neighbours(
+    exam: &mut Exam<'_>,
+    files: &[ConfigFile],
+    ours: &ConfigFile,
+    config: &NetworkConfig,
+    meant: &mut Meant<'_>,
+) {
+    let keep_chained = exam.installed.map(|installed| installed.rules.keep_chained.clone()).unwrap_or_default();
+    let rules = Rules { keep_chained, ..Rules::default() };
+    let (own, _) = chain::split(config, None, &rules.keep_chained);
+    let is_installed = |name: &str| exam.plugin_path(name).is_some();
+    let judge =
+        Judge { name: &ours.name(), config: &own, rules: &rules, is_installed: &is_installed, was_ours: &|_| false };
+    let standings = judge.standings(&files.iter().collect::<Vec<_>>());
+    if meant.networks.is_empty() {
+        meant.networks.push(config.name().into());
+    }
+
+    let mut is_behind_a_front = false;
+    for (file, standing) in files.iter().zip(standings) {
+        let Some(other) = file.valid().filter(|other| is_loadable(exam, other) && !exam.is_recorded(&file.path)) else {
+            continue;
+        };
+        let (path, name) = (file.path.display(), other.name());
+        if file.path > ours.path && other.types().any(|name| matches!(name, "bridge" | "ptp")) {
+            let text = format!(
+                "{path} waits behind {}; whenever that is missing, pods join the node-local network {name:?}",
+                ours.name()
+            );
+            exam.note(Code::FallbackConfig, text);
+        }
+        if file.path >= ours.path || is_behind_a_front {
+            continue;
+        }
+
+        let evidence = format!("{path} sorts ahead of {}, so new pods join its network {name:?}", ours.name());
+        match standing {
+            Standing::Front => is_behind_a_front = true,
+            Standing::Shadowing(reason @ (RESTART_MULTUS | AWAIT_MESH)) => {
+                is_behind_a_front = true;
+                exam.find(Code::ShadowedConfig, format!("{evidence}; {reason}"), restart_its_installer(reason));
+            }
+            _ if is_in_service(exam, other) => {
+                let remedy = format!(
+                    "cni-installer status  # if {name:?} is not meant, remove it by its own manual, then recreate its pods"
+                );
+                exam.find(Code::ShadowedConfig, evidence, remedy);
+            }
+            _ => {
+                exam.find(Code::ShadowedConfig, evidence, disable(&file.path));
+                meant.going.push(file.path.clone());
+                continue;
+            }
+        }
+        meant.networks.insert(0, name.into());
+    }
+}
+
+/// CRI-O passes over a config whose plugins are missing.
+fn is_loadable(exam: &Exam<'_>, config: &NetworkConfig) -> bool {
+    exam.runtime.name == CONTAINERD || config.types().all(|name| exam.plugin_path(name).is_some())
+}
+
+fn restart_its_installer(reason: &str) -> &'static str {
+    if reason == RESTART_MULTUS {
+        "kubectl -n kube-system rollout restart daemonset/kube-multus-ds"
+    } else {
+        "kubectl get daemonsets -A  # and restart the mesh's CNI installer"
+    }
+}

@@ -1,0 +1,30 @@
+//! Whether the node matches our record.
+
+use super::exam::Exam;
+use super::finding::Code;
+use crate::plan::survey::FileState;
+use crate::status::Status;
+use crate::text;
+
+pub fn check(exam: &mut Exam<'_>, status: &Status) {
+    if status.record.is_some() {
+        exam.examined("our record");
+    }
+    if let (Some(problem), true) = (&status.problem, status.is_unfinished) {
+        exam.find(Code::UnfinishedRun, problem.clone(), "cni-installer install  # with the node's usual settings");
+    }
+
+    let (contested, drifted): (Vec<_>, Vec<_>) =
+        status.rows.iter().filter(|row| row.state.is_drift()).partition(|row| row.state == FileState::Contested);
+    for row in contested {
+        let evidence = format!("{} {}", row.path.display(), row.detail.as_deref().unwrap_or_default());
+        let remedy =
+            "cni-installer status  # then stop the other writer, or yield with --skip, --if-missing or --keep-config";
+        exam.find(Code::Contested, evidence, remedy);
+    }
+    if !drifted.is_empty() {
+        let files = text::first_few(drifted.iter().map(|row| format!("{} ({})", row.path.display(), row.state)));
+        let evidence = format!("these files differ from our record: {files}");
+        exam.find(Code::Drift, evidence, "cni-installer install  # repairs to the record, offline");
+    }
+}

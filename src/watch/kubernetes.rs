@@ -1,0 +1,137 @@
+//! Tells the fleet through the Kubernetes Node: annotations with what is applied, and a condition.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use reqwest::header::CONTENT_TYPE;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::model::generation::Generation;
+use crate::source::client;
+use crate::sys::file;
+use crate::text;
+
+pub const PLUGINS_VERSION: &str = "cni-installer/plugins-version";
+pub const CONFIG_SHA256: &str = "cni-installer/config-sha256";
+pub const CONDITION: &str = "CNIProblem";
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const STALL: Duration = Duration::from_secs(10);
+
+/// Something that is kept on the Node by a patch of its status.
+pub trait Patch: Clone {
+    const MEDIA_TYPE: &'static str;
+    const VERB: &'static str;
+    fn body(&self) -> Value;
+}
+
+/// What the fleet is told about a generation. `None` removes an annotation.
+#[derive(Clone, Default, PartialEq)]
+pub struct Applied {
+    pub plugins_version: Option<String>,
+    pub config_sha256: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Condition {
+    pub is_problem: bool,
+    pub reason: String,
+    pub message: String,
+    /// When `is_problem` last changed.
+    pub since: SystemTime,
+}
+
+impl Applied {
+    pub fn of(generation: &Generation) -> Self {
+        // An archive that has no version is known by its digest.
+        let unversioned =
+            || generation.sources.get("plugins").map(|source| format!("sha256:{}", source.sha256.short()));
+        Self {
+            plugins_version: generation.plugins_version().map(str::to_owned).or_else(unversioned),
+            config_sha256: generation.conflist_digest().map(|digest| digest.to_string()),
+        }
+    }
+}
+
+impl Patch for Applied {
+    const MEDIA_TYPE: &'static str = "application/merge-patch+json";
+    const VERB: &'static str = "annotate";
+
+    /// flannel's role may patch the status, and annotations come along with that.
+    fn body(&self) -> Value {
+        json!({"metadata": {"annotations": {PLUGINS_VERSION: self.plugins_version, CONFIG_SHA256: self.config_sha256}}})
+    }
+}
+
+impl Patch for Condition {
+    /// This kind merges conditions by their type, and so leaves the kubelet's alone.
+    const MEDIA_TYPE: &'static str = "application/strategic-merge-patch+json";
+    const VERB: &'static str = "set the condition on";
+
+    fn body(&self) -> Value {
+        let time = |time| humantime::format_rfc3339_seconds(time).to_string();
+        json!({"status": {"conditions": [{
+            "type": CONDITION,
+            "status": if self.is_problem { "True" } else { "False" },
+            "reason": self.reason,
+            "message": self.message,
+            "lastTransitionTime": time(self.since),
+            "lastHeartbeatTime": time(SystemTime::now()),
+        }]}})
+    }
+}
+
+/// Patches the Node at each change, and retries until that works or a newer change comes.
+pub async fn follow<P: Patch>(node: String, mut wanted: watch::Receiver<Option<P>>) {
+    let waits = || client::backoff(Duration::from_millis(500), Duration::from_secs(60));
+    let (mut backoff, mut last_failure) = (waits(), None);
+    loop {
+        let latest = wanted.borrow_and_update().as_ref().map(P::body);
+        let failure = match latest {
+            Some(body) => patch(&node, P::MEDIA_TYPE, body).await.err(),
+            None => None,
+        };
+        if let Some(reason) = &failure
+            && failure != last_failure
+        {
+            tracing::warn!(node, "cannot {} the Node, and will keep trying: {}", P::VERB, text::printable(reason));
+        }
+
+        if failure.is_some() {
+            // Whichever comes first: the end of the wait, or a newer change.
+            let _ = tokio::time::timeout(backoff.next().unwrap_or(STALL), wanted.changed()).await;
+        } else if wanted.changed().await.is_ok() {
+            backoff = waits();
+        } else {
+            return;
+        }
+        last_failure = failure;
+    }
+}
+
+async fn patch(node: &str, media_type: &str, body: Value) -> Result<(), String> {
+    let variable = |name: &str| std::env::var(name).map_err(|_| format!("{name} is not set, so this is not a pod"));
+    let (host, port) = (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
+    let host = if host.contains(':') { format!("[{host}]") } else { host };
+
+    // The kubelet rotates the token, so it is read for each call.
+    let token_file = Path::new(SERVICE_ACCOUNT).join("token");
+    let token = file::read(&token_file).map_err(|error| format!("cannot read {}: {error}", token_file.display()))?;
+    let roots = client::read_roots(&token_file.with_file_name("ca.crt"));
+    let client = roots.and_then(|roots| client::build(roots, STALL, false)).map_err(|error| error.message)?;
+
+    let request = client
+        .patch(format!("https://{host}:{port}/api/v1/nodes/{node}/status"))
+        .bearer_auth(String::from_utf8_lossy(&token).trim())
+        .header(CONTENT_TYPE, media_type)
+        .body(body.to_string());
+    let mut response = request.send().await.map_err(client::describe)?;
+    // The API server logs an error for each answer that is not read to its end.
+    while let Ok(Some(_)) = response.chunk().await {}
+    let status = response.status();
+    if status.is_success() {
+        Ok(())
+    } else {
+        Err(format!("the API server answered {status} to a patch of nodes/status"))
+    }
+}
