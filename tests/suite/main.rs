@@ -11,6 +11,7 @@ mod crashes;
 mod declared;
 mod disks;
 mod doctor;
+mod doctor_live;
 mod download_limits;
 mod downloads;
 mod fetch;

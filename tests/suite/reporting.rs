@@ -168,3 +168,41 @@ fn the_node_is_annotated_on_change_through_an_outage_and_a_token_rotation() {
     );
     assert!(accepted()[0].head.starts_with("PATCH /api/v1/nodes/node-1/status "));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_nodes_condition_follows_refusals_and_findings_and_is_written_only_on_a_change() {
+    let (node, ca) = (Node::new(), Authority::new());
+    let _run = mounts::Mount::new("-t tmpfs tmpfs", "/run".as_ref());
+    put("/run/secrets/kubernetes.io/serviceaccount/ca.crt", &ca.pem);
+    put("/run/secrets/kubernetes.io/serviceaccount/token", "token");
+    // A stand-in for the API server, as above.
+    let api = Server::on("127.0.0.1", Some(&ca), |_, out| reply(out, 200, "", b"{}"));
+    let config = conflist("n", "1.0.0", &["bridge"]);
+    let args = format!("watch {} {} --resync 200ms --node-condition", release(OLD), node.with_config(&config));
+    node.run(&args).fails("settings").says("--annotate-node");
+
+    let mut command = node.command(&format!("{args} --annotate-node node-1"));
+    command.env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("KUBERNETES_SERVICE_PORT", api.port.to_string());
+    let watcher = Watcher::start(&mut command).ready();
+    let reasons = || {
+        let bodies = api.requests().into_iter().map(|request| serde_json::from_str::<Value>(&request.body).unwrap());
+        bodies
+            .filter_map(|body| Some(body["status"]["conditions"][0]["reason"].as_str()?.to_owned()))
+            .collect::<Vec<_>>()
+    };
+    let mut expected = Vec::new();
+    let mut becomes = |reason: &'static str| {
+        expected.push(reason);
+        eventually(reason, || reasons().last().is_some_and(|last| last == reason));
+        assert_eq!((reasons(), watcher.get("/readyz").0), (expected.iter().map(|it| it.to_string()).collect(), 200));
+    };
+
+    becomes("NoProblemFound");
+    node.with_config("{");
+    becomes("ChangeRefused");
+    node.with_config(&config);
+    becomes("NoProblemFound");
+    put(node.conf("05-other.conflist"), conflist("other", "1.0.0", &["bridge"]));
+    becomes("ShadowedConfig");
+}

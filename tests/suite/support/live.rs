@@ -3,23 +3,27 @@
 //! The calling thread gets new network and mount namespaces. Each command sees the node's root as `/`,
 //! with this machine's `/usr` read-only in it.
 
+use std::cell::RefCell;
 use std::fs;
 use std::process::Command;
 
 use nix::sched::{CloneFlags, unshare};
 use serde_json::{Value, json};
 
+use super::mounts::Mount;
 use super::*;
 
 pub const SUBNET_FILE: &str =
     "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
 
 /// Makes the directory `$1` the root, with the lab `$2` and the binary `$3` in it, and runs `$4`.
+/// While there is a file `/input/no-iptables`, the node has no iptables.
 const ENTER: &str = r#"
     mount --rbind "$1" "$1"; cd "$1"
     mount -o bind,ro /usr usr; mount -o bind,ro /etc/alternatives etc/alternatives; mount -o bind,ro "$2" lab
     mount -o bind,ro "$3" tools/cni-installer
     mount --rbind /dev dev; mount -t proc proc proc; mount -t sysfs sysfs sys
+    if [ -e input/no-iptables ]; then mount -t tmpfs tmpfs etc/alternatives; fi
     pivot_root . mnt; cd /; umount -l mnt
     exec sh -ec "$4"
 "#;
@@ -43,6 +47,8 @@ pod del "$@"
 "#;
 
 pub struct Live {
+    /// They are unmounted before the node is removed.
+    namespaces: RefCell<Vec<Mount>>,
     pub node: Node,
 }
 
@@ -70,7 +76,7 @@ impl Live {
     pub fn new() -> Self {
         mounts::isolate();
         unshare(CloneFlags::CLONE_NEWNET).unwrap();
-        let live = Self { node: Node::new() };
+        let live = Self { namespaces: RefCell::default(), node: Node::new() };
         for dir in ["usr", "etc/alternatives", "lab", "dev", "proc", "sys", "mnt", "tmp", "var/lib", "run"] {
             fs::create_dir_all(live.node.root.join(dir)).unwrap();
         }
@@ -105,6 +111,14 @@ impl Live {
 
     pub fn put(&self, path: &str, content: impl AsRef<[u8]>) {
         put(self.node.root.join(path), content);
+    }
+
+    /// Makes a network namespace at `path` that outlasts each command.
+    pub fn keep_namespace(&self, path: &str) {
+        self.put(path, "");
+        let real = self.node.root.join(path);
+        sh(&format!("unshare --net={} ip link set lo up", real.display()));
+        self.namespaces.borrow_mut().push(Mount::made_at(&real));
     }
 
     pub fn command(&self, script: &str) -> Command {

@@ -17,6 +17,11 @@ pub fn isolate() {
 pub struct Mount(PathBuf);
 
 impl Mount {
+    /// Takes charge of what another program has mounted.
+    pub fn made_at(at: &Path) -> Self {
+        Self(at.into())
+    }
+
     /// `source` is everything that `mount` takes before the mount point.
     pub fn new(source: &str, at: &Path) -> Self {
         isolate();
