@@ -60,7 +60,7 @@ pub fn check_sysctls(
     let has_ipv6 = ranges.iter().any(|range| range.gateway.is_ipv6());
     let has_ipv4 = !has_ipv6 || ranges.iter().any(|range| range.gateway.is_ipv4());
     if has_ipv6 {
-        check_ipv6(exam, interface);
+        check_ipv6(exam, interface, surroundings);
     }
 
     // The plugin turns forwarding on for each pod that it adds, so off matters only once it has.
@@ -82,14 +82,19 @@ pub fn check_sysctls(
     }
 }
 
-fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>) {
+fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>, surroundings: &Surroundings) {
     if !is_ipv6_off(exam.root, interface.bridge().unwrap_or("default")) {
         return;
     }
     let evidence =
         "pods get IPv6 addresses, which this node has switched off, so ADD fails with \"permission denied\"".into();
     let remedy = if sysctl(exam.root, "net/ipv6/conf/all/disable_ipv6").is_some() {
-        format!("{}  # {KEEP_IT}", set_sysctl("net/ipv6/conf/all/disable_ipv6", 0))
+        // A failed ADD leaves an empty bridge with no hardware address, on which the next one fails too.
+        let bridge = interface.bridge().and_then(|name| surroundings.network.as_ref().ok()?.link(name));
+        let drop_if_empty = bridge
+            .map(|bridge| quoted(&bridge.name))
+            .map(|name| format!(" && {{ ip link show master {name} | grep -q . || ip link delete {name}; }}"));
+        format!("{}{}  # {KEEP_IT}", set_sysctl("net/ipv6/conf/all/disable_ipv6", 0), drop_if_empty.unwrap_or_default())
     } else {
         "cat /proc/cmdline  # boot without ipv6.disable=1, or take IPv6 out of the config".into()
     };
