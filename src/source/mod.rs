@@ -8,7 +8,9 @@ mod decompress;
 pub mod download;
 mod http;
 mod members;
+mod outlet;
 mod progress;
+mod tar;
 mod transfer;
 mod trust;
 
