@@ -38,6 +38,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The latest settings are not applied on {{ $labels.instance }}"
+      # CniSettingsRejected misses a config that was published with --force, and does not say why.
+      - alert: CniTrialFailed
+        expr: cni_installer_trial{verdict="failed"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The latest network config gave a trial pod no network on {{ $labels.instance }}; see /readyz and the log"
       - alert: CniDownloadsFailing
         expr: increase(cni_installer_download_failures_total[30m]) > 10
         labels: {severity: warning}

@@ -8,3 +8,7 @@ patches:
     target:
       kind: DaemonSet
       name: kube-flannel-ds
+  - path: trial.yaml
+    target:
+      kind: DaemonSet
+      name: kube-flannel-ds

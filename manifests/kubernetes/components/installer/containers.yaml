@@ -3,7 +3,8 @@ kind: DaemonSet
 metadata:
   name: chosen-by-the-target
 spec:
-  # `watch` is not ready until its settings are applied, so a bad change gets no further than one node.
+  # `watch` is not ready until its settings are applied. So a rollout stops at the first node if they are broken, cannot
+  # be met, or hold a config that fails the trial. What the trial cannot see, or does not try, rolls on: see docs/trial.md.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
