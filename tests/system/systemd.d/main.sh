@@ -21,6 +21,7 @@ source "$here/scenarios/packages.sh"
 source "$here/scenarios/boots.sh"
 source "$here/scenarios/repairs.sh"
 source "$here/scenarios/signals.sh"
+source "$here/scenarios/trial.sh"
 source "$here/scenarios/filter.sh"
 
 clean_up() {
@@ -43,11 +44,14 @@ scenarios=(
   every_key_in_the_example_settings_is_known
   bad_settings_on_a_new_node_fail_the_unit_for_good
   a_node_with_none_of_the_directories_is_ready_before_the_kubelet
+  the_trial_passes_at_the_start
   drift_is_repaired_with_the_mirror_down
   a_bin_dir_recreated_by_another_user_is_filled_again
   deleted_parent_directories_are_made_again
   a_reload_applies_changed_settings
   a_reload_ends_a_rollback
+  a_bad_config_is_refused_at_a_reload_and_the_old_one_stays
+  working_configs_pass_within_the_units_limits
   a_killed_service_is_restarted
   a_hung_service_is_restarted_and_an_idle_one_is_not
   it_runs_under_a_filter_that_knows_no_newer_call

@@ -19,6 +19,7 @@ installs_and_repairs_without_newer_calls() {
   inside systemctl start "$unit"
   await "the refusals" logged "clone3: $1" "faccessat2: $1"
   await "the installation" is_at v1.3.0
+  verdict_is passed || fail "the trial did not pass"
   rm "$bin/bridge"
   echo '{}' >"$conflist"
   await "the repair" is_at v1.3.0

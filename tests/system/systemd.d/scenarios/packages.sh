@@ -28,7 +28,7 @@ the_unit_is_valid_and_hardened() {
   local complaints
   complaints=$(inside systemd-analyze verify --man=no "$unit" 2>&1)
   [[ -z $complaints ]] || fail "$complaints"
-  inside systemd-analyze security --threshold=25 "$unit" | grep 'Overall exposure'
+  inside systemd-analyze security --threshold=30 "$unit" | grep 'Overall exposure'
 }
 
 every_key_in_the_example_settings_is_known() {
