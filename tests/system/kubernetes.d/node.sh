@@ -1,18 +1,49 @@
 # shellcheck shell=bash
-# What the scenarios ask of the node and its pods.
-: "${binary:?}"
+# What the scenarios ask of a node and its pods.
+: "${work:?}"
+# The node that is meant: the one in the test's own namespaces, unless `on` names another.
+node=node
+
+# on NODE COMMAND...
+on() {
+  local node=$1
+  "${@:2}"
+}
+
+# inside PROGRAM...: runs it among the node's files and links.
+inside() {
+  if [[ $node == node ]]; then "$@"; else nsenter -t "${holders[$node]:?}" --mount --net --uts "$@"; fi
+}
+
+pod_range() {
+  kubectl get node "$node" -o jsonpath='{.spec.podCIDR}'
+}
+
+# log_of CONTAINER, in flannel's pod.
+log_of() {
+  kubectl -n kube-flannel logs "$(pod flannel .metadata.name)" -c "$1"
+}
+
+# The trial's verdict, from the watcher's metrics.
+verdict() {
+  inside curl -fsS http://127.0.0.1:9740/metrics | sed -n 's/^cni_installer_trial{verdict="\(.*\)"} 1$/\1/p'
+}
 
 node_readiness() {
-  kubectl get node node -o jsonpath='{.status.conditions[?(@.type == "Ready")].status}'
+  kubectl get node "$node" -o jsonpath='{.status.conditions[?(@.type == "Ready")].status}'
+}
+
+ready_events() {
+  kubectl get events -o name --field-selector "involvedObject.name=$node,reason=NodeReady"
 }
 
 annotation() {
-  kubectl get node node -o jsonpath="{.metadata.annotations.cni-installer/$1}"
+  kubectl get node "$node" -o jsonpath="{.metadata.annotations.cni-installer/$1}"
 }
 
-# pod APP FILTER: the filter's output for the one pod of a DaemonSet. Fails on false and on null.
+# pod APP FILTER: the filter's output for the node's one pod of a DaemonSet. Fails on false and on null.
 pod() {
-  kubectl get pods -A -l "app=$1" -o json | jq -er ".items | select(length == 1)[0] | $2"
+  kubectl get pods -A -l "app=$1" --field-selector "spec.nodeName=$node" -o json | jq -er ".items | select(length == 1)[0] | $2"
 }
 
 # is_ready APP [UID]: whether the pod is Ready, and not the one with that uid.
@@ -44,9 +75,9 @@ tolerated_effects() {
 
 # has_plugins VERSION: whether every plugin of that release is in the bin dir, byte for byte.
 has_plugins() {
-  local plugin
+  local plugin bin=$work/$node/opt/cni/bin
   for plugin in "plugins/$1"/*; do
-    cmp "$plugin" "/opt/cni/bin/${plugin##*/}" && [[ -x /opt/cni/bin/${plugin##*/} ]] || return
+    cmp "$plugin" "$bin/${plugin##*/}" && [[ -x $bin/${plugin##*/} ]] || return
   done
 }
 
@@ -56,7 +87,7 @@ fingerprint() {
 }
 
 start_pod() {
-  kubectl run "$1" --image localhost/stand-in-pause:test --overrides '{"spec": {"nodeName": "node"}}' >/dev/null
+  kubectl run "$1" --image localhost/stand-in-pause:test --overrides "{\"spec\": {\"nodeName\": \"$node\"}}" >/dev/null
 }
 
 address() {
@@ -64,14 +95,16 @@ address() {
 }
 
 answers_ping() {
-  ping -c 1 -W 1 "$(address "$1")"
+  inside ping -c 1 -W 1 "$(address "$1")"
 }
 
 # a_pod_gets_a_network NAME [GLOB]
 a_pod_gets_a_network() {
+  local range
+  range=$(pod_range)
   start_pod "$1"
   eventually "the pod $1 gets an address" prints '?*' address "$1"
-  check "it is in ${2:-10.244.0.*}" prints "${2:-10.244.0.*}" address "$1"
+  check "it is in ${2:-$range}" prints "${2:-${range%.*}.*}" address "$1"
   eventually "it answers a ping" answers_ping "$1"
 }
 

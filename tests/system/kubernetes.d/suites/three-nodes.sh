@@ -1,0 +1,12 @@
+# shellcheck shell=bash disable=SC2034 # main.sh runs the steps.
+# Rollouts, on nodes that can be rebooted, with traffic between them.
+steps=(
+  three_nodes_join
+  the_released_manifests_work_with_the_new_image
+  a_rolling_upgrade_passes_the_trial_and_loses_no_ping
+  # Each of these starts from three healthy nodes that run `flannel` with the new plugins, and leaves them so.
+  a_bad_conflist_stops_at_the_first_node_and_keeps_a_new_one_out
+  broken_settings_stop_at_the_first_node
+  # This one leaves `overlays/live-reload`.
+  under_live_reload_every_node_refuses_a_bad_conflist
+)
