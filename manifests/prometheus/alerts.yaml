@@ -44,7 +44,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The latest network config gave a trial pod no network on {{ $labels.instance }}; see /readyz and the log"
+          summary: "The latest network config gave a trial pod no network on {{ $labels.instance }}; see the log"
       - alert: CniDownloadsFailing
         expr: increase(cni_installer_download_failures_total[30m]) > 10
         labels: {severity: warning}

@@ -135,8 +135,10 @@ under_live_reload_every_node_refuses_a_bad_conflist() {
 
   use_mtu 70000
   apply overlays/live-reload
-  eventually "every sidecar refuses the edit" on_each refuses "$refusal"
-  check "and has the verdict in its metrics" on_each prints failed verdict
+  eventually "every sidecar refuses the edit" on_each prints "$refusal" log_of cni-watch
+  eventually "and has the verdict in its metrics" on_each prints failed verdict
+  check "each stays ready, so that no rollout could replace them all at once" \
+    on_each inside curl -fsS http://127.0.0.1:9740/readyz
   equal "no file changed on any node" "$files" "$(on_each cni_files)"
   on node-1 starts_pods unharmed
 
