@@ -14,7 +14,7 @@ use crate::model::names::{base_name, is_file_name};
 use crate::model::warning::{Warning, WarningKind};
 use crate::plan::carry::source_name;
 use crate::settings::location::Location;
-use crate::settings::{Network, ReleaseChoice, Settings};
+use crate::settings::{Downloading, ReleaseChoice, Settings};
 use crate::source::catalog::{Project, Release};
 use crate::source::download::{self, Request, Verified};
 use crate::source::{Trust, archive};
@@ -28,10 +28,10 @@ pub fn choice(settings: &Settings, project: Project) -> &ReleaseChoice {
 }
 
 /// The request for a release, from the mirrors.
-pub fn from_mirrors(release: &Release, choice: &ReleaseChoice, network: &Network) -> Request {
+pub fn from_mirrors(release: &Release, choice: &ReleaseChoice, downloading: &Downloading) -> Request {
     let bundled = Path::new(BUNDLED_MIRROR).is_dir().then(|| Location::Local(BUNDLED_MIRROR.into()));
     let names = |mirror: &Location| release.paths().iter().map(|path| mirror.join(path)).collect();
-    let sources: Vec<Vec<Location>> = bundled.iter().chain(&network.mirrors).map(names).collect();
+    let sources: Vec<Vec<Location>> = bundled.iter().chain(&downloading.mirrors).map(names).collect();
     let file = release.paths().first().map(|path| base_name(Path::new(path))).unwrap_or_default();
     let Release { project, version, arch } = release;
     Request {
@@ -137,7 +137,7 @@ impl Resolver<'_> {
 
         let version = choice.version.clone().or_else(|| installed?.version.as_ref()?.parse().ok());
         let release = Release { project, version: version.unwrap_or(project.default_version()), arch: Arch::HOST };
-        let request = from_mirrors(&release, choice, &self.settings.network);
+        let request = from_mirrors(&release, choice, &self.settings.downloading);
         Wanted { request, version: Some(release.version.to_string()), location: None }
     }
 
@@ -176,7 +176,8 @@ impl Resolver<'_> {
         } else if let Some(digests) = wanted.location.map(download::local_checksum).transpose()?.flatten() {
             digests.contains(&known.sha256)
         } else {
-            is_same_source && !(self.settings.network.require_pin && known.trust == Trust::NetworkChecksum.to_string())
+            is_same_source
+                && !(self.settings.downloading.require_pin && known.trust == Trust::NetworkChecksum.to_string())
         };
         Ok(is_right && known.arch == Arch::HOST.to_string())
     }
@@ -184,15 +185,15 @@ impl Resolver<'_> {
     /// Unpacks a recorded archive once more, from any source that has the very same bytes.
     pub(super) fn fetch_again(&self, key: &str, known: &Source, generation: &Generation) -> Result<()> {
         let Ok(project) = source_name(key).parse() else { return Ok(()) };
-        let (choice, network) = (choice(self.settings, project), &self.settings.network);
+        let (choice, downloading) = (choice(self.settings, project), &self.settings.downloading);
         let version = known.version.as_ref().and_then(|version| version.parse().ok());
 
         // Without a declared mirror, the place that it came from is the only one that was ever chosen.
         let mut sources = Vec::new();
         if let Some(location) = &choice.archive {
             sources.push(vec![location.clone()]);
-        } else if let (Some(version), true) = (version, network.declares_mirror) {
-            sources.extend(from_mirrors(&Release { project, version, arch: Arch::HOST }, choice, network).sources);
+        } else if let (Some(version), true) = (version, downloading.declares_mirror) {
+            sources.extend(from_mirrors(&Release { project, version, arch: Arch::HOST }, choice, downloading).sources);
         }
         sources.extend(Location::parse(&known.location, Path::new("/")).map(|recorded| vec![recorded]));
         sources.dedup_by_key(|names| names.first().map(ToString::to_string));
@@ -209,7 +210,7 @@ impl Resolver<'_> {
 
     fn download(&self, request: &Request, generation: &Generation) -> Result<Verified> {
         self.check_access(generation)?;
-        let verified = download::get(request, &self.settings.network, self.workspace, self.hooks)?;
+        let verified = download::get(request, &self.settings.downloading, self.workspace, self.hooks)?;
         checkpoint::reach("downloaded")?;
         Ok(verified)
     }

@@ -47,7 +47,7 @@ pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, hooks: &Ho
         for &arch in architectures {
             let release =
                 Release { project, version: choice.version.clone().unwrap_or(project.default_version()), arch };
-            let request = from_mirrors(&release, choice, &settings.network);
+            let request = from_mirrors(&release, choice, &settings.downloading);
             let path = dir.join(release.paths().first().map_or("", String::as_str));
             // Only a pinned digest vouches for what is there: its checksum file may be of our own making.
             let sha256 = match digest_at(&path)
@@ -55,7 +55,7 @@ pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, hooks: &Ho
             {
                 Some(present) => present,
                 None => {
-                    let verified = download::get(&request, &settings.network, &workspace, hooks)?;
+                    let verified = download::get(&request, &settings.downloading, &workspace, hooks)?;
                     mirror.warnings.extend(warn_if_unpinned(&request, &verified));
                     mirror.put(&path, verified.sha256, |file| copy_whole(&verified.file, file, &path))?;
                     verified.sha256

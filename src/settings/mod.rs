@@ -39,7 +39,7 @@ pub struct Settings {
     pub selection: Selection,
     pub prune: bool,
     pub config: ConfigChoice,
-    pub network: Network,
+    pub downloading: Downloading,
     pub trial: TrialMode,
     /// `--reuse-settings`: every recorded rule that is not named stays.
     pub reuses: bool,
@@ -76,7 +76,7 @@ pub struct ConfigChoice {
 
 /// How archives are downloaded.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Network {
+pub struct Downloading {
     pub mirrors: Vec<Location>,
     pub declares_mirror: bool,
     pub require_pin: bool,
@@ -103,7 +103,7 @@ impl Settings {
         }
         layers.check(&[General, Failure, Release, Plugins, Config, Download])?;
         let layout = Layout::read(layers)?;
-        let network = network(&layers.declared);
+        let downloading = downloading(&layers.declared);
         let declared = layers.declared.clone();
         check_skip(&declared)?;
 
@@ -131,7 +131,7 @@ impl Settings {
                 keep_config: declared.keep_config,
                 keep_chained: declared.keep_chained,
             },
-            network,
+            downloading,
             trial: declared.trial.unwrap_or_default(),
             layout,
             reuses: false,
@@ -189,13 +189,13 @@ fn check_skip(declared: &Declared) -> Result<()> {
         .remedy("drop one of the two"))
 }
 
-fn network(declared: &Declared) -> Network {
+fn downloading(declared: &Declared) -> Downloading {
     let mut mirrors = declared.mirror.clone().unwrap_or_default();
     let declares_mirror = !mirrors.is_empty();
     if !declares_mirror {
         mirrors.extend(Location::parse(DEFAULT_MIRROR, Path::new("/")));
     }
-    Network {
+    Downloading {
         mirrors,
         declares_mirror,
         require_pin: declared.require_pin == Some(true),

@@ -10,7 +10,7 @@ use super::transfer::Transfer;
 use super::trust::{self, Trust};
 use crate::error::{Error, Kind, Result};
 use crate::model::digest::Digest;
-use crate::settings::Network;
+use crate::settings::Downloading;
 use crate::settings::location::Location;
 use crate::source::client;
 use crate::state::workspace::Workspace;
@@ -56,13 +56,13 @@ struct Source<'a> {
 
 struct Download<'a> {
     request: &'a Request,
-    network: &'a Network,
+    downloading: &'a Downloading,
     workspace: &'a Workspace,
     hooks: &'a Hooks,
     http: Option<Http>,
 }
 
-pub fn get(request: &Request, network: &Network, workspace: &Workspace, hooks: &Hooks) -> Result<Verified> {
+pub fn get(request: &Request, downloading: &Downloading, workspace: &Workspace, hooks: &Hooks) -> Result<Verified> {
     let runtime = client::runtime()?;
     let cancelled = async {
         match hooks.cancel.clone() {
@@ -70,7 +70,7 @@ pub fn get(request: &Request, network: &Network, workspace: &Workspace, hooks: &
             None => std::future::pending().await,
         }
     };
-    let mut download = Download { request, network, workspace, hooks, http: None };
+    let mut download = Download { request, downloading, workspace, hooks, http: None };
     let result = runtime.block_on(async {
         tokio::select! {
             result = download.run() => result,
@@ -105,7 +105,7 @@ impl<'a> Download<'a> {
         let mut sources: Vec<Source<'a>> =
             self.request.sources.iter().filter_map(|names| names.split_first()).map(source).collect();
         let waits = || client::backoff(Duration::from_millis(250), Duration::from_secs(4));
-        let (mut backoff, mut deadline) = (waits(), start + self.network.retry_for);
+        let (mut backoff, mut deadline) = (waits(), start + self.downloading.retry_for);
         loop {
             for source in sources.iter_mut().filter(|source| source.is_open() && source.not_before <= Instant::now()) {
                 let before = source.furthest;
@@ -114,7 +114,7 @@ impl<'a> Download<'a> {
                 }
                 // The time allowed counts from the last progress, so a long transfer can still resume.
                 if source.furthest > before && source.is_open() {
-                    (backoff, deadline) = (waits(), Instant::now() + self.network.retry_for);
+                    (backoff, deadline) = (waits(), Instant::now() + self.downloading.retry_for);
                 }
             }
             let earliest = sources.iter().filter(|source| source.is_open()).map(|source| source.not_before).min();
@@ -167,7 +167,7 @@ impl<'a> Download<'a> {
             }
             (Some(accepted), _) => accepted.clone(),
             (None, Location::Local(_)) => (trust::local_checksum(location)?, Trust::LocalChecksum),
-            (None, Location::Remote(_)) if self.network.require_pin => {
+            (None, Location::Remote(_)) if self.downloading.require_pin => {
                 return Err(Failure::Unverified("no digest is pinned, and --require-pin is on".into()));
             }
             (None, Location::Remote(_)) => {
@@ -207,7 +207,7 @@ impl<'a> Download<'a> {
 
     /// Built only when a download is due.
     fn http(&mut self) -> Result<&mut Http> {
-        let http = self.http.take().map_or_else(|| Http::new(self.network), Ok)?;
+        let http = self.http.take().map_or_else(|| Http::new(self.downloading), Ok)?;
         Ok(self.http.insert(http))
     }
 

@@ -11,7 +11,7 @@ use rustls::CertificateError;
 use url::{Origin, Url};
 
 use crate::error::{Error, Result};
-use crate::settings::Network;
+use crate::settings::Downloading;
 use crate::settings::auth::{self, Credential};
 use crate::settings::location::{Location, decoded};
 use crate::source::client::{self, Roots, proxy};
@@ -101,11 +101,16 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(network: &Network) -> Result<Self> {
+    pub fn new(downloading: &Downloading) -> Result<Self> {
         Ok(Self {
-            credentials: network.auth_file.as_deref().map(auth::read).transpose()?.unwrap_or_default(),
-            extra_roots: network.ca_file.as_deref().map(client::read_roots).transpose()?.unwrap_or_else(Roots::empty),
-            stall: network.retry_for.clamp(Duration::from_secs(5), Duration::from_secs(20)),
+            credentials: downloading.auth_file.as_deref().map(auth::read).transpose()?.unwrap_or_default(),
+            extra_roots: downloading
+                .ca_file
+                .as_deref()
+                .map(client::read_roots)
+                .transpose()?
+                .unwrap_or_else(Roots::empty),
+            stall: downloading.retry_for.clamp(Duration::from_secs(5), Duration::from_secs(20)),
             clients: HashMap::new(),
         })
     }
