@@ -8,6 +8,7 @@ pub mod interface;
 pub mod multus;
 pub mod subnet;
 pub mod syntax;
+pub mod variables;
 
 /// The plugins of containernetworking/plugins.
 pub const REFERENCE_PLUGINS: &[&str] = &[
