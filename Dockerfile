@@ -28,10 +28,13 @@ ARG PLUGINS_VERSION=""
 ARG PLUGINS_SHA256=""
 ARG FLANNEL_VERSION=""
 ARG FLANNEL_SHA256=""
-RUN CNI_INSTALLER_MIRROR="$MIRROR" \
+# The text of a settings file, for its [source.NAME] tables. Build arguments show in the build's cache, so no secrets.
+ARG SETTINGS=""
+RUN printf '%s\n' "$SETTINGS" >/out/settings.toml && \
+    CNI_INSTALLER_MIRROR="$MIRROR" \
     CNI_INSTALLER_PLUGINS_VERSION="$PLUGINS_VERSION" CNI_INSTALLER_PLUGINS_SHA256="$PLUGINS_SHA256" \
     CNI_INSTALLER_FLANNEL_VERSION="$FLANNEL_VERSION" CNI_INSTALLER_FLANNEL_SHA256="$FLANNEL_SHA256" \
-    /out/cni-installer fetch --to /out/mirror
+    /out/cni-installer fetch --config /out/settings.toml --to /out/mirror
 
 FROM slim AS bundled
 COPY --from=releases /out/mirror /usr/share/cni-installer/mirror

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::error::{Kind, Result};
 use crate::model::claim::Claims;
 use crate::model::digest::Digest;
-use crate::model::generation::{Content, File, Generation};
+use crate::model::generation::{Content, File, Generation, Unfilled};
 use crate::model::names::base_name;
 use crate::model::record::Record;
 use crate::observe::configs;
@@ -103,6 +103,21 @@ impl Status {
                 state,
                 detail,
             });
+        }
+        if let Some(Unfilled { vars_file, names }) = &current.unfilled {
+            let (state, detail) = match node.has_content(vars_file) {
+                true => (FileState::Missing, "due to be published; run `install` with the node's settings".into()),
+                false => (FileState::Waiting, format!("for {}", vars_file.display())),
+            };
+            for path in names.iter().map(|name| current.conf_dir.join(name)) {
+                self.rows.push(Row {
+                    path,
+                    sha256: None,
+                    origin: "a template".into(),
+                    state,
+                    detail: Some(detail.clone()),
+                });
+            }
         }
         for (path, reason) in survey.stale() {
             self.rows.push(foreign_row(path.clone(), FileState::Stale, reason.into()));

@@ -44,10 +44,9 @@ pub fn command() -> Command {
 }
 
 fn subcommand(name: &'static str, about: &'static str, groups: &[Group]) -> Command {
-    let settings = groups
-        .iter()
-        .chain([&Group::General])
-        .flat_map(|group| SETTINGS.iter().filter(move |setting| setting.group == *group));
+    let settings = groups.iter().chain([&Group::General]).flat_map(|group| {
+        SETTINGS.iter().filter(move |setting| setting.group == *group && setting.shape != Shape::Tables)
+    });
     let output = Arg::new("output")
         .long("output")
         .value_name("FORMAT")
@@ -68,6 +67,7 @@ fn flag(setting: &Setting) -> Arg {
             arg.value_name(value).value_parser(NonEmptyStringValueParser::new()).action(ArgAction::Append)
         }
         Shape::List(value) => arg.value_name(value).action(ArgAction::Append),
+        Shape::Tables => arg,
     }
 }
 

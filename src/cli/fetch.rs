@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::model::arch::Arch;
 use crate::settings::table::Group;
 use crate::settings::{Format, Settings};
+use crate::source::catalog::Project;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let settings = Settings::read(&call.layers)?;
@@ -32,7 +33,8 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     output::line("");
     output::line("To pin these, put in the settings file:");
     for project in mirror.archives.chunk_by(|a, b| a.project == b.project) {
-        let Some(first) = project.first() else { continue };
+        // A source is pinned already.
+        let Some(first) = project.first().filter(|first| first.project.parse::<Project>().is_ok()) else { continue };
         output::line(format!("{}-version = \"{}\"", first.project, first.version));
         let digests = crate::text::list(project.iter().map(|archive| format!("\"{}\"", archive.sha256)));
         output::line(format!("{}-sha256 = [{digests}]", first.project));

@@ -10,9 +10,9 @@ use crate::model::arch::Arch;
 use crate::model::checksum;
 use crate::model::digest::Digest;
 use crate::model::generation::{Generation, Source, Unknown};
+use crate::model::globs::Globs;
 use crate::model::names::{base_name, is_file_name};
 use crate::model::warning::{Warning, WarningKind};
-use crate::plan::carry::source_name;
 use crate::settings::location::Location;
 use crate::settings::{Downloading, ReleaseChoice, Settings};
 use crate::source::catalog::{Project, Release};
@@ -27,11 +27,16 @@ pub fn choice(settings: &Settings, project: Project) -> &ReleaseChoice {
     if project == Project::Plugins { &settings.plugins } else { &settings.flannel }
 }
 
+/// The image's own mirror, and then, if they are wanted, those of the settings.
+pub fn mirrors(downloading: &Downloading, wants_others: bool) -> impl Iterator<Item = Location> {
+    let bundled = Path::new(BUNDLED_MIRROR).is_dir().then(|| Location::Local(BUNDLED_MIRROR.into()));
+    bundled.into_iter().chain(if wants_others { downloading.mirrors.clone() } else { Vec::new() })
+}
+
 /// The request for a release, from the mirrors.
 pub fn from_mirrors(release: &Release, choice: &ReleaseChoice, downloading: &Downloading) -> Request {
-    let bundled = Path::new(BUNDLED_MIRROR).is_dir().then(|| Location::Local(BUNDLED_MIRROR.into()));
-    let names = |mirror: &Location| release.paths().iter().map(|path| mirror.join(path)).collect();
-    let sources: Vec<Vec<Location>> = bundled.iter().chain(&downloading.mirrors).map(names).collect();
+    let names = |mirror: Location| release.paths().iter().map(|path| mirror.join(path)).collect();
+    let sources: Vec<Vec<Location>> = mirrors(downloading, true).map(names).collect();
     let file = release.paths().first().map(|path| base_name(Path::new(path))).unwrap_or_default();
     let Release { project, version, arch } = release;
     Request {
@@ -103,7 +108,7 @@ impl Resolver<'_> {
                 let _ = self.workspace.copy_ahead(digest, &generation.bin_dir.join(name));
             }
         };
-        let members = archive::unpack(file, &location.to_string(), self.workspace, &copy_ahead)?;
+        let members = archive::unpack(file, &location.to_string(), None, self.workspace, &copy_ahead)?;
         let source = Source {
             version: wanted.version,
             arch: Arch::HOST.to_string(),
@@ -112,6 +117,7 @@ impl Resolver<'_> {
             sha256,
             trust: trust.to_string(),
             members: if project == Project::Flannel { only_flannel(members, &location)? } else { members },
+            only: Globs::default(),
             unknown: Unknown::new(),
         };
         self.unpacked.list().push(Download { name, source: source.clone(), warning });
@@ -183,8 +189,7 @@ impl Resolver<'_> {
     }
 
     /// Unpacks a recorded archive once more, from any source that has the very same bytes.
-    pub(super) fn fetch_again(&self, key: &str, known: &Source, generation: &Generation) -> Result<()> {
-        let Ok(project) = source_name(key).parse() else { return Ok(()) };
+    pub(super) fn fetch_release_again(&self, project: Project, known: &Source, generation: &Generation) -> Result<()> {
         let (choice, downloading) = (choice(self.settings, project), &self.settings.downloading);
         let version = known.version.as_ref().and_then(|version| version.parse().ok());
 
@@ -204,11 +209,11 @@ impl Resolver<'_> {
             sources,
             accepted: Some((vec![known.sha256], Trust::Pin)),
         };
-        archive::unpack(self.download(&request, generation)?.file, &known.location, self.workspace, &|_, _| {})?;
+        archive::unpack(self.download(&request, generation)?.file, &known.location, None, self.workspace, &|_, _| {})?;
         Ok(())
     }
 
-    fn download(&self, request: &Request, generation: &Generation) -> Result<Verified> {
+    pub(super) fn download(&self, request: &Request, generation: &Generation) -> Result<Verified> {
         self.check_access(generation)?;
         let verified = download::get(request, &self.settings.downloading, self.workspace, self.hooks)?;
         checkpoint::reach("downloaded")?;

@@ -1,35 +1,113 @@
-//! Chooses the network config.
+//! Chooses the conflist and the further networks.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use super::resolver::Resolver;
+use super::templates::{self, Filler, Read};
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Error, Kind, Result};
-use crate::model::generation::{Config, File, Generation};
+use crate::model::generation::{Config, File, Generation, Role, Unfilled};
 use crate::model::names::{base_name, parent};
+use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::leads_nowhere;
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
 use crate::sys::file;
 use crate::sys::root::Root;
+use crate::text;
 
 const STOCK: &str = include_str!("../../data/flannel.conflist");
 
+/// One config, and the name and mode that it is to have.
+struct Choice {
+    name: String,
+    mode: u32,
+    read: Read,
+}
+
 impl Resolver<'_> {
-    /// Sets the generation's configs, and the rules for the others in the conf dir.
-    pub(super) fn choose_configs(&self, generation: &mut Generation) -> Result<()> {
+    /// Takes the rules for the other configs in the conf dir from the run at hand.
+    pub(super) fn choose_config_rules(&self, generation: &mut Generation) {
         let choice = self.settings.config.clone();
         let reused = self.reused().map(|reused| reused.rules.clone()).unwrap_or_default();
         generation.rules.exclusive = choice.exclusive.unwrap_or(reused.exclusive);
         generation.rules.keep_config = choice.keep_config.unwrap_or(reused.keep_config);
         generation.rules.keep_chained = choice.keep_chained.unwrap_or(reused.keep_chained);
         generation.waits_for = choice.after.or_else(|| self.reused()?.waits_for.clone());
+    }
 
+    /// Sets the generation's configs. Returns every network that it has, or will have once it can be filled in.
+    pub(super) fn choose_configs(
+        &self,
+        generation: &mut Generation,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Vec<Arc<NetworkConfig>>> {
+        let filler = Filler::new(self.settings)?;
+        let mut choices = Vec::new();
         if self.wants_conflist() {
-            self.choose_conflist(generation)?;
+            choices.push(self.choose_conflist(generation, &filler)?);
         }
-        Ok(())
+        self.choose_networks(&filler, &mut choices)?;
+        check_together(&choices)?;
+
+        let mut networks = Vec::new();
+        for choice in &choices {
+            if let Read::Filled(config) | Read::Waiting(Some(config)) = &choice.read {
+                networks.push(config.network.clone());
+            }
+        }
+        generation.files.retain(|_, file| file.role() != Role::Config);
+        generation.unfilled = None;
+        if let Some(vars_file) = filler.awaited
+            && choices.iter().any(|choice| matches!(choice.read, Read::Waiting(_)))
+        {
+            let unfilled = Unfilled { vars_file, names: choices.into_iter().map(|choice| choice.name).collect() };
+            warnings.push(self.wait_for_variables(generation, unfilled));
+            return Ok(networks);
+        }
+
+        for Choice { name, mode, read } in choices {
+            let Read::Filled(config) = read else { continue };
+            generation.add(&name, File::of_config(self.as_recorded(&name, config), mode));
+        }
+        if generation.has_configs() {
+            if generation.waits_for.is_none() && !self.installed().is_some_and(Generation::publishes) {
+                generation.waits_for.clone_from(&self.settings.vars_file);
+            }
+        } else if self.settings.config.disabled.is_none() && self.settings.keeps_extras() {
+            generation.unfilled = self.installed().and_then(|installed| installed.unfilled.clone());
+        }
+        Ok(networks)
+    }
+
+    /// Once configs are published, a vars file that is missing, as after a reboot, changes nothing.
+    fn wait_for_variables(&self, generation: &mut Generation, unfilled: Unfilled) -> Warning {
+        let (names, file) = (text::list(&unfilled.names), unfilled.vars_file.display().to_string());
+        let Some(installed) = self.installed().filter(|installed| installed.publishes()) else {
+            generation.unfilled = Some(unfilled);
+            return Warning::new(
+                WarningKind::ConfigWaiting,
+                format!("{names} is not published until {file} is there and not empty"),
+            );
+        };
+        for (path, _) in installed.configs() {
+            generation.add(&base_name(path), installed.files[path].clone());
+        }
+        Warning::new(
+            WarningKind::ConfigWaiting,
+            format!("the configs stay as they are until {file} is there and not empty"),
+        )
+    }
+
+    /// A change of formatting alone is no change.
+    fn as_recorded(&self, name: &str, config: Config) -> Config {
+        let is_its_place = |path: &Path, old: &Config| {
+            if config.is_conflist { old.is_conflist } else { !old.is_conflist && base_name(path) == name }
+        };
+        let mut recorded = self.installed().into_iter().flat_map(Generation::configs);
+        let same = recorded.find(|(path, old)| is_its_place(path, old) && old.network == config.network);
+        same.map_or(config.clone(), |(_, old)| old.clone())
     }
 
     /// A node that was installed without one has a network of its own, which flannel's must not take over.
@@ -41,7 +119,7 @@ impl Resolver<'_> {
         }
     }
 
-    fn choose_conflist(&self, generation: &mut Generation) -> Result<()> {
+    fn choose_conflist(&self, generation: &mut Generation, filler: &Filler) -> Result<Choice> {
         let choice = &self.settings.config;
         let recorded = self.installed().and_then(|installed| {
             let (path, config) = installed.conflist()?;
@@ -49,30 +127,39 @@ impl Resolver<'_> {
         });
 
         // The recorded config comes with its name and mode.
-        let (mut name, mut mode) = (DEFAULT_CONFLIST_NAME.to_owned(), DEFAULT_CONFLIST_MODE);
-        if let Some((recorded_name, recorded_mode, _)) = &recorded
-            && (choice.source.is_none() || self.settings.reuses)
-        {
-            name.clone_from(recorded_name);
-            mode = *recorded_mode;
-        }
-        let name = choice.name.clone().unwrap_or(name);
+        let (name, mode) = match &recorded {
+            Some((name, mode, _)) if choice.source.is_none() || self.settings.reuses => (name.clone(), *mode),
+            _ => (DEFAULT_CONFLIST_NAME.into(), DEFAULT_CONFLIST_MODE),
+        };
+        let (name, mode) = (choice.name.clone().unwrap_or(name), choice.mode.unwrap_or(mode));
 
-        let recorded = recorded.map(|(_, _, config)| config.clone());
-        let config = match (&choice.source, recorded) {
-            (Some(path), recorded) => {
-                let given = read(path)?;
-                self.spare_source(path, generation);
-                // A change of formatting alone is no change.
-                recorded.filter(|recorded| recorded.network == given.network).unwrap_or(given)
-            }
-            (None, Some(recorded)) => recorded,
+        let read = match (&choice.source, recorded) {
+            (Some(path), _) => filler.conflist(path)?,
+            (None, Some((_, _, recorded))) => Read::Filled(recorded.clone()),
             (None, None) => match self.adopt(generation, &name)? {
-                Some(adopted) => adopted,
-                None => parse(STOCK.as_bytes(), "flannel's stock config")?,
+                Some(adopted) => Read::Filled(adopted),
+                None => Read::Filled(templates::parse(STOCK, "flannel's stock config")?),
             },
         };
-        generation.add(&name, File::of_config(config, choice.mode.unwrap_or(mode)));
+        for source in choice.source.iter().chain(self.settings.networks.iter().flatten()) {
+            self.spare_source(source, generation);
+        }
+        Ok(Choice { name, mode, read })
+    }
+
+    fn choose_networks(&self, filler: &Filler, choices: &mut Vec<Choice>) -> Result<()> {
+        let declared_mode = self.settings.config.mode;
+        if let Some(paths) = &self.settings.networks {
+            for path in paths {
+                let mode = declared_mode.or(choices.first().map(|first| first.mode)).unwrap_or(DEFAULT_CONFLIST_MODE);
+                choices.push(Choice { name: base_name(path), mode, read: filler.network(path)? });
+            }
+        } else if let (Some(installed), true) = (self.installed(), self.settings.keeps_extras()) {
+            for (path, config) in installed.configs().filter(|(_, config)| !config.is_conflist) {
+                let mode = declared_mode.unwrap_or(installed.files[path].mode);
+                choices.push(Choice { name: base_name(path), mode, read: Read::Filled(config.clone()) });
+            }
+        }
         Ok(())
     }
 
@@ -90,13 +177,13 @@ impl Resolver<'_> {
     fn adopt(&self, generation: &Generation, name: &str) -> Result<Option<Config>> {
         let path = generation.conf_dir.join(name);
         let real = self.node.root.follow(&path);
-        let bytes = match file::read(&real) {
-            Ok(bytes) => bytes,
+        let text = match file::read(&real) {
+            Ok(bytes) => text::decode(&bytes).unwrap_or_default(),
             // What is absent, too large or no regular file is no config.
             Err(cause) if leads_nowhere(&cause) || cause.raw_os_error().is_none() => return Ok(None),
             Err(cause) => return Err(cause).doing("read", &real),
         };
-        let Ok(found) = parse(&bytes, &path.display().to_string()) else { return Ok(None) };
+        let Ok(found) = templates::parse(&text, &path.display().to_string()) else { return Ok(None) };
 
         let (own, chained) = chain::split(&found.network, None, &generation.rules.keep_chained);
         if chained.is_empty() {
@@ -106,14 +193,31 @@ impl Resolver<'_> {
     }
 }
 
-fn read(path: &Path) -> Result<Config> {
-    let bytes = file::read_input(path).doing("read", path);
-    let bytes = bytes.map_err(|error| error.of_input(Kind::InvalidConfig, "check --conflist"))?;
-    parse(&bytes, &path.display().to_string())
-}
-
-fn parse(bytes: &[u8], origin: &str) -> Result<Config> {
-    let (network, text) = NetworkConfig::from_input(bytes)
-        .map_err(|reason| Error::new(Kind::InvalidConfig, format!("{origin} {reason}")).remedy("correct the file"))?;
-    Ok(Config { origin: origin.into(), text: text.into(), network: Arc::new(network), is_conflist: true })
+/// The conflist, if there is one, comes first.
+fn check_together(choices: &[Choice]) -> Result<()> {
+    for (place, later) in choices.iter().enumerate() {
+        for earlier in &choices[..place] {
+            let (one, other) = (&earlier.name, &later.name);
+            if one == other {
+                return Err(Error::new(Kind::Settings, format!("two configs would be published as {one}"))
+                    .remedy("rename one of them"));
+            }
+            let (Read::Filled(first), Read::Filled(second)) = (&earlier.read, &later.read) else { continue };
+            if first.is_conflist && other < one {
+                let message =
+                    format!("the further network {other} sorts ahead of {one}, so every pod would join it instead");
+                return Err(
+                    Error::new(Kind::Settings, message).remedy("give it a name that sorts later, or use --no-conflist")
+                );
+            }
+            if first.network.name() == second.network.name() {
+                let message = format!(
+                    "{one} and {other} both have the network name {:?}, and would share their leases",
+                    first.network.name()
+                );
+                return Err(Error::new(Kind::InvalidConfig, message).remedy("give each network a name of its own"));
+            }
+        }
+    }
+    Ok(())
 }

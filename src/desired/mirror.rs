@@ -5,6 +5,7 @@ use std::io::Seek;
 use std::path::{Path, PathBuf};
 
 use super::archives::{choice, from_mirrors, warn_if_unpinned};
+use super::sources;
 use crate::cni::FLANNEL;
 use crate::error::{Context, Result};
 use crate::model::arch::Arch;
@@ -41,33 +42,51 @@ pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, hooks: &Ho
     let workspace = Workspace::new(dir.into(), 0o755);
     Workspace::sweep(dir);
     let skips_flannel = settings.selection.skip.as_ref().is_some_and(|skip| skip.matches(FLANNEL));
-    let mut mirror = Mirror::default();
-    for project in [Project::Plugins].into_iter().chain((!skips_flannel).then_some(Project::Flannel)) {
+    let projects: &[Project] = if skips_flannel { &[Project::Plugins] } else { &[Project::Plugins, Project::Flannel] };
+
+    let mut wanted = Vec::new();
+    for &project in projects {
         let choice = choice(settings, project);
         for &arch in architectures {
             let release =
                 Release { project, version: choice.version.clone().unwrap_or(project.default_version()), arch };
-            let request = from_mirrors(&release, choice, &settings.downloading);
             let path = dir.join(release.paths().first().map_or("", String::as_str));
-            // Only a pinned digest vouches for what is there: its checksum file may be of our own making.
-            let sha256 = match digest_at(&path)
-                .filter(|present| request.accepted.iter().any(|(digests, _)| digests.contains(present)))
-            {
-                Some(present) => present,
-                None => {
-                    let verified = download::get(&request, &settings.downloading, &workspace, hooks)?;
-                    mirror.warnings.extend(warn_if_unpinned(&request, &verified));
-                    mirror.put(&path, verified.sha256, |file| copy_whole(&verified.file, file, &path))?;
-                    verified.sha256
-                }
-            };
-            let line = format!("{sha256}  {}\n", base_name(&path));
-            mirror.put(&path.with_added_extension("sha256"), Digest::of(line.as_bytes()), |file| {
-                file.write(line.as_bytes())
-            })?;
-            let (project, version, arch) = (project.to_string(), release.version.to_string(), arch.to_string());
-            mirror.archives.push(Mirrored { project, version, arch, path: path.display().to_string(), sha256 });
+            let request = from_mirrors(&release, choice, &settings.downloading);
+            wanted.push((request, project.to_string(), release.version.to_string(), arch, path));
         }
+    }
+    for (name, choice) in settings.sources.iter().flatten() {
+        for &arch in architectures {
+            let request = sources::request(name, choice, arch, &settings.downloading)?;
+            let path = dir.join(choice.path_in_mirror(name, arch));
+            wanted.push((request, name.clone(), choice.version.clone().unwrap_or_default(), arch, path));
+        }
+    }
+
+    let mut mirror = Mirror::default();
+    for (request, project, version, arch, path) in wanted {
+        // Only a pinned digest vouches for what is there: its checksum file may be of our own making.
+        let is_pinned = |present: &Digest| request.accepted.iter().any(|(digests, _)| digests.contains(present));
+        let sha256 = match digest_at(&path).filter(is_pinned) {
+            Some(present) => present,
+            None => {
+                let verified = download::get(&request, &settings.downloading, &workspace, hooks)?;
+                mirror.warnings.extend(warn_if_unpinned(&request, &verified));
+                mirror.put(&path, verified.sha256, |file| copy_whole(&verified.file, file, &path))?;
+                verified.sha256
+            }
+        };
+        let line = format!("{sha256}  {}\n", base_name(&path));
+        mirror.put(&path.with_added_extension("sha256"), Digest::of(line.as_bytes()), |file| {
+            file.write(line.as_bytes())
+        })?;
+        mirror.archives.push(Mirrored {
+            project,
+            version,
+            arch: arch.to_string(),
+            path: path.display().to_string(),
+            sha256,
+        });
     }
     Ok(mirror)
 }
@@ -90,6 +109,7 @@ fn copy_whole(mut source: &File, file: &mut NewFile, path: &Path) -> Result<()> 
     file.copy(source)
 }
 
+/// What cannot be read is written again.
 fn digest_at(path: &Path) -> Option<Digest> {
     file::digest(path).ok()
 }

@@ -6,6 +6,8 @@ mod dropped;
 pub mod mirror;
 mod plugins;
 mod resolver;
+mod sources;
+pub mod templates;
 
 pub use resolver::{Resolver, Unpacked};
 
@@ -30,26 +32,30 @@ impl Resolver<'_> {
         let (bin_dir, conf_dir) = layout.directories(recorded_dirs);
         let declares_nothing = !self.settings.declares_plugins() && !self.settings.declares_config();
 
-        let mut warnings = Vec::new();
-        let generation = match self.installed() {
+        let mut generation = match self.installed() {
             Some(installed) if declares_nothing => installed.moved_to(bin_dir, conf_dir),
             _ => {
-                let uid = nix::unistd::geteuid().as_raw();
-                let mut generation = Generation { bin_dir, conf_dir, uid, ..Generation::default() };
-                // The config comes first, so that a mistake in it costs no download.
-                self.choose_configs(&mut generation)?;
-                self.choose_plugins(&mut generation, &mut warnings)?;
-                warnings.extend(self.installed().and_then(|old| dropped::warning(self.settings, old, &generation)));
-                generation
+                let mut fresh =
+                    Generation { bin_dir, conf_dir, uid: nix::unistd::geteuid().as_raw(), ..Generation::default() };
+                self.choose_config_rules(&mut fresh);
+                fresh
             }
         };
+
+        // The configs come first, so that a mistake in one costs no download.
+        let mut warnings = Vec::new();
+        let networks = self.choose_configs(&mut generation, &mut warnings)?;
+        self.choose_plugins(&mut generation, &networks, &mut warnings)?;
+        warnings.extend(self.installed().and_then(|old| dropped::warning(self.settings, old, &generation)));
         warnings.extend(dropped::without_effect(self.settings, &generation));
         warnings.extend(self.runtime_mismatch(&generation));
 
         if declares_nothing && !prune && self.installed() == Some(&generation) {
             return Ok(Desired { goal: Goal::Keep(Some(generation)), warnings });
         }
-        let has_recorded_plugins = self.installed().is_some_and(|old| old.plugins().eq(generation.plugins()));
+        let has_recorded_plugins = self
+            .installed()
+            .is_some_and(|old| old.plugins().eq(generation.plugins()) && old.sources == generation.sources);
         let declaration = Declaration {
             prune: *prune,
             sets_mode: config.mode.is_some(),

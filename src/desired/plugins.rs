@@ -2,20 +2,29 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::resolver::Resolver;
 use crate::cni::FLANNEL;
+use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::digest::Digest;
 use crate::model::generation::{File, Generation, LOCAL_ORIGIN};
 use crate::model::names::base_name;
 use crate::model::warning::Warning;
+use crate::plan::carry::source_name;
 use crate::source::catalog::Project;
 use crate::sys::file;
 use crate::text;
 
 impl Resolver<'_> {
-    pub(super) fn choose_plugins(&self, generation: &mut Generation, warnings: &mut Vec<Warning>) -> Result<()> {
+    /// `networks` are those that the plugins must serve.
+    pub(super) fn choose_plugins(
+        &self,
+        generation: &mut Generation,
+        networks: &[Arc<NetworkConfig>],
+        warnings: &mut Vec<Warning>,
+    ) -> Result<()> {
         match self.installed() {
             // A run that declares only the config leaves the plugins as they are.
             Some(installed) if !self.settings.declares_plugins() => generation.take_plugins_of(installed),
@@ -30,9 +39,9 @@ impl Resolver<'_> {
             }
         }
 
-        let mut needs = generation.configs().flat_map(|(_, config)| config.network.needs());
-        let needs_flannel = needs.any(|need| need.name == FLANNEL);
-        drop(needs);
+        self.choose_sources(generation)?;
+
+        let needs_flannel = networks.iter().flat_map(|network| network.needs()).any(|need| need.name == FLANNEL);
         if needs_flannel && generation.plugin_named(FLANNEL).is_none() && generation.rules.selects(FLANNEL) {
             self.add_release(Project::Flannel, generation, warnings)?;
         }
@@ -88,7 +97,11 @@ impl Resolver<'_> {
             if let Some(local_file) = &plugin.local_file {
                 self.workspace.import(local_file)?;
             } else if let Some(source) = generation.sources.get(&plugin.origin) {
-                self.fetch_again(&plugin.origin, source, generation)?;
+                let name = source_name(&plugin.origin);
+                match name.parse() {
+                    Ok(project) => self.fetch_release_again(project, source, generation)?,
+                    Err(_) => self.fetch_source_again(name, source, generation)?,
+                }
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ use super::report::{Choice, ConfigView};
 use super::shell::{FLANNELD_LOGS, disable, quoted, rewrite};
 use super::{order, pods, references};
 use crate::cni::config::{BAD_NAME, NetworkConfig};
+use crate::model::generation::Generation;
 use crate::observe::configs;
 use crate::observe::observation::{ConfigFile, Reading};
 use crate::observe::probe::{self, Answer, Executable};
@@ -29,8 +30,12 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
     let meant = order::check(exam, &files);
     in_use.extend(meant.file.filter(|ours| in_use.iter().all(|file| file.path != ours.path)));
 
+    let is_further =
+        |file: &&ConfigFile| exam.is_recorded(&file.path) && in_use.iter().all(|other| other.path != file.path);
+    let further: Vec<&ConfigFile> = files.iter().filter(is_further).collect();
+
     let mut networks = Vec::new();
-    for file in in_use {
+    for file in in_use.into_iter().chain(further) {
         let Some(config) = file.valid() else { continue };
         let config = if file.is_list() { with_subdirectory(exam, config) } else { config.clone() };
         let network = InUse { path: file.path.clone(), config, is_going: meant.going.contains(&file.path) };
@@ -104,6 +109,13 @@ fn find_no_config(exam: &mut Exam<'_>, files: &[ConfigFile]) {
 
     let has_kubelet = exam.is_runtime_found || exam.exists("/var/lib/kubelet");
     let remedy = match exam.installed {
+        Some(Generation { unfilled: Some(unfilled), .. }) => {
+            evidence += &format!("; ours waits for {}", unfilled.vars_file.display());
+            format!(
+                "ls -l {}  # start what writes it, then run `install` with the node's settings",
+                quoted(&unfilled.vars_file)
+            )
+        }
         Some(installed) if !installed.has_configs() && !has_kubelet => {
             return exam
                 .note(Code::NoConfig, format!("{conf_dir} holds no config, which only a kubelet's runtime needs"));

@@ -7,6 +7,7 @@ use super::finding::{Code, Severity};
 use super::shell::{disable, quoted};
 use crate::cni::multus::Multus;
 use crate::cni::subnet;
+use crate::model::generation::Config;
 use crate::model::names::base_name;
 use crate::model::verdict::VerdictKind;
 use crate::observe::surroundings::Surroundings;
@@ -34,7 +35,7 @@ fn try_one(exam: &mut Exam<'_>, network: &InUse, can_roll_back: bool) {
         root: exam.root,
         surroundings: &surroundings,
         config: &network.config,
-        is_conflist: !exam.picks_by_name,
+        is_conflist: !exam.picks_by_name && recorded(exam, network).is_none_or(|config| config.is_conflist),
         keep_chained: &exam.installed.map(|installed| installed.rules.keep_chained.clone()).unwrap_or_default(),
         plugins: &plugins,
         flanneld_writes: None,
@@ -56,12 +57,15 @@ fn try_one(exam: &mut Exam<'_>, network: &InUse, can_roll_back: bool) {
     exam.examined("a trial pod");
 }
 
+fn recorded<'a>(exam: &Exam<'a>, network: &InUse) -> Option<&'a Config> {
+    exam.installed?.files.get(&network.path)?.config()
+}
+
 fn remedy(exam: &Exam<'_>, network: &InUse, can_roll_back: bool) -> String {
-    let recorded = exam.installed.and_then(|installed| installed.files.get(&network.path)?.config());
     let has_twin =
         exam.report.configs.iter().filter(|config| config.network.as_deref() == Some(network.config.name())).count()
             > 1;
-    match recorded {
+    match recorded(exam, network) {
         Some(config) if !network.config.plugins.starts_with(&config.network.plugins) => "cni-installer install".into(),
         Some(_) if can_roll_back => "cni-installer rollback  # and correct the settings, or they will return".into(),
         Some(config) => format!("cni-installer status  # correct {}, and install it again", config.origin),

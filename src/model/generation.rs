@@ -36,6 +36,8 @@ pub struct Generation {
     pub rules: Rules,
     /// Set until the first publication of its configs, which waits for this file.
     pub waits_for: Option<PathBuf>,
+    /// Configs that cannot be filled in until their vars file is there.
+    pub unfilled: Option<Unfilled>,
     /// Files that we wrote and no longer declare. They stay, unguarded.
     pub leftovers: BTreeMap<PathBuf, Owned>,
     /// In a previous generation: the plugins for which another installer's copy stood in.
@@ -96,8 +98,17 @@ pub struct Source {
     pub sha256: Digest,
     pub trust: String,
     pub members: BTreeMap<String, Digest>,
+    /// Of a `[source.NAME]`: the members that are wanted, if not all.
+    #[serde(default, skip_serializing_if = "Globs::is_empty")]
+    pub only: Globs,
     #[serde(flatten)]
     pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Unfilled {
+    pub vars_file: PathBuf,
+    pub names: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]

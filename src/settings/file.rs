@@ -80,17 +80,25 @@ fn find(key: &str, origin: &str) -> Result<&'static Setting> {
 
 fn given(shape: Shape, value: &DeValue<'_>, origin: String, base: &Path) -> Result<Given> {
     let texts = match (shape, value) {
-        (Shape::List(_), DeValue::Table(table)) => {
+        (Shape::List(_) | Shape::Tables, DeValue::Table(table)) => {
             let mut fields = Vec::new();
             for (key, value) in table {
                 let value = value.get_ref();
                 let is_many = matches!(value, DeValue::Array(_) | DeValue::Table(_));
-                let shape = if is_many { shape } else { Shape::One("VALUE") };
+                let shape = if is_many {
+                    shape
+                } else if value.is_bool() {
+                    Shape::Switch
+                } else {
+                    Shape::One("VALUE")
+                };
                 fields.push((key.get_ref().to_string(), given(shape, value, origin.clone(), base)?));
             }
             return Ok(Given { value: Raw::Table(fields), origin, base: base.into() });
         }
-        (Shape::List(_), DeValue::Array(items)) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+        (Shape::List(_) | Shape::Tables, DeValue::Array(items)) => {
+            items.iter().map(|item| scalar(item.get_ref())).collect()
+        }
         (Shape::List(_), _) => scalar(value).map(|text| split_list(&text)),
         (Shape::One(_), DeValue::Boolean(_)) => None,
         _ => scalar(value).map(|text| vec![text]),
@@ -101,6 +109,7 @@ fn given(shape: Shape, value: &DeValue<'_>, origin: String, base: &Path) -> Resu
             Shape::Switch => "true or false",
             Shape::One(_) => "one value in quotes",
             Shape::List(_) => "a list of values in quotes",
+            Shape::Tables => "a [source.NAME] table, with each value in quotes",
         };
         return Err(Error::new(Kind::Settings, format!("bad value for {origin}")).remedy(format!("write {expected}")));
     };

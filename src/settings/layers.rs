@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env::VarError;
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
 use super::file;
@@ -16,6 +17,8 @@ const DEFAULT_FILE: &str = "/etc/cni-installer/config.toml";
 #[derive(Clone, Default)]
 pub struct Layers {
     pub declared: Declared,
+    /// Whether there is a settings file. `/dev/null` is none.
+    pub has_file: bool,
     /// What is wrong with the settings file as a whole, or with a variable.
     pub fault: Option<Error>,
     /// By the name of each setting that is given: the fault in its value, if any.
@@ -27,7 +30,7 @@ impl Layers {
     pub fn of_process(flag: impl Fn(&str) -> Option<Vec<String>>) -> Self {
         let base = std::env::current_dir().unwrap_or_else(|_| "/".into());
         let mut layers = Self::default();
-        for setting in SETTINGS {
+        for setting in SETTINGS.iter().filter(|setting| setting.shape != Shape::Tables) {
             let variable = setting.variable();
             let (mut texts, origin) = match (flag(setting.name), std::env::var(&variable)) {
                 (Some(texts), _) => (texts, format!("--{}", setting.name)),
@@ -58,6 +61,7 @@ impl Layers {
             return layers;
         }
 
+        layers.has_file = !self.file().metadata().is_ok_and(|file| file.file_type().is_char_device());
         let (keys, fault) = file::read(&self.file());
         layers.fault = layers.fault.or(fault);
         for (setting, given) in keys {

@@ -6,6 +6,7 @@ mod given;
 mod layers;
 mod layout;
 pub mod location;
+pub mod source;
 pub mod table;
 mod values;
 
@@ -17,9 +18,11 @@ use std::time::Duration;
 pub use layers::Layers;
 pub use layout::Layout;
 use location::Location;
+use source::SourceChoice;
 use table::{Declared, Group};
 pub use values::Format;
 
+use crate::cni::variables::Variables;
 use crate::error::{Error, Kind, Result};
 use crate::model::checksum::Checksum;
 use crate::model::globs::Globs;
@@ -37,8 +40,15 @@ pub struct Settings {
     pub plugins: ReleaseChoice,
     pub flannel: ReleaseChoice,
     pub selection: Selection,
+    pub sources: Option<BTreeMap<String, SourceChoice>>,
     pub prune: bool,
     pub config: ConfigChoice,
+    /// The files of the further networks.
+    pub networks: Option<Vec<PathBuf>>,
+    pub variables: Option<Variables>,
+    pub vars_file: Option<PathBuf>,
+    /// A settings file declares the sources and the further networks in full.
+    pub has_file: bool,
     pub downloading: Downloading,
     pub trial: TrialMode,
     /// `--reuse-settings`: every recorded rule that is not named stays.
@@ -131,6 +141,11 @@ impl Settings {
                 keep_config: declared.keep_config,
                 keep_chained: declared.keep_chained,
             },
+            sources: declared.source,
+            networks: declared.network,
+            variables: declared.var,
+            vars_file: declared.vars_file.map(|file| file.within(&layout.root)),
+            has_file: layers.has_file,
             downloading,
             trial: declared.trial.unwrap_or_default(),
             layout,
@@ -142,6 +157,11 @@ impl Settings {
         self.selection != Selection::default()
             || self.plugins != ReleaseChoice::default()
             || self.flannel != ReleaseChoice::default()
+    }
+
+    /// Whether the recorded sources and further networks stay if the run names none.
+    pub fn keeps_extras(&self) -> bool {
+        self.reuses || !self.has_file
     }
 
     pub fn declares_config(&self) -> bool {

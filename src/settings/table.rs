@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use super::given::{Given, Parsed};
 use super::location::Location;
+use super::source::SourceChoice;
 use super::values::{self, Format, NodePath};
+use crate::cni::variables::Variables;
 use crate::model::arch::Arch;
 use crate::model::checksum::Checksum;
 use crate::model::globs::Globs;
@@ -21,6 +23,8 @@ pub enum Shape {
     Switch,
     One(&'static str),
     List(&'static str),
+    /// Only the settings file can give these.
+    Tables,
 }
 
 /// The heading that a setting stands under, which also decides the commands that take it.
@@ -110,6 +114,8 @@ settings! {
     flannel_sha256: Vec<Checksum> = "flannel-sha256", Release, List("DIGEST"), pins;
     /// Never touch these plugins; `flannel` also leaves out its release
     skip: Globs = "skip", Release, List("GLOB"), globs;
+    /// Further plugins, as [source.NAME] tables
+    source: BTreeMap<String, SourceChoice> = "source", Release, Tables, sources;
     /// The plugins archive itself, instead of a version and mirrors
     plugins_archive: Location = "plugins-archive", Plugins, One("URL|PATH"), location;
     /// Install a local file as a plugin; wins over the archives
@@ -130,6 +136,12 @@ settings! {
     no_conflist: bool = "no-conflist", Config, Switch, switch;
     /// Put off the first publication until this node file is there and not empty
     conflist_after: NodePath = "conflist-after", Config, One("FILE"), node_path;
+    /// Publish these further configs too, under their own file names [default: as recorded, unless there is a settings file]
+    network: Vec<PathBuf> = "network", Config, List("FILE"), input_paths;
+    /// Replace ${NAME} in our configs
+    var: Variables = "var", Config, List("NAME=VALUE"), variables;
+    /// A node file with more such lines. The first publication waits for it
+    vars_file: NodePath = "vars-file", Config, One("FILE"), node_path;
     /// Retire every other config
     exclusive: bool = "exclusive", Config, Switch, switch;
     /// Never retire configs with these names

@@ -9,6 +9,8 @@ use strum::VariantNames;
 
 use super::given::{Given, Parsed, Raw};
 use super::location::Location;
+pub use super::source::parse as sources;
+use crate::cni::variables::{self, Variables};
 use crate::model::arch::Arch;
 use crate::model::checksum::{self, Checksum};
 use crate::model::globs::Globs;
@@ -66,6 +68,43 @@ fn without_climbing(path: &Path) -> PathBuf {
 
 pub fn input_path(given: &Given) -> Parsed<PathBuf> {
     given.one(|text, base| Parsed::Ok(base.join(text)))
+}
+
+pub fn input_paths(given: &Given) -> Parsed<Vec<PathBuf>> {
+    given.list(|text, base| Parsed::Ok(base.join(text)))
+}
+
+/// `NAME=VALUE` items, or a table. A list has been split at its commas, and a value gets its own back.
+pub fn variables(given: &Given) -> Parsed<Variables> {
+    const EXPECTED: &str = "expected NAME=VALUE, with a name of letters, digits and _";
+    let mut pairs: Vec<(String, String)> = Vec::new();
+    match &given.value {
+        Raw::Table(fields) => {
+            for (name, value) in fields {
+                pairs.push((name.clone(), value.list(|text, _| Parsed::Ok(text.to_owned()))?.join(",")));
+            }
+        }
+        Raw::Texts(items) => {
+            for item in items.iter().filter(|item| !item.is_empty()) {
+                match (item.split_once('='), pairs.last_mut()) {
+                    (Some((name, value)), _) => pairs.push((name.trim().into(), value.into())),
+                    (None, Some((_, value))) => *value += &format!(",{item}"),
+                    (None, None) => return Err(EXPECTED.into()),
+                }
+            }
+        }
+    }
+
+    let mut variables = Variables::new();
+    for (name, value) in pairs {
+        if !variables::is_name(&name) {
+            return Err(EXPECTED.into());
+        }
+        if variables.insert(name.clone(), value.clone()).is_some_and(|other| other != value) {
+            return Err(format!("it gives {name} two values"));
+        }
+    }
+    Ok(variables)
 }
 
 pub fn switch(given: &Given) -> Parsed<bool> {

@@ -1,16 +1,19 @@
 //! Unpacks the plugins of a verified archive into a workspace.
 //!
-//! One thread inflates and reads the tar stream while another hashes and writes, and a third syncs.
+//! One thread inflates and reads the archive while another hashes and writes, and a third syncs.
 //! No name in the archive ever becomes a path: files are stored by digest.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 
-use super::outlet::{BUFFER_BYTES, Outlet, Piece};
-use super::tar;
+use super::decompress::{MOST_BYTES, TOO_LARGE};
+use super::members::Members;
+use super::outlet::{BUFFER_BYTES, Outlet, Piece, refusal};
+use super::{tar, zip};
 use crate::error::{Error, Kind, Result};
+use crate::model::arch::is_program;
 use crate::model::digest::{Digest, Hasher};
 use crate::state::workspace::Workspace;
 use crate::sys::{durable, parallel};
@@ -20,10 +23,11 @@ const BUFFERS: usize = 6;
 pub type OnProgram<'a> = &'a (dyn Fn(&str, Digest) + Sync);
 
 /// Returns the plugins by name. `what` names the archive in errors, and `on_program` hears of each
-/// program as soon as it is in the workspace.
+/// program as soon as it is in the workspace. With a `bare_name`, the file may be one program itself.
 pub fn unpack(
     file: File,
     what: &str,
+    bare_name: Option<&str>,
     workspace: &Workspace,
     on_program: OnProgram<'_>,
 ) -> Result<BTreeMap<String, Digest>> {
@@ -41,7 +45,7 @@ pub fn unpack(
         };
         let syncer = parallel::spawn(scope, move || keep_disk_busy(&unsynced, workspace))?;
         let writer = parallel::spawn(scope, move || write_programs(&incoming, &recycle, workspace, &on_written))?;
-        let members = tar::read(file, Outlet::new(pieces, free));
+        let members = read(file, bare_name, Outlet::new(pieces, free));
         // A failure of the writer comes first, since it also fails the reader.
         let digests = parallel::join(writer)?;
         parallel::join(syncer).map(|()| (members, digests))
@@ -49,6 +53,26 @@ pub fn unpack(
 
     let members = members.map_err(|cause| blame(what, &cause))?;
     members.plugins(&digests).map_err(|reason| invalid(what, &reason))
+}
+
+/// Tells the format by the content, since a URL need not have an extension.
+fn read(mut file: File, bare_name: Option<&str>, mut outlet: Outlet) -> io::Result<Members> {
+    let mut start = Vec::new();
+    file.rewind()?;
+    (&file).take(4).read_to_end(&mut start)?;
+    file.rewind()?;
+
+    if zip::is_zip(&start) {
+        return zip::read(file, outlet);
+    }
+    let (Some(name), true) = (bare_name, is_program(&start)) else { return tar::read(file, outlet) };
+    let size = file.metadata()?.len();
+    if size > MOST_BYTES {
+        return Err(refusal(TOO_LARGE));
+    }
+    let mut members = Members::default();
+    members.add(vec![name.into()], outlet.send(&mut file, size, name)?).map_err(refusal)?;
+    Ok(members)
 }
 
 /// An error of the kernel's is about our copy of the archive. Any other is about what it holds.

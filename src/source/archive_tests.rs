@@ -12,7 +12,7 @@ fn read(bytes: &[u8]) -> Result<BTreeMap<String, Digest>> {
     let workspace = Workspace::new(dir.path().into(), 0o700);
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
-    let plugins = unpack(file, "it", &workspace, &|_, _| {})?;
+    let plugins = unpack(file, "it", None, &workspace, &|_, _| {})?;
     for digest in plugins.values() {
         assert_eq!(Digest::of(&std::fs::read(workspace.blob(*digest).unwrap()).unwrap()), *digest);
     }
@@ -55,7 +55,7 @@ fn a_copy_that_cannot_be_read_is_no_fault_of_the_archive() {
     let workspace = Workspace::new(dir.path().into(), 0o700);
     let write_only = File::create(dir.path().join("copy")).unwrap();
 
-    assert_eq!(unpack(write_only, "it", &workspace, &|_, _| {}).unwrap_err().kind, Kind::Io);
+    assert_eq!(unpack(write_only, "it", None, &workspace, &|_, _| {}).unwrap_err().kind, Kind::Io);
 }
 
 proptest! {
@@ -86,5 +86,54 @@ proptest! {
         let mut bytes = gzip(&pack(&plugins, "", false));
         *place.get_mut(&mut bytes) ^= 1u8 << bit;
         prop_assert!(read(&bytes).map_or_else(|error| error.kind == Kind::InvalidArchive, |found| found == digests(&plugins)));
+    }
+}
+
+fn zip(files: &BTreeMap<String, Vec<u8>>, prefix: &str, deflates: bool) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut writer = rawzip::ZipArchiveWriter::new(&mut bytes);
+    for (name, content) in files {
+        let method = if deflates { rawzip::CompressionMethod::DEFLATE } else { rawzip::CompressionMethod::STORE };
+        let (mut entry, config) =
+            writer.new_file(format!("{prefix}{name}").as_str()).compression_method(method).start().unwrap();
+        let descriptor = if deflates {
+            let mut data = config.wrap(flate2::write::DeflateEncoder::new(&mut entry, Compression::fast()));
+            data.write_all(content).unwrap();
+            let (encoder, descriptor) = data.finish().unwrap();
+            encoder.finish().unwrap();
+            descriptor
+        } else {
+            let mut data = config.wrap(&mut entry);
+            data.write_all(content).unwrap();
+            data.finish().unwrap().1
+        };
+        entry.finish(descriptor).unwrap();
+    }
+    writer.finish().unwrap();
+    bytes
+}
+
+fn programs() -> impl Strategy<Value = BTreeMap<String, Vec<u8>>> {
+    let program = prop::collection::vec(any::<u8>(), 0..3000).prop_map(|rest| [b"#!".to_vec(), rest].concat());
+    prop::collection::btree_map("[a-z][a-z-]{0,12}", program, 1..5)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, ..crate::seeded() })]
+
+    #[test]
+    fn a_zip_gives_the_same_plugins_as_a_tar(files in programs(), prefix in "(|bin/|a/b/)", deflates: bool) {
+        prop_assert_eq!(read(&zip(&files, &prefix, deflates)).unwrap(), read(&pack(&files, &prefix, false)).unwrap());
+    }
+
+    #[test]
+    fn a_damaged_zip_is_refused_or_gives_only_whole_plugins(files in programs(), deflates: bool, place: prop::sample::Index, cuts: bool) {
+        let mut bytes = zip(&files, "", deflates);
+        let place = place.index(bytes.len());
+        if cuts { bytes.truncate(place) } else { bytes[place] ^= 0x55 }
+        match read(&bytes) {
+            Ok(plugins) => prop_assert!(plugins.values().all(|digest| files.values().any(|file| Digest::of(file) == *digest))),
+            Err(error) => prop_assert_eq!(error.kind, Kind::InvalidArchive),
+        }
     }
 }

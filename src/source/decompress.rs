@@ -30,10 +30,9 @@ impl Stream {
         file.rewind()?;
         let mut input = BufReader::with_capacity(CHUNK, file);
         let start = input.fill_buf()?;
-        let others: [(&[u8], &str); 4] =
-            [(b"PK\x03\x04", "zip"), (b"\xfd7zXZ", "xz"), (b"\x28\xb5\x2f\xfd", "zstd"), (b"BZh", "bzip2")];
+        let others: [(&[u8], &str); 3] = [(b"\xfd7zXZ", "xz"), (b"\x28\xb5\x2f\xfd", "zstd"), (b"BZh", "bzip2")];
         if let Some((_, format)) = others.iter().find(|(magic, _)| start.starts_with(magic)) {
-            return Err(io::Error::other(format!("it is a {format} file, and only tar and gzipped tar are read")));
+            return Err(io::Error::other(format!("it is a {format} file, and only tar, gzipped tar and zip are read")));
         }
         if text::is_html(start) {
             return Err(io::Error::other(format!("it is {}", text::HTML_PAGE)));

@@ -13,5 +13,6 @@ mod progress;
 mod tar;
 mod transfer;
 mod trust;
+mod zip;
 
 pub use trust::Trust;

@@ -16,7 +16,6 @@ use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
 use crate::settings::{Layout, Settings, Watching};
 use crate::sync::{Flow, Supply};
-use crate::sys::root::Root;
 
 pub struct Applier {
     pub inputs: Inputs,
@@ -76,8 +75,7 @@ impl Applier {
     }
 
     fn follow_inputs(&mut self, guard: &Guard, is_hang_up: bool, basis: Option<u64>) {
-        let host = Root::host();
-        if !is_hang_up && self.inputs.paths.iter().any(|path| guard.is_being_written(&host.follow(path))) {
+        if !is_hang_up && self.inputs.paths.iter().any(|(root, path)| guard.is_being_written(&root.follow(path))) {
             return;
         }
         // The machine may have failed a read of an input, which then looks no different.

@@ -41,7 +41,6 @@ use crate::model::verdict::Verdict;
 use crate::observe::node::Node;
 use crate::settings::{Layers, Layout};
 use crate::state::{INTENT, RECORD};
-use crate::sys::root::Root;
 use crate::sys::{clock, durable, log};
 
 /// How soon to look again when another run holds the lock.
@@ -149,10 +148,10 @@ impl Watcher {
         for file in [RECORD, INTENT] {
             interest.add_file(root, &self.layout.state_dir.join(file));
         }
-        for path in &self.applier.inputs.paths {
+        for (root, path) in &self.applier.inputs.paths {
             // With `--config /dev/null`, every program on the node would wake us.
-            if !path.metadata().is_ok_and(|file| file.file_type().is_char_device()) {
-                interest.add_file(&Root::host(), path);
+            if !root.follow(path).metadata().is_ok_and(|file| file.file_type().is_char_device()) {
+                interest.add_file(root, path);
             }
         }
 

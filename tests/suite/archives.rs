@@ -49,7 +49,7 @@ fn bad_archives_are_refused_under_a_memory_cap() {
         (gzip(&empty.into_inner().unwrap()), "no plugin"),
         (whole[..whole.len() - 20].to_vec(), "truncated"),
         (b"<!DOCTYPE html><title>Sign in</title>".to_vec(), "HTML"),
-        (b"PK\x03\x04".to_vec(), "zip"),
+        (b"PK\x03\x04".to_vec(), "damaged zip"),
         (gzip(&[b'x'; 4000]), "not a tar archive"),
         (with_member("huge", EntryType::Regular, 3 << 30, ""), "2 GiB"),
         (bomb, "2 GiB"),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::cni::config::NetworkConfig;
 use crate::model::any_path::AnyPath;
 use crate::model::digest::Digest;
-use crate::model::generation::{Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unknown};
+use crate::model::generation::{Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unfilled, Unknown};
 use crate::model::names::{base_name, is_file_name, is_list_name};
 use crate::model::record::Record;
 use crate::model::verdict::Verdict;
@@ -39,6 +39,8 @@ struct StoredGeneration {
     config: Option<StoredConfig>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     networks: Vec<StoredConfig>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unfilled: Option<Unfilled>,
     archives: BTreeMap<String, Source>,
     rules: Rules,
     leftovers: BTreeMap<PathBuf, Owned>,
@@ -108,6 +110,7 @@ impl StoredGeneration {
             plugins: BTreeMap::new(),
             config: None,
             networks: Vec::new(),
+            unfilled: generation.unfilled.clone(),
             archives: generation.sources.clone(),
             rules: generation.rules.clone(),
             leftovers: generation.leftovers.clone(),
@@ -150,6 +153,7 @@ impl StoredGeneration {
             bin_dir: self.bin_dir,
             conf_dir: self.conf_dir,
             uid: self.uid,
+            unfilled: self.unfilled,
             sources: self.archives,
             rules: self.rules,
             waits_for: self.config.as_ref().or(self.networks.first()).and_then(|config| config.after.clone()),

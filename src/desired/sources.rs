@@ -1,0 +1,140 @@
+//! Adds the plugins of each `[source.NAME]`.
+
+use super::archives::mirrors;
+use super::resolver::{Download, Resolver};
+use crate::cni::FLANNEL;
+use crate::error::{Error, Kind, Result};
+use crate::model::arch::Arch;
+use crate::model::checksum;
+use crate::model::generation::{File, Generation, LOCAL_ORIGIN, Source, Unknown};
+use crate::plan::carry::source_name;
+use crate::settings::Downloading;
+use crate::settings::source::SourceChoice;
+use crate::source::catalog::Project;
+use crate::source::download::{Request, Verified};
+use crate::source::{Trust, archive};
+use crate::text;
+
+/// Whether this key of a generation's sources is that of a `[source.NAME]`.
+fn is_further(key: &str) -> bool {
+    key != LOCAL_ORIGIN && key == source_name(key) && key.parse::<Project>().is_err()
+}
+
+/// The mirrors come first, so that a node needs no way to the source itself.
+pub fn request(name: &str, choice: &SourceChoice, arch: Arch, downloading: &Downloading) -> Result<Request> {
+    let own =
+        choice.locations(arch).map_err(|reason| Error::new(Kind::Settings, format!("in [source.{name}], {reason}")))?;
+    let file = own.first().map(|location| location.file_name()).unwrap_or_default();
+    let in_mirrors =
+        mirrors(downloading, downloading.declares_mirror).map(|mirror| mirror.join(&choice.path_in_mirror(name, arch)));
+    Ok(Request {
+        pin_setting: format!("sha256 in [source.{name}]"),
+        what: format!(
+            "the source {name}{} for {arch}",
+            choice.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default()
+        ),
+        sources: in_mirrors.chain(own).map(|location| vec![location]).collect(),
+        accepted: Some((checksum::digests_for(&choice.pins, &file), Trust::Pin)),
+    })
+}
+
+impl Resolver<'_> {
+    pub(super) fn choose_sources(&self, generation: &mut Generation) -> Result<()> {
+        generation.sources.retain(|key, _| !is_further(key));
+        generation.files.retain(|_, file| file.plugin().is_none_or(|plugin| !is_further(&plugin.origin)));
+
+        if let Some(choices) = &self.settings.sources {
+            for (name, choice) in choices {
+                let source = Source { only: choice.only.clone(), ..self.source(name, choice, generation)? };
+                add(generation, name, source)?;
+            }
+        } else if let (Some(installed), true) = (self.installed(), self.settings.keeps_extras()) {
+            for (name, source) in installed.sources.iter().filter(|(key, _)| is_further(key)) {
+                add(generation, name, source.clone())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn source(&self, name: &str, choice: &SourceChoice, generation: &Generation) -> Result<Source> {
+        let request = request(name, choice, Arch::HOST, &self.settings.downloading)?;
+        let pins = request.accepted.as_ref().map_or(&[][..], |(digests, _)| digests);
+        // One digest names the bytes, whatever the version is called. A list may span versions.
+        let is_wanted = |known: &&Source| {
+            pins.contains(&known.sha256)
+                && known.arch == Arch::HOST.to_string()
+                && (pins.len() == 1 || known.version == choice.version)
+        };
+        let recorded =
+            self.record.into_iter().flat_map(|record| record.generations()).filter_map(|it| it.sources.get(name));
+        let unpacked: Vec<Source> =
+            self.unpacked.list().iter().filter(|it| it.name == name).map(|it| it.source.clone()).collect();
+        if let Some(known) = recorded.chain(&unpacked).find(is_wanted) {
+            return Ok(Source { version: choice.version.clone(), ..known.clone() });
+        }
+
+        let Verified { file, sha256, trust, location } = self.download(&request, generation)?;
+        let source = Source {
+            members: archive::unpack(file, &location.to_string(), Some(name), self.workspace, &|_, _| {})?,
+            version: choice.version.clone(),
+            arch: Arch::HOST.to_string(),
+            location: location.to_string(),
+            fingerprint: location.fingerprint(),
+            sha256,
+            trust: trust.to_string(),
+            only: choice.only.clone(),
+            unknown: Unknown::new(),
+        };
+        self.unpacked.list().push(Download { name: name.into(), source: source.clone(), warning: None });
+        Ok(source)
+    }
+
+    /// Unpacks a recorded source once more, from any place that has the very same bytes.
+    pub(super) fn fetch_source_again(&self, name: &str, known: &Source, generation: &Generation) -> Result<()> {
+        let declared = self.settings.sources.as_ref().and_then(|sources| sources.get(name));
+        let choice = SourceChoice::recorded(declared, known);
+        let request = request(name, &choice, Arch::HOST, &self.settings.downloading)?;
+        let request = Request { accepted: Some((vec![known.sha256], Trust::Pin)), ..request };
+        archive::unpack(
+            self.download(&request, generation)?.file,
+            &known.location,
+            Some(name),
+            self.workspace,
+            &|_, _| {},
+        )?;
+        Ok(())
+    }
+}
+
+fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
+    let is_plain = |pattern: &&String| !pattern.contains(['*', '?', '[', '{']);
+    if let Some(absent) =
+        source.only.patterns().iter().filter(is_plain).find(|plugin| !source.members.contains_key(*plugin))
+    {
+        return Err(Error::new(
+            Kind::MissingPlugin,
+            format!("`only` in [source.{name}] names {absent}, which it does not hold"),
+        )
+        .detail(format!("it holds {}", text::list(source.members.keys())))
+        .remedy("correct the name"));
+    }
+
+    for (plugin, digest) in &source.members {
+        if !(source.only.is_empty() || source.only.matches(plugin)) || generation.rules.skip.matches(plugin) {
+            continue;
+        }
+        match generation.plugin_named(plugin).and_then(File::plugin).cloned() {
+            Some(other) if other.local_file.is_some() => continue,
+            // flannel's own release only stands in where nothing else supplies the plugin.
+            Some(other) if other.origin == FLANNEL => drop(generation.sources.remove(FLANNEL)),
+            Some(other) if other.origin == source_name(&other.origin) && other.origin != LOCAL_ORIGIN => {
+                let message = format!("two sources supply the plugin {plugin}: {} and {name}", other.origin);
+                return Err(Error::new(Kind::Settings, message).remedy("leave it out of one of them with `only`"));
+            }
+            _ => {}
+        }
+        generation.add(plugin, File::of_plugin(*digest, name, None));
+    }
+    generation.sources.insert(name.into(), source);
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! Reads the configs that the settings name, and fills in their variables.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::cni::config::NetworkConfig;
+use crate::cni::variables::{self, Unfilled, Variables};
+use crate::error::{Context, Error, Kind, Result};
+use crate::model::generation::Config;
+use crate::model::names::{base_name, is_config_name, is_file_name, is_list_name};
+use crate::observe::node::leads_nowhere;
+use crate::settings::Settings;
+use crate::sys::file;
+use crate::text;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Filler {
+    /// `None` publishes `${…}` as it stands.
+    variables: Option<Variables>,
+    /// The vars file, while it is not there or is empty.
+    pub awaited: Option<PathBuf>,
+}
+
+pub enum Read {
+    Filled(Config),
+    /// It needs the vars file. With stand-ins for the values it may still tell which plugins it needs.
+    Waiting(Option<Config>),
+}
+
+impl Filler {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let Some(path) = &settings.vars_file else {
+            return Ok(Self { variables: settings.variables.clone(), awaited: None });
+        };
+        let real = settings.layout.root.follow(path);
+        let bytes = match file::read(&real) {
+            Err(cause) if leads_nowhere(&cause) => Vec::new(),
+            read => {
+                read.doing("read", &real).map_err(|error| error.of_input(Kind::InvalidConfig, "check --vars-file"))?
+            }
+        };
+
+        let invalid =
+            |reason| Error::new(Kind::InvalidConfig, format!("{} {reason}", path.display())).remedy("correct the file");
+        let mut variables = variables::parse_file(&bytes).map_err(invalid)?;
+        variables.extend(settings.variables.clone().unwrap_or_default());
+        Ok(Self { variables: Some(variables), awaited: bytes.is_empty().then(|| path.clone()) })
+    }
+
+    pub fn conflist(&self, path: &Path) -> Result<Read> {
+        self.read(path, "--conflist", |text| parse(text, &path.display().to_string()))
+    }
+
+    pub fn network(&self, path: &Path) -> Result<Read> {
+        let name = base_name(path);
+        if !is_file_name(&name) || !is_config_name(&name) {
+            let message = format!("--network names {}, which no runtime would load", path.display());
+            return Err(
+                Error::new(Kind::Settings, message).remedy("give the file a name that ends in .conflist or .conf")
+            );
+        }
+        self.read(path, "--network", |text| {
+            let config = Config { is_conflist: false, ..parse(text, &path.display().to_string())? };
+            if is_list_name(&name) {
+                return Ok(config);
+            }
+            // Under this name only a single plugin is read, so it is not wrapped into a list.
+            let network =
+                NetworkConfig::load(text.as_bytes(), false).map_err(|reason| invalid(&config.origin, &reason))?;
+            Ok(Config { text: text.into(), network: Arc::new(network), ..config })
+        })
+    }
+
+    fn read(&self, path: &Path, flag: &str, parse: impl Fn(&str) -> Result<Config>) -> Result<Read> {
+        let bytes = file::read_input(path).doing("read", path);
+        let bytes = bytes.map_err(|error| error.of_input(Kind::InvalidConfig, &format!("check {flag}")))?;
+        let origin = path.display().to_string();
+        let template = text::decode(&bytes).map_err(|reason| invalid(&origin, &reason))?;
+        let Some(variables) = &self.variables else { return parse(&template).map(Read::Filled) };
+
+        match variables::substitute(&template, |name| variables.get(name).cloned()) {
+            Ok(text) => parse(&text).map(Read::Filled),
+            Err(Unfilled::Unknown(_)) if self.awaited.is_some() => {
+                let sketch = variables::substitute(&template, |name| variables.get(name).cloned().or(Some("0".into())));
+                Ok(Read::Waiting(sketch.ok().and_then(|text| parse(&text).ok())))
+            }
+            Err(Unfilled::Unknown(reason)) => {
+                let known = if variables.is_empty() { "none".into() } else { text::first_few(variables.keys()) };
+                Err(invalid(&origin, &reason)
+                    .detail(format!("these have one: {known}"))
+                    .remedy("correct the name, or set it with --var"))
+            }
+            Err(Unfilled::Invalid(reason)) => Err(invalid(&origin, &reason)),
+        }
+    }
+}
+
+pub fn parse(text: &str, origin: &str) -> Result<Config> {
+    let (network, text) = NetworkConfig::from_input(text.as_bytes()).map_err(|reason| invalid(origin, &reason))?;
+    Ok(Config { origin: origin.into(), text: text.into(), network: Arc::new(network), is_conflist: true })
+}
+
+fn invalid(origin: &str, reason: &str) -> Error {
+    Error::new(Kind::InvalidConfig, format!("{origin} {reason}")).remedy("correct the file")
+}
