@@ -92,7 +92,8 @@ impl Resolver<'_> {
             );
         };
         for (path, _) in installed.configs() {
-            generation.add(&base_name(path), installed.files[path].clone());
+            let file = installed.files[path].clone();
+            generation.add(&base_name(path), File { mode: self.settings.config.mode.unwrap_or(file.mode), ..file });
         }
         Warning::new(
             WarningKind::ConfigWaiting,

@@ -14,10 +14,6 @@ fn zip(node: &Node, flags: &str, files: &[(&str, &str)]) -> Vec<u8> {
     fs::read(archive).unwrap()
 }
 
-fn source(name: &str, url: &str, bytes: &[u8], more: &str) -> String {
-    format!("[source.{name}]\nurl = {url}\nsha256 = \"{}\"\n{more}\n", sha256(bytes))
-}
-
 fn settings(node: &Node, sources: &str) -> String {
     format!(
         "--config {}",
@@ -26,11 +22,7 @@ fn settings(node: &Node, sources: &str) -> String {
 }
 
 fn tar_of(names: &[&str]) -> Vec<u8> {
-    let mut builder = tar::Builder::new(Vec::new());
-    for name in names {
-        add_file(&mut builder, name, plugin(name, "v5.0.0"));
-    }
-    gzip(&builder.into_inner().unwrap())
+    archive_of(names, "v5.0.0")
 }
 
 #[test]

@@ -145,3 +145,44 @@ fn a_node_goes_new_old_new_with_every_original_intact() {
         assert_restores(&prepared, last, last);
     }
 }
+
+#[test]
+#[ignore = "needs the released binary"]
+fn the_released_binary_takes_over_a_node_with_a_source_further_networks_and_variables() {
+    let (new, old) = (binary_under_test(), released());
+    for (steps, last) in [(0, &old), (1, &old), (1, &new), (2, &old), (2, &new), (3, &old), (3, &new)] {
+        let at = format!("{last} after {steps} steps");
+        let node = Node::new();
+        put(node.bin("extra"), plugin("extra", "v0.0.1"));
+        put(node.conf("20-storage.conflist"), conflist("theirs", "1.0.0", &["bridge"]));
+        let pristine = node.files();
+
+        let archive = archive_of(&["extra"], "v5.0.0");
+        let table = source("more", &format!("{:?}", node.input("more.tgz", &archive)), &archive, "");
+        let template = conflist("cbr0", "1.0.0", &["bridge"]).replace("}]", r#","mtu":${MTU}}]"#);
+        let network = node.input("20-storage.conflist", conflist("storage", "1.0.0", &["extra"]));
+        let settings = node.input("settings.toml", table);
+        let flags = format!("--config {settings} --network {network} --var MTU=1400 {}", node.with_config(&template));
+        node.install(OLD, &flags).changed(true);
+        let written = node.files();
+        node.run_with(&old, "status").ok();
+
+        if steps >= 1 {
+            fs::remove_file(node.bin("extra")).unwrap();
+            fs::remove_file(node.conf(OURS)).unwrap();
+            node.run_with(&old, "install").changed(true);
+            assert_eq!(node.files(), written, "{at}");
+        }
+        if steps >= 2 {
+            node.run_with(&old, &install_new(&node)).changed(true);
+            assert!(node.bin("extra").exists() && read(node.conf("20-storage.conflist")).contains("extra"), "{at}");
+        }
+        if steps >= 3 {
+            node.install(OLD, &flags).changed(true);
+            assert_eq!(read(node.conf(OURS)), template.replace("${MTU}", "1400"), "{at}");
+            node.run("status").ok().says("20-storage.conflist");
+        }
+        node.run_with(last, "uninstall --restore").ok();
+        assert_eq!(node.files(), pristine, "{at}");
+    }
+}

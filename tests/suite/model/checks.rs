@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::disk::{Disk, is_config};
 use super::foreign::Foreign;
+use super::operation::OTHER_NAME;
 use crate::support::*;
 
 /// One run, and the disk on both sides of it.
@@ -41,9 +42,13 @@ pub fn guarded(status: &Value) -> BTreeSet<String> {
     rows.map(|(path, _)| path.into()).collect()
 }
 
-/// The path of our config, if it is as recorded.
+pub fn is_conflist(path: &str) -> bool {
+    path.ends_with(OURS) || path.ends_with(OTHER_NAME)
+}
+
+/// The path of our conflist, if it is as recorded.
 pub fn published(status: &Value) -> Option<&str> {
-    rows(status).into_iter().find(|(path, state)| is_config(path) && *state == "ok").map(|(path, _)| path)
+    rows(status).into_iter().find(|(path, state)| is_conflist(path) && *state == "ok").map(|(path, _)| path)
 }
 
 pub fn has_drift(status: &Value) -> bool {
@@ -124,7 +129,9 @@ pub fn untrue_status(status: &Ran, disk: &Disk, just_written: &BTreeSet<String>)
     if json["in_sync"] != is_in_sync || status.code != Some(code) {
         untrue.push(format!("exit {:?} with {json}", status.code));
     }
-    if json["active_config"].as_str() != disk.live_config().and_then(|path| path.rsplit('/').next()) {
+    // containerd does not look past a first config that it cannot parse.
+    let parses = |path: &&str| disk.get(path).is_some_and(|file| serde_json::from_str::<Value>(&file.text).is_ok());
+    if json["active_config"].as_str() != disk.live_config().filter(parses).and_then(|path| path.rsplit('/').next()) {
         untrue.push(format!("the active config is not {}", json["active_config"]));
     }
     untrue

@@ -5,9 +5,17 @@ use fastrand::Rng;
 use super::operation::*;
 use crate::support::*;
 
-pub const PLUGINS: &[&str] = &["bridge", "bridge", "bridge", "portmap", "portmap", "loopback", "vlan", "tap"];
-pub const CONFIGS: &[&str] =
-    &["05-old.conf", "05-old.conf", "07-other.conflist", OURS, OURS, "20-mine.conflist", OTHER_NAME];
+pub const PLUGINS: &[&str] = &["bridge", "bridge", "bridge", "portmap", "portmap", "loopback", "vlan", "tap", "extra"];
+pub const CONFIGS: &[&str] = &[
+    "05-old.conf",
+    "05-old.conf",
+    "07-other.conflist",
+    OURS,
+    OURS,
+    "20-mine.conflist",
+    OTHER_NAME,
+    "40-further.conflist",
+];
 const CHECKPOINTS: &[&str] = &[
     "downloaded",
     "locked",
@@ -116,6 +124,9 @@ fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
         (4, Flag::Prune),
         (8, Flag::Plugin(pick(rng, &["bridge", "tap", "extra"]))),
         (20, Flag::Force),
+        (4, Flag::Source(pick(rng, &[Some("v5.0.0"), Some("v5.0.0"), Some("v6.0.0"), None]))),
+        (5, Flag::Network("40-further.conflist", pick(rng, &["bridge", "bridge", "extra"]))),
+        (10, Flag::Network("20-mine.conflist", "bridge")),
     ];
     if one_in(rng, 6) {
         flags.push(Flag::NoConflist);
@@ -124,6 +135,7 @@ fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
             Flag::Conflist("1.0.0", &["bridge"]),
             Flag::Conflist("1.0.0", &["bridge", "portmap"]),
             Flag::Conflist("0.3.1", &["flannel", "portmap"]),
+            Flag::Template(pick(rng, &[Some(1400), Some(1450), None, None])),
             if flags.contains(&Flag::Version(NEW)) {
                 Flag::Conflist("1.1.0", &["bridge", "tap"])
             } else {

@@ -95,6 +95,9 @@ fn quick_model_keeps_every_invariant() {
         "a dry run equals a recovery",
         "a rerun writes nothing",
         "a mesh's entry survives",
+        "a variable is filled in",
+        "a source is installed",
+        "a further network is published",
         "a plugin that we displaced is given back",
     ] {
         assert!(counts.contains_key(thing), "no sequence exercised {thing:?}");

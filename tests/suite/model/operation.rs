@@ -53,6 +53,12 @@ pub enum Flag {
     Plugin(&'static str),
     /// Its CNI version and plugin types.
     Conflist(&'static str, &'static [&'static str]),
+    /// A conflist that needs an MTU: this one by `--var`, or else that of flanneld's subnet file.
+    Template(Option<u32>),
+    /// Its file name and plugin type.
+    Network(&'static str, &'static str),
+    /// A settings file with a source of this version, or with none.
+    Source(Option<&'static str>),
     Name(&'static str),
     Mode(u32),
     NoConflist,
@@ -136,6 +142,22 @@ impl Flag {
             Self::Conflist(version, types) => {
                 let name = format!("{version}-{}.json", types.join("-"));
                 format!("--conflist {}", node.input(&name, conflist("cbr0", version, types)))
+            }
+            Self::Template(mtu) => {
+                let text = conflist("cbr0", "1.0.0", &["bridge"]).replace("}]", r#","mtu":${FLANNEL_MTU}}]"#);
+                let values =
+                    mtu.map_or(format!("--vars-file /{SUBNET_FILE}"), |mtu| format!("--var FLANNEL_MTU={mtu}"));
+                format!("--conflist {} {values}", node.input("template.json", text))
+            }
+            Self::Network(name, plugin) => {
+                format!("--network {}", node.input(name, conflist(name, "1.0.0", &[plugin])))
+            }
+            Self::Source(version) => {
+                let table = version.map(|version| {
+                    let archive = archive_of(&["extra", "spare"], version);
+                    source("more", &format!("{:?}", node.input("more.tgz", &archive)), &archive, "")
+                });
+                format!("--config {}", node.input("settings.toml", table.unwrap_or_default()))
             }
             Self::Name(name) => format!("--conflist-name {name}"),
             Self::Mode(mode) => format!("--conflist-mode 0{mode:o}"),

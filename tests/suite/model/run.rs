@@ -229,8 +229,9 @@ impl World {
     fn check_settings(&mut self, command: &Command, earlier_status: &Value, step: &Step) {
         let Command::Install(flags) = command else { return };
         let earlier_rows = checks::rows(earlier_status);
-        let had_plugins_only = !earlier_rows.is_empty() && !earlier_rows.iter().any(|(path, _)| is_config(path));
-        if had_plugins_only && !flags.iter().any(|flag| matches!(flag, Flag::Conflist(..))) {
+        let had_plugins_only =
+            !earlier_rows.is_empty() && !earlier_rows.iter().any(|(path, _)| checks::is_conflist(path));
+        if had_plugins_only && !flags.iter().any(|flag| matches!(flag, Flag::Conflist(..) | Flag::Template(_))) {
             let config = self.status["config_sha256"].as_str().map(|digest| format!("the config is {digest}"));
             self.check("a record without a config gets none unasked", config);
         }
@@ -244,6 +245,22 @@ impl World {
                 (Flag::Version(version), _) => {
                     let found = self.status["plugins_version"].to_string();
                     self.check("the declared version is set", (!found.contains(version)).then_some(found));
+                }
+                (Flag::Template(Some(mtu)), Some(file)) => {
+                    self.check(
+                        "a variable is filled in",
+                        (!file.text.contains(&mtu.to_string())).then(|| file.text.clone()),
+                    );
+                }
+                (Flag::Source(Some(version)), _) => {
+                    let found = step.after.get(&Place::Bin("spare").path());
+                    let is_there = found.is_some_and(|file| file.text.contains(version));
+                    self.check("a source is installed", (!is_there).then(|| format!("{found:?}")));
+                }
+                (Flag::Network(name, _), _) if !self.status.to_string().contains("waiting") => {
+                    let found = step.after.get(&Place::Conf(name).path());
+                    let is_there = found.is_some_and(|file| file.text.contains(name));
+                    self.check("a further network is published", (!is_there).then(|| format!("{found:?}")));
                 }
                 _ => {}
             }

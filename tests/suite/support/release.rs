@@ -68,6 +68,19 @@ pub fn archive(version: &str) -> Vec<u8> {
     gzip(&tarball(version, |_| {}))
 }
 
+pub fn archive_of(names: &[&str], version: &str) -> Vec<u8> {
+    let mut builder = Builder::new(Vec::new());
+    for name in names {
+        add_file(&mut builder, name, plugin(name, version));
+    }
+    gzip(&builder.into_inner().unwrap())
+}
+
+/// A table for the settings file. `url` is TOML.
+pub fn source(name: &str, url: &str, bytes: &[u8], more: &str) -> String {
+    format!("[source.{name}]\nurl = {url}\nsha256 = \"{}\"\n{more}\n", sha256(bytes))
+}
+
 pub fn flannel_archive() -> Vec<u8> {
     let mut builder = Builder::new(Vec::new());
     add_file(&mut builder, &format!("flannel-{ARCH}"), plugin("flannel", FLANNEL));
