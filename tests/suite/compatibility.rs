@@ -11,6 +11,7 @@ use crate::support::*;
 #[test]
 fn every_listed_json_field_is_printed() {
     let node = Node::installed(NEW);
+    put(node.conf("99-fallback.conflist"), conflist("fallback", "1.0.0", &["bridge"]));
     let runs = [
         format!("install {}", release(OLD)),
         "status".into(),

@@ -50,8 +50,9 @@ fn multus_and_a_mesh_copy_are_healthy_in_front_even_under_exclusive() {
     put(node.bin("multus-shim"), plugin("multus-shim", NEW));
     put(node.conf("00-multus.conf"), single("multus", "multus-shim"));
     put(node.conf("02-istio-cni.conflist"), conflist("cbr0", "0.3.1", &["flannel", "istio-cni"]));
-    let ran =
-        node.install(OLD, &format!("--exclusive {}", node.with_config(conflist("cbr0", "0.3.1", &["flannel"])))).ok();
+    let ran = node
+        .install(OLD, &format!("--exclusive --trial off {}", node.with_config(conflist("cbr0", "0.3.1", &["flannel"]))))
+        .ok();
     assert!(ran.each("warnings", "kind").is_empty());
     node.run("status").ok();
     fs::remove_file(node.conf("00-multus.conf")).unwrap();

@@ -36,7 +36,7 @@ fn each_rule_that_a_run_drops_is_named_and_reuse_keeps_it() {
     node.install(OLD, &format!("{config} {}", rules.join(" "))).ok();
     fs::remove_file(node.outside("extra")).unwrap();
     node.install(OLD, &format!("{config} --reuse-settings")).changed(false);
-    assert_eq!(node.install(NEW, "--reuse-settings").ok().each("warnings", "kind"), [""; 0]);
+    assert_eq!(node.install(NEW, "--reuse-settings --trial off").ok().each("warnings", "kind"), [""; 0]);
     assert_eq!(names(node.bin("")), ["bridge", "extra", "loopback"]);
 
     let ran = node.install(NEW, &config).warns("settings-dropped");

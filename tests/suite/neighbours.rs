@@ -59,7 +59,8 @@ fn multus_is_in_front_only_while_it_leads_to_our_config() {
         (json!({"clusterNetwork": "cbr0"}), true),
     ] {
         let node = with_multus(fields);
-        assert_eq!(node.install(OLD, &node.with_config(&ours)).ok().each("warnings", "kind"), [""; 0]);
+        let flags = format!("--trial off {}", node.with_config(&ours));
+        assert_eq!(node.install(OLD, &flags).ok().each("warnings", "kind"), [""; 0]);
         let ran = node.install(OLD, &node.with_config(conflist("cbr0", "0.3.1", &["flannel", "portmap"]))).ok();
         assert_eq!(ran.stderr.contains("restart Multus"), !survives_a_change);
         assert_eq!(node.run("status").json["shadowed"], !survives_a_change);
