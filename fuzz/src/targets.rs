@@ -1,0 +1,107 @@
+//! What must hold for any input, besides that nothing panics, hangs or runs out of memory.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::sync::mpsc::sync_channel;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use serde_json::Value;
+
+use crate::cni::config::NetworkConfig;
+use crate::cni::multus::Multus;
+use crate::cni::subnet::SubnetFile;
+use crate::cni::{chain, interface, variables};
+use crate::model::digest::Digest;
+use crate::model::globs::Globs;
+use crate::model::version::Version;
+use crate::model::{checksum, names};
+use crate::source::members::Members;
+use crate::source::outlet::{BUFFER_BYTES, MOST_MEMBERS, Outlet, Piece};
+use crate::{binary, no_proxy};
+
+/// What we would publish means what was given, and every reader of a config copes with it.
+pub fn config(bytes: &[u8]) {
+    for as_list in [false, true] {
+        if let Ok(foreign) = NetworkConfig::load_foreign(bytes, as_list, "cbr0") {
+            let _ = Multus::of(&foreign).map(|multus| (multus.lead(), multus.paths().count()));
+        }
+    }
+    let Ok((config, text)) = NetworkConfig::from_input(bytes) else { return };
+    assert!(NetworkConfig::load(text.as_bytes(), true).is_ok_and(|published| published == config));
+    assert!(config.needs().iter().all(|need| names::is_file_name(&need.name)));
+
+    let _ = interface::interfaces(&config, None);
+    let (own, chained) = chain::split(&config, None, &Globs::default());
+    let _ = chain::merge(&own, &chained).render();
+}
+
+/// The first line is a value, and the rest a template. No value changes a config's structure.
+pub fn template(bytes: &[u8]) {
+    let Some((value, template)) = str::from_utf8(bytes).ok().and_then(|text| text.split_once('\n')) else { return };
+    let fill = |value: &str| {
+        let text = variables::substitute(template, |_| Some(value.into())).ok()?;
+        serde_json::from_str::<Value>(&text).ok()
+    };
+    if let (Some(plain), Some(filled)) = (fill("1"), fill(value)) {
+        assert!(is_within(&filled, &plain), "{filled} and {plain}");
+    }
+}
+
+/// Whether `filled` has nothing that `plain` lacks. Keys that are filled in may coincide.
+fn is_within(filled: &Value, plain: &Value) -> bool {
+    match (filled, plain) {
+        (Value::Array(filled), Value::Array(plain)) => {
+            filled.len() == plain.len() && filled.iter().zip(plain).all(|(filled, plain)| is_within(filled, plain))
+        }
+        (Value::Object(_), Value::Object(_)) | (Value::String(_), Value::String(_)) | (Value::Null, Value::Null) => {
+            true
+        }
+        (Value::Number(_) | Value::Bool(_), Value::Number(_) | Value::Bool(_)) => true,
+        _ => false,
+    }
+}
+
+/// The vars file, flannel's subnet file, checksum files, versions and `NO_PROXY`.
+pub fn lines(bytes: &[u8]) {
+    if let Ok(found) = variables::parse_file(bytes) {
+        assert!(found.keys().all(|name| variables::is_name(name)));
+    }
+    let _ = checksum::read_file(bytes, "a.tgz");
+
+    let text = String::from_utf8_lossy(bytes);
+    let _ = SubnetFile::parse(&text).map(|file| file.stray_subnet());
+    let _ = text.parse::<Version>();
+    for url in ["https://mirror.test:8443", "http://10.1.2.3", "http://[fd00::1]"] {
+        no_proxy::covers(&text, &url.parse().expect("it is a URL"));
+    }
+}
+
+/// Every plugin of an archive that is accepted has a plain, visible file name.
+pub fn archive(bytes: &[u8], read: fn(File, Outlet) -> io::Result<Members>) {
+    let (pieces, incoming) = sync_channel::<Piece>(1);
+    let (recycle, free) = sync_channel(1);
+    recycle.send(vec![0; BUFFER_BYTES]).expect("there is room");
+    let members = std::thread::scope(|scope| {
+        scope.spawn(move || incoming.iter().try_for_each(|piece| recycle.send(piece.buffer)));
+        read(in_memory(bytes), Outlet::new(pieces, free))
+    });
+
+    let Ok(members) = members else { return };
+    for name in members.plugins(&[Digest::of(b""); MOST_MEMBERS]).unwrap_or_default().keys() {
+        assert!(!name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\0']), "{name:?}");
+    }
+}
+
+/// Any content is a program or has a defect. It is never an error of reading.
+pub fn elf(bytes: &[u8]) {
+    let file = in_memory(bytes);
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    assert!(binary::inspect(path.as_ref()).is_ok());
+}
+
+fn in_memory(bytes: &[u8]) -> File {
+    let mut file = File::from(memfd_create("input", MFdFlags::empty()).expect("there is memory"));
+    file.write_all(bytes).and_then(|()| file.rewind()).expect("there is memory");
+    file
+}
