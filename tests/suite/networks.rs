@@ -193,3 +193,35 @@ fn nomad_sees_the_plugins_and_three_networks_of_one_install() {
     assert!(seen["Attributes"]["plugins.cni.version.bridge"].is_string(), "{}", seen["Attributes"]);
     live.run("doctor").ok();
 }
+
+#[test]
+fn the_recipes_in_the_manual_leave_the_platforms_own_files_alone() {
+    let manual = include_str!("../../docs/networks.md");
+    for (platform, conf_dir) in [
+        ("Nomad", "opt/cni/config"),
+        ("Multus", "etc/cni/multus/net.d"),
+        ("k3s", "var/lib/rancher/k3s/agent/etc/cni/net.d"),
+    ] {
+        let recipe = manual.split("```toml\n").find(|block| block.starts_with(&format!("# {platform}\n"))).unwrap();
+        let node = Node::new();
+        let theirs = [
+            (format!("{conf_dir}/10-flannel.conflist"), conflist("cbr0", "1.0.0", &["flannel"])),
+            (format!("{conf_dir}/05-old.conf"), single("old", "bridge")),
+            (format!("{CONF}/00-multus.conf"), single("multus", "multus")),
+            ("var/lib/rancher/k3s/data/cni/bridge".into(), plugin("k3s", NEW)),
+        ];
+        for (path, text) in &theirs {
+            put(node.root.join(path), text);
+        }
+        network(&node, "front.conflist", "front");
+        network(&node, "storage.conflist", "storage");
+
+        node.install(OLD, &format!("--config {}", node.input("settings.toml", recipe.split("```").next().unwrap())))
+            .ok();
+        assert!(read(node.root.join(conf_dir).join("storage.conflist")).contains("storage"), "{platform}");
+        for (path, text) in theirs {
+            assert_eq!(read(node.root.join(path)), text, "{platform}");
+        }
+        node.run("status").ok();
+    }
+}
