@@ -9,6 +9,7 @@ mod error;
 mod model;
 mod observe;
 mod plan;
+mod preview;
 mod settings;
 mod source;
 mod state;

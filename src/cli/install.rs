@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::call::Call;
-use super::output;
+use super::outcome::report;
 use crate::commit::{Options, Outcome};
 use crate::error::{Error, Result};
 use crate::model::generation::Generation;
@@ -27,7 +27,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     {
         result = keep_last_good(&flow, &options, cause, &mut outcome);
     }
-    output::conclude(call, &layout, &outcome, result)
+    report(call, &layout, &flow.node, &outcome, result)
 }
 
 fn apply_settings(call: &Call<'_>, flow: &Flow, options: &Options, outcome: &mut Outcome) -> Result<()> {

@@ -8,6 +8,7 @@ mod generate;
 mod install;
 #[cfg(test)]
 mod interface_tests;
+mod outcome;
 mod output;
 mod status;
 mod undo;

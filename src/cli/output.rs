@@ -1,27 +1,41 @@
 //! Results on stdout, and errors on stderr. A closed pipe is no reason to fail a finished run.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::call::Call;
-use crate::commit::Outcome;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::model::generation::Generation;
 use crate::model::names::base_name;
 use crate::model::step::Action;
 use crate::model::verdict::Verdict;
 use crate::model::warning::Warning;
-use crate::settings::{Format, Layout};
-use crate::state::RECORD;
+use crate::settings::Format;
 use crate::sys::log;
 use crate::text::{self, printable};
 
 /// Prints one line, with whatever came from a file escaped.
 pub fn line(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stdout(), "{}", printable(text.as_ref()));
+}
+
+/// The numbers are those of ANSI's colours.
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Red = 31,
+    Green = 32,
+}
+
+/// Like `line`, and coloured on a terminal unless `NO_COLOR` is set.
+pub fn coloured(colour: Colour, text: &str) {
+    let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|terminal| terminal != "dumb");
+    if is_wanted && std::io::stdout().is_terminal() {
+        let _ = writeln!(std::io::stdout(), "\x1b[{}m{}\x1b[0m", colour as u8, printable(text));
+    } else {
+        line(text);
+    }
 }
 
 pub fn json(value: &Value) {
@@ -74,61 +88,6 @@ pub fn changes(actions: &[(Action, PathBuf)], warnings: &[Warning]) -> Value {
     let listed: Vec<Value> =
         actions.iter().map(|(kind, path)| json!({"kind": kind, "path": path.to_string_lossy()})).collect();
     json!({"changed": !actions.is_empty(), "actions": listed, "warnings": warnings})
-}
-
-/// Reports an `install`, `rollback` or `uninstall`. One that failed still says what it did.
-pub fn conclude(call: &Call<'_>, layout: &Layout, outcome: &Outcome, result: Result<()>) -> Result<ExitCode> {
-    if let Err(error) = result {
-        if call.is_dry_run() {
-            return Err(error);
-        }
-        for step in &outcome.steps {
-            step.log();
-        }
-        return Err(outcome.explain(error));
-    }
-
-    for warning in &outcome.warnings {
-        warning.log();
-    }
-    let mut actions: Vec<(Action, PathBuf)> =
-        outcome.steps.iter().map(|step| (step.action, step.path.clone())).collect();
-    if actions.is_empty() && outcome.changed() {
-        actions.push((Action::Record, layout.state_dir.join(RECORD)));
-    }
-
-    if call.output == Format::Json {
-        let mut report = changes(&actions, &outcome.warnings);
-        report["dry_run"] = call.is_dry_run().into();
-        report["generation"] = outcome.current().map(|generation| generation.number).into();
-        add_verdict(&mut report, outcome.verdict.as_ref());
-        json(&report);
-    } else {
-        print_actions(call, &actions, outcome);
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-fn print_actions(call: &Call<'_>, actions: &[(Action, PathBuf)], outcome: &Outcome) {
-    let mut rows = Vec::new();
-    for (index, (kind, path)) in actions.iter().enumerate() {
-        let cause = match outcome.steps.get(index) {
-            Some(step) if outcome.is_repair || step.action == Action::Retire => format!("({})", step.cause),
-            _ => String::new(),
-        };
-        rows.push([kind.to_string(), path.display().to_string(), cause]);
-    }
-    table("", rows);
-    if let Some(verdict) = &outcome.verdict {
-        line(format!("trial: {verdict}"));
-    }
-
-    let verb = match (outcome.changed(), call.is_dry_run()) {
-        (false, _) => "nothing to do",
-        (true, true) => "dry run, nothing was changed; the result would be",
-        (true, false) => "done",
-    };
-    line(format!("{verb}: {}", summary(outcome.current())));
 }
 
 /// A generation in a few words.

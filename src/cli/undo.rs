@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::call::Call;
-use super::output;
+use super::outcome::report;
 use crate::commit::Outcome;
 use crate::error::Result;
 use crate::model::warning::WarningKind;
@@ -24,5 +24,5 @@ pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
     if outcome.changed() {
         outcome.warn(WarningKind::SettingsWillReturn, SETTINGS_WILL_RETURN);
     }
-    output::conclude(call, &layout, &outcome, result)
+    report(call, &layout, &flow.node, &outcome, result)
 }

@@ -207,10 +207,14 @@ impl NetworkConfig {
         Self { header: self.header.clone(), plugins }
     }
 
-    pub fn render(&self) -> String {
+    pub fn to_value(&self) -> Value {
         let mut fields = self.header.clone();
         fields.insert("plugins".into(), self.plugins.clone().into());
-        format!("{:#}\n", Value::Object(fields))
+        Value::Object(fields)
+    }
+
+    pub fn render(&self) -> String {
+        format!("{:#}\n", self.to_value())
     }
 }
 

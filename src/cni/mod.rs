@@ -4,6 +4,7 @@ mod abridge;
 pub mod chain;
 pub mod clash;
 pub mod config;
+pub mod diff;
 pub mod interface;
 pub mod multus;
 pub mod subnet;

@@ -49,6 +49,7 @@ pub fn attempt(run: Run<'_>, goal: &Goal, answers: &Answers, outcome: &mut Outco
     }
     let record = start.record.as_ref();
     outcome.record = start.record.clone();
+    outcome.before = record.map(|record| record.current.clone()).unwrap_or_default();
     // Running an interrupted rollback again means that rollback, not one more.
     if start.finished() == Some(Operation::Rollback) && matches!(goal, Goal::Rollback) {
         return Ok(None);

@@ -68,6 +68,8 @@ pub struct Outcome {
     pub verdict: Option<Verdict>,
     /// A first publication waits for a clash with the node's links to end.
     pub is_put_off: bool,
+    /// The generation that the run's own goal started from, or an empty one.
+    pub before: Generation,
     /// The record afterwards.
     pub record: Option<Record>,
 }

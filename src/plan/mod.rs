@@ -2,6 +2,7 @@
 //! order. Nothing here reads or writes.
 
 pub mod carry;
+pub mod difference;
 mod draft;
 pub mod goal;
 mod order;

@@ -14,6 +14,7 @@ use crate::model::entry::Entry;
 use crate::model::record::Record;
 use crate::sys::{durable, file};
 
+const DIR: &str = "originals";
 pub const LATER_MOST_BYTES: u64 = 256 << 20;
 const LATER_MOST_ITEMS: usize = 128;
 
@@ -32,11 +33,16 @@ pub struct Originals {
 
 impl Originals {
     pub(super) fn new(state_dir: &Path) -> Self {
-        Self { state_dir: state_dir.into(), dir: state_dir.join("originals") }
+        Self { state_dir: state_dir.into(), dir: state_dir.join(DIR) }
     }
 
     fn folder(&self, shelf: Shelf) -> Folder {
         Folder(self.dir.join(shelf.to_string()))
+    }
+
+    /// Where a shelf is, below the state dir.
+    pub fn place(shelf: Shelf) -> PathBuf {
+        Path::new(DIR).join(shelf.to_string())
     }
 
     /// Fails with `StateDamaged` if the ledger is.

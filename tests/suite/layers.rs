@@ -10,7 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["watch"],
     &["doctor"],
-    &["sync", "status"],
+    &["sync", "status", "preview"],
     &["desired"],
     &["commit"],
     &["trial"],

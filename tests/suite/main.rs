@@ -24,6 +24,7 @@ mod layers;
 mod model;
 mod neighbours;
 mod networks;
+mod preview;
 mod proxies;
 mod ranges;
 mod recovery;

@@ -7,6 +7,8 @@ const INTERFACE: &str = include_str!("../../../docs/interface.md");
 /// The fields of a JSON result, as docs/interface.md writes them.
 pub fn fields(value: &Value, prefix: &str) -> Vec<String> {
     match value {
+        // These hold parts of a config.
+        _ if prefix.contains(".changes[].") => vec![prefix[1..].into()],
         Value::Object(object) => {
             object.iter().flat_map(|(key, value)| fields(value, &format!("{prefix}.{key}"))).collect()
         }

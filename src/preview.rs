@@ -1,0 +1,106 @@
+//! What a run's steps mean to an operator: how each config changes, and what pods still lack afterwards.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::cni::config::NetworkConfig;
+use crate::cni::diff::{self, Change};
+use crate::cni::subnet;
+use crate::commit::Outcome;
+use crate::model::entry::{Entry, Form};
+use crate::model::generation::{Generation, Role};
+use crate::model::names::{base_name, parent};
+use crate::model::step::{Action, Step};
+use crate::observe::configs;
+use crate::observe::node::Node;
+use crate::sys::file;
+
+#[derive(Serialize)]
+pub struct ConfigDiff {
+    pub path: String,
+    /// The config that it takes over from, if that has another name.
+    pub compared_with: Option<String>,
+    /// Such as a mode, or a side that is no config.
+    pub remarks: Vec<String>,
+    pub changes: Vec<Change>,
+}
+
+/// For a dry run, since it reads the files that are still in place. They may hold credentials.
+pub fn diffs(node: &Node, outcome: &Outcome) -> Vec<ConfigDiff> {
+    let steps: Vec<&Step> = outcome.steps.iter().filter(|step| step.role == Role::Config).collect();
+    let conflist = outcome.current().and_then(Generation::conflist).map(|(path, _)| path);
+    let mut diffs = Vec::new();
+    for step in steps.iter().filter(|step| step.action != Action::Retire) {
+        let mut old_path = step.before.is_some().then_some(&step.path);
+        if Some(&step.path) == conflist {
+            // Pods have had the first of the configs that go.
+            let going =
+                steps.iter().filter(|other| other.before.is_some() && (other.after.is_none() || other == &step));
+            let valid = going.map(|other| &other.path).filter(|path| parse(&node.root.follow(path)).is_some());
+            old_path = valid.min().or(old_path);
+        }
+        diffs.push(diff_of(node, step, old_path));
+    }
+    diffs
+}
+
+fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
+    let old = old_path.and_then(|path| parse(&node.root.follow(path)));
+    let new = match (&step.text_after, step.after.as_ref().map(|entry| &entry.form)) {
+        (Some(text), _) => NetworkConfig::from_input(text.as_bytes()).ok().map(|(config, _)| config),
+        (None, Some(Form::File(digest))) => {
+            node.state.originals().copies(&step.path, *digest).iter().find_map(|copy| parse(copy))
+        }
+        (None, Some(Form::Symlink(target))) => parse(&node.root.follow(&parent(&step.path).join(target))),
+        (None, _) => None,
+    };
+
+    let mut remarks = Vec::new();
+    if old_path.is_some() && old.is_none() {
+        remarks.push("what is there now is no valid config".into());
+    }
+    if step.after.is_some() && new.is_none() {
+        remarks.push("what comes back is no valid config".into());
+    }
+    if let (Some(Entry { mode: from, .. }), Some(Entry { mode: to, .. })) = (&step.before, &step.after)
+        && from != to
+    {
+        remarks.push(format!("mode {from:04o} -> {to:04o}"));
+    }
+    ConfigDiff {
+        path: step.path.to_string_lossy().into(),
+        compared_with: old_path.filter(|path| **path != step.path).map(|path| path.to_string_lossy().into()),
+        changes: diff::between(old.as_ref(), new.as_ref()),
+        remarks,
+    }
+}
+
+/// The plan has dealt with a file that cannot be read. Here it is only not shown.
+fn parse(real: &Path) -> Option<NetworkConfig> {
+    let value = crate::cni::syntax::parse(crate::text::decode(&file::read(real).ok()?).ok()?.as_bytes()).ok()?;
+    NetworkConfig::of_either_form(value).ok()
+}
+
+/// What must still happen, as far as the files tell, before a new pod gets the declared network.
+pub fn still_needed(node: &Node, outcome: &Outcome) -> Vec<String> {
+    let Some(current) = outcome.current().filter(|current| !current.is_empty()) else { return Vec::new() };
+    let mut needed = Vec::new();
+
+    let subnet_file = current.conflist().and_then(|(_, config)| subnet::path_of(&config.network));
+    if let Some(file) = subnet_file.as_ref().filter(|file| !node.has_content(file)) {
+        needed.push(format!("flanneld, which has not written {} yet", file.display()));
+    }
+    if let Some(file) = current.waits_for.as_ref().or(current.unfilled.as_ref().map(|it| &it.vars_file)) {
+        needed.push(format!("`watch` or another `install`, to publish the config once {} is there", file.display()));
+    } else if !current.has_configs() && configs::load_order(node, &current.conf_dir).is_ok_and(|all| all.is_empty()) {
+        needed.push(format!(
+            "a network config, unless the runtime brings its own: {} has none",
+            current.conf_dir.display()
+        ));
+    }
+    if let (true, Some((path, _))) = (outcome.is_shadowed, current.conflist()) {
+        needed.push(format!("the removal of the config that sorts ahead of {}", base_name(path)));
+    }
+    needed
+}
