@@ -32,6 +32,7 @@ pub enum Kind {
     TrialFailed,
     NotTried,
     NoPreviousGeneration,
+    NoOriginal,
     NewerFormat,
     StateDamaged,
     Locked,

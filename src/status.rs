@@ -131,7 +131,7 @@ impl Status {
     }
 
     fn mark_contested(&mut self, contest: Contest) {
-        let detail = format!("keeps being {}, probably by {}", contest.difference, contest.rival);
+        let detail = format!("keeps being {} by {}; seen {}", contest.difference, contest.rival, contest.observed);
         match self.rows.iter_mut().find(|row| contest.is_about(&row.path)) {
             Some(row) => {
                 row.state = FileState::Contested;

@@ -18,6 +18,9 @@ pub fn command() -> Command {
     let restore = switch("restore", "Leave both directories as they were before the first install");
     let reuse = switch("reuse-settings", "Keep every recorded rule that this run does not name");
     let to = Arg::new("to").long("to").value_name("DIR").required(true).value_parser(NonEmptyStringValueParser::new());
+    let path = Arg::new("path").value_name("PATH").help("Write the file that stood at this path of the node");
+    let sha256 = Arg::new("sha256").long("sha256").value_name("DIGEST").requires("path");
+    let sha256 = sha256.help("Of several versions, write the one whose digest starts so [default: the oldest]");
     let installing = [Release, Plugins, Config, Download, Failure, Node];
     Command::new("cni-installer")
         .version(env!("CARGO_PKG_VERSION"))
@@ -31,6 +34,9 @@ pub fn command() -> Command {
             subcommand("watch", "Install, then keep the node so", &[&installing[..], &[Watch]].concat()),
             subcommand("status", "Compare the disk with the record", &[Node]),
             subcommand("doctor", "Explain why pod networking does not work on this node", &[Node]),
+            subcommand("history", "List the changes, repairs and refusals on this node", &[Node]),
+            subcommand("originals", "List the files that we displaced, or write one to stdout", &[Node])
+                .args([path, sha256]),
             subcommand("rollback", "Return to the previous generation, offline", &[Node]).args([&dry_run, &force]),
             subcommand("uninstall", "Take our files out", &[Node]).args([restore, dry_run, force]),
             subcommand(

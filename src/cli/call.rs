@@ -18,6 +18,7 @@ pub const BAD_USAGE: u8 = 2;
 pub const FOUND_A_PROBLEM: u8 = 3;
 
 pub struct Call<'a> {
+    pub name: &'a str,
     pub matches: &'a ArgMatches,
     pub layers: Layers,
     pub output: Format,
@@ -47,7 +48,27 @@ impl Call<'_> {
 
     pub fn options(&self) -> Options {
         let trial = self.layers.declared.trial.unwrap_or_default();
-        Options { dry_run: self.is_dry_run(), force: self.is_on("force"), trial, ..Options::default() }
+        Options {
+            cause: self.command_line(),
+            dry_run: self.is_dry_run(),
+            force: self.is_on("force"),
+            trial,
+            ..Options::default()
+        }
+    }
+
+    /// The command with its flags, and with no credential.
+    fn command_line(&self) -> String {
+        let mut line = self.name.to_owned();
+        for flag in ["restore", "force", "reuse-settings"].into_iter().filter(|flag| self.is_on(flag)) {
+            line += &format!(" --{flag}");
+        }
+        for (name, stated) in self.layers.stated.iter().filter(|(_, stated)| stated.origin.starts_with("--")) {
+            let is_plain_switch = stated.values == ["true"];
+            line +=
+                &if is_plain_switch { format!(" --{name}") } else { format!(" --{name}={}", stated.values.join(",")) };
+        }
+        line
     }
 
     pub fn hooks(&self) -> Hooks {

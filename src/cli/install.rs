@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::call::Call;
 use super::outcome::report;
-use crate::commit::{Options, Outcome};
+use crate::commit::{self, Options, Outcome};
 use crate::error::{Error, Result};
 use crate::model::generation::Generation;
 use crate::model::verdict::Verdict;
@@ -22,10 +22,11 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
 
     let mut outcome = Outcome::default();
     let mut result = apply_settings(call, &flow, &options, &mut outcome);
-    if let Err(cause) = &result
-        && call.layers.declared.keep_last_good == Some(true)
-    {
-        result = keep_last_good(&flow, &options, cause, &mut outcome);
+    if let Err(cause) = &result {
+        commit::note_refusal(&flow.node, &options, cause);
+        if call.layers.declared.keep_last_good == Some(true) {
+            result = keep_last_good(&flow, &options, cause, &mut outcome);
+        }
     }
     report(call, &layout, &flow.node, &outcome, result)
 }

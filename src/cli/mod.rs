@@ -5,9 +5,11 @@ mod call;
 mod doctor;
 mod fetch;
 mod generate;
+mod history;
 mod install;
 #[cfg(test)]
 mod interface_tests;
+mod originals;
 mod outcome;
 mod output;
 mod status;
@@ -39,7 +41,7 @@ pub fn run() -> ExitCode {
     } else {
         Format::Text
     };
-    let call = Call { matches, output, log_format: layers.declared.log_format.unwrap_or_default(), layers };
+    let call = Call { name, matches, output, log_format: layers.declared.log_format.unwrap_or_default(), layers };
     start_logging(call.log_format);
     if name != "watch" {
         obey_signals_as_init();
@@ -53,6 +55,8 @@ pub fn run() -> ExitCode {
         "rollback" => undo::run(&call, &Goal::Rollback).map_err(unchanged),
         "uninstall" if call.is_on("restore") => undo::run(&call, &Goal::Restore).map_err(unchanged),
         "uninstall" => undo::run(&call, &Goal::Uninstall).map_err(unchanged),
+        "history" => history::run(&call),
+        "originals" => originals::run(&call),
         "fetch" => fetch::run(&call),
         _ => generate::run(&call),
     };

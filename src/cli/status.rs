@@ -8,9 +8,12 @@ use super::call::{Call, verdict};
 use super::output;
 use crate::error::Result;
 use crate::model::generation::Generation;
+use crate::model::record::Record;
 use crate::observe::node::Node;
+use crate::plan::difference;
 use crate::settings::Format;
 use crate::status::{Row, Status};
+use crate::sys::clock;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let status = Status::read(&Node::new(&call.layout()?))?;
@@ -31,6 +34,8 @@ fn as_json(status: &Status) -> Value {
         "generation": current.map(|generation| generation.number),
         "plugins_version": current.and_then(Generation::plugins_version),
         "config_sha256": current.and_then(Generation::conflist_digest),
+        "since": status.record.as_ref().and_then(Record::since).map(clock::format),
+        "last_change": last_change(status),
         "problem": status.problem,
         "files": status.rows.iter().map(file).collect::<Vec<_>>(),
     });
@@ -48,8 +53,14 @@ fn print(status: &Status) {
     let mut facts = Vec::new();
     let mut add = |label: &str, text: String| facts.push([format!("{label}:"), text]);
     add("Installed", output::summary(status.current()));
+    if let Some(time) = status.record.as_ref().and_then(Record::since) {
+        add("Since", clock::format(time));
+    }
     if let Some(previous) = status.record.as_ref().and_then(|record| record.previous.as_ref()) {
         add("Previous", output::summary(Some(previous)));
+    }
+    if let Some(change) = last_change(status) {
+        add("Last change", change);
     }
     for (name, source) in status.current().iter().flat_map(|current| &current.sources) {
         let (location, sha256, trust) = (&source.location, source.sha256.short(), &source.trust);
@@ -67,6 +78,12 @@ fn print(status: &Status) {
     }
     add("In sync", if status.is_in_sync() { "yes" } else { "no; run `cni-installer install`" }.into());
     output::table("", facts);
+}
+
+/// The way from the previous generation to the current one.
+fn last_change(status: &Status) -> Option<String> {
+    let record = status.record.as_ref()?;
+    Some(difference::describe(record.previous.as_ref()?, &record.current))
 }
 
 fn cells(row: &Row) -> [String; 4] {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::call::Call;
 use super::outcome::report;
-use crate::commit::Outcome;
+use crate::commit::{self, Outcome};
 use crate::error::Result;
 use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
@@ -21,6 +21,9 @@ pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
 
     let mut outcome = Outcome::default();
     let result = flow.reach(goal, &call.options(), None, &mut outcome).and_then(|()| outcome.check());
+    if let Err(cause) = &result {
+        commit::note_refusal(&flow.node, &call.options(), cause);
+    }
     if outcome.changed() {
         outcome.warn(WarningKind::SettingsWillReturn, SETTINGS_WILL_RETURN);
     }

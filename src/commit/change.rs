@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use super::conclude::{self, HALF_DONE};
 use super::run::{Outcome, Run, Wants};
 use super::stage::{self, Staged};
-use super::{content, preflight};
+use super::{content, events, preflight};
 use crate::error::{Error, Result};
 use crate::model::intent::Intent;
-use crate::model::record::Record;
+use crate::model::record::{Arrival, Record};
 use crate::model::step::Step;
 use crate::plan::Plan;
 use crate::plan::questions::Questions;
 use crate::state::originals::Taking;
 use crate::state::store;
-use crate::sys::{checkpoint, parallel};
+use crate::sys::{checkpoint, clock, parallel};
 
 const UNDONE: &str = "the change was undone, and the node is as it was";
 
@@ -40,7 +40,7 @@ pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outc
         operation: plan.operation,
         is_forced: run.options.force,
         steps: staged.iter().map(|staged| staged.step.clone()).collect(),
-        record: Record { intent_id: id.clone(), ..plan.record.clone() },
+        record: Record { intent_id: id.clone(), arrival: arrival(&plan, old), ..plan.record.clone() },
         released: plan.released.clone(),
         id,
     };
@@ -49,12 +49,21 @@ pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outc
     }
 
     drop(staged);
+    events::note_change(run, old, &intent);
     outcome.steps.extend(intent.steps.iter().cloned());
     outcome.record_changed = true;
     outcome.record = Some(intent.record.clone());
     let concluded = checkpoint::reach("committed").and_then(|()| conclude::conclude(run, &intent, outcome));
     concluded.map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;
     Ok(None)
+}
+
+fn arrival(plan: &Plan, old: Option<&Record>) -> Option<Arrival> {
+    let generation = plan.target().number;
+    match old {
+        Some(old) if old.current.number == generation => old.arrival,
+        _ => Some(Arrival { generation, time: clock::unix_time() }),
+    }
 }
 
 /// Refuses what the filesystem would, and returns what must be fetched or asked first.

@@ -3,6 +3,7 @@
 mod change;
 mod conclude;
 mod content;
+mod events;
 mod examine;
 mod preflight;
 mod recover;
@@ -10,6 +11,7 @@ mod repair;
 mod run;
 mod stage;
 
+pub use events::note_refusal;
 pub use examine::examine;
 pub use run::{Options, Outcome, Run, Wants};
 
@@ -43,7 +45,13 @@ pub fn attempt(run: Run<'_>, goal: &Goal, answers: &Answers, outcome: &mut Outco
     if !options.dry_run {
         checkpoint::reach("locked")?;
     }
-    let start = recover::recover(run, goal, outcome)?;
+    let recovered_before = outcome.recovered.len();
+    let start = recover::recover(run, goal, outcome);
+    if outcome.recovered.len() > recovered_before {
+        let record = start.as_ref().ok().and_then(|start| start.record.as_ref());
+        events::note_recovery(run, record, &outcome.recovered[recovered_before..]);
+    }
+    let start = start?;
     if !options.dry_run {
         node.state.keep_verdicts(&answers.to_keep)?;
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::run::{Outcome, Run, Wants};
 use super::stage::{self, Staged};
-use super::{conclude, content, preflight};
+use super::{conclude, content, events, preflight};
 use crate::error::{Error, Kind, Result};
 use crate::model::claim::Shelf;
 use crate::model::digest::Digest;
@@ -45,6 +45,7 @@ pub fn repair(run: Run<'_>, plan: Plan, outcome: &mut Outcome) -> Result<Option<
 
     if !run.options.dry_run {
         if outcome.steps.len() > done_before {
+            events::note_repair(run, target.number, &outcome.steps[done_before..]);
             conclude::trim_originals(run, outcome);
         }
         match tend_state(run, &plan, &doubted, outcome) {

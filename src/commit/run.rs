@@ -26,6 +26,8 @@ pub struct Run<'a> {
 
 #[derive(Clone)]
 pub struct Options {
+    /// For the history: the command, or what moved the watcher.
+    pub cause: String,
     pub dry_run: bool,
     pub force: bool,
     pub trial: TrialMode,
@@ -77,6 +79,7 @@ pub struct Outcome {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            cause: String::new(),
             dry_run: false,
             force: false,
             trial: TrialMode::Auto,
@@ -90,8 +93,8 @@ impl Default for Options {
 
 impl Options {
     /// The watcher's loop never waits for the lock, so that it stays alive and obeys SIGTERM.
-    pub fn impatient() -> Self {
-        Self { patience: Duration::ZERO, ..Self::default() }
+    pub fn impatient(cause: &str) -> Self {
+        Self { cause: cause.into(), patience: Duration::ZERO, ..Self::default() }
     }
 }
 

@@ -168,7 +168,12 @@ impl Staged {
     pub fn taking(&self) -> Option<Taking> {
         let Step { path, before, shelf, .. } = &self.step;
         let can_be_saved = before.as_ref().is_none_or(Entry::can_be_saved);
-        can_be_saved.then_some(Taking { path: path.clone(), found: before.clone(), shelf: (*shelf)? })
+        can_be_saved.then_some(Taking {
+            path: path.clone(),
+            found: before.clone(),
+            shelf: (*shelf)?,
+            reason: self.step.fate(),
+        })
     }
 
     pub fn save_original(&self, run: Run<'_>) -> Result<()> {
@@ -206,7 +211,8 @@ impl Staged {
         let path = self.step.path.clone();
         tracing::warn!(path = &*path.to_string_lossy(), "another program wrote this file at the same time");
         let found = Entries::default().read_if_small(&self.temp, |size| size <= LATER_MOST_BYTES)?;
-        let taking = Taking { path, found: found.filter(Entry::can_be_saved), shelf: Shelf::Later };
+        let reason = "was written by another program while we replaced it".into();
+        let taking = Taking { path, found: found.filter(Entry::can_be_saved), shelf: Shelf::Later, reason };
         run.node.state.originals().save(&taking, &self.temp)
     }
 

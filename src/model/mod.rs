@@ -6,6 +6,7 @@ pub mod checksum;
 pub mod claim;
 pub mod digest;
 pub mod entry;
+pub mod event;
 pub mod generation;
 pub mod globs;
 pub mod intent;

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::digest::Digest;
 use super::generation::{Generation, Unknown};
 
@@ -11,7 +13,16 @@ pub struct Record {
     pub previous: Option<Generation>,
     /// The identity of the intent that committed it.
     pub intent_id: Option<String>,
+    pub arrival: Option<Arrival>,
     pub unknown: Unknown,
+}
+
+/// When a generation became current. It is named, because release 0.1.0 carries this along unchanged.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Arrival {
+    pub generation: u64,
+    /// In Unix seconds.
+    pub time: u64,
 }
 
 impl Record {
@@ -20,7 +31,7 @@ impl Record {
     pub fn advance(record: Option<&Self>, mut next: Generation) -> Self {
         let Some(record) = record else {
             next.number = 1;
-            return Self { current: next, previous: None, intent_id: None, unknown: Unknown::new() };
+            return Self { current: next, previous: None, intent_id: None, arrival: None, unknown: Unknown::new() };
         };
         if next.declares_the_same(&record.current) {
             carry_over(&record.current, &mut next);
@@ -33,6 +44,11 @@ impl Record {
             next.number = highest.unwrap_or(0).saturating_add(1);
         }
         Self { current: next, previous: Some(record.current.clone()), ..record.clone() }
+    }
+
+    /// When the current generation came, if that is known.
+    pub fn since(&self) -> Option<u64> {
+        self.arrival.filter(|arrival| arrival.generation == self.current.number).map(|arrival| arrival.time)
     }
 
     pub fn generations(&self) -> impl Iterator<Item = &Generation> {

@@ -10,6 +10,9 @@ use super::claim::Shelf;
 use super::entry::Entry;
 use super::generation::Role;
 
+/// The cause of a step that needs no other.
+pub const DECLARED: &str = "declared";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub action: Action,
@@ -53,6 +56,21 @@ impl Step {
             text_after: None,
             shelf: None,
             cause: String::new(),
+        }
+    }
+
+    /// Whether it puts a new file of the generation in place, rather than dealing with drift.
+    pub fn is_declared(&self) -> bool {
+        self.cause == DECLARED
+    }
+
+    /// What becomes of the file that was there. It completes the sentence "it ...".
+    pub fn fate(&self) -> String {
+        match self.action {
+            Action::Retire => format!("was retired ({})", self.cause),
+            Action::Remove | Action::Restore => format!("was taken out ({})", self.cause),
+            _ if self.is_declared() => "was replaced by the declared file".into(),
+            _ => format!("was drift, and was repaired ({})", self.cause),
         }
     }
 

@@ -13,7 +13,7 @@ use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::{Config, File, Role};
 use crate::model::names::base_name;
-use crate::model::step::{Action, Step};
+use crate::model::step::{Action, DECLARED, Step};
 use crate::model::warning::WarningKind;
 use crate::state::originals::Taking;
 
@@ -149,7 +149,7 @@ fn place(
 ) {
     let file = &draft.target.files[path];
     let is_repair = draft.given.claims.of(path).ours().is_some_and(|ours| ours.sha256 == file.sha256);
-    let cause = if is_repair { state.to_string() } else { "declared".into() };
+    let cause = if is_repair { state.to_string() } else { DECLARED.into() };
     let action = if found.is_none() { Action::Create } else { Action::Replace };
     let shelf = shelf_for(draft, path, found.as_ref());
 
@@ -183,7 +183,12 @@ fn adopt(draft: &mut Draft<'_>, path: &Path, found: Option<Entry>) {
     if let Some(shelf @ (Shelf::First | Shelf::Retaken)) = shelf_for(draft, path, found.as_ref())
         && !stays_theirs
     {
-        draft.adopted.push(Taking { path: path.into(), found, shelf });
+        draft.adopted.push(Taking {
+            path: path.into(),
+            found,
+            shelf,
+            reason: "was already as declared, and was taken over".into(),
+        });
     }
 }
 

@@ -3,6 +3,10 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use super::location::Location;
+
+pub const HIDDEN: &str = "<hidden>";
+
 /// The error says what was expected, and never repeats the value, which may be a secret.
 pub type Parsed<T> = Result<T, String>;
 
@@ -24,6 +28,31 @@ pub enum Raw {
 }
 
 impl Given {
+    /// The value for people, without what may be a credential: parts of a URL, and all after an `=`
+    /// if `is_secret`. A table gives a text for each of its fields.
+    pub fn shown(&self, is_secret: bool) -> Vec<String> {
+        let show = |text: &String| match Location::parse(text, Path::new("")) {
+            _ if is_secret => text.split_once('=').map(|(name, _)| format!("{name}={HIDDEN}")),
+            Ok(location @ Location::Remote(_)) => Some(location.to_string()),
+            _ if text.contains("://") && text.contains(['@', '?']) => Some(HIDDEN.into()),
+            _ => Some(text.clone()),
+        };
+        let fields = match &self.value {
+            Raw::Texts(texts) => return texts.iter().filter_map(show).collect(),
+            Raw::Table(fields) => fields,
+        };
+
+        let mut shown = Vec::new();
+        for (name, given) in fields {
+            match given.value {
+                _ if is_secret => shown.push(format!("{name}={HIDDEN}")),
+                Raw::Texts(_) => shown.push(format!("{name}={}", given.shown(false).join(","))),
+                Raw::Table(_) => shown.extend(given.shown(false).iter().map(|field| format!("{name}.{field}"))),
+            }
+        }
+        shown
+    }
+
     /// The items of a list.
     pub fn list<T, E: Display>(&self, parse: impl Fn(&str, &Path) -> Result<T, E>) -> Parsed<Vec<T>> {
         let Raw::Texts(texts) = &self.value else { return Err("expected values in quotes, not a table".into()) };

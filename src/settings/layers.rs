@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
 use super::file;
-use super::given::{Given, Raw, split_list};
+use super::given::{Given, HIDDEN, Raw, split_list};
 use super::table::{Declared, Group, SETTINGS, Setting, Shape};
 use crate::error::{Error, Kind, Result};
 
@@ -21,8 +21,17 @@ pub struct Layers {
     pub has_file: bool,
     /// What is wrong with the settings file as a whole, or with a variable.
     pub fault: Option<Error>,
-    /// By the name of each setting that is given: the fault in its value, if any.
-    given: BTreeMap<&'static str, Option<Error>>,
+    /// By the name of each setting that is given.
+    pub stated: BTreeMap<&'static str, Stated>,
+}
+
+/// A setting that is given, as it may be shown.
+#[derive(Clone)]
+pub struct Stated {
+    pub values: Vec<String>,
+    /// The flag, variable or key.
+    pub origin: String,
+    pub fault: Option<Error>,
 }
 
 impl Layers {
@@ -65,7 +74,7 @@ impl Layers {
         let (keys, fault) = file::read(&self.file());
         layers.fault = layers.fault.or(fault);
         for (setting, given) in keys {
-            if !layers.given.contains_key(setting.name) {
+            if !layers.stated.contains_key(setting.name) {
                 layers.add(setting, &given);
             }
         }
@@ -81,13 +90,15 @@ impl Layers {
             Error::new(Kind::Settings, format!("bad value for {}: {reason}", given.origin))
                 .remedy("correct it, or leave it out")
         });
-        self.given.insert(setting.name, fault);
+        // A bad value may be anything, such as a password in the wrong place.
+        let values = if fault.is_some() { vec![HIDDEN.into()] } else { given.shown(setting.name == "var") };
+        self.stated.insert(setting.name, Stated { values, origin: given.origin.clone(), fault });
     }
 
     /// Fails if a setting of one of these groups has a bad value.
     pub fn check(&self, groups: &[Group]) -> Result<()> {
         for setting in SETTINGS.iter().filter(|setting| groups.contains(&setting.group)) {
-            if let Some(Some(fault)) = self.given.get(setting.name) {
+            if let Some(Stated { fault: Some(fault), .. }) = self.stated.get(setting.name) {
                 return Err(fault.clone());
             }
         }

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 pub struct Contest {
     pub path: String,
     pub difference: String,
+    /// How often and how fast, and with what. Release 0.1.0 notes none of that.
+    #[serde(default)]
+    pub observed: String,
     pub rival: String,
     /// In Unix seconds. The note lapses then, even if its watcher has died.
     pub until: u64,

@@ -3,6 +3,7 @@
 pub mod contest;
 mod format;
 pub mod hidden;
+mod history;
 mod json;
 mod ledger;
 mod lock;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use contest::Contest;
 use format::{StoredIntent, StoredRecord};
+use history::History;
 pub use json::unless_damaged;
 pub use ledger::LEDGER;
 pub use lock::Lock;
@@ -70,6 +72,10 @@ impl State {
         Originals::new(&self.dir)
     }
 
+    pub fn history(&self) -> History {
+        History(self.dir.join("history.jsonl"))
+    }
+
     /// On the store's filesystem, except in a dry run, which writes nothing under a node path.
     pub fn workspace(&self, root: &Root, dry_run: bool) -> Workspace {
         if dry_run {
@@ -95,6 +101,11 @@ impl State {
             }
             Lock::try_take(&path, false)
         })
+    }
+
+    /// Whether a run has ever taken the lock here.
+    pub fn has_been_used(&self) -> bool {
+        self.dir.join(LOCK).is_file()
     }
 
     pub fn lock_timeout(&self, patience: Duration) -> Error {

@@ -1,6 +1,7 @@
 //! The originals: what we displaced, on three shelves, readable without the record.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::json;
@@ -24,6 +25,20 @@ pub struct Taking {
     pub path: PathBuf,
     pub found: Option<Entry>,
     pub shelf: Shelf,
+    /// Completes the sentence "it ...", for `originals`.
+    pub reason: String,
+}
+
+/// One file that we hold.
+pub struct Held {
+    pub path: PathBuf,
+    pub entry: Entry,
+    pub shelf: Shelf,
+    /// When it was saved, in Unix seconds.
+    pub time: u64,
+    pub reason: String,
+    /// Where the bytes of a regular file are.
+    pub bytes: Option<PathBuf>,
 }
 
 pub struct Originals {
@@ -116,6 +131,31 @@ impl Originals {
         Ok(())
     }
 
+    /// All that we hold, by path and then oldest first, and the descriptions that are damaged.
+    pub fn list(&self) -> Result<(Vec<Held>, Vec<PathBuf>)> {
+        let (mut held, mut damaged) = (Vec::new(), Vec::new());
+        for shelf in [Shelf::First, Shelf::Retaken, Shelf::Later] {
+            let folder = self.folder(shelf);
+            for description in folder.descriptions()? {
+                let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else {
+                    damaged.push(description);
+                    continue;
+                };
+                let written = description.metadata().doing("inspect", &description)?.mtime();
+                held.push(Held {
+                    shelf: if item.newcomer { Shelf::Later } else { shelf },
+                    time: item.time.unwrap_or(written.max(0).unsigned_abs()),
+                    reason: item.reason.unwrap_or("was displaced".into()),
+                    bytes: item.entry.digest().map(|digest| folder.bytes(&item.path, digest)),
+                    path: item.path,
+                    entry: item.entry,
+                });
+            }
+        }
+        held.sort_by_key(|held| (held.path.clone(), held.shelf != Shelf::First, held.time));
+        Ok((held, damaged))
+    }
+
     /// The files that may hold these bytes of `path`.
     pub fn copies(&self, path: &Path, digest: Digest) -> [PathBuf; 3] {
         [Shelf::First, Shelf::Retaken, Shelf::Later].map(|shelf| self.folder(shelf).bytes(path, digest))
@@ -151,7 +191,7 @@ impl Originals {
 
     /// Saves what was found, which can be read at `real`.
     pub fn save(&self, taking: &Taking, real: &Path) -> Result<()> {
-        let Taking { path, found, shelf } = taking;
+        let Taking { path, found, shelf, reason } = taking;
         let is_on = |shelf| Ok(self.folder(shelf).get(path)?.is_some_and(|item| Some(item.entry) == *found));
         if is_on(*shelf)? {
             return Ok(());
@@ -160,7 +200,7 @@ impl Originals {
             self.demote(path, &[Shelf::Retaken])?;
         }
         match found {
-            Some(found) if !is_on(Shelf::First)? => self.folder(*shelf).put(path, real, found),
+            Some(found) if !is_on(Shelf::First)? => self.folder(*shelf).put(path, real, found, reason),
             _ => Ok(()),
         }
     }

@@ -15,8 +15,8 @@ use crate::model::digest::Digest;
 use crate::model::entry::{Entry, Form};
 use crate::model::names::{TEMP_PREFIX, base_name};
 use crate::sys::durable::{self, NewFile};
-use crate::sys::file;
 use crate::sys::root::names_in;
+use crate::sys::{clock, file};
 use crate::text;
 
 const DIR_MODE: u32 = 0o700;
@@ -28,6 +28,9 @@ pub struct Item {
     pub entry: Entry,
     /// Release 0.1.0 keeps in `first/`, marked so, the configs that belong in `later/`.
     pub newcomer: bool,
+    /// When and why it was saved. Release 0.1.0 notes neither.
+    pub time: Option<u64>,
+    pub reason: Option<String>,
 }
 
 pub struct Folder(pub PathBuf);
@@ -57,7 +60,7 @@ impl Folder {
     }
 
     /// Saves `entry`, which stood at the node's `path` and can be read at `real`.
-    pub fn put(&self, path: &Path, real: &Path, entry: &Entry) -> Result<()> {
+    pub fn put(&self, path: &Path, real: &Path, entry: &Entry, reason: &str) -> Result<()> {
         durable::create_dir(&self.0, DIR_MODE)?;
         let mut entry = entry.clone();
         if entry.digest().is_some() {
@@ -70,7 +73,8 @@ impl Folder {
             durable::discard(&temp);
             entry.form = Form::File(copied?);
         }
-        json::write(&self.description(path), &Item { path: path.into(), entry, newcomer: false })
+        let (time, reason) = (Some(clock::unix_time()), Some(reason.into()));
+        json::write(&self.description(path), &Item { path: path.into(), entry, newcomer: false, time, reason })
     }
 
     fn copy_in(&self, path: &Path, temp: &Path, source: fs::File, real: &Path) -> Result<Digest> {

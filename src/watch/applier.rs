@@ -9,7 +9,7 @@ use super::job::Job;
 use super::progress::Progress;
 use super::retry::Retry;
 use super::shared::Shared;
-use crate::commit::{Options, Outcome, Wants};
+use crate::commit::{self, Options, Outcome, Wants};
 use crate::desired::Desired;
 use crate::error::{Error, Kind, Result};
 use crate::model::warning::WarningKind;
@@ -32,6 +32,8 @@ pub struct Applier {
     /// What a job has made ready, while another run holds the lock.
     ready: Option<Desired>,
     retry: Retry,
+    /// Why the settings are being applied, for the history.
+    cause: String,
 }
 
 impl Applier {
@@ -44,6 +46,7 @@ impl Applier {
             job: None,
             ready: None,
             retry: Retry::up_to(Duration::from_secs(120)),
+            cause: "watch: started".into(),
             inputs,
             layout,
             shared,
@@ -86,6 +89,7 @@ impl Applier {
 
         let cause = if is_hang_up { "SIGHUP" } else { "an input file changed" };
         tracing::info!(cause, "applying the settings again");
+        self.cause = format!("watch: {cause}");
         self.progress.settings_changed(basis);
         self.drop_work();
         if self.inputs.settings().is_ok() && !self.inputs.watching.serves_like(&self.watching) {
@@ -122,7 +126,7 @@ impl Applier {
 
         self.settings = Some(settings.clone());
         let mut outcome = Outcome::default();
-        let settled = self.flow.settle(&Options::impatient(), &mut outcome);
+        let settled = self.flow.settle(&Options::impatient(&self.cause), &mut outcome);
         log_interim(&outcome);
 
         // The record as last seen stands in for a lost one.
@@ -134,7 +138,7 @@ impl Applier {
 
     fn attempt(&mut self, desired: Desired, guard: &mut Guard) -> Result<()> {
         let trial = self.settings.as_ref().map(|settings| settings.trial).unwrap_or_default();
-        let options = Options { trial, ..Options::impatient() };
+        let options = Options { trial, ..Options::impatient(&self.cause) };
         let mut outcome = Outcome::default();
         let attempted = self.flow.attempt(&desired.goal, &options, &mut outcome);
         let failure = if outcome.is_repair { None } else { outcome.failure() };
@@ -181,6 +185,8 @@ impl Applier {
     }
 
     fn reject(&mut self, error: Error, guard: &Guard) -> Result<()> {
+        commit::note_refusal(&self.flow.node, &Options::impatient(&self.cause), &error);
+
         // A trial may fail for a link that is not up yet, and a restart would download everything again.
         let is_installed = guard.current().is_some_and(|current| !current.is_empty());
         let has_fallback = self.inputs.keeps_last_good() && (is_installed || error.kind == Kind::TrialFailed);

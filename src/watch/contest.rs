@@ -1,9 +1,12 @@
 //! Tells a fight over a file from a few accidents, and backs its repairs off.
 
 use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use crate::model::digest::Digest;
 use crate::model::names::base_name;
 use crate::plan::survey::FileState;
 use crate::state::contest::Contest;
@@ -23,7 +26,8 @@ pub struct Contests(BTreeMap<PathBuf, History>);
 
 #[derive(Default)]
 struct History {
-    repairs: Vec<Instant>,
+    /// When, and what content was found.
+    repairs: Vec<(Instant, Option<Digest>)>,
     fight: Option<Fight>,
 }
 
@@ -39,12 +43,13 @@ impl Contests {
         &mut self,
         path: &Path,
         state: FileState,
+        found: Option<Digest>,
         rival: impl FnOnce() -> String,
         now: Instant,
     ) -> Option<Contest> {
         let history = self.0.entry(path.into()).or_default();
-        history.repairs.retain(|time| now.duration_since(*time) < WINDOW);
-        history.repairs.push(now);
+        history.repairs.retain(|(time, _)| now.duration_since(*time) < WINDOW);
+        history.repairs.push((now, found));
         let pause = match &history.fight {
             Some(fight) => (fight.pause * 2).min(LONGEST_PAUSE),
             None if history.repairs.len() >= REPAIRS => FIRST_PAUSE,
@@ -54,6 +59,7 @@ impl Contests {
         let note = Contest {
             path: path.to_string_lossy().into(),
             difference: difference(state).into(),
+            observed: observed(&history.repairs, now),
             rival: rival(),
             until,
         };
@@ -63,7 +69,8 @@ impl Contests {
     /// Ends the contests whose files are at peace, and returns those.
     pub fn settle(&mut self, is_drifted: impl Fn(&Path) -> bool, now: Instant) -> Vec<PathBuf> {
         self.0.retain(|_, history| {
-            history.fight.is_some() || history.repairs.last().is_some_and(|last| now.duration_since(*last) < WINDOW)
+            history.fight.is_some()
+                || history.repairs.last().is_some_and(|(last, _)| now.duration_since(*last) < WINDOW)
         });
         let is_over = |path: &PathBuf, history: &mut History| {
             history.fight.as_ref().is_some_and(|fight| now >= fight.repaired + PEACE && !is_drifted(path))
@@ -96,6 +103,17 @@ impl Contests {
     }
 }
 
+fn observed(repairs: &[(Instant, Option<Digest>)], now: Instant) -> String {
+    let Some((first, found)) = repairs.first() else { return String::new() };
+    let pace = format!("{} time(s) in {} s", repairs.len(), now.duration_since(*first).as_secs() + 1);
+    match found {
+        Some(digest) if repairs.iter().all(|(_, other)| other == found) => {
+            format!("{pace}, each time with sha256 {}", digest.short())
+        }
+        _ => pace,
+    }
+}
+
 fn difference(state: FileState) -> &'static str {
     match state {
         FileState::Missing => "removed",
@@ -107,22 +125,14 @@ fn difference(state: FileState) -> &'static str {
     }
 }
 
-/// The likely other writer, from the traces that known ones leave.
-pub fn rival(root: &Root, path: &Path, conf_dir: &Path) -> String {
-    if root.entry(&path.with_added_extension("cilium_bak")).exists() {
-        return "Cilium, whose exclusive mode renames configs to .cilium_bak (set cni.exclusive=false)".into();
+/// Names the other writer only by a fresh trace of it at this very path. Events do not tell who caused them.
+pub fn rival(root: &Root, path: &Path) -> String {
+    let backup = path.with_added_extension("cilium_bak");
+    let is_fresh = |file: Metadata| unix_time().abs_diff(file.ctime().unsigned_abs()) <= WINDOW.as_secs();
+    if root.entry(&backup).symlink_metadata().is_ok_and(is_fresh) {
+        return format!("Cilium, going by the new {} (set its cni.exclusive=false)", base_name(&backup));
     }
-    let names = root.names(conf_dir).unwrap_or_default();
-    let neighbour = ["calico", "cilium", "multus", "istio", "weave"]
-        .into_iter()
-        .find(|cni| names.iter().any(|name| name.to_string_lossy().contains(cni)));
-    match neighbour {
-        Some(cni) => format!("the installer of {cni}"),
-        None if base_name(path).contains("flannel") => {
-            "flannel's own init containers, or configuration management".into()
-        }
-        None => "another CNI's installer, a package, or configuration management".into(),
-    }
+    "an unknown program".into()
 }
 
 #[cfg(test)]
@@ -134,11 +144,11 @@ mod tests {
         let (mut contests, path, mut now) = (Contests::default(), Path::new("/bridge"), Instant::now());
         for _ in 0..20 {
             now += WINDOW / 5;
-            assert!(contests.repaired(path, FileState::Missing, String::new, now).is_none());
+            assert!(contests.repaired(path, FileState::Missing, None, String::new, now).is_none());
         }
         let mut pauses = Vec::new();
         for _ in 0..7 {
-            contests.repaired(path, FileState::Missing, String::new, now);
+            contests.repaired(path, FileState::Missing, None, String::new, now);
             let next = contests.next_deadline(now).unwrap();
             assert_eq!((contests.held(now).count(), contests.held(next).count()), (1, 0));
             pauses.push((next - now).as_secs());

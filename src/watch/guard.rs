@@ -11,11 +11,13 @@ use super::inbox::Events;
 use super::retry::Retry;
 use super::shared::Shared;
 use super::writers::Writers;
-use crate::commit::{Options, Outcome};
+use crate::commit::{self, Options, Outcome};
 use crate::error::{Error, Kind, Result};
+use crate::model::entry::Entry;
 use crate::model::generation::Generation;
 use crate::model::names::{base_name, is_config_name};
 use crate::model::record::Record;
+use crate::model::step::Step;
 use crate::model::verdict::VerdictKind;
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
@@ -29,6 +31,7 @@ use crate::sys::checkpoint;
 const RECHECK_AFTER: Duration = Duration::from_millis(500);
 /// No event tells that a link which was in the way has gone.
 const CLASH_RECHECK_AFTER: Duration = Duration::from_secs(5);
+const CAUSE: &str = "watch";
 const REHASH_EVERY: Duration = Duration::from_secs(3600);
 /// A wait for the lock that is worth a log line.
 const NOTICEABLE: Duration = Duration::from_secs(1);
@@ -129,7 +132,7 @@ impl Guard {
             rehash_store,
             trial: settings.map(|settings| settings.trial).unwrap_or_default(),
             most_retirements: MOST_RETIREMENTS,
-            ..Options::impatient()
+            ..Options::impatient(CAUSE)
         };
         let goal = Goal::Keep(self.record.as_ref().and_then(Record::installed).cloned());
         let mut outcome = Outcome::default();
@@ -221,7 +224,7 @@ impl Guard {
                 && outcome.is_repair
             {
                 self.shared.metrics.repaired(state);
-                self.note_repair(&step.path, state);
+                self.note_repair(step, state);
             }
         }
     }
@@ -236,6 +239,7 @@ impl Guard {
             let earlier = self.failing.insert(path.clone(), error.clone());
             if earlier.is_none_or(|earlier| earlier.kind != error.kind) {
                 tracing::error!(path = &*path.to_string_lossy(), kind = %error.kind, "cannot repair: {}", error.line());
+                commit::note_refusal(&self.node, &Options::impatient(CAUSE), error);
             }
         }
         if !failures.is_empty() {
@@ -271,13 +275,14 @@ impl Guard {
         self.recheck_at = None;
     }
 
-    fn note_repair(&mut self, path: &Path, state: FileState) {
-        let conf_dir = self.record.as_ref().map_or(Path::new("/"), |record| &record.current.conf_dir);
-        let rival = || contest::rival(&self.node.root, path, conf_dir);
-        if let Some(contest) = self.contests.repaired(path, state, rival, Instant::now()) {
+    fn note_repair(&mut self, step: &Step, state: FileState) {
+        let (path, found) = (&step.path, step.before.as_ref().and_then(Entry::digest));
+        let rival = || contest::rival(&self.node.root, path);
+        if let Some(contest) = self.contests.repaired(path, state, found, rival, Instant::now()) {
             tracing::warn!(
                 path = &*path.to_string_lossy(),
                 difference = contest.difference,
+                observed = contest.observed,
                 rival = contest.rival,
                 "contested: another writer keeps reverting this file, so its repairs back off"
             );

@@ -12,8 +12,13 @@ use crate::support::*;
 fn every_listed_json_field_is_printed() {
     let node = Node::installed(NEW);
     put(node.conf("99-fallback.conflist"), conflist("fallback", "1.0.0", &["bridge"]));
+    put(node.conf("05-old.conf"), single("old", "bridge"));
     let runs = [
         format!("install {}", release(OLD)),
+        format!("install --dry-run --conflist-mode 0644 {}", node.with_config(conflist("other", "1.0.0", &["bridge"]))),
+        "history".into(),
+        "originals".into(),
+        "originals 05-old.conf".into(),
         "status".into(),
         "doctor".into(),
         "install --only [".into(),

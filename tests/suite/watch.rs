@@ -152,3 +152,17 @@ fn an_idle_watcher_reads_no_plugin_writes_nothing_and_logs_nothing() {
     assert_eq!((node.stamps(), watcher.process.log()), before);
     assert!(watcher.process.figure("io", "rchar") - bytes_read < 4 << 20);
 }
+
+#[test]
+fn a_contest_says_what_was_seen_and_blames_no_mere_neighbour() {
+    let node = Node::new();
+    put(node.conf("99-calico.conflist"), conflist("calico", "1.0.0", &["calico"]));
+    let watcher = node.watch(&release(OLD));
+    eventually("it is contested", || {
+        put(node.bin("bridge"), "theirs");
+        watcher.metric("contested_files") == 1
+    });
+    let status = node.run("status").exits(3).says("overwritten with other content by an unknown program");
+    assert!(status.stdout.contains(&format!("each time with sha256 {}", &sha256("theirs")[..12])), "{}", status.stdout);
+    assert!(!status.stdout.contains("calico"));
+}

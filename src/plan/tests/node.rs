@@ -177,7 +177,7 @@ impl Memory {
         for step in plan.steps() {
             assert_eq!(step.before.as_ref(), self.disk.get(&step.path));
             if let Some(shelf) = step.shelf {
-                self.save(&Taking { path: step.path.clone(), found: step.before.clone(), shelf });
+                self.save(&Taking { path: step.path.clone(), found: step.before.clone(), shelf, reason: step.fate() });
             }
             self.texts.extend(step.text_after.clone().map(|text| (Digest::of(text.as_bytes()), text)));
         }
@@ -199,7 +199,7 @@ impl Memory {
         Ok(plan)
     }
 
-    fn save(&mut self, Taking { path, found, shelf }: &Taking) {
+    fn save(&mut self, Taking { path, found, shelf, .. }: &Taking) {
         if *shelf == Shelf::Later {
             return self.later.extend(found.as_ref().and_then(Entry::digest));
         }

@@ -11,7 +11,7 @@ use crate::model::any_path::AnyPath;
 use crate::model::digest::Digest;
 use crate::model::generation::{Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unfilled, Unknown};
 use crate::model::names::{base_name, is_file_name, is_list_name};
-use crate::model::record::Record;
+use crate::model::record::{Arrival, Record};
 use crate::model::verdict::Verdict;
 use crate::state::json::FORMAT;
 
@@ -25,6 +25,8 @@ pub struct StoredRecord {
     previous: Option<StoredGeneration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     intent_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    arrival: Option<Arrival>,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -86,6 +88,7 @@ impl StoredRecord {
             current: StoredGeneration::of(&record.current),
             previous: record.previous.as_ref().map(StoredGeneration::of),
             intent_id: record.intent_id.clone(),
+            arrival: record.arrival,
             unknown: record.unknown.clone(),
         }
     }
@@ -95,6 +98,7 @@ impl StoredRecord {
             current: self.current.into_generation()?,
             previous: self.previous.map(StoredGeneration::into_generation).transpose()?,
             intent_id: self.intent_id,
+            arrival: self.arrival,
             unknown: self.unknown,
         })
     }

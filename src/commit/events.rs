@@ -1,0 +1,75 @@
+//! Puts what a run did into the history. A failure to do so never fails the run.
+
+use std::time::Duration;
+
+use super::run::{Options, Run};
+use crate::error::{Error, Kind};
+use crate::model::event::{Event, EventKind};
+use crate::model::generation::Generation;
+use crate::model::intent::Intent;
+use crate::model::record::Record;
+use crate::model::step::{Action, Step};
+use crate::observe::node::Node;
+use crate::plan::difference;
+use crate::sys::clock;
+use crate::text;
+
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The caller holds the lock, as for the next two.
+pub fn note_change(run: Run<'_>, old: Option<&Record>, intent: &Intent) {
+    let (none, new) = (Generation::default(), &intent.record.current);
+    let mut summary = difference::describe(old.map_or(&none, |old| &old.current), new);
+
+    let is_undeclared = |step: &&Step| !matches!(step.action, Action::Remove | Action::Restore) && !step.is_declared();
+    let undeclared = describe(intent.steps.iter().filter(is_undeclared));
+    if !undeclared.is_empty() {
+        summary += &format!("; {undeclared}");
+    }
+    append(run.node, &event(EventKind::Change, Some(new.number), run.options, &summary));
+}
+
+pub fn note_repair(run: Run<'_>, generation: u64, steps: &[Step]) {
+    append(run.node, &event(EventKind::Repair, Some(generation), run.options, &describe(steps)));
+}
+
+pub fn note_recovery(run: Run<'_>, record: Option<&Record>, done: &[String]) {
+    let generation = record.map(|record| record.current.number);
+    append(run.node, &event(EventKind::Recovery, generation, run.options, &done.join("; ")));
+}
+
+/// Takes the lock. It makes no state dir, and a refusal that is retried is noted only now and then.
+pub fn note_refusal(node: &Node, options: &Options, error: &Error) {
+    if options.dry_run || error.kind == Kind::Locked || !node.state.has_been_used() {
+        return;
+    }
+    // A state dir that cannot be read, or has a newer format, is not written to.
+    let Ok(record) = node.state.expected_record() else { return };
+    let generation = record.map(|record| record.current.number);
+    let refusal = event(EventKind::Refusal, generation, options, &format!("{}: {}", error.kind, error.message));
+
+    let Ok(events) = node.state.history().read() else { return };
+    let mut since_last_change = events.iter().rev().take_while(|earlier| earlier.kind != EventKind::Change);
+    if since_last_change.any(|earlier| refusal.repeats(earlier)) {
+        return;
+    }
+    // The refusal is being reported anyway, and a second error would only distract from it.
+    if let Ok(_lock) = node.state.lock(options.patience.min(REFUSAL_PATIENCE)) {
+        let _ = node.state.history().append(&refusal);
+    }
+}
+
+fn describe<'a>(steps: impl IntoIterator<Item = &'a Step>) -> String {
+    text::first_few(steps.into_iter().map(|step| format!("{} {} ({})", step.action, step.path.display(), step.cause)))
+}
+
+fn event(kind: EventKind, generation: Option<u64>, options: &Options, summary: &str) -> Event {
+    let (time, cause, summary) = (clock::unix_time(), text::excerpt(&options.cause), text::excerpt(summary));
+    Event { time, last_time: time, count: 1, kind, generation, cause, summary }
+}
+
+fn append(node: &Node, event: &Event) {
+    if let Err(error) = node.state.history().append(event) {
+        tracing::warn!("this {} is not in the history: {}", event.kind, error.message);
+    }
+}
