@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::dropped;
 use super::resolver::Resolver;
 use super::templates::{self, Filler, Read};
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Error, Kind, Result};
-use crate::model::generation::{Config, File, Generation, Role, Unfilled};
+use crate::model::generation::{Config, File, Generation, Role, Rules, Unfilled};
 use crate::model::names::{base_name, parent};
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::leads_nowhere;
@@ -43,13 +44,14 @@ impl Resolver<'_> {
         generation: &mut Generation,
         warnings: &mut Vec<Warning>,
     ) -> Result<Vec<Arc<NetworkConfig>>> {
-        let filler = Filler::new(self.settings)?;
+        let mut filler = self.choose_variables(generation)?;
         let mut choices = Vec::new();
         if self.wants_conflist() {
-            choices.push(self.choose_conflist(generation, &filler)?);
+            choices.push(self.choose_conflist(generation, &mut filler)?);
         }
-        self.choose_networks(&filler, &mut choices)?;
+        self.choose_networks(&mut filler, &mut choices)?;
         check_together(&choices)?;
+        warnings.extend(dropped::unused_values(self.settings, &filler.unused));
 
         let mut networks = Vec::new();
         for choice in &choices {
@@ -73,12 +75,49 @@ impl Resolver<'_> {
         }
         if generation.has_configs() {
             if generation.waits_for.is_none() && !self.installed().is_some_and(Generation::publishes) {
-                generation.waits_for.clone_from(&self.settings.vars_file);
+                generation.waits_for =
+                    self.settings.vars_file.clone().or_else(|| self.reused()?.rules.vars_file.clone());
             }
         } else if self.settings.config.disabled.is_none() && self.settings.keeps_extras() {
             generation.unfilled = self.installed().and_then(|installed| installed.unfilled.clone());
         }
         Ok(networks)
+    }
+
+    /// A run that names no config fills nothing in, so the recorded values still describe the node.
+    fn choose_variables(&self, generation: &mut Generation) -> Result<Filler> {
+        let settings = self.settings;
+        let keeps = if settings.config_files().next().is_some() { self.reused() } else { self.installed() };
+        let Rules { mut var, mut vars_file, .. } = keeps.map(|kept| kept.rules.clone()).unwrap_or_default();
+        if settings.config_files().next().is_none() {
+            generation.rules = Rules { var, vars_file, ..generation.rules.clone() };
+            return Filler::new(&self.node.root, settings.variables.as_ref(), None);
+        }
+
+        var = settings.variables.clone().or(var);
+        vars_file = settings.vars_file.clone().or(vars_file);
+        if var.is_some() || vars_file.is_some() {
+            self.check_templates_survive(generation)?;
+        }
+        let filler = Filler::new(&self.node.root, var.as_ref(), vars_file.as_ref());
+        generation.rules = Rules { var, vars_file, ..generation.rules.clone() };
+        filler
+    }
+
+    fn check_templates_survive(&self, generation: &Generation) -> Result<()> {
+        let choice = &self.settings.config;
+        let conflist =
+            choice.source.iter().map(|file| (file, choice.name.clone().unwrap_or(DEFAULT_CONFLIST_NAME.into())));
+        for (template, name) in
+            conflist.chain(self.settings.networks.iter().flatten().map(|file| (file, base_name(file))))
+        {
+            let is_template = || file::read(template).is_ok_and(|bytes| bytes.windows(2).any(|pair| pair == b"${"));
+            if Root::host().follow(template) == self.node.root.entry(&generation.conf_dir.join(name)) && is_template() {
+                let message = format!("{} would be overwritten by its own filled-in text", template.display());
+                return Err(Error::new(Kind::Settings, message).remedy("keep the template outside the conf dir"));
+            }
+        }
+        Ok(())
     }
 
     /// Once configs are published, a vars file that is missing, as after a reboot, changes nothing.
@@ -120,7 +159,7 @@ impl Resolver<'_> {
         }
     }
 
-    fn choose_conflist(&self, generation: &mut Generation, filler: &Filler) -> Result<Choice> {
+    fn choose_conflist(&self, generation: &mut Generation, filler: &mut Filler) -> Result<Choice> {
         let choice = &self.settings.config;
         let recorded = self.installed().and_then(|installed| {
             let (path, config) = installed.conflist()?;
@@ -142,13 +181,13 @@ impl Resolver<'_> {
                 None => Read::Filled(templates::parse(STOCK, "flannel's stock config")?),
             },
         };
-        for source in choice.source.iter().chain(self.settings.networks.iter().flatten()) {
+        for source in self.settings.config_files() {
             self.spare_source(source, generation);
         }
         Ok(Choice { name, mode, read })
     }
 
-    fn choose_networks(&self, filler: &Filler, choices: &mut Vec<Choice>) -> Result<()> {
+    fn choose_networks(&self, filler: &mut Filler, choices: &mut Vec<Choice>) -> Result<()> {
         let declared_mode = self.settings.config.mode;
         if let Some(paths) = &self.settings.networks {
             for path in paths {

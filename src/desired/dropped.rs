@@ -1,5 +1,7 @@
 //! Notices the recorded rules that a run drops merely by leaving them out.
 
+use std::collections::BTreeSet;
+
 use crate::model::generation::Generation;
 use crate::model::globs::Globs;
 use crate::model::names::base_name;
@@ -46,6 +48,12 @@ pub fn warning(settings: &Settings, old: &Generation, new: &Generation) -> Optio
         }
     }
 
+    let is_unfilled = new.configs().any(|(_, config)| config.text.contains("${"));
+    if is_unfilled && new.rules.var.is_none() && new.rules.vars_file.is_none() {
+        dropped.extend(old.rules.var.iter().flatten().map(|(name, _)| format!("--var {name}")));
+        dropped.extend(old.rules.vars_file.iter().map(|file| format!("--vars-file {}", file.display())));
+    }
+
     let message = format!(
         "this run leaves out what the node was installed with, so that no longer applies: {}; \
          give it again, or pass --reuse-settings",
@@ -62,4 +70,16 @@ pub fn without_effect(settings: &Settings, new: &Generation) -> Option<Warning> 
     let message = "the conflist's name and mode have no effect, since this node was installed without one; \
                    add --conflist FILE, or --no-conflist=false for flannel's";
     is_ignored.then(|| Warning::new(WarningKind::SettingsDropped, message))
+}
+
+/// The record holds filled-in text, so values reach only the configs that the run names.
+pub fn unused_values(settings: &Settings, unused: &BTreeSet<String>) -> Option<Warning> {
+    let message = if settings.config_files().next().is_none() && (settings.vars_file.is_some() || !unused.is_empty()) {
+        "--var and --vars-file fill nothing in, since this run names no config; add --conflist or --network".into()
+    } else if !unused.is_empty() {
+        format!("no config of this run uses --var {}; a comma before NAME= starts another variable", text::list(unused))
+    } else {
+        return None;
+    };
+    Some(Warning::new(WarningKind::SettingsDropped, message))
 }

@@ -59,18 +59,16 @@ impl Resolver<'_> {
     fn source(&self, name: &str, choice: &SourceChoice, generation: &Generation) -> Result<Source> {
         let request = request(name, choice, Arch::HOST, &self.settings.downloading)?;
         let pins = request.accepted.as_ref().map_or(&[][..], |(digests, _)| digests);
-        // One digest names the bytes, whatever the version is called. A list may span versions.
+        // Another version is downloaded, so that a digest that was not updated with it fails here as on a new node.
         let is_wanted = |known: &&Source| {
-            pins.contains(&known.sha256)
-                && known.arch == Arch::HOST.to_string()
-                && (pins.len() == 1 || known.version == choice.version)
+            pins.contains(&known.sha256) && known.arch == Arch::HOST.to_string() && known.version == choice.version
         };
         let recorded =
             self.record.into_iter().flat_map(|record| record.generations()).filter_map(|it| it.sources.get(name));
         let unpacked: Vec<Source> =
             self.unpacked.list().iter().filter(|it| it.name == name).map(|it| it.source.clone()).collect();
         if let Some(known) = recorded.chain(&unpacked).find(is_wanted) {
-            return Ok(Source { version: choice.version.clone(), ..known.clone() });
+            return Ok(known.clone());
         }
 
         let Verified { file, sha256, trust, location } = self.download(&request, generation)?;

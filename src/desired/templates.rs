@@ -1,5 +1,6 @@
 //! Reads the configs that the settings name, and fills in their variables.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,14 +10,16 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::model::generation::Config;
 use crate::model::names::{base_name, is_config_name, is_file_name, is_list_name};
 use crate::observe::node::leads_nowhere;
-use crate::settings::Settings;
 use crate::sys::file;
+use crate::sys::root::Root;
 use crate::text;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Filler {
     /// `None` publishes `${…}` as it stands.
     variables: Option<Variables>,
+    /// The names from `--var` that no config has used so far.
+    pub unused: BTreeSet<String>,
     /// The vars file, while it is not there or is empty.
     pub awaited: Option<PathBuf>,
 }
@@ -28,11 +31,10 @@ pub enum Read {
 }
 
 impl Filler {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let Some(path) = &settings.vars_file else {
-            return Ok(Self { variables: settings.variables.clone(), awaited: None });
-        };
-        let real = settings.layout.root.follow(path);
+    pub fn new(root: &Root, given: Option<&Variables>, vars_file: Option<&PathBuf>) -> Result<Self> {
+        let unused = given.into_iter().flat_map(Variables::keys).cloned().collect();
+        let Some(path) = vars_file else { return Ok(Self { variables: given.cloned(), unused, awaited: None }) };
+        let real = root.follow(path);
         let bytes = match file::read(&real) {
             Err(cause) if leads_nowhere(&cause) => Vec::new(),
             read => {
@@ -43,15 +45,15 @@ impl Filler {
         let invalid =
             |reason| Error::new(Kind::InvalidConfig, format!("{} {reason}", path.display())).remedy("correct the file");
         let mut variables = variables::parse_file(&bytes).map_err(invalid)?;
-        variables.extend(settings.variables.clone().unwrap_or_default());
-        Ok(Self { variables: Some(variables), awaited: bytes.is_empty().then(|| path.clone()) })
+        variables.extend(given.cloned().unwrap_or_default());
+        Ok(Self { variables: Some(variables), unused, awaited: bytes.is_empty().then(|| path.clone()) })
     }
 
-    pub fn conflist(&self, path: &Path) -> Result<Read> {
+    pub fn conflist(&mut self, path: &Path) -> Result<Read> {
         self.read(path, "--conflist", |text| parse(text, &path.display().to_string()))
     }
 
-    pub fn network(&self, path: &Path) -> Result<Read> {
+    pub fn network(&mut self, path: &Path) -> Result<Read> {
         let name = base_name(path);
         if !is_file_name(&name) || !is_config_name(&name) {
             let message = format!("--network names {}, which no runtime would load", path.display());
@@ -71,12 +73,13 @@ impl Filler {
         })
     }
 
-    fn read(&self, path: &Path, flag: &str, parse: impl Fn(&str) -> Result<Config>) -> Result<Read> {
+    fn read(&mut self, path: &Path, flag: &str, parse: impl Fn(&str) -> Result<Config>) -> Result<Read> {
         let bytes = file::read_input(path).doing("read", path);
         let bytes = bytes.map_err(|error| error.of_input(Kind::InvalidConfig, &format!("check {flag}")))?;
         let origin = path.display().to_string();
         let template = text::decode(&bytes).map_err(|reason| invalid(&origin, &reason))?;
         let Some(variables) = &self.variables else { return parse(&template).map(Read::Filled) };
+        self.unused.retain(|name| !template.contains(&format!("${{{name}}}")));
 
         match variables::substitute(&template, |name| variables.get(name).cloned()) {
             Ok(text) => parse(&text).map(Read::Filled),

@@ -13,6 +13,7 @@ use super::globs::Globs;
 use super::names::base_name;
 use super::verdict::Verdict;
 use crate::cni::config::NetworkConfig;
+use crate::cni::variables::Variables;
 
 pub const PLUGIN_MODE: u32 = 0o755;
 /// The origin of a plugin that came from `--plugin`.
@@ -120,6 +121,11 @@ pub struct Rules {
     pub exclusive: bool,
     pub keep_config: Globs,
     pub keep_chained: Globs,
+    /// What the configs were filled in from. Only `--reuse-settings` needs these.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub var: Option<Variables>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vars_file: Option<PathBuf>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::draft::Draft;
 use super::survey::{Compared, FileState};
+use super::withdraw::is_dropped_network;
 use crate::cni::chain::{self, Chained};
 use crate::cni::config::type_of;
 use crate::error::Result;
@@ -195,11 +196,21 @@ fn adopt(draft: &mut Draft<'_>, path: &Path, found: Option<Entry>) {
 pub fn retirements(draft: &mut Draft<'_>) {
     let stale: Vec<(PathBuf, &str)> = draft.survey.stale().map(|(path, reason)| (path.clone(), reason)).collect();
     for (path, reason) in stale {
+        if is_dropped_network(draft, &path) && original_may_return(draft, &path) {
+            continue;
+        }
         // A file is judged stale only once it has been read, so its entry is known.
         let Ok(Some(found)) = draft.given.seen.entry(&path) else { continue };
         let shelf = shelf_for_retired(draft, &path, &found);
         draft.add(Step::new(Action::Retire, Role::Config, path, Some(found), None), shelf, reason);
     }
+}
+
+/// Whether what stood at `path` before us can wait behind our conflist without being stale in its turn.
+fn original_may_return(draft: &Draft<'_>, path: &Path) -> bool {
+    let Some((ours, conflist)) = draft.target.conflist() else { return true };
+    let mut saved = draft.given.seen.saved_configs.iter().filter(|saved| saved.path == path);
+    !draft.target.rules.exclusive && path > ours && !saved.any(|saved| saved.network.name() == conflist.network.name())
 }
 
 /// `--restore` brings back only what was there before our first publication.

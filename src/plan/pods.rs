@@ -37,7 +37,9 @@ fn renamings<'d>(draft: &'d Draft<'_>) -> Vec<(&'d NetworkConfig, &'d NetworkCon
         };
         if let Some(old) = recorded {
             pairs.push((&*old.network, &*new.network));
-        } else if new.is_conflist && new.network.flannel().is_some() {
+        } else if !new.is_conflist {
+            pairs.extend(draft.given.seen.config(path).map(|theirs| (theirs, &*new.network)));
+        } else if new.network.flannel().is_some() {
             // Before our first publication, any flannel config may be the one that pods are on.
             let others = draft.given.seen.load_order(&draft.target.conf_dir).filter_map(|file| file.valid());
             pairs.extend(others.filter(|old| old.flannel().is_some()).map(|old| (old, &*new.network)));

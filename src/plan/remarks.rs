@@ -29,6 +29,8 @@ pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
         }
     }
 
+    warnings.extend(namesakes(draft));
+
     let Some((path, _)) = draft.target.configs().next() else { return warnings };
     let name = base_name(path);
     if let Some(file) = &draft.target.waits_for {
@@ -48,6 +50,24 @@ pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
     if !behind.is_empty() {
         let message = format!("waiting behind {name}, to take over if it is ever missing: {behind}");
         warnings.push(Warning::new(WarningKind::ConfigsBehind, message));
+    }
+    warnings
+}
+
+/// Nomad and Multus pick a further network by its name, wherever its file sorts.
+fn namesakes(draft: &Draft<'_>) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    for (path, ours) in draft.target.configs().filter(|(_, config)| !config.is_conflist) {
+        let name = ours.network.name();
+        for other in draft.given.seen.load_order(&draft.target.conf_dir) {
+            let stays = other.path != *path && draft.step_at(&other.path).is_none();
+            if stays && other.valid().is_some_and(|other| other.name() == name) {
+                let (other, ours) = (base_name(&other.path), base_name(path));
+                let message =
+                    format!("{other} has the network name {name:?} too, and may be used instead of {ours}; remove it");
+                warnings.push(Warning::new(WarningKind::Shadowed, message));
+            }
+        }
     }
     warnings
 }

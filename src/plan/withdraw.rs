@@ -36,7 +36,7 @@ pub fn dropped_files(draft: &mut Draft<'_>) -> Result<()> {
 }
 
 /// A further network goes when it is no longer declared, while a conflist stays for others to manage.
-fn is_dropped_network(draft: &Draft<'_>, path: &Path) -> bool {
+pub fn is_dropped_network(draft: &Draft<'_>, path: &Path) -> bool {
     let recorded = draft.given.current().and_then(|current| current.files.get(path)?.config());
     recorded.is_some_and(|config| !config.is_conflist) && !draft.target.files.contains_key(path)
 }

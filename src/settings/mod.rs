@@ -164,6 +164,11 @@ impl Settings {
         self.reuses || !self.has_file
     }
 
+    /// The conflist's source and the further networks, as far as the run names them.
+    pub fn config_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.config.source.iter().chain(self.networks.iter().flatten())
+    }
+
     pub fn declares_config(&self) -> bool {
         self.config != ConfigChoice::default()
     }

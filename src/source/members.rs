@@ -59,10 +59,22 @@ impl Members {
     }
 }
 
+/// Names in an old code page stay apart from each other, and are never those of plugins.
+pub fn decode(name: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in name.utf8_chunks() {
+        text += chunk.valid();
+        text.extend(chunk.invalid().iter().map(|byte| format!("{}{byte:02x}", char::REPLACEMENT_CHARACTER)));
+    }
+    text
+}
+
 /// A member's own name, which may not be absolute or contain `..`.
 pub fn path(name: &str) -> Result<Parts, String> {
     let climbs = name.split(['/', '\\']).any(|part| part == "..");
     match resolve(&[], name) {
+        // Some tools list the top directory so.
+        None if name == "/" => Ok(Parts::new()),
         Some(path) if !climbs => Ok(path),
         _ => Err(format!("the member {name} escapes the archive")),
     }

@@ -61,10 +61,8 @@ fn read_members(archive: &mut Archive<Stream>, outlet: &mut Outlet) -> io::Resul
             return Err(refusal(TOO_LARGE));
         }
         let Extensions { path, link, .. } = std::mem::take(&mut extensions);
-        let name = String::from_utf8_lossy(&path.unwrap_or_else(|| entry.path_bytes().into())).into_owned();
-        let target =
-            String::from_utf8_lossy(&link.or_else(|| entry.link_name_bytes().map(Into::into)).unwrap_or_default())
-                .into_owned();
+        let name = members::decode(&path.unwrap_or_else(|| entry.path_bytes().into()));
+        let target = members::decode(&link.or_else(|| entry.link_name_bytes().map(Into::into)).unwrap_or_default());
         let path = members::path(&name).map_err(refusal)?;
         let member = match entry.header().entry_type() {
             EntryType::Directory => continue,

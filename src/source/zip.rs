@@ -30,8 +30,7 @@ pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
     let (mut members, mut count, mut total) = (Members::default(), 0, 0u64);
 
     while let Some(header) = headers.next_entry().map_err(damaged)? {
-        let (name, size) =
-            (String::from_utf8_lossy(header.file_path().as_bytes()).into_owned(), header.uncompressed_size_hint());
+        let (name, size) = (members::decode(header.file_path().as_bytes()), header.uncompressed_size_hint());
         count += 1;
         total = total.saturating_add(size);
         if count > MOST_MEMBERS {

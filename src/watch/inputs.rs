@@ -87,7 +87,8 @@ fn conflist(settings: &Settings) -> Option<&PathBuf> {
 }
 
 fn read_configs(settings: &Settings) -> Vec<Result<Option<Arc<NetworkConfig>>>> {
-    let filler = match Filler::new(settings) {
+    let mut filler = match Filler::new(&settings.layout.root, settings.variables.as_ref(), settings.vars_file.as_ref())
+    {
         Ok(filler) => filler,
         Err(error) => return vec![Err(error)],
     };

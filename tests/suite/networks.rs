@@ -225,3 +225,38 @@ fn the_recipes_in_the_manual_leave_the_platforms_own_files_alone() {
         node.run("status").ok();
     }
 }
+
+#[test]
+fn a_further_network_respects_the_one_that_was_there() {
+    let node = Node::installed(OLD);
+    let theirs = conflist("theirs", "1.0.0", &["bridge"]);
+    put(node.conf("20-a.conflist"), &theirs);
+    put(node.conf("30-legacy.conflist"), conflist("a", "1.0.0", &["bridge"]));
+    let (install, lease) =
+        (format!("install {}", network(&node, "20-a.conflist", "a")), "var/lib/cni/networks/theirs/10.6.0.2");
+    put(node.root.join(lease), "a pod");
+    node.refuses(&install, "network-in-use", "\"theirs\"");
+
+    fs::remove_file(node.root.join(lease)).unwrap();
+    node.run(&install).warns("shadowed").says("30-legacy.conflist has the network name");
+    node.run(&format!("install --config {}", node.input("empty.toml", ""))).ok();
+    assert_eq!(read(node.conf("20-a.conflist")), theirs);
+}
+
+#[test]
+fn values_are_reused_on_request_and_none_is_dropped_or_ignored_in_silence() {
+    let node = Node::new();
+    let config = node.with_config(conflist("n", "1.0.0", &["bridge"]).replace("}]", r#","master":"${LINK}"}]"#));
+    node.install(OLD, &format!("{config} --var LINK=eth1")).ok();
+    node.install(NEW, "").ok();
+    node.run(&format!("install {config} --reuse-settings")).changed(false);
+
+    for values in ["--var LINK=eth2", "--vars-file /run/vars"] {
+        node.run(&format!("install {values}")).changed(false).warns("settings-dropped").says("names no config");
+    }
+    node.run(&format!("install {config} --var LINK=dc=a,dc=b")).warns("settings-dropped").says("uses --var dc");
+    node.run(&format!("install {config}")).warns("settings-dropped").says("--var LINK");
+
+    let own = format!("install --conflist {} --var LINK=eth1", node.conf(OURS).display());
+    node.refuses(&own, "settings", "overwritten by its own");
+}

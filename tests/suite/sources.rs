@@ -163,6 +163,15 @@ fn a_zip_has_the_refusals_of_a_tar() {
     ] {
         node.refuses(&format!("install {}", node.with_archive(&archive)), "invalid-archive", text);
     }
+
+    // Two names in a Windows code page are two names.
+    let mut bytes = zip(&node, "", &[("p", &program), ("x-1.txt", ""), ("x-2.txt", "")]);
+    for place in 0..bytes.len() - 7 {
+        if bytes[place..].starts_with(b"x-") && bytes[place + 3..].starts_with(b".txt") {
+            bytes[place + 2] |= 0x80;
+        }
+    }
+    node.run(&format!("install --no-conflist {}", node.with_archive(&bytes))).ok();
 }
 
 #[test]
@@ -182,4 +191,18 @@ fn memory_stays_flat_with_a_zip_ten_times_the_size() {
     let (usual, tenfold) = (peak(1), peak(10));
     println!("peak memory: {usual} KiB, and {tenfold} KiB");
     assert!(tenfold < usual + 2048);
+}
+
+#[test]
+fn a_new_version_with_the_old_digest_fails_as_it_would_on_a_new_node() {
+    let node = Node::new();
+    let old = tar_of(&["extra"]);
+    node.input("extra-v5.tgz", &old);
+    node.input("extra-v6.tgz", archive_of(&["extra"], "v6.0.0"));
+    let install = |version| {
+        let table = source("extra", "'extra-{version}.tgz'", &old, &format!("version = '{version}'"));
+        format!("install {}", settings(&node, &table))
+    };
+    node.run(&install("v5")).ok();
+    node.refuses(&install("v6"), "digest-mismatch", "extra-v6.tgz");
 }
