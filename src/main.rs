@@ -1,5 +1,6 @@
 //! Keeps a node's CNI plugins and network config exactly as declared. See docs/architecture.md.
 
+mod check;
 mod cli;
 mod cni;
 mod commit;

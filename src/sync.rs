@@ -139,7 +139,7 @@ impl Flow {
         Run { node: &self.node, workspace: &self.workspace, options }
     }
 
-    fn resolver<'a>(&'a self, supply: Supply<'a>, record: Option<&'a Record>) -> Resolver<'a> {
+    pub fn resolver<'a>(&'a self, supply: Supply<'a>, record: Option<&'a Record>) -> Resolver<'a> {
         let Supply { settings, hooks } = supply;
         Resolver { settings, hooks, record, node: &self.node, workspace: &self.workspace, unpacked: &self.unpacked }
     }

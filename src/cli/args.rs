@@ -32,6 +32,12 @@ pub fn command() -> Command {
         .subcommands([
             subcommand("install", "Bring the node to the settings, once", &installing).args([&dry_run, &force, &reuse]),
             subcommand("watch", "Install, then keep the node so", &[&installing[..], &[Watch]].concat()),
+            subcommand(
+                "check",
+                "Judge the settings with no node, for a pipeline",
+                &[&installing[..], &[Watch, Fetch]].concat(),
+            )
+            .arg(switch("offline", "Download nothing, and say what that leaves unchecked")),
             subcommand("status", "Compare the disk with the record", &[Node]),
             subcommand("doctor", "Explain why pod networking does not work on this node", &[Node]),
             subcommand("history", "List the changes, repairs and refusals on this node", &[Node]),

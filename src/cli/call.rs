@@ -30,7 +30,7 @@ impl Call<'_> {
     /// default settings file is broken, so that draws only a warning.
     pub fn layout(&self) -> Result<Layout> {
         self.layers.check(&[Group::General])?;
-        match (&self.layers.fault, &self.layers.declared.config) {
+        match (self.layers.faults.first(), &self.layers.declared.config) {
             (Some(fault), Some(_)) => return Err(fault.clone()),
             (Some(fault), None) => tracing::warn!("{}", fault.line()),
             (None, _) => {}

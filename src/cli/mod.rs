@@ -2,6 +2,7 @@
 
 mod args;
 mod call;
+mod check;
 mod doctor;
 mod fetch;
 mod generate;
@@ -50,6 +51,7 @@ pub fn run() -> ExitCode {
     let result = match name {
         "install" => install::run(&call).map_err(unchanged),
         "watch" => crate::watch::run(process).map(|()| ExitCode::SUCCESS),
+        "check" => check::run(&call),
         "status" => status::run(&call),
         "doctor" => doctor::run(&call),
         "rollback" => undo::run(&call, &Goal::Rollback).map_err(unchanged),

@@ -70,8 +70,12 @@ pub fn failure(error: &Error, output: Format, log_format: Format) {
     }
 }
 
+pub fn error_as_json(error: &Error) -> Value {
+    json!({"kind": error.kind.to_string(), "message": error.to_string()})
+}
+
 pub fn json_failure(error: &Error) {
-    let mut report = json!({"error": {"kind": error.kind.to_string(), "message": error.to_string()}});
+    let mut report = json!({"error": error_as_json(error)});
     if let Some(verdict) = Verdict::of_refusal(error) {
         add_verdict(&mut report, Some(&verdict));
     }

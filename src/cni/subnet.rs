@@ -29,6 +29,11 @@ pub enum Fault {
     Invalid(String),
 }
 
+/// What stands in for a subnet file that flanneld has not written, in two parts.
+pub const MADE_UP_IPV4: &str =
+    "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.0.1/24\nFLANNEL_MTU=1280\nFLANNEL_IPMASQ=true\n";
+pub const MADE_UP_IPV6: &str = "FLANNEL_IPV6_NETWORK=fd00:10:244::/56\nFLANNEL_IPV6_SUBNET=fd00:10:244::1/64\n";
+
 /// Where a config's `flannel` entry looks for it.
 pub fn path_of(config: &NetworkConfig) -> Option<PathBuf> {
     let named = field(config.flannel()?, "subnetFile").and_then(Value::as_str);

@@ -111,12 +111,16 @@ impl Resolver<'_> {
         let members = archive::unpack(file, &location.to_string(), None, self.workspace, &copy_ahead)?;
         let source = Source {
             version: wanted.version,
-            arch: Arch::HOST.to_string(),
+            arch: self.settings.arch.to_string(),
             location: location.to_string(),
             fingerprint: location.fingerprint(),
             sha256,
             trust: trust.to_string(),
-            members: if project == Project::Flannel { only_flannel(members, &location)? } else { members },
+            members: if project == Project::Flannel {
+                only_flannel(members, &location, self.settings.arch)?
+            } else {
+                members
+            },
             only: Globs::default(),
             unknown: Unknown::new(),
         };
@@ -142,7 +146,8 @@ impl Resolver<'_> {
         }
 
         let version = choice.version.clone().or_else(|| installed?.version.as_ref()?.parse().ok());
-        let release = Release { project, version: version.unwrap_or(project.default_version()), arch: Arch::HOST };
+        let release =
+            Release { project, version: version.unwrap_or(project.default_version()), arch: self.settings.arch };
         let request = from_mirrors(&release, choice, &self.settings.downloading);
         Wanted { request, version: Some(release.version.to_string()), location: None }
     }
@@ -185,7 +190,7 @@ impl Resolver<'_> {
             is_same_source
                 && !(self.settings.downloading.require_pin && known.trust == Trust::NetworkChecksum.to_string())
         };
-        Ok(is_right && known.arch == Arch::HOST.to_string())
+        Ok(is_right && known.arch == self.settings.arch.to_string())
     }
 
     /// Unpacks a recorded archive once more, from any source that has the very same bytes.
@@ -198,7 +203,9 @@ impl Resolver<'_> {
         if let Some(location) = &choice.archive {
             sources.push(vec![location.clone()]);
         } else if let (Some(version), true) = (version, downloading.declares_mirror) {
-            sources.extend(from_mirrors(&Release { project, version, arch: Arch::HOST }, choice, downloading).sources);
+            sources.extend(
+                from_mirrors(&Release { project, version, arch: self.settings.arch }, choice, downloading).sources,
+            );
         }
         sources.extend(Location::parse(&known.location, Path::new("/")).map(|recorded| vec![recorded]));
         sources.dedup_by_key(|names| names.first().map(ToString::to_string));
@@ -227,8 +234,12 @@ fn pin_setting(project: Project) -> String {
 
 /// flannel's archive names its executable differently from release to release, and from v1.0.1 to
 /// v1.1.2 it holds one for every architecture.
-fn only_flannel(members: BTreeMap<String, Digest>, location: &Location) -> Result<BTreeMap<String, Digest>> {
-    let ours = format!("{FLANNEL}-{}", Arch::HOST);
+fn only_flannel(
+    members: BTreeMap<String, Digest>,
+    location: &Location,
+    arch: Arch,
+) -> Result<BTreeMap<String, Digest>> {
+    let ours = format!("{FLANNEL}-{arch}");
     if let Some(digest) = members.get(&ours) {
         return Ok(BTreeMap::from([(FLANNEL.into(), *digest)]));
     }

@@ -1,5 +1,6 @@
 //! From settings to a generation, with what it lacks downloaded: step 1 of the commit protocol.
 
+mod apart;
 mod archives;
 mod config;
 mod dropped;

@@ -77,7 +77,7 @@ impl Resolver<'_> {
     }
 
     /// Copies the file in, unless the record already has these bytes.
-    fn local_digest(&self, path: &Path) -> Result<Digest> {
+    pub(super) fn local_digest(&self, path: &Path) -> Result<Digest> {
         let digest = file::digest(path).doing("read", path);
         let digest = digest.map_err(|error| error.of_input(Kind::InvalidPlugin, "check the path given to --plugin"))?;
         if self.record.is_some_and(|record| record.blobs().contains(&digest)) {

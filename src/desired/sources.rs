@@ -56,12 +56,14 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn source(&self, name: &str, choice: &SourceChoice, generation: &Generation) -> Result<Source> {
-        let request = request(name, choice, Arch::HOST, &self.settings.downloading)?;
+    pub(super) fn source(&self, name: &str, choice: &SourceChoice, generation: &Generation) -> Result<Source> {
+        let request = request(name, choice, self.settings.arch, &self.settings.downloading)?;
         let pins = request.accepted.as_ref().map_or(&[][..], |(digests, _)| digests);
         // Another version is downloaded, so that a digest that was not updated with it fails here as on a new node.
         let is_wanted = |known: &&Source| {
-            pins.contains(&known.sha256) && known.arch == Arch::HOST.to_string() && known.version == choice.version
+            pins.contains(&known.sha256)
+                && known.arch == self.settings.arch.to_string()
+                && known.version == choice.version
         };
         let recorded =
             self.record.into_iter().flat_map(|record| record.generations()).filter_map(|it| it.sources.get(name));
@@ -75,7 +77,7 @@ impl Resolver<'_> {
         let source = Source {
             members: archive::unpack(file, &location.to_string(), Some(name), self.workspace, &|_, _| {})?,
             version: choice.version.clone(),
-            arch: Arch::HOST.to_string(),
+            arch: self.settings.arch.to_string(),
             location: location.to_string(),
             fingerprint: location.fingerprint(),
             sha256,
@@ -91,7 +93,7 @@ impl Resolver<'_> {
     pub(super) fn fetch_source_again(&self, name: &str, known: &Source, generation: &Generation) -> Result<()> {
         let declared = self.settings.sources.as_ref().and_then(|sources| sources.get(name));
         let choice = SourceChoice::recorded(declared, known);
-        let request = request(name, &choice, Arch::HOST, &self.settings.downloading)?;
+        let request = request(name, &choice, self.settings.arch, &self.settings.downloading)?;
         let request = Request { accepted: Some((vec![known.sha256], Trust::Pin)), ..request };
         archive::unpack(
             self.download(&request, generation)?.file,

@@ -10,14 +10,14 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::model::names::parent;
 use crate::text;
 
-/// The keys that could be read, and the first fault.
-pub fn read(path: &Path) -> (Vec<(&'static Setting, Given)>, Option<Error>) {
+/// The keys that could be read, and the faults. Of the syntax only the first is sure.
+pub fn read(path: &Path) -> (Vec<(&'static Setting, Given)>, Vec<Error>) {
     let source = match read_text(path) {
         Ok(source) => source,
-        Err(error) => return (Vec::new(), Some(error)),
+        Err(error) => return (Vec::new(), vec![error]),
     };
     let (table, errors) = DeTable::parse_recoverable(&source);
-    let mut fault = errors.first().map(|error| syntax_error(path, &source, error));
+    let mut faults = Vec::from_iter(errors.first().map(|error| syntax_error(path, &source, error)));
     let mut keys = Vec::new();
     for (key, value) in table.get_ref() {
         let (line, _) = text::position(source.as_bytes(), key.span().start);
@@ -26,10 +26,10 @@ pub fn read(path: &Path) -> (Vec<(&'static Setting, Given)>, Option<Error>) {
             .and_then(|setting| Ok((setting, given(setting.shape, value.get_ref(), origin, parent(path))?)));
         match read {
             Ok(key) => keys.push(key),
-            Err(error) => fault = fault.or(Some(error)),
+            Err(error) => faults.push(error),
         }
     }
-    (keys, fault)
+    (keys, faults)
 }
 
 /// Reads a TOML file that a setting names.
@@ -68,7 +68,9 @@ fn find(key: &str, origin: &str) -> Result<&'static Setting> {
         let plain = key.to_lowercase().replace('_', "-");
         let scored = keys().map(|setting| (strsim::jaro_winkler(&plain, setting.name), setting.name));
         let remedy = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            _ if ["output", "config", "dry-run", "force", "restore", "reuse-settings", "to"].contains(&key) => {
+            _ if ["output", "config", "dry-run", "force", "restore", "reuse-settings", "to", "offline"]
+                .contains(&key) =>
+            {
                 format!("--{key} cannot be set in this file; give it as a flag")
             }
             Some((score, name)) if score > 0.75 => format!("did you mean `{name}`?"),

@@ -20,7 +20,7 @@ pub struct Layers {
     /// Whether there is a settings file. `/dev/null` is none.
     pub has_file: bool,
     /// What is wrong with the settings file as a whole, or with a variable.
-    pub fault: Option<Error>,
+    pub faults: Vec<Error>,
     /// By the name of each setting that is given.
     pub stated: BTreeMap<&'static str, Stated>,
 }
@@ -45,7 +45,7 @@ impl Layers {
                 (Some(texts), _) => (texts, format!("--{}", setting.name)),
                 (None, Ok(text)) if !text.trim().is_empty() => (vec![text.trim().into()], variable),
                 (None, Err(VarError::NotUnicode(_))) => {
-                    layers.fault = Some(Error::new(Kind::Settings, format!("{variable} is not valid UTF-8")));
+                    layers.faults.push(Error::new(Kind::Settings, format!("{variable} is not valid UTF-8")));
                     continue;
                 }
                 _ => continue,
@@ -71,8 +71,8 @@ impl Layers {
         }
 
         layers.has_file = !self.file().metadata().is_ok_and(|file| file.file_type().is_char_device());
-        let (keys, fault) = file::read(&self.file());
-        layers.fault = layers.fault.or(fault);
+        let (keys, faults) = file::read(&self.file());
+        layers.faults.extend(faults);
         for (setting, given) in keys {
             if !layers.stated.contains_key(setting.name) {
                 layers.add(setting, &given);

@@ -15,7 +15,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use layers::Layers;
+pub use layers::{Layers, Stated};
 pub use layout::Layout;
 use location::Location;
 use source::SourceChoice;
@@ -24,6 +24,7 @@ pub use values::Format;
 
 use crate::cni::variables::Variables;
 use crate::error::{Error, Kind, Result};
+use crate::model::arch::Arch;
 use crate::model::checksum::Checksum;
 use crate::model::globs::Globs;
 use crate::model::verdict::TrialMode;
@@ -37,6 +38,8 @@ const DEFAULT_MIRROR: &str = "https://github.com";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub layout: Layout,
+    /// This machine's, except in `check`.
+    pub arch: Arch,
     pub plugins: ReleaseChoice,
     pub flannel: ReleaseChoice,
     pub selection: Selection,
@@ -108,7 +111,7 @@ impl Settings {
     pub fn read(layers: &Layers) -> Result<Self> {
         use Group::*;
 
-        if let Some(fault) = &layers.fault {
+        if let Some(fault) = layers.faults.first() {
             return Err(fault.clone());
         }
         layers.check(&[General, Failure, Release, Plugins, Config, Download])?;
@@ -149,6 +152,7 @@ impl Settings {
             downloading,
             trial: declared.trial.unwrap_or_default(),
             layout,
+            arch: Arch::HOST,
             reuses: false,
         })
     }
@@ -207,7 +211,7 @@ impl Watching {
     }
 }
 
-fn check_skip(declared: &Declared) -> Result<()> {
+pub fn check_skip(declared: &Declared) -> Result<()> {
     let (Some(local), Some(skip)) = (&declared.plugin, &declared.skip) else { return Ok(()) };
     let Some(name) = local.keys().find(|name| skip.matches(name)) else { return Ok(()) };
     Err(Error::new(Kind::Settings, format!("--plugin installs {name}, but --skip says never to touch it"))

@@ -44,7 +44,7 @@ pub enum Group {
     Failure,
     #[strum(to_string = "Watching")]
     Watch,
-    #[strum(to_string = "Mirror")]
+    #[strum(to_string = "Architectures")]
     Fetch,
     #[strum(to_string = "General")]
     General,
@@ -62,6 +62,11 @@ pub struct Setting {
 impl Setting {
     pub fn variable(&self) -> String {
         format!("CNI_INSTALLER_{}", self.name.to_uppercase().replace('-', "_"))
+    }
+
+    /// In the words of its help.
+    pub fn default(&self) -> Option<&'static str> {
+        self.help.split_once("[default: ")?.1.strip_suffix(']')
     }
 
     /// The settings file cannot name itself.
@@ -170,7 +175,7 @@ settings! {
     annotate_node: String = "annotate-node", Watch, One("NAME"), node_name;
     /// Keep the condition CNIProblem on that Node
     node_condition: bool = "node-condition", Watch, Switch, switch;
-    /// Architectures to fetch [default: this machine's]
+    /// Architectures to fetch or check [default: this machine's]
     arch: Vec<Arch> = "arch", Fetch, List("ARCH"), architectures;
     /// Settings file [default: /etc/cni-installer/config.toml, if there]
     config: PathBuf = "config", General, One("FILE"), input_path;

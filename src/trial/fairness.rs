@@ -144,11 +144,9 @@ fn add_subnet_file(candidate: &Candidate<'_>, config: &NetworkConfig, job: &mut 
     if ["\"gw\"", "\"gateway\"", "\"subnet\"", "\"range"].iter().any(|key| ipam.contains(key)) {
         return unfair("the config names addresses of this node's subnet, which flanneld has not written yet");
     }
-    let mut text =
-        "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.0.1/24\nFLANNEL_MTU=1280\nFLANNEL_IPMASQ=true\n"
-            .to_owned();
+    let mut text = subnet::MADE_UP_IPV4.to_owned();
     if ipam.contains("::") {
-        text += "FLANNEL_IPV6_NETWORK=fd00:10:244::/56\nFLANNEL_IPV6_SUBNET=fd00:10:244::1/64\n";
+        text += subnet::MADE_UP_IPV6;
     }
     job.unexamined.push("this node's own subnet, which flanneld has not written yet".into());
     job.files.insert(path, text.clone());

@@ -16,6 +16,7 @@ fn every_listed_json_field_is_printed() {
     let runs = [
         format!("install {}", release(OLD)),
         format!("install --dry-run --conflist-mode 0644 {}", node.with_config(conflist("other", "1.0.0", &["bridge"]))),
+        "check --offline --only [".into(),
         "history".into(),
         "originals".into(),
         "originals 05-old.conf".into(),

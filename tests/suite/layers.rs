@@ -9,7 +9,7 @@ use crate::support::*;
 const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["watch"],
-    &["doctor"],
+    &["doctor", "check"],
     &["sync", "status", "preview"],
     &["desired"],
     &["commit"],

@@ -5,6 +5,7 @@
 
 mod archives;
 mod certificates;
+mod check;
 mod compatibility;
 mod configs;
 mod crashes;

@@ -1,0 +1,179 @@
+//! The archives of one architecture, and whether each config can run with their plugins.
+
+use std::sync::Arc;
+
+use super::configs::Alone;
+use super::report::Report;
+use crate::cni::{FLANNEL, REFERENCE_PLUGINS};
+use crate::commit::{Options, Outcome};
+use crate::desired::Hooks;
+use crate::error::{Context, Error, Kind, Result};
+use crate::model::arch::Arch;
+use crate::model::generation::Generation;
+use crate::model::names::base_name;
+use crate::model::verdict::{TrialMode, Verdict};
+use crate::model::warning::WarningKind;
+use crate::observe::binary::{self, Defect, Make};
+use crate::observe::node::Node;
+use crate::plan::goal::Goal;
+use crate::plan::runnable;
+use crate::settings::Settings;
+use crate::settings::location::Location;
+use crate::sync::{Flow, Supply};
+use crate::text;
+
+pub fn judge(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut Report) {
+    let (flow, arch) = (Flow::new(Arc::new(Node::new(&settings.layout)), true), settings.arch);
+    let Some(generation) = obtain(&flow, Supply { settings, hooks }, configs, report) else {
+        judge_by_name(settings, configs, hooks, report);
+        report
+            .not_checked
+            .push(format!("the plugins' CNI versions and the trial on {arch}: the plugins are not all there"));
+        return;
+    };
+    for (name, source) in &generation.sources {
+        report.checked.push(format!(
+            "{name} for {arch}: sha256 {}, trusted by {}",
+            source.sha256.short(),
+            source.trust
+        ));
+    }
+
+    let is_whole = report.note(check_builds(&flow, &generation, arch)).is_some();
+    for config in configs {
+        let has_plugins = has_plugins(config, &generation, |name| generation.plugin_named(name).is_some(), report);
+        if arch != Arch::HOST {
+            let label = &config.label;
+            report
+                .not_checked
+                .push(format!("CNI versions and the trial of {label} on {arch}: those plugins cannot run here"));
+        } else if has_plugins && is_whole {
+            rehearse(&flow, Supply { settings: &config.applied_to(settings), hooks }, &config.label, report);
+        }
+    }
+}
+
+/// Without the archives, only a name that is in no release is known to be wrong.
+pub fn judge_by_name(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut Report) {
+    let flow = Flow::new(Arc::new(Node::new(&settings.layout)), true);
+    let resolver = flow.resolver(Supply { settings, hooks }, None);
+    for mistake in resolver.local_faults() {
+        report.add(mistake);
+    }
+
+    let blank = resolver.blank();
+    let may_be_supplied = |name: &str| {
+        let is_released = name == FLANNEL || REFERENCE_PLUGINS.contains(&name) || settings.plugins.archive.is_some();
+        (is_released && blank.rules.selects(name))
+            || settings.selection.local.as_ref().is_some_and(|local| local.contains_key(name))
+            || settings.sources.iter().flatten().any(|(_, source)| source.only.is_empty() || source.only.matches(name))
+    };
+    for config in configs {
+        has_plugins(config, &blank, may_be_supplied, report);
+    }
+}
+
+pub fn may_download(settings: &Settings, configs: &[Alone]) -> bool {
+    let Settings { plugins, selection, downloading, sources, arch, .. } = settings;
+    let has_flannel = selection.local.as_ref().is_some_and(|local| local.contains_key(FLANNEL));
+    let uses_mirrors =
+        downloading.declares_mirror || plugins.archive.is_none() || (needs_flannel(configs) && !has_flannel);
+
+    let mut locations = if uses_mirrors { downloading.mirrors.clone() } else { Vec::new() };
+    locations.extend(plugins.archive.clone());
+    locations.extend(sources.iter().flatten().flat_map(|(_, source)| source.locations(*arch).unwrap_or_default()));
+    locations.iter().any(|location| matches!(location, Location::Remote(_)))
+}
+
+fn needs_flannel(configs: &[Alone]) -> bool {
+    configs.iter().flat_map(|config| config.network.needs()).any(|need| need.name == FLANNEL)
+}
+
+fn obtain(flow: &Flow, supply: Supply<'_>, configs: &[Alone], report: &mut Report) -> Option<Generation> {
+    let resolver = flow.resolver(supply, None);
+    let mistakes = [resolver.local_faults(), resolver.archive_faults(needs_flannel(configs))].concat();
+    if !mistakes.is_empty() {
+        for mistake in mistakes {
+            report.add(mistake);
+        }
+        return None;
+    }
+
+    let mut desired = report.note(resolver.resolve())?;
+    // Made-up values, and configs that were left out for a mistake, would make these untrue.
+    desired.warnings.retain(|warning| warning.kind != WarningKind::SettingsDropped);
+    report.warn(desired.warnings);
+    let Goal::Declare(declaration) = desired.goal else { return None };
+    Some(declaration.generation)
+}
+
+fn check_builds(flow: &Flow, generation: &Generation, arch: Arch) -> Result<()> {
+    let mut misfits = Vec::new();
+    for (path, file) in generation.plugins() {
+        let Some(blob) = flow.workspace.blob(file.sha256) else { continue };
+        match binary::inspect(&blob).doing("read", &blob)? {
+            Ok(Make::Script) => {}
+            Ok(_) if arch == Arch::HOST => {}
+            Err(Defect::Foreign(built_for)) if built_for == Some(arch) => {}
+            Ok(_) | Err(Defect::Foreign(_)) => misfits.push(base_name(path)),
+            Err(defect) => return Err(runnable::defective(&base_name(path), &defect)),
+        }
+    }
+    if misfits.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(
+        Kind::WrongArchitecture,
+        format!("these plugins are not built for {arch}: {}", text::first_few(misfits)),
+    )
+    .remedy("use {arch} in the source's url, or give each architecture its own settings"))
+}
+
+/// A plugin that is skipped is another installer's to bring.
+fn has_plugins(
+    config: &Alone,
+    generation: &Generation,
+    is_supplied: impl Fn(&str) -> bool,
+    report: &mut Report,
+) -> bool {
+    let lacking: Vec<_> = config.network.needs().into_iter().filter(|need| !is_supplied(&need.name)).collect();
+    for need in &lacking {
+        let (label, name) = (&config.label, &need.name);
+        if generation.rules.skip.matches(name) {
+            report.not_checked.push(format!("whether {label} can run: {name} is left to another installer"));
+            continue;
+        }
+        report.add(
+            Error::new(Kind::MissingPlugin, format!("{label} needs {name} ({}), which nothing supplies", need.reason))
+                .remedy(format!("correct the config or `only`, add a source, or say with `skip` that another installer brings {name}")),
+        );
+    }
+    lacking.is_empty()
+}
+
+/// A dry run of the install, which asks the plugins for their versions and has the config tried.
+fn rehearse(flow: &Flow, supply: Supply<'_>, label: &str, report: &mut Report) {
+    let options = Options { dry_run: true, trial: supply.settings.trial, ..Options::default() };
+    let mut outcome = Outcome::default();
+    flow.start_over();
+    let reached =
+        flow.resolve(supply, None).and_then(|desired| flow.reach(&desired.goal, &options, None, &mut outcome));
+
+    if let Err(mistake) = reached.and_then(|()| outcome.check()) {
+        report.add_verdict(Verdict::of_refusal(&mistake));
+        report.add(if mistake.kind == Kind::TrialFailed {
+            mistake.remedy(format!("correct {label}"))
+        } else {
+            mistake
+        });
+        return;
+    }
+    if !outcome.warnings.iter().any(|warning| warning.kind == WarningKind::NotProbed) {
+        report.checked.push(format!("the plugins of {label} support its CNI version"));
+    }
+    if options.trial == TrialMode::Off {
+        report.not_checked.push(format!("the trial of {label}: `trial` is off"));
+    }
+    report.add_verdict(outcome.verdict);
+    report.warn(outcome.warnings);
+}
