@@ -33,12 +33,10 @@ pub fn diffs(node: &Node, outcome: &Outcome) -> Vec<ConfigDiff> {
     let mut diffs = Vec::new();
     for step in steps.iter().filter(|step| step.action != Action::Retire) {
         let mut old_path = step.before.is_some().then_some(&step.path);
-        if Some(&step.path) == conflist {
+        if Some(&step.path) == conflist && old_path.is_none() {
             // Pods have had the first of the configs that go.
-            let going =
-                steps.iter().filter(|other| other.before.is_some() && (other.after.is_none() || other == &step));
-            let valid = going.map(|other| &other.path).filter(|path| parse(&node.root.follow(path)).is_some());
-            old_path = valid.min().or(old_path);
+            let going = steps.iter().filter(|other| other.after.is_none()).map(|other| &other.path);
+            old_path = going.filter(|path| parse(&node.root.follow(path)).is_some()).min();
         }
         diffs.push(diff_of(node, step, old_path));
     }

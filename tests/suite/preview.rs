@@ -23,6 +23,9 @@ fn a_dry_run_shows_what_a_config_would_lose_and_a_real_run_keeps_its_content_to_
     for name in [OURS, "05-flannel.conflist"] {
         let node = Node::new();
         put(node.conf(name), hand_edited());
+        if name == OURS {
+            put(node.conf("05-old.conf"), single("old", "bridge"));
+        }
         let stock = include_str!("../../data/flannel.conflist");
         let install = format!("install {} {}", release(OLD), node.with_config(stock));
 
