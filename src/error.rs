@@ -54,6 +54,8 @@ pub struct Error {
     details: Vec<String>,
     aftermath: Option<String>,
     remedy: Option<String>,
+    /// A way past the error that not every command has.
+    bypass: Option<&'static str>,
     is_of_machine: bool,
 }
 
@@ -65,6 +67,7 @@ impl Error {
             details: Vec::new(),
             aftermath: None,
             remedy: None,
+            bypass: None,
             is_of_machine: false,
         }
     }
@@ -128,6 +131,15 @@ impl Error {
         self
     }
 
+    /// Ends the remedy with another way, such as "pass --force".
+    pub fn bypass(self, bypass: &'static str) -> Self {
+        Self { bypass: Some(bypass), ..self }
+    }
+
+    pub fn without_bypass(self) -> Self {
+        Self { bypass: None, ..self }
+    }
+
     /// Says what state the node is in, unless code nearer to the failure already has.
     pub fn aftermath(mut self, state: impl Into<String>) -> Self {
         self.aftermath.get_or_insert(state.into());
@@ -175,7 +187,10 @@ impl fmt::Display for Error {
             write!(f, "\n  {line}")?;
         }
         let last: Vec<&str> = self.aftermath.iter().chain(&self.remedy).map(String::as_str).collect();
-        if last.is_empty() { Ok(()) } else { write!(f, "\n  {}", last.join("; ")) }
+        if !last.is_empty() {
+            write!(f, "\n  {}", last.join("; "))?;
+        }
+        self.bypass.map_or(Ok(()), |bypass| write!(f, ", or {bypass}"))
     }
 }
 

@@ -83,7 +83,8 @@ fn renaming(pods: &Pods, old: &NetworkConfig, new: &NetworkConfig) -> Result<Err
         format!("renaming the network from {from:?} to {to:?} would hand out the addresses of running pods again");
     Ok(Error::new(Kind::NetworkInUse, message)
         .detail(format!("{} holds {} lease(s)", old.lease_dir().display(), pods.leases(old)?))
-        .remedy("keep the name, or drain the node first, or pass --force"))
+        .remedy("keep the name, or drain the node first")
+        .bypass("pass --force"))
 }
 
 fn in_use(pods: &Pods, network: &NetworkConfig) -> Result<Error> {
@@ -91,5 +92,6 @@ fn in_use(pods: &Pods, network: &NetworkConfig) -> Result<Error> {
     let message = format!("{count} pod(s) are attached to the network {name:?}, and could not be torn down without it");
     Ok(Error::new(Kind::NetworkInUse, message)
         .detail(format!("see {RESULTS_DIR} and {}", network.lease_dir().display()))
-        .remedy("drain the node first, or pass --force"))
+        .remedy("drain the node first")
+        .bypass("pass --force"))
 }

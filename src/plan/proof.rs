@@ -86,7 +86,7 @@ fn check_clash(draft: &mut Draft<'_>, path: &Path, network: &NetworkConfig) -> R
         return Ok(());
     }
     let message = format!("{} clashes with the node's network: {clash}", base_name(path));
-    draft.object(Error::new(Kind::NetworkInUse, message).remedy(format!("{}, or pass --force", remedy_for(&clash))))
+    draft.object(Error::new(Kind::NetworkInUse, message).remedy(remedy_for(&clash)).bypass("pass --force"))
 }
 
 pub fn remedy_for(clash: &Clash) -> String {
@@ -114,7 +114,8 @@ fn check_trial(draft: &mut Draft<'_>, path: &Path, config: &Config, after: Optio
         VerdictKind::Passed => {}
         VerdictKind::Failed => draft.object(
             Error::new(Kind::TrialFailed, format!("{name} gave a trial pod no network: {reason}"))
-                .remedy(format!("correct {}, or pass --force to publish it all the same", config.origin)),
+                .remedy(format!("correct {}", config.origin))
+                .bypass("pass --force to publish it all the same"),
         )?,
         VerdictKind::NotTried if draft.given.trial == TrialMode::Require => {
             draft.object(

@@ -147,7 +147,7 @@ fn needed_afterwards(draft: &mut Draft<'_>) -> Result<BTreeSet<String>> {
     if let Some(file) = unknown {
         let (path, fault) = (file.path.display(), file.fault().unwrap_or_default());
         let doubt = Error::new(Kind::Io, format!("{path} {fault}, and may need the plugins that would be removed"));
-        draft.object(doubt.remedy("run again if that may pass, else move it away or pass --force"))?;
+        draft.object(doubt.remedy("run again if that may pass, else move it away").bypass("pass --force"))?;
     }
 
     let mut needed = BTreeSet::new();
@@ -215,5 +215,6 @@ fn give_back(draft: &mut Draft<'_>, role: Role, path: &Path, original: &Original
 
 fn damaged(what: &str) -> Error {
     Error::new(Kind::StateDamaged, format!("{what} is damaged"))
-        .remedy("put a good copy there, or pass --force to leave that file as it is")
+        .remedy("put a good copy there")
+        .bypass("pass --force to leave that file as it is")
 }

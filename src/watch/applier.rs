@@ -34,6 +34,8 @@ pub struct Applier {
     retry: Retry,
     /// Why the settings are being applied, for the history.
     cause: String,
+    /// The last error that these settings met. A retry that meets it again is no news.
+    logged: Option<Error>,
 }
 
 impl Applier {
@@ -47,6 +49,7 @@ impl Applier {
             ready: None,
             retry: Retry::up_to(Duration::from_secs(120)),
             cause: "watch: started".into(),
+            logged: None,
             inputs,
             layout,
             shared,
@@ -98,6 +101,7 @@ impl Applier {
     }
 
     fn drop_work(&mut self) {
+        self.logged = None;
         self.job = None;
         self.ready = None;
         self.flow = Arc::new(Flow::new(self.flow.node.clone(), false));
@@ -185,6 +189,11 @@ impl Applier {
     }
 
     fn reject(&mut self, error: Error, guard: &Guard) -> Result<()> {
+        // `watch` has no --force.
+        let error = match error.kind {
+            Kind::TrialFailed => error.bypass("turn the trial off to publish it all the same"),
+            _ => error.without_bypass(),
+        };
         commit::note_refusal(&self.flow.node, &Options::impatient(&self.cause), &error);
 
         // A trial may fail for a link that is not up yet, and a restart would download everything again.
@@ -199,7 +208,10 @@ impl Applier {
         } else {
             self.drop_work();
         }
-        tracing::error!(kind = %error.kind, retrying, "the settings are not applied: {}", error.line());
+        if self.logged.as_ref() != Some(&error) {
+            tracing::error!(kind = %error.kind, retrying, "the settings are not applied: {}", error.line());
+        }
+        self.logged = retrying.then_some(error);
         Ok(())
     }
 }

@@ -235,3 +235,23 @@ fn a_bridge_that_clashes_with_the_nodes_links_is_refused() {
     live.put("run/flannel/subnet.env", SUBNET_FILE.replace("244.1.1", "244.2.1"));
     live.install(&config(json!({"mtu": 1400})), "").warns("network-in-use");
 }
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn the_watcher_logs_a_refusal_once_with_advice_that_it_can_take() {
+    let live = Live::with_plugins("v1.3.0");
+    let on_link = |name: &str| json!({"type": "macvlan", "master": name, "ipam": host_local(&["10.77.0.0/24"])});
+    let config = live.with_config(&chain_of("1.0.0", &[on_link("late0")]));
+    let watch = format!("exec cni-installer watch {config} --keep-last-good");
+    let watcher = Watcher::start(&mut live.command(&watch));
+    watcher.process.logs("turn the trial off");
+
+    // Each retry keeps its verdict.
+    let verdicts = live.node.root.join("var/lib/cni-installer/trials.json");
+    for _ in 0..2 {
+        std::fs::remove_file(&verdicts).unwrap();
+        eventually("it tries again", || verdicts.exists());
+    }
+    let log = watcher.process.log();
+    assert!(log.matches("the settings are not applied").count() == 1 && !log.contains("--force"), "{log}");
+}
