@@ -13,6 +13,7 @@ use crate::observe::look::{Depth, Look};
 use crate::observe::node::Node;
 use crate::observe::runtime::{self, Runtime, loading};
 use crate::plan::carry::source_name;
+use crate::plan::standing::Standing;
 use crate::plan::survey::{FileState, Survey};
 use crate::state::contest::Contest;
 
@@ -51,13 +52,13 @@ impl Status {
         let shelves = node.state.originals().shelves(record.as_ref(), intent.is_some())?;
 
         let mut status = Self { is_unfinished: !problems.is_empty(), ..Self::default() };
+        let skipped = status.find_active_config(node, record.as_ref().and_then(Record::installed))?;
         match &record {
             Some(Record { current, .. }) => {
-                status.compare(node, current, &Claims::new(Some(current), shelves))?;
+                status.compare(node, current, &Claims::new(Some(current), shelves), &skipped)?;
             }
             None => problems.push(format!("there is no record in {}", node.state.dir().display())),
         }
-        status.find_active_config(node, record.as_ref().and_then(Record::installed))?;
         Ok(Self { record, problem: problems.into_iter().next(), ..status })
     }
 
@@ -69,24 +70,29 @@ impl Status {
         self.problem.is_none() && self.rows.iter().all(|row| !row.state.is_drift())
     }
 
-    fn find_active_config(&mut self, node: &Node, installed: Option<&Generation>) -> Result<()> {
+    /// Returns the configs that the runtime skips on its way to that one.
+    fn find_active_config(&mut self, node: &Node, installed: Option<&Generation>) -> Result<Vec<PathBuf>> {
         let (bin_dir, conf_dir) = node.directories(installed);
         let our_conf_dir = installed.is_none_or(Generation::has_configs).then_some(conf_dir);
         let runtime = runtime::find(node, bin_dir, our_conf_dir, true).runtime;
         let runtime = runtime.unwrap_or_else(|| Runtime::assumed(bin_dir, conf_dir));
 
         let files = configs::load_order(node, &runtime.conf_dir)?;
-        let loaded =
-            loading::load(&runtime, &files, |name| loading::plugin_path(node, &runtime.bin_dirs, name).is_some());
+        let loaded = loading::load(node, &runtime, &files, true);
         self.active_config = loaded.files.first().map(|file| file.name());
         self.why_active = loaded.reason;
-        Ok(())
+
+        let Some(active) = loaded.files.first() else { return Ok(Vec::new()) };
+        Ok(files.iter().map(|file| file.path.clone()).take_while(|path| *path != active.path).collect())
     }
 
-    fn compare(&mut self, node: &Node, current: &Generation, claims: &Claims) -> Result<()> {
+    fn compare(&mut self, node: &Node, current: &Generation, claims: &Claims, skipped: &[PathBuf]) -> Result<()> {
         let look = Look { node, target: current, current: Some(current), claims, depth: Depth::Guard, pretended: &[] };
         let seen = look.take()?;
-        let survey = Survey::take(current, claims, &seen);
+        let mut survey = Survey::take(current, claims, &seen);
+        survey
+            .standings
+            .retain(|(path, standing)| !matches!(standing, Standing::Shadowing(_)) || !skipped.contains(path));
         self.shadow = survey.shadow().map(|(path, remedy)| (base_name(path), remedy));
 
         for (path, file) in current.plugins().chain(current.files.iter().filter(|(_, file)| file.config().is_some())) {

@@ -20,12 +20,14 @@ pub enum Clash {
         name: String,
         address: IpNet,
         wanted: IpNet,
+        is_vital: bool,
     },
     /// Pods would start, and the node would route their addresses to the other bridge.
     ServedByOther {
         name: String,
         other: String,
         subnet: IpNet,
+        is_vital: bool,
     },
 }
 
@@ -39,38 +41,43 @@ fn of_bridge(interface: &Interface<'_>, network: &Network) -> Option<Clash> {
     if let Some(link) = link.filter(|link| !link.is_bridge()) {
         return Some(Clash::NotABridge { name, kind: link.kind.clone() });
     }
-    // With a VLAN, the gateway's address goes on a link of its own.
-    if !interface.is_gateway() || interface.setting("vlan").is_some_and(|vlan| *vlan != 0) {
-        return None;
-    }
+    interface.gateway_bridge()?;
 
     for set in interface.range_sets() {
-        if let Some(address) = link.and_then(|link| obstructing_address(link, &set))
+        if let Some(link) = link
+            && let Some(address) = obstructing_address(link, &set)
             && !interface.is_on("forceAddress")
         {
-            return Some(Clash::OtherAddress { name, address, wanted: set[0].gateway_address() });
+            let is_vital = network.is_vital(link);
+            return Some(Clash::OtherAddress { name, address, wanted: set[0].gateway_address(), is_vital });
         }
         let others = network.links.iter().filter(|other| other.is_bridge() && other.is_up && Some(*other) != link);
         for other in others {
-            // A wider subnet elsewhere does no harm, since the narrower route wins.
-            let serves = |range: &&Range| other.addresses.iter().any(|address| range.subnet.contains(&address.trunc()));
-            if let Some(range) = set.iter().find(serves) {
-                return Some(Clash::ServedByOther { name, other: other.name.clone(), subnet: range.subnet });
+            if let Some(range) = set.iter().find(|range| other.addresses.iter().any(|address| diverts(address, range)))
+            {
+                let is_vital = network.is_vital(other);
+                return Some(Clash::ServedByOther { name, other: other.name.clone(), subnet: range.subnet, is_vital });
             }
         }
     }
     None
 }
 
-/// The plugin allows one IPv4 address, and any number of IPv6 addresses that do not overlap.
+/// Whether the route that comes with another bridge's `address` takes traffic that is meant for the range.
+/// A wider subnet does no harm, since the narrower route wins.
+fn diverts(address: &IpNet, range: &Range) -> bool {
+    let has_pods = address.network() <= range.last && range.first <= address.broadcast();
+    range.subnet.contains(&address.trunc()) && (has_pods || address.contains(&range.gateway))
+}
+
+/// The plugin goes through the addresses in order until it meets its own. On the way it allows no
+/// IPv4 address, and no IPv6 address that overlaps.
 fn obstructing_address(bridge: &Link, set: &[Range]) -> Option<IpNet> {
-    if set.iter().any(|range| bridge.addresses.contains(&range.gateway_address())) {
-        return None;
-    }
     let wanted = set[0].gateway_address();
-    bridge.addresses.iter().copied().find(|address| match (address, wanted) {
-        (IpNet::V4(_), IpNet::V4(_)) => true,
-        _ => address.contains(&wanted.addr()) || wanted.contains(&address.addr()),
+    let is_foreign = |address: &IpNet| set.iter().all(|range| range.gateway_address() != *address);
+    let of_family = bridge.addresses.iter().copied().filter(|it| it.addr().is_ipv4() == wanted.addr().is_ipv4());
+    of_family.take_while(is_foreign).find(|address| {
+        address.addr().is_ipv4() || address.contains(&wanted.addr()) || wanted.contains(&address.addr())
     })
 }
 
@@ -82,6 +89,14 @@ impl Clash {
             Self::ServedByOther { other, .. } => other,
         }
     }
+
+    /// Whether more than pods may depend on that link, so that only the config can give way.
+    pub fn is_obstacle_vital(&self) -> bool {
+        match self {
+            Self::NotABridge { .. } => true,
+            Self::OtherAddress { is_vital, .. } | Self::ServedByOther { is_vital, .. } => *is_vital,
+        }
+    }
 }
 
 impl fmt::Display for Clash {
@@ -91,10 +106,10 @@ impl fmt::Display for Clash {
                 write!(f, "{name} is a link of the node, and no bridge")
             }
             Self::NotABridge { name, kind } => write!(f, "{name} is a {kind} link of the node, and no bridge"),
-            Self::OtherAddress { name, address, wanted } => {
+            Self::OtherAddress { name, address, wanted, .. } => {
                 write!(f, "the bridge {name} has the address {address}, and pods need it to have {wanted}")
             }
-            Self::ServedByOther { name, other, subnet } => {
+            Self::ServedByOther { name, other, subnet, .. } => {
                 write!(f, "the bridge {other} already serves {subnet}, so nothing would reach pods on {name}")
             }
         }

@@ -65,6 +65,12 @@ impl<'a> Interface<'a> {
             || (self.plugin == "bridge" && (by_default || self.is_on("isGateway") || self.is_on("isDefaultGateway")))
     }
 
+    /// The bridge, if it gets the gateway's address itself. With a VLAN, that goes on a link of its own.
+    pub fn gateway_bridge(&self) -> Option<&'a str> {
+        let has_vlan = self.setting("vlan").is_some_and(|vlan| *vlan != 0);
+        if self.is_gateway() && !has_vlan { self.bridge() } else { None }
+    }
+
     pub fn masquerades(&self) -> bool {
         let by_default = self.is_flannel && self.subnet_file.is_some_and(|file| !file.masquerades);
         matches!(self.plugin, "bridge" | "ptp") && self.setting("ipMasq").map_or(by_default, |_| self.is_on("ipMasq"))

@@ -9,7 +9,6 @@ use crate::cni::config::{BAD_NAME, NetworkConfig};
 use crate::model::generation::Generation;
 use crate::observe::configs;
 use crate::observe::observation::{ConfigFile, Reading};
-use crate::observe::probe::{self, Answer, Executable};
 use crate::observe::runtime::{CONTAINERD, CRI_O, Runtime, loading};
 use crate::sys::file;
 
@@ -65,7 +64,7 @@ fn by_order<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigF
     for name in [CONTAINERD, CRI_O] {
         let other = Runtime { name, most_configs: 1, default_network: None, ..exam.runtime.clone() };
         let runtime = if name == exam.runtime.name { &exam.runtime } else { &other };
-        let loaded = loading::load(runtime, files, |plugin| can_run(exam, plugin, name == exam.runtime.name));
+        let loaded = loading::load(exam.node, runtime, files, exam.is_full() && name == exam.runtime.name);
         let config = loaded.files.first().map(|file| file.name());
         exam.report.runtimes.push(Choice { name, config, reason: loaded.reason });
         if name == exam.runtime.name {
@@ -86,15 +85,6 @@ fn by_order<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigF
         loaded_here.extend(files.iter().find(|file| file.valid().is_some()));
     }
     loaded_here
-}
-
-/// CRI-O skips a config whose plugins fail `VERSION`. They are asked only if it is the node's runtime.
-fn can_run(exam: &Exam<'_>, name: &str, may_ask: bool) -> bool {
-    let Some(path) = exam.plugin_path(name) else { return false };
-    let fails = || {
-        matches!(probe::versions(&Executable::on_node(exam.root, &path)), Ok(Answer::Failed(_) | Answer::Defective(_)))
-    };
-    !(may_ask && exam.is_full() && fails())
 }
 
 fn find_no_config(exam: &mut Exam<'_>, files: &[ConfigFile]) {

@@ -32,6 +32,7 @@ pub enum Code {
     FirewallToolMissing,
     AddressFamilyOff,
     BridgeClash,
+    BridgeDown,
     LeasesExhausted,
     ForwardingOff,
     ForwardDropped,

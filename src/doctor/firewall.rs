@@ -1,6 +1,5 @@
 //! Whether the chain finds its firewall tools, and the firewall lets the pods' traffic through.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -9,10 +8,12 @@ use ipnet::IpNet;
 
 use super::exam::Exam;
 use super::finding::Code;
+use super::rules::{Direction, Packet, Rules};
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::Interface;
+use crate::model::version::Version;
 use crate::observe::probe::SEARCH_PATH;
-use crate::observe::surroundings::Surroundings;
+use crate::observe::surroundings::{Surroundings, is_whole_node};
 use crate::sys::process::{self, Ending};
 
 pub fn check(exam: &mut Exam<'_>, config: &NetworkConfig, interface: &Interface<'_>, surroundings: &Surroundings) {
@@ -36,16 +37,14 @@ pub fn check(exam: &mut Exam<'_>, config: &NetworkConfig, interface: &Interface<
 }
 
 fn check_tools(exam: &mut Exam<'_>, interface: &Interface<'_>) {
-    // An image has no shell, and is not the node.
-    let sees_the_node = exam.exists("/bin/sh") || exam.exists("/usr/bin/env");
     for tool in interface.firewall_tools() {
-        if !sees_the_node || exam.runtime.is_embedded {
+        if !is_whole_node(exam.root) || exam.runtime.is_embedded {
             exam.skipped(format!("whether the node has {tool}"));
             continue;
         }
         exam.examined("the firewall's tools");
-        let dirs = SEARCH_PATH.split(':').chain(["/run/current-system/sw/bin"]);
-        if !dirs.into_iter().any(|dir| exam.exists(Path::new(dir).join(tool))) {
+        let is_replaced = tool != "nft" && falls_back_on_nft(exam, interface);
+        if !has_tool(exam, tool) && !is_replaced {
             let package = if tool == "nft" { "nftables" } else { "iptables" };
             let evidence = format!("{} needs {tool} for every pod, and the node has none", interface.plugin);
             exam.find(
@@ -55,6 +54,23 @@ fn check_tools(exam: &mut Exam<'_>, interface: &Interface<'_>) {
             );
         }
     }
+}
+
+fn has_tool(exam: &Exam<'_>, tool: &str) -> bool {
+    let mut dirs = SEARCH_PATH.split(':').chain(["/run/current-system/sw/bin"]);
+    dirs.any(|dir| exam.exists(Path::new(dir).join(tool)))
+}
+
+/// From v1.6.0, masquerading with no back end named uses nft on a node without iptables. A plugin
+/// whose release is unknown may be that recent.
+fn falls_back_on_nft(exam: &Exam<'_>, interface: &Interface<'_>) -> bool {
+    let plugin = exam.report.chain.iter().find(|plugin| plugin.name == interface.plugin);
+    let version = plugin.and_then(|plugin| plugin.version.as_ref()?.parse::<Version>().ok());
+    interface.masquerades()
+        && interface.text("ipMasqBackend").is_none()
+        && version.is_none_or(|version| version.numbers >= [1, 6, 0])
+        && !has_tool(exam, "iptables")
+        && has_tool(exam, "nft")
 }
 
 /// The older kind is asked only if it has a table, since asking would make one.
@@ -71,13 +87,16 @@ fn check_policy(exam: &mut Exam<'_>, tool: &str, subnet: IpNet, pods: IpNet, bri
         return exam.skipped(format!("the firewall's FORWARD policy, since {tool} cannot be run here"));
     };
     exam.examined("the firewall's FORWARD policy");
-    if let Some(rule) = Rules::parse(&rules).drops(subnet, bridge) {
-        let evidence =
-            format!("`{rule}` in {tool} drops what the pods in {subnet} send, and no rule before it accepts that");
+    let rules = Rules::parse(&rules);
+    for (direction, what) in
+        [(Direction::Out, "the traffic from the pods"), (Direction::Back, "the return traffic to the pods")]
+    {
+        let Some(rule) = rules.drops(&Packet { direction, subnet, pods, bridge }) else { continue };
+        let evidence = format!("`{rule}` in {tool} drops {what} in {subnet}, and no rule before it accepts it");
         let remedy = format!(
             "{tool} -I FORWARD -s {pods} -j ACCEPT && {tool} -I FORWARD -d {pods} -j ACCEPT  # and keep that in your firewall"
         );
-        exam.find(Code::ForwardDropped, evidence, remedy);
+        return exam.find(Code::ForwardDropped, evidence, remedy);
     }
 }
 
@@ -95,117 +114,4 @@ fn rules(tool: &str) -> Option<String> {
         }
     }
     None
-}
-
-/// The lines of `iptables -S`, by chain.
-struct Rules<'a> {
-    chains: BTreeMap<&'a str, Vec<&'a str>>,
-    drops_by_default: bool,
-}
-
-enum Fate<'a> {
-    /// Or it may be, which is no reason for an alarm.
-    Accepted,
-    Dropped(&'a str),
-    Undecided,
-}
-
-impl<'a> Rules<'a> {
-    const POLICY: &'static str = "-P FORWARD DROP";
-
-    fn parse(text: &'a str) -> Self {
-        let mut chains = BTreeMap::<&str, Vec<&str>>::new();
-        for line in text.lines() {
-            match line.split(' ').collect::<Vec<_>>()[..] {
-                ["-N", chain] => drop(chains.entry(chain).or_default()),
-                ["-A", chain, ..] => chains.entry(chain).or_default().push(line),
-                _ => {}
-            }
-        }
-        Self { chains, drops_by_default: text.lines().any(|line| line == Self::POLICY) }
-    }
-
-    /// The rule that is sure to drop a pod's first packet to another host.
-    fn drops(&self, subnet: IpNet, bridge: Option<&str>) -> Option<&'a str> {
-        match self.walk("FORWARD", subnet, bridge, 0) {
-            Fate::Accepted => None,
-            Fate::Dropped(rule) => Some(rule),
-            Fate::Undecided => self.drops_by_default.then_some(Self::POLICY),
-        }
-    }
-
-    fn walk(&self, chain: &str, subnet: IpNet, bridge: Option<&str>, depth: usize) -> Fate<'a> {
-        for rule in self.chains.get(chain).into_iter().flatten() {
-            // A comment is the only text in quotes.
-            let words: Vec<&str> = rule.split('"').step_by(2).flat_map(str::split_whitespace).skip(2).collect();
-            let value = |flag: &str| {
-                words
-                    .windows(2)
-                    .position(|pair| pair[0] == flag)
-                    .map(|at| (words[at + 1], at > 0 && words[at - 1] == "!"))
-            };
-            let is_from_pods = value("-s").is_none_or(|(net, is_negated)| {
-                net.parse::<IpNet>().is_ok_and(|net| net.contains(&subnet) || subnet.contains(&net)) != is_negated
-            });
-            let is_from_bridge = value("-i").is_none_or(|(name, is_negated)| {
-                let matches =
-                    |link: &str| name.strip_suffix('+').map_or(link == name, |prefix| link.starts_with(prefix));
-                matches(bridge.unwrap_or("veth")) != is_negated
-            });
-            let is_for_others = ["--ctstate", "--state"]
-                .iter()
-                .any(|flag| value(flag).is_some_and(|(states, _)| !states.contains("NEW")))
-                || value("--mark").is_some()
-                || value("-o").is_some_and(|(name, is_negated)| {
-                    !is_negated && (name.starts_with("docker") || name.starts_with("br-"))
-                });
-            if !is_from_pods || !is_from_bridge || is_for_others {
-                continue;
-            }
-
-            let is_certain = words.iter().all(|word| {
-                !word.starts_with('-') || ["-s", "-i", "-j", "-m", "--comment", "--reject-with"].contains(word)
-            });
-            match value("-j").or(value("-g")).map(|(target, _)| target) {
-                Some("ACCEPT") => return Fate::Accepted,
-                Some("DROP" | "REJECT") if is_certain => return Fate::Dropped(rule),
-                Some("RETURN") if is_certain => return Fate::Undecided,
-                Some("DROP" | "REJECT" | "RETURN" | "LOG" | "NFLOG" | "MARK" | "TCPMSS") | None => {}
-                Some(target) if !self.chains.contains_key(target) || depth > 8 => return Fate::Accepted,
-                Some(target) => match self.walk(target, subnet, bridge, depth + 1) {
-                    Fate::Accepted => return Fate::Accepted,
-                    Fate::Dropped(rule) if is_certain => return Fate::Dropped(rule),
-                    _ => {}
-                },
-            }
-        }
-        Fate::Undecided
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_certain_drop_is_one() {
-        let docker = "-P FORWARD DROP\n-N DOCKER-USER\n-A FORWARD -j DOCKER-USER\n-A DOCKER-USER -j RETURN\n\
-                      -A FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT\n-A FORWARD -i docker0 ! -o docker0 -j ACCEPT";
-        let flannel = "\n-N FLANNEL-FWD\n-A FORWARD -m comment --comment \"flanneld -s forward\" -j FLANNEL-FWD\n-A FLANNEL-FWD -s 10.244.0.0/16 -j ACCEPT";
-        for (rules, dropped_by) in [
-            ("-P FORWARD ACCEPT".to_owned(), None),
-            (docker.into(), Some("-P FORWARD DROP")),
-            (format!("{docker}{flannel}"), None),
-            (format!("{docker}\n-A FORWARD -i cni+ -j ACCEPT"), None),
-            (format!("{docker}\n-A FORWARD -s 10.9.0.0/16 -j ACCEPT"), Some("-P FORWARD DROP")),
-            (format!("-A FORWARD -j REJECT{flannel}"), Some("-A FORWARD -j REJECT")),
-            ("-A FORWARD -p tcp -m tcp --dport 25 -j DROP".into(), None),
-        ] {
-            assert_eq!(
-                Rules::parse(&rules).drops("10.244.1.0/24".parse().unwrap(), Some("cni0")),
-                dropped_by,
-                "{rules}"
-            );
-        }
-    }
 }

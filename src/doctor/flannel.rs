@@ -69,7 +69,7 @@ fn likely_causes(exam: &Exam<'_>, path: Option<&str>) -> &'static str {
 /// With the host-gw back end there is no tunnel, and nothing to find.
 pub fn check_tunnels(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surroundings, live: &Network) {
     let Some(file) = surroundings.subnet_file(&network.config) else { return };
-    for tunnel in live.links.iter().filter(|link| link.name.starts_with("flannel") && overhead(link).is_some()) {
+    for tunnel in live.links.iter().filter(|link| is_tunnel(link)) {
         exam.examined("flannel's tunnel and its MTU");
         let name = quoted(&tunnel.name);
         if !tunnel.is_up {
@@ -80,6 +80,10 @@ pub fn check_tunnels(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surrou
         check_range(exam, tunnel, file);
         check_mtu(exam, network, file, tunnel, live);
     }
+}
+
+pub fn is_tunnel(link: &Link) -> bool {
+    link.name.starts_with("flannel") && overhead(link).is_some()
 }
 
 /// The bytes that the tunnel adds to each packet.
@@ -94,19 +98,22 @@ fn overhead(link: &Link) -> Option<u32> {
 }
 
 fn check_range(exam: &mut Exam<'_>, tunnel: &Link, file: &SubnetFile) {
-    let is_v4 = |net: &&IpNet| net.addr().is_ipv4();
-    let (Some(subnet), Some(address)) = (file.subnets.iter().find(is_v4), tunnel.addresses.iter().find(is_v4)) else {
-        return;
-    };
+    let is_of_family = |net: &&IpNet| net.addr().is_ipv6() == tunnel.name.contains("v6");
+    let Some(subnet) = file.subnets.iter().find(is_of_family) else { return };
     if tunnel.addresses.iter().any(|address| subnet.contains(&address.addr())) {
         return;
     }
-    let (name, first) = (quoted(&tunnel.name), subnet.network());
-    let evidence = format!("{} has the address {address}, which is outside this node's subnet {subnet}", tunnel.name);
-    let remedy = format!(
-        "ip address add {first}/32 dev {name} && ip address del {address} dev {name}  # and then: {RESTART_FLANNELD}"
-    );
-    exam.find(Code::TunnelRange, evidence, remedy);
+
+    let name = quoted(&tunnel.name);
+    let add = format!("ip address add {} dev {name}", IpNet::from(subnet.network()));
+    let (evidence, command) = match tunnel.addresses.iter().find(|address| address.addr().is_ipv4()) {
+        Some(address) => (
+            format!("{} has the address {address}, which is outside this node's subnet {subnet}", tunnel.name),
+            format!("{add} && ip address del {address} dev {name}"),
+        ),
+        None => (format!("{} has no address in this node's subnet {subnet}", tunnel.name), add),
+    };
+    exam.find(Code::TunnelRange, evidence, format!("{command}  # and then: {RESTART_FLANNELD}"));
 }
 
 fn check_mtu(exam: &mut Exam<'_>, network: &InUse, file: &SubnetFile, tunnel: &Link, live: &Network) {

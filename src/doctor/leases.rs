@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use nix::sys::statvfs::statvfs;
+use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::exam::Exam;
 use super::finding::Code;
@@ -11,6 +11,7 @@ use super::shell::quoted;
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::{Interface, Range};
 use crate::observe::pods::{self, RESULTS_DIR};
+use crate::observe::surroundings::is_whole_node;
 use crate::sys::{durable, file};
 use crate::text;
 
@@ -52,7 +53,7 @@ pub fn check(exam: &mut Exam<'_>, config: &NetworkConfig, interface: &Interface<
             orphans.len()
         );
         let code = if left == 0 { Code::LeasesExhausted } else { Code::LeasesLow };
-        exam.find(code, evidence, remedy(&dir, &orphans, interface.is_gateway()));
+        exam.find(code, evidence, remedy(&dir, &orphans, interface.gateway_bridge()));
     }
 }
 
@@ -72,25 +73,34 @@ fn may_be_held(exam: &Exam<'_>, dir: &Path, address: IpAddr) -> bool {
     let Some(container) = text.split_whitespace().next() else { return false };
 
     let runs = SANDBOX_DIRS.iter().any(|sandboxes| exam.exists(Path::new(sandboxes).join(container)));
-    let is_gone = |namespace: &Path| exam.is_full() && !exam.exists(namespace);
-    let mut attached = exam.attachments.iter().filter(|attachment| attachment.container == container);
-    runs || attached.any(|attachment| !attachment.namespace.as_deref().is_some_and(is_gone))
+    runs || exam.attachments.iter().any(|attachment| attachment.container == container)
 }
 
-/// The runtime's cache can be lost while a pod runs on. So each address is asked for on the wire first,
-/// which a pod's kernel answers whatever its firewall says. A lease is moved away, not deleted.
-fn remedy(dir: &Path, orphans: &[IpAddr], can_ask: bool) -> String {
+/// The runtime's cache can be lost while a pod runs on. So each address is asked for on the bridge first,
+/// which a pod's kernel answers whatever its firewall says. Silence means nothing unless the question went
+/// there, or the bridge has no ports, as after a reboot. A lease is moved away, not deleted.
+fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> String {
     if orphans.is_empty() {
         return "kubectl get pods -A -o wide  # every lease has a pod: lower the kubelet's maxPods, or widen the node's range".into();
     }
     let dir = quoted(dir);
-    if !can_ask {
+    let Some(bridge) = bridge.map(quoted) else {
         return format!("ls -l {dir}  # the node cannot ask these pods, so drain it before you move any lease away");
-    }
+    };
+
     let addresses = text::list(orphans).replace(',', "");
+    let is_empty = format!("! ip link show master {bridge} 2>/dev/null | grep -q .");
+    let is_silent = r#"! ping -c 2 -W 1 "$a" >/dev/null 2>&1 && ! ip neigh show "$a" | grep -q lladdr"#;
+    let is_free = format!(
+        r#"case "$(ip route get "$a" 2>/dev/null)" in ''|*' via '*) {is_empty};; *' dev '{bridge}' '*) {is_silent};; *) false;; esac"#
+    );
+    // A failed ADD can leave an empty bridge with no hardware address, on which the next one fails too.
+    let drop_if_spoilt = format!(
+        "if ip link show {bridge} 2>/dev/null | grep -q 'ether 00:00:00:00:00:00'; then ip link delete {bridge}; fi"
+    );
     format!(
         "(cd {dir} && command -v ping >/dev/null && command -v ip >/dev/null && freed=$(mktemp -d {dir}.freed.XXXXXX) && for a in {addresses}; do \
-         (ping -c 2 -W 1 \"$a\" >/dev/null 2>&1 || ip neigh show \"$a\" | grep -q lladdr || mv \"$a\" \"$freed\") & done; wait)"
+         ({is_free} && mv \"$a\" \"$freed\") & done; wait; {drop_if_spoilt})"
     )
 }
 
@@ -104,6 +114,9 @@ fn check_room(exam: &mut Exam<'_>, dir: &Path) {
     }
     let Ok(disk) = statvfs(existing) else { return exam.skipped(format!("the free space in {}", dir.display())) };
     exam.examined("free space");
+    if disk.flags().contains(FsFlags::ST_RDONLY) {
+        check_read_only(exam, &place);
+    }
 
     let lacking = match (disk.blocks() > 0 && disk.blocks_free() == 0, disk.files() > 0 && disk.files_free() == 0) {
         (true, _) => "space",
@@ -114,6 +127,23 @@ fn check_room(exam: &mut Exam<'_>, dir: &Path) {
         let evidence = format!("the filesystem of {} has no {lacking} left, so ADD fails", place.display());
         let remedy =
             format!("du -xk \"$(findmnt -no TARGET -T {})\" | sort -n | tail  # and free some of that", quoted(&place));
+        exam.find(Code::DiskFull, evidence, remedy);
+    }
+}
+
+/// A container's own mounts, and the watcher's under systemd, may be read-only where the node's are not.
+fn check_read_only(exam: &mut Exam<'_>, place: &Path) {
+    let is_all_read_only = !exam.root.is_host()
+        && statvfs(&exam.root.follow(Path::new("/"))).is_ok_and(|disk| disk.flags().contains(FsFlags::ST_RDONLY));
+    if !exam.is_full() || !is_whole_node(exam.root) || is_all_read_only {
+        return exam.skipped(format!("whether the node can write in {}", place.display()));
+    }
+    if exam.report.findings.iter().all(|finding| finding.code != Code::DiskFull) {
+        let evidence = format!("the filesystem of {} is read-only, so ADD fails", place.display());
+        let remedy = format!(
+            "mount -o remount,rw \"$(findmnt -no TARGET -T {} | tail -n 1)\"  # if dmesg shows disk errors, run fsck first",
+            quoted(place)
+        );
         exam.find(Code::DiskFull, evidence, remedy);
     }
 }

@@ -1,46 +1,16 @@
-//! The pods' bridge, and the kernel's switches that their traffic depends on.
+//! The kernel's switches that the pods' traffic depends on.
 
 use std::net::IpAddr;
 
-use super::exam::{Exam, InUse};
+use super::exam::Exam;
 use super::finding::Code;
+use super::flannel::is_tunnel;
 use super::shell::{quoted, set_sysctl};
-use crate::cni::clash::Clash;
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::Interface;
-use crate::model::network::Network;
 use crate::observe::surroundings::{Surroundings, is_ipv6_off, sysctl};
 
 const KEEP_IT: &str = "and keep that in /etc/sysctl.d";
-
-pub fn check_bridge(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surroundings, live: &Network) {
-    exam.examined("the live links and addresses");
-    let Some(clash) = surroundings.clash(&network.config) else { return };
-    let obstacle = quoted(clash.obstacle());
-    let index = live.link(clash.obstacle()).map(|link| link.index);
-    let has_ports = live.links.iter().any(|link| link.master == index);
-
-    let remedy = match &clash {
-        Clash::OtherAddress { address, wanted, .. } => {
-            let remove = match address.addr() {
-                IpAddr::V4(_) => format!("ip -4 address flush dev {obstacle}"),
-                IpAddr::V6(_) => format!("ip address del {address} dev {obstacle}"),
-            };
-            format!(
-                "{remove} && ip address add {wanted} dev {obstacle}  # then recreate the pods that have addresses in {}",
-                address.trunc()
-            )
-        }
-        Clash::ServedByOther { .. } if !has_ports => format!("ip address flush dev {obstacle}"),
-        Clash::ServedByOther { .. } => {
-            format!(
-                "ip link show master {obstacle}  # these use it: name it in the config, or drain the node and delete it"
-            )
-        }
-        Clash::NotABridge { .. } => format!("ip -d link show {obstacle}  # give the config's bridge another name"),
-    };
-    exam.find(Code::BridgeClash, format!("{clash}, by {}", network.path.display()), remedy);
-}
 
 pub fn check_sysctls(
     exam: &mut Exam<'_>,
@@ -70,9 +40,10 @@ pub fn check_sysctls(
         let name = if range.gateway.is_ipv4() { "net/ipv4/ip_forward" } else { "net/ipv6/conf/all/forwarding" };
         let has_served =
             addresses.contains(&range.gateway) || (range.gateway.is_ipv4() && exam.has_pods_on(config.name()));
-        if has_served && sysctl(exam.root, name).is_some_and(|value| value == "0") {
-            let evidence = format!("{} is 0, so no pod's traffic leaves the node", name.replace('/', "."));
-            exam.find(Code::ForwardingOff, evidence, format!("{}  # {KEEP_IT}", set_sysctl(name, 1)));
+        if has_served && check_forwarding(exam, name) && range.gateway.is_ipv4() {
+            for link in links_on_the_way(interface, surroundings) {
+                check_forwarding(exam, &format!("net/ipv4/conf/{link}/forwarding"));
+            }
         }
     }
 
@@ -80,6 +51,24 @@ pub fn check_sysctls(
     if interface.bridge().is_some() && serves_a_kubelet && !exam.picks_by_name {
         check_bridge_netfilter(exam, if has_ipv4 { "iptables" } else { "ip6tables" });
     }
+}
+
+/// Returns whether the switch is on.
+fn check_forwarding(exam: &mut Exam<'_>, name: &str) -> bool {
+    let is_off = sysctl(exam.root, name).is_some_and(|value| value == "0");
+    if is_off {
+        let evidence = format!("{} is 0, so the node does not forward the pods' traffic", name.replace('/', "."));
+        exam.find(Code::ForwardingOff, evidence, format!("{}  # {KEEP_IT}", set_sysctl(name, 1)));
+    }
+    !is_off
+}
+
+/// IPv4 forwards a packet only if the link that it came in by allows that.
+fn links_on_the_way<'a>(interface: &Interface<'_>, surroundings: &'a Surroundings) -> Vec<&'a str> {
+    let Ok(live) = &surroundings.network else { return Vec::new() };
+    let bridge = interface.bridge().and_then(|name| live.link(name));
+    let tunnels = live.links.iter().filter(|link| is_tunnel(link) && !link.name.contains("v6"));
+    bridge.into_iter().chain(live.link_at(live.uplink)).chain(tunnels).map(|link| link.name.as_str()).collect()
 }
 
 fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>, surroundings: &Surroundings) {

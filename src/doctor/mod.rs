@@ -1,6 +1,7 @@
 //! Read-only checks along a pod's whole way, on any node, whoever installed it: the runtime's settings,
 //! the configs, the plugins, a trial, and then the live network.
 
+mod bridge;
 mod configs;
 mod exam;
 pub mod finding;
@@ -14,6 +15,7 @@ mod pods;
 mod record;
 mod references;
 mod report;
+mod rules;
 mod runtime;
 mod shell;
 mod trial;
@@ -25,7 +27,7 @@ use crate::cni::interface::interfaces;
 use crate::cni::subnet;
 use crate::model::generation::Generation;
 use crate::observe::node::Node;
-use crate::observe::pods::attachments;
+use crate::observe::pods::live_attachments;
 use crate::observe::runtime::Runtime;
 use crate::observe::surroundings::Surroundings;
 use crate::settings::Layout;
@@ -73,7 +75,7 @@ fn run(
         attachments: Vec::new(),
         report: Report::default(),
     };
-    exam.attachments = exam.readable("the pods' networks", attachments(&node.root)).unwrap_or_default();
+    exam.attachments = exam.readable("the pods' networks", live_attachments(&node.root)).unwrap_or_default();
     runtime::check_settings(&mut exam, &found, &conf_dir);
 
     let networks = configs::check(&mut exam);
@@ -113,7 +115,7 @@ fn check_network(exam: &mut Exam<'_>, network: &InUse) {
     }
     match &surroundings.network {
         Ok(live) => {
-            links::check_bridge(exam, network, &surroundings, live);
+            bridge::check(exam, network, &surroundings, live);
             flannel::check_tunnels(exam, network, &surroundings, live);
         }
         Err(reason) => exam.skipped(format!("the live links, addresses and routes: {reason}")),

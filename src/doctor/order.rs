@@ -11,7 +11,7 @@ use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain, subnet};
 use crate::model::generation::Rules;
 use crate::model::names::base_name;
 use crate::observe::observation::ConfigFile;
-use crate::observe::runtime::CONTAINERD;
+use crate::observe::runtime::loading;
 use crate::plan::standing::{AWAIT_MESH, Judge, RESTART_MULTUS, Standing};
 
 #[derive(Default)]
@@ -98,9 +98,10 @@ fn check_neighbours(
 
     let mut is_behind_a_front = false;
     for (file, standing) in files.iter().zip(standings) {
-        let Some(other) = file.valid().filter(|other| is_loadable(exam, other) && !exam.is_recorded(&file.path)) else {
+        let Some(other) = file.valid() else { continue };
+        if exam.is_recorded(&file.path) || !loading::accepts_plugins(exam.node, &exam.runtime, other, exam.is_full()) {
             continue;
-        };
+        }
         let (path, name) = (file.path.display(), other.name());
         if file.path > ours.path && other.types().any(|name| matches!(name, "bridge" | "ptp")) {
             let text = format!(
@@ -134,11 +135,6 @@ fn check_neighbours(
         }
         meant.networks.insert(0, name.into());
     }
-}
-
-/// CRI-O passes over a config whose plugins are missing.
-fn is_loadable(exam: &Exam<'_>, config: &NetworkConfig) -> bool {
-    exam.runtime.name == CONTAINERD || config.types().all(|name| exam.plugin_path(name).is_some())
 }
 
 fn restart_its_installer(reason: &str) -> &'static str {

@@ -1,4 +1,4 @@
-//! A network namespace's links, addresses and default route, as plain values.
+//! A network namespace's links, addresses and routes, as plain values.
 
 use ipnet::IpNet;
 
@@ -23,6 +23,8 @@ pub struct Link {
     /// The index of the bridge that it is a port of.
     pub master: Option<u32>,
     pub addresses: Vec<IpNet>,
+    /// The destinations of its default routes, and of those that need no gateway, in any table.
+    pub routes: Vec<IpNet>,
 }
 
 impl Network {
@@ -32,6 +34,17 @@ impl Network {
 
     pub fn link_at(&self, index: Option<u32>) -> Option<&Link> {
         self.links.iter().find(|link| Some(link.index) == index)
+    }
+
+    pub fn ports(&self, bridge: &Link) -> impl Iterator<Item = &Link> {
+        self.links.iter().filter(|link| link.master == Some(bridge.index))
+    }
+
+    /// Whether more than containers depend on a bridge: the node's own traffic, or a virtual machine's.
+    pub fn is_vital(&self, bridge: &Link) -> bool {
+        bridge.routes.iter().any(|route| route.prefix_len() == 0)
+            || self.links.iter().any(|link| link.carrier == Some(bridge.index))
+            || self.ports(bridge).any(|port| port.kind != "veth")
     }
 }
 

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::observation::Pods;
+use super::surroundings::is_whole_node;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Result};
+use crate::model::names::parent;
 use crate::sys::file;
 use crate::sys::root::Root;
 
@@ -26,7 +28,21 @@ pub struct Attachment {
     pub pod: Option<(String, String)>,
 }
 
-pub fn attachments(root: &Root) -> Result<Vec<Attachment>> {
+/// Without those whose network namespace is gone, as after a crash. One that is out of sight is not gone.
+pub fn live_attachments(root: &Root) -> Result<Vec<Attachment>> {
+    let sees_all = is_whole_node(root);
+    let is_gone = |namespace: &Path| {
+        // The link under /proc leads to no path, so it is not followed.
+        let is_missing = root.entry(namespace).symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound);
+        is_missing && (sees_all || root.follow(parent(namespace)).exists())
+    };
+    let mut all = attachments(root)?;
+    all.retain(|attachment| !attachment.namespace.as_deref().is_some_and(is_gone));
+    Ok(all)
+}
+
+/// All that the runtime may yet tear down.
+fn attachments(root: &Root) -> Result<Vec<Attachment>> {
     let mut attachments = Vec::new();
     for name in root.names(Path::new(RESULTS_DIR))? {
         let real = root.follow(&Path::new(RESULTS_DIR).join(name));
@@ -49,7 +65,7 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
         network: result["networkName"].as_str()?.into(),
         interface: result["ifName"].as_str().unwrap_or("eth0").into(),
         container: result["containerId"].as_str().unwrap_or_default().into(),
-        namespace: result["netns"].as_str().map(PathBuf::from),
+        namespace: result["netns"].as_str().map(PathBuf::from).filter(|path| path.is_absolute()),
         pod: argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME")),
     })
 }

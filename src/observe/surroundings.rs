@@ -50,6 +50,11 @@ pub fn is_live(root: &Root) -> bool {
     root.is_host() || statfs(&root.follow(Path::new("/proc"))).is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC)
 }
 
+/// Whether `root` shows all of a node's files. Our image has no shell, and only some of them mounted.
+pub fn is_whole_node(root: &Root) -> bool {
+    ["/bin/sh", "/usr/bin/env"].iter().any(|path| root.follow(Path::new(path)).exists())
+}
+
 fn live_network(root: &Root) -> Result<std::result::Result<Network, String>> {
     if !is_live(root) {
         return Ok(Err("--root names a directory with no mounted /proc, so this network is not the node's".into()));

@@ -8,7 +8,7 @@ pub mod goal;
 mod order;
 mod place;
 mod pods;
-mod proof;
+pub mod proof;
 pub mod questions;
 mod remarks;
 pub mod runnable;

@@ -90,9 +90,14 @@ fn check_clash(draft: &mut Draft<'_>, path: &Path, network: &NetworkConfig) -> R
 }
 
 pub fn remedy_for(clash: &Clash) -> String {
+    let obstacle = clash.obstacle();
     match clash {
         Clash::NotABridge { .. } => "give the config's bridge another name".into(),
-        _ => format!("correct the config, or drain the node and run `ip link delete {}`", clash.obstacle()),
+        _ if !clash.is_obstacle_vital() => {
+            format!("correct the config, or drain the node and run `ip link delete {obstacle}`")
+        }
+        Clash::OtherAddress { .. } => format!("{obstacle} carries more than pods, so give the config another bridge"),
+        Clash::ServedByOther { .. } => format!("{obstacle} carries more than pods, so give the config another subnet"),
     }
 }
 

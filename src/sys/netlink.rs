@@ -26,6 +26,13 @@ const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_EXCL;
 
 pub struct Netlink(OwnedFd);
 
+struct Route {
+    destination: IpNet,
+    table: u8,
+    metric: u32,
+    link: u32,
+}
+
 impl Netlink {
     pub fn open() -> io::Result<Self> {
         Ok(Self(socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute)?))
@@ -43,7 +50,15 @@ impl Netlink {
         })?;
 
         let mut defaults = Vec::new();
-        self.dump(libc::RTM_GETROUTE, ROUTE_HEADER, |body| defaults.extend(parse_default_route(body)))?;
+        self.dump(libc::RTM_GETROUTE, ROUTE_HEADER, |body| {
+            let Some(route) = parse_route(body) else { return };
+            if route.destination.prefix_len() == 0 && route.table == libc::RT_TABLE_MAIN {
+                defaults.push((route.destination.addr().is_ipv6(), route.metric, route.link));
+            }
+            if let Some(link) = network.links.iter_mut().find(|link| link.index == route.link) {
+                link.routes.push(route.destination);
+            }
+        })?;
         network.uplink = defaults.into_iter().min().map(|(_family, _metric, index)| index);
         Ok(network)
     }
@@ -113,6 +128,7 @@ fn parse_link(body: &[u8]) -> Option<Link> {
         carrier: vxlan.and_then(|data| u32_at(find(data, IFLA_VXLAN_LINK)?, 0)),
         master: find(all, libc::IFLA_MASTER).and_then(|index| u32_at(index, 0)),
         addresses: Vec::new(),
+        routes: Vec::new(),
         kind,
     })
 }
@@ -120,21 +136,34 @@ fn parse_link(body: &[u8]) -> Option<Link> {
 fn parse_address(body: &[u8]) -> Option<(u32, IpNet)> {
     let all = body.get(ADDRESS_HEADER..)?;
     let bytes = find(all, libc::IFA_LOCAL).or(find(all, libc::IFA_ADDRESS))?;
-    let address =
-        <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()?;
-    Some((u32_at(body, 4)?, IpNet::new(address, body[1]).ok()?))
+    Some((u32_at(body, 4)?, IpNet::new(ip_address(bytes)?, body[1]).ok()?))
 }
 
-/// Its family, metric and link.
-fn parse_default_route(body: &[u8]) -> Option<(u8, u32, u32)> {
+/// A default route, or one that needs no gateway. Of the others, a node may have a million.
+fn parse_route(body: &[u8]) -> Option<Route> {
     let all = body.get(ROUTE_HEADER..)?;
     let (family, prefix_length, table, kind) = (body[0], body[1], body[4], body[7]);
-    if prefix_length != 0 || table != libc::RT_TABLE_MAIN || kind != libc::RTN_UNICAST {
+    let has_gateway = find(all, libc::RTA_GATEWAY).or(find(all, libc::RTA_MULTIPATH)).is_some();
+    if kind != libc::RTN_UNICAST || (prefix_length != 0 && has_gateway) {
         return None;
     }
+
+    let anywhere: &[u8] = match i32::from(family) {
+        libc::AF_INET => &[0; 4],
+        libc::AF_INET6 => &[0; 16],
+        _ => return None,
+    };
     let first_of_several = || u32_at(find(all, libc::RTA_MULTIPATH)?, 4);
-    let link = find(all, libc::RTA_OIF).and_then(|index| u32_at(index, 0)).or_else(first_of_several)?;
-    Some((family, find(all, libc::RTA_PRIORITY).and_then(|metric| u32_at(metric, 0)).unwrap_or(0), link))
+    Some(Route {
+        destination: IpNet::new(ip_address(find(all, libc::RTA_DST).unwrap_or(anywhere))?, prefix_length).ok()?,
+        table,
+        metric: find(all, libc::RTA_PRIORITY).and_then(|metric| u32_at(metric, 0)).unwrap_or(0),
+        link: find(all, libc::RTA_OIF).and_then(|index| u32_at(index, 0)).or_else(first_of_several)?,
+    })
+}
+
+fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
 fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {

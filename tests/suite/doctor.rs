@@ -10,7 +10,7 @@ use crate::support::*;
 const SUBNET: &str = "run/flannel/subnet.env";
 
 /// A healthy node as stock flannel leaves it, with no record of ours.
-fn stock() -> Node {
+pub fn stock() -> Node {
     let node = Node::new();
     for name in plugin_names(NEW).iter().chain(&["flannel"]) {
         put(node.bin(name), plugin(name, "v1.9.1"));
@@ -30,12 +30,12 @@ fn attach(node: &Node, pod: &str, network: &str, interface: &str) {
     put(node.root.join(format!("var/lib/cni/results/{network}-{pod}-{interface}")), result.to_string());
 }
 
-fn containerd(node: &Node, file: &str, cni: &str) {
+pub fn containerd(node: &Node, file: &str, cni: &str) {
     put(node.root.join(file), format!("version = 2\n[plugins.\"io.containerd.grpc.v1.cri\".cni]\n{cni}"));
 }
 
 #[track_caller]
-fn finds(node: &Node, codes: &[&str]) -> Ran {
+pub fn finds(node: &Node, codes: &[&str]) -> Ran {
     let before = node.stamps();
     let ran = node.run("doctor");
     assert_eq!(ran.each("findings", "code"), codes, "{}", ran.stdout);

@@ -81,6 +81,147 @@ fn a_bridge_with_the_address_of_an_earlier_range() {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
+fn a_bridge_with_a_foreign_address_ahead_of_its_gateway() {
+    let live = running();
+    live.sh("ip address add 10.244.9.1/24 dev cni0; works second");
+    live.run("doctor").ok();
+    live.sh("ip address del 10.244.1.1/24 dev cni0; ip address add 10.244.1.1/24 dev cni0");
+    is_cured(&live, "bridge-clash", "works second$$", "");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_bridge_that_carries_more_than_pods_is_left_alone() {
+    let live = running();
+    live.sh("ip link add br0 up type bridge; ip address flush dev up0; ip link set up0 master br0
+             ip address add 192.0.2.2/24 dev br0; ip route add default via 192.0.2.1
+             ip link add br1 up type bridge; ip address add 10.66.0.1/24 dev br1
+             ip link add port1 master br1 type vxlan id 9 dstport 4789");
+    for (fields, advice) in [
+        (json!({"bridge": "br0"}), "another bridge"),
+        (json!({"bridge": "br1"}), "another bridge"),
+        (json!({"bridge": "new0", "ipam": host_local(&["192.0.2.0/24"])}), "another subnet"),
+    ] {
+        let config = chain_of("1.0.0", &[bridge(fields)]);
+        live.sh("rm /etc/cni/net.d/*");
+        let install = format!("--dry-run {}", Live::release("v1.3.0"));
+        assert!(!live.install(&config, &install).fails("network-in-use").says(advice).stdout.contains("delete"));
+
+        live.put("etc/cni/net.d/10-flannel.conflist", config);
+        let before = live.sh("ip -4 -o address");
+        let ran = live.run("doctor").exits(3).says(advice);
+        live.sh(&ran.each("findings", "remedy").join("\n"));
+        assert_eq!(live.sh("ip -4 -o address"), before);
+    }
+    live.put("etc/cni/net.d/10-flannel.conflist", chain_of("1.0.0", &[bridge(json!({"bridge": "new0"}))]));
+    live.sh("works second; ping -c 1 -w 20 192.0.2.1");
+    live.run("doctor").ok();
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn another_bridge_clashes_only_where_the_pods_addresses_are() {
+    let live = Live::with_plugins("v1.3.0");
+    live.sh("ip link add docker0 up type bridge; ip address add 10.88.200.1/24 dev docker0");
+    let up_to = |last: &str| {
+        let ipam =
+            json!({"type": "host-local", "subnet": "10.88.0.0/16", "rangeStart": "10.88.0.10", "rangeEnd": last});
+        chain_of("1.0.0", &[bridge(json!({"ipam": ipam}))])
+    };
+    live.install(&up_to("10.88.200.9"), "").fails("network-in-use");
+    live.install(&up_to("10.88.0.250"), "").ok();
+    live.sh("works first");
+    live.run("doctor").ok();
+
+    live.sh("ip address add 10.88.0.2/29 dev docker0");
+    live.run("doctor").exits(3).says("docker0 already serves");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_bridge_that_is_down_or_has_lost_its_route_or_address() {
+    let live = running();
+    for damage in ["ip link set cni0 down", "ip route del 10.244.1.0/24", "ip -4 address flush dev cni0"] {
+        live.sh(damage);
+        is_cured(&live, "bridge-down", &ping("10.244.1.1"), &format!("{IN_POD} ip neigh flush all"));
+    }
+    live.sh("pod del first; ip link set cni0 down");
+    live.run("doctor").ok();
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_lease_is_freed_only_if_its_pod_would_have_answered() {
+    let live = running();
+    let leak = "cd /var/lib/cni/networks/net; for n in $(seq 3 254); do echo gone$n >10.244.1.$n; done";
+    live.sh(&format!("rm /var/lib/cni/results/*; {leak}; ip route del 10.244.1.0/24; ip neigh flush all"));
+    let ran = live.run("doctor").exits(3);
+    assert_eq!(ran.each("findings", "code"), ["bridge-down", "leases-exhausted"]);
+    let remedies = ran.each("findings", "remedy");
+    live.sh(remedies[1]);
+    live.sh("cd /var/lib/cni/networks/net; test -e 10.244.1.2; test -e 10.244.1.3");
+
+    // A reboot takes the pods and the bridge, and leaves the leases.
+    live.sh(&format!("{IN_POD} ip link delete eth0; ip link delete cni0"));
+    is_cured(&live, "leases-exhausted", "works second$$", "");
+
+    let ptp = json!({"type": "ptp", "ipam": host_local(&["10.244.1.0/24"])});
+    live.put("etc/cni/net.d/10-flannel.conflist", chain_of("1.0.0", &[ptp]));
+    live.sh(&format!("ip link delete cni0; {leak}"));
+    live.run("doctor").exits(3).says("cannot ask these pods");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn forwarding_that_is_off_for_one_link() {
+    let live = with_tunnel();
+    for (link, address) in [("cni0", "10.244.2.0"), ("flannel.1", "10.244.2.0"), ("up0", "192.0.2.1")] {
+        live.sh(&format!(
+            "echo 0 >/proc/sys/net/ipv4/conf/{link}/forwarding
+             [ {link} != up0 ] || {OUTSIDE} ip route replace 10.244.1.0/24 via 192.0.2.2"
+        ));
+        is_cured(&live, "forwarding-off", &ping(address), "");
+    }
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn firewall_rules_count_by_what_they_do_to_the_pods() {
+    let live = running();
+    for working in [
+        "iptables -A FORWARD -s 10.244.1.200 -j DROP",
+        "iptables -P FORWARD DROP; iptables -t mangle -A PREROUTING -j MARK --set-mark 0x20000
+         iptables -A FORWARD -m mark --mark 0x20000/0x20000 -j ACCEPT",
+    ] {
+        live.sh(&format!("{working}; {IN_POD} ping -c 1 -w 20 192.0.2.1"));
+        live.run("doctor").ok();
+    }
+    for too_narrow in ["-p icmp --icmp-type 3", "-d 192.168.122.0/24 -o virbr0", "-s 10.244.1.0/24"] {
+        live.sh(&format!("iptables -F; iptables -A FORWARD {too_narrow} -j ACCEPT"));
+        is_cured(&live, "forward-dropped", &ping("192.0.2.1"), "");
+    }
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_tunnel_with_no_address() {
+    let live = with_tunnel();
+    live.sh(&format!("ip -4 address flush dev flannel.1; {OUTSIDE} ip neigh flush all"));
+    let as_flanneld_would = format!("ip route replace 10.244.2.0/24 dev flannel.1; {OUTSIDE} ip neigh flush all");
+    is_cured(&live, "tunnel-range", &ping("10.244.2.0"), &as_flanneld_would);
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_read_only_disk() {
+    let live = running();
+    let _disk = Mount::new("-t tmpfs tmpfs", &live.node.root.join("var/lib/cni"));
+    live.sh("mount -o remount,ro /var/lib/cni");
+    is_cured(&live, "disk-full", "works second$$", "");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
 fn leases_that_have_no_pod_are_freed_and_no_others() {
     let live = running();
     // The runtime's cache has forgotten the pod, which still has its address.

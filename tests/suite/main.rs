@@ -13,6 +13,7 @@ mod declared;
 mod disks;
 mod doctor;
 mod doctor_live;
+mod doctor_runtimes;
 mod download_limits;
 mod downloads;
 mod fetch;

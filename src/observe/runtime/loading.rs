@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::settings::{CRI_O, Runtime};
-use crate::cni::config::{BAD_NAME, NO_NAME};
+use crate::cni::config::{BAD_NAME, NO_NAME, NetworkConfig};
 use crate::observe::node::Node;
 use crate::observe::observation::{ConfigFile, Reading};
+use crate::observe::probe::{self, Answer, Executable};
 use crate::text;
 
 pub struct Loaded<'a> {
@@ -21,12 +22,23 @@ pub fn plugin_path(node: &Node, bin_dirs: &[PathBuf], name: &str) -> Option<Path
     bin_dirs.iter().map(|dir| dir.join(name)).find(|path| matches!(node.regular_file(path), Ok(Some(_))))
 }
 
-/// `files` are in load order. `can_run` says whether a plugin is there and answers.
-pub fn load<'a>(runtime: &Runtime, files: &'a [ConfigFile], can_run: impl Fn(&str) -> bool) -> Loaded<'a> {
+/// CRI-O passes over a config with a plugin that is missing or fails `VERSION`, which is run only with
+/// `may_ask`. containerd checks neither.
+pub fn accepts_plugins(node: &Node, runtime: &Runtime, config: &NetworkConfig, may_ask: bool) -> bool {
+    let can_run = |name: &str| {
+        let Some(path) = plugin_path(node, &runtime.bin_dirs, name) else { return false };
+        let ask = || probe::versions(&Executable::on_node(&node.root, &path));
+        !may_ask || !matches!(ask(), Ok(Answer::Failed(_) | Answer::Defective(_)))
+    };
+    runtime.name != CRI_O || config.types().all(can_run)
+}
+
+/// `files` are in load order. With `may_ask`, plugins are run where the runtime would run them.
+pub fn load<'a>(node: &Node, runtime: &Runtime, files: &'a [ConfigFile], may_ask: bool) -> Loaded<'a> {
     if files.is_empty() {
         return Loaded { files: Vec::new(), blocker: None, reason: "there is no config".into() };
     }
-    if runtime.name == CRI_O { load_as_crio(runtime, files, can_run) } else { load_as_containerd(runtime, files) }
+    if runtime.name == CRI_O { load_as_crio(node, runtime, files, may_ask) } else { load_as_containerd(runtime, files) }
 }
 
 /// A bad network name fails each pod, but not the loading. What we cannot read, the runtime may.
@@ -53,10 +65,10 @@ fn load_as_containerd<'a>(runtime: &Runtime, files: &'a [ConfigFile]) -> Loaded<
     Loaded { files: Vec::new(), blocker: Some(wanted[place]), reason }
 }
 
-fn load_as_crio<'a>(runtime: &Runtime, files: &'a [ConfigFile], can_run: impl Fn(&str) -> bool) -> Loaded<'a> {
+fn load_as_crio<'a>(node: &Node, runtime: &Runtime, files: &'a [ConfigFile], may_ask: bool) -> Loaded<'a> {
     let is_usable = |file: &ConfigFile| match (&file.reading, &runtime.default_network) {
         (Reading::Valid(config), wanted) => {
-            wanted.as_ref().is_none_or(|name| name == config.name()) && config.types().all(&can_run)
+            wanted.as_ref().is_none_or(|name| name == config.name()) && accepts_plugins(node, runtime, config, may_ask)
         }
         // It names a nameless single config after its file.
         (Reading::Invalid(reason), None) if reason == NO_NAME => !file.is_list(),

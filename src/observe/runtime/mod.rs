@@ -5,9 +5,12 @@ mod containerd;
 pub mod loading;
 mod settings;
 
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 pub use containerd::release as containerd_release;
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 use settings::Files;
 pub use settings::{CONTAINERD, CRI_O, Runtime};
 
@@ -39,6 +42,12 @@ pub fn find(node: &Node, bin_dir: &Path, conf_dir: Option<&Path>, may_ask: bool)
     let has_socket = |runtime: &Runtime| node.root.follow(Path::new(runtime.socket)).exists();
     if candidates.iter().any(has_socket) {
         candidates.retain(has_socket);
+        // Until then, the socket of one that was killed is there too.
+        let listens = |runtime: &Runtime| is_listening(&node.root.follow(Path::new(runtime.socket)));
+        let has_rivals = candidates.iter().any(|runtime| runtime.socket != candidates[0].socket);
+        if has_rivals && candidates.iter().any(listens) {
+            candidates.retain(listens);
+        }
         if candidates.iter().any(|runtime| runtime.is_embedded) {
             candidates.retain(|runtime| runtime.is_embedded);
         }
@@ -56,6 +65,14 @@ pub fn find(node: &Node, bin_dir: &Path, conf_dir: Option<&Path>, may_ask: bool)
     Found { doubt: doubt(&candidates), runtime: candidates.into_iter().next(), unreadable, invalid }
 }
 
+/// It sends nothing, and does not wait for a runtime that hangs.
+fn is_listening(path: &Path) -> bool {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let connected = socket(AddressFamily::Unix, SockType::Stream, flags, None)
+        .and_then(|client| connect(client.as_raw_fd(), &UnixAddr::new(path)?));
+    matches!(connected, Ok(()) | Err(Errno::EAGAIN))
+}
+
 /// Whether its first config has its plugins, whether pods are attached to that, and whether there is
 /// any. What cannot be read is no sign.
 fn signs_of_life(node: &Node, runtime: &Runtime) -> (bool, bool, bool) {
@@ -63,7 +80,8 @@ fn signs_of_life(node: &Node, runtime: &Runtime) -> (bool, bool, bool) {
     let Some(config) = files.iter().find_map(|file| file.valid()) else { return (false, false, false) };
     let has_plugins =
         config.needs().iter().all(|need| loading::plugin_path(node, &runtime.bin_dirs, &need.name).is_some());
-    let has_pods = pods::attachments(&node.root).is_ok_and(|all| all.iter().any(|pod| pod.network == config.name()));
+    let has_pods =
+        pods::live_attachments(&node.root).is_ok_and(|all| all.iter().any(|pod| pod.network == config.name()));
     (has_plugins, has_pods, true)
 }
 

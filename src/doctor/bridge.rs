@@ -1,0 +1,86 @@
+//! Whether the pods' bridge can be made, and leads to them.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::exam::{Exam, InUse};
+use super::finding::Code;
+use super::shell::quoted;
+use crate::cni::clash::Clash;
+use crate::cni::interface::{Range, interfaces};
+use crate::model::network::{Link, Network};
+use crate::observe::pods;
+use crate::observe::surroundings::Surroundings;
+use crate::plan::proof;
+
+pub fn check(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surroundings, live: &Network) {
+    exam.examined("the live links and addresses");
+    if let Some(clash) = surroundings.clash(&network.config) {
+        let evidence = format!("{clash}, by {}", network.path.display());
+        return exam.find(Code::BridgeClash, evidence, clash_remedy(&clash, live));
+    }
+
+    for interface in interfaces(&network.config, surroundings.subnet_file(&network.config)) {
+        let Some(bridge) = interface.bridge().and_then(|name| live.link(name)) else { continue };
+        // The plugin brings the bridge up and gives it its address for each pod, but puts no route back.
+        let has_pods = live.ports(bridge).any(|port| port.kind == "veth");
+        if has_pods && !bridge.is_up {
+            let evidence = format!("the bridge {} is down, so its pods have no network", bridge.name);
+            exam.find(Code::BridgeDown, evidence, format!("ip link set {} up", quoted(&bridge.name)));
+        }
+        if interface.gateway_bridge().is_none() {
+            continue;
+        }
+        for range in interface.range_sets().concat() {
+            if bridge.addresses.contains(&range.gateway_address()) {
+                check_route(exam, bridge, &range);
+            } else if has_pods {
+                check_lost_gateway(exam, network, bridge, &range);
+            }
+        }
+    }
+}
+
+fn clash_remedy(clash: &Clash, live: &Network) -> String {
+    let obstacle = quoted(clash.obstacle());
+    let has_ports = live.link(clash.obstacle()).is_some_and(|link| live.ports(link).next().is_some());
+    match clash {
+        _ if clash.is_obstacle_vital() => format!("ip -d address show {obstacle}  # {}", proof::remedy_for(clash)),
+        Clash::OtherAddress { address, wanted, .. } => {
+            let remove = match address.addr() {
+                IpAddr::V4(_) => format!("ip -4 address flush dev {obstacle}"),
+                IpAddr::V6(_) => format!("ip address del {address} dev {obstacle}"),
+            };
+            format!(
+                "{remove} && ip address replace {wanted} dev {obstacle}  # then recreate the pods that have addresses in {}",
+                address.trunc()
+            )
+        }
+        _ if has_ports => format!(
+            "ip link show master {obstacle}  # these use it: name it in the config, or drain the node and delete it"
+        ),
+        _ => format!("ip address flush dev {obstacle}"),
+    }
+}
+
+fn check_route(exam: &mut Exam<'_>, bridge: &Link, range: &Range) {
+    let subnet = range.subnet;
+    let leads_there = |route: &IpNet| subnet.contains(route) || (route.contains(&subnet) && route.prefix_len() > 0);
+    if bridge.is_up && !bridge.routes.iter().any(leads_there) {
+        let evidence = format!("the node has no route to {subnet} by {}, so nothing reaches its pods", bridge.name);
+        exam.find(Code::BridgeDown, evidence, format!("ip route replace {subnet} dev {}", quoted(&bridge.name)));
+    }
+}
+
+/// A range that no pod has used yet has no gateway either.
+fn check_lost_gateway(exam: &mut Exam<'_>, network: &InUse, bridge: &Link, range: &Range) {
+    let leases = pods::leases(exam.root, &network.config.lease_dir()).unwrap_or_default();
+    // Under forceAddress the next pod replaces another IPv4 address.
+    let has_another = range.gateway.is_ipv4() && bridge.addresses.iter().any(|address| address.addr().is_ipv4());
+    if !has_another && leases.iter().any(|lease| (range.first..=range.last).contains(lease)) {
+        let gateway = range.gateway_address();
+        let evidence = format!("the bridge {} lacks the address {gateway}, so its pods have no gateway", bridge.name);
+        exam.find(Code::BridgeDown, evidence, format!("ip address replace {gateway} dev {}", quoted(&bridge.name)));
+    }
+}
