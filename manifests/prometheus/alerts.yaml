@@ -45,6 +45,26 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The latest network config gave a trial pod no network on {{ $labels.instance }}; see the log"
+      # Every code that `doctor` calls an error, but the one that CniConfigShadowed has.
+      - alert: CniPodNetworkBroken
+        expr: >-
+          cni_installer_findings{code!~"shadowed-config|unfinished-run|contested|drift|empty-state-file|no-cni-version|leases-low|pods-on-other-network|plugin-hidden|plugin-advisory|fallback-config"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pods on {{ $labels.instance }} fail or lose traffic ({{ $labels.code }}); run cni-installer doctor"
+      - alert: CniPodNetworkAtRisk
+        expr: cni_installer_findings{code=~"empty-state-file|no-cni-version|leases-low|pods-on-other-network|plugin-hidden"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pod network on {{ $labels.instance }} needs attention ({{ $labels.code }}); run cni-installer doctor"
+      - alert: CniPluginAdvisory
+        expr: cni_installer_findings{code="plugin-advisory"} > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "A CNI plugin on {{ $labels.instance }} has a known vulnerability; upgrade the plugins"
       - alert: CniDownloadsFailing
         expr: increase(cni_installer_download_failures_total[30m]) > 10
         labels: {severity: warning}

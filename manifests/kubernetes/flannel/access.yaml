@@ -18,7 +18,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-  # flanneld needs this one, and --annotate-node needs no more.
+  # flanneld needs this one, and --annotate-node and --node-condition need no more.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -16,7 +16,7 @@ kind: ClusterRole
 metadata:
   name: cni-installer
 rules:
-  # For --annotate-node.
+  # For --annotate-node and --node-condition.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -51,6 +51,7 @@ spec:
             - --require-pin
             - --listen=:9740
             - --annotate-node=$(NODE_NAME)
+            - --node-condition
           env:
             - name: NODE_NAME
               valueFrom:
