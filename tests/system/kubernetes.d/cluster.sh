@@ -12,7 +12,8 @@ start_the_control_plane() {
 
   daemon busybox httpd -f -p "$host_ip:8001" -h leases
   daemon etcd --data-dir /run/etcd
-  daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir pki --secure-port 443 \
+  # Privileged pods are allowed, as kubeadm has it, for `kubectl debug --profile=sysadmin`.
+  daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir pki --secure-port 443 --allow-privileged \
     --advertise-address "$host_ip" --service-cluster-ip-range 10.96.0.0/16 \
     --token-auth-file pki/tokens.csv --authorization-mode RBAC --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file pki/accounts.key --service-account-signing-key-file pki/accounts.key

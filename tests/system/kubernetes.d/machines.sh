@@ -31,6 +31,18 @@ leave() {
   publish_leases
 }
 
+# rejoin NODE: it gets a new Node object, and so a new pod range. With no reboot, its links stay.
+rejoin() {
+  local object
+  object=$(kubectl get node "$1" -o json | jq '{apiVersion, kind, metadata: .metadata | {name, labels}}')
+  kubectl delete node "$1" >/dev/null
+  kubectl create -f - <<<"$object" >/dev/null
+  await "$1 gets a pod range" prints '?*' on "$1" pod_range
+  await "$1 reports its address" prints '?*' kubectl get node "$1" -o jsonpath='{.status.addresses}'
+  publish_leases
+  delete_pods -A --ignore-not-found --field-selector "spec.nodeName=$1"
+}
+
 # reboot_node NODE: a power cut, which takes its processes, links, mounts and /run.
 reboot_node() {
   power_off "$1"

@@ -7,6 +7,7 @@ steps=(
   # Each of these starts from three healthy nodes that run `flannel` with the new plugins, and leaves them so.
   a_bad_conflist_stops_at_the_first_node_and_keeps_a_new_one_out
   broken_settings_stop_at_the_first_node
+  a_node_that_rejoins_with_a_new_range_shows_the_condition
   # This one leaves `overlays/live-reload`.
   under_live_reload_every_node_refuses_a_bad_conflist
 )
