@@ -8,9 +8,9 @@ use crate::cni::config::NetworkConfig;
 use crate::cni::diff::{self, Change};
 use crate::cni::subnet;
 use crate::commit::Outcome;
-use crate::model::entry::{Entry, Form};
+use crate::model::entry::Form;
 use crate::model::generation::{Generation, Role};
-use crate::model::names::{base_name, parent};
+use crate::model::names::{base_name, is_list_name, parent};
 use crate::model::step::{Action, Step};
 use crate::observe::configs;
 use crate::observe::node::Node;
@@ -55,16 +55,18 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
     };
 
     let mut remarks = Vec::new();
-    if old_path.is_some() && old.is_none() {
-        remarks.push("what is there now is no valid config".into());
+    if old_path.is_some_and(|path| !loads(node, path)) {
+        remarks.push("what is there now is no config that a runtime can load".into());
     }
     if step.after.is_some() && new.is_none() {
         remarks.push("what comes back is no valid config".into());
     }
-    if let (Some(Entry { mode: from, .. }), Some(Entry { mode: to, .. })) = (&step.before, &step.after)
-        && from != to
-    {
-        remarks.push(format!("mode {from:04o} -> {to:04o}"));
+    if let (Some(before), Some(after)) = (&step.before, &step.after) {
+        if before.digest().is_none() || after.digest().is_none() {
+            remarks.push(format!("{} -> {}", before.form, after.form));
+        } else if before.mode != after.mode {
+            remarks.push(format!("mode {:04o} -> {:04o}", before.mode, after.mode));
+        }
     }
     ConfigDiff {
         path: step.path.to_string_lossy().into(),
@@ -74,7 +76,12 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
     }
 }
 
-/// The plan has dealt with a file that cannot be read. Here it is only not shown.
+fn loads(node: &Node, path: &Path) -> bool {
+    let as_list = is_list_name(&base_name(path));
+    file::read(&node.root.follow(path)).is_ok_and(|bytes| NetworkConfig::load(&bytes, as_list).is_ok())
+}
+
+/// As an operator would read it, in any encoding. The plan has dealt with a file that cannot be read. Here it is only not shown.
 fn parse(real: &Path) -> Option<NetworkConfig> {
     let value = crate::cni::syntax::parse(crate::text::decode(&file::read(real).ok()?).ok()?.as_bytes()).ok()?;
     NetworkConfig::of_either_form(value).ok()

@@ -73,6 +73,14 @@ pub fn judge_by_name(settings: &Settings, configs: &[Alone], hooks: &Hooks, repo
     }
 }
 
+/// The archives that are local files, and the pins that are required.
+pub fn judge_offline(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut Report) {
+    let flow = Flow::new(Arc::new(Node::new(&settings.layout)), true);
+    for mistake in flow.resolver(Supply { settings, hooks }, None).archive_faults(needs_flannel(configs), true) {
+        report.add(mistake);
+    }
+}
+
 pub fn may_download(settings: &Settings, configs: &[Alone]) -> bool {
     let Settings { plugins, selection, downloading, sources, arch, .. } = settings;
     let has_flannel = selection.local.as_ref().is_some_and(|local| local.contains_key(FLANNEL));
@@ -91,7 +99,7 @@ fn needs_flannel(configs: &[Alone]) -> bool {
 
 fn obtain(flow: &Flow, supply: Supply<'_>, configs: &[Alone], report: &mut Report) -> Option<Generation> {
     let resolver = flow.resolver(supply, None);
-    let mistakes = [resolver.local_faults(), resolver.archive_faults(needs_flannel(configs))].concat();
+    let mistakes = [resolver.local_faults(), resolver.archive_faults(needs_flannel(configs), false)].concat();
     if !mistakes.is_empty() {
         for mistake in mistakes {
             report.add(mistake);

@@ -1,6 +1,6 @@
 //! `${NAME}` in our configs, and the file that gives such names their values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -64,6 +64,13 @@ fn unquote(text: &str, quote: char) -> Result<String, &'static str> {
 pub enum Unfilled {
     Unknown(String),
     Invalid(String),
+}
+
+/// The names that a template uses, each once.
+pub fn names_in(template: &str) -> impl Iterator<Item = &str> {
+    let uses = template.split("$${").flat_map(|part| part.split("${").skip(1));
+    let mut seen = BTreeSet::new();
+    uses.filter_map(|rest| Some(rest.split_once('}')?.0)).filter(move |name| is_name(name) && seen.insert(*name))
 }
 
 /// Replaces each `${NAME}`, once. Inside a JSON string the value stays text, whatever it holds.

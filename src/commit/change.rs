@@ -36,7 +36,9 @@ pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outc
     outcome.add_warnings(stage::keep_labels(run, &staged));
 
     let id = Some(format!("{:016x}", fastrand::u64(..)));
+    let summary = events::summary(old, &plan);
     let intent = Intent {
+        description: Some(format!("{summary}, by {}", run.options.cause)),
         operation: plan.operation,
         is_forced: run.options.force,
         steps: staged.iter().map(|staged| staged.step.clone()).collect(),
@@ -49,7 +51,7 @@ pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outc
     }
 
     drop(staged);
-    events::note_change(run, old, &intent);
+    events::note_change(run, plan.target().number, &summary);
     outcome.steps.extend(intent.steps.iter().cloned());
     outcome.record_changed = true;
     outcome.record = Some(intent.record.clone());

@@ -2,40 +2,48 @@
 
 use std::time::Duration;
 
+use super::recover::Start;
 use super::run::{Options, Run};
 use crate::error::{Error, Kind};
 use crate::model::event::{Event, EventKind};
 use crate::model::generation::Generation;
-use crate::model::intent::Intent;
 use crate::model::record::Record;
 use crate::model::step::{Action, Step};
 use crate::observe::node::Node;
-use crate::plan::difference;
+use crate::plan::{Plan, difference};
 use crate::sys::clock;
 use crate::text;
 
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
 
-/// The caller holds the lock, as for the next two.
-pub fn note_change(run: Run<'_>, old: Option<&Record>, intent: &Intent) {
-    let (none, new) = (Generation::default(), &intent.record.current);
-    let mut summary = difference::describe(old.map_or(&none, |old| &old.current), new);
+/// What a change does, in one line.
+pub fn summary(old: Option<&Record>, plan: &Plan) -> String {
+    let none = Generation::default();
+    let declared = difference::describe(old.map_or(&none, |old| &old.current), plan.target());
 
     let is_undeclared = |step: &&Step| !matches!(step.action, Action::Remove | Action::Restore) && !step.is_declared();
-    let undeclared = describe(intent.steps.iter().filter(is_undeclared));
-    if !undeclared.is_empty() {
-        summary += &format!("; {undeclared}");
+    match describe(plan.steps().filter(is_undeclared)) {
+        undeclared if undeclared.is_empty() => declared,
+        undeclared => format!("{declared}; {undeclared}"),
     }
-    append(run.node, &event(EventKind::Change, Some(new.number), run.options, &summary));
+}
+
+/// The caller holds the lock, as for the next two.
+pub fn note_change(run: Run<'_>, generation: u64, summary: &str) {
+    append(run.node, &event(EventKind::Change, Some(generation), run.options, summary));
 }
 
 pub fn note_repair(run: Run<'_>, generation: u64, steps: &[Step]) {
     append(run.node, &event(EventKind::Repair, Some(generation), run.options, &describe(steps)));
 }
 
-pub fn note_recovery(run: Run<'_>, record: Option<&Record>, done: &[String]) {
-    let generation = record.map(|record| record.current.number);
-    append(run.node, &event(EventKind::Recovery, generation, run.options, &done.join("; ")));
+pub fn note_recovery(run: Run<'_>, start: Option<&Start>, done: &[String]) {
+    let generation = start.and_then(|start| Some(start.record.as_ref()?.current.number));
+    let mut summary = done.join("; ");
+    if let Some(description) = start.and_then(Start::description) {
+        summary += &format!(" ({description})");
+    }
+    append(run.node, &event(EventKind::Recovery, generation, run.options, &summary));
 }
 
 /// Takes the lock. It makes no state dir, and a refusal that is retried is noted only now and then.
@@ -46,7 +54,12 @@ pub fn note_refusal(node: &Node, options: &Options, error: &Error) {
     // A state dir that cannot be read, or has a newer format, is not written to.
     let Ok(record) = node.state.expected_record() else { return };
     let generation = record.map(|record| record.current.number);
-    let refusal = event(EventKind::Refusal, generation, options, &format!("{}: {}", error.kind, error.message));
+    // A plugin's own words, which follow the colon, may quote the config.
+    let message = match error.message.split_once(": ") {
+        Some((ours, _)) if error.kind == Kind::TrialFailed => ours,
+        _ => &error.message,
+    };
+    let refusal = event(EventKind::Refusal, generation, options, &format!("{}: {message}", error.kind));
 
     let Ok(events) = node.state.history().read() else { return };
     let mut since_last_change = events.iter().rev().take_while(|earlier| earlier.kind != EventKind::Change);

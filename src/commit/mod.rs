@@ -48,8 +48,7 @@ pub fn attempt(run: Run<'_>, goal: &Goal, answers: &Answers, outcome: &mut Outco
     let recovered_before = outcome.recovered.len();
     let start = recover::recover(run, goal, outcome);
     if outcome.recovered.len() > recovered_before {
-        let record = start.as_ref().ok().and_then(|start| start.record.as_ref());
-        events::note_recovery(run, record, &outcome.recovered[recovered_before..]);
+        events::note_recovery(run, start.as_ref().ok(), &outcome.recovered[recovered_before..]);
     }
     let start = start?;
     if !options.dry_run {

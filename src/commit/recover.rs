@@ -40,6 +40,10 @@ impl Start {
         self.finished.as_ref().map(|intent| intent.operation)
     }
 
+    pub fn description(&self) -> Option<&str> {
+        self.finished.as_ref()?.description.as_deref()
+    }
+
     pub fn claims(&self, run: Run<'_>, depth: Depth) -> Result<Claims> {
         let originals = run.node.state.originals();
         let mut shelves = originals.shelves(self.record.as_ref(), self.finished.is_some() || self.has_lost_intent)?;

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use super::resolver::Resolver;
+use super::sources;
 use crate::cni::FLANNEL;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Result};
 use crate::model::generation::Generation;
 use crate::model::warning::Warning;
 use crate::source::catalog::Project;
+use crate::source::download::Request;
 
 impl Resolver<'_> {
     /// The configs alone, which takes no download.
@@ -22,20 +24,25 @@ impl Resolver<'_> {
         files.filter_map(|(_, file)| self.local_digest(file).err()).collect()
     }
 
-    /// Downloads and unpacks each archive, and returns what is wrong with them.
-    pub fn archive_faults(&self, needs_flannel: bool) -> Vec<Error> {
-        let blank = self.blank();
-        let mut results = vec![self.release(Project::Plugins, &blank, &mut Vec::new())];
-        for (name, choice) in self.settings.sources.iter().flatten() {
-            results.push(self.source(name, choice, &blank));
+    /// Unpacks each archive, and returns what is wrong with them. Offline, that is each that takes no request.
+    pub fn archive_faults(&self, needs_flannel: bool, is_offline: bool) -> Vec<Error> {
+        let (settings, blank) = (self.settings, self.blank());
+        let is_due = |request: &Request| !is_offline || !request.needs_network(&settings.downloading);
+        let release = |project| is_due(&self.request(project)).then(|| self.release(project, &blank, &mut Vec::new()));
+
+        let mut results = Vec::from_iter(release(Project::Plugins));
+        let is_unknown_archive = settings.plugins.archive.is_some() && !matches!(results.first(), Some(Ok(_)));
+        for (name, choice) in settings.sources.iter().flatten() {
+            if sources::request(name, choice, settings.arch, &settings.downloading).is_ok_and(|it| is_due(&it)) {
+                results.push(self.source(name, choice, &blank));
+            }
         }
 
-        let selection = &self.settings.selection;
-        let may_have_flannel = results.iter().flatten().any(|source| source.members.contains_key(FLANNEL))
-            || selection.local.as_ref().is_some_and(|local| local.contains_key(FLANNEL))
-            || (self.settings.plugins.archive.is_some() && results[0].is_err());
+        let may_have_flannel = is_unknown_archive
+            || results.iter().flatten().any(|source| source.members.contains_key(FLANNEL))
+            || settings.selection.local.as_ref().is_some_and(|local| local.contains_key(FLANNEL));
         if needs_flannel && !may_have_flannel && blank.rules.selects(FLANNEL) {
-            results.push(self.release(Project::Flannel, &blank, &mut Vec::new()));
+            results.extend(release(Project::Flannel));
         }
         results.into_iter().filter_map(Result::err).collect()
     }

@@ -128,6 +128,11 @@ impl Resolver<'_> {
         Ok(source)
     }
 
+    /// For a node that has no record.
+    pub(super) fn request(&self, project: Project) -> Request {
+        self.wanted(project, None).request
+    }
+
     fn wanted(&self, project: Project, installed: Option<&Source>) -> Wanted<'_> {
         let choice = choice(self.settings, project);
         if let Some(location) = &choice.archive {

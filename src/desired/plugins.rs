@@ -117,8 +117,11 @@ fn check_only(generation: &Generation) -> Result<()> {
             && !offered.contains(name)
             && generation.plugin_named(name).is_none()
     };
-    let Some(name) = generation.rules.only.patterns().iter().find(is_unknown) else { return Ok(()) };
-    Err(Error::new(Kind::MissingPlugin, format!("--only names {name}, which the archive does not hold"))
+    let names = text::list(generation.rules.only.patterns().iter().filter(is_unknown));
+    if names.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(Kind::MissingPlugin, format!("--only names {names}, which the archive does not hold"))
         .detail(format!("it holds {}", text::list(offered)))
         .remedy("correct the name"))
 }

@@ -79,7 +79,7 @@ impl Filler {
         let origin = path.display().to_string();
         let template = text::decode(&bytes).map_err(|reason| invalid(&origin, &reason))?;
         let Some(variables) = &self.variables else { return parse(&template).map(Read::Filled) };
-        self.unused.retain(|name| !template.contains(&format!("${{{name}}}")));
+        self.unused.retain(|name| !variables::names_in(&template).any(|used| used == name));
 
         match variables::substitute(&template, |name| variables.get(name).cloned()) {
             Ok(text) => parse(&text).map(Read::Filled),
@@ -87,7 +87,10 @@ impl Filler {
                 let sketch = variables::substitute(&template, |name| variables.get(name).cloned().or(Some("0".into())));
                 Ok(Read::Waiting(sketch.ok().and_then(|text| parse(&text).ok())))
             }
-            Err(Unfilled::Unknown(reason)) => {
+            Err(Unfilled::Unknown(mut reason)) => {
+                for other in variables::names_in(&template).filter(|name| !variables.contains_key(*name)).skip(1) {
+                    reason += &format!(", nor does {other} have one");
+                }
                 let known = if variables.is_empty() { "none".into() } else { text::first_few(variables.keys()) };
                 Err(invalid(&origin, &reason)
                     .detail(format!("these have one: {known}"))

@@ -16,6 +16,8 @@ pub struct Intent {
     pub id: Option<String>,
     pub operation: Operation,
     pub is_forced: bool,
+    /// For the history of the run that finishes it: who asked for what.
+    pub description: Option<String>,
     pub steps: Vec<Step>,
     /// The record to commit at the end.
     pub record: Record,

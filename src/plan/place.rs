@@ -150,7 +150,12 @@ fn place(
 ) {
     let file = &draft.target.files[path];
     let is_repair = draft.given.claims.of(path).ours().is_some_and(|ours| ours.sha256 == file.sha256);
-    let cause = if is_repair { state.to_string() } else { DECLARED.into() };
+    let recorded = draft.given.current().and_then(|current| current.files.get(path));
+    let cause = if is_repair && recorded.is_none_or(|recorded| recorded.mode == file.mode) {
+        state.to_string()
+    } else {
+        DECLARED.into()
+    };
     let action = if found.is_none() { Action::Create } else { Action::Replace };
     let shelf = shelf_for(draft, path, found.as_ref());
 

@@ -38,7 +38,16 @@ impl Given {
             _ => Some(text.clone()),
         };
         let fields = match &self.value {
-            Raw::Texts(texts) => return texts.iter().filter_map(show).collect(),
+            Raw::Texts(texts) => {
+                // A comma in a query string makes its tail look like one more item.
+                let first_query = texts.iter().position(|text| text.contains("://") && text.contains('?'));
+                let (sure, doubtful) = texts.split_at(first_query.map_or(texts.len(), |place| place + 1));
+                return sure
+                    .iter()
+                    .chain(doubtful.iter().filter(|text| text.contains("://")))
+                    .filter_map(show)
+                    .collect();
+            }
             Raw::Table(fields) => fields,
         };
 

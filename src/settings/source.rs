@@ -64,7 +64,7 @@ impl std::fmt::Debug for SourceChoice {
 
 pub fn parse(given: &Given) -> Parsed<BTreeMap<String, SourceChoice>> {
     let Raw::Table(tables) = &given.value else { return Err("expected tables such as [source.whereabouts]".into()) };
-    let mut sources = BTreeMap::new();
+    let (mut sources, mut faults) = (BTreeMap::new(), Vec::new());
     for (name, table) in tables {
         if !is_plain(name) {
             return Err(format!("{name:?} cannot be a source's name; use letters, digits, -, _ and ."));
@@ -72,9 +72,12 @@ pub fn parse(given: &Given) -> Parsed<BTreeMap<String, SourceChoice>> {
         if ["plugins", "flannel", LOCAL_ORIGIN].contains(&name.as_str()) {
             return Err(format!("the name {name} is taken by a built-in source; choose another"));
         }
-        sources.insert(name.clone(), parse_one(table).map_err(|reason| format!("in [source.{name}], {reason}"))?);
+        match parse_one(table) {
+            Ok(source) => drop(sources.insert(name.clone(), source)),
+            Err(reason) => faults.push(format!("in [source.{name}], {reason}")),
+        }
     }
-    Ok(sources)
+    if faults.is_empty() { Ok(sources) } else { Err(faults.join("; and ")) }
 }
 
 fn is_plain(text: &str) -> bool {

@@ -67,11 +67,21 @@ fn without_climbing(path: &Path) -> PathBuf {
 }
 
 pub fn input_path(given: &Given) -> Parsed<PathBuf> {
-    given.one(|text, base| Parsed::Ok(base.join(text)))
+    given.one(file_name)
 }
 
 pub fn input_paths(given: &Given) -> Parsed<Vec<PathBuf>> {
-    given.list(|text, base| Parsed::Ok(base.join(text)))
+    given.list(file_name)
+}
+
+/// A later error would repeat it as a path, credentials and all.
+fn file_name(text: &str, base: &Path) -> Result<PathBuf, &'static str> {
+    let is_no_path = text.contains("://") || text.starts_with('{');
+    if is_no_path && !base.join(text).exists() {
+        Err("expected the path of a file, not a URL or its content")
+    } else {
+        Ok(base.join(text))
+    }
 }
 
 /// `NAME=VALUE` items, or a table. A list has been split at its commas, and a value gets its own back.
@@ -172,7 +182,9 @@ pub fn local_plugins(given: &Given) -> Parsed<BTreeMap<String, PathBuf>> {
             fields.iter().map(|(name, path)| Ok((name.clone(), input_path(path)?))).collect::<Parsed<_>>()?
         }
         Raw::Texts(_) => given.list(|text, base| match text.split_once('=') {
-            Some((name, path)) if !path.trim().is_empty() => Ok((name.trim().to_owned(), base.join(path.trim()))),
+            Some((name, path)) if !path.trim().is_empty() => {
+                Ok((name.trim().to_owned(), file_name(path.trim(), base)?))
+            }
             _ => Err(EXPECTED),
         })?,
     };

@@ -82,6 +82,14 @@ pub fn get(request: &Request, downloading: &Downloading, workspace: &Workspace, 
     result
 }
 
+impl Request {
+    /// Whether getting it may take a request. One that lacks a pin which is required makes none.
+    pub fn needs_network(&self, downloading: &Downloading) -> bool {
+        let is_refused_first = self.accepted.is_none() && downloading.require_pin;
+        !is_refused_first && self.sources.iter().flatten().any(|location| matches!(location, Location::Remote(_)))
+    }
+}
+
 /// What the checksum file beside a local archive says now, if there is a usable one.
 pub fn local_checksum(archive: &Location) -> Result<Option<Vec<Digest>>> {
     match trust::local_checksum(archive) {

@@ -76,6 +76,22 @@ fn offline_it_makes_no_request_says_what_is_left_and_hides_credentials() {
     let ran = check(&node, &settings, &flags).exits(2);
     assert!(ran.each("errors", "kind") == ["settings", "missing-plugin"] && !ran.stdout.contains("s3cret"));
     assert!(server.requests().is_empty());
+
+    // What takes no request is still judged, and a trial that is required is not just left out.
+    let offline = |flags: &str| check(&node, "", &format!("--offline --mirror {} {flags}", server.url));
+    offline("--require-pin").fails("unverified");
+    offline("--plugins-archive absent.tgz").fails("download");
+    offline("--trial require").fails("not-tried");
+    assert!(server.requests().is_empty());
+}
+
+#[test]
+fn several_mistakes_in_one_setting_are_all_named() {
+    let node = Node::new();
+    node.input("a.conflist", conflist("${A}", "1.0.0", &["${B}"]));
+    check(&node, "conflist = 'a.conflist'", "--var C=1").exits(1).says("${A}").says("nor does B");
+    check(&node, "", "--only brige,portmapp").exits(1).says("brige, portmapp");
+    check(&node, "[source.a]\nulr = 'x'\n[source.b]\nurl = 'x'", "").exits(2).says("`ulr`").says("sha256 is missing");
 }
 
 #[test]

@@ -53,9 +53,11 @@ fn it_holds_no_credential_and_no_content_of_a_config() {
     for key in ["s3cret", "s3cret,s3cret"] {
         node.run(&format!("install --plugins-version {OLD} --mirror {mirror} {config} --var KEY={key}")).changed(true);
     }
-    node.run("install --mirror s3cret:s3cret@host").fails("settings");
+    for slip in ["--mirror s3cret:s3cret@host", "--plugin a=https://u:s3cret@host/a", "--conflist {\"s3cret\":1}"] {
+        assert!(!node.run(&format!("install {slip}")).fails("settings").stderr.contains("s3cret"));
+    }
 
-    assert_eq!(kinds(&node), "change change refusal");
+    assert_eq!(kinds(&node), "change change refusal refusal refusal");
     assert!(!read(node.state("history.jsonl")).contains("s3cret"));
     assert_eq!(node.run("status").ok().json["last_change"], "10-flannel.conflist changed");
 }
@@ -120,5 +122,10 @@ fn a_recovery_is_there() {
     node.run("install").ok();
     assert_eq!(kinds(&node), "change recovery");
     let recovery = &node.run("history").json["events"][1];
-    assert_eq!((&recovery["summary"], &recovery["generation"]), (&json!("finished an interrupted install"), &json!(2)));
+    let summary = recovery["summary"].as_str().unwrap();
+    assert!(
+        summary.starts_with("finished an interrupted install (plugins v0.1.0 -> v0.2.0, by install --"),
+        "{summary}"
+    );
+    assert_eq!(recovery["generation"], 2);
 }

@@ -21,6 +21,7 @@ pub struct StoredIntent {
     operation: Operation,
     #[serde(default)]
     forced: bool,
+    description: Option<String>,
     steps: Vec<StoredStep>,
     record: StoredRecord,
     released: Vec<AnyPath>,
@@ -54,6 +55,7 @@ impl StoredIntent {
             id: intent.id.clone(),
             operation: intent.operation,
             forced: intent.is_forced,
+            description: intent.description.clone(),
             steps: intent.steps.iter().map(StoredStep::of).collect(),
             record: StoredRecord::of(&intent.record),
             released: released_from(Shelf::First),
@@ -68,6 +70,7 @@ impl StoredIntent {
             id: self.id,
             operation: self.operation,
             is_forced: self.forced,
+            description: self.description,
             steps: self.steps.into_iter().map(StoredStep::into_step).collect(),
             record: self.record.into_record()?,
             released: first.chain(retaken).collect(),
