@@ -51,6 +51,7 @@ pub fn command() -> Command {
                 &[Fetch, Release, Download],
             )
             .arg(to.clone().help("The mirror directory")),
+            #[cfg(feature = "generate")]
             Command::new("generate").about("Write man pages and shell completions, for packaging").hide(true).arg(to),
         ])
 }

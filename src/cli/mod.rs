@@ -5,6 +5,7 @@ mod call;
 mod check;
 mod doctor;
 mod fetch;
+#[cfg(feature = "generate")]
 mod generate;
 mod history;
 mod install;
@@ -60,7 +61,9 @@ pub fn run() -> ExitCode {
         "history" => history::run(&call),
         "originals" => originals::run(&call),
         "fetch" => fetch::run(&call),
-        _ => generate::run(&call),
+        #[cfg(feature = "generate")]
+        "generate" => generate::run(&call),
+        _ => return BAD_USAGE.into(),
     };
     let status = result.unwrap_or_else(|error| {
         output::failure(&error, call.output, call.log_format);
