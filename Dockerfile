@@ -1,5 +1,6 @@
-# The default target carries the plugin releases, so a node needs no network. `--target slim` is the binary alone.
+# The default target carries the plugin releases, so a node needs no network. `--target slim` leaves them out.
 # Every stage runs on the platform that is being built, so nothing here names an architecture.
+# scripts/release makes the same two images without a container engine, and tests/system/release compares them.
 
 # Any image with cargo, a C compiler and a static C library.
 ARG BUILDER=rust:1.95-bookworm
@@ -11,12 +12,19 @@ COPY scripts/build-static scripts/
 COPY data data
 COPY src src
 RUN binary=$(scripts/build-static) && mkdir /out && cp "$binary" /out/cni-installer
+COPY LICENSE ./
+COPY scripts/notices scripts/
+COPY packaging/notices packaging/notices
+# Where the C library is not Debian's glibc: a file in the builder with its notices.
+ARG CNI_LIBC_NOTICE=""
+RUN scripts/notices --to /out/notices
 
 FROM scratch AS slim
 LABEL org.opencontainers.image.title="cni-installer" \
       org.opencontainers.image.description="Keeps a Kubernetes node's CNI plugins and network config exactly as declared" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /out/cni-installer /usr/bin/cni-installer
+COPY --from=build /out/notices /usr/share/doc/cni-installer
 ENV PATH=/usr/bin
 ENTRYPOINT ["/usr/bin/cni-installer"]
 CMD ["--help"]
