@@ -18,6 +18,8 @@ settings=$root/etc/cni-installer/config.toml
 source "$here/checks.sh"
 source "$here/node.sh"
 source "$here/scenarios/packages.sh"
+source "$here/scenarios/upgrade.sh"
+source "$here/scenarios/rpm.sh"
 source "$here/scenarios/boots.sh"
 source "$here/scenarios/repairs.sh"
 source "$here/scenarios/signals.sh"
@@ -62,6 +64,10 @@ scenarios=(
   a_new_node_boots_with_the_mirror_down_and_installs_when_it_is_back
   an_upgrade_of_the_package_restarts_the_service_and_keeps_the_settings
   stopping_and_purging_leave_the_network_in_place
+  an_upgrade_from_0_1_0_under_a_running_service_keeps_the_node_as_it_is
+  installing_the_rpm_needs_only_a_shell_and_starts_nothing
+  an_upgrade_of_the_rpm_restarts_the_service_and_keeps_the_settings
+  removing_the_rpm_stops_the_service_and_leaves_the_network_in_place
   the_tarball_runs_the_service_with_a_drop_in_for_a_bin_dir_under_home
 )
 prepare

@@ -3,7 +3,7 @@
 : "${work:?}" "${root:?}" "${here:?}" "${unit:?}" "${bin:?}" "${conflist:?}" "${settings:?}"
 
 the_tarball_matches_its_checksum_and_holds_the_binary_and_the_unit() {
-  (cd "$work/dist" && sha256sum --quiet -c ./*.tar.gz.sha256 ./*.deb.sha256)
+  (cd "$work/dist" && sha256sum --quiet -c ./*.{tar.gz,deb,rpm}.sha256)
   tar -xOzf "$work"/dist/*.tar.gz bin/cni-installer | cmp - "$CNI_BINARY"
   tar -xOzf "$work"/dist/*.tar.gz "lib/systemd/system/$unit" | cmp - "manifests/systemd/$unit"
 }

@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# From the .deb of release 0.1.0 to this one, under a running service.
+: "${work:?}" "${root:?}" "${here:?}" "${unit:?}" "${bin:?}" "${conflist:?}" "${settings:?}" "${CNI_RELEASED_BINARY:?}"
+
+# Packs that release with its own script, unit and settings file.
+package_the_released_version() {
+  local source=$work/released
+  mkdir "$source"
+  git archive "$(scripts/build-released --commit)" | tar -x -C "$source"
+  # This build of it is linked dynamically, which the machine can run and its script would refuse.
+  sed -i '/INTERP/d' "$source/scripts/package"
+  strip -o "$source/binary" "$CNI_RELEASED_BINARY"
+  CNI_BINARY=$source/binary DEB_MAINTAINER=test DPKG_DEB_COMPRESSOR_LEVEL=0 \
+    "$source/scripts/package" --to "$source/dist" >/dev/null
+  cp "$source"/dist/*.deb "$root/srv/released.deb"
+}
+
+# A file that was written again has another inode or change time, even with the same bytes.
+fingerprint_of_the_node() {
+  find "$bin" "${conflist%/*}" -type f -printf '%p %i %C@ %m %U\n' | sort
+  sha256sum "$settings"
+  jq .current.number "$root/var/lib/cni-installer/record.json"
+}
+
+an_upgrade_from_0_1_0_under_a_running_service_keeps_the_node_as_it_is() {
+  local before pid
+  package_the_released_version
+  wipe_node
+  inside dpkg -i /srv/released.deb >/dev/null
+  [[ $(inside cni-installer --version) == *' 0.1.0' ]] || fail "the old package is not release 0.1.0"
+  cp "$here/test.conflist" "$root/etc/cni-installer"
+  declare_version v1.1.1
+  inside systemctl --quiet enable --now "$unit"
+  await "the install" is_at v1.1.1
+  pid=$(main_pid)
+  before=$(fingerprint_of_the_node)
+
+  inside systemctl stop mirror.service
+  # The packaged settings file has changed too, so dpkg would ask which one to keep.
+  inside dpkg -i --force-confold /srv/package.deb >/dev/null 2>&1
+  runs_in_place_of "$pid" || fail "the service was not restarted"
+  inside cat "/proc/$(main_pid)/exe" | cmp - "${CNI_BINARY:?}"
+  expect UnitFileState enabled
+  await "the status line" status_says 'guarding generation 1'
+  await "the node to be in sync" is_at v1.1.1
+  diff <(echo "$before") <(fingerprint_of_the_node)
+
+  rm "$bin/bridge"
+  await "a repair from the old release's store" is_at v1.1.1
+  inside systemctl start mirror.service
+  inside dpkg --purge cni-installer >/dev/null 2>&1
+}
