@@ -50,7 +50,8 @@ each_architecture_gets_its_own_binary_and_plugins() {
       cmp "pulled/$tag/$arch/usr/bin/cni-installer" "${!given}"
     done
   done
-  [[ $(find "pulled/$version/arm64" -name '*-arm64-*.tgz' | wc -l) == 2 ]] || fail "the arm64 image lacks its archives"
+  [[ $(find "pulled/$version/arm64" -name '*-arm64-*' ! -name '*.sha256' | wc -l) == 2 ]] ||
+    fail "the arm64 image lacks its two releases"
   [[ -z $(find "pulled/$version/arm64" -name '*amd64*') ]] || fail "the arm64 image holds files for amd64"
 }
 
