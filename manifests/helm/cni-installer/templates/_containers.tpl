@@ -1,0 +1,110 @@
+{{/* Not empty if the init container runs the trial. */}}
+{{- define "cni-installer.tries" -}}
+{{- if and .Values.trial.enabled (include "cni-installer.publishes" .) }}true{{ end -}}
+{{- end }}
+
+{{/* Not empty if the cluster has the field `appArmorProfile`. Before it, there was an annotation. */}}
+{{- define "cni-installer.hasAppArmorField" -}}
+{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end -}}
+{{- end }}
+
+{{/* These are flags, since they have to work when the settings file is refused. */}}
+{{- define "cni-installer.flags" -}}
+- --config=/etc/cni-installer/config.toml
+- --keep-last-good
+{{- if not (hasKey .Values.settings "require-pin") }}
+- --require-pin
+{{- end }}
+- {{ print "--bin-dir=" .Values.directories.bin | quote }}
+- {{ print "--conf-dir=" .Values.directories.conf | quote }}
+- {{ print "--state-dir=" .Values.directories.state | quote }}
+{{- end }}
+
+{{- define "cni-installer.env" -}}
+{{- if and .Values.conflistAfter (not (get .Values.settings "no-conflist")) }}
+- {name: CNI_INSTALLER_CONFLIST_AFTER, value: {{ quote .Values.conflistAfter }}}
+{{- end }}
+{{- if not .Values.trial.enabled }}
+- {name: CNI_INSTALLER_TRIAL, value: "off"}
+{{- else if .Values.trial.required }}
+- {name: CNI_INSTALLER_TRIAL, value: require}
+{{- end }}
+{{- with .Values.extraEnv }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* What the installer's two containers share. Takes the chart's context as `top`, and whether this one `tries`. */}}
+{{- define "cni-installer.container" -}}
+{{- $values := .top.Values -}}
+{{- $image := merge (dict "tag" ($values.image.tag | default .top.Chart.AppVersion)) $values.image -}}
+image: {{ include "cni-installer.image" $image }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  runAsUser: 0
+  runAsGroup: 0
+  privileged: false
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  seccompProfile: {type: RuntimeDefault}
+  {{- with $values.seLinuxOptions }}
+  seLinuxOptions: {{ toJson . }}
+  {{- end }}
+  {{- /* containerd's profile denies `mount`. */}}
+  {{- if and .tries (include "cni-installer.hasAppArmorField" .top) }}
+  appArmorProfile: {type: Unconfined}
+  {{- end }}
+  capabilities:
+    drop: [ALL]
+    {{- /* Two to write in another user's directory and give its files back, and two for the trial's namespaces and links. */}}
+    add: [CHOWN, DAC_OVERRIDE{{ if .tries }}, NET_ADMIN, SYS_ADMIN{{ end }}]
+volumeMounts:
+  - {name: cni-plugin, mountPath: {{ quote $values.directories.bin }}}
+  - {name: cni-installer-state, mountPath: {{ quote $values.directories.state }}}
+  - {name: cni-installer-settings, mountPath: /etc/cni-installer, readOnly: true}
+  {{- if include "cni-installer.publishes" .top }}
+  - {name: cni, mountPath: {{ quote $values.directories.conf }}}
+  - {name: run, mountPath: /run/flannel, readOnly: true}
+  - {name: cni-runtime-state, mountPath: /var/lib/cni, readOnly: true}
+  {{- else }}
+  - {name: cni, mountPath: {{ quote $values.directories.conf }}, readOnly: true}
+  {{- end }}
+  {{- with $values.extraVolumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{- define "cni-installer.flanneld" -}}
+name: kube-flannel
+image: {{ include "cni-installer.image" .Values.flanneld.image }}
+command: [/opt/bin/flanneld]
+args: {{ append .Values.flanneld.args (printf "--healthz-port=%d" (int .Values.flanneld.healthzPort)) | toJson }}
+env:
+  - name: POD_NAME
+    valueFrom:
+      fieldRef: {fieldPath: metadata.name}
+  - name: POD_NAMESPACE
+    valueFrom:
+      fieldRef: {fieldPath: metadata.namespace}
+  - {name: EVENT_QUEUE_DEPTH, value: "5000"}
+  - {name: CONT_WHEN_CACHE_NOT_READY, value: "false"}
+ports:
+  - {name: healthz, containerPort: {{ int .Values.flanneld.healthzPort }}}
+livenessProbe:
+  httpGet: {path: /healthz, port: healthz}
+  initialDelaySeconds: 10
+  periodSeconds: 30
+readinessProbe:
+  httpGet: {path: /readyz, port: healthz}
+  initialDelaySeconds: 5
+  periodSeconds: 10
+resources: {{ .Values.resources.flanneld | default dict | toJson }}
+securityContext:
+  privileged: false
+  capabilities:
+    add: [NET_ADMIN, NET_RAW]
+volumeMounts:
+  - {name: run, mountPath: /run/flannel}
+  - {name: flannel-cfg, mountPath: /etc/kube-flannel, readOnly: true}
+  - {name: xtables-lock, mountPath: /run/xtables.lock}
+{{- end }}

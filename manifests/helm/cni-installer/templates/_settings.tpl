@@ -1,0 +1,46 @@
+{{/* Not empty if the installer writes to the conf dir. */}}
+{{- define "cni-installer.publishes" -}}
+{{- if or .Values.networks (not (get .Values.settings "no-conflist")) }}true{{ end -}}
+{{- end }}
+
+{{/* The settings file. JSON's strings, booleans and lists are valid TOML, and `range` sorts by key. */}}
+{{- define "cni-installer.toml" -}}
+{{- $settings := deepCopy .Values.settings -}}
+{{- if not (get $settings "no-conflist") -}}
+  {{- $_ := set $settings "conflist" "cni-conf.json" -}}
+{{- end -}}
+{{- with .Values.networks -}}
+  {{- $_ := set $settings "network" (keys . | sortAlpha) -}}
+{{- end -}}
+
+{{- /* flannel's chart copies its plugin at each pod start, whatever its values, so we must not insist on our bytes. */ -}}
+{{- if not .Values.flanneld.enabled -}}
+  {{- $skip := get $settings "skip" | default list -}}
+  {{- if not (include "cni-installer.publishes" .) -}}
+    {{- $_ := set $settings "skip" (append $skip "flannel" | uniq) -}}
+    {{- $_ := unset $settings "flannel-version" -}}
+  {{- else if not (has "flannel" $skip) -}}
+    {{- $_ := set $settings "if-missing" (append (get $settings "if-missing" | default list) "flannel" | uniq) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- range $key, $value := $settings -}}
+{{ $key }} = {{ toRawJson $value }}
+{{ end -}}
+{{- range $name, $source := .Values.sources }}
+[source.{{ toRawJson $name }}]
+{{ range $key, $value := $source -}}
+{{ $key }} = {{ toRawJson $value }}
+{{ end -}}
+{{- end -}}
+{{- end }}
+
+{{/* The text of each file in /etc/cni-installer, by name, as JSON. */}}
+{{- define "cni-installer.files" -}}
+{{- $files := deepCopy .Values.networks -}}
+{{- $_ := set $files "config.toml" (include "cni-installer.toml" .) -}}
+{{- if not (get .Values.settings "no-conflist") -}}
+  {{- $_ := set $files "cni-conf.json" .Values.conflist -}}
+{{- end -}}
+{{- toJson $files -}}
+{{- end }}

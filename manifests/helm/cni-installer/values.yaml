@@ -1,0 +1,139 @@
+image:
+  # No image is published: name the one that you built and pushed.
+  repository: registry.example/cni-installer
+  # Empty for the chart's appVersion.
+  tag: ""
+  # sha256:…, which wins over the tag.
+  digest: ""
+imagePullSecrets: []
+
+# The keys of the installer's settings file, under their own names: see docs/interface.md.
+settings:
+  # Keep the versions spelled out: without them a node stays on what it has, and `helm rollback` would not go back.
+  # They are the ones that the image bundles by default.
+  plugins-version: v1.9.1
+  flannel-version: v1.9.1-flannel3
+
+# The text of the pod network's config. `settings.no-conflist: true` leaves that file to others.
+conflist: |
+  {
+    "name": "cbr0",
+    "cniVersion": "0.3.1",
+    "plugins": [
+      {
+        "type": "flannel",
+        "delegate": {
+          "hairpinMode": true,
+          "isDefaultGateway": true
+        }
+      },
+      {
+        "type": "portmap",
+        "capabilities": {
+          "portMappings": true
+        }
+      }
+    ]
+  }
+# A config makes the node Ready, so the first one waits for this file, which flanneld writes. Empty for no wait.
+conflistAfter: /run/flannel/subnet.env
+
+# The text of each further config, by file name, such as 20-storage.conflist.
+networks: {}
+# Further plugins, by name. Each has the `url`, `sha256`, `version` and `only` of a [source.NAME] table.
+sources: {}
+
+# On the node. The containers see them at the same paths, so the record holds paths that are true on the host.
+directories:
+  bin: /opt/cni/bin
+  conf: /etc/cni/net.d
+  state: /var/lib/cni-installer
+
+# A throwaway pod must get a network from a config before it is published: see docs/trial.md.
+trial:
+  # Gives the init container SYS_ADMIN and NET_ADMIN, and no AppArmor profile.
+  enabled: true
+  # Also refuse a config that cannot be tried.
+  required: false
+
+# Applies a change of the settings or configs on every node at once, with no restart and no rollout to stop it.
+# The sidecar then gets the trial's privileges too.
+liveReload: false
+
+# Runs flanneld in the same pod, in place of flannel's own chart.
+flanneld:
+  enabled: false
+  image:
+    repository: ghcr.io/flannel-io/flannel
+    tag: v0.28.9
+    digest: ""
+  args: [--ip-masq, --kube-subnet-mgr]
+  healthzPort: 8081
+  # flanneld's net-conf.json. `Network` is the cluster's pod CIDR.
+  netConf:
+    Network: 10.244.0.0/16
+    EnableNFTables: false
+    Backend:
+      Type: vxlan
+
+# Limits equal to requests, in every container, make the pod Guaranteed.
+resources:
+  install:
+    requests: {cpu: 200m, memory: 50Mi}
+    limits: {cpu: 200m, memory: 50Mi}
+  watch:
+    requests: {cpu: 100m, memory: 50Mi}
+    limits: {cpu: 100m, memory: 50Mi}
+  # flanneld's needs grow with the cluster. `limits: null` lifts them.
+  flanneld:
+    requests: {cpu: 200m, memory: 200Mi}
+    limits: {cpu: 200m, memory: 200Mi}
+
+# For the installer's two containers. A host that enforces SELinux needs {type: spc_t}.
+seLinuxOptions: {}
+
+# The probes and metrics, on the node's network.
+listen:
+  # Empty for every IPv4 address, "[::]" for IPv6 too, or 127.0.0.1.
+  address: ""
+  port: 9740
+
+# Keeps the annotations and the condition CNIProblem on each Node, with a role that may patch nodes/status.
+reportToNode: true
+
+rollout:
+  # With OnDelete, a node takes a change only when its pod is deleted.
+  type: RollingUpdate
+  # A refused change stops after this many nodes.
+  maxUnavailable: 1
+  minReadySeconds: 10
+
+# As in flannel's chart, so that it runs wherever that flannel does.
+tolerations:
+  - {operator: Exists, effect: NoExecute}
+  - {operator: Exists, effect: NoSchedule}
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+priorityClassName: system-node-critical
+podAnnotations: {}
+podLabels: {}
+
+# They run before the installer's, as one that copies a plugin out of its image must.
+extraInitContainers: []
+extraVolumes: []
+# For both of the installer's containers.
+extraVolumeMounts: []
+extraEnv: []
+
+# These two need the Prometheus Operator. `labels` are those by which your Prometheus selects them.
+podMonitor:
+  enabled: false
+  labels: {}
+  # Empty for Prometheus's own.
+  interval: ""
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Names of alerts to leave out.
+  without: []
