@@ -53,7 +53,7 @@ directories:
 trial:
   # Gives the init container SYS_ADMIN and NET_ADMIN, and no AppArmor profile.
   enabled: true
-  # Also refuse a config that cannot be tried.
+  # Also refuse a config that cannot be tried. Beside flannel's chart, the sidecar then gets those privileges too.
   required: false
 
 # Applies a change of the settings or configs on every node at once, with no restart and no rollout to stop it.

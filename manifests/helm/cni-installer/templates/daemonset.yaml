@@ -2,7 +2,9 @@
 {{- $files := include "cni-installer.files" . | fromJson }}
 {{- $publishes := include "cni-installer.publishes" . }}
 {{- $installTries := include "cni-installer.tries" . }}
-{{- $watchTries := and $installTries .Values.liveReload }}
+{{- /* The sidecar can honour the init container's verdict only until a config or a plugin changes, as flannel's copy may. */}}
+{{- $watchNeedsVerdicts := or .Values.liveReload (and .Values.trial.required (not .Values.flanneld.enabled)) }}
+{{- $watchTries := and $installTries $watchNeedsVerdicts }}
 {{- if and .Values.trial.required (not .Values.trial.enabled) }}
   {{- fail "trial.required needs trial.enabled" }}
 {{- end }}
@@ -10,7 +12,7 @@
 {{- /*
 Each pod carries its settings in annotations, which a downwardAPI volume turns into files. A ConfigMap cannot stage a
 change. Under a fixed name, every running watcher would apply an edit at once, untried. Under a hashed name, Helm would
-delete the one that the old pods mount, and a node that a stopped rollout has spared could not start its pod after a reboot.
+delete the one that the pods not yet replaced still mount, and that `kubectl rollout undo` needs.
 */}}
 {{- $annotations := dict }}
 {{- if not .Values.liveReload }}
