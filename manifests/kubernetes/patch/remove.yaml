@@ -3,6 +3,8 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: kube-flannel-ds
+  # The next patch removes this, and would fail on flannel's manifest, which lacks it. Null does not remove an annotation.
+  annotations: {deprecated.daemonset.template.generation: "0"}
   creationTimestamp: null
   generation: null
   resourceVersion: null
