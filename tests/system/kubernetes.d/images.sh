@@ -16,12 +16,17 @@ build_the_images() {
   stand_in builder "$here/stand-ins/cargo:/bin/cargo" "$here/stand-ins/rustc:/bin/rustc" "$binary:/prebuilt"
   stand_in pause
   stand_in flannel "$here/stand-ins/flanneld:/opt/bin/flanneld" "$flannel_plugin:/flannel"
+  # A later release of flannel, whose plugin has other bytes than the bundled one.
+  { cat "$flannel_plugin" && echo later; } >later-flannel
+  stand_in later-flannel "$here/stand-ins/flanneld:/opt/bin/flanneld" later-flannel:/flannel
+  stand_in plugin-1 "$(my_plugin 1):/my-plugin"
+  stand_in plugin-2 "$(my_plugin 2):/my-plugin"
 
   local version
   for version in "$old" "$new"; do
     build "$version" --build-arg MIRROR="$mirror" \
       --build-arg PLUGINS_VERSION="$version" --build-arg PLUGINS_SHA256="$(archive_digest "$version")" \
-      --build-arg FLANNEL_SHA256="$(cat flannel.sha256)"
+      --build-arg FLANNEL_SHA256="$(cat flannel.sha256)" --build-arg SETTINGS="$([[ $version == "$old" ]] || cat source.toml)"
   done
   build slim --target slim
   equal "the slim image holds the binary alone" usr/bin/cni-installer "$(files_of slim)"
@@ -45,8 +50,20 @@ serve_releases() {
   mkdir -p "$dir"
   install "$flannel_plugin" "flannel-$arch"
   tar -cz "flannel-$arch" | tee "$dir/cni-plugin-flannel-linux-$arch-${tag:0:6}.tgz" | digest >flannel.sha256
+  serve_a_source
   daemon busybox httpd -f -vv -p "${mirror#http://}" -h mirror
   eventually "the mirror answers" curl -sS -o /dev/null "$mirror"
+}
+
+# A further plugin, `from-source`, which the image of the new plugins bundles.
+serve_a_source() {
+  cp "plugins/$new/static" mirror/from-source
+  printf '[source.from-source]\nurl = "%s"\nsha256 = "%s"\n' "$mirror/from-source" "$(digest <mirror/from-source)" >source.toml
+}
+
+# my_plugin RELEASE: the program in the image stand-in-plugin-RELEASE. Any two plugins would do.
+my_plugin() {
+  if (($1 == 1)); then echo "plugins/$new/sbr"; else echo "plugins/$new/vrf"; fi
 }
 
 digest() {

@@ -28,6 +28,12 @@ use_mirror() {
   echo "mirror = [\"$mirror\"]" >>"manifests/$1/config.toml"
 }
 
+# use_plugin_image RELEASE, in the example. The nodes know the stand-ins by tag only.
+use_plugin_image() {
+  sed "s|newName: .*|newName: localhost/stand-in-plugin-$1|; s|digest: sha256:.*|newTag: test|" \
+    "$shipped/examples/plugin-image/kustomization.yaml" >manifests/examples/plugin-image/kustomization.yaml
+}
+
 apply() {
   kubectl apply -k "manifests/$1" >/dev/null
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The clean-up and standalone DaemonSets, and the patch.
+# The clean-up and standalone DaemonSets, the patch, and the example.
 : "${here:?}" "${old:?}" "${new:?}"
 
 the_cleanup_waits_for_pods_and_uninstalls() {
@@ -19,7 +19,24 @@ the_cleanup_waits_for_pods_and_uninstalls() {
   equal "the one that we had replaced is back as it was" "1001:1001 700 another installer's" \
     "$(stat -c '%u:%g %a' /opt/cni/bin/tuning) $(cat /opt/cni/bin/tuning)"
   remove_daemonset kube-system cni-installer-cleanup
-  find /var/lib/cni-installer -mindepth 1 -delete
+}
+
+leftovers() {
+  ip -o link | grep -oE ' (cni0|flannel\.1)\b' | tr -d ' '
+  # `other` is a network that an earlier scenario put there.
+  find /run/flannel /var/lib/cni/{networks,flannel} /var/lib/cni-installer -mindepth 1 -maxdepth 1 ! -name other 2>/dev/null || true
+}
+
+the_documented_commands_clear_what_is_left() {
+  local commands name
+  # The stand-in flanneld makes no such link.
+  ip link add flannel.1 type vxlan id 1 dstport 8472
+  for name in cni0 flannel.1 /run/flannel/subnet.env /var/lib/cni/networks/cbr0 /var/lib/cni-installer/record.json; do
+    check "$name is left" grep -Fx "$name" <(leftovers)
+  done
+  commands=$(sed -n '/^ip link delete cni0/,/^```/p' "${repo:?}/docs/kubernetes.md" | sed '$d')
+  check "the commands run" sh -ec "$commands"
+  check "and leave nothing" prints "" leftovers
 }
 
 the_standalone_guards_beside_stock_flannel() {
@@ -63,8 +80,7 @@ the_patch_takes_over_stock_flannel() {
   kubectl replace -k manifests/patch --save-config >/dev/null
 
   eventually "the patched pod is Ready" is_ready flannel "$uid"
-  equal "our containers replace the two that copy" "cni-install cni-watch kube-flannel" \
-    "$(pod flannel '[.spec | .initContainers[], .containers[] | .name] | sort | join(" ")')"
+  equal "our containers replace the two that copy" "cni-install cni-watch kube-flannel" "$(container_names)"
   equal "the selector and flanneld's container are kept" "$before" "$(flannel_daemonset "$kept")"
   equal "so is the cluster's own network config" "$(jq -S . manifests/patch/cni-conf.json)" \
     "$(jq -S . /etc/cni/net.d/10-flannel.conflist)"
@@ -76,10 +92,78 @@ the_patch_takes_over_stock_flannel() {
   before=$(flannel_daemonset .metadata.generation)
   apply patch
   equal "a later apply starts no rollout" "$before" "$(flannel_daemonset .metadata.generation)"
+}
+
+container_names() {
+  pod flannel '[.spec | .initContainers[], .containers[] | .name] | sort | join(" ")'
+}
+
+flanneld_image() {
+  pod flannel '.spec.containers[] | select(.name == "kube-flannel").image'
+}
+
+# Both ways of docs/kubernetes.md.
+flanneld_is_upgraded_after_the_patch() {
+  local uid network files
+  files=$(fingerprint /opt/cni/bin /etc/cni/net.d)
+  uid=$(pod flannel .metadata.uid)
+  sed -i 's/stand-in-flannel/stand-in-later-flannel/' manifests/patch/daemonset.yaml
+  apply patch
+  eventually "an image that is edited in the export rolls out" is_ready flannel "$uid"
+  equal "flanneld runs it" localhost/stand-in-later-flannel:test "$(flanneld_image)"
+  equal "beside our containers" "cni-install cni-watch kube-flannel" "$(container_names)"
 
   uid=$(pod flannel .metadata.uid)
-  kubectl -n kube-flannel rollout undo daemonset/kube-flannel-ds >/dev/null
+  network=$(kubectl -n kube-flannel get configmap kube-flannel-cfg -o jsonpath='{.data}')
+  sed 's|10.244.0.0/16|10.1.0.0/16|; s|cpu: 130m|cpu: 140m|' "$here/stand-ins/stock-flannel.yaml" >manifests/patch/daemonset.yaml
+  apply patch
+  eventually "flannel's whole manifest in place of the export rolls out" is_ready flannel "$uid"
+  equal "flanneld runs its image" localhost/stand-in-flannel:test "$(flanneld_image)"
+  equal "with its other changes" 140m "$(pod flannel '.spec.containers[] | select(.name == "kube-flannel").resources.requests.cpu')"
+  equal "beside our containers" "cni-install cni-watch kube-flannel" "$(container_names)"
+  equal "the cluster keeps its net-conf.json" "$network" \
+    "$(kubectl -n kube-flannel get configmap kube-flannel-cfg -o jsonpath='{.data}')"
+  equal "no file changed" "$files" "$(fingerprint /opt/cni/bin /etc/cni/net.d)"
+  check "a pod from before still answers" answers_ping patched
+}
+
+# containers_after KUBECTL-APPLY-FLAG...: those that the DaemonSet would have.
+containers_after() {
+  kubectl apply --dry-run=server -o json "$@" |
+    jq -r '[.items[] | select(.kind == "DaemonSet").spec.template.spec | .initContainers[], .containers[] | .name] | sort | join(" ")'
+}
+
+the_patch_is_undone() {
+  local uid stock=$here/stand-ins/stock-flannel.yaml
+  equal "applying flannel's manifest itself would remove our containers" "install-cni install-cni-plugin kube-flannel" \
+    "$(containers_after -f "$stock" 2>/dev/null)"
+
+  uid=$(pod flannel .metadata.uid)
+  kubectl -n kube-flannel rollout undo daemonset/kube-flannel-ds --to-revision 1 >/dev/null
   eventually "the patch can be undone" is_ready flannel "$uid"
-  equal "to the stock pod" "install-cni-plugin install-cni" "$(pod flannel '[.spec.initContainers[].name] | join(" ")')"
+  equal "to the stock pod" "install-cni install-cni-plugin kube-flannel" "$(container_names)"
+  kubectl apply -f "$stock" &>/dev/null
+  equal "after flannel's manifest, the patch would bring ours back" "cni-install cni-watch kube-flannel" \
+    "$(containers_after -k manifests/patch)"
+  remove_daemonset kube-flannel kube-flannel-ds
+}
+
+a_plugin_comes_from_an_image() {
+  local uid installed=/opt/cni/bin/my-plugin
+  use_plugins flannel "$old"
+  use_plugin_image 1
+  apply examples/plugin-image
+  eventually "the example's pod is Ready" is_ready flannel
+  check "the image's plugin is installed" cmp "$(my_plugin 1)" "$installed"
+  equal "the pod is still Guaranteed" Guaranteed "$(pod flannel .status.qosClass)"
+  rm "$installed"
+  eventually "it is repaired" cmp "$(my_plugin 1)" "$installed"
+
+  uid=$(pod flannel .metadata.uid)
+  use_plugin_image 2
+  apply examples/plugin-image
+  eventually "a new image rolls out" is_ready flannel "$uid"
+  check "and upgrades the plugin" cmp "$(my_plugin 2)" "$installed"
+  equal "no container was restarted" 0 "$(restarts flannel)"
   remove_daemonset kube-flannel kube-flannel-ds
 }

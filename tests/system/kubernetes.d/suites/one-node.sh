@@ -11,8 +11,12 @@ steps=(
   doctor_predicts_a_stale_config
   doctor_predicts_a_missing_plugin
   the_cleanup_waits_for_pods_and_uninstalls
+  the_documented_commands_clear_what_is_left
   the_standalone_guards_beside_stock_flannel
   the_patch_takes_over_stock_flannel
+  flanneld_is_upgraded_after_the_patch
+  the_patch_is_undone
+  a_plugin_comes_from_an_image
   live_reload_upgrades_with_no_restart
   the_large_cluster_overlay_lifts_the_limits
   only_containers_that_try_have_the_privileges
