@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the scenarios ask of several nodes. The pod `resident-NODE` runs on each of the first three.
+# What the scenarios ask of several nodes. The pod `resident-NODE` runs on each of these, unless a suite has fewer.
 : "${work:?}"
 residents=(node-1 node-2 node-3)
 

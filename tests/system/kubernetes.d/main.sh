@@ -13,6 +13,7 @@ source "$here/images.sh"
 source "$here/cluster.sh"
 source "$here/machines.sh"
 source "$here/manifests.sh"
+source "$here/chart.sh"
 source "$here/node.sh"
 source "$here/fleet.sh"
 steps=()

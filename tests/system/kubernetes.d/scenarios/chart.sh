@@ -1,0 +1,163 @@
+# shellcheck shell=bash
+# What the chart renders, and what it refuses. Nothing here needs a node.
+: "${repo:?}" "${here:?}" "${chart:?}" "${shipped:?}" "${binary:?}"
+every_value=$here/every-value.yaml
+
+the_chart_is_valid() {
+  local version
+  version=$("$binary" --version | cut -d' ' -f2)
+  check "helm lint passes" helm lint --strict "$chart"
+  check "with every value too" helm lint --strict "$chart" --values "$every_value"
+  equal "the chart has the binary's version" "appVersion: $version"$'\n'"version: $version" \
+    "$(helm show chart "$chart" | grep -i '^[a-z]*version: [0-9]')"
+
+  rendered --values "$every_value" >every.json
+  jq '.[] | select(.apiVersion | startswith("monitoring.") | not) | del(.metadata.namespace)' every.json >built-in.json
+  check "the API server takes what they render" kubectl create --dry-run=server --validate=strict -f built-in.json
+
+  local file
+  mkdir -p settings
+  for file in config.toml cni-conf.json 20-storage.conflist; do
+    of_kind DaemonSet ".spec.template.metadata.annotations[\"files.cni-installer/$file\"]" <every.json >"settings/$file"
+  done
+  check "the installer takes their settings" "$binary" check --offline --config settings/config.toml
+}
+
+# kustomized BASE COMPONENT...
+kustomized() {
+  [[ -d manifests ]] || cp -r "$shipped" manifests
+  mix "$@"
+  kubectl kustomize manifests/mixed | as_json | described
+}
+
+the_chart_agrees_with_the_kustomize_manifests() {
+  local standalone flannel tolerations with_flanneld=(--set flanneld.enabled=true)
+  standalone=$(kustomized standalone)
+  equal "with no conflist, it is standalone" "$standalone" "$(rendered --set settings.no-conflist=true | described)"
+
+  # `flannel` has the tolerations of flannel's manifest. The chart has those of flannel's chart, as `standalone` does.
+  tolerations=".tolerations = $(jq -c .tolerations <<<"$standalone")"
+  flannel=$(kustomized flannel | jq -S "$tolerations")
+  equal "with flanneld, it is flannel" "$flannel" "$(rendered "${with_flanneld[@]}" | described)"
+  equal "by default, it is flannel less flanneld, with standalone's role, and yields flannel's plugin" \
+    "$(jq -S --argjson standalone "$standalone" '
+      del(.containers["kube-flannel"], .volumes["flannel-cfg", "xtables-lock"], .annotations["kubectl.kubernetes.io/default-container"])
+      | .rules = $standalone.rules
+      | .volumes["cni-installer-settings"]["config.toml"] |= (. + ["if-missing = [\"flannel\"]"] | sort)' <<<"$flannel")" \
+    "$(rendered | described)"
+
+  local components flags alerts=$repo/manifests/prometheus/alerts.yaml
+  # shellcheck disable=SC2086 # They are lists.
+  while IFS=: read -r components flags; do
+    equal "$flags is $components" "$(kustomized flannel $components | jq -S "$tolerations")" \
+      "$(rendered "${with_flanneld[@]}" $flags | described)"
+  done <<'END'
+no-trial:--set trial.enabled=false
+live-reload:--set liveReload=true
+on-delete:--set rollout.type=OnDelete
+large-cluster:--set resources.flanneld.limits=null
+live-reload before-1.30:--set liveReload=true --kube-version 1.29.0
+END
+
+  check "the chart's copy of the alert rules is current" cmp "$alerts" "$chart/files/alerts.yaml"
+  equal "and is rendered as it is" \
+    "$(printf 'apiVersion: v1\nkind: Rules\n' | cat - "$alerts" | as_json | of_kind Rules .groups)" \
+    "$(rendered --set prometheusRule.enabled=true | of_kind PrometheusRule .spec.groups)"
+}
+
+# renders WHAT EXPECTED KIND FILTER, with every value.
+renders() {
+  equal "$1" "$2" "$(of_kind "$3" "$4" <every.json)"
+}
+
+# shellcheck disable=SC2016 # The variables are jq's.
+the_values_take_effect() {
+  local ours='[.spec.template.spec | .initContainers[], .containers[] | select(.name | startswith("cni-"))]' pod
+  renders "a digest wins over the tag" "registry.test:5000/team/cni-installer@sha256:$(printf '1%.0s' {1..64})" \
+    DaemonSet "$ours | map(.image) | unique[]"
+  renders "both containers get the SELinux type" "spc_t spc_t" DaemonSet "$ours"' | map(.securityContext.seLinuxOptions.type) | join(" ")'
+  renders "and the directories as flags" "--bin-dir=/usr/lib/cni --conf-dir=/etc/kubernetes/cni/net.d --state-dir=/var/lib/other" \
+    DaemonSet "$ours"' | map(.args | map(select(test("-dir=|require-pin"))) | join(" ")) | unique[]'
+  renders "each host path is mounted at that path" true DaemonSet 'INDEX(.spec.template.spec.volumes[]; .name) as $volumes
+    | '"$ours"' | all(.[].volumeMounts[]; ($volumes[.name].hostPath.path // .mountPath) == .mountPath)'
+  renders "an extra init container runs first" "first cni-install" DaemonSet '[.spec.template.spec.initContainers[].name] | join(" ")'
+  renders "an alert can be left out" true PrometheusRule '[.spec.groups[].rules[].alert] | length > 0 and all(. != "CniInstallerPolling")'
+
+  pod=$(of_kind DaemonSet .spec.template <every.json)
+  renders "the PodMonitor finds the pod and its port, under the job that the alerts name" "true 9741 cni-installer" PodMonitor \
+    "$pod"' as $pod | .spec | (.selector.matchLabels | inside($pod.metadata.labels)) as $selects
+    | INDEX($pod.spec.containers[].ports[]; .name)[.podMetricsEndpoints[0].port].containerPort as $port
+    | "\($selects) \($port) \($pod.metadata.labels[.jobLabel])"'
+  equal "beside flannel's chart, a required trial gives the sidecar its privileges" true \
+    "$(rendered --set trial.required=true | described | jq '.containers["cni-watch"].securityContext == .initContainers[0].securityContext')"
+  equal "with no report to the Node, there is no role and no token" "DaemonSet false ServiceAccount" \
+    "$(rendered --set reportToNode=false |
+      jq -r 'sort_by(.kind) | map(.kind, (.spec.template.spec.automountServiceAccountToken | values | tostring)) | join(" ")')"
+}
+
+pod_template() {
+  rendered "$@" | of_kind DaemonSet .spec.template
+}
+
+only_a_real_change_alters_the_pod() {
+  local pod change
+  equal "two renderings are the same, on install and on upgrade" \
+    "$(helm template "$chart" --values "$every_value")" "$(helm template "$chart" --values "$every_value" --is-upgrade)"
+  pod=$(pod_template --set flanneld.enabled=true)
+  bump_the_chart
+  equal "a new version of the chart leaves the pod" "$pod" "$(chart=bumped pod_template --set flanneld.enabled=true)"
+  equal "so does monitoring" "$pod" "$(pod_template --set flanneld.enabled=true,podMonitor.enabled=true,prometheusRule.enabled=true)"
+  for change in settings.prune=true flanneld.netConf.Backend.Type=host-gw; do
+    pod_template --set "flanneld.enabled=true,$change" >changed.json
+    check "$change alters it" test "$pod" != "$(<changed.json)"
+  done
+  equal "under liveReload, a setting does not" "$(pod_template --set liveReload=true)" \
+    "$(pod_template --set liveReload=true,settings.prune=true)"
+}
+
+# is_refused VALUES GLOB
+is_refused() {
+  local message
+  ! message=$(helm template "$chart" --set "$1" 2>&1) && prints "$2" echo "$message"
+}
+
+mistyped_values_are_refused() {
+  local values word
+  while read -r values word; do
+    check "$values is refused" is_refused "$values" "*$word*"
+  done <<'END'
+tolerance=1 tolerance
+image.tags=x tags
+image.tag=1 tag
+image.digest=abc digest
+settings.plugin-version=v1.9.1 plugin-version
+settings.plugins-version=1.9.1 plugins-version
+settings.plugins-version=null plugins-version
+settings.skip=dhcp skip
+settings.conflist-mode=644 conflist-mode
+settings.bin-dir=/bin bin-dir
+conflist=cni-conf.json conflist
+networks.storage=x storage
+sources.a.url=x sha256
+directories.bin=relative bin
+trial.enabled=off enabled
+trial.enabled=false,trial.required=true trial.required
+flanneld.netConf.network=10.0.0.0/8 network
+flanneld.netConf.Backend.Type=vxlam Type
+resources.watch.limit.cpu=1 limit
+resources.watch.limits.memory=50MB memory
+tolerations[0].efect=NoSchedule efect
+rollout.maxUnavailable=0 maxUnavailable
+listen.port=70000 port
+listen.address=127.0.0.1,podMonitor.enabled=true listen.address
+prometheusRule.enabled=true,prometheusRule.without={CniDown} CniDown
+END
+
+  equal "every object with keys of its own is closed, but flanneld's Backend" Backend \
+    "$(jq -r 'paths(objects | has("properties") and .additionalProperties != false) | last' "$chart/values.schema.json")"
+  # The chart sets these itself, from other values.
+  equal "the schema has every other setting of watch" \
+    "$("$binary" watch --help | grep -oP '^ +--\K[a-z0-9-]+' | sort | grep -vxE \
+      'root|(bin|conf|state)-dir|conflist|conflist-after|network|trial|keep-last-good|listen|annotate-node|node-condition|config|output')" \
+    "$(jq -r '.properties.settings.properties | keys[]' "$chart/values.schema.json" | sort)"
+}

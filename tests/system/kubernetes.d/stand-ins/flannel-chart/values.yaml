@@ -1,0 +1,3 @@
+flannel:
+  skipCNIConfigInstallation: false
+  nodeSelector: {}
