@@ -13,7 +13,8 @@ build_the_images() {
   serve_releases
 
   # The compiler is a stand-in that hands over the binary under test. Every other step is the real one.
-  stand_in builder "$here/stand-ins/cargo:/bin/cargo" "$here/stand-ins/rustc:/bin/rustc" "$binary:/prebuilt"
+  stand_in builder "$here/stand-ins/cargo:/bin/cargo" "$here/stand-ins/rustc:/bin/rustc" "$binary:/prebuilt" \
+    "$repo/LICENSE:/rust/share/doc/rust/COPYRIGHT-library.html"
   stand_in pause
   stand_in flannel "$here/stand-ins/flanneld:/opt/bin/flanneld" "$flannel_plugin:/flannel"
   # A later release of flannel, whose plugin has other bytes than the bundled one.
@@ -29,7 +30,7 @@ build_the_images() {
       --build-arg FLANNEL_SHA256="$(cat flannel.sha256)" --build-arg SETTINGS="$([[ $version == "$old" ]] || cat source.toml)"
   done
   build slim --target slim
-  equal "the slim image holds the binary alone" usr/bin/cni-installer "$(files_of slim)"
+  equal "the slim image holds only the binary and its notices" usr/bin/cni-installer "$(files_of slim | grep -v /doc/)"
   equal "the default image adds two archives, each with its checksum" 4 "$(files_of "$old" | grep -c /mirror/)"
   # buildah leaves a lock in the conf dir, which the scenarios expect to be bare.
   rm -rf /etc/cni/net.d
