@@ -15,7 +15,7 @@ use crate::error::{Context, Kind, Result};
 use crate::model::digest::Digest;
 use crate::model::generation::{Generation, PLUGIN_MODE};
 use crate::model::names::{base_name, parent};
-use crate::model::verdict::VerdictKind;
+use crate::model::verdict::{Verdict, VerdictKind};
 use crate::observe::look;
 use crate::observe::observation::{Build, Program};
 use crate::observe::probe::{self, Answer, Executable};
@@ -81,17 +81,21 @@ fn try_config(run: Run<'_>, target: &Generation, question: &Trial, answers: &mut
         return Ok(());
     };
     let mut plugins = BTreeMap::new();
-    let mut tried = question.sha256.to_string();
+    let (mut all, mut ours) = (question.sha256.to_string(), question.sha256.to_string());
     for (name, program) in &question.programs {
         let file = callable(run, program)?.file;
         let digest = match program.build {
             Build::Coming(digest) => Some(digest),
             Build::InPlace(_) => run.node.entries.read(&file)?.and_then(|found| found.digest()),
         };
-        tried += &format!(" {name} {}", digest.map(String::from).unwrap_or_default());
+        let part = format!(" {name} {}", digest.map(String::from).unwrap_or_default());
+        all += &part;
+        if target.files.contains_key(&program.path) && !target.shares(&program.path) {
+            ours += &part;
+        }
         plugins.insert(name.clone(), file);
     }
-    let tried = Digest::of(tried.as_bytes());
+    let (all, ours) = (Digest::of(all.as_bytes()), Digest::of(ours.as_bytes()));
 
     let verdict = trial::run(&Candidate {
         root: &run.node.root,
@@ -108,12 +112,15 @@ fn try_config(run: Run<'_>, target: &Generation, question: &Trial, answers: &mut
         }
     }
 
-    // A process that cannot try honours the verdict of one that could.
+    // A process that cannot try honours the verdict of one that could. A failure stands even once another
+    // installer has replaced a plugin of its own.
     let mut verdict = verdict?;
     if verdict.kind != VerdictKind::NotTried {
-        answers.to_keep.insert(tried, verdict.clone());
-    } else if let Some((_, kept)) = run.node.state.verdicts()?.into_iter().find(|(digest, _)| *digest == tried) {
-        verdict = kept;
+        answers.to_keep.extend([(all, verdict.clone()), (ours, verdict.clone())]);
+    } else {
+        let kept: BTreeMap<Digest, Verdict> = run.node.state.verdicts()?.into_iter().collect();
+        let failure = kept.get(&ours).filter(|kept| kept.kind == VerdictKind::Failed);
+        verdict = kept.get(&all).or(failure).cloned().unwrap_or(verdict);
     }
     answers.verdicts.insert(question.clone(), verdict);
     Ok(())

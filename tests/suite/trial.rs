@@ -107,6 +107,17 @@ fn a_process_that_cannot_try_honours_the_kept_verdict() {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
+fn a_refusal_stands_when_another_installer_replaces_its_own_plugin() {
+    let live = Live::with_plugins("v1.3.0");
+    let config = live.with_config(&chain_of("1.0.0", &[json!({"type": "flannel", "delegate": {"mtu": 70000}})]));
+    let install = format!("install {config} --plugins-archive /lab/cni-plugins-v1.3.0.tgz --skip flannel");
+    live.run(&install).fails("trial-failed");
+    live.sh("echo later >>/opt/cni/bin/flannel");
+    live.run_as(WITHOUT_PRIVILEGE, &install).fails("trial-failed");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
 fn an_ordinary_user_tries_in_a_user_namespace() {
     let live = Live::new();
     let install = |chain: &[Value]| {
