@@ -165,7 +165,7 @@ fn rehearse(flow: &Flow, supply: Supply<'_>, label: &str, report: &mut Report) {
     let mut outcome = Outcome::default();
     flow.start_over();
     let reached =
-        flow.resolve(supply, None).and_then(|desired| flow.reach(&desired.goal, &options, None, &mut outcome));
+        flow.resolve(supply, None).and_then(|desired| flow.reach(&desired.goal, &options, Some(supply), &mut outcome));
 
     if let Err(mistake) = reached.and_then(|()| outcome.check()) {
         report.add_verdict(Verdict::of_refusal(&mistake));

@@ -50,7 +50,11 @@ pub fn command() -> Command {
                 "Download and verify the releases into a mirror directory",
                 &[Fetch, Release, Download],
             )
-            .arg(to.clone().help("The mirror directory")),
+            .arg(to.clone().help("The mirror directory"))
+            .arg(switch(
+                "unpacked",
+                "For an image's own mirror: lay the plugins out ready to copy, without the archives",
+            )),
             #[cfg(feature = "generate")]
             Command::new("generate").about("Write man pages and shell completions, for packaging").hide(true).arg(to),
         ])

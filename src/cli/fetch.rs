@@ -19,7 +19,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         architectures.push(Arch::HOST);
     }
 
-    let mirror = mirror::write(&settings, &architectures, &call.destination(), &call.hooks())?;
+    let mirror = mirror::write(&settings, &architectures, &call.destination(), call.is_on("unpacked"), &call.hooks())?;
     for warning in &mirror.warnings {
         warning.log();
     }

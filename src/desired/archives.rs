@@ -15,13 +15,12 @@ use crate::model::names::{base_name, is_file_name};
 use crate::model::warning::{Warning, WarningKind};
 use crate::settings::location::Location;
 use crate::settings::{Downloading, ReleaseChoice, Settings};
+use crate::source::archive::Wishes;
 use crate::source::catalog::{Project, Release};
 use crate::source::download::{self, Request, Verified};
+use crate::source::unpacked::{self, BUNDLED_MIRROR, Contents, Obtained};
 use crate::source::{Trust, archive};
 use crate::sys::checkpoint;
-
-/// Where an image carries its releases.
-const BUNDLED_MIRROR: &str = "/usr/share/cni-installer/mirror";
 
 pub fn choice(settings: &Settings, project: Project) -> &ReleaseChoice {
     if project == Project::Plugins { &settings.plugins } else { &settings.flannel }
@@ -54,13 +53,11 @@ fn accepted(choice: &ReleaseChoice, file: &str, release: Option<&Release>) -> Op
     [pins, catalog].into_iter().find(|(digests, _)| !digests.is_empty())
 }
 
-pub fn warn_if_unpinned(request: &Request, verified: &Verified) -> Option<Warning> {
+pub fn warn_if_unpinned(request: &Request, sha256: Digest, trust: Trust) -> Option<Warning> {
     let Request { pin_setting, what, .. } = request;
-    let message = format!(
-        "{what} was verified only by the .sha256 from the same server; pin it with {pin_setting} {}",
-        verified.sha256
-    );
-    (verified.trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
+    let message =
+        format!("{what} was verified only by the .sha256 from the same server; pin it with {pin_setting} {sha256}");
+    (trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
 }
 
 /// One release, as the settings ask for it.
@@ -92,23 +89,24 @@ impl Resolver<'_> {
         if let Some(known) = self.known(&name, &wanted, warnings)? {
             return Ok(known);
         }
-        let verified = self.download(&wanted.request, generation)?;
-        let warning = warn_if_unpinned(&wanted.request, &verified);
-        warnings.extend(warning.clone());
-
-        let Verified { file, sha256, trust, location } = verified;
+        let rules = &generation.rules;
         let copy_ahead = |name: &str, digest| {
-            let rules = &generation.rules;
-            if project == Project::Plugins
-                && rules.selects(name)
-                && !rules.if_missing.matches(name)
-                && is_file_name(name)
-            {
+            if !rules.if_missing.matches(name) && is_file_name(name) {
                 // This only saves time. Staging makes the copy if it is not there, and reports why it cannot.
                 let _ = self.workspace.copy_ahead(digest, &generation.bin_dir.join(name));
             }
         };
-        let members = archive::unpack(file, &location.to_string(), None, self.workspace, &copy_ahead)?;
+        let wishes = match project {
+            Project::Plugins => {
+                Wishes { is_wanted: &|name| rules.selects(name), on_program: &copy_ahead, bare_name: None }
+            }
+            Project::Flannel => Wishes::ALL,
+        };
+        let Obtained { contents, trust, location } = self.obtain(&wanted.request, generation, wishes)?;
+        let Contents { sha256, members } = contents;
+        let warning = warn_if_unpinned(&wanted.request, sha256, trust);
+        warnings.extend(warning.clone());
+
         let source = Source {
             version: wanted.version,
             arch: self.settings.arch.to_string(),
@@ -221,15 +219,20 @@ impl Resolver<'_> {
             sources,
             accepted: Some((vec![known.sha256], Trust::Pin)),
         };
-        archive::unpack(self.download(&request, generation)?.file, &known.location, None, self.workspace, &|_, _| {})?;
-        Ok(())
+        self.obtain(&request, generation, Wishes::ALL).map(drop)
     }
 
-    pub(super) fn download(&self, request: &Request, generation: &Generation) -> Result<Verified> {
+    /// Brings an archive's programs into the workspace: from the image, or else by download.
+    pub(super) fn obtain(&self, request: &Request, generation: &Generation, wishes: Wishes<'_>) -> Result<Obtained> {
         self.check_access(generation)?;
-        let verified = download::get(request, &self.settings.downloading, self.workspace, self.hooks)?;
+        if let Some(obtained) = unpacked::take(request, self.workspace, wishes)? {
+            return Ok(obtained);
+        }
+        let Verified { file, sha256, trust, location } =
+            download::get(request, &self.settings.downloading, self.workspace, self.hooks)?;
         checkpoint::reach("downloaded")?;
-        Ok(verified)
+        let members = archive::unpack(file, &location.to_string(), self.workspace, wishes)?;
+        Ok(Obtained { contents: Contents { sha256, members }, trust, location })
     }
 }
 

@@ -14,8 +14,10 @@ use crate::model::names::{base_name, parent};
 use crate::model::step::Action;
 use crate::model::warning::Warning;
 use crate::settings::Settings;
+use crate::source::archive::{self, Wishes};
 use crate::source::catalog::{Project, Release};
-use crate::source::download::{self, Hooks};
+use crate::source::download::{self, Hooks, Request, Verified};
+use crate::source::unpacked::{self, CONTENTS, Contents};
 use crate::state::workspace::Workspace;
 use crate::sys::durable::{self, NewFile};
 use crate::sys::file;
@@ -37,7 +39,8 @@ pub struct Mirror {
     pub warnings: Vec<Warning>,
 }
 
-pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, hooks: &Hooks) -> Result<Mirror> {
+/// With `unpacks`, it is for an image: each archive is there only [unpacked](unpacked).
+pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, unpacks: bool, hooks: &Hooks) -> Result<Mirror> {
     durable::check_writable(dir)?;
     let workspace = Workspace::new(dir.into(), 0o755);
     Workspace::sweep(dir);
@@ -65,21 +68,14 @@ pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, hooks: &Ho
 
     let mut mirror = Mirror::default();
     for (request, project, version, arch, path) in wanted {
-        // Only a pinned digest vouches for what is there: its checksum file may be of our own making.
-        let is_pinned = |present: &Digest| request.accepted.iter().any(|(digests, _)| digests.contains(present));
-        let sha256 = match digest_at(&path).filter(is_pinned) {
-            Some(present) => present,
-            None => {
-                let verified = download::get(&request, &settings.downloading, &workspace, hooks)?;
-                mirror.warnings.extend(warn_if_unpinned(&request, &verified));
-                mirror.put(&path, verified.sha256, |file| copy_whole(&verified.file, file, &path))?;
-                verified.sha256
-            }
+        let download = || download::get(&request, &settings.downloading, &workspace, hooks);
+        let (sha256, path) = if unpacks {
+            let bare_name = project.parse::<Project>().is_err().then_some(project.as_str());
+            let folder = unpacked::folder(&path);
+            (mirror.put_unpacked(&folder, &request, download()?, bare_name, &workspace)?, folder)
+        } else {
+            (mirror.put_archive(&path, &request, download)?, path)
         };
-        let line = format!("{sha256}  {}\n", base_name(&path));
-        mirror.put(&path.with_added_extension("sha256"), Digest::of(line.as_bytes()), |file| {
-            file.write(line.as_bytes())
-        })?;
         mirror.archives.push(Mirrored {
             project,
             version,
@@ -92,6 +88,52 @@ pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, hooks: &Ho
 }
 
 impl Mirror {
+    fn put_archive(
+        &mut self,
+        path: &Path,
+        request: &Request,
+        download: impl Fn() -> Result<Verified>,
+    ) -> Result<Digest> {
+        // Only a pinned digest vouches for what is there: its checksum file may be of our own making.
+        let is_pinned = |present: &Digest| request.accepted.iter().any(|(digests, _)| digests.contains(present));
+        let sha256 = match digest_at(path).filter(is_pinned) {
+            Some(present) => present,
+            None => {
+                let verified = download()?;
+                self.warnings.extend(warn_if_unpinned(request, verified.sha256, verified.trust));
+                self.put(path, verified.sha256, |file| copy_whole(&verified.file, file, path))?;
+                verified.sha256
+            }
+        };
+        self.put_text(&path.with_added_extension("sha256"), &format!("{sha256}  {}\n", base_name(path)))?;
+        Ok(sha256)
+    }
+
+    fn put_unpacked(
+        &mut self,
+        folder: &Path,
+        request: &Request,
+        verified: Verified,
+        bare_name: Option<&str>,
+        workspace: &Workspace,
+    ) -> Result<Digest> {
+        let Verified { file, sha256, trust, location } = verified;
+        self.warnings.extend(warn_if_unpinned(request, sha256, trust));
+        let members = archive::unpack(file, &location.to_string(), workspace, Wishes { bare_name, ..Wishes::ALL })?;
+        for digest in members.values() {
+            let blob = workspace.dir()?.join(digest.to_string());
+            self.put(&folder.join(digest.to_string()), *digest, |file| {
+                file.copy(&File::open(&blob).doing("read", &blob)?)
+            })?;
+        }
+        self.put_text(&folder.join(CONTENTS), &format!("{:#}\n", serde_json::json!(Contents { sha256, members })))?;
+        Ok(sha256)
+    }
+
+    fn put_text(&mut self, path: &Path, text: &str) -> Result<()> {
+        self.put(path, Digest::of(text.as_bytes()), |file| file.write(text.as_bytes()))
+    }
+
     /// Writes a file that any web server can read, unless it is already there.
     fn put(&mut self, path: &Path, sha256: Digest, fill: impl FnOnce(&mut NewFile) -> Result<()>) -> Result<()> {
         let present = digest_at(path);

@@ -10,9 +10,11 @@ use crate::model::generation::{File, Generation, LOCAL_ORIGIN, Source, Unknown};
 use crate::plan::carry::source_name;
 use crate::settings::Downloading;
 use crate::settings::source::SourceChoice;
+use crate::source::Trust;
+use crate::source::archive::Wishes;
 use crate::source::catalog::Project;
-use crate::source::download::{Request, Verified};
-use crate::source::{Trust, archive};
+use crate::source::download::Request;
+use crate::source::unpacked::Obtained;
 use crate::text;
 
 /// Whether this key of a generation's sources is that of a `[source.NAME]`.
@@ -73,14 +75,15 @@ impl Resolver<'_> {
             return Ok(known.clone());
         }
 
-        let Verified { file, sha256, trust, location } = self.download(&request, generation)?;
+        let wishes = Wishes { bare_name: Some(name), ..Wishes::ALL };
+        let Obtained { contents, trust, location } = self.obtain(&request, generation, wishes)?;
         let source = Source {
-            members: archive::unpack(file, &location.to_string(), Some(name), self.workspace, &|_, _| {})?,
+            members: contents.members,
             version: choice.version.clone(),
             arch: self.settings.arch.to_string(),
             location: location.to_string(),
             fingerprint: location.fingerprint(),
-            sha256,
+            sha256: contents.sha256,
             trust: trust.to_string(),
             only: choice.only.clone(),
             unknown: Unknown::new(),
@@ -95,14 +98,7 @@ impl Resolver<'_> {
         let choice = SourceChoice::recorded(declared, known);
         let request = request(name, &choice, self.settings.arch, &self.settings.downloading)?;
         let request = Request { accepted: Some((vec![known.sha256], Trust::Pin)), ..request };
-        archive::unpack(
-            self.download(&request, generation)?.file,
-            &known.location,
-            Some(name),
-            self.workspace,
-            &|_, _| {},
-        )?;
-        Ok(())
+        self.obtain(&request, generation, Wishes { bare_name: Some(name), ..Wishes::ALL }).map(drop)
     }
 }
 

@@ -68,7 +68,7 @@ fn find(key: &str, origin: &str) -> Result<&'static Setting> {
         let plain = key.to_lowercase().replace('_', "-");
         let scored = keys().map(|setting| (strsim::jaro_winkler(&plain, setting.name), setting.name));
         let remedy = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            _ if ["output", "config", "dry-run", "force", "restore", "reuse-settings", "to", "offline"]
+            _ if ["output", "config", "dry-run", "force", "restore", "reuse-settings", "to", "offline", "unpacked"]
                 .contains(&key) =>
             {
                 format!("--{key} cannot be set in this file; give it as a flag")

@@ -20,17 +20,23 @@ use crate::sys::{durable, parallel};
 
 const BUFFERS: usize = 6;
 
-pub type OnProgram<'a> = &'a (dyn Fn(&str, Digest) + Sync);
+/// What the caller wants of an archive's programs.
+#[derive(Clone, Copy)]
+pub struct Wishes<'a> {
+    /// Any other is only hashed. If a wanted name is a link to it, the store is refilled with all.
+    pub is_wanted: &'a (dyn Fn(&str) -> bool + Sync),
+    /// Hears of each as soon as it is in the workspace.
+    pub on_program: &'a (dyn Fn(&str, Digest) + Sync),
+    /// Set if the file may be one program itself, which then has this name.
+    pub bare_name: Option<&'a str>,
+}
 
-/// Returns the plugins by name. `what` names the archive in errors, and `on_program` hears of each
-/// program as soon as it is in the workspace. With a `bare_name`, the file may be one program itself.
-pub fn unpack(
-    file: File,
-    what: &str,
-    bare_name: Option<&str>,
-    workspace: &Workspace,
-    on_program: OnProgram<'_>,
-) -> Result<BTreeMap<String, Digest>> {
+impl Wishes<'_> {
+    pub const ALL: Self = Self { is_wanted: &|_| true, on_program: &|_, _| {}, bare_name: None };
+}
+
+/// Returns the plugins by name. `what` names the archive in errors.
+pub fn unpack(file: File, what: &str, workspace: &Workspace, wishes: Wishes<'_>) -> Result<BTreeMap<String, Digest>> {
     let (pieces, incoming) = sync_channel(BUFFERS);
     let (recycle, free) = sync_channel(BUFFERS);
     for _ in 0..BUFFERS {
@@ -40,12 +46,14 @@ pub fn unpack(
     let (members, digests) = std::thread::scope(|scope| {
         let (written, unsynced) = channel();
         let on_written = move |name: &str, digest| {
-            on_program(name, digest);
+            (wishes.on_program)(name, digest);
             let _ = written.send(digest);
         };
         let syncer = parallel::spawn(scope, move || keep_disk_busy(&unsynced, workspace))?;
-        let writer = parallel::spawn(scope, move || write_programs(&incoming, &recycle, workspace, &on_written))?;
-        let members = read(file, bare_name, Outlet::new(pieces, free));
+        let writer = parallel::spawn(scope, move || {
+            write_programs(&incoming, &recycle, workspace, Wishes { on_program: &on_written, ..wishes })
+        })?;
+        let members = read(file, wishes.bare_name, Outlet::new(pieces, free));
         // A failure of the writer comes first, since it also fails the reader.
         let digests = parallel::join(writer)?;
         parallel::join(syncer).map(|()| (members, digests))
@@ -105,25 +113,30 @@ fn write_programs(
     pieces: &Receiver<Piece>,
     recycle: &SyncSender<Vec<u8>>,
     workspace: &Workspace,
-    on_program: OnProgram<'_>,
+    wishes: Wishes<'_>,
 ) -> Result<Vec<Digest>> {
     let mut digests = Vec::new();
     let mut open = None;
-    for Piece { buffer, length, ends } in pieces {
+    for Piece { buffer, length, name, is_last } in pieces {
         let (mut draft, mut hasher) = match open.take() {
             Some(open) => open,
-            None => (workspace.draft()?, Hasher::default()),
+            None => ((wishes.is_wanted)(&name).then(|| workspace.draft()).transpose()?, Hasher::default()),
         };
         hasher.update(&buffer[..length]);
-        draft.file.write(&buffer[..length])?;
+        if let Some(draft) = &mut draft {
+            draft.file.write(&buffer[..length])?;
+        }
         let _ = recycle.send(buffer);
-        if let Some(name) = ends {
-            let digest = hasher.digest();
-            digests.push(digest);
-            workspace.keep(draft, digest)?;
-            on_program(&name, digest);
-        } else {
+        if !is_last {
             open = Some((draft, hasher));
+            continue;
+        }
+
+        let digest = hasher.digest();
+        digests.push(digest);
+        if let Some(draft) = draft {
+            workspace.keep(draft, digest)?;
+            (wishes.on_program)(&name, digest);
         }
     }
     Ok(digests)

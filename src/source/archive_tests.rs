@@ -12,7 +12,7 @@ fn read(bytes: &[u8]) -> Result<BTreeMap<String, Digest>> {
     let workspace = Workspace::new(dir.path().into(), 0o700);
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
-    let plugins = unpack(file, "it", None, &workspace, &|_, _| {})?;
+    let plugins = unpack(file, "it", &workspace, Wishes::ALL)?;
     for digest in plugins.values() {
         assert_eq!(Digest::of(&std::fs::read(workspace.blob(*digest).unwrap()).unwrap()), *digest);
     }
@@ -55,7 +55,7 @@ fn a_copy_that_cannot_be_read_is_no_fault_of_the_archive() {
     let workspace = Workspace::new(dir.path().into(), 0o700);
     let write_only = File::create(dir.path().join("copy")).unwrap();
 
-    assert_eq!(unpack(write_only, "it", None, &workspace, &|_, _| {}).unwrap_err().kind, Kind::Io);
+    assert_eq!(unpack(write_only, "it", &workspace, Wishes::ALL).unwrap_err().kind, Kind::Io);
 }
 
 proptest! {

@@ -13,6 +13,7 @@ mod progress;
 mod tar;
 mod transfer;
 mod trust;
+pub mod unpacked;
 mod zip;
 
 pub use trust::Trust;

@@ -14,8 +14,9 @@ pub const BUFFER_BYTES: usize = 256 * 1024;
 pub struct Piece {
     pub buffer: Vec<u8>,
     pub length: usize,
-    /// The program's base name, on its last piece.
-    pub ends: Option<String>,
+    /// The program's base name.
+    pub name: String,
+    pub is_last: bool,
 }
 
 /// The reader's end of the pipeline. The buffers go round, which bounds memory.
@@ -50,7 +51,7 @@ impl Outlet {
             content.read_exact(&mut buffer[..length])?;
             left -= length as u64;
             self.pieces
-                .send(Piece { buffer, length, ends: (left == 0).then(|| name.into()) })
+                .send(Piece { buffer, length, name: name.into(), is_last: left == 0 })
                 .map_err(|_| io::Error::other("the writer has stopped"))?;
         }
         self.programs += 1;

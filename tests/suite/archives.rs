@@ -95,3 +95,13 @@ fn a_changed_local_archive_is_noticed_by_its_checksum_file() {
     node.go_offline();
     node.run(&install).changed(false);
 }
+
+#[test]
+fn only_may_name_a_link_to_a_program_that_it_leaves_out() {
+    let node = Node::new();
+    let link = |tar: &mut tar::Builder<Vec<u8>>| {
+        tar.append(&header("alias", tar::EntryType::Symlink, 0, "bridge"), &[][..]).unwrap()
+    };
+    node.run(&format!("install --no-conflist --only alias {}", node.with_archive(&tarball(OLD, link)))).ok();
+    assert_eq!((names(node.bin("")), read(node.bin("alias"))), (vec!["alias".into()], plugin("bridge", OLD)));
+}

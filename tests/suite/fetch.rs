@@ -48,3 +48,36 @@ fn fetch_writes_nothing_that_fails_its_digest_and_asks_nothing_for_what_it_has()
     fetch(sha256(archive(OLD))).changed(false);
     assert_eq!(upstream.requests().len(), 2);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_image_carries_its_releases_unpacked_and_only_the_image_is_believed() {
+    let (node, bundled) = (Node::new(), "/usr/share/cni-installer/mirror");
+    let _image = mounts::Mount::new("-t tmpfs tmpfs", "/usr/share".as_ref());
+    let program = plugin("extra", NEW);
+    let table = source("extra", &format!("{:?}", node.input("extra", &program)), program.as_bytes(), "");
+    let settings = format!("--config {} {}", node.input("settings.toml", table), release(OLD));
+    for to in [bundled, &node.outside("elsewhere")] {
+        node.run(&format!("fetch --unpacked --to {to} {settings}")).changed(true);
+    }
+    node.go_offline();
+    std::fs::remove_file(node.outside("extra")).unwrap();
+
+    let install = |flags: &str| format!("install {settings} --require-pin {flags}");
+    node.refuses(&install(&format!("--plugins-sha256 {}", sha256("other"))), "download", "no such file");
+    let folder = format!("{bundled}/{}.unpacked", plugins_path(OLD, ARCH));
+    let bridge = format!("{folder}/{}", sha256(plugin("bridge", OLD)));
+    put(&bridge, "#!rotten");
+    node.refuses(&install(""), "digest-mismatch", "is damaged");
+
+    put(&bridge, plugin("bridge", OLD));
+    node.run(&install(&format!("--plugins-sha256 {}", sha256(archive(OLD))))).changed(true);
+    assert!(node.has(OLD) && node.bin("flannel").exists() && read(node.bin("extra")) == program);
+    for copy in [node.bin("bridge"), node.blob("bridge", OLD)] {
+        std::fs::remove_file(copy).unwrap();
+    }
+    node.run("install").changed(true);
+
+    std::fs::remove_dir_all(bundled).unwrap();
+    Node::new().install(OLD, &format!("--mirror {}", node.outside("elsewhere"))).fails("download");
+}
