@@ -73,15 +73,19 @@ fn a_plugin_that_our_config_needs_stays_guarded_whatever_a_later_source_lacks() 
 #[test]
 fn settings_that_are_refused_again_and_again_are_downloaded_once() {
     let node = Node::installed(OLD);
-    let lease = node.root.join("var/lib/cni/networks/cbr0/10.244.0.2");
-    put(&lease, "a pod");
+    let leases = node.root.join("var/lib/cni/networks/cbr0");
+    put(leases.join("10.244.0.1"), "a pod");
     let server = Server::files(&node.mirror);
     let renamed = node.with_config(conflist("renamed", "1.0.0", &["bridge"]));
     let watcher =
         Watcher::start(&mut node.command(&format!("watch {} {renamed} --mirror {}", release(NEW), server.url)));
-    eventually("it has retried", || watcher.process.log().matches("network-in-use").count() >= 3);
+    // A retry is logged only if it meets something new.
+    for pods in 1..=3 {
+        put(leases.join(format!("10.244.0.{pods}")), "a pod");
+        watcher.process.logs(&format!("holds {pods} lease(s)"));
+    }
 
-    fs::remove_file(lease).unwrap();
+    fs::remove_dir_all(leases).unwrap();
     watcher.ready();
     assert!(node.has(NEW));
     assert_eq!(server.requests().iter().filter(|request| request.target.ends_with(".tgz")).count(), 1);
