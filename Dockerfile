@@ -42,7 +42,7 @@ RUN printf '%s\n' "$SETTINGS" >/out/settings.toml && \
     CNI_INSTALLER_MIRROR="$MIRROR" \
     CNI_INSTALLER_PLUGINS_VERSION="$PLUGINS_VERSION" CNI_INSTALLER_PLUGINS_SHA256="$PLUGINS_SHA256" \
     CNI_INSTALLER_FLANNEL_VERSION="$FLANNEL_VERSION" CNI_INSTALLER_FLANNEL_SHA256="$FLANNEL_SHA256" \
-    /out/cni-installer fetch --config /out/settings.toml --to /out/mirror
+    /out/cni-installer fetch --unpacked --config /out/settings.toml --to /out/mirror
 
 FROM slim AS bundled
 COPY --from=releases /out/mirror /usr/share/cni-installer/mirror

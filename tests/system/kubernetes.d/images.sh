@@ -31,7 +31,7 @@ build_the_images() {
   done
   build slim --target slim
   equal "the slim image holds only the binary and its notices" usr/bin/cni-installer "$(files_of slim | grep -v /doc/)"
-  equal "the default image adds two archives, each with its checksum" 4 "$(files_of "$old" | grep -c /mirror/)"
+  equal "the default image adds two releases, ready to copy" 2 "$(files_of "$old" | grep -c /contents.json)"
   # buildah leaves a lock in the conf dir, which the scenarios expect to be bare.
   rm -rf /etc/cni/net.d
 }
