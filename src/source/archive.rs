@@ -1,6 +1,7 @@
 //! Unpacks the plugins of a verified archive into a workspace.
 //!
-//! One thread inflates and reads the archive while another hashes and writes, and a third syncs.
+//! One thread inflates and reads the archive while another hashes and writes, and a third copies ahead
+//! and syncs.
 //! No name in the archive ever becomes a path: files are stored by digest.
 
 use std::collections::BTreeMap;
@@ -45,11 +46,8 @@ pub fn unpack(file: File, what: &str, workspace: &Workspace, wishes: Wishes<'_>)
     }
     let (members, digests) = std::thread::scope(|scope| {
         let (written, unsynced) = channel();
-        let on_written = move |name: &str, digest| {
-            (wishes.on_program)(name, digest);
-            let _ = written.send(digest);
-        };
-        let syncer = parallel::spawn(scope, move || keep_disk_busy(&unsynced, workspace))?;
+        let on_written = move |name: &str, digest| drop(written.send((name.to_owned(), digest)));
+        let syncer = parallel::spawn(scope, move || hand_on_and_sync(&unsynced, workspace, wishes))?;
         let writer = parallel::spawn(scope, move || {
             write_programs(&incoming, &recycle, workspace, Wishes { on_program: &on_written, ..wishes })
         })?;
@@ -101,12 +99,21 @@ fn invalid(what: &str, reason: &str) -> Error {
         .remedy("use the upstream archive, or repack the plugins with `tar -czf`")
 }
 
-/// Syncs the newest program, again and again. That empties the disk's own cache as it fills, which
-/// would otherwise all be left to the syncs of the commit.
-fn keep_disk_busy(written: &Receiver<Digest>, workspace: &Workspace) -> Result<()> {
-    let newest = written.iter().map(|digest| written.try_iter().last().unwrap_or(digest));
-    // An error must count here: the kernel does not report it to a later sync again.
-    newest.filter_map(|digest| workspace.blob(digest)).try_for_each(|blob| durable::sync(&blob))
+/// Tells the caller of each program, here, where that holds up no inflating. In between it syncs the newest,
+/// which empties the disk's own cache as it fills. That would otherwise all be left to the syncs of the commit.
+fn hand_on_and_sync(written: &Receiver<(String, Digest)>, workspace: &Workspace, wishes: Wishes<'_>) -> Result<()> {
+    for first in written {
+        let mut newest = first.1;
+        for (name, digest) in [first].into_iter().chain(written.try_iter()) {
+            (wishes.on_program)(&name, digest);
+            newest = digest;
+        }
+        // An error must count here: the kernel does not report it to a later sync again.
+        if let Some(blob) = workspace.blob(newest) {
+            durable::sync(&blob)?;
+        }
+    }
+    Ok(())
 }
 
 fn write_programs(

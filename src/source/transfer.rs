@@ -3,7 +3,10 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread;
 
+use hyper::body::Bytes;
 use url::Url;
 
 use super::body::Body;
@@ -11,7 +14,7 @@ use super::http::{Failure, Http};
 use super::progress::Progress;
 use crate::model::digest::{CHUNK, Digest, Hasher};
 use crate::sys::durable::NewFile;
-use crate::sys::file;
+use crate::sys::{file, parallel};
 use crate::text;
 
 const MOST_BYTES: u64 = 1 << 30;
@@ -46,29 +49,53 @@ impl Transfer {
         loop {
             match source.read(&mut buffer).map_err(unreadable)? {
                 0 => return Ok(()),
-                count => self.append(&buffer[..count])?,
+                count => {
+                    self.write(&buffer[..count])?;
+                    self.hasher.update(&buffer[..count]);
+                }
             }
         }
     }
 
-    /// Gets what is still missing.
+    /// Gets what is still missing. Hashing takes as long as receiving and writing, so it has a thread of its own.
     pub async fn download(&mut self, http: &mut Http, url: &Url, show_bar: bool) -> Result<(), Failure> {
         let mut body = Body::open(http, url, self.length(), |_| Ok(())).await?;
         check_size(body.total.unwrap_or(0))?;
 
+        let (written, unhashed) = sync_channel::<Bytes>(1);
+        let mut hasher = std::mem::take(&mut self.hasher);
+        let hash_all = move || {
+            for chunk in unhashed {
+                hasher.update(&chunk);
+            }
+            hasher
+        };
+        let hashing = thread::Builder::new().spawn(hash_all).map_err(parallel::no_thread)?;
+        let received = self.receive(&mut body, written, show_bar).await;
+        self.hasher = hashing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        received
+    }
+
+    async fn receive(
+        &mut self,
+        body: &mut Body<'_>,
+        written: SyncSender<Bytes>,
+        show_bar: bool,
+    ) -> Result<(), Failure> {
         let mut progress = Progress::new(body.total, show_bar);
         while let Some(chunk) = body.chunk().await? {
-            self.append(&chunk)?;
+            self.write(&chunk)?;
+            // It fails only if that thread has panicked, which joining it passes on.
+            let _ = written.send(chunk);
             progress.reach(self.length());
         }
         self.is_pieced = body.is_pieced;
         Ok(())
     }
 
-    fn append(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         check_size(self.length() + bytes.len() as u64)?;
         self.start.extend(bytes.iter().take(START_BYTES - self.start.len()));
-        self.hasher.update(bytes);
         Ok(self.file.write(bytes)?)
     }
 
