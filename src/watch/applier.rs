@@ -16,6 +16,7 @@ use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
 use crate::settings::{Layout, Settings, Watching};
 use crate::sync::{Flow, Supply};
+use crate::sys::memory;
 
 pub struct Applier {
     pub inputs: Inputs,
@@ -186,6 +187,7 @@ impl Applier {
         self.flow.workspace.discard();
         self.drop_work();
         tracing::info!(generation = guard.current().map(|current| current.number), "the settings are applied");
+        memory::shed();
     }
 
     fn reject(&mut self, error: Error, guard: &Guard) -> Result<()> {
