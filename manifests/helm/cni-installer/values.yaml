@@ -78,9 +78,10 @@ flanneld:
 
 # Limits equal to requests, in every container, make the pod Guaranteed.
 resources:
+  # Its `cpu` defaults to 200m, or with flanneld, which waits for it, to 300m: what the pod reserves anyway.
   install:
-    requests: {cpu: 200m, memory: 50Mi}
-    limits: {cpu: 200m, memory: 50Mi}
+    requests: {memory: 50Mi}
+    limits: {memory: 50Mi}
   watch:
     requests: {cpu: 100m, memory: 50Mi}
     limits: {cpu: 100m, memory: 50Mi}

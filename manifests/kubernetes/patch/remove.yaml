@@ -1,4 +1,4 @@
-# Removes flannel's two copy containers, and what the API server added to the export.
+# Removes flannel's two copy containers, a limit that they did not have, and what the API server added to the export.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -17,4 +17,8 @@ spec:
           $patch: delete
         - name: install-cni
           $patch: delete
+        # flanneld waits for it, and has no limit that would make the pod Guaranteed.
+        - name: cni-install
+          resources:
+            limits: {cpu: null}
 status: null

@@ -108,3 +108,15 @@ volumeMounts:
   - {name: flannel-cfg, mountPath: /etc/kube-flannel, readOnly: true}
   - {name: xtables-lock, mountPath: /run/xtables.lock}
 {{- end }}
+
+{{/* The init container's resources, with the default for a `cpu` that is not given. */}}
+{{- define "cni-installer.installResources" -}}
+{{- $cpu := ternary "300m" "200m" .Values.flanneld.enabled }}
+{{- $resources := dict }}
+{{- range $kind, $amounts := .Values.resources.install }}
+{{- if $amounts }}
+{{- $_ := set $resources $kind (merge (deepCopy $amounts) (dict "cpu" $cpu)) }}
+{{- end }}
+{{- end }}
+{{- toJson $resources }}
+{{- end }}

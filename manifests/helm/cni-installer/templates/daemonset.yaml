@@ -87,7 +87,7 @@ spec:
           env:
             {{- . | nindent 12 }}
           {{- end }}
-          resources: {{ .Values.resources.install | default dict | toJson }}
+          resources: {{ include "cni-installer.installResources" . }}
           {{- include "cni-installer.container" (dict "top" . "tries" $installTries) | nindent 10 }}
       containers:
         - name: cni-watch

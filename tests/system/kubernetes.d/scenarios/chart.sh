@@ -43,6 +43,7 @@ the_chart_agrees_with_the_kustomize_manifests() {
     "$(jq -S --argjson standalone "$standalone" '
       del(.containers["kube-flannel"], .volumes["flannel-cfg", "xtables-lock"], .annotations["kubectl.kubernetes.io/default-container"])
       | .rules = $standalone.rules
+      | .initContainers[0].resources = $standalone.initContainers[0].resources
       | .volumes["cni-installer-settings"]["config.toml"] |= (. + ["if-missing = [\"flannel\"]"] | sort)' <<<"$flannel")" \
     "$(rendered | described)"
 
