@@ -17,7 +17,7 @@ source "$here/chart.sh"
 source "$here/node.sh"
 source "$here/fleet.sh"
 steps=()
-for file in "$here"/scenarios/*.sh "$here/suites/$suite.sh"; do
+for file in "$here"/scenarios/*.sh "$suite"; do
   # shellcheck source=/dev/null
   source "$file"
 done
