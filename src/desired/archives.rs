@@ -225,9 +225,22 @@ impl Resolver<'_> {
     /// Brings an archive's programs into the workspace: from the image, or else by download.
     pub(super) fn obtain(&self, request: &Request, generation: &Generation, wishes: Wishes<'_>) -> Result<Obtained> {
         self.check_access(generation)?;
-        if let Some(obtained) = unpacked::take(request, self.workspace, wishes)? {
-            return Ok(obtained);
+        for location in request.sources.iter().flatten() {
+            match unpacked::take(location, request.accepted.as_ref(), self.workspace, wishes) {
+                Ok(Some(obtained)) => return Ok(obtained),
+                Ok(None) => {}
+                // Another mirror may make up for a damaged image. If none does, the damage is the cause.
+                Err(damage) if damage.kind == Kind::DigestMismatch => {
+                    tracing::warn!("{}", damage.line());
+                    return self.download(request, wishes).map_err(|error| damage.detail(error.line()));
+                }
+                Err(error) => return Err(error),
+            }
         }
+        self.download(request, wishes)
+    }
+
+    fn download(&self, request: &Request, wishes: Wishes<'_>) -> Result<Obtained> {
         let Verified { file, sha256, trust, location } =
             download::get(request, &self.settings.downloading, self.workspace, self.hooks)?;
         checkpoint::reach("downloaded")?;

@@ -21,6 +21,7 @@ use crate::source::unpacked::{self, CONTENTS, Contents};
 use crate::state::workspace::Workspace;
 use crate::sys::durable::{self, NewFile};
 use crate::sys::file;
+use crate::sys::root::names_in;
 
 /// One archive in the mirror.
 #[derive(serde::Serialize)]
@@ -126,7 +127,16 @@ impl Mirror {
                 file.copy(&File::open(&blob).doing("read", &blob)?)
             })?;
         }
-        self.put_text(&folder.join(CONTENTS), &format!("{:#}\n", serde_json::json!(Contents { sha256, members })))?;
+        let contents = Contents { sha256, members };
+        self.put_text(&folder.join(CONTENTS), &format!("{:#}\n", serde_json::json!(contents)))?;
+
+        // The programs of an archive that had this name before.
+        let is_stale = |digest: Digest| !contents.members.values().any(|member| *member == digest);
+        for name in names_in(folder)? {
+            if name.to_str().and_then(|name| name.parse().ok()).is_some_and(is_stale) {
+                durable::remove(&folder.join(name))?;
+            }
+        }
         Ok(sha256)
     }
 

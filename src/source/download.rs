@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use super::http::{Failure, Http};
 use super::transfer::Transfer;
 use super::trust::{self, Trust};
+use super::unpacked;
 use crate::error::{Error, Kind, Result};
 use crate::model::digest::Digest;
 use crate::settings::Downloading;
@@ -171,7 +172,7 @@ impl<'a> Download<'a> {
         let location = source.location;
         let (accepted, trust) = match (&self.request.accepted, location) {
             (_, Location::Local(path)) if !path.try_exists().unwrap_or(true) => {
-                return Err(Failure::Absent("no such file".into()));
+                return Err(unpacked::explain_absence(path, self.request.accepted.as_ref()));
             }
             (Some(accepted), _) => accepted.clone(),
             (None, Location::Local(_)) => (trust::local_checksum(location)?, Trust::LocalChecksum),

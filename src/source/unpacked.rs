@@ -4,18 +4,20 @@
 //! which is as trustworthy as the binary beside it. Each program is still hashed as it is copied.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Trust;
 use super::archive::Wishes;
-use super::download::Request;
+use super::http::Failure;
+use super::trust::Trust;
 use crate::error::{Context, Error, Kind, Result, if_present};
 use crate::model::digest::Digest;
+use crate::model::names::is_file_name;
 use crate::settings::location::Location;
 use crate::state::workspace::Workspace;
 use crate::sys::{file, parallel};
+use crate::text;
 
 /// Where an image carries its releases.
 pub const BUNDLED_MIRROR: &str = "/usr/share/cni-installer/mirror";
@@ -41,29 +43,53 @@ pub fn folder(archive: &Path) -> PathBuf {
     archive.with_added_extension("unpacked")
 }
 
-/// `None` unless the image has an archive that the request accepts.
-pub fn take(request: &Request, workspace: &Workspace, wishes: Wishes<'_>) -> Result<Option<Obtained>> {
-    for location in request.sources.iter().flatten() {
-        let Location::Local(archive) = location else { continue };
-        let Some(contents) = bundled_contents(archive)? else { continue };
-        let trust = match &request.accepted {
-            Some((digests, trust)) if digests.contains(&contents.sha256) => *trust,
-            Some(_) => continue,
-            None => Trust::LocalChecksum,
-        };
-        copy_in(&folder(archive), &contents, workspace, wishes)?;
-        return Ok(Some(Obtained { contents, trust, location: location.clone() }));
+/// `None` unless the image has the archive unpacked, with a digest that is accepted.
+pub fn take(
+    location: &Location,
+    accepted: Option<&(Vec<Digest>, Trust)>,
+    workspace: &Workspace,
+    wishes: Wishes<'_>,
+) -> Result<Option<Obtained>> {
+    let Location::Local(archive) = location else { return Ok(None) };
+    let Some(contents) = bundled_contents(archive)? else { return Ok(None) };
+    let trust = match accepted {
+        Some((digests, trust)) if digests.contains(&contents.sha256) => *trust,
+        Some(_) => return Ok(None),
+        None => Trust::LocalChecksum,
+    };
+    copy_in(&folder(archive), &contents, workspace, wishes)?;
+    Ok(Some(Obtained { contents, trust, location: location.clone() }))
+}
+
+/// What to say of a local archive that is not there, and may be there unpacked.
+pub fn explain_absence(archive: &Path, accepted: Option<&(Vec<Digest>, Trust)>) -> Failure {
+    if let (Ok(Some(Contents { sha256, .. })), Some((digests, _))) = (bundled_contents(archive), accepted)
+        && !digests.contains(&sha256)
+    {
+        let expected = text::list(digests);
+        return Failure::Mismatch(format!(
+            "checksum mismatch: it was unpacked from sha256 {sha256}, expected {expected}"
+        ));
     }
-    Ok(None)
+    if folder(archive).is_dir() {
+        return Failure::Absent(format!(
+            "it is there only unpacked, which serves only an install from {BUNDLED_MIRROR}"
+        ));
+    }
+    Failure::Absent("no such file".into())
 }
 
 fn bundled_contents(archive: &Path) -> Result<Option<Contents>> {
     let list = folder(archive).join(CONTENTS);
-    if !list.starts_with(BUNDLED_MIRROR) {
+    if !list.starts_with(BUNDLED_MIRROR) || list.components().any(|part| part == Component::ParentDir) {
         return Ok(None);
     }
     let Some(bytes) = if_present(file::read(&list)).doing("read", &list)? else { return Ok(None) };
-    serde_json::from_slice(&bytes).map(Some).map_err(|_| damaged(&list))
+    let contents: Contents = serde_json::from_slice(&bytes).map_err(|_| damaged(&list))?;
+    if contents.members.is_empty() || !contents.members.keys().all(|name| is_file_name(name)) {
+        return Err(damaged(&list));
+    }
+    Ok(Some(contents))
 }
 
 fn copy_in(folder: &Path, contents: &Contents, workspace: &Workspace, wishes: Wishes<'_>) -> Result<()> {
@@ -72,7 +98,7 @@ fn copy_in(folder: &Path, contents: &Contents, workspace: &Workspace, wishes: Wi
         contents.members.iter().filter(|(name, digest)| (wishes.is_wanted)(name) && seen.insert(**digest)).collect();
     let copy = |(name, digest): &(&String, &Digest)| {
         let program = folder.join(digest.to_string());
-        if workspace.import(&program)? != **digest {
+        if !program.try_exists().doing("inspect", &program)? || workspace.import(&program)? != **digest {
             return Err(damaged(&program));
         }
         (wishes.on_program)(name, **digest);

@@ -49,35 +49,82 @@ fn fetch_writes_nothing_that_fails_its_digest_and_asks_nothing_for_what_it_has()
     assert_eq!(upstream.requests().len(), 2);
 }
 
+const BUNDLED: &str = "/usr/share/cni-installer/mirror";
+
+/// Mounts an image's mirror that holds `OLD`, and returns the folder of its plugins.
+fn bundle(node: &Node, flags: &str) -> (mounts::Mount, String) {
+    let image = mounts::Mount::new("-t tmpfs tmpfs", "/usr/share".as_ref());
+    node.run(&format!("fetch --unpacked --to {BUNDLED} {} {flags}", release(OLD))).changed(true);
+    (image, format!("{BUNDLED}/{}.unpacked", plugins_path(OLD, ARCH)))
+}
+
 #[test]
 #[ignore = "needs root"]
-fn an_image_carries_its_releases_unpacked_and_only_the_image_is_believed() {
-    let (node, bundled) = (Node::new(), "/usr/share/cni-installer/mirror");
-    let _image = mounts::Mount::new("-t tmpfs tmpfs", "/usr/share".as_ref());
+fn an_image_installs_and_refills_from_its_unpacked_releases() {
+    let node = Node::new();
     let program = plugin("extra", NEW);
     let table = source("extra", &format!("{:?}", node.input("extra", &program)), program.as_bytes(), "");
-    let settings = format!("--config {} {}", node.input("settings.toml", table), release(OLD));
-    for to in [bundled, &node.outside("elsewhere")] {
-        node.run(&format!("fetch --unpacked --to {to} {settings}")).changed(true);
-    }
+    let settings = format!("--config {}", node.input("settings.toml", table));
+    let _image = bundle(&node, &settings);
     node.go_offline();
     std::fs::remove_file(node.outside("extra")).unwrap();
 
-    let install = |flags: &str| format!("install {settings} --require-pin {flags}");
-    node.refuses(&install(&format!("--plugins-sha256 {}", sha256("other"))), "download", "no such file");
-    let folder = format!("{bundled}/{}.unpacked", plugins_path(OLD, ARCH));
-    let bridge = format!("{folder}/{}", sha256(plugin("bridge", OLD)));
-    put(&bridge, "#!rotten");
-    node.refuses(&install(""), "digest-mismatch", "is damaged");
-
-    put(&bridge, plugin("bridge", OLD));
-    node.run(&install(&format!("--plugins-sha256 {}", sha256(archive(OLD))))).changed(true);
+    let install = |pin: String| format!("install {settings} {} --require-pin --plugins-sha256 {pin}", release(OLD));
+    node.refuses(
+        &install(sha256("other")),
+        "digest-mismatch",
+        &format!("unpacked from sha256 {}", sha256(archive(OLD))),
+    );
+    node.run(&install(sha256(archive(OLD)))).changed(true);
     assert!(node.has(OLD) && node.bin("flannel").exists() && read(node.bin("extra")) == program);
     for copy in [node.bin("bridge"), node.blob("bridge", OLD)] {
         std::fs::remove_file(copy).unwrap();
     }
     node.run("install").changed(true);
+}
 
-    std::fs::remove_dir_all(bundled).unwrap();
-    Node::new().install(OLD, &format!("--mirror {}", node.outside("elsewhere"))).fails("download");
+#[test]
+#[ignore = "needs root"]
+fn a_damaged_image_is_named_and_a_mirror_makes_up_for_it() {
+    let contents = |name: &str| serde_json::json!({"sha256": sha256(archive(OLD)), "members": {name: sha256(plugin("bridge", OLD))}});
+    let bridge = sha256(plugin("bridge", OLD));
+    for damage in [
+        format!("echo rot >>{bridge}"),
+        format!("rm {bridge}"),
+        "truncate -s 9 contents.json".into(),
+        format!("echo '{}' >contents.json", contents("../../escaped")),
+        format!("echo '{}' >contents.json", serde_json::json!({"sha256": sha256(archive(OLD)), "members": {}})),
+    ] {
+        let (node, gapped) = (Node::new(), Node::new());
+        let (_image, folder) = bundle(&node, "");
+        sh(&format!("cd {folder} && {damage}"));
+        gapped.go_offline();
+        gapped.refuses(&format!("install {}", release(OLD)), "digest-mismatch", "is damaged");
+        node.install(OLD, "").changed(true);
+        assert!(node.has(OLD));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn unpacked_releases_are_believed_nowhere_but_in_the_image() {
+    let node = Node::new();
+    let (_image, _) = bundle(&node, "");
+    let elsewhere = node.outside("elsewhere");
+    sh(&format!("mv {BUNDLED} {elsewhere} && mkdir {BUNDLED}"));
+    for mirror in [elsewhere.clone(), format!("{BUNDLED}/../../../..{elsewhere}")] {
+        node.refuses(&format!("install {} --mirror {mirror}", release(OLD)), "download", "only unpacked");
+    }
+}
+
+#[test]
+fn unpacking_a_replaced_archive_leaves_none_of_its_old_programs() {
+    let node = Node::new();
+    let fetch = format!("fetch --unpacked --to {} --skip flannel {}", node.outside("copy"), release(OLD));
+    let folder = format!("{}/{}.unpacked", node.outside("copy"), plugins_path(OLD, ARCH));
+    node.run(&fetch).changed(true);
+    node.publish(&plugins_path(OLD, ARCH), &archive(NEW));
+    node.run(&fetch).changed(true);
+    assert!(names(&folder).contains(&sha256(plugin("bridge", NEW))));
+    assert!(!names(&folder).contains(&sha256(plugin("bridge", OLD))));
 }
