@@ -16,6 +16,8 @@ pub struct Report {
 impl Report {
     /// Several parts may meet one mistake, which is listed once.
     pub fn add(&mut self, mistake: Error) {
+        // `check` has no --force.
+        let mistake = mistake.without_bypass();
         if !self.mistakes.contains(&mistake) {
             self.mistakes.push(mistake);
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::draft::Draft;
 use super::survey::FileState;
+use crate::cni::FLANNEL;
 use crate::cni::config::Need;
 use crate::cni::multus::Multus;
 use crate::error::{Error, Kind, Result};
@@ -157,7 +158,8 @@ fn live_config<'a>(draft: &mut Draft<'a>) -> Result<Option<&'a ConfigFile>> {
 fn missing_plugins(target: &Generation, first: &Need, missing: &[&Need]) -> Error {
     let names = text::list(missing.iter().map(|need| format!("{} ({})", need.name, need.reason)));
     let is_left_out = target.sources.values().any(|source| source.members.contains_key(&first.name))
-        || target.rules.skip.matches(&first.name);
+        || target.rules.skip.matches(&first.name)
+        || (first.name == FLANNEL && !target.rules.selects(FLANNEL));
     let remedy = if is_left_out {
         "check --only and --skip, or have its own installer put it there first".into()
     } else {

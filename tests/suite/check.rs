@@ -134,5 +134,7 @@ fn an_ordinary_user_has_each_config_tried() {
         Ran::of(&mut live.command(&format!("setpriv --reuid 65534 --regid 65534 --clear-groups {check}")))
     };
     assert_eq!(run(1400).ok().json["trial"], "passed");
-    assert_eq!(run(70000).fails("trial-failed").json["trial"], "failed");
+    let refused = run(70000).fails("trial-failed");
+    assert_eq!(refused.json["trial"], "failed");
+    assert!(!refused.json.to_string().contains("--force"), "{}", refused.json);
 }

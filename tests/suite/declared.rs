@@ -107,3 +107,12 @@ fn a_plugin_that_hangs_holds_no_repair_up() {
     put(gate, "");
     eventually("the config is back", || node.conf(OURS).exists());
 }
+
+#[test]
+fn a_flannel_plugin_that_only_leaves_out_is_blamed_on_only() {
+    Node::new().refuses(
+        &format!("install {} --only bridge,host-local,loopback,portmap", release(OLD)),
+        "missing-plugin",
+        "check --only",
+    );
+}
