@@ -1,7 +1,7 @@
 image:
-  # No image is published: name the one that you built and pushed.
+  # A released chart names its own image. In a checkout, name the one that you built and pushed.
   repository: registry.example/cni-installer
-  # Empty for the chart's appVersion.
+  # Empty for the chart's appVersion, which a released chart pins by digest.
   tag: ""
   # sha256:…, which wins over the tag.
   digest: ""
@@ -40,6 +40,8 @@ conflistAfter: /run/flannel/subnet.env
 
 # The text of each further config, by file name, such as 20-storage.conflist.
 networks: {}
+# With no-conflist and no networks, the pod cannot write the conf dir. Set this for the upgrade that drops the last network.
+withdrawNetworks: false
 # Further plugins, by name. Each has the `url`, `sha256`, `version` and `only` of a [source.NAME] table.
 sources: {}
 
@@ -79,6 +81,7 @@ flanneld:
 # Limits equal to requests, in every container, make the pod Guaranteed.
 resources:
   # Its `cpu` defaults to 200m, or with flanneld, which waits for it, to 300m: what the pod reserves anyway.
+  # One that you give counts for both. `limits: {cpu: null}` lifts the limit.
   install:
     requests: {memory: 50Mi}
     limits: {memory: 50Mi}

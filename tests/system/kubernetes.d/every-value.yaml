@@ -26,6 +26,7 @@ conflistAfter: /run/flannel/other.env
 networks:
   20-storage.conflist: |
     {"name": "storage", "cniVersion": "1.0.0", "plugins": [{"type": "macvlan", "master": "eth1", "comment": "${LINK}"}]}
+withdrawNetworks: true
 sources:
   whereabouts:
     url: ["https://mirror.test/{version}/whereabouts-{arch}.tgz"]

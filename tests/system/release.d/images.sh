@@ -38,6 +38,10 @@ the_manifest_and_the_chart_name_the_pushed_image() {
   grep -qF "image: $image:$version@$digest" "dist/$name-flannel.yaml"
   quietly helm template test --plain-http "oci://${image%/*}/charts/cni-installer" --version "$version" -n kube-flannel
   grep -q "image: .*$image.*@$digest" output
+  quietly helm template test "dist/$name.tgz" --set image.tag=other
+  grep -qF "image: \"$image:other\"" output
+  quietly helm template test "dist/$name.tgz" --set image.repository=registry.test/own
+  grep -qF "image: \"registry.test/own:$version\"" output
 }
 
 each_architecture_gets_its_own_binary_and_plugins() {

@@ -38,6 +38,11 @@
 {{- define "cni-installer.container" -}}
 {{- $values := .top.Values -}}
 {{- $image := merge (dict "tag" ($values.image.tag | default .top.Chart.AppVersion)) $values.image -}}
+{{- /* A released chart knows its own image's digest, which says nothing of another tag or repository. */ -}}
+{{- $released := get (.top.Chart.Annotations | toJson | fromJson | default dict) "cni-installer/image" | splitList "@" -}}
+{{- if and (not $values.image.tag) (not $values.image.digest) (eq (first $released) $values.image.repository) -}}
+  {{- $_ := set $image "digest" (last $released) -}}
+{{- end -}}
 image: {{ include "cni-installer.image" $image }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
@@ -109,14 +114,19 @@ volumeMounts:
   - {name: xtables-lock, mountPath: /run/xtables.lock}
 {{- end }}
 
-{{/* The init container's resources, with the default for a `cpu` that is not given. */}}
+{{/* The init container's resources. A `cpu` that is left out is like the other one, or else the default. Null means none. */}}
 {{- define "cni-installer.installResources" -}}
-{{- $cpu := ternary "300m" "200m" .Values.flanneld.enabled }}
+{{- $given := .Values.resources.install | default dict }}
+{{- $cpu := coalesce ($given.requests).cpu ($given.limits).cpu (ternary "300m" "200m" .Values.flanneld.enabled) }}
 {{- $resources := dict }}
-{{- range $kind, $amounts := .Values.resources.install }}
-{{- if $amounts }}
-{{- $_ := set $resources $kind (merge (deepCopy $amounts) (dict "cpu" $cpu)) }}
-{{- end }}
+{{- range $kind, $amounts := $given }}
+  {{- $amounts = deepCopy ($amounts | default dict) }}
+  {{- if and $amounts (not (hasKey $amounts "cpu")) }}
+    {{- $_ := set $amounts "cpu" $cpu }}
+  {{- else if kindIs "invalid" $amounts.cpu }}
+    {{- $_ := unset $amounts "cpu" }}
+  {{- end }}
+  {{- $_ := set $resources $kind $amounts }}
 {{- end }}
 {{- toJson $resources }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{/* Not empty if the installer writes to the conf dir. */}}
 {{- define "cni-installer.publishes" -}}
-{{- if or .Values.networks (not (get .Values.settings "no-conflist")) }}true{{ end -}}
+{{- if or .Values.networks .Values.withdrawNetworks (not (get .Values.settings "no-conflist")) }}true{{ end -}}
 {{- end }}
 
 {{/* The settings file. JSON's strings, booleans and lists are valid TOML, and `range` sorts by key. */}}

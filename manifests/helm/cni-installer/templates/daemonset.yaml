@@ -5,9 +5,7 @@
 {{- /* The sidecar can honour the init container's verdict only until a config or a plugin changes, as flannel's copy may. */}}
 {{- $watchNeedsVerdicts := or .Values.liveReload (and .Values.trial.required (not .Values.flanneld.enabled)) }}
 {{- $watchTries := and $installTries $watchNeedsVerdicts }}
-{{- if and .Values.trial.required (not .Values.trial.enabled) }}
-  {{- fail "trial.required needs trial.enabled" }}
-{{- end }}
+{{- include "cni-installer.check" . }}
 
 {{- /*
 Each pod carries its settings in annotations, which a downwardAPI volume turns into files. A ConfigMap cannot stage a

@@ -94,6 +94,20 @@ the_values_take_effect() {
   equal "with no report to the Node, there is no role and no token" "DaemonSet false ServiceAccount" \
     "$(rendered --set reportToNode=false |
       jq -r 'sort_by(.kind) | map(.kind, (.spec.template.spec.automountServiceAccountToken | values | tostring)) | join(" ")')"
+  equal "the last network can be withdrawn from a conf dir that stays writable" false \
+    "$(pod_template --set settings.no-conflist=true,withdrawNetworks=true |
+      jq '.spec.initContainers[0].volumeMounts[] | select(.name == "cni") | .readOnly // false')"
+
+  local values expected
+  while read -r values expected; do
+    equal "$values gives the init container a CPU request and limit that fit" "$expected" \
+      "$(pod_template --set "resources.install.$values" | jq -r '.spec.initContainers[0].resources | "\(.requests.cpu) \(.limits.cpu)"')"
+  done <<'END'
+requests.cpu=500m 500m 500m
+limits.cpu=100m 100m 100m
+limits.cpu=null 200m null
+limits=null 200m null
+END
 }
 
 pod_template() {
@@ -150,6 +164,13 @@ resources.watch.limits.memory=50MB memory
 tolerations[0].efect=NoSchedule efect
 rollout.maxUnavailable=0 maxUnavailable
 listen.port=70000 port
+flanneld.netConf.Network=10.244.0.300/16 Network
+flanneld.netConf.Network=10.244.0.0/99 Network
+flanneld.enabled=true,flanneld.netConf.Network=null Network
+flanneld.enabled=true,flanneld.healthzPort=9740 differ
+directories.state=/var/lib/cni/ twice
+conflistAfter=/run/flannel-other/ready conflistAfter
+settings.vars-file=/etc/node.env vars-file
 listen.address=127.0.0.1,podMonitor.enabled=true listen.address
 prometheusRule.enabled=true,prometheusRule.without={CniDown} CniDown
 END

@@ -1,0 +1,39 @@
+{{/* Refuses values that are wrong only together, which the schema cannot see. */}}
+{{- define "cni-installer.check" -}}
+{{- if and .Values.trial.required (not .Values.trial.enabled) }}
+  {{- fail "trial.required needs trial.enabled" }}
+{{- end }}
+
+{{- if .Values.flanneld.enabled }}
+  {{- if eq (int .Values.flanneld.healthzPort) (int .Values.listen.port) }}
+    {{- fail "flanneld.healthzPort and listen.port are both on the node's network, so they must differ" }}
+  {{- end }}
+  {{- if not (or .Values.flanneld.netConf.Network .Values.flanneld.netConf.IPv6Network) }}
+    {{- fail "set flanneld.netConf.Network or IPv6Network to the cluster's pod CIDR" }}
+  {{- end }}
+{{- end }}
+
+{{- $mounted := list }}
+{{- $container := include "cni-installer.container" (dict "top" . "tries" false) | fromYaml }}
+{{- range $container.volumeMounts }}
+  {{- if has (clean .mountPath) $mounted }}
+    {{- fail (printf "%s would be mounted twice; change it in directories or extraVolumeMounts" .mountPath) }}
+  {{- end }}
+  {{- $mounted = append $mounted (clean .mountPath) }}
+{{- end }}
+
+{{- /* A config would wait for such a file for ever, in a pod that is Ready. */}}
+{{- $awaited := dict "settings.vars-file" (get .Values.settings "vars-file") }}
+{{- if not (get .Values.settings "no-conflist") }}
+  {{- $_ := set $awaited "conflistAfter" .Values.conflistAfter }}
+{{- end }}
+{{- range $key, $file := $awaited }}
+  {{- $isSeen := not $file }}
+  {{- range $mounted }}
+    {{- $isSeen = or $isSeen (hasPrefix (print . "/") (print (clean $file) "/")) }}
+  {{- end }}
+  {{- if not $isSeen }}
+    {{- fail (printf "the pod cannot see %s, which %s names; mount its directory with extraVolumes and extraVolumeMounts" $file $key) }}
+  {{- end }}
+{{- end }}
+{{- end }}
