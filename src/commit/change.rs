@@ -13,7 +13,7 @@ use crate::model::step::Step;
 use crate::plan::Plan;
 use crate::plan::questions::Questions;
 use crate::state::originals::Taking;
-use crate::state::store;
+use crate::state::{INTENT, store};
 use crate::sys::{checkpoint, clock, parallel};
 
 const UNDONE: &str = "the change was undone, and the node is as it was";
@@ -51,11 +51,13 @@ pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outc
     }
 
     drop(staged);
-    events::note_change(run, plan.target().number, &summary);
     outcome.steps.extend(intent.steps.iter().cloned());
     outcome.record_changed = true;
     outcome.record = Some(intent.record.clone());
-    let concluded = checkpoint::reach("committed").and_then(|()| conclude::conclude(run, &intent, outcome));
+    let tidied = checkpoint::reach("committed").and_then(|()| conclude::tidy(run, &intent, outcome));
+    // Any sooner, it could take the room that tidying needs. Any later, a kill would leave no trace of the change.
+    events::note_change(run, plan.target().number, &summary);
+    let concluded = tidied.and_then(|()| run.node.state.remove(INTENT));
     concluded.map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;
     Ok(None)
 }

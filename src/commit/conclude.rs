@@ -13,13 +13,18 @@ pub const HALF_DONE: &str = "the change could not be undone: each file is whole,
 
 /// The rest of step 9, once the record is committed.
 pub fn conclude(run: Run<'_>, intent: &Intent, outcome: &mut Outcome) -> Result<()> {
+    tidy(run, intent, outcome)?;
+    run.node.state.remove(INTENT)
+}
+
+/// All of that but the removal of the intent.
+pub fn tidy(run: Run<'_>, intent: &Intent, outcome: &mut Outcome) -> Result<()> {
     let state = &run.node.state;
     state.originals().confirm()?;
     state.originals().release(&intent.released, intent.restores(), |path| run.node.entry(path))?;
     trim_originals(run, outcome);
     state.store().collect(&intent.record.blobs());
-    checkpoint::reach("collected")?;
-    state.remove(INTENT)
+    checkpoint::reach("collected")
 }
 
 /// Makes sure that the record is `old` again. A commit may have failed after its rename.

@@ -23,8 +23,8 @@ fn a_full_disk_is_a_clear_error_and_leaves_the_node_as_it_was() {
             if ran.code == Some(0) {
                 break;
             }
-            ran.fails("disk-full");
-            assert_eq!((&node.files(), node.debris()), (&before, Vec::new()), "{dir}");
+            let said = ran.fails("disk-full").json;
+            assert_eq!((&node.files(), node.debris()), (&before, Vec::new()), "{dir}: {said}");
         }
         node.run("status").ok();
     }
