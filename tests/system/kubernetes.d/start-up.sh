@@ -4,7 +4,7 @@
 : "${lab:?}" "${here:?}" "${mirror:?}" "${new:?}"
 steps=(build_the_default_size_image this_machine_joins write_the_pods measure_the_start_up)
 default_size=v1.3.99
-rounds=9
+rounds=11
 
 build_the_default_size_image() {
   local name=containernetworking/plugins/releases/download/$default_size/cni-plugins-linux-amd64-$default_size.tgz
@@ -37,12 +37,12 @@ write_the_pods() {
   as_pod <objects.json >stock.json
 }
 
-# time_start POD SERIES: adds the milliseconds to the series.
+# time_start POD SERIES: adds the milliseconds of this round to the series.
 time_start() {
   local before after
   rm -f /run/flannel/started
   # The kubelet notices that a container has ended once a second, and each round must meet another phase of that.
-  sleep "0.$((RANDOM % 10))"
+  sleep "$(jq -n "$round / $rounds")"
   before=$EPOCHREALTIME
   kubectl create -f "$1.json" --validate=false >/dev/null
   # Polling would take CPU from what is measured.
