@@ -95,7 +95,14 @@ fn returning_configs(draft: &Draft<'_>, leaving: &BTreeSet<PathBuf>) -> Result<B
         return Ok(BTreeSet::new());
     }
 
-    let wants_all = !leaving.is_empty() && !target.is_empty() && !target.has_configs();
+    // A conflist that the target gave up with --no-conflist is its config still.
+    let mut keeps_a_config = target.has_configs();
+    for (path, ours) in &target.leftovers {
+        let is_config = ours.role == Role::Config && parent(path) == current.conf_dir;
+        keeps_a_config |= is_config && given.seen.entry(path)?.is_some();
+    }
+
+    let wants_all = !leaving.is_empty() && !target.is_empty() && !keeps_a_config;
     let mut returning = BTreeSet::new();
     for (path, claim) in given.claims.iter() {
         let is_config = parent(path) == current.conf_dir && is_config_name(&base_name(path));

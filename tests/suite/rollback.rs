@@ -96,3 +96,17 @@ fn mesh_entries_return_with_the_rollback_of_an_uninstall() {
     }
     assert_eq!(node.chain(), ["flannel", "portmap", "istio-cni"]);
 }
+
+#[test]
+fn a_rollback_that_withdraws_a_network_leaves_the_conflist_that_was_given_up() {
+    let node = Node::new();
+    let further = node.input("40-further.conflist", conflist("further", "1.0.0", &["bridge"]));
+    node.install(OLD, &format!("--network {further}")).ok();
+    node.install(OLD, &format!("--config {}", node.input("settings.toml", "no-conflist = true"))).changed(true);
+    let before = node.files();
+    assert!(node.conf(OURS).exists() && !node.conf("40-further.conflist").exists());
+
+    node.run("rollback").changed(true);
+    node.run("rollback").changed(true);
+    assert_eq!(node.files(), before);
+}
