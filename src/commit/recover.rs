@@ -210,7 +210,7 @@ fn remaining_steps(run: Run<'_>, intent: &Intent) -> Result<Vec<Step>> {
         let is_untouched = Entry::satisfies(found.as_ref(), step.before.as_ref());
         // What someone has put there since is saved before it is replaced, and is never removed.
         if !Entry::satisfies(found.as_ref(), step.after.as_ref()) && (is_untouched || step.after.is_some()) {
-            let shelf = (!is_untouched).then_some(Shelf::Later);
+            let shelf = if is_untouched { step.shelf } else { Some(Shelf::Later) };
             remaining.push(Step { before: found, shelf, ..step.clone() });
         }
     }

@@ -121,14 +121,20 @@ impl Originals {
         for (path, back) in &mut shelves.backs {
             for (shelf, original) in [(Shelf::First, &mut back.first), (Shelf::Retaken, &mut back.retaken)] {
                 let Some(Original::Saved(entry)) = original else { continue };
-                let Some(digest) = entry.digest() else { continue };
-                let bytes = self.folder(shelf).bytes(path, digest);
-                if bytes.is_dir() || if_present(file::digest(&bytes)).doing("read", &bytes)? != Some(digest) {
+                if let Some(bytes) = self.damage(shelf, path, entry)? {
                     *original = Some(Original::Damaged(bytes));
                 }
             }
         }
         Ok(())
+    }
+
+    /// The file that should hold a saved entry's bytes, if it does not.
+    fn damage(&self, shelf: Shelf, path: &Path, entry: &Entry) -> Result<Option<PathBuf>> {
+        let Some(digest) = entry.digest() else { return Ok(None) };
+        let bytes = self.folder(shelf).bytes(path, digest);
+        let is_whole = !bytes.is_dir() && if_present(file::digest(&bytes)).doing("read", &bytes)? == Some(digest);
+        Ok(if is_whole { None } else { Some(bytes) })
     }
 
     /// All that we hold, by path and then oldest first, and the descriptions that are damaged.
@@ -192,7 +198,10 @@ impl Originals {
     /// Saves what was found, which can be read at `real`.
     pub fn save(&self, taking: &Taking, real: &Path) -> Result<()> {
         let Taking { path, found, shelf, reason } = taking;
-        let is_on = |shelf| Ok(self.folder(shelf).get(path)?.is_some_and(|item| Some(item.entry) == *found));
+        let is_on = |shelf| match self.folder(shelf).get(path)? {
+            Some(item) if Some(&item.entry) == found.as_ref() => Ok(self.damage(shelf, path, &item.entry)?.is_none()),
+            _ => Ok(false),
+        };
         if is_on(*shelf)? {
             return Ok(());
         }

@@ -39,7 +39,7 @@ struct StoredStep {
     after: Option<Entry>,
     text_before: Option<String>,
     text_after: Option<String>,
-    /// Only release 0.1.0 reads it. `before` is saved by the time that there is an intent.
+    /// `before` is someone else's. It is saved by the time that there is an intent.
     displaces: bool,
     cause: String,
 }
@@ -99,6 +99,8 @@ impl StoredStep {
             text_before: self.text_before.map(Into::into),
             text_after: self.text_after.map(Into::into),
             cause: self.cause,
+            // For a second copy, if the first has been damaged since.
+            shelf: self.displaces.then_some(Shelf::Later),
             ..Step::new(self.action, self.role, self.path, self.before, self.after)
         }
     }

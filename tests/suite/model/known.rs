@@ -17,6 +17,12 @@ pub fn sequences() -> Vec<Vec<Operation>> {
     let old_config = || Write(Conf("05-old.conf"), Content::Network("bridge"));
     let their_bridge = || Write(Bin("bridge"), Content::Plugin);
     vec![
+        vec![
+            Write(Conf("40-further.conflist"), Content::Flannel),
+            Run(Install(vec![Version(OLD)]), KilledAt("renames-synced#2")),
+            Damage(StateFile::Original(20)),
+            install(&[]),
+        ],
         vec![old_config(), old(), uninstall(), restore(KilledAt("rename#1")), restore(FailingAt("rename#1"))],
         vec![old_config(), old(), restore(Once), Run(Rollback, Twice)],
         vec![old(), Damage(StateFile::Ledger), their_bridge(), install(&[]), restore(Once)],
