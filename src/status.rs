@@ -110,7 +110,7 @@ impl Status {
                 detail,
             });
         }
-        if let Some(Unfilled { vars_file, names }) = &current.unfilled {
+        if let Some(Unfilled { vars_file, names, .. }) = &current.unfilled {
             let (state, detail) = match node.has_content(vars_file) {
                 true => (FileState::Missing, "due to be published; run `install` with the node's settings".into()),
                 false => (FileState::Waiting, format!("for {}", vars_file.display())),

@@ -64,7 +64,10 @@ impl Resolver<'_> {
         if let Some(vars_file) = filler.awaited
             && choices.iter().any(|choice| matches!(choice.read, Read::Waiting(_)))
         {
-            let unfilled = Unfilled { vars_file, names: choices.into_iter().map(|choice| choice.name).collect() };
+            self.check_nothing_is_forgotten()?;
+            let has_default_conflist = self.wants_conflist() && self.settings.config.source.is_none();
+            let names = choices.into_iter().map(|choice| choice.name).collect();
+            let unfilled = Unfilled { vars_file, names, has_default_conflist };
             warnings.push(self.wait_for_variables(generation, unfilled));
             return Ok(networks);
         }
@@ -120,6 +123,25 @@ impl Resolver<'_> {
         Ok(())
     }
 
+    /// While configs wait for their values the record holds only their names, so the run must say where they are.
+    fn check_nothing_is_forgotten(&self) -> Result<()> {
+        let Some(installed) = self.installed().filter(|installed| !installed.publishes()) else { return Ok(()) };
+        for (path, config) in installed.configs() {
+            let (is_inherited, flag) = if config.is_conflist {
+                let is_default = &*config.text == STOCK && base_name(path) == DEFAULT_CONFLIST_NAME;
+                (self.wants_conflist() && self.settings.config.source.is_none() && !is_default, "--conflist")
+            } else {
+                (self.settings.networks.is_none() && self.settings.keeps_extras(), "--network")
+            };
+            if is_inherited {
+                let name = base_name(path);
+                let message = format!("{name} is not published yet, and would be forgotten while values are awaited");
+                return Err(Error::new(Kind::Settings, message).remedy(format!("name its file with {flag} again")));
+            }
+        }
+        Ok(())
+    }
+
     /// Once configs are published, a vars file that is missing, as after a reboot, changes nothing.
     fn wait_for_variables(&self, generation: &mut Generation, unfilled: Unfilled) -> Warning {
         let (names, file) = (text::list(&unfilled.names), unfilled.vars_file.display().to_string());
@@ -153,10 +175,13 @@ impl Resolver<'_> {
     /// A node that was installed without one has a network of its own, which flannel's must not take over.
     fn wants_conflist(&self) -> bool {
         let choice = &self.settings.config;
-        match choice.disabled {
-            Some(disabled) => !disabled,
-            None => choice.source.is_some() || self.installed().is_none_or(|installed| installed.conflist().is_some()),
+        if let Some(disabled) = choice.disabled {
+            return !disabled;
         }
+        let Some(installed) = self.installed() else { return true };
+        // The default one may be waiting with the networks that this run names again.
+        let is_waiting = installed.unfilled.as_ref().is_some_and(|unfilled| unfilled.has_default_conflist);
+        choice.source.is_some() || installed.conflist().is_some() || (is_waiting && self.settings.networks.is_some())
     }
 
     fn choose_conflist(&self, generation: &mut Generation, filler: &mut Filler) -> Result<Choice> {

@@ -110,6 +110,9 @@ pub struct Source {
 pub struct Unfilled {
     pub vars_file: PathBuf,
     pub names: Vec<String>,
+    /// One of them is the conflist that a node gets when none is named.
+    #[serde(default)]
+    pub has_default_conflist: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
