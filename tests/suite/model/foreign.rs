@@ -72,7 +72,9 @@ impl Foreign {
             if self.wrote(path, file) || self.is_unique(file) || file.text.contains(MESH) {
                 self.displaced.retain(|earlier| earlier.is_first || earlier.path != *path);
             }
-            if self.is_unique(file) && !after.get(path).is_some_and(|now| now.has_content_of(file)) {
+            // Our copy of an adopted config is no loss while the content stands at another path.
+            let is_spare = !self.wrote(path, file) && after.0.values().any(|other| other.has_content_of(file));
+            if self.is_unique(file) && !is_spare && !after.get(path).is_some_and(|now| now.has_content_of(file)) {
                 let is_first = !self.has_touched(path) || (taken.contains(path) && !self.claims.contains_key(path));
                 self.displaced.push(Displaced { path: path.clone(), file: file.clone(), is_first });
             }
