@@ -36,10 +36,7 @@ installing_the_rpm_needs_only_a_shell_and_starts_nothing() {
 
 an_upgrade_of_the_rpm_restarts_the_service_and_keeps_the_settings() {
   local before pid
-  cp "$here/test.conflist" "$root/etc/cni-installer"
-  declare_version v1.1.1
-  inside systemctl --quiet enable --now "$unit"
-  await "the install" is_at v1.1.1
+  start_the_service_at v1.1.1
   pid=$(main_pid)
   before=$(fingerprint_of_the_node)
 

@@ -22,16 +22,21 @@ fingerprint_of_the_node() {
   jq .current.number "$root/var/lib/cni-installer/record.json"
 }
 
+# Usage: start_the_service_at VERSION
+start_the_service_at() {
+  cp "$here/test.conflist" "$root/etc/cni-installer"
+  declare_version "$1"
+  inside systemctl --quiet enable --now "$unit"
+  await "the install" is_at "$1"
+}
+
 an_upgrade_from_0_1_0_under_a_running_service_keeps_the_node_as_it_is() {
   local before pid
   package_the_released_version
   wipe_node
   inside dpkg -i /srv/released.deb >/dev/null
   [[ $(inside cni-installer --version) == *' 0.1.0' ]] || fail "the old package is not release 0.1.0"
-  cp "$here/test.conflist" "$root/etc/cni-installer"
-  declare_version v1.1.1
-  inside systemctl --quiet enable --now "$unit"
-  await "the install" is_at v1.1.1
+  start_the_service_at v1.1.1
   pid=$(main_pid)
   before=$(fingerprint_of_the_node)
 
