@@ -27,7 +27,11 @@ fn main() -> ExitCode {
     if let Err(message) = &ran {
         println!(r#"{{"code":999,"msg":{message:?}}}"#);
     }
-    if ran == Ok(true) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if ran == Ok(true) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 fn run(command: &str, input: &str) -> Result<bool, String> {
@@ -36,17 +40,29 @@ fn run(command: &str, input: &str) -> Result<bool, String> {
     let saved = Path::new(&data_dir).join(env::var("CNI_CONTAINERID").unwrap_or_default());
     if command == "ADD" {
         let delegate = delegate(&config)?;
-        fs::create_dir_all(&data_dir).and_then(|()| fs::write(&saved, delegate)).map_err(|error| error.to_string())?;
+        fs::create_dir_all(&data_dir)
+            .and_then(|()| fs::write(&saved, delegate))
+            .map_err(|error| error.to_string())?;
     }
 
-    let Ok(delegate) = fs::read_to_string(&saved) else { return Ok(true) };
+    let Ok(delegate) = fs::read_to_string(&saved) else {
+        return Ok(true);
+    };
     let plugin = text(&object(&delegate)?, "type", "bridge")?;
     let dirs = env::var("CNI_PATH").unwrap_or_default();
-    let path = env::split_paths(&dirs).map(|dir| dir.join(&plugin)).find(|path| path.exists());
+    let path = env::split_paths(&dirs)
+        .map(|dir| dir.join(&plugin))
+        .find(|path| path.exists());
     let path = path.ok_or(format!("failed to find plugin {plugin}"))?;
 
-    let mut child = Command::new(path).stdin(Stdio::piped()).spawn().map_err(|error| error.to_string())?;
-    let sent = child.stdin.take().map_or(Ok(()), |mut stdin| stdin.write_all(delegate.as_bytes()));
+    let mut child = Command::new(path)
+        .stdin(Stdio::piped())
+        .spawn()
+        .map_err(|error| error.to_string())?;
+    let sent = child
+        .stdin
+        .take()
+        .map_or(Ok(()), |mut stdin| stdin.write_all(delegate.as_bytes()));
     let succeeded = child.wait().is_ok_and(|status| status.success()) && sent.is_ok();
     if succeeded && command == "DEL" {
         fs::remove_file(saved).map_err(|error| error.to_string())?;
@@ -57,22 +73,38 @@ fn run(command: &str, input: &str) -> Result<bool, String> {
 fn delegate(config: &Object) -> Result<String, String> {
     let path = text(config, "subnetFile", "/run/flannel/subnet.env")?;
     let failed = |reason: String| format!("failed to load flannel 'subnet.env' file: {reason}");
-    let file = fs::read_to_string(&path).map_err(|error| failed(format!("open {path}: {error}")))?;
-    let values: BTreeMap<&str, &str> = file.lines().filter_map(|line| line.split_once('=')).collect();
+    let file =
+        fs::read_to_string(&path).map_err(|error| failed(format!("open {path}: {error}")))?;
+    let values: BTreeMap<&str, &str> = file
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .collect();
     let ranges = |keys: [&str; 2], key: &str| -> Result<Vec<String>, String> {
         let ranges = keys.iter().filter_map(|name| values.get(name));
         ranges
-            .map(|range| Ok(format!(r#"{{"{key}":"{}"}}"#, network(range).ok_or(failed(range.to_string()))?)))
+            .map(|range| {
+                Ok(format!(
+                    r#"{{"{key}":"{}"}}"#,
+                    network(range).ok_or(failed(range.to_string()))?
+                ))
+            })
             .collect()
     };
-    let mtu: u32 = values.get("FLANNEL_MTU").and_then(|mtu| mtu.parse().ok()).ok_or(failed("FLANNEL_MTU".into()))?;
+    let mtu: u32 = values
+        .get("FLANNEL_MTU")
+        .and_then(|mtu| mtu.parse().ok())
+        .ok_or(failed("FLANNEL_MTU".into()))?;
 
     let mut ipam = object(config.get("ipam").map_or("{}", String::as_str))?;
     let mut routes = ranges(["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"], "dst")?;
-    routes.extend(ipam.get("routes").map(|own| own.trim_matches(['[', ']']).trim().into()));
+    routes.extend(
+        ipam.get("routes")
+            .map(|own| own.trim_matches(['[', ']']).trim().into()),
+    );
     routes.retain(|route| !route.is_empty());
     let subnets = ranges(["FLANNEL_SUBNET", "FLANNEL_IPV6_SUBNET"], "subnet")?;
-    ipam.entry("type".into()).or_insert(r#""host-local""#.into());
+    ipam.entry("type".into())
+        .or_insert(r#""host-local""#.into());
     ipam.insert("routes".into(), format!("[{}]", routes.join(",")));
     ipam.insert("ranges".into(), format!("[[{}]]", subnets.join("],[")));
 
@@ -87,7 +119,12 @@ fn delegate(config: &Object) -> Result<String, String> {
     for (key, value) in defaults {
         delegate.entry(key.into()).or_insert(value);
     }
-    delegate.extend(config.clone().into_iter().filter(|(key, _)| key == "name" || key == "cniVersion"));
+    delegate.extend(
+        config
+            .clone()
+            .into_iter()
+            .filter(|(key, _)| key == "name" || key == "cniVersion"),
+    );
     delegate.insert("ipam".into(), render(&ipam));
     Ok(render(&delegate))
 }
@@ -98,27 +135,44 @@ fn network(range: &str) -> Option<String> {
     let length: u32 = length.parse().ok()?;
     if let Ok(address) = address.parse::<Ipv4Addr>() {
         let mask = u32::MAX.checked_shl(32u32.checked_sub(length)?)?;
-        return Some(format!("{}/{length}", Ipv4Addr::from(address.to_bits() & mask)));
+        return Some(format!(
+            "{}/{length}",
+            Ipv4Addr::from(address.to_bits() & mask)
+        ));
     }
     let mask = u128::MAX.checked_shl(128u32.checked_sub(length)?)?;
-    Some(format!("{}/{length}", Ipv6Addr::from(address.parse::<Ipv6Addr>().ok()?.to_bits() & mask)))
+    Some(format!(
+        "{}/{length}",
+        Ipv6Addr::from(address.parse::<Ipv6Addr>().ok()?.to_bits() & mask)
+    ))
 }
 
 fn text(object: &Object, key: &str, default: &str) -> Result<String, String> {
-    let Some(value) = object.get(key).filter(|value| *value != "null") else { return Ok(default.into()) };
-    let inner = value.strip_prefix('"').and_then(|value| value.strip_suffix('"'));
-    inner.map(String::from).ok_or(format!("failed to load netconf: {key} is not a string"))
+    let Some(value) = object.get(key).filter(|value| *value != "null") else {
+        return Ok(default.into());
+    };
+    let inner = value
+        .strip_prefix('"')
+        .and_then(|value| value.strip_suffix('"'));
+    inner
+        .map(String::from)
+        .ok_or(format!("failed to load netconf: {key} is not a string"))
 }
 
 fn render(object: &Object) -> String {
-    let fields: Vec<String> = object.iter().map(|(key, value)| format!("{key:?}:{value}")).collect();
+    let fields: Vec<String> = object
+        .iter()
+        .map(|(key, value)| format!("{key:?}:{value}"))
+        .collect();
     format!("{{{}}}", fields.join(","))
 }
 
 /// Splits valid JSON at the commas of its outermost object.
 fn object(json: &str) -> Result<Object, String> {
     let json = if json == "null" { "{}" } else { json.trim() };
-    let inner = json.strip_prefix('{').and_then(|json| json.strip_suffix('}'));
+    let inner = json
+        .strip_prefix('{')
+        .and_then(|json| json.strip_suffix('}'));
     let inner = inner.ok_or("failed to load netconf: expected an object")?;
 
     let (mut depth, mut in_string, mut is_escaped) = (0, false, false);

@@ -11,8 +11,7 @@ use crate::text::printable;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-const REFUSED_CALL: &str =
-    "a system call was refused; check the seccomp profile, the unit's SystemCallFilter and the audit log";
+const REFUSED_CALL: &str = "a system call was refused; check the seccomp profile, the unit's SystemCallFilter and the audit log";
 
 /// The class of a failure. Its name is public, as `error.kind`.
 #[derive(Clone, Copy, Debug, Display, Eq, PartialEq, VariantNames)]
@@ -78,42 +77,72 @@ impl Error {
             return error;
         }
         let (kind, remedy) = match cause.raw_os_error().map(Errno::from_raw) {
-            Some(Errno::ENOSPC | Errno::EDQUOT) => (Kind::DiskFull, "free space on that filesystem"),
-            Some(Errno::EROFS) => (Kind::ReadOnly, "mount that filesystem read-write, or choose another directory"),
-            Some(Errno::EACCES) => (Kind::PermissionDenied, "run as root, or name a directory of your own with --root"),
+            Some(Errno::ENOSPC | Errno::EDQUOT) => {
+                (Kind::DiskFull, "free space on that filesystem")
+            }
+            Some(Errno::EROFS) => (
+                Kind::ReadOnly,
+                "mount that filesystem read-write, or choose another directory",
+            ),
+            Some(Errno::EACCES) => (
+                Kind::PermissionDenied,
+                "run as root, or name a directory of your own with --root",
+            ),
             Some(Errno::EPERM) => (
                 Kind::PermissionDenied,
                 "run as root, and if the file or its directory is immutable, clear that with `chattr -i`",
             ),
             Some(Errno::EBUSY) => (Kind::Obstructed, "unmount what is mounted there"),
-            Some(Errno::ENOTDIR | Errno::EISDIR | Errno::ELOOP | Errno::EEXIST) => {
-                (Kind::Obstructed, "check the path, and move away what is in its way")
-            }
-            Some(Errno::ENOLCK) => (Kind::Io, "mount that filesystem with locking, or choose another --state-dir"),
+            Some(Errno::ENOTDIR | Errno::EISDIR | Errno::ELOOP | Errno::EEXIST) => (
+                Kind::Obstructed,
+                "check the path, and move away what is in its way",
+            ),
+            Some(Errno::ENOLCK) => (
+                Kind::Io,
+                "mount that filesystem with locking, or choose another --state-dir",
+            ),
             Some(Errno::ENOENT) => (Kind::Io, "check the path"),
-            _ => (Kind::Io, "check the path and the kernel log, then run again"),
+            _ => (
+                Kind::Io,
+                "check the path and the kernel log, then run again",
+            ),
         };
-        Self::new(kind, format!("cannot {operation} {}: {cause}", path.display())).remedy(remedy)
+        Self::new(
+            kind,
+            format!("cannot {operation} {}: {cause}", path.display()),
+        )
+        .remedy(remedy)
     }
 
     /// A failed `operation` (a verb and its object), if the machine is to blame and not that object.
     pub fn of_machine(operation: &str, cause: &io::Error) -> Option<Self> {
         let remedy = machine_remedy(cause)?;
         let error = Self::new(Kind::Io, format!("cannot {operation}: {cause}")).remedy(remedy);
-        Some(Self { is_of_machine: true, ..error })
+        Some(Self {
+            is_of_machine: true,
+            ..error
+        })
     }
 
     /// A failed `operation` that involves no file, such as starting a thread.
     pub fn of_process(operation: &str, cause: &io::Error) -> Self {
         Self::of_machine(operation, cause).unwrap_or_else(|| {
-            let error = Self::new(Kind::Io, format!("cannot {operation}: {cause}")).remedy(REFUSED_CALL);
-            Self { is_of_machine: true, ..error }
+            let error =
+                Self::new(Kind::Io, format!("cannot {operation}: {cause}")).remedy(REFUSED_CALL);
+            Self {
+                is_of_machine: true,
+                ..error
+            }
         })
     }
 
     /// Puts a failure to read an input down to that input, unless the machine is to blame.
     pub fn of_input(self, kind: Kind, remedy: &str) -> Self {
-        if self.is_of_machine { self } else { self.of_kind(kind).remedy(remedy) }
+        if self.is_of_machine {
+            self
+        } else {
+            self.of_kind(kind).remedy(remedy)
+        }
     }
 
     pub fn of_kind(mut self, kind: Kind) -> Self {
@@ -133,11 +162,17 @@ impl Error {
 
     /// Ends the remedy with another way, such as "pass --force".
     pub fn bypass(self, bypass: &'static str) -> Self {
-        Self { bypass: Some(bypass), ..self }
+        Self {
+            bypass: Some(bypass),
+            ..self
+        }
     }
 
     pub fn without_bypass(self) -> Self {
-        Self { bypass: None, ..self }
+        Self {
+            bypass: None,
+            ..self
+        }
     }
 
     /// Says what state the node is in, unless code nearer to the failure already has.
@@ -170,9 +205,15 @@ fn machine_remedy(cause: &io::Error) -> Option<&'static str> {
         return Some("free memory, or raise this process's memory limit");
     }
     match Errno::from_raw(cause.raw_os_error()?) {
-        Errno::EMFILE => Some("raise this process's limit on open files (`ulimit -n`, LimitNOFILE)"),
-        Errno::ENFILE => Some("the machine is out of file handles; find the leak, or raise fs.file-max"),
-        Errno::EAGAIN => Some("raise the limit on processes (`ulimit -u`, TasksMax, the kubelet's podPidsLimit)"),
+        Errno::EMFILE => {
+            Some("raise this process's limit on open files (`ulimit -n`, LimitNOFILE)")
+        }
+        Errno::ENFILE => {
+            Some("the machine is out of file handles; find the leak, or raise fs.file-max")
+        }
+        Errno::EAGAIN => {
+            Some("raise the limit on processes (`ulimit -u`, TasksMax, the kubelet's podPidsLimit)")
+        }
         Errno::ENOBUFS => Some("the kernel is out of buffers; free memory"),
         Errno::EIO => Some("check the disk and the kernel log, then run again"),
         Errno::ENOSYS => Some(REFUSED_CALL),
@@ -186,11 +227,17 @@ impl fmt::Display for Error {
         for line in &self.details {
             write!(f, "\n  {line}")?;
         }
-        let last: Vec<&str> = self.aftermath.iter().chain(&self.remedy).map(String::as_str).collect();
+        let last: Vec<&str> = self
+            .aftermath
+            .iter()
+            .chain(&self.remedy)
+            .map(String::as_str)
+            .collect();
         if !last.is_empty() {
             write!(f, "\n  {}", last.join("; "))?;
         }
-        self.bypass.map_or(Ok(()), |bypass| write!(f, ", or {bypass}"))
+        self.bypass
+            .map_or(Ok(()), |bypass| write!(f, ", or {bypass}"))
     }
 }
 

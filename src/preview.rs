@@ -28,15 +28,27 @@ pub struct ConfigDiff {
 
 /// For a dry run, since it reads the files that are still in place. They may hold credentials.
 pub fn diffs(node: &Node, outcome: &Outcome) -> Vec<ConfigDiff> {
-    let steps: Vec<&Step> = outcome.steps.iter().filter(|step| step.role == Role::Config).collect();
-    let conflist = outcome.current().and_then(Generation::conflist).map(|(path, _)| path);
+    let steps: Vec<&Step> = outcome
+        .steps
+        .iter()
+        .filter(|step| step.role == Role::Config)
+        .collect();
+    let conflist = outcome
+        .current()
+        .and_then(Generation::conflist)
+        .map(|(path, _)| path);
     let mut diffs = Vec::new();
     for step in steps.iter().filter(|step| step.action != Action::Retire) {
         let mut old_path = step.before.is_some().then_some(&step.path);
         if Some(&step.path) == conflist && old_path.is_none() {
             // Pods have had the first of the configs that go.
-            let going = steps.iter().filter(|other| other.after.is_none()).map(|other| &other.path);
-            old_path = going.filter(|path| parse(&node.root.follow(path)).is_some()).min();
+            let going = steps
+                .iter()
+                .filter(|other| other.after.is_none())
+                .map(|other| &other.path);
+            old_path = going
+                .filter(|path| parse(&node.root.follow(path)).is_some())
+                .min();
         }
         diffs.push(diff_of(node, step, old_path));
     }
@@ -45,12 +57,22 @@ pub fn diffs(node: &Node, outcome: &Outcome) -> Vec<ConfigDiff> {
 
 fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
     let old = old_path.and_then(|path| parse(&node.root.follow(path)));
-    let new = match (&step.text_after, step.after.as_ref().map(|entry| &entry.form)) {
-        (Some(text), _) => NetworkConfig::from_input(text.as_bytes()).ok().map(|(config, _)| config),
-        (None, Some(Form::File(digest))) => {
-            node.state.originals().copies(&step.path, *digest).iter().find_map(|copy| parse(copy))
+    let new = match (
+        &step.text_after,
+        step.after.as_ref().map(|entry| &entry.form),
+    ) {
+        (Some(text), _) => NetworkConfig::from_input(text.as_bytes())
+            .ok()
+            .map(|(config, _)| config),
+        (None, Some(Form::File(digest))) => node
+            .state
+            .originals()
+            .copies(&step.path, *digest)
+            .iter()
+            .find_map(|copy| parse(copy)),
+        (None, Some(Form::Symlink(target))) => {
+            parse(&node.root.follow(&parent(&step.path).join(target)))
         }
-        (None, Some(Form::Symlink(target))) => parse(&node.root.follow(&parent(&step.path).join(target))),
         (None, _) => None,
     };
 
@@ -70,7 +92,9 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
     }
     ConfigDiff {
         path: step.path.to_string_lossy().into(),
-        compared_with: old_path.filter(|path| **path != step.path).map(|path| path.to_string_lossy().into()),
+        compared_with: old_path
+            .filter(|path| **path != step.path)
+            .map(|path| path.to_string_lossy().into()),
         changes: diff::between(old.as_ref(), new.as_ref()),
         remarks,
     }
@@ -78,34 +102,59 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
 
 fn loads(node: &Node, path: &Path) -> bool {
     let as_list = is_list_name(&base_name(path));
-    file::read(&node.root.follow(path)).is_ok_and(|bytes| NetworkConfig::load(&bytes, as_list).is_ok())
+    file::read(&node.root.follow(path))
+        .is_ok_and(|bytes| NetworkConfig::load(&bytes, as_list).is_ok())
 }
 
 /// As an operator would read it, in any encoding. The plan has dealt with a file that cannot be read. Here it is only not shown.
 fn parse(real: &Path) -> Option<NetworkConfig> {
-    let value = crate::cni::syntax::parse(crate::text::decode(&file::read(real).ok()?).ok()?.as_bytes()).ok()?;
+    let value = crate::cni::syntax::parse(
+        crate::text::decode(&file::read(real).ok()?)
+            .ok()?
+            .as_bytes(),
+    )
+    .ok()?;
     NetworkConfig::of_either_form(value).ok()
 }
 
 /// What must still happen, as far as the files tell, before a new pod gets the declared network.
 pub fn still_needed(node: &Node, outcome: &Outcome) -> Vec<String> {
-    let Some(current) = outcome.current().filter(|current| !current.is_empty()) else { return Vec::new() };
+    let Some(current) = outcome.current().filter(|current| !current.is_empty()) else {
+        return Vec::new();
+    };
     let mut needed = Vec::new();
 
-    let subnet_file = current.conflist().and_then(|(_, config)| subnet::path_of(&config.network));
+    let subnet_file = current
+        .conflist()
+        .and_then(|(_, config)| subnet::path_of(&config.network));
     if let Some(file) = subnet_file.as_ref().filter(|file| !node.has_content(file)) {
-        needed.push(format!("flanneld, which has not written {} yet", file.display()));
+        needed.push(format!(
+            "flanneld, which has not written {} yet",
+            file.display()
+        ));
     }
-    if let Some(file) = current.waits_for.as_ref().or(current.unfilled.as_ref().map(|it| &it.vars_file)) {
-        needed.push(format!("`watch` or another `install`, to publish the config once {} is there", file.display()));
-    } else if !current.has_configs() && configs::load_order(node, &current.conf_dir).is_ok_and(|all| all.is_empty()) {
+    if let Some(file) = current
+        .waits_for
+        .as_ref()
+        .or(current.unfilled.as_ref().map(|it| &it.vars_file))
+    {
+        needed.push(format!(
+            "`watch` or another `install`, to publish the config once {} is there",
+            file.display()
+        ));
+    } else if !current.has_configs()
+        && configs::load_order(node, &current.conf_dir).is_ok_and(|all| all.is_empty())
+    {
         needed.push(format!(
             "a network config, unless the runtime brings its own: {} has none",
             current.conf_dir.display()
         ));
     }
     if let (true, Some((path, _))) = (outcome.is_shadowed, current.conflist()) {
-        needed.push(format!("the removal of the config that sorts ahead of {}", base_name(path)));
+        needed.push(format!(
+            "the removal of the config that sorts ahead of {}",
+            base_name(path)
+        ));
     }
     needed
 }

@@ -46,20 +46,43 @@ impl Status {
         let _lock = node.state.pause_writers();
         let mut problems = Vec::new();
         let intent = note_damage(node.state.intent(), &mut problems)?;
-        problems.extend(intent.as_ref().map(|intent| format!("an interrupted {} is unfinished", intent.operation)));
+        problems.extend(
+            intent
+                .as_ref()
+                .map(|intent| format!("an interrupted {} is unfinished", intent.operation)),
+        );
         let record = note_damage(node.state.record(), &mut problems)?;
         note_damage(node.state.originals().check_ledger(), &mut problems)?;
-        let shelves = node.state.originals().shelves(record.as_ref(), intent.is_some())?;
+        let shelves = node
+            .state
+            .originals()
+            .shelves(record.as_ref(), intent.is_some())?;
 
-        let mut status = Self { is_unfinished: !problems.is_empty(), ..Self::default() };
-        let skipped = status.find_active_config(node, record.as_ref().and_then(Record::installed))?;
+        let mut status = Self {
+            is_unfinished: !problems.is_empty(),
+            ..Self::default()
+        };
+        let skipped =
+            status.find_active_config(node, record.as_ref().and_then(Record::installed))?;
         match &record {
             Some(Record { current, .. }) => {
-                status.compare(node, current, &Claims::new(Some(current), shelves), &skipped)?;
+                status.compare(
+                    node,
+                    current,
+                    &Claims::new(Some(current), shelves),
+                    &skipped,
+                )?;
             }
-            None => problems.push(format!("there is no record in {}", node.state.dir().display())),
+            None => problems.push(format!(
+                "there is no record in {}",
+                node.state.dir().display()
+            )),
         }
-        Ok(Self { record, problem: problems.into_iter().next(), ..status })
+        Ok(Self {
+            record,
+            problem: problems.into_iter().next(),
+            ..status
+        })
     }
 
     pub fn current(&self) -> Option<&Generation> {
@@ -71,9 +94,15 @@ impl Status {
     }
 
     /// Returns the configs that the runtime skips on its way to that one.
-    fn find_active_config(&mut self, node: &Node, installed: Option<&Generation>) -> Result<Vec<PathBuf>> {
+    fn find_active_config(
+        &mut self,
+        node: &Node,
+        installed: Option<&Generation>,
+    ) -> Result<Vec<PathBuf>> {
         let (bin_dir, conf_dir) = node.directories(installed);
-        let our_conf_dir = installed.is_none_or(Generation::has_configs).then_some(conf_dir);
+        let our_conf_dir = installed
+            .is_none_or(Generation::has_configs)
+            .then_some(conf_dir);
         let runtime = runtime::find(node, bin_dir, our_conf_dir, true).runtime;
         let runtime = runtime.unwrap_or_else(|| Runtime::assumed(bin_dir, conf_dir));
 
@@ -82,25 +111,62 @@ impl Status {
         self.active_config = loaded.files.first().map(|file| file.name());
         self.why_active = loaded.reason;
 
-        let Some(active) = loaded.files.first() else { return Ok(Vec::new()) };
-        Ok(files.iter().map(|file| file.path.clone()).take_while(|path| *path != active.path).collect())
+        let Some(active) = loaded.files.first() else {
+            return Ok(Vec::new());
+        };
+        Ok(files
+            .iter()
+            .map(|file| file.path.clone())
+            .take_while(|path| *path != active.path)
+            .collect())
     }
 
-    fn compare(&mut self, node: &Node, current: &Generation, claims: &Claims, skipped: &[PathBuf]) -> Result<()> {
-        let look = Look { node, target: current, current: Some(current), claims, depth: Depth::Guard, pretended: &[] };
+    fn compare(
+        &mut self,
+        node: &Node,
+        current: &Generation,
+        claims: &Claims,
+        skipped: &[PathBuf],
+    ) -> Result<()> {
+        let look = Look {
+            node,
+            target: current,
+            current: Some(current),
+            claims,
+            depth: Depth::Guard,
+            pretended: &[],
+        };
         let seen = look.take()?;
         let mut survey = Survey::take(current, claims, &seen);
-        survey
-            .standings
-            .retain(|(path, standing)| !matches!(standing, Standing::Shadowing(_)) || !skipped.contains(path));
-        self.shadow = survey.shadow().map(|(path, remedy)| (base_name(path), remedy));
+        survey.standings.retain(|(path, standing)| {
+            !matches!(standing, Standing::Shadowing(_)) || !skipped.contains(path)
+        });
+        self.shadow = survey
+            .shadow()
+            .map(|(path, remedy)| (base_name(path), remedy));
 
-        for (path, file) in current.plugins().chain(current.files.iter().filter(|(_, file)| file.config().is_some())) {
+        for (path, file) in current.plugins().chain(
+            current
+                .files
+                .iter()
+                .filter(|(_, file)| file.config().is_some()),
+        ) {
             let compared = &survey.files[path];
             let (state, detail) = match (compared.state, &current.waits_for) {
-                (FileState::Waiting, _) if seen.is_due => (FileState::Missing, Some("due to be published".into())),
-                (FileState::Waiting, Some(file)) => (FileState::Waiting, Some(format!("for {}", file.display()))),
-                (state, _) => (state, compared.found.as_ref().err().map(|error| error.message.clone())),
+                (FileState::Waiting, _) if seen.is_due => {
+                    (FileState::Missing, Some("due to be published".into()))
+                }
+                (FileState::Waiting, Some(file)) => {
+                    (FileState::Waiting, Some(format!("for {}", file.display())))
+                }
+                (state, _) => (
+                    state,
+                    compared
+                        .found
+                        .as_ref()
+                        .err()
+                        .map(|error| error.message.clone()),
+                ),
             };
             self.rows.push(Row {
                 path: path.clone(),
@@ -110,9 +176,15 @@ impl Status {
                 detail,
             });
         }
-        if let Some(Unfilled { vars_file, names, .. }) = &current.unfilled {
+        if let Some(Unfilled {
+            vars_file, names, ..
+        }) = &current.unfilled
+        {
             let (state, detail) = match node.has_content(vars_file) {
-                true => (FileState::Missing, "due to be published; run `install` with the node's settings".into()),
+                true => (
+                    FileState::Missing,
+                    "due to be published; run `install` with the node's settings".into(),
+                ),
                 false => (FileState::Waiting, format!("for {}", vars_file.display())),
             };
             for path in names.iter().map(|name| current.conf_dir.join(name)) {
@@ -126,7 +198,8 @@ impl Status {
             }
         }
         for (path, reason) in survey.stale() {
-            self.rows.push(foreign_row(path.clone(), FileState::Stale, reason.into()));
+            self.rows
+                .push(foreign_row(path.clone(), FileState::Stale, reason.into()));
         }
         if !current.is_empty() {
             for contest in node.state.contests()? {
@@ -137,13 +210,20 @@ impl Status {
     }
 
     fn mark_contested(&mut self, contest: Contest) {
-        let detail = format!("keeps being {} by {}; seen {}", contest.difference, contest.rival, contest.observed);
+        let detail = format!(
+            "keeps being {} by {}; seen {}",
+            contest.difference, contest.rival, contest.observed
+        );
         match self.rows.iter_mut().find(|row| contest.is_about(&row.path)) {
             Some(row) => {
                 row.state = FileState::Contested;
                 row.detail = Some(detail);
             }
-            None => self.rows.push(foreign_row(contest.path.into(), FileState::Contested, detail)),
+            None => self.rows.push(foreign_row(
+                contest.path.into(),
+                FileState::Contested,
+                detail,
+            )),
         }
     }
 }
@@ -159,7 +239,13 @@ fn note_damage<T>(read: Result<Option<T>>, problems: &mut Vec<String>) -> Result
 }
 
 fn foreign_row(path: PathBuf, state: FileState, detail: String) -> Row {
-    Row { path, sha256: None, origin: "another program".into(), state, detail: Some(detail) }
+    Row {
+        path,
+        sha256: None,
+        origin: "another program".into(),
+        state,
+        detail: Some(detail),
+    }
 }
 
 fn origin(current: &Generation, file: &File) -> String {
@@ -170,7 +256,11 @@ fn origin(current: &Generation, file: &File) -> String {
     match (&plugin.local_file, current.sources.get(&plugin.origin)) {
         (Some(file), _) => file.display().to_string(),
         (None, Some(source)) => {
-            format!("{} {}", source_name(&plugin.origin), source.version.as_deref().unwrap_or("archive"))
+            format!(
+                "{} {}",
+                source_name(&plugin.origin),
+                source.version.as_deref().unwrap_or("archive")
+            )
         }
         (None, None) => "an earlier install".into(),
     }

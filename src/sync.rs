@@ -46,7 +46,12 @@ pub struct Supply<'a> {
 impl Flow {
     pub fn new(node: Arc<Node>, dry_run: bool) -> Self {
         let workspace = node.state.workspace(&node.root, dry_run);
-        Self { node, workspace, unpacked: Unpacked::default(), learned: Mutex::default() }
+        Self {
+            node,
+            workspace,
+            unpacked: Unpacked::default(),
+            learned: Mutex::default(),
+        }
     }
 
     /// Returns the record that the settings are to be resolved against. An interrupted change is dealt
@@ -79,14 +84,24 @@ impl Flow {
     }
 
     /// Takes the lock and does what can be done. Returns what could bring another attempt further.
-    pub fn attempt(&self, goal: &Goal, options: &Options, outcome: &mut Outcome) -> Result<Option<Wants>> {
+    pub fn attempt(
+        &self,
+        goal: &Goal,
+        options: &Options,
+        outcome: &mut Outcome,
+    ) -> Result<Option<Wants>> {
         let answers = self.learned().answers.clone();
-        let Some(mut wants) = commit::attempt(self.run(options), goal, &answers, outcome)? else { return Ok(None) };
+        let Some(mut wants) = commit::attempt(self.run(options), goal, &answers, outcome)? else {
+            return Ok(None);
+        };
 
         let learned = self.learned();
         if wants.blobs.is_subset(&learned.refilled) {
             wants.blobs.clear();
-            let lacking = outcome.failures.values_mut().find(|error| error.kind == Kind::StateDamaged);
+            let lacking = outcome
+                .failures
+                .values_mut()
+                .find(|error| error.kind == Kind::StateDamaged);
             if let (Some(lacking), Some(cause)) = (lacking, &learned.refill_failure) {
                 *lacking = cause.clone().detail(&lacking.message);
             }
@@ -95,14 +110,22 @@ impl Flow {
             return Ok(None);
         }
         if learned.preparations >= MOST_ATTEMPTS {
-            return Err(Error::new(Kind::Io, "the plugins keep changing while they are being checked")
-                .remedy("stop the other program that writes them, and run again"));
+            return Err(Error::new(
+                Kind::Io,
+                "the plugins keep changing while they are being checked",
+            )
+            .remedy("stop the other program that writes them, and run again"));
         }
         Ok(Some(wants))
     }
 
     /// Does all that an attempt has asked for.
-    pub fn prepare(&self, wants: &Wants, options: &Options, supply: Option<Supply<'_>>) -> Result<()> {
+    pub fn prepare(
+        &self,
+        wants: &Wants,
+        options: &Options,
+        supply: Option<Supply<'_>>,
+    ) -> Result<()> {
         // The next attempt reports a failed refill, with the file that it was for.
         let _ = self.refill(wants, supply);
         self.examine(wants, options)
@@ -111,7 +134,9 @@ impl Flow {
     /// Fetches again the plugins of which no good copy is left.
     pub fn refill(&self, wants: &Wants, supply: Option<Supply<'_>>) -> Result<()> {
         let refilled = match supply {
-            Some(supply) => self.resolver(supply, None).refill(&wants.generation, &wants.blobs),
+            Some(supply) => self
+                .resolver(supply, None)
+                .refill(&wants.generation, &wants.blobs),
             None => Ok(()),
         };
         let mut learned = self.learned();
@@ -136,12 +161,23 @@ impl Flow {
     }
 
     fn run<'a>(&'a self, options: &'a Options) -> Run<'a> {
-        Run { node: &self.node, workspace: &self.workspace, options }
+        Run {
+            node: &self.node,
+            workspace: &self.workspace,
+            options,
+        }
     }
 
     pub fn resolver<'a>(&'a self, supply: Supply<'a>, record: Option<&'a Record>) -> Resolver<'a> {
         let Supply { settings, hooks } = supply;
-        Resolver { settings, hooks, record, node: &self.node, workspace: &self.workspace, unpacked: &self.unpacked }
+        Resolver {
+            settings,
+            hooks,
+            record,
+            node: &self.node,
+            workspace: &self.workspace,
+            unpacked: &self.unpacked,
+        }
     }
 
     fn learned(&self) -> MutexGuard<'_, Learned> {

@@ -23,20 +23,28 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
             format!("is neither UTF-8 nor UTF-16 text (line {line}, column {column})")
         })?,
     };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 /// The line and column, from 1, of a byte offset.
 pub fn position(bytes: &[u8], offset: usize) -> (usize, usize) {
     let lines = || bytes[..offset.min(bytes.len())].split(|byte| *byte == b'\n');
-    (lines().count(), lines().next_back().map_or(0, <[u8]>::len) + 1)
+    (
+        lines().count(),
+        lines().next_back().map_or(0, <[u8]>::len) + 1,
+    )
 }
 
 pub fn is_html(start: &[u8]) -> bool {
     let start = String::from_utf8_lossy(&start[..start.len().min(1024)]).to_lowercase();
     let start = start.trim_start_matches('\u{feff}').trim_start();
     start.starts_with('<')
-        && ["<!doctype html", "<html", "<head", "<body", "<form"].iter().any(|tag| start.contains(tag))
+        && ["<!doctype html", "<html", "<head", "<body", "<form"]
+            .iter()
+            .any(|tag| start.contains(tag))
 }
 
 /// Names what a copy from a web page or a chat has left in a line that does not parse.
@@ -44,12 +52,14 @@ pub fn paste_slip(line: &str) -> Option<&'static str> {
     if line.starts_with("```") {
         return Some("remove the Markdown fences (```)");
     }
-    line.contains('\u{a0}').then_some("replace the no-break space in that line with a plain one")
+    line.contains('\u{a0}')
+        .then_some("replace the no-break space in that line with a plain one")
 }
 
 /// Escapes what could steer a terminal or forge a line of output.
 pub fn printable(text: &str) -> String {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut safe = String::new();
     for c in text.chars() {
         if steers(c) {
@@ -63,7 +73,11 @@ pub fn printable(text: &str) -> String {
 
 /// Joins names for a message.
 pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// The start of another program's message, which may be of any length.

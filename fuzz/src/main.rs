@@ -3,7 +3,10 @@
 //! The product is a binary with no library, so its modules are compiled in here under their own names.
 
 #![no_main]
-#![allow(dead_code, reason = "the targets call only the parsers of these modules")]
+#![allow(
+    dead_code,
+    reason = "the targets call only the parsers of these modules"
+)]
 
 #[path = "../../src/observe/binary.rs"]
 mod binary;
@@ -33,14 +36,15 @@ mod text;
 
 use std::sync::LazyLock;
 
-static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
-    Ok("config") => targets::config,
-    Ok("template") => targets::template,
-    Ok("lines") => targets::lines,
-    Ok("tar") => |bytes| targets::archive(bytes, source::tar::read),
-    Ok("zip") => |bytes| targets::archive(bytes, source::zip::read),
-    Ok("elf") => targets::elf,
-    other => panic!("FUZZ_TARGET is {other:?}; fuzz/run lists the targets"),
-});
+static TARGET: LazyLock<fn(&[u8])> =
+    LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+        Ok("config") => targets::config,
+        Ok("template") => targets::template,
+        Ok("lines") => targets::lines,
+        Ok("tar") => |bytes| targets::archive(bytes, source::tar::read),
+        Ok("zip") => |bytes| targets::archive(bytes, source::zip::read),
+        Ok("elf") => targets::elf,
+        other => panic!("FUZZ_TARGET is {other:?}; fuzz/run lists the targets"),
+    });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| TARGET(bytes));

@@ -27,9 +27,16 @@ pub fn config(bytes: &[u8]) {
             let _ = Multus::of(&foreign).map(|multus| (multus.lead(), multus.paths().count()));
         }
     }
-    let Ok((config, text)) = NetworkConfig::from_input(bytes) else { return };
+    let Ok((config, text)) = NetworkConfig::from_input(bytes) else {
+        return;
+    };
     assert!(NetworkConfig::load(text.as_bytes(), true).is_ok_and(|published| published == config));
-    assert!(config.needs().iter().all(|need| names::is_file_name(&need.name)));
+    assert!(
+        config
+            .needs()
+            .iter()
+            .all(|need| names::is_file_name(&need.name))
+    );
 
     let _ = interface::interfaces(&config, None);
     let (own, chained) = chain::split(&config, None, &Globs::default());
@@ -38,7 +45,12 @@ pub fn config(bytes: &[u8]) {
 
 /// The first line is a value, and the rest a template. No value changes a config's structure.
 pub fn template(bytes: &[u8]) {
-    let Some((value, template)) = str::from_utf8(bytes).ok().and_then(|text| text.split_once('\n')) else { return };
+    let Some((value, template)) = str::from_utf8(bytes)
+        .ok()
+        .and_then(|text| text.split_once('\n'))
+    else {
+        return;
+    };
     let fill = |value: &str| {
         let text = variables::substitute(template, |_| Some(value.into())).ok()?;
         serde_json::from_str::<Value>(&text).ok()
@@ -52,11 +64,15 @@ pub fn template(bytes: &[u8]) {
 fn is_within(filled: &Value, plain: &Value) -> bool {
     match (filled, plain) {
         (Value::Array(filled), Value::Array(plain)) => {
-            filled.len() == plain.len() && filled.iter().zip(plain).all(|(filled, plain)| is_within(filled, plain))
+            filled.len() == plain.len()
+                && filled
+                    .iter()
+                    .zip(plain)
+                    .all(|(filled, plain)| is_within(filled, plain))
         }
-        (Value::Object(_), Value::Object(_)) | (Value::String(_), Value::String(_)) | (Value::Null, Value::Null) => {
-            true
-        }
+        (Value::Object(_), Value::Object(_))
+        | (Value::String(_), Value::String(_))
+        | (Value::Null, Value::Null) => true,
         (Value::Number(_) | Value::Bool(_), Value::Number(_) | Value::Bool(_)) => true,
         _ => false,
     }
@@ -72,7 +88,11 @@ pub fn lines(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let _ = SubnetFile::parse(&text).map(|file| file.stray_subnet());
     let _ = text.parse::<Version>();
-    for url in ["https://mirror.test:8443", "http://10.1.2.3", "http://[fd00::1]"] {
+    for url in [
+        "https://mirror.test:8443",
+        "http://10.1.2.3",
+        "http://[fd00::1]",
+    ] {
         no_proxy::covers(&text, &url.parse().expect("it is a URL"));
     }
 }
@@ -83,13 +103,24 @@ pub fn archive(bytes: &[u8], read: fn(File, Outlet) -> io::Result<Members>) {
     let (recycle, free) = sync_channel(1);
     recycle.send(vec![0; BUFFER_BYTES]).expect("there is room");
     let members = std::thread::scope(|scope| {
-        scope.spawn(move || incoming.iter().try_for_each(|piece| recycle.send(piece.buffer)));
+        scope.spawn(move || {
+            incoming
+                .iter()
+                .try_for_each(|piece| recycle.send(piece.buffer))
+        });
         read(in_memory(bytes), Outlet::new(pieces, free))
     });
 
     let Ok(members) = members else { return };
-    for name in members.plugins(&[Digest::of(b""); MOST_MEMBERS]).unwrap_or_default().keys() {
-        assert!(!name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\0']), "{name:?}");
+    for name in members
+        .plugins(&[Digest::of(b""); MOST_MEMBERS])
+        .unwrap_or_default()
+        .keys()
+    {
+        assert!(
+            !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\0']),
+            "{name:?}"
+        );
     }
 }
 
@@ -102,6 +133,8 @@ pub fn elf(bytes: &[u8]) {
 
 fn in_memory(bytes: &[u8]) -> File {
     let mut file = File::from(memfd_create("input", MFdFlags::empty()).expect("there is memory"));
-    file.write_all(bytes).and_then(|()| file.rewind()).expect("there is memory");
+    file.write_all(bytes)
+        .and_then(|()| file.rewind())
+        .expect("there is memory");
     file
 }

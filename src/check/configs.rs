@@ -28,26 +28,57 @@ pub struct Alone {
 
 impl Alone {
     pub fn applied_to(&self, settings: &Settings) -> Settings {
-        Settings { config: self.config.clone(), networks: self.networks.clone(), ..settings.clone() }
+        Settings {
+            config: self.config.clone(),
+            networks: self.networks.clone(),
+            ..settings.clone()
+        }
     }
 }
 
 pub fn read(settings: &Settings, hooks: &Hooks, report: &mut Report) -> Configs {
-    let no_conflist = ConfigChoice { disabled: Some(true), source: None, ..settings.config.clone() };
+    let no_conflist = ConfigChoice {
+        disabled: Some(true),
+        source: None,
+        ..settings.config.clone()
+    };
     let mut each = Vec::new();
-    let mut together = Settings { config: no_conflist.clone(), networks: Some(Vec::new()), ..settings.clone() };
+    let mut together = Settings {
+        config: no_conflist.clone(),
+        networks: Some(Vec::new()),
+        ..settings.clone()
+    };
 
     if settings.config.disabled != Some(true) {
-        let label =
-            settings.config.source.as_ref().map_or("flannel's stock config".into(), |file| file.display().to_string());
-        if let Some(conflist) = read_one(label, Settings { networks: None, ..settings.clone() }, hooks, report) {
+        let label = settings
+            .config
+            .source
+            .as_ref()
+            .map_or("flannel's stock config".into(), |file| {
+                file.display().to_string()
+            });
+        if let Some(conflist) = read_one(
+            label,
+            Settings {
+                networks: None,
+                ..settings.clone()
+            },
+            hooks,
+            report,
+        ) {
             together.config = conflist.config.clone();
             each.push(conflist);
         }
     }
     for file in settings.networks.iter().flatten() {
-        let alone = Settings { config: no_conflist.clone(), networks: Some(vec![file.clone()]), ..settings.clone() };
-        let Some(network) = read_one(file.display().to_string(), alone, hooks, report) else { continue };
+        let alone = Settings {
+            config: no_conflist.clone(),
+            networks: Some(vec![file.clone()]),
+            ..settings.clone()
+        };
+        let Some(network) = read_one(file.display().to_string(), alone, hooks, report) else {
+            continue;
+        };
         each.push(network);
 
         let mut with_it = together.clone();
@@ -61,19 +92,32 @@ pub fn read(settings: &Settings, hooks: &Hooks, report: &mut Report) -> Configs 
 
 fn read_one(label: String, alone: Settings, hooks: &Hooks, report: &mut Report) -> Option<Alone> {
     let (mut networks, warnings) = report.note(networks(&alone, hooks))?;
-    if let (Some(file), true) = (&alone.vars_file, warnings.iter().any(|it| it.kind == WarningKind::ConfigWaiting)) {
-        report
-            .not_checked
-            .push(format!("{label}: it needs values from a node's {}; give samples with --var", file.display()));
+    if let (Some(file), true) = (
+        &alone.vars_file,
+        warnings
+            .iter()
+            .any(|it| it.kind == WarningKind::ConfigWaiting),
+    ) {
+        report.not_checked.push(format!(
+            "{label}: it needs values from a node's {}; give samples with --var",
+            file.display()
+        ));
         return None;
     }
     report.checked.push(format!("{label} is a valid config"));
-    Some(Alone { label, network: networks.pop()?, config: alone.config, networks: alone.networks })
+    Some(Alone {
+        label,
+        network: networks.pop()?,
+        config: alone.config,
+        networks: alone.networks,
+    })
 }
 
 fn networks(settings: &Settings, hooks: &Hooks) -> Result<(Vec<Arc<NetworkConfig>>, Vec<Warning>)> {
     let flow = Flow::new(Arc::new(Node::new(&settings.layout)), true);
     let mut warnings = Vec::new();
-    let networks = flow.resolver(Supply { settings, hooks }, None).networks(&mut warnings)?;
+    let networks = flow
+        .resolver(Supply { settings, hooks }, None)
+        .networks(&mut warnings)?;
     Ok((networks, warnings))
 }

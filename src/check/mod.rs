@@ -25,32 +25,63 @@ pub fn run(layers: &Layers, is_offline: bool, hooks: &Hooks) -> Result<Report> {
     let configs = configs::read(&settings, hooks, &mut report);
 
     let may_download = plugins::may_download(&settings, &configs.each);
-    let is_doubtful = !has_access || settings::has_doubtful_sources(layers, &settings, may_download && !is_offline);
-    let architectures = layers.declared.arch.clone().filter(|list| !list.is_empty()).unwrap_or(vec![Arch::HOST]);
+    let is_doubtful = !has_access
+        || settings::has_doubtful_sources(layers, &settings, may_download && !is_offline);
+    let architectures = layers
+        .declared
+        .arch
+        .clone()
+        .filter(|list| !list.is_empty())
+        .unwrap_or(vec![Arch::HOST]);
     if is_doubtful {
-        do_without_archives(&configs, "a setting that they may depend on is bad", hooks, &mut report);
+        do_without_archives(
+            &configs,
+            "a setting that they may depend on is bad",
+            hooks,
+            &mut report,
+        );
     } else if is_offline && may_download {
         for arch in architectures {
-            plugins::judge_offline(&Settings { arch, ..configs.together.clone() }, &configs.each, hooks, &mut report);
+            plugins::judge_offline(
+                &Settings {
+                    arch,
+                    ..configs.together.clone()
+                },
+                &configs.each,
+                hooks,
+                &mut report,
+            );
         }
         do_without_archives(&configs, "--offline is on", hooks, &mut report);
     } else {
         for arch in architectures {
-            plugins::judge(&Settings { arch, ..configs.together.clone() }, &configs.each, hooks, &mut report);
+            plugins::judge(
+                &Settings {
+                    arch,
+                    ..configs.together.clone()
+                },
+                &configs.each,
+                hooks,
+                &mut report,
+            );
         }
     }
 
-    let lacks_trial = report.mistakes.is_empty() && report.verdict.is_none() && !configs.each.is_empty();
+    let lacks_trial =
+        report.mistakes.is_empty() && report.verdict.is_none() && !configs.each.is_empty();
     if settings.trial == TrialMode::Require && lacks_trial {
         let message = "`trial` is require, and no config was tried";
-        report.add(Error::new(Kind::NotTried, message).remedy("see what was not checked, or pass --trial auto"));
+        report.add(
+            Error::new(Kind::NotTried, message)
+                .remedy("see what was not checked, or pass --trial auto"),
+        );
     }
     Ok(report)
 }
 
 fn do_without_archives(configs: &Configs, reason: &str, hooks: &Hooks, report: &mut Report) {
     plugins::judge_by_name(&configs.together, &configs.each, hooks, report);
-    report
-        .not_checked
-        .push(format!("the downloads and their digests, the plugins' CNI versions and the trial: {reason}"));
+    report.not_checked.push(format!(
+        "the downloads and their digests, the plugins' CNI versions and the trial: {reason}"
+    ));
 }

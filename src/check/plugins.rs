@@ -23,12 +23,15 @@ use crate::sync::{Flow, Supply};
 use crate::text;
 
 pub fn judge(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut Report) {
-    let (flow, arch) = (Flow::new(Arc::new(Node::new(&settings.layout)), true), settings.arch);
+    let (flow, arch) = (
+        Flow::new(Arc::new(Node::new(&settings.layout)), true),
+        settings.arch,
+    );
     let Some(generation) = obtain(&flow, Supply { settings, hooks }, configs, report) else {
         judge_by_name(settings, configs, hooks, report);
-        report
-            .not_checked
-            .push(format!("the plugins' CNI versions and the trial on {arch}: the plugins are not all there"));
+        report.not_checked.push(format!(
+            "the plugins' CNI versions and the trial on {arch}: the plugins are not all there"
+        ));
         return;
     };
     for (name, source) in &generation.sources {
@@ -39,16 +42,31 @@ pub fn judge(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut
         ));
     }
 
-    let is_whole = report.note(check_builds(&flow, &generation, arch)).is_some();
+    let is_whole = report
+        .note(check_builds(&flow, &generation, arch))
+        .is_some();
     for config in configs {
-        let has_plugins = has_plugins(config, &generation, |name| generation.plugin_named(name).is_some(), report);
+        let has_plugins = has_plugins(
+            config,
+            &generation,
+            |name| generation.plugin_named(name).is_some(),
+            report,
+        );
         if arch != Arch::HOST {
             let label = &config.label;
-            report
-                .not_checked
-                .push(format!("CNI versions and the trial of {label} on {arch}: those plugins cannot run here"));
+            report.not_checked.push(format!(
+                "CNI versions and the trial of {label} on {arch}: those plugins cannot run here"
+            ));
         } else if has_plugins && is_whole {
-            rehearse(&flow, Supply { settings: &config.applied_to(settings), hooks }, &config.label, report);
+            rehearse(
+                &flow,
+                Supply {
+                    settings: &config.applied_to(settings),
+                    hooks,
+                },
+                &config.label,
+                report,
+            );
         }
     }
 }
@@ -63,10 +81,20 @@ pub fn judge_by_name(settings: &Settings, configs: &[Alone], hooks: &Hooks, repo
 
     let blank = resolver.blank();
     let may_be_supplied = |name: &str| {
-        let is_released = name == FLANNEL || REFERENCE_PLUGINS.contains(&name) || settings.plugins.archive.is_some();
+        let is_released = name == FLANNEL
+            || REFERENCE_PLUGINS.contains(&name)
+            || settings.plugins.archive.is_some();
         (is_released && blank.rules.selects(name))
-            || settings.selection.local.as_ref().is_some_and(|local| local.contains_key(name))
-            || settings.sources.iter().flatten().any(|(_, source)| source.only.is_empty() || source.only.matches(name))
+            || settings
+                .selection
+                .local
+                .as_ref()
+                .is_some_and(|local| local.contains_key(name))
+            || settings
+                .sources
+                .iter()
+                .flatten()
+                .any(|(_, source)| source.only.is_empty() || source.only.matches(name))
     };
     for config in configs {
         has_plugins(config, &blank, may_be_supplied, report);
@@ -76,30 +104,67 @@ pub fn judge_by_name(settings: &Settings, configs: &[Alone], hooks: &Hooks, repo
 /// The archives that are local files, and the pins that are required.
 pub fn judge_offline(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut Report) {
     let flow = Flow::new(Arc::new(Node::new(&settings.layout)), true);
-    for mistake in flow.resolver(Supply { settings, hooks }, None).archive_faults(needs_flannel(configs), true) {
+    for mistake in flow
+        .resolver(Supply { settings, hooks }, None)
+        .archive_faults(needs_flannel(configs), true)
+    {
         report.add(mistake);
     }
 }
 
 pub fn may_download(settings: &Settings, configs: &[Alone]) -> bool {
-    let Settings { plugins, selection, downloading, sources, arch, .. } = settings;
-    let has_flannel = selection.local.as_ref().is_some_and(|local| local.contains_key(FLANNEL));
-    let uses_mirrors =
-        downloading.declares_mirror || plugins.archive.is_none() || (needs_flannel(configs) && !has_flannel);
+    let Settings {
+        plugins,
+        selection,
+        downloading,
+        sources,
+        arch,
+        ..
+    } = settings;
+    let has_flannel = selection
+        .local
+        .as_ref()
+        .is_some_and(|local| local.contains_key(FLANNEL));
+    let uses_mirrors = downloading.declares_mirror
+        || plugins.archive.is_none()
+        || (needs_flannel(configs) && !has_flannel);
 
-    let mut locations = if uses_mirrors { downloading.mirrors.clone() } else { Vec::new() };
+    let mut locations = if uses_mirrors {
+        downloading.mirrors.clone()
+    } else {
+        Vec::new()
+    };
     locations.extend(plugins.archive.clone());
-    locations.extend(sources.iter().flatten().flat_map(|(_, source)| source.locations(*arch).unwrap_or_default()));
-    locations.iter().any(|location| matches!(location, Location::Remote(_)))
+    locations.extend(
+        sources
+            .iter()
+            .flatten()
+            .flat_map(|(_, source)| source.locations(*arch).unwrap_or_default()),
+    );
+    locations
+        .iter()
+        .any(|location| matches!(location, Location::Remote(_)))
 }
 
 fn needs_flannel(configs: &[Alone]) -> bool {
-    configs.iter().flat_map(|config| config.network.needs()).any(|need| need.name == FLANNEL)
+    configs
+        .iter()
+        .flat_map(|config| config.network.needs())
+        .any(|need| need.name == FLANNEL)
 }
 
-fn obtain(flow: &Flow, supply: Supply<'_>, configs: &[Alone], report: &mut Report) -> Option<Generation> {
+fn obtain(
+    flow: &Flow,
+    supply: Supply<'_>,
+    configs: &[Alone],
+    report: &mut Report,
+) -> Option<Generation> {
     let resolver = flow.resolver(supply, None);
-    let mistakes = [resolver.local_faults(), resolver.archive_faults(needs_flannel(configs), false)].concat();
+    let mistakes = [
+        resolver.local_faults(),
+        resolver.archive_faults(needs_flannel(configs), false),
+    ]
+    .concat();
     if !mistakes.is_empty() {
         for mistake in mistakes {
             report.add(mistake);
@@ -109,16 +174,22 @@ fn obtain(flow: &Flow, supply: Supply<'_>, configs: &[Alone], report: &mut Repor
 
     let mut desired = report.note(resolver.resolve())?;
     // Made-up values, and configs that were left out for a mistake, would make these untrue.
-    desired.warnings.retain(|warning| warning.kind != WarningKind::SettingsDropped);
+    desired
+        .warnings
+        .retain(|warning| warning.kind != WarningKind::SettingsDropped);
     report.warn(desired.warnings);
-    let Goal::Declare(declaration) = desired.goal else { return None };
+    let Goal::Declare(declaration) = desired.goal else {
+        return None;
+    };
     Some(declaration.generation)
 }
 
 fn check_builds(flow: &Flow, generation: &Generation, arch: Arch) -> Result<()> {
     let mut misfits = Vec::new();
     for (path, file) in generation.plugins() {
-        let Some(blob) = flow.workspace.blob(file.sha256) else { continue };
+        let Some(blob) = flow.workspace.blob(file.sha256) else {
+            continue;
+        };
         match binary::inspect(&blob).doing("read", &blob)? {
             Ok(Make::Script) => {}
             Ok(_) if arch == Arch::HOST => {}
@@ -132,7 +203,10 @@ fn check_builds(flow: &Flow, generation: &Generation, arch: Arch) -> Result<()> 
     }
     Err(Error::new(
         Kind::WrongArchitecture,
-        format!("these plugins are not built for {arch}: {}", text::first_few(misfits)),
+        format!(
+            "these plugins are not built for {arch}: {}",
+            text::first_few(misfits)
+        ),
     )
     .remedy("use {arch} in the source's url, or give each architecture its own settings"))
 }
@@ -144,11 +218,18 @@ fn has_plugins(
     is_supplied: impl Fn(&str) -> bool,
     report: &mut Report,
 ) -> bool {
-    let lacking: Vec<_> = config.network.needs().into_iter().filter(|need| !is_supplied(&need.name)).collect();
+    let lacking: Vec<_> = config
+        .network
+        .needs()
+        .into_iter()
+        .filter(|need| !is_supplied(&need.name))
+        .collect();
     for need in &lacking {
         let (label, name) = (&config.label, &need.name);
         if generation.rules.skip.matches(name) {
-            report.not_checked.push(format!("whether {label} can run: {name} is left to another installer"));
+            report.not_checked.push(format!(
+                "whether {label} can run: {name} is left to another installer"
+            ));
             continue;
         }
         report.add(
@@ -161,11 +242,16 @@ fn has_plugins(
 
 /// A dry run of the install, which asks the plugins for their versions and has the config tried.
 fn rehearse(flow: &Flow, supply: Supply<'_>, label: &str, report: &mut Report) {
-    let options = Options { dry_run: true, trial: supply.settings.trial, ..Options::default() };
+    let options = Options {
+        dry_run: true,
+        trial: supply.settings.trial,
+        ..Options::default()
+    };
     let mut outcome = Outcome::default();
     flow.start_over();
-    let reached =
-        flow.resolve(supply, None).and_then(|desired| flow.reach(&desired.goal, &options, Some(supply), &mut outcome));
+    let reached = flow
+        .resolve(supply, None)
+        .and_then(|desired| flow.reach(&desired.goal, &options, Some(supply), &mut outcome));
 
     if let Err(mistake) = reached.and_then(|()| outcome.check()) {
         report.add_verdict(Verdict::of_refusal(&mistake));
@@ -176,11 +262,19 @@ fn rehearse(flow: &Flow, supply: Supply<'_>, label: &str, report: &mut Report) {
         });
         return;
     }
-    if !outcome.warnings.iter().any(|warning| warning.kind == WarningKind::NotProbed) {
-        report.checked.push(format!("the plugins of {label} support its CNI version"));
+    if !outcome
+        .warnings
+        .iter()
+        .any(|warning| warning.kind == WarningKind::NotProbed)
+    {
+        report
+            .checked
+            .push(format!("the plugins of {label} support its CNI version"));
     }
     if options.trial == TrialMode::Off {
-        report.not_checked.push(format!("the trial of {label}: `trial` is off"));
+        report
+            .not_checked
+            .push(format!("the trial of {label}: `trial` is off"));
     }
     report.add_verdict(outcome.verdict);
     report.warn(outcome.warnings);

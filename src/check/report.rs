@@ -37,6 +37,11 @@ impl Report {
     }
 
     pub fn add_verdict(&mut self, verdict: Option<Verdict>) {
-        self.verdict = self.verdict.take().into_iter().chain(verdict).reduce(Verdict::and);
+        self.verdict = self
+            .verdict
+            .take()
+            .into_iter()
+            .chain(verdict)
+            .reduce(Verdict::and);
     }
 }

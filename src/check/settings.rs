@@ -28,7 +28,11 @@ pub fn effective(layers: &Layers) -> Vec<Effective> {
             None if setting.shape == Shape::Switch => ("false".into(), "default".into()),
             None => (setting.default().unwrap_or("none").into(), "default".into()),
         };
-        all.push(Effective { name: setting.name, value, origin });
+        all.push(Effective {
+            name: setting.name,
+            value,
+            origin,
+        });
     }
     all
 }
@@ -36,12 +40,18 @@ pub fn effective(layers: &Layers) -> Vec<Effective> {
 /// Notes each mistake, and returns the rest of the settings for an empty node at `root`.
 pub fn usable(layers: &Layers, root: &Path, report: &mut Report) -> Result<Settings> {
     let mut usable = layers.clone();
-    let bad_values = usable.stated.values_mut().filter_map(|stated| stated.fault.take());
+    let bad_values = usable
+        .stated
+        .values_mut()
+        .filter_map(|stated| stated.fault.take());
     for mistake in usable.faults.drain(..).chain(bad_values) {
         report.add(mistake);
     }
     report.note(Watching::check(&usable));
-    if report.note(settings::check_skip(&usable.declared)).is_none() {
+    if report
+        .note(settings::check_skip(&usable.declared))
+        .is_none()
+    {
         usable.declared.skip = None;
     }
 
@@ -51,29 +61,61 @@ pub fn usable(layers: &Layers, root: &Path, report: &mut Report) -> Result<Setti
         settings.layout.state_dir = "/state".into();
     }
     make_up_flannels_values(&mut settings, report);
-    report.checked.push("every setting of install and watch".into());
+    report
+        .checked
+        .push("every setting of install and watch".into());
     Ok(settings)
 }
 
 fn make_up_flannels_values(settings: &mut Settings, report: &mut Report) {
-    if settings.vars_file.take_if(|file| file == Path::new(DEFAULT_SUBNET_FILE)).is_none() {
+    if settings
+        .vars_file
+        .take_if(|file| file == Path::new(DEFAULT_SUBNET_FILE))
+        .is_none()
+    {
         return;
     }
-    let mut values = variables::parse_file(format!("{MADE_UP_IPV4}{MADE_UP_IPV6}").as_bytes()).unwrap_or_default();
+    let mut values = variables::parse_file(format!("{MADE_UP_IPV4}{MADE_UP_IPV6}").as_bytes())
+        .unwrap_or_default();
     values.extend(settings.variables.take().unwrap_or_default());
     settings.variables = Some(values);
-    report.not_checked.push(format!("a node's own values in {DEFAULT_SUBNET_FILE}: made-up ones stood in"));
+    report.not_checked.push(format!(
+        "a node's own values in {DEFAULT_SUBNET_FILE}: made-up ones stood in"
+    ));
 }
 
 /// The auth file and the CA file, which an install reads only once it downloads.
 pub fn can_read_access_files(settings: &Settings, report: &mut Report) -> bool {
-    let auth = report.note(settings.downloading.auth_file.as_deref().map(auth::read).transpose());
-    let roots = report.note(settings.downloading.ca_file.as_deref().map(client::read_roots).transpose());
+    let auth = report.note(
+        settings
+            .downloading
+            .auth_file
+            .as_deref()
+            .map(auth::read)
+            .transpose(),
+    );
+    let roots = report.note(
+        settings
+            .downloading
+            .ca_file
+            .as_deref()
+            .map(client::read_roots)
+            .transpose(),
+    );
     auth.is_some() && roots.is_some()
 }
 
 /// A default must not stand in for a version or a mirror that is mistyped.
 pub fn has_doubtful_sources(layers: &Layers, settings: &Settings, may_download: bool) -> bool {
-    let may_have_mistyped_mirror = may_download && !layers.faults.is_empty() && !settings.downloading.declares_mirror;
-    may_have_mistyped_mirror || layers.check(&[Group::Release, Group::Plugins, Group::Download, Group::Fetch]).is_err()
+    let may_have_mistyped_mirror =
+        may_download && !layers.faults.is_empty() && !settings.downloading.declares_mirror;
+    may_have_mistyped_mirror
+        || layers
+            .check(&[
+                Group::Release,
+                Group::Plugins,
+                Group::Download,
+                Group::Fetch,
+            ])
+            .is_err()
 }

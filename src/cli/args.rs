@@ -12,15 +12,38 @@ Exit status: 0 done, 1 failed, 2 bad flags or settings, 3 status or doctor found
 pub fn command() -> Command {
     use Group::*;
 
-    let switch = |name: &'static str, help: &'static str| as_switch(Arg::new(name).long(name).help(help));
-    let dry_run = switch("dry-run", "Print the plan, and write nothing under a node path");
-    let force = switch("force", "Go on even if running pods or the live config could suffer");
-    let restore = switch("restore", "Leave both directories as they were before the first install");
-    let reuse = switch("reuse-settings", "Keep every recorded rule that this run does not name");
-    let to = Arg::new("to").long("to").value_name("DIR").required(true).value_parser(NonEmptyStringValueParser::new());
-    let path = Arg::new("path").value_name("PATH").help("Write the file that stood at this path of the node");
-    let sha256 = Arg::new("sha256").long("sha256").value_name("DIGEST").requires("path");
-    let sha256 = sha256.help("Of several versions, write the one whose digest starts so [default: the oldest]");
+    let switch =
+        |name: &'static str, help: &'static str| as_switch(Arg::new(name).long(name).help(help));
+    let dry_run = switch(
+        "dry-run",
+        "Print the plan, and write nothing under a node path",
+    );
+    let force = switch(
+        "force",
+        "Go on even if running pods or the live config could suffer",
+    );
+    let restore = switch(
+        "restore",
+        "Leave both directories as they were before the first install",
+    );
+    let reuse = switch(
+        "reuse-settings",
+        "Keep every recorded rule that this run does not name",
+    );
+    let to = Arg::new("to")
+        .long("to")
+        .value_name("DIR")
+        .required(true)
+        .value_parser(NonEmptyStringValueParser::new());
+    let path = Arg::new("path")
+        .value_name("PATH")
+        .help("Write the file that stood at this path of the node");
+    let sha256 = Arg::new("sha256")
+        .long("sha256")
+        .value_name("DIGEST")
+        .requires("path");
+    let sha256 = sha256
+        .help("Of several versions, write the one whose digest starts so [default: the oldest]");
     let installing = [Release, Plugins, Config, Download, Failure, Node];
     Command::new("cni-installer")
         .version(env!("CARGO_PKG_VERSION"))
@@ -62,40 +85,64 @@ pub fn command() -> Command {
 
 fn subcommand(name: &'static str, about: &'static str, groups: &[Group]) -> Command {
     let settings = groups.iter().chain([&Group::General]).flat_map(|group| {
-        SETTINGS.iter().filter(move |setting| setting.group == *group && setting.shape != Shape::Tables)
+        SETTINGS
+            .iter()
+            .filter(move |setting| setting.group == *group && setting.shape != Shape::Tables)
     });
     let output = Arg::new("output")
         .long("output")
         .value_name("FORMAT")
         .value_parser(["text", "json"])
         .hide_possible_values(true);
-    Command::new(name).about(about).after_help(ABOUT_SETTINGS).args_override_self(true).args(settings.map(flag)).arg(
-        output.help("Results on stdout as `text` or `json` [default: text]").help_heading(Group::General.to_string()),
-    )
+    Command::new(name)
+        .about(about)
+        .after_help(ABOUT_SETTINGS)
+        .args_override_self(true)
+        .args(settings.map(flag))
+        .arg(
+            output
+                .help("Results on stdout as `text` or `json` [default: text]")
+                .help_heading(Group::General.to_string()),
+        )
 }
 
 /// Values stay text here. The settings check them, the same way from every source.
 fn flag(setting: &Setting) -> Arg {
-    let arg = Arg::new(setting.name).long(setting.name).help(setting.help).help_heading(setting.group.to_string());
+    let arg = Arg::new(setting.name)
+        .long(setting.name)
+        .help(setting.help)
+        .help_heading(setting.group.to_string());
     match setting.shape {
         Shape::Switch => as_switch(arg).value_parser(value_parser!(String)),
         // An unset shell variable must not turn `--root "$DIR"` into the real root.
-        Shape::One(value) => {
-            arg.value_name(value).value_parser(NonEmptyStringValueParser::new()).action(ArgAction::Append)
-        }
+        Shape::One(value) => arg
+            .value_name(value)
+            .value_parser(NonEmptyStringValueParser::new())
+            .action(ArgAction::Append),
         Shape::List(value) => arg.value_name(value).action(ArgAction::Append),
         Shape::Tables => arg,
     }
 }
 
 fn as_switch(arg: Arg) -> Arg {
-    let arg = arg.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true");
-    arg.value_parser(value_parser!(bool)).hide_possible_values(true)
+    let arg = arg
+        .value_name("BOOL")
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true");
+    arg.value_parser(value_parser!(bool))
+        .hide_possible_values(true)
 }
 
 /// The values of a flag, if this command has it and it was given.
 pub fn values(matches: &ArgMatches, name: &str) -> Option<Vec<String>> {
-    Some(matches.try_get_many::<String>(name).ok()??.cloned().collect())
+    Some(
+        matches
+            .try_get_many::<String>(name)
+            .ok()??
+            .cloned()
+            .collect(),
+    )
 }
 
 pub fn is_on(matches: &ArgMatches, name: &str) -> bool {

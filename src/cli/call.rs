@@ -60,27 +60,49 @@ impl Call<'_> {
     /// The command with its flags, and with no credential.
     fn command_line(&self) -> String {
         let mut line = self.name.to_owned();
-        for flag in ["restore", "force", "reuse-settings"].into_iter().filter(|flag| self.is_on(flag)) {
+        for flag in ["restore", "force", "reuse-settings"]
+            .into_iter()
+            .filter(|flag| self.is_on(flag))
+        {
             line += &format!(" --{flag}");
         }
-        for (name, stated) in self.layers.stated.iter().filter(|(_, stated)| stated.origin.starts_with("--")) {
+        for (name, stated) in self
+            .layers
+            .stated
+            .iter()
+            .filter(|(_, stated)| stated.origin.starts_with("--"))
+        {
             let is_plain_switch = stated.values == ["true"];
-            line +=
-                &if is_plain_switch { format!(" --{name}") } else { format!(" --{name}={}", stated.values.join(",")) };
+            line += &if is_plain_switch {
+                format!(" --{name}")
+            } else {
+                format!(" --{name}={}", stated.values.join(","))
+            };
         }
         line
     }
 
     pub fn hooks(&self) -> Hooks {
-        Hooks { show_bar: self.log_format == Format::Text && std::io::stderr().is_terminal(), ..Hooks::default() }
+        Hooks {
+            show_bar: self.log_format == Format::Text && std::io::stderr().is_terminal(),
+            ..Hooks::default()
+        }
     }
 
     pub fn destination(&self) -> PathBuf {
-        let dir = PathBuf::from(args::values(self.matches, "to").unwrap_or_default().concat());
+        let dir = PathBuf::from(
+            args::values(self.matches, "to")
+                .unwrap_or_default()
+                .concat(),
+        );
         std::path::absolute(&dir).unwrap_or(dir)
     }
 }
 
 pub fn verdict(is_healthy: bool) -> ExitCode {
-    if is_healthy { ExitCode::SUCCESS } else { FOUND_A_PROBLEM.into() }
+    if is_healthy {
+        ExitCode::SUCCESS
+    } else {
+        FOUND_A_PROBLEM.into()
+    }
 }

@@ -23,7 +23,13 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
 
     Ok(match &report.mistakes[..] {
         [] => ExitCode::SUCCESS,
-        mistakes if mistakes.iter().any(|mistake| mistake.kind == Kind::Settings) => BAD_USAGE.into(),
+        mistakes
+            if mistakes
+                .iter()
+                .any(|mistake| mistake.kind == Kind::Settings) =>
+        {
+            BAD_USAGE.into()
+        }
         _ => FAILED.into(),
     })
 }
@@ -47,7 +53,9 @@ fn as_json(settings: &[Effective], report: &Report) -> Value {
 
 fn print(settings: Vec<Effective>, report: &Report, log_format: Format) {
     let heading = ["SETTING", "FROM", "VALUE"].map(String::from);
-    let rows = settings.into_iter().map(|setting| [setting.name.into(), setting.origin, setting.value]);
+    let rows = settings
+        .into_iter()
+        .map(|setting| [setting.name.into(), setting.origin, setting.value]);
     output::table("", [heading].into_iter().chain(rows));
     output::line("");
 

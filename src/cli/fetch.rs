@@ -19,7 +19,13 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         architectures.push(Arch::HOST);
     }
 
-    let mirror = mirror::write(&settings, &architectures, &call.destination(), call.is_on("unpacked"), &call.hooks())?;
+    let mirror = mirror::write(
+        &settings,
+        &architectures,
+        &call.destination(),
+        call.is_on("unpacked"),
+        &call.hooks(),
+    )?;
     for warning in &mirror.warnings {
         warning.log();
     }
@@ -29,14 +35,29 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         output::json(&report);
         return Ok(ExitCode::SUCCESS);
     }
-    output::table("", mirror.archives.iter().map(|archive| [archive.sha256.to_string(), archive.path.clone()]));
+    output::table(
+        "",
+        mirror
+            .archives
+            .iter()
+            .map(|archive| [archive.sha256.to_string(), archive.path.clone()]),
+    );
     output::line("");
     output::line("To pin these, put in the settings file:");
     for project in mirror.archives.chunk_by(|a, b| a.project == b.project) {
         // A source is pinned already.
-        let Some(first) = project.first().filter(|first| first.project.parse::<Project>().is_ok()) else { continue };
+        let Some(first) = project
+            .first()
+            .filter(|first| first.project.parse::<Project>().is_ok())
+        else {
+            continue;
+        };
         output::line(format!("{}-version = \"{}\"", first.project, first.version));
-        let digests = crate::text::list(project.iter().map(|archive| format!("\"{}\"", archive.sha256)));
+        let digests = crate::text::list(
+            project
+                .iter()
+                .map(|archive| format!("\"{}\"", archive.sha256)),
+        );
         output::line(format!("{}-sha256 = [{digests}]", first.project));
     }
     Ok(ExitCode::SUCCESS)

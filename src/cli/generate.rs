@@ -13,7 +13,8 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     std::fs::create_dir_all(&dir).doing("create the directory", &dir)?;
     clap_mangen::generate_to(args::command(), &dir).doing("write to", &dir)?;
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
-        clap_complete::generate_to(shell, &mut args::command(), "cni-installer", &dir).doing("write to", &dir)?;
+        clap_complete::generate_to(shell, &mut args::command(), "cni-installer", &dir)
+            .doing("write to", &dir)?;
     }
     Ok(ExitCode::SUCCESS)
 }

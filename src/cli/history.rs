@@ -16,8 +16,12 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
     let events = node.state.history().read()?;
     match call.output {
-        Format::Json => output::json(&json!({"events": events.iter().map(as_json).collect::<Vec<_>>()})),
-        Format::Text if events.is_empty() => output::line(format!("{} holds no history", node.state.dir().display())),
+        Format::Json => {
+            output::json(&json!({"events": events.iter().map(as_json).collect::<Vec<_>>()}))
+        }
+        Format::Text if events.is_empty() => {
+            output::line(format!("{} holds no history", node.state.dir().display()))
+        }
         Format::Text => output::table("", events.iter().flat_map(rows)),
     }
     Ok(ExitCode::SUCCESS)
@@ -31,13 +35,25 @@ fn as_json(event: &Event) -> Value {
 }
 
 fn rows(event: &Event) -> [[String; 4]; 2] {
-    let generation = event.generation.map(|number| format!("generation {number}")).unwrap_or_default();
+    let generation = event
+        .generation
+        .map(|number| format!("generation {number}"))
+        .unwrap_or_default();
     let mut cause = format!("by {}", event.cause);
     if event.count > 1 {
-        cause += &format!(", {} times until {}", event.count, clock::format(event.last_time));
+        cause += &format!(
+            ", {} times until {}",
+            event.count,
+            clock::format(event.last_time)
+        );
     }
     [
-        [clock::format(event.time), event.kind.to_string(), generation, event.summary.clone()],
+        [
+            clock::format(event.time),
+            event.kind.to_string(),
+            generation,
+            event.summary.clone(),
+        ],
         [String::new(), String::new(), String::new(), cause],
     ]
 }

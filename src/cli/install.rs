@@ -31,13 +31,26 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     report(call, &layout, &flow.node, &outcome, result)
 }
 
-fn apply_settings(call: &Call<'_>, flow: &Flow, options: &Options, outcome: &mut Outcome) -> Result<()> {
-    let settings = Settings { reuses: call.is_on("reuse-settings"), ..Settings::read(&call.layers)? };
-    let supply = Supply { settings: &settings, hooks: &call.hooks() };
+fn apply_settings(
+    call: &Call<'_>,
+    flow: &Flow,
+    options: &Options,
+    outcome: &mut Outcome,
+) -> Result<()> {
+    let settings = Settings {
+        reuses: call.is_on("reuse-settings"),
+        ..Settings::read(&call.layers)?
+    };
+    let supply = Supply {
+        settings: &settings,
+        hooks: &call.hooks(),
+    };
     let record = flow.settle(options, outcome)?;
     let desired = flow.resolve(supply, record.as_ref())?;
 
-    let reached = flow.reach(&desired.goal, options, Some(supply), outcome).and_then(|()| outcome.check());
+    let reached = flow
+        .reach(&desired.goal, options, Some(supply), outcome)
+        .and_then(|()| outcome.check());
     if reached.is_ok() {
         outcome.warnings.splice(..0, desired.warnings);
     }
@@ -45,7 +58,12 @@ fn apply_settings(call: &Call<'_>, flow: &Flow, options: &Options, outcome: &mut
 }
 
 /// Succeeds if the recorded network can run, since a failing init container keeps flanneld down.
-fn keep_last_good(flow: &Flow, options: &Options, cause: &Error, outcome: &mut Outcome) -> Result<()> {
+fn keep_last_good(
+    flow: &Flow,
+    options: &Options,
+    cause: &Error,
+    outcome: &mut Outcome,
+) -> Result<()> {
     let record = flow.node.state.expected_record();
     if !matches!(&record, Ok(Some(record)) if record.installed().is_some()) {
         return Err(cause.clone());
@@ -53,22 +71,35 @@ fn keep_last_good(flow: &Flow, options: &Options, cause: &Error, outcome: &mut O
 
     // A first publication that is due may be refused too. The plugins are then still repaired.
     let also = |error: Error| error.detail(format!("before that: {}", cause.line()));
-    if flow.reach(&Goal::Keep(None), options, None, outcome).is_err() {
-        flow.reach(&Goal::Repair, options, None, outcome).map_err(also)?;
+    if flow
+        .reach(&Goal::Keep(None), options, None, outcome)
+        .is_err()
+    {
+        flow.reach(&Goal::Repair, options, None, outcome)
+            .map_err(also)?;
     }
-    if !outcome.current().is_some_and(|current| spares_the_network(current, outcome)) {
+    if !outcome
+        .current()
+        .is_some_and(|current| spares_the_network(current, outcome))
+    {
         outcome.check().map_err(also)?;
     }
     outcome.verdict = Verdict::of_refusal(cause).or(outcome.verdict.take());
-    let message = format!("the settings were not applied, and the last good state is kept: {}", cause.line());
+    let message = format!(
+        "the settings were not applied, and the last good state is kept: {}",
+        cause.line()
+    );
     outcome.warn(WarningKind::KeptLastGood, message);
     Ok(())
 }
 
 /// Whether every file that could not be repaired is a plugin that no config needs.
 fn spares_the_network(current: &Generation, outcome: &Outcome) -> bool {
-    let needs = current.configs().flat_map(|(_, config)| config.network.needs());
+    let needs = current
+        .configs()
+        .flat_map(|(_, config)| config.network.needs());
     let needed: Vec<_> = needs.map(|need| current.bin_dir.join(need.name)).collect();
-    let is_spare = |path: &std::path::PathBuf| path.starts_with(&current.bin_dir) && !needed.contains(path);
+    let is_spare =
+        |path: &std::path::PathBuf| path.starts_with(&current.bin_dir) && !needed.contains(path);
     current.has_configs() && outcome.failures.keys().all(is_spare)
 }

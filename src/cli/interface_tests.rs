@@ -16,7 +16,9 @@ const INTERFACE: &str = include_str!("../../docs/interface.md");
 /// The cells of each table row in a section.
 fn rows(heading: &str) -> Vec<Vec<&'static str>> {
     let mut sections = INTERFACE.split("\n## ");
-    let section = sections.find(|section| section.lines().next() == Some(heading)).expect(heading);
+    let section = sections
+        .find(|section| section.lines().next() == Some(heading))
+        .expect(heading);
     section
         .lines()
         .filter(|line| line.starts_with("| `"))
@@ -26,27 +28,47 @@ fn rows(heading: &str) -> Vec<Vec<&'static str>> {
 
 #[track_caller]
 fn assert_lists<T: ToString>(heading: &str, names: impl IntoIterator<Item = T>) {
-    let listed: BTreeSet<String> =
-        rows(heading).iter().flat_map(|row| row[0].split('`').skip(1).step_by(2)).map(str::to_owned).collect();
-    assert_eq!(listed, names.into_iter().map(|name| name.to_string()).collect(), "{heading}");
+    let listed: BTreeSet<String> = rows(heading)
+        .iter()
+        .flat_map(|row| row[0].split('`').skip(1).step_by(2))
+        .map(str::to_owned)
+        .collect();
+    assert_eq!(
+        listed,
+        names.into_iter().map(|name| name.to_string()).collect(),
+        "{heading}"
+    );
 }
 
 #[test]
 fn each_command_takes_the_listed_flags() {
     let command = args::command();
-    let commands = || command.get_subcommands().filter(|command| !command.is_hide_set());
+    let commands = || {
+        command
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set())
+    };
     assert_lists("Commands", commands().map(clap::Command::get_name));
     assert_lists("Settings", SETTINGS.iter().map(|setting| setting.name));
     for command in commands() {
         let name = command.get_name();
-        let applies = |row: &Vec<&str>| row[1].starts_with("all") != row[1].split([' ', ',']).any(|word| word == name);
+        let applies = |row: &Vec<&str>| {
+            row[1].starts_with("all") != row[1].split([' ', ',']).any(|word| word == name)
+        };
         let listed: BTreeSet<&str> = [rows("Settings"), rows("Flags only")]
             .concat()
             .into_iter()
             .filter(applies)
             .map(|row| row[0].trim_matches('`'))
             .collect();
-        assert_eq!(listed, command.get_arguments().filter_map(clap::Arg::get_long).collect(), "{name}");
+        assert_eq!(
+            listed,
+            command
+                .get_arguments()
+                .filter_map(clap::Arg::get_long)
+                .collect(),
+            "{name}"
+        );
     }
 }
 
@@ -61,7 +83,10 @@ fn each_public_value_is_listed() {
     assert_lists("Warnings", crate::model::warning::WarningKind::VARIANTS);
     assert_lists("Finding codes", crate::doctor::finding::Code::VARIANTS);
     assert_lists("Endpoints", server::Endpoint::VARIANTS);
-    assert_lists("Annotations", [kubernetes::PLUGINS_VERSION, kubernetes::CONFIG_SHA256]);
+    assert_lists(
+        "Annotations",
+        [kubernetes::PLUGINS_VERSION, kubernetes::CONFIG_SHA256],
+    );
     assert_lists(
         "Metrics",
         Metrics::new()
@@ -76,9 +101,26 @@ fn each_public_value_is_listed() {
 fn the_listed_auth_file_gives_both_kinds_of_credential() {
     let (_, section) = INTERFACE.split_once("\n## Auth file").unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, section.split("```").nth(1).unwrap().trim_start_matches("toml")).unwrap();
+    std::fs::write(
+        &file,
+        section
+            .split("```")
+            .nth(1)
+            .unwrap()
+            .trim_start_matches("toml"),
+    )
+    .unwrap();
     let read = auth::read(file.path()).unwrap();
-    let of = |wanted: &str| read.iter().find(|(origin, _)| origin.ascii_serialization() == wanted);
-    assert!(matches!(of("https://mirror.example.com"), Some((_, Credential::Bearer(_)))));
-    assert!(matches!(of("https://artifacts.example.com:8443"), Some((_, Credential::Basic { .. }))));
+    let of = |wanted: &str| {
+        read.iter()
+            .find(|(origin, _)| origin.ascii_serialization() == wanted)
+    };
+    assert!(matches!(
+        of("https://mirror.example.com"),
+        Some((_, Credential::Bearer(_)))
+    ));
+    assert!(matches!(
+        of("https://artifacts.example.com:8443"),
+        Some((_, Credential::Basic { .. }))
+    ));
 }

@@ -35,7 +35,9 @@ pub fn run() -> ExitCode {
         Ok(matches) => matches,
         Err(error) => return usage(&error),
     };
-    let Some((name, matches)) = matches.subcommand() else { return BAD_USAGE.into() };
+    let Some((name, matches)) = matches.subcommand() else {
+        return BAD_USAGE.into();
+    };
     let process = Layers::of_process(|flag| args::values(matches, flag));
     let layers = process.with_file();
     let output = if args::values(matches, "output").is_some_and(|format| format == ["json"]) {
@@ -43,7 +45,13 @@ pub fn run() -> ExitCode {
     } else {
         Format::Text
     };
-    let call = Call { name, matches, output, log_format: layers.declared.log_format.unwrap_or_default(), layers };
+    let call = Call {
+        name,
+        matches,
+        output,
+        log_format: layers.declared.log_format.unwrap_or_default(),
+        layers,
+    };
     start_logging(call.log_format);
     if name != "watch" {
         obey_signals_as_init();
@@ -67,7 +75,12 @@ pub fn run() -> ExitCode {
     };
     let status = result.unwrap_or_else(|error| {
         output::failure(&error, call.output, call.log_format);
-        if error.kind == Kind::Settings { BAD_USAGE } else { FAILED }.into()
+        if error.kind == Kind::Settings {
+            BAD_USAGE
+        } else {
+            FAILED
+        }
+        .into()
     });
     log::flush();
     status
@@ -82,22 +95,40 @@ fn usage(error: &clap::Error) -> ExitCode {
     }
     // A stray URL is echoed, and may hold a password or a signature.
     let redact = |word: &str| {
-        if word.contains("://") && word.contains(['@', '?']) { "<URL> ".to_owned() } else { word.to_owned() }
+        if word.contains("://") && word.contains(['@', '?']) {
+            "<URL> ".to_owned()
+        } else {
+            word.to_owned()
+        }
     };
-    let message: String = error.render().to_string().split_inclusive(char::is_whitespace).map(redact).collect();
+    let message: String = error
+        .render()
+        .to_string()
+        .split_inclusive(char::is_whitespace)
+        .map(redact)
+        .collect();
     output::to_stderr(&message);
     let words: Vec<_> = std::env::args_os().collect();
-    if words.iter().any(|word| word == "--output=json") || words.windows(2).any(|pair| pair == ["--output", "json"]) {
+    if words.iter().any(|word| word == "--output=json")
+        || words.windows(2).any(|pair| pair == ["--output", "json"])
+    {
         output::json_failure(&Error::new(
             Kind::Settings,
-            message.lines().next().unwrap_or_default().trim_start_matches("error: "),
+            message
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: "),
         ));
     }
     BAD_USAGE.into()
 }
 
 fn start_logging(format: Format) {
-    let logs = tracing_subscriber::fmt().with_writer(|| log::Stderr).with_target(false).log_internal_errors(false);
+    let logs = tracing_subscriber::fmt()
+        .with_writer(|| log::Stderr)
+        .with_target(false)
+        .log_internal_errors(false);
     // It fails only if logging has been started before.
     let _ = match format {
         Format::Json => logs.json().flatten_event(true).try_init(),
@@ -112,7 +143,10 @@ fn obey_signals_as_init() {
     let signals: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().collect();
     if std::process::id() == 1 && signals.thread_block().is_ok() {
         // With no thread to spare, the runtime's SIGKILL ends us instead.
-        let _ = std::thread::Builder::new()
-            .spawn(move || signals.wait().map(|signal| std::process::exit(128 + signal as i32)));
+        let _ = std::thread::Builder::new().spawn(move || {
+            signals
+                .wait()
+                .map(|signal| std::process::exit(128 + signal as i32))
+        });
     }
 }

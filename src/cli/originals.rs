@@ -24,11 +24,16 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     // A slow reader of our output must not hold up a repair.
     drop(lock);
     for description in damaged {
-        tracing::warn!("{} is damaged; the file beside it may still hold the bytes", description.display());
+        tracing::warn!(
+            "{} is damaged; the file beside it may still hold the bytes",
+            description.display()
+        );
     }
 
     match (args::values(call.matches, "path"), call.output) {
-        (None, Format::Json) => output::json(&json!({"originals": all.iter().map(as_json).collect::<Vec<_>>()})),
+        (None, Format::Json) => {
+            output::json(&json!({"originals": all.iter().map(as_json).collect::<Vec<_>>()}))
+        }
         (None, Format::Text) if all.is_empty() => {
             output::line(format!("{} holds no originals", node.state.dir().display()))
         }
@@ -37,8 +42,12 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
             output::table("", [heading].into_iter().chain(all.iter().map(cells)));
         }
         (Some(path), format) => {
-            let digest = args::values(call.matches, "sha256").map(|digest| digest.concat().to_lowercase());
-            give_back(choose(&all, Path::new(&path.concat()), digest.as_deref())?, format)?;
+            let digest =
+                args::values(call.matches, "sha256").map(|digest| digest.concat().to_lowercase());
+            give_back(
+                choose(&all, Path::new(&path.concat()), digest.as_deref())?,
+                format,
+            )?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -56,26 +65,53 @@ fn as_json(held: &Held) -> Value {
 }
 
 fn cells(held: &Held) -> [String; 4] {
-    let content = held.entry.digest().map_or(held.entry.form.to_string(), |digest| digest.short());
-    [held.path.display().to_string(), clock::format(held.time), content, held.reason.clone()]
+    let content = held
+        .entry
+        .digest()
+        .map_or(held.entry.form.to_string(), |digest| digest.short());
+    [
+        held.path.display().to_string(),
+        clock::format(held.time),
+        content,
+        held.reason.clone(),
+    ]
 }
 
 /// A file's name alone will do, if only one path ends so.
 fn choose<'a>(all: &'a [Held], path: &Path, digest: Option<&str>) -> Result<&'a Held> {
-    let has_digest = |held: &Held, start| held.entry.digest().is_some_and(|whole| whole.to_string().starts_with(start));
-    let is_wanted = |held: &&Held| held.path.ends_with(path) && digest.is_none_or(|start| has_digest(held, start));
+    let has_digest = |held: &Held, start| {
+        held.entry
+            .digest()
+            .is_some_and(|whole| whole.to_string().starts_with(start))
+    };
+    let is_wanted = |held: &&Held| {
+        held.path.ends_with(path) && digest.is_none_or(|start| has_digest(held, start))
+    };
     let versions: Vec<&Held> = all.iter().filter(is_wanted).collect();
 
     let Some((oldest, others)) = versions.split_first() else {
-        let which = digest.map(|digest| format!(" with the digest {digest}")).unwrap_or_default();
-        return Err(Error::new(Kind::NoOriginal, format!("the originals hold no {}{which}", path.display()))
-            .remedy("`cni-installer originals` lists them, by their paths on the node"));
+        let which = digest
+            .map(|digest| format!(" with the digest {digest}"))
+            .unwrap_or_default();
+        return Err(Error::new(
+            Kind::NoOriginal,
+            format!("the originals hold no {}{which}", path.display()),
+        )
+        .remedy("`cni-installer originals` lists them, by their paths on the node"));
     };
     if let Some(other) = others.iter().find(|other| other.path != oldest.path) {
-        let message = format!("{} and {} both end in {}", oldest.path.display(), other.path.display(), path.display());
+        let message = format!(
+            "{} and {} both end in {}",
+            oldest.path.display(),
+            other.path.display(),
+            path.display()
+        );
         return Err(Error::new(Kind::Settings, message).remedy("give the whole path"));
     }
-    let later: Vec<_> = others.iter().filter(|other| other.entry.form != oldest.entry.form).collect();
+    let later: Vec<_> = others
+        .iter()
+        .filter(|other| other.entry.form != oldest.entry.form)
+        .collect();
     if !later.is_empty() {
         let later = text::first_few(later.into_iter().map(|other| cells(other)[1..3].join(" ")));
         tracing::warn!("this is the oldest version; choose a later one with --sha256: {later}");
@@ -86,22 +122,35 @@ fn choose<'a>(all: &'a [Held], path: &Path, digest: Option<&str>) -> Result<&'a 
 fn give_back(held: &Held, format: Format) -> Result<()> {
     let bytes = intact_bytes(held)?;
     // Only what is small enough to be a config is looked at as text.
-    let text = file::read(bytes).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let text = file::read(bytes)
+        .ok()
+        .and_then(|bytes| String::from_utf8(bytes).ok());
     match (format, text) {
-        (Format::Json, text) => output::json(&json!({"originals": [as_json(held)], "content": text})),
+        (Format::Json, text) => {
+            output::json(&json!({"originals": [as_json(held)], "content": text}))
+        }
         (Format::Text, Some(text)) if io::stdout().is_terminal() => {
             for line in text.lines() {
                 output::line(line.replace('\t', "    "));
             }
         }
         (Format::Text, None) if io::stdout().is_terminal() => {
-            let message = format!("{} is no text, so it is not written to a terminal", held.path.display());
-            return Err(Error::new(Kind::Settings, message).remedy("redirect it into a file with >"));
+            let message = format!(
+                "{} is no text, so it is not written to a terminal",
+                held.path.display()
+            );
+            return Err(
+                Error::new(Kind::Settings, message).remedy("redirect it into a file with >")
+            );
         }
         (Format::Text, _) => {
             let mut source = file::open_regular(bytes).doing("read", bytes)?;
-            let copied = io::copy(&mut source, &mut io::stdout()).and_then(|_| io::stdout().flush());
-            if !copied.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+            let copied =
+                io::copy(&mut source, &mut io::stdout()).and_then(|_| io::stdout().flush());
+            if !copied
+                .as_ref()
+                .is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+            {
                 copied.doing("write to", Path::new("stdout"))?;
             }
         }
@@ -119,8 +168,11 @@ fn intact_bytes(held: &Held) -> Result<&PathBuf> {
         return Err(Error::new(Kind::NoOriginal, message).remedy("there is no content to write"));
     };
     if if_present(file::digest(bytes)).doing("read", bytes)? != held.entry.digest() {
-        return Err(Error::new(Kind::StateDamaged, format!("the saved copy of {path} is missing or damaged"))
-            .remedy(format!("restore {} from a backup", bytes.display())));
+        return Err(Error::new(
+            Kind::StateDamaged,
+            format!("the saved copy of {path} is missing or damaged"),
+        )
+        .remedy(format!("restore {} from a backup", bytes.display())));
     }
     Ok(bytes)
 }

@@ -40,7 +40,11 @@ pub fn report(
 ) -> Result<ExitCode> {
     let is_dry_run = call.is_dry_run();
     if let Err(error) = result {
-        return Err(if is_dry_run { error } else { log_failure(outcome, error) });
+        return Err(if is_dry_run {
+            error
+        } else {
+            log_failure(outcome, error)
+        });
     }
     for warning in &outcome.warnings {
         warning.log();
@@ -49,7 +53,11 @@ pub fn report(
     let after = outcome.current().unwrap_or(&outcome.before);
     let report = Report {
         releases: difference::releases(&outcome.before, after),
-        diffs: if is_dry_run { preview::diffs(node, outcome) } else { Vec::new() },
+        diffs: if is_dry_run {
+            preview::diffs(node, outcome)
+        } else {
+            Vec::new()
+        },
         still_needed: preview::still_needed(node, outcome),
         layout,
         outcome,
@@ -73,28 +81,48 @@ fn log_failure(outcome: &Outcome, error: Error) -> Error {
 impl Report<'_> {
     /// The record's path, if nothing else changed.
     fn lone_record(&self) -> Option<PathBuf> {
-        (self.outcome.steps.is_empty() && self.outcome.changed()).then(|| self.layout.state_dir.join(RECORD))
+        (self.outcome.steps.is_empty() && self.outcome.changed())
+            .then(|| self.layout.state_dir.join(RECORD))
     }
 
     /// The folder that keeps what a step displaces.
     fn saved_in(&self, step: &Step) -> Option<PathBuf> {
-        let shelf = step.before.as_ref().filter(|before| before.can_be_saved()).and(step.shelf)?;
+        let shelf = step
+            .before
+            .as_ref()
+            .filter(|before| before.can_be_saved())
+            .and(step.shelf)?;
         Some(self.layout.state_dir.join(Originals::place(shelf)))
     }
 
     fn print_json(&self) {
-        let Outcome { steps, warnings, verdict, .. } = self.outcome;
-        let mut actions: Vec<(Action, PathBuf)> = steps.iter().map(|step| (step.action, step.path.clone())).collect();
+        let Outcome {
+            steps,
+            warnings,
+            verdict,
+            ..
+        } = self.outcome;
+        let mut actions: Vec<(Action, PathBuf)> = steps
+            .iter()
+            .map(|step| (step.action, step.path.clone()))
+            .collect();
         actions.extend(self.lone_record().map(|path| (Action::Record, path)));
 
         let mut report = output::changes(&actions, warnings);
         for (index, step) in steps.iter().enumerate() {
             report["actions"][index]["cause"] = json!(step.cause);
-            report["actions"][index]["saved_in"] =
-                json!(self.saved_in(step).as_deref().map(|dir| dir.to_string_lossy()));
+            report["actions"][index]["saved_in"] = json!(
+                self.saved_in(step)
+                    .as_deref()
+                    .map(|dir| dir.to_string_lossy())
+            );
         }
         report["dry_run"] = self.is_dry_run.into();
-        report["generation"] = self.outcome.current().map(|generation| generation.number).into();
+        report["generation"] = self
+            .outcome
+            .current()
+            .map(|generation| generation.number)
+            .into();
         output::add_verdict(&mut report, verdict.as_ref());
         report["releases"] = json!(self.releases);
         report["still_needed"] = json!(self.still_needed);
@@ -107,12 +135,20 @@ impl Report<'_> {
     fn print_text(&self) {
         let mut rest: Vec<&Step> = self.outcome.steps.iter().collect();
         for release in &self.releases {
-            let covers = |step: &mut &Step| release.covers(&step.path, &self.outcome.before, self.after);
-            output::line(format!("{release}: {}", self.tally(&rest.extract_if(.., covers).collect::<Vec<_>>())));
+            let covers =
+                |step: &mut &Step| release.covers(&step.path, &self.outcome.before, self.after);
+            output::line(format!(
+                "{release}: {}",
+                self.tally(&rest.extract_if(.., covers).collect::<Vec<_>>())
+            ));
         }
         for step in rest {
             output::line(self.describe(step));
-            if let Some(diff) = self.diffs.iter().find(|diff| diff.path == step.path.to_string_lossy()) {
+            if let Some(diff) = self
+                .diffs
+                .iter()
+                .find(|diff| diff.path == step.path.to_string_lossy())
+            {
                 print_diff(diff);
             }
         }
@@ -128,7 +164,10 @@ impl Report<'_> {
             (true, true) => "dry run, nothing was changed; the result would be",
             (true, false) => "done",
         };
-        output::line(format!("{verb}: {}", output::summary(self.outcome.current())));
+        output::line(format!(
+            "{verb}: {}",
+            output::summary(self.outcome.current())
+        ));
         for need in &self.still_needed {
             output::line(format!("pods still need {need}"));
         }
@@ -144,9 +183,16 @@ impl Report<'_> {
             return "no file changes".into();
         }
 
-        let actions = text::list(counts.iter().map(|(action, count)| format!("{action} {count}")));
+        let actions = text::list(
+            counts
+                .iter()
+                .map(|(action, count)| format!("{action} {count}")),
+        );
         let mut tally = format!("{actions} in {}", self.after.bin_dir.display());
-        let saved = steps.iter().filter(|step| self.saved_in(step).is_some()).count();
+        let saved = steps
+            .iter()
+            .filter(|step| self.saved_in(step).is_some())
+            .count();
         if saved > 0 {
             tally += &format!(", saving {saved} of another's among the originals");
         }

@@ -32,7 +32,12 @@ pub fn coloured(colour: Colour, text: &str) {
     let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && std::env::var_os("TERM").is_none_or(|terminal| terminal != "dumb");
     if is_wanted && std::io::stdout().is_terminal() {
-        let _ = writeln!(std::io::stdout(), "\x1b[{}m{}\x1b[0m", colour as u8, printable(text));
+        let _ = writeln!(
+            std::io::stdout(),
+            "\x1b[{}m{}\x1b[0m",
+            colour as u8,
+            printable(text)
+        );
     } else {
         line(text);
     }
@@ -50,12 +55,22 @@ pub fn to_stderr(text: &str) {
 
 /// Prints rows in aligned columns.
 pub fn table<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String; N]>) {
-    let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let rows: Vec<[String; N]> = rows
+        .into_iter()
+        .map(|row| row.map(|cell| printable(&cell)))
+        .collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
     for row in &rows {
-        let cells: Vec<String> =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}", width = width.min(100))).collect();
+        let cells: Vec<String> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}", width = width.min(100)))
+            .collect();
         line(format!("{indent}{}", cells.join("  ").trim_end()));
     }
 }
@@ -89,8 +104,10 @@ pub fn add_verdict(report: &mut Value, verdict: Option<&Verdict>) {
 
 /// The JSON that every command which changes things prints.
 pub fn changes(actions: &[(Action, PathBuf)], warnings: &[Warning]) -> Value {
-    let listed: Vec<Value> =
-        actions.iter().map(|(kind, path)| json!({"kind": kind, "path": path.to_string_lossy()})).collect();
+    let listed: Vec<Value> = actions
+        .iter()
+        .map(|(kind, path)| json!({"kind": kind, "path": path.to_string_lossy()}))
+        .collect();
     json!({"changed": !actions.is_empty(), "actions": listed, "warnings": warnings})
 }
 
@@ -99,8 +116,19 @@ pub fn summary(generation: Option<&Generation>) -> String {
     let Some(generation) = generation.filter(|generation| !generation.is_empty()) else {
         return "nothing is installed".into();
     };
-    let version = generation.plugins_version().map(|version| format!(" ({version})")).unwrap_or_default();
+    let version = generation
+        .plugins_version()
+        .map(|version| format!(" ({version})"))
+        .unwrap_or_default();
     let configs = text::list(generation.configs().map(|(path, _)| base_name(path)));
-    let configs = if configs.is_empty() { "no conflist" } else { &configs };
-    format!("generation {}, {} plugins{version}, {configs}", generation.number, generation.plugins().count())
+    let configs = if configs.is_empty() {
+        "no conflist"
+    } else {
+        &configs
+    };
+    format!(
+        "generation {}, {} plugins{version}, {configs}",
+        generation.number,
+        generation.plugins().count()
+    )
 }

@@ -39,14 +39,20 @@ fn as_json(status: &Status) -> Value {
         "problem": status.problem,
         "files": status.rows.iter().map(file).collect::<Vec<_>>(),
     });
-    output::add_verdict(&mut report, current.and_then(|current| current.trial.as_ref()));
+    output::add_verdict(
+        &mut report,
+        current.and_then(|current| current.trial.as_ref()),
+    );
     report
 }
 
 fn print(status: &Status) {
     if !status.rows.is_empty() {
         let heading = ["FILE", "ORIGIN", "SHA-256", "STATE"].map(String::from);
-        output::table("", [heading].into_iter().chain(status.rows.iter().map(cells)));
+        output::table(
+            "",
+            [heading].into_iter().chain(status.rows.iter().map(cells)),
+        );
         output::line("");
     }
 
@@ -56,7 +62,11 @@ fn print(status: &Status) {
     if let Some(time) = status.record.as_ref().and_then(Record::since) {
         add("Since", clock::format(time));
     }
-    if let Some(previous) = status.record.as_ref().and_then(|record| record.previous.as_ref()) {
+    if let Some(previous) = status
+        .record
+        .as_ref()
+        .and_then(|record| record.previous.as_ref())
+    {
         add("Previous", output::summary(Some(previous)));
     }
     if let Some(change) = last_change(status) {
@@ -64,30 +74,57 @@ fn print(status: &Status) {
     }
     for (name, source) in status.current().iter().flat_map(|current| &current.sources) {
         let (location, sha256, trust) = (&source.location, source.sha256.short(), &source.trust);
-        add("Archive", format!("{name} from {location}, sha256 {sha256}, trusted by {trust}"));
+        add(
+            "Archive",
+            format!("{name} from {location}, sha256 {sha256}, trusted by {trust}"),
+        );
     }
     if let Some(verdict) = status.current().and_then(|current| current.trial.as_ref()) {
         add("Trial", verdict.to_string());
     }
-    add("The runtime uses", status.active_config.clone().unwrap_or(format!("no config: {}", status.why_active)));
+    add(
+        "The runtime uses",
+        status
+            .active_config
+            .clone()
+            .unwrap_or(format!("no config: {}", status.why_active)),
+    );
     if let Some((name, remedy)) = &status.shadow {
         add("Shadowed", format!("{name} sorts ahead of ours; {remedy}"));
     }
     if let Some(problem) = &status.problem {
         add("Problem", problem.clone());
     }
-    add("In sync", if status.is_in_sync() { "yes" } else { "no; run `cni-installer install`" }.into());
+    add(
+        "In sync",
+        if status.is_in_sync() {
+            "yes"
+        } else {
+            "no; run `cni-installer install`"
+        }
+        .into(),
+    );
     output::table("", facts);
 }
 
 /// The way from the previous generation to the current one.
 fn last_change(status: &Status) -> Option<String> {
     let record = status.record.as_ref()?;
-    Some(difference::describe(record.previous.as_ref()?, &record.current))
+    Some(difference::describe(
+        record.previous.as_ref()?,
+        &record.current,
+    ))
 }
 
 fn cells(row: &Row) -> [String; 4] {
-    let state = row.detail.as_ref().map_or(row.state.to_string(), |detail| format!("{}: {detail}", row.state));
+    let state = row.detail.as_ref().map_or(row.state.to_string(), |detail| {
+        format!("{}: {detail}", row.state)
+    });
     let digest = row.sha256.map(|digest| digest.short()).unwrap_or_default();
-    [row.path.display().to_string(), row.origin.clone(), digest, state]
+    [
+        row.path.display().to_string(),
+        row.origin.clone(),
+        digest,
+        state,
+    ]
 }

@@ -20,7 +20,9 @@ pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
     let flow = Flow::new(Arc::new(Node::new(&layout)), call.is_dry_run());
 
     let mut outcome = Outcome::default();
-    let result = flow.reach(goal, &call.options(), None, &mut outcome).and_then(|()| outcome.check());
+    let result = flow
+        .reach(goal, &call.options(), None, &mut outcome)
+        .and_then(|()| outcome.check());
     if let Err(cause) = &result {
         commit::note_refusal(&flow.node, &call.options(), cause);
     }

@@ -33,13 +33,19 @@ pub fn parse(bytes: &[u8], room: usize) -> serde_json::Result<Value> {
     if cost(bytes) <= room {
         return serde_json::from_slice(bytes);
     }
-    let mut room = Room { optional: room / 2, essential: RESERVE };
+    let mut room = Room {
+        optional: room / 2,
+        essential: RESERVE,
+    };
     room.abridge(serde_json::from_slice(bytes)?, 0)
 }
 
 /// No fewer than the values in the text: each but the first follows one of these marks.
 pub fn cost(text: &[u8]) -> usize {
-    1 + text.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count()
+    1 + text
+        .iter()
+        .filter(|byte| matches!(byte, b',' | b'[' | b'{'))
+        .count()
 }
 
 /// How many more values may be kept.
@@ -51,7 +57,9 @@ struct Room {
 impl Room {
     /// The value, if all of it fits.
     fn whole(&mut self, raw: &RawValue) -> serde_json::Result<Option<Value>> {
-        let Some(left) = self.optional.checked_sub(cost(raw.get().as_bytes())) else { return Ok(None) };
+        let Some(left) = self.optional.checked_sub(cost(raw.get().as_bytes())) else {
+            return Ok(None);
+        };
         self.optional = left;
         serde_json::from_str(raw.get()).map(Some)
     }
@@ -68,7 +76,8 @@ impl Room {
         let mut fields = Map::new();
         let mut items = Vec::new();
         for (key, raw) in raw.deserialize_any(FirstItems)? {
-            let may_be_cut = (is_list || is_essential(&key)) && level < ESSENTIAL_LEVELS && self.essential > 0;
+            let may_be_cut =
+                (is_list || is_essential(&key)) && level < ESSENTIAL_LEVELS && self.essential > 0;
             let value = if may_be_cut {
                 self.essential -= 1;
                 Some(self.abridge(raw, level + 1)?)
@@ -86,7 +95,9 @@ impl Room {
 }
 
 fn is_essential(key: &str) -> bool {
-    ESSENTIAL.iter().any(|essential| essential.eq_ignore_ascii_case(key))
+    ESSENTIAL
+        .iter()
+        .any(|essential| essential.eq_ignore_ascii_case(key))
 }
 
 /// The first items of a list or object, unparsed, and the essential keys wherever they stand.
@@ -102,7 +113,9 @@ impl<'de> Visitor<'de> for FirstItems {
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
         let mut items = Vec::new();
         while items.len() < MOST_ITEMS {
-            let Some(item) = list.next_element()? else { return Ok(items) };
+            let Some(item) = list.next_element()? else {
+                return Ok(items);
+            };
             items.push((String::new(), item));
         }
         while list.next_element::<IgnoredAny>()?.is_some() {}
@@ -135,7 +148,9 @@ mod tests {
     #[test]
     fn the_name_and_the_first_plugin_survive_wherever_the_bulk_is() {
         let bulk = json!(vec![json!({"type": "a"}); 20_000]);
-        let keys: Map<String, Value> = (0..20_000).map(|number| (number.to_string(), json!({}))).collect();
+        let keys: Map<String, Value> = (0..20_000)
+            .map(|number| (number.to_string(), json!({})))
+            .collect();
         for document in [
             json!({"plugins": bulk, "name": "n"}),
             json!({"x": bulk, "plugins": [{"x": bulk, "type": "a"}], "name": "n"}),

@@ -6,7 +6,14 @@ use serde_json::Value;
 use super::config::{NetworkConfig, type_of};
 use crate::model::globs::Globs;
 
-const MESHES: &[&str] = &["istio-cni", "linkerd-cni", "kuma-cni", "consul-cni", "kmesh-cni", "cilium-cni"];
+const MESHES: &[&str] = &[
+    "istio-cni",
+    "linkerd-cni",
+    "kuma-cni",
+    "consul-cni",
+    "kmesh-cni",
+    "cilium-cni",
+];
 
 /// An entry that someone else added to our conflist, and its place.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -21,7 +28,11 @@ pub fn is_mesh(name: &str, also: &Globs) -> bool {
 }
 
 /// Splits `found` into its own part and the chained entries. A type that `ours` declares is not chained.
-pub fn split(found: &NetworkConfig, ours: Option<&NetworkConfig>, also: &Globs) -> (NetworkConfig, Vec<Chained>) {
+pub fn split(
+    found: &NetworkConfig,
+    ours: Option<&NetworkConfig>,
+    also: &Globs,
+) -> (NetworkConfig, Vec<Chained>) {
     let is_declared = |name: &str| ours.is_some_and(|ours| ours.types().any(|own| own == name));
     let is_chained = |name: &str| is_mesh(name, also) && !is_declared(name);
     let mut own: Vec<Value> = Vec::new();
@@ -29,10 +40,16 @@ pub fn split(found: &NetworkConfig, ours: Option<&NetworkConfig>, also: &Globs) 
     for plugin in &found.plugins {
         let name = type_of(plugin);
         if is_chained(name) {
-            chained.push(Chained { entry: plugin.clone(), before: None });
+            chained.push(Chained {
+                entry: plugin.clone(),
+                before: None,
+            });
             continue;
         }
-        let occurrence = own.iter().filter(|earlier| type_of(earlier) == name).count();
+        let occurrence = own
+            .iter()
+            .filter(|earlier| type_of(earlier) == name)
+            .count();
         for unplaced in chained.iter_mut().filter(|entry| entry.before.is_none()) {
             unplaced.before = Some((name.into(), occurrence));
         }
@@ -49,7 +66,11 @@ pub fn split(found: &NetworkConfig, ours: Option<&NetworkConfig>, also: &Globs) 
 
 /// The entries that `found` chains to some version of `ours`. Another network says nothing about
 /// them, while ours without any means that their owner has removed them.
-pub fn entries_on(found: &NetworkConfig, ours: &NetworkConfig, also: &Globs) -> Option<Vec<Chained>> {
+pub fn entries_on(
+    found: &NetworkConfig,
+    ours: &NetworkConfig,
+    also: &Globs,
+) -> Option<Vec<Chained>> {
     let (own, chained) = split(found, Some(ours), also);
     let is_our_network = own.name() == ours.name() || own.types().next() == ours.types().next();
     (own == *ours || (is_our_network && !chained.is_empty())).then_some(chained)
@@ -77,8 +98,17 @@ mod tests {
     use super::*;
 
     fn config(types: &[&str]) -> NetworkConfig {
-        let plugins: Vec<Value> = types.iter().map(|name| serde_json::json!({"type": name})).collect();
-        NetworkConfig::load(serde_json::json!({"name": "n", "plugins": plugins}).to_string().as_bytes(), true).unwrap()
+        let plugins: Vec<Value> = types
+            .iter()
+            .map(|name| serde_json::json!({"type": name}))
+            .collect();
+        NetworkConfig::load(
+            serde_json::json!({"name": "n", "plugins": plugins})
+                .to_string()
+                .as_bytes(),
+            true,
+        )
+        .unwrap()
     }
 
     #[test]
@@ -89,20 +119,36 @@ mod tests {
         let grown = config(&["flannel", "tuning", "tuning", "portmap"]);
         assert_eq!(
             merge(&grown, &chained),
-            config(&["flannel", "tuning", "kuma-cni", "tuning", "portmap", "istio-cni"])
+            config(&[
+                "flannel",
+                "tuning",
+                "kuma-cni",
+                "tuning",
+                "portmap",
+                "istio-cni"
+            ])
         );
     }
 
     #[test]
     fn a_mesh_plugin_that_leads_another_chain_is_that_network() {
-        let (ours, cilium) = (config(&["flannel", "portmap"]), config(&["cilium-cni", "portmap"]));
+        let (ours, cilium) = (
+            config(&["flannel", "portmap"]),
+            config(&["cilium-cni", "portmap"]),
+        );
         assert_eq!(entries_on(&cilium, &ours, &Globs::default()), None);
-        assert_eq!(split(&cilium, None, &Globs::default()), (cilium, Vec::new()));
+        assert_eq!(
+            split(&cilium, None, &Globs::default()),
+            (cilium, Vec::new())
+        );
     }
 
     #[test]
     fn a_mesh_that_we_declare_is_our_own() {
         let ours = config(&["flannel", "istio-cni"]);
-        assert_eq!(split(&ours, Some(&ours), &Globs::default()), (ours, Vec::new()));
+        assert_eq!(
+            split(&ours, Some(&ours), &Globs::default()),
+            (ours, Vec::new())
+        );
     }
 }

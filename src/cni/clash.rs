@@ -31,15 +31,24 @@ pub enum Clash {
     },
 }
 
-pub fn find(config: &NetworkConfig, subnet_file: Option<&SubnetFile>, network: &Network) -> Option<Clash> {
-    interfaces(config, subnet_file).iter().find_map(|interface| of_bridge(interface, network))
+pub fn find(
+    config: &NetworkConfig,
+    subnet_file: Option<&SubnetFile>,
+    network: &Network,
+) -> Option<Clash> {
+    interfaces(config, subnet_file)
+        .iter()
+        .find_map(|interface| of_bridge(interface, network))
 }
 
 fn of_bridge(interface: &Interface<'_>, network: &Network) -> Option<Clash> {
     let name = interface.bridge()?.to_owned();
     let link = network.link(&name);
     if let Some(link) = link.filter(|link| !link.is_bridge()) {
-        return Some(Clash::NotABridge { name, kind: link.kind.clone() });
+        return Some(Clash::NotABridge {
+            name,
+            kind: link.kind.clone(),
+        });
     }
     interface.gateway_bridge()?;
 
@@ -49,14 +58,31 @@ fn of_bridge(interface: &Interface<'_>, network: &Network) -> Option<Clash> {
             && !interface.is_on("forceAddress")
         {
             let is_vital = network.is_vital(link);
-            return Some(Clash::OtherAddress { name, address, wanted: set[0].gateway_address(), is_vital });
+            return Some(Clash::OtherAddress {
+                name,
+                address,
+                wanted: set[0].gateway_address(),
+                is_vital,
+            });
         }
-        let others = network.links.iter().filter(|other| other.is_bridge() && other.is_up && Some(*other) != link);
+        let others = network
+            .links
+            .iter()
+            .filter(|other| other.is_bridge() && other.is_up && Some(*other) != link);
         for other in others {
-            if let Some(range) = set.iter().find(|range| other.addresses.iter().any(|address| diverts(address, range)))
-            {
+            if let Some(range) = set.iter().find(|range| {
+                other
+                    .addresses
+                    .iter()
+                    .any(|address| diverts(address, range))
+            }) {
                 let is_vital = network.is_vital(other);
-                return Some(Clash::ServedByOther { name, other: other.name.clone(), subnet: range.subnet, is_vital });
+                return Some(Clash::ServedByOther {
+                    name,
+                    other: other.name.clone(),
+                    subnet: range.subnet,
+                    is_vital,
+                });
             }
         }
     }
@@ -75,9 +101,15 @@ fn diverts(address: &IpNet, range: &Range) -> bool {
 fn obstructing_address(bridge: &Link, set: &[Range]) -> Option<IpNet> {
     let wanted = set[0].gateway_address();
     let is_foreign = |address: &IpNet| set.iter().all(|range| range.gateway_address() != *address);
-    let of_family = bridge.addresses.iter().copied().filter(|it| it.addr().is_ipv4() == wanted.addr().is_ipv4());
+    let of_family = bridge
+        .addresses
+        .iter()
+        .copied()
+        .filter(|it| it.addr().is_ipv4() == wanted.addr().is_ipv4());
     of_family.take_while(is_foreign).find(|address| {
-        address.addr().is_ipv4() || address.contains(&wanted.addr()) || wanted.contains(&address.addr())
+        address.addr().is_ipv4()
+            || address.contains(&wanted.addr())
+            || wanted.contains(&address.addr())
     })
 }
 
@@ -105,12 +137,30 @@ impl fmt::Display for Clash {
             Self::NotABridge { name, kind } if kind.is_empty() => {
                 write!(f, "{name} is a link of the node, and no bridge")
             }
-            Self::NotABridge { name, kind } => write!(f, "{name} is a {kind} link of the node, and no bridge"),
-            Self::OtherAddress { name, address, wanted, .. } => {
-                write!(f, "the bridge {name} has the address {address}, and pods need it to have {wanted}")
+            Self::NotABridge { name, kind } => {
+                write!(f, "{name} is a {kind} link of the node, and no bridge")
             }
-            Self::ServedByOther { name, other, subnet, .. } => {
-                write!(f, "the bridge {other} already serves {subnet}, so nothing would reach pods on {name}")
+            Self::OtherAddress {
+                name,
+                address,
+                wanted,
+                ..
+            } => {
+                write!(
+                    f,
+                    "the bridge {name} has the address {address}, and pods need it to have {wanted}"
+                )
+            }
+            Self::ServedByOther {
+                name,
+                other,
+                subnet,
+                ..
+            } => {
+                write!(
+                    f,
+                    "the bridge {other} already serves {subnet}, so nothing would reach pods on {name}"
+                )
             }
         }
     }

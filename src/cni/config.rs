@@ -50,9 +50,15 @@ impl NetworkConfig {
     }
 
     /// Reads a list that has no plugins of its own, with those that `find` gives for its name.
-    pub fn load_hollow(bytes: &[u8], find: impl FnOnce(&Self) -> Vec<Value>) -> Result<Self, String> {
+    pub fn load_hollow(
+        bytes: &[u8],
+        find: impl FnOnce(&Self) -> Vec<Value>,
+    ) -> Result<Self, String> {
         let mut value = syntax::parse_within(bytes, syntax::FOREIGN_ROOM)?;
-        if value.get("plugins").is_some_and(|plugins| *plugins != json!([])) {
+        if value
+            .get("plugins")
+            .is_some_and(|plugins| *plugins != json!([]))
+        {
             return Err(NO_PLUGINS.into());
         }
         value["plugins"] = json!([{"type": LOOPBACK}]);
@@ -71,7 +77,10 @@ impl NetworkConfig {
             return Self::from_list(value);
         }
         if is_list(&value) && field(&value, "type").is_none() {
-            return Err("holds a list of plugins, which is read only from a name that ends in .conflist".into());
+            return Err(
+                "holds a list of plugins, which is read only from a name that ends in .conflist"
+                    .into(),
+            );
         }
         Self::from_list(wrap(value))
     }
@@ -89,32 +98,56 @@ impl NetworkConfig {
 
     /// From a list, or from a single plugin's config.
     pub fn of_either_form(value: Value) -> Result<Self, String> {
-        Self::from_list(if is_single(&value) { wrap(value) } else { value })
+        Self::from_list(if is_single(&value) {
+            wrap(value)
+        } else {
+            value
+        })
     }
 
     fn from_list(value: Value) -> Result<Self, String> {
-        let Value::Object(mut header) = value else { return Err("must be a JSON object".into()) };
+        let Value::Object(mut header) = value else {
+            return Err("must be a JSON object".into());
+        };
         let name = header.get("name").and_then(Value::as_str).ok_or(NO_NAME)?;
         if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+            || !name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
         {
             return Err(format!(
                 "{BAD_NAME} {name:?}; a name is letters, digits, _, . and -, and starts with a letter or digit"
             ));
         }
-        expect(header.get("cniVersion"), Value::is_string, "\"cniVersion\" to be a string, such as \"1.0.0\"")?;
-        let is_version = |item: &Value| item.as_str().is_some_and(|text| text.parse::<Version>().is_ok());
+        expect(
+            header.get("cniVersion"),
+            Value::is_string,
+            "\"cniVersion\" to be a string, such as \"1.0.0\"",
+        )?;
+        let is_version = |item: &Value| {
+            item.as_str()
+                .is_some_and(|text| text.parse::<Version>().is_ok())
+        };
         expect(
             header.get("cniVersions"),
-            |list| list.as_array().is_some_and(|list| list.iter().all(is_version)),
+            |list| {
+                list.as_array()
+                    .is_some_and(|list| list.iter().all(is_version))
+            },
             "\"cniVersions\" to be a list of versions",
         )?;
         let is_switch = |value: &Value| {
             value.is_boolean()
-                || value.as_str().is_some_and(|text| ["true", "false"].contains(&text.to_lowercase().as_str()))
+                || value
+                    .as_str()
+                    .is_some_and(|text| ["true", "false"].contains(&text.to_lowercase().as_str()))
         };
         for key in ["disableCheck", "disableGC", "loadOnlyInlinedPlugins"] {
-            expect(header.get(key), is_switch, &format!("{key:?} to be true or false"))?;
+            expect(
+                header.get(key),
+                is_switch,
+                &format!("{key:?} to be true or false"),
+            )?;
         }
         let plugins = match header.shift_remove("plugins") {
             Some(Value::Array(plugins)) if !plugins.is_empty() => plugins,
@@ -128,16 +161,25 @@ impl NetworkConfig {
 
     /// What libcni lets through, but flannel fails every pod for.
     fn check_flannel(&self) -> Result<(), String> {
-        for plugin in self.plugins.iter().filter(|plugin| type_of(plugin) == FLANNEL) {
+        for plugin in self
+            .plugins
+            .iter()
+            .filter(|plugin| type_of(plugin) == FLANNEL)
+        {
             let delegate = field(plugin, "delegate").filter(|delegate| !delegate.is_null());
-            expect(delegate, Value::is_object, "flannel's \"delegate\" to be an object")?;
+            expect(
+                delegate,
+                Value::is_object,
+                "flannel's \"delegate\" to be an object",
+            )?;
             expect(
                 delegate.and_then(|delegate| delegate.get("type")),
                 is_plugin_name,
                 "flannel's \"delegate.type\" to be a plugin's name",
             )?;
-            if let Some(key) =
-                ["name", "ipam"].into_iter().find(|key| delegate.is_some_and(|delegate| delegate.get(key).is_some()))
+            if let Some(key) = ["name", "ipam"]
+                .into_iter()
+                .find(|key| delegate.is_some_and(|delegate| delegate.get(key).is_some()))
             {
                 return Err(format!(
                     "has {key:?} inside flannel's \"delegate\", which flannel refuses; it belongs outside"
@@ -148,7 +190,10 @@ impl NetworkConfig {
     }
 
     pub fn name(&self) -> &str {
-        self.header.get("name").and_then(Value::as_str).unwrap_or_default()
+        self.header
+            .get("name")
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 
     pub fn types(&self) -> impl Iterator<Item = &str> {
@@ -156,40 +201,72 @@ impl NetworkConfig {
     }
 
     pub fn flannel(&self) -> Option<&Value> {
-        self.plugins.iter().find(|plugin| type_of(plugin) == FLANNEL)
+        self.plugins
+            .iter()
+            .find(|plugin| type_of(plugin) == FLANNEL)
     }
 
     /// Where host-local keeps the leases of this network.
     pub fn lease_dir(&self) -> PathBuf {
-        let data_dir = self.plugins.iter().find_map(|plugin| field(field(plugin, "ipam")?, "dataDir")?.as_str());
+        let data_dir = self
+            .plugins
+            .iter()
+            .find_map(|plugin| field(field(plugin, "ipam")?, "dataDir")?.as_str());
         Path::new(data_dir.unwrap_or("/var/lib/cni/networks")).join(self.name())
     }
 
     /// Whether libcni 1.3 appends the files of `<conf dir>/<network name>/` to the chain.
     pub fn loads_subdirectory(&self) -> bool {
         let only_inlined = self.header.get("loadOnlyInlinedPlugins");
-        !only_inlined
-            .is_some_and(|value| *value == true || value.as_str().is_some_and(|text| text.eq_ignore_ascii_case("true")))
+        !only_inlined.is_some_and(|value| {
+            *value == true
+                || value
+                    .as_str()
+                    .is_some_and(|text| text.eq_ignore_ascii_case("true"))
+        })
     }
 
     /// The versions that plugins are called with: `cniVersion` by containerd 1.x, and the highest
     /// of that and `cniVersions` by newer runtimes.
     pub fn versions(&self) -> Vec<String> {
-        let single = self.header.get("cniVersion").and_then(Value::as_str).filter(|version| !version.is_empty());
-        let listed =
-            self.header.get("cniVersions").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-        let numbered = listed.chain(single).filter_map(|text| Some((text.parse::<Version>().ok()?.numbers, text)));
-        let highest = numbered.filter(|(numbers, _)| *numbers <= HIGHEST_CNI_VERSION).max().map(|(_, text)| text);
-        let mut versions: Vec<String> =
-            [single.unwrap_or("0.1.0")].into_iter().chain(highest).map(str::to_owned).collect();
+        let single = self
+            .header
+            .get("cniVersion")
+            .and_then(Value::as_str)
+            .filter(|version| !version.is_empty());
+        let listed = self
+            .header
+            .get("cniVersions")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
+        let numbered = listed
+            .chain(single)
+            .filter_map(|text| Some((text.parse::<Version>().ok()?.numbers, text)));
+        let highest = numbered
+            .filter(|(numbers, _)| *numbers <= HIGHEST_CNI_VERSION)
+            .max()
+            .map(|(_, text)| text);
+        let mut versions: Vec<String> = [single.unwrap_or("0.1.0")]
+            .into_iter()
+            .chain(highest)
+            .map(str::to_owned)
+            .collect();
         versions.dedup();
         versions
     }
 
     /// The `cniVersion` that a current runtime passes to each plugin. It is empty if the config has none.
     pub fn called_with(&self) -> String {
-        let has_none = ["cniVersion", "cniVersions"].iter().all(|key| !self.header.contains_key(*key));
-        if has_none { String::new() } else { self.versions().pop().unwrap_or_default() }
+        let has_none = ["cniVersion", "cniVersions"]
+            .iter()
+            .all(|key| !self.header.contains_key(*key));
+        if has_none {
+            String::new()
+        } else {
+            self.versions().pop().unwrap_or_default()
+        }
     }
 
     /// Every plugin that a pod's set-up runs, named in the config or not.
@@ -204,7 +281,10 @@ impl NetworkConfig {
     }
 
     pub fn with_plugins(&self, plugins: Vec<Value>) -> Self {
-        Self { header: self.header.clone(), plugins }
+        Self {
+            header: self.header.clone(),
+            plugins,
+        }
     }
 
     pub fn to_value(&self) -> Value {
@@ -220,11 +300,18 @@ impl NetworkConfig {
 
 /// A key inside a plugin. As in Go, case does not matter and the last one wins.
 pub fn field<'a>(plugin: &'a Value, key: &str) -> Option<&'a Value> {
-    plugin.as_object()?.iter().rev().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+    plugin
+        .as_object()?
+        .iter()
+        .rev()
+        .find(|(name, _)| name.eq_ignore_ascii_case(key))
+        .map(|(_, value)| value)
 }
 
 pub fn type_of(plugin: &Value) -> &str {
-    field(plugin, "type").and_then(Value::as_str).unwrap_or_default()
+    field(plugin, "type")
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
 
 pub fn check_plugin(plugin: &Value) -> Result<(), String> {
@@ -234,16 +321,36 @@ pub fn check_plugin(plugin: &Value) -> Result<(), String> {
         is_plugin_name,
         "a \"type\" that is a plugin's name, with no slash",
     )?;
-    let all_switches = |value: &Value| value.as_object().is_some_and(|map| map.values().all(Value::is_boolean));
-    expect(given("capabilities"), all_switches, "each of \"capabilities\" to be true or false")?;
+    let all_switches = |value: &Value| {
+        value
+            .as_object()
+            .is_some_and(|map| map.values().all(Value::is_boolean))
+    };
+    expect(
+        given("capabilities"),
+        all_switches,
+        "each of \"capabilities\" to be true or false",
+    )?;
     for key in ["ipam", "dns"] {
-        expect(given(key), Value::is_object, &format!("{key:?} to be an object"))?;
+        expect(
+            given(key),
+            Value::is_object,
+            &format!("{key:?} to be an object"),
+        )?;
     }
     for key in ["name", "cniVersion"] {
-        expect(given(key), Value::is_string, &format!("{key:?} to be a string"))?;
+        expect(
+            given(key),
+            Value::is_string,
+            &format!("{key:?} to be a string"),
+        )?;
     }
-    let is_strings =
-        |value: &Value| value.is_null() || value.as_array().is_some_and(|list| list.iter().all(Value::is_string));
+    let is_strings = |value: &Value| {
+        value.is_null()
+            || value
+                .as_array()
+                .is_some_and(|list| list.iter().all(Value::is_string))
+    };
     for key in ["nameservers", "search", "options"] {
         expect(
             given("dns").and_then(|dns| field(dns, key)),
@@ -252,11 +359,23 @@ pub fn check_plugin(plugin: &Value) -> Result<(), String> {
         )?;
     }
     let ipam_type = given("ipam").and_then(|ipam| field(ipam, "type"));
-    expect(ipam_type, |name| name == "" || is_plugin_name(name), "\"ipam.type\" to be a plugin's name, with no slash")
+    expect(
+        ipam_type,
+        |name| name == "" || is_plugin_name(name),
+        "\"ipam.type\" to be a plugin's name, with no slash",
+    )
 }
 
-fn expect(value: Option<&Value>, is_right: impl Fn(&Value) -> bool, wanted: &str) -> Result<(), String> {
-    if value.is_none_or(is_right) { Ok(()) } else { Err(format!("needs {wanted}")) }
+fn expect(
+    value: Option<&Value>,
+    is_right: impl Fn(&Value) -> bool,
+    wanted: &str,
+) -> Result<(), String> {
+    if value.is_none_or(is_right) {
+        Ok(())
+    } else {
+        Err(format!("needs {wanted}"))
+    }
 }
 
 fn is_plugin_name(value: &Value) -> bool {
@@ -273,11 +392,20 @@ fn is_single(value: &Value) -> bool {
 
 /// Makes a list of one from a single plugin's config.
 fn wrap(mut plugin: Value) -> Value {
-    let Some(fields) = plugin.as_object_mut() else { return plugin };
+    let Some(fields) = plugin.as_object_mut() else {
+        return plugin;
+    };
     let mut list = Map::new();
     for key in ["name", "cniVersion", "cniVersions"] {
-        let spelled = fields.keys().rfind(|name| name.eq_ignore_ascii_case(key)).cloned();
-        list.extend(spelled.and_then(|spelled| fields.shift_remove(&spelled)).map(|value| (key.to_owned(), value)));
+        let spelled = fields
+            .keys()
+            .rfind(|name| name.eq_ignore_ascii_case(key))
+            .cloned();
+        list.extend(
+            spelled
+                .and_then(|spelled| fields.shift_remove(&spelled))
+                .map(|value| (key.to_owned(), value)),
+        );
     }
     list.insert("plugins".into(), json!([plugin]));
     Value::Object(list)
@@ -286,20 +414,38 @@ fn wrap(mut plugin: Value) -> Value {
 fn collect_needs(plugin: &Value, reason: &str, versions: &[String], needs: &mut Vec<Need>) {
     let name = type_of(plugin);
     add_need(needs, name, reason, versions);
-    let inner_type = |key| field(plugin, key).map(type_of).filter(|name| !name.is_empty());
+    let inner_type = |key| {
+        field(plugin, key)
+            .map(type_of)
+            .filter(|name| !name.is_empty())
+    };
     let is_flannel = name == FLANNEL;
     if is_flannel {
-        add_need(needs, inner_type("delegate").unwrap_or("bridge"), "flannel's delegate", versions);
+        add_need(
+            needs,
+            inner_type("delegate").unwrap_or("bridge"),
+            "flannel's delegate",
+            versions,
+        );
     }
     if let Some(ipam) = inner_type("ipam").or(is_flannel.then_some("host-local")) {
         add_need(needs, ipam, &format!("{name}'s IPAM"), versions);
     }
     // Multus carries whole configs, each with its own version.
-    for delegate in field(plugin, "delegates").and_then(Value::as_array).into_iter().flatten() {
-        let version: Vec<String> =
-            field(delegate, "cniVersion").and_then(Value::as_str).map(str::to_owned).into_iter().collect();
-        let inner =
-            delegate.get("plugins").and_then(Value::as_array).map_or(std::slice::from_ref(delegate), Vec::as_slice);
+    for delegate in field(plugin, "delegates")
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+    {
+        let version: Vec<String> = field(delegate, "cniVersion")
+            .and_then(Value::as_str)
+            .map(str::to_owned)
+            .into_iter()
+            .collect();
+        let inner = delegate
+            .get("plugins")
+            .and_then(Value::as_array)
+            .map_or(std::slice::from_ref(delegate), Vec::as_slice);
         for plugin in inner {
             collect_needs(plugin, &format!("{name}'s delegate"), &version, needs);
         }
@@ -308,7 +454,11 @@ fn collect_needs(plugin: &Value, reason: &str, versions: &[String], needs: &mut 
 
 fn add_need(needs: &mut Vec<Need>, name: &str, reason: &str, versions: &[String]) {
     if is_file_name(name) && !needs.iter().any(|need| need.name == name) {
-        needs.push(Need { name: name.into(), reason: reason.into(), versions: versions.to_vec() });
+        needs.push(Need {
+            name: name.into(),
+            reason: reason.into(),
+            versions: versions.to_vec(),
+        });
     }
 }
 

@@ -13,15 +13,27 @@ fn with_plugin(plugin: &str) -> String {
 }
 
 fn needed(text: &str) -> Vec<String> {
-    NetworkConfig::from_input(text.as_bytes()).unwrap().0.needs().into_iter().map(|need| need.name).collect()
+    NetworkConfig::from_input(text.as_bytes())
+        .unwrap()
+        .0
+        .needs()
+        .into_iter()
+        .map(|need| need.name)
+        .collect()
 }
 
 #[test]
 fn needs_include_what_the_config_does_not_name() {
-    assert_eq!(needed(STOCK), ["flannel", "bridge", "host-local", "portmap", "loopback"]);
-    let custom = with_plugin(r#"{"Type":"flannel","delegate":{"type":"ipvlan"},"IPAM":{"type":"static"}}"#);
+    assert_eq!(
+        needed(STOCK),
+        ["flannel", "bridge", "host-local", "portmap", "loopback"]
+    );
+    let custom =
+        with_plugin(r#"{"Type":"flannel","delegate":{"type":"ipvlan"},"IPAM":{"type":"static"}}"#);
     assert_eq!(needed(&custom), ["flannel", "ipvlan", "static", "loopback"]);
-    let multus = with_plugin(r#"{"type":"multus","delegates":[{"plugins":[{"type":"ptp","ipam":{"type":"dhcp"}}]}]}"#);
+    let multus = with_plugin(
+        r#"{"type":"multus","delegates":[{"plugins":[{"type":"ptp","ipam":{"type":"dhcp"}}]}]}"#,
+    );
     assert_eq!(needed(&multus), ["multus", "ptp", "dhcp", "loopback"]);
 }
 
@@ -29,17 +41,29 @@ fn needs_include_what_the_config_does_not_name() {
 fn versions_cover_old_and_new_runtimes() {
     let versions = |header: &str| {
         let text = format!(r#"{{"name":"n",{header}"plugins":[{{"type":"a"}}]}}"#);
-        NetworkConfig::load(text.as_bytes(), true).unwrap().versions()
+        NetworkConfig::load(text.as_bytes(), true)
+            .unwrap()
+            .versions()
     };
     assert_eq!(versions(""), ["0.1.0"]);
-    assert_eq!(versions(r#""cniVersion":"0.4.0","cniVersions":["1.0.0","1.1.0","2.0.0"],"#), ["0.4.0", "1.1.0"]);
+    assert_eq!(
+        versions(r#""cniVersion":"0.4.0","cniVersions":["1.0.0","1.1.0","2.0.0"],"#),
+        ["0.4.0", "1.1.0"]
+    );
 }
 
 #[test]
 fn mistakes_are_named() {
-    let deep = with_plugin(&format!(r#"{{"type":"a","x":{}{}}}"#, "[".repeat(62), "]".repeat(62)));
+    let deep = with_plugin(&format!(
+        r#"{{"type":"a","x":{}{}}}"#,
+        "[".repeat(62),
+        "]".repeat(62)
+    ));
     for (text, cause) in [
-        ("{\n  // why\n}", "line 2, column 3: JSON allows no comments"),
+        (
+            "{\n  // why\n}",
+            "line 2, column 3: JSON allows no comments",
+        ),
         ("{\"name\": \"n\",\n}", "trailing comma"),
         ("# net\nname: cbr0\n", "YAML"),
         ("{'name': 1}", "double quotes"),
@@ -48,13 +72,28 @@ fn mistakes_are_named() {
         ("{\"name\": ", "ends early"),
         (" \n", "empty"),
         (r#"{"Name":"n","plugins":[{"type":"a"}]}"#, "\"name\""),
-        (r#"{"name":"-n","plugins":[{"type":"a"}]}"#, "starts with a letter"),
-        (r#"{"name":"n","cniVersion":1.0,"plugins":[{"type":"a"}]}"#, "string"),
+        (
+            r#"{"name":"-n","plugins":[{"type":"a"}]}"#,
+            "starts with a letter",
+        ),
+        (
+            r#"{"name":"n","cniVersion":1.0,"plugins":[{"type":"a"}]}"#,
+            "string",
+        ),
         (&with_plugin(""), "at least one"),
         (&with_plugin(r#"{"type":"../sh"}"#), "no slash"),
-        (&with_plugin(r#"{"type":"a","capabilities":{"x":"true"}}"#), "capabilities"),
-        (&with_plugin(r#"{"type":"a","ipam":"host-local"}"#), "object"),
-        (&with_plugin(r#"{"type":"flannel","delegate":{"ipam":{}}}"#), "belongs outside"),
+        (
+            &with_plugin(r#"{"type":"a","capabilities":{"x":"true"}}"#),
+            "capabilities",
+        ),
+        (
+            &with_plugin(r#"{"type":"a","ipam":"host-local"}"#),
+            "object",
+        ),
+        (
+            &with_plugin(r#"{"type":"flannel","delegate":{"ipam":{}}}"#),
+            "belongs outside",
+        ),
         (&deep, "64 levels"),
         (&"[".repeat(100_000), "64 levels"),
     ] {
@@ -65,9 +104,13 @@ fn mistakes_are_named() {
 
 #[test]
 fn a_single_plugin_is_wrapped_and_keeps_its_numbers() {
-    let (_, text) = NetworkConfig::from_input(br#"{"name":"n","type":"a","id":18446744073709551616}"#).unwrap();
+    let (_, text) =
+        NetworkConfig::from_input(br#"{"name":"n","type":"a","id":18446744073709551616}"#).unwrap();
     let list = NetworkConfig::load(text.as_bytes(), true).unwrap();
-    assert_eq!(list.plugins[0].to_string(), r#"{"type":"a","id":18446744073709551616}"#);
+    assert_eq!(
+        list.plugins[0].to_string(),
+        r#"{"type":"a","id":18446744073709551616}"#
+    );
 }
 
 proptest! {

@@ -26,20 +26,31 @@ pub fn between(old: Option<&NetworkConfig>, new: Option<&NetworkConfig>) -> Vec<
     let is_reordered = !shared_entries(&old, &new).eq(shared_entries(&new, &old));
     if is_reordered {
         let order = |fields| Some(shared_entries(fields, fields).collect());
-        changes.push(Change { field: "the order of plugins".into(), before: order(&old), after: order(&new) });
+        changes.push(Change {
+            field: "the order of plugins".into(),
+            before: order(&old),
+            after: order(&new),
+        });
     }
     changes
 }
 
 /// The top-level fields, with each entry under its type, so that one more does not shift the others.
 fn fields(config: Option<&NetworkConfig>) -> Map<String, Value> {
-    let Some(config) = config else { return Map::new() };
+    let Some(config) = config else {
+        return Map::new();
+    };
     let mut fields = config.to_value().as_object().cloned().unwrap_or_default();
     fields.shift_remove("plugins");
 
     for (index, entry) in config.plugins.iter().enumerate() {
         let name = type_of(entry);
-        let key = match config.types().take(index).filter(|earlier| *earlier == name).count() {
+        let key = match config
+            .types()
+            .take(index)
+            .filter(|earlier| *earlier == name)
+            .count()
+        {
             0 => format!("plugins[{name}]"),
             earlier => format!("plugins[{name} #{}]", earlier + 1),
         };
@@ -48,17 +59,36 @@ fn fields(config: Option<&NetworkConfig>) -> Map<String, Value> {
     fields
 }
 
-fn shared_entries<'a>(one: &'a Map<String, Value>, other: &'a Map<String, Value>) -> impl Iterator<Item = &'a str> {
-    one.keys().filter(|key| other.contains_key(*key)).filter_map(|key| key.strip_prefix("plugins[")?.strip_suffix(']'))
+fn shared_entries<'a>(
+    one: &'a Map<String, Value>,
+    other: &'a Map<String, Value>,
+) -> impl Iterator<Item = &'a str> {
+    one.keys()
+        .filter(|key| other.contains_key(*key))
+        .filter_map(|key| key.strip_prefix("plugins[")?.strip_suffix(']'))
 }
 
-fn compare(prefix: &str, old: &Map<String, Value>, new: &Map<String, Value>, changes: &mut Vec<Change>) {
-    for key in old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))) {
+fn compare(
+    prefix: &str,
+    old: &Map<String, Value>,
+    new: &Map<String, Value>,
+    changes: &mut Vec<Change>,
+) {
+    for key in old
+        .keys()
+        .chain(new.keys().filter(|key| !old.contains_key(*key)))
+    {
         let field = format!("{prefix}{key}");
         match (old.get(key), new.get(key)) {
             (before, after) if before == after => {}
-            (Some(Value::Object(old)), Some(Value::Object(new))) => compare(&format!("{field}."), old, new, changes),
-            (before, after) => changes.push(Change { field, before: before.cloned(), after: after.cloned() }),
+            (Some(Value::Object(old)), Some(Value::Object(new))) => {
+                compare(&format!("{field}."), old, new, changes)
+            }
+            (before, after) => changes.push(Change {
+                field,
+                before: before.cloned(),
+                after: after.cloned(),
+            }),
         }
     }
 }
@@ -69,17 +99,27 @@ mod tests {
 
     fn changed(old: &str, new: &str) -> Vec<String> {
         let config = |entries| format!(r#"{{"name": "n", "plugins": [{entries}]}}"#);
-        let [old, new] = [old, new].map(|entries| NetworkConfig::load(config(entries).as_bytes(), true).unwrap());
-        between(Some(&old), Some(&new)).into_iter().map(|change| change.field).collect()
+        let [old, new] = [old, new]
+            .map(|entries| NetworkConfig::load(config(entries).as_bytes(), true).unwrap());
+        between(Some(&old), Some(&new))
+            .into_iter()
+            .map(|change| change.field)
+            .collect()
     }
 
     #[test]
     fn entries_are_matched_by_type_and_their_order_counts() {
-        let (a, b) = (r#"{"type": "a", "x": {"y": 1, "z": 2}}"#, r#"{"type": "b"}"#);
+        let (a, b) = (
+            r#"{"type": "a", "x": {"y": 1, "z": 2}}"#,
+            r#"{"type": "b"}"#,
+        );
         assert!(changed(a, r#"{"x": {"z": 2, "y": 1}, "type": "a"}"#).is_empty());
         assert_eq!(changed(a, &a.replace('2', "3")), ["plugins[a].x.z"]);
         assert_eq!(changed(a, &format!("{b}, {a}")), ["plugins[b]"]);
         assert_eq!(changed(b, &format!("{b}, {b}")), ["plugins[b #2]"]);
-        assert_eq!(changed(&format!("{a}, {b}"), &format!("{b}, {a}")), ["the order of plugins"]);
+        assert_eq!(
+            changed(&format!("{a}, {b}"), &format!("{b}, {a}")),
+            ["the order of plugins"]
+        );
     }
 }

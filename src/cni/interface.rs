@@ -27,12 +27,29 @@ pub struct Range {
     pub last: IpAddr,
 }
 
-pub fn interfaces<'a>(config: &'a NetworkConfig, subnet_file: Option<&'a SubnetFile>) -> Vec<Interface<'a>> {
+pub fn interfaces<'a>(
+    config: &'a NetworkConfig,
+    subnet_file: Option<&'a SubnetFile>,
+) -> Vec<Interface<'a>> {
     let interface = |entry: &'a Value| {
         let is_flannel = type_of(entry) == FLANNEL;
-        let settings = if is_flannel { field(entry, "delegate").unwrap_or(&Value::Null) } else { entry };
-        let plugin = if type_of(settings).is_empty() { "bridge" } else { type_of(settings) };
-        Interface { plugin, settings, ipam: field(entry, "ipam").unwrap_or(&Value::Null), is_flannel, subnet_file }
+        let settings = if is_flannel {
+            field(entry, "delegate").unwrap_or(&Value::Null)
+        } else {
+            entry
+        };
+        let plugin = if type_of(settings).is_empty() {
+            "bridge"
+        } else {
+            type_of(settings)
+        };
+        Interface {
+            plugin,
+            settings,
+            ipam: field(entry, "ipam").unwrap_or(&Value::Null),
+            is_flannel,
+            subnet_file,
+        }
     };
     config.plugins.iter().map(interface).collect()
 }
@@ -51,7 +68,11 @@ impl<'a> Interface<'a> {
     }
 
     pub fn ipam_plugin(&self) -> &'a str {
-        if self.is_flannel && type_of(self.ipam).is_empty() { "host-local" } else { type_of(self.ipam) }
+        if self.is_flannel && type_of(self.ipam).is_empty() {
+            "host-local"
+        } else {
+            type_of(self.ipam)
+        }
     }
 
     pub fn bridge(&self) -> Option<&'a str> {
@@ -62,35 +83,56 @@ impl<'a> Interface<'a> {
     pub fn is_gateway(&self) -> bool {
         let by_default = self.is_flannel && self.setting("isGateway").is_none();
         self.plugin == "ptp"
-            || (self.plugin == "bridge" && (by_default || self.is_on("isGateway") || self.is_on("isDefaultGateway")))
+            || (self.plugin == "bridge"
+                && (by_default || self.is_on("isGateway") || self.is_on("isDefaultGateway")))
     }
 
     /// The bridge, if it gets the gateway's address itself. With a VLAN, that goes on a link of its own.
     pub fn gateway_bridge(&self) -> Option<&'a str> {
         let has_vlan = self.setting("vlan").is_some_and(|vlan| *vlan != 0);
-        if self.is_gateway() && !has_vlan { self.bridge() } else { None }
+        if self.is_gateway() && !has_vlan {
+            self.bridge()
+        } else {
+            None
+        }
     }
 
     pub fn masquerades(&self) -> bool {
         let by_default = self.is_flannel && self.subnet_file.is_some_and(|file| !file.masquerades);
-        matches!(self.plugin, "bridge" | "ptp") && self.setting("ipMasq").map_or(by_default, |_| self.is_on("ipMasq"))
+        matches!(self.plugin, "bridge" | "ptp")
+            && self
+                .setting("ipMasq")
+                .map_or(by_default, |_| self.is_on("ipMasq"))
     }
 
     pub fn mtu(&self) -> Option<u32> {
-        let from_flanneld = if self.is_flannel { self.subnet_file.map(|file| file.mtu) } else { None };
-        self.setting("mtu").and_then(|mtu| mtu.as_u64()?.try_into().ok()).or(from_flanneld).filter(|mtu| *mtu > 0)
+        let from_flanneld = if self.is_flannel {
+            self.subnet_file.map(|file| file.mtu)
+        } else {
+            None
+        };
+        self.setting("mtu")
+            .and_then(|mtu| mtu.as_u64()?.try_into().ok())
+            .or(from_flanneld)
+            .filter(|mtu| *mtu > 0)
     }
 
     /// The programs that it runs for every pod, to write firewall rules.
     pub fn firewall_tools(&self) -> Vec<&'static str> {
         let mut tools = Vec::new();
-        let has_ipv6 = self.range_sets().concat().iter().any(|range| range.gateway.is_ipv6());
+        let has_ipv6 = self
+            .range_sets()
+            .concat()
+            .iter()
+            .any(|range| range.gateway.is_ipv6());
         let uses_nft = self.text("ipMasqBackend") == Some("nftables");
         if (self.masquerades() && !uses_nft) || self.plugin == "firewall" {
             tools.push("iptables");
             tools.extend((has_ipv6 || self.plugin == "firewall").then_some("ip6tables"));
         }
-        if (self.masquerades() && uses_nft) || (self.plugin == "bridge" && self.is_on("macspoofchk")) {
+        if (self.masquerades() && uses_nft)
+            || (self.plugin == "bridge" && self.is_on("macspoofchk"))
+        {
             tools.push("nft");
         }
         tools
@@ -106,8 +148,18 @@ impl<'a> Interface<'a> {
             let subnets = self.subnet_file.iter().flat_map(|file| &file.subnets);
             sets.extend(subnets.map(|subnet| Range::whole(*subnet).into_iter().collect()));
         } else {
-            for set in field(self.ipam, "ranges").and_then(Value::as_array).into_iter().flatten() {
-                sets.push(set.as_array().into_iter().flatten().filter_map(Range::parse).collect());
+            for set in field(self.ipam, "ranges")
+                .and_then(Value::as_array)
+                .into_iter()
+                .flatten()
+            {
+                sets.push(
+                    set.as_array()
+                        .into_iter()
+                        .flatten()
+                        .filter_map(Range::parse)
+                        .collect(),
+                );
             }
         }
         sets.retain(|set| !set.is_empty());
@@ -117,9 +169,16 @@ impl<'a> Interface<'a> {
 
 impl Range {
     fn whole(subnet: IpNet) -> Option<Self> {
-        let mut hosts = subnet.hosts().filter(|address| *address != subnet.network());
+        let mut hosts = subnet
+            .hosts()
+            .filter(|address| *address != subnet.network());
         let first = hosts.next()?;
-        Some(Self { subnet: subnet.trunc(), gateway: first, first, last: hosts.next_back()? })
+        Some(Self {
+            subnet: subnet.trunc(),
+            gateway: first,
+            first,
+            last: hosts.next_back()?,
+        })
     }
 
     fn parse(range: &Value) -> Option<Self> {

@@ -23,7 +23,11 @@ pub enum Lead<'a> {
 
 impl<'a> Multus<'a> {
     pub fn of(config: &'a NetworkConfig) -> Option<Self> {
-        config.plugins.iter().find(|plugin| matches!(type_of(plugin), "multus" | "multus-shim")).map(Self)
+        config
+            .plugins
+            .iter()
+            .find(|plugin| matches!(type_of(plugin), "multus" | "multus-shim"))
+            .map(Self)
     }
 
     pub fn plugin(&self) -> &'a str {
@@ -45,13 +49,20 @@ impl<'a> Multus<'a> {
 
     /// What it refers to: files, as its own container sees them, and networks by name.
     fn references(&self) -> impl Iterator<Item = &'a str> {
-        let further = field(self.0, "defaultNetworks").and_then(Value::as_array).into_iter().flatten();
-        let single = ["clusterNetwork", "readinessindicatorfile"].into_iter().filter_map(|key| field(self.0, key));
+        let further = field(self.0, "defaultNetworks")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten();
+        let single = ["clusterNetwork", "readinessindicatorfile"]
+            .into_iter()
+            .filter_map(|key| field(self.0, key));
         single.chain(further).filter_map(Value::as_str)
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &'a Path> {
-        self.references().filter(|text| text.contains('/')).map(Path::new)
+        self.references()
+            .filter(|text| text.contains('/'))
+            .map(Path::new)
     }
 
     /// Whether it looks for a config by this network's name.

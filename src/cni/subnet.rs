@@ -30,9 +30,9 @@ pub enum Fault {
 }
 
 /// What stands in for a subnet file that flanneld has not written, in two parts.
-pub const MADE_UP_IPV4: &str =
-    "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.0.1/24\nFLANNEL_MTU=1280\nFLANNEL_IPMASQ=true\n";
-pub const MADE_UP_IPV6: &str = "FLANNEL_IPV6_NETWORK=fd00:10:244::/56\nFLANNEL_IPV6_SUBNET=fd00:10:244::1/64\n";
+pub const MADE_UP_IPV4: &str = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.0.1/24\nFLANNEL_MTU=1280\nFLANNEL_IPMASQ=true\n";
+pub const MADE_UP_IPV6: &str =
+    "FLANNEL_IPV6_NETWORK=fd00:10:244::/56\nFLANNEL_IPV6_SUBNET=fd00:10:244::1/64\n";
 
 /// Where a config's `flannel` entry looks for it.
 pub fn path_of(config: &NetworkConfig) -> Option<PathBuf> {
@@ -43,11 +43,17 @@ pub fn path_of(config: &NetworkConfig) -> Option<PathBuf> {
 impl SubnetFile {
     pub fn parse(text: &str) -> Result<Self, Fault> {
         // Of a repeated key the last counts.
-        let value = |key: &str| text.lines().rev().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
+        let value = |key: &str| {
+            text.lines()
+                .rev()
+                .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+        };
         let is_set = |key: &str| value(key).is_some_and(|value| !value.trim().is_empty());
         let lacking = ["NETWORK", "SUBNET", "MTU", "IPMASQ"]
             .into_iter()
-            .filter(|key| !is_set(&format!("FLANNEL_{key}")) && !is_set(&format!("FLANNEL_IPV6_{key}")));
+            .filter(|key| {
+                !is_set(&format!("FLANNEL_{key}")) && !is_set(&format!("FLANNEL_IPV6_{key}"))
+            });
         let lacking = text::list(lacking.map(|key| format!("FLANNEL_{key}")));
         if !lacking.is_empty() {
             return Err(Fault::Lacks(lacking));
@@ -63,12 +69,19 @@ impl SubnetFile {
             let mut ranges = Vec::new();
             for key in keys {
                 for range in value(key).into_iter().flat_map(|list| list.split(',')) {
-                    ranges.push(range.parse::<IpNet>().map_err(|_| invalid(key, "an address range"))?.trunc());
+                    ranges.push(
+                        range
+                            .parse::<IpNet>()
+                            .map_err(|_| invalid(key, "an address range"))?
+                            .trunc(),
+                    );
                 }
             }
             Ok(ranges)
         };
-        let mtu = value("FLANNEL_MTU").and_then(|mtu| mtu.parse().ok()).filter(|mtu| matches!(mtu, 0 | 68..=65535));
+        let mtu = value("FLANNEL_MTU")
+            .and_then(|mtu| mtu.parse().ok())
+            .filter(|mtu| matches!(mtu, 0 | 68..=65535));
         Ok(Self {
             networks: ranges(["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"])?,
             subnets: ranges(["FLANNEL_SUBNET", "FLANNEL_IPV6_SUBNET"])?,
@@ -80,6 +93,9 @@ impl SubnetFile {
 
     /// A subnet that lies in none of the networks, which the plugin accepts and no other node routes.
     pub fn stray_subnet(&self) -> Option<IpNet> {
-        self.subnets.iter().copied().find(|subnet| !self.networks.iter().any(|network| network.contains(subnet)))
+        self.subnets
+            .iter()
+            .copied()
+            .find(|subnet| !self.networks.iter().any(|network| network.contains(subnet)))
     }
 }

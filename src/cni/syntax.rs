@@ -21,7 +21,11 @@ pub fn parse_within(bytes: &[u8], room: usize) -> Result<Value, String> {
         return Err("is empty".into());
     }
     let value = abridge::parse(bytes, room).map_err(|error| explain(bytes, &error))?;
-    if levels(&value) > MOST_LEVELS { Err(too_deep()) } else { Ok(value) }
+    if levels(&value) > MOST_LEVELS {
+        Err(too_deep())
+    } else {
+        Ok(value)
+    }
 }
 
 fn too_deep() -> String {
@@ -42,8 +46,14 @@ fn explain(bytes: &[u8], error: &serde_json::Error) -> String {
     if reason.starts_with("recursion limit") {
         return too_deep();
     }
-    let line = bytes.split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
-    let rest = String::from_utf8_lossy(line.get(error.column().saturating_sub(1)..).unwrap_or_default());
+    let line = bytes
+        .split(|byte| *byte == b'\n')
+        .nth(error.line().saturating_sub(1))
+        .unwrap_or_default();
+    let rest = String::from_utf8_lossy(
+        line.get(error.column().saturating_sub(1)..)
+            .unwrap_or_default(),
+    );
     let cause = if bytes.starts_with("\u{feff}".as_bytes()) {
         "it starts with a byte order mark, which runtimes reject"
     } else if text::is_html(bytes) {
@@ -63,12 +73,24 @@ fn explain(bytes: &[u8], error: &serde_json::Error) -> String {
     } else {
         reason
     };
-    format!("is not valid JSON: line {}, column {}: {cause}", error.line(), error.column().max(1))
+    format!(
+        "is not valid JSON: line {}, column {}: {cause}",
+        error.line(),
+        error.column().max(1)
+    )
 }
 
 fn is_yaml(source: &str) -> bool {
-    let first =
-        source.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or_default();
-    let is_key = |key: &str| !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let first = source
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty() && !line.starts_with('#'))
+        .unwrap_or_default();
+    let is_key = |key: &str| {
+        !key.is_empty()
+            && key
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
     first.starts_with("---") || first.split_once(':').is_some_and(|(key, _)| is_key(key))
 }

@@ -21,24 +21,38 @@ pub fn parse_file(bytes: &[u8]) -> Result<Variables, String> {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        let (name, value) = parse_line(line).map_err(|reason| format!("{reason}, in line {}", index + 1))?;
+        let (name, value) =
+            parse_line(line).map_err(|reason| format!("{reason}, in line {}", index + 1))?;
         variables.insert(name.into(), value);
     }
     Ok(variables)
 }
 
 fn parse_line(line: &str) -> Result<(&str, String), &'static str> {
-    let line = line.strip_prefix("export").filter(|rest| rest.starts_with([' ', '\t'])).unwrap_or(line);
-    let Some((name, rest)) = line.split_once('=') else { return Err("has something other than NAME=VALUE") };
+    let line = line
+        .strip_prefix("export")
+        .filter(|rest| rest.starts_with([' ', '\t']))
+        .unwrap_or(line);
+    let Some((name, rest)) = line.split_once('=') else {
+        return Err("has something other than NAME=VALUE");
+    };
     if !is_name(name.trim()) {
         return Err("has a name that is not made of letters, digits and _");
     }
 
     let value = match rest.trim_start().chars().next() {
         Some(quote @ ('"' | '\'')) => unquote(&rest.trim_start()[1..], quote)?,
-        Some('\u{201c}' | '\u{2018}') => return Err("has curly quotes, which must be straight ones"),
+        Some('\u{201c}' | '\u{2018}') => {
+            return Err("has curly quotes, which must be straight ones");
+        }
         // As in a shell, a comment starts only after a space.
-        _ => rest.split(" #").next().and_then(|rest| rest.split("\t#").next()).unwrap_or_default().trim().into(),
+        _ => rest
+            .split(" #")
+            .next()
+            .and_then(|rest| rest.split("\t#").next())
+            .unwrap_or_default()
+            .trim()
+            .into(),
     };
     Ok((name.trim(), value))
 }
@@ -51,12 +65,18 @@ fn unquote(text: &str, quote: char) -> Result<String, &'static str> {
         match rest.next() {
             None => return Err("has a quote that is not closed"),
             Some(c) if c == quote => break,
-            Some('\\') if quote == '"' && rest.as_str().starts_with(['"', '\\', '$', '`']) => value.extend(rest.next()),
+            Some('\\') if quote == '"' && rest.as_str().starts_with(['"', '\\', '$', '`']) => {
+                value.extend(rest.next())
+            }
             Some(c) => value.push(c),
         }
     }
     let after = rest.as_str().trim();
-    if after.is_empty() || after.starts_with('#') { Ok(value) } else { Err("has text after a closing quote") }
+    if after.is_empty() || after.starts_with('#') {
+        Ok(value)
+    } else {
+        Err("has text after a closing quote")
+    }
 }
 
 /// Why a template cannot be filled in. Each completes the sentence "it ...".
@@ -68,14 +88,20 @@ pub enum Unfilled {
 
 /// The names that a template uses, each once.
 pub fn names_in(template: &str) -> impl Iterator<Item = &str> {
-    let uses = template.split("$${").flat_map(|part| part.split("${").skip(1));
+    let uses = template
+        .split("$${")
+        .flat_map(|part| part.split("${").skip(1));
     let mut seen = BTreeSet::new();
-    uses.filter_map(|rest| Some(rest.split_once('}')?.0)).filter(move |name| is_name(name) && seen.insert(*name))
+    uses.filter_map(|rest| Some(rest.split_once('}')?.0))
+        .filter(move |name| is_name(name) && seen.insert(*name))
 }
 
 /// Replaces each `${NAME}`, once. Inside a JSON string the value stays text, whatever it holds.
 /// Outside one it must be a number or a boolean, so that no value can change the config's structure.
-pub fn substitute(template: &str, value_of: impl Fn(&str) -> Option<String>) -> Result<String, Unfilled> {
+pub fn substitute(
+    template: &str,
+    value_of: impl Fn(&str) -> Option<String>,
+) -> Result<String, Unfilled> {
     let (mut filled, mut rest, mut in_string) = (String::new(), template, false);
     while let Some(first) = rest.chars().next() {
         if let Some(after) = rest.strip_prefix("$${") {
@@ -83,14 +109,18 @@ pub fn substitute(template: &str, value_of: impl Fn(&str) -> Option<String>) -> 
             rest = after;
         } else if let Some(after) = rest.strip_prefix("${") {
             let line = || text::position(template.as_bytes(), template.len() - rest.len()).0;
-            let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_name(name)) else {
+            let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_name(name))
+            else {
                 return Err(Unfilled::Invalid(format!(
                     "has a ${{ in line {} that starts no ${{NAME}}; write $${{ for that text",
                     line()
                 )));
             };
             let Some(value) = value_of(name) else {
-                return Err(Unfilled::Unknown(format!("uses ${{{name}}} in line {}, which has no value", line())));
+                return Err(Unfilled::Unknown(format!(
+                    "uses ${{{name}}} in line {}, which has no value",
+                    line()
+                )));
             };
             let Some(value) = as_json(&value, in_string) else {
                 let reason = format!(
@@ -120,7 +150,11 @@ fn as_json(value: &str, in_string: bool) -> Option<String> {
         let quoted = Value::from(value).to_string();
         return Some(quoted[1..quoted.len() - 1].into());
     }
-    matches!(serde_json::from_str(value), Ok(Value::Number(_) | Value::Bool(_))).then(|| value.trim().into())
+    matches!(
+        serde_json::from_str(value),
+        Ok(Value::Number(_) | Value::Bool(_))
+    )
+    .then(|| value.trim().into())
 }
 
 #[cfg(test)]
@@ -162,19 +196,33 @@ mod tests {
 
     #[test]
     fn what_is_no_variable_is_said_or_kept() {
-        assert_eq!(fill(r#""$${A} $A $ ${A}""#, "x").unwrap(), r#""${A} $A $ x""#);
-        assert!(matches!(fill("\n\"${B}\"", ""), Err(Unfilled::Unknown(reason)) if reason.contains("line 2")));
+        assert_eq!(
+            fill(r#""$${A} $A $ ${A}""#, "x").unwrap(),
+            r#""${A} $A $ x""#
+        );
+        assert!(
+            matches!(fill("\n\"${B}\"", ""), Err(Unfilled::Unknown(reason)) if reason.contains("line 2"))
+        );
         for template in ["\"${\"", "\"${A:-1}\"", "${A}"] {
-            assert!(matches!(fill(template, "text"), Err(Unfilled::Invalid(_))), "{template}");
+            assert!(
+                matches!(fill(template, "text"), Err(Unfilled::Invalid(_))),
+                "{template}"
+            );
         }
     }
 
     #[test]
     fn a_file_is_read_as_a_shell_would() {
         let read = parse_file(b"A=1 # one\nB=a#b\nC='it \"is\"'\nD=\nexport=2\nA=3").unwrap();
-        assert_eq!(json!(read), json!({"A": "3", "B": "a#b", "C": "it \"is\"", "D": "", "export": "2"}));
+        assert_eq!(
+            json!(read),
+            json!({"A": "3", "B": "a#b", "C": "it \"is\"", "D": "", "export": "2"})
+        );
         for wrong in ["A", "A: 1", "1A=1", "A=\"open", "A='x' y"] {
-            assert!(parse_file(wrong.as_bytes()).unwrap_err().contains("line 1"), "{wrong}");
+            assert!(
+                parse_file(wrong.as_bytes()).unwrap_err().contains("line 1"),
+                "{wrong}"
+            );
         }
     }
 }

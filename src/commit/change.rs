@@ -18,11 +18,21 @@ use crate::sys::{checkpoint, clock, parallel};
 
 const UNDONE: &str = "the change was undone, and the node is as it was";
 
-pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outcome) -> Result<Option<Wants>> {
+pub fn change(
+    run: Run<'_>,
+    plan: Plan,
+    old: Option<&Record>,
+    outcome: &mut Outcome,
+) -> Result<Option<Wants>> {
     if let Some(wants) = check(run, &plan, outcome)? {
         return Ok(Some(wants));
     }
-    outcome.add_warnings(plan.warnings.iter().cloned().chain(plan.steps().filter_map(stage::unsaved)));
+    outcome.add_warnings(
+        plan.warnings
+            .iter()
+            .cloned()
+            .chain(plan.steps().filter_map(stage::unsaved)),
+    );
     if run.options.dry_run {
         outcome.steps.extend(plan.steps().cloned());
         outcome.record_changed = true;
@@ -32,7 +42,9 @@ pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outc
 
     // 4. Stage every new file.
     let steps: Vec<Step> = plan.steps().cloned().collect();
-    let mut staged = stage::prepare(run, &steps).into_iter().collect::<Result<Vec<Staged>>>()?;
+    let mut staged = stage::prepare(run, &steps)
+        .into_iter()
+        .collect::<Result<Vec<Staged>>>()?;
     outcome.add_warnings(stage::keep_labels(run, &staged));
 
     let id = Some(format!("{:016x}", fastrand::u64(..)));
@@ -42,7 +54,11 @@ pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outc
         operation: plan.operation,
         is_forced: run.options.force,
         steps: staged.iter().map(|staged| staged.step.clone()).collect(),
-        record: Record { intent_id: id.clone(), arrival: arrival(&plan, old), ..plan.record.clone() },
+        record: Record {
+            intent_id: id.clone(),
+            arrival: arrival(&plan, old),
+            ..plan.record.clone()
+        },
         released: plan.released.clone(),
         id,
     };
@@ -54,11 +70,13 @@ pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outc
     outcome.steps.extend(intent.steps.iter().cloned());
     outcome.record_changed = true;
     outcome.record = Some(intent.record.clone());
-    let tidied = checkpoint::reach("committed").and_then(|()| conclude::tidy(run, &intent, outcome));
+    let tidied =
+        checkpoint::reach("committed").and_then(|()| conclude::tidy(run, &intent, outcome));
     // Any sooner, it could take the room that tidying needs. Any later, a kill would leave no trace of the change.
     events::note_change(run, plan.target().number, &summary);
     let concluded = tidied.and_then(|()| run.node.state.remove(INTENT));
-    concluded.map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;
+    concluded
+        .map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;
     Ok(None)
 }
 
@@ -66,20 +84,37 @@ fn arrival(plan: &Plan, old: Option<&Record>) -> Option<Arrival> {
     let generation = plan.target().number;
     match old {
         Some(old) if old.current.number == generation => old.arrival,
-        _ => Some(Arrival { generation, time: clock::unix_time() }),
+        _ => Some(Arrival {
+            generation,
+            time: clock::unix_time(),
+        }),
     }
 }
 
 /// Refuses what the filesystem would, and returns what must be fetched or asked first.
 fn check(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<Option<Wants>> {
     let target = plan.target();
-    let wants = |blobs, questions| Ok(Some(Wants { generation: target.clone(), blobs, questions }));
+    let wants = |blobs, questions| {
+        Ok(Some(Wants {
+            generation: target.clone(),
+            blobs,
+            questions,
+        }))
+    };
     preflight::check_executable(run, target)?;
 
-    let to_write = plan.steps().filter_map(|step| step.after.as_ref()?.digest()).collect();
+    let to_write = plan
+        .steps()
+        .filter_map(|step| step.after.as_ref()?.digest())
+        .collect();
     let lacking = content::gather(run, &plan.record, &to_write)?;
-    if let Some((path, file)) = target.plugins().find(|(_, file)| lacking.contains(&file.sha256)) {
-        outcome.failures.insert(path.clone(), store::lacking(path, file.sha256));
+    if let Some((path, file)) = target
+        .plugins()
+        .find(|(_, file)| lacking.contains(&file.sha256))
+    {
+        outcome
+            .failures
+            .insert(path.clone(), store::lacking(path, file.sha256));
         return wants(lacking, Questions::default());
     }
 
@@ -87,7 +122,11 @@ fn check(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<Option<Want
         preflight::check_path(run, step)?;
         preflight::check_binary(run, step)?;
     }
-    if plan.questions.is_empty() { Ok(None) } else { wants(BTreeSet::new(), plan.questions.clone()) }
+    if plan.questions.is_empty() {
+        Ok(None)
+    } else {
+        wants(BTreeSet::new(), plan.questions.clone())
+    }
 }
 
 fn carry_out(run: Run<'_>, plan: &Plan, staged: &mut [Staged], intent: &Intent) -> Result<()> {
@@ -124,12 +163,21 @@ fn carry_out(run: Run<'_>, plan: &Plan, staged: &mut [Staged], intent: &Intent) 
 
 fn save_originals(run: Run<'_>, plan: &Plan, staged: &[Staged]) -> Result<()> {
     let originals = run.node.state.originals();
-    let takings: Vec<Taking> = staged.iter().filter_map(Staged::taking).chain(plan.adopted.iter().cloned()).collect();
-    let listing = plan.listing.as_ref().map(|names| (plan.target().conf_dir.as_path(), names));
+    let takings: Vec<Taking> = staged
+        .iter()
+        .filter_map(Staged::taking)
+        .chain(plan.adopted.iter().cloned())
+        .collect();
+    let listing = plan
+        .listing
+        .as_ref()
+        .map(|names| (plan.target().conf_dir.as_path(), names));
     originals.note(&takings, listing, true)?;
-    parallel::map_io(&takings, |taking| originals.save(taking, &run.node.root.entry(&taking.path)))
-        .into_iter()
-        .collect()
+    parallel::map_io(&takings, |taking| {
+        originals.save(taking, &run.node.root.entry(&taking.path))
+    })
+    .into_iter()
+    .collect()
 }
 
 /// Reverses the switched steps, and says in `error` how that went.
@@ -143,6 +191,8 @@ fn undo(run: Run<'_>, staged: &[Staged], old: Option<&Record>, error: Error) -> 
     };
     match reverse() {
         Ok(()) => error.aftermath(UNDONE),
-        Err(second) => error.detail(format!("while undoing: {}", second.message)).aftermath(HALF_DONE),
+        Err(second) => error
+            .detail(format!("while undoing: {}", second.message))
+            .aftermath(HALF_DONE),
     }
 }

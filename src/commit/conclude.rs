@@ -9,7 +9,8 @@ use crate::state::{INTENT, RECORD};
 use crate::sys::checkpoint;
 use crate::text;
 
-pub const HALF_DONE: &str = "the change could not be undone: each file is whole, and the next run finishes the change";
+pub const HALF_DONE: &str =
+    "the change could not be undone: each file is whole, and the next run finishes the change";
 
 /// The rest of step 9, once the record is committed.
 pub fn conclude(run: Run<'_>, intent: &Intent, outcome: &mut Outcome) -> Result<()> {
@@ -21,7 +22,11 @@ pub fn conclude(run: Run<'_>, intent: &Intent, outcome: &mut Outcome) -> Result<
 pub fn tidy(run: Run<'_>, intent: &Intent, outcome: &mut Outcome) -> Result<()> {
     let state = &run.node.state;
     state.originals().confirm()?;
-    state.originals().release(&intent.released, intent.restores(), |path| run.node.entry(path))?;
+    state
+        .originals()
+        .release(&intent.released, intent.restores(), |path| {
+            run.node.entry(path)
+        })?;
     trim_originals(run, outcome);
     state.store().collect(&intent.record.blobs());
     checkpoint::reach("collected")
@@ -41,7 +46,9 @@ pub fn revoke(run: Run<'_>, old: Option<&Record>) -> Result<()> {
 pub fn abandon(run: Run<'_>, old: Option<&Record>) -> Result<()> {
     let state = &run.node.state;
     state.remove(INTENT)?;
-    state.store().collect(&old.map(Record::blobs).unwrap_or_default());
+    state
+        .store()
+        .collect(&old.map(Record::blobs).unwrap_or_default());
     // If the disk refuses, the next run does it.
     let _ = state.originals().disclaim();
     Ok(())
@@ -50,10 +57,14 @@ pub fn abandon(run: Run<'_>, old: Option<&Record>) -> Result<()> {
 /// Keeps `later/` within its cap, and says which copies that costs.
 pub fn trim_originals(run: Run<'_>, outcome: &mut Outcome) {
     // If the disk refuses, the next change or repair does it.
-    let Ok(dropped) = run.node.state.originals().collect() else { return };
+    let Ok(dropped) = run.node.state.originals().collect() else {
+        return;
+    };
     if !dropped.is_empty() {
         let paths = text::first_few(dropped.iter().map(|path| path.display()));
-        let message = format!("the originals have no more room for later versions, so there is no copy of {paths}");
+        let message = format!(
+            "the originals have no more room for later versions, so there is no copy of {paths}"
+        );
         outcome.warn(WarningKind::NotSaved, message);
     }
 }

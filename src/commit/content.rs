@@ -34,7 +34,14 @@ pub fn locate(run: Run<'_>, path: &Path, digest: Digest) -> Result<Option<PathBu
         return Ok(Some(blob));
     }
     for copy in copies(run, path, digest) {
-        if open(&copy)?.is_some() && run.node.entries.read(&copy)?.and_then(|found| found.digest()) == Some(digest) {
+        if open(&copy)?.is_some()
+            && run
+                .node
+                .entries
+                .read(&copy)?
+                .and_then(|found| found.digest())
+                == Some(digest)
+        {
             return Ok(Some(copy));
         }
     }
@@ -59,7 +66,11 @@ fn open(copy: &Path) -> Result<Option<File>> {
 
 /// Brings into the workspace each blob of `record` that the store lacks and that has a good copy on
 /// the node. Returns the digests that have none. Blobs in `doubted` are hashed whatever their seal.
-pub fn gather(run: Run<'_>, record: &Record, doubted: &BTreeSet<Digest>) -> Result<BTreeSet<Digest>> {
+pub fn gather(
+    run: Run<'_>,
+    record: &Record,
+    doubted: &BTreeSet<Digest>,
+) -> Result<BTreeSet<Digest>> {
     let mut paths = BTreeMap::<Digest, Vec<&PathBuf>>::new();
     for (path, file) in record.generations().flat_map(Generation::plugins) {
         if run.workspace.blob(file.sha256).is_none() {
@@ -68,10 +79,15 @@ pub fn gather(run: Run<'_>, record: &Record, doubted: &BTreeSet<Digest>) -> Resu
     }
 
     let store = run.node.state.store();
-    let (suspect, sealed): (Vec<Digest>, Vec<Digest>) =
-        paths.keys().partition(|digest| run.options.rehash_store || doubted.contains(digest));
+    let (suspect, sealed): (Vec<Digest>, Vec<Digest>) = paths
+        .keys()
+        .partition(|digest| run.options.rehash_store || doubted.contains(digest));
     let mut held = parallel::map(&suspect, |digest| (*digest, store.holds(*digest, true)));
-    held.extend(sealed.into_iter().map(|digest| (digest, store.holds(digest, false))));
+    held.extend(
+        sealed
+            .into_iter()
+            .map(|digest| (digest, store.holds(digest, false))),
+    );
 
     let mut lacking = BTreeSet::new();
     for (digest, is_held) in held {
@@ -97,6 +113,10 @@ fn import(run: Run<'_>, digest: Digest, paths: &[&PathBuf]) -> Result<bool> {
 /// Moves the blobs of `record` from the workspace into the store.
 pub fn store(run: Run<'_>, record: &Record) -> Result<()> {
     let in_workspace = |digest| Some((digest, run.workspace.blob(digest)?));
-    let blobs: Vec<_> = record.blobs().into_iter().filter_map(in_workspace).collect();
+    let blobs: Vec<_> = record
+        .blobs()
+        .into_iter()
+        .filter_map(in_workspace)
+        .collect();
     run.node.state.store().adopt(&blobs)
 }

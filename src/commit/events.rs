@@ -21,7 +21,9 @@ pub fn summary(old: Option<&Record>, plan: &Plan) -> String {
     let none = Generation::default();
     let declared = difference::describe(old.map_or(&none, |old| &old.current), plan.target());
 
-    let is_undeclared = |step: &&Step| !matches!(step.action, Action::Remove | Action::Restore) && !step.is_declared();
+    let is_undeclared = |step: &&Step| {
+        !matches!(step.action, Action::Remove | Action::Restore) && !step.is_declared()
+    };
     match describe(plan.steps().filter(is_undeclared)) {
         undeclared if undeclared.is_empty() => declared,
         undeclared => format!("{declared}; {undeclared}"),
@@ -30,11 +32,22 @@ pub fn summary(old: Option<&Record>, plan: &Plan) -> String {
 
 /// The caller holds the lock, as for the next two.
 pub fn note_change(run: Run<'_>, generation: u64, summary: &str) {
-    append(run.node, &event(EventKind::Change, Some(generation), run.options, summary));
+    append(
+        run.node,
+        &event(EventKind::Change, Some(generation), run.options, summary),
+    );
 }
 
 pub fn note_repair(run: Run<'_>, generation: u64, steps: &[Step]) {
-    append(run.node, &event(EventKind::Repair, Some(generation), run.options, &describe(steps)));
+    append(
+        run.node,
+        &event(
+            EventKind::Repair,
+            Some(generation),
+            run.options,
+            &describe(steps),
+        ),
+    );
 }
 
 pub fn note_recovery(run: Run<'_>, start: Option<&Start>, done: &[String]) {
@@ -43,7 +56,10 @@ pub fn note_recovery(run: Run<'_>, start: Option<&Start>, done: &[String]) {
     if let Some(description) = start.and_then(Start::description) {
         summary += &format!(" ({description})");
     }
-    append(run.node, &event(EventKind::Recovery, generation, run.options, &summary));
+    append(
+        run.node,
+        &event(EventKind::Recovery, generation, run.options, &summary),
+    );
 }
 
 /// Takes the lock. It makes no state dir, and a refusal that is retried is noted only now and then.
@@ -52,17 +68,29 @@ pub fn note_refusal(node: &Node, options: &Options, error: &Error) {
         return;
     }
     // A state dir that cannot be read, or has a newer format, is not written to.
-    let Ok(record) = node.state.expected_record() else { return };
+    let Ok(record) = node.state.expected_record() else {
+        return;
+    };
     let generation = record.map(|record| record.current.number);
     // A plugin's own words, which follow the colon, may quote the config.
     let message = match error.message.split_once(": ") {
         Some((ours, _)) if error.kind == Kind::TrialFailed => ours,
         _ => &error.message,
     };
-    let refusal = event(EventKind::Refusal, generation, options, &format!("{}: {message}", error.kind));
+    let refusal = event(
+        EventKind::Refusal,
+        generation,
+        options,
+        &format!("{}: {message}", error.kind),
+    );
 
-    let Ok(events) = node.state.history().read() else { return };
-    let mut since_last_change = events.iter().rev().take_while(|earlier| earlier.kind != EventKind::Change);
+    let Ok(events) = node.state.history().read() else {
+        return;
+    };
+    let mut since_last_change = events
+        .iter()
+        .rev()
+        .take_while(|earlier| earlier.kind != EventKind::Change);
     if since_last_change.any(|earlier| refusal.repeats(earlier)) {
         return;
     }
@@ -73,16 +101,36 @@ pub fn note_refusal(node: &Node, options: &Options, error: &Error) {
 }
 
 fn describe<'a>(steps: impl IntoIterator<Item = &'a Step>) -> String {
-    text::first_few(steps.into_iter().map(|step| format!("{} {} ({})", step.action, step.path.display(), step.cause)))
+    text::first_few(
+        steps
+            .into_iter()
+            .map(|step| format!("{} {} ({})", step.action, step.path.display(), step.cause)),
+    )
 }
 
 fn event(kind: EventKind, generation: Option<u64>, options: &Options, summary: &str) -> Event {
-    let (time, cause, summary) = (clock::unix_time(), text::excerpt(&options.cause), text::excerpt(summary));
-    Event { time, last_time: time, count: 1, kind, generation, cause, summary }
+    let (time, cause, summary) = (
+        clock::unix_time(),
+        text::excerpt(&options.cause),
+        text::excerpt(summary),
+    );
+    Event {
+        time,
+        last_time: time,
+        count: 1,
+        kind,
+        generation,
+        cause,
+        summary,
+    }
 }
 
 fn append(node: &Node, event: &Event) {
     if let Err(error) = node.state.history().append(event) {
-        tracing::warn!("this {} is not in the history: {}", event.kind, error.message);
+        tracing::warn!(
+            "this {} is not in the history: {}",
+            event.kind,
+            error.message
+        );
     }
 }

@@ -44,8 +44,12 @@ pub fn examine(run: Run<'_>, wants: &Wants, answers: &mut Answers) -> Result<()>
 
     for question in &questions.trials {
         // The plan refuses such a plugin, or else asks again with no other question.
-        let cannot_run =
-            |program| matches!(answers.versions.get(program), Some(Answer::Failed(_) | Answer::Defective(_)));
+        let cannot_run = |program| {
+            matches!(
+                answers.versions.get(program),
+                Some(Answer::Failed(_) | Answer::Defective(_))
+            )
+        };
         if !questions.versions.is_empty() && question.programs.values().any(cannot_run) {
             continue;
         }
@@ -66,7 +70,9 @@ fn ask(run: Run<'_>, programs: &BTreeSet<Program>) -> Result<BTreeMap<Program, A
         }
     }
 
-    let replies = parallel::map(&callables, |(_, callable)| probe::versions(&callable.executable));
+    let replies = parallel::map(&callables, |(_, callable)| {
+        probe::versions(&callable.executable)
+    });
     let mut answers = BTreeMap::new();
     for ((program, _), reply) in callables.iter().zip(replies) {
         if is_unchanged(run, program)? {
@@ -76,8 +82,15 @@ fn ask(run: Run<'_>, programs: &BTreeSet<Program>) -> Result<BTreeMap<Program, A
     Ok(answers)
 }
 
-fn try_config(run: Run<'_>, target: &Generation, question: &Trial, answers: &mut Answers) -> Result<()> {
-    let (Some(config), Some(surroundings)) = (target.files[&question.path].config(), &answers.surroundings) else {
+fn try_config(
+    run: Run<'_>,
+    target: &Generation,
+    question: &Trial,
+    answers: &mut Answers,
+) -> Result<()> {
+    let (Some(config), Some(surroundings)) =
+        (target.files[&question.path].config(), &answers.surroundings)
+    else {
         return Ok(());
     };
     let mut plugins = BTreeMap::new();
@@ -86,7 +99,11 @@ fn try_config(run: Run<'_>, target: &Generation, question: &Trial, answers: &mut
         let file = callable(run, program)?.file;
         let digest = match program.build {
             Build::Coming(digest) => Some(digest),
-            Build::InPlace(_) => run.node.entries.read(&file)?.and_then(|found| found.digest()),
+            Build::InPlace(_) => run
+                .node
+                .entries
+                .read(&file)?
+                .and_then(|found| found.digest()),
         };
         let part = format!(" {name} {}", digest.map(String::from).unwrap_or_default());
         all += &part;
@@ -116,10 +133,14 @@ fn try_config(run: Run<'_>, target: &Generation, question: &Trial, answers: &mut
     // installer has replaced a plugin of its own.
     let mut verdict = verdict?;
     if verdict.kind != VerdictKind::NotTried {
-        answers.to_keep.extend([(all, verdict.clone()), (ours, verdict.clone())]);
+        answers
+            .to_keep
+            .extend([(all, verdict.clone()), (ours, verdict.clone())]);
     } else {
         let kept: BTreeMap<Digest, Verdict> = run.node.state.verdicts()?.into_iter().collect();
-        let failure = kept.get(&ours).filter(|kept| kept.kind == VerdictKind::Failed);
+        let failure = kept
+            .get(&ours)
+            .filter(|kept| kept.kind == VerdictKind::Failed);
         verdict = kept.get(&all).or(failure).cloned().unwrap_or(verdict);
     }
     answers.verdicts.insert(question.clone(), verdict);
@@ -127,21 +148,31 @@ fn try_config(run: Run<'_>, target: &Generation, question: &Trial, answers: &mut
 }
 
 fn is_unchanged(run: Run<'_>, program: &Program) -> Result<bool> {
-    Ok(matches!(program.build, Build::Coming(_)) || look::in_place(run.node, &program.path)? == Some(program.build))
+    Ok(matches!(program.build, Build::Coming(_))
+        || look::in_place(run.node, &program.path)? == Some(program.build))
 }
 
 fn callable(run: Run<'_>, program: &Program) -> Result<Callable> {
     let Build::Coming(digest) = program.build else {
         let executable = Executable::on_node(&run.node.root, &program.path);
-        return Ok(Callable { file: executable.file.clone(), executable, _in_memory: None });
+        return Ok(Callable {
+            file: executable.file.clone(),
+            executable,
+            _in_memory: None,
+        });
     };
     let file = copy_on_node(run, &program.path, digest)?;
     let mut copy = file.clone();
 
     let mut in_memory = None;
     if durable::is_noexec(&copy) {
-        let mut memory = File::from(memfd_create("plugin", MFdFlags::MFD_CLOEXEC).doing("run", &copy)?);
-        std::io::copy(&mut file::open_regular(&copy).doing("read", &copy)?, &mut memory).doing("run", &copy)?;
+        let mut memory =
+            File::from(memfd_create("plugin", MFdFlags::MFD_CLOEXEC).doing("run", &copy)?);
+        std::io::copy(
+            &mut file::open_regular(&copy).doing("read", &copy)?,
+            &mut memory,
+        )
+        .doing("run", &copy)?;
         copy = format!("/proc/{}/fd/{}", std::process::id(), memory.as_raw_fd()).into();
         in_memory = Some(memory);
     }
@@ -149,8 +180,14 @@ fn callable(run: Run<'_>, program: &Program) -> Result<Callable> {
     // It is called by its own name, from which some programs pick their role.
     let folder = run.workspace.hidden(parent(&program.path))?.name_inside();
     let link = folder.join(base_name(&program.path));
-    fs::create_dir(&folder).and_then(|()| symlink(&copy, &link)).doing("create", &link)?;
-    Ok(Callable { executable: Executable::at(&link), file, _in_memory: in_memory })
+    fs::create_dir(&folder)
+        .and_then(|()| symlink(&copy, &link))
+        .doing("create", &link)?;
+    Ok(Callable {
+        executable: Executable::at(&link),
+        file,
+        _in_memory: in_memory,
+    })
 }
 
 /// An executable copy in the hidden folder, which staging will take over.

@@ -25,7 +25,12 @@ use crate::plan::{self, Situation};
 use crate::sys::checkpoint;
 
 /// Brings the node to `goal` under the lock, or says what that needs first.
-pub fn attempt(run: Run<'_>, goal: &Goal, answers: &Answers, outcome: &mut Outcome) -> Result<Option<Wants>> {
+pub fn attempt(
+    run: Run<'_>,
+    goal: &Goal,
+    answers: &Answers,
+    outcome: &mut Outcome,
+) -> Result<Option<Wants>> {
     let Run { node, options, .. } = run;
     outcome.failures.clear();
     if options.dry_run {
@@ -41,14 +46,22 @@ pub fn attempt(run: Run<'_>, goal: &Goal, answers: &Answers, outcome: &mut Outco
     }
 
     // 2. Take the lock, finish or undo a pending intent, sweep, and read the record.
-    let _lock = if options.dry_run { node.state.pause_writers() } else { Some(node.state.lock(options.patience)?) };
+    let _lock = if options.dry_run {
+        node.state.pause_writers()
+    } else {
+        Some(node.state.lock(options.patience)?)
+    };
     if !options.dry_run {
         checkpoint::reach("locked")?;
     }
     let recovered_before = outcome.recovered.len();
     let start = recover::recover(run, goal, outcome);
     if outcome.recovered.len() > recovered_before {
-        events::note_recovery(run, start.as_ref().ok(), &outcome.recovered[recovered_before..]);
+        events::note_recovery(
+            run,
+            start.as_ref().ok(),
+            &outcome.recovered[recovered_before..],
+        );
     }
     let start = start?;
     if !options.dry_run {
@@ -56,7 +69,9 @@ pub fn attempt(run: Run<'_>, goal: &Goal, answers: &Answers, outcome: &mut Outco
     }
     let record = start.record.as_ref();
     outcome.record = start.record.clone();
-    outcome.before = record.map(|record| record.current.clone()).unwrap_or_default();
+    outcome.before = record
+        .map(|record| record.current.clone())
+        .unwrap_or_default();
     // Running an interrupted rollback again means that rollback, not one more.
     if start.finished() == Some(Operation::Rollback) && matches!(goal, Goal::Rollback) {
         return Ok(None);
@@ -65,11 +80,31 @@ pub fn attempt(run: Run<'_>, goal: &Goal, answers: &Answers, outcome: &mut Outco
     // 3. Observe and plan.
     let depth = goal.depth(record);
     let claims = start.claims(run, depth)?;
-    let Some(target) = goal.target(record, &claims)? else { return Ok(None) };
+    let Some(target) = goal.target(record, &claims)? else {
+        return Ok(None);
+    };
     let current = record.map(|record| &record.current);
-    let seen = Look { node, target: &target, current, claims: &claims, depth, pretended: &start.pretended }.take()?;
-    let Options { held, force, trial, .. } = options;
-    let given = Situation { record, claims: &claims, seen: &seen, answers, held, force: *force, trial: *trial };
+    let seen = Look {
+        node,
+        target: &target,
+        current,
+        claims: &claims,
+        depth,
+        pretended: &start.pretended,
+    }
+    .take()?;
+    let Options {
+        held, force, trial, ..
+    } = options;
+    let given = Situation {
+        record,
+        claims: &claims,
+        seen: &seen,
+        answers,
+        held,
+        force: *force,
+        trial: *trial,
+    };
     let plan = plan::make(goal, target, given)?;
 
     outcome.drift.clone_from(&plan.drift);
@@ -77,5 +112,9 @@ pub fn attempt(run: Run<'_>, goal: &Goal, answers: &Answers, outcome: &mut Outco
     outcome.verdict.clone_from(&plan.verdict);
     outcome.is_put_off = plan.is_put_off;
     outcome.is_repair = plan.is_repair;
-    if plan.is_repair { repair::repair(run, plan, outcome) } else { change::change(run, plan, record, outcome) }
+    if plan.is_repair {
+        repair::repair(run, plan, outcome)
+    } else {
+        change::change(run, plan, record, outcome)
+    }
 }

@@ -20,8 +20,14 @@ pub fn check_executable(run: Run<'_>, target: &Generation) -> Result<()> {
     if target.plugins().next().is_none() || !durable::is_noexec(&bin_dir) {
         return Ok(());
     }
-    Err(Error::new(Kind::Noexec, format!("{} is on a noexec mount, so no plugin can run there", bin_dir.display()))
-        .remedy("remount it with exec, or choose another --bin-dir"))
+    Err(Error::new(
+        Kind::Noexec,
+        format!(
+            "{} is on a noexec mount, so no plugin can run there",
+            bin_dir.display()
+        ),
+    )
+    .remedy("remount it with exec, or choose another --bin-dir"))
 }
 
 /// Fails if the step's path cannot be renamed onto.
@@ -39,7 +45,9 @@ pub fn check_path(run: Run<'_>, step: &Step) -> Result<()> {
 /// Fails if there is no good copy of what the step puts in place.
 pub fn check_content(run: Run<'_>, step: &Step) -> Result<()> {
     match step.after.as_ref().and_then(Entry::digest) {
-        Some(digest) if step.text_after.is_none() && content::locate(run, &step.path, digest)?.is_none() => {
+        Some(digest)
+            if step.text_after.is_none() && content::locate(run, &step.path, digest)?.is_none() =>
+        {
             Err(store::lacking(&step.path, digest))
         }
         _ => Ok(()),
@@ -48,10 +56,16 @@ pub fn check_content(run: Run<'_>, step: &Step) -> Result<()> {
 
 /// Fails if the step installs a plugin that cannot run here. Its blob has been gathered.
 pub fn check_binary(run: Run<'_>, step: &Step) -> Result<()> {
-    let installs = step.role == Role::Plugin && matches!(step.action, Action::Create | Action::Replace);
-    let (true, Some(digest)) = (installs, step.after.as_ref().and_then(Entry::digest)) else { return Ok(()) };
+    let installs =
+        step.role == Role::Plugin && matches!(step.action, Action::Create | Action::Replace);
+    let (true, Some(digest)) = (installs, step.after.as_ref().and_then(Entry::digest)) else {
+        return Ok(());
+    };
 
-    let blob = run.workspace.blob(digest).unwrap_or_else(|| run.node.state.store().path(digest));
+    let blob = run
+        .workspace
+        .blob(digest)
+        .unwrap_or_else(|| run.node.state.store().path(digest));
     match binary::defect(&blob).doing("read", &blob)? {
         Some(defect) => Err(runnable::defective(&base_name(&step.path), &defect)),
         None => Ok(()),
@@ -59,5 +73,9 @@ pub fn check_binary(run: Run<'_>, step: &Step) -> Result<()> {
 }
 
 fn obstructed(real: &Path, obstacle: &str) -> Error {
-    Error::new(Kind::Obstructed, format!("{} is {obstacle}", real.display())).remedy("move it away")
+    Error::new(
+        Kind::Obstructed,
+        format!("{} is {obstacle}", real.display()),
+    )
+    .remedy("move it away")
 }

@@ -46,7 +46,10 @@ impl Start {
 
     pub fn claims(&self, run: Run<'_>, depth: Depth) -> Result<Claims> {
         let originals = run.node.state.originals();
-        let mut shelves = originals.shelves(self.record.as_ref(), self.finished.is_some() || self.has_lost_intent)?;
+        let mut shelves = originals.shelves(
+            self.record.as_ref(),
+            self.finished.is_some() || self.has_lost_intent,
+        )?;
         if let (Some(intent), true) = (&self.finished, run.options.dry_run) {
             for (path, shelf) in &intent.released {
                 shelves.release(path, *shelf);
@@ -58,7 +61,10 @@ impl Start {
         if depth == Depth::GiveBack {
             originals.verify(&mut shelves)?;
         }
-        Ok(Claims::new(self.record.as_ref().map(|record| &record.current), shelves))
+        Ok(Claims::new(
+            self.record.as_ref().map(|record| &record.current),
+            shelves,
+        ))
     }
 }
 
@@ -76,7 +82,8 @@ pub fn recover(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<Start
     };
 
     let operation = intent.operation;
-    let unfinished = format!("an interrupted {operation} is still unfinished, and the next run deals with it");
+    let unfinished =
+        format!("an interrupted {operation} is still unfinished, and the next run deals with it");
     settle(run, start, intent, outcome).map_err(|error| error.aftermath(unfinished))
 }
 
@@ -91,18 +98,26 @@ fn read_state(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<(Start
         && is_damage(error)
         && !matches!(intent, Ok(Some(_)))
     {
-        return Err(error.clone().remedy("run `install` with the node's settings first, which rebuilds it"));
+        return Err(error
+            .clone()
+            .remedy("run `install` with the node's settings first, which rebuilds it"));
     }
 
     let has_lost_intent = intent.as_ref().is_err_and(is_damage);
     let record = set_aside_if_damaged(run, RECORD, record, outcome)?;
-    let start = Start { record, has_lost_intent, ..Start::default() };
+    let start = Start {
+        record,
+        has_lost_intent,
+        ..Start::default()
+    };
 
     let ledger = state.originals().check_ledger();
     let has_lost_ledger = ledger.as_ref().is_err_and(is_damage);
     set_aside_if_damaged(run, LEDGER, ledger, outcome)?;
     if has_lost_ledger && !run.options.dry_run {
-        state.originals().rebuild_ledger(&start.claims(run, Depth::Guard)?)?;
+        state
+            .originals()
+            .rebuild_ledger(&start.claims(run, Depth::Guard)?)?;
     }
 
     if has_lost_intent && !run.options.dry_run {
@@ -123,17 +138,25 @@ fn set_aside_if_damaged<T>(
     };
     if !run.options.dry_run {
         run.node.state.set_aside(file)?;
-        outcome.recovered.push(format!("set the damaged {file} aside"));
+        outcome
+            .recovered
+            .push(format!("set the damaged {file} aside"));
     }
     let aside = run.node.state.aside(file);
-    outcome.warn(WarningKind::RecordDamaged, format!("{}; it is set aside as {}", damage.message, aside.display()));
+    outcome.warn(
+        WarningKind::RecordDamaged,
+        format!("{}; it is set aside as {}", damage.message, aside.display()),
+    );
     Ok(None)
 }
 
 /// Removes what dead runs left, in the state dir and in each directory that they may have staged in.
 fn sweep(run: Run<'_>, record: Option<&Record>, intent: Option<&Intent>) {
-    let mut dirs: BTreeSet<&Path> =
-        intent.iter().flat_map(|intent| &intent.steps).map(|step| parent(&step.path)).collect();
+    let mut dirs: BTreeSet<&Path> = intent
+        .iter()
+        .flat_map(|intent| &intent.steps)
+        .map(|step| parent(&step.path))
+        .collect();
     for generation in record.iter().flat_map(|record| record.generations()) {
         dirs.extend([generation.bin_dir.as_path(), &generation.conf_dir]);
     }
@@ -168,19 +191,29 @@ fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome)
             if is_real {
                 conclude::conclude(run, &intent, outcome)?;
             }
-            report(run, outcome, format!("gave up an interrupted {operation}: {}", cause.message));
+            report(
+                run,
+                outcome,
+                format!("gave up an interrupted {operation}: {}", cause.message),
+            );
             return Ok(start);
         }
         Err(cause) => {
             let steps = undo(run, &intent, start.record.as_ref()).map_err(|second| {
-                let detail = format!("while undoing an interrupted {operation}: {}", second.message);
+                let detail = format!(
+                    "while undoing an interrupted {operation}: {}",
+                    second.message
+                );
                 cause.clone().detail(detail).aftermath(HALF_DONE)
             })?;
             outcome.steps.extend(steps.iter().cloned());
             report(
                 run,
                 outcome,
-                format!("undid an interrupted {operation}, which cannot be finished: {}", cause.message),
+                format!(
+                    "undid an interrupted {operation}, which cannot be finished: {}",
+                    cause.message
+                ),
             );
             start.pretended = if is_real { Vec::new() } else { steps };
             return Ok(start);
@@ -190,10 +223,16 @@ fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome)
     outcome.steps.extend(steps.iter().cloned());
     report(run, outcome, done);
     if is_real {
-        conclude::conclude(run, &intent, outcome).map_err(|error| error.aftermath("the next run tidies up"))?;
+        conclude::conclude(run, &intent, outcome)
+            .map_err(|error| error.aftermath("the next run tidies up"))?;
     }
     let pretended = if is_real { Vec::new() } else { steps };
-    Ok(Start { record: Some(intent.record.clone()), pretended, finished: Some(intent), ..start })
+    Ok(Start {
+        record: Some(intent.record.clone()),
+        pretended,
+        finished: Some(intent),
+        ..start
+    })
 }
 
 fn report(run: Run<'_>, outcome: &mut Outcome, done: String) {
@@ -209,9 +248,19 @@ fn remaining_steps(run: Run<'_>, intent: &Intent) -> Result<Vec<Step>> {
         let found = run.node.entry(&step.path)?;
         let is_untouched = Entry::satisfies(found.as_ref(), step.before.as_ref());
         // What someone has put there since is saved before it is replaced, and is never removed.
-        if !Entry::satisfies(found.as_ref(), step.after.as_ref()) && (is_untouched || step.after.is_some()) {
-            let shelf = if is_untouched { step.shelf } else { Some(Shelf::Later) };
-            remaining.push(Step { before: found, shelf, ..step.clone() });
+        if !Entry::satisfies(found.as_ref(), step.after.as_ref())
+            && (is_untouched || step.after.is_some())
+        {
+            let shelf = if is_untouched {
+                step.shelf
+            } else {
+                Some(Shelf::Later)
+            };
+            remaining.push(Step {
+                before: found,
+                shelf,
+                ..step.clone()
+            });
         }
     }
     Ok(remaining)
@@ -229,8 +278,13 @@ fn finish(run: Run<'_>, intent: &Intent, start: &Start, remaining: Vec<Step>) ->
     }
 
     // The killed run's renames may not be on the disk yet.
-    let done = intent.steps.iter().filter(|step| remaining.iter().all(|other| other.path != step.path));
-    let dirs: BTreeSet<PathBuf> = done.map(|step| run.node.root.follow(parent(&step.path))).collect();
+    let done = intent
+        .steps
+        .iter()
+        .filter(|step| remaining.iter().all(|other| other.path != step.path));
+    let dirs: BTreeSet<PathBuf> = done
+        .map(|step| run.node.root.follow(parent(&step.path)))
+        .collect();
     for dir in dirs {
         durable::sync(durable::nearest_existing(&dir))?;
     }
@@ -243,18 +297,36 @@ fn finish(run: Run<'_>, intent: &Intent, start: &Start, remaining: Vec<Step>) ->
 
 /// Pods may have started since the change was planned.
 fn check_pods(run: Run<'_>, intent: &Intent, start: &Start, remaining: &[Step]) -> Result<()> {
-    if intent.is_forced || run.options.force || remaining.iter().all(|step| step.role != Role::Config) {
+    if intent.is_forced
+        || run.options.force
+        || remaining.iter().all(|step| step.role != Role::Config)
+    {
         return Ok(());
     }
     let record = start.record.as_ref();
     let current = record.map(|record| &record.current);
     let claims = Claims::new(current, run.node.state.originals().shelves(record, true)?);
     let target = &intent.record.current;
-    let seen =
-        Look { node: run.node, target, current, claims: &claims, depth: Depth::GiveBack, pretended: &[] }.take()?;
+    let seen = Look {
+        node: run.node,
+        target,
+        current,
+        claims: &claims,
+        depth: Depth::GiveBack,
+        pretended: &[],
+    }
+    .take()?;
 
     let (answers, held) = (&Answers::default(), &BTreeSet::new());
-    let given = Situation { record, claims: &claims, seen: &seen, answers, held, force: false, trial: TrialMode::Off };
+    let given = Situation {
+        record,
+        claims: &claims,
+        seen: &seen,
+        answers,
+        held,
+        force: false,
+        trial: TrialMode::Off,
+    };
     plan::objection_to_finishing(intent, remaining, given)?.map_or(Ok(()), Err)
 }
 

@@ -34,7 +34,9 @@ pub fn repair(run: Run<'_>, plan: Plan, outcome: &mut Outcome) -> Result<Option<
     }
 
     // A plugin that failed for want of its bytes can be fetched again.
-    let failed_plugins = target.plugins().filter_map(|(path, file)| Some((outcome.failures.get(path)?, file.sha256)));
+    let failed_plugins = target
+        .plugins()
+        .filter_map(|(path, file)| Some((outcome.failures.get(path)?, file.sha256)));
     let (mut doubted, mut blobs) = (BTreeSet::new(), BTreeSet::new());
     for (error, digest) in failed_plugins {
         doubted.insert(digest);
@@ -51,20 +53,32 @@ pub fn repair(run: Run<'_>, plan: Plan, outcome: &mut Outcome) -> Result<Option<
         match tend_state(run, &plan, &doubted, outcome) {
             Ok(lacking) if !blobs.is_empty() => blobs.extend(lacking),
             Ok(_) => {}
-            Err(error) => {
-                outcome.warn(WarningKind::NotSaved, format!("the state dir is not up to date: {}", error.message))
-            }
+            Err(error) => outcome.warn(
+                WarningKind::NotSaved,
+                format!("the state dir is not up to date: {}", error.message),
+            ),
         }
     }
     let is_done = blobs.is_empty() && plan.questions.is_empty();
-    Ok((!is_done).then(|| Wants { generation: target.clone(), blobs, questions: plan.questions.clone() }))
+    Ok((!is_done).then(|| Wants {
+        generation: target.clone(),
+        blobs,
+        questions: plan.questions.clone(),
+    }))
 }
 
 /// The steps of a phase that may go ahead, given what has failed before it.
-fn due_steps(run: Run<'_>, target: &Generation, phase: &[Step], outcome: &mut Outcome) -> Vec<Step> {
+fn due_steps(
+    run: Run<'_>,
+    target: &Generation,
+    phase: &[Step],
+    outcome: &mut Outcome,
+) -> Vec<Step> {
     let mut due = Vec::new();
     for step in phase {
-        let conflist_failed = target.conflist().is_some_and(|(path, _)| outcome.failures.contains_key(path));
+        let conflist_failed = target
+            .conflist()
+            .is_some_and(|(path, _)| outcome.failures.contains_key(path));
         if step.role == Role::Config && conflist_failed {
             continue;
         }
@@ -74,7 +88,8 @@ fn due_steps(run: Run<'_>, target: &Generation, phase: &[Step], outcome: &mut Ou
         }
         // One that its writer has changed since is judged again at the next look. Staging reports errors.
         let is_put_off = step.action == Action::Retire
-            && (due.len() >= run.options.most_retirements || stage::is_as_planned(run, step) == Ok(false));
+            && (due.len() >= run.options.most_retirements
+                || stage::is_as_planned(run, step) == Ok(false));
         if !is_put_off {
             due.push(step.clone());
         }
@@ -85,14 +100,23 @@ fn due_steps(run: Run<'_>, target: &Generation, phase: &[Step], outcome: &mut Ou
 /// A config is not published while a plugin that it needs could not be repaired.
 fn blocked_by_plugin(target: &Generation, path: &Path, outcome: &Outcome) -> Option<Error> {
     let needs = target.files.get(path)?.config()?.network.needs();
-    let need = needs.iter().find(|need| outcome.failures.contains_key(&target.bin_dir.join(&need.name)))?;
-    let message = format!("{} is not published while its plugin {} is not repaired", base_name(path), need.name);
+    let need = needs.iter().find(|need| {
+        outcome
+            .failures
+            .contains_key(&target.bin_dir.join(&need.name))
+    })?;
+    let message = format!(
+        "{} is not published while its plugin {} is not repaired",
+        base_name(path),
+        need.name
+    );
     Some(Error::new(Kind::MissingPlugin, message))
 }
 
 fn pretend(run: Run<'_>, steps: Vec<Step>, outcome: &mut Outcome) {
     for step in steps {
-        match preflight::check_path(run, &step).and_then(|()| preflight::check_content(run, &step)) {
+        match preflight::check_path(run, &step).and_then(|()| preflight::check_content(run, &step))
+        {
             Ok(()) => {
                 outcome.add_warnings(stage::unsaved(&step));
                 outcome.steps.push(step);
@@ -111,11 +135,17 @@ fn carry_out(run: Run<'_>, steps: &[Step], outcome: &mut Outcome) {
         }
     }
 
-    let Some(first) = switched.first() else { return };
-    if let Err(error) = stage::sync_dirs(&switched).and_then(|()| checkpoint::reach("renames-synced")) {
+    let Some(first) = switched.first() else {
+        return;
+    };
+    if let Err(error) =
+        stage::sync_dirs(&switched).and_then(|()| checkpoint::reach("renames-synced"))
+    {
         outcome.failures.insert(first.step.path.clone(), error);
     }
-    outcome.steps.extend(switched.iter().map(|staged| staged.step.clone()));
+    outcome
+        .steps
+        .extend(switched.iter().map(|staged| staged.step.clone()));
 }
 
 fn switch(run: Run<'_>, mut staged: Staged, outcome: &mut Outcome) -> Result<Staged> {
@@ -123,11 +153,17 @@ fn switch(run: Run<'_>, mut staged: Staged, outcome: &mut Outcome) -> Result<Sta
     outcome.add_warnings(stage::keep_labels(run, [&staged]));
 
     let takings: Vec<_> = staged.taking().into_iter().collect();
-    let saved = run.node.state.originals().note(&takings, None, false).and_then(|()| staged.save_original(run));
+    let saved = run
+        .node
+        .state
+        .originals()
+        .note(&takings, None, false)
+        .and_then(|()| staged.save_original(run));
     if let Err(error) = saved {
         // A state disk that is full or read-only must not keep the network down. But nothing that is owed back goes
         // unsaved, and nothing does for an error that may pass.
-        let is_drift = staged.step.shelf == Some(Shelf::Later) && staged.step.action != Action::Retire;
+        let is_drift =
+            staged.step.shelf == Some(Shelf::Later) && staged.step.action != Action::Retire;
         if !is_drift || error.is_of_machine() {
             return Err(error);
         }
@@ -144,12 +180,19 @@ fn switch(run: Run<'_>, mut staged: Staged, outcome: &mut Outcome) -> Result<Sta
 }
 
 /// Notes the chained entries, and refills the store from good installed files. Returns what it lacks.
-fn tend_state(run: Run<'_>, plan: &Plan, doubted: &BTreeSet<Digest>, outcome: &Outcome) -> Result<BTreeSet<Digest>> {
+fn tend_state(
+    run: Run<'_>,
+    plan: &Plan,
+    doubted: &BTreeSet<Digest>,
+    outcome: &Outcome,
+) -> Result<BTreeSet<Digest>> {
     let state = &run.node.state;
     state.store().collect(&plan.record.blobs());
 
     // While our conflist is away, a mesh's plugin that is missing for a moment must not be forgotten.
-    let is_in_place = |path| !plan.drift.contains_key(path) || outcome.steps.iter().any(|step| step.path == *path);
+    let is_in_place = |path| {
+        !plan.drift.contains_key(path) || outcome.steps.iter().any(|step| step.path == *path)
+    };
     if let (Some(chained), Some((path, _))) = (&plan.chained, plan.target().published_conflist())
         && is_in_place(path)
     {

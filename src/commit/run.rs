@@ -94,7 +94,11 @@ impl Default for Options {
 impl Options {
     /// The watcher's loop never waits for the lock, so that it stays alive and obeys SIGTERM.
     pub fn impatient(cause: &str) -> Self {
-        Self { cause: cause.into(), patience: Duration::ZERO, ..Self::default() }
+        Self {
+            cause: cause.into(),
+            patience: Duration::ZERO,
+            ..Self::default()
+        }
     }
 }
 

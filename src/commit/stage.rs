@@ -49,9 +49,18 @@ enum Progress {
 
 /// Writes each step's new file, synced and closed.
 pub fn prepare(run: Run<'_>, steps: &[Step]) -> Vec<Result<Staged>> {
-    let named: Vec<Result<Staged>> = steps.iter().map(|step| Staged::name(run, step.clone())).collect();
-    let written = parallel::map_io(&named, |staged| staged.as_ref().map_or(Ok(()), |staged| staged.write(run)));
-    named.into_iter().zip(written).map(|(staged, written)| written.and(staged)).collect()
+    let named: Vec<Result<Staged>> = steps
+        .iter()
+        .map(|step| Staged::name(run, step.clone()))
+        .collect();
+    let written = parallel::map_io(&named, |staged| {
+        staged.as_ref().map_or(Ok(()), |staged| staged.write(run))
+    });
+    named
+        .into_iter()
+        .zip(written)
+        .map(|(staged, written)| written.and(staged))
+        .collect()
 }
 
 /// Carries one step out by itself, durably.
@@ -65,43 +74,74 @@ pub fn perform(run: Run<'_>, step: Step) -> Result<()> {
 }
 
 pub fn sync_dirs<'a>(staged: impl IntoIterator<Item = &'a Staged>) -> Result<()> {
-    let dirs: BTreeSet<&Path> = staged.into_iter().map(|staged| parent(&staged.real)).collect();
+    let dirs: BTreeSet<&Path> = staged
+        .into_iter()
+        .map(|staged| parent(&staged.real))
+        .collect();
     dirs.into_iter().try_for_each(durable::sync)
 }
 
 /// Whether the path still holds what the plan saw there.
 pub fn is_as_planned(run: Run<'_>, step: &Step) -> Result<bool> {
-    let is_unknown = step.before.as_ref().is_some_and(|before| !before.can_be_saved());
+    let is_unknown = step
+        .before
+        .as_ref()
+        .is_some_and(|before| !before.can_be_saved());
     Ok(is_unknown || Entry::satisfies(run.node.entry(&step.path)?.as_ref(), step.before.as_ref()))
 }
 
 /// The warning for a step that overwrites a file of which no copy can be kept.
 pub fn unsaved(step: &Step) -> Option<Warning> {
-    let before = step.before.as_ref().filter(|before| !before.can_be_saved())?;
+    let before = step
+        .before
+        .as_ref()
+        .filter(|before| !before.can_be_saved())?;
     Some(not_saved(&step.path, &format!("it was a {}", before.form)))
 }
 
 pub fn not_saved(path: &Path, reason: &str) -> Warning {
-    Warning::new(WarningKind::NotSaved, format!("no copy was kept of what stood at {}: {reason}", path.display()))
+    Warning::new(
+        WarningKind::NotSaved,
+        format!(
+            "no copy was kept of what stood at {}: {reason}",
+            path.display()
+        ),
+    )
 }
 
 /// Gives each new file the SELinux label of the file of ours that it replaces. Warns of labels that
 /// only the policy can tell: another program's file may have had a wrong one.
-pub fn keep_labels<'a>(run: Run<'_>, staged: impl IntoIterator<Item = &'a Staged>) -> Option<Warning> {
+pub fn keep_labels<'a>(
+    run: Run<'_>,
+    staged: impl IntoIterator<Item = &'a Staged>,
+) -> Option<Warning> {
     let mut doubtful = BTreeSet::new();
-    for staged in staged.into_iter().filter(|staged| staged.step.after.is_some()) {
-        if let Some(outermost) = staged.hidden.made.last().filter(|dir| label::of(dir).is_some()) {
+    for staged in staged
+        .into_iter()
+        .filter(|staged| staged.step.after.is_some())
+    {
+        if let Some(outermost) = staged
+            .hidden
+            .made
+            .last()
+            .filter(|dir| label::of(dir).is_some())
+        {
             doubtful.insert(outermost.as_path());
         }
 
-        let Some(old) = label::of(&staged.real) else { continue };
+        let Some(old) = label::of(&staged.real) else {
+            continue;
+        };
         let is_alike = label::of(&staged.temp).is_some_and(|new| label::is_alike(&old, &new));
         if !is_alike && (staged.step.shelf.is_some() || !label::set(&staged.temp, &old)) {
             doubtful.insert(parent(&staged.real));
         }
     }
 
-    let dirs: Vec<_> = doubtful.iter().map(|dir| run.node.root.on_node(dir).display().to_string()).collect();
+    let dirs: Vec<_> = doubtful
+        .iter()
+        .map(|dir| run.node.root.on_node(dir).display().to_string())
+        .collect();
     let message = format!(
         "new files have their directory's SELinux label, which may not be the policy's; run `restorecon -R {}`",
         dirs.join(" ")
@@ -110,7 +150,9 @@ pub fn keep_labels<'a>(run: Run<'_>, staged: impl IntoIterator<Item = &'a Staged
 }
 
 fn stamp_at(real: &Path) -> Result<Option<Stamp>> {
-    Ok(if_present(fs::symlink_metadata(real)).doing("inspect", real)?.map(|found| Stamp::of(&found)))
+    Ok(if_present(fs::symlink_metadata(real))
+        .doing("inspect", real)?
+        .map(|found| Stamp::of(&found)))
 }
 
 impl Staged {
@@ -119,7 +161,10 @@ impl Staged {
         let seen = stamp_at(&real)?;
         if !is_as_planned(run, &step)? {
             if step.action == Action::Retire || step.after.is_none() {
-                let message = format!("another program changed {} while we looked at it", real.display());
+                let message = format!(
+                    "another program changed {} while we looked at it",
+                    real.display()
+                );
                 return Err(Error::new(Kind::Io, message).remedy("run again"));
             }
             step.before = run.node.entry(&step.path)?;
@@ -129,24 +174,40 @@ impl Staged {
         preflight::check_path(run, &step)?;
 
         let hidden = run.workspace.hidden(parent(&step.path))?;
-        let temp = if step.role == Role::Plugin { hidden.name_inside() } else { hidden.name_beside() };
-        Ok(Self { step, real, temp, hidden, seen, progress: Progress::Ready })
+        let temp = if step.role == Role::Plugin {
+            hidden.name_inside()
+        } else {
+            hidden.name_beside()
+        };
+        Ok(Self {
+            step,
+            real,
+            temp,
+            hidden,
+            seen,
+            progress: Progress::Ready,
+        })
     }
 
     fn write(&self, run: Run<'_>) -> Result<()> {
-        let Some(after) = &self.step.after else { return Ok(()) };
+        let Some(after) = &self.step.after else {
+            return Ok(());
+        };
         let temp = &self.temp;
         match &after.form {
             Form::File(digest) => return self.write_file(run, after, *digest),
             Form::Symlink(target) => symlink(target, temp),
             Form::Fifo => nix::unistd::mkfifo(temp, Mode::empty()).map_err(Into::into),
             Form::Directory => fs::create_dir(temp),
-            form => Err(std::io::Error::other(format!("a {form} cannot be made again"))),
+            form => Err(std::io::Error::other(format!(
+                "a {form} cannot be made again"
+            ))),
         }
         .doing("create", temp)?;
 
         if !matches!(after.form, Form::Symlink(_)) {
-            fs::set_permissions(temp, fs::Permissions::from_mode(after.mode)).doing("set the mode of", temp)?;
+            fs::set_permissions(temp, fs::Permissions::from_mode(after.mode))
+                .doing("set the mode of", temp)?;
         }
         lchown(temp, Some(after.uid), after.gid).doing("set the owner of", temp)
     }
@@ -154,7 +215,11 @@ impl Staged {
     fn write_file(&self, run: Run<'_>, after: &Entry, digest: Digest) -> Result<()> {
         // There may be no copy, or another step may have taken it.
         let has_copy = fs::rename(self.hidden.copy_of(digest), &self.temp).is_ok();
-        let mut file = if has_copy { NewFile::resume(&self.temp) } else { NewFile::create(&self.temp) }?;
+        let mut file = if has_copy {
+            NewFile::resume(&self.temp)
+        } else {
+            NewFile::create(&self.temp)
+        }?;
         match &self.step.text_after {
             _ if has_copy => {}
             Some(text) => file.write(text.as_bytes())?,
@@ -166,7 +231,12 @@ impl Staged {
 
     /// What the step displaces, and where that is noted.
     pub fn taking(&self) -> Option<Taking> {
-        let Step { path, before, shelf, .. } = &self.step;
+        let Step {
+            path,
+            before,
+            shelf,
+            ..
+        } = &self.step;
         let can_be_saved = before.as_ref().is_none_or(Entry::can_be_saved);
         can_be_saved.then_some(Taking {
             path: path.clone(),
@@ -187,14 +257,23 @@ impl Staged {
     pub fn switch(&mut self) -> Result<()> {
         checkpoint::reach("rename")?;
         // Only an empty directory goes, whatever has been put in it since we looked.
-        if if_present(self.real.symlink_metadata()).doing("inspect", &self.real)?.is_some_and(|found| found.is_dir()) {
+        if if_present(self.real.symlink_metadata())
+            .doing("inspect", &self.real)?
+            .is_some_and(|found| found.is_dir())
+        {
             fs::remove_dir(&self.real).doing("replace the directory", &self.real)?;
         }
         let holds_old = match self.step.after {
             Some(_) => durable::swap_in(&self.temp, &self.real)?,
-            None => if_present(fs::rename(&self.real, &self.temp)).doing("remove", &self.real)?.is_some(),
+            None => if_present(fs::rename(&self.real, &self.temp))
+                .doing("remove", &self.real)?
+                .is_some(),
         };
-        self.progress = if holds_old { Progress::Swapped } else { Progress::Switched };
+        self.progress = if holds_old {
+            Progress::Swapped
+        } else {
+            Progress::Switched
+        };
         Ok(())
     }
 
@@ -203,16 +282,27 @@ impl Staged {
         if self.progress != Progress::Swapped {
             return Ok(());
         }
-        let Some(displaced) = stamp_at(&self.temp)? else { return Ok(()) };
+        let Some(displaced) = stamp_at(&self.temp)? else {
+            return Ok(());
+        };
         if self.seen.is_some_and(|seen| seen.is_same_file(&displaced)) {
             return Ok(());
         }
 
         let path = self.step.path.clone();
-        tracing::warn!(path = &*path.to_string_lossy(), "another program wrote this file at the same time");
-        let found = Entries::default().read_if_small(&self.temp, |size| size <= LATER_MOST_BYTES)?;
+        tracing::warn!(
+            path = &*path.to_string_lossy(),
+            "another program wrote this file at the same time"
+        );
+        let found =
+            Entries::default().read_if_small(&self.temp, |size| size <= LATER_MOST_BYTES)?;
         let reason = "was written by another program while we replaced it".into();
-        let taking = Taking { path, found: found.filter(Entry::can_be_saved), shelf: Shelf::Later, reason };
+        let taking = Taking {
+            path,
+            found: found.filter(Entry::can_be_saved),
+            shelf: Shelf::Later,
+            reason,
+        };
         run.node.state.originals().save(&taking, &self.temp)
     }
 

@@ -21,26 +21,41 @@ impl Resolver<'_> {
     /// Reads each `--plugin`, and returns what is wrong with them.
     pub fn local_faults(&self) -> Vec<Error> {
         let files = self.settings.selection.local.iter().flatten();
-        files.filter_map(|(_, file)| self.local_digest(file).err()).collect()
+        files
+            .filter_map(|(_, file)| self.local_digest(file).err())
+            .collect()
     }
 
     /// Unpacks each archive, and returns what is wrong with them. Offline, that is each that takes no request.
     pub fn archive_faults(&self, needs_flannel: bool, is_offline: bool) -> Vec<Error> {
         let (settings, blank) = (self.settings, self.blank());
-        let is_due = |request: &Request| !is_offline || !request.needs_network(&settings.downloading);
-        let release = |project| is_due(&self.request(project)).then(|| self.release(project, &blank, &mut Vec::new()));
+        let is_due =
+            |request: &Request| !is_offline || !request.needs_network(&settings.downloading);
+        let release = |project| {
+            is_due(&self.request(project)).then(|| self.release(project, &blank, &mut Vec::new()))
+        };
 
         let mut results = Vec::from_iter(release(Project::Plugins));
-        let is_unknown_archive = settings.plugins.archive.is_some() && !matches!(results.first(), Some(Ok(_)));
+        let is_unknown_archive =
+            settings.plugins.archive.is_some() && !matches!(results.first(), Some(Ok(_)));
         for (name, choice) in settings.sources.iter().flatten() {
-            if sources::request(name, choice, settings.arch, &settings.downloading).is_ok_and(|it| is_due(&it)) {
+            if sources::request(name, choice, settings.arch, &settings.downloading)
+                .is_ok_and(|it| is_due(&it))
+            {
                 results.push(self.source(name, choice, &blank));
             }
         }
 
         let may_have_flannel = is_unknown_archive
-            || results.iter().flatten().any(|source| source.members.contains_key(FLANNEL))
-            || settings.selection.local.as_ref().is_some_and(|local| local.contains_key(FLANNEL));
+            || results
+                .iter()
+                .flatten()
+                .any(|source| source.members.contains_key(FLANNEL))
+            || settings
+                .selection
+                .local
+                .as_ref()
+                .is_some_and(|local| local.contains_key(FLANNEL));
         if needs_flannel && !may_have_flannel && blank.rules.selects(FLANNEL) {
             results.extend(release(Project::Flannel));
         }
@@ -50,7 +65,11 @@ impl Resolver<'_> {
     /// A generation with the declared directories and selection, and no files.
     pub fn blank(&self) -> Generation {
         let (bin_dir, conf_dir) = self.settings.layout.directories(None);
-        let mut blank = Generation { bin_dir, conf_dir, ..Generation::default() };
+        let mut blank = Generation {
+            bin_dir,
+            conf_dir,
+            ..Generation::default()
+        };
         blank.rules.only = self.settings.selection.only.clone().unwrap_or_default();
         blank.rules.skip = self.settings.selection.skip.clone().unwrap_or_default();
         blank

@@ -23,21 +23,49 @@ use crate::source::{Trust, archive};
 use crate::sys::checkpoint;
 
 pub fn choice(settings: &Settings, project: Project) -> &ReleaseChoice {
-    if project == Project::Plugins { &settings.plugins } else { &settings.flannel }
+    if project == Project::Plugins {
+        &settings.plugins
+    } else {
+        &settings.flannel
+    }
 }
 
 /// The image's own mirror, and then, if they are wanted, those of the settings.
 pub fn mirrors(downloading: &Downloading, wants_others: bool) -> impl Iterator<Item = Location> {
-    let bundled = Path::new(BUNDLED_MIRROR).is_dir().then(|| Location::Local(BUNDLED_MIRROR.into()));
-    bundled.into_iter().chain(if wants_others { downloading.mirrors.clone() } else { Vec::new() })
+    let bundled = Path::new(BUNDLED_MIRROR)
+        .is_dir()
+        .then(|| Location::Local(BUNDLED_MIRROR.into()));
+    bundled.into_iter().chain(if wants_others {
+        downloading.mirrors.clone()
+    } else {
+        Vec::new()
+    })
 }
 
 /// The request for a release, from the mirrors.
-pub fn from_mirrors(release: &Release, choice: &ReleaseChoice, downloading: &Downloading) -> Request {
-    let names = |mirror: Location| release.paths().iter().map(|path| mirror.join(path)).collect();
+pub fn from_mirrors(
+    release: &Release,
+    choice: &ReleaseChoice,
+    downloading: &Downloading,
+) -> Request {
+    let names = |mirror: Location| {
+        release
+            .paths()
+            .iter()
+            .map(|path| mirror.join(path))
+            .collect()
+    };
     let sources: Vec<Vec<Location>> = mirrors(downloading, true).map(names).collect();
-    let file = release.paths().first().map(|path| base_name(Path::new(path))).unwrap_or_default();
-    let Release { project, version, arch } = release;
+    let file = release
+        .paths()
+        .first()
+        .map(|path| base_name(Path::new(path)))
+        .unwrap_or_default();
+    let Release {
+        project,
+        version,
+        arch,
+    } = release;
     Request {
         pin_setting: pin_setting(*project),
         what: format!("{project} {version} for {arch}"),
@@ -47,16 +75,28 @@ pub fn from_mirrors(release: &Release, choice: &ReleaseChoice, downloading: &Dow
 }
 
 /// The operator's digests, else the catalog's.
-fn accepted(choice: &ReleaseChoice, file: &str, release: Option<&Release>) -> Option<(Vec<Digest>, Trust)> {
+fn accepted(
+    choice: &ReleaseChoice,
+    file: &str,
+    release: Option<&Release>,
+) -> Option<(Vec<Digest>, Trust)> {
     let pins = (checksum::digests_for(choice.pins(), file), Trust::Pin);
-    let catalog = (release.map(Release::digests).unwrap_or_default(), Trust::Catalog);
-    [pins, catalog].into_iter().find(|(digests, _)| !digests.is_empty())
+    let catalog = (
+        release.map(Release::digests).unwrap_or_default(),
+        Trust::Catalog,
+    );
+    [pins, catalog]
+        .into_iter()
+        .find(|(digests, _)| !digests.is_empty())
 }
 
 pub fn warn_if_unpinned(request: &Request, sha256: Digest, trust: Trust) -> Option<Warning> {
-    let Request { pin_setting, what, .. } = request;
-    let message =
-        format!("{what} was verified only by the .sha256 from the same server; pin it with {pin_setting} {sha256}");
+    let Request {
+        pin_setting, what, ..
+    } = request;
+    let message = format!(
+        "{what} was verified only by the .sha256 from the same server; pin it with {pin_setting} {sha256}"
+    );
     (trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
 }
 
@@ -76,11 +116,17 @@ impl Resolver<'_> {
         warnings: &mut Vec<Warning>,
     ) -> Result<Source> {
         let (choice, name) = (choice(self.settings, project), project.to_string());
-        let installed = self.installed().and_then(|installed| installed.sources.get(&name));
+        let installed = self
+            .installed()
+            .and_then(|installed| installed.sources.get(&name));
         if let Some(installed) = installed
             && choice.version.is_none()
             && choice.archive.is_none()
-            && (choice.pins().is_empty() || choice.pins().iter().any(|pin| pin.digest == installed.sha256))
+            && (choice.pins().is_empty()
+                || choice
+                    .pins()
+                    .iter()
+                    .any(|pin| pin.digest == installed.sha256))
         {
             return Ok(installed.clone());
         }
@@ -93,16 +139,24 @@ impl Resolver<'_> {
         let copy_ahead = |name: &str, digest| {
             if !rules.if_missing.matches(name) && is_file_name(name) {
                 // This only saves time. Staging makes the copy if it is not there, and reports why it cannot.
-                let _ = self.workspace.copy_ahead(digest, &generation.bin_dir.join(name));
+                let _ = self
+                    .workspace
+                    .copy_ahead(digest, &generation.bin_dir.join(name));
             }
         };
         let wishes = match project {
-            Project::Plugins => {
-                Wishes { is_wanted: &|name| rules.selects(name), on_program: &copy_ahead, bare_name: None }
-            }
+            Project::Plugins => Wishes {
+                is_wanted: &|name| rules.selects(name),
+                on_program: &copy_ahead,
+                bare_name: None,
+            },
             Project::Flannel => Wishes::ALL,
         };
-        let Obtained { contents, trust, location } = self.obtain(&wanted.request, generation, wishes)?;
+        let Obtained {
+            contents,
+            trust,
+            location,
+        } = self.obtain(&wanted.request, generation, wishes)?;
         let Contents { sha256, members } = contents;
         let warning = warn_if_unpinned(&wanted.request, sha256, trust);
         warnings.extend(warning.clone());
@@ -122,7 +176,11 @@ impl Resolver<'_> {
             only: Globs::default(),
             unknown: Unknown::new(),
         };
-        self.unpacked.list().push(Download { name, source: source.clone(), warning });
+        self.unpacked.list().push(Download {
+            name,
+            source: source.clone(),
+            warning,
+        });
         Ok(source)
     }
 
@@ -148,29 +206,57 @@ impl Resolver<'_> {
             };
         }
 
-        let version = choice.version.clone().or_else(|| installed?.version.as_ref()?.parse().ok());
-        let release =
-            Release { project, version: version.unwrap_or(project.default_version()), arch: self.settings.arch };
+        let version = choice
+            .version
+            .clone()
+            .or_else(|| installed?.version.as_ref()?.parse().ok());
+        let release = Release {
+            project,
+            version: version.unwrap_or(project.default_version()),
+            arch: self.settings.arch,
+        };
         let request = from_mirrors(&release, choice, &self.settings.downloading);
-        Wanted { request, version: Some(release.version.to_string()), location: None }
+        Wanted {
+            request,
+            version: Some(release.version.to_string()),
+            location: None,
+        }
     }
 
     /// The wanted archive, if the record has it or this run has unpacked it before.
-    fn known(&self, name: &str, wanted: &Wanted<'_>, warnings: &mut Vec<Warning>) -> Result<Option<Source>> {
-        let generations = self.record.into_iter().flat_map(|record| record.generations());
+    fn known(
+        &self,
+        name: &str,
+        wanted: &Wanted<'_>,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Option<Source>> {
+        let generations = self
+            .record
+            .into_iter()
+            .flat_map(|record| record.generations());
         for known in generations.filter_map(|generation| generation.sources.get(name)) {
             if !self.is_wanted(known, wanted)? {
                 continue;
             }
             // A pin that arrives later vouches for what was taken on the server's word.
             let trust = match &wanted.request.accepted {
-                Some((_, trust)) if known.trust == Trust::NetworkChecksum.to_string() => trust.to_string(),
+                Some((_, trust)) if known.trust == Trust::NetworkChecksum.to_string() => {
+                    trust.to_string()
+                }
                 _ => known.trust.clone(),
             };
-            return Ok(Some(Source { trust, ..known.clone() }));
+            return Ok(Some(Source {
+                trust,
+                ..known.clone()
+            }));
         }
 
-        for download in self.unpacked.list().iter().filter(|download| download.name == name) {
+        for download in self
+            .unpacked
+            .list()
+            .iter()
+            .filter(|download| download.name == name)
+        {
             if self.is_wanted(&download.source, wanted)? {
                 warnings.extend(download.warning.clone());
                 return Ok(Some(download.source.clone()));
@@ -186,20 +272,35 @@ impl Resolver<'_> {
         };
         let is_right = if let Some((digests, _)) = &wanted.request.accepted {
             // One digest names the bytes wherever they come from. A list may span versions.
-            digests.contains(&known.sha256) && (is_same_source || (wanted.location.is_some() && digests.len() == 1))
-        } else if let Some(digests) = wanted.location.map(download::local_checksum).transpose()?.flatten() {
+            digests.contains(&known.sha256)
+                && (is_same_source || (wanted.location.is_some() && digests.len() == 1))
+        } else if let Some(digests) = wanted
+            .location
+            .map(download::local_checksum)
+            .transpose()?
+            .flatten()
+        {
             digests.contains(&known.sha256)
         } else {
             is_same_source
-                && !(self.settings.downloading.require_pin && known.trust == Trust::NetworkChecksum.to_string())
+                && !(self.settings.downloading.require_pin
+                    && known.trust == Trust::NetworkChecksum.to_string())
         };
         Ok(is_right && known.arch == self.settings.arch.to_string())
     }
 
     /// Unpacks a recorded archive once more, from any source that has the very same bytes.
-    pub(super) fn fetch_release_again(&self, project: Project, known: &Source, generation: &Generation) -> Result<()> {
+    pub(super) fn fetch_release_again(
+        &self,
+        project: Project,
+        known: &Source,
+        generation: &Generation,
+    ) -> Result<()> {
         let (choice, downloading) = (choice(self.settings, project), &self.settings.downloading);
-        let version = known.version.as_ref().and_then(|version| version.parse().ok());
+        let version = known
+            .version
+            .as_ref()
+            .and_then(|version| version.parse().ok());
 
         // Without a declared mirror, the place that it came from is the only one that was ever chosen.
         let mut sources = Vec::new();
@@ -207,10 +308,21 @@ impl Resolver<'_> {
             sources.push(vec![location.clone()]);
         } else if let (Some(version), true) = (version, downloading.declares_mirror) {
             sources.extend(
-                from_mirrors(&Release { project, version, arch: self.settings.arch }, choice, downloading).sources,
+                from_mirrors(
+                    &Release {
+                        project,
+                        version,
+                        arch: self.settings.arch,
+                    },
+                    choice,
+                    downloading,
+                )
+                .sources,
             );
         }
-        sources.extend(Location::parse(&known.location, Path::new("/")).map(|recorded| vec![recorded]));
+        sources.extend(
+            Location::parse(&known.location, Path::new("/")).map(|recorded| vec![recorded]),
+        );
         sources.dedup_by_key(|names| names.first().map(ToString::to_string));
 
         let request = Request {
@@ -223,7 +335,12 @@ impl Resolver<'_> {
     }
 
     /// Brings an archive's programs into the workspace: from the image, or else by download.
-    pub(super) fn obtain(&self, request: &Request, generation: &Generation, wishes: Wishes<'_>) -> Result<Obtained> {
+    pub(super) fn obtain(
+        &self,
+        request: &Request,
+        generation: &Generation,
+        wishes: Wishes<'_>,
+    ) -> Result<Obtained> {
         self.check_access(generation)?;
         for location in request.sources.iter().flatten() {
             match unpacked::take(location, request.accepted.as_ref(), self.workspace, wishes) {
@@ -232,7 +349,9 @@ impl Resolver<'_> {
                 // Another mirror may make up for a damaged image. If none does, the damage is the cause.
                 Err(damage) if damage.kind == Kind::DigestMismatch => {
                     tracing::warn!("{}", damage.line());
-                    return self.download(request, wishes).map_err(|error| damage.detail(error.line()));
+                    return self
+                        .download(request, wishes)
+                        .map_err(|error| damage.detail(error.line()));
                 }
                 Err(error) => return Err(error),
             }
@@ -241,11 +360,24 @@ impl Resolver<'_> {
     }
 
     fn download(&self, request: &Request, wishes: Wishes<'_>) -> Result<Obtained> {
-        let Verified { file, sha256, trust, location } =
-            download::get(request, &self.settings.downloading, self.workspace, self.hooks)?;
+        let Verified {
+            file,
+            sha256,
+            trust,
+            location,
+        } = download::get(
+            request,
+            &self.settings.downloading,
+            self.workspace,
+            self.hooks,
+        )?;
         checkpoint::reach("downloaded")?;
         let members = archive::unpack(file, &location.to_string(), self.workspace, wishes)?;
-        Ok(Obtained { contents: Contents { sha256, members }, trust, location })
+        Ok(Obtained {
+            contents: Contents { sha256, members },
+            trust,
+            location,
+        })
     }
 }
 
@@ -270,7 +402,12 @@ fn only_flannel(
         let message = format!("{location} holds several executables, and none is named {ours}");
         return Err(Error::new(Kind::InvalidArchive, message)
             .detail(format!("it holds {}", crate::text::list(members.keys())))
-            .remedy("choose another --flannel-version, or supply the plugin with --plugin flannel=PATH"));
+            .remedy(
+                "choose another --flannel-version, or supply the plugin with --plugin flannel=PATH",
+            ));
     }
-    Ok(digests.into_iter().map(|digest| (FLANNEL.into(), digest)).collect())
+    Ok(digests
+        .into_iter()
+        .map(|digest| (FLANNEL.into(), digest))
+        .collect())
 }

@@ -31,7 +31,10 @@ impl Resolver<'_> {
     /// Takes the rules for the other configs in the conf dir from the run at hand.
     pub(super) fn choose_config_rules(&self, generation: &mut Generation) {
         let choice = self.settings.config.clone();
-        let reused = self.reused().map(|reused| reused.rules.clone()).unwrap_or_default();
+        let reused = self
+            .reused()
+            .map(|reused| reused.rules.clone())
+            .unwrap_or_default();
         generation.rules.exclusive = choice.exclusive.unwrap_or(reused.exclusive);
         generation.rules.keep_config = choice.keep_config.unwrap_or(reused.keep_config);
         generation.rules.keep_chained = choice.keep_chained.unwrap_or(reused.keep_chained);
@@ -59,30 +62,49 @@ impl Resolver<'_> {
                 networks.push(config.network.clone());
             }
         }
-        generation.files.retain(|_, file| file.role() != Role::Config);
+        generation
+            .files
+            .retain(|_, file| file.role() != Role::Config);
         generation.unfilled = None;
         if let Some(vars_file) = filler.awaited
-            && choices.iter().any(|choice| matches!(choice.read, Read::Waiting(_)))
+            && choices
+                .iter()
+                .any(|choice| matches!(choice.read, Read::Waiting(_)))
         {
             self.check_nothing_is_forgotten()?;
-            let has_default_conflist = self.wants_conflist() && self.settings.config.source.is_none();
+            let has_default_conflist =
+                self.wants_conflist() && self.settings.config.source.is_none();
             let names = choices.into_iter().map(|choice| choice.name).collect();
-            let unfilled = Unfilled { vars_file, names, has_default_conflist };
+            let unfilled = Unfilled {
+                vars_file,
+                names,
+                has_default_conflist,
+            };
             warnings.push(self.wait_for_variables(generation, unfilled));
             return Ok(networks);
         }
 
         for Choice { name, mode, read } in choices {
             let Read::Filled(config) = read else { continue };
-            generation.add(&name, File::of_config(self.as_recorded(&name, config), mode));
+            generation.add(
+                &name,
+                File::of_config(self.as_recorded(&name, config), mode),
+            );
         }
         if generation.has_configs() {
-            if generation.waits_for.is_none() && !self.installed().is_some_and(Generation::publishes) {
-                generation.waits_for =
-                    self.settings.vars_file.clone().or_else(|| self.reused()?.rules.vars_file.clone());
+            if generation.waits_for.is_none()
+                && !self.installed().is_some_and(Generation::publishes)
+            {
+                generation.waits_for = self
+                    .settings
+                    .vars_file
+                    .clone()
+                    .or_else(|| self.reused()?.rules.vars_file.clone());
             }
         } else if self.settings.config.disabled.is_none() && self.settings.keeps_extras() {
-            generation.unfilled = self.installed().and_then(|installed| installed.unfilled.clone());
+            generation.unfilled = self
+                .installed()
+                .and_then(|installed| installed.unfilled.clone());
         }
         Ok(networks)
     }
@@ -90,10 +112,22 @@ impl Resolver<'_> {
     /// A run that names no config fills nothing in, so the recorded values still describe the node.
     fn choose_variables(&self, generation: &mut Generation) -> Result<Filler> {
         let settings = self.settings;
-        let keeps = if settings.config_files().next().is_some() { self.reused() } else { self.installed() };
-        let Rules { mut var, mut vars_file, .. } = keeps.map(|kept| kept.rules.clone()).unwrap_or_default();
+        let keeps = if settings.config_files().next().is_some() {
+            self.reused()
+        } else {
+            self.installed()
+        };
+        let Rules {
+            mut var,
+            mut vars_file,
+            ..
+        } = keeps.map(|kept| kept.rules.clone()).unwrap_or_default();
         if settings.config_files().next().is_none() {
-            generation.rules = Rules { var, vars_file, ..generation.rules.clone() };
+            generation.rules = Rules {
+                var,
+                vars_file,
+                ..generation.rules.clone()
+            };
             return Filler::new(&self.node.root, settings.variables.as_ref(), None);
         }
 
@@ -103,21 +137,42 @@ impl Resolver<'_> {
             self.check_templates_survive(generation)?;
         }
         let filler = Filler::new(&self.node.root, var.as_ref(), vars_file.as_ref());
-        generation.rules = Rules { var, vars_file, ..generation.rules.clone() };
+        generation.rules = Rules {
+            var,
+            vars_file,
+            ..generation.rules.clone()
+        };
         filler
     }
 
     fn check_templates_survive(&self, generation: &Generation) -> Result<()> {
         let choice = &self.settings.config;
-        let conflist =
-            choice.source.iter().map(|file| (file, choice.name.clone().unwrap_or(DEFAULT_CONFLIST_NAME.into())));
-        for (template, name) in
-            conflist.chain(self.settings.networks.iter().flatten().map(|file| (file, base_name(file))))
-        {
-            let is_template = || file::read(template).is_ok_and(|bytes| bytes.windows(2).any(|pair| pair == b"${"));
-            if Root::host().follow(template) == self.node.root.entry(&generation.conf_dir.join(name)) && is_template() {
-                let message = format!("{} would be overwritten by its own filled-in text", template.display());
-                return Err(Error::new(Kind::Settings, message).remedy("keep the template outside the conf dir"));
+        let conflist = choice.source.iter().map(|file| {
+            (
+                file,
+                choice.name.clone().unwrap_or(DEFAULT_CONFLIST_NAME.into()),
+            )
+        });
+        for (template, name) in conflist.chain(
+            self.settings
+                .networks
+                .iter()
+                .flatten()
+                .map(|file| (file, base_name(file))),
+        ) {
+            let is_template = || {
+                file::read(template).is_ok_and(|bytes| bytes.windows(2).any(|pair| pair == b"${"))
+            };
+            if Root::host().follow(template)
+                == self.node.root.entry(&generation.conf_dir.join(name))
+                && is_template()
+            {
+                let message = format!(
+                    "{} would be overwritten by its own filled-in text",
+                    template.display()
+                );
+                return Err(Error::new(Kind::Settings, message)
+                    .remedy("keep the template outside the conf dir"));
             }
         }
         Ok(())
@@ -125,18 +180,29 @@ impl Resolver<'_> {
 
     /// While configs wait for their values the record holds only their names, so the run must say where they are.
     fn check_nothing_is_forgotten(&self) -> Result<()> {
-        let Some(installed) = self.installed().filter(|installed| !installed.publishes()) else { return Ok(()) };
+        let Some(installed) = self.installed().filter(|installed| !installed.publishes()) else {
+            return Ok(());
+        };
         for (path, config) in installed.configs() {
             let (is_inherited, flag) = if config.is_conflist {
                 let is_default = &*config.text == STOCK && base_name(path) == DEFAULT_CONFLIST_NAME;
-                (self.wants_conflist() && self.settings.config.source.is_none() && !is_default, "--conflist")
+                (
+                    self.wants_conflist() && self.settings.config.source.is_none() && !is_default,
+                    "--conflist",
+                )
             } else {
-                (self.settings.networks.is_none() && self.settings.keeps_extras(), "--network")
+                (
+                    self.settings.networks.is_none() && self.settings.keeps_extras(),
+                    "--network",
+                )
             };
             if is_inherited {
                 let name = base_name(path);
-                let message = format!("{name} is not published yet, and would be forgotten while values are awaited");
-                return Err(Error::new(Kind::Settings, message).remedy(format!("name its file with {flag} again")));
+                let message = format!(
+                    "{name} is not published yet, and would be forgotten while values are awaited"
+                );
+                return Err(Error::new(Kind::Settings, message)
+                    .remedy(format!("name its file with {flag} again")));
             }
         }
         Ok(())
@@ -144,7 +210,10 @@ impl Resolver<'_> {
 
     /// Once configs are published, a vars file that is missing, as after a reboot, changes nothing.
     fn wait_for_variables(&self, generation: &mut Generation, unfilled: Unfilled) -> Warning {
-        let (names, file) = (text::list(&unfilled.names), unfilled.vars_file.display().to_string());
+        let (names, file) = (
+            text::list(&unfilled.names),
+            unfilled.vars_file.display().to_string(),
+        );
         let Some(installed) = self.installed().filter(|installed| installed.publishes()) else {
             generation.unfilled = Some(unfilled);
             return Warning::new(
@@ -154,7 +223,13 @@ impl Resolver<'_> {
         };
         for (path, _) in installed.configs() {
             let file = installed.files[path].clone();
-            generation.add(&base_name(path), File { mode: self.settings.config.mode.unwrap_or(file.mode), ..file });
+            generation.add(
+                &base_name(path),
+                File {
+                    mode: self.settings.config.mode.unwrap_or(file.mode),
+                    ..file
+                },
+            );
         }
         Warning::new(
             WarningKind::ConfigWaiting,
@@ -165,10 +240,15 @@ impl Resolver<'_> {
     /// A change of formatting alone is no change.
     fn as_recorded(&self, name: &str, config: Config) -> Config {
         let is_its_place = |path: &Path, old: &Config| {
-            if config.is_conflist { old.is_conflist } else { !old.is_conflist && base_name(path) == name }
+            if config.is_conflist {
+                old.is_conflist
+            } else {
+                !old.is_conflist && base_name(path) == name
+            }
         };
         let mut recorded = self.installed().into_iter().flat_map(Generation::configs);
-        let same = recorded.find(|(path, old)| is_its_place(path, old) && old.network == config.network);
+        let same =
+            recorded.find(|(path, old)| is_its_place(path, old) && old.network == config.network);
         same.map_or(config.clone(), |(_, old)| old.clone())
     }
 
@@ -178,10 +258,17 @@ impl Resolver<'_> {
         if let Some(disabled) = choice.disabled {
             return !disabled;
         }
-        let Some(installed) = self.installed() else { return true };
+        let Some(installed) = self.installed() else {
+            return true;
+        };
         // The default one may be waiting with the networks that this run names again.
-        let is_waiting = installed.unfilled.as_ref().is_some_and(|unfilled| unfilled.has_default_conflist);
-        choice.source.is_some() || installed.conflist().is_some() || (is_waiting && self.settings.networks.is_some())
+        let is_waiting = installed
+            .unfilled
+            .as_ref()
+            .is_some_and(|unfilled| unfilled.has_default_conflist);
+        choice.source.is_some()
+            || installed.conflist().is_some()
+            || (is_waiting && self.settings.networks.is_some())
     }
 
     fn choose_conflist(&self, generation: &mut Generation, filler: &mut Filler) -> Result<Choice> {
@@ -193,10 +280,15 @@ impl Resolver<'_> {
 
         // The recorded config comes with its name and mode.
         let (name, mode) = match &recorded {
-            Some((name, mode, _)) if choice.source.is_none() || self.settings.reuses => (name.clone(), *mode),
+            Some((name, mode, _)) if choice.source.is_none() || self.settings.reuses => {
+                (name.clone(), *mode)
+            }
             _ => (DEFAULT_CONFLIST_NAME.into(), DEFAULT_CONFLIST_MODE),
         };
-        let (name, mode) = (choice.name.clone().unwrap_or(name), choice.mode.unwrap_or(mode));
+        let (name, mode) = (
+            choice.name.clone().unwrap_or(name),
+            choice.mode.unwrap_or(mode),
+        );
 
         let read = match (&choice.source, recorded) {
             (Some(path), _) => filler.conflist(path)?,
@@ -216,13 +308,26 @@ impl Resolver<'_> {
         let declared_mode = self.settings.config.mode;
         if let Some(paths) = &self.settings.networks {
             for path in paths {
-                let mode = declared_mode.or(choices.first().map(|first| first.mode)).unwrap_or(DEFAULT_CONFLIST_MODE);
-                choices.push(Choice { name: base_name(path), mode, read: filler.network(path)? });
+                let mode = declared_mode
+                    .or(choices.first().map(|first| first.mode))
+                    .unwrap_or(DEFAULT_CONFLIST_MODE);
+                choices.push(Choice {
+                    name: base_name(path),
+                    mode,
+                    read: filler.network(path)?,
+                });
             }
         } else if let (Some(installed), true) = (self.installed(), self.settings.keeps_extras()) {
-            for (path, config) in installed.configs().filter(|(_, config)| !config.is_conflist) {
+            for (path, config) in installed
+                .configs()
+                .filter(|(_, config)| !config.is_conflist)
+            {
                 let mode = declared_mode.unwrap_or(installed.files[path].mode);
-                choices.push(Choice { name: base_name(path), mode, read: Read::Filled(config.clone()) });
+                choices.push(Choice {
+                    name: base_name(path),
+                    mode,
+                    read: Read::Filled(config.clone()),
+                });
             }
         }
         Ok(())
@@ -233,7 +338,8 @@ impl Resolver<'_> {
         let conf_dir = self.node.root.follow(&generation.conf_dir);
         Root::host().walk(source, |entry| {
             if parent(entry) == conf_dir {
-                generation.rules.keep_config = generation.rules.keep_config.with_name(&base_name(entry));
+                generation.rules.keep_config =
+                    generation.rules.keep_config.with_name(&base_name(entry));
             }
         });
     }
@@ -245,16 +351,24 @@ impl Resolver<'_> {
         let text = match file::read(&real) {
             Ok(bytes) => text::decode(&bytes).unwrap_or_default(),
             // What is absent, too large or no regular file is no config.
-            Err(cause) if leads_nowhere(&cause) || cause.raw_os_error().is_none() => return Ok(None),
+            Err(cause) if leads_nowhere(&cause) || cause.raw_os_error().is_none() => {
+                return Ok(None);
+            }
             Err(cause) => return Err(cause).doing("read", &real),
         };
-        let Ok(found) = templates::parse(&text, &path.display().to_string()) else { return Ok(None) };
+        let Ok(found) = templates::parse(&text, &path.display().to_string()) else {
+            return Ok(None);
+        };
 
         let (own, chained) = chain::split(&found.network, None, &generation.rules.keep_chained);
         if chained.is_empty() {
             return Ok(Some(found));
         }
-        Ok(Some(Config { text: own.render().into(), network: Arc::new(own), ..found }))
+        Ok(Some(Config {
+            text: own.render().into(),
+            network: Arc::new(own),
+            ..found
+        }))
     }
 }
 
@@ -264,23 +378,29 @@ fn check_together(choices: &[Choice]) -> Result<()> {
         for earlier in &choices[..place] {
             let (one, other) = (&earlier.name, &later.name);
             if one == other {
-                return Err(Error::new(Kind::Settings, format!("two configs would be published as {one}"))
-                    .remedy("rename one of them"));
+                return Err(Error::new(
+                    Kind::Settings,
+                    format!("two configs would be published as {one}"),
+                )
+                .remedy("rename one of them"));
             }
-            let (Read::Filled(first), Read::Filled(second)) = (&earlier.read, &later.read) else { continue };
+            let (Read::Filled(first), Read::Filled(second)) = (&earlier.read, &later.read) else {
+                continue;
+            };
             if first.is_conflist && other < one {
-                let message =
-                    format!("the further network {other} sorts ahead of {one}, so every pod would join it instead");
-                return Err(
-                    Error::new(Kind::Settings, message).remedy("give it a name that sorts later, or use --no-conflist")
+                let message = format!(
+                    "the further network {other} sorts ahead of {one}, so every pod would join it instead"
                 );
+                return Err(Error::new(Kind::Settings, message)
+                    .remedy("give it a name that sorts later, or use --no-conflist"));
             }
             if first.network.name() == second.network.name() {
                 let message = format!(
                     "{one} and {other} both have the network name {:?}, and would share their leases",
                     first.network.name()
                 );
-                return Err(Error::new(Kind::InvalidConfig, message).remedy("give each network a name of its own"));
+                return Err(Error::new(Kind::InvalidConfig, message)
+                    .remedy("give each network a name of its own"));
             }
         }
     }

@@ -13,23 +13,45 @@ pub fn warning(settings: &Settings, old: &Generation, new: &Generation) -> Optio
     let (selection, choice) = (&settings.selection, &settings.config);
     let mut dropped = Vec::new();
     let mut compare = |name: &str, declared: &Option<Globs>, old: &Globs, new: &Globs| {
-        if declared.is_none() && old.patterns().iter().any(|pattern| !new.patterns().contains(pattern)) {
+        if declared.is_none()
+            && old
+                .patterns()
+                .iter()
+                .any(|pattern| !new.patterns().contains(pattern))
+        {
             dropped.push(format!("--{name} {}", old.patterns().join(",")));
         }
     };
     compare("only", &selection.only, &old.rules.only, &new.rules.only);
     compare("skip", &selection.skip, &old.rules.skip, &new.rules.skip);
-    compare("if-missing", &selection.if_missing, &old.rules.if_missing, &new.rules.if_missing);
+    compare(
+        "if-missing",
+        &selection.if_missing,
+        &old.rules.if_missing,
+        &new.rules.if_missing,
+    );
     if new.conflist().is_some() {
-        compare("keep-config", &choice.keep_config, &old.rules.keep_config, &new.rules.keep_config);
-        compare("keep-chained", &choice.keep_chained, &old.rules.keep_chained, &new.rules.keep_chained);
+        compare(
+            "keep-config",
+            &choice.keep_config,
+            &old.rules.keep_config,
+            &new.rules.keep_config,
+        );
+        compare(
+            "keep-chained",
+            &choice.keep_chained,
+            &old.rules.keep_chained,
+            &new.rules.keep_chained,
+        );
     }
 
     for (path, file) in old.plugins() {
         let name = base_name(path);
         if let Some(local_file) = file.plugin().and_then(|plugin| plugin.local_file.as_ref())
             && selection.local.is_none()
-            && new.plugin_named(&name).is_none_or(|kept| kept.content != file.content)
+            && new
+                .plugin_named(&name)
+                .is_none_or(|kept| kept.content != file.content)
         {
             dropped.push(format!("--plugin {name}={}", local_file.display()));
         }
@@ -50,8 +72,19 @@ pub fn warning(settings: &Settings, old: &Generation, new: &Generation) -> Optio
 
     let is_unfilled = new.configs().any(|(_, config)| config.text.contains("${"));
     if is_unfilled && new.rules.var.is_none() && new.rules.vars_file.is_none() {
-        dropped.extend(old.rules.var.iter().flatten().map(|(name, _)| format!("--var {name}")));
-        dropped.extend(old.rules.vars_file.iter().map(|file| format!("--vars-file {}", file.display())));
+        dropped.extend(
+            old.rules
+                .var
+                .iter()
+                .flatten()
+                .map(|(name, _)| format!("--var {name}")),
+        );
+        dropped.extend(
+            old.rules
+                .vars_file
+                .iter()
+                .map(|file| format!("--vars-file {}", file.display())),
+        );
     }
 
     let message = format!(
@@ -65,8 +98,9 @@ pub fn warning(settings: &Settings, old: &Generation, new: &Generation) -> Optio
 /// A name or mode alone does not bring a conflist to a node that has none.
 pub fn without_effect(settings: &Settings, new: &Generation) -> Option<Warning> {
     let choice = &settings.config;
-    let is_ignored =
-        (choice.name.is_some() || choice.mode.is_some()) && choice.disabled.is_none() && new.conflist().is_none();
+    let is_ignored = (choice.name.is_some() || choice.mode.is_some())
+        && choice.disabled.is_none()
+        && new.conflist().is_none();
     let message = "the conflist's name and mode have no effect, since this node was installed without one; \
                    add --conflist FILE, or --no-conflist=false for flannel's";
     is_ignored.then(|| Warning::new(WarningKind::SettingsDropped, message))
@@ -74,10 +108,15 @@ pub fn without_effect(settings: &Settings, new: &Generation) -> Option<Warning> 
 
 /// The record holds filled-in text, so values reach only the configs that the run names.
 pub fn unused_values(settings: &Settings, unused: &BTreeSet<String>) -> Option<Warning> {
-    let message = if settings.config_files().next().is_none() && (settings.vars_file.is_some() || !unused.is_empty()) {
+    let message = if settings.config_files().next().is_none()
+        && (settings.vars_file.is_some() || !unused.is_empty())
+    {
         "--var and --vars-file fill nothing in, since this run names no config; add --conflist or --network".into()
     } else if !unused.is_empty() {
-        format!("no config of this run uses --var {}; a comma before NAME= starts another variable", text::list(unused))
+        format!(
+            "no config of this run uses --var {}; a comma before NAME= starts another variable",
+            text::list(unused)
+        )
     } else {
         return None;
     };

@@ -41,29 +41,58 @@ pub struct Mirror {
 }
 
 /// With `unpacks`, it is for an image: each archive is there only [unpacked](unpacked).
-pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, unpacks: bool, hooks: &Hooks) -> Result<Mirror> {
+pub fn write(
+    settings: &Settings,
+    architectures: &[Arch],
+    dir: &Path,
+    unpacks: bool,
+    hooks: &Hooks,
+) -> Result<Mirror> {
     durable::check_writable(dir)?;
     let workspace = Workspace::new(dir.into(), 0o755);
     Workspace::sweep(dir);
-    let skips_flannel = settings.selection.skip.as_ref().is_some_and(|skip| skip.matches(FLANNEL));
-    let projects: &[Project] = if skips_flannel { &[Project::Plugins] } else { &[Project::Plugins, Project::Flannel] };
+    let skips_flannel = settings
+        .selection
+        .skip
+        .as_ref()
+        .is_some_and(|skip| skip.matches(FLANNEL));
+    let projects: &[Project] = if skips_flannel {
+        &[Project::Plugins]
+    } else {
+        &[Project::Plugins, Project::Flannel]
+    };
 
     let mut wanted = Vec::new();
     for &project in projects {
         let choice = choice(settings, project);
         for &arch in architectures {
-            let release =
-                Release { project, version: choice.version.clone().unwrap_or(project.default_version()), arch };
+            let release = Release {
+                project,
+                version: choice.version.clone().unwrap_or(project.default_version()),
+                arch,
+            };
             let path = dir.join(release.paths().first().map_or("", String::as_str));
             let request = from_mirrors(&release, choice, &settings.downloading);
-            wanted.push((request, project.to_string(), release.version.to_string(), arch, path));
+            wanted.push((
+                request,
+                project.to_string(),
+                release.version.to_string(),
+                arch,
+                path,
+            ));
         }
     }
     for (name, choice) in settings.sources.iter().flatten() {
         for &arch in architectures {
             let request = sources::request(name, choice, arch, &settings.downloading)?;
             let path = dir.join(choice.path_in_mirror(name, arch));
-            wanted.push((request, name.clone(), choice.version.clone().unwrap_or_default(), arch, path));
+            wanted.push((
+                request,
+                name.clone(),
+                choice.version.clone().unwrap_or_default(),
+                arch,
+                path,
+            ));
         }
     }
 
@@ -71,9 +100,15 @@ pub fn write(settings: &Settings, architectures: &[Arch], dir: &Path, unpacks: b
     for (request, project, version, arch, path) in wanted {
         let download = || download::get(&request, &settings.downloading, &workspace, hooks);
         let (sha256, path) = if unpacks {
-            let bare_name = project.parse::<Project>().is_err().then_some(project.as_str());
+            let bare_name = project
+                .parse::<Project>()
+                .is_err()
+                .then_some(project.as_str());
             let folder = unpacked::folder(&path);
-            (mirror.put_unpacked(&folder, &request, download()?, bare_name, &workspace)?, folder)
+            (
+                mirror.put_unpacked(&folder, &request, download()?, bare_name, &workspace)?,
+                folder,
+            )
         } else {
             (mirror.put_archive(&path, &request, download)?, path)
         };
@@ -96,17 +131,28 @@ impl Mirror {
         download: impl Fn() -> Result<Verified>,
     ) -> Result<Digest> {
         // Only a pinned digest vouches for what is there: its checksum file may be of our own making.
-        let is_pinned = |present: &Digest| request.accepted.iter().any(|(digests, _)| digests.contains(present));
+        let is_pinned = |present: &Digest| {
+            request
+                .accepted
+                .iter()
+                .any(|(digests, _)| digests.contains(present))
+        };
         let sha256 = match digest_at(path).filter(is_pinned) {
             Some(present) => present,
             None => {
                 let verified = download()?;
-                self.warnings.extend(warn_if_unpinned(request, verified.sha256, verified.trust));
-                self.put(path, verified.sha256, |file| copy_whole(&verified.file, file, path))?;
+                self.warnings
+                    .extend(warn_if_unpinned(request, verified.sha256, verified.trust));
+                self.put(path, verified.sha256, |file| {
+                    copy_whole(&verified.file, file, path)
+                })?;
                 verified.sha256
             }
         };
-        self.put_text(&path.with_added_extension("sha256"), &format!("{sha256}  {}\n", base_name(path)))?;
+        self.put_text(
+            &path.with_added_extension("sha256"),
+            &format!("{sha256}  {}\n", base_name(path)),
+        )?;
         Ok(sha256)
     }
 
@@ -118,9 +164,23 @@ impl Mirror {
         bare_name: Option<&str>,
         workspace: &Workspace,
     ) -> Result<Digest> {
-        let Verified { file, sha256, trust, location } = verified;
-        self.warnings.extend(warn_if_unpinned(request, sha256, trust));
-        let members = archive::unpack(file, &location.to_string(), workspace, Wishes { bare_name, ..Wishes::ALL })?;
+        let Verified {
+            file,
+            sha256,
+            trust,
+            location,
+        } = verified;
+        self.warnings
+            .extend(warn_if_unpinned(request, sha256, trust));
+        let members = archive::unpack(
+            file,
+            &location.to_string(),
+            workspace,
+            Wishes {
+                bare_name,
+                ..Wishes::ALL
+            },
+        )?;
         for digest in members.values() {
             let blob = workspace.dir()?.join(digest.to_string());
             self.put(&folder.join(digest.to_string()), *digest, |file| {
@@ -128,12 +188,19 @@ impl Mirror {
             })?;
         }
         let contents = Contents { sha256, members };
-        self.put_text(&folder.join(CONTENTS), &format!("{:#}\n", serde_json::json!(contents)))?;
+        self.put_text(
+            &folder.join(CONTENTS),
+            &format!("{:#}\n", serde_json::json!(contents)),
+        )?;
 
         // The programs of an archive that had this name before.
         let is_stale = |digest: Digest| !contents.members.values().any(|member| *member == digest);
         for name in names_in(folder)? {
-            if name.to_str().and_then(|name| name.parse().ok()).is_some_and(is_stale) {
+            if name
+                .to_str()
+                .and_then(|name| name.parse().ok())
+                .is_some_and(is_stale)
+            {
                 durable::remove(&folder.join(name))?;
             }
         }
@@ -141,16 +208,30 @@ impl Mirror {
     }
 
     fn put_text(&mut self, path: &Path, text: &str) -> Result<()> {
-        self.put(path, Digest::of(text.as_bytes()), |file| file.write(text.as_bytes()))
+        self.put(path, Digest::of(text.as_bytes()), |file| {
+            file.write(text.as_bytes())
+        })
     }
 
     /// Writes a file that any web server can read, unless it is already there.
-    fn put(&mut self, path: &Path, sha256: Digest, fill: impl FnOnce(&mut NewFile) -> Result<()>) -> Result<()> {
+    fn put(
+        &mut self,
+        path: &Path,
+        sha256: Digest,
+        fill: impl FnOnce(&mut NewFile) -> Result<()>,
+    ) -> Result<()> {
         let present = digest_at(path);
         if present != Some(sha256) {
             durable::create_dir(parent(path), 0o755)?;
             durable::replace_with(path, |file| fill(file).and_then(|()| file.set_mode(0o644)))?;
-            self.written.push((if present.is_some() { Action::Replace } else { Action::Create }, path.into()));
+            self.written.push((
+                if present.is_some() {
+                    Action::Replace
+                } else {
+                    Action::Create
+                },
+                path.into(),
+            ));
         }
         Ok(())
     }

@@ -27,17 +27,27 @@ pub struct Desired {
 
 impl Resolver<'_> {
     pub fn resolve(&self) -> Result<Desired> {
-        let Settings { layout, prune, config, .. } = self.settings;
+        let Settings {
+            layout,
+            prune,
+            config,
+            ..
+        } = self.settings;
         let recorded_dirs = self.installed().map(Generation::directories);
         layout.check_apart(recorded_dirs)?;
         let (bin_dir, conf_dir) = layout.directories(recorded_dirs);
-        let declares_nothing = !self.settings.declares_plugins() && !self.settings.declares_config();
+        let declares_nothing =
+            !self.settings.declares_plugins() && !self.settings.declares_config();
 
         let mut generation = match self.installed() {
             Some(installed) if declares_nothing => installed.moved_to(bin_dir, conf_dir),
             _ => {
-                let mut fresh =
-                    Generation { bin_dir, conf_dir, uid: nix::unistd::geteuid().as_raw(), ..Generation::default() };
+                let mut fresh = Generation {
+                    bin_dir,
+                    conf_dir,
+                    uid: nix::unistd::geteuid().as_raw(),
+                    ..Generation::default()
+                };
                 self.choose_config_rules(&mut fresh);
                 fresh
             }
@@ -47,29 +57,43 @@ impl Resolver<'_> {
         let mut warnings = Vec::new();
         let networks = self.choose_configs(&mut generation, &mut warnings)?;
         self.choose_plugins(&mut generation, &networks, &mut warnings)?;
-        warnings.extend(self.installed().and_then(|old| dropped::warning(self.settings, old, &generation)));
+        warnings.extend(
+            self.installed()
+                .and_then(|old| dropped::warning(self.settings, old, &generation)),
+        );
         warnings.extend(dropped::without_effect(self.settings, &generation));
         warnings.extend(self.runtime_mismatch(&generation));
 
         if declares_nothing && !prune && self.installed() == Some(&generation) {
-            return Ok(Desired { goal: Goal::Keep(Some(generation)), warnings });
+            return Ok(Desired {
+                goal: Goal::Keep(Some(generation)),
+                warnings,
+            });
         }
-        let has_recorded_plugins = self
-            .installed()
-            .is_some_and(|old| old.plugins().eq(generation.plugins()) && old.sources == generation.sources);
+        let has_recorded_plugins = self.installed().is_some_and(|old| {
+            old.plugins().eq(generation.plugins()) && old.sources == generation.sources
+        });
         let declaration = Declaration {
             prune: *prune,
             sets_mode: config.mode.is_some(),
             inherits_plugins: has_recorded_plugins && !self.settings.declares_plugins(),
-            inherits_conflist: config.source.is_none() && config.name.is_none() && config.mode.is_none(),
+            inherits_conflist: config.source.is_none()
+                && config.name.is_none()
+                && config.mode.is_none(),
             generation,
         };
-        Ok(Desired { goal: Goal::Declare(declaration), warnings })
+        Ok(Desired {
+            goal: Goal::Declare(declaration),
+            warnings,
+        })
     }
 
     fn runtime_mismatch(&self, generation: &Generation) -> Option<Warning> {
         let root = &self.node.root;
-        let conf_dir = generation.conflist().is_some().then_some(generation.conf_dir.as_path());
+        let conf_dir = generation
+            .conflist()
+            .is_some()
+            .then_some(generation.conf_dir.as_path());
         let runtime = runtime::find(self.node, &generation.bin_dir, conf_dir, true).runtime?;
         let mismatch = runtime.mismatch(root, &generation.bin_dir, conf_dir)?;
         Some(Warning::new(

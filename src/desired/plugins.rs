@@ -27,10 +27,15 @@ impl Resolver<'_> {
     ) -> Result<()> {
         match self.installed() {
             // A run that declares only the config leaves the plugins as they are.
-            Some(installed) if !self.settings.declares_plugins() => generation.take_plugins_of(installed),
+            Some(installed) if !self.settings.declares_plugins() => {
+                generation.take_plugins_of(installed)
+            }
             _ => {
                 let selection = self.settings.selection.clone();
-                let reused = self.reused().map(|reused| reused.rules.clone()).unwrap_or_default();
+                let reused = self
+                    .reused()
+                    .map(|reused| reused.rules.clone())
+                    .unwrap_or_default();
                 generation.rules.only = selection.only.unwrap_or(reused.only);
                 generation.rules.skip = selection.skip.unwrap_or(reused.skip);
                 generation.rules.if_missing = selection.if_missing.unwrap_or(reused.if_missing);
@@ -41,8 +46,14 @@ impl Resolver<'_> {
 
         self.choose_sources(generation)?;
 
-        let needs_flannel = networks.iter().flat_map(|network| network.needs()).any(|need| need.name == FLANNEL);
-        if needs_flannel && generation.plugin_named(FLANNEL).is_none() && generation.rules.selects(FLANNEL) {
+        let needs_flannel = networks
+            .iter()
+            .flat_map(|network| network.needs())
+            .any(|need| need.name == FLANNEL);
+        if needs_flannel
+            && generation.plugin_named(FLANNEL).is_none()
+            && generation.rules.selects(FLANNEL)
+        {
             self.add_release(Project::Flannel, generation, warnings)?;
         }
         check_only(generation)
@@ -51,13 +62,19 @@ impl Resolver<'_> {
     fn add_local_plugins(&self, generation: &mut Generation) -> Result<()> {
         if let Some(local) = &self.settings.selection.local {
             for (name, path) in local {
-                generation.add(name, File::of_plugin(self.local_digest(path)?, LOCAL_ORIGIN, Some(path.clone())));
+                generation.add(
+                    name,
+                    File::of_plugin(self.local_digest(path)?, LOCAL_ORIGIN, Some(path.clone())),
+                );
             }
             return Ok(());
         }
         for (path, file) in self.reused().into_iter().flat_map(Generation::plugins) {
             let name = base_name(path);
-            if file.plugin().is_some_and(|plugin| plugin.local_file.is_some()) && !generation.rules.skip.matches(&name)
+            if file
+                .plugin()
+                .is_some_and(|plugin| plugin.local_file.is_some())
+                && !generation.rules.skip.matches(&name)
             {
                 generation.add(&name, file.clone());
             }
@@ -65,7 +82,12 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn add_release(&self, project: Project, generation: &mut Generation, warnings: &mut Vec<Warning>) -> Result<()> {
+    fn add_release(
+        &self,
+        project: Project,
+        generation: &mut Generation,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<()> {
         let source = self.release(project, generation, warnings)?;
         for (name, digest) in &source.members {
             if generation.rules.selects(name) && generation.plugin_named(name).is_none() {
@@ -79,8 +101,13 @@ impl Resolver<'_> {
     /// Copies the file in, unless the record already has these bytes.
     pub(super) fn local_digest(&self, path: &Path) -> Result<Digest> {
         let digest = file::digest(path).doing("read", path);
-        let digest = digest.map_err(|error| error.of_input(Kind::InvalidPlugin, "check the path given to --plugin"))?;
-        if self.record.is_some_and(|record| record.blobs().contains(&digest)) {
+        let digest = digest.map_err(|error| {
+            error.of_input(Kind::InvalidPlugin, "check the path given to --plugin")
+        })?;
+        if self
+            .record
+            .is_some_and(|record| record.blobs().contains(&digest))
+        {
             Ok(digest)
         } else {
             self.workspace.import(path)
@@ -90,7 +117,9 @@ impl Resolver<'_> {
     /// Gets again the plugins of `generation` of which the node has no good copy.
     pub fn refill(&self, generation: &Generation, lacking: &BTreeSet<Digest>) -> Result<()> {
         for (_, file) in generation.plugins() {
-            let Some(plugin) = file.plugin() else { continue };
+            let Some(plugin) = file.plugin() else {
+                continue;
+            };
             if !lacking.contains(&file.sha256) || self.workspace.blob(file.sha256).is_some() {
                 continue;
             }
@@ -110,7 +139,11 @@ impl Resolver<'_> {
 
 /// A plain name in `--only` that no source has is a slip, and would pass unnoticed.
 fn check_only(generation: &Generation) -> Result<()> {
-    let offered: Vec<&String> = generation.sources.values().flat_map(|source| source.members.keys()).collect();
+    let offered: Vec<&String> = generation
+        .sources
+        .values()
+        .flat_map(|source| source.members.keys())
+        .collect();
     let is_unknown = |name: &&String| {
         !name.contains(['*', '?', '[', '{'])
             && *name != FLANNEL
@@ -121,7 +154,10 @@ fn check_only(generation: &Generation) -> Result<()> {
     if names.is_empty() {
         return Ok(());
     }
-    Err(Error::new(Kind::MissingPlugin, format!("--only names {names}, which the archive does not hold"))
-        .detail(format!("it holds {}", text::list(offered)))
-        .remedy("correct the name"))
+    Err(Error::new(
+        Kind::MissingPlugin,
+        format!("--only names {names}, which the archive does not hold"),
+    )
+    .detail(format!("it holds {}", text::list(offered)))
+    .remedy("correct the name"))
 }

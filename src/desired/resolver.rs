@@ -46,7 +46,11 @@ impl Resolver<'_> {
 
     /// The generation whose rules stand in for those that the run leaves out.
     pub(super) fn reused(&self) -> Option<&Generation> {
-        if self.settings.reuses { self.installed() } else { None }
+        if self.settings.reuses {
+            self.installed()
+        } else {
+            None
+        }
     }
 
     /// Spares a download to a user who could not install it. A read-only mount is left for later,

@@ -23,19 +23,35 @@ fn is_further(key: &str) -> bool {
 }
 
 /// The mirrors come first, so that a node needs no way to the source itself.
-pub fn request(name: &str, choice: &SourceChoice, arch: Arch, downloading: &Downloading) -> Result<Request> {
-    let own =
-        choice.locations(arch).map_err(|reason| Error::new(Kind::Settings, format!("in [source.{name}], {reason}")))?;
-    let file = own.first().map(|location| location.file_name()).unwrap_or_default();
-    let in_mirrors =
-        mirrors(downloading, downloading.declares_mirror).map(|mirror| mirror.join(&choice.path_in_mirror(name, arch)));
+pub fn request(
+    name: &str,
+    choice: &SourceChoice,
+    arch: Arch,
+    downloading: &Downloading,
+) -> Result<Request> {
+    let own = choice
+        .locations(arch)
+        .map_err(|reason| Error::new(Kind::Settings, format!("in [source.{name}], {reason}")))?;
+    let file = own
+        .first()
+        .map(|location| location.file_name())
+        .unwrap_or_default();
+    let in_mirrors = mirrors(downloading, downloading.declares_mirror)
+        .map(|mirror| mirror.join(&choice.path_in_mirror(name, arch)));
     Ok(Request {
         pin_setting: format!("sha256 in [source.{name}]"),
         what: format!(
             "the source {name}{} for {arch}",
-            choice.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default()
+            choice
+                .version
+                .as_ref()
+                .map(|version| format!(" {version}"))
+                .unwrap_or_default()
         ),
-        sources: in_mirrors.chain(own).map(|location| vec![location]).collect(),
+        sources: in_mirrors
+            .chain(own)
+            .map(|location| vec![location])
+            .collect(),
         accepted: Some((checksum::digests_for(&choice.pins, &file), Trust::Pin)),
     })
 }
@@ -43,11 +59,17 @@ pub fn request(name: &str, choice: &SourceChoice, arch: Arch, downloading: &Down
 impl Resolver<'_> {
     pub(super) fn choose_sources(&self, generation: &mut Generation) -> Result<()> {
         generation.sources.retain(|key, _| !is_further(key));
-        generation.files.retain(|_, file| file.plugin().is_none_or(|plugin| !is_further(&plugin.origin)));
+        generation.files.retain(|_, file| {
+            file.plugin()
+                .is_none_or(|plugin| !is_further(&plugin.origin))
+        });
 
         if let Some(choices) = &self.settings.sources {
             for (name, choice) in choices {
-                let source = Source { only: choice.only.clone(), ..self.source(name, choice, generation)? };
+                let source = Source {
+                    only: choice.only.clone(),
+                    ..self.source(name, choice, generation)?
+                };
                 add(generation, name, source)?;
             }
         } else if let (Some(installed), true) = (self.installed(), self.settings.keeps_extras()) {
@@ -58,25 +80,48 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    pub(super) fn source(&self, name: &str, choice: &SourceChoice, generation: &Generation) -> Result<Source> {
+    pub(super) fn source(
+        &self,
+        name: &str,
+        choice: &SourceChoice,
+        generation: &Generation,
+    ) -> Result<Source> {
         let request = request(name, choice, self.settings.arch, &self.settings.downloading)?;
-        let pins = request.accepted.as_ref().map_or(&[][..], |(digests, _)| digests);
+        let pins = request
+            .accepted
+            .as_ref()
+            .map_or(&[][..], |(digests, _)| digests);
         // Another version is downloaded, so that a digest that was not updated with it fails here as on a new node.
         let is_wanted = |known: &&Source| {
             pins.contains(&known.sha256)
                 && known.arch == self.settings.arch.to_string()
                 && known.version == choice.version
         };
-        let recorded =
-            self.record.into_iter().flat_map(|record| record.generations()).filter_map(|it| it.sources.get(name));
-        let unpacked: Vec<Source> =
-            self.unpacked.list().iter().filter(|it| it.name == name).map(|it| it.source.clone()).collect();
+        let recorded = self
+            .record
+            .into_iter()
+            .flat_map(|record| record.generations())
+            .filter_map(|it| it.sources.get(name));
+        let unpacked: Vec<Source> = self
+            .unpacked
+            .list()
+            .iter()
+            .filter(|it| it.name == name)
+            .map(|it| it.source.clone())
+            .collect();
         if let Some(known) = recorded.chain(&unpacked).find(is_wanted) {
             return Ok(known.clone());
         }
 
-        let wishes = Wishes { bare_name: Some(name), ..Wishes::ALL };
-        let Obtained { contents, trust, location } = self.obtain(&request, generation, wishes)?;
+        let wishes = Wishes {
+            bare_name: Some(name),
+            ..Wishes::ALL
+        };
+        let Obtained {
+            contents,
+            trust,
+            location,
+        } = self.obtain(&request, generation, wishes)?;
         let source = Source {
             members: contents.members,
             version: choice.version.clone(),
@@ -88,24 +133,57 @@ impl Resolver<'_> {
             only: choice.only.clone(),
             unknown: Unknown::new(),
         };
-        self.unpacked.list().push(Download { name: name.into(), source: source.clone(), warning: None });
+        self.unpacked.list().push(Download {
+            name: name.into(),
+            source: source.clone(),
+            warning: None,
+        });
         Ok(source)
     }
 
     /// Unpacks a recorded source once more, from any place that has the very same bytes.
-    pub(super) fn fetch_source_again(&self, name: &str, known: &Source, generation: &Generation) -> Result<()> {
-        let declared = self.settings.sources.as_ref().and_then(|sources| sources.get(name));
+    pub(super) fn fetch_source_again(
+        &self,
+        name: &str,
+        known: &Source,
+        generation: &Generation,
+    ) -> Result<()> {
+        let declared = self
+            .settings
+            .sources
+            .as_ref()
+            .and_then(|sources| sources.get(name));
         let choice = SourceChoice::recorded(declared, known);
-        let request = request(name, &choice, self.settings.arch, &self.settings.downloading)?;
-        let request = Request { accepted: Some((vec![known.sha256], Trust::Pin)), ..request };
-        self.obtain(&request, generation, Wishes { bare_name: Some(name), ..Wishes::ALL }).map(drop)
+        let request = request(
+            name,
+            &choice,
+            self.settings.arch,
+            &self.settings.downloading,
+        )?;
+        let request = Request {
+            accepted: Some((vec![known.sha256], Trust::Pin)),
+            ..request
+        };
+        self.obtain(
+            &request,
+            generation,
+            Wishes {
+                bare_name: Some(name),
+                ..Wishes::ALL
+            },
+        )
+        .map(drop)
     }
 }
 
 fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
     let is_plain = |pattern: &&String| !pattern.contains(['*', '?', '[', '{']);
-    if let Some(absent) =
-        source.only.patterns().iter().filter(is_plain).find(|plugin| !source.members.contains_key(*plugin))
+    if let Some(absent) = source
+        .only
+        .patterns()
+        .iter()
+        .filter(is_plain)
+        .find(|plugin| !source.members.contains_key(*plugin))
     {
         return Err(Error::new(
             Kind::MissingPlugin,
@@ -116,16 +194,28 @@ fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
     }
 
     for (plugin, digest) in &source.members {
-        if !(source.only.is_empty() || source.only.matches(plugin)) || generation.rules.skip.matches(plugin) {
+        if !(source.only.is_empty() || source.only.matches(plugin))
+            || generation.rules.skip.matches(plugin)
+        {
             continue;
         }
-        match generation.plugin_named(plugin).and_then(File::plugin).cloned() {
+        match generation
+            .plugin_named(plugin)
+            .and_then(File::plugin)
+            .cloned()
+        {
             Some(other) if other.local_file.is_some() => continue,
             // flannel's own release only stands in where nothing else supplies the plugin.
             Some(other) if other.origin == FLANNEL => drop(generation.sources.remove(FLANNEL)),
-            Some(other) if other.origin == source_name(&other.origin) && other.origin != LOCAL_ORIGIN => {
-                let message = format!("two sources supply the plugin {plugin}: {} and {name}", other.origin);
-                return Err(Error::new(Kind::Settings, message).remedy("leave it out of one of them with `only`"));
+            Some(other)
+                if other.origin == source_name(&other.origin) && other.origin != LOCAL_ORIGIN =>
+            {
+                let message = format!(
+                    "two sources supply the plugin {plugin}: {} and {name}",
+                    other.origin
+                );
+                return Err(Error::new(Kind::Settings, message)
+                    .remedy("leave it out of one of them with `only`"));
             }
             _ => {}
         }

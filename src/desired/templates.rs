@@ -31,67 +31,118 @@ pub enum Read {
 }
 
 impl Filler {
-    pub fn new(root: &Root, given: Option<&Variables>, vars_file: Option<&PathBuf>) -> Result<Self> {
-        let unused = given.into_iter().flat_map(Variables::keys).cloned().collect();
-        let Some(path) = vars_file else { return Ok(Self { variables: given.cloned(), unused, awaited: None }) };
+    pub fn new(
+        root: &Root,
+        given: Option<&Variables>,
+        vars_file: Option<&PathBuf>,
+    ) -> Result<Self> {
+        let unused = given
+            .into_iter()
+            .flat_map(Variables::keys)
+            .cloned()
+            .collect();
+        let Some(path) = vars_file else {
+            return Ok(Self {
+                variables: given.cloned(),
+                unused,
+                awaited: None,
+            });
+        };
         let real = root.follow(path);
         let bytes = match file::read(&real) {
             Err(cause) if leads_nowhere(&cause) => Vec::new(),
-            read => {
-                read.doing("read", &real).map_err(|error| error.of_input(Kind::InvalidConfig, "check --vars-file"))?
-            }
+            read => read
+                .doing("read", &real)
+                .map_err(|error| error.of_input(Kind::InvalidConfig, "check --vars-file"))?,
         };
 
-        let invalid =
-            |reason| Error::new(Kind::InvalidConfig, format!("{} {reason}", path.display())).remedy("correct the file");
+        let invalid = |reason| {
+            Error::new(Kind::InvalidConfig, format!("{} {reason}", path.display()))
+                .remedy("correct the file")
+        };
         let mut variables = variables::parse_file(&bytes).map_err(invalid)?;
         variables.extend(given.cloned().unwrap_or_default());
-        Ok(Self { variables: Some(variables), unused, awaited: bytes.is_empty().then(|| path.clone()) })
+        Ok(Self {
+            variables: Some(variables),
+            unused,
+            awaited: bytes.is_empty().then(|| path.clone()),
+        })
     }
 
     pub fn conflist(&mut self, path: &Path) -> Result<Read> {
-        self.read(path, "--conflist", |text| parse(text, &path.display().to_string()))
+        self.read(path, "--conflist", |text| {
+            parse(text, &path.display().to_string())
+        })
     }
 
     pub fn network(&mut self, path: &Path) -> Result<Read> {
         let name = base_name(path);
         if !is_file_name(&name) || !is_config_name(&name) {
-            let message = format!("--network names {}, which no runtime would load", path.display());
-            return Err(
-                Error::new(Kind::Settings, message).remedy("give the file a name that ends in .conflist or .conf")
+            let message = format!(
+                "--network names {}, which no runtime would load",
+                path.display()
             );
+            return Err(Error::new(Kind::Settings, message)
+                .remedy("give the file a name that ends in .conflist or .conf"));
         }
         self.read(path, "--network", |text| {
-            let config = Config { is_conflist: false, ..parse(text, &path.display().to_string())? };
+            let config = Config {
+                is_conflist: false,
+                ..parse(text, &path.display().to_string())?
+            };
             if is_list_name(&name) {
                 return Ok(config);
             }
             // Under this name only a single plugin is read, so it is not wrapped into a list.
-            let network =
-                NetworkConfig::load(text.as_bytes(), false).map_err(|reason| invalid(&config.origin, &reason))?;
-            Ok(Config { text: text.into(), network: Arc::new(network), ..config })
+            let network = NetworkConfig::load(text.as_bytes(), false)
+                .map_err(|reason| invalid(&config.origin, &reason))?;
+            Ok(Config {
+                text: text.into(),
+                network: Arc::new(network),
+                ..config
+            })
         })
     }
 
-    fn read(&mut self, path: &Path, flag: &str, parse: impl Fn(&str) -> Result<Config>) -> Result<Read> {
+    fn read(
+        &mut self,
+        path: &Path,
+        flag: &str,
+        parse: impl Fn(&str) -> Result<Config>,
+    ) -> Result<Read> {
         let bytes = file::read_input(path).doing("read", path);
-        let bytes = bytes.map_err(|error| error.of_input(Kind::InvalidConfig, &format!("check {flag}")))?;
+        let bytes =
+            bytes.map_err(|error| error.of_input(Kind::InvalidConfig, &format!("check {flag}")))?;
         let origin = path.display().to_string();
         let template = text::decode(&bytes).map_err(|reason| invalid(&origin, &reason))?;
-        let Some(variables) = &self.variables else { return parse(&template).map(Read::Filled) };
-        self.unused.retain(|name| !variables::names_in(&template).any(|used| used == name));
+        let Some(variables) = &self.variables else {
+            return parse(&template).map(Read::Filled);
+        };
+        self.unused
+            .retain(|name| !variables::names_in(&template).any(|used| used == name));
 
         match variables::substitute(&template, |name| variables.get(name).cloned()) {
             Ok(text) => parse(&text).map(Read::Filled),
             Err(Unfilled::Unknown(_)) if self.awaited.is_some() => {
-                let sketch = variables::substitute(&template, |name| variables.get(name).cloned().or(Some("0".into())));
-                Ok(Read::Waiting(sketch.ok().and_then(|text| parse(&text).ok())))
+                let sketch = variables::substitute(&template, |name| {
+                    variables.get(name).cloned().or(Some("0".into()))
+                });
+                Ok(Read::Waiting(
+                    sketch.ok().and_then(|text| parse(&text).ok()),
+                ))
             }
             Err(Unfilled::Unknown(mut reason)) => {
-                for other in variables::names_in(&template).filter(|name| !variables.contains_key(*name)).skip(1) {
+                for other in variables::names_in(&template)
+                    .filter(|name| !variables.contains_key(*name))
+                    .skip(1)
+                {
                     reason += &format!(", nor does {other} have one");
                 }
-                let known = if variables.is_empty() { "none".into() } else { text::first_few(variables.keys()) };
+                let known = if variables.is_empty() {
+                    "none".into()
+                } else {
+                    text::first_few(variables.keys())
+                };
                 Err(invalid(&origin, &reason)
                     .detail(format!("these have one: {known}"))
                     .remedy("correct the name, or set it with --var"))
@@ -102,8 +153,14 @@ impl Filler {
 }
 
 pub fn parse(text: &str, origin: &str) -> Result<Config> {
-    let (network, text) = NetworkConfig::from_input(text.as_bytes()).map_err(|reason| invalid(origin, &reason))?;
-    Ok(Config { origin: origin.into(), text: text.into(), network: Arc::new(network), is_conflist: true })
+    let (network, text) =
+        NetworkConfig::from_input(text.as_bytes()).map_err(|reason| invalid(origin, &reason))?;
+    Ok(Config {
+        origin: origin.into(),
+        text: text.into(),
+        network: Arc::new(network),
+        is_conflist: true,
+    })
 }
 
 fn invalid(origin: &str, reason: &str) -> Error {

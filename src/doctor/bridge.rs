@@ -22,12 +22,21 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surroundings, 
     }
 
     for interface in interfaces(&network.config, surroundings.subnet_file(&network.config)) {
-        let Some(bridge) = interface.bridge().and_then(|name| live.link(name)) else { continue };
+        let Some(bridge) = interface.bridge().and_then(|name| live.link(name)) else {
+            continue;
+        };
         // The plugin brings the bridge up and gives it its address for each pod, but puts no route back.
         let has_pods = live.ports(bridge).any(|port| port.kind == "veth");
         if has_pods && !bridge.is_up {
-            let evidence = format!("the bridge {} is down, so its pods have no network", bridge.name);
-            exam.find(Code::BridgeDown, evidence, format!("ip link set {} up", quoted(&bridge.name)));
+            let evidence = format!(
+                "the bridge {} is down, so its pods have no network",
+                bridge.name
+            );
+            exam.find(
+                Code::BridgeDown,
+                evidence,
+                format!("ip link set {} up", quoted(&bridge.name)),
+            );
         }
         if interface.gateway_bridge().is_none() {
             continue;
@@ -44,10 +53,17 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surroundings, 
 
 fn clash_remedy(clash: &Clash, live: &Network) -> String {
     let obstacle = quoted(clash.obstacle());
-    let has_ports = live.link(clash.obstacle()).is_some_and(|link| live.ports(link).next().is_some());
+    let has_ports = live
+        .link(clash.obstacle())
+        .is_some_and(|link| live.ports(link).next().is_some());
     match clash {
-        _ if clash.is_obstacle_vital() => format!("ip -d address show {obstacle}  # {}", proof::remedy_for(clash)),
-        Clash::OtherAddress { address, wanted, .. } => {
+        _ if clash.is_obstacle_vital() => format!(
+            "ip -d address show {obstacle}  # {}",
+            proof::remedy_for(clash)
+        ),
+        Clash::OtherAddress {
+            address, wanted, ..
+        } => {
             let remove = match address.addr() {
                 IpAddr::V4(_) => format!("ip -4 address flush dev {obstacle}"),
                 IpAddr::V6(_) => format!("ip address del {address} dev {obstacle}"),
@@ -66,10 +82,19 @@ fn clash_remedy(clash: &Clash, live: &Network) -> String {
 
 fn check_route(exam: &mut Exam<'_>, bridge: &Link, range: &Range) {
     let subnet = range.subnet;
-    let leads_there = |route: &IpNet| subnet.contains(route) || (route.contains(&subnet) && route.prefix_len() > 0);
+    let leads_there = |route: &IpNet| {
+        subnet.contains(route) || (route.contains(&subnet) && route.prefix_len() > 0)
+    };
     if bridge.is_up && !bridge.routes.iter().any(leads_there) {
-        let evidence = format!("the node has no route to {subnet} by {}, so nothing reaches its pods", bridge.name);
-        exam.find(Code::BridgeDown, evidence, format!("ip route replace {subnet} dev {}", quoted(&bridge.name)));
+        let evidence = format!(
+            "the node has no route to {subnet} by {}, so nothing reaches its pods",
+            bridge.name
+        );
+        exam.find(
+            Code::BridgeDown,
+            evidence,
+            format!("ip route replace {subnet} dev {}", quoted(&bridge.name)),
+        );
     }
 }
 
@@ -77,10 +102,25 @@ fn check_route(exam: &mut Exam<'_>, bridge: &Link, range: &Range) {
 fn check_lost_gateway(exam: &mut Exam<'_>, network: &InUse, bridge: &Link, range: &Range) {
     let leases = pods::leases(exam.root, &network.config.lease_dir()).unwrap_or_default();
     // Under forceAddress the next pod replaces another IPv4 address.
-    let has_another = range.gateway.is_ipv4() && bridge.addresses.iter().any(|address| address.addr().is_ipv4());
-    if !has_another && leases.iter().any(|lease| (range.first..=range.last).contains(lease)) {
+    let has_another = range.gateway.is_ipv4()
+        && bridge
+            .addresses
+            .iter()
+            .any(|address| address.addr().is_ipv4());
+    if !has_another
+        && leases
+            .iter()
+            .any(|lease| (range.first..=range.last).contains(lease))
+    {
         let gateway = range.gateway_address();
-        let evidence = format!("the bridge {} lacks the address {gateway}, so its pods have no gateway", bridge.name);
-        exam.find(Code::BridgeDown, evidence, format!("ip address replace {gateway} dev {}", quoted(&bridge.name)));
+        let evidence = format!(
+            "the bridge {} lacks the address {gateway}, so its pods have no gateway",
+            bridge.name
+        );
+        exam.find(
+            Code::BridgeDown,
+            evidence,
+            format!("ip address replace {gateway} dev {}", quoted(&bridge.name)),
+        );
     }
 }

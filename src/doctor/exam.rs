@@ -58,11 +58,14 @@ impl Exam<'_> {
     }
 
     pub fn is_recorded(&self, path: &Path) -> bool {
-        self.installed.is_some_and(|installed| installed.files.contains_key(path))
+        self.installed
+            .is_some_and(|installed| installed.files.contains_key(path))
     }
 
     pub fn has_pods_on(&self, network: &str) -> bool {
-        self.attachments.iter().any(|attachment| attachment.network == network)
+        self.attachments
+            .iter()
+            .any(|attachment| attachment.network == network)
     }
 
     pub fn find(&mut self, code: Code, evidence: String, remedy: impl Into<String>) {
@@ -94,6 +97,7 @@ impl Exam<'_> {
 
     /// Notes what could not be read, rather than guess.
     pub fn readable<T>(&mut self, what: &str, read: Result<T>) -> Option<T> {
-        read.map_err(|error| self.skipped(format!("{what}: {}", error.message))).ok()
+        read.map_err(|error| self.skipped(format!("{what}: {}", error.message)))
+            .ok()
     }
 }

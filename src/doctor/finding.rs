@@ -4,7 +4,9 @@ use serde::Serialize;
 use strum::{Display, EnumIter, VariantNames};
 
 /// In the order in which their remedies must be applied. Its name is public, as `findings[].code`.
-#[derive(Clone, Copy, Debug, Display, EnumIter, Eq, Ord, PartialEq, PartialOrd, Serialize, VariantNames)]
+#[derive(
+    Clone, Copy, Debug, Display, EnumIter, Eq, Ord, PartialEq, PartialOrd, Serialize, VariantNames,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Code {
@@ -80,7 +82,16 @@ pub struct Note {
 
 impl Finding {
     pub fn new(code: Code, evidence: String, remedy: String) -> Self {
-        let severity = if code < Code::UnfinishedRun { Severity::Error } else { Severity::Warning };
-        Self { code, severity, evidence, remedy }
+        let severity = if code < Code::UnfinishedRun {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
+        Self {
+            code,
+            severity,
+            evidence,
+            remedy,
+        }
     }
 }

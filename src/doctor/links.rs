@@ -22,7 +22,8 @@ pub fn check_sysctls(
         return;
     }
     if sysctl(exam.root, "net/ipv4/ip_forward").is_none() {
-        return exam.skipped("forwarding and br_netfilter, since the node's /proc/sys is not in sight");
+        return exam
+            .skipped("forwarding and br_netfilter, since the node's /proc/sys is not in sight");
     }
     exam.examined("forwarding and br_netfilter");
 
@@ -35,11 +36,18 @@ pub fn check_sysctls(
 
     // The plugin turns forwarding on for each pod that it adds, so off matters only once it has.
     let links = surroundings.network.iter().flat_map(|live| &live.links);
-    let addresses: Vec<IpAddr> = links.flat_map(|link| &link.addresses).map(|address| address.addr()).collect();
+    let addresses: Vec<IpAddr> = links
+        .flat_map(|link| &link.addresses)
+        .map(|address| address.addr())
+        .collect();
     for range in &ranges {
-        let name = if range.gateway.is_ipv4() { "net/ipv4/ip_forward" } else { "net/ipv6/conf/all/forwarding" };
-        let has_served =
-            addresses.contains(&range.gateway) || (range.gateway.is_ipv4() && exam.has_pods_on(config.name()));
+        let name = if range.gateway.is_ipv4() {
+            "net/ipv4/ip_forward"
+        } else {
+            "net/ipv6/conf/all/forwarding"
+        };
+        let has_served = addresses.contains(&range.gateway)
+            || (range.gateway.is_ipv4() && exam.has_pods_on(config.name()));
         if has_served && check_forwarding(exam, name) && range.gateway.is_ipv4() {
             for link in links_on_the_way(interface, surroundings) {
                 check_forwarding(exam, &format!("net/ipv4/conf/{link}/forwarding"));
@@ -57,18 +65,35 @@ pub fn check_sysctls(
 fn check_forwarding(exam: &mut Exam<'_>, name: &str) -> bool {
     let is_off = sysctl(exam.root, name).is_some_and(|value| value == "0");
     if is_off {
-        let evidence = format!("{} is 0, so the node does not forward the pods' traffic", name.replace('/', "."));
-        exam.find(Code::ForwardingOff, evidence, format!("{}  # {KEEP_IT}", set_sysctl(name, 1)));
+        let evidence = format!(
+            "{} is 0, so the node does not forward the pods' traffic",
+            name.replace('/', ".")
+        );
+        exam.find(
+            Code::ForwardingOff,
+            evidence,
+            format!("{}  # {KEEP_IT}", set_sysctl(name, 1)),
+        );
     }
     !is_off
 }
 
 /// IPv4 forwards a packet only if the link that it came in by allows that.
 fn links_on_the_way<'a>(interface: &Interface<'_>, surroundings: &'a Surroundings) -> Vec<&'a str> {
-    let Ok(live) = &surroundings.network else { return Vec::new() };
+    let Ok(live) = &surroundings.network else {
+        return Vec::new();
+    };
     let bridge = interface.bridge().and_then(|name| live.link(name));
-    let tunnels = live.links.iter().filter(|link| is_tunnel(link) && !link.name.contains("v6"));
-    bridge.into_iter().chain(live.link_at(live.uplink)).chain(tunnels).map(|link| link.name.as_str()).collect()
+    let tunnels = live
+        .links
+        .iter()
+        .filter(|link| is_tunnel(link) && !link.name.contains("v6"));
+    bridge
+        .into_iter()
+        .chain(live.link_at(live.uplink))
+        .chain(tunnels)
+        .map(|link| link.name.as_str())
+        .collect()
 }
 
 fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>, surroundings: &Surroundings) {
@@ -79,11 +104,17 @@ fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>, surroundings: &Sur
         "pods get IPv6 addresses, which this node has switched off, so ADD fails with \"permission denied\"".into();
     let remedy = if sysctl(exam.root, "net/ipv6/conf/all/disable_ipv6").is_some() {
         // A failed ADD leaves an empty bridge with no hardware address, on which the next one fails too.
-        let bridge = interface.bridge().and_then(|name| surroundings.network.as_ref().ok()?.link(name));
-        let drop_if_empty = bridge
-            .map(|bridge| quoted(&bridge.name))
-            .map(|name| format!(" && {{ ip link show master {name} | grep -q . || ip link delete {name}; }}"));
-        format!("{}{}  # {KEEP_IT}", set_sysctl("net/ipv6/conf/all/disable_ipv6", 0), drop_if_empty.unwrap_or_default())
+        let bridge = interface
+            .bridge()
+            .and_then(|name| surroundings.network.as_ref().ok()?.link(name));
+        let drop_if_empty = bridge.map(|bridge| quoted(&bridge.name)).map(|name| {
+            format!(" && {{ ip link show master {name} | grep -q . || ip link delete {name}; }}")
+        });
+        format!(
+            "{}{}  # {KEEP_IT}",
+            set_sysctl("net/ipv6/conf/all/disable_ipv6", 0),
+            drop_if_empty.unwrap_or_default()
+        )
     } else {
         "cat /proc/cmdline  # boot without ipv6.disable=1, or take IPv6 out of the config".into()
     };
@@ -95,7 +126,9 @@ fn check_bridge_netfilter(exam: &mut Exam<'_>, tables: &str) {
     let consequence = "so Services time out between pods of this node";
     match sysctl(exam.root, &name).as_deref() {
         None => {
-            let evidence = format!("br_netfilter is not loaded, {consequence}, and a recent flanneld does not start");
+            let evidence = format!(
+                "br_netfilter is not loaded, {consequence}, and a recent flanneld does not start"
+            );
             exam.find(
                 Code::BridgeNetfilterOff,
                 evidence,
@@ -104,7 +137,11 @@ fn check_bridge_netfilter(exam: &mut Exam<'_>, tables: &str) {
         }
         Some("0") => {
             let evidence = format!("{} is 0, {consequence}", name.replace('/', "."));
-            exam.find(Code::BridgeNetfilterOff, evidence, format!("{}  # {KEEP_IT}", set_sysctl(&name, 1)));
+            exam.find(
+                Code::BridgeNetfilterOff,
+                evidence,
+                format!("{}  # {KEEP_IT}", set_sysctl(&name, 1)),
+            );
         }
         Some(_) => {}
     }

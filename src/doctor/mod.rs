@@ -36,9 +36,14 @@ use crate::status::Status;
 pub fn examine(layout: &Layout) -> Report {
     let node = Node::new(layout);
     let status = Status::read(&node);
-    let record = status.as_ref().ok().and_then(|status| status.record.as_ref());
+    let record = status
+        .as_ref()
+        .ok()
+        .and_then(|status| status.record.as_ref());
     let installed = record.and_then(|record| record.installed());
-    let can_roll_back = record.and_then(|record| record.previous.as_ref()).is_some_and(Generation::publishes);
+    let can_roll_back = record
+        .and_then(|record| record.previous.as_ref())
+        .is_some_and(Generation::publishes);
 
     run(&node, layout, installed, Effort::Full, |exam, networks| {
         trial::check(exam, networks, can_roll_back);
@@ -61,21 +66,28 @@ fn run(
     go_on: impl FnOnce(&mut Exam<'_>, &[InUse]),
 ) -> Report {
     let (bin_dir, conf_dir) = layout.directories(installed.map(Generation::directories));
-    let our_conf_dir = installed.is_none_or(Generation::has_configs).then_some(conf_dir.as_path());
+    let our_conf_dir = installed
+        .is_none_or(Generation::has_configs)
+        .then_some(conf_dir.as_path());
     let found = crate::observe::runtime::find(node, &bin_dir, our_conf_dir, effort == Effort::Full);
     let mut exam = Exam {
         node,
         root: &node.root,
         effort,
         installed,
-        runtime: found.runtime.clone().unwrap_or_else(|| Runtime::assumed(&bin_dir, &conf_dir)),
+        runtime: found
+            .runtime
+            .clone()
+            .unwrap_or_else(|| Runtime::assumed(&bin_dir, &conf_dir)),
         is_runtime_found: found.runtime.is_some(),
         picks_by_name: false,
         our_bin_dir: &bin_dir,
         attachments: Vec::new(),
         report: Report::default(),
     };
-    exam.attachments = exam.readable("the pods' networks", live_attachments(&node.root)).unwrap_or_default();
+    exam.attachments = exam
+        .readable("the pods' networks", live_attachments(&node.root))
+        .unwrap_or_default();
     runtime::check_settings(&mut exam, &found, &conf_dir);
 
     let networks = configs::check(&mut exam);
@@ -90,12 +102,22 @@ fn run(
     }
     go_on(&mut exam, &networks);
 
-    let Exam { mut report, runtime, .. } = exam;
-    report.findings.sort_by_key(|finding| (finding.severity, finding.code));
+    let Exam {
+        mut report,
+        runtime,
+        ..
+    } = exam;
+    report
+        .findings
+        .sort_by_key(|finding| (finding.severity, finding.code));
     Report {
         healthy: report.findings.is_empty(),
         conf_dir: runtime.conf_dir.display().to_string(),
-        bin_dirs: runtime.bin_dirs.iter().map(|dir| dir.display().to_string()).collect(),
+        bin_dirs: runtime
+            .bin_dirs
+            .iter()
+            .map(|dir| dir.display().to_string())
+            .collect(),
         ..report
     }
 }
@@ -104,7 +126,10 @@ fn run(
 fn check_network(exam: &mut Exam<'_>, network: &InUse) {
     flannel::check_subnet_file(exam, &network.config);
     let subnet_paths = subnet::path_of(&network.config).into_iter().collect();
-    let Some(surroundings) = exam.readable("the live network", Surroundings::read(exam.root, &subnet_paths)) else {
+    let Some(surroundings) = exam.readable(
+        "the live network",
+        Surroundings::read(exam.root, &subnet_paths),
+    ) else {
         return;
     };
 

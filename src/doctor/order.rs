@@ -28,13 +28,20 @@ pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Meant<'f> {
     if exam.picks_by_name || exam.runtime.default_network.is_some() {
         return Meant::default();
     }
-    let recorded = exam.installed.and_then(|installed| installed.published_conflist());
+    let recorded = exam
+        .installed
+        .and_then(|installed| installed.published_conflist());
     let mut meant = Meant {
-        networks: recorded.iter().map(|(_, config)| config.network.name().into()).collect(),
+        networks: recorded
+            .iter()
+            .map(|(_, config)| config.network.name().into())
+            .collect(),
         ..Meant::default()
     };
     meant.file = match recorded {
-        Some((path, _)) => files.iter().find(|file| file.name() == base_name(path) && file.valid().is_some()),
+        Some((path, _)) => files
+            .iter()
+            .find(|file| file.name() == base_name(path) && file.valid().is_some()),
         None => live_flannel(exam, files),
     };
 
@@ -42,8 +49,13 @@ pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Meant<'f> {
         Some((file, config)) => check_neighbours(exam, files, file, config, &mut meant),
         // Pods on Multus's network are on ours too, once that is back.
         None if recorded.is_some() => {
-            let fronts = files.iter().filter_map(ConfigFile::valid).filter(|config| Multus::of(config).is_some());
-            meant.networks.splice(..0, fronts.map(|config| config.name().into()));
+            let fronts = files
+                .iter()
+                .filter_map(ConfigFile::valid)
+                .filter(|config| Multus::of(config).is_some());
+            meant
+                .networks
+                .splice(..0, fronts.map(|config| config.name().into()));
         }
         None => {}
     }
@@ -52,13 +64,22 @@ pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Meant<'f> {
 
 /// On a node that we did not install, flannel's config is meant only if flannel shows signs of life.
 fn live_flannel<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Option<&'f ConfigFile> {
-    let of_flannel =
-        |file: &&ConfigFile| file.is_list() && file.valid().is_some_and(|config| config.flannel().is_some());
-    let file = files.iter().filter(of_flannel).min_by_key(|file| !file.name().contains(FLANNEL))?;
+    let of_flannel = |file: &&ConfigFile| {
+        file.is_list()
+            && file
+                .valid()
+                .is_some_and(|config| config.flannel().is_some())
+    };
+    let file = files
+        .iter()
+        .filter(of_flannel)
+        .min_by_key(|file| !file.name().contains(FLANNEL))?;
     let (config, first) = (file.valid()?, files.iter().find_map(ConfigFile::valid)?);
 
     let has_subnet_file = subnet::path_of(config).is_some_and(|path| exam.exists(path));
-    if first.flannel().is_some() || exam.has_pods_on(config.name()) || (has_subnet_file && !is_in_service(exam, first))
+    if first.flannel().is_some()
+        || exam.has_pods_on(config.name())
+        || (has_subnet_file && !is_in_service(exam, first))
     {
         return Some(file);
     }
@@ -74,7 +95,8 @@ fn live_flannel<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Option<&'f 
 /// Whether this is another vendor's network that pods are running on, and no runtime's sample.
 fn is_in_service(exam: &Exam<'_>, config: &NetworkConfig) -> bool {
     let first = config.types().next().unwrap_or_default();
-    let is_vendors = !REFERENCE_PLUGINS.contains(&first) && first != FLANNEL && !first.starts_with("multus");
+    let is_vendors =
+        !REFERENCE_PLUGINS.contains(&first) && first != FLANNEL && !first.starts_with("multus");
     is_vendors && exam.plugin_path(first).is_some() && exam.has_pods_on(config.name())
 }
 
@@ -85,12 +107,23 @@ fn check_neighbours(
     config: &NetworkConfig,
     meant: &mut Meant<'_>,
 ) {
-    let keep_chained = exam.installed.map(|installed| installed.rules.keep_chained.clone()).unwrap_or_default();
-    let rules = Rules { keep_chained, ..Rules::default() };
+    let keep_chained = exam
+        .installed
+        .map(|installed| installed.rules.keep_chained.clone())
+        .unwrap_or_default();
+    let rules = Rules {
+        keep_chained,
+        ..Rules::default()
+    };
     let (own, _) = chain::split(config, None, &rules.keep_chained);
     let is_installed = |name: &str| exam.plugin_path(name).is_some();
-    let judge =
-        Judge { name: &ours.name(), config: &own, rules: &rules, is_installed: &is_installed, was_ours: &|_| false };
+    let judge = Judge {
+        name: &ours.name(),
+        config: &own,
+        rules: &rules,
+        is_installed: &is_installed,
+        was_ours: &|_| false,
+    };
     let standings = judge.standings(&files.iter().collect::<Vec<_>>());
     if meant.networks.is_empty() {
         meant.networks.push(config.name().into());
@@ -99,7 +132,9 @@ fn check_neighbours(
     let mut is_behind_a_front = false;
     for (file, standing) in files.iter().zip(standings) {
         let Some(other) = file.valid() else { continue };
-        if exam.is_recorded(&file.path) || !loading::accepts_plugins(exam.node, &exam.runtime, other, exam.is_full()) {
+        if exam.is_recorded(&file.path)
+            || !loading::accepts_plugins(exam.node, &exam.runtime, other, exam.is_full())
+        {
             continue;
         }
         let (path, name) = (file.path.display(), other.name());
@@ -114,12 +149,19 @@ fn check_neighbours(
             continue;
         }
 
-        let evidence = format!("{path} sorts ahead of {}, so new pods join its network {name:?}", ours.name());
+        let evidence = format!(
+            "{path} sorts ahead of {}, so new pods join its network {name:?}",
+            ours.name()
+        );
         match standing {
             Standing::Front => is_behind_a_front = true,
             Standing::Shadowing(reason @ (RESTART_MULTUS | AWAIT_MESH)) => {
                 is_behind_a_front = true;
-                exam.find(Code::ShadowedConfig, format!("{evidence}; {reason}"), restart_its_installer(reason));
+                exam.find(
+                    Code::ShadowedConfig,
+                    format!("{evidence}; {reason}"),
+                    restart_its_installer(reason),
+                );
             }
             _ if is_in_service(exam, other) => {
                 let remedy = format!(

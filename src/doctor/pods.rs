@@ -15,9 +15,15 @@ use crate::text;
 /// A crash leaves empty files, which only older releases choke on.
 pub fn check_state_files(exam: &mut Exam<'_>, networks: &[InUse]) {
     for dir in [RESULTS_DIR, FLANNEL_DIR] {
-        let mut empty = exam.readable("the runtime's state files", exam.root.names(Path::new(dir))).unwrap_or_default();
+        let mut empty = exam
+            .readable("the runtime's state files", exam.root.names(Path::new(dir)))
+            .unwrap_or_default();
         let real = exam.root.follow(Path::new(dir));
-        empty.retain(|name| real.join(name).metadata().is_ok_and(|file| file.is_file() && file.len() == 0));
+        empty.retain(|name| {
+            real.join(name)
+                .metadata()
+                .is_ok_and(|file| file.is_file() && file.len() == 0)
+        });
         if empty.is_empty() {
             continue;
         }
@@ -25,25 +31,42 @@ pub fn check_state_files(exam: &mut Exam<'_>, networks: &[InUse]) {
         let (chokes, reader) = if dir == RESULTS_DIR {
             (does_libcni_choke(exam, networks), "libcni before 1.2")
         } else {
-            let flannel = exam.report.chain.iter().find(|plugin| plugin.name == FLANNEL);
-            let version = flannel.and_then(|plugin| plugin.version.as_ref()?.parse::<Version>().ok());
-            (version.map(|version| version.numbers < [1, 1, 2]), "the flannel plugin before v1.1.2")
+            let flannel = exam
+                .report
+                .chain
+                .iter()
+                .find(|plugin| plugin.name == FLANNEL);
+            let version =
+                flannel.and_then(|plugin| plugin.version.as_ref()?.parse::<Version>().ok());
+            (
+                version.map(|version| version.numbers < [1, 1, 2]),
+                "the flannel plugin before v1.1.2",
+            )
         };
         let names = text::first_few(empty.iter().map(|name| name.to_string_lossy()));
-        let evidence = format!("zero-byte files in {dir} block pod teardown under {reader}: {names}");
+        let evidence =
+            format!("zero-byte files in {dir} block pod teardown under {reader}: {names}");
         let remedy = format!("find {dir} -maxdepth 1 -type f -size 0 -delete");
         match chokes {
             Some(true) => exam.find(Code::EmptyStateFile, evidence, remedy),
             Some(false) => {}
-            None => exam.note(Code::EmptyStateFile, format!("{evidence}; if pods stay Terminating, run `{remedy}`")),
+            None => exam.note(
+                Code::EmptyStateFile,
+                format!("{evidence}; if pods stay Terminating, run `{remedy}`"),
+            ),
         }
     }
 }
 
 /// It reads its cache only from CNI 0.4.0 on. containerd 1.7 changed its libcni along the way.
 fn does_libcni_choke(exam: &Exam<'_>, networks: &[InUse]) -> Option<bool> {
-    let reads_cache =
-        |network: &InUse| network.config.called_with().parse::<Version>().is_ok_and(|it| it.numbers >= [0, 4, 0]);
+    let reads_cache = |network: &InUse| {
+        network
+            .config
+            .called_with()
+            .parse::<Version>()
+            .is_ok_and(|it| it.numbers >= [0, 4, 0])
+    };
     if !networks.iter().any(reads_cache) {
         return Some(false);
     }
@@ -61,7 +84,11 @@ pub fn check_networks(exam: &mut Exam<'_>, meant: &[String]) {
     let Some(ours) = meant.last() else { return };
     exam.examined("the pods' networks");
     let mut joined = BTreeMap::<&(String, String), BTreeSet<&String>>::new();
-    for attachment in exam.attachments.iter().filter(|it| it.interface != "lo" && it.network != "cni-loopback") {
+    for attachment in exam
+        .attachments
+        .iter()
+        .filter(|it| it.interface != "lo" && it.network != "cni-loopback")
+    {
         if let Some(pod) = &attachment.pod {
             joined.entry(pod).or_default().insert(&attachment.network);
         }
@@ -71,13 +98,20 @@ pub fn check_networks(exam: &mut Exam<'_>, meant: &[String]) {
         return;
     }
 
-    let strays = text::first_few(
-        joined.iter().map(|((namespace, name), networks)| format!("{namespace}/{name} ({})", text::list(networks))),
-    );
+    let strays = text::first_few(joined.iter().map(|((namespace, name), networks)| {
+        format!("{namespace}/{name} ({})", text::list(networks))
+    }));
     let deletions: Vec<String> = joined
         .keys()
-        .map(|(namespace, name)| format!("kubectl -n {} delete pod {}", quoted(namespace), quoted(name)))
+        .map(|(namespace, name)| {
+            format!(
+                "kubectl -n {} delete pod {}",
+                quoted(namespace),
+                quoted(name)
+            )
+        })
         .collect();
-    let evidence = format!("these pods joined another network than {ours:?}, and need recreating: {strays}");
+    let evidence =
+        format!("these pods joined another network than {ours:?}, and need recreating: {strays}");
     exam.find(Code::PodsOnOtherNetwork, evidence, deletions.join("; "));
 }

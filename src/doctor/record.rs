@@ -11,20 +11,38 @@ pub fn check(exam: &mut Exam<'_>, status: &Status) {
         exam.examined("our record");
     }
     if let (Some(problem), true) = (&status.problem, status.is_unfinished) {
-        exam.find(Code::UnfinishedRun, problem.clone(), "cni-installer install  # with the node's usual settings");
+        exam.find(
+            Code::UnfinishedRun,
+            problem.clone(),
+            "cni-installer install  # with the node's usual settings",
+        );
     }
 
-    let (contested, drifted): (Vec<_>, Vec<_>) =
-        status.rows.iter().filter(|row| row.state.is_drift()).partition(|row| row.state == FileState::Contested);
+    let (contested, drifted): (Vec<_>, Vec<_>) = status
+        .rows
+        .iter()
+        .filter(|row| row.state.is_drift())
+        .partition(|row| row.state == FileState::Contested);
     for row in contested {
-        let evidence = format!("{} {}", row.path.display(), row.detail.as_deref().unwrap_or_default());
-        let remedy =
-            "cni-installer status  # then stop the other writer, or yield with --skip, --if-missing or --keep-config";
+        let evidence = format!(
+            "{} {}",
+            row.path.display(),
+            row.detail.as_deref().unwrap_or_default()
+        );
+        let remedy = "cni-installer status  # then stop the other writer, or yield with --skip, --if-missing or --keep-config";
         exam.find(Code::Contested, evidence, remedy);
     }
     if !drifted.is_empty() {
-        let files = text::first_few(drifted.iter().map(|row| format!("{} ({})", row.path.display(), row.state)));
+        let files = text::first_few(
+            drifted
+                .iter()
+                .map(|row| format!("{} ({})", row.path.display(), row.state)),
+        );
         let evidence = format!("these files differ from our record: {files}");
-        exam.find(Code::Drift, evidence, "cni-installer install  # repairs to the record, offline");
+        exam.find(
+            Code::Drift,
+            evidence,
+            "cni-installer install  # repairs to the record, offline",
+        );
     }
 }

@@ -19,19 +19,37 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse, files: &[ConfigFile]) -> Opti
         return None;
     }
     for entry in &network.config.plugins {
-        let nested = field(entry, "kubernetes").and_then(|kubernetes| field(kubernetes, "kubeconfig"));
-        let kubeconfig = field(entry, "kubeconfig").or(nested).and_then(Value::as_str).map(Path::new);
+        let nested =
+            field(entry, "kubernetes").and_then(|kubernetes| field(kubernetes, "kubeconfig"));
+        let kubeconfig = field(entry, "kubeconfig")
+            .or(nested)
+            .and_then(Value::as_str)
+            .map(Path::new);
         if let Some(path) = kubeconfig.filter(|path| path.is_absolute() && is_gone(exam, path)) {
             find_missing(exam, network, path, files);
         }
     }
 
-    let mut others = files.iter().filter(|file| file.valid().is_some_and(|config| Multus::of(config).is_none()));
+    let mut others = files.iter().filter(|file| {
+        file.valid()
+            .is_some_and(|config| Multus::of(config).is_none())
+    });
     let file = match Multus::of(&network.config)?.lead() {
-        Lead::Copy(config) => return Some(InUse { path: network.path.clone(), config, is_going: false }),
-        Lead::Name(name) => others.find(|file| file.valid().is_some_and(|config| config.name() == name))?.clone(),
+        Lead::Copy(config) => {
+            return Some(InUse {
+                path: network.path.clone(),
+                config,
+                is_going: false,
+            });
+        }
+        Lead::Name(name) => others
+            .find(|file| file.valid().is_some_and(|config| config.name() == name))?
+            .clone(),
         Lead::Path(path) if is_config_name(&base_name(path)) => {
-            let Some(found) = on_node(exam, path).into_iter().find(|path| exam.exists(path)) else {
+            let Some(found) = on_node(exam, path)
+                .into_iter()
+                .find(|path| exam.exists(path))
+            else {
                 if is_gone(exam, path) {
                     find_missing(exam, network, path, files);
                 }
@@ -41,14 +59,20 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse, files: &[ConfigFile]) -> Opti
         }
         Lead::Path(_) | Lead::Unknown => others.next()?.clone(),
     };
-    Some(InUse { config: file.valid()?.clone(), path: file.path, is_going: false })
+    Some(InUse {
+        config: file.valid()?.clone(),
+        path: file.path,
+        is_going: false,
+    })
 }
 
 /// Where on the node a path may be that a container has mounted below `/host` or the like.
 fn on_node(exam: &Exam<'_>, path: &Path) -> Vec<PathBuf> {
     let mut places = vec![path.to_path_buf()];
     places.extend(
-        ["/host", "/hostroot"].iter().filter_map(|mount| Some(Path::new("/").join(path.strip_prefix(mount).ok()?))),
+        ["/host", "/hostroot"]
+            .iter()
+            .filter_map(|mount| Some(Path::new("/").join(path.strip_prefix(mount).ok()?))),
     );
     if path.starts_with("/host") && is_config_name(&base_name(path)) {
         places.push(exam.runtime.conf_dir.join(base_name(path)));
@@ -58,23 +82,42 @@ fn on_node(exam: &Exam<'_>, path: &Path) -> Vec<PathBuf> {
 
 fn is_gone(exam: &Exam<'_>, path: &Path) -> bool {
     let places = on_node(exam, path);
-    let is_in_sight = exam.is_full() || places.iter().any(|place| place.starts_with(&exam.runtime.conf_dir));
-    is_in_sight && places.iter().all(|place| matches!(exam.root.follow(place).try_exists(), Ok(false)))
+    let is_in_sight = exam.is_full()
+        || places
+            .iter()
+            .any(|place| place.starts_with(&exam.runtime.conf_dir));
+    is_in_sight
+        && places
+            .iter()
+            .all(|place| matches!(exam.root.follow(place).try_exists(), Ok(false)))
 }
 
 fn find_missing(exam: &mut Exam<'_>, network: &InUse, named: &Path, files: &[ConfigFile]) {
-    let evidence =
-        format!("{} names {}, which is not there, so every ADD fails", network.path.display(), named.display());
-    let has_successor = files.iter().any(|file| file.path > network.path && file.valid().is_some());
-    let is_ours_gone = exam
-        .installed
-        .is_some_and(|installed| installed.configs().any(|(path, _)| path.file_name() == named.file_name()));
+    let evidence = format!(
+        "{} names {}, which is not there, so every ADD fails",
+        network.path.display(),
+        named.display()
+    );
+    let has_successor = files
+        .iter()
+        .any(|file| file.path > network.path && file.valid().is_some());
+    let is_ours_gone = exam.installed.is_some_and(|installed| {
+        installed
+            .configs()
+            .any(|(path, _)| path.file_name() == named.file_name())
+    });
     let remedy = if is_ours_gone {
         "cni-installer install".into()
     } else if has_successor && !exam.is_recorded(&network.path) {
-        format!("{}  # or restart the DaemonSet that wrote it, if that is still meant to run", disable(&network.path))
+        format!(
+            "{}  # or restart the DaemonSet that wrote it, if that is still meant to run",
+            disable(&network.path)
+        )
     } else {
-        format!("kubectl get daemonsets -A  # and restart the one that writes {}", quoted(named))
+        format!(
+            "kubectl get daemonsets -A  # and restart the one that writes {}",
+            quoted(named)
+        )
     };
     exam.find(Code::MissingReference, evidence, remedy);
 }

@@ -56,7 +56,10 @@ impl<'a> Rules<'a> {
                 _ => {}
             }
         }
-        Self { chains, drops_by_default: text.lines().any(|line| line == POLICY) }
+        Self {
+            chains,
+            drops_by_default: text.lines().any(|line| line == POLICY),
+        }
     }
 
     /// The rule that is sure to drop the packet.
@@ -72,8 +75,18 @@ impl<'a> Rules<'a> {
         let mut may_have_left = false;
         for rule in self.chains.get(chain).into_iter().flatten() {
             // A comment is the only text in quotes.
-            let words: Vec<&str> = rule.split('"').step_by(2).flat_map(str::split_whitespace).skip(2).collect();
-            let Some(jump) = words.windows(2).position(|pair| matches!(pair[0], "-j" | "-g")) else { continue };
+            let words: Vec<&str> = rule
+                .split('"')
+                .step_by(2)
+                .flat_map(str::split_whitespace)
+                .skip(2)
+                .collect();
+            let Some(jump) = words
+                .windows(2)
+                .position(|pair| matches!(pair[0], "-j" | "-g"))
+            else {
+                continue;
+            };
             let (matched, target) = (packet.meets(&words[..jump]), words[jump + 1]);
             if matched == Match::No {
                 continue;
@@ -89,7 +102,9 @@ impl<'a> Rules<'a> {
             let leaves = target == "RETURN" || words[jump] == "-g";
             match fate {
                 Fate::Accepted => return fate,
-                Fate::Dropped(_) if matched == Match::Yes => return if may_have_left { Fate::Undecided } else { fate },
+                Fate::Dropped(_) if matched == Match::Yes => {
+                    return if may_have_left { Fate::Undecided } else { fate };
+                }
                 Fate::Undecided if leaves && matched == Match::Yes => return fate,
                 Fate::Undecided => may_have_left |= leaves,
                 Fate::Dropped(_) => {}
@@ -102,10 +117,18 @@ impl<'a> Rules<'a> {
 impl Packet<'_> {
     fn meets(&self, conditions: &[&str]) -> Match {
         let mut least = Match::Yes;
-        for (at, flag) in conditions.iter().enumerate().filter(|(_, word)| word.starts_with('-')) {
+        for (at, flag) in conditions
+            .iter()
+            .enumerate()
+            .filter(|(_, word)| word.starts_with('-'))
+        {
             let matched = self.meets_one(flag, conditions.get(at + 1).unwrap_or(&""));
             let is_negated = at > 0 && conditions[at - 1] == "!";
-            least = least.min(if is_negated { matched.negated() } else { matched });
+            least = least.min(if is_negated {
+                matched.negated()
+            } else {
+                matched
+            });
         }
         least
     }
@@ -125,7 +148,8 @@ impl Packet<'_> {
             "-i" | "-o" if self.is_pods_link(value) || is_local_bridge(value) => Match::No,
             "--ctstate" | "--state" => Match::of(value.contains(state)),
             "--mark" if value == KUBE_MARK => Match::No,
-            "--icmp-type" | "--icmpv6-type" | "--dport" | "--dports" | "--sport" | "--sports" | "--ports" => Match::No,
+            "--icmp-type" | "--icmpv6-type" | "--dport" | "--dports" | "--sport" | "--sports"
+            | "--ports" => Match::No,
             "--comment" => Match::Yes,
             "-m" if matches!(value, "comment" | "conntrack" | "state") => Match::Yes,
             _ => Match::Maybe,
@@ -145,18 +169,26 @@ impl Packet<'_> {
     /// A rule for the other nodes' pods counts. One for some unrelated network does not.
     fn has_peer_in(&self, net: IpNet) -> Match {
         let is_related = net.contains(&self.pods) || self.pods.contains(&net);
-        if is_related && !self.subnet.contains(&net) { Match::Maybe } else { Match::No }
+        if is_related && !self.subnet.contains(&net) {
+            Match::Maybe
+        } else {
+            Match::No
+        }
     }
 
     fn is_pods_link(&self, pattern: &str) -> bool {
         let link = self.bridge.unwrap_or("veth");
-        pattern.strip_suffix('+').map_or(link == pattern, |prefix| link.starts_with(prefix))
+        pattern
+            .strip_suffix('+')
+            .map_or(link == pattern, |prefix| link.starts_with(prefix))
     }
 }
 
 /// Docker's and libvirt's bridges lead to no other host.
 fn is_local_bridge(name: &str) -> bool {
-    let is_dockers_own = name.strip_prefix("br-").is_some_and(|id| id.len() == 12 || id == "+");
+    let is_dockers_own = name
+        .strip_prefix("br-")
+        .is_some_and(|id| id.len() == 12 || id == "+");
     is_dockers_own || name.starts_with("docker") || name.starts_with("virbr")
 }
 
@@ -183,9 +215,18 @@ mod tests {
 
     /// The rule that drops each direction.
     fn drops(rules: &str) -> [Option<&str>; 2] {
-        let (subnet, pods) = ("10.244.1.0/24".parse().unwrap(), "10.244.0.0/16".parse().unwrap());
-        [Direction::Out, Direction::Back]
-            .map(|direction| Rules::parse(rules).drops(&Packet { direction, subnet, pods, bridge: Some("cni0") }))
+        let (subnet, pods) = (
+            "10.244.1.0/24".parse().unwrap(),
+            "10.244.0.0/16".parse().unwrap(),
+        );
+        [Direction::Out, Direction::Back].map(|direction| {
+            Rules::parse(rules).drops(&Packet {
+                direction,
+                subnet,
+                pods,
+                bridge: Some("cni0"),
+            })
+        })
     }
 
     #[test]
@@ -202,17 +243,26 @@ mod tests {
         ] {
             assert_eq!(drops(rules), [None, None], "{rules}");
         }
-        for rule in ["-A FORWARD -s 10.244.0.0/16 -j DROP", "-A FORWARD -i cni0 ! -o cni0 -j DROP"] {
+        for rule in [
+            "-A FORWARD -s 10.244.0.0/16 -j DROP",
+            "-A FORWARD -i cni0 ! -o cni0 -j DROP",
+        ] {
             assert_eq!(drops(rule), [Some(rule), None]);
         }
         let reject = "-A FORWARD -j REJECT --reject-with icmp-host-prohibited";
-        assert_eq!(drops(&format!("{reject}\n-A FORWARD -j ACCEPT")), [Some(reject); 2]);
+        assert_eq!(
+            drops(&format!("{reject}\n-A FORWARD -j ACCEPT")),
+            [Some(reject); 2]
+        );
     }
 
     #[test]
     fn only_a_rule_for_the_pods_ordinary_traffic_accepts_it() {
         for (conditions, accepts) in [
-            ("-m comment --comment \"flanneld -s forward\" -s 10.244.0.0/16", [true, true]),
+            (
+                "-m comment --comment \"flanneld -s forward\" -s 10.244.0.0/16",
+                [true, true],
+            ),
             ("-m mark --mark 0x20000/0x20000", [true, true]),
             ("-i cni+", [true, false]),
             ("-s 10.244.1.0/24", [true, false]),
@@ -226,7 +276,11 @@ mod tests {
             ("-p tcp -m multiport --dports 80,443", [false, false]),
         ] {
             let rules = format!("{DOCKER}\n-N X\n-A FORWARD -j X\n-A X {conditions} -j ACCEPT");
-            assert_eq!(drops(&rules).map(|rule| rule.is_none()), accepts, "{conditions}");
+            assert_eq!(
+                drops(&rules).map(|rule| rule.is_none()),
+                accepts,
+                "{conditions}"
+            );
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-pub const RESTART_FLANNELD: &str =
-    r#"kubectl -n kube-flannel delete pod -l app=flannel --field-selector spec.nodeName="$(hostname)""#;
-pub const FLANNELD_LOGS: &str = "kubectl -n kube-flannel logs -l app=flannel -c kube-flannel --prefix";
+pub const RESTART_FLANNELD: &str = r#"kubectl -n kube-flannel delete pod -l app=flannel --field-selector spec.nodeName="$(hostname)""#;
+pub const FLANNELD_LOGS: &str =
+    "kubectl -n kube-flannel logs -l app=flannel -c kube-flannel --prefix";
 
 /// One shell word, whatever a file is called.
 pub fn quoted(word: impl AsRef<Path>) -> String {
@@ -17,8 +17,17 @@ pub fn quoted(word: impl AsRef<Path>) -> String {
     if bytes.iter().all(|byte| (b' '..=b'~').contains(byte)) {
         return format!("'{}'", text.replace('\'', r"'\''"));
     }
-    let escape = |byte: &u8| if is_plain(byte) { char::from(*byte).into() } else { format!("\\{byte:03o}") };
-    format!("\"$(printf '{}')\"", bytes.iter().map(escape).collect::<String>())
+    let escape = |byte: &u8| {
+        if is_plain(byte) {
+            char::from(*byte).into()
+        } else {
+            format!("\\{byte:03o}")
+        }
+    };
+    format!(
+        "\"$(printf '{}')\"",
+        bytes.iter().map(escape).collect::<String>()
+    )
 }
 
 /// A command that makes a new file beside `path`, which no runtime loads, and prints its name.
@@ -38,5 +47,8 @@ pub fn rewrite(path: &Path, filter: &str) -> String {
 }
 
 pub fn set_sysctl(name: &str, value: u8) -> String {
-    format!("echo {value} >{}", quoted(Path::new("/proc/sys").join(name)))
+    format!(
+        "echo {value} >{}",
+        quoted(Path::new("/proc/sys").join(name))
+    )
 }

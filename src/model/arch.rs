@@ -7,7 +7,13 @@ use strum::{Display, EnumString, VariantNames};
 pub enum Arch {
     #[strum(to_string = "amd64", serialize = "x86_64", serialize = "x86-64")]
     Amd64,
-    #[strum(to_string = "arm", serialize = "armv7l", serialize = "armv7", serialize = "armv6l", serialize = "armhf")]
+    #[strum(
+        to_string = "arm",
+        serialize = "armv7l",
+        serialize = "armv7",
+        serialize = "armv6l",
+        serialize = "armhf"
+    )]
     Arm,
     #[strum(to_string = "arm64", serialize = "aarch64")]
     Arm64,
@@ -60,7 +66,8 @@ mod tests {
 
     #[test]
     fn what_uname_prints_gives_the_name_in_a_release() {
-        let names = ["x86_64", "aarch64", "armv7l"].map(|name| name.parse::<Arch>().unwrap().to_string());
+        let names =
+            ["x86_64", "aarch64", "armv7l"].map(|name| name.parse::<Arch>().unwrap().to_string());
         assert_eq!(names, ["amd64", "arm64", "arm"]);
     }
 }

@@ -20,7 +20,10 @@ pub fn parse(input: &str) -> Result<Vec<Checksum>, String> {
     if !found.is_empty() {
         return Ok(found);
     }
-    let longest = input.split(|c: char| !c.is_ascii_hexdigit()).map(str::len).max();
+    let longest = input
+        .split(|c: char| !c.is_ascii_hexdigit())
+        .map(str::len)
+        .max();
     Err(match longest {
         Some(length) if length >= 32 && length != 64 => {
             format!("has a digest of {length} hex digits, where SHA-256 has 64")
@@ -44,24 +47,41 @@ fn parse_line(line: &str) -> Option<Checksum> {
             line.split_once(char::is_whitespace).unwrap_or((line, ""))
         }
     };
-    let name = name.trim().trim_start_matches('*').rsplit(['/', '\\']).next();
-    let name = name.filter(|name| !matches!(*name, "" | "-")).map(str::to_owned);
-    Some(Checksum { digest: hex.parse().ok()?, name })
+    let name = name
+        .trim()
+        .trim_start_matches('*')
+        .rsplit(['/', '\\'])
+        .next();
+    let name = name
+        .filter(|name| !matches!(*name, "" | "-"))
+        .map(str::to_owned);
+    Some(Checksum {
+        digest: hex.parse().ok()?,
+        name,
+    })
 }
 
 fn is_sha256_tag(tag: &str) -> bool {
-    ["sha256", "sha2-256", "sha-256"].iter().any(|known| tag.trim().eq_ignore_ascii_case(known))
+    ["sha256", "sha2-256", "sha-256"]
+        .iter()
+        .any(|known| tag.trim().eq_ignore_ascii_case(known))
 }
 
 /// The digests that may stand for `file`. Once a line names it, lines that name others do not count.
 pub fn digests_for(checksums: &[Checksum], file: &str) -> Vec<Digest> {
     let named = names(checksums, file);
     let applies = |line: &&Checksum| !named || line.name.as_deref().is_none_or(|name| name == file);
-    checksums.iter().filter(applies).map(|line| line.digest).collect()
+    checksums
+        .iter()
+        .filter(applies)
+        .map(|line| line.digest)
+        .collect()
 }
 
 fn names(checksums: &[Checksum], file: &str) -> bool {
-    checksums.iter().any(|line| line.name.as_deref() == Some(file))
+    checksums
+        .iter()
+        .any(|line| line.name.as_deref() == Some(file))
 }
 
 /// The digests that a checksum file gives for `file`. A lone line counts whatever name it carries,
@@ -111,9 +131,21 @@ mod tests {
 
     #[test]
     fn near_misses_are_named() {
-        assert!(parse(&"a".repeat(128)).unwrap_err().contains("128 hex digits"));
-        assert!(parse("\n<!DOCTYPE html><p>Sign in").unwrap_err().contains("HTML"));
+        assert!(
+            parse(&"a".repeat(128))
+                .unwrap_err()
+                .contains("128 hex digits")
+        );
+        assert!(
+            parse("\n<!DOCTYPE html><p>Sign in")
+                .unwrap_err()
+                .contains("HTML")
+        );
         let list = format!("{0}  b.tgz\n{0}  c.tgz\n", Digest::of(b""));
-        assert!(read_file(list.as_bytes(), "a.tgz").unwrap_err().contains("not a.tgz"));
+        assert!(
+            read_file(list.as_bytes(), "a.tgz")
+                .unwrap_err()
+                .contains("not a.tgz")
+        );
     }
 }

@@ -38,7 +38,9 @@ pub enum Original {
 }
 
 /// Where among the originals a displaced file is kept.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Shelf {
@@ -87,7 +89,10 @@ impl Claim {
     /// What a withdrawal other than `--restore` gives back, and the shelf that it comes from.
     pub fn latest(&self) -> Option<(Shelf, &Original)> {
         match self.back()? {
-            Back { retaken: Some(retaken), .. } => Some((Shelf::Retaken, retaken)),
+            Back {
+                retaken: Some(retaken),
+                ..
+            } => Some((Shelf::Retaken, retaken)),
             Back { first, .. } => Some((Shelf::First, first.as_ref()?)),
         }
     }
@@ -120,18 +125,29 @@ impl Shelves {
 
 impl Claims {
     pub fn new(current: Option<&Generation>, shelves: Shelves) -> Self {
-        let Shelves { mut backs, listings, nameless } = shelves;
+        let Shelves {
+            mut backs,
+            listings,
+            nameless,
+        } = shelves;
         let mut by_path = BTreeMap::new();
 
         // Whatever our files displaced was saved before they were written. So where nothing is saved
         // there was nothing, even if the ledger has lost its note of that.
         let known = |back: Option<Back>| {
             let back = back.unwrap_or_default();
-            Back { first: back.first.or(Some(Original::Vacant)), ..back }
+            Back {
+                first: back.first.or(Some(Original::Vacant)),
+                ..back
+            }
         };
         if let Some(current) = current {
             for (path, file) in current.due_files() {
-                let ours = Owned { role: file.role(), sha256: file.sha256, unknown: Unknown::new() };
+                let ours = Owned {
+                    role: file.role(),
+                    sha256: file.sha256,
+                    unknown: Unknown::new(),
+                };
                 let claim = match backs.remove(path) {
                     back if !current.shares(path) => Claim::Guarded(ours, known(back)),
                     Some(back) => Claim::Unguarded(ours, known(Some(back))),
@@ -142,12 +158,22 @@ impl Claims {
             }
             for (path, ours) in &current.leftovers {
                 let back = known(backs.remove(path));
-                by_path.entry(path.clone()).or_insert(Claim::Unguarded(ours.clone(), back));
+                by_path
+                    .entry(path.clone())
+                    .or_insert(Claim::Unguarded(ours.clone(), back));
             }
         }
 
-        by_path.extend(backs.into_iter().map(|(path, back)| (path, Claim::Vacated(back))));
-        Self { by_path, listings, nameless }
+        by_path.extend(
+            backs
+                .into_iter()
+                .map(|(path, back)| (path, Claim::Vacated(back))),
+        );
+        Self {
+            by_path,
+            listings,
+            nameless,
+        }
     }
 
     pub fn of(&self, path: &Path) -> &Claim {
@@ -161,7 +187,8 @@ impl Claims {
 
     /// The files that are on the node because of us.
     pub fn owned(&self) -> impl Iterator<Item = (&PathBuf, &Owned)> {
-        self.iter().filter_map(|(path, claim)| Some((path, claim.ours()?)))
+        self.iter()
+            .filter_map(|(path, claim)| Some((path, claim.ours()?)))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -40,7 +40,12 @@ pub enum Form {
 
 impl Entry {
     pub fn file(sha256: Digest, mode: u32, uid: u32) -> Self {
-        Self { form: Form::File(sha256), mode, uid, gid: None }
+        Self {
+            form: Form::File(sha256),
+            mode,
+            uid,
+            gid: None,
+        }
     }
 
     pub fn digest(&self) -> Option<Digest> {
@@ -57,7 +62,13 @@ impl Entry {
     /// Whether what was found is what was wanted.
     pub fn satisfies(found: Option<&Self>, wanted: Option<&Self>) -> bool {
         match (found, wanted) {
-            (Some(found), Some(wanted)) => *found == Self { gid: wanted.gid.or(found.gid), ..wanted.clone() },
+            (Some(found), Some(wanted)) => {
+                *found
+                    == Self {
+                        gid: wanted.gid.or(found.gid),
+                        ..wanted.clone()
+                    }
+            }
             (found, wanted) => found == wanted,
         }
     }

@@ -21,7 +21,19 @@ pub struct Event {
 }
 
 /// Its name is public, as `events[].kind`.
-#[derive(Clone, Copy, Debug, Deserialize, Display, Eq, Ord, PartialEq, PartialOrd, Serialize, VariantNames)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Deserialize,
+    Display,
+    Eq,
+    Ord,
+    PartialEq,
+    PartialOrd,
+    Serialize,
+    VariantNames,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum EventKind {
@@ -33,7 +45,10 @@ pub enum EventKind {
 
 impl Event {
     pub fn repeats(&self, earlier: &Self) -> bool {
-        let is_soon_after = self.time.checked_sub(earlier.last_time).is_some_and(|gap| gap < REPEAT_WINDOW);
+        let is_soon_after = self
+            .time
+            .checked_sub(earlier.last_time)
+            .is_some_and(|gap| gap < REPEAT_WINDOW);
         is_soon_after
             && (self.kind, self.generation) == (earlier.kind, earlier.generation)
             && (&self.cause, &self.summary) == (&earlier.cause, &earlier.summary)
@@ -42,7 +57,10 @@ impl Event {
 
 /// Folds each repeat into the entry that it repeats, unless a change lies between them.
 pub fn add(events: &mut Vec<Event>, event: Event) {
-    let mut since_last_change = events.iter_mut().rev().take_while(|earlier| earlier.kind != EventKind::Change);
+    let mut since_last_change = events
+        .iter_mut()
+        .rev()
+        .take_while(|earlier| earlier.kind != EventKind::Change);
     match since_last_change.find(|earlier| event.repeats(earlier)) {
         Some(earlier) => {
             earlier.count = earlier.count.saturating_add(event.count);

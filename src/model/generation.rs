@@ -151,13 +151,26 @@ pub struct Owned {
 
 impl File {
     pub fn of_plugin(sha256: Digest, origin: &str, local_file: Option<PathBuf>) -> Self {
-        let content = Content::Plugin(Plugin { origin: origin.into(), local_file });
-        Self { sha256, mode: PLUGIN_MODE, content, unknown: Unknown::new() }
+        let content = Content::Plugin(Plugin {
+            origin: origin.into(),
+            local_file,
+        });
+        Self {
+            sha256,
+            mode: PLUGIN_MODE,
+            content,
+            unknown: Unknown::new(),
+        }
     }
 
     pub fn of_config(config: Config, mode: u32) -> Self {
         let sha256 = Digest::of(config.text.as_bytes());
-        Self { sha256, mode, content: Content::Config(config), unknown: Unknown::new() }
+        Self {
+            sha256,
+            mode,
+            content: Content::Config(config),
+            unknown: Unknown::new(),
+        }
     }
 
     pub fn role(&self) -> Role {
@@ -206,16 +219,22 @@ impl Generation {
     }
 
     pub fn plugins(&self) -> impl Iterator<Item = (&PathBuf, &File)> {
-        self.files.iter().filter(|(_, file)| file.role() == Role::Plugin)
+        self.files
+            .iter()
+            .filter(|(_, file)| file.role() == Role::Plugin)
     }
 
     pub fn plugin_named(&self, name: &str) -> Option<&File> {
-        self.files.get(&self.bin_dir.join(name)).filter(|file| file.role() == Role::Plugin)
+        self.files
+            .get(&self.bin_dir.join(name))
+            .filter(|file| file.role() == Role::Plugin)
     }
 
     /// In load order, whether they are published yet or not.
     pub fn configs(&self) -> impl Iterator<Item = (&PathBuf, &Config)> {
-        self.files.iter().filter_map(|(path, file)| Some((path, file.config()?)))
+        self.files
+            .iter()
+            .filter_map(|(path, file)| Some((path, file.config()?)))
     }
 
     pub fn has_configs(&self) -> bool {
@@ -232,7 +251,11 @@ impl Generation {
     }
 
     pub fn published_conflist(&self) -> Option<(&PathBuf, &Config)> {
-        if self.publishes() { self.conflist() } else { None }
+        if self.publishes() {
+            self.conflist()
+        } else {
+            None
+        }
     }
 
     pub fn conflist_digest(&self) -> Option<Digest> {
@@ -247,30 +270,46 @@ impl Generation {
 
     /// Whether another installer's working copy of this plugin is as good as ours.
     pub fn shares(&self, path: &Path) -> bool {
-        self.files.get(path).is_some_and(|file| file.role() == Role::Plugin)
+        self.files
+            .get(path)
+            .is_some_and(|file| file.role() == Role::Plugin)
             && self.rules.if_missing.matches(&base_name(path))
     }
 
     /// The files that belong on the node now: all but the configs that still wait.
     pub fn due_files(&self) -> impl Iterator<Item = (&PathBuf, &File)> {
-        self.files.iter().filter(|(_, file)| file.role() == Role::Plugin || self.waits_for.is_none())
+        self.files
+            .iter()
+            .filter(|(_, file)| file.role() == Role::Plugin || self.waits_for.is_none())
     }
 
     /// Whether both have the same paths, digests and modes, which make a generation what it is.
     pub fn declares_the_same(&self, other: &Self) -> bool {
         let essence = |(path, file): (&PathBuf, &File)| (path.clone(), file.sha256, file.mode);
-        self.files.iter().map(essence).eq(other.files.iter().map(essence))
+        self.files
+            .iter()
+            .map(essence)
+            .eq(other.files.iter().map(essence))
     }
 
     /// Adds a file under `name`, in the directory of its kind.
     pub fn add(&mut self, name: &str, file: File) {
-        let dir = if file.role() == Role::Plugin { &self.bin_dir } else { &self.conf_dir };
+        let dir = if file.role() == Role::Plugin {
+            &self.bin_dir
+        } else {
+            &self.conf_dir
+        };
         self.files.insert(dir.join(name), file);
     }
 
     /// The same generation in other directories.
     pub fn moved_to(&self, bin_dir: PathBuf, conf_dir: PathBuf) -> Self {
-        let mut moved = Self { bin_dir, conf_dir, files: BTreeMap::new(), ..self.clone() };
+        let mut moved = Self {
+            bin_dir,
+            conf_dir,
+            files: BTreeMap::new(),
+            ..self.clone()
+        };
         for (path, file) in &self.files {
             moved.add(&base_name(path), file.clone());
         }

@@ -37,8 +37,12 @@ impl TryFrom<Vec<String>> for Globs {
     fn try_from(mut patterns: Vec<String>) -> Result<Self, Self::Error> {
         patterns.sort();
         patterns.dedup();
-        let globs: Result<Vec<Glob>, _> = patterns.iter().map(|pattern| Glob::new(pattern)).collect();
-        Ok(Self { set: GlobSet::new(globs?)?, patterns })
+        let globs: Result<Vec<Glob>, _> =
+            patterns.iter().map(|pattern| Glob::new(pattern)).collect();
+        Ok(Self {
+            set: GlobSet::new(globs?)?,
+            patterns,
+        })
     }
 }
 

@@ -12,13 +12,17 @@ pub fn default_directories() -> (&'static Path, &'static Path) {
 
 /// Whether `name` can stand directly in the bin or conf dir.
 pub fn is_file_name(name: &str) -> bool {
-    let is_odd = name.contains(|c: char| c == '/' || c.is_control()) || name.starts_with(TEMP_PREFIX);
+    let is_odd =
+        name.contains(|c: char| c == '/' || c.is_control()) || name.starts_with(TEMP_PREFIX);
     !is_odd && !matches!(name, "" | "." | "..") && name.len() <= 255
 }
 
 /// The last component, for matching and messages.
 pub fn base_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 pub fn parent(path: &Path) -> &Path {
@@ -27,7 +31,9 @@ pub fn parent(path: &Path) -> &Path {
 
 /// Whether a runtime loads a file of this name.
 pub fn is_config_name(name: &str) -> bool {
-    [".conf", ".conflist", ".json"].iter().any(|extension| name.ends_with(extension))
+    [".conf", ".conflist", ".json"]
+        .iter()
+        .any(|extension| name.ends_with(extension))
 }
 
 /// Whether it reads that file as a list of plugins.

@@ -29,7 +29,9 @@ pub struct Link {
 
 impl Network {
     pub fn link(&self, name: &str) -> Option<&Link> {
-        self.links.iter().find(|link| link.name == name || link.other_names.iter().any(|other| other == name))
+        self.links
+            .iter()
+            .find(|link| link.name == name || link.other_names.iter().any(|other| other == name))
     }
 
     pub fn link_at(&self, index: Option<u32>) -> Option<&Link> {
@@ -37,13 +39,18 @@ impl Network {
     }
 
     pub fn ports(&self, bridge: &Link) -> impl Iterator<Item = &Link> {
-        self.links.iter().filter(|link| link.master == Some(bridge.index))
+        self.links
+            .iter()
+            .filter(|link| link.master == Some(bridge.index))
     }
 
     /// Whether more than containers depend on a bridge: the node's own traffic, or a virtual machine's.
     pub fn is_vital(&self, bridge: &Link) -> bool {
         bridge.routes.iter().any(|route| route.prefix_len() == 0)
-            || self.links.iter().any(|link| link.carrier == Some(bridge.index))
+            || self
+                .links
+                .iter()
+                .any(|link| link.carrier == Some(bridge.index))
             || self.ports(bridge).any(|port| port.kind != "veth")
     }
 }

@@ -31,24 +31,42 @@ impl Record {
     pub fn advance(record: Option<&Self>, mut next: Generation) -> Self {
         let Some(record) = record else {
             next.number = 1;
-            return Self { current: next, previous: None, intent_id: None, arrival: None, unknown: Unknown::new() };
+            return Self {
+                current: next,
+                previous: None,
+                intent_id: None,
+                arrival: None,
+                unknown: Unknown::new(),
+            };
         };
         if next.declares_the_same(&record.current) {
             carry_over(&record.current, &mut next);
-            return Self { current: next, ..record.clone() };
+            return Self {
+                current: next,
+                ..record.clone()
+            };
         }
 
         // A generation that returns by rollback keeps its number.
         if next.number == 0 {
-            let highest = record.generations().map(|generation| generation.number).max();
+            let highest = record
+                .generations()
+                .map(|generation| generation.number)
+                .max();
             next.number = highest.unwrap_or(0).saturating_add(1);
         }
-        Self { current: next, previous: Some(record.current.clone()), ..record.clone() }
+        Self {
+            current: next,
+            previous: Some(record.current.clone()),
+            ..record.clone()
+        }
     }
 
     /// When the current generation came, if that is known.
     pub fn since(&self) -> Option<u64> {
-        self.arrival.filter(|arrival| arrival.generation == self.current.number).map(|arrival| arrival.time)
+        self.arrival
+            .filter(|arrival| arrival.generation == self.current.number)
+            .map(|arrival| arrival.time)
     }
 
     pub fn generations(&self) -> impl Iterator<Item = &Generation> {
@@ -57,12 +75,19 @@ impl Record {
 
     /// The current generation, unless it is the empty one that `uninstall` leaves.
     pub fn installed(&self) -> Option<&Generation> {
-        if self.current.is_empty() { None } else { Some(&self.current) }
+        if self.current.is_empty() {
+            None
+        } else {
+            Some(&self.current)
+        }
     }
 
     /// What the store must hold.
     pub fn blobs(&self) -> BTreeSet<Digest> {
-        self.generations().flat_map(Generation::plugins).map(|(_, file)| file.sha256).collect()
+        self.generations()
+            .flat_map(Generation::plugins)
+            .map(|(_, file)| file.sha256)
+            .collect()
     }
 }
 

@@ -45,7 +45,13 @@ pub enum Action {
 
 impl Step {
     /// The step that makes `path` hold `after`. It saves nothing until it is given a shelf.
-    pub fn new(action: Action, role: Role, path: PathBuf, before: Option<Entry>, after: Option<Entry>) -> Self {
+    pub fn new(
+        action: Action,
+        role: Role,
+        path: PathBuf,
+        before: Option<Entry>,
+        after: Option<Entry>,
+    ) -> Self {
         Self {
             action,
             role,
@@ -80,7 +86,11 @@ impl Step {
 
     pub fn reversed(&self) -> Self {
         Self {
-            action: if self.before.is_some() { Action::Restore } else { Action::Remove },
+            action: if self.before.is_some() {
+                Action::Restore
+            } else {
+                Action::Remove
+            },
             before: self.after.clone(),
             after: self.before.clone().filter(Entry::can_be_saved),
             text_before: self.text_after.clone(),

@@ -14,7 +14,18 @@ pub struct Verdict {
 
 /// From best to worst. Its name is public, as `trial`.
 #[derive(
-    Clone, Copy, Debug, Deserialize, Display, EnumIter, Eq, Ord, PartialEq, PartialOrd, Serialize, VariantNames,
+    Clone,
+    Copy,
+    Debug,
+    Deserialize,
+    Display,
+    EnumIter,
+    Eq,
+    Ord,
+    PartialEq,
+    PartialOrd,
+    Serialize,
+    VariantNames,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -36,11 +47,17 @@ pub enum TrialMode {
 
 impl Verdict {
     pub fn failed(reason: impl Into<String>) -> Self {
-        Self { kind: VerdictKind::Failed, remarks: vec![reason.into()] }
+        Self {
+            kind: VerdictKind::Failed,
+            remarks: vec![reason.into()],
+        }
     }
 
     pub fn not_tried(reason: impl Into<String>) -> Self {
-        Self { kind: VerdictKind::NotTried, remarks: vec![reason.into()] }
+        Self {
+            kind: VerdictKind::NotTried,
+            remarks: vec![reason.into()],
+        }
     }
 
     /// The verdict that an error reports, if it reports one.

@@ -38,7 +38,10 @@ pub struct Warning {
 
 impl Warning {
     pub fn new(kind: WarningKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self {
+            kind,
+            message: message.into(),
+        }
     }
 
     pub fn log(&self) {

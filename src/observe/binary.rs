@@ -22,12 +22,22 @@ impl std::fmt::Display for Defect {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Empty => f.write_str("is empty"),
-            Self::Truncated => f.write_str("is truncated: its headers describe more bytes than it has"),
+            Self::Truncated => {
+                f.write_str("is truncated: its headers describe more bytes than it has")
+            }
             Self::NotAProgram => f.write_str("is neither an ELF binary nor a #! script"),
             Self::Foreign(Some(arch)) => {
-                write!(f, "is built for {arch}, but this node's architecture is {}", Arch::HOST)
+                write!(
+                    f,
+                    "is built for {arch}, but this node's architecture is {}",
+                    Arch::HOST
+                )
             }
-            Self::Foreign(None) => write!(f, "is built for another architecture than this node's {}", Arch::HOST),
+            Self::Foreign(None) => write!(
+                f,
+                "is built for another architecture than this node's {}",
+                Arch::HOST
+            ),
         }
     }
 }
@@ -65,7 +75,11 @@ fn inspect_elf(file: &File, size: u64, header: &[u8; 64]) -> io::Result<Result<M
     let number = |bytes: &[u8], offset: usize, width: usize| {
         let digits = bytes[offset..offset + width].iter();
         let push = |number: u64, byte: &u8| number << 8 | u64::from(*byte);
-        if is_little_endian { digits.rev().fold(0, push) } else { digits.fold(0, push) }
+        if is_little_endian {
+            digits.rev().fold(0, push)
+        } else {
+            digits.fold(0, push)
+        }
     };
     let arch = Arch::of_elf(number(header, 18, 2), is_64_bit, is_little_endian);
     if arch != Some(Arch::HOST) {
@@ -76,9 +90,16 @@ fn inspect_elf(file: &File, size: u64, header: &[u8; 64]) -> io::Result<Result<M
     let word = if is_64_bit { 8 } else { 4 };
     let table = |index: usize| {
         let sizes = 30 + 3 * word + 4 * index;
-        (number(header, 24 + word * (1 + index), word), number(header, sizes, 2), number(header, sizes + 2, 2))
+        (
+            number(header, 24 + word * (1 + index), word),
+            number(header, sizes, 2),
+            number(header, sizes + 2, 2),
+        )
     };
-    if [table(0), table(1)].iter().any(|(start, step, count)| start.saturating_add(step * count) > size) {
+    if [table(0), table(1)]
+        .iter()
+        .any(|(start, step, count)| start.saturating_add(step * count) > size)
+    {
         return Ok(Err(Defect::Truncated));
     }
     let (start, step, count) = table(0);

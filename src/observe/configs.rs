@@ -49,8 +49,12 @@ pub fn list(node: &Node, conf_dir: &Path) -> Result<Vec<PathBuf>> {
 /// Every config of a conf dir, read.
 pub fn load_order(node: &Node, conf_dir: &Path) -> Result<Vec<ConfigFile>> {
     let mut reader = Reader::new(node);
-    let files = list(node, conf_dir)?.into_iter().map(|path| reader.foreign(&path).file);
-    Ok(files.filter(|file| !matches!(file.reading, Reading::Absent)).collect())
+    let files = list(node, conf_dir)?
+        .into_iter()
+        .map(|path| reader.foreign(&path).file);
+    Ok(files
+        .filter(|file| !matches!(file.reading, Reading::Absent))
+        .collect())
 }
 
 /// What these bytes mean under this name. `ours` is the text that belongs there, if any does.
@@ -63,15 +67,27 @@ pub fn reading_of(path: &Path, bytes: &[u8], ours: &str) -> Reading {
 
 impl<'a> Reader<'a> {
     pub fn new(node: &'a Node) -> Self {
-        Self { node, budget: BUDGET }
+        Self {
+            node,
+            budget: BUDGET,
+        }
     }
 
     pub fn foreign(&mut self, path: &Path) -> Found {
         if self.budget == 0 {
-            let skipped = Error::io("read", path, &io::Error::other("there are too many configs"));
-            return Found { file: ConfigFile::new(path, Reading::Skipped), entry: Err(skipped) };
+            let skipped = Error::io(
+                "read",
+                path,
+                &io::Error::other("there are too many configs"),
+            );
+            return Found {
+                file: ConfigFile::new(path, Reading::Skipped),
+                entry: Err(skipped),
+            };
         }
-        self.budget = self.budget.saturating_sub(PER_FILE + 6 * path.as_os_str().len());
+        self.budget = self
+            .budget
+            .saturating_sub(PER_FILE + 6 * path.as_os_str().len());
         let mut found = self.ours(path, "");
 
         let (real, target) = (self.node.root.entry(path), self.node.root.follow(path));
@@ -79,7 +95,8 @@ impl<'a> Reader<'a> {
             found.file.links_to = target.file_name().map(Into::into);
         }
         // Where that cannot be told, a file that is valid counts as finished.
-        found.file.has_writer = found.file.valid().is_some() && matches!(has_writer(&target), Ok(Some(true)));
+        found.file.has_writer =
+            found.file.valid().is_some() && matches!(has_writer(&target), Ok(Some(true)));
         found
     }
 
@@ -87,14 +104,23 @@ impl<'a> Reader<'a> {
     pub fn ours(&mut self, path: &Path, text: &str) -> Found {
         let (reading, entry) = match self.read_steadily(path, text) {
             Ok((reading, entry)) => (reading, Ok(entry)),
-            Err(error) => (Reading::Unreadable(error.clone()), self.unreadable_entry(path).ok_or(error).map(Some)),
+            Err(error) => (
+                Reading::Unreadable(error.clone()),
+                self.unreadable_entry(path).ok_or(error).map(Some),
+            ),
         };
-        Found { file: ConfigFile::new(path, reading), entry }
+        Found {
+            file: ConfigFile::new(path, reading),
+            entry,
+        }
     }
 
     /// The entry of a file that fails to be read again and again. Otherwise the first error stands.
     fn unreadable_entry(&self, path: &Path) -> Option<Entry> {
-        self.node.entry(path).ok()?.filter(|entry| entry.form == Form::Unreadable)
+        self.node
+            .entry(path)
+            .ok()?
+            .filter(|entry| entry.form == Form::Unreadable)
     }
 
     /// Reads until the entry has stayed the same throughout, so that it belongs to the reading.
@@ -103,7 +129,9 @@ impl<'a> Reader<'a> {
         let inspect = || if_present(fs::symlink_metadata(&real)).doing("read", &real);
         let mut last = None;
         for _ in 0..3 {
-            let Some(before) = inspect()? else { return Ok((Reading::Absent, None)) };
+            let Some(before) = inspect()? else {
+                return Ok((Reading::Absent, None));
+            };
             let (reading, entry) = self.read(path, &before, text)?;
             if inspect()?.is_some_and(|after| Stamp::of(&after) == Stamp::of(&before)) {
                 return Ok((reading, entry));
@@ -113,22 +141,43 @@ impl<'a> Reader<'a> {
         Ok((Reading::BeingWritten, last))
     }
 
-    fn read(&mut self, path: &Path, metadata: &Metadata, text: &str) -> Result<(Reading, Option<Entry>)> {
+    fn read(
+        &mut self,
+        path: &Path,
+        metadata: &Metadata,
+        text: &str,
+    ) -> Result<(Reading, Option<Entry>)> {
         let (real, target) = (self.node.root.entry(path), self.node.root.follow(path));
-        let entry = || self.node.entries.read_if_small(&real, |size| size <= LATER_MOST_BYTES);
+        let entry = || {
+            self.node
+                .entries
+                .read_if_small(&real, |size| size <= LATER_MOST_BYTES)
+        };
         let invalid = |reason: &str| Reading::Invalid(reason.into());
         if metadata.is_dir() {
             return Ok((Reading::Absent, entry()?));
         }
         if !metadata.is_file() && self.node.regular_file(path)?.is_none() {
-            let dangles = metadata.is_symlink() && target.metadata().is_err_and(|cause| leads_nowhere(&cause));
-            return Ok((invalid(if dangles { "is a dangling symlink" } else { "is not a regular file" }), entry()?));
+            let dangles = metadata.is_symlink()
+                && target.metadata().is_err_and(|cause| leads_nowhere(&cause));
+            return Ok((
+                invalid(if dangles {
+                    "is a dangling symlink"
+                } else {
+                    "is not a regular file"
+                }),
+                entry()?,
+            ));
         }
 
         let (reading, entry, cost) = match file::read(&target) {
             Ok(bytes) => {
                 let form = Form::File(Digest::of(&bytes));
-                let entry = if metadata.is_file() { Some(entry_of(metadata, form)) } else { entry()? };
+                let entry = if metadata.is_file() {
+                    Some(entry_of(metadata, form))
+                } else {
+                    entry()?
+                };
                 (
                     self.with_subdirectory(path, &bytes, reading_of(path, &bytes, text))?,
                     entry,
@@ -137,16 +186,28 @@ impl<'a> Reader<'a> {
             }
             Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
                 let is_json = starts_as_object(&target).doing("read", &target)?;
-                let reading = if is_json { Reading::Skipped } else { invalid("is no JSON object") };
+                let reading = if is_json {
+                    Reading::Skipped
+                } else {
+                    invalid("is no JSON object")
+                };
                 // Hashing takes about a thirtieth of the time that parsing does.
-                (reading, entry()?, (metadata.len().min(LATER_MOST_BYTES) / 32) as usize)
+                (
+                    reading,
+                    entry()?,
+                    (metadata.len().min(LATER_MOST_BYTES) / 32) as usize,
+                )
             }
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok((Reading::Absent, None)),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                return Ok((Reading::Absent, None));
+            }
             Err(cause) => return Err(cause).doing("read", &target),
         };
         self.budget = self.budget.saturating_sub(cost);
 
-        if matches!(reading, Reading::Invalid(_)) && is_being_written(&target).doing("read", &target)? {
+        if matches!(reading, Reading::Invalid(_))
+            && is_being_written(&target).doing("read", &target)?
+        {
             return Ok((Reading::BeingWritten, entry));
         }
         Ok((reading, entry))
@@ -154,26 +215,44 @@ impl<'a> Reader<'a> {
 
     /// A conflist may leave all of its plugins to its subdirectory.
     fn with_subdirectory(&self, path: &Path, bytes: &[u8], reading: Reading) -> Result<Reading> {
-        if !is_list_name(&base_name(path)) || !matches!(&reading, Reading::Invalid(reason) if reason == NO_PLUGINS) {
+        if !is_list_name(&base_name(path))
+            || !matches!(&reading, Reading::Invalid(reason) if reason == NO_PLUGINS)
+        {
             return Ok(reading);
         }
         let mut failure = None;
         let config = NetworkConfig::load_hollow(bytes, |hollow| {
-            let files = appended(self.node, parent(path), hollow).map_err(|error| failure = Some(error));
-            files.into_iter().flatten().filter_map(|(_, plugin)| plugin.ok()).collect()
+            let files =
+                appended(self.node, parent(path), hollow).map_err(|error| failure = Some(error));
+            files
+                .into_iter()
+                .flatten()
+                .filter_map(|(_, plugin)| plugin.ok())
+                .collect()
         });
-        failure.map_or(Ok(config.map_or(reading, |config| Reading::Valid(Arc::new(config)))), Err)
+        failure.map_or(
+            Ok(config.map_or(reading, |config| Reading::Valid(Arc::new(config)))),
+            Err,
+        )
     }
 }
 
 fn starts_as_object(real: &Path) -> io::Result<bool> {
     let mut start = Vec::new();
-    file::open_regular(real)?.take(4096).read_to_end(&mut start)?;
-    Ok(start.trim_ascii_start().first().is_none_or(|byte| *byte == b'{'))
+    file::open_regular(real)?
+        .take(4096)
+        .read_to_end(&mut start)?;
+    Ok(start
+        .trim_ascii_start()
+        .first()
+        .is_none_or(|byte| *byte == b'{'))
 }
 
 fn is_being_written(real: &Path) -> io::Result<bool> {
-    let is_young = || real.metadata().is_ok_and(|found| Stamp::of(&found).age() < WRITER_PATIENCE);
+    let is_young = || {
+        real.metadata()
+            .is_ok_and(|found| Stamp::of(&found).age() < WRITER_PATIENCE)
+    };
     Ok(has_writer(real)?.unwrap_or_else(is_young))
 }
 
@@ -181,7 +260,9 @@ fn is_being_written(real: &Path) -> io::Result<bool> {
 fn has_writer(real: &Path) -> io::Result<Option<bool>> {
     // A writer that has just finished may have forked a child, which holds the file until its exec.
     for _ in 0..5 {
-        let Some(file) = if_present(file::open_regular(real))? else { return Ok(Some(false)) };
+        let Some(file) = if_present(file::open_regular(real))? else {
+            return Ok(Some(false));
+        };
         let is_fresh = Stamp::of(&file.metadata()?).age() < Duration::from_millis(250);
         match file::has_writer(file) {
             Some(true) if is_fresh => std::thread::sleep(Duration::from_millis(10)),
@@ -206,7 +287,9 @@ pub fn appended(node: &Node, conf_dir: &Path, config: &NetworkConfig) -> Result<
     }
 
     let mut files = Vec::new();
-    for name in names_where(&node.root.follow(&dir), MOST_FILES, |name| name.ends_with(".conf"))? {
+    for name in names_where(&node.root.follow(&dir), MOST_FILES, |name| {
+        name.ends_with(".conf")
+    })? {
         let path = dir.join(name);
         let real = node.root.follow(&path);
         let plugin = match file::read(&real) {
@@ -217,7 +300,10 @@ pub fn appended(node: &Node, conf_dir: &Path, config: &NetworkConfig) -> Result<
             }
             Err(cause) => return Err(cause).doing("read", &real),
         };
-        files.push((path, plugin.and_then(|plugin| check_plugin(&plugin).map(|()| plugin))));
+        files.push((
+            path,
+            plugin.and_then(|plugin| check_plugin(&plugin).map(|()| plugin)),
+        ));
     }
     Ok(files)
 }

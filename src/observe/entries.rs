@@ -28,7 +28,11 @@ impl Entries {
     }
 
     /// A file whose size `is_small` rejects is not hashed, and comes back as oversized.
-    pub fn read_if_small(&self, real: &Path, is_small: impl Fn(u64) -> bool) -> Result<Option<Entry>> {
+    pub fn read_if_small(
+        &self,
+        real: &Path,
+        is_small: impl Fn(u64) -> bool,
+    ) -> Result<Option<Entry>> {
         let read = || {
             let metadata = fs::symlink_metadata(real)?;
             let form = match metadata.file_type() {
@@ -67,12 +71,16 @@ impl Entries {
     }
 
     fn recall(&self, real: &Path, stamp: Stamp) -> Option<Digest> {
-        self.known().get(real).filter(|(known, _)| *known == stamp).map(|(_, digest)| *digest)
+        self.known()
+            .get(real)
+            .filter(|(known, _)| *known == stamp)
+            .map(|(_, digest)| *digest)
     }
 
     /// Whether reading `real` would mean hashing it.
     pub fn must_hash(&self, real: &Path) -> bool {
-        fs::symlink_metadata(real).is_ok_and(|metadata| self.recall(real, Stamp::of(&metadata)).is_none())
+        fs::symlink_metadata(real)
+            .is_ok_and(|metadata| self.recall(real, Stamp::of(&metadata)).is_none())
     }
 
     pub fn forget(&self, real: &Path) {
@@ -89,5 +97,10 @@ impl Entries {
 }
 
 pub fn entry_of(metadata: &Metadata, form: Form) -> Entry {
-    Entry { form, mode: metadata.mode() & 0o7777, uid: metadata.uid(), gid: Some(metadata.gid()) }
+    Entry {
+        form,
+        mode: metadata.mode() & 0o7777,
+        uid: metadata.uid(),
+        gid: Some(metadata.gid()),
+    }
 }

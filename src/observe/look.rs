@@ -46,7 +46,11 @@ pub struct Look<'a> {
 impl Look<'_> {
     pub fn take(&self) -> Result<Observation> {
         let mut seen = Observation {
-            is_due: self.target.waits_for.as_ref().is_some_and(|file| self.node.has_content(file)),
+            is_due: self
+                .target
+                .waits_for
+                .as_ref()
+                .is_some_and(|file| self.node.has_content(file)),
             ..Observation::default()
         };
         if self.target.has_configs() || self.depth >= Depth::Change {
@@ -65,7 +69,8 @@ impl Look<'_> {
         }
         if self.depth == Depth::GiveBack {
             for network in &networks {
-                seen.appended.insert(network.name().into(), self.appended_plugins(network));
+                seen.appended
+                    .insert(network.name().into(), self.appended_plugins(network));
             }
         }
         Ok(seen)
@@ -82,7 +87,11 @@ impl Look<'_> {
             Depth::Change => claim.ours().is_some(),
             Depth::GiveBack => true,
         };
-        let claimed = self.claims.iter().filter(|(_, claim)| matters(claim)).map(|(path, _)| path);
+        let claimed = self
+            .claims
+            .iter()
+            .filter(|(_, claim)| matters(claim))
+            .map(|(path, _)| path);
         claimed.chain(self.target.files.keys()).collect()
     }
 
@@ -99,16 +108,28 @@ impl Look<'_> {
                 BTreeSet::new()
             }
         };
-        let is_config =
-            |path: &&PathBuf| is_config_name(&base_name(path)) && self.target.plugin_named(&base_name(path)).is_none();
+        let is_config = |path: &&PathBuf| {
+            is_config_name(&base_name(path)) && self.target.plugin_named(&base_name(path)).is_none()
+        };
         let ours: BTreeSet<&PathBuf> = self.our_paths().into_iter().filter(is_config).collect();
         paths.extend(ours.iter().copied().cloned());
-        paths.extend(self.pretended.iter().map(|step| &step.path).filter(is_config).cloned());
+        paths.extend(
+            self.pretended
+                .iter()
+                .map(|step| &step.path)
+                .filter(is_config)
+                .cloned(),
+        );
 
         let mut reader = Reader::new(self.node);
         for path in paths {
-            let declared = self.generations().filter_map(|generation| generation.files.get(&path)?.config());
-            let text = declared.map(|config| &*config.text).max_by_key(|text| text.len()).unwrap_or_default();
+            let declared = self
+                .generations()
+                .filter_map(|generation| generation.files.get(&path)?.config());
+            let text = declared
+                .map(|config| &*config.text)
+                .max_by_key(|text| text.len())
+                .unwrap_or_default();
             let Found { file, entry } = match self.pretended_at(&path) {
                 Some(step) => self.pretended_config(step, text),
                 None if ours.contains(&path) => reader.ours(&path, text),
@@ -118,9 +139,11 @@ impl Look<'_> {
                 && leftover.is(found.as_ref())
             {
                 // Without its text, the plan has the file saved among the originals instead.
-                let text =
-                    file::read(&self.node.root.entry(&path)).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-                seen.leftover_texts.extend(text.map(|text| (Digest::of(text.as_bytes()), text.into())));
+                let text = file::read(&self.node.root.entry(&path))
+                    .ok()
+                    .and_then(|bytes| String::from_utf8(bytes).ok());
+                seen.leftover_texts
+                    .extend(text.map(|text| (Digest::of(text.as_bytes()), text.into())));
             }
             if !matches!(file.reading, Reading::Skipped) || entry.is_ok() {
                 seen.entries.insert(path.clone(), entry);
@@ -133,9 +156,14 @@ impl Look<'_> {
         let reading = match (&step.after, &step.text_after) {
             (None, _) => Reading::Absent,
             (_, Some(text)) => configs::reading_of(&step.path, text.as_bytes(), ours),
-            (Some(entry), None) => self.saved_reading(&step.path, entry).unwrap_or_else(Reading::Unreadable),
+            (Some(entry), None) => self
+                .saved_reading(&step.path, entry)
+                .unwrap_or_else(Reading::Unreadable),
         };
-        Found { file: ConfigFile::new(&step.path, reading), entry: Ok(step.after.clone()) }
+        Found {
+            file: ConfigFile::new(&step.path, reading),
+            entry: Ok(step.after.clone()),
+        }
     }
 
     /// What an original will mean once it is back at `path`.
@@ -145,7 +173,11 @@ impl Look<'_> {
             Form::Symlink(target) => {
                 let real = self.node.root.follow(&parent(path).join(target));
                 return match self.node.regular_file(&parent(path).join(target))? {
-                    Some(_) => Ok(configs::reading_of(path, &file::read(&real).doing("read", &real)?, "")),
+                    Some(_) => Ok(configs::reading_of(
+                        path,
+                        &file::read(&real).doing("read", &real)?,
+                        "",
+                    )),
                     None => Ok(Reading::Invalid("is a dangling symlink".into())),
                 };
             }
@@ -154,7 +186,9 @@ impl Look<'_> {
         for copy in self.node.state.originals().copies(path, digest) {
             match file::read(&copy) {
                 Ok(bytes) => return Ok(configs::reading_of(path, &bytes, "")),
-                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound || cause.raw_os_error().is_none() => {}
+                Err(cause)
+                    if cause.kind() == std::io::ErrorKind::NotFound
+                        || cause.raw_os_error().is_none() => {}
                 Err(cause) => return Err(cause).doing("read", &copy),
             }
         }
@@ -162,12 +196,24 @@ impl Look<'_> {
     }
 
     fn read_saved_configs(&self, seen: &mut Observation) -> Result<()> {
-        for (path, claim) in self.claims.iter().filter(|(path, _)| is_config_name(&base_name(path))) {
-            for original in claim.back().into_iter().flat_map(|back| back.first.iter().chain(&back.retaken)) {
+        for (path, claim) in self
+            .claims
+            .iter()
+            .filter(|(path, _)| is_config_name(&base_name(path)))
+        {
+            for original in claim
+                .back()
+                .into_iter()
+                .flat_map(|back| back.first.iter().chain(&back.retaken))
+            {
                 if let Original::Saved(entry) = original
                     && let Reading::Valid(network) = self.saved_reading(path, entry)?
                 {
-                    seen.saved_configs.push(SavedConfig { path: path.clone(), entry: entry.clone(), network });
+                    seen.saved_configs.push(SavedConfig {
+                        path: path.clone(),
+                        entry: entry.clone(),
+                        network,
+                    });
                 }
             }
         }
@@ -176,21 +222,40 @@ impl Look<'_> {
 
     fn read_entries(&self, seen: &mut Observation) {
         let mut paths = self.our_paths();
-        for dir in paths.iter().map(|path| parent(path)).chain([self.target.conf_dir.as_path()]) {
-            seen.real_dirs.entry(dir.into()).or_insert_with(|| self.node.root.follow(dir));
+        for dir in paths
+            .iter()
+            .map(|path| parent(path))
+            .chain([self.target.conf_dir.as_path()])
+        {
+            seen.real_dirs
+                .entry(dir.into())
+                .or_insert_with(|| self.node.root.follow(dir));
         }
         paths.retain(|path| !seen.entries.contains_key(*path));
-        let paths: Vec<(&PathBuf, PathBuf)> = paths.into_iter().map(|path| (path, seen.real(path))).collect();
+        let paths: Vec<(&PathBuf, PathBuf)> = paths
+            .into_iter()
+            .map(|path| (path, seen.real(path)))
+            .collect();
 
         let oversized = self.oversized_drift(&paths);
         let read = |(path, real): &(&PathBuf, PathBuf)| match self.pretended_at(path) {
             Some(step) => Ok(step.after.clone()),
-            None => self.node.entries.read_if_small(real, |size| size <= LARGEST_FILE && !oversized.contains(path)),
+            None => self.node.entries.read_if_small(real, |size| {
+                size <= LARGEST_FILE && !oversized.contains(path)
+            }),
         };
 
         // An idle watcher has nothing to hash, and threads would be most of its work.
-        let has_work = paths.iter().filter(|(_, real)| self.node.entries.must_hash(real)).nth(1).is_some();
-        let entries = if has_work { parallel::map(&paths, read) } else { paths.iter().map(read).collect() };
+        let has_work = paths
+            .iter()
+            .filter(|(_, real)| self.node.entries.must_hash(real))
+            .nth(1)
+            .is_some();
+        let entries = if has_work {
+            parallel::map(&paths, read)
+        } else {
+            paths.iter().map(read).collect()
+        };
 
         for ((path, _), entry) in paths.into_iter().zip(entries) {
             let is_as_declared = matches!((&entry, self.target.files.get(path)), (Ok(Some(found)), Some(file))
@@ -210,8 +275,13 @@ impl Look<'_> {
         let mut room = LATER_MOST_BYTES;
         let mut oversized = BTreeSet::new();
         for (path, real) in paths {
-            let (Claim::Guarded(ours, _), Some(found @ SMALL..)) = (self.claims.of(path), size(real)) else { continue };
-            if size(&self.node.state.store().path(ours.sha256)).is_none_or(|stored| stored == found) {
+            let (Claim::Guarded(ours, _), Some(found @ SMALL..)) =
+                (self.claims.of(path), size(real))
+            else {
+                continue;
+            };
+            if size(&self.node.state.store().path(ours.sha256)).is_none_or(|stored| stored == found)
+            {
                 continue;
             }
             match room.checked_sub(found) {
@@ -225,10 +295,23 @@ impl Look<'_> {
     fn is_working(&self, path: &Path) -> Result<bool> {
         let (real, mode) = match self.pretended_at(path) {
             Some(step) => {
-                let Some(entry) = &step.after else { return Ok(false) };
-                let Some(digest) = entry.digest() else { return Ok(true) };
-                let saved = self.node.state.originals().copies(path, digest).into_iter().find(|copy| copy.is_file());
-                (saved.unwrap_or(self.node.state.store().path(digest)), entry.mode)
+                let Some(entry) = &step.after else {
+                    return Ok(false);
+                };
+                let Some(digest) = entry.digest() else {
+                    return Ok(true);
+                };
+                let saved = self
+                    .node
+                    .state
+                    .originals()
+                    .copies(path, digest)
+                    .into_iter()
+                    .find(|copy| copy.is_file());
+                (
+                    saved.unwrap_or(self.node.state.store().path(digest)),
+                    entry.mode,
+                )
             }
             None => match self.node.regular_file(path)? {
                 Some(found) => (self.node.root.follow(path), found.permissions().mode()),
@@ -240,8 +323,11 @@ impl Look<'_> {
 
     /// Every network that is on the node, or may come.
     fn networks(&self, seen: &Observation) -> Vec<Arc<NetworkConfig>> {
-        let mut networks: Vec<_> =
-            self.generations().flat_map(Generation::configs).map(|(_, config)| config.network.clone()).collect();
+        let mut networks: Vec<_> = self
+            .generations()
+            .flat_map(Generation::configs)
+            .map(|(_, config)| config.network.clone())
+            .collect();
         networks.extend(seen.saved_configs.iter().map(|saved| saved.network.clone()));
         for file in seen.configs.values() {
             if let Reading::Valid(network) = &file.reading {
@@ -253,30 +339,53 @@ impl Look<'_> {
 
     fn find_programs(&self, seen: &mut Observation, networks: &[Arc<NetworkConfig>]) {
         let mut programs = BTreeMap::new();
-        let needed = networks.iter().flat_map(|network| network.needs()).map(|need| need.name);
-        for name in needed.chain(seen.chained.iter().map(|chained| type_of(&chained.entry).to_owned())) {
-            programs.entry(self.target.bin_dir.join(name)).or_insert_with_key(|path| self.program(path));
+        let needed = networks
+            .iter()
+            .flat_map(|network| network.needs())
+            .map(|need| need.name);
+        for name in needed.chain(
+            seen.chained
+                .iter()
+                .map(|chained| type_of(&chained.entry).to_owned()),
+        ) {
+            programs
+                .entry(self.target.bin_dir.join(name))
+                .or_insert_with_key(|path| self.program(path));
         }
         seen.programs = programs;
     }
 
     fn program(&self, path: &Path) -> Result<Option<Program>> {
         let build = match self.pretended_at(path).map(|step| &step.after) {
-            Some(Some(Entry { form: Form::Symlink(target), .. })) => {
+            Some(Some(Entry {
+                form: Form::Symlink(target),
+                ..
+            })) => {
                 let path = parent(path).join(target);
                 return Ok(in_place(self.node, &path)?.map(|build| Program { path, build }));
             }
             Some(after) => after.as_ref().and_then(Entry::digest).map(Build::Coming),
             None => in_place(self.node, path)?,
         };
-        Ok(build.map(|build| Program { path: path.into(), build }))
+        Ok(build.map(|build| Program {
+            path: path.into(),
+            build,
+        }))
     }
 
     fn appended_plugins(&self, network: &NetworkConfig) -> Result<Vec<String>> {
         let files = configs::appended(self.node, &self.target.conf_dir, network)?;
         // A broken file fails the whole config, so it calls nothing.
-        let plugins = files.into_iter().filter_map(|(_, plugin)| plugin.ok()).collect();
-        Ok(network.with_plugins(plugins).needs().into_iter().map(|need| need.name).collect())
+        let plugins = files
+            .into_iter()
+            .filter_map(|(_, plugin)| plugin.ok())
+            .collect();
+        Ok(network
+            .with_plugins(plugins)
+            .needs()
+            .into_iter()
+            .map(|need| need.name)
+            .collect())
     }
 }
 

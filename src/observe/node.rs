@@ -32,7 +32,10 @@ impl Node {
 
     /// The bin and conf dirs: as installed, else as declared.
     pub fn directories<'a>(&'a self, installed: Option<&'a Generation>) -> (&'a Path, &'a Path) {
-        installed.map_or((&self.declared_dirs[0], &self.declared_dirs[1]), Generation::directories)
+        installed.map_or(
+            (&self.declared_dirs[0], &self.declared_dirs[1]),
+            Generation::directories,
+        )
     }
 
     pub fn entry(&self, path: &Path) -> Result<Option<Entry>> {
@@ -57,5 +60,8 @@ impl Node {
 
 /// Whether following a path ended at no file. `Root` turns a loop of links into an invalid name.
 pub fn leads_nowhere(cause: &std::io::Error) -> bool {
-    matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidInput)
+    matches!(
+        cause.kind(),
+        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidInput
+    )
 }

@@ -100,11 +100,17 @@ pub struct Pods {
 
 impl Observation {
     pub fn entry(&self, path: &Path) -> Result<Option<Entry>> {
-        self.entries.get(path).cloned().unwrap_or_else(|| Err(unobserved(path)))
+        self.entries
+            .get(path)
+            .cloned()
+            .unwrap_or_else(|| Err(unobserved(path)))
     }
 
     pub fn program(&self, path: &Path) -> Result<Option<Program>> {
-        self.programs.get(path).cloned().unwrap_or_else(|| Err(unobserved(path)))
+        self.programs
+            .get(path)
+            .cloned()
+            .unwrap_or_else(|| Err(unobserved(path)))
     }
 
     pub fn config(&self, path: &Path) -> Option<&NetworkConfig> {
@@ -113,7 +119,10 @@ impl Observation {
 
     /// The configs of a conf dir, as a runtime sorts them.
     pub fn load_order<'a>(&'a self, conf_dir: &'a Path) -> impl Iterator<Item = &'a ConfigFile> {
-        let files = self.configs.values().filter(move |file| parent(&file.path) == conf_dir);
+        let files = self
+            .configs
+            .values()
+            .filter(move |file| parent(&file.path) == conf_dir);
         files.filter(|file| !matches!(file.reading, Reading::Absent))
     }
 
@@ -128,7 +137,12 @@ impl Observation {
 
 impl ConfigFile {
     pub fn new(path: &Path, reading: Reading) -> Self {
-        Self { path: path.into(), reading, links_to: None, has_writer: false }
+        Self {
+            path: path.into(),
+            reading,
+            links_to: None,
+            has_writer: false,
+        }
     }
 
     pub fn name(&self) -> String {
@@ -162,7 +176,10 @@ impl ConfigFile {
 impl Pods {
     pub fn leases(&self, network: &NetworkConfig) -> Result<usize> {
         let dir = network.lease_dir();
-        self.leases.get(&dir).cloned().unwrap_or_else(|| Err(unobserved(&dir)))
+        self.leases
+            .get(&dir)
+            .cloned()
+            .unwrap_or_else(|| Err(unobserved(&dir)))
     }
 
     /// How many pods are on a network, by whichever trace shows more.
@@ -170,7 +187,9 @@ impl Pods {
         if let Some(error) = &self.unreadable {
             return Err(error.clone());
         }
-        Ok(self.leases(network)?.max(self.attached.get(network.name()).copied().unwrap_or(0)))
+        Ok(self
+            .leases(network)?
+            .max(self.attached.get(network.name()).copied().unwrap_or(0)))
     }
 }
 

@@ -33,7 +33,10 @@ pub fn live_attachments(root: &Root) -> Result<Vec<Attachment>> {
     let sees_all = is_whole_node(root);
     let is_gone = |namespace: &Path| {
         // The link under /proc leads to no path, so it is not followed.
-        let is_missing = root.entry(namespace).symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound);
+        let is_missing = root
+            .entry(namespace)
+            .symlink_metadata()
+            .is_err_and(|it| it.kind() == ErrorKind::NotFound);
         is_missing && (sees_all || root.follow(parent(namespace)).exists())
     };
     let mut all = attachments(root)?;
@@ -49,7 +52,8 @@ fn attachments(root: &Root) -> Result<Vec<Attachment>> {
         match file::read(&real) {
             Ok(bytes) => attachments.extend(parse(&bytes)),
             // Its pod has just gone, or it is not the kind of file that libcni writes.
-            Err(cause) if cause.kind() == ErrorKind::NotFound || cause.raw_os_error().is_none() => {}
+            Err(cause) if cause.kind() == ErrorKind::NotFound || cause.raw_os_error().is_none() => {
+            }
             Err(cause) => return Err(cause).doing("read", &real),
         }
     }
@@ -59,20 +63,35 @@ fn attachments(root: &Root) -> Result<Vec<Attachment>> {
 /// `None` for a file that a crash has left empty or cut short.
 fn parse(bytes: &[u8]) -> Option<Attachment> {
     let result: Value = serde_json::from_slice(bytes).ok()?;
-    let argument =
-        |key: &str| Some(result["cniArgs"].as_array()?.iter().find(|pair| pair[0] == key)?[1].as_str()?.to_owned());
+    let argument = |key: &str| {
+        Some(
+            result["cniArgs"]
+                .as_array()?
+                .iter()
+                .find(|pair| pair[0] == key)?[1]
+                .as_str()?
+                .to_owned(),
+        )
+    };
     Some(Attachment {
         network: result["networkName"].as_str()?.into(),
         interface: result["ifName"].as_str().unwrap_or("eth0").into(),
         container: result["containerId"].as_str().unwrap_or_default().into(),
-        namespace: result["netns"].as_str().map(PathBuf::from).filter(|path| path.is_absolute()),
+        namespace: result["netns"]
+            .as_str()
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute()),
         pod: argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME")),
     })
 }
 
 /// The addresses that host-local has handed out from this directory.
 pub fn leases(root: &Root, dir: &Path) -> Result<Vec<IpAddr>> {
-    Ok(root.names(dir)?.iter().filter_map(|name| name.to_str()?.parse().ok()).collect())
+    Ok(root
+        .names(dir)?
+        .iter()
+        .filter_map(|name| name.to_str()?.parse().ok())
+        .collect())
 }
 
 pub fn count<'a>(root: &Root, networks: impl Iterator<Item = &'a NetworkConfig>) -> Pods {
@@ -86,7 +105,9 @@ pub fn count<'a>(root: &Root, networks: impl Iterator<Item = &'a NetworkConfig>)
         Err(error) => pods.unreadable = Some(error),
     }
     for network in networks {
-        pods.leases.entry(network.lease_dir()).or_insert_with_key(|dir| Ok(leases(root, dir)?.len()));
+        pods.leases
+            .entry(network.lease_dir())
+            .or_insert_with_key(|dir| Ok(leases(root, dir)?.len()));
     }
     pods
 }

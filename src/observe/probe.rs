@@ -40,11 +40,17 @@ pub struct Executable {
 
 impl Executable {
     pub fn on_node(root: &Root, path: &Path) -> Self {
-        Self { entry: root.entry(path), file: root.follow(path) }
+        Self {
+            entry: root.entry(path),
+            file: root.follow(path),
+        }
     }
 
     pub fn at(file: &Path) -> Self {
-        Self { entry: file.into(), file: file.into() }
+        Self {
+            entry: file.into(),
+            file: file.into(),
+        }
     }
 }
 
@@ -62,7 +68,9 @@ pub enum Answer {
 impl Answer {
     /// The first of `versions` that the plugin is known not to support.
     pub fn lacks<'a>(&self, versions: &'a [String]) -> Option<&'a String> {
-        let Self::Supports(supported) = self else { return None };
+        let Self::Supports(supported) = self else {
+            return None;
+        };
         versions.iter().find(|version| !supported.contains(version))
     }
 }
@@ -75,7 +83,11 @@ pub fn versions(plugin: &Executable) -> Result<Answer> {
     let name = base_name(&plugin.entry);
     let (status, output) = match run(plugin, Some("VERSION")) {
         Ok(Ending::Exited { status, stdout, .. }) => (status, stdout),
-        Ok(Ending::TimedOut) => return Ok(Answer::Failed(format!("gives no answer to VERSION within {TIMEOUT:?}"))),
+        Ok(Ending::TimedOut) => {
+            return Ok(Answer::Failed(format!(
+                "gives no answer to VERSION within {TIMEOUT:?}"
+            )));
+        }
         Ok(Ending::PrintsWithoutEnd) => return Ok(Answer::Failed("prints without end".into())),
         Err(cause) => return answer_without_start(plugin, &cause),
     };
@@ -83,22 +95,40 @@ pub fn versions(plugin: &Executable) -> Result<Answer> {
     let reply: Value = serde_json::from_slice(&output).unwrap_or_default();
     if !status.success() {
         if let Some(message) = reply["msg"].as_str() {
-            return Ok(Answer::Failed(format!("fails the VERSION command ({status}): {}", text::excerpt(message))));
+            return Ok(Answer::Failed(format!(
+                "fails the VERSION command ({status}): {}",
+                text::excerpt(message)
+            )));
         }
         check_machine(&name, status)?;
-        return Ok(Answer::Failed(format!("fails the VERSION command ({status})")));
+        return Ok(Answer::Failed(format!(
+            "fails the VERSION command ({status})"
+        )));
     }
     let Some(list) = reply["supportedVersions"].as_array() else {
-        return Ok(Answer::Failed("does not answer the VERSION command as a CNI plugin does".into()));
+        return Ok(Answer::Failed(
+            "does not answer the VERSION command as a CNI plugin does".into(),
+        ));
     };
-    Ok(Answer::Supports(list.iter().filter_map(Value::as_str).map(str::to_owned).collect()))
+    Ok(Answer::Supports(
+        list.iter()
+            .filter_map(Value::as_str)
+            .map(str::to_owned)
+            .collect(),
+    ))
 }
 
 /// The release named in the banner that a plugin prints when run with no command, if it has one.
 pub fn release(plugin: &Executable) -> Option<Version> {
-    let Ok(Ending::Exited { stderr, .. }) = run(plugin, None) else { return None };
+    let Ok(Ending::Exited { stderr, .. }) = run(plugin, None) else {
+        return None;
+    };
     let banner = String::from_utf8_lossy(&stderr);
-    banner.lines().next()?.split_whitespace().find_map(|word| word.parse().ok())
+    banner
+        .lines()
+        .next()?
+        .split_whitespace()
+        .find_map(|word| word.parse().ok())
 }
 
 fn answer_without_start(plugin: &Executable, cause: &io::Error) -> Result<Answer> {
@@ -107,10 +137,12 @@ fn answer_without_start(plugin: &Executable, cause: &io::Error) -> Result<Answer
         Some(Errno::ENOEXEC | Errno::EACCES | Errno::ELIBBAD | Errno::ELOOP | Errno::ENOTDIR) => {
             Ok(Answer::Failed(format!("cannot be run: {cause}")))
         }
-        Some(Errno::ENOENT | Errno::ETXTBSY) => {
-            Err(Error::io("run", &plugin.entry, cause).remedy("another program is changing it; run again"))
-        }
-        _ => Err(Error::of_process(&format!("start the plugin {}", base_name(&plugin.entry)), cause)),
+        Some(Errno::ENOENT | Errno::ETXTBSY) => Err(Error::io("run", &plugin.entry, cause)
+            .remedy("another program is changing it; run again")),
+        _ => Err(Error::of_process(
+            &format!("start the plugin {}", base_name(&plugin.entry)),
+            cause,
+        )),
     }
 }
 
@@ -118,15 +150,24 @@ fn answer_without_start(plugin: &Executable, cause: &io::Error) -> Result<Answer
 pub fn check_machine(name: &str, status: ExitStatus) -> Result<()> {
     let operation = format!("run the plugin {name}");
     if status.signal() == Some(Signal::SIGKILL as i32) {
-        let killed = io::Error::new(io::ErrorKind::OutOfMemory, "it was killed, as when memory runs out");
+        let killed = io::Error::new(
+            io::ErrorKind::OutOfMemory,
+            "it was killed, as when memory runs out",
+        );
         return Err(Error::of_process(&operation, &killed));
     }
     if status.signal() == Some(Signal::SIGSYS as i32) {
-        return Err(Error::of_process(&operation, &io::Error::other("it was killed by SIGSYS")));
+        return Err(Error::of_process(
+            &operation,
+            &io::Error::other("it was killed by SIGSYS"),
+        ));
     }
     if getrlimit(Resource::RLIMIT_AS).is_ok_and(|(limit, _)| limit < ADDRESS_SPACE_NEEDED) {
-        return Err(Error::new(Kind::Io, format!("cannot {operation} in less than 1 GiB of address space"))
-            .remedy("raise that limit (`ulimit -v`, LimitAS)"));
+        return Err(Error::new(
+            Kind::Io,
+            format!("cannot {operation} in less than 1 GiB of address space"),
+        )
+        .remedy("raise that limit (`ulimit -v`, LimitAS)"));
     }
 
     let gate = RwLock::new(());
@@ -143,10 +184,18 @@ pub fn check_machine(name: &str, status: ExitStatus) -> Result<()> {
 fn run(plugin: &Executable, cni_command: Option<&str>) -> io::Result<Ending> {
     // Under --root an absolute link leads elsewhere for the kernel, and a script knows itself only
     // by the path that was executed. So such a link is made again. Failing that, argv[0] serves a binary.
-    let leads_there =
-        plugin.entry == plugin.file || fs::canonicalize(&plugin.entry).is_ok_and(|file| file == plugin.file);
-    let link = if leads_there { None } else { temporary_link(plugin).ok() };
-    let path = if leads_there { &plugin.entry } else { link.as_ref().unwrap_or(&plugin.file) };
+    let leads_there = plugin.entry == plugin.file
+        || fs::canonicalize(&plugin.entry).is_ok_and(|file| file == plugin.file);
+    let link = if leads_there {
+        None
+    } else {
+        temporary_link(plugin).ok()
+    };
+    let path = if leads_there {
+        &plugin.entry
+    } else {
+        link.as_ref().unwrap_or(&plugin.file)
+    };
 
     let mut command = Command::new(path);
     command

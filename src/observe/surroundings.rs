@@ -27,13 +27,20 @@ pub struct Surroundings {
 impl Surroundings {
     pub fn read(root: &Root, subnet_paths: &BTreeSet<PathBuf>) -> Result<Self> {
         let mut subnet_files = BTreeMap::new();
-        for path in subnet_paths.iter().map(PathBuf::as_path).chain([Path::new(DEFAULT_SUBNET_FILE)]) {
+        for path in subnet_paths
+            .iter()
+            .map(PathBuf::as_path)
+            .chain([Path::new(DEFAULT_SUBNET_FILE)])
+        {
             // One that is wrecked is flanneld's to write again, and says nothing about a config.
             if let Some(Ok(file)) = read_text(root, path)?.map(|text| SubnetFile::parse(&text)) {
                 subnet_files.insert(path.into(), file);
             }
         }
-        Ok(Self { network: live_network(root)?, subnet_files })
+        Ok(Self {
+            network: live_network(root)?,
+            subnet_files,
+        })
     }
 
     pub fn subnet_file(&self, config: &NetworkConfig) -> Option<&SubnetFile> {
@@ -41,30 +48,43 @@ impl Surroundings {
     }
 
     pub fn clash(&self, config: &NetworkConfig) -> Option<Clash> {
-        clash::find(config, self.subnet_file(config), self.network.as_ref().ok()?)
+        clash::find(
+            config,
+            self.subnet_file(config),
+            self.network.as_ref().ok()?,
+        )
     }
 }
 
 /// Whether this process's network, sysctls and mounts count as those of the node at `root`.
 pub fn is_live(root: &Root) -> bool {
-    root.is_host() || statfs(&root.follow(Path::new("/proc"))).is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC)
+    root.is_host()
+        || statfs(&root.follow(Path::new("/proc")))
+            .is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC)
 }
 
 /// Whether `root` shows all of a node's files. Our image has no shell, and only some of them mounted.
 pub fn is_whole_node(root: &Root) -> bool {
-    ["/bin/sh", "/usr/bin/env"].iter().any(|path| root.follow(Path::new(path)).exists())
+    ["/bin/sh", "/usr/bin/env"]
+        .iter()
+        .any(|path| root.follow(Path::new(path)).exists())
 }
 
 fn live_network(root: &Root) -> Result<std::result::Result<Network, String>> {
     if !is_live(root) {
-        return Ok(Err("--root names a directory with no mounted /proc, so this network is not the node's".into()));
+        return Ok(Err(
+            "--root names a directory with no mounted /proc, so this network is not the node's"
+                .into(),
+        ));
     }
     match Netlink::open().and_then(|netlink| netlink.network()) {
         Ok(network) => Ok(Ok(network)),
         Err(cause) => match Error::of_machine("list the node's links", &cause) {
             Some(error) if cause.raw_os_error() != Some(nix::libc::ENOSYS) => Err(error),
             // As under a unit or a profile that allows no netlink sockets.
-            _ => Ok(Err(format!("the node's links cannot be listed here: {cause}"))),
+            _ => Ok(Err(format!(
+                "the node's links cannot be listed here: {cause}"
+            ))),
         },
     }
 }
@@ -72,7 +92,9 @@ fn live_network(root: &Root) -> Result<std::result::Result<Network, String>> {
 /// A file that a plugin would read, or `None` if there is no regular file of a sensible size.
 pub fn read_text(root: &Root, path: &Path) -> Result<Option<String>> {
     // On a node /var/run leads to /run, but in a container it need not.
-    let alias = path.strip_prefix("/var/run").map(|rest| Path::new("/run").join(rest));
+    let alias = path
+        .strip_prefix("/var/run")
+        .map(|rest| Path::new("/run").join(rest));
     for path in [path].into_iter().chain(alias.as_deref()) {
         let real = root.follow(path);
         match file::read(&real) {
@@ -95,5 +117,8 @@ pub fn is_ipv6_off(root: &Root, link: &str) -> bool {
     let setting = |link: &str| sysctl(root, &format!("net/ipv6/conf/{link}/disable_ipv6"));
     let is_left_out_of_kernel =
         sysctl(root, "net/ipv4/conf/default/forwarding").is_some() && setting("default").is_none();
-    is_left_out_of_kernel || setting(link).or_else(|| setting("default")).is_some_and(|value| value != "0")
+    is_left_out_of_kernel
+        || setting(link)
+            .or_else(|| setting("default"))
+            .is_some_and(|value| value != "0")
 }

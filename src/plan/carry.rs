@@ -7,11 +7,23 @@ use crate::model::generation::{Content, File, Generation, LOCAL_ORIGIN, Role};
 const EARLIER: char = '@';
 
 pub fn needed_plugins(target: &mut Generation, given: &Situation<'_>) {
-    let Some(current) = given.current() else { return };
-    let needs: Vec<_> = target.configs().flat_map(|(_, config)| config.network.needs()).collect();
+    let Some(current) = given.current() else {
+        return;
+    };
+    let needs: Vec<_> = target
+        .configs()
+        .flat_map(|(_, config)| config.network.needs())
+        .collect();
     for need in needs {
         let path = target.bin_dir.join(&need.name);
-        let Some(ours) = given.claims.of(&path).ours().filter(|ours| ours.role == Role::Plugin) else { continue };
+        let Some(ours) = given
+            .claims
+            .of(&path)
+            .ours()
+            .filter(|ours| ours.role == Role::Plugin)
+        else {
+            continue;
+        };
         if target.files.contains_key(&path) || target.rules.skip.matches(&need.name) {
             continue;
         }
@@ -19,9 +31,15 @@ pub fn needed_plugins(target: &mut Generation, given: &Situation<'_>) {
         if let Some(file) = current.files.get(&path) {
             let file = with_source(file, current, target);
             target.files.insert(path, file);
-        } else if given.seen.entry(&path).is_ok_and(|found| ours.is(found.as_ref())) {
+        } else if given
+            .seen
+            .entry(&path)
+            .is_ok_and(|found| ours.is(found.as_ref()))
+        {
             // The record no longer says where a leftover came from.
-            target.files.insert(path, File::of_plugin(ours.sha256, LOCAL_ORIGIN, None));
+            target
+                .files
+                .insert(path, File::of_plugin(ours.sha256, LOCAL_ORIGIN, None));
         }
     }
 }
@@ -31,9 +49,16 @@ fn with_source(file: &File, current: &Generation, target: &mut Generation) -> Fi
     let mut file = file.clone();
     if let Content::Plugin(plugin) = &mut file.content
         && let Some(source) = current.sources.get(&plugin.origin)
-        && target.sources.get(&plugin.origin).is_none_or(|declared| declared.sha256 != source.sha256)
+        && target
+            .sources
+            .get(&plugin.origin)
+            .is_none_or(|declared| declared.sha256 != source.sha256)
     {
-        plugin.origin = format!("{}{EARLIER}{}", source_name(&plugin.origin), source.sha256.short());
+        plugin.origin = format!(
+            "{}{EARLIER}{}",
+            source_name(&plugin.origin),
+            source.sha256.short()
+        );
         target.sources.insert(plugin.origin.clone(), source.clone());
     }
     file

@@ -20,19 +20,30 @@ pub struct ReleaseChange {
 }
 
 pub fn releases(old: &Generation, new: &Generation) -> Vec<ReleaseChange> {
-    let names: BTreeSet<&str> = old.sources.keys().chain(new.sources.keys()).map(|key| source_name(key)).collect();
+    let names: BTreeSet<&str> = old
+        .sources
+        .keys()
+        .chain(new.sources.keys())
+        .map(|key| source_name(key))
+        .collect();
     let mut changes = Vec::new();
     for name in names {
         let (from, to) = (old.sources.get(name), new.sources.get(name));
         if from.map(|source| source.sha256) == to.map(|source| source.sha256) {
             continue;
         }
-        let has_one_version = from.zip(to).is_some_and(|(from, to)| from.version == to.version);
+        let has_one_version = from
+            .zip(to)
+            .is_some_and(|(from, to)| from.version == to.version);
         let label = |source: &Source| match &source.version {
             Some(version) if !has_one_version => version.clone(),
             _ => format!("sha256:{}", source.sha256.short()),
         };
-        changes.push(ReleaseChange { name: name.into(), from: from.map(label), to: to.map(label) });
+        changes.push(ReleaseChange {
+            name: name.into(),
+            from: from.map(label),
+            to: to.map(label),
+        });
     }
     changes.sort_by_key(|change| change.name != "plugins");
     changes
@@ -41,14 +52,21 @@ pub fn releases(old: &Generation, new: &Generation) -> Vec<ReleaseChange> {
 impl ReleaseChange {
     /// Whether the file at `path` comes or goes with this release.
     pub fn covers(&self, path: &Path, old: &Generation, new: &Generation) -> bool {
-        let plugin = new.files.get(path).or(old.files.get(path)).and_then(File::plugin);
+        let plugin = new
+            .files
+            .get(path)
+            .or(old.files.get(path))
+            .and_then(File::plugin);
         plugin.is_some_and(|plugin| plugin.origin == self.name)
     }
 }
 
 impl fmt::Display for ReleaseChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (from, to) = (self.from.as_deref().unwrap_or("none"), self.to.as_deref().unwrap_or("none"));
+        let (from, to) = (
+            self.from.as_deref().unwrap_or("none"),
+            self.to.as_deref().unwrap_or("none"),
+        );
         write!(f, "{} {from} -> {to}", self.name)
     }
 }
@@ -58,13 +76,22 @@ pub fn describe(old: &Generation, new: &Generation) -> String {
     let releases = releases(old, new);
     let paths: BTreeSet<_> = old.files.keys().chain(new.files.keys()).collect();
     let mut files = Vec::new();
-    for path in paths.into_iter().filter(|path| !releases.iter().any(|release| release.covers(path, old, new))) {
+    for path in paths.into_iter().filter(|path| {
+        !releases
+            .iter()
+            .any(|release| release.covers(path, old, new))
+    }) {
         let what = match (old.files.get(path), new.files.get(path)) {
             (None, _) => "added",
             (_, None) => "dropped",
             (Some(old), Some(new)) if old.sha256 != new.sha256 => "changed",
             (Some(old), Some(new)) if old.mode != new.mode => "given another mode",
-            _ if old.waits_for.is_some() && new.publishes() && new.files[path].config().is_some() => "published",
+            _ if old.waits_for.is_some()
+                && new.publishes()
+                && new.files[path].config().is_some() =>
+            {
+                "published"
+            }
             _ => continue,
         };
         files.push(format!("{} {what}", base_name(path)));
@@ -74,5 +101,9 @@ pub fn describe(old: &Generation, new: &Generation) -> String {
     if !files.is_empty() {
         parts.push(text::first_few(files));
     }
-    if parts.is_empty() { "the same files are declared".into() } else { text::list(parts) }
+    if parts.is_empty() {
+        "the same files are declared".into()
+    } else {
+        text::list(parts)
+    }
 }

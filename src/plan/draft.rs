@@ -89,7 +89,10 @@ impl<'a> Draft<'a> {
         if !self.given.force {
             return Err(objection);
         }
-        self.warn(WarningKind::Forced, format!("going on because of --force: {}", objection.message));
+        self.warn(
+            WarningKind::Forced,
+            format!("going on because of --force: {}", objection.message),
+        );
         Ok(())
     }
 
@@ -97,11 +100,17 @@ impl<'a> Draft<'a> {
     pub fn add(&mut self, mut step: Step, shelf: Option<Shelf>, cause: impl Into<String>) {
         step.cause = cause.into();
         step.shelf = shelf;
-        if let (Role::Config, Some(digest)) = (step.role, step.before.as_ref().and_then(Entry::digest)) {
+        if let (Role::Config, Some(digest)) =
+            (step.role, step.before.as_ref().and_then(Entry::digest))
+        {
             let generations = self.given.record.into_iter().flat_map(Record::generations);
-            let recorded = generations.flat_map(|it| it.files.values()).find(|file| file.sha256 == digest);
+            let recorded = generations
+                .flat_map(|it| it.files.values())
+                .find(|file| file.sha256 == digest);
             let text = recorded.and_then(File::config).map(|config| &config.text);
-            step.text_before = text.or(self.given.seen.leftover_texts.get(&digest)).cloned();
+            step.text_before = text
+                .or(self.given.seen.leftover_texts.get(&digest))
+                .cloned();
             if step.text_before.is_none() {
                 step.shelf = shelf.or(Some(Shelf::Later));
             }
@@ -115,7 +124,8 @@ impl<'a> Draft<'a> {
 
     /// Whether this plan is the first to publish in its conf dir since we last left it.
     pub fn is_first_publication(&self) -> bool {
-        let published_here = |current: &Generation| current.publishes() && current.conf_dir == self.target.conf_dir;
+        let published_here =
+            |current: &Generation| current.publishes() && current.conf_dir == self.target.conf_dir;
         self.target.publishes() && !self.given.current().is_some_and(published_here)
     }
 
@@ -127,7 +137,10 @@ impl<'a> Draft<'a> {
     pub fn coming(&self, name: &str) -> Option<Program> {
         let path = self.target.bin_dir.join(name);
         let digest = self.step_at(&path)?.after.as_ref()?.digest()?;
-        Some(Program { path, build: Build::Coming(digest) })
+        Some(Program {
+            path,
+            build: Build::Coming(digest),
+        })
     }
 
     /// The build that will answer to a name once the steps are done.
@@ -150,13 +163,24 @@ impl<'a> Draft<'a> {
     /// The valid configs of the conf dir once the steps are done.
     pub fn networks_afterwards(&self) -> Vec<&NetworkConfig> {
         let seen = self.given.seen;
-        let touched: BTreeSet<&PathBuf> =
-            self.steps.iter().map(|step| &step.path).chain(self.published.keys()).collect();
-        let staying = seen.load_order(&self.target.conf_dir).filter(|file| !touched.contains(&file.path));
+        let touched: BTreeSet<&PathBuf> = self
+            .steps
+            .iter()
+            .map(|step| &step.path)
+            .chain(self.published.keys())
+            .collect();
+        let staying = seen
+            .load_order(&self.target.conf_dir)
+            .filter(|file| !touched.contains(&file.path));
         let returns = |saved: &&SavedConfig| {
-            self.step_at(&saved.path).is_some_and(|step| step.after.as_ref() == Some(&saved.entry))
+            self.step_at(&saved.path)
+                .is_some_and(|step| step.after.as_ref() == Some(&saved.entry))
         };
-        let returning = seen.saved_configs.iter().filter(returns).map(|saved| &saved.network);
+        let returning = seen
+            .saved_configs
+            .iter()
+            .filter(returns)
+            .map(|saved| &saved.network);
         staying
             .filter_map(|file| file.valid())
             .chain(returning.chain(self.published.values()).map(Arc::as_ref))

@@ -53,7 +53,9 @@ impl Goal {
     pub fn depth(&self, record: Option<&Record>) -> Depth {
         match self {
             Self::Repair | Self::Recover => Depth::Guard,
-            Self::Keep(_) if record.is_some_and(|record| record.current.waits_for.is_none()) => Depth::Guard,
+            Self::Keep(_) if record.is_some_and(|record| record.current.waits_for.is_none()) => {
+                Depth::Guard
+            }
             Self::Keep(_) | Self::Declare(Declaration { prune: false, .. }) => Depth::Change,
             _ => Depth::GiveBack,
         }
@@ -87,13 +89,20 @@ impl Goal {
 
 impl Declaration {
     fn target(&self, record: Option<&Record>, claims: &Claims) -> Generation {
-        let mut target = Generation { number: 0, ..self.generation.clone() };
+        let mut target = Generation {
+            number: 0,
+            ..self.generation.clone()
+        };
         if let Some(installed) = record.and_then(Record::installed) {
             self.inherit(&mut target, installed);
         }
 
-        let may_stay = claims.owned().filter(|(_, ours)| !self.prune || ours.role == Role::Config);
-        target.leftovers = may_stay.map(|(path, ours)| (path.clone(), ours.clone())).collect();
+        let may_stay = claims
+            .owned()
+            .filter(|(_, ours)| !self.prune || ours.role == Role::Config);
+        target.leftovers = may_stay
+            .map(|(path, ours)| (path.clone(), ours.clone()))
+            .collect();
         target.displaced.clear();
         target
     }
@@ -103,7 +112,8 @@ impl Declaration {
             target.take_plugins_of(installed);
         }
         if self.inherits_conflist
-            && let (Some((stale, _)), Some((path, _))) = (self.generation.conflist(), installed.conflist())
+            && let (Some((stale, _)), Some((path, _))) =
+                (self.generation.conflist(), installed.conflist())
         {
             target.files.remove(stale);
             target.add(&base_name(path), installed.files[path].clone());
@@ -114,11 +124,16 @@ impl Declaration {
 /// What `uninstall` commits. It still spares the plugins that we were told never to touch.
 fn emptied(current: Option<&Generation>) -> Generation {
     let (bin_dir, conf_dir) = current.map_or(default_directories(), Generation::directories);
-    let skip = current.map(|current| current.rules.skip.clone()).unwrap_or_default();
+    let skip = current
+        .map(|current| current.rules.skip.clone())
+        .unwrap_or_default();
     Generation {
         bin_dir: bin_dir.into(),
         conf_dir: conf_dir.into(),
-        rules: Rules { skip, ..Rules::default() },
+        rules: Rules {
+            skip,
+            ..Rules::default()
+        },
         ..Generation::default()
     }
 }

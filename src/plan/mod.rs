@@ -98,22 +98,30 @@ pub fn make(goal: &Goal, mut target: Generation, given: Situation<'_>) -> Result
             target.waits_for = None;
         }
     }
-    let only_guards = matches!(goal, Goal::Keep(_) | Goal::Repair) && given.current() == Some(&target);
+    let only_guards =
+        matches!(goal, Goal::Keep(_) | Goal::Repair) && given.current() == Some(&target);
 
     let mut draft = Draft::new(given, goal.operation(), target);
     draft.put_off_by = put_off_by;
     place::yield_again(&mut draft)?;
     place::plugins(&mut draft);
-    place::configs(&mut draft, matches!(goal, Goal::Declare(declaration) if declaration.sets_mode));
+    place::configs(
+        &mut draft,
+        matches!(goal, Goal::Declare(declaration) if declaration.sets_mode),
+    );
     place::retirements(&mut draft);
     if !only_guards {
         withdraw_the_rest(&mut draft)?;
     }
 
     let record = next_record(&draft);
-    let withdraws = draft.steps.iter().any(|step| matches!(step.action, Action::Remove | Action::Restore));
+    let withdraws = draft
+        .steps
+        .iter()
+        .any(|step| matches!(step.action, Action::Remove | Action::Restore));
     let is_same = given.record == Some(&record) && !withdraws && draft.released.is_empty();
-    let has_notes_to_drop = draft.operation == Operation::Restore && !given.claims.listings.is_empty();
+    let has_notes_to_drop =
+        draft.operation == Operation::Restore && !given.claims.listings.is_empty();
     if is_same && !has_notes_to_drop {
         Ok(as_repair(draft, record))
     } else {
@@ -139,9 +147,18 @@ fn withdraw_the_rest(draft: &mut Draft<'_>) -> Result<()> {
     }
 
     if draft.is_first_publication() {
-        let replaced = draft.steps.iter().filter(|step| step.before.is_some()).map(|step| (&step.path, step.shelf));
-        let adopted = draft.adopted.iter().map(|taking| (&taking.path, Some(taking.shelf)));
-        let saved = replaced.chain(adopted).filter(|(_, shelf)| matches!(shelf, Some(Shelf::First | Shelf::Retaken)));
+        let replaced = draft
+            .steps
+            .iter()
+            .filter(|step| step.before.is_some())
+            .map(|step| (&step.path, step.shelf));
+        let adopted = draft
+            .adopted
+            .iter()
+            .map(|taking| (&taking.path, Some(taking.shelf)));
+        let saved = replaced
+            .chain(adopted)
+            .filter(|(_, shelf)| matches!(shelf, Some(Shelf::First | Shelf::Retaken)));
         let configs = saved.filter(|(path, _)| draft.given.seen.configs.contains_key(*path));
         draft.target.displaced = configs.map(|(path, _)| path.clone()).collect();
     }
@@ -153,12 +170,23 @@ fn next_record(draft: &Draft<'_>) -> Record {
     let mut record = Record::advance(given.record, draft.target.clone());
 
     // A rollback will need to know which copies of another installer the outgoing generation ran with.
-    if given.current().is_some_and(|current| !current.declares_the_same(&draft.target))
+    if given
+        .current()
+        .is_some_and(|current| !current.declares_the_same(&draft.target))
         && let Some(outgoing) = &mut record.previous
     {
-        let is_ours = |path| given.seen.entry(path).is_ok_and(|found| given.claims.of(path).holds_ours(found.as_ref()));
-        outgoing.yielded =
-            outgoing.files.keys().filter(|path| outgoing.shares(path) && !is_ours(path)).cloned().collect();
+        let is_ours = |path| {
+            given
+                .seen
+                .entry(path)
+                .is_ok_and(|found| given.claims.of(path).holds_ours(found.as_ref()))
+        };
+        outgoing.yielded = outgoing
+            .files
+            .keys()
+            .filter(|path| outgoing.shares(path) && !is_ours(path))
+            .cloned()
+            .collect();
     }
     record
 }
@@ -177,7 +205,10 @@ fn as_change(mut draft: Draft<'_>, mut record: Record, after: Option<&Path>) -> 
     // A config that waits is checked now too, since nobody may be watching when its time comes.
     let target = draft.target.clone();
     for (path, config) in target.configs() {
-        draft.published.entry(path.clone()).or_insert(config.network.clone());
+        draft
+            .published
+            .entry(path.clone())
+            .or_insert(config.network.clone());
         runnable::check_config(&mut draft, path, config, Ask::All)?;
     }
     let publish_early = runnable::check_live_config(&mut draft)?;
@@ -186,26 +217,50 @@ fn as_change(mut draft: Draft<'_>, mut record: Record, after: Option<&Path>) -> 
     if draft.operation == Operation::Install {
         let is_altered = proof::check(&mut draft, after)?;
         let earlier = given.current().and_then(|current| current.trial.clone());
-        record.current.trial = if is_altered || !target.has_configs() { draft.verdict.clone() } else { earlier };
+        record.current.trial = if is_altered || !target.has_configs() {
+            draft.verdict.clone()
+        } else {
+            earlier
+        };
     }
 
-    let must_list = draft.is_first_publication() && !given.claims.listings.contains_key(&target.conf_dir);
-    let listing =
-        must_list.then(|| given.seen.load_order(&target.conf_dir).map(|file| base_name(&file.path)).collect());
-    Ok(Plan { listing, ..finish(draft, record, publish_early) })
+    let must_list =
+        draft.is_first_publication() && !given.claims.listings.contains_key(&target.conf_dir);
+    let listing = must_list.then(|| {
+        given
+            .seen
+            .load_order(&target.conf_dir)
+            .map(|file| base_name(&file.path))
+            .collect()
+    });
+    Ok(Plan {
+        listing,
+        ..finish(draft, record, publish_early)
+    })
 }
 
 fn as_repair(mut draft: Draft<'_>, record: Record) -> Plan {
     let held = draft.given.held;
     let mut refusals = BTreeMap::new();
-    for (path, file) in draft.survey.files.iter().filter(|(_, file)| file.state.is_drift()) {
+    for (path, file) in draft
+        .survey
+        .files
+        .iter()
+        .filter(|(_, file)| file.state.is_drift())
+    {
         refusals.extend(file.found.clone().err().map(|error| (path.clone(), error)));
     }
     for step in &draft.steps {
-        refusals.extend(check_can_be_saved(step).err().map(|error| (step.path.clone(), error)));
+        refusals.extend(
+            check_can_be_saved(step)
+                .err()
+                .map(|error| (step.path.clone(), error)),
+        );
     }
     refusals.retain(|path, _| !held.contains(path));
-    draft.steps.retain(|step| !held.contains(&step.path) && !refusals.contains_key(&step.path));
+    draft
+        .steps
+        .retain(|step| !held.contains(&step.path) && !refusals.contains_key(&step.path));
 
     for (path, config) in draft.target.clone().configs() {
         if draft.step_at(path).is_none() {
@@ -220,16 +275,27 @@ fn as_repair(mut draft: Draft<'_>, record: Record) -> Plan {
 
     // A stale config is better than none, so it stays until ours is back. Nor may a further network
     // come back while it would be the first.
-    let is_away = |path: &PathBuf| draft.survey.files[path].state.is_drift() && draft.step_at(path).is_none();
-    if draft.target.conflist().is_some_and(|(path, _)| is_away(path)) {
+    let is_away =
+        |path: &PathBuf| draft.survey.files[path].state.is_drift() && draft.step_at(path).is_none();
+    if draft
+        .target
+        .conflist()
+        .is_some_and(|(path, _)| is_away(path))
+    {
         draft.steps.retain(|step| step.role == Role::Plugin);
     }
-    Plan { is_repair: true, refusals, adopted: Vec::new(), ..finish(draft, record, false) }
+    Plan {
+        is_repair: true,
+        refusals,
+        adopted: Vec::new(),
+        ..finish(draft, record, false)
+    }
 }
 
 /// Drift may go unsaved, since the network comes first. What is owed back to the node may not.
 fn check_can_be_saved(step: &Step) -> Result<()> {
-    let is_owed = step.action == Action::Retire || matches!(step.shelf, Some(Shelf::First | Shelf::Retaken));
+    let is_owed =
+        step.action == Action::Retire || matches!(step.shelf, Some(Shelf::First | Shelf::Retaken));
     match &step.before {
         Some(before) if is_owed && !before.can_be_saved() => {
             let message = format!("{} is a {}", step.path.display(), before.form);
@@ -262,11 +328,19 @@ fn finish(draft: Draft<'_>, record: Record, publish_early: bool) -> Plan {
 
 /// Why finishing an interrupted change, of which `remaining` is still to do, would harm the pods
 /// that have started since.
-pub fn objection_to_finishing(intent: &Intent, remaining: &[Step], given: Situation<'_>) -> Result<Option<Error>> {
+pub fn objection_to_finishing(
+    intent: &Intent,
+    remaining: &[Step],
+    given: Situation<'_>,
+) -> Result<Option<Error>> {
     let mut draft = Draft::new(given, intent.operation, intent.record.current.clone());
     draft.steps = remaining.to_vec();
     if draft.target.publishes() {
-        draft.published = draft.target.configs().map(|(path, config)| (path.clone(), config.network.clone())).collect();
+        draft.published = draft
+            .target
+            .configs()
+            .map(|(path, config)| (path.clone(), config.network.clone()))
+            .collect();
     }
     pods::objection(&draft)
 }

@@ -34,8 +34,15 @@ pub fn phases(mut steps: Vec<Step>, is_uninstall: bool, publish_early: bool) -> 
     // At each moment the first config must be the old one or our conflist, never a further network.
     // So configs come in load order, and go in the reverse.
     steps.sort_by(|a, b| {
-        let by_path = if phase(a) == Phase::Withdraw { b.path.cmp(&a.path) } else { a.path.cmp(&b.path) };
+        let by_path = if phase(a) == Phase::Withdraw {
+            b.path.cmp(&a.path)
+        } else {
+            a.path.cmp(&b.path)
+        };
         phase(a).cmp(&phase(b)).then(by_path)
     });
-    steps.chunk_by(|a, b| phase(a) == phase(b)).map(<[Step]>::to_vec).collect()
+    steps
+        .chunk_by(|a, b| phase(a) == phase(b))
+        .map(<[Step]>::to_vec)
+        .collect()
 }

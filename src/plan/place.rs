@@ -22,7 +22,9 @@ use crate::state::originals::Taking;
 pub fn yield_again(draft: &mut Draft<'_>) -> Result<()> {
     for path in std::mem::take(&mut draft.target.yielded) {
         let (claim, found) = (draft.given.claims.of(&path), draft.given.seen.entry(&path)?);
-        let Some((shelf, Original::Saved(theirs))) = claim.latest() else { continue };
+        let Some((shelf, Original::Saved(theirs))) = claim.latest() else {
+            continue;
+        };
         if !claim.holds_ours(found.as_ref()) {
             continue;
         }
@@ -32,7 +34,17 @@ pub fn yield_again(draft: &mut Draft<'_>) -> Result<()> {
         }
         draft.released.insert(path.clone(), shelf);
         if !Entry::satisfies(found.as_ref(), Some(theirs)) {
-            draft.add(Step::new(Action::Restore, Role::Plugin, path, found, Some(theirs.clone())), None, "rollback");
+            draft.add(
+                Step::new(
+                    Action::Restore,
+                    Role::Plugin,
+                    path,
+                    found,
+                    Some(theirs.clone()),
+                ),
+                None,
+                "rollback",
+            );
         }
     }
     Ok(())
@@ -40,10 +52,19 @@ pub fn yield_again(draft: &mut Draft<'_>) -> Result<()> {
 
 /// A file that could not be looked at gets no step.
 pub fn plugins(draft: &mut Draft<'_>) {
-    let plugins: Vec<(PathBuf, File)> =
-        draft.target.plugins().map(|(path, file)| (path.clone(), file.clone())).collect();
+    let plugins: Vec<(PathBuf, File)> = draft
+        .target
+        .plugins()
+        .map(|(path, file)| (path.clone(), file.clone()))
+        .collect();
     for (path, file) in plugins {
-        let Compared { found: Ok(found), state } = draft.survey.files[&path].clone() else { continue };
+        let Compared {
+            found: Ok(found),
+            state,
+        } = draft.survey.files[&path].clone()
+        else {
+            continue;
+        };
         if state.is_drift() {
             place(draft, &path, found, state, file.sha256, None);
         } else if state == FileState::Ok {
@@ -57,33 +78,70 @@ pub fn configs(draft: &mut Draft<'_>, sets_mode: bool) {
     if !draft.target.publishes() {
         return;
     }
-    let configs: Vec<(PathBuf, Config)> =
-        draft.target.configs().map(|(path, config)| (path.clone(), config.clone())).collect();
+    let configs: Vec<(PathBuf, Config)> = draft
+        .target
+        .configs()
+        .map(|(path, config)| (path.clone(), config.clone()))
+        .collect();
     for (path, config) in configs {
-        let Compared { found: Ok(found), mut state } = draft.survey.files[&path].clone() else { continue };
+        let Compared {
+            found: Ok(found),
+            mut state,
+        } = draft.survey.files[&path].clone()
+        else {
+            continue;
+        };
         let chained = entries_for(draft, &path, &config);
         let merged = chain::merge(&config.network, &chained);
 
         let mode = draft.target.files[&path].mode;
-        let recorded_mode =
-            draft.given.current().filter(|current| current.publishes()).and_then(|it| it.files.get(&path));
+        let recorded_mode = draft
+            .given
+            .current()
+            .filter(|current| current.publishes())
+            .and_then(|it| it.files.get(&path));
         let is_new_mode = sets_mode || recorded_mode.is_none_or(|old| old.mode != mode);
         // An entry that we declared and now drop looks like a chained one, but is not among them.
-        let has_extra = draft.given.seen.config(&path).is_some_and(|live| live.plugins.len() != merged.plugins.len());
+        let has_extra = draft
+            .given
+            .seen
+            .config(&path)
+            .is_some_and(|live| live.plugins.len() != merged.plugins.len());
         if state == FileState::Ok && has_extra {
             state = FileState::Modified;
         }
-        if state == FileState::Ok && is_new_mode && found.as_ref().is_some_and(|found| found.mode != mode) {
+        if state == FileState::Ok
+            && is_new_mode
+            && found.as_ref().is_some_and(|found| found.mode != mode)
+        {
             state = FileState::WrongMode;
         }
 
         if config.is_conflist {
-            draft.chained = Some(chain::split(&merged, Some(&config.network), &draft.target.rules.keep_chained).1);
+            draft.chained = Some(
+                chain::split(
+                    &merged,
+                    Some(&config.network),
+                    &draft.target.rules.keep_chained,
+                )
+                .1,
+            );
         }
         if state.is_drift() {
-            let text = if chained.is_empty() { config.text.clone() } else { merged.render().into() };
+            let text = if chained.is_empty() {
+                config.text.clone()
+            } else {
+                merged.render().into()
+            };
             warn_of_missing_plugins(draft, &chained);
-            place(draft, &path, found, state, Digest::of(text.as_bytes()), Some(text));
+            place(
+                draft,
+                &path,
+                found,
+                state,
+                Digest::of(text.as_bytes()),
+                Some(text),
+            );
         } else {
             adopt(draft, &path, found);
         }
@@ -96,21 +154,38 @@ fn entries_for(draft: &Draft<'_>, path: &Path, config: &Config) -> Vec<Chained> 
     let given = draft.given;
     let published = given.current().filter(|current| current.publishes());
     let recorded = match published {
-        Some(current) if config.is_conflist => current.conflist().map(|(path, config)| (path.as_path(), config)),
+        Some(current) if config.is_conflist => current
+            .conflist()
+            .map(|(path, config)| (path.as_path(), config)),
         _ => published.and_then(|current| Some((path, current.files.get(path)?.config()?))),
     };
     let (live_path, declared) = recorded.unwrap_or((path, config));
     let also = &draft.target.rules.keep_chained;
-    let live = given.seen.config(live_path).and_then(|live| chain::entries_on(live, &declared.network, also));
+    let live = given
+        .seen
+        .config(live_path)
+        .and_then(|live| chain::entries_on(live, &declared.network, also));
 
     // After a restore only a rollback brings the entries back. An install starts afresh.
-    let starts_afresh = given.current().is_some_and(|current| current.is_restored) && draft.target.number == 0;
+    let starts_afresh =
+        given.current().is_some_and(|current| current.is_restored) && draft.target.number == 0;
     let mut chained = match live {
         Some(chained) => chained,
         None if starts_afresh || !config.is_conflist => Vec::new(),
-        None => given.seen.chained.iter().filter(|chained| has_plugin(draft, chained)).cloned().collect(),
+        None => given
+            .seen
+            .chained
+            .iter()
+            .filter(|chained| has_plugin(draft, chained))
+            .cloned()
+            .collect(),
     };
-    chained.retain(|chained| config.network.types().all(|name| name != type_of(&chained.entry)));
+    chained.retain(|chained| {
+        config
+            .network
+            .types()
+            .all(|name| name != type_of(&chained.entry))
+    });
     chained
 }
 
@@ -123,7 +198,8 @@ fn warn_of_missing_plugins(draft: &mut Draft<'_>, chained: &[Chained]) {
     for chained in chained {
         if !has_plugin(draft, chained) {
             let (name, bin_dir) = (type_of(&chained.entry), draft.target.bin_dir.display());
-            let message = format!("{name} is chained into our conflist, but its plugin is not in {bin_dir}");
+            let message =
+                format!("{name} is chained into our conflist, but its plugin is not in {bin_dir}");
             draft.warn(WarningKind::ChainedPluginMissing, message);
         }
     }
@@ -131,8 +207,12 @@ fn warn_of_missing_plugins(draft: &mut Draft<'_>, chained: &[Chained]) {
 
 /// Notes the entries of a conflist that is about to go, for a rollback to bring back.
 pub fn remember_entries(draft: &mut Draft<'_>) {
-    let Some(current) = draft.given.current() else { return };
-    let Some((path, conflist)) = current.published_conflist() else { return };
+    let Some(current) = draft.given.current() else {
+        return;
+    };
+    let Some((path, conflist)) = current.published_conflist() else {
+        return;
+    };
     if draft.chained.is_none()
         && let Some(live) = draft.given.seen.config(path)
     {
@@ -149,18 +229,33 @@ fn place(
     text: Option<Arc<str>>,
 ) {
     let file = &draft.target.files[path];
-    let is_repair = draft.given.claims.of(path).ours().is_some_and(|ours| ours.sha256 == file.sha256);
-    let recorded = draft.given.current().and_then(|current| current.files.get(path));
+    let is_repair = draft
+        .given
+        .claims
+        .of(path)
+        .ours()
+        .is_some_and(|ours| ours.sha256 == file.sha256);
+    let recorded = draft
+        .given
+        .current()
+        .and_then(|current| current.files.get(path));
     let cause = if is_repair && recorded.is_none_or(|recorded| recorded.mode == file.mode) {
         state.to_string()
     } else {
         DECLARED.into()
     };
-    let action = if found.is_none() { Action::Create } else { Action::Replace };
+    let action = if found.is_none() {
+        Action::Create
+    } else {
+        Action::Replace
+    };
     let shelf = shelf_for(draft, path, found.as_ref());
 
     let wanted = Entry::file(sha256, file.mode, draft.target.uid);
-    let step = Step { text_after: text, ..Step::new(action, file.role(), path.into(), found, Some(wanted)) };
+    let step = Step {
+        text_after: text,
+        ..Step::new(action, file.role(), path.into(), found, Some(wanted))
+    };
     draft.add(step, shelf, cause);
 }
 
@@ -199,30 +294,49 @@ fn adopt(draft: &mut Draft<'_>, path: &Path, found: Option<Entry>) {
 }
 
 pub fn retirements(draft: &mut Draft<'_>) {
-    let stale: Vec<(PathBuf, &str)> = draft.survey.stale().map(|(path, reason)| (path.clone(), reason)).collect();
+    let stale: Vec<(PathBuf, &str)> = draft
+        .survey
+        .stale()
+        .map(|(path, reason)| (path.clone(), reason))
+        .collect();
     for (path, reason) in stale {
         if is_dropped_network(draft, &path) && original_may_return(draft, &path) {
             continue;
         }
         // A file is judged stale only once it has been read, so its entry is known.
-        let Ok(Some(found)) = draft.given.seen.entry(&path) else { continue };
+        let Ok(Some(found)) = draft.given.seen.entry(&path) else {
+            continue;
+        };
         let shelf = shelf_for_retired(draft, &path, &found);
-        draft.add(Step::new(Action::Retire, Role::Config, path, Some(found), None), shelf, reason);
+        draft.add(
+            Step::new(Action::Retire, Role::Config, path, Some(found), None),
+            shelf,
+            reason,
+        );
     }
 }
 
 /// Whether what stood at `path` before us can wait behind our conflist without being stale in its turn.
 fn original_may_return(draft: &Draft<'_>, path: &Path) -> bool {
-    let Some((ours, conflist)) = draft.target.conflist() else { return true };
-    let mut saved = draft.given.seen.saved_configs.iter().filter(|saved| saved.path == path);
-    !draft.target.rules.exclusive && path > ours && !saved.any(|saved| saved.network.name() == conflist.network.name())
+    let Some((ours, conflist)) = draft.target.conflist() else {
+        return true;
+    };
+    let mut saved = draft
+        .given
+        .seen
+        .saved_configs
+        .iter()
+        .filter(|saved| saved.path == path);
+    !draft.target.rules.exclusive
+        && path > ours
+        && !saved.any(|saved| saved.network.name() == conflist.network.name())
 }
 
 /// `--restore` brings back only what was there before our first publication.
 fn shelf_for_retired(draft: &Draft<'_>, path: &Path, found: &Entry) -> Option<Shelf> {
     let claim = draft.given.claims.of(path);
-    let is_first_publication =
-        draft.is_first_publication() && (draft.given.record.is_some() || draft.given.claims.is_empty());
+    let is_first_publication = draft.is_first_publication()
+        && (draft.given.record.is_some() || draft.given.claims.is_empty());
     let was_there = match draft.given.claims.listings.get(&draft.target.conf_dir) {
         Some(names) => names.contains(&base_name(path)),
         None => draft.is_first_publication(),

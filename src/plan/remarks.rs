@@ -15,40 +15,74 @@ use crate::text;
 
 pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
     let mut warnings: Vec<Warning> = downgrade(draft).into_iter().collect();
-    for step in draft.steps.iter().filter(|step| step.action != Action::Restore) {
-        if let Some(odd) =
-            step.before.as_ref().filter(|before| matches!(before.form, Form::Symlink(_) | Form::Fifo | Form::Directory))
+    for step in draft
+        .steps
+        .iter()
+        .filter(|step| step.action != Action::Restore)
+    {
+        if let Some(odd) = step
+            .before
+            .as_ref()
+            .filter(|before| matches!(before.form, Form::Symlink(_) | Form::Fifo | Form::Directory))
         {
-            let message = format!("{} is a {}; it is noted among the originals", step.path.display(), odd.form);
+            let message = format!(
+                "{} is a {}; it is noted among the originals",
+                step.path.display(),
+                odd.form
+            );
             warnings.push(Warning::new(WarningKind::OddFile, message));
         }
-        if draft.given.seen.configs.get(&step.path).is_some_and(|file| matches!(file.reading, Reading::BeingWritten)) {
-            let message =
-                format!("{} is open for writing, and what is written to it from now on is lost", step.path.display());
+        if draft
+            .given
+            .seen
+            .configs
+            .get(&step.path)
+            .is_some_and(|file| matches!(file.reading, Reading::BeingWritten))
+        {
+            let message = format!(
+                "{} is open for writing, and what is written to it from now on is lost",
+                step.path.display()
+            );
             warnings.push(Warning::new(WarningKind::NotSaved, message));
         }
     }
 
     warnings.extend(namesakes(draft));
 
-    let Some((path, _)) = draft.target.configs().next() else { return warnings };
+    let Some((path, _)) = draft.target.configs().next() else {
+        return warnings;
+    };
     let name = base_name(path);
     if let Some(file) = &draft.target.waits_for {
         let message = match &draft.put_off_by {
-            Some(clash) => format!("{name} is not published while {clash}; {}", proof::remedy_for(clash)),
-            None => format!("{name} is not published until {} is there and not empty", file.display()),
+            Some(clash) => format!(
+                "{name} is not published while {clash}; {}",
+                proof::remedy_for(clash)
+            ),
+            None => format!(
+                "{name} is not published until {} is there and not empty",
+                file.display()
+            ),
         };
         warnings.push(Warning::new(WarningKind::ConfigWaiting, message));
         return warnings;
     }
     if let Some((shadow, remedy)) = draft.survey.shadow() {
-        let message = format!("{} sorts ahead of {name}, and shadows it; {remedy}", base_name(shadow));
+        let message = format!(
+            "{} sorts ahead of {name}, and shadows it; {remedy}",
+            base_name(shadow)
+        );
         warnings.push(Warning::new(WarningKind::Shadowed, message));
     }
-    let behind = draft.survey.standings.iter().filter(|(_, standing)| *standing == Standing::Behind);
+    let behind = draft
+        .survey
+        .standings
+        .iter()
+        .filter(|(_, standing)| *standing == Standing::Behind);
     let behind = text::first_few(behind.map(|(path, _)| base_name(path)));
     if !behind.is_empty() {
-        let message = format!("waiting behind {name}, to take over if it is ever missing: {behind}");
+        let message =
+            format!("waiting behind {name}, to take over if it is ever missing: {behind}");
         warnings.push(Warning::new(WarningKind::ConfigsBehind, message));
     }
     warnings
@@ -57,14 +91,19 @@ pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
 /// Nomad and Multus pick a further network by its name, wherever its file sorts.
 fn namesakes(draft: &Draft<'_>) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    for (path, ours) in draft.target.configs().filter(|(_, config)| !config.is_conflist) {
+    for (path, ours) in draft
+        .target
+        .configs()
+        .filter(|(_, config)| !config.is_conflist)
+    {
         let name = ours.network.name();
         for other in draft.given.seen.load_order(&draft.target.conf_dir) {
             let stays = other.path != *path && draft.step_at(&other.path).is_none();
             if stays && other.valid().is_some_and(|other| other.name() == name) {
                 let (other, ours) = (base_name(&other.path), base_name(path));
-                let message =
-                    format!("{other} has the network name {name:?} too, and may be used instead of {ours}; remove it");
+                let message = format!(
+                    "{other} has the network name {name:?} too, and may be used instead of {ours}; remove it"
+                );
                 warnings.push(Warning::new(WarningKind::Shadowed, message));
             }
         }
@@ -76,5 +115,6 @@ fn downgrade(draft: &Draft<'_>) -> Option<Warning> {
     let version = |generation: &Generation| generation.plugins_version()?.parse::<Version>().ok();
     let (old, new) = (version(draft.given.current()?)?, version(&draft.target)?);
     let message = format!("this is a downgrade of the plugins from {old} to {new}");
-    (new < old && draft.operation == Operation::Install).then(|| Warning::new(WarningKind::Downgrade, message))
+    (new < old && draft.operation == Operation::Install)
+        .then(|| Warning::new(WarningKind::Downgrade, message))
 }

@@ -25,9 +25,11 @@ pub enum Standing {
 }
 
 const REMOVE: &str = "remove it, or pass --exclusive";
-const BROKEN: &str = "it is invalid, so containerd gives pods no network at all; remove it, or pass --exclusive";
+const BROKEN: &str =
+    "it is invalid, so containerd gives pods no network at all; remove it, or pass --exclusive";
 pub const RESTART_MULTUS: &str = "it does not lead to our config as it is now, so restart Multus";
-pub const AWAIT_MESH: &str = "it is a mesh's copy of an earlier config of ours, so restart the mesh's installer";
+pub const AWAIT_MESH: &str =
+    "it is a mesh's copy of an earlier config of ours, so restart the mesh's installer";
 const UNREAD: &str = "it could not be read, so it is left alone";
 
 /// Our conflist, and the rules for the other configs.
@@ -44,16 +46,25 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// The standing of each of `files`, which are in load order.
     pub fn standings(&self, files: &[&ConfigFile]) -> Vec<Standing> {
-        let multuses: Vec<Multus<'_>> = files.iter().filter_map(|file| self.live_multus(file.valid()?)).collect();
+        let multuses: Vec<Multus<'_>> = files
+            .iter()
+            .filter_map(|file| self.live_multus(file.valid()?))
+            .collect();
         let is_named = |file: &ConfigFile| {
-            let network = file.valid().map(NetworkConfig::name).filter(|name| *name != self.config.name());
-            multuses.iter().any(|multus| multus.opens(&file.name()) || network.is_some_and(|name| multus.joins(name)))
+            let network = file
+                .valid()
+                .map(NetworkConfig::name)
+                .filter(|name| *name != self.config.name());
+            multuses.iter().any(|multus| {
+                multus.opens(&file.name()) || network.is_some_and(|name| multus.joins(name))
+            })
         };
 
         let mut may_hide_multus = false;
         let mut standings = Vec::new();
         for file in files {
-            let is_spared = may_hide_multus || self.rules.keep_config.matches(&file.name()) || is_named(file);
+            let is_spared =
+                may_hide_multus || self.rules.keep_config.matches(&file.name()) || is_named(file);
             standings.push(match self.standing(file) {
                 Standing::Stale(_) if is_spared => self.staying(file, Standing::Shadowing(REMOVE)),
                 Standing::Stale(_) if file.has_writer => Standing::Unfinished,
@@ -61,18 +72,29 @@ impl Judge<'_> {
             });
 
             // Until we can read it, we do not know which of the later files it names.
-            let is_unread = matches!(file.reading, Reading::Unreadable(_) | Reading::BeingWritten | Reading::Skipped);
+            let is_unread = matches!(
+                file.reading,
+                Reading::Unreadable(_) | Reading::BeingWritten | Reading::Skipped
+            );
             may_hide_multus |= is_unread && self.is_ahead(file);
         }
 
         // A link that stays must not be left dangling.
-        let staying = files
-            .iter()
-            .zip(&standings)
-            .filter(|(_, standing)| matches!(standing, Standing::Front | Standing::Shadowing(_) | Standing::Behind));
-        let linked: Vec<&OsString> = staying.filter_map(|(file, _)| file.links_to.as_ref()).collect();
+        let staying = files.iter().zip(&standings).filter(|(_, standing)| {
+            matches!(
+                standing,
+                Standing::Front | Standing::Shadowing(_) | Standing::Behind
+            )
+        });
+        let linked: Vec<&OsString> = staying
+            .filter_map(|(file, _)| file.links_to.as_ref())
+            .collect();
         for (file, standing) in files.iter().zip(&mut standings) {
-            if matches!(standing, Standing::Stale(_)) && linked.iter().any(|name| file.path.file_name() == Some(name)) {
+            if matches!(standing, Standing::Stale(_))
+                && linked
+                    .iter()
+                    .any(|name| file.path.file_name() == Some(name))
+            {
                 *standing = self.staying(file, Standing::Shadowing(REMOVE));
             }
         }
@@ -84,7 +106,11 @@ impl Judge<'_> {
     }
 
     fn staying(&self, file: &ConfigFile, if_ahead: Standing) -> Standing {
-        if self.is_ahead(file) { if_ahead } else { Standing::Behind }
+        if self.is_ahead(file) {
+            if_ahead
+        } else {
+            Standing::Behind
+        }
     }
 
     /// With its binary gone, a Multus config is like any other.
@@ -98,8 +124,12 @@ impl Judge<'_> {
         }
         let other = match &file.reading {
             Reading::BeingWritten | Reading::Absent => return Standing::Unfinished,
-            Reading::Unreadable(_) | Reading::Skipped => return self.staying(file, Standing::Shadowing(UNREAD)),
-            _ if (self.was_ours)(file) => return Standing::Stale("we wrote it under an earlier name"),
+            Reading::Unreadable(_) | Reading::Skipped => {
+                return self.staying(file, Standing::Shadowing(UNREAD));
+            }
+            _ if (self.was_ours)(file) => {
+                return Standing::Stale("we wrote it under an earlier name");
+            }
             Reading::Invalid(_) => None,
             Reading::Valid(other) => Some(&**other),
         };
@@ -147,7 +177,9 @@ impl Judge<'_> {
     }
 
     fn staleness(&self, file: &ConfigFile, other: Option<&NetworkConfig>) -> Option<&'static str> {
-        if other.is_some_and(|other| other.flannel().is_some() && other.name() == self.config.name()) {
+        if other
+            .is_some_and(|other| other.flannel().is_some() && other.name() == self.config.name())
+        {
             return Some("it is another flannel config for our network");
         }
         if self.is_ahead(file) && !file.is_list() {

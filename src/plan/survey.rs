@@ -74,26 +74,41 @@ impl Survey {
             };
             files.insert(path.clone(), Compared { found, state });
         }
-        Self { files, standings: standings(target, claims, seen) }
+        Self {
+            files,
+            standings: standings(target, claims, seen),
+        }
     }
 
     /// Each file that is not as declared, stale configs included.
     pub fn drift(&self) -> BTreeMap<PathBuf, FileState> {
-        let ours = self.files.iter().map(|(path, file)| (path, file.state)).filter(|(_, state)| state.is_drift());
+        let ours = self
+            .files
+            .iter()
+            .map(|(path, file)| (path, file.state))
+            .filter(|(_, state)| state.is_drift());
         let stale = self.stale().map(|(path, _)| (path, FileState::Stale));
-        ours.chain(stale).map(|(path, state)| (path.clone(), state)).collect()
+        ours.chain(stale)
+            .map(|(path, state)| (path.clone(), state))
+            .collect()
     }
 
     pub fn stale(&self) -> impl Iterator<Item = (&PathBuf, &'static str)> {
-        self.standings.iter().filter_map(|(path, standing)| match standing {
-            Standing::Stale(reason) => Some((path, *reason)),
-            _ => None,
-        })
+        self.standings
+            .iter()
+            .filter_map(|(path, standing)| match standing {
+                Standing::Stale(reason) => Some((path, *reason)),
+                _ => None,
+            })
     }
 
     /// The config that wins over ours once the stale ones are gone, and what to do about it.
     pub fn shadow(&self) -> Option<(&PathBuf, &'static str)> {
-        match self.standings.iter().find(|(_, standing)| !matches!(standing, Standing::Stale(_)))? {
+        match self
+            .standings
+            .iter()
+            .find(|(_, standing)| !matches!(standing, Standing::Stale(_)))?
+        {
             (path, Standing::Shadowing(remedy)) => Some((path, remedy)),
             _ => None,
         }
@@ -142,11 +157,24 @@ fn compare(target: &Generation, file: &File, found: &Result<Option<Entry>>) -> F
 /// Whether the file at `path` is our config, whatever its formatting and its chained entries.
 fn means(config: &Config, target: &Generation, path: &Path, seen: &Observation) -> bool {
     let own_part = |live| chain::split(live, Some(&config.network), &target.rules.keep_chained).0;
-    seen.config(path).is_some_and(|live| own_part(live) == *config.network)
+    seen.config(path)
+        .is_some_and(|live| own_part(live) == *config.network)
 }
 
-fn config_state(target: &Generation, file: &File, found: &Result<Option<Entry>>, means_ours: bool) -> FileState {
-    let Ok(Some(Entry { form: Form::File(_), mode, .. })) = found else { return compare(target, file, found) };
+fn config_state(
+    target: &Generation,
+    file: &File,
+    found: &Result<Option<Entry>>,
+    means_ours: bool,
+) -> FileState {
+    let Ok(Some(Entry {
+        form: Form::File(_),
+        mode,
+        ..
+    })) = found
+    else {
+        return compare(target, file, found);
+    };
 
     // A mesh rewrites the file with a mode of its own, so only a mode that lets others choose what
     // root runs counts as drift.
@@ -159,16 +187,22 @@ fn config_state(target: &Generation, file: &File, found: &Result<Option<Entry>>,
 }
 
 fn standings(target: &Generation, claims: &Claims, seen: &Observation) -> Vec<(PathBuf, Standing)> {
-    let Some((path, conflist)) = target.conflist() else { return Vec::new() };
+    let Some((path, conflist)) = target.conflist() else {
+        return Vec::new();
+    };
     let is_installed = |name: &str| {
-        target.plugin_named(name).is_some() || !matches!(seen.program(&target.bin_dir.join(name)), Ok(None))
+        target.plugin_named(name).is_some()
+            || !matches!(seen.program(&target.bin_dir.join(name)), Ok(None))
     };
     // Once it has been given up, a file is ours only while it is untouched or still our network.
     let was_ours = |file: &ConfigFile| match claims.of(&file.path) {
         Claim::Guarded(..) => true,
         claim @ Claim::Unguarded(..) => {
-            seen.entry(&file.path).is_ok_and(|found| claim.holds_ours(found.as_ref()))
-                || file.valid().is_some_and(|other| other.name() == conflist.network.name())
+            seen.entry(&file.path)
+                .is_ok_and(|found| claim.holds_ours(found.as_ref()))
+                || file
+                    .valid()
+                    .is_some_and(|other| other.name() == conflist.network.name())
         }
         _ => false,
     };
@@ -185,7 +219,9 @@ fn standings(target: &Generation, claims: &Claims, seen: &Observation) -> Vec<(P
     for (file, standing) in files.iter().zip(judge.standings(&files)) {
         let standing = match standing {
             _ if target.files.contains_key(&file.path) => Standing::Ours,
-            Standing::Stale(_) | Standing::Shadowing(_) if target.waits_for.is_some() => Standing::Behind,
+            Standing::Stale(_) | Standing::Shadowing(_) if target.waits_for.is_some() => {
+                Standing::Behind
+            }
             standing => standing,
         };
         standings.push((file.path.clone(), standing));

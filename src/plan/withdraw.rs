@@ -22,7 +22,9 @@ pub fn dropped_files(draft: &mut Draft<'_>) -> Result<()> {
     let may_stay = std::mem::take(&mut draft.target.leftovers);
     let mut going = Files::new();
     for path in unplanned(draft, draft.given.claims.owned().map(|(path, _)| path)) {
-        let Some(ours) = draft.given.claims.of(&path).ours().cloned() else { continue };
+        let Some(ours) = draft.given.claims.of(&path).ours().cloned() else {
+            continue;
+        };
         if may_stay.contains_key(&path) && !is_dropped_network(draft, &path) {
             draft.target.leftovers.insert(path, ours);
         } else {
@@ -30,14 +32,19 @@ pub fn dropped_files(draft: &mut Draft<'_>) -> Result<()> {
         }
     }
 
-    let (configs, plugins): (Files, Files) = going.into_iter().partition(|(_, ours)| ours.role == Role::Config);
+    let (configs, plugins): (Files, Files) = going
+        .into_iter()
+        .partition(|(_, ours)| ours.role == Role::Config);
     withdraw_configs(draft, configs)?;
     withdraw_plugins(draft, plugins)
 }
 
 /// A further network goes when it is no longer declared, while a conflist stays for others to manage.
 pub fn is_dropped_network(draft: &Draft<'_>, path: &Path) -> bool {
-    let recorded = draft.given.current().and_then(|current| current.files.get(path)?.config());
+    let recorded = draft
+        .given
+        .current()
+        .and_then(|current| current.files.get(path)?.config());
     recorded.is_some_and(|config| !config.is_conflist) && !draft.target.files.contains_key(path)
 }
 
@@ -45,10 +52,16 @@ pub fn is_dropped_network(draft: &Draft<'_>, path: &Path) -> bool {
 /// present directories counts.
 fn unplanned<'p>(draft: &Draft<'_>, paths: impl Iterator<Item = &'p PathBuf>) -> Vec<PathBuf> {
     let seen = draft.given.seen;
-    let planned = draft.target.due_files().map(|(path, _)| path).chain(draft.steps.iter().map(|step| &step.path));
+    let planned = draft
+        .target
+        .due_files()
+        .map(|(path, _)| path)
+        .chain(draft.steps.iter().map(|step| &step.path));
     let mut taken: BTreeSet<PathBuf> = planned.map(|path| seen.real(path)).collect();
     let is_present = |path: &Path| {
-        draft.given.current().is_some_and(|current| parent(path) == current.bin_dir || parent(path) == current.conf_dir)
+        draft.given.current().is_some_and(|current| {
+            parent(path) == current.bin_dir || parent(path) == current.conf_dir
+        })
     };
 
     let mut paths: Vec<PathBuf> = paths.cloned().collect();
@@ -59,7 +72,9 @@ fn unplanned<'p>(draft: &Draft<'_>, paths: impl Iterator<Item = &'p PathBuf>) ->
 
 fn withdraw_configs(draft: &mut Draft<'_>, configs: Files) -> Result<()> {
     let given = draft.given;
-    let has_conflist = given.current().is_some_and(|current| current.conflist().is_some());
+    let has_conflist = given
+        .current()
+        .is_some_and(|current| current.conflist().is_some());
     let mut leaving = BTreeSet::new();
     for (path, ours) in configs {
         // After --no-conflist the file is someone else's to manage, whoever wrote it.
@@ -89,7 +104,9 @@ fn withdraw_configs(draft: &mut Draft<'_>, configs: Files) -> Result<()> {
 /// plugins alone must not leave the node with no config, whenever those were retired.
 fn returning_configs(draft: &Draft<'_>, leaving: &BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>> {
     let (given, target) = (draft.given, &draft.target);
-    let Some(current) = given.current() else { return Ok(BTreeSet::new()) };
+    let Some(current) = given.current() else {
+        return Ok(BTreeSet::new());
+    };
     let keeps_publishing = target.has_configs() && target.conf_dir == current.conf_dir;
     if draft.operation != Operation::Rollback || keeps_publishing {
         return Ok(BTreeSet::new());
@@ -109,7 +126,10 @@ fn returning_configs(draft: &Draft<'_>, leaving: &BTreeSet<PathBuf>) -> Result<B
         if !is_config || !(wants_all || current.displaced.contains(path)) {
             continue;
         }
-        if matches!(claim, Claim::Guarded(..)) || leaving.contains(path) || given.seen.entry(path)?.is_none() {
+        if matches!(claim, Claim::Guarded(..))
+            || leaving.contains(path)
+            || given.seen.entry(path)?.is_none()
+        {
             returning.insert(path.clone());
         }
     }
@@ -138,7 +158,10 @@ fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Files) -> Result<()> {
     }
 
     if !left.is_empty() {
-        let message = format!("left in place, because a remaining config needs them: {}", text::list(left));
+        let message = format!(
+            "left in place, because a remaining config needs them: {}",
+            text::list(left)
+        );
         draft.warn(WarningKind::PluginLeft, message);
     }
     Ok(())
@@ -148,19 +171,34 @@ fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Files) -> Result<()> {
 fn needed_afterwards(draft: &mut Draft<'_>) -> Result<BTreeSet<String>> {
     let seen = draft.given.seen;
     let unknown = seen.load_order(&draft.target.conf_dir).find(|file| {
-        matches!(file.reading, Reading::Unreadable(_) | Reading::BeingWritten | Reading::Skipped)
-            && draft.step_at(&file.path).is_none()
+        matches!(
+            file.reading,
+            Reading::Unreadable(_) | Reading::BeingWritten | Reading::Skipped
+        ) && draft.step_at(&file.path).is_none()
     });
     if let Some(file) = unknown {
         let (path, fault) = (file.path.display(), file.fault().unwrap_or_default());
-        let doubt = Error::new(Kind::Io, format!("{path} {fault}, and may need the plugins that would be removed"));
-        draft.object(doubt.remedy("run again if that may pass, else move it away").bypass("pass --force"))?;
+        let doubt = Error::new(
+            Kind::Io,
+            format!("{path} {fault}, and may need the plugins that would be removed"),
+        );
+        draft.object(
+            doubt
+                .remedy("run again if that may pass, else move it away")
+                .bypass("pass --force"),
+        )?;
     }
 
     let mut needed = BTreeSet::new();
     for network in draft.networks_afterwards() {
         needed.extend(network.needs().into_iter().map(|need| need.name));
-        needed.extend(seen.appended.get(network.name()).cloned().transpose()?.unwrap_or_default());
+        needed.extend(
+            seen.appended
+                .get(network.name())
+                .cloned()
+                .transpose()?
+                .unwrap_or_default(),
+        );
     }
     Ok(needed)
 }
@@ -170,16 +208,27 @@ pub fn restore(draft: &mut Draft<'_>) -> Result<()> {
     let claims = draft.given.claims;
     draft.target.leftovers.clear();
     for description in &claims.nameless {
-        draft.object(damaged(&format!("{}, which describes a saved original,", description.display())))?;
+        draft.object(damaged(&format!(
+            "{}, which describes a saved original,",
+            description.display()
+        )))?;
     }
 
     for path in unplanned(draft, claims.iter().map(|(path, _)| path)) {
         let claim = claims.of(&path);
-        let by_name = if is_config_name(&base_name(&path)) { Role::Config } else { Role::Plugin };
+        let by_name = if is_config_name(&base_name(&path)) {
+            Role::Config
+        } else {
+            Role::Plugin
+        };
         match claim.first() {
-            Some(first) => {
-                give_back(draft, claim.ours().map_or(by_name, |ours| ours.role), &path, first, Some(Shelf::First))?
-            }
+            Some(first) => give_back(
+                draft,
+                claim.ours().map_or(by_name, |ours| ours.role),
+                &path,
+                first,
+                Some(Shelf::First),
+            )?,
             None => drop(draft.released.insert(path, Shelf::First)),
         }
     }
@@ -193,30 +242,53 @@ pub fn restore(draft: &mut Draft<'_>) -> Result<()> {
 }
 
 /// Plans for `path` to hold `original`, which is then released from `shelf`.
-fn give_back(draft: &mut Draft<'_>, role: Role, path: &Path, original: &Original, shelf: Option<Shelf>) -> Result<()> {
+fn give_back(
+    draft: &mut Draft<'_>,
+    role: Role,
+    path: &Path,
+    original: &Original,
+    shelf: Option<Shelf>,
+) -> Result<()> {
     let (claim, found) = (draft.given.claims.of(path), draft.given.seen.entry(path)?);
     let wanted = match original {
         Original::Vacant => None,
         Original::Saved(entry) => Some(entry.clone()),
         Original::Damaged(file) => {
-            draft.object(damaged(&format!("{}, the saved original of {},", file.display(), path.display())))?;
-            draft.target.leftovers.extend(claim.ours().map(|ours| (path.into(), ours.clone())));
+            draft.object(damaged(&format!(
+                "{}, the saved original of {},",
+                file.display(),
+                path.display()
+            )))?;
+            draft
+                .target
+                .leftovers
+                .extend(claim.ours().map(|ours| (path.into(), ours.clone())));
             return Ok(());
         }
     };
-    draft.released.extend(shelf.map(|shelf| (path.into(), shelf)));
+    draft
+        .released
+        .extend(shelf.map(|shelf| (path.into(), shelf)));
     if Entry::satisfies(found.as_ref(), wanted.as_ref()) {
         return Ok(());
     }
 
-    let action = if wanted.is_some() { Action::Restore } else { Action::Remove };
+    let action = if wanted.is_some() {
+        Action::Restore
+    } else {
+        Action::Remove
+    };
     let cause = match (draft.operation, role) {
         (Operation::Install, Role::Plugin) => "pruned".into(),
         (Operation::Install, Role::Config) => "no longer declared".into(),
         (operation, _) => operation.to_string(),
     };
     let is_foreign = found.is_some() && !claim.holds_ours(found.as_ref());
-    draft.add(Step::new(action, role, path.into(), found, wanted), is_foreign.then_some(Shelf::Later), cause);
+    draft.add(
+        Step::new(action, role, path.into(), found, wanted),
+        is_foreign.then_some(Shelf::Later),
+        cause,
+    );
     Ok(())
 }
 

@@ -17,13 +17,21 @@ pub fn read(path: &Path) -> (Vec<(&'static Setting, Given)>, Vec<Error>) {
         Err(error) => return (Vec::new(), vec![error]),
     };
     let (table, errors) = DeTable::parse_recoverable(&source);
-    let mut faults = Vec::from_iter(errors.first().map(|error| syntax_error(path, &source, error)));
+    let mut faults = Vec::from_iter(
+        errors
+            .first()
+            .map(|error| syntax_error(path, &source, error)),
+    );
     let mut keys = Vec::new();
     for (key, value) in table.get_ref() {
         let (line, _) = text::position(source.as_bytes(), key.span().start);
         let origin = format!("`{}` in {}, line {line}", key.get_ref(), path.display());
-        let read = find(key.get_ref(), &origin)
-            .and_then(|setting| Ok((setting, given(setting.shape, value.get_ref(), origin, parent(path))?)));
+        let read = find(key.get_ref(), &origin).and_then(|setting| {
+            Ok((
+                setting,
+                given(setting.shape, value.get_ref(), origin, parent(path))?,
+            ))
+        });
         match read {
             Ok(key) => keys.push(key),
             Err(error) => faults.push(error),
@@ -37,12 +45,15 @@ pub fn read_text(path: &Path) -> Result<String> {
     let bytes = crate::sys::file::read_input(path)
         .doing("read", path)
         .map_err(|error| error.of_input(Kind::Settings, "check the path, and who may read it"))?;
-    text::decode(&bytes)
-        .map_err(|reason| Error::new(Kind::Settings, format!("{} {reason}", path.display())).remedy("save it as UTF-8"))
+    text::decode(&bytes).map_err(|reason| {
+        Error::new(Kind::Settings, format!("{} {reason}", path.display()))
+            .remedy("save it as UTF-8")
+    })
 }
 
 pub fn syntax_error(path: &Path, source: &str, error: &toml::de::Error) -> Error {
-    let (line, column) = text::position(source.as_bytes(), error.span().map_or(0, |span| span.start));
+    let (line, column) =
+        text::position(source.as_bytes(), error.span().map_or(0, |span| span.start));
     let content = source.lines().nth(line - 1).unwrap_or_default().trim();
     let key = content.split('=').next().unwrap_or_default();
     let remedy = if source.trim_start().starts_with('{') {
@@ -58,7 +69,11 @@ pub fn syntax_error(path: &Path, source: &str, error: &toml::de::Error) -> Error
     } else {
         "write each setting as key = \"value\", with text in straight double quotes"
     };
-    let message = format!("{} is not valid TOML: line {line}, column {column}: {}", path.display(), error.message());
+    let message = format!(
+        "{} is not valid TOML: line {line}, column {column}: {}",
+        path.display(),
+        error.message()
+    );
     Error::new(Kind::Settings, message).remedy(remedy)
 }
 
@@ -94,9 +109,16 @@ fn given(shape: Shape, value: &DeValue<'_>, origin: String, base: &Path) -> Resu
                 } else {
                     Shape::One("VALUE")
                 };
-                fields.push((key.get_ref().to_string(), given(shape, value, origin.clone(), base)?));
+                fields.push((
+                    key.get_ref().to_string(),
+                    given(shape, value, origin.clone(), base)?,
+                ));
             }
-            return Ok(Given { value: Raw::Table(fields), origin, base: base.into() });
+            return Ok(Given {
+                value: Raw::Table(fields),
+                origin,
+                base: base.into(),
+            });
         }
         (Shape::List(_) | Shape::Tables, DeValue::Array(items)) => {
             items.iter().map(|item| scalar(item.get_ref())).collect()
@@ -113,9 +135,16 @@ fn given(shape: Shape, value: &DeValue<'_>, origin: String, base: &Path) -> Resu
             Shape::List(_) => "a list of values in quotes",
             Shape::Tables => "a [source.NAME] table, with each value in quotes",
         };
-        return Err(Error::new(Kind::Settings, format!("bad value for {origin}")).remedy(format!("write {expected}")));
+        return Err(
+            Error::new(Kind::Settings, format!("bad value for {origin}"))
+                .remedy(format!("write {expected}")),
+        );
     };
-    Ok(Given { value: Raw::Texts(texts), origin, base: base.into() })
+    Ok(Given {
+        value: Raw::Texts(texts),
+        origin,
+        base: base.into(),
+    })
 }
 
 fn scalar(value: &DeValue<'_>) -> Option<String> {
@@ -123,7 +152,9 @@ fn scalar(value: &DeValue<'_>) -> Option<String> {
         DeValue::String(text) => Some(text.trim().into()),
         DeValue::Boolean(switch) => Some(switch.to_string()),
         // The digits as written, so that the modes 644 and 0o644 mean the same.
-        DeValue::Integer(number) if matches!(number.radix(), 8 | 10) => Some(number.as_str().into()),
+        DeValue::Integer(number) if matches!(number.radix(), 8 | 10) => {
+            Some(number.as_str().into())
+        }
         _ => None,
     }
 }

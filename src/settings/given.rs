@@ -32,7 +32,9 @@ impl Given {
     /// if `is_secret`. A table gives a text for each of its fields.
     pub fn shown(&self, is_secret: bool) -> Vec<String> {
         let show = |text: &String| match Location::parse(text, Path::new("")) {
-            _ if is_secret => text.split_once('=').map(|(name, _)| format!("{name}={HIDDEN}")),
+            _ if is_secret => text
+                .split_once('=')
+                .map(|(name, _)| format!("{name}={HIDDEN}")),
             Ok(location @ Location::Remote(_)) => Some(location.to_string()),
             _ if text.contains("://") && text.contains(['@', '?']) => Some(HIDDEN.into()),
             _ => Some(text.clone()),
@@ -40,8 +42,11 @@ impl Given {
         let fields = match &self.value {
             Raw::Texts(texts) => {
                 // A comma in a query string makes its tail look like one more item.
-                let first_query = texts.iter().position(|text| text.contains("://") && text.contains('?'));
-                let (sure, doubtful) = texts.split_at(first_query.map_or(texts.len(), |place| place + 1));
+                let first_query = texts
+                    .iter()
+                    .position(|text| text.contains("://") && text.contains('?'));
+                let (sure, doubtful) =
+                    texts.split_at(first_query.map_or(texts.len(), |place| place + 1));
                 return sure
                     .iter()
                     .chain(doubtful.iter().filter(|text| text.contains("://")))
@@ -56,17 +61,29 @@ impl Given {
             match given.value {
                 _ if is_secret => shown.push(format!("{name}={HIDDEN}")),
                 Raw::Texts(_) => shown.push(format!("{name}={}", given.shown(false).join(","))),
-                Raw::Table(_) => shown.extend(given.shown(false).iter().map(|field| format!("{name}.{field}"))),
+                Raw::Table(_) => shown.extend(
+                    given
+                        .shown(false)
+                        .iter()
+                        .map(|field| format!("{name}.{field}")),
+                ),
             }
         }
         shown
     }
 
     /// The items of a list.
-    pub fn list<T, E: Display>(&self, parse: impl Fn(&str, &Path) -> Result<T, E>) -> Parsed<Vec<T>> {
-        let Raw::Texts(texts) = &self.value else { return Err("expected values in quotes, not a table".into()) };
+    pub fn list<T, E: Display>(
+        &self,
+        parse: impl Fn(&str, &Path) -> Result<T, E>,
+    ) -> Parsed<Vec<T>> {
+        let Raw::Texts(texts) = &self.value else {
+            return Err("expected values in quotes, not a table".into());
+        };
         let texts = texts.iter().filter(|text| !text.is_empty());
-        texts.map(|text| parse(text, &self.base).map_err(|reason| reason.to_string())).collect()
+        texts
+            .map(|text| parse(text, &self.base).map_err(|reason| reason.to_string()))
+            .collect()
     }
 
     /// The value of a setting that is no list.
@@ -96,5 +113,7 @@ pub fn split_list(text: &str) -> Vec<String> {
         }
         c == ',' && depth == 0
     };
-    text.split(separates).map(|item| item.trim().to_owned()).collect()
+    text.split(separates)
+        .map(|item| item.trim().to_owned())
+        .collect()
 }

@@ -39,13 +39,19 @@ impl Layers {
     pub fn of_process(flag: impl Fn(&str) -> Option<Vec<String>>) -> Self {
         let base = std::env::current_dir().unwrap_or_else(|_| "/".into());
         let mut layers = Self::default();
-        for setting in SETTINGS.iter().filter(|setting| setting.shape != Shape::Tables) {
+        for setting in SETTINGS
+            .iter()
+            .filter(|setting| setting.shape != Shape::Tables)
+        {
             let variable = setting.variable();
             let (mut texts, origin) = match (flag(setting.name), std::env::var(&variable)) {
                 (Some(texts), _) => (texts, format!("--{}", setting.name)),
                 (None, Ok(text)) if !text.trim().is_empty() => (vec![text.trim().into()], variable),
                 (None, Err(VarError::NotUnicode(_))) => {
-                    layers.faults.push(Error::new(Kind::Settings, format!("{variable} is not valid UTF-8")));
+                    layers.faults.push(Error::new(
+                        Kind::Settings,
+                        format!("{variable} is not valid UTF-8"),
+                    ));
                     continue;
                 }
                 _ => continue,
@@ -53,7 +59,14 @@ impl Layers {
             if matches!(setting.shape, Shape::List(_)) {
                 texts = texts.iter().flat_map(|text| split_list(text)).collect();
             }
-            layers.add(setting, &Given { value: Raw::Texts(texts), origin, base: base.clone() });
+            layers.add(
+                setting,
+                &Given {
+                    value: Raw::Texts(texts),
+                    origin,
+                    base: base.clone(),
+                },
+            );
         }
         layers
     }
@@ -65,12 +78,16 @@ impl Layers {
     /// Adds what the settings file says now.
     pub fn with_file(&self) -> Self {
         let mut layers = self.clone();
-        let is_absent = self.declared.config.is_none() && matches!(self.file().try_exists(), Ok(false));
+        let is_absent =
+            self.declared.config.is_none() && matches!(self.file().try_exists(), Ok(false));
         if is_absent {
             return layers;
         }
 
-        layers.has_file = !self.file().metadata().is_ok_and(|file| file.file_type().is_char_device());
+        layers.has_file = !self
+            .file()
+            .metadata()
+            .is_ok_and(|file| file.file_type().is_char_device());
         let (keys, faults) = file::read(&self.file());
         layers.faults.extend(faults);
         for (setting, given) in keys {
@@ -82,23 +99,46 @@ impl Layers {
     }
 
     fn add(&mut self, setting: &Setting, given: &Given) {
-        let is_blank = matches!(&given.value, Raw::Texts(texts) if texts.iter().all(String::is_empty));
+        let is_blank =
+            matches!(&given.value, Raw::Texts(texts) if texts.iter().all(String::is_empty));
         if is_blank && !matches!(setting.shape, Shape::List(_)) {
             return;
         }
-        let fault = (setting.store)(given, &mut self.declared).err().map(|reason| {
-            Error::new(Kind::Settings, format!("bad value for {}: {reason}", given.origin))
+        let fault = (setting.store)(given, &mut self.declared)
+            .err()
+            .map(|reason| {
+                Error::new(
+                    Kind::Settings,
+                    format!("bad value for {}: {reason}", given.origin),
+                )
                 .remedy("correct it, or leave it out")
-        });
+            });
         // A bad value may be anything, such as a password in the wrong place.
-        let values = if fault.is_some() { vec![HIDDEN.into()] } else { given.shown(setting.name == "var") };
-        self.stated.insert(setting.name, Stated { values, origin: given.origin.clone(), fault });
+        let values = if fault.is_some() {
+            vec![HIDDEN.into()]
+        } else {
+            given.shown(setting.name == "var")
+        };
+        self.stated.insert(
+            setting.name,
+            Stated {
+                values,
+                origin: given.origin.clone(),
+                fault,
+            },
+        );
     }
 
     /// Fails if a setting of one of these groups has a bad value.
     pub fn check(&self, groups: &[Group]) -> Result<()> {
-        for setting in SETTINGS.iter().filter(|setting| groups.contains(&setting.group)) {
-            if let Some(Stated { fault: Some(fault), .. }) = self.stated.get(setting.name) {
+        for setting in SETTINGS
+            .iter()
+            .filter(|setting| groups.contains(&setting.group))
+        {
+            if let Some(Stated {
+                fault: Some(fault), ..
+            }) = self.stated.get(setting.name)
+            {
                 return Err(fault.clone());
             }
         }

@@ -27,7 +27,10 @@ impl Layout {
         Ok(Self {
             bin_dir: declared.bin_dir.as_ref().map(|dir| dir.within(&root)),
             conf_dir: declared.conf_dir.as_ref().map(|dir| dir.within(&root)),
-            state_dir: declared.state_dir.as_ref().map_or(DEFAULT_STATE_DIR.into(), |dir| dir.within(&root)),
+            state_dir: declared
+                .state_dir
+                .as_ref()
+                .map_or(DEFAULT_STATE_DIR.into(), |dir| dir.within(&root)),
             root,
         })
     }
@@ -36,11 +39,18 @@ impl Layout {
     /// recorded directory is no change.
     pub fn directories(&self, recorded: Option<(&Path, &Path)>) -> (PathBuf, PathBuf) {
         let choose = |declared: &Option<PathBuf>, fallback: &Path| match declared {
-            Some(dir) if recorded.is_none() || self.root.follow(dir) != self.root.follow(fallback) => dir.clone(),
+            Some(dir)
+                if recorded.is_none() || self.root.follow(dir) != self.root.follow(fallback) =>
+            {
+                dir.clone()
+            }
             _ => fallback.into(),
         };
         let (bin_dir, conf_dir) = recorded.unwrap_or(default_directories());
-        (choose(&self.bin_dir, bin_dir), choose(&self.conf_dir, conf_dir))
+        (
+            choose(&self.bin_dir, bin_dir),
+            choose(&self.conf_dir, conf_dir),
+        )
     }
 
     /// A runtime would load `record.json` as a config, and we would collect plugins as our own debris.
@@ -49,10 +59,18 @@ impl Layout {
         let state_dir = self.root.follow(&self.state_dir);
         for (name, dir) in [("bin dir", bin_dir), ("conf dir", conf_dir)] {
             let real = self.root.follow(&dir);
-            if real == state_dir || ["store", "originals"].iter().any(|part| real.starts_with(state_dir.join(part))) {
-                let message =
-                    format!("the state dir {} overlaps the {name} {}", self.state_dir.display(), dir.display());
-                return Err(Error::new(Kind::Settings, message).remedy("give --state-dir a directory of its own"));
+            if real == state_dir
+                || ["store", "originals"]
+                    .iter()
+                    .any(|part| real.starts_with(state_dir.join(part)))
+            {
+                let message = format!(
+                    "the state dir {} overlaps the {name} {}",
+                    self.state_dir.display(),
+                    dir.display()
+                );
+                return Err(Error::new(Kind::Settings, message)
+                    .remedy("give --state-dir a directory of its own"));
             }
         }
         Ok(())

@@ -25,11 +25,14 @@ impl Location {
             }
             return Ok(Self::Local(base.join(text)));
         }
-        let url =
-            Url::parse(text).map_err(|error| format!("not a valid URL ({error}); percent-encode any password"))?;
+        let url = Url::parse(text)
+            .map_err(|error| format!("not a valid URL ({error}); percent-encode any password"))?;
         match url.scheme() {
             "http" | "https" => Ok(Self::Remote(url)),
-            "file" => url.to_file_path().map(Self::Local).map_err(|()| "a file URL must have no host".into()),
+            "file" => url
+                .to_file_path()
+                .map(Self::Local)
+                .map_err(|()| "a file URL must have no host".into()),
             _ => Err("only https://, http:// and file:// URLs and paths are supported".into()),
         }
     }
@@ -38,7 +41,10 @@ impl Location {
     pub fn join(&self, relative: &str) -> Self {
         match self {
             Self::Local(path) => Self::Local(path.join(relative)),
-            Self::Remote(url) => Self::with_path(url, &format!("{}/{relative}", url.path().trim_end_matches('/'))),
+            Self::Remote(url) => Self::with_path(
+                url,
+                &format!("{}/{relative}", url.path().trim_end_matches('/')),
+            ),
         }
     }
 

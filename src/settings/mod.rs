@@ -126,7 +126,11 @@ impl Settings {
                 archive: declared.plugins_archive,
                 pins: declared.plugins_sha256,
             },
-            flannel: ReleaseChoice { version: declared.flannel_version, archive: None, pins: declared.flannel_sha256 },
+            flannel: ReleaseChoice {
+                version: declared.flannel_version,
+                archive: None,
+                pins: declared.flannel_sha256,
+            },
             selection: Selection {
                 local: declared.plugin,
                 only: declared.only,
@@ -139,7 +143,9 @@ impl Settings {
                 name: declared.conflist_name,
                 mode: declared.conflist_mode,
                 disabled: declared.no_conflist,
-                after: declared.conflist_after.map(|file| file.within(&layout.root)),
+                after: declared
+                    .conflist_after
+                    .map(|file| file.within(&layout.root)),
                 exclusive: declared.exclusive,
                 keep_config: declared.keep_config,
                 keep_chained: declared.keep_chained,
@@ -170,7 +176,10 @@ impl Settings {
 
     /// The conflist's source and the further networks, as far as the run names them.
     pub fn config_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.config.source.iter().chain(self.networks.iter().flatten())
+        self.config
+            .source
+            .iter()
+            .chain(self.networks.iter().flatten())
     }
 
     pub fn declares_config(&self) -> bool {
@@ -187,12 +196,22 @@ impl ReleaseChoice {
 impl Watching {
     /// Whether both agree in what is set up once, at the start.
     pub fn serves_like(&self, other: &Self) -> bool {
-        *self == Self { resync: self.resync, ..other.clone() }
+        *self
+            == Self {
+                resync: self.resync,
+                ..other.clone()
+            }
     }
 
     /// A bad value falls to its default here. `check` reports it.
     pub fn read(layers: &Layers) -> Self {
-        let Declared { listen, resync, annotate_node, node_condition, .. } = layers.declared.clone();
+        let Declared {
+            listen,
+            resync,
+            annotate_node,
+            node_condition,
+            ..
+        } = layers.declared.clone();
         Self {
             listen,
             resync: resync.unwrap_or(Duration::from_secs(60)),
@@ -204,18 +223,28 @@ impl Watching {
     pub fn check(layers: &Layers) -> Result<()> {
         layers.check(&[Group::Watch])?;
         if layers.declared.node_condition == Some(true) && layers.declared.annotate_node.is_none() {
-            return Err(Error::new(Kind::Settings, "--node-condition does not know which Node this is")
-                .remedy("name it with --annotate-node"));
+            return Err(Error::new(
+                Kind::Settings,
+                "--node-condition does not know which Node this is",
+            )
+            .remedy("name it with --annotate-node"));
         }
         Ok(())
     }
 }
 
 pub fn check_skip(declared: &Declared) -> Result<()> {
-    let (Some(local), Some(skip)) = (&declared.plugin, &declared.skip) else { return Ok(()) };
-    let Some(name) = local.keys().find(|name| skip.matches(name)) else { return Ok(()) };
-    Err(Error::new(Kind::Settings, format!("--plugin installs {name}, but --skip says never to touch it"))
-        .remedy("drop one of the two"))
+    let (Some(local), Some(skip)) = (&declared.plugin, &declared.skip) else {
+        return Ok(());
+    };
+    let Some(name) = local.keys().find(|name| skip.matches(name)) else {
+        return Ok(());
+    };
+    Err(Error::new(
+        Kind::Settings,
+        format!("--plugin installs {name}, but --skip says never to touch it"),
+    )
+    .remedy("drop one of the two"))
 }
 
 fn downloading(declared: &Declared) -> Downloading {

@@ -26,7 +26,9 @@ impl SourceChoice {
     pub fn recorded(declared: Option<&Self>, known: &Source) -> Self {
         let mut choice = declared.cloned().unwrap_or_default();
         choice.version.clone_from(&known.version);
-        choice.urls.retain(|url| known.version.is_some() || !url.contains("{version}"));
+        choice
+            .urls
+            .retain(|url| known.version.is_some() || !url.contains("{version}"));
         choice.urls.push(known.location.clone());
         choice
     }
@@ -42,7 +44,11 @@ impl SourceChoice {
             if url.contains("{version}") {
                 return Err("its url has {version}, so it needs a version".into());
             }
-            if url.split('?').next().is_some_and(|path| path.contains(['{', '}'])) {
+            if url
+                .split('?')
+                .next()
+                .is_some_and(|path| path.contains(['{', '}']))
+            {
                 return Err("its url may have only {version} and {arch} in braces".into());
             }
             locations.push(Location::parse(&url, &self.base)?);
@@ -52,7 +58,10 @@ impl SourceChoice {
 
     /// Where a mirror has it. The URL plays no part, so that only the machine that fetches must reach it.
     pub fn path_in_mirror(&self, name: &str, arch: Arch) -> String {
-        format!("sources/{name}/{}/{name}-{arch}", self.version.as_deref().unwrap_or("unversioned"))
+        format!(
+            "sources/{name}/{}/{name}-{arch}",
+            self.version.as_deref().unwrap_or("unversioned")
+        )
     }
 }
 
@@ -63,42 +72,64 @@ impl std::fmt::Debug for SourceChoice {
 }
 
 pub fn parse(given: &Given) -> Parsed<BTreeMap<String, SourceChoice>> {
-    let Raw::Table(tables) = &given.value else { return Err("expected tables such as [source.whereabouts]".into()) };
+    let Raw::Table(tables) = &given.value else {
+        return Err("expected tables such as [source.whereabouts]".into());
+    };
     let (mut sources, mut faults) = (BTreeMap::new(), Vec::new());
     for (name, table) in tables {
         if !is_plain(name) {
-            return Err(format!("{name:?} cannot be a source's name; use letters, digits, -, _ and ."));
+            return Err(format!(
+                "{name:?} cannot be a source's name; use letters, digits, -, _ and ."
+            ));
         }
         if ["plugins", "flannel", LOCAL_ORIGIN].contains(&name.as_str()) {
-            return Err(format!("the name {name} is taken by a built-in source; choose another"));
+            return Err(format!(
+                "the name {name} is taken by a built-in source; choose another"
+            ));
         }
         match parse_one(table) {
             Ok(source) => drop(sources.insert(name.clone(), source)),
             Err(reason) => faults.push(format!("in [source.{name}], {reason}")),
         }
     }
-    if faults.is_empty() { Ok(sources) } else { Err(faults.join("; and ")) }
+    if faults.is_empty() {
+        Ok(sources)
+    } else {
+        Err(faults.join("; and "))
+    }
 }
 
 fn is_plain(text: &str) -> bool {
     is_file_name(text)
         && !text.starts_with('.')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
 }
 
 fn parse_one(table: &Given) -> Parsed<SourceChoice> {
-    let Raw::Table(fields) = &table.value else { return Err("expected a table with url and sha256".into()) };
-    let mut source = SourceChoice { base: table.base.clone(), ..SourceChoice::default() };
+    let Raw::Table(fields) = &table.value else {
+        return Err("expected a table with url and sha256".into());
+    };
+    let mut source = SourceChoice {
+        base: table.base.clone(),
+        ..SourceChoice::default()
+    };
     let texts = |given: &Given| given.list(|text, _| Parsed::Ok(text.to_owned()));
     for (key, given) in fields {
         match key.as_str() {
             "url" => source.urls = texts(given)?,
             "version" => source.version = Some(given.one(|text, _| Parsed::Ok(text.to_owned()))?),
             "sha256" => {
-                source.pins =
-                    given.list(|text, _| checksum::parse(text).map_err(|reason| format!("sha256 {reason}")))?.concat()
+                source.pins = given
+                    .list(|text, _| {
+                        checksum::parse(text).map_err(|reason| format!("sha256 {reason}"))
+                    })?
+                    .concat()
             }
-            "only" => source.only = Globs::try_from(texts(given)?).map_err(|error| error.to_string())?,
+            "only" => {
+                source.only = Globs::try_from(texts(given)?).map_err(|error| error.to_string())?
+            }
             _ => {
                 return Err(format!(
                     "`{key}` is unknown; a source has url, version, sha256 and only, and other keys go above the first [table]"
@@ -111,9 +142,15 @@ fn parse_one(table: &Given) -> Parsed<SourceChoice> {
         return Err("url is missing".into());
     }
     if source.pins.is_empty() {
-        return Err("sha256 is missing; give the digest of the file, one for each architecture".into());
+        return Err(
+            "sha256 is missing; give the digest of the file, one for each architecture".into(),
+        );
     }
-    if source.version.as_deref().is_some_and(|version| !is_plain(version)) {
+    if source
+        .version
+        .as_deref()
+        .is_some_and(|version| !is_plain(version))
+    {
         return Err("version may have only letters, digits, -, _, + and .".into());
     }
     source.locations(Arch::HOST)?;

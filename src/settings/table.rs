@@ -61,7 +61,10 @@ pub struct Setting {
 
 impl Setting {
     pub fn variable(&self) -> String {
-        format!("CNI_INSTALLER_{}", self.name.to_uppercase().replace('-', "_"))
+        format!(
+            "CNI_INSTALLER_{}",
+            self.name.to_uppercase().replace('-', "_")
+        )
     }
 
     /// In the words of its help.

@@ -39,7 +39,11 @@ pub struct NodePath {
 
 impl NodePath {
     pub fn within(&self, root: &Root) -> PathBuf {
-        if root.is_host() { self.on_host.clone() } else { self.under_root.clone() }
+        if root.is_host() {
+            self.on_host.clone()
+        } else {
+            self.under_root.clone()
+        }
     }
 }
 
@@ -49,7 +53,10 @@ pub fn node_path(given: &Given) -> Parsed<NodePath> {
         if on_host.to_str().is_none() {
             return Err("the path is not valid UTF-8");
         }
-        Ok(NodePath { on_host, under_root: without_climbing(&Path::new("/").join(text)) })
+        Ok(NodePath {
+            on_host,
+            under_root: without_climbing(&Path::new("/").join(text)),
+        })
     })
 }
 
@@ -91,7 +98,10 @@ pub fn variables(given: &Given) -> Parsed<Variables> {
     match &given.value {
         Raw::Table(fields) => {
             for (name, value) in fields {
-                pairs.push((name.clone(), value.list(|text, _| Parsed::Ok(text.to_owned()))?.join(",")));
+                pairs.push((
+                    name.clone(),
+                    value.list(|text, _| Parsed::Ok(text.to_owned()))?.join(","),
+                ));
             }
         }
         Raw::Texts(items) => {
@@ -110,7 +120,10 @@ pub fn variables(given: &Given) -> Parsed<Variables> {
         if !variables::is_name(&name) {
             return Err(EXPECTED.into());
         }
-        if variables.insert(name.clone(), value.clone()).is_some_and(|other| other != value) {
+        if variables
+            .insert(name.clone(), value.clone())
+            .is_some_and(|other| other != value)
+        {
             return Err(format!("it gives {name} two values"));
         }
     }
@@ -138,7 +151,8 @@ pub fn version(given: &Given) -> Parsed<Version> {
 }
 
 pub fn pins(given: &Given) -> Parsed<Vec<Checksum>> {
-    let lists = given.list(|text, _| checksum::parse(text).map_err(|reason| format!("it {reason}")))?;
+    let lists =
+        given.list(|text, _| checksum::parse(text).map_err(|reason| format!("it {reason}")))?;
     Ok(lists.concat())
 }
 
@@ -161,26 +175,31 @@ pub fn conflist_name(given: &Given) -> Parsed<String> {
             return Err("expected a file name, with no directory");
         }
         if !text.ends_with(".conflist") {
-            return Err("the name must end in .conflist, or the runtime will not read it as a list");
+            return Err(
+                "the name must end in .conflist, or the runtime will not read it as a list",
+            );
         }
         Ok(text.into())
     })
 }
 
 pub fn mode(given: &Given) -> Parsed<u32> {
-    given.one(|text, _| match u32::from_str_radix(text.trim_start_matches("0o"), 8) {
-        Ok(mode) if mode <= 0o777 && mode & 0o400 != 0 => Ok(mode),
-        _ => Err("expected an octal mode that its owner can read, such as 0644"),
-    })
+    given.one(
+        |text, _| match u32::from_str_radix(text.trim_start_matches("0o"), 8) {
+            Ok(mode) if mode <= 0o777 && mode & 0o400 != 0 => Ok(mode),
+            _ => Err("expected an octal mode that its owner can read, such as 0644"),
+        },
+    )
 }
 
 /// `NAME=PATH` items, or a table of paths by name.
 pub fn local_plugins(given: &Given) -> Parsed<BTreeMap<String, PathBuf>> {
     const EXPECTED: &str = "expected NAME=PATH, such as flannel=/tmp/flannel-amd64";
     let pairs = match &given.value {
-        Raw::Table(fields) => {
-            fields.iter().map(|(name, path)| Ok((name.clone(), input_path(path)?))).collect::<Parsed<_>>()?
-        }
+        Raw::Table(fields) => fields
+            .iter()
+            .map(|(name, path)| Ok((name.clone(), input_path(path)?)))
+            .collect::<Parsed<_>>()?,
         Raw::Texts(_) => given.list(|text, base| match text.split_once('=') {
             Some((name, path)) if !path.trim().is_empty() => {
                 Ok((name.trim().to_owned(), file_name(path.trim(), base)?))
@@ -194,7 +213,10 @@ pub fn local_plugins(given: &Given) -> Parsed<BTreeMap<String, PathBuf>> {
         if !is_file_name(&name) {
             return Err(EXPECTED.into());
         }
-        if plugins.insert(name.clone(), path.clone()).is_some_and(|other| other != path) {
+        if plugins
+            .insert(name.clone(), path.clone())
+            .is_some_and(|other| other != path)
+        {
             return Err(format!("it names two files for {name}"));
         }
     }
@@ -203,14 +225,23 @@ pub fn local_plugins(given: &Given) -> Parsed<BTreeMap<String, PathBuf>> {
 
 pub fn duration(given: &Given) -> Parsed<Duration> {
     given.last(|text, _| {
-        let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-        parsed.map(|duration| duration.min(LONGEST)).or(Err("expected a duration, such as 30s or 5m"))
+        let parsed = text
+            .parse()
+            .map(Duration::from_secs)
+            .or_else(|_| humantime::parse_duration(text));
+        parsed
+            .map(|duration| duration.min(LONGEST))
+            .or(Err("expected a duration, such as 30s or 5m"))
     })
 }
 
 pub fn interval(given: &Given) -> Parsed<Duration> {
     let interval = duration(given)?;
-    if interval.is_zero() { Err("expected a duration above zero, such as 60s".into()) } else { Ok(interval) }
+    if interval.is_zero() {
+        Err("expected a duration above zero, such as 60s".into())
+    } else {
+        Ok(interval)
+    }
 }
 
 pub fn address(given: &Given) -> Parsed<SocketAddr> {
@@ -220,15 +251,23 @@ pub fn address(given: &Given) -> Parsed<SocketAddr> {
             Some(("localhost", port)) => format!("{}:{port}", Ipv4Addr::LOCALHOST),
             _ => text.into(),
         };
-        whole.parse().or(Err("expected an address and port, such as 127.0.0.1:9740, [::]:9740 or :9740"))
+        whole.parse().or(Err(
+            "expected an address and port, such as 127.0.0.1:9740, [::]:9740 or :9740",
+        ))
     })
 }
 
 pub fn node_name(given: &Given) -> Parsed<String> {
     given.one(|text, _| {
         let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-        if is_name { Ok(text.to_lowercase()) } else { Err("expected the name of a Kubernetes Node") }
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+        if is_name {
+            Ok(text.to_lowercase())
+        } else {
+            Err("expected the name of a Kubernetes Node")
+        }
     })
 }
 

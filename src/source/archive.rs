@@ -33,11 +33,20 @@ pub struct Wishes<'a> {
 }
 
 impl Wishes<'_> {
-    pub const ALL: Self = Self { is_wanted: &|_| true, on_program: &|_, _| {}, bare_name: None };
+    pub const ALL: Self = Self {
+        is_wanted: &|_| true,
+        on_program: &|_, _| {},
+        bare_name: None,
+    };
 }
 
 /// Returns the plugins by name. `what` names the archive in errors.
-pub fn unpack(file: File, what: &str, workspace: &Workspace, wishes: Wishes<'_>) -> Result<BTreeMap<String, Digest>> {
+pub fn unpack(
+    file: File,
+    what: &str,
+    workspace: &Workspace,
+    wishes: Wishes<'_>,
+) -> Result<BTreeMap<String, Digest>> {
     let (pieces, incoming) = sync_channel(BUFFERS);
     let (recycle, free) = sync_channel(BUFFERS);
     for _ in 0..BUFFERS {
@@ -47,9 +56,19 @@ pub fn unpack(file: File, what: &str, workspace: &Workspace, wishes: Wishes<'_>)
     let (members, digests) = std::thread::scope(|scope| {
         let (written, unsynced) = channel();
         let on_written = move |name: &str, digest| drop(written.send((name.to_owned(), digest)));
-        let syncer = parallel::spawn(scope, move || hand_on_and_sync(&unsynced, workspace, wishes))?;
+        let syncer = parallel::spawn(scope, move || {
+            hand_on_and_sync(&unsynced, workspace, wishes)
+        })?;
         let writer = parallel::spawn(scope, move || {
-            write_programs(&incoming, &recycle, workspace, Wishes { on_program: &on_written, ..wishes })
+            write_programs(
+                &incoming,
+                &recycle,
+                workspace,
+                Wishes {
+                    on_program: &on_written,
+                    ..wishes
+                },
+            )
         })?;
         let members = read(file, wishes.bare_name, Outlet::new(pieces, free));
         // A failure of the writer comes first, since it also fails the reader.
@@ -58,7 +77,9 @@ pub fn unpack(file: File, what: &str, workspace: &Workspace, wishes: Wishes<'_>)
     })?;
 
     let members = members.map_err(|cause| blame(what, &cause))?;
-    members.plugins(&digests).map_err(|reason| invalid(what, &reason))
+    members
+        .plugins(&digests)
+        .map_err(|reason| invalid(what, &reason))
 }
 
 /// Tells the format by the content, since a URL need not have an extension.
@@ -71,13 +92,17 @@ fn read(mut file: File, bare_name: Option<&str>, mut outlet: Outlet) -> io::Resu
     if zip::is_zip(&start) {
         return zip::read(file, outlet);
     }
-    let (Some(name), true) = (bare_name, is_program(&start)) else { return tar::read(file, outlet) };
+    let (Some(name), true) = (bare_name, is_program(&start)) else {
+        return tar::read(file, outlet);
+    };
     let size = file.metadata()?.len();
     if size > MOST_BYTES {
         return Err(refusal(TOO_LARGE));
     }
     let mut members = Members::default();
-    members.add(vec![name.into()], outlet.send(&mut file, size, name)?).map_err(refusal)?;
+    members
+        .add(vec![name.into()], outlet.send(&mut file, size, name)?)
+        .map_err(refusal)?;
     Ok(members)
 }
 
@@ -101,7 +126,11 @@ fn invalid(what: &str, reason: &str) -> Error {
 
 /// Tells the caller of each program, here, where that holds up no inflating. In between it syncs the newest,
 /// which empties the disk's own cache as it fills. That would otherwise all be left to the syncs of the commit.
-fn hand_on_and_sync(written: &Receiver<(String, Digest)>, workspace: &Workspace, wishes: Wishes<'_>) -> Result<()> {
+fn hand_on_and_sync(
+    written: &Receiver<(String, Digest)>,
+    workspace: &Workspace,
+    wishes: Wishes<'_>,
+) -> Result<()> {
     for first in written {
         let mut newest = first.1;
         for (name, digest) in [first].into_iter().chain(written.try_iter()) {
@@ -124,10 +153,21 @@ fn write_programs(
 ) -> Result<Vec<Digest>> {
     let mut digests = Vec::new();
     let mut open = None;
-    for Piece { buffer, length, name, is_last } in pieces {
+    for Piece {
+        buffer,
+        length,
+        name,
+        is_last,
+    } in pieces
+    {
         let (mut draft, mut hasher) = match open.take() {
             Some(open) => open,
-            None => ((wishes.is_wanted)(&name).then(|| workspace.draft()).transpose()?, Hasher::default()),
+            None => (
+                (wishes.is_wanted)(&name)
+                    .then(|| workspace.draft())
+                    .transpose()?,
+                Hasher::default(),
+            ),
         };
         hasher.update(&buffer[..length]);
         if let Some(draft) = &mut draft {

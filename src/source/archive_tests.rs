@@ -14,7 +14,10 @@ fn read(bytes: &[u8]) -> Result<BTreeMap<String, Digest>> {
     file.write_all(bytes).unwrap();
     let plugins = unpack(file, "it", &workspace, Wishes::ALL)?;
     for digest in plugins.values() {
-        assert_eq!(Digest::of(&std::fs::read(workspace.blob(*digest).unwrap()).unwrap()), *digest);
+        assert_eq!(
+            Digest::of(&std::fs::read(workspace.blob(*digest).unwrap()).unwrap()),
+            *digest
+        );
     }
     Ok(plugins)
 }
@@ -29,24 +32,42 @@ fn pack(files: &BTreeMap<String, Vec<u8>>, prefix: &str, pax: bool) -> Vec<u8> {
     let mut builder = Builder::new(Vec::new());
     for (name, content) in files {
         let path = format!("{prefix}{name}");
-        let mut header = if pax { Header::new_ustar() } else { Header::new_gnu() };
+        let mut header = if pax {
+            Header::new_ustar()
+        } else {
+            Header::new_gnu()
+        };
         header.set_size(content.len() as u64);
         header.set_mode(0o644);
         if pax {
-            builder.append_pax_extensions([("path", path.as_bytes())]).unwrap();
+            builder
+                .append_pax_extensions([("path", path.as_bytes())])
+                .unwrap();
         }
-        builder.append_data(&mut header, if pax { "short" } else { &path }, &content[..]).unwrap();
+        builder
+            .append_data(&mut header, if pax { "short" } else { &path }, &content[..])
+            .unwrap();
     }
     builder.into_inner().unwrap()
 }
 
 fn plugins() -> impl Strategy<Value = BTreeMap<String, Vec<u8>>> {
-    let content = (prop::sample::select(vec![&b"#!"[..], b"\x7fELF"]), prop::collection::vec(any::<u8>(), 0..1500));
-    prop::collection::btree_map("[a-z][a-z-]{0,9}", content.prop_map(|(magic, rest)| [magic, &rest].concat()), 1..5)
+    let content = (
+        prop::sample::select(vec![&b"#!"[..], b"\x7fELF"]),
+        prop::collection::vec(any::<u8>(), 0..1500),
+    );
+    prop::collection::btree_map(
+        "[a-z][a-z-]{0,9}",
+        content.prop_map(|(magic, rest)| [magic, &rest].concat()),
+        1..5,
+    )
 }
 
 fn digests(files: &BTreeMap<String, Vec<u8>>) -> BTreeMap<String, Digest> {
-    files.iter().map(|(name, content)| (name.clone(), Digest::of(content))).collect()
+    files
+        .iter()
+        .map(|(name, content)| (name.clone(), Digest::of(content)))
+        .collect()
 }
 
 #[test]
@@ -55,7 +76,12 @@ fn a_copy_that_cannot_be_read_is_no_fault_of_the_archive() {
     let workspace = Workspace::new(dir.path().into(), 0o700);
     let write_only = File::create(dir.path().join("copy")).unwrap();
 
-    assert_eq!(unpack(write_only, "it", &workspace, Wishes::ALL).unwrap_err().kind, Kind::Io);
+    assert_eq!(
+        unpack(write_only, "it", &workspace, Wishes::ALL)
+            .unwrap_err()
+            .kind,
+        Kind::Io
+    );
 }
 
 proptest! {
@@ -93,11 +119,21 @@ fn zip(files: &BTreeMap<String, Vec<u8>>, prefix: &str, deflates: bool) -> Vec<u
     let mut bytes = Vec::new();
     let mut writer = rawzip::ZipArchiveWriter::new(&mut bytes);
     for (name, content) in files {
-        let method = if deflates { rawzip::CompressionMethod::DEFLATE } else { rawzip::CompressionMethod::STORE };
-        let (mut entry, config) =
-            writer.new_file(format!("{prefix}{name}").as_str()).compression_method(method).start().unwrap();
+        let method = if deflates {
+            rawzip::CompressionMethod::DEFLATE
+        } else {
+            rawzip::CompressionMethod::STORE
+        };
+        let (mut entry, config) = writer
+            .new_file(format!("{prefix}{name}").as_str())
+            .compression_method(method)
+            .start()
+            .unwrap();
         let descriptor = if deflates {
-            let mut data = config.wrap(flate2::write::DeflateEncoder::new(&mut entry, Compression::fast()));
+            let mut data = config.wrap(flate2::write::DeflateEncoder::new(
+                &mut entry,
+                Compression::fast(),
+            ));
             data.write_all(content).unwrap();
             let (encoder, descriptor) = data.finish().unwrap();
             encoder.finish().unwrap();
@@ -114,7 +150,8 @@ fn zip(files: &BTreeMap<String, Vec<u8>>, prefix: &str, deflates: bool) -> Vec<u
 }
 
 fn programs() -> impl Strategy<Value = BTreeMap<String, Vec<u8>>> {
-    let program = prop::collection::vec(any::<u8>(), 0..3000).prop_map(|rest| [b"#!".to_vec(), rest].concat());
+    let program = prop::collection::vec(any::<u8>(), 0..3000)
+        .prop_map(|rest| [b"#!".to_vec(), rest].concat());
     prop::collection::btree_map("[a-z][a-z-]{0,12}", program, 1..5)
 }
 

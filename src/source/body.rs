@@ -30,8 +30,21 @@ struct Piece {
 }
 
 impl<'a> Body<'a> {
-    pub async fn open(http: &'a mut Http, url: &'a Url, offset: u64, check: HopCheck) -> Result<Self, Failure> {
-        let mut body = Self { http, url, check, offset, piece: None, total: None, is_pieced: false };
+    pub async fn open(
+        http: &'a mut Http,
+        url: &'a Url,
+        offset: u64,
+        check: HopCheck,
+    ) -> Result<Self, Failure> {
+        let mut body = Self {
+            http,
+            url,
+            check,
+            offset,
+            piece: None,
+            total: None,
+            is_pieced: false,
+        };
         body.piece = body.request().await?;
         Ok(body)
     }
@@ -73,9 +86,15 @@ impl<'a> Body<'a> {
         match extent {
             Some((position, total)) if position <= self.offset => {
                 self.total = total;
-                Ok(Some(Piece { response, asked_from: self.offset, position }))
+                Ok(Some(Piece {
+                    response,
+                    asked_from: self.offset,
+                    position,
+                }))
             }
-            _ if self.offset == 0 => Err(Failure::Refused("HTTP 206, but not with the start of the file".into())),
+            _ if self.offset == 0 => Err(Failure::Refused(
+                "HTTP 206, but not with the start of the file".into(),
+            )),
             _ => Ok(None),
         }
     }
@@ -84,7 +103,9 @@ impl<'a> Body<'a> {
 /// The first byte's offset, and the size of the whole file unless that is `*`.
 fn parse_content_range(header: &str) -> Option<(u64, Option<u64>)> {
     let (first, rest) = header.strip_prefix("bytes ")?.split_once('-')?;
-    let total = rest.split_once('/').and_then(|(_, total)| total.trim().parse().ok());
+    let total = rest
+        .split_once('/')
+        .and_then(|(_, total)| total.trim().parse().ok());
     Some((first.trim().parse().ok()?, total))
 }
 
@@ -94,7 +115,10 @@ mod tests {
 
     #[test]
     fn a_content_range_gives_the_first_byte_and_the_size() {
-        assert_eq!(parse_content_range("bytes 100-199/1000"), Some((100, Some(1000))));
+        assert_eq!(
+            parse_content_range("bytes 100-199/1000"),
+            Some((100, Some(1000)))
+        );
         assert_eq!(parse_content_range("bytes 0-99/*"), Some((0, None)));
         assert_eq!(parse_content_range("bytes */1000"), None);
         assert_eq!(parse_content_range("lines 0-9/10"), None);

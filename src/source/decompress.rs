@@ -30,9 +30,15 @@ impl Stream {
         file.rewind()?;
         let mut input = BufReader::with_capacity(CHUNK, file);
         let start = input.fill_buf()?;
-        let others: [(&[u8], &str); 3] = [(b"\xfd7zXZ", "xz"), (b"\x28\xb5\x2f\xfd", "zstd"), (b"BZh", "bzip2")];
+        let others: [(&[u8], &str); 3] = [
+            (b"\xfd7zXZ", "xz"),
+            (b"\x28\xb5\x2f\xfd", "zstd"),
+            (b"BZh", "bzip2"),
+        ];
         if let Some((_, format)) = others.iter().find(|(magic, _)| start.starts_with(magic)) {
-            return Err(io::Error::other(format!("it is a {format} file, and only tar, gzipped tar and zip are read")));
+            return Err(io::Error::other(format!(
+                "it is a {format} file, and only tar, gzipped tar and zip are read"
+            )));
         }
         if text::is_html(start) {
             return Err(io::Error::other(format!("it is {}", text::HTML_PAGE)));
@@ -42,12 +48,18 @@ impl Stream {
         } else {
             Source::Plain(input)
         };
-        Ok(Self { source, position: 0, has_ended: false })
+        Ok(Self {
+            source,
+            position: 0,
+            has_ended: false,
+        })
     }
 
     /// Moves past the member that has ended, and any zero padding, to the next one.
     fn next_member(&mut self) -> io::Result<()> {
-        let Source::Gzip(member) = std::mem::replace(&mut self.source, Source::Ended) else { return Ok(()) };
+        let Source::Gzip(member) = std::mem::replace(&mut self.source, Source::Ended) else {
+            return Ok(());
+        };
         let mut input = member.into_inner();
         loop {
             let buffered = input.fill_buf()?;

@@ -63,7 +63,12 @@ struct Download<'a> {
     http: Option<Http>,
 }
 
-pub fn get(request: &Request, downloading: &Downloading, workspace: &Workspace, hooks: &Hooks) -> Result<Verified> {
+pub fn get(
+    request: &Request,
+    downloading: &Downloading,
+    workspace: &Workspace,
+    hooks: &Hooks,
+) -> Result<Verified> {
     let runtime = client::runtime()?;
     let cancelled = async {
         match hooks.cancel.clone() {
@@ -71,7 +76,13 @@ pub fn get(request: &Request, downloading: &Downloading, workspace: &Workspace, 
             None => std::future::pending().await,
         }
     };
-    let mut download = Download { request, downloading, workspace, hooks, http: None };
+    let mut download = Download {
+        request,
+        downloading,
+        workspace,
+        hooks,
+        http: None,
+    };
     let result = runtime.block_on(async {
         tokio::select! {
             result = download.run() => result,
@@ -87,7 +98,12 @@ impl Request {
     /// Whether getting it may take a request. One that lacks a pin which is required makes none.
     pub fn needs_network(&self, downloading: &Downloading) -> bool {
         let is_refused_first = self.accepted.is_none() && downloading.require_pin;
-        !is_refused_first && self.sources.iter().flatten().any(|location| matches!(location, Location::Remote(_)))
+        !is_refused_first
+            && self
+                .sources
+                .iter()
+                .flatten()
+                .any(|location| matches!(location, Location::Remote(_)))
     }
 }
 
@@ -111,12 +127,20 @@ impl<'a> Download<'a> {
             not_before: start,
             answer: None,
         };
-        let mut sources: Vec<Source<'a>> =
-            self.request.sources.iter().filter_map(|names| names.split_first()).map(source).collect();
+        let mut sources: Vec<Source<'a>> = self
+            .request
+            .sources
+            .iter()
+            .filter_map(|names| names.split_first())
+            .map(source)
+            .collect();
         let waits = || client::backoff(Duration::from_millis(250), Duration::from_secs(4));
         let (mut backoff, mut deadline) = (waits(), start + self.downloading.retry_for);
         loop {
-            for source in sources.iter_mut().filter(|source| source.is_open() && source.not_before <= Instant::now()) {
+            for source in sources
+                .iter_mut()
+                .filter(|source| source.is_open() && source.not_before <= Instant::now())
+            {
                 let before = source.furthest;
                 if let Some(verified) = self.try_source(source).await? {
                     return Ok(verified);
@@ -126,8 +150,14 @@ impl<'a> Download<'a> {
                     (backoff, deadline) = (waits(), Instant::now() + self.downloading.retry_for);
                 }
             }
-            let earliest = sources.iter().filter(|source| source.is_open()).map(|source| source.not_before).min();
-            let Some(earliest) = earliest.filter(|earliest| *earliest <= deadline && Instant::now() < deadline) else {
+            let earliest = sources
+                .iter()
+                .filter(|source| source.is_open())
+                .map(|source| source.not_before)
+                .min();
+            let Some(earliest) =
+                earliest.filter(|earliest| *earliest <= deadline && Instant::now() < deadline)
+            else {
                 return Err(self.give_up(&sources));
             };
             let wake = earliest.max(Instant::now()) + backoff.next().unwrap_or_default();
@@ -152,9 +182,16 @@ impl<'a> Download<'a> {
                 _ => break failure,
             }
         };
-        let location = if matches!(failure, Failure::Absent(_)) { likeliest } else { source.location };
+        let location = if matches!(failure, Failure::Absent(_)) {
+            likeliest
+        } else {
+            source.location
+        };
         // A bundled mirror lacks most versions, and that is no fault.
-        if !matches!((&failure, location), (Failure::Absent(_), Location::Local(_))) {
+        if !matches!(
+            (&failure, location),
+            (Failure::Absent(_), Location::Local(_))
+        ) {
             tracing::warn!(source = %location, "download failed: {}", crate::text::printable(failure.reason()));
             if let Some(notify) = &self.hooks.on_failure {
                 notify();
@@ -172,16 +209,22 @@ impl<'a> Download<'a> {
         let location = source.location;
         let (accepted, trust) = match (&self.request.accepted, location) {
             (_, Location::Local(path)) if !path.try_exists().unwrap_or(true) => {
-                return Err(unpacked::explain_absence(path, self.request.accepted.as_ref()));
+                return Err(unpacked::explain_absence(
+                    path,
+                    self.request.accepted.as_ref(),
+                ));
             }
             (Some(accepted), _) => accepted.clone(),
             (None, Location::Local(_)) => (trust::local_checksum(location)?, Trust::LocalChecksum),
             (None, Location::Remote(_)) if self.downloading.require_pin => {
-                return Err(Failure::Unverified("no digest is pinned, and --require-pin is on".into()));
+                return Err(Failure::Unverified(
+                    "no digest is pinned, and --require-pin is on".into(),
+                ));
             }
-            (None, Location::Remote(_)) => {
-                (trust::network_checksum(self.http()?, location).await?, Trust::NetworkChecksum)
-            }
+            (None, Location::Remote(_)) => (
+                trust::network_checksum(self.http()?, location).await?,
+                Trust::NetworkChecksum,
+            ),
         };
 
         // Only once, since some servers send every file in pieces.
@@ -208,7 +251,12 @@ impl<'a> Download<'a> {
             match transfer.verify(&accepted) {
                 Err(_) if is_pieced && may_start_over => may_start_over = false,
                 verified => {
-                    return verified.map(|(file, sha256)| Verified { file, sha256, trust, location: location.clone() });
+                    return verified.map(|(file, sha256)| Verified {
+                        file,
+                        sha256,
+                        trust,
+                        location: location.clone(),
+                    });
                 }
             }
         }
@@ -216,12 +264,20 @@ impl<'a> Download<'a> {
 
     /// Built only when a download is due.
     fn http(&mut self) -> Result<&mut Http> {
-        let http = self.http.take().map_or_else(|| Http::new(self.downloading), Ok)?;
+        let http = self
+            .http
+            .take()
+            .map_or_else(|| Http::new(self.downloading), Ok)?;
         Ok(self.http.insert(http))
     }
 
     fn give_up(&self, sources: &[Source<'_>]) -> Error {
-        let Request { pin_setting, what, accepted, .. } = self.request;
+        let Request {
+            pin_setting,
+            what,
+            accepted,
+            ..
+        } = self.request;
         let answers = || sources.iter().filter_map(|source| source.answer.as_ref());
         let any = |test: fn(&Failure) -> bool| answers().any(|(_, failure)| test(failure));
         let (kind, remedy) = if any(|failure| matches!(failure, Failure::Mismatch(_))) {
@@ -231,16 +287,31 @@ impl<'a> Download<'a> {
             };
             (Kind::DigestMismatch, remedy)
         } else if any(|failure| matches!(failure, Failure::Unverified(_))) {
-            (Kind::Unverified, format!("pass the archive's digest with {pin_setting}"))
+            (
+                Kind::Unverified,
+                format!("pass the archive's digest with {pin_setting}"),
+            )
         } else if any(|failure| matches!(failure, Failure::Passing(..))) {
-            (Kind::Download, "check the network and HTTPS_PROXY, name another --mirror, or raise --retry-for".into())
+            (
+                Kind::Download,
+                "check the network and HTTPS_PROXY, name another --mirror, or raise --retry-for"
+                    .into(),
+            )
         } else {
-            let pin =
-                if accepted.is_none() { format!(", or pin the digest with {pin_setting}") } else { String::new() };
-            (Kind::Download, format!("check the version and the source{pin}"))
+            let pin = if accepted.is_none() {
+                format!(", or pin the digest with {pin_setting}")
+            } else {
+                String::new()
+            };
+            (
+                Kind::Download,
+                format!("check the version and the source{pin}"),
+            )
         };
         let error = Error::new(kind, format!("cannot get {what}")).remedy(remedy);
-        answers().fold(error, |error, (location, failure)| error.detail(format!("{location}: {}", failure.reason())))
+        answers().fold(error, |error, (location, failure)| {
+            error.detail(format!("{location}: {}", failure.reason()))
+        })
     }
 }
 

@@ -70,11 +70,19 @@ impl From<reqwest::Error> for Failure {
             return error.into();
         }
 
-        let tls = client::causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>()).cloned();
+        let tls = client::causes(&error)
+            .find_map(|cause| cause.downcast_ref::<rustls::Error>())
+            .cloned();
         let reason = client::describe(error);
-        let Some(rustls::Error::InvalidCertificate(fault)) = tls else { return Self::passing(reason) };
-        let clock =
-            || format!("this node's clock, which says {}", humantime::format_rfc3339_seconds(SystemTime::now()));
+        let Some(rustls::Error::InvalidCertificate(fault)) = tls else {
+            return Self::passing(reason);
+        };
+        let clock = || {
+            format!(
+                "this node's clock, which says {}",
+                humantime::format_rfc3339_seconds(SystemTime::now())
+            )
+        };
         match fault {
             // A board with no battery gets its time some seconds after boot.
             CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => {
@@ -103,21 +111,33 @@ pub struct Http {
 impl Http {
     pub fn new(downloading: &Downloading) -> Result<Self> {
         Ok(Self {
-            credentials: downloading.auth_file.as_deref().map(auth::read).transpose()?.unwrap_or_default(),
+            credentials: downloading
+                .auth_file
+                .as_deref()
+                .map(auth::read)
+                .transpose()?
+                .unwrap_or_default(),
             extra_roots: downloading
                 .ca_file
                 .as_deref()
                 .map(client::read_roots)
                 .transpose()?
                 .unwrap_or_else(Roots::empty),
-            stall: downloading.retry_for.clamp(Duration::from_secs(5), Duration::from_secs(20)),
+            stall: downloading
+                .retry_for
+                .clamp(Duration::from_secs(5), Duration::from_secs(20)),
             clients: HashMap::new(),
         })
     }
 
     /// Follows redirects itself, so that each hop gets only its own origin's credentials.
     /// Asks for the bytes from `offset` on. A 416 to such a range is returned like a success.
-    pub async fn get(&mut self, start: &Url, offset: u64, check: HopCheck) -> std::result::Result<Response, Failure> {
+    pub async fn get(
+        &mut self,
+        start: &Url,
+        offset: u64,
+        check: HopCheck,
+    ) -> std::result::Result<Response, Failure> {
         let is_range = offset > 0;
         let mut url = start.clone();
         for _ in 0..=MOST_REDIRECTS {
@@ -129,7 +149,9 @@ impl Http {
                 request = request.header(RANGE, format!("bytes={offset}-"));
             }
             let request = match self.credential(start, &url) {
-                Some(Credential::Basic { username, password }) => request.basic_auth(username, Some(password)),
+                Some(Credential::Basic { username, password }) => {
+                    request.basic_auth(username, Some(password))
+                }
                 Some(Credential::Bearer(token)) => request.bearer_auth(token),
                 None => request,
             };
@@ -138,8 +160,13 @@ impl Http {
             if status.is_success() || (is_range && status == StatusCode::RANGE_NOT_SATISFIABLE) {
                 return Ok(response);
             }
-            let target = if status.is_redirection() { response.headers().get(LOCATION) } else { None };
-            let Some(next) = target.and_then(|target| url.join(&String::from_utf8_lossy(target.as_bytes())).ok())
+            let target = if status.is_redirection() {
+                response.headers().get(LOCATION)
+            } else {
+                None
+            };
+            let Some(next) = target
+                .and_then(|target| url.join(&String::from_utf8_lossy(target.as_bytes())).ok())
             else {
                 return Err(failure(&response, start));
             };
@@ -152,17 +179,24 @@ impl Http {
             }
             url = next;
         }
-        Err(Failure::Refused(format!("more than {MOST_REDIRECTS} redirects")))
+        Err(Failure::Refused(format!(
+            "more than {MOST_REDIRECTS} redirects"
+        )))
     }
 
     fn credential(&self, start: &Url, hop: &Url) -> Option<Credential> {
-        if hop.origin() == start.origin() && (!start.username().is_empty() || start.password().is_some()) {
+        if hop.origin() == start.origin()
+            && (!start.username().is_empty() || start.password().is_some())
+        {
             return Some(Credential::Basic {
                 username: decoded(start.username()),
                 password: decoded(start.password().unwrap_or_default()),
             });
         }
-        self.credentials.iter().find(|(origin, _)| *origin == hop.origin()).map(|(_, credential)| credential.clone())
+        self.credentials
+            .iter()
+            .find(|(origin, _)| *origin == hop.origin())
+            .map(|(_, credential)| credential.clone())
     }
 
     fn client(&mut self, url: &Url) -> Result<Client> {
@@ -189,10 +223,15 @@ fn failure(response: &Response, start: &Url) -> Failure {
     }
     match status.as_u16() {
         404 | 410 => Failure::Absent(reason),
-        408 | 429 | 500.. => {
-            Failure::Passing(reason, retry_after(response).unwrap_or_default().min(LONGEST_RETRY_AFTER))
-        }
-        401 | 403 => Failure::Refused(format!("{reason}; check the credentials for this origin in --auth-file")),
+        408 | 429 | 500.. => Failure::Passing(
+            reason,
+            retry_after(response)
+                .unwrap_or_default()
+                .min(LONGEST_RETRY_AFTER),
+        ),
+        401 | 403 => Failure::Refused(format!(
+            "{reason}; check the credentials for this origin in --auth-file"
+        )),
         407 => Failure::Refused(format!("{reason}; put the proxy's credentials in its URL")),
         _ => Failure::Refused(reason),
     }
@@ -200,6 +239,15 @@ fn failure(response: &Response, start: &Url) -> Failure {
 
 fn retry_after(response: &Response) -> Option<Duration> {
     let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
-    value.parse().ok().map(Duration::from_secs).or_else(until_date)
+    let until_date = || {
+        httpdate::parse_http_date(value)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    };
+    value
+        .parse()
+        .ok()
+        .map(Duration::from_secs)
+        .or_else(until_date)
 }

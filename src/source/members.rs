@@ -24,15 +24,19 @@ pub struct Members(BTreeMap<Parts, Member>);
 impl Members {
     pub fn add(&mut self, path: Parts, member: Member) -> Result<(), String> {
         let name = path.join("/");
-        self.0.insert(path, member).map_or(Ok(()), |_| Err(format!("it has two members named {name}")))
+        self.0
+            .insert(path, member)
+            .map_or(Ok(()), |_| Err(format!("it has two members named {name}")))
     }
 
     /// The programs, and the links that lead to one, by base name.
     pub fn plugins(&self, digests: &[Digest]) -> Result<BTreeMap<String, Digest>, String> {
         let mut plugins = BTreeMap::new();
         for (path, member) in &self.0 {
-            let (Some(name), Some(digest)) = (path.last(), self.program(member).and_then(|index| digests.get(index)))
-            else {
+            let (Some(name), Some(digest)) = (
+                path.last(),
+                self.program(member).and_then(|index| digests.get(index)),
+            ) else {
                 continue;
             };
             if name.starts_with('.') {
@@ -42,7 +46,9 @@ impl Members {
                 return Err(format!("{name:?} cannot be the name of a plugin"));
             }
             if plugins.insert(name.clone(), *digest).is_some() {
-                return Err(format!("it has two members named {name}, in different directories"));
+                return Err(format!(
+                    "it has two members named {name}, in different directories"
+                ));
             }
         }
         if plugins.is_empty() {
@@ -53,9 +59,21 @@ impl Members {
     }
 
     fn program<'a>(&'a self, member: &'a Member) -> Option<usize> {
-        let follow = |member: &&'a Member| if let Member::Link(target) = member { self.0.get(target) } else { None };
-        let last = std::iter::successors(Some(member), follow).take(MOST_LINK_HOPS).last()?;
-        if let Member::Program(index) = last { Some(*index) } else { None }
+        let follow = |member: &&'a Member| {
+            if let Member::Link(target) = member {
+                self.0.get(target)
+            } else {
+                None
+            }
+        };
+        let last = std::iter::successors(Some(member), follow)
+            .take(MOST_LINK_HOPS)
+            .last()?;
+        if let Member::Program(index) = last {
+            Some(*index)
+        } else {
+            None
+        }
     }
 }
 
@@ -64,7 +82,12 @@ pub fn decode(name: &[u8]) -> String {
     let mut text = String::new();
     for chunk in name.utf8_chunks() {
         text += chunk.valid();
-        text.extend(chunk.invalid().iter().map(|byte| format!("{}{byte:02x}", char::REPLACEMENT_CHARACTER)));
+        text.extend(
+            chunk
+                .invalid()
+                .iter()
+                .map(|byte| format!("{}{byte:02x}", char::REPLACEMENT_CHARACTER)),
+        );
     }
     text
 }
@@ -82,9 +105,12 @@ pub fn path(name: &str) -> Result<Parts, String> {
 
 /// Where a link leads, from the directory `base`.
 pub fn link(path: &[String], base: &[String], target: &str) -> Result<Member, String> {
-    resolve(base, target)
-        .map(Member::Link)
-        .ok_or_else(|| format!("the link {} escapes the archive, to {target}", path.join("/")))
+    resolve(base, target).map(Member::Link).ok_or_else(|| {
+        format!(
+            "the link {} escapes the archive, to {target}",
+            path.join("/")
+        )
+    })
 }
 
 /// Archives made on Windows may separate with backslashes.

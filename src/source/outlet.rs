@@ -32,7 +32,11 @@ pub fn refusal(reason: impl Into<String>) -> io::Error {
 
 impl Outlet {
     pub fn new(pieces: SyncSender<Piece>, free: Receiver<Vec<u8>>) -> Self {
-        Self { pieces, free, programs: 0 }
+        Self {
+            pieces,
+            free,
+            programs: 0,
+        }
     }
 
     /// Passes the member to the writer if its content shows it to be a program.
@@ -51,7 +55,12 @@ impl Outlet {
             content.read_exact(&mut buffer[..length])?;
             left -= length as u64;
             self.pieces
-                .send(Piece { buffer, length, name: name.into(), is_last: left == 0 })
+                .send(Piece {
+                    buffer,
+                    length,
+                    name: name.into(),
+                    is_last: left == 0,
+                })
                 .map_err(|_| io::Error::other("the writer has stopped"))?;
         }
         self.programs += 1;

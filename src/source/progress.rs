@@ -20,11 +20,17 @@ impl Progress {
             } else {
                 "{bytes} {bytes_per_sec}"
             };
-            let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+            let style = ProgressStyle::with_template(template)
+                .unwrap_or_else(|_| ProgressStyle::default_bar());
             let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
-            bar.with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear)
+            bar.with_style(style.progress_chars("=> "))
+                .with_finish(ProgressFinish::AndClear)
         });
-        Self { bar, total, logged: Instant::now() }
+        Self {
+            bar,
+            total,
+            logged: Instant::now(),
+        }
     }
 
     pub fn reach(&mut self, bytes: u64) {

@@ -26,7 +26,13 @@ pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
     let members = read_members(&mut archive, &mut outlet);
     let mut stream = archive.into_inner();
     let truncated = || refusal("it is truncated");
-    let explain = |error: io::Error| if error.kind() == io::ErrorKind::UnexpectedEof { truncated() } else { error };
+    let explain = |error: io::Error| {
+        if error.kind() == io::ErrorKind::UnexpectedEof {
+            truncated()
+        } else {
+            error
+        }
+    };
     match members {
         Err(error) if error.raw_os_error().is_some() => Err(error),
         Err(error)
@@ -34,12 +40,16 @@ pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
                 && error.kind() != io::ErrorKind::InvalidData
                 && stream.position <= TAR_BLOCK =>
         {
-            Err(refusal(format!("it is not a tar archive, or its start is damaged ({error})")))
+            Err(refusal(format!(
+                "it is not a tar archive, or its start is damaged ({error})"
+            )))
         }
         // The stream ended before tar's end marker.
         _ if stream.has_ended => Err(truncated()),
         // Reading to the end checks gzip's own trailer.
-        members => members.and_then(|members| io::copy(&mut stream, &mut io::sink()).map(|_| members)).map_err(explain),
+        members => members
+            .and_then(|members| io::copy(&mut stream, &mut io::sink()).map(|_| members))
+            .map_err(explain),
     }
 }
 
@@ -62,7 +72,11 @@ fn read_members(archive: &mut Archive<Stream>, outlet: &mut Outlet) -> io::Resul
         }
         let Extensions { path, link, .. } = std::mem::take(&mut extensions);
         let name = members::decode(&path.unwrap_or_else(|| entry.path_bytes().into()));
-        let target = members::decode(&link.or_else(|| entry.link_name_bytes().map(Into::into)).unwrap_or_default());
+        let target = members::decode(
+            &link
+                .or_else(|| entry.link_name_bytes().map(Into::into))
+                .unwrap_or_default(),
+        );
         let path = members::path(&name).map_err(refusal)?;
         let member = match entry.header().entry_type() {
             EntryType::Directory => continue,
@@ -71,14 +85,20 @@ fn read_members(archive: &mut Archive<Stream>, outlet: &mut Outlet) -> io::Resul
                 let size = entry.size();
                 Ok(outlet.send(&mut entry, size, path.last().map_or("", String::as_str))?)
             }
-            EntryType::Symlink => members::link(&path, &path[..path.len().saturating_sub(1)], &target),
+            EntryType::Symlink => {
+                members::link(&path, &path[..path.len().saturating_sub(1)], &target)
+            }
             EntryType::Link => members::link(&path, &[], &target),
             EntryType::Char | EntryType::Block | EntryType::Fifo => {
                 Err(format!("the member {name} is a device or FIFO"))
             }
-            other => Err(format!("the member {name} has the unsupported type {other:?}")),
+            other => Err(format!(
+                "the member {name} has the unsupported type {other:?}"
+            )),
         };
-        member.and_then(|member| members.add(path, member)).map_err(refusal)?;
+        member
+            .and_then(|member| members.add(path, member))
+            .map_err(refusal)?;
     }
     Ok(members)
 }
@@ -89,14 +109,20 @@ impl Extensions {
         let kind = entry.header().entry_type();
         if !matches!(
             kind,
-            EntryType::GNULongName | EntryType::GNULongLink | EntryType::XHeader | EntryType::XGlobalHeader
+            EntryType::GNULongName
+                | EntryType::GNULongLink
+                | EntryType::XHeader
+                | EntryType::XGlobalHeader
         ) {
             return Ok(false);
         }
         self.bytes = self.bytes.saturating_add(entry.size());
         self.count += 1;
-        if self.bytes > MOST_EXTENSION_BYTES || self.count as u64 > MOST_EXTENSION_BYTES / TAR_BLOCK {
-            return Err(refusal("a member has more than the limit of 64 KiB of header extensions"));
+        if self.bytes > MOST_EXTENSION_BYTES || self.count as u64 > MOST_EXTENSION_BYTES / TAR_BLOCK
+        {
+            return Err(refusal(
+                "a member has more than the limit of 64 KiB of header extensions",
+            ));
         }
         let mut data = Vec::new();
         entry.read_to_end(&mut data)?;
@@ -117,7 +143,11 @@ impl Extensions {
         match key {
             b"path" => self.path = Some(value.into()),
             b"linkpath" => self.link = Some(value.into()),
-            b"size" if String::from_utf8_lossy(value).parse().is_ok_and(|size: u64| size > MOST_BYTES) => {
+            b"size"
+                if String::from_utf8_lossy(value)
+                    .parse()
+                    .is_ok_and(|size: u64| size > MOST_BYTES) =>
+            {
                 return Err(refusal(TOO_LARGE));
             }
             _ if key.starts_with(b"GNU.sparse.") => return Err(refusal("it has a sparse member")),

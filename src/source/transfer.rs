@@ -32,7 +32,12 @@ pub struct Transfer {
 
 impl Transfer {
     pub fn new(file: NewFile) -> Self {
-        Self { file, hasher: Hasher::default(), start: Vec::new(), is_pieced: false }
+        Self {
+            file,
+            hasher: Hasher::default(),
+            start: Vec::new(),
+            is_pieced: false,
+        }
     }
 
     pub fn length(&self) -> u64 {
@@ -41,7 +46,11 @@ impl Transfer {
 
     pub fn copy(&mut self, path: &Path) -> Result<(), Failure> {
         let unreadable = |error: std::io::Error| {
-            Failure::unreadable(path, &error, Failure::Refused(format!("cannot be read: {error}")))
+            Failure::unreadable(
+                path,
+                &error,
+                Failure::Refused(format!("cannot be read: {error}")),
+            )
         };
         let mut source = file::open_regular(path).map_err(unreadable)?;
         check_size(source.metadata().map_err(unreadable)?.len())?;
@@ -58,7 +67,12 @@ impl Transfer {
     }
 
     /// Gets what is still missing. Hashing takes as long as receiving and writing, so it has a thread of its own.
-    pub async fn download(&mut self, http: &mut Http, url: &Url, show_bar: bool) -> Result<(), Failure> {
+    pub async fn download(
+        &mut self,
+        http: &mut Http,
+        url: &Url,
+        show_bar: bool,
+    ) -> Result<(), Failure> {
         let mut body = Body::open(http, url, self.length(), |_| Ok(())).await?;
         check_size(body.total.unwrap_or(0))?;
 
@@ -70,9 +84,13 @@ impl Transfer {
             }
             hasher
         };
-        let hashing = thread::Builder::new().spawn(hash_all).map_err(parallel::no_thread)?;
+        let hashing = thread::Builder::new()
+            .spawn(hash_all)
+            .map_err(parallel::no_thread)?;
         let received = self.receive(&mut body, written, show_bar).await;
-        self.hasher = hashing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        self.hasher = hashing
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         received
     }
 
@@ -95,7 +113,8 @@ impl Transfer {
 
     fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         check_size(self.length() + bytes.len() as u64)?;
-        self.start.extend(bytes.iter().take(START_BYTES - self.start.len()));
+        self.start
+            .extend(bytes.iter().take(START_BYTES - self.start.len()));
         Ok(self.file.write(bytes)?)
     }
 
@@ -117,5 +136,11 @@ impl Transfer {
 }
 
 fn check_size(bytes: u64) -> Result<(), Failure> {
-    if bytes <= MOST_BYTES { Ok(()) } else { Err(Failure::Refused("it is larger than the limit of 1 GiB".into())) }
+    if bytes <= MOST_BYTES {
+        Ok(())
+    } else {
+        Err(Failure::Refused(
+            "it is larger than the limit of 1 GiB".into(),
+        ))
+    }
 }

@@ -24,26 +24,40 @@ pub enum Trust {
 
 /// Reads the `.sha256` beside a local archive.
 pub fn local_checksum(archive: &Location) -> Result<Vec<Digest>, Failure> {
-    let Location::Local(path) = archive.checksum_file() else { return Err(missing()) };
+    let Location::Local(path) = archive.checksum_file() else {
+        return Err(missing());
+    };
     let bytes = if_present(file::read(&path)).map_err(|error| {
-        Failure::unreadable(&path, &error, Failure::Unverified(format!("its .sha256 cannot be read: {error}")))
+        Failure::unreadable(
+            &path,
+            &error,
+            Failure::Unverified(format!("its .sha256 cannot be read: {error}")),
+        )
     })?;
     parse(&bytes.ok_or_else(missing)?, archive)
 }
 
 /// Downloads the `.sha256` beside an archive.
 pub async fn network_checksum(http: &mut Http, archive: &Location) -> Result<Vec<Digest>, Failure> {
-    let Location::Remote(url) = archive.checksum_file() else { return Err(missing()) };
-    let mut body = Body::open(http, &url, 0, refuse_plain_http).await.map_err(|failure| match failure {
-        Failure::Absent(status) => Failure::Absent(format!("{status} for its .sha256, and no digest is pinned")),
-        Failure::Refused(reason) => Failure::Refused(format!("its .sha256: {reason}")),
-        other => other,
-    })?;
+    let Location::Remote(url) = archive.checksum_file() else {
+        return Err(missing());
+    };
+    let mut body = Body::open(http, &url, 0, refuse_plain_http)
+        .await
+        .map_err(|failure| match failure {
+            Failure::Absent(status) => {
+                Failure::Absent(format!("{status} for its .sha256, and no digest is pinned"))
+            }
+            Failure::Refused(reason) => Failure::Refused(format!("its .sha256: {reason}")),
+            other => other,
+        })?;
     let mut bytes = Vec::new();
     while let Some(chunk) = body.chunk().await? {
         bytes.extend(chunk);
         if bytes.len() as u64 > text::LIMIT {
-            return Err(Failure::Unverified("its .sha256 is larger than the limit of 1 MiB".into()));
+            return Err(Failure::Unverified(
+                "its .sha256 is larger than the limit of 1 MiB".into(),
+            ));
         }
     }
     parse(&bytes, archive)
@@ -53,7 +67,9 @@ fn refuse_plain_http(url: &Url) -> Result<(), Failure> {
     if url.scheme() == "https" || is_loopback(url) {
         return Ok(());
     }
-    Err(Failure::Unverified("no digest is pinned, and a .sha256 is not trusted over plain HTTP".into()))
+    Err(Failure::Unverified(
+        "no digest is pinned, and a .sha256 is not trusted over plain HTTP".into(),
+    ))
 }
 
 fn missing() -> Failure {

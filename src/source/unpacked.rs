@@ -50,20 +50,29 @@ pub fn take(
     workspace: &Workspace,
     wishes: Wishes<'_>,
 ) -> Result<Option<Obtained>> {
-    let Location::Local(archive) = location else { return Ok(None) };
-    let Some(contents) = bundled_contents(archive)? else { return Ok(None) };
+    let Location::Local(archive) = location else {
+        return Ok(None);
+    };
+    let Some(contents) = bundled_contents(archive)? else {
+        return Ok(None);
+    };
     let trust = match accepted {
         Some((digests, trust)) if digests.contains(&contents.sha256) => *trust,
         Some(_) => return Ok(None),
         None => Trust::LocalChecksum,
     };
     copy_in(&folder(archive), &contents, workspace, wishes)?;
-    Ok(Some(Obtained { contents, trust, location: location.clone() }))
+    Ok(Some(Obtained {
+        contents,
+        trust,
+        location: location.clone(),
+    }))
 }
 
 /// What to say of a local archive that is not there, and may be there unpacked.
 pub fn explain_absence(archive: &Path, accepted: Option<&(Vec<Digest>, Trust)>) -> Failure {
-    if let (Ok(Some(Contents { sha256, .. })), Some((digests, _))) = (bundled_contents(archive), accepted)
+    if let (Ok(Some(Contents { sha256, .. })), Some((digests, _))) =
+        (bundled_contents(archive), accepted)
         && !digests.contains(&sha256)
     {
         let expected = text::list(digests);
@@ -81,10 +90,14 @@ pub fn explain_absence(archive: &Path, accepted: Option<&(Vec<Digest>, Trust)>) 
 
 fn bundled_contents(archive: &Path) -> Result<Option<Contents>> {
     let list = folder(archive).join(CONTENTS);
-    if !list.starts_with(BUNDLED_MIRROR) || list.components().any(|part| part == Component::ParentDir) {
+    if !list.starts_with(BUNDLED_MIRROR)
+        || list.components().any(|part| part == Component::ParentDir)
+    {
         return Ok(None);
     }
-    let Some(bytes) = if_present(file::read(&list)).doing("read", &list)? else { return Ok(None) };
+    let Some(bytes) = if_present(file::read(&list)).doing("read", &list)? else {
+        return Ok(None);
+    };
     let contents: Contents = serde_json::from_slice(&bytes).map_err(|_| damaged(&list))?;
     if contents.members.is_empty() || !contents.members.keys().all(|name| is_file_name(name)) {
         return Err(damaged(&list));
@@ -92,13 +105,23 @@ fn bundled_contents(archive: &Path) -> Result<Option<Contents>> {
     Ok(Some(contents))
 }
 
-fn copy_in(folder: &Path, contents: &Contents, workspace: &Workspace, wishes: Wishes<'_>) -> Result<()> {
+fn copy_in(
+    folder: &Path,
+    contents: &Contents,
+    workspace: &Workspace,
+    wishes: Wishes<'_>,
+) -> Result<()> {
     let mut seen = BTreeSet::new();
-    let wanted: Vec<_> =
-        contents.members.iter().filter(|(name, digest)| (wishes.is_wanted)(name) && seen.insert(**digest)).collect();
+    let wanted: Vec<_> = contents
+        .members
+        .iter()
+        .filter(|(name, digest)| (wishes.is_wanted)(name) && seen.insert(**digest))
+        .collect();
     let copy = |(name, digest): &(&String, &Digest)| {
         let program = folder.join(digest.to_string());
-        if !program.try_exists().doing("inspect", &program)? || workspace.import(&program)? != **digest {
+        if !program.try_exists().doing("inspect", &program)?
+            || workspace.import(&program)? != **digest
+        {
             return Err(damaged(&program));
         }
         (wishes.on_program)(name, **digest);
@@ -108,6 +131,9 @@ fn copy_in(folder: &Path, contents: &Contents, workspace: &Workspace, wishes: Wi
 }
 
 fn damaged(file: &Path) -> Error {
-    Error::new(Kind::DigestMismatch, format!("the image's {} is damaged", file.display()))
-        .remedy("remove the image from the node, so that it is pulled again")
+    Error::new(
+        Kind::DigestMismatch,
+        format!("the image's {} is damaged", file.display()),
+    )
+    .remedy("remove the image from the node, so that it is pulled again")
 }

@@ -20,7 +20,9 @@ const SYMLINK: u32 = 0o120_000;
 
 /// An archive with members, an empty one, and one that was meant to span disks.
 pub fn is_zip(start: &[u8]) -> bool {
-    [b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08"].iter().any(|magic| start.starts_with(*magic))
+    [b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08"]
+        .iter()
+        .any(|magic| start.starts_with(*magic))
 }
 
 pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
@@ -30,7 +32,10 @@ pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
     let (mut members, mut count, mut total) = (Members::default(), 0, 0u64);
 
     while let Some(header) = headers.next_entry().map_err(damaged)? {
-        let (name, size) = (members::decode(header.file_path().as_bytes()), header.uncompressed_size_hint());
+        let (name, size) = (
+            members::decode(header.file_path().as_bytes()),
+            header.uncompressed_size_hint(),
+        );
         count += 1;
         total = total.saturating_add(size);
         if count > MOST_MEMBERS {
@@ -41,7 +46,10 @@ pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
         }
 
         // Windows gives no mode, and PowerShell ends a directory's name with a backslash.
-        let (path, kind) = (members::path(&name).map_err(refusal)?, header.mode().value() & KIND);
+        let (path, kind) = (
+            members::path(&name).map_err(refusal)?,
+            header.mode().value() & KIND,
+        );
         if name.ends_with(['/', '\\']) || kind == DIRECTORY {
             continue;
         }
@@ -55,7 +63,9 @@ pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
             CompressionMethod::STORE => Box::new(packed),
             CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(packed)),
             other => {
-                return Err(refusal(format!("the member {name} is compressed with {other}, and only deflate is read")));
+                return Err(refusal(format!(
+                    "the member {name} is compressed with {other}, and only deflate is read"
+                )));
             }
         };
         // One byte more than is declared shows a member that lies about its size.
@@ -63,12 +73,19 @@ pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
 
         let blame = |cause| in_member(&name, cause);
         let member = match kind {
-            0 | REGULAR => outlet.send(&mut content, size, path.last().map_or("", String::as_str)).map_err(blame)?,
+            0 | REGULAR => outlet
+                .send(&mut content, size, path.last().map_or("", String::as_str))
+                .map_err(blame)?,
             SYMLINK if size <= LONGEST_LINK => {
                 let target = io::read_to_string(&mut content).map_err(blame)?;
-                members::link(&path, &path[..path.len().saturating_sub(1)], &target).map_err(refusal)?
+                members::link(&path, &path[..path.len().saturating_sub(1)], &target)
+                    .map_err(refusal)?
             }
-            _ => return Err(refusal(format!("the member {name} is a device, a FIFO or an overlong link"))),
+            _ => {
+                return Err(refusal(format!(
+                    "the member {name} is a device, a FIFO or an overlong link"
+                )));
+            }
         };
         // Reading to the end checks its size and checksum.
         io::copy(&mut content, &mut io::sink()).map_err(blame)?;
@@ -78,7 +95,11 @@ pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
 }
 
 fn in_member(name: &str, cause: io::Error) -> io::Error {
-    if cause.raw_os_error().is_none() { refusal(format!("the member {name} is damaged ({cause})")) } else { cause }
+    if cause.raw_os_error().is_none() {
+        refusal(format!("the member {name} is damaged ({cause})"))
+    } else {
+        cause
+    }
 }
 
 fn damaged(error: rawzip::Error) -> io::Error {
@@ -87,5 +108,7 @@ fn damaged(error: rawzip::Error) -> io::Error {
     {
         return io::Error::from_raw_os_error(code);
     }
-    refusal(format!("it is a truncated or damaged zip archive ({error})"))
+    refusal(format!(
+        "it is a truncated or damaged zip archive ({error})"
+    ))
 }

@@ -29,8 +29,16 @@ impl Hidden {
             let folder = dir.join(format!("{TEMP_PREFIX}{:08x}", fastrand::u32(..)));
             let created = DirBuilder::new().mode(0o700).create(&folder);
             // A mount of a deleted directory is there, and takes no new entry.
-            let created = if dir.is_dir() { created.map(Some) } else { if_present(created) };
-            if created.doing("write to", dir).inspect_err(|_| durable::remove_if_empty(&made))?.is_none() {
+            let created = if dir.is_dir() {
+                created.map(Some)
+            } else {
+                if_present(created)
+            };
+            if created
+                .doing("write to", dir)
+                .inspect_err(|_| durable::remove_if_empty(&made))?
+                .is_none()
+            {
                 continue;
             }
 
@@ -40,7 +48,12 @@ impl Hidden {
                 // This filesystem has no locks. The node's lock still keeps off runs with our state dir.
                 Err(_) => None,
             };
-            return Ok(Self { folder, made, names_given: AtomicUsize::new(0), _lock: lock });
+            return Ok(Self {
+                folder,
+                made,
+                names_given: AtomicUsize::new(0),
+                _lock: lock,
+            });
         }
     }
 
@@ -50,12 +63,16 @@ impl Hidden {
 
     /// A new name in the folder. Nomad runs every executable that is directly in the bin dir.
     pub fn name_inside(&self) -> PathBuf {
-        self.folder.join(self.names_given.fetch_add(1, Ordering::Relaxed).to_string())
+        self.folder
+            .join(self.names_given.fetch_add(1, Ordering::Relaxed).to_string())
     }
 
     /// A new name beside the folder. containerd reloads only on a rename within the conf dir.
     pub fn name_beside(&self) -> PathBuf {
-        self.folder.with_added_extension(format!("{}.tmp", self.names_given.fetch_add(1, Ordering::Relaxed)))
+        self.folder.with_added_extension(format!(
+            "{}.tmp",
+            self.names_given.fetch_add(1, Ordering::Relaxed)
+        ))
     }
 
     /// Where a whole copy of a plugin lies, if one was made ahead of its staging.
@@ -75,7 +92,10 @@ impl Drop for Hidden {
 pub fn sweep(dir: &Path) {
     for temp in durable::temporary_names(dir) {
         let name = base_name(&temp);
-        let tag = name[TEMP_PREFIX.len()..].split('.').next().unwrap_or_default();
+        let tag = name[TEMP_PREFIX.len()..]
+            .split('.')
+            .next()
+            .unwrap_or_default();
         let folder = dir.join(format!("{TEMP_PREFIX}{tag}"));
         if !folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             durable::discard(&temp);

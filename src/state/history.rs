@@ -24,7 +24,9 @@ impl History {
     pub fn read(&self) -> Result<Vec<Event>> {
         let mut bytes = Vec::new();
         if let Some(file) = if_present(file::open_regular(&self.0)).doing("read", &self.0)? {
-            file.take(2 * MOST_BYTES).read_to_end(&mut bytes).doing("read", &self.0)?;
+            file.take(2 * MOST_BYTES)
+                .read_to_end(&mut bytes)
+                .doing("read", &self.0)?;
         }
 
         let mut events = Vec::new();

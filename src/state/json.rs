@@ -20,24 +20,35 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         format: u64,
     }
 
-    let Some(metadata) = if_present(path.metadata()).doing("read", path)? else { return Ok(None) };
+    let Some(metadata) = if_present(path.metadata()).doing("read", path)? else {
+        return Ok(None);
+    };
     if !metadata.is_file() {
         return Err(damaged(path, "not a regular file"));
     }
-    let Some(file) = if_present(file::open_regular(path)).doing("read", path)? else { return Ok(None) };
+    let Some(file) = if_present(file::open_regular(path)).doing("read", path)? else {
+        return Ok(None);
+    };
     let mut bytes = Vec::new();
-    file.take(MOST_BYTES).read_to_end(&mut bytes).doing("read", path)?;
+    file.take(MOST_BYTES)
+        .read_to_end(&mut bytes)
+        .doing("read", path)?;
 
     if let Ok(Header { format }) = serde_json::from_slice(&bytes)
         && format > FORMAT
     {
         return Err(Error::new(
             Kind::NewerFormat,
-            format!("{} has format {format}, and this release reads up to {FORMAT}", path.display()),
+            format!(
+                "{} has format {format}, and this release reads up to {FORMAT}",
+                path.display()
+            ),
         )
         .remedy("use the newer cni-installer that wrote it"));
     }
-    serde_json::from_slice(&bytes).map(Some).map_err(|error| damaged(path, &error.to_string()))
+    serde_json::from_slice(&bytes)
+        .map(Some)
+        .map_err(|error| damaged(path, &error.to_string()))
 }
 
 /// For a caller that has a way on without the file. Any other error remains one.
@@ -49,8 +60,11 @@ pub fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
 }
 
 pub fn damaged(path: &Path, reason: &str) -> Error {
-    Error::new(Kind::StateDamaged, format!("{} is damaged: {reason}", path.display()))
-        .remedy("restore it from a backup, or move it away")
+    Error::new(
+        Kind::StateDamaged,
+        format!("{} is damaged: {reason}", path.display()),
+    )
+    .remedy("restore it from a backup, or move it away")
 }
 
 pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {

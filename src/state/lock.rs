@@ -22,8 +22,20 @@ impl Lock {
         match Self::try_take_as(path, File::options().read(true), shared) {
             // NFS locks only what is open for writing, which for a directory has to be a file in it.
             Err(cause) if cause.raw_os_error() == Some(Errno::EBADF as i32) => {
-                let file = if path.is_dir() { path.join("lock") } else { path.into() };
-                Self::try_take_as(&file, File::options().read(true).write(true).create(true).mode(0o600), shared)
+                let file = if path.is_dir() {
+                    path.join("lock")
+                } else {
+                    path.into()
+                };
+                Self::try_take_as(
+                    &file,
+                    File::options()
+                        .read(true)
+                        .write(true)
+                        .create(true)
+                        .mode(0o600),
+                    shared,
+                )
             }
             taken => taken,
         }
@@ -31,8 +43,14 @@ impl Lock {
     }
 
     fn try_take_as(path: &Path, options: &OpenOptions, shared: bool) -> io::Result<Option<Self>> {
-        let Some(file) = if_present(options.open(path))? else { return Ok(None) };
-        match if shared { file.try_lock_shared() } else { file.try_lock() } {
+        let Some(file) = if_present(options.open(path))? else {
+            return Ok(None);
+        };
+        match if shared {
+            file.try_lock_shared()
+        } else {
+            file.try_lock()
+        } {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(cause)) => return Err(cause),
@@ -41,12 +59,17 @@ impl Lock {
         // A lock on a file that has since been deleted or replaced excludes nobody.
         let held = file.metadata()?;
         let named = if_present(fs::metadata(path))?;
-        let is_current = named.is_some_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino()));
+        let is_current =
+            named.is_some_and(|named| (named.dev(), named.ino()) == (held.dev(), held.ino()));
         Ok(is_current.then_some(Self(file)))
     }
 
     /// Calls `attempt` until it gives the lock at `path`, or `patience` runs out.
-    pub fn wait(path: &Path, patience: Duration, attempt: impl Fn() -> Result<Option<Self>>) -> Result<Self> {
+    pub fn wait(
+        path: &Path,
+        patience: Duration,
+        attempt: impl Fn() -> Result<Option<Self>>,
+    ) -> Result<Self> {
         let start = Instant::now();
         let mut announced = false;
         loop {
@@ -66,7 +89,10 @@ impl Lock {
 }
 
 pub fn timeout(path: &Path, patience: Duration) -> Error {
-    let message =
-        format!("another run has held the lock {} for {}", path.display(), humantime::format_duration(patience));
+    let message = format!(
+        "another run has held the lock {} for {}",
+        path.display(),
+        humantime::format_duration(patience)
+    );
     Error::new(Kind::Locked, message).remedy("find it with `lslocks`, let it end, and run again")
 }

@@ -53,7 +53,9 @@ pub struct State {
 
 impl State {
     pub fn new(root: &Root, state_dir: &Path) -> Self {
-        Self { dir: root.follow(state_dir) }
+        Self {
+            dir: root.follow(state_dir),
+        }
     }
 
     pub fn dir(&self) -> &Path {
@@ -94,7 +96,11 @@ impl State {
                 // The kubelet makes a missing host path with mode 0755. Where it is not ours to
                 // close, the files inside are still private.
                 let _ = fs::set_permissions(&self.dir, fs::Permissions::from_mode(DIR_MODE));
-                let created = fs::File::options().write(true).create_new(true).mode(0o600).open(&path);
+                let created = fs::File::options()
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o600)
+                    .open(&path);
                 if !path.is_file() {
                     created.doing("create", &path)?;
                 }
@@ -119,19 +125,32 @@ impl State {
         if !path.is_file() {
             return None;
         }
-        Lock::wait(&path, Duration::from_secs(5), || Lock::try_take(&path, true)).ok()
+        Lock::wait(&path, Duration::from_secs(5), || {
+            Lock::try_take(&path, true)
+        })
+        .ok()
     }
 
     pub fn record(&self) -> Result<Option<Record>> {
         let path = self.dir.join(RECORD);
-        let Some(stored) = json::read::<StoredRecord>(&path)? else { return Ok(None) };
-        stored.into_record().map(Some).map_err(|reason| json::damaged(&path, &reason))
+        let Some(stored) = json::read::<StoredRecord>(&path)? else {
+            return Ok(None);
+        };
+        stored
+            .into_record()
+            .map(Some)
+            .map_err(|reason| json::damaged(&path, &reason))
     }
 
     pub fn intent(&self) -> Result<Option<Intent>> {
         let path = self.dir.join(INTENT);
-        let Some(stored) = json::read::<StoredIntent>(&path)? else { return Ok(None) };
-        stored.into_intent().map(Some).map_err(|reason| json::damaged(&path, &reason))
+        let Some(stored) = json::read::<StoredIntent>(&path)? else {
+            return Ok(None);
+        };
+        stored
+            .into_intent()
+            .map(Some)
+            .map_err(|reason| json::damaged(&path, &reason))
     }
 
     /// The record as it will be once an unfinished change is finished. A damaged one is none.
@@ -172,12 +191,17 @@ impl State {
     }
 
     pub fn remember_chained(&self, chained: &[Chained]) -> Result<()> {
-        if self.chained()? == chained { Ok(()) } else { self.write_note(CHAINED, chained) }
+        if self.chained()? == chained {
+            Ok(())
+        } else {
+            self.write_note(CHAINED, chained)
+        }
     }
 
     /// The contests that have not lapsed. A damaged note is written anew at the next change in them.
     pub fn contests(&self) -> Result<Vec<Contest>> {
-        let mut contests: Vec<Contest> = unless_damaged(json::read(&self.dir.join(CONTESTS)))?.unwrap_or_default();
+        let mut contests: Vec<Contest> =
+            unless_damaged(json::read(&self.dir.join(CONTESTS)))?.unwrap_or_default();
         contests.retain(|contest| contest.until > clock::unix_time());
         Ok(contests)
     }
@@ -197,16 +221,26 @@ impl State {
             return Ok(());
         }
         let mut verdicts = self.verdicts()?;
-        if new.iter().all(|(tried, verdict)| verdicts.contains(&(*tried, verdict.clone()))) {
+        if new
+            .iter()
+            .all(|(tried, verdict)| verdicts.contains(&(*tried, verdict.clone())))
+        {
             return Ok(());
         }
         verdicts.retain(|(tried, _)| !new.contains_key(tried));
         verdicts.extend(new.clone());
-        self.write_note(VERDICTS, &verdicts[verdicts.len().saturating_sub(MOST_VERDICTS.max(new.len()))..])
+        self.write_note(
+            VERDICTS,
+            &verdicts[verdicts.len().saturating_sub(MOST_VERDICTS.max(new.len()))..],
+        )
     }
 
     fn write_note<T: serde::Serialize>(&self, file: &str, items: &[T]) -> Result<()> {
-        if items.is_empty() { self.remove(file) } else { json::write(&self.dir.join(file), &items) }
+        if items.is_empty() {
+            self.remove(file)
+        } else {
+            json::write(&self.dir.join(file), &items)
+        }
     }
 
     /// Removes the debris of dead runs, here and where they staged. The caller holds the lock.

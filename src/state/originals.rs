@@ -48,7 +48,10 @@ pub struct Originals {
 
 impl Originals {
     pub(super) fn new(state_dir: &Path) -> Self {
-        Self { state_dir: state_dir.into(), dir: state_dir.join(DIR) }
+        Self {
+            state_dir: state_dir.into(),
+            dir: state_dir.join(DIR),
+        }
     }
 
     fn folder(&self, shelf: Shelf) -> Folder {
@@ -69,7 +72,10 @@ impl Originals {
     /// counts only if that change `stands`.
     pub fn shelves(&self, record: Option<&Record>, stands: bool) -> Result<Shelves> {
         let ledger = json::unless_damaged(Ledger::read(&self.state_dir))?.unwrap_or_default();
-        let mut shelves = Shelves { listings: ledger.listings, ..Shelves::default() };
+        let mut shelves = Shelves {
+            listings: ledger.listings,
+            ..Shelves::default()
+        };
         for path in ledger.vacant {
             shelves.backs.entry(path).or_default().first = Some(Original::Vacant);
         }
@@ -77,16 +83,23 @@ impl Originals {
         for shelf in [Shelf::First, Shelf::Retaken] {
             for description in self.folder(shelf).descriptions()? {
                 let (path, original) = match json::read::<Item>(&description) {
-                    Ok(Some(item)) if !item.newcomer => (Some(item.path), Original::Saved(item.entry)),
-                    Ok(_) => continue,
-                    Err(error) if error.kind == Kind::StateDamaged => {
-                        (self.guess_path(shelf, &description, record, &shelves), Original::Damaged(description.clone()))
+                    Ok(Some(item)) if !item.newcomer => {
+                        (Some(item.path), Original::Saved(item.entry))
                     }
+                    Ok(_) => continue,
+                    Err(error) if error.kind == Kind::StateDamaged => (
+                        self.guess_path(shelf, &description, record, &shelves),
+                        Original::Damaged(description.clone()),
+                    ),
                     Err(error) => return Err(error),
                 };
                 match (path, shelf) {
-                    (Some(path), Shelf::First) => shelves.backs.entry(path).or_default().first = Some(original),
-                    (Some(path), _) => shelves.backs.entry(path).or_default().retaken = Some(original),
+                    (Some(path), Shelf::First) => {
+                        shelves.backs.entry(path).or_default().first = Some(original)
+                    }
+                    (Some(path), _) => {
+                        shelves.backs.entry(path).or_default().retaken = Some(original)
+                    }
                     (None, _) => shelves.nameless.push(description),
                 }
             }
@@ -110,17 +123,28 @@ impl Originals {
         known: &Shelves,
     ) -> Option<PathBuf> {
         let generations = record.into_iter().flat_map(Record::generations);
-        let ours = generations.flat_map(|generation| generation.files.keys().chain(generation.leftovers.keys()));
-        let listed = known.listings.iter().flat_map(|(dir, names)| names.iter().map(|name| dir.join(name)));
+        let ours = generations
+            .flat_map(|generation| generation.files.keys().chain(generation.leftovers.keys()));
+        let listed = known
+            .listings
+            .iter()
+            .flat_map(|(dir, names)| names.iter().map(|name| dir.join(name)));
         let folder = self.folder(shelf);
-        ours.cloned().chain(listed).find(|path| folder.description(path) == description)
+        ours.cloned()
+            .chain(listed)
+            .find(|path| folder.description(path) == description)
     }
 
     /// Hashes the saved bytes, and marks the originals that have lost them.
     pub fn verify(&self, shelves: &mut Shelves) -> Result<()> {
         for (path, back) in &mut shelves.backs {
-            for (shelf, original) in [(Shelf::First, &mut back.first), (Shelf::Retaken, &mut back.retaken)] {
-                let Some(Original::Saved(entry)) = original else { continue };
+            for (shelf, original) in [
+                (Shelf::First, &mut back.first),
+                (Shelf::Retaken, &mut back.retaken),
+            ] {
+                let Some(Original::Saved(entry)) = original else {
+                    continue;
+                };
                 if let Some(bytes) = self.damage(shelf, path, entry)? {
                     *original = Some(Original::Damaged(bytes));
                 }
@@ -131,9 +155,12 @@ impl Originals {
 
     /// The file that should hold a saved entry's bytes, if it does not.
     fn damage(&self, shelf: Shelf, path: &Path, entry: &Entry) -> Result<Option<PathBuf>> {
-        let Some(digest) = entry.digest() else { return Ok(None) };
+        let Some(digest) = entry.digest() else {
+            return Ok(None);
+        };
         let bytes = self.folder(shelf).bytes(path, digest);
-        let is_whole = !bytes.is_dir() && if_present(file::digest(&bytes)).doing("read", &bytes)? == Some(digest);
+        let is_whole = !bytes.is_dir()
+            && if_present(file::digest(&bytes)).doing("read", &bytes)? == Some(digest);
         Ok(if is_whole { None } else { Some(bytes) })
     }
 
@@ -147,12 +174,18 @@ impl Originals {
                     damaged.push(description);
                     continue;
                 };
-                let written = description.metadata().doing("inspect", &description)?.mtime();
+                let written = description
+                    .metadata()
+                    .doing("inspect", &description)?
+                    .mtime();
                 held.push(Held {
                     shelf: if item.newcomer { Shelf::Later } else { shelf },
                     time: item.time.unwrap_or(written.max(0).unsigned_abs()),
                     reason: item.reason.unwrap_or("was displaced".into()),
-                    bytes: item.entry.digest().map(|digest| folder.bytes(&item.path, digest)),
+                    bytes: item
+                        .entry
+                        .digest()
+                        .map(|digest| folder.bytes(&item.path, digest)),
                     path: item.path,
                     entry: item.entry,
                 });
@@ -164,13 +197,22 @@ impl Originals {
 
     /// The files that may hold these bytes of `path`.
     pub fn copies(&self, path: &Path, digest: Digest) -> [PathBuf; 3] {
-        [Shelf::First, Shelf::Retaken, Shelf::Later].map(|shelf| self.folder(shelf).bytes(path, digest))
+        [Shelf::First, Shelf::Retaken, Shelf::Later]
+            .map(|shelf| self.folder(shelf).bytes(path, digest))
     }
 
     /// Notes the paths that are taken for the first time, and the configs that a conf dir held before
     /// us. For a change, these notes are provisional until `confirm`.
-    pub fn note(&self, takings: &[Taking], listing: Option<(&Path, &BTreeSet<String>)>, is_change: bool) -> Result<()> {
-        let firsts: Vec<&Taking> = takings.iter().filter(|taking| taking.shelf == Shelf::First).collect();
+    pub fn note(
+        &self,
+        takings: &[Taking],
+        listing: Option<(&Path, &BTreeSet<String>)>,
+        is_change: bool,
+    ) -> Result<()> {
+        let firsts: Vec<&Taking> = takings
+            .iter()
+            .filter(|taking| taking.shelf == Shelf::First)
+            .collect();
         if firsts.is_empty() && listing.is_none() {
             return Ok(());
         }
@@ -197,9 +239,16 @@ impl Originals {
 
     /// Saves what was found, which can be read at `real`.
     pub fn save(&self, taking: &Taking, real: &Path) -> Result<()> {
-        let Taking { path, found, shelf, reason } = taking;
+        let Taking {
+            path,
+            found,
+            shelf,
+            reason,
+        } = taking;
         let is_on = |shelf| match self.folder(shelf).get(path)? {
-            Some(item) if Some(&item.entry) == found.as_ref() => Ok(self.damage(shelf, path, &item.entry)?.is_none()),
+            Some(item) if Some(&item.entry) == found.as_ref() => {
+                Ok(self.damage(shelf, path, &item.entry)?.is_none())
+            }
             _ => Ok(false),
         };
         if is_on(*shelf)? {
@@ -209,14 +258,17 @@ impl Originals {
             self.demote(path, &[Shelf::Retaken])?;
         }
         match found {
-            Some(found) if !is_on(Shelf::First)? => self.folder(*shelf).put(path, real, found, reason),
+            Some(found) if !is_on(Shelf::First)? => {
+                self.folder(*shelf).put(path, real, found, reason)
+            }
             _ => Ok(()),
         }
     }
 
     fn demote(&self, path: &Path, shelves: &[Shelf]) -> Result<()> {
         for shelf in shelves {
-            self.folder(*shelf).demote(path, &self.folder(Shelf::Later))?;
+            self.folder(*shelf)
+                .demote(path, &self.folder(Shelf::Later))?;
         }
         Ok(())
     }
@@ -253,7 +305,9 @@ impl Originals {
             for (path, shelf) in released {
                 let folder = self.folder(*shelf);
                 match folder.get(path)? {
-                    Some(item) if Entry::satisfies(find(path)?.as_ref(), Some(&item.entry)) => folder.remove(&item)?,
+                    Some(item) if Entry::satisfies(find(path)?.as_ref(), Some(&item.entry)) => {
+                        folder.remove(&item)?
+                    }
                     Some(_) => continue,
                     None => {}
                 }
@@ -272,7 +326,9 @@ impl Originals {
     /// Writes a lost ledger anew, as far as the claims tell.
     pub fn rebuild_ledger(&self, claims: &Claims) -> Result<()> {
         Ledger::update(&self.state_dir, |ledger| {
-            let vacant = claims.iter().filter(|(_, claim)| claim.first() == Some(&Original::Vacant));
+            let vacant = claims
+                .iter()
+                .filter(|(_, claim)| claim.first() == Some(&Original::Vacant));
             ledger.vacant.extend(vacant.map(|(path, _)| path.clone()));
             Ok(())
         })
@@ -281,11 +337,17 @@ impl Originals {
     /// Brings `later/` within its cap, and returns the paths whose copies had to go.
     pub fn collect(&self) -> Result<Vec<PathBuf>> {
         for description in self.folder(Shelf::First).descriptions()? {
-            if let Some(Item { path, newcomer: true, .. }) = json::unless_damaged(json::read(&description))? {
+            if let Some(Item {
+                path,
+                newcomer: true,
+                ..
+            }) = json::unless_damaged(json::read(&description))?
+            {
                 self.demote(&path, &[Shelf::First])?;
             }
         }
-        self.folder(Shelf::Later).trim(LATER_MOST_ITEMS, LATER_MOST_BYTES)
+        self.folder(Shelf::Later)
+            .trim(LATER_MOST_ITEMS, LATER_MOST_BYTES)
     }
 
     pub fn sweep(&self) {

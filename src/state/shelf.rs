@@ -41,12 +41,18 @@ impl Folder {
     }
 
     pub fn bytes(&self, path: &Path, digest: Digest) -> PathBuf {
-        self.0.join(format!("{}.{}", item_name(path), digest.short()))
+        self.0
+            .join(format!("{}.{}", item_name(path), digest.short()))
     }
 
     pub fn descriptions(&self) -> Result<Vec<PathBuf>> {
         let files = names_in(&self.0)?.into_iter().map(|name| self.0.join(name));
-        Ok(files.filter(|file| file.extension().is_some_and(|extension| extension == "json")).collect())
+        Ok(files
+            .filter(|file| {
+                file.extension()
+                    .is_some_and(|extension| extension == "json")
+            })
+            .collect())
     }
 
     pub fn has(&self, path: &Path) -> Result<bool> {
@@ -65,8 +71,13 @@ impl Folder {
         let mut entry = entry.clone();
         if entry.digest().is_some() {
             // What has gone meanwhile is not displaced.
-            let Some(source) = if_present(file::open_regular(real)).doing("read", real)? else { return Ok(()) };
-            durable::check_room(&self.0, source.metadata().doing("inspect", real)?.blocks() * 512)?;
+            let Some(source) = if_present(file::open_regular(real)).doing("read", real)? else {
+                return Ok(());
+            };
+            durable::check_room(
+                &self.0,
+                source.metadata().doing("inspect", real)?.blocks() * 512,
+            )?;
 
             let temp = self.0.join(format!("{TEMP_PREFIX}{}", item_name(path)));
             let copied = self.copy_in(path, &temp, source, real);
@@ -74,7 +85,16 @@ impl Folder {
             entry.form = Form::File(copied?);
         }
         let (time, reason) = (Some(clock::unix_time()), Some(reason.into()));
-        json::write(&self.description(path), &Item { path: path.into(), entry, newcomer: false, time, reason })
+        json::write(
+            &self.description(path),
+            &Item {
+                path: path.into(),
+                entry,
+                newcomer: false,
+                time,
+                reason,
+            },
+        )
     }
 
     fn copy_in(&self, path: &Path, temp: &Path, source: fs::File, real: &Path) -> Result<Digest> {
@@ -108,8 +128,11 @@ impl Folder {
         }
         let tag = digest.map_or(base_name(&self.0), |digest| digest.short());
         let description = self.description(path);
-        fs::rename(&description, later.0.join(format!("{}.{tag}.json", item_name(path))))
-            .doing("move", &description)?;
+        fs::rename(
+            &description,
+            later.0.join(format!("{}.{tag}.json", item_name(path))),
+        )
+        .doing("move", &description)?;
         durable::sync(&later.0)?;
         durable::sync(&self.0)
     }
@@ -119,11 +142,20 @@ impl Folder {
     pub fn trim(&self, most_items: usize, most_bytes: u64) -> Result<Vec<PathBuf>> {
         let mut items = Vec::new();
         for description in self.descriptions()? {
-            let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else { continue };
-            let time = fs::metadata(&description).and_then(|file| file.modified()).doing("inspect", &description)?;
-            let bytes = item.entry.digest().map(|digest| self.bytes(&item.path, digest));
+            let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else {
+                continue;
+            };
+            let time = fs::metadata(&description)
+                .and_then(|file| file.modified())
+                .doing("inspect", &description)?;
+            let bytes = item
+                .entry
+                .digest()
+                .map(|digest| self.bytes(&item.path, digest));
             let size = match &bytes {
-                Some(bytes) => if_present(fs::metadata(bytes)).doing("inspect", bytes)?.map_or(0, |file| file.len()),
+                Some(bytes) => if_present(fs::metadata(bytes))
+                    .doing("inspect", bytes)?
+                    .map_or(0, |file| file.len()),
                 None => 0,
             };
             let files: Vec<PathBuf> = bytes.into_iter().chain([description]).collect();
@@ -154,7 +186,16 @@ impl Folder {
 
 /// Unique to the path, and recognisable to a person.
 fn item_name(path: &Path) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+    let plain = |c: char| {
+        if c.is_ascii_alphanumeric() || c == '-' {
+            c
+        } else {
+            '_'
+        }
+    };
     let name: String = base_name(path).chars().take(64).map(plain).collect();
-    format!("{name}.{}", Digest::of(path.as_os_str().as_encoded_bytes()).short())
+    format!(
+        "{name}.{}",
+        Digest::of(path.as_os_str().as_encoded_bytes()).short()
+    )
 }

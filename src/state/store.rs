@@ -29,11 +29,17 @@ impl Store {
     /// Whether the blob is there and whole. Unless `rehash`, one with its seal is not read.
     pub fn holds(&self, digest: Digest, rehash: bool) -> Result<bool> {
         let path = self.path(digest);
-        let Some(blob) = if_present(fs::metadata(&path)).doing("inspect", &path)? else { return Ok(false) };
+        let Some(blob) = if_present(fs::metadata(&path)).doing("inspect", &path)? else {
+            return Ok(false);
+        };
         if !blob.is_file() {
             return Ok(false);
         }
-        if !rehash && blob.modified().is_ok_and(|time| time == SystemTime::UNIX_EPOCH + SEALED) {
+        if !rehash
+            && blob
+                .modified()
+                .is_ok_and(|time| time == SystemTime::UNIX_EPOCH + SEALED)
+        {
             return Ok(true);
         }
         match file::digest(&path) {
@@ -52,9 +58,13 @@ impl Store {
         durable::create_dir(&self.dir, 0o700)?;
         // All are sealed before any is synced, so that one journal commit serves them all.
         for (_, path) in blobs {
-            File::open(path).and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH + SEALED)).doing("seal", path)?;
+            File::open(path)
+                .and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH + SEALED))
+                .doing("seal", path)?;
         }
-        parallel::map_io(blobs, |(_, path)| durable::sync(path)).into_iter().collect::<Result<()>>()?;
+        parallel::map_io(blobs, |(_, path)| durable::sync(path))
+            .into_iter()
+            .collect::<Result<()>>()?;
         for (digest, path) in blobs {
             let blob = self.path(*digest);
             if blob.is_dir() {
@@ -68,7 +78,11 @@ impl Store {
     /// Removes every blob that is not `wanted`. What resists goes at the next run.
     pub fn collect(&self, wanted: &BTreeSet<Digest>) {
         for name in names_in(&self.dir).unwrap_or_default() {
-            if name.to_str().and_then(|name| name.parse().ok()).is_some_and(|digest| !wanted.contains(&digest)) {
+            if name
+                .to_str()
+                .and_then(|name| name.parse().ok())
+                .is_some_and(|digest| !wanted.contains(&digest))
+            {
                 durable::discard(&self.dir.join(name));
             }
         }
@@ -79,7 +93,11 @@ impl Store {
 pub fn lacking(path: &Path, digest: Digest) -> Error {
     Error::new(
         Kind::StateDamaged,
-        format!("the state dir has no intact copy of {} (sha256 {})", path.display(), digest.short()),
+        format!(
+            "the state dir has no intact copy of {} (sha256 {})",
+            path.display(),
+            digest.short()
+        ),
     )
     .remedy("run `cni-installer install` with that version and a source for it")
 }

@@ -45,7 +45,12 @@ pub struct Draft {
 impl Workspace {
     /// In `parent`, which is made with `parent_mode` if it is missing.
     pub fn new(parent: PathBuf, parent_mode: u32) -> Self {
-        Self { parent, parent_mode, root: None, inner: Mutex::default() }
+        Self {
+            parent,
+            parent_mode,
+            root: None,
+            inner: Mutex::default(),
+        }
     }
 
     pub fn on_node(mut self, root: &Root) -> Self {
@@ -60,16 +65,26 @@ impl Workspace {
                 return Ok(dir.clone());
             }
             durable::create_dir(&self.parent, self.parent_mode)?;
-            let dir = self.parent.join(format!("{PREFIX}cni-installer-{:016x}", fastrand::u64(..)));
-            fs::DirBuilder::new().mode(0o700).create(&dir).doing("create the directory", &dir)?;
+            let dir = self
+                .parent
+                .join(format!("{PREFIX}cni-installer-{:016x}", fastrand::u64(..)));
+            fs::DirBuilder::new()
+                .mode(0o700)
+                .create(&dir)
+                .doing("create the directory", &dir)?;
             // Another run's sweep may take the folder before we have locked it.
             inner.folder = Lock::try_take(&dir, false)?.map(|lock| (dir, lock));
         }
     }
 
     pub fn draft(&self) -> Result<Draft> {
-        let path = self.dir()?.join(format!("draft-{:016x}", fastrand::u64(..)));
-        Ok(Draft { file: NewFile::create(&path)?, path })
+        let path = self
+            .dir()?
+            .join(format!("draft-{:016x}", fastrand::u64(..)));
+        Ok(Draft {
+            file: NewFile::create(&path)?,
+            path,
+        })
     }
 
     /// A file with no name, which even a killed run does not leave behind.
@@ -103,7 +118,11 @@ impl Workspace {
         let (dir, _) = inner.folder.as_ref()?;
         let path = dir.join(digest.to_string());
         // It is gone once the store has adopted it.
-        if inner.blobs.contains(&digest) && path.exists() { Some(path) } else { None }
+        if inner.blobs.contains(&digest) && path.exists() {
+            Some(path)
+        } else {
+            None
+        }
     }
 
     /// This run's hidden folder in a directory of the node or, in a dry run, in the workspace.
@@ -119,7 +138,10 @@ impl Workspace {
 
         // Without this link, the folder of a killed run is found only if a record names its directory.
         if let Some((folder, _)) = &inner.folder {
-            let _ = symlink(node_dir, folder.join(format!("{STAGES_IN}{}", inner.hidden.len())));
+            let _ = symlink(
+                node_dir,
+                folder.join(format!("{STAGES_IN}{}", inner.hidden.len())),
+            );
         }
         let hidden = Arc::new(Hidden::create(&dir)?);
         inner.hidden.insert(dir, hidden.clone());
@@ -134,7 +156,9 @@ impl Workspace {
     /// Copies a new plugin into the bin dir's hidden folder while the archive is still being unpacked,
     /// so that the disk works alongside the inflating. Staging takes that copy, or makes its own.
     pub fn copy_ahead(&self, digest: Digest, node_path: &Path) -> Result<()> {
-        let (Some(root), Some(blob)) = (&self.root, self.blob(digest)) else { return Ok(()) };
+        let (Some(root), Some(blob)) = (&self.root, self.blob(digest)) else {
+            return Ok(());
+        };
         let size = |path: &Path| path.metadata().ok().map(|file| file.len());
         let may_be_right = size(&blob) == size(&root.entry(node_path));
         if may_be_right {
@@ -162,13 +186,20 @@ impl Workspace {
         let starting_with = |dir: &Path, prefix: &str| {
             let mut names = names_in(dir).unwrap_or_default();
             names.retain(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
-            names.into_iter().map(|name| dir.join(name)).collect::<Vec<_>>()
+            names
+                .into_iter()
+                .map(|name| dir.join(name))
+                .collect::<Vec<_>>()
         };
 
         let mut staged_in = Vec::new();
         for dir in starting_with(parent, PREFIX) {
             if let Ok(Some(_lock)) = Lock::try_take(&dir, false) {
-                staged_in.extend(starting_with(&dir, STAGES_IN).iter().flat_map(fs::read_link));
+                staged_in.extend(
+                    starting_with(&dir, STAGES_IN)
+                        .iter()
+                        .flat_map(fs::read_link),
+                );
                 durable::discard(&dir);
             }
         }

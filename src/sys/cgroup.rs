@@ -5,19 +5,29 @@ use std::path::Path;
 
 /// The lowest limit of our cgroup and its ancestors, in bytes, or `None` if they cannot be read.
 pub fn memory_limit() -> Option<u64> {
-    limit_in(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
+    limit_in(
+        Path::new("/sys/fs/cgroup"),
+        &fs::read_to_string("/proc/self/cgroup").ok()?,
+    )
 }
 
 fn limit_in(mount: &Path, memberships: &str) -> Option<u64> {
-    let group =
-        |controller: &str| memberships.lines().find_map(|line| line.split_once(':')?.1.strip_prefix(controller));
+    let group = |controller: &str| {
+        memberships
+            .lines()
+            .find_map(|line| line.split_once(':')?.1.strip_prefix(controller))
+    };
     let (top, group, file) = match group("memory:/") {
         Some(group) => (mount.join("memory"), group, "memory.limit_in_bytes"),
         None => (mount.into(), group(":/")?, "memory.max"),
     };
     // In a container the top is its own group, and the path below it may not exist.
-    let limits = Path::new(group).ancestors().filter_map(|group| fs::read_to_string(top.join(group).join(file)).ok());
-    limits.map(|limit| limit.trim().parse().unwrap_or(u64::MAX)).min()
+    let limits = Path::new(group)
+        .ancestors()
+        .filter_map(|group| fs::read_to_string(top.join(group).join(file)).ok());
+    limits
+        .map(|limit| limit.trim().parse().unwrap_or(u64::MAX))
+        .min()
 }
 
 #[cfg(test)]
@@ -27,14 +37,19 @@ mod tests {
     #[test]
     fn the_lowest_visible_limit_counts_in_both_versions() {
         let mount = tempfile::tempdir().unwrap();
-        for (file, limit) in
-            [("pod/memory.max", "50\n"), ("pod/us/memory.max", "max\n"), ("memory/memory.limit_in_bytes", "20\n")]
-        {
+        for (file, limit) in [
+            ("pod/memory.max", "50\n"),
+            ("pod/us/memory.max", "max\n"),
+            ("memory/memory.limit_in_bytes", "20\n"),
+        ] {
             fs::create_dir_all(mount.path().join(file).parent().unwrap()).unwrap();
             fs::write(mount.path().join(file), limit).unwrap();
         }
         assert_eq!(limit_in(mount.path(), "0::/pod/us\n"), Some(50));
-        assert_eq!(limit_in(mount.path(), "4:memory:/kubepods/us\n0::/\n"), Some(20));
+        assert_eq!(
+            limit_in(mount.path(), "4:memory:/kubepods/us\n0::/\n"),
+            Some(20)
+        );
         assert_eq!(limit_in(mount.path(), "0::/elsewhere\n"), None);
     }
 }

@@ -7,14 +7,20 @@ use crate::error::Result;
 /// `usual`, unless a test build finds `hurry@NAME` in `CHECKPOINT`.
 pub fn period(name: &str, usual: Duration) -> Duration {
     let hurries = cfg!(feature = "checkpoints") && action_at(&[name]).as_deref() == Some("hurry");
-    if hurries { Duration::from_secs(2) } else { usual }
+    if hurries {
+        Duration::from_secs(2)
+    } else {
+        usual
+    }
 }
 
 /// The first action that `CHECKPOINT` orders at one of these places.
 fn action_at(places: &[&str]) -> Option<String> {
     let orders = std::env::var("CHECKPOINT").ok()?;
     let mut orders = orders.split(',').filter_map(|order| order.split_once('@'));
-    orders.find(|(_, at)| places.contains(at)).map(|(action, _)| action.into())
+    orders
+        .find(|(_, at)| places.contains(at))
+        .map(|(action, _)| action.into())
 }
 
 #[cfg(not(feature = "checkpoints"))]
@@ -46,8 +52,13 @@ pub fn reach(name: &str) -> Result<()> {
     };
     let here = Path::new(&visit);
     if let Some(log) = std::env::var_os("CHECKPOINT_LOG") {
-        let mut log = std::fs::File::options().create(true).append(true).open(log).doing("log", here)?;
-        log.write_all(format!("{visit}\n").as_bytes()).doing("log", here)?;
+        let mut log = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(log)
+            .doing("log", here)?;
+        log.write_all(format!("{visit}\n").as_bytes())
+            .doing("log", here)?;
     }
     match action_at(&[name, &visit]).as_deref() {
         Some("kill") => raise(Signal::SIGKILL),

@@ -36,20 +36,40 @@ pub struct NewFile {
 impl NewFile {
     /// Creates `path`, which must not exist, so nothing is ever written through a link.
     pub fn create(path: &Path) -> Result<Self> {
-        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(path);
-        Ok(Self { file: file.doing("create", path)?, path: path.into(), length: 0, handed_over: 0, may_stay_dirty: 0 })
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path);
+        Ok(Self {
+            file: file.doing("create", path)?,
+            path: path.into(),
+            length: 0,
+            handed_over: 0,
+            may_stay_dirty: 0,
+        })
     }
 
     /// Takes up a whole file that has yet to get its mode and its sync.
     pub fn resume(path: &Path) -> Result<Self> {
         let file = File::open(path).doing("open", path)?;
-        Ok(Self { file, path: path.into(), length: 0, handed_over: 0, may_stay_dirty: 0 })
+        Ok(Self {
+            file,
+            path: path.into(),
+            length: 0,
+            handed_over: 0,
+            may_stay_dirty: 0,
+        })
     }
 
     /// For a file that will be thrown away: where memory allows, it never costs the disk a write.
     pub fn short_lived(self) -> Self {
         let may_stay_dirty = cgroup::memory_limit().map_or(0, |limit| (limit / 8).min(MOST_DIRTY));
-        Self { may_stay_dirty, ..self }
+        Self {
+            may_stay_dirty,
+            ..self
+        }
     }
 
     pub fn length(&self) -> u64 {
@@ -85,7 +105,9 @@ impl NewFile {
             }
             hasher.update(&buffer[..count]);
             if count == CHUNK && buffer.iter().all(|byte| *byte == 0) {
-                self.file.seek_relative(count as i64).doing("write", &self.path)?;
+                self.file
+                    .seek_relative(count as i64)
+                    .doing("write", &self.path)?;
                 self.length += count as u64;
             } else {
                 self.write(&buffer[..count])?;
@@ -97,7 +119,10 @@ impl NewFile {
     pub fn restart(&mut self) -> Result<()> {
         self.length = 0;
         self.handed_over = 0;
-        self.file.set_len(0).and_then(|()| self.file.rewind()).doing("write", &self.path)
+        self.file
+            .set_len(0)
+            .and_then(|()| self.file.rewind())
+            .doing("write", &self.path)
     }
 
     fn advance(&mut self, count: u64) {
@@ -116,13 +141,20 @@ impl NewFile {
         // SAFETY: the descriptor is open and no memory is passed. nix has no wrapper for this call.
         // It is only a hint: an error shows again in the sync.
         unsafe {
-            libc::sync_file_range(self.file.as_raw_fd(), self.handed_over as i64, 0, libc::SYNC_FILE_RANGE_WRITE)
+            libc::sync_file_range(
+                self.file.as_raw_fd(),
+                self.handed_over as i64,
+                0,
+                libc::SYNC_FILE_RANGE_WRITE,
+            )
         };
         self.handed_over = self.length;
     }
 
     pub fn set_mode(&self, mode: u32) -> Result<()> {
-        self.file.set_permissions(Permissions::from_mode(mode)).doing("set the mode of", &self.path)
+        self.file
+            .set_permissions(Permissions::from_mode(mode))
+            .doing("set the mode of", &self.path)
     }
 
     /// Sets the mode and, where it differs, the owner.
@@ -154,7 +186,9 @@ impl NewFile {
 
 /// Syncs a file, or the entries of a directory.
 pub fn sync(path: &Path) -> Result<()> {
-    File::open(path).and_then(|file| file.sync_all()).doing("sync", path)
+    File::open(path)
+        .and_then(|file| file.sync_all())
+        .doing("sync", path)
 }
 
 /// Creates a directory and its parents, and returns those that it made, innermost first.
@@ -162,7 +196,10 @@ pub fn create_dir(path: &Path, mode: u32) -> Result<Vec<PathBuf>> {
     let missing: Vec<&Path> = path.ancestors().take_while(|dir| !dir.is_dir()).collect();
     let mut made = Vec::new();
     for dir in missing.iter().rev() {
-        match DirBuilder::new().mode(if *dir == path { mode } else { 0o755 }).create(dir) {
+        match DirBuilder::new()
+            .mode(if *dir == path { mode } else { 0o755 })
+            .create(dir)
+        {
             Ok(()) => made.insert(0, dir.to_path_buf()),
             Err(_) if dir.is_dir() => {}
             Err(cause) => return Err(cause).doing("create the directory", dir),
@@ -213,7 +250,8 @@ pub fn remove_if_empty(dirs: &[PathBuf]) {
 /// The paths in `dir` that have a temporary name. If it cannot be listed, they wait for the next sweep.
 pub fn temporary_names(dir: &Path) -> Vec<PathBuf> {
     const MOST_AT_ONCE: usize = 4096;
-    let names = names_where(dir, MOST_AT_ONCE, |name| name.starts_with(TEMP_PREFIX)).unwrap_or_default();
+    let names =
+        names_where(dir, MOST_AT_ONCE, |name| name.starts_with(TEMP_PREFIX)).unwrap_or_default();
     names.into_iter().map(|name| dir.join(name)).collect()
 }
 
@@ -234,7 +272,9 @@ pub fn swap_in(staged: &Path, target: &Path) -> Result<bool> {
     match swapped {
         // The filesystem or a seccomp filter lacks the flags, or the target went between the two calls.
         Err(Errno::EINVAL | Errno::ENOSYS | Errno::EOPNOTSUPP | Errno::EPERM | Errno::ENOENT) => {
-            rename_over(staged, target).map(|()| false).doing("replace", target)
+            rename_over(staged, target)
+                .map(|()| false)
+                .doing("replace", target)
         }
         other => other.doing("replace", target),
     }
@@ -242,7 +282,9 @@ pub fn swap_in(staged: &Path, target: &Path) -> Result<bool> {
 
 /// A plain rename, also between a file and an empty directory, where one call cannot do it.
 pub fn rename_over(from: &Path, to: &Path) -> io::Result<()> {
-    let Err(cause) = fs::rename(from, to) else { return Ok(()) };
+    let Err(cause) = fs::rename(from, to) else {
+        return Ok(());
+    };
     match cause.kind() {
         io::ErrorKind::NotADirectory => fs::remove_file(to)?,
         io::ErrorKind::IsADirectory => fs::remove_dir(to)?,
@@ -259,8 +301,11 @@ pub fn nearest_existing(path: &Path) -> &Path {
 /// Finds out, without writing, whether we may write in `dir`.
 pub fn check_writable(dir: &Path) -> Result<()> {
     let existing = nearest_existing(dir);
-    let access =
-        if existing.is_dir() { eaccess(existing, AccessFlags::W_OK | AccessFlags::X_OK) } else { Err(Errno::ENOTDIR) };
+    let access = if existing.is_dir() {
+        eaccess(existing, AccessFlags::W_OK | AccessFlags::X_OK)
+    } else {
+        Err(Errno::ENOTDIR)
+    };
     access.doing("write to", dir)
 }
 
@@ -272,6 +317,11 @@ pub fn is_noexec(path: &Path) -> bool {
 pub fn check_room(dir: &Path, bytes: u64) -> Result<()> {
     let disk = statvfs(nearest_existing(dir)).doing("inspect", dir)?;
     // Some filesystems have no size to tell.
-    let fits = disk.blocks() == 0 || bytes / (disk.fragment_size() as u64).max(1) <= disk.blocks_free() as u64;
-    if fits { Ok(()) } else { Err(Errno::ENOSPC).doing("write to", dir) }
+    let fits = disk.blocks() == 0
+        || bytes / (disk.fragment_size() as u64).max(1) <= disk.blocks_free() as u64;
+    if fits {
+        Ok(())
+    } else {
+        Err(Errno::ENOSPC).doing("write to", dir)
+    }
 }

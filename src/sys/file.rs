@@ -16,11 +16,18 @@ use crate::text::LIMIT;
 /// Opens a regular file. Anything else is an error, so a FIFO cannot hang the run.
 pub fn open_regular(path: &Path) -> io::Result<File> {
     let file = open_without_waiting(path)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(io::Error::other("not a regular file"))
+    }
 }
 
 fn open_without_waiting(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)
+    File::options()
+        .read(true)
+        .custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits())
+        .open(path)
 }
 
 /// Reads a regular file of the node.
@@ -38,7 +45,10 @@ pub fn read_input(path: &Path) -> io::Result<Vec<u8>> {
 fn read_limited(file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if file.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "larger than the limit of 1 MiB"));
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            "larger than the limit of 1 MiB",
+        ));
     }
     Ok(bytes)
 }
@@ -59,7 +69,10 @@ pub fn digest(path: &Path) -> io::Result<Digest> {
 /// Whether a failure to read is about that very file: its mode, or its blocks on the disk.
 pub fn is_unreadable(cause: &io::Error) -> bool {
     let errno = cause.raw_os_error().map(Errno::from_raw);
-    matches!(errno, Some(Errno::EACCES | Errno::EIO | Errno::EBADMSG | Errno::EUCLEAN))
+    matches!(
+        errno,
+        Some(Errno::EACCES | Errno::EIO | Errno::EBADMSG | Errno::EUCLEAN)
+    )
 }
 
 /// Whether some process has the file open for writing, or `None` where the kernel will not say.
@@ -78,7 +91,7 @@ pub fn has_writer(file: File) -> Option<bool> {
     }
     let is_refused = Errno::last() == Errno::EAGAIN;
     // NFS refuses so for reasons of its own.
-    let is_local =
-        nix::sys::statfs::fstatfs(&file).is_ok_and(|disk| disk.filesystem_type() != nix::sys::statfs::NFS_SUPER_MAGIC);
+    let is_local = nix::sys::statfs::fstatfs(&file)
+        .is_ok_and(|disk| disk.filesystem_type() != nix::sys::statfs::NFS_SUPER_MAGIC);
     (is_refused && is_local).then_some(true)
 }

@@ -20,7 +20,10 @@ pub fn use_built_in_resolver() {
 
     // SAFETY: both strings are static and end in a NUL. No crate wraps this call.
     let status = unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
-    assert_eq!(status, 0, "glibc fails this call only when it is out of memory");
+    assert_eq!(
+        status, 0,
+        "glibc fails this call only when it is out of memory"
+    );
 }
 
 /// Takes the place of glibc's own wrapper, so that threads and processes start by plain `clone`.
@@ -29,7 +32,12 @@ pub fn use_built_in_resolver() {
 /// call answers EPERM, as those of systemd 239 and of Docker before 20.10.10 do.
 // SAFETY: the name replaces one function, with the same signature and way of reporting errors.
 #[unsafe(no_mangle)]
-extern "C" fn __clone3(_arguments: *mut c_void, _size: usize, _start: *mut c_void, _data: *mut c_void) -> c_int {
+extern "C" fn __clone3(
+    _arguments: *mut c_void,
+    _size: usize,
+    _start: *mut c_void,
+    _data: *mut c_void,
+) -> c_int {
     Errno::ENOSYS.set();
     -1
 }

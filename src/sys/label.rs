@@ -8,7 +8,11 @@ const ATTRIBUTE: &str = "security.selinux";
 /// The label of the directory entry itself. Without SELinux there is none, or the call is refused.
 pub fn of(path: &Path) -> Option<String> {
     let label = xattr::get(path, ATTRIBUTE).ok()??;
-    Some(String::from_utf8_lossy(&label).trim_end_matches('\0').into())
+    Some(
+        String::from_utf8_lossy(&label)
+            .trim_end_matches('\0')
+            .into(),
+    )
 }
 
 /// Returns whether the policy allowed it.

@@ -20,7 +20,12 @@ struct Queue {
     dropped: u64,
 }
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue { is_in_use: false, lines: VecDeque::new(), bytes: 0, dropped: 0 });
+static QUEUE: Mutex<Queue> = Mutex::new(Queue {
+    is_in_use: false,
+    lines: VecDeque::new(),
+    bytes: 0,
+    dropped: 0,
+});
 static CHANGED: Condvar = Condvar::new();
 
 /// Takes whole lines, one for each call of `write`.
@@ -51,7 +56,9 @@ impl Write for Stderr {
 
 /// From here on, no write waits for the reader.
 pub fn start_queue() -> Result<()> {
-    std::thread::Builder::new().spawn(drain).map_err(parallel::no_thread)?;
+    std::thread::Builder::new()
+        .spawn(drain)
+        .map_err(parallel::no_thread)?;
     queue().is_in_use = true;
     Ok(())
 }
@@ -70,7 +77,11 @@ fn drain() {
     let mut reported = 0;
     loop {
         let waited = CHANGED.wait_while(queue(), |queue| queue.lines.is_empty());
-        let line = waited.unwrap_or_else(PoisonError::into_inner).lines.pop_front().unwrap_or_default();
+        let line = waited
+            .unwrap_or_else(PoisonError::into_inner)
+            .lines
+            .pop_front()
+            .unwrap_or_default();
         let is_written = io::stderr().write_all(&line).is_ok();
 
         let mut queue = queue();
@@ -81,7 +92,10 @@ fn drain() {
         CHANGED.notify_all();
 
         if has_caught_up && dropped > reported {
-            tracing::warn!(lines = dropped - reported, "log lines were dropped while nobody read them");
+            tracing::warn!(
+                lines = dropped - reported,
+                "log lines were dropped while nobody read them"
+            );
             reported = dropped;
         }
     }

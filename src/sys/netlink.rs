@@ -10,7 +10,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use ipnet::IpNet;
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket};
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
+};
 
 use crate::model::network::{Link, Network};
 
@@ -35,12 +37,19 @@ struct Route {
 
 impl Netlink {
     pub fn open() -> io::Result<Self> {
-        Ok(Self(socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute)?))
+        Ok(Self(socket(
+            AddressFamily::Netlink,
+            SockType::Raw,
+            SockFlag::SOCK_CLOEXEC,
+            SockProtocol::NetlinkRoute,
+        )?))
     }
 
     pub fn network(&self) -> io::Result<Network> {
         let mut network = Network::default();
-        self.dump(libc::RTM_GETLINK, LINK_HEADER, |body| network.links.extend(parse_link(body)))?;
+        self.dump(libc::RTM_GETLINK, LINK_HEADER, |body| {
+            network.links.extend(parse_link(body))
+        })?;
         self.dump(libc::RTM_GETADDR, ADDRESS_HEADER, |body| {
             if let Some((index, address)) = parse_address(body)
                 && let Some(link) = network.links.iter_mut().find(|link| link.index == index)
@@ -51,34 +60,74 @@ impl Netlink {
 
         let mut defaults = Vec::new();
         self.dump(libc::RTM_GETROUTE, ROUTE_HEADER, |body| {
-            let Some(route) = parse_route(body) else { return };
+            let Some(route) = parse_route(body) else {
+                return;
+            };
             if route.destination.prefix_len() == 0 && route.table == libc::RT_TABLE_MAIN {
                 defaults.push((route.destination.addr().is_ipv6(), route.metric, route.link));
             }
-            if let Some(link) = network.links.iter_mut().find(|link| link.index == route.link) {
+            if let Some(link) = network
+                .links
+                .iter_mut()
+                .find(|link| link.index == route.link)
+            {
                 link.routes.push(route.destination);
             }
         })?;
-        network.uplink = defaults.into_iter().min().map(|(_family, _metric, index)| index);
+        network.uplink = defaults
+            .into_iter()
+            .min()
+            .map(|(_family, _metric, index)| index);
         Ok(network)
     }
 
     /// Adds a pair of links, both down.
     pub fn add_veth(&self, name: &str, peer: &str, mtu: u32) -> io::Result<()> {
-        let end = |name| [link_header(0), name_attribute(name), attribute(libc::IFLA_MTU, &mtu.to_ne_bytes())].concat();
+        let end = |name| {
+            [
+                link_header(0),
+                name_attribute(name),
+                attribute(libc::IFLA_MTU, &mtu.to_ne_bytes()),
+            ]
+            .concat()
+        };
         let data = attribute(libc::IFLA_INFO_DATA, &attribute(VETH_INFO_PEER, &end(peer)));
-        let info = attribute(libc::IFLA_LINKINFO, &[attribute(libc::IFLA_INFO_KIND, b"veth"), data].concat());
+        let info = attribute(
+            libc::IFLA_LINKINFO,
+            &[attribute(libc::IFLA_INFO_KIND, b"veth"), data].concat(),
+        );
         self.change(libc::RTM_NEWLINK, CREATE, &[end(name), info].concat())
     }
 
     pub fn set_up(&self, name: &str) -> io::Result<()> {
-        self.change(libc::RTM_SETLINK, 0, &[link_header(libc::IFF_UP as u32), name_attribute(name)].concat())
+        self.change(
+            libc::RTM_SETLINK,
+            0,
+            &[link_header(libc::IFF_UP as u32), name_attribute(name)].concat(),
+        )
     }
 
     pub fn add_default_route(&self, link: u32) -> io::Result<()> {
         let (family, table) = (libc::AF_INET as u8, libc::RT_TABLE_MAIN);
-        let header = [family, 0, 0, 0, table, libc::RTPROT_BOOT, libc::RT_SCOPE_LINK, libc::RTN_UNICAST, 0, 0, 0, 0];
-        self.change(libc::RTM_NEWROUTE, CREATE, &[&header[..], &attribute(libc::RTA_OIF, &link.to_ne_bytes())].concat())
+        let header = [
+            family,
+            0,
+            0,
+            0,
+            table,
+            libc::RTPROT_BOOT,
+            libc::RT_SCOPE_LINK,
+            libc::RTN_UNICAST,
+            0,
+            0,
+            0,
+            0,
+        ];
+        self.change(
+            libc::RTM_NEWROUTE,
+            CREATE,
+            &[&header[..], &attribute(libc::RTA_OIF, &link.to_ne_bytes())].concat(),
+        )
     }
 
     fn change(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<()> {
@@ -90,9 +139,25 @@ impl Netlink {
     }
 
     /// Sends one request, and passes the body of each reply on until the last.
-    fn request(&self, kind: u16, flags: i32, body: &[u8], mut each: impl FnMut(&[u8])) -> io::Result<()> {
-        let (length, flags) = ((HEADER + body.len()) as u32, (flags | libc::NLM_F_REQUEST) as u16);
-        let message = [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat();
+    fn request(
+        &self,
+        kind: u16,
+        flags: i32,
+        body: &[u8],
+        mut each: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
+        let (length, flags) = (
+            (HEADER + body.len()) as u32,
+            (flags | libc::NLM_F_REQUEST) as u16,
+        );
+        let message = [
+            &length.to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &flags.to_ne_bytes(),
+            &[0; 8],
+            body,
+        ]
+        .concat();
         send(self.0.as_raw_fd(), &message, MsgFlags::empty())?;
 
         let mut buffer = vec![0; 32 * 1024];
@@ -102,9 +167,16 @@ impl Netlink {
             while !rest.is_empty() {
                 let length = u32_at(rest, 0).ok_or(Errno::EBADMSG)? as usize;
                 let body = rest.get(HEADER..length).ok_or(Errno::EBADMSG)?;
-                if matches!(u16_at(rest, 4).map(i32::from), Some(libc::NLMSG_DONE | libc::NLMSG_ERROR)) {
+                if matches!(
+                    u16_at(rest, 4).map(i32::from),
+                    Some(libc::NLMSG_DONE | libc::NLMSG_ERROR)
+                ) {
                     let code = u32_at(body, 0).unwrap_or(0) as i32;
-                    return if code < 0 { Err(io::Error::from_raw_os_error(-code)) } else { Ok(()) };
+                    return if code < 0 {
+                        Err(io::Error::from_raw_os_error(-code))
+                    } else {
+                        Ok(())
+                    };
                 }
                 each(body);
                 rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
@@ -116,14 +188,22 @@ impl Netlink {
 fn parse_link(body: &[u8]) -> Option<Link> {
     let all = body.get(LINK_HEADER..)?;
     let info = find(all, libc::IFLA_LINKINFO).unwrap_or_default();
-    let kind = find(info, libc::IFLA_INFO_KIND).map(string).unwrap_or_default();
-    let vxlan = if kind == "vxlan" { find(info, libc::IFLA_INFO_DATA) } else { None };
+    let kind = find(info, libc::IFLA_INFO_KIND)
+        .map(string)
+        .unwrap_or_default();
+    let vxlan = if kind == "vxlan" {
+        find(info, libc::IFLA_INFO_DATA)
+    } else {
+        None
+    };
     let properties = find(all, libc::IFLA_PROP_LIST).unwrap_or_default();
     Some(Link {
         index: u32_at(body, 4)?,
         is_up: u32_at(body, 8)? & libc::IFF_UP as u32 != 0,
         name: string(find(all, libc::IFLA_IFNAME)?),
-        other_names: attributes(properties).map(|(_, name)| string(name)).collect(),
+        other_names: attributes(properties)
+            .map(|(_, name)| string(name))
+            .collect(),
         mtu: u32_at(find(all, libc::IFLA_MTU)?, 0)?,
         carrier: vxlan.and_then(|data| u32_at(find(data, IFLA_VXLAN_LINK)?, 0)),
         master: find(all, libc::IFLA_MASTER).and_then(|index| u32_at(index, 0)),
@@ -136,14 +216,19 @@ fn parse_link(body: &[u8]) -> Option<Link> {
 fn parse_address(body: &[u8]) -> Option<(u32, IpNet)> {
     let all = body.get(ADDRESS_HEADER..)?;
     let bytes = find(all, libc::IFA_LOCAL).or(find(all, libc::IFA_ADDRESS))?;
-    Some((u32_at(body, 4)?, IpNet::new(ip_address(bytes)?, body[1]).ok()?))
+    Some((
+        u32_at(body, 4)?,
+        IpNet::new(ip_address(bytes)?, body[1]).ok()?,
+    ))
 }
 
 /// A default route, or one that needs no gateway. Of the others, a node may have a million.
 fn parse_route(body: &[u8]) -> Option<Route> {
     let all = body.get(ROUTE_HEADER..)?;
     let (family, prefix_length, table, kind) = (body[0], body[1], body[4], body[7]);
-    let has_gateway = find(all, libc::RTA_GATEWAY).or(find(all, libc::RTA_MULTIPATH)).is_some();
+    let has_gateway = find(all, libc::RTA_GATEWAY)
+        .or(find(all, libc::RTA_MULTIPATH))
+        .is_some();
     if kind != libc::RTN_UNICAST || (prefix_length != 0 && has_gateway) {
         return None;
     }
@@ -155,32 +240,53 @@ fn parse_route(body: &[u8]) -> Option<Route> {
     };
     let first_of_several = || u32_at(find(all, libc::RTA_MULTIPATH)?, 4);
     Some(Route {
-        destination: IpNet::new(ip_address(find(all, libc::RTA_DST).unwrap_or(anywhere))?, prefix_length).ok()?,
+        destination: IpNet::new(
+            ip_address(find(all, libc::RTA_DST).unwrap_or(anywhere))?,
+            prefix_length,
+        )
+        .ok()?,
         table,
-        metric: find(all, libc::RTA_PRIORITY).and_then(|metric| u32_at(metric, 0)).unwrap_or(0),
-        link: find(all, libc::RTA_OIF).and_then(|index| u32_at(index, 0)).or_else(first_of_several)?,
+        metric: find(all, libc::RTA_PRIORITY)
+            .and_then(|metric| u32_at(metric, 0))
+            .unwrap_or(0),
+        link: find(all, libc::RTA_OIF)
+            .and_then(|index| u32_at(index, 0))
+            .or_else(first_of_several)?,
     })
 }
 
 fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
 }
 
 fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
         let length = usize::from(u16_at(rest, 0)?);
-        let attribute = (u16_at(rest, 2)? & libc::NLA_TYPE_MASK as u16, rest.get(4..length)?);
+        let attribute = (
+            u16_at(rest, 2)? & libc::NLA_TYPE_MASK as u16,
+            rest.get(4..length)?,
+        );
         rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
         Some(attribute)
     })
 }
 
 fn find(all: &[u8], wanted: u16) -> Option<&[u8]> {
-    attributes(all).find(|(kind, _)| *kind == wanted).map(|(_, value)| value)
+    attributes(all)
+        .find(|(kind, _)| *kind == wanted)
+        .map(|(_, value)| value)
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    let mut bytes = [&(4 + value.len() as u16).to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat();
+    let mut bytes = [
+        &(4 + value.len() as u16).to_ne_bytes()[..],
+        &kind.to_ne_bytes(),
+        value,
+    ]
+    .concat();
     bytes.resize(bytes.len().next_multiple_of(4), 0);
     bytes
 }

@@ -11,7 +11,11 @@ const MOST_THREADS: usize = 4;
 
 /// Maps work that needs the CPU, on no more threads than the cgroup's quota pays for.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let threads = if items.len() < 2 { 1 } else { thread::available_parallelism().map_or(1, NonZero::get) };
+    let threads = if items.len() < 2 {
+        1
+    } else {
+        thread::available_parallelism().map_or(1, NonZero::get)
+    };
     map_on(threads.min(MOST_THREADS), items, work)
 }
 
@@ -45,7 +49,9 @@ pub fn spawn<'scope, R: Send + 'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
     work: impl FnOnce() -> R + Send + 'scope,
 ) -> Result<thread::ScopedJoinHandle<'scope, R>> {
-    thread::Builder::new().spawn_scoped(scope, work).map_err(no_thread)
+    thread::Builder::new()
+        .spawn_scoped(scope, work)
+        .map_err(no_thread)
 }
 
 pub fn no_thread(cause: std::io::Error) -> Error {
@@ -54,5 +60,7 @@ pub fn no_thread(cause: std::io::Error) -> Error {
 
 /// Waits for a thread, and passes its panic on.
 pub fn join<R>(handle: thread::ScopedJoinHandle<'_, R>) -> R {
-    handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    handle
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -18,10 +18,16 @@ use nix::unistd::{Pid, getpid};
 
 const MOST_OUTPUT: usize = 64 * 1024;
 /// Asks whether a child has ended, without waiting for it or reaping it.
-const PEEK: WaitPidFlag = WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG).union(WaitPidFlag::WNOWAIT);
+const PEEK: WaitPidFlag = WaitPidFlag::WEXITED
+    .union(WaitPidFlag::WNOHANG)
+    .union(WaitPidFlag::WNOWAIT);
 
 pub enum Ending {
-    Exited { status: ExitStatus, stdout: Vec<u8>, stderr: Vec<u8> },
+    Exited {
+        status: ExitStatus,
+        stdout: Vec<u8>,
+        stderr: Vec<u8>,
+    },
     TimedOut,
     PrintsWithoutEnd,
 }
@@ -30,7 +36,12 @@ pub enum Ending {
 pub fn run(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<Ending> {
     let _reaper = Reaper::start();
     // Pipes throughout, since a container may have no /dev/null.
-    let mut child = spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    let mut child = spawn(
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped()),
+    )?;
     if let Some(mut stdin) = child.stdin.take() {
         // Most plugins exit without reading it.
         let _ = stdin.write_all(input);
@@ -44,7 +55,11 @@ pub fn run(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<E
     let status = child.wait()?;
     Ok(match output? {
         Some([stdout, _]) if stdout.len() > MOST_OUTPUT => Ending::PrintsWithoutEnd,
-        Some([stdout, stderr]) => Ending::Exited { status, stdout, stderr },
+        Some([stdout, stderr]) => Ending::Exited {
+            status,
+            stdout,
+            stderr,
+        },
         None => Ending::TimedOut,
     })
 }
@@ -113,7 +128,10 @@ struct Reaping {
     spared: BTreeSet<Pid>,
 }
 
-static REAPING: Mutex<Reaping> = Mutex::new(Reaping { running: 0, spared: BTreeSet::new() });
+static REAPING: Mutex<Reaping> = Mutex::new(Reaping {
+    running: 0,
+    spared: BTreeSet::new(),
+});
 
 impl Reaper {
     fn start() -> Self {
@@ -140,7 +158,8 @@ impl Drop for Reaper {
         loop {
             let mut has_ended_any = false;
             for &orphan in children().difference(&reaping.spared) {
-                has_ended_any |= kill(orphan, Signal::SIGKILL).is_ok() && waitpid(orphan, None).is_ok();
+                has_ended_any |=
+                    kill(orphan, Signal::SIGKILL).is_ok() && waitpid(orphan, None).is_ok();
             }
             if !has_ended_any {
                 break;
@@ -155,7 +174,8 @@ impl Drop for Reaper {
 fn children() -> BTreeSet<Pid> {
     let us = getpid().to_string();
     // The ids in a /proc of another PID namespace would name other processes.
-    let is_our_proc = || fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == us.as_str());
+    let is_our_proc =
+        || fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == us.as_str());
     if waitid(Id::All, PEEK) == Err(Errno::ECHILD) || !is_our_proc() {
         return BTreeSet::new();
     }
@@ -169,5 +189,10 @@ fn children() -> BTreeSet<Pid> {
         (parent == us).then_some(Pid::from_raw(id))
     };
     // A process may end while it is being listed.
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(as_child).collect()
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(as_child)
+        .collect()
 }

@@ -15,7 +15,11 @@ pub struct Root(PathBuf);
 
 impl Root {
     pub fn new(path: &Path) -> Self {
-        Self(fs::canonicalize(path).or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into()))
+        Self(
+            fs::canonicalize(path)
+                .or_else(|_| std::path::absolute(path))
+                .unwrap_or_else(|_| path.into()),
+        )
     }
 
     pub fn host() -> Self {
@@ -55,7 +59,9 @@ impl Root {
                     }
                     real.pop();
                     // A link made from outside the root already carries the prefix.
-                    let inside = target.strip_prefix(&self.0).map(|inside| Path::new("/").join(inside));
+                    let inside = target
+                        .strip_prefix(&self.0)
+                        .map(|inside| Path::new("/").join(inside));
                     rest.extend(parts(&inside.unwrap_or(target)));
                 }
             }
@@ -89,7 +95,9 @@ pub fn names_in(dir: &Path) -> Result<Vec<OsString>> {
 
 /// The first `most` of the names that `keep` accepts. A huge directory takes no more memory than those.
 pub fn names_where(dir: &Path, most: usize, keep: impl Fn(&str) -> bool) -> Result<Vec<OsString>> {
-    let Some(entries) = if_present(fs::read_dir(dir)).doing("list", dir)? else { return Ok(Vec::new()) };
+    let Some(entries) = if_present(fs::read_dir(dir)).doing("list", dir)? else {
+        return Ok(Vec::new());
+    };
     let mut names = BinaryHeap::new();
     for entry in entries {
         let name = entry.doing("list", dir)?.file_name();
@@ -116,7 +124,10 @@ mod tests {
         symlink("/usr/lib", root.0.join("absolute")).unwrap();
         symlink("../../../etc", root.0.join("climbing")).unwrap();
         symlink("/loop", root.0.join("loop")).unwrap();
-        assert_eq!(root.follow(Path::new("/absolute/cni")), root.0.join("usr/lib/cni"));
+        assert_eq!(
+            root.follow(Path::new("/absolute/cni")),
+            root.0.join("usr/lib/cni")
+        );
         assert_eq!(root.follow(Path::new("/climbing")), root.0.join("etc"));
         assert_eq!(root.entry(Path::new("/absolute")), root.0.join("absolute"));
         assert!(fs::create_dir_all(root.follow(Path::new("/loop/bin"))).is_err());

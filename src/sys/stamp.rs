@@ -24,12 +24,19 @@ impl Stamp {
 
     /// Whether this is the same content, allowing for a rename, which sets the change time.
     pub fn is_same_file(&self, other: &Self) -> bool {
-        *self == Self { changed: self.changed, ..*other }
+        *self
+            == Self {
+                changed: self.changed,
+                ..*other
+            }
     }
 
     /// How long ago the file last changed.
     pub fn age(&self) -> Duration {
         let changed = Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32);
-        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().abs_diff(changed)
+        SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .abs_diff(changed)
     }
 }

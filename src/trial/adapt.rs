@@ -40,16 +40,22 @@ pub fn chain(config: &NetworkConfig, job: &mut Job, sandbox: &Sandbox) -> Made<V
         if !has_firewall {
             drop_firewall_rules(&mut value);
         }
-        entries.push(Entry { number: index + 1, value });
+        entries.push(Entry {
+            number: index + 1,
+            value,
+        });
     }
     Ok(entries)
 }
 
 fn check_plugins_start(job: &Job) -> Made<()> {
     for (name, _) in job.plugins.iter().filter(|(_, plugin)| plugin.is_dynamic) {
-        let answer = probe::versions(&Executable::at(&Sandbox::bin_dir().join(name))).map_err(|error| error.message)?;
+        let answer = probe::versions(&Executable::at(&Sandbox::bin_dir().join(name)))
+            .map_err(|error| error.message)?;
         if !matches!(answer, Answer::Supports(_)) {
-            return Err(format!("{name} is linked dynamically, and cannot start here"));
+            return Err(format!(
+                "{name} is linked dynamically, and cannot start here"
+            ));
         }
     }
     Ok(())
@@ -58,12 +64,25 @@ fn check_plugins_start(job: &Job) -> Made<()> {
 /// A user namespace hides some sysctls that a real pod has.
 fn check_sysctls(job: &Job, sandbox: &Sandbox) -> Made<()> {
     let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
-    if map.split_whitespace().nth(2).is_none_or(|count| count == u32::MAX.to_string()) {
+    if map
+        .split_whitespace()
+        .nth(2)
+        .is_none_or(|count| count == u32::MAX.to_string())
+    {
         return Ok(());
     }
     for name in &job.sysctls {
-        if sandbox.in_pod(|| File::options().write(true).open(Path::new("/proc/sys").join(name))).is_err() {
-            return Err(format!("tuning sets {name}, which a user namespace may not"));
+        if sandbox
+            .in_pod(|| {
+                File::options()
+                    .write(true)
+                    .open(Path::new("/proc/sys").join(name))
+            })
+            .is_err()
+        {
+            return Err(format!(
+                "tuning sets {name}, which a user namespace may not"
+            ));
         }
     }
     Ok(())
@@ -76,14 +95,21 @@ fn works(tool: &str) -> bool {
         _ => "-t nat -A POSTROUTING -o trial -m comment --comment trial -j MASQUERADE",
     };
     let mut command = Command::new(tool);
-    command.args(arguments.split(' ')).env_clear().env("PATH", SEARCH_PATH);
+    command
+        .args(arguments.split(' '))
+        .env_clear()
+        .env("PATH", SEARCH_PATH);
     matches!(process::run(&mut command, b"", Duration::from_secs(5)), Ok(Ending::Exited { status, .. }) if status.success())
 }
 
 /// A value of the wrong type stays, for the plugin to refuse.
 fn drop_firewall_rules(entry: &mut Value) {
     let is_flannel = type_of(entry) == FLANNEL;
-    let settings = if is_flannel { slot(entry, "delegate") } else { Some(entry) };
+    let settings = if is_flannel {
+        slot(entry, "delegate")
+    } else {
+        Some(entry)
+    };
     let Some(settings) = settings else { return };
     for key in ["ipMasq", "macspoofchk"] {
         if let Some(value @ (Value::Null | Value::Bool(_))) = slot(settings, key) {
@@ -100,16 +126,24 @@ fn move_paths(entry: &mut Value, job: &Job, sandbox: &Sandbox) {
 
     let mut paths: Vec<(&[&str], &str)> = Vec::new();
     match plugin.as_str() {
-        FLANNEL => paths.extend([(&["dataDir"][..], "/var/lib/cni/flannel"), (&["subnetFile"], DEFAULT_SUBNET_FILE)]),
+        FLANNEL => paths.extend([
+            (&["dataDir"][..], "/var/lib/cni/flannel"),
+            (&["subnetFile"], DEFAULT_SUBNET_FILE),
+        ]),
         "tuning" => paths.push((&["dataDir"], "/run/cni/tuning")),
         _ => {}
     }
     if uses_host_local {
-        paths.extend([(&["ipam", "dataDir"][..], "/var/lib/cni/networks"), (&["ipam", "resolvConf"], "")]);
+        paths.extend([
+            (&["ipam", "dataDir"][..], "/var/lib/cni/networks"),
+            (&["ipam", "resolvConf"], ""),
+        ]);
     }
 
     for (keys, default) in paths {
-        let given = keys.iter().try_fold(&*entry, |value, key| field(value, key));
+        let given = keys
+            .iter()
+            .try_fold(&*entry, |value, key| field(value, key));
         let path = match given {
             Some(Value::String(path)) if !path.is_empty() => Path::new(path),
             None | Some(Value::Null | Value::String(_)) => Path::new(default),
@@ -119,7 +153,9 @@ fn move_paths(entry: &mut Value, job: &Job, sandbox: &Sandbox) {
         let moved = sandbox.writable(path);
         if is_ours_to_place
             && moved != path
-            && let Some(value) = keys.iter().try_fold(&mut *entry, |value, key| slot(value, key))
+            && let Some(value) = keys
+                .iter()
+                .try_fold(&mut *entry, |value, key| slot(value, key))
         {
             *value = json!(moved);
         }
@@ -132,6 +168,13 @@ fn slot<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Value> {
         *object = json!({});
     }
     let fields = object.as_object_mut()?;
-    let spelled = fields.keys().rfind(|name| name.eq_ignore_ascii_case(key)).cloned();
-    Some(fields.entry(spelled.unwrap_or(key.into())).or_insert(Value::Null))
+    let spelled = fields
+        .keys()
+        .rfind(|name| name.eq_ignore_ascii_case(key))
+        .cloned();
+    Some(
+        fields
+            .entry(spelled.unwrap_or(key.into()))
+            .or_insert(Value::Null),
+    )
 }

@@ -49,7 +49,10 @@ fn unfair<T>(reason: impl Into<String>) -> Fair<T> {
 }
 
 pub fn job(candidate: &Candidate<'_>) -> Fair<Job> {
-    let mut job = Job { config: candidate.config.render(), ..Job::default() };
+    let mut job = Job {
+        config: candidate.config.render(),
+        ..Job::default()
+    };
     let mut entries = Vec::new();
     for (number, entry) in candidate.config.plugins.iter().enumerate() {
         if number > 0 && chain::is_mesh(type_of(entry), candidate.keep_chained) {
@@ -63,19 +66,25 @@ pub fn job(candidate: &Candidate<'_>) -> Fair<Job> {
     add_plugins(candidate, &config, &mut job)?;
 
     let subnet_file = add_subnet_file(candidate, &config, &mut job)?;
-    for (entry, interface) in config.plugins.iter().zip(interfaces(&config, subnet_file.as_ref())) {
+    for (entry, interface) in config
+        .plugins
+        .iter()
+        .zip(interfaces(&config, subnet_file.as_ref()))
+    {
         check_entry(entry, &interface)?;
         add_links(candidate, &interface, &mut job)?;
         add_files(candidate, &interface, &mut job)?;
         add_sysctls(candidate, &interface, &mut job)?;
 
         job.needs_address |= candidate.is_conflist || !interface.ipam_plugin().is_empty();
-        job.firewall_tools.extend(interface.firewall_tools().into_iter().map(String::from));
+        job.firewall_tools
+            .extend(interface.firewall_tools().into_iter().map(String::from));
         if interface.plugin == "portmap" {
             job.unexamined.push("host ports".into());
         }
         if interface.is_gateway() && surroundings::is_live(candidate.root) {
-            job.is_ipv6_off |= surroundings::is_ipv6_off(candidate.root, interface.bridge().unwrap_or("default"));
+            job.is_ipv6_off |=
+                surroundings::is_ipv6_off(candidate.root, interface.bridge().unwrap_or("default"));
         }
     }
     job.firewall_tools.sort();
@@ -91,27 +100,48 @@ fn add_plugins(candidate: &Candidate<'_>, config: &NetworkConfig, job: &mut Job)
             return unfair("dhcp gets its addresses from a daemon on the node");
         }
         if name != FLANNEL && !REFERENCE_PLUGINS.contains(&name.as_str()) {
-            return unfair(format!("{name} is not a reference plugin, so it may need more than a sandbox has"));
+            return unfair(format!(
+                "{name} is not a reference plugin, so it may need more than a sandbox has"
+            ));
         }
-        let Some(file) = candidate.plugins.get(&name) else { return unfair(format!("{name} is not a regular file")) };
+        let Some(file) = candidate.plugins.get(&name) else {
+            return unfair(format!("{name} is not a regular file"));
+        };
         let is_dynamic = match binary::inspect(file).doing("read", file)? {
             Ok(Make::Static) => false,
             Ok(Make::Dynamic) => true,
-            _ => return unfair(format!("{name} is not an ELF program, so it may need more than a sandbox has")),
+            _ => {
+                return unfair(format!(
+                    "{name} is not an ELF program, so it may need more than a sandbox has"
+                ));
+            }
         };
-        job.plugins.insert(name, Plugin { file: AnyPath(file.clone()), is_dynamic });
+        job.plugins.insert(
+            name,
+            Plugin {
+                file: AnyPath(file.clone()),
+                is_dynamic,
+            },
+        );
     }
     Ok(())
 }
 
 fn check_entry(entry: &Value, interface: &Interface<'_>) -> Fair<()> {
-    let has_capability = |name: &str| field(entry, "capabilities").is_some_and(|all| all[name] == true);
-    let has_own_addresses = !interface.range_sets().is_empty() || field(interface.ipam, "addresses").is_some();
-    let is_left_to_runtime = has_capability("ips") || has_capability("ipRanges") || interface.ipam_plugin() == "static";
+    let has_capability =
+        |name: &str| field(entry, "capabilities").is_some_and(|all| all[name] == true);
+    let has_own_addresses =
+        !interface.range_sets().is_empty() || field(interface.ipam, "addresses").is_some();
+    let is_left_to_runtime =
+        has_capability("ips") || has_capability("ipRanges") || interface.ipam_plugin() == "static";
     match interface.plugin {
         "tap" => unfair("tap makes a device for a virtual machine"),
-        "firewall" if interface.text("backend") == Some("firewalld") => unfair("firewall talks to firewalld"),
-        "host-device" if interface.text("device").is_none() => unfair("host-device takes a piece of hardware"),
+        "firewall" if interface.text("backend") == Some("firewalld") => {
+            unfair("firewall talks to firewalld")
+        }
+        "host-device" if interface.text("device").is_none() => {
+            unfair("host-device takes a piece of hardware")
+        }
         plugin if interface.is_on("linkInContainer") => {
             unfair(format!("{plugin} uses a link that the pod already has"))
         }
@@ -123,8 +153,14 @@ fn check_entry(entry: &Value, interface: &Interface<'_>) -> Fair<()> {
 }
 
 /// Copies in flanneld's file. If it has written none yet, one is made up where it will.
-fn add_subnet_file(candidate: &Candidate<'_>, config: &NetworkConfig, job: &mut Job) -> Fair<Option<SubnetFile>> {
-    let Some(path) = subnet::path_of(config) else { return Ok(None) };
+fn add_subnet_file(
+    candidate: &Candidate<'_>,
+    config: &NetworkConfig,
+    job: &mut Job,
+) -> Fair<Option<SubnetFile>> {
+    let Some(path) = subnet::path_of(config) else {
+        return Ok(None);
+    };
     let written = &candidate.surroundings.subnet_files;
     if let Some(file) = written.get(&path) {
         job.files.insert(path, file.text.clone());
@@ -140,15 +176,25 @@ fn add_subnet_file(candidate: &Candidate<'_>, config: &NetworkConfig, job: &mut 
         return Ok(None);
     }
 
-    let ipam = config.flannel().and_then(|flannel| field(flannel, "ipam")).map(Value::to_string).unwrap_or_default();
-    if ["\"gw\"", "\"gateway\"", "\"subnet\"", "\"range"].iter().any(|key| ipam.contains(key)) {
-        return unfair("the config names addresses of this node's subnet, which flanneld has not written yet");
+    let ipam = config
+        .flannel()
+        .and_then(|flannel| field(flannel, "ipam"))
+        .map(Value::to_string)
+        .unwrap_or_default();
+    if ["\"gw\"", "\"gateway\"", "\"subnet\"", "\"range"]
+        .iter()
+        .any(|key| ipam.contains(key))
+    {
+        return unfair(
+            "the config names addresses of this node's subnet, which flanneld has not written yet",
+        );
     }
     let mut text = subnet::MADE_UP_IPV4.to_owned();
     if ipam.contains("::") {
         text += subnet::MADE_UP_IPV6;
     }
-    job.unexamined.push("this node's own subnet, which flanneld has not written yet".into());
+    job.unexamined
+        .push("this node's own subnet, which flanneld has not written yet".into());
     job.files.insert(path, text.clone());
     Ok(SubnetFile::parse(&text).ok())
 }
@@ -161,7 +207,12 @@ fn add_links(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job
     };
     let network = match &candidate.surroundings.network {
         Ok(network) => network,
-        Err(reason) => return unfair(format!("{} uses a link of the node, and {reason}", interface.plugin)),
+        Err(reason) => {
+            return unfair(format!(
+                "{} uses a link of the node, and {reason}",
+                interface.plugin
+            ));
+        }
     };
 
     let link = named.map_or(network.link_at(network.uplink), |name| network.link(name));
@@ -178,14 +229,19 @@ fn add_links(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job
             }
             Ok(())
         }
-        None if interface.plugin == "host-device" => unfair("its device is not on the node, and may be in a pod"),
+        None if interface.plugin == "host-device" => {
+            unfair("its device is not on the node, and may be in a pod")
+        }
         // With no stand-in, the plugin says in its own words what is missing.
         None => Ok(()),
     }
 }
 
 fn add_files(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job) -> Fair<()> {
-    let Some(path) = field(interface.ipam, "resolvConf").and_then(Value::as_str).filter(|path| !path.is_empty()) else {
+    let Some(path) = field(interface.ipam, "resolvConf")
+        .and_then(Value::as_str)
+        .filter(|path| !path.is_empty())
+    else {
         return Ok(());
     };
     // A container may not see it. So an empty one stands in for what is not there.
@@ -201,7 +257,12 @@ fn add_sysctls(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut J
     if interface.plugin != "tuning" {
         return Ok(());
     }
-    for key in interface.setting("sysctl").and_then(Value::as_object).into_iter().flat_map(|all| all.keys()) {
+    for key in interface
+        .setting("sysctl")
+        .and_then(Value::as_object)
+        .into_iter()
+        .flat_map(|all| all.keys())
+    {
         let parts: Vec<&str> = key.split(['.', '/']).collect();
         if let ["net", _, "conf" | "neigh", link, ..] = parts[..] {
             if !candidate.is_conflist && !matches!(link, "IFNAME" | "all" | "default" | "lo") {

@@ -39,13 +39,21 @@ const INNER: &str = "--trial-pod";
 /// An error is the machine's, and says nothing about the config.
 pub fn run(candidate: &Candidate<'_>) -> Result<Verdict> {
     let job = match fairness::job(candidate) {
-        Ok(job) => Job { limit: checkpoint::period("trial", LIMIT), ..job },
+        Ok(job) => Job {
+            limit: checkpoint::period("trial", LIMIT),
+            ..job
+        },
         Err(NoJob::Unfair(reason)) => return Ok(Verdict::not_tried(reason)),
         Err(NoJob::Error(error)) => return Err(error),
     };
-    let input = serde_json::to_vec(&job).map_err(|cause| Error::of_process("describe the trial", &cause.into()))?;
+    let input = serde_json::to_vec(&job)
+        .map_err(|cause| Error::of_process("describe the trial", &cause.into()))?;
 
-    match process::run(Command::new(THIS_BINARY).arg(OUTER).env_clear(), &input, job.limit + MARGIN) {
+    match process::run(
+        Command::new(THIS_BINARY).arg(OUTER).env_clear(),
+        &input,
+        job.limit + MARGIN,
+    ) {
         Ok(Ending::Exited { status, stdout, .. }) => {
             let ended_early = || Verdict::not_tried(format!("the sandbox ended early ({status})"));
             Ok(serde_json::from_slice(&stdout).unwrap_or_else(|_| ended_early()))
@@ -53,7 +61,9 @@ pub fn run(candidate: &Candidate<'_>) -> Result<Verdict> {
         Ok(_) => Ok(Verdict::not_tried("the sandbox could not be made in time")),
         Err(cause) => match Error::of_machine("start the trial", &cause) {
             Some(error) => Err(error),
-            None => Ok(Verdict::not_tried(format!("cannot start {THIS_BINARY}: {cause}"))),
+            None => Ok(Verdict::not_tried(format!(
+                "cannot start {THIS_BINARY}: {cause}"
+            ))),
         },
     }
 }
@@ -66,12 +76,19 @@ pub fn serve_if_asked() -> Option<ExitCode> {
         INNER => Some(play_runtime().unwrap_or_else(Verdict::not_tried)),
         _ => return None,
     };
-    let is_told = verdict.is_none_or(|verdict| writeln!(std::io::stdout(), "{}", serde_json::json!(verdict)).is_ok());
-    Some(if is_told { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let is_told = verdict.is_none_or(|verdict| {
+        writeln!(std::io::stdout(), "{}", serde_json::json!(verdict)).is_ok()
+    });
+    Some(if is_told {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn die_with_parent() -> sandbox::Made<()> {
-    set_pdeathsig(Signal::SIGKILL).map_err(|cause| format!("cannot tie the sandbox to this run: {cause}"))
+    set_pdeathsig(Signal::SIGKILL)
+        .map_err(|cause| format!("cannot tie the sandbox to this run: {cause}"))
 }
 
 fn start_in_namespaces() -> sandbox::Made<()> {
@@ -90,10 +107,13 @@ fn play_runtime() -> sandbox::Made<Verdict> {
         return Err("this is not a sandbox".into());
     }
     die_with_parent()?;
-    let mut job: Job = serde_json::from_reader(std::io::stdin().lock()).map_err(|cause| cause.to_string())?;
+    let mut job: Job =
+        serde_json::from_reader(std::io::stdin().lock()).map_err(|cause| cause.to_string())?;
     let config = NetworkConfig::load(job.config.as_bytes(), true)?;
 
     let sandbox = Sandbox::furnish(&job)?;
     let entries = adapt::chain(&config, &mut job, &sandbox)?;
-    Ok(Pod::new(&job, &sandbox).live(&config, &entries).unwrap_or_else(|verdict| verdict))
+    Ok(Pod::new(&job, &sandbox)
+        .live(&config, &entries)
+        .unwrap_or_else(|verdict| verdict))
 }

@@ -23,7 +23,9 @@ use crate::model::names::parent;
 use crate::sys::netlink::Netlink;
 
 /// Where dynamic plugins and iptables have their files.
-const SYSTEM_DIRS: &[&str] = &["bin", "etc", "gnu", "lib", "lib32", "lib64", "libx32", "nix", "sbin", "snap", "usr"];
+const SYSTEM_DIRS: &[&str] = &[
+    "bin", "etc", "gnu", "lib", "lib32", "lib64", "libx32", "nix", "sbin", "snap", "usr",
+];
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/urandom"];
 /// Even a scratch image has `/dev`.
 const SCRATCH: &str = "/dev/trial";
@@ -40,14 +42,26 @@ pub fn enter_namespaces() -> Made<()> {
     let (user, group) = (geteuid(), getegid());
     let all = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWPID;
     if user.is_root() {
-        return doing("make namespaces, which takes the capabilities SYS_ADMIN and NET_ADMIN", unshare(all));
+        return doing(
+            "make namespaces, which takes the capabilities SYS_ADMIN and NET_ADMIN",
+            unshare(all),
+        );
     }
 
-    doing("make a user namespace", unshare(all | CloneFlags::CLONE_NEWUSER))?;
-    let identity =
-        [("setgroups", "deny".into()), ("uid_map", format!("0 {user} 1")), ("gid_map", format!("0 {group} 1"))];
+    doing(
+        "make a user namespace",
+        unshare(all | CloneFlags::CLONE_NEWUSER),
+    )?;
+    let identity = [
+        ("setgroups", "deny".into()),
+        ("uid_map", format!("0 {user} 1")),
+        ("gid_map", format!("0 {group} 1")),
+    ];
     for (file, text) in identity {
-        doing("become root in a user namespace", fs::write(Path::new("/proc/self").join(file), text))?;
+        doing(
+            "become root in a user namespace",
+            fs::write(Path::new("/proc/self").join(file), text),
+        )?;
     }
     Ok(())
 }
@@ -62,7 +76,10 @@ pub struct Sandbox {
 impl Sandbox {
     /// Furnishes the namespaces that this process is the first in.
     pub fn furnish(job: &Job) -> Made<Self> {
-        doing("make the mounts private", plain_mount(None, Path::new("/"), MsFlags::MS_REC | MsFlags::MS_PRIVATE))?;
+        doing(
+            "make the mounts private",
+            plain_mount(None, Path::new("/"), MsFlags::MS_REC | MsFlags::MS_PRIVATE),
+        )?;
         // A container's own /proc/sys is read-only.
         doing(
             "mount /proc",
@@ -77,10 +94,16 @@ impl Sandbox {
 
         let mut brought = Vec::new();
         for (name, plugin) in &job.plugins {
-            brought.push((Self::bin_dir().join(name), doing("open a plugin", File::open(&plugin.file.0))?));
+            brought.push((
+                Self::bin_dir().join(name),
+                doing("open a plugin", File::open(&plugin.file.0))?,
+            ));
         }
         for device in DEVICES {
-            let handle = File::options().read(true).custom_flags(libc::O_PATH).open(device);
+            let handle = File::options()
+                .read(true)
+                .custom_flags(libc::O_PATH)
+                .open(device);
             brought.push((device.into(), doing("open a device", handle)?));
         }
 
@@ -89,11 +112,24 @@ impl Sandbox {
             doing("bring a file into the sandbox", bring(file, &path))?;
         }
 
-        let node_side = doing("open the network namespace", File::open("/proc/self/ns/net"))?;
-        let pod_side = doing("make the pod's network namespace", make_pod_side(&node_side))?;
-        doing("set up the sandbox's network, which takes the capability NET_ADMIN", furnish_network(job))?;
+        let node_side = doing(
+            "open the network namespace",
+            File::open("/proc/self/ns/net"),
+        )?;
+        let pod_side = doing(
+            "make the pod's network namespace",
+            make_pod_side(&node_side),
+        )?;
+        doing(
+            "set up the sandbox's network, which takes the capability NET_ADMIN",
+            furnish_network(job),
+        )?;
 
-        let sandbox = Self { covered, node_side, pod_side };
+        let sandbox = Self {
+            covered,
+            node_side,
+            pod_side,
+        };
         for (path, text) in &job.files {
             let path = sandbox.writable(path);
             doing(
@@ -114,11 +150,17 @@ impl Sandbox {
 
     /// Where a path of the node can be written here. Nothing can be in `/proc`, here or there.
     pub fn writable(&self, path: &Path) -> PathBuf {
-        let is_plain = !path.components().any(|part| part == std::path::Component::ParentDir);
-        if (is_plain && self.covered.iter().any(|dir| path.starts_with(dir))) || path.starts_with("/proc") {
+        let is_plain = !path
+            .components()
+            .any(|part| part == std::path::Component::ParentDir);
+        if (is_plain && self.covered.iter().any(|dir| path.starts_with(dir)))
+            || path.starts_with("/proc")
+        {
             return path.into();
         }
-        Path::new(SCRATCH).join("files").join(path.to_string_lossy().replace('/', "_"))
+        Path::new(SCRATCH)
+            .join("files")
+            .join(path.to_string_lossy().replace('/', "_"))
     }
 
     /// Does `work` in the pod's network namespace. A socket stays in the one that it was made in.
@@ -141,7 +183,10 @@ fn hide_files() -> io::Result<BTreeSet<PathBuf>> {
     for entry in fs::read_dir("/")? {
         let entry = entry?;
         let name = entry.file_name();
-        if entry.file_type()?.is_dir() && name != "proc" && !SYSTEM_DIRS.iter().any(|dir| name == *dir) {
+        if entry.file_type()?.is_dir()
+            && name != "proc"
+            && !SYSTEM_DIRS.iter().any(|dir| name == *dir)
+        {
             covered.insert(entry.path());
         }
     }
@@ -156,7 +201,13 @@ fn hide_files() -> io::Result<BTreeSet<PathBuf>> {
         }
     }
     for dir in &covered {
-        mount(Some("tmpfs"), dir, Some("tmpfs"), MsFlags::MS_NOSUID, Some("size=256m,mode=0755"))?;
+        mount(
+            Some("tmpfs"),
+            dir,
+            Some("tmpfs"),
+            MsFlags::MS_NOSUID,
+            Some("size=256m,mode=0755"),
+        )?;
     }
 
     if covered.contains(Path::new("/var")) && covered.contains(Path::new("/run")) {
@@ -167,8 +218,13 @@ fn hide_files() -> io::Result<BTreeSet<PathBuf>> {
 
 fn mount_points() -> io::Result<BTreeSet<PathBuf>> {
     let table = fs::read("/proc/self/mountinfo")?;
-    let unescape =
-        |point: &str| point.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\");
+    let unescape = |point: &str| {
+        point
+            .replace("\\040", " ")
+            .replace("\\011", "\t")
+            .replace("\\012", "\n")
+            .replace("\\134", "\\")
+    };
     Ok(String::from_utf8_lossy(&table)
         .lines()
         .filter_map(|line| Some(unescape(line.split(' ').nth(4)?).into()))
@@ -182,7 +238,11 @@ fn make_read_only(point: &Path) -> nix::Result<()> {
     flags.set(MsFlags::MS_NOSUID, now.contains(FsFlags::ST_NOSUID));
     flags.set(MsFlags::MS_NODEV, now.contains(FsFlags::ST_NODEV));
     flags.set(MsFlags::MS_NOEXEC, now.contains(FsFlags::ST_NOEXEC));
-    if now.contains(FsFlags::ST_RDONLY) { Ok(()) } else { plain_mount(None, point, flags) }
+    if now.contains(FsFlags::ST_RDONLY) {
+        Ok(())
+    } else {
+        plain_mount(None, point, flags)
+    }
 }
 
 /// Makes an open file of the node appear at `path`, read-only. It is copied if it could not run where it is.
@@ -207,7 +267,11 @@ fn make_pod_side(node_side: &File) -> io::Result<File> {
     let path = Sandbox::pod_namespace();
     File::create(&path)?;
     unshare(CloneFlags::CLONE_NEWNET)?;
-    plain_mount(Some(Path::new("/proc/self/ns/net")), &path, MsFlags::MS_BIND)?;
+    plain_mount(
+        Some(Path::new("/proc/self/ns/net")),
+        &path,
+        MsFlags::MS_BIND,
+    )?;
     skip_duplicate_detection()?;
     setns(node_side, CloneFlags::CLONE_NEWNET)?;
     File::open(path)
@@ -221,7 +285,11 @@ fn skip_duplicate_detection() -> io::Result<()> {
 
 fn set_ipv6(name: &str, value: &str) -> io::Result<()> {
     // The kernel may have no IPv6.
-    crate::error::if_present(fs::write(Path::new("/proc/sys/net/ipv6/conf").join(name), value)).map(drop)
+    crate::error::if_present(fs::write(
+        Path::new("/proc/sys/net/ipv6/conf").join(name),
+        value,
+    ))
+    .map(drop)
 }
 
 /// This also proves that the sandbox allows what every plugin does: adding links, and setting sysctls.

@@ -40,7 +40,13 @@ pub struct Applier {
 }
 
 impl Applier {
-    pub fn new(inputs: Inputs, layout: Layout, node: &Arc<Node>, guard: &Guard, shared: Arc<Shared>) -> Self {
+    pub fn new(
+        inputs: Inputs,
+        layout: Layout,
+        node: &Arc<Node>,
+        guard: &Guard,
+        shared: Arc<Shared>,
+    ) -> Self {
         Self {
             progress: Progress::new(guard.current().map(|current| current.number)),
             settings: None,
@@ -61,11 +67,21 @@ impl Applier {
     pub fn advance(&mut self, guard: &mut Guard, is_hang_up: bool) -> Result<()> {
         // A record that cannot be read is the guard's to report.
         let record = self.flow.node.state.expected_record();
-        self.follow_inputs(guard, is_hang_up, record.iter().flatten().map(|record| record.current.number).next());
+        self.follow_inputs(
+            guard,
+            is_hang_up,
+            record
+                .iter()
+                .flatten()
+                .map(|record| record.current.number)
+                .next(),
+        );
         match record {
             Ok(None) => self.progress.record_lost(),
             Ok(Some(record)) if self.progress.record_seen(&record.current) => {
-                tracing::info!("another run changed the node, so the settings wait for their next change or SIGHUP");
+                tracing::info!(
+                    "another run changed the node, so the settings wait for their next change or SIGHUP"
+                );
                 self.drop_work();
             }
             _ => {}
@@ -78,20 +94,36 @@ impl Applier {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        if self.progress.is_due() && self.job.is_none() { self.retry.due } else { None }
+        if self.progress.is_due() && self.job.is_none() {
+            self.retry.due
+        } else {
+            None
+        }
     }
 
     fn follow_inputs(&mut self, guard: &Guard, is_hang_up: bool, basis: Option<u64>) {
-        if !is_hang_up && self.inputs.paths.iter().any(|(root, path)| guard.is_being_written(&root.follow(path))) {
+        if !is_hang_up
+            && self
+                .inputs
+                .paths
+                .iter()
+                .any(|(root, path)| guard.is_being_written(&root.follow(path)))
+        {
             return;
         }
         // The machine may have failed a read of an input, which then looks no different.
-        let is_retry = self.next_deadline().is_some_and(|due| due <= Instant::now());
+        let is_retry = self
+            .next_deadline()
+            .is_some_and(|due| due <= Instant::now());
         if !self.inputs.refresh(is_hang_up || is_retry) && !is_hang_up {
             return;
         }
 
-        let cause = if is_hang_up { "SIGHUP" } else { "an input file changed" };
+        let cause = if is_hang_up {
+            "SIGHUP"
+        } else {
+            "an input file changed"
+        };
         tracing::info!(cause, "applying the settings again");
         self.cause = format!("watch: {cause}");
         self.progress.settings_changed(basis);
@@ -124,29 +156,52 @@ impl Applier {
 
     fn resolve(&mut self, guard: &Guard) -> Result<()> {
         let settings = self.inputs.settings().clone()?;
-        if settings.layout.root != self.layout.root || settings.layout.state_dir != self.layout.state_dir {
+        if settings.layout.root != self.layout.root
+            || settings.layout.state_dir != self.layout.state_dir
+        {
             let message = "root and state-dir cannot change while the watcher runs";
             return Err(Error::new(Kind::Settings, message).remedy("restart it"));
         }
 
         self.settings = Some(settings.clone());
         let mut outcome = Outcome::default();
-        let settled = self.flow.settle(&Options::impatient(&self.cause), &mut outcome);
+        let settled = self
+            .flow
+            .settle(&Options::impatient(&self.cause), &mut outcome);
         log_interim(&outcome);
 
         // The record as last seen stands in for a lost one.
         let (flow, record) = (self.flow.clone(), settled?.or(guard.record.clone()));
-        let work = move |hooks: &_| flow.resolve(Supply { settings: &settings, hooks }, record.as_ref());
+        let work = move |hooks: &_| {
+            flow.resolve(
+                Supply {
+                    settings: &settings,
+                    hooks,
+                },
+                record.as_ref(),
+            )
+        };
         self.job = Some(Job::start(&self.shared, work));
         Ok(())
     }
 
     fn attempt(&mut self, desired: Desired, guard: &mut Guard) -> Result<()> {
-        let trial = self.settings.as_ref().map(|settings| settings.trial).unwrap_or_default();
-        let options = Options { trial, ..Options::impatient(&self.cause) };
+        let trial = self
+            .settings
+            .as_ref()
+            .map(|settings| settings.trial)
+            .unwrap_or_default();
+        let options = Options {
+            trial,
+            ..Options::impatient(&self.cause)
+        };
         let mut outcome = Outcome::default();
         let attempted = self.flow.attempt(&desired.goal, &options, &mut outcome);
-        let failure = if outcome.is_repair { None } else { outcome.failure() };
+        let failure = if outcome.is_repair {
+            None
+        } else {
+            outcome.failure()
+        };
         if matches!(attempted, Ok(None)) && failure.is_none() {
             self.accept(&desired, outcome, guard);
             return Ok(());
@@ -171,7 +226,11 @@ impl Applier {
     fn prepare(&mut self, desired: Desired, wants: Wants, options: Options) {
         let (flow, settings) = (self.flow.clone(), self.settings.clone());
         let work = move |hooks: &_| {
-            flow.prepare(&wants, &options, settings.as_ref().map(|settings| Supply { settings, hooks }))?;
+            flow.prepare(
+                &wants,
+                &options,
+                settings.as_ref().map(|settings| Supply { settings, hooks }),
+            )?;
             Ok(desired)
         };
         self.job = Some(Job::start(&self.shared, work));
@@ -186,7 +245,10 @@ impl Applier {
         // The job's thread may hold the flow for a moment longer.
         self.flow.workspace.discard();
         self.drop_work();
-        tracing::info!(generation = guard.current().map(|current| current.number), "the settings are applied");
+        tracing::info!(
+            generation = guard.current().map(|current| current.number),
+            "the settings are applied"
+        );
         memory::shed();
     }
 
@@ -200,7 +262,8 @@ impl Applier {
 
         // A trial may fail for a link that is not up yet, and a restart would download everything again.
         let is_installed = guard.current().is_some_and(|current| !current.is_empty());
-        let has_fallback = self.inputs.keeps_last_good() && (is_installed || error.kind == Kind::TrialFailed);
+        let has_fallback =
+            self.inputs.keeps_last_good() && (is_installed || error.kind == Kind::TrialFailed);
         self.progress.failed(error.clone(), has_fallback)?;
 
         let retrying = self.progress.is_due();
@@ -221,7 +284,10 @@ impl Applier {
 /// An attempt that did not reach its goal may still have repaired or recovered something.
 fn log_interim(outcome: &Outcome) {
     for warning in &outcome.warnings {
-        if matches!(warning.kind, WarningKind::Recovered | WarningKind::RecordDamaged) {
+        if matches!(
+            warning.kind,
+            WarningKind::Recovered | WarningKind::RecordDamaged
+        ) {
             warning.log();
         }
     }

@@ -29,7 +29,14 @@ pub struct Checkup {
 
 impl Checkup {
     pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Self {
-        Self { node, shared, findings: Vec::new(), basis: None, due: Instant::now(), steady: Steady::default() }
+        Self {
+            node,
+            shared,
+            findings: Vec::new(),
+            basis: None,
+            due: Instant::now(),
+            steady: Steady::default(),
+        }
     }
 
     pub fn next_deadline(&self) -> Instant {
@@ -37,44 +44,82 @@ impl Checkup {
     }
 
     /// `rejection` says why the settings are not in force.
-    pub fn run(&mut self, layout: &Layout, guard: &Guard, rejection: Option<&Error>, resync: Duration) {
+    pub fn run(
+        &mut self,
+        layout: &Layout,
+        guard: &Guard,
+        rejection: Option<&Error>,
+        resync: Duration,
+    ) {
         let now = Instant::now();
-        let basis = guard.current().map(|current| (current.number, current.publishes()));
+        let basis = guard
+            .current()
+            .map(|current| (current.number, current.publishes()));
         if now >= self.due || basis != self.basis {
             let installed = guard.record.as_ref().and_then(Record::installed);
             // After an uninstall there is nothing of ours to judge.
-            let report = installed.map(|installed| doctor::glance(&self.node, layout, Some(installed)));
+            let report =
+                installed.map(|installed| doctor::glance(&self.node, layout, Some(installed)));
             self.take_in(report.map(|report| report.findings).unwrap_or_default());
             self.basis = basis;
             self.due = now + resync;
         }
 
         let patience = PATIENCE.min(resync);
-        if let Some(condition) = self.steady.see(self.problem(guard, rejection), patience, now) {
+        if let Some(condition) = self
+            .steady
+            .see(self.problem(guard, rejection), patience, now)
+        {
             self.shared.condition.send_replace(Some(condition));
         }
-        self.due = self.steady.next_deadline(patience).map_or(self.due, |deadline| deadline.min(self.due));
+        self.due = self
+            .steady
+            .next_deadline(patience)
+            .map_or(self.due, |deadline| deadline.min(self.due));
     }
 
     fn take_in(&mut self, findings: Vec<Finding>) {
-        for finding in findings.iter().filter(|finding| self.findings.iter().all(|known| known.code != finding.code)) {
+        for finding in findings
+            .iter()
+            .filter(|finding| self.findings.iter().all(|known| known.code != finding.code))
+        {
             tracing::warn!(code = %finding.code, "{}; see `cni-installer doctor`", text::printable(&finding.evidence));
         }
-        self.shared.metrics.set_findings(&findings.iter().map(|finding| finding.code).collect::<Vec<Code>>());
+        self.shared.metrics.set_findings(
+            &findings
+                .iter()
+                .map(|finding| finding.code)
+                .collect::<Vec<Code>>(),
+        );
         self.findings = findings;
     }
 
     fn problem(&self, guard: &Guard, rejection: Option<&Error>) -> Option<Problem> {
         if let Some(error) = rejection {
             let identity = format!("{} {}", error.kind, error.message);
-            return Some(Problem { reason: "ChangeRefused".into(), message: error.line(), identity });
+            return Some(Problem {
+                reason: "ChangeRefused".into(),
+                message: error.line(),
+                identity,
+            });
         }
         if let Some(message) = guard.trouble() {
-            return Some(Problem { reason: "DriftNotRepaired".into(), identity: message.clone(), message });
+            return Some(Problem {
+                reason: "DriftNotRepaired".into(),
+                identity: message.clone(),
+                message,
+            });
         }
         let worst = self.findings.first()?;
         let identity = text::list(self.findings.iter().map(|finding| finding.code));
-        let message = format!("{}; `cni-installer doctor` has the remedy for: {identity}", worst.evidence);
-        Some(Problem { reason: reason_from(&worst.code.to_string()), message, identity })
+        let message = format!(
+            "{}; `cni-installer doctor` has the remedy for: {identity}",
+            worst.evidence
+        );
+        Some(Problem {
+            reason: reason_from(&worst.code.to_string()),
+            message,
+            identity,
+        })
     }
 }

@@ -26,14 +26,27 @@ pub struct Steady {
 
 impl Steady {
     /// Returns the condition if it is to change, now that `problem` has been the state for `patience`.
-    pub fn see(&mut self, problem: Option<Problem>, patience: Duration, now: Instant) -> Option<Condition> {
+    pub fn see(
+        &mut self,
+        problem: Option<Problem>,
+        patience: Duration,
+        now: Instant,
+    ) -> Option<Condition> {
         let is_problem = problem.is_some();
-        let Problem { reason, message, identity } = problem.unwrap_or(Problem {
+        let Problem {
+            reason,
+            message,
+            identity,
+        } = problem.unwrap_or(Problem {
             reason: NO_PROBLEM.into(),
             message: "cni-installer's checks of this node found nothing wrong".into(),
             identity: String::new(),
         });
-        if self.told.as_ref().is_some_and(|(told, _)| *told == identity) {
+        if self
+            .told
+            .as_ref()
+            .is_some_and(|(told, _)| *told == identity)
+        {
             self.rising = None;
             return None;
         }
@@ -44,9 +57,17 @@ impl Steady {
             return None;
         }
 
-        let unchanged = self.told.take().filter(|(_, told)| told.is_problem == is_problem);
+        let unchanged = self
+            .told
+            .take()
+            .filter(|(_, told)| told.is_problem == is_problem);
         let since = unchanged.map_or(SystemTime::now(), |(_, told)| told.since);
-        let condition = Condition { is_problem, reason, message: text::excerpt(&message), since };
+        let condition = Condition {
+            is_problem,
+            reason,
+            message: text::excerpt(&message),
+            since,
+        };
         self.told = Some((identity, condition.clone()));
         self.rising = None;
         Some(condition)
@@ -61,7 +82,12 @@ impl Steady {
 /// `bridge-clash` gives `BridgeClash`, as Kubernetes writes a reason.
 pub fn reason_from(name: &str) -> String {
     name.split('-')
-        .flat_map(|word| word.chars().take(1).map(|c| c.to_ascii_uppercase()).chain(word.chars().skip(1)))
+        .flat_map(|word| {
+            word.chars()
+                .take(1)
+                .map(|c| c.to_ascii_uppercase())
+                .chain(word.chars().skip(1))
+        })
         .collect()
 }
 
@@ -71,14 +97,34 @@ mod tests {
 
     #[test]
     fn only_a_state_that_lasts_is_told_and_only_once() {
-        let problem =
-            |message: &str| Some(Problem { reason: "Low".into(), message: message.into(), identity: "low".into() });
+        let problem = |message: &str| {
+            Some(Problem {
+                reason: "Low".into(),
+                message: message.into(),
+                identity: "low".into(),
+            })
+        };
         let (mut steady, start) = (Steady::default(), Instant::now());
         let mut told = Vec::new();
-        let states =
-            [None, None, problem("a"), None, problem("b"), problem("c"), problem("d"), None, problem("e"), None, None];
+        let states = [
+            None,
+            None,
+            problem("a"),
+            None,
+            problem("b"),
+            problem("c"),
+            problem("d"),
+            None,
+            problem("e"),
+            None,
+            None,
+        ];
         for (second, state) in states.into_iter().enumerate() {
-            let condition = steady.see(state, Duration::from_secs(1), start + Duration::from_secs(second as u64));
+            let condition = steady.see(
+                state,
+                Duration::from_secs(1),
+                start + Duration::from_secs(second as u64),
+            );
             told.extend(condition.map(|condition| (second, condition.is_problem)));
         }
         assert_eq!(told, [(1, false), (5, true), (10, false)]);

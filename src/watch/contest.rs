@@ -48,7 +48,9 @@ impl Contests {
         now: Instant,
     ) -> Option<Contest> {
         let history = self.0.entry(path.into()).or_default();
-        history.repairs.retain(|(time, _)| now.duration_since(*time) < WINDOW);
+        history
+            .repairs
+            .retain(|(time, _)| now.duration_since(*time) < WINDOW);
         history.repairs.push((now, found));
         let pause = match &history.fight {
             Some(fight) => (fight.pause * 2).min(LONGEST_PAUSE),
@@ -63,28 +65,49 @@ impl Contests {
             rival: rival(),
             until,
         };
-        history.fight.replace(Fight { note: note.clone(), pause, repaired: now }).is_none().then_some(note)
+        history
+            .fight
+            .replace(Fight {
+                note: note.clone(),
+                pause,
+                repaired: now,
+            })
+            .is_none()
+            .then_some(note)
     }
 
     /// Ends the contests whose files are at peace, and returns those.
     pub fn settle(&mut self, is_drifted: impl Fn(&Path) -> bool, now: Instant) -> Vec<PathBuf> {
         self.0.retain(|_, history| {
             history.fight.is_some()
-                || history.repairs.last().is_some_and(|(last, _)| now.duration_since(*last) < WINDOW)
+                || history
+                    .repairs
+                    .last()
+                    .is_some_and(|(last, _)| now.duration_since(*last) < WINDOW)
         });
         let is_over = |path: &PathBuf, history: &mut History| {
-            history.fight.as_ref().is_some_and(|fight| now >= fight.repaired + PEACE && !is_drifted(path))
+            history
+                .fight
+                .as_ref()
+                .is_some_and(|fight| now >= fight.repaired + PEACE && !is_drifted(path))
         };
-        self.0.extract_if(.., is_over).map(|(path, _)| path).collect()
+        self.0
+            .extract_if(.., is_over)
+            .map(|(path, _)| path)
+            .collect()
     }
 
     /// The files whose next repair is not yet due.
     pub fn held(&self, now: Instant) -> impl Iterator<Item = PathBuf> {
-        self.fights().filter(move |(_, fight)| now < fight.repaired + fight.pause).map(|(path, _)| path.clone())
+        self.fights()
+            .filter(move |(_, fight)| now < fight.repaired + fight.pause)
+            .map(|(path, _)| path.clone())
     }
 
     pub fn includes(&self, path: &Path) -> bool {
-        self.0.get(path).is_some_and(|history| history.fight.is_some())
+        self.0
+            .get(path)
+            .is_some_and(|history| history.fight.is_some())
     }
 
     pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
@@ -99,13 +122,21 @@ impl Contests {
     }
 
     fn fights(&self) -> impl Iterator<Item = (&PathBuf, &Fight)> {
-        self.0.iter().filter_map(|(path, history)| Some((path, history.fight.as_ref()?)))
+        self.0
+            .iter()
+            .filter_map(|(path, history)| Some((path, history.fight.as_ref()?)))
     }
 }
 
 fn observed(repairs: &[(Instant, Option<Digest>)], now: Instant) -> String {
-    let Some((first, found)) = repairs.first() else { return String::new() };
-    let pace = format!("{} time(s) in {} s", repairs.len(), now.duration_since(*first).as_secs() + 1);
+    let Some((first, found)) = repairs.first() else {
+        return String::new();
+    };
+    let pace = format!(
+        "{} time(s) in {} s",
+        repairs.len(),
+        now.duration_since(*first).as_secs() + 1
+    );
     match found {
         Some(digest) if repairs.iter().all(|(_, other)| other == found) => {
             format!("{pace}, each time with sha256 {}", digest.short())
@@ -128,9 +159,13 @@ fn difference(state: FileState) -> &'static str {
 /// Names the other writer only by a fresh trace of it at this very path. Events do not tell who caused them.
 pub fn rival(root: &Root, path: &Path) -> String {
     let backup = path.with_added_extension("cilium_bak");
-    let is_fresh = |file: Metadata| unix_time().abs_diff(file.ctime().unsigned_abs()) <= WINDOW.as_secs();
+    let is_fresh =
+        |file: Metadata| unix_time().abs_diff(file.ctime().unsigned_abs()) <= WINDOW.as_secs();
     if root.entry(&backup).symlink_metadata().is_ok_and(is_fresh) {
-        return format!("Cilium, going by the new {} (set its cni.exclusive=false)", base_name(&backup));
+        return format!(
+            "Cilium, going by the new {} (set its cni.exclusive=false)",
+            base_name(&backup)
+        );
     }
     "an unknown program".into()
 }
@@ -141,16 +176,24 @@ mod tests {
 
     #[test]
     fn pauses_double_to_a_cap_and_spaced_accidents_get_none() {
-        let (mut contests, path, mut now) = (Contests::default(), Path::new("/bridge"), Instant::now());
+        let (mut contests, path, mut now) =
+            (Contests::default(), Path::new("/bridge"), Instant::now());
         for _ in 0..20 {
             now += WINDOW / 5;
-            assert!(contests.repaired(path, FileState::Missing, None, String::new, now).is_none());
+            assert!(
+                contests
+                    .repaired(path, FileState::Missing, None, String::new, now)
+                    .is_none()
+            );
         }
         let mut pauses = Vec::new();
         for _ in 0..7 {
             contests.repaired(path, FileState::Missing, None, String::new, now);
             let next = contests.next_deadline(now).unwrap();
-            assert_eq!((contests.held(now).count(), contests.held(next).count()), (1, 0));
+            assert_eq!(
+                (contests.held(now).count(), contests.held(next).count()),
+                (1, 0)
+            );
             pauses.push((next - now).as_secs());
             now = next;
         }

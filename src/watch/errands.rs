@@ -25,7 +25,13 @@ pub struct Errands {
 impl Errands {
     pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Self {
         let flow = Arc::new(Flow::new(node, false));
-        Self { flow, shared, refill: None, examination: None, refill_retry: Retry::up_to(Duration::from_secs(120)) }
+        Self {
+            flow,
+            shared,
+            refill: None,
+            examination: None,
+            refill_retry: Retry::up_to(Duration::from_secs(120)),
+        }
     }
 
     pub fn is_examining(&self) -> bool {
@@ -53,7 +59,9 @@ impl Errands {
             self.start_refill(&wants, settings);
             if !wants.questions.is_empty() && self.examination.is_none() {
                 let flow = self.flow.clone();
-                self.examination = Some(Job::start(&self.shared, move |_| flow.examine(&wants, &Options::default())));
+                self.examination = Some(Job::start(&self.shared, move |_| {
+                    flow.examine(&wants, &Options::default())
+                }));
             }
         }
         if self.refill.is_none() && self.examination.is_none() {
@@ -63,12 +71,22 @@ impl Errands {
     }
 
     fn start_refill(&mut self, wants: &Wants, settings: Option<&Settings>) {
-        let Some(settings) = settings.cloned() else { return };
+        let Some(settings) = settings.cloned() else {
+            return;
+        };
         if wants.blobs.is_empty() || self.refill.is_some() || self.refill_retry.is_waiting() {
             return;
         }
         let (flow, wants) = (self.flow.clone(), wants.clone());
-        let work = move |hooks: &_| flow.refill(&wants, Some(Supply { settings: &settings, hooks }));
+        let work = move |hooks: &_| {
+            flow.refill(
+                &wants,
+                Some(Supply {
+                    settings: &settings,
+                    hooks,
+                }),
+            )
+        };
         self.refill = Some(Job::start(&self.shared, work));
     }
 }

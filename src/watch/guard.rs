@@ -143,7 +143,9 @@ impl Guard {
             }
             Err(error) if error.kind == Kind::Locked => return Err(error),
             Err(error) => {
-                let waits = self.current().is_some_and(|current| current.waits_for.is_some());
+                let waits = self
+                    .current()
+                    .is_some_and(|current| current.waits_for.is_some());
                 self.absorb_fault(error, waits);
                 None
             }
@@ -160,9 +162,15 @@ impl Guard {
 
     fn held(&self) -> BTreeSet<PathBuf> {
         let mut held: BTreeSet<PathBuf> = self.contests.held(Instant::now()).collect();
-        let Some(current) = self.current() else { return held };
+        let Some(current) = self.current() else {
+            return held;
+        };
         for dir in [&current.bin_dir, &current.conf_dir] {
-            held.extend(self.writers.names_in(&self.node.root.follow(dir)).map(|name| dir.join(name)));
+            held.extend(
+                self.writers
+                    .names_in(&self.node.root.follow(dir))
+                    .map(|name| dir.join(name)),
+            );
         }
         if self.retry.is_waiting() {
             held.extend(self.failing.keys().cloned());
@@ -178,10 +186,18 @@ impl Guard {
         for step in &outcome.steps {
             step.log();
         }
-        if let Some(verdict) = outcome.verdict.as_ref().filter(|verdict| verdict.kind == VerdictKind::Passed) {
+        if let Some(verdict) = outcome
+            .verdict
+            .as_ref()
+            .filter(|verdict| verdict.kind == VerdictKind::Passed)
+        {
             tracing::info!("the trial {verdict}");
         }
-        for warning in outcome.warnings.iter().filter(|warning| !self.warned.contains(warning)) {
+        for warning in outcome
+            .warnings
+            .iter()
+            .filter(|warning| !self.warned.contains(warning))
+        {
             warning.log();
         }
         self.shared.metrics.shadowed.set(outcome.is_shadowed.into());
@@ -198,9 +214,13 @@ impl Guard {
         self.recheck_at.take_if(|time| *time <= Instant::now());
 
         // A look that waits for answers repeats no warning about what they will decide.
-        if self.current().is_some_and(|current| current.waits_for.is_some()) {
-            self.warned
-                .retain(|warning| warning.kind == WarningKind::ConfigWaiting && !outcome.warnings.contains(warning));
+        if self
+            .current()
+            .is_some_and(|current| current.waits_for.is_some())
+        {
+            self.warned.retain(|warning| {
+                warning.kind == WarningKind::ConfigWaiting && !outcome.warnings.contains(warning)
+            });
             self.warned.truncate(4);
         } else {
             self.warned.clear();
@@ -231,8 +251,13 @@ impl Guard {
 
     fn absorb_failures(&mut self, failures: &BTreeMap<PathBuf, Error>) {
         // A first publication that was refused is no drift, and waits for its retry all the same.
-        let waits = self.retry.is_waiting() && self.current().is_some_and(|current| current.waits_for.is_some());
-        self.failing.retain(|path, _| self.drift.contains_key(path) || (waits && is_config_name(&base_name(path))));
+        let waits = self.retry.is_waiting()
+            && self
+                .current()
+                .is_some_and(|current| current.waits_for.is_some());
+        self.failing.retain(|path, _| {
+            self.drift.contains_key(path) || (waits && is_config_name(&base_name(path)))
+        });
 
         for (path, error) in failures {
             self.shared.metrics.repair_failures.inc();
@@ -251,7 +276,10 @@ impl Guard {
 
     /// Takes in a turn that another run's lock cut short.
     pub fn absorb_locked(&mut self) {
-        let locked_out = self.locked_out.get_or_insert(LockedOut { since: Instant::now(), is_logged: false });
+        let locked_out = self.locked_out.get_or_insert(LockedOut {
+            since: Instant::now(),
+            is_logged: false,
+        });
         if locked_out.since.elapsed() >= LOCK_PATIENCE {
             self.absorb_fault(self.node.state.lock_timeout(LOCK_PATIENCE), false);
         } else if locked_out.since.elapsed() >= NOTICEABLE && !locked_out.is_logged {
@@ -268,7 +296,12 @@ impl Guard {
             tracing::error!(kind = %error.kind, "cannot check the node: {}", error.line());
         }
         if is_about_configs && let Some(record) = &self.record {
-            self.failing.extend(record.current.configs().map(|(path, _)| (path.clone(), error.clone())));
+            self.failing.extend(
+                record
+                    .current
+                    .configs()
+                    .map(|(path, _)| (path.clone(), error.clone())),
+            );
         }
         self.retry.failed();
         self.fault = Some(error);
@@ -278,7 +311,10 @@ impl Guard {
     fn note_repair(&mut self, step: &Step, state: FileState) {
         let (path, found) = (&step.path, step.before.as_ref().and_then(Entry::digest));
         let rival = || contest::rival(&self.node.root, path);
-        if let Some(contest) = self.contests.repaired(path, state, found, rival, Instant::now()) {
+        if let Some(contest) = self
+            .contests
+            .repaired(path, state, found, rival, Instant::now())
+        {
             tracing::warn!(
                 path = &*path.to_string_lossy(),
                 difference = contest.difference,
@@ -290,7 +326,10 @@ impl Guard {
     }
 
     fn settle_contests(&mut self) {
-        for path in self.contests.settle(|path| self.drift.contains_key(path), Instant::now()) {
+        for path in self
+            .contests
+            .settle(|path| self.drift.contains_key(path), Instant::now())
+        {
             tracing::info!(path = &*path.to_string_lossy(), "no longer contested");
         }
         // If the state disk refuses, the next look tries again.
@@ -310,32 +349,63 @@ impl Guard {
 
     /// Why the recorded plugins are not known to be intact. A repair under way and a contest are no reason.
     pub fn damage(&self) -> Option<String> {
-        let is_plugin = |path: &Path| self.current().is_some_and(|current| path.parent() == Some(&current.bin_dir));
-        if let Some((path, error)) =
-            self.failing.iter().find(|(path, _)| is_plugin(path) && !self.contests.includes(path))
+        let is_plugin = |path: &Path| {
+            self.current()
+                .is_some_and(|current| path.parent() == Some(&current.bin_dir))
+        };
+        if let Some((path, error)) = self
+            .failing
+            .iter()
+            .find(|(path, _)| is_plugin(path) && !self.contests.includes(path))
         {
-            return Some(format!("{} cannot be repaired: {}", path.display(), error.message));
+            return Some(format!(
+                "{} cannot be repaired: {}",
+                path.display(),
+                error.message
+            ));
         }
-        if self.failing.is_empty() { self.fault.as_ref().map(|fault| fault.message.clone()) } else { None }
+        if self.failing.is_empty() {
+            self.fault.as_ref().map(|fault| fault.message.clone())
+        } else {
+            None
+        }
     }
 
     /// Why some file is not as recorded, and will not be soon.
     pub fn trouble(&self) -> Option<String> {
         if let Some(contest) = self.noted_contests.first() {
-            return Some(format!("{} keeps being {}", contest.path, contest.difference));
+            return Some(format!(
+                "{} keeps being {}",
+                contest.path, contest.difference
+            ));
         }
-        let failing = self.failing.iter().next().map(|(path, error)| format!("{}: {}", path.display(), error.message));
+        let failing = self
+            .failing
+            .iter()
+            .next()
+            .map(|(path, error)| format!("{}: {}", path.display(), error.message));
         failing.or(self.fault.as_ref().map(|fault| fault.message.clone()))
     }
 
     pub fn next_deadline(&self) -> Instant {
         let now = Instant::now();
-        let mut deadlines = vec![self.writers.next_deadline(), self.contests.next_deadline(now), self.recheck_at];
+        let mut deadlines = vec![
+            self.writers.next_deadline(),
+            self.contests.next_deadline(now),
+            self.recheck_at,
+        ];
         if self.fault.is_some() || !self.failing.is_empty() {
             // A retry that is overdue is held by something else, and must not make the loop spin.
-            deadlines.push(self.retry.due.map(|due| due.max(now + Duration::from_millis(250))));
+            deadlines.push(
+                self.retry
+                    .due
+                    .map(|due| due.max(now + Duration::from_millis(250))),
+            );
         }
-        deadlines.into_iter().flatten().fold(self.rehash_at, Instant::min)
+        deadlines
+            .into_iter()
+            .flatten()
+            .fold(self.rehash_at, Instant::min)
     }
 }
 

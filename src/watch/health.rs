@@ -17,7 +17,10 @@ struct Inner {
 
 impl Health {
     pub fn new() -> Self {
-        Self(Mutex::new(Inner { busy_since: None, unready: Some("starting".into()) }))
+        Self(Mutex::new(Inner {
+            busy_since: None,
+            unready: Some("starting".into()),
+        }))
     }
 
     /// A waiting loop is healthy however long it waits, so it need not wake to say so.

@@ -56,11 +56,16 @@ impl Inbox {
     /// program is still in the middle of.
     pub fn take(&self, deadline: Instant) -> Events {
         let wait = deadline.saturating_duration_since(Instant::now());
-        drop(self.arrived.wait_timeout_while(self.lock(), wait, |events| events.last.is_none()));
+        drop(
+            self.arrived
+                .wait_timeout_while(self.lock(), wait, |events| events.last.is_none()),
+        );
         let start = Instant::now();
         loop {
             let mut events = self.lock();
-            let rest = events.last.map_or(Duration::ZERO, |last| QUIET.saturating_sub(last.elapsed()));
+            let rest = events
+                .last
+                .map_or(Duration::ZERO, |last| QUIET.saturating_sub(last.elapsed()));
             if rest.is_zero() || events.touched.is_empty() || start.elapsed() >= LONGEST_BURST {
                 return std::mem::take(&mut events);
             }

@@ -39,20 +39,40 @@ impl Inputs {
         let mut paths = vec![(Root::host(), process.file())];
         let mut stamps = stamps_of(&paths);
         let layers = process.with_file();
-        let settings = Settings::read(&layers).and_then(|settings| Watching::check(&layers).map(|()| settings));
+        let settings = Settings::read(&layers)
+            .and_then(|settings| Watching::check(&layers).map(|()| settings));
 
         let (mut configs, mut files) = (Vec::new(), Vec::new());
         if let Ok(settings) = &settings {
             let others = other_files(settings);
-            let inputs = conflist(settings).into_iter().chain(settings.networks.iter().flatten()).chain(&others);
+            let inputs = conflist(settings)
+                .into_iter()
+                .chain(settings.networks.iter().flatten())
+                .chain(&others);
             paths.extend(inputs.map(|path| (Root::host(), path.clone())));
-            paths.extend(settings.vars_file.clone().map(|file| (settings.layout.root.clone(), file)));
+            paths.extend(
+                settings
+                    .vars_file
+                    .clone()
+                    .map(|file| (settings.layout.root.clone(), file)),
+            );
             stamps.extend(stamps_of(&paths[1..]));
             configs = read_configs(settings);
             files = others.iter().map(|path| file::digest(path).ok()).collect();
         }
         let watching = Watching::read(&layers);
-        Self { process, stamps, meaning: Meaning { settings, configs, files }, paths, layers, watching }
+        Self {
+            process,
+            stamps,
+            meaning: Meaning {
+                settings,
+                configs,
+                files,
+            },
+            paths,
+            layers,
+            watching,
+        }
     }
 
     /// Reads everything again if a file was touched, and returns whether the meaning changed.
@@ -83,27 +103,61 @@ impl Inputs {
 }
 
 fn conflist(settings: &Settings) -> Option<&PathBuf> {
-    if settings.config.disabled == Some(true) { None } else { settings.config.source.as_ref() }
+    if settings.config.disabled == Some(true) {
+        None
+    } else {
+        settings.config.source.as_ref()
+    }
 }
 
 fn read_configs(settings: &Settings) -> Vec<Result<Option<Arc<NetworkConfig>>>> {
-    let mut filler = match Filler::new(&settings.layout.root, settings.variables.as_ref(), settings.vars_file.as_ref())
-    {
+    let mut filler = match Filler::new(
+        &settings.layout.root,
+        settings.variables.as_ref(),
+        settings.vars_file.as_ref(),
+    ) {
         Ok(filler) => filler,
         Err(error) => return vec![Err(error)],
     };
     // A pipe would be used up, and the loop must never wait for one.
     let is_file = |path: &&PathBuf| path.is_file();
-    let conflist = conflist(settings).filter(is_file).map(|path| filler.conflist(path));
-    let networks = settings.networks.iter().flatten().filter(is_file).map(|path| filler.network(path));
-    let meaning = |read| if let Read::Filled(config) = read { Some(config.network) } else { None };
-    conflist.into_iter().chain(networks).map(|read| read.map(meaning)).collect()
+    let conflist = conflist(settings)
+        .filter(is_file)
+        .map(|path| filler.conflist(path));
+    let networks = settings
+        .networks
+        .iter()
+        .flatten()
+        .filter(is_file)
+        .map(|path| filler.network(path));
+    let meaning = |read| {
+        if let Read::Filled(config) = read {
+            Some(config.network)
+        } else {
+            None
+        }
+    };
+    conflist
+        .into_iter()
+        .chain(networks)
+        .map(|read| read.map(meaning))
+        .collect()
 }
 
 /// Local plugins, and the checksum file that says what an unpinned local archive is.
 fn other_files(settings: &Settings) -> Vec<PathBuf> {
-    let mut files: Vec<PathBuf> = settings.selection.local.iter().flat_map(|local| local.values().cloned()).collect();
-    if let Some(Location::Local(checksum)) = settings.plugins.archive.as_ref().map(Location::checksum_file) {
+    let mut files: Vec<PathBuf> = settings
+        .selection
+        .local
+        .iter()
+        .flat_map(|local| local.values().cloned())
+        .collect();
+    if let Some(Location::Local(checksum)) = settings
+        .plugins
+        .archive
+        .as_ref()
+        .map(Location::checksum_file)
+    {
         files.push(checksum);
     }
     files
@@ -111,5 +165,8 @@ fn other_files(settings: &Settings) -> Vec<PathBuf> {
 
 fn stamps_of(paths: &[(Root, PathBuf)]) -> Vec<Option<Stamp>> {
     let stamp = |real: &Path| real.metadata().ok().map(|metadata| Stamp::of(&metadata));
-    paths.iter().map(|(root, path)| stamp(&root.follow(path))).collect()
+    paths
+        .iter()
+        .map(|(root, path)| stamp(&root.follow(path)))
+        .collect()
 }

@@ -18,7 +18,10 @@ pub struct Job<T> {
 
 impl<T: Send + 'static> Job<T> {
     /// The loop is woken when `work` ends.
-    pub fn start(shared: &Arc<Shared>, work: impl FnOnce(&Hooks) -> Result<T> + Send + 'static) -> Self {
+    pub fn start(
+        shared: &Arc<Shared>,
+        work: impl FnOnce(&Hooks) -> Result<T> + Send + 'static,
+    ) -> Self {
         let (sender, finished) = channel();
         let (_cancel, cancel) = watch::channel(());
         let observer = shared.clone();
@@ -27,7 +30,11 @@ impl<T: Send + 'static> Job<T> {
             // Boot does not wait for a mirror that is down.
             observer.systemd.started();
         };
-        let hooks = Hooks { show_bar: false, on_failure: Some(Box::new(on_failure)), cancel: Some(cancel) };
+        let hooks = Hooks {
+            show_bar: false,
+            on_failure: Some(Box::new(on_failure)),
+            cancel: Some(cancel),
+        };
 
         let shared = shared.clone();
         let report = move |result| {
@@ -36,7 +43,9 @@ impl<T: Send + 'static> Job<T> {
             shared.inbox.wake();
         };
         let report_from_thread = report.clone();
-        if let Err(cause) = std::thread::Builder::new().spawn(move || report_from_thread(work(&hooks))) {
+        if let Err(cause) =
+            std::thread::Builder::new().spawn(move || report_from_thread(work(&hooks)))
+        {
             report(Err(parallel::no_thread(cause)));
         }
         Self { finished, _cancel }

@@ -44,11 +44,20 @@ pub struct Condition {
 impl Applied {
     pub fn of(generation: &Generation) -> Self {
         // An archive that has no version is known by its digest.
-        let unversioned =
-            || generation.sources.get("plugins").map(|source| format!("sha256:{}", source.sha256.short()));
+        let unversioned = || {
+            generation
+                .sources
+                .get("plugins")
+                .map(|source| format!("sha256:{}", source.sha256.short()))
+        };
         Self {
-            plugins_version: generation.plugins_version().map(str::to_owned).or_else(unversioned),
-            config_sha256: generation.conflist_digest().map(|digest| digest.to_string()),
+            plugins_version: generation
+                .plugins_version()
+                .map(str::to_owned)
+                .or_else(unversioned),
+            config_sha256: generation
+                .conflist_digest()
+                .map(|digest| digest.to_string()),
         }
     }
 }
@@ -94,7 +103,12 @@ pub async fn follow<P: Patch>(node: String, mut wanted: watch::Receiver<Option<P
         if let Some(reason) = &failure
             && failure != last_failure
         {
-            tracing::warn!(node, "cannot {} the Node, and will keep trying: {}", P::VERB, text::printable(reason));
+            tracing::warn!(
+                node,
+                "cannot {} the Node, and will keep trying: {}",
+                P::VERB,
+                text::printable(reason)
+            );
         }
 
         if failure.is_some() {
@@ -110,15 +124,27 @@ pub async fn follow<P: Patch>(node: String, mut wanted: watch::Receiver<Option<P
 }
 
 async fn patch(node: &str, media_type: &str, body: Value) -> Result<(), String> {
-    let variable = |name: &str| std::env::var(name).map_err(|_| format!("{name} is not set, so this is not a pod"));
-    let (host, port) = (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
-    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    let variable = |name: &str| {
+        std::env::var(name).map_err(|_| format!("{name} is not set, so this is not a pod"))
+    };
+    let (host, port) = (
+        variable("KUBERNETES_SERVICE_HOST")?,
+        variable("KUBERNETES_SERVICE_PORT")?,
+    );
+    let host = if host.contains(':') {
+        format!("[{host}]")
+    } else {
+        host
+    };
 
     // The kubelet rotates the token, so it is read for each call.
     let token_file = Path::new(SERVICE_ACCOUNT).join("token");
-    let token = file::read(&token_file).map_err(|error| format!("cannot read {}: {error}", token_file.display()))?;
+    let token = file::read(&token_file)
+        .map_err(|error| format!("cannot read {}: {error}", token_file.display()))?;
     let roots = client::read_roots(&token_file.with_file_name("ca.crt"));
-    let client = roots.and_then(|roots| client::build(roots, STALL, false)).map_err(|error| error.message)?;
+    let client = roots
+        .and_then(|roots| client::build(roots, STALL, false))
+        .map_err(|error| error.message)?;
 
     let request = client
         .patch(format!("https://{host}:{port}/api/v1/nodes/{node}/status"))
@@ -132,6 +158,8 @@ async fn patch(node: &str, media_type: &str, body: Value) -> Result<(), String> 
     if status.is_success() {
         Ok(())
     } else {
-        Err(format!("the API server answered {status} to a patch of nodes/status"))
+        Err(format!(
+            "the API server answered {status} to a patch of nodes/status"
+        ))
     }
 }

@@ -30,10 +30,16 @@ impl Listings {
         }
         let Some(inotify) = &self.inotify else { return };
 
-        let events = AddWatchFlags::IN_OPEN | AddWatchFlags::IN_CLOSE_NOWRITE | AddWatchFlags::IN_ONLYDIR;
+        let events =
+            AddWatchFlags::IN_OPEN | AddWatchFlags::IN_CLOSE_NOWRITE | AddWatchFlags::IN_ONLYDIR;
         let mut earlier = std::mem::take(&mut self.open);
-        for watch in dirs.into_iter().filter_map(|dir| inotify.add_watch(dir, events).ok()) {
-            self.open.entry(watch).or_insert(earlier.remove(&watch).unwrap_or(0));
+        for watch in dirs
+            .into_iter()
+            .filter_map(|dir| inotify.add_watch(dir, events).ok())
+        {
+            self.open
+                .entry(watch)
+                .or_insert(earlier.remove(&watch).unwrap_or(0));
         }
         for watch in earlier.into_keys() {
             // The kernel has removed the watch of a deleted directory already.

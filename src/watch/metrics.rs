@@ -45,25 +45,65 @@ impl Metrics {
         let mut registry = Registry::with_prefix("cni_installer");
         let r = &mut registry;
         let metrics = Self {
-            info: add(r, "info", "The installer's version, and the plugins version and config digest that are applied"),
+            info: add(
+                r,
+                "info",
+                "The installer's version, and the plugins version and config digest that are applied",
+            ),
             drift: add(r, "drift", "Files found to differ from the record, by kind"),
             repairs: add(r, "repairs", "Files repaired, by the kind of their drift"),
-            findings: add(r, "findings", "What the cheap checks of doctor found at the last resync, by code"),
-            trial: add(r, "trial", "1 for the verdict on the latest settings, else on the config in force"),
-            repair_failures: add(r, "repair_failures", "Attempts to repair a file that failed"),
-            download_failures: add(r, "download_failures", "Attempts to get an archive from a source that failed"),
-            dropped_log_lines: add(r, "dropped_log_lines", "Log lines that were dropped because nobody read them"),
+            findings: add(
+                r,
+                "findings",
+                "What the cheap checks of doctor found at the last resync, by code",
+            ),
+            trial: add(
+                r,
+                "trial",
+                "1 for the verdict on the latest settings, else on the config in force",
+            ),
+            repair_failures: add(
+                r,
+                "repair_failures",
+                "Attempts to repair a file that failed",
+            ),
+            download_failures: add(
+                r,
+                "download_failures",
+                "Attempts to get an archive from a source that failed",
+            ),
+            dropped_log_lines: add(
+                r,
+                "dropped_log_lines",
+                "Log lines that were dropped because nobody read them",
+            ),
             ready: add(r, "ready", "Whether /readyz answers 200"),
-            in_sync: add(r, "in_sync", "Whether the disk matched the record after the last look"),
-            contested: add(r, "contested_files", "Files that another writer keeps reverting"),
+            in_sync: add(
+                r,
+                "in_sync",
+                "Whether the disk matched the record after the last look",
+            ),
+            contested: add(
+                r,
+                "contested_files",
+                "Files that another writer keeps reverting",
+            ),
             shadowed: add(r, "shadowed", "Whether another config wins over ours"),
-            settings_rejected: add(r, "settings_rejected", "Whether the latest settings are bad or could not be met"),
+            settings_rejected: add(
+                r,
+                "settings_rejected",
+                "Whether the latest settings are bad or could not be met",
+            ),
             last_success: add(
                 r,
                 "last_success_timestamp_seconds",
                 "When a look last ended with the disk matching the record",
             ),
-            polling: add(r, "polling", "Whether inotify is unavailable, so that drift shows only at each resync"),
+            polling: add(
+                r,
+                "polling",
+                "Whether inotify is unavailable, so that drift shows only at each resync",
+            ),
             registry: Mutex::new(registry),
         };
         // A series that is born at 1 shows no increase.
@@ -96,13 +136,17 @@ impl Metrics {
     pub fn set_findings(&self, found: &[Code]) {
         for code in Code::iter() {
             let count = found.iter().filter(|other| **other == code).count();
-            self.findings.get_or_create(&vec![("code", code.to_string())]).set(count as i64);
+            self.findings
+                .get_or_create(&vec![("code", code.to_string())])
+                .set(count as i64);
         }
     }
 
     pub fn set_verdict(&self, verdict: Option<VerdictKind>) {
         for kind in VerdictKind::iter() {
-            self.trial.get_or_create(&vec![("verdict", kind.to_string())]).set((verdict == Some(kind)).into());
+            self.trial
+                .get_or_create(&vec![("verdict", kind.to_string())])
+                .set((verdict == Some(kind)).into());
         }
     }
 
@@ -110,15 +154,22 @@ impl Metrics {
         let _registry = self.registry.lock();
         let labels = vec![
             ("version", env!("CARGO_PKG_VERSION").into()),
-            ("plugins_version", applied.plugins_version.clone().unwrap_or_default()),
-            ("config_sha256", applied.config_sha256.clone().unwrap_or_default()),
+            (
+                "plugins_version",
+                applied.plugins_version.clone().unwrap_or_default(),
+            ),
+            (
+                "config_sha256",
+                applied.config_sha256.clone().unwrap_or_default(),
+            ),
         ];
         self.info.clear();
         self.info.get_or_create(&labels).set(1);
     }
 
     pub fn render(&self) -> String {
-        self.dropped_log_lines.inc_by(crate::sys::log::dropped_lines() - self.dropped_log_lines.get());
+        self.dropped_log_lines
+            .inc_by(crate::sys::log::dropped_lines() - self.dropped_log_lines.get());
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::prometheus_text::encode(

@@ -69,7 +69,14 @@ pub fn run(process: Layers) -> Result<()> {
 
     let applier = Applier::new(inputs, layout.clone(), &node, &guard, shared.clone());
     let checkup = Checkup::new(node, shared.clone());
-    let mut watcher = Watcher { checkup, watches: Watches::new(shared.clone()), layout, shared, applier, guard };
+    let mut watcher = Watcher {
+        checkup,
+        watches: Watches::new(shared.clone()),
+        layout,
+        shared,
+        applier,
+        guard,
+    };
     let ended = watcher.run();
     // A job's thread may still hold its flow, and ends with the process.
     watcher.applier.flow.workspace.discard();
@@ -110,12 +117,19 @@ impl Watcher {
         self.check_mounts()?;
         self.guard.look(self.applier.settings.as_ref())?;
         if self.guard.is_in_sync() {
-            self.shared.metrics.last_success.set(clock::unix_time() as i64);
+            self.shared
+                .metrics
+                .last_success
+                .set(clock::unix_time() as i64);
         }
         self.check_mounts()?;
         if self.is_settled() {
-            let (rejection, resync) = (self.applier.progress.rejection(), self.applier.inputs.watching.resync);
-            self.checkup.run(&self.layout, &self.guard, rejection, resync);
+            let (rejection, resync) = (
+                self.applier.progress.rejection(),
+                self.applier.inputs.watching.resync,
+            );
+            self.checkup
+                .run(&self.layout, &self.guard, rejection, resync);
         }
 
         // A change may have named other directories, or made them.
@@ -150,12 +164,18 @@ impl Watcher {
         }
         for (root, path) in &self.applier.inputs.paths {
             // With `--config /dev/null`, every program on the node would wake us.
-            if !root.follow(path).metadata().is_ok_and(|file| file.file_type().is_char_device()) {
+            if !root
+                .follow(path)
+                .metadata()
+                .is_ok_and(|file| file.file_type().is_char_device())
+            {
                 interest.add_file(root, path);
             }
         }
 
-        let Some(current) = self.guard.current() else { return interest };
+        let Some(current) = self.guard.current() else {
+            return interest;
+        };
         interest.add_directory(root, &current.bin_dir);
         if current.has_configs() {
             interest.add_directory(root, &current.conf_dir);
@@ -169,14 +189,22 @@ impl Watcher {
     /// A bind mount whose source was deleted can never be written again. Only a restart brings a new one.
     fn check_mounts(&self) -> Result<()> {
         let is_deleted = |dir: &Path| dir.metadata().is_ok_and(|found| found.nlink() == 0);
-        let ours = self.guard.current().into_iter().flat_map(|current| [&current.bin_dir, &current.conf_dir]);
+        let ours = self
+            .guard
+            .current()
+            .into_iter()
+            .flat_map(|current| [&current.bin_dir, &current.conf_dir]);
         for dir in ours.chain([&self.layout.state_dir]) {
             let real = self.layout.root.follow(dir);
             let dir = durable::nearest_existing(&real);
             // Asked twice, since an ordinary directory may be deleted between the look-up and the answer.
             if is_deleted(dir) && is_deleted(dir) {
-                let message = format!("{} is a mount of a directory that has been deleted", dir.display());
-                return Err(Error::new(Kind::StaleMount, message).remedy("exiting, so that a restart mounts it afresh"));
+                let message = format!(
+                    "{} is a mount of a directory that has been deleted",
+                    dir.display()
+                );
+                return Err(Error::new(Kind::StaleMount, message)
+                    .remedy("exiting, so that a restart mounts it afresh"));
             }
         }
         Ok(())
@@ -185,10 +213,14 @@ impl Watcher {
     fn next_deadline(&self) -> Instant {
         let resync = Instant::now() + self.applier.inputs.watching.resync;
         let checkup = self.is_settled().then(|| self.checkup.next_deadline());
-        [self.applier.next_deadline(), Some(self.guard.next_deadline()), checkup]
-            .into_iter()
-            .flatten()
-            .fold(resync, Instant::min)
+        [
+            self.applier.next_deadline(),
+            Some(self.guard.next_deadline()),
+            checkup,
+        ]
+        .into_iter()
+        .flatten()
+        .fold(resync, Instant::min)
     }
 
     /// The fleet hears nothing of a generation that the first settings are about to replace.
@@ -197,20 +229,33 @@ impl Watcher {
     }
 
     fn report(&self) {
-        let Shared { health, metrics, systemd, applied, .. } = &*self.shared;
+        let Shared {
+            health,
+            metrics,
+            systemd,
+            applied,
+            ..
+        } = &*self.shared;
         let progress = &self.applier.progress;
-        let rejection = progress.rejection().map(|error| format!("the settings are not applied: {}", error.line()));
+        let rejection = progress
+            .rejection()
+            .map(|error| format!("the settings are not applied: {}", error.line()));
         let unready = if progress.has_applied() {
             self.guard.damage()
         } else {
-            rejection.clone().or(Some("the settings are being applied".into()))
+            rejection
+                .clone()
+                .or(Some("the settings are being applied".into()))
         };
         metrics.ready.set(unready.is_none().into());
         metrics.in_sync.set(self.guard.is_in_sync().into());
         metrics.contested.set(self.guard.contested() as i64);
         metrics.settings_rejected.set(rejection.is_some().into());
         let refusal = progress.rejection().and_then(Verdict::of_refusal);
-        let verdict = refusal.as_ref().or(self.guard.current().and_then(|current| current.trial.as_ref()));
+        let verdict = refusal.as_ref().or(self
+            .guard
+            .current()
+            .and_then(|current| current.trial.as_ref()));
         metrics.set_verdict(verdict.map(|verdict| verdict.kind));
 
         let now = self.guard.current().map(Applied::of);
@@ -219,7 +264,12 @@ impl Watcher {
             applied.send_replace(now);
         }
 
-        let guarding = || format!("guarding generation {}", self.guard.current().map_or(0, |current| current.number));
+        let guarding = || {
+            format!(
+                "guarding generation {}",
+                self.guard.current().map_or(0, |current| current.number)
+            )
+        };
         systemd.status(&unready.clone().or(rejection).unwrap_or_else(guarding));
         health.set_unready(unready);
         if self.is_settled() {

@@ -35,7 +35,13 @@ enum Past {
 
 impl Progress {
     pub fn new(basis: Option<u64>) -> Self {
-        Self { stage: Stage::Due { basis, rejection: None }, past: Past::JustStarted }
+        Self {
+            stage: Stage::Due {
+                basis,
+                rejection: None,
+            },
+            past: Past::JustStarted,
+        }
     }
 
     pub fn is_due(&self) -> bool {
@@ -56,37 +62,56 @@ impl Progress {
     }
 
     pub fn settings_changed(&mut self, basis: Option<u64>) {
-        self.stage = Stage::Due { basis, rejection: self.rejection().cloned() };
+        self.stage = Stage::Due {
+            basis,
+            rejection: self.rejection().cloned(),
+        };
         self.past = self.past.max(Past::Reloaded);
     }
 
     pub fn record_lost(&mut self) {
         if self.is_due() || (self.has_applied() && self.rejection().is_none()) {
-            self.stage = Stage::Due { basis: None, rejection: self.rejection().cloned() };
+            self.stage = Stage::Due {
+                basis: None,
+                rejection: self.rejection().cloned(),
+            };
         }
     }
 
     /// Returns whether another run has overtaken the settings. A watcher that has never applied its
     /// own yields only to an uninstall, or it could never be ready.
     pub fn record_seen(&mut self, current: &Generation) -> bool {
-        let Stage::Due { basis: Some(basis), rejection } = &self.stage else { return false };
+        let Stage::Due {
+            basis: Some(basis),
+            rejection,
+        } = &self.stage
+        else {
+            return false;
+        };
         let is_overtaken = *basis != current.number && (self.has_applied() || current.is_empty());
         if is_overtaken {
-            self.stage = Stage::Overtaken { rejection: rejection.clone() };
+            self.stage = Stage::Overtaken {
+                rejection: rejection.clone(),
+            };
         }
         is_overtaken
     }
 
     pub fn applied(&mut self) {
-        *self = Self { stage: Stage::InForce, past: Past::Applied };
+        *self = Self {
+            stage: Stage::InForce,
+            past: Past::Applied,
+        };
     }
 
     /// Keeps trying what may pass. What will not is fatal only at the start, with nothing to fall back on.
     pub fn failed(&mut self, error: Error, has_fallback: bool) -> Result<()> {
         use Kind::*;
 
-        let may_pass =
-            matches!(error.kind, Download | DigestMismatch | Unverified | DiskFull | Io | StateDamaged | NetworkInUse);
+        let may_pass = matches!(
+            error.kind,
+            Download | DigestMismatch | Unverified | DiskFull | Io | StateDamaged | NetworkInUse
+        );
         if !may_pass && !has_fallback && self.past == Past::JustStarted {
             return Err(error);
         }
@@ -94,10 +119,20 @@ impl Progress {
         // These depend on the node too, which may change with no change of ours.
         let depends_on_node = matches!(
             error.kind,
-            MissingPlugin | InvalidPlugin | TrialFailed | NotTried | Obstructed | PermissionDenied | ReadOnly | Noexec
+            MissingPlugin
+                | InvalidPlugin
+                | TrialFailed
+                | NotTried
+                | Obstructed
+                | PermissionDenied
+                | ReadOnly
+                | Noexec
         );
         self.stage = match self.stage {
-            Stage::Due { basis, .. } if may_pass || depends_on_node => Stage::Due { basis, rejection: Some(error) },
+            Stage::Due { basis, .. } if may_pass || depends_on_node => Stage::Due {
+                basis,
+                rejection: Some(error),
+            },
             _ => Stage::Rejected(error),
         };
         Ok(())
@@ -115,15 +150,29 @@ mod tests {
     }
 
     fn installed(number: u64) -> Generation {
-        let mut generation = Generation { number, ..Generation::default() };
-        generation.add("bridge", File::of_plugin(Digest::of(b"bridge"), "plugins", None));
+        let mut generation = Generation {
+            number,
+            ..Generation::default()
+        };
+        generation.add(
+            "bridge",
+            File::of_plugin(Digest::of(b"bridge"), "plugins", None),
+        );
         generation
     }
 
     #[test]
     fn bad_settings_are_fatal_only_at_the_start_and_with_no_fallback() {
-        assert!(Progress::new(None).failed(error(Kind::InvalidConfig), false).is_err());
-        assert!(Progress::new(None).failed(error(Kind::InvalidConfig), true).is_ok());
+        assert!(
+            Progress::new(None)
+                .failed(error(Kind::InvalidConfig), false)
+                .is_err()
+        );
+        assert!(
+            Progress::new(None)
+                .failed(error(Kind::InvalidConfig), true)
+                .is_ok()
+        );
 
         let mut progress = Progress::new(None);
         progress.settings_changed(None);
@@ -156,7 +205,10 @@ mod tests {
 
     #[test]
     fn an_uninstall_overtakes_even_the_first_settings() {
-        assert!(Progress::new(Some(1)).record_seen(&Generation { number: 2, ..Generation::default() }));
+        assert!(Progress::new(Some(1)).record_seen(&Generation {
+            number: 2,
+            ..Generation::default()
+        }));
     }
 
     #[test]

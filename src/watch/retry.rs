@@ -12,11 +12,17 @@ pub struct Retry {
 
 impl Retry {
     pub fn up_to(longest: Duration) -> Self {
-        Self { longest, waits: None, due: None }
+        Self {
+            longest,
+            waits: None,
+            due: None,
+        }
     }
 
     pub fn failed(&mut self) {
-        let waits = self.waits.get_or_insert_with(|| client::backoff(Duration::from_millis(500), self.longest));
+        let waits = self
+            .waits
+            .get_or_insert_with(|| client::backoff(Duration::from_millis(500), self.longest));
         self.due = Some(Instant::now() + waits.next().unwrap_or(self.longest));
     }
 

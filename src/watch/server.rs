@@ -82,7 +82,8 @@ async fn listen(address: SocketAddr) -> TcpListener {
 }
 
 async fn answer(stream: TcpStream, shared: Arc<Shared>) {
-    let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(respond(&request, &shared))));
+    let service =
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(respond(&request, &shared))));
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
@@ -105,10 +106,16 @@ fn respond<B>(request: &Request<B>, shared: &Shared) -> Response<String> {
         Ok(Endpoint::Health) => probe(shared.health.stuck()),
         Ok(Endpoint::Readiness) => probe(shared.health.unready()),
         Ok(Endpoint::Metrics) => (StatusCode::OK, shared.metrics.render()),
-        Err(_) => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".into()),
+        Err(_) => (
+            StatusCode::NOT_FOUND,
+            "try /healthz, /readyz or /metrics\n".into(),
+        ),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    response.headers_mut().insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
+    );
     response
 }

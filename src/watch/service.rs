@@ -29,7 +29,10 @@ pub fn start(watching: &Watching, shared: &Arc<Shared>) -> Result<()> {
     if let Some(node) = &watching.annotate_node {
         tokio::spawn(kubernetes::follow(node.clone(), shared.applied.subscribe()));
         if watching.node_condition {
-            tokio::spawn(kubernetes::follow(node.clone(), shared.condition.subscribe()));
+            tokio::spawn(kubernetes::follow(
+                node.clone(),
+                shared.condition.subscribe(),
+            ));
         }
     }
     tokio::spawn(limit_start(shared.clone()));
@@ -49,7 +52,10 @@ pub fn start(watching: &Watching, shared: &Arc<Shared>) -> Result<()> {
         tokio::time::sleep(GRACE).await;
         std::process::exit(0)
     };
-    std::thread::Builder::new().spawn(move || runtime.block_on(signals)).map(drop).map_err(failed)
+    std::thread::Builder::new()
+        .spawn(move || runtime.block_on(signals))
+        .map(drop)
+        .map_err(failed)
 }
 
 async fn limit_start(shared: Arc<Shared>) {
@@ -59,7 +65,9 @@ async fn limit_start(shared: Arc<Shared>) {
 
 /// Feeds the watchdog for as long as the loop is not stuck.
 async fn feed_watchdog(shared: Arc<Shared>) {
-    let Some(period) = sd_notify::watchdog_enabled() else { return };
+    let Some(period) = sd_notify::watchdog_enabled() else {
+        return;
+    };
     loop {
         if shared.health.stuck().is_none() {
             systemd::feed_watchdog();

@@ -52,7 +52,11 @@ impl Interest {
     }
 
     fn directories(&self) -> BTreeSet<&Path> {
-        self.entries.iter().map(|entry| parent(entry)).chain(self.contents.iter().map(PathBuf::as_path)).collect()
+        self.entries
+            .iter()
+            .map(|entry| parent(entry))
+            .chain(self.contents.iter().map(PathBuf::as_path))
+            .collect()
     }
 }
 
@@ -70,12 +74,24 @@ impl Watches {
     /// Watches what exists of `interest` now, and returns whether any watch is new. An error says
     /// why some changes will show only at the next resync.
     pub fn follow(&mut self, interest: &Interest, start_afresh: bool) -> Result<bool, String> {
-        interest.clone_into(&mut self.interest.write().unwrap_or_else(PoisonError::into_inner));
+        interest.clone_into(
+            &mut self
+                .interest
+                .write()
+                .unwrap_or_else(PoisonError::into_inner),
+        );
         let identify = |dir: &Path| {
             let found = dir.metadata().ok().filter(|found| found.is_dir())?;
-            Some((dir.to_path_buf(), (found.dev(), found.ino(), found.created().ok())))
+            Some((
+                dir.to_path_buf(),
+                (found.dev(), found.ino(), found.created().ok()),
+            ))
         };
-        let wanted: BTreeMap<PathBuf, Identity> = interest.directories().into_iter().filter_map(identify).collect();
+        let wanted: BTreeMap<PathBuf, Identity> = interest
+            .directories()
+            .into_iter()
+            .filter_map(identify)
+            .collect();
         let watcher = match self.watcher.take() {
             Some(watcher) => watcher,
             None => self.start().map_err(|error| error.to_string())?,
@@ -116,15 +132,18 @@ impl Watches {
     fn start(&self) -> notify::Result<RecommendedWatcher> {
         let (shared, interest) = (self.shared.clone(), self.interest.clone());
         let handler = move |event: notify::Result<Event>| match event {
-            Ok(event) if !event.need_rescan() => {
-                deliver(&event, &interest.read().unwrap_or_else(PoisonError::into_inner), &shared.inbox)
-            }
+            Ok(event) if !event.need_rescan() => deliver(
+                &event,
+                &interest.read().unwrap_or_else(PoisonError::into_inner),
+                &shared.inbox,
+            ),
             _ => shared.inbox.post(|events| events.overflow = true),
         };
         // Without opens and reads, so that hashing a file is no event.
         RecommendedWatcher::new(
             handler,
-            notify::Config::default().with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE),
+            notify::Config::default()
+                .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE),
         )
     }
 }
@@ -135,14 +154,20 @@ fn deliver(event: &Event, interest: &Interest, inbox: &Inbox) {
         EventKind::Modify(ModifyKind::Metadata(_)) => None,
         _ => Some(false),
     };
-    let has_gone = matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)));
+    let has_gone = matches!(
+        event.kind,
+        EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))
+    );
     for path in event.paths.iter().filter(|path| interest.covers(path)) {
         inbox.post(|events| {
             events.touched.insert(path.clone());
             events.has_removals |= matches!(event.kind, EventKind::Remove(_));
-            events.writing.extend(is_writing.map(|is_writing| (path.clone(), is_writing)));
-            events.rewatch |=
-                has_gone && interest.entries.contains(path) && interest.directories().contains(path.as_path());
+            events
+                .writing
+                .extend(is_writing.map(|is_writing| (path.clone(), is_writing)));
+            events.rewatch |= has_gone
+                && interest.entries.contains(path)
+                && interest.directories().contains(path.as_path());
         });
     }
 }

@@ -31,7 +31,9 @@ impl Writers {
 
     /// The names of those that are in a real directory.
     pub fn names_in<'a>(&'a self, dir: &'a Path) -> impl Iterator<Item = &'a Path> {
-        self.0.keys().filter_map(move |path| path.strip_prefix(dir).ok())
+        self.0
+            .keys()
+            .filter_map(move |path| path.strip_prefix(dir).ok())
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {

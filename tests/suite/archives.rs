@@ -5,7 +5,11 @@ use tar::{Builder, EntryType};
 use crate::support::*;
 
 fn with_member(name: &str, kind: EntryType, size: u64, link: &str) -> Vec<u8> {
-    gzip(&tarball(OLD, |builder| builder.append(&header(name, kind, size, link), &[][..]).unwrap()))
+    gzip(&tarball(OLD, |builder| {
+        builder
+            .append(&header(name, kind, size, link), &[][..])
+            .unwrap()
+    }))
 }
 
 #[test]
@@ -13,20 +17,40 @@ fn what_the_real_tar_packs_installs_the_same() {
     let node = Node::new();
     let long = "d".repeat(120);
     for name in plugin_names(OLD) {
-        chmod(node.input(&format!("pack/{long}/bin/{name}"), plugin(name, OLD)), 0o644);
+        chmod(
+            node.input(&format!("pack/{long}/bin/{name}"), plugin(name, OLD)),
+            0o644,
+        );
     }
     node.input(&format!("pack/{long}/bin/._bridge"), b"\0\x05\x16\x07");
-    sh(&format!("cd {}/{long}/bin; ln -s bridge soft; ln portmap hard", node.outside("pack")));
+    sh(&format!(
+        "cd {}/{long}/bin; ln -s bridge soft; ln portmap hard",
+        node.outside("pack")
+    ));
     for packing in [
         "tar --format=gnu -cz .",
         "tar --format=pax -c *",
         "tar -c * | split -b 3000 --filter=gzip; head -c 999 /dev/zero",
     ] {
-        sh(&format!("cd {}; ({packing}) > ../packed", node.outside("pack")));
+        sh(&format!(
+            "cd {}; ({packing}) > ../packed",
+            node.outside("pack")
+        ));
         let fresh = Node::new();
-        fresh.run(&format!("install {}", fresh.with_archive(&std::fs::read(node.outside("packed")).unwrap()))).ok();
-        assert!(fresh.has(OLD) && !fresh.bin("soft").is_symlink(), "{packing}");
-        assert_eq!([read(fresh.bin("soft")), read(fresh.bin("hard"))], [plugin("bridge", OLD), plugin("portmap", OLD)]);
+        fresh
+            .run(&format!(
+                "install {}",
+                fresh.with_archive(&std::fs::read(node.outside("packed")).unwrap())
+            ))
+            .ok();
+        assert!(
+            fresh.has(OLD) && !fresh.bin("soft").is_symlink(),
+            "{packing}"
+        );
+        assert_eq!(
+            [read(fresh.bin("soft")), read(fresh.bin("hard"))],
+            [plugin("bridge", OLD), plugin("portmap", OLD)]
+        );
         assert_eq!(names(fresh.bin("")).len(), 7);
     }
 }
@@ -40,21 +64,47 @@ fn bad_archives_are_refused_under_a_memory_cap() {
     let bomb = [whole.clone(), gzip(&vec![0; 8 << 20]).repeat(257)].concat();
     let cases = [
         (with_member("../evil", EntryType::Regular, 0, ""), "escapes"),
-        (with_member("/etc/evil", EntryType::Regular, 0, ""), "escapes"),
-        (with_member("./out", EntryType::Symlink, 0, "../../bin/sh"), "escapes"),
-        (with_member("./out", EntryType::Link, 0, "/bin/sh"), "escapes"),
+        (
+            with_member("/etc/evil", EntryType::Regular, 0, ""),
+            "escapes",
+        ),
+        (
+            with_member("./out", EntryType::Symlink, 0, "../../bin/sh"),
+            "escapes",
+        ),
+        (
+            with_member("./out", EntryType::Link, 0, "/bin/sh"),
+            "escapes",
+        ),
         (with_member("./null", EntryType::Char, 0, ""), "device"),
-        (with_member("bridge", EntryType::Regular, 0, ""), "two members named bridge"),
-        (gzip(&tarball(OLD, |builder| add_file(builder, "arm/bridge", "#!"))), "two members named bridge"),
+        (
+            with_member("bridge", EntryType::Regular, 0, ""),
+            "two members named bridge",
+        ),
+        (
+            gzip(&tarball(OLD, |builder| {
+                add_file(builder, "arm/bridge", "#!")
+            })),
+            "two members named bridge",
+        ),
         (gzip(&empty.into_inner().unwrap()), "no plugin"),
         (whole[..whole.len() - 20].to_vec(), "truncated"),
         (b"<!DOCTYPE html><title>Sign in</title>".to_vec(), "HTML"),
         (b"PK\x03\x04".to_vec(), "damaged zip"),
         (gzip(&[b'x'; 4000]), "not a tar archive"),
-        (with_member("huge", EntryType::Regular, 3 << 30, ""), "2 GiB"),
+        (
+            with_member("huge", EntryType::Regular, 3 << 30, ""),
+            "2 GiB",
+        ),
         (bomb, "2 GiB"),
-        (with_member("././@LongLink", EntryType::GNULongName, 1 << 30, ""), "64 KiB"),
-        (with_member("pax", EntryType::XHeader, 65 << 10, ""), "64 KiB"),
+        (
+            with_member("././@LongLink", EntryType::GNULongName, 1 << 30, ""),
+            "64 KiB",
+        ),
+        (
+            with_member("pax", EntryType::XHeader, 65 << 10, ""),
+            "64 KiB",
+        ),
         (
             gzip(&tarball(OLD, |builder| {
                 for n in 0..1000 {
@@ -68,7 +118,9 @@ fn bad_archives_are_refused_under_a_memory_cap() {
     let before = node.files();
     for (bytes, cause) in cases {
         let args = format!("install --output json {}", node.with_archive(&bytes));
-        Ran::of(&mut node.command_after("ulimit -d 32768", &args)).fails("invalid-archive").says(cause);
+        Ran::of(&mut node.command_after("ulimit -d 32768", &args))
+            .fails("invalid-archive")
+            .says(cause);
         assert_eq!((node.files(), node.debris()), (before.clone(), Vec::new()));
     }
 }
@@ -77,7 +129,10 @@ fn bad_archives_are_refused_under_a_memory_cap() {
 fn a_plugin_larger_than_the_memory_cap_streams_through() {
     let node = Node::new();
     let big = [b"#!".as_slice(), &vec![0; 64 << 20]].concat();
-    let args = format!("install {}", node.with_archive(&tarball(OLD, |builder| add_file(builder, "big", &big))));
+    let args = format!(
+        "install {}",
+        node.with_archive(&tarball(OLD, |builder| add_file(builder, "big", &big)))
+    );
     Ran::of(&mut node.command_after("ulimit -d 32768", &args)).ok();
     assert!(std::fs::read(node.bin("big")).unwrap() == big);
 }
@@ -85,8 +140,10 @@ fn a_plugin_larger_than_the_memory_cap_streams_through() {
 #[test]
 fn a_changed_local_archive_is_noticed_by_its_checksum_file() {
     let node = Node::new();
-    let install =
-        format!("install --no-conflist --require-pin --plugins-archive {}", node.mirror.join("own.tgz").display());
+    let install = format!(
+        "install --no-conflist --require-pin --plugins-archive {}",
+        node.mirror.join("own.tgz").display()
+    );
     for version in [OLD, NEW] {
         node.publish("own.tgz", &archive(version));
         node.run(&install).changed(true);
@@ -100,8 +157,19 @@ fn a_changed_local_archive_is_noticed_by_its_checksum_file() {
 fn only_may_name_a_link_to_a_program_that_it_leaves_out() {
     let node = Node::new();
     let link = |tar: &mut tar::Builder<Vec<u8>>| {
-        tar.append(&header("alias", tar::EntryType::Symlink, 0, "bridge"), &[][..]).unwrap()
+        tar.append(
+            &header("alias", tar::EntryType::Symlink, 0, "bridge"),
+            &[][..],
+        )
+        .unwrap()
     };
-    node.run(&format!("install --no-conflist --only alias {}", node.with_archive(&tarball(OLD, link)))).ok();
-    assert_eq!((names(node.bin("")), read(node.bin("alias"))), (vec!["alias".into()], plugin("bridge", OLD)));
+    node.run(&format!(
+        "install --no-conflist --only alias {}",
+        node.with_archive(&tarball(OLD, link))
+    ))
+    .ok();
+    assert_eq!(
+        (names(node.bin("")), read(node.bin("alias"))),
+        (vec!["alias".into()], plugin("bridge", OLD))
+    );
 }

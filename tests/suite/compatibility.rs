@@ -11,11 +11,17 @@ use crate::support::*;
 #[test]
 fn every_listed_json_field_is_printed() {
     let node = Node::installed(NEW);
-    put(node.conf("99-fallback.conflist"), conflist("fallback", "1.0.0", &["bridge"]));
+    put(
+        node.conf("99-fallback.conflist"),
+        conflist("fallback", "1.0.0", &["bridge"]),
+    );
     put(node.conf("05-old.conf"), single("old", "bridge"));
     let runs = [
         format!("install {}", release(OLD)),
-        format!("install --dry-run --conflist-mode 0644 {}", node.with_config(conflist("other", "1.0.0", &["bridge"]))),
+        format!(
+            "install --dry-run --conflist-mode 0644 {}",
+            node.with_config(conflist("other", "1.0.0", &["bridge"]))
+        ),
         "check --offline --only [".into(),
         "history".into(),
         "originals".into(),
@@ -25,9 +31,15 @@ fn every_listed_json_field_is_printed() {
         "install --only [".into(),
         format!("fetch --to copy {}", release(OLD)),
     ];
-    let printed: Vec<String> = runs.iter().flat_map(|args| fields(&node.run(args).json, "")).collect();
+    let printed: Vec<String> = runs
+        .iter()
+        .flat_map(|args| fields(&node.run(args).json, ""))
+        .collect();
     for field in listed_fields() {
-        assert!(printed.iter().any(|printed| printed == field), "{field} is never printed");
+        assert!(
+            printed.iter().any(|printed| printed == field),
+            "{field} is never printed"
+        );
     }
 }
 
@@ -36,12 +48,20 @@ fn every_listed_json_field_is_printed() {
 fn released_node() -> Node {
     let node = Node::new();
     node.go_offline();
-    let fixture = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/state"));
-    let (uid, gid) = (format!("\"uid\": {}", nix::unistd::geteuid()), format!("\"gid\": {}", nix::unistd::getegid()));
+    let fixture = std::path::Path::new(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/fixtures/format-1/state"
+    ));
+    let (uid, gid) = (
+        format!("\"uid\": {}", nix::unistd::geteuid()),
+        format!("\"gid\": {}", nix::unistd::getegid()),
+    );
     for (path, _) in walk(fixture).into_iter().filter(|(_, meta)| meta.is_file()) {
         put(
             node.state("").join(path.strip_prefix(fixture).unwrap()),
-            read(&path).replace("\"uid\": 0", &uid).replace("\"gid\": 0", &gid),
+            read(&path)
+                .replace("\"uid\": 0", &uid)
+                .replace("\"gid\": 0", &gid),
         );
     }
     node
@@ -51,7 +71,10 @@ fn released_node() -> Node {
 fn a_state_dir_of_format_1_serves_status_repair_rollback_and_restore() {
     let node = released_node();
     let says = |name: &str, text: &str| assert!(read(node.bin(name)).contains(text), "{name}");
-    assert_eq!(node.run("status").exits(3).each("files", "state"), ["missing"; 7]);
+    assert_eq!(
+        node.run("status").exits(3).each("files", "state"),
+        ["missing"; 7]
+    );
     put(node.bin("istio-cni"), plugin("istio-cni", NEW));
     node.run("install").changed(true);
     assert_eq!(node.run("status").ok().json["plugins_version"], "v0.2.0");
@@ -67,7 +90,10 @@ fn a_state_dir_of_format_1_serves_status_repair_rollback_and_restore() {
     assert_eq!(names(node.conf("")), ["10-flannel.conf"]);
     says("bridge", "v0.0.1");
     assert!(node.files()[&format!("{BIN}/bridge")].contains(" 100750 "));
-    assert_eq!(fs::read_link(node.bin("host-local")).unwrap().to_str(), Some("multicall"));
+    assert_eq!(
+        fs::read_link(node.bin("host-local")).unwrap().to_str(),
+        Some("multicall")
+    );
 }
 
 #[test]
@@ -83,20 +109,36 @@ fn write_fixture() {
     put(node.bin("istio-cni"), plugin("istio-cni", NEW));
     put(node.bin("portmap"), "a later foreign version");
     node.edit_chain(|chain| chain.push(json!({"type": "istio-cni"})));
-    let mut upgrade = node.command(&format!("install {} {mirror} --conflist /dev/stdin", release(NEW)));
+    let mut upgrade = node.command(&format!(
+        "install {} {mirror} --conflist /dev/stdin",
+        release(NEW)
+    ));
     Ran::of(
-        upgrade.stdin(fs::File::open(node.input("config", conflist("cbr0", "1.1.0", &["flannel", "tap"]))).unwrap()),
+        upgrade.stdin(
+            fs::File::open(node.input("config", conflist("cbr0", "1.1.0", &["flannel", "tap"])))
+                .unwrap(),
+        ),
     )
     .ok();
-    sh(&format!("cp -r {} {}", node.state("").display(), std::env::var("FIXTURE").unwrap()));
+    sh(&format!(
+        "cp -r {} {}",
+        node.state("").display(),
+        std::env::var("FIXTURE").unwrap()
+    ));
 }
 
 #[test]
 fn unknown_fields_are_kept_and_a_newer_format_is_refused_untouched() {
     let node = Node::installed(OLD);
     let record = || serde_json::from_str::<Value>(&read(node.state("record.json"))).unwrap();
-    let places =
-        ["", "/current", "/current/rules", "/current/config", "/current/plugins/bridge", "/current/archives/plugins"];
+    let places = [
+        "",
+        "/current",
+        "/current/rules",
+        "/current/config",
+        "/current/plugins/bridge",
+        "/current/archives/plugins",
+    ];
     let mut newer = record();
     for place in places {
         newer.pointer_mut(place).unwrap()["later"] = json!({"n": 1.5});
@@ -106,12 +148,25 @@ fn unknown_fields_are_kept_and_a_newer_format_is_refused_untouched() {
     node.install(NEW, "").ok();
     node.run("rollback").ok();
     for place in places {
-        assert_eq!(record().pointer(place).unwrap()["later"], json!({"n": 1.5}), "{place}");
+        assert_eq!(
+            record().pointer(place).unwrap()["later"],
+            json!({"n": 1.5}),
+            "{place}"
+        );
     }
 
-    put(node.state("record.json"), r#"{"format": 2, "current": "anything"}"#);
+    put(
+        node.state("record.json"),
+        r#"{"format": 2, "current": "anything"}"#,
+    );
     let before = node.stamps();
-    for command in ["install --keep-last-good", "watch", "status", "rollback", "uninstall"] {
+    for command in [
+        "install --keep-last-good",
+        "watch",
+        "status",
+        "rollback",
+        "uninstall",
+    ] {
         node.run(command).fails("newer-format");
     }
     assert_eq!(node.stamps(), before);

@@ -6,13 +6,23 @@ use std::fs;
 use crate::support::mounts::Mount;
 use crate::support::*;
 
-const OPERATIONS: [&str; 6] = ["first install", "upgrade", "repair", "rollback", "uninstall", "uninstall --restore"];
+const OPERATIONS: [&str; 6] = [
+    "first install",
+    "upgrade",
+    "repair",
+    "rollback",
+    "uninstall",
+    "uninstall --restore",
+];
 
 /// Brings the node to just before the operation, and returns its command.
 fn prepare(node: &Node, operation: &str) -> String {
     furnish(node);
-    let install_old =
-        format!("install {} {}", release(OLD), node.with_config(conflist("cbr0", "1.0.0", &["flannel", "vlan"])));
+    let install_old = format!(
+        "install {} {}",
+        release(OLD),
+        node.with_config(conflist("cbr0", "1.0.0", &["flannel", "vlan"]))
+    );
     if operation == "first install" {
         return install_old;
     }
@@ -47,32 +57,58 @@ fn rehearse(operation: &str) -> Expected {
     let node = Node::new();
     let args = prepare(&node, operation);
     let before = node.files();
-    Ran::of(node.command(&args).env("CHECKPOINT_LOG", node.outside("log"))).ok();
+    Ran::of(
+        node.command(&args)
+            .env("CHECKPOINT_LOG", node.outside("log")),
+    )
+    .ok();
     let checkpoints: Vec<String> = read(node.outside("log")).lines().map(Into::into).collect();
     assert!(checkpoints.len() > 8, "build with --features checkpoints");
-    Expected { before, after: node.files(), checkpoints }
+    Expected {
+        before,
+        after: node.files(),
+        checkpoints,
+    }
 }
 
 /// What must hold at every instant.
 fn assert_whole(node: &Node, expected: &Expected, at: &str) {
     let files = node.files();
-    for path in files.keys().chain(expected.before.keys()).filter(|path| !path.contains("/.cni-installer-")) {
+    for path in files
+        .keys()
+        .chain(expected.before.keys())
+        .filter(|path| !path.contains("/.cni-installer-"))
+    {
         assert!(
-            [&expected.before, &expected.after].iter().any(|side| side.get(path) == files.get(path)),
+            [&expected.before, &expected.after]
+                .iter()
+                .any(|side| side.get(path) == files.get(path)),
             "{at}: {path} is neither old nor new"
         );
     }
     if let Some(config) = read_if_there(node.conf(OURS)) {
-        let version = if config.contains("1.1.0") { "1.1.0" } else { "1.0.0" };
-        for name in node.chain().iter().map(String::as_str).chain(["bridge", "host-local", "loopback"]) {
-            let can_run = read_if_there(node.bin(name)).is_some_and(|plugin| plugin.contains(version));
+        let version = if config.contains("1.1.0") {
+            "1.1.0"
+        } else {
+            "1.0.0"
+        };
+        for name in
+            node.chain()
+                .iter()
+                .map(String::as_str)
+                .chain(["bridge", "host-local", "loopback"])
+        {
+            let can_run =
+                read_if_there(node.bin(name)).is_some_and(|plugin| plugin.contains(version));
             assert!(can_run, "{at}: the config cannot run {name}");
         }
     }
 
     let everything: Vec<String> = walk(&node.root)
         .iter()
-        .filter(|(path, meta)| meta.is_file() && !path.to_string_lossy().contains("/.cni-installer-"))
+        .filter(|(path, meta)| {
+            meta.is_file() && !path.to_string_lossy().contains("/.cni-installer-")
+        })
         .map(|(path, _)| read(path))
         .collect();
     let mut displaced = vec![plugin("bridge", "v0.0.1"), single("old", "bridge")];
@@ -87,7 +123,11 @@ fn assert_whole(node: &Node, expected: &Expected, at: &str) {
 /// The store's files. Before the first install there may be no store.
 fn stored(node: &Node) -> Vec<String> {
     let store = node.state("store");
-    if store.exists() { names(store) } else { Vec::new() }
+    if store.exists() {
+        names(store)
+    } else {
+        Vec::new()
+    }
 }
 
 fn assert_converges(node: &Node, args: &str, expected: &Expected, at: &str) {
@@ -97,7 +137,11 @@ fn assert_converges(node: &Node, args: &str, expected: &Expected, at: &str) {
         node.go_offline();
     }
     node.run(args).ok();
-    assert_eq!((&node.files(), node.debris()), (&expected.after, Vec::new()), "{at}");
+    assert_eq!(
+        (&node.files(), node.debris()),
+        (&expected.after, Vec::new()),
+        "{at}"
+    );
     node.run("status").ok();
 }
 
@@ -109,7 +153,11 @@ fn a_kill_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges() {
         for checkpoint in &expected.checkpoints {
             let (node, at) = (Node::new(), format!("{operation} at {checkpoint}"));
             let args = prepare(&node, operation);
-            Ran::of(node.command(&args).env("CHECKPOINT", format!("kill@{checkpoint}"))).was_killed(&at);
+            Ran::of(
+                node.command(&args)
+                    .env("CHECKPOINT", format!("kill@{checkpoint}")),
+            )
+            .was_killed(&at);
             assert_whole(&node, &expected, &at);
             assert_converges(&node, &args, &expected, &at);
         }
@@ -121,16 +169,32 @@ fn a_kill_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges() {
 fn a_power_cut_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges() {
     for operation in OPERATIONS {
         let expected = rehearse(operation);
-        for (index, checkpoint) in expected.checkpoints.iter().map(String::as_str).chain(["the end"]).enumerate() {
+        for (index, checkpoint) in expected
+            .checkpoints
+            .iter()
+            .map(String::as_str)
+            .chain(["the end"])
+            .enumerate()
+        {
             let (node, at) = (Node::new(), format!("{operation} at {checkpoint}"));
             // Three filesystems, so that a sync of one cannot cover for another.
-            let places = ["opt", "etc", "var"].map(|dir| (node.outside(&format!("{dir}.img")), node.root.join(dir)));
-            let disks = places.each_ref().map(|(image, dir)| Mount::ext4(image, dir));
+            let places = ["opt", "etc", "var"]
+                .map(|dir| (node.outside(&format!("{dir}.img")), node.root.join(dir)));
+            let disks = places
+                .each_ref()
+                .map(|(image, dir)| Mount::ext4(image, dir));
             let args = prepare(&node, operation);
-            let each_disk =
-                |command: &str| sh(&format!("cd {}; for disk in opt etc var; do {command}; done", node.root.display()));
+            let each_disk = |command: &str| {
+                sh(&format!(
+                    "cd {}; for disk in opt etc var; do {command}; done",
+                    node.root.display()
+                ))
+            };
             each_disk("sync -f $disk");
-            let ran = Ran::of(node.command(&args).env("CHECKPOINT", format!("kill@{checkpoint}")));
+            let ran = Ran::of(
+                node.command(&args)
+                    .env("CHECKPOINT", format!("kill@{checkpoint}")),
+            );
             if checkpoint == "the end" {
                 ran.ok();
             } else {
@@ -143,7 +207,9 @@ fn a_power_cut_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges()
             for disk in disks {
                 disk.cut_power();
             }
-            let _disks = places.each_ref().map(|(image, dir)| Mount::again(image, dir));
+            let _disks = places
+                .each_ref()
+                .map(|(image, dir)| Mount::again(image, dir));
             assert_whole(&node, &expected, &at);
             if checkpoint != "the end" {
                 assert_converges(&node, &args, &expected, &at);
@@ -168,18 +234,35 @@ fn a_power_cut_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges()
 #[test]
 #[ignore = "needs the checkpoints feature"]
 fn an_io_error_before_the_commit_leaves_the_node_as_it_was() {
-    for operation in OPERATIONS.into_iter().filter(|operation| *operation != "repair") {
+    for operation in OPERATIONS
+        .into_iter()
+        .filter(|operation| *operation != "repair")
+    {
         let expected = rehearse(operation);
         let node = Node::new();
         let args = prepare(&node, operation);
         let store = stored(&node);
-        for checkpoint in expected.checkpoints.iter().take_while(|name| !name.starts_with("committed")) {
-            let ran = Ran::of(node.command(&args).env("CHECKPOINT", format!("fail@{checkpoint}")))
-                .exits(1)
-                .says("Input/output error");
+        for checkpoint in expected
+            .checkpoints
+            .iter()
+            .take_while(|name| !name.starts_with("committed"))
+        {
+            let ran = Ran::of(
+                node.command(&args)
+                    .env("CHECKPOINT", format!("fail@{checkpoint}")),
+            )
+            .exits(1)
+            .says("Input/output error");
             assert_eq!(stored(&node), store, "{operation} at {checkpoint}");
-            assert!(ran.stderr.contains("nothing was changed") || ran.stderr.contains("was undone"), "{ran:?}");
-            assert_eq!((&node.files(), node.debris()), (&expected.before, Vec::new()), "{operation} at {checkpoint}");
+            assert!(
+                ran.stderr.contains("nothing was changed") || ran.stderr.contains("was undone"),
+                "{ran:?}"
+            );
+            assert_eq!(
+                (&node.files(), node.debris()),
+                (&expected.before, Vec::new()),
+                "{operation} at {checkpoint}"
+            );
         }
         assert_converges(&node, &args, &expected, operation);
     }
@@ -189,17 +272,23 @@ fn an_io_error_before_the_commit_leaves_the_node_as_it_was() {
 #[ignore = "needs the checkpoints feature"]
 fn when_the_undo_fails_too_the_next_run_finishes_or_else_undoes() {
     let expected = rehearse("upgrade");
-    for (next_fault, outcome, says) in
-        [("", &expected.after, "finished an interrupted"), ("fail@rename#2", &expected.before, "undid an interrupted")]
-    {
+    for (next_fault, outcome, says) in [
+        ("", &expected.after, "finished an interrupted"),
+        ("fail@rename#2", &expected.before, "undid an interrupted"),
+    ] {
         let node = Node::new();
         let args = prepare(&node, "upgrade");
-        Ran::of(node.command(&args).env("CHECKPOINT", "fail@rename#4,fail@undo"))
-            .exits(1)
-            .says("the next run finishes");
+        Ran::of(
+            node.command(&args)
+                .env("CHECKPOINT", "fail@rename#4,fail@undo"),
+        )
+        .exits(1)
+        .says("the next run finishes");
         assert_whole(&node, &expected, "upgrade");
         node.go_offline();
-        Ran::of(node.command("install").env("CHECKPOINT", next_fault)).ok().says(says);
+        Ran::of(node.command("install").env("CHECKPOINT", next_fault))
+            .ok()
+            .says(says);
         assert_eq!((&node.files(), node.debris()), (outcome, Vec::new()));
     }
 }
@@ -208,8 +297,10 @@ fn when_the_undo_fails_too_the_next_run_finishes_or_else_undoes() {
 #[ignore = "needs the checkpoints feature"]
 fn a_file_written_during_a_change_is_saved() {
     let node = Node::installed(OLD);
-    let mut run =
-        Process::start(node.command(&format!("install {}", release(NEW))).env("CHECKPOINT", "stop@intent-recorded"));
+    let mut run = Process::start(
+        node.command(&format!("install {}", release(NEW)))
+            .env("CHECKPOINT", "stop@intent-recorded"),
+    );
     run.until_stopped();
     put(node.bin("bridge"), "slipped in");
     run.signal(nix::sys::signal::SIGCONT);

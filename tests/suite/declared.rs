@@ -7,7 +7,10 @@ use crate::support::*;
 #[test]
 fn a_node_without_a_config_gets_flannels_only_when_asked() {
     let node = Node::new();
-    put(node.conf("20-mine.conflist"), conflist("mine", "0.3.1", &["bridge"]));
+    put(
+        node.conf("20-mine.conflist"),
+        conflist("mine", "0.3.1", &["bridge"]),
+    );
     node.install(OLD, "--no-conflist").ok();
     for flags in ["", "--exclusive", "--conflist-mode 0644"] {
         node.install(NEW, flags).ok();
@@ -21,7 +24,10 @@ fn a_node_without_a_config_gets_flannels_only_when_asked() {
 fn each_rule_that_a_run_drops_is_named_and_reuse_keeps_it() {
     let node = Node::new();
     let config = node.with_config(conflist("n", "1.0.0", &["bridge"]));
-    let local = format!("--plugin extra={}", node.input("extra", plugin("extra", NEW)));
+    let local = format!(
+        "--plugin extra={}",
+        node.input("extra", plugin("extra", NEW))
+    );
     let rules = [
         "--only bridge,loopback,portmap",
         "--skip portmap",
@@ -33,24 +39,39 @@ fn each_rule_that_a_run_drops_is_named_and_reuse_keeps_it() {
         "--conflist-name 05-n.conflist",
         "--conflist-mode 0644",
     ];
-    node.install(OLD, &format!("{config} {}", rules.join(" "))).ok();
+    node.install(OLD, &format!("{config} {}", rules.join(" ")))
+        .ok();
     fs::remove_file(node.outside("extra")).unwrap();
-    node.install(OLD, &format!("{config} --reuse-settings")).changed(false);
-    assert_eq!(node.install(NEW, "--reuse-settings --trial off").ok().each("warnings", "kind"), [""; 0]);
+    node.install(OLD, &format!("{config} --reuse-settings"))
+        .changed(false);
+    assert_eq!(
+        node.install(NEW, "--reuse-settings --trial off")
+            .ok()
+            .each("warnings", "kind"),
+        [""; 0]
+    );
     assert_eq!(names(node.bin("")), ["bridge", "extra", "loopback"]);
 
     let ran = node.install(NEW, &config).warns("settings-dropped");
     for rule in rules {
         assert!(ran.stderr.contains(rule), "{rule} is not in {}", ran.stderr);
     }
-    assert_eq!(node.install(NEW, &config).ok().each("warnings", "kind"), [""; 0]);
+    assert_eq!(
+        node.install(NEW, &config).ok().each("warnings", "kind"),
+        [""; 0]
+    );
 }
 
 #[test]
 fn a_rule_that_is_turned_off_by_name_draws_no_warning() {
     let node = Node::new();
     node.install(OLD, "--exclusive --skip vlan").ok();
-    assert_eq!(node.install(OLD, "--exclusive=false --skip=").ok().each("warnings", "kind"), [""; 0]);
+    assert_eq!(
+        node.install(OLD, "--exclusive=false --skip=")
+            .ok()
+            .each("warnings", "kind"),
+        [""; 0]
+    );
 }
 
 #[test]
@@ -58,10 +79,22 @@ fn a_plugin_that_our_config_needs_stays_guarded_whatever_a_later_source_lacks() 
     let node = Node::installed(OLD);
     let mut builder = tar::Builder::new(Vec::new());
     add_file(&mut builder, "unrelated", plugin("unrelated", NEW));
-    let flags = node.with_archive(&gzip(&builder.into_inner().unwrap())).replace("--no-conflist", "--prune");
+    let flags = node
+        .with_archive(&gzip(&builder.into_inner().unwrap()))
+        .replace("--no-conflist", "--prune");
     node.run(&format!("install {flags}")).ok();
     node.run(&format!("install {flags}")).changed(false);
-    assert_eq!(names(node.bin("")), ["bridge", "flannel", "host-local", "loopback", "portmap", "unrelated"]);
+    assert_eq!(
+        names(node.bin("")),
+        [
+            "bridge",
+            "flannel",
+            "host-local",
+            "loopback",
+            "portmap",
+            "unrelated"
+        ]
+    );
 
     fs::remove_file(node.bin("bridge")).unwrap();
     fs::remove_file(node.blob("bridge", OLD)).unwrap();
@@ -77,8 +110,11 @@ fn settings_that_are_refused_again_and_again_are_downloaded_once() {
     put(leases.join("10.244.0.1"), "a pod");
     let server = Server::files(&node.mirror);
     let renamed = node.with_config(conflist("renamed", "1.0.0", &["bridge"]));
-    let watcher =
-        Watcher::start(&mut node.command(&format!("watch {} {renamed} --mirror {}", release(NEW), server.url)));
+    let watcher = Watcher::start(&mut node.command(&format!(
+        "watch {} {renamed} --mirror {}",
+        release(NEW),
+        server.url
+    )));
     // A retry is logged only if it meets something new.
     for pods in 1..=3 {
         put(leases.join(format!("10.244.0.{pods}")), "a pod");
@@ -88,7 +124,14 @@ fn settings_that_are_refused_again_and_again_are_downloaded_once() {
     fs::remove_dir_all(leases).unwrap();
     watcher.ready();
     assert!(node.has(NEW));
-    assert_eq!(server.requests().iter().filter(|request| request.target.ends_with(".tgz")).count(), 1);
+    assert_eq!(
+        server
+            .requests()
+            .iter()
+            .filter(|request| request.target.ends_with(".tgz"))
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -98,7 +141,10 @@ fn a_plugin_that_hangs_holds_no_repair_up() {
     let watcher = node.watch("");
     let (called, gate) = (node.outside("called"), node.outside("gate"));
     let slow = format!("#!/bin/sh\ntouch {called}\nuntil [ -e {gate} ]; do sleep 0.02; done\n");
-    put(node.bin("portmap"), plugin("portmap", NEW).replace("#!/bin/sh\n", &slow));
+    put(
+        node.bin("portmap"),
+        plugin("portmap", NEW).replace("#!/bin/sh\n", &slow),
+    );
     fs::remove_file(node.conf(OURS)).unwrap();
     eventually("it is being asked", || fs::exists(&called).unwrap());
 
@@ -111,7 +157,10 @@ fn a_plugin_that_hangs_holds_no_repair_up() {
 #[test]
 fn a_flannel_plugin_that_only_leaves_out_is_blamed_on_only() {
     Node::new().refuses(
-        &format!("install {} --only bridge,host-local,loopback,portmap", release(OLD)),
+        &format!(
+            "install {} --only bridge,host-local,loopback,portmap",
+            release(OLD)
+        ),
         "missing-plugin",
         "check --only",
     );

@@ -15,7 +15,10 @@ pub fn stock() -> Node {
     for name in plugin_names(NEW).iter().chain(&["flannel"]) {
         put(node.bin(name), plugin(name, "v1.9.1"));
     }
-    put(node.conf(OURS), conflist("cbr0", "0.3.1", &["flannel", "portmap"]));
+    put(
+        node.conf(OURS),
+        conflist("cbr0", "0.3.1", &["flannel", "portmap"]),
+    );
     put(
         node.root.join(SUBNET),
         "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.0.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n",
@@ -27,11 +30,18 @@ pub fn stock() -> Node {
 
 fn attach(node: &Node, pod: &str, network: &str, interface: &str) {
     let result = json!({"networkName": network, "ifName": interface, "cniArgs": [["K8S_POD_NAMESPACE", "shop"], ["K8S_POD_NAME", pod]]});
-    put(node.root.join(format!("var/lib/cni/results/{network}-{pod}-{interface}")), result.to_string());
+    put(
+        node.root
+            .join(format!("var/lib/cni/results/{network}-{pod}-{interface}")),
+        result.to_string(),
+    );
 }
 
 pub fn containerd(node: &Node, file: &str, cni: &str) {
-    put(node.root.join(file), format!("version = 2\n[plugins.\"io.containerd.grpc.v1.cri\".cni]\n{cni}"));
+    put(
+        node.root.join(file),
+        format!("version = 2\n[plugins.\"io.containerd.grpc.v1.cri\".cni]\n{cni}"),
+    );
 }
 
 #[track_caller]
@@ -39,9 +49,19 @@ pub fn finds(node: &Node, codes: &[&str]) -> Ran {
     let before = node.stamps();
     let ran = node.run("doctor");
     assert_eq!(ran.each("findings", "code"), codes, "{}", ran.stdout);
-    assert_eq!((node.stamps(), &ran.json["healthy"]), (before, &codes.is_empty().into()));
+    assert_eq!(
+        (node.stamps(), &ran.json["healthy"]),
+        (before, &codes.is_empty().into())
+    );
     for remedy in ran.each("findings", "remedy") {
-        assert!(std::process::Command::new("dash").args(["-nc", remedy]).status().unwrap().success(), "{remedy}");
+        assert!(
+            std::process::Command::new("dash")
+                .args(["-nc", remedy])
+                .status()
+                .unwrap()
+                .success(),
+            "{remedy}"
+        );
     }
     ran.exits(if codes.is_empty() { 0 } else { 3 })
 }
@@ -59,7 +79,14 @@ fn apply_remedies(node: &Node, ran: &Ran) {
     let before = contents();
     for remedy in ran.each("findings", "remedy") {
         let remedy = remedy.replace("/etc/cni", &format!("{}/etc/cni", node.root.display()));
-        assert!(std::process::Command::new("dash").args(["-ec", &remedy]).status().unwrap().success(), "{remedy}");
+        assert!(
+            std::process::Command::new("dash")
+                .args(["-ec", &remedy])
+                .status()
+                .unwrap()
+                .success(),
+            "{remedy}"
+        );
     }
     finds(node, &[]);
     assert!(before.iter().all(|text| contents().contains(text)));
@@ -69,10 +96,25 @@ fn apply_remedies(node: &Node, ran: &Ran) {
 fn it_shows_the_configs_and_the_whole_chain() {
     let node = stock();
     let ran = finds(&node, &[]);
-    assert_eq!(ran.each("chain", "name"), ["flannel", "bridge", "host-local", "portmap", "loopback"]);
-    assert_eq!((ran.each("chain", "path")[1], ran.each("chain", "version")[1]), ("/opt/cni/bin/bridge", "v1.9.1"));
-    assert_eq!(ran.json["chain"][1]["cni_versions"], json!(["0.3.1", "1.0.0", "1.1.0"]));
-    Ran::of(&mut node.command("doctor")).ok().says("containerd uses 10-flannel.conflist").says("No problems found");
+    assert_eq!(
+        ran.each("chain", "name"),
+        ["flannel", "bridge", "host-local", "portmap", "loopback"]
+    );
+    assert_eq!(
+        (
+            ran.each("chain", "path")[1],
+            ran.each("chain", "version")[1]
+        ),
+        ("/opt/cni/bin/bridge", "v1.9.1")
+    );
+    assert_eq!(
+        ran.json["chain"][1]["cni_versions"],
+        json!(["0.3.1", "1.0.0", "1.1.0"])
+    );
+    Ran::of(&mut node.command("doctor"))
+        .ok()
+        .says("containerd uses 10-flannel.conflist")
+        .says("No problems found");
 }
 
 #[test]
@@ -81,12 +123,18 @@ fn healthy_neighbours_raise_no_alarm() {
     for name in ["multus-shim", "istio-cni", "calico", "calico-ipam", "cni"] {
         put(node.bin(name), plugin(name, "v3.0.0"));
     }
-    put(node.conf("02-istio-cni.conflist"), conflist("cbr0", "0.3.1", &["flannel", "portmap", "istio-cni"]));
+    put(
+        node.conf("02-istio-cni.conflist"),
+        conflist("cbr0", "0.3.1", &["flannel", "portmap", "istio-cni"]),
+    );
     finds(&node, &[]);
     fs::remove_file(node.conf("02-istio-cni.conflist")).unwrap();
     node.edit_chain(|chain| chain.push(json!({"type": "istio-cni"})));
     finds(&node, &[]);
-    put(node.conf("00-multus.conf"), single("multus-cni-network", "multus-shim"));
+    put(
+        node.conf("00-multus.conf"),
+        single("multus-cni-network", "multus-shim"),
+    );
     attach(&node, "db", "multus-cni-network", "eth0");
     finds(&node, &[]);
 
@@ -119,16 +167,35 @@ fn k3s_with_its_symlinks_is_healthy_until_we_install_elsewhere() {
 #[test]
 fn a_runtime_that_looks_elsewhere_is_found() {
     let node = stock();
-    containerd(&node, "etc/containerd/config.toml", "bin_dir = '/usr/lib/cni'");
+    containerd(
+        &node,
+        "etc/containerd/config.toml",
+        "bin_dir = '/usr/lib/cni'",
+    );
     for name in plugin_names(NEW) {
         put(node.root.join("usr/lib/cni").join(name), plugin(name, NEW));
     }
-    finds(&node, &["runtime-directories", "plugin-missing"]).says("cp -an /opt/cni/bin/. /usr/lib/cni/");
-    put(node.root.join("etc/containerd/config.toml"), "version = 2\nimports = ['conf.d/*.toml']");
-    put(node.root.join("usr/bin/containerd"), "#!/bin/sh\necho containerd, a stand-in, v2.1.0");
-    containerd(&node, "etc/containerd/conf.d/cni.toml", "bin_dirs = ['/usr/lib/cni', '/opt/cni/bin']");
+    finds(&node, &["runtime-directories", "plugin-missing"])
+        .says("cp -an /opt/cni/bin/. /usr/lib/cni/");
+    put(
+        node.root.join("etc/containerd/config.toml"),
+        "version = 2\nimports = ['conf.d/*.toml']",
+    );
+    put(
+        node.root.join("usr/bin/containerd"),
+        "#!/bin/sh\necho containerd, a stand-in, v2.1.0",
+    );
+    containerd(
+        &node,
+        "etc/containerd/conf.d/cni.toml",
+        "bin_dirs = ['/usr/lib/cni', '/opt/cni/bin']",
+    );
     finds(&node, &["plugin-hidden"; 4]);
-    containerd(&node, "etc/containerd/conf.d/cni.toml", "bin_dirs = ['/opt/cni/bin', '/usr/lib/cni']");
+    containerd(
+        &node,
+        "etc/containerd/conf.d/cni.toml",
+        "bin_dirs = ['/opt/cni/bin', '/usr/lib/cni']",
+    );
     finds(&node, &[]);
 
     fs::remove_dir_all(node.root.join("etc/containerd")).unwrap();
@@ -142,23 +209,48 @@ fn a_runtime_that_looks_elsewhere_is_found() {
 #[test]
 fn each_config_fault_is_found_with_each_runtimes_choice() {
     let cases: [(&str, String, &[&str], [&str; 2]); 8] = [
-        ("00-empty.conf", String::new(), &["broken-config"], ["null", OURS]),
+        (
+            "00-empty.conf",
+            String::new(),
+            &["broken-config"],
+            ["null", OURS],
+        ),
         (
             "00-bom.conflist",
             format!("\u{feff}{}", conflist("n", "0.3.1", &["bridge"])),
             &["broken-config"],
             ["null", OURS],
         ),
-        ("10-flannel.conf", single("old", "bridge"), &["shadowed-config"], ["10-flannel.conf"; 2]),
+        (
+            "10-flannel.conf",
+            single("old", "bridge"),
+            &["shadowed-config"],
+            ["10-flannel.conf"; 2],
+        ),
         (
             "05-gone.conflist",
             conflist("gone", "0.3.1", &["gone"]),
             &["shadowed-config", "plugin-missing"],
             ["05-gone.conflist", OURS],
         ),
-        ("05-list.conf", conflist("n", "0.3.1", &["bridge"]), &["list-under-conf-name"], ["null", OURS]),
-        ("05-name.conflist", conflist("bad name", "0.3.1", &["bridge"]), &["broken-config"], ["05-name.conflist"; 2]),
-        ("cbr0/10-extra.conf", "{}".into(), &["broken-subdirectory"], [OURS; 2]),
+        (
+            "05-list.conf",
+            conflist("n", "0.3.1", &["bridge"]),
+            &["list-under-conf-name"],
+            ["null", OURS],
+        ),
+        (
+            "05-name.conflist",
+            conflist("bad name", "0.3.1", &["bridge"]),
+            &["broken-config"],
+            ["05-name.conflist"; 2],
+        ),
+        (
+            "cbr0/10-extra.conf",
+            "{}".into(),
+            &["broken-subdirectory"],
+            [OURS; 2],
+        ),
         ("cbr0", "a file".into(), &["broken-subdirectory"], [OURS; 2]),
     ];
     for (name, content, codes, choices) in cases {
@@ -166,7 +258,10 @@ fn each_config_fault_is_found_with_each_runtimes_choice() {
         put(node.conf(name), content);
         let ran = finds(&node, codes);
         assert_eq!(ran.each("runtimes", "config"), choices, "{name}");
-        assert_eq!(node.run("status").json["active_config"], ran.json["runtimes"][0]["config"]);
+        assert_eq!(
+            node.run("status").json["active_config"],
+            ran.json["runtimes"][0]["config"]
+        );
         apply_remedies(&node, &ran);
     }
     finds(&Node::new(), &["no-config"]);
@@ -179,9 +274,17 @@ fn each_plugin_fault_is_found() {
         (Vec::new(), 0o755, "plugin-empty"),
         (real_elf[..2000].to_vec(), 0o755, "plugin-truncated"),
         (foreign_elf(), 0o755, "plugin-wrong-architecture"),
-        (plugin("portmap", NEW).into(), 0o644, "plugin-not-executable"),
+        (
+            plugin("portmap", NEW).into(),
+            0o644,
+            "plugin-not-executable",
+        ),
         (b"#!/bin/sh\nexit 1".to_vec(), 0o755, "plugin-fails"),
-        (plugin("portmap", NEW).replace("0.3.1", "0.4.0").into(), 0o755, "plugin-cni-version"),
+        (
+            plugin("portmap", NEW).replace("0.3.1", "0.4.0").into(),
+            0o755,
+            "plugin-cni-version",
+        ),
         (plugin("portmap", "v1.7.1").into(), 0o755, "plugin-advisory"),
     ];
     let node = stock();
@@ -191,7 +294,11 @@ fn each_plugin_fault_is_found() {
         finds(&node, &[code]).says("portmap");
     }
     put(node.bin("portmap"), "#!/no/such/shell");
-    assert!(finds(&node, &[]).json["not_checked"].to_string().contains("portmap"));
+    assert!(
+        finds(&node, &[]).json["not_checked"]
+            .to_string()
+            .contains("portmap")
+    );
     fs::remove_file(node.bin("host-local")).unwrap();
     finds(&node, &["plugin-missing"]).says("flannel's IPAM");
 }
@@ -209,8 +316,19 @@ fn faults_in_the_pods_state_are_found_worst_first() {
     attach(&node, "stray", "old", "eth0");
     finds(&node, &["subnet-file-missing", "pods-on-other-network"]).says("no podCIDR");
     put(node.bin("flannel"), plugin("flannel", "v1.1.0"));
-    let ran = finds(&node, &["subnet-file-missing", "empty-state-file", "pods-on-other-network"]).says("shop/stray");
-    assert_eq!(ran.each("findings", "remedy")[2], "kubectl -n shop delete pod stray");
+    let ran = finds(
+        &node,
+        &[
+            "subnet-file-missing",
+            "empty-state-file",
+            "pods-on-other-network",
+        ],
+    )
+    .says("shop/stray");
+    assert_eq!(
+        ran.each("findings", "remedy")[2],
+        "kubectl -n shop delete pod stray"
+    );
 }
 
 #[test]
@@ -233,14 +351,19 @@ fn what_cannot_be_read_is_said_and_text_from_files_is_escaped() {
     let node = stock();
     put(node.root.join("etc/containerd/config.toml"), "not toml");
     assert!(
-        finds(&node, &["runtime-settings"]).json["not_checked"].to_string().contains("/etc/containerd/config.toml")
+        finds(&node, &["runtime-settings"]).json["not_checked"]
+            .to_string()
+            .contains("/etc/containerd/config.toml")
     );
     fs::remove_file(node.root.join("etc/containerd/config.toml")).unwrap();
     put(node.conf("00-\x1b[2J'\n.conf"), "{");
     finds(&node, &["broken-config"]);
     for command in ["doctor", "status", &format!("install {}", release(OLD))] {
         let ran = Ran::of(&mut node.command(command)).says("[2J");
-        assert!(!ran.stdout.contains('\x1b') && !ran.stderr.contains('\x1b'), "{ran:?}");
+        assert!(
+            !ran.stdout.contains('\x1b') && !ran.stderr.contains('\x1b'),
+            "{ran:?}"
+        );
     }
 }
 
@@ -248,7 +371,10 @@ fn what_cannot_be_read_is_said_and_text_from_files_is_escaped() {
 fn while_our_config_is_missing_the_strays_are_the_pods_on_the_fallback() {
     let node = stock();
     node.install(OLD, "").ok();
-    put(node.conf("87-podman.conflist"), conflist("podman", "0.3.1", &["bridge"]));
+    put(
+        node.conf("87-podman.conflist"),
+        conflist("podman", "0.3.1", &["bridge"]),
+    );
     attach(&node, "stray", "podman", "eth0");
     fs::remove_file(node.conf(OURS)).unwrap();
     assert_eq!(
@@ -273,30 +399,51 @@ fn working_nodes_get_no_harmful_advice() {
     let node = stock();
     sh(&format!("cd {}; rm -r run var", node.root.display()));
     put(node.bin("calico"), plugin("calico", "v3.0.0"));
-    put(node.conf("10-calico.conflist"), conflist("k8s-pod-network", "0.3.1", &["calico"]));
+    put(
+        node.conf("10-calico.conflist"),
+        conflist("k8s-pod-network", "0.3.1", &["calico"]),
+    );
     attach(&node, "web", "k8s-pod-network", "eth0");
     assert_eq!(finds(&node, &[]).each("notes", "code"), ["fallback-config"]);
 
     // podman's network waits behind flannel's, and a crash has left files that today's releases tolerate.
     let node = stock();
-    put(node.conf("87-podman-bridge.conflist"), conflist("podman", "0.3.1", &["bridge"]));
+    put(
+        node.conf("87-podman-bridge.conflist"),
+        conflist("podman", "0.3.1", &["bridge"]),
+    );
     put(node.root.join("var/lib/cni/flannel/abc"), "");
     put(node.root.join("var/lib/cni/results/cbr0-abc-eth0"), "");
     assert_eq!(finds(&node, &[]).each("notes", "code"), ["fallback-config"]);
 
     // All of a conflist's plugins come from its subdirectory.
-    put(node.conf(OURS), r#"{"name": "cbr0", "cniVersion": "0.3.1"}"#);
+    put(
+        node.conf(OURS),
+        r#"{"name": "cbr0", "cniVersion": "0.3.1"}"#,
+    );
     put(node.conf("cbr0/10-flannel.conf"), r#"{"type": "flannel"}"#);
-    assert_eq!(finds(&node, &[]).each("chain", "name"), ["flannel", "bridge", "host-local", "loopback"]);
+    assert_eq!(
+        finds(&node, &[]).each("chain", "name"),
+        ["flannel", "bridge", "host-local", "loopback"]
+    );
 
     // A Nomad client, with no config and with several.
     let node = stock();
-    sh(&format!("cd {}; rm -r run var {CONF}; mkdir etc/nomad.d", node.root.display()));
+    sh(&format!(
+        "cd {}; rm -r run var {CONF}; mkdir etc/nomad.d",
+        node.root.display()
+    ));
     finds(&node, &[]);
     for name in ["back", "front"] {
-        put(node.root.join(format!("opt/cni/config/{name}.conflist")), conflist(name, "1.0.0", &["bridge"]));
+        put(
+            node.root.join(format!("opt/cni/config/{name}.conflist")),
+            conflist(name, "1.0.0", &["bridge"]),
+        );
     }
-    assert_eq!(finds(&node, &[]).each("configs", "network"), ["back", "front"]);
+    assert_eq!(
+        finds(&node, &[]).each("configs", "network"),
+        ["back", "front"]
+    );
 }
 
 #[test]
@@ -307,13 +454,22 @@ fn the_live_runtime_is_told_from_a_dead_one_and_all_commands_agree() {
         "var/lib/rancher/k3s/agent/etc/containerd/config.toml",
         "bin_dir = '/k3s/bin'\nconf_dir = '/k3s/net.d'",
     );
-    put(node.root.join("k3s/net.d/05-k3s.conflist"), conflist("k3s", "0.3.1", &["bridge"]));
+    put(
+        node.root.join("k3s/net.d/05-k3s.conflist"),
+        conflist("k3s", "0.3.1", &["bridge"]),
+    );
     containerd(&node, "etc/containerd/config.toml", "");
     finds(&node, &[]).says("unclear which runtime");
 
     put(node.root.join("run/containerd/containerd.sock"), "");
     assert_eq!(finds(&node, &[]).json["notes"], json!([]));
-    assert!(!node.install(OLD, "").ok().stderr.contains("runtime-directories"));
+    assert!(
+        !node
+            .install(OLD, "")
+            .ok()
+            .stderr
+            .contains("runtime-directories")
+    );
 
     put(node.root.join("run/k3s/containerd/containerd.sock"), "");
     node.run("install").warns("runtime-directories");
@@ -340,8 +496,14 @@ fn the_runtimes_other_settings_are_followed() {
         node.root.join("etc/crio/crio.conf"),
         "[crio.network]\ncni_default_network = 'cbr0'\nplugin_dir = '/opt/cni/bin'",
     );
-    put(node.conf("05-other.conflist"), conflist("other", "0.3.1", &["bridge"]));
-    assert_eq!(finds(&node, &[]).each("runtimes", "config"), ["05-other.conflist", OURS]);
+    put(
+        node.conf("05-other.conflist"),
+        conflist("other", "0.3.1", &["bridge"]),
+    );
+    assert_eq!(
+        finds(&node, &[]).each("runtimes", "config"),
+        ["05-other.conflist", OURS]
+    );
 }
 
 #[test]
@@ -354,11 +516,20 @@ fn multus_is_followed_to_the_config_that_it_uses() {
             json!({"name": "m", "cniVersion": "0.3.1", "type": "multus", key: value}).to_string(),
         );
     };
-    multus("clusterNetwork", json!(format!("/host/etc/cni/net.d/{OURS}")));
+    multus(
+        "clusterNetwork",
+        json!(format!("/host/etc/cni/net.d/{OURS}")),
+    );
     finds(&node, &[]);
-    multus("delegates", json!([{"name": "cbr0", "cniVersion": "0.3.1", "type": "flannel"}]));
+    multus(
+        "delegates",
+        json!([{"name": "cbr0", "cniVersion": "0.3.1", "type": "flannel"}]),
+    );
     finds(&node, &["shadowed-config"]).says("rollout restart");
-    multus("kubeconfig", json!("/etc/cni/net.d/multus.d/multus.kubeconfig"));
+    multus(
+        "kubeconfig",
+        json!("/etc/cni/net.d/multus.d/multus.kubeconfig"),
+    );
     apply_remedies(&node, &finds(&node, &["missing-reference"]));
     multus("clusterNetwork", json!("/host/etc/cni/net.d/10-gone.conf"));
     finds(&node, &["shadowed-config", "missing-reference"]);
@@ -369,9 +540,21 @@ fn multus_is_followed_to_the_config_that_it_uses() {
 fn containerds_settings_are_read_as_containerd_reads_them() {
     let long = "[plugins.'io.containerd.grpc.v1.cri'.cni]";
     let cases = [
-        [format!("version = 2\n{long}\nbin_dir = '/a'\nconf_dir = '/b'"), String::new(), String::new()],
-        [format!("{long}\nbin_dir = '/a'"), String::new(), String::new()],
-        ["[plugins.cri.cni]\nconf_dir = '/b'".into(), String::new(), String::new()],
+        [
+            format!("version = 2\n{long}\nbin_dir = '/a'\nconf_dir = '/b'"),
+            String::new(),
+            String::new(),
+        ],
+        [
+            format!("{long}\nbin_dir = '/a'"),
+            String::new(),
+            String::new(),
+        ],
+        [
+            "[plugins.cri.cni]\nconf_dir = '/b'".into(),
+            String::new(),
+            String::new(),
+        ],
         [
             format!("version = 2\nimports = ['one.toml']\n{long}\nbin_dir = '/a'"),
             format!("version = 2\n{long}\nconf_dir = '/b'"),
@@ -400,10 +583,16 @@ fn containerds_settings_are_read_as_containerd_reads_them() {
         for (name, text) in ["config.toml", "one.toml", "two.toml"].iter().zip(&files) {
             put(dir.join(name), text);
         }
-        put(node.root.join("usr/bin/containerd"), format!("#!/bin/sh\nexec {program} \"$@\""));
+        put(
+            node.root.join("usr/bin/containerd"),
+            format!("#!/bin/sh\nexec {program} \"$@\""),
+        );
 
-        let dump: toml::Table =
-            toml::from_str(&sh(&format!("{program} --config {}/config.toml config dump", dir.display()))).unwrap();
+        let dump: toml::Table = toml::from_str(&sh(&format!(
+            "{program} --config {}/config.toml config dump",
+            dir.display()
+        )))
+        .unwrap();
         let cni = &dump["plugins"]["io.containerd.grpc.v1.cri"]["cni"];
         let report = node.run("doctor").json;
         assert_eq!(

@@ -11,7 +11,11 @@ use crate::support::*;
 #[test]
 fn a_socket_that_is_listened_on_outweighs_one_that_is_left_over() {
     let node = stock();
-    containerd(&node, "var/lib/rancher/k3s/agent/etc/containerd/config.toml", "conf_dir = '/k3s/net.d'");
+    containerd(
+        &node,
+        "var/lib/rancher/k3s/agent/etc/containerd/config.toml",
+        "conf_dir = '/k3s/net.d'",
+    );
     containerd(&node, "etc/containerd/config.toml", "");
     let listen = |dir: &str| {
         fs::create_dir_all(node.root.join(dir)).unwrap();
@@ -22,7 +26,9 @@ fn a_socket_that_is_listened_on_outweighs_one_that_is_left_over() {
 
     drop(k3s);
     // A child that another test is starting holds the socket for a moment.
-    eventually("k3s counts as dead", || node.run("status").json["active_config"] == OURS);
+    eventually("k3s counts as dead", || {
+        node.run("status").json["active_config"] == OURS
+    });
     finds(&node, &[]);
 }
 
@@ -31,13 +37,19 @@ fn status_and_doctor_agree_on_what_crio_skips() {
     let node = stock();
     node.install(NEW, "").ok();
     put(node.root.join("etc/crio/crio.conf"), "");
-    put(node.conf("05-other.conflist"), conflist("other", "0.3.1", &["vendor"]));
+    put(
+        node.conf("05-other.conflist"),
+        conflist("other", "0.3.1", &["vendor"]),
+    );
     put(node.bin("vendor"), "#!/bin/sh\nexit 1\n");
     assert_eq!(node.run("status").ok().json["active_config"], OURS);
     assert_eq!(finds(&node, &[]).each("runtimes", "config")[1], OURS);
 
     put(node.bin("vendor"), plugin("vendor", "v1.0.0"));
-    assert_eq!(node.run("status").exits(3).json["active_config"], "05-other.conflist");
+    assert_eq!(
+        node.run("status").exits(3).json["active_config"],
+        "05-other.conflist"
+    );
     finds(&node, &["shadowed-config"]);
 }
 
@@ -46,7 +58,10 @@ fn a_pod_whose_namespace_is_gone_is_no_stray() {
     let node = stock();
     let pod = json!([["K8S_POD_NAMESPACE", "shop"], ["K8S_POD_NAME", "old"]]);
     let result = json!({"networkName": "other", "netns": "/run/netns/old", "cniArgs": pod});
-    put(node.root.join("var/lib/cni/results/other-old-eth0"), result.to_string());
+    put(
+        node.root.join("var/lib/cni/results/other-old-eth0"),
+        result.to_string(),
+    );
     // As in a container that has no view of the namespaces.
     finds(&node, &["pods-on-other-network"]);
 
@@ -60,8 +75,12 @@ fn a_pod_whose_namespace_is_gone_is_no_stray() {
 fn recent_plugins_masquerade_with_nft_where_there_is_no_iptables() {
     let node = stock();
     let masquerade_with = |backend: Option<&str>| {
-        let entry = json!({"type": "flannel", "delegate": {"ipMasq": true, "ipMasqBackend": backend}});
-        put(node.conf(OURS), json!({"name": "cbr0", "cniVersion": "0.3.1", "plugins": [entry]}).to_string());
+        let entry =
+            json!({"type": "flannel", "delegate": {"ipMasq": true, "ipMasqBackend": backend}});
+        put(
+            node.conf(OURS),
+            json!({"name": "cbr0", "cniVersion": "0.3.1", "plugins": [entry]}).to_string(),
+        );
     };
     masquerade_with(None);
     put(node.root.join("bin/sh"), "");

@@ -6,7 +6,11 @@ use crate::support::*;
 fn run_failing(node: &Node, options: &str, args: &str) -> Ran {
     let line = format!("-f -o /dev/null {options} {BINARY} {args} --output json");
     let mut command = node.wrapped("strace", &line.split_whitespace().collect::<Vec<_>>());
-    Ran::of(command.env("SSL_CERT_FILE", node.outside("system.pem")).env("NO_PROXY", "mirror.test"))
+    Ran::of(
+        command
+            .env("SSL_CERT_FILE", node.outside("system.pem"))
+            .env("NO_PROXY", "mirror.test"),
+    )
 }
 
 #[test]
@@ -14,7 +18,8 @@ fn localhost_is_loopback() {
     let node = Node::new();
     let server = Server::files(&node.mirror);
 
-    node.run(&unpinned(&format!("http://localhost:{}", server.port))).ok();
+    node.run(&unpinned(&format!("http://localhost:{}", server.port)))
+        .ok();
 }
 
 #[test]
@@ -22,9 +27,13 @@ fn a_look_up_that_gets_no_thread_is_an_error_of_the_machine() {
     let node = Node::new();
     let mut command = node.command(&format!("{} --output json", pinned("http://mirror.test")));
     // No thread can have a stack of this size, so the name is never looked up.
-    command.env("RUST_MIN_STACK", (1u64 << 60).to_string()).env("NO_PROXY", "mirror.test");
+    command
+        .env("RUST_MIN_STACK", (1u64 << 60).to_string())
+        .env("NO_PROXY", "mirror.test");
 
-    Ran::of(&mut command).fails("io").says("cannot start a thread to look up mirror.test");
+    Ran::of(&mut command)
+        .fails("io")
+        .says("cannot start a thread to look up mirror.test");
 }
 
 #[test]
@@ -45,11 +54,20 @@ fn a_socket_that_cannot_be_made_is_not_the_mirrors_fault() {
 #[ignore = "needs strace"]
 fn a_file_that_cannot_be_opened_is_not_that_files_fault() {
     let (node, ca) = (Node::new(), Authority::new());
-    let server = Server::on("127.0.0.1", Some(&ca), |_, out| reply(out, 200, "", &archive(OLD)));
-    let archive = node.mirror.join(plugins_path(OLD, ARCH)).display().to_string();
+    let server = Server::on("127.0.0.1", Some(&ca), |_, out| {
+        reply(out, 200, "", &archive(OLD))
+    });
+    let archive = node
+        .mirror
+        .join(plugins_path(OLD, ARCH))
+        .display()
+        .to_string();
     let (ca_file, auth_file) = (node.input("ca.pem", &ca.pem), node.input("auth.toml", ""));
     let local = unpinned(&node.mirror.display().to_string());
-    let remote = format!("{} --ca-file {ca_file} --auth-file {auth_file}", pinned(&server.url));
+    let remote = format!(
+        "{} --ca-file {ca_file} --auth-file {auth_file}",
+        pinned(&server.url)
+    );
 
     for (file, args) in [
         (format!("{archive}.sha256"), &local),
@@ -58,8 +76,12 @@ fn a_file_that_cannot_be_opened_is_not_that_files_fault() {
         (auth_file, &remote),
         (node.input("system.pem", &ca.pem), &remote),
     ] {
-        run_failing(&node, &format!("-P {file} -e inject=openat:error=EMFILE"), args)
-            .fails("io")
-            .says("limit on open files");
+        run_failing(
+            &node,
+            &format!("-P {file} -e inject=openat:error=EMFILE"),
+            args,
+        )
+        .fails("io")
+        .says("limit on open files");
     }
 }

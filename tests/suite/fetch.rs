@@ -17,15 +17,27 @@ fn a_fetched_mirror_serves_an_air_gapped_node_directly_and_over_http() {
     let ran = node.run(&fetch).changed(true).warns("unpinned");
     assert_eq!(
         ran.each("archives", "sha256"),
-        [sha256(archive(OLD)), sha256("plugins for arm"), sha256(flannel_archive()), sha256("flannel for arm")]
+        [
+            sha256(archive(OLD)),
+            sha256("plugins for arm"),
+            sha256(flannel_archive()),
+            sha256("flannel for arm")
+        ]
     );
-    sh(&format!("find {copy} -name '*.sha256' -execdir sha256sum -c {{}} +"));
+    sh(&format!(
+        "find {copy} -name '*.sha256' -execdir sha256sum -c {{}} +"
+    ));
     node.run(&fetch).changed(false);
-    Ran::of(&mut node.command(&fetch)).ok().says(&format!("plugins-sha256 = [\"{}\", ", sha256(archive(OLD))));
+    Ran::of(&mut node.command(&fetch))
+        .ok()
+        .says(&format!("plugins-sha256 = [\"{}\", ", sha256(archive(OLD))));
     assert_eq!(names(&copy), ["containernetworking", "flannel-io"]);
     assert!(node.stamps().is_empty());
 
-    for mirror in [format!("{copy} --require-pin"), Server::files(copy.as_ref()).url] {
+    for mirror in [
+        format!("{copy} --require-pin"),
+        Server::files(copy.as_ref()).url,
+    ] {
         let gapped = Node::new();
         gapped.install(OLD, &format!("--mirror {mirror}")).ok();
         assert!(gapped.has(OLD) && gapped.bin("flannel").exists());
@@ -54,8 +66,15 @@ const BUNDLED: &str = "/usr/share/cni-installer/mirror";
 /// Mounts an image's mirror that holds `OLD`, and returns the folder of its plugins.
 fn bundle(node: &Node, flags: &str) -> (mounts::Mount, String) {
     let image = mounts::Mount::new("-t tmpfs tmpfs", "/usr/share".as_ref());
-    node.run(&format!("fetch --unpacked --to {BUNDLED} {} {flags}", release(OLD))).changed(true);
-    (image, format!("{BUNDLED}/{}.unpacked", plugins_path(OLD, ARCH)))
+    node.run(&format!(
+        "fetch --unpacked --to {BUNDLED} {} {flags}",
+        release(OLD)
+    ))
+    .changed(true);
+    (
+        image,
+        format!("{BUNDLED}/{}.unpacked", plugins_path(OLD, ARCH)),
+    )
 }
 
 #[test]
@@ -63,13 +82,23 @@ fn bundle(node: &Node, flags: &str) -> (mounts::Mount, String) {
 fn an_image_installs_and_refills_from_its_unpacked_releases() {
     let node = Node::new();
     let program = plugin("extra", NEW);
-    let table = source("extra", &format!("{:?}", node.input("extra", &program)), program.as_bytes(), "");
+    let table = source(
+        "extra",
+        &format!("{:?}", node.input("extra", &program)),
+        program.as_bytes(),
+        "",
+    );
     let settings = format!("--config {}", node.input("settings.toml", table));
     let _image = bundle(&node, &settings);
     node.go_offline();
     std::fs::remove_file(node.outside("extra")).unwrap();
 
-    let install = |pin: String| format!("install {settings} {} --require-pin --plugins-sha256 {pin}", release(OLD));
+    let install = |pin: String| {
+        format!(
+            "install {settings} {} --require-pin --plugins-sha256 {pin}",
+            release(OLD)
+        )
+    };
     node.refuses(
         &install(sha256("other")),
         "digest-mismatch",
@@ -93,13 +122,20 @@ fn a_damaged_image_is_named_and_a_mirror_makes_up_for_it() {
         format!("rm {bridge}"),
         "truncate -s 9 contents.json".into(),
         format!("echo '{}' >contents.json", contents("../../escaped")),
-        format!("echo '{}' >contents.json", serde_json::json!({"sha256": sha256(archive(OLD)), "members": {}})),
+        format!(
+            "echo '{}' >contents.json",
+            serde_json::json!({"sha256": sha256(archive(OLD)), "members": {}})
+        ),
     ] {
         let (node, gapped) = (Node::new(), Node::new());
         let (_image, folder) = bundle(&node, "");
         sh(&format!("cd {folder} && {damage}"));
         gapped.go_offline();
-        gapped.refuses(&format!("install {}", release(OLD)), "digest-mismatch", "is damaged");
+        gapped.refuses(
+            &format!("install {}", release(OLD)),
+            "digest-mismatch",
+            "is damaged",
+        );
         node.install(OLD, "").changed(true);
         assert!(node.has(OLD));
     }
@@ -112,16 +148,31 @@ fn unpacked_releases_are_believed_nowhere_but_in_the_image() {
     let (_image, _) = bundle(&node, "");
     let elsewhere = node.outside("elsewhere");
     sh(&format!("mv {BUNDLED} {elsewhere} && mkdir {BUNDLED}"));
-    for mirror in [elsewhere.clone(), format!("{BUNDLED}/../../../..{elsewhere}")] {
-        node.refuses(&format!("install {} --mirror {mirror}", release(OLD)), "download", "only unpacked");
+    for mirror in [
+        elsewhere.clone(),
+        format!("{BUNDLED}/../../../..{elsewhere}"),
+    ] {
+        node.refuses(
+            &format!("install {} --mirror {mirror}", release(OLD)),
+            "download",
+            "only unpacked",
+        );
     }
 }
 
 #[test]
 fn unpacking_a_replaced_archive_leaves_none_of_its_old_programs() {
     let node = Node::new();
-    let fetch = format!("fetch --unpacked --to {} --skip flannel {}", node.outside("copy"), release(OLD));
-    let folder = format!("{}/{}.unpacked", node.outside("copy"), plugins_path(OLD, ARCH));
+    let fetch = format!(
+        "fetch --unpacked --to {} --skip flannel {}",
+        node.outside("copy"),
+        release(OLD)
+    );
+    let folder = format!(
+        "{}/{}.unpacked",
+        node.outside("copy"),
+        plugins_path(OLD, ARCH)
+    );
     node.run(&fetch).changed(true);
     node.publish(&plugins_path(OLD, ARCH), &archive(NEW));
     node.run(&fetch).changed(true);

@@ -11,7 +11,10 @@ fn publish(node: &Node, our_names: &[&str]) {
     for name in our_names {
         add_file(&mut builder, name, plugin("flannel", FLANNEL));
     }
-    node.publish(&flannel_path(FLANNEL, ARCH), &gzip(&builder.into_inner().unwrap()));
+    node.publish(
+        &flannel_path(FLANNEL, ARCH),
+        &gzip(&builder.into_inner().unwrap()),
+    );
 }
 
 #[test]
@@ -22,7 +25,17 @@ fn of_every_architecture_only_ours_is_installed() {
     node.install(OLD, "").ok();
 
     assert_eq!(read(node.bin("flannel")), plugin("flannel", FLANNEL));
-    assert_eq!(names(node.bin("")), ["bridge", "flannel", "host-local", "loopback", "portmap", "vlan"]);
+    assert_eq!(
+        names(node.bin("")),
+        [
+            "bridge",
+            "flannel",
+            "host-local",
+            "loopback",
+            "portmap",
+            "vlan"
+        ]
+    );
     assert!(!node.blob("flannel-arm", FLANNEL).exists());
 }
 
@@ -31,6 +44,10 @@ fn several_builds_without_ours_are_refused() {
     let node = Node::new();
     publish(&node, &[]);
 
-    node.refuses(&format!("install {}", release(OLD)), "invalid-archive", &format!("none is named flannel-{ARCH}"))
-        .says("flannel-arm, flannel-riscv64");
+    node.refuses(
+        &format!("install {}", release(OLD)),
+        "invalid-archive",
+        &format!("none is named flannel-{ARCH}"),
+    )
+    .says("flannel-arm, flannel-riscv64");
 }

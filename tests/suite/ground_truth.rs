@@ -18,12 +18,23 @@ enum Truth {
 /// The JSON pointer of every value below `value`.
 fn pointers(value: &Value, here: &str) -> Vec<String> {
     let children: Vec<(String, &Value)> = match value {
-        Value::Object(fields) => fields.iter().map(|(key, child)| (key.clone(), child)).collect(),
-        Value::Array(items) => items.iter().enumerate().map(|(index, child)| (index.to_string(), child)).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, child)| (key.clone(), child))
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .map(|(index, child)| (index.to_string(), child))
+            .collect(),
         _ => Vec::new(),
     };
     let below = |(key, child): (String, &Value)| {
-        [vec![format!("{here}/{key}")], pointers(child, &format!("{here}/{key}"))].concat()
+        [
+            vec![format!("{here}/{key}")],
+            pointers(child, &format!("{here}/{key}")),
+        ]
+        .concat()
     };
     children.into_iter().flat_map(below).collect()
 }
@@ -60,23 +71,42 @@ fn mutate(chain: &mut Value, random: &mut Rng) {
         (0, Value::Object(fields)) => drop(fields.shift_remove(key)),
         (1, Value::Object(fields)) => {
             let value = fields.shift_remove(key).unwrap();
-            fields.insert(if random.bool() { format!("{key}s") } else { key.to_uppercase() }, value);
+            fields.insert(
+                if random.bool() {
+                    format!("{key}s")
+                } else {
+                    key.to_uppercase()
+                },
+                value,
+            );
         }
-        (2..=5, Value::Object(fields)) => {
-            fields.extend(strays[random.usize(..strays.len())].as_object().unwrap().clone())
-        }
+        (2..=5, Value::Object(fields)) => fields.extend(
+            strays[random.usize(..strays.len())]
+                .as_object()
+                .unwrap()
+                .clone(),
+        ),
         (0..=3, Value::Array(items)) if items.len() > 1 => items.reverse(),
         _ => {
             let value = chain.pointer_mut(pointer).unwrap();
             *value = match &*value {
-                Value::Bool(switch) => [json!(!switch), json!(switch.to_string())][random.usize(..2)].clone(),
+                Value::Bool(switch) => {
+                    [json!(!switch), json!(switch.to_string())][random.usize(..2)].clone()
+                }
                 Value::Number(number) => {
-                    [json!(0), json!(-1), json!(70000), json!(number.to_string())][random.usize(..4)].clone()
+                    [json!(0), json!(-1), json!(70000), json!(number.to_string())]
+                        [random.usize(..4)]
+                    .clone()
                 }
                 Value::String(text) if text.contains('/') => {
-                    json!(text.replace("/24", ["/33", "/31", "/30", ""][random.usize(..4)]).replace("/64", "/129"))
+                    json!(
+                        text.replace("/24", ["/33", "/31", "/30", ""][random.usize(..4)])
+                            .replace("/64", "/129")
+                    )
                 }
-                Value::String(text) => [json!(""), json!(format!("{text}x")), json!([text])][random.usize(..3)].clone(),
+                Value::String(text) => {
+                    [json!(""), json!(format!("{text}x")), json!([text])][random.usize(..3)].clone()
+                }
                 other => [json!(null), json!([other]), json!({})][random.usize(..3)].clone(),
             };
         }
@@ -111,12 +141,21 @@ fn compare(count: u64) -> BTreeMap<(Truth, bool), usize> {
             let mut random = Rng::with_seed(seed);
             let mut chain = json!(chains[random.usize(..chains.len())]);
             mutate(&mut chain, &mut random);
-            let config = chain_of(["0.4.0", "1.0.0"][random.usize(..2)], chain.as_array().unwrap());
+            let config = chain_of(
+                ["0.4.0", "1.0.0"][random.usize(..2)],
+                chain.as_array().unwrap(),
+            );
             live.put(&format!("input/{seed}/net.conflist"), &config);
 
-            let ran = live.run(&format!("install --dry-run --conflist /input/{seed}/net.conflist"));
+            let ran = live.run(&format!(
+                "install --dry-run --conflist /input/{seed}/net.conflist"
+            ));
             let (truth, is_refused) = (truth(&live, seed), ran.code != Some(0));
-            assert!(truth == Truth::Broken || !is_refused, "seed {seed}: {config} works, but: {}", ran.stderr);
+            assert!(
+                truth == Truth::Broken || !is_refused,
+                "seed {seed}: {config} works, but: {}",
+                ran.stderr
+            );
             if truth != Truth::Works && !is_refused {
                 println!("missed, {truth:?}, {}: {config}", ran.json["trial"]);
             }
@@ -137,7 +176,10 @@ fn compare(count: u64) -> BTreeMap<(Truth, bool), usize> {
 #[ignore = "needs root and .ci/install"]
 fn no_working_mutant_is_refused_and_broken_ones_are() {
     let counts = compare(40);
-    assert!(counts[&(Truth::Works, false)] >= 10 && counts[&(Truth::Broken, true)] >= 10, "{counts:?}");
+    assert!(
+        counts[&(Truth::Works, false)] >= 10 && counts[&(Truth::Broken, true)] >= 10,
+        "{counts:?}"
+    );
 }
 
 #[test]

@@ -21,7 +21,8 @@ fn each_change_repair_and_refusal_is_there_with_its_command() {
     node.install(NEW, "").ok();
     let before = node.stamps();
     node.install(NEW, "").changed(false);
-    node.run("install --only nothing --dry-run").fails("missing-plugin");
+    node.run("install --only nothing --dry-run")
+        .fails("missing-plugin");
     node.run("history").ok();
     assert_eq!(node.stamps(), before);
 
@@ -32,15 +33,28 @@ fn each_change_repair_and_refusal_is_there_with_its_command() {
     assert_eq!(kinds(&node), "change change repair refusal change");
 
     let history = node.run("history").ok();
-    let (causes, summaries) = (history.each("events", "cause"), history.each("events", "summary"));
-    assert!(causes[1].contains("--plugins-version=v0.2.0") && causes[4].starts_with("rollback --force"), "{causes:?}");
-    assert_eq!(summaries[1..3], ["plugins v0.1.0 -> v0.2.0", "create /opt/cni/bin/bridge (missing)"]);
+    let (causes, summaries) = (
+        history.each("events", "cause"),
+        history.each("events", "summary"),
+    );
+    assert!(
+        causes[1].contains("--plugins-version=v0.2.0") && causes[4].starts_with("rollback --force"),
+        "{causes:?}"
+    );
+    assert_eq!(
+        summaries[1..3],
+        [
+            "plugins v0.1.0 -> v0.2.0",
+            "create /opt/cni/bin/bridge (missing)"
+        ]
+    );
     assert!(summaries[3].starts_with("missing-plugin: --only names nothing"));
 
     let status = node.run("status").ok().json;
     assert_eq!(status["last_change"], "plugins v0.2.0 -> v0.1.0");
     let since = humantime::parse_rfc3339(status["since"].as_str().unwrap()).unwrap();
-    let time_of = |index: usize| humantime::parse_rfc3339(history.each("events", "time")[index]).unwrap();
+    let time_of =
+        |index: usize| humantime::parse_rfc3339(history.each("events", "time")[index]).unwrap();
     assert!(time_of(3) <= since && since <= time_of(4));
 }
 
@@ -49,17 +63,34 @@ fn it_holds_no_credential_and_no_content_of_a_config() {
     let node = Node::new();
     let server = Server::files(node.outside("mirror").as_ref());
     let mirror = server.url.replace("://", "://user:s3cret@") + "?token=s3cret";
-    let config = node.with_config(conflist("n", "1.0.0", &["bridge"]).replace("}]", r#","s3cret":"${KEY}"}]"#));
+    let config = node
+        .with_config(conflist("n", "1.0.0", &["bridge"]).replace("}]", r#","s3cret":"${KEY}"}]"#));
     for key in ["s3cret", "s3cret,s3cret"] {
-        node.run(&format!("install --plugins-version {OLD} --mirror {mirror} {config} --var KEY={key}")).changed(true);
+        node.run(&format!(
+            "install --plugins-version {OLD} --mirror {mirror} {config} --var KEY={key}"
+        ))
+        .changed(true);
     }
-    for slip in ["--mirror s3cret:s3cret@host", "--plugin a=https://u:s3cret@host/a", "--conflist {\"s3cret\":1}"] {
-        assert!(!node.run(&format!("install {slip}")).fails("settings").stderr.contains("s3cret"));
+    for slip in [
+        "--mirror s3cret:s3cret@host",
+        "--plugin a=https://u:s3cret@host/a",
+        "--conflist {\"s3cret\":1}",
+    ] {
+        assert!(
+            !node
+                .run(&format!("install {slip}"))
+                .fails("settings")
+                .stderr
+                .contains("s3cret")
+        );
     }
 
     assert_eq!(kinds(&node), "change change refusal refusal refusal");
     assert!(!read(node.state("history.jsonl")).contains("s3cret"));
-    assert_eq!(node.run("status").ok().json["last_change"], "10-flannel.conflist changed");
+    assert_eq!(
+        node.run("status").ok().json["last_change"],
+        "10-flannel.conflist changed"
+    );
 }
 
 #[test]
@@ -72,10 +103,15 @@ fn the_watcher_notes_why_it_acted_and_counts_a_repeated_repair() {
         eventually("it is repaired", || node.bin("bridge").exists());
     }
     node.with_config("{");
-    eventually("the refusal is noted", || kinds(&node) == "change repair refusal");
+    eventually("the refusal is noted", || {
+        kinds(&node) == "change repair refusal"
+    });
 
     let history = node.run("history").ok();
-    assert_eq!(history.each("events", "cause"), ["watch: started", "watch", "watch: an input file changed"]);
+    assert_eq!(
+        history.each("events", "cause"),
+        ["watch: started", "watch", "watch: an input file changed"]
+    );
     assert_eq!(history.json["events"][1]["count"], 3);
 }
 
@@ -110,7 +146,9 @@ fn damage_to_it_harms_nothing_else() {
 
     fs::remove_file(node.state("history.jsonl")).unwrap();
     fs::create_dir(node.state("history.jsonl")).unwrap();
-    node.install(NEW, "").changed(true).says("not in the history");
+    node.install(NEW, "")
+        .changed(true)
+        .says("not in the history");
     node.run("status").ok();
 }
 
@@ -118,13 +156,19 @@ fn damage_to_it_harms_nothing_else() {
 #[ignore = "needs the checkpoints feature"]
 fn a_recovery_is_there() {
     let node = Node::installed(OLD);
-    Ran::of(node.command(&format!("install {}", release(NEW))).env("CHECKPOINT", "kill@rename#1")).was_killed("rename");
+    Ran::of(
+        node.command(&format!("install {}", release(NEW)))
+            .env("CHECKPOINT", "kill@rename#1"),
+    )
+    .was_killed("rename");
     node.run("install").ok();
     assert_eq!(kinds(&node), "change recovery");
     let recovery = &node.run("history").json["events"][1];
     let summary = recovery["summary"].as_str().unwrap();
     assert!(
-        summary.starts_with("finished an interrupted install (plugins v0.1.0 -> v0.2.0, by install --"),
+        summary.starts_with(
+            "finished an interrupted install (plugins v0.1.0 -> v0.2.0, by install --"
+        ),
         "{summary}"
     );
     assert_eq!(recovery["generation"], 2);

@@ -9,9 +9,22 @@ use crate::support::*;
 fn injected(node: &Node, injection: &str, args: &str) -> Ran {
     let (call, trace) = (injection.split(':').next().unwrap(), node.outside("trace"));
     let mut command = node.wrapped("strace", &["-f", "-b", "execve", "-qq", "-o", &trace]);
-    command.args(["-e", &format!("trace={call}"), "-e", &format!("inject={injection}"), BINARY]);
-    let ran = Ran::of(command.args(args.split_whitespace()).args(["--output", "json"]));
-    assert!(read(trace).contains("INJECTED"), "{injection} never happened");
+    command.args([
+        "-e",
+        &format!("trace={call}"),
+        "-e",
+        &format!("inject={injection}"),
+        BINARY,
+    ]);
+    let ran = Ran::of(
+        command
+            .args(args.split_whitespace())
+            .args(["--output", "json"]),
+    );
+    assert!(
+        read(trace).contains("INJECTED"),
+        "{injection} never happened"
+    );
     ran
 }
 
@@ -20,7 +33,12 @@ fn injected(node: &Node, injection: &str, args: &str) -> Ran {
 fn it_locks_where_that_takes_a_file_open_for_writing() {
     let node = Node::new();
     // Every other call fails, so each lock is refused when read-only and granted on the next try.
-    injected(&node, "flock:error=EBADF:when=1+2", &format!("install {}", release(OLD))).changed(true);
+    injected(
+        &node,
+        "flock:error=EBADF:when=1+2",
+        &format!("install {}", release(OLD)),
+    )
+    .changed(true);
     assert!(read(node.outside("trace")).contains("= 0"));
     assert!(node.has(OLD) && node.debris().is_empty());
 }
@@ -35,7 +53,10 @@ fn without_rename_flags_every_kind_of_original_is_restored() {
         symlink("gone", node.bin("loopback")).unwrap();
         put(node.bin("bridge"), "theirs");
         let before = node.files();
-        for args in [format!("install {}", release(OLD)), "uninstall --restore".into()] {
+        for args in [
+            format!("install {}", release(OLD)),
+            "uninstall --restore".into(),
+        ] {
             injected(&node, &format!("renameat2:error={errno}"), &args).changed(true);
         }
         assert_eq!(node.files(), before);
@@ -55,7 +76,9 @@ fn a_probe_that_the_machine_refuses_is_not_blamed_on_the_plugin() {
         let node = Node::installed(OLD);
         let before = node.files();
         let config = node.with_config(conflist("cbr0", "1.0.0", &["bridge"]));
-        let ran = injected(&node, injection, &format!("install {config}")).fails("io").says(remedy);
+        let ran = injected(&node, injection, &format!("install {config}"))
+            .fails("io")
+            .says(remedy);
         assert!(!ran.stderr.contains("working build"), "{injection}");
         assert_eq!(node.files(), before);
     }
@@ -65,8 +88,15 @@ fn a_probe_that_the_machine_refuses_is_not_blamed_on_the_plugin() {
 fn a_plugin_that_is_killed_is_not_called_broken() {
     let node = Node::installed(OLD);
     for (signal, remedy) in [("KILL", "memory limit"), ("SYS", "seccomp")] {
-        let killed = node.input("bridge", format!("#!/bin/sh\nulimit -c 0; kill -{signal} $$"));
-        node.refuses(&format!("install {} --plugin bridge={killed}", release(OLD)), "io", remedy);
+        let killed = node.input(
+            "bridge",
+            format!("#!/bin/sh\nulimit -c 0; kill -{signal} $$"),
+        );
+        node.refuses(
+            &format!("install {} --plugin bridge={killed}", release(OLD)),
+            "io",
+            remedy,
+        );
     }
 }
 
@@ -98,13 +128,17 @@ fn a_plugin_that_is_a_link_to_one_program_is_called_by_the_links_name() {
     let answer = r#"echo '{"supportedVersions":["0.3.1"]}'"#;
     for target in ["../multicall", "/opt/cni/multicall"] {
         let node = Node::new();
-        put(node.bin("../multicall"), format!("#!/bin/sh\ncase $0 in */multicall) exit 1;; esac\n{answer}"));
+        put(
+            node.bin("../multicall"),
+            format!("#!/bin/sh\ncase $0 in */multicall) exit 1;; esac\n{answer}"),
+        );
         fs::create_dir_all(node.bin("")).unwrap();
         for name in ["bridge", "host-local", "loopback"] {
             symlink(target, node.bin(name)).unwrap();
         }
         let config = node.with_config(conflist("n", "0.3.1", &["bridge"]));
-        node.install(OLD, &format!("--if-missing * {config}")).changed(true);
+        node.install(OLD, &format!("--if-missing * {config}"))
+            .changed(true);
         assert!(node.bin("bridge").is_symlink());
         node.run("doctor").ok();
     }
@@ -120,7 +154,11 @@ fn whatever_a_plugin_starts_in_version_is_ended() {
          until [ -e {ids}.done ]; do sleep 0.01; done\n\
          echo '{{\"supportedVersions\":[\"0.3.1\"]}}'"
     );
-    node.install(OLD, &format!("--plugin bridge={}", node.input("bridge", script))).ok();
+    node.install(
+        OLD,
+        &format!("--plugin bridge={}", node.input("bridge", script)),
+    )
+    .ok();
     assert_eq!(read(&ids).lines().count(), 2);
     for id in read(&ids).lines() {
         assert!(!fs::exists(format!("/proc/{id}")).unwrap(), "{id} lives on");
@@ -130,11 +168,19 @@ fn whatever_a_plugin_starts_in_version_is_ended() {
 #[test]
 fn no_word_of_a_plugin_can_forge_a_line() {
     let node = Node::installed(OLD);
-    for reply in [r#"{"msg":"no\nINFO forged\u001b[2J"}'; exit 1; : '"#, r#"{"supportedVersions":["1\nINFO forged"]}"#]
-    {
+    for reply in [
+        r#"{"msg":"no\nINFO forged\u001b[2J"}'; exit 1; : '"#,
+        r#"{"supportedVersions":["1\nINFO forged"]}"#,
+    ] {
         let liar = node.input("bridge", format!("#!/bin/sh\nprintf %s '{reply}'"));
-        let ran = Ran::of(&mut node.command(&format!("install {} --plugin bridge={liar}", release(OLD)))).exits(1);
-        assert!(!ran.stderr.contains("\nINFO forged") && !ran.stderr.contains('\x1b'), "{}", ran.stderr);
+        let ran =
+            Ran::of(&mut node.command(&format!("install {} --plugin bridge={liar}", release(OLD))))
+                .exits(1);
+        assert!(
+            !ran.stderr.contains("\nINFO forged") && !ran.stderr.contains('\x1b'),
+            "{}",
+            ran.stderr
+        );
         ran.says("\\nINFO forged");
     }
 }
@@ -147,8 +193,15 @@ fn the_label_of_a_file_of_ours_is_kept_and_another_is_warned_of() {
     let node = Node::installed(OLD);
     xattr::set(node.bin("bridge"), "security.selinux", LABEL).unwrap();
     assert!(!node.install(NEW, "").ok().stdout.contains("selinux-label"));
-    assert_eq!(xattr::get(node.bin("bridge"), "security.selinux").unwrap().unwrap(), LABEL);
+    assert_eq!(
+        xattr::get(node.bin("bridge"), "security.selinux")
+            .unwrap()
+            .unwrap(),
+        LABEL
+    );
 
     fs::write(node.bin("bridge"), "foreign").unwrap();
-    node.run("install").warns("selinux-label").says("restorecon -R /opt/cni/bin");
+    node.run("install")
+        .warns("selinux-label")
+        .says("restorecon -R /opt/cni/bin");
 }

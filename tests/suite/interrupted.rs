@@ -30,7 +30,10 @@ fn a_restore_that_cannot_be_finished_keeps_the_originals() {
 fn a_rollback_after_a_killed_first_install_says_that_it_finished_it() {
     let node = Node::new();
     kill(&node, &format!("install {}", release(OLD)), "rename#2");
-    let ran = node.run("rollback").fails("no-previous-generation").says("finished an interrupted install");
+    let ran = node
+        .run("rollback")
+        .fails("no-previous-generation")
+        .says("finished an interrupted install");
     assert!(node.has(OLD) && !ran.stderr.contains("nothing was changed"));
 }
 
@@ -40,8 +43,13 @@ fn an_uninstall_is_not_finished_under_pods_that_started_since() {
     let node = Node::installed(OLD);
     let before = node.files();
     kill(&node, "uninstall", "intent-recorded");
-    put(node.root.join("var/lib/cni/networks/cbr0/10.244.0.2"), "a pod");
-    node.run("install").warns("recovered").says("undid an interrupted uninstall");
+    put(
+        node.root.join("var/lib/cni/networks/cbr0/10.244.0.2"),
+        "a pod",
+    );
+    node.run("install")
+        .warns("recovered")
+        .says("undid an interrupted uninstall");
     assert_eq!(node.files(), before);
 }
 
@@ -49,7 +57,11 @@ fn an_uninstall_is_not_finished_under_pods_that_started_since() {
 #[ignore = "needs the checkpoints feature"]
 fn a_killed_first_install_leaves_nothing_in_directories_that_no_record_names() {
     let node = Node::new();
-    kill(&node, &format!("install {} --bin-dir /b --conf-dir /c", release(OLD)), "staged");
+    kill(
+        &node,
+        &format!("install {} --bin-dir /b --conf-dir /c", release(OLD)),
+        "staged",
+    );
     assert!(!node.debris().is_empty());
     node.run("uninstall --restore").ok();
     assert_eq!(node.debris(), [] as [std::path::PathBuf; 0]);
@@ -59,9 +71,13 @@ fn a_killed_first_install_leaves_nothing_in_directories_that_no_record_names() {
 #[ignore = "needs the checkpoints feature"]
 fn two_state_dirs_leave_each_others_staged_files_alone() {
     let node = Node::new();
-    let mut run = Process::start(node.command(&format!("install {}", release(OLD))).env("CHECKPOINT", "stop@staged"));
+    let mut run = Process::start(
+        node.command(&format!("install {}", release(OLD)))
+            .env("CHECKPOINT", "stop@staged"),
+    );
     run.until_stopped();
-    node.install(NEW, "--state-dir /other --only tap --no-conflist").ok();
+    node.install(NEW, "--state-dir /other --only tap --no-conflist")
+        .ok();
     run.signal(nix::sys::signal::SIGCONT);
     assert_eq!(run.exit_code(), Some(0));
     assert!(node.has(OLD) && node.chain() == ["flannel", "portmap"]);
@@ -76,13 +92,22 @@ fn a_dry_run_needs_no_exec_in_its_temporary_folder() {
     let dry = |config: &str| {
         let config = node.with_config(conflist("n", config, &["bridge"]));
         Ran::of(
-            node.command(&format!("install {} {config} --dry-run --output json", release(OLD))).env("TMPDIR", &temp),
+            node.command(&format!(
+                "install {} {config} --dry-run --output json",
+                release(OLD)
+            ))
+            .env("TMPDIR", &temp),
         )
     };
     dry("1.1.0").fails("unsupported-cni-version");
     let planned = dry("1.0.0").ok();
-    let done = node.install(OLD, &node.with_config(conflist("n", "1.0.0", &["bridge"]))).ok();
-    assert_eq!([&planned.json["actions"], &planned.json["warnings"]], [&done.json["actions"], &done.json["warnings"]]);
+    let done = node
+        .install(OLD, &node.with_config(conflist("n", "1.0.0", &["bridge"])))
+        .ok();
+    assert_eq!(
+        [&planned.json["actions"], &planned.json["warnings"]],
+        [&done.json["actions"], &done.json["warnings"]]
+    );
 }
 
 #[test]
@@ -90,7 +115,10 @@ fn a_dry_run_copes_with_one_name_in_two_bin_dirs() {
     let node = used_node();
     node.install(OLD, "").ok();
     let planned = node.install(NEW, "--bin-dir /new --prune --dry-run").ok();
-    assert_eq!(planned.json["actions"], node.install(NEW, "--bin-dir /new --prune").ok().json["actions"]);
+    assert_eq!(
+        planned.json["actions"],
+        node.install(NEW, "--bin-dir /new --prune").ok().json["actions"]
+    );
 }
 
 #[test]
@@ -98,12 +126,20 @@ fn force_leaves_a_damaged_original_where_it_can_be_put_right() {
     let node = used_node();
     let before = node.files();
     node.install(OLD, "").ok();
-    let is_description =
-        |path: &std::path::Path| path.to_string_lossy().contains("first/bridge") && path.extension().unwrap() == "json";
-    let (description, _) = walk(&node.state("originals")).into_iter().find(|(path, _)| is_description(path)).unwrap();
+    let is_description = |path: &std::path::Path| {
+        path.to_string_lossy().contains("first/bridge") && path.extension().unwrap() == "json"
+    };
+    let (description, _) = walk(&node.state("originals"))
+        .into_iter()
+        .find(|(path, _)| is_description(path))
+        .unwrap();
     let text = read(&description);
     fs::write(&description, "{").unwrap();
-    node.refuses("uninstall", "state-damaged", "saved original of /opt/cni/bin/bridge");
+    node.refuses(
+        "uninstall",
+        "state-damaged",
+        "saved original of /opt/cni/bin/bridge",
+    );
     node.run("uninstall --restore --force").warns("forced");
 
     fs::write(&description, text).unwrap();

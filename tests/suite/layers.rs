@@ -28,18 +28,41 @@ fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut texts = BTreeMap::<Module, String>::new();
     for (path, _) in walk(&src).into_iter().filter(|(_, meta)| meta.is_file()) {
-        let name = path.strip_prefix(&src).unwrap().with_extension("").display().to_string();
+        let name = path
+            .strip_prefix(&src)
+            .unwrap()
+            .with_extension("")
+            .display()
+            .to_string();
         if name != "main" && !name.contains("tests") {
-            let module = name.trim_end_matches("/mod").split('/').map(String::from).collect();
-            texts.insert(module, read(&path).split("#[cfg(test)]\nmod tests {").next().unwrap().into());
+            let module = name
+                .trim_end_matches("/mod")
+                .split('/')
+                .map(String::from)
+                .collect();
+            texts.insert(
+                module,
+                read(&path)
+                    .split("#[cfg(test)]\nmod tests {")
+                    .next()
+                    .unwrap()
+                    .into(),
+            );
         }
     }
 
     let mut imports = BTreeMap::new();
     for (module, text) in &texts {
-        let mut named: BTreeSet<Module> =
-            paths_in(module, text).into_iter().filter_map(|path| file_of(path, &texts)).collect();
-        named.extend(texts.keys().filter(|child| child[..child.len() - 1] == module[..]).cloned());
+        let mut named: BTreeSet<Module> = paths_in(module, text)
+            .into_iter()
+            .filter_map(|path| file_of(path, &texts))
+            .collect();
+        named.extend(
+            texts
+                .keys()
+                .filter(|child| child[..child.len() - 1] == module[..])
+                .cloned(),
+        );
         named.remove(module);
         imports.insert(module.clone(), named);
     }
@@ -49,14 +72,26 @@ fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
 /// Each path that starts with `crate` or `super`, with one level of braces opened.
 fn paths_in(module: &Module, text: &str) -> Vec<Module> {
     let mut paths = Vec::new();
-    for (start, base) in [("crate::", &module[..0]), ("super::", &module[..module.len() - 1])] {
+    for (start, base) in [
+        ("crate::", &module[..0]),
+        ("super::", &module[..module.len() - 1]),
+    ] {
         for rest in text.split(start).skip(1) {
-            let end = rest.find(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).unwrap();
+            let end = rest
+                .find(|c: char| !c.is_alphanumeric() && !"_:".contains(c))
+                .unwrap();
             let (stem, after) = rest.split_at(end);
-            let group = after.strip_prefix('{').map_or("", |group| group.split('}').next().unwrap());
+            let group = after
+                .strip_prefix('{')
+                .map_or("", |group| group.split('}').next().unwrap());
             for item in group.split(',') {
                 let path = format!("{stem}{}", item.trim());
-                paths.push(base.iter().cloned().chain(path.split("::").map(String::from)).collect());
+                paths.push(
+                    base.iter()
+                        .cloned()
+                        .chain(path.split("::").map(String::from))
+                        .collect(),
+                );
             }
         }
     }
@@ -76,18 +111,34 @@ fn no_files_import_each_other_in_a_circle() {
     assert!(left.len() > 50);
     // It holds the names of plugins, and uses none of the files that it declares.
     left.insert(vec!["cni".into()], BTreeSet::new());
-    while let Some(leaf) = left.iter().find(|(_, named)| named.iter().all(|other| !left.contains_key(other))) {
+    while let Some(leaf) = left
+        .iter()
+        .find(|(_, named)| named.iter().all(|other| !left.contains_key(other)))
+    {
         left.remove(&leaf.0.clone());
     }
-    while let Some(root) = left.keys().find(|module| left.values().all(|named| !named.contains(*module))) {
+    while let Some(root) = left
+        .keys()
+        .find(|module| left.values().all(|named| !named.contains(*module)))
+    {
         left.remove(&root.clone());
     }
-    assert_eq!(left.keys().map(|module| module.join("::")).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(
+        left.keys()
+            .map(|module| module.join("::"))
+            .collect::<Vec<_>>(),
+        [""; 0]
+    );
 }
 
 #[test]
 fn dependencies_point_down() {
-    let row = |module: &Module| LAYERS.iter().position(|row| row.contains(&module[0].as_str())).expect(&module[0]);
+    let row = |module: &Module| {
+        LAYERS
+            .iter()
+            .position(|row| row.contains(&module[0].as_str()))
+            .expect(&module[0])
+    };
     for (module, named) in imports() {
         for other in named {
             assert!(row(&module) <= row(&other), "{module:?} uses {other:?}");

@@ -5,33 +5,55 @@ use std::fs;
 use crate::support::*;
 
 fn network(node: &Node, file: &str, name: &str) -> String {
-    format!("--network {}", node.input(file, conflist(name, "1.0.0", &["bridge"])))
+    format!(
+        "--network {}",
+        node.input(file, conflist(name, "1.0.0", &["bridge"]))
+    )
 }
 
 const TEMPLATE: &str = r#"{"name": "n", "cniVersion": "1.0.0", "plugins": [{"type": "flannel", "mtu": ${FLANNEL_MTU}, "note": "$${${WHO}}"}]}"#;
 
 fn with_template(node: &Node) -> String {
-    format!("{} --var WHO=a,\"b --vars-file /run/vars", node.with_config(TEMPLATE))
+    format!(
+        "{} --var WHO=a,\"b --vars-file /run/vars",
+        node.with_config(TEMPLATE)
+    )
 }
 
 fn mtu(node: &Node) -> Option<u64> {
-    serde_json::from_str::<serde_json::Value>(&read_if_there(node.conf(OURS))?).unwrap()["plugins"][0]["mtu"].as_u64()
+    serde_json::from_str::<serde_json::Value>(&read_if_there(node.conf(OURS))?).unwrap()["plugins"]
+        [0]["mtu"]
+        .as_u64()
 }
 
 #[test]
 fn further_networks_are_guarded_kept_by_hand_and_rolled_back() {
     let node = Node::installed(OLD);
     let before = node.files();
-    let old_style = format!("--network {}", node.input("30-old.conf", single("old", "bridge")));
-    let ran =
-        node.run(&format!("install --exclusive {} {old_style}", network(&node, "20-storage.conflist", "storage"))).ok();
-    assert!(!ran.stderr.contains("configs-behind") && read(node.conf("30-old.conf")) == single("old", "bridge"));
+    let old_style = format!(
+        "--network {}",
+        node.input("30-old.conf", single("old", "bridge"))
+    );
+    let ran = node
+        .run(&format!(
+            "install --exclusive {} {old_style}",
+            network(&node, "20-storage.conflist", "storage")
+        ))
+        .ok();
+    assert!(
+        !ran.stderr.contains("configs-behind")
+            && read(node.conf("30-old.conf")) == single("old", "bridge")
+    );
     let with_networks = node.files();
 
     put(node.conf("20-storage.conflist"), "{");
     fs::remove_file(node.conf("30-old.conf")).unwrap();
     node.run("status").exits(3).says("20-storage.conflist");
-    assert!(node.run("doctor").each("findings", "code").contains(&"drift"));
+    assert!(
+        node.run("doctor")
+            .each("findings", "code")
+            .contains(&"drift")
+    );
     node.run("install").changed(true);
     assert_eq!(node.files(), with_networks);
 
@@ -39,7 +61,10 @@ fn further_networks_are_guarded_kept_by_hand_and_rolled_back() {
     assert_eq!(node.files(), before);
     node.run("rollback").ok();
     node.install(NEW, "").ok();
-    assert_eq!(names(node.conf("")), [OURS, "20-storage.conflist", "30-old.conf"]);
+    assert_eq!(
+        names(node.conf("")),
+        [OURS, "20-storage.conflist", "30-old.conf"]
+    );
     node.run("uninstall").ok();
     assert!(node.files().is_empty());
 }
@@ -47,9 +72,15 @@ fn further_networks_are_guarded_kept_by_hand_and_rolled_back() {
 #[test]
 fn one_that_is_no_longer_declared_goes_unless_pods_are_on_it() {
     let node = Node::new();
-    put(node.conf("a.conflist"), conflist("theirs", "1.0.0", &["bridge"]));
+    put(
+        node.conf("a.conflist"),
+        conflist("theirs", "1.0.0", &["bridge"]),
+    );
     put(node.conf("00-other.conf"), single("other", "bridge"));
-    let (a, b) = (network(&node, "a.conflist", "a"), network(&node, "b.conflist", "b"));
+    let (a, b) = (
+        network(&node, "a.conflist", "a"),
+        network(&node, "b.conflist", "b"),
+    );
     node.install(OLD, &format!("--no-conflist {a} {b}")).ok();
 
     let lease = node.root.join("var/lib/cni/networks/a/10.1.0.2");
@@ -58,7 +89,11 @@ fn one_that_is_no_longer_declared_goes_unless_pods_are_on_it() {
     fs::remove_file(lease).unwrap();
     node.run(&format!("install {b}")).ok();
     assert!(read(node.conf("a.conflist")).contains("theirs"));
-    node.run(&format!("install --config {}", node.input("empty.toml", ""))).ok();
+    node.run(&format!(
+        "install --config {}",
+        node.input("empty.toml", "")
+    ))
+    .ok();
     assert_eq!(names(node.conf("")), ["00-other.conf", "a.conflist"]);
 }
 
@@ -66,13 +101,32 @@ fn one_that_is_no_longer_declared_goes_unless_pods_are_on_it() {
 fn networks_that_cannot_stand_together_are_refused() {
     let node = Node::installed(OLD);
     for (flags, kind, text) in [
-        (network(&node, "05-first.conflist", "first"), "settings", "sorts ahead"),
-        (network(&node, "20-same.conflist", "cbr0"), "invalid-config", "both have the network name"),
-        (network(&node, OURS, "other"), "settings", "two configs"),
-        (network(&node, "20-list.conf", "list"), "invalid-config", ".conflist"),
-        (network(&node, "20-name.txt", "name"), "settings", "no runtime would load"),
         (
-            format!("--network {}", node.input("20-new.conflist", conflist("new", "1.1.0", &["bridge"]))),
+            network(&node, "05-first.conflist", "first"),
+            "settings",
+            "sorts ahead",
+        ),
+        (
+            network(&node, "20-same.conflist", "cbr0"),
+            "invalid-config",
+            "both have the network name",
+        ),
+        (network(&node, OURS, "other"), "settings", "two configs"),
+        (
+            network(&node, "20-list.conf", "list"),
+            "invalid-config",
+            ".conflist",
+        ),
+        (
+            network(&node, "20-name.txt", "name"),
+            "settings",
+            "no runtime would load",
+        ),
+        (
+            format!(
+                "--network {}",
+                node.input("20-new.conflist", conflist("new", "1.1.0", &["bridge"]))
+            ),
             "unsupported-cni-version",
             "20-new",
         ),
@@ -90,7 +144,10 @@ fn the_record_holds_the_filled_in_text_and_a_missing_vars_file_only_waits() {
     assert!(node.bin("flannel").exists() && mtu(&node).is_none());
     node.run("status").ok().says("waiting");
 
-    put(&vars, "\u{feff}# by flanneld\r\nexport FLANNEL_MTU=\"1450\"\r\nWHO=loses\r\n");
+    put(
+        &vars,
+        "\u{feff}# by flanneld\r\nexport FLANNEL_MTU=\"1450\"\r\nWHO=loses\r\n",
+    );
     node.run("status").exits(3).says("due to be published");
     node.install(OLD, &flags).changed(true);
     assert!(mtu(&node) == Some(1450) && read(node.conf(OURS)).contains(r#""${a,\"b}""#));
@@ -102,9 +159,11 @@ fn the_record_holds_the_filled_in_text_and_a_missing_vars_file_only_waits() {
     node.run("install").changed(true);
     assert_eq!(mtu(&node), Some(1450));
 
-    for (text, reason) in
-        [("FLANNEL_MTU=1, \"x\": 2", "no number or boolean"), ("MTU=1", "has no value"), ("FLANNEL_MTU 1", "line 1")]
-    {
+    for (text, reason) in [
+        ("FLANNEL_MTU=1, \"x\": 2", "no number or boolean"),
+        ("MTU=1", "has no value"),
+        ("FLANNEL_MTU 1", "line 1"),
+    ] {
         put(&vars, text);
         node.refuses(&format!("install {flags}"), "invalid-config", reason);
     }
@@ -122,8 +181,12 @@ fn without_either_setting_a_config_is_published_as_it_is() {
 fn the_watcher_follows_the_vars_file_and_the_networks() {
     let node = Node::new();
     let vars = node.root.join("run/vars");
-    let watcher =
-        node.watch(&format!("{} {} {}", release(OLD), with_template(&node), network(&node, "20-a.conflist", "a")));
+    let watcher = node.watch(&format!(
+        "{} {} {}",
+        release(OLD),
+        with_template(&node),
+        network(&node, "20-a.conflist", "a")
+    ));
     assert!(!node.conf("20-a.conflist").exists());
     for value in [1450, 8950] {
         put(&vars, format!("FLANNEL_MTU={value}"));
@@ -139,7 +202,9 @@ fn the_watcher_follows_the_vars_file_and_the_networks() {
     assert_eq!(mtu(&node), Some(1450));
 
     network(&node, "20-a.conflist", "b");
-    eventually("it is published", || read(node.conf("20-a.conflist")).contains("\"b\""));
+    eventually("it is published", || {
+        read(node.conf("20-a.conflist")).contains("\"b\"")
+    });
 }
 
 #[test]
@@ -152,9 +217,14 @@ fn a_further_network_is_tried_and_may_have_no_ipam() {
         live.put("input/20-l2.conflist", live::chain_of("1.0.0", &[entry]));
         live.run("install --network /input/20-l2.conflist")
     };
-    assert_eq!(install(json!({"type": "bridge", "bridge": "l2"})).ok().json["trial"], "passed");
+    assert_eq!(
+        install(json!({"type": "bridge", "bridge": "l2"})).ok().json["trial"],
+        "passed"
+    );
     live.run("doctor").ok().says("a trial pod\"");
-    install(json!({"type": "bridge", "bridge": "l2", "mtu": 70000})).fails("trial-failed").says("20-l2.conflist");
+    install(json!({"type": "bridge", "bridge": "l2", "mtu": 70000}))
+        .fails("trial-failed")
+        .says("20-l2.conflist");
 }
 
 #[test]
@@ -172,25 +242,39 @@ fn nomad_sees_the_plugins_and_three_networks_of_one_install() {
         );
         networks += &format!(" --network /input/{name}.conflist");
     }
-    live.run(&format!("install --no-conflist --conf-dir /opt/cni/config {}{networks}", live::Live::release("v1.3.0")))
-        .ok();
+    live.run(&format!(
+        "install --no-conflist --conf-dir /opt/cni/config {}{networks}",
+        live::Live::release("v1.3.0")
+    ))
+    .ok();
 
     // Nothing but loopback is in reach, and Nomad is told not to look for a cloud's metadata service.
     live.sh("ip route del default");
     let clouds = "env_aws,env_gce,env_azure,env_digitalocean";
-    live.put("input/nomad.hcl", format!("client {{ options = {{ \"fingerprint.denylist\" = \"{clouds}\" }} }}"));
+    live.put(
+        "input/nomad.hcl",
+        format!("client {{ options = {{ \"fingerprint.denylist\" = \"{clouds}\" }} }}"),
+    );
     // With no cgroups to be seen, it runs no tasks and leaves this machine's alone.
     let agent = "exec unshare --pid --fork --kill-child /lab/tools/bin/nomad agent -dev -bind 127.0.0.1 -config /input/nomad.hcl";
     let _agent = Process::start(&mut live.command(agent));
     let ask = "N=http://127.0.0.1:4646/v1; curl -sf --noproxy '*' $N/node/$(curl -sf --noproxy '*' $N/nodes | jq -er '.[0].ID')";
     eventually("Nomad has the node", || live.succeeds(ask));
     let seen: serde_json::Value = serde_json::from_str(&live.sh(ask)).unwrap();
-    let modes: Vec<_> =
-        seen["NodeResources"]["Networks"].as_array().unwrap().iter().map(|network| &network["Mode"]).collect();
+    let modes: Vec<_> = seen["NodeResources"]["Networks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|network| &network["Mode"])
+        .collect();
     for name in ["front", "back", "storage"] {
         assert!(modes.contains(&&format!("cni/{name}").into()), "{modes:?}");
     }
-    assert!(seen["Attributes"]["plugins.cni.version.bridge"].is_string(), "{}", seen["Attributes"]);
+    assert!(
+        seen["Attributes"]["plugins.cni.version.bridge"].is_string(),
+        "{}",
+        seen["Attributes"]
+    );
     live.run("doctor").ok();
 }
 
@@ -202,13 +286,22 @@ fn the_recipes_in_the_manual_leave_the_platforms_own_files_alone() {
         ("Multus", "etc/cni/multus/net.d"),
         ("k3s", "var/lib/rancher/k3s/agent/etc/cni/net.d"),
     ] {
-        let recipe = manual.split("```toml\n").find(|block| block.starts_with(&format!("# {platform}\n"))).unwrap();
+        let recipe = manual
+            .split("```toml\n")
+            .find(|block| block.starts_with(&format!("# {platform}\n")))
+            .unwrap();
         let node = Node::new();
         let theirs = [
-            (format!("{conf_dir}/10-flannel.conflist"), conflist("cbr0", "1.0.0", &["flannel"])),
+            (
+                format!("{conf_dir}/10-flannel.conflist"),
+                conflist("cbr0", "1.0.0", &["flannel"]),
+            ),
             (format!("{conf_dir}/05-old.conf"), single("old", "bridge")),
             (format!("{CONF}/00-multus.conf"), single("multus", "multus")),
-            ("var/lib/rancher/k3s/data/cni/bridge".into(), plugin("k3s", NEW)),
+            (
+                "var/lib/rancher/k3s/data/cni/bridge".into(),
+                plugin("k3s", NEW),
+            ),
         ];
         for (path, text) in &theirs {
             put(node.root.join(path), text);
@@ -216,9 +309,18 @@ fn the_recipes_in_the_manual_leave_the_platforms_own_files_alone() {
         network(&node, "front.conflist", "front");
         network(&node, "storage.conflist", "storage");
 
-        node.install(OLD, &format!("--config {}", node.input("settings.toml", recipe.split("```").next().unwrap())))
-            .ok();
-        assert!(read(node.root.join(conf_dir).join("storage.conflist")).contains("storage"), "{platform}");
+        node.install(
+            OLD,
+            &format!(
+                "--config {}",
+                node.input("settings.toml", recipe.split("```").next().unwrap())
+            ),
+        )
+        .ok();
+        assert!(
+            read(node.root.join(conf_dir).join("storage.conflist")).contains("storage"),
+            "{platform}"
+        );
         for (path, text) in theirs {
             assert_eq!(read(node.root.join(path)), text, "{platform}");
         }
@@ -231,33 +333,56 @@ fn a_further_network_respects_the_one_that_was_there() {
     let node = Node::installed(OLD);
     let theirs = conflist("theirs", "1.0.0", &["bridge"]);
     put(node.conf("20-a.conflist"), &theirs);
-    put(node.conf("30-legacy.conflist"), conflist("a", "1.0.0", &["bridge"]));
-    let (install, lease) =
-        (format!("install {}", network(&node, "20-a.conflist", "a")), "var/lib/cni/networks/theirs/10.6.0.2");
+    put(
+        node.conf("30-legacy.conflist"),
+        conflist("a", "1.0.0", &["bridge"]),
+    );
+    let (install, lease) = (
+        format!("install {}", network(&node, "20-a.conflist", "a")),
+        "var/lib/cni/networks/theirs/10.6.0.2",
+    );
     put(node.root.join(lease), "a pod");
     node.refuses(&install, "network-in-use", "\"theirs\"");
 
     fs::remove_file(node.root.join(lease)).unwrap();
-    node.run(&install).warns("shadowed").says("30-legacy.conflist has the network name");
-    node.run(&format!("install --config {}", node.input("empty.toml", ""))).ok();
+    node.run(&install)
+        .warns("shadowed")
+        .says("30-legacy.conflist has the network name");
+    node.run(&format!(
+        "install --config {}",
+        node.input("empty.toml", "")
+    ))
+    .ok();
     assert_eq!(read(node.conf("20-a.conflist")), theirs);
 }
 
 #[test]
 fn values_are_reused_on_request_and_none_is_dropped_or_ignored_in_silence() {
     let node = Node::new();
-    let config = node.with_config(conflist("n", "1.0.0", &["bridge"]).replace("}]", r#","master":"${LINK}"}]"#));
+    let config = node
+        .with_config(conflist("n", "1.0.0", &["bridge"]).replace("}]", r#","master":"${LINK}"}]"#));
     node.install(OLD, &format!("{config} --var LINK=eth1")).ok();
     node.install(NEW, "").ok();
-    node.run(&format!("install {config} --reuse-settings")).changed(false);
+    node.run(&format!("install {config} --reuse-settings"))
+        .changed(false);
 
     for values in ["--var LINK=eth2", "--vars-file /run/vars"] {
-        node.run(&format!("install {values}")).changed(false).warns("settings-dropped").says("names no config");
+        node.run(&format!("install {values}"))
+            .changed(false)
+            .warns("settings-dropped")
+            .says("names no config");
     }
-    node.run(&format!("install {config} --var LINK=dc=a,dc=b")).warns("settings-dropped").says("uses --var dc");
-    node.run(&format!("install {config}")).warns("settings-dropped").says("--var LINK");
+    node.run(&format!("install {config} --var LINK=dc=a,dc=b"))
+        .warns("settings-dropped")
+        .says("uses --var dc");
+    node.run(&format!("install {config}"))
+        .warns("settings-dropped")
+        .says("--var LINK");
 
-    let own = format!("install --conflist {} --var LINK=eth1", node.conf(OURS).display());
+    let own = format!(
+        "install --conflist {} --var LINK=eth1",
+        node.conf(OURS).display()
+    );
     node.refuses(&own, "settings", "overwritten by its own");
 }
 
@@ -265,15 +390,24 @@ fn values_are_reused_on_request_and_none_is_dropped_or_ignored_in_silence() {
 fn a_network_that_is_not_published_yet_is_not_forgotten_for_a_conflist_that_waits() {
     let node = Node::new();
     let storage = network(&node, "20-storage.conflist", "storage");
-    node.install(OLD, &format!("{storage} --conflist-after /run/vars")).warns("config-waiting");
-    node.refuses(&format!("install {}", with_template(&node)), "settings", "20-storage.conflist is not published yet");
-    node.run(&format!("install {} {storage}", with_template(&node))).warns("config-waiting");
+    node.install(OLD, &format!("{storage} --conflist-after /run/vars"))
+        .warns("config-waiting");
+    node.refuses(
+        &format!("install {}", with_template(&node)),
+        "settings",
+        "20-storage.conflist is not published yet",
+    );
+    node.run(&format!("install {} {storage}", with_template(&node)))
+        .warns("config-waiting");
 }
 
 #[test]
 fn the_stock_conflist_is_published_with_a_network_that_waited_for_its_values() {
     let node = Node::new();
-    let template = node.input("20-storage.conflist", conflist("${NAME}", "1.0.0", &["bridge"]));
+    let template = node.input(
+        "20-storage.conflist",
+        conflist("${NAME}", "1.0.0", &["bridge"]),
+    );
     let flags = format!("--network {template} --vars-file /run/vars");
     node.install(OLD, &flags).warns("config-waiting");
     node.install(OLD, &flags).changed(false);

@@ -9,14 +9,27 @@ const PIECE: usize = 40;
 /// Sends the next few bytes, whatever was asked for.
 fn send_piece(bytes: &[u8], tells_size: bool, request: &Request, out: &mut dyn Write) {
     let range = request.header("range").unwrap_or("bytes=0-");
-    let first: usize = range.trim_start_matches("bytes=").trim_end_matches('-').parse().unwrap();
+    let first: usize = range
+        .trim_start_matches("bytes=")
+        .trim_end_matches('-')
+        .parse()
+        .unwrap();
     if first >= bytes.len() {
         return reply(out, 416, "", b"");
     }
 
     let end = bytes.len().min(first + PIECE);
-    let size = if tells_size { bytes.len().to_string() } else { "*".into() };
-    reply(out, 206, &format!("Content-Range: bytes {first}-{}/{size}\r\n", end - 1), &bytes[first..end]);
+    let size = if tells_size {
+        bytes.len().to_string()
+    } else {
+        "*".into()
+    };
+    reply(
+        out,
+        206,
+        &format!("Content-Range: bytes {first}-{}/{size}\r\n", end - 1),
+        &bytes[first..end],
+    );
 }
 
 #[test]
@@ -25,10 +38,17 @@ fn an_archive_and_its_checksum_in_short_pieces_need_no_retry() {
         let node = Node::new();
         let dir = node.mirror.clone();
         let server = Server::new(move |request, out| {
-            send_piece(&std::fs::read(dir.join(&request.target[1..])).unwrap(), tells_size, request, out)
+            send_piece(
+                &std::fs::read(dir.join(&request.target[1..])).unwrap(),
+                tells_size,
+                request,
+                out,
+            )
         });
 
-        let ran = node.run(&format!("{} --retry-for 0", unpinned(&server.url))).ok();
+        let ran = node
+            .run(&format!("{} --retry-for 0", unpinned(&server.url)))
+            .ok();
 
         assert!(node.has(OLD));
         assert!(!ran.stderr.contains("download failed"), "{}", ran.stderr);
@@ -70,6 +90,14 @@ fn an_answer_to_a_range_that_nobody_asked_for_is_an_error() {
     let middle = Server::new(|_, out| reply(out, 206, "Content-Range: bytes 5-7/900\r\n", b"abc"));
 
     node.refuses(&pinned(&unsatisfiable.url), "download", "HTTP 416");
-    node.refuses(&unpinned(&unsatisfiable.url), "download", ".sha256: HTTP 416");
-    node.refuses(&pinned(&middle.url), "download", "not with the start of the file");
+    node.refuses(
+        &unpinned(&unsatisfiable.url),
+        "download",
+        ".sha256: HTTP 416",
+    );
+    node.refuses(
+        &pinned(&middle.url),
+        "download",
+        "not with the start of the file",
+    );
 }

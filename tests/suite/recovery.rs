@@ -7,8 +7,11 @@ use crate::support::*;
 
 #[test]
 fn a_lost_or_damaged_record_is_rebuilt_and_the_originals_still_serve() {
-    let damages: [fn(&str) -> Option<String>; 3] =
-        [|_| None, |text| Some(text[..text.len() / 2].into()), |text| Some(text.replace("hairpinMode", "hairpinMood"))];
+    let damages: [fn(&str) -> Option<String>; 3] = [
+        |_| None,
+        |text| Some(text[..text.len() / 2].into()),
+        |text| Some(text.replace("hairpinMode", "hairpinMood")),
+    ];
     for damage in damages {
         let node = used_node();
         let before = node.files();
@@ -20,7 +23,10 @@ fn a_lost_or_damaged_record_is_rebuilt_and_the_originals_still_serve() {
             node.refuses("uninstall", "state-damaged", "rebuilds");
         }
         node.run("status").exits(3);
-        assert_eq!(node.install(OLD, "").ok().each("actions", "kind"), ["record"]);
+        assert_eq!(
+            node.install(OLD, "").ok().each("actions", "kind"),
+            ["record"]
+        );
         assert_eq!(read_if_there(node.state("record.json.damaged")), damaged);
         node.run("uninstall --restore").ok();
         assert_eq!(node.files(), before);
@@ -31,7 +37,10 @@ fn a_lost_or_damaged_record_is_rebuilt_and_the_originals_still_serve() {
 fn a_deleted_state_dir_is_rebuilt_without_touching_the_node() {
     let node = Node::installed(OLD);
     fs::remove_dir_all(node.state("")).unwrap();
-    assert_eq!(node.install(OLD, "").ok().each("actions", "kind"), ["record"]);
+    assert_eq!(
+        node.install(OLD, "").ok().each("actions", "kind"),
+        ["record"]
+    );
     node.go_offline();
     fs::remove_dir_all(node.bin("")).unwrap();
     node.run("install").ok();
@@ -56,14 +65,20 @@ fn a_damaged_blob_is_never_installed_and_is_fetched_again() {
     node.install(NEW, "").ok();
     // Rot that leaves the size and time alone.
     for path in [node.blob("bridge", NEW), node.blob("portmap", OLD)] {
-        let (time, text) = (fs::metadata(&path).unwrap().modified().unwrap(), read(&path));
+        let (time, text) = (
+            fs::metadata(&path).unwrap().modified().unwrap(),
+            read(&path),
+        );
         fs::write(&path, text.replace("stand-in", "rotten!!")).unwrap();
         fs::File::open(&path).unwrap().set_modified(time).unwrap();
     }
     node.refuses("rollback", "state-damaged", "portmap");
     fs::remove_dir_all(node.bin("")).unwrap();
     fs::rename(&node.mirror, node.outside("away")).unwrap();
-    node.run("install").fails("download").says("no intact copy").says("the other files were repaired");
+    node.run("install")
+        .fails("download")
+        .says("no intact copy")
+        .says("the other files were repaired");
     assert!(!node.bin("bridge").exists() && node.bin("tap").exists());
     fs::rename(node.outside("away"), &node.mirror).unwrap();
     node.run("install").changed(true);
@@ -96,7 +111,11 @@ fn odd_things_in_our_way_are_named_and_kept() {
     assert_eq!(node.files(), before);
 
     put(node.bin("portmap/data"), "precious");
-    node.refuses(&format!("install {}", release(OLD)), "obstructed", "portmap is a directory");
+    node.refuses(
+        &format!("install {}", release(OLD)),
+        "obstructed",
+        "portmap is a directory",
+    );
 }
 
 #[test]

@@ -8,7 +8,11 @@ use crate::support::*;
 fn rollback_restores_plugins_and_config_offline_and_twice_returns() {
     let node = Node::installed(OLD);
     let old = node.files();
-    node.install(NEW, &node.with_config(conflist("cbr0", "1.1.0", &["bridge", "tap"]))).ok();
+    node.install(
+        NEW,
+        &node.with_config(conflist("cbr0", "1.1.0", &["bridge", "tap"])),
+    )
+    .ok();
     let new = node.files();
     node.go_offline();
     fs::remove_file(node.bin("bridge")).unwrap();
@@ -26,7 +30,11 @@ fn rollback_restores_plugins_and_config_offline_and_twice_returns() {
 #[test]
 fn without_a_previous_generation_it_says_so() {
     let node = Node::new();
-    node.refuses("rollback", "no-previous-generation", "no previous generation");
+    node.refuses(
+        "rollback",
+        "no-previous-generation",
+        "no previous generation",
+    );
     assert!(node.stamps().is_empty());
     node.install(OLD, "").ok();
     node.install(OLD, "--exclusive").changed(true);
@@ -67,8 +75,18 @@ fn fifty_upgrades_leave_two_generations_and_the_originals() {
         put(node.bin("tap"), format!("foreign {number}"));
     }
     assert_eq!(names(node.state("store")).len(), 10);
-    assert_eq!([names(node.state("originals/first")).len(), names(node.state("originals/later")).len()], [2, 2]);
-    assert!(node.has_saved("the very first") && node.has_saved("foreign 48") && node.debris().is_empty());
+    assert_eq!(
+        [
+            names(node.state("originals/first")).len(),
+            names(node.state("originals/later")).len()
+        ],
+        [2, 2]
+    );
+    assert!(
+        node.has_saved("the very first")
+            && node.has_saved("foreign 48")
+            && node.debris().is_empty()
+    );
 }
 
 #[test]
@@ -100,9 +118,19 @@ fn mesh_entries_return_with_the_rollback_of_an_uninstall() {
 #[test]
 fn a_rollback_that_withdraws_a_network_leaves_the_conflist_that_was_given_up() {
     let node = Node::new();
-    let further = node.input("40-further.conflist", conflist("further", "1.0.0", &["bridge"]));
+    let further = node.input(
+        "40-further.conflist",
+        conflist("further", "1.0.0", &["bridge"]),
+    );
     node.install(OLD, &format!("--network {further}")).ok();
-    node.install(OLD, &format!("--config {}", node.input("settings.toml", "no-conflist = true"))).changed(true);
+    node.install(
+        OLD,
+        &format!(
+            "--config {}",
+            node.input("settings.toml", "no-conflist = true")
+        ),
+    )
+    .changed(true);
     let before = node.files();
     assert!(node.conf(OURS).exists() && !node.conf("40-further.conflist").exists());
 

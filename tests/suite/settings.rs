@@ -5,17 +5,30 @@ use crate::support::*;
 #[test]
 fn a_flag_wins_over_a_variable_which_wins_over_a_key() {
     let node = Node::new();
-    let file = node
-        .input("config.toml", format!("plugins-version = \"{}\"\nbin-dir = \"/key\"\nno-conflist = true\n", &OLD[1..]));
+    let file = node.input(
+        "config.toml",
+        format!(
+            "plugins-version = \"{}\"\nbin-dir = \"/key\"\nno-conflist = true\n",
+            &OLD[1..]
+        ),
+    );
     let install = |flags: &str, variable: &str| {
         let mut command = node.command(&format!("install --config {file} {flags}"));
-        Ran::of(command.env("CNI_INSTALLER_BIN_DIR", variable).env("CNI_INSTALLER_PORT", "tcp://10.0.0.1:80")).ok();
+        Ran::of(
+            command
+                .env("CNI_INSTALLER_BIN_DIR", variable)
+                .env("CNI_INSTALLER_PORT", "tcp://10.0.0.1:80"),
+        )
+        .ok();
     };
     install("--bin-dir /flag", "/variable");
     assert_eq!(names(&node.root), ["flag", "var"]);
     install("", "/variable");
     assert_eq!(names(&node.root), ["flag", "var", "variable"]);
-    install(&format!("--no-conflist=false --flannel-version {FLANNEL}"), "");
+    install(
+        &format!("--no-conflist=false --flannel-version {FLANNEL}"),
+        "",
+    );
     assert_eq!(names(&node.root), ["etc", "flag", "key", "var", "variable"]);
 }
 
@@ -24,13 +37,23 @@ fn a_settings_file_as_editors_save_it_reads_the_same() {
     let text = format!(
         "\u{feff}plugins-version = '{OLD}'\r\nconflist = 'net.json'\r\nconflist-mode = 644\r\nskip = ['vlan']\r\nplugin = {{ flannel = 'fl' }}\r\n"
     );
-    let encodings: [Vec<u8>; 2] = [text.clone().into(), text.encode_utf16().flat_map(u16::to_be_bytes).collect()];
+    let encodings: [Vec<u8>; 2] = [
+        text.clone().into(),
+        text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    ];
     for bytes in encodings {
         let node = Node::new();
         node.input("etc/net.json", conflist("n", "1.0.0", &["flannel"]));
         node.input("etc/fl", plugin("flannel", NEW));
-        node.run(&format!("install --config {}", node.input("etc/config.toml", bytes))).ok();
-        assert_eq!(names(node.bin("")), ["bridge", "flannel", "host-local", "loopback", "portmap"]);
+        node.run(&format!(
+            "install --config {}",
+            node.input("etc/config.toml", bytes)
+        ))
+        .ok();
+        assert_eq!(
+            names(node.bin("")),
+            ["bridge", "flannel", "host-local", "loopback", "portmap"]
+        );
         assert!(node.files()[&format!("{CONF}/{OURS}")].contains(" 100644 "));
     }
 }
@@ -39,7 +62,10 @@ fn a_settings_file_as_editors_save_it_reads_the_same() {
 fn mistakes_exit_2_and_name_the_cause() {
     let node = Node::new();
     for (text, cause) in [
-        ("plugin_version = 'v1.0.0'", "did you mean `plugins-version`?"),
+        (
+            "plugin_version = 'v1.0.0'",
+            "did you mean `plugins-version`?",
+        ),
         ("\nbin-dir: /opt\n", "YAML"),
         ("// note\n", "comments in TOML"),
         ("prune = true,\n", "trailing comma"),
@@ -49,7 +75,11 @@ fn mistakes_exit_2_and_name_the_cause() {
         ("prune = 'perhaps'", "true or false"),
         ("\n\nbin-dir = ['/a']", "line 3"),
     ] {
-        node.refuses(&format!("install --config {}", node.input("config.toml", text)), "settings", cause);
+        node.refuses(
+            &format!("install --config {}", node.input("config.toml", text)),
+            "settings",
+            cause,
+        );
     }
     for (flags, cause) in [
         ("--config /nowhere.toml", "/nowhere.toml"),
@@ -65,7 +95,10 @@ fn mistakes_exit_2_and_name_the_cause() {
         ("--root=", "--root"),
         ("--prunes", "--prune"),
         ("--conflist a.json --conflist b.json", "more than once"),
-        ("--plugins-version v1.0.0 --plugins-version v1.1.1", "more than once"),
+        (
+            "--plugins-version v1.0.0 --plugins-version v1.1.1",
+            "more than once",
+        ),
         ("--plugin a=/bin/sh --plugin a=/bin/true", "two files for a"),
         ("--state-dir /etc/cni/net.d", "overlaps the conf dir"),
         ("--state-dir /opt/cni/bin/", "overlaps the bin dir"),
@@ -79,9 +112,15 @@ fn mistakes_exit_2_and_name_the_cause() {
 #[test]
 fn json_logs_are_one_object_per_line_even_for_a_failure() {
     let node = Node::new();
-    let ran =
-        Ran::of(&mut node.command("install --log-format json --mirror http://127.0.0.1:1 --retry-for 0")).exits(1);
-    let lines: Vec<serde_json::Value> = ran.stderr.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let ran = Ran::of(
+        &mut node.command("install --log-format json --mirror http://127.0.0.1:1 --retry-for 0"),
+    )
+    .exits(1);
+    let lines: Vec<serde_json::Value> = ran
+        .stderr
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!(lines.last().unwrap()["kind"], "download");
 }
 
@@ -89,15 +128,20 @@ fn json_logs_are_one_object_per_line_even_for_a_failure() {
 fn keep_last_good_repairs_to_the_record_whatever_is_wrong() {
     let node = Node::new();
     let troubles = [
-        format!("--config {}", node.input("config.toml", "plugins-version = ")),
+        format!(
+            "--config {}",
+            node.input("config.toml", "plugins-version = ")
+        ),
         node.with_config("{"),
         format!("{} --mirror http://127.0.0.1:1 --retry-for 0", release(NEW)),
     ];
-    node.run(&format!("install --keep-last-good {}", troubles[0])).fails("settings");
+    node.run(&format!("install --keep-last-good {}", troubles[0]))
+        .fails("settings");
     node.install(OLD, "").ok();
     for trouble in troubles {
         std::fs::remove_dir_all(node.bin("")).unwrap();
-        node.run(&format!("install --keep-last-good {trouble}")).warns("kept-last-good");
+        node.run(&format!("install --keep-last-good {trouble}"))
+            .warns("kept-last-good");
         assert!(node.has(OLD));
     }
 }

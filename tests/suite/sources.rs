@@ -10,14 +10,19 @@ fn zip(node: &Node, flags: &str, files: &[(&str, &str)]) -> Vec<u8> {
         node.input(&format!("tree/{name}"), content);
     }
     let (tree, archive) = (node.outside("tree"), node.outside("made.zip"));
-    sh(&format!("rm -f {archive}; cd {tree}; zip -qr {flags} {archive} .; cd /; rm -r {tree}"));
+    sh(&format!(
+        "rm -f {archive}; cd {tree}; zip -qr {flags} {archive} .; cd /; rm -r {tree}"
+    ));
     fs::read(archive).unwrap()
 }
 
 fn settings(node: &Node, sources: &str) -> String {
     format!(
         "--config {}",
-        node.input("settings.toml", format!("plugins-version = \"{OLD}\"\nno-conflist = true\n{sources}"))
+        node.input(
+            "settings.toml",
+            format!("plugins-version = \"{OLD}\"\nno-conflist = true\n{sources}")
+        )
     )
 }
 
@@ -30,16 +35,29 @@ fn a_source_is_downloaded_once_guarded_and_rolled_back_with_the_rest() {
     let node = Node::new();
     node.install(OLD, "--no-conflist").ok();
     let before = node.files();
-    let (archive, bare) = (tar_of(&["whereabouts", "ip-control-loop"]), plugin("anything", "v5.0.0"));
+    let (archive, bare) = (
+        tar_of(&["whereabouts", "ip-control-loop"]),
+        plugin("anything", "v5.0.0"),
+    );
     node.input(&format!("www/v5/where-{ARCH}.tgz"), &archive);
     node.input("bare", &bare);
     let server = Server::files(node.outside("www").as_ref());
-    let urls = format!(r#"["{0}/absent", "{0}/{{version}}/where-{{arch}}.tgz"]"#, server.url);
-    let sources = source("where", &urls, &archive, "version = 'v5'\nonly = ['whereabouts']")
-        + &source("lone", "'bare'", bare.as_bytes(), "");
+    let urls = format!(
+        r#"["{0}/absent", "{0}/{{version}}/where-{{arch}}.tgz"]"#,
+        server.url
+    );
+    let sources = source(
+        "where",
+        &urls,
+        &archive,
+        "version = 'v5'\nonly = ['whereabouts']",
+    ) + &source("lone", "'bare'", bare.as_bytes(), "");
     let install = format!("install {}", settings(&node, &sources));
 
-    assert_eq!(node.run(&install).ok().each("actions", "path"), ["/opt/cni/bin/lone", "/opt/cni/bin/whereabouts"]);
+    assert_eq!(
+        node.run(&install).ok().each("actions", "path"),
+        ["/opt/cni/bin/lone", "/opt/cni/bin/whereabouts"]
+    );
     fs::remove_file(node.bin("whereabouts")).unwrap();
     node.run("status").exits(3).says("where v5");
     node.run(&install).changed(true);
@@ -59,10 +77,15 @@ fn a_run_by_hand_keeps_the_sources_and_a_settings_file_declares_them_in_full() {
     let node = Node::new();
     let archive = tar_of(&["extra"]);
     node.input("extra.tgz", &archive);
-    node.run(&format!("install {}", settings(&node, &source("extra", "'extra.tgz'", &archive, "")))).ok();
+    node.run(&format!(
+        "install {}",
+        settings(&node, &source("extra", "'extra.tgz'", &archive, ""))
+    ))
+    .ok();
     node.install(NEW, "--prune").ok();
     assert!(node.bin("extra").exists());
-    node.run(&format!("install --prune {}", settings(&node, ""))).ok();
+    node.run(&format!("install --prune {}", settings(&node, "")))
+        .ok();
     assert!(!node.bin("extra").exists());
 }
 
@@ -72,22 +95,56 @@ fn mistakes_in_a_source_are_named_and_change_nothing() {
     let archive = tar_of(&["extra", "bridge"]);
     node.input("extra.tgz", &archive);
     for (table, kind, text) in [
-        (source("extra", "'extra.tgz'", &archive, ""), "settings", "two sources supply the plugin bridge"),
-        (source("extra", "'extra.tgz'", b"other", ""), "digest-mismatch", "extra"),
-        (source("extra", "'extra.tgz'", &archive, "only = ['extr']"), "missing-plugin", "extr,"),
-        (source("extra", "'{version}.tgz'", &archive, ""), "settings", "needs a version"),
-        (source("extra", "'{os}.tgz'", &archive, ""), "settings", "only {version} and {arch}"),
-        (source("extra", "'extra.tgz'", &archive, "prune = true"), "settings", "`prune` is unknown"),
-        (source("flannel", "'extra.tgz'", &archive, ""), "settings", "taken"),
-        ("[source.extra]\nurl = 'https://user:secret@example.test/x'".into(), "settings", "sha256 is missing"),
+        (
+            source("extra", "'extra.tgz'", &archive, ""),
+            "settings",
+            "two sources supply the plugin bridge",
+        ),
+        (
+            source("extra", "'extra.tgz'", b"other", ""),
+            "digest-mismatch",
+            "extra",
+        ),
+        (
+            source("extra", "'extra.tgz'", &archive, "only = ['extr']"),
+            "missing-plugin",
+            "extr,",
+        ),
+        (
+            source("extra", "'{version}.tgz'", &archive, ""),
+            "settings",
+            "needs a version",
+        ),
+        (
+            source("extra", "'{os}.tgz'", &archive, ""),
+            "settings",
+            "only {version} and {arch}",
+        ),
+        (
+            source("extra", "'extra.tgz'", &archive, "prune = true"),
+            "settings",
+            "`prune` is unknown",
+        ),
+        (
+            source("flannel", "'extra.tgz'", &archive, ""),
+            "settings",
+            "taken",
+        ),
+        (
+            "[source.extra]\nurl = 'https://user:secret@example.test/x'".into(),
+            "settings",
+            "sha256 is missing",
+        ),
     ] {
         let ran = node.refuses(&format!("install {}", settings(&node, &table)), kind, text);
         assert!(!ran.stderr.contains("secret"));
     }
 
     let local = node.input("bridge", plugin("bridge", "v6.0.0"));
-    let install =
-        format!("install {} --plugin bridge={local}", settings(&node, &source("extra", "'extra.tgz'", &archive, "")));
+    let install = format!(
+        "install {} --plugin bridge={local}",
+        settings(&node, &source("extra", "'extra.tgz'", &archive, ""))
+    );
     node.run(&install).ok();
     assert_eq!(read(node.bin("bridge")), plugin("bridge", "v6.0.0"));
 }
@@ -97,15 +154,21 @@ fn fetch_mirrors_the_sources_and_a_node_finds_them_there() {
     let node = Node::new();
     let archive = tar_of(&["extra"]);
     node.input("extra-v5.tgz", &archive);
-    let config = settings(&node, &source("extra", "'extra-{version}.tgz'", &archive, "version = 'v5'"));
+    let config = settings(
+        &node,
+        &source("extra", "'extra-{version}.tgz'", &archive, "version = 'v5'"),
+    );
     let mirror = node.outside("made");
     assert_eq!(
-        node.run(&format!("fetch {config} --skip flannel --to {mirror}")).ok().each("archives", "project"),
+        node.run(&format!("fetch {config} --skip flannel --to {mirror}"))
+            .ok()
+            .each("archives", "project"),
         ["plugins", "extra"]
     );
     fs::remove_file(node.outside("extra-v5.tgz")).unwrap();
     node.go_offline();
-    node.run(&format!("install {config} --mirror {mirror}")).ok();
+    node.run(&format!("install {config} --mirror {mirror}"))
+        .ok();
     assert!(node.bin("extra").exists());
 }
 
@@ -127,13 +190,22 @@ fn zips_are_read_as_ordinary_tools_write_them() {
         }
     }
     // Deflated, stored, with Zip64 fields, with data descriptors, and with backslashes and no modes.
-    let mut archives: Vec<_> =
-        ["", "-0", "-fz", "-fd"].iter().map(|flags| (zip(&node, flags, &files), "consul-cni")).collect();
+    let mut archives: Vec<_> = ["", "-0", "-fz", "-fd"]
+        .iter()
+        .map(|flags| (zip(&node, flags, &files), "consul-cni"))
+        .collect();
     archives.push((windows, "CONSUL"));
     for (archive, name) in archives {
         node.input("it", &archive);
-        node.run(&format!("install --prune {}", settings(&node, &source("consul", "'it'", &archive, "")))).ok();
-        assert_eq!((read(node.bin(name)), names(node.bin("")).len()), (program.clone(), 6));
+        node.run(&format!(
+            "install --prune {}",
+            settings(&node, &source("consul", "'it'", &archive, ""))
+        ))
+        .ok();
+        assert_eq!(
+            (read(node.bin(name)), names(node.bin("")).len()),
+            (program.clone(), 6)
+        );
     }
 }
 
@@ -158,20 +230,42 @@ fn a_zip_has_the_refusals_of_a_tar() {
         (renamed(b"aa/p", b"bb/q"), "two members"),
         (zip(&node, "-P secret", &[("p", &program)]), "encrypted"),
         (zip(&node, "-Z bzip2", &[("p", &program)]), "only deflate"),
-        (zip(&node, "", &many.iter().map(|name| (name.as_str(), "")).collect::<Vec<_>>()), "1,000 members"),
+        (
+            zip(
+                &node,
+                "",
+                &many
+                    .iter()
+                    .map(|name| (name.as_str(), ""))
+                    .collect::<Vec<_>>(),
+            ),
+            "1,000 members",
+        ),
         (zip(&node, "", &[("README", "text")]), "holds no plugin"),
     ] {
-        node.refuses(&format!("install {}", node.with_archive(&archive)), "invalid-archive", text);
+        node.refuses(
+            &format!("install {}", node.with_archive(&archive)),
+            "invalid-archive",
+            text,
+        );
     }
 
     // Two names in a Windows code page are two names.
-    let mut bytes = zip(&node, "", &[("p", &program), ("x-1.txt", ""), ("x-2.txt", "")]);
+    let mut bytes = zip(
+        &node,
+        "",
+        &[("p", &program), ("x-1.txt", ""), ("x-2.txt", "")],
+    );
     for place in 0..bytes.len() - 7 {
         if bytes[place..].starts_with(b"x-") && bytes[place + 3..].starts_with(b".txt") {
             bytes[place + 2] |= 0x80;
         }
     }
-    node.run(&format!("install --no-conflist {}", node.with_archive(&bytes))).ok();
+    node.run(&format!(
+        "install --no-conflist {}",
+        node.with_archive(&bytes)
+    ))
+    .ok();
 }
 
 #[test]
@@ -184,9 +278,27 @@ fn memory_stays_flat_with_a_zip_ten_times_the_size() {
         sh(&format!(
             "mkdir {tree}; cd {tree}; for n in $(seq {copies}); do {{ echo \"#!/bin/sh $n\"; cat {plugins}/*; }} >p$n; done; zip -q0 {archive} *; rm *"
         ));
-        sh(&format!("openssl dgst -sha256 -r {archive} | cut -c1-64 >{archive}.sha256"));
-        let args = ["-f", "%M", BINARY, "install", "--no-conflist", "--prune", "--plugins-archive", &archive];
-        Ran::of(&mut node.wrapped("/usr/bin/time", &args)).ok().stderr.lines().last().unwrap().parse::<u64>().unwrap()
+        sh(&format!(
+            "openssl dgst -sha256 -r {archive} | cut -c1-64 >{archive}.sha256"
+        ));
+        let args = [
+            "-f",
+            "%M",
+            BINARY,
+            "install",
+            "--no-conflist",
+            "--prune",
+            "--plugins-archive",
+            &archive,
+        ];
+        Ran::of(&mut node.wrapped("/usr/bin/time", &args))
+            .ok()
+            .stderr
+            .lines()
+            .last()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
     };
     let (usual, tenfold) = (peak(1), peak(10));
     println!("peak memory: {usual} KiB, and {tenfold} KiB");
@@ -200,7 +312,12 @@ fn a_new_version_with_the_old_digest_fails_as_it_would_on_a_new_node() {
     node.input("extra-v5.tgz", &old);
     node.input("extra-v6.tgz", archive_of(&["extra"], "v6.0.0"));
     let install = |version| {
-        let table = source("extra", "'extra-{version}.tgz'", &old, &format!("version = '{version}'"));
+        let table = source(
+            "extra",
+            "'extra-{version}.tgz'",
+            &old,
+            &format!("version = '{version}'"),
+        );
         format!("install {}", settings(&node, &table))
     };
     node.run(&install("v5")).ok();

@@ -24,15 +24,31 @@ struct Call {
 /// Runs the command that is due under strace, and returns the trace too. Plugins are not traced.
 fn traced(prepared: &Prepared, options: &[&str]) -> (Ran, String) {
     let node = &prepared.node;
-    let mut command = node.wrapped("strace", &["-f", "-b", "execve", "-qq", "-y", "-o", &node.outside("trace")]);
-    command.args(options).arg(binary_under_test()).args(prepared.args.split_whitespace());
+    let mut command = node.wrapped(
+        "strace",
+        &[
+            "-f",
+            "-b",
+            "execve",
+            "-qq",
+            "-y",
+            "-o",
+            &node.outside("trace"),
+        ],
+    );
+    command
+        .args(options)
+        .arg(binary_under_test())
+        .args(prepared.args.split_whitespace());
     (Ran::of(&mut command), read(node.outside("trace")))
 }
 
 /// The paths below the root that a line of the trace names.
 fn paths_in(line: &str, node: &Node) -> BTreeSet<String> {
     // The result of an open repeats its path, with links resolved.
-    let arguments = line.rsplit_once(" = ").map_or(line, |(arguments, _)| arguments);
+    let arguments = line
+        .rsplit_once(" = ")
+        .map_or(line, |(arguments, _)| arguments);
     let mut paths = BTreeSet::new();
     for rest in arguments.split(node.root.to_str().unwrap()).skip(1) {
         paths.insert(rest.split(['"', '>']).next().unwrap().to_owned());
@@ -49,14 +65,19 @@ fn calls_of(situation: Situation) -> Vec<Call> {
         (prepared.node, trace)
     };
     let (other_node, other_trace) = rehearse();
-    let lasting_paths: BTreeSet<String> = other_trace.lines().flat_map(|line| paths_in(line, &other_node)).collect();
+    let lasting_paths: BTreeSet<String> = other_trace
+        .lines()
+        .flat_map(|line| paths_in(line, &other_node))
+        .collect();
 
     let (node, trace) = rehearse();
     let mut counts = BTreeMap::new();
     let mut calls = BTreeSet::new();
     for line in trace.lines() {
         let (thread, rest) = line.split_once(' ').unwrap();
-        let Some((name, _)) = rest.trim_start().split_once('(') else { continue };
+        let Some((name, _)) = rest.trim_start().split_once('(') else {
+            continue;
+        };
         // A faked failure of close leaves the file open, which no kernel does. An execve ends the tracing.
         if name.starts_with(['<', '-', '+']) || ["close", "execve"].contains(&name) {
             continue;
@@ -64,7 +85,11 @@ fn calls_of(situation: Situation) -> Vec<Call> {
         let mut count = |path: Option<String>| {
             let nth = counts.entry((thread, name, path.clone())).or_insert(0);
             *nth += 1;
-            Call { name: name.into(), path, nth: *nth }
+            Call {
+                name: name.into(),
+                path,
+                nth: *nth,
+            }
         };
         let paths = paths_in(line, &node);
         let mut call = count(None);
@@ -90,8 +115,11 @@ fn failures_of(situation: Situation) -> Vec<(Call, &'static str)> {
     }
     assert!(failures.len() > 50, "the trace shows only {failures:?}");
 
-    let (mut chosen, mut others): (Vec<_>, Vec<_>) =
-        failures.into_iter().partition(|(call, _)| call.path.as_ref().is_some_and(|path| path.ends_with(MULTUS)));
+    let (mut chosen, mut others): (Vec<_>, Vec<_>) = failures.into_iter().partition(|(call, _)| {
+        call.path
+            .as_ref()
+            .is_some_and(|path| path.ends_with(MULTUS))
+    });
     fastrand::Rng::with_seed(number_from("SWEEP_SEED").unwrap_or(0)).shuffle(&mut others);
     others.truncate(number_from("SWEEP_CALLS").unwrap_or(SAMPLE) as usize);
     chosen.extend(others);
@@ -100,11 +128,17 @@ fn failures_of(situation: Situation) -> Vec<(Call, &'static str)> {
 
 /// The node now, after a rollback and after a restore. The last two show what the state dir remembers.
 fn present_and_future(node: &Node) -> [(&'static str, Option<i32>, Files); 3] {
-    ["status", "rollback", "uninstall --restore"].map(|args| (args, node.run(args).code, node.files()))
+    ["status", "rollback", "uninstall --restore"]
+        .map(|args| (args, node.run(args).code, node.files()))
 }
 
 fn differences(found: &Files, wanted: &Files) -> BTreeSet<String> {
-    found.keys().chain(wanted.keys()).filter(|path| found.get(*path) != wanted.get(*path)).cloned().collect()
+    found
+        .keys()
+        .chain(wanted.keys())
+        .filter(|path| found.get(*path) != wanted.get(*path))
+        .cloned()
+        .collect()
 }
 
 /// Fails one call. Says whether the run made that call, or else what harm was done.
@@ -116,15 +150,30 @@ fn fail_once(
 ) -> Result<bool, String> {
     let prepared = situation.prepare(&binary_under_test());
     let node = &prepared.node;
-    let (multus, record) = (read(node.conf(MULTUS)), read_if_there(node.state("record.json")));
+    let (multus, record) = (
+        read(node.conf(MULTUS)),
+        read_if_there(node.state("record.json")),
+    );
 
-    let mut options = format!("-e trace={0} -e inject={0}:error={error}:when={1}", call.name, call.nth);
+    let mut options = format!(
+        "-e trace={0} -e inject={0}:error={error}:when={1}",
+        call.name, call.nth
+    );
     if let Some(path) = &call.path {
         options += &format!(" -P {}{path}", node.root.display());
     }
     let (ran, trace) = traced(&prepared, &options.split(' ').collect::<Vec<_>>());
-    let injected: Vec<&str> = trace.lines().filter(|line| line.contains("(INJECTED)")).collect();
-    let harm = |what: String| Err(format!("{what}\n  {}\n  {}", injected.join("\n  "), ran.stderr.trim()));
+    let injected: Vec<&str> = trace
+        .lines()
+        .filter(|line| line.contains("(INJECTED)"))
+        .collect();
+    let harm = |what: String| {
+        Err(format!(
+            "{what}\n  {}\n  {}",
+            injected.join("\n  "),
+            ran.stderr.trim()
+        ))
+    };
 
     if ran.code.is_none() || ran.stderr.contains("panicked") {
         return harm("the run crashed".into());
@@ -137,12 +186,19 @@ fn fail_once(
     }
 
     // One more rollback would undo one that is complete.
-    let is_complete = !node.state("intent.json").exists() && read_if_there(node.state("record.json")) != record;
-    let rerun = node.run(if situation == Situation::Rollback && is_complete { "install" } else { &prepared.args });
+    let is_complete =
+        !node.state("intent.json").exists() && read_if_there(node.state("record.json")) != record;
+    let rerun = node.run(if situation == Situation::Rollback && is_complete {
+        "install"
+    } else {
+        &prepared.args
+    });
     if rerun.code != Some(0) {
         return harm(format!("the rerun failed: {}", rerun.stderr));
     }
-    for ((args, code, files), (_, wanted_code, wanted)) in present_and_future(node).iter().zip(undisturbed) {
+    for ((args, code, files), (_, wanted_code, wanted)) in
+        present_and_future(node).iter().zip(undisturbed)
+    {
         if code != wanted_code || files != wanted {
             return harm(format!(
                 "after the rerun, `{args}` exits {code:?} and {:?} differ",
@@ -160,22 +216,40 @@ fn sweep(situation: Situation) {
     let prepared = situation.prepare(&binary_under_test());
     prepared.node.run(&prepared.args).changed(true);
     let undisturbed = present_and_future(&prepared.node);
-    assert_eq!(prepared.node.files(), prepared.pristine, "even with no failure, the restore is not exact");
+    assert_eq!(
+        prepared.node.files(),
+        prepared.pristine,
+        "even with no failure, the restore is not exact"
+    );
 
     let failures = failures_of(situation);
-    let results = in_parallel(&failures, |(call, error)| fail_once(situation, call, error, &undisturbed));
+    let results = in_parallel(&failures, |(call, error)| {
+        fail_once(situation, call, error, &undisturbed)
+    });
     let mut harms = Vec::new();
     for ((call, error), result) in failures.iter().zip(&results) {
         if let Err(harm) = result {
             harms.push(format!("{error} at {call:?}: {harm}"));
         }
     }
-    assert!(harms.is_empty(), "{} of {} failures did harm:\n{}", harms.len(), failures.len(), harms.join("\n"));
+    assert!(
+        harms.is_empty(),
+        "{} of {} failures did harm:\n{}",
+        harms.len(),
+        failures.len(),
+        harms.join("\n")
+    );
 
     // Threads share their work differently from run to run, so a few calls do not come again.
     let injected = results.iter().filter(|result| **result == Ok(true)).count();
-    println!("{situation:?}: {injected} of {} calls were failed", failures.len());
-    assert!(injected * 4 >= failures.len() * 3, "too few calls were failed");
+    println!(
+        "{situation:?}: {injected} of {} calls were failed",
+        failures.len()
+    );
+    assert!(
+        injected * 4 >= failures.len() * 3,
+        "too few calls were failed"
+    );
 }
 
 #[test]

@@ -11,7 +11,10 @@ fn released() -> String {
 
 /// The binary that writes the node, and the one that takes it over.
 fn both_ways() -> [(String, String); 2] {
-    [(released(), binary_under_test()), (binary_under_test(), released())]
+    [
+        (released(), binary_under_test()),
+        (binary_under_test(), released()),
+    ]
 }
 
 #[track_caller]
@@ -19,7 +22,11 @@ fn assert_restores(prepared: &Prepared, binary: &str, at: &str) {
     let node = &prepared.node;
     node.run_with(binary, "uninstall --restore").ok();
     assert_eq!(node.files(), prepared.pristine, "{at}");
-    assert!(prepared.lost().is_empty(), "{at}: lost {:?}", prepared.lost());
+    assert!(
+        prepared.lost().is_empty(),
+        "{at}: lost {:?}",
+        prepared.lost()
+    );
 }
 
 #[test]
@@ -73,18 +80,26 @@ fn each_binary_takes_over_a_change_that_the_other_left_unfinished() {
     for (writer, taker) in both_ways() {
         for situation in Situation::ALL {
             let Prepared { node, args, .. } = situation.prepare(&writer);
-            Ran::of(node.command_of(&writer, &args).env("CHECKPOINT_LOG", node.outside("log"))).ok();
+            Ran::of(
+                node.command_of(&writer, &args)
+                    .env("CHECKPOINT_LOG", node.outside("log")),
+            )
+            .ok();
             let finished = node.files();
             let log = read(node.outside("log"));
             let checkpoints: Vec<&str> = log.lines().collect();
-            assert!(checkpoints.len() > 3, "{situation:?} passes only {checkpoints:?}");
+            assert!(
+                checkpoints.len() > 3,
+                "{situation:?} passes only {checkpoints:?}"
+            );
 
             in_parallel(&checkpoints, |checkpoint| {
                 let at = format!("{situation:?} by {writer}, killed at {checkpoint}");
                 let interrupted = || {
                     let prepared = situation.prepare(&writer);
                     let mut command = prepared.node.command_of(&writer, &prepared.args);
-                    Ran::of(command.env("CHECKPOINT", format!("kill@{checkpoint}"))).was_killed(&at);
+                    Ran::of(command.env("CHECKPOINT", format!("kill@{checkpoint}")))
+                        .was_killed(&at);
                     prepared
                 };
 
@@ -94,19 +109,29 @@ fn each_binary_takes_over_a_change_that_the_other_left_unfinished() {
                     node.run_with(&taker, "status").exits(3).says("interrupted");
                 }
                 node.run_with(&taker, &prepared.args).ok();
-                assert_eq!((&node.files(), node.debris()), (&finished, Vec::new()), "{at}");
+                assert_eq!(
+                    (&node.files(), node.debris()),
+                    (&finished, Vec::new()),
+                    "{at}"
+                );
                 node.run_with(&taker, "status").ok();
                 assert_restores(&prepared, &taker, &at);
 
                 let mut prepared = interrupted();
                 // A restore rightly leaves a newer config that was not yet retired.
                 if situation == Situation::Repair && prepared.node.conf("05-stale.conf").exists() {
-                    prepared
-                        .pristine
-                        .extend(prepared.node.files().into_iter().filter(|(path, _)| path.ends_with("/05-stale.conf")));
+                    prepared.pristine.extend(
+                        prepared
+                            .node
+                            .files()
+                            .into_iter()
+                            .filter(|(path, _)| path.ends_with("/05-stale.conf")),
+                    );
                 }
                 // Until a first install has an intent, the released binary finds nothing to undo, not even debris.
-                if situation != Situation::FirstInstall || prepared.node.state("intent.json").exists() {
+                if situation != Situation::FirstInstall
+                    || prepared.node.state("intent.json").exists()
+                {
                     assert_restores(&prepared, &taker, &format!("{at}, then restored at once"));
                 }
             });
@@ -122,7 +147,13 @@ fn a_node_goes_new_old_new_with_every_original_intact() {
         let mut prepared = Situation::Repair.prepare(&new);
         // This path is first taken by the old binary.
         put(prepared.node.bin("tap"), plugin("tap", "v0.0.1"));
-        prepared.pristine.extend(prepared.node.files().into_iter().filter(|(path, _)| path.ends_with("/tap")));
+        prepared.pristine.extend(
+            prepared
+                .node
+                .files()
+                .into_iter()
+                .filter(|(path, _)| path.ends_with("/tap")),
+        );
         prepared.displaced.push(plugin("tap", "v0.0.1"));
         let node = &prepared.node;
         node.run_with(&new, "install").changed(true);
@@ -130,16 +161,24 @@ fn a_node_goes_new_old_new_with_every_original_intact() {
         // The new binary gives a path up, and takes it again from a package.
         put(node.bin("portmap"), plugin("portmap", "v0.0.3"));
         prepared.displaced.push(plugin("portmap", "v0.0.3"));
-        node.run_with(&new, &format!("{} --skip portmap", install_old(node))).ok();
+        node.run_with(&new, &format!("{} --skip portmap", install_old(node)))
+            .ok();
         node.run_with(&new, &install_old(node)).changed(true);
 
-        for (binary, args) in
-            [(&old, install_new(node)), (&new, "rollback".into()), (&old, "rollback".into()), (&new, install_old(node))]
-        {
+        for (binary, args) in [
+            (&old, install_new(node)),
+            (&new, "rollback".into()),
+            (&old, "rollback".into()),
+            (&new, install_old(node)),
+        ] {
             node.run_with(binary, &args).changed(true);
             node.run_with(&old, "status").ok();
             node.run_with(&new, "status").ok();
-            assert!(prepared.lost().is_empty(), "{binary} {args}: lost {:?}", prepared.lost());
+            assert!(
+                prepared.lost().is_empty(),
+                "{binary} {args}: lost {:?}",
+                prepared.lost()
+            );
             assert_eq!(node.chain().last().unwrap(), "istio-cni", "{binary} {args}");
         }
         assert_restores(&prepared, last, last);
@@ -150,19 +189,41 @@ fn a_node_goes_new_old_new_with_every_original_intact() {
 #[ignore = "needs the released binary"]
 fn the_released_binary_takes_over_a_node_with_a_source_further_networks_and_variables() {
     let (new, old) = (binary_under_test(), released());
-    for (steps, last) in [(0, &old), (1, &old), (1, &new), (2, &old), (2, &new), (3, &old), (3, &new)] {
+    for (steps, last) in [
+        (0, &old),
+        (1, &old),
+        (1, &new),
+        (2, &old),
+        (2, &new),
+        (3, &old),
+        (3, &new),
+    ] {
         let at = format!("{last} after {steps} steps");
         let node = Node::new();
         put(node.bin("extra"), plugin("extra", "v0.0.1"));
-        put(node.conf("20-storage.conflist"), conflist("theirs", "1.0.0", &["bridge"]));
+        put(
+            node.conf("20-storage.conflist"),
+            conflist("theirs", "1.0.0", &["bridge"]),
+        );
         let pristine = node.files();
 
         let archive = archive_of(&["extra"], "v5.0.0");
-        let table = source("more", &format!("{:?}", node.input("more.tgz", &archive)), &archive, "");
+        let table = source(
+            "more",
+            &format!("{:?}", node.input("more.tgz", &archive)),
+            &archive,
+            "",
+        );
         let template = conflist("cbr0", "1.0.0", &["bridge"]).replace("}]", r#","mtu":${MTU}}]"#);
-        let network = node.input("20-storage.conflist", conflist("storage", "1.0.0", &["extra"]));
+        let network = node.input(
+            "20-storage.conflist",
+            conflist("storage", "1.0.0", &["extra"]),
+        );
         let settings = node.input("settings.toml", table);
-        let flags = format!("--config {settings} --network {network} --var MTU=1400 {}", node.with_config(&template));
+        let flags = format!(
+            "--config {settings} --network {network} --var MTU=1400 {}",
+            node.with_config(&template)
+        );
         node.install(OLD, &flags).changed(true);
         let written = node.files();
         node.run_with(&old, "status").ok();
@@ -175,11 +236,19 @@ fn the_released_binary_takes_over_a_node_with_a_source_further_networks_and_vari
         }
         if steps >= 2 {
             node.run_with(&old, &install_new(&node)).changed(true);
-            assert!(node.bin("extra").exists() && read(node.conf("20-storage.conflist")).contains("extra"), "{at}");
+            assert!(
+                node.bin("extra").exists()
+                    && read(node.conf("20-storage.conflist")).contains("extra"),
+                "{at}"
+            );
         }
         if steps >= 3 {
             node.install(OLD, &flags).changed(true);
-            assert_eq!(read(node.conf(OURS)), template.replace("${MTU}", "1400"), "{at}");
+            assert_eq!(
+                read(node.conf(OURS)),
+                template.replace("${MTU}", "1400"),
+                "{at}"
+            );
             node.run("status").ok().says("20-storage.conflist");
         }
         node.run_with(last, "uninstall --restore").ok();

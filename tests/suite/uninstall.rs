@@ -15,7 +15,12 @@ fn uninstall_removes_the_config_first_and_gives_plugins_back() {
     fs::remove_file(node.bin("bridge")).unwrap();
     node.go_offline();
 
-    assert_eq!(node.run("uninstall").warns("settings-will-return").place_of(OURS), 0);
+    assert_eq!(
+        node.run("uninstall")
+            .warns("settings-will-return")
+            .place_of(OURS),
+        0
+    );
     expected.remove(&format!("{CONF}/10-flannel.conf"));
     assert_eq!(read(node.bin("portmap")), "someone else's now");
     fs::remove_file(node.bin("portmap")).unwrap();
@@ -27,7 +32,10 @@ fn uninstall_removes_the_config_first_and_gives_plugins_back() {
 #[test]
 fn uninstall_leaves_what_a_remaining_config_needs() {
     let node = Node::installed(OLD);
-    put(node.conf("20-calico.conflist"), conflist("k8s", "0.3.1", &["calico", "portmap"]));
+    put(
+        node.conf("20-calico.conflist"),
+        conflist("k8s", "0.3.1", &["calico", "portmap"]),
+    );
     node.run("uninstall").warns("plugin-left");
     assert_eq!(names(node.bin("")), ["loopback", "portmap"]);
     node.run("uninstall").changed(false);
@@ -44,7 +52,11 @@ fn restore_returns_to_before_the_first_install_however_the_node_drifted() {
         put(node.conf("99-late.conf"), single("late", "bridge"));
         symlink("nowhere", node.conf("00-dangling.conf")).unwrap();
         let before = node.files();
-        node.install(OLD, &node.with_config(conflist("cbr0", "1.0.0", &["flannel"]))).ok();
+        node.install(
+            OLD,
+            &node.with_config(conflist("cbr0", "1.0.0", &["flannel"])),
+        )
+        .ok();
         put(node.conf("01-newcomer.conf"), single("new", "bridge"));
         node.install(NEW, "--exclusive --prune").ok();
         node.install(OLD, "--conflist-name 05-other.conflist").ok();
@@ -85,8 +97,10 @@ fn a_shared_plugin_that_we_never_wrote_survives() {
 
 #[test]
 fn attached_pods_block_it_unless_forced() {
-    for (file, content) in [("results/cbr0-abc-eth0", r#"{"networkName":"cbr0"}"#), ("networks/cbr0/10.244.0.2", "abc")]
-    {
+    for (file, content) in [
+        ("results/cbr0-abc-eth0", r#"{"networkName":"cbr0"}"#),
+        ("networks/cbr0/10.244.0.2", "abc"),
+    ] {
         let node = Node::installed(OLD);
         put(node.root.join("var/lib/cni").join(file), content);
         node.refuses("uninstall", "network-in-use", "drain");
@@ -108,14 +122,23 @@ fn a_node_that_was_never_installed_is_left_alone() {
 #[ignore = "needs root"]
 fn owners_are_repaired_and_restored() {
     let node = used_node();
-    sh(&format!("cd {}; chown -h 1001:1002 . bridge host-local; chmod 4750 bridge", node.bin("").display()));
+    sh(&format!(
+        "cd {}; chown -h 1001:1002 . bridge host-local; chmod 4750 bridge",
+        node.bin("").display()
+    ));
     let before = node.files();
     node.install(OLD, "").ok();
     sh(&format!("chown 1001 {}", node.bin("vlan").display()));
     node.run("status").exits(3).says("wrong-owner");
     node.run("install").changed(true);
     node.run("uninstall --restore").ok();
-    assert_eq!((node.files(), sh(&format!("stat -c %u {}", node.bin("").display()))), (before, "1001\n".into()));
+    assert_eq!(
+        (
+            node.files(),
+            sh(&format!("stat -c %u {}", node.bin("").display()))
+        ),
+        (before, "1001\n".into())
+    );
 }
 
 #[test]
@@ -137,10 +160,16 @@ fn shared_plugins_are_saved_when_if_missing_is_dropped() {
 fn a_conflist_given_up_with_no_conflist_stays_with_its_plugins() {
     let node = Node::installed(OLD);
     node.install(OLD, "--no-conflist").ok();
-    put(node.root.join("var/lib/cni/networks/cbr0/10.244.0.2"), "abc");
+    put(
+        node.root.join("var/lib/cni/networks/cbr0/10.244.0.2"),
+        "abc",
+    );
     node.run("uninstall").warns("plugin-left");
     assert_eq!(node.chain(), ["flannel", "portmap"]);
-    assert_eq!(names(node.bin("")), ["bridge", "flannel", "host-local", "loopback", "portmap"]);
+    assert_eq!(
+        names(node.bin("")),
+        ["bridge", "flannel", "host-local", "loopback", "portmap"]
+    );
     node.refuses("uninstall --restore", "network-in-use", "cbr0");
     node.run("uninstall --restore --force").ok();
     assert!(node.files().is_empty());
@@ -149,7 +178,10 @@ fn a_conflist_given_up_with_no_conflist_stays_with_its_plugins() {
 #[test]
 fn a_plugin_that_a_config_appends_from_its_subdirectory_stays() {
     let node = Node::installed(OLD);
-    put(node.conf("20-calico.conflist"), conflist("k8s", "0.3.1", &["calico"]));
+    put(
+        node.conf("20-calico.conflist"),
+        conflist("k8s", "0.3.1", &["calico"]),
+    );
     put(node.conf("k8s/ports.conf"), r#"{"type": "portmap"}"#);
     node.run("uninstall").ok();
     assert_eq!(names(node.bin("")), ["loopback", "portmap"]);
@@ -170,12 +202,21 @@ fn restore_needs_no_record() {
 fn a_damaged_original_is_named_and_force_goes_on_without_it() {
     let node = used_node();
     node.install(OLD, "").ok();
-    let (saved, _) =
-        walk(&node.state("originals")).into_iter().find(|(path, _)| read(path) == plugin("bridge", "v0.0.1")).unwrap();
+    let (saved, _) = walk(&node.state("originals"))
+        .into_iter()
+        .find(|(path, _)| read(path) == plugin("bridge", "v0.0.1"))
+        .unwrap();
     fs::write(saved, "rot").unwrap();
-    node.refuses("uninstall", "state-damaged", "saved original of /opt/cni/bin/bridge");
+    node.refuses(
+        "uninstall",
+        "state-damaged",
+        "saved original of /opt/cni/bin/bridge",
+    );
     node.run("uninstall --force").warns("forced");
-    assert_eq!((read(node.bin("bridge")), node.bin("vlan").exists()), (plugin("bridge", OLD), false));
+    assert_eq!(
+        (read(node.bin("bridge")), node.bin("vlan").exists()),
+        (plugin("bridge", OLD), false)
+    );
 }
 
 #[test]
@@ -183,7 +224,8 @@ fn restore_brings_the_old_config_back_before_plugins_that_cannot_run_ours() {
     let node = Node::new();
     put(node.bin("bridge"), plugin("bridge", OLD));
     put(node.conf(OURS), conflist("n", "1.0.0", &["bridge"]));
-    node.install(NEW, &node.with_config(conflist("n", "1.1.0", &["bridge"]))).ok();
+    node.install(NEW, &node.with_config(conflist("n", "1.1.0", &["bridge"])))
+        .ok();
     let ran = node.run("uninstall --restore").ok();
     assert!(ran.place_of(OURS) < ran.place_of("bridge"));
 }

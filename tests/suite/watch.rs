@@ -31,7 +31,13 @@ fn every_kind_of_drift_is_repaired_with_the_mirror_gone() {
         });
         assert_eq!(node.files(), right);
     }
-    assert_eq!([watcher.metric("drift_total{kind=\"modified\"}"), watcher.metric("contested")], [4, 0]);
+    assert_eq!(
+        [
+            watcher.metric("drift_total{kind=\"modified\"}"),
+            watcher.metric("contested")
+        ],
+        [4, 0]
+    );
     watcher.stop();
     assert_eq!((node.files(), node.debris()), (right, Vec::new()));
 }
@@ -59,7 +65,9 @@ fn mesh_entries_keep_their_place_until_their_owner_removes_them() {
     assert_eq!(read(node.conf(OURS)), edited);
 
     let becomes = |chain: &[&str]| {
-        eventually(&format!("the chain is {chain:?}"), || node.chain_if_valid().is_some_and(|found| found == chain))
+        eventually(&format!("the chain is {chain:?}"), || {
+            node.chain_if_valid().is_some_and(|found| found == chain)
+        })
     };
     node.with_config(conflist("n", "1.0.0", &["bridge", "portmap", "vlan"]));
     becomes(&["bridge", "my-mesh", "portmap", "vlan", "istio-cni"]);
@@ -89,7 +97,11 @@ fn a_fight_backs_off_is_reported_and_clears_by_itself() {
         });
         watcher.reaches("contested_files", 1);
         watcher.process.logs("Cilium");
-        node.run("status").exits(3).says("contested").says("keeps being removed").says("Cilium");
+        node.run("status")
+            .exits(3)
+            .says("contested")
+            .says("keeps being removed")
+            .says("Cilium");
         node.run("doctor").exits(3).says("\"contested\"");
         watcher.catch_up(&node);
         assert!(watcher.metric("repairs_total{kind=\"missing\"}") < 12);
@@ -104,7 +116,10 @@ fn a_fight_backs_off_is_reported_and_clears_by_itself() {
 fn shadowing_is_a_metric_and_leaves_the_watcher_ready() {
     let node = Node::new();
     let watcher = node.watch(&release(OLD));
-    put(node.conf("05-cilium.conflist"), conflist("cilium", "0.3.1", &["cilium-cni"]));
+    put(
+        node.conf("05-cilium.conflist"),
+        conflist("cilium", "0.3.1", &["cilium-cni"]),
+    );
     watcher.reaches("shadowed", 1);
     assert_eq!(watcher.get("/readyz").0, 200);
     fs::remove_file(node.conf("05-cilium.conflist")).unwrap();
@@ -117,9 +132,14 @@ fn manual_changes_stand_beside_running_watchers() {
     let config = conflist("n", "1.0.0", &["bridge"]);
     let old_pod = node.watch(&format!("{} {}", release(OLD), node.with_config(&config)));
     let new_pod = node.watch(&release(NEW));
-    let info = format!("info{{version=\"{}\",plugins_version=\"{NEW}\"", env!("CARGO_PKG_VERSION"));
+    let info = format!(
+        "info{{version=\"{}\",plugins_version=\"{NEW}\"",
+        env!("CARGO_PKG_VERSION")
+    );
     for pod in [&old_pod, &new_pod] {
-        eventually("both follow the record", || pod.get("/metrics").1.contains(&info));
+        eventually("both follow the record", || {
+            pod.get("/metrics").1.contains(&info)
+        });
         assert_eq!(pod.metric(&info), 1);
     }
     new_pod.stop();
@@ -132,7 +152,9 @@ fn manual_changes_stand_beside_running_watchers() {
     assert_eq!(names(node.conf("")), ["05-n.conflist"]);
 
     node.run("uninstall").ok();
-    eventually("it follows the uninstall", || old_pod.get("/metrics").1.contains("plugins_version=\"\""));
+    eventually("it follows the uninstall", || {
+        old_pod.get("/metrics").1.contains("plugins_version=\"\"")
+    });
     old_pod.stop();
     assert!(node.files().is_empty());
 }
@@ -141,13 +163,21 @@ fn manual_changes_stand_beside_running_watchers() {
 fn an_idle_watcher_reads_no_plugin_writes_nothing_and_logs_nothing() {
     let node = Node::new();
     let big = node.input("big", plugin("big", NEW) + &"#".repeat(8 << 20));
-    let watcher = node.watch(&format!("{} --plugin big={big} --resync 100ms", release(OLD)));
+    let watcher = node.watch(&format!(
+        "{} --plugin big={big} --resync 100ms",
+        release(OLD)
+    ));
     let two_more_seconds = || {
         let now = watcher.metric("last_success");
-        eventually("it has resynced", || watcher.metric("last_success") >= now + 2);
+        eventually("it has resynced", || {
+            watcher.metric("last_success") >= now + 2
+        });
     };
     two_more_seconds();
-    let (before, bytes_read) = ((node.stamps(), watcher.process.log()), watcher.process.figure("io", "rchar"));
+    let (before, bytes_read) = (
+        (node.stamps(), watcher.process.log()),
+        watcher.process.figure("io", "rchar"),
+    );
     two_more_seconds();
     assert_eq!((node.stamps(), watcher.process.log()), before);
     assert!(watcher.process.figure("io", "rchar") - bytes_read < 4 << 20);
@@ -156,13 +186,26 @@ fn an_idle_watcher_reads_no_plugin_writes_nothing_and_logs_nothing() {
 #[test]
 fn a_contest_says_what_was_seen_and_blames_no_mere_neighbour() {
     let node = Node::new();
-    put(node.conf("99-calico.conflist"), conflist("calico", "1.0.0", &["calico"]));
+    put(
+        node.conf("99-calico.conflist"),
+        conflist("calico", "1.0.0", &["calico"]),
+    );
     let watcher = node.watch(&release(OLD));
     eventually("it is contested", || {
         put(node.bin("bridge"), "theirs");
         watcher.metric("contested_files") == 1
     });
-    let status = node.run("status").exits(3).says("overwritten with other content by an unknown program");
-    assert!(status.stdout.contains(&format!("each time with sha256 {}", &sha256("theirs")[..12])), "{}", status.stdout);
+    let status = node
+        .run("status")
+        .exits(3)
+        .says("overwritten with other content by an unknown program");
+    assert!(
+        status.stdout.contains(&format!(
+            "each time with sha256 {}",
+            &sha256("theirs")[..12]
+        )),
+        "{}",
+        status.stdout
+    );
     assert!(!status.stdout.contains("calico"));
 }

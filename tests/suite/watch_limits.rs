@@ -50,12 +50,20 @@ fn repairs_go_on_while_nobody_reads_the_log_and_the_dropped_lines_are_counted() 
     });
     // A long path makes long lines.
     let bin_dir = format!("/{}", vec!["d".repeat(200); 5].join("/"));
-    let mut command =
-        node.command(&format!("watch --listen 127.0.0.1:0 --bin-dir {bin_dir} {}", node.with_archive(&many)));
+    let mut command = node.command(&format!(
+        "watch --listen 127.0.0.1:0 --bin-dir {bin_dir} {}",
+        node.with_archive(&many)
+    ));
     let mut process = Process::spawn(command.stderr(Stdio::piped()));
-    let mut log = BufReader::new(process.take_stderr()).lines().map(Result::unwrap);
+    let mut log = BufReader::new(process.take_stderr())
+        .lines()
+        .map(Result::unwrap);
     let listening = log.find(|line| line.contains("listening")).unwrap();
-    let watcher = Watcher { process, address: listening.rsplit('=').next().unwrap().into() }.ready();
+    let watcher = Watcher {
+        process,
+        address: listening.rsplit('=').next().unwrap().into(),
+    }
+    .ready();
     assert!(watcher.metric("dropped_log_lines_total") > 0);
 
     let bridge = node.root.join(&bin_dir[1..]).join("bridge");
@@ -88,9 +96,14 @@ fn a_stale_config_that_is_larger_than_the_state_disk_does_not_fill_it() {
 
     let written = watcher.process.figure("io", "wchar");
     put(node.conf("06-solid.conf"), "x".repeat(8 << 20));
-    eventually("it has failed twice", || watcher.metric("repair_failures_total") >= 2);
+    eventually("it has failed twice", || {
+        watcher.metric("repair_failures_total") >= 2
+    });
     watcher.catch_up(&node);
-    assert!(node.conf("06-solid.conf").exists() && watcher.process.figure("io", "wchar") - written < 1 << 20);
+    assert!(
+        node.conf("06-solid.conf").exists()
+            && watcher.process.figure("io", "wchar") - written < 1 << 20
+    );
 }
 
 #[test]
@@ -100,20 +113,43 @@ fn large_neighbours_fit_in_little_memory() {
     let before = peak_mib(&watcher);
     let bulk = json!(vec![json!({"a": 1}); 100_000]);
     let chain = json!(vec![json!({"type": "a"}); 70_000]);
-    put(node.conf("20-keys.conflist"), json!({"plugins": [{"x": bulk, "type": "a"}], "name": "n"}).to_string());
-    put(node.conf("30-chain.conflist"), json!({"plugins": chain, "name": "n"}).to_string());
-    put(node.conf("05-stale.conf"), json!({"x": bulk, "type": "bridge", "name": "n"}).to_string());
-    put(node.conf(OURS), json!({"plugins": chain, "name": "cbr0"}).to_string());
+    put(
+        node.conf("20-keys.conflist"),
+        json!({"plugins": [{"x": bulk, "type": "a"}], "name": "n"}).to_string(),
+    );
+    put(
+        node.conf("30-chain.conflist"),
+        json!({"plugins": chain, "name": "n"}).to_string(),
+    );
+    put(
+        node.conf("05-stale.conf"),
+        json!({"x": bulk, "type": "bridge", "name": "n"}).to_string(),
+    );
+    put(
+        node.conf(OURS),
+        json!({"plugins": chain, "name": "cbr0"}).to_string(),
+    );
     watcher.reaches("repairs_total", 2);
-    assert_eq!(names(node.conf("")), [OURS, "20-keys.conflist", "30-chain.conflist"]);
-    assert!(peak_mib(&watcher) < before + 10, "{before} MiB grew to {}", peak_mib(&watcher));
+    assert_eq!(
+        names(node.conf("")),
+        [OURS, "20-keys.conflist", "30-chain.conflist"]
+    );
+    assert!(
+        peak_mib(&watcher) < before + 10,
+        "{before} MiB grew to {}",
+        peak_mib(&watcher)
+    );
 }
 
 #[test]
 fn thousands_of_configs_behind_ours_make_one_short_line() {
     let node = Node::installed(OLD);
     for number in 0..4000 {
-        fs::write(node.conf(&format!("50-{number:04}.conf")), single("other", "bridge")).unwrap();
+        fs::write(
+            node.conf(&format!("50-{number:04}.conf")),
+            single("other", "bridge"),
+        )
+        .unwrap();
     }
     let watcher = node.watch("");
     watcher.process.logs("4000 in all");
@@ -127,7 +163,9 @@ fn a_program_that_is_removing_the_bin_dir_may_finish() {
     let watcher = node.watch(&release(OLD));
     // The look that follows an install by half a second must not fall into the removal.
     let installed = watcher.metric("last_success");
-    eventually("the watcher is idle", || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() > installed + 2);
+    eventually("the watcher is idle", || {
+        std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() > installed + 2
+    });
     // What `rm -r` does, on a slow disk.
     let (plugins, open) = (names(node.bin("")), File::open(node.bin("")).unwrap());
     for name in plugins {

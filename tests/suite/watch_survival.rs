@@ -31,7 +31,9 @@ fn it_follows_directories_that_are_deleted_recreated_or_repointed() {
         behind_its_back(&watcher, || drop(sh(&format!("cd {root}; {damage}"))));
         eventually("it is whole again", || node.run("status").code == Some(0));
         chmod(node.conf(OURS), 0o666);
-        eventually("it still sees events", || node.run("status").code == Some(0));
+        eventually("it still sees events", || {
+            node.run("status").code == Some(0)
+        });
     }
     fs::create_dir(node.root.join("other")).unwrap();
     symlink("../../other", node.root.join("opt/cni/link")).unwrap();
@@ -49,7 +51,13 @@ fn it_rebuilds_a_deleted_state_dir_offline() {
     behind_its_back(&watcher, || fs::remove_dir_all(node.state("")).unwrap());
     eventually("the record is back", || node.run("status").code == Some(0));
     watcher.catch_up(&node);
-    assert_eq!((names(node.state("store")).len(), watcher.metric("settings_rejected")), (6, 0));
+    assert_eq!(
+        (
+            names(node.state("store")).len(),
+            watcher.metric("settings_rejected")
+        ),
+        (6, 0)
+    );
 }
 
 #[test]
@@ -75,7 +83,10 @@ fn it_downloads_again_when_no_good_copy_is_left() {
 fn it_recovers_from_queue_overflow() {
     let node = Node::new();
     let watcher = node.watch(&release(OLD));
-    let queue: usize = read("/proc/sys/fs/inotify/max_queued_events").trim().parse().unwrap();
+    let queue: usize = read("/proc/sys/fs/inotify/max_queued_events")
+        .trim()
+        .parse()
+        .unwrap();
     behind_its_back(&watcher, || {
         for name in ["a", "b"] {
             put(node.bin(name), "");
@@ -94,12 +105,22 @@ fn it_recovers_from_queue_overflow() {
 fn without_inotify_it_polls_and_says_so() {
     for limit in ["instances", "watches"] {
         let node = Node::new();
-        let script =
-            format!("echo 0 > /proc/sys/user/max_inotify_{limit}; exec {BINARY} watch --resync 200ms {}", release(OLD));
-        let watcher = Watcher::start(&mut node.wrapped("unshare", &["-Ur", "sh", "-ec", &script])).ready();
+        let script = format!(
+            "echo 0 > /proc/sys/user/max_inotify_{limit}; exec {BINARY} watch --resync 200ms {}",
+            release(OLD)
+        );
+        let watcher =
+            Watcher::start(&mut node.wrapped("unshare", &["-Ur", "sh", "-ec", &script])).ready();
         watcher.catch_up(&node);
         assert_eq!(
-            (watcher.metric("polling"), watcher.process.log().matches("inotify is unavailable").count()),
+            (
+                watcher.metric("polling"),
+                watcher
+                    .process
+                    .log()
+                    .matches("inotify is unavailable")
+                    .count()
+            ),
             (1, 1)
         );
     }
@@ -113,7 +134,10 @@ fn it_repairs_once_a_full_disk_has_emptied() {
     let watcher = node.watch(&release(OLD));
     let ballast = disk.fill();
     fs::rename(node.bin("bridge"), node.root.join("opt/moved")).unwrap();
-    eventually("it is unready", || matches!(watcher.get("/readyz"), (503, reason) if reason.contains("No space")));
+    eventually(
+        "it is unready",
+        || matches!(watcher.get("/readyz"), (503, reason) if reason.contains("No space")),
+    );
     assert!(watcher.metric("repair_failures_total") > 0 && watcher.metric("in_sync") == 0);
     fs::remove_file(ballast).unwrap();
     watcher.ready();
@@ -137,7 +161,10 @@ fn it_exits_when_its_bind_mount_has_gone_stale() {
 fn rot(image: &str, file: &Path) {
     let content = fs::read(file).unwrap();
     let disk = fs::read(image).unwrap();
-    let blocks = disk.chunks(1024).enumerate().filter(|(_, block)| block.starts_with(&content));
+    let blocks = disk
+        .chunks(1024)
+        .enumerate()
+        .filter(|(_, block)| block.starts_with(&content));
     let image = fs::File::options().write(true).open(image).unwrap();
     for (number, _) in blocks {
         image.write_all_at(b"?", number as u64 * 1024).unwrap();
@@ -153,10 +180,17 @@ fn rot(image: &str, file: &Path) {
 fn the_hourly_rehash_finds_rot_in_a_plugin_and_in_the_store() {
     let node = Node::new();
     let (bin_disk, state_disk) = (node.outside("bin.img"), node.outside("state.img"));
-    let _mounts = [Mount::ext4(&bin_disk, &node.root.join("opt")), Mount::ext4(&state_disk, &node.root.join("var"))];
+    let _mounts = [
+        Mount::ext4(&bin_disk, &node.root.join("opt")),
+        Mount::ext4(&state_disk, &node.root.join("var")),
+    ];
     node.install(OLD, "").ok();
     node.go_offline();
-    let watcher = Watcher::start(node.command("watch --resync 1h").env("CHECKPOINT", "hurry@rehash")).ready();
+    let watcher = Watcher::start(
+        node.command("watch --resync 1h")
+            .env("CHECKPOINT", "hurry@rehash"),
+    )
+    .ready();
     watcher.catch_up(&node);
     let portmap = plugin("portmap", OLD);
     let blob = node.blob("portmap", OLD);
@@ -164,7 +198,9 @@ fn the_hourly_rehash_finds_rot_in_a_plugin_and_in_the_store() {
         rot(&bin_disk, &node.bin("bridge"));
         rot(&state_disk, &blob);
     });
-    eventually("both are mended", || node.has(OLD) && fs::read_to_string(&blob).is_ok_and(|found| found == portmap));
+    eventually("both are mended", || {
+        node.has(OLD) && fs::read_to_string(&blob).is_ok_and(|found| found == portmap)
+    });
 }
 
 #[test]
@@ -178,13 +214,19 @@ fn soak_ten_thousand_drifts_leave_the_node_right_and_the_watcher_flat() {
             add_file(builder, &format!("p{number}"), plugin("p", OLD));
         }
     });
-    let watcher = node.watch(&format!("{} --no-conflist=false --flannel-version {FLANNEL}", node.with_archive(&many)));
+    let watcher = node.watch(&format!(
+        "{} --no-conflist=false --flannel-version {FLANNEL}",
+        node.with_archive(&many)
+    ));
     let right = node.files();
     let mut random = fastrand::Rng::with_seed(1);
     let mut drift = |count: usize| {
         for number in 0..count {
-            let path =
-                if number % 200 == 0 { node.conf(OURS) } else { node.bin(&format!("p{}", random.usize(..PLUGINS))) };
+            let path = if number % 200 == 0 {
+                node.conf(OURS)
+            } else {
+                node.bin(&format!("p{}", random.usize(..PLUGINS)))
+            };
             let _ = match random.u8(..100) {
                 0 => fs::write(node.conf("05-stale.conf"), single("stale", "bridge")),
                 1..30 => fs::remove_file(path),
@@ -194,9 +236,14 @@ fn soak_ten_thousand_drifts_leave_the_node_right_and_the_watcher_flat() {
             };
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
-        eventually("the node is right", || watcher.metric("in_sync") == 1 && watcher.metric("contested") == 0);
+        eventually("the node is right", || {
+            watcher.metric("in_sync") == 1 && watcher.metric("contested") == 0
+        });
         assert_eq!(node.files(), right);
-        (watcher.process.figure("status", "VmRSS"), names(watcher.process.proc("fd")).len())
+        (
+            watcher.process.figure("status", "VmRSS"),
+            names(watcher.process.proc("fd")).len(),
+        )
     };
     // The allocator's arenas take the first stretch to fill.
     let (first, early, late) = (drift(2000), drift(3000), drift(5000));

@@ -16,9 +16,18 @@ const PLAIN_FILE: &str = "/etc/containerd/config.toml";
 /// Each distribution that embeds containerd has its settings and its socket elsewhere. One that is
 /// embedded runs the pods, even beside a plain one.
 pub const INSTALLATIONS: &[(&str, &str)] = &[
-    ("/var/lib/rancher/k3s/agent/etc/containerd/config.toml", "/run/k3s/containerd/containerd.sock"),
-    ("/var/lib/rancher/rke2/agent/etc/containerd/config.toml", "/run/k3s/containerd/containerd.sock"),
-    ("/var/snap/microk8s/current/args/containerd.toml", "/var/snap/microk8s/common/run/containerd.sock"),
+    (
+        "/var/lib/rancher/k3s/agent/etc/containerd/config.toml",
+        "/run/k3s/containerd/containerd.sock",
+    ),
+    (
+        "/var/lib/rancher/rke2/agent/etc/containerd/config.toml",
+        "/run/k3s/containerd/containerd.sock",
+    ),
+    (
+        "/var/snap/microk8s/current/args/containerd.toml",
+        "/var/snap/microk8s/common/run/containerd.sock",
+    ),
     ("/etc/k0s/containerd.toml", "/run/k0s/containerd.sock"),
     (PLAIN_FILE, "/run/containerd/containerd.sock"),
 ];
@@ -33,21 +42,32 @@ const SERIES: [[u32; 3]; 4] = [[1, 0, 0], [2, 0, 0], [2, 1, 0], [2, 2, 0]];
 const MOST_FILES: usize = 256;
 
 /// Each way in which this installation's settings may be meant. Its release is asked for only if that matters.
-pub fn readings(files: &mut Files<'_>, file: &Path, socket: &'static str, may_ask: bool) -> Vec<Runtime> {
+pub fn readings(
+    files: &mut Files<'_>,
+    file: &Path,
+    socket: &'static str,
+    may_ask: bool,
+) -> Vec<Runtime> {
     let main = match files.table(file) {
         Some(main) => main,
-        None if file == Path::new(PLAIN_FILE) && files.root.follow(Path::new(socket)).exists() => Table::new(),
+        None if file == Path::new(PLAIN_FILE) && files.root.follow(Path::new(socket)).exists() => {
+            Table::new()
+        }
         None => return Vec::new(),
     };
-    let mut readings: Vec<_> =
-        SERIES.iter().filter_map(|series| Some((series, read(files, file, socket, &main, *series)?))).collect();
+    let mut readings: Vec<_> = SERIES
+        .iter()
+        .filter_map(|series| Some((series, read(files, file, socket, &main, *series)?)))
+        .collect();
 
     let is_in_doubt = readings.windows(2).any(|pair| pair[0].1 != pair[1].1);
     if is_in_doubt
         && may_ask
         && file == Path::new(PLAIN_FILE)
         && let Some(release) = release(files.root)
-        && let Some(place) = readings.iter().rposition(|(series, _)| **series <= release.numbers)
+        && let Some(place) = readings
+            .iter()
+            .rposition(|(series, _)| **series <= release.numbers)
     {
         return vec![readings.swap_remove(place).1];
     }
@@ -57,9 +77,19 @@ pub fn readings(files: &mut Files<'_>, file: &Path, socket: &'static str, may_as
 }
 
 /// `None` if this series would run no pods with these settings.
-fn read(files: &mut Files<'_>, file: &Path, socket: &'static str, main: &Table, series: [u32; 3]) -> Option<Runtime> {
+fn read(
+    files: &mut Files<'_>,
+    file: &Path,
+    socket: &'static str,
+    main: &Table,
+    series: [u32; 3],
+) -> Option<Runtime> {
     let tables = with_imports(files, file, main, series);
-    let version = tables.iter().rev().find_map(|(_, table)| table.get("version")?.as_integer()).unwrap_or(1);
+    let version = tables
+        .iter()
+        .rev()
+        .find_map(|(_, table)| table.get("version")?.as_integer())
+        .unwrap_or(1);
     let is_first_series = series[0] == 1;
     let sections: &[&str] = match (version, is_first_series) {
         (..=1, true) => &[CRI_1],
@@ -70,19 +100,33 @@ fn read(files: &mut Files<'_>, file: &Path, socket: &'static str, main: &Table, 
         (_, false) => &[CRI_3],
     };
     // Docker's own containerd has its CRI plugin switched off.
-    let mut disabled = tables.iter().flat_map(|(_, table)| paths(table.get("disabled_plugins")));
-    if disabled.any(|name| [CRI_1, CRI_2, CRI_3].iter().any(|cri| name == Path::new(cri))) {
+    let mut disabled = tables
+        .iter()
+        .flat_map(|(_, table)| paths(table.get("disabled_plugins")));
+    if disabled.any(|name| {
+        [CRI_1, CRI_2, CRI_3]
+            .iter()
+            .any(|cri| name == Path::new(cri))
+    }) {
         return None;
     }
 
-    let defaults =
-        Runtime { is_embedded: file != Path::new(PLAIN_FILE), ..Runtime::with_defaults(CONTAINERD, file, socket) };
+    let defaults = Runtime {
+        is_embedded: file != Path::new(PLAIN_FILE),
+        ..Runtime::with_defaults(CONTAINERD, file, socket)
+    };
     let mut runtime = defaults.clone();
     for (file, table) in &tables {
-        for section in sections.iter().filter_map(|name| table.get("plugins")?.get(name)) {
+        for section in sections
+            .iter()
+            .filter_map(|name| table.get("plugins")?.get(name))
+        {
             // Before 2.0, a file that touches the plugin replaces its whole section.
             if is_first_series && runtime != defaults {
-                runtime = Runtime { file: file.clone(), ..defaults.clone() };
+                runtime = Runtime {
+                    file: file.clone(),
+                    ..defaults.clone()
+                };
             }
             if let Some(cni) = section.get("cni") {
                 apply(&mut runtime, file, cni, series);
@@ -93,21 +137,37 @@ fn read(files: &mut Files<'_>, file: &Path, socket: &'static str, main: &Table, 
 }
 
 fn apply(runtime: &mut Runtime, file: &Path, cni: &Value, series: [u32; 3]) {
-    let bin_keys: &[&str] = if series >= [2, 1, 0] { &["bin_dir", "bin_dirs"] } else { &["bin_dir"] };
+    let bin_keys: &[&str] = if series >= [2, 1, 0] {
+        &["bin_dir", "bin_dirs"]
+    } else {
+        &["bin_dir"]
+    };
     runtime.take_directories(file, cni, bin_keys, "conf_dir");
     if let Some(most) = cni.get("max_conf_num").and_then(Value::as_integer) {
-        runtime.most_configs = usize::try_from(most).ok().filter(|most| *most > 0).unwrap_or(usize::MAX);
+        runtime.most_configs = usize::try_from(most)
+            .ok()
+            .filter(|most| *most > 0)
+            .unwrap_or(usize::MAX);
     }
-    if let (Some(is_internal), 2..) = (cni.get("use_internal_loopback").and_then(Value::as_bool), series[0]) {
+    if let (Some(is_internal), 2..) = (
+        cni.get("use_internal_loopback").and_then(Value::as_bool),
+        series[0],
+    ) {
         runtime.calls_loopback = !is_internal;
     }
 }
 
 /// The main file, then what it imports, then what those import.
-fn with_imports(files: &mut Files<'_>, file: &Path, main: &Table, series: [u32; 3]) -> Vec<(PathBuf, Table)> {
+fn with_imports(
+    files: &mut Files<'_>,
+    file: &Path,
+    main: &Table,
+    series: [u32; 3],
+) -> Vec<(PathBuf, Table)> {
     let mut main = main.clone();
     if series >= [2, 2, 0] && file == Path::new(PLAIN_FILE) {
-        main.entry("imports").or_insert("/etc/containerd/conf.d/*.toml".into());
+        main.entry("imports")
+            .or_insert("/etc/containerd/conf.d/*.toml".into());
     }
 
     let mut tables = Vec::<(PathBuf, Table)>::new();
@@ -128,11 +188,14 @@ fn with_imports(files: &mut Files<'_>, file: &Path, main: &Table, series: [u32; 
 
 /// What the node's containerd says that it is, if it can be found and run from here.
 pub fn release(root: &Root) -> Option<Version> {
-    let programs = ["/usr/local/bin", "/usr/bin", "/opt/bin"].map(|dir| root.follow(&Path::new(dir).join(CONTAINERD)));
+    let programs = ["/usr/local/bin", "/usr/bin", "/opt/bin"]
+        .map(|dir| root.follow(&Path::new(dir).join(CONTAINERD)));
     let mut command = Command::new(programs.iter().find(|program| program.is_file())?);
-    let Ok(Ending::Exited { stdout, .. }) =
-        process::run(command.arg("--version").env_clear(), b"", Duration::from_secs(5))
-    else {
+    let Ok(Ending::Exited { stdout, .. }) = process::run(
+        command.arg("--version").env_clear(),
+        b"",
+        Duration::from_secs(5),
+    ) else {
         return None;
     };
     // Distributions add to the number, as in 1.6.20~ds1.

@@ -57,8 +57,18 @@ impl Runtime {
     }
 
     /// Takes the directories that one table of `file` sets. Of `bin_keys`, the last that is set counts.
-    pub(super) fn take_directories(&mut self, file: &Path, table: &Value, bin_keys: &[&str], conf_key: &str) {
-        for bin_dirs in bin_keys.iter().map(|key| paths(table.get(key))).filter(|dirs| !dirs.is_empty()) {
+    pub(super) fn take_directories(
+        &mut self,
+        file: &Path,
+        table: &Value,
+        bin_keys: &[&str],
+        conf_key: &str,
+    ) {
+        for bin_dirs in bin_keys
+            .iter()
+            .map(|key| paths(table.get(key)))
+            .filter(|dirs| !dirs.is_empty())
+        {
             self.bin_dirs = bin_dirs;
             self.file = file.into();
         }
@@ -77,10 +87,15 @@ impl Runtime {
             misses.push(format!("plugins in {theirs}, not in {}", bin_dir.display()));
         }
         if let Some(conf_dir) = conf_dir.filter(|dir| !is_same(dir, &self.conf_dir)) {
-            misses.push(format!("configs in {}, not in {}", self.conf_dir.display(), conf_dir.display()));
+            misses.push(format!(
+                "configs in {}, not in {}",
+                self.conf_dir.display(),
+                conf_dir.display()
+            ));
         }
         let (file, name) = (self.file.display(), self.name);
-        (!misses.is_empty()).then(|| format!("by {file}, {name} looks for {}", misses.join(", and for ")))
+        (!misses.is_empty())
+            .then(|| format!("by {file}, {name} looks for {}", misses.join(", and for ")))
     }
 }
 
@@ -101,21 +116,44 @@ impl Files<'_> {
                 return None;
             }
         };
-        let parsed =
-            toml::from_slice(&bytes).map_err(|error| (file.into(), format!("is not valid TOML: {}", error.message())));
+        let parsed = toml::from_slice(&bytes).map_err(|error| {
+            (
+                file.into(),
+                format!("is not valid TOML: {}", error.message()),
+            )
+        });
         parsed.map_err(|fault| self.invalid.push(fault)).ok()
     }
 
     /// The files that match a glob in the last component.
     pub fn expand(&mut self, pattern: &Path) -> Vec<PathBuf> {
-        let Ok(glob) = Glob::new(&base_name(pattern)).map(|glob| glob.compile_matcher()) else { return Vec::new() };
-        let names = self.root.names(parent(pattern)).map_err(|error| self.unreadable.push(error.message));
-        names.into_iter().flatten().filter(|name| glob.is_match(name)).map(|name| parent(pattern).join(name)).collect()
+        let Ok(glob) = Glob::new(&base_name(pattern)).map(|glob| glob.compile_matcher()) else {
+            return Vec::new();
+        };
+        let names = self
+            .root
+            .names(parent(pattern))
+            .map_err(|error| self.unreadable.push(error.message));
+        names
+            .into_iter()
+            .flatten()
+            .filter(|name| glob.is_match(name))
+            .map(|name| parent(pattern).join(name))
+            .collect()
     }
 }
 
 /// One path or a list of them.
 pub fn paths(value: Option<&Value>) -> Vec<PathBuf> {
-    let items = value.map_or(&[][..], |value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-    items.iter().filter_map(Value::as_str).filter(|path| !path.is_empty()).map(PathBuf::from).collect()
+    let items = value.map_or(&[][..], |value| {
+        value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+    });
+    items
+        .iter()
+        .filter_map(Value::as_str)
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from)
+        .collect()
 }

@@ -63,16 +63,28 @@ pub fn declare(
     config: Option<(&str, String)>,
     edit: impl FnOnce(&mut Declaration),
 ) -> Goal {
-    let mut generation = Generation { bin_dir: "/bin".into(), conf_dir: "/conf".into(), ..Generation::default() };
+    let mut generation = Generation {
+        bin_dir: "/bin".into(),
+        conf_dir: "/conf".into(),
+        ..Generation::default()
+    };
     for name in plugins {
         generation.add(name, File::of_plugin(build(name, release), "plugins", None));
     }
     if let Some((name, text)) = config {
         let network = Arc::new(NetworkConfig::load(text.as_bytes(), true).unwrap());
-        let config = Config { origin: "a test".into(), text: text.into(), network, is_conflist: true };
+        let config = Config {
+            origin: "a test".into(),
+            text: text.into(),
+            network,
+            is_conflist: true,
+        };
         generation.add(name, File::of_config(config, 0o600));
     }
-    let mut declaration = Declaration { generation, ..Declaration::default() };
+    let mut declaration = Declaration {
+        generation,
+        ..Declaration::default()
+    };
     edit(&mut declaration);
     Goal::Declare(declaration)
 }
@@ -97,7 +109,8 @@ impl Memory {
     pub fn write(&mut self, path: &str, text: &str) -> Digest {
         let digest = Digest::of(text.as_bytes());
         self.texts.insert(digest, text.into());
-        self.disk.insert(path.into(), Entry::file(digest, PLUGIN_MODE, 0));
+        self.disk
+            .insert(path.into(), Entry::file(digest, PLUGIN_MODE, 0));
         digest
     }
 
@@ -106,7 +119,10 @@ impl Memory {
     }
 
     pub fn claims(&self) -> Claims {
-        Claims::new(self.record.as_ref().map(|record| &record.current), self.shelves.clone())
+        Claims::new(
+            self.record.as_ref().map(|record| &record.current),
+            self.shelves.clone(),
+        )
     }
 
     pub fn reading(&self, path: &Path, entry: &Entry) -> Reading {
@@ -115,10 +131,18 @@ impl Memory {
 
     pub fn plan(&self, goal: &Goal) -> Result<Plan> {
         let (record, claims) = (self.record.as_ref(), self.claims());
-        let target = goal.target(record, &claims)?.ok_or(Error::new(Kind::Settings, "there is nothing to do"))?;
+        let target = goal
+            .target(record, &claims)?
+            .ok_or(Error::new(Kind::Settings, "there is nothing to do"))?;
         let seen = self.observe(&target, &claims);
-        let surroundings = Surroundings { network: Err("there is none".into()), subnet_files: BTreeMap::new() };
-        let mut answers = Answers { surroundings: Some(surroundings), ..Answers::default() };
+        let surroundings = Surroundings {
+            network: Err("there is none".into()),
+            subnet_files: BTreeMap::new(),
+        };
+        let mut answers = Answers {
+            surroundings: Some(surroundings),
+            ..Answers::default()
+        };
         loop {
             let given = Situation {
                 record,
@@ -136,37 +160,71 @@ impl Memory {
             for program in plan.questions.versions {
                 let (Build::InPlace(digest) | Build::Coming(digest)) = program.build;
                 let name = base_name(&program.path);
-                let versions = ["1.0.0", "1.1.0"].into_iter().filter(|version| supports(&name, digest, version));
-                answers.versions.insert(program, Answer::Supports(versions.map(String::from).collect()));
+                let versions = ["1.0.0", "1.1.0"]
+                    .into_iter()
+                    .filter(|version| supports(&name, digest, version));
+                answers.versions.insert(
+                    program,
+                    Answer::Supports(versions.map(String::from).collect()),
+                );
             }
         }
     }
 
     fn observe(&self, target: &Generation, claims: &Claims) -> Observation {
-        let mut seen = Observation { chained: self.chained.clone(), ..Observation::default() };
-        for path in self.disk.keys().chain(target.files.keys()).chain(claims.iter().map(|(path, _)| path)) {
-            seen.entries.insert(path.clone(), Ok(self.disk.get(path).cloned()));
+        let mut seen = Observation {
+            chained: self.chained.clone(),
+            ..Observation::default()
+        };
+        for path in self
+            .disk
+            .keys()
+            .chain(target.files.keys())
+            .chain(claims.iter().map(|(path, _)| path))
+        {
+            seen.entries
+                .insert(path.clone(), Ok(self.disk.get(path).cloned()));
             seen.working.insert(path.clone(), Ok(true));
             if is_config_name(&base_name(path)) && !seen.configs.contains_key(path) {
-                let reading = self.disk.get(path).map_or(Reading::Absent, |entry| self.reading(path, entry));
-                seen.configs.insert(path.clone(), ConfigFile::new(path, reading));
+                let reading = self
+                    .disk
+                    .get(path)
+                    .map_or(Reading::Absent, |entry| self.reading(path, entry));
+                seen.configs
+                    .insert(path.clone(), ConfigFile::new(path, reading));
             }
         }
         for path in PLUGINS.map(|name| target.bin_dir.join(name)) {
-            let build = self.disk.get(&path).and_then(Entry::digest).map(Build::InPlace);
-            seen.programs.insert(path.clone(), Ok(build.map(|build| Program { path, build })));
+            let build = self
+                .disk
+                .get(&path)
+                .and_then(Entry::digest)
+                .map(Build::InPlace);
+            seen.programs
+                .insert(path.clone(), Ok(build.map(|build| Program { path, build })));
         }
-        for (path, back) in self.shelves.backs.iter().filter(|(path, _)| is_config_name(&base_name(path))) {
+        for (path, back) in self
+            .shelves
+            .backs
+            .iter()
+            .filter(|(path, _)| is_config_name(&base_name(path)))
+        {
             for original in back.first.iter().chain(&back.retaken) {
                 if let Original::Saved(entry) = original
                     && let Reading::Valid(network) = self.reading(path, entry)
                 {
-                    seen.saved_configs.push(SavedConfig { path: path.clone(), entry: entry.clone(), network });
+                    seen.saved_configs.push(SavedConfig {
+                        path: path.clone(),
+                        entry: entry.clone(),
+                        network,
+                    });
                 }
             }
         }
         for network in ["net", "old", "theirs"] {
-            seen.pods.leases.insert(Path::new("/var/lib/cni/networks").join(network), Ok(0));
+            seen.pods
+                .leases
+                .insert(Path::new("/var/lib/cni/networks").join(network), Ok(0));
         }
         (self.distort)(&mut seen);
         seen
@@ -177,14 +235,27 @@ impl Memory {
         for step in plan.steps() {
             assert_eq!(step.before.as_ref(), self.disk.get(&step.path));
             if let Some(shelf) = step.shelf {
-                self.save(&Taking { path: step.path.clone(), found: step.before.clone(), shelf, reason: step.fate() });
+                self.save(&Taking {
+                    path: step.path.clone(),
+                    found: step.before.clone(),
+                    shelf,
+                    reason: step.fate(),
+                });
             }
-            self.texts.extend(step.text_after.clone().map(|text| (Digest::of(text.as_bytes()), text)));
+            self.texts.extend(
+                step.text_after
+                    .clone()
+                    .map(|text| (Digest::of(text.as_bytes()), text)),
+            );
         }
         for taking in &plan.adopted {
             self.save(taking);
         }
-        self.shelves.listings.extend(plan.listing.clone().map(|names| (plan.target().conf_dir.clone(), names)));
+        self.shelves.listings.extend(
+            plan.listing
+                .clone()
+                .map(|names| (plan.target().conf_dir.clone(), names)),
+        );
         self.chained = plan.chained.clone().unwrap_or(self.chained.clone());
 
         self.moments.clear();
@@ -199,7 +270,12 @@ impl Memory {
         Ok(plan)
     }
 
-    fn save(&mut self, Taking { path, found, shelf, .. }: &Taking) {
+    fn save(
+        &mut self,
+        Taking {
+            path, found, shelf, ..
+        }: &Taking,
+    ) {
         if *shelf == Shelf::Later {
             return self.later.extend(found.as_ref().and_then(Entry::digest));
         }
@@ -222,8 +298,16 @@ impl Memory {
             if let (Shelf::First, Some(Original::Saved(demoted))) = (shelf, &back.retaken) {
                 self.later.extend(demoted.digest());
             }
-            if let Some(Original::Saved(original)) = if *shelf == Shelf::First { back.first } else { back.retaken } {
-                assert_eq!(self.disk.get(path), Some(&original), "an original is released only when it is back");
+            if let Some(Original::Saved(original)) = if *shelf == Shelf::First {
+                back.first
+            } else {
+                back.retaken
+            } {
+                assert_eq!(
+                    self.disk.get(path),
+                    Some(&original),
+                    "an original is released only when it is back"
+                );
             }
             self.shelves.release(path, *shelf);
         }
@@ -235,9 +319,23 @@ impl Memory {
 
     /// Whether these bytes are on the disk or among the originals.
     pub fn has(&self, digest: Digest) -> bool {
-        let originals = self.shelves.backs.values().flat_map(|back| back.first.iter().chain(&back.retaken));
-        let saved =
-            originals.filter_map(|original| if let Original::Saved(entry) = original { Some(entry) } else { None });
-        self.later.contains(&digest) || self.disk.values().chain(saved).any(|entry| entry.digest() == Some(digest))
+        let originals = self
+            .shelves
+            .backs
+            .values()
+            .flat_map(|back| back.first.iter().chain(&back.retaken));
+        let saved = originals.filter_map(|original| {
+            if let Original::Saved(entry) = original {
+                Some(entry)
+            } else {
+                None
+            }
+        });
+        self.later.contains(&digest)
+            || self
+                .disk
+                .values()
+                .chain(saved)
+                .any(|entry| entry.digest() == Some(digest))
     }
 }

@@ -15,7 +15,12 @@ use crate::observe::observation::Reading;
 use crate::plan::Plan;
 use crate::plan::goal::Goal;
 
-const CONFIGS: [&str; 4] = ["05-old.conf", "10-ours.conflist", "20-ours.conflist", "90-theirs.conflist"];
+const CONFIGS: [&str; 4] = [
+    "05-old.conf",
+    "10-ours.conflist",
+    "20-ours.conflist",
+    "90-theirs.conflist",
+];
 
 struct Sequence {
     random: Rng,
@@ -35,8 +40,14 @@ fn every_sequence_keeps_the_invariants() {
     for seed in 0..count {
         let story = vec![format!("seed {seed}")];
         let random = Rng::with_seed(seed);
-        let mut sequence =
-            Sequence { random, node: Memory::default(), foreign: Vec::new(), pristine: None, story, checked };
+        let mut sequence = Sequence {
+            random,
+            node: Memory::default(),
+            foreign: Vec::new(),
+            pristine: None,
+            story,
+            checked,
+        };
         sequence.play();
         checked = sequence.checked;
     }
@@ -81,10 +92,12 @@ impl Sequence {
         let plugins = &PLUGINS[self.random.usize(..8) / 7..self.random.usize(2..=4)];
         let types = &["bridge", "portmap"][..self.random.usize(1..=2)];
         let text = conflist("net", self.pick(&["1.0.0", "1.0.0", "1.1.0"]), types);
-        let config = (self.random.usize(..4) > 0).then_some((self.pick(&[CONFIGS[1], CONFIGS[1], CONFIGS[2]]), text));
+        let config = (self.random.usize(..4) > 0)
+            .then_some((self.pick(&[CONFIGS[1], CONFIGS[1], CONFIGS[2]]), text));
         let [prune, exclusive, shares] = [(); 3].map(|()| self.random.usize(..4) == 0);
-        self.story
-            .push(format!("{release} {plugins:?} {config:?} prune={prune} exclusive={exclusive} shares={shares}"));
+        self.story.push(format!(
+            "{release} {plugins:?} {config:?} prune={prune} exclusive={exclusive} shares={shares}"
+        ));
 
         declare(release, plugins, config, |declaration| {
             declaration.prune = prune;
@@ -97,8 +110,11 @@ impl Sequence {
 
     fn interfere(&mut self) {
         let is_config = self.random.bool();
-        let path =
-            if is_config { format!("/conf/{}", self.pick(&CONFIGS)) } else { format!("/bin/{}", self.pick(&PLUGINS)) };
+        let path = if is_config {
+            format!("/conf/{}", self.pick(&CONFIGS))
+        } else {
+            format!("/bin/{}", self.pick(&PLUGINS))
+        };
         if !matches!(self.node.claims().of(Path::new(&path)), Claim::Guarded(..)) {
             self.pristine = None;
         }
@@ -110,16 +126,30 @@ impl Sequence {
             return self.node.delete(&path);
         }
         let entry = format!(r#""type": "bridge", "serial": {}"#, self.story.len());
-        let body = if path.ends_with(".conflist") { format!(r#""plugins": [{{{entry}}}]"#) } else { entry };
+        let body = if path.ends_with(".conflist") {
+            format!(r#""plugins": [{{{entry}}}]"#)
+        } else {
+            entry
+        };
         self.story.push(format!("write {path}"));
-        self.foreign.push(self.node.write(&path, &format!(r#"{{"name": "theirs", "cniVersion": "1.0.0", {body}}}"#)));
+        self.foreign.push(self.node.write(
+            &path,
+            &format!(r#"{{"name": "theirs", "cniVersion": "1.0.0", {body}}}"#),
+        ));
     }
 
     fn run(&mut self, goal: &Goal) -> Option<Plan> {
-        let old = self.node.record.as_ref().map(|record| record.current.clone());
+        let old = self
+            .node
+            .record
+            .as_ref()
+            .map(|record| record.current.clone());
         let before = self.node.disk.clone();
         let result = self.node.run(goal);
-        let done = result.as_ref().map(super::order).map_err(|error| error.kind);
+        let done = result
+            .as_ref()
+            .map(super::order)
+            .map_err(|error| error.kind);
         self.story.push(format!("{} -> {done:?}", goal.operation()));
         let plan = result.ok()?;
 
@@ -127,35 +157,62 @@ impl Sequence {
         self.check("no foreign file is lost", is_whole);
 
         let generations: Vec<&Generation> = old.iter().chain([plan.target()]).collect();
-        if !plan.target().is_restored && self.can_run(&before, &generations) && plan.refusals.is_empty() {
-            let always = self.node.moments.iter().all(|disk| self.can_run(disk, &generations));
+        if !plan.target().is_restored
+            && self.can_run(&before, &generations)
+            && plan.refusals.is_empty()
+        {
+            let always = self
+                .node
+                .moments
+                .iter()
+                .all(|disk| self.can_run(disk, &generations));
             self.check("our config can run at every moment", always);
         }
 
         if !matches!(goal, Goal::Rollback) {
             let again = self.node.plan(goal).unwrap();
-            self.story.push(format!("again: {:?}", super::order(&again)));
-            self.check("a rerun does nothing", again.is_repair && again.phases.is_empty());
+            self.story
+                .push(format!("again: {:?}", super::order(&again)));
+            self.check(
+                "a rerun does nothing",
+                again.is_repair && again.phases.is_empty(),
+            );
         }
         Some(plan)
     }
 
     /// Whether the first config, if it is one of ours, has plugins that support it.
     fn can_run(&self, disk: &Disk, generations: &[&Generation]) -> bool {
-        let Some((path, entry)) = disk.iter().find(|(path, _)| path.starts_with("/conf")) else { return true };
-        let is_ours = generations.iter().any(|generation| generation.conflist_digest() == entry.digest());
-        let (true, Reading::Valid(config)) = (is_ours, self.node.reading(path, entry)) else { return true };
+        let Some((path, entry)) = disk.iter().find(|(path, _)| path.starts_with("/conf")) else {
+            return true;
+        };
+        let is_ours = generations
+            .iter()
+            .any(|generation| generation.conflist_digest() == entry.digest());
+        let (true, Reading::Valid(config)) = (is_ours, self.node.reading(path, entry)) else {
+            return true;
+        };
         config.needs().iter().all(|need| {
-            let build = disk.get(&Path::new("/bin").join(&need.name)).and_then(Entry::digest);
-            build.is_some_and(|build| need.versions.iter().all(|version| supports(&need.name, build, version)))
+            let build = disk
+                .get(&Path::new("/bin").join(&need.name))
+                .and_then(Entry::digest);
+            build.is_some_and(|build| {
+                need.versions
+                    .iter()
+                    .all(|version| supports(&need.name, build, version))
+            })
         })
     }
 
     /// From a node that a rollback has just set, so that both generations have seen it as it is.
     fn roll_back_twice(&mut self) {
-        let [Some(_), Some(_)] = [(); 2].map(|()| self.run(&Goal::Rollback)) else { return };
+        let [Some(_), Some(_)] = [(); 2].map(|()| self.run(&Goal::Rollback)) else {
+            return;
+        };
         let before = self.node.disk.clone();
-        let [Some(_), Some(_)] = [(); 2].map(|()| self.run(&Goal::Rollback)) else { return };
+        let [Some(_), Some(_)] = [(); 2].map(|()| self.run(&Goal::Rollback)) else {
+            return;
+        };
         self.check("rollback twice is the identity", before == self.node.disk);
     }
 

@@ -21,7 +21,10 @@ pub struct Roots {
 
 impl Roots {
     pub fn empty() -> Self {
-        Self { issuers: RootCertStore::empty(), digests: Vec::new() }
+        Self {
+            issuers: RootCertStore::empty(),
+            digests: Vec::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -59,7 +62,13 @@ impl ServerCertVerifier for Verifier {
         let is_root = self.roots.digests.contains(&Digest::of(certificate));
 
         let algorithms = self.provider.signature_verification_algorithms.all;
-        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots.issuers, intermediates, now, algorithms) {
+        match verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            &self.roots.issuers,
+            intermediates,
+            now,
+            algorithms,
+        ) {
             Ok(()) => {}
             Err(error) if !lacks_issuer(&error) => return Err(error),
             Err(_) if is_root => {}
@@ -68,7 +77,8 @@ impl ServerCertVerifier for Verifier {
 
         match verify_server_name(&parsed, name) {
             // `openssl req -x509` writes no alternative names unless it is told to.
-            Err(error) if is_root && lacks_names(&error) && common_name::matches(certificate, name) => {}
+            Err(error)
+                if is_root && lacks_names(&error) && common_name::matches(certificate, name) => {}
             result => result?,
         }
         Ok(ServerCertVerified::assertion())
@@ -80,7 +90,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.provider.signature_verification_algorithms)
+        verify_tls12_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn verify_tls13_signature(
@@ -89,11 +104,18 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.provider.signature_verification_algorithms)
+        verify_tls13_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
+        self.provider
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }
 
@@ -102,16 +124,23 @@ impl ServerCertVerifier for Verifier {
 fn lacks_issuer(error: &Error) -> bool {
     match error {
         // A bad signature is what a root with the issuer's name and another key gives.
-        Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => true,
+        Error::InvalidCertificate(
+            CertificateError::UnknownIssuer | CertificateError::BadSignature,
+        ) => true,
         Error::InvalidCertificate(CertificateError::Other(other)) => {
-            matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
+            matches!(
+                other.0.downcast_ref(),
+                Some(webpki::Error::CaUsedAsEndEntity)
+            )
         }
         _ => false,
     }
 }
 
 fn lacks_names(error: &Error) -> bool {
-    let Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }) = error else {
+    let Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }) =
+        error
+    else {
         return false;
     };
     presented.is_empty()

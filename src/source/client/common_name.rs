@@ -7,14 +7,19 @@ use webpki::EndEntityCert;
 const COMMON_NAME: &[u8] = &[0x55, 4, 3];
 
 pub fn matches(certificate: &CertificateDer<'_>, server: &ServerName<'_>) -> bool {
-    let Ok(certificate) = EndEntityCert::try_from(certificate) else { return false };
-    let Some(common_name) = last_in(certificate.subject()) else { return false };
+    let Ok(certificate) = EndEntityCert::try_from(certificate) else {
+        return false;
+    };
+    let Some(common_name) = last_in(certificate.subject()) else {
+        return false;
+    };
 
     if let ServerName::DnsName(name) = server
         && let Some(domain) = common_name.strip_prefix("*.")
     {
         let parent = name.as_ref().split_once('.').map(|(_, parent)| parent);
-        return domain.contains('.') && parent.is_some_and(|parent| parent.eq_ignore_ascii_case(domain));
+        return domain.contains('.')
+            && parent.is_some_and(|parent| parent.eq_ignore_ascii_case(domain));
     }
     common_name.eq_ignore_ascii_case(&server.to_str())
 }
@@ -35,7 +40,9 @@ fn last_in(mut subject: &[u8]) -> Option<&str> {
 /// Takes one DER value off the front of `input`, and gives its content.
 fn take_value<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (length, rest) = match *input {
-        [_tag, length @ 0..=0x7f, rest @ ..] | [_tag, 0x81, length, rest @ ..] => (u16::from(*length), rest),
+        [_tag, length @ 0..=0x7f, rest @ ..] | [_tag, 0x81, length, rest @ ..] => {
+            (u16::from(*length), rest)
+        }
         [_tag, 0x82, high, low, rest @ ..] => (u16::from_be_bytes([*high, *low]), rest),
         _ => return None,
     };
@@ -64,13 +71,23 @@ mod tests {
         ] {
             let mut params = CertificateParams::default();
             params.distinguished_name = DistinguishedName::new();
-            params.distinguished_name.push(DnType::OrganizationName, "long ".repeat(60));
-            params.distinguished_name.push(DnType::CommonName, common_name);
-            params.distinguished_name.push(DnType::OrganizationalUnitName, server);
+            params
+                .distinguished_name
+                .push(DnType::OrganizationName, "long ".repeat(60));
+            params
+                .distinguished_name
+                .push(DnType::CommonName, common_name);
+            params
+                .distinguished_name
+                .push(DnType::OrganizationalUnitName, server);
             let certificate = params.self_signed(&KeyPair::generate().unwrap()).unwrap();
 
             let name = ServerName::try_from(server).unwrap();
-            assert_eq!(matches(certificate.der(), &name), expected, "{common_name} and {server}");
+            assert_eq!(
+                matches(certificate.der(), &name),
+                expected,
+                "{common_name} and {server}"
+            );
         }
     }
 }

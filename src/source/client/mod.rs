@@ -25,12 +25,25 @@ use crate::text;
 /// There is no total time-out, so a slow transfer finishes.
 /// With `use_proxy`, ask `proxy::route` before each request: only that reports a proxy that cannot be used.
 pub fn build(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::Client> {
-    let failed = |reason: String| Error::new(Kind::Download, format!("cannot set up an HTTP client: {reason}"));
+    let failed = |reason: String| {
+        Error::new(
+            Kind::Download,
+            format!("cannot set up an HTTP client: {reason}"),
+        )
+    };
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let verifier = Arc::new(Verifier { roots, provider: provider.clone() });
+    let verifier = Arc::new(Verifier {
+        roots,
+        provider: provider.clone(),
+    });
     let tls = ClientConfig::builder_with_provider(provider);
-    let tls = tls.with_safe_default_protocol_versions().map_err(|error| failed(error.to_string()))?;
-    let tls = tls.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+    let tls = tls
+        .with_safe_default_protocol_versions()
+        .map_err(|error| failed(error.to_string()))?;
+    let tls = tls
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_no_client_auth();
 
     let builder = reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
@@ -41,7 +54,11 @@ pub fn build(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::
         .connect_timeout(stall / 2)
         .read_timeout(stall);
     let from_environment = reqwest::Proxy::custom(|url| proxy::route(url).unwrap_or_default());
-    let builder = if use_proxy { builder.proxy(from_environment) } else { builder.no_proxy() };
+    let builder = if use_proxy {
+        builder.proxy(from_environment)
+    } else {
+        builder.no_proxy()
+    };
     builder.build().map_err(|error| failed(describe(error)))
 }
 
@@ -90,8 +107,12 @@ pub fn machine_error(operation: &str, error: &(dyn std::error::Error + 'static))
 /// The causes of a failure, without the URL, whose query string may be a signature.
 pub fn describe(error: reqwest::Error) -> String {
     if error.is_timeout() {
-        return if error.is_connect() { "the connection timed out" } else { "timed out: the server went silent" }
-            .into();
+        return if error.is_connect() {
+            "the connection timed out"
+        } else {
+            "timed out: the server went silent"
+        }
+        .into();
     }
     let error = error.without_url();
     let mut causes: Vec<String> = causes(&error).map(ToString::to_string).collect();
@@ -103,16 +124,20 @@ pub fn describe(error: reqwest::Error) -> String {
 pub fn causes<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
-    std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
-        // `source` skips the error that an I/O error wraps.
-        Some(io) => io.get_ref().map(|inner| inner as _),
-        None => error.source(),
+    std::iter::successors(Some(error), |error| {
+        match error.downcast_ref::<std::io::Error>() {
+            // `source` skips the error that an I/O error wraps.
+            Some(io) => io.get_ref().map(|inner| inner as _),
+            None => error.source(),
+        }
     })
 }
 
 /// A runtime for one thread's network work.
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     runtime.map_err(|cause| Error::of_process("start the network runtime", &cause))
 }
 
@@ -135,11 +160,18 @@ mod tests {
 
     #[test]
     fn waits_double_up_to_the_cap_and_no_two_nodes_wait_alike() {
-        let waits = || backoff(Duration::from_secs(1), Duration::from_secs(4)).take(5).collect::<Vec<_>>();
+        let waits = || {
+            backoff(Duration::from_secs(1), Duration::from_secs(4))
+                .take(5)
+                .collect::<Vec<_>>()
+        };
         let (one, other) = (waits(), waits());
         assert_ne!(one, other);
         for (wait, least) in one.iter().zip([1, 2, 4, 4, 4]) {
-            assert!((Duration::from_secs(least)..=Duration::from_secs(2 * least)).contains(wait), "{one:?}");
+            assert!(
+                (Duration::from_secs(least)..=Duration::from_secs(2 * least)).contains(wait),
+                "{one:?}"
+            );
         }
     }
 }

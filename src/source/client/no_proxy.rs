@@ -7,7 +7,8 @@ use url::{Host, Url};
 
 /// Whether an entry of the comma-separated `list` covers `url`. An entry that makes no sense covers nothing.
 pub fn covers(list: &str, url: &Url) -> bool {
-    list.split(',').any(|entry| entry_covers(&entry.trim().to_lowercase(), url))
+    list.split(',')
+        .any(|entry| entry_covers(&entry.trim().to_lowercase(), url))
 }
 
 fn entry_covers(entry: &str, url: &Url) -> bool {
@@ -34,20 +35,27 @@ fn split_port(entry: &str) -> (&str, Option<&str>) {
         Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
         _ => (entry, None),
     };
-    (host.trim_matches(['[', ']']), port.filter(|port| !port.is_empty()))
+    (
+        host.trim_matches(['[', ']']),
+        port.filter(|port| !port.is_empty()),
+    )
 }
 
 fn covers_address(pattern: &str, address: IpAddr) -> bool {
     if let Ok(network) = pattern.parse::<IpNet>() {
         return network.contains(&address);
     }
-    pattern.parse::<IpAddr>().is_ok_and(|listed| listed.to_canonical() == address)
+    pattern
+        .parse::<IpAddr>()
+        .is_ok_and(|listed| listed.to_canonical() == address)
 }
 
 fn covers_name(pattern: &str, name: &str) -> bool {
     let only_below = pattern.strip_prefix("*.").or(pattern.strip_prefix('.'));
     // Parsing gives an international name the ASCII form that it has in a URL.
-    let Ok(Host::Domain(domain)) = Host::parse(only_below.unwrap_or(pattern)) else { return false };
+    let Ok(Host::Domain(domain)) = Host::parse(only_below.unwrap_or(pattern)) else {
+        return false;
+    };
 
     name.ends_with(&format!(".{domain}")) || (only_below.is_none() && name == domain)
 }

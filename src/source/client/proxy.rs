@@ -29,7 +29,9 @@ fn route_with(url: &Url, environment: impl Fn(&str) -> Option<OsString>) -> Resu
         "https" => ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"],
         _ => ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"],
     };
-    let Some((name, value)) = first_set(&names, &environment) else { return Ok(None) };
+    let Some((name, value)) = first_set(&names, &environment) else {
+        return Ok(None);
+    };
 
     let proxy = value.to_str().ok_or("it is not UTF-8 text").and_then(parse).map_err(|reason| {
         Error::new(Kind::Settings, format!("the proxy in {name} cannot be used: {reason}"))
@@ -39,7 +41,10 @@ fn route_with(url: &Url, environment: impl Fn(&str) -> Option<OsString>) -> Resu
 }
 
 /// The first of these variables that is not blank, and its value.
-fn first_set<'a>(names: &[&'a str], environment: &impl Fn(&str) -> Option<OsString>) -> Option<(&'a str, OsString)> {
+fn first_set<'a>(
+    names: &[&'a str],
+    environment: &impl Fn(&str) -> Option<OsString>,
+) -> Option<(&'a str, OsString)> {
     for name in names {
         let value = environment(name).unwrap_or_default();
         if !value.to_string_lossy().trim().is_empty() {
@@ -71,10 +76,16 @@ fn parse(text: &str) -> std::result::Result<Url, &'static str> {
     }
 
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-    let plain = format!("{scheme}://{}:{}@{host_and_port}", encode(user), encode(password));
+    let plain = format!(
+        "{scheme}://{}:{}@{host_and_port}",
+        encode(user),
+        encode(password)
+    );
     let url = Url::parse(&plain).map_err(|_| bad_address)?;
     if let Some(Host::Domain(name)) = url.host()
-        && !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        && !name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
     {
         return Err(bad_address);
     }
@@ -100,7 +111,10 @@ mod tests {
     fn proxy_host(url: &str, variables: &str) -> Option<String> {
         let environment = |name: &str| {
             let prefix = format!("{name}=");
-            variables.split(' ').find_map(|variable| variable.strip_prefix(&prefix)).map(OsString::from)
+            variables
+                .split(' ')
+                .find_map(|variable| variable.strip_prefix(&prefix))
+                .map(OsString::from)
         };
         let proxy = route_with(&Url::parse(url).unwrap(), environment).unwrap()?;
         proxy.host_str().map(str::to_owned)
@@ -109,18 +123,42 @@ mod tests {
     #[test]
     fn the_first_variable_that_is_not_empty_decides() {
         for (url, variables, expected) in [
-            ("https://m.test", "HTTPS_PROXY=a https_proxy=b ALL_PROXY=c", Some("a")),
-            ("https://m.test", "HTTPS_PROXY= https_proxy=b ALL_PROXY=c", Some("b")),
-            ("https://m.test", "HTTP_PROXY=a ALL_PROXY= all_proxy=c", Some("c")),
+            (
+                "https://m.test",
+                "HTTPS_PROXY=a https_proxy=b ALL_PROXY=c",
+                Some("a"),
+            ),
+            (
+                "https://m.test",
+                "HTTPS_PROXY= https_proxy=b ALL_PROXY=c",
+                Some("b"),
+            ),
+            (
+                "https://m.test",
+                "HTTP_PROXY=a ALL_PROXY= all_proxy=c",
+                Some("c"),
+            ),
             ("https://m.test", "HTTP_PROXY=a", None),
             ("http://m.test", "HTTPS_PROXY=a http_proxy=b", Some("b")),
-            ("http://m.test", "HTTP_PROXY=a NO_PROXY= no_proxy=m.test", None),
-            ("http://m.test", "HTTP_PROXY=a NO_PROXY=other.test no_proxy=m.test", Some("a")),
+            (
+                "http://m.test",
+                "HTTP_PROXY=a NO_PROXY= no_proxy=m.test",
+                None,
+            ),
+            (
+                "http://m.test",
+                "HTTP_PROXY=a NO_PROXY=other.test no_proxy=m.test",
+                Some("a"),
+            ),
             ("http://localhost", "ALL_PROXY=a", None),
             ("http://127.0.0.9", "ALL_PROXY=a", None),
             ("http://[::1]", "ALL_PROXY=a", None),
         ] {
-            assert_eq!(proxy_host(url, variables).as_deref(), expected, "{url} with {variables}");
+            assert_eq!(
+                proxy_host(url, variables).as_deref(),
+                expected,
+                "{url} with {variables}"
+            );
         }
     }
 
@@ -130,12 +168,24 @@ mod tests {
             ("proxy.test:3128", "http://proxy.test:3128/"),
             (" HTTPS://Proxy.test/path\n", "https://proxy.test/"),
             ("[fd00::1]:3128", "http://[fd00::1]:3128/"),
-            (r"http://DOM\me:a@b#/?:@proxy:1", "http://DOM%5Cme:a%40b%23%2F%3F%3A@proxy:1/"),
+            (
+                r"http://DOM\me:a@b#/?:@proxy:1",
+                "http://DOM%5Cme:a%40b%23%2F%3F%3A@proxy:1/",
+            ),
             ("me:a://%40%@proxy:1", "http://me:a%3A%2F%2F%40%25@proxy:1/"),
         ] {
             assert_eq!(parse(text).unwrap().as_str(), expected);
         }
-        for text in ["socks5://p:1", "http://", "http:/p:1", "p:99999", "me:secret", "p{1}", "\"http://p:1\"", "a b"] {
+        for text in [
+            "socks5://p:1",
+            "http://",
+            "http:/p:1",
+            "p:99999",
+            "me:secret",
+            "p{1}",
+            "\"http://p:1\"",
+            "a b",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

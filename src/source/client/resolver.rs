@@ -27,7 +27,10 @@ impl Resolve for Resolver {
 async fn look_up(name: &str) -> Answer {
     // This name is trusted as loopback, so no DNS server may say otherwise.
     if name == "localhost" {
-        return Ok(vec![(Ipv6Addr::LOCALHOST, 0).into(), (Ipv4Addr::LOCALHOST, 0).into()]);
+        return Ok(vec![
+            (Ipv6Addr::LOCALHOST, 0).into(),
+            (Ipv4Addr::LOCALHOST, 0).into(),
+        ]);
     }
 
     let (sender, answer) = oneshot::channel();

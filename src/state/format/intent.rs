@@ -47,7 +47,10 @@ struct StoredStep {
 impl StoredIntent {
     pub fn of(intent: &Intent) -> Self {
         let released_from = |wanted: Shelf| {
-            let paths = intent.released.iter().filter(|(_, shelf)| **shelf == wanted);
+            let paths = intent
+                .released
+                .iter()
+                .filter(|(_, shelf)| **shelf == wanted);
             paths.map(|(path, _)| AnyPath(path.clone())).collect()
         };
         Self {
@@ -64,8 +67,14 @@ impl StoredIntent {
     }
 
     pub fn into_intent(self) -> Result<Intent, String> {
-        let first = self.released.into_iter().map(|AnyPath(path)| (path, Shelf::First));
-        let retaken = self.released_retaken.into_iter().map(|AnyPath(path)| (path, Shelf::Retaken));
+        let first = self
+            .released
+            .into_iter()
+            .map(|AnyPath(path)| (path, Shelf::First));
+        let retaken = self
+            .released_retaken
+            .into_iter()
+            .map(|AnyPath(path)| (path, Shelf::Retaken));
         Ok(Intent {
             id: self.id,
             operation: self.operation,

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::cni::config::NetworkConfig;
 use crate::model::any_path::AnyPath;
 use crate::model::digest::Digest;
-use crate::model::generation::{Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unfilled, Unknown};
+use crate::model::generation::{
+    Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unfilled, Unknown,
+};
 use crate::model::names::{base_name, is_file_name, is_list_name};
 use crate::model::record::{Arrival, Record};
 use crate::model::verdict::Verdict;
@@ -96,7 +98,10 @@ impl StoredRecord {
     pub fn into_record(self) -> Checked<Record> {
         Ok(Record {
             current: self.current.into_generation()?,
-            previous: self.previous.map(StoredGeneration::into_generation).transpose()?,
+            previous: self
+                .previous
+                .map(StoredGeneration::into_generation)
+                .transpose()?,
             intent_id: self.intent_id,
             arrival: self.arrival,
             unknown: self.unknown,
@@ -125,18 +130,42 @@ impl StoredGeneration {
         };
 
         for (path, file) in &generation.files {
-            let File { sha256, mode, content, unknown } = file.clone();
+            let File {
+                sha256,
+                mode,
+                content,
+                unknown,
+            } = file.clone();
             let name = base_name(path);
             match content {
                 Content::Plugin(Plugin { origin, local_file }) => {
                     let was_kept = generation.yielded.contains(path);
-                    let plugin = StoredPlugin { sha256, mode, origin, source: local_file, was_kept, unknown };
+                    let plugin = StoredPlugin {
+                        sha256,
+                        mode,
+                        origin,
+                        source: local_file,
+                        was_kept,
+                        unknown,
+                    };
                     stored.plugins.insert(name, plugin);
                 }
-                Content::Config(Config { origin, text, is_conflist, .. }) => {
+                Content::Config(Config {
+                    origin,
+                    text,
+                    is_conflist,
+                    ..
+                }) => {
                     let after = generation.waits_for.clone();
-                    let config =
-                        StoredConfig { name, sha256, mode, source: origin, text: text.to_string(), after, unknown };
+                    let config = StoredConfig {
+                        name,
+                        sha256,
+                        mode,
+                        source: origin,
+                        text: text.to_string(),
+                        after,
+                        unknown,
+                    };
                     if is_conflist {
                         stored.config = Some(config);
                     } else {
@@ -160,18 +189,48 @@ impl StoredGeneration {
             unfilled: self.unfilled,
             sources: self.archives,
             rules: self.rules,
-            waits_for: self.config.as_ref().or(self.networks.first()).and_then(|config| config.after.clone()),
+            waits_for: self
+                .config
+                .as_ref()
+                .or(self.networks.first())
+                .and_then(|config| config.after.clone()),
             leftovers: self.leftovers,
-            displaced: self.displaced.into_iter().map(|AnyPath(path)| path).collect(),
+            displaced: self
+                .displaced
+                .into_iter()
+                .map(|AnyPath(path)| path)
+                .collect(),
             is_restored: self.restored,
             trial: self.trial,
             unknown: self.unknown,
             ..Generation::default()
         };
 
-        for (name, StoredPlugin { sha256, mode, origin, source, was_kept, unknown }) in self.plugins {
-            let content = Content::Plugin(Plugin { origin, local_file: source });
-            generation.add(checked_name(&name)?, File { sha256, mode, content, unknown });
+        for (
+            name,
+            StoredPlugin {
+                sha256,
+                mode,
+                origin,
+                source,
+                was_kept,
+                unknown,
+            },
+        ) in self.plugins
+        {
+            let content = Content::Plugin(Plugin {
+                origin,
+                local_file: source,
+            });
+            generation.add(
+                checked_name(&name)?,
+                File {
+                    sha256,
+                    mode,
+                    content,
+                    unknown,
+                },
+            );
             if was_kept {
                 generation.yielded.insert(generation.bin_dir.join(name));
             }
@@ -188,19 +247,44 @@ impl StoredGeneration {
 
 impl StoredConfig {
     fn add_to(self, generation: &mut Generation, is_conflist: bool) -> Checked<()> {
-        let Self { name, sha256, mode, source, text, unknown, .. } = self;
+        let Self {
+            name,
+            sha256,
+            mode,
+            source,
+            text,
+            unknown,
+            ..
+        } = self;
         if Digest::of(text.as_bytes()) != sha256 {
             return Err(format!("the text of {name} does not have its digest"));
         }
-        let network =
-            NetworkConfig::load(text.as_bytes(), is_list_name(&name)).map_err(|reason| format!("{name} {reason}"))?;
+        let network = NetworkConfig::load(text.as_bytes(), is_list_name(&name))
+            .map_err(|reason| format!("{name} {reason}"))?;
 
-        let config = Config { origin: source, text: text.into(), network: Arc::new(network), is_conflist };
-        generation.add(checked_name(&name)?, File { sha256, mode, content: Content::Config(config), unknown });
+        let config = Config {
+            origin: source,
+            text: text.into(),
+            network: Arc::new(network),
+            is_conflist,
+        };
+        generation.add(
+            checked_name(&name)?,
+            File {
+                sha256,
+                mode,
+                content: Content::Config(config),
+                unknown,
+            },
+        );
         Ok(())
     }
 }
 
 fn checked_name(name: &str) -> Checked<&str> {
-    if is_file_name(name) { Ok(name) } else { Err(format!("{name:?} is no file name")) }
+    if is_file_name(name) {
+        Ok(name)
+    } else {
+        Err(format!("{name:?} is no file name"))
+    }
 }

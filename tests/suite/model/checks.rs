@@ -25,7 +25,11 @@ impl Step {
 
     /// The last action on each file.
     pub fn actions(&self) -> BTreeMap<&str, &str> {
-        let actions = self.ran.each("actions", "path").into_iter().zip(self.ran.each("actions", "kind"));
+        let actions = self
+            .ran
+            .each("actions", "path")
+            .into_iter()
+            .zip(self.ran.each("actions", "kind"));
         actions.filter(|(_, kind)| *kind != "record").collect()
     }
 }
@@ -33,12 +37,21 @@ impl Step {
 /// The path and state of each file that `status` lists.
 pub fn rows(status: &Value) -> Vec<(&str, &str)> {
     let files = status["files"].as_array().into_iter().flatten();
-    files.map(|row| (row["path"].as_str().unwrap(), row["state"].as_str().unwrap())).collect()
+    files
+        .map(|row| {
+            (
+                row["path"].as_str().unwrap(),
+                row["state"].as_str().unwrap(),
+            )
+        })
+        .collect()
 }
 
 /// The paths that the installer keeps as recorded.
 pub fn guarded(status: &Value) -> BTreeSet<String> {
-    let rows = rows(status).into_iter().filter(|(_, state)| !["kept", "waiting", "stale"].contains(state));
+    let rows = rows(status)
+        .into_iter()
+        .filter(|(_, state)| !["kept", "waiting", "stale"].contains(state));
     rows.map(|(path, _)| path.into()).collect()
 }
 
@@ -48,11 +61,16 @@ pub fn is_conflist(path: &str) -> bool {
 
 /// The path of our conflist, if it is as recorded.
 pub fn published(status: &Value) -> Option<&str> {
-    rows(status).into_iter().find(|(path, state)| is_conflist(path) && *state == "ok").map(|(path, _)| path)
+    rows(status)
+        .into_iter()
+        .find(|(path, state)| is_conflist(path) && *state == "ok")
+        .map(|(path, _)| path)
 }
 
 pub fn has_drift(status: &Value) -> bool {
-    rows(status).iter().any(|(_, state)| !["ok", "kept", "waiting"].contains(state))
+    rows(status)
+        .iter()
+        .any(|(_, state)| !["ok", "kept", "waiting"].contains(state))
 }
 
 pub fn untrue_actions(step: &Step) -> Vec<String> {
@@ -68,7 +86,8 @@ pub fn untrue_actions(step: &Step) -> Vec<String> {
     }
     for (path, kind) in actions {
         let fits_after = step.after.get(path).is_none() == ["remove", "retire"].contains(&kind);
-        let fits_before = kind == "restore" || step.before.get(path).is_none() == (kind == "create");
+        let fits_before =
+            kind == "restore" || step.before.get(path).is_none() == (kind == "create");
         // A recovery can act twice on one path.
         if !fits_after || !(step.recovers || (fits_before && differences.contains(path))) {
             untrue.push(format!("{kind} {path} did not happen"));
@@ -78,25 +97,43 @@ pub fn untrue_actions(step: &Step) -> Vec<String> {
 }
 
 pub fn untrue_error(step: &Step) -> Vec<String> {
-    let message = step.ran.json["error"]["message"].as_str().unwrap_or_default();
-    let denies_change = message.contains("nothing was changed") || (!step.recovers && message.contains("as it was"));
+    let message = step.ran.json["error"]["message"]
+        .as_str()
+        .unwrap_or_default();
+    let denies_change = message.contains("nothing was changed")
+        || (!step.recovers && message.contains("as it was"));
     let differences = step.before.differences(&step.after);
-    if denies_change && !differences.is_empty() { vec![format!("{differences:?} changed")] } else { Vec::new() }
+    if denies_change && !differences.is_empty() {
+        vec![format!("{differences:?} changed")]
+    } else {
+        Vec::new()
+    }
 }
 
 pub fn dry_run_differences(dry: &Ran, real: &Ran) -> Vec<String> {
     let plan = |ran: &Ran| json!([ran.code, ran.json["error"]["kind"], ran.json["actions"]]);
-    if plan(dry) == plan(real) { Vec::new() } else { vec![format!("dry: {}\nreal: {}", plan(dry), plan(real))] }
+    if plan(dry) == plan(real) {
+        Vec::new()
+    } else {
+        vec![format!("dry: {}\nreal: {}", plan(dry), plan(real))]
+    }
 }
 
 /// A config that the run published must be able to run, and a live one that could must still.
 pub fn unrunnable(step: &Step, foreign: &Foreign) -> Vec<String> {
     let mut reasons = Vec::new();
     for (path, file) in &step.after.0 {
-        let is_unchanged = step.before.get(path).is_some_and(|earlier| earlier.text == file.text);
+        let is_unchanged = step
+            .before
+            .get(path)
+            .is_some_and(|earlier| earlier.text == file.text);
         let was_published = is_config(path) && !is_unchanged && !foreign.wrote(path, file);
-        let stays_live = [&step.before, &step.after].iter().all(|disk| disk.live_config() == Some(path));
-        if was_published || (is_unchanged && stays_live && step.before.why_not_runnable(path).is_none()) {
+        let stays_live = [&step.before, &step.after]
+            .iter()
+            .all(|disk| disk.live_config() == Some(path));
+        if was_published
+            || (is_unchanged && stays_live && step.before.why_not_runnable(path).is_none())
+        {
             reasons.extend(step.after.why_not_runnable(path));
         }
     }
@@ -105,17 +142,28 @@ pub fn unrunnable(step: &Step, foreign: &Foreign) -> Vec<String> {
 
 pub fn untrue_status(status: &Ran, disk: &Disk, just_written: &BTreeSet<String>) -> Vec<String> {
     let json = &status.json;
-    let Some(files) = json["files"].as_array() else { return vec![format!("it failed: {}", status.stderr)] };
+    let Some(files) = json["files"].as_array() else {
+        return vec![format!("it failed: {}", status.stderr)];
+    };
     let mut untrue = Vec::new();
     for (row, (path, state)) in files.iter().zip(rows(json)) {
         let is_true = match disk.get(path) {
             None => ["missing", "waiting"].contains(&state),
             Some(_) if ["kept", "waiting", "stale"].contains(&state) => true,
             Some(file) if file.link.is_some() => state == "wrong-type",
-            Some(_) if is_config(path) && just_written.contains(path) => ["modified", "missing"].contains(&state),
+            Some(_) if is_config(path) && just_written.contains(path) => {
+                ["modified", "missing"].contains(&state)
+            }
             Some(file) if is_config(path) => state != "ok" || file.mode & 0o022 == 0,
             Some(file) if row["sha256"] != sha256(&file.text) => state == "modified",
-            Some(file) => state == if file.mode == 0o755 { "ok" } else { "wrong-mode" },
+            Some(file) => {
+                state
+                    == if file.mode == 0o755 {
+                        "ok"
+                    } else {
+                        "wrong-mode"
+                    }
+            }
         };
         // A first publication that is due is "missing", whatever stands in its place.
         let is_due = is_config(path) && state == "missing" && !row["detail"].is_null();
@@ -125,14 +173,29 @@ pub fn untrue_status(status: &Ran, disk: &Disk, just_written: &BTreeSet<String>)
     }
 
     let is_in_sync = json["problem"].is_null() && !has_drift(json);
-    let code = if is_in_sync && json["shadowed"] == false { 0 } else { 3 };
+    let code = if is_in_sync && json["shadowed"] == false {
+        0
+    } else {
+        3
+    };
     if json["in_sync"] != is_in_sync || status.code != Some(code) {
         untrue.push(format!("exit {:?} with {json}", status.code));
     }
     // containerd does not look past a first config that it cannot parse.
-    let parses = |path: &&str| disk.get(path).is_some_and(|file| serde_json::from_str::<Value>(&file.text).is_ok());
-    if json["active_config"].as_str() != disk.live_config().filter(parses).and_then(|path| path.rsplit('/').next()) {
-        untrue.push(format!("the active config is not {}", json["active_config"]));
+    let parses = |path: &&str| {
+        disk.get(path)
+            .is_some_and(|file| serde_json::from_str::<Value>(&file.text).is_ok())
+    };
+    if json["active_config"].as_str()
+        != disk
+            .live_config()
+            .filter(parses)
+            .and_then(|path| path.rsplit('/').next())
+    {
+        untrue.push(format!(
+            "the active config is not {}",
+            json["active_config"]
+        ));
     }
     untrue
 }

@@ -39,9 +39,18 @@ impl Disk {
                     continue;
                 }
                 let real = node.root.join(dir).join(&name);
-                let link = real.is_symlink().then(|| fs::read_link(&real).unwrap().display().to_string());
+                let link = real
+                    .is_symlink()
+                    .then(|| fs::read_link(&real).unwrap().display().to_string());
                 let mode = fs::metadata(&real).unwrap().mode() & 0o7777;
-                files.insert(format!("/{dir}/{name}"), File { link, text: read(&real), mode });
+                files.insert(
+                    format!("/{dir}/{name}"),
+                    File {
+                        link,
+                        text: read(&real),
+                        mode,
+                    },
+                );
             }
         }
         Self(files)
@@ -52,21 +61,38 @@ impl Disk {
     }
 
     pub fn differences(&self, other: &Self) -> BTreeSet<String> {
-        self.0.keys().chain(other.0.keys()).filter(|path| self.get(path) != other.get(path)).cloned().collect()
+        self.0
+            .keys()
+            .chain(other.0.keys())
+            .filter(|path| self.get(path) != other.get(path))
+            .cloned()
+            .collect()
     }
 
     /// The path of the config that a runtime would use.
     pub fn live_config(&self) -> Option<&str> {
-        self.0.keys().map(String::as_str).find(|path| is_config(path))
+        self.0
+            .keys()
+            .map(String::as_str)
+            .find(|path| is_config(path))
     }
 
     /// Why the config at `path` cannot give a pod its network, if it cannot.
     pub fn why_not_runnable(&self, path: &str) -> Option<String> {
-        let Some(config) = self.get(path).and_then(|file| serde_json::from_str::<Value>(&file.text).ok()) else {
+        let Some(config) = self
+            .get(path)
+            .and_then(|file| serde_json::from_str::<Value>(&file.text).ok())
+        else {
             return Some(format!("{path} is missing or invalid"));
         };
-        let entries = config["plugins"].as_array().cloned().unwrap_or(vec![config.clone()]);
-        let mut needed: Vec<&str> = entries.iter().map(|entry| entry["type"].as_str().unwrap()).collect();
+        let entries = config["plugins"]
+            .as_array()
+            .cloned()
+            .unwrap_or(vec![config.clone()]);
+        let mut needed: Vec<&str> = entries
+            .iter()
+            .map(|entry| entry["type"].as_str().unwrap())
+            .collect();
         needed.retain(|name| *name != MESH);
         if needed.contains(&"flannel") {
             needed.extend(["bridge", "host-local"]);

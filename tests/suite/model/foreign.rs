@@ -53,7 +53,9 @@ impl Foreign {
     }
 
     pub fn wrote(&self, path: &str, file: &File) -> bool {
-        self.left.iter().any(|(left_at, left)| left_at == path && left == file)
+        self.left
+            .iter()
+            .any(|(left_at, left)| left_at == path && left == file)
     }
 
     pub fn is_unique(&self, file: &File) -> bool {
@@ -70,16 +72,30 @@ impl Foreign {
         for (path, file) in &before.0 {
             // Our config with a mesh's entry in it is partly foreign, and may count as a later version.
             if self.wrote(path, file) || self.is_unique(file) || file.text.contains(MESH) {
-                self.displaced.retain(|earlier| earlier.is_first || earlier.path != *path);
+                self.displaced
+                    .retain(|earlier| earlier.is_first || earlier.path != *path);
             }
             // Our copy of an adopted config is no loss while the content stands at another path.
-            let is_spare = !self.wrote(path, file) && after.0.values().any(|other| other.has_content_of(file));
-            if self.is_unique(file) && !is_spare && !after.get(path).is_some_and(|now| now.has_content_of(file)) {
-                let is_first = !self.has_touched(path) || (taken.contains(path) && !self.claims.contains_key(path));
-                self.displaced.push(Displaced { path: path.clone(), file: file.clone(), is_first });
+            let is_spare =
+                !self.wrote(path, file) && after.0.values().any(|other| other.has_content_of(file));
+            if self.is_unique(file)
+                && !is_spare
+                && !after.get(path).is_some_and(|now| now.has_content_of(file))
+            {
+                let is_first = !self.has_touched(path)
+                    || (taken.contains(path) && !self.claims.contains_key(path));
+                self.displaced.push(Displaced {
+                    path: path.clone(),
+                    file: file.clone(),
+                    is_first,
+                });
             }
         }
-        self.displaced.retain(|gone| !after.get(&gone.path).is_some_and(|now| now.has_content_of(&gone.file)));
+        self.displaced.retain(|gone| {
+            !after
+                .get(&gone.path)
+                .is_some_and(|now| now.has_content_of(&gone.file))
+        });
 
         for path in before.differences(after).union(taken) {
             self.may_have_taken(path, before);
@@ -101,7 +117,9 @@ impl Foreign {
     /// A path that is not guarded may have been let go, if its original is back or the state dir is damaged.
     pub fn note_unguarded(&mut self, disk: &Disk, guarded: &BTreeSet<String>, is_damaged: bool) {
         for (path, claim) in &mut self.claims {
-            if !guarded.contains(path) && (is_damaged || claim.originals.contains(&disk.get(path).cloned())) {
+            if !guarded.contains(path)
+                && (is_damaged || claim.originals.contains(&disk.get(path).cloned()))
+            {
                 claim.is_certain = false;
             }
         }
@@ -135,7 +153,9 @@ impl Foreign {
         let mut lost = Vec::new();
         for Displaced { path, file, .. } in &self.displaced {
             let is_saved = match &file.link {
-                Some(target) => saved.iter().any(|description| description.contains(&format!("\"{target}\""))),
+                Some(target) => saved
+                    .iter()
+                    .any(|description| description.contains(&format!("\"{target}\""))),
                 None => saved.contains(&file.text),
             };
             if !is_saved {
@@ -148,8 +168,13 @@ impl Foreign {
     /// Describes each path that a restore left wrong. After damage, only a false original is wrong.
     pub fn wrongly_restored(&self, before: &Disk, after: &Disk, is_damaged: bool) -> Vec<String> {
         let pristine = self.pristine.as_ref().unwrap_or(before);
-        let paths: BTreeSet<&String> =
-            pristine.0.keys().chain(before.0.keys()).chain(after.0.keys()).chain(self.claims.keys()).collect();
+        let paths: BTreeSet<&String> = pristine
+            .0
+            .keys()
+            .chain(before.0.keys())
+            .chain(after.0.keys())
+            .chain(self.claims.keys())
+            .collect();
         let mut wrong = Vec::new();
         for path in paths {
             let (found, claim) = (after.get(path), self.claims.get(path));
@@ -161,7 +186,8 @@ impl Foreign {
                 found == pristine.get(path)
             } else {
                 let is_free = !claim.is_some_and(|claim| claim.is_certain);
-                is_original || (is_left && is_free && found.is_none_or(|file| self.wrote(path, file)))
+                is_original
+                    || (is_left && is_free && found.is_none_or(|file| self.wrote(path, file)))
             };
             if !is_right {
                 wrong.push(format!("{path} holds {found:?}"));

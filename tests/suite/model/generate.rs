@@ -5,7 +5,9 @@ use fastrand::Rng;
 use super::operation::*;
 use crate::support::*;
 
-pub const PLUGINS: &[&str] = &["bridge", "bridge", "bridge", "portmap", "portmap", "loopback", "vlan", "tap", "extra"];
+pub const PLUGINS: &[&str] = &[
+    "bridge", "bridge", "bridge", "portmap", "portmap", "loopback", "vlan", "tap", "extra",
+];
 pub const CONFIGS: &[&str] = &[
     "05-old.conf",
     "05-old.conf",
@@ -44,7 +46,10 @@ pub fn sequence(seed: u64) -> Vec<Operation> {
     for _ in 0..rng.usize(0..4) {
         operations.push(foreign_write(rng));
     }
-    operations.push(Operation::Run(Command::Install(flags(rng, true)), manner(rng, has_faults)));
+    operations.push(Operation::Run(
+        Command::Install(flags(rng, true)),
+        manner(rng, has_faults),
+    ));
     for _ in 0..rng.usize(2..6) {
         if one_in(rng, 4) {
             operations.extend(episode(rng));
@@ -60,20 +65,48 @@ pub fn sequence(seed: u64) -> Vec<Operation> {
         let place = rng.usize(0..=operations.len());
         operations.insert(place, watch(rng));
     }
-    operations.push(Operation::Run(Command::Uninstall { restore: true, force: has_damage }, Manner::Once));
+    operations.push(Operation::Run(
+        Command::Uninstall {
+            restore: true,
+            force: has_damage,
+        },
+        Manner::Once,
+    ));
     operations
 }
 
 /// Operations that belong together, and that chance alone would seldom put in a row.
 fn episode(rng: &mut Rng) -> Vec<Operation> {
     let once = |command| Operation::Run(command, Manner::Once);
-    let uninstall = once(Command::Uninstall { restore: false, force: false });
+    let uninstall = once(Command::Uninstall {
+        restore: false,
+        force: false,
+    });
     match rng.usize(0..7) {
-        0 | 1 => vec![once(command(rng)), Operation::Run(Command::Rollback, Manner::Twice)],
-        2 => vec![Operation::MeshJoins, once(command(rng)), Operation::Run(Command::Rollback, manner(rng, false))],
-        3 => vec![foreign_write(rng), uninstall.clone(), once(Command::Install(flags(rng, true))), uninstall],
-        4 => vec![foreign_write(rng), Operation::Delete(Place::Conf(OURS)), once(Command::Install(Vec::new()))],
-        5 => vec![foreign_write(rng), Operation::Run(command(rng), manner(rng, false))],
+        0 | 1 => vec![
+            once(command(rng)),
+            Operation::Run(Command::Rollback, Manner::Twice),
+        ],
+        2 => vec![
+            Operation::MeshJoins,
+            once(command(rng)),
+            Operation::Run(Command::Rollback, manner(rng, false)),
+        ],
+        3 => vec![
+            foreign_write(rng),
+            uninstall.clone(),
+            once(Command::Install(flags(rng, true))),
+            uninstall,
+        ],
+        4 => vec![
+            foreign_write(rng),
+            Operation::Delete(Place::Conf(OURS)),
+            once(Command::Install(Vec::new())),
+        ],
+        5 => vec![
+            foreign_write(rng),
+            Operation::Run(command(rng), manner(rng, false)),
+        ],
         _ => vec![
             Operation::Run(command(rng), Manner::KilledAt(pick(rng, CHECKPOINTS))),
             Operation::Run(command(rng), Manner::AfterDryRun),
@@ -94,8 +127,14 @@ fn command(rng: &mut Rng) -> Command {
         0 => Command::Install(Vec::new()),
         1..6 => Command::Install(flags(rng, false)),
         6..9 => Command::Rollback,
-        9 | 10 => Command::Uninstall { restore: false, force: one_in(rng, 5) },
-        _ => Command::Uninstall { restore: true, force: one_in(rng, 5) },
+        9 | 10 => Command::Uninstall {
+            restore: false,
+            force: one_in(rng, 5),
+        },
+        _ => Command::Uninstall {
+            restore: true,
+            force: one_in(rng, 5),
+        },
     }
 }
 
@@ -118,14 +157,35 @@ fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
 
     // Each flag comes with the odds against it.
     let mut choices = vec![
-        (12, Flag::Only(pick(rng, &["bridge,host-local,loopback,portmap,flannel", "loopback,portmap"]))),
+        (
+            12,
+            Flag::Only(pick(
+                rng,
+                &[
+                    "bridge,host-local,loopback,portmap,flannel",
+                    "loopback,portmap",
+                ],
+            )),
+        ),
         (10, Flag::Skip(pick(rng, PLUGINS))),
         (6, Flag::IfMissing(pick(rng, &["bridge", "portmap", "*"]))),
         (4, Flag::Prune),
         (8, Flag::Plugin(pick(rng, &["bridge", "tap", "extra"]))),
         (20, Flag::Force),
-        (4, Flag::Source(pick(rng, &[Some("v5.0.0"), Some("v5.0.0"), Some("v6.0.0"), None]))),
-        (5, Flag::Network("40-further.conflist", pick(rng, &["bridge", "bridge", "extra"]))),
+        (
+            4,
+            Flag::Source(pick(
+                rng,
+                &[Some("v5.0.0"), Some("v5.0.0"), Some("v6.0.0"), None],
+            )),
+        ),
+        (
+            5,
+            Flag::Network(
+                "40-further.conflist",
+                pick(rng, &["bridge", "bridge", "extra"]),
+            ),
+        ),
         (10, Flag::Network("20-mine.conflist", "bridge")),
     ];
     if one_in(rng, 6) {
@@ -160,17 +220,44 @@ fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
 }
 
 fn place(rng: &mut Rng) -> Place {
-    if rng.bool() { Place::Bin(pick(rng, PLUGINS)) } else { Place::Conf(pick(rng, CONFIGS)) }
+    if rng.bool() {
+        Place::Bin(pick(rng, PLUGINS))
+    } else {
+        Place::Conf(pick(rng, CONFIGS))
+    }
 }
 
 fn foreign_write(rng: &mut Rng) -> Operation {
     use Content::*;
     let place = place(rng);
     let content = match place {
-        Place::Bin(_) => pick(rng, &[Plugin, Plugin, Plugin, OutdatedPlugin, ReleasedPlugin, Garbage]),
-        Place::Conf(_) => pick(rng, &[Network("bridge"), Network("bridge"), Network("vlan"), Flannel, Garbage]),
+        Place::Bin(_) => pick(
+            rng,
+            &[
+                Plugin,
+                Plugin,
+                Plugin,
+                OutdatedPlugin,
+                ReleasedPlugin,
+                Garbage,
+            ],
+        ),
+        Place::Conf(_) => pick(
+            rng,
+            &[
+                Network("bridge"),
+                Network("bridge"),
+                Network("vlan"),
+                Flannel,
+                Garbage,
+            ],
+        ),
     };
-    if one_in(rng, 7) { Operation::Symlink(place, content) } else { Operation::Write(place, content) }
+    if one_in(rng, 7) {
+        Operation::Symlink(place, content)
+    } else {
+        Operation::Write(place, content)
+    }
 }
 
 fn foreign_act(rng: &mut Rng) -> Operation {
@@ -186,14 +273,37 @@ fn foreign_act(rng: &mut Rng) -> Operation {
 fn state_file(rng: &mut Rng) -> StateFile {
     use StateFile::*;
     let index = rng.usize(0..100);
-    pick(rng, &[Record, Ledger, Ledger, Intent, Chained, Contests, Stored(index), Original(index), Original(index)])
+    pick(
+        rng,
+        &[
+            Record,
+            Ledger,
+            Ledger,
+            Intent,
+            Chained,
+            Contests,
+            Stored(index),
+            Original(index),
+            Original(index),
+        ],
+    )
 }
 
 /// Too few operations to start a contest, whose pauses are long.
 fn watch(rng: &mut Rng) -> Operation {
     let mut operations = Vec::new();
     for _ in 0..rng.usize(1..5) {
-        operations.push(if one_in(rng, 4) { Operation::Run(command(rng), Manner::Once) } else { foreign_act(rng) });
+        operations.push(if one_in(rng, 4) {
+            Operation::Run(command(rng), Manner::Once)
+        } else {
+            foreign_act(rng)
+        });
     }
-    Operation::Watch(vec![Flag::Version(pick(rng, &[OLD, NEW])), Flag::Conflist("1.0.0", &["bridge"])], operations)
+    Operation::Watch(
+        vec![
+            Flag::Version(pick(rng, &[OLD, NEW])),
+            Flag::Conflist("1.0.0", &["bridge"]),
+        ],
+        operations,
+    )
 }

@@ -10,9 +10,33 @@ use crate::support::{NEW, OLD, OURS};
 
 pub fn sequences() -> Vec<Vec<Operation>> {
     let install = |flags: &[Flag]| Run(Install(flags.to_vec()), Once);
-    let uninstall = || Run(Uninstall { restore: false, force: false }, Once);
-    let restore = |manner| Run(Uninstall { restore: true, force: false }, manner);
-    let forced_restore = || Run(Uninstall { restore: true, force: true }, Once);
+    let uninstall = || {
+        Run(
+            Uninstall {
+                restore: false,
+                force: false,
+            },
+            Once,
+        )
+    };
+    let restore = |manner| {
+        Run(
+            Uninstall {
+                restore: true,
+                force: false,
+            },
+            manner,
+        )
+    };
+    let forced_restore = || {
+        Run(
+            Uninstall {
+                restore: true,
+                force: true,
+            },
+            Once,
+        )
+    };
     let old = || install(&[Version(OLD)]);
     let old_config = || Write(Conf("05-old.conf"), Content::Network("bridge"));
     let their_bridge = || Write(Bin("bridge"), Content::Plugin);
@@ -23,15 +47,40 @@ pub fn sequences() -> Vec<Vec<Operation>> {
             Damage(StateFile::Original(20)),
             install(&[]),
         ],
-        vec![old_config(), old(), uninstall(), restore(KilledAt("rename#1")), restore(FailingAt("rename#1"))],
+        vec![
+            old_config(),
+            old(),
+            uninstall(),
+            restore(KilledAt("rename#1")),
+            restore(FailingAt("rename#1")),
+        ],
         vec![old_config(), old(), restore(Once), Run(Rollback, Twice)],
-        vec![old(), Damage(StateFile::Ledger), their_bridge(), install(&[]), restore(Once)],
-        vec![their_bridge(), old(), Damage(StateFile::Original(1)), forced_restore()],
+        vec![
+            old(),
+            Damage(StateFile::Ledger),
+            their_bridge(),
+            install(&[]),
+            restore(Once),
+        ],
+        vec![
+            their_bridge(),
+            old(),
+            Damage(StateFile::Original(1)),
+            forced_restore(),
+        ],
         vec![old(), their_bridge(), uninstall(), old(), uninstall()],
         vec![old(), MeshJoins, uninstall(), Run(Rollback, Once)],
-        vec![old(), MeshJoins, Run(Install(vec![Conflist("1.0.0", &["bridge"])]), Twice)],
         vec![
-            install(&[Version(OLD), IfMissing("portmap"), Conflist("1.0.0", &["bridge", "portmap"])]),
+            old(),
+            MeshJoins,
+            Run(Install(vec![Conflist("1.0.0", &["bridge"])]), Twice),
+        ],
+        vec![
+            install(&[
+                Version(OLD),
+                IfMissing("portmap"),
+                Conflist("1.0.0", &["bridge", "portmap"]),
+            ]),
             Write(Bin("portmap"), Content::OutdatedPlugin),
             Delete(Conf(OURS)),
             install(&[]),
@@ -44,9 +93,18 @@ pub fn sequences() -> Vec<Vec<Operation>> {
             uninstall(),
             restore(Once),
         ],
-        vec![install(&[Version(OLD), NoConflist]), install(&[Version(NEW)])],
+        vec![
+            install(&[Version(OLD), NoConflist]),
+            install(&[Version(NEW)]),
+        ],
         vec![old(), Chmod(Conf(OURS), 0o644), install(&[Mode(0o600)])],
-        vec![Run(Install(vec![Version(OLD)]), KilledAt("rename#2")), Run(Rollback, AfterDryRun)],
-        vec![Run(Install(vec![Version(OLD)]), KilledAt("staged")), restore(Once)],
+        vec![
+            Run(Install(vec![Version(OLD)]), KilledAt("rename#2")),
+            Run(Rollback, AfterDryRun),
+        ],
+        vec![
+            Run(Install(vec![Version(OLD)]), KilledAt("staged")),
+            restore(Once),
+        ],
     ]
 }

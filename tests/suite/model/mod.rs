@@ -44,7 +44,10 @@ fn explore(seeds: Range<u64>) -> BTreeMap<&'static str, usize> {
     let mut reports = Vec::new();
     for (seed, outcome) in seeds.iter().zip(outcomes) {
         let Some((seen, broken)) = outcome else {
-            reports.push(format!("seed {seed} panicked, as shown above: {:?}", generate::sequence(*seed)));
+            reports.push(format!(
+                "seed {seed} panicked, as shown above: {:?}",
+                generate::sequence(*seed)
+            ));
             continue;
         };
         for thing in seen {
@@ -54,20 +57,31 @@ fn explore(seeds: Range<u64>) -> BTreeMap<&'static str, usize> {
             failing_seeds.entry(invariant).or_default().push(*seed);
         }
     }
-    println!("{} sequences took {:.0?}. This many exercised: {counts:#?}", seeds.len(), start.elapsed());
+    println!(
+        "{} sequences took {:.0?}. This many exercised: {counts:#?}",
+        seeds.len(),
+        start.elapsed()
+    );
 
     let failures: Vec<_> = failing_seeds.into_iter().collect();
-    reports.extend(in_parallel(&failures, |(invariant, seeds)| report(invariant, seeds)));
+    reports.extend(in_parallel(&failures, |(invariant, seeds)| {
+        report(invariant, seeds)
+    }));
     assert!(reports.is_empty(), "\n{}", reports.join("\n\n"));
     counts
 }
 
 fn report(invariant: &str, seeds: &[u64]) -> String {
     let evidence = |sequence: &[_]| World::after(sequence).broken.remove(invariant);
-    let minimal = shrink::shrink(generate::sequence(seeds[0]), |sequence| evidence(sequence).is_some());
+    let minimal = shrink::shrink(generate::sequence(seeds[0]), |sequence| {
+        evidence(sequence).is_some()
+    });
 
     let first_seeds = &seeds[..seeds.len().min(10)];
-    let mut report = format!("BROKEN: {invariant}\n{} sequences, first {first_seeds:?}\n", seeds.len());
+    let mut report = format!(
+        "BROKEN: {invariant}\n{} sequences, first {first_seeds:?}\n",
+        seeds.len()
+    );
     report += &format!("MODEL_SEED={} MODEL_SEQUENCES=1 shrinks to:\n", seeds[0]);
     report + &listing(&minimal) + &evidence(&minimal).unwrap_or("it did not fail again".into())
 }
@@ -100,7 +114,10 @@ fn quick_model_keeps_every_invariant() {
         "a further network is published",
         "a plugin that we displaced is given back",
     ] {
-        assert!(counts.contains_key(thing), "no sequence exercised {thing:?}");
+        assert!(
+            counts.contains_key(thing),
+            "no sequence exercised {thing:?}"
+        );
     }
 }
 
@@ -110,7 +127,10 @@ fn quick_model_keeps_every_invariant_in_sequences_that_once_broke_one() {
     let mut reports = Vec::new();
     for sequence in known::sequences() {
         for (invariant, evidence) in World::after(&sequence).broken {
-            reports.push(format!("BROKEN: {invariant}\n{}{evidence}", listing(&sequence)));
+            reports.push(format!(
+                "BROKEN: {invariant}\n{}{evidence}",
+                listing(&sequence)
+            ));
         }
     }
     assert!(reports.is_empty(), "\n{}", reports.join("\n\n"));

@@ -115,12 +115,18 @@ impl Content {
         let (Place::Bin(name) | Place::Conf(name)) = place;
         let config = |network: &str, plugin: &str| {
             let entry = format!(r#""type":"{plugin}","serial":{serial}"#);
-            let body = if name.ends_with(".conflist") { format!(r#""plugins":[{{{entry}}}]"#) } else { entry };
+            let body = if name.ends_with(".conflist") {
+                format!(r#""plugins":[{{{entry}}}]"#)
+            } else {
+                entry
+            };
             format!(r#"{{"name":"{network}","cniVersion":"0.3.1",{body}}}"#)
         };
         match self {
             Self::Plugin => plugin(name, &format!("v9.0.{serial}")),
-            Self::OutdatedPlugin => plugin(name, &format!("v9.0.{serial}")).replace(r#","1.0.0","1.1.0""#, ""),
+            Self::OutdatedPlugin => {
+                plugin(name, &format!("v9.0.{serial}")).replace(r#","1.0.0","1.1.0""#, "")
+            }
             Self::ReleasedPlugin => plugin(name, OLD),
             Self::Network(plugin) => config("theirs", plugin),
             Self::Flannel => config("cbr0", "flannel"),
@@ -138,26 +144,45 @@ impl Flag {
             Self::Skip(globs) => format!("--skip {globs}"),
             Self::IfMissing(globs) => format!("--if-missing {globs}"),
             Self::Prune => "--prune".into(),
-            Self::Plugin(name) => format!("--plugin {name}={}", node.input(name, plugin(name, "v8.0.0"))),
+            Self::Plugin(name) => format!(
+                "--plugin {name}={}",
+                node.input(name, plugin(name, "v8.0.0"))
+            ),
             Self::Conflist(version, types) => {
                 let name = format!("{version}-{}.json", types.join("-"));
-                format!("--conflist {}", node.input(&name, conflist("cbr0", version, types)))
+                format!(
+                    "--conflist {}",
+                    node.input(&name, conflist("cbr0", version, types))
+                )
             }
             Self::Template(mtu) => {
-                let text = conflist("cbr0", "1.0.0", &["bridge"]).replace("}]", r#","mtu":${FLANNEL_MTU}}]"#);
-                let values =
-                    mtu.map_or(format!("--vars-file /{SUBNET_FILE}"), |mtu| format!("--var FLANNEL_MTU={mtu}"));
+                let text = conflist("cbr0", "1.0.0", &["bridge"])
+                    .replace("}]", r#","mtu":${FLANNEL_MTU}}]"#);
+                let values = mtu.map_or(format!("--vars-file /{SUBNET_FILE}"), |mtu| {
+                    format!("--var FLANNEL_MTU={mtu}")
+                });
                 format!("--conflist {} {values}", node.input("template.json", text))
             }
             Self::Network(name, plugin) => {
-                format!("--network {}", node.input(name, conflist(name, "1.0.0", &[plugin])))
+                format!(
+                    "--network {}",
+                    node.input(name, conflist(name, "1.0.0", &[plugin]))
+                )
             }
             Self::Source(version) => {
                 let table = version.map(|version| {
                     let archive = archive_of(&["extra", "spare"], version);
-                    source("more", &format!("{:?}", node.input("more.tgz", &archive)), &archive, "")
+                    source(
+                        "more",
+                        &format!("{:?}", node.input("more.tgz", &archive)),
+                        &archive,
+                        "",
+                    )
                 });
-                format!("--config {}", node.input("settings.toml", table.unwrap_or_default()))
+                format!(
+                    "--config {}",
+                    node.input("settings.toml", table.unwrap_or_default())
+                )
             }
             Self::Name(name) => format!("--conflist-name {name}"),
             Self::Mode(mode) => format!("--conflist-mode 0{mode:o}"),
@@ -179,13 +204,21 @@ impl Command {
             }
             Self::Rollback => "rollback".into(),
             Self::Uninstall { restore, force } => {
-                format!("uninstall {} {}", if *restore { "--restore" } else { "" }, if *force { "--force" } else { "" })
+                format!(
+                    "uninstall {} {}",
+                    if *restore { "--restore" } else { "" },
+                    if *force { "--force" } else { "" }
+                )
             }
         }
     }
 
     pub fn flags(&self) -> &[Flag] {
-        if let Self::Install(flags) = self { flags } else { &[] }
+        if let Self::Install(flags) = self {
+            flags
+        } else {
+            &[]
+        }
     }
 
     pub fn is_restore(&self) -> bool {

@@ -21,13 +21,21 @@ impl World {
         match manner {
             Manner::Once => drop(self.step(command, "")),
             Manner::KilledAt(checkpoint) => drop(self.step(command, &format!("kill@{checkpoint}"))),
-            Manner::FailingAt(checkpoint) => drop(self.step(command, &format!("fail@{checkpoint}"))),
-            Manner::StuckAt(checkpoint) => drop(self.step(command, &format!("fail@{checkpoint},fail@undo"))),
+            Manner::FailingAt(checkpoint) => {
+                drop(self.step(command, &format!("fail@{checkpoint}")))
+            }
+            Manner::StuckAt(checkpoint) => {
+                drop(self.step(command, &format!("fail@{checkpoint},fail@undo")))
+            }
             Manner::AfterDryRun => {
-                let dry = self.run_without_writes("a dry run writes nothing", &format!("{args} --dry-run"));
+                let dry = self
+                    .run_without_writes("a dry run writes nothing", &format!("{args} --dry-run"));
                 let step = self.step(command, "");
-                let invariant =
-                    if step.recovers { "a dry run equals a recovery" } else { "a dry run equals the real run" };
+                let invariant = if step.recovers {
+                    "a dry run equals a recovery"
+                } else {
+                    "a dry run equals the real run"
+                };
                 self.check(invariant, checks::dry_run_differences(&dry, &step.ran));
             }
             Manner::Twice if matches!(command, Command::Rollback) => self.roll_back_twice(),
@@ -45,9 +53,15 @@ impl World {
         let before = self.node.stamps();
         let ran = self.node.run(args);
         let after = self.node.stamps();
-        let written: BTreeSet<_> =
-            before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path)).collect();
-        self.check(invariant, (!written.is_empty()).then(|| format!("{args} wrote {written:?}")));
+        let written: BTreeSet<_> = before
+            .keys()
+            .chain(after.keys())
+            .filter(|path| before.get(*path) != after.get(*path))
+            .collect();
+        self.check(
+            invariant,
+            (!written.is_empty()).then(|| format!("{args} wrote {written:?}")),
+        );
         ran
     }
 
@@ -62,16 +76,25 @@ impl World {
         let mut evidence = Vec::new();
         for path in first.before.differences(&second.after) {
             // What either generation retires stays retired, unless that leaves the node with no config.
-            let is_retired = [&first, &second].iter().any(|step| step.actions().get(path.as_str()) == Some(&"retire"));
+            let is_retired = [&first, &second]
+                .iter()
+                .any(|step| step.actions().get(path.as_str()) == Some(&"retire"));
             let stays_retired = is_retired && second.after.live_config().is_some();
             // What others did to a path is drift to the generation that declares it.
             if !stays_retired && !self.foreign.has_touched(&path) {
-                evidence.push(format!("{path} was {:?}, is {:?}", first.before.get(&path), second.after.get(&path)));
+                evidence.push(format!(
+                    "{path} was {:?}, is {:?}",
+                    first.before.get(&path),
+                    second.after.get(&path)
+                ));
             }
         }
         for field in ["generation", "plugins_version", "config_sha256"] {
             if status[field] != self.status[field] {
-                evidence.push(format!("{field} was {}, is {}", status[field], self.status[field]));
+                evidence.push(format!(
+                    "{field} was {}, is {}",
+                    status[field], self.status[field]
+                ));
             }
         }
         self.check("rollback twice is the identity", evidence);
@@ -79,20 +102,42 @@ impl World {
 
     /// One run, with `orders` for its checkpoints.
     pub fn step(&mut self, command: &Command, orders: &str) -> Step {
-        let (before, recovers) = (Disk::of(&self.node), self.node.state("intent.json").exists());
+        let (before, recovers) = (
+            Disk::of(&self.node),
+            self.node.state("intent.json").exists(),
+        );
         let log = self.node.input("checkpoints", "");
-        let mut process = self.node.command(&format!("{} --output json", command.args(&self.node)));
-        let ran = Ran::of(process.env("CHECKPOINT", orders).env("CHECKPOINT_LOG", &log));
-        let step = Step { before, ran, after: Disk::of(&self.node), recovers };
+        let mut process = self
+            .node
+            .command(&format!("{} --output json", command.args(&self.node)));
+        let ran = Ran::of(
+            process
+                .env("CHECKPOINT", orders)
+                .env("CHECKPOINT_LOG", &log),
+        );
+        let step = Step {
+            before,
+            ran,
+            after: Disk::of(&self.node),
+            recovers,
+        };
 
         let checkpoint = orders.split([',', '@']).nth(1);
-        let was_hit = read(log).lines().any(|line| Some(line) == checkpoint || line.split('#').next() == checkpoint);
+        let was_hit = read(log)
+            .lines()
+            .any(|line| Some(line) == checkpoint || line.split('#').next() == checkpoint);
         if was_hit && orders.starts_with("kill") {
             let survived = step.ran.signal != Some(nix::libc::SIGKILL);
-            self.check("a kill happens", survived.then(|| format!("{:?}", step.ran)));
+            self.check(
+                "a kill happens",
+                survived.then(|| format!("{:?}", step.ran)),
+            );
         } else {
             let is_odd = !matches!(step.ran.code, Some(0..=2)) || step.ran.json.is_null();
-            self.check("a run ends with a result", is_odd.then(|| format!("{:?}", step.ran)));
+            self.check(
+                "a run ends with a result",
+                is_odd.then(|| format!("{:?}", step.ran)),
+            );
         }
         if was_hit && orders.starts_with("fail") {
             self.seen.insert("a failed call");
@@ -129,41 +174,63 @@ impl World {
             checks::untrue_status(&status, &Disk::of(&self.node), &self.just_written),
         );
 
-        let is_damaged = |file: &&str| fs::read(self.node.state(file)).is_ok_and(|bytes| bytes == b"{");
-        let mut problems: Vec<&str> = ["record.json", "originals/ledger.json"].into_iter().filter(is_damaged).collect();
+        let is_damaged =
+            |file: &&str| fs::read(self.node.state(file)).is_ok_and(|bytes| bytes == b"{");
+        let mut problems: Vec<&str> = ["record.json", "originals/ledger.json"]
+            .into_iter()
+            .filter(is_damaged)
+            .collect();
         if self.node.state("intent.json").exists() {
             problems.push("intent.json");
         }
         let is_silent = !problems.is_empty() && status.json["problem"].is_null();
-        self.check("status reports a problem of the state dir", is_silent.then(|| format!("{problems:?}")));
+        self.check(
+            "status reports a problem of the state dir",
+            is_silent.then(|| format!("{problems:?}")),
+        );
         self.status = status.json;
         self.is_status_outdated = false;
     }
 
     fn check_report(&mut self, command: &Command, step: &Step, was_hit: bool) {
         if step.succeeded() {
-            let invariant = if step.recovers { "a recovery's actions are true" } else { "the actions are true" };
+            let invariant = if step.recovers {
+                "a recovery's actions are true"
+            } else {
+                "the actions are true"
+            };
             self.check(invariant, checks::untrue_actions(step));
         } else {
-            let evidence =
-                checks::untrue_error(step).into_iter().map(|untrue| format!("{untrue}: {}", step.ran.stderr));
+            let evidence = checks::untrue_error(step)
+                .into_iter()
+                .map(|untrue| format!("{untrue}: {}", step.ran.stderr));
             self.check("an error tells what was done", evidence);
         }
 
         // A restore, and a rollback to one, bring back what was there, whether or not it works.
-        let may_restore = command.is_restore() || (matches!(command, Command::Rollback) && self.has_restored);
+        let may_restore =
+            command.is_restore() || (matches!(command, Command::Rollback) && self.has_restored);
         if !command.is_forced() && !may_restore && !step.recovers {
-            self.check("the live config can run", checks::unrunnable(step, &self.foreign));
+            self.check(
+                "the live config can run",
+                checks::unrunnable(step, &self.foreign),
+            );
         }
         self.has_restored |= command.is_restore();
 
         if step.succeeded() && !was_hit {
             let debris = self.node.debris();
-            self.check("a finished run leaves no debris", debris.iter().map(|path| path.display().to_string()));
+            self.check(
+                "a finished run leaves no debris",
+                debris.iter().map(|path| path.display().to_string()),
+            );
             if let Command::Install(_) = command {
-                let is_amiss =
-                    checks::has_drift(&self.status) || (self.damaged.is_empty() && self.status["in_sync"] != true);
-                self.check("an install leaves the node in sync", is_amiss.then(|| self.status.to_string()));
+                let is_amiss = checks::has_drift(&self.status)
+                    || (self.damaged.is_empty() && self.status["in_sync"] != true);
+                self.check(
+                    "an install leaves the node in sync",
+                    is_amiss.then(|| self.status.to_string()),
+                );
             }
         }
     }
@@ -174,14 +241,17 @@ impl World {
         let mut taken = BTreeSet::new();
         if was_hit || step.recovers {
             // Whatever this run did, it may have let go of paths, unless it only installed.
-            if step.recovers || !matches!(command, Command::Install(flags) if !flags.contains(&Flag::Prune)) {
+            if step.recovers
+                || !matches!(command, Command::Install(flags) if !flags.contains(&Flag::Prune))
+            {
                 self.foreign.doubt_all_claims();
             }
             self.may_have_taken_anything(&step.before);
             // Finishing the earlier change may retire a newer config, which no restore brings back.
             if step.recovers {
                 for name in CONFIGS {
-                    self.foreign.may_have_taken(&Place::Conf(name).path(), &Disk::default());
+                    self.foreign
+                        .may_have_taken(&Place::Conf(name).path(), &Disk::default());
                 }
             }
         } else {
@@ -189,20 +259,34 @@ impl World {
             for path in &guarded {
                 self.foreign.may_have_taken(path, &step.before);
             }
-            taken.extend(step.before.differences(&step.after).intersection(&guarded).cloned());
+            taken.extend(
+                step.before
+                    .differences(&step.after)
+                    .intersection(&guarded)
+                    .cloned(),
+            );
         }
         self.note_run(&step.before, &step.after, &taken);
 
         if command.is_restore() && step.succeeded() {
-            let invariant = if is_damaged { "a restore brings back nothing false" } else { "a restore is exact" };
-            self.check(invariant, self.foreign.wrongly_restored(&step.before, &step.after, is_damaged));
+            let invariant = if is_damaged {
+                "a restore brings back nothing false"
+            } else {
+                "a restore is exact"
+            };
+            self.check(
+                invariant,
+                self.foreign
+                    .wrongly_restored(&step.before, &step.after, is_damaged),
+            );
             if !is_damaged && !was_hit {
                 self.foreign.start_afresh();
             }
         } else if command.is_restore() && !was_hit && (!is_damaged || command.is_forced()) {
             self.check("a restore is not refused", [step.ran.stderr.clone()]);
         }
-        self.foreign.note_unguarded(&step.after, &guarded, is_damaged);
+        self.foreign
+            .note_unguarded(&step.after, &guarded, is_damaged);
     }
 
     pub fn may_have_taken_anything(&mut self, before: &Disk) {
@@ -227,12 +311,22 @@ impl World {
     }
 
     fn check_settings(&mut self, command: &Command, earlier_status: &Value, step: &Step) {
-        let Command::Install(flags) = command else { return };
+        let Command::Install(flags) = command else {
+            return;
+        };
         let earlier_rows = checks::rows(earlier_status);
-        let had_plugins_only =
-            !earlier_rows.is_empty() && !earlier_rows.iter().any(|(path, _)| checks::is_conflist(path));
-        if had_plugins_only && !flags.iter().any(|flag| matches!(flag, Flag::Conflist(..) | Flag::Template(_))) {
-            let config = self.status["config_sha256"].as_str().map(|digest| format!("the config is {digest}"));
+        let had_plugins_only = !earlier_rows.is_empty()
+            && !earlier_rows
+                .iter()
+                .any(|(path, _)| checks::is_conflist(path));
+        if had_plugins_only
+            && !flags
+                .iter()
+                .any(|flag| matches!(flag, Flag::Conflist(..) | Flag::Template(_)))
+        {
+            let config = self.status["config_sha256"]
+                .as_str()
+                .map(|digest| format!("the config is {digest}"));
             self.check("a record without a config gets none unasked", config);
         }
 
@@ -240,11 +334,17 @@ impl World {
         for flag in flags {
             match (flag, config) {
                 (Flag::Mode(mode), Some(file)) => {
-                    self.check("the declared mode is set", (file.mode != *mode).then(|| format!("0{:o}", file.mode)));
+                    self.check(
+                        "the declared mode is set",
+                        (file.mode != *mode).then(|| format!("0{:o}", file.mode)),
+                    );
                 }
                 (Flag::Version(version), _) => {
                     let found = self.status["plugins_version"].to_string();
-                    self.check("the declared version is set", (!found.contains(version)).then_some(found));
+                    self.check(
+                        "the declared version is set",
+                        (!found.contains(version)).then_some(found),
+                    );
                 }
                 (Flag::Template(Some(mtu)), Some(file)) => {
                     self.check(
@@ -255,12 +355,18 @@ impl World {
                 (Flag::Source(Some(version)), _) => {
                     let found = step.after.get(&Place::Bin("spare").path());
                     let is_there = found.is_some_and(|file| file.text.contains(version));
-                    self.check("a source is installed", (!is_there).then(|| format!("{found:?}")));
+                    self.check(
+                        "a source is installed",
+                        (!is_there).then(|| format!("{found:?}")),
+                    );
                 }
                 (Flag::Network(name, _), _) if !self.status.to_string().contains("waiting") => {
                     let found = step.after.get(&Place::Conf(name).path());
                     let is_there = found.is_some_and(|file| file.text.contains(name));
-                    self.check("a further network is published", (!is_there).then(|| format!("{found:?}")));
+                    self.check(
+                        "a further network is published",
+                        (!is_there).then(|| format!("{found:?}")),
+                    );
                 }
                 _ => {}
             }
@@ -268,12 +374,16 @@ impl World {
     }
 
     fn check_plugins_given_back(&mut self, command: &Command, earlier_status: &Value, step: &Step) {
-        let (was_guarded, guarded) = (checks::guarded(earlier_status), checks::guarded(&self.status));
+        let (was_guarded, guarded) = (
+            checks::guarded(earlier_status),
+            checks::guarded(&self.status),
+        );
         for path in step.before.differences(&step.after) {
             if !guarded.contains(&path) {
                 if let Some(owed) = self.owed.remove(&path).filter(|_| !command.is_restore()) {
                     let found = step.after.get(&path);
-                    let evidence = (found != Some(&owed)).then(|| format!("{path} holds {found:?}, not {owed:?}"));
+                    let evidence = (found != Some(&owed))
+                        .then(|| format!("{path} holds {found:?}, not {owed:?}"));
                     self.check("a plugin that we displaced is given back", evidence);
                 }
             } else if let (Command::Install(_), Some(file)) = (command, step.before.get(&path))
@@ -291,10 +401,14 @@ impl World {
     }
 
     fn check_mesh(&mut self, command: &Command, earlier_status: &Value, step: &Step) {
-        let is_expected = checks::published(earlier_status).is_some() || matches!(command, Command::Rollback);
+        let is_expected =
+            checks::published(earlier_status).is_some() || matches!(command, Command::Rollback);
         match checks::published(&self.status).and_then(|path| step.after.get(path)) {
             Some(file) if self.has_mesh && is_expected => {
-                self.check("a mesh's entry survives", (!file.text.contains(MESH)).then(|| file.text.clone()));
+                self.check(
+                    "a mesh's entry survives",
+                    (!file.text.contains(MESH)).then(|| file.text.clone()),
+                );
             }
             None if matches!(command, Command::Uninstall { restore: false, .. }) => {}
             _ => self.has_mesh = false,

@@ -2,8 +2,14 @@
 
 use super::operation::*;
 
-pub fn shrink(mut sequence: Vec<Operation>, still_fails: impl Fn(&[Operation]) -> bool) -> Vec<Operation> {
-    while let Some(smaller) = smaller_sequences(&sequence).into_iter().find(|smaller| still_fails(smaller)) {
+pub fn shrink(
+    mut sequence: Vec<Operation>,
+    still_fails: impl Fn(&[Operation]) -> bool,
+) -> Vec<Operation> {
+    while let Some(smaller) = smaller_sequences(&sequence)
+        .into_iter()
+        .find(|smaller| still_fails(smaller))
+    {
         sequence = smaller;
     }
     sequence
@@ -34,7 +40,10 @@ fn plainer_operations(operation: &Operation) -> Vec<Operation> {
         }
         Operation::Symlink(place, content) => plainer.push(Operation::Write(*place, *content)),
         Operation::Watch(flags, operations) => {
-            plainer.push(Operation::Run(Command::Install(flags.clone()), Manner::Once));
+            plainer.push(Operation::Run(
+                Command::Install(flags.clone()),
+                Manner::Once,
+            ));
             for operations in smaller_sequences(operations) {
                 plainer.push(Operation::Watch(flags.clone(), operations));
             }
@@ -45,5 +54,8 @@ fn plainer_operations(operation: &Operation) -> Vec<Operation> {
 }
 
 fn each_without_one<T: Clone>(items: &[T]) -> Vec<Vec<T>> {
-    (0..items.len()).rev().map(|index| [&items[..index], &items[index + 1..]].concat()).collect()
+    (0..items.len())
+        .rev()
+        .map(|index| [&items[..index], &items[index + 1..]].concat())
+        .collect()
 }

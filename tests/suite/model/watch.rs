@@ -16,7 +16,9 @@ impl World {
         if !self.step(&install, "").succeeded() {
             return;
         }
-        let watcher = self.node.watch(install.args(&self.node).strip_prefix("install").unwrap());
+        let watcher = self
+            .node
+            .watch(install.args(&self.node).strip_prefix("install").unwrap());
         self.seen.insert("a watcher");
 
         for operation in operations {
@@ -35,7 +37,8 @@ impl World {
 
             eventually("the watcher has repaired the node, or failed to", || {
                 self.status = self.node.run("status").json;
-                !checks::has_drift(&self.status) || watcher.metric("repair_failures_total") > failures
+                !checks::has_drift(&self.status)
+                    || watcher.metric("repair_failures_total") > failures
             });
             let _lock = self.hold_lock();
             self.may_have_taken_anything(&before);

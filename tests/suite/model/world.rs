@@ -78,7 +78,9 @@ impl World {
             Operation::Watch(flags, operations) => return self.watch(flags, operations),
             Operation::Write(place, content) => self.write(*place, *content, false),
             Operation::Symlink(place, content) => self.write(*place, *content, true),
-            Operation::Delete(place) => self.change(&place.path(), |real| fs::remove_file(real).unwrap()),
+            Operation::Delete(place) => {
+                self.change(&place.path(), |real| fs::remove_file(real).unwrap())
+            }
             Operation::Chmod(place, mode) => self.change(&place.path(), |real| {
                 // The mode behind a link is not the installer's to restore.
                 if !real.is_symlink() {
@@ -86,7 +88,9 @@ impl World {
                 }
             }),
             Operation::MeshJoins => self.join_mesh(),
-            Operation::FlanneldStarts => put(self.node.root.join(SUBNET_FILE), "FLANNEL_MTU=1450\n"),
+            Operation::FlanneldStarts => {
+                put(self.node.root.join(SUBNET_FILE), "FLANNEL_MTU=1450\n")
+            }
             Operation::Damage(file) => self.damage(*file),
         }
         self.is_status_outdated = true;
@@ -98,14 +102,20 @@ impl World {
         let (path, text) = (place.path(), content.text(place, self.serial));
         let real = self.node.root.join(&path[1..]);
         if as_link {
-            let (target, temp) = (format!("srv/file-{}", self.serial), self.node.root.join("link"));
+            let (target, temp) = (
+                format!("srv/file-{}", self.serial),
+                self.node.root.join("link"),
+            );
             put(self.node.root.join(&target), text);
             symlink(format!("../../../{target}"), &temp).unwrap();
             fs::rename(temp, real).unwrap();
         } else {
             put(real, text);
         }
-        self.note_change(&path, as_link || !matches!(content, Content::ReleasedPlugin));
+        self.note_change(
+            &path,
+            as_link || !matches!(content, Content::ReleasedPlugin),
+        );
         self.just_written.insert(path);
     }
 
@@ -119,20 +129,28 @@ impl World {
     }
 
     fn note_change(&mut self, path: &str, is_unique: bool) {
-        self.foreign.note_change(path, Disk::of(&self.node).get(path), is_unique);
+        self.foreign
+            .note_change(path, Disk::of(&self.node).get(path), is_unique);
         self.owed.remove(path);
         self.has_mesh = false;
     }
 
     /// A mesh installs its plugin and adds itself to our config, if that was published and is still as we wrote it.
     fn join_mesh(&mut self) {
-        let Some(path) = checks::published(&self.status).map(String::from) else { return };
-        let Some(file) = Disk::of(&self.node).0.remove(&path) else { return };
+        let Some(path) = checks::published(&self.status).map(String::from) else {
+            return;
+        };
+        let Some(file) = Disk::of(&self.node).0.remove(&path) else {
+            return;
+        };
         if self.foreign.wrote(&path, &file) || file.text.contains(MESH) {
             return;
         }
         let mut config: Value = serde_json::from_str(&file.text).unwrap();
-        config["plugins"].as_array_mut().unwrap().insert(1, json!({"type": MESH}));
+        config["plugins"]
+            .as_array_mut()
+            .unwrap()
+            .insert(1, json!({"type": MESH}));
         self.write(Place::Bin(MESH), Content::Plugin, false);
         self.change(&path, |real| fs::write(real, config.to_string()).unwrap());
         self.has_mesh = self.status["problem"].is_null() && self.damaged.is_empty();
@@ -140,14 +158,20 @@ impl World {
 
     fn damage(&mut self, file: StateFile) {
         let one_of = |dir: &str, index: usize| {
-            let mut files: Vec<_> = walk(&self.node.state(dir)).into_iter().map(|(path, _)| path).collect();
+            let mut files: Vec<_> = walk(&self.node.state(dir))
+                .into_iter()
+                .map(|(path, _)| path)
+                .collect();
             files.retain(|path| !path.to_string_lossy().contains("/.cni-installer-"));
             files.sort();
             files.get(index % files.len().max(1)).cloned()
         };
         let (real, name) = match file {
             StateFile::Record => (Some(self.node.state("record.json")), Some("record")),
-            StateFile::Ledger => (Some(self.node.state("originals/ledger.json")), Some("ledger")),
+            StateFile::Ledger => (
+                Some(self.node.state("originals/ledger.json")),
+                Some("ledger"),
+            ),
             StateFile::Intent => (Some(self.node.state("intent.json")), Some("intent")),
             StateFile::Chained => (Some(self.node.state("chained.json")), None),
             StateFile::Contests => (Some(self.node.state("contests.json")), None),
@@ -156,13 +180,16 @@ impl World {
         };
         // Only a long fight makes the installer write contests.json.
         let is_planted = matches!(file, StateFile::Contests) && self.node.state("").exists();
-        let Some(real) = real.filter(|real| real.exists() || is_planted) else { return };
+        let Some(real) = real.filter(|real| real.exists() || is_planted) else {
+            return;
+        };
 
         if let StateFile::Original(_) = file {
             let description = read_if_there(real.with_extension("json")).unwrap_or_default();
             // A description that does not parse was damaged, and written off, before.
             if let Ok(description) = serde_json::from_str::<Value>(&description) {
-                self.foreign.write_off(description["path"].as_str().unwrap());
+                self.foreign
+                    .write_off(description["path"].as_str().unwrap());
             }
         }
         put(real, "{");

@@ -9,18 +9,27 @@ pub fn fields(value: &Value, prefix: &str) -> Vec<String> {
     match value {
         // These hold parts of a config.
         _ if prefix.contains(".changes[].") => vec![prefix[1..].into()],
-        Value::Object(object) => {
-            object.iter().flat_map(|(key, value)| fields(value, &format!("{prefix}.{key}"))).collect()
-        }
-        Value::Array(items) if items.iter().all(Value::is_object) => {
-            items.iter().flat_map(|item| fields(item, &format!("{prefix}[]"))).collect()
-        }
-        _ => prefix.strip_prefix('.').map(str::to_owned).into_iter().collect(),
+        Value::Object(object) => object
+            .iter()
+            .flat_map(|(key, value)| fields(value, &format!("{prefix}.{key}")))
+            .collect(),
+        Value::Array(items) if items.iter().all(Value::is_object) => items
+            .iter()
+            .flat_map(|item| fields(item, &format!("{prefix}[]")))
+            .collect(),
+        _ => prefix
+            .strip_prefix('.')
+            .map(str::to_owned)
+            .into_iter()
+            .collect(),
     }
 }
 
 pub fn listed_fields() -> Vec<&'static str> {
-    let section = INTERFACE.split("\n## ").find(|section| section.starts_with("JSON fields")).unwrap();
+    let section = INTERFACE
+        .split("\n## ")
+        .find(|section| section.starts_with("JSON fields"))
+        .unwrap();
     section
         .lines()
         .filter(|line| line.starts_with("| `"))
@@ -32,6 +41,9 @@ pub fn listed_fields() -> Vec<&'static str> {
 pub fn assert_listed(result: &Value) {
     let listed = listed_fields();
     for field in fields(result, "") {
-        assert!(listed.contains(&field.as_str()), "{field} is not in docs/interface.md");
+        assert!(
+            listed.contains(&field.as_str()),
+            "{field} is not in docs/interface.md"
+        );
     }
 }

@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 use super::mounts::Mount;
 use super::*;
 
-pub const SUBNET_FILE: &str =
-    "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
+pub const SUBNET_FILE: &str = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
 
 /// Makes the directory `$1` the root, with the lab `$2` and the binary `$3` in it, and runs `$4`.
 /// While there is a file `/input/no-iptables`, the node has no iptables.
@@ -59,7 +58,9 @@ pub fn chain_of(version: &str, entries: &[Value]) -> String {
 
 /// `base` with these fields too.
 pub fn with(mut base: Value, fields: Value) -> Value {
-    base.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    base.as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
     base
 }
 
@@ -68,7 +69,10 @@ pub fn host_local(subnets: &[&str]) -> Value {
 }
 
 pub fn bridge(fields: Value) -> Value {
-    with(json!({"type": "bridge", "isGateway": true, "ipam": host_local(&["10.77.0.0/24"])}), fields)
+    with(
+        json!({"type": "bridge", "isGateway": true, "ipam": host_local(&["10.77.0.0/24"])}),
+        fields,
+    )
 }
 
 impl Live {
@@ -76,8 +80,22 @@ impl Live {
     pub fn new() -> Self {
         mounts::isolate();
         unshare(CloneFlags::CLONE_NEWNET).unwrap();
-        let live = Self { namespaces: RefCell::default(), node: Node::new() };
-        for dir in ["usr", "etc/alternatives", "lab", "dev", "proc", "sys", "mnt", "tmp", "var/lib", "run"] {
+        let live = Self {
+            namespaces: RefCell::default(),
+            node: Node::new(),
+        };
+        for dir in [
+            "usr",
+            "etc/alternatives",
+            "lab",
+            "dev",
+            "proc",
+            "sys",
+            "mnt",
+            "tmp",
+            "var/lib",
+            "run",
+        ] {
             fs::create_dir_all(live.node.root.join(dir)).unwrap();
         }
         chmod(live.node.root.join("tmp"), 0o1777);
@@ -101,7 +119,8 @@ impl Live {
     /// With these real plugins and the stand-in for flannel's, and no config.
     pub fn with_plugins(version: &str) -> Self {
         let live = Self::new();
-        live.run(&format!("install --no-conflist {}", Self::release(version))).ok();
+        live.run(&format!("install --no-conflist {}", Self::release(version)))
+            .ok();
         live
     }
 
@@ -117,21 +136,34 @@ impl Live {
     pub fn keep_namespace(&self, path: &str) {
         self.put(path, "");
         let real = self.node.root.join(path);
-        sh(&format!("unshare --net={} ip link set lo up", real.display()));
+        sh(&format!(
+            "unshare --net={} ip link set lo up",
+            real.display()
+        ));
         self.namespaces.borrow_mut().push(Mount::made_at(&real));
     }
 
     pub fn command(&self, script: &str) -> Command {
         let mut command = Command::new("unshare");
-        command.args(["--mount", "sh", "-ec", ENTER, "enter"]).arg(&self.node.root).args([&lab(""), BINARY, script]);
-        command.env_clear().env("PATH", "/tools:/usr/sbin:/usr/bin").env("ALL_PROXY", "http://127.0.0.1:1");
+        command
+            .args(["--mount", "sh", "-ec", ENTER, "enter"])
+            .arg(&self.node.root)
+            .args([&lab(""), BINARY, script]);
+        command
+            .env_clear()
+            .env("PATH", "/tools:/usr/sbin:/usr/bin")
+            .env("ALL_PROXY", "http://127.0.0.1:1");
         command
     }
 
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         let output = self.command(script).output().unwrap();
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{script}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8_lossy(&output.stdout).into()
     }
 
@@ -145,7 +177,9 @@ impl Live {
 
     /// Under a command such as `setpriv`.
     pub fn run_as(&self, wrapper: &str, args: &str) -> Ran {
-        Ran::of(&mut self.command(&format!("exec {wrapper} /tools/cni-installer {args} --output json")))
+        Ran::of(&mut self.command(&format!(
+            "exec {wrapper} /tools/cni-installer {args} --output json"
+        )))
     }
 
     pub fn with_config(&self, text: &str) -> String {
@@ -163,7 +197,10 @@ pub fn flannel(delegate: Value) -> Value {
 }
 
 pub fn portmap(fields: Value) -> Value {
-    with(json!({"type": "portmap", "capabilities": {"portMappings": true}}), fields)
+    with(
+        json!({"type": "portmap", "capabilities": {"portMappings": true}}),
+        fields,
+    )
 }
 
 /// Chains that give a pod a network, with each reference plugin that this kernel can run.
@@ -180,15 +217,21 @@ pub fn working_chains() -> Vec<Vec<Value>> {
             bridge(json!({"ipMasq": true, "mtu": 1400, "hairpinMode": true})),
             portmap(json!({"snat": true, "markMasqBit": 13})),
         ],
-        vec![bridge(json!({"ipMasq": true, "ipam": host_local(&[v4, v6])}))],
-        vec![bridge(json!({"isDefaultGateway": true, "ipam": host_local(&[v6])}))],
+        vec![bridge(
+            json!({"ipMasq": true, "ipam": host_local(&[v4, v6])}),
+        )],
+        vec![bridge(
+            json!({"isDefaultGateway": true, "ipam": host_local(&[v6])}),
+        )],
         vec![bridge(
             json!({"isGateway": false, "ipam": {"type": "static", "addresses": [{"address": "10.77.0.5/24", "gateway": "10.77.0.1"}]}}),
         )],
         vec![
             json!({"type": "ptp", "ipam": {"type": "host-local", "subnet": v4, "dataDir": "/opt/leases", "routes": [{"dst": "0.0.0.0/0"}]}}),
         ],
-        vec![json!({"type": "macvlan", "master": "up0", "mode": "bridge", "mtu": 1500, "ipam": host_local(&[v4])})],
+        vec![
+            json!({"type": "macvlan", "master": "up0", "mode": "bridge", "mtu": 1500, "ipam": host_local(&[v4])}),
+        ],
         vec![json!({"type": "macvlan", "ipam": host_local(&[v4])})],
         vec![json!({"type": "host-device", "device": "wire", "ipam": host_local(&[v4])})],
         vec![

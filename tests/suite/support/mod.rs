@@ -25,21 +25,28 @@ pub use watcher::*;
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(120),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
 /// A program or file from `.ci/install`.
 pub fn lab(path: &str) -> String {
-    let lab = std::env::var("CNI_LAB").unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/target/lab").into());
+    let lab = std::env::var("CNI_LAB")
+        .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/target/lab").into());
     format!("{lab}/{path}")
 }
 
 /// The number in an environment variable, if it is set.
 pub fn number_from(variable: &str) -> Option<u64> {
     let text = std::env::var(variable).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{variable} is not a number: {text}")))
+    Some(
+        text.parse()
+            .unwrap_or_else(|_| panic!("{variable} is not a number: {text}")),
+    )
 }
 
 /// Does `work` on each item, a few at a time. The results are in the items' order.
@@ -64,7 +71,14 @@ pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync)
 /// Runs a shell command that must succeed.
 #[track_caller]
 pub fn sh(command: &str) -> String {
-    let output = std::process::Command::new("sh").args(["-ec", command]).output().unwrap();
-    assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = std::process::Command::new("sh")
+        .args(["-ec", command])
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{command}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8_lossy(&output.stdout).into()
 }

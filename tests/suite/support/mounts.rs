@@ -25,7 +25,11 @@ impl Mount {
     /// `source` is everything that `mount` takes before the mount point.
     pub fn new(source: &str, at: &Path) -> Self {
         isolate();
-        sh(&format!("mkdir -p {1}; mount {0} {1}", source, at.display()));
+        sh(&format!(
+            "mkdir -p {1}; mount {0} {1}",
+            source,
+            at.display()
+        ));
         Self(at.into())
     }
 
@@ -35,7 +39,9 @@ impl Mount {
 
     /// A new ext4 image that does not hide a missing fsync.
     pub fn ext4(image: &str, at: &Path) -> Self {
-        sh(&format!("truncate -s 8M {image}; mkfs.ext4 -qF -m 0 {image}"));
+        sh(&format!(
+            "truncate -s 8M {image}; mkfs.ext4 -qF -m 0 {image}"
+        ));
         Self::again(image, at)
     }
 
@@ -49,11 +55,19 @@ impl Mount {
         const NO_LOG_FLUSH: u32 = 2;
         let dir = std::fs::File::open(&self.0).unwrap();
         // SAFETY: this ioctl reads one u32, and has no safe wrapper.
-        assert_eq!(unsafe { nix::libc::ioctl(dir.as_raw_fd(), EXT4_IOC_SHUTDOWN as _, &NO_LOG_FLUSH) }, 0);
+        assert_eq!(
+            unsafe { nix::libc::ioctl(dir.as_raw_fd(), EXT4_IOC_SHUTDOWN as _, &NO_LOG_FLUSH) },
+            0
+        );
         // A child that another test is starting holds our descriptor for a moment.
         drop(dir);
         super::eventually("it unmounts", || {
-            std::process::Command::new("umount").arg(&self.0).output().unwrap().status.success()
+            std::process::Command::new("umount")
+                .arg(&self.0)
+                .output()
+                .unwrap()
+                .status
+                .success()
         });
         std::mem::forget(self);
     }
@@ -61,13 +75,19 @@ impl Mount {
     /// Takes all the free space, and returns the file to delete for getting it back.
     pub fn fill(&self) -> PathBuf {
         let ballast = self.0.join("ballast");
-        sh(&format!("cat /dev/zero > {} 2>/dev/null || true", ballast.display()));
+        sh(&format!(
+            "cat /dev/zero > {} 2>/dev/null || true",
+            ballast.display()
+        ));
         ballast
     }
 }
 
 impl Drop for Mount {
     fn drop(&mut self) {
-        let _ = std::process::Command::new("umount").arg("-l").arg(&self.0).output();
+        let _ = std::process::Command::new("umount")
+            .arg("-l")
+            .arg(&self.0)
+            .output();
     }
 }

@@ -39,7 +39,14 @@ pub fn put(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
     let (path, temp) = (path.as_ref(), path.as_ref().with_added_extension("part"));
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(&temp, content.as_ref()).unwrap();
-    chmod(&temp, if content.as_ref().starts_with(b"#!") { 0o755 } else { 0o644 });
+    chmod(
+        &temp,
+        if content.as_ref().starts_with(b"#!") {
+            0o755
+        } else {
+            0o644
+        },
+    );
     fs::rename(temp, path).unwrap();
 }
 
@@ -50,7 +57,9 @@ pub fn chmod(path: impl AsRef<Path>, mode: u32) {
 /// The text of a file that must be there.
 #[track_caller]
 pub fn read(path: impl AsRef<Path>) -> String {
-    let Some(text) = read_if_there(&path) else { panic!("there is no {}", path.as_ref().display()) };
+    let Some(text) = read_if_there(&path) else {
+        panic!("there is no {}", path.as_ref().display())
+    };
     text
 }
 
@@ -70,7 +79,9 @@ pub fn names(dir: impl AsRef<Path>) -> Vec<String> {
         Ok(entries) => entries,
         Err(error) => panic!("cannot list {}: {error}", dir.as_ref().display()),
     };
-    let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
+    let mut names: Vec<String> = entries
+        .map(|entry| entry.unwrap().file_name().to_string_lossy().into())
+        .collect();
     names.sort();
     names
 }
@@ -83,7 +94,17 @@ pub fn walk(dir: &Path) -> Vec<(PathBuf, fs::Metadata)> {
         .flatten()
         .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)));
     entries
-        .flat_map(|(path, meta)| [if meta.is_dir() { walk(&path) } else { Vec::new() }, vec![(path, meta)]].concat())
+        .flat_map(|(path, meta)| {
+            [
+                if meta.is_dir() {
+                    walk(&path)
+                } else {
+                    Vec::new()
+                },
+                vec![(path, meta)],
+            ]
+            .concat()
+        })
         .collect()
 }
 
@@ -95,7 +116,11 @@ impl Node {
     /// A node on a tmpfs, where syncs cost nothing, if there is one that may hold programs.
     pub fn in_memory() -> Self {
         match statvfs("/dev/shm") {
-            Ok(mount) if !mount.flags().intersects(FsFlags::ST_NOEXEC | FsFlags::ST_RDONLY) => {
+            Ok(mount)
+                if !mount
+                    .flags()
+                    .intersects(FsFlags::ST_NOEXEC | FsFlags::ST_RDONLY) =>
+            {
                 Self::inside(tempfile::tempdir_in("/dev/shm").unwrap())
             }
             _ => Self::new(),
@@ -105,7 +130,11 @@ impl Node {
     fn inside(dir: tempfile::TempDir) -> Self {
         chmod(dir.path(), 0o755);
         let base = dir.path().canonicalize().unwrap();
-        let node = Self { root: base.join("root"), mirror: base.join("mirror"), dir };
+        let node = Self {
+            root: base.join("root"),
+            mirror: base.join("mirror"),
+            dir,
+        };
         fs::create_dir(&node.root).unwrap();
         node.publish(&plugins_path(OLD, ARCH), &archive(OLD));
         node.publish(&plugins_path(NEW, ARCH), &archive(NEW));
@@ -175,7 +204,11 @@ impl Node {
     /// Runs `program`, which is to start the binary, confined to this node and its mirror.
     pub fn wrapped(&self, program: &str, args: &[&str]) -> Command {
         let mut command = Command::new(program);
-        command.args(args).env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").current_dir(self.dir.path());
+        command
+            .args(args)
+            .env_clear()
+            .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+            .current_dir(self.dir.path());
         command
             .env("CNI_INSTALLER_ROOT", &self.root)
             .env("CNI_INSTALLER_MIRROR", &self.mirror)
@@ -195,7 +228,13 @@ impl Node {
 
     /// After a shell command that sets the scene, such as `ulimit`.
     pub fn command_after(&self, prelude: &str, args: &str) -> Command {
-        self.wrapped("sh", &["-ec", &format!("{prelude}; exec {} {args}", binary_under_test())])
+        self.wrapped(
+            "sh",
+            &[
+                "-ec",
+                &format!("{prelude}; exec {} {args}", binary_under_test()),
+            ],
+        )
     }
 
     pub fn run(&self, args: &str) -> Ran {
@@ -233,22 +272,32 @@ impl Node {
 
     /// Changes with any write anywhere on the node.
     pub fn stamps(&self) -> BTreeMap<PathBuf, (u64, i64, i64)> {
-        walk(&self.root).into_iter().map(|(path, meta)| (path, (meta.ino(), meta.ctime(), meta.ctime_nsec()))).collect()
+        walk(&self.root)
+            .into_iter()
+            .map(|(path, meta)| (path, (meta.ino(), meta.ctime(), meta.ctime_nsec())))
+            .collect()
     }
 
     pub fn has(&self, version: &str) -> bool {
-        plugin_names(version).iter().all(|name| read_if_there(self.bin(name)) == Some(plugin(name, version)))
+        plugin_names(version)
+            .iter()
+            .all(|name| read_if_there(self.bin(name)) == Some(plugin(name, version)))
     }
 
     /// The plugin types in our conflist, which must be there and valid.
     #[track_caller]
     pub fn chain(&self) -> Vec<String> {
-        self.chain_if_valid().expect("our conflist is missing or invalid")
+        self.chain_if_valid()
+            .expect("our conflist is missing or invalid")
     }
 
     pub fn chain_if_valid(&self) -> Option<Vec<String>> {
         let config: Value = serde_json::from_str(&read_if_there(self.conf(OURS))?).ok()?;
-        config["plugins"].as_array()?.iter().map(|plugin| plugin["type"].as_str().map(String::from)).collect()
+        config["plugins"]
+            .as_array()?
+            .iter()
+            .map(|plugin| plugin["type"].as_str().map(String::from))
+            .collect()
     }
 
     /// Edits our conflist's plugins as a mesh would.
@@ -267,9 +316,14 @@ impl Node {
 
     pub fn debris(&self) -> Vec<PathBuf> {
         let is_debris = |path: &PathBuf| {
-            path.file_name().unwrap().to_string_lossy().starts_with('.') || path.ends_with("intent.json")
+            path.file_name().unwrap().to_string_lossy().starts_with('.')
+                || path.ends_with("intent.json")
         };
-        walk(&self.root).into_iter().map(|(path, _)| path).filter(is_debris).collect()
+        walk(&self.root)
+            .into_iter()
+            .map(|(path, _)| path)
+            .filter(is_debris)
+            .collect()
     }
 
     /// Asserts that the command fails with this kind and text, and changes nothing.
@@ -277,7 +331,10 @@ impl Node {
     pub fn refuses(&self, args: &str, kind: &str, text: &str) -> Ran {
         let before = (self.files(), read_if_there(self.state("record.json")));
         let ran = self.run(args).fails(kind).says(text);
-        assert_eq!((self.files(), read_if_there(self.state("record.json"))), before);
+        assert_eq!(
+            (self.files(), read_if_there(self.state("record.json"))),
+            before
+        );
         assert_eq!(self.debris(), [] as [PathBuf; 0]);
         ran
     }
@@ -296,11 +353,19 @@ pub struct Ran {
 impl Ran {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
-        let (stdout, stderr) =
-            (String::from_utf8(output.stdout).unwrap(), String::from_utf8_lossy(&output.stderr).into());
+        let (stdout, stderr) = (
+            String::from_utf8(output.stdout).unwrap(),
+            String::from_utf8_lossy(&output.stderr).into(),
+        );
         let json = serde_json::from_str(&stdout).unwrap_or_default();
         interface::assert_listed(&json);
-        Self { code: output.status.code(), signal: output.status.signal(), json, stdout, stderr }
+        Self {
+            code: output.status.code(),
+            signal: output.status.signal(),
+            json,
+            stdout,
+            stderr,
+        }
     }
 
     #[track_caller]
@@ -316,13 +381,23 @@ impl Ran {
 
     #[track_caller]
     pub fn was_killed(self, at: &str) -> Self {
-        assert_eq!(self.signal, Some(nix::libc::SIGKILL), "not killed: {at}\n{}\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.signal,
+            Some(nix::libc::SIGKILL),
+            "not killed: {at}\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn fails(self, kind: &str) -> Self {
-        assert_eq!(self.json["error"]["kind"], kind, "{}\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.json["error"]["kind"], kind,
+            "{}\n{}",
+            self.stdout, self.stderr
+        );
         self.exits(if kind == "settings" { 2 } else { 1 })
     }
 
@@ -339,23 +414,40 @@ impl Ran {
 
     #[track_caller]
     pub fn changed(self, changed: bool) -> Self {
-        assert_eq!(self.json["changed"], changed, "{}\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.json["changed"], changed,
+            "{}\n{}",
+            self.stdout, self.stderr
+        );
         self.ok()
     }
 
     #[track_caller]
     pub fn warns(self, kind: &str) -> Self {
-        assert!(self.each("warnings", "kind").contains(&kind), "no {kind} warning in {}\n{}", self.stdout, self.stderr);
+        assert!(
+            self.each("warnings", "kind").contains(&kind),
+            "no {kind} warning in {}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self.ok()
     }
 
     /// One field of each item of a list.
     pub fn each(&self, list: &str, field: &str) -> Vec<&str> {
-        self.json[list].as_array().into_iter().flatten().map(|item| item[field].as_str().unwrap_or("null")).collect()
+        self.json[list]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|item| item[field].as_str().unwrap_or("null"))
+            .collect()
     }
 
     /// Where in the order of actions a file comes.
     pub fn place_of(&self, name: &str) -> usize {
-        self.each("actions", "path").iter().position(|path| path.ends_with(&format!("/{name}"))).expect(name)
+        self.each("actions", "path")
+            .iter()
+            .position(|path| path.ends_with(&format!("/{name}")))
+            .expect(name)
     }
 }

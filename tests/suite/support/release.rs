@@ -10,7 +10,11 @@ use tar::{Builder, EntryType, Header};
 pub const OLD: &str = "v0.1.0";
 pub const NEW: &str = "v0.2.0";
 pub const FLANNEL: &str = "v0.1.0-flannel1";
-pub const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub const ARCH: &str = if cfg!(target_arch = "aarch64") {
+    "arm64"
+} else {
+    "amd64"
+};
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
@@ -25,7 +29,13 @@ pub fn plugin(name: &str, version: &str) -> String {
 }
 
 pub fn plugin_names(version: &str) -> [&'static str; 5] {
-    ["bridge", "host-local", "loopback", "portmap", if version == OLD { "vlan" } else { "tap" }]
+    [
+        "bridge",
+        "host-local",
+        "loopback",
+        "portmap",
+        if version == OLD { "vlan" } else { "tap" },
+    ]
 }
 
 /// Writes the name as given, which `tar::Builder` would refuse for a hostile one.
@@ -42,13 +52,20 @@ pub fn header(name: &str, kind: EntryType, size: u64, link: &str) -> Header {
 }
 
 pub fn add_file(builder: &mut Builder<Vec<u8>>, name: &str, content: impl AsRef<[u8]>) {
-    builder.append(&header(name, EntryType::Regular, content.as_ref().len() as u64, ""), content.as_ref()).unwrap();
+    builder
+        .append(
+            &header(name, EntryType::Regular, content.as_ref().len() as u64, ""),
+            content.as_ref(),
+        )
+        .unwrap();
 }
 
 /// A release laid out like upstream's, plus what `extra` adds.
 pub fn tarball(version: &str, extra: impl FnOnce(&mut Builder<Vec<u8>>)) -> Vec<u8> {
     let mut builder = Builder::new(Vec::new());
-    builder.append(&header("./", EntryType::Directory, 0, ""), &[][..]).unwrap();
+    builder
+        .append(&header("./", EntryType::Directory, 0, ""), &[][..])
+        .unwrap();
     add_file(&mut builder, "./LICENSE", "a licence");
     add_file(&mut builder, "./README.md", "# plugins");
     for name in plugin_names(version) {
@@ -78,21 +95,33 @@ pub fn archive_of(names: &[&str], version: &str) -> Vec<u8> {
 
 /// A table for the settings file. `url` is TOML.
 pub fn source(name: &str, url: &str, bytes: &[u8], more: &str) -> String {
-    format!("[source.{name}]\nurl = {url}\nsha256 = \"{}\"\n{more}\n", sha256(bytes))
+    format!(
+        "[source.{name}]\nurl = {url}\nsha256 = \"{}\"\n{more}\n",
+        sha256(bytes)
+    )
 }
 
 pub fn flannel_archive() -> Vec<u8> {
     let mut builder = Builder::new(Vec::new());
-    add_file(&mut builder, &format!("flannel-{ARCH}"), plugin("flannel", FLANNEL));
+    add_file(
+        &mut builder,
+        &format!("flannel-{ARCH}"),
+        plugin("flannel", FLANNEL),
+    );
     gzip(&builder.into_inner().unwrap())
 }
 
 pub fn plugins_path(version: &str, arch: &str) -> String {
-    format!("containernetworking/plugins/releases/download/{version}/cni-plugins-linux-{arch}-{version}.tgz")
+    format!(
+        "containernetworking/plugins/releases/download/{version}/cni-plugins-linux-{arch}-{version}.tgz"
+    )
 }
 
 pub fn flannel_path(tag: &str, arch: &str) -> String {
-    format!("flannel-io/cni-plugin/releases/download/{tag}/cni-plugin-flannel-linux-{arch}-{}.tgz", &tag[..6])
+    format!(
+        "flannel-io/cni-plugin/releases/download/{tag}/cni-plugin-flannel-linux-{arch}-{}.tgz",
+        &tag[..6]
+    )
 }
 
 /// The header of an executable for another architecture than this machine's.

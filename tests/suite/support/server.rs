@@ -30,7 +30,10 @@ impl Request {
 }
 
 pub fn head(out: &mut dyn Write, status: u16, headers: &str, length: usize) {
-    let _ = write!(out, "HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n");
+    let _ = write!(
+        out,
+        "HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n"
+    );
 }
 
 pub fn reply(out: &mut dyn Write, status: u16, headers: &str, body: &[u8]) {
@@ -80,18 +83,27 @@ impl Server {
         let listener = TcpListener::bind(format!("{host}:0")).unwrap();
         let port = listener.local_addr().unwrap().port();
         let server = Self {
-            url: format!("http{}://{host}:{port}", if tls.is_some() { "s" } else { "" }),
+            url: format!(
+                "http{}://{host}:{port}",
+                if tls.is_some() { "s" } else { "" }
+            ),
             port,
             requests: Arc::default(),
         };
-        let (handler, requests, tls) = (Arc::new(handler), server.requests.clone(), tls.map(|tls| tls.config.clone()));
+        let (handler, requests, tls) = (
+            Arc::new(handler),
+            server.requests.clone(),
+            tls.map(|tls| tls.config.clone()),
+        );
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let (handler, requests, tls) = (handler.clone(), requests.clone(), tls.clone());
                 std::thread::spawn(move || match tls {
-                    Some(config) => {
-                        answer(StreamOwned::new(ServerConnection::new(config).unwrap(), stream), &requests, &*handler)
-                    }
+                    Some(config) => answer(
+                        StreamOwned::new(ServerConnection::new(config).unwrap(), stream),
+                        &requests,
+                        &*handler,
+                    ),
                     None => answer(stream, &requests, &*handler),
                 });
             }
@@ -112,10 +124,20 @@ fn answer(
     let mut reader = BufReader::new(stream);
     let mut head = String::new();
     while reader.read_line(&mut head).ok()? > 2 {}
-    let mut request =
-        Request { target: head.split(' ').nth(1)?.into(), head, body: String::new(), number: 0, time: Instant::now() };
-    let length = request.header("content-length").map_or(0, |length| length.parse().unwrap());
-    (&mut reader).take(length).read_to_string(&mut request.body).ok()?;
+    let mut request = Request {
+        target: head.split(' ').nth(1)?.into(),
+        head,
+        body: String::new(),
+        number: 0,
+        time: Instant::now(),
+    };
+    let length = request
+        .header("content-length")
+        .map_or(0, |length| length.parse().unwrap());
+    (&mut reader)
+        .take(length)
+        .read_to_string(&mut request.body)
+        .ok()?;
     {
         let mut requests = requests.lock().unwrap();
         request.number = requests.len();
@@ -135,17 +157,29 @@ impl Authority {
     pub fn valid_from(year: i32) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(rcgen::DnType::CommonName, "test CA");
+        params
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, "test CA");
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let mut params = CertificateParams::new(["127.0.0.1".into(), "mirror.test".into()]).unwrap();
+        let mut params =
+            CertificateParams::new(["127.0.0.1".into(), "mirror.test".into()]).unwrap();
         params.not_before = rcgen::date_time_ymd(year, 1, 1);
         let key = KeyPair::generate().unwrap();
         let chain = vec![params.signed_by(&key, &ca).unwrap().der().clone()];
-        let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let config = ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        );
+        let config = config
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth();
         Self {
             pem: ca.pem(),
-            config: Arc::new(config.with_single_cert(chain, key.serialize_der().try_into().unwrap()).unwrap()),
+            config: Arc::new(
+                config
+                    .with_single_cert(chain, key.serialize_der().try_into().unwrap())
+                    .unwrap(),
+            ),
         }
     }
 

@@ -77,12 +77,20 @@ impl Situation {
             Self::Uninstall => "uninstall".into(),
             Self::Restore => "uninstall --restore".into(),
             Self::Recovery => {
-                Ran::of(node.command_of(binary, &upgrade).env("CHECKPOINT", "kill@rename#3"))
-                    .was_killed("an upgrade; build with --features checkpoints");
+                Ran::of(
+                    node.command_of(binary, &upgrade)
+                        .env("CHECKPOINT", "kill@rename#3"),
+                )
+                .was_killed("an upgrade; build with --features checkpoints");
                 upgrade
             }
         };
-        Prepared { node, args, pristine, displaced }
+        Prepared {
+            node,
+            args,
+            pristine,
+            displaced,
+        }
     }
 }
 
@@ -93,8 +101,9 @@ impl Prepared {
         let mut lost = Vec::new();
         for content in &self.displaced {
             let digest = sha256(content);
-            let is_in_place =
-                files.iter().any(|(path, file)| file.starts_with(&digest) && !path.contains("/.cni-installer-"));
+            let is_in_place = files.iter().any(|(path, file)| {
+                file.starts_with(&digest) && !path.contains("/.cni-installer-")
+            });
             if !is_in_place && !self.node.has_saved(content) {
                 lost.push(content);
             }

@@ -20,12 +20,22 @@ impl Process {
     pub fn start(command: &mut Command) -> Self {
         let log = tempfile::NamedTempFile::new().unwrap();
         let file = File::options().append(true).open(&log).unwrap();
-        Self { child: command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(), log }
+        Self {
+            child: command
+                .stdout(file.try_clone().unwrap())
+                .stderr(file)
+                .spawn()
+                .unwrap(),
+            log,
+        }
     }
 
     /// Leaves its output where the command says.
     pub fn spawn(command: &mut Command) -> Self {
-        Self { child: command.spawn().unwrap(), log: tempfile::NamedTempFile::new().unwrap() }
+        Self {
+            child: command.spawn().unwrap(),
+            log: tempfile::NamedTempFile::new().unwrap(),
+        }
     }
 
     pub fn take_stderr(&mut self) -> std::process::ChildStderr {
@@ -38,7 +48,9 @@ impl Process {
 
     #[track_caller]
     pub fn logs(&self, text: &str) {
-        eventually(&format!("the log says {text:?}"), || self.log().contains(text));
+        eventually(&format!("the log says {text:?}"), || {
+            self.log().contains(text)
+        });
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -53,12 +65,20 @@ impl Process {
     pub fn figure(&self, file: &str, key: &str) -> u64 {
         read(self.proc(file))
             .lines()
-            .find_map(|line| line.strip_prefix(key)?.split_whitespace().nth(1)?.parse().ok())
+            .find_map(|line| {
+                line.strip_prefix(key)?
+                    .split_whitespace()
+                    .nth(1)?
+                    .parse()
+                    .ok()
+            })
             .unwrap()
     }
 
     pub fn until_stopped(&self) {
-        eventually("it has stopped", || read(self.proc("status")).contains("State:\tT"));
+        eventually("it has stopped", || {
+            read(self.proc("status")).contains("State:\tT")
+        });
     }
 
     pub fn exit_code(&mut self) -> Option<i32> {
@@ -91,7 +111,12 @@ impl Node {
 impl Watcher {
     pub fn start(command: &mut Command) -> Self {
         let process = Process::start(command.env("CNI_INSTALLER_LISTEN", "127.0.0.1:0"));
-        eventually("it listens", || process.log().split_once("listening").is_some_and(|(_, rest)| rest.contains('\n')));
+        eventually("it listens", || {
+            process
+                .log()
+                .split_once("listening")
+                .is_some_and(|(_, rest)| rest.contains('\n'))
+        });
         let log = process.log();
         let port: String = log
             .split_once("listening")
@@ -103,7 +128,10 @@ impl Watcher {
             .chars()
             .take_while(char::is_ascii_digit)
             .collect();
-        Self { process, address: format!("127.0.0.1:{port}") }
+        Self {
+            process,
+            address: format!("127.0.0.1:{port}"),
+        }
     }
 
     #[track_caller]
@@ -114,22 +142,34 @@ impl Watcher {
 
     pub fn get(&self, path: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: node\r\n\r\n").as_bytes()).unwrap();
+        stream
+            .write_all(format!("GET {path} HTTP/1.1\r\nHost: node\r\n\r\n").as_bytes())
+            .unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
-        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+        (
+            response[9..12].parse().unwrap(),
+            response.split_once("\r\n\r\n").unwrap().1.into(),
+        )
     }
 
     /// The sum of the series whose names start so.
     pub fn metric(&self, name: &str) -> u64 {
         let (_, text) = self.get("/metrics");
-        let series = text.lines().filter(|line| line.starts_with(&format!("cni_installer_{name}")));
-        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).reduce(|a, b| a + b).expect(name)
+        let series = text
+            .lines()
+            .filter(|line| line.starts_with(&format!("cni_installer_{name}")));
+        series
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .reduce(|a, b| a + b)
+            .expect(name)
     }
 
     #[track_caller]
     pub fn reaches(&self, metric: &str, value: u64) {
-        eventually(&format!("{metric} is {value}"), || self.metric(metric) == value);
+        eventually(&format!("{metric} is {value}"), || {
+            self.metric(metric) == value
+        });
     }
 
     /// Returns once the watcher has looked at everything that happened before, by having it repair a plugin.
