@@ -53,10 +53,10 @@ impl Status {
         );
         let record = note_damage(node.state.record(), &mut problems)?;
         note_damage(node.state.originals().check_ledger(), &mut problems)?;
-        let shelves = node
+        let backups = node
             .state
             .originals()
-            .shelves(record.as_ref(), intent.is_some())?;
+            .backups(record.as_ref(), intent.is_some())?;
 
         let mut status = Self {
             is_unfinished: !problems.is_empty(),
@@ -69,7 +69,7 @@ impl Status {
                 status.compare(
                     node,
                     current,
-                    &Claims::new(Some(current), shelves),
+                    &Claims::new(Some(current), backups),
                     &skipped,
                 )?;
             }

@@ -17,7 +17,7 @@ use crate::state::unless_damaged;
 use crate::state::workspace::Workspace;
 
 /// A quiet node needs three at most. The others are for what changes between them.
-const MOST_ATTEMPTS: usize = 12;
+const MAX_ATTEMPTS: usize = 12;
 
 /// What a run has fetched and found out so far. Threads may share it.
 pub struct Flow {
@@ -109,7 +109,7 @@ impl Flow {
         if wants.blobs.is_empty() && wants.questions.is_empty() {
             return Ok(None);
         }
-        if learned.preparations >= MOST_ATTEMPTS {
+        if learned.preparations >= MAX_ATTEMPTS {
             return Err(Error::new(
                 Kind::Io,
                 "the plugins keep changing while they are being checked",

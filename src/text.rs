@@ -82,8 +82,8 @@ pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 
 /// The start of another program's message, which may be of any length.
 pub fn excerpt(message: &str) -> String {
-    const MOST_CHARACTERS: usize = 400;
-    let mut start: String = message.trim().chars().take(MOST_CHARACTERS).collect();
+    const MAX_CHARACTERS: usize = 400;
+    let mut start: String = message.trim().chars().take(MAX_CHARACTERS).collect();
     if start.len() < message.trim().len() {
         start.push_str("...");
     }

@@ -17,7 +17,7 @@ use crate::model::globs::Globs;
 use crate::model::version::Version;
 use crate::model::{checksum, names};
 use crate::source::members::Members;
-use crate::source::outlet::{BUFFER_BYTES, MOST_MEMBERS, Outlet, Piece};
+use crate::source::outlet::{BUFFER_BYTES, MAX_MEMBERS, Outlet, Piece};
 use crate::{binary, no_proxy};
 
 /// What we would publish means what was given, and every reader of a config copes with it.
@@ -113,7 +113,7 @@ pub fn archive(bytes: &[u8], read: fn(File, Outlet) -> io::Result<Members>) {
 
     let Ok(members) = members else { return };
     for name in members
-        .plugins(&[Digest::of(b""); MOST_MEMBERS])
+        .plugins(&[Digest::of(b""); MAX_MEMBERS])
         .unwrap_or_default()
         .keys()
     {

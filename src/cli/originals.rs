@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::call::Call;
 use super::{args, output};
 use crate::error::{Context, Error, Kind, Result, if_present};
-use crate::model::claim::Shelf;
+use crate::model::claim::BackupKind;
 use crate::model::entry::Form;
 use crate::observe::node::Node;
 use crate::settings::Format;
@@ -60,7 +60,7 @@ fn as_json(held: &Held) -> Value {
         "reason": held.reason,
         "sha256": held.entry.digest(),
         "mode": format!("{:04o}", held.entry.mode),
-        "restorable": held.shelf == Shelf::First,
+        "restorable": held.backup == BackupKind::First,
     })
 }
 

@@ -87,12 +87,12 @@ impl Report<'_> {
 
     /// The folder that keeps what a step displaces.
     fn saved_in(&self, step: &Step) -> Option<PathBuf> {
-        let shelf = step
+        let backup = step
             .before
             .as_ref()
             .filter(|before| before.can_be_saved())
-            .and(step.shelf)?;
-        Some(self.layout.state_dir.join(Originals::place(shelf)))
+            .and(step.backup)?;
+        Some(self.layout.state_dir.join(Originals::place(backup)))
     }
 
     fn print_json(&self) {

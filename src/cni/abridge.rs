@@ -24,7 +24,7 @@ const ESSENTIAL: &[&str] = &[
 ];
 /// They lie no deeper than in a Multus delegate's IPAM.
 const ESSENTIAL_LEVELS: usize = 8;
-const MOST_ITEMS: usize = 32;
+const MAX_ITEMS: usize = 32;
 /// What is kept of a list or object once the room is used up.
 const RESERVE: usize = 512;
 
@@ -112,7 +112,7 @@ impl<'de> Visitor<'de> for FirstItems {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
         let mut items = Vec::new();
-        while items.len() < MOST_ITEMS {
+        while items.len() < MAX_ITEMS {
             let Some(item) = list.next_element()? else {
                 return Ok(items);
             };
@@ -129,7 +129,7 @@ impl<'de> Visitor<'de> for FirstItems {
                 // Of a repeated key the last counts.
                 items.retain(|(earlier, _)| !earlier.eq_ignore_ascii_case(&key));
                 items.push((key, raw));
-            } else if items.len() < MOST_ITEMS {
+            } else if items.len() < MAX_ITEMS {
                 items.push((key, raw));
             }
         }

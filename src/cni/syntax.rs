@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::abridge;
 use crate::text;
 
-const MOST_LEVELS: usize = 64;
+const MAX_LEVELS: usize = 64;
 
 /// How many values of another program's file are kept. A usual config has some dozens.
 pub const FOREIGN_ROOM: usize = 2000;
@@ -21,7 +21,7 @@ pub fn parse_within(bytes: &[u8], room: usize) -> Result<Value, String> {
         return Err("is empty".into());
     }
     let value = abridge::parse(bytes, room).map_err(|error| explain(bytes, &error))?;
-    if levels(&value) > MOST_LEVELS {
+    if levels(&value) > MAX_LEVELS {
         Err(too_deep())
     } else {
         Ok(value)
@@ -29,7 +29,7 @@ pub fn parse_within(bytes: &[u8], room: usize) -> Result<Value, String> {
 }
 
 fn too_deep() -> String {
-    format!("is nested deeper than the limit of {MOST_LEVELS} levels")
+    format!("is nested deeper than the limit of {MAX_LEVELS} levels")
 }
 
 fn levels(value: &Value) -> usize {

@@ -14,7 +14,7 @@ use crate::plan::{Plan, difference};
 use crate::sys::clock;
 use crate::text;
 
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a change does, in one line.
 pub fn summary(old: Option<&Record>, plan: &Plan) -> String {
@@ -95,7 +95,7 @@ pub fn note_refusal(node: &Node, options: &Options, error: &Error) {
         return;
     }
     // The refusal is being reported anyway, and a second error would only distract from it.
-    if let Ok(_lock) = node.state.lock(options.patience.min(REFUSAL_PATIENCE)) {
+    if let Ok(_lock) = node.state.lock(options.timeout.min(REFUSAL_TIMEOUT)) {
         let _ = node.state.history().append(&refusal);
     }
 }

@@ -49,7 +49,7 @@ pub fn attempt(
     let _lock = if options.dry_run {
         node.state.pause_writers()
     } else {
-        Some(node.state.lock(options.patience)?)
+        Some(node.state.lock(options.timeout)?)
     };
     if !options.dry_run {
         checkpoint::reach("locked")?;

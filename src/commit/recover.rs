@@ -8,7 +8,7 @@ use super::conclude::{self, HALF_DONE};
 use super::run::{Outcome, Run};
 use super::{preflight, stage};
 use crate::error::{Error, Kind, Result};
-use crate::model::claim::{Claims, Shelf};
+use crate::model::claim::{BackupKind, Claims};
 use crate::model::entry::Entry;
 use crate::model::generation::Role;
 use crate::model::intent::{Intent, Operation};
@@ -46,24 +46,24 @@ impl Start {
 
     pub fn claims(&self, run: Run<'_>, depth: Depth) -> Result<Claims> {
         let originals = run.node.state.originals();
-        let mut shelves = originals.shelves(
+        let mut backups = originals.backups(
             self.record.as_ref(),
             self.finished.is_some() || self.has_lost_intent,
         )?;
         if let (Some(intent), true) = (&self.finished, run.options.dry_run) {
-            for (path, shelf) in &intent.released {
-                shelves.release(path, *shelf);
+            for (path, backup) in &intent.released {
+                backups.release(path, *backup);
             }
             if intent.restores() {
-                shelves.listings.clear();
+                backups.listings.clear();
             }
         }
         if depth == Depth::GiveBack {
-            originals.verify(&mut shelves)?;
+            originals.verify(&mut backups)?;
         }
         Ok(Claims::new(
             self.record.as_ref().map(|record| &record.current),
-            shelves,
+            backups,
         ))
     }
 }
@@ -251,14 +251,14 @@ fn remaining_steps(run: Run<'_>, intent: &Intent) -> Result<Vec<Step>> {
         if !Entry::satisfies(found.as_ref(), step.after.as_ref())
             && (is_untouched || step.after.is_some())
         {
-            let shelf = if is_untouched {
-                step.shelf
+            let backup = if is_untouched {
+                step.backup
             } else {
-                Some(Shelf::Later)
+                Some(BackupKind::Later)
             };
             remaining.push(Step {
                 before: found,
-                shelf,
+                backup,
                 ..step.clone()
             });
         }
@@ -305,7 +305,7 @@ fn check_pods(run: Run<'_>, intent: &Intent, start: &Start, remaining: &[Step]) 
     }
     let record = start.record.as_ref();
     let current = record.map(|record| &record.current);
-    let claims = Claims::new(current, run.node.state.originals().shelves(record, true)?);
+    let claims = Claims::new(current, run.node.state.originals().backups(record, true)?);
     let target = &intent.record.current;
     let seen = Look {
         node: run.node,

@@ -8,7 +8,7 @@ use super::run::{Outcome, Run, Wants};
 use super::stage::{self, Staged};
 use super::{conclude, content, events, preflight};
 use crate::error::{Error, Kind, Result};
-use crate::model::claim::Shelf;
+use crate::model::claim::BackupKind;
 use crate::model::digest::Digest;
 use crate::model::generation::{Generation, Role};
 use crate::model::names::base_name;
@@ -88,7 +88,7 @@ fn due_steps(
         }
         // One that its writer has changed since is judged again at the next look. Staging reports errors.
         let is_put_off = step.action == Action::Retire
-            && (due.len() >= run.options.most_retirements
+            && (due.len() >= run.options.max_retirements
                 || stage::is_as_planned(run, step) == Ok(false));
         if !is_put_off {
             due.push(step.clone());
@@ -163,7 +163,7 @@ fn switch(run: Run<'_>, mut staged: Staged, outcome: &mut Outcome) -> Result<Sta
         // A state disk that is full or read-only must not keep the network down. But nothing that is owed back goes
         // unsaved, and nothing does for an error that may pass.
         let is_drift =
-            staged.step.shelf == Some(Shelf::Later) && staged.step.action != Action::Retire;
+            staged.step.backup == Some(BackupKind::Later) && staged.step.action != Action::Retire;
         if !is_drift || error.is_of_machine() {
             return Err(error);
         }

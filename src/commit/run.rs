@@ -14,7 +14,7 @@ use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
 use crate::plan::questions::Questions;
 use crate::plan::survey::FileState;
-use crate::state::LOCK_PATIENCE;
+use crate::state::LOCK_TIMEOUT;
 use crate::state::workspace::Workspace;
 
 #[derive(Clone, Copy)]
@@ -32,13 +32,13 @@ pub struct Options {
     pub force: bool,
     pub trial: TrialMode,
     /// How long to wait for the lock.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// Paths that a repair leaves for now: still being written, contested, or failing.
     pub held: BTreeSet<PathBuf>,
     /// Hash the store too, rather than trust its seals.
     pub rehash_store: bool,
     /// How many stale configs one repair retires. The rest are left for the next.
-    pub most_retirements: usize,
+    pub max_retirements: usize,
 }
 
 /// Slow work that a goal turns out to need. It is done without the lock, and then the run tries again.
@@ -83,20 +83,20 @@ impl Default for Options {
             dry_run: false,
             force: false,
             trial: TrialMode::Auto,
-            patience: LOCK_PATIENCE,
+            timeout: LOCK_TIMEOUT,
             held: BTreeSet::new(),
             rehash_store: false,
-            most_retirements: usize::MAX,
+            max_retirements: usize::MAX,
         }
     }
 }
 
 impl Options {
     /// The watcher's loop never waits for the lock, so that it stays alive and obeys SIGTERM.
-    pub fn impatient(cause: &str) -> Self {
+    pub fn without_waiting(cause: &str) -> Self {
         Self {
             cause: cause.into(),
-            patience: Duration::ZERO,
+            timeout: Duration::ZERO,
             ..Self::default()
         }
     }
@@ -126,10 +126,10 @@ impl Outcome {
 
     /// The failures as one error.
     pub fn failure(&self) -> Option<Error> {
-        const MOST_SHOWN: usize = 20;
+        const MAX_SHOWN: usize = 20;
         let mut failures = self.failures.values();
         let mut error = failures.next()?.clone();
-        for other in failures.take(MOST_SHOWN) {
+        for other in failures.take(MAX_SHOWN) {
             error = error.detail(format!("also: {}", other.message));
         }
         Some(error)

@@ -11,7 +11,7 @@ use nix::sys::stat::Mode;
 use super::run::Run;
 use super::{content, preflight};
 use crate::error::{Context, Error, Kind, Result, if_present};
-use crate::model::claim::Shelf;
+use crate::model::claim::BackupKind;
 use crate::model::digest::Digest;
 use crate::model::entry::{Entry, Form};
 use crate::model::generation::Role;
@@ -20,7 +20,7 @@ use crate::model::step::{Action, Step};
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::entries::Entries;
 use crate::state::hidden::Hidden;
-use crate::state::originals::{LATER_MOST_BYTES, Taking};
+use crate::state::originals::{MAX_LATER_BYTES, Taking};
 use crate::sys::durable::{self, NewFile};
 use crate::sys::stamp::Stamp;
 use crate::sys::{checkpoint, label, parallel};
@@ -133,7 +133,7 @@ pub fn keep_labels<'a>(
             continue;
         };
         let is_alike = label::of(&staged.temp).is_some_and(|new| label::is_alike(&old, &new));
-        if !is_alike && (staged.step.shelf.is_some() || !label::set(&staged.temp, &old)) {
+        if !is_alike && (staged.step.backup.is_some() || !label::set(&staged.temp, &old)) {
             doubtful.insert(parent(&staged.real));
         }
     }
@@ -169,7 +169,7 @@ impl Staged {
             }
             step.before = run.node.entry(&step.path)?;
             step.text_before = None;
-            step.shelf = step.shelf.or(Some(Shelf::Later));
+            step.backup = step.backup.or(Some(BackupKind::Later));
         }
         preflight::check_path(run, &step)?;
 
@@ -234,14 +234,14 @@ impl Staged {
         let Step {
             path,
             before,
-            shelf,
+            backup,
             ..
         } = &self.step;
         let can_be_saved = before.as_ref().is_none_or(Entry::can_be_saved);
         can_be_saved.then_some(Taking {
             path: path.clone(),
             found: before.clone(),
-            shelf: (*shelf)?,
+            backup: (*backup)?,
             reason: self.step.fate(),
         })
     }
@@ -294,13 +294,12 @@ impl Staged {
             path = &*path.to_string_lossy(),
             "another program wrote this file at the same time"
         );
-        let found =
-            Entries::default().read_if_small(&self.temp, |size| size <= LATER_MOST_BYTES)?;
+        let found = Entries::default().read_if_small(&self.temp, |size| size <= MAX_LATER_BYTES)?;
         let reason = "was written by another program while we replaced it".into();
         let taking = Taking {
             path,
             found: found.filter(Entry::can_be_saved),
-            shelf: Shelf::Later,
+            backup: BackupKind::Later,
             reason,
         };
         run.node.state.originals().save(&taking, &self.temp)

@@ -15,7 +15,7 @@ use crate::model::names::{base_name, is_file_name};
 use crate::model::warning::{Warning, WarningKind};
 use crate::settings::location::Location;
 use crate::settings::{Downloading, ReleaseChoice, Settings};
-use crate::source::archive::Wishes;
+use crate::source::archive::UnpackOptions;
 use crate::source::catalog::{Project, Release};
 use crate::source::download::{self, Request, Verified};
 use crate::source::unpacked::{self, BUNDLED_MIRROR, Contents, Obtained};
@@ -144,19 +144,19 @@ impl Resolver<'_> {
                     .copy_ahead(digest, &generation.bin_dir.join(name));
             }
         };
-        let wishes = match project {
-            Project::Plugins => Wishes {
+        let options = match project {
+            Project::Plugins => UnpackOptions {
                 is_wanted: &|name| rules.selects(name),
                 on_program: &copy_ahead,
                 bare_name: None,
             },
-            Project::Flannel => Wishes::ALL,
+            Project::Flannel => UnpackOptions::ALL,
         };
         let Obtained {
             contents,
             trust,
             location,
-        } = self.obtain(&wanted.request, generation, wishes)?;
+        } = self.obtain(&wanted.request, generation, options)?;
         let Contents { sha256, members } = contents;
         let warning = warn_if_unpinned(&wanted.request, sha256, trust);
         warnings.extend(warning.clone());
@@ -331,7 +331,8 @@ impl Resolver<'_> {
             sources,
             accepted: Some((vec![known.sha256], Trust::Pin)),
         };
-        self.obtain(&request, generation, Wishes::ALL).map(drop)
+        self.obtain(&request, generation, UnpackOptions::ALL)
+            .map(drop)
     }
 
     /// Brings an archive's programs into the workspace: from the image, or else by download.
@@ -339,27 +340,27 @@ impl Resolver<'_> {
         &self,
         request: &Request,
         generation: &Generation,
-        wishes: Wishes<'_>,
+        options: UnpackOptions<'_>,
     ) -> Result<Obtained> {
         self.check_access(generation)?;
         for location in request.sources.iter().flatten() {
-            match unpacked::take(location, request.accepted.as_ref(), self.workspace, wishes) {
+            match unpacked::take(location, request.accepted.as_ref(), self.workspace, options) {
                 Ok(Some(obtained)) => return Ok(obtained),
                 Ok(None) => {}
                 // Another mirror may make up for a damaged image. If none does, the damage is the cause.
                 Err(damage) if damage.kind == Kind::DigestMismatch => {
                     tracing::warn!("{}", damage.line());
                     return self
-                        .download(request, wishes)
+                        .download(request, options)
                         .map_err(|error| damage.detail(error.line()));
                 }
                 Err(error) => return Err(error),
             }
         }
-        self.download(request, wishes)
+        self.download(request, options)
     }
 
-    fn download(&self, request: &Request, wishes: Wishes<'_>) -> Result<Obtained> {
+    fn download(&self, request: &Request, options: UnpackOptions<'_>) -> Result<Obtained> {
         let Verified {
             file,
             sha256,
@@ -372,7 +373,7 @@ impl Resolver<'_> {
             self.hooks,
         )?;
         checkpoint::reach("downloaded")?;
-        let members = archive::unpack(file, &location.to_string(), self.workspace, wishes)?;
+        let members = archive::unpack(file, &location.to_string(), self.workspace, options)?;
         Ok(Obtained {
             contents: Contents { sha256, members },
             trust,

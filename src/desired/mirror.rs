@@ -14,7 +14,7 @@ use crate::model::names::{base_name, parent};
 use crate::model::step::Action;
 use crate::model::warning::Warning;
 use crate::settings::Settings;
-use crate::source::archive::{self, Wishes};
+use crate::source::archive::{self, UnpackOptions};
 use crate::source::catalog::{Project, Release};
 use crate::source::download::{self, Hooks, Request, Verified};
 use crate::source::unpacked::{self, CONTENTS, Contents};
@@ -176,9 +176,9 @@ impl Mirror {
             file,
             &location.to_string(),
             workspace,
-            Wishes {
+            UnpackOptions {
                 bare_name,
-                ..Wishes::ALL
+                ..UnpackOptions::ALL
             },
         )?;
         for digest in members.values() {

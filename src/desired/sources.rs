@@ -11,7 +11,7 @@ use crate::plan::carry::source_name;
 use crate::settings::Downloading;
 use crate::settings::source::SourceChoice;
 use crate::source::Trust;
-use crate::source::archive::Wishes;
+use crate::source::archive::UnpackOptions;
 use crate::source::catalog::Project;
 use crate::source::download::Request;
 use crate::source::unpacked::Obtained;
@@ -113,15 +113,15 @@ impl Resolver<'_> {
             return Ok(known.clone());
         }
 
-        let wishes = Wishes {
+        let options = UnpackOptions {
             bare_name: Some(name),
-            ..Wishes::ALL
+            ..UnpackOptions::ALL
         };
         let Obtained {
             contents,
             trust,
             location,
-        } = self.obtain(&request, generation, wishes)?;
+        } = self.obtain(&request, generation, options)?;
         let source = Source {
             members: contents.members,
             version: choice.version.clone(),
@@ -167,9 +167,9 @@ impl Resolver<'_> {
         self.obtain(
             &request,
             generation,
-            Wishes {
+            UnpackOptions {
                 bare_name: Some(name),
-                ..Wishes::ALL
+                ..UnpackOptions::ALL
             },
         )
         .map(drop)

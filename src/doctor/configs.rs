@@ -76,7 +76,7 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
 }
 
 fn by_name<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigFile> {
-    const MOST_CHECKED: usize = 32;
+    const MAX_CHECKED: usize = 32;
     for file in files {
         if let Reading::Invalid(reason) = &file.reading {
             let evidence = format!(
@@ -86,7 +86,7 @@ fn by_name<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigFi
             exam.find(Code::BrokenConfig, evidence, repair_or_disable(exam, file));
         }
     }
-    files.iter().take(MOST_CHECKED).collect()
+    files.iter().take(MAX_CHECKED).collect()
 }
 
 fn by_order<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigFile> {
@@ -95,7 +95,7 @@ fn by_order<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigF
     for name in [CONTAINERD, CRI_O] {
         let other = Runtime {
             name,
-            most_configs: 1,
+            max_configs: 1,
             default_network: None,
             ..exam.runtime.clone()
         };

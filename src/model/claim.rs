@@ -43,7 +43,7 @@ pub enum Original {
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Shelf {
+pub enum BackupKind {
     First,
     Retaken,
     /// Only for people: nothing here is ever put back, and the oldest items make room.
@@ -52,7 +52,7 @@ pub enum Shelf {
 
 /// What the state dir knows about the paths that we have taken.
 #[derive(Clone, Debug, Default)]
-pub struct Shelves {
+pub struct Backups {
     pub backs: BTreeMap<PathBuf, Back>,
     /// The names of the configs in each conf dir before our first publication there.
     pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
@@ -86,14 +86,14 @@ impl Claim {
         self.back()?.first.as_ref()
     }
 
-    /// What a withdrawal other than `--restore` gives back, and the shelf that it comes from.
-    pub fn latest(&self) -> Option<(Shelf, &Original)> {
+    /// What a withdrawal other than `--restore` gives back, and the kind of backup that it comes from.
+    pub fn latest(&self) -> Option<(BackupKind, &Original)> {
         match self.back()? {
             Back {
                 retaken: Some(retaken),
                 ..
-            } => Some((Shelf::Retaken, retaken)),
-            Back { first, .. } => Some((Shelf::First, first.as_ref()?)),
+            } => Some((BackupKind::Retaken, retaken)),
+            Back { first, .. } => Some((BackupKind::First, first.as_ref()?)),
         }
     }
 
@@ -102,34 +102,34 @@ impl Claim {
     }
 
     /// Where `found`, or the fact that nothing was, is noted when we put our file in its place.
-    pub fn shelf_for(&self, found: Option<&Entry>) -> Option<Shelf> {
+    pub fn backup_for(&self, found: Option<&Entry>) -> Option<BackupKind> {
         match (self, found) {
             _ if self.holds_ours(found) => None,
             (Self::Guarded(..) | Self::Unguarded(..), None) => None,
-            (Self::Guarded(..), Some(_)) => Some(Shelf::Later),
-            _ if self.first().is_none() => Some(Shelf::First),
-            _ => Some(Shelf::Retaken),
+            (Self::Guarded(..), Some(_)) => Some(BackupKind::Later),
+            _ if self.first().is_none() => Some(BackupKind::First),
+            _ => Some(BackupKind::Retaken),
         }
     }
 }
 
-impl Shelves {
+impl Backups {
     /// Forgets an original that is back in place. With the first one, the path is given up whole.
-    pub fn release(&mut self, path: &Path, shelf: Shelf) {
-        match (self.backs.get_mut(path), shelf) {
-            (Some(back), Shelf::Retaken) if back.first.is_some() => back.retaken = None,
+    pub fn release(&mut self, path: &Path, backup: BackupKind) {
+        match (self.backs.get_mut(path), backup) {
+            (Some(back), BackupKind::Retaken) if back.first.is_some() => back.retaken = None,
             _ => drop(self.backs.remove(path)),
         }
     }
 }
 
 impl Claims {
-    pub fn new(current: Option<&Generation>, shelves: Shelves) -> Self {
-        let Shelves {
+    pub fn new(current: Option<&Generation>, backups: Backups) -> Self {
+        let Backups {
             mut backs,
             listings,
             nameless,
-        } = shelves;
+        } = backups;
         let mut by_path = BTreeMap::new();
 
         // Whatever our files displaced was saved before they were written. So where nothing is saved

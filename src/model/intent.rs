@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::claim::Shelf;
+use super::claim::BackupKind;
 use super::record::Record;
 use super::step::Step;
 
@@ -22,7 +22,7 @@ pub struct Intent {
     /// The record to commit at the end.
     pub record: Record,
     /// The originals that are let go once they have been seen back in place.
-    pub released: BTreeMap<PathBuf, Shelf>,
+    pub released: BTreeMap<PathBuf, BackupKind>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Display, PartialEq, Serialize)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantNames};
 
-use super::claim::Shelf;
+use super::claim::BackupKind;
 use super::entry::Entry;
 use super::generation::Role;
 
@@ -24,7 +24,7 @@ pub struct Step {
     pub text_before: Option<Arc<str>>,
     pub text_after: Option<Arc<str>>,
     /// Where `before` is saved first, unless it is ours.
-    pub shelf: Option<Shelf>,
+    pub backup: Option<BackupKind>,
     /// Why, for the log.
     pub cause: String,
 }
@@ -44,7 +44,7 @@ pub enum Action {
 }
 
 impl Step {
-    /// The step that makes `path` hold `after`. It saves nothing until it is given a shelf.
+    /// The step that makes `path` hold `after`. It saves nothing until it is given a kind of backup.
     pub fn new(
         action: Action,
         role: Role,
@@ -60,7 +60,7 @@ impl Step {
             after,
             text_before: None,
             text_after: None,
-            shelf: None,
+            backup: None,
             cause: String::new(),
         }
     }
@@ -95,7 +95,7 @@ impl Step {
             after: self.before.clone().filter(Entry::can_be_saved),
             text_before: self.text_after.clone(),
             text_after: self.text_before.clone(),
-            shelf: None,
+            backup: None,
             cause: "undone".into(),
             ..self.clone()
         }

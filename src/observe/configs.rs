@@ -17,17 +17,17 @@ use crate::error::{Context, Error, Result, if_present};
 use crate::model::digest::Digest;
 use crate::model::entry::{Entry, Form};
 use crate::model::names::{base_name, is_config_name, is_file_name, is_list_name, parent};
-use crate::state::originals::LATER_MOST_BYTES;
+use crate::state::originals::MAX_LATER_BYTES;
 use crate::sys::file;
 use crate::sys::root::names_where;
 use crate::sys::stamp::Stamp;
 
-const MOST_CONFIGS: usize = 4096;
+const MAX_CONFIGS: usize = 4096;
 /// What other programs' configs may cost one look, in bytes of memory. The rest are skipped.
 const BUDGET: usize = 4 << 20;
 const PER_FILE: usize = 512;
 /// Where the kernel will not say who writes, a broken file this young is left to its writer.
-const WRITER_PATIENCE: Duration = Duration::from_secs(10);
+const WRITER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A config, and the directory entry that it was read through.
 pub struct Found {
@@ -42,7 +42,7 @@ pub struct Reader<'a> {
 
 /// The paths of the configs in load order: by bytes, dotfiles included.
 pub fn list(node: &Node, conf_dir: &Path) -> Result<Vec<PathBuf>> {
-    let names = names_where(&node.root.follow(conf_dir), MOST_CONFIGS, is_config_name)?;
+    let names = names_where(&node.root.follow(conf_dir), MAX_CONFIGS, is_config_name)?;
     Ok(names.into_iter().map(|name| conf_dir.join(name)).collect())
 }
 
@@ -151,7 +151,7 @@ impl<'a> Reader<'a> {
         let entry = || {
             self.node
                 .entries
-                .read_if_small(&real, |size| size <= LATER_MOST_BYTES)
+                .read_if_small(&real, |size| size <= MAX_LATER_BYTES)
         };
         let invalid = |reason: &str| Reading::Invalid(reason.into());
         if metadata.is_dir() {
@@ -195,7 +195,7 @@ impl<'a> Reader<'a> {
                 (
                     reading,
                     entry()?,
-                    (metadata.len().min(LATER_MOST_BYTES) / 32) as usize,
+                    (metadata.len().min(MAX_LATER_BYTES) / 32) as usize,
                 )
             }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
@@ -251,7 +251,7 @@ fn starts_as_object(real: &Path) -> io::Result<bool> {
 fn is_being_written(real: &Path) -> io::Result<bool> {
     let is_young = || {
         real.metadata()
-            .is_ok_and(|found| Stamp::of(&found).age() < WRITER_PATIENCE)
+            .is_ok_and(|found| Stamp::of(&found).age() < WRITER_TIMEOUT)
     };
     Ok(has_writer(real)?.unwrap_or_else(is_young))
 }
@@ -277,7 +277,7 @@ pub type Appended = (PathBuf, std::result::Result<Value, String>);
 
 /// What libcni 1.3 appends to the chain of `config`.
 pub fn appended(node: &Node, conf_dir: &Path, config: &NetworkConfig) -> Result<Vec<Appended>> {
-    const MOST_FILES: usize = 32;
+    const MAX_FILES: usize = 32;
     let dir = conf_dir.join(config.name());
     if !config.loads_subdirectory() || !is_file_name(config.name()) {
         return Ok(Vec::new());
@@ -287,7 +287,7 @@ pub fn appended(node: &Node, conf_dir: &Path, config: &NetworkConfig) -> Result<
     }
 
     let mut files = Vec::new();
-    for name in names_where(&node.root.follow(&dir), MOST_FILES, |name| {
+    for name in names_where(&node.root.follow(&dir), MAX_FILES, |name| {
         name.ends_with(".conf")
     })? {
         let path = dir.join(name);

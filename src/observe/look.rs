@@ -18,7 +18,7 @@ use crate::model::entry::{Entry, Form};
 use crate::model::generation::Generation;
 use crate::model::names::{base_name, is_config_name, parent};
 use crate::model::step::Step;
-use crate::state::originals::LATER_MOST_BYTES;
+use crate::state::originals::MAX_LATER_BYTES;
 use crate::sys::stamp::Stamp;
 use crate::sys::{file, parallel};
 
@@ -272,7 +272,7 @@ impl Look<'_> {
     fn oversized_drift<'p>(&self, paths: &[(&'p PathBuf, PathBuf)]) -> BTreeSet<&'p PathBuf> {
         const SMALL: u64 = 8 << 20;
         let size = |file: &Path| file.symlink_metadata().ok().map(|found| found.len());
-        let mut room = LATER_MOST_BYTES;
+        let mut room = MAX_LATER_BYTES;
         let mut oversized = BTreeSet::new();
         for (path, real) in paths {
             let (Claim::Guarded(ours, _), Some(found @ SMALL..)) =

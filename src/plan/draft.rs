@@ -10,7 +10,7 @@ use crate::cni::chain::Chained;
 use crate::cni::clash::Clash;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Result};
-use crate::model::claim::{Claims, Shelf};
+use crate::model::claim::{BackupKind, Claims};
 use crate::model::entry::Entry;
 use crate::model::generation::{File, Generation, Role};
 use crate::model::intent::Operation;
@@ -43,7 +43,7 @@ pub struct Draft<'a> {
     pub steps: Vec<Step>,
     /// Files that are right already, and are taken as they stand.
     pub adopted: Vec<Taking>,
-    pub released: BTreeMap<PathBuf, Shelf>,
+    pub released: BTreeMap<PathBuf, BackupKind>,
     /// The mesh entries to remember, if that is to change.
     pub chained: Option<Vec<Chained>>,
     /// Our configs as they will stand, chained entries included.
@@ -97,9 +97,9 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds a step. An undo must be able to bring back a config of ours, from its text or from a copy.
-    pub fn add(&mut self, mut step: Step, shelf: Option<Shelf>, cause: impl Into<String>) {
+    pub fn add(&mut self, mut step: Step, backup: Option<BackupKind>, cause: impl Into<String>) {
         step.cause = cause.into();
-        step.shelf = shelf;
+        step.backup = backup;
         if let (Role::Config, Some(digest)) =
             (step.role, step.before.as_ref().and_then(Entry::digest))
         {
@@ -112,7 +112,7 @@ impl<'a> Draft<'a> {
                 .or(self.given.seen.leftover_texts.get(&digest))
                 .cloned();
             if step.text_before.is_none() {
-                step.shelf = shelf.or(Some(Shelf::Later));
+                step.backup = backup.or(Some(BackupKind::Later));
             }
         }
         self.steps.push(step);

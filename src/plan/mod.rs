@@ -30,7 +30,7 @@ use survey::FileState;
 
 use crate::cni::chain::Chained;
 use crate::error::{Error, Kind, Result};
-use crate::model::claim::Shelf;
+use crate::model::claim::BackupKind;
 use crate::model::generation::{Generation, Role};
 use crate::model::intent::{Intent, Operation};
 use crate::model::names::base_name;
@@ -52,7 +52,7 @@ pub struct Plan {
     /// Files that are right already, and are taken as they stand.
     pub adopted: Vec<Taking>,
     /// The originals that the steps put back.
-    pub released: BTreeMap<PathBuf, Shelf>,
+    pub released: BTreeMap<PathBuf, BackupKind>,
     /// The configs in the conf dir, if we have yet to note them.
     pub listing: Option<BTreeSet<String>>,
     /// The mesh entries to remember, if the plan knows them.
@@ -151,14 +151,14 @@ fn withdraw_the_rest(draft: &mut Draft<'_>) -> Result<()> {
             .steps
             .iter()
             .filter(|step| step.before.is_some())
-            .map(|step| (&step.path, step.shelf));
+            .map(|step| (&step.path, step.backup));
         let adopted = draft
             .adopted
             .iter()
-            .map(|taking| (&taking.path, Some(taking.shelf)));
+            .map(|taking| (&taking.path, Some(taking.backup)));
         let saved = replaced
             .chain(adopted)
-            .filter(|(_, shelf)| matches!(shelf, Some(Shelf::First | Shelf::Retaken)));
+            .filter(|(_, backup)| matches!(backup, Some(BackupKind::First | BackupKind::Retaken)));
         let configs = saved.filter(|(path, _)| draft.given.seen.configs.contains_key(*path));
         draft.target.displaced = configs.map(|(path, _)| path.clone()).collect();
     }
@@ -294,8 +294,8 @@ fn as_repair(mut draft: Draft<'_>, record: Record) -> Plan {
 
 /// Drift may go unsaved, since the network comes first. What is owed back to the node may not.
 fn check_can_be_saved(step: &Step) -> Result<()> {
-    let is_owed =
-        step.action == Action::Retire || matches!(step.shelf, Some(Shelf::First | Shelf::Retaken));
+    let is_owed = step.action == Action::Retire
+        || matches!(step.backup, Some(BackupKind::First | BackupKind::Retaken));
     match &step.before {
         Some(before) if is_owed && !before.can_be_saved() => {
             let message = format!("{} is a {}", step.path.display(), before.form);

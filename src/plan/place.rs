@@ -9,7 +9,7 @@ use super::withdraw::is_dropped_network;
 use crate::cni::chain::{self, Chained};
 use crate::cni::config::type_of;
 use crate::error::Result;
-use crate::model::claim::{Claim, Original, Shelf};
+use crate::model::claim::{BackupKind, Claim, Original};
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::{Config, File, Role};
@@ -22,7 +22,7 @@ use crate::state::originals::Taking;
 pub fn yield_again(draft: &mut Draft<'_>) -> Result<()> {
     for path in std::mem::take(&mut draft.target.yielded) {
         let (claim, found) = (draft.given.claims.of(&path), draft.given.seen.entry(&path)?);
-        let Some((shelf, Original::Saved(theirs))) = claim.latest() else {
+        let Some((backup, Original::Saved(theirs))) = claim.latest() else {
             continue;
         };
         if !claim.holds_ours(found.as_ref()) {
@@ -32,7 +32,7 @@ pub fn yield_again(draft: &mut Draft<'_>) -> Result<()> {
         if let Some(file) = draft.survey.files.get_mut(&path) {
             file.state = FileState::Kept;
         }
-        draft.released.insert(path.clone(), shelf);
+        draft.released.insert(path.clone(), backup);
         if !Entry::satisfies(found.as_ref(), Some(theirs)) {
             draft.add(
                 Step::new(
@@ -249,17 +249,17 @@ fn place(
     } else {
         Action::Replace
     };
-    let shelf = shelf_for(draft, path, found.as_ref());
+    let backup = backup_for(draft, path, found.as_ref());
 
     let wanted = Entry::file(sha256, file.mode, draft.target.uid);
     let step = Step {
         text_after: text,
         ..Step::new(action, file.role(), path.into(), found, Some(wanted))
     };
-    draft.add(step, shelf, cause);
+    draft.add(step, backup, cause);
 }
 
-fn shelf_for(draft: &Draft<'_>, path: &Path, found: Option<&Entry>) -> Option<Shelf> {
+fn backup_for(draft: &Draft<'_>, path: &Path, found: Option<&Entry>) -> Option<BackupKind> {
     let claim = draft.given.claims.of(path);
     // With no record, what stands at a path that we took is most likely ours. And a shared plugin
     // that we replace cannot run, so nobody wants it back.
@@ -268,9 +268,9 @@ fn shelf_for(draft: &Draft<'_>, path: &Path, found: Option<&Entry>) -> Option<Sh
         Claim::Unguarded(..) => draft.target.shares(path) && !is_declared(draft, path, found),
         _ => false,
     };
-    match claim.shelf_for(found) {
-        Some(Shelf::Retaken) if is_drift => found.and(Some(Shelf::Later)),
-        shelf => shelf,
+    match claim.backup_for(found) {
+        Some(BackupKind::Retaken) if is_drift => found.and(Some(BackupKind::Later)),
+        backup => backup,
     }
 }
 
@@ -281,13 +281,14 @@ fn is_declared(draft: &Draft<'_>, path: &Path, found: Option<&Entry>) -> bool {
 /// A file that is right already is taken too, so that uninstalling leaves it there.
 fn adopt(draft: &mut Draft<'_>, path: &Path, found: Option<Entry>) {
     let stays_theirs = draft.target.shares(path) && *draft.given.claims.of(path) == Claim::Foreign;
-    if let Some(shelf @ (Shelf::First | Shelf::Retaken)) = shelf_for(draft, path, found.as_ref())
+    if let Some(backup @ (BackupKind::First | BackupKind::Retaken)) =
+        backup_for(draft, path, found.as_ref())
         && !stays_theirs
     {
         draft.adopted.push(Taking {
             path: path.into(),
             found,
-            shelf,
+            backup,
             reason: "was already as declared, and was taken over".into(),
         });
     }
@@ -307,10 +308,10 @@ pub fn retirements(draft: &mut Draft<'_>) {
         let Ok(Some(found)) = draft.given.seen.entry(&path) else {
             continue;
         };
-        let shelf = shelf_for_retired(draft, &path, &found);
+        let backup = backup_for_retired(draft, &path, &found);
         draft.add(
             Step::new(Action::Retire, Role::Config, path, Some(found), None),
-            shelf,
+            backup,
             reason,
         );
     }
@@ -333,7 +334,7 @@ fn original_may_return(draft: &Draft<'_>, path: &Path) -> bool {
 }
 
 /// `--restore` brings back only what was there before our first publication.
-fn shelf_for_retired(draft: &Draft<'_>, path: &Path, found: &Entry) -> Option<Shelf> {
+fn backup_for_retired(draft: &Draft<'_>, path: &Path, found: &Entry) -> Option<BackupKind> {
     let claim = draft.given.claims.of(path);
     let is_first_publication = draft.is_first_publication()
         && (draft.given.record.is_some() || draft.given.claims.is_empty());
@@ -343,9 +344,9 @@ fn shelf_for_retired(draft: &Draft<'_>, path: &Path, found: &Entry) -> Option<Sh
     };
     match claim {
         _ if claim.holds_ours(Some(found)) => None,
-        Claim::Guarded(..) => Some(Shelf::Later),
-        _ if was_there && claim.first().is_none() => Some(Shelf::First),
-        _ if is_first_publication => Some(Shelf::Retaken),
-        _ => Some(Shelf::Later),
+        Claim::Guarded(..) => Some(BackupKind::Later),
+        _ if was_there && claim.first().is_none() => Some(BackupKind::First),
+        _ if is_first_publication => Some(BackupKind::Retaken),
+        _ => Some(BackupKind::Later),
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
 use crate::error::{Error, Kind, Result};
-use crate::model::claim::{Claim, Original, Shelf};
+use crate::model::claim::{BackupKind, Claim, Original};
 use crate::model::entry::Entry;
 use crate::model::generation::{Owned, Role};
 use crate::model::intent::Operation;
@@ -90,9 +90,9 @@ fn withdraw_configs(draft: &mut Draft<'_>, configs: Files) -> Result<()> {
     for path in leaving.union(&returning) {
         let is_network = is_dropped_network(draft, path);
         match given.claims.of(path).latest() {
-            Some((shelf, original)) if returning.contains(path) || is_network => {
+            Some((backup, original)) if returning.contains(path) || is_network => {
                 draft.target.leftovers.remove(path);
-                give_back(draft, Role::Config, path, original, Some(shelf))?;
+                give_back(draft, Role::Config, path, original, Some(backup))?;
             }
             _ => give_back(draft, Role::Config, path, &Original::Vacant, None)?,
         }
@@ -151,9 +151,9 @@ fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Files) -> Result<()> {
         } else if holds_ours && draft.target.rules.skip.matches(&name) {
             draft.target.leftovers.insert(path, ours);
         } else if (holds_ours || found.is_none())
-            && let Some((shelf, original)) = draft.given.claims.of(&path).latest()
+            && let Some((backup, original)) = draft.given.claims.of(&path).latest()
         {
-            give_back(draft, Role::Plugin, &path, original, Some(shelf))?;
+            give_back(draft, Role::Plugin, &path, original, Some(backup))?;
         }
     }
 
@@ -227,27 +227,27 @@ pub fn restore(draft: &mut Draft<'_>) -> Result<()> {
                 claim.ours().map_or(by_name, |ours| ours.role),
                 &path,
                 first,
-                Some(Shelf::First),
+                Some(BackupKind::First),
             )?,
-            None => drop(draft.released.insert(path, Shelf::First)),
+            None => drop(draft.released.insert(path, BackupKind::First)),
         }
     }
     // Another name for one of those files has nothing of its own to give back.
     for (path, claim) in claims.iter() {
         if claim.first() == Some(&Original::Vacant) {
-            draft.released.insert(path.clone(), Shelf::First);
+            draft.released.insert(path.clone(), BackupKind::First);
         }
     }
     Ok(())
 }
 
-/// Plans for `path` to hold `original`, which is then released from `shelf`.
+/// Plans for `path` to hold `original`, which is then released from `backup`.
 fn give_back(
     draft: &mut Draft<'_>,
     role: Role,
     path: &Path,
     original: &Original,
-    shelf: Option<Shelf>,
+    backup: Option<BackupKind>,
 ) -> Result<()> {
     let (claim, found) = (draft.given.claims.of(path), draft.given.seen.entry(path)?);
     let wanted = match original {
@@ -268,7 +268,7 @@ fn give_back(
     };
     draft
         .released
-        .extend(shelf.map(|shelf| (path.into(), shelf)));
+        .extend(backup.map(|backup| (path.into(), backup)));
     if Entry::satisfies(found.as_ref(), wanted.as_ref()) {
         return Ok(());
     }
@@ -286,7 +286,7 @@ fn give_back(
     let is_foreign = found.is_some() && !claim.holds_ours(found.as_ref());
     draft.add(
         Step::new(action, role, path.into(), found, wanted),
-        is_foreign.then_some(Shelf::Later),
+        is_foreign.then_some(BackupKind::Later),
         cause,
     );
     Ok(())

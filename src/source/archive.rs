@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 
-use super::decompress::{MOST_BYTES, TOO_LARGE};
+use super::decompress::{MAX_BYTES, TOO_LARGE};
 use super::members::Members;
 use super::outlet::{BUFFER_BYTES, Outlet, Piece, refusal};
 use super::{tar, zip};
@@ -23,7 +23,7 @@ const BUFFERS: usize = 6;
 
 /// What the caller wants of an archive's programs.
 #[derive(Clone, Copy)]
-pub struct Wishes<'a> {
+pub struct UnpackOptions<'a> {
     /// Any other is only hashed. If a wanted name is a link to it, the store is refilled with all.
     pub is_wanted: &'a (dyn Fn(&str) -> bool + Sync),
     /// Hears of each as soon as it is in the workspace.
@@ -32,7 +32,7 @@ pub struct Wishes<'a> {
     pub bare_name: Option<&'a str>,
 }
 
-impl Wishes<'_> {
+impl UnpackOptions<'_> {
     pub const ALL: Self = Self {
         is_wanted: &|_| true,
         on_program: &|_, _| {},
@@ -45,7 +45,7 @@ pub fn unpack(
     file: File,
     what: &str,
     workspace: &Workspace,
-    wishes: Wishes<'_>,
+    options: UnpackOptions<'_>,
 ) -> Result<BTreeMap<String, Digest>> {
     let (pieces, incoming) = sync_channel(BUFFERS);
     let (recycle, free) = sync_channel(BUFFERS);
@@ -57,20 +57,20 @@ pub fn unpack(
         let (written, unsynced) = channel();
         let on_written = move |name: &str, digest| drop(written.send((name.to_owned(), digest)));
         let syncer = parallel::spawn(scope, move || {
-            hand_on_and_sync(&unsynced, workspace, wishes)
+            hand_on_and_sync(&unsynced, workspace, options)
         })?;
         let writer = parallel::spawn(scope, move || {
             write_programs(
                 &incoming,
                 &recycle,
                 workspace,
-                Wishes {
+                UnpackOptions {
                     on_program: &on_written,
-                    ..wishes
+                    ..options
                 },
             )
         })?;
-        let members = read(file, wishes.bare_name, Outlet::new(pieces, free));
+        let members = read(file, options.bare_name, Outlet::new(pieces, free));
         // A failure of the writer comes first, since it also fails the reader.
         let digests = parallel::join(writer)?;
         parallel::join(syncer).map(|()| (members, digests))
@@ -96,7 +96,7 @@ fn read(mut file: File, bare_name: Option<&str>, mut outlet: Outlet) -> io::Resu
         return tar::read(file, outlet);
     };
     let size = file.metadata()?.len();
-    if size > MOST_BYTES {
+    if size > MAX_BYTES {
         return Err(refusal(TOO_LARGE));
     }
     let mut members = Members::default();
@@ -129,12 +129,12 @@ fn invalid(what: &str, reason: &str) -> Error {
 fn hand_on_and_sync(
     written: &Receiver<(String, Digest)>,
     workspace: &Workspace,
-    wishes: Wishes<'_>,
+    options: UnpackOptions<'_>,
 ) -> Result<()> {
     for first in written {
         let mut newest = first.1;
         for (name, digest) in [first].into_iter().chain(written.try_iter()) {
-            (wishes.on_program)(&name, digest);
+            (options.on_program)(&name, digest);
             newest = digest;
         }
         // An error must count here: the kernel does not report it to a later sync again.
@@ -149,7 +149,7 @@ fn write_programs(
     pieces: &Receiver<Piece>,
     recycle: &SyncSender<Vec<u8>>,
     workspace: &Workspace,
-    wishes: Wishes<'_>,
+    options: UnpackOptions<'_>,
 ) -> Result<Vec<Digest>> {
     let mut digests = Vec::new();
     let mut open = None;
@@ -163,7 +163,7 @@ fn write_programs(
         let (mut draft, mut hasher) = match open.take() {
             Some(open) => open,
             None => (
-                (wishes.is_wanted)(&name)
+                (options.is_wanted)(&name)
                     .then(|| workspace.draft())
                     .transpose()?,
                 Hasher::default(),
@@ -183,7 +183,7 @@ fn write_programs(
         digests.push(digest);
         if let Some(draft) = draft {
             workspace.keep(draft, digest)?;
-            (wishes.on_program)(&name, digest);
+            (options.on_program)(&name, digest);
         }
     }
     Ok(digests)

@@ -12,7 +12,7 @@ fn read(bytes: &[u8]) -> Result<BTreeMap<String, Digest>> {
     let workspace = Workspace::new(dir.path().into(), 0o700);
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
-    let plugins = unpack(file, "it", &workspace, Wishes::ALL)?;
+    let plugins = unpack(file, "it", &workspace, UnpackOptions::ALL)?;
     for digest in plugins.values() {
         assert_eq!(
             Digest::of(&std::fs::read(workspace.blob(*digest).unwrap()).unwrap()),
@@ -77,7 +77,7 @@ fn a_copy_that_cannot_be_read_is_no_fault_of_the_archive() {
     let write_only = File::create(dir.path().join("copy")).unwrap();
 
     assert_eq!(
-        unpack(write_only, "it", &workspace, Wishes::ALL)
+        unpack(write_only, "it", &workspace, UnpackOptions::ALL)
             .unwrap_err()
             .kind,
         Kind::Io

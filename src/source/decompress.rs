@@ -8,7 +8,7 @@ use flate2::bufread::GzDecoder;
 use crate::model::digest::CHUNK;
 use crate::text;
 
-pub const MOST_BYTES: u64 = 2 << 30;
+pub const MAX_BYTES: u64 = 2 << 30;
 pub const TOO_LARGE: &str = "it unpacks to more than the limit of 2 GiB";
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
@@ -84,7 +84,7 @@ impl Read for Stream {
                 Source::Ended => 0,
             };
             self.position += count as u64;
-            if self.position > MOST_BYTES {
+            if self.position > MAX_BYTES {
                 return Err(io::Error::other(TOO_LARGE));
             }
             if count > 0 {

@@ -198,7 +198,7 @@ impl<'a> Download<'a> {
             }
         }
         match failure {
-            Failure::Passing(_, wait) => source.not_before = Instant::now() + wait,
+            Failure::Transient(_, wait) => source.not_before = Instant::now() + wait,
             _ => source.transfer = None,
         }
         source.answer = Some((location, failure));
@@ -291,7 +291,7 @@ impl<'a> Download<'a> {
                 Kind::Unverified,
                 format!("pass the archive's digest with {pin_setting}"),
             )
-        } else if any(|failure| matches!(failure, Failure::Passing(..))) {
+        } else if any(|failure| matches!(failure, Failure::Transient(..))) {
             (
                 Kind::Download,
                 "check the network and HTTPS_PROXY, name another --mirror, or raise --retry-for"
@@ -317,6 +317,6 @@ impl<'a> Download<'a> {
 
 impl Source<'_> {
     fn is_open(&self) -> bool {
-        matches!(self.answer, None | Some((_, Failure::Passing(..))))
+        matches!(self.answer, None | Some((_, Failure::Transient(..))))
     }
 }

@@ -16,7 +16,7 @@ use crate::settings::auth::{self, Credential};
 use crate::settings::location::{Location, decoded};
 use crate::source::client::{self, Roots, proxy};
 
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(20);
 
 /// May refuse a URL before it is requested.
@@ -26,7 +26,7 @@ pub type HopCheck = fn(&Url) -> std::result::Result<(), Failure>;
 #[derive(Clone, Debug)]
 pub enum Failure {
     /// Worth another try, after at least this long.
-    Passing(String, Duration),
+    Transient(String, Duration),
     Absent(String),
     Refused(String),
     /// No digest that we may trust.
@@ -38,7 +38,7 @@ pub enum Failure {
 
 impl Failure {
     pub fn passing(reason: impl Into<String>) -> Self {
-        Self::Passing(reason.into(), Duration::ZERO)
+        Self::Transient(reason.into(), Duration::ZERO)
     }
 
     /// A local file could not be read. That is `otherwise`, unless the machine is to blame.
@@ -48,7 +48,7 @@ impl Failure {
 
     pub fn reason(&self) -> &str {
         match self {
-            Self::Passing(reason, _)
+            Self::Transient(reason, _)
             | Self::Absent(reason)
             | Self::Refused(reason)
             | Self::Unverified(reason)
@@ -140,7 +140,7 @@ impl Http {
     ) -> std::result::Result<Response, Failure> {
         let is_range = offset > 0;
         let mut url = start.clone();
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             check(&url)?;
             // These fail only for a URL that can hold no credentials.
             let _ = (url.set_username(""), url.set_password(None));
@@ -180,7 +180,7 @@ impl Http {
             url = next;
         }
         Err(Failure::Refused(format!(
-            "more than {MOST_REDIRECTS} redirects"
+            "more than {MAX_REDIRECTS} redirects"
         )))
     }
 
@@ -223,7 +223,7 @@ fn failure(response: &Response, start: &Url) -> Failure {
     }
     match status.as_u16() {
         404 | 410 => Failure::Absent(reason),
-        408 | 429 | 500.. => Failure::Passing(
+        408 | 429 | 500.. => Failure::Transient(
             reason,
             retry_after(response)
                 .unwrap_or_default()

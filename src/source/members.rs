@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::model::digest::Digest;
 use crate::model::names::is_file_name;
 
-const MOST_LINK_HOPS: usize = 16;
+const MAX_LINK_HOPS: usize = 16;
 
 /// A path inside the archive.
 type Parts = Vec<String>;
@@ -67,7 +67,7 @@ impl Members {
             }
         };
         let last = std::iter::successors(Some(member), follow)
-            .take(MOST_LINK_HOPS)
+            .take(MAX_LINK_HOPS)
             .last()?;
         if let Member::Program(index) = last {
             Some(*index)

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, SyncSender};
 use super::members::Member;
 use crate::model::arch::is_program;
 
-pub const MOST_MEMBERS: usize = 1000;
+pub const MAX_MEMBERS: usize = 1000;
 pub const TOO_MANY: &str = "it has more than the limit of 1,000 members";
 pub const BUFFER_BYTES: usize = 256 * 1024;
 

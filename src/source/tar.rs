@@ -5,11 +5,11 @@ use std::io::{self, Read};
 
 use tar::{Archive, Entry, EntryType, PaxExtensions};
 
-use super::decompress::{MOST_BYTES, Stream, TOO_LARGE};
+use super::decompress::{MAX_BYTES, Stream, TOO_LARGE};
 use super::members::{self, Members};
-use super::outlet::{MOST_MEMBERS, Outlet, TOO_MANY, refusal};
+use super::outlet::{MAX_MEMBERS, Outlet, TOO_MANY, refusal};
 
-const MOST_EXTENSION_BYTES: u64 = 64 * 1024;
+const MAX_EXTENSION_BYTES: u64 = 64 * 1024;
 const TAR_BLOCK: u64 = 512;
 
 /// What extension headers say about the member that follows them.
@@ -64,10 +64,10 @@ fn read_members(archive: &mut Archive<Stream>, outlet: &mut Outlet) -> io::Resul
             continue;
         }
         count += 1;
-        if count > MOST_MEMBERS {
+        if count > MAX_MEMBERS {
             return Err(refusal(TOO_MANY));
         }
-        if entry.raw_file_position().saturating_add(entry.size()) > MOST_BYTES {
+        if entry.raw_file_position().saturating_add(entry.size()) > MAX_BYTES {
             return Err(refusal(TOO_LARGE));
         }
         let Extensions { path, link, .. } = std::mem::take(&mut extensions);
@@ -118,8 +118,7 @@ impl Extensions {
         }
         self.bytes = self.bytes.saturating_add(entry.size());
         self.count += 1;
-        if self.bytes > MOST_EXTENSION_BYTES || self.count as u64 > MOST_EXTENSION_BYTES / TAR_BLOCK
-        {
+        if self.bytes > MAX_EXTENSION_BYTES || self.count as u64 > MAX_EXTENSION_BYTES / TAR_BLOCK {
             return Err(refusal(
                 "a member has more than the limit of 64 KiB of header extensions",
             ));
@@ -146,7 +145,7 @@ impl Extensions {
             b"size"
                 if String::from_utf8_lossy(value)
                     .parse()
-                    .is_ok_and(|size: u64| size > MOST_BYTES) =>
+                    .is_ok_and(|size: u64| size > MAX_BYTES) =>
             {
                 return Err(refusal(TOO_LARGE));
             }

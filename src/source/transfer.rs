@@ -17,7 +17,7 @@ use crate::sys::durable::NewFile;
 use crate::sys::{file, parallel};
 use crate::text;
 
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 const START_BYTES: usize = 1024;
 
 /// A private copy, so that the bytes that are parsed are the bytes that were hashed.
@@ -136,7 +136,7 @@ impl Transfer {
 }
 
 fn check_size(bytes: u64) -> Result<(), Failure> {
-    if bytes <= MOST_BYTES {
+    if bytes <= MAX_BYTES {
         Ok(())
     } else {
         Err(Failure::Refused(

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::archive::Wishes;
+use super::archive::UnpackOptions;
 use super::http::Failure;
 use super::trust::Trust;
 use crate::error::{Context, Error, Kind, Result, if_present};
@@ -48,7 +48,7 @@ pub fn take(
     location: &Location,
     accepted: Option<&(Vec<Digest>, Trust)>,
     workspace: &Workspace,
-    wishes: Wishes<'_>,
+    options: UnpackOptions<'_>,
 ) -> Result<Option<Obtained>> {
     let Location::Local(archive) = location else {
         return Ok(None);
@@ -61,7 +61,7 @@ pub fn take(
         Some(_) => return Ok(None),
         None => Trust::LocalChecksum,
     };
-    copy_in(&folder(archive), &contents, workspace, wishes)?;
+    copy_in(&folder(archive), &contents, workspace, options)?;
     Ok(Some(Obtained {
         contents,
         trust,
@@ -109,13 +109,13 @@ fn copy_in(
     folder: &Path,
     contents: &Contents,
     workspace: &Workspace,
-    wishes: Wishes<'_>,
+    options: UnpackOptions<'_>,
 ) -> Result<()> {
     let mut seen = BTreeSet::new();
     let wanted: Vec<_> = contents
         .members
         .iter()
-        .filter(|(name, digest)| (wishes.is_wanted)(name) && seen.insert(**digest))
+        .filter(|(name, digest)| (options.is_wanted)(name) && seen.insert(**digest))
         .collect();
     let copy = |(name, digest): &(&String, &Digest)| {
         let program = folder.join(digest.to_string());
@@ -124,7 +124,7 @@ fn copy_in(
         {
             return Err(damaged(&program));
         }
-        (wishes.on_program)(name, **digest);
+        (options.on_program)(name, **digest);
         Ok(())
     };
     parallel::map(&wanted, copy).into_iter().collect()

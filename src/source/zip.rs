@@ -6,9 +6,9 @@ use std::io::{self, BufReader, Read};
 use flate2::bufread::DeflateDecoder;
 use rawzip::{CompressionMethod, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ZipArchive};
 
-use super::decompress::{MOST_BYTES, TOO_LARGE};
+use super::decompress::{MAX_BYTES, TOO_LARGE};
 use super::members::{self, Members};
-use super::outlet::{MOST_MEMBERS, Outlet, TOO_MANY, refusal};
+use super::outlet::{MAX_MEMBERS, Outlet, TOO_MANY, refusal};
 use crate::model::digest::CHUNK;
 
 const LONGEST_LINK: u64 = 4096;
@@ -38,10 +38,10 @@ pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
         );
         count += 1;
         total = total.saturating_add(size);
-        if count > MOST_MEMBERS {
+        if count > MAX_MEMBERS {
             return Err(refusal(TOO_MANY));
         }
-        if total > MOST_BYTES {
+        if total > MAX_BYTES {
             return Err(refusal(TOO_LARGE));
         }
 

@@ -13,7 +13,7 @@ use crate::error::{Context, Result, if_present};
 use crate::model::event::{self, Event, EventKind};
 use crate::sys::{durable, file};
 
-const MOST_BYTES: u64 = 256 << 10;
+const MAX_BYTES: u64 = 256 << 10;
 /// What each kind keeps when the file is full. So the repairs of a contest push out no change.
 const BYTES_PER_KIND: usize = 32 << 10;
 
@@ -24,7 +24,7 @@ impl History {
     pub fn read(&self) -> Result<Vec<Event>> {
         let mut bytes = Vec::new();
         if let Some(file) = if_present(file::open_regular(&self.0)).doing("read", &self.0)? {
-            file.take(2 * MOST_BYTES)
+            file.take(2 * MAX_BYTES)
                 .read_to_end(&mut bytes)
                 .doing("read", &self.0)?;
         }
@@ -40,7 +40,7 @@ impl History {
 
     /// The caller holds the lock.
     pub fn append(&self, event: &Event) -> Result<()> {
-        if self.append_line(&line_of(event)).doing("write", &self.0)? > MOST_BYTES {
+        if self.append_line(&line_of(event)).doing("write", &self.0)? > MAX_BYTES {
             self.shorten()?;
         }
         Ok(())

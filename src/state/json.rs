@@ -11,7 +11,7 @@ use crate::sys::{durable, file};
 
 pub const FORMAT: u64 = 1;
 /// Far above any real record. It bounds what a wrecked one can cost.
-const MOST_BYTES: u64 = 32 << 20;
+const MAX_BYTES: u64 = 32 << 20;
 
 /// Reads a file, and refuses it if it carries a format number above ours.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
@@ -30,7 +30,7 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         return Ok(None);
     };
     let mut bytes = Vec::new();
-    file.take(MOST_BYTES)
+    file.take(MAX_BYTES)
         .read_to_end(&mut bytes)
         .doing("read", path)?;
 

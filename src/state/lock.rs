@@ -64,10 +64,10 @@ impl Lock {
         Ok(is_current.then_some(Self(file)))
     }
 
-    /// Calls `attempt` until it gives the lock at `path`, or `patience` runs out.
+    /// Calls `attempt` until it gives the lock at `path`, or `timeout` runs out.
     pub fn wait(
         path: &Path,
-        patience: Duration,
+        timeout: Duration,
         attempt: impl Fn() -> Result<Option<Self>>,
     ) -> Result<Self> {
         let start = Instant::now();
@@ -76,8 +76,8 @@ impl Lock {
             if let Some(lock) = attempt()? {
                 return Ok(lock);
             }
-            if start.elapsed() >= patience {
-                return Err(timeout(path, patience));
+            if start.elapsed() >= timeout {
+                return Err(timed_out(path, timeout));
             }
             if !announced && start.elapsed() >= NOTICEABLE {
                 tracing::info!(lock = %path.display(), "waiting for another run to release the lock");
@@ -88,11 +88,11 @@ impl Lock {
     }
 }
 
-pub fn timeout(path: &Path, patience: Duration) -> Error {
+pub fn timed_out(path: &Path, timeout: Duration) -> Error {
     let message = format!(
         "another run has held the lock {} for {}",
         path.display(),
-        humantime::format_duration(patience)
+        humantime::format_duration(timeout)
     );
     Error::new(Kind::Locked, message).remedy("find it with `lslocks`, let it end, and run again")
 }

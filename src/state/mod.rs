@@ -1,5 +1,6 @@
 //! The state dir: record, intent, store, originals and lock. No other code knows its format.
 
+mod backup_dir;
 pub mod contest;
 mod format;
 pub mod hidden;
@@ -8,7 +9,6 @@ mod json;
 mod ledger;
 mod lock;
 pub mod originals;
-mod shelf;
 pub mod store;
 pub mod workspace;
 
@@ -39,11 +39,11 @@ use crate::sys::{clock, durable};
 
 pub const RECORD: &str = "record.json";
 pub const INTENT: &str = "intent.json";
-pub const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 const CHAINED: &str = "chained.json";
 const CONTESTS: &str = "contests.json";
 const VERDICTS: &str = "trials.json";
-const MOST_VERDICTS: usize = 16;
+const MAX_VERDICTS: usize = 16;
 const LOCK: &str = "lock";
 const DIR_MODE: u32 = 0o700;
 
@@ -88,9 +88,9 @@ impl State {
     }
 
     /// Takes the node's lock, and creates the state dir if need be.
-    pub fn lock(&self, patience: Duration) -> Result<Lock> {
+    pub fn lock(&self, timeout: Duration) -> Result<Lock> {
         let path = self.dir.join(LOCK);
-        Lock::wait(&path, patience, || {
+        Lock::wait(&path, timeout, || {
             if !path.is_file() {
                 durable::create_dir(&self.dir, DIR_MODE)?;
                 // The kubelet makes a missing host path with mode 0755. Where it is not ours to
@@ -114,8 +114,8 @@ impl State {
         self.dir.join(LOCK).is_file()
     }
 
-    pub fn lock_timeout(&self, patience: Duration) -> Error {
-        lock::timeout(&self.dir.join(LOCK), patience)
+    pub fn lock_timeout(&self, timeout: Duration) -> Error {
+        lock::timed_out(&self.dir.join(LOCK), timeout)
     }
 
     /// Waits a little for a running change to end, so that a reader does not see it half done.
@@ -231,7 +231,7 @@ impl State {
         verdicts.extend(new.clone());
         self.write_note(
             VERDICTS,
-            &verdicts[verdicts.len().saturating_sub(MOST_VERDICTS.max(new.len()))..],
+            &verdicts[verdicts.len().saturating_sub(MAX_VERDICTS.max(new.len()))..],
         )
     }
 

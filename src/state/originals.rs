@@ -1,30 +1,30 @@
-//! The originals: what we displaced, on three shelves, readable without the record.
+//! The originals: what we displaced, as three kinds of backup, readable without the record.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::backup_dir::{Folder, Item};
 use super::json;
 use super::ledger::Ledger;
-use super::shelf::{Folder, Item};
 use crate::error::{Context, Kind, Result, if_present};
 use crate::model::any_path::AnyPath;
-use crate::model::claim::{Claims, Original, Shelf, Shelves};
+use crate::model::claim::{BackupKind, Backups, Claims, Original};
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::record::Record;
 use crate::sys::{durable, file};
 
 const DIR: &str = "originals";
-pub const LATER_MOST_BYTES: u64 = 256 << 20;
-const LATER_MOST_ITEMS: usize = 128;
+pub const MAX_LATER_BYTES: u64 = 256 << 20;
+const MAX_LATER_ITEMS: usize = 128;
 
 /// What stands at a path that we are about to take, and where that is noted.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Taking {
     pub path: PathBuf,
     pub found: Option<Entry>,
-    pub shelf: Shelf,
+    pub backup: BackupKind,
     /// Completes the sentence "it ...", for `originals`.
     pub reason: String,
 }
@@ -33,7 +33,7 @@ pub struct Taking {
 pub struct Held {
     pub path: PathBuf,
     pub entry: Entry,
-    pub shelf: Shelf,
+    pub backup: BackupKind,
     /// When it was saved, in Unix seconds.
     pub time: u64,
     pub reason: String,
@@ -54,13 +54,13 @@ impl Originals {
         }
     }
 
-    fn folder(&self, shelf: Shelf) -> Folder {
-        Folder(self.dir.join(shelf.to_string()))
+    fn folder(&self, backup: BackupKind) -> Folder {
+        Folder(self.dir.join(backup.to_string()))
     }
 
-    /// Where a shelf is, below the state dir.
-    pub fn place(shelf: Shelf) -> PathBuf {
-        Path::new(DIR).join(shelf.to_string())
+    /// Where one kind of backup is, below the state dir.
+    pub fn place(backup: BackupKind) -> PathBuf {
+        Path::new(DIR).join(backup.to_string())
     }
 
     /// Fails with `StateDamaged` if the ledger is.
@@ -70,57 +70,57 @@ impl Originals {
 
     /// Reads what is known, leaving out a damaged ledger. What a change has taken provisionally
     /// counts only if that change `stands`.
-    pub fn shelves(&self, record: Option<&Record>, stands: bool) -> Result<Shelves> {
+    pub fn backups(&self, record: Option<&Record>, stands: bool) -> Result<Backups> {
         let ledger = json::unless_damaged(Ledger::read(&self.state_dir))?.unwrap_or_default();
-        let mut shelves = Shelves {
+        let mut backups = Backups {
             listings: ledger.listings,
-            ..Shelves::default()
+            ..Backups::default()
         };
         for path in ledger.vacant {
-            shelves.backs.entry(path).or_default().first = Some(Original::Vacant);
+            backups.backs.entry(path).or_default().first = Some(Original::Vacant);
         }
 
-        for shelf in [Shelf::First, Shelf::Retaken] {
-            for description in self.folder(shelf).descriptions()? {
+        for backup in [BackupKind::First, BackupKind::Retaken] {
+            for description in self.folder(backup).descriptions()? {
                 let (path, original) = match json::read::<Item>(&description) {
                     Ok(Some(item)) if !item.newcomer => {
                         (Some(item.path), Original::Saved(item.entry))
                     }
                     Ok(_) => continue,
                     Err(error) if error.kind == Kind::StateDamaged => (
-                        self.guess_path(shelf, &description, record, &shelves),
+                        self.guess_path(backup, &description, record, &backups),
                         Original::Damaged(description.clone()),
                     ),
                     Err(error) => return Err(error),
                 };
-                match (path, shelf) {
-                    (Some(path), Shelf::First) => {
-                        shelves.backs.entry(path).or_default().first = Some(original)
+                match (path, backup) {
+                    (Some(path), BackupKind::First) => {
+                        backups.backs.entry(path).or_default().first = Some(original)
                     }
                     (Some(path), _) => {
-                        shelves.backs.entry(path).or_default().retaken = Some(original)
+                        backups.backs.entry(path).or_default().retaken = Some(original)
                     }
-                    (None, _) => shelves.nameless.push(description),
+                    (None, _) => backups.nameless.push(description),
                 }
             }
         }
 
         if !stands {
             for AnyPath(path) in ledger.provisional {
-                shelves.backs.remove(&path);
-                shelves.listings.remove(&path);
+                backups.backs.remove(&path);
+                backups.listings.remove(&path);
             }
         }
-        Ok(shelves)
+        Ok(backups)
     }
 
     /// A description's name is made from its path, so it can be recognised among the paths we know.
     fn guess_path(
         &self,
-        shelf: Shelf,
+        backup: BackupKind,
         description: &Path,
         record: Option<&Record>,
-        known: &Shelves,
+        known: &Backups,
     ) -> Option<PathBuf> {
         let generations = record.into_iter().flat_map(Record::generations);
         let ours = generations
@@ -129,23 +129,23 @@ impl Originals {
             .listings
             .iter()
             .flat_map(|(dir, names)| names.iter().map(|name| dir.join(name)));
-        let folder = self.folder(shelf);
+        let folder = self.folder(backup);
         ours.cloned()
             .chain(listed)
             .find(|path| folder.description(path) == description)
     }
 
     /// Hashes the saved bytes, and marks the originals that have lost them.
-    pub fn verify(&self, shelves: &mut Shelves) -> Result<()> {
-        for (path, back) in &mut shelves.backs {
-            for (shelf, original) in [
-                (Shelf::First, &mut back.first),
-                (Shelf::Retaken, &mut back.retaken),
+    pub fn verify(&self, backups: &mut Backups) -> Result<()> {
+        for (path, back) in &mut backups.backs {
+            for (backup, original) in [
+                (BackupKind::First, &mut back.first),
+                (BackupKind::Retaken, &mut back.retaken),
             ] {
                 let Some(Original::Saved(entry)) = original else {
                     continue;
                 };
-                if let Some(bytes) = self.damage(shelf, path, entry)? {
+                if let Some(bytes) = self.damage(backup, path, entry)? {
                     *original = Some(Original::Damaged(bytes));
                 }
             }
@@ -154,11 +154,11 @@ impl Originals {
     }
 
     /// The file that should hold a saved entry's bytes, if it does not.
-    fn damage(&self, shelf: Shelf, path: &Path, entry: &Entry) -> Result<Option<PathBuf>> {
+    fn damage(&self, backup: BackupKind, path: &Path, entry: &Entry) -> Result<Option<PathBuf>> {
         let Some(digest) = entry.digest() else {
             return Ok(None);
         };
-        let bytes = self.folder(shelf).bytes(path, digest);
+        let bytes = self.folder(backup).bytes(path, digest);
         let is_whole = !bytes.is_dir()
             && if_present(file::digest(&bytes)).doing("read", &bytes)? == Some(digest);
         Ok(if is_whole { None } else { Some(bytes) })
@@ -167,8 +167,8 @@ impl Originals {
     /// All that we hold, by path and then oldest first, and the descriptions that are damaged.
     pub fn list(&self) -> Result<(Vec<Held>, Vec<PathBuf>)> {
         let (mut held, mut damaged) = (Vec::new(), Vec::new());
-        for shelf in [Shelf::First, Shelf::Retaken, Shelf::Later] {
-            let folder = self.folder(shelf);
+        for backup in [BackupKind::First, BackupKind::Retaken, BackupKind::Later] {
+            let folder = self.folder(backup);
             for description in folder.descriptions()? {
                 let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else {
                     damaged.push(description);
@@ -179,7 +179,11 @@ impl Originals {
                     .doing("inspect", &description)?
                     .mtime();
                 held.push(Held {
-                    shelf: if item.newcomer { Shelf::Later } else { shelf },
+                    backup: if item.newcomer {
+                        BackupKind::Later
+                    } else {
+                        backup
+                    },
                     time: item.time.unwrap_or(written.max(0).unsigned_abs()),
                     reason: item.reason.unwrap_or("was displaced".into()),
                     bytes: item
@@ -191,14 +195,20 @@ impl Originals {
                 });
             }
         }
-        held.sort_by_key(|held| (held.path.clone(), held.shelf != Shelf::First, held.time));
+        held.sort_by_key(|held| {
+            (
+                held.path.clone(),
+                held.backup != BackupKind::First,
+                held.time,
+            )
+        });
         Ok((held, damaged))
     }
 
     /// The files that may hold these bytes of `path`.
     pub fn copies(&self, path: &Path, digest: Digest) -> [PathBuf; 3] {
-        [Shelf::First, Shelf::Retaken, Shelf::Later]
-            .map(|shelf| self.folder(shelf).bytes(path, digest))
+        [BackupKind::First, BackupKind::Retaken, BackupKind::Later]
+            .map(|backup| self.folder(backup).bytes(path, digest))
     }
 
     /// Notes the paths that are taken for the first time, and the configs that a conf dir held before
@@ -211,7 +221,7 @@ impl Originals {
     ) -> Result<()> {
         let firsts: Vec<&Taking> = takings
             .iter()
-            .filter(|taking| taking.shelf == Shelf::First)
+            .filter(|taking| taking.backup == BackupKind::First)
             .collect();
         if firsts.is_empty() && listing.is_none() {
             return Ok(());
@@ -220,7 +230,7 @@ impl Originals {
             let mut new = Vec::new();
             for Taking { path, found, .. } in firsts {
                 // The plan has seen no first original here, so whatever is there belongs in `later/`.
-                self.demote(path, &[Shelf::First, Shelf::Retaken])?;
+                self.demote(path, &[BackupKind::First, BackupKind::Retaken])?;
                 if found.is_none() {
                     ledger.vacant.insert(path.clone());
                 }
@@ -242,33 +252,33 @@ impl Originals {
         let Taking {
             path,
             found,
-            shelf,
+            backup,
             reason,
         } = taking;
-        let is_on = |shelf| match self.folder(shelf).get(path)? {
+        let is_on = |backup| match self.folder(backup).get(path)? {
             Some(item) if Some(&item.entry) == found.as_ref() => {
-                Ok(self.damage(shelf, path, &item.entry)?.is_none())
+                Ok(self.damage(backup, path, &item.entry)?.is_none())
             }
             _ => Ok(false),
         };
-        if is_on(*shelf)? {
+        if is_on(*backup)? {
             return Ok(());
         }
-        if *shelf == Shelf::Retaken {
-            self.demote(path, &[Shelf::Retaken])?;
+        if *backup == BackupKind::Retaken {
+            self.demote(path, &[BackupKind::Retaken])?;
         }
         match found {
-            Some(found) if !is_on(Shelf::First)? => {
-                self.folder(*shelf).put(path, real, found, reason)
+            Some(found) if !is_on(BackupKind::First)? => {
+                self.folder(*backup).put(path, real, found, reason)
             }
             _ => Ok(()),
         }
     }
 
-    fn demote(&self, path: &Path, shelves: &[Shelf]) -> Result<()> {
-        for shelf in shelves {
-            self.folder(*shelf)
-                .demote(path, &self.folder(Shelf::Later))?;
+    fn demote(&self, path: &Path, backups: &[BackupKind]) -> Result<()> {
+        for backup in backups {
+            self.folder(*backup)
+                .demote(path, &self.folder(BackupKind::Later))?;
         }
         Ok(())
     }
@@ -287,7 +297,7 @@ impl Originals {
             for AnyPath(path) in std::mem::take(&mut ledger.provisional) {
                 ledger.vacant.remove(&path);
                 ledger.listings.remove(&path);
-                self.demote(&path, &[Shelf::First])?;
+                self.demote(&path, &[BackupKind::First])?;
             }
             Ok(())
         })
@@ -297,13 +307,13 @@ impl Originals {
     /// nothing else is owed to the node.
     pub fn release(
         &self,
-        released: &BTreeMap<PathBuf, Shelf>,
+        released: &BTreeMap<PathBuf, BackupKind>,
         is_restore: bool,
         find: impl Fn(&Path) -> Result<Option<Entry>>,
     ) -> Result<()> {
         Ledger::update(&self.state_dir, |ledger| {
-            for (path, shelf) in released {
-                let folder = self.folder(*shelf);
+            for (path, backup) in released {
+                let folder = self.folder(*backup);
                 match folder.get(path)? {
                     Some(item) if Entry::satisfies(find(path)?.as_ref(), Some(&item.entry)) => {
                         folder.remove(&item)?
@@ -311,9 +321,9 @@ impl Originals {
                     Some(_) => continue,
                     None => {}
                 }
-                if *shelf == Shelf::First {
+                if *backup == BackupKind::First {
                     ledger.vacant.remove(path);
-                    self.demote(path, &[Shelf::Retaken])?;
+                    self.demote(path, &[BackupKind::Retaken])?;
                 }
             }
             if is_restore {
@@ -336,24 +346,24 @@ impl Originals {
 
     /// Brings `later/` within its cap, and returns the paths whose copies had to go.
     pub fn collect(&self) -> Result<Vec<PathBuf>> {
-        for description in self.folder(Shelf::First).descriptions()? {
+        for description in self.folder(BackupKind::First).descriptions()? {
             if let Some(Item {
                 path,
                 newcomer: true,
                 ..
             }) = json::unless_damaged(json::read(&description))?
             {
-                self.demote(&path, &[Shelf::First])?;
+                self.demote(&path, &[BackupKind::First])?;
             }
         }
-        self.folder(Shelf::Later)
-            .trim(LATER_MOST_ITEMS, LATER_MOST_BYTES)
+        self.folder(BackupKind::Later)
+            .trim(MAX_LATER_ITEMS, MAX_LATER_BYTES)
     }
 
     pub fn sweep(&self) {
         durable::sweep(&self.dir);
-        for shelf in [Shelf::First, Shelf::Retaken, Shelf::Later] {
-            durable::sweep(&self.folder(shelf).0);
+        for backup in [BackupKind::First, BackupKind::Retaken, BackupKind::Later] {
+            durable::sweep(&self.folder(backup).0);
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::sys::root::names_where;
 /// Write-back starts after this many bytes, so the final sync has little left to do.
 const STRIDE: u64 = 1 << 20;
 /// Room for any real archive.
-const MOST_DIRTY: u64 = 128 << 20;
+const MAX_DIRTY: u64 = 128 << 20;
 
 /// A file being written for the first time.
 pub struct NewFile {
@@ -65,7 +65,7 @@ impl NewFile {
 
     /// For a file that will be thrown away: where memory allows, it never costs the disk a write.
     pub fn short_lived(self) -> Self {
-        let may_stay_dirty = cgroup::memory_limit().map_or(0, |limit| (limit / 8).min(MOST_DIRTY));
+        let may_stay_dirty = cgroup::memory_limit().map_or(0, |limit| (limit / 8).min(MAX_DIRTY));
         Self {
             may_stay_dirty,
             ..self
@@ -249,9 +249,9 @@ pub fn remove_if_empty(dirs: &[PathBuf]) {
 
 /// The paths in `dir` that have a temporary name. If it cannot be listed, they wait for the next sweep.
 pub fn temporary_names(dir: &Path) -> Vec<PathBuf> {
-    const MOST_AT_ONCE: usize = 4096;
+    const MAX_AT_ONCE: usize = 4096;
     let names =
-        names_where(dir, MOST_AT_ONCE, |name| name.starts_with(TEMP_PREFIX)).unwrap_or_default();
+        names_where(dir, MAX_AT_ONCE, |name| name.starts_with(TEMP_PREFIX)).unwrap_or_default();
     names.into_iter().map(|name| dir.join(name)).collect()
 }
 

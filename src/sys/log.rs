@@ -9,8 +9,8 @@ use std::time::Duration;
 use crate::error::Result;
 use crate::sys::parallel;
 
-const MOST_QUEUED_BYTES: usize = 256 * 1024;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_QUEUED_BYTES: usize = 256 * 1024;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Queue {
     is_in_use: bool,
@@ -39,7 +39,7 @@ impl Write for Stderr {
             return io::stderr().write(line);
         }
 
-        if queue.bytes + line.len() > MOST_QUEUED_BYTES {
+        if queue.bytes + line.len() > MAX_QUEUED_BYTES {
             queue.dropped += 1;
         } else {
             queue.bytes += line.len();
@@ -70,7 +70,7 @@ pub fn dropped_lines() -> u64 {
 
 /// Gives the last lines a moment to get out.
 pub fn flush() {
-    drop(CHANGED.wait_timeout_while(queue(), FLUSH_PATIENCE, |queue| queue.bytes > 0));
+    drop(CHANGED.wait_timeout_while(queue(), FLUSH_TIMEOUT, |queue| queue.bytes > 0));
 }
 
 fn drain() {

@@ -7,7 +7,7 @@ use std::thread;
 use crate::error::{Error, Result};
 
 /// More threads than this only add memory: there are about twenty plugins.
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
 /// Maps work that needs the CPU, on no more threads than the cgroup's quota pays for.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
@@ -16,12 +16,12 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<
     } else {
         thread::available_parallelism().map_or(1, NonZero::get)
     };
-    map_on(threads.min(MOST_THREADS), items, work)
+    map_on(threads.min(MAX_THREADS), items, work)
 }
 
 /// Maps work that mostly waits for the disk, where concurrent syncs share a journal commit.
 pub fn map_io<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    map_on(MOST_THREADS, items, work)
+    map_on(MAX_THREADS, items, work)
 }
 
 fn map_on<T: Sync, R: Send>(threads: usize, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {

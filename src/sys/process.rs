@@ -16,7 +16,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{Pid, getpid};
 
-const MOST_OUTPUT: usize = 64 * 1024;
+const MAX_OUTPUT: usize = 64 * 1024;
 /// Asks whether a child has ended, without waiting for it or reaping it.
 const PEEK: WaitPidFlag = WaitPidFlag::WEXITED
     .union(WaitPidFlag::WNOHANG)
@@ -54,7 +54,7 @@ pub fn run(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<E
     let _ = child.kill();
     let status = child.wait()?;
     Ok(match output? {
-        Some([stdout, _]) if stdout.len() > MOST_OUTPUT => Ending::PrintsWithoutEnd,
+        Some([stdout, _]) if stdout.len() > MAX_OUTPUT => Ending::PrintsWithoutEnd,
         Some([stdout, stderr]) => Ending::Exited {
             status,
             stdout,
@@ -90,8 +90,8 @@ fn read_until_exit(child: &mut Child, deadline: Instant) -> io::Result<Option<[V
         let has_more = read_ready(&mut child.stdout, &mut stdout)?;
         let has_more_errors = read_ready(&mut child.stderr, &mut stderr)?;
         // A process that it left behind may keep the pipes open, so their end is not waited for.
-        let is_drained = !has_more && (!has_more_errors || stderr.len() > MOST_OUTPUT);
-        if (has_exited && is_drained) || stdout.len() > MOST_OUTPUT {
+        let is_drained = !has_more && (!has_more_errors || stderr.len() > MAX_OUTPUT);
+        if (has_exited && is_drained) || stdout.len() > MAX_OUTPUT {
             return Ok(Some([stdout, stderr]));
         }
         if is_drained {
@@ -112,7 +112,7 @@ fn read_ready(pipe: &mut Option<impl Read + AsFd>, into: &mut Vec<u8>) -> io::Re
 
     let mut buffer = [0; 8192];
     let count = pipe.read(&mut buffer)?;
-    if into.len() <= MOST_OUTPUT {
+    if into.len() <= MAX_OUTPUT {
         into.extend(&buffer[..count]);
     }
     Ok(count > 0)

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Context, Result, if_present};
 
 /// The kernel's own limit on symlinks in one path.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Root(PathBuf);
@@ -53,7 +53,7 @@ impl Root {
                 visit(&real);
                 if let Ok(target) = fs::read_link(&real) {
                     links += 1;
-                    if links > MOST_LINKS {
+                    if links > MAX_LINKS {
                         // A loop. This name cannot exist, where the link itself might lead outside the root.
                         return self.0.join("too many levels of symbolic links\0");
                     }
@@ -93,8 +93,8 @@ pub fn names_in(dir: &Path) -> Result<Vec<OsString>> {
     names_where(dir, usize::MAX, |_| true)
 }
 
-/// The first `most` of the names that `keep` accepts. A huge directory takes no more memory than those.
-pub fn names_where(dir: &Path, most: usize, keep: impl Fn(&str) -> bool) -> Result<Vec<OsString>> {
+/// The first `max` of the names that `keep` accepts. A huge directory takes no more memory than those.
+pub fn names_where(dir: &Path, max: usize, keep: impl Fn(&str) -> bool) -> Result<Vec<OsString>> {
     let Some(entries) = if_present(fs::read_dir(dir)).doing("list", dir)? else {
         return Ok(Vec::new());
     };
@@ -104,7 +104,7 @@ pub fn names_where(dir: &Path, most: usize, keep: impl Fn(&str) -> bool) -> Resu
         if keep(&name.to_string_lossy()) {
             names.push(name);
         }
-        if names.len() > most {
+        if names.len() > max {
             names.pop();
         }
     }

@@ -102,7 +102,7 @@ fn start_in_namespaces() -> sandbox::Made<()> {
 }
 
 fn play_runtime() -> sandbox::Made<Verdict> {
-    // Anywhere else, furnishing the sandbox would cover the node's own directories.
+    // Anywhere else, setting up the sandbox would cover the node's own directories.
     if std::process::id() != 1 {
         return Err("this is not a sandbox".into());
     }
@@ -111,7 +111,7 @@ fn play_runtime() -> sandbox::Made<Verdict> {
         serde_json::from_reader(std::io::stdin().lock()).map_err(|cause| cause.to_string())?;
     let config = NetworkConfig::load(job.config.as_bytes(), true)?;
 
-    let sandbox = Sandbox::furnish(&job)?;
+    let sandbox = Sandbox::set_up(&job)?;
     let entries = adapt::chain(&config, &mut job, &sandbox)?;
     Ok(Pod::new(&job, &sandbox)
         .live(&config, &entries)

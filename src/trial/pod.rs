@@ -23,7 +23,7 @@ use crate::text;
 
 const INTERFACE: &str = "eth0";
 /// Enough for IPv6 to rule out a duplicate address, where a config insists on that.
-const GATEWAY_PATIENCE: Duration = Duration::from_secs(5);
+const GATEWAY_TIMEOUT: Duration = Duration::from_secs(5);
 const POD_ARGUMENTS: &str = "IgnoreUnknown=1;K8S_POD_NAMESPACE=cni-installer;K8S_POD_NAME=trial;K8S_POD_INFRA_CONTAINER_ID=trial";
 
 /// The error is the verdict that ends the trial.
@@ -181,7 +181,7 @@ impl<'a> Pod<'a> {
 
     /// Whether a datagram gets from one of the pod's addresses to its gateway, and back.
     fn any_answers(&self, pairs: &[(IpAddr, IpAddr)]) -> io::Result<bool> {
-        let deadline = Instant::now() + GATEWAY_PATIENCE;
+        let deadline = Instant::now() + GATEWAY_TIMEOUT;
         while Instant::now() < deadline {
             for (address, gateway) in pairs {
                 // Each step can fail for as long as an address or a neighbour is not settled.

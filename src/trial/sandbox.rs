@@ -74,8 +74,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Furnishes the namespaces that this process is the first in.
-    pub fn furnish(job: &Job) -> Made<Self> {
+    /// Sets up the namespaces that this process is the first in.
+    pub fn set_up(job: &Job) -> Made<Self> {
         doing(
             "make the mounts private",
             plain_mount(None, Path::new("/"), MsFlags::MS_REC | MsFlags::MS_PRIVATE),
@@ -122,7 +122,7 @@ impl Sandbox {
         )?;
         doing(
             "set up the sandbox's network, which takes the capability NET_ADMIN",
-            furnish_network(job),
+            set_up_network(job),
         )?;
 
         let sandbox = Self {
@@ -293,7 +293,7 @@ fn set_ipv6(name: &str, value: &str) -> io::Result<()> {
 }
 
 /// This also proves that the sandbox allows what every plugin does: adding links, and setting sysctls.
-fn furnish_network(job: &Job) -> io::Result<()> {
+fn set_up_network(job: &Job) -> io::Result<()> {
     let netlink = Netlink::open()?;
     netlink.set_up("lo")?;
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;

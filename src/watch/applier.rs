@@ -167,7 +167,7 @@ impl Applier {
         let mut outcome = Outcome::default();
         let settled = self
             .flow
-            .settle(&Options::impatient(&self.cause), &mut outcome);
+            .settle(&Options::without_waiting(&self.cause), &mut outcome);
         log_interim(&outcome);
 
         // The record as last seen stands in for a lost one.
@@ -193,7 +193,7 @@ impl Applier {
             .unwrap_or_default();
         let options = Options {
             trial,
-            ..Options::impatient(&self.cause)
+            ..Options::without_waiting(&self.cause)
         };
         let mut outcome = Outcome::default();
         let attempted = self.flow.attempt(&desired.goal, &options, &mut outcome);
@@ -258,7 +258,11 @@ impl Applier {
             Kind::TrialFailed => error.bypass("turn the trial off to publish it all the same"),
             _ => error.without_bypass(),
         };
-        commit::note_refusal(&self.flow.node, &Options::impatient(&self.cause), &error);
+        commit::note_refusal(
+            &self.flow.node,
+            &Options::without_waiting(&self.cause),
+            &error,
+        );
 
         // A trial may fail for a link that is not up yet, and a restart would download everything again.
         let is_installed = guard.current().is_some_and(|current| !current.is_empty());

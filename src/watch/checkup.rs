@@ -15,7 +15,7 @@ use crate::settings::Layout;
 use crate::text;
 
 /// How long a state must last before the condition follows it, unless the resync is shorter.
-const PATIENCE: Duration = Duration::from_secs(5);
+const DEBOUNCE: Duration = Duration::from_secs(5);
 
 pub struct Checkup {
     node: Arc<Node>,
@@ -65,16 +65,16 @@ impl Checkup {
             self.due = now + resync;
         }
 
-        let patience = PATIENCE.min(resync);
+        let debounce = DEBOUNCE.min(resync);
         if let Some(condition) = self
             .steady
-            .see(self.problem(guard, rejection), patience, now)
+            .see(self.problem(guard, rejection), debounce, now)
         {
             self.shared.condition.send_replace(Some(condition));
         }
         self.due = self
             .steady
-            .next_deadline(patience)
+            .next_deadline(debounce)
             .map_or(self.due, |deadline| deadline.min(self.due));
     }
 

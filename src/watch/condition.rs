@@ -25,11 +25,11 @@ pub struct Steady {
 }
 
 impl Steady {
-    /// Returns the condition if it is to change, now that `problem` has been the state for `patience`.
+    /// Returns the condition if it is to change, now that `problem` has been the state for `debounce`.
     pub fn see(
         &mut self,
         problem: Option<Problem>,
-        patience: Duration,
+        debounce: Duration,
         now: Instant,
     ) -> Option<Condition> {
         let is_problem = problem.is_some();
@@ -53,7 +53,7 @@ impl Steady {
 
         self.rising.take_if(|(rising, _)| *rising != identity);
         let (_, since) = self.rising.get_or_insert((identity.clone(), now));
-        if now.duration_since(*since) < patience {
+        if now.duration_since(*since) < debounce {
             return None;
         }
 
@@ -74,8 +74,8 @@ impl Steady {
     }
 
     /// When a state that is rising will have lasted long enough.
-    pub fn next_deadline(&self, patience: Duration) -> Option<Instant> {
-        self.rising.as_ref().map(|(_, since)| *since + patience)
+    pub fn next_deadline(&self, debounce: Duration) -> Option<Instant> {
+        self.rising.as_ref().map(|(_, since)| *since + debounce)
     }
 }
 

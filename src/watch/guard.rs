@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::background::BackgroundJobs;
 use super::contest::{self, Contests};
-use super::errands::Errands;
 use super::inbox::Events;
 use super::retry::Retry;
 use super::shared::Shared;
@@ -24,7 +24,7 @@ use crate::observe::node::Node;
 use crate::plan::goal::Goal;
 use crate::plan::survey::FileState;
 use crate::settings::Settings;
-use crate::state::LOCK_PATIENCE;
+use crate::state::LOCK_TIMEOUT;
 use crate::state::contest::Contest;
 use crate::sys::checkpoint;
 
@@ -36,12 +36,12 @@ const REHASH_EVERY: Duration = Duration::from_secs(3600);
 /// A wait for the lock that is worth a log line.
 const NOTICEABLE: Duration = Duration::from_secs(1);
 /// Each costs several syncs, and a missing plugin must not wait for thousands.
-const MOST_RETIREMENTS: usize = 16;
+const MAX_RETIREMENTS: usize = 16;
 
 pub struct Guard {
     node: Arc<Node>,
     shared: Arc<Shared>,
-    pub errands: Errands,
+    pub background: BackgroundJobs,
     /// As last seen. It stands in if the one on disk is lost.
     pub record: Option<Record>,
     /// What is still wrong after the last look.
@@ -74,7 +74,7 @@ impl Guard {
             record => record?,
         };
         Ok(Self {
-            errands: Errands::new(node.clone(), shared.clone()),
+            background: BackgroundJobs::new(node.clone(), shared.clone()),
             record,
             drift: BTreeMap::new(),
             writers: Writers::default(),
@@ -116,7 +116,7 @@ impl Guard {
     /// Looks and repairs. `settings` name the sources that refill the store. It fails only if
     /// another run holds the lock.
     pub fn look(&mut self, settings: Option<&Settings>) -> Result<()> {
-        match self.errands.collect() {
+        match self.background.collect() {
             Ok(true) => self.retry.reset(),
             Ok(false) => {}
             Err(error) => self.absorb_fault(error, true),
@@ -131,12 +131,12 @@ impl Guard {
             held: self.held(),
             rehash_store,
             trial: settings.map(|settings| settings.trial).unwrap_or_default(),
-            most_retirements: MOST_RETIREMENTS,
-            ..Options::impatient(CAUSE)
+            max_retirements: MAX_RETIREMENTS,
+            ..Options::without_waiting(CAUSE)
         };
         let goal = Goal::Keep(self.record.as_ref().and_then(Record::installed).cloned());
         let mut outcome = Outcome::default();
-        let wants = match self.errands.flow.attempt(&goal, &options, &mut outcome) {
+        let wants = match self.background.flow.attempt(&goal, &options, &mut outcome) {
             Ok(wants) => {
                 self.absorb(outcome);
                 wants
@@ -151,10 +151,10 @@ impl Guard {
             }
         };
 
-        let was_examining = self.errands.is_examining();
-        self.errands.follow(wants, settings);
+        let was_examining = self.background.is_examining();
+        self.background.follow(wants, settings);
         // A first publication that now waits for its answers has kept this look from repairing.
-        if !was_examining && self.errands.is_examining() {
+        if !was_examining && self.background.is_examining() {
             self.shared.inbox.wake();
         }
         Ok(())
@@ -175,7 +175,7 @@ impl Guard {
         if self.retry.is_waiting() {
             held.extend(self.failing.keys().cloned());
         }
-        if self.errands.is_examining() {
+        if self.background.is_examining() {
             held.extend(current.configs().map(|(path, _)| path.clone()));
         }
         held
@@ -264,7 +264,7 @@ impl Guard {
             let earlier = self.failing.insert(path.clone(), error.clone());
             if earlier.is_none_or(|earlier| earlier.kind != error.kind) {
                 tracing::error!(path = &*path.to_string_lossy(), kind = %error.kind, "cannot repair: {}", error.line());
-                commit::note_refusal(&self.node, &Options::impatient(CAUSE), error);
+                commit::note_refusal(&self.node, &Options::without_waiting(CAUSE), error);
             }
         }
         if !failures.is_empty() {
@@ -280,8 +280,8 @@ impl Guard {
             since: Instant::now(),
             is_logged: false,
         });
-        if locked_out.since.elapsed() >= LOCK_PATIENCE {
-            self.absorb_fault(self.node.state.lock_timeout(LOCK_PATIENCE), false);
+        if locked_out.since.elapsed() >= LOCK_TIMEOUT {
+            self.absorb_fault(self.node.state.lock_timeout(LOCK_TIMEOUT), false);
         } else if locked_out.since.elapsed() >= NOTICEABLE && !locked_out.is_logged {
             locked_out.is_logged = true;
             tracing::info!("waiting for another run to release the lock");

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 /// A burst of events has ended after this much quiet.
 const QUIET: Duration = Duration::from_millis(5);
 const LONGEST_BURST: Duration = Duration::from_millis(100);
-const MOST_PATHS: usize = 2048;
+const MAX_PATHS: usize = 2048;
 
 #[derive(Default)]
 pub struct Events {
@@ -37,7 +37,7 @@ impl Inbox {
     pub fn post(&self, note: impl FnOnce(&mut Events)) {
         let mut events = self.lock();
         note(&mut events);
-        if events.touched.len() > MOST_PATHS {
+        if events.touched.len() > MAX_PATHS {
             events.touched.clear();
             events.writing.clear();
             events.overflow = true;

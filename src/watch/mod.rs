@@ -1,10 +1,10 @@
 //! `watch`: applies the settings at its start and when they change, and guards the record in between.
 
 mod applier;
+mod background;
 mod checkup;
 mod condition;
 mod contest;
-mod errands;
 mod guard;
 mod health;
 mod inbox;
@@ -80,7 +80,7 @@ pub fn run(process: Layers) -> Result<()> {
     let ended = watcher.run();
     // A job's thread may still hold its flow, and ends with the process.
     watcher.applier.flow.workspace.discard();
-    watcher.guard.errands.flow.workspace.discard();
+    watcher.guard.background.flow.workspace.discard();
     ended
 }
 

@@ -19,7 +19,7 @@ use super::shared::Shared;
 use crate::text::printable;
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
-const MOST_CONNECTIONS: u64 = 64;
+const MAX_CONNECTIONS: u64 = 64;
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 /// The least that hyper allows.
 const REQUEST_BYTES: usize = 8192;
@@ -39,7 +39,7 @@ pub async fn serve(address: SocketAddr, shared: Arc<Shared>) {
     let listener = listen(address).await;
     // Clients must not get the descriptors that a repair needs.
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(limit, _)| limit);
-    let most_connections = (descriptors / 8).clamp(2, MOST_CONNECTIONS) as usize;
+    let max_connections = (descriptors / 8).clamp(2, MAX_CONNECTIONS) as usize;
 
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
@@ -49,7 +49,7 @@ pub async fn serve(address: SocketAddr, shared: Arc<Shared>) {
             continue;
         };
         open.retain(|task| !task.is_finished());
-        if open.len() >= most_connections
+        if open.len() >= max_connections
             && let Some(oldest) = open.pop_front()
         {
             oldest.abort();

@@ -17,7 +17,7 @@ const OPERATIONS: [&str; 6] = [
 
 /// Brings the node to just before the operation, and returns its command.
 fn prepare(node: &Node, operation: &str) -> String {
-    furnish(node);
+    add_foreign_files(node);
     let install_old = format!(
         "install {} {}",
         release(OLD),

@@ -50,19 +50,19 @@ fn with_tunnel() -> Live {
 #[track_caller]
 fn is_cured(live: &Live, code: &str, test: &str, afterwards: &str) {
     assert!(
-        !live.succeeds(&test.replace("PATIENCE", "1")),
+        !live.succeeds(&test.replace("TIMEOUT", "1")),
         "nothing is broken"
     );
     let ran = live.run("doctor").exits(3);
     assert_eq!(ran.each("findings", "code"), [code], "{}", ran.stdout);
     live.sh(ran.each("findings", "remedy")[0]);
     live.sh(afterwards);
-    live.sh(&test.replace("PATIENCE", "20"));
+    live.sh(&test.replace("TIMEOUT", "20"));
     live.run("doctor").ok();
 }
 
 fn ping(address: &str) -> String {
-    format!("{IN_POD} ping -c 1 -w PATIENCE {address}")
+    format!("{IN_POD} ping -c 1 -w TIMEOUT {address}")
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn mutate(chain: &mut Value, random: &mut Rng) {
 fn truth(live: &Live, number: u64) -> Truth {
     let works = |capabilities: &str| {
         live.succeeds(&format!(
-            "export NETCONFPATH=/input/{number} CAP_ARGS='{capabilities}' PATIENCE=4
+            "export NETCONFPATH=/input/{number} CAP_ARGS='{capabilities}' TIMEOUT=4
              mount -t tmpfs tmpfs /mnt; mkdir /mnt/opt; cp -a /run /mnt/run; mount --bind /mnt/run /run
              for dir in var/lib srv etc/leases opt/leases; do mkdir -p /$dir; mount -t tmpfs tmpfs /$dir; done
              unshare --net sh -ec 'ip link add up0 up type veth peer name wire; ip link set wire up; ip link set lo up

@@ -39,7 +39,7 @@ const CRI_3: &str = "io.containerd.cri.v1.runtime";
 
 /// The first release of each series that reads the settings differently.
 const SERIES: [[u32; 3]; 4] = [[1, 0, 0], [2, 0, 0], [2, 1, 0], [2, 2, 0]];
-const MOST_FILES: usize = 256;
+const MAX_FILES: usize = 256;
 
 /// Each way in which this installation's settings may be meant. Its release is asked for only if that matters.
 pub fn readings(
@@ -143,10 +143,10 @@ fn apply(runtime: &mut Runtime, file: &Path, cni: &Value, series: [u32; 3]) {
         &["bin_dir"]
     };
     runtime.take_directories(file, cni, bin_keys, "conf_dir");
-    if let Some(most) = cni.get("max_conf_num").and_then(Value::as_integer) {
-        runtime.most_configs = usize::try_from(most)
+    if let Some(max) = cni.get("max_conf_num").and_then(Value::as_integer) {
+        runtime.max_configs = usize::try_from(max)
             .ok()
-            .filter(|most| *most > 0)
+            .filter(|max| *max > 0)
             .unwrap_or(usize::MAX);
     }
     if let (Some(is_internal), 2..) = (
@@ -173,7 +173,7 @@ fn with_imports(
     let mut tables = Vec::<(PathBuf, Table)>::new();
     let mut pending = VecDeque::from([(file.to_path_buf(), main)]);
     while let Some((file, table)) = pending.pop_front() {
-        if tables.len() >= MOST_FILES || tables.iter().any(|(seen, _)| *seen == file) {
+        if tables.len() >= MAX_FILES || tables.iter().any(|(seen, _)| *seen == file) {
             continue;
         }
         for pattern in paths(table.get("imports")) {

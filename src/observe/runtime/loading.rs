@@ -73,7 +73,7 @@ fn parses(file: &ConfigFile) -> bool {
 }
 
 fn load_as_containerd<'a>(runtime: &Runtime, files: &'a [ConfigFile]) -> Loaded<'a> {
-    let wanted: Vec<&ConfigFile> = files.iter().take(runtime.most_configs).collect();
+    let wanted: Vec<&ConfigFile> = files.iter().take(runtime.max_configs).collect();
     let Some(place) = wanted.iter().position(|file| !parses(file)) else {
         let reason = match wanted.len() {
             1 => "it sorts first, and plugins are not checked".into(),

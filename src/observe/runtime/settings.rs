@@ -25,7 +25,7 @@ pub struct Runtime {
     pub bin_dirs: Vec<PathBuf>,
     pub conf_dir: PathBuf,
     /// How many configs each pod joins.
-    pub most_configs: usize,
+    pub max_configs: usize,
     pub calls_loopback: bool,
     /// The only network that it uses, whatever the order.
     pub default_network: Option<String>,
@@ -41,7 +41,7 @@ impl Runtime {
             is_embedded: false,
             bin_dirs: vec![bin_dir.into()],
             conf_dir: conf_dir.into(),
-            most_configs: 1,
+            max_configs: 1,
             calls_loopback: name == CONTAINERD,
             default_network: None,
         }

@@ -10,7 +10,7 @@ use node::{Memory, conflist, declare};
 use super::goal::Goal;
 use super::survey::FileState;
 use crate::error::{Error, Kind};
-use crate::model::claim::Shelf;
+use crate::model::claim::BackupKind;
 use crate::model::step::Action;
 use crate::observe::observation::Reading;
 
@@ -90,8 +90,8 @@ fn drift_is_a_later_version_and_never_an_original() {
     let plan = node.plan(&Goal::Repair).unwrap();
     assert!(plan.is_repair && plan.drift[Path::new("/bin/bridge")] == FileState::Modified);
     assert_eq!(
-        plan.steps().map(|step| step.shelf).collect::<Vec<_>>(),
-        [Some(Shelf::Later)]
+        plan.steps().map(|step| step.backup).collect::<Vec<_>>(),
+        [Some(BackupKind::Later)]
     );
 }
 

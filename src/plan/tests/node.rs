@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::cni::chain::Chained;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Kind, Result};
-use crate::model::claim::{Claims, Original, Shelf, Shelves};
+use crate::model::claim::{BackupKind, Backups, Claims, Original};
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::{Config, File, Generation, PLUGIN_MODE};
@@ -32,7 +32,7 @@ pub type Disk = BTreeMap<PathBuf, Entry>;
 pub struct Memory {
     pub disk: Disk,
     pub record: Option<Record>,
-    pub shelves: Shelves,
+    pub backups: Backups,
     pub later: BTreeSet<Digest>,
     pub held: BTreeSet<PathBuf>,
     /// Puts errors into an observation.
@@ -94,7 +94,7 @@ impl Default for Memory {
         Self {
             disk: Disk::new(),
             record: None,
-            shelves: Shelves::default(),
+            backups: Backups::default(),
             later: BTreeSet::new(),
             held: BTreeSet::new(),
             distort: |_| {},
@@ -121,7 +121,7 @@ impl Memory {
     pub fn claims(&self) -> Claims {
         Claims::new(
             self.record.as_ref().map(|record| &record.current),
-            self.shelves.clone(),
+            self.backups.clone(),
         )
     }
 
@@ -204,7 +204,7 @@ impl Memory {
                 .insert(path.clone(), Ok(build.map(|build| Program { path, build })));
         }
         for (path, back) in self
-            .shelves
+            .backups
             .backs
             .iter()
             .filter(|(path, _)| is_config_name(&base_name(path)))
@@ -234,11 +234,11 @@ impl Memory {
         let plan = self.plan(goal)?;
         for step in plan.steps() {
             assert_eq!(step.before.as_ref(), self.disk.get(&step.path));
-            if let Some(shelf) = step.shelf {
+            if let Some(backup) = step.backup {
                 self.save(&Taking {
                     path: step.path.clone(),
                     found: step.before.clone(),
-                    shelf,
+                    backup,
                     reason: step.fate(),
                 });
             }
@@ -251,7 +251,7 @@ impl Memory {
         for taking in &plan.adopted {
             self.save(taking);
         }
-        self.shelves.listings.extend(
+        self.backups.listings.extend(
             plan.listing
                 .clone()
                 .map(|names| (plan.target().conf_dir.clone(), names)),
@@ -273,18 +273,21 @@ impl Memory {
     fn save(
         &mut self,
         Taking {
-            path, found, shelf, ..
+            path,
+            found,
+            backup,
+            ..
         }: &Taking,
     ) {
-        if *shelf == Shelf::Later {
+        if *backup == BackupKind::Later {
             return self.later.extend(found.as_ref().and_then(Entry::digest));
         }
-        let back = self.shelves.backs.entry(path.clone()).or_default();
+        let back = self.backups.backs.entry(path.clone()).or_default();
         if let Some(Original::Saved(demoted)) = back.retaken.take() {
             self.later.extend(demoted.digest());
         }
         let original = found.clone().map(Original::Saved);
-        if *shelf == Shelf::First {
+        if *backup == BackupKind::First {
             assert_eq!(back.first, None, "a first original is never replaced");
             back.first = original.or(Some(Original::Vacant));
         } else if original != back.first {
@@ -293,12 +296,12 @@ impl Memory {
     }
 
     fn conclude(&mut self, plan: &Plan) {
-        for (path, shelf) in &plan.released {
-            let back = self.shelves.backs.get(path).cloned().unwrap_or_default();
-            if let (Shelf::First, Some(Original::Saved(demoted))) = (shelf, &back.retaken) {
+        for (path, backup) in &plan.released {
+            let back = self.backups.backs.get(path).cloned().unwrap_or_default();
+            if let (BackupKind::First, Some(Original::Saved(demoted))) = (backup, &back.retaken) {
                 self.later.extend(demoted.digest());
             }
-            if let Some(Original::Saved(original)) = if *shelf == Shelf::First {
+            if let Some(Original::Saved(original)) = if *backup == BackupKind::First {
                 back.first
             } else {
                 back.retaken
@@ -309,10 +312,10 @@ impl Memory {
                     "an original is released only when it is back"
                 );
             }
-            self.shelves.release(path, *shelf);
+            self.backups.release(path, *backup);
         }
         if !plan.is_repair && (plan.operation == Operation::Restore || plan.target().is_restored) {
-            self.shelves.listings.clear();
+            self.backups.listings.clear();
         }
         self.record = Some(plan.record.clone());
     }
@@ -320,7 +323,7 @@ impl Memory {
     /// Whether these bytes are on the disk or among the originals.
     pub fn has(&self, digest: Digest) -> bool {
         let originals = self
-            .shelves
+            .backups
             .backs
             .values()
             .flat_map(|back| back.first.iter().chain(&back.retaken));

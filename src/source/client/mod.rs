@@ -143,13 +143,13 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
 
 /// Waits that double from `first` up to `most`, each stretched at random by up to its own length,
 /// so that a fleet does not retry in step.
-pub fn backoff(first: Duration, most: Duration) -> backon::ExponentialBackoff {
+pub fn backoff(first: Duration, max: Duration) -> backon::ExponentialBackoff {
     use backon::BackoffBuilder;
 
     backon::ExponentialBuilder::new()
         .with_jitter()
         .with_min_delay(first)
-        .with_max_delay(most)
+        .with_max_delay(max)
         .without_max_times()
         .build()
 }

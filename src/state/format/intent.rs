@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::StoredRecord;
 use crate::model::any_path::{self, AnyPath};
-use crate::model::claim::Shelf;
+use crate::model::claim::BackupKind;
 use crate::model::entry::Entry;
 use crate::model::generation::Role;
 use crate::model::intent::{Intent, Operation};
@@ -46,11 +46,11 @@ struct StoredStep {
 
 impl StoredIntent {
     pub fn of(intent: &Intent) -> Self {
-        let released_from = |wanted: Shelf| {
+        let released_from = |wanted: BackupKind| {
             let paths = intent
                 .released
                 .iter()
-                .filter(|(_, shelf)| **shelf == wanted);
+                .filter(|(_, backup)| **backup == wanted);
             paths.map(|(path, _)| AnyPath(path.clone())).collect()
         };
         Self {
@@ -61,8 +61,8 @@ impl StoredIntent {
             description: intent.description.clone(),
             steps: intent.steps.iter().map(StoredStep::of).collect(),
             record: StoredRecord::of(&intent.record),
-            released: released_from(Shelf::First),
-            released_retaken: released_from(Shelf::Retaken),
+            released: released_from(BackupKind::First),
+            released_retaken: released_from(BackupKind::Retaken),
         }
     }
 
@@ -70,11 +70,11 @@ impl StoredIntent {
         let first = self
             .released
             .into_iter()
-            .map(|AnyPath(path)| (path, Shelf::First));
+            .map(|AnyPath(path)| (path, BackupKind::First));
         let retaken = self
             .released_retaken
             .into_iter()
-            .map(|AnyPath(path)| (path, Shelf::Retaken));
+            .map(|AnyPath(path)| (path, BackupKind::Retaken));
         Ok(Intent {
             id: self.id,
             operation: self.operation,
@@ -94,7 +94,7 @@ impl StoredStep {
             action: step.action,
             role: step.role,
             path: step.path.clone(),
-            displaces: before.is_some() && step.shelf.is_some(),
+            displaces: before.is_some() && step.backup.is_some(),
             before,
             after: step.after.clone(),
             text_before: step.text_before.as_deref().map(String::from),
@@ -109,7 +109,7 @@ impl StoredStep {
             text_after: self.text_after.map(Into::into),
             cause: self.cause,
             // For a second copy, if the first has been damaged since.
-            shelf: self.displaces.then_some(Shelf::Later),
+            backup: self.displaces.then_some(BackupKind::Later),
             ..Step::new(self.action, self.role, self.path, self.before, self.after)
         }
     }

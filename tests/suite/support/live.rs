@@ -40,7 +40,7 @@ const WORKS: &str = r#"#!/bin/sh -e
 result=$(pod add "$@")
 nsenter --net="/run/netns/$1" ip -o address show eth0 scope global | grep -q inet
 for gateway in $(echo "$result" | jq -r '(.ips[]?, .ip4, .ip6) | .gateway // empty'); do
-  if ip -o address | grep -q " $gateway/"; then nsenter --net="/run/netns/$1" ping -q -c 1 -i 0.2 -w "${PATIENCE:-20}" "$gateway" >/dev/null; fi
+  if ip -o address | grep -q " $gateway/"; then nsenter --net="/run/netns/$1" ping -q -c 1 -i 0.2 -w "${TIMEOUT:-20}" "$gateway" >/dev/null; fi
 done
 pod del "$@"
 "#;

@@ -7,11 +7,11 @@ use super::*;
 /// A node that other tools have been at.
 pub fn used_node() -> Node {
     let node = Node::new();
-    furnish(&node);
+    add_foreign_files(&node);
     node
 }
 
-pub fn furnish(node: &Node) {
+pub fn add_foreign_files(node: &Node) {
     put(node.bin("bridge"), plugin("bridge", "v0.0.1"));
     chmod(node.bin("bridge"), 0o750);
     put(node.bin("loopback"), plugin("loopback", OLD));

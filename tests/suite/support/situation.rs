@@ -45,7 +45,7 @@ impl Situation {
     /// The node has foreign plugins, a stale config and a healthy Multus. Once `binary` has installed, a mesh joins.
     pub fn prepare(self, binary: &str) -> Prepared {
         let node = Node::in_memory();
-        furnish(&node);
+        add_foreign_files(&node);
         put(node.bin("multus"), plugin("multus", NEW));
         put(node.bin("istio-cni"), plugin("istio-cni", NEW));
         let ours = format!("/{CONF}/{OURS}");

@@ -12,7 +12,7 @@ use crate::observe::node::Node;
 use crate::settings::Settings;
 use crate::sync::{Flow, Supply};
 
-pub struct Errands {
+pub struct BackgroundJobs {
     /// Holds what they bring, until a look has used it.
     pub flow: Arc<Flow>,
     shared: Arc<Shared>,
@@ -22,7 +22,7 @@ pub struct Errands {
     refill_retry: Retry,
 }
 
-impl Errands {
+impl BackgroundJobs {
     pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Self {
         let flow = Arc::new(Flow::new(node, false));
         Self {
@@ -38,7 +38,7 @@ impl Errands {
         self.examination.is_some()
     }
 
-    /// Returns whether an errand has brought something. An error is that of an examination.
+    /// Returns whether a job has brought something. An error is that of an examination.
     pub fn collect(&mut self) -> Result<bool> {
         let refilled = Job::finish(&mut self.refill);
         match &refilled {

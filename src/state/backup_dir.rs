@@ -139,7 +139,7 @@ impl Folder {
 
     /// Keeps the newest items that fit, and returns the paths of the others. Small ones come first, so
     /// that no drifted plugin pushes out the only copy of a config.
-    pub fn trim(&self, most_items: usize, most_bytes: u64) -> Result<Vec<PathBuf>> {
+    pub fn trim(&self, max_items: usize, max_bytes: u64) -> Result<Vec<PathBuf>> {
         let mut items = Vec::new();
         for description in self.descriptions()? {
             let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else {
@@ -164,7 +164,7 @@ impl Folder {
         items.sort();
 
         let (mut kept, mut dropped) = (BTreeSet::new(), Vec::new());
-        let (mut items_left, mut bytes_left) = (most_items, most_bytes);
+        let (mut items_left, mut bytes_left) = (max_items, max_bytes);
         for (_, size, path, files) in items {
             if items_left == 0 || size > bytes_left {
                 dropped.push(path);
