@@ -1,4 +1,5 @@
-//! The web server of `scripts/demo`: serves the files in one directory on loopback, and prints its address.
+//! The web server of `scripts/demo`: serves the files in one directory on loopback, and prints its
+//! address.
 //!
 //! It uses only the standard library, so that `rustc` alone builds it.
 

@@ -1,5 +1,6 @@
-//! A stand-in for the `flannel` plugin, for tests: no package has the real one. It reads the same keys
-//! and the same subnet file, hands the pod to its delegate, and remembers that config for the DEL.
+//! A stand-in for the `flannel` plugin, for tests: no package has the real one. It reads the same
+//! keys and the same subnet file, hands the pod to its delegate, and remembers that config for the
+//! DEL.
 //!
 //! It uses only the standard library, so that plain `rustc` makes a static program of it.
 

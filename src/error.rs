@@ -114,7 +114,8 @@ impl Error {
         .remedy(remedy)
     }
 
-    /// A failed `operation` (a verb and its object), if the machine is to blame and not that object.
+    /// A failed `operation` (a verb and its object), if the machine is to blame and not that
+    /// object.
     pub fn of_machine(operation: &str, cause: &io::Error) -> Option<Self> {
         let remedy = machine_remedy(cause)?;
         let error = Self::new(Kind::Io, format!("cannot {operation}: {cause}")).remedy(remedy);

@@ -1,4 +1,5 @@
-//! What a run's steps mean to an operator: how each config changes, and what pods still lack afterwards.
+//! What a run's steps mean to an operator: how each config changes, and what pods still lack
+//! afterwards.
 
 use std::path::{Path, PathBuf};
 
@@ -106,7 +107,8 @@ fn loads(node: &Node, path: &Path) -> bool {
         .is_ok_and(|bytes| NetworkConfig::load(&bytes, as_list).is_ok())
 }
 
-/// As an operator would read it, in any encoding. The plan has dealt with a file that cannot be read. Here it is only not shown.
+/// As an operator would read it, in any encoding. The plan has dealt with a file that cannot be
+/// read. Here it is only not shown.
 fn parse(real: &Path) -> Option<NetworkConfig> {
     let value = crate::cni::syntax::parse(
         crate::text::decode(&file::read(real).ok()?)

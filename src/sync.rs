@@ -1,5 +1,5 @@
-//! The one flow that serves `install` and `watch`: resolve the settings, then attempt the goal under
-//! the lock, and do without the lock whatever slow work an attempt asks for.
+//! The one flow that serves `install` and `watch`: resolve the settings, then attempt the goal
+//! under the lock, and do without the lock whatever slow work an attempt asks for.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -54,8 +54,8 @@ impl Flow {
         }
     }
 
-    /// Returns the record that the settings are to be resolved against. An interrupted change is dealt
-    /// with first, since it may be finished or undone.
+    /// Returns the record that the settings are to be resolved against. An interrupted change is
+    /// dealt with first, since it may be finished or undone.
     pub fn settle(&self, options: &Options, outcome: &mut Outcome) -> Result<Option<Record>> {
         if unless_damaged(self.node.state.intent())?.is_none() {
             return self.node.state.expected_record();

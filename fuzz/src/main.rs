@@ -1,6 +1,7 @@
 //! Feeds generated input to the parser that `FUZZ_TARGET` names. See `fuzz/run`.
 //!
-//! The product is a binary with no library, so its modules are compiled in here under their own names.
+//! The product is a binary with no library, so its modules are compiled in here under their own
+//! names.
 
 #![no_main]
 #![allow(

@@ -1,5 +1,5 @@
-//! Judges settings with no node: as an install would go on an empty one, which is a temporary folder.
-//! Each part is judged apart from the others, so that one mistake hides no other.
+//! Judges settings with no node: as an install would go on an empty one, which is a temporary
+//! folder. Each part is judged apart from the others, so that one mistake hides no other.
 
 mod configs;
 mod plugins;

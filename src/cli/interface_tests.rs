@@ -1,4 +1,5 @@
-//! Holds the product and docs/interface.md to each other. The black-box suite checks the JSON fields.
+//! Holds the product and docs/interface.md to each other. The black-box suite checks the JSON
+//! fields.
 
 use std::collections::BTreeSet;
 

@@ -27,7 +27,8 @@ pub fn is_mesh(name: &str, also: &Globs) -> bool {
     MESHES.contains(&name) || also.matches(name)
 }
 
-/// Splits `found` into its own part and the chained entries. A type that `ours` declares is not chained.
+/// Splits `found` into its own part and the chained entries. A type that `ours` declares is not
+/// chained.
 pub fn split(
     found: &NetworkConfig,
     ours: Option<&NetworkConfig>,

@@ -89,8 +89,8 @@ fn of_bridge(interface: &Interface<'_>, network: &Network) -> Option<Clash> {
     None
 }
 
-/// Whether the route that comes with another bridge's `address` takes traffic that is meant for the range.
-/// A wider subnet does no harm, since the narrower route wins.
+/// Whether the route that comes with another bridge's `address` takes traffic that is meant for the
+/// range. A wider subnet does no harm, since the narrower route wins.
 fn diverts(address: &IpNet, range: &Range) -> bool {
     let has_pods = address.network() <= range.last && range.first <= address.broadcast();
     range.subnet.contains(&address.trunc()) && (has_pods || address.contains(&range.gateway))

@@ -42,8 +42,8 @@ impl NetworkConfig {
         Self::from_value(syntax::parse(bytes)?, as_list)
     }
 
-    /// Like `load`, for a file that anyone may have written. One that is far larger than `ours`, the
-    /// text that belongs there, is abridged.
+    /// Like `load`, for a file that anyone may have written. One that is far larger than `ours`,
+    /// the text that belongs there, is abridged.
     pub fn load_foreign(bytes: &[u8], as_list: bool, ours: &str) -> Result<Self, String> {
         let room = syntax::FOREIGN_ROOM + abridge::cost(ours.as_bytes());
         Self::from_value(syntax::parse_within(bytes, room)?, as_list)
@@ -257,7 +257,8 @@ impl NetworkConfig {
         versions
     }
 
-    /// The `cniVersion` that a current runtime passes to each plugin. It is empty if the config has none.
+    /// The `cniVersion` that a current runtime passes to each plugin. It is empty if the config has
+    /// none.
     pub fn called_with(&self) -> String {
         let has_none = ["cniVersion", "cniVersions"]
             .iter()

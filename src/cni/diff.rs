@@ -1,4 +1,5 @@
-//! What changes in a config's meaning, field by field. Formatting and the order of keys are no change.
+//! What changes in a config's meaning, field by field. Formatting and the order of keys are no
+//! change.
 
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -35,7 +36,8 @@ pub fn between(old: Option<&NetworkConfig>, new: Option<&NetworkConfig>) -> Vec<
     changes
 }
 
-/// The top-level fields, with each entry under its type, so that one more does not shift the others.
+/// The top-level fields, with each entry under its type, so that one more does not shift the
+/// others.
 fn fields(config: Option<&NetworkConfig>) -> Map<String, Value> {
     let Some(config) = config else {
         return Map::new();

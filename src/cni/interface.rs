@@ -87,7 +87,8 @@ impl<'a> Interface<'a> {
                 && (by_default || self.is_on("isGateway") || self.is_on("isDefaultGateway")))
     }
 
-    /// The bridge, if it gets the gateway's address itself. With a VLAN, that goes on a link of its own.
+    /// The bridge, if it gets the gateway's address itself. With a VLAN, that goes on a link of its
+    /// own.
     pub fn gateway_bridge(&self) -> Option<&'a str> {
         let has_vlan = self.setting("vlan").is_some_and(|vlan| *vlan != 0);
         if self.is_gateway() && !has_vlan {
@@ -138,7 +139,8 @@ impl<'a> Interface<'a> {
         tools
     }
 
-    /// A pod gets one address from each set. Ranges that do not parse are left out: the plugin refuses those.
+    /// A pod gets one address from each set. Ranges that do not parse are left out: the plugin
+    /// refuses those.
     pub fn range_sets(&self) -> Vec<Vec<Range>> {
         if self.ipam_plugin() != "host-local" {
             return Vec::new();

@@ -70,7 +70,8 @@ impl<'a> Multus<'a> {
         self.references().any(|name| name == network)
     }
 
-    /// Whether it opens a config of this name. It mounts the conf dir where it likes, often below `/host`.
+    /// Whether it opens a config of this name. It mounts the conf dir where it likes, often below
+    /// `/host`.
     pub fn opens(&self, name: &str) -> bool {
         self.paths().any(|path| base_name(path) == name)
     }

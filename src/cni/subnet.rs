@@ -91,7 +91,8 @@ impl SubnetFile {
         })
     }
 
-    /// A subnet that lies in none of the networks, which the plugin accepts and no other node routes.
+    /// A subnet that lies in none of the networks, which the plugin accepts and no other node
+    /// routes.
     pub fn stray_subnet(&self) -> Option<IpNet> {
         self.subnets
             .iter()

@@ -97,7 +97,8 @@ pub fn names_in(template: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Replaces each `${NAME}`, once. Inside a JSON string the value stays text, whatever it holds.
-/// Outside one it must be a number or a boolean, so that no value can change the config's structure.
+/// Outside one it must be a number or a boolean, so that no value can change the config's
+/// structure.
 pub fn substitute(
     template: &str,
     value_of: impl Fn(&str) -> Option<String>,

@@ -72,7 +72,8 @@ pub fn change(
     outcome.record = Some(intent.record.clone());
     let tidied =
         checkpoint::reach("committed").and_then(|()| conclude::tidy(run, &intent, outcome));
-    // Any sooner, it could take the room that tidying needs. Any later, a kill would leave no trace of the change.
+    // Any sooner, it could take the room that tidying needs. Any later, a kill would leave no trace
+    // of the change.
     events::note_change(run, plan.target().number, &summary);
     let concluded = tidied.and_then(|()| run.node.state.remove(INTENT));
     concluded

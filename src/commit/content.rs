@@ -56,7 +56,8 @@ fn copies(run: Run<'_>, path: &Path, digest: Digest) -> Vec<PathBuf> {
     copies
 }
 
-/// `None` if there is no regular file. Only the machine's errors count, since another copy may serve.
+/// `None` if there is no regular file. Only the machine's errors count, since another copy may
+/// serve.
 fn open(copy: &Path) -> Result<Option<File>> {
     match file::open_regular(copy).doing("read", copy) {
         Err(error) if error.is_of_machine() => Err(error),

@@ -1,5 +1,5 @@
-//! Answers a plan's questions: makes plugins callable before they are installed, asks them for their
-//! versions, and has the configs tried. None of this needs the lock.
+//! Answers a plan's questions: makes plugins callable before they are installed, asks them for
+//! their versions, and has the configs tried. None of this needs the lock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -129,8 +129,8 @@ fn try_config(
         }
     }
 
-    // A process that cannot try honours the verdict of one that could. A failure stands even once another
-    // installer has replaced a plugin of its own.
+    // A process that cannot try honours the verdict of one that could. A failure stands even once
+    // another installer has replaced a plugin of its own.
     let mut verdict = verdict?;
     if verdict.kind != VerdictKind::NotTried {
         answers

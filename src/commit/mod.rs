@@ -1,4 +1,5 @@
-//! The commit protocol, from step 2 on. docs/state.md numbers the steps. No network, and no settings.
+//! The commit protocol, from step 2 on. docs/state.md numbers the steps. No network, and no
+//! settings.
 
 mod change;
 mod conclude;

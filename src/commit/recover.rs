@@ -31,7 +31,8 @@ pub struct Start {
     /// In a dry run: the steps that recovery would have done.
     pub pretended: Vec<Step>,
     finished: Option<Intent>,
-    /// An intent was damaged. It may have been carried out in part, so the originals that it saved count.
+    /// An intent was damaged. It may have been carried out in part, so the originals that it saved
+    /// count.
     has_lost_intent: bool,
 }
 
@@ -150,7 +151,8 @@ fn set_aside_if_damaged<T>(
     Ok(None)
 }
 
-/// Removes what dead runs left, in the state dir and in each directory that they may have staged in.
+/// Removes what dead runs left, in the state dir and in each directory that they may have staged
+/// in.
 fn sweep(run: Run<'_>, record: Option<&Record>, intent: Option<&Intent>) {
     let mut dirs: BTreeSet<&Path> = intent
         .iter()

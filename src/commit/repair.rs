@@ -1,5 +1,5 @@
-//! Repairs drift from the current generation. Each file stands alone, so no intent is needed and one
-//! that cannot be repaired does not hold up the others.
+//! Repairs drift from the current generation. Each file stands alone, so no intent is needed and
+//! one that cannot be repaired does not hold up the others.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -86,7 +86,8 @@ fn due_steps(
             outcome.failures.insert(step.path.clone(), error);
             continue;
         }
-        // One that its writer has changed since is judged again at the next look. Staging reports errors.
+        // One that its writer has changed since is judged again at the next look. Staging reports
+        // errors.
         let is_put_off = step.action == Action::Retire
             && (due.len() >= run.options.max_retirements
                 || stage::is_as_planned(run, step) == Ok(false));
@@ -160,8 +161,8 @@ fn switch(run: Run<'_>, mut staged: Staged, outcome: &mut Outcome) -> Result<Sta
         .note(&takings, None, false)
         .and_then(|()| staged.save_original(run));
     if let Err(error) = saved {
-        // A state disk that is full or read-only must not keep the network down. But nothing that is owed back goes
-        // unsaved, and nothing does for an error that may pass.
+        // A state disk that is full or read-only must not keep the network down. But nothing that
+        // is owed back goes unsaved, and nothing does for an error that may pass.
         let is_drift =
             staged.step.backup == Some(BackupKind::Later) && staged.step.action != Action::Retire;
         if !is_drift || error.is_of_machine() {
@@ -179,7 +180,8 @@ fn switch(run: Run<'_>, mut staged: Staged, outcome: &mut Outcome) -> Result<Sta
     Ok(staged)
 }
 
-/// Notes the chained entries, and refills the store from good installed files. Returns what it lacks.
+/// Notes the chained entries, and refills the store from good installed files. Returns what it
+/// lacks.
 fn tend_state(
     run: Run<'_>,
     plan: &Plan,
@@ -189,7 +191,8 @@ fn tend_state(
     let state = &run.node.state;
     state.store().collect(&plan.record.blobs());
 
-    // While our conflist is away, a mesh's plugin that is missing for a moment must not be forgotten.
+    // While our conflist is away, a mesh's plugin that is missing for a moment must not be
+    // forgotten.
     let is_in_place = |path| {
         !plan.drift.contains_key(path) || outcome.steps.iter().any(|step| step.path == *path)
     };

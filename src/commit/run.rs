@@ -41,7 +41,8 @@ pub struct Options {
     pub max_retirements: usize,
 }
 
-/// Slow work that a goal turns out to need. It is done without the lock, and then the run tries again.
+/// Slow work that a goal turns out to need. It is done without the lock, and then the run tries
+/// again.
 #[derive(Clone, Default)]
 pub struct Wants {
     pub generation: Generation,

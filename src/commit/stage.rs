@@ -1,4 +1,5 @@
-//! Carries out single steps: a whole file under a hidden name, then one rename, which can be undone.
+//! Carries out single steps: a whole file under a hidden name, then one rename, which can be
+//! undone.
 
 use std::collections::BTreeSet;
 use std::fs;

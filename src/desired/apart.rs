@@ -1,4 +1,5 @@
-//! Resolves the parts of the settings apart from each other, so that `check` finds the fault in each.
+//! Resolves the parts of the settings apart from each other, so that `check` finds the fault in
+//! each.
 
 use std::sync::Arc;
 
@@ -26,7 +27,8 @@ impl Resolver<'_> {
             .collect()
     }
 
-    /// Unpacks each archive, and returns what is wrong with them. Offline, that is each that takes no request.
+    /// Unpacks each archive, and returns what is wrong with them. Offline, that is each that takes
+    /// no request.
     pub fn archive_faults(&self, needs_flannel: bool, is_offline: bool) -> Vec<Error> {
         let (settings, blank) = (self.settings, self.blank());
         let is_due =

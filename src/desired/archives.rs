@@ -138,7 +138,8 @@ impl Resolver<'_> {
         let rules = &generation.rules;
         let copy_ahead = |name: &str, digest| {
             if !rules.if_missing.matches(name) && is_file_name(name) {
-                // This only saves time. Staging makes the copy if it is not there, and reports why it cannot.
+                // This only saves time. Staging makes the copy if it is not there, and reports why
+                // it cannot.
                 let _ = self
                     .workspace
                     .copy_ahead(digest, &generation.bin_dir.join(name));
@@ -302,7 +303,8 @@ impl Resolver<'_> {
             .as_ref()
             .and_then(|version| version.parse().ok());
 
-        // Without a declared mirror, the place that it came from is the only one that was ever chosen.
+        // Without a declared mirror, the place that it came from is the only one that was ever
+        // chosen.
         let mut sources = Vec::new();
         if let Some(location) = &choice.archive {
             sources.push(vec![location.clone()]);
@@ -347,7 +349,8 @@ impl Resolver<'_> {
             match unpacked::take(location, request.accepted.as_ref(), self.workspace, options) {
                 Ok(Some(obtained)) => return Ok(obtained),
                 Ok(None) => {}
-                // Another mirror may make up for a damaged image. If none does, the damage is the cause.
+                // Another mirror may make up for a damaged image. If none does, the damage is the
+                // cause.
                 Err(damage) if damage.kind == Kind::DigestMismatch => {
                     tracing::warn!("{}", damage.line());
                     return self

@@ -41,7 +41,8 @@ impl Resolver<'_> {
         generation.waits_for = choice.after.or_else(|| self.reused()?.waits_for.clone());
     }
 
-    /// Sets the generation's configs. Returns every network that it has, or will have once it can be filled in.
+    /// Sets the generation's configs. Returns every network that it has, or will have once it can
+    /// be filled in.
     pub(super) fn choose_configs(
         &self,
         generation: &mut Generation,
@@ -178,7 +179,8 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// While configs wait for their values the record holds only their names, so the run must say where they are.
+    /// While configs wait for their values the record holds only their names, so the run must say
+    /// where they are.
     fn check_nothing_is_forgotten(&self) -> Result<()> {
         let Some(installed) = self.installed().filter(|installed| !installed.publishes()) else {
             return Ok(());
@@ -252,7 +254,8 @@ impl Resolver<'_> {
         same.map_or(config.clone(), |(_, old)| old.clone())
     }
 
-    /// A node that was installed without one has a network of its own, which flannel's must not take over.
+    /// A node that was installed without one has a network of its own, which flannel's must not
+    /// take over.
     fn wants_conflist(&self) -> bool {
         let choice = &self.settings.config;
         if let Some(disabled) = choice.disabled {
@@ -333,7 +336,8 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// A source that lies in the conf dir is never retired, or the same command would fail next time.
+    /// A source that lies in the conf dir is never retired, or the same command would fail next
+    /// time.
     fn spare_source(&self, source: &Path, generation: &mut Generation) {
         let conf_dir = self.node.root.follow(&generation.conf_dir);
         Root::host().walk(source, |entry| {

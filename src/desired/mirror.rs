@@ -130,7 +130,8 @@ impl Mirror {
         request: &Request,
         download: impl Fn() -> Result<Verified>,
     ) -> Result<Digest> {
-        // Only a pinned digest vouches for what is there: its checksum file may be of our own making.
+        // Only a pinned digest vouches for what is there: its checksum file may be of our own
+        // making.
         let is_pinned = |present: &Digest| {
             request
                 .accepted

@@ -91,7 +91,8 @@ impl Resolver<'_> {
             .accepted
             .as_ref()
             .map_or(&[][..], |(digests, _)| digests);
-        // Another version is downloaded, so that a digest that was not updated with it fails here as on a new node.
+        // Another version is downloaded, so that a digest that was not updated with it fails here
+        // as on a new node.
         let is_wanted = |known: &&Source| {
             pins.contains(&known.sha256)
                 && known.arch == self.settings.arch.to_string()

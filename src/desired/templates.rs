@@ -26,7 +26,8 @@ pub struct Filler {
 
 pub enum Read {
     Filled(Config),
-    /// It needs the vars file. With stand-ins for the values it may still tell which plugins it needs.
+    /// It needs the vars file. With stand-ins for the values it may still tell which plugins it
+    /// needs.
     Waiting(Option<Config>),
 }
 

@@ -25,7 +25,8 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surroundings, 
         let Some(bridge) = interface.bridge().and_then(|name| live.link(name)) else {
             continue;
         };
-        // The plugin brings the bridge up and gives it its address for each pod, but puts no route back.
+        // The plugin brings the bridge up and gives it its address for each pod, but puts no route
+        // back.
         let has_pods = live.ports(bridge).any(|port| port.kind == "veth");
         if has_pods && !bridge.is_up {
             let evidence = format!(

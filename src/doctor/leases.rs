@@ -104,9 +104,10 @@ fn may_be_held(exam: &Exam<'_>, dir: &Path, address: IpAddr) -> bool {
         .any(|attachment| attachment.container == container)
 }
 
-/// The runtime's cache can be lost while a pod runs on. So each address is asked for on the bridge first,
-/// which a pod's kernel answers whatever its firewall says. Silence means nothing unless the question went
-/// there, or the bridge has no ports, as after a reboot. A lease is moved away, not deleted.
+/// The runtime's cache can be lost while a pod runs on. So each address is asked for on the bridge
+/// first, which a pod's kernel answers whatever its firewall says. Silence means nothing unless the
+/// question went there, or the bridge has no ports, as after a reboot. A lease is moved away, not
+/// deleted.
 fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> String {
     if orphans.is_empty() {
         return "kubectl get pods -A -o wide  # every lease has a pod: lower the kubelet's maxPods, or widen the node's range".into();
@@ -125,7 +126,8 @@ fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> String {
     let is_free = format!(
         r#"case "$(ip route get "$a" 2>/dev/null)" in ''|*' via '*) {is_empty};; *' dev '{bridge}' '*) {is_silent};; *) false;; esac"#
     );
-    // A failed ADD can leave an empty bridge with no hardware address, on which the next one fails too.
+    // A failed ADD can leave an empty bridge with no hardware address, on which the next one fails
+    // too.
     let drop_if_spoilt = format!(
         "if ip link show {bridge} 2>/dev/null | grep -q 'ether 00:00:00:00:00:00'; then ip link delete {bridge}; fi"
     );
@@ -179,7 +181,8 @@ fn check_room(exam: &mut Exam<'_>, dir: &Path) {
     }
 }
 
-/// A container's own mounts, and the watcher's under systemd, may be read-only where the node's are not.
+/// A container's own mounts, and the watcher's under systemd, may be read-only where the node's are
+/// not.
 fn check_read_only(exam: &mut Exam<'_>, place: &Path) {
     let is_all_read_only = !exam.root.is_host()
         && statvfs(&exam.root.follow(Path::new("/")))

@@ -103,7 +103,8 @@ fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>, surroundings: &Sur
     let evidence =
         "pods get IPv6 addresses, which this node has switched off, so ADD fails with \"permission denied\"".into();
     let remedy = if sysctl(exam.root, "net/ipv6/conf/all/disable_ipv6").is_some() {
-        // A failed ADD leaves an empty bridge with no hardware address, on which the next one fails too.
+        // A failed ADD leaves an empty bridge with no hardware address, on which the next one fails
+        // too.
         let bridge = interface
             .bridge()
             .and_then(|name| surroundings.network.as_ref().ok()?.link(name));

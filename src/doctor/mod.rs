@@ -1,5 +1,5 @@
-//! Read-only checks along a pod's whole way, on any node, whoever installed it: the runtime's settings,
-//! the configs, the plugins, a trial, and then the live network.
+//! Read-only checks along a pod's whole way, on any node, whoever installed it: the runtime's
+//! settings, the configs, the plugins, a trial, and then the live network.
 
 mod bridge;
 mod configs;

@@ -1,4 +1,5 @@
-//! Which network the node's pods are meant to be on, by the evidence, and what stands in front of it.
+//! Which network the node's pods are meant to be on, by the evidence, and what stands in front of
+//! it.
 
 use std::path::PathBuf;
 
@@ -62,7 +63,8 @@ pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Meant<'f> {
     meant
 }
 
-/// On a node that we did not install, flannel's config is meant only if flannel shows signs of life.
+/// On a node that we did not install, flannel's config is meant only if flannel shows signs of
+/// life.
 fn live_flannel<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Option<&'f ConfigFile> {
     let of_flannel = |file: &&ConfigFile| {
         file.is_list()

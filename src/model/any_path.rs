@@ -1,5 +1,5 @@
-//! For `#[serde(with)]`. Another program's path need not be UTF-8: it is a JSON string if it can be,
-//! else its bytes.
+//! For `#[serde(with)]`. Another program's path need not be UTF-8: it is a JSON string if it can
+//! be, else its bytes.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;

@@ -67,7 +67,8 @@ fn is_sha256_tag(tag: &str) -> bool {
         .any(|known| tag.trim().eq_ignore_ascii_case(known))
 }
 
-/// The digests that may stand for `file`. Once a line names it, lines that name others do not count.
+/// The digests that may stand for `file`. Once a line names it, lines that name others do not
+/// count.
 pub fn digests_for(checksums: &[Checksum], file: &str) -> Vec<Digest> {
     let named = names(checksums, file);
     let applies = |line: &&Checksum| !named || line.name.as_deref().is_none_or(|name| name == file);

@@ -14,7 +14,8 @@ pub enum Claim {
     Foreign,
     /// We wrote it, and anything else that appears there is drift.
     Guarded(Owned, Back),
-    /// We wrote it, but another program may take it over: a leftover, or a plugin under `--if-missing`.
+    /// We wrote it, but another program may take it over: a leftover, or a plugin under
+    /// `--if-missing`.
     Unguarded(Owned, Back),
     /// Nothing of ours is there any more, but we hold or know what once was.
     Vacated(Back),
@@ -86,7 +87,8 @@ impl Claim {
         self.back()?.first.as_ref()
     }
 
-    /// What a withdrawal other than `--restore` gives back, and the kind of backup that it comes from.
+    /// What a withdrawal other than `--restore` gives back, and the kind of backup that it comes
+    /// from.
     pub fn latest(&self) -> Option<(BackupKind, &Original)> {
         match self.back()? {
             Back {
@@ -132,8 +134,8 @@ impl Claims {
         } = backups;
         let mut by_path = BTreeMap::new();
 
-        // Whatever our files displaced was saved before they were written. So where nothing is saved
-        // there was nothing, even if the ledger has lost its note of that.
+        // Whatever our files displaced was saved before they were written. So where nothing is
+        // saved there was nothing, even if the ledger has lost its note of that.
         let known = |back: Option<Back>| {
             let back = back.unwrap_or_default();
             Back {

@@ -19,7 +19,8 @@ pub const PLUGIN_MODE: u32 = 0o755;
 /// The origin of a plugin that came from `--plugin`.
 pub const LOCAL_ORIGIN: &str = "file";
 
-/// The fields that a later release has added. They are carried along, so that it can take over again.
+/// The fields that a later release has added. They are carried along, so that it can take over
+/// again.
 pub type Unknown = Map<String, Value>;
 
 /// Its paths carry no `--root`.

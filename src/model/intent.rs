@@ -36,7 +36,8 @@ pub enum Operation {
 }
 
 impl Intent {
-    /// Equal generations prove nothing: `uninstall --restore` after `uninstall` commits the same one.
+    /// Equal generations prove nothing: `uninstall --restore` after `uninstall` commits the same
+    /// one.
     pub fn is_committed_in(&self, record: Option<&Record>) -> bool {
         self.id.is_some() && record.is_some_and(|record| record.intent_id == self.id)
     }

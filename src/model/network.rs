@@ -44,7 +44,8 @@ impl Network {
             .filter(|link| link.master == Some(bridge.index))
     }
 
-    /// Whether more than containers depend on a bridge: the node's own traffic, or a virtual machine's.
+    /// Whether more than containers depend on a bridge: the node's own traffic, or a virtual
+    /// machine's.
     pub fn is_vital(&self, bridge: &Link) -> bool {
         bridge.routes.iter().any(|route| route.prefix_len() == 0)
             || self

@@ -17,7 +17,8 @@ pub struct Record {
     pub unknown: Unknown,
 }
 
-/// When a generation became current. It is named, because release 0.1.0 carries this along unchanged.
+/// When a generation became current. It is named, because release 0.1.0 carries this along
+/// unchanged.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Arrival {
     pub generation: u64,

@@ -44,7 +44,8 @@ pub enum Action {
 }
 
 impl Step {
-    /// The step that makes `path` hold `after`. It saves nothing until it is given a kind of backup.
+    /// The step that makes `path` hold `after`. It saves nothing until it is given a kind of
+    /// backup.
     pub fn new(
         action: Action,
         role: Role,

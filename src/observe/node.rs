@@ -52,7 +52,8 @@ impl Node {
         }
     }
 
-    /// Whether a file that a first publication waits for has come. If that cannot be told, it waits on.
+    /// Whether a file that a first publication waits for has come. If that cannot be told, it waits
+    /// on.
     pub fn has_content(&self, path: &Path) -> bool {
         matches!(self.regular_file(path), Ok(Some(found)) if found.len() > 0)
     }

@@ -1,5 +1,5 @@
-//! What a look at the node has found, as a plain value. An error stays an error in it, and is raised
-//! only if a plan depends on that part.
+//! What a look at the node has found, as a plain value. An error stays an error in it, and is
+//! raised only if a plan depends on that part.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -28,7 +28,8 @@ pub struct Attachment {
     pub pod: Option<(String, String)>,
 }
 
-/// Without those whose network namespace is gone, as after a crash. One that is out of sight is not gone.
+/// Without those whose network namespace is gone, as after a crash. One that is out of sight is not
+/// gone.
 pub fn live_attachments(root: &Root) -> Result<Vec<Attachment>> {
     let sees_all = is_whole_node(root);
     let is_gone = |namespace: &Path| {

@@ -183,7 +183,8 @@ pub fn check_machine(name: &str, status: ExitStatus) -> Result<()> {
 
 fn run(plugin: &Executable, cni_command: Option<&str>) -> io::Result<Ending> {
     // Under --root an absolute link leads elsewhere for the kernel, and a script knows itself only
-    // by the path that was executed. So such a link is made again. Failing that, argv[0] serves a binary.
+    // by the path that was executed. So such a link is made again. Failing that, argv[0] serves a
+    // binary.
     let leads_there = plugin.entry == plugin.file
         || fs::canonicalize(&plugin.entry).is_ok_and(|file| file == plugin.file);
     let link = if leads_there {

@@ -1,5 +1,5 @@
-//! What a config meets on the node besides its plugins: the live network, and flannel's subnet file.
-//! Reading them needs no privilege.
+//! What a config meets on the node besides its plugins: the live network, and flannel's subnet
+//! file. Reading them needs no privilege.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -63,7 +63,8 @@ pub fn is_live(root: &Root) -> bool {
             .is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC)
 }
 
-/// Whether `root` shows all of a node's files. Our image has no shell, and only some of them mounted.
+/// Whether `root` shows all of a node's files. Our image has no shell, and only some of them
+/// mounted.
 pub fn is_whole_node(root: &Root) -> bool {
     ["/bin/sh", "/usr/bin/env"]
         .iter()

@@ -96,7 +96,8 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Adds a step. An undo must be able to bring back a config of ours, from its text or from a copy.
+    /// Adds a step. An undo must be able to bring back a config of ours, from its text or from a
+    /// copy.
     pub fn add(&mut self, mut step: Step, backup: Option<BackupKind>, cause: impl Into<String>) {
         step.cause = cause.into();
         step.backup = backup;

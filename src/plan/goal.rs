@@ -12,8 +12,8 @@ use crate::observe::look::Depth;
 pub enum Goal {
     /// What the settings declare.
     Declare(Declaration),
-    /// Whatever the record says, with its first publication if that is due. The generation stands in
-    /// if the record has been lost.
+    /// Whatever the record says, with its first publication if that is due. The generation stands
+    /// in if the record has been lost.
     Keep(Option<Generation>),
     /// Like `Keep`, but it publishes nothing new, so nothing can be refused.
     Repair,

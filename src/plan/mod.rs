@@ -43,7 +43,8 @@ use crate::state::originals::Taking;
 #[derive(Debug)]
 pub struct Plan {
     pub operation: Operation,
-    /// The record stays, and each step stands alone. Otherwise the steps happen whole or not at all.
+    /// The record stays, and each step stands alone. Otherwise the steps happen whole or not at
+    /// all.
     pub is_repair: bool,
     /// The record afterwards.
     pub record: Record,
@@ -169,7 +170,8 @@ fn next_record(draft: &Draft<'_>) -> Record {
     let given = draft.given;
     let mut record = Record::advance(given.record, draft.target.clone());
 
-    // A rollback will need to know which copies of another installer the outgoing generation ran with.
+    // A rollback will need to know which copies of another installer the outgoing generation ran
+    // with.
     if given
         .current()
         .is_some_and(|current| !current.declares_the_same(&draft.target))

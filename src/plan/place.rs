@@ -317,7 +317,8 @@ pub fn retirements(draft: &mut Draft<'_>) {
     }
 }
 
-/// Whether what stood at `path` before us can wait behind our conflist without being stale in its turn.
+/// Whether what stood at `path` before us can wait behind our conflist without being stale in its
+/// turn.
 fn original_may_return(draft: &Draft<'_>, path: &Path) -> bool {
     let Some((ours, conflist)) = draft.target.conflist() else {
         return true;

@@ -96,7 +96,8 @@ fn leaving<'d>(draft: &'d Draft<'_>) -> Vec<&'d NetworkConfig> {
     networks
 }
 
-/// Whether `other` can tear down the pods of `network`: the same leases, from the same kind of chain.
+/// Whether `other` can tear down the pods of `network`: the same leases, from the same kind of
+/// chain.
 fn serves_the_pods_of(draft: &Draft<'_>, other: &NetworkConfig, network: &NetworkConfig) -> bool {
     let will_be_there = |name: &str| match draft.step_at(&draft.target.bin_dir.join(name)) {
         Some(step) => step.after.is_some(),

@@ -17,8 +17,8 @@ use crate::model::names::base_name;
 use crate::model::verdict::{TrialMode, VerdictKind};
 use crate::model::warning::WarningKind;
 
-/// Returns whether the plan alters a config or its plugins. `after` is what `--conflist-after` names,
-/// also once that no longer holds anything up.
+/// Returns whether the plan alters a config or its plugins. `after` is what `--conflist-after`
+/// names, also once that no longer holds anything up.
 pub fn check(draft: &mut Draft<'_>, after: Option<&Path>) -> Result<bool> {
     let target = draft.target.clone();
     let altered: Vec<_> = target
@@ -47,7 +47,8 @@ pub fn check(draft: &mut Draft<'_>, after: Option<&Path>) -> Result<bool> {
     Ok(true)
 }
 
-/// Whether the plan alters this config or a plugin that it needs. Putting drift right is no such thing.
+/// Whether the plan alters this config or a plugin that it needs. Putting drift right is no such
+/// thing.
 fn is_altered(draft: &Draft<'_>, path: &Path, config: &Config) -> bool {
     let Some(current) = draft.given.current() else {
         return true;
@@ -64,7 +65,8 @@ fn is_altered(draft: &Draft<'_>, path: &Path, config: &Config) -> bool {
         takes_over
             || (!is_kept && digest(&draft.target).is_some_and(|new| Some(new) != digest(current)))
     };
-    // A config that was forced through its trial while it waited is not stopped when its time comes.
+    // A config that was forced through its trial while it waited is not stopped when its time
+    // comes.
     let was_forced = current
         .trial
         .as_ref()

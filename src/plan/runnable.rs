@@ -22,7 +22,8 @@ use crate::text;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ask {
     All,
-    /// In a repair: our own builds were asked when the config was first published, and no mesh may hold it up.
+    /// In a repair: our own builds were asked when the config was first published, and no mesh may
+    /// hold it up.
     OnlyForeign,
 }
 
@@ -163,7 +164,8 @@ fn live_objection<'a>(draft: &mut Draft<'a>) -> Result<Option<(&'a ConfigFile, E
     Ok(None)
 }
 
-/// The first valid config that is not Multus's. If that cannot be told, replacing plugins is a risk.
+/// The first valid config that is not Multus's. If that cannot be told, replacing plugins is a
+/// risk.
 fn live_config<'a>(draft: &mut Draft<'a>) -> Result<Option<&'a ConfigFile>> {
     let replaces_plugins = draft.steps.iter().any(|step| {
         step.role == Role::Plugin && step.before.is_some() && step.action != Action::Create

@@ -144,7 +144,8 @@ impl Judge<'_> {
         }
     }
 
-    /// The standing of a config that is meant to lead to ours. Its own installer keeps it up to date.
+    /// The standing of a config that is meant to lead to ours. Its own installer keeps it up to
+    /// date.
     fn as_front(&self, other: &NetworkConfig) -> Option<Standing> {
         if let Some(multus) = self.live_multus(other) {
             return Some(if self.leads_to_ours(&multus) {

@@ -39,7 +39,8 @@ pub fn dropped_files(draft: &mut Draft<'_>) -> Result<()> {
     withdraw_plugins(draft, plugins)
 }
 
-/// A further network goes when it is no longer declared, while a conflist stays for others to manage.
+/// A further network goes when it is no longer declared, while a conflist stays for others to
+/// manage.
 pub fn is_dropped_network(draft: &Draft<'_>, path: &Path) -> bool {
     let recorded = draft
         .given
@@ -48,8 +49,8 @@ pub fn is_dropped_network(draft: &Draft<'_>, path: &Path) -> bool {
     recorded.is_some_and(|config| !config.is_conflist) && !draft.target.files.contains_key(path)
 }
 
-/// Those of `paths` that the plan does not provide for yet. Of two names for one file, the one in the
-/// present directories counts.
+/// Those of `paths` that the plan does not provide for yet. Of two names for one file, the one in
+/// the present directories counts.
 fn unplanned<'p>(draft: &Draft<'_>, paths: impl Iterator<Item = &'p PathBuf>) -> Vec<PathBuf> {
     let seen = draft.given.seen;
     let planned = draft

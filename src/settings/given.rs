@@ -96,7 +96,8 @@ impl Given {
         }
     }
 
-    /// Like `one`, for a setting that decides nothing on the node, so that a later flag may override it.
+    /// Like `one`, for a setting that decides nothing on the node, so that a later flag may
+    /// override it.
     pub fn last<T, E: Display>(&self, parse: impl Fn(&str, &Path) -> Result<T, E>) -> Parsed<T> {
         self.list(parse)?.pop().ok_or("expected a value".into())
     }

@@ -35,8 +35,8 @@ impl Layout {
         })
     }
 
-    /// The bin and conf dirs: as declared, else as recorded, else the usual ones. Another name for a
-    /// recorded directory is no change.
+    /// The bin and conf dirs: as declared, else as recorded, else the usual ones. Another name for
+    /// a recorded directory is no change.
     pub fn directories(&self, recorded: Option<(&Path, &Path)>) -> (PathBuf, PathBuf) {
         let choose = |declared: &Option<PathBuf>, fallback: &Path| match declared {
             Some(dir)
@@ -53,7 +53,8 @@ impl Layout {
         )
     }
 
-    /// A runtime would load `record.json` as a config, and we would collect plugins as our own debris.
+    /// A runtime would load `record.json` as a config, and we would collect plugins as our own
+    /// debris.
     pub fn check_apart(&self, recorded: Option<(&Path, &Path)>) -> Result<()> {
         let (bin_dir, conf_dir) = self.directories(recorded);
         let state_dir = self.root.follow(&self.state_dir);

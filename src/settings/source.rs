@@ -56,7 +56,8 @@ impl SourceChoice {
         Ok(locations)
     }
 
-    /// Where a mirror has it. The URL plays no part, so that only the machine that fetches must reach it.
+    /// Where a mirror has it. The URL plays no part, so that only the machine that fetches must
+    /// reach it.
     pub fn path_in_mirror(&self, name: &str, arch: Arch) -> String {
         format!(
             "sources/{name}/{}/{name}-{arch}",

@@ -116,7 +116,8 @@ settings! {
     plugins_version: Version = "plugins-version", Release, One("TAG"), version;
     /// Accepted digests of the plugins archive [default: the built-in catalog]
     plugins_sha256: Vec<Checksum> = "plugins-sha256", Release, List("DIGEST"), pins;
-    /// Release of flannel-io/cni-plugin, used if the config needs it [default: as installed, else v1.9.1-flannel3]
+    /// Release of flannel-io/cni-plugin, used if the config needs it [default: as installed, else
+    /// v1.9.1-flannel3]
     flannel_version: Version = "flannel-version", Release, One("TAG"), version;
     /// Accepted digests of the flannel archive [default: the built-in catalog]
     flannel_sha256: Vec<Checksum> = "flannel-sha256", Release, List("DIGEST"), pins;
@@ -134,7 +135,8 @@ settings! {
     if_missing: Globs = "if-missing", Plugins, List("GLOB"), globs;
     /// Remove plugins of ours that are no longer wanted
     prune: bool = "prune", Plugins, Switch, switch;
-    /// Source of the network config [default: as recorded, else a valid one under our name, else flannel's]
+    /// Source of the network config [default: as recorded, else a valid one under our name, else
+    /// flannel's]
     conflist: PathBuf = "conflist", Config, One("FILE"), input_path;
     /// Its name in the conf dir [default: 10-flannel.conflist]
     conflist_name: String = "conflist-name", Config, One("NAME"), conflist_name;
@@ -144,7 +146,8 @@ settings! {
     no_conflist: bool = "no-conflist", Config, Switch, switch;
     /// Put off the first publication until this node file is there and not empty
     conflist_after: NodePath = "conflist-after", Config, One("FILE"), node_path;
-    /// Publish these further configs too, under their own file names [default: as recorded, unless there is a settings file]
+    /// Publish these further configs too, under their own file names [default: as recorded, unless
+    /// there is a settings file]
     network: Vec<PathBuf> = "network", Config, List("FILE"), input_paths;
     /// Replace ${NAME} in our configs
     var: Variables = "var", Config, List("NAME=VALUE"), variables;

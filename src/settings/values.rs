@@ -91,7 +91,8 @@ fn file_name(text: &str, base: &Path) -> Result<PathBuf, &'static str> {
     }
 }
 
-/// `NAME=VALUE` items, or a table. A list has been split at its commas, and a value gets its own back.
+/// `NAME=VALUE` items, or a table. A list has been split at its commas, and a value gets its own
+/// back.
 pub fn variables(given: &Given) -> Parsed<Variables> {
     const EXPECTED: &str = "expected NAME=VALUE, with a name of letters, digits and _";
     let mut pairs: Vec<(String, String)> = Vec::new();

@@ -1,8 +1,7 @@
 //! Unpacks the plugins of a verified archive into a workspace.
 //!
-//! One thread inflates and reads the archive while another hashes and writes, and a third copies ahead
-//! and syncs.
-//! No name in the archive ever becomes a path: files are stored by digest.
+//! One thread inflates and reads the archive while another hashes and writes, and a third copies
+//! ahead and syncs. No name in the archive ever becomes a path: files are stored by digest.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -50,7 +49,8 @@ pub fn unpack(
     let (pieces, incoming) = sync_channel(BUFFERS);
     let (recycle, free) = sync_channel(BUFFERS);
     for _ in 0..BUFFERS {
-        // Here and below, a send fails only if the other thread has ended, and joining it tells why.
+        // Here and below, a send fails only if the other thread has ended, and joining it tells
+        // why.
         let _ = recycle.send(vec![0; BUFFER_BYTES]);
     }
     let (members, digests) = std::thread::scope(|scope| {
@@ -124,8 +124,9 @@ fn invalid(what: &str, reason: &str) -> Error {
         .remedy("use the upstream archive, or repack the plugins with `tar -czf`")
 }
 
-/// Tells the caller of each program, here, where that holds up no inflating. In between it syncs the newest,
-/// which empties the disk's own cache as it fills. That would otherwise all be left to the syncs of the commit.
+/// Tells the caller of each program, here, where that holds up no inflating. In between it syncs
+/// the newest, which empties the disk's own cache as it fills. That would otherwise all be left to
+/// the syncs of the commit.
 fn hand_on_and_sync(
     written: &Receiver<(String, Digest)>,
     workspace: &Workspace,

@@ -1,4 +1,5 @@
-//! The bytes of a remote file from some offset on, however many responses the server splits them into.
+//! The bytes of a remote file from some offset on, however many responses the server splits them
+//! into.
 
 use hyper::body::Bytes;
 use reqwest::header::CONTENT_RANGE;
@@ -49,7 +50,8 @@ impl<'a> Body<'a> {
         Ok(body)
     }
 
-    /// The next bytes. `None` says that the server has no more, and the caller's digest whether that is all.
+    /// The next bytes. `None` says that the server has no more, and the caller's digest whether
+    /// that is all.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
         while let Some(piece) = &mut self.piece {
             if let Some(chunk) = piece.response.chunk().await? {

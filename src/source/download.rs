@@ -145,7 +145,8 @@ impl<'a> Download<'a> {
                 if let Some(verified) = self.try_source(source).await? {
                     return Ok(verified);
                 }
-                // The time allowed counts from the last progress, so a long transfer can still resume.
+                // The time allowed counts from the last progress, so a long transfer can still
+                // resume.
                 if source.furthest > before && source.is_open() {
                     (backoff, deadline) = (waits(), Instant::now() + self.downloading.retry_for);
                 }

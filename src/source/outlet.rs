@@ -1,4 +1,5 @@
-//! Where the reader of an archive hands programs over, piece by piece, and the limits of any archive.
+//! Where the reader of an archive hands programs over, piece by piece, and the limits of any
+//! archive.
 
 use std::io::{self, Read};
 use std::sync::mpsc::{Receiver, SyncSender};

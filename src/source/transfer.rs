@@ -66,7 +66,8 @@ impl Transfer {
         }
     }
 
-    /// Gets what is still missing. Hashing takes as long as receiving and writing, so it has a thread of its own.
+    /// Gets what is still missing. Hashing takes as long as receiving and writing, so it has a
+    /// thread of its own.
     pub async fn download(
         &mut self,
         http: &mut Http,

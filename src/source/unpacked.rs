@@ -1,7 +1,8 @@
 //! An archive that was verified and unpacked when the image was built, so that no node inflates it.
 //!
-//! Nothing here can be checked against the archive's digest. So only the image's own mirror is believed,
-//! which is as trustworthy as the binary beside it. Each program is still hashed as it is copied.
+//! Nothing here can be checked against the archive's digest. So only the image's own mirror is
+//! believed, which is as trustworthy as the binary beside it. Each program is still hashed as it is
+//! copied.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};

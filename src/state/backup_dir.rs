@@ -137,8 +137,8 @@ impl Folder {
         durable::sync(&self.0)
     }
 
-    /// Keeps the newest items that fit, and returns the paths of the others. Small ones come first, so
-    /// that no drifted plugin pushes out the only copy of a config.
+    /// Keeps the newest items that fit, and returns the paths of the others. Small ones come first,
+    /// so that no drifted plugin pushes out the only copy of a config.
     pub fn trim(&self, max_items: usize, max_bytes: u64) -> Result<Vec<PathBuf>> {
         let mut items = Vec::new();
         for description in self.descriptions()? {

@@ -1,5 +1,6 @@
-//! A run's hidden folder in the bin or conf dir. Files wait there, on the right filesystem, for their
-//! rename. A lock on the folder tells every other run, whatever its state dir, that it is in use.
+//! A run's hidden folder in the bin or conf dir. Files wait there, on the right filesystem, for
+//! their rename. A lock on the folder tells every other run, whatever its state dir, that it is in
+//! use.
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -45,7 +46,8 @@ impl Hidden {
             let lock = match Lock::try_take(&folder, false) {
                 Ok(None) => continue,
                 Ok(lock) => lock,
-                // This filesystem has no locks. The node's lock still keeps off runs with our state dir.
+                // This filesystem has no locks. The node's lock still keeps off runs with our state
+                // dir.
                 Err(_) => None,
             };
             return Ok(Self {

@@ -1,5 +1,5 @@
-//! The history: one line of JSON for each event. Lines are only appended, so a power cut can cost no
-//! more than the last one, and nothing else depends on the file.
+//! The history: one line of JSON for each event. Lines are only appended, so a power cut can cost
+//! no more than the last one, and nothing else depends on the file.
 
 use std::collections::BTreeMap;
 use std::fs::File;

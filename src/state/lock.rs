@@ -20,7 +20,8 @@ impl Lock {
     pub fn try_take(path: &Path, shared: bool) -> Result<Option<Self>> {
         // Read-only, so that a node which is already right needs no writable state dir.
         match Self::try_take_as(path, File::options().read(true), shared) {
-            // NFS locks only what is open for writing, which for a directory has to be a file in it.
+            // NFS locks only what is open for writing, which for a directory has to be a file in
+            // it.
             Err(cause) if cause.raw_os_error() == Some(Errno::EBADF as i32) => {
                 let file = if path.is_dir() {
                     path.join("lock")

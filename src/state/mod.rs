@@ -198,7 +198,8 @@ impl State {
         }
     }
 
-    /// The contests that have not lapsed. A damaged note is written anew at the next change in them.
+    /// The contests that have not lapsed. A damaged note is written anew at the next change in
+    /// them.
     pub fn contests(&self) -> Result<Vec<Contest>> {
         let mut contests: Vec<Contest> =
             unless_damaged(json::read(&self.dir.join(CONTESTS)))?.unwrap_or_default();
@@ -210,7 +211,8 @@ impl State {
         self.write_note(CONTESTS, contests)
     }
 
-    /// The latest verdicts, oldest first, each by the digest of what was tried. A damaged note has none.
+    /// The latest verdicts, oldest first, each by the digest of what was tried. A damaged note has
+    /// none.
     pub fn verdicts(&self) -> Result<Vec<(Digest, Verdict)>> {
         Ok(unless_damaged(json::read(&self.dir.join(VERDICTS)))?.unwrap_or_default())
     }

@@ -211,8 +211,8 @@ impl Originals {
             .map(|backup| self.folder(backup).bytes(path, digest))
     }
 
-    /// Notes the paths that are taken for the first time, and the configs that a conf dir held before
-    /// us. For a change, these notes are provisional until `confirm`.
+    /// Notes the paths that are taken for the first time, and the configs that a conf dir held
+    /// before us. For a change, these notes are provisional until `confirm`.
     pub fn note(
         &self,
         takings: &[Taking],
@@ -229,7 +229,8 @@ impl Originals {
         Ledger::update(&self.state_dir, |ledger| {
             let mut new = Vec::new();
             for Taking { path, found, .. } in firsts {
-                // The plan has seen no first original here, so whatever is there belongs in `later/`.
+                // The plan has seen no first original here, so whatever is there belongs in
+                // `later/`.
                 self.demote(path, &[BackupKind::First, BackupKind::Retaken])?;
                 if found.is_none() {
                     ledger.vacant.insert(path.clone());

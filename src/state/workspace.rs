@@ -136,7 +136,8 @@ impl Workspace {
             return Ok(hidden.clone());
         }
 
-        // Without this link, the folder of a killed run is found only if a record names its directory.
+        // Without this link, the folder of a killed run is found only if a record names its
+        // directory.
         if let Some((folder, _)) = &inner.folder {
             let _ = symlink(
                 node_dir,
@@ -153,8 +154,9 @@ impl Workspace {
         self.inner().hidden.clear();
     }
 
-    /// Copies a new plugin into the bin dir's hidden folder while the archive is still being unpacked,
-    /// so that the disk works alongside the inflating. Staging takes that copy, or makes its own.
+    /// Copies a new plugin into the bin dir's hidden folder while the archive is still being
+    /// unpacked, so that the disk works alongside the inflating. Staging takes that copy, or makes
+    /// its own.
     pub fn copy_ahead(&self, digest: Digest, node_path: &Path) -> Result<()> {
         let (Some(root), Some(blob)) = (&self.root, self.blob(digest)) else {
             return Ok(());
@@ -180,8 +182,8 @@ impl Workspace {
         }
     }
 
-    /// Removes the folders in `parent` that no living run holds, and returns the node directories in
-    /// which those runs staged. What cannot be listed is left for the next sweep.
+    /// Removes the folders in `parent` that no living run holds, and returns the node directories
+    /// in which those runs staged. What cannot be listed is left for the next sweep.
     pub fn sweep(parent: &Path) -> Vec<PathBuf> {
         let starting_with = |dir: &Path, prefix: &str| {
             let mut names = names_in(dir).unwrap_or_default();

@@ -92,8 +92,8 @@ impl NewFile {
         }
     }
 
-    /// Copies, and returns the digest of the very bytes that were written. Long runs of zeros become
-    /// holes, so a sparse file takes no more room than it did.
+    /// Copies, and returns the digest of the very bytes that were written. Long runs of zeros
+    /// become holes, so a sparse file takes no more room than it did.
     pub fn copy_hashed(&mut self, mut source: impl Read, source_path: &Path) -> Result<Digest> {
         let mut hasher = Hasher::default();
         let mut buffer = vec![0; CHUNK];
@@ -247,7 +247,8 @@ pub fn remove_if_empty(dirs: &[PathBuf]) {
     }
 }
 
-/// The paths in `dir` that have a temporary name. If it cannot be listed, they wait for the next sweep.
+/// The paths in `dir` that have a temporary name. If it cannot be listed, they wait for the next
+/// sweep.
 pub fn temporary_names(dir: &Path) -> Vec<PathBuf> {
     const MAX_AT_ONCE: usize = 4096;
     let names =
@@ -270,7 +271,8 @@ pub fn swap_in(staged: &Path, target: &Path) -> Result<bool> {
         other => other.map(|()| false),
     };
     match swapped {
-        // The filesystem or a seccomp filter lacks the flags, or the target went between the two calls.
+        // The filesystem or a seccomp filter lacks the flags, or the target went between the two
+        // calls.
         Err(Errno::EINVAL | Errno::ENOSYS | Errno::EOPNOTSUPP | Errno::EPERM | Errno::ENOENT) => {
             rename_over(staged, target)
                 .map(|()| false)

@@ -77,11 +77,13 @@ pub fn is_unreadable(cause: &io::Error) -> bool {
 
 /// Whether some process has the file open for writing, or `None` where the kernel will not say.
 ///
-/// The kernel grants a read lease only on a file that has no writer. Closing the file ends the lease.
+/// The kernel grants a read lease only on a file that has no writer. Closing the file ends the
+/// lease.
 pub fn has_writer(file: File) -> Option<bool> {
     const F_SETSIG: libc::c_int = 10;
     // SAFETY: the descriptor is open and no memory is passed. nix has no wrapper for leases.
-    // A writer that comes during the lease signals us: with SIGURG, which is ignored, not with SIGIO.
+    // A writer that comes during the lease signals us: with SIGURG, which is ignored, not with
+    // SIGIO.
     let leased = unsafe {
         libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) == 0
             && libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == 0

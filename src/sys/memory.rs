@@ -1,7 +1,7 @@
 //! Gives back the memory that only the start and an install have needed.
 
-/// Frees the heap's spare pages, and unmaps our code: TLS, inflating and the command line may never run again.
-/// The kernel maps back from its cache what does run, and may reclaim the rest first.
+/// Frees the heap's spare pages, and unmaps our code: TLS, inflating and the command line may never
+/// run again. The kernel maps back from its cache what does run, and may reclaim the rest first.
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 pub fn shed() {
     use nix::libc;
@@ -15,8 +15,9 @@ pub fn shed() {
 
     let start = &raw const __executable_start;
     let length = ((&raw const etext).addr() - start.addr()) / LARGEST_PAGE * LARGEST_PAGE;
-    // SAFETY: the range is mapped from our own file and is never written, so each page comes back as it was.
-    // No safe wrapper exists for either call, and a failure of one only leaves the memory in use.
+    // SAFETY: the range is mapped from our own file and is never written, so each page comes back
+    // as it was. No safe wrapper exists for either call, and a failure of one only leaves the
+    // memory in use.
     unsafe {
         libc::malloc_trim(0);
         libc::madvise(start.cast_mut().cast(), length, libc::MADV_DONTNEED);

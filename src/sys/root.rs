@@ -54,7 +54,8 @@ impl Root {
                 if let Ok(target) = fs::read_link(&real) {
                     links += 1;
                     if links > MAX_LINKS {
-                        // A loop. This name cannot exist, where the link itself might lead outside the root.
+                        // A loop. This name cannot exist, where the link itself might lead outside
+                        // the root.
                         return self.0.join("too many levels of symbolic links\0");
                     }
                     real.pop();
@@ -93,7 +94,8 @@ pub fn names_in(dir: &Path) -> Result<Vec<OsString>> {
     names_where(dir, usize::MAX, |_| true)
 }
 
-/// The first `max` of the names that `keep` accepts. A huge directory takes no more memory than those.
+/// The first `max` of the names that `keep` accepts. A huge directory takes no more memory than
+/// those.
 pub fn names_where(dir: &Path, max: usize, keep: impl Fn(&str) -> bool) -> Result<Vec<OsString>> {
     let Some(entries) = if_present(fs::read_dir(dir)).doing("list", dir)? else {
         return Ok(Vec::new());

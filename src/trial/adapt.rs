@@ -162,7 +162,8 @@ fn move_paths(entry: &mut Value, job: &Job, sandbox: &Sandbox) {
     }
 }
 
-/// The value that a plugin reads for `key`, added if need be. `None` if `object` is of another type.
+/// The value that a plugin reads for `key`, added if need be. `None` if `object` is of another
+/// type.
 fn slot<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Value> {
     if object.is_null() {
         *object = json!({});

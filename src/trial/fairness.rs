@@ -1,5 +1,5 @@
-//! Makes a job of a config, or says why a sandbox could not be fair to it. That is decided here, from
-//! the config and the node, and never from what a plugin says afterwards.
+//! Makes a job of a config, or says why a sandbox could not be fair to it. That is decided here,
+//! from the config and the node, and never from what a plugin says afterwards.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

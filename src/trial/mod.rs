@@ -1,8 +1,8 @@
 //! The trial: a real ADD and DEL of a config's plugins, in throwaway namespaces.
 //!
-//! It takes three processes of this binary. The caller starts one that enters the namespaces, which a
-//! process with threads cannot. That starts their first process, which plays the runtime. Each dies
-//! with its parent, and the kernel ends every plugin when the last does.
+//! It takes three processes of this binary. The caller starts one that enters the namespaces, which
+//! a process with threads cannot. That starts their first process, which plays the runtime. Each
+//! dies with its parent, and the kernel ends every plugin when the last does.
 
 mod adapt;
 mod fairness;

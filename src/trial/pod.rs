@@ -209,7 +209,8 @@ fn echo(in_pod: &UdpSocket, gateway: IpAddr) -> io::Result<()> {
     in_pod.recv(&mut [0]).map(drop)
 }
 
-/// Each of the pod's addresses whose gateway the chain has put on the node's side, with that gateway.
+/// Each of the pod's addresses whose gateway the chain has put on the node's side, with that
+/// gateway.
 fn gateways(result: &Value, addresses: &[IpAddr], node_side: &Network) -> Vec<(IpAddr, IpAddr)> {
     // Up to CNI 0.2.0 a result has one field for each family.
     let listed = result["ips"]
@@ -236,7 +237,8 @@ fn gateways(result: &Value, addresses: &[IpAddr], node_side: &Network) -> Vec<(I
         .collect()
 }
 
-/// Of what a plugin writes to stderr only a panic is shown, since `flannel` puts its whole config there.
+/// Of what a plugin writes to stderr only a panic is shown, since `flannel` puts its whole config
+/// there.
 fn own_words(reply: &Value, stderr: &[u8]) -> Option<String> {
     let parts: Vec<&str> = ["msg", "details"]
         .iter()

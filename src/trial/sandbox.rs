@@ -1,8 +1,9 @@
-//! Makes the sandbox: new mount, network and PID namespaces in which nothing can write to the node, or
-//! reach its sockets or its network. The kernel removes all of it when its first process ends.
+//! Makes the sandbox: new mount, network and PID namespaces in which nothing can write to the node,
+//! or reach its sockets or its network. The kernel removes all of it when its first process ends.
 //!
-//! A pod's default seccomp profile allows no `pivot_root`, and `chroot` would need another capability.
-//! So the root stays: the system's own directories become read-only, and every other one is covered.
+//! A pod's default seccomp profile allows no `pivot_root`, and `chroot` would need another
+//! capability. So the root stays: the system's own directories become read-only, and every other
+//! one is covered.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -37,7 +38,8 @@ fn doing<T, E: Into<io::Error>>(what: &str, result: Result<T, E>) -> Made<T> {
     result.map_err(|cause| format!("cannot {what}: {}", cause.into()))
 }
 
-/// Moves this process, which must have one thread, into new namespaces. Its next child is their first process.
+/// Moves this process, which must have one thread, into new namespaces. Its next child is their
+/// first process.
 pub fn enter_namespaces() -> Made<()> {
     let (user, group) = (geteuid(), getegid());
     let all = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWPID;
@@ -245,7 +247,8 @@ fn make_read_only(point: &Path) -> nix::Result<()> {
     }
 }
 
-/// Makes an open file of the node appear at `path`, read-only. It is copied if it could not run where it is.
+/// Makes an open file of the node appear at `path`, read-only. It is copied if it could not run
+/// where it is.
 fn bring(mut file: File, path: &Path) -> io::Result<()> {
     fs::create_dir_all(parent(path))?;
     let mut stand_in = File::create(path)?;
@@ -292,7 +295,8 @@ fn set_ipv6(name: &str, value: &str) -> io::Result<()> {
     .map(drop)
 }
 
-/// This also proves that the sandbox allows what every plugin does: adding links, and setting sysctls.
+/// This also proves that the sandbox allows what every plugin does: adding links, and setting
+/// sysctls.
 fn set_up_network(job: &Job) -> io::Result<()> {
     let netlink = Netlink::open()?;
     netlink.set_up("lo")?;

@@ -63,7 +63,8 @@ impl Applier {
         }
     }
 
-    /// Does what can be done now. An error ends the watcher, unless it only says that the node is locked.
+    /// Does what can be done now. An error ends the watcher, unless it only says that the node is
+    /// locked.
     pub fn advance(&mut self, guard: &mut Guard, is_hang_up: bool) -> Result<()> {
         // A record that cannot be read is the guard's to report.
         let record = self.flow.node.state.expected_record();
@@ -264,7 +265,8 @@ impl Applier {
             &error,
         );
 
-        // A trial may fail for a link that is not up yet, and a restart would download everything again.
+        // A trial may fail for a link that is not up yet, and a restart would download everything
+        // again.
         let is_installed = guard.current().is_some_and(|current| !current.is_empty());
         let has_fallback =
             self.inputs.keeps_last_good() && (is_installed || error.kind == Kind::TrialFailed);

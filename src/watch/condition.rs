@@ -1,4 +1,5 @@
-//! Decides what the Node's condition says. A state counts only once it has lasted, so it does not flap.
+//! Decides what the Node's condition says. A state counts only once it has lasted, so it does not
+//! flap.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -25,7 +26,8 @@ pub struct Steady {
 }
 
 impl Steady {
-    /// Returns the condition if it is to change, now that `problem` has been the state for `debounce`.
+    /// Returns the condition if it is to change, now that `problem` has been the state for
+    /// `debounce`.
     pub fn see(
         &mut self,
         problem: Option<Problem>,

@@ -156,7 +156,8 @@ fn difference(state: FileState) -> &'static str {
     }
 }
 
-/// Names the other writer only by a fresh trace of it at this very path. Events do not tell who caused them.
+/// Names the other writer only by a fresh trace of it at this very path. Events do not tell who
+/// caused them.
 pub fn rival(root: &Root, path: &Path) -> String {
     let backup = path.with_added_extension("cilium_bak");
     let is_fresh =

@@ -288,8 +288,8 @@ impl Guard {
         }
     }
 
-    /// Takes in a look that failed as a whole. If it `is_about_configs`, those wait for the retry, so
-    /// that the plugins are repaired meanwhile.
+    /// Takes in a look that failed as a whole. If it `is_about_configs`, those wait for the retry,
+    /// so that the plugins are repaired meanwhile.
     fn absorb_fault(&mut self, error: Error, is_about_configs: bool) {
         let is_known = |earlier: &Error| earlier.kind == error.kind;
         if !self.fault.iter().chain(self.failing.values()).any(is_known) {
@@ -347,7 +347,8 @@ impl Guard {
         self.record.is_some() && self.fault.is_none() && self.drift.is_empty()
     }
 
-    /// Why the recorded plugins are not known to be intact. A repair under way and a contest are no reason.
+    /// Why the recorded plugins are not known to be intact. A repair under way and a contest are no
+    /// reason.
     pub fn damage(&self) -> Option<String> {
         let is_plugin = |path: &Path| {
             self.current()

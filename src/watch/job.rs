@@ -1,4 +1,5 @@
-//! Slow work on a thread of its own, so that repairs and probes go on while a download or a plugin hangs.
+//! Slow work on a thread of its own, so that repairs and probes go on while a download or a plugin
+//! hangs.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};

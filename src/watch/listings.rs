@@ -1,7 +1,8 @@
 //! Notices a program that holds one of our directories open, as `rm -r` does while it empties one.
 //! A repair at that moment would make its last step fail with "Directory not empty".
 //!
-//! This has an inotify instance of its own, with no thread: opens are frequent, and must wake nobody.
+//! This has an inotify instance of its own, with no thread: opens are frequent, and must wake
+//! nobody.
 
 use std::collections::HashMap;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! `watch`: applies the settings at its start and when they change, and guards the record in between.
+//! `watch`: applies the settings at its start and when they change, and guards the record in
+//! between.
 
 mod applier;
 mod background;
@@ -186,7 +187,8 @@ impl Watcher {
         interest
     }
 
-    /// A bind mount whose source was deleted can never be written again. Only a restart brings a new one.
+    /// A bind mount whose source was deleted can never be written again. Only a restart brings a
+    /// new one.
     fn check_mounts(&self) -> Result<()> {
         let is_deleted = |dir: &Path| dir.metadata().is_ok_and(|found| found.nlink() == 0);
         let ours = self
@@ -197,7 +199,8 @@ impl Watcher {
         for dir in ours.chain([&self.layout.state_dir]) {
             let real = self.layout.root.follow(dir);
             let dir = durable::nearest_existing(&real);
-            // Asked twice, since an ordinary directory may be deleted between the look-up and the answer.
+            // Asked twice, since an ordinary directory may be deleted between the look-up and the
+            // answer.
             if is_deleted(dir) && is_deleted(dir) {
                 let message = format!(
                     "{} is a mount of a directory that has been deleted",

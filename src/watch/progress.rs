@@ -104,7 +104,8 @@ impl Progress {
         };
     }
 
-    /// Keeps trying what may pass. What will not is fatal only at the start, with nothing to fall back on.
+    /// Keeps trying what may pass. What will not is fatal only at the start, with nothing to fall
+    /// back on.
     pub fn failed(&mut self, error: Error, has_fallback: bool) -> Result<()> {
         use Kind::*;
 

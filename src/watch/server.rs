@@ -34,7 +34,8 @@ pub enum Endpoint {
     Metrics,
 }
 
-/// At the limit a new client displaces the oldest, so idle ones can neither starve a probe nor grow memory.
+/// At the limit a new client displaces the oldest, so idle ones can neither starve a probe nor grow
+/// memory.
 pub async fn serve(address: SocketAddr, shared: Arc<Shared>) {
     let listener = listen(address).await;
     // Clients must not get the descriptors that a repair needs.

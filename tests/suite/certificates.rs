@@ -41,7 +41,8 @@ fn self_signed(params: &CertificateParams) -> Identity {
     }
 }
 
-/// Serves the archive, even with a key that is not the certificate's, and gives the command that installs it.
+/// Serves the archive, even with a key that is not the certificate's, and gives the command that
+/// installs it.
 fn serve(identity: &Identity) -> String {
     let provider = rustls::crypto::aws_lc_rs::default_provider();
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap();

@@ -1,4 +1,5 @@
-//! What every later release must keep: the listed JSON, and state dirs that released versions wrote.
+//! What every later release must keep: the listed JSON, and state dirs that released versions
+//! wrote.
 
 use std::fs;
 use std::os::unix::fs::symlink;

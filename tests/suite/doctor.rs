@@ -66,7 +66,8 @@ pub fn finds(node: &Node, codes: &[&str]) -> Ran {
     ran.exits(if codes.is_empty() { 0 } else { 3 })
 }
 
-/// Runs each remedy under `dash`, on this node's conf dir. They must end in a healthy node, and lose no file.
+/// Runs each remedy under `dash`, on this node's conf dir. They must end in a healthy node, and
+/// lose no file.
 #[track_caller]
 fn apply_remedies(node: &Node, ran: &Ran) {
     let contents = || {
@@ -406,7 +407,8 @@ fn working_nodes_get_no_harmful_advice() {
     attach(&node, "web", "k8s-pod-network", "eth0");
     assert_eq!(finds(&node, &[]).each("notes", "code"), ["fallback-config"]);
 
-    // podman's network waits behind flannel's, and a crash has left files that today's releases tolerate.
+    // podman's network waits behind flannel's, and a crash has left files that today's releases
+    // tolerate.
     let node = stock();
     put(
         node.conf("87-podman-bridge.conflist"),

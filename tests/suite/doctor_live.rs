@@ -1,5 +1,5 @@
-//! `doctor` on a live scratch network with real plugins: a pod fails or traffic stops, `doctor` names the
-//! cause, its remedy is run as it stands, and then the pod works.
+//! `doctor` on a live scratch network with real plugins: a pod fails or traffic stops, `doctor`
+//! names the cause, its remedy is run as it stands, and then the pod works.
 
 use serde_json::json;
 
@@ -46,7 +46,8 @@ fn with_tunnel() -> Live {
     live
 }
 
-/// `test` must fail now, and pass once the remedy has run, and `afterwards`: what its comment asks for.
+/// `test` must fail now, and pass once the remedy has run, and `afterwards`: what its comment asks
+/// for.
 #[track_caller]
 fn is_cured(live: &Live, code: &str, test: &str, afterwards: &str) {
     assert!(
@@ -321,7 +322,8 @@ fn forwarding_that_is_off_or_dropped() {
 fn bridged_traffic_that_misses_the_firewall() {
     let live = running();
     live.keep_namespace("run/netns/backend");
-    // What kube-proxy does for a Service. The answer crosses only the bridge, and must be translated back there.
+    // What kube-proxy does for a Service. The answer crosses only the bridge, and must be
+    // translated back there.
     live.sh(
         "pod add backend; iptables -t nat -A PREROUTING -d 10.96.0.10 -j DNAT --to 10.244.1.3
              echo 0 >/proc/sys/net/bridge/bridge-nf-call-iptables",

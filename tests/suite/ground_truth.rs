@@ -39,7 +39,8 @@ fn pointers(value: &Value, here: &str) -> Vec<String> {
     children.into_iter().flat_map(below).collect()
 }
 
-/// One slip of the kind that people make: a wrong value, type or key, a missing or stray one, a wrong order.
+/// One slip of the kind that people make: a wrong value, type or key, a missing or stray one, a
+/// wrong order.
 fn mutate(chain: &mut Value, random: &mut Rng) {
     let strays = [
         json!({"mtu": 9000}),

@@ -27,7 +27,8 @@ fn a_config_that_is_open_for_writing_is_left_to_its_writer() {
     let watcher = node.watch("");
     let mut writer = File::create(node.conf("00-multus.conf")).unwrap();
     writer.write_all(b"{").unwrap();
-    // A file of ours that is open gets a second's grace. By its repair, that of this one is over too.
+    // A file of ours that is open gets a second's grace. By its repair, that of this one is over
+    // too.
     let _ours = File::create(node.bin("vlan")).unwrap();
     watcher.reaches("repairs_total{kind=\"modified\"}", 1);
     node.run("install").changed(false);

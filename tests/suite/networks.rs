@@ -248,7 +248,8 @@ fn nomad_sees_the_plugins_and_three_networks_of_one_install() {
     ))
     .ok();
 
-    // Nothing but loopback is in reach, and Nomad is told not to look for a cloud's metadata service.
+    // Nothing but loopback is in reach, and Nomad is told not to look for a cloud's metadata
+    // service.
     live.sh("ip route del default");
     let clouds = "env_aws,env_gce,env_azure,env_digitalocean";
     live.put(

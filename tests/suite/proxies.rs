@@ -2,7 +2,8 @@
 
 use crate::support::*;
 
-/// Serves the archive at any URL, so it stands in for a mirror or for a proxy with a mirror behind it.
+/// Serves the archive at any URL, so it stands in for a mirror or for a proxy with a mirror behind
+/// it.
 fn serving() -> Server {
     Server::new(|_, out| reply(out, 200, "", &archive(OLD)))
 }

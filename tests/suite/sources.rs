@@ -189,7 +189,8 @@ fn zips_are_read_as_ordinary_tools_write_them() {
             windows[place + 3] = b'\\';
         }
     }
-    // Deflated, stored, with Zip64 fields, with data descriptors, and with backslashes and no modes.
+    // Deflated, stored, with Zip64 fields, with data descriptors, and with backslashes and no
+    // modes.
     let mut archives: Vec<_> = ["", "-0", "-fz", "-fd"]
         .iter()
         .map(|flags| (zip(&node, flags, &files), "consul-cni"))

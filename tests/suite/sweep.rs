@@ -1,7 +1,9 @@
-//! Each system call on a path of the node fails once. No such failure may retire, overwrite or forget anything.
+//! Each system call on a path of the node fails once. No such failure may retire, overwrite or
+//! forget anything.
 //!
 //! By default each situation gets every call on the Multus config and a seeded sample of the rest.
-//! `SWEEP_CALLS` sets the size of that sample: 100000 takes them all. `SWEEP_SEED` picks another one.
+//! `SWEEP_CALLS` sets the size of that sample: 100000 takes them all. `SWEEP_SEED` picks another
+//! one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -78,7 +80,8 @@ fn calls_of(situation: Situation) -> Vec<Call> {
         let Some((name, _)) = rest.trim_start().split_once('(') else {
             continue;
         };
-        // A faked failure of close leaves the file open, which no kernel does. An execve ends the tracing.
+        // A faked failure of close leaves the file open, which no kernel does. An execve ends the
+        // tracing.
         if name.starts_with(['<', '-', '+']) || ["close", "execve"].contains(&name) {
             continue;
         }
@@ -126,7 +129,8 @@ fn failures_of(situation: Situation) -> Vec<(Call, &'static str)> {
     chosen
 }
 
-/// The node now, after a rollback and after a restore. The last two show what the state dir remembers.
+/// The node now, after a rollback and after a restore. The last two show what the state dir
+/// remembers.
 fn present_and_future(node: &Node) -> [(&'static str, Option<i32>, Files); 3] {
     ["status", "rollback", "uninstall --restore"]
         .map(|args| (args, node.run(args).code, node.files()))

@@ -1,4 +1,5 @@
-//! The released binary and the current one take over each other's nodes, as in a rollout and its undo.
+//! The released binary and the current one take over each other's nodes, as in a rollout and its
+//! undo.
 
 use std::fs;
 
@@ -128,7 +129,8 @@ fn each_binary_takes_over_a_change_that_the_other_left_unfinished() {
                             .filter(|(path, _)| path.ends_with("/05-stale.conf")),
                     );
                 }
-                // Until a first install has an intent, the released binary finds nothing to undo, not even debris.
+                // Until a first install has an intent, the released binary finds nothing to undo,
+                // not even debris.
                 if situation != Situation::FirstInstall
                     || prepared.node.state("intent.json").exists()
                 {

@@ -41,7 +41,8 @@ const CRI_3: &str = "io.containerd.cri.v1.runtime";
 const SERIES: [[u32; 3]; 4] = [[1, 0, 0], [2, 0, 0], [2, 1, 0], [2, 2, 0]];
 const MAX_FILES: usize = 256;
 
-/// Each way in which this installation's settings may be meant. Its release is asked for only if that matters.
+/// Each way in which this installation's settings may be meant. Its release is asked for only if
+/// that matters.
 pub fn readings(
     files: &mut Files<'_>,
     file: &Path,

@@ -17,7 +17,8 @@ pub struct Loaded<'a> {
     pub reason: String,
 }
 
-/// The first regular file of that name in the bin dirs. One that cannot be looked at is passed over.
+/// The first regular file of that name in the bin dirs. One that cannot be looked at is passed
+/// over.
 pub fn plugin_path(node: &Node, bin_dirs: &[PathBuf], name: &str) -> Option<PathBuf> {
     bin_dirs
         .iter()
@@ -25,8 +26,8 @@ pub fn plugin_path(node: &Node, bin_dirs: &[PathBuf], name: &str) -> Option<Path
         .find(|path| matches!(node.regular_file(path), Ok(Some(_))))
 }
 
-/// CRI-O passes over a config with a plugin that is missing or fails `VERSION`, which is run only with
-/// `may_ask`. containerd checks neither.
+/// CRI-O passes over a config with a plugin that is missing or fails `VERSION`, which is run only
+/// with `may_ask`. containerd checks neither.
 pub fn accepts_plugins(
     node: &Node,
     runtime: &Runtime,

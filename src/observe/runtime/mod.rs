@@ -1,5 +1,5 @@
-//! The container runtime that runs this node's pods, and the configs that it loads. `install`, `status`
-//! and `doctor` all ask here, so that they cannot disagree.
+//! The container runtime that runs this node's pods, and the configs that it loads. `install`,
+//! `status` and `doctor` all ask here, so that they cannot disagree.
 
 mod containerd;
 pub mod loading;
@@ -29,7 +29,8 @@ pub struct Found {
     pub invalid: Vec<(PathBuf, String)>,
 }
 
-/// Our directories break a tie. With `may_ask`, containerd is run to tell its release if that matters.
+/// Our directories break a tie. With `may_ask`, containerd is run to tell its release if that
+/// matters.
 pub fn find(node: &Node, bin_dir: &Path, conf_dir: Option<&Path>, may_ask: bool) -> Found {
     let mut files = Files {
         root: &node.root,
@@ -97,8 +98,8 @@ fn is_listening(path: &Path) -> bool {
     matches!(connected, Ok(()) | Err(Errno::EAGAIN))
 }
 
-/// Whether its first config has its plugins, whether pods are attached to that, and whether there is
-/// any. What cannot be read is no sign.
+/// Whether its first config has its plugins, whether pods are attached to that, and whether there
+/// is any. What cannot be read is no sign.
 fn signs_of_life(node: &Node, runtime: &Runtime) -> (bool, bool, bool) {
     let files = configs::load_order(node, &runtime.conf_dir).unwrap_or_default();
     let Some(config) = files.iter().find_map(|file| file.valid()) else {

@@ -56,7 +56,8 @@ impl Runtime {
         }
     }
 
-    /// Takes the directories that one table of `file` sets. Of `bin_keys`, the last that is set counts.
+    /// Takes the directories that one table of `file` sets. Of `bin_keys`, the last that is set
+    /// counts.
     pub(super) fn take_directories(
         &mut self,
         file: &Path,

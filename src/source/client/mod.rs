@@ -23,7 +23,8 @@ use crate::text;
 
 /// A client that follows no redirect, and gives up on a connection that is silent for `stall`.
 /// There is no total time-out, so a slow transfer finishes.
-/// With `use_proxy`, ask `proxy::route` before each request: only that reports a proxy that cannot be used.
+/// With `use_proxy`, ask `proxy::route` before each request: only that reports a proxy that cannot
+/// be used.
 pub fn build(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::Client> {
     let failed = |reason: String| {
         Error::new(
@@ -77,8 +78,8 @@ pub fn read_roots(path: &Path) -> Result<Roots> {
     Ok(roots)
 }
 
-/// The system's certificates. A file that is missing or damaged is passed over, but not one that the
-/// machine kept us from reading: the mirror would be blamed for an unknown issuer.
+/// The system's certificates. A file that is missing or damaged is passed over, but not one that
+/// the machine kept us from reading: the mirror would be blamed for an unknown issuer.
 pub fn system_certificates() -> Result<Vec<CertificateDer<'static>>> {
     let loaded = rustls_native_certs::load_native_certs();
     for error in &loaded.errors {

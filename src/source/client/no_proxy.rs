@@ -1,11 +1,13 @@
-//! The hosts that `NO_PROXY` exempts, by the rules of Go's `httpproxy`, which the rest of a node follows.
+//! The hosts that `NO_PROXY` exempts, by the rules of Go's `httpproxy`, which the rest of a node
+//! follows.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use url::{Host, Url};
 
-/// Whether an entry of the comma-separated `list` covers `url`. An entry that makes no sense covers nothing.
+/// Whether an entry of the comma-separated `list` covers `url`. An entry that makes no sense covers
+/// nothing.
 pub fn covers(list: &str, url: &Url) -> bool {
     list.split(',')
         .any(|entry| entry_covers(&entry.trim().to_lowercase(), url))

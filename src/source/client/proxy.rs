@@ -54,8 +54,8 @@ fn first_set<'a>(
     None
 }
 
-/// Gives a URL of plain characters only, since reqwest goes direct, in silence, if it cannot read one.
-/// The error repeats nothing of the text, any part of which may be a secret.
+/// Gives a URL of plain characters only, since reqwest goes direct, in silence, if it cannot read
+/// one. The error repeats nothing of the text, any part of which may be a secret.
 fn parse(text: &str) -> std::result::Result<Url, &'static str> {
     let text = text.trim();
     let (scheme, rest) = match text.split_once("://") {

@@ -1,7 +1,7 @@
 //! What other programs put on the node, and so what must be kept and what must come back.
 //!
-//! This is no second planner. It follows what each run did to the disk. Where a kill or damage hides whether
-//! a path was taken, it accepts each answer that could be true.
+//! This is no second planner. It follows what each run did to the disk. Where a kill or damage
+//! hides whether a path was taken, it accepts each answer that could be true.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -70,7 +70,8 @@ impl Foreign {
     pub fn note_run(&mut self, before: &Disk, after: &Disk, taken: &BTreeSet<String>) {
         self.pristine.get_or_insert_with(|| before.clone());
         for (path, file) in &before.0 {
-            // Our config with a mesh's entry in it is partly foreign, and may count as a later version.
+            // Our config with a mesh's entry in it is partly foreign, and may count as a later
+            // version.
             if self.wrote(path, file) || self.is_unique(file) || file.text.contains(MESH) {
                 self.displaced
                     .retain(|earlier| earlier.is_first || earlier.path != *path);
@@ -114,7 +115,8 @@ impl Foreign {
         }
     }
 
-    /// A path that is not guarded may have been let go, if its original is back or the state dir is damaged.
+    /// A path that is not guarded may have been let go, if its original is back or the state dir is
+    /// damaged.
     pub fn note_unguarded(&mut self, disk: &Disk, guarded: &BTreeSet<String>, is_damaged: bool) {
         for (path, claim) in &mut self.claims {
             if !guarded.contains(path)

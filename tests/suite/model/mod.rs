@@ -1,7 +1,8 @@
 //! Random sequences of runs, foreign writes, damage and kills against the real binary.
 //!
-//! `generate` makes a sequence of `operation`s from a seed. `world`, `run` and `watch` perform it, and judge it
-//! with `disk`, `foreign` and `checks`. For each broken invariant, `shrink` finds a minimal sequence.
+//! `generate` makes a sequence of `operation`s from a seed. `world`, `run` and `watch` perform it,
+//! and judge it with `disk`, `foreign` and `checks`. For each broken invariant, `shrink` finds a
+//! minimal sequence.
 //!
 //! ```text
 //! MODEL_SEED=1000 MODEL_SEQUENCES=5000 cargo test --features checkpoints --test suite -- --ignored long_model
@@ -29,7 +30,8 @@ use crate::support::*;
 use operation::Operation;
 use world::World;
 
-/// Fails with a minimal sequence for each broken invariant. Else counts the sequences that exercised each thing.
+/// Fails with a minimal sequence for each broken invariant. Else counts the sequences that
+/// exercised each thing.
 fn explore(seeds: Range<u64>) -> BTreeMap<&'static str, usize> {
     let seeds: Vec<u64> = seeds.collect();
     assert!(!seeds.is_empty(), "there are no sequences to run");

@@ -1,4 +1,5 @@
-//! What can happen to a node. A new kind needs a variant here, a weight in `generate` and an arm in `World::perform`.
+//! What can happen to a node. A new kind needs a variant here, a weight in `generate` and an arm in
+//! `World::perform`.
 
 use std::fmt;
 

@@ -75,7 +75,8 @@ impl World {
 
         let mut evidence = Vec::new();
         for path in first.before.differences(&second.after) {
-            // What either generation retires stays retired, unless that leaves the node with no config.
+            // What either generation retires stays retired, unless that leaves the node with no
+            // config.
             let is_retired = [&first, &second]
                 .iter()
                 .any(|step| step.actions().get(path.as_str()) == Some(&"retire"));

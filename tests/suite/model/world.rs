@@ -135,7 +135,8 @@ impl World {
         self.has_mesh = false;
     }
 
-    /// A mesh installs its plugin and adds itself to our config, if that was published and is still as we wrote it.
+    /// A mesh installs its plugin and adds itself to our config, if that was published and is still
+    /// as we wrote it.
     fn join_mesh(&mut self) {
         let Some(path) = checks::published(&self.status).map(String::from) else {
             return;

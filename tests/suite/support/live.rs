@@ -1,7 +1,7 @@
 //! A node with a network of its own, where real plugins give real pods an address.
 //!
-//! The calling thread gets new network and mount namespaces. Each command sees the node's root as `/`,
-//! with this machine's `/usr` read-only in it.
+//! The calling thread gets new network and mount namespaces. Each command sees the node's root as
+//! `/`, with this machine's `/usr` read-only in it.
 
 use std::cell::RefCell;
 use std::fs;
@@ -35,7 +35,8 @@ export CNI_PATH=/opt/cni/bin CNI_ARGS="IgnoreUnknown=1;K8S_POD_NAMESPACE=default
 exec /lab/conda/bin/cnitool "$1" "$network" "/run/netns/$2"
 "#;
 
-/// `works NAME` is the ground truth: the pod has an address, and reaches each gateway that is on the node.
+/// `works NAME` is the ground truth: the pod has an address, and reaches each gateway that is on
+/// the node.
 const WORKS: &str = r#"#!/bin/sh -e
 result=$(pod add "$@")
 nsenter --net="/run/netns/$1" ip -o address show eth0 scope global | grep -q inet

@@ -42,7 +42,8 @@ impl Situation {
         Self::Recovery,
     ];
 
-    /// The node has foreign plugins, a stale config and a healthy Multus. Once `binary` has installed, a mesh joins.
+    /// The node has foreign plugins, a stale config and a healthy Multus. Once `binary` has
+    /// installed, a mesh joins.
     pub fn prepare(self, binary: &str) -> Prepared {
         let node = Node::in_memory();
         add_foreign_files(&node);

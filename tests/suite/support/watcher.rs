@@ -172,7 +172,8 @@ impl Watcher {
         });
     }
 
-    /// Returns once the watcher has looked at everything that happened before, by having it repair a plugin.
+    /// Returns once the watcher has looked at everything that happened before, by having it repair
+    /// a plugin.
     pub fn catch_up(&self, node: &Node) {
         for name in ["loopback", "host-local"] {
             let repairs = self.metric("repairs_total{kind=\"wrong-mode\"}");
