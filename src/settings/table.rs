@@ -80,11 +80,11 @@ impl Setting {
 
 /// Makes a field of `Declared` and an item of `SETTINGS` from each row.
 macro_rules! settings {
-    ($(#[doc = $help:literal] $field:ident: $type:ty = $name:literal, $group:ident, $shape:expr, $parse:ident;)*) => {
+    ($($(#[doc = $help:literal])+ $field:ident: $type:ty = $name:literal, $group:ident, $shape:expr, $parse:ident;)*) => {
         /// What the operator declared. A setting that was left out is `None`.
         #[derive(Clone, Debug, Default, PartialEq)]
         pub struct Declared {
-            $(#[doc = $help] pub $field: Option<$type>,)*
+            $($(#[doc = $help])+ pub $field: Option<$type>,)*
         }
 
         pub const SETTINGS: &[Setting] = {
@@ -93,7 +93,7 @@ macro_rules! settings {
                 name: $name,
                 shape: $shape,
                 group: Group::$group,
-                help: $help.trim_ascii(),
+                help: concat!($($help),+).trim_ascii(),
                 store: |given, declared| {
                     declared.$field = Some(values::$parse(given)?);
                     Ok(())
