@@ -12,7 +12,6 @@ use crate::observe::configs;
 use crate::observe::look::{Depth, Look};
 use crate::observe::node::Node;
 use crate::observe::runtime::{self, Runtime, loading};
-use crate::plan::carry::source_name;
 use crate::plan::standing::Standing;
 use crate::plan::survey::{FileState, Survey};
 use crate::state::contest::Contest;
@@ -258,7 +257,11 @@ fn origin(current: &Generation, file: &File) -> String {
         (None, Some(source)) => {
             format!(
                 "{} {}",
-                source_name(&plugin.origin),
+                plugin
+                    .origin
+                    .name()
+                    .map(ToString::to_string)
+                    .unwrap_or_default(),
                 source.version.as_deref().unwrap_or("archive")
             )
         }

@@ -7,9 +7,9 @@ use super::output;
 use crate::desired::mirror;
 use crate::error::Result;
 use crate::model::arch::Arch;
+use crate::model::origin::SourceName;
 use crate::settings::table::Group;
 use crate::settings::{Format, Settings};
-use crate::source::catalog::Project;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let settings = Settings::read(&call.layers)?;
@@ -48,7 +48,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         // A source is pinned already.
         let Some(first) = project
             .first()
-            .filter(|first| first.project.parse::<Project>().is_ok())
+            .filter(|first| matches!(first.project, SourceName::Upstream(_)))
         else {
             continue;
         };

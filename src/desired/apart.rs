@@ -9,8 +9,8 @@ use crate::cni::FLANNEL;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Result};
 use crate::model::generation::Generation;
+use crate::model::origin::Project;
 use crate::model::warning::Warning;
-use crate::source::catalog::Project;
 use crate::source::download::Request;
 
 impl Resolver<'_> {

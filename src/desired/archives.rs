@@ -12,14 +12,15 @@ use crate::model::digest::Digest;
 use crate::model::generation::{Generation, Source, Unknown};
 use crate::model::globs::Globs;
 use crate::model::names::{base_name, is_file_name};
+use crate::model::origin::{Origin, Project};
+use crate::model::trust::Trust;
 use crate::model::warning::{Warning, WarningKind};
 use crate::settings::location::Location;
 use crate::settings::{Downloading, ReleaseChoice, Settings};
-use crate::source::archive::UnpackOptions;
-use crate::source::catalog::{Project, Release};
+use crate::source::archive::{self, UnpackOptions};
+use crate::source::catalog::Release;
 use crate::source::download::{self, Request, Verified};
 use crate::source::unpacked::{self, BUNDLED_MIRROR, Contents, Obtained};
-use crate::source::{Trust, archive};
 use crate::sys::checkpoint;
 
 pub fn choice(settings: &Settings, project: Project) -> &ReleaseChoice {
@@ -90,14 +91,14 @@ fn accepted(
         .find(|(digests, _)| !digests.is_empty())
 }
 
-pub fn warn_if_unpinned(request: &Request, sha256: Digest, trust: Trust) -> Option<Warning> {
+pub fn warn_if_unpinned(request: &Request, sha256: Digest, trust: &Trust) -> Option<Warning> {
     let Request {
         pin_setting, what, ..
     } = request;
     let message = format!(
         "{what} was verified only by the .sha256 from the same server; pin it with {pin_setting} {sha256}"
     );
-    (trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
+    (*trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
 }
 
 /// One release, as the settings ask for it.
@@ -115,10 +116,10 @@ impl Resolver<'_> {
         generation: &Generation,
         warnings: &mut Vec<Warning>,
     ) -> Result<Source> {
-        let (choice, name) = (choice(self.settings, project), project.to_string());
+        let (choice, origin) = (choice(self.settings, project), Origin::from(project));
         let installed = self
             .installed()
-            .and_then(|installed| installed.sources.get(&name));
+            .and_then(|installed| installed.sources.get(&origin));
         if let Some(installed) = installed
             && choice.version.is_none()
             && choice.archive.is_none()
@@ -132,7 +133,7 @@ impl Resolver<'_> {
         }
 
         let wanted = self.wanted(project, installed);
-        if let Some(known) = self.known(&name, &wanted, warnings)? {
+        if let Some(known) = self.known(&origin, &wanted, warnings)? {
             return Ok(known);
         }
         let rules = &generation.rules;
@@ -159,7 +160,7 @@ impl Resolver<'_> {
             location,
         } = self.obtain(&wanted.request, generation, options)?;
         let Contents { sha256, members } = contents;
-        let warning = warn_if_unpinned(&wanted.request, sha256, trust);
+        let warning = warn_if_unpinned(&wanted.request, sha256, &trust);
         warnings.extend(warning.clone());
 
         let source = Source {
@@ -168,7 +169,7 @@ impl Resolver<'_> {
             location: location.to_string(),
             fingerprint: location.fingerprint(),
             sha256,
-            trust: trust.to_string(),
+            trust,
             members: if project == Project::Flannel {
                 only_flannel(members, &location, self.settings.arch)?
             } else {
@@ -178,7 +179,7 @@ impl Resolver<'_> {
             unknown: Unknown::new(),
         };
         self.unpacked.list().push(Download {
-            name,
+            origin,
             source: source.clone(),
             warning,
         });
@@ -227,7 +228,7 @@ impl Resolver<'_> {
     /// The wanted archive, if the record has it or this run has unpacked it before.
     fn known(
         &self,
-        name: &str,
+        origin: &Origin,
         wanted: &Wanted<'_>,
         warnings: &mut Vec<Warning>,
     ) -> Result<Option<Source>> {
@@ -235,15 +236,13 @@ impl Resolver<'_> {
             .record
             .into_iter()
             .flat_map(|record| record.generations());
-        for known in generations.filter_map(|generation| generation.sources.get(name)) {
+        for known in generations.filter_map(|generation| generation.sources.get(origin)) {
             if !self.is_wanted(known, wanted)? {
                 continue;
             }
             // A pin that arrives later vouches for what was taken on the server's word.
             let trust = match &wanted.request.accepted {
-                Some((_, trust)) if known.trust == Trust::NetworkChecksum.to_string() => {
-                    trust.to_string()
-                }
+                Some((_, trust)) if known.trust == Trust::NetworkChecksum => trust.clone(),
                 _ => known.trust.clone(),
             };
             return Ok(Some(Source {
@@ -256,7 +255,7 @@ impl Resolver<'_> {
             .unpacked
             .list()
             .iter()
-            .filter(|download| download.name == name)
+            .filter(|download| download.origin == *origin)
         {
             if self.is_wanted(&download.source, wanted)? {
                 warnings.extend(download.warning.clone());
@@ -284,8 +283,7 @@ impl Resolver<'_> {
             digests.contains(&known.sha256)
         } else {
             is_same_source
-                && !(self.settings.downloading.require_pin
-                    && known.trust == Trust::NetworkChecksum.to_string())
+                && !(self.settings.downloading.require_pin && known.trust == Trust::NetworkChecksum)
         };
         Ok(is_right && known.arch == self.settings.arch.to_string())
     }

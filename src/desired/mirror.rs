@@ -11,11 +11,12 @@ use crate::error::{Context, Result};
 use crate::model::arch::Arch;
 use crate::model::digest::Digest;
 use crate::model::names::{base_name, parent};
+use crate::model::origin::{Project, SourceName};
 use crate::model::step::Action;
 use crate::model::warning::Warning;
 use crate::settings::Settings;
 use crate::source::archive::{self, UnpackOptions};
-use crate::source::catalog::{Project, Release};
+use crate::source::catalog::Release;
 use crate::source::download::{self, Hooks, Request, Verified};
 use crate::source::unpacked::{self, CONTENTS, Contents};
 use crate::state::workspace::Workspace;
@@ -26,7 +27,7 @@ use crate::sys::root::names_in;
 /// One archive in the mirror.
 #[derive(serde::Serialize)]
 pub struct Mirrored {
-    pub project: String,
+    pub project: SourceName,
     pub version: String,
     pub arch: String,
     pub path: String,
@@ -75,7 +76,7 @@ pub fn write(
             let request = from_mirrors(&release, choice, &settings.downloading);
             wanted.push((
                 request,
-                project.to_string(),
+                SourceName::Upstream(project),
                 release.version.to_string(),
                 arch,
                 path,
@@ -88,7 +89,7 @@ pub fn write(
             let path = dir.join(choice.path_in_mirror(name, arch));
             wanted.push((
                 request,
-                name.clone(),
+                SourceName::Further(name.clone()),
                 choice.version.clone().unwrap_or_default(),
                 arch,
                 path,
@@ -100,10 +101,10 @@ pub fn write(
     for (request, project, version, arch, path) in wanted {
         let download = || download::get(&request, &settings.downloading, &workspace, hooks);
         let (sha256, path) = if unpacks {
-            let bare_name = project
-                .parse::<Project>()
-                .is_err()
-                .then_some(project.as_str());
+            let bare_name = match &project {
+                SourceName::Upstream(_) => None,
+                SourceName::Further(name) => Some(name.as_str()),
+            };
             let folder = unpacked::folder(&path);
             (
                 mirror.put_unpacked(&folder, &request, download()?, bare_name, &workspace)?,
@@ -143,7 +144,7 @@ impl Mirror {
             None => {
                 let verified = download()?;
                 self.warnings
-                    .extend(warn_if_unpinned(request, verified.sha256, verified.trust));
+                    .extend(warn_if_unpinned(request, verified.sha256, &verified.trust));
                 self.put(path, verified.sha256, |file| {
                     copy_whole(&verified.file, file, path)
                 })?;
@@ -172,7 +173,7 @@ impl Mirror {
             location,
         } = verified;
         self.warnings
-            .extend(warn_if_unpinned(request, sha256, trust));
+            .extend(warn_if_unpinned(request, sha256, &trust));
         let members = archive::unpack(
             file,
             &location.to_string(),

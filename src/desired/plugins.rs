@@ -9,11 +9,10 @@ use crate::cni::FLANNEL;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::digest::Digest;
-use crate::model::generation::{File, Generation, LOCAL_ORIGIN};
+use crate::model::generation::{File, Generation};
 use crate::model::names::base_name;
+use crate::model::origin::{Origin, Project, SourceName};
 use crate::model::warning::Warning;
-use crate::plan::carry::source_name;
-use crate::source::catalog::Project;
 use crate::sys::file;
 use crate::text;
 
@@ -64,7 +63,7 @@ impl Resolver<'_> {
             for (name, path) in local {
                 generation.add(
                     name,
-                    File::of_plugin(self.local_digest(path)?, LOCAL_ORIGIN, Some(path.clone())),
+                    File::of_plugin(self.local_digest(path)?, Origin::Local, Some(path.clone())),
                 );
             }
             return Ok(());
@@ -91,10 +90,10 @@ impl Resolver<'_> {
         let source = self.release(project, generation, warnings)?;
         for (name, digest) in &source.members {
             if generation.rules.selects(name) && generation.plugin_named(name).is_none() {
-                generation.add(name, File::of_plugin(*digest, &project.to_string(), None));
+                generation.add(name, File::of_plugin(*digest, project.into(), None));
             }
         }
-        generation.sources.insert(project.to_string(), source);
+        generation.sources.insert(project.into(), source);
         Ok(())
     }
 
@@ -125,11 +124,16 @@ impl Resolver<'_> {
             }
             if let Some(local_file) = &plugin.local_file {
                 self.workspace.import(local_file)?;
-            } else if let Some(source) = generation.sources.get(&plugin.origin) {
-                let name = source_name(&plugin.origin);
-                match name.parse() {
-                    Ok(project) => self.fetch_release_again(project, source, generation)?,
-                    Err(_) => self.fetch_source_again(name, source, generation)?,
+            } else if let Some(source) = generation.sources.get(&plugin.origin)
+                && let Some(name) = plugin.origin.name()
+            {
+                match name {
+                    SourceName::Upstream(project) => {
+                        self.fetch_release_again(*project, source, generation)?
+                    }
+                    SourceName::Further(name) => {
+                        self.fetch_source_again(name, source, generation)?
+                    }
                 }
             }
         }

@@ -4,6 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Kind, Result};
 use crate::model::generation::{Generation, Source};
+use crate::model::origin::Origin;
 use crate::model::record::Record;
 use crate::model::warning::Warning;
 use crate::observe::node::Node;
@@ -28,7 +29,7 @@ pub struct Resolver<'a> {
 pub struct Unpacked(Mutex<Vec<Download>>);
 
 pub struct Download {
-    pub name: String,
+    pub origin: Origin,
     pub source: Source,
     pub warning: Option<Warning>,
 }

@@ -2,25 +2,18 @@
 
 use super::archives::mirrors;
 use super::resolver::{Download, Resolver};
-use crate::cni::FLANNEL;
 use crate::error::{Error, Kind, Result};
 use crate::model::arch::Arch;
 use crate::model::checksum;
-use crate::model::generation::{File, Generation, LOCAL_ORIGIN, Source, Unknown};
-use crate::plan::carry::source_name;
+use crate::model::generation::{File, Generation, Source, Unknown};
+use crate::model::origin::{Origin, SourceName};
+use crate::model::trust::Trust;
 use crate::settings::Downloading;
 use crate::settings::source::SourceChoice;
-use crate::source::Trust;
 use crate::source::archive::UnpackOptions;
-use crate::source::catalog::Project;
 use crate::source::download::Request;
 use crate::source::unpacked::Obtained;
 use crate::text;
-
-/// Whether this key of a generation's sources is that of a `[source.NAME]`.
-fn is_further(key: &str) -> bool {
-    key != LOCAL_ORIGIN && key == source_name(key) && key.parse::<Project>().is_err()
-}
 
 /// The mirrors come first, so that a node needs no way to the source itself.
 pub fn request(
@@ -58,10 +51,10 @@ pub fn request(
 
 impl Resolver<'_> {
     pub(super) fn choose_sources(&self, generation: &mut Generation) -> Result<()> {
-        generation.sources.retain(|key, _| !is_further(key));
+        generation.sources.retain(|origin, _| !origin.is_further());
         generation.files.retain(|_, file| {
             file.plugin()
-                .is_none_or(|plugin| !is_further(&plugin.origin))
+                .is_none_or(|plugin| !plugin.origin.is_further())
         });
 
         if let Some(choices) = &self.settings.sources {
@@ -73,8 +66,10 @@ impl Resolver<'_> {
                 add(generation, name, source)?;
             }
         } else if let (Some(installed), true) = (self.installed(), self.settings.keeps_extras()) {
-            for (name, source) in installed.sources.iter().filter(|(key, _)| is_further(key)) {
-                add(generation, name, source.clone())?;
+            for (origin, source) in &installed.sources {
+                if let Origin::Declared(SourceName::Further(name)) = origin {
+                    add(generation, name, source.clone())?;
+                }
             }
         }
         Ok(())
@@ -87,6 +82,7 @@ impl Resolver<'_> {
         generation: &Generation,
     ) -> Result<Source> {
         let request = request(name, choice, self.settings.arch, &self.settings.downloading)?;
+        let origin = further(name);
         let pins = request
             .accepted
             .as_ref()
@@ -102,12 +98,12 @@ impl Resolver<'_> {
             .record
             .into_iter()
             .flat_map(|record| record.generations())
-            .filter_map(|it| it.sources.get(name));
+            .filter_map(|it| it.sources.get(&origin));
         let unpacked: Vec<Source> = self
             .unpacked
             .list()
             .iter()
-            .filter(|it| it.name == name)
+            .filter(|it| it.origin == origin)
             .map(|it| it.source.clone())
             .collect();
         if let Some(known) = recorded.chain(&unpacked).find(is_wanted) {
@@ -130,12 +126,12 @@ impl Resolver<'_> {
             location: location.to_string(),
             fingerprint: location.fingerprint(),
             sha256: contents.sha256,
-            trust: trust.to_string(),
+            trust,
             only: choice.only.clone(),
             unknown: Unknown::new(),
         };
         self.unpacked.list().push(Download {
-            name: name.into(),
+            origin,
             source: source.clone(),
             warning: None,
         });
@@ -177,6 +173,10 @@ impl Resolver<'_> {
     }
 }
 
+fn further(name: &str) -> Origin {
+    Origin::Declared(SourceName::Further(name.into()))
+}
+
 fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
     let is_plain = |pattern: &&String| !pattern.contains(['*', '?', '[', '{']);
     if let Some(absent) = source
@@ -207,10 +207,10 @@ fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
         {
             Some(other) if other.local_file.is_some() => continue,
             // flannel's own release only stands in where nothing else supplies the plugin.
-            Some(other) if other.origin == FLANNEL => drop(generation.sources.remove(FLANNEL)),
-            Some(other)
-                if other.origin == source_name(&other.origin) && other.origin != LOCAL_ORIGIN =>
-            {
+            Some(other) if other.origin == Origin::FLANNEL => {
+                drop(generation.sources.remove(&Origin::FLANNEL))
+            }
+            Some(other) if matches!(other.origin, Origin::Declared(_)) => {
                 let message = format!(
                     "two sources supply the plugin {plugin}: {} and {name}",
                     other.origin
@@ -220,8 +220,8 @@ fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
             }
             _ => {}
         }
-        generation.add(plugin, File::of_plugin(*digest, name, None));
+        generation.add(plugin, File::of_plugin(*digest, further(name), None));
     }
-    generation.sources.insert(name.into(), source);
+    generation.sources.insert(further(name), source);
     Ok(())
 }

@@ -11,10 +11,10 @@ use crate::cni::config::Need;
 use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS};
 use crate::error::Context;
 use crate::model::digest::Digest;
+use crate::model::origin::Project;
 use crate::model::version::Version;
 use crate::observe::binary::{self, Defect};
 use crate::observe::probe::{self, Answer, Executable};
-use crate::source::catalog::Project;
 use crate::sys::durable;
 use crate::text;
 

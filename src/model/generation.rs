@@ -11,13 +11,13 @@ use super::digest::Digest;
 use super::entry::Entry;
 use super::globs::Globs;
 use super::names::base_name;
+use super::origin::Origin;
+use super::trust::Trust;
 use super::verdict::Verdict;
 use crate::cni::config::NetworkConfig;
 use crate::cni::variables::Variables;
 
 pub const PLUGIN_MODE: u32 = 0o755;
-/// The origin of a plugin that came from `--plugin`.
-pub const LOCAL_ORIGIN: &str = "file";
 
 /// The fields that a later release has added. They are carried along, so that it can take over
 /// again.
@@ -33,8 +33,8 @@ pub struct Generation {
     pub uid: u32,
     /// What belongs at each path.
     pub files: BTreeMap<PathBuf, File>,
-    /// The archives that its plugins came from, by name.
-    pub sources: BTreeMap<String, Source>,
+    /// The archives that its plugins came from.
+    pub sources: BTreeMap<Origin, Source>,
     pub rules: Rules,
     /// Set until the first publication of its configs, which waits for this file.
     pub waits_for: Option<PathBuf>,
@@ -70,8 +70,7 @@ pub enum Content {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plugin {
-    /// A key of `sources`, or `LOCAL_ORIGIN`.
-    pub origin: String,
+    pub origin: Origin,
     /// The file that `--plugin` named.
     pub local_file: Option<PathBuf>,
 }
@@ -98,7 +97,7 @@ pub struct Source {
     #[serde(rename = "source_fingerprint")]
     pub fingerprint: Digest,
     pub sha256: Digest,
-    pub trust: String,
+    pub trust: Trust,
     pub members: BTreeMap<String, Digest>,
     /// Of a `[source.NAME]`: the members that are wanted, if not all.
     #[serde(default, skip_serializing_if = "Globs::is_empty")]
@@ -151,11 +150,8 @@ pub struct Owned {
 }
 
 impl File {
-    pub fn of_plugin(sha256: Digest, origin: &str, local_file: Option<PathBuf>) -> Self {
-        let content = Content::Plugin(Plugin {
-            origin: origin.into(),
-            local_file,
-        });
+    pub fn of_plugin(sha256: Digest, origin: Origin, local_file: Option<PathBuf>) -> Self {
+        let content = Content::Plugin(Plugin { origin, local_file });
         Self {
             sha256,
             mode: PLUGIN_MODE,
@@ -266,7 +262,7 @@ impl Generation {
 
     /// The release of containernetworking/plugins, if it is known.
     pub fn plugins_version(&self) -> Option<&str> {
-        self.sources.get("plugins")?.version.as_deref()
+        self.sources.get(&Origin::PLUGINS)?.version.as_deref()
     }
 
     /// Whether another installer's working copy of this plugin is as good as ours.

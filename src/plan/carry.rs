@@ -1,10 +1,8 @@
 //! Keeps guarding a plugin of ours that a config needs, when the declared sources lack it.
 
 use super::draft::Situation;
-use crate::model::generation::{Content, File, Generation, LOCAL_ORIGIN, Role};
-
-/// Separates the name of a source from the start of its digest, once it is no longer declared.
-const EARLIER: char = '@';
+use crate::model::generation::{Content, File, Generation, Role};
+use crate::model::origin::Origin;
 
 pub fn needed_plugins(target: &mut Generation, given: &Situation<'_>) {
     let Some(current) = given.current() else {
@@ -39,7 +37,7 @@ pub fn needed_plugins(target: &mut Generation, given: &Situation<'_>) {
             // The record no longer says where a leftover came from.
             target
                 .files
-                .insert(path, File::of_plugin(ours.sha256, LOCAL_ORIGIN, None));
+                .insert(path, File::of_plugin(ours.sha256, Origin::Local, None));
         }
     }
 }
@@ -54,17 +52,8 @@ fn with_source(file: &File, current: &Generation, target: &mut Generation) -> Fi
             .get(&plugin.origin)
             .is_none_or(|declared| declared.sha256 != source.sha256)
     {
-        plugin.origin = format!(
-            "{}{EARLIER}{}",
-            source_name(&plugin.origin),
-            source.sha256.short()
-        );
+        plugin.origin = plugin.origin.as_earlier(source.sha256);
         target.sources.insert(plugin.origin.clone(), source.clone());
     }
     file
-}
-
-/// The name that a source was declared under.
-pub fn source_name(key: &str) -> &str {
-    key.split(EARLIER).next().unwrap_or(key)
 }

@@ -6,29 +6,30 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::carry::source_name;
 use crate::model::generation::{File, Generation, Source};
 use crate::model::names::base_name;
+use crate::model::origin::{Origin, SourceName};
 use crate::text;
 
 /// A release that comes, goes or is exchanged for another.
 #[derive(Serialize)]
 pub struct ReleaseChange {
-    pub name: String,
+    pub name: SourceName,
     pub from: Option<String>,
     pub to: Option<String>,
 }
 
 pub fn releases(old: &Generation, new: &Generation) -> Vec<ReleaseChange> {
-    let names: BTreeSet<&str> = old
+    let names: BTreeSet<&SourceName> = old
         .sources
         .keys()
         .chain(new.sources.keys())
-        .map(|key| source_name(key))
+        .filter_map(Origin::name)
         .collect();
     let mut changes = Vec::new();
     for name in names {
-        let (from, to) = (old.sources.get(name), new.sources.get(name));
+        let declared = Origin::Declared(name.clone());
+        let (from, to) = (old.sources.get(&declared), new.sources.get(&declared));
         if from.map(|source| source.sha256) == to.map(|source| source.sha256) {
             continue;
         }
@@ -40,12 +41,11 @@ pub fn releases(old: &Generation, new: &Generation) -> Vec<ReleaseChange> {
             _ => format!("sha256:{}", source.sha256.short()),
         };
         changes.push(ReleaseChange {
-            name: name.into(),
+            name: name.clone(),
             from: from.map(label),
             to: to.map(label),
         });
     }
-    changes.sort_by_key(|change| change.name != "plugins");
     changes
 }
 
@@ -57,7 +57,7 @@ impl ReleaseChange {
             .get(path)
             .or(old.files.get(path))
             .and_then(File::plugin);
-        plugin.is_some_and(|plugin| plugin.origin == self.name)
+        plugin.is_some_and(|plugin| plugin.origin == Origin::Declared(self.name.clone()))
     }
 }
 

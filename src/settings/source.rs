@@ -7,9 +7,10 @@ use super::given::{Given, Parsed, Raw};
 use super::location::Location;
 use crate::model::arch::Arch;
 use crate::model::checksum::{self, Checksum};
-use crate::model::generation::{LOCAL_ORIGIN, Source};
+use crate::model::generation::Source;
 use crate::model::globs::Globs;
 use crate::model::names::is_file_name;
+use crate::model::origin::Origin;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct SourceChoice {
@@ -83,7 +84,7 @@ pub fn parse(given: &Given) -> Parsed<BTreeMap<String, SourceChoice>> {
                 "{name:?} cannot be a source's name; use letters, digits, -, _ and ."
             ));
         }
-        if ["plugins", "flannel", LOCAL_ORIGIN].contains(&name.as_str()) {
+        if !Origin::from(name.clone()).is_further() {
             return Err(format!(
                 "the name {name} is taken by a built-in source; choose another"
             ));

@@ -2,36 +2,16 @@
 
 use crate::model::arch::Arch;
 use crate::model::digest::Digest;
+use crate::model::origin::Project;
 use crate::model::version::Version;
 
 const CATALOG: &str = include_str!("../../data/catalog.txt");
-
-/// Its name keys the record's archives, and starts its flags.
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
-pub enum Project {
-    Plugins,
-    Flannel,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Release {
     pub project: Project,
     pub version: Version,
     pub arch: Arch,
-}
-
-impl Project {
-    pub fn default_version(self) -> Version {
-        Version::new(
-            [1, 9, 1],
-            if self == Self::Flannel {
-                "-flannel3"
-            } else {
-                ""
-            },
-        )
-    }
 }
 
 impl Release {

@@ -7,10 +7,11 @@ use tokio::sync::watch;
 
 use super::http::{Failure, Http};
 use super::transfer::Transfer;
-use super::trust::{self, Trust};
+use super::trust;
 use super::unpacked;
 use crate::error::{Error, Kind, Result};
 use crate::model::digest::Digest;
+use crate::model::trust::Trust;
 use crate::settings::Downloading;
 use crate::settings::location::Location;
 use crate::source::client;

@@ -15,5 +15,3 @@ mod transfer;
 mod trust;
 pub mod unpacked;
 mod zip;
-
-pub use trust::Trust;

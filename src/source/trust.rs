@@ -11,17 +11,6 @@ use crate::settings::location::{Location, is_loopback};
 use crate::sys::file;
 use crate::text;
 
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Trust {
-    /// `--plugins-sha256` or `--flannel-sha256`.
-    Pin,
-    Catalog,
-    LocalChecksum,
-    /// Proves that the transfer was whole, not who made the archive.
-    NetworkChecksum,
-}
-
 /// Reads the `.sha256` beside a local archive.
 pub fn local_checksum(archive: &Location) -> Result<Vec<Digest>, Failure> {
     let Location::Local(path) = archive.checksum_file() else {

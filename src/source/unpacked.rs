@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::archive::UnpackOptions;
 use super::http::Failure;
-use super::trust::Trust;
 use crate::error::{Context, Error, Kind, Result, if_present};
 use crate::model::digest::Digest;
 use crate::model::names::is_file_name;
+use crate::model::trust::Trust;
 use crate::settings::location::Location;
 use crate::state::workspace::Workspace;
 use crate::sys::{file, parallel};
@@ -58,7 +58,7 @@ pub fn take(
         return Ok(None);
     };
     let trust = match accepted {
-        Some((digests, trust)) if digests.contains(&contents.sha256) => *trust,
+        Some((digests, trust)) if digests.contains(&contents.sha256) => trust.clone(),
         Some(_) => return Ok(None),
         None => Trust::LocalChecksum,
     };

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::model::generation::Generation;
+use crate::model::origin::Origin;
 use crate::source::client;
 use crate::sys::file;
 use crate::text;
@@ -47,7 +48,7 @@ impl Applied {
         let unversioned = || {
             generation
                 .sources
-                .get("plugins")
+                .get(&Origin::PLUGINS)
                 .map(|source| format!("sha256:{}", source.sha256.short()))
         };
         Self {

@@ -157,7 +157,11 @@ mod tests {
         };
         generation.add(
             "bridge",
-            File::of_plugin(Digest::of(b"bridge"), "plugins", None),
+            File::of_plugin(
+                Digest::of(b"bridge"),
+                crate::model::origin::Origin::PLUGINS,
+                None,
+            ),
         );
         generation
     }

@@ -69,7 +69,14 @@ pub fn declare(
         ..Generation::default()
     };
     for name in plugins {
-        generation.add(name, File::of_plugin(build(name, release), "plugins", None));
+        generation.add(
+            name,
+            File::of_plugin(
+                build(name, release),
+                crate::model::origin::Origin::PLUGINS,
+                None,
+            ),
+        );
     }
     if let Some((name, text)) = config {
         let network = Arc::new(NetworkConfig::load(text.as_bytes(), true).unwrap());

@@ -13,6 +13,7 @@ use crate::model::generation::{
     Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unfilled, Unknown,
 };
 use crate::model::names::{base_name, is_file_name, is_list_name};
+use crate::model::origin::Origin;
 use crate::model::record::{Arrival, Record};
 use crate::model::verdict::Verdict;
 use crate::state::json::FORMAT;
@@ -45,7 +46,7 @@ struct StoredGeneration {
     networks: Vec<StoredConfig>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     unfilled: Option<Unfilled>,
-    archives: BTreeMap<String, Source>,
+    archives: BTreeMap<Origin, Source>,
     rules: Rules,
     leftovers: BTreeMap<PathBuf, Owned>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -62,7 +63,7 @@ struct StoredGeneration {
 struct StoredPlugin {
     sha256: Digest,
     mode: u32,
-    origin: String,
+    origin: Origin,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     source: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
