@@ -202,7 +202,7 @@ impl Report<'_> {
     fn describe(&self, step: &Step) -> String {
         let mut line = format!("{} {}", step.action, step.path.display());
         let is_routine = step.is_declared() || (step.role == Role::Plugin && self.after.is_empty());
-        if !is_routine && !step.cause.is_empty() {
+        if !is_routine {
             line += &format!(" ({})", step.cause);
         }
         if let Some(dir) = self.saved_in(step) {

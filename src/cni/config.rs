@@ -1,5 +1,6 @@
 //! A network config, valid by libcni's rules, and the plugins that it needs.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
@@ -12,10 +13,48 @@ use crate::text;
 /// The highest version that libcni takes from `cniVersions`.
 const HIGHEST_CNI_VERSION: [u32; 3] = [1, 1, 0];
 
-/// The faults that some runtime lets through at loading. The second starts its sentence.
-pub const NO_NAME: &str = "needs a \"name\", as a string";
-pub const BAD_NAME: &str = "has the name";
-pub const NO_PLUGINS: &str = "needs \"plugins\", as a list with at least one entry";
+/// Why a file is no valid config. As text, it completes the sentence "it ...".
+///
+/// The variants before `Other` are the faults that some runtime treats in a way of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    NoName,
+    BadName(String),
+    NoPlugins,
+    /// It would be valid if its name ended in `.conflist`.
+    ListUnderConfName,
+    Other(String),
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoName => f.write_str("needs a \"name\", as a string"),
+            Self::BadName(name) => write!(
+                f,
+                "has the name {name:?}; a name is letters, digits, _, . and -, \
+                 and starts with a letter or digit"
+            ),
+            Self::NoPlugins => f.write_str("needs \"plugins\", as a list with at least one entry"),
+            Self::ListUnderConfName => f.write_str(
+                "holds a list of plugins, which is read only from a name that ends in .conflist",
+            ),
+            Self::Other(reason) => f.write_str(reason),
+        }
+    }
+}
+
+impl From<String> for Fault {
+    fn from(reason: String) -> Self {
+        Self::Other(reason)
+    }
+}
+
+impl From<Fault> for String {
+    fn from(fault: Fault) -> Self {
+        fault.to_string()
+    }
+}
 
 /// Always in list form. Two are equal when they mean the same, whatever their formatting.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,14 +76,13 @@ pub struct Need {
 
 impl NetworkConfig {
     /// Reads a file as a runtime does: strictly, and as a list only if it is a `.conflist`.
-    /// Errors here complete the sentence "it ...".
-    pub fn load(bytes: &[u8], as_list: bool) -> Result<Self, String> {
+    pub fn load(bytes: &[u8], as_list: bool) -> Result<Self, Fault> {
         Self::from_value(syntax::parse(bytes)?, as_list)
     }
 
     /// Like `load`, for a file that anyone may have written. One that is far larger than `ours`,
     /// the text that belongs there, is abridged.
-    pub fn load_foreign(bytes: &[u8], as_list: bool, ours: &str) -> Result<Self, String> {
+    pub fn load_foreign(bytes: &[u8], as_list: bool, ours: &str) -> Result<Self, Fault> {
         let room = syntax::FOREIGN_ROOM + abridge::cost(ours.as_bytes());
         Self::from_value(syntax::parse_within(bytes, room)?, as_list)
     }
@@ -53,13 +91,13 @@ impl NetworkConfig {
     pub fn load_hollow(
         bytes: &[u8],
         find: impl FnOnce(&Self) -> Vec<Value>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Fault> {
         let mut value = syntax::parse_within(bytes, syntax::FOREIGN_ROOM)?;
         if value
             .get("plugins")
             .is_some_and(|plugins| *plugins != json!([]))
         {
-            return Err(NO_PLUGINS.into());
+            return Err(Fault::NoPlugins);
         }
         value["plugins"] = json!([{"type": LOOPBACK}]);
         value["plugins"] = find(&Self::from_list(value.clone())?).into();
@@ -72,15 +110,15 @@ impl NetworkConfig {
         bytes.len() + abridge::cost(bytes).min(syntax::FOREIGN_ROOM) * PER_VALUE
     }
 
-    fn from_value(value: Value, as_list: bool) -> Result<Self, String> {
+    fn from_value(value: Value, as_list: bool) -> Result<Self, Fault> {
         if as_list {
             return Self::from_list(value);
         }
         if is_list(&value) && field(&value, "type").is_none() {
-            return Err(
-                "holds a list of plugins, which is read only from a name that ends in .conflist"
-                    .into(),
-            );
+            return Err(match Self::from_list(value) {
+                Ok(_) => Fault::ListUnderConfName,
+                Err(fault) => Fault::Other(format!("{}, and it {fault}", Fault::ListUnderConfName)),
+            });
         }
         Self::from_list(wrap(value))
     }
@@ -97,7 +135,7 @@ impl NetworkConfig {
     }
 
     /// From a list, or from a single plugin's config.
-    pub fn of_either_form(value: Value) -> Result<Self, String> {
+    pub fn of_either_form(value: Value) -> Result<Self, Fault> {
         Self::from_list(if is_single(&value) {
             wrap(value)
         } else {
@@ -105,19 +143,20 @@ impl NetworkConfig {
         })
     }
 
-    fn from_list(value: Value) -> Result<Self, String> {
+    fn from_list(value: Value) -> Result<Self, Fault> {
         let Value::Object(mut header) = value else {
-            return Err("must be a JSON object".into());
+            return Err(Fault::Other("must be a JSON object".into()));
         };
-        let name = header.get("name").and_then(Value::as_str).ok_or(NO_NAME)?;
+        let name = header
+            .get("name")
+            .and_then(Value::as_str)
+            .ok_or(Fault::NoName)?;
         if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
             || !name
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
         {
-            return Err(format!(
-                "{BAD_NAME} {name:?}; a name is letters, digits, _, . and -, and starts with a letter or digit"
-            ));
+            return Err(Fault::BadName(name.into()));
         }
         expect(
             header.get("cniVersion"),
@@ -151,7 +190,7 @@ impl NetworkConfig {
         }
         let plugins = match header.shift_remove("plugins") {
             Some(Value::Array(plugins)) if !plugins.is_empty() => plugins,
-            _ => return Err(NO_PLUGINS.into()),
+            _ => return Err(Fault::NoPlugins),
         };
         for (index, plugin) in plugins.iter().enumerate() {
             check_plugin(plugin).map_err(|reason| format!("{reason}, in plugin {}", index + 1))?;

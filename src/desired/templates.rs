@@ -96,7 +96,7 @@ impl Filler {
             }
             // Under this name only a single plugin is read, so it is not wrapped into a list.
             let network = NetworkConfig::load(text.as_bytes(), false)
-                .map_err(|reason| invalid(&config.origin, &reason))?;
+                .map_err(|reason| invalid(&config.origin, &reason.to_string()))?;
             Ok(Config {
                 text: text.into(),
                 network: Arc::new(network),

@@ -5,12 +5,11 @@ use super::finding::{Code, Severity};
 use super::report::{Choice, ConfigView};
 use super::shell::{FLANNELD_LOGS, disable, quoted, rewrite};
 use super::{order, pods, references};
-use crate::cni::config::{BAD_NAME, NetworkConfig};
+use crate::cni::config::{Fault, NetworkConfig};
 use crate::model::generation::Generation;
 use crate::observe::configs;
 use crate::observe::observation::{ConfigFile, Reading};
 use crate::observe::runtime::{CONTAINERD, CRI_O, Runtime, loading};
-use crate::sys::file;
 
 /// Returns the configs that new pods get, or are meant to get.
 pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
@@ -200,12 +199,8 @@ fn check_validity(exam: &mut Exam<'_>, file: &ConfigFile, is_loaded: bool) {
         return;
     };
     let evidence = format!("{} {reason}", file.path.display());
-    let is_list = || {
-        file::read(&exam.root.follow(&file.path))
-            .is_ok_and(|bytes| NetworkConfig::load_foreign(&bytes, true, "").is_ok())
-    };
 
-    if !file.is_list() && is_list() {
+    if *reason == Fault::ListUnderConfName {
         // Under its right name it must not come ahead of a config that works.
         let renamed = file.path.with_extension("conflist");
         let has_rival = exam
@@ -222,7 +217,7 @@ fn check_validity(exam: &mut Exam<'_>, file: &ConfigFile, is_loaded: bool) {
         if let (Some(finding), false) = (exam.report.findings.last_mut(), is_loaded) {
             finding.severity = Severity::Warning;
         }
-    } else if is_loaded && reason.starts_with(BAD_NAME) {
+    } else if is_loaded && matches!(reason, Fault::BadName(_)) {
         exam.find(
             Code::BrokenConfig,
             format!("{evidence}; it is loaded, and fails every pod"),

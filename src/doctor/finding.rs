@@ -42,7 +42,7 @@ pub enum Code {
     TunnelDown,
     TunnelRange,
     MtuTooLarge,
-    // From here on, new pods still get a working network.
+
     UnfinishedRun,
     Contested,
     Drift,
@@ -61,6 +61,7 @@ pub enum Code {
 pub enum Severity {
     /// New pods fail, join the wrong network, or lose traffic.
     Error,
+    /// New pods still get a working network.
     Warning,
 }
 
@@ -80,16 +81,77 @@ pub struct Note {
     pub text: String,
 }
 
+impl Code {
+    pub fn severity(self) -> Severity {
+        use Code::*;
+
+        match self {
+            DiskFull
+            | RuntimeSettings
+            | RuntimeDirectories
+            | NoConfig
+            | ListUnderConfName
+            | BrokenConfig
+            | ShadowedConfig
+            | BrokenSubdirectory
+            | MissingReference
+            | PluginMissing
+            | PluginEmpty
+            | PluginTruncated
+            | PluginWrongArchitecture
+            | PluginNotExecutable
+            | PluginNoexec
+            | PluginFails
+            | PluginCniVersion
+            | SubnetFileMissing
+            | SubnetFileIncomplete
+            | SubnetFileInvalid
+            | TrialFailed
+            | FirewallToolMissing
+            | AddressFamilyOff
+            | BridgeClash
+            | BridgeDown
+            | LeasesExhausted
+            | ForwardingOff
+            | ForwardDropped
+            | BridgeNetfilterOff
+            | TunnelDown
+            | TunnelRange
+            | MtuTooLarge => Severity::Error,
+            UnfinishedRun | Contested | Drift | EmptyStateFile | NoCniVersion | LeasesLow
+            | PodsOnOtherNetwork | PluginHidden | PluginAdvisory | FallbackConfig => {
+                Severity::Warning
+            }
+        }
+    }
+
+    /// Whether a trial pod would only fail for it.
+    pub fn fails_the_trial(self) -> bool {
+        use Code::*;
+
+        matches!(
+            self,
+            PluginMissing
+                | PluginEmpty
+                | PluginTruncated
+                | PluginWrongArchitecture
+                | PluginNotExecutable
+                | PluginNoexec
+                | PluginFails
+                | PluginCniVersion
+                | SubnetFileMissing
+                | SubnetFileIncomplete
+                | SubnetFileInvalid
+                | AddressFamilyOff
+        )
+    }
+}
+
 impl Finding {
     pub fn new(code: Code, evidence: String, remedy: String) -> Self {
-        let severity = if code < Code::UnfinishedRun {
-            Severity::Error
-        } else {
-            Severity::Warning
-        };
         Self {
             code,
-            severity,
+            severity: code.severity(),
             evidence,
             remedy,
         }

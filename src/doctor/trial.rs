@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::exam::{Exam, InUse};
-use super::finding::{Code, Severity};
+use super::finding::Code;
 use super::shell::{disable, quoted};
 use crate::cni::multus::Multus;
 use crate::cni::subnet;
@@ -14,15 +14,11 @@ use crate::observe::surroundings::Surroundings;
 use crate::trial::{self, Candidate};
 
 pub fn check(exam: &mut Exam<'_>, networks: &[InUse], can_roll_back: bool) {
-    let fails_it = |code: Code| {
-        (Code::PluginMissing..=Code::SubnetFileInvalid).contains(&code)
-            || code == Code::AddressFamilyOff
-    };
     if exam
         .report
         .findings
         .iter()
-        .any(|finding| finding.severity == Severity::Error && fails_it(finding.code))
+        .any(|finding| finding.code.fails_the_trial())
     {
         return exam.skipped("a trial pod, which would only fail for a finding above");
     }

@@ -10,9 +10,6 @@ use super::claim::BackupKind;
 use super::entry::Entry;
 use super::generation::Role;
 
-/// The cause of a step that needs no other.
-pub const DECLARED: &str = "declared";
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub action: Action,
@@ -25,8 +22,20 @@ pub struct Step {
     pub text_after: Option<Arc<str>>,
     /// Where `before` is saved first, unless it is ours.
     pub backup: Option<BackupKind>,
-    /// Why, for the log.
-    pub cause: String,
+    pub cause: Cause,
+}
+
+/// Why a step is taken. The intent stores it as its text.
+#[derive(Clone, Debug, Deserialize, Display, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    /// It puts a new file of the generation in place.
+    #[strum(to_string = "declared")]
+    Declared,
+    /// Such as the kind of drift, or why a config is stale.
+    #[serde(untagged)]
+    #[strum(to_string = "{0}")]
+    Other(String),
 }
 
 /// What is done to a path. Its name is public, as `actions[].kind`.
@@ -62,13 +71,13 @@ impl Step {
             text_before: None,
             text_after: None,
             backup: None,
-            cause: String::new(),
+            cause: Cause::Declared,
         }
     }
 
     /// Whether it puts a new file of the generation in place, rather than dealing with drift.
     pub fn is_declared(&self) -> bool {
-        self.cause == DECLARED
+        self.cause == Cause::Declared
     }
 
     /// What becomes of the file that was there. It completes the sentence "it ...".
@@ -82,7 +91,7 @@ impl Step {
     }
 
     pub fn log(&self) {
-        tracing::info!(action = %self.action, path = &*self.path.to_string_lossy(), cause = self.cause, "changed");
+        tracing::info!(action = %self.action, path = &*self.path.to_string_lossy(), cause = self.cause.to_string(), "changed");
     }
 
     pub fn reversed(&self) -> Self {
@@ -97,7 +106,7 @@ impl Step {
             text_before: self.text_after.clone(),
             text_after: self.text_before.clone(),
             backup: None,
-            cause: "undone".into(),
+            cause: Cause::Other("undone".into()),
             ..self.clone()
         }
     }

@@ -12,20 +12,9 @@ pub struct Verdict {
     pub remarks: Vec<String>,
 }
 
-/// From best to worst. Its name is public, as `trial`.
+/// Its name is public, as `trial`.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Deserialize,
-    Display,
-    EnumIter,
-    Eq,
-    Ord,
-    PartialEq,
-    PartialOrd,
-    Serialize,
-    VariantNames,
+    Clone, Copy, Debug, Deserialize, Display, EnumIter, Eq, PartialEq, Serialize, VariantNames,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -73,10 +62,12 @@ impl Verdict {
         self.remarks.join("; ")
     }
 
-    /// The verdict on two configs together.
+    /// The verdict on two configs together: the worse one.
     pub fn and(mut self, other: Self) -> Self {
-        if self.kind != other.kind {
-            return if self.kind > other.kind { self } else { other };
+        match (self.kind, other.kind) {
+            (one, another) if one == another => {}
+            (VerdictKind::Failed, _) | (_, VerdictKind::Passed) => return self,
+            _ => return other,
         }
         for remark in other.remarks {
             if !self.remarks.contains(&remark) {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::entries::entry_of;
 use super::node::{Node, leads_nowhere};
 use super::observation::{ConfigFile, Reading};
-use crate::cni::config::{NO_PLUGINS, NetworkConfig, check_plugin};
+use crate::cni::config::{Fault, NetworkConfig, check_plugin};
 use crate::cni::syntax;
 use crate::error::{Context, Error, Result, if_present};
 use crate::model::digest::Digest;
@@ -153,7 +153,7 @@ impl<'a> Reader<'a> {
                 .entries
                 .read_if_small(&real, |size| size <= MAX_LATER_BYTES)
         };
-        let invalid = |reason: &str| Reading::Invalid(reason.into());
+        let invalid = |reason: &str| Reading::Invalid(Fault::Other(reason.into()));
         if metadata.is_dir() {
             return Ok((Reading::Absent, entry()?));
         }
@@ -216,7 +216,7 @@ impl<'a> Reader<'a> {
     /// A conflist may leave all of its plugins to its subdirectory.
     fn with_subdirectory(&self, path: &Path, bytes: &[u8], reading: Reading) -> Result<Reading> {
         if !is_list_name(&base_name(path))
-            || !matches!(&reading, Reading::Invalid(reason) if reason == NO_PLUGINS)
+            || !matches!(&reading, Reading::Invalid(Fault::NoPlugins))
         {
             return Ok(reading);
         }

@@ -178,10 +178,10 @@ impl Look<'_> {
                         &file::read(&real).doing("read", &real)?,
                         "",
                     )),
-                    None => Ok(Reading::Invalid("is a dangling symlink".into())),
+                    None => Ok(Reading::Invalid("is a dangling symlink".to_owned().into())),
                 };
             }
-            _ => return Ok(Reading::Invalid("is not a regular file".into())),
+            _ => return Ok(Reading::Invalid("is not a regular file".to_owned().into())),
         };
         for copy in self.node.state.originals().copies(path, digest) {
             match file::read(&copy) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::cni::chain::Chained;
-use crate::cni::config::NetworkConfig;
+use crate::cni::config::{Fault, NetworkConfig};
 use crate::error::{Error, Kind, Result};
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
@@ -61,8 +61,7 @@ pub enum Reading {
     BeingWritten,
     /// It is too large to be judged, or comes after too many others.
     Skipped,
-    /// The reason completes the sentence "it ...".
-    Invalid(String),
+    Invalid(Fault),
     Valid(Arc<NetworkConfig>),
 }
 
@@ -168,7 +167,7 @@ impl ConfigFile {
             Reading::Unreadable(error) => Some(format!("cannot be read ({})", error.message)),
             Reading::BeingWritten => Some("is still being written".into()),
             Reading::Skipped => Some("was not read, being too large or one of too many".into()),
-            Reading::Invalid(reason) => Some(reason.clone()),
+            Reading::Invalid(reason) => Some(reason.to_string()),
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::model::entry::Entry;
 use crate::model::generation::{File, Generation, Role};
 use crate::model::intent::Operation;
 use crate::model::record::Record;
-use crate::model::step::Step;
+use crate::model::step::{Cause, Step};
 use crate::model::verdict::{TrialMode, Verdict};
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::observation::{Build, Observation, Program, SavedConfig};
@@ -98,8 +98,8 @@ impl<'a> Draft<'a> {
 
     /// Adds a step. An undo must be able to bring back a config of ours, from its text or from a
     /// copy.
-    pub fn add(&mut self, mut step: Step, backup: Option<BackupKind>, cause: impl Into<String>) {
-        step.cause = cause.into();
+    pub fn add(&mut self, mut step: Step, backup: Option<BackupKind>, cause: Cause) {
+        step.cause = cause;
         step.backup = backup;
         if let (Role::Config, Some(digest)) =
             (step.role, step.before.as_ref().and_then(Entry::digest))

@@ -14,7 +14,7 @@ use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::{Config, File, Role};
 use crate::model::names::base_name;
-use crate::model::step::{Action, DECLARED, Step};
+use crate::model::step::{Action, Cause, Step};
 use crate::model::warning::WarningKind;
 use crate::state::originals::Taking;
 
@@ -43,7 +43,7 @@ pub fn yield_again(draft: &mut Draft<'_>) -> Result<()> {
                     Some(theirs.clone()),
                 ),
                 None,
-                "rollback",
+                Cause::Other("rollback".into()),
             );
         }
     }
@@ -240,9 +240,9 @@ fn place(
         .current()
         .and_then(|current| current.files.get(path));
     let cause = if is_repair && recorded.is_none_or(|recorded| recorded.mode == file.mode) {
-        state.to_string()
+        Cause::Other(state.to_string())
     } else {
-        DECLARED.into()
+        Cause::Declared
     };
     let action = if found.is_none() {
         Action::Create
@@ -312,7 +312,7 @@ pub fn retirements(draft: &mut Draft<'_>) {
         draft.add(
             Step::new(Action::Retire, Role::Config, path, Some(found), None),
             backup,
-            reason,
+            Cause::Other(reason.into()),
         );
     }
 }

@@ -10,7 +10,7 @@ use crate::model::entry::Entry;
 use crate::model::generation::{Owned, Role};
 use crate::model::intent::Operation;
 use crate::model::names::{base_name, is_config_name, parent};
-use crate::model::step::{Action, Step};
+use crate::model::step::{Action, Cause, Step};
 use crate::model::warning::WarningKind;
 use crate::observe::observation::Reading;
 use crate::text;
@@ -288,7 +288,7 @@ fn give_back(
     draft.add(
         Step::new(action, role, path.into(), found, wanted),
         is_foreign.then_some(BackupKind::Later),
-        cause,
+        Cause::Other(cause),
     );
     Ok(())
 }

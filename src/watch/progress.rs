@@ -26,7 +26,7 @@ enum Stage {
 }
 
 /// The furthest that this watcher has ever come.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Past {
     JustStarted,
     Reloaded,
@@ -66,7 +66,9 @@ impl Progress {
             basis,
             rejection: self.rejection().cloned(),
         };
-        self.past = self.past.max(Past::Reloaded);
+        if self.past == Past::JustStarted {
+            self.past = Past::Reloaded;
+        }
     }
 
     pub fn record_lost(&mut self) {

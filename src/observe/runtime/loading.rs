@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::settings::{CRI_O, Runtime};
-use crate::cni::config::{BAD_NAME, NO_NAME, NetworkConfig};
+use crate::cni::config::{Fault, NetworkConfig};
 use crate::observe::node::Node;
 use crate::observe::observation::{ConfigFile, Reading};
 use crate::observe::probe::{self, Answer, Executable};
@@ -68,7 +68,7 @@ pub fn load<'a>(
 /// A bad network name fails each pod, but not the loading. What we cannot read, the runtime may.
 fn parses(file: &ConfigFile) -> bool {
     match &file.reading {
-        Reading::Invalid(reason) => reason.starts_with(BAD_NAME),
+        Reading::Invalid(fault) => matches!(fault, Fault::BadName(_)),
         reading => !matches!(reading, Reading::BeingWritten),
     }
 }
@@ -117,7 +117,7 @@ fn load_as_crio<'a>(
                 && accepts_plugins(node, runtime, config, may_ask)
         }
         // It names a nameless single config after its file.
-        (Reading::Invalid(reason), None) if reason == NO_NAME => !file.is_list(),
+        (Reading::Invalid(Fault::NoName), None) => !file.is_list(),
         (_, wanted) => wanted.is_none() && parses(file),
     };
     let place = files.iter().position(is_usable);
