@@ -1,5 +1,5 @@
 {{- if .Values.prometheusRule.enabled }}
-{{- /* files/alerts.yaml is a copy of manifests/prometheus/alerts.yaml. */}}
+{{- /* manifests/prometheus/alerts.yaml is a link to files/alerts.yaml. */}}
 {{- $groups := (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
 {{- $unknown := .Values.prometheusRule.without }}
 {{- range $group := $groups }}

@@ -60,8 +60,7 @@ large-cluster:--set resources.flanneld.limits=null
 live-reload before-1.30:--set liveReload=true --kube-version 1.29.0
 END
 
-  check "the chart's copy of the alert rules is current" cmp "$alerts" "$chart/files/alerts.yaml"
-  equal "and is rendered as it is" \
+  equal "the alert rules are rendered as they are" \
     "$(printf 'apiVersion: v1\nkind: Rules\n' | cat - "$alerts" | as_json | of_kind Rules .groups)" \
     "$(rendered --set prometheusRule.enabled=true | of_kind PrometheusRule .spec.groups)"
 }
