@@ -119,7 +119,7 @@ fn flag(setting: &Setting) -> Arg {
             .value_name(value)
             .value_parser(NonEmptyStringValueParser::new())
             .action(ArgAction::Append),
-        Shape::List(value) => arg.value_name(value).action(ArgAction::Append),
+        Shape::List(value, _) => arg.value_name(value).action(ArgAction::Append),
         Shape::Tables => arg,
     }
 }

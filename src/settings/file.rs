@@ -4,7 +4,8 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::given::{Given, Raw, split_list};
+use super::given::{Given, Raw};
+use super::lists;
 use super::table::{SETTINGS, Setting, Shape};
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::names::parent;
@@ -97,7 +98,7 @@ fn find(key: &str, origin: &str) -> Result<&'static Setting> {
 
 fn given(shape: Shape, value: &DeValue<'_>, origin: String, base: &Path) -> Result<Given> {
     let texts = match (shape, value) {
-        (Shape::List(_) | Shape::Tables, DeValue::Table(table)) => {
+        (Shape::List(..) | Shape::Tables, DeValue::Table(table)) => {
             let mut fields = Vec::new();
             for (key, value) in table {
                 let value = value.get_ref();
@@ -120,10 +121,10 @@ fn given(shape: Shape, value: &DeValue<'_>, origin: String, base: &Path) -> Resu
                 base: base.into(),
             });
         }
-        (Shape::List(_) | Shape::Tables, DeValue::Array(items)) => {
+        (Shape::List(..) | Shape::Tables, DeValue::Array(items)) => {
             items.iter().map(|item| scalar(item.get_ref())).collect()
         }
-        (Shape::List(_), _) => scalar(value).map(|text| split_list(&text)),
+        (Shape::List(_, items), _) => scalar(value).map(|text| lists::split(&text, items, base)),
         (Shape::One(_), DeValue::Boolean(_)) => None,
         _ => scalar(value).map(|text| vec![text]),
     };
@@ -132,7 +133,7 @@ fn given(shape: Shape, value: &DeValue<'_>, origin: String, base: &Path) -> Resu
         let expected = match shape {
             Shape::Switch => "true or false",
             Shape::One(_) => "one value in quotes",
-            Shape::List(_) => "a list of values in quotes",
+            Shape::List(..) => "a list of values in quotes",
             Shape::Tables => "a [source.NAME] table, with each value in quotes",
         };
         return Err(

@@ -102,19 +102,3 @@ impl Given {
         self.list(parse)?.pop().ok_or("expected a value".into())
     }
 }
-
-/// Splits at commas, except inside a glob's braces.
-pub fn split_list(text: &str) -> Vec<String> {
-    let mut depth = 0u32;
-    let separates = |c: char| {
-        match c {
-            '{' => depth += 1,
-            '}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        c == ',' && depth == 0
-    };
-    text.split(separates)
-        .map(|item| item.trim().to_owned())
-        .collect()
-}

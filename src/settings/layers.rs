@@ -6,7 +6,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
 use super::file;
-use super::given::{Given, HIDDEN, Raw, split_list};
+use super::given::{Given, HIDDEN, Raw};
+use super::lists;
 use super::table::{Declared, Group, SETTINGS, Setting, Shape};
 use crate::error::{Error, Kind, Result};
 
@@ -56,8 +57,11 @@ impl Layers {
                 }
                 _ => continue,
             };
-            if matches!(setting.shape, Shape::List(_)) {
-                texts = texts.iter().flat_map(|text| split_list(text)).collect();
+            if let Shape::List(_, items) = setting.shape {
+                texts = texts
+                    .iter()
+                    .flat_map(|text| lists::split(text, items, &base))
+                    .collect();
             }
             layers.add(
                 setting,
@@ -101,7 +105,7 @@ impl Layers {
     fn add(&mut self, setting: &Setting, given: &Given) {
         let is_blank =
             matches!(&given.value, Raw::Texts(texts) if texts.iter().all(String::is_empty));
-        if is_blank && !matches!(setting.shape, Shape::List(_)) {
+        if is_blank && !matches!(setting.shape, Shape::List(..)) {
             return;
         }
         let fault = (setting.store)(given, &mut self.declared)

@@ -5,6 +5,7 @@ mod file;
 mod given;
 mod layers;
 mod layout;
+mod lists;
 pub mod location;
 pub mod source;
 pub mod table;

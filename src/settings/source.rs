@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::given::{Given, Parsed, Raw};
+use super::lists::{self, Items};
 use super::location::Location;
 use crate::model::arch::Arch;
 use crate::model::checksum::{self, Checksum};
@@ -130,7 +131,11 @@ fn parse_one(table: &Given) -> Parsed<SourceChoice> {
                     .concat()
             }
             "only" => {
-                source.only = Globs::try_from(texts(given)?).map_err(|error| error.to_string())?
+                let split =
+                    |text: &str, base: &_| Parsed::Ok(lists::split(text, Items::Words, base));
+                let mut patterns = given.list(split)?.concat();
+                patterns.retain(|pattern| !pattern.is_empty());
+                source.only = Globs::try_from(patterns).map_err(|error| error.to_string())?;
             }
             _ => {
                 return Err(format!(

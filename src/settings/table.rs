@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::given::{Given, Parsed};
+use super::lists::Items;
 use super::location::Location;
 use super::source::SourceChoice;
 use super::values::{self, Format, NodePath};
@@ -22,7 +23,7 @@ use crate::model::version::Version;
 pub enum Shape {
     Switch,
     One(&'static str),
-    List(&'static str),
+    List(&'static str, Items),
     /// Only the settings file can give these.
     Tables,
 }
@@ -115,24 +116,24 @@ settings! {
     /// Release of containernetworking/plugins [default: as installed, else v1.9.1]
     plugins_version: Version = "plugins-version", Release, One("TAG"), version;
     /// Accepted digests of the plugins archive [default: the built-in catalog]
-    plugins_sha256: Vec<Checksum> = "plugins-sha256", Release, List("DIGEST"), pins;
+    plugins_sha256: Vec<Checksum> = "plugins-sha256", Release, List("DIGEST", Items::Words), pins;
     /// Release of flannel-io/cni-plugin, used if the config needs it [default: as installed, else
     /// v1.9.1-flannel3]
     flannel_version: Version = "flannel-version", Release, One("TAG"), version;
     /// Accepted digests of the flannel archive [default: the built-in catalog]
-    flannel_sha256: Vec<Checksum> = "flannel-sha256", Release, List("DIGEST"), pins;
+    flannel_sha256: Vec<Checksum> = "flannel-sha256", Release, List("DIGEST", Items::Words), pins;
     /// Never touch these plugins; `flannel` also leaves out its release
-    skip: Globs = "skip", Release, List("GLOB"), globs;
+    skip: Globs = "skip", Release, List("GLOB", Items::Words), globs;
     /// Further plugins, as [source.NAME] tables
     source: BTreeMap<String, SourceChoice> = "source", Release, Tables, sources;
     /// The plugins archive itself, instead of a version and mirrors
     plugins_archive: Location = "plugins-archive", Plugins, One("URL|PATH"), location;
     /// Install a local file as a plugin; wins over the archives
-    plugin: BTreeMap<String, PathBuf> = "plugin", Plugins, List("NAME=PATH"), local_plugins;
+    plugin: BTreeMap<String, PathBuf> = "plugin", Plugins, List("NAME=PATH", Items::NamedPaths), local_plugins;
     /// Install just these plugins from the archives
-    only: Globs = "only", Plugins, List("GLOB"), globs;
+    only: Globs = "only", Plugins, List("GLOB", Items::Words), globs;
     /// Keep another installer's copy of these plugins
-    if_missing: Globs = "if-missing", Plugins, List("GLOB"), globs;
+    if_missing: Globs = "if-missing", Plugins, List("GLOB", Items::Words), globs;
     /// Remove plugins of ours that are no longer wanted
     prune: bool = "prune", Plugins, Switch, switch;
     /// Source of the network config [default: as recorded, else a valid one under our name, else
@@ -148,19 +149,19 @@ settings! {
     conflist_after: NodePath = "conflist-after", Config, One("FILE"), node_path;
     /// Publish these further configs too, under their own file names [default: as recorded, unless
     /// there is a settings file]
-    network: Vec<PathBuf> = "network", Config, List("FILE"), input_paths;
+    network: Vec<PathBuf> = "network", Config, List("FILE", Items::Paths), input_paths;
     /// Replace ${NAME} in our configs
-    var: Variables = "var", Config, List("NAME=VALUE"), variables;
+    var: Variables = "var", Config, List("NAME=VALUE", Items::Variables), variables;
     /// A node file with more such lines. The first publication waits for it
     vars_file: NodePath = "vars-file", Config, One("FILE"), node_path;
     /// Retire every other config
     exclusive: bool = "exclusive", Config, Switch, switch;
     /// Never retire configs with these names
-    keep_config: Globs = "keep-config", Config, List("GLOB"), globs;
+    keep_config: Globs = "keep-config", Config, List("GLOB", Items::Words), globs;
     /// Plugin types that others may add to our conflist, besides the known meshes
-    keep_chained: Globs = "keep-chained", Config, List("TYPE"), globs;
+    keep_chained: Globs = "keep-chained", Config, List("TYPE", Items::Words), globs;
     /// Sources with GitHub's path layout, tried in order [default: https://github.com]
-    mirror: Vec<Location> = "mirror", Download, List("URL|DIR"), locations;
+    mirror: Vec<Location> = "mirror", Download, List("URL|DIR", Items::Locations), locations;
     /// Never trust a .sha256 that came over the network
     require_pin: bool = "require-pin", Download, Switch, switch;
     /// Extra root certificates, in PEM
@@ -182,7 +183,7 @@ settings! {
     /// Keep the condition CNIProblem on that Node
     node_condition: bool = "node-condition", Watch, Switch, switch;
     /// Architectures to fetch or check [default: this machine's]
-    arch: Vec<Arch> = "arch", Fetch, List("ARCH"), architectures;
+    arch: Vec<Arch> = "arch", Fetch, List("ARCH", Items::Words), architectures;
     /// Settings file [default: /etc/cni-installer/config.toml, if there]
     config: PathBuf = "config", General, One("FILE"), input_path;
     /// Logs on stderr as `text` or `json` [default: text]

@@ -91,8 +91,7 @@ fn file_name(text: &str, base: &Path) -> Result<PathBuf, &'static str> {
     }
 }
 
-/// `NAME=VALUE` items, or a table. A list has been split at its commas, and a value gets its own
-/// back.
+/// `NAME=VALUE` items, or a table.
 pub fn variables(given: &Given) -> Parsed<Variables> {
     const EXPECTED: &str = "expected NAME=VALUE, with a name of letters, digits and _";
     let mut pairs: Vec<(String, String)> = Vec::new();
@@ -107,11 +106,8 @@ pub fn variables(given: &Given) -> Parsed<Variables> {
         }
         Raw::Texts(items) => {
             for item in items.iter().filter(|item| !item.is_empty()) {
-                match (item.split_once('='), pairs.last_mut()) {
-                    (Some((name, value)), _) => pairs.push((name.trim().into(), value.into())),
-                    (None, Some((_, value))) => *value += &format!(",{item}"),
-                    (None, None) => return Err(EXPECTED.into()),
-                }
+                let (name, value) = item.split_once('=').ok_or(EXPECTED)?;
+                pairs.push((name.trim().into(), value.into()));
             }
         }
     }

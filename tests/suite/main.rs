@@ -24,6 +24,7 @@ mod hosts;
 mod install;
 mod interrupted;
 mod layers;
+mod lists;
 mod model;
 mod neighbours;
 mod networks;
