@@ -1,6 +1,7 @@
 //! Network configs, as libcni and the plugins read them. Nothing here reads or writes a file.
 
 mod abridge;
+pub mod budget;
 pub mod chain;
 pub mod clash;
 pub mod config;

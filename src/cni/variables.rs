@@ -8,6 +8,8 @@ use crate::text;
 
 pub type Variables = BTreeMap<String, String>;
 
+pub const MAX_VARIABLES: usize = 10_000;
+
 pub fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -24,6 +26,11 @@ pub fn parse_file(bytes: &[u8]) -> Result<Variables, String> {
         let (name, value) =
             parse_line(line).map_err(|reason| format!("{reason}, in line {}", index + 1))?;
         variables.insert(name.into(), value);
+        if variables.len() > MAX_VARIABLES {
+            return Err(format!(
+                "has more than the limit of {MAX_VARIABLES} variables"
+            ));
+        }
     }
     Ok(variables)
 }

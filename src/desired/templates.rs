@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::cni::budget::{self, Budget};
 use crate::cni::config::NetworkConfig;
 use crate::cni::variables::{self, Unfilled, Variables};
 use crate::error::{Context, Error, Kind, Result};
@@ -22,6 +23,7 @@ pub struct Filler {
     pub unused: BTreeSet<String>,
     /// The vars file, while it is not there or is empty.
     pub awaited: Option<PathBuf>,
+    budget: Budget,
 }
 
 pub enum Read {
@@ -47,6 +49,7 @@ impl Filler {
                 variables: given.cloned(),
                 unused,
                 awaited: None,
+                budget: Budget::default(),
             });
         };
         let real = root.follow(path);
@@ -67,6 +70,7 @@ impl Filler {
             variables: Some(variables),
             unused,
             awaited: bytes.is_empty().then(|| path.clone()),
+            budget: Budget::default(),
         })
     }
 
@@ -116,11 +120,19 @@ impl Filler {
             bytes.map_err(|error| error.of_input(Kind::InvalidConfig, &format!("check {flag}")))?;
         let origin = path.display().to_string();
         let template = text::decode(&bytes).map_err(|reason| invalid(&origin, &reason))?;
+        let too_large = |reason: String| invalid(&origin, &reason).remedy("shorten the configs");
+        let mut parse = |text: &str| {
+            self.budget.spend(text).map_err(too_large)?;
+            let config = parse(text)?;
+            budget::check_chain(&config.network).map_err(too_large)?;
+            Ok(config)
+        };
         let Some(variables) = &self.variables else {
             return parse(&template).map(Read::Filled);
         };
-        self.unused
-            .retain(|name| !variables::names_in(&template).any(|used| used == name));
+        for used in variables::names_in(&template) {
+            self.unused.remove(used);
+        }
 
         match variables::substitute(&template, |name| variables.get(name).cloned()) {
             Ok(text) => parse(&text).map(Read::Filled),
@@ -136,6 +148,7 @@ impl Filler {
                 for other in variables::names_in(&template)
                     .filter(|name| !variables.contains_key(*name))
                     .skip(1)
+                    .take(10)
                 {
                     reason += &format!(", nor does {other} have one");
                 }

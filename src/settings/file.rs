@@ -5,6 +5,7 @@ use std::path::Path;
 use toml::de::{DeTable, DeValue};
 
 use super::given::{Given, Raw};
+use super::limits::MAX_FILE_KIB;
 use super::lists;
 use super::table::{SETTINGS, Setting, Shape};
 use crate::error::{Context, Error, Kind, Result};
@@ -23,9 +24,10 @@ pub fn read(path: &Path) -> (Vec<(&'static Setting, Given)>, Vec<Error>) {
             .first()
             .map(|error| syntax_error(path, &source, error)),
     );
+    let line_ends: Vec<usize> = source.match_indices('\n').map(|(end, _)| end).collect();
     let mut keys = Vec::new();
     for (key, value) in table.get_ref() {
-        let (line, _) = text::position(source.as_bytes(), key.span().start);
+        let line = 1 + line_ends.partition_point(|end| *end < key.span().start);
         let origin = format!("`{}` in {}, line {line}", key.get_ref(), path.display());
         let read = find(key.get_ref(), &origin).and_then(|setting| {
             Ok((
@@ -46,6 +48,15 @@ pub fn read_text(path: &Path) -> Result<String> {
     let bytes = crate::sys::file::read_input(path)
         .doing("read", path)
         .map_err(|error| error.of_input(Kind::Settings, "check the path, and who may read it"))?;
+    if bytes.len() > MAX_FILE_KIB << 10 {
+        let message = format!(
+            "{} is larger than the limit of {MAX_FILE_KIB} KiB",
+            path.display()
+        );
+        return Err(
+            Error::new(Kind::Settings, message).remedy("check the path, or shorten the file")
+        );
+    }
     text::decode(&bytes).map_err(|reason| {
         Error::new(Kind::Settings, format!("{} {reason}", path.display()))
             .remedy("save it as UTF-8")

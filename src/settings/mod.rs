@@ -5,6 +5,7 @@ mod file;
 mod given;
 mod layers;
 mod layout;
+mod limits;
 mod lists;
 pub mod location;
 pub mod source;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::given::{Given, Parsed, Raw};
+use super::limits::{self, MAX_SOURCES};
 use super::lists::{self, Items};
 use super::location::Location;
 use crate::model::arch::Arch;
@@ -78,7 +79,10 @@ pub fn parse(given: &Given) -> Parsed<BTreeMap<String, SourceChoice>> {
     let Raw::Table(tables) = &given.value else {
         return Err("expected tables such as [source.whereabouts]".into());
     };
-    let (mut sources, mut faults) = (BTreeMap::new(), Vec::new());
+    limits::check_count(tables.len(), MAX_SOURCES, "sources")?;
+
+    let mut sources = BTreeMap::<String, SourceChoice>::new();
+    let mut faults = Vec::new();
     for (name, table) in tables {
         if !is_plain(name) {
             return Err(format!(
@@ -94,6 +98,7 @@ pub fn parse(given: &Given) -> Parsed<BTreeMap<String, SourceChoice>> {
             Ok(source) => drop(sources.insert(name.clone(), source)),
             Err(reason) => faults.push(format!("in [source.{name}], {reason}")),
         }
+        limits::check_globs(sources.values().flat_map(|source| source.only.patterns()))?;
     }
     if faults.is_empty() {
         Ok(sources)
@@ -135,6 +140,7 @@ fn parse_one(table: &Given) -> Parsed<SourceChoice> {
                     |text: &str, base: &_| Parsed::Ok(lists::split(text, Items::Words, base));
                 let mut patterns = given.list(split)?.concat();
                 patterns.retain(|pattern| !pattern.is_empty());
+                limits::check_globs(&patterns)?;
                 source.only = Globs::try_from(patterns).map_err(|error| error.to_string())?;
             }
             _ => {

@@ -149,7 +149,7 @@ settings! {
     conflist_after: NodePath = "conflist-after", Config, One("FILE"), node_path;
     /// Publish these further configs too, under their own file names [default: as recorded, unless
     /// there is a settings file]
-    network: Vec<PathBuf> = "network", Config, List("FILE", Items::Paths), input_paths;
+    network: Vec<PathBuf> = "network", Config, List("FILE", Items::Paths), networks;
     /// Replace ${NAME} in our configs
     var: Variables = "var", Config, List("NAME=VALUE", Items::Variables), variables;
     /// A node file with more such lines. The first publication waits for it

@@ -8,6 +8,7 @@ use std::time::Duration;
 use strum::VariantNames;
 
 use super::given::{Given, Parsed, Raw};
+use super::limits::{self, MAX_LOCAL_PLUGINS, MAX_NETWORKS};
 use super::location::Location;
 pub use super::source::parse as sources;
 use crate::cni::variables::{self, Variables};
@@ -77,8 +78,10 @@ pub fn input_path(given: &Given) -> Parsed<PathBuf> {
     given.one(file_name)
 }
 
-pub fn input_paths(given: &Given) -> Parsed<Vec<PathBuf>> {
-    given.list(file_name)
+pub fn networks(given: &Given) -> Parsed<Vec<PathBuf>> {
+    let files = given.list(file_name)?;
+    limits::check_count(files.len(), MAX_NETWORKS, "networks")?;
+    Ok(files)
 }
 
 /// A later error would repeat it as a path, credentials and all.
@@ -124,6 +127,7 @@ pub fn variables(given: &Given) -> Parsed<Variables> {
             return Err(format!("it gives {name} two values"));
         }
     }
+    limits::check_count(variables.len(), variables::MAX_VARIABLES, "variables")?;
     Ok(variables)
 }
 
@@ -163,6 +167,7 @@ pub fn locations(given: &Given) -> Parsed<Vec<Location>> {
 
 pub fn globs(given: &Given) -> Parsed<Globs> {
     let patterns = given.list(|text, _| Parsed::Ok(text.to_owned()))?;
+    limits::check_globs(&patterns)?;
     Globs::try_from(patterns).map_err(|error| error.to_string())
 }
 
@@ -217,6 +222,7 @@ pub fn local_plugins(given: &Given) -> Parsed<BTreeMap<String, PathBuf>> {
             return Err(format!("it names two files for {name}"));
         }
     }
+    limits::check_count(plugins.len(), MAX_LOCAL_PLUGINS, "plugins")?;
     Ok(plugins)
 }
 

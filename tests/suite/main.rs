@@ -21,6 +21,7 @@ mod flannel_archives;
 mod ground_truth;
 mod history;
 mod hosts;
+mod input_limits;
 mod install;
 mod interrupted;
 mod layers;

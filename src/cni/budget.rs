@@ -1,0 +1,40 @@
+//! Limits on the configs that the settings name, which keep a run within its pod's memory.
+//!
+//! A parsed value takes up to a hundred times the room of its text, and a change holds several
+//! generations at once. A recorded config is not held to these limits, so every record opens.
+
+use super::abridge;
+use super::config::NetworkConfig;
+
+const MAX_BYTES: usize = 512 << 10;
+const MAX_VALUES: usize = 10_000;
+const MAX_PLUGINS: usize = 64;
+
+/// What the configs of one run have used so far. Each error completes "it ...".
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Budget {
+    bytes: usize,
+    values: usize,
+}
+
+impl Budget {
+    /// Counts one more config in, before it is parsed.
+    pub fn spend(&mut self, text: &str) -> Result<(), String> {
+        self.bytes += text.len();
+        self.values += abridge::cost(text.as_bytes());
+        if self.bytes > MAX_BYTES {
+            return Err("is past the limit of 512 KiB for all configs together".into());
+        }
+        if self.values > MAX_VALUES {
+            return Err("is past the limit of 10,000 JSON values for all configs together".into());
+        }
+        Ok(())
+    }
+}
+
+pub fn check_chain(network: &NetworkConfig) -> Result<(), String> {
+    if network.plugins.len() > MAX_PLUGINS {
+        return Err(format!("has more than the limit of {MAX_PLUGINS} plugins"));
+    }
+    Ok(())
+}
