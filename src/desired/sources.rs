@@ -6,6 +6,7 @@ use crate::error::{Error, Kind, Result};
 use crate::model::arch::Arch;
 use crate::model::checksum;
 use crate::model::generation::{File, Generation, Source, Unknown};
+use crate::model::globs::Globs;
 use crate::model::origin::{Origin, SourceName};
 use crate::model::trust::Trust;
 use crate::settings::Downloading;
@@ -111,6 +112,7 @@ impl Resolver<'_> {
         }
 
         let options = UnpackOptions {
+            is_wanted: &|plugin| selects(&choice.only, generation, plugin),
             bare_name: Some(name),
             ..UnpackOptions::ALL
         };
@@ -177,6 +179,11 @@ fn further(name: &str) -> Origin {
     Origin::Declared(SourceName::Further(name.into()))
 }
 
+/// Whether a source's `only`, and `--skip`, let this plugin of it through.
+fn selects(only: &Globs, generation: &Generation, plugin: &str) -> bool {
+    (only.is_empty() || only.matches(plugin)) && !generation.rules.skip.matches(plugin)
+}
+
 fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
     let is_plain = |pattern: &&String| !pattern.contains(['*', '?', '[', '{']);
     if let Some(absent) = source
@@ -195,9 +202,7 @@ fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
     }
 
     for (plugin, digest) in &source.members {
-        if !(source.only.is_empty() || source.only.matches(plugin))
-            || generation.rules.skip.matches(plugin)
-        {
+        if !selects(&source.only, generation, plugin) {
             continue;
         }
         match generation

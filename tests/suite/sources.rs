@@ -324,3 +324,63 @@ fn a_new_version_with_the_old_digest_fails_as_it_would_on_a_new_node() {
     node.run(&install("v5")).ok();
     node.refuses(&install("v6"), "digest-mismatch", "extra-v6.tgz");
 }
+
+/// `pack` makes an archive of these files.
+fn only_unpacks_what_it_names(pack: impl Fn(&Node, &[(&str, &str)]) -> Vec<u8>) {
+    let node = Node::new();
+    let large = plugin("large", "v5.0.0") + &"#".repeat(4 << 20);
+    let archive = pack(
+        &node,
+        &[("large", &large), ("small", &plugin("small", "v5.0.0"))],
+    );
+    node.input("extra", &archive);
+    let install = |only: &str| {
+        let table = source("extra", "'extra'", &archive, &format!("only = '{only}'"));
+        format!("install {} --output json", settings(&node, &table))
+    };
+
+    // Writing the large one anywhere would end the run.
+    Ran::of(&mut node.command_after("ulimit -f 1024", &install("small"))).ok();
+    assert!(node.bin("small").exists() && !node.bin("large").exists());
+
+    node.run(&install("s*, large")).ok();
+    assert_eq!(read(node.bin("large")), large);
+}
+
+#[test]
+fn what_only_leaves_out_of_a_tar_is_never_written() {
+    only_unpacks_what_it_names(|_, files| {
+        let mut builder = tar::Builder::new(Vec::new());
+        for (name, content) in files {
+            add_file(&mut builder, name, content);
+        }
+        gzip(&builder.into_inner().unwrap())
+    });
+}
+
+#[test]
+#[ignore = "needs zip"]
+fn what_only_leaves_out_of_a_zip_is_never_written() {
+    only_unpacks_what_it_names(|node, files| zip(node, "", files));
+}
+
+#[test]
+fn only_may_name_a_link_to_a_program_that_it_leaves_out() {
+    let node = Node::new();
+    let program = plugin("multicall", "v5.0.0");
+    let mut builder = tar::Builder::new(Vec::new());
+    add_file(&mut builder, "multicall", &program);
+    let link = header("alias", tar::EntryType::Symlink, 0, "multicall");
+    builder.append(&link, std::io::empty()).unwrap();
+    let archive = builder.into_inner().unwrap();
+    node.input("extra.tar", &archive);
+    let config = settings(
+        &node,
+        &source("extra", "'extra.tar'", &archive, "only = ['alias']"),
+    );
+
+    node.run(&format!("check {config}")).ok();
+    node.run(&format!("install {config}")).ok();
+    assert_eq!(read(node.bin("alias")), program);
+    assert!(!node.bin("multicall").exists());
+}
