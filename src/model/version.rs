@@ -1,13 +1,30 @@
 //! Release tags, such as `v1.9.1` and `v1.9.1-flannel3`.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
-/// Ordered by number, then by suffix.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+/// The words that mark a tag as coming before its release, earliest first.
+const PRE_RELEASES: [&str; 7] = ["snapshot", "dev", "alpha", "beta", "pre", "preview", "rc"];
+
+/// Ordered as they are released: `v1.9.1-rc2`, `-rc10`, `v1.9.1`, `-flannel2`, `-flannel10`.
+/// Of two tags that differ only in a `+build`, neither is the earlier.
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Version {
     pub numbers: [u32; 3],
     suffix: String,
+}
+
+/// A run of letters or of digits in a suffix. They compare in the order of these variants.
+#[derive(PartialEq, PartialOrd)]
+enum Part {
+    /// Its place in `PRE_RELEASES`.
+    PreRelease(usize),
+    /// The suffix has no more parts.
+    End,
+    Number(u64),
+    /// Any other word marks a later build of the release, as `flannel` does.
+    Word(String),
 }
 
 impl Version {
@@ -20,6 +37,37 @@ impl Version {
 
     pub fn without_suffix(&self) -> Self {
         Self::new(self.numbers, "")
+    }
+
+    fn suffix_parts(&self) -> Vec<Part> {
+        let before_build = self.suffix.split('+').next().unwrap_or_default();
+        let mut parts = Vec::new();
+        for field in before_build.to_lowercase().split(['-', '.', '_']) {
+            let runs = field
+                .as_bytes()
+                .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+            parts.extend(runs.map(|run| Part::of(&String::from_utf8_lossy(run))));
+        }
+        parts.push(Part::End);
+        parts
+    }
+}
+
+impl Part {
+    fn of(run: &str) -> Self {
+        if let Some(place) = PRE_RELEASES.iter().position(|word| *word == run) {
+            return Self::PreRelease(place);
+        }
+        run.parse()
+            .map_or_else(|_| Self::Word(run.into()), Self::Number)
+    }
+}
+
+impl PartialOrd for Version {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        let key = |version: &Self| (version.numbers, version.suffix_parts());
+        let order = key(self).partial_cmp(&key(other))?;
+        (order.is_ne() || self == other).then_some(order)
     }
 }
 
@@ -51,6 +99,25 @@ impl fmt::Display for Version {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn suffixes_are_ordered_as_they_are_released() {
+        let tags = [
+            "1.9.0-flannel1",
+            "1.9.1-beta.3",
+            "1.9.1-rc2",
+            "1.9.1-RC.10",
+            "1.9.1+build",
+            "1.9.1-flannel2-rc1",
+            "1.9.1-flannel2",
+            "1.9.1-flannel10",
+            "1.10.0-rc1",
+        ];
+        let versions = tags.map(|tag| tag.parse::<Version>().unwrap());
+        for pair in versions.windows(2) {
+            assert!(pair[0] < pair[1], "{pair:?}");
+        }
+    }
 
     #[test]
     fn tags_are_ordered_by_number_and_keep_their_suffix() {

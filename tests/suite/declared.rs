@@ -165,3 +165,23 @@ fn a_flannel_plugin_that_only_leaves_out_is_blamed_on_only() {
         "check --only",
     );
 }
+
+#[test]
+fn only_a_step_back_in_the_order_of_releases_is_a_downgrade() {
+    let node = Node::new();
+    for (tag, is_downgrade) in [
+        ("v0.3.0-rc2", false),
+        ("v0.3.0-rc10", false),
+        ("v0.3.0+build2", false),
+        ("v0.3.0", false),
+        ("v0.3.0-rc1", true),
+    ] {
+        node.publish(&plugins_path(tag, ARCH), &archive_of(&["bridge"], tag));
+        let ran = node.install(tag, "--no-conflist").ok();
+        assert_eq!(
+            ran.each("warnings", "kind").contains(&"downgrade"),
+            is_downgrade,
+            "{tag}"
+        );
+    }
+}
