@@ -22,7 +22,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         Format::Text if events.is_empty() => {
             output::line(format!("{} holds no history", node.state.dir().display()))
         }
-        Format::Text => output::table("", events.iter().flat_map(rows)),
+        Format::Text => print(&events),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -32,6 +32,16 @@ fn as_json(event: &Event) -> Value {
     entry["time"] = clock::format(event.time).into();
     entry["last_time"] = clock::format(event.last_time).into();
     entry
+}
+
+fn print(events: &[Event]) {
+    let stretches = events.chunk_by(|earlier, later| !later.is_dated_before(earlier));
+    for (index, stretch) in stretches.enumerate() {
+        if index > 0 {
+            output::line("(the clock was set back here)");
+        }
+        output::table("", stretch.iter().flat_map(rows));
+    }
 }
 
 fn rows(event: &Event) -> [[String; 4]; 2] {

@@ -5,6 +5,8 @@ use strum::{Display, VariantNames};
 
 /// The same thing again within this many seconds is counted in one entry.
 pub const REPEAT_WINDOW: u64 = 600;
+/// An event may wait some seconds for the lock, and so be written after one with a later time.
+const MAX_DELAY: u64 = 60;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Event {
@@ -44,6 +46,11 @@ pub enum EventKind {
 }
 
 impl Event {
+    /// Whether the clock was set back between `earlier` and this one.
+    pub fn is_dated_before(&self, earlier: &Self) -> bool {
+        self.time.saturating_add(MAX_DELAY) < earlier.time
+    }
+
     pub fn repeats(&self, earlier: &Self) -> bool {
         let is_soon_after = self
             .time
@@ -55,17 +62,31 @@ impl Event {
     }
 }
 
-/// Folds each repeat into the entry that it repeats, unless a change lies between them.
+/// Folds each repeat into the entry that it repeats. Any other event goes to the end, whatever its
+/// time.
 pub fn add(events: &mut Vec<Event>, event: Event) {
-    let mut since_last_change = events
-        .iter_mut()
-        .rev()
-        .take_while(|earlier| earlier.kind != EventKind::Change);
-    match since_last_change.find(|earlier| event.repeats(earlier)) {
-        Some(earlier) => {
+    match repeated(events, &event) {
+        Some(place) => {
+            let earlier = &mut events[place];
             earlier.count = earlier.count.saturating_add(event.count);
             earlier.last_time = event.last_time;
         }
         None => events.push(event),
     }
+}
+
+/// The place of the entry that `event` repeats. The search ends at a change, and where the clock
+/// was set back: a time from before that may look recent, and is not.
+pub fn repeated(events: &[Event], event: &Event) -> Option<usize> {
+    let mut next = event;
+    for (place, earlier) in events.iter().enumerate().rev() {
+        if earlier.kind == EventKind::Change || next.is_dated_before(earlier) {
+            return None;
+        }
+        if event.repeats(earlier) {
+            return Some(place);
+        }
+        next = earlier;
+    }
+    None
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::json;
+use super::{json, save_order};
 use crate::error::{Context, Result, if_present};
 use crate::model::any_path;
 use crate::model::digest::Digest;
@@ -31,6 +31,21 @@ pub struct Item {
     /// When and why it was saved. Release 0.1.0 notes neither.
     pub time: Option<u64>,
     pub reason: Option<String>,
+    /// Higher for a later item. Releases up to 0.2.0 note none.
+    order: Option<u64>,
+}
+
+impl Item {
+    /// Its place in the order of saving. `description` is the file that it was read from.
+    pub fn order(&self, description: &Path) -> Result<u64> {
+        if let Some(order) = self.order {
+            return Ok(order);
+        }
+        let written = fs::metadata(description).and_then(|file| file.modified());
+        written
+            .map(save_order::number_of)
+            .doing("inspect", description)
+    }
 }
 
 pub struct Folder(pub PathBuf);
@@ -65,8 +80,25 @@ impl Folder {
         json::unless_damaged(json::read(&self.description(path)))
     }
 
+    /// What cannot be read is passed over, since it must not keep another file from being saved.
+    pub fn highest_order(&self) -> u64 {
+        let order = |description: &PathBuf| {
+            let item = json::read::<Item>(description).ok()??;
+            item.order(description).ok()
+        };
+        let descriptions = self.descriptions().unwrap_or_default();
+        descriptions.iter().filter_map(order).max().unwrap_or(0)
+    }
+
     /// Saves `entry`, which stood at the node's `path` and can be read at `real`.
-    pub fn put(&self, path: &Path, real: &Path, entry: &Entry, reason: &str) -> Result<()> {
+    pub fn put(
+        &self,
+        path: &Path,
+        real: &Path,
+        entry: &Entry,
+        reason: &str,
+        order: u64,
+    ) -> Result<()> {
         durable::create_dir(&self.0, DIR_MODE)?;
         let mut entry = entry.clone();
         if entry.digest().is_some() {
@@ -93,6 +125,7 @@ impl Folder {
                 newcomer: false,
                 time,
                 reason,
+                order: Some(order),
             },
         )
     }
@@ -145,9 +178,7 @@ impl Folder {
             let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else {
                 continue;
             };
-            let time = fs::metadata(&description)
-                .and_then(|file| file.modified())
-                .doing("inspect", &description)?;
+            let order = item.order(&description)?;
             let bytes = item
                 .entry
                 .digest()
@@ -159,7 +190,7 @@ impl Folder {
                 None => 0,
             };
             let files: Vec<PathBuf> = bytes.into_iter().chain([description]).collect();
-            items.push(((size > text::LIMIT, Reverse(time)), size, item.path, files));
+            items.push(((size > text::LIMIT, Reverse(order)), size, item.path, files));
         }
         items.sort();
 

@@ -4,6 +4,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+/// No watcher notes a contest for longer than this many seconds.
+pub const LONGEST_NOTE: u64 = 120;
+
 /// A file that another writer keeps reverting.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Contest {
@@ -18,6 +21,12 @@ pub struct Contest {
 }
 
 impl Contest {
+    /// A note that reaches too far ahead is from before the clock was set back, and would outlive
+    /// its watcher by as much. If the fight goes on, the next repair writes it anew.
+    pub fn is_current(&self, now: u64) -> bool {
+        now < self.until && self.until - now <= LONGEST_NOTE
+    }
+
     pub fn is_about(&self, path: &Path) -> bool {
         self.path == path.to_string_lossy()
     }

@@ -9,6 +9,7 @@ mod json;
 mod ledger;
 mod lock;
 pub mod originals;
+mod save_order;
 pub mod store;
 pub mod workspace;
 
@@ -25,6 +26,7 @@ pub use json::unless_damaged;
 pub use ledger::LEDGER;
 pub use lock::Lock;
 use originals::Originals;
+use save_order::SaveOrder;
 use store::Store;
 use workspace::Workspace;
 
@@ -49,12 +51,14 @@ const DIR_MODE: u32 = 0o700;
 
 pub struct State {
     dir: PathBuf,
+    save_order: SaveOrder,
 }
 
 impl State {
     pub fn new(root: &Root, state_dir: &Path) -> Self {
         Self {
             dir: root.follow(state_dir),
+            save_order: SaveOrder::default(),
         }
     }
 
@@ -71,7 +75,7 @@ impl State {
     }
 
     pub fn originals(&self) -> Originals {
-        Originals::new(&self.dir)
+        Originals::new(&self.dir, self.save_order.clone())
     }
 
     pub fn history(&self) -> History {
@@ -107,6 +111,7 @@ impl State {
             }
             Lock::try_take(&path, false)
         })
+        .inspect(|_| self.save_order.forget())
     }
 
     /// Whether a run has ever taken the lock here.
@@ -203,7 +208,7 @@ impl State {
     pub fn contests(&self) -> Result<Vec<Contest>> {
         let mut contests: Vec<Contest> =
             unless_damaged(json::read(&self.dir.join(CONTESTS)))?.unwrap_or_default();
-        contests.retain(|contest| contest.until > clock::unix_time());
+        contests.retain(|contest| contest.is_current(clock::unix_time()));
         Ok(contests)
     }
 

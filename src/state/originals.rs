@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::backup_dir::{Folder, Item};
 use super::json;
 use super::ledger::Ledger;
+use super::save_order::SaveOrder;
 use crate::error::{Context, Kind, Result, if_present};
 use crate::model::any_path::AnyPath;
 use crate::model::claim::{BackupKind, Backups, Claims, Original};
@@ -36,6 +37,8 @@ pub struct Held {
     pub backup: BackupKind,
     /// When it was saved, in Unix seconds.
     pub time: u64,
+    /// Higher for a file that was saved later, even if the clock was set back in between.
+    order: u64,
     pub reason: String,
     /// Where the bytes of a regular file are.
     pub bytes: Option<PathBuf>,
@@ -44,13 +47,15 @@ pub struct Held {
 pub struct Originals {
     state_dir: PathBuf,
     dir: PathBuf,
+    save_order: SaveOrder,
 }
 
 impl Originals {
-    pub(super) fn new(state_dir: &Path) -> Self {
+    pub(super) fn new(state_dir: &Path, save_order: SaveOrder) -> Self {
         Self {
             state_dir: state_dir.into(),
             dir: state_dir.join(DIR),
+            save_order,
         }
     }
 
@@ -179,6 +184,7 @@ impl Originals {
                     .doing("inspect", &description)?
                     .mtime();
                 held.push(Held {
+                    order: item.order(&description)?,
                     backup: if item.newcomer {
                         BackupKind::Later
                     } else {
@@ -199,7 +205,7 @@ impl Originals {
             (
                 held.path.clone(),
                 held.backup != BackupKind::First,
-                held.time,
+                held.order,
             )
         });
         Ok((held, damaged))
@@ -270,10 +276,19 @@ impl Originals {
         }
         match found {
             Some(found) if !is_on(BackupKind::First)? => {
-                self.folder(*backup).put(path, real, found, reason)
+                self.folder(*backup)
+                    .put(path, real, found, reason, self.next_order())
             }
             _ => Ok(()),
         }
+    }
+
+    fn next_order(&self) -> u64 {
+        self.save_order.next(|| {
+            let backups = [BackupKind::First, BackupKind::Retaken, BackupKind::Later];
+            let highest = backups.map(|backup| self.folder(backup).highest_order());
+            highest.into_iter().max().unwrap_or(0)
+        })
     }
 
     fn demote(&self, path: &Path, backups: &[BackupKind]) -> Result<()> {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::model::digest::Digest;
 use crate::model::names::base_name;
 use crate::plan::survey::FileState;
-use crate::state::contest::Contest;
+use crate::state::contest::{Contest, LONGEST_NOTE};
 use crate::sys::clock::unix_time;
 use crate::sys::root::Root;
 
@@ -57,7 +57,7 @@ impl Contests {
             None if history.repairs.len() >= REPAIRS => FIRST_PAUSE,
             None => return None,
         };
-        let until = unix_time() + 2 * (pause + PEACE).as_secs();
+        let until = unix_time() + LONGEST_NOTE.min(2 * (pause + PEACE).as_secs());
         let note = Contest {
             path: path.to_string_lossy().into(),
             difference: difference(state).into(),

@@ -6,6 +6,7 @@
 mod archives;
 mod certificates;
 mod check;
+mod clock;
 mod compatibility;
 mod configs;
 mod crashes;
