@@ -9,7 +9,6 @@ pub mod file;
 pub mod glibc;
 pub mod label;
 pub mod log;
-pub mod memory;
 pub mod netlink;
 pub mod parallel;
 pub mod process;

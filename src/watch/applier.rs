@@ -16,7 +16,6 @@ use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
 use crate::settings::{Layout, Settings, Watching};
 use crate::sync::{Flow, Supply};
-use crate::sys::memory;
 
 pub struct Applier {
     pub inputs: Inputs,
@@ -250,7 +249,6 @@ impl Applier {
             generation = guard.current().map(|current| current.number),
             "the settings are applied"
         );
-        memory::shed();
     }
 
     fn reject(&mut self, error: Error, guard: &Guard) -> Result<()> {
