@@ -5,6 +5,10 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use object::elf::{FileHeader32, FileHeader64, PT_INTERP};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{Endianness, Pod, pod};
+
 use crate::model::arch::{Arch, ELF_MAGIC, is_program};
 use crate::sys::file;
 
@@ -58,64 +62,107 @@ pub fn defect(path: &Path) -> io::Result<Option<Defect>> {
 pub fn inspect(path: &Path) -> io::Result<Result<Make, Defect>> {
     let file = file::open_regular(path)?;
     let size = file.metadata()?.len();
-    let mut header = [0; 64];
-    let start = &mut header[..size.min(64) as usize];
-    file.read_exact_at(start, 0)?;
-    Ok(match &*start {
-        [] => Err(Defect::Empty),
-        start if !is_program(start) => Err(Defect::NotAProgram),
-        start if start.starts_with(ELF_MAGIC) && size < 52 => Err(Defect::Truncated),
-        start if start.starts_with(ELF_MAGIC) => return inspect_elf(&file, size, &header),
-        _ => Ok(Make::Script),
-    })
+    let mut header = [0; size_of::<Header64>()];
+    let length = size.min(header.len() as u64) as usize;
+    file.read_exact_at(&mut header[..length], 0)?;
+
+    if size == 0 {
+        return Ok(Err(Defect::Empty));
+    }
+    if !is_program(&header) {
+        return Ok(Err(Defect::NotAProgram));
+    }
+    if !header.starts_with(ELF_MAGIC) {
+        return Ok(Ok(Make::Script));
+    }
+    if length < size_of::<Header32>() {
+        return Ok(Err(Defect::Truncated));
+    }
+    inspect_elf(&file, size, &header)
 }
 
-fn inspect_elf(file: &File, size: u64, header: &[u8; 64]) -> io::Result<Result<Make, Defect>> {
-    let (is_64_bit, is_little_endian) = (header[4] == 2, header[5] == 1);
-    let number = |bytes: &[u8], offset: usize, width: usize| {
-        let digits = bytes[offset..offset + width].iter();
-        let push = |number: u64, byte: &u8| number << 8 | u64::from(*byte);
-        if is_little_endian {
-            digits.rev().fold(0, push)
-        } else {
-            digits.fold(0, push)
-        }
+type Header32 = FileHeader32<Endianness>;
+type Header64 = FileHeader64<Endianness>;
+
+fn inspect_elf(file: &File, size: u64, header: &[u8]) -> io::Result<Result<Make, Defect>> {
+    // The class, the byte order and the machine lie at the same place in both kinds of header.
+    let common: &Header32 = view(header)?;
+    let (is_64_bit, is_little_endian) = (common.is_class_64(), common.is_little_endian());
+    let endian = if is_little_endian {
+        Endianness::Little
+    } else {
+        Endianness::Big
     };
-    let arch = Arch::of_elf(number(header, 18, 2), is_64_bit, is_little_endian);
+    let machine = common.e_machine(endian).0.into();
+
+    let arch = Arch::of_elf(machine, is_64_bit, is_little_endian);
     if arch != Some(Arch::HOST) {
         return Ok(Err(Defect::Foreign(arch)));
     }
-    // After the entry point come the offsets of the segment and section tables, the flags, the
-    // header's size, and then the entry size and entry count of each table.
-    let word = if is_64_bit { 8 } else { 4 };
-    let table = |index: usize| {
-        let sizes = 30 + 3 * word + 4 * index;
-        (
-            number(header, 24 + word * (1 + index), word),
-            number(header, sizes, 2),
-            number(header, sizes + 2, 2),
-        )
-    };
-    if [table(0), table(1)]
-        .iter()
-        .any(|(start, step, count)| start.saturating_add(step * count) > size)
-    {
-        return Ok(Err(Defect::Truncated));
+
+    if is_64_bit {
+        inspect_tables::<Header64>(file, size, view(header)?, endian)
+    } else {
+        inspect_tables::<Header32>(file, size, view(header)?, endian)
     }
-    let (start, step, count) = table(0);
-    let mut make = Make::Static;
-    let mut segment = vec![0; 5 * word];
-    for offset in (0..count).map(|index| start + index * step) {
-        let is_cut = offset + segment.len() as u64 > size || {
-            file.read_exact_at(&mut segment, offset)?;
-            number(&segment, word, word).saturating_add(number(&segment, 4 * word, word)) > size
-        };
-        if is_cut {
+}
+
+/// A binary is whole if the file holds both of its tables, and every segment.
+fn inspect_tables<Header: FileHeader>(
+    file: &File,
+    size: u64,
+    header: &Header,
+    endian: Header::Endian,
+) -> io::Result<Result<Make, Defect>> {
+    let is_in_file = |offset: u64, length: u64| offset.saturating_add(length) <= size;
+    let segments = Table {
+        offset: header.e_phoff(endian).into(),
+        entry_size: header.e_phentsize(endian).into(),
+        count: header.e_phnum(endian).into(),
+    };
+    let sections = Table {
+        offset: header.e_shoff(endian).into(),
+        entry_size: header.e_shentsize(endian).into(),
+        count: header.e_shnum(endian).into(),
+    };
+    for table in [&segments, &sections] {
+        if !is_in_file(table.offset, table.entry_size * table.count) {
             return Ok(Err(Defect::Truncated));
         }
-        if number(&segment, 0, 4) == u64::from(nix::libc::PT_INTERP) {
+    }
+
+    // One entry is read at a time, so no number in the file decides how much memory we take.
+    let mut entry = vec![0; size_of::<Header::ProgramHeader>()];
+    let mut make = Make::Static;
+    for index in 0..segments.count {
+        let entry_offset = segments.offset + index * segments.entry_size;
+        if !is_in_file(entry_offset, entry.len() as u64) {
+            return Ok(Err(Defect::Truncated));
+        }
+        file.read_exact_at(&mut entry, entry_offset)?;
+
+        let segment: &Header::ProgramHeader = view(&entry)?;
+        let (offset, length) = segment.file_range(endian);
+        if !is_in_file(offset, length) {
+            return Ok(Err(Defect::Truncated));
+        }
+        // This segment names the dynamic loader.
+        if segment.p_type(endian) == PT_INTERP {
             make = Make::Dynamic;
         }
     }
     Ok(Ok(make))
+}
+
+/// Where the headers of the segments, or of the sections, lie in the file.
+struct Table {
+    offset: u64,
+    entry_size: u64,
+    count: u64,
+}
+
+/// The structure that `bytes` start with.
+fn view<T: Pod>(bytes: &[u8]) -> io::Result<&T> {
+    let (structure, _rest) = pod::from_bytes(bytes).map_err(|()| io::ErrorKind::UnexpectedEof)?;
+    Ok(structure)
 }
