@@ -1,5 +1,14 @@
-//! Judges settings with no node: as an install would go on an empty one, which is a temporary
-//! folder. Each part is judged apart from the others, so that one mistake hides no other.
+//! `check`: judges settings with no node, as an install would go on an empty one. A temporary
+//! folder stands in for that node.
+//!
+//! - Each part is judged apart from the others, so that one mistake hides no other. A mistake goes
+//!   into the `Report`, and the rest carries on.
+//! - Configs and archives go through the code that `install` uses, as a dry run.
+//! - No default stands in for a version or a mirror that may be mistyped: the archives are then
+//!   left out. The report lists what was not checked, and why.
+//!
+//! Start at `run` below. It goes through `settings.rs`, then `configs.rs`, then `plugins.rs` once
+//! for each architecture.
 
 mod configs;
 mod plugins;

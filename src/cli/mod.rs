@@ -1,4 +1,13 @@
-//! The commands: one file each, with text and JSON output.
+//! The commands: reads the command line, calls the layers below, and prints what they return.
+//!
+//! - The flag of a setting comes from `settings/table.rs`. `args.rs` adds the commands, and the
+//!   flags that are no settings.
+//! - Results go to stdout, as text or as JSON. Errors and logs go to stderr.
+//! - The exit status is 1 for a failure, 2 for bad flags or settings, and 3 for a problem found.
+//! - docs/interface.md lists what is promised, and `interface_tests.rs` holds the code to it.
+//!
+//! Start at `run` below, which hands a `Call` to the command's file. `install.rs` is a typical one.
+//! `rollback` and `uninstall` share `undo.rs`, and `watch` is in `crate::watch`.
 
 mod args;
 mod call;

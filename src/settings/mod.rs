@@ -1,4 +1,13 @@
-//! Settings, validated once into types that cannot be wrong.
+//! Settings: turns flags, variables and the settings file into types that cannot be wrong.
+//!
+//! - Each setting is declared once, in `table.rs`. That gives its flag, variable, key and help.
+//! - A flag wins over a variable, and a variable over the file. Lists are replaced, not merged.
+//! - A bad value leaves the other settings usable, and fails only a caller that asks for its group.
+//! - What is not given stays `None` if the record may decide it. Nothing here reads the record.
+//! - A value may be a secret. `Location` prints without credentials, and `Given::shown` hides them.
+//!
+//! Start at `table.rs`. Then follow a value: `layers.rs` collects it as a `Given`, `values.rs`
+//! parses it into `Declared`, and `Settings::read` below makes of that what `install` is asked for.
 
 pub mod auth;
 mod file;

@@ -1,4 +1,18 @@
-//! The state dir: record, intent, store, originals and lock. No other code knows its format.
+//! The state dir: what we keep on a node between runs. No other code knows its format, which
+//! docs/state.md describes.
+//!
+//! The record says what is installed, and the intent what an unfinished change is doing. `store.rs`
+//! keeps copies of our plugins, and `originals.rs` the files that we displaced.
+//!
+//! - Whoever writes the record, the intent, the store or the originals holds the node's lock. A run
+//!   downloads into a workspace of its own, without it.
+//! - A JSON file is replaced whole, by a rename. The history is appended to.
+//! - A record or intent of a newer format is refused. A damaged one is an error that the caller
+//!   decides on. A damaged note, such as the contests or the verdicts, counts as empty.
+//! - The order of originals, events and verdicts holds when the clock is set back.
+//!
+//! Start at `State` below, then read `format/`. The order in which a change writes these files is
+//! in `crate::commit`.
 
 mod backup_dir;
 pub mod contest;

@@ -1,4 +1,13 @@
 //! HTTP clients, built alike for mirrors and for the Kubernetes API.
+//!
+//! - A client follows no redirect and keeps no idle connection. It gives up on a server that is
+//!   silent, but not on one that is slow.
+//! - A server's certificate is always verified, against the `Roots` that the caller gives. One that
+//!   is itself among the roots needs no issuer.
+//! - The proxy comes from the environment, if the caller wants one. Loopback never goes through it.
+//!
+//! Start at `build` below. `certificates.rs` decides whom to trust, and `proxy.rs` which way a
+//! request goes. The redirects and credentials of a download are in `source/http.rs`.
 
 mod certificates;
 mod common_name;
