@@ -1,17 +1,19 @@
 //! Keeps a node's CNI plugins and network config exactly as declared. See docs/architecture.md.
 
+mod analysis;
 mod check;
 mod cli;
 mod cni;
 mod commit;
 mod desired;
-mod doctor;
 mod error;
+mod findings;
 mod model;
 mod observe;
 mod plan;
 mod preview;
 mod settings;
+mod snapshot;
 mod source;
 mod state;
 mod status;

@@ -2,8 +2,12 @@
 
 use std::path::PathBuf;
 
+use crate::analysis::selection;
+use crate::analysis::standing::Standing;
+use crate::analysis::survey::{FileState, Survey};
 use crate::error::{Kind, Result};
 use crate::model::claim::Claims;
+use crate::model::contest::Contest;
 use crate::model::digest::Digest;
 use crate::model::generation::{Content, File, Generation, Unfilled};
 use crate::model::names::base_name;
@@ -11,10 +15,7 @@ use crate::model::record::Record;
 use crate::observe::configs;
 use crate::observe::look::{Depth, Look};
 use crate::observe::node::Node;
-use crate::observe::runtime::{self, Runtime, loading};
-use crate::plan::standing::Standing;
-use crate::plan::survey::{FileState, Survey};
-use crate::state::contest::Contest;
+use crate::observe::runtime::{self, Runtime};
 
 pub struct Row {
     pub path: PathBuf,
@@ -106,7 +107,7 @@ impl Status {
         let runtime = runtime.unwrap_or_else(|| Runtime::assumed(bin_dir, conf_dir));
 
         let files = configs::load_order(node, &runtime.conf_dir)?;
-        let loaded = loading::load(node, &runtime, &files, true);
+        let loaded = selection::load(node, &runtime, &files, true);
         self.active_config = loaded.files.first().map(|file| file.name());
         self.why_active = loaded.reason;
 

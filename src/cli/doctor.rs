@@ -6,13 +6,13 @@ use serde_json::json;
 
 use super::call::{Call, verdict};
 use super::output;
-use crate::doctor::{self, Report};
 use crate::error::Result;
+use crate::findings::{self, Report};
 use crate::settings::Format;
 use crate::text::list;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
-    let report = doctor::examine(&call.layout()?);
+    let report = findings::examine(&call.layout()?);
     match call.output {
         Format::Json => output::json(&json!(report)),
         Format::Text => print(&report),
@@ -22,7 +22,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
 
 fn print(report: &Report) {
     output::line(format!("Configs in {}, in load order:", report.conf_dir));
-    let describe = |config: &doctor::ConfigView| {
+    let describe = |config: &findings::ConfigView| {
         let about = config
             .network
             .as_ref()
@@ -47,7 +47,7 @@ fn print(report: &Report) {
             "Plugins, looked for in {}:",
             list(&report.bin_dirs)
         ));
-        let describe = |plugin: &doctor::PluginView| {
+        let describe = |plugin: &findings::PluginView| {
             let supports = plugin
                 .cni_versions
                 .as_ref()

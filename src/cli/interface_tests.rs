@@ -78,11 +78,11 @@ fn each_public_value_is_listed() {
     assert_lists("Exit statuses", [0, FAILED, BAD_USAGE, FOUND_A_PROBLEM]);
     assert_lists("Actions", crate::model::step::Action::VARIANTS);
     assert_lists("Events", crate::model::event::EventKind::VARIANTS);
-    assert_lists("File states", crate::plan::survey::FileState::VARIANTS);
+    assert_lists("File states", crate::analysis::survey::FileState::VARIANTS);
     assert_lists("Verdicts", crate::model::verdict::VerdictKind::VARIANTS);
     assert_lists("Error kinds", crate::error::Kind::VARIANTS);
     assert_lists("Warnings", crate::model::warning::WarningKind::VARIANTS);
-    assert_lists("Finding codes", crate::doctor::finding::Code::VARIANTS);
+    assert_lists("Finding codes", crate::findings::finding::Code::VARIANTS);
     assert_lists("Endpoints", server::Endpoint::VARIANTS);
     assert_lists(
         "Annotations",

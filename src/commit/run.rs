@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::analysis::survey::FileState;
 use crate::error::{Error, Result};
 use crate::model::digest::Digest;
 use crate::model::generation::Generation;
@@ -13,7 +14,6 @@ use crate::model::verdict::{TrialMode, Verdict};
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
 use crate::plan::questions::Questions;
-use crate::plan::survey::FileState;
 use crate::state::LOCK_TIMEOUT;
 use crate::state::workspace::Workspace;
 

@@ -4,6 +4,7 @@ pub mod any_path;
 pub mod arch;
 pub mod checksum;
 pub mod claim;
+pub mod contest;
 pub mod digest;
 pub mod entry;
 pub mod event;

@@ -10,13 +10,13 @@ use serde_json::Value;
 
 use super::entries::entry_of;
 use super::node::{Node, leads_nowhere};
-use super::observation::{ConfigFile, Reading};
 use crate::cni::config::{Fault, NetworkConfig, check_plugin};
 use crate::cni::syntax;
 use crate::error::{Context, Error, Result, if_present};
 use crate::model::digest::Digest;
 use crate::model::entry::{Entry, Form};
 use crate::model::names::{base_name, is_config_name, is_file_name, is_list_name, parent};
+use crate::snapshot::config_file::{ConfigFile, Reading};
 use crate::state::originals::MAX_LATER_BYTES;
 use crate::sys::file;
 use crate::sys::root::names_where;

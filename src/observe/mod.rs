@@ -5,7 +5,6 @@ pub mod configs;
 pub mod entries;
 pub mod look;
 pub mod node;
-pub mod observation;
 pub mod pods;
 pub mod probe;
 pub mod runtime;

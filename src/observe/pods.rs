@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::observation::Pods;
 use super::surroundings::is_whole_node;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Result};
 use crate::model::names::parent;
+use crate::snapshot::config_file::Pods;
 use crate::sys::file;
 use crate::sys::root::Root;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::questions::{Answers, Questions};
-use super::survey::Survey;
+use crate::analysis::survey::Survey;
 use crate::cni::chain::Chained;
 use crate::cni::clash::Clash;
 use crate::cni::config::NetworkConfig;
@@ -18,8 +18,8 @@ use crate::model::record::Record;
 use crate::model::step::{Cause, Step};
 use crate::model::verdict::{TrialMode, Verdict};
 use crate::model::warning::{Warning, WarningKind};
-use crate::observe::observation::{Build, Observation, Program, SavedConfig};
 use crate::observe::probe::Answer;
+use crate::snapshot::config_file::{Build, Observation, Program, SavedConfig};
 use crate::state::originals::Taking;
 
 /// All that a plan depends on, besides its goal.

@@ -12,8 +12,6 @@ pub mod proof;
 pub mod questions;
 mod remarks;
 pub mod runnable;
-pub mod standing;
-pub mod survey;
 #[cfg(test)]
 mod tests;
 mod withdraw;
@@ -21,12 +19,12 @@ mod withdraw;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use crate::analysis::survey::FileState;
 use draft::Draft;
 pub use draft::Situation;
 use goal::Goal;
 use questions::Questions;
 use runnable::Ask;
-use survey::FileState;
 
 use crate::cni::chain::Chained;
 use crate::error::{Error, Kind, Result};

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::draft::Draft;
-use super::survey::{Compared, FileState};
 use super::withdraw::is_dropped_network;
+use crate::analysis::survey::{Compared, FileState};
 use crate::cni::chain::{self, Chained};
 use crate::cni::config::type_of;
 use crate::error::Result;

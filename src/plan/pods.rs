@@ -5,8 +5,8 @@ use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Kind, Result};
 use crate::model::generation::{Generation, Role};
 use crate::model::step::Action;
-use crate::observe::observation::Pods;
 use crate::observe::pods::RESULTS_DIR;
+use crate::snapshot::config_file::Pods;
 
 pub fn objection(draft: &Draft<'_>) -> Result<Option<Error>> {
     let pods = &draft.given.seen.pods;

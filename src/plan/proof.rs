@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::draft::{Draft, Situation};
 use super::questions::Trial;
-use super::survey::FileState;
+use crate::analysis::survey::FileState;
 use crate::cni::clash::Clash;
 use crate::cni::config::NetworkConfig;
 use crate::cni::multus::Multus;

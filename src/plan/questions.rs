@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use crate::model::digest::Digest;
 use crate::model::verdict::Verdict;
-use crate::observe::observation::Program;
 use crate::observe::probe::Answer;
 use crate::observe::surroundings::Surroundings;
+use crate::snapshot::config_file::Program;
 
 #[derive(Clone, Debug, Default)]
 pub struct Questions {

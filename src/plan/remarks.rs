@@ -2,7 +2,7 @@
 
 use super::draft::Draft;
 use super::proof;
-use super::standing::Standing;
+use crate::analysis::standing::Standing;
 use crate::model::entry::Form;
 use crate::model::generation::Generation;
 use crate::model::intent::Operation;
@@ -10,7 +10,7 @@ use crate::model::names::base_name;
 use crate::model::step::Action;
 use crate::model::version::Version;
 use crate::model::warning::{Warning, WarningKind};
-use crate::observe::observation::Reading;
+use crate::snapshot::config_file::Reading;
 use crate::text;
 
 pub fn about(draft: &Draft<'_>) -> Vec<Warning> {

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::draft::Draft;
-use super::survey::FileState;
+use crate::analysis::survey::FileState;
 use crate::cni::FLANNEL;
 use crate::cni::config::Need;
 use crate::cni::multus::Multus;
@@ -14,8 +14,8 @@ use crate::model::generation::{Config, Generation, Role};
 use crate::model::step::Action;
 use crate::model::warning::WarningKind;
 use crate::observe::binary::Defect;
-use crate::observe::observation::{ConfigFile, Reading};
 use crate::observe::probe::Answer;
+use crate::snapshot::config_file::{ConfigFile, Reading};
 use crate::text;
 
 /// Which plugins are asked for their CNI versions.

@@ -12,7 +12,7 @@ use crate::model::intent::Operation;
 use crate::model::names::{base_name, is_config_name, parent};
 use crate::model::step::{Action, Cause, Step};
 use crate::model::warning::WarningKind;
-use crate::observe::observation::Reading;
+use crate::snapshot::config_file::Reading;
 use crate::text;
 
 type Files = BTreeMap<PathBuf, Owned>;

@@ -15,7 +15,6 @@
 //! in `crate::commit`.
 
 mod backup_dir;
-pub mod contest;
 mod format;
 pub mod hidden;
 mod history;
@@ -33,7 +32,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use contest::Contest;
+use crate::model::contest::Contest;
 use format::{StoredIntent, StoredRecord};
 use history::History;
 pub use json::unless_damaged;

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::job::Job;
 use super::sandbox::{Made, Sandbox};
 use crate::cni::FLANNEL;
 use crate::cni::config::{NetworkConfig, field, type_of};
 use crate::cni::subnet::DEFAULT_SUBNET_FILE;
 use crate::observe::probe::{self, Answer, Executable, SEARCH_PATH};
+use crate::snapshot::trial::Job;
 use crate::sys::process::{self, Ending};
 
 /// One entry to call, and its number in the config, from 1.

@@ -5,8 +5,6 @@
 //! dies with its parent, and the kernel ends every plugin when the last does.
 
 mod adapt;
-mod fairness;
-mod job;
 mod pod;
 mod sandbox;
 
@@ -14,9 +12,9 @@ use std::io::Write;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-pub use fairness::Candidate;
-use fairness::NoJob;
-use job::Job;
+pub use crate::analysis::fairness::Candidate;
+use crate::analysis::fairness::NoJob;
+use crate::snapshot::trial::Job;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use pod::Pod;
@@ -38,7 +36,7 @@ const INNER: &str = "--trial-pod";
 
 /// An error is the machine's, and says nothing about the config.
 pub fn run(candidate: &Candidate<'_>) -> Result<Verdict> {
-    let job = match fairness::job(candidate) {
+    let job = match crate::analysis::fairness::job(candidate) {
         Ok(job) => Job {
             limit: checkpoint::period("trial", LIMIT),
             ..job

@@ -9,7 +9,6 @@ use nix::sys::socket::{setsockopt, sockopt};
 use serde_json::{Value, json};
 
 use super::adapt::Entry;
-use super::job::Job;
 use super::sandbox::Sandbox;
 use crate::cni::LOOPBACK;
 use crate::cni::config::{NetworkConfig, type_of};
@@ -17,6 +16,7 @@ use crate::model::network::Network;
 use crate::model::verdict::{Verdict, VerdictKind};
 use crate::model::version::Version;
 use crate::observe::probe::{self, SEARCH_PATH};
+use crate::snapshot::trial::Job;
 use crate::sys::netlink::Netlink;
 use crate::sys::process::{self, Ending};
 use crate::text;

@@ -19,8 +19,8 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getegid, geteuid};
 
-use super::job::Job;
 use crate::model::names::parent;
+use crate::snapshot::trial::Job;
 use crate::sys::netlink::Netlink;
 
 /// Where dynamic plugins and iptables have their files.

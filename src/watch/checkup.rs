@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use super::condition::{Problem, Steady, reason_from};
 use super::guard::Guard;
 use super::shared::Shared;
-use crate::doctor;
-use crate::doctor::finding::{Code, Finding};
 use crate::error::Error;
+use crate::findings;
+use crate::findings::finding::{Code, Finding};
 use crate::model::record::Record;
 use crate::observe::node::Node;
 use crate::settings::Layout;
@@ -59,7 +59,7 @@ impl Checkup {
             let installed = guard.record.as_ref().and_then(Record::installed);
             // After an uninstall there is nothing of ours to judge.
             let report =
-                installed.map(|installed| doctor::glance(&self.node, layout, Some(installed)));
+                installed.map(|installed| findings::glance(&self.node, layout, Some(installed)));
             self.take_in(report.map(|report| report.findings).unwrap_or_default());
             self.basis = basis;
             self.due = now + resync;

@@ -9,9 +9,9 @@ use prometheus_client::registry::{Metric, Registry};
 use strum::IntoEnumIterator;
 
 use super::kubernetes::Applied;
-use crate::doctor::finding::Code;
+use crate::analysis::survey::FileState;
+use crate::findings::finding::Code;
 use crate::model::verdict::VerdictKind;
-use crate::plan::survey::FileState;
 
 type Labels = Vec<(&'static str, String)>;
 

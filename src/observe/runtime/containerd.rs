@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use toml::{Table, Value};
 
-use super::settings::{CONTAINERD, Files, Runtime, paths};
 use crate::model::version::Version;
+use crate::snapshot::runtime::{CONTAINERD, Files, Runtime, paths};
 use crate::sys::process::{self, Ending};
 use crate::sys::root::Root;
 

@@ -2,17 +2,16 @@
 //! `status` and `doctor` all ask here, so that they cannot disagree.
 
 mod containerd;
-pub mod loading;
-mod settings;
 
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use crate::analysis::selection;
+use crate::snapshot::runtime::Files;
+pub use crate::snapshot::runtime::{CONTAINERD, CRI_O, Runtime};
 pub use containerd::release as containerd_release;
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
-use settings::Files;
-pub use settings::{CONTAINERD, CRI_O, Runtime};
 
 use super::node::Node;
 use super::{configs, pods};
@@ -108,7 +107,7 @@ fn signs_of_life(node: &Node, runtime: &Runtime) -> (bool, bool, bool) {
     let has_plugins = config
         .needs()
         .iter()
-        .all(|need| loading::plugin_path(node, &runtime.bin_dirs, &need.name).is_some());
+        .all(|need| selection::plugin_path(node, &runtime.bin_dirs, &need.name).is_some());
     let has_pods = pods::live_attachments(&node.root)
         .is_ok_and(|all| all.iter().any(|pod| pod.network == config.name()));
     (has_plugins, has_pods, true)

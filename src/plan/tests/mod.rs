@@ -8,11 +8,11 @@ use std::path::Path;
 use node::{Memory, conflist, declare};
 
 use super::goal::Goal;
-use super::survey::FileState;
+use crate::analysis::survey::FileState;
 use crate::error::{Error, Kind};
 use crate::model::claim::BackupKind;
 use crate::model::step::Action;
-use crate::observe::observation::Reading;
+use crate::snapshot::config_file::Reading;
 
 const OURS: &str = "/conf/10-ours.conflist";
 const STALE: &str = r#"{"name": "old", "type": "bridge"}"#;

@@ -18,12 +18,12 @@ use crate::model::names::{base_name, is_config_name};
 use crate::model::record::Record;
 use crate::model::verdict::TrialMode;
 use crate::observe::configs::reading_of;
-use crate::observe::observation::{Build, ConfigFile, Observation, Program, Reading, SavedConfig};
 use crate::observe::probe::Answer;
 use crate::observe::surroundings::Surroundings;
 use crate::plan::goal::{Declaration, Goal};
 use crate::plan::questions::Answers;
 use crate::plan::{self, Plan, Situation};
+use crate::snapshot::config_file::{Build, ConfigFile, Observation, Program, Reading, SavedConfig};
 use crate::state::originals::Taking;
 
 pub const PLUGINS: [&str; 4] = ["bridge", "loopback", "portmap", "tap"];

@@ -11,9 +11,9 @@ use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::Generation;
 use crate::model::globs::Globs;
-use crate::observe::observation::Reading;
 use crate::plan::Plan;
 use crate::plan::goal::Goal;
+use crate::snapshot::config_file::Reading;
 
 const CONFIGS: [&str; 4] = [
     "05-old.conf",

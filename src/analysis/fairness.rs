@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::job::{Job, Plugin};
 use crate::cni::config::{NetworkConfig, field, type_of};
 use crate::cni::interface::{Interface, interfaces};
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, SubnetFile};
@@ -16,6 +15,7 @@ use crate::model::any_path::AnyPath;
 use crate::model::globs::Globs;
 use crate::observe::binary::{self, Make};
 use crate::observe::surroundings::{self, Surroundings};
+use crate::snapshot::trial::{Job, Plugin};
 use crate::sys::root::Root;
 
 /// A config to be tried on a node.

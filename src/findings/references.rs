@@ -11,7 +11,7 @@ use crate::cni::config::field;
 use crate::cni::multus::{Lead, Multus};
 use crate::model::names::{base_name, is_config_name};
 use crate::observe::configs::Reader;
-use crate::observe::observation::ConfigFile;
+use crate::snapshot::config_file::ConfigFile;
 
 /// Returns the config that Multus really uses, if `network` is Multus's.
 pub fn check(exam: &mut Exam<'_>, network: &InUse, files: &[ConfigFile]) -> Option<InUse> {

@@ -13,7 +13,7 @@ use crate::model::claim::{Claim, Claims};
 use crate::model::entry::{Entry, Form};
 use crate::model::generation::{Config, Content, File, Generation};
 use crate::model::names::base_name;
-use crate::observe::observation::{ConfigFile, Observation};
+use crate::snapshot::config_file::{ConfigFile, Observation};
 
 /// How a file compares with the record. Its name is public, as `files[].state`.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Serialize, VariantNames)]

@@ -5,11 +5,12 @@ use super::finding::{Code, Severity};
 use super::report::{Choice, ConfigView};
 use super::shell::{FLANNELD_LOGS, disable, quoted, rewrite};
 use super::{order, pods, references};
+use crate::analysis::selection;
 use crate::cni::config::{Fault, NetworkConfig};
 use crate::model::generation::Generation;
 use crate::observe::configs;
-use crate::observe::observation::{ConfigFile, Reading};
-use crate::observe::runtime::{CONTAINERD, CRI_O, Runtime, loading};
+use crate::observe::runtime::{CONTAINERD, CRI_O, Runtime};
+use crate::snapshot::config_file::{ConfigFile, Reading};
 
 /// Returns the configs that new pods get, or are meant to get.
 pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
@@ -103,7 +104,7 @@ fn by_order<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigF
         } else {
             &other
         };
-        let loaded = loading::load(
+        let loaded = selection::load(
             exam.node,
             runtime,
             files,

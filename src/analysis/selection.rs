@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::settings::{CRI_O, Runtime};
 use crate::cni::config::{Fault, NetworkConfig};
 use crate::observe::node::Node;
-use crate::observe::observation::{ConfigFile, Reading};
 use crate::observe::probe::{self, Answer, Executable};
+use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::snapshot::runtime::{CRI_O, Runtime};
 use crate::text;
 
 pub struct Loaded<'a> {

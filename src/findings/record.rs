@@ -2,7 +2,7 @@
 
 use super::exam::Exam;
 use super::finding::Code;
-use crate::plan::survey::FileState;
+use crate::analysis::survey::FileState;
 use crate::status::Status;
 use crate::text;
 

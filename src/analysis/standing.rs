@@ -8,7 +8,7 @@ use crate::cni::multus::{Lead, Multus};
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain};
 use crate::model::generation::Rules;
 use crate::model::names::{base_name, is_config_name};
-use crate::observe::observation::{ConfigFile, Reading};
+use crate::snapshot::config_file::{ConfigFile, Reading};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use super::exam::Exam;
 use super::finding::Code;
 use super::shell::disable;
+use crate::analysis::selection;
+use crate::analysis::standing::{AWAIT_MESH, Judge, RESTART_MULTUS, Standing};
 use crate::cni::config::NetworkConfig;
 use crate::cni::multus::Multus;
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain, subnet};
 use crate::model::generation::Rules;
 use crate::model::names::base_name;
-use crate::observe::observation::ConfigFile;
-use crate::observe::runtime::loading;
-use crate::plan::standing::{AWAIT_MESH, Judge, RESTART_MULTUS, Standing};
+use crate::snapshot::config_file::ConfigFile;
 
 #[derive(Default)]
 pub struct Meant<'f> {
@@ -135,7 +135,7 @@ fn check_neighbours(
     for (file, standing) in files.iter().zip(standings) {
         let Some(other) = file.valid() else { continue };
         if exam.is_recorded(&file.path)
-            || !loading::accepts_plugins(exam.node, &exam.runtime, other, exam.is_full())
+            || !selection::accepts_plugins(exam.node, &exam.runtime, other, exam.is_full())
         {
             continue;
         }

@@ -58,7 +58,7 @@ impl Runtime {
 
     /// Takes the directories that one table of `file` sets. Of `bin_keys`, the last that is set
     /// counts.
-    pub(super) fn take_directories(
+    pub fn take_directories(
         &mut self,
         file: &Path,
         table: &Value,

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::finding::{Code, Finding, Note};
 use super::report::Report;
+use crate::analysis::selection;
 use crate::cni::config::NetworkConfig;
 use crate::error::Result;
 use crate::model::generation::Generation;
 use crate::observe::node::Node;
 use crate::observe::pods::Attachment;
-use crate::observe::runtime::{Runtime, loading};
+use crate::observe::runtime::Runtime;
 use crate::sys::root::Root;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +51,7 @@ impl Exam<'_> {
     }
 
     pub fn plugin_path(&self, name: &str) -> Option<PathBuf> {
-        loading::plugin_path(self.node, &self.runtime.bin_dirs, name)
+        selection::plugin_path(self.node, &self.runtime.bin_dirs, name)
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
