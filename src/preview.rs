@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use crate::analysis::wait::Wait;
 use crate::cni::config::NetworkConfig;
 use crate::cni::diff::{self, Change};
 use crate::cni::subnet;
@@ -13,8 +14,8 @@ use crate::model::entry::Form;
 use crate::model::generation::{Generation, Role};
 use crate::model::names::{base_name, is_list_name, parent};
 use crate::model::step::{Action, Step};
-use crate::observe::configs;
 use crate::observe::node::Node;
+use crate::snapshot::Snapshot;
 use crate::sys::file;
 
 #[derive(Serialize)]
@@ -120,7 +121,7 @@ fn parse(real: &Path) -> Option<NetworkConfig> {
 }
 
 /// What must still happen, as far as the files tell, before a new pod gets the declared network.
-pub fn still_needed(node: &Node, outcome: &Outcome) -> Vec<String> {
+pub fn still_needed(node: &Snapshot, outcome: &Outcome) -> Vec<String> {
     let Some(current) = outcome.current().filter(|current| !current.is_empty()) else {
         return Vec::new();
     };
@@ -135,17 +136,22 @@ pub fn still_needed(node: &Node, outcome: &Outcome) -> Vec<String> {
             file.display()
         ));
     }
-    if let Some(file) = current
-        .waits_for
+    let values = current
+        .unfilled
         .as_ref()
-        .or(current.unfilled.as_ref().map(|it| &it.vars_file))
-    {
+        .map(|it| Wait::Values(it.vars_file.clone()));
+    if let Some(wait) = outcome.wait.clone().or(values) {
+        let condition = match wait {
+            Wait::After(file) | Wait::Values(file) => format!("{} is there", file.display()),
+            Wait::Clash(clash) => format!("{} is out of its way", clash.obstacle()),
+        };
         needed.push(format!(
-            "`watch` or another `install`, to publish the config once {} is there",
-            file.display()
+            "`watch` or another `install`, to publish the config once {condition}"
         ));
     } else if !current.has_configs()
-        && configs::load_order(node, &current.conf_dir).is_ok_and(|all| all.is_empty())
+        && node
+            .load_order(&current.conf_dir)
+            .is_ok_and(|all| all.is_empty())
     {
         needed.push(format!(
             "a network config, unless the runtime brings its own: {} has none",

@@ -2,20 +2,15 @@
 
 use std::path::PathBuf;
 
-use crate::analysis::selection;
-use crate::analysis::standing::Standing;
-use crate::analysis::survey::{FileState, Survey};
-use crate::error::{Kind, Result};
-use crate::model::claim::Claims;
+use crate::analysis::Analysis;
+use crate::analysis::standing::Shadow;
+use crate::analysis::survey::FileState;
+use crate::analysis::wait::Wait;
+use crate::error::Result;
 use crate::model::contest::Contest;
 use crate::model::digest::Digest;
-use crate::model::generation::{Content, File, Generation, Unfilled};
-use crate::model::names::base_name;
+use crate::model::generation::{Content, File, Generation};
 use crate::model::record::Record;
-use crate::observe::configs;
-use crate::observe::look::{Depth, Look};
-use crate::observe::node::Node;
-use crate::observe::runtime::{self, Runtime};
 
 pub struct Row {
     pub path: PathBuf,
@@ -34,53 +29,31 @@ pub struct Status {
     pub active_config: Option<String>,
     pub why_active: String,
     /// The config that wins over ours, and what to do about it.
-    pub shadow: Option<(String, &'static str)>,
-    /// What is wrong with the state dir itself.
+    pub shadow: Option<(String, Shadow)>,
+    /// What is damaged or unfinished in the state dir.
     pub problem: Option<String>,
-    /// Whether that is more than there being no record.
-    pub is_unfinished: bool,
 }
 
 impl Status {
-    pub fn read(node: &Node) -> Result<Self> {
-        let _lock = node.state.pause_writers();
-        let mut problems = Vec::new();
-        let intent = note_damage(node.state.intent(), &mut problems)?;
-        problems.extend(
-            intent
-                .as_ref()
-                .map(|intent| format!("an interrupted {} is unfinished", intent.operation)),
-        );
-        let record = note_damage(node.state.record(), &mut problems)?;
-        note_damage(node.state.originals().check_ledger(), &mut problems)?;
-        let backups = node
-            .state
-            .originals()
-            .backups(record.as_ref(), intent.is_some())?;
-
+    pub fn of(node: &Analysis) -> Result<Self> {
+        let books = &node.snapshot.books;
+        if let Some(error) = &books.unreadable {
+            return Err(error.clone());
+        }
         let mut status = Self {
-            is_unfinished: !problems.is_empty(),
+            record: books.record.clone(),
+            problem: books.problems.first().cloned(),
             ..Self::default()
         };
-        let skipped =
-            status.find_active_config(node, record.as_ref().and_then(Record::installed))?;
-        match &record {
-            Some(Record { current, .. }) => {
-                status.compare(
-                    node,
-                    current,
-                    &Claims::new(Some(current), backups),
-                    &skipped,
-                )?;
-            }
-            None => problems.push(format!(
-                "there is no record in {}",
-                node.state.dir().display()
-            )),
+        if let Some(current) = &node.generation {
+            status.compare(node, current)?;
         }
+
+        let selection = node.selection()?;
         Ok(Self {
-            record,
-            problem: problems.into_iter().next(),
+            active_config: selection.loaded.first().map(|file| file.name()),
+            why_active: selection.reason.clone(),
+            shadow: node.shadow().map(|(file, shadow)| (file.name(), shadow)),
             ..status
         })
     }
@@ -90,83 +63,23 @@ impl Status {
     }
 
     pub fn is_in_sync(&self) -> bool {
-        self.problem.is_none() && self.rows.iter().all(|row| !row.state.is_drift())
+        self.record.is_some()
+            && self.problem.is_none()
+            && self.rows.iter().all(|row| !row.state.is_drift())
     }
 
-    /// Returns the configs that the runtime skips on its way to that one.
-    fn find_active_config(
-        &mut self,
-        node: &Node,
-        installed: Option<&Generation>,
-    ) -> Result<Vec<PathBuf>> {
-        let (bin_dir, conf_dir) = node.directories(installed);
-        let our_conf_dir = installed
-            .is_none_or(Generation::has_configs)
-            .then_some(conf_dir);
-        let runtime = runtime::find(node, bin_dir, our_conf_dir, true).runtime;
-        let runtime = runtime.unwrap_or_else(|| Runtime::assumed(bin_dir, conf_dir));
-
-        let files = configs::load_order(node, &runtime.conf_dir)?;
-        let loaded = selection::load(node, &runtime, &files, true);
-        self.active_config = loaded.files.first().map(|file| file.name());
-        self.why_active = loaded.reason;
-
-        let Some(active) = loaded.files.first() else {
-            return Ok(Vec::new());
-        };
-        Ok(files
+    fn compare(&mut self, node: &Analysis, current: &Generation) -> Result<()> {
+        let survey = node.survey();
+        let configs = current
+            .files
             .iter()
-            .map(|file| file.path.clone())
-            .take_while(|path| *path != active.path)
-            .collect())
-    }
-
-    fn compare(
-        &mut self,
-        node: &Node,
-        current: &Generation,
-        claims: &Claims,
-        skipped: &[PathBuf],
-    ) -> Result<()> {
-        let look = Look {
-            node,
-            target: current,
-            current: Some(current),
-            claims,
-            depth: Depth::Guard,
-            pretended: &[],
-        };
-        let seen = look.take()?;
-        let mut survey = Survey::take(current, claims, &seen);
-        survey.standings.retain(|(path, standing)| {
-            !matches!(standing, Standing::Shadowing(_)) || !skipped.contains(path)
-        });
-        self.shadow = survey
-            .shadow()
-            .map(|(path, remedy)| (base_name(path), remedy));
-
-        for (path, file) in current.plugins().chain(
-            current
-                .files
-                .iter()
-                .filter(|(_, file)| file.config().is_some()),
-        ) {
+            .filter(|(_, file)| file.config().is_some());
+        for (path, file) in current.plugins().chain(configs) {
             let compared = &survey.files[path];
-            let (state, detail) = match (compared.state, &current.waits_for) {
-                (FileState::Waiting, _) if seen.is_due => {
-                    (FileState::Missing, Some("due to be published".into()))
-                }
-                (FileState::Waiting, Some(file)) => {
-                    (FileState::Waiting, Some(format!("for {}", file.display())))
-                }
-                (state, _) => (
-                    state,
-                    compared
-                        .found
-                        .as_ref()
-                        .err()
-                        .map(|error| error.message.clone()),
-                ),
+            let (state, detail) = match (compared.state, &compared.found) {
+                (FileState::Waiting, _) => unpublished(node.wait_of_configs()?),
+                (state, Err(error)) => (state, Some(error.message.clone())),
+                (state, Ok(_)) => (state, None),
             };
             self.rows.push(Row {
                 path: path.clone(),
@@ -176,35 +89,26 @@ impl Status {
                 detail,
             });
         }
-        if let Some(Unfilled {
-            vars_file, names, ..
-        }) = &current.unfilled
-        {
-            let (state, detail) = match node.has_content(vars_file) {
-                true => (
-                    FileState::Missing,
-                    "due to be published; run `install` with the node's settings".into(),
-                ),
-                false => (FileState::Waiting, format!("for {}", vars_file.display())),
-            };
-            for path in names.iter().map(|name| current.conf_dir.join(name)) {
-                self.rows.push(Row {
-                    path,
-                    sha256: None,
-                    origin: "a template".into(),
-                    state,
-                    detail: Some(detail.clone()),
-                });
-            }
+
+        for name in current.unfilled.iter().flat_map(|unfilled| &unfilled.names) {
+            let (state, detail) = unpublished(node.wait_of_templates());
+            self.rows.push(Row {
+                path: current.conf_dir.join(name),
+                sha256: None,
+                origin: "a template".into(),
+                state,
+                detail,
+            });
         }
         for (path, reason) in survey.stale() {
-            self.rows
-                .push(foreign_row(path.clone(), FileState::Stale, reason.into()));
+            self.rows.push(foreign_row(
+                path.clone(),
+                FileState::Stale,
+                reason.to_string(),
+            ));
         }
-        if !current.is_empty() {
-            for contest in node.state.contests()? {
-                self.mark_contested(contest);
-            }
+        for contest in node.snapshot.facts.contests.get(&())? {
+            self.mark_contested(contest.clone());
         }
         Ok(())
     }
@@ -228,14 +132,16 @@ impl Status {
     }
 }
 
-fn note_damage<T>(read: Result<Option<T>>, problems: &mut Vec<String>) -> Result<Option<T>> {
-    match read {
-        Err(error) if error.kind == Kind::StateDamaged => {
-            problems.push(error.message);
-            Ok(None)
+/// Only a config that waits for a file is as it should be.
+fn unpublished(wait: Option<Wait>) -> (FileState, Option<String>) {
+    let (state, detail) = match wait {
+        Some(Wait::After(file) | Wait::Values(file)) => {
+            (FileState::Waiting, format!("for {}", file.display()))
         }
-        other => other,
-    }
+        Some(clash @ Wait::Clash(_)) => (FileState::Missing, format!("not published {clash}")),
+        None => (FileState::Missing, "due to be published".into()),
+    };
+    (state, Some(detail))
 }
 
 fn foreign_row(path: PathBuf, state: FileState, detail: String) -> Row {

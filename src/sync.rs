@@ -11,8 +11,8 @@ use crate::model::digest::Digest;
 use crate::model::record::Record;
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
-use crate::plan::questions::Answers;
 use crate::settings::Settings;
+use crate::snapshot::answers::Answers;
 use crate::state::unless_damaged;
 use crate::state::workspace::Workspace;
 
@@ -78,7 +78,7 @@ impl Flow {
         outcome: &mut Outcome,
     ) -> Result<()> {
         while let Some(wants) = self.attempt(goal, options, outcome)? {
-            self.prepare(&wants, options, supply)?;
+            self.prepare(&wants, options, supply);
         }
         Ok(())
     }
@@ -90,7 +90,7 @@ impl Flow {
         options: &Options,
         outcome: &mut Outcome,
     ) -> Result<Option<Wants>> {
-        let answers = self.learned().answers.clone();
+        let answers = self.answers();
         let Some(mut wants) = commit::attempt(self.run(options), goal, &answers, outcome)? else {
             return Ok(None);
         };
@@ -106,7 +106,7 @@ impl Flow {
                 *lacking = cause.clone().detail(&lacking.message);
             }
         }
-        if wants.blobs.is_empty() && wants.questions.is_empty() {
+        if wants.blobs.is_empty() && !wants.questions.has_questions() {
             return Ok(None);
         }
         if learned.preparations >= MAX_ATTEMPTS {
@@ -120,15 +120,10 @@ impl Flow {
     }
 
     /// Does all that an attempt has asked for.
-    pub fn prepare(
-        &self,
-        wants: &Wants,
-        options: &Options,
-        supply: Option<Supply<'_>>,
-    ) -> Result<()> {
+    pub fn prepare(&self, wants: &Wants, options: &Options, supply: Option<Supply<'_>>) {
         // The next attempt reports a failed refill, with the file that it was for.
         let _ = self.refill(wants, supply);
-        self.examine(wants, options)
+        self.examine(wants, options);
     }
 
     /// Fetches again the plugins of which no good copy is left.
@@ -146,12 +141,15 @@ impl Flow {
     }
 
     /// Asks the plugins for their versions, and has the configs tried.
-    pub fn examine(&self, wants: &Wants, options: &Options) -> Result<()> {
+    pub fn examine(&self, wants: &Wants, options: &Options) {
         self.learned().preparations += 1;
-        let mut answers = self.learned().answers.clone();
-        commit::examine(self.run(options), wants, &mut answers)?;
+        let mut answers = wants.questions.clone();
+        commit::examine(self.run(options), &mut answers);
         self.learned().answers = answers;
-        Ok(())
+    }
+
+    pub fn answers(&self) -> Answers {
+        self.learned().answers.clone()
     }
 
     /// Forgets all but the downloads, for a retry on a node that may have been put right.

@@ -2,7 +2,7 @@
 //! from the config and the node, and never from what a plugin says afterwards.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -10,28 +10,25 @@ use crate::cni::config::{NetworkConfig, field, type_of};
 use crate::cni::interface::{Interface, interfaces};
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, SubnetFile};
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain};
-use crate::error::{Context, Error};
-use crate::model::any_path::AnyPath;
+use crate::error::Error;
 use crate::model::globs::Globs;
-use crate::observe::binary::{self, Make};
-use crate::observe::surroundings::{self, Surroundings};
-use crate::snapshot::trial::{Job, Plugin};
-use crate::sys::root::Root;
+use crate::model::program::Program;
+use crate::snapshot::Snapshot;
+use crate::snapshot::trial::{Job, Trial};
 
 /// A config to be tried on a node.
 pub struct Candidate<'a> {
-    pub root: &'a Root,
-    pub surroundings: &'a Surroundings,
+    pub snapshot: &'a Snapshot,
     pub config: &'a NetworkConfig,
     pub is_conflist: bool,
     pub keep_chained: &'a Globs,
-    /// The file of each plugin that the config needs, from this process.
-    pub plugins: &'a BTreeMap<String, PathBuf>,
+    /// The copy of each plugin that it will meet.
+    pub programs: BTreeMap<String, Program>,
     /// Where flanneld will write its subnet file, if anything but the config itself says so.
     pub flanneld_writes: Option<&'a Path>,
 }
 
-pub enum NoJob {
+enum NoJob {
     Unfair(String),
     Error(Error),
 }
@@ -48,7 +45,21 @@ fn unfair<T>(reason: impl Into<String>) -> Fair<T> {
     Err(NoJob::Unfair(reason.into()))
 }
 
-pub fn job(candidate: &Candidate<'_>) -> Fair<Job> {
+/// An error is the machine's, and says nothing about the config.
+pub fn trial(candidate: Candidate<'_>) -> Result<Trial, Error> {
+    let job = match job(&candidate) {
+        Ok(job) => Ok(job),
+        Err(NoJob::Unfair(reason)) => Err(reason),
+        Err(NoJob::Error(error)) => return Err(error),
+    };
+    Ok(Trial {
+        job,
+        programs: candidate.programs,
+        declared: None,
+    })
+}
+
+fn job(candidate: &Candidate<'_>) -> Fair<Job> {
     let mut job = Job {
         config: candidate.config.render(),
         ..Job::default()
@@ -82,9 +93,10 @@ pub fn job(candidate: &Candidate<'_>) -> Fair<Job> {
         if interface.plugin == "portmap" {
             job.unexamined.push("host ports".into());
         }
-        if interface.is_gateway() && surroundings::is_live(candidate.root) {
-            job.is_ipv6_off |=
-                surroundings::is_ipv6_off(candidate.root, interface.bridge().unwrap_or("default"));
+        if interface.is_gateway() {
+            job.is_ipv6_off |= candidate
+                .snapshot
+                .is_ipv6_off(interface.bridge().unwrap_or("default"));
         }
     }
     job.firewall_tools.sort();
@@ -92,7 +104,7 @@ pub fn job(candidate: &Candidate<'_>) -> Fair<Job> {
     Ok(job)
 }
 
-/// Any other plugin, and any script, may talk to a daemon or to the API server.
+/// Any other plugin may talk to a daemon or to the API server.
 fn add_plugins(candidate: &Candidate<'_>, config: &NetworkConfig, job: &mut Job) -> Fair<()> {
     for need in config.needs() {
         let name = need.name;
@@ -104,25 +116,10 @@ fn add_plugins(candidate: &Candidate<'_>, config: &NetworkConfig, job: &mut Job)
                 "{name} is not a reference plugin, so it may need more than a sandbox has"
             ));
         }
-        let Some(file) = candidate.plugins.get(&name) else {
+        if !candidate.programs.contains_key(&name) {
             return unfair(format!("{name} is not a regular file"));
-        };
-        let is_dynamic = match binary::inspect(file).doing("read", file)? {
-            Ok(Make::Static) => false,
-            Ok(Make::Dynamic) => true,
-            _ => {
-                return unfair(format!(
-                    "{name} is not an ELF program, so it may need more than a sandbox has"
-                ));
-            }
-        };
-        job.plugins.insert(
-            name,
-            Plugin {
-                file: AnyPath(file.clone()),
-                is_dynamic,
-            },
-        );
+        }
+        job.needs.insert(name);
     }
     Ok(())
 }
@@ -161,16 +158,18 @@ fn add_subnet_file(
     let Some(path) = subnet::path_of(config) else {
         return Ok(None);
     };
-    let written = &candidate.surroundings.subnet_files;
-    if let Some(file) = written.get(&path) {
+    let snapshot = candidate.snapshot;
+    if let Some(file) = snapshot.subnet_file_at(&path)? {
         job.files.insert(path, file.text.clone());
-        return Ok(Some(file.clone()));
+        return Ok(Some(file));
     }
 
     let normal = |path: &Path| Path::new("/").join(path.strip_prefix("/var").unwrap_or(path));
     let is_coming = match candidate.flanneld_writes {
         Some(expected) => normal(expected) == normal(&path),
-        None => written.is_empty() || path == Path::new(DEFAULT_SUBNET_FILE),
+        None => snapshot
+            .subnet_file_at(Path::new(DEFAULT_SUBNET_FILE))?
+            .is_none(),
     };
     if !is_coming {
         return Ok(None);
@@ -205,7 +204,7 @@ fn add_links(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job
         "host-device" => interface.text("device"),
         _ => return Ok(()),
     };
-    let network = match &candidate.surroundings.network {
+    let network = match candidate.snapshot.network()? {
         Ok(network) => network,
         Err(reason) => {
             return unfair(format!(
@@ -245,7 +244,7 @@ fn add_files(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job
         return Ok(());
     };
     // A container may not see it. So an empty one stands in for what is not there.
-    let text = surroundings::read_text(candidate.root, Path::new(path))?;
+    let text = candidate.snapshot.text(Path::new(path))?;
     if text.is_none() {
         job.unexamined.push(format!("whether the node has {path}"));
     }
@@ -270,7 +269,7 @@ fn add_sysctls(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut J
                     "tuning sets {key}, and the runtime chooses a further network's interface name"
                 ));
             }
-        } else if surroundings::sysctl(&Root::host(), &parts.join("/")).is_some() {
+        } else {
             job.sysctls.push(parts.join("/"));
         }
     }

@@ -1,67 +1,74 @@
 //! Which of a conf dir's configs a runtime loads.
 
-use std::path::PathBuf;
+use std::rc::Rc;
 
+use super::chain;
 use crate::cni::config::{Fault, NetworkConfig};
-use crate::observe::node::Node;
-use crate::observe::probe::{self, Answer, Executable};
+use crate::error::Result;
+use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::{ConfigFile, Reading};
-use crate::snapshot::runtime::{CRI_O, Runtime};
+use crate::snapshot::runtime::{Runtime, RuntimeKind};
 use crate::text;
 
-pub struct Loaded<'a> {
-    /// Each pod joins all of these.
-    pub files: Vec<&'a ConfigFile>,
-    /// The file that keeps it from loading any.
-    pub blocker: Option<&'a ConfigFile>,
+/// Of networks that are picked by name, so many are looked into.
+const MAX_BY_NAME: usize = 32;
+
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// The whole conf dir, in load order.
+    pub files: Vec<Rc<ConfigFile>>,
+    /// Each pod joins all of these, or one of them if it picks by name.
+    pub loaded: Vec<Rc<ConfigFile>>,
+    /// The file that keeps the runtime from loading any.
+    pub blocker: Option<Rc<ConfigFile>>,
     pub reason: String,
 }
 
-/// The first regular file of that name in the bin dirs. One that cannot be looked at is passed
-/// over.
-pub fn plugin_path(node: &Node, bin_dirs: &[PathBuf], name: &str) -> Option<PathBuf> {
-    bin_dirs
-        .iter()
-        .map(|dir| dir.join(name))
-        .find(|path| matches!(node.regular_file(path), Ok(Some(_))))
-}
-
-/// CRI-O passes over a config with a plugin that is missing or fails `VERSION`, which is run only
-/// with `may_ask`. containerd checks neither.
-pub fn accepts_plugins(
-    node: &Node,
-    runtime: &Runtime,
-    config: &NetworkConfig,
-    may_ask: bool,
-) -> bool {
-    let can_run = |name: &str| {
-        let Some(path) = plugin_path(node, &runtime.bin_dirs, name) else {
-            return false;
-        };
-        let ask = || probe::versions(&Executable::on_node(&node.root, &path));
-        !may_ask || !matches!(ask(), Ok(Answer::Failed(_) | Answer::Defective(_)))
-    };
-    runtime.name != CRI_O || config.types().all(can_run)
-}
-
-/// `files` are in load order. With `may_ask`, plugins are run where the runtime would run them.
-pub fn load<'a>(
-    node: &Node,
-    runtime: &Runtime,
-    files: &'a [ConfigFile],
-    may_ask: bool,
-) -> Loaded<'a> {
-    if files.is_empty() {
-        return Loaded {
-            files: Vec::new(),
-            blocker: None,
-            reason: "there is no config".into(),
-        };
-    }
-    if runtime.name == CRI_O {
-        load_as_crio(node, runtime, files, may_ask)
+pub fn select(snapshot: &Snapshot, runtime: &Runtime) -> Result<Selection> {
+    let files = snapshot.load_order(&runtime.conf_dir)?;
+    let selection = if files.is_empty() {
+        Selection::loading(&[], "there is no config".into())
+    } else if runtime.picks_by_name {
+        let reason = "networks are picked by name".into();
+        Selection::loading(&files[..files.len().min(MAX_BY_NAME)], reason)
     } else {
-        load_as_containerd(runtime, files)
+        match runtime.kind {
+            RuntimeKind::Containerd => as_containerd(runtime, &files),
+            RuntimeKind::CriO => as_crio(snapshot, runtime, &files),
+        }
+    };
+    Ok(Selection { files, ..selection })
+}
+
+/// Whether `config` is used if nothing sorts ahead of it, and only then.
+pub fn goes_by_order(runtime: &Runtime, config: &NetworkConfig) -> bool {
+    let is_wanted = runtime
+        .default_network
+        .as_ref()
+        .is_none_or(|name| name == config.name());
+    is_wanted && !runtime.picks_by_name
+}
+
+/// Whether the runtime goes on to the next file as if this one were not there. containerd never
+/// does. CRI-O passes over a config that is invalid, or whose plugin is missing or fails `VERSION`.
+pub fn passes_over(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -> bool {
+    if runtime.kind == RuntimeKind::Containerd {
+        return false;
+    }
+    let cannot_run = |name: &str| match chain::plugin(snapshot, &runtime.bin_dirs, name) {
+        Ok(Some(program)) => {
+            matches!(snapshot.answers.versions.answer(&program), Some(Ok(answer)) if answer.is_failure())
+        }
+        Ok(None) => true,
+        Err(_) => false,
+    };
+    match (&file.reading, &runtime.default_network) {
+        (Reading::Valid(config), Some(wanted)) if config.name() != wanted => true,
+        (Reading::Valid(config), _) => config.types().any(cannot_run),
+        (_, Some(_)) => true,
+        // It names a nameless single config after its file.
+        (Reading::Invalid(Fault::NoName), None) => file.is_list(),
+        (_, None) => !parses(file),
     }
 }
 
@@ -73,8 +80,8 @@ fn parses(file: &ConfigFile) -> bool {
     }
 }
 
-fn load_as_containerd<'a>(runtime: &Runtime, files: &'a [ConfigFile]) -> Loaded<'a> {
-    let wanted: Vec<&ConfigFile> = files.iter().take(runtime.max_configs).collect();
+fn as_containerd(runtime: &Runtime, files: &[Rc<ConfigFile>]) -> Selection {
+    let wanted = &files[..files.len().min(runtime.max_configs)];
     let Some(place) = wanted.iter().position(|file| !parses(file)) else {
         let reason = match wanted.len() {
             1 => "it sorts first, and plugins are not checked".into(),
@@ -82,61 +89,58 @@ fn load_as_containerd<'a>(runtime: &Runtime, files: &'a [ConfigFile]) -> Loaded<
                 format!("max_conf_num has it load {count} configs, and plugins are not checked")
             }
         };
-        return Loaded {
-            files: wanted,
-            blocker: None,
-            reason,
-        };
+        return Selection::loading(wanted, reason);
     };
+
+    let name = wanted[place].name();
     let reason = match place {
-        0 => format!(
-            "{} sorts first and is invalid, and it tries no other",
-            wanted[0].name()
-        ),
-        _ => format!(
-            "max_conf_num has it load {} too, which is invalid",
-            wanted[place].name()
-        ),
+        0 => format!("{name} sorts first and is invalid, and it tries no other"),
+        _ => format!("max_conf_num has it load {name} too, which is invalid"),
     };
-    Loaded {
-        files: Vec::new(),
-        blocker: Some(wanted[place]),
-        reason,
+    Selection {
+        blocker: Some(wanted[place].clone()),
+        ..Selection::loading(&[], reason)
     }
 }
 
-fn load_as_crio<'a>(
-    node: &Node,
-    runtime: &Runtime,
-    files: &'a [ConfigFile],
-    may_ask: bool,
-) -> Loaded<'a> {
-    let is_usable = |file: &ConfigFile| match (&file.reading, &runtime.default_network) {
-        (Reading::Valid(config), wanted) => {
-            wanted.as_ref().is_none_or(|name| name == config.name())
-                && accepts_plugins(node, runtime, config, may_ask)
-        }
-        // It names a nameless single config after its file.
-        (Reading::Invalid(Fault::NoName), None) => !file.is_list(),
-        (_, wanted) => wanted.is_none() && parses(file),
-    };
-    let place = files.iter().position(is_usable);
-    let skipped = text::first_few(
-        files
-            .iter()
-            .take(place.unwrap_or(files.len()))
-            .map(ConfigFile::name),
-    );
-    let reason = match (&runtime.default_network, place) {
-        (Some(name), _) => {
+fn as_crio(snapshot: &Snapshot, runtime: &Runtime, files: &[Rc<ConfigFile>]) -> Selection {
+    let place = files
+        .iter()
+        .position(|file| !passes_over(snapshot, runtime, file));
+    let (skipped, rest) = files.split_at(place.unwrap_or(files.len()));
+    let reason = match &runtime.default_network {
+        Some(name) => {
             format!("cni_default_network has it use only a working config named {name:?}")
         }
-        (None, Some(0)) => "it is the first valid config whose plugins are installed".into(),
-        (None, _) => format!("it skips what is invalid or names a missing plugin ({skipped})"),
+        None if skipped.is_empty() => {
+            "it is the first valid config whose plugins are installed".into()
+        }
+        None => {
+            let names = text::first_few(skipped.iter().map(|file| file.name()));
+            format!("it skips what is invalid or names a missing plugin ({names})")
+        }
     };
-    Loaded {
-        files: place.map(|place| &files[place]).into_iter().collect(),
-        blocker: None,
-        reason,
+    Selection::loading(rest.get(..1).unwrap_or_default(), reason)
+}
+
+impl Selection {
+    fn loading(loaded: &[Rc<ConfigFile>], reason: String) -> Self {
+        Self {
+            loaded: loaded.to_vec(),
+            reason,
+            ..Self::default()
+        }
+    }
+
+    /// The valid configs that pods get. If there is none, the one that they will get once whatever
+    /// is in its way has been put right.
+    pub fn in_effect(&self) -> Vec<&Rc<ConfigFile>> {
+        let is_valid = |file: &&Rc<ConfigFile>| file.valid().is_some();
+        let loaded: Vec<_> = self.loaded.iter().filter(is_valid).collect();
+        if loaded.is_empty() {
+            self.files.iter().filter(is_valid).take(1).collect()
+        } else {
+            loaded
+        }
     }
 }

@@ -1,39 +1,71 @@
 //! Where each other config in the conf dir stands beside ours.
 
-use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use strum::Display;
 
 use crate::cni::config::NetworkConfig;
 use crate::cni::multus::{Lead, Multus};
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain};
 use crate::model::generation::Rules;
 use crate::model::names::{base_name, is_config_name};
+use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::{ConfigFile, Reading};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
     Ours,
-    /// To be retired, for this reason.
-    Stale(&'static str),
+    /// To be retired.
+    Stale(Staleness),
     /// Ahead of ours, and leading to it: Multus, or a mesh's extended copy.
     Front,
-    /// Ahead of ours, and not ours to retire. This is what to do about it.
-    Shadowing(&'static str),
+    /// Ahead of ours, and not ours to retire.
+    Shadowing(Shadow),
     Behind,
     /// Left to its writer, and judged once that has finished.
     Unfinished,
 }
 
-const REMOVE: &str = "remove it, or pass --exclusive";
-const BROKEN: &str =
-    "it is invalid, so containerd gives pods no network at all; remove it, or pass --exclusive";
-pub const RESTART_MULTUS: &str = "it does not lead to our config as it is now, so restart Multus";
-pub const AWAIT_MESH: &str =
-    "it is a mesh's copy of an earlier config of ours, so restart the mesh's installer";
-const UNREAD: &str = "it could not be read, so it is left alone";
+/// Why a config is retired.
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
+pub enum Staleness {
+    #[strum(to_string = "we wrote it under an earlier name")]
+    OursBefore,
+    #[strum(to_string = "it is another flannel config for our network")]
+    Twin,
+    #[strum(to_string = "it is broken, and sorts ahead of ours")]
+    Broken,
+    #[strum(to_string = "it is an old-style config, and sorts ahead of ours")]
+    OldStyle,
+    #[strum(to_string = "its plugin is not installed, and it sorts ahead of ours")]
+    Orphan,
+    #[strum(to_string = "--exclusive is on")]
+    Exclusive,
+}
+
+/// What kind of config is in the way of ours. Its text says what to do about it.
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
+pub enum Shadow {
+    #[strum(to_string = "remove it, or pass --exclusive")]
+    Rival,
+    #[strum(
+        to_string = "it is invalid, so containerd gives pods no network at all; remove it, or pass --exclusive"
+    )]
+    Broken,
+    #[strum(to_string = "it does not lead to our config as it is now, so restart Multus")]
+    OutdatedMultus,
+    #[strum(
+        to_string = "it is a mesh's copy of an earlier config of ours, so restart the mesh's installer"
+    )]
+    OutdatedMesh,
+    #[strum(to_string = "it could not be read, so it is left alone")]
+    Unread,
+}
 
 /// Our conflist, and the rules for the other configs.
 pub struct Judge<'a> {
+    pub snapshot: &'a Snapshot,
     pub name: &'a str,
     pub config: &'a NetworkConfig,
     pub rules: &'a Rules,
@@ -45,7 +77,7 @@ pub struct Judge<'a> {
 
 impl Judge<'_> {
     /// The standing of each of `files`, which are in load order.
-    pub fn standings(&self, files: &[&ConfigFile]) -> Vec<Standing> {
+    pub fn standings(&self, files: &[Rc<ConfigFile>]) -> Vec<Standing> {
         let multuses: Vec<Multus<'_>> = files
             .iter()
             .filter_map(|file| self.live_multus(file.valid()?))
@@ -53,7 +85,7 @@ impl Judge<'_> {
         let is_named = |file: &ConfigFile| {
             let network = file
                 .valid()
-                .map(NetworkConfig::name)
+                .map(|config| config.name())
                 .filter(|name| *name != self.config.name());
             multuses.iter().any(|multus| {
                 multus.opens(&file.name()) || network.is_some_and(|name| multus.joins(name))
@@ -66,17 +98,15 @@ impl Judge<'_> {
             let is_spared =
                 may_hide_multus || self.rules.keep_config.matches(&file.name()) || is_named(file);
             standings.push(match self.standing(file) {
-                Standing::Stale(_) if is_spared => self.staying(file, Standing::Shadowing(REMOVE)),
+                Standing::Stale(_) if is_spared => {
+                    self.staying(file, Standing::Shadowing(Shadow::Rival))
+                }
                 Standing::Stale(_) if file.has_writer => Standing::Unfinished,
                 standing => standing,
             });
 
             // Until we can read it, we do not know which of the later files it names.
-            let is_unread = matches!(
-                file.reading,
-                Reading::Unreadable(_) | Reading::BeingWritten | Reading::Skipped
-            );
-            may_hide_multus |= is_unread && self.is_ahead(file);
+            may_hide_multus |= file.is_unread() && self.is_ahead(file);
         }
 
         // A link that stays must not be left dangling.
@@ -86,16 +116,15 @@ impl Judge<'_> {
                 Standing::Front | Standing::Shadowing(_) | Standing::Behind
             )
         });
-        let linked: Vec<&OsString> = staying
-            .filter_map(|(file, _)| file.links_to.as_ref())
+        let links = staying.filter(|(file, _)| file.is_link);
+        let linked: Vec<PathBuf> = links
+            .map(|(file, _)| self.snapshot.real(&file.path))
             .collect();
         for (file, standing) in files.iter().zip(&mut standings) {
             if matches!(standing, Standing::Stale(_))
-                && linked
-                    .iter()
-                    .any(|name| file.path.file_name() == Some(name))
+                && linked.contains(&self.snapshot.real_entry(&file.path))
             {
-                *standing = self.staying(file, Standing::Shadowing(REMOVE));
+                *standing = self.staying(file, Standing::Shadowing(Shadow::Rival));
             }
         }
         standings
@@ -125,10 +154,10 @@ impl Judge<'_> {
         let other = match &file.reading {
             Reading::BeingWritten | Reading::Absent => return Standing::Unfinished,
             Reading::Unreadable(_) | Reading::Skipped => {
-                return self.staying(file, Standing::Shadowing(UNREAD));
+                return self.staying(file, Standing::Shadowing(Shadow::Unread));
             }
             _ if (self.was_ours)(file) => {
-                return Standing::Stale("we wrote it under an earlier name");
+                return Standing::Stale(Staleness::OursBefore);
             }
             Reading::Invalid(_) => None,
             Reading::Valid(other) => Some(&**other),
@@ -139,8 +168,8 @@ impl Judge<'_> {
         }
         match self.staleness(file, other) {
             Some(reason) => Standing::Stale(reason),
-            None if other.is_none() => self.staying(file, Standing::Shadowing(BROKEN)),
-            None => self.staying(file, Standing::Shadowing(REMOVE)),
+            None if other.is_none() => self.staying(file, Standing::Shadowing(Shadow::Broken)),
+            None => self.staying(file, Standing::Shadowing(Shadow::Rival)),
         }
     }
 
@@ -151,7 +180,7 @@ impl Judge<'_> {
             return Some(if self.leads_to_ours(&multus) {
                 Standing::Front
             } else {
-                Standing::Shadowing(RESTART_MULTUS)
+                Standing::Shadowing(Shadow::OutdatedMultus)
             });
         }
         let (own, chained) = chain::split(other, Some(self.config), &self.rules.keep_chained);
@@ -161,7 +190,7 @@ impl Judge<'_> {
         if own.plugins == self.config.plugins {
             return Some(Standing::Front);
         }
-        (other.name() == self.config.name()).then_some(Standing::Shadowing(AWAIT_MESH))
+        (other.name() == self.config.name()).then_some(Standing::Shadowing(Shadow::OutdatedMesh))
     }
 
     fn leads_to_ours(&self, multus: &Multus<'_>) -> bool {
@@ -177,24 +206,24 @@ impl Judge<'_> {
         }
     }
 
-    fn staleness(&self, file: &ConfigFile, other: Option<&NetworkConfig>) -> Option<&'static str> {
+    fn staleness(&self, file: &ConfigFile, other: Option<&NetworkConfig>) -> Option<Staleness> {
         if other
             .is_some_and(|other| other.flannel().is_some() && other.name() == self.config.name())
         {
-            return Some("it is another flannel config for our network");
+            return Some(Staleness::Twin);
         }
         if self.is_ahead(file) && !file.is_list() {
             match other.and_then(|other| other.types().next()) {
-                None => return Some("it is broken, and sorts ahead of ours"),
+                None => return Some(Staleness::Broken),
                 Some(name) if name == FLANNEL || REFERENCE_PLUGINS.contains(&name) => {
-                    return Some("it is an old-style config, and sorts ahead of ours");
+                    return Some(Staleness::OldStyle);
                 }
                 Some(name) if !(self.is_installed)(name) => {
-                    return Some("its plugin is not installed, and it sorts ahead of ours");
+                    return Some(Staleness::Orphan);
                 }
                 Some(_) => {}
             }
         }
-        self.rules.exclusive.then_some("--exclusive is on")
+        self.rules.exclusive.then_some(Staleness::Exclusive)
     }
 }

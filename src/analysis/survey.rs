@@ -1,19 +1,21 @@
-//! The survey: how an observation compares with a generation.
+//! The survey: how the node compares with a generation.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use serde::Serialize;
 use strum::{Display, VariantNames};
 
-use super::standing::{Judge, Standing};
+use super::standing::{Judge, Staleness, Standing};
 use crate::cni::chain;
 use crate::error::Result;
-use crate::model::claim::{Claim, Claims};
+use crate::model::claim::Claim;
 use crate::model::entry::{Entry, Form};
 use crate::model::generation::{Config, Content, File, Generation};
 use crate::model::names::base_name;
-use crate::snapshot::config_file::{ConfigFile, Observation};
+use crate::snapshot::Snapshot;
+use crate::snapshot::config_file::ConfigFile;
 
 /// How a file compares with the record. Its name is public, as `files[].state`.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Serialize, VariantNames)]
@@ -49,35 +51,41 @@ pub struct Compared {
     pub state: FileState,
 }
 
-#[derive(Debug)]
+/// The conf dir in load order. Empty if the generation has no conflist.
+pub type Standings = Vec<(Rc<ConfigFile>, Standing)>;
+
+#[derive(Clone, Debug, Default)]
 pub struct Survey {
     pub files: BTreeMap<PathBuf, Compared>,
-    /// The conf dir in load order. Empty if the generation has no conflist.
-    pub standings: Vec<(PathBuf, Standing)>,
+
+    pub standings: Standings,
 }
 
 impl Survey {
-    pub fn take(target: &Generation, claims: &Claims, seen: &Observation) -> Self {
+    pub fn take(snapshot: &Snapshot, target: &Generation, standings: Standings) -> Self {
         let mut files = BTreeMap::new();
         for (path, file) in &target.files {
-            let mut found = seen.entry(path);
+            let mut found = snapshot.entry(path);
             let state = match &file.content {
-                Content::Plugin(_) => plugin_state(target, path, &mut found, claims.of(path), seen),
+                Content::Plugin(_) => plugin_state(snapshot, target, path, &mut found),
                 Content::Config(_) if target.waits_for.is_some() => FileState::Waiting,
                 Content::Config(config) => {
                     // Without the listing, nobody knows what the runtime would load instead.
-                    if let Some(error) = &seen.unlisted {
-                        found = Err(error.clone());
+                    if let Err(error) = snapshot.facts.listings.get(&target.conf_dir) {
+                        found = Err(error);
                     }
-                    config_state(target, file, &found, means(config, target, path, seen))
+                    config_state(
+                        target,
+                        file,
+                        &found,
+                        means(config, target, &snapshot.config(path)),
+                    )
                 }
             };
             files.insert(path.clone(), Compared { found, state });
         }
-        Self {
-            files,
-            standings: standings(target, claims, seen),
-        }
+
+        Self { files, standings }
     }
 
     /// Each file that is not as declared, stale configs included.
@@ -93,48 +101,44 @@ impl Survey {
             .collect()
     }
 
-    pub fn stale(&self) -> impl Iterator<Item = (&PathBuf, &'static str)> {
+    pub fn stale(&self) -> impl Iterator<Item = (&PathBuf, Staleness)> {
         self.standings
             .iter()
-            .filter_map(|(path, standing)| match standing {
-                Standing::Stale(reason) => Some((path, *reason)),
+            .filter_map(|(file, standing)| match standing {
+                Standing::Stale(reason) => Some((&file.path, *reason)),
                 _ => None,
             })
-    }
-
-    /// The config that wins over ours once the stale ones are gone, and what to do about it.
-    pub fn shadow(&self) -> Option<(&PathBuf, &'static str)> {
-        match self
-            .standings
-            .iter()
-            .find(|(_, standing)| !matches!(standing, Standing::Stale(_)))?
-        {
-            (path, Standing::Shadowing(remedy)) => Some((path, remedy)),
-            _ => None,
-        }
     }
 }
 
 fn plugin_state(
+    snapshot: &Snapshot,
     target: &Generation,
     path: &Path,
     found: &mut Result<Option<Entry>>,
-    claim: &Claim,
-    seen: &Observation,
 ) -> FileState {
     let state = compare(target, &target.files[path], found);
+    let claim = snapshot.books.claims.of(path);
     let is_theirs = matches!(found, Ok(Some(entry)) if !claim.holds_ours(Some(entry)));
     if !state.is_drift() || !is_theirs || !target.shares(path) {
         return state;
     }
-    match seen.working.get(path) {
-        Some(Ok(true)) => FileState::Kept,
-        Some(Err(error)) => {
-            *found = Err(error.clone());
+    match is_working(snapshot, path) {
+        Ok(true) => FileState::Kept,
+        Ok(false) => state,
+        Err(error) => {
+            *found = Err(error);
             FileState::Unreadable
         }
-        _ => state,
     }
+}
+
+/// Whether another installer's copy is a whole program for this machine.
+fn is_working(snapshot: &Snapshot, path: &Path) -> Result<bool> {
+    let Some(program) = snapshot.program(path)? else {
+        return Ok(false);
+    };
+    Ok(snapshot.is_executable(&program)? && snapshot.facts.headers.get(&program)?.is_ok())
 }
 
 fn compare(target: &Generation, file: &File, found: &Result<Option<Entry>>) -> FileState {
@@ -154,10 +158,10 @@ fn compare(target: &Generation, file: &File, found: &Result<Option<Entry>>) -> F
     }
 }
 
-/// Whether the file at `path` is our config, whatever its formatting and its chained entries.
-fn means(config: &Config, target: &Generation, path: &Path, seen: &Observation) -> bool {
+/// Whether `file` is our config, whatever its formatting and its chained entries.
+fn means(config: &Config, target: &Generation, file: &ConfigFile) -> bool {
     let own_part = |live| chain::split(live, Some(&config.network), &target.rules.keep_chained).0;
-    seen.config(path)
+    file.valid()
         .is_some_and(|live| own_part(live) == *config.network)
 }
 
@@ -186,19 +190,22 @@ fn config_state(
     }
 }
 
-fn standings(target: &Generation, claims: &Claims, seen: &Observation) -> Vec<(PathBuf, Standing)> {
+pub fn standings(
+    snapshot: &Snapshot,
+    target: &Generation,
+    is_installed: &dyn Fn(&str) -> bool,
+) -> Standings {
     let Some((path, conflist)) = target.conflist() else {
         return Vec::new();
     };
-    let is_installed = |name: &str| {
-        target.plugin_named(name).is_some()
-            || !matches!(seen.program(&target.bin_dir.join(name)), Ok(None))
-    };
+    // The survey reports a conf dir that cannot be listed.
+    let files = snapshot.load_order(&target.conf_dir).unwrap_or_default();
     // Once it has been given up, a file is ours only while it is untouched or still our network.
-    let was_ours = |file: &ConfigFile| match claims.of(&file.path) {
+    let was_ours = |file: &ConfigFile| match snapshot.books.claims.of(&file.path) {
         Claim::Guarded(..) => true,
         claim @ Claim::Unguarded(..) => {
-            seen.entry(&file.path)
+            snapshot
+                .entry(&file.path)
                 .is_ok_and(|found| claim.holds_ours(found.as_ref()))
                 || file
                     .valid()
@@ -210,11 +217,11 @@ fn standings(target: &Generation, claims: &Claims, seen: &Observation) -> Vec<(P
         name: &base_name(path),
         config: &conflist.network,
         rules: &target.rules,
-        is_installed: &is_installed,
+        is_installed,
+        snapshot,
         was_ours: &was_ours,
     };
 
-    let files: Vec<&ConfigFile> = seen.load_order(&target.conf_dir).collect();
     let mut standings = Vec::new();
     for (file, standing) in files.iter().zip(judge.standings(&files)) {
         let standing = match standing {
@@ -224,7 +231,7 @@ fn standings(target: &Generation, claims: &Claims, seen: &Observation) -> Vec<(P
             }
             standing => standing,
         };
-        standings.push((file.path.clone(), standing));
+        standings.push((file.clone(), standing));
     }
     standings
 }

@@ -6,13 +6,25 @@ use serde_json::json;
 
 use super::call::{Call, verdict};
 use super::output;
+use crate::analysis::Analysis;
+use crate::commit;
 use crate::error::Result;
-use crate::findings::{self, Report};
+use crate::findings::{self, Effort, Report};
+use crate::model::generation::Generation;
+use crate::model::record::Record;
+use crate::observe::node::Node;
 use crate::settings::Format;
 use crate::text::list;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
-    let report = findings::examine(&call.layout()?);
+    let layout = call.layout()?;
+    let are_dirs_given = layout.bin_dir.is_some() || layout.conf_dir.is_some();
+    let report = commit::inspect(&Node::new(&layout), |snapshot| {
+        let installed = snapshot.books.record.as_ref().and_then(Record::installed);
+        let dirs = layout.directories(installed.map(Generation::directories));
+        let analysis = Analysis::new(snapshot, installed, dirs.into());
+        findings::report(&analysis, Effort::Full, are_dirs_given)
+    });
     match call.output {
         Format::Json => output::json(&json!(report)),
         Format::Text => print(&report),

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::call::Call;
 use super::output::{self, Colour};
-use crate::commit::Outcome;
+use crate::commit::{self, Outcome};
 use crate::error::{Error, Result};
 use crate::model::generation::{Generation, Role};
 use crate::model::step::{Action, Step};
@@ -58,7 +58,7 @@ pub fn report(
         } else {
             Vec::new()
         },
-        still_needed: preview::still_needed(node, outcome),
+        still_needed: commit::consult(node, |snapshot| preview::still_needed(snapshot, outcome)),
         layout,
         outcome,
         after,

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use super::call::{Call, verdict};
 use super::output;
+use crate::analysis::Analysis;
+use crate::commit;
 use crate::error::Result;
 use crate::model::generation::Generation;
 use crate::model::record::Record;
@@ -16,7 +18,14 @@ use crate::status::{Row, Status};
 use crate::sys::clock;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
-    let status = Status::read(&Node::new(&call.layout()?))?;
+    let node = Node::new(&call.layout()?);
+    let mut status = commit::inspect(&node, |snapshot| Status::of(&Analysis::of(snapshot)))?;
+    if status.record.is_none() {
+        status.problem.get_or_insert(format!(
+            "there is no record in {}",
+            node.state.dir().display()
+        ));
+    }
     match call.output {
         Format::Json => output::json(&as_json(&status)),
         Format::Text => print(&status),

@@ -114,6 +114,22 @@ fn obstructing_address(bridge: &Link, set: &[Range]) -> Option<IpNet> {
 }
 
 impl Clash {
+    /// What to do about it, in words.
+    pub fn remedy(&self) -> String {
+        let obstacle = self.obstacle();
+        match self {
+            Self::NotABridge { .. } => "give the config's bridge another name".into(),
+            _ if !self.is_obstacle_vital() => {
+                format!("correct the config, or drain the node and run `ip link delete {obstacle}`")
+            }
+            Self::OtherAddress { .. } => {
+                format!("{obstacle} carries more than pods, so give the config another bridge")
+            }
+            Self::ServedByOther { .. } => {
+                format!("{obstacle} carries more than pods, so give the config another subnet")
+            }
+        }
+    }
     /// The link that is in the way.
     pub fn obstacle(&self) -> &str {
         match self {

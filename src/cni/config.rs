@@ -1,7 +1,6 @@
 //! A network config, valid by libcni's rules, and the plugins that it needs.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
@@ -87,21 +86,17 @@ impl NetworkConfig {
         Self::from_value(syntax::parse_within(bytes, room)?, as_list)
     }
 
-    /// Reads a list that has no plugins of its own, with those that `find` gives for its name.
-    pub fn load_hollow(
-        bytes: &[u8],
-        find: impl FnOnce(&Self) -> Vec<Value>,
-    ) -> Result<Self, Fault> {
-        let mut value = syntax::parse_within(bytes, syntax::FOREIGN_ROOM)?;
+    /// Reads a list that is valid but for having no plugins of its own.
+    pub fn load_hollow(bytes: &[u8]) -> Option<Self> {
+        let mut value = syntax::parse_within(bytes, syntax::FOREIGN_ROOM).ok()?;
         if value
             .get("plugins")
             .is_some_and(|plugins| *plugins != json!([]))
         {
-            return Err(Fault::NoPlugins);
+            return None;
         }
         value["plugins"] = json!([{"type": LOOPBACK}]);
-        value["plugins"] = find(&Self::from_list(value.clone())?).into();
-        Self::from_list(value)
+        Some(Self::from_list(value).ok()?.with_plugins(Vec::new()))
     }
 
     /// About how much memory `load_foreign` keeps of these bytes.
@@ -243,15 +238,6 @@ impl NetworkConfig {
         self.plugins
             .iter()
             .find(|plugin| type_of(plugin) == FLANNEL)
-    }
-
-    /// Where host-local keeps the leases of this network.
-    pub fn lease_dir(&self) -> PathBuf {
-        let data_dir = self
-            .plugins
-            .iter()
-            .find_map(|plugin| field(field(plugin, "ipam")?, "dataDir")?.as_str());
-        Path::new(data_dir.unwrap_or("/var/lib/cni/networks")).join(self.name())
     }
 
     /// Whether libcni 1.3 appends the files of `<conf dir>/<network name>/` to the chain.

@@ -36,3 +36,6 @@ pub const REFERENCE_PLUGINS: &[&str] = &[
 
 pub const FLANNEL: &str = "flannel";
 pub const LOOPBACK: &str = "loopback";
+
+/// Where a plugin finds the programs that it runs.
+pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

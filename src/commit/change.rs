@@ -3,30 +3,23 @@
 use std::collections::BTreeSet;
 
 use super::conclude::{self, HALF_DONE};
-use super::run::{Outcome, Run, Wants};
+use super::run::{Outcome, Run};
 use super::stage::{self, Staged};
 use super::{content, events, preflight};
 use crate::error::{Error, Result};
+use crate::model::claim::Taking;
+use crate::model::digest::Digest;
 use crate::model::intent::Intent;
 use crate::model::record::{Arrival, Record};
 use crate::model::step::Step;
 use crate::plan::Plan;
-use crate::plan::questions::Questions;
-use crate::state::originals::Taking;
 use crate::state::{INTENT, store};
 use crate::sys::{checkpoint, clock, parallel};
 
 const UNDONE: &str = "the change was undone, and the node is as it was";
 
-pub fn change(
-    run: Run<'_>,
-    plan: Plan,
-    old: Option<&Record>,
-    outcome: &mut Outcome,
-) -> Result<Option<Wants>> {
-    if let Some(wants) = check(run, &plan, outcome)? {
-        return Ok(Some(wants));
-    }
+/// The plan has passed `check`.
+pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outcome) -> Result<()> {
     outcome.add_warnings(
         plan.warnings
             .iter()
@@ -37,7 +30,7 @@ pub fn change(
         outcome.steps.extend(plan.steps().cloned());
         outcome.record_changed = true;
         outcome.record = Some(plan.record);
-        return Ok(None);
+        return Ok(());
     }
 
     // 4. Stage every new file.
@@ -59,7 +52,7 @@ pub fn change(
             arrival: arrival(&plan, old),
             ..plan.record.clone()
         },
-        released: plan.released.clone(),
+        released: plan.change.released.clone(),
         id,
     };
     if let Err(error) = carry_out(run, &plan, &mut staged, &intent) {
@@ -78,7 +71,7 @@ pub fn change(
     let concluded = tidied.and_then(|()| run.node.state.remove(INTENT));
     concluded
         .map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;
-    Ok(None)
+    Ok(())
 }
 
 fn arrival(plan: &Plan, old: Option<&Record>) -> Option<Arrival> {
@@ -92,16 +85,9 @@ fn arrival(plan: &Plan, old: Option<&Record>) -> Option<Arrival> {
     }
 }
 
-/// Refuses what the filesystem would, and returns what must be fetched or asked first.
-fn check(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<Option<Wants>> {
+/// Refuses what the filesystem would, and returns the plugins that must be fetched first.
+pub fn check(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<BTreeSet<Digest>> {
     let target = plan.target();
-    let wants = |blobs, questions| {
-        Ok(Some(Wants {
-            generation: target.clone(),
-            blobs,
-            questions,
-        }))
-    };
     preflight::check_executable(run, target)?;
 
     let to_write = plan
@@ -116,18 +102,14 @@ fn check(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<Option<Want
         outcome
             .failures
             .insert(path.clone(), store::lacking(path, file.sha256));
-        return wants(lacking, Questions::default());
+        return Ok(lacking);
     }
 
     for step in plan.steps() {
         preflight::check_path(run, step)?;
         preflight::check_binary(run, step)?;
     }
-    if plan.questions.is_empty() {
-        Ok(None)
-    } else {
-        wants(BTreeSet::new(), plan.questions.clone())
-    }
+    Ok(BTreeSet::new())
 }
 
 fn carry_out(run: Run<'_>, plan: &Plan, staged: &mut [Staged], intent: &Intent) -> Result<()> {
@@ -138,7 +120,7 @@ fn carry_out(run: Run<'_>, plan: &Plan, staged: &mut [Staged], intent: &Intent) 
     content::store(run, &plan.record)?;
     checkpoint::reach("stored")?;
     save_originals(run, plan, staged)?;
-    if let Some(chained) = &plan.chained {
+    if let Some(chained) = &plan.change.chained {
         state.remember_chained(chained)?;
     }
     checkpoint::reach("originals-saved")?;
@@ -167,12 +149,13 @@ fn save_originals(run: Run<'_>, plan: &Plan, staged: &[Staged]) -> Result<()> {
     let takings: Vec<Taking> = staged
         .iter()
         .filter_map(Staged::taking)
-        .chain(plan.adopted.iter().cloned())
+        .chain(plan.change.adopted.iter().cloned())
         .collect();
     let listing = plan
+        .change
         .listing
         .as_ref()
-        .map(|names| (plan.target().conf_dir.as_path(), names));
+        .map(|(conf_dir, names)| (conf_dir.as_path(), names));
     originals.note(&takings, listing, true)?;
     parallel::map_io(&takings, |taking| {
         originals.save(taking, &run.node.root.entry(&taking.path))

@@ -1,5 +1,13 @@
 //! The commit protocol, from step 2 on. docs/state.md numbers the steps. No network, and no
 //! settings.
+//!
+//! - Every write happens under the lock, and nothing slow does. What a plan still lacks comes back
+//!   as `Wants`, is found without the lock (`examine.rs`), and then the attempt is repeated.
+//! - A change records its intent before its first rename, so that the next run can finish or undo
+//!   it (`change.rs`, `recover.rs`). A repair needs none (`repair.rs`).
+//! - A dry run takes the same decisions, on a snapshot in which recovery counts as done.
+//!
+//! Start with `attempt`.
 
 mod change;
 mod conclude;
@@ -12,17 +20,20 @@ mod repair;
 mod run;
 mod stage;
 
+use std::collections::BTreeSet;
+
 pub use events::note_refusal;
-pub use examine::examine;
+pub use examine::{consult, examine, inspect};
 pub use run::{Options, Outcome, Run, Wants};
 
 use crate::error::Result;
 use crate::model::claim::Claims;
 use crate::model::intent::Operation;
-use crate::observe::look::Look;
+use crate::model::record::Record;
+use crate::observe::observer::Observer;
 use crate::plan::goal::Goal;
-use crate::plan::questions::Answers;
-use crate::plan::{self, Situation};
+use crate::plan::{self, Plan, Situation};
+use crate::snapshot::answers::Answers;
 use crate::sys::checkpoint;
 
 /// Brings the node to `goal` under the lock, or says what that needs first.
@@ -79,43 +90,76 @@ pub fn attempt(
     }
 
     // 3. Observe and plan.
-    let depth = goal.depth(record);
-    let claims = start.claims(run, depth)?;
-    let Some(target) = goal.target(record, &claims)? else {
+    let mut observer = Observer::new(node, start.books(run)?, answers.clone());
+    if let Some(recovery) = &start.pretended {
+        observer.pretend(recovery);
+    }
+    let Some(target) = goal.target(record, &observer.books().claims)? else {
         return Ok(None);
     };
-    let current = record.map(|record| &record.current);
-    let seen = Look {
-        node,
-        target: &target,
-        current,
-        claims: &claims,
-        depth,
-        pretended: &start.pretended,
-    }
-    .take()?;
-    let Options {
-        held, force, trial, ..
-    } = options;
-    let given = Situation {
-        record,
-        claims: &claims,
-        seen: &seen,
-        answers,
-        held,
-        force: *force,
-        trial: *trial,
-    };
-    let plan = plan::make(goal, target, given)?;
+    observer.expect(&target);
+    let plan = observer.study(|snapshot| {
+        let given = Situation {
+            snapshot,
+            held: &options.held,
+            force: options.force,
+            trial: options.trial,
+        };
+        plan::make(goal, target.clone(), given)
+    });
+    let questions = observer.answers().clone();
+    drop(observer);
 
+    // A refusal may rest on a guess at the runtime. It stands once that is settled.
+    if plan.is_err() {
+        questions.narrow_to_runtime();
+    }
+    outcome.is_provisional = questions.has_questions();
+    let wants = Wants {
+        generation: target,
+        blobs: BTreeSet::new(),
+        questions,
+    };
+    match plan {
+        Ok(plan) => carry_out(run, plan, record, wants, outcome),
+        Err(_) if outcome.is_provisional => Ok(Some(wants)),
+        Err(refusal) => Err(refusal),
+    }
+}
+
+fn carry_out(
+    run: Run<'_>,
+    plan: Plan,
+    old: Option<&Record>,
+    wants: Wants,
+    outcome: &mut Outcome,
+) -> Result<Option<Wants>> {
+    for (path, rule) in &plan.rules {
+        tracing::trace!(path = &*path.to_string_lossy(), rule, "planned");
+    }
     outcome.drift.clone_from(&plan.drift);
     outcome.is_shadowed = plan.is_shadowed;
     outcome.verdict.clone_from(&plan.verdict);
-    outcome.is_put_off = plan.is_put_off;
+    outcome.wait.clone_from(&plan.wait);
     outcome.is_repair = plan.is_repair;
-    if plan.is_repair {
-        repair::repair(run, plan, outcome)
+
+    let generation = plan.target().clone();
+    let blobs = if plan.is_repair {
+        repair::repair(run, &plan, outcome)?
     } else {
-        change::change(run, plan, record, outcome)
-    }
+        let lacking = change::check(run, &plan, outcome)?;
+        if !lacking.is_empty() {
+            // A plugin that we have no copy of cannot be asked.
+            wants.questions.forget_questions();
+        } else if !outcome.is_provisional {
+            change::change(run, plan, old, outcome)?;
+        }
+        lacking
+    };
+    let is_done = blobs.is_empty() && !wants.questions.has_questions();
+    Ok((!is_done).then_some(Wants {
+        generation,
+        blobs,
+        ..wants
+    }))
 }

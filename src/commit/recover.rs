@@ -8,7 +8,6 @@ use super::conclude::{self, HALF_DONE};
 use super::run::{Outcome, Run};
 use super::{preflight, stage};
 use crate::error::{Error, Kind, Result};
-use crate::model::claim::{BackupKind, Claims};
 use crate::model::entry::Entry;
 use crate::model::generation::Role;
 use crate::model::intent::{Intent, Operation};
@@ -17,10 +16,12 @@ use crate::model::record::Record;
 use crate::model::step::Step;
 use crate::model::verdict::TrialMode;
 use crate::model::warning::WarningKind;
-use crate::observe::look::{Depth, Look};
+use crate::observe::observer::Observer;
 use crate::plan::goal::Goal;
-use crate::plan::questions::Answers;
+use crate::plan::ownership::UNFORESEEN;
 use crate::plan::{self, Situation};
+use crate::snapshot::answers::Answers;
+use crate::snapshot::change::{Books, Change};
 use crate::state::{INTENT, LEDGER, RECORD, hidden};
 use crate::sys::durable;
 
@@ -28,8 +29,8 @@ use crate::sys::durable;
 #[derive(Default)]
 pub struct Start {
     pub record: Option<Record>,
-    /// In a dry run: the steps that recovery would have done.
-    pub pretended: Vec<Step>,
+    /// In a dry run: what recovery would have done.
+    pub pretended: Option<Change>,
     finished: Option<Intent>,
     /// An intent was damaged. It may have been carried out in part, so the originals that it saved
     /// count.
@@ -45,27 +46,15 @@ impl Start {
         self.finished.as_ref()?.description.as_deref()
     }
 
-    pub fn claims(&self, run: Run<'_>, depth: Depth) -> Result<Claims> {
-        let originals = run.node.state.originals();
-        let mut backups = originals.backups(
-            self.record.as_ref(),
-            self.finished.is_some() || self.has_lost_intent,
-        )?;
-        if let (Some(intent), true) = (&self.finished, run.options.dry_run) {
-            for (path, backup) in &intent.released {
-                backups.release(path, *backup);
-            }
-            if intent.restores() {
-                backups.listings.clear();
-            }
-        }
-        if depth == Depth::GiveBack {
-            originals.verify(&mut backups)?;
-        }
-        Ok(Claims::new(
-            self.record.as_ref().map(|record| &record.current),
-            backups,
-        ))
+    /// As they are on the disk, which in a dry run is before recovery.
+    pub fn books(&self, run: Run<'_>) -> Result<Books> {
+        let stands = self.finished.is_some() || self.has_lost_intent;
+        let backups = run
+            .node
+            .state
+            .originals()
+            .backups(self.record.as_ref(), stands)?;
+        Ok(Books::new(self.record.clone(), backups))
     }
 }
 
@@ -118,7 +107,7 @@ fn read_state(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<(Start
     if has_lost_ledger && !run.options.dry_run {
         state
             .originals()
-            .rebuild_ledger(&start.claims(run, Depth::Guard)?)?;
+            .rebuild_ledger(&start.books(run)?.claims)?;
     }
 
     if has_lost_intent && !run.options.dry_run {
@@ -217,7 +206,12 @@ fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome)
                     cause.message
                 ),
             );
-            start.pretended = if is_real { Vec::new() } else { steps };
+            let record = start.record.clone();
+            start.pretended = (!is_real).then(|| Change {
+                steps,
+                record,
+                ..Change::default()
+            });
             return Ok(start);
         }
     };
@@ -228,7 +222,13 @@ fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome)
         conclude::conclude(run, &intent, outcome)
             .map_err(|error| error.aftermath("the next run tidies up"))?;
     }
-    let pretended = if is_real { Vec::new() } else { steps };
+    let pretended = (!is_real).then(|| Change {
+        steps,
+        record: Some(intent.record.clone()),
+        released: intent.released.clone(),
+        forgets_listings: intent.restores(),
+        ..Change::default()
+    });
     Ok(Start {
         record: Some(intent.record.clone()),
         pretended,
@@ -256,7 +256,7 @@ fn remaining_steps(run: Run<'_>, intent: &Intent) -> Result<Vec<Step>> {
             let backup = if is_untouched {
                 step.backup
             } else {
-                Some(BackupKind::Later)
+                Some(UNFORESEEN)
             };
             remaining.push(Step {
                 before: found,
@@ -305,31 +305,24 @@ fn check_pods(run: Run<'_>, intent: &Intent, start: &Start, remaining: &[Step]) 
     {
         return Ok(());
     }
-    let record = start.record.as_ref();
-    let current = record.map(|record| &record.current);
-    let claims = Claims::new(current, run.node.state.originals().backups(record, true)?);
-    let target = &intent.record.current;
-    let seen = Look {
-        node: run.node,
-        target,
-        current,
-        claims: &claims,
-        depth: Depth::GiveBack,
-        pretended: &[],
-    }
-    .take()?;
-
-    let (answers, held) = (&Answers::default(), &BTreeSet::new());
-    let given = Situation {
-        record,
-        claims: &claims,
-        seen: &seen,
-        answers,
-        held,
-        force: false,
-        trial: TrialMode::Off,
-    };
-    plan::objection_to_finishing(intent, remaining, given)?.map_or(Ok(()), Err)
+    let backups = run
+        .node
+        .state
+        .originals()
+        .backups(start.record.as_ref(), true)?;
+    let books = Books::new(start.record.clone(), backups);
+    let mut observer = Observer::new(run.node, books, Answers::default());
+    observer.expect(&intent.record.current);
+    let objection = observer.study(|snapshot| {
+        let given = Situation {
+            snapshot,
+            held: &BTreeSet::new(),
+            force: false,
+            trial: TrialMode::Off,
+        };
+        plan::objection_to_finishing(intent, remaining, given)
+    });
+    objection?.map_or(Ok(()), Err)
 }
 
 /// Reverses the steps that were done, and returns the reversed steps.

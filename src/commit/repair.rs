@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::run::{Outcome, Run, Wants};
+use super::run::{Outcome, Run};
 use super::stage::{self, Staged};
 use super::{conclude, content, events, preflight};
 use crate::error::{Error, Kind, Result};
@@ -17,7 +17,8 @@ use crate::model::warning::WarningKind;
 use crate::plan::Plan;
 use crate::sys::checkpoint;
 
-pub fn repair(run: Run<'_>, plan: Plan, outcome: &mut Outcome) -> Result<Option<Wants>> {
+/// Returns the plugins that must be fetched again.
+pub fn repair(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<BTreeSet<Digest>> {
     let target = plan.target();
     preflight::check_executable(run, target)?;
     outcome.add_warnings(plan.warnings.iter().cloned());
@@ -50,7 +51,7 @@ pub fn repair(run: Run<'_>, plan: Plan, outcome: &mut Outcome) -> Result<Option<
             events::note_repair(run, target.number, &outcome.steps[done_before..]);
             conclude::trim_originals(run, outcome);
         }
-        match tend_state(run, &plan, &doubted, outcome) {
+        match tend_state(run, plan, &doubted, outcome) {
             Ok(lacking) if !blobs.is_empty() => blobs.extend(lacking),
             Ok(_) => {}
             Err(error) => outcome.warn(
@@ -59,12 +60,7 @@ pub fn repair(run: Run<'_>, plan: Plan, outcome: &mut Outcome) -> Result<Option<
             ),
         }
     }
-    let is_done = blobs.is_empty() && plan.questions.is_empty();
-    Ok((!is_done).then(|| Wants {
-        generation: target.clone(),
-        blobs,
-        questions: plan.questions.clone(),
-    }))
+    Ok(blobs)
 }
 
 /// The steps of a phase that may go ahead, given what has failed before it.
@@ -196,7 +192,8 @@ fn tend_state(
     let is_in_place = |path| {
         !plan.drift.contains_key(path) || outcome.steps.iter().any(|step| step.path == *path)
     };
-    if let (Some(chained), Some((path, _))) = (&plan.chained, plan.target().published_conflist())
+    if let (Some(chained), Some((path, _))) =
+        (&plan.change.chained, plan.target().published_conflist())
         && is_in_place(path)
     {
         state.remember_chained(chained)?;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::analysis::survey::FileState;
+use crate::analysis::wait::Wait;
 use crate::error::{Error, Result};
 use crate::model::digest::Digest;
 use crate::model::generation::Generation;
@@ -13,7 +14,7 @@ use crate::model::step::Step;
 use crate::model::verdict::{TrialMode, Verdict};
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
-use crate::plan::questions::Questions;
+use crate::snapshot::answers::Answers;
 use crate::state::LOCK_TIMEOUT;
 use crate::state::workspace::Workspace;
 
@@ -48,7 +49,8 @@ pub struct Wants {
     pub generation: Generation,
     /// Plugins of that generation of which no good copy is left.
     pub blobs: BTreeSet<Digest>,
-    pub questions: Questions,
+    /// What is known so far, with the questions that are open.
+    pub questions: Answers,
 }
 
 /// What a run did or, in a dry run, would do.
@@ -69,8 +71,10 @@ pub struct Outcome {
     pub is_shadowed: bool,
     /// Of the trials that the run called for.
     pub verdict: Option<Verdict>,
-    /// A first publication waits for a clash with the node's links to end.
-    pub is_put_off: bool,
+    /// Why the configs are not published yet.
+    pub wait: Option<Wait>,
+    /// The plan went without some answer, so the next attempt may judge otherwise.
+    pub is_provisional: bool,
     /// The generation that the run's own goal started from, or an empty one.
     pub before: Generation,
     /// The record afterwards.

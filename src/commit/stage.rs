@@ -12,7 +12,7 @@ use nix::sys::stat::Mode;
 use super::run::Run;
 use super::{content, preflight};
 use crate::error::{Context, Error, Kind, Result, if_present};
-use crate::model::claim::BackupKind;
+use crate::model::claim::Taking;
 use crate::model::digest::Digest;
 use crate::model::entry::{Entry, Form};
 use crate::model::generation::Role;
@@ -20,8 +20,9 @@ use crate::model::names::parent;
 use crate::model::step::{Action, Step};
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::entries::Entries;
+use crate::plan::ownership::UNFORESEEN;
 use crate::state::hidden::Hidden;
-use crate::state::originals::{MAX_LATER_BYTES, Taking};
+use crate::state::originals::MAX_LATER_BYTES;
 use crate::sys::durable::{self, NewFile};
 use crate::sys::stamp::Stamp;
 use crate::sys::{checkpoint, label, parallel};
@@ -170,7 +171,7 @@ impl Staged {
             }
             step.before = run.node.entry(&step.path)?;
             step.text_before = None;
-            step.backup = step.backup.or(Some(BackupKind::Later));
+            step.backup = step.backup.or(Some(UNFORESEEN));
         }
         preflight::check_path(run, &step)?;
 
@@ -300,7 +301,7 @@ impl Staged {
         let taking = Taking {
             path,
             found: found.filter(Entry::can_be_saved),
-            backup: BackupKind::Later,
+            backup: UNFORESEEN,
             reason,
         };
         run.node.state.originals().save(&taking, &self.temp)

@@ -12,10 +12,11 @@ pub mod templates;
 
 pub use resolver::{Resolver, Unpacked};
 
+use crate::analysis::{Analysis, runtime};
+use crate::commit;
 use crate::error::Result;
 use crate::model::generation::Generation;
 use crate::model::warning::{Warning, WarningKind};
-use crate::observe::runtime;
 use crate::plan::goal::{Declaration, Goal};
 use crate::settings::Settings;
 pub use crate::source::download::Hooks;
@@ -89,13 +90,16 @@ impl Resolver<'_> {
     }
 
     fn runtime_mismatch(&self, generation: &Generation) -> Option<Warning> {
-        let root = &self.node.root;
-        let conf_dir = generation
-            .conflist()
-            .is_some()
-            .then_some(generation.conf_dir.as_path());
-        let runtime = runtime::find(self.node, &generation.bin_dir, conf_dir, true).runtime?;
-        let mismatch = runtime.mismatch(root, &generation.bin_dir, conf_dir)?;
+        let conf_dir = generation.conflist().map(|_| generation.conf_dir.as_path());
+        let mismatch = commit::consult(self.node, |snapshot| {
+            let node = Analysis::against(snapshot, generation);
+            runtime::mismatch(
+                snapshot,
+                node.runtime().ok()?,
+                &generation.bin_dir,
+                conf_dir,
+            )
+        })?;
         Some(Warning::new(
             WarningKind::RuntimeDirectories,
             format!("{mismatch}; set --bin-dir and --conf-dir to match"),

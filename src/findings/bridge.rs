@@ -6,22 +6,26 @@ use ipnet::IpNet;
 
 use super::exam::{Exam, InUse};
 use super::finding::Code;
-use super::shell::quoted;
+use super::shell::{Remedy, sh};
+use crate::analysis::pods;
 use crate::cni::clash::Clash;
 use crate::cni::interface::{Range, interfaces};
+use crate::cni::subnet::SubnetFile;
 use crate::model::network::{Link, Network};
-use crate::observe::pods;
-use crate::observe::surroundings::Surroundings;
-use crate::plan::proof;
 
-pub fn check(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surroundings, live: &Network) {
+pub fn check(
+    exam: &mut Exam<'_>,
+    network: &InUse,
+    subnet_file: Option<&SubnetFile>,
+    live: &Network,
+) {
     exam.examined("the live links and addresses");
-    if let Some(clash) = surroundings.clash(&network.config) {
+    if let Ok(Some(clash)) = exam.node.clash(&network.config) {
         let evidence = format!("{clash}, by {}", network.path.display());
         return exam.find(Code::BridgeClash, evidence, clash_remedy(&clash, live));
     }
 
-    for interface in interfaces(&network.config, surroundings.subnet_file(&network.config)) {
+    for interface in interfaces(&network.config, subnet_file) {
         let Some(bridge) = interface.bridge().and_then(|name| live.link(name)) else {
             continue;
         };
@@ -36,7 +40,7 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surroundings, 
             exam.find(
                 Code::BridgeDown,
                 evidence,
-                format!("ip link set {} up", quoted(&bridge.name)),
+                sh!("ip link set {link} up", link = bridge.name),
             );
         }
         if interface.gateway_bridge().is_none() {
@@ -52,32 +56,36 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse, surroundings: &Surroundings, 
     }
 }
 
-fn clash_remedy(clash: &Clash, live: &Network) -> String {
-    let obstacle = quoted(clash.obstacle());
+fn clash_remedy(clash: &Clash, live: &Network) -> Remedy {
+    let obstacle = clash.obstacle();
     let has_ports = live
         .link(clash.obstacle())
         .is_some_and(|link| live.ports(link).next().is_some());
     match clash {
-        _ if clash.is_obstacle_vital() => format!(
-            "ip -d address show {obstacle}  # {}",
-            proof::remedy_for(clash)
-        ),
+        _ if clash.is_obstacle_vital() => {
+            sh!("ip -d address show {obstacle}", obstacle).comment(clash.remedy())
+        }
         Clash::OtherAddress {
             address, wanted, ..
         } => {
             let remove = match address.addr() {
-                IpAddr::V4(_) => format!("ip -4 address flush dev {obstacle}"),
-                IpAddr::V6(_) => format!("ip address del {address} dev {obstacle}"),
+                IpAddr::V4(_) => sh!("ip -4 address flush dev {obstacle}", obstacle),
+                IpAddr::V6(_) => sh!("ip address del {address} dev {obstacle}", address, obstacle),
             };
-            format!(
-                "{remove} && ip address replace {wanted} dev {obstacle}  # then recreate the pods that have addresses in {}",
-                address.trunc()
+            sh!(
+                "{remove} && ip address replace {wanted} dev {obstacle}",
+                remove,
+                wanted,
+                obstacle
             )
+            .comment(format!(
+                "then recreate the pods that have addresses in {}",
+                address.trunc()
+            ))
         }
-        _ if has_ports => format!(
-            "ip link show master {obstacle}  # these use it: name it in the config, or drain the node and delete it"
-        ),
-        _ => format!("ip address flush dev {obstacle}"),
+        _ if has_ports => sh!("ip link show master {obstacle}", obstacle)
+            .comment("these use it: name it in the config, or drain the node and delete it"),
+        _ => sh!("ip address flush dev {obstacle}", obstacle).into(),
     }
 }
 
@@ -94,14 +102,18 @@ fn check_route(exam: &mut Exam<'_>, bridge: &Link, range: &Range) {
         exam.find(
             Code::BridgeDown,
             evidence,
-            format!("ip route replace {subnet} dev {}", quoted(&bridge.name)),
+            sh!(
+                "ip route replace {subnet} dev {link}",
+                subnet,
+                link = bridge.name
+            ),
         );
     }
 }
 
 /// A range that no pod has used yet has no gateway either.
 fn check_lost_gateway(exam: &mut Exam<'_>, network: &InUse, bridge: &Link, range: &Range) {
-    let leases = pods::leases(exam.root, &network.config.lease_dir()).unwrap_or_default();
+    let leases = pods::leases(exam.node, &network.config).unwrap_or_default();
     // Under forceAddress the next pod replaces another IPv4 address.
     let has_another = range.gateway.is_ipv4()
         && bridge
@@ -121,7 +133,11 @@ fn check_lost_gateway(exam: &mut Exam<'_>, network: &InUse, bridge: &Link, range
         exam.find(
             Code::BridgeDown,
             evidence,
-            format!("ip address replace {gateway} dev {}", quoted(&bridge.name)),
+            sh!(
+                "ip address replace {gateway} dev {link}",
+                gateway,
+                link = bridge.name
+            ),
         );
     }
 }

@@ -1,25 +1,26 @@
-//! Which configs the runtime loads, and what is wrong with those files.
+//! What is wrong with the configs that the runtime loads.
+
+use std::rc::Rc;
 
 use super::exam::{Exam, InUse};
 use super::finding::{Code, Severity};
 use super::report::{Choice, ConfigView};
-use super::shell::{FLANNELD_LOGS, disable, quoted, rewrite};
+use super::shell::{Shell, await_flanneld, disable, install, rewrite, sh};
 use super::{order, pods, references};
-use crate::analysis::selection;
-use crate::cni::config::{Fault, NetworkConfig};
-use crate::model::generation::Generation;
-use crate::observe::configs;
-use crate::observe::runtime::{CONTAINERD, CRI_O, Runtime};
+use crate::analysis::chain::{self, Chain};
+use crate::analysis::selection::{self, Selection};
+use crate::analysis::wait::Wait;
+use crate::cni::config::Fault;
 use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::snapshot::runtime::{Runtime, RuntimeKind};
 
-/// Returns the configs that new pods get, or are meant to get.
+/// Returns the chains that new pods get, or are meant to get.
 pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
-    let conf_dir = exam.runtime.conf_dir.clone();
-    let Some(files) = exam.readable("the configs", configs::load_order(exam.node, &conf_dir))
-    else {
+    let Some(selection) = exam.readable("the configs", exam.analysis.selection()) else {
         return Vec::new();
     };
-    exam.report.configs = files.iter().map(view).collect();
+    let files = &selection.files;
+    exam.report.configs = files.iter().map(|file| view(file)).collect();
     if let Some(file) = files
         .iter()
         .find(|file| matches!(file.reading, Reading::Unreadable(_)))
@@ -31,52 +32,73 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
         return Vec::new();
     }
     exam.examined("the configs");
-
-    let mut in_use: Vec<&ConfigFile> = if exam.picks_by_name {
-        by_name(exam, &files)
+    if exam.runtime.picks_by_name {
+        check_each_by_name(exam, files);
     } else {
-        by_order(exam, &files)
-    };
-    let meant = order::check(exam, &files);
-    in_use.extend(
-        meant
-            .file
-            .filter(|ours| in_use.iter().all(|file| file.path != ours.path)),
-    );
+        check_selection(exam, selection);
+    }
 
-    let is_further = |file: &&ConfigFile| {
-        exam.is_recorded(&file.path) && in_use.iter().all(|other| other.path != file.path)
-    };
-    let further: Vec<&ConfigFile> = files.iter().filter(is_further).collect();
+    let meant = order::check(exam, files);
+    let mut in_use = selection.in_effect();
+    let further: Vec<_> = files
+        .iter()
+        .filter(|file| exam.is_recorded(&file.path))
+        .collect();
+    for file in meant.file.into_iter().chain(further) {
+        if in_use.iter().all(|other| other.path != file.path) {
+            in_use.push(file);
+        }
+    }
 
     let mut networks = Vec::new();
-    for file in in_use.into_iter().chain(further) {
-        let Some(config) = file.valid() else { continue };
-        let config = if file.is_list() {
-            with_subdirectory(exam, config)
-        } else {
-            config.clone()
+    for file in &in_use {
+        let Some(chain) = chain_of(exam, file) else {
+            continue;
         };
-        let network = InUse {
-            path: file.path.clone(),
-            config,
-            is_going: meant.going.contains(&file.path),
-        };
-        check_version(exam, &network);
-        let followed = references::check(exam, &network, &files);
+        let network = InUse::new(&chain, meant.going.contains(&file.path));
+        let is_going = network.is_going;
+        if !is_going {
+            check_version(exam, &network);
+            references::check(exam, &network, files);
+        }
         networks.push(network);
-        networks.extend(
-            followed.filter(|followed| {
-                meant.file.and_then(ConfigFile::valid) != Some(&followed.config)
-            }),
-        );
+
+        let behind = chain::behind_multus(exam.node, &chain, files);
+        let is_known = |behind: &Chain| {
+            in_use
+                .iter()
+                .any(|file| file.valid() == Some(&behind.config))
+        };
+        if let Some(Some(behind)) = exam.readable("what Multus leads to", behind)
+            && !is_going
+            && !is_known(&behind)
+        {
+            networks.push(InUse::new(&behind, false));
+        }
     }
     pods::check_networks(exam, &meant.networks);
     networks
 }
 
-fn by_name<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigFile> {
-    const MAX_CHECKED: usize = 32;
+fn chain_of(exam: &mut Exam<'_>, file: &ConfigFile) -> Option<Chain> {
+    let inlined = Chain {
+        path: file.path.clone(),
+        config: file.valid()?.clone(),
+        broken: Vec::new(),
+    };
+    let whole = exam.readable("the network's subdirectory", chain::of(exam.node, file));
+    let chain = whole.flatten().unwrap_or(inlined);
+    for (path, reason) in &chain.broken {
+        let evidence = format!(
+            "{} {reason}, which fails the config in libcni 1.3 and later",
+            path.display()
+        );
+        exam.find(Code::BrokenSubdirectory, evidence, disable(path));
+    }
+    Some(chain)
+}
+
+fn check_each_by_name(exam: &mut Exam<'_>, files: &[Rc<ConfigFile>]) {
     for file in files {
         if let Reading::Invalid(reason) = &file.reading {
             let evidence = format!(
@@ -86,111 +108,80 @@ fn by_name<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigFi
             exam.find(Code::BrokenConfig, evidence, repair_or_disable(exam, file));
         }
     }
-    files.iter().take(MAX_CHECKED).collect()
 }
 
-fn by_order<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Vec<&'f ConfigFile> {
-    let mut loaded_here = Vec::new();
-    let mut blocker = None;
-    for name in [CONTAINERD, CRI_O] {
-        let other = Runtime {
-            name,
-            max_configs: 1,
-            default_network: None,
-            ..exam.runtime.clone()
-        };
-        let runtime = if name == exam.runtime.name {
-            &exam.runtime
+fn check_selection(exam: &mut Exam<'_>, selection: &Selection) {
+    for kind in [RuntimeKind::Containerd, RuntimeKind::CriO] {
+        let selected = if kind == exam.runtime.kind {
+            selection.clone()
         } else {
-            &other
+            // No plugin is run for the sake of a runtime that is not there.
+            let other = Runtime {
+                kind,
+                max_configs: 1,
+                default_network: None,
+                ..exam.runtime.clone()
+            };
+            selection::select(&exam.node.without_answers(), &other).unwrap_or_default()
         };
-        let loaded = selection::load(
-            exam.node,
-            runtime,
-            files,
-            exam.is_full() && name == exam.runtime.name,
-        );
-        let config = loaded.files.first().map(|file| file.name());
+        let config = selected.loaded.first().map(|file| file.name());
         exam.report.runtimes.push(Choice {
-            name,
+            name: kind.to_string(),
             config,
-            reason: loaded.reason,
+            reason: selected.reason,
         });
-        if name == exam.runtime.name {
-            loaded_here = loaded.files;
-            blocker = loaded.blocker;
-        }
     }
 
-    for file in files {
-        let is_loaded = loaded_here
-            .iter()
-            .chain(&blocker)
-            .any(|loaded| loaded.path == file.path);
-        check_validity(exam, file, is_loaded);
+    for file in &selection.files {
+        let mut tried = selection.loaded.iter().chain(&selection.blocker);
+        check_validity(exam, file, tried.any(|tried| tried.path == file.path));
     }
-    if loaded_here.is_empty() && blocker.is_none() {
-        find_no_config(exam, files);
+    if selection.loaded.is_empty() && selection.blocker.is_none() {
+        find_no_config(exam, selection);
     }
-    // With the broken file out of the way, the first valid one is what pods will get.
-    if loaded_here.iter().all(|file| file.valid().is_none()) {
-        loaded_here.extend(files.iter().find(|file| file.valid().is_some()));
-    }
-    loaded_here
 }
 
-fn find_no_config(exam: &mut Exam<'_>, files: &[ConfigFile]) {
-    let conf_dir = exam.runtime.conf_dir.display().to_string();
-    if !exam.is_full() && !exam.exists(&conf_dir) {
+fn find_no_config(exam: &mut Exam<'_>, selection: &Selection) {
+    let conf_dir = exam.runtime.conf_dir.display();
+    if !exam.is_full() && !exam.exists(&exam.runtime.conf_dir) {
         return exam.skipped(format!("the configs, since {conf_dir} is not there"));
     }
-    let mut evidence = match exam
-        .report
-        .runtimes
-        .iter()
-        .find(|choice| choice.name == exam.runtime.name)
-    {
-        Some(choice) if !files.is_empty() => {
-            format!("{} loads no config: {}", choice.name, choice.reason)
-        }
-        _ => format!("{conf_dir} holds no .conf, .conflist or .json file, so the node is NotReady"),
+    let mut evidence = if selection.files.is_empty() {
+        format!("{conf_dir} holds no .conf, .conflist or .json file, so the node is NotReady")
+    } else {
+        format!(
+            "{} loads no config: {}",
+            exam.runtime.kind, selection.reason
+        )
     };
 
+    let wait = exam
+        .readable("what our config waits for", exam.analysis.wait())
+        .flatten();
+    match &wait {
+        Some(Wait::After(file) | Wait::Values(file)) => {
+            evidence += &format!("; ours waits for {}", file.display())
+        }
+        Some(Wait::Clash(clash)) => evidence += &format!("; ours is not published while {clash}"),
+        None => {}
+    }
     let has_kubelet = exam.is_runtime_found || exam.exists("/var/lib/kubelet");
-    let remedy = match exam.installed {
-        Some(Generation {
-            unfilled: Some(unfilled),
-            ..
-        }) => {
-            evidence += &format!("; ours waits for {}", unfilled.vars_file.display());
-            format!(
-                "ls -l {}  # start what writes it, then run `install` with the node's settings",
-                quoted(&unfilled.vars_file)
-            )
+    let remedy = match (wait, exam.installed) {
+        (Some(Wait::After(_)), _) => await_flanneld(),
+        (Some(Wait::Values(file)), _) => {
+            sh!("ls -l {file}", file).comment("start what writes it, then run `install`")
         }
-        Some(installed) if !installed.has_configs() && !has_kubelet => {
-            return exam.note(
-                Code::NoConfig,
-                format!("{conf_dir} holds no config, which only a kubelet's runtime needs"),
-            );
+        (Some(Wait::Clash(clash)), _) => {
+            sh!("ip -d address show {link}", link = clash.obstacle()).comment(clash.remedy())
         }
-        Some(installed) if !installed.has_configs() => {
-            "kubectl get daemonsets -A  # start the one that writes your network's config".into()
+        (None, Some(ours)) if ours.has_configs() || ours.unfilled.is_some() => install().into(),
+        (None, Some(_)) if has_kubelet => sh!("kubectl get daemonsets -A")
+            .comment("start the one that writes your network's config"),
+        (None, Some(_)) => {
+            let text = format!("{conf_dir} holds no config, which only a kubelet's runtime needs");
+            return exam.note(Code::NoConfig, text);
         }
-        Some(installed) => match installed
-            .waits_for
-            .as_ref()
-            .filter(|file| !exam.node.has_content(file))
-        {
-            Some(file) => {
-                evidence += &format!("; ours waits for {}", file.display());
-                format!("{FLANNELD_LOGS}  # flanneld writes the file once it runs")
-            }
-            None => "cni-installer install".into(),
-        },
-        None => {
-            "cni-installer install  # for flannel; else start your network's own DaemonSet".into()
-        }
+        (None, None) => install().comment("for flannel; else start your network's own DaemonSet"),
     };
     exam.find(Code::NoConfig, evidence, remedy);
 }
@@ -212,7 +203,7 @@ fn check_validity(exam: &mut Exam<'_>, file: &ConfigFile, is_loaded: bool) {
         let remedy = if has_rival || exam.exists(&renamed) {
             disable(&file.path)
         } else {
-            format!("mv {} {}", quoted(&file.path), quoted(renamed))
+            sh!("mv {path} {renamed}", path = file.path, renamed)
         };
         exam.find(Code::ListUnderConfName, evidence, remedy);
         if let (Some(finding), false) = (exam.report.findings.last_mut(), is_loaded) {
@@ -224,7 +215,7 @@ fn check_validity(exam: &mut Exam<'_>, file: &ConfigFile, is_loaded: bool) {
             format!("{evidence}; it is loaded, and fails every pod"),
             repair_or_disable(exam, file),
         );
-    } else if is_loaded && exam.runtime.name == CONTAINERD {
+    } else if is_loaded && exam.runtime.kind == RuntimeKind::Containerd {
         exam.find(
             Code::BrokenConfig,
             format!("{evidence}; so containerd loads no network"),
@@ -233,16 +224,16 @@ fn check_validity(exam: &mut Exam<'_>, file: &ConfigFile, is_loaded: bool) {
     }
 }
 
-fn repair_or_disable(exam: &Exam<'_>, file: &ConfigFile) -> String {
+fn repair_or_disable(exam: &Exam<'_>, file: &ConfigFile) -> Shell {
     if exam.is_recorded(&file.path) {
-        "cni-installer install".into()
+        install()
     } else {
         disable(&file.path)
     }
 }
 
 fn check_version(exam: &mut Exam<'_>, network: &InUse) {
-    if network.is_going || !network.config.called_with().is_empty() {
+    if !network.config.called_with().is_empty() {
         return;
     }
     let evidence = format!(
@@ -250,39 +241,14 @@ fn check_version(exam: &mut Exam<'_>, network: &InUse) {
         network.path.display()
     );
     let remedy = if exam.is_recorded(&network.path) {
-        "cni-installer status  # add \"cniVersion\" to the file that it names as the config's origin, and install that"
-            .into()
-    } else {
-        rewrite(
-            &network.path,
-            r#"awk '!done && sub(/[{]/, "{\"cniVersion\": \"0.3.1\",") {done = 1} 1'"#,
+        sh!("cni-installer status").comment(
+            "add \"cniVersion\" to the file that it names as the config's origin, and install that",
         )
+    } else {
+        let program = r#"!done && sub(/[{]/, "{\"cniVersion\": \"0.3.1\",") {done = 1} 1"#;
+        rewrite(&network.path, sh!("awk {program}", program)).into()
     };
     exam.find(Code::NoCniVersion, evidence, remedy);
-}
-
-/// The chain with what libcni 1.3 appends from `<conf dir>/<network name>/`.
-fn with_subdirectory(exam: &mut Exam<'_>, config: &NetworkConfig) -> NetworkConfig {
-    let mut whole = config.clone();
-    let appended = configs::appended(exam.node, &exam.runtime.conf_dir, config);
-    for (path, plugin) in exam
-        .readable("the network's subdirectory", appended)
-        .unwrap_or_default()
-    {
-        match plugin {
-            // A list with no plugins of its own has been read with these already.
-            Ok(plugin) if config.plugins.contains(&plugin) => {}
-            Ok(plugin) => whole.plugins.push(plugin),
-            Err(reason) => {
-                let evidence = format!(
-                    "{} {reason}, which fails the config in libcni 1.3 and later",
-                    path.display()
-                );
-                exam.find(Code::BrokenSubdirectory, evidence, disable(&path));
-            }
-        }
-    }
-    whole
 }
 
 fn view(file: &ConfigFile) -> ConfigView {

@@ -1,48 +1,56 @@
 //! The node as its runtime sees it, and the report so far.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::finding::{Code, Finding, Note};
 use super::report::Report;
-use crate::analysis::selection;
+use super::shell::Remedy;
+use crate::analysis::chain::Chain;
+use crate::analysis::{Analysis, pods};
 use crate::cni::config::NetworkConfig;
 use crate::error::Result;
 use crate::model::generation::Generation;
-use crate::observe::node::Node;
-use crate::observe::pods::Attachment;
-use crate::observe::runtime::Runtime;
-use crate::sys::root::Root;
+use crate::snapshot::Snapshot;
+use crate::snapshot::facts::Attachment;
+use crate::snapshot::runtime::Runtime;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
-    /// For the watcher: it starts no program and hashes no file. It may run in a container that has
+    /// For the watcher: it asks no plugin and hashes no file. It may run in a container that has
     /// only some of the node's directories, so what it cannot see is no finding.
     Glance,
     Full,
 }
 
 pub struct Exam<'a> {
-    pub node: &'a Node,
-    pub root: &'a Root,
+    pub analysis: &'a Analysis,
+    pub node: &'a Snapshot,
     pub effort: Effort,
     pub installed: Option<&'a Generation>,
-    /// As found, or else containerd with our directories.
-    pub runtime: Runtime,
+    pub runtime: &'a Runtime,
     pub is_runtime_found: bool,
-    /// Nomad and podman pick a config by its network's name, so order means nothing.
-    pub picks_by_name: bool,
-    /// Where we install, or would.
-    pub our_bin_dir: &'a Path,
-    pub attachments: Vec<Attachment>,
+    /// Those of the pods that run.
+    pub attachments: Vec<&'a Attachment>,
     pub report: Report,
 }
 
-/// A config that new pods get, or are meant to get.
+/// A chain that new pods get, or are meant to get.
 pub struct InUse {
     pub path: PathBuf,
-    pub config: NetworkConfig,
+    pub config: Arc<NetworkConfig>,
     /// An earlier remedy takes it out of use, so its faults need none.
     pub is_going: bool,
+}
+
+impl InUse {
+    pub fn new(chain: &Chain, is_going: bool) -> Self {
+        Self {
+            path: chain.path.clone(),
+            config: chain.config.clone(),
+            is_going,
+        }
+    }
 }
 
 impl Exam<'_> {
@@ -50,26 +58,26 @@ impl Exam<'_> {
         self.effort == Effort::Full
     }
 
-    pub fn plugin_path(&self, name: &str) -> Option<PathBuf> {
-        selection::plugin_path(self.node, &self.runtime.bin_dirs, name)
-    }
-
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
-        self.root.follow(path.as_ref()).exists()
+        self.node.exists(path)
     }
 
     pub fn is_recorded(&self, path: &Path) -> bool {
-        self.installed
-            .is_some_and(|installed| installed.files.contains_key(path))
+        self.analysis.is_declared(path)
     }
 
     pub fn has_pods_on(&self, network: &str) -> bool {
-        self.attachments
-            .iter()
-            .any(|attachment| attachment.network == network)
+        pods::any_runs_on(self.node, network)
     }
 
-    pub fn find(&mut self, code: Code, evidence: String, remedy: impl Into<String>) {
+    pub fn has_found(&self, code: Code) -> bool {
+        self.report
+            .findings
+            .iter()
+            .any(|finding| finding.code == code)
+    }
+
+    pub fn find(&mut self, code: Code, evidence: String, remedy: impl Into<Remedy>) {
         let finding = Finding::new(code, evidence, remedy.into());
         if !self.report.findings.contains(&finding) {
             self.report.findings.push(finding);

@@ -3,6 +3,8 @@
 use serde::Serialize;
 use strum::{Display, EnumIter, VariantNames};
 
+use super::shell::Remedy;
+
 /// In the order in which their remedies must be applied. Its name is public, as `findings[].code`.
 #[derive(
     Clone, Copy, Debug, Display, EnumIter, Eq, Ord, PartialEq, PartialOrd, Serialize, VariantNames,
@@ -70,8 +72,7 @@ pub struct Finding {
     pub code: Code,
     pub severity: Severity,
     pub evidence: String,
-    /// A command for the node's plain `sh`, with any explanation as a comment.
-    pub remedy: String,
+    pub remedy: Remedy,
 }
 
 /// Advice that is no fault.
@@ -148,7 +149,7 @@ impl Code {
 }
 
 impl Finding {
-    pub fn new(code: Code, evidence: String, remedy: String) -> Self {
+    pub fn new(code: Code, evidence: String, remedy: Remedy) -> Self {
         Self {
             code,
             severity: code.severity(),

@@ -4,23 +4,19 @@ use ipnet::IpNet;
 
 use super::exam::{Exam, InUse};
 use super::finding::Code;
-use super::shell::{FLANNELD_LOGS, RESTART_FLANNELD, quoted, rewrite};
+use super::shell::{await_flanneld, restart_flanneld, rewrite, sh};
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::interfaces;
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, Fault, SubnetFile};
 use crate::model::names::parent;
 use crate::model::network::{Link, Network};
-use crate::observe::surroundings::{self, Surroundings};
 use crate::text;
 
 pub fn check_subnet_file(exam: &mut Exam<'_>, config: &NetworkConfig) {
     let Some(path) = subnet::path_of(config) else {
         return;
     };
-    let Some(text) = exam.readable(
-        "flannel's subnet file",
-        surroundings::read_text(exam.root, &path),
-    ) else {
+    let Some(text) = exam.readable("flannel's subnet file", exam.node.text(&path)) else {
         return;
     };
     if text.is_none() && !exam.is_full() && !exam.exists(parent(&path)) {
@@ -30,7 +26,7 @@ pub fn check_subnet_file(exam: &mut Exam<'_>, config: &NetworkConfig) {
 
     let (name, write_again) = (
         path.display(),
-        format!("{RESTART_FLANNELD}  # flanneld writes the file anew"),
+        restart_flanneld().comment("flanneld writes the file anew"),
     );
     match text.map(|text| SubnetFile::parse(&text)) {
         None => {
@@ -38,11 +34,7 @@ pub fn check_subnet_file(exam: &mut Exam<'_>, config: &NetworkConfig) {
                 "{name} is missing, so flannel fails every new pod; {}",
                 likely_causes(exam, path.to_str())
             );
-            exam.find(
-                Code::SubnetFileMissing,
-                evidence,
-                format!("{FLANNELD_LOGS}  # flanneld writes the file once it runs"),
-            );
+            exam.find(Code::SubnetFileMissing, evidence, await_flanneld());
         }
         Some(Err(Fault::Lacks(keys))) => exam.find(
             Code::SubnetFileIncomplete,
@@ -63,7 +55,7 @@ pub fn check_subnet_file(exam: &mut Exam<'_>, config: &NetworkConfig) {
                 exam.find(
                     Code::SubnetFileInvalid,
                     evidence,
-                    format!("{write_again}; its Network must hold the node's podCIDR"),
+                    write_again.and_comment("its Network must hold the node's podCIDR"),
                 );
             }
         }
@@ -71,11 +63,14 @@ pub fn check_subnet_file(exam: &mut Exam<'_>, config: &NetworkConfig) {
 }
 
 fn likely_causes(exam: &Exam<'_>, path: Option<&str>) -> &'static str {
-    let has_sysctls = surroundings::sysctl(exam.root, "net/ipv4/ip_forward").is_some();
+    let has_sysctls = exam.node.sysctl("net/ipv4/ip_forward").is_some();
     if path != Some(DEFAULT_SUBNET_FILE) && exam.exists(DEFAULT_SUBNET_FILE) {
         "flanneld has written /run/flannel/subnet.env, so the config's \"subnetFile\" is likely wrong"
     } else if has_sysctls
-        && surroundings::sysctl(exam.root, "net/bridge/bridge-nf-call-iptables").is_none()
+        && exam
+            .node
+            .sysctl("net/bridge/bridge-nf-call-iptables")
+            .is_none()
     {
         "the likely cause is that br_netfilter is not loaded, without which a recent flanneld does not start"
     } else {
@@ -88,23 +83,24 @@ fn likely_causes(exam: &Exam<'_>, path: Option<&str>) -> &'static str {
 pub fn check_tunnels(
     exam: &mut Exam<'_>,
     network: &InUse,
-    surroundings: &Surroundings,
+    subnet_file: Option<&SubnetFile>,
     live: &Network,
 ) {
-    let Some(file) = surroundings.subnet_file(&network.config) else {
+    let Some(file) = subnet_file else {
         return;
     };
     for tunnel in live.links.iter().filter(|link| is_tunnel(link)) {
         exam.examined("flannel's tunnel and its MTU");
-        let name = quoted(&tunnel.name);
+        let name = &tunnel.name;
         if !tunnel.is_up {
             let evidence = format!(
                 "{} is down, so no traffic passes between nodes",
                 tunnel.name
             );
-            let remedy = format!(
-                "ip link set {name} up  # and have flanneld put its routes back: {RESTART_FLANNELD}"
-            );
+            let remedy = sh!("ip link set {name} up", name).comment(format!(
+                "and have flanneld put its routes back: {}",
+                restart_flanneld()
+            ));
             exam.find(Code::TunnelDown, evidence, remedy);
         }
         check_range(exam, tunnel, file);
@@ -140,10 +136,11 @@ fn check_range(exam: &mut Exam<'_>, tunnel: &Link, file: &SubnetFile) {
         return;
     }
 
-    let name = quoted(&tunnel.name);
-    let add = format!(
-        "ip address add {} dev {name}",
-        IpNet::from(subnet.network())
+    let name = &tunnel.name;
+    let add = sh!(
+        "ip address add {own} dev {name}",
+        own = IpNet::from(subnet.network()),
+        name
     );
     let (evidence, command) = match tunnel
         .addresses
@@ -155,7 +152,12 @@ fn check_range(exam: &mut Exam<'_>, tunnel: &Link, file: &SubnetFile) {
                 "{} has the address {address}, which is outside this node's subnet {subnet}",
                 tunnel.name
             ),
-            format!("{add} && ip address del {address} dev {name}"),
+            sh!(
+                "{add} && ip address del {address} dev {name}",
+                add,
+                address,
+                name
+            ),
         ),
         None => (
             format!(
@@ -168,7 +170,7 @@ fn check_range(exam: &mut Exam<'_>, tunnel: &Link, file: &SubnetFile) {
     exam.find(
         Code::TunnelRange,
         evidence,
-        format!("{command}  # and then: {RESTART_FLANNELD}"),
+        command.comment(format!("and then: {}", restart_flanneld())),
     );
 }
 
@@ -202,25 +204,25 @@ fn check_mtu(
         tunnel.name, uplink.name, uplink.mtu
     );
     let remedy = match subnet::path_of(&network.config) {
-        Some(path) if interface.setting("mtu").is_none() => format!(
-            "{} && ip link set {} mtu {fitting}  # then recreate the pods; check flanneld's own MTU setting too",
-            rewrite(
+        Some(path) if interface.setting("mtu").is_none() => {
+            let edit = rewrite(
                 &path,
-                &format!("sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU={fitting}/'")
-            ),
-            quoted(&tunnel.name)
-        ),
-        _ if exam.is_recorded(&network.path) => {
-            format!(
-                "cni-installer status  # set \"mtu\" to {fitting} in the config's origin, install that, and recreate the pods"
+                sh!("sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU={fitting}/'", fitting),
+            );
+            sh!(
+                "{edit} && ip link set {link} mtu {fitting}",
+                edit,
+                link = tunnel.name,
+                fitting
             )
+            .comment("then recreate the pods; check flanneld's own MTU setting too")
         }
+        _ if exam.is_recorded(&network.path) => sh!("cni-installer status").comment(format!(
+            "set \"mtu\" to {fitting} in the config's origin, install that, and recreate the pods"
+        )),
         _ => {
-            let filter = format!(r#"sed 's/"mtu" *: *{mtu}/"mtu": {fitting}/'"#);
-            format!(
-                "{}  # then recreate the pods",
-                rewrite(&network.path, &filter)
-            )
+            let filter = sh!(r#"sed 's/"mtu" *: *{mtu}/"mtu": {fitting}/'"#, mtu, fitting);
+            rewrite(&network.path, filter).comment("then recreate the pods")
         }
     };
     exam.find(Code::MtuTooLarge, evidence, remedy);

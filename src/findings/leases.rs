@@ -3,16 +3,13 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use nix::sys::statvfs::{FsFlags, statvfs};
-
 use super::exam::Exam;
 use super::finding::Code;
-use super::shell::quoted;
+use super::shell::{Remedy, Shell, sh};
+use crate::analysis::pods;
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::{Interface, Range};
-use crate::observe::pods::{self, RESULTS_DIR};
-use crate::observe::surroundings::is_whole_node;
-use crate::sys::{durable, file};
+use crate::snapshot::facts::RESULTS_DIR;
 use crate::text;
 
 /// Where runtimes keep a folder for each sandbox that runs.
@@ -26,10 +23,10 @@ pub fn check(exam: &mut Exam<'_>, config: &NetworkConfig, interface: &Interface<
     if interface.ipam_plugin() != "host-local" {
         return;
     }
-    let dir = config.lease_dir();
+    let dir = pods::lease_dir(config);
     check_room(exam, &dir);
     check_room(exam, Path::new(RESULTS_DIR));
-    let Some(leases) = exam.readable("the leases", pods::leases(exam.root, &dir)) else {
+    let Some(leases) = exam.readable("the leases", pods::leases(exam.node, config)) else {
         return;
     };
 
@@ -87,7 +84,7 @@ fn size(range: &Range) -> u128 {
 
 /// In doubt it may be.
 fn may_be_held(exam: &Exam<'_>, dir: &Path, address: IpAddr) -> bool {
-    let Ok(bytes) = file::read(&exam.root.follow(&dir.join(address.to_string()))) else {
+    let Ok(Some(bytes)) = exam.node.content(&dir.join(address.to_string())) else {
         return true;
     };
     let text = String::from_utf8_lossy(&bytes);
@@ -104,106 +101,136 @@ fn may_be_held(exam: &Exam<'_>, dir: &Path, address: IpAddr) -> bool {
         .any(|attachment| attachment.container == container)
 }
 
-/// The runtime's cache can be lost while a pod runs on. So each address is asked for on the bridge
-/// first, which a pod's kernel answers whatever its firewall says. Silence means nothing unless the
-/// question went there, or the bridge has no ports, as after a reboot. A lease is moved away, not
-/// deleted.
-fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> String {
+/// The runtime's cache can be lost while a pod runs on. So a lease goes only if nobody answers for
+/// its address, and it is moved away, not deleted. All addresses are asked for at once.
+fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> Remedy {
     if orphans.is_empty() {
-        return "kubectl get pods -A -o wide  # every lease has a pod: lower the kubelet's maxPods, or widen the node's range".into();
-    }
-    let dir = quoted(dir);
-    let Some(bridge) = bridge.map(quoted) else {
-        return format!(
-            "ls -l {dir}  # the node cannot ask these pods, so drain it before you move any lease away"
+        return sh!("kubectl get pods -A -o wide").comment(
+            "every lease has a pod: lower the kubelet's maxPods, or widen the node's range",
         );
+    }
+    let Some(bridge) = bridge else {
+        return sh!("ls -l {dir}", dir)
+            .comment("the node cannot ask these pods, so drain it before you move any lease away");
     };
 
-    let addresses = text::list(orphans).replace(',', "");
-    let is_empty = format!("! ip link show master {bridge} 2>/dev/null | grep -q .");
+    let has_tools = sh!("command -v ping >/dev/null && command -v ip >/dev/null");
+    let make_room = sh!("freed=$(mktemp -d {dir}.freed.XXXXXX)", dir);
+    let free_each = sh!(
+        r#"for a in {addresses}; do ({is_free} && mv "$a" "$freed") & done; wait"#,
+        addresses = Shell::join(orphans.iter().map(|address| sh!("{address}", address)), " "),
+        is_free = is_free(bridge),
+    );
+    let tidy = drop_if_spoilt(bridge);
+    sh!(
+        "(cd {dir} && {has_tools} && {make_room} && {free_each}; {tidy})",
+        dir,
+        has_tools,
+        make_room,
+        free_each,
+        tidy
+    )
+    .into()
+}
+
+/// Succeeds if no pod holds the address `$a`. That depends on where the node routes it:
+/// - To the bridge: a pod's kernel answers ARP whatever its firewall says, so silence is proof.
+/// - Nowhere, or to a gateway: it is free only if the bridge has no ports, as after a reboot.
+/// - To another link: nobody can tell.
+fn is_free(bridge: &str) -> Shell {
     let is_silent =
-        r#"! ping -c 2 -W 1 "$a" >/dev/null 2>&1 && ! ip neigh show "$a" | grep -q lladdr"#;
-    let is_free = format!(
-        r#"case "$(ip route get "$a" 2>/dev/null)" in ''|*' via '*) {is_empty};; *' dev '{bridge}' '*) {is_silent};; *) false;; esac"#
+        sh!(r#"! ping -c 2 -W 1 "$a" >/dev/null 2>&1 && ! ip neigh show "$a" | grep -q lladdr"#);
+    let has_no_ports = sh!(
+        "! ip link show master {bridge} 2>/dev/null | grep -q .",
+        bridge
     );
-    // A failed ADD can leave an empty bridge with no hardware address, on which the next one fails
-    // too.
-    let drop_if_spoilt = format!(
-        "if ip link show {bridge} 2>/dev/null | grep -q 'ether 00:00:00:00:00:00'; then ip link delete {bridge}; fi"
+    let cases = [
+        sh!("''|*' via '*) {has_no_ports};;", has_no_ports),
+        sh!("*' dev '{bridge}' '*) {is_silent};;", bridge, is_silent),
+        sh!("*) false;;"),
+    ];
+    sh!(
+        r#"case "$(ip route get "$a" 2>/dev/null)" in {cases} esac"#,
+        cases = Shell::join(cases, " ")
+    )
+}
+
+/// A failed ADD can leave an empty bridge with no hardware address, on which the next one fails too.
+fn drop_if_spoilt(bridge: &str) -> Shell {
+    let is_spoilt = sh!(
+        "ip link show {bridge} 2>/dev/null | grep -q 'ether 00:00:00:00:00:00'",
+        bridge
     );
-    format!(
-        "(cd {dir} && command -v ping >/dev/null && command -v ip >/dev/null && freed=$(mktemp -d {dir}.freed.XXXXXX) && for a in {addresses}; do \
-         ({is_free} && mv \"$a\" \"$freed\") & done; wait; {drop_if_spoilt})"
+    sh!(
+        "if {is_spoilt}; then ip link delete {bridge}; fi",
+        is_spoilt,
+        bridge
     )
 }
 
 fn check_room(exam: &mut Exam<'_>, dir: &Path) {
-    let real = exam.root.follow(dir);
-    let existing = durable::nearest_existing(&real);
-    let place = exam.root.on_node(existing);
-    // Any further up, a container would be looking at its own image.
-    if place.components().count() < 3
-        || (!exam.is_full() && !existing.ends_with("cni") && existing != real)
-    {
-        return;
-    }
-    let Ok(disk) = statvfs(existing) else {
+    let Ok(disk) = exam.node.facts.disks.get(dir) else {
         return exam.skipped(format!("the free space in {}", dir.display()));
     };
+    let place = &disk.place;
+    // Any further up, a container would be looking at its own image.
+    let may_be_image = !exam.is_full() && !place.ends_with("cni") && !exam.exists(dir);
+    if place.components().count() < 3 || may_be_image {
+        return;
+    }
     exam.examined("free space");
-    if disk.flags().contains(FsFlags::ST_RDONLY) {
-        check_read_only(exam, &place);
+    if disk.is_read_only {
+        check_read_only(exam, place);
     }
 
-    let lacking = match (
-        disk.blocks() > 0 && disk.blocks_free() == 0,
-        disk.files() > 0 && disk.files_free() == 0,
-    ) {
+    let lacking = match (disk.is_out_of_space, disk.is_out_of_inodes) {
         (true, _) => "space",
         (_, true) => "inodes",
         _ => return,
     };
-    if exam
-        .report
-        .findings
-        .iter()
-        .all(|finding| finding.code != Code::DiskFull)
-    {
+    if !exam.has_found(Code::DiskFull) {
         let evidence = format!(
             "the filesystem of {} has no {lacking} left, so ADD fails",
             place.display()
         );
-        let remedy = format!(
-            "du -xk \"$(findmnt -no TARGET -T {})\" | sort -n | tail  # and free some of that",
-            quoted(&place)
+        let largest = sh!(
+            r#"du -xk "$(findmnt -no TARGET -T {place})" | sort -n | tail"#,
+            place
         );
-        exam.find(Code::DiskFull, evidence, remedy);
+        exam.find(
+            Code::DiskFull,
+            evidence,
+            largest.comment("and free some of that"),
+        );
     }
 }
 
 /// A container's own mounts, and the watcher's under systemd, may be read-only where the node's are
 /// not.
 fn check_read_only(exam: &mut Exam<'_>, place: &Path) {
-    let is_all_read_only = !exam.root.is_host()
-        && statvfs(&exam.root.follow(Path::new("/")))
-            .is_ok_and(|disk| disk.flags().contains(FsFlags::ST_RDONLY));
-    if !exam.is_full() || !is_whole_node(exam.root) || is_all_read_only {
+    let node = exam.node;
+    let is_all_read_only = !node.is_host
+        && node
+            .facts
+            .disks
+            .get(Path::new("/"))
+            .is_ok_and(|disk| disk.is_read_only);
+    if !exam.is_full() || !node.is_whole_node() || is_all_read_only {
         return exam.skipped(format!("whether the node can write in {}", place.display()));
     }
-    if exam
-        .report
-        .findings
-        .iter()
-        .all(|finding| finding.code != Code::DiskFull)
-    {
+    if !exam.has_found(Code::DiskFull) {
         let evidence = format!(
             "the filesystem of {} is read-only, so ADD fails",
             place.display()
         );
-        let remedy = format!(
-            "mount -o remount,rw \"$(findmnt -no TARGET -T {} | tail -n 1)\"  # if dmesg shows disk errors, run fsck first",
-            quoted(place)
+        let remount = sh!(
+            r#"mount -o remount,rw "$(findmnt -no TARGET -T {place} | tail -n 1)""#,
+            place
         );
-        exam.find(Code::DiskFull, evidence, remedy);
+        exam.find(
+            Code::DiskFull,
+            evidence,
+            remount.comment("if dmesg shows disk errors, run fsck first"),
+        );
     }
 }

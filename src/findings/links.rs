@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use super::exam::Exam;
 use super::finding::Code;
 use super::flannel::is_tunnel;
-use super::shell::{quoted, set_sysctl};
+use super::shell::{set_sysctl, sh};
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::Interface;
-use crate::observe::surroundings::{Surroundings, is_ipv6_off, sysctl};
+use crate::model::network::Network;
 
 const KEEP_IT: &str = "and keep that in /etc/sysctl.d";
 
@@ -16,12 +16,12 @@ pub fn check_sysctls(
     exam: &mut Exam<'_>,
     config: &NetworkConfig,
     interface: &Interface<'_>,
-    surroundings: &Surroundings,
+    live: Option<&Network>,
 ) {
     if !interface.is_gateway() {
         return;
     }
-    if sysctl(exam.root, "net/ipv4/ip_forward").is_none() {
+    if exam.node.sysctl("net/ipv4/ip_forward").is_none() {
         return exam
             .skipped("forwarding and br_netfilter, since the node's /proc/sys is not in sight");
     }
@@ -31,11 +31,11 @@ pub fn check_sysctls(
     let has_ipv6 = ranges.iter().any(|range| range.gateway.is_ipv6());
     let has_ipv4 = !has_ipv6 || ranges.iter().any(|range| range.gateway.is_ipv4());
     if has_ipv6 {
-        check_ipv6(exam, interface, surroundings);
+        check_ipv6(exam, interface, live);
     }
 
     // The plugin turns forwarding on for each pod that it adds, so off matters only once it has.
-    let links = surroundings.network.iter().flat_map(|live| &live.links);
+    let links = live.iter().flat_map(|live| &live.links);
     let addresses: Vec<IpAddr> = links
         .flat_map(|link| &link.addresses)
         .map(|address| address.addr())
@@ -49,21 +49,21 @@ pub fn check_sysctls(
         let has_served = addresses.contains(&range.gateway)
             || (range.gateway.is_ipv4() && exam.has_pods_on(config.name()));
         if has_served && check_forwarding(exam, name) && range.gateway.is_ipv4() {
-            for link in links_on_the_way(interface, surroundings) {
+            for link in links_on_the_way(interface, live) {
                 check_forwarding(exam, &format!("net/ipv4/conf/{link}/forwarding"));
             }
         }
     }
 
     let serves_a_kubelet = config.flannel().is_some() || exam.exists("/var/lib/kubelet");
-    if interface.bridge().is_some() && serves_a_kubelet && !exam.picks_by_name {
+    if interface.bridge().is_some() && serves_a_kubelet && !exam.runtime.picks_by_name {
         check_bridge_netfilter(exam, if has_ipv4 { "iptables" } else { "ip6tables" });
     }
 }
 
 /// Returns whether the switch is on.
 fn check_forwarding(exam: &mut Exam<'_>, name: &str) -> bool {
-    let is_off = sysctl(exam.root, name).is_some_and(|value| value == "0");
+    let is_off = exam.node.sysctl(name).is_some_and(|value| value == "0");
     if is_off {
         let evidence = format!(
             "{} is 0, so the node does not forward the pods' traffic",
@@ -72,15 +72,15 @@ fn check_forwarding(exam: &mut Exam<'_>, name: &str) -> bool {
         exam.find(
             Code::ForwardingOff,
             evidence,
-            format!("{}  # {KEEP_IT}", set_sysctl(name, 1)),
+            set_sysctl(name, 1).comment(KEEP_IT),
         );
     }
     !is_off
 }
 
 /// IPv4 forwards a packet only if the link that it came in by allows that.
-fn links_on_the_way<'a>(interface: &Interface<'_>, surroundings: &'a Surroundings) -> Vec<&'a str> {
-    let Ok(live) = &surroundings.network else {
+fn links_on_the_way<'a>(interface: &Interface<'_>, live: Option<&'a Network>) -> Vec<&'a str> {
+    let Some(live) = live else {
         return Vec::new();
     };
     let bridge = interface.bridge().and_then(|name| live.link(name));
@@ -96,28 +96,35 @@ fn links_on_the_way<'a>(interface: &Interface<'_>, surroundings: &'a Surrounding
         .collect()
 }
 
-fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>, surroundings: &Surroundings) {
-    if !is_ipv6_off(exam.root, interface.bridge().unwrap_or("default")) {
+fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>, live: Option<&Network>) {
+    if !exam
+        .node
+        .is_ipv6_off(interface.bridge().unwrap_or("default"))
+    {
         return;
     }
     let evidence =
         "pods get IPv6 addresses, which this node has switched off, so ADD fails with \"permission denied\"".into();
-    let remedy = if sysctl(exam.root, "net/ipv6/conf/all/disable_ipv6").is_some() {
+    let remedy = if exam.node.sysctl("net/ipv6/conf/all/disable_ipv6").is_some() {
+        let mut command = set_sysctl("net/ipv6/conf/all/disable_ipv6", 0);
         // A failed ADD leaves an empty bridge with no hardware address, on which the next one fails
         // too.
-        let bridge = interface
+        if let Some(bridge) = interface
             .bridge()
-            .and_then(|name| surroundings.network.as_ref().ok()?.link(name));
-        let drop_if_empty = bridge.map(|bridge| quoted(&bridge.name)).map(|name| {
-            format!(" && {{ ip link show master {name} | grep -q . || ip link delete {name}; }}")
-        });
-        format!(
-            "{}{}  # {KEEP_IT}",
-            set_sysctl("net/ipv6/conf/all/disable_ipv6", 0),
-            drop_if_empty.unwrap_or_default()
-        )
+            .filter(|name| live.is_some_and(|it| it.link(name).is_some()))
+        {
+            let has_ports = sh!("ip link show master {bridge} | grep -q .", bridge);
+            command = sh!(
+                "{command} && {{ {has_ports} || ip link delete {bridge}; }}",
+                command,
+                has_ports,
+                bridge
+            );
+        }
+        command.comment(KEEP_IT)
     } else {
-        "cat /proc/cmdline  # boot without ipv6.disable=1, or take IPv6 out of the config".into()
+        sh!("cat /proc/cmdline")
+            .comment("boot without ipv6.disable=1, or take IPv6 out of the config")
     };
     exam.find(Code::AddressFamilyOff, evidence, remedy);
 }
@@ -125,7 +132,7 @@ fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>, surroundings: &Sur
 fn check_bridge_netfilter(exam: &mut Exam<'_>, tables: &str) {
     let name = format!("net/bridge/bridge-nf-call-{tables}");
     let consequence = "so Services time out between pods of this node";
-    match sysctl(exam.root, &name).as_deref() {
+    match exam.node.sysctl(&name).as_deref() {
         None => {
             let evidence = format!(
                 "br_netfilter is not loaded, {consequence}, and a recent flanneld does not start"
@@ -133,7 +140,7 @@ fn check_bridge_netfilter(exam: &mut Exam<'_>, tables: &str) {
             exam.find(
                 Code::BridgeNetfilterOff,
                 evidence,
-                "modprobe br_netfilter  # and name it in /etc/modules-load.d",
+                sh!("modprobe br_netfilter").comment("and name it in /etc/modules-load.d"),
             );
         }
         Some("0") => {
@@ -141,7 +148,7 @@ fn check_bridge_netfilter(exam: &mut Exam<'_>, tables: &str) {
             exam.find(
                 Code::BridgeNetfilterOff,
                 evidence,
-                format!("{}  # {KEEP_IT}", set_sysctl(&name, 1)),
+                set_sysctl(&name, 1).comment(KEEP_IT),
             );
         }
         Some(_) => {}

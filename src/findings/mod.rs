@@ -1,5 +1,11 @@
-//! Read-only checks along a pod's whole way, on any node, whoever installed it: the runtime's
-//! settings, the configs, the plugins, a trial, and then the live network.
+//! What `doctor` and the watcher find: a pure function of the analysis, on any node, whoever
+//! installed it. The checks follow a pod's way: the runtime's settings, the configs, the plugins,
+//! the live network, and then a trial.
+//!
+//! - What could not be read is listed as not checked. It is never a finding, nor a pass.
+//! - Each remedy is a command that may be run as printed (`shell.rs`).
+//!
+//! Start with `report`. `finding.rs` lists the codes.
 
 mod bridge;
 mod configs;
@@ -17,90 +23,51 @@ mod references;
 mod report;
 mod rules;
 mod runtime;
-mod shell;
+pub mod shell;
 mod trial;
 
-use exam::{Effort, Exam, InUse};
+pub use exam::Effort;
+use exam::{Exam, InUse};
 pub use report::{ConfigView, PluginView, Report};
 
+use crate::analysis::Analysis;
 use crate::cni::interface::interfaces;
-use crate::cni::subnet;
-use crate::model::generation::Generation;
-use crate::observe::node::Node;
-use crate::observe::pods::live_attachments;
-use crate::observe::runtime::Runtime;
-use crate::observe::surroundings::Surroundings;
-use crate::settings::Layout;
-use crate::status::Status;
 
-pub fn examine(layout: &Layout) -> Report {
-    let node = Node::new(layout);
-    let status = Status::read(&node);
-    let record = status
-        .as_ref()
-        .ok()
-        .and_then(|status| status.record.as_ref());
-    let installed = record.and_then(|record| record.installed());
-    let can_roll_back = record
-        .and_then(|record| record.previous.as_ref())
-        .is_some_and(Generation::publishes);
-
-    run(&node, layout, installed, Effort::Full, |exam, networks| {
-        trial::check(exam, networks, can_roll_back);
-        if let Some(status) = exam.readable("our record", status.as_ref().map_err(Clone::clone)) {
-            record::check(exam, status);
-        }
-    })
-}
-
-/// The checks that are cheap enough for each resync.
-pub fn glance(node: &Node, layout: &Layout, installed: Option<&Generation>) -> Report {
-    run(node, layout, installed, Effort::Glance, |_, _| {})
-}
-
-fn run(
-    node: &Node,
-    layout: &Layout,
-    installed: Option<&Generation>,
-    effort: Effort,
-    go_on: impl FnOnce(&mut Exam<'_>, &[InUse]),
-) -> Report {
-    let (bin_dir, conf_dir) = layout.directories(installed.map(Generation::directories));
-    let our_conf_dir = installed
-        .is_none_or(Generation::has_configs)
-        .then_some(conf_dir.as_path());
-    let found = crate::observe::runtime::find(node, &bin_dir, our_conf_dir, effort == Effort::Full);
+/// `are_dirs_given`: the operator has named our directories, so the runtime is meant to use them.
+pub fn report(analysis: &Analysis, effort: Effort, are_dirs_given: bool) -> Report {
+    let node = &analysis.snapshot;
+    let Ok(choice) = analysis.choice() else {
+        return Report::default();
+    };
     let mut exam = Exam {
+        analysis,
         node,
-        root: &node.root,
         effort,
-        installed,
-        runtime: found
-            .runtime
-            .clone()
-            .unwrap_or_else(|| Runtime::assumed(&bin_dir, &conf_dir)),
-        is_runtime_found: found.runtime.is_some(),
-        picks_by_name: false,
-        our_bin_dir: &bin_dir,
+        installed: analysis.generation.as_ref(),
+        runtime: &choice.runtime,
+        is_runtime_found: choice.is_found,
         attachments: Vec::new(),
         report: Report::default(),
     };
+    let running = crate::analysis::pods::running(node);
     exam.attachments = exam
-        .readable("the pods' networks", live_attachments(&node.root))
+        .readable("the pods' networks", running)
         .unwrap_or_default();
-    runtime::check_settings(&mut exam, &found, &conf_dir);
+    runtime::check_settings(&mut exam, choice);
 
     let networks = configs::check(&mut exam);
     for network in &networks {
         plugins::check(&mut exam, network);
     }
-    let is_intended = installed.is_some() || layout.bin_dir.is_some() || layout.conf_dir.is_some();
-    runtime::check_directories(&mut exam, our_conf_dir, is_intended);
+    runtime::check_directories(&mut exam, are_dirs_given);
     pods::check_state_files(&mut exam, &networks);
     for network in networks.iter().filter(|network| !network.is_going) {
         check_network(&mut exam, network);
     }
-    go_on(&mut exam, &networks);
+    if exam.is_full() {
+        trial::check(&mut exam, &networks);
+        record::check(&mut exam);
+    }
 
     let Exam {
         mut report,
@@ -125,23 +92,27 @@ fn run(
 /// What one config's pods meet on the node.
 fn check_network(exam: &mut Exam<'_>, network: &InUse) {
     flannel::check_subnet_file(exam, &network.config);
-    let subnet_paths = subnet::path_of(&network.config).into_iter().collect();
-    let Some(surroundings) = exam.readable(
-        "the live network",
-        Surroundings::read(exam.root, &subnet_paths),
+    let node = exam.node;
+    let (Some(subnet_file), Some(live)) = (
+        exam.readable("the live network", node.subnet_file(&network.config)),
+        exam.readable("the live network", node.network()),
     ) else {
         return;
     };
+    let subnet_file = subnet_file.as_ref();
 
-    for interface in interfaces(&network.config, surroundings.subnet_file(&network.config)) {
+    for interface in interfaces(&network.config, subnet_file) {
         leases::check(exam, &network.config, &interface);
-        firewall::check(exam, &network.config, &interface, &surroundings);
-        links::check_sysctls(exam, &network.config, &interface, &surroundings);
+        firewall::check_tools(exam, &interface);
+        if live.is_ok() {
+            firewall::check_rules(exam, &network.config, &interface, subnet_file);
+        }
+        links::check_sysctls(exam, &network.config, &interface, live.ok());
     }
-    match &surroundings.network {
+    match live {
         Ok(live) => {
-            bridge::check(exam, network, &surroundings, live);
-            flannel::check_tunnels(exam, network, &surroundings, live);
+            bridge::check(exam, network, subnet_file, live);
+            flannel::check_tunnels(exam, network, subnet_file, live);
         }
         Err(reason) => exam.skipped(format!("the live links, addresses and routes: {reason}")),
     }

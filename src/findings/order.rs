@@ -2,12 +2,13 @@
 //! it.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use super::exam::Exam;
 use super::finding::Code;
-use super::shell::disable;
+use super::shell::{Remedy, disable, sh};
 use crate::analysis::selection;
-use crate::analysis::standing::{AWAIT_MESH, Judge, RESTART_MULTUS, Standing};
+use crate::analysis::standing::{Judge, Shadow, Standing};
 use crate::cni::config::NetworkConfig;
 use crate::cni::multus::Multus;
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain, subnet};
@@ -18,15 +19,15 @@ use crate::snapshot::config_file::ConfigFile;
 #[derive(Default)]
 pub struct Meant<'f> {
     /// The config that is meant to win, if that can be told.
-    pub file: Option<&'f ConfigFile>,
+    pub file: Option<&'f Rc<ConfigFile>>,
     /// The networks that pods may rightly be on. With none, no pod is called a stray.
     pub networks: Vec<String>,
     /// The configs that a remedy takes out of use.
     pub going: Vec<PathBuf>,
 }
 
-pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Meant<'f> {
-    if exam.picks_by_name || exam.runtime.default_network.is_some() {
+pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [Rc<ConfigFile>]) -> Meant<'f> {
+    if exam.runtime.picks_by_name {
         return Meant::default();
     }
     let recorded = exam
@@ -43,8 +44,12 @@ pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Meant<'f> {
         Some((path, _)) => files
             .iter()
             .find(|file| file.name() == base_name(path) && file.valid().is_some()),
+        None if exam.runtime.default_network.is_some() => None,
         None => live_flannel(exam, files),
     };
+    if recorded.is_some_and(|(_, ours)| !selection::goes_by_order(exam.runtime, &ours.network)) {
+        return Meant::default();
+    }
 
     match meant.file.and_then(|file| Some((file, file.valid()?))) {
         Some((file, config)) => check_neighbours(exam, files, file, config, &mut meant),
@@ -52,7 +57,7 @@ pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Meant<'f> {
         None if recorded.is_some() => {
             let fronts = files
                 .iter()
-                .filter_map(ConfigFile::valid)
+                .filter_map(|file| file.valid())
                 .filter(|config| Multus::of(config).is_some());
             meant
                 .networks
@@ -65,8 +70,11 @@ pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Meant<'f> {
 
 /// On a node that we did not install, flannel's config is meant only if flannel shows signs of
 /// life.
-fn live_flannel<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Option<&'f ConfigFile> {
-    let of_flannel = |file: &&ConfigFile| {
+fn live_flannel<'f>(
+    exam: &mut Exam<'_>,
+    files: &'f [Rc<ConfigFile>],
+) -> Option<&'f Rc<ConfigFile>> {
+    let of_flannel = |file: &&Rc<ConfigFile>| {
         file.is_list()
             && file
                 .valid()
@@ -76,7 +84,7 @@ fn live_flannel<'f>(exam: &mut Exam<'_>, files: &'f [ConfigFile]) -> Option<&'f 
         .iter()
         .filter(of_flannel)
         .min_by_key(|file| !file.name().contains(FLANNEL))?;
-    let (config, first) = (file.valid()?, files.iter().find_map(ConfigFile::valid)?);
+    let (config, first) = (file.valid()?, files.iter().find_map(|file| file.valid())?);
 
     let has_subnet_file = subnet::path_of(config).is_some_and(|path| exam.exists(path));
     if first.flannel().is_some()
@@ -99,34 +107,19 @@ fn is_in_service(exam: &Exam<'_>, config: &NetworkConfig) -> bool {
     let first = config.types().next().unwrap_or_default();
     let is_vendors =
         !REFERENCE_PLUGINS.contains(&first) && first != FLANNEL && !first.starts_with("multus");
-    is_vendors && exam.plugin_path(first).is_some() && exam.has_pods_on(config.name())
+    is_vendors
+        && matches!(exam.analysis.plugin(first), Ok(Some(_)))
+        && exam.has_pods_on(config.name())
 }
 
 fn check_neighbours(
     exam: &mut Exam<'_>,
-    files: &[ConfigFile],
+    files: &[Rc<ConfigFile>],
     ours: &ConfigFile,
     config: &NetworkConfig,
     meant: &mut Meant<'_>,
 ) {
-    let keep_chained = exam
-        .installed
-        .map(|installed| installed.rules.keep_chained.clone())
-        .unwrap_or_default();
-    let rules = Rules {
-        keep_chained,
-        ..Rules::default()
-    };
-    let (own, _) = chain::split(config, None, &rules.keep_chained);
-    let is_installed = |name: &str| exam.plugin_path(name).is_some();
-    let judge = Judge {
-        name: &ours.name(),
-        config: &own,
-        rules: &rules,
-        is_installed: &is_installed,
-        was_ours: &|_| false,
-    };
-    let standings = judge.standings(&files.iter().collect::<Vec<_>>());
+    let standings = standings_beside(exam, files, ours, config);
     if meant.networks.is_empty() {
         meant.networks.push(config.name().into());
     }
@@ -134,9 +127,7 @@ fn check_neighbours(
     let mut is_behind_a_front = false;
     for (file, standing) in files.iter().zip(standings) {
         let Some(other) = file.valid() else { continue };
-        if exam.is_recorded(&file.path)
-            || !selection::accepts_plugins(exam.node, &exam.runtime, other, exam.is_full())
-        {
+        if exam.is_recorded(&file.path) || !exam.analysis.stops_at(file, config) {
             continue;
         }
         let (path, name) = (file.path.display(), other.name());
@@ -157,7 +148,7 @@ fn check_neighbours(
         );
         match standing {
             Standing::Front => is_behind_a_front = true,
-            Standing::Shadowing(reason @ (RESTART_MULTUS | AWAIT_MESH)) => {
+            Standing::Shadowing(reason @ (Shadow::OutdatedMultus | Shadow::OutdatedMesh)) => {
                 is_behind_a_front = true;
                 exam.find(
                     Code::ShadowedConfig,
@@ -166,9 +157,9 @@ fn check_neighbours(
                 );
             }
             _ if is_in_service(exam, other) => {
-                let remedy = format!(
-                    "cni-installer status  # if {name:?} is not meant, remove it by its own manual, then recreate its pods"
-                );
+                let remedy = sh!("cni-installer status").comment(format!(
+                    "if {name:?} is not meant, remove it by its own manual, then recreate its pods"
+                ));
                 exam.find(Code::ShadowedConfig, evidence, remedy);
             }
             _ => {
@@ -181,10 +172,37 @@ fn check_neighbours(
     }
 }
 
-fn restart_its_installer(reason: &str) -> &'static str {
-    if reason == RESTART_MULTUS {
-        "kubectl -n kube-system rollout restart daemonset/kube-multus-ds"
+/// A config that we did not install is judged as ours would be in its place.
+fn standings_beside(
+    exam: &Exam<'_>,
+    files: &[Rc<ConfigFile>],
+    meant: &ConfigFile,
+    config: &NetworkConfig,
+) -> Vec<Standing> {
+    if exam.is_recorded(&meant.path) {
+        return exam
+            .analysis
+            .standings()
+            .iter()
+            .map(|(_, standing)| *standing)
+            .collect();
+    }
+    let rules = Rules::default();
+    let judge = Judge {
+        snapshot: exam.node,
+        name: &meant.name(),
+        config: &chain::split(config, None, &rules.keep_chained).0,
+        rules: &rules,
+        is_installed: &|name| exam.analysis.is_installed(name),
+        was_ours: &|_| false,
+    };
+    judge.standings(files)
+}
+
+fn restart_its_installer(shadow: Shadow) -> Remedy {
+    if shadow == Shadow::OutdatedMultus {
+        sh!("kubectl -n kube-system rollout restart daemonset/kube-multus-ds").into()
     } else {
-        "kubectl get daemonsets -A  # and restart the mesh's CNI installer"
+        sh!("kubectl get daemonsets -A").comment("and restart the mesh's CNI installer")
     }
 }

@@ -1,21 +1,17 @@
 //! Whether each plugin of a chain can run.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::exam::{Exam, InUse};
 use super::finding::Code;
 use super::report::PluginView;
-use super::shell::{disable, quoted};
+use super::shell::{Remedy, disable, install, sh};
 use crate::cni::config::Need;
 use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS};
-use crate::error::Context;
 use crate::model::digest::Digest;
 use crate::model::origin::Project;
+use crate::model::program::{Answer, Defect, Program};
 use crate::model::version::Version;
-use crate::observe::binary::{self, Defect};
-use crate::observe::probe::{self, Answer, Executable};
-use crate::sys::durable;
 use crate::text;
 
 /// The plugin, the first and last affected release, and the advisory.
@@ -35,13 +31,9 @@ const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] = &[
 ];
 
 pub fn check(exam: &mut Exam<'_>, network: &InUse) {
-    for dir in exam.runtime.bin_dirs.clone() {
-        let real = exam.root.follow(&dir);
+    for dir in &exam.runtime.bin_dirs {
         if exam
-            .readable(
-                "the plugins",
-                crate::error::if_present(std::fs::read_dir(&real)).doing("list", &real),
-            )
+            .readable("the plugins", exam.node.facts.names.get(dir))
             .is_none()
         {
             return;
@@ -64,10 +56,11 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse) {
             && need.name != FLANNEL
         {
             for finding in &mut exam.report.findings[known_before..] {
-                finding.remedy = format!(
-                    "true  # no longer needed once {} is disabled",
+                let comment = format!(
+                    "no longer needed once {} is disabled",
                     network.path.display()
                 );
+                finding.remedy = sh!("true").comment(comment);
             }
         }
     }
@@ -75,16 +68,17 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse) {
 
 fn check_plugin(exam: &mut Exam<'_>, need: &Need) -> PluginView {
     let Need { name, reason, .. } = need;
-    let path = exam.plugin_path(name);
-    let shown = path.as_ref().map(|path| path.display().to_string());
     let mut view = PluginView {
         name: name.clone(),
         reason: reason.clone(),
-        path: shown,
+        path: None,
         version: None,
         cni_versions: None,
     };
-    let Some(path) = path else {
+    let Some(program) = exam.readable(name, exam.analysis.plugin(name)) else {
+        return view;
+    };
+    let Some(program) = program else {
         let dirs = text::list(exam.runtime.bin_dirs.iter().map(|dir| dir.display()));
         exam.find(
             Code::PluginMissing,
@@ -94,21 +88,31 @@ fn check_plugin(exam: &mut Exam<'_>, need: &Need) -> PluginView {
         return view;
     };
 
+    let path = &program.path;
+    view.path = Some(path.display().to_string());
+
     let mut version = None;
     if exam.is_full() {
-        check_hidden(exam, &path, name);
-        if can_start(exam, name, &path) {
-            view.cni_versions = ask(exam, need, &path);
+        check_hidden(exam, path, name);
+        if can_start(exam, name, &program) {
+            view.cni_versions = ask(exam, need, &program);
         }
         if view.cni_versions.is_some() {
-            version = probe::release(&Executable::on_node(exam.root, &path));
+            version = exam
+                .node
+                .answers
+                .releases
+                .get(&program)
+                .ok()
+                .cloned()
+                .flatten();
         }
-    } else if !exam.is_recorded(&path) {
+    } else if !exam.is_recorded(path) {
         // The watcher knows the state of our own.
-        can_start(exam, name, &path);
+        can_start(exam, name, &program);
     }
 
-    if let Some(version) = version.or_else(|| recorded_version(exam, &path)) {
+    if let Some(version) = version.or_else(|| recorded_version(exam, path)) {
         check_advisories(exam, name, &version);
         view.version = Some(version.to_string());
     }
@@ -116,9 +120,11 @@ fn check_plugin(exam: &mut Exam<'_>, need: &Need) -> PluginView {
 }
 
 /// Returns the CNI versions that it supports, if it answers.
-fn ask(exam: &mut Exam<'_>, need: &Need, path: &Path) -> Option<Vec<String>> {
-    let name = &need.name;
-    let answer = exam.readable(name, probe::versions(&Executable::on_node(exam.root, path)))?;
+fn ask(exam: &mut Exam<'_>, need: &Need, program: &Program) -> Option<Vec<String>> {
+    let (name, path) = (&need.name, &program.path);
+    let answer = exam
+        .readable(name, exam.node.answers.versions.get(program))?
+        .clone();
     let lacked = answer.lacks(&need.versions).cloned();
     let fault = match answer {
         Answer::Supports(supported) => {
@@ -130,13 +136,13 @@ fn ask(exam: &mut Exam<'_>, need: &Need, path: &Path) -> Option<Vec<String>> {
                 exam.find(
                     Code::PluginCniVersion,
                     evidence,
-                    format!("{}  # or lower \"cniVersion\"", upgrade(exam, name)),
+                    upgrade(exam, name).and_comment("or lower \"cniVersion\""),
                 );
             }
             return Some(supported);
         }
         // In a container, even with `/` as the root, the node's libraries are out of sight.
-        Answer::NoInterpreter if !exam.root.is_host() || !exam.exists("/bin/sh") => {
+        Answer::NoInterpreter if !exam.node.is_host || !exam.exists("/bin/sh") => {
             exam.skipped(format!(
                 "the CNI versions of {name}: its interpreter is not available here"
             ));
@@ -154,12 +160,12 @@ fn ask(exam: &mut Exam<'_>, need: &Need, path: &Path) -> Option<Vec<String>> {
     None
 }
 
-fn can_start(exam: &mut Exam<'_>, name: &str, path: &Path) -> bool {
-    let real = exam.root.follow(path);
-    let Some(defect) = exam.readable(name, binary::defect(&real).doing("read", &real)) else {
+fn can_start(exam: &mut Exam<'_>, name: &str, program: &Program) -> bool {
+    let (node, path) = (exam.node, &program.path);
+    let Some(header) = exam.readable(name, node.facts.headers.get(program)) else {
         return false;
     };
-    let (code, evidence, remedy) = if let Some(defect) = defect {
+    let (code, evidence, remedy) = if let Err(defect) = header {
         let code = match defect {
             Defect::Empty => Code::PluginEmpty,
             Defect::Truncated => Code::PluginTruncated,
@@ -167,20 +173,18 @@ fn can_start(exam: &mut Exam<'_>, name: &str, path: &Path) -> bool {
             Defect::Foreign(_) => Code::PluginWrongArchitecture,
         };
         (code, defect.to_string(), reinstall(exam, name))
-    } else if real
-        .metadata()
-        .is_ok_and(|file| file.permissions().mode() & 0o111 == 0)
-    {
+    } else if node.is_executable(program) == Ok(false) {
         (
             Code::PluginNotExecutable,
             "has no execute permission".into(),
-            format!("chmod 755 {}", quoted(path)),
+            sh!("chmod 755 {path}", path).into(),
         )
-    } else if durable::is_noexec(&real) {
-        let remedy = format!(
-            "mount -o remount,exec \"$(findmnt -no TARGET -T {})\"",
-            quoted(path)
-        );
+    } else if node.facts.disks.get(path).is_ok_and(|disk| disk.is_noexec) {
+        let remedy = sh!(
+            r#"mount -o remount,exec "$(findmnt -no TARGET -T {path})""#,
+            path
+        )
+        .into();
         (Code::PluginNoexec, "is on a noexec mount".into(), remedy)
     } else {
         return true;
@@ -191,14 +195,9 @@ fn can_start(exam: &mut Exam<'_>, name: &str, path: &Path) -> bool {
 
 /// A distribution's copies behind ours do no harm.
 fn check_hidden(exam: &mut Exam<'_>, used: &Path, name: &str) {
-    let ours: PathBuf = exam.our_bin_dir.join(name);
-    if ours == used
-        || !exam
-            .runtime
-            .bin_dirs
-            .iter()
-            .any(|dir| dir == exam.our_bin_dir)
-    {
+    let bin_dir = &exam.analysis.bin_dir;
+    let ours = bin_dir.join(name);
+    if ours == used || !exam.runtime.bin_dirs.contains(bin_dir) {
         return;
     }
     if digest(exam, &ours).is_some_and(|ours| Some(ours) != digest(exam, used)) {
@@ -240,44 +239,48 @@ fn recorded_version(exam: &Exam<'_>, path: &Path) -> Option<Version> {
     }
 }
 
-fn reinstall(exam: &Exam<'_>, name: &str) -> String {
+fn reinstall(exam: &Exam<'_>, name: &str) -> Remedy {
     let is_ours = exam
         .installed
         .is_some_and(|installed| installed.plugin_named(name).is_some());
     if is_ours {
-        "cni-installer install".into()
+        install().into()
     } else {
         upgrade(exam, name)
     }
 }
 
-fn upgrade(exam: &Exam<'_>, name: &str) -> String {
+fn upgrade(exam: &Exam<'_>, name: &str) -> Remedy {
     let (bin_dir, version) = (
-        quoted(&exam.runtime.bin_dirs[0]),
-        Project::Plugins.default_version(),
+        &exam.runtime.bin_dirs[0],
+        Project::Plugins.default_version().to_string(),
     );
     if name != FLANNEL && !REFERENCE_PLUGINS.contains(&name) {
-        format!(
-            "kubectl get daemonsets -A  # and restart the one that installs {} in {bin_dir}",
-            quoted(name)
-        )
+        let comment = format!(
+            "and restart the one that installs {name} in {}",
+            bin_dir.display()
+        );
+        sh!("kubectl get daemonsets -A").comment(comment)
     } else if exam.installed.is_some() {
-        format!("cni-installer install --plugins-version {version} --reuse-settings")
-    } else if name == FLANNEL {
-        "kubectl -n kube-flannel rollout restart daemonset/kube-flannel-ds  # its init container installs the plugin"
-            .into()
-    } else {
-        format!(
-            "cni-installer install --plugins-version {version} --no-conflist --bin-dir {bin_dir}"
+        sh!(
+            "cni-installer install --plugins-version {version} --reuse-settings",
+            version
         )
+        .into()
+    } else if name == FLANNEL {
+        sh!("kubectl -n kube-flannel rollout restart daemonset/kube-flannel-ds")
+            .comment("its init container installs the plugin")
+    } else {
+        sh!(
+            "cni-installer install --plugins-version {version} --no-conflist --bin-dir {bin_dir}",
+            version,
+            bin_dir
+        )
+        .into()
     }
 }
 
 /// `None` also for a file that cannot be read, of which `can_start` tells.
 fn digest(exam: &Exam<'_>, path: &Path) -> Option<Digest> {
-    exam.node
-        .entries
-        .read(&exam.root.follow(path))
-        .ok()??
-        .digest()
+    exam.node.entry(&exam.node.real(path)).ok()??.digest()
 }

@@ -5,28 +5,23 @@ use std::path::Path;
 
 use super::exam::{Exam, InUse};
 use super::finding::Code;
-use super::shell::quoted;
+use super::shell::{Shell, sh};
 use crate::cni::FLANNEL;
 use crate::model::version::Version;
-use crate::observe::pods::{FLANNEL_DIR, RESULTS_DIR};
-use crate::observe::runtime::{CONTAINERD, containerd_release};
+use crate::snapshot::facts::RESULTS_DIR;
+use crate::snapshot::runtime::RuntimeKind;
 use crate::text;
+
+const FLANNEL_DIR: &str = "/var/lib/cni/flannel";
 
 /// A crash leaves empty files, which only older releases choke on.
 pub fn check_state_files(exam: &mut Exam<'_>, networks: &[InUse]) {
     for dir in [RESULTS_DIR, FLANNEL_DIR] {
-        let mut empty = exam
-            .readable("the runtime's state files", exam.root.names(Path::new(dir)))
-            .unwrap_or_default();
-        let real = exam.root.follow(Path::new(dir));
-        empty.retain(|name| {
-            real.join(name)
-                .metadata()
-                .is_ok_and(|file| file.is_file() && file.len() == 0)
-        });
-        if empty.is_empty() {
+        let empty = exam.node.facts.empty_files.get(Path::new(dir));
+        let empty = exam.readable("the runtime's state files", empty);
+        let Some(empty) = empty.filter(|empty| !empty.is_empty()) else {
             continue;
-        }
+        };
 
         let (chokes, reader) = if dir == RESULTS_DIR {
             (does_libcni_choke(exam, networks), "libcni before 1.2")
@@ -46,7 +41,7 @@ pub fn check_state_files(exam: &mut Exam<'_>, networks: &[InUse]) {
         let names = text::first_few(empty.iter().map(|name| name.to_string_lossy()));
         let evidence =
             format!("zero-byte files in {dir} block pod teardown under {reader}: {names}");
-        let remedy = format!("find {dir} -maxdepth 1 -type f -size 0 -delete");
+        let remedy = sh!("find {dir} -maxdepth 1 -type f -size 0 -delete", dir);
         match chokes {
             Some(true) => exam.find(Code::EmptyStateFile, evidence, remedy),
             Some(false) => {}
@@ -70,10 +65,18 @@ fn does_libcni_choke(exam: &Exam<'_>, networks: &[InUse]) -> Option<bool> {
     if !networks.iter().any(reads_cache) {
         return Some(false);
     }
-    if !exam.is_full() || exam.runtime.name != CONTAINERD || exam.runtime.is_embedded {
+    if !exam.is_full() || exam.runtime.kind != RuntimeKind::Containerd || exam.runtime.is_embedded {
         return None;
     }
-    match containerd_release(exam.root)?.numbers {
+    match exam
+        .node
+        .answers
+        .containerd_release
+        .get(&())
+        .ok()?
+        .as_ref()?
+        .numbers
+    {
         [1, 7, _] => None,
         numbers => Some(numbers < [1, 7, 0]),
     }
@@ -101,17 +104,11 @@ pub fn check_networks(exam: &mut Exam<'_>, meant: &[String]) {
     let strays = text::first_few(joined.iter().map(|((namespace, name), networks)| {
         format!("{namespace}/{name} ({})", text::list(networks))
     }));
-    let deletions: Vec<String> = joined
+    let deletions = joined
         .keys()
-        .map(|(namespace, name)| {
-            format!(
-                "kubectl -n {} delete pod {}",
-                quoted(namespace),
-                quoted(name)
-            )
-        })
-        .collect();
+        .map(|(namespace, name)| sh!("kubectl -n {namespace} delete pod {name}", namespace, name));
+    let remedy = Shell::join(deletions, "; ");
     let evidence =
         format!("these pods joined another network than {ours:?}, and need recreating: {strays}");
-    exam.find(Code::PodsOnOtherNetwork, evidence, deletions.join("; "));
+    exam.find(Code::PodsOnOtherNetwork, evidence, remedy);
 }

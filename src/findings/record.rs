@@ -2,19 +2,23 @@
 
 use super::exam::Exam;
 use super::finding::Code;
+use super::shell::{install, sh};
 use crate::analysis::survey::FileState;
 use crate::status::Status;
 use crate::text;
 
-pub fn check(exam: &mut Exam<'_>, status: &Status) {
+pub fn check(exam: &mut Exam<'_>) {
+    let Some(status) = exam.readable("our record", Status::of(exam.analysis)) else {
+        return;
+    };
     if status.record.is_some() {
         exam.examined("our record");
     }
-    if let (Some(problem), true) = (&status.problem, status.is_unfinished) {
+    if let Some(problem) = &status.problem {
         exam.find(
             Code::UnfinishedRun,
             problem.clone(),
-            "cni-installer install  # with the node's usual settings",
+            install().comment("with the node's usual settings"),
         );
     }
 
@@ -29,7 +33,9 @@ pub fn check(exam: &mut Exam<'_>, status: &Status) {
             row.path.display(),
             row.detail.as_deref().unwrap_or_default()
         );
-        let remedy = "cni-installer status  # then stop the other writer, or yield with --skip, --if-missing or --keep-config";
+        let remedy = sh!("cni-installer status").comment(
+            "then stop the other writer, or yield with --skip, --if-missing or --keep-config",
+        );
         exam.find(Code::Contested, evidence, remedy);
     }
     if !drifted.is_empty() {
@@ -42,7 +48,7 @@ pub fn check(exam: &mut Exam<'_>, status: &Status) {
         exam.find(
             Code::Drift,
             evidence,
-            "cni-installer install  # repairs to the record, offline",
+            install().comment("repairs to the record, offline"),
         );
     }
 }

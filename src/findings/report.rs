@@ -30,7 +30,7 @@ pub struct ConfigView {
 /// The config that one runtime would use.
 #[derive(Serialize)]
 pub struct Choice {
-    pub name: &'static str,
+    pub name: String,
     pub config: Option<String>,
     pub reason: String,
 }

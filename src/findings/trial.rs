@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 
 use super::exam::{Exam, InUse};
 use super::finding::Code;
-use super::shell::{disable, quoted};
+use super::shell::{Remedy, disable, install, sh};
+use crate::analysis::fairness::{self, Candidate};
 use crate::cni::multus::Multus;
-use crate::cni::subnet;
-use crate::model::generation::Config;
+use crate::model::generation::{Config, Generation};
 use crate::model::names::base_name;
 use crate::model::verdict::VerdictKind;
-use crate::observe::surroundings::Surroundings;
-use crate::trial::{self, Candidate};
 
-pub fn check(exam: &mut Exam<'_>, networks: &[InUse], can_roll_back: bool) {
+pub fn check(exam: &mut Exam<'_>, networks: &[InUse]) {
+    // An answer that is yet to come may bring a finding that makes the trial pointless.
+    if exam.node.answers.versions.is_asked() || exam.node.answers.containerd_release.is_asked() {
+        return exam.skipped("a trial pod, since its plugins keep changing");
+    }
     if exam
         .report
         .findings
@@ -26,38 +28,32 @@ pub fn check(exam: &mut Exam<'_>, networks: &[InUse], can_roll_back: bool) {
         .iter()
         .filter(|network| !network.is_going && Multus::of(&network.config).is_none())
     {
-        try_one(exam, network, can_roll_back);
+        try_one(exam, network);
     }
 }
 
-fn try_one(exam: &mut Exam<'_>, network: &InUse, can_roll_back: bool) {
-    let subnet_paths = subnet::path_of(&network.config).into_iter().collect();
-    let Some(surroundings) =
-        exam.readable("a trial pod", Surroundings::read(exam.root, &subnet_paths))
-    else {
-        return;
-    };
-    let mut plugins = BTreeMap::new();
+fn try_one(exam: &mut Exam<'_>, network: &InUse) {
+    let mut programs = BTreeMap::new();
     for need in network.config.needs() {
-        plugins.extend(
-            exam.plugin_path(&need.name)
-                .map(|path| (need.name, exam.root.follow(&path))),
-        );
+        if let Ok(Some(program)) = exam.analysis.plugin(&need.name) {
+            programs.insert(need.name, program);
+        }
     }
-    let tried = trial::run(&Candidate {
-        root: exam.root,
-        surroundings: &surroundings,
+    let rules = exam
+        .installed
+        .map(|installed| installed.rules.clone())
+        .unwrap_or_default();
+    let trial = fairness::trial(Candidate {
+        snapshot: exam.node,
         config: &network.config,
-        is_conflist: !exam.picks_by_name
+        is_conflist: !exam.runtime.picks_by_name
             && recorded(exam, network).is_none_or(|config| config.is_conflist),
-        keep_chained: &exam
-            .installed
-            .map(|installed| installed.rules.keep_chained.clone())
-            .unwrap_or_default(),
-        plugins: &plugins,
+        keep_chained: &rules.keep_chained,
+        programs,
         flanneld_writes: None,
     });
-    let Some(verdict) = exam.readable("a trial pod", tried) else {
+    let verdict = trial.and_then(|trial| exam.node.answers.verdicts.get(&trial));
+    let Some(verdict) = exam.readable("a trial pod", verdict) else {
         return;
     };
 
@@ -76,11 +72,7 @@ fn try_one(exam: &mut Exam<'_>, network: &InUse, can_roll_back: bool) {
                 network.path.display(),
                 verdict.reason()
             );
-            exam.find(
-                Code::TrialFailed,
-                evidence,
-                remedy(exam, network, can_roll_back),
-            );
+            exam.find(Code::TrialFailed, evidence, remedy(exam, network));
         }
     }
     exam.examined("a trial pod");
@@ -90,7 +82,14 @@ fn recorded<'a>(exam: &Exam<'a>, network: &InUse) -> Option<&'a Config> {
     exam.installed?.files.get(&network.path)?.config()
 }
 
-fn remedy(exam: &Exam<'_>, network: &InUse, can_roll_back: bool) -> String {
+fn remedy(exam: &Exam<'_>, network: &InUse) -> Remedy {
+    let previous = exam
+        .node
+        .books
+        .record
+        .as_ref()
+        .and_then(|it| it.previous.as_ref());
+    let can_roll_back = previous.is_some_and(Generation::publishes);
     let has_twin = exam
         .report
         .configs
@@ -100,22 +99,16 @@ fn remedy(exam: &Exam<'_>, network: &InUse, can_roll_back: bool) -> String {
         > 1;
     match recorded(exam, network) {
         Some(config) if !network.config.plugins.starts_with(&config.network.plugins) => {
-            "cni-installer install".into()
+            install().into()
         }
         Some(_) if can_roll_back => {
-            "cni-installer rollback  # and correct the settings, or they will return".into()
+            sh!("cni-installer rollback").comment("and correct the settings, or they will return")
         }
-        Some(config) => format!(
-            "cni-installer status  # correct {}, and install it again",
-            config.origin
-        ),
-        None if has_twin => format!(
-            "{}  # the next config is for the same network",
-            disable(&network.path)
-        ),
-        None => format!(
-            "cat {}  # correct it where it comes from",
-            quoted(&network.path)
-        ),
+        Some(config) => sh!("cni-installer status")
+            .comment(format!("correct {}, and install it again", config.origin)),
+        None if has_twin => {
+            disable(&network.path).comment("the next config is for the same network")
+        }
+        None => sh!("cat {path}", path = network.path).comment("correct it where it comes from"),
     }
 }

@@ -51,6 +51,16 @@ pub enum BackupKind {
     Later,
 }
 
+/// What stands at a path that we are about to take, and where that is noted.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Taking {
+    pub path: PathBuf,
+    pub found: Option<Entry>,
+    pub backup: BackupKind,
+    /// Completes the sentence "it ...", for `originals`.
+    pub reason: String,
+}
+
 /// What the state dir knows about the paths that we have taken.
 #[derive(Clone, Debug, Default)]
 pub struct Backups {
@@ -66,6 +76,13 @@ pub struct Claims {
     by_path: BTreeMap<PathBuf, Claim>,
     pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
     pub nameless: Vec<PathBuf>,
+}
+
+impl BackupKind {
+    /// Whether what is kept there goes back to the node some day.
+    pub fn is_owed(self) -> bool {
+        self != Self::Later
+    }
 }
 
 impl Claim {
@@ -102,20 +119,30 @@ impl Claim {
     pub fn holds_ours(&self, found: Option<&Entry>) -> bool {
         self.ours().is_some_and(|ours| ours.is(found))
     }
-
-    /// Where `found`, or the fact that nothing was, is noted when we put our file in its place.
-    pub fn backup_for(&self, found: Option<&Entry>) -> Option<BackupKind> {
-        match (self, found) {
-            _ if self.holds_ours(found) => None,
-            (Self::Guarded(..) | Self::Unguarded(..), None) => None,
-            (Self::Guarded(..), Some(_)) => Some(BackupKind::Later),
-            _ if self.first().is_none() => Some(BackupKind::First),
-            _ => Some(BackupKind::Retaken),
-        }
-    }
 }
 
 impl Backups {
+    /// Notes what stood at a path that we take, as the state dir does.
+    pub fn take(&mut self, path: &Path, found: Option<&Entry>, backup: BackupKind) {
+        let original = found.cloned().map(Original::Saved);
+        match backup {
+            BackupKind::First => {
+                let first = original.or(Some(Original::Vacant));
+                self.backs.insert(
+                    path.into(),
+                    Back {
+                        first,
+                        retaken: None,
+                    },
+                );
+            }
+            BackupKind::Retaken => {
+                let back = self.backs.entry(path.into()).or_default();
+                back.retaken = original.filter(|original| back.first.as_ref() != Some(original));
+            }
+            BackupKind::Later => {}
+        }
+    }
     /// Forgets an original that is back in place. With the first one, the path is given up whole.
     pub fn release(&mut self, path: &Path, backup: BackupKind) {
         match (self.backs.get_mut(path), backup) {

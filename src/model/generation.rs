@@ -242,6 +242,15 @@ impl Generation {
         self.configs().find(|(_, config)| config.is_conflist)
     }
 
+    /// The config that another generation's takes over from. The conflist may change its name.
+    pub fn predecessor_of(&self, path: &Path, config: &Config) -> Option<(&Path, &Config)> {
+        let (path, old) = match config.is_conflist {
+            true => self.conflist()?,
+            false => self.configs().find(|(old, _)| *old == path)?,
+        };
+        Some((path, old))
+    }
+
     /// Whether it has configs, and they no longer wait.
     pub fn publishes(&self) -> bool {
         self.has_configs() && self.waits_for.is_none()

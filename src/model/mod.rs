@@ -14,6 +14,7 @@ pub mod intent;
 pub mod names;
 pub mod network;
 pub mod origin;
+pub mod program;
 pub mod record;
 pub mod step;
 pub mod trust;

@@ -10,50 +10,8 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, Pod, pod};
 
 use crate::model::arch::{Arch, ELF_MAGIC, is_program};
+use crate::model::program::{Defect, Make};
 use crate::sys::file;
-
-/// Why a file cannot run. Each completes the sentence "it ...".
-#[derive(Clone, Debug, PartialEq)]
-pub enum Defect {
-    Empty,
-    Truncated,
-    NotAProgram,
-    /// Its architecture, if it is one that upstream builds for.
-    Foreign(Option<Arch>),
-}
-
-impl std::fmt::Display for Defect {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Empty => f.write_str("is empty"),
-            Self::Truncated => {
-                f.write_str("is truncated: its headers describe more bytes than it has")
-            }
-            Self::NotAProgram => f.write_str("is neither an ELF binary nor a #! script"),
-            Self::Foreign(Some(arch)) => {
-                write!(
-                    f,
-                    "is built for {arch}, but this node's architecture is {}",
-                    Arch::HOST
-                )
-            }
-            Self::Foreign(None) => write!(
-                f,
-                "is built for another architecture than this node's {}",
-                Arch::HOST
-            ),
-        }
-    }
-}
-
-/// What the headers of a program tell.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Make {
-    Script,
-    Static,
-    /// It needs the libraries of a host.
-    Dynamic,
-}
 
 pub fn defect(path: &Path) -> io::Result<Option<Defect>> {
     Ok(inspect(path)?.err())

@@ -3,20 +3,17 @@
 use std::fs::{self, Metadata};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
-
-use serde_json::Value;
 
 use super::entries::entry_of;
 use super::node::{Node, leads_nowhere};
-use crate::cni::config::{Fault, NetworkConfig, check_plugin};
+use crate::cni::config::{NetworkConfig, check_plugin};
 use crate::cni::syntax;
 use crate::error::{Context, Error, Result, if_present};
 use crate::model::digest::Digest;
 use crate::model::entry::{Entry, Form};
-use crate::model::names::{base_name, is_config_name, is_file_name, is_list_name, parent};
-use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::model::names::is_config_name;
+use crate::snapshot::config_file::{ConfigFile, DropIn, Reading};
 use crate::state::originals::MAX_LATER_BYTES;
 use crate::sys::file;
 use crate::sys::root::names_where;
@@ -46,25 +43,6 @@ pub fn list(node: &Node, conf_dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(names.into_iter().map(|name| conf_dir.join(name)).collect())
 }
 
-/// Every config of a conf dir, read.
-pub fn load_order(node: &Node, conf_dir: &Path) -> Result<Vec<ConfigFile>> {
-    let mut reader = Reader::new(node);
-    let files = list(node, conf_dir)?
-        .into_iter()
-        .map(|path| reader.foreign(&path).file);
-    Ok(files
-        .filter(|file| !matches!(file.reading, Reading::Absent))
-        .collect())
-}
-
-/// What these bytes mean under this name. `ours` is the text that belongs there, if any does.
-pub fn reading_of(path: &Path, bytes: &[u8], ours: &str) -> Reading {
-    match NetworkConfig::load_foreign(bytes, is_list_name(&base_name(path)), ours) {
-        Ok(config) => Reading::Valid(Arc::new(config)),
-        Err(reason) => Reading::Invalid(reason),
-    }
-}
-
 impl<'a> Reader<'a> {
     pub fn new(node: &'a Node) -> Self {
         Self {
@@ -89,11 +67,7 @@ impl<'a> Reader<'a> {
             .budget
             .saturating_sub(PER_FILE + 6 * path.as_os_str().len());
         let mut found = self.ours(path, "");
-
-        let (real, target) = (self.node.root.entry(path), self.node.root.follow(path));
-        if target != real && target.parent() == real.parent() {
-            found.file.links_to = target.file_name().map(Into::into);
-        }
+        let target = self.node.root.follow(path);
         // Where that cannot be told, a file that is valid counts as finished.
         found.file.has_writer =
             found.file.valid().is_some() && matches!(has_writer(&target), Ok(Some(true)));
@@ -102,16 +76,24 @@ impl<'a> Reader<'a> {
 
     /// Reads a path where `text` belongs. It is never skipped.
     pub fn ours(&mut self, path: &Path, text: &str) -> Found {
-        let (reading, entry) = match self.read_steadily(path, text) {
-            Ok((reading, entry)) => (reading, Ok(entry)),
-            Err(error) => (
-                Reading::Unreadable(error.clone()),
-                self.unreadable_entry(path).ok_or(error).map(Some),
-            ),
-        };
-        Found {
-            file: ConfigFile::new(path, reading),
-            entry,
+        match self.read_steadily(path, text) {
+            Ok((file, entry)) => {
+                let is_link = matches!(
+                    entry,
+                    Some(Entry {
+                        form: Form::Symlink(_),
+                        ..
+                    })
+                );
+                Found {
+                    file: ConfigFile { is_link, ..file },
+                    entry: Ok(entry),
+                }
+            }
+            Err(error) => Found {
+                file: ConfigFile::new(path, Reading::Unreadable(error.clone())),
+                entry: self.unreadable_entry(path).ok_or(error).map(Some),
+            },
         }
     }
 
@@ -124,21 +106,21 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads until the entry has stayed the same throughout, so that it belongs to the reading.
-    fn read_steadily(&mut self, path: &Path, text: &str) -> Result<(Reading, Option<Entry>)> {
+    fn read_steadily(&mut self, path: &Path, text: &str) -> Result<(ConfigFile, Option<Entry>)> {
         let real = self.node.root.entry(path);
         let inspect = || if_present(fs::symlink_metadata(&real)).doing("read", &real);
         let mut last = None;
         for _ in 0..3 {
             let Some(before) = inspect()? else {
-                return Ok((Reading::Absent, None));
+                return Ok((ConfigFile::new(path, Reading::Absent), None));
             };
-            let (reading, entry) = self.read(path, &before, text)?;
+            let (file, entry) = self.read(path, &before, text)?;
             if inspect()?.is_some_and(|after| Stamp::of(&after) == Stamp::of(&before)) {
-                return Ok((reading, entry));
+                return Ok((file, entry));
             }
             last = entry;
         }
-        Ok((Reading::BeingWritten, last))
+        Ok((ConfigFile::new(path, Reading::BeingWritten), last))
     }
 
     fn read(
@@ -146,16 +128,16 @@ impl<'a> Reader<'a> {
         path: &Path,
         metadata: &Metadata,
         text: &str,
-    ) -> Result<(Reading, Option<Entry>)> {
+    ) -> Result<(ConfigFile, Option<Entry>)> {
         let (real, target) = (self.node.root.entry(path), self.node.root.follow(path));
         let entry = || {
             self.node
                 .entries
                 .read_if_small(&real, |size| size <= MAX_LATER_BYTES)
         };
-        let invalid = |reason: &str| Reading::Invalid(Fault::Other(reason.into()));
+        let invalid = |reason: &str| ConfigFile::invalid(path, reason);
         if metadata.is_dir() {
-            return Ok((Reading::Absent, entry()?));
+            return Ok((ConfigFile::new(path, Reading::Absent), entry()?));
         }
         if !metadata.is_file() && self.node.regular_file(path)?.is_none() {
             let dangles = metadata.is_symlink()
@@ -170,7 +152,7 @@ impl<'a> Reader<'a> {
             ));
         }
 
-        let (reading, entry, cost) = match file::read(&target) {
+        let (file, entry, cost) = match file::read(&target) {
             Ok(bytes) => {
                 let form = Form::File(Digest::of(&bytes));
                 let entry = if metadata.is_file() {
@@ -179,61 +161,39 @@ impl<'a> Reader<'a> {
                     entry()?
                 };
                 (
-                    self.with_subdirectory(path, &bytes, reading_of(path, &bytes, text))?,
+                    ConfigFile::parse(path, &bytes, text),
                     entry,
                     NetworkConfig::foreign_weight(&bytes),
                 )
             }
             Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
                 let is_json = starts_as_object(&target).doing("read", &target)?;
-                let reading = if is_json {
-                    Reading::Skipped
+                let file = if is_json {
+                    ConfigFile::new(path, Reading::Skipped)
                 } else {
                     invalid("is no JSON object")
                 };
                 // Hashing takes about a thirtieth of the time that parsing does.
                 (
-                    reading,
+                    file,
                     entry()?,
                     (metadata.len().min(MAX_LATER_BYTES) / 32) as usize,
                 )
             }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                return Ok((Reading::Absent, None));
+                return Ok((ConfigFile::new(path, Reading::Absent), None));
             }
             Err(cause) => return Err(cause).doing("read", &target),
         };
         self.budget = self.budget.saturating_sub(cost);
 
-        if matches!(reading, Reading::Invalid(_))
+        if matches!(file.reading, Reading::Invalid(_))
+            && file.hollow.is_none()
             && is_being_written(&target).doing("read", &target)?
         {
-            return Ok((Reading::BeingWritten, entry));
+            return Ok((ConfigFile::new(path, Reading::BeingWritten), entry));
         }
-        Ok((reading, entry))
-    }
-
-    /// A conflist may leave all of its plugins to its subdirectory.
-    fn with_subdirectory(&self, path: &Path, bytes: &[u8], reading: Reading) -> Result<Reading> {
-        if !is_list_name(&base_name(path))
-            || !matches!(&reading, Reading::Invalid(Fault::NoPlugins))
-        {
-            return Ok(reading);
-        }
-        let mut failure = None;
-        let config = NetworkConfig::load_hollow(bytes, |hollow| {
-            let files =
-                appended(self.node, parent(path), hollow).map_err(|error| failure = Some(error));
-            files
-                .into_iter()
-                .flatten()
-                .filter_map(|(_, plugin)| plugin.ok())
-                .collect()
-        });
-        failure.map_or(
-            Ok(config.map_or(reading, |config| Reading::Valid(Arc::new(config)))),
-            Err,
-        )
+        Ok((file, entry))
     }
 }
 
@@ -272,22 +232,19 @@ fn has_writer(real: &Path) -> io::Result<Option<bool>> {
     Ok(Some(true))
 }
 
-/// One file of `<conf dir>/<network name>/`: its plugin, or why it fails the whole config.
-pub type Appended = (PathBuf, std::result::Result<Value, String>);
-
-/// What libcni 1.3 appends to the chain of `config`.
-pub fn appended(node: &Node, conf_dir: &Path, config: &NetworkConfig) -> Result<Vec<Appended>> {
+/// The files of `<conf dir>/<network name>/`, which is `dir`.
+pub fn drop_ins(node: &Node, dir: &Path) -> Result<Vec<DropIn>> {
     const MAX_FILES: usize = 32;
-    let dir = conf_dir.join(config.name());
-    if !config.loads_subdirectory() || !is_file_name(config.name()) {
-        return Ok(Vec::new());
-    }
-    if node.regular_file(&dir)?.is_some() {
-        return Ok(vec![(dir, Err("is a file named like the network".into()))]);
+    if node.regular_file(dir)?.is_some() {
+        let plugin = Err("is a file named like the network".into());
+        return Ok(vec![DropIn {
+            path: dir.into(),
+            plugin,
+        }]);
     }
 
     let mut files = Vec::new();
-    for name in names_where(&node.root.follow(&dir), MAX_FILES, |name| {
+    for name in names_where(&node.root.follow(dir), MAX_FILES, |name| {
         name.ends_with(".conf")
     })? {
         let path = dir.join(name);
@@ -300,10 +257,8 @@ pub fn appended(node: &Node, conf_dir: &Path, config: &NetworkConfig) -> Result<
             }
             Err(cause) => return Err(cause).doing("read", &real),
         };
-        files.push((
-            path,
-            plugin.and_then(|plugin| check_plugin(&plugin).map(|()| plugin)),
-        ));
+        let plugin = plugin.and_then(|plugin| check_plugin(&plugin).map(|()| plugin));
+        files.push(DropIn { path, plugin });
     }
     Ok(files)
 }

@@ -1,11 +1,20 @@
-//! Reads the two directories, the runtime's settings and the pods. Nothing here writes to them.
+//! Reads the node, to fill a snapshot. Nothing here writes to the node, and nothing here judges.
+//!
+//! - What cannot be read stays an error. It is never taken for absent.
+//! - Other programs' files cost a bounded amount of time and memory.
+//! - `probe.rs`, `firewall.rs` and containerd's release start programs, so they never run under the
+//!   lock.
+//!
+//! Start with `observer.rs`, which has one line for each kind of fact.
 
 pub mod binary;
-pub mod configs;
+mod configs;
 pub mod entries;
-pub mod look;
+mod files;
+pub mod firewall;
+mod network;
 pub mod node;
-pub mod pods;
+pub mod observer;
+mod pods;
 pub mod probe;
 pub mod runtime;
-pub mod surroundings;

@@ -5,10 +5,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::entries::Entries;
-use crate::error::{Context, Result};
+use crate::error::{Context, Kind, Result};
 use crate::model::entry::Entry;
-use crate::model::generation::Generation;
 use crate::settings::Layout;
+use crate::snapshot::change::Books;
 use crate::state::State;
 use crate::sys::root::Root;
 
@@ -30,14 +30,6 @@ impl Node {
         }
     }
 
-    /// The bin and conf dirs: as installed, else as declared.
-    pub fn directories<'a>(&'a self, installed: Option<&'a Generation>) -> (&'a Path, &'a Path) {
-        installed.map_or(
-            (&self.declared_dirs[0], &self.declared_dirs[1]),
-            Generation::directories,
-        )
-    }
-
     pub fn entry(&self, path: &Path) -> Result<Option<Entry>> {
         self.entries.read(&self.root.entry(path))
     }
@@ -52,10 +44,25 @@ impl Node {
         }
     }
 
-    /// Whether a file that a first publication waits for has come. If that cannot be told, it waits
-    /// on.
-    pub fn has_content(&self, path: &Path) -> bool {
-        matches!(self.regular_file(path), Ok(Some(found)) if found.len() > 0)
+    /// What the state dir says, for a run that writes nothing and so puts nothing right.
+    pub fn books(&self) -> Books {
+        self.read_books().unwrap_or_else(Books::unreadable)
+    }
+
+    fn read_books(&self) -> Result<Books> {
+        let mut problems = Vec::new();
+        let intent = note_damage(self.state.intent(), &mut problems)?;
+        if let Some(intent) = &intent {
+            problems.push(format!("an interrupted {} is unfinished", intent.operation));
+        }
+        let record = note_damage(self.state.record(), &mut problems)?;
+        let originals = self.state.originals();
+        note_damage(originals.check_ledger(), &mut problems)?;
+        let backups = originals.backups(record.as_ref(), intent.is_some())?;
+
+        let mut books = Books::new(record, backups);
+        books.problems = problems;
+        Ok(books)
     }
 }
 
@@ -65,4 +72,14 @@ pub fn leads_nowhere(cause: &std::io::Error) -> bool {
         cause.kind(),
         ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidInput
     )
+}
+
+fn note_damage<T>(read: Result<Option<T>>, problems: &mut Vec<String>) -> Result<Option<T>> {
+    match read {
+        Err(error) if error.kind == Kind::StateDamaged => {
+            problems.push(error.message);
+            Ok(None)
+        }
+        other => other,
+    }
 }

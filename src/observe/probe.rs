@@ -14,16 +14,17 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use super::binary::{self, Defect};
+use super::binary;
+use crate::cni::SEARCH_PATH;
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::names::{TEMP_PREFIX, base_name, parent};
+use crate::model::program::{Answer, Program};
 use crate::model::version::Version;
 use crate::sys::process::{self, Ending};
 use crate::sys::root::Root;
 use crate::sys::{durable, parallel};
 use crate::text;
 
-pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// What the Go runtime takes before it runs a line of a plugin.
 const THREADS_NEEDED: usize = 6;
@@ -39,10 +40,10 @@ pub struct Executable {
 }
 
 impl Executable {
-    pub fn on_node(root: &Root, path: &Path) -> Self {
+    pub fn on_node(root: &Root, program: &Program) -> Self {
         Self {
-            entry: root.entry(path),
-            file: root.follow(path),
+            entry: root.entry(&program.path),
+            file: root.follow(&program.file),
         }
     }
 
@@ -51,27 +52,6 @@ impl Executable {
             entry: file.into(),
             file: file.into(),
         }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
-    Supports(Vec<String>),
-    /// The file is there but its ELF or script interpreter is not, as in a scratch image.
-    NoInterpreter,
-    /// Its headers show that it cannot run here.
-    Defective(Defect),
-    /// Completes the sentence "it ...".
-    Failed(String),
-}
-
-impl Answer {
-    /// The first of `versions` that the plugin is known not to support.
-    pub fn lacks<'a>(&self, versions: &'a [String]) -> Option<&'a String> {
-        let Self::Supports(supported) = self else {
-            return None;
-        };
-        versions.iter().find(|version| !supported.contains(version))
     }
 }
 

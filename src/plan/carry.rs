@@ -15,7 +15,7 @@ pub fn needed_plugins(target: &mut Generation, given: &Situation<'_>) {
     for need in needs {
         let path = target.bin_dir.join(&need.name);
         let Some(ours) = given
-            .claims
+            .claims()
             .of(&path)
             .ours()
             .filter(|ours| ours.role == Role::Plugin)
@@ -30,7 +30,7 @@ pub fn needed_plugins(target: &mut Generation, given: &Situation<'_>) {
             let file = with_source(file, current, target);
             target.files.insert(path, file);
         } else if given
-            .seen
+            .snapshot
             .entry(&path)
             .is_ok_and(|found| ours.is(found.as_ref()))
         {

@@ -4,31 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::questions::{Answers, Questions};
+use super::ownership::{self, Act, Found, Holder, Then, Want};
+use crate::analysis::Analysis;
 use crate::analysis::survey::Survey;
-use crate::cni::chain::Chained;
-use crate::cni::clash::Clash;
+use crate::analysis::wait::Wait;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Result};
-use crate::model::claim::{BackupKind, Claims};
+use crate::model::claim::{Claims, Taking};
+use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::{File, Generation, Role};
 use crate::model::intent::Operation;
 use crate::model::record::Record;
-use crate::model::step::{Cause, Step};
+use crate::model::step::{Action, Cause, Step};
 use crate::model::verdict::{TrialMode, Verdict};
 use crate::model::warning::{Warning, WarningKind};
-use crate::observe::probe::Answer;
-use crate::snapshot::config_file::{Build, Observation, Program, SavedConfig};
-use crate::state::originals::Taking;
+use crate::snapshot::Snapshot;
+use crate::snapshot::change::Change;
 
 /// All that a plan depends on, besides its goal.
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
-    pub record: Option<&'a Record>,
-    pub claims: &'a Claims,
-    pub seen: &'a Observation,
-    pub answers: &'a Answers,
+    pub snapshot: &'a Snapshot,
     /// Paths that a repair leaves for now: still being written, contested, or failing.
     pub held: &'a BTreeSet<PathBuf>,
     pub force: bool,
@@ -39,45 +36,79 @@ pub struct Draft<'a> {
     pub given: Situation<'a>,
     pub operation: Operation,
     pub target: Generation,
+    /// The node as it is, against the target.
+    pub before: Analysis,
     pub survey: Survey,
-    pub steps: Vec<Step>,
-    /// Files that are right already, and are taken as they stand.
-    pub adopted: Vec<Taking>,
-    pub released: BTreeMap<PathBuf, BackupKind>,
-    /// The mesh entries to remember, if that is to change.
-    pub chained: Option<Vec<Chained>>,
+    /// What is planned so far. Its record is filled in last.
+    pub change: Change,
+    /// The row of the ownership table that each path has met.
+    pub rules: Vec<(PathBuf, &'static str)>,
     /// Our configs as they will stand, chained entries included.
     pub published: BTreeMap<PathBuf, Arc<NetworkConfig>>,
     pub warnings: Vec<Warning>,
-    pub questions: Questions,
     /// Of the trials that this plan calls for.
     pub verdict: Option<Verdict>,
-    pub put_off_by: Option<Clash>,
+    /// Why the target's configs are not published yet.
+    pub wait: Option<Wait>,
+}
+
+/// One path, from what is there to what is wanted. The ownership table says what comes of it.
+pub struct Wish<'a> {
+    pub want: Want,
+    pub role: Role,
+    pub path: &'a Path,
+    pub before: Option<Entry>,
+    pub after: Option<Entry>,
+    /// The bytes of `after`, if that is a config of ours.
+    pub text: Option<Arc<str>>,
+    pub cause: Cause,
 }
 
 impl<'a> Situation<'a> {
+    pub fn record(&self) -> Option<&'a Record> {
+        self.snapshot.books.record.as_ref()
+    }
+
     pub fn current(&self) -> Option<&'a Generation> {
-        self.record.map(|record| &record.current)
+        self.snapshot.books.current()
+    }
+
+    /// The current generation, if its configs are on the node.
+    pub fn published(&self) -> Option<&'a Generation> {
+        self.current().filter(|current| current.publishes())
+    }
+
+    pub fn claims(&self) -> &'a Claims {
+        &self.snapshot.books.claims
     }
 }
 
 impl<'a> Draft<'a> {
     pub fn new(given: Situation<'a>, operation: Operation, target: Generation) -> Self {
+        let before = Analysis::against(given.snapshot, &target);
         Self {
-            survey: Survey::take(&target, given.claims, given.seen),
+            survey: before.survey(),
+            before,
             given,
             operation,
             target,
-            steps: Vec::new(),
-            adopted: Vec::new(),
-            released: BTreeMap::new(),
-            chained: None,
+            change: Change::default(),
+            rules: Vec::new(),
             published: BTreeMap::new(),
             warnings: Vec::new(),
-            questions: Questions::default(),
             verdict: None,
-            put_off_by: None,
+            wait: None,
         }
+    }
+
+    /// The node once all that is planned so far is done.
+    pub fn afterwards(&self) -> Analysis {
+        let record = Some(Record::advance(self.given.record(), self.target.clone()));
+        let snapshot = self.given.snapshot.after(&Change {
+            record,
+            ..self.change.clone()
+        });
+        Analysis::against(&snapshot, &self.target)
     }
 
     pub fn warn(&mut self, kind: WarningKind, message: impl Into<String>) {
@@ -96,95 +127,100 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Adds a step. An undo must be able to bring back a config of ours, from its text or from a
-    /// copy.
-    pub fn add(&mut self, mut step: Step, backup: Option<BackupKind>, cause: Cause) {
-        step.cause = cause;
-        step.backup = backup;
-        if let (Role::Config, Some(digest)) =
-            (step.role, step.before.as_ref().and_then(Entry::digest))
-        {
-            let generations = self.given.record.into_iter().flat_map(Record::generations);
-            let recorded = generations
-                .flat_map(|it| it.files.values())
-                .find(|file| file.sha256 == digest);
-            let text = recorded.and_then(File::config).map(|config| &config.text);
-            step.text_before = text
-                .or(self.given.seen.leftover_texts.get(&digest))
-                .cloned();
+    /// Plans what the ownership table says for a path. `found` is how `wish.before` counts there.
+    pub fn settle(&mut self, wish: Wish<'_>, found: Found) {
+        let Wish {
+            want,
+            role,
+            path,
+            before,
+            after,
+            text,
+            cause,
+        } = wish;
+        let claim = self.given.claims().of(path);
+        let rule = ownership::rule(
+            want,
+            Holder::of(claim, self.given.record().is_some()),
+            found,
+        );
+        self.rules.push((path.into(), rule.name));
+
+        match (rule.then, claim.ours()) {
+            (Then::Leftover, Some(ours)) => {
+                drop(self.target.leftovers.insert(path.into(), ours.clone()))
+            }
+            (Then::Settled(backup), _) => drop(self.change.released.insert(path.into(), backup)),
+            _ => {}
+        }
+
+        let action = match (rule.act, &before, &after) {
+            (Act::Write, None, _) => Action::Create,
+            (Act::Write, Some(_), _) => Action::Replace,
+            (Act::Retire, _, _) => Action::Retire,
+            (Act::Withdraw, _, Some(_)) => Action::Restore,
+            (Act::Withdraw, Some(_), None) => Action::Remove,
+            (Act::Withdraw, None, None) | (Act::Keep, _, _) => {
+                return self.change.adopted.extend(rule.saved.map(|backup| Taking {
+                    path: path.into(),
+                    found: before,
+                    backup,
+                    reason: "was already as declared, and was taken over".into(),
+                }));
+            }
+        };
+        let mut step = Step {
+            text_after: text,
+            backup: rule.saved,
+            cause,
+            ..Step::new(action, role, path.into(), before, after)
+        };
+
+        // An undo must be able to bring back a config of ours, from its text or from a copy.
+        if let (Role::Config, Some(digest)) = (role, step.before.as_ref().and_then(Entry::digest)) {
+            step.text_before = self.our_text(path, digest);
             if step.text_before.is_none() {
-                step.backup = backup.or(Some(BackupKind::Later));
+                step.backup.get_or_insert(ownership::UNFORESEEN);
             }
         }
-        self.steps.push(step);
+        self.change.steps.push(step);
+    }
+
+    /// The text with this digest, if we wrote it: from the record, or from a leftover at `path`.
+    fn our_text(&self, path: &Path, digest: Digest) -> Option<Arc<str>> {
+        let generations = self
+            .given
+            .record()
+            .into_iter()
+            .flat_map(Record::generations);
+        let recorded = generations
+            .flat_map(|it| it.files.values())
+            .find(|file| file.sha256 == digest);
+        if let Some(config) = recorded.and_then(File::config) {
+            return Some(config.text.clone());
+        }
+        if self.given.claims().of(path).ours()?.sha256 != digest {
+            return None;
+        }
+        let bytes = self.given.snapshot.content(path).ok()??;
+        let text = str::from_utf8(&bytes).ok()?;
+        (Digest::of(&bytes) == digest).then(|| text.into())
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.change.steps
     }
 
     pub fn step_at(&self, path: &Path) -> Option<&Step> {
-        self.steps.iter().find(|step| step.path == path)
+        self.steps().iter().find(|step| step.path == path)
     }
 
     /// Whether this plan is the first to publish in its conf dir since we last left it.
     pub fn is_first_publication(&self) -> bool {
-        let published_here =
-            |current: &Generation| current.publishes() && current.conf_dir == self.target.conf_dir;
-        self.target.publishes() && !self.given.current().is_some_and(published_here)
-    }
-
-    pub fn installed(&self, name: &str) -> Result<Option<Program>> {
-        self.given.seen.program(&self.target.bin_dir.join(name))
-    }
-
-    /// The build that a step puts in the place of a plugin.
-    pub fn coming(&self, name: &str) -> Option<Program> {
-        let path = self.target.bin_dir.join(name);
-        let digest = self.step_at(&path)?.after.as_ref()?.digest()?;
-        Some(Program {
-            path,
-            build: Build::Coming(digest),
-        })
-    }
-
-    /// The build that will answer to a name once the steps are done.
-    pub fn future(&self, name: &str) -> Result<Option<Program>> {
-        match self.step_at(&self.target.bin_dir.join(name)) {
-            Some(_) => Ok(self.coming(name)),
-            None => self.installed(name),
-        }
-    }
-
-    /// What a plugin says to `VERSION`. If it has yet to be asked, the plan is only provisional.
-    pub fn ask(&mut self, program: Program) -> Option<&'a Answer> {
-        let answer = self.given.answers.versions.get(&program);
-        if answer.is_none() {
-            self.questions.versions.insert(program);
-        }
-        answer
-    }
-
-    /// The valid configs of the conf dir once the steps are done.
-    pub fn networks_afterwards(&self) -> Vec<&NetworkConfig> {
-        let seen = self.given.seen;
-        let touched: BTreeSet<&PathBuf> = self
-            .steps
-            .iter()
-            .map(|step| &step.path)
-            .chain(self.published.keys())
-            .collect();
-        let staying = seen
-            .load_order(&self.target.conf_dir)
-            .filter(|file| !touched.contains(&file.path));
-        let returns = |saved: &&SavedConfig| {
-            self.step_at(&saved.path)
-                .is_some_and(|step| step.after.as_ref() == Some(&saved.entry))
-        };
-        let returning = seen
-            .saved_configs
-            .iter()
-            .filter(returns)
-            .map(|saved| &saved.network);
-        staying
-            .filter_map(|file| file.valid())
-            .chain(returning.chain(self.published.values()).map(Arc::as_ref))
-            .collect()
+        let has_published_here = self
+            .given
+            .published()
+            .is_some_and(|it| it.conf_dir == self.target.conf_dir);
+        self.target.publishes() && !has_published_here
     }
 }

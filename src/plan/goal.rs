@@ -6,7 +6,6 @@ use crate::model::generation::{Generation, Role, Rules};
 use crate::model::intent::Operation;
 use crate::model::names::{base_name, default_directories};
 use crate::model::record::Record;
-use crate::observe::look::Depth;
 
 #[derive(Clone, Debug)]
 pub enum Goal {
@@ -48,17 +47,6 @@ impl Goal {
     /// Whether there is work to do even on a node with no state dir.
     pub fn has_generation(&self) -> bool {
         matches!(self, Self::Declare(_) | Self::Keep(Some(_)))
-    }
-
-    pub fn depth(&self, record: Option<&Record>) -> Depth {
-        match self {
-            Self::Repair | Self::Recover => Depth::Guard,
-            Self::Keep(_) if record.is_some_and(|record| record.current.waits_for.is_none()) => {
-                Depth::Guard
-            }
-            Self::Keep(_) | Self::Declare(Declaration { prune: false, .. }) => Depth::Change,
-            _ => Depth::GiveBack,
-        }
     }
 
     /// The generation to bring the node to, or `None` if there is nothing to do anywhere.

@@ -4,22 +4,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::draft::{Draft, Situation};
-use super::questions::Trial;
+use super::draft::Draft;
+use crate::analysis::Analysis;
+use crate::analysis::fairness::{self, Candidate};
 use crate::analysis::survey::FileState;
-use crate::cni::clash::Clash;
 use crate::cni::config::NetworkConfig;
-use crate::cni::multus::Multus;
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE};
 use crate::error::{Error, Kind, Result};
 use crate::model::generation::{Config, Generation};
 use crate::model::names::base_name;
 use crate::model::verdict::{TrialMode, VerdictKind};
 use crate::model::warning::WarningKind;
+use crate::snapshot::trial::{Declared, Trial};
 
-/// Returns whether the plan alters a config or its plugins. `after` is what `--conflist-after`
+/// Returns whether the plan alters a config or its plugins. `awaited` is what `--conflist-after`
 /// names, also once that no longer holds anything up.
-pub fn check(draft: &mut Draft<'_>, after: Option<&Path>) -> Result<bool> {
+pub fn check(draft: &mut Draft<'_>, after: &Analysis, awaited: Option<&Path>) -> Result<bool> {
     let target = draft.target.clone();
     let altered: Vec<_> = target
         .configs()
@@ -28,20 +28,14 @@ pub fn check(draft: &mut Draft<'_>, after: Option<&Path>) -> Result<bool> {
     if altered.is_empty() {
         return Ok(false);
     }
-    if draft.given.answers.surroundings.is_none() {
-        let known = target
-            .configs()
-            .map(|(_, config)| &*config.network)
-            .chain(live_networks(&draft.given, &target));
-        draft.questions.surroundings = Some(known.filter_map(subnet::path_of).collect());
-    }
 
     for (path, config) in altered {
         if target.publishes() {
             check_clash(draft, path, &config.network)?;
         }
         if draft.given.trial != TrialMode::Off {
-            check_trial(draft, path, config, after)?;
+            let trial = trial_of(draft, after, path, config, awaited)?;
+            check_trial(draft, path, config, &trial)?;
         }
     }
     Ok(true)
@@ -81,54 +75,11 @@ fn is_altered(draft: &Draft<'_>, path: &Path, config: &Config) -> bool {
             .any(|need| is_new(&draft.target.bin_dir.join(&need.name)))
 }
 
-/// The recorded configs, and the one that the runtime uses now, whoever wrote it.
-fn live_networks<'a>(given: &Situation<'a>, target: &Generation) -> Vec<&'a NetworkConfig> {
-    let in_conf_dir = given
-        .seen
-        .configs
-        .values()
-        .filter(|file| file.path.parent() == Some(&target.conf_dir));
-    let first = in_conf_dir
-        .filter_map(|file| file.valid())
-        .find(|config| Multus::of(config).is_none());
-    let recorded = given
-        .current()
-        .filter(|current| current.publishes())
-        .into_iter()
-        .flat_map(Generation::configs);
-    recorded
-        .map(|(_, config)| &*config.network)
-        .chain(first)
-        .collect()
-}
-
-/// A clash of one of the target's configs that the node does not have already.
-pub fn new_clash(given: &Situation<'_>, target: &Generation) -> Option<Clash> {
-    let surroundings = given.answers.surroundings.as_ref()?;
-    let mut clashes = target
-        .configs()
-        .filter_map(|(_, config)| surroundings.clash(&config.network));
-    clashes.find(|clash| !is_live(given, target, clash))
-}
-
-fn is_live(given: &Situation<'_>, target: &Generation, clash: &Clash) -> bool {
-    let clash_of = |config| given.answers.surroundings.as_ref()?.clash(config);
-    live_networks(given, target)
-        .into_iter()
-        .any(|live| clash_of(live).as_ref() == Some(clash))
-}
-
 fn check_clash(draft: &mut Draft<'_>, path: &Path, network: &NetworkConfig) -> Result<()> {
-    let Some(clash) = draft
-        .given
-        .answers
-        .surroundings
-        .as_ref()
-        .and_then(|it| it.clash(network))
-    else {
+    let Some(clash) = draft.given.snapshot.clash(network)? else {
         return Ok(());
     };
-    if is_live(&draft.given, &draft.target, &clash) {
+    if draft.before.has_clash_already(&clash)? {
         let message =
             format!("{clash}; that is so for the config in use too, and `doctor` has the remedy");
         draft.warn(WarningKind::NetworkInUse, message);
@@ -140,52 +91,50 @@ fn check_clash(draft: &mut Draft<'_>, path: &Path, network: &NetworkConfig) -> R
     );
     draft.object(
         Error::new(Kind::NetworkInUse, message)
-            .remedy(remedy_for(&clash))
+            .remedy(clash.remedy())
             .bypass("pass --force"),
     )
 }
 
-pub fn remedy_for(clash: &Clash) -> String {
-    let obstacle = clash.obstacle();
-    match clash {
-        Clash::NotABridge { .. } => "give the config's bridge another name".into(),
-        _ if !clash.is_obstacle_vital() => {
-            format!("correct the config, or drain the node and run `ip link delete {obstacle}`")
-        }
-        Clash::OtherAddress { .. } => {
-            format!("{obstacle} carries more than pods, so give the config another bridge")
-        }
-        Clash::ServedByOther { .. } => {
-            format!("{obstacle} carries more than pods, so give the config another subnet")
-        }
-    }
-}
-
-fn check_trial(
-    draft: &mut Draft<'_>,
+fn trial_of(
+    draft: &Draft<'_>,
+    after: &Analysis,
     path: &Path,
     config: &Config,
-    after: Option<&Path>,
-) -> Result<()> {
-    let mut programs = BTreeMap::new();
+    awaited: Option<&Path>,
+) -> Result<Trial> {
+    let target = &draft.target;
+    let (mut programs, mut guarded) = (BTreeMap::new(), BTreeSet::new());
     for need in config.network.needs() {
-        programs.extend(
-            draft
-                .future(&need.name)?
-                .map(|program| (need.name, program)),
-        );
+        let Some(program) = after.plugin_for_ours(&need.name)? else {
+            continue;
+        };
+        if target.files.contains_key(&program.path) && !target.shares(&program.path) {
+            guarded.insert(need.name.clone());
+        }
+        programs.insert(need.name, program);
     }
-    let flanneld_writes = flanneld_writes(draft, config, after);
-    let trial = Trial {
-        path: path.into(),
-        sha256: draft.target.files[path].sha256,
+
+    let trial = fairness::trial(Candidate {
+        snapshot: &after.snapshot,
+        config: &config.network,
+        is_conflist: config.is_conflist,
+        keep_chained: &target.rules.keep_chained,
         programs,
-        flanneld_writes,
-    };
-    let Some(verdict) = draft.given.answers.verdicts.get(&trial).cloned() else {
-        draft.questions.trials.insert(trial);
+        flanneld_writes: flanneld_writes(draft, config, awaited)?.as_deref(),
+    })?;
+    let declared = Some(Declared {
+        config: target.files[path].sha256,
+        guarded,
+    });
+    Ok(Trial { declared, ..trial })
+}
+
+fn check_trial(draft: &mut Draft<'_>, path: &Path, config: &Config, trial: &Trial) -> Result<()> {
+    let Some(verdict) = draft.given.snapshot.answers.verdicts.answer(trial) else {
         return Ok(());
     };
+    let verdict = verdict?.clone();
 
     let (name, reason) = (base_name(path), verdict.reason());
     let not_tried = format!("{name} was not tried on a pod: {reason}");
@@ -217,20 +166,27 @@ fn check_trial(
 }
 
 /// After a reboot there is no subnet file yet, and a mistyped name for it must still be caught.
-fn flanneld_writes(draft: &Draft<'_>, config: &Config, after: Option<&Path>) -> Option<PathBuf> {
-    let named = subnet::path_of(&config.network)?;
-    if let Some(after) =
-        after.filter(|after| *after == named || *after == Path::new(DEFAULT_SUBNET_FILE))
+fn flanneld_writes(
+    draft: &Draft<'_>,
+    config: &Config,
+    awaited: Option<&Path>,
+) -> Result<Option<PathBuf>> {
+    let Some(named) = subnet::path_of(&config.network) else {
+        return Ok(None);
+    };
+    if let Some(file) =
+        awaited.filter(|file| *file == named || *file == Path::new(DEFAULT_SUBNET_FILE))
     {
-        return Some(after.into());
+        return Ok(Some(file.into()));
     }
-    let in_use: BTreeSet<PathBuf> = live_networks(&draft.given, &draft.target)
-        .into_iter()
-        .filter_map(subnet::path_of)
+    let networks = draft.before.networks_in_use()?;
+    let in_use: BTreeSet<PathBuf> = networks
+        .iter()
+        .filter_map(|it| subnet::path_of(it))
         .collect();
     if in_use.contains(&named) || !config.is_conflist {
-        Some(named)
+        Ok(Some(named))
     } else {
-        in_use.into_iter().next()
+        Ok(in_use.into_iter().next())
     }
 }

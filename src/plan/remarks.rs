@@ -1,22 +1,23 @@
 //! The warnings about what a plan does, and about what it leaves as it is.
 
+use std::rc::Rc;
+
 use super::draft::Draft;
-use super::proof;
-use crate::analysis::standing::Standing;
+use crate::analysis::standing::{Shadow, Standing};
 use crate::model::entry::Form;
-use crate::model::generation::Generation;
+use crate::model::generation::{Generation, Role};
 use crate::model::intent::Operation;
 use crate::model::names::base_name;
 use crate::model::step::Action;
 use crate::model::version::Version;
 use crate::model::warning::{Warning, WarningKind};
-use crate::snapshot::config_file::Reading;
+use crate::snapshot::config_file::{ConfigFile, Reading};
 use crate::text;
 
-pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
+pub fn about(draft: &Draft<'_>, shadow: Option<(&Rc<ConfigFile>, Shadow)>) -> Vec<Warning> {
     let mut warnings: Vec<Warning> = downgrade(draft).into_iter().collect();
     for step in draft
-        .steps
+        .steps()
         .iter()
         .filter(|step| step.action != Action::Restore)
     {
@@ -32,12 +33,11 @@ pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
             );
             warnings.push(Warning::new(WarningKind::OddFile, message));
         }
-        if draft
-            .given
-            .seen
-            .configs
-            .get(&step.path)
-            .is_some_and(|file| matches!(file.reading, Reading::BeingWritten))
+        if step.role == Role::Config
+            && matches!(
+                draft.given.snapshot.config(&step.path).reading,
+                Reading::BeingWritten
+            )
         {
             let message = format!(
                 "{} is open for writing, and what is written to it from now on is lost",
@@ -53,24 +53,15 @@ pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
         return warnings;
     };
     let name = base_name(path);
-    if let Some(file) = &draft.target.waits_for {
-        let message = match &draft.put_off_by {
-            Some(clash) => format!(
-                "{name} is not published while {clash}; {}",
-                proof::remedy_for(clash)
-            ),
-            None => format!(
-                "{name} is not published until {} is there and not empty",
-                file.display()
-            ),
-        };
+    if let Some(wait) = &draft.wait {
+        let message = format!("{name} is not published {wait}");
         warnings.push(Warning::new(WarningKind::ConfigWaiting, message));
         return warnings;
     }
-    if let Some((shadow, remedy)) = draft.survey.shadow() {
+    if let Some((file, remedy)) = shadow {
         let message = format!(
             "{} sorts ahead of {name}, and shadows it; {remedy}",
-            base_name(shadow)
+            file.name()
         );
         warnings.push(Warning::new(WarningKind::Shadowed, message));
     }
@@ -79,7 +70,7 @@ pub fn about(draft: &Draft<'_>) -> Vec<Warning> {
         .standings
         .iter()
         .filter(|(_, standing)| *standing == Standing::Behind);
-    let behind = text::first_few(behind.map(|(path, _)| base_name(path)));
+    let behind = text::first_few(behind.map(|(file, _)| file.name()));
     if !behind.is_empty() {
         let message =
             format!("waiting behind {name}, to take over if it is ever missing: {behind}");
@@ -97,7 +88,8 @@ fn namesakes(draft: &Draft<'_>) -> Vec<Warning> {
         .filter(|(_, config)| !config.is_conflist)
     {
         let name = ours.network.name();
-        for other in draft.given.seen.load_order(&draft.target.conf_dir) {
+        let others = draft.given.snapshot.load_order(&draft.target.conf_dir);
+        for other in others.unwrap_or_default() {
             let stays = other.path != *path && draft.step_at(&other.path).is_none();
             if stays && other.valid().is_some_and(|other| other.name() == name) {
                 let (other, ours) = (base_name(&other.path), base_name(path));

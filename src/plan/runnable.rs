@@ -4,18 +4,17 @@
 use std::path::Path;
 
 use super::draft::Draft;
+use crate::analysis::Analysis;
+use crate::analysis::chain::Chain;
 use crate::analysis::survey::FileState;
 use crate::cni::FLANNEL;
 use crate::cni::config::Need;
-use crate::cni::multus::Multus;
 use crate::error::{Error, Kind, Result};
 use crate::model::arch::Arch;
 use crate::model::generation::{Config, Generation, Role};
-use crate::model::step::Action;
+use crate::model::program::{Answer, Defect, Program};
 use crate::model::warning::WarningKind;
-use crate::observe::binary::Defect;
-use crate::observe::probe::Answer;
-use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::snapshot::config_file::Reading;
 use crate::text;
 
 /// Which plugins are asked for their CNI versions.
@@ -27,31 +26,31 @@ pub enum Ask {
     OnlyForeign,
 }
 
-/// Fails if the config that is published at `path` cannot run.
-pub fn check_config(draft: &mut Draft<'_>, path: &Path, config: &Config, ask: Ask) -> Result<()> {
+/// Fails if the config that is published at `path` cannot run. Returns whether that is certain, or
+/// some plugin has yet to answer.
+pub fn check_config(
+    draft: &mut Draft<'_>,
+    after: &Analysis,
+    path: &Path,
+    config: &Config,
+    ask: Ask,
+) -> Result<bool> {
     let own = config.network.needs();
-    check_present(draft, &own)?;
+    check_present(draft, after, &own)?;
 
-    let Some(whole) = draft.published.get(path).cloned() else {
-        return Ok(());
-    };
-    let mut unprobed = Vec::new();
+    let whole = draft.published.get(path).unwrap_or(&config.network).clone();
+    let (mut is_certain, mut unprobed) = (true, Vec::new());
     for need in whole.needs() {
-        let Some(program) = draft.future(&need.name)? else {
+        let Some(program) = after.plugin_for_ours(&need.name)? else {
             continue;
         };
-        let is_our_build = draft.coming(&need.name).is_some()
-            || draft
-                .survey
-                .files
-                .get(&program.path)
-                .is_some_and(|file| file.state == FileState::Ok);
         // A mesh's plugin may need what only the host has, and is not ours to judge.
         let is_own = own.iter().any(|own| own.name == need.name);
-        if ask == Ask::OnlyForeign && (is_our_build || !is_own) {
+        if ask == Ask::OnlyForeign && (is_our_build(draft, &program) || !is_own) {
             continue;
         }
-        let Some(answer) = draft.ask(program) else {
+        let Some(answer) = versions_of(after, &program)? else {
+            is_certain = false;
             continue;
         };
 
@@ -77,16 +76,28 @@ pub fn check_config(draft: &mut Draft<'_>, path: &Path, config: &Config, ask: As
         );
         draft.warn(WarningKind::NotProbed, message);
     }
-    Ok(())
+    Ok(is_certain)
 }
 
-pub fn check_present(draft: &Draft<'_>, needs: &[Need]) -> Result<()> {
+fn is_our_build(draft: &Draft<'_>, program: &Program) -> bool {
+    let surveyed = draft.survey.files.get(&program.path);
+    draft.step_at(&program.path).is_some()
+        || surveyed.is_some_and(|file| file.state == FileState::Ok)
+}
+
+/// What a plugin says to `VERSION`. If it has yet to be asked, the plan is only provisional.
+fn versions_of<'a>(node: &'a Analysis, program: &Program) -> Result<Option<&'a Answer>> {
+    node.snapshot.answers.versions.answer(program).transpose()
+}
+
+fn check_present(draft: &Draft<'_>, after: &Analysis, needs: &[Need]) -> Result<()> {
+    let programs: Vec<_> = needs
+        .iter()
+        .map(|need| after.plugin_for_ours(&need.name))
+        .collect();
     let mut missing = Vec::new();
-    for need in needs {
-        let is_coming = draft
-            .step_at(&draft.target.bin_dir.join(&need.name))
-            .is_some_and(|step| step.after.is_some());
-        if !is_coming && draft.future(&need.name)?.is_none() {
+    for (need, program) in needs.iter().zip(programs) {
+        if program?.is_none() {
             missing.push(need);
         }
     }
@@ -96,108 +107,92 @@ pub fn check_present(draft: &Draft<'_>, needs: &[Need]) -> Result<()> {
     }
 }
 
-/// Objects if the new plugins cannot run the config that stays in use. Returns whether our config
+/// Objects if the new plugins cannot run a config that stays in use. Returns whether our config
 /// must be published before they are replaced.
-pub fn check_live_config(draft: &mut Draft<'_>) -> Result<bool> {
-    let Some((live, objection)) = live_objection(draft)? else {
+pub fn check_live_chains(draft: &mut Draft<'_>, after: &Analysis) -> Result<bool> {
+    if !draft
+        .steps()
+        .iter()
+        .any(|step| step.role == Role::Plugin && step.before.is_some())
+    {
         return Ok(false);
+    }
+    let live = match readable_live_chains(&draft.before) {
+        Ok(live) => live,
+        Err(doubt) => {
+            draft.object(doubt.detail(
+                "so nobody knows whether the config in use can run with the new plugins",
+            ))?;
+            return Ok(false);
+        }
     };
-    if draft.target.is_empty() {
-        return Ok(true);
-    }
 
-    let replaces_live = draft.steps.iter().any(|step| {
-        step.role == Role::Config
-            && (step.path == live.path || (step.after.is_some() && step.path < live.path))
-    });
-    if !replaces_live {
-        draft.object(objection)?;
-        return Ok(false);
-    }
-
-    // Going first helps only if the old plugins can run the new configs.
-    let needs: Vec<Need> = draft
-        .published
-        .values()
-        .flat_map(|config| config.needs())
-        .collect();
-    let mut can_go_first = true;
-    for need in needs {
-        if draft.coming(&need.name).is_some()
-            && let Some(old) = draft.installed(&need.name)?
-            && let Some(answer) = draft.ask(old)
-        {
-            can_go_first &= matches!(answer, Answer::Supports(_) | Answer::NoInterpreter);
-            can_go_first &= answer.lacks(&need.versions).is_none();
+    let mut must_go_first = false;
+    for chain in live {
+        let Some(objection) = broken_by_new_plugins(&chain, &draft.before, after)? else {
+            continue;
+        };
+        if draft.target.is_empty() {
+            return Ok(true);
+        }
+        if after.live_chains()?.contains(&chain) {
+            draft.object(objection)?;
+        } else {
+            must_go_first = true;
         }
     }
-    Ok(can_go_first)
+    Ok(must_go_first && old_plugins_run_new_configs(draft, after)?)
 }
 
-/// The config in use, if it runs now and would not with the new plugins.
-fn live_objection<'a>(draft: &mut Draft<'a>) -> Result<Option<(&'a ConfigFile, Error)>> {
-    let Some(live) = live_config(draft)? else {
-        return Ok(None);
-    };
-    for need in live
-        .valid()
-        .map(|config| config.needs())
-        .unwrap_or_default()
+/// Fails if trouble of the machine hides a config that may be the live one.
+fn readable_live_chains(node: &Analysis) -> Result<Vec<Chain>> {
+    let live = node.live_chains()?;
+    let is_live = |path: &Path| live.iter().any(|chain| chain.path == path);
+    for file in node
+        .selection()?
+        .files
+        .iter()
+        .take_while(|file| !is_live(&file.path))
     {
-        let (Some(new), Some(old)) = (draft.coming(&need.name), draft.installed(&need.name)?)
-        else {
-            continue;
-        };
-        let Some(answer) = draft.ask(new) else {
-            continue;
-        };
-        let Some(objection) = unsupported(&need, answer, &live.path.display().to_string()) else {
-            continue;
-        };
-        if draft
-            .ask(old)
-            .is_some_and(|old| old.lacks(&need.versions).is_none())
+        if let Reading::Unreadable(error) = &file.reading
+            && error.is_of_machine()
         {
-            return Ok(Some((live, objection)));
+            return Err(error.clone());
+        }
+    }
+    Ok(live)
+}
+
+/// Why a chain that runs now would not with the new plugins.
+fn broken_by_new_plugins(
+    chain: &Chain,
+    before: &Analysis,
+    after: &Analysis,
+) -> Result<Option<Error>> {
+    for need in chain.config.needs() {
+        if let (Some(old), Some(new)) = (before.plugin(&need.name)?, after.plugin(&need.name)?)
+            && old != new
+            && let Some(answer) = versions_of(after, &new)?
+            && let Some(objection) = unsupported(&need, answer, &chain.path.display().to_string())
+            && versions_of(before, &old)?.is_some_and(|old| old.lacks(&need.versions).is_none())
+        {
+            return Ok(Some(objection));
         }
     }
     Ok(None)
 }
 
-/// The first valid config that is not Multus's. If that cannot be told, replacing plugins is a
-/// risk.
-fn live_config<'a>(draft: &mut Draft<'a>) -> Result<Option<&'a ConfigFile>> {
-    let replaces_plugins = draft.steps.iter().any(|step| {
-        step.role == Role::Plugin && step.before.is_some() && step.action != Action::Create
-    });
-    let seen = draft.given.seen;
-    let mut doubt = seen.unlisted.clone();
-    let mut live = None;
-    for file in seen
-        .configs
-        .values()
-        .filter(|file| file.path.parent() == Some(&draft.target.conf_dir))
-    {
-        match &file.reading {
-            Reading::Unreadable(error) if error.is_of_machine() => {
-                doubt = doubt.or(Some(error.clone()))
-            }
-            Reading::Valid(config) if Multus::of(config).is_none() => {
-                live = Some(file);
-                break;
-            }
-            _ => {}
+fn old_plugins_run_new_configs(draft: &Draft<'_>, after: &Analysis) -> Result<bool> {
+    let mut can_run = true;
+    for need in draft.published.values().flat_map(|config| config.needs()) {
+        if let Some(old) = draft.before.plugin(&need.name)?
+            && after.plugin(&need.name)?.as_ref() != Some(&old)
+            && let Some(answer) = versions_of(after, &old)?
+        {
+            can_run &= !answer.is_failure() && answer.lacks(&need.versions).is_none();
         }
     }
-
-    if let Some(error) = doubt
-        && replaces_plugins
-    {
-        draft.object(
-            error.detail("so nobody knows whether the config in use can run with the new plugins"),
-        )?;
-    }
-    Ok(live)
+    Ok(can_run)
 }
 
 fn missing_plugins(target: &Generation, first: &Need, missing: &[&Need]) -> Error {

@@ -1,40 +1,62 @@
 //! The steps for files that were ours and are no longer declared: left, removed, or given back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::draft::Draft;
+use super::draft::{Draft, Wish};
+use super::ownership::{Found, Want};
+use crate::analysis::standing::Standing;
+use crate::analysis::survey::FileState;
+use crate::analysis::{Analysis, chain};
 use crate::error::{Error, Kind, Result};
 use crate::model::claim::{BackupKind, Claim, Original};
 use crate::model::entry::Entry;
-use crate::model::generation::{Owned, Role};
+use crate::model::generation::{Generation, Role};
 use crate::model::intent::Operation;
 use crate::model::names::{base_name, is_config_name, parent};
 use crate::model::step::{Action, Cause, Step};
 use crate::model::warning::WarningKind;
-use crate::snapshot::config_file::Reading;
+use crate::snapshot::change::Change;
 use crate::text;
 
-type Files = BTreeMap<PathBuf, Owned>;
+/// Gives back the copies of another installer that a returning generation ran with.
+pub fn yield_again(draft: &mut Draft<'_>) -> Result<()> {
+    for path in std::mem::take(&mut draft.target.yielded) {
+        let claim = draft.given.claims().of(&path);
+        let Some((backup, original)) = claim.latest() else {
+            continue;
+        };
+        let theirs = draft.given.snapshot.verified(&path, backup, original)?;
+        if matches!(theirs, Original::Saved(_))
+            && claim.holds_ours(draft.given.snapshot.entry(&path)?.as_ref())
+        {
+            draft
+                .survey
+                .files
+                .entry(path.clone())
+                .and_modify(|file| file.state = FileState::Kept);
+            withdraw(draft, Role::Plugin, &path, Want::Back(backup), &theirs)?;
+        }
+    }
+    Ok(())
+}
 
 /// Adds the steps, and narrows the target's leftovers to the files that really stay.
 pub fn dropped_files(draft: &mut Draft<'_>) -> Result<()> {
+    let claims = draft.given.claims();
     let may_stay = std::mem::take(&mut draft.target.leftovers);
-    let mut going = Files::new();
-    for path in unplanned(draft, draft.given.claims.owned().map(|(path, _)| path)) {
-        let Some(ours) = draft.given.claims.of(&path).ours().cloned() else {
-            continue;
-        };
+    let (mut configs, mut plugins) = (Vec::new(), Vec::new());
+    for path in unplanned(draft, claims.owned().map(|(path, _)| path))? {
         if may_stay.contains_key(&path) && !is_dropped_network(draft, &path) {
-            draft.target.leftovers.insert(path, ours);
+            leave(draft, &path);
+        } else if role_at(claims.of(&path), &path) == Role::Config {
+            configs.push(path);
         } else {
-            going.insert(path, ours);
+            plugins.push(path);
         }
     }
 
-    let (configs, plugins): (Files, Files) = going
-        .into_iter()
-        .partition(|(_, ours)| ours.role == Role::Config);
+    read_entries(draft, configs.iter().chain(&plugins))?;
     withdraw_configs(draft, configs)?;
     withdraw_plugins(draft, plugins)
 }
@@ -51,14 +73,14 @@ pub fn is_dropped_network(draft: &Draft<'_>, path: &Path) -> bool {
 
 /// Those of `paths` that the plan does not provide for yet. Of two names for one file, the one in
 /// the present directories counts.
-fn unplanned<'p>(draft: &Draft<'_>, paths: impl Iterator<Item = &'p PathBuf>) -> Vec<PathBuf> {
-    let seen = draft.given.seen;
-    let planned = draft
-        .target
-        .due_files()
-        .map(|(path, _)| path)
-        .chain(draft.steps.iter().map(|step| &step.path));
-    let mut taken: BTreeSet<PathBuf> = planned.map(|path| seen.real(path)).collect();
+fn unplanned<'p>(
+    draft: &Draft<'_>,
+    paths: impl Iterator<Item = &'p PathBuf>,
+) -> Result<Vec<PathBuf>> {
+    let snapshot = draft.given.snapshot;
+    let declared = draft.target.due_files().map(|(path, _)| path);
+    let planned = declared.chain(draft.steps().iter().map(|step| &step.path));
+    let mut taken: BTreeSet<PathBuf> = planned.map(|path| snapshot.real_entry(path)).collect();
     let is_present = |path: &Path| {
         draft.given.current().is_some_and(|current| {
             parent(path) == current.bin_dir || parent(path) == current.conf_dir
@@ -67,38 +89,101 @@ fn unplanned<'p>(draft: &Draft<'_>, paths: impl Iterator<Item = &'p PathBuf>) ->
 
     let mut paths: Vec<PathBuf> = paths.cloned().collect();
     paths.sort_by_key(|path| !is_present(path));
-    paths.retain(|path| taken.insert(seen.real(path)));
-    paths
+    paths.retain(|path| taken.insert(snapshot.real_entry(path)));
+    snapshot.check_all_read()?;
+    Ok(paths)
 }
 
-fn withdraw_configs(draft: &mut Draft<'_>, configs: Files) -> Result<()> {
+/// Asks for all of them at once, so that they are hashed in parallel.
+fn read_entries<'p>(draft: &Draft<'_>, paths: impl Iterator<Item = &'p PathBuf>) -> Result<()> {
+    for path in paths {
+        // Whoever depends on an entry meets its error again.
+        let _ = draft.given.snapshot.entry(path);
+    }
+    draft.given.snapshot.check_all_read()
+}
+
+fn role_at(claim: &Claim, path: &Path) -> Role {
+    match claim.ours() {
+        Some(ours) => ours.role,
+        None if is_config_name(&base_name(path)) => Role::Config,
+        None => Role::Plugin,
+    }
+}
+
+fn withdraw_configs(draft: &mut Draft<'_>, configs: Vec<PathBuf>) -> Result<()> {
     let given = draft.given;
     let has_conflist = given
         .current()
         .is_some_and(|current| current.conflist().is_some());
     let mut leaving = BTreeSet::new();
-    for (path, ours) in configs {
+    for path in configs {
         // After --no-conflist the file is someone else's to manage, whoever wrote it.
-        let is_guarded = matches!(given.claims.of(&path), Claim::Guarded(..));
-        if is_guarded || (has_conflist && ours.is(given.seen.entry(&path)?.as_ref())) {
+        let claim = given.claims().of(&path);
+        let is_guarded = matches!(claim, Claim::Guarded(..));
+        if is_guarded || (has_conflist && claim.holds_ours(given.snapshot.entry(&path)?.as_ref())) {
             leaving.insert(path);
         } else {
-            draft.target.leftovers.insert(path, ours);
+            leave(draft, &path);
         }
     }
 
     let returning = returning_configs(draft, &leaving)?;
     for path in leaving.union(&returning) {
-        let is_network = is_dropped_network(draft, path);
-        match given.claims.of(path).latest() {
-            Some((backup, original)) if returning.contains(path) || is_network => {
+        match given.claims().of(path).latest() {
+            Some((backup, original))
+                if returning.contains(path) || may_return(draft, path, original)? =>
+            {
                 draft.target.leftovers.remove(path);
-                give_back(draft, Role::Config, path, original, Some(backup))?;
+                withdraw(draft, Role::Config, path, Want::Back(backup), original)?;
             }
-            _ => give_back(draft, Role::Config, path, &Original::Vacant, None)?,
+            _ => withdraw(draft, Role::Config, path, Want::Removed, &Original::Vacant)?,
         }
     }
     Ok(())
+}
+
+/// What stood in the place of a dropped network comes back, unless it would then be stale, sort
+/// ahead of our conflist, or share its name with a network that we declare.
+fn may_return(draft: &Draft<'_>, path: &Path, original: &Original) -> Result<bool> {
+    if !is_dropped_network(draft, path) {
+        return Ok(false);
+    }
+    let Original::Saved(entry) = original else {
+        return Ok(true);
+    };
+    let target = Generation {
+        waits_for: None,
+        ..draft.target.clone()
+    };
+    let step = Step::new(
+        Action::Restore,
+        Role::Config,
+        path.into(),
+        None,
+        Some(entry.clone()),
+    );
+    let without_it = draft.afterwards().snapshot;
+    let record = without_it.books.record.clone();
+    let change = Change {
+        steps: vec![step],
+        record,
+        ..Change::default()
+    };
+    let with_it = Analysis::against(&without_it.after(&change), &target);
+
+    let file = with_it.snapshot.config(path);
+    let has_our_name = file.valid().is_some_and(|theirs| {
+        target
+            .configs()
+            .any(|(_, ours)| ours.network.name() == theirs.name())
+    });
+    let is_in_the_way = with_it
+        .standings()
+        .iter()
+        .any(|(file, standing)| file.path == path && *standing != Standing::Behind);
+    draft.given.snapshot.check_all_read()?;
+    Ok(!has_our_name && !is_in_the_way)
 }
 
 /// A rollback of our first publication brings back the configs that made way for it. And one to
@@ -117,19 +202,19 @@ fn returning_configs(draft: &Draft<'_>, leaving: &BTreeSet<PathBuf>) -> Result<B
     let mut keeps_a_config = target.has_configs();
     for (path, ours) in &target.leftovers {
         let is_config = ours.role == Role::Config && parent(path) == current.conf_dir;
-        keeps_a_config |= is_config && given.seen.entry(path)?.is_some();
+        keeps_a_config |= is_config && given.snapshot.entry(path)?.is_some();
     }
 
     let wants_all = !leaving.is_empty() && !target.is_empty() && !keeps_a_config;
     let mut returning = BTreeSet::new();
-    for (path, claim) in given.claims.iter() {
+    for (path, claim) in given.claims().iter() {
         let is_config = parent(path) == current.conf_dir && is_config_name(&base_name(path));
         if !is_config || !(wants_all || current.displaced.contains(path)) {
             continue;
         }
         if matches!(claim, Claim::Guarded(..))
             || leaving.contains(path)
-            || given.seen.entry(path)?.is_none()
+            || given.snapshot.entry(path)?.is_none()
         {
             returning.insert(path.clone());
         }
@@ -137,24 +222,28 @@ fn returning_configs(draft: &Draft<'_>, leaving: &BTreeSet<PathBuf>) -> Result<B
     Ok(returning)
 }
 
-fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Files) -> Result<()> {
+fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Vec<PathBuf>) -> Result<()> {
     if plugins.is_empty() {
         return Ok(());
     }
     let needed = needed_afterwards(draft)?;
     let mut left = Vec::new();
-    for (path, ours) in plugins {
-        let (name, found) = (base_name(&path), draft.given.seen.entry(&path)?);
-        let holds_ours = ours.is(found.as_ref());
+    for path in plugins {
+        let (name, claim) = (base_name(&path), draft.given.claims().of(&path));
+        let holds_ours = claim.holds_ours(draft.given.snapshot.entry(&path)?.as_ref());
         if holds_ours && needed.contains(&name) {
-            draft.target.leftovers.insert(path, ours);
+            leave(draft, &path);
             left.push(name);
         } else if holds_ours && draft.target.rules.skip.matches(&name) {
-            draft.target.leftovers.insert(path, ours);
-        } else if (holds_ours || found.is_none())
-            && let Some((backup, original)) = draft.given.claims.of(&path).latest()
-        {
-            give_back(draft, Role::Plugin, &path, original, Some(backup))?;
+            leave(draft, &path);
+        } else if let Some((backup, original)) = claim.latest() {
+            withdraw(
+                draft,
+                Role::Plugin,
+                &path,
+                Want::BackIfOurs(backup),
+                original,
+            )?;
         }
     }
 
@@ -170,35 +259,33 @@ fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Files) -> Result<()> {
 
 /// The plugins that the configs will need once the plan's steps are done.
 fn needed_afterwards(draft: &mut Draft<'_>) -> Result<BTreeSet<String>> {
-    let seen = draft.given.seen;
-    let unknown = seen.load_order(&draft.target.conf_dir).find(|file| {
-        matches!(
-            file.reading,
-            Reading::Unreadable(_) | Reading::BeingWritten | Reading::Skipped
-        ) && draft.step_at(&file.path).is_none()
-    });
-    if let Some(file) = unknown {
+    let snapshot = draft.afterwards().snapshot;
+    let files = snapshot.load_order(&draft.target.conf_dir)?;
+    snapshot.check_all_read()?;
+    if let Some(file) = files
+        .iter()
+        .find(|file| file.is_unread() && draft.step_at(&file.path).is_none())
+    {
         let (path, fault) = (file.path.display(), file.fault().unwrap_or_default());
-        let doubt = Error::new(
-            Kind::Io,
-            format!("{path} {fault}, and may need the plugins that would be removed"),
-        );
+        let message = format!("{path} {fault}, and may need the plugins that would be removed");
         draft.object(
-            doubt
+            Error::new(Kind::Io, message)
                 .remedy("run again if that may pass, else move it away")
                 .bypass("pass --force"),
         )?;
     }
 
+    let chains: Vec<_> = files
+        .iter()
+        .map(|file| chain::of(&snapshot, file))
+        .collect();
     let mut needed = BTreeSet::new();
-    for network in draft.networks_afterwards() {
-        needed.extend(network.needs().into_iter().map(|need| need.name));
+    for chain in chains {
         needed.extend(
-            seen.appended
-                .get(network.name())
-                .cloned()
-                .transpose()?
-                .unwrap_or_default(),
+            chain?
+                .iter()
+                .flat_map(|chain| chain.config.needs())
+                .map(|need| need.name),
         );
     }
     Ok(needed)
@@ -206,7 +293,7 @@ fn needed_afterwards(draft: &mut Draft<'_>) -> Result<BTreeSet<String>> {
 
 /// Returns every path that we took or retired to what stood there before the first install.
 pub fn restore(draft: &mut Draft<'_>) -> Result<()> {
-    let claims = draft.given.claims;
+    let claims = draft.given.claims();
     draft.target.leftovers.clear();
     for description in &claims.nameless {
         draft.object(damaged(&format!(
@@ -215,80 +302,102 @@ pub fn restore(draft: &mut Draft<'_>) -> Result<()> {
         )))?;
     }
 
-    for path in unplanned(draft, claims.iter().map(|(path, _)| path)) {
+    let paths = unplanned(draft, claims.iter().map(|(path, _)| path))?;
+    read_entries(draft, paths.iter())?;
+    for path in paths {
         let claim = claims.of(&path);
-        let by_name = if is_config_name(&base_name(&path)) {
-            Role::Config
-        } else {
-            Role::Plugin
-        };
         match claim.first() {
-            Some(first) => give_back(
+            Some(first) => withdraw(
                 draft,
-                claim.ours().map_or(by_name, |ours| ours.role),
+                role_at(claim, &path),
                 &path,
+                Want::Back(BackupKind::First),
                 first,
-                Some(BackupKind::First),
             )?,
-            None => drop(draft.released.insert(path, BackupKind::First)),
+            None => drop(draft.change.released.insert(path, BackupKind::First)),
         }
     }
     // Another name for one of those files has nothing of its own to give back.
     for (path, claim) in claims.iter() {
         if claim.first() == Some(&Original::Vacant) {
-            draft.released.insert(path.clone(), BackupKind::First);
+            draft
+                .change
+                .released
+                .insert(path.clone(), BackupKind::First);
         }
     }
     Ok(())
 }
 
-/// Plans for `path` to hold `original`, which is then released from `backup`.
-fn give_back(
+fn leave(draft: &mut Draft<'_>, path: &Path) {
+    let role = role_at(draft.given.claims().of(path), path);
+    let wish = Wish {
+        want: Want::Left,
+        role,
+        path,
+        before: None,
+        after: None,
+        text: None,
+        cause: Cause::Declared,
+    };
+    draft.settle(wish, Found::Ours);
+}
+
+/// Plans for `path` to hold `original`.
+fn withdraw(
     draft: &mut Draft<'_>,
     role: Role,
     path: &Path,
+    want: Want,
     original: &Original,
-    backup: Option<BackupKind>,
 ) -> Result<()> {
-    let (claim, found) = (draft.given.claims.of(path), draft.given.seen.entry(path)?);
-    let wanted = match original {
+    let snapshot = draft.given.snapshot;
+    let (claim, before) = (draft.given.claims().of(path), snapshot.entry(path)?);
+    let original = match want {
+        Want::BackIfOurs(_) if before.is_some() && !claim.holds_ours(before.as_ref()) => {
+            Original::Vacant
+        }
+        Want::Back(backup) | Want::BackIfOurs(backup) => {
+            snapshot.verified(path, backup, original)?
+        }
+        _ => original.clone(),
+    };
+    let after = match original {
         Original::Vacant => None,
-        Original::Saved(entry) => Some(entry.clone()),
+        Original::Saved(entry) => Some(entry),
         Original::Damaged(file) => {
-            draft.object(damaged(&format!(
+            let what = format!(
                 "{}, the saved original of {},",
                 file.display(),
                 path.display()
-            )))?;
-            draft
-                .target
-                .leftovers
-                .extend(claim.ours().map(|ours| (path.into(), ours.clone())));
+            );
+            draft.object(damaged(&what))?;
+            leave(draft, path);
             return Ok(());
         }
     };
-    draft
-        .released
-        .extend(backup.map(|backup| (path.into(), backup)));
-    if Entry::satisfies(found.as_ref(), wanted.as_ref()) {
-        return Ok(());
-    }
 
-    let action = if wanted.is_some() {
-        Action::Restore
-    } else {
-        Action::Remove
-    };
-    let cause = match (draft.operation, role) {
+    let cause = Cause::Other(match (draft.operation, role) {
         (Operation::Install, Role::Plugin) => "pruned".into(),
         (Operation::Install, Role::Config) => "no longer declared".into(),
         (operation, _) => operation.to_string(),
-    };
-    let is_foreign = found.is_some() && !claim.holds_ours(found.as_ref());
-    draft.add(
-        Step::new(action, role, path.into(), found, wanted),
-        is_foreign.then_some(BackupKind::Later),
-        Cause::Other(cause),
+    });
+    let found = Found::of(
+        claim,
+        before.as_ref(),
+        Entry::satisfies(before.as_ref(), after.as_ref()),
+    );
+    draft.settle(
+        Wish {
+            want,
+            role,
+            path,
+            before,
+            after,
+            text: None,
+            cause,
+        },
+        found,
     );
     Ok(())
 }

@@ -1,5 +1,23 @@
-//! The node as a plain value.
+//! The node as a plain value: one type for every command.
+//!
+//! Nothing here reads or writes. A snapshot starts out knowing only what the state dir says. Each
+//! question about anything else is noted and answered with an error, never with "nothing there".
+//! `observe/` then reads what was noted, and asks again, until no question is new. So a command
+//! pays only for what its judgement used, and no flag decides what a plan gets to see.
+//!
+//! - `Facts` are quick to read, and are read under the lock.
+//! - `Answers` take a process to find out, so they are found without the lock.
+//! - `Snapshot::after` is the node with a change applied, for the same questions.
+//!
+//! Start with `part.rs`, then `view.rs`.
 
+pub mod answers;
+pub mod change;
 pub mod config_file;
+pub mod facts;
+pub mod part;
 pub mod runtime;
 pub mod trial;
+mod view;
+
+pub use view::Snapshot;

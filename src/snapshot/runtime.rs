@@ -1,22 +1,46 @@
-//! What a runtime's settings come to, and the reading of their files.
+//! The container runtimes that a node has settings for.
 
 use std::path::{Path, PathBuf};
 
-use globset::Glob;
-use toml::{Table, Value};
+use crate::model::names::default_directories;
 
-use crate::error::if_present;
-use crate::model::names::{base_name, default_directories, parent};
-use crate::sys::file;
-use crate::sys::root::Root;
-use crate::text;
+#[derive(Clone, Debug, Default)]
+pub struct Runtimes {
+    pub installations: Vec<Installation>,
+    pub unreadable: Vec<String>,
+    /// Settings files with which a runtime will not start, and what is wrong in each.
+    pub invalid: Vec<(PathBuf, String)>,
+}
 
-pub const CONTAINERD: &str = "containerd";
-pub const CRI_O: &str = "CRI-O";
+#[derive(Clone, Debug)]
+pub struct Installation {
+    pub socket: Socket,
+    /// What its settings mean, from each release on that reads them in its own way.
+    pub readings: Vec<([u32; 3], Runtime)>,
+}
 
+/// A runtime that has been removed leaves its settings, but its socket goes with the next boot.
+/// Until then, the socket of one that was killed is there too.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Socket {
+    Absent,
+    Present,
+    /// This is found out only where a node has several runtimes.
+    Listening,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+pub enum RuntimeKind {
+    #[strum(to_string = "containerd")]
+    Containerd,
+    #[strum(to_string = "CRI-O")]
+    CriO,
+}
+
+/// What a runtime's settings come to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Runtime {
-    pub name: &'static str,
+    pub kind: RuntimeKind,
     /// The settings file that has the last word on the directories.
     pub file: PathBuf,
     pub socket: &'static str,
@@ -29,21 +53,24 @@ pub struct Runtime {
     pub calls_loopback: bool,
     /// The only network that it uses, whatever the order.
     pub default_network: Option<String>,
+    /// Nomad and podman pick a config by its network's name, so order means nothing.
+    pub picks_by_name: bool,
 }
 
 impl Runtime {
-    pub fn with_defaults(name: &'static str, file: &Path, socket: &'static str) -> Self {
+    pub fn with_defaults(kind: RuntimeKind, file: &Path, socket: &'static str) -> Self {
         let (bin_dir, conf_dir) = default_directories();
         Self {
-            name,
+            kind,
             file: file.into(),
             socket,
             is_embedded: false,
             bin_dirs: vec![bin_dir.into()],
             conf_dir: conf_dir.into(),
             max_configs: 1,
-            calls_loopback: name == CONTAINERD,
+            calls_loopback: kind == RuntimeKind::Containerd,
             default_network: None,
+            picks_by_name: false,
         }
     }
 
@@ -52,109 +79,7 @@ impl Runtime {
         Self {
             bin_dirs: vec![bin_dir.into()],
             conf_dir: conf_dir.into(),
-            ..Self::with_defaults(CONTAINERD, Path::new(""), "")
+            ..Self::with_defaults(RuntimeKind::Containerd, Path::new(""), "")
         }
     }
-
-    /// Takes the directories that one table of `file` sets. Of `bin_keys`, the last that is set
-    /// counts.
-    pub fn take_directories(
-        &mut self,
-        file: &Path,
-        table: &Value,
-        bin_keys: &[&str],
-        conf_key: &str,
-    ) {
-        for bin_dirs in bin_keys
-            .iter()
-            .map(|key| paths(table.get(key)))
-            .filter(|dirs| !dirs.is_empty())
-        {
-            self.bin_dirs = bin_dirs;
-            self.file = file.into();
-        }
-        if let Some(conf_dir) = paths(table.get(conf_key)).pop() {
-            self.conf_dir = conf_dir;
-            self.file = file.into();
-        }
-    }
-
-    /// Says how this runtime misses what is in our directories, if it does.
-    pub fn mismatch(&self, root: &Root, bin_dir: &Path, conf_dir: Option<&Path>) -> Option<String> {
-        let is_same = |a: &Path, b: &Path| root.follow(a) == root.follow(b);
-        let mut misses = Vec::new();
-        if !self.bin_dirs.iter().any(|dir| is_same(dir, bin_dir)) {
-            let theirs = text::list(self.bin_dirs.iter().map(|dir| dir.display()));
-            misses.push(format!("plugins in {theirs}, not in {}", bin_dir.display()));
-        }
-        if let Some(conf_dir) = conf_dir.filter(|dir| !is_same(dir, &self.conf_dir)) {
-            misses.push(format!(
-                "configs in {}, not in {}",
-                self.conf_dir.display(),
-                conf_dir.display()
-            ));
-        }
-        let (file, name) = (self.file.display(), self.name);
-        (!misses.is_empty())
-            .then(|| format!("by {file}, {name} looks for {}", misses.join(", and for ")))
-    }
-}
-
-/// Reads settings files, and notes those that it cannot.
-pub struct Files<'a> {
-    pub root: &'a Root,
-    pub unreadable: Vec<String>,
-    /// Each is a file and what is wrong in it. The runtime will not start with one of these.
-    pub invalid: Vec<(PathBuf, String)>,
-}
-
-impl Files<'_> {
-    pub fn table(&mut self, file: &Path) -> Option<Table> {
-        let bytes = match if_present(file::read(&self.root.follow(file))) {
-            Ok(bytes) => bytes?,
-            Err(cause) => {
-                self.unreadable.push(format!("{}: {cause}", file.display()));
-                return None;
-            }
-        };
-        let parsed = toml::from_slice(&bytes).map_err(|error| {
-            (
-                file.into(),
-                format!("is not valid TOML: {}", error.message()),
-            )
-        });
-        parsed.map_err(|fault| self.invalid.push(fault)).ok()
-    }
-
-    /// The files that match a glob in the last component.
-    pub fn expand(&mut self, pattern: &Path) -> Vec<PathBuf> {
-        let Ok(glob) = Glob::new(&base_name(pattern)).map(|glob| glob.compile_matcher()) else {
-            return Vec::new();
-        };
-        let names = self
-            .root
-            .names(parent(pattern))
-            .map_err(|error| self.unreadable.push(error.message));
-        names
-            .into_iter()
-            .flatten()
-            .filter(|name| glob.is_match(name))
-            .map(|name| parent(pattern).join(name))
-            .collect()
-    }
-}
-
-/// One path or a list of them.
-pub fn paths(value: Option<&Value>) -> Vec<PathBuf> {
-    let items = value.map_or(&[][..], |value| {
-        value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice)
-    });
-    items
-        .iter()
-        .filter_map(Value::as_str)
-        .filter(|path| !path.is_empty())
-        .map(PathBuf::from)
-        .collect()
 }

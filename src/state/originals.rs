@@ -10,7 +10,7 @@ use super::ledger::Ledger;
 use super::save_order::SaveOrder;
 use crate::error::{Context, Kind, Result, if_present};
 use crate::model::any_path::AnyPath;
-use crate::model::claim::{BackupKind, Backups, Claims, Original};
+use crate::model::claim::{BackupKind, Backups, Claims, Original, Taking};
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::record::Record;
@@ -19,16 +19,6 @@ use crate::sys::{durable, file};
 const DIR: &str = "originals";
 pub const MAX_LATER_BYTES: u64 = 256 << 20;
 const MAX_LATER_ITEMS: usize = 128;
-
-/// What stands at a path that we are about to take, and where that is noted.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Taking {
-    pub path: PathBuf,
-    pub found: Option<Entry>,
-    pub backup: BackupKind,
-    /// Completes the sentence "it ...", for `originals`.
-    pub reason: String,
-}
 
 /// One file that we hold.
 pub struct Held {
@@ -140,29 +130,13 @@ impl Originals {
             .find(|path| folder.description(path) == description)
     }
 
-    /// Hashes the saved bytes, and marks the originals that have lost them.
-    pub fn verify(&self, backups: &mut Backups) -> Result<()> {
-        for (path, back) in &mut backups.backs {
-            for (backup, original) in [
-                (BackupKind::First, &mut back.first),
-                (BackupKind::Retaken, &mut back.retaken),
-            ] {
-                let Some(Original::Saved(entry)) = original else {
-                    continue;
-                };
-                if let Some(bytes) = self.damage(backup, path, entry)? {
-                    *original = Some(Original::Damaged(bytes));
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// The file that should hold a saved entry's bytes, if it does not.
-    fn damage(&self, backup: BackupKind, path: &Path, entry: &Entry) -> Result<Option<PathBuf>> {
-        let Some(digest) = entry.digest() else {
-            return Ok(None);
-        };
+    pub fn damage(
+        &self,
+        backup: BackupKind,
+        path: &Path,
+        digest: Digest,
+    ) -> Result<Option<PathBuf>> {
         let bytes = self.folder(backup).bytes(path, digest);
         let is_whole = !bytes.is_dir()
             && if_present(file::digest(&bytes)).doing("read", &bytes)? == Some(digest);
@@ -263,9 +237,10 @@ impl Originals {
             reason,
         } = taking;
         let is_on = |backup| match self.folder(backup).get(path)? {
-            Some(item) if Some(&item.entry) == found.as_ref() => {
-                Ok(self.damage(backup, path, &item.entry)?.is_none())
-            }
+            Some(item) if Some(&item.entry) == found.as_ref() => match item.entry.digest() {
+                Some(digest) => Ok(self.damage(backup, path, digest)?.is_none()),
+                None => Ok(true),
+            },
             _ => Ok(false),
         };
         if is_on(*backup)? {

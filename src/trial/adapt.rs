@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 
 use super::sandbox::{Made, Sandbox};
 use crate::cni::FLANNEL;
+use crate::cni::SEARCH_PATH;
 use crate::cni::config::{NetworkConfig, field, type_of};
 use crate::cni::subnet::DEFAULT_SUBNET_FILE;
-use crate::observe::probe::{self, Answer, Executable, SEARCH_PATH};
+use crate::model::program::Answer;
+use crate::observe::probe::{self, Executable};
 use crate::snapshot::trial::Job;
 use crate::sys::process::{self, Ending};
 

@@ -3,18 +3,25 @@
 //! It takes three processes of this binary. The caller starts one that enters the namespaces, which
 //! a process with threads cannot. That starts their first process, which plays the runtime. Each
 //! dies with its parent, and the kernel ends every plugin when the last does.
+//!
+//! Whether a sandbox can be fair to a config is decided beforehand, in `analysis/fairness.rs`, and
+//! never from what a plugin says. Start with `run`, then `pod.rs`.
 
 mod adapt;
 mod pod;
 mod sandbox;
 
+use std::collections::BTreeMap;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-pub use crate::analysis::fairness::Candidate;
-use crate::analysis::fairness::NoJob;
-use crate::snapshot::trial::Job;
+use crate::error::Context;
+use crate::model::any_path::AnyPath;
+use crate::model::program::Make;
+use crate::observe::binary;
+use crate::snapshot::trial::{Job, Plugin};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use pod::Pod;
@@ -34,16 +41,34 @@ const THIS_BINARY: &str = "/proc/self/exe";
 const OUTER: &str = "--trial-namespaces";
 const INNER: &str = "--trial-pod";
 
-/// An error is the machine's, and says nothing about the config.
-pub fn run(candidate: &Candidate<'_>) -> Result<Verdict> {
-    let job = match crate::analysis::fairness::job(candidate) {
-        Ok(job) => Job {
-            limit: checkpoint::period("trial", LIMIT),
-            ..job
-        },
-        Err(NoJob::Unfair(reason)) => return Ok(Verdict::not_tried(reason)),
-        Err(NoJob::Error(error)) => return Err(error),
+/// `files` has each plugin's bytes. An error is the machine's, and says nothing about the config.
+pub fn run(job: &Job, files: &BTreeMap<String, PathBuf>) -> Result<Verdict> {
+    let mut job = Job {
+        limit: checkpoint::period("trial", LIMIT),
+        ..job.clone()
     };
+    job.sysctls
+        .retain(|name| Path::new("/proc/sys").join(name).is_file());
+    for name in &job.needs {
+        let file = &files[name];
+        let is_dynamic = match binary::inspect(file).doing("read", file)? {
+            Ok(Make::Static) => false,
+            Ok(Make::Dynamic) => true,
+            // A script may talk to a daemon or to the API server.
+            _ => {
+                let reason =
+                    format!("{name} is not an ELF program, so it may need more than a sandbox has");
+                return Ok(Verdict::not_tried(reason));
+            }
+        };
+        job.plugins.insert(
+            name.clone(),
+            Plugin {
+                file: AnyPath(file.clone()),
+                is_dynamic,
+            },
+        );
+    }
     let input = serde_json::to_vec(&job)
         .map_err(|cause| Error::of_process("describe the trial", &cause.into()))?;
 

@@ -230,7 +230,7 @@ impl Applier {
                 &wants,
                 &options,
                 settings.as_ref().map(|settings| Supply { settings, hooks }),
-            )?;
+            );
             Ok(desired)
         };
         self.job = Some(Job::start(&self.shared, work));

@@ -57,10 +57,11 @@ impl BackgroundJobs {
     pub fn follow(&mut self, wants: Option<Wants>, settings: Option<&Settings>) {
         if let Some(wants) = wants {
             self.start_refill(&wants, settings);
-            if !wants.questions.is_empty() && self.examination.is_none() {
+            if wants.questions.has_questions() && self.examination.is_none() {
                 let flow = self.flow.clone();
                 self.examination = Some(Job::start(&self.shared, move |_| {
-                    flow.examine(&wants, &Options::default())
+                    flow.examine(&wants, &Options::default());
+                    Ok(())
                 }));
             }
         }

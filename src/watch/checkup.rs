@@ -6,12 +6,16 @@ use std::time::{Duration, Instant};
 use super::condition::{Problem, Steady, reason_from};
 use super::guard::Guard;
 use super::shared::Shared;
+use crate::analysis::Analysis;
 use crate::error::Error;
-use crate::findings;
 use crate::findings::finding::{Code, Finding};
+use crate::findings::{self, Effort};
+use crate::model::claim::Backups;
 use crate::model::record::Record;
 use crate::observe::node::Node;
+use crate::observe::observer::Observer;
 use crate::settings::Layout;
+use crate::snapshot::change::Books;
 use crate::text;
 
 /// How long a state must last before the condition follows it, unless the resync is shorter.
@@ -21,8 +25,8 @@ pub struct Checkup {
     node: Arc<Node>,
     shared: Arc<Shared>,
     findings: Vec<Finding>,
-    /// The generation that they are about, and whether it had published.
-    basis: Option<(u64, bool)>,
+    /// The generation that they are about, whether it had published, and whether it was shadowed.
+    basis: Option<(u64, bool, bool)>,
     due: Instant,
     steady: Steady,
 }
@@ -54,13 +58,9 @@ impl Checkup {
         let now = Instant::now();
         let basis = guard
             .current()
-            .map(|current| (current.number, current.publishes()));
+            .map(|current| (current.number, current.publishes(), guard.is_shadowed));
         if now >= self.due || basis != self.basis {
-            let installed = guard.record.as_ref().and_then(Record::installed);
-            // After an uninstall there is nothing of ours to judge.
-            let report =
-                installed.map(|installed| findings::glance(&self.node, layout, Some(installed)));
-            self.take_in(report.map(|report| report.findings).unwrap_or_default());
+            self.take_in(self.glance(layout, guard));
             self.basis = basis;
             self.due = now + resync;
         }
@@ -76,6 +76,19 @@ impl Checkup {
             .steady
             .next_deadline(debounce)
             .map_or(self.due, |deadline| deadline.min(self.due));
+    }
+
+    fn glance(&self, layout: &Layout, guard: &Guard) -> Vec<Finding> {
+        // After an uninstall there is nothing of ours to judge.
+        let Some(installed) = guard.record.as_ref().and_then(Record::installed) else {
+            return Vec::new();
+        };
+        let dirs = layout.directories(Some(installed.directories()));
+        let books = Books::new(guard.record.clone(), Backups::default());
+        Observer::new(&self.node, books, guard.answers.clone()).study(|snapshot| {
+            let analysis = Analysis::new(snapshot, Some(installed), dirs.clone().into());
+            findings::report(&analysis, Effort::Glance, true).findings
+        })
     }
 
     fn take_in(&mut self, findings: Vec<Finding>) {

@@ -12,6 +12,7 @@ use super::retry::Retry;
 use super::shared::Shared;
 use super::writers::Writers;
 use crate::analysis::survey::FileState;
+use crate::analysis::wait::Wait;
 use crate::commit::{self, Options, Outcome};
 use crate::error::{Error, Kind, Result};
 use crate::model::contest::Contest;
@@ -25,6 +26,7 @@ use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
 use crate::settings::Settings;
+use crate::snapshot::answers::Answers;
 use crate::state::LOCK_TIMEOUT;
 use crate::sys::checkpoint;
 
@@ -54,8 +56,11 @@ pub struct Guard {
     /// Why the last look as a whole failed.
     fault: Option<Error>,
     retry: Retry,
-    /// So that each is logged once.
+    /// The warnings since the last look that had all its answers, so that each is logged once.
     warned: Vec<Warning>,
+    /// What programs had told that look, and whether it found ours shadowed.
+    pub answers: Answers,
+    pub is_shadowed: bool,
     rehash_at: Instant,
     recheck_at: Option<Instant>,
     locked_out: Option<LockedOut>,
@@ -85,6 +90,8 @@ impl Guard {
             fault: None,
             retry: Retry::up_to(Duration::from_secs(4)),
             warned: Vec::new(),
+            answers: Answers::default(),
+            is_shadowed: false,
             rehash_at: next_rehash(),
             recheck_at: None,
             locked_out: None,
@@ -138,6 +145,9 @@ impl Guard {
         let mut outcome = Outcome::default();
         let wants = match self.background.flow.attempt(&goal, &options, &mut outcome) {
             Ok(wants) => {
+                if !outcome.is_provisional {
+                    self.answers = self.background.flow.answers();
+                }
                 self.absorb(outcome);
                 wants
             }
@@ -175,7 +185,8 @@ impl Guard {
         if self.retry.is_waiting() {
             held.extend(self.failing.keys().cloned());
         }
-        if self.background.is_examining() {
+        // A first publication that waits for its trial must not hold up the repairs.
+        if self.background.is_examining() && current.waits_for.is_some() {
             held.extend(current.configs().map(|(path, _)| path.clone()));
         }
         held
@@ -193,14 +204,7 @@ impl Guard {
         {
             tracing::info!("the trial {verdict}");
         }
-        for warning in outcome
-            .warnings
-            .iter()
-            .filter(|warning| !self.warned.contains(warning))
-        {
-            warning.log();
-        }
-        self.shared.metrics.shadowed.set(outcome.is_shadowed.into());
+        self.absorb_judgement(&outcome);
         self.absorb_drift(&outcome);
         self.absorb_failures(&outcome.failures);
 
@@ -208,28 +212,41 @@ impl Guard {
         // hashes it while it is still in memory, and leaves the idle resync with metadata only.
         if !outcome.steps.is_empty() {
             self.recheck_at = Some(Instant::now() + RECHECK_AFTER);
-        } else if outcome.is_put_off {
+        } else if matches!(outcome.wait, Some(Wait::Clash(_))) {
             self.recheck_at = Some(Instant::now() + CLASH_RECHECK_AFTER);
         }
         self.recheck_at.take_if(|time| *time <= Instant::now());
 
-        // A look that waits for answers repeats no warning about what they will decide.
-        if self
-            .current()
-            .is_some_and(|current| current.waits_for.is_some())
-        {
-            self.warned.retain(|warning| {
-                warning.kind == WarningKind::ConfigWaiting && !outcome.warnings.contains(warning)
-            });
-            self.warned.truncate(4);
-        } else {
-            self.warned.clear();
-        }
-        self.warned.extend(outcome.warnings);
         self.fault = None;
         self.locked_out = None;
         self.record = outcome.record.or(self.record.take());
         self.settle_contests();
+    }
+
+    /// A look that went without some answer may have judged wrongly, so it changes no alert.
+    fn absorb_judgement(&mut self, outcome: &Outcome) {
+        let mut warnings = outcome.warnings.clone();
+        if outcome.is_provisional {
+            warnings.retain(|it| {
+                !matches!(it.kind, WarningKind::Shadowed | WarningKind::ConfigWaiting)
+            });
+        }
+        let unsaid: Vec<Warning> = warnings
+            .iter()
+            .filter(|it| !self.warned.contains(it))
+            .cloned()
+            .collect();
+        for warning in &unsaid {
+            warning.log();
+        }
+
+        if outcome.is_provisional {
+            self.warned.extend(unsaid);
+        } else {
+            self.warned = warnings;
+            self.is_shadowed = outcome.is_shadowed;
+            self.shared.metrics.shadowed.set(outcome.is_shadowed.into());
+        }
     }
 
     fn absorb_drift(&mut self, outcome: &Outcome) {

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use toml::{Table, Value};
 
+use super::files::{Files, paths, take_directories};
 use crate::model::version::Version;
-use crate::snapshot::runtime::{CONTAINERD, Files, Runtime, paths};
+use crate::snapshot::runtime::{Runtime, RuntimeKind};
 use crate::sys::process::{self, Ending};
 use crate::sys::root::Root;
 
@@ -41,14 +42,12 @@ const CRI_3: &str = "io.containerd.cri.v1.runtime";
 const SERIES: [[u32; 3]; 4] = [[1, 0, 0], [2, 0, 0], [2, 1, 0], [2, 2, 0]];
 const MAX_FILES: usize = 256;
 
-/// Each way in which this installation's settings may be meant. Its release is asked for only if
-/// that matters.
+/// What this installation's settings mean to each series that would run pods with them.
 pub fn readings(
     files: &mut Files<'_>,
     file: &Path,
     socket: &'static str,
-    may_ask: bool,
-) -> Vec<Runtime> {
+) -> Vec<([u32; 3], Runtime)> {
     let main = match files.table(file) {
         Some(main) => main,
         None if file == Path::new(PLAIN_FILE) && files.root.follow(Path::new(socket)).exists() => {
@@ -56,25 +55,10 @@ pub fn readings(
         }
         None => return Vec::new(),
     };
-    let mut readings: Vec<_> = SERIES
-        .iter()
-        .filter_map(|series| Some((series, read(files, file, socket, &main, *series)?)))
-        .collect();
-
-    let is_in_doubt = readings.windows(2).any(|pair| pair[0].1 != pair[1].1);
-    if is_in_doubt
-        && may_ask
-        && file == Path::new(PLAIN_FILE)
-        && let Some(release) = release(files.root)
-        && let Some(place) = readings
-            .iter()
-            .rposition(|(series, _)| **series <= release.numbers)
-    {
-        return vec![readings.swap_remove(place).1];
-    }
-    let mut runtimes: Vec<Runtime> = readings.into_iter().map(|(_, runtime)| runtime).collect();
-    runtimes.dedup();
-    runtimes
+    SERIES
+        .into_iter()
+        .filter_map(|series| Some((series, read(files, file, socket, &main, series)?)))
+        .collect()
 }
 
 /// `None` if this series would run no pods with these settings.
@@ -114,7 +98,7 @@ fn read(
 
     let defaults = Runtime {
         is_embedded: file != Path::new(PLAIN_FILE),
-        ..Runtime::with_defaults(CONTAINERD, file, socket)
+        ..Runtime::with_defaults(RuntimeKind::Containerd, file, socket)
     };
     let mut runtime = defaults.clone();
     for (file, table) in &tables {
@@ -143,7 +127,7 @@ fn apply(runtime: &mut Runtime, file: &Path, cni: &Value, series: [u32; 3]) {
     } else {
         &["bin_dir"]
     };
-    runtime.take_directories(file, cni, bin_keys, "conf_dir");
+    take_directories(runtime, file, cni, bin_keys, "conf_dir");
     if let Some(max) = cni.get("max_conf_num").and_then(Value::as_integer) {
         runtime.max_configs = usize::try_from(max)
             .ok()
@@ -190,7 +174,7 @@ fn with_imports(
 /// What the node's containerd says that it is, if it can be found and run from here.
 pub fn release(root: &Root) -> Option<Version> {
     let programs = ["/usr/local/bin", "/usr/bin", "/opt/bin"]
-        .map(|dir| root.follow(&Path::new(dir).join(CONTAINERD)));
+        .map(|dir| root.follow(&Path::new(dir).join("containerd")));
     let mut command = Command::new(programs.iter().find(|program| program.is_file())?);
     let Ok(Ending::Exited { stdout, .. }) = process::run(
         command.arg("--version").env_clear(),

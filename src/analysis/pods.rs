@@ -1,0 +1,61 @@
+//! Where a network keeps its leases, and which pods are on it.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use crate::cni::config::{NetworkConfig, field};
+use crate::error::Result;
+use crate::model::names::parent;
+use crate::snapshot::Snapshot;
+use crate::snapshot::facts::Attachment;
+
+const DEFAULT_DATA_DIR: &str = "/var/lib/cni/networks";
+
+/// Where host-local notes the addresses that it hands out for this network.
+pub fn lease_dir(config: &NetworkConfig) -> PathBuf {
+    let mut named = config
+        .plugins
+        .iter()
+        .filter_map(|plugin| field(field(plugin, "ipam")?, "dataDir")?.as_str());
+    let data_dir = named
+        .find(|dir| !dir.is_empty())
+        .unwrap_or(DEFAULT_DATA_DIR);
+    Path::new(data_dir).join(config.name())
+}
+
+/// Whether each knows of the addresses that the other has handed out.
+pub fn share_leases(snapshot: &Snapshot, a: &NetworkConfig, b: &NetworkConfig) -> bool {
+    snapshot.is_same_dir(&lease_dir(a), &lease_dir(b))
+}
+
+pub fn leases(snapshot: &Snapshot, config: &NetworkConfig) -> Result<Vec<IpAddr>> {
+    let names = snapshot.facts.names.get(&lease_dir(config))?;
+    Ok(names
+        .iter()
+        .filter_map(|name| name.to_str()?.parse().ok())
+        .collect())
+}
+
+/// How many pods the runtime may yet tear down on a network, by whichever trace shows more.
+pub fn count_on(snapshot: &Snapshot, config: &NetworkConfig) -> Result<usize> {
+    let attachments = snapshot.facts.attachments.get(&())?;
+    let attached = attachments.iter().filter(|it| it.network == config.name());
+    Ok(attached.count().max(leases(snapshot, config)?.len()))
+}
+
+/// Without those whose network namespace is gone, as after a crash. One that is out of sight is not
+/// gone.
+pub fn running(snapshot: &Snapshot) -> Result<Vec<&Attachment>> {
+    let is_in_sight =
+        |namespace: &Path| snapshot.is_whole_node() || snapshot.exists(parent(namespace));
+    let is_gone = |it: &Attachment| {
+        it.is_namespace_missing && it.namespace.as_deref().is_some_and(is_in_sight)
+    };
+    let attachments = snapshot.facts.attachments.get(&())?;
+    Ok(attachments.iter().filter(|it| !is_gone(it)).collect())
+}
+
+/// What cannot be read is no sign of a pod.
+pub fn any_runs_on(snapshot: &Snapshot, network: &str) -> bool {
+    running(snapshot).is_ok_and(|all| all.iter().any(|it| it.network == network))
+}

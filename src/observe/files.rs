@@ -1,0 +1,86 @@
+//! Plain facts about a path on the node.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use nix::sys::statvfs::{FsFlags, statvfs};
+
+use super::node::{Node, leads_nowhere};
+use crate::error::{Context, Result};
+use crate::model::digest::Digest;
+use crate::model::program::{Build, Program};
+use crate::snapshot::facts::{Disk, Stat};
+use crate::sys::root::Root;
+use crate::sys::stamp::Stamp;
+use crate::sys::{durable, file};
+
+pub fn stat(root: &Root, path: &Path) -> Result<Option<Stat>> {
+    let real = root.follow(path);
+    match real.metadata() {
+        Ok(found) => Ok(Some(Stat {
+            is_file: found.is_file(),
+            is_empty: found.len() == 0,
+            mode: found.permissions().mode(),
+            stamp: Digest::of(format!("{:?}", Stamp::of(&found)).as_bytes()),
+        })),
+        Err(cause) if leads_nowhere(&cause) => Ok(None),
+        Err(cause) => Err(cause).doing("inspect", &real),
+    }
+}
+
+/// `None` unless `real` is a regular file of a sensible size.
+pub fn content(real: &Path) -> Result<Option<Rc<[u8]>>> {
+    match file::read(real) {
+        Ok(bytes) => Ok(Some(bytes.into())),
+        Err(cause) if leads_nowhere(&cause) || cause.raw_os_error().is_none() => Ok(None),
+        Err(cause) if cause.kind() == ErrorKind::IsADirectory => Ok(None),
+        Err(cause) => Err(cause).doing("read", real),
+    }
+}
+
+pub fn saved_content(node: &Node, path: &Path, digest: Digest) -> Result<Option<Rc<[u8]>>> {
+    for copy in node.state.originals().copies(path, digest) {
+        if let Some(bytes) = content(&copy)?.filter(|bytes| Digest::of(bytes) == digest) {
+            return Ok(Some(bytes));
+        }
+    }
+    Ok(None)
+}
+
+/// Where this process finds a plugin's bytes. A coming build is an original, or is in the store.
+pub fn bytes_of(node: &Node, program: &Program) -> PathBuf {
+    let Build::Coming(digest) = program.build else {
+        return node.root.follow(&program.file);
+    };
+    let copies = node.state.originals().copies(&program.file, digest);
+    let saved = copies.into_iter().find(|copy| copy.is_file());
+    saved.unwrap_or(node.state.store().path(digest))
+}
+
+pub fn empty_files(root: &Root, dir: &Path) -> Result<Vec<OsString>> {
+    let real = root.follow(dir);
+    let mut names = root.names(dir)?;
+    names.retain(|name| {
+        real.join(name)
+            .metadata()
+            .is_ok_and(|it| it.is_file() && it.len() == 0)
+    });
+    Ok(names)
+}
+
+pub fn disk(root: &Root, path: &Path) -> Result<Disk> {
+    let real = root.follow(path);
+    let existing = durable::nearest_existing(&real);
+    let disk = statvfs(existing).doing("inspect", existing)?;
+    Ok(Disk {
+        place: root.on_node(existing),
+        is_read_only: disk.flags().contains(FsFlags::ST_RDONLY),
+        is_noexec: disk.flags().contains(FsFlags::ST_NOEXEC),
+        // Some filesystems have no size to tell.
+        is_out_of_space: disk.blocks() > 0 && disk.blocks_free() == 0,
+        is_out_of_inodes: disk.files() > 0 && disk.files_free() == 0,
+    })
+}

@@ -1,0 +1,81 @@
+//! The entries that a service mesh has chained into our configs. They outlive each rewrite.
+
+use std::path::Path;
+
+use super::draft::Draft;
+use crate::cni::chain::{self, Chained};
+use crate::cni::config::type_of;
+use crate::error::Result;
+use crate::model::generation::Config;
+use crate::model::warning::WarningKind;
+
+/// The entries that the config at `path` carries afterwards.
+pub fn entries_for(draft: &Draft<'_>, path: &Path, config: &Config) -> Result<Vec<Chained>> {
+    let mut entries = match live_entries(draft, path, config) {
+        Some(entries) => entries,
+        None if config.is_conflist && !starts_afresh(draft) => remembered_entries(draft)?,
+        None => Vec::new(),
+    };
+    let is_declared =
+        |entry: &Chained| config.network.types().any(|it| it == type_of(&entry.entry));
+    entries.retain(|entry| !is_declared(entry));
+    Ok(entries)
+}
+
+/// Those of the file that `config` follows, unless that is missing or no longer ours.
+fn live_entries(draft: &Draft<'_>, path: &Path, config: &Config) -> Option<Vec<Chained>> {
+    let recorded = draft
+        .given
+        .published()
+        .and_then(|it| it.predecessor_of(path, config));
+    let (live_path, declared) = recorded.unwrap_or((path, config));
+    let live = draft.given.snapshot.config(live_path);
+    chain::entries_on(
+        live.valid()?,
+        &declared.network,
+        &draft.target.rules.keep_chained,
+    )
+}
+
+/// After a restore, only a rollback brings the entries back. Its generation has a number already.
+fn starts_afresh(draft: &Draft<'_>) -> bool {
+    draft
+        .given
+        .current()
+        .is_some_and(|current| current.is_restored)
+        && draft.target.number == 0
+}
+
+/// Those that our conflist had when it was last seen, and whose plugins are still there.
+fn remembered_entries(draft: &Draft<'_>) -> Result<Vec<Chained>> {
+    let mut entries = draft.given.snapshot.chained()?.to_vec();
+    entries.retain(|entry| has_plugin(draft, entry));
+    Ok(entries)
+}
+
+fn has_plugin(draft: &Draft<'_>, entry: &Chained) -> bool {
+    draft.before.is_installed(type_of(&entry.entry))
+}
+
+pub fn warn_of_missing_plugins(draft: &mut Draft<'_>, entries: &[Chained]) {
+    for entry in entries {
+        if !has_plugin(draft, entry) {
+            let (name, bin_dir) = (type_of(&entry.entry), draft.target.bin_dir.display());
+            let message =
+                format!("{name} is chained into our conflist, but its plugin is not in {bin_dir}");
+            draft.warn(WarningKind::ChainedPluginMissing, message);
+        }
+    }
+}
+
+/// Notes the entries of a conflist that is about to go, for a rollback to bring back.
+pub fn remember_entries(draft: &mut Draft<'_>) {
+    if draft.change.chained.is_none()
+        && let Some(current) = draft.given.current()
+        && let Some((path, conflist)) = current.published_conflist()
+        && let Some(live) = draft.given.snapshot.config(path).valid()
+    {
+        draft.change.chained =
+            chain::entries_on(live, &conflist.network, &current.rules.keep_chained);
+    }
+}

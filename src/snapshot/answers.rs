@@ -1,0 +1,62 @@
+//! What only a program can tell. That is too slow to find out under the lock, so a judgement that
+//! lacks an answer goes on without it, and is provisional.
+
+use std::collections::BTreeMap;
+
+use super::part::Part;
+use super::trial::Trial;
+use crate::model::digest::Digest;
+use crate::model::program::{Answer, Build, Program};
+use crate::model::verdict::Verdict;
+use crate::model::version::Version;
+
+#[derive(Clone, Debug, Default)]
+pub struct Answers {
+    pub versions: Part<Program, Answer>,
+    /// The release that a plugin names when it is run with no command.
+    pub releases: Part<Program, Option<Version>>,
+    pub containerd_release: Part<(), Option<Version>>,
+    pub firewalls: Part<Family, Vec<FilterTable>>,
+    pub verdicts: Part<Trial, Verdict>,
+    /// The verdicts that this process reached itself, by the digest of what it tried.
+    pub to_keep: BTreeMap<Digest, Verdict>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Family {
+    Ipv4,
+    Ipv6,
+}
+
+/// The rules of one back end of iptables.
+#[derive(Clone, Debug)]
+pub struct FilterTable {
+    pub tool: String,
+    /// As `-S` prints them, unless the tool cannot be run here.
+    pub rules: Option<String>,
+}
+
+impl Answers {
+    pub fn has_questions(&self) -> bool {
+        self.versions.is_asked()
+            || self.releases.is_asked()
+            || self.containerd_release.is_asked()
+            || self.firewalls.is_asked()
+            || self.verdicts.is_asked()
+    }
+
+    /// Leaves open only what the choice of a runtime and of its config may depend on.
+    pub fn narrow_to_runtime(&self) {
+        self.versions
+            .retain_asked(|program| matches!(program.build, Build::InPlace(_)));
+        self.verdicts.take_asked();
+    }
+
+    pub fn forget_questions(&self) {
+        self.versions.take_asked();
+        self.releases.take_asked();
+        self.containerd_release.take_asked();
+        self.firewalls.take_asked();
+        self.verdicts.take_asked();
+    }
+}
