@@ -1,21 +1,18 @@
-//! The released binary and the current one take over each other's nodes, as in a rollout and its
-//! undo.
+//! Each earlier release and the current binary take over each other's nodes, as in a rollout and
+//! its undo.
 
 use std::fs;
 
 use crate::support::*;
 
-fn released() -> String {
-    std::env::var("CNI_RELEASED_BINARY")
-        .expect("set CNI_RELEASED_BINARY to the path that scripts/build-released prints")
-}
-
 /// The binary that writes the node, and the one that takes it over.
-fn both_ways() -> [(String, String); 2] {
-    [
-        (released(), binary_under_test()),
-        (binary_under_test(), released()),
-    ]
+fn both_ways() -> Vec<(String, String)> {
+    let mut pairs = Vec::new();
+    for release in Released::ALL {
+        pairs.push((release.binary(), binary_under_test()));
+        pairs.push((binary_under_test(), release.binary()));
+    }
+    pairs
 }
 
 #[track_caller]
@@ -31,7 +28,7 @@ fn assert_restores(prepared: &Prepared, binary: &str, at: &str) {
 }
 
 #[test]
-#[ignore = "needs the released binary"]
+#[ignore = "needs the releases"]
 fn each_binary_repairs_upgrades_rolls_back_and_restores_the_node_of_the_other() {
     for (writer, taker) in both_ways() {
         let at = format!("{taker} after {writer}");
@@ -61,7 +58,7 @@ fn each_binary_repairs_upgrades_rolls_back_and_restores_the_node_of_the_other() 
 }
 
 #[test]
-#[ignore = "needs the released binary and the checkpoints feature"]
+#[ignore = "needs the releases and the checkpoints feature"]
 fn each_binary_makes_the_change_that_was_due_on_the_node_of_the_other() {
     for (writer, taker) in both_ways() {
         for situation in Situation::ALL {
@@ -76,7 +73,7 @@ fn each_binary_makes_the_change_that_was_due_on_the_node_of_the_other() {
 }
 
 #[test]
-#[ignore = "needs the released binary and the checkpoints feature"]
+#[ignore = "needs the releases and the checkpoints feature"]
 fn each_binary_takes_over_a_change_that_the_other_left_unfinished() {
     for (writer, taker) in both_ways() {
         for situation in Situation::ALL {
@@ -95,7 +92,7 @@ fn each_binary_takes_over_a_change_that_the_other_left_unfinished() {
             );
 
             in_parallel(&checkpoints, |checkpoint| {
-                let at = format!("{situation:?} by {writer}, killed at {checkpoint}");
+                let at = format!("{situation:?} by {writer}, killed at {checkpoint}, for {taker}");
                 let interrupted = || {
                     let prepared = situation.prepare(&writer);
                     let mut command = prepared.node.command_of(&writer, &prepared.args);
@@ -129,8 +126,8 @@ fn each_binary_takes_over_a_change_that_the_other_left_unfinished() {
                             .filter(|(path, _)| path.ends_with("/05-stale.conf")),
                     );
                 }
-                // Until a first install has an intent, the released binary finds nothing to undo,
-                // not even debris.
+                // Until a first install has an intent, 0.1.0 finds nothing to undo, not even
+                // debris.
                 if situation != Situation::FirstInstall
                     || prepared.node.state("intent.json").exists()
                 {
@@ -142,9 +139,15 @@ fn each_binary_takes_over_a_change_that_the_other_left_unfinished() {
 }
 
 #[test]
-#[ignore = "needs the released binary"]
+#[ignore = "needs the releases"]
 fn a_node_goes_new_old_new_with_every_original_intact() {
-    let (new, old) = (binary_under_test(), released());
+    for release in Released::ALL {
+        go_new_old_new(release);
+    }
+}
+
+fn go_new_old_new(release: Released) {
+    let (new, old) = (binary_under_test(), release.binary());
     for last in [&new, &old] {
         let mut prepared = Situation::Repair.prepare(&new);
         // This path is first taken by the old binary.
@@ -188,17 +191,30 @@ fn a_node_goes_new_old_new_with_every_original_intact() {
 }
 
 #[test]
-#[ignore = "needs the released binary"]
-fn the_released_binary_takes_over_a_node_with_a_source_further_networks_and_variables() {
-    let (new, old) = (binary_under_test(), released());
+#[ignore = "needs the releases"]
+fn each_release_takes_over_a_node_with_a_source_further_networks_and_variables() {
+    for release in Released::ALL {
+        take_over_further_networks(&binary_under_test(), &release.binary());
+    }
+}
+
+#[test]
+#[ignore = "needs the releases"]
+fn a_node_on_which_0_2_0_put_a_source_further_networks_and_variables_is_taken_over() {
+    take_over_further_networks(&Released::V0_2_0.binary(), &binary_under_test());
+}
+
+/// `taker` repairs and upgrades the node of `writer`, which then returns. Either may restore it,
+/// after any of those steps.
+fn take_over_further_networks(writer: &str, taker: &str) {
     for (steps, last) in [
-        (0, &old),
-        (1, &old),
-        (1, &new),
-        (2, &old),
-        (2, &new),
-        (3, &old),
-        (3, &new),
+        (0, taker),
+        (1, taker),
+        (1, writer),
+        (2, taker),
+        (2, writer),
+        (3, taker),
+        (3, writer),
     ] {
         let at = format!("{last} after {steps} steps");
         let node = Node::new();
@@ -222,22 +238,23 @@ fn the_released_binary_takes_over_a_node_with_a_source_further_networks_and_vari
             conflist("storage", "1.0.0", &["extra"]),
         );
         let settings = node.input("settings.toml", table);
-        let flags = format!(
-            "--config {settings} --network {network} --var MTU=1400 {}",
+        let install = format!(
+            "install {} --config {settings} --network {network} --var MTU=1400 {}",
+            release(OLD),
             node.with_config(&template)
         );
-        node.install(OLD, &flags).changed(true);
+        node.run_with(writer, &install).changed(true);
         let written = node.files();
-        node.run_with(&old, "status").ok();
+        node.run_with(taker, "status").ok();
 
         if steps >= 1 {
             fs::remove_file(node.bin("extra")).unwrap();
             fs::remove_file(node.conf(OURS)).unwrap();
-            node.run_with(&old, "install").changed(true);
+            node.run_with(taker, "install").changed(true);
             assert_eq!(node.files(), written, "{at}");
         }
         if steps >= 2 {
-            node.run_with(&old, &install_new(&node)).changed(true);
+            node.run_with(taker, &install_new(&node)).changed(true);
             assert!(
                 node.bin("extra").exists()
                     && read(node.conf("20-storage.conflist")).contains("extra"),
@@ -245,7 +262,7 @@ fn the_released_binary_takes_over_a_node_with_a_source_further_networks_and_vari
             );
         }
         if steps >= 3 {
-            node.install(OLD, &flags).changed(true);
+            node.run_with(writer, &install).changed(true);
             assert_eq!(
                 read(node.conf(OURS)),
                 template.replace("${MTU}", "1400"),

@@ -3,6 +3,7 @@ pub mod live;
 pub mod mounts;
 mod node;
 mod release;
+mod released;
 mod scenes;
 mod server;
 mod situation;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use node::*;
 pub use release::*;
+pub use released::*;
 pub use scenes::*;
 pub use server::*;
 pub use situation::*;

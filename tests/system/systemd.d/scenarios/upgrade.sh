@@ -1,16 +1,16 @@
 # shellcheck shell=bash
-# From the .deb of release 0.1.0 to this one, under a running service.
-: "${work:?}" "${root:?}" "${here:?}" "${unit:?}" "${bin:?}" "${conflist:?}" "${settings:?}" "${CNI_RELEASED_BINARY:?}"
+# From the .deb of each earlier release to this one, under a running service.
+: "${work:?}" "${root:?}" "${here:?}" "${unit:?}" "${bin:?}" "${conflist:?}" "${settings:?}" "${CNI_RELEASES:?}"
 
-# Packs that release with its own script, unit and settings file.
-package_the_released_version() {
-  local source=$work/released
+# Usage: package_the_release VERSION. Packs it with its own script, unit and settings file.
+package_the_release() {
+  local source=$work/released-$1
   mkdir "$source"
-  git archive "$(scripts/build-released --commit)" | tar -x -C "$source"
+  git archive "$(scripts/build-released --commit "$1")" | tar -x -C "$source"
   # This build of it is linked dynamically, which the machine can run and its script would refuse.
   sed -i '/INTERP/d' "$source/scripts/package"
-  strip -o "$source/binary" "$CNI_RELEASED_BINARY"
-  CNI_BINARY=$source/binary DEB_MAINTAINER=test DPKG_DEB_COMPRESSOR_LEVEL=0 \
+  strip -o "$source/binary" "$CNI_RELEASES/$1/cni-installer"
+  CNI_BINARY=$source/binary CNI_HOST_BINARY=$source/binary DEB_MAINTAINER=test DPKG_DEB_COMPRESSOR_LEVEL=0 \
     "$source/scripts/package" --to "$source/dist" >/dev/null
   cp "$source"/dist/*.deb "$root/srv/released.deb"
 }
@@ -31,17 +31,26 @@ start_the_service_at() {
 }
 
 an_upgrade_from_0_1_0_under_a_running_service_keeps_the_node_as_it_is() {
+  upgrade_under_a_running_service_from 0.1.0
+}
+
+an_upgrade_from_0_2_0_under_a_running_service_keeps_the_node_as_it_is() {
+  upgrade_under_a_running_service_from 0.2.0
+}
+
+# Usage: upgrade_under_a_running_service_from VERSION
+upgrade_under_a_running_service_from() {
   local before pid
-  package_the_released_version
+  package_the_release "$1"
   wipe_node
   inside dpkg -i /srv/released.deb >/dev/null
-  [[ $(inside cni-installer --version) == *' 0.1.0' ]] || fail "the old package is not release 0.1.0"
+  [[ $(inside cni-installer --version) == *" $1" ]] || fail "the old package is not release $1"
   start_the_service_at v1.1.1
   pid=$(main_pid)
   before=$(fingerprint_of_the_node)
 
   inside systemctl stop mirror.service
-  # The packaged settings file has changed too, so dpkg would ask which one to keep.
+  # The packaged settings file may have changed too, and dpkg would then ask which one to keep.
   inside dpkg -i --force-confold /srv/package.deb >/dev/null 2>&1
   runs_in_place_of "$pid" || fail "the service was not restarted"
   inside cat "/proc/$(main_pid)/exe" | cmp - "${CNI_BINARY:?}"
