@@ -23,6 +23,10 @@ impl Step {
         self.ran.code == Some(0)
     }
 
+    pub fn is_refused_for_pods(&self) -> bool {
+        self.ran.json["error"]["kind"] == "network-in-use"
+    }
+
     /// The last action on each file.
     pub fn actions(&self) -> BTreeMap<&str, &str> {
         let actions = self
@@ -45,6 +49,12 @@ pub fn rows(status: &Value) -> Vec<(&str, &str)> {
             )
         })
         .collect()
+}
+
+/// The state that `status` gives this path, if it lists it.
+pub fn state_of<'s>(status: &'s Value, path: &str) -> Option<&'s str> {
+    let row = rows(status).into_iter().find(|(listed, _)| *listed == path);
+    row.map(|(_, state)| state)
 }
 
 /// The paths that the installer keeps as recorded.
@@ -117,6 +127,19 @@ pub fn dry_run_differences(dry: &Ran, real: &Ran) -> Vec<String> {
     } else {
         vec![format!("dry: {}\nreal: {}", plan(dry), plan(real))]
     }
+}
+
+/// `pruned` is a dry run of the same install with `--prune`, which is about plugins alone.
+pub fn pruning_differences(pruned: &Ran, step: &Step) -> Option<String> {
+    let config_actions = |ran: &Ran| {
+        let mut actions = ran.json["actions"].as_array().cloned().unwrap_or_default();
+        actions.retain(|action| is_config(action["path"].as_str().unwrap()));
+        actions
+    };
+    let differs = step.is_refused_for_pods()
+        || (step.succeeded() && config_actions(pruned) != config_actions(&step.ran));
+    (pruned.code == Some(0) && differs)
+        .then(|| format!("with: {}\nwithout: {}", pruned.json, step.ran.json))
 }
 
 /// A config that the run published must be able to run, and a live one that could must still.

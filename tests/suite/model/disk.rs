@@ -26,6 +26,16 @@ impl File {
     }
 }
 
+/// What a config declares.
+pub struct Network {
+    pub name: String,
+    /// As JSON, with its quotes.
+    pub version: String,
+    pub lease_dir: String,
+    /// The plugins that it calls, without a mesh's.
+    pub plugins: Vec<String>,
+}
+
 /// By node path. The installer's temporary files are left out.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Disk(pub BTreeMap<String, File>);
@@ -77,34 +87,49 @@ impl Disk {
             .find(|path| is_config(path))
     }
 
-    /// Why the config at `path` cannot give a pod its network, if it cannot.
-    pub fn why_not_runnable(&self, path: &str) -> Option<String> {
-        let Some(config) = self
-            .get(path)
-            .and_then(|file| serde_json::from_str::<Value>(&file.text).ok())
-        else {
-            return Some(format!("{path} is missing or invalid"));
-        };
+    /// `None` unless there is a valid config at `path`.
+    pub fn network(&self, path: &str) -> Option<Network> {
+        let config: Value = serde_json::from_str(&self.get(path)?.text).ok()?;
         let entries = config["plugins"]
             .as_array()
             .cloned()
             .unwrap_or(vec![config.clone()]);
-        let mut needed: Vec<&str> = entries
-            .iter()
-            .map(|entry| entry["type"].as_str().unwrap())
-            .collect();
-        needed.retain(|name| *name != MESH);
-        if needed.contains(&"flannel") {
-            needed.extend(["bridge", "host-local"]);
+
+        let mut plugins = Vec::new();
+        let mut data_dir = "/var/lib/cni/networks";
+        for entry in &entries {
+            plugins.push(entry["type"].as_str().unwrap());
+            plugins.extend(entry["ipam"]["type"].as_str());
+            data_dir = entry["ipam"]["dataDir"].as_str().unwrap_or(data_dir);
+        }
+        plugins.retain(|name| *name != MESH);
+        if plugins.contains(&"flannel") {
+            plugins.extend(["bridge", "host-local"]);
         }
 
+        let name = config["name"].as_str().unwrap();
+        Some(Network {
+            name: name.into(),
+            version: config["cniVersion"].to_string(),
+            lease_dir: format!("{data_dir}/{name}"),
+            plugins: plugins.into_iter().map(String::from).collect(),
+        })
+    }
+
+    /// Why the config at `path` cannot give a pod its network, if it cannot.
+    pub fn why_not_runnable(&self, path: &str) -> Option<String> {
+        let Some(Network {
+            version, plugins, ..
+        }) = self.network(path)
+        else {
+            return Some(format!("{path} is missing or invalid"));
+        };
         let can_run = |name: &str, version: &str| {
             self.get(&format!("/{BIN}/{name}"))
                 .is_some_and(|file| file.mode & 0o100 != 0 && file.text.contains(version))
         };
-        let version = config["cniVersion"].to_string();
-        for name in needed {
-            if !can_run(name, &version) {
+        for name in plugins {
+            if !can_run(&name, &version) {
                 return Some(format!("{path} needs {name} with CNI {version}"));
             }
         }

@@ -25,6 +25,28 @@ struct Displaced {
     is_first: bool,
 }
 
+impl Displaced {
+    fn is_among(&self, saved: &[String]) -> bool {
+        match &self.file.link {
+            Some(target) => saved
+                .iter()
+                .any(|description| description.contains(&format!("\"{target}\""))),
+            None => saved.contains(&self.file.text),
+        }
+    }
+}
+
+/// The text of each file among the originals, descriptions included.
+fn saved_texts(node: &Node) -> Vec<String> {
+    let mut saved = Vec::new();
+    for (path, meta) in walk(&node.state("originals")) {
+        if meta.is_file() && !path.to_string_lossy().contains("/.cni-installer-") {
+            saved.push(read(path));
+        }
+    }
+    saved
+}
+
 #[derive(Default)]
 pub struct Foreign {
     /// Every state in which another program has left a path.
@@ -146,28 +168,24 @@ impl Foreign {
 
     /// Describes each displaced file that the originals lack.
     pub fn lost(&self, node: &Node) -> Vec<String> {
-        let mut saved = Vec::new();
-        for (path, meta) in walk(&node.state("originals")) {
-            if meta.is_file() && !path.to_string_lossy().contains("/.cni-installer-") {
-                saved.push(read(path));
-            }
-        }
-        let mut lost = Vec::new();
-        for Displaced { path, file, .. } in &self.displaced {
-            let is_saved = match &file.link {
-                Some(target) => saved
-                    .iter()
-                    .any(|description| description.contains(&format!("\"{target}\""))),
-                None => saved.contains(&file.text),
-            };
-            if !is_saved {
-                lost.push(format!("{path}: {file:?}"));
-            }
-        }
-        lost
+        let saved = saved_texts(node);
+        let lost = self.displaced.iter().filter(|gone| !gone.is_among(&saved));
+        lost.map(|gone| format!("{}: {:?}", gone.path, gone.file))
+            .collect()
     }
 
-    /// Describes each path that a restore left wrong. After damage, only a false original is wrong.
+    /// What an earlier release's restore has just left wrong, a later one may leave so too.
+    pub fn excuse_restore(&mut self, before: &Disk, after: &Disk) {
+        let wrong = self.wrongly_restored(before, after, false);
+        if wrong.is_empty() {
+            self.start_afresh();
+        }
+        for path in wrong {
+            self.note_change(&path, after.get(&path), false);
+        }
+    }
+
+    /// The paths that a restore left wrong. After damage, only a false original is wrong.
     pub fn wrongly_restored(&self, before: &Disk, after: &Disk, is_damaged: bool) -> Vec<String> {
         let pristine = self.pristine.as_ref().unwrap_or(before);
         let paths: BTreeSet<&String> = pristine
@@ -192,7 +210,7 @@ impl Foreign {
                     || (is_left && is_free && found.is_none_or(|file| self.wrote(path, file)))
             };
             if !is_right {
-                wrong.push(format!("{path} holds {found:?}"));
+                wrong.push(path.clone());
             }
         }
         wrong

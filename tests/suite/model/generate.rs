@@ -16,7 +16,7 @@ pub const CONFIGS: &[&str] = &[
     OURS,
     "20-mine.conflist",
     OTHER_NAME,
-    "40-further.conflist",
+    FURTHER,
 ];
 const CHECKPOINTS: &[&str] = &[
     "downloaded",
@@ -41,6 +41,7 @@ pub fn sequence(seed: u64) -> Vec<Operation> {
     let rng = &mut Rng::with_seed(seed);
     // Faults and damage loosen what can be expected, so many sequences go without.
     let (has_faults, has_damage, has_watcher) = (rng.bool(), one_in(rng, 4), one_in(rng, 15));
+    let (has_pods, has_releases) = (one_in(rng, 3), one_in(rng, 3));
 
     let mut operations = Vec::new();
     for _ in 0..rng.usize(0..4) {
@@ -51,8 +52,15 @@ pub fn sequence(seed: u64) -> Vec<Operation> {
         manner(rng, has_faults),
     ));
     for _ in 0..rng.usize(2..6) {
+        if has_pods && one_in(rng, 2) {
+            operations.push(pod_act(rng));
+        }
         if one_in(rng, 4) {
             operations.extend(episode(rng));
+            continue;
+        }
+        if one_in(rng, 8) {
+            operations.extend(network_episode(rng));
             continue;
         }
         operations.push(match rng.usize(0..10) {
@@ -61,9 +69,19 @@ pub fn sequence(seed: u64) -> Vec<Operation> {
             _ => Operation::Run(command(rng), manner(rng, has_faults)),
         });
     }
+    if has_releases {
+        for operation in &mut operations {
+            if one_in(rng, 2) {
+                hand_over(operation, pick(rng, &Released::ALL));
+            }
+        }
+    }
     if has_watcher {
         let place = rng.usize(0..=operations.len());
         operations.insert(place, watch(rng));
+    }
+    if has_pods {
+        operations.push(Operation::Drain);
     }
     operations.push(Operation::Run(
         Command::Uninstall {
@@ -112,6 +130,75 @@ fn episode(rng: &mut Rng) -> Vec<Operation> {
             Operation::Run(command(rng), Manner::AfterDryRun),
         ],
     }
+}
+
+/// A further network comes, perhaps over another program's file, and meets a later run.
+fn network_episode(rng: &mut Rng) -> Vec<Operation> {
+    let install = |flags: &[Flag]| Operation::Run(Command::Install(flags.to_vec()), Manner::Once);
+    let theirs = pick(
+        rng,
+        &[
+            Content::Network("bridge"),
+            Content::Flannel,
+            Content::Namesake,
+        ],
+    );
+    let mut operations = Vec::new();
+    if rng.bool() {
+        operations.push(Operation::Write(Place::Conf(FURTHER), theirs));
+    }
+
+    if rng.bool() {
+        operations.push(install(&[Flag::NetworkTemplate(FURTHER)]));
+        if rng.bool() {
+            operations.push(install(&[Flag::Conflist("1.0.0", &["bridge", "portmap"])]));
+        }
+        operations.extend([Operation::FlanneldStarts, install(&[])]);
+        return operations;
+    }
+
+    operations.push(install(&[Flag::Network(FURTHER, "bridge")]));
+    let has_pod = one_in(rng, 3);
+    if has_pod {
+        operations.push(Operation::PodStarts(Joins::Config(FURTHER), trace(rng)));
+    }
+    let next = match rng.usize(0..4) {
+        0 => Command::Install(vec![Flag::Source(None)]),
+        1 => Command::Install(vec![Flag::NetworkWithMovedLeases(FURTHER)]),
+        _ => command(rng),
+    };
+    operations.push(Operation::Run(next, Manner::AfterDryRun));
+    if has_pod {
+        operations.push(Operation::Drain);
+    }
+    operations
+}
+
+/// If the operation is a run, has this release do it, as far as that knows the flags.
+fn hand_over(operation: &mut Operation, release: Released) {
+    let Operation::Run(command, manner) = operation else {
+        return;
+    };
+    if let Command::Install(flags) = command {
+        flags.retain(|flag| flag.is_known_to(release));
+    }
+    let kill_at = match *manner {
+        Manner::KilledAt(checkpoint) => Some(checkpoint),
+        _ => None,
+    };
+    *operation = Operation::RunBy(release, command.clone(), kill_at);
+}
+
+fn pod_act(rng: &mut Rng) -> Operation {
+    match rng.usize(0..8) {
+        0 => Operation::Drain,
+        1 | 2 => Operation::PodStarts(Joins::Config(pick(rng, CONFIGS)), trace(rng)),
+        _ => Operation::PodStarts(Joins::LiveConfig, trace(rng)),
+    }
+}
+
+fn trace(rng: &mut Rng) -> Trace {
+    pick(rng, &[Trace::Lease, Trace::CachedResult, Trace::Both])
 }
 
 fn one_in(rng: &mut Rng, count: usize) -> bool {
@@ -179,13 +266,7 @@ fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
                 &[Some("v5.0.0"), Some("v5.0.0"), Some("v6.0.0"), None],
             )),
         ),
-        (
-            5,
-            Flag::Network(
-                "40-further.conflist",
-                pick(rng, &["bridge", "bridge", "extra"]),
-            ),
-        ),
+        (4, further_network(rng)),
         (10, Flag::Network("20-mine.conflist", "bridge")),
     ];
     if one_in(rng, 6) {
@@ -195,6 +276,7 @@ fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
             Flag::Conflist("1.0.0", &["bridge"]),
             Flag::Conflist("1.0.0", &["bridge", "portmap"]),
             Flag::Conflist("0.3.1", &["flannel", "portmap"]),
+            Flag::MovedLeases,
             Flag::Template(pick(rng, &[Some(1400), Some(1450), None, None])),
             if flags.contains(&Flag::Version(NEW)) {
                 Flag::Conflist("1.1.0", &["bridge", "tap"])
@@ -217,6 +299,15 @@ fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
         }
     }
     flags
+}
+
+fn further_network(rng: &mut Rng) -> Flag {
+    match rng.usize(0..7) {
+        0..3 => Flag::Network(FURTHER, "bridge"),
+        3 => Flag::Network(FURTHER, "extra"),
+        4 => Flag::NetworkWithMovedLeases(FURTHER),
+        _ => Flag::NetworkTemplate(FURTHER),
+    }
 }
 
 fn place(rng: &mut Rng) -> Place {
@@ -249,6 +340,7 @@ fn foreign_write(rng: &mut Rng) -> Operation {
                 Network("bridge"),
                 Network("vlan"),
                 Flannel,
+                Namesake,
                 Garbage,
             ],
         ),
@@ -261,12 +353,13 @@ fn foreign_write(rng: &mut Rng) -> Operation {
 }
 
 fn foreign_act(rng: &mut Rng) -> Operation {
-    match rng.usize(0..12) {
+    match rng.usize(0..14) {
         0..6 => foreign_write(rng),
         6 | 7 => Operation::Delete(place(rng)),
         8 => Operation::Chmod(place(rng), pick(rng, &[0o644, 0o666, 0o700])),
         9 | 10 => Operation::MeshJoins,
-        _ => Operation::FlanneldStarts,
+        11 | 12 => Operation::FlanneldStarts,
+        _ => Operation::FlanneldStops,
     }
 }
 

@@ -1,11 +1,12 @@
 //! Random sequences of runs, foreign writes, damage and kills against the real binary.
 //!
-//! `generate` makes a sequence of `operation`s from a seed. `world`, `run` and `watch` perform it,
-//! and judge it with `disk`, `foreign` and `checks`. For each broken invariant, `shrink` finds a
-//! minimal sequence.
+//! `generate` makes a sequence of `operation`s from a seed. `world`, `run`, `released` and `watch`
+//! perform it, and judge it with `disk`, `foreign`, `checks`, `networks` and `pods`. For each
+//! broken invariant, `shrink` finds a minimal sequence.
 //!
 //! ```text
-//! MODEL_SEED=1000 MODEL_SEQUENCES=5000 cargo test --features checkpoints --test suite -- --ignored long_model
+//! export CNI_RELEASES=$(scripts/build-released) MODEL_SEED=1000 MODEL_SEQUENCES=5000
+//! cargo test --features checkpoints --test suite -- --ignored long_model
 //! ```
 //!
 //! `CNI_BINARY_UNDER_TEST` names another binary to test, which needs the checkpoints feature too.
@@ -15,7 +16,10 @@ mod disk;
 mod foreign;
 mod generate;
 mod known;
+mod networks;
 mod operation;
+mod pods;
+mod released;
 mod run;
 mod shrink;
 mod watch;
@@ -97,7 +101,7 @@ fn listing(sequence: &[Operation]) -> String {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "needs the releases and the checkpoints feature"]
 fn quick_model_keeps_every_invariant() {
     let counts = explore(0..100);
     for thing in [
@@ -115,6 +119,12 @@ fn quick_model_keeps_every_invariant() {
         "a source is installed",
         "a further network is published",
         "a plugin that we displaced is given back",
+        "a waiting network is kept",
+        "a waiting network is published once it has its values",
+        "pods keep their network and leases",
+        "only pods hold up a run, and not a forced one",
+        "0.1.0 changes the node",
+        "0.2.0 changes the node",
     ] {
         assert!(
             counts.contains_key(thing),
@@ -124,7 +134,7 @@ fn quick_model_keeps_every_invariant() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "needs the releases and the checkpoints feature"]
 fn quick_model_keeps_every_invariant_in_sequences_that_once_broke_one() {
     let mut reports = Vec::new();
     for sequence in known::sequences() {
@@ -139,7 +149,7 @@ fn quick_model_keeps_every_invariant_in_sequences_that_once_broke_one() {
 }
 
 #[test]
-#[ignore = "takes minutes, and needs the checkpoints feature"]
+#[ignore = "takes minutes, and needs the releases and the checkpoints feature"]
 fn long_model_keeps_every_invariant() {
     let first = number_from("MODEL_SEED").unwrap_or(1000);
     explore(first..first + number_from("MODEL_SEQUENCES").unwrap_or(5000));

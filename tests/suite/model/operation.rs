@@ -6,12 +6,19 @@ use std::fmt;
 use crate::support::*;
 
 pub const OTHER_NAME: &str = "30-ours.conflist";
-/// The node file that `--conflist-after` waits for.
+/// The node file that `--conflist-after` waits for, and the vars file.
 pub const SUBNET_FILE: &str = "run/flannel/subnet.env";
+/// The file name of most further networks.
+pub const FURTHER: &str = "40-further.conflist";
+
+const TEMPLATED_MTU: &str = r#""mtu":${FLANNEL_MTU}"#;
+const OTHER_DATA_DIR: &str = r#""ipam":{"type":"host-local","dataDir":"/var/lib/cni/elsewhere"}"#;
 
 #[derive(Clone, Debug)]
 pub enum Operation {
     Run(Command, Manner),
+    /// An earlier release runs, and is killed at the checkpoint if there is one.
+    RunBy(Released, Command, Option<&'static str>),
     /// Another program writes a file.
     Write(Place, Content),
     /// Another program puts a link there, to a file outside both directories.
@@ -20,10 +27,31 @@ pub enum Operation {
     Chmod(Place, u32),
     MeshJoins,
     FlanneldStarts,
+    /// The subnet file goes, as at a reboot.
+    FlanneldStops,
+    PodStarts(Joins, Trace),
+    /// Every pod is torn down.
+    Drain,
     /// The file holds `{` from now on.
     Damage(StateFile),
     /// Installs with these flags, and has a watcher running during the operations.
     Watch(Vec<Flag>, Vec<Operation>),
+}
+
+/// The config that gives a pod its network.
+#[derive(Clone, Copy, Debug)]
+pub enum Joins {
+    LiveConfig,
+    /// The one with this file name.
+    Config(&'static str),
+}
+
+/// What shows that a pod is attached.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trace {
+    Lease,
+    CachedResult,
+    Both,
 }
 
 #[derive(Clone, Debug)]
@@ -56,8 +84,14 @@ pub enum Flag {
     Conflist(&'static str, &'static [&'static str]),
     /// A conflist that needs an MTU: this one by `--var`, or else that of flanneld's subnet file.
     Template(Option<u32>),
-    /// Its file name and plugin type.
+    /// A conflist that keeps its leases in another `ipam.dataDir`.
+    MovedLeases,
+    /// Its file name and plugin type. The network is named as the file is.
     Network(&'static str, &'static str),
+    /// A further network with this file name that needs the MTU of flanneld's subnet file.
+    NetworkTemplate(&'static str),
+    /// A further network with this file name that keeps its leases in another `ipam.dataDir`.
+    NetworkWithMovedLeases(&'static str),
     /// A settings file with a source of this version, or with none.
     Source(Option<&'static str>),
     Name(&'static str),
@@ -86,6 +120,8 @@ pub enum Content {
     Network(&'static str),
     /// Somebody's flannel config with our network's name.
     Flannel,
+    /// A network that is named as its file is, like our further networks.
+    Namesake,
     Garbage,
 }
 
@@ -131,12 +167,49 @@ impl Content {
             Self::ReleasedPlugin => plugin(name, OLD),
             Self::Network(plugin) => config("theirs", plugin),
             Self::Flannel => config("cbr0", "flannel"),
+            Self::Namesake => config(name, "bridge"),
             Self::Garbage => format!("garbage number {serial}\n"),
         }
     }
 }
 
+/// A conflist whose one entry, a bridge, has this field too.
+fn bridge_with(network: &str, field: &str) -> String {
+    conflist(network, "1.0.0", &["bridge"]).replace("}]", &format!(",{field}}}]"))
+}
+
 impl Flag {
+    /// Whether a run with it says which further networks there are.
+    pub fn declares_networks(self) -> bool {
+        self.network().is_some() || matches!(self, Self::Source(_))
+    }
+
+    /// The file name of the further network that it declares.
+    pub fn network(self) -> Option<&'static str> {
+        match self {
+            Self::Network(name, _)
+            | Self::NetworkTemplate(name)
+            | Self::NetworkWithMovedLeases(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn names_conflist(self) -> bool {
+        matches!(
+            self,
+            Self::Conflist(..) | Self::Template(_) | Self::MovedLeases
+        )
+    }
+
+    pub fn reads_vars_file(self) -> bool {
+        matches!(self, Self::Template(None) | Self::NetworkTemplate(_))
+    }
+
+    pub fn is_known_to(self, release: Released) -> bool {
+        let came_with_0_2_0 = self.declares_networks() || matches!(self, Self::Template(_));
+        release != Released::V0_1_0 || !came_with_0_2_0
+    }
+
     /// Writes the input file, if the flag names one.
     pub fn args(self, node: &Node) -> String {
         match self {
@@ -157,12 +230,24 @@ impl Flag {
                 )
             }
             Self::Template(mtu) => {
-                let text = conflist("cbr0", "1.0.0", &["bridge"])
-                    .replace("}]", r#","mtu":${FLANNEL_MTU}}]"#);
-                let values = mtu.map_or(format!("--vars-file /{SUBNET_FILE}"), |mtu| {
-                    format!("--var FLANNEL_MTU={mtu}")
-                });
-                format!("--conflist {} {values}", node.input("template.json", text))
+                let file = node.input("template.json", bridge_with("cbr0", TEMPLATED_MTU));
+                let value = mtu.map(|mtu| format!("--var FLANNEL_MTU={mtu}"));
+                format!("--conflist {file} {}", value.unwrap_or_default())
+            }
+            Self::MovedLeases => {
+                let file = node.input("moved.json", bridge_with("cbr0", OTHER_DATA_DIR));
+                format!("--conflist {file}")
+            }
+            Self::NetworkTemplate(name) => {
+                let text = bridge_with(name, TEMPLATED_MTU);
+                format!(
+                    "--network {}",
+                    node.input(&format!("templates/{name}"), text)
+                )
+            }
+            Self::NetworkWithMovedLeases(name) => {
+                let text = bridge_with(name, OTHER_DATA_DIR);
+                format!("--network {}", node.input(&format!("moved/{name}"), text))
             }
             Self::Network(name, plugin) => {
                 format!(
@@ -200,8 +285,11 @@ impl Command {
     pub fn args(&self, node: &Node) -> String {
         match self {
             Self::Install(flags) => {
-                let flags: Vec<String> = flags.iter().map(|flag| flag.args(node)).collect();
-                format!("install {}", flags.join(" "))
+                let mut args: Vec<String> = flags.iter().map(|flag| flag.args(node)).collect();
+                if flags.iter().any(|flag| flag.reads_vars_file()) {
+                    args.push(format!("--vars-file /{SUBNET_FILE}"));
+                }
+                format!("install {}", args.join(" "))
             }
             Self::Rollback => "rollback".into(),
             Self::Uninstall { restore, force } => {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::checks::{self, Step};
 use super::disk::{Disk, MESH, is_config};
 use super::generate::{CONFIGS, PLUGINS};
+use super::networks::published_networks;
 use super::operation::*;
 use super::world::World;
 use crate::support::*;
@@ -27,17 +28,7 @@ impl World {
             Manner::StuckAt(checkpoint) => {
                 drop(self.step(command, &format!("fail@{checkpoint},fail@undo")))
             }
-            Manner::AfterDryRun => {
-                let dry = self
-                    .run_without_writes("a dry run writes nothing", &format!("{args} --dry-run"));
-                let step = self.step(command, "");
-                let invariant = if step.recovers {
-                    "a dry run equals a recovery"
-                } else {
-                    "a dry run equals the real run"
-                };
-                self.check(invariant, checks::dry_run_differences(&dry, &step.ran));
-            }
+            Manner::AfterDryRun => self.run_after_dry_run(command, &args),
             Manner::Twice if matches!(command, Command::Rollback) => self.roll_back_twice(),
             Manner::Twice => {
                 if self.step(command, "").succeeded() {
@@ -46,6 +37,28 @@ impl World {
                     self.check("a rerun has nothing to do", evidence);
                 }
             }
+        }
+    }
+
+    fn run_after_dry_run(&mut self, command: &Command, args: &str) {
+        let dry = self.run_without_writes("a dry run writes nothing", &format!("{args} --dry-run"));
+        let may_drop_network = !published_networks(&self.status).is_empty()
+            && command.flags().iter().any(|flag| flag.declares_networks());
+        let pruned = (may_drop_network && !command.flags().contains(&Flag::Prune))
+            .then(|| self.node.run(&format!("{args} --prune --dry-run")));
+
+        let step = self.step(command, "");
+        let invariant = if step.recovers {
+            "a dry run equals a recovery"
+        } else {
+            "a dry run equals the real run"
+        };
+        self.check(invariant, checks::dry_run_differences(&dry, &step.ran));
+        if let Some(pruned) = pruned {
+            self.check(
+                "pruning changes nothing for the configs",
+                checks::pruning_differences(&pruned, &step),
+            );
         }
     }
 
@@ -145,13 +158,17 @@ impl World {
         }
 
         let earlier_status = self.status.clone();
+        let awaited = self.awaited.take();
         self.just_written.clear();
         self.check_status();
         self.check_report(command, &step, was_hit);
+        self.check_refusal_for_pods(command, &step);
         let is_undisturbed = step.succeeded() && !was_hit && !recovers;
         self.follow_foreign_files(command, &step, was_hit);
         if is_undisturbed && self.damaged.is_empty() {
             self.check_settings(command, &earlier_status, &step);
+            self.check_networks(command, awaited, &earlier_status, &step);
+            self.check_pods(command, &earlier_status, &step);
             self.check_plugins_given_back(command, &earlier_status, &step);
             self.check_mesh(command, &earlier_status, &step);
             self.is_calm |= earlier_status["generation"] != self.status["generation"];
@@ -166,6 +183,7 @@ impl World {
         self.is_calm = false;
         self.has_mesh = false;
         self.owed.clear();
+        self.awaited = None;
     }
 
     pub fn check_status(&mut self) {
@@ -191,6 +209,7 @@ impl World {
         );
         self.status = status.json;
         self.is_status_outdated = false;
+        self.check_awaited_status();
     }
 
     fn check_report(&mut self, command: &Command, step: &Step, was_hit: bool) {
@@ -248,12 +267,8 @@ impl World {
                 self.foreign.doubt_all_claims();
             }
             self.may_have_taken_anything(&step.before);
-            // Finishing the earlier change may retire a newer config, which no restore brings back.
             if step.recovers {
-                for name in CONFIGS {
-                    self.foreign
-                        .may_have_taken(&Place::Conf(name).path(), &Disk::default());
-                }
+                self.may_have_retired_any_config();
             }
         } else {
             // A file that was right already may be adopted or merely shared.
@@ -275,15 +290,19 @@ impl World {
             } else {
                 "a restore is exact"
             };
-            self.check(
-                invariant,
-                self.foreign
-                    .wrongly_restored(&step.before, &step.after, is_damaged),
-            );
+            let wrong = self
+                .foreign
+                .wrongly_restored(&step.before, &step.after, is_damaged);
+            let describe = |path: &String| format!("{path} holds {:?}", step.after.get(path));
+            self.check(invariant, wrong.iter().map(describe));
             if !is_damaged && !was_hit {
                 self.foreign.start_afresh();
             }
-        } else if command.is_restore() && !was_hit && (!is_damaged || command.is_forced()) {
+        } else if command.is_restore()
+            && !was_hit
+            && !step.is_refused_for_pods()
+            && (!is_damaged || command.is_forced())
+        {
             self.check("a restore is not refused", [step.ran.stderr.clone()]);
         }
         self.foreign
@@ -297,7 +316,21 @@ impl World {
         }
     }
 
+    /// Finishing an earlier change may retire a newer config, which no restore brings back.
+    pub fn may_have_retired_any_config(&mut self) {
+        for name in CONFIGS {
+            self.foreign
+                .may_have_taken(&Place::Conf(name).path(), &Disk::default());
+        }
+    }
+
     pub fn note_run(&mut self, before: &Disk, after: &Disk, taken: &BTreeSet<String>) {
+        self.allow_for_damage(before);
+        self.foreign.note_run(before, after, taken);
+        self.check("no foreign file is lost", self.foreign.lost(&self.node));
+    }
+
+    pub fn allow_for_damage(&mut self, before: &Disk) {
         let has_forgotten = self.damaged.contains("record") || self.damaged.contains("intent");
         if has_forgotten {
             self.foreign.write_off_later_versions();
@@ -307,8 +340,6 @@ impl World {
             self.foreign.doubt_all_claims();
             self.may_have_taken_anything(before);
         }
-        self.foreign.note_run(before, after, taken);
-        self.check("no foreign file is lost", self.foreign.lost(&self.node));
     }
 
     fn check_settings(&mut self, command: &Command, earlier_status: &Value, step: &Step) {
@@ -320,11 +351,7 @@ impl World {
             && !earlier_rows
                 .iter()
                 .any(|(path, _)| checks::is_conflist(path));
-        if had_plugins_only
-            && !flags
-                .iter()
-                .any(|flag| matches!(flag, Flag::Conflist(..) | Flag::Template(_)))
-        {
+        if had_plugins_only && !flags.iter().any(|flag| flag.names_conflist()) {
             let config = self.status["config_sha256"]
                 .as_str()
                 .map(|digest| format!("the config is {digest}"));
@@ -358,14 +385,6 @@ impl World {
                     let is_there = found.is_some_and(|file| file.text.contains(version));
                     self.check(
                         "a source is installed",
-                        (!is_there).then(|| format!("{found:?}")),
-                    );
-                }
-                (Flag::Network(name, _), _) if !self.status.to_string().contains("waiting") => {
-                    let found = step.after.get(&Place::Conf(name).path());
-                    let is_there = found.is_some_and(|file| file.text.contains(name));
-                    self.check(
-                        "a further network is published",
                         (!is_there).then(|| format!("{found:?}")),
                     );
                 }

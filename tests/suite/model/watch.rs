@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
+use serde_json::Value;
+
 use super::checks;
 use super::disk::Disk;
 use super::operation::*;
@@ -20,7 +22,9 @@ impl World {
             .node
             .watch(install.args(&self.node).strip_prefix("install").unwrap());
         self.seen.insert("a watcher");
+        self.expect_less();
 
+        let mut last_seen = None;
         for operation in operations {
             let failures = watcher.metric("repair_failures_total");
             let lock = self.hold_lock();
@@ -37,18 +41,22 @@ impl World {
 
             eventually("the watcher has repaired the node, or failed to", || {
                 self.status = self.node.run("status").json;
-                !checks::has_drift(&self.status)
-                    || watcher.metric("repair_failures_total") > failures
+                !needs_repair(&self.status) || watcher.metric("repair_failures_total") > failures
             });
             let _lock = self.hold_lock();
             self.may_have_taken_anything(&before);
-            self.note_run(&before, &Disk::of(&self.node), &BTreeSet::new());
+            let after = last_seen.insert(Disk::of(&self.node));
+            self.note_run(&before, after, &BTreeSet::new());
             // It goes on trying, so no moment is safe for the next operation.
             if checks::has_drift(&self.status) {
                 break;
             }
         }
         watcher.stop();
+        if let Some(before) = last_seen {
+            self.may_have_taken_anything(&before);
+            self.note_run(&before, &Disk::of(&self.node), &BTreeSet::new());
+        }
         self.expect_less();
         self.just_written.clear();
         self.check_status();
@@ -60,4 +68,18 @@ impl World {
         lock.lock().unwrap();
         lock
     }
+}
+
+/// A further network that has just got its values may be left to the next `install`.
+fn needs_repair(status: &Value) -> bool {
+    let is_due = |row: &Value| {
+        row["path"] == Place::Conf(FURTHER).path()
+            && row["state"] == "missing"
+            && !row["detail"].is_null()
+    };
+    let mut status = status.clone();
+    if let Some(files) = status["files"].as_array_mut() {
+        files.retain(|row| !is_due(row));
+    }
+    checks::has_drift(&status)
 }

@@ -10,6 +10,7 @@ use super::checks;
 use super::disk::{Disk, File, MESH};
 use super::foreign::Foreign;
 use super::operation::*;
+use super::pods::Pod;
 use crate::support::*;
 
 pub struct World {
@@ -29,6 +30,9 @@ pub struct World {
     pub has_restored: bool,
     /// The foreign plugins that a plain uninstall must give back.
     pub owed: BTreeMap<String, File>,
+    pub pods: Vec<Pod>,
+    /// The file name of a further network that must go on waiting for the subnet file.
+    pub awaited: Option<&'static str>,
     /// The damaged state files that a restore depends on.
     pub damaged: BTreeSet<&'static str>,
     /// The invariants that were broken, each with its first evidence.
@@ -50,6 +54,8 @@ impl World {
             has_mesh: false,
             has_restored: false,
             owed: BTreeMap::new(),
+            pods: Vec::new(),
+            awaited: None,
             damaged: BTreeSet::new(),
             broken: BTreeMap::new(),
             seen: BTreeSet::new(),
@@ -75,6 +81,11 @@ impl World {
     pub fn perform(&mut self, operation: &Operation) {
         match operation {
             Operation::Run(command, manner) => return self.run(command, *manner),
+            Operation::RunBy(release, command, kill_at) => {
+                return self.run_released(*release, command, *kill_at);
+            }
+            Operation::PodStarts(joins, trace) => return self.start_pod(*joins, *trace),
+            Operation::Drain => return self.drain(),
             Operation::Watch(flags, operations) => return self.watch(flags, operations),
             Operation::Write(place, content) => self.write(*place, *content, false),
             Operation::Symlink(place, content) => self.write(*place, *content, true),
@@ -91,10 +102,19 @@ impl World {
             Operation::FlanneldStarts => {
                 put(self.node.root.join(SUBNET_FILE), "FLANNEL_MTU=1450\n")
             }
+            Operation::FlanneldStops => {
+                if self.has_subnet_file() {
+                    fs::remove_file(self.node.root.join(SUBNET_FILE)).unwrap();
+                }
+            }
             Operation::Damage(file) => self.damage(*file),
         }
         self.is_status_outdated = true;
         self.is_calm = false;
+    }
+
+    pub fn has_subnet_file(&self) -> bool {
+        self.node.root.join(SUBNET_FILE).exists()
     }
 
     fn write(&mut self, place: Place, content: Content, as_link: bool) {
@@ -197,6 +217,7 @@ impl World {
         self.seen.insert("damage");
         self.damaged.extend(name);
         self.owed.clear();
+        self.awaited = None;
         self.has_mesh = false;
     }
 }
