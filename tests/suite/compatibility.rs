@@ -44,33 +44,9 @@ fn every_listed_json_field_is_printed() {
     }
 }
 
-/// The node of tests/fixtures/format-1, whose README says how it was made. Git keeps no owners,
-/// so the fixture's are changed to ours. Its bin and conf dirs start empty.
-fn released_node() -> Node {
-    let node = Node::new();
-    node.go_offline();
-    let fixture = std::path::Path::new(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/tests/fixtures/format-1/state"
-    ));
-    let (uid, gid) = (
-        format!("\"uid\": {}", nix::unistd::geteuid()),
-        format!("\"gid\": {}", nix::unistd::getegid()),
-    );
-    for (path, _) in walk(fixture).into_iter().filter(|(_, meta)| meta.is_file()) {
-        put(
-            node.state("").join(path.strip_prefix(fixture).unwrap()),
-            read(&path)
-                .replace("\"uid\": 0", &uid)
-                .replace("\"gid\": 0", &gid),
-        );
-    }
-    node
-}
-
 #[test]
 fn a_state_dir_of_format_1_serves_status_repair_rollback_and_restore() {
-    let node = released_node();
+    let node = Node::of_fixture("format-1");
     let says = |name: &str, text: &str| assert!(read(node.bin(name)).contains(text), "{name}");
     assert_eq!(
         node.run("status").exits(3).each("files", "state"),

@@ -18,6 +18,7 @@ mod doctor_runtimes;
 mod download_limits;
 mod downloads;
 mod fetch;
+mod fixture_0_2_0;
 mod flannel_archives;
 mod ground_truth;
 mod history;
