@@ -274,3 +274,91 @@ fn take_over_further_networks(writer: &str, taker: &str) {
         assert_eq!(node.files(), pristine, "{at}");
     }
 }
+
+const STORAGE: &str = "20-storage.conflist";
+const BACKUP: &str = "30-backup.conflist";
+
+/// A node with two further networks, of which one has displaced another program's file.
+fn with_further_networks() -> Prepared {
+    let node = Node::new();
+    let theirs = conflist("theirs", "1.0.0", &["bridge"]);
+    put(node.conf(STORAGE), &theirs);
+    let pristine = node.files();
+
+    let mut args = release(OLD);
+    for name in [STORAGE, BACKUP] {
+        let file = node.input(name, conflist(name, "1.0.0", &["bridge"]));
+        args += &format!(" --network {file}");
+    }
+    node.run(&format!("install {args}")).changed(true);
+    Prepared {
+        node,
+        args,
+        pristine,
+        displaced: vec![theirs],
+    }
+}
+
+#[test]
+#[ignore = "needs the releases"]
+fn nothing_is_lost_when_0_1_0_retires_further_networks() {
+    let (new, old) = (binary_under_test(), Released::V0_1_0.binary());
+    for (comes_back, last) in [(false, &old), (false, &new), (true, &old), (true, &new)] {
+        let prepared = with_further_networks();
+        let node = &prepared.node;
+        let written = node.files();
+
+        node.run_with(&old, "install --exclusive").changed(true);
+        assert_eq!(names(node.conf("")), [OURS]);
+        if comes_back {
+            node.run("status").exits(3).says(STORAGE);
+            node.run("install").changed(true);
+            assert_eq!(node.files(), written);
+        }
+        assert_restores(&prepared, last, &format!("{last}, back: {comes_back}"));
+    }
+}
+
+#[test]
+#[ignore = "needs the releases"]
+fn a_watcher_publishes_again_the_networks_that_0_1_0_retires() {
+    let old = Released::V0_1_0.binary();
+    for last in [&old, &binary_under_test()] {
+        let prepared = with_further_networks();
+        let node = &prepared.node;
+        let written = node.files();
+        let watcher = node.watch(&prepared.args);
+
+        for _ in 0..2 {
+            let ran = node.run_with(&old, "install --exclusive").ok();
+            assert!(ran.each("actions", "kind").contains(&"retire"));
+            eventually("the networks are back", || {
+                node.conf(STORAGE).exists() && node.conf(BACKUP).exists()
+            });
+        }
+        watcher.stop();
+        assert_eq!(node.files(), written);
+        assert_restores(&prepared, last, last);
+    }
+}
+
+#[test]
+#[ignore = "needs the releases"]
+fn nothing_is_lost_when_a_watcher_of_0_1_0_fights_a_newer_one_over_further_networks() {
+    let prepared = with_further_networks();
+    let node = &prepared.node;
+    let written = node.files();
+
+    let newer = node.watch(&prepared.args);
+    let mut command = node.command_of(&Released::V0_1_0.binary(), "watch --exclusive");
+    let older = Watcher::start(&mut command);
+    eventually("one of them reports the contest", || {
+        newer.metric("contested_files") + older.metric("contested_files") > 0
+    });
+    older.stop();
+    newer.stop();
+
+    node.run("install").ok();
+    assert_eq!(node.files(), written);
+    assert_restores(&prepared, &binary_under_test(), "after the fight");
+}

@@ -5,44 +5,65 @@ use super::operation::Flag::*;
 use super::operation::Manner::*;
 use super::operation::Operation::*;
 use super::operation::Place::*;
-use super::operation::{Content, Flag, Operation, StateFile};
-use crate::support::{NEW, OLD, OURS};
+use super::operation::{
+    Content, FURTHER, Flag, Joins, Manner, OTHER_NAME, Operation, StateFile, Trace,
+};
+use crate::support::{NEW, OLD, OURS, Released};
 
 pub fn sequences() -> Vec<Vec<Operation>> {
-    let install = |flags: &[Flag]| Run(Install(flags.to_vec()), Once);
-    let uninstall = || {
-        Run(
-            Uninstall {
-                restore: false,
-                force: false,
-            },
-            Once,
-        )
-    };
-    let restore = |manner| {
-        Run(
-            Uninstall {
-                restore: true,
-                force: false,
-            },
-            manner,
-        )
-    };
-    let forced_restore = || {
-        Run(
-            Uninstall {
-                restore: true,
-                force: true,
-            },
-            Once,
-        )
-    };
-    let old = || install(&[Version(OLD)]);
+    [
+        with_one_network(),
+        with_further_networks(),
+        with_pods(),
+        with_earlier_releases(),
+    ]
+    .concat()
+}
+
+fn install(flags: &[Flag]) -> Operation {
+    Run(Install(flags.to_vec()), Once)
+}
+
+fn old() -> Operation {
+    install(&[Version(OLD)])
+}
+
+fn uninstall() -> Operation {
+    Run(
+        Uninstall {
+            restore: false,
+            force: false,
+        },
+        Once,
+    )
+}
+
+fn restore(manner: Manner) -> Operation {
+    Run(
+        Uninstall {
+            restore: true,
+            force: false,
+        },
+        manner,
+    )
+}
+
+fn forced_restore() -> Operation {
+    Run(
+        Uninstall {
+            restore: true,
+            force: true,
+        },
+        Once,
+    )
+}
+
+fn with_one_network() -> Vec<Vec<Operation>> {
     let old_config = || Write(Conf("05-old.conf"), Content::Network("bridge"));
     let their_bridge = || Write(Bin("bridge"), Content::Plugin);
     vec![
         vec![
-            Write(Conf("40-further.conflist"), Content::Flannel),
+            Write(Conf(FURTHER), Content::Flannel),
             Run(Install(vec![Version(OLD)]), KilledAt("renames-synced#2")),
             Damage(StateFile::Original(20)),
             install(&[]),
@@ -104,6 +125,106 @@ pub fn sequences() -> Vec<Vec<Operation>> {
         ],
         vec![
             Run(Install(vec![Version(OLD)]), KilledAt("staged")),
+            restore(Once),
+        ],
+        vec![
+            install(&[Version(NEW), Conflist("1.0.0", &["bridge", "portmap"])]),
+            restore(KilledAt("rename#1")),
+            Run(Install(vec![Version(NEW)]), AfterDryRun),
+        ],
+    ]
+}
+
+fn with_further_networks() -> Vec<Vec<Operation>> {
+    let conflist = || install(&[Conflist("1.0.0", &["bridge"])]);
+    let drop_networks = || Run(Install(vec![Source(None)]), AfterDryRun);
+    vec![
+        // A network waits for its values, on a new node and on one with a published conflist.
+        vec![
+            install(&[Version(OLD), NetworkTemplate(FURTHER)]),
+            conflist(),
+            FlanneldStarts,
+            install(&[]),
+        ],
+        vec![
+            old(),
+            install(&[NetworkTemplate(FURTHER)]),
+            conflist(),
+            FlanneldStarts,
+            install(&[]),
+        ],
+        // A conflist that waits holds up a network that needs no values.
+        vec![
+            old(),
+            install(&[Template(None), Network(FURTHER, "bridge")]),
+        ],
+        // What a dropped network displaced is stale, or would shadow our conflist.
+        vec![
+            Write(Conf(FURTHER), Content::Flannel),
+            install(&[Version(OLD), Network(FURTHER, "bridge")]),
+            drop_networks(),
+            restore(Once),
+        ],
+        vec![
+            Write(Conf("20-mine.conflist"), Content::Network("bridge")),
+            install(&[Version(OLD), Network("20-mine.conflist", "bridge")]),
+            install(&[Source(None), Name(OTHER_NAME)]),
+            restore(Once),
+        ],
+        // What it displaced runs the same network, so the pod holds nothing up.
+        vec![
+            Write(Conf(FURTHER), Content::Namesake),
+            install(&[Version(OLD), Network(FURTHER, "bridge")]),
+            PodStarts(Joins::Config(FURTHER), Trace::Both),
+            drop_networks(),
+        ],
+    ]
+}
+
+fn with_pods() -> Vec<Vec<Operation>> {
+    let pod = || PodStarts(Joins::LiveConfig, Trace::Lease);
+    let their_config = || Write(Conf("07-other.conflist"), Content::Network("bridge"));
+    vec![
+        vec![old(), pod(), install(&[MovedLeases])],
+        vec![
+            install(&[Version(OLD), Network(FURTHER, "bridge")]),
+            PodStarts(Joins::Config(FURTHER), Trace::Lease),
+            install(&[NetworkWithMovedLeases(FURTHER)]),
+        ],
+        // The live config is another program's, and runs on our plugins.
+        vec![their_config(), old(), pod(), restore(Once)],
+        vec![
+            their_config(),
+            old(),
+            restore(Once),
+            old(),
+            pod(),
+            Run(Rollback, Once),
+        ],
+    ]
+}
+
+fn with_earlier_releases() -> Vec<Vec<Operation>> {
+    // 0.1.0 brings the network back into the record, but neither publishes it nor takes its path.
+    let unpublished_network = |then: &[Operation]| {
+        let start = [
+            Write(Conf(FURTHER), Content::Network("bridge")),
+            install(&[Version(OLD), Network(FURTHER, "bridge")]),
+            uninstall(),
+            RunBy(Released::V0_1_0, Rollback, None),
+        ];
+        [&start, then].concat()
+    };
+    vec![
+        unpublished_network(&[restore(Once)]),
+        unpublished_network(&[uninstall(), restore(Once)]),
+        unpublished_network(&[install(&[]), restore(Once)]),
+        unpublished_network(&[install(&[Source(None)]), restore(Once)]),
+        vec![
+            Write(Conf(FURTHER), Content::Network("bridge")),
+            install(&[Version(OLD), Network(FURTHER, "bridge")]),
+            RunBy(Released::V0_1_0, Install(vec![Exclusive]), None),
+            install(&[]),
             restore(Once),
         ],
     ]
