@@ -67,8 +67,6 @@ impl<K: Ord, V> Part<K, V> {
         self.asked.borrow_mut().retain(keep);
     }
 
-    
-
     pub fn insert(&mut self, key: K, value: Result<V>) {
         self.asked.get_mut().remove(&key);
         self.known.insert(key, value);
