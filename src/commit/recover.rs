@@ -103,11 +103,13 @@ fn read_state(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<(Start
 
     let ledger = state.originals().check_ledger();
     let has_lost_ledger = ledger.as_ref().is_err_and(is_damage);
-    set_aside_if_damaged(run, LEDGER, ledger, outcome)?;
-    if has_lost_ledger && !run.options.dry_run {
-        state
-            .originals()
-            .rebuild_ledger(&start.books(run)?.claims)?;
+    let is_missing = set_aside_if_damaged(run, LEDGER, ledger, outcome)?.is_none();
+    if is_missing && !run.options.dry_run {
+        let rebuilt = state.originals().rebuild_ledger(&start.books(run)?.claims);
+        // A full disk must not stop a repair over a ledger that was missing before.
+        if has_lost_ledger {
+            rebuilt?;
+        }
     }
 
     if has_lost_intent && !run.options.dry_run {

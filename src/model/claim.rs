@@ -69,6 +69,8 @@ pub struct Backups {
     pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
     /// Descriptions that are too damaged to say which path they are about.
     pub nameless: Vec<PathBuf>,
+    /// The ledger is missing or damaged, so a path with no note may have been taken all the same.
+    pub lacks_ledger: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -158,7 +160,9 @@ impl Claims {
             mut backs,
             listings,
             nameless,
+            lacks_ledger,
         } = backups;
+        let knows_every_taking = !lacks_ledger && nameless.is_empty();
         let mut by_path = BTreeMap::new();
 
         // Whatever our files displaced was saved before they were written. So where nothing is
@@ -177,7 +181,11 @@ impl Claims {
                     sha256: file.sha256,
                     unknown: Unknown::new(),
                 };
+                let is_further_network = file.config().is_some_and(|it| !it.is_conflist);
                 let claim = match backs.remove(path) {
+                    // Release 0.1.0 carries further networks along in the record, even into a
+                    // generation that it rolls back to, and never writes them.
+                    None if is_further_network && knows_every_taking => continue,
                     back if !current.shares(path) => Claim::Guarded(ours, known(back)),
                     Some(back) => Claim::Unguarded(ours, known(Some(back))),
                     // It is the other installer's until we take it, even if its bytes equal ours.

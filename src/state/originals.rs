@@ -66,8 +66,11 @@ impl Originals {
     /// Reads what is known, leaving out a damaged ledger. What a change has taken provisionally
     /// counts only if that change `stands`.
     pub fn backups(&self, record: Option<&Record>, stands: bool) -> Result<Backups> {
-        let ledger = json::unless_damaged(Ledger::read(&self.state_dir))?.unwrap_or_default();
+        let ledger = json::unless_damaged(Ledger::read(&self.state_dir))?;
+        let lacks_ledger = ledger.is_none();
+        let ledger = ledger.unwrap_or_default();
         let mut backups = Backups {
+            lacks_ledger,
             listings: ledger.listings,
             ..Backups::default()
         };

@@ -229,3 +229,18 @@ fn restore_brings_the_old_config_back_before_plugins_that_cannot_run_ours() {
     let ran = node.run("uninstall --restore").ok();
     assert!(ran.place_of(OURS) < ran.place_of("bridge"));
 }
+
+#[test]
+fn further_networks_go_even_if_the_ledger_is_lost() {
+    for run_between in [None, Some("install")] {
+        let node = Node::new();
+        let storage = node.input("20-storage.conflist", conflist("s", "1.0.0", &["bridge"]));
+        node.install(OLD, &format!("--network {storage}")).ok();
+        fs::remove_file(node.state("originals/ledger.json")).unwrap();
+        if let Some(args) = run_between {
+            node.run(args).changed(false);
+        }
+        node.run("uninstall --restore").ok();
+        assert!(node.files().is_empty());
+    }
+}
