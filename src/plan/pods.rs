@@ -15,7 +15,7 @@ type Network = Arc<NetworkConfig>;
 pub fn objection(draft: &Draft<'_>) -> Result<Option<Error>> {
     let snapshot = draft.given.snapshot;
     for (old, new) in successions(draft)? {
-        if old.name() != new.name() {
+        if !pods::share_leases(snapshot, &old, &new) {
             let count = pods::leases(snapshot, &old)?.len();
             if count > 0 {
                 return Ok(Some(forgets_leases(&old, &new, count)));
@@ -47,11 +47,15 @@ fn successions(draft: &Draft<'_>) -> Result<Vec<(Network, Network)>> {
             old.push(recorded.network.clone());
         } else if !new.is_conflist {
             old.extend(snapshot.config(path).valid().cloned());
-        } else if new.network.flannel().is_some() {
-            // Before our first publication, any flannel config may be the one that pods are on.
+        } else {
+            // Before our first publication, pods may be on any config of this name, and on any of
+            // flannel's if ours is.
             let files = snapshot.load_order(&draft.target.conf_dir)?;
             old.extend(files.iter().filter_map(|file| file.valid().cloned()));
-            old.retain(|old| old.flannel().is_some());
+            old.retain(|old| {
+                let are_flannels = old.flannel().is_some() && new.network.flannel().is_some();
+                are_flannels || old.name() == new.network.name()
+            });
         }
         pairs.extend(old.into_iter().map(|old| (old, new.network.clone())));
     }
@@ -97,15 +101,25 @@ fn can_be_torn_down(after: &Analysis, network: &NetworkConfig) -> Result<bool> {
 
 fn forgets_leases(old: &NetworkConfig, new: &NetworkConfig, count: usize) -> Error {
     let (from, to) = (old.name(), new.name());
-    let message = format!(
-        "renaming the network from {from:?} to {to:?} would hand out the addresses of running pods again"
-    );
+    let (change, setting) = if from == to {
+        let dir = pods::lease_dir(new);
+        (
+            format!("moving the leases of {from:?} to {}", dir.display()),
+            "ipam.dataDir",
+        )
+    } else {
+        (
+            format!("renaming the network from {from:?} to {to:?}"),
+            "the name",
+        )
+    };
+    let message = format!("{change} would hand out the addresses of running pods again");
     Error::new(Kind::NetworkInUse, message)
         .detail(format!(
             "{} holds {count} lease(s)",
             pods::lease_dir(old).display()
         ))
-        .remedy("keep the name, or drain the node first")
+        .remedy(format!("keep {setting}, or drain the node first"))
         .bypass("pass --force")
 }
 

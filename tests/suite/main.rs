@@ -4,6 +4,7 @@
 //! `checkpoints` feature or other programs are ignored by default, and `.ci/run` runs them.
 
 mod archives;
+mod attached_pods;
 mod certificates;
 mod check;
 mod clock;

@@ -1,0 +1,54 @@
+//! Changes that would harm the pods on a node are refused until it is drained.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn with_leases_in(network: &str, data_dir: &str) -> String {
+    let ipam = json!({"type": "host-local", "dataDir": data_dir});
+    json!({"name": network, "cniVersion": "1.0.0", "plugins": [{"type": "bridge", "ipam": ipam}]})
+        .to_string()
+}
+
+fn lease(node: &Node, dir: &str) -> std::path::PathBuf {
+    let file = node.root.join(dir).join("10.244.0.2");
+    put(&file, "a pod");
+    file
+}
+
+#[test]
+fn leases_do_not_move_under_running_pods() {
+    for (file, flag) in [(OURS, "--conflist"), ("20-more.conflist", "--network")] {
+        for is_ours in [true, false] {
+            let node = Node::new();
+            let declare = |dir| format!("{flag} {}", node.input(file, with_leases_in("net", dir)));
+            if is_ours {
+                node.install(OLD, &declare("")).ok();
+            } else {
+                put(node.conf(file), with_leases_in("net", ""));
+                node.install(OLD, "--no-conflist").ok();
+            }
+            let lease = lease(&node, "var/lib/cni/networks/net");
+
+            let moved = format!("install {}", declare("/run/leases"));
+            node.refuses(&moved, "network-in-use", "keep ipam.dataDir");
+            fs::remove_file(lease).unwrap();
+            node.run(&moved).changed(true);
+        }
+    }
+}
+
+#[test]
+fn another_name_for_the_same_lease_dir_is_no_move() {
+    let node = Node::new();
+    node.install(OLD, &node.with_config(with_leases_in("net", "")))
+        .ok();
+    lease(&node, "var/lib/cni/networks/net");
+    std::os::unix::fs::symlink("/var/lib/cni/networks", node.root.join("leases")).unwrap();
+    for dir in ["/var/lib/cni/networks/", "/leases"] {
+        node.install(OLD, &node.with_config(with_leases_in("net", dir)))
+            .changed(true);
+    }
+}
