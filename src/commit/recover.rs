@@ -301,10 +301,8 @@ fn finish(run: Run<'_>, intent: &Intent, start: &Start, remaining: Vec<Step>) ->
 
 /// Pods may have started since the change was planned.
 fn check_pods(run: Run<'_>, intent: &Intent, start: &Start, remaining: &[Step]) -> Result<()> {
-    if intent.is_forced
-        || run.options.force
-        || remaining.iter().all(|step| step.role != Role::Config)
-    {
+    let may_harm = |step: &Step| step.role == Role::Config || step.removes_a_plugin();
+    if intent.is_forced || run.options.force || !remaining.iter().any(may_harm) {
         return Ok(());
     }
     let backups = run

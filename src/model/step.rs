@@ -75,6 +75,10 @@ impl Step {
         }
     }
 
+    pub fn removes_a_plugin(&self) -> bool {
+        self.role == Role::Plugin && self.after.is_none()
+    }
+
     /// Whether it puts a new file of the generation in place, rather than dealing with drift.
     pub fn is_declared(&self) -> bool {
         self.cause == Cause::Declared

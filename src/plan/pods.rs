@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::draft::Draft;
+use crate::analysis::chain::{self, Chain};
 use crate::analysis::{Analysis, pods};
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Kind, Result};
 use crate::model::generation::Role;
-use crate::model::step::Action;
+use crate::model::step::{Action, Step};
 use crate::snapshot::facts::RESULTS_DIR;
 
 type Network = Arc<NetworkConfig>;
@@ -27,7 +28,17 @@ pub fn objection(draft: &Draft<'_>) -> Result<Option<Error>> {
     for network in leaving(draft) {
         let count = pods::count_on(snapshot, &network)?;
         if count > 0 && !can_be_torn_down(&after, &network)? {
-            return Ok(Some(in_use(&network, count)));
+            return Ok(Some(in_use(&network, count, "it")));
+        }
+    }
+    for (network, plugin) in losing_a_plugin(draft, &after)? {
+        let count = pods::count_on(snapshot, &network)?;
+        if count > 0 {
+            return Ok(Some(in_use(
+                &network,
+                count,
+                &format!("the plugin {plugin}"),
+            )));
         }
     }
     Ok(None)
@@ -85,6 +96,25 @@ fn leaving(draft: &Draft<'_>) -> Vec<Network> {
     networks
 }
 
+/// The networks whose configs stay or come back, each with a plugin that the plan takes from it.
+fn losing_a_plugin(draft: &Draft<'_>, after: &Analysis) -> Result<Vec<(Network, String)>> {
+    if !draft.steps().iter().any(Step::removes_a_plugin) {
+        return Ok(Vec::new());
+    }
+    let mut losses = Vec::new();
+    for file in &after.selection()?.files {
+        let Some(Chain { config, .. }) = chain::of(&after.snapshot, file)? else {
+            continue;
+        };
+        for need in config.needs() {
+            if draft.before.plugin(&need.name)?.is_some() && after.plugin(&need.name)?.is_none() {
+                losses.push((config.clone(), need.name));
+            }
+        }
+    }
+    Ok(losses)
+}
+
 /// Whether a config remains for the pods of `network`: one with the same leases and the same kind
 /// of chain, whose plugins are all there.
 fn can_be_torn_down(after: &Analysis, network: &NetworkConfig) -> Result<bool> {
@@ -123,10 +153,10 @@ fn forgets_leases(old: &NetworkConfig, new: &NetworkConfig, count: usize) -> Err
         .bypass("pass --force")
 }
 
-fn in_use(network: &NetworkConfig, count: usize) -> Error {
+fn in_use(network: &NetworkConfig, count: usize, lost: &str) -> Error {
     let name = network.name();
     let message = format!(
-        "{count} pod(s) are attached to the network {name:?}, and could not be torn down without it"
+        "{count} pod(s) are attached to the network {name:?}, and could not be torn down without {lost}"
     );
     Error::new(Kind::NetworkInUse, message)
         .detail(format!(

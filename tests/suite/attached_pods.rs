@@ -52,3 +52,23 @@ fn another_name_for_the_same_lease_dir_is_no_move() {
             .changed(true);
     }
 }
+
+#[test]
+fn the_plugins_of_anothers_live_config_stay_while_it_has_pods() {
+    for last in ["uninstall --restore", "rollback"] {
+        let node = Node::new();
+        put(
+            node.conf("07-other.conflist"),
+            conflist("other", "1.0.0", &["bridge"]),
+        );
+        node.install(OLD, "").ok();
+        node.run("uninstall --restore").ok();
+        node.install(OLD, "").ok();
+
+        let lease = lease(&node, "var/lib/cni/networks/other");
+        node.refuses(last, "network-in-use", "without the plugin bridge");
+        fs::remove_file(lease).unwrap();
+        node.run(last).changed(true);
+        assert!(!node.bin("bridge").exists());
+    }
+}
