@@ -2,13 +2,14 @@
 //! under the lock, and do without the lock whatever slow work an attempt asks for.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::commit::{self, Options, Outcome, Run, Wants};
 use crate::desired::{Desired, Hooks, Resolver, Unpacked};
 use crate::error::{Error, Kind, Result};
 use crate::model::digest::Digest;
 use crate::model::record::Record;
+use crate::model::step::Step;
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
 use crate::settings::Settings;
@@ -24,6 +25,8 @@ pub struct Flow {
     pub node: Arc<Node>,
     pub workspace: Workspace,
     unpacked: Unpacked,
+    /// What `settle` would have done, had it not been a dry run.
+    unfinished: OnceLock<Vec<Step>>,
     learned: Mutex<Learned>,
 }
 
@@ -50,6 +53,7 @@ impl Flow {
             node,
             workspace,
             unpacked: Unpacked::default(),
+            unfinished: OnceLock::new(),
             learned: Mutex::default(),
         }
     }
@@ -61,6 +65,9 @@ impl Flow {
             return self.node.state.expected_record();
         }
         self.attempt(&Goal::Recover, options, outcome)?;
+        if options.dry_run {
+            self.unfinished.get_or_init(|| outcome.steps.clone());
+        }
         Ok(outcome.record.clone())
     }
 
@@ -175,6 +182,7 @@ impl Flow {
             node: &self.node,
             workspace: &self.workspace,
             unpacked: &self.unpacked,
+            unfinished: self.unfinished.get().map_or(&[], Vec::as_slice),
         }
     }
 

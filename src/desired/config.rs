@@ -8,11 +8,13 @@ use super::resolver::Resolver;
 use super::templates::{self, Filler, Read};
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
-use crate::error::{Context, Error, Kind, Result};
+use crate::commit;
+use crate::error::{Error, Kind, Result};
 use crate::model::generation::{Config, File, Generation, Role, Rules, Unfilled};
 use crate::model::names::{base_name, parent};
 use crate::model::warning::{Warning, WarningKind};
-use crate::observe::node::leads_nowhere;
+use crate::snapshot::change::Change;
+
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
 use crate::sys::file;
 use crate::sys::root::Root;
@@ -351,15 +353,13 @@ impl Resolver<'_> {
     /// A valid config that already stands under our name, without its chained entries.
     fn adopt(&self, generation: &Generation, name: &str) -> Result<Option<Config>> {
         let path = generation.conf_dir.join(name);
-        let real = self.node.root.follow(&path);
-        let text = match file::read(&real) {
-            Ok(bytes) => text::decode(&bytes).unwrap_or_default(),
-            // What is absent, too large or no regular file is no config.
-            Err(cause) if leads_nowhere(&cause) || cause.raw_os_error().is_none() => {
-                return Ok(None);
-            }
-            Err(cause) => return Err(cause).doing("read", &real),
+        let recovery = Change {
+            steps: self.unfinished.to_vec(),
+            ..Change::default()
         };
+        let bytes = commit::consult(self.node, |node| node.after(&recovery).content(&path))?;
+        let text = bytes.and_then(|bytes| text::decode(&bytes).ok());
+        let text = text.unwrap_or_default();
         let Ok(found) = templates::parse(&text, &path.display().to_string()) else {
             return Ok(None);
         };

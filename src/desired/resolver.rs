@@ -6,6 +6,7 @@ use crate::error::{Kind, Result};
 use crate::model::generation::{Generation, Source};
 use crate::model::origin::Origin;
 use crate::model::record::Record;
+use crate::model::step::Step;
 use crate::model::warning::Warning;
 use crate::observe::node::Node;
 use crate::settings::Settings;
@@ -19,6 +20,8 @@ pub struct Resolver<'a> {
     /// The record, which supplies defaults and spares downloads.
     pub record: Option<&'a Record>,
     pub node: &'a Node,
+    /// In a dry run: the steps of an interrupted change, which count as done.
+    pub unfinished: &'a [Step],
     pub workspace: &'a Workspace,
     pub unpacked: &'a Unpacked,
     pub hooks: &'a Hooks,

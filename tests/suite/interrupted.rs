@@ -146,3 +146,23 @@ fn force_leaves_a_damaged_original_where_it_can_be_put_right() {
     node.run("uninstall --restore").changed(true);
     assert_eq!(node.files(), before);
 }
+
+#[test]
+#[ignore = "needs the checkpoints feature"]
+fn a_dry_run_after_a_killed_restore_adopts_what_the_real_run_does() {
+    for original in [None, Some(conflist("theirs", "1.0.0", &["bridge"]))] {
+        for at in ["intent-recorded", "rename#1", "rename#2"] {
+            let node = Node::new();
+            if let Some(text) = &original {
+                put(node.conf(OURS), text);
+            }
+            let ours = node.with_config(conflist("ours", "1.0.0", &["bridge", "portmap"]));
+            node.install(OLD, &ours).ok();
+            kill(&node, "uninstall --restore", at);
+
+            let dry = node.install(OLD, "--dry-run").ok();
+            let real = node.install(OLD, "").ok();
+            assert_eq!(dry.json["actions"], real.json["actions"], "{at}");
+        }
+    }
+}
