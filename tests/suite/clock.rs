@@ -15,9 +15,9 @@ fn now() -> u64 {
 
 /// Dates each original a day later. With `by_earlier_release`, it has no `order` either.
 fn postdate_originals(node: &Node, by_earlier_release: bool) {
-    for (path, metadata) in walk(&node.state("originals")) {
-        let Ok(mut item) = serde_json::from_str::<Value>(&read_if_there(&path).unwrap_or_default())
-        else {
+    let entries = walk(&node.state("originals")).into_iter();
+    for (path, metadata) in entries.filter(|(_, metadata)| metadata.is_file()) {
+        let Ok(mut item) = serde_json::from_str::<Value>(&read(&path)) else {
             continue;
         };
         let (Some(time), Some(order)) = (item["time"].as_u64(), item["order"].as_u64()) else {

@@ -175,7 +175,8 @@ fn a_conflist_past_a_limit_is_refused_under_a_memory_cap() {
     let before = node.files();
     for (text, limit) in [
         (" ".repeat(64 << 20), "1 MiB"),
-        ("[".repeat(1 << 19), "64 levels"),
+        ("[".repeat(1 << 19), "10,000 JSON values"),
+        ("[".repeat(1 << 10), "64 levels"),
     ] {
         let args = format!("install --output json {}", node.with_config(text));
         Ran::of(&mut node.command_after("ulimit -d 32768", &args))
