@@ -6,28 +6,22 @@ use std::sync::Arc;
 use super::dropped;
 use super::resolver::Resolver;
 use super::templates::{self, Filler, Read};
+use super::waiting::Choice;
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
 use crate::commit;
 use crate::error::{Error, Kind, Result};
-use crate::model::generation::{Config, File, Generation, Role, Rules, Unfilled};
+use crate::model::generation::{Config, File, Generation, Role};
 use crate::model::names::{base_name, parent};
-use crate::model::warning::{Warning, WarningKind};
+use crate::model::warning::Warning;
 use crate::snapshot::change::Change;
 
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
-use crate::sys::file;
+
 use crate::sys::root::Root;
 use crate::text;
 
 const STOCK: &str = include_str!("../../data/flannel.conflist");
-
-/// One config, and the name and mode that it is to have.
-struct Choice {
-    name: String,
-    mode: u32,
-    read: Read,
-}
 
 impl Resolver<'_> {
     /// Takes the rules for the other configs in the conf dir from the run at hand.
@@ -61,184 +55,36 @@ impl Resolver<'_> {
 
         let mut networks = Vec::new();
         for choice in &choices {
-            if let Read::Filled(config) | Read::Waiting(Some(config)) = &choice.read {
-                networks.push(config.network.clone());
-            }
+            networks.extend(choice.outline().map(|config| config.network.clone()));
         }
         generation
             .files
             .retain(|_, file| file.role() != Role::Config);
-        generation.unfilled = None;
-        if let Some(vars_file) = filler.awaited
-            && choices
-                .iter()
-                .any(|choice| matches!(choice.read, Read::Waiting(_)))
+        let (held, free) = self.hold_back(choices);
+        for Choice {
+            name, mode, read, ..
+        } in free
         {
-            self.check_nothing_is_forgotten()?;
-            let has_default_conflist =
-                self.wants_conflist() && self.settings.config.source.is_none();
-            let names = choices.into_iter().map(|choice| choice.name).collect();
-            let unfilled = Unfilled {
-                vars_file,
-                names,
-                has_default_conflist,
-            };
-            warnings.push(self.wait_for_variables(generation, unfilled));
+            if let Read::Filled(config) = read {
+                generation.add(
+                    &name,
+                    File::of_config(self.as_recorded(&name, config), mode),
+                );
+            }
+        }
+        if !held.is_empty() {
+            self.wait_for_values(generation, held, warnings);
             return Ok(networks);
         }
-
-        for Choice { name, mode, read } in choices {
-            let Read::Filled(config) = read else { continue };
-            generation.add(
-                &name,
-                File::of_config(self.as_recorded(&name, config), mode),
-            );
-        }
-        if generation.has_configs() {
-            if generation.waits_for.is_none()
-                && !self.installed().is_some_and(Generation::publishes)
-            {
-                generation.waits_for = self
-                    .settings
-                    .vars_file
-                    .clone()
-                    .or_else(|| self.reused()?.rules.vars_file.clone());
-            }
-        } else if self.settings.config.disabled.is_none() && self.settings.keeps_extras() {
-            generation.unfilled = self
-                .installed()
-                .and_then(|installed| installed.unfilled.clone());
+        self.end_the_wait(generation, warnings);
+        if generation.has_configs()
+            && generation.waits_for.is_none()
+            && !self.installed().is_some_and(Generation::publishes)
+        {
+            let reused = || self.reused()?.rules.vars_file.clone();
+            generation.waits_for = self.settings.vars_file.clone().or_else(reused);
         }
         Ok(networks)
-    }
-
-    /// A run that names no config fills nothing in, so the recorded values still describe the node.
-    fn choose_variables(&self, generation: &mut Generation) -> Result<Filler> {
-        let settings = self.settings;
-        let keeps = if settings.config_files().next().is_some() {
-            self.reused()
-        } else {
-            self.installed()
-        };
-        let Rules {
-            mut var,
-            mut vars_file,
-            ..
-        } = keeps.map(|kept| kept.rules.clone()).unwrap_or_default();
-        if settings.config_files().next().is_none() {
-            generation.rules = Rules {
-                var,
-                vars_file,
-                ..generation.rules.clone()
-            };
-            return Filler::new(&self.node.root, settings.variables.as_ref(), None);
-        }
-
-        var = settings.variables.clone().or(var);
-        vars_file = settings.vars_file.clone().or(vars_file);
-        if var.is_some() || vars_file.is_some() {
-            self.check_templates_survive(generation)?;
-        }
-        let filler = Filler::new(&self.node.root, var.as_ref(), vars_file.as_ref());
-        generation.rules = Rules {
-            var,
-            vars_file,
-            ..generation.rules.clone()
-        };
-        filler
-    }
-
-    fn check_templates_survive(&self, generation: &Generation) -> Result<()> {
-        let choice = &self.settings.config;
-        let conflist = choice.source.iter().map(|file| {
-            (
-                file,
-                choice.name.clone().unwrap_or(DEFAULT_CONFLIST_NAME.into()),
-            )
-        });
-        for (template, name) in conflist.chain(
-            self.settings
-                .networks
-                .iter()
-                .flatten()
-                .map(|file| (file, base_name(file))),
-        ) {
-            let is_template = || {
-                file::read(template).is_ok_and(|bytes| bytes.windows(2).any(|pair| pair == b"${"))
-            };
-            if Root::host().follow(template)
-                == self.node.root.entry(&generation.conf_dir.join(name))
-                && is_template()
-            {
-                let message = format!(
-                    "{} would be overwritten by its own filled-in text",
-                    template.display()
-                );
-                return Err(Error::new(Kind::Settings, message)
-                    .remedy("keep the template outside the conf dir"));
-            }
-        }
-        Ok(())
-    }
-
-    /// While configs wait for their values the record holds only their names, so the run must say
-    /// where they are.
-    fn check_nothing_is_forgotten(&self) -> Result<()> {
-        let Some(installed) = self.installed().filter(|installed| !installed.publishes()) else {
-            return Ok(());
-        };
-        for (path, config) in installed.configs() {
-            let (is_inherited, flag) = if config.is_conflist {
-                let is_default = &*config.text == STOCK && base_name(path) == DEFAULT_CONFLIST_NAME;
-                (
-                    self.wants_conflist() && self.settings.config.source.is_none() && !is_default,
-                    "--conflist",
-                )
-            } else {
-                (
-                    self.settings.networks.is_none() && self.settings.keeps_extras(),
-                    "--network",
-                )
-            };
-            if is_inherited {
-                let name = base_name(path);
-                let message = format!(
-                    "{name} is not published yet, and would be forgotten while values are awaited"
-                );
-                return Err(Error::new(Kind::Settings, message)
-                    .remedy(format!("name its file with {flag} again")));
-            }
-        }
-        Ok(())
-    }
-
-    /// Once configs are published, a vars file that is missing, as after a reboot, changes nothing.
-    fn wait_for_variables(&self, generation: &mut Generation, unfilled: Unfilled) -> Warning {
-        let (names, file) = (
-            text::list(&unfilled.names),
-            unfilled.vars_file.display().to_string(),
-        );
-        let Some(installed) = self.installed().filter(|installed| installed.publishes()) else {
-            generation.unfilled = Some(unfilled);
-            return Warning::new(
-                WarningKind::ConfigWaiting,
-                format!("{names} is not published until {file} is there and not empty"),
-            );
-        };
-        for (path, _) in installed.configs() {
-            let file = installed.files[path].clone();
-            generation.add(
-                &base_name(path),
-                File {
-                    mode: self.settings.config.mode.unwrap_or(file.mode),
-                    ..file
-                },
-            );
-        }
-        Warning::new(
-            WarningKind::ConfigWaiting,
-            format!("the configs stay as they are until {file} is there and not empty"),
-        )
     }
 
     /// A change of formatting alone is no change.
@@ -258,7 +104,7 @@ impl Resolver<'_> {
 
     /// A node that was installed without one has a network of its own, which flannel's must not
     /// take over.
-    fn wants_conflist(&self) -> bool {
+    pub(super) fn wants_conflist(&self) -> bool {
         let choice = &self.settings.config;
         if let Some(disabled) = choice.disabled {
             return !disabled;
@@ -267,17 +113,23 @@ impl Resolver<'_> {
             return true;
         };
         // The default one may be waiting with the networks that this run names again.
-        let is_waiting = installed
-            .unfilled
-            .as_ref()
-            .is_some_and(|unfilled| unfilled.has_default_conflist);
+        let is_default_waiting = self.unfilled().is_some_and(|it| it.has_default_conflist);
         choice.source.is_some()
             || installed.conflist().is_some()
-            || (is_waiting && self.settings.networks.is_some())
+            || self.waiting_templates().any(|it| it.is_conflist)
+            || (is_default_waiting && self.settings.networks.is_some())
     }
 
     fn choose_conflist(&self, generation: &mut Generation, filler: &mut Filler) -> Result<Choice> {
         let choice = &self.settings.config;
+        let waiting = self.waiting_templates().find(|it| it.is_conflist);
+        if let (None, Some(template)) = (&choice.source, waiting) {
+            let name = choice.name.clone().unwrap_or(template.name.clone());
+            return Ok(Choice {
+                name,
+                ..self.resume(template)?
+            });
+        }
         let recorded = self.installed().and_then(|installed| {
             let (path, config) = installed.conflist()?;
             Some((base_name(path), installed.files[path].mode, config))
@@ -306,7 +158,7 @@ impl Resolver<'_> {
         for source in self.settings.config_files() {
             self.spare_source(source, generation);
         }
-        Ok(Choice { name, mode, read })
+        Ok(Choice::new(name, mode, read))
     }
 
     fn choose_networks(&self, filler: &mut Filler, choices: &mut Vec<Choice>) -> Result<()> {
@@ -316,11 +168,7 @@ impl Resolver<'_> {
                 let mode = declared_mode
                     .or(choices.first().map(|first| first.mode))
                     .unwrap_or(DEFAULT_CONFLIST_MODE);
-                choices.push(Choice {
-                    name: base_name(path),
-                    mode,
-                    read: filler.network(path)?,
-                });
+                choices.push(Choice::new(base_name(path), mode, filler.network(path)?));
             }
         } else if let (Some(installed), true) = (self.installed(), self.settings.keeps_extras()) {
             for (path, config) in installed
@@ -328,11 +176,14 @@ impl Resolver<'_> {
                 .filter(|(_, config)| !config.is_conflist)
             {
                 let mode = declared_mode.unwrap_or(installed.files[path].mode);
-                choices.push(Choice {
-                    name: base_name(path),
+                choices.push(Choice::new(
+                    base_name(path),
                     mode,
-                    read: Read::Filled(config.clone()),
-                });
+                    Read::Filled(config.clone()),
+                ));
+            }
+            for template in self.waiting_templates().filter(|it| !it.is_conflist) {
+                choices.push(self.resume(template)?);
             }
         }
         Ok(())

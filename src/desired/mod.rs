@@ -9,6 +9,8 @@ mod plugins;
 mod resolver;
 mod sources;
 pub mod templates;
+mod values;
+mod waiting;
 
 pub use resolver::{Resolver, Unpacked};
 

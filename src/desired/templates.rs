@@ -10,6 +10,7 @@ use crate::cni::variables::{self, Unfilled, Variables};
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::generation::Config;
 use crate::model::names::{base_name, is_config_name, is_file_name, is_list_name};
+use crate::model::unfilled::{Template, Values};
 use crate::observe::node::leads_nowhere;
 use crate::sys::file;
 use crate::sys::root::Root;
@@ -21,16 +22,35 @@ pub struct Filler {
     variables: Option<Variables>,
     /// The names from `--var` that no config has used so far.
     pub unused: BTreeSet<String>,
+    /// The values from `--var` alone.
+    given: Variables,
     /// The vars file, while it is not there or is empty.
-    pub awaited: Option<PathBuf>,
+    awaited: Option<PathBuf>,
     budget: Budget,
 }
 
 pub enum Read {
     Filled(Config),
-    /// It needs the vars file. With stand-ins for the values it may still tell which plugins it
-    /// needs.
-    Waiting(Option<Config>),
+    Waiting(Waiting),
+}
+
+/// A template that needs the vars file.
+pub struct Waiting {
+    pub origin: String,
+    pub text: String,
+    pub is_conflist: bool,
+    pub values: Values,
+    /// With stand-ins for the values it may still tell which plugins it needs.
+    pub sketch: Option<Config>,
+}
+
+/// What a text is published as.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Conflist,
+    NetworkList,
+    /// Under its name only a single plugin is read, so it is not wrapped into a list.
+    SingleNetwork,
 }
 
 impl Filler {
@@ -47,6 +67,7 @@ impl Filler {
         let Some(path) = vars_file else {
             return Ok(Self {
                 variables: given.cloned(),
+                given: given.cloned().unwrap_or_default(),
                 unused,
                 awaited: None,
                 budget: Budget::default(),
@@ -68,6 +89,7 @@ impl Filler {
         variables.extend(given.cloned().unwrap_or_default());
         Ok(Self {
             variables: Some(variables),
+            given: given.cloned().unwrap_or_default(),
             unused,
             awaited: bytes.is_empty().then(|| path.clone()),
             budget: Budget::default(),
@@ -75,9 +97,8 @@ impl Filler {
     }
 
     pub fn conflist(&mut self, path: &Path) -> Result<Read> {
-        self.read(path, "--conflist", |text| {
-            parse(text, &path.display().to_string())
-        })
+        let text = read_text(path, "--conflist")?;
+        self.fill(text, path.display().to_string(), Form::Conflist)
     }
 
     pub fn network(&mut self, path: &Path) -> Result<Read> {
@@ -90,40 +111,31 @@ impl Filler {
             return Err(Error::new(Kind::Settings, message)
                 .remedy("give the file a name that ends in .conflist or .conf"));
         }
-        self.read(path, "--network", |text| {
-            let config = Config {
-                is_conflist: false,
-                ..parse(text, &path.display().to_string())?
-            };
-            if is_list_name(&name) {
-                return Ok(config);
-            }
-            // Under this name only a single plugin is read, so it is not wrapped into a list.
-            let network = NetworkConfig::load(text.as_bytes(), false)
-                .map_err(|reason| invalid(&config.origin, &reason.to_string()))?;
-            Ok(Config {
-                text: text.into(),
-                network: Arc::new(network),
-                ..config
-            })
-        })
+        let text = read_text(path, "--network")?;
+        self.fill(text, path.display().to_string(), Form::of_network(&name))
     }
 
-    fn read(
-        &mut self,
-        path: &Path,
-        flag: &str,
-        parse: impl Fn(&str) -> Result<Config>,
-    ) -> Result<Read> {
-        let bytes = file::read_input(path).doing("read", path);
-        let bytes =
-            bytes.map_err(|error| error.of_input(Kind::InvalidConfig, &format!("check {flag}")))?;
-        let origin = path.display().to_string();
-        let template = text::decode(&bytes).map_err(|reason| invalid(&origin, &reason))?;
+    /// Takes up a template that an earlier run has left waiting, with that run's values.
+    pub fn resume(root: &Root, template: &Template) -> Result<Read> {
+        let values = template.values.as_ref();
+        let mut filler = Self::new(
+            root,
+            values.map(|it| &it.var),
+            values.map(|it| &it.vars_file),
+        )?;
+        let form = if template.is_conflist {
+            Form::Conflist
+        } else {
+            Form::of_network(&template.name)
+        };
+        filler.fill(template.text.clone(), template.source.clone(), form)
+    }
+
+    fn fill(&mut self, template: String, origin: String, form: Form) -> Result<Read> {
         let too_large = |reason: String| invalid(&origin, &reason).remedy("shorten the configs");
         let mut parse = |text: &str| {
             self.budget.spend(text).map_err(too_large)?;
-            let config = parse(text)?;
+            let config = form.parse(text, &origin)?;
             budget::check_chain(&config.network).map_err(too_large)?;
             Ok(config)
         };
@@ -134,17 +146,31 @@ impl Filler {
             self.unused.remove(used);
         }
 
-        match variables::substitute(&template, |name| variables.get(name).cloned()) {
-            Ok(text) => parse(&text).map(Read::Filled),
-            Err(Unfilled::Unknown(_)) if self.awaited.is_some() => {
+        let filled = variables::substitute(&template, |name| variables.get(name).cloned());
+        match (filled, &self.awaited) {
+            (Ok(text), _) => parse(&text).map(Read::Filled),
+            (Err(Unfilled::Unknown(_)), Some(vars_file)) => {
                 let sketch = variables::substitute(&template, |name| {
                     variables.get(name).cloned().or(Some("0".into()))
                 });
-                Ok(Read::Waiting(
-                    sketch.ok().and_then(|text| parse(&text).ok()),
-                ))
+                let sketch = sketch.ok().and_then(|text| parse(&text).ok());
+                let used = variables::names_in(&template)
+                    .filter_map(|name| self.given.get_key_value(name));
+                let values = Values {
+                    var: used
+                        .map(|(name, value)| (name.clone(), value.clone()))
+                        .collect(),
+                    vars_file: vars_file.clone(),
+                };
+                Ok(Read::Waiting(Waiting {
+                    origin,
+                    text: template,
+                    is_conflist: form == Form::Conflist,
+                    values,
+                    sketch,
+                }))
             }
-            Err(Unfilled::Unknown(mut reason)) => {
+            (Err(Unfilled::Unknown(mut reason)), None) => {
                 for other in variables::names_in(&template)
                     .filter(|name| !variables.contains_key(*name))
                     .skip(1)
@@ -161,9 +187,43 @@ impl Filler {
                     .detail(format!("these have one: {known}"))
                     .remedy("correct the name, or set it with --var"))
             }
-            Err(Unfilled::Invalid(reason)) => Err(invalid(&origin, &reason)),
+            (Err(Unfilled::Invalid(reason)), _) => Err(invalid(&origin, &reason)),
         }
     }
+}
+
+impl Form {
+    fn of_network(name: &str) -> Self {
+        if is_list_name(name) {
+            Self::NetworkList
+        } else {
+            Self::SingleNetwork
+        }
+    }
+
+    fn parse(self, text: &str, origin: &str) -> Result<Config> {
+        let config = Config {
+            is_conflist: self == Self::Conflist,
+            ..parse(text, origin)?
+        };
+        if self != Self::SingleNetwork {
+            return Ok(config);
+        }
+        let network = NetworkConfig::load(text.as_bytes(), false)
+            .map_err(|reason| invalid(origin, &reason.to_string()))?;
+        Ok(Config {
+            text: text.into(),
+            network: Arc::new(network),
+            ..config
+        })
+    }
+}
+
+fn read_text(path: &Path, flag: &str) -> Result<String> {
+    let bytes = file::read_input(path)
+        .doing("read", path)
+        .map_err(|error| error.of_input(Kind::InvalidConfig, &format!("check {flag}")))?;
+    text::decode(&bytes).map_err(|reason| invalid(&path.display().to_string(), &reason))
 }
 
 pub fn parse(text: &str, origin: &str) -> Result<Config> {

@@ -13,6 +13,7 @@ use super::globs::Globs;
 use super::names::base_name;
 use super::origin::Origin;
 use super::trust::Trust;
+use super::unfilled::Unfilled;
 use super::verdict::Verdict;
 use crate::cni::config::NetworkConfig;
 use crate::cni::variables::Variables;
@@ -104,15 +105,6 @@ pub struct Source {
     pub only: Globs,
     #[serde(flatten)]
     pub unknown: Unknown,
-}
-
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Unfilled {
-    pub vars_file: PathBuf,
-    pub names: Vec<String>,
-    /// One of them is the conflist that a node gets when none is named.
-    #[serde(default)]
-    pub has_default_conflist: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]

@@ -18,6 +18,7 @@ pub mod program;
 pub mod record;
 pub mod step;
 pub mod trust;
+pub mod unfilled;
 pub mod verdict;
 pub mod version;
 pub mod warning;

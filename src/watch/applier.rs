@@ -12,10 +12,12 @@ use super::shared::Shared;
 use crate::commit::{self, Options, Outcome, Wants};
 use crate::desired::Desired;
 use crate::error::{Error, Kind, Result};
+use crate::model::generation::Generation;
 use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
 use crate::settings::{Layout, Settings, Watching};
 use crate::sync::{Flow, Supply};
+use crate::sys::stamp::Stamp;
 
 pub struct Applier {
     pub inputs: Inputs,
@@ -36,6 +38,10 @@ pub struct Applier {
     cause: String,
     /// The last error that these settings met. A retry that meets it again is no news.
     logged: Option<Error>,
+    /// The generation that the settings last came to. A later one is another run's, and stands.
+    in_force_at: Option<u64>,
+    /// The vars file that the record waits for, as last seen.
+    awaited_values: Option<Stamp>,
 }
 
 impl Applier {
@@ -56,6 +62,8 @@ impl Applier {
             retry: Retry::up_to(Duration::from_secs(120)),
             cause: "watch: started".into(),
             logged: None,
+            in_force_at: None,
+            awaited_values: None,
             inputs,
             layout,
             shared,
@@ -86,6 +94,7 @@ impl Applier {
             }
             _ => {}
         }
+        self.follow_awaited_values(guard);
 
         match self.step(guard) {
             Err(error) if error.kind != Kind::Locked => self.reject(error, guard),
@@ -130,6 +139,28 @@ impl Applier {
         self.drop_work();
         if self.inputs.settings().is_ok() && !self.inputs.watching.serves_like(&self.watching) {
             tracing::warn!("a change of listen, annotate-node or node-condition takes a restart");
+        }
+    }
+
+    /// An earlier run may have left configs waiting for a vars file that our settings do not name.
+    fn follow_awaited_values(&mut self, guard: &Guard) {
+        let Some(Generation {
+            number,
+            unfilled: Some(unfilled),
+            ..
+        }) = guard.current()
+        else {
+            return;
+        };
+        if self.in_force_at != Some(*number) || self.progress.is_due() {
+            return;
+        }
+        let file = self.layout.root.follow(&unfilled.vars_file);
+        let stamp = file.metadata().ok().map(|found| Stamp::of(&found));
+        if stamp != self.awaited_values && !guard.is_being_written(&file) {
+            self.awaited_values = stamp;
+            self.cause = "watch: a vars file changed".into();
+            self.progress.settings_changed(Some(*number));
         }
     }
 
@@ -242,6 +273,7 @@ impl Applier {
         }
         guard.absorb(outcome);
         self.progress.applied();
+        self.in_force_at = guard.current().map(|current| current.number);
         // The job's thread may hold the flow for a moment longer.
         self.flow.workspace.discard();
         self.drop_work();

@@ -181,7 +181,8 @@ impl Watcher {
         if current.has_configs() {
             interest.add_directory(root, &current.conf_dir);
         }
-        if let Some(file) = &current.waits_for {
+        let vars_file = current.unfilled.as_ref().map(|it| &it.vars_file);
+        for file in current.waits_for.iter().chain(vars_file) {
             interest.add_file(root, file);
         }
         interest

@@ -47,6 +47,7 @@ mod sweep;
 mod takeover;
 mod trial;
 mod uninstall;
+mod waiting;
 mod watch;
 mod watch_inputs;
 mod watch_limits;

@@ -388,21 +388,6 @@ fn values_are_reused_on_request_and_none_is_dropped_or_ignored_in_silence() {
 }
 
 #[test]
-fn a_network_that_is_not_published_yet_is_not_forgotten_for_a_conflist_that_waits() {
-    let node = Node::new();
-    let storage = network(&node, "20-storage.conflist", "storage");
-    node.install(OLD, &format!("{storage} --conflist-after /run/vars"))
-        .warns("config-waiting");
-    node.refuses(
-        &format!("install {}", with_template(&node)),
-        "settings",
-        "20-storage.conflist is not published yet",
-    );
-    node.run(&format!("install {} {storage}", with_template(&node)))
-        .warns("config-waiting");
-}
-
-#[test]
 fn the_stock_conflist_is_published_with_a_network_that_waited_for_its_values() {
     let node = Node::new();
     let template = node.input(

@@ -10,11 +10,12 @@ use crate::cni::config::NetworkConfig;
 use crate::model::any_path::AnyPath;
 use crate::model::digest::Digest;
 use crate::model::generation::{
-    Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unfilled, Unknown,
+    Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unknown,
 };
 use crate::model::names::{base_name, is_file_name, is_list_name};
 use crate::model::origin::Origin;
 use crate::model::record::{Arrival, Record};
+use crate::model::unfilled::Unfilled;
 use crate::model::verdict::Verdict;
 use crate::state::json::FORMAT;
 

@@ -1,0 +1,223 @@
+//! Configs that wait for their vars file.
+//!
+//! The configs of one run are published together, so one that waits holds back the others. The
+//! record keeps them all, and any later `install` takes them up again.
+
+use std::path::PathBuf;
+
+use super::resolver::Resolver;
+use super::templates::{Filler, Read, Waiting};
+use crate::analysis::wait::Wait;
+use crate::error::{Error, Result};
+use crate::model::generation::{Config, File, Generation};
+use crate::model::names::base_name;
+use crate::model::unfilled::{Template, Unfilled};
+use crate::model::warning::{Warning, WarningKind};
+use crate::text;
+
+/// One config, and the name and mode that it is to have.
+pub struct Choice {
+    pub name: String,
+    pub mode: u32,
+    pub read: Read,
+    /// An earlier run left it waiting.
+    pub is_resumed: bool,
+    /// Why it still waits, although its vars file has come.
+    pub misfit: Option<Error>,
+}
+
+impl Choice {
+    pub fn new(name: String, mode: u32, read: Read) -> Self {
+        Self {
+            name,
+            mode,
+            read,
+            is_resumed: false,
+            misfit: None,
+        }
+    }
+
+    /// The config, or as much of it as can be told without its values.
+    pub fn outline(&self) -> Option<&Config> {
+        match &self.read {
+            Read::Filled(config) => Some(config),
+            Read::Waiting(waiting) => waiting.sketch.as_ref(),
+        }
+    }
+
+    fn waiting(&self) -> Option<&Waiting> {
+        match &self.read {
+            Read::Filled(_) => None,
+            Read::Waiting(waiting) => Some(waiting),
+        }
+    }
+
+    fn into_template(self) -> Template {
+        let (source, text, is_conflist, values) = match self.read {
+            Read::Filled(it) => (it.origin, it.text.to_string(), it.is_conflist, None),
+            Read::Waiting(it) => (it.origin, it.text, it.is_conflist, Some(it.values)),
+        };
+        Template {
+            name: self.name,
+            mode: self.mode,
+            source,
+            text,
+            is_conflist,
+            values,
+        }
+    }
+}
+
+impl Resolver<'_> {
+    pub(super) fn unfilled(&self) -> Option<&Unfilled> {
+        self.installed()?.unfilled.as_ref()
+    }
+
+    pub(super) fn waiting_templates(&self) -> impl Iterator<Item = &Template> {
+        self.unfilled().into_iter().flat_map(|it| &it.templates)
+    }
+
+    /// Values that do not fit are no reason to refuse a run that is about something else.
+    pub(super) fn resume(&self, template: &Template) -> Result<Choice> {
+        let (read, misfit) = match (Filler::resume(&self.node.root, template), &template.values) {
+            (Err(error), Some(values)) if !error.is_of_machine() => {
+                let waiting = Waiting {
+                    origin: template.source.clone(),
+                    text: template.text.clone(),
+                    is_conflist: template.is_conflist,
+                    values: values.clone(),
+                    sketch: None,
+                };
+                (Read::Waiting(waiting), Some(error))
+            }
+            (read, _) => (read?, None),
+        };
+        Ok(Choice {
+            name: template.name.clone(),
+            mode: self.settings.config.mode.unwrap_or(template.mode),
+            read,
+            is_resumed: true,
+            misfit,
+        })
+    }
+
+    /// Splits the configs into those that wait and those that can be published. A further network
+    /// from an earlier run holds back none that has been declared since.
+    pub(super) fn hold_back(&self, choices: Vec<Choice>) -> (Vec<Choice>, Vec<Choice>) {
+        let has_moved_on = self.settings.config_files().next().is_some()
+            || self.installed().is_some_and(Generation::has_configs);
+        let holds_all = choices.iter().any(|choice| {
+            let waiting = choice.waiting();
+            waiting.is_some_and(|it| it.is_conflist || !choice.is_resumed || !has_moved_on)
+        });
+        choices
+            .into_iter()
+            .partition(|choice| holds_all || choice.waiting().is_some())
+    }
+
+    /// Once configs are published, a vars file that is missing, as after a reboot, changes nothing.
+    pub(super) fn wait_for_values(
+        &self,
+        generation: &mut Generation,
+        held: Vec<Choice>,
+        warnings: &mut Vec<Warning>,
+    ) {
+        let Some(first) = held.iter().find_map(Choice::waiting) else {
+            return;
+        };
+        let vars_file = first.values.vars_file.clone();
+        let until = Wait::Values(vars_file.clone());
+        let misfits: Vec<String> = held
+            .iter()
+            .filter_map(|it| Some(it.misfit.as_ref()?.line()))
+            .collect();
+        let has_default_conflist = self.wants_default_conflist();
+
+        let mut templates: Vec<Template> = held.into_iter().map(Choice::into_template).collect();
+        if !generation.has_configs()
+            && let Some(published) = self.installed().filter(|it| it.publishes())
+        {
+            self.keep_as_they_are(published, generation);
+        }
+        templates.retain(|template| !has_place_of(generation, template));
+
+        let names: Vec<String> = templates.iter().map(|it| it.name.clone()).collect();
+        let message = match (text::list(&names), misfits.first()) {
+            (names, Some(misfit)) => format!("{names} is not published: {misfit}"),
+            (names, None) if names.is_empty() => format!("the configs stay as they are {until}"),
+            (names, None) => format!("{names} is not published {until}"),
+        };
+        warnings.push(Warning::new(WarningKind::ConfigWaiting, message));
+
+        let after = generation
+            .waits_for
+            .clone()
+            .or_else(|| self.resumed_after());
+        generation.unfilled = (!names.is_empty()).then(|| Unfilled {
+            vars_file,
+            names,
+            has_default_conflist: has_default_conflist && !generation.has_configs(),
+            templates,
+            after,
+        });
+    }
+
+    /// For a run that leaves no config waiting.
+    pub(super) fn end_the_wait(&self, generation: &mut Generation, warnings: &mut Vec<Warning>) {
+        generation.unfilled = None;
+        generation.waits_for = generation.waits_for.take().or_else(|| self.resumed_after());
+
+        // Of what release 0.2.0 left waiting, only the names are known.
+        let Some(unfilled) = self.unfilled().filter(|it| it.templates.is_empty()) else {
+            return;
+        };
+        if !self.settings.keeps_extras() || self.settings.networks.is_some() {
+            return;
+        }
+        if !generation.has_configs() {
+            let is_wanted = self.settings.config.disabled.is_none();
+            generation.unfilled = is_wanted.then(|| unfilled.clone());
+            return;
+        }
+        for name in &unfilled.names {
+            if !generation
+                .files
+                .contains_key(&generation.conf_dir.join(name))
+            {
+                let message = format!(
+                    "{name} was waiting for its values, and the record has only its name; name its file again"
+                );
+                warnings.push(Warning::new(WarningKind::SettingsDropped, message));
+            }
+        }
+    }
+
+    /// What the waiting configs were to be published after, unless this run names its own.
+    fn resumed_after(&self) -> Option<PathBuf> {
+        match self.settings.config_files().next() {
+            Some(_) => None,
+            None => self.unfilled()?.after.clone(),
+        }
+    }
+
+    fn wants_default_conflist(&self) -> bool {
+        let has_named_one = self.settings.config.source.is_some()
+            || self.unfilled().is_some_and(|it| !it.has_default_conflist);
+        self.wants_conflist() && !has_named_one
+    }
+
+    fn keep_as_they_are(&self, published: &Generation, generation: &mut Generation) {
+        for (path, _) in published.configs() {
+            let file = published.files[path].clone();
+            let mode = self.settings.config.mode.unwrap_or(file.mode);
+            generation.add(&base_name(path), File { mode, ..file });
+        }
+    }
+}
+
+/// Whether a config of the generation stands where the template would go.
+fn has_place_of(generation: &Generation, template: &Template) -> bool {
+    generation.configs().any(|(path, config)| {
+        (config.is_conflist && template.is_conflist) || base_name(path) == template.name
+    })
+}

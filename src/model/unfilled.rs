@@ -1,0 +1,43 @@
+//! Configs that are declared, and cannot be published until a vars file is there.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cni::variables::Variables;
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Unfilled {
+    pub vars_file: PathBuf,
+    pub names: Vec<String>,
+    /// One of them is the conflist that a node gets when none is named.
+    #[serde(default)]
+    pub has_default_conflist: bool,
+    /// One for each name, so that a later run need not name their files again. Release 0.2.0 keeps
+    /// only the names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub templates: Vec<Template>,
+    /// What `--conflist-after` named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Template {
+    pub name: String,
+    pub mode: u32,
+    /// Where the text came from, for people.
+    pub source: String,
+    pub text: String,
+    pub is_conflist: bool,
+    /// `None` if the text is final, and only waits with the others.
+    pub values: Option<Values>,
+}
+
+/// What a template is filled in from.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Values {
+    /// Only those that it uses.
+    pub var: Variables,
+    pub vars_file: PathBuf,
+}

@@ -1,0 +1,123 @@
+//! A config that waits for its values outlasts the runs that do not name it.
+
+use std::fs;
+
+use crate::support::*;
+
+const STORAGE: &str = "20-storage.conflist";
+
+fn template(network: &str) -> String {
+    conflist(network, "1.0.0", &["bridge"]).replace("}]", r#","master":"${LINK}.${VLAN}"}]"#)
+}
+
+fn waiting_network(node: &Node) -> String {
+    let file = node.input(STORAGE, template("storage"));
+    format!("--network {file} --vars-file /run/vars --var VLAN=7")
+}
+
+fn values_come(node: &Node) {
+    put(node.root.join("run/vars"), "LINK=eth1");
+}
+
+#[test]
+fn a_waiting_network_is_kept_by_a_run_that_names_only_the_conflist() {
+    for node in [Node::new(), Node::installed(OLD)] {
+        node.install(OLD, &waiting_network(&node))
+            .warns("config-waiting");
+        fs::remove_file(node.outside(STORAGE)).unwrap();
+
+        let conflist = node.with_config(conflist("cbr0", "1.0.0", &["bridge"]));
+        node.run(&format!("install {conflist}"))
+            .warns("config-waiting")
+            .says(STORAGE);
+        assert_eq!(node.chain(), ["bridge"]);
+        node.install(NEW, "").warns("config-waiting");
+        node.run("install").changed(false);
+        node.run("status").ok().says(STORAGE);
+
+        values_come(&node);
+        node.run("status").exits(3).says("due to be published");
+        node.run("install").changed(true);
+        assert!(read(node.conf(STORAGE)).contains("eth1.7"));
+        node.run("status").ok();
+    }
+}
+
+#[test]
+fn a_waiting_conflist_is_kept_by_a_run_that_names_only_a_network() {
+    let node = Node::new();
+    let conflist_flags = node.with_config(template("pods")) + " --vars-file /run/vars --var VLAN=7";
+    node.install(OLD, &conflist_flags).warns("config-waiting");
+    let storage = node.input(STORAGE, conflist("storage", "1.0.0", &["bridge"]));
+    node.run(&format!("install --network {storage}"))
+        .warns("config-waiting");
+    assert!(
+        !node.conf(STORAGE).exists(),
+        "it would be every pod's network"
+    );
+
+    values_come(&node);
+    node.run("install").changed(true);
+    assert_eq!(names(node.conf("")), [OURS, STORAGE]);
+}
+
+#[test]
+fn a_network_that_is_not_published_yet_waits_on_with_a_conflist_that_needs_values() {
+    let node = Node::new();
+    let storage = node.input(STORAGE, conflist("storage", "1.0.0", &["bridge"]));
+    node.install(
+        OLD,
+        &format!("--network {storage} --conflist-after /run/vars"),
+    )
+    .warns("config-waiting");
+    let conflist_flags = node.with_config(template("pods")) + " --vars-file /run/vars --var VLAN=7";
+    node.run(&format!("install {conflist_flags}"))
+        .warns("config-waiting");
+
+    values_come(&node);
+    node.run("install").changed(true);
+    assert_eq!(names(node.conf("")), [OURS, STORAGE]);
+}
+
+#[test]
+fn values_that_do_not_fit_a_waiting_network_hold_up_no_upgrade() {
+    let node = Node::installed(OLD);
+    node.install(OLD, &waiting_network(&node))
+        .warns("config-waiting");
+    put(node.root.join("run/vars"), "OTHER=1");
+    node.install(NEW, "")
+        .warns("config-waiting")
+        .says("${LINK}");
+    assert!(node.has(NEW) && !node.conf(STORAGE).exists());
+
+    values_come(&node);
+    node.run("install").changed(true);
+    assert!(node.conf(STORAGE).exists());
+}
+
+#[test]
+fn a_run_that_names_other_networks_drops_the_waiting_one() {
+    let node = Node::installed(OLD);
+    node.install(OLD, &waiting_network(&node))
+        .warns("config-waiting");
+    let backup = node.input(
+        "30-backup.conflist",
+        conflist("backup", "1.0.0", &["bridge"]),
+    );
+    node.run(&format!("install --network {backup}"))
+        .changed(true);
+    values_come(&node);
+    node.run("install").changed(false);
+    assert_eq!(names(node.conf("")), [OURS, "30-backup.conflist"]);
+}
+
+#[test]
+fn a_watcher_publishes_a_network_that_an_earlier_run_left_waiting() {
+    let node = Node::installed(OLD);
+    node.install(OLD, &waiting_network(&node))
+        .warns("config-waiting");
+    let watcher = node.watch(&release(OLD));
+    values_come(&node);
+    eventually("it is published", || node.conf(STORAGE).exists());
+    watcher.stop();
+}
