@@ -7,6 +7,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use strum::{Display, VariantNames};
 
+use crate::public::Public;
 use crate::text::printable;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -56,6 +57,17 @@ pub struct Error {
     /// A way past the error that not every command has.
     bypass: Option<&'static str>,
     is_of_machine: bool,
+    secrecy: Secrecy,
+}
+
+/// How much of an error may be shown to those who are not root.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Secrecy {
+    Open,
+    /// From this byte on, the message is a plugin's.
+    QuotesFrom(u16),
+    /// Any part may hold a variable's value.
+    MayHoldValues,
 }
 
 impl Error {
@@ -68,6 +80,7 @@ impl Error {
             remedy: None,
             bypass: None,
             is_of_machine: false,
+            secrecy: Secrecy::Open,
         }
     }
 
@@ -143,6 +156,44 @@ impl Error {
             self
         } else {
             self.of_kind(kind).remedy(remedy)
+        }
+    }
+
+    /// Ends the message with a plugin's own words, which may quote its config.
+    pub fn quoting(mut self, words: &str) -> Self {
+        self.secrecy =
+            u16::try_from(self.message.len()).map_or(Secrecy::MayHoldValues, Secrecy::QuotesFrom);
+        self.message += &format!(": {}", printable(words));
+        self
+    }
+
+    /// For an error about configs, any part of which may have come from a variable.
+    pub fn private_if(mut self, may_hold_values: bool) -> Self {
+        if may_hold_values {
+            self.secrecy = Secrecy::MayHoldValues;
+        }
+        self
+    }
+
+    /// The message, as far as anyone may read it.
+    pub fn public(&self) -> Public {
+        Public::vetted(match self.secrecy {
+            Secrecy::Open => &self.message,
+            Secrecy::QuotesFrom(end) => &self.message[..end.into()],
+            Secrecy::MayHoldValues => {
+                "the cause may quote a variable's value, so only the log has it"
+            }
+        })
+    }
+
+    /// The same with the kind or the remedy, for a reader who has no other source.
+    pub fn public_line(&self) -> Public {
+        match self.secrecy {
+            Secrecy::Open => Public::vetted(self.line()),
+            Secrecy::QuotesFrom(_) => {
+                Public::vetted(format!("{}; the log has the plugin's words", self.public()))
+            }
+            Secrecy::MayHoldValues => self.public().after(self.kind),
         }
     }
 

@@ -12,6 +12,7 @@ mod model;
 mod observe;
 mod plan;
 mod preview;
+mod public;
 mod settings;
 mod snapshot;
 mod source;

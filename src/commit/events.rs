@@ -11,6 +11,7 @@ use crate::model::record::Record;
 use crate::model::step::{Action, Step};
 use crate::observe::node::Node;
 use crate::plan::{Plan, difference};
+use crate::public::Public;
 use crate::sys::clock;
 use crate::text;
 
@@ -34,7 +35,12 @@ pub fn summary(old: Option<&Record>, plan: &Plan) -> String {
 pub fn note_change(run: Run<'_>, generation: u64, summary: &str) {
     append(
         run.node,
-        &event(EventKind::Change, Some(generation), run.options, summary),
+        &event(
+            EventKind::Change,
+            Some(generation),
+            run.options,
+            &Public::vetted(summary),
+        ),
     );
 }
 
@@ -45,7 +51,7 @@ pub fn note_repair(run: Run<'_>, generation: u64, steps: &[Step]) {
             EventKind::Repair,
             Some(generation),
             run.options,
-            &describe(steps),
+            &Public::vetted(describe(steps)),
         ),
     );
 }
@@ -58,7 +64,12 @@ pub fn note_recovery(run: Run<'_>, start: Option<&Start>, done: &[String]) {
     }
     append(
         run.node,
-        &event(EventKind::Recovery, generation, run.options, &summary),
+        &event(
+            EventKind::Recovery,
+            generation,
+            run.options,
+            &Public::vetted(summary),
+        ),
     );
 }
 
@@ -72,17 +83,8 @@ pub fn note_refusal(node: &Node, options: &Options, error: &Error) {
         return;
     };
     let generation = record.map(|record| record.current.number);
-    // A plugin's own words, which follow the colon, may quote the config.
-    let message = match error.message.split_once(": ") {
-        Some((ours, _)) if error.kind == Kind::TrialFailed => ours,
-        _ => &error.message,
-    };
-    let refusal = event(
-        EventKind::Refusal,
-        generation,
-        options,
-        &format!("{}: {message}", error.kind),
-    );
+    let summary = error.public().after(error.kind);
+    let refusal = event(EventKind::Refusal, generation, options, &summary);
 
     let Ok(events) = node.state.history().read() else {
         return;
@@ -108,20 +110,16 @@ fn describe<'a>(steps: impl IntoIterator<Item = &'a Step>) -> String {
     )
 }
 
-fn event(kind: EventKind, generation: Option<u64>, options: &Options, summary: &str) -> Event {
-    let (time, cause, summary) = (
-        clock::unix_time(),
-        text::excerpt(&options.cause),
-        text::excerpt(summary),
-    );
+fn event(kind: EventKind, generation: Option<u64>, options: &Options, summary: &Public) -> Event {
+    let time = clock::unix_time();
     Event {
         time,
         last_time: time,
         count: 1,
         kind,
         generation,
-        cause,
-        summary,
+        cause: text::excerpt(&options.cause),
+        summary: summary.to_string(),
     }
 }
 

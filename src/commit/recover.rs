@@ -187,7 +187,7 @@ fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome)
             report(
                 run,
                 outcome,
-                format!("gave up an interrupted {operation}: {}", cause.message),
+                format!("gave up an interrupted {operation}: {}", cause.public()),
             );
             return Ok(start);
         }
@@ -205,7 +205,7 @@ fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome)
                 outcome,
                 format!(
                     "undid an interrupted {operation}, which cannot be finished: {}",
-                    cause.message
+                    cause.public()
                 ),
             );
             let record = start.record.clone();

@@ -51,6 +51,9 @@ impl Resolver<'_> {
         }
         self.choose_networks(&mut filler, &mut choices)?;
         check_together(&choices)?;
+        generation.rules.inherits_values = !generation.rules.has_values()
+            && self.installed().is_some_and(Generation::may_hold_values)
+            && self.inherits_a_config(&choices);
         warnings.extend(dropped::unused_values(self.settings, &filler.unused));
 
         let mut networks = Vec::new();
@@ -85,6 +88,10 @@ impl Resolver<'_> {
             generation.waits_for = self.settings.vars_file.clone().or_else(reused);
         }
         Ok(networks)
+    }
+
+    fn inherits_a_config(&self, choices: &[Choice]) -> bool {
+        choices.len() > self.settings.config_files().count()
     }
 
     /// A change of formatting alone is no change.

@@ -58,7 +58,8 @@ impl Resolver<'_> {
 
         // The configs come first, so that a mistake in one costs no download.
         let mut warnings = Vec::new();
-        let networks = self.choose_configs(&mut generation, &mut warnings)?;
+        let networks = self.choose_configs(&mut generation, &mut warnings);
+        let networks = networks.map_err(|error| error.private_if(self.may_use_values()))?;
         self.choose_plugins(&mut generation, &networks, &mut warnings)?;
         warnings.extend(
             self.installed()
@@ -89,6 +90,12 @@ impl Resolver<'_> {
             goal: Goal::Declare(declaration),
             warnings,
         })
+    }
+
+    fn may_use_values(&self) -> bool {
+        self.settings.variables.is_some()
+            || self.settings.vars_file.is_some()
+            || self.installed().is_some_and(Generation::may_hold_values)
     }
 
     fn runtime_mismatch(&self, generation: &Generation) -> Option<Warning> {

@@ -121,6 +121,9 @@ pub struct Rules {
     pub var: Option<Variables>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vars_file: Option<PathBuf>,
+    /// Some config was filled in by an earlier run, whose `var` and `vars_file` no longer apply.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inherits_values: bool,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -185,6 +188,10 @@ impl File {
 }
 
 impl Rules {
+    pub fn has_values(&self) -> bool {
+        self.var.is_some() || self.vars_file.is_some()
+    }
+
     /// Whether `--only` and `--skip` let an archive's plugin through.
     pub fn selects(&self, name: &str) -> bool {
         (self.only.is_empty() || self.only.matches(name)) && !self.skip.matches(name)
@@ -241,6 +248,12 @@ impl Generation {
             false => self.configs().find(|(old, _)| *old == path)?,
         };
         Some((path, old))
+    }
+
+    /// Whether the text of some config may have come from a variable.
+    pub fn may_hold_values(&self) -> bool {
+        let rules = &self.rules;
+        rules.has_values() || rules.inherits_values || self.unfilled.is_some()
     }
 
     /// Whether it has configs, and they no longer wait.

@@ -78,6 +78,10 @@ impl<'a> Situation<'a> {
         self.current().filter(|current| current.publishes())
     }
 
+    pub fn may_hold_values(&self, target: &Generation) -> bool {
+        target.may_hold_values() || self.current().is_some_and(Generation::may_hold_values)
+    }
+
     pub fn claims(&self) -> &'a Claims {
         &self.snapshot.books.claims
     }

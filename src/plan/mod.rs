@@ -84,7 +84,17 @@ impl Plan {
 }
 
 /// Plans the way to `target`, which is what `goal` has come to.
-pub fn make(goal: &Goal, mut target: Generation, given: Situation<'_>) -> Result<Plan> {
+pub fn make(goal: &Goal, target: Generation, given: Situation<'_>) -> Result<Plan> {
+    let may_hold_values = given.may_hold_values(&target);
+    let mut plan =
+        draw_up(goal, target, given).map_err(|error| error.private_if(may_hold_values))?;
+    for refusal in plan.refusals.values_mut() {
+        *refusal = refusal.clone().private_if(may_hold_values);
+    }
+    Ok(plan)
+}
+
+fn draw_up(goal: &Goal, mut target: Generation, given: Situation<'_>) -> Result<Plan> {
     if matches!(goal, Goal::Declare(_)) {
         carry::needed_plugins(&mut target, &given);
     }
@@ -339,5 +349,8 @@ pub fn objection_to_finishing(
 ) -> Result<Option<Error>> {
     let mut draft = Draft::new(given, intent.operation, intent.record.current.clone());
     draft.change.steps = remaining.to_vec();
-    pods::objection(&draft)
+    let keep_private = |error: Error| error.private_if(given.may_hold_values(&draft.target));
+    Ok(pods::objection(&draft)
+        .map_err(keep_private)?
+        .map(keep_private))
 }

@@ -143,8 +143,9 @@ fn check_trial(draft: &mut Draft<'_>, path: &Path, config: &Config, trial: &Tria
         VerdictKind::Failed => draft.object(
             Error::new(
                 Kind::TrialFailed,
-                format!("{name} gave a trial pod no network: {reason}"),
+                format!("{name} gave a trial pod no network"),
             )
+            .quoting(&reason)
             .remedy(format!("correct {}", config.origin))
             .bypass("pass --force to publish it all the same"),
         )?,

@@ -11,9 +11,11 @@ use crate::error::Error;
 use crate::findings::finding::{Code, Finding};
 use crate::findings::{self, Effort};
 use crate::model::claim::Backups;
+use crate::model::generation::Generation;
 use crate::model::record::Record;
 use crate::observe::node::Node;
 use crate::observe::observer::Observer;
+use crate::public::Public;
 use crate::settings::Layout;
 use crate::snapshot::change::Books;
 use crate::text;
@@ -112,23 +114,25 @@ impl Checkup {
             let identity = format!("{} {}", error.kind, error.message);
             return Some(Problem {
                 reason: "ChangeRefused".into(),
-                message: error.line(),
+                message: error.public_line(),
                 identity,
             });
         }
         if let Some(message) = guard.trouble() {
             return Some(Problem {
                 reason: "DriftNotRepaired".into(),
-                identity: message.clone(),
+                identity: message.to_string(),
                 message,
             });
         }
         let worst = self.findings.first()?;
         let identity = text::list(self.findings.iter().map(|finding| finding.code));
-        let message = format!(
-            "{}; `cni-installer doctor` has the remedy for: {identity}",
-            worst.evidence
-        );
+        let advice = format!("`cni-installer doctor` has the remedy for: {identity}");
+        let message = if guard.current().is_some_and(Generation::may_hold_values) {
+            Public::vetted(advice)
+        } else {
+            Public::vetted(format!("{}; {advice}", worst.evidence))
+        };
         Some(Problem {
             reason: reason_from(&worst.code.to_string()),
             message,

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use super::kubernetes::Condition;
-use crate::text;
+use crate::public::Public;
 
 const NO_PROBLEM: &str = "NoProblemFound";
 
@@ -12,7 +12,7 @@ const NO_PROBLEM: &str = "NoProblemFound";
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub reason: String,
-    pub message: String,
+    pub message: Public,
     /// What makes it the same problem while figures in its message change.
     pub identity: String,
 }
@@ -41,7 +41,7 @@ impl Steady {
             identity,
         } = problem.unwrap_or(Problem {
             reason: NO_PROBLEM.into(),
-            message: "cni-installer's checks of this node found nothing wrong".into(),
+            message: Public::vetted("cni-installer's checks of this node found nothing wrong"),
             identity: String::new(),
         });
         if self
@@ -67,7 +67,7 @@ impl Steady {
         let condition = Condition {
             is_problem,
             reason,
-            message: text::excerpt(&message),
+            message: message.to_string(),
             since,
         };
         self.told = Some((identity, condition.clone()));
@@ -102,7 +102,7 @@ mod tests {
         let problem = |message: &str| {
             Some(Problem {
                 reason: "Low".into(),
-                message: message.into(),
+                message: Public::vetted(message),
                 identity: "low".into(),
             })
         };

@@ -25,6 +25,7 @@ use crate::model::verdict::VerdictKind;
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
+use crate::public::Public;
 use crate::settings::Settings;
 use crate::snapshot::answers::Answers;
 use crate::state::LOCK_TIMEOUT;
@@ -366,7 +367,7 @@ impl Guard {
 
     /// Why the recorded plugins are not known to be intact. A repair under way and a contest are no
     /// reason.
-    pub fn damage(&self) -> Option<String> {
+    pub fn damage(&self) -> Option<Public> {
         let is_plugin = |path: &Path| {
             self.current()
                 .is_some_and(|current| path.parent() == Some(&current.bin_dir))
@@ -376,33 +377,30 @@ impl Guard {
             .iter()
             .find(|(path, _)| is_plugin(path) && !self.contests.includes(path))
         {
-            return Some(format!(
-                "{} cannot be repaired: {}",
-                path.display(),
-                error.message
-            ));
+            let lead = format!("{} cannot be repaired", path.display());
+            return Some(error.public().after(lead));
         }
         if self.failing.is_empty() {
-            self.fault.as_ref().map(|fault| fault.message.clone())
+            self.fault.as_ref().map(Error::public)
         } else {
             None
         }
     }
 
     /// Why some file is not as recorded, and will not be soon.
-    pub fn trouble(&self) -> Option<String> {
+    pub fn trouble(&self) -> Option<Public> {
         if let Some(contest) = self.noted_contests.first() {
-            return Some(format!(
-                "{} keeps being {}",
-                contest.path, contest.difference
-            ));
+            let Contest {
+                path, difference, ..
+            } = contest;
+            return Some(Public::vetted(format!("{path} keeps being {difference}")));
         }
         let failing = self
             .failing
             .iter()
             .next()
-            .map(|(path, error)| format!("{}: {}", path.display(), error.message));
-        failing.or(self.fault.as_ref().map(|fault| fault.message.clone()))
+            .map(|(path, error)| error.public().after(path.display()));
+        failing.or(self.fault.as_ref().map(Error::public))
     }
 
     pub fn next_deadline(&self) -> Instant {

@@ -3,6 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::public::Public;
 use crate::sys::checkpoint;
 
 /// One turn of the loop may write every plugin to a slow disk, so this is generous.
@@ -12,14 +13,14 @@ pub struct Health(Mutex<Inner>);
 
 struct Inner {
     busy_since: Option<Instant>,
-    unready: Option<String>,
+    unready: Option<Public>,
 }
 
 impl Health {
     pub fn new() -> Self {
         Self(Mutex::new(Inner {
             busy_since: None,
-            unready: Some("starting".into()),
+            unready: Some(Public::vetted("starting")),
         }))
     }
 
@@ -28,17 +29,17 @@ impl Health {
         self.inner().busy_since = is_busy.then(Instant::now);
     }
 
-    pub fn set_unready(&self, reason: Option<String>) {
+    pub fn set_unready(&self, reason: Option<Public>) {
         self.inner().unready = reason;
     }
 
-    pub fn stuck(&self) -> Option<String> {
+    pub fn stuck(&self) -> Option<Public> {
         let busy = self.inner().busy_since?.elapsed();
         (busy > checkpoint::period("stuck", STUCK_AFTER))
-            .then(|| format!("the loop has been stuck for {} s", busy.as_secs()))
+            .then(|| Public::vetted(format!("the loop has been stuck for {} s", busy.as_secs())))
     }
 
-    pub fn unready(&self) -> Option<String> {
+    pub fn unready(&self) -> Option<Public> {
         self.inner().unready.clone()
     }
 

@@ -40,6 +40,7 @@ use watches::{Interest, Watches};
 use crate::error::{Error, Kind, Result};
 use crate::model::verdict::Verdict;
 use crate::observe::node::Node;
+use crate::public::Public;
 use crate::settings::{Layers, Layout};
 use crate::state::{INTENT, RECORD};
 use crate::sys::{clock, durable, log};
@@ -243,13 +244,13 @@ impl Watcher {
         let progress = &self.applier.progress;
         let rejection = progress
             .rejection()
-            .map(|error| format!("the settings are not applied: {}", error.line()));
+            .map(|error| error.public_line().after("the settings are not applied"));
         let unready = if progress.has_applied() {
             self.guard.damage()
         } else {
             rejection
                 .clone()
-                .or(Some("the settings are being applied".into()))
+                .or(Some(Public::vetted("the settings are being applied")))
         };
         metrics.ready.set(unready.is_none().into());
         metrics.in_sync.set(self.guard.is_in_sync().into());
@@ -269,12 +270,10 @@ impl Watcher {
         }
 
         let guarding = || {
-            format!(
-                "guarding generation {}",
-                self.guard.current().map_or(0, |current| current.number)
-            )
+            let number = self.guard.current().map_or(0, |current| current.number);
+            Public::vetted(format!("guarding generation {number}"))
         };
-        systemd.status(&unready.clone().or(rejection).unwrap_or_else(guarding));
+        systemd.status(unready.clone().or(rejection).unwrap_or_else(guarding));
         health.set_unready(unready);
         if self.is_settled() {
             systemd.started();

@@ -5,10 +5,12 @@ use std::sync::{Mutex, PoisonError};
 
 use sd_notify::{NotifyState, notify};
 
+use crate::public::Public;
+
 #[derive(Default)]
 pub struct Systemd {
     has_started: AtomicBool,
-    status: Mutex<String>,
+    status: Mutex<Public>,
 }
 
 impl Systemd {
@@ -19,11 +21,11 @@ impl Systemd {
         }
     }
 
-    pub fn status(&self, text: &str) {
+    pub fn status(&self, text: Public) {
         let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
         if *status != text {
-            text.clone_into(&mut status);
-            tell(NotifyState::Status(&crate::text::printable(text)));
+            tell(NotifyState::Status(&text.to_string()));
+            *status = text;
         }
     }
 }

@@ -34,6 +34,7 @@ mod neighbours;
 mod networks;
 mod originals;
 mod preview;
+mod private_values;
 mod proxies;
 mod ranges;
 mod recovery;
