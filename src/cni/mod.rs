@@ -1,4 +1,11 @@
-//! Network configs, as libcni and the plugins read them. Nothing here reads or writes a file.
+//! Network configs, as libcni and the plugins read them.
+//!
+//! - Nothing here reads or writes a file, or knows which runtime the node has.
+//! - Top-level keys are case-sensitive, as in libcni. Keys inside a plugin are not, as in Go, so
+//!   read those with `config::field`.
+//! - A config may hold credentials. No message here repeats one whole.
+//!
+//! Start with `config.rs`. `interface.rs` is what one entry makes of a pod's link.
 
 mod abridge;
 pub mod budget;

@@ -1,4 +1,10 @@
 //! From settings to a generation, with what it lacks downloaded: step 1 of the commit protocol.
+//!
+//! - It takes no lock, and writes only to the run's workspace.
+//! - The record supplies what the settings leave out, and spares downloads.
+//! - The configs come first, so that a mistake in one costs no download.
+//!
+//! Start with `Resolver::resolve`. `config.rs` chooses the configs, and `plugins.rs` the plugins.
 
 mod apart;
 mod archives;
@@ -56,7 +62,6 @@ impl Resolver<'_> {
             }
         };
 
-        // The configs come first, so that a mistake in one costs no download.
         let mut warnings = Vec::new();
         let networks = self.choose_configs(&mut generation, &mut warnings);
         let networks = networks.map_err(|error| error.private_if(self.may_use_values()))?;

@@ -1,4 +1,12 @@
-//! Plain values. Nothing here reads or writes.
+//! The values that every other folder speaks in. Nothing here reads or writes.
+//!
+//! A `Generation` is one declared state of the node, and the `Record` holds the current and the
+//! previous one. A `Claim` says whose a path is, an `Entry` what stands there, and a `Step` changes
+//! one. Paths carry no `--root`.
+//!
+//! Many of these are stored in the state dir, where a field may be added and never changed.
+//!
+//! Start with `generation.rs`, then `claim.rs`.
 
 pub mod any_path;
 pub mod arch;

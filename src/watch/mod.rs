@@ -1,5 +1,15 @@
 //! `watch`: applies the settings at its start and when they change, and guards the record in
 //! between.
+//!
+//! One loop does all the writing, through the same flow as `install`. In each turn `applier.rs`
+//! takes the settings a step further, `guard.rs` repairs drift, and `checkup.rs` runs the cheap
+//! checks of `doctor`.
+//!
+//! - The loop never waits for a download, a plugin or the lock. Slow work is a `Job` on a thread.
+//! - An event only says when to look. What is done follows from the node, as in any run.
+//! - `service.rs` faces outward on a thread of its own, and knows only what is in `Shared`.
+//!
+//! Start with `Watcher::turn`.
 
 mod applier;
 mod background;
