@@ -3,6 +3,7 @@
 //! Plugins here are stand-ins: shell scripts that answer `VERSION`. Tests that need root, the
 //! `checkpoints` feature or other programs are ignored by default, and `.ci/run` runs them.
 
+mod agreement;
 mod archives;
 mod attached_pods;
 mod certificates;
