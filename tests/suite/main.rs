@@ -39,6 +39,7 @@ mod private_values;
 mod proxies;
 mod ranges;
 mod recovery;
+mod remedies;
 mod reporting;
 mod rollback;
 mod secrets;
