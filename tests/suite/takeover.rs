@@ -321,6 +321,18 @@ fn nothing_is_lost_when_0_1_0_retires_further_networks() {
 
 #[test]
 #[ignore = "needs the releases"]
+fn further_networks_stay_if_0_1_0_is_told_to_keep_them() {
+    let node = with_further_networks().node;
+    let written = node.files();
+
+    let install = format!("install --exclusive --keep-config {STORAGE} --keep-config {BACKUP}");
+    node.run_with(&Released::V0_1_0.binary(), &install).ok();
+    assert_eq!(node.files(), written);
+    node.run("status").ok();
+}
+
+#[test]
+#[ignore = "needs the releases"]
 fn a_watcher_publishes_again_the_networks_that_0_1_0_retires() {
     let old = Released::V0_1_0.binary();
     for last in [&old, &binary_under_test()] {
