@@ -204,21 +204,23 @@ pub fn untrue_status(status: &Ran, disk: &Disk, just_written: &BTreeSet<String>)
     if json["in_sync"] != is_in_sync || status.code != Some(code) {
         untrue.push(format!("exit {:?} with {json}", status.code));
     }
-    // containerd does not look past a first config that it cannot parse.
-    let parses = |path: &&str| {
-        disk.get(path)
-            .is_some_and(|file| serde_json::from_str::<Value>(&file.text).is_ok())
-    };
-    if json["active_config"].as_str()
-        != disk
-            .live_config()
-            .filter(parses)
-            .and_then(|path| path.rsplit('/').next())
-    {
-        untrue.push(format!(
-            "the active config is not {}",
-            json["active_config"]
-        ));
-    }
+    untrue.extend(untrue_active_config(json, disk));
     untrue
+}
+
+fn untrue_active_config(status: &Value, disk: &Disk) -> Option<String> {
+    let is_valid = |path: &&str| disk.network(path).is_some();
+    let active = status["active_config"].as_str();
+    let active = active.map(|name| format!("/{CONF}/{name}"));
+
+    // containerd does not look past a first config that it cannot parse.
+    let by_order = disk.live_config().filter(is_valid);
+    // With no conflist of ours, the node may be taken for one that picks networks by name.
+    let may_pick_by_name = !rows(status).iter().any(|(path, _)| is_conflist(path));
+    let paths = disk.0.keys().map(String::as_str);
+    let by_name = paths.filter(|path| is_config(path)).find(is_valid);
+
+    let is_true =
+        active.as_deref() == by_order || (may_pick_by_name && active.as_deref() == by_name);
+    (!is_true).then(|| format!("the active config is not {active:?}"))
 }

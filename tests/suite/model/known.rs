@@ -158,6 +158,12 @@ fn with_further_networks() -> Vec<Vec<Operation>> {
             old(),
             install(&[Template(None), Network(FURTHER, "bridge")]),
         ],
+        // Networks are picked by name, and the first file is invalid.
+        vec![
+            install(&[Version(OLD), Network(FURTHER, "bridge")]),
+            Write(Conf(OURS), Content::Garbage),
+            install(&[NoConflist]),
+        ],
         // What a dropped network displaced is stale, or would shadow our conflist.
         vec![
             Write(Conf(FURTHER), Content::Flannel),
@@ -216,6 +222,21 @@ fn with_earlier_releases() -> Vec<Vec<Operation>> {
         [&start, then].concat()
     };
     vec![
+        // 0.1.0 leaves our network behind, which must not take the place of their saved file.
+        vec![
+            install(&[Version(OLD), Network(FURTHER, "bridge")]),
+            Write(Conf(FURTHER), Content::Flannel),
+            install(&[]),
+            RunBy(
+                Released::V0_1_0,
+                Uninstall {
+                    restore: false,
+                    force: false,
+                },
+                None,
+            ),
+            restore(Once),
+        ],
         unpublished_network(&[restore(Once)]),
         unpublished_network(&[uninstall(), restore(Once)]),
         unpublished_network(&[install(&[]), restore(Once)]),
