@@ -20,6 +20,8 @@ mod state;
 mod status;
 mod sync;
 mod sys;
+#[cfg(test)]
+mod tests;
 mod text;
 mod trial;
 mod watch;

@@ -1,76 +1,60 @@
 //! The planner on a node that exists only in memory.
 
-mod node;
 mod sequences;
-
-use std::path::Path;
-
-use node::{Memory, conflist, declare};
 
 use super::goal::Goal;
 use crate::analysis::survey::FileState;
-use crate::error::{Error, Kind};
+use crate::error::Kind;
 use crate::model::claim::BackupKind;
+use crate::model::names::base_name;
 use crate::model::step::Action;
-use crate::snapshot::config_file::Reading;
+use crate::tests::Memory;
+use crate::tests::samples::{self, Install, OURS, conflist, path_of};
 
-const OURS: &str = "/conf/10-ours.conflist";
 const STALE: &str = r#"{"name": "old", "type": "bridge"}"#;
 
-fn install(release: &str, version: &str) -> Goal {
-    declare(
-        release,
-        &["bridge", "loopback"],
-        Some(("10-ours.conflist", conflist("net", version, &["bridge"]))),
-        |_| {},
-    )
+fn install(release: &str, version: &str) -> Install {
+    samples::install(release, &["bridge", "loopback"])
+        .conflist(OURS, &conflist("net", version, &["bridge"]))
 }
 
 fn installed() -> Memory {
-    let mut node = Memory::default();
-    node.run(&install("new", "1.1.0")).unwrap();
+    let mut node = Memory::new();
+    node.run(install("new", "1.1.0")).unwrap();
     node
-}
-
-fn read_error() -> Error {
-    Error::io(
-        "read",
-        Path::new("/a/file"),
-        &nix::errno::Errno::EMFILE.into(),
-    )
 }
 
 fn order(plan: &super::Plan) -> Vec<String> {
     plan.steps()
-        .map(|step| format!("{} {}", step.action, step.path.display()))
+        .map(|step| format!("{} {}", step.action, base_name(&step.path)))
         .collect()
 }
 
 #[test]
 fn plugins_come_before_the_config_and_retiring_comes_last() {
-    let mut node = Memory::default();
-    node.write("/conf/05-old.conf", STALE);
+    let mut node = Memory::new();
+    node.write("05-old.conf", STALE);
     let expected = [
-        "create /bin/bridge",
-        "create /bin/loopback",
+        "create bridge",
+        "create loopback",
         &format!("create {OURS}"),
-        "retire /conf/05-old.conf",
+        "retire 05-old.conf",
     ];
     assert_eq!(
-        order(&node.plan(&install("new", "1.1.0")).unwrap()),
+        order(&node.plan(install("new", "1.1.0")).unwrap()),
         expected
     );
 }
 
 #[test]
 fn in_a_downgrade_the_config_goes_first() {
-    let plan = installed().plan(&install("old", "1.0.0")).unwrap();
+    let plan = installed().plan(install("old", "1.0.0")).unwrap();
     assert_eq!(
         order(&plan),
         [
             &format!("replace {OURS}"),
-            "replace /bin/bridge",
-            "replace /bin/loopback"
+            "replace bridge",
+            "replace loopback"
         ]
     );
 }
@@ -78,7 +62,7 @@ fn in_a_downgrade_the_config_goes_first() {
 #[test]
 fn a_config_that_the_plugins_do_not_support_is_refused() {
     assert_eq!(
-        installed().plan(&install("old", "1.1.0")).unwrap_err().kind,
+        installed().plan(install("old", "1.1.0")).unwrap_err().kind,
         Kind::UnsupportedCniVersion
     );
 }
@@ -86,9 +70,9 @@ fn a_config_that_the_plugins_do_not_support_is_refused() {
 #[test]
 fn drift_is_a_later_version_and_never_an_original() {
     let mut node = installed();
-    node.write("/bin/bridge", "theirs");
-    let plan = node.plan(&Goal::Repair).unwrap();
-    assert!(plan.is_repair && plan.drift[Path::new("/bin/bridge")] == FileState::Modified);
+    node.write("bridge", "theirs");
+    let plan = node.plan(Goal::Repair).unwrap();
+    assert!(plan.is_repair && plan.drift[&path_of("bridge")] == FileState::Modified);
     assert_eq!(
         plan.steps().map(|step| step.backup).collect::<Vec<_>>(),
         [Some(BackupKind::Later)]
@@ -98,29 +82,24 @@ fn drift_is_a_later_version_and_never_an_original() {
 #[test]
 fn a_file_that_cannot_be_read_is_neither_absent_nor_broken() {
     let mut node = installed();
-    node.write("/conf/00-multus.conf", "");
-    node.write("/conf/05-old.conf", STALE);
-    node.distort = |seen| {
-        seen.configs
-            .get_mut(Path::new("/conf/00-multus.conf"))
-            .unwrap()
-            .reading = Reading::Unreadable(read_error());
-        seen.entries.insert("/bin/bridge".into(), Err(read_error()));
-    };
-    let plan = node.plan(&Goal::Repair).unwrap();
+    node.write("00-multus.conf", "");
+    node.write("05-old.conf", STALE);
+    node.fail_to_read("00-multus.conf");
+    node.fail_to_read("bridge");
+    let plan = node.plan(Goal::Repair).unwrap();
     assert_eq!((order(&plan), plan.refusals.len()), (Vec::new(), 1));
     assert_eq!(
-        node.plan(&install("newer", "1.1.0")).unwrap_err(),
-        read_error()
+        node.plan(install("newer", "1.1.0")).unwrap_err(),
+        node.errors[&path_of("bridge")]
     );
 }
 
 #[test]
 fn an_unlistable_conf_dir_refuses_new_plugins() {
     let mut node = installed();
-    node.distort = |seen| seen.unlisted = Some(read_error());
+    node.fail_to_read("/etc/cni/net.d");
     let error = node
-        .plan(&declare("old", &["bridge", "loopback"], None, |_| {}))
+        .plan(samples::install("old", &["bridge", "loopback"]))
         .unwrap_err();
     assert!(
         error
@@ -133,23 +112,21 @@ fn an_unlistable_conf_dir_refuses_new_plugins() {
 #[test]
 fn a_needed_plugin_stays_guarded_when_the_source_lacks_it() {
     let mut node = installed();
-    let config = Some(("10-ours.conflist", conflist("net", "1.1.0", &["bridge"])));
-    node.run(&declare("new", &["tap"], config, |_| {})).unwrap();
-    node.delete("/bin/bridge");
-    assert_eq!(
-        order(&node.plan(&Goal::Repair).unwrap()),
-        ["create /bin/bridge"]
-    );
+    let config = conflist("net", "1.1.0", &["bridge"]);
+    node.run(samples::install("new", &["tap"]).conflist(OURS, &config))
+        .unwrap();
+    node.delete("bridge");
+    assert_eq!(order(&node.plan(Goal::Repair).unwrap()), ["create bridge"]);
 }
 
 #[test]
 fn a_stale_config_stays_while_ours_is_held_away() {
     let mut node = installed();
     node.delete(OURS);
-    node.write("/conf/05-old.conf", STALE);
-    node.held.insert(OURS.into());
+    node.write("05-old.conf", STALE);
+    node.held.insert(path_of(OURS));
     assert!(
-        node.plan(&Goal::Repair)
+        node.plan(Goal::Repair)
             .unwrap()
             .steps()
             .all(|step| step.action != Action::Retire)

@@ -1,19 +1,19 @@
 //! Seeded random sequences of goals and foreign writes. `PLANNER_SEQUENCES` asks for a longer run.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use fastrand::Rng;
 
-use super::node::{Disk, Memory, PLUGINS, conflist, declare, supports};
+use crate::cni::config::NetworkConfig;
 use crate::model::claim::Claim;
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::Generation;
-use crate::model::globs::Globs;
+use crate::model::names::default_directories;
 use crate::plan::Plan;
 use crate::plan::goal::Goal;
-use crate::snapshot::config_file::Reading;
+use crate::tests::samples::{PLUGINS, RELEASES, conflist, install, path_of, plugin};
+use crate::tests::{Disk, Memory};
 
 const CONFIGS: [&str; 4] = [
     "05-old.conf",
@@ -42,7 +42,7 @@ fn every_sequence_keeps_the_invariants() {
         let random = Rng::with_seed(seed);
         let mut sequence = Sequence {
             random,
-            node: Memory::default(),
+            node: Memory::new(),
             foreign: Vec::new(),
             pristine: None,
             story,
@@ -88,7 +88,7 @@ impl Sequence {
     }
 
     fn declaration(&mut self) -> Goal {
-        let release = self.pick(&["old", "new", "newer"]);
+        let release = self.pick(&RELEASES);
         let plugins = &PLUGINS[self.random.usize(..8) / 7..self.random.usize(2..=4)];
         let types = &["bridge", "portmap"][..self.random.usize(1..=2)];
         let text = conflist("net", self.pick(&["1.0.0", "1.0.0", "1.1.0"]), types);
@@ -99,43 +99,50 @@ impl Sequence {
             "{release} {plugins:?} {config:?} prune={prune} exclusive={exclusive} shares={shares}"
         ));
 
-        declare(release, plugins, config, |declaration| {
-            declaration.prune = prune;
-            declaration.generation.rules.exclusive = exclusive;
-            if shares {
-                declaration.generation.rules.if_missing = Globs::default().with_name("portmap");
-            }
-        })
+        let mut install = install(release, plugins);
+        if let Some((name, text)) = config {
+            install = install.conflist(name, &text);
+        }
+        if prune {
+            install = install.prune();
+        }
+        if exclusive {
+            install = install.exclusive();
+        }
+        if shares {
+            install = install.if_missing("portmap");
+        }
+        install.into()
     }
 
     fn interfere(&mut self) {
         let is_config = self.random.bool();
-        let path = if is_config {
-            format!("/conf/{}", self.pick(&CONFIGS))
-        } else {
-            format!("/bin/{}", self.pick(&PLUGINS))
-        };
-        if !matches!(self.node.claims().of(Path::new(&path)), Claim::Guarded(..)) {
+        let name = self.pick(if is_config { &CONFIGS } else { &PLUGINS[..4] });
+        let path = path_of(name);
+        if !matches!(self.node.claims().of(&path), Claim::Guarded(..)) {
             self.pristine = None;
         }
-        let replaced = self.node.disk.get(Path::new(&path)).and_then(Entry::digest);
+        let replaced = self.node.disk.get(&path).and_then(Entry::digest);
         self.foreign.retain(|digest| Some(*digest) != replaced);
 
         if self.random.usize(..4) == 0 {
-            self.story.push(format!("delete {path}"));
-            return self.node.delete(&path);
+            self.story.push(format!("delete {name}"));
+            return self.node.delete(name);
         }
-        let entry = format!(r#""type": "bridge", "serial": {}"#, self.story.len());
-        let body = if path.ends_with(".conflist") {
+        let serial = self.story.len().to_string();
+        let entry = format!(r#""type": "bridge", "serial": {serial}"#);
+        let body = if name.ends_with(".conflist") {
             format!(r#""plugins": [{{{entry}}}]"#)
         } else {
             entry
         };
-        self.story.push(format!("write {path}"));
-        self.foreign.push(self.node.write(
-            &path,
-            &format!(r#"{{"name": "theirs", "cniVersion": "1.0.0", {body}}}"#),
-        ));
+        let text = if is_config {
+            format!(r#"{{"name": "theirs", "cniVersion": "1.0.0", {body}}}"#)
+        } else {
+            plugin(name, &serial)
+        };
+        self.story.push(format!("write {name}"));
+        self.foreign.push(self.node.write(name, &text));
     }
 
     fn run(&mut self, goal: &Goal) -> Option<Plan> {
@@ -145,7 +152,7 @@ impl Sequence {
             .as_ref()
             .map(|record| record.current.clone());
         let before = self.node.disk.clone();
-        let result = self.node.run(goal);
+        let result = self.node.run(goal.clone());
         let done = result
             .as_ref()
             .map(super::order)
@@ -170,7 +177,7 @@ impl Sequence {
         }
 
         if !matches!(goal, Goal::Rollback) {
-            let again = self.node.plan(goal).unwrap();
+            let again = self.node.plan(goal.clone()).unwrap();
             self.story
                 .push(format!("again: {:?}", super::order(&again)));
             self.check(
@@ -183,24 +190,21 @@ impl Sequence {
 
     /// Whether the first config, if it is one of ours, has plugins that support it.
     fn can_run(&self, disk: &Disk, generations: &[&Generation]) -> bool {
-        let Some((path, entry)) = disk.iter().find(|(path, _)| path.starts_with("/conf")) else {
+        let (_, conf_dir) = default_directories();
+        let Some((_, entry)) = disk.iter().find(|(path, _)| path.starts_with(conf_dir)) else {
             return true;
         };
         let is_ours = generations
             .iter()
             .any(|generation| generation.conflist_digest() == entry.digest());
-        let (true, Reading::Valid(config)) = (is_ours, self.node.reading(path, entry)) else {
+        if !is_ours {
             return true;
-        };
+        }
+        let text = |entry: &Entry| self.node.text(entry.digest().unwrap());
+        let config = NetworkConfig::load(text(entry).as_bytes(), true).unwrap();
         config.needs().iter().all(|need| {
-            let build = disk
-                .get(&Path::new("/bin").join(&need.name))
-                .and_then(Entry::digest);
-            build.is_some_and(|build| {
-                need.versions
-                    .iter()
-                    .all(|version| supports(&need.name, build, version))
-            })
+            let script = disk.get(&path_of(&need.name)).map(text);
+            script.is_some_and(|script| need.versions.iter().all(|it| script.contains(it)))
         })
     }
 

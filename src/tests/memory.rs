@@ -1,0 +1,246 @@
+//! A stand-in for the disk, the state dir and the commit protocol: maps that a plan is applied to.
+//! It keeps its books without `Books::after`, so that it is a second opinion on that.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::samples::{all_plugins, path_of};
+use crate::cni::chain::Chained;
+use crate::error::{Error, Kind, Result};
+use crate::model::claim::{BackupKind, Backups, Claims, Original};
+use crate::model::digest::Digest;
+use crate::model::entry::Entry;
+use crate::model::generation::PLUGIN_MODE;
+use crate::model::intent::Operation;
+use crate::model::network::{Link, Network};
+use crate::model::record::Record;
+use crate::model::verdict::{TrialMode, Verdict};
+use crate::plan::goal::Goal;
+use crate::plan::{self, Plan, Situation};
+use crate::snapshot::facts::Attachment;
+use crate::snapshot::runtime::{Runtime, RuntimeKind};
+
+/// Regular files only. A directory is there if something is in it.
+pub type Disk = BTreeMap<PathBuf, Entry>;
+
+#[derive(Clone, Default)]
+pub struct Memory {
+    pub disk: Disk,
+    /// The paths that fail to be read or listed.
+    pub errors: BTreeMap<PathBuf, Error>,
+    pub runtime: Option<Runtime>,
+    pub attachments: Vec<Attachment>,
+    pub network: Network,
+    /// As `iptables -S` prints them.
+    pub firewall_rules: String,
+    /// Of every trial. Without one, they pass.
+    pub verdict: Option<Verdict>,
+
+    pub record: Option<Record>,
+    pub held: BTreeSet<PathBuf>,
+    pub force: bool,
+    /// The disk after each step of the last run.
+    pub moments: Vec<Disk>,
+
+    pub(super) backups: Backups,
+    pub(super) chained: Vec<Chained>,
+    later: BTreeSet<Digest>,
+    texts: BTreeMap<Digest, Arc<str>>,
+}
+
+/// What happens to the node besides our runs. Files are named as `path_of` takes them.
+impl Memory {
+    pub fn new() -> Self {
+        let texts = all_plugins().map(|text| (Digest::of(text.as_bytes()), text.into()));
+        Self {
+            texts: texts.collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn write(&mut self, name: &str, text: &str) -> Digest {
+        let digest = Digest::of(text.as_bytes());
+        self.texts.insert(digest, text.into());
+        self.disk
+            .insert(path_of(name), Entry::file(digest, PLUGIN_MODE, 0));
+        digest
+    }
+
+    pub fn delete(&mut self, name: &str) {
+        self.disk.remove(&path_of(name));
+    }
+
+    /// From now on, reading it fails with trouble of the machine.
+    pub fn fail_to_read(&mut self, name: &str) {
+        let (path, cause) = (
+            path_of(name),
+            std::io::Error::from(nix::errno::Errno::EMFILE),
+        );
+        self.errors
+            .insert(path.clone(), Error::io("read", &path, &cause));
+    }
+
+    pub fn use_runtime(&mut self, kind: RuntimeKind) -> &mut Runtime {
+        let (file, socket) = match kind {
+            RuntimeKind::Containerd => (
+                "/etc/containerd/config.toml",
+                "/run/containerd/containerd.sock",
+            ),
+            RuntimeKind::CriO => ("/etc/crio/crio.conf", "/run/crio/crio.sock"),
+        };
+        self.runtime
+            .insert(Runtime::with_defaults(kind, Path::new(file), socket))
+    }
+
+    /// Leaves both traces of a pod: its lease, and its result in the runtime's cache.
+    pub fn start_pod(&mut self, network: &str, address: &str) {
+        let container = format!("pod-{}", self.attachments.len());
+        self.write(
+            &format!("/var/lib/cni/networks/{network}/{address}"),
+            &container,
+        );
+        self.attachments.push(Attachment {
+            network: network.into(),
+            interface: "eth0".into(),
+            pod: Some(("default".into(), container.clone())),
+            container,
+            ..Attachment::default()
+        });
+    }
+
+    /// One that is up, and has the route that comes with its address.
+    pub fn add_link(&mut self, name: &str, kind: &str, address: &str) -> &mut Link {
+        let address: ipnet::IpNet = address.parse().unwrap();
+        let links = &mut self.network.links;
+        links.push(Link {
+            index: u32::try_from(links.len()).unwrap() + 1,
+            name: name.into(),
+            kind: kind.into(),
+            mtu: 1500,
+            is_up: true,
+            addresses: vec![address],
+            routes: vec![address.trunc()],
+            ..Link::default()
+        });
+        links.last_mut().unwrap()
+    }
+}
+
+/// Our runs, and what they keep.
+impl Memory {
+    pub fn claims(&self) -> Claims {
+        let current = self.record.as_ref().map(|record| &record.current);
+        Claims::new(current, self.backups.clone())
+    }
+
+    pub fn text(&self, digest: Digest) -> &str {
+        &self.texts[&digest]
+    }
+
+    /// Whether these bytes are on the disk or among the originals.
+    pub fn has(&self, digest: Digest) -> bool {
+        let backs = self.backups.backs.values();
+        let originals = backs.flat_map(|back| back.first.iter().chain(&back.retaken));
+        let saved = originals.filter_map(|original| match original {
+            Original::Saved(entry) => Some(entry),
+            _ => None,
+        });
+        let mut entries = self.disk.values().chain(saved);
+        self.later.contains(&digest) || entries.any(|entry| entry.digest() == Some(digest))
+    }
+
+    pub fn plan(&self, goal: impl Into<Goal>) -> Result<Plan> {
+        let goal = goal.into();
+        let target = goal
+            .target(self.record.as_ref(), &self.claims())?
+            .ok_or(Error::new(Kind::Settings, "there is nothing to do"))?;
+        self.study(|snapshot| {
+            let given = Situation {
+                snapshot,
+                held: &self.held,
+                force: self.force,
+                trial: TrialMode::Auto,
+            };
+            plan::make(&goal, target.clone(), given)
+        })
+    }
+
+    pub fn run(&mut self, goal: impl Into<Goal>) -> Result<Plan> {
+        let plan = self.plan(goal)?;
+        let change = &plan.change;
+
+        for step in plan.steps() {
+            assert_eq!(step.before.as_ref(), self.disk.get(&step.path));
+            if let Some(backup) = step.backup {
+                self.save(&step.path, step.before.as_ref(), backup);
+            }
+            if let Some(text) = &step.text_after {
+                self.texts.insert(Digest::of(text.as_bytes()), text.clone());
+            }
+        }
+        for taking in &change.adopted {
+            self.save(&taking.path, taking.found.as_ref(), taking.backup);
+        }
+        self.backups.listings.extend(change.listing.clone());
+        if let Some(chained) = &change.chained {
+            self.chained.clone_from(chained);
+        }
+
+        self.moments.clear();
+        for step in plan.steps() {
+            match &step.after {
+                Some(after) => self.disk.insert(step.path.clone(), after.clone()),
+                None => self.disk.remove(&step.path),
+            };
+            self.moments.push(self.disk.clone());
+        }
+        self.conclude(&plan);
+        Ok(plan)
+    }
+
+    fn save(&mut self, path: &Path, found: Option<&Entry>, backup: BackupKind) {
+        if backup == BackupKind::Later {
+            return self.later.extend(found.and_then(Entry::digest));
+        }
+        let back = self.backups.backs.entry(path.into()).or_default();
+        if let Some(Original::Saved(demoted)) = back.retaken.take() {
+            self.later.extend(demoted.digest());
+        }
+        let original = found.cloned().map(Original::Saved);
+        if backup == BackupKind::First {
+            assert_eq!(back.first, None, "a first original is never replaced");
+            back.first = original.or(Some(Original::Vacant));
+        } else if original != back.first {
+            back.retaken = original;
+        }
+    }
+
+    fn conclude(&mut self, plan: &Plan) {
+        for (path, backup) in &plan.change.released {
+            let mut back = self.backups.backs.remove(path).unwrap_or_default();
+            let returned = match backup {
+                BackupKind::First => back.first.take(),
+                _ => back.retaken.take(),
+            };
+            if let Some(Original::Saved(original)) = &returned {
+                let found = self.disk.get(path);
+                assert_eq!(
+                    found,
+                    Some(original),
+                    "an original is released only when it is back"
+                );
+            }
+            if let Some(Original::Saved(demoted)) = back.retaken.take() {
+                self.later.extend(demoted.digest());
+            }
+            if back.first.is_some() {
+                self.backups.backs.insert(path.clone(), back);
+            }
+        }
+        if !plan.is_repair && (plan.operation == Operation::Restore || plan.target().is_restored) {
+            self.backups.listings.clear();
+        }
+        self.record = Some(plan.record.clone());
+    }
+}

@@ -1,0 +1,191 @@
+//! A stand-in for the observer: fills a snapshot from the node in memory.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::memory::Memory;
+use crate::error::Result;
+use crate::model::digest::Digest;
+use crate::model::entry::Entry;
+use crate::model::names::{default_directories, is_config_name};
+use crate::model::program::{Answer, Build, Defect, Make, Program};
+use crate::model::verdict::{Verdict, VerdictKind};
+use crate::snapshot::Snapshot;
+use crate::snapshot::answers::{Answers, FilterTable};
+use crate::snapshot::change::Books;
+use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::snapshot::facts::{Disk, Facts, Stat};
+use crate::snapshot::runtime::{Installation, Runtimes, Socket};
+
+const MAX_ROUNDS: usize = 100;
+
+impl Memory {
+    /// Repeats `judge` until it has no question left. As on a real node, programs are asked only
+    /// once the facts are in.
+    pub fn study<T>(&self, judge: impl Fn(&Snapshot) -> T) -> T {
+        let books = Books::new(self.record.clone(), self.backups.clone());
+        let (bin_dir, conf_dir) = default_directories();
+        let dirs = [bin_dir.into(), conf_dir.into()];
+        let mut snapshot = Snapshot::new(books, Answers::default(), dirs, true);
+
+        for _ in 0..MAX_ROUNDS {
+            snapshot.answers.forget_questions();
+            let result = judge(&snapshot);
+            if snapshot.facts.has_questions() {
+                self.fill_facts(Rc::make_mut(&mut snapshot.facts));
+            } else if snapshot.answers.has_questions() {
+                self.fill_answers(Rc::make_mut(&mut snapshot.answers));
+            } else {
+                return result;
+            }
+        }
+        panic!("a kind of question is never answered");
+    }
+
+    fn fill_facts(&self, facts: &mut Facts) {
+        facts.real_paths.fill(|path| Ok(path.clone()));
+        facts.entries.fill(|path| Ok(self.entry(path)?.cloned()));
+        facts.stats.fill(|path| self.stat(path));
+        facts
+            .contents
+            .fill(|path| Ok(self.content(path)?.map(|text| text.as_bytes().into())));
+        facts.names.fill(|dir| self.names(dir));
+        facts.empty_files.fill(|dir| {
+            let mut names = self.names(dir)?;
+            names.retain(|name| self.content(&dir.join(name)) == Ok(Some("")));
+            Ok(names)
+        });
+        facts.disks.fill(|path| {
+            Ok(Disk {
+                place: path.clone(),
+                ..Disk::default()
+            })
+        });
+
+        facts.listings.fill(|dir| {
+            let mut names = self.names(dir)?;
+            names.retain(|name| is_config_name(&name.to_string_lossy()));
+            Ok(names.iter().map(|name| dir.join(name)).collect())
+        });
+        facts.configs.fill(|path| Ok(Rc::new(self.config(path))));
+        facts.drop_ins.fill(|_| Ok(Vec::new()));
+        facts
+            .headers
+            .fill(|program| Ok(header(self.script(program)?)));
+
+        facts.runtimes.fill(|()| Ok(self.runtimes()));
+        facts.attachments.fill(|()| Ok(self.attachments.clone()));
+        facts.network.fill(|()| Ok(Ok(self.network.clone())));
+
+        facts
+            .saved
+            .fill(|(_, digest)| Ok(Some(self.text(*digest).as_bytes().into())));
+        facts.damage.fill(|_| Ok(None));
+        facts.chained.fill(|()| Ok(self.chained.clone()));
+        facts.contests.fill(|()| Ok(Vec::new()));
+    }
+
+    fn fill_answers(&self, answers: &mut Answers) {
+        let passed = Verdict {
+            kind: VerdictKind::Passed,
+            remarks: Vec::new(),
+        };
+        let table = FilterTable {
+            tool: "iptables".into(),
+            rules: Some(self.firewall_rules.clone()),
+        };
+        answers
+            .versions
+            .fill(|program| Ok(versions(self.script(program)?)));
+        answers.releases.fill(|_| Ok(None));
+        answers.containerd_release.fill(|()| Ok(None));
+        answers.firewalls.fill(|_| Ok(vec![table.clone()]));
+        answers
+            .verdicts
+            .fill(|_| Ok(self.verdict.clone().unwrap_or(passed.clone())));
+    }
+
+    fn entry(&self, path: &Path) -> Result<Option<&Entry>> {
+        match self.errors.get(path) {
+            Some(error) => Err(error.clone()),
+            None => Ok(self.disk.get(path)),
+        }
+    }
+
+    fn content(&self, path: &Path) -> Result<Option<&str>> {
+        let digest = self.entry(path)?.and_then(Entry::digest);
+        Ok(digest.map(|digest| self.text(digest)))
+    }
+
+    fn names(&self, dir: &Path) -> Result<Vec<OsString>> {
+        self.entry(dir)?;
+        let inside = self
+            .disk
+            .keys()
+            .filter_map(|path| path.strip_prefix(dir).ok());
+        let names: BTreeSet<_> = inside.filter_map(|rest| rest.iter().next()).collect();
+        Ok(names.into_iter().map(OsString::from).collect())
+    }
+
+    fn stat(&self, path: &Path) -> Result<Option<Stat>> {
+        let entry = self.entry(path)?;
+        if entry.is_none() && self.names(path)?.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Stat {
+            is_file: entry.is_some(),
+            is_empty: self.content(path)? == Some(""),
+            mode: entry.map_or(0o755, |entry| entry.mode),
+            stamp: Digest::of(format!("{entry:?}").as_bytes()),
+        }))
+    }
+
+    fn config(&self, path: &Path) -> ConfigFile {
+        match self.content(path) {
+            Ok(Some(text)) => ConfigFile::parse(path, text.as_bytes(), ""),
+            Ok(None) => ConfigFile::new(path, Reading::Absent),
+            Err(error) => ConfigFile::new(path, Reading::Unreadable(error)),
+        }
+    }
+
+    fn script(&self, program: &Program) -> Result<&str> {
+        match program.build {
+            Build::Coming(digest) => Ok(self.text(digest)),
+            Build::InPlace(_) => Ok(self.content(&program.file)?.unwrap()),
+        }
+    }
+
+    fn runtimes(&self) -> Runtimes {
+        let installations = self.runtime.iter().map(|runtime| Installation {
+            socket: Socket::Present,
+            readings: vec![([0; 3], runtime.clone())],
+        });
+        Runtimes {
+            installations: installations.collect(),
+            ..Runtimes::default()
+        }
+    }
+}
+
+fn header(script: &str) -> std::result::Result<Make, Defect> {
+    match script {
+        "" => Err(Defect::Empty),
+        _ if script.starts_with("#!") => Ok(Make::Script),
+        _ => Err(Defect::NotAProgram),
+    }
+}
+
+/// A script supports the CNI versions that it mentions, and fails if it mentions none.
+fn versions(script: &str) -> Answer {
+    let mentioned = ["1.0.0", "1.1.0"]
+        .into_iter()
+        .filter(|version| script.contains(version));
+    let supported: Vec<String> = mentioned.map(String::from).collect();
+    match header(script) {
+        Err(defect) => Answer::Defective(defect),
+        Ok(_) if supported.is_empty() => Answer::Failed("exits with status 1".into()),
+        Ok(_) => Answer::Supports(supported),
+    }
+}
