@@ -1,4 +1,5 @@
-//! The source's own shape: no file depends on itself through others, and no layer on one above it.
+//! The source's own shape: no file depends on itself through others, no layer on one above it, and
+//! the layers that judge the node never touch it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -9,22 +10,66 @@ use crate::support::*;
 const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["watch"],
-    &["findings", "check"],
-    &["sync", "status", "preview"],
+    &["check"],
+    &["sync", "preview"],
     &["desired"],
     &["commit"],
     &["trial"],
+    &["observe"],
     &["plan"],
-    &["observe", "analysis", "snapshot"],
+    &["findings"],
+    &["status"],
+    &["analysis"],
+    &["snapshot"],
     &["source"],
     &["settings", "state"],
     &["model", "cni", "sys", "error", "text"],
 ];
 
+/// The layers that are functions of a snapshot, and all that they may use besides each other.
+const PURE: &[&str] = &["plan", "findings", "status", "analysis", "snapshot"];
+const PLAIN_VALUES: &[&str] = &["model", "cni", "error", "text"];
+
+/// Ways to the machine that go through none of our own modules.
+const IO: &[&str] = &[
+    "fs::",
+    "std::fs",
+    "process::",
+    "std::process",
+    "env::",
+    "std::env",
+    "io::",
+    "std::io",
+    "std::os",
+    "std::thread",
+    "nix::",
+    "xattr::",
+    "TcpStream",
+    "UdpSocket",
+    "Instant",
+    "SystemTime",
+    "print!",
+    "println!",
+    ".exists()",
+    ".try_exists()",
+    ".is_file()",
+    ".is_dir()",
+    ".is_symlink()",
+    ".metadata()",
+    ".symlink_metadata()",
+    ".canonicalize()",
+    ".read_dir()",
+    ".read_link()",
+    "Path::exists",
+    "Path::is_",
+    "Path::metadata",
+    "Path::read_",
+];
+
 type Module = Vec<String>;
 
-/// The modules that each module names, tests aside.
-fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
+/// The text of each module, tests aside.
+fn sources() -> BTreeMap<Module, String> {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut texts = BTreeMap::<Module, String>::new();
     for (path, _) in walk(&src).into_iter().filter(|(_, meta)| meta.is_file()) {
@@ -50,7 +95,12 @@ fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
             );
         }
     }
+    texts
+}
 
+/// The modules that each module names.
+fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
+    let texts = sources();
     let mut imports = BTreeMap::new();
     for (module, text) in &texts {
         let mut named: BTreeSet<Module> = paths_in(module, text)
@@ -139,9 +189,32 @@ fn dependencies_point_down() {
             .position(|row| row.contains(&module[0].as_str()))
             .expect(&module[0])
     };
-    for (module, named) in imports() {
-        for other in named {
-            assert!(row(&module) <= row(&other), "{module:?} uses {other:?}");
+    let upward = imports_where(|module, other| row(module) > row(other));
+    assert_eq!(upward, [""; 0]);
+}
+
+#[test]
+fn the_layers_that_judge_do_no_io() {
+    let is_in = |layers: &[&str], module: &Module| layers.contains(&module[0].as_str());
+    let mut uses = imports_where(|module, other| {
+        is_in(PURE, module) && !is_in(PURE, other) && !is_in(PLAIN_VALUES, other)
+    });
+
+    for (module, text) in sources().iter().filter(|(module, _)| is_in(PURE, module)) {
+        let code = text.lines().filter(|line| !line.trim().starts_with("//"));
+        for line in code.filter(|line| IO.iter().any(|word| line.contains(word))) {
+            uses.push(format!("{} has `{}`", module.join("::"), line.trim()));
         }
     }
+    assert_eq!(uses, [""; 0]);
+}
+
+fn imports_where(is_wrong: impl Fn(&Module, &Module) -> bool) -> Vec<String> {
+    let mut found = Vec::new();
+    for (module, named) in imports() {
+        for other in named.iter().filter(|other| is_wrong(&module, other)) {
+            found.push(format!("{} uses {}", module.join("::"), other.join("::")));
+        }
+    }
+    found
 }
