@@ -24,6 +24,8 @@ mod report;
 mod rules;
 mod runtime;
 pub mod shell;
+#[cfg(test)]
+mod tests;
 mod trial;
 
 pub use exam::Effort;

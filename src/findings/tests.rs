@@ -1,0 +1,351 @@
+//! The findings on a node that exists only in memory: each with its evidence, and its remedy.
+//!
+//! `UPDATE_EXPECT=1 cargo test` rewrites the texts. The suite runs the remedies on real nodes.
+
+use expect_test::{Expect, expect};
+
+use super::{Effort, Report, report};
+use crate::analysis::Analysis;
+use crate::model::verdict::Verdict;
+use crate::snapshot::runtime::RuntimeKind;
+use crate::tests::samples::{OURS, PLUGINS, bridged, conf, conflist, install, plugin};
+use crate::tests::{Memory, wrap};
+
+const SUBNET_FILE: &str = "/run/flannel/subnet.env";
+const SUBNET: &str = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\n\
+    FLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
+
+/// A working node with containerd and one pod. We did not install it.
+fn node_with(config: &str, pod: &str) -> Memory {
+    let mut node = Memory::new();
+    node.use_runtime(RuntimeKind::Containerd);
+    for name in PLUGINS {
+        node.write(name, &plugin(name, "new"));
+    }
+    node.write(OURS, config);
+    node.start_pod("net", pod);
+
+    for file in [
+        "/bin/sh",
+        "/usr/sbin/iptables",
+        "/var/lib/kubelet/config.yaml",
+    ] {
+        node.write(file, "something");
+    }
+    node.write("/proc/sys/net/ipv4/ip_forward", "1");
+    node.write("/proc/sys/net/bridge/bridge-nf-call-iptables", "1");
+    node.firewall_rules = "-P FORWARD ACCEPT".into();
+    node.network.uplink = Some(node.add_link("eth0", "", "192.0.2.2/24").index);
+    node
+}
+
+fn flannel_node() -> Memory {
+    let mut node = node_with(&flannel_conflist(), "10.244.1.2");
+    node.write(SUBNET_FILE, SUBNET);
+    node.add_link("cni0", "bridge", "10.244.1.1/24");
+    node.add_link("flannel.1", "vxlan", "10.244.1.0/32");
+    node
+}
+
+fn flannel_conflist() -> String {
+    conflist("net", "1.0.0", &["flannel", "portmap"])
+}
+
+fn examine(node: &Memory, effort: Effort) -> Report {
+    node.study(|snapshot| report(&Analysis::of(snapshot), effort, false))
+}
+
+fn check(node: &Memory, expected: &Expect) {
+    let mut lines = Vec::new();
+    for found in examine(node, Effort::Full).findings {
+        lines.push(format!(
+            "{} {}: {}",
+            found.severity, found.code, found.evidence
+        ));
+        lines.push(format!("  $ {}", found.remedy));
+    }
+    expected.assert_eq(&wrap(&lines.join("\n")));
+}
+
+#[track_caller]
+fn assert_healthy(node: &Memory) {
+    for effort in [Effort::Glance, Effort::Full] {
+        let report = examine(node, effort);
+        let evidence: Vec<_> = report.findings.iter().map(|it| &it.evidence).collect();
+        assert!(report.healthy, "{evidence:?}");
+    }
+}
+
+#[test]
+fn a_healthy_node_has_no_findings_and_nothing_goes_unchecked() {
+    let mut node = flannel_node();
+    assert_healthy(&node);
+    assert_eq!(examine(&node, Effort::Full).not_checked, [""; 0]);
+
+    node.run(install("new", &PLUGINS).conflist(OURS, &flannel_conflist()))
+        .unwrap();
+    assert_healthy(&node);
+    assert_eq!(examine(&node, Effort::Full).not_checked, [""; 0]);
+}
+
+#[test]
+fn what_cannot_be_read_is_not_checked_and_is_no_finding() {
+    for name in [
+        OURS,
+        "bridge",
+        SUBNET_FILE,
+        "/etc/cni/net.d",
+        "/var/lib/cni/networks/net",
+    ] {
+        let mut node = flannel_node();
+        node.fail_to_read(name);
+        assert_healthy(&node);
+        let not_checked = examine(&node, Effort::Full).not_checked;
+        assert!(
+            not_checked.iter().any(|what| what.contains(name)),
+            "{name}: {not_checked:?}"
+        );
+    }
+}
+
+#[test]
+fn an_empty_conf_dir_leaves_the_node_not_ready() {
+    let mut node = flannel_node();
+    node.delete(OURS);
+    let findings = expect![[r#"
+        error no-config: /etc/cni/net.d holds no .conf, .conflist or .json file, so the
+            node is NotReady
+          $ cni-installer install  # for flannel; else start your network's own DaemonSet
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn a_broken_first_config_stops_containerd_but_not_crio() {
+    let mut node = flannel_node();
+    node.write("05-broken.conflist", "");
+    let findings = expect![[r#"
+        error broken-config: /etc/cni/net.d/05-broken.conflist is empty; so containerd
+            loads no network
+          $ mv /etc/cni/net.d/05-broken.conflist "$(mktemp
+            /etc/cni/net.d/05-broken.conflist.disabled.XXXXXX)"
+    "#]];
+    check(&node, &findings);
+
+    node.use_runtime(RuntimeKind::CriO);
+    assert_healthy(&node);
+}
+
+#[test]
+fn a_leftover_ahead_of_flannel_takes_the_new_pods() {
+    let mut node = flannel_node();
+    node.write("05-old.conf", &conf("old", "bridge"));
+    node.start_pod("old", "10.88.0.2");
+    let findings = expect![[r#"
+        error shadowed-config: /etc/cni/net.d/05-old.conf sorts ahead of 10-ours.conflist,
+            so new pods join its network "old"
+          $ mv /etc/cni/net.d/05-old.conf "$(mktemp
+            /etc/cni/net.d/05-old.conf.disabled.XXXXXX)"
+        warning pods-on-other-network: these pods joined another network than "net", and
+            need recreating: default/pod-1 (old)
+          $ kubectl -n default delete pod pod-1
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn each_plugin_of_the_chain_must_be_able_to_run() {
+    let mut node = flannel_node();
+    node.delete("flannel");
+    node.write("host-local", "");
+    node.write("portmap", "#!/bin/sh\nexit 1\n");
+    let findings = expect![[r#"
+        error plugin-missing: flannel (named in the config) is not in /opt/cni/bin
+          $ kubectl -n kube-flannel rollout restart daemonset/kube-flannel-ds  # its init
+            container installs the plugin
+        error plugin-empty: /opt/cni/bin/host-local is empty
+          $ cni-installer install --plugins-version v1.9.1 --no-conflist --bin-dir
+            /opt/cni/bin
+        error plugin-fails: /opt/cni/bin/portmap exits with status 1
+          $ cni-installer install --plugins-version v1.9.1 --no-conflist --bin-dir
+            /opt/cni/bin
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn a_plugin_must_support_the_version_of_the_config() {
+    let mut node = flannel_node();
+    node.write(OURS, &conflist("net", "1.1.0", &["flannel"]));
+    node.write("bridge", &plugin("bridge", "old"));
+    let findings = expect![[r#"
+        error plugin-cni-version: /opt/cni/bin/bridge does not support CNI 1.1.0, which the
+            config asks for; it supports 1.0.0
+          $ cni-installer install --plugins-version v1.9.1 --no-conflist --bin-dir
+            /opt/cni/bin  # or lower "cniVersion"
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn on_a_node_of_ours_install_puts_a_plugin_back() {
+    let mut node = flannel_node();
+    node.run(install("new", &PLUGINS).conflist(OURS, &flannel_conflist()))
+        .unwrap();
+    node.delete("bridge");
+    let findings = expect![[r#"
+        error plugin-missing: bridge (flannel's delegate) is not in /opt/cni/bin
+          $ cni-installer install
+        warning drift: these files differ from our record: /opt/cni/bin/bridge (missing)
+          $ cni-installer install  # repairs to the record, offline
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn a_range_can_run_out_of_addresses() {
+    let mut node = node_with(&bridged("net", "10.1.0.0/29"), "10.1.0.2");
+    for address in ["10.1.0.3", "10.1.0.4", "10.1.0.5"] {
+        node.start_pod("net", address);
+    }
+    let findings = expect![[r#"
+        warning leases-low: 4 of the 5 addresses in 10.1.0.0/29 have a lease in
+            /var/lib/cni/networks/net, 0 of them with no known pod
+          $ kubectl get pods -A -o wide  # every lease has a pod: lower the kubelet's
+            maxPods, or widen the node's range
+    "#]];
+    check(&node, &findings);
+
+    node.start_pod("net", "10.1.0.6");
+    let findings = expect![[r#"
+        error leases-exhausted: 5 of the 5 addresses in 10.1.0.0/29 have a lease in
+            /var/lib/cni/networks/net, 0 of them with no known pod
+          $ kubectl get pods -A -o wide  # every lease has a pod: lower the kubelet's
+            maxPods, or widen the node's range
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn only_leases_with_no_pod_are_offered_for_freeing() {
+    let mut node = node_with(&bridged("net", "10.1.0.0/29"), "10.1.0.2");
+    node.start_pod("net", "10.1.0.3");
+    for host in 4..=6 {
+        node.write(&format!("/var/lib/cni/networks/net/10.1.0.{host}"), "gone");
+    }
+    let remedy = examine(&node, Effort::Full).findings[0].remedy.to_string();
+    assert!(
+        remedy.contains("for a in 10.1.0.4 10.1.0.5 10.1.0.6;"),
+        "{remedy}"
+    );
+}
+
+#[test]
+fn the_runtime_must_look_where_the_files_are() {
+    let mut node = flannel_node();
+    node.use_runtime(RuntimeKind::Containerd).conf_dir = "/etc/other/net.d".into();
+    let findings = expect![[r#"
+        error runtime-directories: by /etc/containerd/config.toml, containerd looks for
+            configs in /etc/other/net.d, not in /etc/cni/net.d
+          $ mkdir -p /etc/other/net.d && cp -an /etc/cni/net.d/. /etc/other/net.d/  # or
+            change the runtime's settings
+        error no-config: /etc/other/net.d holds no .conf, .conflist or .json file, so the
+            node is NotReady
+          $ cni-installer install  # for flannel; else start your network's own DaemonSet
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn the_firewall_must_forward_and_have_its_tools() {
+    let mut node = flannel_node();
+    node.firewall_rules = "-P FORWARD DROP".into();
+    node.write(SUBNET_FILE, &SUBNET.replace("IPMASQ=true", "IPMASQ=false"));
+    node.delete("/usr/sbin/iptables");
+    let findings = expect![[r#"
+        error firewall-tool-missing: bridge needs iptables for every pod, and the node has
+            none
+          $ apt-get install -y iptables || dnf install -y iptables
+        error forward-dropped: `-P FORWARD DROP` in iptables drops the traffic from the
+            pods in 10.244.1.0/24, and no rule before it accepts it
+          $ iptables -I FORWARD -s 10.244.0.0/16 -j ACCEPT && iptables -I FORWARD -d
+            10.244.0.0/16 -j ACCEPT  # and keep that in your firewall
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn the_kernel_must_forward_and_filter_bridged_traffic() {
+    let mut node = flannel_node();
+    node.write("/proc/sys/net/ipv4/ip_forward", "0");
+    node.delete("/proc/sys/net/bridge/bridge-nf-call-iptables");
+    let findings = expect![[r#"
+        error forwarding-off: net.ipv4.ip_forward is 0, so the node does not forward the
+            pods' traffic
+          $ echo 1 >/proc/sys/net/ipv4/ip_forward  # and keep that in /etc/sysctl.d
+        error bridge-netfilter-off: br_netfilter is not loaded, so Services time out
+            between pods of this node, and a recent flanneld does not start
+          $ modprobe br_netfilter  # and name it in /etc/modules-load.d
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn flannel_needs_its_subnet_file() {
+    let mut node = flannel_node();
+    node.delete(SUBNET_FILE);
+    let findings = expect![[r#"
+        error subnet-file-missing: /run/flannel/subnet.env is missing, so flannel fails
+            every new pod; likely causes: flanneld is not running on this node, the Node has no
+            podCIDR (kubeadm's --pod-network-cidr), that range is outside flannel's Network, or
+            br_netfilter is not loaded
+          $ kubectl -n kube-flannel logs -l app=flannel -c kube-flannel --prefix  #
+            flanneld writes the file once it runs
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn the_bridge_must_follow_a_new_subnet_and_so_must_the_tunnel() {
+    let mut node = flannel_node();
+    node.write(SUBNET_FILE, &SUBNET.replace("10.244.1.1", "10.244.7.1"));
+    let findings = expect![[r#"
+        error bridge-clash: the bridge cni0 has the address 10.244.1.1/24, and pods need it
+            to have 10.244.7.1/24, by /etc/cni/net.d/10-ours.conflist
+          $ ip -4 address flush dev cni0 && ip address replace 10.244.7.1/24 dev cni0  #
+            then recreate the pods that have addresses in 10.244.1.0/24
+        error tunnel-range: flannel.1 has the address 10.244.1.0/32, which is outside this
+            node's subnet 10.244.7.0/24
+          $ ip address add 10.244.7.0/32 dev flannel.1 && ip address del 10.244.1.0/32 dev
+            flannel.1  # and then: kubectl -n kube-flannel delete pod -l app=flannel
+            --field-selector spec.nodeName="$(hostname)"
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn the_pods_packets_must_fit_the_tunnel() {
+    let mut node = flannel_node();
+    node.write(SUBNET_FILE, &SUBNET.replace("1450", "1500"));
+    let findings = expect![[r#"
+        error mtu-too-large: the pods' MTU of 1500 and the 50 bytes that flannel.1 adds
+            exceed the MTU of eth0, 1500, so large packets vanish
+          $ old="$(mktemp /run/flannel/subnet.env.old.XXXXXX)" && cp -p
+            /run/flannel/subnet.env "$old" && sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU=1450/' "$old"
+            >/run/flannel/subnet.env && ip link set flannel.1 mtu 1450  # then recreate the
+            pods; check flanneld's own MTU setting too
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn a_trial_pod_finds_what_no_check_knows_of() {
+    let mut node = flannel_node();
+    node.verdict = Some(Verdict::failed("ADD failed"));
+    let findings = expect![[r#"
+        error trial-failed: /etc/cni/net.d/10-ours.conflist gives a trial pod no network:
+            ADD failed
+          $ cat /etc/cni/net.d/10-ours.conflist  # correct it where it comes from
+    "#]];
+    check(&node, &findings);
+}
