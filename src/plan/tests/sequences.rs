@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
+use super::table::broken_promise;
 use crate::cni::config::NetworkConfig;
 use crate::model::claim::Claim;
 use crate::model::digest::Digest;
@@ -52,7 +53,13 @@ fn every_sequence_keeps_the_invariants() {
         checked = sequence.checked;
     }
     println!("{count} sequences checked {checked:?}");
-    assert_eq!(checked.len(), 5, "{checked:?}");
+    assert_eq!(checked.len(), 6, "{checked:?}");
+}
+
+fn order(plan: &Plan) -> Vec<String> {
+    plan.steps()
+        .map(|step| format!("{} {}", step.action, step.path.display()))
+        .collect()
 }
 
 impl Sequence {
@@ -151,14 +158,18 @@ impl Sequence {
             .record
             .as_ref()
             .map(|record| record.current.clone());
-        let before = self.node.disk.clone();
+        let (before, claims) = (self.node.disk.clone(), self.node.claims());
         let result = self.node.run(goal.clone());
-        let done = result
-            .as_ref()
-            .map(super::order)
-            .map_err(|error| error.kind);
+        let done = result.as_ref().map(order).map_err(|error| error.kind);
         self.story.push(format!("{} -> {done:?}", goal.operation()));
         let plan = result.ok()?;
+
+        let broken = broken_promise(&plan, &claims, &self.node.claims());
+        self.story.extend(broken.clone());
+        self.check(
+            "each row gives the claim that it promises",
+            broken.is_none(),
+        );
 
         let is_whole = self.foreign.iter().all(|digest| self.node.has(*digest));
         self.check("no foreign file is lost", is_whole);
@@ -178,8 +189,7 @@ impl Sequence {
 
         if !matches!(goal, Goal::Rollback) {
             let again = self.node.plan(goal.clone()).unwrap();
-            self.story
-                .push(format!("again: {:?}", super::order(&again)));
+            self.story.push(format!("again: {:?}", order(&again)));
             self.check(
                 "a rerun does nothing",
                 again.is_repair && again.phases.is_empty(),
