@@ -1,0 +1,192 @@
+//! Before and after are the same function: on random nodes in real directories, the analysis of a
+//! snapshot with a plan applied equals that of the node after the real run.
+//!
+//! The nodes are seeded. `PREDICTED_NODES` asks for a longer run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::random_node::RandomNode;
+use super::samples::PLUGINS;
+use crate::analysis::Analysis;
+use crate::commit::{self, Options, Outcome, Run};
+use crate::error::Result;
+use crate::findings::{self, Effort};
+use crate::model::digest::Digest;
+use crate::model::program::{Build, Program};
+use crate::model::verdict::TrialMode;
+use crate::observe::node::Node;
+use crate::observe::observer::Observer;
+use crate::plan::goal::Goal;
+use crate::plan::{self, Situation};
+use crate::snapshot::Snapshot;
+use crate::snapshot::answers::Answers;
+use crate::snapshot::config_file::ConfigFile;
+use crate::sync::Flow;
+
+/// Each part of an analysis, as text.
+type Description = BTreeMap<String, String>;
+
+#[test]
+fn a_plan_predicts_the_analysis_after_its_run() {
+    let count = std::env::var("PREDICTED_NODES").map_or(20, |count| count.parse().unwrap());
+    let mut actions = BTreeSet::new();
+    for seed in 0..count {
+        let mut random = RandomNode::new(seed);
+        for _ in 0..5 {
+            random.interfere();
+            let goal = random.goal();
+            let outcome = check_run(&random, &goal);
+            actions.extend(outcome.steps.iter().map(|step| step.action.to_string()));
+        }
+    }
+    assert_eq!(
+        Vec::from_iter(actions),
+        ["create", "remove", "replace", "restore", "retire"]
+    );
+}
+
+fn check_run(random: &RandomNode, goal: &Goal) -> Outcome {
+    let (node, story) = (Arc::new(random.node()), random.story());
+    let options = Options {
+        trial: TrialMode::Off,
+        ..Options::default()
+    };
+    let predicted = study(&node, |snapshot| predict(snapshot, goal, &options));
+
+    let mut outcome = Outcome::default();
+    let result = Flow::new(node.clone(), false).reach(goal, &options, None, &mut outcome);
+    assert_eq!(
+        result.err().map(|it| it.message),
+        predicted.clone().err().map(|it| it.message),
+        "{story}"
+    );
+    assert_eq!(outcome.failure(), None, "{story}");
+
+    if let Ok(predicted) = predicted {
+        let real = study(&node, describe);
+        for part in predicted.keys().chain(real.keys()) {
+            assert_eq!(
+                predicted.get(part),
+                real.get(part),
+                "{part}, predicted and real\n{story}"
+            );
+        }
+    }
+    outcome
+}
+
+fn predict(snapshot: &Snapshot, goal: &Goal, options: &Options) -> Result<Description> {
+    let books = &snapshot.books;
+    let Some(target) = goal.target(books.record.as_ref(), &books.claims)? else {
+        return Ok(describe(snapshot));
+    };
+    let given = Situation {
+        snapshot,
+        held: &options.held,
+        force: options.force,
+        trial: options.trial,
+    };
+    let plan = plan::make(goal, target, given)?;
+    Ok(describe(&snapshot.after(&plan.change)))
+}
+
+/// Like `commit::inspect`, but it starts no program other than the node's own plugins.
+fn study<T>(node: &Node, judge: impl Fn(&Snapshot) -> T) -> T {
+    let workspace = node.state.workspace(&node.root, true);
+    let options = Options {
+        dry_run: true,
+        ..Options::default()
+    };
+    let run = Run {
+        node,
+        workspace: &workspace,
+        options: &options,
+    };
+
+    let mut observer = Observer::new(node, node.books(), Answers::default());
+    for _ in 0..20 {
+        let result = observer.study(&judge);
+        let answers = observer.answers();
+        answers.verdicts.take_asked();
+        answers.firewalls.take_asked();
+        if !answers.has_questions() {
+            return result;
+        }
+        commit::examine(run, answers);
+    }
+    panic!("a plugin is never asked");
+}
+
+fn describe(snapshot: &Snapshot) -> Description {
+    let analysis = Analysis::of(snapshot);
+    let mut parts = Description::new();
+    let mut add = |part: &str, value: &dyn std::fmt::Debug| {
+        parts.insert(part.into(), format!("{value:?}"));
+    };
+    let summary = |file: &ConfigFile| (file.name(), file.fault());
+
+    add("runtime", &analysis.choice());
+    add(
+        "selection",
+        &analysis.selection().map(|selection| {
+            let files: Vec<_> = selection.files.iter().map(|file| summary(file)).collect();
+            let loaded: Vec<_> = selection.loaded.iter().map(|file| file.name()).collect();
+            (
+                files,
+                loaded,
+                selection.blocker.as_deref().map(summary),
+                &selection.reason,
+            )
+        }),
+    );
+    add("live chains", &analysis.live_chains());
+    for name in PLUGINS {
+        let copy = analysis
+            .plugin(name)
+            .map(|program| program.map(|it| identity(snapshot, it)));
+        add(&format!("copy of {name}"), &copy);
+    }
+
+    let survey = analysis.survey();
+    for (path, file) in &survey.files {
+        add(&format!("state of {}", path.display()), &file.state);
+    }
+    for (file, standing) in &survey.standings {
+        add(&format!("standing of {}", file.name()), standing);
+    }
+    add(
+        "shadow",
+        &analysis
+            .shadow()
+            .map(|(file, shadow)| (file.name(), shadow)),
+    );
+    add("wait", &analysis.wait());
+
+    let claims = &snapshot.books.claims;
+    for (path, claim) in claims.iter() {
+        add(&format!("claim on {}", path.display()), claim);
+    }
+    add("listings", &claims.listings);
+
+    let report = findings::report(&analysis, Effort::Full, false);
+    add(
+        "findings",
+        &Vec::from_iter(report.findings.iter().map(|it| it.code)),
+    );
+    parts
+}
+
+/// Where a plugin is called, and the digest of its bytes, whether they are there yet or not.
+fn identity(snapshot: &Snapshot, program: Program) -> (PathBuf, Option<String>) {
+    let digest = match program.build {
+        Build::Coming(digest) => Some(digest),
+        Build::InPlace(_) => snapshot
+            .content(&program.file)
+            .ok()
+            .flatten()
+            .map(|bytes| Digest::of(&bytes)),
+    };
+    (program.path, digest.map(String::from))
+}
