@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::digest::Digest;
 use super::entry::Entry;
-use super::generation::{Generation, Owned, Unknown};
+use super::generation::{Owned, Unknown};
+use super::record::Record;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Claim {
@@ -28,6 +30,9 @@ pub struct Back {
     pub first: Option<Original>,
     /// What stood there when we took it again. Any other withdrawal prefers this.
     pub retaken: Option<Original>,
+    /// The bytes of a further network of ours that release 0.1.0 has dropped from the record, since
+    /// it leaves such a file in place.
+    pub forgotten: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,7 +124,13 @@ impl Claim {
     }
 
     pub fn holds_ours(&self, found: Option<&Entry>) -> bool {
-        self.ours().is_some_and(|ours| ours.is(found))
+        match self {
+            Self::Guarded(ours, _) | Self::Unguarded(ours, _) => ours.is(found),
+            Self::Vacated(back) => {
+                back.forgotten.is_some() && back.forgotten == found.and_then(Entry::digest)
+            }
+            Self::Foreign => false,
+        }
     }
 }
 
@@ -134,7 +145,7 @@ impl Backups {
                     path.into(),
                     Back {
                         first,
-                        retaken: None,
+                        ..Back::default()
                     },
                 );
             }
@@ -155,7 +166,7 @@ impl Backups {
 }
 
 impl Claims {
-    pub fn new(current: Option<&Generation>, backups: Backups) -> Self {
+    pub fn new(record: Option<&Record>, backups: Backups) -> Self {
         let Backups {
             mut backs,
             listings,
@@ -174,18 +185,18 @@ impl Claims {
                 ..back
             }
         };
-        if let Some(current) = current {
+        if let Some(Record { current, .. }) = record {
             for (path, file) in current.due_files() {
                 let ours = Owned {
                     role: file.role(),
                     sha256: file.sha256,
                     unknown: Unknown::new(),
                 };
-                let is_further_network = file.config().is_some_and(|it| !it.is_conflist);
+
                 let claim = match backs.remove(path) {
                     // Release 0.1.0 carries further networks along in the record, even into a
                     // generation that it rolls back to, and never writes them.
-                    None if is_further_network && knows_every_taking => continue,
+                    None if file.is_further_network() && knows_every_taking => continue,
                     back if !current.shares(path) => Claim::Guarded(ours, known(back)),
                     Some(back) => Claim::Unguarded(ours, known(Some(back))),
                     // It is the other installer's until we take it, even if its bytes equal ours.
@@ -201,6 +212,14 @@ impl Claims {
             }
         }
 
+        let previous = record.and_then(|record| record.previous.as_ref());
+        for (path, file) in previous.iter().flat_map(|it| it.due_files()) {
+            if file.is_further_network()
+                && let Some(back) = backs.get_mut(path)
+            {
+                back.forgotten = Some(file.sha256);
+            }
+        }
         by_path.extend(
             backs
                 .into_iter()

@@ -165,6 +165,10 @@ impl File {
         }
     }
 
+    pub fn is_further_network(&self) -> bool {
+        self.config().is_some_and(|it| !it.is_conflist)
+    }
+
     pub fn role(&self) -> Role {
         match self.content {
             Content::Plugin(_) => Role::Plugin,

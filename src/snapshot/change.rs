@@ -42,9 +42,8 @@ pub struct Change {
 
 impl Books {
     pub fn new(record: Option<Record>, backups: Backups) -> Self {
-        let current = record.as_ref().map(|record| &record.current);
         Self {
-            claims: Claims::new(current, backups.clone()),
+            claims: Claims::new(record.as_ref(), backups.clone()),
             record,
             backups,
             ..Self::default()

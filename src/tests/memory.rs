@@ -130,8 +130,7 @@ impl Memory {
 /// Our runs, and what they keep.
 impl Memory {
     pub fn claims(&self) -> Claims {
-        let current = self.record.as_ref().map(|record| &record.current);
-        Claims::new(current, self.backups.clone())
+        Claims::new(self.record.as_ref(), self.backups.clone())
     }
 
     pub fn text(&self, digest: Digest) -> &str {
