@@ -30,7 +30,11 @@ pub fn select(snapshot: &Snapshot, runtime: &Runtime) -> Result<Selection> {
         Selection::loading(&[], "there is no config".into())
     } else if runtime.picks_by_name {
         let reason = "networks are picked by name".into();
-        Selection::loading(&files[..files.len().min(MAX_BY_NAME)], reason)
+        let named = files.iter().filter(|file| file.valid().is_some());
+        Selection::loading(
+            &named.take(MAX_BY_NAME).cloned().collect::<Vec<_>>(),
+            reason,
+        )
     } else {
         match runtime.kind {
             RuntimeKind::Containerd => as_containerd(runtime, &files),
