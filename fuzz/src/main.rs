@@ -19,6 +19,8 @@ mod error;
 mod model;
 #[path = "../../src/source/client/no_proxy.rs"]
 mod no_proxy;
+#[path = "../../src/public.rs"]
+mod public;
 #[path = "../../src/source"]
 mod source {
     pub mod decompress;
