@@ -74,6 +74,11 @@ impl Runtime {
         }
     }
 
+    /// Whether it calls CHECK as it creates a pod, and fails the pod if that fails.
+    pub fn calls_check(&self) -> bool {
+        self.kind == RuntimeKind::CriO
+    }
+
     /// For a node on which no runtime's settings can be found.
     pub fn assumed(bin_dir: &Path, conf_dir: &Path) -> Self {
         Self {
