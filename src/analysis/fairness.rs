@@ -16,6 +16,8 @@ use crate::model::program::Program;
 use crate::snapshot::Snapshot;
 use crate::snapshot::trial::{Job, Trial};
 
+const MAX_LINK_NAME: usize = 15;
+
 /// A config to be tried on a node.
 pub struct Candidate<'a> {
     pub snapshot: &'a Snapshot,
@@ -219,7 +221,7 @@ fn add_links(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job
         Some(link) => {
             // Another name for a link may be longer than a new link's can be.
             let name = named.unwrap_or(&link.name);
-            if name.len() >= nix::libc::IFNAMSIZ || name == "lo" {
+            if name.len() > MAX_LINK_NAME || name == "lo" {
                 return unfair(format!("no stand-in can be named {name}"));
             }
             job.links.insert(name.into(), link.mtu);

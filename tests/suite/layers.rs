@@ -23,12 +23,12 @@ const LAYERS: &[&[&str]] = &[
     &["snapshot"],
     &["source"],
     &["settings", "state"],
-    &["model", "cni", "sys", "error", "text"],
+    &["model", "cni", "sys", "error", "public", "text"],
 ];
 
 /// The layers that are functions of a snapshot, and all that they may use besides each other.
 const PURE: &[&str] = &["plan", "findings", "status", "analysis", "snapshot"];
-const PLAIN_VALUES: &[&str] = &["model", "cni", "error", "text"];
+const PLAIN_VALUES: &[&str] = &["model", "cni", "error", "public", "text"];
 
 /// Ways to the machine that go through none of our own modules.
 const IO: &[&str] = &[
@@ -85,14 +85,16 @@ fn sources() -> BTreeMap<Module, String> {
                 .split('/')
                 .map(String::from)
                 .collect();
-            texts.insert(
-                module,
-                read(&path)
-                    .split("#[cfg(test)]\nmod tests {")
-                    .next()
-                    .unwrap()
-                    .into(),
-            );
+            let text = read(&path);
+            let lines = text
+                .split("#[cfg(test)]\nmod tests {")
+                .next()
+                .unwrap()
+                .lines();
+            let code: Vec<_> = lines
+                .filter(|line| !line.trim().starts_with("//"))
+                .collect();
+            texts.insert(module, code.join("\n"));
         }
     }
     texts
@@ -201,8 +203,10 @@ fn the_layers_that_judge_do_no_io() {
     });
 
     for (module, text) in sources().iter().filter(|(module, _)| is_in(PURE, module)) {
-        let code = text.lines().filter(|line| !line.trim().starts_with("//"));
-        for line in code.filter(|line| IO.iter().any(|word| line.contains(word))) {
+        for line in text
+            .lines()
+            .filter(|line| IO.iter().any(|word| line.contains(word)))
+        {
             uses.push(format!("{} has `{}`", module.join("::"), line.trim()));
         }
     }
