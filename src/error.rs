@@ -30,6 +30,7 @@ pub enum Kind {
     WrongArchitecture,
     NetworkInUse,
     TrialFailed,
+    Regression,
     NotTried,
     NoPreviousGeneration,
     NoOriginal,

@@ -6,21 +6,25 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::host_port;
 use crate::cni::config::{NetworkConfig, field, type_of};
 use crate::cni::interface::{Interface, interfaces};
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, SubnetFile};
-use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain};
+use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS, chain};
 use crate::error::Error;
 use crate::model::globs::Globs;
 use crate::model::program::Program;
 use crate::snapshot::Snapshot;
-use crate::snapshot::trial::{Job, Trial};
+use crate::snapshot::runtime::Runtime;
+use crate::snapshot::trial::{ALLOWLIST, Job, Trial};
 
 const MAX_LINK_NAME: usize = 15;
 
 /// A config to be tried on a node.
 pub struct Candidate<'a> {
     pub snapshot: &'a Snapshot,
+    pub runtime: &'a Runtime,
+    /// With the drop-ins that the runtime appends.
     pub config: &'a NetworkConfig,
     pub is_conflist: bool,
     pub keep_chained: &'a Globs,
@@ -58,12 +62,15 @@ pub fn trial(candidate: Candidate<'_>) -> Result<Trial, Error> {
         job,
         programs: candidate.programs,
         declared: None,
+        baseline: None,
+        foreseen_losses: Vec::new(),
     })
 }
 
 fn job(candidate: &Candidate<'_>) -> Fair<Job> {
     let mut job = Job {
         config: candidate.config.render(),
+        calls_check: candidate.runtime.calls_check(),
         ..Job::default()
     };
     let mut entries = Vec::new();
@@ -84,7 +91,8 @@ fn job(candidate: &Candidate<'_>) -> Fair<Job> {
         .iter()
         .zip(interfaces(&config, subnet_file.as_ref()))
     {
-        check_entry(entry, &interface)?;
+        check_entry(entry, &interface, &mut job)?;
+        check_data_dirs(candidate.snapshot, entry, &mut job)?;
         add_links(candidate, &interface, &mut job)?;
         add_files(candidate, &interface, &mut job)?;
         add_sysctls(candidate, &interface, &mut job)?;
@@ -93,7 +101,14 @@ fn job(candidate: &Candidate<'_>) -> Fair<Job> {
         job.firewall_tools
             .extend(interface.firewall_tools().into_iter().map(String::from));
         if interface.plugin == "portmap" {
-            job.unexamined.push("host ports".into());
+            host_port::add(
+                candidate.snapshot,
+                candidate.runtime,
+                &config,
+                entry,
+                subnet_file.as_ref(),
+                &mut job,
+            );
         }
         if interface.is_gateway() {
             job.is_ipv6_off |= candidate
@@ -110,6 +125,12 @@ fn job(candidate: &Candidate<'_>) -> Fair<Job> {
 fn add_plugins(candidate: &Candidate<'_>, config: &NetworkConfig, job: &mut Job) -> Fair<()> {
     for need in config.needs() {
         let name = need.name;
+        if name == LOOPBACK
+            && !candidate.runtime.calls_loopback
+            && !config.types().any(|it| it == name)
+        {
+            continue;
+        }
         if name == "dhcp" {
             return unfair("dhcp gets its addresses from a daemon on the node");
         }
@@ -126,13 +147,16 @@ fn add_plugins(candidate: &Candidate<'_>, config: &NetworkConfig, job: &mut Job)
     Ok(())
 }
 
-fn check_entry(entry: &Value, interface: &Interface<'_>) -> Fair<()> {
+fn check_entry(entry: &Value, interface: &Interface<'_>, job: &mut Job) -> Fair<()> {
     let has_capability =
         |name: &str| field(entry, "capabilities").is_some_and(|all| all[name] == true);
     let has_own_addresses =
         !interface.range_sets().is_empty() || field(interface.ipam, "addresses").is_some();
     let is_left_to_runtime =
         has_capability("ips") || has_capability("ipRanges") || interface.ipam_plugin() == "static";
+    if has_capability("ipRanges") {
+        job.doubt = Some("the runtime may add address ranges of its own".into());
+    }
     match interface.plugin {
         "tap" => unfair("tap makes a device for a virtual machine"),
         "firewall" if interface.text("backend") == Some("firewalld") => {
@@ -149,6 +173,30 @@ fn check_entry(entry: &Value, interface: &Interface<'_>) -> Fair<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// The sandbox lets a plugin write anywhere. In a pod or a hardened unit all of `/var/lib` is
+/// read-only to us, which says nothing about the node.
+fn check_data_dirs(snapshot: &Snapshot, entry: &Value, job: &mut Job) -> Fair<()> {
+    let is_read_only = |dir: &str| {
+        snapshot
+            .facts
+            .disks
+            .get(Path::new(dir))
+            .map(|it| it.is_read_only)
+    };
+    for settings in [Some(entry), field(entry, "ipam")].into_iter().flatten() {
+        if let Some(dir) = field(settings, "dataDir").and_then(Value::as_str)
+            && dir.starts_with('/')
+            && is_read_only(dir).unwrap_or(false)
+            && !is_read_only("/var/lib")?
+        {
+            job.doubt = Some(format!(
+                "the dataDir {dir} is read-only, which it is not in a sandbox"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Copies in flanneld's file. If it has written none yet, one is made up where it will.
@@ -190,10 +238,8 @@ fn add_subnet_file(
             "the config names addresses of this node's subnet, which flanneld has not written yet",
         );
     }
-    let mut text = subnet::MADE_UP_IPV4.to_owned();
-    if ipam.contains("::") {
-        text += subnet::MADE_UP_IPV6;
-    }
+    let text = subnet::made_up(&job.config, ipam.contains("::"));
+    job.is_subnet_made_up = true;
     job.unexamined
         .push("this node's own subnet, which flanneld has not written yet".into());
     job.files.insert(path, text.clone());
@@ -204,8 +250,12 @@ fn add_links(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job
     let named = match interface.plugin {
         "macvlan" | "ipvlan" | "vlan" => interface.text("master"),
         "host-device" => interface.text("device"),
-        _ => return Ok(()),
+        _ => {
+            job.has_outside_gateway |= joins_outside_link(candidate.snapshot, interface)?;
+            return Ok(());
+        }
     };
+    job.has_outside_gateway = true;
     let network = match candidate.snapshot.network()? {
         Ok(network) => network,
         Err(reason) => {
@@ -218,6 +268,12 @@ fn add_links(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job
 
     let link = named.map_or(network.link_at(network.uplink), |name| network.link(name));
     match link {
+        Some(link) if link.master.is_some() && matches!(interface.plugin, "macvlan" | "ipvlan") => {
+            unfair(format!(
+                "{} is a port of another link, which its stand-in would not be",
+                link.name
+            ))
+        }
         Some(link) => {
             // Another name for a link may be longer than a new link's can be.
             let name = named.unwrap_or(&link.name);
@@ -236,6 +292,18 @@ fn add_links(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job
         // With no stand-in, the plugin says in its own words what is missing.
         None => Ok(()),
     }
+}
+
+/// Whether the pods' bridge leads to more than pods, as to the node's own LAN.
+fn joins_outside_link(snapshot: &Snapshot, interface: &Interface<'_>) -> Fair<bool> {
+    let Some(name) = interface.bridge() else {
+        return Ok(false);
+    };
+    if interface.is_gateway() {
+        return Ok(false);
+    }
+    let network = snapshot.network()?;
+    Ok(network.is_ok_and(|all| all.link(name).is_some_and(|bridge| all.is_vital(bridge))))
 }
 
 fn add_files(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job) -> Fair<()> {
@@ -258,6 +326,7 @@ fn add_sysctls(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut J
     if interface.plugin != "tuning" {
         return Ok(());
     }
+    job.allowlist = candidate.snapshot.text(Path::new(ALLOWLIST))?;
     for key in interface
         .setting("sysctl")
         .and_then(Value::as_object)

@@ -9,7 +9,8 @@
 //! | Which chain does it run for one, with which copy of each plugin? | `chain.rs` |
 //! | Where are a network's leases, and which pods are on it? | `pods.rs` |
 //! | What does a config meet on the node? | `surroundings.rs` |
-//! | Can a sandbox be fair to it? | `fairness.rs` |
+//! | Can a sandbox be fair to it? | `fairness.rs`, `host_port.rs` |
+//! | What would go wrong for pods that have an address? | `flaws.rs` |
 //! | Are our files as declared? | `survey.rs` |
 //! | Where does each other config stand beside ours? | `standing.rs` |
 //! | Why is a config of ours not published yet? | `wait.rs` |
@@ -18,6 +19,8 @@
 
 pub mod chain;
 pub mod fairness;
+pub mod flaws;
+mod host_port;
 pub mod pods;
 pub mod runtime;
 pub mod selection;

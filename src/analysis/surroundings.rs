@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use crate::cni::SEARCH_PATH;
 use crate::cni::clash::{self, Clash};
 use crate::cni::config::NetworkConfig;
 use crate::cni::subnet::{self, SubnetFile};
@@ -20,6 +21,12 @@ impl Snapshot {
     /// mounted.
     pub fn is_whole_node(&self) -> bool {
         self.exists("/bin/sh") || self.exists("/usr/bin/env")
+    }
+
+    /// Whether a plugin would find this program.
+    pub fn has_tool(&self, tool: &str) -> bool {
+        let mut dirs = SEARCH_PATH.split(':').chain(["/run/current-system/sw/bin"]);
+        dirs.any(|dir| self.exists(Path::new(dir).join(tool)))
     }
 
     /// A file that a plugin would read.

@@ -53,6 +53,7 @@ impl Call<'_> {
             dry_run: self.is_dry_run(),
             force: self.is_on("force"),
             trial,
+            refuses_regressions: self.layers.declared.refuse_regressions == Some(true),
             ..Options::default()
         }
     }

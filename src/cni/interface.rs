@@ -14,7 +14,7 @@ pub struct Interface<'a> {
     pub plugin: &'a str,
     settings: &'a Value,
     pub ipam: &'a Value,
-    is_flannel: bool,
+    pub is_flannel: bool,
     subnet_file: Option<&'a SubnetFile>,
 }
 

@@ -29,10 +29,30 @@ pub enum Fault {
     Invalid(String),
 }
 
-/// What stands in for a subnet file that flanneld has not written, in two parts.
+/// A typical subnet file, in two parts, to fill templates with where there is no node.
 pub const MADE_UP_IPV4: &str = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.0.1/24\nFLANNEL_MTU=1280\nFLANNEL_IPMASQ=true\n";
 pub const MADE_UP_IPV6: &str =
     "FLANNEL_IPV6_NETWORK=fd00:10:244::/56\nFLANNEL_IPV6_SUBNET=fd00:10:244::1/64\n";
+
+/// A subnet file for a trial, with ranges that `config` does not name. They come from the blocks
+/// that are set aside for tests.
+pub fn made_up(config: &str, has_ipv6: bool) -> String {
+    let is_free = |number: &u8| {
+        !config.contains(&format!("198.19.{number}."))
+            && !config.contains(&format!("2001:db8:{number}:"))
+    };
+    let number = (1..=u8::MAX).find(is_free).unwrap_or(0);
+    let mut text = format!(
+        "FLANNEL_NETWORK=198.19.{number}.0/24\nFLANNEL_SUBNET=198.19.{number}.1/25\n\
+         FLANNEL_MTU=1280\nFLANNEL_IPMASQ=true\n"
+    );
+    if has_ipv6 {
+        text += &format!(
+            "FLANNEL_IPV6_NETWORK=2001:db8:{number}::/56\nFLANNEL_IPV6_SUBNET=2001:db8:{number}::1/64\n"
+        );
+    }
+    text
+}
 
 /// Where a config's `flannel` entry looks for it.
 pub fn path_of(config: &NetworkConfig) -> Option<PathBuf> {

@@ -9,6 +9,7 @@
 //!
 //! Start with `attempt`.
 
+mod callable;
 mod change;
 mod conclude;
 mod content;
@@ -19,6 +20,7 @@ mod recover;
 mod repair;
 mod run;
 mod stage;
+mod verdicts;
 
 use std::collections::BTreeSet;
 
@@ -104,6 +106,7 @@ pub fn attempt(
             held: &options.held,
             force: options.force,
             trial: options.trial,
+            refuses_regressions: options.refuses_regressions,
         };
         plan::make(goal, target.clone(), given)
     });

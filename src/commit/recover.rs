@@ -315,6 +315,7 @@ fn check_pods(run: Run<'_>, intent: &Intent, start: &Start, remaining: &[Step]) 
     observer.expect(&intent.record.current);
     let objection = observer.study(|snapshot| {
         let given = Situation {
+            refuses_regressions: false,
             snapshot,
             held: &BTreeSet::new(),
             force: false,

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use crate::analysis::survey::FileState;
 use crate::analysis::wait::Wait;
 use crate::error::{Error, Result};
@@ -32,6 +34,9 @@ pub struct Options {
     pub dry_run: bool,
     pub force: bool,
     pub trial: TrialMode,
+    pub refuses_regressions: bool,
+    /// Its sender goes once nobody waits for the result, which ends a trial.
+    pub cancel: Option<watch::Receiver<()>>,
     /// How long to wait for the lock.
     pub timeout: Duration,
     /// Paths that a repair leaves for now: still being written, contested, or failing.
@@ -88,6 +93,8 @@ impl Default for Options {
             dry_run: false,
             force: false,
             trial: TrialMode::Auto,
+            refuses_regressions: false,
+            cancel: None,
             timeout: LOCK_TIMEOUT,
             held: BTreeSet::new(),
             rehash_store: false,

@@ -44,6 +44,7 @@ pub enum Code {
     TunnelDown,
     TunnelRange,
     MtuTooLarge,
+    RangeOverlap,
 
     UnfinishedRun,
     Contested,
@@ -118,7 +119,8 @@ impl Code {
             | BridgeNetfilterOff
             | TunnelDown
             | TunnelRange
-            | MtuTooLarge => Severity::Error,
+            | MtuTooLarge
+            | RangeOverlap => Severity::Error,
             UnfinishedRun | Contested | Drift | EmptyStateFile | NoCniVersion | LeasesLow
             | PodsOnOtherNetwork | PluginHidden | PluginAdvisory | FallbackConfig => {
                 Severity::Warning

@@ -1,19 +1,17 @@
 //! Whether the chain finds its firewall tools, and the firewall lets the pods' traffic through.
 
-use std::path::Path;
-
 use ipnet::IpNet;
 
 use super::exam::Exam;
 use super::finding::Code;
 use super::rules::{Direction, Packet, Rules};
 use super::shell::sh;
-use crate::cni::SEARCH_PATH;
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::Interface;
 use crate::cni::subnet::SubnetFile;
+use crate::model::network::Family;
 use crate::model::version::Version;
-use crate::snapshot::answers::{Family, FilterTable};
+use crate::snapshot::answers::FilterTable;
 
 pub fn check_rules(
     exam: &mut Exam<'_>,
@@ -52,7 +50,7 @@ pub fn check_tools(exam: &mut Exam<'_>, interface: &Interface<'_>) {
         }
         exam.examined("the firewall's tools");
         let is_replaced = tool != "nft" && falls_back_on_nft(exam, interface);
-        if !has_tool(exam, tool) && !is_replaced {
+        if !exam.node.has_tool(tool) && !is_replaced {
             let package = if tool == "nft" {
                 "nftables"
             } else {
@@ -74,11 +72,6 @@ pub fn check_tools(exam: &mut Exam<'_>, interface: &Interface<'_>) {
     }
 }
 
-fn has_tool(exam: &Exam<'_>, tool: &str) -> bool {
-    let mut dirs = SEARCH_PATH.split(':').chain(["/run/current-system/sw/bin"]);
-    dirs.any(|dir| exam.exists(Path::new(dir).join(tool)))
-}
-
 /// From v1.6.0, masquerading with no back end named uses nft on a node without iptables. A plugin
 /// whose release is unknown may be that recent.
 fn falls_back_on_nft(exam: &Exam<'_>, interface: &Interface<'_>) -> bool {
@@ -91,8 +84,8 @@ fn falls_back_on_nft(exam: &Exam<'_>, interface: &Interface<'_>) -> bool {
     interface.masquerades()
         && interface.text("ipMasqBackend").is_none()
         && version.is_none_or(|version| version.numbers >= [1, 6, 0])
-        && !has_tool(exam, "iptables")
-        && has_tool(exam, "nft")
+        && !exam.node.has_tool("iptables")
+        && exam.node.has_tool("nft")
 }
 
 fn check_policy(

@@ -2,11 +2,11 @@
 
 use ipnet::IpNet;
 
-use super::exam::{Exam, InUse};
+use super::exam::Exam;
 use super::finding::Code;
-use super::shell::{await_flanneld, restart_flanneld, rewrite, sh};
+use super::shell::{await_flanneld, restart_flanneld, sh};
+use crate::analysis::flaws;
 use crate::cni::config::NetworkConfig;
-use crate::cni::interface::interfaces;
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, Fault, SubnetFile};
 use crate::model::names::parent;
 use crate::model::network::{Link, Network};
@@ -80,16 +80,11 @@ fn likely_causes(exam: &Exam<'_>, path: Option<&str>) -> &'static str {
 }
 
 /// With the host-gw back end there is no tunnel, and nothing to find.
-pub fn check_tunnels(
-    exam: &mut Exam<'_>,
-    network: &InUse,
-    subnet_file: Option<&SubnetFile>,
-    live: &Network,
-) {
+pub fn check_tunnels(exam: &mut Exam<'_>, subnet_file: Option<&SubnetFile>, live: &Network) {
     let Some(file) = subnet_file else {
         return;
     };
-    for tunnel in live.links.iter().filter(|link| is_tunnel(link)) {
+    for tunnel in flaws::tunnels_in_use(live, file) {
         exam.examined("flannel's tunnel and its MTU");
         let name = &tunnel.name;
         if !tunnel.is_up {
@@ -104,22 +99,6 @@ pub fn check_tunnels(
             exam.find(Code::TunnelDown, evidence, remedy);
         }
         check_range(exam, tunnel, file);
-        check_mtu(exam, network, file, tunnel, live);
-    }
-}
-
-pub fn is_tunnel(link: &Link) -> bool {
-    link.name.starts_with("flannel") && overhead(link).is_some()
-}
-
-/// The bytes that the tunnel adds to each packet.
-fn overhead(link: &Link) -> Option<u32> {
-    match link.kind.as_str() {
-        "vxlan" if link.name.contains("v6") => Some(70),
-        "vxlan" => Some(50),
-        "wireguard" => Some(60),
-        "ipip" => Some(20),
-        _ => None,
     }
 }
 
@@ -172,58 +151,4 @@ fn check_range(exam: &mut Exam<'_>, tunnel: &Link, file: &SubnetFile) {
         evidence,
         command.comment(format!("and then: {}", restart_flanneld())),
     );
-}
-
-fn check_mtu(
-    exam: &mut Exam<'_>,
-    network: &InUse,
-    file: &SubnetFile,
-    tunnel: &Link,
-    live: &Network,
-) {
-    let interfaces = interfaces(&network.config, Some(file));
-    let Some((interface, mtu)) = interfaces
-        .iter()
-        .find_map(|interface| Some((interface, interface.mtu()?)))
-    else {
-        return;
-    };
-    let (Some(uplink), Some(overhead)) = (
-        live.link_at(tunnel.carrier.or(live.uplink)),
-        overhead(tunnel),
-    ) else {
-        return;
-    };
-    let fitting = uplink.mtu.saturating_sub(overhead);
-    if mtu <= fitting {
-        return;
-    }
-
-    let evidence = format!(
-        "the pods' MTU of {mtu} and the {overhead} bytes that {} adds exceed the MTU of {}, {}, so large packets vanish",
-        tunnel.name, uplink.name, uplink.mtu
-    );
-    let remedy = match subnet::path_of(&network.config) {
-        Some(path) if interface.setting("mtu").is_none() => {
-            let edit = rewrite(
-                &path,
-                sh!("sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU={fitting}/'", fitting),
-            );
-            sh!(
-                "{edit} && ip link set {link} mtu {fitting}",
-                edit,
-                link = tunnel.name,
-                fitting
-            )
-            .comment("then recreate the pods; check flanneld's own MTU setting too")
-        }
-        _ if exam.is_recorded(&network.path) => sh!("cni-installer status").comment(format!(
-            "set \"mtu\" to {fitting} in the config's origin, install that, and recreate the pods"
-        )),
-        _ => {
-            let filter = sh!(r#"sed 's/"mtu" *: *{mtu}/"mtu": {fitting}/'"#, mtu, fitting);
-            rewrite(&network.path, filter).comment("then recreate the pods")
-        }
-    };
-    exam.find(Code::MtuTooLarge, evidence, remedy);
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::exam::Exam;
 use super::finding::Code;
-use super::flannel::is_tunnel;
+
 use super::shell::{set_sysctl, sh};
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::Interface;
@@ -87,7 +87,7 @@ fn links_on_the_way<'a>(interface: &Interface<'_>, live: Option<&'a Network>) ->
     let tunnels = live
         .links
         .iter()
-        .filter(|link| is_tunnel(link) && !link.name.contains("v6"));
+        .filter(|link| link.is_flannel_tunnel() && !link.name.contains("v6"));
     bridge
         .into_iter()
         .chain(live.link_at(live.uplink))

@@ -13,6 +13,7 @@ mod exam;
 pub mod finding;
 mod firewall;
 mod flannel;
+mod flaws;
 mod leases;
 mod links;
 mod order;
@@ -111,10 +112,11 @@ fn check_network(exam: &mut Exam<'_>, network: &InUse) {
         }
         links::check_sysctls(exam, &network.config, &interface, live.ok());
     }
+    flaws::check(exam, network);
     match live {
         Ok(live) => {
             bridge::check(exam, network, subnet_file, live);
-            flannel::check_tunnels(exam, network, subnet_file, live);
+            flannel::check_tunnels(exam, subnet_file, live);
         }
         Err(reason) => exam.skipped(format!("the live links, addresses and routes: {reason}")),
     }

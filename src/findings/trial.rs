@@ -45,6 +45,7 @@ fn try_one(exam: &mut Exam<'_>, network: &InUse) {
         .unwrap_or_default();
     let trial = fairness::trial(Candidate {
         snapshot: exam.node,
+        runtime: &exam.runtime,
         config: &network.config,
         is_conflist: !exam.runtime.picks_by_name
             && recorded(exam, network).is_none_or(|config| config.is_conflist),

@@ -1,6 +1,26 @@
 //! A network namespace's links, addresses and routes, as plain values.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+#[derive(
+    Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, strum::Display,
+)]
+pub enum Family {
+    #[strum(to_string = "IPv4")]
+    Ipv4,
+    #[strum(to_string = "IPv6")]
+    Ipv6,
+}
+
+/// Where the kernel sends a packet first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hop {
+    pub link: u32,
+    pub gateway: Option<IpAddr>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Network {
@@ -27,7 +47,31 @@ pub struct Link {
     pub routes: Vec<IpNet>,
 }
 
+impl Family {
+    /// The size of a UDP datagram that makes a packet of `mtu` bytes.
+    pub fn payload_of(self, mtu: u32) -> usize {
+        let headers = match self {
+            Self::Ipv4 => 28,
+            Self::Ipv6 => 48,
+        };
+        (mtu.min(65535) as usize).saturating_sub(headers)
+    }
+
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() {
+            Self::Ipv4
+        } else {
+            Self::Ipv6
+        }
+    }
+}
+
 impl Network {
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        let mut all = self.links.iter().flat_map(|link| &link.addresses);
+        all.any(|it| it.addr() == address)
+    }
+
     pub fn link(&self, name: &str) -> Option<&Link> {
         self.links
             .iter()
@@ -57,6 +101,10 @@ impl Network {
 }
 
 impl Link {
+    pub fn is_flannel_tunnel(&self) -> bool {
+        self.name.starts_with("flannel") && matches!(&*self.kind, "vxlan" | "wireguard" | "ipip")
+    }
+
     pub fn is_bridge(&self) -> bool {
         self.kind == "bridge"
     }

@@ -10,6 +10,9 @@ pub struct Verdict {
     pub kind: VerdictKind,
     /// Why it failed or was not tried. If it passed, the parts that it could not examine.
     pub remarks: Vec<String>,
+    /// What pods would lose by the config. Each completes the sentence "with it, ...".
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<String>,
 }
 
 /// Its name is public, as `trial`.
@@ -35,18 +38,25 @@ pub enum TrialMode {
 }
 
 impl Verdict {
-    pub fn failed(reason: impl Into<String>) -> Self {
+    pub fn new(kind: VerdictKind, remarks: Vec<String>) -> Self {
         Self {
-            kind: VerdictKind::Failed,
-            remarks: vec![reason.into()],
+            kind,
+            remarks,
+            losses: Vec::new(),
         }
     }
 
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self::new(VerdictKind::Failed, vec![reason.into()])
+    }
+
     pub fn not_tried(reason: impl Into<String>) -> Self {
-        Self {
-            kind: VerdictKind::NotTried,
-            remarks: vec![reason.into()],
-        }
+        Self::new(VerdictKind::NotTried, vec![reason.into()])
+    }
+
+    /// Whether it is a reason to refuse the config.
+    pub fn objects(&self) -> bool {
+        self.kind == VerdictKind::Failed || !self.losses.is_empty()
     }
 
     /// The verdict that an error reports, if it reports one.
@@ -63,11 +73,17 @@ impl Verdict {
     }
 
     /// The verdict on two configs together: the worse one.
-    pub fn and(mut self, other: Self) -> Self {
+    pub fn and(mut self, mut other: Self) -> Self {
+        self.losses.append(&mut other.losses);
         match (self.kind, other.kind) {
             (one, another) if one == another => {}
             (VerdictKind::Failed, _) | (_, VerdictKind::Passed) => return self,
-            _ => return other,
+            _ => {
+                return Self {
+                    losses: self.losses,
+                    ..other
+                };
+            }
         }
         for remark in other.remarks {
             if !self.remarks.contains(&remark) {

@@ -28,6 +28,7 @@ pub enum WarningKind {
     SettingsDropped,
     NotTried,
     NetworkInUse,
+    Regression,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

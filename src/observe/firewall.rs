@@ -4,7 +4,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::cni::SEARCH_PATH;
-use crate::snapshot::answers::{Family, FilterTable};
+use crate::model::network::Family;
+use crate::snapshot::answers::FilterTable;
 use crate::sys::process::{self, Ending};
 
 /// The older back end is asked only if it has a table, since asking would make one.

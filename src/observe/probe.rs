@@ -68,6 +68,13 @@ pub fn versions(plugin: &Executable) -> Result<Answer> {
                 "gives no answer to VERSION within {TIMEOUT:?}"
             )));
         }
+        Ok(Ending::Paused | Ending::Cancelled) => {
+            return Err(Error::new(
+                Kind::Io,
+                "a plugin was paused while it was asked for its versions",
+            )
+            .remedy("run again"));
+        }
         Ok(Ending::PrintsWithoutEnd) => return Ok(Answer::Failed("prints without end".into())),
         Err(cause) => return answer_without_start(plugin, &cause),
     };

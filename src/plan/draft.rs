@@ -30,6 +30,7 @@ pub struct Situation<'a> {
     pub held: &'a BTreeSet<PathBuf>,
     pub force: bool,
     pub trial: TrialMode,
+    pub refuses_regressions: bool,
 }
 
 pub struct Draft<'a> {

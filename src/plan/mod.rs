@@ -18,6 +18,7 @@ pub mod ownership;
 mod place;
 mod pods;
 mod proof;
+mod regression;
 mod remarks;
 pub mod runnable;
 #[cfg(test)]

@@ -3,9 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::draft::Draft;
+use super::regression;
 use crate::analysis::Analysis;
+use crate::analysis::chain::{self, Chain};
 use crate::analysis::fairness::{self, Candidate};
 use crate::analysis::survey::FileState;
 use crate::cni::config::NetworkConfig;
@@ -15,6 +18,7 @@ use crate::model::generation::{Config, Generation};
 use crate::model::names::base_name;
 use crate::model::verdict::{TrialMode, VerdictKind};
 use crate::model::warning::WarningKind;
+use crate::snapshot::config_file::{ConfigFile, Reading};
 use crate::snapshot::trial::{Declared, Trial};
 
 /// Returns whether the plan alters a config or its plugins. `awaited` is what `--conflist-after`
@@ -33,10 +37,20 @@ pub fn check(draft: &mut Draft<'_>, after: &Analysis, awaited: Option<&Path>) ->
         if target.publishes() {
             check_clash(draft, path, &config.network)?;
         }
-        if draft.given.trial != TrialMode::Off {
-            let trial = trial_of(draft, after, path, config, awaited)?;
-            check_trial(draft, path, config, &trial)?;
-        }
+        let chain = chain_of(after, path, &config.network)?;
+        let live = regression::live_config(draft, after, config)?;
+        let foreseen_losses = regression::new_flaws(draft, after, &chain, live.as_ref())?;
+        let losses = if draft.given.trial == TrialMode::Off {
+            foreseen_losses
+        } else {
+            let trial = Trial {
+                baseline: baseline(draft, config, live.as_ref(), awaited)?,
+                foreseen_losses,
+                ..trial_of(draft, after, path, config, &chain, awaited)?
+            };
+            check_trial(draft, path, config, &trial)?
+        };
+        regression::check(draft, path, config, live.as_ref(), &losses)?;
     }
     Ok(true)
 }
@@ -96,16 +110,59 @@ fn check_clash(draft: &mut Draft<'_>, path: &Path, network: &NetworkConfig) -> R
     )
 }
 
+/// The config with the drop-ins that the runtime will append.
+fn chain_of(
+    after: &Analysis,
+    path: &Path,
+    config: &Arc<NetworkConfig>,
+) -> Result<Arc<NetworkConfig>> {
+    let file = ConfigFile::new(path, Reading::Valid(config.clone()));
+    let chain = chain::of(&after.snapshot, &file)?;
+    Ok(chain.map_or(config.clone(), |chain| chain.config))
+}
+
+/// The trial of the live config, as the node is now.
+fn baseline(
+    draft: &Draft<'_>,
+    config: &Config,
+    live: Option<&Chain>,
+    awaited: Option<&Path>,
+) -> Result<Option<Box<Trial>>> {
+    let Some(live) = live else {
+        return Ok(None);
+    };
+    let mut programs = BTreeMap::new();
+    for need in live.config.needs() {
+        programs.extend(
+            draft
+                .before
+                .plugin_for_ours(&need.name)?
+                .map(|it| (need.name, it)),
+        );
+    }
+    let trial = fairness::trial(Candidate {
+        snapshot: &draft.before.snapshot,
+        runtime: draft.before.runtime()?,
+        config: &live.config,
+        is_conflist: config.is_conflist,
+        keep_chained: &draft.target.rules.keep_chained,
+        programs,
+        flanneld_writes: flanneld_writes(draft, config, awaited)?.as_deref(),
+    })?;
+    Ok(Some(Box::new(trial)))
+}
+
 fn trial_of(
     draft: &Draft<'_>,
     after: &Analysis,
     path: &Path,
     config: &Config,
+    chain: &NetworkConfig,
     awaited: Option<&Path>,
 ) -> Result<Trial> {
     let target = &draft.target;
     let (mut programs, mut guarded) = (BTreeMap::new(), BTreeSet::new());
-    for need in config.network.needs() {
+    for need in chain.needs() {
         let Some(program) = after.plugin_for_ours(&need.name)? else {
             continue;
         };
@@ -117,7 +174,8 @@ fn trial_of(
 
     let trial = fairness::trial(Candidate {
         snapshot: &after.snapshot,
-        config: &config.network,
+        runtime: after.runtime()?,
+        config: chain,
         is_conflist: config.is_conflist,
         keep_chained: &target.rules.keep_chained,
         programs,
@@ -125,14 +183,21 @@ fn trial_of(
     })?;
     let declared = Some(Declared {
         config: target.files[path].sha256,
+        is_conflist: config.is_conflist,
         guarded,
     });
     Ok(Trial { declared, ..trial })
 }
 
-fn check_trial(draft: &mut Draft<'_>, path: &Path, config: &Config, trial: &Trial) -> Result<()> {
+/// Returns what pods would lose.
+fn check_trial(
+    draft: &mut Draft<'_>,
+    path: &Path,
+    config: &Config,
+    trial: &Trial,
+) -> Result<Vec<String>> {
     let Some(verdict) = draft.given.snapshot.answers.verdicts.answer(trial) else {
-        return Ok(());
+        return Ok(Vec::new());
     };
     let verdict = verdict?.clone();
 
@@ -157,13 +222,12 @@ fn check_trial(draft: &mut Draft<'_>, path: &Path, config: &Config, trial: &Tria
         }
         VerdictKind::NotTried => draft.warn(WarningKind::NotTried, not_tried),
     }
-    draft.verdict = Some(
-        draft
-            .verdict
-            .take()
-            .map_or(verdict.clone(), |earlier| earlier.and(verdict)),
-    );
-    Ok(())
+    let losses = verdict.losses.clone();
+    draft.verdict = Some(match draft.verdict.take() {
+        Some(earlier) => earlier.and(verdict),
+        None => verdict,
+    });
+    Ok(losses)
 }
 
 /// After a reboot there is no subnet file yet, and a mistyped name for it must still be caught.

@@ -65,6 +65,7 @@ pub struct Settings {
     pub has_file: bool,
     pub downloading: Downloading,
     pub trial: TrialMode,
+    pub refuses_regressions: bool,
     /// `--reuse-settings`: every recorded rule that is not named stays.
     pub reuses: bool,
 }
@@ -168,6 +169,7 @@ impl Settings {
             has_file: layers.has_file,
             downloading,
             trial: declared.trial.unwrap_or_default(),
+            refuses_regressions: declared.refuse_regressions == Some(true),
             layout,
             arch: Arch::HOST,
             reuses: false,

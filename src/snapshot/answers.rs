@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::part::Part;
 use super::trial::Trial;
 use crate::model::digest::Digest;
+use crate::model::network::Family;
 use crate::model::program::{Answer, Build, Program};
 use crate::model::verdict::Verdict;
 use crate::model::version::Version;
@@ -20,12 +21,6 @@ pub struct Answers {
     pub verdicts: Part<Trial, Verdict>,
     /// The verdicts that this process reached itself, by the digest of what it tried.
     pub to_keep: BTreeMap<Digest, Verdict>,
-}
-
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Family {
-    Ipv4,
-    Ipv6,
 }
 
 /// The rules of one back end of iptables.

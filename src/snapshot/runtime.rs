@@ -79,6 +79,11 @@ impl Runtime {
         self.kind == RuntimeKind::CriO
     }
 
+    /// CRI-O forwards host ports itself, and tells portmap nothing of them.
+    pub fn passes_host_ports(&self) -> bool {
+        self.kind != RuntimeKind::CriO
+    }
+
     /// For a node on which no runtime's settings can be found.
     pub fn assumed(bin_dir: &Path, conf_dir: &Path) -> Self {
         Self {

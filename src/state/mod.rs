@@ -58,7 +58,8 @@ pub const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 const CHAINED: &str = "chained.json";
 const CONTESTS: &str = "contests.json";
 const VERDICTS: &str = "trials.json";
-const MAX_VERDICTS: usize = 16;
+/// Besides those of the latest run.
+const MAX_VERDICTS: usize = 128;
 const LOCK: &str = "lock";
 const DIR_MODE: u32 = 0o700;
 
@@ -251,7 +252,7 @@ impl State {
         verdicts.extend(new.clone());
         self.write_note(
             VERDICTS,
-            &verdicts[verdicts.len().saturating_sub(MAX_VERDICTS.max(new.len()))..],
+            &verdicts[verdicts.len().saturating_sub(MAX_VERDICTS + new.len())..],
         )
     }
 

@@ -14,7 +14,7 @@ use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
 };
 
-use crate::model::network::{Link, Network};
+use crate::model::network::{Hop, Link, Network};
 
 /// The lengths of the headers of a message, and of its link, address or route.
 const HEADER: usize = 16;
@@ -79,6 +79,29 @@ impl Netlink {
             .min()
             .map(|(_family, _metric, index)| index);
         Ok(network)
+    }
+
+    /// The route that the kernel picks for `address`, with every rule and table considered.
+    pub fn route_to(&self, address: IpAddr) -> io::Result<Option<Hop>> {
+        let (family, bytes) = match address {
+            IpAddr::V4(address) => (libc::AF_INET, address.octets().to_vec()),
+            IpAddr::V6(address) => (libc::AF_INET6, address.octets().to_vec()),
+        };
+        let mut header = [0; ROUTE_HEADER];
+        (header[0], header[1]) = (family as u8, 8 * bytes.len() as u8);
+        let question = [&header[..], &attribute(libc::RTA_DST, &bytes)].concat();
+
+        let mut hop = None;
+        let asked = self.request(libc::RTM_GETROUTE, libc::NLM_F_ACK, &question, |body| {
+            hop = parse_hop(body)
+        });
+        match asked.as_ref().map_err(|cause| cause.raw_os_error()) {
+            // No route, or one of the types unreachable, prohibit and blackhole.
+            Err(Some(libc::ENETUNREACH | libc::EHOSTUNREACH | libc::EACCES | libc::EINVAL)) => {
+                Ok(None)
+            }
+            _ => asked.map(|()| hop),
+        }
     }
 
     /// Adds a pair of links, both down.
@@ -252,6 +275,14 @@ fn parse_route(body: &[u8]) -> Option<Route> {
         link: find(all, libc::RTA_OIF)
             .and_then(|index| u32_at(index, 0))
             .or_else(first_of_several)?,
+    })
+}
+
+fn parse_hop(body: &[u8]) -> Option<Hop> {
+    let all = body.get(ROUTE_HEADER..)?;
+    Some(Hop {
+        link: u32_at(find(all, libc::RTA_OIF)?, 0)?,
+        gateway: find(all, libc::RTA_GATEWAY).and_then(ip_address),
     })
 }
 

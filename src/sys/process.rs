@@ -17,6 +17,8 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{Pid, getpid};
 
 const MAX_OUTPUT: usize = 64 * 1024;
+/// Our loop takes a turn every half millisecond, so a gap this long means that it was stopped.
+const PAUSE: Duration = Duration::from_secs(2);
 /// Asks whether a child has ended, without waiting for it or reaping it.
 const PEEK: WaitPidFlag = WaitPidFlag::WEXITED
     .union(WaitPidFlag::WNOHANG)
@@ -29,11 +31,42 @@ pub enum Ending {
         stderr: Vec<u8>,
     },
     TimedOut,
+    /// The time ran out, but it or we had been stopped or frozen.
+    Paused,
+    Cancelled,
     PrintsWithoutEnd,
 }
 
-/// Runs `command` with `input`, which must fit in a pipe. Only the start of its stderr is kept.
+pub struct Limits<'a> {
+    pub time: Duration,
+    /// Of stdout, in bytes.
+    pub output: usize,
+    pub is_cancelled: &'a dyn Fn() -> bool,
+}
+
+impl Limits<'_> {
+    pub fn of_time(time: Duration) -> Self {
+        Self {
+            time,
+            output: MAX_OUTPUT,
+            is_cancelled: &|| false,
+        }
+    }
+}
+
+/// How the wait for a process ended.
+enum Wait {
+    /// With its stdout and stderr.
+    Exited([Vec<u8>; 2]),
+    CutShort(Ending),
+}
+
 pub fn run(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<Ending> {
+    run_within(command, input, &Limits::of_time(limit))
+}
+
+/// `command` must read `input`, unless that fits in a pipe. Only the start of its stderr is kept.
+pub fn run_within(command: &mut Command, input: &[u8], limits: &Limits<'_>) -> io::Result<Ending> {
     let _reaper = Reaper::start();
     // Pipes throughout, since a container may have no /dev/null.
     let mut child = spawn(
@@ -47,20 +80,19 @@ pub fn run(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<E
         let _ = stdin.write_all(input);
     }
 
-    let output = read_until_exit(&mut child, Instant::now() + limit);
+    let output = read_until_exit(&mut child, limits);
 
     // It has not been reaped, so its id still names its own group. Either may be gone already.
     let _ = killpg(id_of(&child), Signal::SIGKILL);
     let _ = child.kill();
     let status = child.wait()?;
     Ok(match output? {
-        Some([stdout, _]) if stdout.len() > MAX_OUTPUT => Ending::PrintsWithoutEnd,
-        Some([stdout, stderr]) => Ending::Exited {
+        Wait::Exited([stdout, stderr]) => Ending::Exited {
             status,
             stdout,
             stderr,
         },
-        None => Ending::TimedOut,
+        Wait::CutShort(ending) => ending,
     })
 }
 
@@ -82,27 +114,50 @@ fn id_of(child: &Child) -> Pid {
     Pid::from_raw(child.id() as i32)
 }
 
-/// Returns stdout and stderr, or `None` at the deadline.
-fn read_until_exit(child: &mut Child, deadline: Instant) -> io::Result<Option<[Vec<u8>; 2]>> {
+fn read_until_exit(child: &mut Child, limits: &Limits<'_>) -> io::Result<Wait> {
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    while Instant::now() < deadline {
+    let start = Instant::now();
+    let (mut last_turn, mut was_paused) = (start, false);
+    loop {
+        was_paused |= last_turn.elapsed() > PAUSE;
+        last_turn = Instant::now();
+        if (limits.is_cancelled)() {
+            return Ok(Wait::CutShort(Ending::Cancelled));
+        }
+
         let has_exited = waitid(Id::Pid(id_of(child)), PEEK)? != WaitStatus::StillAlive;
-        let has_more = read_ready(&mut child.stdout, &mut stdout)?;
-        let has_more_errors = read_ready(&mut child.stderr, &mut stderr)?;
+        let has_more = read_ready(&mut child.stdout, &mut stdout, limits.output)?;
+        let has_more_errors = read_ready(&mut child.stderr, &mut stderr, MAX_OUTPUT)?;
+        if stdout.len() > limits.output {
+            return Ok(Wait::CutShort(Ending::PrintsWithoutEnd));
+        }
         // A process that it left behind may keep the pipes open, so their end is not waited for.
         let is_drained = !has_more && (!has_more_errors || stderr.len() > MAX_OUTPUT);
-        if (has_exited && is_drained) || stdout.len() > MAX_OUTPUT {
-            return Ok(Some([stdout, stderr]));
+        if has_exited && is_drained {
+            return Ok(Wait::Exited([stdout, stderr]));
+        }
+
+        if !has_exited && last_turn - start >= limits.time {
+            let is_stopped = |it: &Listed| it.group == id_of(child) && it.is_stopped;
+            was_paused |= processes().iter().any(is_stopped);
+            return Ok(Wait::CutShort(if was_paused {
+                Ending::Paused
+            } else {
+                Ending::TimedOut
+            }));
         }
         if is_drained {
             std::thread::sleep(Duration::from_micros(500));
         }
     }
-    Ok(None)
 }
 
 /// Reads what a pipe holds now, and returns whether there was anything.
-fn read_ready(pipe: &mut Option<impl Read + AsFd>, into: &mut Vec<u8>) -> io::Result<bool> {
+fn read_ready(
+    pipe: &mut Option<impl Read + AsFd>,
+    into: &mut Vec<u8>,
+    max: usize,
+) -> io::Result<bool> {
     let Some(pipe) = pipe else { return Ok(false) };
     match poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], 0u8) {
         Ok(0) => return Ok(false),
@@ -112,7 +167,7 @@ fn read_ready(pipe: &mut Option<impl Read + AsFd>, into: &mut Vec<u8>) -> io::Re
 
     let mut buffer = [0; 8192];
     let count = pipe.read(&mut buffer)?;
-    if into.len() <= MAX_OUTPUT {
+    if into.len() <= max {
         into.extend(&buffer[..count]);
     }
     Ok(count > 0)
@@ -170,29 +225,45 @@ impl Drop for Reaper {
     }
 }
 
-/// Our children, as far as `/proc` shows them.
 fn children() -> BTreeSet<Pid> {
-    let us = getpid().to_string();
-    // The ids in a /proc of another PID namespace would name other processes.
-    let is_our_proc =
-        || fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == us.as_str());
-    if waitid(Id::All, PEEK) == Err(Errno::ECHILD) || !is_our_proc() {
+    if waitid(Id::All, PEEK) == Err(Errno::ECHILD) {
         return BTreeSet::new();
     }
+    let ours = processes().into_iter().filter(|it| it.parent == getpid());
+    ours.map(|it| it.id).collect()
+}
 
-    let as_child = |entry: fs::DirEntry| {
-        let id = entry.file_name().to_str()?.parse().ok()?;
+struct Listed {
+    id: Pid,
+    parent: Pid,
+    group: Pid,
+    is_stopped: bool,
+}
+
+/// As far as `/proc` shows them.
+fn processes() -> Vec<Listed> {
+    // The ids in a /proc of another PID namespace would name other processes.
+    let us = getpid().to_string();
+    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == us.as_str()) {
+        return Vec::new();
+    }
+
+    let describe = |entry: fs::DirEntry| {
+        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
         let stat = fs::read(entry.path().join("stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
-        let (_, after_name) = stat.rsplit_once(')')?;
-        let parent = after_name.split_whitespace().nth(1)?;
-        (parent == us).then_some(Pid::from_raw(id))
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        let is_stopped = fields.next()? == "T";
+        let parent = Pid::from_raw(fields.next()?.parse().ok()?);
+        let group = Pid::from_raw(fields.next()?.parse().ok()?);
+        Some(Listed {
+            id,
+            parent,
+            group,
+            is_stopped,
+        })
     };
     // A process may end while it is being listed.
-    fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(as_child)
-        .collect()
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(describe).collect()
 }

@@ -160,6 +160,7 @@ impl Memory {
                 held: &self.held,
                 force: self.force,
                 trial: TrialMode::Auto,
+                refuses_regressions: false,
             };
             plan::make(&goal, target.clone(), given)
         })

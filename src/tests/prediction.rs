@@ -87,6 +87,7 @@ fn predict(snapshot: &Snapshot, goal: &Goal, options: &Options) -> Result<Descri
         held: &options.held,
         force: options.force,
         trial: options.trial,
+        refuses_regressions: false,
     };
     let plan = plan::make(goal, target, given)?;
     Ok(describe(&snapshot.after(&plan.change)))

@@ -88,10 +88,7 @@ impl Memory {
     }
 
     fn fill_answers(&self, answers: &mut Answers) {
-        let passed = Verdict {
-            kind: VerdictKind::Passed,
-            remarks: Vec::new(),
-        };
+        let passed = Verdict::new(VerdictKind::Passed, Vec::new());
         let table = FilterTable {
             tool: "iptables".into(),
             rules: Some(self.firewall_rules.clone()),

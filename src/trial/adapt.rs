@@ -1,5 +1,6 @@
 //! Fits a chain to what the sandbox has turned out to offer, and changes nothing else in it.
 
+use std::fmt;
 use std::fs::File;
 use std::path::Path;
 use std::process::Command;
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::outcome::Stop;
 use super::sandbox::{Made, Sandbox};
 use crate::cni::FLANNEL;
 use crate::cni::SEARCH_PATH;
@@ -14,22 +16,40 @@ use crate::cni::config::{NetworkConfig, field, type_of};
 use crate::cni::subnet::DEFAULT_SUBNET_FILE;
 use crate::model::program::Answer;
 use crate::observe::probe::{self, Executable};
-use crate::snapshot::trial::Job;
+use crate::snapshot::trial::{ALLOWLIST, HostPort, Job};
 use crate::sys::process::{self, Ending};
 
 /// One entry to call, and its number in the config, from 1.
 pub struct Entry {
     pub number: usize,
     pub value: Value,
+    has_host_port: bool,
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let port = if self.has_host_port {
+            ", for a pod with a host port"
+        } else {
+            ""
+        };
+        write!(f, "entry {} ({}){port}", self.number, type_of(&self.value))
+    }
 }
 
 /// Adds to `job.unexamined` what it takes out.
 pub fn chain(config: &NetworkConfig, job: &mut Job, sandbox: &Sandbox) -> Made<Vec<Entry>> {
     check_plugins_start(job)?;
     check_sysctls(job, sandbox)?;
+    check_allowlist(config, job)?;
     let has_firewall = job.firewall_tools.iter().all(|tool| works(tool));
     if !has_firewall {
         job.unexamined.push("firewall rules".into());
+    }
+
+    let can_forward = job.host_port.as_ref().is_some_and(prepare_host_port);
+    if job.host_port.is_some() && !can_forward {
+        job.unexamined.push("host ports".into());
     }
 
     let mut entries = Vec::new();
@@ -42,9 +62,22 @@ pub fn chain(config: &NetworkConfig, job: &mut Job, sandbox: &Sandbox) -> Made<V
         if !has_firewall {
             drop_firewall_rules(&mut value);
         }
+        let is_portmap = type_of(entry) == "portmap";
+        if is_portmap
+            && let (Some(backend), Some(slot @ Value::Null)) =
+                (&job.portmap_backend, slot(&mut value, "backend"))
+        {
+            *slot = json!(backend);
+        }
+        let has_host_port = is_portmap && can_forward;
+        if has_host_port {
+            let mapping = json!({"hostPort": 8080, "containerPort": 80, "protocol": "tcp"});
+            value["runtimeConfig"] = json!({"portMappings": [mapping]});
+        }
         entries.push(Entry {
             number: index + 1,
             value,
+            has_host_port,
         });
     }
     Ok(entries)
@@ -53,11 +86,11 @@ pub fn chain(config: &NetworkConfig, job: &mut Job, sandbox: &Sandbox) -> Made<V
 fn check_plugins_start(job: &Job) -> Made<()> {
     for (name, _) in job.plugins.iter().filter(|(_, plugin)| plugin.is_dynamic) {
         let answer = probe::versions(&Executable::at(&Sandbox::bin_dir().join(name)))
-            .map_err(|error| error.message)?;
+            .map_err(|error| Stop::Machine(error.message))?;
         if !matches!(answer, Answer::Supports(_)) {
-            return Err(format!(
+            return Err(Stop::cannot_try(format!(
                 "{name} is linked dynamically, and cannot start here"
-            ));
+            )));
         }
     }
     Ok(())
@@ -82,12 +115,43 @@ fn check_sysctls(job: &Job, sandbox: &Sandbox) -> Made<()> {
             })
             .is_err()
         {
-            return Err(format!(
+            return Err(Stop::cannot_try(format!(
                 "tuning sets {name}, which a user namespace may not"
-            ));
+            )));
         }
     }
     Ok(())
+}
+
+/// `tuning` reads its allowlist from this process's `/etc`, which may not be the node's.
+fn check_allowlist(config: &NetworkConfig, job: &Job) -> Made<()> {
+    let sets_sysctls =
+        |entry: &Value| type_of(entry) == "tuning" && field(entry, "sysctl").is_some();
+    if config.plugins.iter().any(sets_sysctls)
+        && std::fs::read_to_string(ALLOWLIST).ok() != job.allowlist
+    {
+        return Err(Stop::cannot_try(format!(
+            "tuning would not see the node's {ALLOWLIST}"
+        )));
+    }
+    Ok(())
+}
+
+/// Returns whether portmap's rules can be written here. A chain that it expects gets a stand-in.
+fn prepare_host_port(port: &HostPort) -> bool {
+    port.tools.iter().all(|tool| {
+        if tool == "nft" {
+            return works(tool);
+        }
+        if let Some(chain) = &port.mark_chain {
+            // If the name is no good, portmap says so.
+            succeeds(tool, ["-t", "nat", "-N", chain]);
+        }
+        let like_portmap = "-t nat -A OUTPUT -o trial -p tcp -m addrtype --dst-type LOCAL \
+                            -m multiport --dports 1 -m mark --mark 1 -m comment --comment trial \
+                            -j DNAT --to-destination :1";
+        succeeds(tool, like_portmap.split(' '))
+    })
 }
 
 /// Whether a tool is there, and the kernel lets it write such a rule as the plugins do.
@@ -96,12 +160,14 @@ fn works(tool: &str) -> bool {
         "nft" => "add table inet trial",
         _ => "-t nat -A POSTROUTING -o trial -m comment --comment trial -j MASQUERADE",
     };
+    succeeds(tool, arguments.split(' '))
+}
+
+fn succeeds<'a>(tool: &str, arguments: impl IntoIterator<Item = &'a str>) -> bool {
     let mut command = Command::new(tool);
-    command
-        .args(arguments.split(' '))
-        .env_clear()
-        .env("PATH", SEARCH_PATH);
-    matches!(process::run(&mut command, b"", Duration::from_secs(5)), Ok(Ending::Exited { status, .. }) if status.success())
+    command.args(arguments).env_clear().env("PATH", SEARCH_PATH);
+    let ending = process::run(&mut command, b"", Duration::from_secs(5));
+    matches!(ending, Ok(Ending::Exited { status, .. }) if status.success())
 }
 
 /// A value of the wrong type stays, for the plugin to refuse.

@@ -1,37 +1,42 @@
-//! The trial: a real ADD and DEL of a config's plugins, in throwaway namespaces.
+//! The trial: the calls that the runtime would make to a config's plugins, in throwaway namespaces.
 //!
 //! It takes three processes of this binary. The caller starts one that enters the namespaces, which
 //! a process with threads cannot. That starts their first process, which plays the runtime. Each
 //! dies with its parent, and the kernel ends every plugin when the last does.
 //!
 //! Whether a sandbox can be fair to a config is decided beforehand, in `analysis/fairness.rs`, and
-//! never from what a plugin says. Start with `run`, then `pod.rs`.
+//! never from what a plugin says. Trouble of the machine is an error, and never an outcome. Start
+//! with `run`, then `pod.rs`.
 
 mod adapt;
+mod assets;
+mod outcome;
 mod pod;
 mod sandbox;
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::error::Context;
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
+pub use outcome::Outcome;
+use outcome::{Pass, Stop};
+use pod::Pod;
+use sandbox::{Made, Sandbox, doing};
+
+use crate::cni::config::NetworkConfig;
+use crate::error::{Context, Error, Kind, Result};
 use crate::model::any_path::AnyPath;
 use crate::model::program::Make;
 use crate::observe::binary;
 use crate::snapshot::trial::{Job, Plugin};
-use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::Signal;
-use pod::Pod;
-use sandbox::Sandbox;
-
-use crate::cni::config::NetworkConfig;
-use crate::error::{Error, Result};
-use crate::model::verdict::Verdict;
 use crate::sys::checkpoint;
-use crate::sys::process::{self, Ending};
+use crate::sys::process::{self, Ending, Limits};
 
 const LIMIT: Duration = Duration::from_secs(20);
 /// For making the sandbox, beyond the pod's own limit.
@@ -41,12 +46,16 @@ const THIS_BINARY: &str = "/proc/self/exe";
 const OUTER: &str = "--trial-namespaces";
 const INNER: &str = "--trial-pod";
 
+/// Trials run one at a time, since the pod's memory limit has room for no more.
+static TURN: Mutex<()> = Mutex::new(());
+
 /// `files` has each plugin's bytes. An error is the machine's, and says nothing about the config.
-pub fn run(job: &Job, files: &BTreeMap<String, PathBuf>) -> Result<Verdict> {
-    let mut job = Job {
-        limit: checkpoint::period("trial", LIMIT),
-        ..job.clone()
-    };
+pub fn run(
+    job: &Job,
+    files: &BTreeMap<String, PathBuf>,
+    is_cancelled: &dyn Fn() -> bool,
+) -> Result<Outcome> {
+    let mut job = job.clone();
     job.sysctls
         .retain(|name| Path::new("/proc/sys").join(name).is_file());
     for name in &job.needs {
@@ -58,7 +67,7 @@ pub fn run(job: &Job, files: &BTreeMap<String, PathBuf>) -> Result<Verdict> {
             _ => {
                 let reason =
                     format!("{name} is not an ELF program, so it may need more than a sandbox has");
-                return Ok(Verdict::not_tried(reason));
+                return Ok(Outcome::Unfair(reason));
             }
         };
         job.plugins.insert(
@@ -69,39 +78,78 @@ pub fn run(job: &Job, files: &BTreeMap<String, PathBuf>) -> Result<Verdict> {
             },
         );
     }
+
+    let doubt = job.doubt.take();
+    Ok(match (in_sandbox(job, is_cancelled)?, doubt) {
+        (Outcome::Passed(_), Some(doubt)) => Outcome::Unfair(doubt),
+        (outcome, _) => outcome,
+    })
+}
+
+/// Whether this process can make a sandbox at all.
+pub fn is_possible() -> Result<bool> {
+    Ok(matches!(
+        in_sandbox(Job::default(), &|| false)?,
+        Outcome::Passed(_)
+    ))
+}
+
+fn in_sandbox(mut job: Job, is_cancelled: &dyn Fn() -> bool) -> Result<Outcome> {
+    let trouble = |what: &str| {
+        Error::new(Kind::Io, format!("the trial could not be finished: {what}"))
+            .remedy("run again; if it stays, check the limits on memory and processes")
+    };
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    if is_cancelled() {
+        return Err(trouble("newer settings have come"));
+    }
+
+    job.limit = checkpoint::period("trial", LIMIT);
+    let limits = Limits {
+        is_cancelled,
+        ..Limits::of_time(job.limit + MARGIN)
+    };
     let input = serde_json::to_vec(&job)
         .map_err(|cause| Error::of_process("describe the trial", &cause.into()))?;
-
-    match process::run(
+    let ending = process::run_within(
         Command::new(THIS_BINARY).arg(OUTER).env_clear(),
         &input,
-        job.limit + MARGIN,
-    ) {
+        &limits,
+    );
+    let told: Made<Pass> = match doing(&format!("start {THIS_BINARY}"), ending) {
         Ok(Ending::Exited { status, stdout, .. }) => {
-            let ended_early = || Verdict::not_tried(format!("the sandbox ended early ({status})"));
-            Ok(serde_json::from_slice(&stdout).unwrap_or_else(|_| ended_early()))
+            serde_json::from_slice(&stdout).unwrap_or_else(|_| Err(ended_early(status)))
         }
-        Ok(_) => Ok(Verdict::not_tried("the sandbox could not be made in time")),
-        Err(cause) => match Error::of_machine("start the trial", &cause) {
-            Some(error) => Err(error),
-            None => Ok(Verdict::not_tried(format!(
-                "cannot start {THIS_BINARY}: {cause}"
-            ))),
-        },
+        Ok(_) => return Err(trouble("the sandbox did not end in time")),
+        Err(stop) => Err(stop),
+    };
+    match told {
+        Ok(pass) => Ok(Outcome::Passed(pass)),
+        Err(Stop::With(outcome)) => Ok(outcome),
+        Err(Stop::Machine(what)) => Err(trouble(&what)),
+    }
+}
+
+/// A filter of system calls ends the sandbox each time. Anything else may pass.
+fn ended_early(status: ExitStatus) -> Stop {
+    let reason = format!("the sandbox ended early ({status})");
+    if status.signal() == Some(Signal::SIGSYS as i32) {
+        Stop::cannot_try(reason)
+    } else {
+        Stop::Machine(reason)
     }
 }
 
 /// Plays this process's part, if it is one of the two inner ones.
 pub fn serve_if_asked() -> Option<ExitCode> {
     let argument = std::env::args_os().nth(1)?;
-    let verdict = match argument.to_str()? {
-        OUTER => start_in_namespaces().err().map(Verdict::not_tried),
-        INNER => Some(play_runtime().unwrap_or_else(Verdict::not_tried)),
+    let to_tell = match argument.to_str()? {
+        OUTER => start_in_namespaces().err().map(Err),
+        INNER => Some(play_runtime()),
         _ => return None,
     };
-    let is_told = verdict.is_none_or(|verdict| {
-        writeln!(std::io::stdout(), "{}", serde_json::json!(verdict)).is_ok()
-    });
+    let is_told =
+        to_tell.is_none_or(|it| writeln!(std::io::stdout(), "{}", serde_json::json!(it)).is_ok());
     Some(if is_told {
         ExitCode::SUCCESS
     } else {
@@ -109,34 +157,44 @@ pub fn serve_if_asked() -> Option<ExitCode> {
     })
 }
 
-fn die_with_parent() -> sandbox::Made<()> {
-    set_pdeathsig(Signal::SIGKILL)
-        .map_err(|cause| format!("cannot tie the sandbox to this run: {cause}"))
+fn die_with_parent() -> Made<()> {
+    doing(
+        "tie the sandbox to this run",
+        set_pdeathsig(Signal::SIGKILL),
+    )
 }
 
-fn start_in_namespaces() -> sandbox::Made<()> {
+fn start_in_namespaces() -> Made<()> {
     sandbox::enter_namespaces()?;
     die_with_parent()?;
-    match Command::new(THIS_BINARY).arg(INNER).status() {
-        Ok(status) if status.success() => Ok(()),
-        Ok(status) => Err(format!("the sandbox ended early ({status})")),
-        Err(cause) => Err(format!("cannot start the sandbox: {cause}")),
+    let status = doing(
+        "start the sandbox",
+        Command::new(THIS_BINARY).arg(INNER).status(),
+    )?;
+    if status.success() {
+        Ok(())
+    } else {
+        Err(ended_early(status))
     }
 }
 
-fn play_runtime() -> sandbox::Made<Verdict> {
+fn play_runtime() -> Made<Pass> {
     // Anywhere else, setting up the sandbox would cover the node's own directories.
     if std::process::id() != 1 {
-        return Err("this is not a sandbox".into());
+        return Err(Stop::cannot_try("this is not a sandbox".into()));
     }
     die_with_parent()?;
-    let mut job: Job =
-        serde_json::from_reader(std::io::stdin().lock()).map_err(|cause| cause.to_string())?;
-    let config = NetworkConfig::load(job.config.as_bytes(), true)?;
-
+    let mut job: Job = doing(
+        "read the trial",
+        serde_json::from_reader(std::io::stdin().lock()),
+    )?;
     let sandbox = Sandbox::set_up(&job)?;
+    if job.config.is_empty() {
+        return Ok(Pass::default());
+    }
+
+    let config = NetworkConfig::load(job.config.as_bytes(), true)
+        .map_err(|fault| Stop::cannot_try(fault.into()))?;
     let entries = adapt::chain(&config, &mut job, &sandbox)?;
-    Ok(Pod::new(&job, &sandbox)
-        .live(&config, &entries)
-        .unwrap_or_else(|verdict| verdict))
+    Pod::new(&job, &sandbox).live(&config, &entries)
 }

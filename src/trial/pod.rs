@@ -1,34 +1,38 @@
-//! The life of the trial pod: ADD as libcni would call it, a look at what the pod got, and DEL.
+//! The life of the trial pod: the calls that the node's runtime would make, as libcni makes them.
 
-use std::io;
-use std::net::{IpAddr, UdpSocket};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use nix::sys::socket::{setsockopt, sockopt};
 use serde_json::{Value, json};
 
 use super::adapt::Entry;
+use super::assets::{self, INTERFACE};
+use super::outcome::{Pass, Stop};
 use super::sandbox::Sandbox;
-use crate::cni::LOOPBACK;
-use crate::cni::SEARCH_PATH;
 use crate::cni::config::{NetworkConfig, type_of};
-use crate::model::network::Network;
-use crate::model::verdict::{Verdict, VerdictKind};
+use crate::cni::{LOOPBACK, SEARCH_PATH};
+use crate::error::Error;
 use crate::model::version::Version;
 use crate::observe::probe;
 use crate::snapshot::trial::Job;
-use crate::sys::netlink::Netlink;
-use crate::sys::process::{self, Ending};
+use crate::sys::process::{self, Ending, Limits};
 use crate::text;
 
-const INTERFACE: &str = "eth0";
-/// Enough for IPv6 to rule out a duplicate address, where a config insists on that.
-const GATEWAY_TIMEOUT: Duration = Duration::from_secs(5);
 const POD_ARGUMENTS: &str = "IgnoreUnknown=1;K8S_POD_NAMESPACE=cni-installer;K8S_POD_NAME=trial;K8S_POD_INFRA_CONTAINER_ID=trial";
-
-/// The error is the verdict that ends the trial.
-type Survived<T> = Result<T, Verdict>;
+/// A result repeats each route of the config, with more white space.
+const MAX_RESULT: usize = 8 << 20;
+/// How a plugin ends when the machine stops it or a program that it calls. Nothing else shows it.
+const WORDS_OF_THE_MACHINE: &[&str] = &[
+    "signal: killed",
+    "signal: terminated",
+    "(sigterm)",
+    "exit status -1",
+    "cannot allocate memory",
+    "out of memory",
+    "resource temporarily unavailable",
+    "failed to create new os thread",
+    "too many open files",
+];
 
 pub struct Pod<'a> {
     job: &'a Job,
@@ -45,51 +49,56 @@ impl<'a> Pod<'a> {
         }
     }
 
-    pub fn live(&self, config: &NetworkConfig, entries: &[Entry]) -> Survived<Verdict> {
-        let loopback = json!({"cniVersion": "0.3.1", "name": "cni-loopback", "type": LOOPBACK});
-        self.call("ADD", &loopback, "lo", LOOPBACK)?;
+    pub fn live(&self, config: &NetworkConfig, entries: &[Entry]) -> Result<Pass, Stop> {
+        if self.job.needs.contains(LOOPBACK) {
+            let loopback = json!({"cniVersion": "0.3.1", "name": "cni-loopback", "type": LOOPBACK});
+            self.call("ADD", &loopback, "lo", LOOPBACK)?;
+        }
 
         let version = config.called_with();
-        let call = |command: &str, entry: &Entry, previous: &Option<Value>| {
+        let call = |command: &str, entry: &Entry, previous: Option<&Value>| {
             let mut input = entry.value.clone();
             input["name"] = config.name().into();
             input["cniVersion"] = version.as_str().into();
             if let Some(previous) = previous {
                 input["prevResult"] = previous.clone();
             }
-            self.call(
-                command,
-                &input,
-                INTERFACE,
-                &format!("entry {} ({})", entry.number, type_of(&entry.value)),
-            )
+            self.call(command, &input, INTERFACE, &entry.to_string())
         };
 
         let mut result = None;
         for entry in entries {
-            result = Some(call("ADD", entry, &result)?);
+            result = Some(call("ADD", entry, result.as_ref())?);
         }
-        let mut remarks = self.job.unexamined.clone();
-        if self.job.needs_address {
-            remarks.extend(self.check_network(result.as_ref().unwrap_or(&Value::Null), entries)?);
-        }
-
-        // From CNI 0.4.0 on, the runtime keeps the result for DEL.
+        // From CNI 0.4.0 on, the runtime keeps the result for CHECK and DEL.
         let keeps_result = version
             .parse::<Version>()
-            .is_ok_and(|version| version.numbers >= [0, 4, 0]);
-        let kept = if keeps_result { result } else { None };
-        for entry in entries.iter().rev() {
-            call("DEL", entry, &kept)?;
+            .is_ok_and(|it| it.numbers >= [0, 4, 0]);
+        let kept = if keeps_result { result.as_ref() } else { None };
+        if self.job.calls_check && keeps_result && !disables_check(config) {
+            for entry in entries {
+                call("CHECK", entry, kept)?;
+            }
         }
-        remarks.dedup();
-        Ok(Verdict {
-            kind: VerdictKind::Passed,
-            remarks,
-        })
+
+        let first = entries.first().map_or("", |entry| type_of(&entry.value));
+        let result = result.as_ref().unwrap_or(&Value::Null);
+        let mut pass = assets::examine(self.job, self.sandbox, result, first)?;
+        for entry in entries.iter().rev() {
+            call("DEL", entry, kept)?;
+        }
+        pass.unexamined.splice(..0, self.job.unexamined.clone());
+        pass.unexamined.dedup();
+        Ok(pass)
     }
 
-    fn call(&self, command: &str, input: &Value, interface: &str, what: &str) -> Survived<Value> {
+    fn call(
+        &self,
+        command: &str,
+        input: &Value,
+        interface: &str,
+        what: &str,
+    ) -> Result<Value, Stop> {
         let name = type_of(input);
         let mut plugin = Command::new(Sandbox::bin_dir().join(name));
         plugin
@@ -102,140 +111,65 @@ impl<'a> Pod<'a> {
             .env("CNI_PATH", Sandbox::bin_dir())
             .env("CNI_ARGS", POD_ARGUMENTS);
 
-        let limit = self.deadline.saturating_duration_since(Instant::now());
-        let failed = |how: &str| Verdict::failed(format!("{command} failed in {what}: {how}"));
-        let (status, stdout, stderr) =
-            match process::run(&mut plugin, input.to_string().as_bytes(), limit) {
-                Ok(Ending::Exited {
-                    status,
-                    stdout,
-                    stderr,
-                }) => (status, stdout, stderr),
-                Ok(Ending::TimedOut) => {
-                    return Err(failed(&format!(
-                        "it gave no answer within {:?}",
-                        self.job.limit
-                    )));
-                }
-                Ok(Ending::PrintsWithoutEnd) => return Err(failed("it prints without end")),
-                Err(cause) => {
-                    return Err(Verdict::not_tried(format!(
-                        "{name} cannot start in the sandbox: {cause}"
-                    )));
-                }
-            };
+        let limits = Limits {
+            output: MAX_RESULT,
+            ..Limits::of_time(self.deadline.saturating_duration_since(Instant::now()))
+        };
+        let failed = |how: &str| Stop::failed(format!("{command} failed in {what}: {how}"));
+        let ending = process::run_within(&mut plugin, input.to_string().as_bytes(), &limits);
+        let (status, stdout, stderr) = match ending {
+            Ok(Ending::Exited {
+                status,
+                stdout,
+                stderr,
+            }) => (status, stdout, stderr),
+            // If an earlier step has used up the time and still succeeded, it was paused.
+            Ok(Ending::TimedOut) if limits.time > self.job.limit / 2 => {
+                return Err(failed(&format!(
+                    "it gave no answer within {:?}",
+                    self.job.limit
+                )));
+            }
+            Ok(Ending::TimedOut | Ending::Paused | Ending::Cancelled) => {
+                return Err(Stop::Machine(format!(
+                    "it was paused or slowed, and ran out of time in {what}"
+                )));
+            }
+            Ok(Ending::PrintsWithoutEnd) => return Err(failed("it prints without end")),
+            Err(cause) => {
+                return Err(match Error::of_machine(&format!("start {name}"), &cause) {
+                    Some(error) => Stop::Machine(error.message),
+                    None => {
+                        Stop::cannot_try(format!("{name} cannot start in the sandbox: {cause}"))
+                    }
+                });
+            }
+        };
 
         let reply: Value = serde_json::from_slice(&stdout).unwrap_or_default();
         if status.success() {
-            return if command == "DEL" || reply.is_object() {
+            return if command != "ADD" || reply.is_object() {
                 Ok(reply)
             } else {
                 Err(failed("it printed no result"))
             };
         }
-        // A plugin that calls another passes on even what the machine has done to that one.
-        probe::check_machine(name, status).map_err(|error| Verdict::not_tried(error.message))?;
+        probe::check_machine(name, status).map_err(|error| Stop::Machine(error.message))?;
+        let said = format!("{reply} {} {status}", String::from_utf8_lossy(&stderr)).to_lowercase();
+        if let Some(words) = WORDS_OF_THE_MACHINE.iter().find(|it| said.contains(**it)) {
+            return Err(Stop::Machine(format!("{what} met \"{words}\"")));
+        }
         Err(failed(
             &own_words(&reply, &stderr).unwrap_or(status.to_string()),
         ))
     }
-
-    /// Returns what it could not examine.
-    fn check_network(&self, result: &Value, entries: &[Entry]) -> Survived<Option<String>> {
-        let read = || Netlink::open()?.network();
-        let blind = |cause: io::Error| {
-            Verdict::not_tried(format!("cannot look at the pod's network: {cause}"))
-        };
-        let (node_side, pod_side) = (
-            read().map_err(blind)?,
-            self.sandbox.in_pod(read).map_err(blind)?,
-        );
-
-        let is_routable = |address: &IpAddr| !matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
-        let addresses = pod_side
-            .link(INTERFACE)
-            .into_iter()
-            .flat_map(|link| &link.addresses);
-        let addresses: Vec<IpAddr> = addresses
-            .map(|address| address.addr())
-            .filter(is_routable)
-            .collect();
-        if addresses.is_empty() {
-            let first = entries.first().map_or("", |entry| type_of(&entry.value));
-            let reason = format!(
-                "ADD succeeded, but entry 1 ({first}) gave the pod no address on {INTERFACE}; check its \"ipam\""
-            );
-            return Err(Verdict::failed(reason));
-        }
-
-        let pairs = gateways(result, &addresses, &node_side);
-        let Some((_, gateway)) = pairs.first() else {
-            return Ok(Some("the gateway, which the chain does not create".into()));
-        };
-        if self.any_answers(&pairs).map_err(blind)? {
-            return Ok(None);
-        }
-        Err(Verdict::failed(format!(
-            "ADD succeeded, but the pod cannot reach its gateway {gateway}"
-        )))
-    }
-
-    /// Whether a datagram gets from one of the pod's addresses to its gateway, and back.
-    fn any_answers(&self, pairs: &[(IpAddr, IpAddr)]) -> io::Result<bool> {
-        let deadline = Instant::now() + GATEWAY_TIMEOUT;
-        while Instant::now() < deadline {
-            for (address, gateway) in pairs {
-                // Each step can fail for as long as an address or a neighbour is not settled.
-                let in_pod = self.sandbox.in_pod(|| Ok(UdpSocket::bind((*address, 0))))?;
-                if in_pod.and_then(|in_pod| echo(&in_pod, *gateway)).is_ok() {
-                    return Ok(true);
-                }
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        Ok(false)
-    }
 }
 
-fn echo(in_pod: &UdpSocket, gateway: IpAddr) -> io::Result<()> {
-    // Only a pod in a VRF needs this, and only an older kernel refuses it.
-    let _ = setsockopt(in_pod, sockopt::BindToDevice, &INTERFACE.into());
-    let on_node = UdpSocket::bind((gateway, 0))?;
-    for socket in [in_pod, &on_node] {
-        socket.set_read_timeout(Some(Duration::from_millis(100)))?;
+fn disables_check(config: &NetworkConfig) -> bool {
+    match &config.to_value()["disableCheck"] {
+        Value::String(text) => text.eq_ignore_ascii_case("true"),
+        value => *value == true,
     }
-    in_pod.send_to(b"?", on_node.local_addr()?)?;
-    let (_, sender) = on_node.recv_from(&mut [0])?;
-    on_node.send_to(b"!", sender)?;
-    in_pod.recv(&mut [0]).map(drop)
-}
-
-/// Each of the pod's addresses whose gateway the chain has put on the node's side, with that
-/// gateway.
-fn gateways(result: &Value, addresses: &[IpAddr], node_side: &Network) -> Vec<(IpAddr, IpAddr)> {
-    // Up to CNI 0.2.0 a result has one field for each family.
-    let listed = result["ips"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|ip| (&ip["address"], &ip["gateway"]));
-    let by_family =
-        ["ip4", "ip6"].map(|family| (&result[family]["ip"], &result[family]["gateway"]));
-    let parse = |text: &Value| text.as_str()?.split('/').next()?.parse::<IpAddr>().ok();
-    let is_on_node = |gateway: &IpAddr| {
-        node_side
-            .links
-            .iter()
-            .flat_map(|link| &link.addresses)
-            .any(|it| it.addr() == *gateway)
-    };
-
-    let pairs = listed
-        .chain(by_family)
-        .filter_map(|(address, gateway)| parse(address).zip(parse(gateway)));
-    pairs
-        .filter(|(address, gateway)| addresses.contains(address) && is_on_node(gateway))
-        .collect()
 }
 
 /// Of what a plugin writes to stderr only a panic is shown, since `flannel` puts its whole config

@@ -19,6 +19,8 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getegid, geteuid};
 
+use super::outcome::Stop;
+use crate::error::Error;
 use crate::model::names::parent;
 use crate::snapshot::trial::Job;
 use crate::sys::netlink::Netlink;
@@ -31,11 +33,16 @@ const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/urandom"];
 /// Even a scratch image has `/dev`.
 const SCRATCH: &str = "/dev/trial";
 
-/// The error says what could not be done.
-pub type Made<T> = Result<T, String>;
+pub type Made<T> = Result<T, Stop>;
 
-fn doing<T, E: Into<io::Error>>(what: &str, result: Result<T, E>) -> Made<T> {
-    result.map_err(|cause| format!("cannot {what}: {}", cause.into()))
+pub fn doing<T, E: Into<io::Error>>(what: &str, result: Result<T, E>) -> Made<T> {
+    result.map_err(|cause| {
+        let cause = cause.into();
+        match Error::of_machine(what, &cause) {
+            Some(error) => Stop::Machine(error.message),
+            None => Stop::cannot_try(format!("cannot {what}: {cause}")),
+        }
+    })
 }
 
 /// Moves this process, which must have one thread, into new namespaces. Its next child is their
@@ -214,6 +221,14 @@ fn hide_files() -> io::Result<BTreeSet<PathBuf>> {
 
     if covered.contains(Path::new("/var")) && covered.contains(Path::new("/run")) {
         symlink("/run", "/var/run")?;
+    }
+    // Some releases of nft read their rules from /dev/stdin.
+    symlink("/proc/self/fd", "/dev/fd")?;
+    for (number, name) in ["/dev/stdin", "/dev/stdout", "/dev/stderr"]
+        .iter()
+        .enumerate()
+    {
+        symlink(format!("/proc/self/fd/{number}"), name)?;
     }
     Ok(covered)
 }

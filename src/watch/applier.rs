@@ -11,6 +11,7 @@ use super::retry::Retry;
 use super::shared::Shared;
 use crate::commit::{self, Options, Outcome, Wants};
 use crate::desired::Desired;
+use crate::desired::Hooks;
 use crate::error::{Error, Kind, Result};
 use crate::model::generation::Generation;
 use crate::model::warning::WarningKind;
@@ -217,13 +218,10 @@ impl Applier {
     }
 
     fn attempt(&mut self, desired: Desired, guard: &mut Guard) -> Result<()> {
-        let trial = self
-            .settings
-            .as_ref()
-            .map(|settings| settings.trial)
-            .unwrap_or_default();
+        let settings = self.settings.as_ref();
         let options = Options {
-            trial,
+            trial: settings.map(|it| it.trial).unwrap_or_default(),
+            refuses_regressions: settings.is_some_and(|it| it.refuses_regressions),
             ..Options::without_waiting(&self.cause)
         };
         let mut outcome = Outcome::default();
@@ -256,7 +254,11 @@ impl Applier {
 
     fn prepare(&mut self, desired: Desired, wants: Wants, options: Options) {
         let (flow, settings) = (self.flow.clone(), self.settings.clone());
-        let work = move |hooks: &_| {
+        let work = move |hooks: &Hooks| {
+            let options = Options {
+                cancel: hooks.cancel.clone(),
+                ..options
+            };
             flow.prepare(
                 &wants,
                 &options,
@@ -287,6 +289,7 @@ impl Applier {
         // `watch` has no --force.
         let error = match error.kind {
             Kind::TrialFailed => error.bypass("turn the trial off to publish it all the same"),
+            Kind::Regression => error.bypass("turn refuse-regressions off for this change"),
             _ => error.without_bypass(),
         };
         commit::note_refusal(
@@ -298,8 +301,8 @@ impl Applier {
         // A trial may fail for a link that is not up yet, and a restart would download everything
         // again.
         let is_installed = guard.current().is_some_and(|current| !current.is_empty());
-        let has_fallback =
-            self.inputs.keeps_last_good() && (is_installed || error.kind == Kind::TrialFailed);
+        let has_fallback = self.inputs.keeps_last_good()
+            && (is_installed || matches!(error.kind, Kind::TrialFailed | Kind::Regression));
         self.progress.failed(error.clone(), has_fallback)?;
 
         let retrying = self.progress.is_due();

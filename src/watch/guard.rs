@@ -139,6 +139,7 @@ impl Guard {
             held: self.held(),
             rehash_store,
             trial: settings.map(|settings| settings.trial).unwrap_or_default(),
+            refuses_regressions: settings.is_some_and(|it| it.refuses_regressions),
             max_retirements: MAX_RETIREMENTS,
             ..Options::without_waiting(CAUSE)
         };

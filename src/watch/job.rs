@@ -11,7 +11,7 @@ use crate::desired::Hooks;
 use crate::error::Result;
 use crate::sys::parallel;
 
-/// Dropping it cancels its download.
+/// Dropping it cancels its download or trial.
 pub struct Job<T> {
     finished: Receiver<Result<T>>,
     _cancel: watch::Sender<()>,

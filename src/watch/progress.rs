@@ -125,6 +125,7 @@ impl Progress {
             MissingPlugin
                 | InvalidPlugin
                 | TrialFailed
+                | Regression
                 | NotTried
                 | Obstructed
                 | PermissionDenied

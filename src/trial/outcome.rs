@@ -1,0 +1,91 @@
+//! How a trial ends, and what a pod that passed has that another may lack.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::network::Family;
+use crate::model::verdict::{Verdict, VerdictKind};
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Outcome {
+    Passed(Pass),
+    Failed(String),
+    /// No sandbox could be fair to this config on this node.
+    Unfair(String),
+    /// This process lacks what another one may have, such as a capability.
+    CannotTry(String),
+}
+
+/// What ends a trial early.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Stop {
+    With(Outcome),
+    /// The machine's trouble, which says nothing about the config.
+    Machine(String),
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Pass {
+    pub unexamined: Vec<String>,
+    pub has: BTreeSet<(Family, Asset)>,
+    /// What a real pod may have, although the sandbox cannot show it.
+    pub may_have: BTreeSet<(Family, Asset)>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub enum Asset {
+    Address,
+    DefaultRoute,
+    /// One that answers.
+    Gateway,
+    /// A packet of the pod's full MTU gets to the gateway and back.
+    FullSize,
+}
+
+impl Outcome {
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Passed(pass) => Verdict::new(VerdictKind::Passed, pass.unexamined.clone()),
+            Self::Failed(reason) => Verdict::failed(reason),
+            Self::Unfair(reason) | Self::CannotTry(reason) => Verdict::not_tried(reason),
+        }
+    }
+}
+
+impl Stop {
+    pub fn failed(reason: String) -> Self {
+        Self::With(Outcome::Failed(reason))
+    }
+
+    pub fn cannot_try(reason: String) -> Self {
+        Self::With(Outcome::CannotTry(reason))
+    }
+}
+
+impl Pass {
+    /// In words. What follows from another loss is left out.
+    pub fn losses_since(&self, before: &Self) -> Vec<String> {
+        let lost: Vec<_> = before
+            .has
+            .difference(&self.has)
+            .filter(|it| !self.may_have.contains(it))
+            .collect();
+        let describe = |&&(family, asset): &&(Family, Asset)| {
+            let lacks = |other| lost.contains(&&(family, other));
+            match asset {
+                Asset::Address => Some(format!("new pods lose their {family} address")),
+                _ if lacks(Asset::Address) => None,
+                Asset::DefaultRoute => Some(format!("new pods lose their {family} default route")),
+                Asset::Gateway => Some(format!(
+                    "new pods lose their {family} gateway, so they reach nothing beyond their own link"
+                )),
+                Asset::FullSize if lacks(Asset::Gateway) => None,
+                Asset::FullSize => Some(format!(
+                    "new pods lose {family} packets of their full MTU on the way to their gateway"
+                )),
+            }
+        };
+        lost.iter().filter_map(describe).collect()
+    }
+}
