@@ -22,6 +22,8 @@ fn main() -> ExitCode {
             println!(r#"{{"cniVersion":"1.0.0","supportedVersions":{versions}}}"#);
             Ok(true)
         }
+        // The real plugin checks nothing either.
+        Ok("CHECK") => Ok(true),
         Ok(command) if std::io::stdin().read_to_string(&mut input).is_ok() => run(command, &input),
         _ => Ok(true),
     };

@@ -38,12 +38,13 @@ pub fn reach(
 
     let keys = Keys::of(run, question, declared, &files)?;
     if verdict.kind == VerdictKind::NotTried {
-        let Some(kept) = keys.look_up(run)? else {
+        let kept = keys.look_up(run)?;
+        if kept.is_none() && !verdict.objects() {
             return Ok(verdict);
-        };
+        }
         // A process that can try goes by the node as it is now, even where that allows no trial.
         if matches!(outcome, Outcome::CannotTry(_)) || !trial::is_possible()? {
-            return Ok(kept);
+            return Ok(kept.unwrap_or(verdict));
         }
     }
     to_keep.extend([keys.exact, keys.ours_only].map(|key| (key, verdict.clone())));

@@ -25,15 +25,13 @@ use crate::snapshot::trial::{Declared, Trial};
 /// names, also once that no longer holds anything up.
 pub fn check(draft: &mut Draft<'_>, after: &Analysis, awaited: Option<&Path>) -> Result<bool> {
     let target = draft.target.clone();
-    let altered: Vec<_> = target
-        .configs()
-        .filter(|(path, config)| is_altered(draft, path, config))
-        .collect();
-    if altered.is_empty() {
-        return Ok(false);
-    }
+    let mut alters_any = false;
+    for (path, config) in target.configs() {
+        if !is_altered(draft, after, path, config)? {
+            continue;
+        }
+        alters_any = true;
 
-    for (path, config) in altered {
         if target.publishes() {
             check_clash(draft, path, &config.network)?;
         }
@@ -48,18 +46,18 @@ pub fn check(draft: &mut Draft<'_>, after: &Analysis, awaited: Option<&Path>) ->
                 foreseen_losses,
                 ..trial_of(draft, after, path, config, &chain, awaited)?
             };
-            check_trial(draft, path, config, &trial)?
+            check_trial(draft, path, config, &chain, &trial)?
         };
         regression::check(draft, path, config, live.as_ref(), &losses)?;
     }
-    Ok(true)
+    Ok(alters_any)
 }
 
-/// Whether the plan alters this config or a plugin that it needs. Putting drift right is no such
+/// Whether the plan alters this config or a plugin of its chain. Putting drift right is no such
 /// thing.
-fn is_altered(draft: &Draft<'_>, path: &Path, config: &Config) -> bool {
+fn is_altered(draft: &Draft<'_>, after: &Analysis, path: &Path, config: &Config) -> Result<bool> {
     let Some(current) = draft.given.current() else {
-        return true;
+        return Ok(true);
     };
     let is_new = |path: &Path| {
         let digest = |generation: &Generation| generation.files.get(path).map(|file| file.sha256);
@@ -80,13 +78,17 @@ fn is_altered(draft: &Draft<'_>, path: &Path, config: &Config) -> bool {
         .as_ref()
         .is_some_and(|verdict| verdict.kind == VerdictKind::Failed);
     let is_published_now = draft.is_first_publication() && !was_forced;
-    is_published_now
-        || is_new(path)
-        || config
-            .network
-            .needs()
-            .iter()
-            .any(|need| is_new(&draft.target.bin_dir.join(&need.name)))
+    if is_published_now || is_new(path) {
+        return Ok(true);
+    }
+    // A run that brings nothing new has no need to read the drop-ins.
+    if !draft.target.files.keys().any(|file| is_new(file)) {
+        return Ok(false);
+    }
+    let needs = chain_of(after, path, &config.network)?.needs();
+    Ok(needs
+        .iter()
+        .any(|need| is_new(&draft.target.bin_dir.join(&need.name))))
 }
 
 fn check_clash(draft: &mut Draft<'_>, path: &Path, network: &NetworkConfig) -> Result<()> {
@@ -194,6 +196,7 @@ fn check_trial(
     draft: &mut Draft<'_>,
     path: &Path,
     config: &Config,
+    chain: &NetworkConfig,
     trial: &Trial,
 ) -> Result<Vec<String>> {
     let Some(verdict) = draft.given.snapshot.answers.verdicts.answer(trial) else {
@@ -205,15 +208,18 @@ fn check_trial(
     let not_tried = format!("{name} was not tried on a pod: {reason}");
     match verdict.kind {
         VerdictKind::Passed => {}
-        VerdictKind::Failed => draft.object(
-            Error::new(
-                Kind::TrialFailed,
-                format!("{name} gave a trial pod no network"),
-            )
-            .quoting(&reason)
-            .remedy(format!("correct {}", config.origin))
-            .bypass("pass --force to publish it all the same"),
-        )?,
+        VerdictKind::Failed => {
+            let message = format!("{name} gave a trial pod no network");
+            let mut error = Error::new(Kind::TrialFailed, message).quoting(&reason);
+            for line in foreign_parts(draft, config, chain, trial) {
+                error = error.detail(line);
+            }
+            draft.object(
+                error
+                    .remedy(format!("correct {}", config.origin))
+                    .bypass("pass --force to publish it all the same"),
+            )?;
+        }
         VerdictKind::NotTried if draft.given.trial == TrialMode::Require => {
             draft.object(
                 Error::new(Kind::NotTried, not_tried)
@@ -228,6 +234,30 @@ fn check_trial(
         None => verdict,
     });
     Ok(losses)
+}
+
+/// What went into a trial that the settings do not show, since the fault may be there.
+fn foreign_parts(
+    draft: &Draft<'_>,
+    config: &Config,
+    chain: &NetworkConfig,
+    trial: &Trial,
+) -> Vec<String> {
+    let mut lines = Vec::new();
+    let own_entries = config.network.plugins.len();
+    if chain.plugins.len() > own_entries {
+        lines.push(format!(
+            "the runtime appends the drop-ins in {} after entry {own_entries}",
+            draft.target.conf_dir.join(chain.name()).display()
+        ));
+    }
+    for (name, program) in &trial.programs {
+        if program.path != draft.target.bin_dir.join(name) {
+            let path = program.path.display();
+            lines.push(format!("the runtime finds {name} at {path}"));
+        }
+    }
+    lines
 }
 
 /// After a reboot there is no subnet file yet, and a mistyped name for it must still be caught.

@@ -10,8 +10,7 @@ use super::progress::Progress;
 use super::retry::Retry;
 use super::shared::Shared;
 use crate::commit::{self, Options, Outcome, Wants};
-use crate::desired::Desired;
-use crate::desired::Hooks;
+use crate::desired::{Desired, Hooks};
 use crate::error::{Error, Kind, Result};
 use crate::model::generation::Generation;
 use crate::model::warning::WarningKind;
@@ -289,7 +288,6 @@ impl Applier {
         // `watch` has no --force.
         let error = match error.kind {
             Kind::TrialFailed => error.bypass("turn the trial off to publish it all the same"),
-            Kind::Regression => error.bypass("turn refuse-regressions off for this change"),
             _ => error.without_bypass(),
         };
         commit::note_refusal(

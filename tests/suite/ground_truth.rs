@@ -1,6 +1,6 @@
 //! Verdicts on mutated configs, against what `cnitool` does with them on a scratch network.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -8,11 +8,66 @@ use serde_json::{Value, json};
 use crate::support::live::*;
 use crate::support::*;
 
+/// Prints what a real pod can do, a line each, and fails if the runtime would fail the pod. It runs
+/// in throwaway namespaces. Another node's pod is behind a link as wide as flannel's tunnel.
+const ABILITIES: &str = r#"#!/bin/sh -e
+mount -t tmpfs tmpfs /mnt; cp -a /run /mnt/run; mount --bind /mnt/run /run
+for dir in var/lib srv etc/leases opt/leases; do mkdir -p /$dir; mount -t tmpfs tmpfs /$dir; done
+echo 0 | tee /proc/sys/net/ipv6/conf/all/accept_dad >/proc/sys/net/ipv6/conf/default/accept_dad
+touch /run/far; unshare --net=/run/far true
+ip -batch - <<END
+link set lo up
+link add up0 up type veth peer name wire
+link set wire up
+route add default dev up0
+address add 203.0.113.1/32 dev lo
+address add 2001:db8:f::1/128 dev lo
+link add tunnel mtu 1450 up type veth peer name far mtu 1450 netns /run/far
+address add 10.244.2.2/24 dev tunnel
+END
+nsenter --net=/run/far sh -ec 'ip link set far up; ip address add 10.244.2.1/24 dev far; ip route add default via 10.244.2.2'
+iptables -t nat -N KUBE-MARK-MASQ
+
+config=$NETCONFPATH/net.conflist
+in_pod() { nsenter --net=/run/netns/pod "$@"; }
+reaches() { in_pod ping -q -c 1 -i 0.2 -w 3 "$@" >/dev/null; }
+
+[ "$RUNTIME" = crio ] || export CAP_ARGS='{"portMappings":[{"hostPort":8080,"containerPort":80,"protocol":"tcp"}]}'
+result=$(pod add pod net)
+[ "$RUNTIME" != crio ] || pod check pod net
+in_pod ip -o address show eth0 scope global | grep -q inet
+mtu=$(in_pod ip -j link show eth0 | jq '.[0].mtu')
+
+for pair in $(echo "$result" | jq -r '.ips[]? | "\(.address),\(.gateway)"'); do
+  address=${pair%%/*} gateway=${pair#*,}
+  case $address in
+    *:*) family=IPv6 size=$((mtu - 48)) outside=2001:db8:f::1 ;;
+    *) family=IPv4 size=$((mtu - 28)) outside=203.0.113.1 ;;
+  esac
+  in_pod ip -o address show eth0 | grep -q " $address/" || continue
+  echo "$family address"
+  ip -o address | grep -q " $gateway/" || continue
+  reaches -I "$address" "$gateway"
+  echo "$family gateway"
+  if reaches "$outside"; then echo "$family default route"; fi
+  if reaches -I "$address" -M do -s $size "$gateway"; then echo "$family full-size packet"; fi
+
+  [ $family = IPv4 ] || continue
+  if grep -q '"flannel"' "$config" && reaches -M do -s $size 10.244.2.1; then echo "full-size packet to another node"; fi
+  if [ -n "$CAP_ARGS" ] && jq -e 'any(.plugins[]; .type == "portmap" and .capabilities.portMappings == true)' "$config" >/dev/null; then
+    in_pod busybox httpd -p 80 -h /mnt
+    curl -s -m 3 --noproxy '*' -o /dev/null "http://$gateway:8080/"
+  fi
+done
+pod del pod net
+"#;
+
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum Truth {
     Works,
-    FailsWithAHostPort,
-    Broken,
+    /// A pod starts, and cannot do all that one of the live config can.
+    TakesSomething,
+    FailsThePod,
 }
 
 /// The JSON pointer of every value below `value`.
@@ -63,6 +118,12 @@ fn mutate(chain: &mut Value, random: &mut Rng) {
         json!({"isGateway": false}),
         json!({"dns": {"nameservers": ["10.0.0.10"]}}),
         json!({"note": "harmless"}),
+        json!({"mtu": 1400}),
+        json!({"isDefaultGateway": false}),
+        json!({"isDefaultGateway": true}),
+        json!({"hairpinMode": false}),
+        json!({"externalSetMarkChain": "KUBE-MARK-MASQ"}),
+        json!({"sysctl": {"net.ipv4.ip_local_port_range": "20000 60000"}}),
     ];
     let all = pointers(chain, "");
     let pointer = &all[random.usize(..all.len())];
@@ -114,59 +175,86 @@ fn mutate(chain: &mut Value, random: &mut Rng) {
     }
 }
 
-/// Tries the config with `cnitool` in a copy of the node's network, which is thrown away.
-fn truth(live: &Live, number: u64) -> Truth {
-    let works = |capabilities: &str| {
-        live.succeeds(&format!(
-            "export NETCONFPATH=/input/{number} CAP_ARGS='{capabilities}' TIMEOUT=4
-             mount -t tmpfs tmpfs /mnt; mkdir /mnt/opt; cp -a /run /mnt/run; mount --bind /mnt/run /run
-             for dir in var/lib srv etc/leases opt/leases; do mkdir -p /$dir; mount -t tmpfs tmpfs /$dir; done
-             unshare --net sh -ec 'ip link add up0 up type veth peer name wire; ip link set wire up; ip link set lo up
-                                   ip route add default dev up0; works pod net'"
-        ))
-    };
-    match works(r#"{"portMappings":[{"hostPort":8080,"containerPort":80,"protocol":"tcp"}]}"#) {
-        true => Truth::Works,
-        false if works("{}") => Truth::FailsWithAHostPort,
-        false => Truth::Broken,
+/// What `cnitool` gives a pod with this config, or `None` if it fails the pod.
+fn abilities(live: &Live, runtime: &str, config: &str) -> Option<BTreeSet<String>> {
+    live.put("input/truth/net.conflist", config);
+    let script = format!(
+        "NETCONFPATH=/input/truth RUNTIME={runtime} unshare --net --pid --fork --mount-proc abilities"
+    );
+    let ran = Ran::of(&mut live.command(&script));
+    (ran.code == Some(0)).then(|| ran.stdout.lines().map(String::from).collect())
+}
+
+/// Changes a live config with pods once for each seed. Returns each truth, and whether the change
+/// was refused.
+fn compare_on(
+    release: &str,
+    runtime: &str,
+    seeds: impl Iterator<Item = u64>,
+) -> Vec<(Truth, bool)> {
+    let live = Live::with_plugins(release);
+    live.put("tools/abilities", ABILITIES);
+    live.note_pod();
+    if runtime == "crio" {
+        live.put("etc/crio/crio.conf", "");
     }
+
+    let chains = working_chains();
+    let mut live_abilities = BTreeMap::new();
+    let mut results = Vec::new();
+    for seed in seeds {
+        let mut random = Rng::with_seed(seed);
+        let original = &chains[random.usize(..chains.len())];
+        let mut chain = json!(original);
+        mutate(&mut chain, &mut random);
+        let version = ["0.4.0", "1.0.0"][random.usize(..2)];
+        let (before, config) = (net(original), chain_of(version, chain.as_array().unwrap()));
+
+        put(live.node.conf(OURS), &before);
+        let ran = live.install(&config, "--dry-run --refuse-regressions");
+        let is_refused = ran.code != Some(0);
+        let truth = match abilities(&live, runtime, &config) {
+            None => Truth::FailsThePod,
+            Some(has) => {
+                let had = live_abilities
+                    .entry(before.clone())
+                    .or_insert_with(|| abilities(&live, runtime, &before).unwrap_or_default());
+                if has.is_superset(had) {
+                    Truth::Works
+                } else {
+                    Truth::TakesSomething
+                }
+            }
+        };
+
+        let case = format!("seed {seed}, {release} on {runtime}: {config}");
+        assert!(
+            truth != Truth::Works || !is_refused,
+            "{case} works, but: {}",
+            ran.stderr
+        );
+        if truth != Truth::Works && !is_refused {
+            println!("missed, {truth:?}, {}, {case}", ran.json["trial"]);
+        }
+        results.push((truth, is_refused));
+    }
+    results
 }
 
 /// Returns how many configs had each truth, and were refused or not.
 fn compare(count: u64) -> BTreeMap<(Truth, bool), usize> {
-    let halves = in_parallel(&[(0, "v1.3.0"), (1, "v1.1.1")], |(first, release)| {
-        let live = Live::with_plugins(release);
-        let chains = working_chains();
-        let mut results = Vec::new();
-        for seed in (*first..count).step_by(2) {
-            let mut random = Rng::with_seed(seed);
-            let mut chain = json!(chains[random.usize(..chains.len())]);
-            mutate(&mut chain, &mut random);
-            let config = chain_of(
-                ["0.4.0", "1.0.0"][random.usize(..2)],
-                chain.as_array().unwrap(),
-            );
-            live.put(&format!("input/{seed}/net.conflist"), &config);
-
-            let ran = live.run(&format!(
-                "install --dry-run --conflist /input/{seed}/net.conflist"
-            ));
-            let (truth, is_refused) = (truth(&live, seed), ran.code != Some(0));
-            assert!(
-                truth == Truth::Broken || !is_refused,
-                "seed {seed}: {config} works, but: {}",
-                ran.stderr
-            );
-            if truth != Truth::Works && !is_refused {
-                println!("missed, {truth:?}, {}: {config}", ran.json["trial"]);
-            }
-            results.push((truth, is_refused));
-        }
-        results
+    let nodes = [
+        (0, "v1.3.0", "containerd"),
+        (1, "v1.1.1", "containerd"),
+        (2, "v1.3.0", "crio"),
+        (3, "v1.1.1", "crio"),
+    ];
+    let results = in_parallel(&nodes, |(first, release, runtime)| {
+        compare_on(release, runtime, (*first..count).step_by(nodes.len()))
     });
 
     let mut counts = BTreeMap::new();
-    for result in halves.concat() {
+    for result in results.concat() {
         *counts.entry(result).or_default() += 1;
     }
     println!("(truth, refused): {counts:?}");
@@ -175,10 +263,35 @@ fn compare(count: u64) -> BTreeMap<(Truth, bool), usize> {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
+fn the_ground_truth_sees_each_kind_of_harm() {
+    let live = Live::with_plugins("v1.3.0");
+    live.put("tools/abilities", ABILITIES);
+    let of = |runtime, chain: &[Value]| abilities(&live, runtime, &net(chain));
+    let stock = of("containerd", &working_chains()[0]).unwrap();
+    let lost = |delegate| Vec::from_iter(&stock - &of("crio", &[flannel(delegate)]).unwrap());
+
+    assert_eq!(
+        lost(json!({"mtu": 9000})),
+        ["full-size packet to another node"]
+    );
+    assert_eq!(
+        lost(json!({"isDefaultGateway": false})),
+        ["IPv4 default route"]
+    );
+    assert_eq!(
+        of("crio", &[bridge(json!({})), json!({"type": "sbr"})]),
+        None
+    );
+    let deaf = portmap(json!({"conditionsV4": ["-s", "198.51.100.1"]}));
+    assert_eq!(of("containerd", &[bridge(json!({})), deaf]), None);
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
 fn no_working_mutant_is_refused_and_broken_ones_are() {
-    let counts = compare(40);
+    let counts = compare(32);
     assert!(
-        counts[&(Truth::Works, false)] >= 10 && counts[&(Truth::Broken, true)] >= 10,
+        counts[&(Truth::Works, false)] >= 8 && counts[&(Truth::FailsThePod, true)] >= 8,
         "{counts:?}"
     );
 }
@@ -186,5 +299,16 @@ fn no_working_mutant_is_refused_and_broken_ones_are() {
 #[test]
 #[ignore = "takes minutes, and needs root and .ci/install"]
 fn long_comparison_with_the_ground_truth() {
-    assert!(compare(400).contains_key(&(Truth::Broken, true)));
+    let counts = compare(600);
+    let broken = |is_refused| -> usize {
+        [Truth::TakesSomething, Truth::FailsThePod]
+            .iter()
+            .filter_map(|truth| counts.get(&(*truth, is_refused)))
+            .sum()
+    };
+    assert!(counts[&(Truth::Works, false)] >= 150, "{counts:?}");
+    assert!(
+        100 * broken(true) >= 98 * (broken(true) + broken(false)),
+        "{counts:?}"
+    );
 }

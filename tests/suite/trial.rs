@@ -5,8 +5,6 @@ use serde_json::{Value, json};
 use crate::support::live::*;
 use crate::support::*;
 
-const WITHOUT_PRIVILEGE: &str = "setpriv --bounding-set -sys_admin,-net_admin";
-
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn no_config_that_works_is_refused() {
@@ -320,13 +318,9 @@ fn a_plugin_that_hangs_is_ended_by_the_limit_or_with_the_run() {
     let live = Live::with_plugins("v1.3.0");
     // A stand-in for `tuning`, whose child leaves its session, writes where it can, and never ends.
     let marker = format!("hang-{}", std::process::id());
-    live.put("input/hang.rs", format!(r##"fn main() {{
-        if std::env::var("CNI_COMMAND").unwrap() == "VERSION" {{ return println!(r#"{{{{"supportedVersions":["1.0.0"]}}}}"#); }}
-        std::process::Command::new("setsid").args(["sh", "-c", "touch /x /etc/x /opt/x /run/x /var/lib/x /tmp/x; sleep 1000; : {marker}"]).status().unwrap();
-    }}"##));
-    sh(&format!(
-        "cd {}; rustc -o tuning hang.rs",
-        live.node.root.join("input").display()
+    live.put_stand_in("input/tuning");
+    live.stand_in_does(&format!(
+        "setsid -w sh -c 'touch /x /etc/x /opt/x /run/x /var/lib/x /tmp/x; sleep 1000; : {marker}'"
     ));
     let config = live.with_config(&chain_of(
         "1.0.0",

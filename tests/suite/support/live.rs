@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::fs;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use nix::sched::{CloneFlags, unshare};
 use serde_json::{Value, json};
@@ -14,6 +15,21 @@ use super::mounts::Mount;
 use super::*;
 
 pub const SUBNET_FILE: &str = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
+
+pub const WITHOUT_PRIVILEGE: &str = "setpriv --bounding-set -sys_admin,-net_admin";
+
+/// The trial runs no scripts, so this program stands in for a plugin, and becomes a script.
+const STAND_IN: &str = r##"
+    use std::os::unix::process::CommandExt;
+    fn main() {
+        if std::env::var("CNI_COMMAND").unwrap() == "VERSION" {
+            return println!(r#"{{"supportedVersions":["0.3.1","0.4.0","1.0.0"]}}"#);
+        }
+        panic!("{}", std::process::Command::new("sh").arg("/etc/stand-in").exec());
+    }
+"##;
+/// What a stand-in does to pass the pod on as it is.
+pub const PASSES_ON: &str = "jq .prevResult";
 
 /// Makes the directory `$1` the root, with the lab `$2` and the binary `$3` in it, and runs `$4`.
 /// While there is a file `/input/no-iptables`, the node has no iptables.
@@ -133,6 +149,35 @@ impl Live {
         put(self.node.root.join(path), content);
     }
 
+    /// Puts a plugin at `path` that does what `stand_in_does` last said.
+    pub fn put_stand_in(&self, path: &str) {
+        static PROGRAM: LazyLock<Vec<u8>> = LazyLock::new(|| {
+            let dir = tempfile::tempdir().unwrap();
+            put(dir.path().join("plugin.rs"), STAND_IN);
+            let path = dir.path().display();
+            sh(&format!(
+                "rustc -C strip=symbols --out-dir {path} {path}/plugin.rs"
+            ));
+            fs::read(dir.path().join("plugin")).unwrap()
+        });
+        self.put(path, &*PROGRAM);
+        chmod(self.node.root.join(path), 0o755);
+    }
+
+    pub fn stand_in_does(&self, script: &str) {
+        self.put("etc/stand-in", script);
+    }
+
+    /// Notes a pod on the network `net`, as a runtime does.
+    pub fn note_pod(&self) {
+        let result = json!({"networkName": "net", "containerId": "old", "ifName": "eth0"});
+        self.put("var/lib/cni/results/net-old-eth0", result.to_string());
+    }
+
+    pub fn watch(&self, wrapper: &str, args: &str) -> Watcher {
+        Watcher::start(&mut self.command(&format!("exec {wrapper} cni-installer watch {args}")))
+    }
+
     /// Makes a network namespace at `path` that outlasts each command.
     pub fn keep_namespace(&self, path: &str) {
         self.put(path, "");
@@ -193,6 +238,15 @@ impl Live {
     }
 }
 
+/// A conflist of CNI 1.0.0.
+pub fn net(entries: &[Value]) -> String {
+    chain_of("1.0.0", entries)
+}
+
+pub fn tuning(fields: Value) -> Value {
+    with(json!({"type": "tuning"}), fields)
+}
+
 pub fn flannel(delegate: Value) -> Value {
     json!({"type": "flannel", "delegate": with(json!({"hairpinMode": true, "isDefaultGateway": true}), delegate)})
 }
@@ -246,4 +300,15 @@ pub fn working_chains() -> Vec<Vec<Value>> {
         vec![plain(), json!({"type": "firewall", "backend": "iptables"})],
         vec![plain(), json!({"type": "sbr"})],
     ]
+}
+
+/// How many processes have a last argument that starts with `marker`. A fork that has not yet
+/// become another program counts too.
+pub fn count_processes(marker: &str) -> usize {
+    let is_marked = |name: &String| {
+        let arguments = fs::read_to_string(format!("/proc/{name}/cmdline")).unwrap_or_default();
+        let last = arguments.split_terminator('\0').next_back();
+        last.is_some_and(|it| it.starts_with(marker))
+    };
+    names("/proc").into_iter().filter(is_marked).count()
 }
