@@ -283,6 +283,7 @@ fn bring(mut file: File, path: &Path) -> io::Result<()> {
 
 fn make_pod_side(node_side: &File) -> io::Result<File> {
     let path = Sandbox::pod_namespace();
+    fs::create_dir_all(parent(&path))?;
     File::create(&path)?;
     unshare(CloneFlags::CLONE_NEWNET)?;
     plain_mount(

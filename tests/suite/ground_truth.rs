@@ -264,7 +264,7 @@ fn compare(count: u64) -> BTreeMap<(Truth, bool), usize> {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn the_ground_truth_sees_each_kind_of_harm() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     live.put("tools/abilities", ABILITIES);
     let of = |runtime, chain: &[Value]| abilities(&live, runtime, &net(chain));
     let stock = of("containerd", &working_chains()[0]).unwrap();

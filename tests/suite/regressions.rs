@@ -26,7 +26,7 @@ fn on_ranges(subnets: &[&str]) -> String {
 }
 
 fn running(config: &str) -> Live {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     is_harmless(live.install(config, REFUSING));
     live
 }
@@ -120,7 +120,7 @@ fn it_is_a_warning_unless_refused_and_each_way_out_works() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn a_first_install_and_the_way_back_are_never_refused() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     live.install(&jumbo(), REFUSING)
         .warns("regression")
         .says("9000");
@@ -138,7 +138,7 @@ fn a_first_install_and_the_way_back_are_never_refused() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn anothers_config_is_defended_only_once_it_has_pods() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     put(
         live.node.conf("11-sample.conflist"),
         on_ranges(&["10.77.0.0/24", "fd77::/64"]),
@@ -269,7 +269,7 @@ fn the_watcher_says_why_in_readyz_and_the_nodes_condition() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn stock_dual_stack_flannel_has_no_flaw_and_doctor_finds_those_of_others() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     let ipv6 = "FLANNEL_IPV6_NETWORK=fd44::/56\nFLANNEL_IPV6_SUBNET=fd44:0:0:1::1/64\n";
     live.put("run/flannel/subnet.env", format!("{SUBNET_FILE}{ipv6}"));
     live.sh(

@@ -125,7 +125,7 @@ fn a_config_that_fails_every_pod_is_refused_in_the_plugins_words() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn force_off_and_keep_last_good_each_have_their_way() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     let (good, bad) = (
         chain_of("1.0.0", &[bridge(json!({}))]),
         chain_of("1.0.0", &[bridge(json!({"mtu": 70000}))]),
@@ -162,7 +162,7 @@ fn force_off_and_keep_last_good_each_have_their_way() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn a_process_that_cannot_try_honours_the_kept_verdict() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     let config = live.with_config(&chain_of(
         "1.0.0",
         &[json!({"type": "macvlan", "master": "late0", "ipam": host_local(&["10.77.0.0/24"])})],
@@ -273,7 +273,7 @@ fn what_a_sandbox_cannot_be_fair_to_is_not_tried_and_the_rest_is() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn a_mistyped_subnet_file_is_caught_before_flanneld_has_written_any() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     live.sh("rm /run/flannel/subnet.env");
     let mistyped = chain_of(
         "1.0.0",
@@ -355,7 +355,7 @@ fn a_plugin_that_hangs_is_ended_by_the_limit_or_with_the_run() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn a_bridge_that_clashes_with_the_nodes_links_is_refused() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     let config = |delegate| chain_of("1.0.0", &[flannel(delegate)]);
     live.install(&config(json!({"bridge": "up0"})), "")
         .fails("network-in-use")
@@ -394,7 +394,7 @@ fn a_bridge_that_clashes_with_the_nodes_links_is_refused() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn the_watcher_logs_a_refusal_once_with_advice_that_it_can_take() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     let on_link = |name: &str| json!({"type": "macvlan", "master": name, "ipam": host_local(&["10.77.0.0/24"])});
     let config = live.with_config(&chain_of("1.0.0", &[on_link("late0")]));
     let watch = format!("exec cni-installer watch {config} --keep-last-good");

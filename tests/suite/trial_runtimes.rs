@@ -5,16 +5,17 @@ use serde_json::{Value, json};
 use crate::support::live::*;
 use crate::support::*;
 
-/// Settings that only containerd 2.1 and later have, which is also when drop-ins came.
 const CONTAINERD: &str = "version = 3
 [plugins.'io.containerd.cri.v1.runtime'.cni]
 bin_dirs = ['/opt/early', '/opt/cni/bin']
 ";
 const REFUSES: &str = r#"echo '{"code":999,"msg":"this copy refuses"}'; exit 1"#;
 
+/// Release 2.1 brought both drop-ins and `bin_dirs`.
 fn on_containerd() -> Live {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     live.put("etc/containerd/config.toml", CONTAINERD);
+    live.put("opt/bin/containerd", "#!/bin/sh\necho containerd v2.1.0\n");
     live
 }
 
@@ -32,7 +33,7 @@ fn passes(live: &Live, config: &str) -> Ran {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn check_is_called_only_where_the_runtime_calls_it() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     let ports = tuning(json!({"sysctl": {"net.ipv4.ip_local_port_range": "20000 60000"}}));
     let configs = [
         after_bridge(ports.clone()),
@@ -78,7 +79,7 @@ fn drop_ins_are_part_of_the_chain() {
     live.stand_in_does(REFUSES);
     live.install(
         &config,
-        &format!("{} --plugin tuning=/input/tuning", Live::release("v1.3.0")),
+        &format!("{FEW_PLUGINS} --plugin tuning=/input/tuning"),
     )
     .fails("trial-failed")
     .says("this copy refuses");
@@ -128,7 +129,7 @@ fn a_drop_ins_plugin_that_is_replaced_during_the_trial_is_tried_anew() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn the_pod_asks_for_a_host_port_where_one_would_reach_portmap() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     let bad = after_bridge(portmap(json!({"conditionsV4": ["--no-such-option"]})));
     live.install(&bad, "")
         .fails("trial-failed")

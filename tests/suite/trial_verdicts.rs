@@ -11,13 +11,10 @@ const KILLED: &str = "kill -KILL $$";
 
 /// A node and the flags that install a stand-in for `name`, with a config that calls it.
 fn with_stand_in(name: &str) -> (Live, String) {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     live.put_stand_in("input/stand-in");
     let config = live.with_config(&net(&[bridge(json!({})), tuning(json!({}))]));
-    let args = format!(
-        "{config} --plugins-archive /lab/cni-plugins-v1.3.0.tgz --plugin flannel=/lab/flannel \
-         --only bridge,host-local,loopback,tuning --plugin {name}=/input/stand-in"
-    );
+    let args = format!("{config} {FEW_PLUGINS} --plugin {name}=/input/stand-in");
     (live, args)
 }
 
@@ -94,7 +91,7 @@ fn newer_settings_end_the_trial_of_older_ones() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn a_verdict_is_kept_for_one_role_and_for_each_of_many_networks() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     // Only a conflist must give an address.
     let bare = |name: &str| {
         json!({"name": name, "cniVersion": "1.0.0", "plugins": [{"type": "bridge"}]}).to_string()
@@ -120,7 +117,7 @@ fn a_verdict_is_kept_for_one_role_and_for_each_of_many_networks() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn a_failure_from_before_the_links_changed_gives_way_to_not_tried() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     let macvlan =
         json!({"type": "macvlan", "master": "late0", "ipam": host_local(&["10.77.0.0/24"])});
     let install = format!("install {}", live.with_config(&net(&[macvlan])));
@@ -137,7 +134,7 @@ fn a_failure_from_before_the_links_changed_gives_way_to_not_tried() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn the_sandbox_has_no_limit_or_range_that_a_working_config_meets() {
-    let live = Live::with_plugins("v1.3.0");
+    let live = Live::with_few_plugins();
     live.sh("rm /run/flannel/subnet.env");
     let routed = |destinations: Vec<String>| {
         let routes: Vec<Value> = destinations.iter().map(|it| json!({"dst": it})).collect();

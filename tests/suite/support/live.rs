@@ -18,6 +18,10 @@ pub const SUBNET_FILE: &str = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.
 
 pub const WITHOUT_PRIVILEGE: &str = "setpriv --bounding-set -sys_admin,-net_admin";
 
+/// The flags for the real plugins that most tests need. A whole release takes seconds to install.
+pub const FEW_PLUGINS: &str = "--plugins-archive /lab/cni-plugins-v1.1.1.tgz --plugin flannel=/lab/flannel \
+    --only bridge,host-local,loopback,macvlan,portmap,ptp,sbr,tuning";
+
 /// The trial runs no scripts, so this program stands in for a plugin, and becomes a script.
 const STAND_IN: &str = r##"
     use std::os::unix::process::CommandExt;
@@ -137,6 +141,13 @@ impl Live {
     pub fn with_plugins(version: &str) -> Self {
         let live = Self::new();
         live.run(&format!("install --no-conflist {}", Self::release(version)))
+            .ok();
+        live
+    }
+
+    pub fn with_few_plugins() -> Self {
+        let live = Self::new();
+        live.run(&format!("install --no-conflist {FEW_PLUGINS}"))
             .ok();
         live
     }
