@@ -49,24 +49,29 @@ fn successions(draft: &Draft<'_>) -> Result<Vec<(Network, Network)>> {
     let snapshot = draft.given.snapshot;
     let mut pairs = Vec::new();
     for (path, new) in draft.target.configs() {
-        let mut old = Vec::new();
-        if let Some((_, recorded)) = draft
-            .given
-            .published()
-            .and_then(|it| it.predecessor_of(path, new))
-        {
-            old.push(recorded.network.clone());
-        } else if !new.is_conflist {
+        let published = draft.given.published();
+        let recorded = published.and_then(|it| it.predecessor_of(path, new));
+        let mut old: Vec<Network> = recorded.iter().map(|it| it.1.network.clone()).collect();
+        let keeps_its_leases = old
+            .iter()
+            .any(|old| pods::share_leases(snapshot, old, &new.network));
+
+        // Pods may be on any config of this name, and on any of flannel's if our conflist is.
+        // One that already stands beside ours holds up only the change that retires it.
+        let is_flannels = new.is_conflist && new.network.flannel().is_some();
+        for file in snapshot.load_order(&draft.target.conf_dir)? {
+            let Some(other) = file.valid() else { continue };
+            let is_same_network =
+                other.name() == new.network.name() || (is_flannels && other.flannel().is_some());
+            let is_retired = draft
+                .step_at(&file.path)
+                .is_some_and(|step| step.action == Action::Retire);
+            if is_same_network && (is_retired || !keeps_its_leases) {
+                old.push(other.clone());
+            }
+        }
+        if recorded.is_none() && !new.is_conflist {
             old.extend(snapshot.config(path).valid().cloned());
-        } else {
-            // Before our first publication, pods may be on any config of this name, and on any of
-            // flannel's if ours is.
-            let files = snapshot.load_order(&draft.target.conf_dir)?;
-            old.extend(files.iter().filter_map(|file| file.valid().cloned()));
-            old.retain(|old| {
-                let are_flannels = old.flannel().is_some() && new.network.flannel().is_some();
-                are_flannels || old.name() == new.network.name()
-            });
         }
         pairs.extend(old.into_iter().map(|old| (old, new.network.clone())));
     }

@@ -72,3 +72,37 @@ fn the_plugins_of_anothers_live_config_stay_while_it_has_pods() {
         assert!(!node.bin("bridge").exists());
     }
 }
+
+#[test]
+fn leases_do_not_move_from_anothers_config_under_another_file_name() {
+    for (flag, theirs) in [
+        ("--conflist", "05-theirs.conflist"),
+        ("--network", "30-theirs.conflist"),
+    ] {
+        for node in [Node::new(), Node::installed(OLD)] {
+            put(node.conf(theirs), with_leases_in("net", ""));
+            let lease = lease(&node, "var/lib/cni/networks/net");
+            let ours = node.input("20-ours.conflist", with_leases_in("net", "/run/leases"));
+
+            let install = format!("install {} {flag} {ours}", release(OLD));
+            let exclusive = format!("{install} --exclusive");
+            node.refuses(&install, "network-in-use", "keep ipam.dataDir");
+            node.refuses(&exclusive, "network-in-use", "keep ipam.dataDir");
+            fs::remove_file(lease).unwrap();
+            node.run(&exclusive).changed(true);
+        }
+    }
+}
+
+#[test]
+fn a_namesake_with_leases_of_its_own_holds_up_only_its_retirement() {
+    let node = Node::new();
+    let ours = node.with_config(with_leases_in("net", "/run/leases"));
+    node.install(OLD, &ours).ok();
+    put(node.conf("05-theirs.conflist"), with_leases_in("net", ""));
+    lease(&node, "var/lib/cni/networks/net");
+
+    node.install(NEW, &ours).changed(true);
+    let exclusive = format!("install {ours} --exclusive");
+    node.refuses(&exclusive, "network-in-use", "keep ipam.dataDir");
+}
