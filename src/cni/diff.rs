@@ -1,10 +1,16 @@
 //! What changes in a config's meaning, field by field. Formatting and the order of keys are no
 //! change.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::config::{NetworkConfig, type_of};
+
+/// Each change repeats the path to its field. An object with a longer path is therefore shown whole,
+/// which keeps a diff in proportion to the configs.
+const MAX_PATH_BYTES: usize = 120;
 
 /// `None` is a field that is not there.
 #[derive(Debug, Serialize)]
@@ -45,16 +51,14 @@ fn fields(config: Option<&NetworkConfig>) -> Map<String, Value> {
     let mut fields = config.to_value().as_object().cloned().unwrap_or_default();
     fields.shift_remove("plugins");
 
-    for (index, entry) in config.plugins.iter().enumerate() {
+    let mut counts = BTreeMap::new();
+    for entry in &config.plugins {
         let name = type_of(entry);
-        let key = match config
-            .types()
-            .take(index)
-            .filter(|earlier| *earlier == name)
-            .count()
-        {
-            0 => format!("plugins[{name}]"),
-            earlier => format!("plugins[{name} #{}]", earlier + 1),
+        let count = counts.entry(name).or_insert(0);
+        *count += 1;
+        let key = match count {
+            1 => format!("plugins[{name}]"),
+            _ => format!("plugins[{name} #{count}]"),
         };
         fields.insert(key, entry.clone());
     }
@@ -83,7 +87,9 @@ fn compare(
         let field = format!("{prefix}{key}");
         match (old.get(key), new.get(key)) {
             (before, after) if before == after => {}
-            (Some(Value::Object(old)), Some(Value::Object(new))) => {
+            (Some(Value::Object(old)), Some(Value::Object(new)))
+                if field.len() <= MAX_PATH_BYTES =>
+            {
                 compare(&format!("{field}."), old, new, changes)
             }
             (before, after) => changes.push(Change {
@@ -107,6 +113,13 @@ mod tests {
             .into_iter()
             .map(|change| change.field)
             .collect()
+    }
+
+    #[test]
+    fn a_long_path_is_not_repeated_for_each_field_under_it() {
+        let key = "k".repeat(20_000);
+        let entry = |value| format!(r#"{{"type": "a", "{key}": {{"y": {value}, "z": {value}}}}}"#);
+        assert_eq!(changed(&entry(1), &entry(2)), [format!("plugins[a].{key}")]);
     }
 
     #[test]
