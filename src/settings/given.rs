@@ -28,18 +28,20 @@ pub enum Raw {
 }
 
 impl Given {
-    /// The value for people, without what may be a credential: parts of a URL, and all after an `=`
-    /// if `is_secret`. A table gives a text for each of its fields.
+    /// The value for people, without what may be a credential: parts of a URL, and all after the
+    /// first `=` if `is_secret`. A table gives a text for each of its fields.
     pub fn shown(&self, is_secret: bool) -> Vec<String> {
         let show = |text: &String| match Location::parse(text, Path::new("")) {
-            _ if is_secret => text
-                .split_once('=')
-                .map(|(name, _)| format!("{name}={HIDDEN}")),
-            Ok(location @ Location::Remote(_)) => Some(location.to_string()),
-            _ if text.contains("://") && text.contains(['@', '?']) => Some(HIDDEN.into()),
-            _ => Some(text.clone()),
+            Ok(location @ Location::Remote(_)) => location.to_string(),
+            _ if text.contains("://") && text.contains(['@', '?']) => HIDDEN.into(),
+            _ => text.clone(),
         };
         let fields = match &self.value {
+            Raw::Texts(texts) if is_secret => {
+                // After a comma, what looks like the next name may be the rest of a value.
+                let first = texts.iter().find_map(|text| text.split_once('='));
+                return Vec::from_iter(first.map(|(name, _)| format!("{name}={HIDDEN}")));
+            }
             Raw::Texts(texts) => {
                 // A comma in a query string makes its tail look like one more item.
                 let first_query = texts
@@ -50,7 +52,7 @@ impl Given {
                 return sure
                     .iter()
                     .chain(doubtful.iter().filter(|text| text.contains("://")))
-                    .filter_map(show)
+                    .map(show)
                     .collect();
             }
             Raw::Table(fields) => fields,
