@@ -16,7 +16,7 @@ pub enum Items {
     Paths,
     /// The same for the path of a `NAME=PATH`.
     NamedPaths,
-    /// Paths, and URLs. A URL runs on until another URL or a path starts.
+    /// Directories, and URLs. A URL runs on until another URL or a directory starts.
     Locations,
     /// A `NAME=VALUE` runs on until another `NAME=` starts.
     Variables,
@@ -58,13 +58,15 @@ fn cut(text: &str, items: Items) -> Vec<&str> {
 /// How many of the pieces make up the first item. It is at least one.
 fn first_item(pieces: &[&str], items: Items, base: &Path) -> usize {
     let exists = |path: &str| base.join(path.trim()).exists();
+    let is_dir = |path: &str| base.join(path.trim()).is_dir();
     match items {
         Items::Words => 1,
         Items::Variables => run_on(pieces, starts_variable),
         Items::Locations if starts_url(pieces[0]) => run_on(pieces, |piece| {
-            starts_url(piece) || starts_path(piece) || exists(piece)
+            starts_url(piece) || starts_path(piece) || is_dir(piece)
         }),
-        Items::Locations | Items::Paths => longest(pieces, exists),
+        Items::Locations => longest(pieces, is_dir),
+        Items::Paths => longest(pieces, exists),
         Items::NamedPaths => longest(pieces, |item| {
             item.split_once('=').is_some_and(|(_, path)| exists(path))
         }),

@@ -40,6 +40,7 @@ fn a_mirror_url_keeps_its_commas_in_a_list_of_mirrors() {
         &format!("www/a,b/{}", plugins_path(OLD, ARCH)),
         archive(OLD),
     );
+    node.input("b", "a file in the working directory, which is no mirror");
     let server = Server::files(node.outside("www").as_ref());
     let url = &server.url;
     let with_password = url.replace("://", "://me:one,s3cret@");
