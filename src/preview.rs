@@ -11,7 +11,7 @@ use crate::cni::diff::{self, Change};
 use crate::cni::subnet;
 use crate::commit::Outcome;
 use crate::model::entry::Form;
-use crate::model::generation::{Generation, Role};
+use crate::model::generation::{File, Generation, Role};
 use crate::model::names::{base_name, is_list_name, parent};
 use crate::model::step::{Action, Step};
 use crate::observe::node::Node;
@@ -43,18 +43,30 @@ pub fn diffs(node: &Node, outcome: &Outcome) -> Vec<ConfigDiff> {
     for step in steps.iter().filter(|step| step.action != Action::Retire) {
         let mut old_path = step.before.is_some().then_some(&step.path);
         if Some(&step.path) == conflist && old_path.is_none() {
-            // Pods have had the first of the configs that go.
-            let going = steps
-                .iter()
-                .filter(|other| other.after.is_none())
-                .map(|other| &other.path);
-            old_path = going
-                .filter(|path| parse(&node.root.follow(path)).is_some())
-                .min();
+            old_path = former_conflist(node, &steps, &outcome.before);
         }
         diffs.push(diff_of(node, step, old_path));
     }
     diffs
+}
+
+/// What pods have had: the first of the configs that go, or else our conflist in its old place. A
+/// further network is neither.
+fn former_conflist<'a>(
+    node: &Node,
+    steps: &[&'a Step],
+    before: &'a Generation,
+) -> Option<&'a PathBuf> {
+    let is_config = |path: &&PathBuf| parse(&node.root.follow(path)).is_some();
+    let is_further_network =
+        |path: &PathBuf| before.files.get(path).is_some_and(File::is_further_network);
+
+    let going = steps
+        .iter()
+        .filter(|step| step.after.is_none() && !is_further_network(&step.path))
+        .map(|step| &step.path);
+    let ours = before.published_conflist().map(|(path, _)| path);
+    going.filter(is_config).min().or(ours.filter(is_config))
 }
 
 fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {

@@ -178,3 +178,21 @@ fn a_takeover_from_stock_flannel_is_undone_under_running_pods_without_force() {
         }
     }
 }
+
+#[test]
+fn a_conflist_that_moves_is_compared_with_itself_and_not_with_a_further_network() {
+    let node = Node::new();
+    let storage = node.input(
+        "20-storage.conflist",
+        conflist("storage", "1.0.0", &["bridge"]),
+    );
+    node.install(OLD, &format!("--network {storage}")).ok();
+
+    let dry = node.run("install --conf-dir /etc/other --dry-run").ok();
+    let compared = dry.each("diffs", "compared_with");
+    assert!(
+        compared.contains(&format!("/{CONF}/{OURS}").as_str()),
+        "{dry:?}"
+    );
+    assert!(!compared.iter().any(|path| path.contains("storage")));
+}
