@@ -6,7 +6,7 @@
 //!   its steps stands alone.
 //! - While the snapshot has open questions for programs, a change is only provisional.
 //!
-//! `tests/golden.rs` is the specification. In the code, start with `make`.
+//! `tests/golden/` is the specification. In the code, start with `make`.
 
 mod carry;
 pub mod difference;

@@ -1,7 +1,7 @@
 //! Ownership, as one table. What is wanted at a path, whose the path is, and what stands there
 //! give the step, where the displaced file is kept, and whose the path is afterwards.
 //!
-//! `tests/golden.rs` shows each row at work.
+//! `tests/golden/` shows each row at work.
 
 use crate::model::claim::{BackupKind, Claim};
 use crate::model::entry::Entry;
