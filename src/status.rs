@@ -91,14 +91,7 @@ impl Status {
         }
 
         for name in current.unfilled.iter().flat_map(|unfilled| &unfilled.names) {
-            let (state, detail) = unpublished(node.wait_of_templates());
-            self.rows.push(Row {
-                path: current.conf_dir.join(name),
-                sha256: None,
-                origin: "a template".into(),
-                state,
-                detail,
-            });
+            self.mark_unfilled(current.conf_dir.join(name), node.wait_of_templates());
         }
         for (path, reason) in survey.stale() {
             self.rows.push(foreign_row(
@@ -111,6 +104,29 @@ impl Status {
             self.mark_contested(contest.clone());
         }
         Ok(())
+    }
+
+    /// A template has a row of its own, unless it is to replace a published config.
+    fn mark_unfilled(&mut self, path: PathBuf, wait: Option<Wait>) {
+        let published = self.rows.iter_mut().find(|row| row.path == path);
+        match (published, wait) {
+            (Some(row), _) if row.state != FileState::Ok => {}
+            (Some(row), Some(wait)) => row.detail = Some(format!("a change waits {wait}")),
+            (Some(row), None) => {
+                row.state = FileState::Modified;
+                row.detail = Some("a change is due to be published".into());
+            }
+            (None, wait) => {
+                let (state, detail) = unpublished(wait);
+                self.rows.push(Row {
+                    path,
+                    sha256: None,
+                    origin: "a template".into(),
+                    state,
+                    detail,
+                });
+            }
+        }
     }
 
     fn mark_contested(&mut self, contest: Contest) {

@@ -77,6 +77,7 @@ impl Resolver<'_> {
         }
         if !held.is_empty() {
             self.wait_for_values(generation, held, warnings);
+            check_those_that_stay(generation)?;
             return Ok(networks);
         }
         self.end_the_wait(generation, warnings);
@@ -106,7 +107,13 @@ impl Resolver<'_> {
         let mut recorded = self.installed().into_iter().flat_map(Generation::configs);
         let same =
             recorded.find(|(path, old)| is_its_place(path, old) && old.network == config.network);
-        same.map_or(config.clone(), |(_, old)| old.clone())
+        match same {
+            Some((_, old)) => Config {
+                template: config.template,
+                ..old.clone()
+            },
+            None => config,
+        }
     }
 
     /// A node that was installed without one has a network of its own, which flannel's must not
@@ -122,12 +129,18 @@ impl Resolver<'_> {
         // The default one may be waiting with the networks that this run names again.
         let is_default_waiting = self.unfilled().is_some_and(|it| it.has_default_conflist);
         choice.source.is_some()
-            || installed.conflist().is_some()
+            || installed
+                .conflist()
+                .is_some_and(|(path, _)| !self.is_leaving(path))
             || self.waiting_templates().any(|it| it.is_conflist)
             || (is_default_waiting && self.settings.networks.is_some())
     }
 
     fn choose_conflist(&self, generation: &mut Generation, filler: &mut Filler) -> Result<Choice> {
+        for source in self.settings.config_files() {
+            self.spare_source(source, generation);
+        }
+
         let choice = &self.settings.config;
         let waiting = self.waiting_templates().find(|it| it.is_conflist);
         if let (None, Some(template)) = (&choice.source, waiting) {
@@ -162,9 +175,6 @@ impl Resolver<'_> {
                 None => Read::Filled(templates::parse(STOCK, "flannel's stock config")?),
             },
         };
-        for source in self.settings.config_files() {
-            self.spare_source(source, generation);
-        }
         Ok(Choice::new(name, mode, read))
     }
 
@@ -182,12 +192,12 @@ impl Resolver<'_> {
                 .configs()
                 .filter(|(_, config)| !config.is_conflist)
             {
+                let name = base_name(path);
+                if self.is_leaving(path) || self.waiting_templates().any(|it| it.name == name) {
+                    continue;
+                }
                 let mode = declared_mode.unwrap_or(installed.files[path].mode);
-                choices.push(Choice::new(
-                    base_name(path),
-                    mode,
-                    Read::Filled(config.clone()),
-                ));
+                choices.push(Choice::new(name, mode, Read::Filled(config.clone())));
             }
             for template in self.waiting_templates().filter(|it| !it.is_conflist) {
                 choices.push(self.resume(template)?);
@@ -232,6 +242,21 @@ impl Resolver<'_> {
             ..found
         }))
     }
+}
+
+/// A config that stays while its successor waits must fit with those that are published meanwhile.
+fn check_those_that_stay(generation: &Generation) -> Result<()> {
+    let networks = generation.configs().filter(|(_, it)| !it.is_conflist);
+    let mut choices = Vec::new();
+    for (path, config) in generation.conflist().into_iter().chain(networks) {
+        let read = Read::Filled(config.clone());
+        choices.push(Choice::new(
+            base_name(path),
+            generation.files[path].mode,
+            read,
+        ));
+    }
+    check_together(&choices)
 }
 
 /// The conflist, if there is one, comes first.

@@ -61,11 +61,13 @@ pub fn warning(settings: &Settings, old: &Generation, new: &Generation) -> Optio
         if choice.exclusive.is_none() && old.rules.exclusive && !new.rules.exclusive {
             dropped.push("--exclusive".into());
         }
-        if choice.name.is_none() && old_path.file_name() != new_path.file_name() {
+        // A conflist that has waited brings its name and mode from the run that named it.
+        let is_named = choice.source.is_some();
+        if is_named && choice.name.is_none() && old_path.file_name() != new_path.file_name() {
             dropped.push(format!("--conflist-name {}", base_name(old_path)));
         }
         let old_mode = old.files[old_path].mode;
-        if choice.mode.is_none() && old_mode != new.files[new_path].mode {
+        if is_named && choice.mode.is_none() && old_mode != new.files[new_path].mode {
             dropped.push(format!("--conflist-mode {old_mode:04o}"));
         }
     }

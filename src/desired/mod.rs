@@ -88,7 +88,8 @@ impl Resolver<'_> {
             inherits_plugins: has_recorded_plugins && !self.settings.declares_plugins(),
             inherits_conflist: config.source.is_none()
                 && config.name.is_none()
-                && config.mode.is_none(),
+                && config.mode.is_none()
+                && !self.waiting_templates().any(|it| it.is_conflist),
             generation,
         };
         Ok(Desired {

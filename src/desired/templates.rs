@@ -24,8 +24,9 @@ pub struct Filler {
     pub unused: BTreeSet<String>,
     /// The values from `--var` alone.
     given: Variables,
-    /// The vars file, while it is not there or is empty.
-    awaited: Option<PathBuf>,
+    vars_file: Option<PathBuf>,
+    /// The vars file is not there, or is empty.
+    is_awaited: bool,
     budget: Budget,
 }
 
@@ -69,7 +70,8 @@ impl Filler {
                 variables: given.cloned(),
                 given: given.cloned().unwrap_or_default(),
                 unused,
-                awaited: None,
+                vars_file: None,
+                is_awaited: false,
                 budget: Budget::default(),
             });
         };
@@ -91,7 +93,8 @@ impl Filler {
             variables: Some(variables),
             given: given.cloned().unwrap_or_default(),
             unused,
-            awaited: bytes.is_empty().then(|| path.clone()),
+            vars_file: Some(path.clone()),
+            is_awaited: bytes.is_empty(),
             budget: Budget::default(),
         })
     }
@@ -131,7 +134,21 @@ impl Filler {
         filler.fill(template.text.clone(), template.source.clone(), form)
     }
 
+    /// What a template is filled in from, if that includes the vars file.
+    fn values_for(&self, template: &str) -> Option<Values> {
+        let vars_file = self.vars_file.clone()?;
+        if variables::names_in(template).all(|name| self.given.contains_key(name)) {
+            return None;
+        }
+        let var = variables::names_in(template)
+            .filter_map(|name| self.given.get_key_value(name))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        Some(Values { var, vars_file })
+    }
+
     fn fill(&mut self, template: String, origin: String, form: Form) -> Result<Read> {
+        let values = self.values_for(&template);
         let too_large = |reason: String| invalid(&origin, &reason).remedy("shorten the configs");
         let mut parse = |text: &str| {
             self.budget.spend(text).map_err(too_large)?;
@@ -147,21 +164,16 @@ impl Filler {
         }
 
         let filled = variables::substitute(&template, |name| variables.get(name).cloned());
-        match (filled, &self.awaited) {
-            (Ok(text), _) => parse(&text).map(Read::Filled),
-            (Err(Unfilled::Unknown(_)), Some(vars_file)) => {
+        match (filled, values) {
+            (Ok(text), values) => Ok(Read::Filled(Config {
+                template: values.map(|it| it.fingerprint(&template)),
+                ..parse(&text)?
+            })),
+            (Err(Unfilled::Unknown(_)), Some(values)) if self.is_awaited => {
                 let sketch = variables::substitute(&template, |name| {
                     variables.get(name).cloned().or(Some("0".into()))
                 });
                 let sketch = sketch.ok().and_then(|text| parse(&text).ok());
-                let used = variables::names_in(&template)
-                    .filter_map(|name| self.given.get_key_value(name));
-                let values = Values {
-                    var: used
-                        .map(|(name, value)| (name.clone(), value.clone()))
-                        .collect(),
-                    vars_file: vars_file.clone(),
-                };
                 Ok(Read::Waiting(Waiting {
                     origin,
                     text: template,
@@ -170,7 +182,7 @@ impl Filler {
                     sketch,
                 }))
             }
-            (Err(Unfilled::Unknown(mut reason)), None) => {
+            (Err(Unfilled::Unknown(mut reason)), _) => {
                 for other in variables::names_in(&template)
                     .filter(|name| !variables.contains_key(*name))
                     .skip(1)
@@ -234,6 +246,7 @@ pub fn parse(text: &str, origin: &str) -> Result<Config> {
         text: text.into(),
         network: Arc::new(network),
         is_conflist: true,
+        template: None,
     })
 }
 

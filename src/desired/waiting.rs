@@ -1,9 +1,10 @@
 //! Configs that wait for their vars file.
 //!
 //! The configs of one run are published together, so one that waits holds back the others. The
-//! record keeps them all, and any later `install` takes them up again.
+//! record keeps them all, and any later `install` takes them up again. Meanwhile the published
+//! configs stay as they are.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::resolver::Resolver;
 use super::templates::{Filler, Read, Waiting};
@@ -22,6 +23,8 @@ pub struct Choice {
     pub read: Read,
     /// An earlier run left it waiting.
     pub is_resumed: bool,
+    /// It needed no values, and an earlier run left it waiting only with the others.
+    pub is_companion: bool,
     /// Why it still waits, although its vars file has come.
     pub misfit: Option<Error>,
 }
@@ -33,6 +36,7 @@ impl Choice {
             mode,
             read,
             is_resumed: false,
+            is_companion: false,
             misfit: None,
         }
     }
@@ -50,6 +54,27 @@ impl Choice {
             Read::Filled(_) => None,
             Read::Waiting(waiting) => Some(waiting),
         }
+    }
+
+    /// Whether it would take over from this config. The conflist may change its name.
+    fn succeeds(&self, path: &Path, config: &Config) -> bool {
+        let is_conflist = match &self.read {
+            Read::Filled(it) => it.is_conflist,
+            Read::Waiting(it) => it.is_conflist,
+        };
+        (is_conflist && config.is_conflist) || base_name(path) == self.name
+    }
+
+    /// Whether the generation has it already, but for what the vars file may say next time.
+    fn is_in(&self, generation: &Generation) -> bool {
+        let file = generation.files.get(&generation.conf_dir.join(&self.name));
+        file.and_then(File::config)
+            .is_some_and(|old| match &self.read {
+                Read::Filled(new) => {
+                    old.network == new.network && old.is_conflist == new.is_conflist
+                }
+                Read::Waiting(new) => old.template == Some(new.values.fingerprint(&new.text)),
+            })
     }
 
     fn into_template(self) -> Template {
@@ -77,6 +102,12 @@ impl Resolver<'_> {
         self.unfilled().into_iter().flat_map(|it| &it.templates)
     }
 
+    /// Whether a run that still waits has stopped declaring this published config.
+    pub(super) fn is_leaving(&self, path: &Path) -> bool {
+        self.unfilled()
+            .is_some_and(|it| it.leaving.contains(&base_name(path)))
+    }
+
     /// Values that do not fit are no reason to refuse a run that is about something else.
     pub(super) fn resume(&self, template: &Template) -> Result<Choice> {
         let (read, misfit) = match (Filler::resume(&self.node.root, template), &template.values) {
@@ -97,6 +128,7 @@ impl Resolver<'_> {
             mode: self.settings.config.mode.unwrap_or(template.mode),
             read,
             is_resumed: true,
+            is_companion: template.values.is_none(),
             misfit,
         })
     }
@@ -110,12 +142,14 @@ impl Resolver<'_> {
             let waiting = choice.waiting();
             waiting.is_some_and(|it| it.is_conflist || !choice.is_resumed || !has_moved_on)
         });
-        choices
-            .into_iter()
-            .partition(|choice| holds_all || choice.waiting().is_some())
+        let any_waits = choices.iter().any(|choice| choice.waiting().is_some());
+        choices.into_iter().partition(|choice| {
+            holds_all || choice.waiting().is_some() || (any_waits && choice.is_companion)
+        })
     }
 
     /// Once configs are published, a vars file that is missing, as after a reboot, changes nothing.
+    /// Only what differs from them is kept for later.
     pub(super) fn wait_for_values(
         &self,
         generation: &mut Generation,
@@ -133,13 +167,13 @@ impl Resolver<'_> {
             .collect();
         let has_default_conflist = self.wants_default_conflist();
 
-        let mut templates: Vec<Template> = held.into_iter().map(Choice::into_template).collect();
-        if !generation.has_configs()
-            && let Some(published) = self.installed().filter(|it| it.publishes())
-        {
-            self.keep_as_they_are(published, generation);
-        }
-        templates.retain(|template| !has_place_of(generation, template));
+        let leaving = self.keep_as_they_are(generation, &held);
+        let has_changes = !leaving.is_empty() || held.iter().any(|it| !it.is_in(generation));
+        let templates: Vec<Template> = held
+            .into_iter()
+            .filter(|it| has_changes && (it.waiting().is_some() || !it.is_in(generation)))
+            .map(Choice::into_template)
+            .collect();
 
         let names: Vec<String> = templates.iter().map(|it| it.name.clone()).collect();
         let message = match (text::list(&names), misfits.first()) {
@@ -158,6 +192,7 @@ impl Resolver<'_> {
             names,
             has_default_conflist: has_default_conflist && !generation.has_configs(),
             templates,
+            leaving,
             after,
         });
     }
@@ -206,18 +241,34 @@ impl Resolver<'_> {
         self.wants_conflist() && !has_named_one
     }
 
-    fn keep_as_they_are(&self, published: &Generation, generation: &mut Generation) {
-        for (path, _) in published.configs() {
+    /// Adds the published configs whose change is held back. Returns the names of those that are to
+    /// go without a successor.
+    fn keep_as_they_are(&self, generation: &mut Generation, held: &[Choice]) -> Vec<String> {
+        let Some(published) = self.installed().filter(|it| it.publishes()) else {
+            return Vec::new();
+        };
+        let is_all_held = !generation.has_configs();
+
+        let mut leaving = Vec::new();
+        for (path, config) in published.configs() {
+            let name = base_name(path);
+            let is_replaced = generation
+                .files
+                .contains_key(&generation.conf_dir.join(&name))
+                || (config.is_conflist && generation.conflist().is_some());
+            let has_successor = held.iter().any(|it| it.succeeds(path, config));
+            let stays = is_all_held || has_successor || self.is_leaving(path);
+            if is_replaced || !stays {
+                continue;
+            }
+
             let file = published.files[path].clone();
             let mode = self.settings.config.mode.unwrap_or(file.mode);
-            generation.add(&base_name(path), File { mode, ..file });
+            generation.add(&name, File { mode, ..file });
+            if !has_successor {
+                leaving.push(name);
+            }
         }
+        leaving
     }
-}
-
-/// Whether a config of the generation stands where the template would go.
-fn has_place_of(generation: &Generation, template: &Template) -> bool {
-    generation.configs().any(|(path, config)| {
-        (config.is_conflist && template.is_conflist) || base_name(path) == template.name
-    })
 }

@@ -86,6 +86,8 @@ pub struct Config {
     pub network: Arc<NetworkConfig>,
     /// The one that pods get by default, as opposed to a further network.
     pub is_conflist: bool,
+    /// If it needed the vars file: the `fingerprint` of what it was filled in from.
+    pub template: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+use super::digest::Digest;
 use crate::cni::variables::Variables;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -17,6 +19,9 @@ pub struct Unfilled {
     /// only the names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub templates: Vec<Template>,
+    /// Published configs that are no longer declared. They stay until the wait is over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leaving: Vec<String>,
     /// What `--conflist-after` named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<PathBuf>,
@@ -40,4 +45,12 @@ pub struct Values {
     /// Only those that it uses.
     pub var: Variables,
     pub vars_file: PathBuf,
+}
+
+impl Values {
+    /// Tells whether a template is the one that a config came from, without the vars file.
+    pub fn fingerprint(&self, template: &str) -> Digest {
+        let inputs = json!([template, self.var, self.vars_file.to_string_lossy()]);
+        Digest::of(inputs.to_string().as_bytes())
+    }
 }

@@ -59,7 +59,7 @@ impl Goal {
             Self::Repair => Ok(current.cloned()),
             Self::Recover => Ok(None),
             Self::Rollback => match record.and_then(|record| record.previous.clone()) {
-                Some(previous) => Ok(Some(previous)),
+                Some(previous) => Ok(Some(rolled_back(previous, current))),
                 None => Err(Error::new(Kind::NoPreviousGeneration, "there is no previous generation to roll back to")
                     .remedy("name a version with `install`, or undo the first install with `uninstall --restore`")),
             },
@@ -107,6 +107,16 @@ impl Declaration {
             target.add(&base_name(path), installed.files[path].clone());
         }
     }
+}
+
+/// A change that waited and has since been published must not wait again, or the next `install`
+/// would undo the rollback.
+fn rolled_back(mut previous: Generation, current: Option<&Generation>) -> Generation {
+    let is_wait_over = current.is_some_and(|it| it.publishes() && it.unfilled.is_none());
+    if is_wait_over && previous.publishes() {
+        previous.unfilled = None;
+    }
+    previous
 }
 
 /// What `uninstall` commits. It still spares the plugins that we were told never to touch.

@@ -106,6 +106,7 @@ impl Install {
             text: text.into(),
             network: Arc::new(NetworkConfig::load(text.as_bytes(), true).unwrap()),
             is_conflist,
+            template: None,
         };
         self.0.generation.add(name, File::of_config(config, 0o600));
         self

@@ -121,3 +121,91 @@ fn a_watcher_publishes_a_network_that_an_earlier_run_left_waiting() {
     eventually("it is published", || node.conf(STORAGE).exists());
     watcher.stop();
 }
+
+const VALUES: &str = "--vars-file /run/vars --var VLAN=7";
+
+/// A node with a conflist and a storage network, neither of which needed values.
+fn with_published_storage() -> Node {
+    let node = Node::new();
+    let pods = node.with_config(conflist("pods", "1.0.0", &["bridge"]));
+    let storage = node.input(STORAGE, conflist("storage", "1.0.0", &["bridge"]));
+    node.install(OLD, &format!("{pods} --network {storage}"))
+        .ok();
+    node
+}
+
+#[test]
+fn a_change_to_a_published_config_waits_for_its_values() {
+    for (flag, name, network) in [
+        ("--conflist", OURS, "pods"),
+        ("--network", STORAGE, "storage"),
+    ] {
+        let node = with_published_storage();
+        let before = read(node.conf(name));
+        let file = node.input(name, template(network));
+        node.run(&format!("install {flag} {file} {VALUES}"))
+            .warns("config-waiting");
+        node.install(NEW, "").warns("config-waiting");
+        node.run("install").changed(false);
+        node.run("status").ok().says("a change waits");
+        assert_eq!(read(node.conf(name)), before);
+
+        values_come(&node);
+        node.run("status").exits(3).says("due to be published");
+        node.run("install").changed(true);
+        assert!(read(node.conf(name)).contains("eth1.7"));
+        node.run("status").ok();
+
+        node.run("rollback").ok();
+        node.run("install").changed(false);
+        assert_eq!(read(node.conf(name)), before);
+    }
+}
+
+#[test]
+fn a_waiting_change_to_a_network_holds_up_no_later_conflist() {
+    let node = with_published_storage();
+    node.run(&format!("install {}", waiting_network(&node)))
+        .warns("config-waiting");
+    let pods = node.with_config(conflist("pods", "1.0.0", &["bridge", "portmap"]));
+    node.run(&format!("install {pods}")).warns("config-waiting");
+    assert_eq!(node.chain(), ["bridge", "portmap"]);
+    assert!(!read(node.conf(STORAGE)).contains("master"));
+
+    values_come(&node);
+    node.run("install").changed(true);
+    assert!(read(node.conf(STORAGE)).contains("eth1.7"));
+}
+
+#[test]
+fn all_that_a_run_changes_waits_together() {
+    let node = with_published_storage();
+    let pods = node.with_config(conflist("pods", "1.0.0", &["bridge", "portmap"]));
+    let renamed = node.input("21-storage.conflist", template("storage"));
+    node.run(&format!("install {pods} --network {renamed} {VALUES}"))
+        .warns("config-waiting");
+    node.run("install").changed(false);
+    assert_eq!(node.chain(), ["bridge"]);
+    assert_eq!(names(node.conf("")), [OURS, STORAGE]);
+
+    values_come(&node);
+    node.run("install").changed(true);
+    assert_eq!(node.chain(), ["bridge", "portmap"]);
+    assert_eq!(names(node.conf("")), [OURS, "21-storage.conflist"]);
+}
+
+#[test]
+fn after_a_reboot_only_an_edited_template_waits() {
+    let node = Node::installed(OLD);
+    let install = format!("install {}", waiting_network(&node));
+    values_come(&node);
+    node.run(&install).changed(true);
+    fs::remove_file(node.root.join("run/vars")).unwrap();
+    node.run(&install).changed(false);
+
+    node.input(STORAGE, template("storage").replace("}.$", "}-$"));
+    node.run(&install).changed(true);
+    values_come(&node);
+    node.run("install").changed(true);
+    assert!(read(node.conf(STORAGE)).contains("eth1-7"));
+}

@@ -80,6 +80,8 @@ struct StoredConfig {
     mode: u32,
     source: String,
     text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    template: Option<Digest>,
     after: Option<PathBuf>,
     #[serde(flatten)]
     unknown: Unknown,
@@ -156,6 +158,7 @@ impl StoredGeneration {
                     origin,
                     text,
                     is_conflist,
+                    template,
                     ..
                 }) => {
                     let after = generation.waits_for.clone();
@@ -165,6 +168,7 @@ impl StoredGeneration {
                         mode,
                         source: origin,
                         text: text.to_string(),
+                        template,
                         after,
                         unknown,
                     };
@@ -255,6 +259,7 @@ impl StoredConfig {
             mode,
             source,
             text,
+            template,
             unknown,
             ..
         } = self;
@@ -268,6 +273,7 @@ impl StoredConfig {
             origin: source,
             text: text.into(),
             network: Arc::new(network),
+            template,
             is_conflist,
         };
         generation.add(
