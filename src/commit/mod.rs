@@ -32,6 +32,7 @@ use crate::error::Result;
 use crate::model::claim::Claims;
 use crate::model::intent::Operation;
 use crate::model::record::Record;
+use crate::model::warning::WarningKind;
 use crate::observe::observer::Observer;
 use crate::plan::goal::Goal;
 use crate::plan::{self, Plan, Situation};
@@ -132,13 +133,19 @@ pub fn attempt(
 
 fn carry_out(
     run: Run<'_>,
-    plan: Plan,
+    mut plan: Plan,
     old: Option<&Record>,
     wants: Wants,
     outcome: &mut Outcome,
 ) -> Result<Option<Wants>> {
     for (path, rule) in &plan.rules {
         tracing::trace!(path = &*path.to_string_lossy(), rule, "planned");
+    }
+    // A repair goes ahead without the programs' answers. What it says of the runtime is a guess
+    // until then, and the next attempt says it again if it holds.
+    if outcome.is_provisional {
+        plan.warnings
+            .retain(|it| !matches!(it.kind, WarningKind::Shadowed | WarningKind::ConfigWaiting));
     }
     outcome.drift.clone_from(&plan.drift);
     outcome.is_shadowed = plan.is_shadowed;

@@ -22,7 +22,7 @@ use crate::model::names::{base_name, is_config_name};
 use crate::model::record::Record;
 use crate::model::step::Step;
 use crate::model::verdict::VerdictKind;
-use crate::model::warning::{Warning, WarningKind};
+use crate::model::warning::Warning;
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
 use crate::public::Public;
@@ -227,12 +227,7 @@ impl Guard {
 
     /// A look that went without some answer may have judged wrongly, so it changes no alert.
     fn absorb_judgement(&mut self, outcome: &Outcome) {
-        let mut warnings = outcome.warnings.clone();
-        if outcome.is_provisional {
-            warnings.retain(|it| {
-                !matches!(it.kind, WarningKind::Shadowed | WarningKind::ConfigWaiting)
-            });
-        }
+        let warnings = outcome.warnings.clone();
         let unsaid: Vec<Warning> = warnings
             .iter()
             .filter(|it| !self.warned.contains(it))

@@ -94,3 +94,32 @@ fn recent_plugins_masquerade_with_nft_where_there_is_no_iptables() {
     put(node.bin("bridge"), plugin("bridge", "v1.5.1"));
     finds(&node, &["firewall-tool-missing"]);
 }
+
+#[test]
+fn a_bare_install_and_status_agree_on_what_crio_skips() {
+    let node = Node::installed(OLD);
+    put(node.root.join("etc/crio/crio.conf"), "");
+    put(
+        node.conf("05-other.conflist"),
+        conflist("other", "0.3.1", &["vendor"]),
+    );
+
+    for (vendor, is_shadowed) in [
+        ("#!/bin/sh\nexit 1\n".into(), false),
+        (plugin("vendor", "v1.0.0"), true),
+    ] {
+        put(node.bin("vendor"), vendor);
+        assert_eq!(
+            node.run("status").json["active_config"] != OURS,
+            is_shadowed
+        );
+        for install in ["install --dry-run", "install"] {
+            let ran = node.run(install).ok();
+            assert_eq!(
+                ran.each("warnings", "kind").contains(&"shadowed"),
+                is_shadowed,
+                "{ran:?}"
+            );
+        }
+    }
+}
