@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::libcni;
 use crate::cni::config::NetworkConfig;
 use crate::cni::multus::{Lead, Multus};
 use crate::error::Result;
@@ -11,27 +12,61 @@ use crate::model::names::{base_name, is_config_name, parent};
 use crate::model::program::Program;
 use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::ConfigFile;
+use crate::snapshot::runtime::Runtime;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chain {
     /// The file that it comes from.
     pub path: PathBuf,
-    /// With the drop-ins appended.
+    /// With the CNI version that the runtime picks, and the drop-ins that it is known to append.
     pub config: Arc<NetworkConfig>,
     /// The drop-ins that fail the whole config, and what is wrong with each.
     pub broken: Vec<(PathBuf, String)>,
+    /// It has drop-ins, and nothing tells whether the runtime reads them.
+    pub is_in_doubt: bool,
 }
 
-/// `None` unless the file is valid.
-pub fn of(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Chain>> {
+impl Chain {
+    /// With nothing appended.
+    pub fn inlined(path: &Path, config: Arc<NetworkConfig>) -> Self {
+        Self {
+            path: path.into(),
+            config,
+            broken: Vec::new(),
+            is_in_doubt: false,
+        }
+    }
+}
+
+/// What this runtime runs for a file. `None` unless the file is valid for it.
+pub fn of(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -> Result<Option<Chain>> {
+    let (Some(inlined), Some(mut chain)) = (file.valid(), with_drop_ins(snapshot, file)?) else {
+        return Ok(None);
+    };
+    let is_hollow = file.hollow.is_some();
+    if is_hollow || chain.config != *inlined || !chain.broken.is_empty() {
+        match libcni::merges_drop_ins(snapshot, runtime) {
+            Some(true) => {}
+            Some(false) if is_hollow => return Ok(None),
+            Some(false) => chain = Chain::inlined(&file.path, inlined.clone()),
+            None => {
+                chain.config = inlined.clone();
+                chain.is_in_doubt = true;
+            }
+        }
+    }
+    if chain.config.has_version_list() {
+        chain.config = Arc::new(libcni::as_read(snapshot, runtime, &chain.config));
+    }
+    Ok(Some(chain))
+}
+
+/// The most that any runtime runs for a file. `None` unless the file is valid.
+pub fn with_drop_ins(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Chain>> {
     let Some(config) = file.valid() else {
         return Ok(None);
     };
-    let mut chain = Chain {
-        path: file.path.clone(),
-        config: config.clone(),
-        broken: Vec::new(),
-    };
+    let mut chain = Chain::inlined(&file.path, config.clone());
     if !file.is_list() {
         return Ok(Some(chain));
     }
@@ -48,9 +83,27 @@ pub fn of(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Chain>> {
     Ok(Some(chain))
 }
 
+/// The configs of a conf dir in load order. A list with no plugins of its own is invalid for a
+/// runtime that is known to read no drop-ins.
+pub fn load_order(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    conf_dir: &Path,
+) -> Result<Vec<Rc<ConfigFile>>> {
+    let mut files = snapshot.load_order(conf_dir)?;
+    for file in &mut files {
+        if file.is_filled_by_drop_ins() && libcni::merges_drop_ins(snapshot, runtime) == Some(false)
+        {
+            *file = file.without_drop_ins();
+        }
+    }
+    Ok(files)
+}
+
 /// The chain that Multus hands pods on to, if `front` is Multus's. `files` are its conf dir's.
 pub fn behind_multus(
     snapshot: &Snapshot,
+    runtime: &Runtime,
     front: &Chain,
     files: &[Rc<ConfigFile>],
 ) -> Result<Option<Chain>> {
@@ -63,11 +116,7 @@ pub fn behind_multus(
     });
     let file = match multus.lead() {
         Lead::Copy(config) => {
-            return Ok(Some(Chain {
-                path: front.path.clone(),
-                config: Arc::new(config),
-                broken: Vec::new(),
-            }));
+            return Ok(Some(Chain::inlined(&front.path, Arc::new(config))));
         }
         Lead::Name(name) => others
             .find(|file| file.valid().is_some_and(|config| config.name() == name))
@@ -79,7 +128,7 @@ pub fn behind_multus(
         }
         Lead::Path(_) | Lead::Unknown => others.next().cloned(),
     };
-    file.map_or(Ok(None), |file| of(snapshot, &file))
+    file.map_or(Ok(None), |file| of(snapshot, runtime, &file))
 }
 
 /// Where on the node a path may be that a container has mounted below `/host` or the like.
@@ -105,4 +154,24 @@ pub fn plugin(snapshot: &Snapshot, bin_dirs: &[PathBuf], name: &str) -> Result<O
         }
     }
     Ok(None)
+}
+
+/// The copy in a bin dir ahead of `ours`, which the runtime calls in the place of the one there.
+pub fn hiding(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    ours: &Path,
+    name: &str,
+) -> Result<Option<Program>> {
+    let place = runtime.bin_dirs.iter().position(|dir| dir == ours);
+    let Some(theirs) = plugin(snapshot, &runtime.bin_dirs[..place.unwrap_or(0)], name)? else {
+        return Ok(None);
+    };
+    let digest = |path: &Path| {
+        let entry = snapshot.entry(&snapshot.real(path));
+        entry.map(|entry| entry.and_then(|entry| entry.digest()))
+    };
+    let our_digest = digest(&ours.join(name))?;
+    let differs = our_digest.is_some() && our_digest != digest(&theirs.path)?;
+    Ok(differs.then_some(theirs))
 }

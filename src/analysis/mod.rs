@@ -5,6 +5,7 @@
 //! | question | file |
 //! | --- | --- |
 //! | Which runtime runs the pods? | `runtime.rs` |
+//! | Which libcni does it have, and what can that run? | `libcni.rs` |
 //! | Which configs does it load? | `selection.rs` |
 //! | Which chain does it run for one, with which copy of each plugin? | `chain.rs` |
 //! | Where are a network's leases, and which pods are on it? | `pods.rs` |
@@ -21,6 +22,7 @@ pub mod chain;
 pub mod fairness;
 pub mod flaws;
 mod host_port;
+pub mod libcni;
 pub mod pods;
 pub mod runtime;
 pub mod selection;

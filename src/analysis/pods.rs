@@ -59,3 +59,10 @@ pub fn running(snapshot: &Snapshot) -> Result<Vec<&Attachment>> {
 pub fn any_runs_on(snapshot: &Snapshot, network: &str) -> bool {
     running(snapshot).is_ok_and(|all| all.iter().any(|it| it.network == network))
 }
+
+/// Whether containers that are no pods of Kubernetes are on it, as podman's are. If the cache
+/// cannot be read, they may be.
+pub fn may_serve_others(snapshot: &Snapshot, network: &str) -> bool {
+    let is_others = |it: &&Attachment| it.pod.is_none() && it.network == network;
+    running(snapshot).map_or(true, |all| all.iter().any(is_others))
+}

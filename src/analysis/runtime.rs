@@ -7,9 +7,11 @@ use super::{chain, pods};
 use crate::error::Result;
 use crate::model::generation::Generation;
 use crate::snapshot::Snapshot;
-use crate::snapshot::runtime::{Installation, Runtime, Socket};
+use crate::snapshot::runtime::{Installation, Runtime, RuntimeKind, Socket};
 use crate::text;
 
+/// A runtime makes its conf dir and its socket as it starts, within so many seconds.
+const START_SECONDS: u64 = 5;
 const NOMAD_CONF_DIR: &str = "/opt/cni/config";
 const SIGNS_OF_NOMAD: &[&str] = &[
     "/etc/nomad.d",
@@ -32,7 +34,7 @@ pub struct Ours<'a> {
 /// The runtime that most likely runs the pods.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Choice {
-    /// As found, or else containerd with our directories.
+    /// As found, or else with our directories: the one that made the pods, or containerd.
     pub runtime: Runtime,
     pub is_found: bool,
     /// What else it may be, where the evidence does not settle it.
@@ -40,10 +42,14 @@ pub struct Choice {
 }
 
 impl Ours<'_> {
-    /// Our conf dir, unless we install only plugins.
-    pub fn used_conf_dir(&self) -> Option<&Path> {
+    /// Our conf dir, if this runtime is meant to read it. Further networks alone are for Multus,
+    /// unless the runtime itself picks by name.
+    pub fn conf_dir_for(&self, runtime: &Runtime) -> Option<&Path> {
+        let is_meant = |ours: &Generation| {
+            ours.conflist().is_some() || (runtime.picks_by_name && ours.has_configs())
+        };
         self.generation
-            .is_none_or(Generation::has_configs)
+            .is_none_or(is_meant)
             .then_some(self.conf_dir)
     }
 }
@@ -53,26 +59,25 @@ pub fn choose(snapshot: &Snapshot, ours: Ours<'_>) -> Result<Choice> {
     if candidates.len() > 1 {
         // Our directories break a tie.
         let uses_ours = |runtime: &Runtime| {
-            mismatch(snapshot, runtime, ours.bin_dir, ours.used_conf_dir()).is_none()
+            mismatch(snapshot, runtime, ours.bin_dir, ours.conf_dir_for(runtime)).is_none()
         };
         candidates.sort_by_cached_key(|runtime| {
-            Reverse((signs_of_life(snapshot, runtime), uses_ours(runtime)))
+            let has_made_pods = maker_of_pods(snapshot) == Some(runtime.kind);
+            Reverse((
+                has_made_pods,
+                signs_of_life(snapshot, runtime),
+                uses_ours(runtime),
+            ))
         });
     }
 
-    let assumed = || Runtime::assumed(ours.bin_dir, ours.conf_dir);
+    let assumed = || {
+        let kind = maker_of_pods(snapshot).unwrap_or(RuntimeKind::Containerd);
+        Runtime::assumed(kind, ours.bin_dir, ours.conf_dir)
+    };
     let mut runtime = candidates.first().cloned().unwrap_or_else(assumed);
     if !runtime.is_embedded && is_nomad_or_podman(snapshot, ours) {
-        runtime = Runtime {
-            picks_by_name: true,
-            ..assumed()
-        };
-        if ours.generation.is_none()
-            && snapshot.exists(NOMAD_CONF_DIR)
-            && !snapshot.exists(ours.conf_dir)
-        {
-            runtime.conf_dir = NOMAD_CONF_DIR.into();
-        }
+        runtime = picking_by_name(snapshot, ours)?;
     }
 
     // With one name for each directory, paths can be compared as they are.
@@ -88,6 +93,60 @@ pub fn choose(snapshot: &Snapshot, ours: Ours<'_>) -> Result<Choice> {
         runtime,
         is_found: !candidates.is_empty(),
         doubt: doubt(&candidates),
+    })
+}
+
+/// The runtime that has made the pods, where their cache files show one and no other. In a
+/// container, that is often all the evidence there is.
+fn maker_of_pods(snapshot: &Snapshot) -> Option<RuntimeKind> {
+    let running = pods::running(snapshot).ok()?;
+    let mut makers = running
+        .iter()
+        .filter(|it| it.pod.is_some())
+        .map(|it| it.maker);
+    let first = makers.next()?;
+    first.filter(|_| makers.all(|maker| maker == first))
+}
+
+/// It has our directories, unless Nomad's settings name others.
+fn picking_by_name(snapshot: &Snapshot, ours: Ours<'_>) -> Result<Runtime> {
+    let mut runtime = Runtime::assumed(RuntimeKind::Other, ours.bin_dir, ours.conf_dir);
+    if ours.generation.is_none()
+        && snapshot.exists(NOMAD_CONF_DIR)
+        && !snapshot.exists(ours.conf_dir)
+    {
+        runtime.conf_dir = NOMAD_CONF_DIR.into();
+    }
+
+    let nomad = snapshot.facts.runtimes.get(&())?.nomad.clone();
+    let Some(file) = nomad.file else {
+        return Ok(runtime);
+    };
+    Ok(Runtime {
+        kind: RuntimeKind::Nomad,
+        file,
+        bin_dirs: nomad.bin_dirs.unwrap_or(runtime.bin_dirs),
+        conf_dir: nomad.conf_dir.unwrap_or(runtime.conf_dir),
+        ..runtime
+    })
+}
+
+/// Says so if the runtime watches a conf dir that has been removed since it started. It never sees
+/// one that is made in its place. containerd exits instead from 2.1 on, and so gets a new socket.
+pub fn lost_watch(snapshot: &Snapshot, runtime: &Runtime) -> Option<String> {
+    if runtime.kind.watching_service().is_none() || runtime.socket.is_empty() {
+        return None;
+    }
+    let birth = |path: &Path| *snapshot.facts.births.get(path).ok()?;
+    let started = birth(Path::new(runtime.socket))?;
+    let is_gone = matches!(snapshot.facts.stats.get(&runtime.conf_dir), Ok(None));
+    let is_younger = birth(&runtime.conf_dir).is_some_and(|made| made > started + START_SECONDS);
+
+    let (dir, name) = (runtime.conf_dir.display(), runtime.kind);
+    (is_gone || is_younger).then(|| {
+        format!(
+            "{name} has run since before the present {dir} was made, so it sees no change in there"
+        )
     })
 }
 

@@ -7,7 +7,7 @@ use crate::cni::config::{Fault, NetworkConfig};
 use crate::error::Result;
 use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::{ConfigFile, Reading};
-use crate::snapshot::runtime::{Runtime, RuntimeKind};
+use crate::snapshot::runtime::Runtime;
 use crate::text;
 
 /// Of networks that are picked by name, so many are looked into.
@@ -25,7 +25,7 @@ pub struct Selection {
 }
 
 pub fn select(snapshot: &Snapshot, runtime: &Runtime) -> Result<Selection> {
-    let files = snapshot.load_order(&runtime.conf_dir)?;
+    let files = chain::load_order(snapshot, runtime, &runtime.conf_dir)?;
     let selection = if files.is_empty() {
         Selection::loading(&[], "there is no config".into())
     } else if runtime.picks_by_name {
@@ -35,11 +35,10 @@ pub fn select(snapshot: &Snapshot, runtime: &Runtime) -> Result<Selection> {
             &named.take(MAX_BY_NAME).cloned().collect::<Vec<_>>(),
             reason,
         )
+    } else if runtime.kind.skips_unusable_configs() {
+        first_usable(snapshot, runtime, &files)
     } else {
-        match runtime.kind {
-            RuntimeKind::Containerd => as_containerd(runtime, &files),
-            RuntimeKind::CriO => as_crio(snapshot, runtime, &files),
-        }
+        as_containerd(runtime, &files)
     };
     Ok(Selection { files, ..selection })
 }
@@ -54,26 +53,40 @@ pub fn goes_by_order(runtime: &Runtime, config: &NetworkConfig) -> bool {
 }
 
 /// Whether the runtime goes on to the next file as if this one were not there. containerd never
-/// does. CRI-O passes over a config that is invalid, or whose plugin is missing or fails `VERSION`.
+/// does. CRI-O and cri-dockerd pass over a config that is invalid, or that its plugins cannot run.
 pub fn passes_over(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -> bool {
-    if runtime.kind == RuntimeKind::Containerd {
+    if !runtime.kind.skips_unusable_configs() {
         return false;
     }
-    let cannot_run = |name: &str| match chain::plugin(snapshot, &runtime.bin_dirs, name) {
-        Ok(Some(program)) => {
-            matches!(snapshot.answers.versions.answer(&program), Some(Ok(answer)) if answer.is_failure())
-        }
-        Ok(None) => true,
-        Err(_) => false,
-    };
     match (&file.reading, &runtime.default_network) {
         (Reading::Valid(config), Some(wanted)) if config.name() != wanted => true,
-        (Reading::Valid(config), _) => config.types().any(cannot_run),
+        (Reading::Valid(_), _) => fails_validation(snapshot, runtime, file),
         (_, Some(_)) => true,
         // It names a nameless single config after its file.
         (Reading::Invalid(Fault::NoName), None) => file.is_list(),
         (_, None) => !parses(file),
     }
+}
+
+/// Each plugin that the chain names must be there, and list its version. What cannot be read or
+/// asked counts as working.
+fn fails_validation(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -> bool {
+    let chain = match chain::of(snapshot, runtime, file) {
+        Ok(Some(chain)) => chain,
+        Ok(None) => return true,
+        Err(_) => return false,
+    };
+    let versions = chain.config.versions();
+    let cannot_run = |name: &str| match chain::plugin(snapshot, &runtime.bin_dirs, name) {
+        Ok(Some(program)) => match snapshot.answers.versions.answer(&program) {
+            Some(Ok(answer)) => answer.is_failure() || answer.lacks(&versions).is_some(),
+            _ => false,
+        },
+        Ok(None) => true,
+        Err(_) => false,
+    };
+    let is_broken = !chain.broken.is_empty() && !chain.is_in_doubt;
+    is_broken || chain.config.types().any(cannot_run)
 }
 
 /// A bad network name fails each pod, but not the loading. What we cannot read, the runtime may.
@@ -107,7 +120,7 @@ fn as_containerd(runtime: &Runtime, files: &[Rc<ConfigFile>]) -> Selection {
     }
 }
 
-fn as_crio(snapshot: &Snapshot, runtime: &Runtime, files: &[Rc<ConfigFile>]) -> Selection {
+fn first_usable(snapshot: &Snapshot, runtime: &Runtime, files: &[Rc<ConfigFile>]) -> Selection {
     let place = files
         .iter()
         .position(|file| !passes_over(snapshot, runtime, file));
@@ -121,7 +134,7 @@ fn as_crio(snapshot: &Snapshot, runtime: &Runtime, files: &[Rc<ConfigFile>]) -> 
         }
         None => {
             let names = text::first_few(skipped.iter().map(|file| file.name()));
-            format!("it skips what is invalid or names a missing plugin ({names})")
+            format!("it skips what is invalid or lacks a plugin that can run it ({names})")
         }
     };
     Selection::loading(rest.get(..1).unwrap_or_default(), reason)

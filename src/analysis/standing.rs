@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use strum::Display;
 
+use super::pods;
 use crate::cni::config::NetworkConfig;
 use crate::cni::multus::{Lead, Multus};
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain};
@@ -12,6 +13,7 @@ use crate::model::generation::Rules;
 use crate::model::names::{base_name, is_config_name};
 use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::snapshot::runtime::Runtime;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
@@ -56,6 +58,16 @@ pub enum Shadow {
     #[strum(to_string = "it does not lead to our config as it is now, so restart Multus")]
     OutdatedMultus,
     #[strum(
+        to_string = "it does not lead to our config as it is now, so restart Multus, and then remove this file if it is still there: from CNI 1.0.0 on, Multus writes a .conflist beside it"
+    )]
+    MultusUnderOldName,
+    #[strum(to_string = "Multus has written a newer config beside it, so remove it")]
+    MultusLeftOver,
+    #[strum(
+        to_string = "containers outside Kubernetes are on its network, so it stays; give it a name that sorts later"
+    )]
+    InOthersUse,
+    #[strum(
         to_string = "it is a mesh's copy of an earlier config of ours, so restart the mesh's installer"
     )]
     OutdatedMesh,
@@ -98,8 +110,21 @@ impl Judge<'_> {
             let is_spared =
                 may_hide_multus || self.rules.keep_config.matches(&file.name()) || is_named(file);
             standings.push(match self.standing(file) {
+                Standing::Shadowing(Shadow::OutdatedMultus) => {
+                    Standing::Shadowing(self.cure_for_multus(file, &multuses))
+                }
                 Standing::Stale(_) if is_spared => {
                     self.staying(file, Standing::Shadowing(Shadow::Rival))
+                }
+                Standing::Stale(reason)
+                    if reason != Staleness::OursBefore && self.is_default_network(file) =>
+                {
+                    self.staying(file, Standing::Shadowing(Shadow::Rival))
+                }
+                Standing::Stale(reason)
+                    if reason != Staleness::OursBefore && self.serves_others(file) =>
+                {
+                    self.staying(file, Standing::Shadowing(Shadow::InOthersUse))
                 }
                 Standing::Stale(_) if file.has_writer => Standing::Unfinished,
                 standing => standing,
@@ -128,6 +153,47 @@ impl Judge<'_> {
             }
         }
         standings
+    }
+
+    /// The name of its network, unless ours takes that network over.
+    fn other_network<'f>(&self, file: &'f ConfigFile) -> Option<&'f str> {
+        let name = file.valid()?.name();
+        (name != self.config.name()).then_some(name)
+    }
+
+    /// Whether CRI-O's settings name it, even if that runtime is not running now.
+    fn is_default_network(&self, file: &ConfigFile) -> bool {
+        self.other_network(file).is_some_and(|name| {
+            let is_named = |runtime: &Runtime| runtime.default_network.as_deref() == Some(name);
+            let found = self.snapshot.facts.runtimes.get(&());
+            found.map_or(true, |found| found.readings().any(is_named))
+        })
+    }
+
+    fn serves_others(&self, file: &ConfigFile) -> bool {
+        self.other_network(file)
+            .is_some_and(|name| pods::may_serve_others(self.snapshot, name))
+    }
+
+    /// Thin Multus names its file by the version of the config that it copies, and does not remove
+    /// the one under the other name. Its `.conf` sorts first.
+    fn cure_for_multus(&self, file: &ConfigFile, multuses: &[Multus<'_>]) -> Shadow {
+        let is_copy = |multus: Multus<'_>| matches!(multus.lead(), Lead::Copy(_));
+        let is_thin = file
+            .valid()
+            .and_then(|config| Multus::of(config))
+            .is_some_and(is_copy);
+        let is_current = |multus: &Multus<'_>| self.leads_to_ours(multus);
+        if multuses.iter().any(is_current) {
+            Shadow::MultusLeftOver
+        } else if is_thin
+            && !file.is_list()
+            && self.config.ignoring_version_list().is_at_least([1, 0, 0])
+        {
+            Shadow::MultusUnderOldName
+        } else {
+            Shadow::OutdatedMultus
+        }
     }
 
     fn is_ahead(&self, file: &ConfigFile) -> bool {
@@ -198,7 +264,7 @@ impl Judge<'_> {
         match multus.lead() {
             Lead::Copy(copy) => {
                 let (own, _) = chain::split(&copy, Some(self.config), &self.rules.keep_chained);
-                own.plugins == self.config.plugins && own.name() == self.config.name()
+                own == *self.config
             }
             Lead::Path(path) => base_name(path) == self.name || is_directory(path),
             Lead::Name(name) => name == self.config.name(),

@@ -193,13 +193,12 @@ fn config_state(
 pub fn standings(
     snapshot: &Snapshot,
     target: &Generation,
+    files: &[Rc<ConfigFile>],
     is_installed: &dyn Fn(&str) -> bool,
 ) -> Standings {
     let Some((path, conflist)) = target.conflist() else {
         return Vec::new();
     };
-    // The survey reports a conf dir that cannot be listed.
-    let files = snapshot.load_order(&target.conf_dir).unwrap_or_default();
     // Once it has been given up, a file is ours only while it is untouched or still our network.
     let was_ours = |file: &ConfigFile| match snapshot.books.claims.of(&file.path) {
         Claim::Guarded(..) => true,
@@ -223,7 +222,7 @@ pub fn standings(
     };
 
     let mut standings = Vec::new();
-    for (file, standing) in files.iter().zip(judge.standings(&files)) {
+    for (file, standing) in files.iter().zip(judge.standings(files)) {
         let standing = match standing {
             _ if target.files.contains_key(&file.path) => Standing::Ours,
             Standing::Stale(_) | Standing::Shadowing(_) if target.waits_for.is_some() => {

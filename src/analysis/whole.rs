@@ -14,9 +14,9 @@ use super::survey::{self, Standings, Survey};
 use super::wait::Wait;
 use crate::cni::clash::Clash;
 use crate::cni::config::NetworkConfig;
-use crate::cni::multus::Multus;
+use crate::cni::multus::{Lead, Multus};
 use crate::error::Result;
-use crate::model::generation::Generation;
+use crate::model::generation::{Config, Generation};
 use crate::model::names::parent;
 use crate::model::program::Program;
 use crate::model::record::Record;
@@ -95,13 +95,14 @@ impl Analysis {
 
     /// The chains that give a new pod its network. Multus's own is replaced by what it leads to.
     pub fn live_chains(&self) -> Result<Vec<Chain>> {
-        let selection = self.selection()?;
+        let (runtime, selection) = (self.runtime()?, self.selection()?);
         let mut chains = Vec::new();
         for file in selection.in_effect() {
-            match chain::of(&self.snapshot, file)? {
+            match chain::of(&self.snapshot, runtime, file)? {
                 Some(front) if Multus::of(&front.config).is_some() => {
                     chains.extend(chain::behind_multus(
                         &self.snapshot,
+                        runtime,
                         &front,
                         &selection.files,
                     )?);
@@ -152,9 +153,41 @@ impl Analysis {
     /// Where each config of our conf dir stands beside our conflist.
     pub fn standings(&self) -> &Standings {
         self.standings.get_or_init(|| match &self.generation {
-            Some(ours) => survey::standings(&self.snapshot, ours, &|name| self.is_installed(name)),
-            None => Vec::new(),
+            Some(ours) if ours.conflist().is_some() => {
+                // The survey reports a conf dir that cannot be listed.
+                let files = self.load_order().unwrap_or_default();
+                survey::standings(&self.snapshot, ours, &files, &|name| {
+                    self.is_installed(name)
+                })
+            }
+            _ => Vec::new(),
         })
+    }
+
+    /// The configs of our conf dir. The runtime is looked into only if it decides about one.
+    pub fn load_order(&self) -> Result<Vec<Rc<ConfigFile>>> {
+        let files = self.snapshot.load_order(&self.conf_dir)?;
+        if files.iter().any(|file| file.is_filled_by_drop_ins()) {
+            chain::load_order(&self.snapshot, self.runtime()?, &self.conf_dir)
+        } else {
+            Ok(files)
+        }
+    }
+
+    /// Whether the runtime's own libcni runs a config of ours. Multus has another, and only the
+    /// thin kind passes the config's version on to the runtime.
+    pub fn is_run_by_runtime(&self, config: &Config) -> Result<bool> {
+        let runtime = self.runtime()?;
+        if runtime.conf_dir != self.conf_dir || !(config.is_conflist || runtime.picks_by_name) {
+            return Ok(false);
+        }
+        let loaded = self
+            .selection()?
+            .loaded
+            .iter()
+            .filter_map(|file| file.valid());
+        let mut multuses = loaded.filter_map(|config| Multus::of(config));
+        Ok(multuses.all(|multus| matches!(multus.lead(), Lead::Copy(_))))
     }
 
     pub fn survey(&self) -> Survey {

@@ -9,9 +9,6 @@ use crate::model::names::is_file_name;
 use crate::model::version::Version;
 use crate::text;
 
-/// The highest version that libcni takes from `cniVersions`.
-const HIGHEST_CNI_VERSION: [u32; 3] = [1, 1, 0];
-
 /// Why a file is no valid config. As text, it completes the sentence "it ...".
 ///
 /// The variants before `Other` are the faults that some runtime treats in a way of its own.
@@ -59,7 +56,7 @@ impl From<Fault> for String {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NetworkConfig {
     /// Everything but `plugins`.
-    header: Map<String, Value>,
+    pub(super) header: Map<String, Value>,
     pub plugins: Vec<Value>,
 }
 
@@ -249,50 +246,6 @@ impl NetworkConfig {
                     .as_str()
                     .is_some_and(|text| text.eq_ignore_ascii_case("true"))
         })
-    }
-
-    /// The versions that plugins are called with: `cniVersion` by containerd 1.x, and the highest
-    /// of that and `cniVersions` by newer runtimes.
-    pub fn versions(&self) -> Vec<String> {
-        let single = self
-            .header
-            .get("cniVersion")
-            .and_then(Value::as_str)
-            .filter(|version| !version.is_empty());
-        let listed = self
-            .header
-            .get("cniVersions")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str);
-        let numbered = listed
-            .chain(single)
-            .filter_map(|text| Some((text.parse::<Version>().ok()?.numbers, text)));
-        let highest = numbered
-            .filter(|(numbers, _)| *numbers <= HIGHEST_CNI_VERSION)
-            .max()
-            .map(|(_, text)| text);
-        let mut versions: Vec<String> = [single.unwrap_or("0.1.0")]
-            .into_iter()
-            .chain(highest)
-            .map(str::to_owned)
-            .collect();
-        versions.dedup();
-        versions
-    }
-
-    /// The `cniVersion` that a current runtime passes to each plugin. It is empty if the config has
-    /// none.
-    pub fn called_with(&self) -> String {
-        let has_none = ["cniVersion", "cniVersions"]
-            .iter()
-            .all(|key| !self.header.contains_key(*key));
-        if has_none {
-            String::new()
-        } else {
-            self.versions().pop().unwrap_or_default()
-        }
     }
 
     /// Every plugin that a pod's set-up runs, named in the config or not.

@@ -18,6 +18,7 @@ pub mod multus;
 pub mod subnet;
 pub mod syntax;
 pub mod variables;
+mod versions;
 
 /// The plugins of containernetworking/plugins.
 pub const REFERENCE_PLUGINS: &[&str] = &[

@@ -105,15 +105,10 @@ impl Resolver<'_> {
     }
 
     fn runtime_mismatch(&self, generation: &Generation) -> Option<Warning> {
-        let conf_dir = generation.conflist().map(|_| generation.conf_dir.as_path());
         let mismatch = commit::consult(self.node, |snapshot| {
             let node = Analysis::against(snapshot, generation);
-            runtime::mismatch(
-                snapshot,
-                node.runtime().ok()?,
-                &generation.bin_dir,
-                conf_dir,
-            )
+            let (found, ours) = (node.runtime().ok()?, node.ours());
+            runtime::mismatch(snapshot, found, ours.bin_dir, ours.conf_dir_for(found))
         })?;
         Some(Warning::new(
             WarningKind::RuntimeDirectories,

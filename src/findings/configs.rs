@@ -8,11 +8,13 @@ use super::report::{Choice, ConfigView};
 use super::shell::{Shell, await_flanneld, disable, install, rewrite, sh};
 use super::{order, pods, references};
 use crate::analysis::chain::{self, Chain};
+use crate::analysis::libcni::{self, Support};
 use crate::analysis::selection::{self, Selection};
 use crate::analysis::wait::Wait;
 use crate::cni::config::Fault;
+use crate::model::generation::Generation;
 use crate::snapshot::config_file::{ConfigFile, Reading};
-use crate::snapshot::runtime::{Runtime, RuntimeKind};
+use crate::snapshot::runtime::{LibcniRange, Runtime, RuntimeKind};
 
 /// Returns the chains that new pods get, or are meant to get.
 pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
@@ -40,8 +42,10 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
 
     let meant = order::check(exam, files);
     let mut in_use = selection.in_effect();
+    let apart = networks_kept_apart(exam);
     let further: Vec<_> = files
         .iter()
+        .chain(&apart)
         .filter(|file| exam.is_recorded(&file.path))
         .collect();
     for file in meant.file.into_iter().chain(further) {
@@ -59,11 +63,18 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
         let is_going = network.is_going;
         if !is_going {
             check_version(exam, &network);
+            if selection
+                .in_effect()
+                .iter()
+                .any(|live| live.path == file.path)
+            {
+                check_libcni(exam, file);
+            }
             references::check(exam, &network, files);
         }
         networks.push(network);
 
-        let behind = chain::behind_multus(exam.node, &chain, files);
+        let behind = chain::behind_multus(exam.node, exam.runtime, &chain, files);
         let is_known = |behind: &Chain| {
             in_use
                 .iter()
@@ -80,13 +91,23 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
     networks
 }
 
+/// The configs of our conf dir, if that holds only further networks and is not the runtime's.
+fn networks_kept_apart(exam: &mut Exam<'_>) -> Vec<Rc<ConfigFile>> {
+    let ours = exam.analysis.ours();
+    let is_apart =
+        ours.conf_dir != exam.runtime.conf_dir && ours.conf_dir_for(exam.runtime).is_none();
+    if !is_apart || !exam.installed.is_some_and(Generation::has_configs) {
+        return Vec::new();
+    }
+    let files = exam.node.load_order(ours.conf_dir);
+    exam.readable("our further networks", files)
+        .unwrap_or_default()
+}
+
 fn chain_of(exam: &mut Exam<'_>, file: &ConfigFile) -> Option<Chain> {
-    let inlined = Chain {
-        path: file.path.clone(),
-        config: file.valid()?.clone(),
-        broken: Vec::new(),
-    };
-    let whole = exam.readable("the network's subdirectory", chain::of(exam.node, file));
+    let inlined = Chain::inlined(&file.path, file.valid()?.clone());
+    let whole = chain::of(exam.node, exam.runtime, file);
+    let whole = exam.readable("the network's subdirectory", whole);
     let chain = whole.flatten().unwrap_or(inlined);
     for (path, reason) in &chain.broken {
         let evidence = format!(
@@ -94,8 +115,42 @@ fn chain_of(exam: &mut Exam<'_>, file: &ConfigFile) -> Option<Chain> {
             path.display()
         );
         exam.find(Code::BrokenSubdirectory, evidence, disable(path));
+        if let (Some(finding), true) = (exam.report.findings.last_mut(), chain.is_in_doubt) {
+            finding.severity = Severity::Warning;
+        }
+    }
+    if chain.is_in_doubt {
+        exam.skipped(format!(
+            "the drop-ins of {}, since nothing tells whether the runtime has libcni 1.3, which runs them",
+            file.name()
+        ));
     }
     Some(chain)
+}
+
+fn check_libcni(exam: &mut Exam<'_>, file: &ConfigFile) {
+    let Some(config) = file.valid() else { return };
+    let (path, version) = (&file.path, config.ignoring_version_list().called_with());
+    let need = format!(
+        "{} asks for CNI {version}, which fails every pod before libcni 1.2",
+        path.display()
+    );
+    match libcni::support(exam.node, exam.runtime, config) {
+        Support::Yes => {}
+        Support::Unknown => {
+            let text = format!("{need}, and nothing here tells which the runtime has");
+            exam.note(Code::RuntimeCniVersion, text);
+        }
+        Support::No(evidence) => {
+            let remedy = sh!("cat {path}", path)
+                .comment("set \"cniVersion\" to \"1.0.0\" where this file comes from, or upgrade the runtime");
+            exam.find(
+                Code::RuntimeCniVersion,
+                format!("{need}, and {evidence}"),
+                remedy,
+            );
+        }
+    }
 }
 
 fn check_each_by_name(exam: &mut Exam<'_>, files: &[Rc<ConfigFile>]) {
@@ -111,7 +166,11 @@ fn check_each_by_name(exam: &mut Exam<'_>, files: &[Rc<ConfigFile>]) {
 }
 
 fn check_selection(exam: &mut Exam<'_>, selection: &Selection) {
-    for kind in [RuntimeKind::Containerd, RuntimeKind::CriO] {
+    let mut kinds = vec![RuntimeKind::Containerd, RuntimeKind::CriO];
+    if !kinds.contains(&exam.runtime.kind) {
+        kinds.push(exam.runtime.kind);
+    }
+    for kind in kinds {
         let selected = if kind == exam.runtime.kind {
             selection.clone()
         } else {
@@ -120,6 +179,7 @@ fn check_selection(exam: &mut Exam<'_>, selection: &Selection) {
                 kind,
                 max_configs: 1,
                 default_network: None,
+                libcni: LibcniRange::ANY,
                 ..exam.runtime.clone()
             };
             selection::select(&exam.node.without_answers(), &other).unwrap_or_default()

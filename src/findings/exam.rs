@@ -17,7 +17,8 @@ use crate::snapshot::runtime::Runtime;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
-    /// For the watcher: it asks no plugin and hashes no file. It may run in a container that has
+    /// For the watcher: it starts no program, and hashes only a plugin that may hide ours.
+    /// It may run in a container that has
     /// only some of the node's directories, so what it cannot see is no finding.
     Glance,
     Full,

@@ -21,6 +21,8 @@ pub enum Code {
     ShadowedConfig,
     BrokenSubdirectory,
     MissingReference,
+    RuntimeCniVersion,
+    RuntimeNotWatching,
     PluginMissing,
     PluginEmpty,
     PluginTruncated,
@@ -97,6 +99,8 @@ impl Code {
             | ShadowedConfig
             | BrokenSubdirectory
             | MissingReference
+            | RuntimeCniVersion
+            | RuntimeNotWatching
             | PluginMissing
             | PluginEmpty
             | PluginTruncated

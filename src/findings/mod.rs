@@ -63,6 +63,7 @@ pub fn report(analysis: &Analysis, effort: Effort, are_dirs_given: bool) -> Repo
         plugins::check(&mut exam, network);
     }
     runtime::check_directories(&mut exam, are_dirs_given);
+    runtime::check_watch(&mut exam);
     pods::check_state_files(&mut exam, &networks);
     for network in networks.iter().filter(|network| !network.is_going) {
         check_network(&mut exam, network);

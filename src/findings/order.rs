@@ -1,14 +1,14 @@
 //! Which network the node's pods are meant to be on, by the evidence, and what stands in front of
 //! it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::exam::Exam;
 use super::finding::Code;
 use super::shell::{Remedy, disable, sh};
-use crate::analysis::selection;
 use crate::analysis::standing::{Judge, Shadow, Standing};
+use crate::analysis::{pods, selection};
 use crate::cni::config::NetworkConfig;
 use crate::cni::multus::Multus;
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain, subnet};
@@ -148,13 +148,33 @@ fn check_neighbours(
         );
         match standing {
             Standing::Front => is_behind_a_front = true,
-            Standing::Shadowing(reason @ (Shadow::OutdatedMultus | Shadow::OutdatedMesh)) => {
+            Standing::Shadowing(Shadow::MultusLeftOver) => {
+                let evidence = format!("{evidence}; {}", Shadow::MultusLeftOver);
+                exam.find(Code::ShadowedConfig, evidence, disable(&file.path));
+                meant.going.push(file.path.clone());
+                continue;
+            }
+            Standing::Shadowing(
+                reason @ (Shadow::OutdatedMultus
+                | Shadow::MultusUnderOldName
+                | Shadow::OutdatedMesh),
+            ) => {
                 is_behind_a_front = true;
                 exam.find(
                     Code::ShadowedConfig,
                     format!("{evidence}; {reason}"),
-                    restart_its_installer(reason),
+                    restart_its_installer(reason, &file.path),
                 );
+            }
+            _ if pods::may_serve_others(exam.node, name) => {
+                let later = file
+                    .path
+                    .with_file_name(format!("{}-{}", ours.name(), file.name()));
+                let remedy = sh!("mv -n {path} {later}", path = file.path, later)
+                    .comment("containers outside Kubernetes use it, and find it under any name");
+                exam.find(Code::ShadowedConfig, evidence, remedy);
+                meant.going.push(file.path.clone());
+                continue;
             }
             _ if is_in_service(exam, other) => {
                 let remedy = sh!("cni-installer status").comment(format!(
@@ -199,10 +219,18 @@ fn standings_beside(
     judge.standings(files)
 }
 
-fn restart_its_installer(shadow: Shadow) -> Remedy {
-    if shadow == Shadow::OutdatedMultus {
-        sh!("kubectl -n kube-system rollout restart daemonset/kube-multus-ds").into()
-    } else {
-        sh!("kubectl get daemonsets -A").comment("and restart the mesh's CNI installer")
+fn restart_its_installer(shadow: Shadow, path: &Path) -> Remedy {
+    let restart = sh!("kubectl -n kube-system rollout restart daemonset/kube-multus-ds");
+    match shadow {
+        Shadow::OutdatedMultus => restart.into(),
+        // With --cleanup-config-on-exit, Multus has removed the file itself by then.
+        Shadow::MultusUnderOldName => sh!(
+            "{restart} && kubectl -n kube-system rollout status daemonset/kube-multus-ds && if [ -e {path} ]; then {set_aside}; fi",
+            restart,
+            path,
+            set_aside = disable(path)
+        )
+        .into(),
+        _ => sh!("kubectl get daemonsets -A").comment("and restart the mesh's CNI installer"),
     }
 }

@@ -1,11 +1,12 @@
 //! Whether each plugin of a chain can run.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::exam::{Exam, InUse};
 use super::finding::Code;
 use super::report::PluginView;
 use super::shell::{Remedy, disable, install, sh};
+use crate::analysis::chain;
 use crate::cni::config::Need;
 use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS};
 use crate::model::digest::Digest;
@@ -92,8 +93,8 @@ fn check_plugin(exam: &mut Exam<'_>, need: &Need) -> PluginView {
     view.path = Some(path.display().to_string());
 
     let mut version = None;
+    let is_hiding = check_hidden(exam, name);
     if exam.is_full() {
-        check_hidden(exam, path, name);
         if can_start(exam, name, &program) {
             view.cni_versions = ask(exam, need, &program);
         }
@@ -108,8 +109,10 @@ fn check_plugin(exam: &mut Exam<'_>, need: &Need) -> PluginView {
                 .flatten();
         }
     } else if !exam.is_recorded(path) {
-        // The watcher knows the state of our own.
-        can_start(exam, name, &program);
+        // The watcher knows the state of our own, and has asked a copy that hides one of them.
+        if can_start(exam, name, &program) && is_hiding {
+            ask(exam, need, &program);
+        }
     }
 
     if let Some(version) = version.or_else(|| recorded_version(exam, path)) {
@@ -136,7 +139,8 @@ fn ask(exam: &mut Exam<'_>, need: &Need, program: &Program) -> Option<Vec<String
                 exam.find(
                     Code::PluginCniVersion,
                     evidence,
-                    upgrade(exam, name).and_comment("or lower \"cniVersion\""),
+                    unless_hiding(exam, name, upgrade(exam, name))
+                        .and_comment("or lower \"cniVersion\""),
                 );
             }
             return Some(supported);
@@ -193,20 +197,33 @@ fn can_start(exam: &mut Exam<'_>, name: &str, program: &Program) -> bool {
     false
 }
 
-/// A distribution's copies behind ours do no harm.
-fn check_hidden(exam: &mut Exam<'_>, used: &Path, name: &str) {
-    let bin_dir = &exam.analysis.bin_dir;
-    let ours = bin_dir.join(name);
-    if ours == used || !exam.runtime.bin_dirs.contains(bin_dir) {
-        return;
-    }
-    if digest(exam, &ours).is_some_and(|ours| Some(ours) != digest(exam, used)) {
-        let evidence = format!(
-            "{} is hidden by a different copy, {}",
-            ours.display(),
-            used.display()
-        );
-        exam.find(Code::PluginHidden, evidence, disable(used));
+/// The different copy that the runtime finds ahead of ours. Those behind ours do no harm.
+fn hiding(exam: &Exam<'_>, name: &str) -> Option<PathBuf> {
+    let theirs = chain::hiding(exam.node, exam.runtime, &exam.analysis.bin_dir, name);
+    Some(theirs.ok()??.path)
+}
+
+/// Returns whether ours is hidden.
+fn check_hidden(exam: &mut Exam<'_>, name: &str) -> bool {
+    let Some(used) = hiding(exam, name) else {
+        return false;
+    };
+    let evidence = format!(
+        "{} is hidden by a different copy, {}",
+        exam.analysis.bin_dir.join(name).display(),
+        used.display()
+    );
+    exam.find(Code::PluginHidden, evidence, disable(&used));
+    true
+}
+
+/// No install cures a copy that hides ours. Its own finding has the command that does.
+fn unless_hiding(exam: &Exam<'_>, name: &str, remedy: Remedy) -> Remedy {
+    match hiding(exam, name) {
+        Some(used) => {
+            sh!("ls -l {used}", used).comment("it hides ours; set it aside, as for plugin-hidden")
+        }
+        None => remedy,
     }
 }
 
@@ -243,11 +260,12 @@ fn reinstall(exam: &Exam<'_>, name: &str) -> Remedy {
     let is_ours = exam
         .installed
         .is_some_and(|installed| installed.plugin_named(name).is_some());
-    if is_ours {
+    let remedy = if is_ours {
         install().into()
     } else {
         upgrade(exam, name)
-    }
+    };
+    unless_hiding(exam, name, remedy)
 }
 
 fn upgrade(exam: &Exam<'_>, name: &str) -> Remedy {

@@ -6,10 +6,11 @@ use std::path::Path;
 use super::exam::{Exam, InUse};
 use super::finding::Code;
 use super::shell::{Shell, sh};
+use crate::analysis::libcni;
 use crate::cni::FLANNEL;
 use crate::model::version::Version;
 use crate::snapshot::facts::RESULTS_DIR;
-use crate::snapshot::runtime::RuntimeKind;
+use crate::snapshot::runtime::Libcni;
 use crate::text;
 
 const FLANNEL_DIR: &str = "/var/lib/cni/flannel";
@@ -53,33 +54,16 @@ pub fn check_state_files(exam: &mut Exam<'_>, networks: &[InUse]) {
     }
 }
 
-/// It reads its cache only from CNI 0.4.0 on. containerd 1.7 changed its libcni along the way.
+/// It reads its cache only from CNI 0.4.0 on.
 fn does_libcni_choke(exam: &Exam<'_>, networks: &[InUse]) -> Option<bool> {
-    let reads_cache = |network: &InUse| {
-        network
-            .config
-            .called_with()
-            .parse::<Version>()
-            .is_ok_and(|it| it.numbers >= [0, 4, 0])
-    };
-    if !networks.iter().any(reads_cache) {
+    if !networks
+        .iter()
+        .any(|network| network.config.is_at_least([0, 4, 0]))
+    {
         return Some(false);
     }
-    if !exam.is_full() || exam.runtime.kind != RuntimeKind::Containerd || exam.runtime.is_embedded {
-        return None;
-    }
-    match exam
-        .node
-        .answers
-        .containerd_release
-        .get(&())
-        .ok()?
-        .as_ref()?
-        .numbers
-    {
-        [1, 7, _] => None,
-        numbers => Some(numbers < [1, 7, 0]),
-    }
+    let is_recent = libcni::range(exam.node, exam.runtime).is_at_least(Libcni::V1_2)?;
+    Some(!is_recent)
 }
 
 /// Finds the pods that are on none of the `meant` networks.

@@ -6,7 +6,7 @@ use super::exam::Exam;
 use super::finding::Code;
 use super::report::PluginView;
 use super::shell::{disable, sh};
-use crate::analysis::runtime::{Choice, mismatch};
+use crate::analysis::runtime::{Choice, lost_watch, mismatch};
 use crate::snapshot::runtime::RuntimeKind;
 
 pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
@@ -20,19 +20,27 @@ pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
     if let Some(doubt) = &choice.doubt {
         exam.note(Code::RuntimeDirectories, doubt.clone());
     }
-    let settings_dir = match exam.runtime.kind {
-        RuntimeKind::Containerd => "/etc/containerd",
-        RuntimeKind::CriO => "/etc/crio",
-    };
+    let settings_dir = exam.runtime.kind.settings_dir();
     for (file, reason) in &found.invalid {
         exam.skipped(format!("the runtime's settings in {}", file.display()));
-        if file.starts_with(settings_dir) && !exam.runtime.is_embedded {
+        if settings_dir.is_some_and(|dir| file.starts_with(dir)) && !exam.runtime.is_embedded {
             let evidence = format!("{} {reason}, so the runtime will not start", file.display());
             let advice = format!("correct it, or set it aside with: {}", disable(file));
             exam.find(
                 Code::RuntimeSettings,
                 evidence,
                 sh!("cat {file}", file).comment(advice),
+            );
+        }
+    }
+    // A container may not see what is imported.
+    if exam.is_full() || exam.node.is_whole_node() {
+        for (file, reason) in &exam.runtime.faults {
+            let evidence = format!("{} {reason}, so the runtime will not start", file.display());
+            exam.find(
+                Code::RuntimeSettings,
+                evidence,
+                sh!("cat {file}", file).comment("and correct it"),
             );
         }
     }
@@ -43,32 +51,39 @@ pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
     } else if exam.is_runtime_found {
         exam.examined("the runtime's settings");
     } else if found.unreadable.is_empty() && found.invalid.is_empty() {
-        exam.skipped(
-            "the runtime's directories, since no settings file of containerd or CRI-O was found",
-        );
+        exam.skipped("the runtime's directories, since no settings file of a runtime was found");
     }
 }
 
 /// Other directories than the usual are a fault only if ours were chosen, or hold what is missed.
 pub fn check_directories(exam: &mut Exam<'_>, are_dirs_given: bool) {
     let (node, runtime, ours) = (exam.node, exam.runtime, exam.analysis.ours());
-    if runtime.picks_by_name {
+    if runtime.kind == RuntimeKind::Other {
         return;
     }
-    let Some(evidence) = mismatch(node, runtime, ours.bin_dir, ours.used_conf_dir()) else {
+    let Some(evidence) = mismatch(node, runtime, ours.bin_dir, ours.conf_dir_for(runtime)) else {
         return;
     };
     let is_only_in_ours =
         |plugin: &PluginView| plugin.path.is_none() && node.exists(ours.bin_dir.join(&plugin.name));
     let misses_plugins = exam.report.chain.iter().any(is_only_in_ours);
-    let missed_configs = ours.used_conf_dir().filter(|dir| {
+    let missed_configs = ours.conf_dir_for(runtime).filter(|dir| {
         exam.report.configs.is_empty() && node.load_order(dir).is_ok_and(|files| !files.is_empty())
     });
     if !are_dirs_given && exam.installed.is_none() && missed_configs.is_none() && !misses_plugins {
         return;
     }
 
-    let (bin_dir, conf_dir) = (&runtime.bin_dirs[0], &runtime.conf_dir);
+    // What is right already stays where it is.
+    let bin_dir = runtime
+        .bin_dirs
+        .iter()
+        .find(|dir| *dir == ours.bin_dir)
+        .unwrap_or(&runtime.bin_dirs[0]);
+    let conf_dir = match ours.conf_dir_for(runtime) {
+        Some(_) => &runtime.conf_dir,
+        None => ours.conf_dir,
+    };
     let copy = |from: &Path, to: &Path| sh!("mkdir -p {to} && cp -an {from}/. {to}/", from, to);
     let plugins = copy(ours.bin_dir, bin_dir);
     // On a node that we did not install, `install` would bring flannel's config with it.
@@ -91,4 +106,25 @@ pub fn check_directories(exam: &mut Exam<'_>, are_dirs_given: bool) {
         evidence,
         command.comment("or change the runtime's settings"),
     );
+}
+
+pub fn check_watch(exam: &mut Exam<'_>) {
+    let runtime = exam.runtime;
+    // Without a conf dir, `no-config` comes first.
+    if !exam.exists(&runtime.conf_dir) {
+        return;
+    }
+    let (Some(evidence), Some(service)) = (
+        lost_watch(exam.node, runtime),
+        runtime.kind.watching_service(),
+    ) else {
+        return;
+    };
+    let remedy = if runtime.is_embedded {
+        sh!("systemctl list-units --type service")
+            .comment("and restart the one that runs containerd")
+    } else {
+        sh!("systemctl restart {service}", service).into()
+    };
+    exam.find(Code::RuntimeNotWatching, evidence, remedy);
 }

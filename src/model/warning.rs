@@ -29,6 +29,11 @@ pub enum WarningKind {
     NotTried,
     NetworkInUse,
     Regression,
+    PluginHidden,
+    NoCniVersion,
+    RuntimeCniVersion,
+    RuntimeUnknown,
+    RuntimeNotWatching,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -2,10 +2,12 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::UNIX_EPOCH;
 
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::node::{Node, leads_nowhere};
@@ -29,6 +31,22 @@ pub fn stat(root: &Root, path: &Path) -> Result<Option<Stat>> {
         Err(cause) if leads_nowhere(&cause) => Ok(None),
         Err(cause) => Err(cause).doing("inspect", &real),
     }
+}
+
+/// When a directory or a socket was made, in Unix seconds.
+pub fn birth(root: &Root, path: &Path) -> Option<u64> {
+    let real = root.follow(path);
+    let found = real.metadata().ok()?;
+    // On an overlay, the first write to a directory gives it a new time of birth.
+    let is_on_overlay = statfs(&real).ok()?.filesystem_type() == OVERLAYFS_SUPER_MAGIC;
+    let time = if found.file_type().is_socket() {
+        found.modified()
+    } else if found.is_dir() && !is_on_overlay {
+        found.created()
+    } else {
+        return None;
+    };
+    Some(time.ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }
 
 /// `None` unless `real` is a regular file of a sensible size.

@@ -110,6 +110,7 @@ impl<'a> Observer<'a> {
             .fill(|path| files::content(&root.follow(path)));
         facts.names.fill(|dir| root.names(dir));
         facts.empty_files.fill(|dir| files::empty_files(root, dir));
+        facts.births.fill(|path| Ok(files::birth(root, path)));
         facts.disks.fill(|path| files::disk(root, path));
         facts.listings.fill(|dir| configs::list(node, dir));
         facts.drop_ins.fill(|dir| configs::drop_ins(node, dir));

@@ -5,20 +5,36 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::files;
+use super::{files, runtime};
 use crate::error::Result;
+use crate::model::names::base_name;
 use crate::snapshot::facts::{Attachment, RESULTS_DIR};
+use crate::snapshot::runtime::RuntimeKind;
 use crate::sys::root::Root;
 
 /// All that the runtime may yet tear down.
 pub fn attachments(root: &Root) -> Result<Vec<Attachment>> {
+    let mut attachments = cached_in(root, Path::new(RESULTS_DIR))?;
+
+    let dockers = runtime::cri_dockerd_cache(root).join("results");
+    if dockers != Path::new(RESULTS_DIR) {
+        for attachment in cached_in(root, &dockers)? {
+            attachments.push(Attachment {
+                maker: Some(RuntimeKind::CriDockerd),
+                ..attachment
+            });
+        }
+    }
+    Ok(attachments)
+}
+
+fn cached_in(root: &Root, dir: &Path) -> Result<Vec<Attachment>> {
     // The link under /proc leads to no path, so it is not followed.
     let is_missing = |namespace: &Path| {
         let found = root.entry(namespace).symlink_metadata();
         found.is_err_and(|cause| cause.kind() == ErrorKind::NotFound)
     };
 
-    let dir = Path::new(RESULTS_DIR);
     let mut attachments = Vec::new();
     for name in root.names(dir)? {
         let bytes = files::content(&root.follow(&dir.join(name)))?;
@@ -44,15 +60,38 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
                 .to_owned(),
         )
     };
+    // podman 3 passes a container's name as both, and no UID.
+    let has_uid = argument("K8S_POD_UID").is_some_and(|uid| !uid.is_empty());
+    let pod = argument("K8S_POD_NAMESPACE")
+        .zip(argument("K8S_POD_NAME"))
+        .filter(|(namespace, name)| has_uid || namespace != name);
+    let namespace = result["netns"]
+        .as_str()
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+
+    let network = result["networkName"].as_str()?;
     Some(Attachment {
-        network: result["networkName"].as_str()?.into(),
+        network: network.into(),
         interface: result["ifName"].as_str().unwrap_or("eth0").into(),
         container: result["containerId"].as_str().unwrap_or_default().into(),
-        namespace: result["netns"]
-            .as_str()
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute()),
+        maker: namespace
+            .as_deref()
+            .filter(|_| pod.is_some())
+            .and_then(maker_of),
+        is_of_old_libcni: result["kind"] == "cniCacheV1" && result.get("netns").is_none(),
+        namespace,
         is_namespace_missing: false,
-        pod: argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME")),
+        pod,
     })
+}
+
+/// CRI-O names a pod's network namespace by a UUID, and containerd puts `cni-` in front of one.
+fn maker_of(namespace: &Path) -> Option<RuntimeKind> {
+    let is_uuid = |text: &str| text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    let name = base_name(namespace);
+    match name.strip_prefix("cni-") {
+        Some(rest) => is_uuid(rest).then_some(RuntimeKind::Containerd),
+        None => is_uuid(&name).then_some(RuntimeKind::CriO),
+    }
 }

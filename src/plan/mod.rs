@@ -21,6 +21,7 @@ mod proof;
 mod regression;
 mod remarks;
 pub mod runnable;
+mod runtime;
 #[cfg(test)]
 mod tests;
 mod withdraw;
@@ -224,6 +225,7 @@ fn as_change(mut draft: Draft<'_>, mut record: Record, awaited: Option<&Path>) -
     let (target, after) = (draft.target.clone(), draft.afterwards());
     for (path, config) in target.configs() {
         runnable::check_config(&mut draft, &after, path, config, Ask::All)?;
+        runnable::check_runtime(&mut draft, &after, path, config)?;
     }
     let publish_early = runnable::check_live_chains(&mut draft, &after)?;
 
@@ -319,7 +321,8 @@ fn check_can_be_saved(step: &Step) -> Result<()> {
 
 fn finish(draft: Draft<'_>, record: Record, publish_early: bool) -> Plan {
     let after = draft.afterwards();
-    let remarks = remarks::about(&draft, after.shadow());
+    let mut remarks = remarks::about(&draft, after.shadow());
+    remarks.extend(runtime::warnings(&draft, &after));
     let phases = order::phases(draft.change.steps, draft.target.is_empty(), publish_early);
     Plan {
         operation: draft.operation,

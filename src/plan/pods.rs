@@ -1,13 +1,16 @@
 //! Objects to changes that would harm running pods.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::draft::Draft;
 use crate::analysis::chain::{self, Chain};
 use crate::analysis::{Analysis, pods};
 use crate::cni::config::NetworkConfig;
+use crate::cni::multus::Multus;
 use crate::error::{Error, Kind, Result};
 use crate::model::generation::Role;
+use crate::model::names::parent;
 use crate::model::step::{Action, Step};
 use crate::snapshot::facts::RESULTS_DIR;
 
@@ -39,6 +42,49 @@ pub fn objection(draft: &Draft<'_>) -> Result<Option<Error>> {
                 count,
                 &format!("the plugin {plugin}"),
             )));
+        }
+    }
+    needed_by_multus(draft, &after)
+}
+
+/// Objects if the plan removes a config that Multus opens for each pod. A conflist that only gets
+/// another name is no such case: Multus cannot move on to that before it is there.
+fn needed_by_multus(draft: &Draft<'_>, after: &Analysis) -> Result<Option<Error>> {
+    let is_renamed = |path: &Path| {
+        let old = draft.given.current().and_then(|current| current.conflist());
+        draft.target.conflist().is_some() && old.is_some_and(|(old, _)| old == path)
+    };
+    for step in draft.steps() {
+        if step.role != Role::Config || step.action != Action::Remove || is_renamed(&step.path) {
+            continue;
+        }
+        let going = draft.given.snapshot.config(&step.path);
+        let remaining = after.snapshot.load_order(parent(&step.path))?;
+        let has_namesake = |name: &str| {
+            let mut configs = remaining.iter().filter_map(|file| file.valid());
+            configs.any(|config| config.name() == name)
+        };
+        let lost_network = going
+            .valid()
+            .map(|config| config.name())
+            .filter(|name| !has_namesake(name));
+
+        for front in &after.selection()?.loaded {
+            if let Some(multus) = front.valid().and_then(|config| Multus::of(config))
+                && after.is_installed(multus.plugin())
+                && (multus.opens(&going.name())
+                    || lost_network.is_some_and(|name| multus.joins(name)))
+            {
+                let message = format!(
+                    "Multus, by {}, needs {} to set up and tear down each pod",
+                    front.path.display(),
+                    going.name()
+                );
+                let objection = Error::new(Kind::NetworkInUse, message)
+                    .remedy("remove Multus first, or have it use another config")
+                    .bypass("pass --force");
+                return Ok(Some(objection));
+            }
         }
     }
     Ok(None)
@@ -108,7 +154,7 @@ fn losing_a_plugin(draft: &Draft<'_>, after: &Analysis) -> Result<Vec<(Network, 
     }
     let mut losses = Vec::new();
     for file in &after.selection()?.files {
-        let Some(Chain { config, .. }) = chain::of(&after.snapshot, file)? else {
+        let Some(Chain { config, .. }) = chain::with_drop_ins(&after.snapshot, file)? else {
             continue;
         };
         for need in config.needs() {
@@ -165,7 +211,7 @@ fn in_use(network: &NetworkConfig, count: usize, lost: &str) -> Error {
     );
     Error::new(Kind::NetworkInUse, message)
         .detail(format!(
-            "see {RESULTS_DIR} and {}",
+            "see the runtime's cache, usually {RESULTS_DIR}, and {}",
             pods::lease_dir(network).display()
         ))
         .remedy("drain the node first")

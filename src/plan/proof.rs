@@ -119,7 +119,7 @@ fn chain_of(
     config: &Arc<NetworkConfig>,
 ) -> Result<Arc<NetworkConfig>> {
     let file = ConfigFile::new(path, Reading::Valid(config.clone()));
-    let chain = chain::of(&after.snapshot, &file)?;
+    let chain = chain::of(&after.snapshot, after.runtime()?, &file)?;
     Ok(chain.map_or(config.clone(), |chain| chain.config))
 }
 

@@ -29,7 +29,7 @@ pub fn live_config(draft: &Draft<'_>, after: &Analysis, config: &Config) -> Resu
         .iter()
         .find(|file| file.valid().is_some_and(|it| has_its_name(it)))
     {
-        Some(file) => chain::of(&before.snapshot, file),
+        Some(file) => chain::of(&before.snapshot, before.runtime()?, file),
         None => Ok(None),
     }
 }

@@ -5,16 +5,20 @@ use std::path::Path;
 
 use super::draft::Draft;
 use crate::analysis::Analysis;
-use crate::analysis::chain::Chain;
+use crate::analysis::chain::{self, Chain};
+use crate::analysis::libcni::{self, Support};
 use crate::analysis::survey::FileState;
 use crate::cni::FLANNEL;
 use crate::cni::config::Need;
+use crate::cni::multus::Multus;
 use crate::error::{Error, Kind, Result};
 use crate::model::arch::Arch;
 use crate::model::generation::{Config, Generation, Role};
+use crate::model::names::parent;
 use crate::model::program::{Answer, Defect, Program};
 use crate::model::warning::WarningKind;
 use crate::snapshot::config_file::Reading;
+use crate::snapshot::runtime::Libcni;
 use crate::text;
 
 /// Which plugins are asked for their CNI versions.
@@ -38,7 +42,8 @@ pub fn check_config(
     let own = config.network.needs();
     check_present(draft, after, &own)?;
 
-    let whole = draft.published.get(path).unwrap_or(&config.network).clone();
+    let published = draft.published.get(path).unwrap_or(&config.network).clone();
+    let whole = libcni::as_read(&after.snapshot, after.runtime()?, &published);
     let (mut is_certain, mut unprobed) = (true, Vec::new());
     for need in whole.needs() {
         let Some(program) = after.plugin_for_ours(&need.name)? else {
@@ -55,15 +60,32 @@ pub fn check_config(
         };
 
         if let Some(error) = unsupported(&need, answer, &config.origin) {
-            return Err(error);
+            return Err(naming_the_copy(error, after, &program));
+        }
+        if let Some(version) = answer.lacks(&[published.called_with()])
+            && published.has_version_list()
+            && libcni::range(&after.snapshot, after.runtime()?).newest > Libcni::V1_1
+        {
+            let message = format!(
+                "{} does not support CNI {version}, which the runtime picks from \"cniVersions\" if it has libcni 1.2 or later; take it off that list",
+                need.name
+            );
+            draft.warn(WarningKind::RuntimeUnknown, message);
         }
         match answer {
             Answer::Supports(_) => {}
-            Answer::Defective(defect) if is_own => return Err(defective(&need.name, defect)),
+            Answer::Defective(defect) if is_own => {
+                return Err(naming_the_copy(
+                    defective(&need.name, defect),
+                    after,
+                    &program,
+                ));
+            }
             Answer::Failed(reason) if is_own => {
                 let message = format!("the plugin {} {reason}", need.name);
-                return Err(Error::new(Kind::InvalidPlugin, message)
-                    .remedy("replace it with a working build"));
+                let error = Error::new(Kind::InvalidPlugin, message)
+                    .remedy("replace it with a working build");
+                return Err(naming_the_copy(error, after, &program));
             }
             _ => unprobed.push(need.name),
         }
@@ -77,6 +99,82 @@ pub fn check_config(
         draft.warn(WarningKind::NotProbed, message);
     }
     Ok(is_certain)
+}
+
+/// An error about a plugin must say so if it is not about the one in our bin dir.
+fn naming_the_copy(error: Error, node: &Analysis, program: &Program) -> Error {
+    if parent(&program.path) == node.bin_dir {
+        return error;
+    }
+    let (copy, ours) = (program.path.display(), node.bin_dir.display());
+    error
+        .detail(format!(
+            "that is {copy}, the first copy in the runtime's bin dirs"
+        ))
+        .remedy(format!(
+            "replace {copy}, or have the runtime find one in {ours} first"
+        ))
+}
+
+/// Objects if the runtime's libcni is known not to run a config that is new to the node, and warns
+/// of what cannot be told.
+pub fn check_runtime(
+    draft: &mut Draft<'_>,
+    after: &Analysis,
+    path: &Path,
+    config: &Config,
+) -> Result<()> {
+    if !after.is_run_by_runtime(config)? {
+        return Ok(());
+    }
+    let (snapshot, runtime, origin) = (&after.snapshot, after.runtime()?, &config.origin);
+    // What is in place already is `doctor`'s to find, and must not hold up a change of plugins.
+    let is_new = !draft.target.publishes() || draft.step_at(path).is_some();
+
+    let version = config.network.ignoring_version_list().called_with();
+    let remedy = "set \"cniVersion\" to \"1.0.0\"";
+    match libcni::support(snapshot, runtime, &config.network) {
+        Support::No(evidence) if is_new => {
+            let message = format!(
+                "the runtime cannot read results of CNI {version}, which {origin} asks for"
+            );
+            let objection = Error::new(Kind::UnsupportedCniVersion, message)
+                .detail(format!(
+                    "that takes libcni 1.2, as in containerd 2.0, and {evidence}"
+                ))
+                .remedy(remedy)
+                .bypass("pass --force");
+            draft.object(objection)?;
+        }
+        Support::Unknown => {
+            let message = format!(
+                "{origin} asks for CNI {version}, which fails every pod before libcni 1.2, as on containerd 1.x, and nothing here tells which the runtime has; if in doubt, {remedy}"
+            );
+            draft.warn(WarningKind::RuntimeUnknown, message);
+        }
+        Support::Yes | Support::No(_) => {}
+    }
+
+    let Some(chain) = chain::of(snapshot, runtime, &snapshot.config(path))? else {
+        return Ok(());
+    };
+    if chain.is_in_doubt {
+        let message = format!(
+            "{} holds drop-ins, which were not checked: only libcni 1.3 and later run them, and nothing here tells which the runtime has",
+            parent(path).join(chain.config.name()).display()
+        );
+        draft.warn(WarningKind::RuntimeUnknown, message);
+    } else if let (Some((file, reason)), true) = (chain.broken.first(), is_new) {
+        let message = format!(
+            "{} {reason}, so the runtime would not load {origin}",
+            file.display()
+        );
+        let objection = Error::new(Kind::InvalidConfig, message)
+            .remedy("correct that file, or move it away")
+            .bypass("pass --force");
+        draft.object(objection)?;
+    }
+    Ok(())
 }
 
 fn is_our_build(draft: &Draft<'_>, program: &Program) -> bool {
@@ -136,12 +234,26 @@ pub fn check_live_chains(draft: &mut Draft<'_>, after: &Analysis) -> Result<bool
             return Ok(true);
         }
         if after.live_chains()?.contains(&chain) {
-            draft.object(objection)?;
+            draft.object(with_remedy_for_multus(objection, &chain, after))?;
         } else {
             must_go_first = true;
         }
     }
     Ok(must_go_first && old_plugins_run_new_configs(draft, after)?)
+}
+
+/// Thin Multus goes on running its copy, whatever the config that it was made from says by then.
+fn with_remedy_for_multus(objection: Error, chain: &Chain, node: &Analysis) -> Error {
+    let file = node.snapshot.config(&chain.path);
+    if file
+        .valid()
+        .is_none_or(|config| Multus::of(config).is_none())
+    {
+        return objection;
+    }
+    objection.remedy(
+        "that is Multus's copy of a config: first install only a config with a lower \"cniVersion\", then restart Multus, and then change the plugins",
+    )
 }
 
 /// Fails if trouble of the machine hides a config that may be the live one.

@@ -277,7 +277,7 @@ fn needed_afterwards(draft: &mut Draft<'_>) -> Result<BTreeSet<String>> {
 
     let chains: Vec<_> = files
         .iter()
-        .map(|file| chain::of(&snapshot, file))
+        .map(|file| chain::with_drop_ins(&snapshot, file))
         .collect();
     let mut needed = BTreeSet::new();
     for chain in chains {

@@ -72,6 +72,18 @@ impl ConfigFile {
         }
     }
 
+    pub fn is_filled_by_drop_ins(&self) -> bool {
+        self.hollow.is_some() && self.valid().is_some()
+    }
+
+    /// As a libcni that reads no drop-ins sees it.
+    pub fn without_drop_ins(&self) -> Rc<Self> {
+        Rc::new(Self {
+            reading: Reading::Invalid(Fault::NoPlugins),
+            ..self.clone()
+        })
+    }
+
     pub fn name(&self) -> String {
         base_name(&self.path)
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::config_file::{ConfigFile, DropIn};
 use super::part::Part;
-use super::runtime::Runtimes;
+use super::runtime::{RuntimeKind, Runtimes};
 use crate::cni::chain::Chained;
 use crate::model::claim::BackupKind;
 use crate::model::contest::Contest;
@@ -31,6 +31,8 @@ pub struct Facts {
     /// The names in a directory, and those of its empty files.
     pub names: Part<PathBuf, Vec<OsString>>,
     pub empty_files: Part<PathBuf, Vec<OsString>>,
+    /// When a directory or a socket was made, in Unix seconds, if its filesystem tells.
+    pub births: Part<PathBuf, Option<u64>>,
     /// The filesystem that holds a path, or would.
     pub disks: Part<PathBuf, Disk>,
 
@@ -86,6 +88,10 @@ pub struct Attachment {
     pub is_namespace_missing: bool,
     /// `namespace/name`, where the runtime passed them.
     pub pod: Option<(String, String)>,
+    /// The runtime that made it, if the file or its place shows that.
+    pub maker: Option<RuntimeKind>,
+    /// The file is in libcni's own format and lacks the namespace, as before libcni 1.2.
+    pub is_of_old_libcni: bool,
 }
 
 impl Facts {
@@ -96,6 +102,7 @@ impl Facts {
             || self.contents.is_asked()
             || self.names.is_asked()
             || self.empty_files.is_asked()
+            || self.births.is_asked()
             || self.disks.is_asked()
             || self.listings.is_asked()
             || self.configs.is_asked()

@@ -1,4 +1,4 @@
-//! The container runtimes that a node has settings for.
+//! The container runtimes that a node has settings for, and the rules in which they differ.
 
 use std::path::{Path, PathBuf};
 
@@ -7,9 +7,19 @@ use crate::model::names::default_directories;
 #[derive(Clone, Debug, Default)]
 pub struct Runtimes {
     pub installations: Vec<Installation>,
+    /// It runs beside the others, so it is no rival of theirs.
+    pub nomad: NomadSettings,
     pub unreadable: Vec<String>,
     /// Settings files with which a runtime will not start, and what is wrong in each.
     pub invalid: Vec<(PathBuf, String)>,
+}
+
+/// The directories that Nomad's settings name, if they do.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NomadSettings {
+    pub file: Option<PathBuf>,
+    pub bin_dirs: Option<Vec<PathBuf>>,
+    pub conf_dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +45,93 @@ pub enum RuntimeKind {
     Containerd,
     #[strum(to_string = "CRI-O")]
     CriO,
+    #[strum(to_string = "cri-dockerd")]
+    CriDockerd,
+    Nomad,
+    /// Something else that picks networks by name, such as podman.
+    #[strum(to_string = "the runtime")]
+    Other,
+}
+
+/// The generations of libcni that run a config differently.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Libcni {
+    /// And older. It cannot read a result of CNI 1.1.0, and ignores `cniVersions`.
+    V1_1,
+    /// It knows both, and notes each pod's network namespace in its cache.
+    V1_2,
+    /// It also appends the drop-ins in `<conf dir>/<network name>/` to a list.
+    V1_3,
+}
+
+/// The generations that a runtime's libcni may be of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LibcniRange {
+    pub oldest: Libcni,
+    pub newest: Libcni,
+}
+
+impl LibcniRange {
+    pub const ANY: Self = Self::since(Libcni::V1_1);
+
+    pub const fn since(oldest: Libcni) -> Self {
+        Self {
+            oldest,
+            newest: Libcni::V1_3,
+        }
+    }
+
+    pub const fn exactly(generation: Libcni) -> Self {
+        Self {
+            oldest: generation,
+            newest: generation,
+        }
+    }
+
+    /// Whether it is `generation` or later. `None` if it may be either.
+    pub fn is_at_least(self, generation: Libcni) -> Option<bool> {
+        let (surely, possibly) = (self.oldest >= generation, self.newest >= generation);
+        (surely == possibly).then_some(surely)
+    }
+}
+
+impl Libcni {
+    pub fn of_containerd(release: [u32; 3]) -> Self {
+        match release {
+            [..=1, _, _] => Self::V1_1,
+            [2, 0, _] => Self::V1_2,
+            _ => Self::V1_3,
+        }
+    }
+}
+
+impl RuntimeKind {
+    /// Whether it goes on to the next config if one is invalid, or its plugins cannot run it.
+    pub fn skips_unusable_configs(self) -> bool {
+        match self {
+            Self::CriO | Self::CriDockerd => true,
+            Self::Containerd | Self::Nomad | Self::Other => false,
+        }
+    }
+
+    /// The service to restart once its conf dir has been replaced, if it watches that directory.
+    /// cri-dockerd polls, and the others read a config when they need it or as they start.
+    pub fn watching_service(self) -> Option<&'static str> {
+        match self {
+            Self::Containerd => Some("containerd"),
+            Self::CriO => Some("crio"),
+            Self::CriDockerd | Self::Nomad | Self::Other => None,
+        }
+    }
+
+    /// Where its own TOML files are.
+    pub fn settings_dir(self) -> Option<&'static str> {
+        match self {
+            Self::Containerd => Some("/etc/containerd"),
+            Self::CriO => Some("/etc/crio"),
+            Self::CriDockerd | Self::Nomad | Self::Other => None,
+        }
+    }
 }
 
 /// What a runtime's settings come to.
@@ -55,6 +152,18 @@ pub struct Runtime {
     pub default_network: Option<String>,
     /// Nomad and podman pick a config by its network's name, so order means nothing.
     pub picks_by_name: bool,
+    /// As far as the settings tell. `analysis/libcni.rs` weighs the other evidence.
+    pub libcni: LibcniRange,
+    /// Files that are valid TOML and still keep it from starting, and what is wrong in each.
+    pub faults: Vec<(PathBuf, String)>,
+}
+
+impl Runtimes {
+    /// Every reading of every installation, whichever of them runs the pods.
+    pub fn readings(&self) -> impl Iterator<Item = &Runtime> {
+        let readings = self.installations.iter().flat_map(|it| &it.readings);
+        readings.map(|(_, runtime)| runtime)
+    }
 }
 
 impl Runtime {
@@ -68,9 +177,11 @@ impl Runtime {
             bin_dirs: vec![bin_dir.into()],
             conf_dir: conf_dir.into(),
             max_configs: 1,
-            calls_loopback: kind == RuntimeKind::Containerd,
+            calls_loopback: kind != RuntimeKind::CriO,
             default_network: None,
-            picks_by_name: false,
+            picks_by_name: matches!(kind, RuntimeKind::Nomad | RuntimeKind::Other),
+            libcni: LibcniRange::ANY,
+            faults: Vec::new(),
         }
     }
 
@@ -84,12 +195,18 @@ impl Runtime {
         self.kind != RuntimeKind::CriO
     }
 
+    /// Whether it was found, and is no part of a distribution, so that it has a program and a
+    /// service of its own name.
+    pub fn is_installed_plainly(&self) -> bool {
+        !self.socket.is_empty() && !self.is_embedded
+    }
+
     /// For a node on which no runtime's settings can be found.
-    pub fn assumed(bin_dir: &Path, conf_dir: &Path) -> Self {
+    pub fn assumed(kind: RuntimeKind, bin_dir: &Path, conf_dir: &Path) -> Self {
         Self {
             bin_dirs: vec![bin_dir.into()],
             conf_dir: conf_dir.into(),
-            ..Self::with_defaults(RuntimeKind::Containerd, Path::new(""), "")
+            ..Self::with_defaults(kind, Path::new(""), "")
         }
     }
 }

@@ -88,6 +88,7 @@ impl Memory {
                 "/run/containerd/containerd.sock",
             ),
             RuntimeKind::CriO => ("/etc/crio/crio.conf", "/run/crio/crio.sock"),
+            _ => ("", ""),
         };
         self.runtime
             .insert(Runtime::with_defaults(kind, Path::new(file), socket))

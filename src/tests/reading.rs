@@ -57,6 +57,7 @@ impl Memory {
             names.retain(|name| self.content(&dir.join(name)) == Ok(Some("")));
             Ok(names)
         });
+        facts.births.fill(|_| Ok(None));
         facts.disks.fill(|path| {
             Ok(Disk {
                 place: path.clone(),

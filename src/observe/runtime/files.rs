@@ -7,7 +7,6 @@ use toml::{Table, Value};
 
 use crate::error::if_present;
 use crate::model::names::{base_name, parent};
-use crate::snapshot::runtime::Runtime;
 use crate::sys::file;
 use crate::sys::root::Root;
 
@@ -19,15 +18,31 @@ pub struct Files<'a> {
     pub invalid: Vec<(PathBuf, String)>,
 }
 
-impl Files<'_> {
+impl<'a> Files<'a> {
+    pub fn new(root: &'a Root) -> Self {
+        Self {
+            root,
+            unreadable: Vec::new(),
+            invalid: Vec::new(),
+        }
+    }
+
+    fn bytes(&mut self, file: &Path) -> Option<Vec<u8>> {
+        if_present(file::read(&self.root.follow(file)))
+            .map_err(|cause| self.unreadable.push(format!("{}: {cause}", file.display())))
+            .ok()?
+    }
+
+    pub fn text(&mut self, file: &Path) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.bytes(file)?).into())
+    }
+
+    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
+        self.root.follow(path.as_ref()).exists()
+    }
+
     pub fn table(&mut self, file: &Path) -> Option<Table> {
-        let bytes = match if_present(file::read(&self.root.follow(file))) {
-            Ok(bytes) => bytes?,
-            Err(cause) => {
-                self.unreadable.push(format!("{}: {cause}", file.display()));
-                return None;
-            }
-        };
+        let bytes = self.bytes(file)?;
         let parsed = toml::from_slice(&bytes).map_err(|error| {
             (
                 file.into(),
@@ -68,27 +83,4 @@ pub fn paths(value: Option<&Value>) -> Vec<PathBuf> {
         .filter(|path| !path.is_empty())
         .map(PathBuf::from)
         .collect()
-}
-
-/// Takes the directories that one table of `file` sets. Of `bin_keys`, the last that is set
-/// counts.
-pub fn take_directories(
-    runtime: &mut Runtime,
-    file: &Path,
-    table: &Value,
-    bin_keys: &[&str],
-    conf_key: &str,
-) {
-    for bin_dirs in bin_keys
-        .iter()
-        .map(|key| paths(table.get(key)))
-        .filter(|dirs| !dirs.is_empty())
-    {
-        runtime.bin_dirs = bin_dirs;
-        runtime.file = file.into();
-    }
-    if let Some(conf_dir) = paths(table.get(conf_key)).pop() {
-        runtime.conf_dir = conf_dir;
-        runtime.file = file.into();
-    }
 }

@@ -4,27 +4,36 @@
 //! pods is not decided here, but in `analysis/runtime.rs`. Start with `read`.
 
 mod containerd;
+mod cri_dockerd;
 mod crio;
 mod files;
+mod nomad;
+mod rancher;
+mod unit;
 
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
 pub use containerd::release as containerd_release;
+pub use cri_dockerd::cache_dir as cri_dockerd_cache;
 use files::Files;
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 
-use crate::snapshot::runtime::{Installation, Runtimes, Socket};
+use crate::snapshot::runtime::{Installation, RuntimeKind, Runtimes, Socket};
 use crate::sys::root::Root;
 
 pub fn read(root: &Root) -> Runtimes {
-    let mut files = Files {
-        root,
-        unreadable: Vec::new(),
-        invalid: Vec::new(),
-    };
+    let mut files = Files::new(root);
+    let nomad = nomad::read(&mut files);
+
+    // The order settles a tie. Docker has a containerd beside it, which runs no pods.
     let mut all_readings = Vec::new();
+    all_readings.extend(cri_dockerd::read(&mut files).map(|runtime| vec![([0; 3], runtime)]));
+    for name in rancher::DISTRIBUTIONS {
+        let file = rancher::containerd_file(&mut files, name);
+        all_readings.push(containerd::readings(&mut files, &file, rancher::SOCKET));
+    }
     for (file, socket) in containerd::INSTALLATIONS {
         all_readings.push(containerd::readings(&mut files, Path::new(file), socket));
     }
@@ -34,9 +43,12 @@ pub fn read(root: &Root) -> Runtimes {
     let has_rivals = all_readings.len() > 1;
     let mut installations = Vec::new();
     for readings in all_readings {
-        let path = root.follow(Path::new(readings[0].1.socket));
+        let (_, runtime) = &readings[0];
+        let path = root.follow(Path::new(runtime.socket));
         let socket = match path.exists() {
             false => Socket::Absent,
+            // systemd holds this socket, and a connection would have it start Docker.
+            true if has_rivals && runtime.kind == RuntimeKind::CriDockerd => Socket::Listening,
             true if has_rivals && is_listening(&path) => Socket::Listening,
             true => Socket::Present,
         };
@@ -54,6 +66,7 @@ pub fn read(root: &Root) -> Runtimes {
     invalid.dedup();
     Runtimes {
         installations,
+        nomad,
         unreadable,
         invalid,
     }
