@@ -33,6 +33,7 @@ pub enum WarningKind {
     NoCniVersion,
     RuntimeCniVersion,
     RuntimeUnknown,
+    OtherDefaultNetwork,
     RuntimeNotWatching,
 }
 

@@ -114,7 +114,7 @@ fn other_default_network(draft: &Draft<'_>, after: &Analysis, found: &Runtimes) 
         base_name(path),
         ours.network.name()
     );
-    (wanted != ours.network.name()).then(|| Warning::new(WarningKind::Shadowed, message))
+    (wanted != ours.network.name()).then(|| Warning::new(WarningKind::OtherDefaultNetwork, message))
 }
 
 fn lost_watch(draft: &Draft<'_>, found: &Runtimes) -> Option<Warning> {
