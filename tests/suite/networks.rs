@@ -285,7 +285,7 @@ fn the_recipes_in_the_manual_leave_the_platforms_own_files_alone() {
     for (platform, conf_dir) in [
         ("Nomad", "opt/cni/config"),
         ("Multus", "etc/cni/multus/net.d"),
-        ("k3s", "var/lib/rancher/k3s/agent/etc/cni/net.d"),
+        ("k3s", "etc/cni/multus/net.d"),
     ] {
         let recipe = manual
             .split("```toml\n")

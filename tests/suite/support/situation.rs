@@ -49,9 +49,8 @@ impl Situation {
         add_foreign_files(&node);
         put(node.bin("multus"), plugin("multus", NEW));
         put(node.bin("istio-cni"), plugin("istio-cni", NEW));
-        let ours = format!("/{CONF}/{OURS}");
-        let multus = json!({"name": "multus", "cniVersion": "0.3.1", "type": "multus", "clusterNetwork": ours});
-        put(node.conf(MULTUS), multus.to_string());
+        // One that named our conflist would stop an uninstall.
+        put(node.conf(MULTUS), single("multus", "multus"));
         let pristine = node.files();
         let mut displaced = vec![plugin("bridge", "v0.0.1"), single("old", "bridge")];
 

@@ -1,0 +1,59 @@
+//! The traces that container runtimes leave on a node.
+
+use serde_json::json;
+
+use super::*;
+
+pub const UUID: &str = "0b5f1c2e-7a41-4c0d-9e63-5d2f8a1b3c4e";
+
+impl Node {
+    /// With these settings, and a program that tells this release.
+    pub fn use_containerd(&self, release: &str, settings: &str) {
+        put(self.root.join("etc/containerd/config.toml"), settings);
+        let program = format!("#!/bin/sh\necho containerd example.org/containerd {release} 1a2b\n");
+        put(self.root.join("usr/bin/containerd"), program);
+    }
+
+    /// `network` is the body of its `crio.network` table.
+    pub fn use_crio(&self, network: &str) {
+        put(
+            self.root.join("etc/crio/crio.conf"),
+            format!("[crio.network]\n{network}"),
+        );
+    }
+
+    /// A pod on `cbr0`, in libcni's cache below `var/lib/cni`. Before 1.2 it has no namespace.
+    pub fn cache_pod(&self, dir: &str, namespace: Option<&str>) {
+        let pod = json!([["K8S_POD_NAMESPACE", "shop"], ["K8S_POD_NAME", "cart"]]);
+        let mut result = json!({"kind": "cniCacheV1", "networkName": "cbr0", "cniArgs": pod});
+        if let Some(name) = namespace {
+            result["netns"] = format!("/var/run/netns/{name}").into();
+        }
+        let file = self
+            .root
+            .join("var/lib/cni")
+            .join(dir)
+            .join("cbr0-cart-eth0");
+        put(file, result.to_string());
+    }
+
+    /// The command that installs `NEW` with flannel at this CNI version, and no trial.
+    pub fn install_at(&self, cni_version: &str) -> String {
+        let config = self.with_config(conflist("cbr0", cni_version, &["flannel"]));
+        format!("install {} --trial off {config}", release(NEW))
+    }
+
+    pub fn start_flanneld(&self) {
+        let values = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.0.1/24\n\
+            FLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
+        put(self.root.join("run/flannel/subnet.env"), values);
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn is_quiet(self) -> Self {
+        assert_eq!(self.each("warnings", "message"), [""; 0]);
+        self.ok()
+    }
+}
