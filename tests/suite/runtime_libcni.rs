@@ -12,14 +12,14 @@ fn cni_1_1_is_refused_where_containerd_is_known_to_be_too_old() {
     for old in ["1.6.20~ds1", "v1.7.27"] {
         let node = Node::new();
         node.use_containerd(old, "version = 2");
-        node.run(&node.install_at("1.0.0")).is_quiet();
+        node.run(&node.install_at("1.0.0")).warns_of_nothing();
         node.refuses(&node.install_at("1.1.0"), TOO_NEW, "containerd is v1.");
     }
 
     let node = Node::new();
     node.use_containerd("v2.0.4", "version = 2");
     node.cache_pod("results", None);
-    node.run(&node.install_at("1.1.0")).is_quiet();
+    node.run(&node.install_at("1.1.0")).warns_of_nothing();
 }
 
 #[test]
@@ -31,7 +31,7 @@ fn without_the_program_the_settings_and_the_cache_tell_the_libcni() {
     node.cache_pod("results", None);
     node.refuses(&node.install_at("1.1.0"), TOO_NEW, "every pod in its cache");
     node.cache_pod("results", Some(&format!("cni-{UUID}")));
-    node.run(&node.install_at("1.1.0")).is_quiet();
+    node.run(&node.install_at("1.1.0")).warns_of_nothing();
 
     let node = Node::new();
     node.cache_pod("results", None);
@@ -40,7 +40,7 @@ fn without_the_program_the_settings_and_the_cache_tell_the_libcni() {
             .join("var/lib/rancher/k3s/agent/etc/containerd/config.toml"),
         "version = 3",
     );
-    node.run(&node.install_at("1.1.0")).is_quiet();
+    node.run(&node.install_at("1.1.0")).warns_of_nothing();
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_list_of_versions_counts_only_where_the_runtime_reads_it() {
             &format!("--trial off {}", node.with_config(config.to_string())),
         )
     };
-    install(Some("v1.7.27")).is_quiet();
+    install(Some("v1.7.27")).warns_of_nothing();
     install(Some("v2.0.4")).fails(TOO_NEW);
     install(None).warns("runtime-unknown");
 }
@@ -90,7 +90,7 @@ fn drop_ins_are_run_only_from_containerd_2_1_on() {
     put(node.conf("cbr0/10-more.conf"), "{");
     node.refuses(&node.install_at("1.0.0"), "invalid-config", "10-more.conf");
     node.use_containerd("v2.0.4", "version = 2");
-    node.run(&node.install_at("1.0.0")).is_quiet();
+    node.run(&node.install_at("1.0.0")).warns_of_nothing();
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn what_thick_multus_opens_is_not_uninstalled_and_is_run_by_its_own_libcni() {
     let config = json!({"name": "multus", "cniVersion": "0.3.1", "type": "multus-shim",
         "clusterNetwork": format!("/host/{CONF}/{OURS}")});
     put(node.conf("00-multus.conf"), config.to_string());
-    node.run(&node.install_at("1.1.0")).is_quiet();
+    node.run(&node.install_at("1.1.0")).warns_of_nothing();
 
     for command in ["uninstall", "uninstall --restore"] {
         node.refuses(command, "network-in-use", "00-multus.conf");
@@ -89,7 +89,7 @@ fn networks_in_multus_own_folder_are_no_fault() {
     let network = node.input("storage.conflist", conflist("storage", "1.0.0", &["tap"]));
     let flags = "--trial off --no-conflist --conf-dir /etc/cni/multus/net.d";
     node.install(NEW, &format!("{flags} --network {network}"))
-        .is_quiet();
+        .warns_of_nothing();
     assert!(finds(&node, &[]).each("chain", "name").contains(&"tap"));
 
     containerd(

@@ -52,7 +52,7 @@ impl Node {
 
 impl Ran {
     #[track_caller]
-    pub fn is_quiet(self) -> Self {
+    pub fn warns_of_nothing(self) -> Self {
         assert_eq!(self.each("warnings", "message"), [""; 0]);
         self.ok()
     }

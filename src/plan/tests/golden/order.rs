@@ -34,6 +34,9 @@ fn in_an_upgrade_the_plugins_go_before_the_config_that_needs_them() {
         replace  bridge             row=update        saved=-        then=guarded
         replace  loopback           row=update        saved=-        then=guarded
         replace  10-ours.conflist   row=update        saved=-        then=guarded
+        warning (runtime-unknown): the template asks for CNI 1.1.0, which fails every pod
+            before libcni 1.2, as on containerd 1.x, and nothing here tells which the runtime
+            has; if in doubt, set "cniVersion" to "1.0.0"
     "#]];
     check(&mut node, with_conflist("new", OURS, "1.1.0"), &plan);
 }

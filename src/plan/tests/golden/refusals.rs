@@ -70,7 +70,8 @@ fn a_network_with_pods_is_uninstalled_only_by_force() {
     let plan = expect![[r#"
         refused (network-in-use): 1 pod(s) are attached to the network "net", and could not
             be torn down without it
-          see /var/lib/cni/results and /var/lib/cni/networks/net
+          see the runtime's cache, usually /var/lib/cni/results, and
+            /var/lib/cni/networks/net
           drain the node first, or pass --force
     "#]];
     check(&mut node, Goal::Uninstall, &plan);
@@ -95,7 +96,8 @@ fn a_further_network_with_pods_is_not_dropped() {
     let plan = expect![[r#"
         refused (network-in-use): 1 pod(s) are attached to the network "store", and could
             not be torn down without it
-          see /var/lib/cni/results and /var/lib/cni/networks/store
+          see the runtime's cache, usually /var/lib/cni/results, and
+            /var/lib/cni/networks/store
           drain the node first, or pass --force
     "#]];
     check(&mut node, usual("new"), &plan);
@@ -130,7 +132,8 @@ fn a_restore_takes_no_plugin_from_a_config_that_has_pods() {
     let plan = expect![[r#"
         refused (network-in-use): 1 pod(s) are attached to the network "theirs", and could
             not be torn down without the plugin bridge
-          see /var/lib/cni/results and /var/lib/cni/networks/theirs
+          see the runtime's cache, usually /var/lib/cni/results, and
+            /var/lib/cni/networks/theirs
           drain the node first, or pass --force
     "#]];
     check(&mut node, Goal::Restore, &plan);
