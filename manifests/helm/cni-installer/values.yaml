@@ -58,6 +58,9 @@ trial:
   # Also refuse a config that cannot be tried. Beside flannel's chart, the sidecar then gets those privileges too.
   required: false
 
+# Refuses a config that takes something from pods, such as their default route. With false, that only draws a warning.
+refuseRegressions: true
+
 # Applies a change of the settings or configs on every node at once, with no restart and no rollout to stop it.
 # The sidecar then gets the trial's privileges too.
 liveReload: false

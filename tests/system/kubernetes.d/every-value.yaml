@@ -35,6 +35,7 @@ sources:
     only: [whereabouts]
 directories: {bin: /usr/lib/cni, conf: /etc/kubernetes/cni/net.d, state: /var/lib/other}
 trial: {required: true}
+refuseRegressions: false
 flanneld:
   enabled: true
   image: {repository: registry.test/flannel, tag: v1}

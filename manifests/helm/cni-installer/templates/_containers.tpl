@@ -29,6 +29,10 @@
 {{- else if .Values.trial.required }}
 - {name: CNI_INSTALLER_TRIAL, value: require}
 {{- end }}
+{{- /* An earlier image would reject this as a key. `--reuse-values` from an earlier chart leaves the value out. */}}
+{{- if include "cni-installer.publishes" . }}
+- {name: CNI_INSTALLER_REFUSE_REGRESSIONS, value: {{ ne (toString .Values.refuseRegressions) "false" | quote }}}
+{{- end }}
 {{- with .Values.extraEnv }}
 {{ toYaml . }}
 {{- end }}

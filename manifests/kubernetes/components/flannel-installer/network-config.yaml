@@ -9,10 +9,12 @@ spec:
         kubectl.kubernetes.io/default-container: kube-flannel
     spec:
       # A config makes the node Ready, so the first one waits until flanneld has a subnet to hand out.
+      # refuse-regressions is a variable, since an earlier image would reject it as a key of a ConfigMap that both read.
       initContainers:
         - name: cni-install
           env:
             - {name: CNI_INSTALLER_CONFLIST_AFTER, value: /run/flannel/subnet.env}
+            - {name: CNI_INSTALLER_REFUSE_REGRESSIONS, value: "true"}
           volumeMounts:
             - {name: cni, mountPath: /etc/cni/net.d}
             - {name: run, mountPath: /run/flannel, readOnly: true}
@@ -21,6 +23,7 @@ spec:
         - name: cni-watch
           env:
             - {name: CNI_INSTALLER_CONFLIST_AFTER, value: /run/flannel/subnet.env}
+            - {name: CNI_INSTALLER_REFUSE_REGRESSIONS, value: "true"}
           volumeMounts:
             - {name: cni, mountPath: /etc/cni/net.d}
             - {name: run, mountPath: /run/flannel, readOnly: true}

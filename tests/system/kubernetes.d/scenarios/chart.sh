@@ -54,6 +54,7 @@ the_chart_agrees_with_the_kustomize_manifests() {
       "$(rendered "${with_flanneld[@]}" $flags | described)"
   done <<'END'
 no-trial:--set trial.enabled=false
+allow-regressions:--set refuseRegressions=false
 live-reload:--set liveReload=true
 on-delete:--set rollout.type=OnDelete
 large-cluster:--set resources.flanneld.limits=null
@@ -96,6 +97,10 @@ the_values_take_effect() {
   equal "the last network can be withdrawn from a conf dir that stays writable" false \
     "$(pod_template --set settings.no-conflist=true,withdrawNetworks=true |
       jq '.spec.initContainers[0].volumeMounts[] | select(.name == "cni") | .readOnly // false')"
+
+  equal "values from a chart that had no refuseRegressions turn it on" "true true" \
+    "$(pod_template --set refuseRegressions=null |
+      jq -r '[.spec | .initContainers[], .containers[] | .env[] | select(.name | endswith("_REGRESSIONS")).value] | join(" ")')"
 
   local values expected
   while read -r values expected; do
@@ -156,6 +161,8 @@ sources.a.url=x sha256
 directories.bin=relative bin
 trial.enabled=off enabled
 trial.enabled=false,trial.required=true trial.required
+refuseRegressions=off refuseRegressions
+settings.refuse-regressions=true refuse-regressions
 flanneld.netConf.network=10.0.0.0/8 network
 flanneld.netConf.Backend.Type=vxlam Type
 resources.watch.limit.cpu=1 limit
@@ -179,6 +186,6 @@ END
   # The chart sets these itself, from other values.
   equal "the schema has every other setting of watch" \
     "$("$binary" watch --help | grep -oP '^ +--\K[a-z0-9-]+' | sort | grep -vxE \
-      'root|(bin|conf|state)-dir|conflist|conflist-after|network|trial|keep-last-good|listen|annotate-node|node-condition|config|output')" \
+      'root|(bin|conf|state)-dir|conflist|conflist-after|network|trial|refuse-regressions|keep-last-good|listen|annotate-node|node-condition|config|output')" \
     "$(jq -r '.properties.settings.properties | keys[]' "$chart/values.schema.json" | sort)"
 }
