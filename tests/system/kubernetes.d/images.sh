@@ -16,10 +16,13 @@ build_the_images() {
   stand_in builder "$here/stand-ins/cargo:/bin/cargo" "$here/stand-ins/rustc:/bin/rustc" "$binary:/prebuilt" \
     "$repo/LICENSE:/rust/share/doc/rust/COPYRIGHT-library.html"
   stand_in pause
-  stand_in flannel "$here/stand-ins/flanneld:/opt/bin/flanneld" "$flannel_plugin:/flannel"
+  local flanneld
+  mapfile -t flanneld < <(with_libraries /usr/sbin/ip /usr/sbin/bridge /usr/bin/jq)
+  flanneld+=("$here/stand-ins/flanneld:/opt/bin/flanneld")
+  stand_in flannel "${flanneld[@]}" "$flannel_plugin:/flannel"
   # A later release of flannel, whose plugin has other bytes than the bundled one.
   { cat "$flannel_plugin" && echo later; } >later-flannel
-  stand_in later-flannel "$here/stand-ins/flanneld:/opt/bin/flanneld" later-flannel:/flannel
+  stand_in later-flannel "${flanneld[@]}" later-flannel:/flannel
   stand_in plugin-1 "$(my_plugin 1):/my-plugin"
   stand_in plugin-2 "$(my_plugin 2):/my-plugin"
 
@@ -78,6 +81,11 @@ archive_digest() {
 # default_version PROJECT: the release that the binary takes when none is named.
 default_version() {
   "$binary" fetch --help | tr -s ' \n' ' ' | grep -oP -- "--$1-version .*?else \K[^]]+"
+}
+
+# with_libraries PROGRAM...: the SOURCE:DESTINATION of each file that these programs of the machine need.
+with_libraries() {
+  { printf '%s\n' "$@" && ldd "$@" | grep -oP '/\S+(?= \(0x)'; } | sort -u | sed 's/.*/&:&/'
 }
 
 # stand_in NAME [SOURCE:DESTINATION]...: busybox, asleep until it is stopped, with these files.

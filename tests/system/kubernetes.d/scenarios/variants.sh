@@ -29,8 +29,6 @@ leftovers() {
 
 the_documented_commands_clear_what_is_left() {
   local commands name
-  # The stand-in flanneld makes no such link.
-  ip link add flannel.1 type vxlan id 1 dstport 8472
   for name in cni0 flannel.1 /run/flannel/subnet.env /var/lib/cni/networks/cbr0 /var/lib/cni-installer/record.json; do
     check "$name is left" grep -Fx "$name" <(leftovers)
   done
