@@ -45,15 +45,20 @@ pod_namespace() {
   return 1
 }
 
-# reaches POD: whether this node's resident does.
+# reaches POD: whether this node's resident does, with a packet that fills the tunnel's MTU of 1450.
 reaches() {
-  nsenter --net="$(pod_namespace "resident-$node")" ping -c 1 -W 1 "$(address "$1")"
+  nsenter --net="$(pod_namespace "resident-$node")" ping -c 1 -W 1 -M 'do' -s 1422 "$(address "$1")"
+}
+
+default_route() {
+  nsenter --net="$(pod_namespace "$1")" ip route show default
 }
 
 # starts_pods NAME: a new pod on this node, which the other nodes' pods reach.
 starts_pods() {
   a_pod_gets_a_network "$1"
   eventually "pods on the other nodes reach it" on_all_but "$node" reaches "$1"
+  check "it has a default route" prints 'default via *' default_route "$1"
   delete_pods "$1"
 }
 

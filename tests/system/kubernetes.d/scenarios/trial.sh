@@ -24,6 +24,7 @@ the_released_manifests_work_with_the_new_image() {
   for name in "${residents[@]}"; do
     eventually "every node's pod reaches the one on $name" on_each reaches "resident-$name"
   done
+  check "through the tunnel" on node-1 prints '* dev flannel.1 *' inside ip route get "$(address resident-node-2)"
 }
 
 a_rolling_upgrade_passes_the_trial_and_loses_no_ping() {
@@ -55,7 +56,8 @@ refuses() {
     inside curl -fsS http://127.0.0.1:8081/readyz
 }
 
-# stops_at_the_first_node GLOB: applies `flannel`, which is refused for that reason. Sets `first` to the node.
+# stops_at_the_first_node GLOB [STEP]: applies `flannel`, which is refused for that reason. Sets `first` to the node.
+# The step gets the glob, and runs while the rollout is stopped.
 stops_at_the_first_node() {
   local files name
   local -A pods
@@ -68,11 +70,7 @@ stops_at_the_first_node() {
   first=$(updated_nodes)
   eventually "on $first flanneld starts, and the watcher refuses" on "$first" refuses "$1"
   on "$first" starts_pods refused
-
-  reboot_node "$first"
-  eventually "after a reboot too" on "$first" refuses "$1"
-  on "$first" starts_pods rebooted
-  eventually "its old pod is back on the network" on "$first" reaches "resident-$first"
+  (($# == 1)) || "$2" "$1"
 
   eventually "the rollout has used up its budget there" flannel_daemonset \
     '.status | .updatedNumberScheduled == 1 and .numberUnavailable == 1'
@@ -80,6 +78,13 @@ stops_at_the_first_node() {
     [[ $name == "$first" ]] || equal "$name has its old pod" "${pods[$name]}" "$(on "$name" incarnation flannel)"
   done
   equal "no file changed on any node" "$files" "$(on_each cni_files)"
+}
+
+refuses_after_a_reboot() {
+  reboot_node "$first"
+  eventually "after a reboot too" on "$first" refuses "$1"
+  on "$first" starts_pods rebooted
+  eventually "its old pod is back on the network" on "$first" reaches "resident-$first"
 }
 
 undo_recovers() {
@@ -93,7 +98,7 @@ undo_recovers() {
 a_bad_conflist_stops_at_the_first_node_and_keeps_a_new_one_out() {
   local first
   use_mtu 70000
-  stops_at_the_first_node "$refusal"
+  stops_at_the_first_node "$refusal" refuses_after_a_reboot
   equal "its metrics have the verdict" failed "$(on "$first" verdict)"
 
   join node-4
@@ -115,7 +120,7 @@ a_bad_conflist_stops_at_the_first_node_and_keeps_a_new_one_out() {
 broken_settings_stop_at_the_first_node() {
   local first
   echo 'plugins-version = "' >manifests/flannel/config.toml
-  stops_at_the_first_node '*not valid TOML'
+  stops_at_the_first_node '*not valid TOML' refuses_after_a_reboot
   undo_recovers
 }
 

@@ -19,6 +19,7 @@ steps=(
   a_plugin_comes_from_an_image
   live_reload_upgrades_with_no_restart
   the_large_cluster_overlay_lifts_the_limits
+  a_regression_can_be_allowed_and_an_undo_is_never_one
   only_containers_that_try_have_the_privileges
   no_trial_installs_without_a_trial
 )

@@ -6,6 +6,8 @@ steps=(
   a_rolling_upgrade_passes_the_trial_and_loses_no_ping
   # Each of these starts from three healthy nodes that run `flannel` with the new plugins, and leaves them so.
   a_bad_conflist_stops_at_the_first_node_and_keeps_a_new_one_out
+  an_mtu_of_9000_stops_at_the_first_node
+  a_lost_default_route_stops_at_the_first_node
   broken_settings_stop_at_the_first_node
   a_node_that_rejoins_with_a_new_range_shows_the_condition
   # This one leaves `overlays/live-reload`.

@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# Configs that give a pod an address, and take something else from it.
+: "${work:?}" "${shipped:?}"
+
+drop_the_default_route() {
+  jq '.plugins[0].delegate.isDefaultGateway = false' "$shipped/flannel/cni-conf.json" >manifests/flannel/cni-conf.json
+}
+
+# The line of the condition, with single spaces.
+described_condition() {
+  kubectl describe node "${node:?}" | grep '^ *CNIProblem ' | tr -s ' '
+}
+
+# stops_as_a_regression GLOB
+stops_as_a_regression() {
+  local first
+  stops_at_the_first_node "$1"
+  eventually "kubectl describe node says why" on "$first" prints " CNIProblem True *$1*" described_condition
+  check "the other nodes have no problem" on_all_but "$first" prints ' CNIProblem False *' described_condition
+  undo_recovers
+  eventually "the condition clears" on "$first" prints ' CNIProblem False *' described_condition
+}
+
+an_mtu_of_9000_stops_at_the_first_node() {
+  use_mtu 9000
+  stops_as_a_regression '*MTU of 9000*carries only 1450'
+}
+
+a_lost_default_route_stops_at_the_first_node() {
+  drop_the_default_route
+  stops_as_a_regression '*default route'
+}
+
+# has_applied CONFLIST UID: whether a pod other than that one has a ready watcher, and the node has that config.
+has_applied() {
+  pod flannel "select(.metadata.uid != \"$2\").status.containerStatuses | all(.state.running)" &&
+    inside curl -fsS http://127.0.0.1:9740/readyz &&
+    cmp "$1" "$work/$node/etc/cni/net.d/10-flannel.conflist"
+}
+
+# leads_to WHAT CONFLIST COMMAND...
+leads_to() {
+  local uid
+  uid=$(pod flannel .metadata.uid)
+  "${@:3}" >/dev/null
+  eventually "$1" has_applied "$2" "$uid"
+}
+
+a_regression_can_be_allowed_and_an_undo_is_never_one() {
+  local routeless=manifests/routeless.json
+  drop_the_default_route
+  cp manifests/flannel/cni-conf.json "$routeless"
+  mix flannel allow-regressions
+  leads_to "with allow-regressions, a config with no default route is published" "$routeless" apply mixed
+  check "with a warning" prints '*regression*default route*' log_of cni-install
+  leads_to "it stays when the component is taken out" "$routeless" apply flannel
+
+  cp "$shipped/flannel/cni-conf.json" manifests/flannel
+  leads_to "a later config brings the route back" "$shipped/flannel/cni-conf.json" apply flannel
+  leads_to "rollout undo is let through, although it takes the route away" "$routeless" \
+    kubectl -n kube-flannel rollout undo daemonset/kube-flannel-ds
+}
