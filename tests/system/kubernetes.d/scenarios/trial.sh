@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 # What the trial does to a rollout over several nodes.
 : "${work:?}" "${old:?}" "${new:?}" "${shipped:?}"
-refusal='*gave a trial pod no network: ADD failed in entry 1 (flannel)*'
+refusal='*gave a trial pod no network*'
+# Only a log has the plugin's own words.
+logged_refusal='*gave a trial pod no network: ADD failed in entry 1 (flannel)*invalid argument*'
 
 three_nodes_join() {
   join "${residents[@]:?}"
@@ -100,9 +102,10 @@ a_bad_conflist_stops_at_the_first_node_and_keeps_a_new_one_out() {
   use_mtu 70000
   stops_at_the_first_node "$refusal" refuses_after_a_reboot
   equal "its metrics have the verdict" failed "$(on "$first" verdict)"
+  check "its log has the plugin's words" on "$first" prints "$logged_refusal" log_of cni-watch
 
   join node-4
-  eventually "the new node's init container refuses, and again when it is restarted" on node-4 prints "$refusal" \
+  eventually "the new node's init container refuses, and again when it is restarted" on node-4 prints "$logged_refusal" \
     pod flannel '.status.initContainerStatuses[0] | select(.restartCount > 0).lastState.terminated.message'
   check "it has no config" prints "" find node-4/etc/cni -type f
   equal "it is NotReady" False "$(on node-4 node_readiness)"
@@ -140,7 +143,7 @@ under_live_reload_every_node_refuses_a_bad_conflist() {
 
   use_mtu 70000
   apply overlays/live-reload
-  eventually "every sidecar refuses the edit" on_each prints "$refusal" log_of cni-watch
+  eventually "every sidecar refuses the edit" on_each prints "$logged_refusal" log_of cni-watch
   eventually "and has the verdict in its metrics" on_each prints failed verdict
   check "each stays ready, so that no rollout could replace them all at once" \
     on_each inside curl -fsS http://127.0.0.1:9740/readyz
