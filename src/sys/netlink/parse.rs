@@ -1,0 +1,96 @@
+//! Turns the kernel's replies into plain values.
+
+use ipnet::IpNet;
+use nix::libc;
+
+use super::wire::{
+    ADDRESS_HEADER, LINK_HEADER, ROUTE_HEADER, attributes, find, ip_address, string, u32_at,
+};
+use crate::model::network::{Hop, Link};
+
+const IFLA_VXLAN_LINK: u16 = 3;
+
+pub struct Route {
+    pub destination: IpNet,
+    pub table: u8,
+    pub metric: u32,
+    pub link: u32,
+}
+
+pub fn parse_link(body: &[u8]) -> Option<Link> {
+    let all = body.get(LINK_HEADER..)?;
+    let info = find(all, libc::IFLA_LINKINFO).unwrap_or_default();
+    let kind = find(info, libc::IFLA_INFO_KIND)
+        .map(string)
+        .unwrap_or_default();
+    let vxlan = if kind == "vxlan" {
+        find(info, libc::IFLA_INFO_DATA)
+    } else {
+        None
+    };
+    let properties = find(all, libc::IFLA_PROP_LIST).unwrap_or_default();
+    Some(Link {
+        index: u32_at(body, 4)?,
+        is_up: u32_at(body, 8)? & libc::IFF_UP as u32 != 0,
+        name: string(find(all, libc::IFLA_IFNAME)?),
+        other_names: attributes(properties)
+            .map(|(_, name)| string(name))
+            .collect(),
+        mtu: u32_at(find(all, libc::IFLA_MTU)?, 0)?,
+        carrier: vxlan.and_then(|data| u32_at(find(data, IFLA_VXLAN_LINK)?, 0)),
+        master: find(all, libc::IFLA_MASTER).and_then(|index| u32_at(index, 0)),
+        addresses: Vec::new(),
+        routes: Vec::new(),
+        kind,
+    })
+}
+
+pub fn parse_address(body: &[u8]) -> Option<(u32, IpNet)> {
+    let all = body.get(ADDRESS_HEADER..)?;
+    let bytes = find(all, libc::IFA_LOCAL).or(find(all, libc::IFA_ADDRESS))?;
+    Some((
+        u32_at(body, 4)?,
+        IpNet::new(ip_address(bytes)?, body[1]).ok()?,
+    ))
+}
+
+/// A default route, or one that needs no gateway. Of the others, a node may have a million.
+pub fn parse_route(body: &[u8]) -> Option<Route> {
+    let all = body.get(ROUTE_HEADER..)?;
+    let (family, prefix_length, table, kind) = (body[0], body[1], body[4], body[7]);
+    let has_gateway = find(all, libc::RTA_GATEWAY)
+        .or(find(all, libc::RTA_MULTIPATH))
+        .is_some();
+    if kind != libc::RTN_UNICAST || (prefix_length != 0 && has_gateway) {
+        return None;
+    }
+
+    let anywhere: &[u8] = match i32::from(family) {
+        libc::AF_INET => &[0; 4],
+        libc::AF_INET6 => &[0; 16],
+        _ => return None,
+    };
+    let first_of_several = || u32_at(find(all, libc::RTA_MULTIPATH)?, 4);
+    Some(Route {
+        destination: IpNet::new(
+            ip_address(find(all, libc::RTA_DST).unwrap_or(anywhere))?,
+            prefix_length,
+        )
+        .ok()?,
+        table,
+        metric: find(all, libc::RTA_PRIORITY)
+            .and_then(|metric| u32_at(metric, 0))
+            .unwrap_or(0),
+        link: find(all, libc::RTA_OIF)
+            .and_then(|index| u32_at(index, 0))
+            .or_else(first_of_several)?,
+    })
+}
+
+pub fn parse_hop(body: &[u8]) -> Option<Hop> {
+    let all = body.get(ROUTE_HEADER..)?;
+    Some(Hop {
+        link: u32_at(find(all, libc::RTA_OIF)?, 0)?,
+        gateway: find(all, libc::RTA_GATEWAY).and_then(ip_address),
+    })
+}
