@@ -13,6 +13,7 @@ mod observe;
 mod plan;
 mod preview;
 mod public;
+mod rounds;
 mod settings;
 mod snapshot;
 mod source;

@@ -9,6 +9,7 @@
 //! | Which configs does it load? | `selection.rs` |
 //! | Which chain does it run for one, with which copy of each plugin? | `chain.rs` |
 //! | Where are a network's leases, and which pods are on it? | `pods.rs` |
+//! | Which other nodes are there, and which of them are probed? | `peers.rs` |
 //! | What does a config meet on the node? | `surroundings.rs` |
 //! | Can a sandbox be fair to it? | `fairness.rs`, `host_port.rs` |
 //! | What would go wrong for pods that have an address? | `flaws.rs` |
@@ -23,6 +24,7 @@ pub mod fairness;
 pub mod flaws;
 mod host_port;
 pub mod libcni;
+pub mod peers;
 pub mod pods;
 pub mod runtime;
 pub mod selection;

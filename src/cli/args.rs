@@ -44,7 +44,7 @@ pub fn command() -> Command {
         .requires("path");
     let sha256 = sha256
         .help("Of several versions, write the one whose digest starts so [default: the oldest]");
-    let installing = [Release, Plugins, Config, Download, Failure, Node];
+    let installing = [Release, Plugins, Config, Download, Failure, Peers, Node];
     Command::new("cni-installer")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
@@ -62,7 +62,7 @@ pub fn command() -> Command {
             )
             .arg(switch("offline", "Download nothing, and say what that leaves unchecked")),
             subcommand("status", "Compare the disk with the record", &[Node]),
-            subcommand("doctor", "Explain why pod networking does not work on this node", &[Node]),
+            subcommand("doctor", "Explain why pod networking does not work on this node", &[Peers, Node]),
             subcommand("history", "List the changes, repairs and refusals on this node", &[Node]),
             subcommand("originals", "List the files that we displaced, or write one to stdout", &[Node])
                 .args([path, sha256]),

@@ -11,19 +11,26 @@ use crate::commit;
 use crate::error::Result;
 use crate::findings::{self, Effort, Report};
 use crate::model::generation::Generation;
+use crate::model::peer::PeerCheck;
 use crate::model::record::Record;
 use crate::observe::node::Node;
 use crate::settings::Format;
+use crate::settings::table::Group;
 use crate::text::list;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let layout = call.layout()?;
     let are_dirs_given = layout.bin_dir.is_some() || layout.conf_dir.is_some();
+    call.layers.check(&[Group::Peers])?;
+    let effort = match call.layers.declared.peer_check {
+        Some(PeerCheck::Off) => Effort::Quiet,
+        Some(PeerCheck::Report | PeerCheck::Gate) | None => Effort::Full,
+    };
     let report = commit::inspect(&Node::new(&layout), |snapshot| {
         let installed = snapshot.books.record.as_ref().and_then(Record::installed);
         let dirs = layout.directories(installed.map(Generation::directories));
         let analysis = Analysis::new(snapshot, installed, dirs.into());
-        findings::report(&analysis, Effort::Full, are_dirs_given)
+        findings::report(&analysis, effort, are_dirs_given)
     });
     match call.output {
         Format::Json => output::json(&json!(report)),

@@ -8,10 +8,12 @@ use super::outcome::report;
 use crate::commit::{self, Options, Outcome};
 use crate::error::{Error, Result};
 use crate::model::generation::Generation;
+use crate::model::peer::PeerCheck;
 use crate::model::verdict::Verdict;
 use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
+use crate::rounds;
 use crate::settings::{Layout, Settings};
 use crate::sync::{Flow, Supply};
 
@@ -27,6 +29,10 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         if call.layers.declared.keep_last_good == Some(true) {
             result = keep_last_good(&flow, &options, cause, &mut outcome);
         }
+    }
+    if result.is_ok() && !call.is_dry_run() {
+        let mode = call.layers.declared.peer_check.unwrap_or(PeerCheck::Off);
+        rounds::prepare_gate(&flow.node, mode, outcome.record.clone());
     }
     report(call, &layout, &flow.node, &outcome, result)
 }

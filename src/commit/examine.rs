@@ -7,10 +7,11 @@ use super::callable::callable;
 use super::run::{Options, Run};
 use super::verdicts;
 use crate::error::{Kind, Result};
+use crate::model::probe::Pace;
 use crate::model::program::Program;
 use crate::observe::node::Node;
 use crate::observe::observer::{Observer, is_unchanged};
-use crate::observe::{firewall, probe, runtime};
+use crate::observe::{firewall, peers, probe, runtime};
 use crate::snapshot::Snapshot;
 use crate::snapshot::answers::Answers;
 use crate::snapshot::change::Books;
@@ -73,6 +74,9 @@ pub fn examine(run: Run<'_>, answers: &mut Answers) {
     answers
         .firewalls
         .fill(|family| Ok(firewall::filter_tables(*family)));
+    answers
+        .sightings
+        .fill(|asked| peers::probe(asked, Pace::Thorough));
     answers
         .releases
         .fill(|program| Ok(probe::release(&callable(run, program)?.executable)));

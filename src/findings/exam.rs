@@ -21,6 +21,8 @@ pub enum Effort {
     /// It may run in a container that has
     /// only some of the node's directories, so what it cannot see is no finding.
     Glance,
+    /// All that sends no packet.
+    Quiet,
     Full,
 }
 
@@ -56,7 +58,7 @@ impl InUse {
 
 impl Exam<'_> {
     pub fn is_full(&self) -> bool {
-        self.effort == Effort::Full
+        self.effort != Effort::Glance
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {

@@ -47,6 +47,9 @@ pub enum Code {
     TunnelRange,
     MtuTooLarge,
     RangeOverlap,
+    PeerRouteMissing,
+    PeerUnreachable,
+    PathMtu,
 
     UnfinishedRun,
     Contested,
@@ -70,7 +73,7 @@ pub enum Severity {
     Warning,
 }
 
-#[derive(PartialEq, Serialize)]
+#[derive(Clone, PartialEq, Serialize)]
 pub struct Finding {
     pub code: Code,
     pub severity: Severity,
@@ -124,7 +127,10 @@ impl Code {
             | TunnelDown
             | TunnelRange
             | MtuTooLarge
-            | RangeOverlap => Severity::Error,
+            | RangeOverlap
+            | PeerRouteMissing
+            | PeerUnreachable
+            | PathMtu => Severity::Error,
             UnfinishedRun | Contested | Drift | EmptyStateFile | NoCniVersion | LeasesLow
             | PodsOnOtherNetwork | PluginHidden | PluginAdvisory | FallbackConfig => {
                 Severity::Warning

@@ -17,6 +17,7 @@ mod flaws;
 mod leases;
 mod links;
 mod order;
+pub mod peers;
 mod plugins;
 mod pods;
 mod record;
@@ -69,6 +70,7 @@ pub fn report(analysis: &Analysis, effort: Effort, are_dirs_given: bool) -> Repo
         check_network(&mut exam, network);
     }
     if exam.is_full() {
+        peers::check(&mut exam);
         trial::check(&mut exam, &networks);
         record::check(&mut exam);
     }

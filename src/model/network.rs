@@ -16,7 +16,7 @@ pub enum Family {
 }
 
 /// Where the kernel sends a packet first.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Hop {
     pub link: u32,
     pub gateway: Option<IpAddr>,
@@ -40,11 +40,43 @@ pub struct Link {
     pub is_up: bool,
     /// The index of the link that a VXLAN sends through, if it names one.
     pub carrier: Option<u32>,
+    pub vxlan: Option<Vxlan>,
     /// The index of the bridge that it is a port of.
     pub master: Option<u32>,
     pub addresses: Vec<IpNet>,
     /// The destinations of its default routes, and of those that need no gateway, in any table.
     pub routes: Vec<IpNet>,
+}
+
+/// What both ends of a VXLAN must agree on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Vxlan {
+    pub vni: u32,
+    pub port: u16,
+}
+
+/// The kernel's entries that lead to other nodes' pods.
+#[derive(Clone, Debug, Default)]
+pub struct PeerTables {
+    pub routes: Vec<GatewayRoute>,
+    /// Of VXLAN links: which hardware address each gateway has.
+    pub neighbours: Vec<Neighbour>,
+    /// Of VXLAN links: on which node each hardware address is.
+    pub fdb: Vec<Neighbour>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GatewayRoute {
+    pub destination: IpNet,
+    pub gateway: IpAddr,
+    pub link: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Neighbour {
+    pub link: u32,
+    pub address: IpAddr,
+    pub mac: [u8; 6],
 }
 
 impl Family {

@@ -2,19 +2,20 @@
 //!
 //! - What cannot be read stays an error. It is never taken for absent.
 //! - Other programs' files cost a bounded amount of time and memory.
-//! - `probe.rs`, `firewall.rs` and containerd's release start programs, so they never run under the
-//!   lock.
+//! - `probe.rs`, `firewall.rs` and containerd's release start programs, and `peers.rs` waits for
+//!   packets, so they never run under the lock.
 //!
 //! Start with `observer.rs`, which has one line for each kind of fact.
 
 pub mod binary;
 mod configs;
 pub mod entries;
-mod files;
+pub mod files;
 pub mod firewall;
 mod network;
 pub mod node;
 pub mod observer;
+pub mod peers;
 mod pods;
 pub mod probe;
 pub mod runtime;

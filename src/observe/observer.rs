@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::configs::{self, Found, Reader};
 use super::entries::LARGEST_FILE;
 use super::node::Node;
-use super::{binary, files, network, pods, runtime};
+use super::{binary, files, network, peers, pods, runtime};
 use crate::error::{Context, Result};
 use crate::model::claim::{Claim, Claims};
 use crate::model::entry::Entry;
@@ -121,6 +121,10 @@ impl<'a> Observer<'a> {
         facts.runtimes.fill(|()| Ok(runtime::read(root)));
         facts.attachments.fill(|()| pods::attachments(root));
         facts.network.fill(|()| network::read(root));
+        facts
+            .peer_tables
+            .fill(|(networks, vxlans)| peers::tables(networks, vxlans));
+        facts.probation.fill(|()| state.probation());
         facts
             .saved
             .fill(|(path, digest)| files::saved_content(node, path, *digest));

@@ -38,6 +38,7 @@ use crate::error::{Error, Kind, Result};
 use crate::model::arch::Arch;
 use crate::model::checksum::Checksum;
 use crate::model::globs::Globs;
+use crate::model::peer::PeerCheck;
 use crate::model::verdict::TrialMode;
 use crate::model::version::Version;
 
@@ -117,6 +118,7 @@ pub struct Watching {
     pub resync: Duration,
     pub annotate_node: Option<String>,
     pub node_condition: bool,
+    pub peer_check: PeerCheck,
 }
 
 impl Settings {
@@ -126,7 +128,7 @@ impl Settings {
         if let Some(fault) = layers.faults.first() {
             return Err(fault.clone());
         }
-        layers.check(&[General, Failure, Release, Plugins, Config, Download])?;
+        layers.check(&[General, Failure, Release, Plugins, Config, Download, Peers])?;
         let layout = Layout::read(layers)?;
         let downloading = downloading(&layers.declared);
         let declared = layers.declared.clone();
@@ -212,6 +214,7 @@ impl Watching {
         *self
             == Self {
                 resync: self.resync,
+                peer_check: self.peer_check,
                 ..other.clone()
             }
     }
@@ -223,6 +226,7 @@ impl Watching {
             resync,
             annotate_node,
             node_condition,
+            peer_check,
             ..
         } = layers.declared.clone();
         Self {
@@ -230,6 +234,7 @@ impl Watching {
             resync: resync.unwrap_or(Duration::from_secs(60)),
             annotate_node,
             node_condition: node_condition == Some(true),
+            peer_check: peer_check.unwrap_or(PeerCheck::Off),
         }
     }
 

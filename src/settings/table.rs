@@ -15,6 +15,7 @@ use crate::cni::variables::Variables;
 use crate::model::arch::Arch;
 use crate::model::checksum::Checksum;
 use crate::model::globs::Globs;
+use crate::model::peer::PeerCheck;
 use crate::model::verdict::TrialMode;
 use crate::model::version::Version;
 
@@ -43,6 +44,8 @@ pub enum Group {
     Download,
     #[strum(to_string = "Failure")]
     Failure,
+    #[strum(to_string = "Other nodes")]
+    Peers,
     #[strum(to_string = "Watching")]
     Watch,
     #[strum(to_string = "Architectures")]
@@ -176,6 +179,8 @@ settings! {
     refuse_regressions: bool = "refuse-regressions", Failure, Switch, switch;
     /// If the settings are bad or cannot be met, repair to the record and warn
     keep_last_good: bool = "keep-last-good", Failure, Switch, switch;
+    /// Probe other nodes: off, report, or gate to hold a rollout [default: off; doctor: report]
+    peer_check: PeerCheck = "peer-check", Peers, One("MODE"), peer_check;
     /// Serve /healthz, /readyz and /metrics here
     listen: SocketAddr = "listen", Watch, One("ADDR"), address;
     /// Look this often even without an event [default: 60s]

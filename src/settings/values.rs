@@ -16,6 +16,7 @@ use crate::model::arch::Arch;
 use crate::model::checksum::{self, Checksum};
 use crate::model::globs::Globs;
 use crate::model::names::is_file_name;
+use crate::model::peer::PeerCheck;
 use crate::model::verdict::TrialMode;
 use crate::model::version::Version;
 use crate::sys::root::Root;
@@ -145,6 +146,10 @@ pub fn format(given: &Given) -> Parsed<Format> {
 
 pub fn trial_mode(given: &Given) -> Parsed<TrialMode> {
     given.one(|text, _| text.parse().or(Err("expected auto, require or off")))
+}
+
+pub fn peer_check(given: &Given) -> Parsed<PeerCheck> {
+    given.one(|text, _| text.parse().or(Err("expected off, report or gate")))
 }
 
 pub fn version(given: &Given) -> Parsed<Version> {

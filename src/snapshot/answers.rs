@@ -1,5 +1,5 @@
-//! What only a program can tell. That is too slow to find out under the lock, so a judgement that
-//! lacks an answer goes on without it, and is provisional.
+//! What only a program or a probe can tell. That is too slow to find out under the lock, so a
+//! judgement that lacks an answer goes on without it, and is provisional.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use super::part::Part;
 use super::trial::Trial;
 use crate::model::digest::Digest;
 use crate::model::network::Family;
+use crate::model::peer::{Peer, Sighting};
 use crate::model::program::{Answer, Build, Program};
 use crate::model::verdict::Verdict;
 use crate::model::version::Version;
@@ -18,6 +19,7 @@ pub struct Answers {
     pub releases: Part<Program, Option<Version>>,
     pub containerd_release: Part<(), Option<Version>>,
     pub firewalls: Part<Family, Vec<FilterTable>>,
+    pub sightings: Part<Vec<Peer>, Vec<Sighting>>,
     pub verdicts: Part<Trial, Verdict>,
     /// The verdicts that this process reached itself, by the digest of what it tried.
     pub to_keep: BTreeMap<Digest, Verdict>,
@@ -37,6 +39,7 @@ impl Answers {
             || self.releases.is_asked()
             || self.containerd_release.is_asked()
             || self.firewalls.is_asked()
+            || self.sightings.is_asked()
             || self.verdicts.is_asked()
     }
 
@@ -52,6 +55,7 @@ impl Answers {
         self.releases.take_asked();
         self.containerd_release.take_asked();
         self.firewalls.take_asked();
+        self.sightings.take_asked();
         self.verdicts.take_asked();
     }
 }

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use ipnet::IpNet;
+
 use super::config_file::{ConfigFile, DropIn};
 use super::part::Part;
 use super::runtime::{RuntimeKind, Runtimes};
@@ -12,7 +14,8 @@ use crate::model::claim::BackupKind;
 use crate::model::contest::Contest;
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
-use crate::model::network::Network;
+use crate::model::network::{Network, PeerTables};
+use crate::model::probation::Probation;
 use crate::model::program::{Defect, Make, Program};
 
 /// Where libcni keeps the result of each ADD, until the DEL.
@@ -47,6 +50,8 @@ pub struct Facts {
     pub attachments: Part<(), Vec<Attachment>>,
     /// The inner error says why this process's network is not the node's.
     pub network: Part<(), Result<Network, String>>,
+    /// By the cluster's pod ranges, and the indexes of flannel's VXLAN links.
+    pub peer_tables: Part<(Vec<IpNet>, Vec<u32>), PeerTables>,
 
     /// From the state dir: the bytes of an original, if they are whole and of a sensible size.
     pub saved: Part<(PathBuf, Digest), Option<Rc<[u8]>>>,
@@ -55,6 +60,7 @@ pub struct Facts {
     /// The mesh entries that our conflist had when it was last seen.
     pub chained: Part<(), Vec<Chained>>,
     pub contests: Part<(), Vec<Contest>>,
+    pub probation: Part<(), Option<Probation>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -111,6 +117,8 @@ impl Facts {
             || self.runtimes.is_asked()
             || self.attachments.is_asked()
             || self.network.is_asked()
+            || self.peer_tables.is_asked()
+            || self.probation.is_asked()
             || self.saved.is_asked()
             || self.damage.is_asked()
             || self.chained.is_asked()

@@ -22,6 +22,7 @@ mod json;
 mod ledger;
 mod lock;
 pub mod originals;
+pub mod presence;
 mod save_order;
 pub mod store;
 pub mod workspace;
@@ -39,6 +40,7 @@ pub use json::unless_damaged;
 pub use ledger::LEDGER;
 pub use lock::Lock;
 use originals::Originals;
+use presence::Presence;
 use save_order::SaveOrder;
 use store::Store;
 use workspace::Workspace;
@@ -47,6 +49,7 @@ use crate::cni::chain::Chained;
 use crate::error::{Context, Error, Result};
 use crate::model::digest::Digest;
 use crate::model::intent::Intent;
+use crate::model::probation::Probation;
 use crate::model::record::Record;
 use crate::model::verdict::Verdict;
 use crate::sys::root::Root;
@@ -54,6 +57,7 @@ use crate::sys::{clock, durable};
 
 pub const RECORD: &str = "record.json";
 pub const INTENT: &str = "intent.json";
+pub const PROBATION: &str = "probation.json";
 pub const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 const CHAINED: &str = "chained.json";
 const CONTESTS: &str = "contests.json";
@@ -228,6 +232,18 @@ impl State {
 
     pub fn report_contests(&self, contests: &[Contest]) -> Result<()> {
         self.write_note(CONTESTS, contests)
+    }
+
+    pub fn probation(&self) -> Result<Option<Probation>> {
+        json::read(&self.dir.join(PROBATION))
+    }
+
+    pub fn keep_probation(&self, probation: &Probation) -> Result<()> {
+        json::write(&self.dir.join(PROBATION), probation)
+    }
+
+    pub fn presence(&self) -> Presence {
+        Presence(self.dir.join("watcher"))
     }
 
     /// The latest verdicts, oldest first, each by the digest of what was tried. A damaged note has

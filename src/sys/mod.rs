@@ -20,6 +20,7 @@ pub mod glibc;
 pub mod label;
 pub mod log;
 pub mod netlink;
+pub mod packets;
 pub mod parallel;
 pub mod process;
 pub mod root;

@@ -85,6 +85,8 @@ impl Memory {
             .fill(|(_, digest)| Ok(Some(self.text(*digest).as_bytes().into())));
         facts.damage.fill(|_| Ok(None));
         facts.chained.fill(|()| Ok(self.chained.clone()));
+        facts.peer_tables.fill(|_| Ok(Default::default()));
+        facts.probation.fill(|()| Ok(None));
         facts.contests.fill(|()| Ok(Vec::new()));
     }
 

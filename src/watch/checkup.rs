@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::condition::{Problem, Steady, reason_from};
 use super::guard::Guard;
+use super::peers::Peers;
 use super::shared::Shared;
 use crate::analysis::Analysis;
 use crate::error::Error;
@@ -26,8 +27,10 @@ const DEBOUNCE: Duration = Duration::from_secs(5);
 pub struct Checkup {
     node: Arc<Node>,
     shared: Arc<Shared>,
+    /// All of them, and those of the latest glance.
     findings: Vec<Finding>,
-    /// The generation that they are about, whether it had published, and whether it was shadowed.
+    glanced: Vec<Finding>,
+    /// The generation that the glance was at, whether it had published, and whether it was shadowed.
     basis: Option<(u64, bool, bool)>,
     due: Instant,
     steady: Steady,
@@ -39,6 +42,7 @@ impl Checkup {
             node,
             shared,
             findings: Vec::new(),
+            glanced: Vec::new(),
             basis: None,
             due: Instant::now(),
             steady: Steady::default(),
@@ -54,6 +58,7 @@ impl Checkup {
         &mut self,
         layout: &Layout,
         guard: &Guard,
+        peers: &Peers,
         rejection: Option<&Error>,
         resync: Duration,
     ) {
@@ -62,15 +67,21 @@ impl Checkup {
             .current()
             .map(|current| (current.number, current.publishes(), guard.is_shadowed));
         if now >= self.due || basis != self.basis {
-            self.take_in(self.glance(layout, guard));
+            self.glanced = self.glance(layout, guard);
             self.basis = basis;
             self.due = now + resync;
         }
 
+        let mut findings = [&self.glanced[..], &peers.findings].concat();
+        findings.sort_by_key(|finding| (finding.severity, finding.code));
+        if findings != self.findings {
+            self.take_in(findings);
+        }
+
         let debounce = DEBOUNCE.min(resync);
-        if let Some(condition) = self
-            .steady
-            .see(self.problem(guard, rejection), debounce, now)
+        if let Some(condition) =
+            self.steady
+                .see(self.problem(guard, peers, rejection), debounce, now)
         {
             self.shared.condition.send_replace(Some(condition));
         }
@@ -109,7 +120,7 @@ impl Checkup {
         self.findings = findings;
     }
 
-    fn problem(&self, guard: &Guard, rejection: Option<&Error>) -> Option<Problem> {
+    fn problem(&self, guard: &Guard, peers: &Peers, rejection: Option<&Error>) -> Option<Problem> {
         if let Some(error) = rejection {
             let identity = format!("{} {}", error.kind, error.message);
             return Some(Problem {
@@ -122,6 +133,17 @@ impl Checkup {
             return Some(Problem {
                 reason: "DriftNotRepaired".into(),
                 identity: message.to_string(),
+                message,
+            });
+        }
+        if let Some(message) = peers.gate.hold() {
+            let code = peers
+                .findings
+                .first()
+                .map_or(Code::PeerUnreachable, |it| it.code);
+            return Some(Problem {
+                reason: reason_from(&code.to_string()),
+                identity: format!("held {code}"),
                 message,
             });
         }

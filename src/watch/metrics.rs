@@ -11,6 +11,7 @@ use strum::IntoEnumIterator;
 use super::kubernetes::Applied;
 use crate::analysis::survey::FileState;
 use crate::findings::finding::Code;
+use crate::model::peer::{PeerState, Sighting};
 use crate::model::verdict::VerdictKind;
 
 type Labels = Vec<(&'static str, String)>;
@@ -23,6 +24,7 @@ pub struct Metrics {
     repairs: Family<Labels, Counter>,
     findings: Family<Labels, Gauge>,
     trial: Family<Labels, Gauge>,
+    peers: Family<Labels, Gauge>,
     pub repair_failures: Counter,
     pub download_failures: Counter,
     dropped_log_lines: Counter,
@@ -61,6 +63,11 @@ impl Metrics {
                 r,
                 "trial",
                 "1 for the verdict on the latest settings, else on the config in force",
+            ),
+            peers: add(
+                r,
+                "peers",
+                "The other nodes that the last round probed, by what it found",
             ),
             repair_failures: add(
                 r,
@@ -122,6 +129,7 @@ impl Metrics {
         metrics.set_applied(&Applied::default());
         metrics.set_verdict(None);
         metrics.set_findings(&[]);
+        metrics.set_peers(&[]);
         metrics
     }
 
@@ -138,6 +146,15 @@ impl Metrics {
             let count = found.iter().filter(|other| **other == code).count();
             self.findings
                 .get_or_create(&vec![("code", code.to_string())])
+                .set(count as i64);
+        }
+    }
+
+    pub fn set_peers(&self, sightings: &[Sighting]) {
+        for state in PeerState::iter() {
+            let count = sightings.iter().filter(|it| it.state() == state).count();
+            self.peers
+                .get_or_create(&vec![("state", state.to_string())])
                 .set(count as i64);
         }
     }

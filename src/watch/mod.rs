@@ -2,8 +2,8 @@
 //! between.
 //!
 //! One loop does all the writing, through the same flow as `install`. In each turn `applier.rs`
-//! takes the settings a step further, `guard.rs` repairs drift, and `checkup.rs` runs the cheap
-//! checks of `doctor`.
+//! takes the settings a step further, `guard.rs` repairs drift, `peers.rs` probes the other nodes,
+//! and `checkup.rs` runs the cheap checks of `doctor`.
 //!
 //! - The loop never waits for a download, a plugin or the lock. Slow work is a `Job` on a thread.
 //! - An event only says when to look. What is done follows from the node, as in any run.
@@ -16,6 +16,7 @@ mod background;
 mod checkup;
 mod condition;
 mod contest;
+mod gate;
 mod guard;
 mod health;
 mod inbox;
@@ -24,6 +25,7 @@ mod job;
 pub mod kubernetes;
 mod listings;
 pub mod metrics;
+mod peers;
 mod progress;
 mod retry;
 pub mod server;
@@ -33,6 +35,7 @@ mod systemd;
 mod watches;
 mod writers;
 
+use std::fs::File;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -44,6 +47,7 @@ use guard::Guard;
 use inbox::Events;
 use inputs::Inputs;
 use kubernetes::Applied;
+use peers::Peers;
 use shared::Shared;
 use watches::{Interest, Watches};
 
@@ -52,7 +56,7 @@ use crate::model::verdict::Verdict;
 use crate::observe::node::Node;
 use crate::public::Public;
 use crate::settings::{Layers, Layout};
-use crate::state::{INTENT, RECORD};
+use crate::state::{INTENT, PROBATION, RECORD};
 use crate::sys::{clock, durable, log};
 
 /// How soon to look again when another run holds the lock.
@@ -66,6 +70,10 @@ struct Watcher {
     applier: Applier,
     guard: Guard,
     checkup: Checkup,
+    peers: Peers,
+    /// Tells other commands that a watcher runs.
+    presence: Option<File>,
+    node: Arc<Node>,
 }
 
 /// Runs until SIGTERM. `process` holds the flags and variables.
@@ -80,9 +88,11 @@ pub fn run(process: Layers) -> Result<()> {
     service::start(&inputs.watching, &shared)?;
 
     let applier = Applier::new(inputs, layout.clone(), &node, &guard, shared.clone());
-    let checkup = Checkup::new(node, shared.clone());
     let mut watcher = Watcher {
-        checkup,
+        checkup: Checkup::new(node.clone(), shared.clone()),
+        peers: Peers::new(node.clone(), shared.clone()),
+        presence: None,
+        node,
         watches: Watches::new(shared.clone()),
         layout,
         shared,
@@ -124,7 +134,18 @@ impl Watcher {
         self.guard.hear(events);
         // Watch first and check second, so that nothing can change unseen in between.
         self.follow_paths(events.rewatch || events.overflow);
+        // First, so that nothing below can let a pod on probation count as ready.
+        self.peers
+            .run(&self.applier.inputs.watching, self.guard.record.as_ref());
+        let peer_check = self.applier.inputs.watching.peer_check;
         self.applier.advance(&mut self.guard, events.reload)?;
+        if peer_check != self.applier.inputs.watching.peer_check {
+            self.shared.inbox.wake();
+        }
+        // A first install makes the state dir.
+        if self.presence.is_none() && self.node.state.has_been_used() {
+            self.presence = self.node.state.presence().announce();
+        }
 
         self.check_mounts()?;
         self.guard.look(self.applier.settings.as_ref())?;
@@ -141,7 +162,7 @@ impl Watcher {
                 self.applier.inputs.watching.resync,
             );
             self.checkup
-                .run(&self.layout, &self.guard, rejection, resync);
+                .run(&self.layout, &self.guard, &self.peers, rejection, resync);
         }
 
         // A change may have named other directories, or made them.
@@ -171,7 +192,7 @@ impl Watcher {
     fn interest(&self) -> Interest {
         let root = &self.layout.root;
         let mut interest = Interest::default();
-        for file in [RECORD, INTENT] {
+        for file in [RECORD, INTENT, PROBATION] {
             interest.add_file(root, &self.layout.state_dir.join(file));
         }
         for (root, path) in &self.applier.inputs.paths {
@@ -183,6 +204,10 @@ impl Watcher {
             {
                 interest.add_file(root, path);
             }
+        }
+
+        if let (true, Some(file)) = (self.peers.gate.is_open(), &self.peers.subnet_path) {
+            interest.add_file(root, file);
         }
 
         let Some(current) = self.guard.current() else {
@@ -232,6 +257,7 @@ impl Watcher {
             self.applier.next_deadline(),
             Some(self.guard.next_deadline()),
             checkup,
+            self.peers.next_deadline(),
         ]
         .into_iter()
         .flatten()
@@ -256,7 +282,7 @@ impl Watcher {
             .rejection()
             .map(|error| error.public_line().after("the settings are not applied"));
         let unready = if progress.has_applied() {
-            self.guard.damage()
+            self.guard.damage().or(self.peers.gate.unready())
         } else {
             rejection
                 .clone()

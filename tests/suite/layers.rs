@@ -12,6 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["watch"],
     &["check"],
     &["sync", "preview"],
+    &["rounds"],
     &["desired"],
     &["commit"],
     &["trial"],

@@ -10,21 +10,25 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use ipnet::IpNet;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
 };
 
-use parse::{parse_address, parse_hop, parse_link, parse_route};
+use parse::{
+    parse_address, parse_gateway_route, parse_hop, parse_link, parse_neighbour, parse_route,
+};
 use wire::{
-    ADDRESS_HEADER, HEADER, LINK_HEADER, ROUTE_HEADER, attribute, link_header, name_attribute,
-    u16_at, u32_at,
+    ADDRESS_HEADER, HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, attribute, link_header,
+    name_attribute, u16_at, u32_at,
 };
 
-use crate::model::network::{Hop, Network};
+use crate::model::network::{Hop, Network, PeerTables};
 
 const VETH_INFO_PEER: u16 = 1;
+const MAX_DUMPS: usize = 20;
 const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_EXCL;
 
 pub struct Netlink(OwnedFd);
@@ -40,39 +44,48 @@ impl Netlink {
     }
 
     pub fn network(&self) -> io::Result<Network> {
-        let mut network = Network::default();
-        self.dump(libc::RTM_GETLINK, LINK_HEADER, |body| {
-            network.links.extend(parse_link(body))
-        })?;
-        self.dump(libc::RTM_GETADDR, ADDRESS_HEADER, |body| {
-            if let Some((index, address)) = parse_address(body)
-                && let Some(link) = network.links.iter_mut().find(|link| link.index == index)
-            {
+        let mut links = self.dump(libc::RTM_GETLINK, &[0; LINK_HEADER], parse_link)?;
+        for (index, address) in self.dump(libc::RTM_GETADDR, &[0; ADDRESS_HEADER], parse_address)? {
+            if let Some(link) = links.iter_mut().find(|link| link.index == index) {
                 link.addresses.push(address);
             }
-        })?;
+        }
 
         let mut defaults = Vec::new();
-        self.dump(libc::RTM_GETROUTE, ROUTE_HEADER, |body| {
-            let Some(route) = parse_route(body) else {
-                return;
-            };
+        for route in self.dump(libc::RTM_GETROUTE, &[0; ROUTE_HEADER], parse_route)? {
             if route.destination.prefix_len() == 0 && route.table == libc::RT_TABLE_MAIN {
                 defaults.push((route.destination.addr().is_ipv6(), route.metric, route.link));
             }
-            if let Some(link) = network
-                .links
-                .iter_mut()
-                .find(|link| link.index == route.link)
-            {
+            if let Some(link) = links.iter_mut().find(|link| link.index == route.link) {
                 link.routes.push(route.destination);
             }
-        })?;
-        network.uplink = defaults
+        }
+        let uplink = defaults
             .into_iter()
             .min()
             .map(|(_family, _metric, index)| index);
-        Ok(network)
+        Ok(Network { links, uplink })
+    }
+
+    /// The routes into `networks`, and the entries of these VXLAN links.
+    pub fn peer_tables(&self, networks: &[IpNet], vxlans: &[u32]) -> io::Result<PeerTables> {
+        let is_within = |range: &IpNet| networks.iter().any(|it| it.contains(range));
+        let routes = self.dump(libc::RTM_GETROUTE, &[0; ROUTE_HEADER], |body| {
+            parse_gateway_route(body).filter(|route| is_within(&route.destination))
+        })?;
+
+        let entries = |family: i32| {
+            let mut header = [0; NEIGHBOUR_HEADER];
+            header[0] = family as u8;
+            self.dump(libc::RTM_GETNEIGH, &header, |body| {
+                parse_neighbour(body).filter(|entry| vxlans.contains(&entry.link))
+            })
+        };
+        Ok(PeerTables {
+            routes,
+            neighbours: entries(libc::AF_UNSPEC)?,
+            fdb: entries(libc::AF_BRIDGE)?,
+        })
     }
 
     /// The route that the kernel picks for `address`, with every rule and table considered.
@@ -151,8 +164,23 @@ impl Netlink {
         self.request(kind, flags | libc::NLM_F_ACK, body, |_| {})
     }
 
-    fn dump(&self, kind: u16, header: usize, each: impl FnMut(&[u8])) -> io::Result<()> {
-        self.request(kind, libc::NLM_F_DUMP, &vec![0; header], each)
+    /// A dump that a change has interrupted may lack entries, so it is asked for again.
+    fn dump<T>(
+        &self,
+        kind: u16,
+        header: &[u8],
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        for _ in 0..MAX_DUMPS {
+            let mut items = Vec::new();
+            match self.request(kind, libc::NLM_F_DUMP, header, |body| {
+                items.extend(parse(body))
+            }) {
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                ended => return ended.map(|()| items),
+            }
+        }
+        Err(Errno::EAGAIN.into())
     }
 
     /// Sends one request, and passes the body of each reply on until the last.
@@ -178,12 +206,15 @@ impl Netlink {
         send(self.0.as_raw_fd(), &message, MsgFlags::empty())?;
 
         let mut buffer = vec![0; 32 * 1024];
+        let mut is_interrupted = false;
         loop {
             let count = recv(self.0.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
             let mut rest = &buffer[..count];
             while !rest.is_empty() {
                 let length = u32_at(rest, 0).ok_or(Errno::EBADMSG)? as usize;
                 let body = rest.get(HEADER..length).ok_or(Errno::EBADMSG)?;
+                let reply_flags = u16_at(rest, 6).map_or(0, i32::from);
+                is_interrupted |= reply_flags & libc::NLM_F_DUMP_INTR != 0;
                 if matches!(
                     u16_at(rest, 4).map(i32::from),
                     Some(libc::NLMSG_DONE | libc::NLMSG_ERROR)
@@ -191,6 +222,8 @@ impl Netlink {
                     let code = u32_at(body, 0).unwrap_or(0) as i32;
                     return if code < 0 {
                         Err(io::Error::from_raw_os_error(-code))
+                    } else if is_interrupted {
+                        Err(io::ErrorKind::Interrupted.into())
                     } else {
                         Ok(())
                     };

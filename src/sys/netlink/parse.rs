@@ -4,11 +4,14 @@ use ipnet::IpNet;
 use nix::libc;
 
 use super::wire::{
-    ADDRESS_HEADER, LINK_HEADER, ROUTE_HEADER, attributes, find, ip_address, string, u32_at,
+    ADDRESS_HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, attributes, find, ip_address,
+    string, u16_at, u32_at,
 };
-use crate::model::network::{Hop, Link};
+use crate::model::network::{GatewayRoute, Hop, Link, Neighbour, Vxlan};
 
+const IFLA_VXLAN_ID: u16 = 1;
 const IFLA_VXLAN_LINK: u16 = 3;
+const IFLA_VXLAN_PORT: u16 = 15;
 
 pub struct Route {
     pub destination: IpNet,
@@ -38,10 +41,18 @@ pub fn parse_link(body: &[u8]) -> Option<Link> {
             .collect(),
         mtu: u32_at(find(all, libc::IFLA_MTU)?, 0)?,
         carrier: vxlan.and_then(|data| u32_at(find(data, IFLA_VXLAN_LINK)?, 0)),
+        vxlan: vxlan.and_then(parse_vxlan),
         master: find(all, libc::IFLA_MASTER).and_then(|index| u32_at(index, 0)),
         addresses: Vec::new(),
         routes: Vec::new(),
         kind,
+    })
+}
+
+fn parse_vxlan(data: &[u8]) -> Option<Vxlan> {
+    Some(Vxlan {
+        vni: u32_at(find(data, IFLA_VXLAN_ID)?, 0)?,
+        port: u16::from_be(u16_at(find(data, IFLA_VXLAN_PORT)?, 0)?),
     })
 }
 
@@ -92,5 +103,31 @@ pub fn parse_hop(body: &[u8]) -> Option<Hop> {
     Some(Hop {
         link: u32_at(find(all, libc::RTA_OIF)?, 0)?,
         gateway: find(all, libc::RTA_GATEWAY).and_then(ip_address),
+    })
+}
+
+/// One of the main table, which is where flanneld puts its own.
+pub fn parse_gateway_route(body: &[u8]) -> Option<GatewayRoute> {
+    let all = body.get(ROUTE_HEADER..)?;
+    let (prefix_length, table) = (body[1], body[4]);
+    if table != libc::RT_TABLE_MAIN {
+        return None;
+    }
+    let hop = parse_hop(body)?;
+    Some(GatewayRoute {
+        destination: IpNet::new(ip_address(find(all, libc::RTA_DST)?)?, prefix_length).ok()?,
+        gateway: hop.gateway?,
+        link: hop.link,
+    })
+}
+
+/// An entry of the neighbour table or of an FDB, which have one format. One that was never
+/// resolved has no hardware address.
+pub fn parse_neighbour(body: &[u8]) -> Option<Neighbour> {
+    let all = body.get(NEIGHBOUR_HEADER..)?;
+    Some(Neighbour {
+        link: u32_at(body, 4)?,
+        address: ip_address(find(all, libc::NDA_DST)?)?,
+        mac: find(all, libc::NDA_LLADDR)?.try_into().ok()?,
     })
 }

@@ -1,0 +1,119 @@
+//! One round of probes to the other nodes, for `install` and the watcher, and the opening of a
+//! probation. The gate's rules are in `model/probation.rs`.
+//!
+//! Nothing here fails: what cannot be done is said, and the node passes.
+
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+
+use crate::analysis::Analysis;
+use crate::analysis::peers::{self, Listing, Unlisted};
+use crate::model::claim::Backups;
+use crate::model::digest::Digest;
+use crate::model::peer::{PeerCheck, Sighting};
+use crate::model::probation::Probation;
+use crate::model::probe::Pace;
+use crate::model::record::Record;
+use crate::observe::node::Node;
+use crate::observe::observer::Observer;
+use crate::observe::{self, files};
+use crate::snapshot::answers::Answers;
+use crate::snapshot::change::Books;
+use crate::state::PROBATION;
+use crate::state::presence::Watcher;
+
+pub struct Measured {
+    pub subnet_path: Option<PathBuf>,
+    /// From before the tables were read.
+    pub subnet_stamp: Option<Digest>,
+    pub seen: Result<(Listing, Vec<Sighting>), Unlisted>,
+}
+
+/// Probes the peers with these ranges, or else the next ones after this node.
+pub fn measure(
+    node: &Node,
+    record: Option<Record>,
+    ranges: Option<&[IpNet]>,
+    pace: Pace,
+) -> Measured {
+    let mut observer = Observer::new(
+        node,
+        Books::new(record, Backups::default()),
+        Answers::default(),
+    );
+    let subnet_path = observer
+        .study(|it| peers::subnet_path(&Analysis::of(it)))
+        .ok()
+        .flatten();
+    let subnet_stamp = stamp(node, subnet_path.as_ref());
+
+    let seen = observer
+        .study(|it| peers::list(&Analysis::of(it)))
+        .and_then(|listing| {
+            let chosen = match ranges {
+                Some(ranges) => listing
+                    .peers
+                    .iter()
+                    .filter(|it| ranges.contains(&it.range))
+                    .cloned()
+                    .collect(),
+                None => listing.to_probe(),
+            };
+            Ok((listing, observe::peers::probe(&chosen, pace)?))
+        });
+    Measured {
+        subnet_path,
+        subnet_stamp,
+        seen,
+    }
+}
+
+pub fn stamp(node: &Node, subnet_path: Option<&PathBuf>) -> Option<Digest> {
+    Some(files::stat(&node.root, subnet_path?).ok()??.stamp)
+}
+
+/// What `install` does last, while the old tunnel is still in the kernel.
+pub fn prepare_gate(node: &Node, mode: PeerCheck, record: Option<Record>) {
+    if mode != PeerCheck::Gate {
+        return close_probation(node);
+    }
+    // Run by hand inside the sidecar, it has the pod's variables, and no new flanneld will follow.
+    if node.state.presence().watcher() == Watcher::InThisContainer {
+        return;
+    }
+
+    let earlier = read_probation(node);
+    let measured = measure(node, record, None, Pace::Quick);
+    let sightings = match &measured.seen {
+        Ok((_, sightings)) => &sightings[..],
+        Err(reason) => {
+            tracing::info!("other nodes are not checked: {reason}");
+            &[]
+        }
+    };
+    let probation = Probation::open(earlier, sightings, measured.subnet_stamp);
+    match node.state.keep_probation(&probation) {
+        Ok(()) => tracing::info!(
+            "opened a probation: {} peers must answer again once flanneld has started",
+            probation.baseline.len()
+        ),
+        Err(error) => tracing::warn!("no probation is opened: {}", error.message),
+    }
+}
+
+/// One that cannot be read is closed.
+pub fn read_probation(node: &Node) -> Option<Probation> {
+    node.state.probation().unwrap_or_else(|error| {
+        tracing::warn!("{}; the node passes without that probation", error.message);
+        close_probation(node);
+        None
+    })
+}
+
+pub fn close_probation(node: &Node) {
+    let is_open = node.state.dir().join(PROBATION).symlink_metadata().is_ok();
+    if is_open && let Err(error) = node.state.remove(PROBATION) {
+        tracing::warn!("{}", error.message);
+    }
+}
