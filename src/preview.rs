@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::analysis::wait::Wait;
-use crate::cni::config::NetworkConfig;
+use crate::cni::config::{Fault, NetworkConfig};
 use crate::cni::diff::{self, Change};
 use crate::cni::subnet;
 use crate::commit::Outcome;
@@ -91,9 +91,11 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
     };
 
     let mut remarks = Vec::new();
-    if old_path.is_some_and(|path| !loads(node, path)) {
-        remarks.push("what is there now is no config that a runtime can load".into());
-    }
+    remarks.extend(
+        old_path
+            .and_then(|path| oddity(node, path))
+            .map(|it| format!("what is there now {it}")),
+    );
     if step.after.is_some() && new.is_none() {
         remarks.push("what comes back is no valid config".into());
     }
@@ -114,10 +116,14 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
     }
 }
 
-fn loads(node: &Node, path: &Path) -> bool {
+/// Why the file is no config by itself, if it is none.
+fn oddity(node: &Node, path: &Path) -> Option<&'static str> {
     let as_list = is_list_name(&base_name(path));
-    file::read(&node.root.follow(path))
-        .is_ok_and(|bytes| NetworkConfig::load(&bytes, as_list).is_ok())
+    match file::read(&node.root.follow(path)).map(|bytes| NetworkConfig::load(&bytes, as_list)) {
+        Ok(Ok(_)) => None,
+        Ok(Err(Fault::NoPlugins)) => Some("has no plugins of its own"),
+        _ => Some("is no config that a runtime can load"),
+    }
 }
 
 /// As an operator would read it, in any encoding. The plan has dealt with a file that cannot be

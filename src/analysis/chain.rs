@@ -83,21 +83,25 @@ pub fn with_drop_ins(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Ch
     Ok(Some(chain))
 }
 
-/// The configs of a conf dir in load order. A list with no plugins of its own is invalid for a
-/// runtime that is known to read no drop-ins.
+/// The configs of a conf dir in load order.
 pub fn load_order(
     snapshot: &Snapshot,
     runtime: &Runtime,
     conf_dir: &Path,
 ) -> Result<Vec<Rc<ConfigFile>>> {
-    let mut files = snapshot.load_order(conf_dir)?;
-    for file in &mut files {
-        if file.is_filled_by_drop_ins() && libcni::merges_drop_ins(snapshot, runtime) == Some(false)
-        {
-            *file = file.without_drop_ins();
-        }
+    let files = snapshot.load_order(conf_dir)?.into_iter();
+    Ok(files
+        .map(|file| as_loaded(snapshot, runtime, file))
+        .collect())
+}
+
+/// A list with no plugins of its own is invalid for a runtime that is known to read no drop-ins.
+pub fn as_loaded(snapshot: &Snapshot, runtime: &Runtime, file: Rc<ConfigFile>) -> Rc<ConfigFile> {
+    if file.is_filled_by_drop_ins() && libcni::merges_drop_ins(snapshot, runtime) == Some(false) {
+        file.without_drop_ins()
+    } else {
+        file
     }
-    Ok(files)
 }
 
 /// The chain that Multus hands pods on to, if `front` is Multus's. `files` are its conf dir's.

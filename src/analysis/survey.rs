@@ -62,7 +62,13 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn take(snapshot: &Snapshot, target: &Generation, standings: Standings) -> Self {
+    /// `as_loaded` reads a config as the runtime does.
+    pub fn take(
+        snapshot: &Snapshot,
+        target: &Generation,
+        standings: Standings,
+        as_loaded: &dyn Fn(&Path) -> Rc<ConfigFile>,
+    ) -> Self {
         let mut files = BTreeMap::new();
         for (path, file) in &target.files {
             let mut found = snapshot.entry(path);
@@ -78,7 +84,7 @@ impl Survey {
                         target,
                         file,
                         &found,
-                        means(config, target, &snapshot.config(path)),
+                        means(config, target, &as_loaded(path)),
                     )
                 }
             };

@@ -174,6 +174,17 @@ impl Analysis {
         }
     }
 
+    /// One config, as `load_order` has it.
+    fn config(&self, path: &Path) -> Rc<ConfigFile> {
+        let file = self.snapshot.config(path);
+        if file.is_filled_by_drop_ins()
+            && let Ok(runtime) = self.runtime()
+        {
+            return chain::as_loaded(&self.snapshot, runtime, file);
+        }
+        file
+    }
+
     /// Whether the runtime's own libcni runs a config of ours. Multus has another, and only the
     /// thin kind passes the config's version on to the runtime.
     pub fn is_run_by_runtime(&self, config: &Config) -> Result<bool> {
@@ -192,7 +203,9 @@ impl Analysis {
 
     pub fn survey(&self) -> Survey {
         match &self.generation {
-            Some(ours) => Survey::take(&self.snapshot, ours, self.standings().clone()),
+            Some(ours) => Survey::take(&self.snapshot, ours, self.standings().clone(), &|path| {
+                self.config(path)
+            }),
             None => Survey::default(),
         }
     }

@@ -120,7 +120,13 @@ impl NetworkConfig {
         let text = text::decode(bytes)?;
         let value = syntax::parse(text.as_bytes())?;
         let is_single = is_single(&value);
-        let config = Self::of_either_form(value)?;
+        let config = Self::of_either_form(value).map_err(|fault| match fault {
+            // libcni 1.3 would take it, but a rollback could not bring its chain back.
+            Fault::NoPlugins => format!(
+                "{fault}; drop-ins may add to a config that cni-installer publishes, but not be all of it"
+            ),
+            fault => fault.into(),
+        })?;
         config.check_flannel()?;
         let text = if is_single { config.render() } else { text };
         Ok((config, text))

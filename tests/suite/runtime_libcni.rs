@@ -118,6 +118,41 @@ fn a_list_with_only_drop_ins_gets_one_answer_from_every_command() {
 }
 
 #[test]
+fn our_own_list_with_its_chain_moved_to_drop_ins_is_drift_only_where_they_are_not_read() {
+    let hollow = conflist("cbr0", "1.0.0", &[]);
+    let rearranged = |release| {
+        let node = Node::new();
+        node.start_flanneld();
+        node.use_containerd(release, "version = 2");
+        node.run(&node.install_at("1.0.0")).ok();
+        put(node.conf(OURS), &hollow);
+        put(node.conf("cbr0/10-main.conf"), r#"{"type": "flannel"}"#);
+        node
+    };
+
+    let node = rearranged("v2.1.0");
+    node.run("status").ok();
+    finds(&node, &[]);
+    node.run("install").changed(false);
+    let as_input = format!("install {}", node.with_config(&hollow));
+    node.refuses(&as_input, "invalid-config", "but not be all of it");
+
+    let node = rearranged("v2.0.4");
+    node.run("status").exits(3);
+    finds(&node, &["broken-config", "drift"]);
+    node.run("install --dry-run")
+        .says("has no plugins of its own");
+    node.run("install").changed(true);
+    finds(&node, &[]);
+
+    put(node.conf(OURS), &hollow);
+    let _watcher = node.watch("");
+    eventually("it is repaired", || read(node.conf(OURS)) != hollow);
+    put(node.conf(OURS), &hollow);
+    eventually("it is repaired again", || read(node.conf(OURS)) != hollow);
+}
+
+#[test]
 fn a_copy_in_an_earlier_bin_dir_is_judged_and_named() {
     let node = Node::new();
     node.start_flanneld();
