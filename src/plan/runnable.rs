@@ -173,6 +173,32 @@ pub fn check_runtime(
             .remedy("correct that file, or move it away")
             .bypass("pass --force");
         draft.object(objection)?;
+    } else if is_new {
+        check_drop_ins_plugins(draft, after, &chain)?;
+    }
+    Ok(())
+}
+
+/// The trial cannot tell: it is not fair to a chain whose plugins it does not have.
+fn check_drop_ins_plugins(draft: &mut Draft<'_>, after: &Analysis, chain: &Chain) -> Result<()> {
+    // A mesh's entry in the file itself has a warning of its own.
+    let inlined = after.snapshot.config(&chain.path);
+    let inlined = inlined.valid().map(|it| it.needs()).unwrap_or_default();
+
+    for Need { name, .. } in chain.config.needs() {
+        if inlined.iter().any(|it| it.name == name) || after.plugin_for_ours(&name)?.is_some() {
+            continue;
+        }
+        let message = format!(
+            "a drop-in in {} needs the plugin {name}, which is missing, so every pod would fail",
+            parent(&chain.path).join(chain.config.name()).display()
+        );
+        let objection = Error::new(Kind::MissingPlugin, message)
+            .remedy(format!(
+                "move that file away, or supply it with --plugin {name}=PATH"
+            ))
+            .bypass("pass --force");
+        draft.object(objection)?;
     }
     Ok(())
 }

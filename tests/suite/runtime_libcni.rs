@@ -86,6 +86,7 @@ fn drop_ins_are_run_only_from_containerd_2_1_on() {
     finds(&node, &[]);
     node.use_containerd("v2.1.0", "version = 2");
     finds(&node, &["plugin-missing"]);
+    node.refuses(&node.install_at("1.0.0"), "missing-plugin", "a drop-in in");
 
     put(node.conf("cbr0/10-more.conf"), "{");
     node.refuses(&node.install_at("1.0.0"), "invalid-config", "10-more.conf");
