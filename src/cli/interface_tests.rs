@@ -3,10 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use strum::VariantNames;
+use strum::{IntoEnumIterator, VariantNames};
 
 use super::args;
 use super::call::{BAD_USAGE, FAILED, FOUND_A_PROBLEM};
+use crate::findings::finding::{Code, Severity};
 use crate::settings::auth::{self, Credential};
 use crate::settings::table::SETTINGS;
 use crate::watch::metrics::Metrics;
@@ -82,7 +83,7 @@ fn each_public_value_is_listed() {
     assert_lists("Verdicts", crate::model::verdict::VerdictKind::VARIANTS);
     assert_lists("Error kinds", crate::error::Kind::VARIANTS);
     assert_lists("Warnings", crate::model::warning::WarningKind::VARIANTS);
-    assert_lists("Finding codes", crate::findings::finding::Code::VARIANTS);
+    assert_lists("Finding codes", Code::VARIANTS);
     assert_lists("Endpoints", server::Endpoint::VARIANTS);
     assert_lists(
         "Annotations",
@@ -96,6 +97,26 @@ fn each_public_value_is_listed() {
             .filter(|line| !line.starts_with('#'))
             .filter_map(|line| line.split([' ', '{']).next()),
     );
+}
+
+/// Alert rules outlive the release that they came with. Those of 0.2.0 page for any other code.
+#[test]
+fn a_finding_that_released_alerts_do_not_know_is_an_error() {
+    let known = [
+        "unfinished-run",
+        "contested",
+        "drift",
+        "empty-state-file",
+        "no-cni-version",
+        "leases-low",
+        "pods-on-other-network",
+        "plugin-hidden",
+        "plugin-advisory",
+        "fallback-config",
+    ];
+    for code in Code::iter().filter(|code| code.severity() != Severity::Error) {
+        assert!(known.contains(&code.to_string().as_str()), "{code}");
+    }
 }
 
 #[test]

@@ -17,9 +17,9 @@ use crate::snapshot::runtime::Runtime;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
-    /// For the watcher: it starts no program, and hashes only a plugin that may hide ours.
-    /// It may run in a container that has
-    /// only some of the node's directories, so what it cannot see is no finding.
+    /// For the watcher: it starts no program, and hashes only a plugin that may hide ours. It may
+    /// run in a container that has only some of the node's directories, so what it cannot see is no
+    /// finding.
     Glance,
     /// All that sends no packet.
     Quiet,
