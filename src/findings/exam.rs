@@ -11,6 +11,7 @@ use crate::analysis::{Analysis, pods};
 use crate::cni::config::NetworkConfig;
 use crate::error::Result;
 use crate::model::generation::Generation;
+use crate::model::names::parent;
 use crate::snapshot::Snapshot;
 use crate::snapshot::facts::Attachment;
 use crate::snapshot::runtime::Runtime;
@@ -67,6 +68,23 @@ impl Exam<'_> {
 
     pub fn is_recorded(&self, path: &Path) -> bool {
         self.analysis.is_declared(path)
+    }
+
+    /// The drop-ins that the last entries of this chain come from, in order.
+    pub fn drop_ins_of(&self, network: &InUse) -> Vec<&Path> {
+        let file = self.node.config(&network.path);
+        let is_inlined = file
+            .valid()
+            .is_none_or(|it| it.plugins == network.config.plugins);
+        if is_inlined && !file.is_filled_by_drop_ins() {
+            return Vec::new();
+        }
+        let all = self.node.drop_ins(parent(&network.path), &network.config);
+        let good = all
+            .unwrap_or_default()
+            .iter()
+            .filter(|it| it.plugin.is_ok());
+        good.map(|it| it.path.as_path()).collect()
     }
 
     pub fn has_pods_on(&self, network: &str) -> bool {

@@ -1,8 +1,10 @@
 //! An MTU or a pod range that does not fit the node.
 
+use std::path::Path;
+
 use super::exam::{Exam, InUse};
 use super::finding::Code;
-use super::shell::{Remedy, rewrite, sh};
+use super::shell::{Remedy, Shell, rewrite, sh};
 use crate::analysis::flaws::{self, Flaw};
 use crate::cni::interface::interfaces;
 use crate::cni::subnet;
@@ -29,20 +31,42 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse) {
 }
 
 fn lower_mtu(exam: &Exam<'_>, network: &InUse, mtu: u32, fitting: u32) -> Remedy {
+    let in_config = |path: &Path| {
+        let filter = sh!(r#"sed 's/"mtu" *: *{mtu}/"mtu": {fitting}/'"#, mtu, fitting);
+        rewrite(path, filter).comment("then recreate the pods")
+    };
+    // The last entry with an MTU decides, and drop-ins come last.
     let entries = interfaces(&network.config, None);
-    let is_in_config = entries.iter().any(|it| it.mtu().is_some());
+    let from_end = entries.iter().rev().position(|it| it.mtu().is_some());
+    if let Some(drop_in) =
+        from_end.and_then(|it| exam.drop_ins_of(network).into_iter().nth_back(it))
+    {
+        return in_config(drop_in);
+    }
+
     match subnet::path_of(&network.config) {
-        Some(path) if !is_in_config => {
+        Some(path) if from_end.is_none() => {
             let filter = sh!("sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU={fitting}/'", fitting);
-            rewrite(&path, filter)
+            let mut commands = vec![rewrite(&path, filter)];
+            commands.extend(narrow_tunnels(exam, network, fitting).unwrap_or_default());
+            Shell::join(commands, " && ")
                 .comment("then recreate the pods; check flanneld's own MTU setting too")
         }
         _ if exam.is_recorded(&network.path) => sh!("cni-installer status").comment(format!(
             "set \"mtu\" to {fitting} in the config's origin, install that, and recreate the pods"
         )),
-        _ => {
-            let filter = sh!(r#"sed 's/"mtu" *: *{mtu}/"mtu": {fitting}/'"#, mtu, fitting);
-            rewrite(&network.path, filter).comment("then recreate the pods")
-        }
+        _ => in_config(&network.path),
     }
+}
+
+/// The node's own packets to other nodes' pods take the tunnel's MTU.
+fn narrow_tunnels(exam: &Exam<'_>, network: &InUse, fitting: u32) -> Option<Vec<Shell>> {
+    let file = exam.node.subnet_file(&network.config).ok()??;
+    let tunnels = flaws::tunnels_in_use(exam.node.network().ok()?.ok()?, &file);
+    let too_wide = tunnels.iter().filter(|it| it.mtu > fitting);
+    Some(
+        too_wide
+            .map(|it| sh!("ip link set {name} mtu {fitting}", name = it.name, fitting))
+            .collect(),
+    )
 }

@@ -328,8 +328,8 @@ fn the_pods_packets_must_fit_the_tunnel() {
     let mut node = flannel_node();
     node.write(SUBNET_FILE, &SUBNET.replace("1450", "1500"));
     let findings = expect![[r#"
-        error mtu-too-large: the pods' MTU of 1500 and the 50 bytes that flannel.1 adds
-            exceed the MTU of eth0, 1500, so large packets vanish
+        error mtu-too-large: pods have an MTU of 1500, and flannel.1 over eth0 carries only
+            1450, so large packets vanish
           $ old="$(mktemp /run/flannel/subnet.env.old.XXXXXX)" && cp -p
             /run/flannel/subnet.env "$old" && sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU=1450/' "$old"
             >/run/flannel/subnet.env && ip link set flannel.1 mtu 1450  # then recreate the

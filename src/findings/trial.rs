@@ -8,7 +8,7 @@ use super::shell::{Remedy, disable, install, sh};
 use crate::analysis::fairness::{self, Candidate};
 use crate::cni::multus::Multus;
 use crate::model::generation::{Config, Generation};
-use crate::model::names::base_name;
+use crate::model::names::{base_name, parent};
 use crate::model::verdict::VerdictKind;
 
 pub fn check(exam: &mut Exam<'_>, networks: &[InUse]) {
@@ -45,7 +45,7 @@ fn try_one(exam: &mut Exam<'_>, network: &InUse) {
         .unwrap_or_default();
     let trial = fairness::trial(Candidate {
         snapshot: exam.node,
-        runtime: &exam.runtime,
+        runtime: exam.runtime,
         config: &network.config,
         is_conflist: !exam.runtime.picks_by_name
             && recorded(exam, network).is_none_or(|config| config.is_conflist),
@@ -84,6 +84,18 @@ fn recorded<'a>(exam: &Exam<'a>, network: &InUse) -> Option<&'a Config> {
 }
 
 fn remedy(exam: &Exam<'_>, network: &InUse) -> Remedy {
+    let drop_ins = exam.drop_ins_of(network);
+    let Some(first) = drop_ins.first() else {
+        return remedy_for_file(exam, network);
+    };
+    let number = (network.config.plugins.len() + 1).saturating_sub(drop_ins.len());
+    remedy_for_file(exam, network).and_comment(&format!(
+        "but from entry {number} on, correct the drop-ins in {} instead",
+        parent(first).display()
+    ))
+}
+
+fn remedy_for_file(exam: &Exam<'_>, network: &InUse) -> Remedy {
     let previous = exam
         .node
         .books

@@ -87,6 +87,30 @@ fn drop_ins_are_part_of_the_chain() {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
+fn doctor_leads_to_the_drop_in_that_is_at_fault() {
+    let live = on_containerd();
+    live.install(&net(&[flannel(json!({"mtu": 1450}))]), "")
+        .ok();
+    let drop_in = live.node.conf("net/10-mtu.conf");
+    put(&drop_in, tuning(json!({"mtu": 70000})).to_string());
+
+    let ran = live
+        .run("doctor")
+        .says("from entry 2 on, correct the drop-ins in /etc/cni/net.d/net");
+    let codes = ran.each("findings", "code");
+    let place = codes.iter().position(|it| *it == "mtu-too-large").unwrap();
+    live.sh(ran.each("findings", "remedy")[place]);
+
+    let after = live.run("doctor");
+    let codes = after.each("findings", "code");
+    assert!(
+        !codes.contains(&"mtu-too-large") && !codes.contains(&"trial-failed"),
+        "{codes:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
 fn the_copy_in_an_earlier_bin_dir_is_tried_and_named_and_tried_again_once_it_changes() {
     let live = on_containerd();
     live.put_stand_in("opt/early/bridge");
