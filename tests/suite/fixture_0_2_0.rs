@@ -135,16 +135,25 @@ fn it_serves_repair_rollback_and_restore() {
 }
 
 #[test]
-fn its_failed_verdict_holds_where_there_can_be_no_trial() {
+#[ignore = "needs root"]
+fn its_failed_verdict_holds_in_a_process_that_cannot_try() {
     let node = fixture_node();
     node.run("install").changed(true);
 
     let install = |mtu: &str| {
         let config = node.with_config(bridge_network("cbr0", 0, mtu));
-        format!("install --if-missing {} {config}", SHARED.join(","))
+        let (binary, shared) = (binary_under_test(), SHARED.join(","));
+        let script = format!(
+            "{} {binary} install --if-missing {shared} {config} --output json",
+            live::WITHOUT_PRIVILEGE
+        );
+        Ran::of(&mut node.wrapped("sh", &["-c", &script]))
     };
-    node.refuses(&install("70000"), "trial-failed", "invalid argument");
-    node.run(&install("70001")).warns("not-tried");
+    install("70000")
+        .fails("trial-failed")
+        .says("invalid argument");
+    assert_eq!(read(node.conf(OURS)), bridge_network("cbr0", 0, "1450"));
+    install("70001").warns("not-tried");
 }
 
 #[test]
