@@ -1,6 +1,6 @@
 //! The node against its record, read-only, as `status` and `doctor` show it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::analysis::Analysis;
 use crate::analysis::standing::Shadow;
@@ -93,6 +93,9 @@ impl Status {
         for name in current.unfilled.iter().flat_map(|unfilled| &unfilled.names) {
             self.mark_unfilled(current.conf_dir.join(name), node.wait_of_templates());
         }
+        for name in current.unfilled.iter().flat_map(|it| &it.leaving) {
+            self.mark_leaving(&current.conf_dir.join(name), node.wait_of_templates());
+        }
         for (path, reason) in survey.stale() {
             self.rows.push(foreign_row(
                 path.clone(),
@@ -125,6 +128,21 @@ impl Status {
                     state,
                     detail,
                 });
+            }
+        }
+    }
+
+    /// A published config that goes once the templates have their values.
+    fn mark_leaving(&mut self, path: &Path, wait: Option<Wait>) {
+        let is_intact = |row: &&mut Row| row.path == path && row.state == FileState::Ok;
+        let Some(row) = self.rows.iter_mut().find(is_intact) else {
+            return;
+        };
+        match wait {
+            Some(wait) => row.detail = Some(format!("a change waits {wait}, and removes it")),
+            None => {
+                row.state = FileState::Modified;
+                row.detail = Some("it is due to be removed".into());
             }
         }
     }

@@ -187,8 +187,10 @@ fn all_that_a_run_changes_waits_together() {
     node.run("install").changed(false);
     assert_eq!(node.chain(), ["bridge"]);
     assert_eq!(names(node.conf("")), [OURS, STORAGE]);
+    node.run("status").ok().says("and removes it");
 
     values_come(&node);
+    node.run("status").exits(3).says("it is due to be removed");
     node.run("install").changed(true);
     assert_eq!(node.chain(), ["bridge", "portmap"]);
     assert_eq!(names(node.conf("")), [OURS, "21-storage.conflist"]);

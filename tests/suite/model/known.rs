@@ -139,6 +139,13 @@ fn with_further_networks() -> Vec<Vec<Operation>> {
     let conflist = || install(&[Conflist("1.0.0", &["bridge"])]);
     let drop_networks = || Run(Install(vec![Source(None)]), AfterDryRun);
     vec![
+        // A network goes with the change that waited, and `status` must say so beforehand.
+        vec![
+            install(&[Version(OLD), Network("20-mine.conflist", "bridge")]),
+            install(&[NetworkTemplate(FURTHER)]),
+            FlanneldStarts,
+            install(&[]),
+        ],
         // A network waits for its values, on a new node and on one with a published conflist.
         vec![
             install(&[Version(OLD), NetworkTemplate(FURTHER)]),
