@@ -34,6 +34,7 @@ mod model;
 mod neighbours;
 mod networks;
 mod originals;
+mod peers;
 mod preview;
 mod private_values;
 mod proxies;

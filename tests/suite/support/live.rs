@@ -4,7 +4,8 @@
 //! `/`, with this machine's `/usr` read-only in it.
 
 use std::cell::RefCell;
-use std::fs;
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -70,6 +71,13 @@ pub struct Live {
     /// They are unmounted before the node is removed.
     namespaces: RefCell<Vec<Mount>>,
     pub node: Node,
+    /// Its network namespace, where that is not the calling thread's.
+    network: Option<File>,
+}
+
+/// By which another program can open a namespace that this one holds open.
+pub fn path_of_namespace(namespace: &File) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), namespace.as_raw_fd())
 }
 
 /// A conflist with these entries.
@@ -104,6 +112,7 @@ impl Live {
         let live = Self {
             namespaces: RefCell::default(),
             node: Node::new(),
+            network: None,
         };
         for dir in [
             "usr",
@@ -135,6 +144,16 @@ impl Live {
         live.sh("ip link set lo up; ip link add up0 type veth peer name wire; ip link set up0 up; ip link set wire up
                  ip address add 192.0.2.2/24 dev up0; ip route add default via 192.0.2.1");
         live
+    }
+
+    /// Its commands stay in this network namespace when the calling thread moves on.
+    pub fn pinned(mut self) -> Self {
+        self.network = Some(File::open("/proc/thread-self/ns/net").unwrap());
+        self
+    }
+
+    pub fn network_path(&self) -> String {
+        path_of_namespace(self.network.as_ref().expect("it is not pinned"))
     }
 
     /// With these real plugins and the stand-in for flannel's, and no config.
@@ -202,6 +221,10 @@ impl Live {
 
     pub fn command(&self, script: &str) -> Command {
         let mut command = Command::new("unshare");
+        if self.network.is_some() {
+            command = Command::new("nsenter");
+            command.args([&format!("--net={}", self.network_path()), "unshare"]);
+        }
         command
             .args(["--mount", "sh", "-ec", ENTER, "enter"])
             .arg(&self.node.root)

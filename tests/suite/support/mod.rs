@@ -1,3 +1,4 @@
+pub mod cluster;
 pub mod interface;
 pub mod live;
 pub mod mounts;

@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command};
 
+use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -140,8 +141,24 @@ impl Watcher {
         self
     }
 
+    /// From inside the watcher's network namespace, which on a cluster is not the test's.
+    fn connect(&self) -> TcpStream {
+        let connect = || TcpStream::connect(&self.address).unwrap();
+        let (its, ours) = (self.process.proc("ns/net"), "/proc/thread-self/ns/net");
+        match std::fs::read_link(&its) {
+            Ok(name) if name != std::fs::read_link(ours).unwrap() => std::thread::scope(|scope| {
+                let inside = scope.spawn(|| {
+                    setns(File::open(&its).unwrap(), CloneFlags::CLONE_NEWNET).unwrap();
+                    connect()
+                });
+                inside.join().unwrap()
+            }),
+            _ => connect(),
+        }
+    }
+
     pub fn get(&self, path: &str) -> (u16, String) {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let mut stream = self.connect();
         stream
             .write_all(format!("GET {path} HTTP/1.1\r\nHost: node\r\n\r\n").as_bytes())
             .unwrap();

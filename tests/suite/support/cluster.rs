@@ -1,0 +1,288 @@
+//! Several nodes around a switch, each a `Live` with a network namespace of its own.
+//!
+//! The calling thread ends up in the switch's namespace, which is also the nodes' default gateway.
+//! There, plain `sh` reaches the bridge `switch` and its ports `port0`, `port1` and so on.
+//!
+//! | node | address | pods |
+//! | --- | --- | --- |
+//! | 0 | 192.0.2.10, 2001:db8::10 | 10.244.1.0/24, fd00:10:244:1::/64 |
+//! | 1 | 192.0.2.11, 2001:db8::11 | 10.244.2.0/24, fd00:10:244:2::/64 |
+//!
+//! No flanneld runs. `start_flanneld` is a stand-in, which leaves in the kernel what flanneld would.
+
+use std::cell::Cell;
+use std::fs::{self, File};
+use std::ops::{Deref, Index};
+use std::os::unix::fs::symlink;
+
+use nix::sched::{CloneFlags, setns, unshare};
+use serde_json::json;
+
+use super::live::{Live, flannel, net, path_of_namespace};
+use super::*;
+
+/// No address waits for its duplicates to be sought.
+const AT_ONCE: &str =
+    "sysctl -qw net.ipv6.conf.all.accept_dad=0 net.ipv6.conf.default.accept_dad=0";
+const FORWARD: &str = "sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+pub const IPV4: &[Family] = &[Family::V4];
+pub const IPV6: &[Family] = &[Family::V6];
+pub const DUAL_STACK: &[Family] = &[Family::V4, Family::V6];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    Vxlan { vni: u32, port: u16 },
+    HostGw,
+}
+
+/// flannel's default.
+pub const VXLAN: Backend = Backend::Vxlan { vni: 1, port: 8472 };
+
+/// flanneld's `--iface`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Iface {
+    /// `up0`, which leads to the switch.
+    Uplink,
+    /// `side0`, which leads nowhere.
+    Side,
+}
+
+pub struct Cluster {
+    pub nodes: Vec<Member>,
+    families: &'static [Family],
+}
+
+pub struct Member {
+    live: Live,
+    index: usize,
+    /// What its flanneld last started with.
+    flanneld: Cell<(Backend, Iface)>,
+}
+
+impl Cluster {
+    /// As stock flannel leaves it: real plugins, its config, and no state dir. There are no pods.
+    pub fn new(size: usize, backend: Backend, families: &'static [Family]) -> Self {
+        mounts::isolate();
+        unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        let switch = File::open("/proc/thread-self/ns/net").unwrap();
+        sh(&format!(
+            "{AT_ONCE}; {FORWARD}; ip link set lo up
+             sysctl -qw net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0
+             ip link add switch address 02:00:00:00:00:01 up type bridge mcast_snooping 0
+             ip address add 192.0.2.1/24 dev switch; ip address add 2001:db8::1/64 dev switch"
+        ));
+
+        let nodes = (0..size)
+            .map(|index| Member::new(index, backend, &switch))
+            .collect();
+        setns(&switch, CloneFlags::CLONE_NEWNET).unwrap();
+        sh(&format!(
+            "for port in $(seq 0 {}); do ip link set port$port master switch up; done",
+            size - 1
+        ));
+
+        let cluster = Self { nodes, families };
+        for index in 0..size {
+            cluster.start_flanneld(index, backend, Iface::Uplink);
+        }
+        cluster
+    }
+
+    /// The stand-in for flanneld. It keeps a tunnel that fits, writes the subnet file anew, and adds
+    /// each peer. If the node's address changes with `iface`, the peers learn of that.
+    pub fn start_flanneld(&self, index: usize, backend: Backend, iface: Iface) {
+        let node = &self[index];
+        let (_, earlier_iface) = node.flanneld.replace((backend, iface));
+        let others = || self.nodes.iter().filter(|it| it.index != index);
+
+        for &family in self.families {
+            node.net(&node.tunnel(family));
+        }
+        node.put("run/flannel/subnet.env", node.subnet_file(self.families));
+        for &family in self.families {
+            let entries: String = others().map(|it| node.entries_for(it, family)).collect();
+            node.net(&entries);
+            if iface != earlier_iface {
+                for other in others() {
+                    other.net(&other.entries_for(node, family));
+                }
+            }
+        }
+    }
+
+    pub fn restart_flanneld(&self, index: usize) {
+        let (backend, iface) = self[index].flanneld.get();
+        self.start_flanneld(index, backend, iface);
+    }
+
+    /// To the others, it is as if the node had no power.
+    pub fn unplug(&self, index: usize) {
+        sh(&format!("ip link set port{index} nomaster"));
+    }
+}
+
+impl Index<usize> for Cluster {
+    type Output = Member;
+
+    fn index(&self, index: usize) -> &Member {
+        &self.nodes[index]
+    }
+}
+
+impl Deref for Member {
+    type Target = Live;
+
+    fn deref(&self) -> &Live {
+        &self.live
+    }
+}
+
+impl Member {
+    fn new(index: usize, backend: Backend, switch: &File) -> Self {
+        let node = Self {
+            live: Live::new().pinned(),
+            index,
+            flanneld: Cell::new((backend, Iface::Uplink)),
+        };
+        node.net(&format!(
+            "{AT_ONCE}; {FORWARD}; ip link del up0
+             ip link add up0 up type veth peer name port{index} netns {}
+             ip address add {}/24 dev up0; ip route add default via 192.0.2.1
+             ip address add {}/64 dev up0; ip route add default via 2001:db8::1",
+            path_of_namespace(switch),
+            node.address(Family::V4),
+            node.address(Family::V6)
+        ));
+
+        fs::create_dir_all(node.node.root.join(BIN)).unwrap();
+        for name in ["bridge", "host-local", "loopback", "portmap"] {
+            symlink(format!("/lab/conda/lib/cni/{name}"), node.node.bin(name)).unwrap();
+        }
+        symlink("/lab/flannel", node.node.bin("flannel")).unwrap();
+        put(node.node.conf(OURS), net(&[flannel(json!({}))]));
+        node
+    }
+
+    /// Runs a script in the node's network, with this machine's files. It is quicker than `sh`.
+    #[track_caller]
+    pub fn net(&self, script: &str) -> String {
+        let script = script.replace('\'', r"'\''");
+        sh(&format!(
+            "nsenter --net={} sh -ec '{script}'",
+            self.network_path()
+        ))
+    }
+
+    pub fn address(&self, family: Family) -> String {
+        self.address_on(Iface::Uplink, family)
+    }
+
+    /// The address with this last part in its pod range. 0 is the tunnel's, and 1 the bridge's.
+    pub fn in_range(&self, family: Family, last: u8) -> String {
+        match (family, self.index + 1) {
+            (Family::V4, number) => format!("10.244.{number}.{last}"),
+            (Family::V6, number) if last == 0 => format!("fd00:10:244:{number}::"),
+            (Family::V6, number) => format!("fd00:10:244:{number}::{last}"),
+        }
+    }
+
+    pub fn range(&self, family: Family) -> String {
+        let length = if family == Family::V4 { 24 } else { 64 };
+        format!("{}/{length}", self.in_range(family, 0))
+    }
+
+    /// The hardware address of its tunnels.
+    pub fn mac(&self) -> String {
+        format!("02:00:00:00:01:{:02x}", self.index)
+    }
+
+    /// Starts a real pod, whose namespace is `/run/netns/NAME`. The first has `in_range(_, 2)`.
+    pub fn add_pod(&self, name: &str) {
+        self.keep_namespace(&format!("run/netns/{name}"));
+        self.sh(&format!("pod add {name}"));
+    }
+
+    fn address_on(&self, iface: Iface, family: Family) -> String {
+        let prefix = match (iface, family) {
+            (Iface::Uplink, Family::V4) => "192.0.2.",
+            (Iface::Uplink, Family::V6) => "2001:db8::",
+            (Iface::Side, Family::V4) => "198.51.100.",
+            (Iface::Side, Family::V6) => "2001:db8:1::",
+        };
+        format!("{prefix}{}", self.index + 10)
+    }
+
+    fn tunnel(&self, family: Family) -> String {
+        let (Backend::Vxlan { vni, port }, iface) = self.flanneld.get() else {
+            return String::new();
+        };
+        let (name, local) = (tunnel_name(family, vni), self.address_on(iface, family));
+        let (device, prepare) = match iface {
+            Iface::Uplink => ("up0", String::new()),
+            Iface::Side => {
+                let length = if family == Family::V4 { 24 } else { 64 };
+                let prepare = format!(
+                    "ip link show side0 || ip link add side0 up type veth peer name nowhere
+                     ip link set nowhere up; ip address replace {local}/{length} dev side0"
+                );
+                ("side0", prepare)
+            }
+        };
+        format!(
+            "{prepare}
+             if ! ip -d link show {name} | grep -q 'dev {device} .*dstport {port} '; then
+               ip link del {name} || true
+               ip link add {name} address {} type vxlan id {vni} local {local} dev {device} dstport {port} nolearning
+             fi
+             ip link set {name} up; ip address replace {} dev {name}",
+            self.mac(),
+            self.in_range(family, 0)
+        )
+    }
+
+    fn entries_for(&self, peer: &Self, family: Family) -> String {
+        let (range, gateway) = (peer.range(family), peer.in_range(family, 0));
+        let address = peer.address_on(peer.flanneld.get().1, family);
+        let Backend::Vxlan { vni, .. } = self.flanneld.get().0 else {
+            return format!("ip route replace {range} via {address}\n");
+        };
+        let (name, mac) = (tunnel_name(family, vni), peer.mac());
+        format!(
+            "ip neighbour replace {gateway} lladdr {mac} dev {name} nud permanent
+             bridge fdb replace {mac} dev {name} dst {address} self permanent
+             ip route replace {range} via {gateway} dev {name} onlink\n"
+        )
+    }
+
+    fn subnet_file(&self, families: &[Family]) -> String {
+        let mut text = String::new();
+        for &family in families {
+            let bridge = self.in_range(family, 1);
+            text += &match family {
+                Family::V4 => {
+                    format!("FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET={bridge}/24\n")
+                }
+                Family::V6 => format!(
+                    "FLANNEL_IPV6_NETWORK=fd00:10:244::/56\nFLANNEL_IPV6_SUBNET={bridge}/64\n"
+                ),
+            };
+        }
+        let is_host_gw = self.flanneld.get().0 == Backend::HostGw;
+        let mtu = if is_host_gw { 1500 } else { 1450 };
+        format!("{text}FLANNEL_MTU={mtu}\nFLANNEL_IPMASQ=true\n")
+    }
+}
+
+fn tunnel_name(family: Family, vni: u32) -> String {
+    match family {
+        Family::V4 => format!("flannel.{vni}"),
+        Family::V6 => format!("flannel-v6.{vni}"),
+    }
+}
