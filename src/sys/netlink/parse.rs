@@ -121,13 +121,18 @@ pub fn parse_gateway_route(body: &[u8]) -> Option<GatewayRoute> {
     })
 }
 
-/// An entry of the neighbour table or of an FDB, which have one format. One that was never
-/// resolved has no hardware address.
+/// An entry of the neighbour table or of an FDB, which have one format. Only one such as flanneld
+/// adds counts: it is permanent, and for one hardware address.
 pub fn parse_neighbour(body: &[u8]) -> Option<Neighbour> {
     let all = body.get(NEIGHBOUR_HEADER..)?;
+    let is_permanent = u16_at(body, 8)? & libc::NUD_PERMANENT != 0;
+    let mac: [u8; 6] = find(all, libc::NDA_LLADDR)?.try_into().ok()?;
+    if !is_permanent || mac == [0; 6] {
+        return None;
+    }
     Some(Neighbour {
         link: u32_at(body, 4)?,
         address: ip_address(find(all, libc::NDA_DST)?)?,
-        mac: find(all, libc::NDA_LLADDR)?.try_into().ok()?,
+        mac,
     })
 }
