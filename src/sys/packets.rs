@@ -66,7 +66,7 @@ pub fn send(aims: &[Aim], pace: Pace) -> io::Result<Vec<Heard>> {
     Ok(flights.into_iter().map(|it| it.heard).collect())
 }
 
-/// The sockets of one aim. There are none where the kernel has no route.
+/// The sockets of one aim. Where the kernel has no route to the target, only its host is asked.
 struct Flight {
     aim: Aim,
     small: Option<UdpSocket>,
@@ -89,7 +89,7 @@ impl Flight {
     }
 
     fn is_open(&self) -> bool {
-        self.full.is_some() && self.heard.full.is_none()
+        self.heard.full.is_none()
     }
 
     fn send(&self, with_small: bool) -> io::Result<()> {
