@@ -44,6 +44,7 @@ pub fn of(snapshot: &Snapshot, config: &NetworkConfig) -> Result<Vec<Flaw>> {
         && let Some(mtu) = interfaces.iter().rev().find_map(Interface::mtu)
         && let Some((fitting, narrows)) = widest_between_nodes(network, subnet_file.as_ref())
         && mtu > fitting
+        && !fits_past_the_tunnels(snapshot, network, subnet_file.as_ref(), mtu)?
     {
         flaws.push(Flaw::MtuTooLarge {
             mtu,
@@ -106,6 +107,24 @@ fn widest_between_nodes(network: &Network, file: Option<&SubnetFile>) -> Option<
         .map(through)
         .max()
         .or(by_flanneld)
+}
+
+/// A move to host-gw leaves the old tunnel with its address. Only the routes show that it is idle.
+fn fits_past_the_tunnels(
+    snapshot: &Snapshot,
+    network: &Network,
+    file: Option<&SubnetFile>,
+    mtu: u32,
+) -> Result<bool> {
+    let Some(file) = file.filter(|it| mtu <= it.mtu) else {
+        return Ok(false);
+    };
+    let question = (file.networks.clone(), Vec::new());
+    let routes = &snapshot.facts.peer_tables.get(&question)?.routes;
+    let mut links = routes
+        .iter()
+        .filter_map(|it| network.link_at(Some(it.link)));
+    Ok(!routes.is_empty() && !links.any(Link::is_flannel_tunnel))
 }
 
 /// A network that is wider than the range loses only the hosts that it may have there, so that
