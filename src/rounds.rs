@@ -113,7 +113,7 @@ pub fn read_probation(node: &Node) -> Option<Probation> {
 
 pub fn close_probation(node: &Node) {
     let is_open = node.state.dir().join(PROBATION).symlink_metadata().is_ok();
-    if is_open && let Err(error) = node.state.remove(PROBATION) {
+    if is_open && let Err(error) = node.state.close_probation() {
         tracing::warn!("{}", error.message);
     }
 }

@@ -242,6 +242,13 @@ impl State {
         json::write(&self.dir.join(PROBATION), probation)
     }
 
+    /// An empty directory in its place goes too, or no probation could be opened again.
+    pub fn close_probation(&self) -> Result<()> {
+        let path = self.dir.join(PROBATION);
+        durable::remove_if_empty(std::slice::from_ref(&path));
+        durable::remove(&path)
+    }
+
     pub fn presence(&self) -> Presence {
         Presence(self.dir.join("watcher"))
     }
