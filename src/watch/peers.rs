@@ -96,7 +96,9 @@ impl Peers {
         }
 
         let stamp = || rounds::stamp(&self.node, self.subnet_path.as_ref());
-        let is_for_gate = self.gate.wants_round(stamp);
+        // The first round finds the subnet file, and counts if flanneld has written it already.
+        let is_first = self.latest.is_none();
+        let is_for_gate = (is_first && self.gate.is_open()) || self.gate.wants_round(stamp);
         let period = if is_for_gate {
             GATE_PERIOD
         } else {
