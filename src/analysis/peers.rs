@@ -9,7 +9,8 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 
-use super::{Analysis, flaws};
+use super::flaws;
+use super::whole::Analysis;
 use crate::cni::interface::interfaces;
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, SubnetFile};
 use crate::error::{Error, Result};
@@ -171,6 +172,15 @@ impl Listing {
         }
     }
 
+    pub fn count_of(&self, family: Family) -> usize {
+        self.peers.iter().filter(|it| it.family() == family).count()
+    }
+
+    pub fn families_without_peers(&self) -> Vec<Family> {
+        let own = self.own.iter().map(|it| Family::of(it.addr()));
+        own.filter(|it| self.count_of(*it) == 0).collect()
+    }
+
     /// The next ones after this node in address order, so that every node is probed by some.
     pub fn to_probe(&self) -> Vec<Peer> {
         let mut chosen = Vec::new();
@@ -215,4 +225,60 @@ fn carrying_tunnels<'a>(peers: &BTreeMap<IpNet, Peer>, tunnels: &[&'a Link]) -> 
         of_family.peek().is_none() || of_family.any(|it| it.hop.link == tunnel.index)
     };
     tunnels.iter().copied().filter(carries).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::network::GatewayRoute;
+
+    /// Node `own` of an IPIP cluster in which node N has 10.244.N.0/24.
+    fn listing(own: u8, size: u8, further_routes: &[&str]) -> Listing {
+        let file = SubnetFile::parse(&format!(
+            "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.{own}.1/24\n\
+             FLANNEL_MTU=1480\nFLANNEL_IPMASQ=true"
+        ));
+        let tunnel = Link {
+            index: 5,
+            name: "flannel.ipip".into(),
+            kind: "ipip".into(),
+            ..Link::default()
+        };
+        let route = |destination: &str, node: u8| GatewayRoute {
+            destination: destination.parse().unwrap(),
+            gateway: [192, 0, 2, node].into(),
+            link: tunnel.index,
+        };
+
+        let mut tables = PeerTables::default();
+        let of_nodes = (0..size).map(|it| route(&format!("10.244.{it}.0/24"), it));
+        tables.routes.extend(of_nodes);
+        tables
+            .routes
+            .extend(further_routes.iter().map(|it| route(it, 254)));
+        let network = Network {
+            links: vec![tunnel.clone()],
+            uplink: None,
+        };
+        Listing::of(&tables, &network, &file.unwrap(), &[&tunnel])
+    }
+
+    #[test]
+    fn an_ipip_peer_is_its_route_and_other_routes_are_no_peers() {
+        let peers = listing(0, 2, &["10.244.0.0/16", "10.244.7.7/32"]).peers;
+        let [peer] = &peers[..] else {
+            panic!("{peers:?}");
+        };
+        assert_eq!(peer.to_string(), "10.244.1.0/24 on 192.0.2.1");
+        assert_eq!((peer.is_by_ipip, peer.mtu, peer.lacks), (true, 1480, None));
+    }
+
+    #[test]
+    fn each_node_is_probed_by_ten_others() {
+        let mut times_probed = BTreeMap::new();
+        for peer in (0..30).flat_map(|own| listing(own, 30, &[]).to_probe()) {
+            *times_probed.entry(peer.range).or_insert(0) += 1;
+        }
+        assert_eq!(Vec::from_iter(times_probed.into_values()), [10; 30]);
+    }
 }

@@ -86,9 +86,13 @@ fn missing_entries(listing: &Listing, sightings: &[Sighting]) -> Option<Finding>
 
     // flanneld leaves an FDB entry behind when a node changes its hardware address. But where most
     // nodes have nothing else, the tunnel was set down and up.
-    if listing.only_in_fdb.len() > listing.peers.len() {
-        let describe = |node| format!("the {} for the pods on {node}", Lack::Route);
-        lacking.extend(listing.only_in_fdb.iter().map(describe));
+    for family in [Family::Ipv4, Family::Ipv6] {
+        let mut nodes = listing.only_in_fdb.clone();
+        nodes.retain(|it| Family::of(*it) == family);
+        if nodes.len() > listing.count_of(family) {
+            let describe = |node| format!("the {} for the pods on {node}", Lack::Route);
+            lacking.extend(nodes.iter().map(describe));
+        }
     }
     if lacking.is_empty() {
         return None;

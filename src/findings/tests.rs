@@ -6,6 +6,8 @@ use expect_test::{Expect, expect};
 
 use super::{Effort, Report, report};
 use crate::analysis::Analysis;
+use crate::model::network::GatewayRoute;
+use crate::model::peer::Reach;
 use crate::model::verdict::Verdict;
 use crate::snapshot::runtime::RuntimeKind;
 use crate::tests::samples::{OURS, PLUGINS, bridged, conf, conflist, install, plugin};
@@ -47,6 +49,19 @@ fn flannel_node() -> Memory {
     node
 }
 
+/// With a route to one other node's pods, through a link of this kind.
+fn node_with_peer(link: &str, kind: &str) -> Memory {
+    let mut node = flannel_node();
+    node.network.links.pop();
+    let link = node.add_link(link, kind, "10.244.1.0/32").index;
+    node.peer_tables.routes.push(GatewayRoute {
+        destination: "10.244.2.0/24".parse().unwrap(),
+        gateway: "192.0.2.3".parse().unwrap(),
+        link,
+    });
+    node
+}
+
 fn flannel_conflist() -> String {
     conflist("net", "1.0.0", &["flannel", "portmap"])
 }
@@ -78,7 +93,7 @@ fn assert_healthy(node: &Memory) {
 
 #[test]
 fn a_healthy_node_has_no_findings_and_nothing_goes_unchecked() {
-    let mut node = flannel_node();
+    let mut node = node_with_peer("flannel.ipip", "ipip");
     assert_healthy(&node);
     assert_eq!(examine(&node, Effort::Full).not_checked, [""; 0]);
 
@@ -332,8 +347,8 @@ fn the_pods_packets_must_fit_the_tunnel() {
             1450, so large packets vanish
           $ old="$(mktemp /run/flannel/subnet.env.old.XXXXXX)" && cp -p
             /run/flannel/subnet.env "$old" && sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU=1450/' "$old"
-            >/run/flannel/subnet.env && ip link set flannel.1 mtu 1450  # then recreate the
-            pods; check flanneld's own MTU setting too
+            >/run/flannel/subnet.env  # then recreate the pods; check flanneld's own MTU
+            setting too
     "#]];
     check(&node, &findings);
 }
@@ -348,4 +363,32 @@ fn a_trial_pod_finds_what_no_check_knows_of() {
           $ cat /etc/cni/net.d/10-ours.conflist  # correct it where it comes from
     "#]];
     check(&node, &findings);
+}
+
+#[test]
+fn an_ipip_peer_that_is_silent() {
+    let mut node = node_with_peer("flannel.ipip", "ipip");
+    node.reach = Some(Reach {
+        node: true,
+        ..Reach::default()
+    });
+    let findings = expect![[r#"
+        error peer-unreachable: the pod range of 1 of 1 peers does not answer through
+            flannel.ipip, although the node's own address answers: 10.244.2.0/24 on 192.0.2.3
+          $ ip -d link show flannel.ipip  # only a person can mend this: every firewall
+            between the nodes must pass IP protocol 4; every peer is lost, so begin with this
+            node and its latest rollout
+    "#]];
+    check(&node, &findings);
+}
+
+#[test]
+fn wireguards_peers_are_not_checked() {
+    let mut node = node_with_peer("flannel-wg", "wireguard");
+    node.peer_tables.routes.clear();
+    assert_healthy(&node);
+    assert_eq!(
+        examine(&node, Effort::Full).not_checked,
+        ["traffic to other nodes: the routes do not show WireGuard's peers"]
+    );
 }

@@ -20,6 +20,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
+use super::network::Family;
 use super::peer::{Reach, Sighting};
 use crate::text;
 
@@ -51,7 +52,8 @@ pub struct Round<'a> {
     pub subnet_stamp: Option<Digest>,
     /// Of those that are still listed.
     pub sightings: &'a [Sighting],
-    pub lists_any_peer: bool,
+    /// The families in which this node has pods, and lists no peer at all.
+    pub without_peers: &'a [Family],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,6 +95,9 @@ impl Probation {
     }
 
     pub fn advance(&mut self, stage: Stage, round: &Round<'_>) -> Stage {
+        if stage == Stage::Passed {
+            return stage;
+        }
         if !self.has_flanneld_started(round.subnet_stamp) {
             return Stage::AwaitsFlanneld;
         }
@@ -108,10 +113,9 @@ impl Probation {
     /// The silent peers of each address family in which they are the greater part.
     fn holding_peers(&self, round: &Round<'_>) -> Vec<KnownPeer> {
         let mut holding = Vec::new();
-        for is_ipv4 in [true, false] {
+        for family in [Family::Ipv4, Family::Ipv6] {
             let (mut silent, mut answering) = (Vec::new(), 0);
-            let of_family = |it: &&KnownPeer| it.range.addr().is_ipv4() == is_ipv4;
-            for known in self.baseline.iter().filter(of_family) {
+            for known in self.baseline.iter().filter(|it| it.family() == family) {
                 match known.standing(round) {
                     Standing::Answers => answering += 1,
                     Standing::Silent => silent.push(known.clone()),
@@ -147,16 +151,20 @@ enum Standing {
 }
 
 impl KnownPeer {
+    fn family(&self) -> Family {
+        Family::of(self.range.addr())
+    }
+
     fn standing(&self, round: &Round<'_>) -> Standing {
         let seen = round
             .sightings
             .iter()
             .find(|it| it.peer.range == self.range);
         let Some(now) = seen.map(|it| it.reach) else {
-            return if round.lists_any_peer {
-                Standing::Excused
-            } else {
+            return if round.without_peers.contains(&self.family()) {
                 Standing::Silent
+            } else {
+                Standing::Excused
             };
         };
         let is_node_unknown = seen.is_some_and(|it| it.peer.node.is_none());

@@ -76,3 +76,68 @@ fn reach(sighting: &Sighting, heard: Heard) -> Reach {
         node: heard.host_answers,
     }
 }
+
+/// The suite sends real probes, but its kernel need not have IPIP.
+#[cfg(test)]
+mod tests {
+    use std::net::IpAddr;
+
+    use super::*;
+
+    fn address(text: &str) -> IpAddr {
+        text.parse().unwrap()
+    }
+
+    fn ipip_peer(router: Option<&str>) -> Sighting {
+        let node = Some(address("192.0.2.3"));
+        let hop = Hop {
+            link: 5,
+            gateway: node,
+        };
+        Sighting {
+            peer: Peer {
+                range: "10.244.2.0/24".parse().unwrap(),
+                node,
+                hop,
+                is_by_ipip: true,
+                mtu: 1480,
+                lacks: None,
+            },
+            reach: Reach::default(),
+            route: Some(hop),
+            route_to_node: Some(Hop {
+                link: 2,
+                gateway: router.map(address),
+            }),
+        }
+    }
+
+    fn counts(sighting: &Sighting, from: &str, is_expiry: bool) -> bool {
+        let from = address(from);
+        let reply = Some(Reply { from, is_expiry });
+        let heard = Heard {
+            any: reply,
+            full: reply,
+            host_answers: true,
+        };
+        reach(sighting, heard).full
+    }
+
+    #[test]
+    fn an_ipip_peer_on_our_link_is_asked_as_any_other() {
+        let near = ipip_peer(None);
+        let aim = aim(&near.peer, near.route_to_node);
+        assert_eq!((aim.target, aim.ttl), (address("10.244.2.254"), 1));
+        assert!(counts(&near, "10.244.2.0", true));
+        assert!(!counts(&near, "10.244.1.0", false), "our own refusal");
+    }
+
+    #[test]
+    fn an_ipip_peer_behind_a_router_is_asked_at_its_tunnel_address() {
+        let far = ipip_peer(Some("198.51.100.1"));
+        let aim = aim(&far.peer, far.route_to_node);
+        assert_eq!((aim.target, aim.ttl), (address("10.244.2.0"), USUAL_TTL));
+        assert!(counts(&far, "10.244.2.0", false));
+        assert!(!counts(&far, "198.51.100.1", true), "the router's answer");
+    }
+}

@@ -13,7 +13,8 @@ use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::PLUGIN_MODE;
 use crate::model::intent::Operation;
-use crate::model::network::{Link, Network};
+use crate::model::network::{Link, Network, PeerTables};
+use crate::model::peer::Reach;
 use crate::model::record::Record;
 use crate::model::verdict::{TrialMode, Verdict};
 use crate::plan::goal::Goal;
@@ -32,6 +33,9 @@ pub struct Memory {
     pub runtime: Option<Runtime>,
     pub attachments: Vec<Attachment>,
     pub network: Network,
+    pub peer_tables: PeerTables,
+    /// How every peer answers. Without it, they answer all.
+    pub reach: Option<Reach>,
     /// As `iptables -S` prints them.
     pub firewall_rules: String,
     /// Of every trial. Without one, they pass.

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::names::{default_directories, is_config_name};
+use crate::model::peer::{Peer, Reach, Sighting};
 use crate::model::program::{Answer, Build, Defect, Make, Program};
 use crate::model::verdict::{Verdict, VerdictKind};
 use crate::snapshot::Snapshot;
@@ -85,7 +86,7 @@ impl Memory {
             .fill(|(_, digest)| Ok(Some(self.text(*digest).as_bytes().into())));
         facts.damage.fill(|_| Ok(None));
         facts.chained.fill(|()| Ok(self.chained.clone()));
-        facts.peer_tables.fill(|_| Ok(Default::default()));
+        facts.peer_tables.fill(|_| Ok(self.peer_tables.clone()));
         facts.probation.fill(|()| Ok(None));
         facts.contests.fill(|()| Ok(Vec::new()));
     }
@@ -105,6 +106,23 @@ impl Memory {
         answers
             .verdicts
             .fill(|_| Ok(self.verdict.clone().unwrap_or(passed.clone())));
+        answers
+            .sightings
+            .fill(|peers| Ok(peers.iter().map(|it| self.sight(it)).collect()));
+    }
+
+    fn sight(&self, peer: &Peer) -> Sighting {
+        let all = Reach {
+            small: true,
+            full: true,
+            node: true,
+        };
+        Sighting {
+            peer: peer.clone(),
+            reach: self.reach.unwrap_or(all),
+            route: Some(peer.hop),
+            route_to_node: None,
+        }
     }
 
     fn entry(&self, path: &Path) -> Result<Option<&Entry>> {

@@ -98,7 +98,7 @@ impl Gate {
             began: began - self.epoch,
             subnet_stamp: measured.subnet_stamp,
             sightings,
-            lists_any_peer: !listing.peers.is_empty(),
+            without_peers: &listing.families_without_peers(),
         };
         *stage = probation.advance(*stage, &round);
         if *stage == Stage::Passed {
