@@ -22,6 +22,7 @@ mod downloads;
 mod fetch;
 mod fixture_0_2_0;
 mod flannel_archives;
+mod gate;
 mod ground_truth;
 mod history;
 mod hosts;

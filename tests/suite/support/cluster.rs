@@ -26,6 +26,13 @@ const AT_ONCE: &str =
     "sysctl -qw net.ipv6.conf.all.accept_dad=0 net.ipv6.conf.default.accept_dad=0";
 const FORWARD: &str = "sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1";
 
+/// A quick install of flannel's config. Its plugins are stand-ins, so no pod can start afterwards.
+pub const SETTINGS: &str = "--conflist /input/net.conflist --plugins-archive /input/plugins.tgz \
+    --plugin flannel=/input/flannel --trial off";
+
+/// Runs a command with the sidecar's two capabilities.
+pub const AS_SIDECAR: &str = "setpriv --bounding-set -all,+chown,+dac_override";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
     V4,
@@ -166,7 +173,12 @@ impl Member {
             symlink(format!("/lab/conda/lib/cni/{name}"), node.node.bin(name)).unwrap();
         }
         symlink("/lab/flannel", node.node.bin("flannel")).unwrap();
-        put(node.node.conf(OURS), net(&[flannel(json!({}))]));
+        let config = net(&[flannel(json!({}))]);
+        put(node.node.conf(OURS), &config);
+        node.with_config(&config);
+        node.put("input/plugins.tgz", archive(OLD));
+        node.put("input/plugins.tgz.sha256", sha256(archive(OLD)));
+        node.put("input/flannel", plugin("flannel", OLD));
         node
     }
 
@@ -178,6 +190,16 @@ impl Member {
             "nsenter --net={} sh -ec '{script}'",
             self.network_path()
         ))
+    }
+
+    /// Does `work` on a thread in the node's network.
+    pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        mounts::in_network(&self.network_path(), work)
+    }
+
+    /// A watcher with `SETTINGS`, and the sidecar's capabilities.
+    pub fn sidecar(&self, args: &str) -> Watcher {
+        self.watch(AS_SIDECAR, &format!("{SETTINGS} {args}"))
     }
 
     pub fn address(&self, family: Family) -> String {

@@ -3,7 +3,7 @@
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 
 use super::sh;
 
@@ -11,6 +11,16 @@ use super::sh;
 pub fn isolate() {
     unshare(CloneFlags::CLONE_NEWNS).expect("this test needs root");
     sh("mount --make-rprivate /");
+}
+
+/// Does `work` on a thread in the network namespace at `path`.
+pub fn in_network<T: Send>(path: &str, work: impl FnOnce() -> T + Send) -> T {
+    let namespace = std::fs::File::open(path).unwrap();
+    let inside = || {
+        setns(namespace, CloneFlags::CLONE_NEWNET).unwrap();
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(inside).join().unwrap())
 }
 
 /// Unmounted when dropped.

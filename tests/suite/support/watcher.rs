@@ -5,7 +5,6 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command};
 
-use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -146,13 +145,9 @@ impl Watcher {
         let connect = || TcpStream::connect(&self.address).unwrap();
         let (its, ours) = (self.process.proc("ns/net"), "/proc/thread-self/ns/net");
         match std::fs::read_link(&its) {
-            Ok(name) if name != std::fs::read_link(ours).unwrap() => std::thread::scope(|scope| {
-                let inside = scope.spawn(|| {
-                    setns(File::open(&its).unwrap(), CloneFlags::CLONE_NEWNET).unwrap();
-                    connect()
-                });
-                inside.join().unwrap()
-            }),
+            Ok(name) if name != std::fs::read_link(ours).unwrap() => {
+                mounts::in_network(&its, connect)
+            }
             _ => connect(),
         }
     }

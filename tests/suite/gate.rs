@@ -1,0 +1,321 @@
+//! The gate's five rules, with the binary as a pod's init container and sidecar on node 0.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::support::cluster::*;
+use crate::support::*;
+
+const OTHER_PORT: Backend = Backend::Vxlan { vni: 1, port: 4789 };
+const AWAITS: &str = "waiting for flanneld";
+const HELD: &str = "the rollout is held";
+
+fn probation(node: &Member) -> PathBuf {
+    node.node.state("probation.json")
+}
+
+fn init_container(node: &Member, mode: &str) -> Ran {
+    let args = format!("install {SETTINGS} --peer-check {mode}");
+    node.run_as(AS_SIDECAR, &args).ok()
+}
+
+/// A new pod, whose flanneld has not started yet.
+fn new_pod(node: &Member) -> Watcher {
+    init_container(node, "gate");
+    node.sidecar("--peer-check gate")
+}
+
+#[track_caller]
+fn becomes_unready(watcher: &Watcher, reason: &str) -> String {
+    let mut text = String::new();
+    eventually(reason, || {
+        let status;
+        (status, text) = watcher.get("/readyz");
+        assert_eq!(status, 503, "it is ready, and should say {reason:?}");
+        text.contains(reason)
+    });
+    text
+}
+
+/// Node 0 has taken a port that its two peers do not listen on.
+fn held() -> (Cluster, Watcher) {
+    let cluster = Cluster::new(3, VXLAN, IPV4);
+    let watcher = new_pod(&cluster[0]);
+    cluster.start_flanneld(0, OTHER_PORT, Iface::Uplink);
+    becomes_unready(&watcher, HELD);
+    (cluster, watcher)
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_harmless_change_passes_once_flanneld_has_written_the_same_bytes() {
+    let cluster = Cluster::new(3, VXLAN, DUAL_STACK);
+    let node = &cluster[0];
+    init_container(node, "gate").says("4 peers must answer again");
+    let watcher = node.sidecar("--peer-check gate");
+
+    // The old tunnel answers, and that does not count.
+    watcher.reaches("peers{state=\"reachable\"}", 4);
+    becomes_unready(&watcher, AWAITS);
+
+    let subnet_file = || read(node.node.root.join("run/flannel/subnet.env"));
+    let before = subnet_file();
+    cluster.restart_flanneld(0);
+    assert_eq!(subnet_file(), before);
+    becomes_unready(&watcher, "the peers answer");
+    let watcher = watcher.ready();
+    assert!(!probation(node).exists());
+    assert!(!watcher.process.log().contains(HELD));
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_hold_names_the_peers_survives_a_new_pod_and_ends_with_the_undo() {
+    let (cluster, watcher) = held();
+    let node = &cluster[0];
+    let text = becomes_unready(&watcher, HELD);
+    assert!(text.contains("10.244.2.0/24 on 192.0.2.11"), "{text}");
+    assert!(text.contains("10.244.3.0/24 on 192.0.2.12"), "{text}");
+    assert_eq!(watcher.get("/healthz").0, 200);
+    watcher.reaches("findings{code=\"peer-unreachable\"}", 1);
+    watcher.catch_up(&node.node);
+    watcher.stop();
+
+    let restarted = node.sidecar("--peer-check gate");
+    becomes_unready(&restarted, HELD);
+    restarted.stop();
+
+    let recreated = new_pod(node);
+    becomes_unready(&recreated, AWAITS);
+    cluster.restart_flanneld(0);
+    becomes_unready(&recreated, HELD);
+    recreated.stop();
+
+    let undone = new_pod(node);
+    cluster.start_flanneld(0, VXLAN, Iface::Uplink);
+    undone.ready();
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_hold_ends_by_itself_and_nothing_makes_the_pod_unready_again() {
+    let (cluster, watcher) = held();
+    let node = &cluster[0];
+    for index in [1, 2] {
+        cluster.start_flanneld(index, OTHER_PORT, Iface::Uplink);
+    }
+    watcher.ready().stop();
+
+    cluster.start_flanneld(0, VXLAN, Iface::Uplink);
+    let restarted = node.sidecar("--peer-check gate --resync 1s").ready();
+    cluster.restart_flanneld(0);
+    eventually("the outage is reported", || {
+        assert_eq!(restarted.get("/readyz").0, 200);
+        restarted.metric("findings{code=\"peer-unreachable\"}") == 1
+    });
+    assert!(!probation(node).exists());
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn each_kind_of_harm_is_held() {
+    let harms: [fn(&Cluster); 5] = [
+        |it| it.start_flanneld(0, VXLAN, Iface::Side),
+        |it| it.start_flanneld(0, Backend::Vxlan { vni: 2, port: 8472 }, Iface::Uplink),
+        // Only large packets are lost.
+        |it| {
+            sh("ip link set port0 mtu 1400");
+            it.restart_flanneld(0);
+        },
+        // flanneld adds no peer of one family.
+        |it| {
+            it.restart_flanneld(0);
+            it[0].net("ip link set flannel-v6.1 down; ip link set flannel-v6.1 up");
+        },
+        // No probe can leave, while the nodes are up.
+        |it| {
+            it.restart_flanneld(0);
+            it[0].net("ip route del default; ip -4 route flush dev flannel.1");
+        },
+    ];
+    in_parallel(&harms, |harm| {
+        let cluster = Cluster::new(2, VXLAN, DUAL_STACK);
+        let watcher = new_pod(&cluster[0]);
+        harm(&cluster);
+        becomes_unready(&watcher, HELD);
+    });
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn peers_that_were_broken_go_off_or_leave_hold_nothing() {
+    let cluster = Cluster::new(6, VXLAN, IPV4);
+    let node = &cluster[0];
+    cluster.start_flanneld(1, OTHER_PORT, Iface::Uplink);
+    init_container(node, "gate").says("4 peers must answer again");
+
+    cluster.restart_flanneld(0);
+    cluster.unplug(2);
+    cluster.unplug(3);
+    for index in [4, 5] {
+        let peer = &cluster[index];
+        node.net(&format!(
+            "ip route del {}; ip neighbour del {} dev flannel.1; bridge fdb del {} dev flannel.1 self",
+            peer.range(Family::V4),
+            peer.in_range(Family::V4, 0),
+            peer.mac()
+        ));
+    }
+    let watcher = node.sidecar("--peer-check gate").ready();
+    watcher.process.logs("the probation is closed");
+    assert!(!watcher.process.log().contains(HELD));
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn report_and_off_close_a_probation() {
+    let (cluster, watcher) = held();
+    let node = &cluster[0];
+    watcher.stop();
+    let open = read(probation(node));
+
+    for mode in ["report", "off"] {
+        put(probation(node), &open);
+        init_container(node, mode);
+        assert!(!probation(node).exists(), "install, {mode}");
+
+        put(probation(node), &open);
+        node.sidecar(&format!("--peer-check {mode}")).ready().stop();
+        assert!(!probation(node).exists(), "watch, {mode}");
+    }
+
+    // A running watcher follows its settings file.
+    put(probation(node), &open);
+    node.put("etc/cni-installer/config.toml", "peer-check = \"gate\"");
+    let watcher = node.sidecar("");
+    becomes_unready(&watcher, HELD);
+    node.put("etc/cni-installer/config.toml", "peer-check = \"report\"");
+    watcher.ready();
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_new_or_rebooted_node_passes_at_once_and_says_so() {
+    let cluster = Cluster::new(2, VXLAN, IPV4);
+    let node = &cluster[0];
+    node.sh("ip link del flannel.1; rm /run/flannel/subnet.env");
+    let watcher = new_pod(node).ready();
+    watcher.process.logs("no peer answered before");
+    assert!(!probation(node).exists());
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_damaged_probation_is_said_and_lets_the_node_pass() {
+    let cluster = Cluster::new(2, VXLAN, IPV4);
+    let node = &cluster[0];
+    init_container(node, "off");
+    let files = node.node.files();
+
+    let path = probation(node).display().to_string();
+    for damage in ["touch", "echo '{\"baseline\": 1}' >", "mkfifo", "mkdir"] {
+        let spoil = || sh(&format!("rm -rf {path}; {damage} {path}"));
+        spoil();
+        init_container(node, "gate").says("probation.json is damaged");
+        spoil();
+        let watcher = node.sidecar("--peer-check gate").ready();
+        watcher.process.logs("probation.json is damaged");
+        watcher.stop();
+        assert_eq!(node.node.files(), files, "{damage}");
+    }
+
+    // No damage switches the gate off for good.
+    init_container(node, "gate").says("opened a probation");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn probes_that_are_forbidden_are_said_and_let_the_node_pass() {
+    let cluster = Cluster::new(2, VXLAN, IPV4);
+    let node = &cluster[0];
+    let watcher = new_pod(node);
+    node.net("iptables -A OUTPUT -d 10.244.0.0/16 -j DROP");
+    cluster.restart_flanneld(0);
+    let watcher = watcher.ready();
+    watcher
+        .process
+        .logs("cannot be checked: no probe can be sent");
+    watcher.stop();
+
+    init_container(node, "gate").says("not checked: no probe can be sent");
+    node.sidecar("--peer-check gate").ready();
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_dry_run_neither_opens_nor_closes_a_probation() {
+    let cluster = Cluster::new(2, VXLAN, IPV4);
+    let node = &cluster[0];
+    for (real, dry) in [("off", "gate"), ("gate", "off")] {
+        init_container(node, real);
+        let state = || {
+            sh(&format!(
+                "ls -li --full-time {}",
+                node.node.state("").display()
+            ))
+        };
+        let before = state();
+        init_container(node, &format!("{dry} --dry-run"));
+        assert_eq!(state(), before);
+        assert_eq!(probation(node).exists(), real == "gate");
+    }
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn install_by_hand_inside_the_sidecar_opens_no_probation() {
+    let cluster = Cluster::new(2, VXLAN, IPV4);
+    let node = &cluster[0];
+    let args = format!("{SETTINGS} --peer-check gate");
+    let container = node
+        .watch("unshare --pid --fork --kill-child", &args)
+        .ready();
+
+    let outer = container.process.proc("ns/pid_for_children");
+    let install = node.command(&format!("cni-installer install {args}"));
+    let mut inside = std::process::Command::new("nsenter");
+    inside
+        .arg(format!("--pid={outer}"))
+        .arg(install.get_program());
+    inside.args(install.get_args()).env_clear();
+    Ran::of(inside.env("PATH", "/tools:/usr/sbin:/usr/bin")).ok();
+    assert!(!probation(node).exists());
+
+    init_container(node, "gate");
+    eventually("one from outside counts", || {
+        container.get("/readyz").1.contains(AWAITS)
+    });
+}
+
+#[test]
+#[ignore = "needs root, .ci/install and the releases"]
+fn earlier_releases_take_over_a_node_that_is_held() {
+    let (cluster, watcher) = held();
+    let node = &cluster[0];
+    watcher.stop();
+
+    for release in Released::ALL {
+        fs::copy(release.binary(), node.node.root.join("tools/released")).unwrap();
+        let settings = SETTINGS.replace("--trial off", "");
+        fs::remove_file(node.node.bin("bridge")).unwrap();
+        node.sh(&format!("released install {settings}; released status"));
+        let mut watch = node.command(&format!("exec released watch {settings}"));
+        Watcher::start(&mut watch).ready().stop();
+    }
+
+    // They leave the probation, which must not hold the next upgrade.
+    cluster.start_flanneld(0, VXLAN, Iface::Uplink);
+    let watcher = new_pod(node);
+    cluster.restart_flanneld(0);
+    watcher.ready();
+}
