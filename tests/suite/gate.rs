@@ -140,9 +140,9 @@ fn each_kind_of_harm_is_held() {
     ];
     in_parallel(&harms, |harm| {
         let cluster = Cluster::new(2, VXLAN, DUAL_STACK);
-        let watcher = new_pod(&cluster[0]);
+        init_container(&cluster[0], "gate");
         harm(&cluster);
-        becomes_unready(&watcher, HELD);
+        becomes_unready(&cluster[0].sidecar("--peer-check gate"), HELD);
     });
 }
 

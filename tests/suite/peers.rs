@@ -396,8 +396,8 @@ fn the_watcher_reports_a_fault_after_two_rounds_and_stays_ready() {
             let body: Value = serde_json::from_str(&request.body).unwrap();
             Some(body["status"]["conditions"][0][field].as_str()?.to_owned())
         };
-        let values = api.requests().into_iter().filter_map(field_of);
-        values.last().unwrap_or_default()
+        let mut values = api.requests().into_iter().filter_map(field_of);
+        values.next_back().unwrap_or_default()
     };
 
     watcher.reaches(FINDING, 1);
