@@ -61,6 +61,10 @@ trial:
 # Refuses a config that takes something from pods, such as their default route. With false, that only draws a warning.
 refuseRegressions: true
 
+# Probes other nodes: see docs/traffic.md. `report` tells of lost traffic, `gate` also stops a rollout that cuts a node
+# off, and `off` sends nothing. Empty for `gate` with flanneld in the pod, and for `report` without.
+peerCheck: ""
+
 # Applies a change of the settings or configs on every node at once, with no restart and no rollout to stop it.
 # The sidecar then gets the trial's privileges too.
 liveReload: false
@@ -111,9 +115,9 @@ reportToNode: true
 rollout:
   # With OnDelete, a node takes a change only when its pod is deleted.
   type: RollingUpdate
-  # A refused change stops after this many nodes.
+  # A refused change stops after this many nodes. For the gate, keep it at 5 or less, and under half of the cluster.
   maxUnavailable: 1
-  minReadySeconds: 10
+  minReadySeconds: 5
 
 # As in flannel's chart, so that it runs wherever that flannel does.
 tolerations:

@@ -36,6 +36,7 @@ sources:
 directories: {bin: /usr/lib/cni, conf: /etc/kubernetes/cni/net.d, state: /var/lib/other}
 trial: {required: true}
 refuseRegressions: false
+peerCheck: off
 flanneld:
   enabled: true
   image: {repository: registry.test/flannel, tag: v1}

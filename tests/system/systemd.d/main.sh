@@ -47,6 +47,7 @@ scenarios=(
   bad_settings_on_a_new_node_fail_the_unit_for_good
   a_node_with_none_of_the_directories_is_ready_before_the_kubelet
   the_trial_passes_at_the_start
+  the_unit_turns_the_peer_check_on
   drift_is_repaired_with_the_mirror_down
   a_bin_dir_recreated_by_another_user_is_filled_again
   deleted_parent_directories_are_made_again

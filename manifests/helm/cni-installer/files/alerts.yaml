@@ -45,14 +45,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The latest network config gave a trial pod no network on {{ $labels.instance }}; see the log"
-      # Every code that `doctor` calls an error, but the one that CniConfigShadowed has.
+      # Every code that `doctor` calls an error, but those that CniConfigShadowed and CniNodeTrafficLost have.
       - alert: CniPodNetworkBroken
         expr: >-
-          cni_installer_findings{code!~"shadowed-config|unfinished-run|contested|drift|empty-state-file|no-cni-version|leases-low|pods-on-other-network|plugin-hidden|plugin-advisory|fallback-config"} > 0
+          cni_installer_findings{code!~"shadowed-config|unfinished-run|contested|drift|empty-state-file|no-cni-version|leases-low|pods-on-other-network|plugin-hidden|plugin-advisory|fallback-config|peer-unreachable|peer-route-missing|path-mtu"} > 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "Pods on {{ $labels.instance }} fail or lose traffic ({{ $labels.code }}); run cni-installer doctor"
+      # One alert for the cluster, since a node that is cut off is reported by itself and by up to ten others.
+      # It yields to the causes for which CniPodNetworkBroken fires.
+      - alert: CniNodeTrafficLost
+        expr: >-
+          count by (cluster, job) (sum without (code) (cni_installer_findings{code=~"peer-unreachable|peer-route-missing|path-mtu"}) > 0)
+          unless on (cluster, job) cni_installer_findings{code=~"tunnel-down|tunnel-range|forwarding-off|mtu-too-large"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} nodes lose pods' traffic to others; run cni-installer doctor on the one with the fewest reachable cni_installer_peers"
       - alert: CniPodNetworkAtRisk
         expr: cni_installer_findings{code=~"empty-state-file|no-cni-version|leases-low|pods-on-other-network|plugin-hidden"} > 0
         for: 15m

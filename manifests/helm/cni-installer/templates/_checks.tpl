@@ -4,6 +4,11 @@
   {{- fail "trial.required needs trial.enabled" }}
 {{- end }}
 
+{{- /* A probation waits for flanneld to start again, which another pod's would not do. */}}
+{{- if and (eq (include "cni-installer.peerCheck" .) "gate") (not .Values.flanneld.enabled) }}
+  {{- fail "peerCheck=gate needs flanneld.enabled" }}
+{{- end }}
+
 {{- if .Values.flanneld.enabled }}
   {{- if eq (int .Values.flanneld.healthzPort) (int .Values.listen.port) }}
     {{- fail "flanneld.healthzPort and listen.port are both on the node's network, so they must differ" }}

@@ -20,6 +20,22 @@
 - {{ print "--state-dir=" .Values.directories.state | quote }}
 {{- end }}
 
+{{/* YAML reads a bare `off` as false. `--reuse-values` from an earlier chart leaves the value out. */}}
+{{- define "cni-installer.peerCheck" -}}
+{{- if eq (toString .Values.peerCheck) "false" }}off
+{{- else }}{{ .Values.peerCheck | default (ternary "gate" "report" .Values.flanneld.enabled) }}
+{{- end }}
+{{- end }}
+
+{{/* Not empty if we mount the subnet file's directory. A release that publishes no config may have its own mount. */}}
+{{- define "cni-installer.mountsRun" -}}
+{{- $isMounted := false }}
+{{- range .Values.extraVolumeMounts }}
+  {{- $isMounted = or $isMounted (eq (clean .mountPath) "/run/flannel") }}
+{{- end }}
+{{- if or (include "cni-installer.publishes" .) (not $isMounted) }}true{{ end -}}
+{{- end }}
+
 {{- define "cni-installer.env" -}}
 {{- if and .Values.conflistAfter (not (get .Values.settings "no-conflist")) }}
 - {name: CNI_INSTALLER_CONFLIST_AFTER, value: {{ quote .Values.conflistAfter }}}
@@ -29,10 +45,11 @@
 {{- else if .Values.trial.required }}
 - {name: CNI_INSTALLER_TRIAL, value: require}
 {{- end }}
-{{- /* An earlier image would reject this as a key. `--reuse-values` from an earlier chart leaves the value out. */}}
+{{- /* An earlier image would reject these as keys. `--reuse-values` from an earlier chart leaves the value out. */}}
 {{- if include "cni-installer.publishes" . }}
 - {name: CNI_INSTALLER_REFUSE_REGRESSIONS, value: {{ ne (toString .Values.refuseRegressions) "false" | quote }}}
 {{- end }}
+- {name: CNI_INSTALLER_PEER_CHECK, value: {{ include "cni-installer.peerCheck" . | quote }}}
 {{- with .Values.extraEnv }}
 {{ toYaml . }}
 {{- end }}
@@ -73,10 +90,12 @@ volumeMounts:
   - {name: cni-installer-settings, mountPath: /etc/cni-installer, readOnly: true}
   {{- if include "cni-installer.publishes" .top }}
   - {name: cni, mountPath: {{ quote $values.directories.conf }}}
-  - {name: run, mountPath: /run/flannel, readOnly: true}
   - {name: cni-runtime-state, mountPath: /var/lib/cni, readOnly: true}
   {{- else }}
   - {name: cni, mountPath: {{ quote $values.directories.conf }}, readOnly: true}
+  {{- end }}
+  {{- if include "cni-installer.mountsRun" .top }}
+  - {name: run, mountPath: /run/flannel, readOnly: true}
   {{- end }}
   {{- with $values.extraVolumeMounts }}
   {{- toYaml . | nindent 2 }}

@@ -81,10 +81,8 @@ spec:
           args:
             - install
             {{- include "cni-installer.flags" . | nindent 12 }}
-          {{- with include "cni-installer.env" . | trim }}
           env:
-            {{- . | nindent 12 }}
-          {{- end }}
+            {{- include "cni-installer.env" . | trim | nindent 12 }}
           resources: {{ include "cni-installer.installResources" . }}
           {{- include "cni-installer.container" (dict "top" . "tries" $installTries) | nindent 10 }}
       containers:
@@ -101,15 +99,14 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
-            {{- with include "cni-installer.env" . | trim }}
-            {{- . | nindent 12 }}
-            {{- end }}
+            {{- include "cni-installer.env" . | trim | nindent 12 }}
           ports:
             - {name: cni-installer, containerPort: {{ int .Values.listen.port }}}
           readinessProbe:
             httpGet: {host: 127.0.0.1, path: /readyz, port: cni-installer}
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 3
+            failureThreshold: 8
           livenessProbe:
             httpGet: {host: 127.0.0.1, path: /healthz, port: cni-installer}
             periodSeconds: 30
@@ -142,7 +139,7 @@ spec:
         - name: cni-runtime-state
           hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}
         {{- end }}
-        {{- if or $publishes .Values.flanneld.enabled }}
+        {{- if or (include "cni-installer.mountsRun" .) .Values.flanneld.enabled }}
         - name: run
           hostPath: {path: /run/flannel, type: DirectoryOrCreate}
         {{- end }}

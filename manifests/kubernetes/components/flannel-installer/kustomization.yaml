@@ -8,6 +8,10 @@ patches:
     target:
       kind: DaemonSet
       name: kube-flannel-ds
+  - path: gate.yaml
+    target:
+      kind: DaemonSet
+      name: kube-flannel-ds
   - path: trial.yaml
     target:
       kind: DaemonSet

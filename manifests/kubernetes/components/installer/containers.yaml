@@ -8,7 +8,8 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
-  minReadySeconds: 10
+  # In flannel's pod this follows the 5 s for which other nodes must answer: see docs/traffic.md.
+  minReadySeconds: 5
   template:
     spec:
       # The cluster's DNS needs the pod network, which needs us.
@@ -22,6 +23,9 @@ spec:
             - --config=/etc/cni-installer/config.toml
             - --keep-last-good
             - --require-pin
+          env:
+            # A variable, since an earlier image would reject it as a key of a ConfigMap that both read.
+            - {name: CNI_INSTALLER_PEER_CHECK, value: report}
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests: {cpu: 200m, memory: 50Mi}
@@ -56,13 +60,16 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - {name: CNI_INSTALLER_PEER_CHECK, value: report}
           ports:
             - {name: cni-installer, containerPort: 9740}
           # By loopback, since `:9740` is IPv4 and the node's address may not be.
           readinessProbe:
             httpGet: {host: 127.0.0.1, path: /readyz, port: cni-installer}
-            periodSeconds: 5
+            # Quick to see a probation close, and slow to call a ready pod unready.
+            periodSeconds: 2
             timeoutSeconds: 3
+            failureThreshold: 8
           livenessProbe:
             httpGet: {host: 127.0.0.1, path: /healthz, port: cni-installer}
             periodSeconds: 30

@@ -34,15 +34,18 @@ the_chart_agrees_with_the_kustomize_manifests() {
   local standalone flannel tolerations with_flanneld=(--set flanneld.enabled=true)
   standalone=$(kustomized standalone)
   equal "with no conflist, it is standalone" "$standalone" "$(rendered --set settings.no-conflist=true | described)"
+  equal "with peerCheck=off too, it is standalone with no-peer-check" "$(kustomized standalone no-peer-check)" \
+    "$(rendered --set settings.no-conflist=true,peerCheck=off | described)"
 
   # `flannel` has the tolerations of flannel's manifest. The chart has those of flannel's chart, as `standalone` does.
   tolerations=".tolerations = $(jq -c .tolerations <<<"$standalone")"
   flannel=$(kustomized flannel | jq -S "$tolerations")
   equal "with flanneld, it is flannel" "$flannel" "$(rendered "${with_flanneld[@]}" | described)"
-  equal "by default, it is flannel less flanneld, with standalone's role, and yields flannel's plugin" \
+  equal "by default, it is flannel less flanneld, with standalone's role and peer check, and yields flannel's plugin" \
     "$(jq -S --argjson standalone "$standalone" '
       del(.containers["kube-flannel"], .volumes["flannel-cfg", "xtables-lock"], .annotations["kubectl.kubernetes.io/default-container"])
       | .rules = $standalone.rules
+      | (.initContainers[0], .containers["cni-watch"]).env.CNI_INSTALLER_PEER_CHECK.value = "report"
       | .initContainers[0].resources = $standalone.initContainers[0].resources
       | .volumes["cni-installer-settings"]["config.toml"] |= (. + ["if-missing = [\"flannel\"]"] | sort)' <<<"$flannel")" \
     "$(rendered | described)"
@@ -55,6 +58,8 @@ the_chart_agrees_with_the_kustomize_manifests() {
   done <<'END'
 no-trial:--set trial.enabled=false
 allow-regressions:--set refuseRegressions=false
+no-gate:--set peerCheck=report
+no-peer-check:--set peerCheck=off
 live-reload:--set liveReload=true
 on-delete:--set rollout.type=OnDelete
 large-cluster:--set resources.flanneld.limits=null
@@ -64,6 +69,15 @@ END
   equal "the alert rules are rendered as they are" \
     "$(printf 'apiVersion: v1\nkind: Rules\n' | cat - "$alerts" | as_json | of_kind Rules .groups)" \
     "$(rendered --set prometheusRule.enabled=true | of_kind PrometheusRule .spec.groups)"
+}
+
+a_fault_between_nodes_pages_once() {
+  check "the alert rules pass their cases" promtool test rules "$here/alert-cases.yaml"
+}
+
+# peer_checks HELM-FLAG...: that of the init container, and of the sidecar.
+peer_checks() {
+  pod_template "$@" | jq -r '[.spec | .initContainers[], .containers[] | .env[]? | select(.name | endswith("_PEER_CHECK")).value] | join(" ")'
 }
 
 # renders WHAT EXPECTED KIND FILTER, with every value.
@@ -101,6 +115,12 @@ the_values_take_effect() {
   equal "values from a chart that had no refuseRegressions turn it on" "true true" \
     "$(pod_template --set refuseRegressions=null |
       jq -r '[.spec | .initContainers[], .containers[] | .env[] | select(.name | endswith("_REGRESSIONS")).value] | join(" ")')"
+  equal "those with no peerCheck get the gate with flanneld" "gate gate" "$(peer_checks --set peerCheck=null,flanneld.enabled=true)"
+  equal "and the report without" "report report" "$(peer_checks --set peerCheck=null)"
+  equal "a bare off, which YAML reads as false, is off" "off off" "$(peer_checks --values "$every_value")"
+  equal "a release with no config keeps its own mount of /run/flannel" own \
+    "$(pod_template --set 'settings.no-conflist=true,extraVolumeMounts[0].name=own,extraVolumeMounts[0].mountPath=/run/flannel' |
+      jq -r '.spec.containers[0].volumeMounts[] | select(.mountPath == "/run/flannel").name')"
 
   local values expected
   while read -r values expected; do
@@ -163,6 +183,9 @@ trial.enabled=off enabled
 trial.enabled=false,trial.required=true trial.required
 refuseRegressions=off refuseRegressions
 settings.refuse-regressions=true refuse-regressions
+peerCheck=true peerCheck
+peerCheck=gate flanneld.enabled
+settings.peer-check=report peer-check
 flanneld.netConf.network=10.0.0.0/8 network
 flanneld.netConf.Backend.Type=vxlam Type
 resources.watch.limit.cpu=1 limit
@@ -186,6 +209,6 @@ END
   # The chart sets these itself, from other values.
   equal "the schema has every other setting of watch" \
     "$("$binary" watch --help | grep -oP '^ +--\K[a-z0-9-]+' | sort | grep -vxE \
-      'root|(bin|conf|state)-dir|conflist|conflist-after|network|trial|refuse-regressions|keep-last-good|listen|annotate-node|node-condition|config|output')" \
+      'root|(bin|conf|state)-dir|conflist|conflist-after|network|trial|refuse-regressions|peer-check|keep-last-good|listen|annotate-node|node-condition|config|output')" \
     "$(jq -r '.properties.settings.properties | keys[]' "$chart/values.schema.json" | sort)"
 }

@@ -4,6 +4,7 @@ residents=(node-1 node-2)
 steps=(
   the_chart_is_valid
   the_chart_agrees_with_the_kustomize_manifests
+  a_fault_between_nodes_pages_once
   the_values_take_effect
   only_a_real_change_alters_the_pod
   mistyped_values_are_refused

@@ -52,3 +52,7 @@ a_hung_service_is_restarted_and_an_idle_one_is_not() {
   await "the reason" logged "Failed with result 'watchdog'"
   rm -r "$drop_in"
 }
+
+the_unit_turns_the_peer_check_on() {
+  await "a word on the other nodes" logged "other nodes are not checked"
+}
