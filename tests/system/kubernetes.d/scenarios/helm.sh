@@ -108,6 +108,7 @@ helm_upgrades() {
   no_ping_was_lost
   check "the new plugins are installed" on_each has_plugins "$new"
   check "after a trial" on_each prints passed verdict
+  eventually "each watcher reports that the other node answers" on_each prints 1 peers reachable
   check "so is the plugin from an image" on_each has_plugin my-plugin "$(my_plugin 1)"
   check "and the source that SETTINGS bundled, whose URL no node can reach" on_each has_plugin from-source mirror/from-source
   check "flannel's own build of its plugin still stays" on node-2 has_plugin flannel later-flannel
@@ -168,12 +169,17 @@ helm_uninstalls_and_leaves_the_network() {
   eventually "the pods still reach each other" on node-1 reaches resident-node-2
 }
 
+release_log() {
+  kubectl -n kube-flannel logs "$(pod cni-installer .metadata.name)" -c cni-watch
+}
+
 helm_installs_with_flanneld_in_the_pod() {
   helm uninstall flannel --namespace kube-flannel >/dev/null
   eventually "flannel's own pods are gone" prints "" kubectl -n kube-flannel get pods -o name
   on_each inside rm /run/flannel/subnet.env /etc/cni/net.d/10-flannel.conflist
   check "helm install succeeds" release install --set flanneld.enabled=true
-  release_rolls_out "the pods are Ready"
+  release_rolls_out "the pods are Ready, although no node had a tunnel"
+  check "since the gate had nothing to compare" on_each prints '*no peer answered before*' release_log
   check "and Guaranteed" on_each prints Guaranteed pod cni-installer .status.qosClass
   check "the flannel plugin is now ours" on_each has_plugin flannel "$flannel_plugin"
   eventually "the config follows flanneld" on_each has_conflist

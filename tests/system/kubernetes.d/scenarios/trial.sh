@@ -39,6 +39,8 @@ a_rolling_upgrade_passes_the_trial_and_loses_no_ping() {
   check "the new plugins are installed" on_each has_plugins "$new"
   check "the trial passed in each init container" on_each prints '*trial: passed*' log_of cni-install
   check "each sidecar reports that" on_each prints passed verdict
+  check "each node passed the gate" on_each passed_the_gate
+  check "and counts the two others" on_each prints 2 peers reachable
   check "no container was restarted" on_each prints 0 restarts flannel
 }
 
@@ -58,6 +60,14 @@ refuses() {
     inside curl -fsS http://127.0.0.1:8081/readyz
 }
 
+# Sets `first` to the one node that has the DaemonSet's latest template.
+the_rollout_reaches_a_node() {
+  eventually "the rollout reaches a node" flannel_daemonset \
+    '.status.observedGeneration == .metadata.generation and .status.updatedNumberScheduled == 1'
+  await "its pod is placed" prints 'node-?' updated_nodes
+  first=$(updated_nodes)
+}
+
 # stops_at_the_first_node GLOB [STEP]: applies `flannel`, which is refused for that reason. Sets `first` to the node.
 # The step gets the glob, and runs while the rollout is stopped.
 stops_at_the_first_node() {
@@ -66,10 +76,7 @@ stops_at_the_first_node() {
   files=$(on_each cni_files)
   for name in "${residents[@]}"; do pods[$name]=$(on "$name" incarnation flannel); done
   apply flannel
-  eventually "the rollout reaches a node" flannel_daemonset \
-    '.status.observedGeneration == .metadata.generation and .status.updatedNumberScheduled == 1'
-  await "its pod is placed" prints 'node-?' updated_nodes
-  first=$(updated_nodes)
+  the_rollout_reaches_a_node
   eventually "on $first flanneld starts, and the watcher refuses" on "$first" refuses "$1"
   on "$first" starts_pods refused
   (($# == 1)) || "$2" "$1"
@@ -115,6 +122,7 @@ a_bad_conflist_stops_at_the_first_node_and_keeps_a_new_one_out() {
   undo_recovers
   eventually "the new node is Ready" on node-4 prints True node_readiness
   eventually "and only now has an event that says so" prints '?*' on node-4 ready_events
+  check "its first install had no peers to lose" on node-4 prints '*no peer answered before*' log_of cni-watch
   on node-4 starts_pods newcomer
   leave node-4
   rolls_out "it leaves again"
