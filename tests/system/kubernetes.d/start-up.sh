@@ -24,34 +24,47 @@ as_pod() {
 }
 
 write_the_pods() {
-  local version
-  for version in "$new" "$default_size"; do
-    use_image "$version"
-    use_plugins flannel "$version"
-    kubectl create -k manifests/flannel --dry-run=client -o json >objects.json
-    jq 'select(.kind != "DaemonSet")' objects.json | kubectl apply -f - >/dev/null
-    as_pod <objects.json >"$version.json"
-  done
+  write_our_pod "$new"
+  write_our_pod "$default_size"
+  write_the_stock_pod
+}
+
+# write_our_pod VERSION
+write_our_pod() {
+  use_image "$1"
+  use_plugins flannel "$1"
+  kubectl create -k manifests/flannel --dry-run=client -o json >objects.json
+  jq 'select(.kind != "DaemonSet")' objects.json | kubectl apply -f - >/dev/null
+  as_pod <objects.json >"$1.json"
+}
+
+write_the_stock_pod() {
   kubectl create -f "$here/stand-ins/stock-flannel.yaml" --dry-run=client -o json >objects.json
   jq 'select(.kind == "ConfigMap")' objects.json | kubectl apply -f - >/dev/null
   as_pod <objects.json >stock.json
 }
 
-# time_start POD SERIES: adds the milliseconds of this round to the series.
+# time_start POD SERIES [STEP]: adds the milliseconds of this round to the series. The step gets POD, while that runs.
 time_start() {
-  local before after
+  local created after
   rm -f /run/flannel/started
   # The kubelet notices that a container has ended once a second, and each round must meet another phase of that.
   sleep "$(jq -n "$round / $rounds")"
-  before=$EPOCHREALTIME
+  created=$EPOCHREALTIME
   kubectl create -f "$1.json" --validate=false >/dev/null
   # Polling would take CPU from what is measured.
   sleep 4
   await "flanneld starts" test -e /run/flannel/started
   after=$(stat -c %.6Y /run/flannel/started)
-  echo $(((${after/./} - ${before/./}) / 1000)) >>"$1-$2.ms"
+  echo $(((${after/./} - ${created/./}) / 1000)) >>"$1-$2.ms"
   await "the config is published" test -e /etc/cni/net.d/10-flannel.conflist
+  (($# == 2)) || "$3" "$1"
   delete_pods -n kube-flannel measured
+}
+
+# median_of POD-SERIES
+median_of() {
+  sort -n "$1.ms" | sed -n "$((rounds / 2 + 1))p"
 }
 
 measure_the_start_up() {
@@ -66,9 +79,9 @@ measure_the_start_up() {
   done
 
   for series in first-install restart; do
-    stock=$(sort -n "stock-$series.ms" | sed -n "$((rounds / 2 + 1))p")
+    stock=$(median_of "stock-$series")
     for pod in "$new" "$default_size"; do
-      ours=$(sort -n "$pod-$series.ms" | sed -n "$((rounds / 2 + 1))p")
+      ours=$(median_of "$pod-$series")
       echo "$series, $pod: $ours ms, stock $stock ms, $(jq -n "$ours / $stock * 100 | round / 100") of stock"
     done
     for pod in stock "$new" "$default_size"; do echo "# $pod: $(sort -n "$pod-$series.ms" | xargs)"; done
