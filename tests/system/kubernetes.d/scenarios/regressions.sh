@@ -52,7 +52,7 @@ a_regression_can_be_allowed_and_an_undo_is_never_one() {
   cp manifests/flannel/cni-conf.json "$routeless"
   mix flannel allow-regressions
   leads_to "with allow-regressions, a config with no default route is published" "$routeless" apply mixed
-  check "with a warning" prints '*regression*default route*' log_of cni-install
+  check "with a warning" prints '*default route*kind=regression*' log_of cni-install
   leads_to "it stays when the component is taken out" "$routeless" apply flannel
 
   cp "$shipped/flannel/cni-conf.json" manifests/flannel
