@@ -34,7 +34,8 @@ a_bad_config_is_refused_at_a_reload_and_the_old_one_stays() {
   local pid
   pid=$(main_pid)
   reload_with '.plugins[0].mtu = 70000'
-  await "the refusal" status_says 'gave a trial pod no network: ADD failed in entry 1 (bridge)'
+  await "the refusal" status_says 'gave a trial pod no network'
+  await "the plugin's words, which only the log has" logged 'ADD failed in entry 1 (bridge)' 'invalid argument'
   cmp "$here/test.conflist" "$conflist"
   expect MainPID "$pid"
   restore_the_config
