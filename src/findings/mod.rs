@@ -23,7 +23,6 @@ mod pods;
 mod record;
 mod references;
 mod report;
-mod rules;
 mod runtime;
 pub mod shell;
 #[cfg(test)]

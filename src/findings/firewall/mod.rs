@@ -1,10 +1,12 @@
 //! Whether the chain finds its firewall tools, and the firewall lets the pods' traffic through.
 
+mod rules;
+
 use ipnet::IpNet;
 
 use super::exam::Exam;
 use super::finding::Code;
-use super::rules::{Direction, Packet, Rules};
+use self::rules::{Direction, Packet, Rules};
 use super::shell::sh;
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::Interface;
