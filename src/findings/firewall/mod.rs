@@ -1,11 +1,13 @@
 //! Whether the chain finds its firewall tools, and the firewall lets the pods' traffic through.
 
+mod flow;
 mod rules;
 
 use ipnet::IpNet;
 
 use super::exam::Exam;
 use super::finding::Code;
+pub use self::flow::{Flow, Tunnel, Way};
 use self::rules::{Direction, Packet, Rules};
 use super::shell::sh;
 use crate::cni::config::NetworkConfig;
@@ -15,6 +17,24 @@ use crate::model::network::Family;
 use crate::model::version::Version;
 use crate::snapshot::answers::FilterTable;
 
+/// Reports all that stops a flow that was measured as lost, and returns whether there is any.
+pub fn explain(exam: &mut Exam<'_>, flow: &Flow) -> bool {
+    predict(exam, flow);
+    exam.has_found(Code::ForwardDropped)
+}
+
+/// For a flow that could not be measured: reports only what is sure to stop it.
+pub fn predict(exam: &mut Exam<'_>, flow: &Flow) {
+    if matches!(flow.way, Way::ToNode { .. } | Way::Tunnel { .. }) {
+        return;
+    }
+    let tables = exam.node.answers.firewalls.get(&Family::of(flow.pod));
+    for table in exam.readable("the firewall", tables).into_iter().flatten() {
+        check_policy(exam, table, flow.subnet, flow.cluster, Some(&flow.pod_link));
+    }
+}
+
+/// `predict`, for the way out of each of an interface's ranges.
 pub fn check_rules(
     exam: &mut Exam<'_>,
     config: &NetworkConfig,

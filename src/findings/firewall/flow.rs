@@ -1,0 +1,53 @@
+//! Traffic that pods need, with the addresses and links that a firewall's rules would see.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+/// One exchange: a first packet, and the answer to it.
+#[derive(Clone, Debug)]
+pub struct Flow {
+    /// A pod on this node. Without one, any address that a pod could get.
+    pub pod: IpAddr,
+    /// This node's pod range, of that address's family.
+    pub subnet: IpNet,
+    /// The whole cluster's pod range, or `subnet` again where that is unknown.
+    pub cluster: IpNet,
+    /// The link by which the node reaches the pod: its bridge, or else its veth.
+    pub pod_link: String,
+    pub way: Way,
+}
+
+/// Where the other end is. `link` is the one by which the node reaches it.
+#[derive(Clone, Debug)]
+pub enum Way {
+    /// The pod calls a pod on another node.
+    ToPeer { address: IpAddr, link: String },
+    /// A pod on another node calls the pod.
+    FromPeer { address: IpAddr, link: String },
+    /// The pod calls another on its bridge. The rules see that only under `bridge-nf-call-*`.
+    OnBridge { address: IpAddr },
+    /// The pod calls its gateway, or another address of the node.
+    ToNode { address: IpAddr },
+    /// The pod calls a host outside the cluster, which knows no route back to it.
+    Out { address: IpAddr, link: String },
+    /// The tunnel's outer packets, both ways, between this node's own address and a peer's.
+    Tunnel {
+        tunnel: Tunnel,
+        local: IpAddr,
+        peer: IpAddr,
+        link: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tunnel {
+    Vxlan {
+        port: u16,
+    },
+    Ipip,
+    /// flannel's default is 51820, and 51821 for IPv6.
+    WireGuard {
+        port: u16,
+    },
+}
