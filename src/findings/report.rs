@@ -17,6 +17,16 @@ pub struct Report {
     pub notes: Vec<Note>,
     pub checked: Vec<&'static str>,
     pub not_checked: Vec<String>,
+    pub measured: Measured,
+}
+
+/// What real packets showed.
+#[derive(Default, Serialize)]
+pub struct Measured {
+    /// Whether packets were sent from a running pod, and not only from the node.
+    pub from_pod: bool,
+    /// What they reached, in short phrases such as "2 of 2 peers at 1450 bytes".
+    pub passed: Vec<String>,
 }
 
 #[derive(Serialize)]
