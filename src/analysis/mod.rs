@@ -9,6 +9,7 @@
 //! | Which configs does it load? | `selection.rs` |
 //! | Which chain does it run for one, with which copy of each plugin? | `chain.rs` |
 //! | Where are a network's leases, and which pods are on it? | `pods.rs` |
+//! | Which namespaces are those pods', and which of them are probed? | `attached.rs` |
 //! | Which other nodes are there, and which of them are probed? | `peers.rs` |
 //! | What does a config meet on the node? | `surroundings.rs` |
 //! | Can a sandbox be fair to it? | `fairness.rs`, `host_port.rs` |
@@ -19,6 +20,7 @@
 //!
 //! A change is judged by analysing `Snapshot::after`. Start with `whole.rs`, which joins the parts.
 
+pub mod attached;
 pub mod chain;
 pub mod fairness;
 pub mod flaws;

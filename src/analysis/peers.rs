@@ -258,7 +258,7 @@ mod tests {
             .extend(further_routes.iter().map(|it| route(it, 254)));
         let network = Network {
             links: vec![tunnel.clone()],
-            uplink: None,
+            ..Network::default()
         };
         Listing::of(&tables, &network, &file.unwrap(), &[&tunnel])
     }

@@ -11,7 +11,7 @@ use crate::model::probe::Pace;
 use crate::model::program::Program;
 use crate::observe::node::Node;
 use crate::observe::observer::{Observer, is_unchanged};
-use crate::observe::{firewall, peers, probe, runtime};
+use crate::observe::{firewall, namespaces, peers, probe, runtime, traffic};
 use crate::snapshot::Snapshot;
 use crate::snapshot::answers::Answers;
 use crate::snapshot::change::Books;
@@ -77,6 +77,11 @@ pub fn examine(run: Run<'_>, answers: &mut Answers) {
     answers
         .sightings
         .fill(|asked| peers::probe(asked, Pace::Thorough));
+    answers
+        .namespaces
+        .fill(|noted| namespaces::read(root, noted));
+    answers.pod_replies.fill(|aims| traffic::probe(root, aims));
+    answers.discards.fill(|asked| peers::discards(asked));
     answers
         .releases
         .fill(|program| Ok(probe::release(&callable(run, program)?.executable)));

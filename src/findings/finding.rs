@@ -50,6 +50,8 @@ pub enum Code {
     PeerRouteMissing,
     PeerUnreachable,
     PathMtu,
+    PodUnreachable,
+    NoEgress,
 
     UnfinishedRun,
     Contested,
@@ -130,7 +132,9 @@ impl Code {
             | RangeOverlap
             | PeerRouteMissing
             | PeerUnreachable
-            | PathMtu => Severity::Error,
+            | PathMtu
+            | PodUnreachable
+            | NoEgress => Severity::Error,
             UnfinishedRun | Contested | Drift | EmptyStateFile | NoCniVersion | LeasesLow
             | PodsOnOtherNetwork | PluginHidden | PluginAdvisory | FallbackConfig => {
                 Severity::Warning

@@ -1,6 +1,6 @@
 //! What `doctor` and the watcher find: a pure function of the analysis, on any node, whoever
 //! installed it. The checks follow a pod's way: the runtime's settings, the configs, the plugins,
-//! the live network, and then a trial.
+//! the live network, running pods' traffic, and then a trial.
 //!
 //! - What could not be read is listed as not checked. It is never a finding, nor a pass.
 //! - Each remedy is a command that may be run as printed (`shell.rs`).
@@ -27,6 +27,7 @@ mod runtime;
 pub mod shell;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod trial;
 
 pub use exam::Effort;
@@ -69,7 +70,8 @@ pub fn report(analysis: &Analysis, effort: Effort, are_dirs_given: bool) -> Repo
         check_network(&mut exam, network);
     }
     if exam.is_full() {
-        peers::check(&mut exam);
+        let round = peers::check(&mut exam);
+        traffic::check(&mut exam, &networks, &round);
         trial::check(&mut exam, &networks);
         record::check(&mut exam);
     }
@@ -109,9 +111,6 @@ fn check_network(exam: &mut Exam<'_>, network: &InUse) {
     for interface in interfaces(&network.config, subnet_file) {
         leases::check(exam, &network.config, &interface);
         firewall::check_tools(exam, &interface);
-        if live.is_ok() {
-            firewall::check_rules(exam, &network.config, &interface, subnet_file);
-        }
         links::check_sysctls(exam, &network.config, &interface, live.ok());
     }
     flaws::check(exam, network);

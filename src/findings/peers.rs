@@ -1,6 +1,7 @@
 //! Whether pods' packets reach the other nodes. `doctor` and the watcher judge a round alike.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use super::exam::{Effort, Exam};
 use super::finding::{Code, Finding};
@@ -12,10 +13,36 @@ use crate::text::first_few;
 
 const WHAT: &str = "traffic to other nodes";
 
-pub(super) fn check(exam: &mut Exam<'_>) {
+/// The node's own probes, against which the pods' are held.
+#[derive(Default)]
+pub(super) struct Round<'a> {
+    pub listing: Option<Listing>,
+    pub sightings: &'a [Sighting],
+}
+
+impl<'a> Round<'a> {
+    pub fn lost(&self) -> Vec<&'a Sighting> {
+        let of_family = |family| {
+            let all = self.sightings.iter();
+            lost(&Vec::from_iter(all.filter(|it| it.peer.family() == family)))
+        };
+        [Family::Ipv4, Family::Ipv6].map(of_family).concat()
+    }
+
+    /// Whether the peers know `address` as one of this node's pods.
+    pub fn is_own(&self, address: IpAddr) -> bool {
+        let mut own = self.listing.iter().flat_map(|it| &it.own);
+        own.any(|it| it.contains(&address))
+    }
+}
+
+pub(super) fn check<'a>(exam: &mut Exam<'a>) -> Round<'a> {
     let listing = match peers::list(exam.analysis) {
         Ok(listing) => listing,
-        Err(reason) => return exam.skipped(format!("{WHAT}: {reason}")),
+        Err(reason) => {
+            exam.skipped(format!("{WHAT}: {reason}"));
+            return Round::default();
+        }
     };
     let sightings = match sightings(exam, &listing) {
         Ok(sightings) => sightings,
@@ -43,6 +70,10 @@ pub(super) fn check(exam: &mut Exam<'_>) {
         exam.note(Code::PeerUnreachable, text);
     }
     exam.report.findings.extend(findings);
+    Round {
+        listing: Some(listing),
+        sightings,
+    }
 }
 
 fn sightings<'a>(exam: &Exam<'a>, listing: &Listing) -> Result<&'a [Sighting], String> {

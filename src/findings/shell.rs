@@ -151,6 +151,11 @@ pub fn await_flanneld() -> Remedy {
         .comment("flanneld writes the file once it runs")
 }
 
+/// For a loss whose causes are findings of their own.
+pub fn measure_again() -> Remedy {
+    sh!("cni-installer doctor").comment("to measure again, once the causes above are cured")
+}
+
 pub fn install() -> Shell {
     sh!("cni-installer install")
 }

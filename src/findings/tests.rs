@@ -16,6 +16,8 @@ use crate::tests::{Memory, wrap};
 const SUBNET_FILE: &str = "/run/flannel/subnet.env";
 const SUBNET: &str = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\n\
     FLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
+/// A node in memory has no network namespaces.
+const NO_POD: &str = "pods' own traffic: no pod is seen on net";
 
 /// A working node with containerd and one pod. We did not install it.
 fn node_with(config: &str, pod: &str) -> Memory {
@@ -92,15 +94,15 @@ fn assert_healthy(node: &Memory) {
 }
 
 #[test]
-fn a_healthy_node_has_no_findings_and_nothing_goes_unchecked() {
+fn a_healthy_node_has_no_findings_and_only_its_pods_go_unchecked() {
     let mut node = node_with_peer("flannel.ipip", "ipip");
     assert_healthy(&node);
-    assert_eq!(examine(&node, Effort::Full).not_checked, [""; 0]);
+    assert_eq!(examine(&node, Effort::Full).not_checked, [NO_POD]);
 
     node.run(install("new", &PLUGINS).conflist(OURS, &flannel_conflist()))
         .unwrap();
     assert_healthy(&node);
-    assert_eq!(examine(&node, Effort::Full).not_checked, [""; 0]);
+    assert_eq!(examine(&node, Effort::Full).not_checked, [NO_POD]);
 }
 
 #[test]
@@ -389,6 +391,9 @@ fn wireguards_peers_are_not_checked() {
     assert_healthy(&node);
     assert_eq!(
         examine(&node, Effort::Full).not_checked,
-        ["traffic to other nodes: the routes do not show WireGuard's peers"]
+        [
+            "traffic to other nodes: the routes do not show WireGuard's peers",
+            NO_POD
+        ]
     );
 }

@@ -28,6 +28,7 @@ pub mod probe;
 pub mod program;
 pub mod record;
 pub mod step;
+pub mod traffic;
 pub mod trust;
 pub mod unfilled;
 pub mod verdict;

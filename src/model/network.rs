@@ -27,6 +27,8 @@ pub struct Network {
     pub links: Vec<Link>,
     /// The index of the link that the best default route leaves by.
     pub uplink: Option<u32>,
+    /// Those of the main table's default routes, the best first.
+    pub default_gateways: Vec<Hop>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,6 +45,10 @@ pub struct Link {
     pub vxlan: Option<Vxlan>,
     /// The index of the bridge that it is a port of.
     pub master: Option<u32>,
+    /// As a port, it passes nothing to another isolated one.
+    pub is_isolated: bool,
+    /// The index that a veth's other end has, in its own namespace.
+    pub other_end: Option<u32>,
     pub addresses: Vec<IpNet>,
     /// The destinations of its default routes, and of those that need no gateway, in any table.
     pub routes: Vec<IpNet>,
@@ -89,6 +95,10 @@ impl Family {
         (mtu.min(65535) as usize).saturating_sub(headers)
     }
 
+    pub fn is_default(self, destination: IpNet) -> bool {
+        destination.prefix_len() == 0 && Self::of(destination.addr()) == self
+    }
+
     pub fn of(address: IpAddr) -> Self {
         if address.is_ipv4() {
             Self::Ipv4
@@ -102,6 +112,17 @@ impl Network {
     pub fn has_address(&self, address: IpAddr) -> bool {
         let mut all = self.links.iter().flat_map(|link| &link.addresses);
         all.any(|it| it.addr() == address)
+    }
+
+    /// In any table.
+    pub fn has_default_route(&self, family: Family) -> bool {
+        let mut all = self.links.iter().flat_map(|link| &link.routes);
+        all.any(|it| family.is_default(*it))
+    }
+
+    pub fn default_gateway(&self, family: Family) -> Option<Hop> {
+        let mut all = self.default_gateways.iter().copied();
+        all.find(|it| it.gateway.map(Family::of) == Some(family))
     }
 
     pub fn link(&self, name: &str) -> Option<&Link> {

@@ -36,3 +36,12 @@ pub enum Pace {
     /// For a verdict. It outlasts the second for which a kernel may withhold its ICMP errors.
     Thorough,
 }
+
+/// What came back when a host itself was called, by ping and by TCP.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Knock {
+    Answered,
+    /// An ICMP error from this address.
+    Refused(IpAddr),
+    Silent,
+}

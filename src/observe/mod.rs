@@ -2,8 +2,8 @@
 //!
 //! - What cannot be read stays an error. It is never taken for absent.
 //! - Other programs' files cost a bounded amount of time and memory.
-//! - `probe.rs`, `firewall.rs` and containerd's release start programs, and `peers.rs` waits for
-//!   packets, so they never run under the lock.
+//! - `probe.rs`, `firewall.rs` and containerd's release start programs, and `peers.rs` and
+//!   `traffic.rs` wait for packets, so they never run under the lock.
 //!
 //! Start with `observer.rs`, which has one line for each kind of fact.
 
@@ -12,6 +12,7 @@ mod configs;
 pub mod entries;
 pub mod files;
 pub mod firewall;
+pub mod namespaces;
 mod network;
 pub mod node;
 pub mod observer;
@@ -19,3 +20,4 @@ pub mod peers;
 mod pods;
 pub mod probe;
 pub mod runtime;
+pub mod traffic;

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use ipnet::IpNet;
 use serde_json::Value;
 
 use super::{files, runtime};
@@ -75,6 +76,7 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
         network: network.into(),
         interface: result["ifName"].as_str().unwrap_or("eth0").into(),
         container: result["containerId"].as_str().unwrap_or_default().into(),
+        addresses: addresses_in(&result["result"]),
         maker: namespace
             .as_deref()
             .filter(|_| pod.is_some())
@@ -84,6 +86,14 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
         is_namespace_missing: false,
         pod,
     })
+}
+
+/// Before CNI 0.3.0, a result has one field for each family.
+fn addresses_in(result: &Value) -> Vec<IpNet> {
+    let listed = result["ips"].as_array().into_iter().flatten();
+    let older = [&result["ip4"]["ip"], &result["ip6"]["ip"]];
+    let all = listed.map(|it| &it["address"]).chain(older);
+    all.filter_map(|it| it.as_str()?.parse().ok()).collect()
 }
 
 /// CRI-O names a pod's network namespace by a UUID, and containerd puts `cni-` in front of one.

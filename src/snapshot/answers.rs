@@ -2,6 +2,7 @@
 //! judgement that lacks an answer goes on without it, and is provisional.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::part::Part;
 use super::trial::Trial;
@@ -9,6 +10,7 @@ use crate::model::digest::Digest;
 use crate::model::network::Family;
 use crate::model::peer::{Peer, Sighting};
 use crate::model::program::{Answer, Build, Program};
+use crate::model::traffic::{Discards, Namespaces, PodAims, PodReplies};
 use crate::model::verdict::Verdict;
 use crate::model::version::Version;
 
@@ -20,6 +22,11 @@ pub struct Answers {
     pub containerd_release: Part<(), Option<Version>>,
     pub firewalls: Part<Family, Vec<FilterTable>>,
     pub sightings: Part<Vec<Peer>, Vec<Sighting>>,
+    /// By the peers that are probed again.
+    pub discards: Part<Vec<Peer>, Discards>,
+    /// By the paths that libcni has noted.
+    pub namespaces: Part<Vec<PathBuf>, Namespaces>,
+    pub pod_replies: Part<Vec<PodAims>, Vec<Option<PodReplies>>>,
     pub verdicts: Part<Trial, Verdict>,
     /// The verdicts that this process reached itself, by the digest of what it tried.
     pub to_keep: BTreeMap<Digest, Verdict>,
@@ -40,6 +47,9 @@ impl Answers {
             || self.containerd_release.is_asked()
             || self.firewalls.is_asked()
             || self.sightings.is_asked()
+            || self.discards.is_asked()
+            || self.namespaces.is_asked()
+            || self.pod_replies.is_asked()
             || self.verdicts.is_asked()
     }
 
@@ -56,6 +66,9 @@ impl Answers {
         self.containerd_release.take_asked();
         self.firewalls.take_asked();
         self.sightings.take_asked();
+        self.discards.take_asked();
+        self.namespaces.take_asked();
+        self.pod_replies.take_asked();
         self.verdicts.take_asked();
     }
 }

@@ -88,6 +88,7 @@ pub struct Attachment {
     pub network: String,
     pub interface: String,
     pub container: String,
+    pub addresses: Vec<IpNet>,
     /// Newer versions of libcni note it.
     pub namespace: Option<PathBuf>,
     /// Its namespace is not at that path, from where this process looks.

@@ -17,8 +17,10 @@ pub mod durable;
 pub mod file;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 pub mod glibc;
+pub mod knock;
 pub mod label;
 pub mod log;
+pub mod namespace;
 pub mod netlink;
 pub mod packets;
 pub mod parallel;

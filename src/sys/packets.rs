@@ -17,8 +17,8 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{
-    AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, SockaddrStorage, connect,
-    recvmsg, setsockopt, socket, sockopt,
+    AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockProtocol, SockType,
+    SockaddrStorage, connect, recvmsg, setsockopt, socket, sockopt,
 };
 
 use crate::model::network::Family;
@@ -27,10 +27,10 @@ use crate::model::probe::{Aim, Heard, Pace, Reply};
 /// traceroute's, on which nothing listens.
 const UDP_PORT: u16 = 33434;
 /// "discard". A reset is as good an answer as a connection.
-const TCP_PORT: u16 = 9;
+pub(super) const TCP_PORT: u16 = 9;
 
 /// When each attempt ends, in milliseconds from the start.
-fn attempts(pace: Pace) -> &'static [u64] {
+pub(super) fn attempts(pace: Pace) -> &'static [u64] {
     match pace {
         Pace::Quick => &[40, 120, 240],
         Pace::Thorough => &[80, 200, 1300, 1650],
@@ -106,7 +106,7 @@ impl Flight {
             return Ok(());
         };
         self.has_asked_host = true;
-        let socket = socket_with_errors(host, SockType::Stream)?;
+        let socket = socket_with_errors(host, SockType::Stream, None)?;
         let address = SockaddrStorage::from(SocketAddr::new(host, TCP_PORT));
         match connect(socket.as_raw_fd(), &address) {
             Ok(()) | Err(Errno::EINPROGRESS) => self.to_host = Some(socket.into()),
@@ -135,21 +135,25 @@ impl Flight {
     }
 }
 
-fn socket_with_errors(to: IpAddr, kind: SockType) -> io::Result<OwnedFd> {
+pub(super) fn socket_with_errors(
+    to: IpAddr,
+    kind: SockType,
+    protocol: Option<SockProtocol>,
+) -> io::Result<OwnedFd> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     if to.is_ipv4() {
-        let socket = socket(AddressFamily::Inet, kind, flags, None)?;
+        let socket = socket(AddressFamily::Inet, kind, flags, protocol)?;
         setsockopt(&socket, sockopt::Ipv4RecvErr, &true)?;
         Ok(socket)
     } else {
-        let socket = socket(AddressFamily::Inet6, kind, flags, None)?;
+        let socket = socket(AddressFamily::Inet6, kind, flags, protocol)?;
         setsockopt(&socket, sockopt::Ipv6RecvErr, &true)?;
         Ok(socket)
     }
 }
 
 fn udp_socket(aim: &Aim) -> io::Result<Option<UdpSocket>> {
-    let socket = UdpSocket::from(socket_with_errors(aim.target, SockType::Datagram)?);
+    let socket = UdpSocket::from(socket_with_errors(aim.target, SockType::Datagram, None)?);
     match aim.target {
         IpAddr::V4(_) => socket.set_ttl(aim.ttl.into())?,
         IpAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6Ttl, &aim.ttl.into())?,
@@ -162,7 +166,7 @@ fn udp_socket(aim: &Aim) -> io::Result<Option<UdpSocket>> {
 }
 
 /// Any other error is that of an earlier packet, or the loss of this one.
-fn send_on(socket: Option<&UdpSocket>, payload: &[u8]) -> io::Result<()> {
+pub(super) fn send_on(socket: Option<&UdpSocket>, payload: &[u8]) -> io::Result<()> {
     match socket.map(|socket| socket.send(payload)) {
         Some(Err(cause)) if is_forbidden(&cause) => Err(cause),
         _ => Ok(()),
@@ -192,10 +196,13 @@ fn wait(flights: &[Flight], deadline: Instant) -> io::Result<bool> {
         .into_iter()
         .map(|(it, flags)| PollFd::new(it, flags))
         .collect();
+    poll_until(&mut polled, deadline)
+}
 
+pub(super) fn poll_until(polled: &mut [PollFd<'_>], deadline: Instant) -> io::Result<bool> {
     let left = deadline.saturating_duration_since(Instant::now());
     match poll(
-        &mut polled,
+        polled,
         PollTimeout::try_from(left).unwrap_or(PollTimeout::ZERO),
     ) {
         Ok(count) => Ok(count > 0 && !left.is_zero()),
@@ -205,7 +212,7 @@ fn wait(flights: &[Flight], deadline: Instant) -> io::Result<bool> {
 }
 
 /// Empties the socket's error queue, and returns the first reply in it.
-fn take_reply(socket: &impl AsRawFd) -> Option<Reply> {
+pub(super) fn take_reply(socket: &impl AsRawFd) -> Option<Reply> {
     let mut space = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
     let mut first = None;
     let flags = MsgFlags::MSG_ERRQUEUE;

@@ -101,6 +101,8 @@ impl Memory {
             .versions
             .fill(|program| Ok(versions(self.script(program)?)));
         answers.releases.fill(|_| Ok(None));
+        answers.namespaces.fill(|_| Ok(Default::default()));
+        answers.discards.fill(|_| Ok(Default::default()));
         answers.containerd_release.fill(|()| Ok(None));
         answers.firewalls.fill(|_| Ok(vec![table.clone()]));
         answers

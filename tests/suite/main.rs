@@ -36,6 +36,7 @@ mod neighbours;
 mod networks;
 mod originals;
 mod peers;
+mod pod_traffic;
 mod preview;
 mod private_values;
 mod proxies;

@@ -5,10 +5,10 @@ mod rules;
 
 use ipnet::IpNet;
 
-use super::exam::Exam;
-use super::finding::Code;
 pub use self::flow::{Flow, Tunnel, Way};
 use self::rules::{Direction, Packet, Rules};
+use super::exam::Exam;
+use super::finding::Code;
 use super::shell::sh;
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::Interface;

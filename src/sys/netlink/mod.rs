@@ -18,7 +18,8 @@ use nix::sys::socket::{
 };
 
 use parse::{
-    parse_address, parse_gateway_route, parse_hop, parse_link, parse_neighbour, parse_route,
+    parse_address, parse_gateway_route, parse_hop, parse_link, parse_neighbour,
+    parse_other_host_drops, parse_route,
 };
 use wire::{
     ADDRESS_HEADER, HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, attribute, link_header,
@@ -54,17 +55,31 @@ impl Netlink {
         let mut defaults = Vec::new();
         for route in self.dump(libc::RTM_GETROUTE, &[0; ROUTE_HEADER], parse_route)? {
             if route.destination.prefix_len() == 0 && route.table == libc::RT_TABLE_MAIN {
-                defaults.push((route.destination.addr().is_ipv6(), route.metric, route.link));
+                let hop = Hop {
+                    link: route.link,
+                    gateway: route.gateway,
+                };
+                defaults.push((route.destination.addr().is_ipv6(), route.metric, hop));
             }
             if let Some(link) = links.iter_mut().find(|link| link.index == route.link) {
                 link.routes.push(route.destination);
             }
         }
-        let uplink = defaults
-            .into_iter()
-            .min()
-            .map(|(_family, _metric, index)| index);
-        Ok(Network { links, uplink })
+        defaults.sort();
+        let hops = defaults.into_iter().map(|(_family, _metric, hop)| hop);
+        let default_gateways: Vec<Hop> = hops.collect();
+        Ok(Network {
+            links,
+            uplink: default_gateways.first().map(|hop| hop.link),
+            default_gateways,
+        })
+    }
+
+    /// How many packets a link got for another hardware address. An older kernel counts none.
+    pub fn other_host_drops(&self, link: u32) -> io::Result<u64> {
+        let all = self.dump(libc::RTM_GETLINK, &[0; LINK_HEADER], parse_other_host_drops)?;
+        let found = all.into_iter().find(|(index, _)| *index == link);
+        Ok(found.map_or(0, |(_, count)| count))
     }
 
     /// The routes into `networks`, and the entries of these VXLAN links.
@@ -90,13 +105,37 @@ impl Netlink {
 
     /// The route that the kernel picks for `address`, with every rule and table considered.
     pub fn route_to(&self, address: IpAddr) -> io::Result<Option<Hop>> {
-        let (family, bytes) = match address {
-            IpAddr::V4(address) => (libc::AF_INET, address.octets().to_vec()),
-            IpAddr::V6(address) => (libc::AF_INET6, address.octets().to_vec()),
+        self.ask_route(address, None)
+    }
+
+    /// The same for a packet from `source` that has come in by `link`.
+    pub fn route_of_forwarded(
+        &self,
+        source: IpAddr,
+        link: u32,
+        address: IpAddr,
+    ) -> io::Result<Option<Hop>> {
+        self.ask_route(address, Some((source, link)))
+    }
+
+    fn ask_route(&self, address: IpAddr, from: Option<(IpAddr, u32)>) -> io::Result<Option<Hop>> {
+        let bytes = |address| match address {
+            IpAddr::V4(address) => address.octets().to_vec(),
+            IpAddr::V6(address) => address.octets().to_vec(),
         };
-        let mut header = [0; ROUTE_HEADER];
-        (header[0], header[1]) = (family as u8, 8 * bytes.len() as u8);
-        let question = [&header[..], &attribute(libc::RTA_DST, &bytes)].concat();
+        let (family, bits) = match address {
+            IpAddr::V4(_) => (libc::AF_INET, 32),
+            IpAddr::V6(_) => (libc::AF_INET6, 128),
+        };
+
+        let mut question = vec![0; ROUTE_HEADER];
+        (question[0], question[1]) = (family as u8, bits);
+        question.extend(attribute(libc::RTA_DST, &bytes(address)));
+        if let Some((source, link)) = from {
+            question[2] = bits;
+            question.extend(attribute(libc::RTA_SRC, &bytes(source)));
+            question.extend(attribute(libc::RTA_IIF, &link.to_ne_bytes()));
+        }
 
         let mut hop = None;
         let asked = self.request(libc::RTM_GETROUTE, libc::NLM_F_ACK, &question, |body| {
@@ -107,6 +146,8 @@ impl Netlink {
             Err(Some(libc::ENETUNREACH | libc::EHOSTUNREACH | libc::EACCES | libc::EINVAL)) => {
                 Ok(None)
             }
+            // `rp_filter` refuses the source, or the link has gone.
+            Err(Some(libc::EXDEV | libc::ENODEV)) => Ok(None),
             _ => asked.map(|()| hop),
         }
     }

@@ -1,5 +1,7 @@
 //! Turns the kernel's replies into plain values.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use nix::libc;
 
@@ -12,12 +14,16 @@ use crate::model::network::{GatewayRoute, Hop, Link, Neighbour, Vxlan};
 const IFLA_VXLAN_ID: u16 = 1;
 const IFLA_VXLAN_LINK: u16 = 3;
 const IFLA_VXLAN_PORT: u16 = 15;
+const IFLA_BRPORT_ISOLATED: u16 = 33;
+/// Where `rx_otherhost_dropped` is in a link's counters, from Linux 5.19 on.
+const OTHER_HOST_OFFSET: usize = 24 * 8;
 
 pub struct Route {
     pub destination: IpNet,
     pub table: u8,
     pub metric: u32,
     pub link: u32,
+    pub gateway: Option<IpAddr>,
 }
 
 pub fn parse_link(body: &[u8]) -> Option<Link> {
@@ -32,6 +38,8 @@ pub fn parse_link(body: &[u8]) -> Option<Link> {
         None
     };
     let properties = find(all, libc::IFLA_PROP_LIST).unwrap_or_default();
+    let as_port = find(info, libc::IFLA_INFO_SLAVE_DATA).unwrap_or_default();
+    let other_end = find(all, libc::IFLA_LINK).and_then(|index| u32_at(index, 0));
     Some(Link {
         index: u32_at(body, 4)?,
         is_up: u32_at(body, 8)? & libc::IFF_UP as u32 != 0,
@@ -43,10 +51,19 @@ pub fn parse_link(body: &[u8]) -> Option<Link> {
         carrier: vxlan.and_then(|data| u32_at(find(data, IFLA_VXLAN_LINK)?, 0)),
         vxlan: vxlan.and_then(parse_vxlan),
         master: find(all, libc::IFLA_MASTER).and_then(|index| u32_at(index, 0)),
+        is_isolated: find(as_port, IFLA_BRPORT_ISOLATED) == Some(&[1]),
+        other_end: if kind == "veth" { other_end } else { None },
         addresses: Vec::new(),
         routes: Vec::new(),
         kind,
     })
+}
+
+/// A link's index, and how many packets it got for another hardware address.
+pub fn parse_other_host_drops(body: &[u8]) -> Option<(u32, u64)> {
+    let counters = find(body.get(LINK_HEADER..)?, libc::IFLA_STATS64)?;
+    let count = counters.get(OTHER_HOST_OFFSET..)?.first_chunk()?;
+    Some((u32_at(body, 4)?, u64::from_ne_bytes(*count)))
 }
 
 fn parse_vxlan(data: &[u8]) -> Option<Vxlan> {
@@ -89,6 +106,7 @@ pub fn parse_route(body: &[u8]) -> Option<Route> {
         )
         .ok()?,
         table,
+        gateway: find(all, libc::RTA_GATEWAY).and_then(ip_address),
         metric: find(all, libc::RTA_PRIORITY)
             .and_then(|metric| u32_at(metric, 0))
             .unwrap_or(0),

@@ -98,6 +98,9 @@ impl Cluster {
         let cluster = Self { nodes, families };
         for index in 0..size {
             cluster.start_flanneld(index, backend, Iface::Uplink);
+            for &family in families {
+                cluster[index].net(masquerade(family));
+            }
         }
         cluster
     }
@@ -299,6 +302,18 @@ impl Member {
         let is_host_gw = self.flanneld.get().0 == Backend::HostGw;
         let mtu = if is_host_gw { 1500 } else { 1450 };
         format!("{text}FLANNEL_MTU={mtu}\nFLANNEL_IPMASQ=true\n")
+    }
+}
+
+/// What flanneld's `--ip-masq` comes to.
+fn masquerade(family: Family) -> &'static str {
+    match family {
+        Family::V4 => {
+            "iptables -t nat -A POSTROUTING -s 10.244.0.0/16 ! -d 10.244.0.0/16 -j MASQUERADE"
+        }
+        Family::V6 => {
+            "ip6tables -t nat -A POSTROUTING -s fd00:10:244::/56 ! -d fd00:10:244::/56 -j MASQUERADE"
+        }
     }
 }
 

@@ -1,0 +1,174 @@
+//! What a running pod's own link, port and routes show. Every pod is read, so none needs a probe.
+
+use std::collections::BTreeMap;
+
+use super::Scene;
+use crate::analysis::attached::{Defect, Pod, Segment};
+use crate::findings::exam::Exam;
+use crate::findings::finding::Code;
+use crate::findings::shell::{Remedy, Shell, sh};
+use crate::text::first_few;
+
+/// A command for more pods than this would fill the screen.
+const MAX_MENDED: usize = 20;
+
+pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, pods: &[Pod<'_>]) {
+    // By kind, in the order of their cures.
+    let mut by_kind = BTreeMap::<_, Vec<(&Pod, Shell)>>::new();
+    for pod in pods {
+        for defect in pod.defects(&scene.segment) {
+            let cure = cure(&scene.segment, pod, defect);
+            by_kind.entry(kind(defect)).or_default().push((pod, cure));
+        }
+    }
+    for ((_, code, what), cures) in by_kind {
+        if what == DETACHED {
+            check_bridge_is_there(exam, scene);
+        }
+        report(exam, code, what, cures);
+    }
+
+    check_isolation(exam, &scene.segment, pods);
+    check_mtus(exam, &scene.segment, pods);
+}
+
+const DETACHED: &str = "have no network, since their port is off the bridge";
+
+fn kind(defect: Defect) -> (u8, Code, &'static str) {
+    let cut_off = Code::PodUnreachable;
+    match defect {
+        Defect::LinkDown => (0, cut_off, "have no network, since their own link is down"),
+        Defect::AddressLost(_) => (1, cut_off, "have lost the address that they were given"),
+        Defect::PortDown => (2, cut_off, "have no network, since their port is down"),
+        Defect::PortDetached => (3, cut_off, DETACHED),
+        Defect::NoDefaultRoute(_) => (4, Code::NoEgress, "have lost their default route"),
+    }
+}
+
+fn cure(segment: &Segment, pod: &Pod<'_>, defect: Defect) -> Shell {
+    let (ip, link, port) = (ip_in(pod), &pod.link.name, &pod.port.name);
+    match defect {
+        Defect::LinkDown => sh!("{ip} link set {link} up", ip, link),
+        Defect::AddressLost(address) => {
+            sh!(
+                "{ip} address replace {address} dev {link}",
+                ip,
+                address,
+                link
+            )
+        }
+        Defect::PortDown => sh!("ip link set {port} up", port),
+        Defect::PortDetached => {
+            let bridge = segment.bridge.as_deref().unwrap_or_default();
+            sh!("ip link set {port} master {bridge}", port, bridge)
+        }
+        Defect::NoDefaultRoute(address) => sh!(
+            "{ip} route replace default via {gateway} dev {link} onlink",
+            ip,
+            gateway = segment.gateway_of(address),
+            link
+        ),
+    }
+}
+
+fn ip_in(pod: &Pod<'_>) -> Shell {
+    sh!("nsenter --net={path} ip", path = pod.namespace)
+}
+
+fn report(exam: &mut Exam<'_>, code: Code, what: &str, cures: Vec<(&Pod<'_>, Shell)>) {
+    let mut names: Vec<&String> = cures.iter().map(|(pod, _)| &pod.name).collect();
+    names.dedup();
+    let evidence = format!("these pods {what}: {}", first_few(&names));
+
+    let remedy: Remedy = if names.len() > MAX_MENDED {
+        recreate_pods()
+    } else {
+        let commands = cures.into_iter().map(|(_, command)| command);
+        Shell::join(commands, " && ").comment("or recreate them")
+    };
+    exam.find(code, evidence, remedy);
+}
+
+pub fn recreate_pods() -> Remedy {
+    sh!(r#"kubectl get pods -A -o wide --field-selector spec.nodeName="$(hostname)""#)
+        .comment("only a person can choose when to recreate them, as by draining the node")
+}
+
+/// The next pod would make it anew, and leave the running ones outside.
+fn check_bridge_is_there(exam: &mut Exam<'_>, scene: &Scene<'_>) {
+    let bridge = scene.segment.bridge.as_deref();
+    let Some(bridge) = bridge.filter(|it| scene.live.link(it).is_none()) else {
+        return;
+    };
+
+    let mut commands = vec![sh!("ip link add {bridge} up type bridge", bridge)];
+    for range in &scene.segment.ranges {
+        let gateway = range.gateway_address();
+        commands.push(sh!(
+            "ip address add {gateway} dev {bridge}",
+            gateway,
+            bridge
+        ));
+    }
+    exam.find(
+        Code::BridgeDown,
+        format!("the bridge {bridge} was deleted under its pods"),
+        Shell::join(commands, " && ").comment("pods take up to a minute to find it"),
+    );
+}
+
+/// An isolated port reaches all but its like, so one alone does no harm.
+fn check_isolation(exam: &mut Exam<'_>, segment: &Segment, pods: &[Pod<'_>]) {
+    let isolated = pods.iter().filter(|it| it.port.is_isolated);
+    let cure = |pod: &Pod| {
+        sh!(
+            "bridge link set dev {port} isolated off",
+            port = pod.port.name
+        )
+    };
+    let cures: Vec<_> = isolated.map(|pod| (pod, cure(pod))).collect();
+    if cures.len() > 1 && !segment.isolates {
+        let what = "do not reach each other, since their ports are isolated";
+        report(exam, Code::PodUnreachable, what, cures);
+    }
+}
+
+/// A bridge drops what is too large for a port, and tells nobody. So large packets vanish between
+/// a pod with another MTU and each new pod.
+fn check_mtus(exam: &mut Exam<'_>, segment: &Segment, pods: &[Pod<'_>]) {
+    // While the config's own MTU is in doubt, it is no measure.
+    let is_sound = segment.bridge.is_some() && !exam.has_found(Code::MtuTooLarge);
+    let (Some(wanted), true) = (segment.mtu, is_sound) else {
+        return;
+    };
+
+    let mut by_mtu = BTreeMap::<u32, Vec<(&Pod, Shell)>>::new();
+    for pod in pods {
+        let mtu = match pod.link.mtu {
+            wider if wider > wanted => wider,
+            _ => pod.mtu(),
+        };
+        if mtu != wanted {
+            let cure = sh!(
+                "{ip} link set {link} mtu {wanted} && ip link set {port} mtu {wanted}",
+                ip = ip_in(pod),
+                link = pod.link.name,
+                port = pod.port.name,
+                wanted
+            );
+            by_mtu.entry(mtu).or_default().push((pod, cure));
+        }
+    }
+
+    for (mtu, cures) in by_mtu {
+        let code = if mtu > wanted {
+            Code::MtuTooLarge
+        } else {
+            Code::PathMtu
+        };
+        let what = format!(
+            "have an MTU of {mtu}, and new ones get {wanted}, so large packets vanish between them"
+        );
+        report(exam, code, &what, cures);
+    }
+}

@@ -1,0 +1,236 @@
+//! Reports each lost packet: where it stopped, from which pods, and what causes are known.
+
+use std::collections::BTreeSet;
+
+use super::probes::{Fate, Goal, Outcome};
+use super::{Scene, defects, unmeasured};
+use crate::findings::exam::Exam;
+use crate::findings::finding::Code;
+use crate::findings::firewall::{self, Way};
+use crate::findings::shell::{Remedy, measure_again, sh};
+use crate::model::network::Family;
+use crate::text::first_few;
+
+/// The findings by which nothing crosses the bridge, and by which nothing gets further.
+const AT_THE_BRIDGE: [Code; 3] = [Code::BridgeDown, Code::BridgeClash, Code::RangeOverlap];
+const BEYOND_IT: [Code; 2] = [Code::ForwardingOff, Code::RangeOverlap];
+
+pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &[Outcome]) {
+    let lost = outcomes.iter().filter(|it| is_news(scene, it));
+    let (strays, lost): (Vec<&Outcome>, Vec<&Outcome>) = lost.partition(|it| it.is_stray);
+    if let Some(stray) = strays.first() {
+        let evidence = format!(
+            "{}; {} is no longer this node's pod range",
+            evidence(scene, &[stray]),
+            stray.from.trunc()
+        );
+        exam.find(Code::PodUnreachable, evidence, defects::recreate_pods());
+    }
+
+    for family in [Family::Ipv4, Family::Ipv6] {
+        let of_family = || lost.iter().copied().filter(|it| it.family() == family);
+        let to = |goal: Goal| Vec::from_iter(of_family().filter(|it| it.goal == goal));
+
+        // Where nothing crosses the bridge, the further losses are the same one.
+        let to_gateway = to(Goal::Gateway);
+        report(exam, scene, &to_gateway);
+        if to_gateway.iter().any(|it| !it.crosses_bridge) {
+            continue;
+        }
+
+        let to_peers = of_family().filter(|it| it.goal.is_peer());
+        let (narrow, closed): (Vec<_>, Vec<_>) =
+            to_peers.partition(|it| it.fate == Fate::OnlySmall);
+        for losses in [to(Goal::Neighbour), closed, narrow, to(Goal::Out)] {
+            report(exam, scene, &losses);
+        }
+    }
+    check_way_out(exam, scene, outcomes);
+}
+
+/// What the node's own probe lost too is in the finding about that peer.
+fn is_news(scene: &Scene<'_>, outcome: &Outcome) -> bool {
+    let Goal::Peer(peer) = &outcome.goal else {
+        return outcome.fate != Fate::Passed;
+    };
+    let mut sightings = scene.round.sightings.iter();
+    let reach = sightings.find(|it| it.peer == *peer).map(|it| it.reach);
+    match outcome.fate {
+        Fate::Passed => false,
+        Fate::OnlySmall => reach.is_some_and(|it| it.full),
+        Fate::Refused(_) | Fate::Vanished => reach.is_some_and(|it| it.small),
+    }
+}
+
+/// Losses of one kind make one finding.
+fn report(exam: &mut Exam<'_>, scene: &Scene<'_>, losses: &[&Outcome]) {
+    let Some(first) = losses.first() else {
+        return;
+    };
+    let mut evidence = evidence(scene, losses);
+
+    // Each may have a cause of its own, so all are asked about.
+    let mut is_explained = true;
+    for loss in losses {
+        is_explained &= has_known_cause(exam, scene, loss);
+    }
+    let remedy = match detour(scene, first) {
+        Some((cause, remedy)) if !is_explained => {
+            evidence += &format!("; {cause}");
+            remedy
+        }
+        _ if is_explained => measure_again(),
+        _ => search(first),
+    };
+
+    let code = match first.goal {
+        Goal::Out => Code::NoEgress,
+        Goal::Gateway | Goal::Neighbour | Goal::Peer(_) => Code::PodUnreachable,
+    };
+    exam.find(code, evidence, remedy);
+}
+
+fn evidence(scene: &Scene<'_>, losses: &[&Outcome]) -> String {
+    let first = losses[0];
+    let (to, link) = (first.to, &first.node_link);
+    let peers = losses.iter().filter_map(|it| match &it.goal {
+        Goal::Peer(peer) => Some(peer),
+        _ => None,
+    });
+    let goal = match first.goal {
+        Goal::Gateway => format!("their gateway {to}"),
+        Goal::Neighbour => format!("another pod on {link}"),
+        Goal::Peer(_) => first_few(peers),
+        Goal::Out => format!("the node's default gateway {to}"),
+    };
+
+    let place = match (first.fate, &first.goal) {
+        (Fate::OnlySmall, _) => format!("vanish if they have {} bytes", first.mtu),
+        (Fate::Refused(by), _) if scene.live.has_address(by) => "are refused by this node".into(),
+        (Fate::Refused(by), _) if by != first.from.addr() => format!("end at {by}"),
+        _ if !first.crosses_bridge => format!("get no answer across {link}"),
+        (_, Goal::Gateway) => format!("cross {link}, and the node does not answer them"),
+        (_, Goal::Neighbour) => "vanish on that bridge".into(),
+        _ => format!("cross {link}, and then they or their answers vanish"),
+    };
+    let control = match first.goal {
+        Goal::Gateway => "",
+        _ => ", while the node's own are answered",
+    };
+
+    let pods = BTreeSet::from_iter(losses.iter().flat_map(|it| &it.pods));
+    format!(
+        "packets from {} to {goal} {place}{control}",
+        first_few(pods)
+    )
+}
+
+fn has_known_cause(exam: &mut Exam<'_>, scene: &Scene<'_>, loss: &Outcome) -> bool {
+    if loss.fate == Fate::OnlySmall {
+        return exam.has_found(Code::MtuTooLarge);
+    }
+    let has_any = |codes: &[Code]| codes.iter().any(|it| exam.has_found(*it));
+    let is_known = match loss.goal {
+        Goal::Gateway => !loss.crosses_bridge && has_any(&AT_THE_BRIDGE),
+        Goal::Neighbour => false,
+        Goal::Peer(_) | Goal::Out => has_any(&BEYOND_IT),
+    };
+
+    let address = loss.to;
+    let link_to = |index| {
+        let link = scene.live.link_at(index);
+        link.map_or(String::new(), |it| it.name.clone())
+    };
+    let way = match &loss.goal {
+        Goal::Gateway => Way::ToNode { address },
+        Goal::Neighbour => Way::OnBridge { address },
+        Goal::Peer(peer) => Way::ToPeer {
+            address,
+            link: link_to(Some(peer.hop.link)),
+        },
+        Goal::Out => Way::Out {
+            address,
+            link: link_to(scene.live.default_gateway(loss.family()).map(|it| it.link)),
+        },
+    };
+    let flow = unmeasured::flow(scene, loss.from, &loss.node_link, way);
+    firewall::explain(exam, &flow) || is_known
+}
+
+/// The kernel picks another route than the pods need: for the answer, or for the packet itself.
+fn detour(scene: &Scene<'_>, loss: &Outcome) -> Option<(String, Remedy)> {
+    let right = match &loss.goal {
+        Goal::Peer(peer) => Some(peer.hop.link),
+        Goal::Out => scene.live.default_gateway(loss.family()).map(|it| it.link),
+        Goal::Gateway | Goal::Neighbour => None,
+    };
+    let taken = scene.live.link_at(loss.route.map(|it| it.link));
+
+    let (cause, address) = if !loss.is_routed_back {
+        let link = &loss.node_link;
+        let cause = format!("the kernel passes over the route to the pods by {link}");
+        (cause, loss.from.addr())
+    } else if right.is_some() && taken.map(|it| it.index) != right {
+        let effect = taken.map_or("drops them".into(), |it| {
+            format!("sends them out of {}", it.name)
+        });
+        let cause = format!("a routing rule for the pods' packets {effect}");
+        (cause, loss.to)
+    } else {
+        return None;
+    };
+
+    let version: u32 = if address.is_ipv4() { 4 } else { 6 };
+    let remedy = sh!(
+        "ip -{version} rule; ip -{version} route show table all match {address}",
+        version,
+        address
+    )
+    .comment(
+        "only a person can take the pod range out of the route or rule that wins, such as a VPN's",
+    );
+    Some((cause, remedy))
+}
+
+fn search(loss: &Outcome) -> Remedy {
+    let suspects = match loss.goal {
+        _ if loss.fate == Fate::OnlySmall => "a link that is narrower than the pods' own",
+        Goal::Gateway | Goal::Neighbour => "a network policy, ebtables or a tc filter",
+        Goal::Peer(_) => "a network policy, or a firewall on the way that knows no pod address",
+        Goal::Out => "a network policy, or a gateway with no route back to the pods",
+    };
+    sh!(
+        "timeout 10 tcpdump -ni any host {pod} || true",
+        pod = loss.from.addr()
+    )
+    .comment(format!(
+        "only a person can find what drops them, such as {suspects}; run doctor meanwhile"
+    ))
+}
+
+fn check_way_out(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &[Outcome]) {
+    let families = BTreeSet::from_iter(outcomes.iter().map(Outcome::family));
+    let mut promised = families.clone();
+    promised.retain(|it| scene.segment.default_routes.contains(it));
+
+    // Many dual-stack nodes have a way out in one family only.
+    if !promised.is_empty() && !promised.iter().any(|it| scene.live.has_default_route(*it)) {
+        let pods = BTreeSet::from_iter(outcomes.iter().flat_map(|it| &it.pods));
+        let evidence = format!(
+            "the node has no default route, so packets from {} to other networks end on it",
+            first_few(pods)
+        );
+        let remedy = sh!("ip route; ip -6 route")
+            .comment("only a person can name the gateway: ip route add default via GATEWAY");
+        return exam.find(Code::NoEgress, evidence, remedy);
+    }
+
+    for family in families {
+        let is_tried = |it: &Outcome| it.goal == Goal::Out && it.family() == family;
+        if !outcomes.iter().any(is_tried) {
+            exam.skipped(format!(
+                "the pods' way out by {family}: they are routed to no default gateway that answers the node"
+            ));
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! Aims the pods' probes, and sums their replies up for each goal.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{Scene, all_pass};
+use crate::analysis::attached::{self, Pod};
+use crate::findings::exam::Exam;
+use crate::findings::peers::Round;
+use crate::model::network::{Family, Hop};
+use crate::model::peer::{Peer, Sighting};
+use crate::model::probe::{Aim, Heard, Knock, Reply};
+use crate::model::traffic::{PodAims, PodReplies, Routed};
+use crate::text::list;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Goal {
+    Gateway,
+    Neighbour,
+    Peer(Peer),
+    Out,
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Fate {
+    Passed,
+    OnlySmall,
+    Refused(IpAddr),
+    Vanished,
+}
+
+/// What became of the packets to one goal, in one family. The best of the pods' fates counts.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub goal: Goal,
+    pub fate: Fate,
+    /// The pods that had this fate. The other fields are those of the first.
+    pub pods: Vec<String>,
+    pub from: IpNet,
+    pub to: IpAddr,
+    pub mtu: u32,
+    pub node_link: String,
+    /// Its address is from a range that the node no longer has.
+    pub is_stray: bool,
+    /// Whether anything of the pod's is known to reach the node, and to be answered.
+    pub crosses_bridge: bool,
+    /// Where the node forwards the packet, and its route to the pod.
+    pub route: Option<Hop>,
+    pub is_routed_back: bool,
+}
+
+impl Goal {
+    pub fn is_peer(&self) -> bool {
+        matches!(self, Self::Peer(_))
+    }
+}
+
+impl Outcome {
+    pub fn family(&self) -> Family {
+        Family::of(self.to)
+    }
+}
+
+/// One address of one pod.
+struct Source<'a> {
+    pod: &'a Pod<'a>,
+    address: IpNet,
+    peers: Vec<&'a Sighting>,
+}
+
+pub fn outcomes(
+    exam: &Exam<'_>,
+    scene: &Scene<'_>,
+    pods: &[Pod<'_>],
+) -> Result<Vec<Outcome>, String> {
+    let mut sources = Vec::new();
+    for pod in attached::to_probe(pods, &scene.segment) {
+        sources.extend(pod.addresses.iter().map(|&address| Source {
+            pod,
+            address,
+            peers: peers_for(scene, address.addr()),
+        }));
+    }
+    if sources.is_empty() {
+        return Err("no pod can send a probe".into());
+    }
+
+    let aims: Vec<PodAims> = sources.iter().map(|it| aim(scene, it, &sources)).collect();
+    let replies = exam.node.answers.pod_replies.get(&aims);
+    let replies = replies.map_err(|error| error.message)?;
+
+    let mut outcomes = Vec::new();
+    for ((source, aims), replies) in sources.iter().zip(&aims).zip(replies) {
+        let own = replies.iter().flat_map(|it| read(scene, source, aims, it));
+        for outcome in own {
+            merge(&mut outcomes, outcome);
+        }
+    }
+    if outcomes.is_empty() {
+        return Err("the pods have ended, or may not ping, which takes NET_RAW".into());
+    }
+    Ok(outcomes)
+}
+
+/// Those that answer the node, and those whose silence is a finding, which a pod may overrule.
+fn peers_for<'a>(scene: &Scene<'a>, address: IpAddr) -> Vec<&'a Sighting> {
+    let lost = scene.round.lost();
+    let clusters = &scene.segment.clusters;
+    let is_flannels = !clusters.is_empty() || scene.round.is_own(address);
+    let is_fit = |it: &&Sighting| {
+        is_flannels
+            && it.peer.family() == Family::of(address)
+            && it.silence_counts()
+            && (it.reach.small || lost.contains(it))
+    };
+    scene.round.sightings.iter().filter(is_fit).collect()
+}
+
+fn aim(scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_>]) -> PodAims {
+    let Source { pod, address, .. } = *source;
+    let family = Family::of(address.addr());
+    let to_peer = |it: &&Sighting| Aim {
+        target: it.peer.pod_address(),
+        ttl: 2,
+        mtu: pod.link.mtu,
+        host: None,
+    };
+    let has_default_route = pod.link.routes.iter().any(|it| family.is_default(*it));
+
+    // Each pod calls the next, in a ring.
+    let is_neighbour = |it: &&Source| {
+        it.pod.port.master.is_some()
+            && it.pod.port.master == pod.port.master
+            && it.address != address
+            && address.contains(&it.address.addr())
+            && !scene.segment.isolates
+            && !(it.pod.port.is_isolated && pod.port.is_isolated)
+    };
+    let later = all.iter().skip_while(|it| it.address != address);
+    let neighbour = later.chain(all).find(is_neighbour);
+
+    PodAims {
+        namespace: pod.namespace.into(),
+        address: address.addr(),
+        link: pod.link.index,
+        node_link: pod.node_link.index,
+        gateway: scene.segment.gateway_of(address),
+        peers: source.peers.iter().map(to_peer).collect(),
+        way_out: way_out(scene, family).filter(|it| has_default_route && !address.contains(it)),
+        neighbour: neighbour.map(|it| it.address.addr()),
+    }
+}
+
+/// A pod cannot send to a link-local address of the node's network.
+fn way_out(scene: &Scene<'_>, family: Family) -> Option<IpAddr> {
+    let is_link_local = |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
+    let gateway = scene.live.default_gateway(family)?.gateway;
+    gateway.filter(|it| !is_link_local(it))
+}
+
+fn read(
+    scene: &Scene<'_>,
+    source: &Source<'_>,
+    aims: &PodAims,
+    replies: &PodReplies,
+) -> Vec<Outcome> {
+    let mut fates = Vec::new();
+    if let Some(knock) = replies.gateway {
+        fates.push((Goal::Gateway, aims.gateway, fate_of(knock), None));
+    }
+    if let Some((to, knock)) = aims.neighbour.zip(replies.neighbour) {
+        fates.push((Goal::Neighbour, to, fate_at(to, knock), None));
+    }
+    for (sighting, heard) in source.peers.iter().zip(&replies.peers) {
+        if let Some(heard) = heard {
+            let (peer, fate) = (&sighting.peer, fate_at_peer(scene, &sighting.peer, heard));
+            let goal = Goal::Peer(peer.clone());
+            fates.push((goal, peer.pod_address(), fate, heard.route));
+        }
+    }
+    if let Some((to, knock)) = aims.way_out.zip(replies.way_out) {
+        fates.push((Goal::Out, to, fate_at(to, knock.reply), knock.route));
+    }
+
+    let is_forwarded = fates
+        .iter()
+        .any(|(goal, _, fate, _)| *goal != Goal::Neighbour && *fate <= Fate::OnlySmall);
+    let outcome = |(goal, to, fate, route)| Outcome {
+        goal,
+        fate,
+        pods: vec![source.pod.name.clone()],
+        from: source.address,
+        to,
+        mtu: source.pod.link.mtu,
+        node_link: source.pod.node_link.name.clone(),
+        is_stray: source.pod.is_stray(&scene.segment),
+        crosses_bridge: replies.crosses_bridge
+            || is_forwarded
+            || replies.gateway == Some(Knock::Refused(aims.gateway)),
+        route,
+        is_routed_back: replies.route_back.map(|it| it.link) == Some(aims.node_link),
+    };
+    fates.into_iter().map(outcome).collect()
+}
+
+fn fate_of(knock: Knock) -> Fate {
+    match knock {
+        Knock::Answered => Fate::Passed,
+        Knock::Refused(by) => Fate::Refused(by),
+        Knock::Silent => Fate::Vanished,
+    }
+}
+
+/// Another host's own refusal proves the way to it.
+fn fate_at(host: IpAddr, knock: Knock) -> Fate {
+    if knock == Knock::Refused(host) {
+        Fate::Passed
+    } else {
+        fate_of(knock)
+    }
+}
+
+/// Only the peer's answer counts. It may come from any of its addresses, if it is the next hop.
+fn fate_at_peer(scene: &Scene<'_>, peer: &Peer, heard: &Routed<Heard>) -> Fate {
+    let is_next_hop = heard.route == Some(peer.hop);
+    let is_peers = |reply: Reply| {
+        peer.owns(reply.from)
+            || (reply.is_expiry && is_next_hop && !scene.live.has_address(reply.from))
+    };
+    match heard.reply.any {
+        _ if heard.reply.full.is_some_and(is_peers) => Fate::Passed,
+        Some(reply) if is_peers(reply) => Fate::OnlySmall,
+        Some(reply) => Fate::Refused(reply.from),
+        None => Fate::Vanished,
+    }
+}
+
+/// A stray pod's loss has a reason of its own, so it neither hides another's nor is hidden.
+fn merge(outcomes: &mut Vec<Outcome>, new: Outcome) {
+    let is_alike = |it: &&mut Outcome| {
+        it.goal == new.goal && it.family() == new.family() && it.is_stray == new.is_stray
+    };
+    let Some(known) = outcomes.iter_mut().find(is_alike) else {
+        return outcomes.push(new);
+    };
+
+    // A kernel withholds some of its refusals, so those and silence are one loss.
+    let are_both_lost = known.fate.min(new.fate) > Fate::OnlySmall;
+    if known.fate == new.fate || are_both_lost {
+        known.fate = known.fate.min(new.fate);
+        known.pods.extend(new.pods);
+    } else if new.fate < known.fate {
+        *known = new;
+    }
+}
+
+/// What passed, for the first line of the report.
+pub fn summary(outcomes: &[Outcome], round: &Round<'_>) -> Vec<String> {
+    let passes = |goal: Goal| {
+        let to_goal = || outcomes.iter().filter(|it| it.goal == goal);
+        all_pass(to_goal()).then(|| to_goal().next()).flatten()
+    };
+
+    let mut phrases = Vec::new();
+    if let Some(outcome) = passes(Goal::Gateway) {
+        phrases.push(match &outcome.pods[..] {
+            [pod] => format!("pod {pod} reaches its gateway"),
+            pods => format!("pods {} reach their gateway", list(pods)),
+        });
+    }
+    if passes(Goal::Neighbour).is_some() {
+        phrases.push("each other".into());
+    }
+    phrases.extend(summary_of_peers(outcomes, round));
+    if passes(Goal::Out).is_some() {
+        phrases.push("the node's default gateway".into());
+    }
+    phrases
+}
+
+/// By the pods' probes, or without any by the node's.
+fn summary_of_peers(outcomes: &[Outcome], round: &Round<'_>) -> Option<String> {
+    let to_peers: Vec<&Outcome> = outcomes.iter().filter(|it| it.goal.is_peer()).collect();
+    let reached: BTreeSet<(IpAddr, u32)> = if outcomes.is_empty() {
+        let reached = round.sightings.iter().filter(|it| it.reach.full);
+        reached
+            .map(|it| (it.peer.pod_address(), it.peer.mtu))
+            .collect()
+    } else {
+        let reached = to_peers.iter().filter(|it| it.fate == Fate::Passed);
+        let plain = reached.filter(|it| !it.is_stray);
+        plain.map(|it| (it.to, it.mtu)).collect()
+    };
+
+    let size = reached.iter().map(|(_, size)| size).min()?;
+    let (count, tried) = (reached.len(), round.sightings.len());
+    Some(format!("{count} of {tried} peers at {size} bytes"))
+}

@@ -1,0 +1,133 @@
+//! Looks on this node for why peers do not answer it. A cause here replaces the general advice.
+
+use ipnet::IpNet;
+
+use crate::analysis::peers::Listing;
+use crate::findings::exam::{Effort, Exam};
+use crate::findings::finding::Code;
+use crate::findings::firewall::{self, Flow, Tunnel, Way};
+use crate::findings::peers::Round;
+use crate::findings::shell::{Remedy, Shell, measure_again, restart_flanneld, set_sysctl};
+use crate::model::network::{Family, Link};
+use crate::model::peer::{Peer, Sighting};
+use crate::text::list;
+
+/// Each silent peer is asked several times, so fewer discards than this are somebody else's.
+const MIN_DISCARDS: u64 = 2;
+
+pub fn explain(exam: &mut Exam<'_>, round: &Round<'_>) {
+    let Some(listing) = &round.listing else {
+        return;
+    };
+    if exam.effort != Effort::Full || !exam.has_found(Code::PeerUnreachable) {
+        return;
+    }
+
+    let all_lost = round.lost();
+    for family in [Family::Ipv4, Family::Ipv6] {
+        let mut lost = all_lost.clone();
+        lost.retain(|it| it.peer.family() == family);
+        let Some(first) = lost.first() else {
+            continue;
+        };
+
+        let mut is_explained = true;
+        for sighting in &lost {
+            let flow = outer_flow(listing, sighting);
+            is_explained &= flow.is_some_and(|flow| firewall::explain(exam, &flow));
+        }
+        is_explained |= exam.has_found(Code::TunnelDown) || exam.has_found(Code::TunnelRange);
+
+        let (cause, remedy) = if is_explained {
+            (String::new(), measure_again())
+        } else if let Some((cause, remedy)) = discarded(exam, listing, &lost) {
+            (format!("; {cause}"), remedy)
+        } else {
+            continue;
+        };
+        let peer = first.peer.to_string();
+        for finding in &mut exam.report.findings {
+            if finding.code == Code::PeerUnreachable && finding.evidence.contains(&peer) {
+                finding.evidence += &cause;
+                finding.remedy = remedy.clone();
+            }
+        }
+    }
+}
+
+/// The packets that carry the tunnel, if there is one.
+fn outer_flow(listing: &Listing, sighting: &Sighting) -> Option<Flow> {
+    let (network, peer) = (&listing.network, &sighting.peer);
+    let link = network.link_at(Some(peer.hop.link))?;
+    let tunnel = match link.vxlan {
+        Some(vxlan) => Tunnel::Vxlan { port: vxlan.port },
+        None => peer.is_by_ipip.then_some(Tunnel::Ipip)?,
+    };
+
+    let node = peer.node?;
+    let carrier = network.link_at(sighting.route_to_node.map(|it| it.link))?;
+    let is_of_family = |it: &&IpNet| it.addr().is_ipv4() == node.is_ipv4();
+    let local = carrier.addresses.iter().find(is_of_family)?;
+    let own = listing.own.iter();
+    let subnet = own
+        .copied()
+        .find(|it| Family::of(it.addr()) == peer.family())?;
+
+    Some(Flow {
+        pod: subnet.addr(),
+        subnet: subnet.trunc(),
+        cluster: subnet.trunc(),
+        pod_link: link.name.clone(),
+        way: Way::Tunnel {
+            tunnel,
+            local: local.addr(),
+            peer: node,
+            link: carrier.name.clone(),
+        },
+    })
+}
+
+/// The answers do arrive, and the kernel counts them as it throws them away.
+fn discarded(exam: &Exam<'_>, listing: &Listing, lost: &[&Sighting]) -> Option<(String, Remedy)> {
+    let peers: Vec<Peer> = lost.iter().map(|it| it.peer.clone()).collect();
+    let link = listing.network.link_at(Some(peers.first()?.hop.link))?;
+    let discards = exam.node.answers.discards.get(&peers).ok()?;
+
+    if link.vxlan.is_some() && discards.for_other_host >= MIN_DISCARDS {
+        let cause = format!(
+            "their answers come for a hardware address that {} no longer has",
+            link.name
+        );
+        let remedy = restart_flanneld().comment(
+            "flanneld tells the peers the new one; if udev changes it, give flannel* MACAddressPolicy=none in a .link file",
+        );
+        return Some((cause, remedy));
+    }
+
+    let strict = strict_links(exam, listing);
+    if strict.is_empty() || discards.by_reverse_path < MIN_DISCARDS {
+        return None;
+    }
+    let cause = format!(
+        "rp_filter drops their answers, which come in by another link than the route to them; it is strict on {}",
+        list(strict.iter().map(|it| &it.name))
+    );
+    let loosen = |it: &&Link| set_sysctl(&rp_filter(&it.name), 2);
+    let remedy = Shell::join(strict.iter().map(loosen), " && ");
+    Some((cause, remedy.comment("and keep that in /etc/sysctl.d")))
+}
+
+/// Of a link's own setting and that for all, the higher counts. Ports and bare links route nothing.
+fn strict_links<'a>(exam: &Exam<'_>, listing: &'a Listing) -> Vec<&'a Link> {
+    let setting = |link: &str| exam.node.sysctl(&rp_filter(link));
+    let has_ipv4 = |it: &&Link| it.addresses.iter().any(|it| it.addr().is_ipv4());
+    let is_strict = |it: &&Link| {
+        it.name != "lo" && setting(&it.name).max(setting("all")).as_deref() == Some("1")
+    };
+    let links = listing.network.links.iter();
+    links.filter(has_ipv4).filter(is_strict).collect()
+}
+
+fn rp_filter(link: &str) -> String {
+    format!("net/ipv4/conf/{link}/rp_filter")
+}

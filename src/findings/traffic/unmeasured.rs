@@ -1,0 +1,91 @@
+//! Leaves to the firewall's rules each flow that no packet has tried.
+//!
+//! A call from another node's pod is always one: only that node could send it. The answers to our
+//! own probes come in as related packets, which most firewalls pass.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use super::Scene;
+use super::probes::{Goal, Outcome};
+use crate::cni::config::NetworkConfig;
+use crate::findings::exam::Exam;
+use crate::findings::firewall::{self, Flow, Way};
+use crate::model::network::Family;
+
+/// They stand for any host outside the cluster. Nothing is sent to them.
+const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
+const OUTSIDE_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1);
+
+pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, config: &NetworkConfig, measured: &[Outcome]) {
+    // The firewall plugin lets each pod through by itself.
+    if config.types().any(|name| name == "firewall") {
+        return;
+    }
+    let name_of = |index| {
+        let link = scene.live.link_at(index);
+        link.map_or(String::new(), |it| it.name.clone())
+    };
+
+    for range in &scene.segment.ranges {
+        let family = Family::of(range.gateway);
+        let of_family = || measured.iter().filter(|it| it.family() == family);
+        let is_tried = |goal: Goal| of_family().any(|it| it.goal == goal);
+
+        let mut ways = Vec::new();
+        if !is_tried(Goal::Gateway) {
+            let address = range.gateway;
+            ways.push(Way::ToNode { address });
+        }
+        if !is_tried(Goal::Out) {
+            let hop = scene.live.default_gateway(family);
+            ways.push(Way::Out {
+                address: outside(family),
+                link: name_of(hop.map(|it| it.link).or(scene.live.uplink)),
+            });
+        }
+
+        let listing = scene.round.listing.iter();
+        let mut peers = listing.flat_map(|it| &it.peers);
+        if scene.round.is_own(range.gateway)
+            && let Some(peer) = peers.find(|it| it.family() == family)
+        {
+            let (address, link) = (peer.pod_address(), name_of(Some(peer.hop.link)));
+            if !of_family().any(|it| it.goal.is_peer()) {
+                let link = link.clone();
+                ways.push(Way::ToPeer { address, link });
+            }
+            ways.push(Way::FromPeer { address, link });
+        }
+
+        let real = of_family().find(|it| range.subnet.contains(&it.from));
+        let made_up = IpNet::new(range.last, range.subnet.prefix_len()).unwrap_or(range.subnet);
+        let (pod, link) = match real {
+            Some(outcome) => (outcome.from, outcome.node_link.as_str()),
+            None => (made_up, scene.segment.bridge.as_deref().unwrap_or("veth0")),
+        };
+        for way in ways {
+            firewall::predict(exam, &flow(scene, pod, link, way));
+        }
+    }
+}
+
+fn outside(family: Family) -> IpAddr {
+    match family {
+        Family::Ipv4 => OUTSIDE_V4.into(),
+        Family::Ipv6 => OUTSIDE_V6.into(),
+    }
+}
+
+pub fn flow(scene: &Scene<'_>, pod: IpNet, pod_link: &str, way: Way) -> Flow {
+    let subnet = pod.trunc();
+    let mut clusters = scene.segment.clusters.iter().copied();
+    Flow {
+        pod: pod.addr(),
+        subnet,
+        cluster: clusters.find(|it| it.contains(&subnet)).unwrap_or(subnet),
+        pod_link: pod_link.into(),
+        way,
+    }
+}

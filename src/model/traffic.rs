@@ -1,0 +1,62 @@
+//! The probes that are sent from a running pod, and what came of them, as plain values.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use super::network::{Hop, Network};
+use super::probe::{Aim, Heard, Knock};
+
+/// The network namespaces that may be pods'.
+#[derive(Clone, Debug, Default)]
+pub struct Namespaces {
+    /// Each with its path on the node.
+    pub all: Vec<(PathBuf, Network)>,
+    /// The node's own, read after them. So it has the port of each pod that still runs.
+    pub node: Network,
+}
+
+/// What to send from one address of one pod.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct PodAims {
+    pub namespace: PathBuf,
+    pub address: IpAddr,
+    /// The indexes of its own link, and of the node's link that its packets come in by.
+    pub link: u32,
+    pub node_link: u32,
+    pub gateway: IpAddr,
+    pub peers: Vec<Aim>,
+    /// The node's default gateway.
+    pub way_out: Option<IpAddr>,
+    /// Another pod on its bridge.
+    pub neighbour: Option<IpAddr>,
+}
+
+/// A `None` stands for a probe that was not sent, or that would prove nothing.
+#[derive(Clone, Debug, Default)]
+pub struct PodReplies {
+    pub gateway: Option<Knock>,
+    /// Whether the node said "time exceeded". It is asked only if the gateway does not answer.
+    pub crosses_bridge: bool,
+    /// In the order of the aims.
+    pub peers: Vec<Option<Routed<Heard>>>,
+    pub way_out: Option<Routed<Knock>>,
+    pub neighbour: Option<Knock>,
+    /// The node's route to the pod.
+    pub route_back: Option<Hop>,
+}
+
+/// A reply, and where the node forwards the packet that asked for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Routed<T> {
+    pub reply: T,
+    pub route: Option<Hop>,
+}
+
+/// How many packets the node's kernel threw away while silent peers were probed again.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Discards {
+    /// By `rp_filter`.
+    pub by_reverse_path: u64,
+    /// Out of the peers' link, with another hardware address than its own.
+    pub for_other_host: u64,
+}

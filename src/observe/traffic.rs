@@ -1,0 +1,129 @@
+//! Sends probes from running pods. It starts nothing in them: a thread of ours enters each network.
+//!
+//! All pods and all probes go at once, so silence costs the time of one.
+
+use std::io;
+use std::net::IpAddr;
+use std::thread;
+
+use super::namespaces;
+use crate::error::{Error, Kind, Result};
+use crate::model::probe::{Aim, Heard, Knock, Pace};
+use crate::model::traffic::{PodAims, PodReplies, Routed};
+use crate::sys::knock::knock;
+use crate::sys::netlink::Netlink;
+use crate::sys::root::Root;
+use crate::sys::{packets, parallel};
+
+/// A pod that has ended meanwhile has no replies.
+pub fn probe(root: &Root, pods: &[PodAims]) -> Result<Vec<Option<PodReplies>>> {
+    let replies = thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for aims in pods {
+            threads.push(start(scope, move || probe_pod(root, aims))?);
+        }
+        threads.into_iter().map(parallel::join).collect()
+    });
+    io::Result::map_err(replies, |cause| {
+        Error::new(Kind::Io, format!("no probe can be sent: {cause}"))
+    })
+}
+
+fn start<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> io::Result<thread::ScopedJoinHandle<'scope, T>> {
+    thread::Builder::new().spawn_scoped(scope, work)
+}
+
+fn probe_pod(root: &Root, aims: &PodAims) -> io::Result<Option<PodReplies>> {
+    let Some(namespace) = namespaces::open(root, &aims.namespace)? else {
+        return Ok(None);
+    };
+    // This socket stays with the node's network, wherever it is used.
+    let node = Netlink::open()?;
+    let aims = PodAims {
+        way_out: aims.way_out.filter(|it| answers_the_node(*it)),
+        neighbour: aims.neighbour.filter(|it| answers_the_node(*it)),
+        ..aims.clone()
+    };
+
+    let (mut replies, has_address) = namespace.run(|| {
+        let replies = send(&aims, &node)?;
+        let network = Netlink::open()?.network()?;
+        Ok((replies, network.has_address(aims.address)))
+    })?;
+    if replies.neighbour != Some(Knock::Answered) && !aims.neighbour.is_some_and(answers_the_node) {
+        replies.neighbour = None;
+    }
+
+    let still_runs = has_address && namespaces::open(root, &aims.namespace)?.is_some();
+    Ok(still_runs.then_some(replies))
+}
+
+/// The wait is short, since a cloud's gateway never answers, and that is no fault.
+fn answers_the_node(host: IpAddr) -> bool {
+    let outcome = knock(host, Pace::Quick).ok();
+    outcome == Some(Knock::Answered) || outcome == Some(Knock::Refused(host))
+}
+
+/// From inside the pod's network. What the pod's own firewall forbids is not measured.
+fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
+    // A pod may have a second network, or a VPN, which is none of our business.
+    let pod = Netlink::open()?;
+    let is_by_our_link = |target: &IpAddr| {
+        let route = pod.route_to(*target);
+        route.is_ok_and(|hop| hop.is_none_or(|hop| hop.link == aims.link))
+    };
+    let mut to_peers = aims.peers.clone();
+    to_peers.retain(|it| is_by_our_link(&it.target));
+    let way_out = aims.way_out.filter(is_by_our_link);
+
+    let call = |host: Option<IpAddr>| knock(host?, Pace::Thorough).ok();
+    let (gateway, out, neighbour, heard) = thread::scope(|scope| {
+        let gateway = start(scope, || call(Some(aims.gateway)))?;
+        let out = start(scope, || call(way_out))?;
+        let neighbour = start(scope, || call(aims.neighbour))?;
+        let heard = packets::send(&to_peers, Pace::Thorough).unwrap_or_default();
+        let [gateway, out, neighbour] = [gateway, out, neighbour].map(parallel::join);
+        io::Result::Ok((gateway, out, neighbour, heard))
+    })?;
+
+    let forwarded = |target| node.route_of_forwarded(aims.address, aims.node_link, target);
+    let mut peers = Vec::new();
+    for aim in &aims.peers {
+        let sent = to_peers.iter().zip(&heard).find(|(it, _)| *it == aim);
+        let route = forwarded(aim.target)?;
+        peers.push(sent.map(|(_, &reply)| Routed { reply, route }));
+    }
+    let way_out = match way_out.zip(out) {
+        Some((target, reply)) => Some(Routed {
+            reply,
+            route: forwarded(target)?,
+        }),
+        None => None,
+    };
+
+    Ok(PodReplies {
+        gateway,
+        crosses_bridge: gateway == Some(Knock::Answered) || crosses_bridge(aims),
+        peers,
+        way_out,
+        neighbour,
+        route_back: node.route_to(aims.address)?,
+    })
+}
+
+/// A packet with a TTL of 1 ends on the node, before any rule of INPUT or FORWARD.
+fn crosses_bridge(aims: &PodAims) -> bool {
+    let beyond = aims.peers.first().map(|it| it.target).or(aims.way_out);
+    let aim = beyond.map(|target| Aim {
+        target,
+        ttl: 1,
+        mtu: 0,
+        host: None,
+    });
+    let heard = packets::send(aim.as_slice(), Pace::Thorough).unwrap_or_default();
+    let is_expiry = |it: &Heard| it.any.is_some_and(|reply| reply.is_expiry);
+    heard.iter().any(is_expiry)
+}

@@ -1,0 +1,51 @@
+//! Does work in another network namespace. Only a thread of its own ever goes there.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::thread;
+
+use nix::libc;
+use nix::sched::{CloneFlags, setns};
+use nix::sys::statfs::{NSFS_MAGIC, statfs};
+
+use super::parallel;
+
+pub struct Namespace {
+    file: File,
+    /// The same for all of its paths.
+    pub inode: u64,
+}
+
+impl Namespace {
+    /// `None` if there is none at `path`, as when its pod has ended.
+    pub fn open(path: &Path) -> io::Result<Option<Self>> {
+        let opened = statfs(path).map_err(io::Error::from).and_then(|found| {
+            if found.filesystem_type() != NSFS_MAGIC {
+                return Err(io::ErrorKind::NotFound.into());
+            }
+            let mut options = OpenOptions::new();
+            options.read(true).custom_flags(libc::O_NONBLOCK).open(path)
+        });
+        match opened {
+            Ok(file) => Ok(Some(Self {
+                inode: file.metadata()?.ino(),
+                file,
+            })),
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Err(cause),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// It takes SYS_ADMIN. The threads that `work` starts are in the namespace too.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+        thread::scope(|scope| {
+            let inside = thread::Builder::new().spawn_scoped(scope, || {
+                setns(&self.file, CloneFlags::CLONE_NEWNET)?;
+                work()
+            })?;
+            parallel::join(inside)
+        })
+    }
+}
