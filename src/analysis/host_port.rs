@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::cni::config::{NetworkConfig, field};
+use crate::cni::config::{NetworkConfig, field, type_of};
 use crate::cni::interface::interfaces;
 use crate::cni::subnet::SubnetFile;
 use crate::snapshot::Snapshot;
@@ -22,9 +22,8 @@ pub fn add(
     let backend = named.unwrap_or_else(|| default_backend(snapshot, entry));
     job.portmap_backend = named.is_none().then(|| backend.into());
 
-    let is_capable = field(entry, "capabilities").is_some_and(|all| all["portMappings"] == true);
     let names_a_set = |word: &str| word.contains("--match-set") || word.contains('@');
-    if !is_capable || !runtime.passes_host_ports() || conditions(entry).any(names_a_set) {
+    if !is_capable(entry) || !runtime.passes_host_ports() || conditions(entry).any(names_a_set) {
         return job.unexamined.push("host ports".into());
     }
 
@@ -47,7 +46,27 @@ pub fn add(
     job.host_port = Some(HostPort { tools, mark_chain });
 }
 
-pub fn mark_chain(entry: &Value) -> Option<&str> {
+/// The chain of another program that portmap's rules jump to, if pods can have host ports.
+pub fn needed_chain<'a>(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    config: &'a NetworkConfig,
+) -> Option<&'a str> {
+    let entry = config.plugins.iter().find(|it| type_of(it) == "portmap")?;
+    let chain = mark_chain(entry)?;
+    let named = field(entry, "backend").and_then(Value::as_str);
+    let is_used = is_capable(entry)
+        && runtime.passes_host_ports()
+        && field(entry, "snat") != Some(&Value::Bool(false))
+        && named.unwrap_or_else(|| default_backend(snapshot, entry)) == "iptables";
+    is_used.then_some(chain)
+}
+
+fn is_capable(entry: &Value) -> bool {
+    field(entry, "capabilities").is_some_and(|all| all["portMappings"] == true)
+}
+
+fn mark_chain(entry: &Value) -> Option<&str> {
     field(entry, "externalSetMarkChain")?.as_str()
 }
 

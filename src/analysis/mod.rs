@@ -24,7 +24,7 @@ pub mod attached;
 pub mod chain;
 pub mod fairness;
 pub mod flaws;
-mod host_port;
+pub mod host_port;
 pub mod libcni;
 pub mod peers;
 pub mod pods;

@@ -118,6 +118,11 @@ impl<'a> Interface<'a> {
             .filter(|mtu| *mtu > 0)
     }
 
+    /// The firewall plugin does that with iptables, whichever its back end.
+    pub fn isolates_bridges(&self) -> bool {
+        self.text("ingressPolicy").is_some_and(|it| it != "open")
+    }
+
     /// The programs that it runs for every pod, to write firewall rules.
     pub fn firewall_tools(&self) -> Vec<&'static str> {
         let mut tools = Vec::new();
@@ -127,9 +132,11 @@ impl<'a> Interface<'a> {
             .iter()
             .any(|range| range.gateway.is_ipv6());
         let uses_nft = self.text("ipMasqBackend") == Some("nftables");
-        if (self.masquerades() && !uses_nft) || self.plugin == "firewall" {
+        let filters = self.plugin == "firewall"
+            && (self.text("backend") != Some("firewalld") || self.isolates_bridges());
+        if (self.masquerades() && !uses_nft) || filters {
             tools.push("iptables");
-            tools.extend((has_ipv6 || self.plugin == "firewall").then_some("ip6tables"));
+            tools.extend((has_ipv6 || filters).then_some("ip6tables"));
         }
         if (self.masquerades() && uses_nft)
             || (self.plugin == "bridge" && self.is_on("macspoofchk"))

@@ -73,7 +73,10 @@ pub fn examine(run: Run<'_>, answers: &mut Answers) {
         .fill(|()| Ok(runtime::containerd_release(root)));
     answers
         .firewalls
-        .fill(|family| Ok(firewall::filter_tables(*family)));
+        .fill(|family| firewall::read(root, *family));
+    answers
+        .nat_chains
+        .fill(|(family, chain)| firewall::has_nat_chain(root, *family, chain));
     answers
         .sightings
         .fill(|asked| peers::probe(asked, Pace::Thorough));

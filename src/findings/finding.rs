@@ -42,6 +42,8 @@ pub enum Code {
     LeasesExhausted,
     ForwardingOff,
     ForwardDropped,
+    InputDropped,
+    MasqueradeMissing,
     BridgeNetfilterOff,
     TunnelDown,
     TunnelRange,
@@ -125,6 +127,8 @@ impl Code {
             | LeasesExhausted
             | ForwardingOff
             | ForwardDropped
+            | InputDropped
+            | MasqueradeMissing
             | BridgeNetfilterOff
             | TunnelDown
             | TunnelRange

@@ -113,6 +113,7 @@ fn check_network(exam: &mut Exam<'_>, network: &InUse) {
         firewall::check_tools(exam, &interface);
         links::check_sysctls(exam, &network.config, &interface, live.ok());
     }
+    firewall::check_mark_chain(exam, &network.config, subnet_file);
     flaws::check(exam, network);
     match live {
         Ok(live) => {

@@ -284,11 +284,36 @@ fn the_firewall_must_forward_and_have_its_tools() {
             none
           $ apt-get install -y iptables || dnf install -y iptables
         error forward-dropped: `-P FORWARD DROP` in iptables drops the traffic from the
-            pods in 10.244.1.0/24, and no rule before it accepts it
-          $ iptables -I FORWARD -s 10.244.0.0/16 -j ACCEPT && iptables -I FORWARD -d
+            pods in 10.244.1.0/24 out of eth0
+          $ iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT && iptables -A FORWARD -d
             10.244.0.0/16 -j ACCEPT  # and keep that in your firewall
     "#]];
     check(&node, &findings);
+}
+
+#[test]
+fn the_firewall_plugin_needs_no_iptables_to_talk_to_firewalld() {
+    for (settings, is_needed) in [
+        (r#""backend": "firewalld""#, false),
+        (
+            r#""backend": "firewalld", "ingressPolicy": "same-bridge""#,
+            true,
+        ),
+        (r#""backend": "iptables""#, true),
+    ] {
+        let mut node = flannel_node();
+        node.delete("/usr/sbin/iptables");
+        let chain = format!(r#"[{{"type": "flannel"}}, {{"type": "firewall", {settings}}}]"#);
+        node.write(
+            OURS,
+            &format!(r#"{{"name": "net", "cniVersion": "1.0.0", "plugins": {chain}}}"#),
+        );
+        let findings = examine(&node, Effort::Full).findings;
+        let is_missed = findings
+            .iter()
+            .any(|it| it.code == super::finding::Code::FirewallToolMissing);
+        assert_eq!(is_missed, is_needed, "{settings}");
+    }
 }
 
 #[test]
@@ -349,8 +374,8 @@ fn the_pods_packets_must_fit_the_tunnel() {
             1450, so large packets vanish
           $ old="$(mktemp /run/flannel/subnet.env.old.XXXXXX)" && cp -p
             /run/flannel/subnet.env "$old" && sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU=1450/' "$old"
-            >/run/flannel/subnet.env  # then recreate the pods; check flanneld's own MTU
-            setting too
+            >/run/flannel/subnet.env && ip link set flannel.1 mtu 1450  # then recreate the
+            pods; check flanneld's own MTU setting too
     "#]];
     check(&node, &findings);
 }

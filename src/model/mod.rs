@@ -16,6 +16,7 @@ pub mod contest;
 pub mod digest;
 pub mod entry;
 pub mod event;
+pub mod firewall;
 pub mod generation;
 pub mod globs;
 pub mod intent;

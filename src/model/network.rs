@@ -99,6 +99,14 @@ impl Family {
         destination.prefix_len() == 0 && Self::of(destination.addr()) == self
     }
 
+    /// The program that writes this family's rules.
+    pub fn iptables(self) -> &'static str {
+        match self {
+            Self::Ipv4 => "iptables",
+            Self::Ipv6 => "ip6tables",
+        }
+    }
+
     pub fn of(address: IpAddr) -> Self {
         if address.is_ipv4() {
             Self::Ipv4

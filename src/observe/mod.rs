@@ -2,7 +2,7 @@
 //!
 //! - What cannot be read stays an error. It is never taken for absent.
 //! - Other programs' files cost a bounded amount of time and memory.
-//! - `probe.rs`, `firewall.rs` and containerd's release start programs, and `peers.rs` and
+//! - `probe.rs`, `firewall/` and containerd's release start programs, and `peers.rs` and
 //!   `traffic.rs` wait for packets, so they never run under the lock.
 //!
 //! Start with `observer.rs`, which has one line for each kind of fact.

@@ -29,7 +29,7 @@ pub fn read(root: &Root) -> Result<std::result::Result<Network, String>> {
 }
 
 /// Whether this process's network counts as that of the node at `root`.
-fn is_live(root: &Root) -> bool {
+pub(super) fn is_live(root: &Root) -> bool {
     root.is_host()
         || statfs(&root.follow(Path::new("/proc")))
             .is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC)

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use super::part::Part;
 use super::trial::Trial;
 use crate::model::digest::Digest;
+use crate::model::firewall::Firewall;
 use crate::model::network::Family;
 use crate::model::peer::{Peer, Sighting};
 use crate::model::program::{Answer, Build, Program};
@@ -20,7 +21,9 @@ pub struct Answers {
     /// The release that a plugin names when it is run with no command.
     pub releases: Part<Program, Option<Version>>,
     pub containerd_release: Part<(), Option<Version>>,
-    pub firewalls: Part<Family, Vec<FilterTable>>,
+    pub firewalls: Part<Family, Firewall>,
+    /// Whether the `nat` table of iptables has a chain.
+    pub nat_chains: Part<(Family, String), bool>,
     pub sightings: Part<Vec<Peer>, Vec<Sighting>>,
     /// By the peers that are probed again.
     pub discards: Part<Vec<Peer>, Discards>,
@@ -32,20 +35,13 @@ pub struct Answers {
     pub to_keep: BTreeMap<Digest, Verdict>,
 }
 
-/// The rules of one back end of iptables.
-#[derive(Clone, Debug)]
-pub struct FilterTable {
-    pub tool: String,
-    /// As `-S` prints them, unless the tool cannot be run here.
-    pub rules: Option<String>,
-}
-
 impl Answers {
     pub fn has_questions(&self) -> bool {
         self.versions.is_asked()
             || self.releases.is_asked()
             || self.containerd_release.is_asked()
             || self.firewalls.is_asked()
+            || self.nat_chains.is_asked()
             || self.sightings.is_asked()
             || self.discards.is_asked()
             || self.namespaces.is_asked()
@@ -65,6 +61,7 @@ impl Answers {
         self.releases.take_asked();
         self.containerd_release.take_asked();
         self.firewalls.take_asked();
+        self.nat_chains.take_asked();
         self.sightings.take_asked();
         self.discards.take_asked();
         self.namespaces.take_asked();

@@ -112,6 +112,7 @@ fn study<T>(node: &Node, judge: impl Fn(&Snapshot) -> T) -> T {
         let answers = observer.answers();
         answers.verdicts.take_asked();
         answers.firewalls.take_asked();
+        answers.nat_chains.take_asked();
         if !answers.has_questions() {
             return result;
         }

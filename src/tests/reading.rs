@@ -9,12 +9,13 @@ use super::memory::Memory;
 use crate::error::Result;
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
+use crate::model::firewall::{Firewall, iptables};
 use crate::model::names::{default_directories, is_config_name};
 use crate::model::peer::{Peer, Reach, Sighting};
 use crate::model::program::{Answer, Build, Defect, Make, Program};
 use crate::model::verdict::{Verdict, VerdictKind};
 use crate::snapshot::Snapshot;
-use crate::snapshot::answers::{Answers, FilterTable};
+use crate::snapshot::answers::Answers;
 use crate::snapshot::change::Books;
 use crate::snapshot::config_file::{ConfigFile, Reading};
 use crate::snapshot::facts::{Disk, Facts, Stat};
@@ -93,10 +94,9 @@ impl Memory {
 
     fn fill_answers(&self, answers: &mut Answers) {
         let passed = Verdict::new(VerdictKind::Passed, Vec::new());
-        let table = FilterTable {
-            tool: "iptables".into(),
-            rules: Some(self.firewall_rules.clone()),
-        };
+        let table = iptables::parse("iptables", "filter", &self.firewall_rules);
+        let mut firewall = Firewall::default();
+        firewall.tables.push(table);
         answers
             .versions
             .fill(|program| Ok(versions(self.script(program)?)));
@@ -104,7 +104,8 @@ impl Memory {
         answers.namespaces.fill(|_| Ok(Default::default()));
         answers.discards.fill(|_| Ok(Default::default()));
         answers.containerd_release.fill(|()| Ok(None));
-        answers.firewalls.fill(|_| Ok(vec![table.clone()]));
+        answers.firewalls.fill(|_| Ok(firewall.clone()));
+        answers.nat_chains.fill(|_| Ok(true));
         answers
             .verdicts
             .fill(|_| Ok(self.verdict.clone().unwrap_or(passed.clone())));

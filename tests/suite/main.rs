@@ -20,6 +20,7 @@ mod doctor_runtimes;
 mod download_limits;
 mod downloads;
 mod fetch;
+mod firewalls;
 mod fixture_0_2_0;
 mod flannel_archives;
 mod gate;

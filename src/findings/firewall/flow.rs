@@ -13,7 +13,8 @@ pub struct Flow {
     pub subnet: IpNet,
     /// The whole cluster's pod range, or `subnet` again where that is unknown.
     pub cluster: IpNet,
-    /// The link by which the node reaches the pod: its bridge, or else its veth.
+    /// The link by which the node reaches the pod: its bridge, or else its veth. For
+    /// `Way::Tunnel`, the tunnel.
     pub pod_link: String,
     pub way: Way,
 }
@@ -40,14 +41,42 @@ pub enum Way {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum Tunnel {
-    Vxlan {
-        port: u16,
-    },
+    #[strum(to_string = "UDP port {port}")]
+    Vxlan { port: u16 },
+    #[strum(to_string = "IP protocol 4")]
     Ipip,
     /// flannel's default is 51820, and 51821 for IPv6.
-    WireGuard {
-        port: u16,
-    },
+    #[strum(to_string = "UDP port {port}")]
+    WireGuard { port: u16 },
+}
+
+impl Flow {
+    /// That of the other end. A tunnel's family need not be that of the pods in it.
+    pub(super) fn address(&self) -> IpAddr {
+        match self.way {
+            Way::ToPeer { address, .. }
+            | Way::FromPeer { address, .. }
+            | Way::OnBridge { address }
+            | Way::ToNode { address }
+            | Way::Out { address, .. } => address,
+            Way::Tunnel { peer, .. } => peer,
+        }
+    }
+
+    /// The link that all the pods share, if there is one.
+    pub(super) fn bridge(&self) -> Option<&str> {
+        Some(&*self.pod_link).filter(|link| !link.starts_with("veth"))
+    }
+}
+
+impl Tunnel {
+    /// Its UDP port, unless it has an IP protocol of its own.
+    pub(super) fn port(self) -> Option<u16> {
+        match self {
+            Self::Vxlan { port } | Self::WireGuard { port } => Some(port),
+            Self::Ipip => None,
+        }
+    }
 }

@@ -1,151 +1,250 @@
-//! Whether the chain finds its firewall tools, and the firewall lets the pods' traffic through.
+//! Which firewall rules stop the pods' traffic, and how to let it through.
+//!
+//! A `Flow` (`flow.rs`) is split into packets (`legs.rs`), and each is followed through every base
+//! chain on its way (`walk.rs`). Each chain that is sure to drop one is a finding, with a remedy for
+//! that very chain (`remedy.rs`).
+//!
+//! Start with `explain`.
 
 mod flow;
-mod rules;
+mod legs;
+mod managers;
+mod packet;
+mod remedy;
+#[cfg(test)]
+mod tests;
+mod tools;
+mod walk;
 
 use ipnet::IpNet;
 
 pub use self::flow::{Flow, Tunnel, Way};
-use self::rules::{Direction, Packet, Rules};
+use self::legs::{Basis, Leg, Need};
+pub use self::tools::{check_mark_chain, check_tools};
+use self::walk::{Fate, Passage, Place};
 use super::exam::Exam;
-use super::finding::Code;
-use super::shell::sh;
-use crate::cni::config::NetworkConfig;
-use crate::cni::interface::Interface;
-use crate::cni::subnet::SubnetFile;
+use super::finding::{Code, Finding};
+use crate::cni::interface::{Interface, interfaces};
+use crate::model::firewall::{Firewall, Hook, Table, Tool};
 use crate::model::network::Family;
-use crate::model::version::Version;
-use crate::snapshot::answers::FilterTable;
+
+/// kube-proxy puts these on traffic to a Service, and on no other.
+const KUBE_MARKS: u32 = 0xc000;
 
 /// Reports all that stops a flow that was measured as lost, and returns whether there is any.
 pub fn explain(exam: &mut Exam<'_>, flow: &Flow) -> bool {
-    predict(exam, flow);
-    exam.has_found(Code::ForwardDropped)
+    let Some(firewall) = read(exam, flow) else {
+        return false;
+    };
+    let mut is_explained = false;
+    for leg in legs::of(flow, Basis::Measured) {
+        is_explained |= report_drops(exam, firewall, flow, &leg, Basis::Measured);
+    }
+
+    let is_one_family = Family::of(flow.address()) == Family::of(flow.pod);
+    match flow.way {
+        Way::Tunnel { .. } if is_explained && is_one_family => {
+            let leg = legs::answers_to_node(flow, cluster_of(exam, flow));
+            report_drops(exam, firewall, flow, &leg, Basis::Measured);
+        }
+        // Where nothing is meant to masquerade, the network may well route the pods' range.
+        Way::Out { .. } if !is_explained || is_meant_to_masquerade(exam) => {
+            is_explained |= report_no_masquerading(exam, firewall, flow);
+        }
+        _ => {}
+    }
+    is_explained
 }
 
 /// For a flow that could not be measured: reports only what is sure to stop it.
 pub fn predict(exam: &mut Exam<'_>, flow: &Flow) {
-    if matches!(flow.way, Way::ToNode { .. } | Way::Tunnel { .. }) {
-        return;
-    }
-    let tables = exam.node.answers.firewalls.get(&Family::of(flow.pod));
-    for table in exam.readable("the firewall", tables).into_iter().flatten() {
-        check_policy(exam, table, flow.subnet, flow.cluster, Some(&flow.pod_link));
-    }
-}
-
-/// `predict`, for the way out of each of an interface's ranges.
-pub fn check_rules(
-    exam: &mut Exam<'_>,
-    config: &NetworkConfig,
-    interface: &Interface<'_>,
-    subnet_file: Option<&SubnetFile>,
-) {
-    // The firewall plugin lets each pod through by itself.
-    if !exam.is_full() || !interface.is_gateway() || config.types().any(|name| name == "firewall") {
-        return;
-    }
-
-    for range in interface.range_sets().concat() {
-        let networks = subnet_file.into_iter().flat_map(|file| &file.networks);
-        let pods = networks
-            .copied()
-            .find(|network| network.contains(&range.subnet))
-            .unwrap_or(range.subnet);
-        let family = if range.gateway.is_ipv4() {
-            Family::Ipv4
-        } else {
-            Family::Ipv6
-        };
-        let tables = exam.readable("the firewall", exam.node.answers.firewalls.get(&family));
-        for table in tables.into_iter().flatten() {
-            check_policy(exam, table, range.subnet, pods, interface.bridge());
+    if let Some(firewall) = read(exam, flow) {
+        for leg in legs::of(flow, Basis::RulesOnly) {
+            report_drops(exam, firewall, flow, &leg, Basis::RulesOnly);
         }
     }
 }
 
-pub fn check_tools(exam: &mut Exam<'_>, interface: &Interface<'_>) {
-    for tool in interface.firewall_tools() {
-        if !exam.node.is_whole_node() || exam.runtime.is_embedded {
-            exam.skipped(format!("whether the node has {tool}"));
-            continue;
-        }
-        exam.examined("the firewall's tools");
-        let is_replaced = tool != "nft" && falls_back_on_nft(exam, interface);
-        if !exam.node.has_tool(tool) && !is_replaced {
-            let package = if tool == "nft" {
-                "nftables"
-            } else {
-                "iptables"
-            };
-            let evidence = format!(
-                "{} needs {tool} for every pod, and the node has none",
-                interface.plugin
-            );
-            exam.find(
-                Code::FirewallToolMissing,
-                evidence,
-                sh!(
-                    "apt-get install -y {package} || dnf install -y {package}",
-                    package
-                ),
-            );
-        }
-    }
-}
-
-/// From v1.6.0, masquerading with no back end named uses nft on a node without iptables. A plugin
-/// whose release is unknown may be that recent.
-fn falls_back_on_nft(exam: &Exam<'_>, interface: &Interface<'_>) -> bool {
-    let plugin = exam
-        .report
-        .chain
-        .iter()
-        .find(|plugin| plugin.name == interface.plugin);
-    let version = plugin.and_then(|plugin| plugin.version.as_ref()?.parse::<Version>().ok());
-    interface.masquerades()
-        && interface.text("ipMasqBackend").is_none()
-        && version.is_none_or(|version| version.numbers >= [1, 6, 0])
-        && !exam.node.has_tool("iptables")
-        && exam.node.has_tool("nft")
-}
-
-fn check_policy(
-    exam: &mut Exam<'_>,
-    table: &FilterTable,
-    subnet: IpNet,
-    pods: IpNet,
-    bridge: Option<&str>,
-) {
-    let tool = &table.tool;
-    let Some(rules) = &table.rules else {
-        return exam.skipped(format!(
-            "the firewall's FORWARD policy, since {tool} cannot be run here"
-        ));
+/// The flow's hook counts as checked only if every table that can drop was read.
+fn read<'a>(exam: &mut Exam<'a>, flow: &Flow) -> Option<&'a Firewall> {
+    let what = match flow.way {
+        Way::ToNode { .. } | Way::Tunnel { .. } => "the firewall's INPUT and OUTPUT rules",
+        _ => "the firewall's FORWARD policy",
     };
-    exam.examined("the firewall's FORWARD policy");
-    let rules = Rules::parse(rules);
-    for (direction, what) in [
-        (Direction::Out, "the traffic from the pods"),
-        (Direction::Back, "the return traffic to the pods"),
-    ] {
-        let Some(rule) = rules.drops(&Packet {
-            direction,
-            subnet,
-            pods,
-            bridge,
-        }) else {
-            continue;
-        };
-        let evidence = format!(
-            "`{rule}` in {tool} drops {what} in {subnet}, and no rule before it accepts it"
-        );
-        let remedy = sh!(
-            "{tool} -I FORWARD -s {pods} -j ACCEPT && {tool} -I FORWARD -d {pods} -j ACCEPT",
-            tool,
-            pods
-        )
-        .comment("and keep that in your firewall");
-        return exam.find(Code::ForwardDropped, evidence, remedy);
+    let firewall = exam.node.answers.firewalls.get(&Family::of(flow.address()));
+    let reason = match &firewall {
+        Ok(firewall) => firewall
+            .unread
+            .iter()
+            .find(|it| !it.is_nat)
+            .map(|it| &it.reason),
+        Err(error) => Some(&error.message),
+    };
+    note_coverage(exam, what, reason);
+    firewall.ok()
+}
+
+/// One family that could not be read is enough to take `what` off the list of what was checked.
+fn note_coverage(exam: &mut Exam<'_>, what: &'static str, obstacle: Option<&String>) {
+    if let Some(reason) = obstacle {
+        exam.report.checked.retain(|it| *it != what);
+        exam.skipped(format!("{what}: {reason}"));
+    } else if !exam
+        .report
+        .not_checked
+        .iter()
+        .any(|it| it.starts_with(what))
+    {
+        exam.examined(what);
     }
+}
+
+fn report_drops(
+    exam: &mut Exam<'_>,
+    firewall: &Firewall,
+    flow: &Flow,
+    leg: &Leg,
+    basis: Basis,
+) -> bool {
+    let code = match leg.need {
+        Need::Forward { .. } => Code::ForwardDropped,
+        _ => Code::InputDropped,
+    };
+    // A program that no rule shows, such as one in eBPF, may mark packets.
+    let marks = match basis {
+        Basis::Measured => 0,
+        Basis::RulesOnly => !KUBE_MARKS,
+    };
+
+    let mut is_dropped = false;
+    for passage in walk::passages(firewall, &leg.packet, marks) {
+        if !passage.drops() || !sees_it_as_it_is(&passage, flow, leg) {
+            continue;
+        }
+        if basis == Basis::RulesOnly && is_opened_for_each_pod(exam, &passage) {
+            continue;
+        }
+        let evidence = format!("{} drops {}", culprit(&passage), leg.what);
+        if let Some(doubt) = passage.doubt {
+            if basis == Basis::Measured {
+                let rule = describe(passage.table, doubt);
+                exam.note(code, format!("{evidence}, unless {rule} accepts it"));
+            }
+            continue;
+        }
+
+        is_dropped = true;
+        let remedy = remedy::open(&passage, &leg.need, Family::of(flow.address()));
+        let is_same = |it: &Finding| it.code == code && it.remedy == remedy;
+        if !exam.report.findings.iter().any(is_same) {
+            exam.find(code, evidence, remedy);
+        }
+    }
+    is_dropped
+}
+
+/// Whether the chain sees the addresses and the state that the leg names.
+fn sees_it_as_it_is(passage: &Passage<'_>, flow: &Flow, leg: &Leg) -> bool {
+    const DESTINATION_NAT: i64 = -100;
+    const SOURCE_NAT: i64 = 100;
+
+    let (hook, priority) = (passage.base.hook, passage.base.priority);
+    let is_from_pod = leg.packet.source.link.as_ref() == Some(&flow.pod_link);
+    match (&flow.way, hook) {
+        // Towards the outside, a pod goes by the node's address.
+        (Way::Out { .. }, Hook::Prerouting) => is_from_pod || priority > DESTINATION_NAT,
+        (Way::Out { .. }, Hook::Postrouting) => !is_from_pod || priority <= SOURCE_NAT,
+        _ => hook == Hook::Input || !matches!(leg.need, Need::Answers { .. }),
+    }
+}
+
+/// The firewall plugin lets each new pod through FORWARD of iptables or firewalld, and no other.
+fn is_opened_for_each_pod(exam: &Exam<'_>, passage: &Passage<'_>) -> bool {
+    let table = passage.table;
+    let is_in_reach = match table.tool {
+        Tool::Iptables { .. } => table.name == "filter" && passage.base.hook == Hook::Forward,
+        Tool::Nft { .. } => table.name == "firewalld",
+    };
+    let chains = exam.analysis.live_chains().unwrap_or_default();
+    is_in_reach
+        && chains
+            .iter()
+            .any(|it| it.config.types().any(|name| name == "firewall"))
+}
+
+fn culprit(passage: &Passage<'_>) -> String {
+    let (table, chain) = (passage.table, passage.chain);
+    match (passage.fate, &table.tool) {
+        (Fate::Dropped(place), _) => describe(table, place),
+        (_, Tool::Iptables { .. }) => format!("`-P {chain} DROP` in {}", title(table)),
+        (_, Tool::Nft { .. }) => format!("the policy of the chain {chain} in {}", title(table)),
+    }
+}
+
+fn describe(table: &Table, Place { chain, rule }: Place<'_>) -> String {
+    let (name, title) = (&rule.name, title(table));
+    match table.tool {
+        Tool::Iptables { .. } => format!("`{name}` in {title}"),
+        Tool::Nft { .. } => format!("the rule with handle {name} of the chain {chain} in {title}"),
+    }
+}
+
+fn title(table: &Table) -> String {
+    match &table.tool {
+        Tool::Iptables { program } if table.name == "filter" => program.clone(),
+        Tool::Iptables { program } => format!("the {} table of {program}", table.name),
+        Tool::Nft { family } => format!("nft's table {family} {}", table.name),
+    }
+}
+
+/// The range that flanneld names. A tunnel's flow has no pod to tell it by.
+fn cluster_of(exam: &Exam<'_>, flow: &Flow) -> IpNet {
+    let chains = exam.analysis.live_chains().unwrap_or_default();
+    let files = chains
+        .iter()
+        .filter_map(|it| exam.node.subnet_file(&it.config).ok()?);
+    let mut networks = files.flat_map(|file| file.networks);
+    networks
+        .find(|it| it.contains(&flow.subnet))
+        .unwrap_or(flow.cluster)
+}
+
+/// By flanneld, or by a plugin.
+fn is_meant_to_masquerade(exam: &Exam<'_>) -> bool {
+    let chains = exam.analysis.live_chains().unwrap_or_default();
+    chains.iter().any(|chain| {
+        let file = exam.node.subnet_file(&chain.config).ok().flatten();
+        let all = interfaces(&chain.config, file.as_ref());
+        file.as_ref().is_some_and(|it| it.masquerades) || all.iter().any(Interface::masquerades)
+    })
+}
+
+fn report_no_masquerading(exam: &mut Exam<'_>, firewall: &Firewall, flow: &Flow) -> bool {
+    let obstacle = firewall.unread.first().map(|it| &it.reason);
+    note_coverage(exam, "masquerading", obstacle);
+
+    let first = &legs::of(flow, Basis::Measured)[0];
+    let mut passages = walk::passages(firewall, &first.packet, 0);
+    passages.retain(|it| it.base.is_nat);
+    let may_translate = |it: &Passage<'_>| {
+        it.doubt.is_some() || matches!(it.fate, Fate::Translated | Fate::Unknown)
+    };
+    if obstacle.is_some() || passages.iter().any(may_translate) {
+        return false;
+    }
+
+    let of_iptables = passages
+        .iter()
+        .find(|it| matches!(it.table.tool, Tool::Iptables { .. }));
+    let has_iptables = exam.node.has_tool("iptables") || !exam.node.has_tool("nft");
+    let evidence = format!(
+        "no rule masquerades {}, so {} cannot answer unless it has a route to them",
+        first.what,
+        flow.address()
+    );
+    let remedy = remedy::masquerade(flow, of_iptables, has_iptables).comment(
+        "that lasts until nat is flushed; flanneld with --ip-masq, or a plugin with ipMasq, writes such a rule when it or a pod starts",
+    );
+    exam.find(Code::MasqueradeMissing, evidence, remedy);
+    true
 }

@@ -61,7 +61,7 @@ pub fn check(exam: &mut Exam<'_>, networks: &[InUse], round: &Round<'_>) {
             exam.skipped(format!("{WHAT}: {reason}"));
             Vec::new()
         });
-        unmeasured::check(exam, &scene, &network.config, &measured);
+        unmeasured::check(exam, &scene, &measured);
         outcomes.extend(measured);
     }
 

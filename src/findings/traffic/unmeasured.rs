@@ -9,7 +9,6 @@ use ipnet::IpNet;
 
 use super::Scene;
 use super::probes::{Goal, Outcome};
-use crate::cni::config::NetworkConfig;
 use crate::findings::exam::Exam;
 use crate::findings::firewall::{self, Flow, Way};
 use crate::model::network::Family;
@@ -18,11 +17,7 @@ use crate::model::network::Family;
 const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 const OUTSIDE_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1);
 
-pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, config: &NetworkConfig, measured: &[Outcome]) {
-    // The firewall plugin lets each pod through by itself.
-    if config.types().any(|name| name == "firewall") {
-        return;
-    }
+pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, measured: &[Outcome]) {
     let name_of = |index| {
         let link = scene.live.link_at(index);
         link.map_or(String::new(), |it| it.name.clone())

@@ -1,8 +1,9 @@
-//! The few rtnetlink requests that we need, in the calling thread's network namespace.
+//! The few netlink requests that we need, in the calling thread's network namespace.
 //!
 //! This reads only the attributes that it knows. A library that decodes them all fails a whole dump
 //! on one attribute that a newer kernel has changed, and would be a tenth of the binary.
 
+pub mod nftables;
 mod parse;
 mod wire;
 

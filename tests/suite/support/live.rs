@@ -37,11 +37,13 @@ const STAND_IN: &str = r##"
 pub const PASSES_ON: &str = "jq .prevResult";
 
 /// Makes the directory `$1` the root, with the lab `$2` and the binary `$3` in it, and runs `$4`.
-/// While there is a file `/input/no-iptables`, the node has no iptables.
+/// While there is a file `/input/no-iptables`, the node has no iptables. With
+/// `/input/firewalls`, it has nft, ufw and firewalld.
 const ENTER: &str = r#"
     mount --rbind "$1" "$1"; cd "$1"
     mount -o bind,ro /usr usr; mount -o bind,ro /etc/alternatives etc/alternatives; mount -o bind,ro "$2" lab
     mount -o bind,ro "$3" tools/cni-installer
+    if [ -e input/firewalls ]; then mount -t overlay -o "lowerdir=$2/firewalls/usr:/usr" overlay usr; fi
     mount --rbind /dev dev; mount -t proc proc proc; mount -t sysfs sysfs sys
     if [ -e input/no-iptables ]; then mount -t tmpfs tmpfs etc/alternatives; fi
     pivot_root . mnt; cd /; umount -l mnt

@@ -1,4 +1,5 @@
 pub mod cluster;
+pub mod firewalls;
 pub mod interface;
 pub mod live;
 pub mod mounts;

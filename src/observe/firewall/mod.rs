@@ -1,0 +1,246 @@
+//! Reads the firewall: both back ends of iptables, and native nftables.
+//!
+//! - The kernel says which tables there are, and only those are listed. Asking for another would
+//!   make it.
+//! - A table is read once: by iptables if it is one of its own, or else by nft.
+//! - kube-proxy's rules for Services may be many megabytes. Of `nat` only POSTROUTING is kept, with
+//!   the chains that it leads to.
+
+mod tools;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io::ErrorKind;
+
+use nix::libc;
+
+use self::tools::{Failure, on_node, run};
+use super::network::is_live;
+use crate::error::{Error, Kind, Result};
+use crate::model::firewall::{Action, Firewall, Hook, Table, Unread, iptables, nft};
+use crate::model::network::Family;
+use crate::sys::netlink::nftables;
+use crate::sys::root::Root;
+
+/// Each costs a process. A jump to a chain that was not read counts as one that may accept.
+const MAX_CHAINS: usize = 24;
+/// Its rules meet only the traffic to a Service.
+const KUBE_PROXY_TABLE: &str = "kube-proxy";
+
+/// A table that the kernel has.
+struct Listed {
+    back_end: BackEnd,
+    name: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum BackEnd {
+    Legacy,
+    /// With nft's name for the table's family.
+    Nft(&'static str),
+}
+
+pub fn read(root: &Root, family: Family) -> Result<Firewall> {
+    let listed = list(root, family)?;
+    if listed.is_empty() {
+        return Ok(Firewall::default());
+    }
+
+    let read_all = || {
+        let mut firewall = Firewall::default();
+        for table in &listed {
+            match read_table(family, table) {
+                Ok(table) => firewall.tables.push(table),
+                Err(reason) => firewall.unread.push(Unread {
+                    reason,
+                    is_nat: table.name == "nat",
+                }),
+            }
+        }
+        firewall
+    };
+    on_node(root, read_all).map_err(unreadable)
+}
+
+/// Whether the `iptables` that a plugin would run finds this chain in `nat`.
+pub fn has_nat_chain(root: &Root, family: Family, chain: &str) -> Result<bool> {
+    let listed = list(root, family)?;
+    let program = family.iptables();
+    let ask = || {
+        let is_legacy = is_legacy(program)?;
+        let is_nat =
+            |it: &Listed| it.name == "nat" && (it.back_end == BackEnd::Legacy) == is_legacy;
+        if !listed.iter().any(is_nat) {
+            return Ok(false);
+        }
+        match run(program, &["-w", "-t", "nat", "-S", chain]) {
+            // Some releases of the nft back end call a chain that is absent "incompatible".
+            Err(Failure::Refused(it)) if it.contains("No chain") || it.contains("incompatible") => {
+                Ok(false)
+            }
+            listing => listing.map(|_| true),
+        }
+    };
+    let answer = on_node(root, ask).map_err(unreadable)?;
+    answer.map_err(|failure| unreadable(format!("{program} {failure}")))
+}
+
+fn unreadable(reason: String) -> Error {
+    Error::new(Kind::Io, reason)
+}
+
+fn list(root: &Root, family: Family) -> Result<Vec<Listed>> {
+    if !is_live(root) {
+        return Err(unreadable("this network is not the node's".into()));
+    }
+    let own_family = match family {
+        Family::Ipv4 => "ip",
+        Family::Ipv6 => "ip6",
+    };
+    let refused = |cause| unreadable(format!("its tables cannot be listed here: {cause}"));
+
+    let native = match nftables::tables() {
+        // The kernel has no nftables.
+        Err(it)
+            if matches!(
+                it.raw_os_error(),
+                Some(libc::EINVAL | libc::EPROTONOSUPPORT)
+            ) =>
+        {
+            Vec::new()
+        }
+        tables => tables.map_err(refused)?,
+    };
+    let legacy = match std::fs::read_to_string(format!("/proc/net/{own_family}_tables_names")) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => String::new(),
+        names => names.map_err(refused)?,
+    };
+
+    let mut listed = Vec::new();
+    for (table_family, name) in native {
+        if [own_family, "inet"].contains(&table_family) && name != KUBE_PROXY_TABLE {
+            let back_end = BackEnd::Nft(table_family);
+            listed.push(Listed { back_end, name });
+        }
+    }
+    listed.extend(legacy.lines().map(|name| Listed {
+        back_end: BackEnd::Legacy,
+        name: name.into(),
+    }));
+    Ok(listed)
+}
+
+fn read_table(family: Family, table: &Listed) -> std::result::Result<Table, String> {
+    let name = &*table.name;
+    match table.back_end {
+        BackEnd::Legacy => by_iptables(family, table)
+            .map_err(|failure| format!("for the table {name}, legacy iptables {failure}")),
+        BackEnd::Nft(table_family) => {
+            if table_family != "inet"
+                && iptables::TABLES.contains(&name)
+                && let Ok(table) = by_iptables(family, table)
+            {
+                return Ok(table);
+            }
+            by_nft(family, table_family, name)
+                .map_err(|failure| format!("for the table {table_family} {name}, nft {failure}"))
+        }
+    }
+}
+
+fn by_iptables(family: Family, table: &Listed) -> std::result::Result<Table, Failure> {
+    let (name, is_legacy) = (&*table.name, table.back_end == BackEnd::Legacy);
+    let program = program_for(family, is_legacy)?;
+
+    // The nft back end lists one chain quickly. The legacy one fetches all of them each time, and
+    // only `-save` takes no lock.
+    if name == "nat" && !is_legacy {
+        return chain_by_chain(&program, name, &["POSTROUTING"]);
+    }
+    let text = match run(&format!("{program}-save"), &["-t", name]) {
+        Err(Failure::TooLong) => return chain_by_chain(&program, name, base_chains(name)),
+        text => text?,
+    };
+    if !is_all_of_iptables(&text) {
+        return Err(Failure::Refused("the table has native rules".into()));
+    }
+    Ok(iptables::parse(&program, name, &text))
+}
+
+/// iptables leaves out a table that nft has written to, or shows its chains without their hooks.
+fn is_all_of_iptables(saved: &str) -> bool {
+    let is_foreign = |line: &str| {
+        let mut words = line.split(' ');
+        let chain = words.next().and_then(|word| word.strip_prefix(':'));
+        chain.is_some_and(|chain| {
+            let is_built_in = chain.parse::<Hook>().is_ok() && chain == chain.to_uppercase();
+            words.next() != Some("-") && !is_built_in
+        })
+    };
+    saved.lines().any(|line| line == "COMMIT") && !saved.lines().any(is_foreign)
+}
+
+fn base_chains(table: &str) -> &'static [&'static str] {
+    match table {
+        "nat" => &["POSTROUTING"],
+        "raw" => &["PREROUTING", "OUTPUT"],
+        "mangle" => &["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"],
+        _ => &["INPUT", "FORWARD", "OUTPUT"],
+    }
+}
+
+/// Lists these chains, and those that they lead to, nearest first.
+fn chain_by_chain(
+    program: &str,
+    name: &str,
+    first: &[&str],
+) -> std::result::Result<Table, Failure> {
+    let mut table = iptables::parse(program, name, "");
+    let mut waiting: VecDeque<String> = first.iter().map(|it| (*it).into()).collect();
+    let mut seen = BTreeSet::new();
+    for _ in 0..MAX_CHAINS {
+        let Some(chain) = waiting.pop_front() else {
+            break;
+        };
+        let text = match run(program, &["-w", "-t", name, "-S", &chain]) {
+            // It is too long as well, or it is a target and no chain.
+            Err(_) if !first.contains(&&*chain) => continue,
+            text => text?,
+        };
+
+        let listed = iptables::parse(program, name, &text).chains;
+        for rule in listed.values().flat_map(|chain| &chain.rules) {
+            if let Action::Jump(next) | Action::Goto(next) = &rule.action
+                && seen.insert(next.clone())
+            {
+                waiting.push_back(next.clone());
+            }
+        }
+        table.chains.extend(listed);
+    }
+    Ok(table)
+}
+
+/// Plain `iptables` if that has the back end. Some systems have it under no other name.
+fn program_for(family: Family, wants_legacy: bool) -> std::result::Result<String, Failure> {
+    let plain = family.iptables();
+    Ok(match is_legacy(plain) {
+        Ok(is_legacy) if is_legacy == wants_legacy => plain.into(),
+        _ if wants_legacy => format!("{plain}-legacy"),
+        _ => format!("{plain}-nft"),
+    })
+}
+
+fn is_legacy(program: &str) -> std::result::Result<bool, Failure> {
+    Ok(!run(program, &["--version"])?.contains("nf_tables"))
+}
+
+/// Without the elements of its sets, if it is too long with them.
+fn by_nft(family: Family, table_family: &str, name: &str) -> std::result::Result<Table, Failure> {
+    let arguments = ["--terse", "--json", "list", "table", table_family, name];
+    let json = match run("nft", &arguments[1..]) {
+        Err(Failure::TooLong) => run("nft", &arguments)?,
+        json => json?,
+    };
+    nft::parse(family, table_family, name, &json)
+        .ok_or_else(|| Failure::CannotRun("it prints no JSON that is known here".into()))
+}

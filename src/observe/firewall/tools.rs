@@ -1,0 +1,73 @@
+//! Runs the node's own firewall tools. Our image has none, and another release may misread rules.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sched::{CloneFlags, unshare};
+use nix::unistd::{chdir, chroot};
+
+use crate::cni::SEARCH_PATH;
+use crate::sys::parallel;
+use crate::sys::process::{self, Ending, Limits};
+use crate::sys::root::Root;
+use crate::text::excerpt;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// The most text that one listing may have.
+const MAX_LISTING: usize = 4 << 20;
+
+/// Completes the sentence "the tool ...".
+#[derive(Debug, PartialEq, strum::Display)]
+pub enum Failure {
+    #[strum(to_string = "is not on the node")]
+    Missing,
+    #[strum(to_string = "prints too much")]
+    TooLong,
+    #[strum(to_string = "says: {0}")]
+    Refused(String),
+    #[strum(to_string = "cannot be run here: {0}")]
+    CannotRun(String),
+}
+
+/// Does `work` on a thread that has the node's root as its own. The process keeps its root.
+pub fn on_node<T: Send>(root: &Root, work: impl FnOnce() -> T + Send) -> Result<T, String> {
+    if root.is_host() {
+        return Ok(work());
+    }
+    let enter_and_work = || {
+        unshare(CloneFlags::CLONE_FS)
+            .and_then(|()| chroot(&root.follow(Path::new("/"))))
+            .and_then(|()| chdir("/"))
+            .map_err(|cause| format!("the node's tools cannot be run under --root: {cause}"))?;
+        Ok(work())
+    };
+    std::thread::scope(|scope| {
+        parallel::join(parallel::spawn(scope, enter_and_work).map_err(|error| error.message)?)
+    })
+}
+
+pub fn run(program: &str, arguments: &[&str]) -> Result<String, Failure> {
+    let mut command = Command::new(program);
+    let path = format!("{SEARCH_PATH}:/run/current-system/sw/bin");
+    command.args(arguments).env_clear().env("PATH", path);
+    let limits = Limits {
+        output: MAX_LISTING,
+        ..Limits::of_time(TIMEOUT)
+    };
+
+    match process::run_within(&mut command, b"", &limits) {
+        Ok(Ending::Exited { status, stdout, .. }) if status.success() => {
+            Ok(String::from_utf8_lossy(&stdout).into())
+        }
+        Ok(Ending::Exited { stderr, .. }) => Err(Failure::Refused(excerpt(
+            String::from_utf8_lossy(&stderr).trim(),
+        ))),
+        Ok(Ending::PrintsWithoutEnd) => Err(Failure::TooLong),
+        Ok(Ending::TimedOut | Ending::Paused | Ending::Cancelled) => {
+            Err(Failure::CannotRun("it does not end".into()))
+        }
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Err(Failure::Missing),
+        Err(cause) => Err(Failure::CannotRun(cause.to_string())),
+    }
+}
