@@ -6,6 +6,9 @@ use std::path::PathBuf;
 use super::network::{Hop, Network};
 use super::probe::{Aim, Heard, Knock};
 
+/// A lost probe is sent several times, so fewer discards than this are of somebody else's packets.
+pub const MIN_DISCARDS: u64 = 2;
+
 /// The network namespaces that may be pods'.
 #[derive(Clone, Debug, Default)]
 pub struct Namespaces {
@@ -43,6 +46,8 @@ pub struct PodReplies {
     pub neighbour: Option<Knock>,
     /// The node's route to the pod.
     pub route_back: Option<Hop>,
+    /// How many packets the node's `rp_filter` dropped meanwhile.
+    pub reverse_path_drops: u64,
 }
 
 /// A reply, and where the node forwards the packet that asked for it.

@@ -47,7 +47,7 @@ pub fn discards(peers: &[Peer]) -> Result<Discards> {
 }
 
 /// The file has a line of names, and then one of their counts.
-fn reverse_path_drops() -> Option<u64> {
+pub fn reverse_path_drops() -> Option<u64> {
     let text = fs::read_to_string("/proc/thread-self/net/netstat").ok()?;
     let mut lines = text.lines().map(str::split_whitespace);
     let mut counters = lines.next()?.zip(lines.next()?);

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::thread;
 
 use super::namespaces;
+use super::peers::reverse_path_drops;
 use crate::error::{Error, Kind, Result};
 use crate::model::probe::{Aim, Heard, Knock, Pace};
 use crate::model::traffic::{PodAims, PodReplies, Routed};
@@ -48,11 +49,16 @@ fn probe_pod(root: &Root, aims: &PodAims) -> io::Result<Option<PodReplies>> {
         ..aims.clone()
     };
 
+    let drops_before = reverse_path_drops().unwrap_or(0);
     let (mut replies, has_address) = namespace.run(|| {
         let replies = send(&aims, &node)?;
         let network = Netlink::open()?.network()?;
         Ok((replies, network.has_address(aims.address)))
     })?;
+    let drops = reverse_path_drops().unwrap_or(0);
+    replies.reverse_path_drops = drops.saturating_sub(drops_before);
+
+    // The other pod may have ended meanwhile.
     if replies.neighbour != Some(Knock::Answered) && !aims.neighbour.is_some_and(answers_the_node) {
         replies.neighbour = None;
     }
@@ -111,6 +117,7 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
         way_out,
         neighbour,
         route_back: node.route_to(aims.address)?,
+        reverse_path_drops: 0,
     })
 }
 

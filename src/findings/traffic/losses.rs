@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::probes::{Fate, Goal, Outcome};
-use super::{Scene, defects, unmeasured};
+use super::{Scene, defects, reverse_path, unmeasured};
 use crate::findings::exam::Exam;
 use crate::findings::finding::Code;
 use crate::findings::firewall::{self, Way};
@@ -49,7 +49,7 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &[Outcome]) {
 }
 
 /// What the node's own probe lost too is in the finding about that peer.
-fn is_news(scene: &Scene<'_>, outcome: &Outcome) -> bool {
+pub fn is_news(scene: &Scene<'_>, outcome: &Outcome) -> bool {
     let Goal::Peer(peer) = &outcome.goal else {
         return outcome.fate != Fate::Passed;
     };
@@ -74,7 +74,8 @@ fn report(exam: &mut Exam<'_>, scene: &Scene<'_>, losses: &[&Outcome]) {
     for loss in losses {
         is_explained &= has_known_cause(exam, scene, loss);
     }
-    let remedy = match detour(scene, first) {
+    let by_filter = || reverse_path::cause(exam, scene.live, first.reverse_path_drops);
+    let remedy = match detour(scene, first).or_else(by_filter) {
         Some((cause, remedy)) if !is_explained => {
             evidence += &format!("; {cause}");
             remedy

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Scene, all_pass};
+use super::Scene;
 use crate::analysis::attached::{self, Pod};
 use crate::findings::exam::Exam;
 use crate::findings::peers::Round;
@@ -50,6 +50,7 @@ pub struct Outcome {
     /// Where the node forwards the packet, and its route to the pod.
     pub route: Option<Hop>,
     pub is_routed_back: bool,
+    pub reverse_path_drops: u64,
 }
 
 impl Goal {
@@ -62,6 +63,12 @@ impl Outcome {
     pub fn family(&self) -> Family {
         Family::of(self.to)
     }
+}
+
+/// There is at least one, and none was lost.
+pub fn all_pass<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> bool {
+    let mut outcomes = outcomes.peekable();
+    outcomes.peek().is_some() && outcomes.all(|it| it.fate == Fate::Passed)
 }
 
 /// One address of one pod.
@@ -202,6 +209,7 @@ fn read(
             || replies.gateway == Some(Knock::Refused(aims.gateway)),
         route,
         is_routed_back: replies.route_back.map(|it| it.link) == Some(aims.node_link),
+        reverse_path_drops: replies.reverse_path_drops,
     };
     fates.into_iter().map(outcome).collect()
 }

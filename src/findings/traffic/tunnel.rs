@@ -2,18 +2,16 @@
 
 use ipnet::IpNet;
 
+use super::reverse_path;
 use crate::analysis::peers::Listing;
 use crate::findings::exam::{Effort, Exam};
 use crate::findings::finding::Code;
 use crate::findings::firewall::{self, Flow, Tunnel, Way};
 use crate::findings::peers::Round;
-use crate::findings::shell::{Remedy, Shell, measure_again, restart_flanneld, set_sysctl};
-use crate::model::network::{Family, Link};
+use crate::findings::shell::{Remedy, measure_again, restart_flanneld};
+use crate::model::network::Family;
 use crate::model::peer::{Peer, Sighting};
-use crate::text::list;
-
-/// Each silent peer is asked several times, so fewer discards than this are somebody else's.
-const MIN_DISCARDS: u64 = 2;
+use crate::model::traffic::MIN_DISCARDS;
 
 pub fn explain(exam: &mut Exam<'_>, round: &Round<'_>) {
     let Some(listing) = &round.listing else {
@@ -104,30 +102,5 @@ fn discarded(exam: &Exam<'_>, listing: &Listing, lost: &[&Sighting]) -> Option<(
         return Some((cause, remedy));
     }
 
-    let strict = strict_links(exam, listing);
-    if strict.is_empty() || discards.by_reverse_path < MIN_DISCARDS {
-        return None;
-    }
-    let cause = format!(
-        "rp_filter drops their answers, which come in by another link than the route to them; it is strict on {}",
-        list(strict.iter().map(|it| &it.name))
-    );
-    let loosen = |it: &&Link| set_sysctl(&rp_filter(&it.name), 2);
-    let remedy = Shell::join(strict.iter().map(loosen), " && ");
-    Some((cause, remedy.comment("and keep that in /etc/sysctl.d")))
-}
-
-/// Of a link's own setting and that for all, the higher counts. Ports and bare links route nothing.
-fn strict_links<'a>(exam: &Exam<'_>, listing: &'a Listing) -> Vec<&'a Link> {
-    let setting = |link: &str| exam.node.sysctl(&rp_filter(link));
-    let has_ipv4 = |it: &&Link| it.addresses.iter().any(|it| it.addr().is_ipv4());
-    let is_strict = |it: &&Link| {
-        it.name != "lo" && setting(&it.name).max(setting("all")).as_deref() == Some("1")
-    };
-    let links = listing.network.links.iter();
-    links.filter(has_ipv4).filter(is_strict).collect()
-}
-
-fn rp_filter(link: &str) -> String {
-    format!("net/ipv4/conf/{link}/rp_filter")
+    reverse_path::cause(exam, &listing.network, discards.by_reverse_path)
 }

@@ -7,8 +7,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use super::Scene;
-use super::probes::{Goal, Outcome};
+use super::probes::{Fate, Goal, Outcome};
+use super::{Scene, losses};
 use crate::findings::exam::Exam;
 use crate::findings::firewall::{self, Flow, Way};
 use crate::model::network::Family;
@@ -47,7 +47,9 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, measured: &[Outcome]) {
             && let Some(peer) = peers.find(|it| it.family() == family)
         {
             let (address, link) = (peer.pod_address(), name_of(Some(peer.hop.link)));
-            if !of_family().any(|it| it.goal.is_peer()) {
+            // Where the node's own probe is lost too, a pod's says nothing about FORWARD.
+            let is_telling = |it: &Outcome| it.fate == Fate::Passed || losses::is_news(scene, it);
+            if !of_family().any(|it| it.goal.is_peer() && is_telling(it)) {
                 let link = link.clone();
                 ways.push(Way::ToPeer { address, link });
             }

@@ -1,0 +1,87 @@
+//! A packet that passes turns each finding that predicted its loss into a note.
+
+use super::Scene;
+use super::probes::{Fate, Goal, Outcome, all_pass};
+use crate::analysis::attached::Pod;
+use crate::findings::exam::Exam;
+use crate::findings::finding::Code;
+use crate::findings::peers::Round;
+use crate::model::network::Link;
+use crate::model::peer::{Peer, PeerState};
+
+/// The node's own probes only stand in for the pods'.
+pub fn between_nodes(
+    exam: &mut Exam<'_>,
+    scene: &Scene<'_>,
+    pods: &[Pod<'_>],
+    outcomes: &[Outcome],
+) {
+    let lost = scene.round.lost();
+    if !lost.is_empty() && lost.iter().all(|it| reaches(outcomes, &it.peer)) {
+        overrule(exam, Code::PeerUnreachable, "pods' packets to those peers");
+    }
+
+    // Only a pod with the config's MTU speaks for the pods to come.
+    let is_uniform = pods.iter().all(|it| Some(it.mtu()) == scene.segment.mtu);
+    if is_uniform && all_pass(outcomes.iter().filter(|it| it.goal.is_peer())) {
+        overrule(exam, Code::MtuTooLarge, "a pod's largest packets");
+
+        let sightings = scene.round.sightings.iter();
+        let mut narrow = sightings.filter(|it| it.state() == PeerState::PathMtu);
+        if narrow.all(|it| reaches(outcomes, &it.peer)) {
+            overrule(exam, Code::PathMtu, "a pod's largest packets");
+        }
+    }
+}
+
+pub fn on_this_node(exam: &mut Exam<'_>, outcomes: &[Outcome]) {
+    let to_gateway = || outcomes.iter().filter(|it| it.goal == Goal::Gateway);
+    if all_pass(to_gateway()) {
+        overrule(exam, Code::BridgeDown, "pods' packets to their gateway");
+    }
+
+    // Forwarding has a switch for each link and family, so every way must have been tried.
+    let ways_out = outcomes.iter().filter(|it| it.goal == Goal::Out);
+    if all_pass(outcomes.iter()) && ways_out.count() == to_gateway().count() {
+        overrule(exam, Code::ForwardingOff, "pods' packets");
+    }
+}
+
+/// While the peers of each family answer, a tunnel that looks bad is one that a former back end has
+/// left.
+pub fn idle_tunnels(exam: &mut Exam<'_>, round: &Round<'_>, outcomes: &[Outcome]) {
+    let Some(listing) = &round.listing else {
+        return;
+    };
+    let is_by_tunnel = |peer: &Peer| {
+        let link = listing.network.link_at(Some(peer.hop.link));
+        link.is_some_and(Link::is_flannel_tunnel)
+    };
+    // A tunnel with a wrong address may carry the pods' packets, and lose the node's.
+    let is_excused = |peer: &Peer| reaches(outcomes, peer) && !is_by_tunnel(peer);
+
+    if !round.sightings.is_empty()
+        && listing.families_without_peers().is_empty()
+        && round.lost().iter().all(|it| is_excused(&it.peer))
+        && !exam.has_found(Code::PeerRouteMissing)
+    {
+        overrule(exam, Code::TunnelDown, "packets to other nodes");
+        overrule(exam, Code::TunnelRange, "packets to other nodes");
+    }
+}
+
+fn reaches(outcomes: &[Outcome], peer: &Peer) -> bool {
+    let goal = Goal::Peer(peer.clone());
+    outcomes
+        .iter()
+        .any(|it| it.goal == goal && it.fate == Fate::Passed)
+}
+
+fn overrule(exam: &mut Exam<'_>, code: Code, packets: &str) {
+    let findings = &mut exam.report.findings;
+    let overruled: Vec<_> = findings.extract_if(.., |it| it.code == code).collect();
+    for finding in overruled {
+        let text = format!("{packets} pass, against this sign: {}", finding.evidence);
+        exam.note(code, text);
+    }
+}
