@@ -252,7 +252,19 @@ fn each_chain_that_drops_gets_a_rule_just_ahead_of_the_drop() {
             "*raw\n:PREROUTING DROP [0:0]\nCOMMIT",
         ),
     ];
-    check(&tables, &to_peer(), &expect![[r#""#]]);
+    check(&tables, &to_peer(), &expect![[r#"
+        `-P PREROUTING DROP` in the raw table of iptables-legacy
+        $ iptables-legacy -t raw -A PREROUTING -s 10.244.0.0/16 -j ACCEPT &&
+            iptables-legacy -t raw -A PREROUTING -d 10.244.0.0/16 -j ACCEPT  # and keep that in
+            your firewall
+        `-A FORWARD -j REJECT` in iptables
+        $ iptables -I FORWARD 2 -s 10.244.0.0/16 -j ACCEPT && iptables -I FORWARD 2 -d
+            10.244.0.0/16 -j ACCEPT  # and keep that in your firewall
+        the rule with handle 10 of the chain pass in nft's table inet office
+        $ nft insert rule inet office pass position 10 ip saddr 10.244.0.0/16 accept && nft
+            insert rule inet office pass position 10 ip daddr 10.244.0.0/16 accept  # and keep
+            that in the file that loads the table
+    "#]]);
 }
 
 #[test]
@@ -269,6 +281,17 @@ fn a_manager_gets_its_own_command_where_that_comes_first() {
     check(
         &tables,
         &through(Tunnel::Vxlan { port: 8472 }),
-        &expect![[r#""#]],
+        &expect![[r#"
+            `-P INPUT DROP` in iptables
+            $ ufw allow in on eth0 to any port 8472 proto udp
+            `-A ufw-user-input -p udp -j DROP` in iptables
+            $ ufw prepend allow in on eth0 to any port 8472 proto udp
+            `-A INPUT -p udp -j DROP` in iptables
+            $ iptables -I INPUT 1 -i eth0 -p udp --dport 8472 -j ACCEPT  # and keep that in
+                your firewall
+            `-A IN_work -j REJECT` in iptables
+            $ firewall-cmd --zone=work --add-port=8472/udp && firewall-cmd --permanent
+                --zone=work --add-port=8472/udp
+        "#]],
     );
 }
