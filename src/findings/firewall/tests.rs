@@ -252,7 +252,10 @@ fn each_chain_that_drops_gets_a_rule_just_ahead_of_the_drop() {
             "*raw\n:PREROUTING DROP [0:0]\nCOMMIT",
         ),
     ];
-    check(&tables, &to_peer(), &expect![[r#"
+    check(
+        &tables,
+        &to_peer(),
+        &expect![[r#"
         `-P PREROUTING DROP` in the raw table of iptables-legacy
         $ iptables-legacy -t raw -A PREROUTING -s 10.244.0.0/16 -j ACCEPT &&
             iptables-legacy -t raw -A PREROUTING -d 10.244.0.0/16 -j ACCEPT  # and keep that in
@@ -264,7 +267,8 @@ fn each_chain_that_drops_gets_a_rule_just_ahead_of_the_drop() {
         $ nft insert rule inet office pass position 10 ip saddr 10.244.0.0/16 accept && nft
             insert rule inet office pass position 10 ip daddr 10.244.0.0/16 accept  # and keep
             that in the file that loads the table
-    "#]]);
+    "#]],
+    );
 }
 
 #[test]

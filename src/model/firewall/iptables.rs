@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Action, Base, Chain, Condition, End, Hook, Match, Rule, Table, Tool};
+use super::rules::{Action, Base, Chain, Condition, End, Hook, Match, Rule, Table, Tool};
 
 /// The tables of iptables, under either back end.
 pub const TABLES: [&str; 5] = ["raw", "mangle", "filter", "security", "nat"];

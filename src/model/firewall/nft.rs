@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{
+use super::rules::{
     Action, Base, Chain, Condition, End, Match, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION,
     Rule, Table, Tool,
 };

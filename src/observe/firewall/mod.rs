@@ -18,7 +18,7 @@ use super::network::is_live;
 use crate::error::{Error, Kind, Result};
 use crate::model::firewall::{Action, Firewall, Hook, Table, Unread, iptables, nft};
 use crate::model::network::Family;
-use crate::sys::netlink::nftables;
+use crate::sys::netlink::Netlink;
 use crate::sys::root::Root;
 
 /// Each costs a process. A jump to a chain that was not read counts as one that may accept.
@@ -98,7 +98,7 @@ fn list(root: &Root, family: Family) -> Result<Vec<Listed>> {
     };
     let refused = |cause| unreadable(format!("its tables cannot be listed here: {cause}"));
 
-    let native = match nftables::tables() {
+    let native = match Netlink::nft_tables() {
         // The kernel has no nftables.
         Err(it)
             if matches!(

@@ -3,7 +3,6 @@
 //! This reads only the attributes that it knows. A library that decodes them all fails a whole dump
 //! on one attribute that a newer kernel has changed, and would be a tenth of the binary.
 
-pub mod nftables;
 mod parse;
 mod wire;
 
@@ -20,16 +19,17 @@ use nix::sys::socket::{
 
 use parse::{
     parse_address, parse_gateway_route, parse_hop, parse_link, parse_neighbour,
-    parse_other_host_drops, parse_route,
+    parse_other_host_drops, parse_route, parse_table,
 };
 use wire::{
-    ADDRESS_HEADER, HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, attribute, link_header,
-    name_attribute, u16_at, u32_at,
+    ADDRESS_HEADER, HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, TABLE_HEADER, attribute,
+    link_header, name_attribute, u16_at, u32_at,
 };
 
 use crate::model::network::{Hop, Network, PeerTables};
 
 const VETH_INFO_PEER: u16 = 1;
+const GET_TABLES: u16 = ((libc::NFNL_SUBSYS_NFTABLES << 8) | libc::NFT_MSG_GETTABLE) as u16;
 const MAX_DUMPS: usize = 20;
 const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_EXCL;
 
@@ -37,11 +37,22 @@ pub struct Netlink(OwnedFd);
 
 impl Netlink {
     pub fn open() -> io::Result<Self> {
+        Self::open_for(SockProtocol::NetlinkRoute)
+    }
+
+    /// The family and the name of each table of nftables that sees routed packets. This takes no
+    /// tool, so it shows what a missing tool would hide. It needs `NET_ADMIN`.
+    pub fn nft_tables() -> io::Result<Vec<(&'static str, String)>> {
+        let netlink = Self::open_for(SockProtocol::NetlinkNetFilter)?;
+        netlink.dump(GET_TABLES, &[0; TABLE_HEADER], parse_table)
+    }
+
+    fn open_for(protocol: SockProtocol) -> io::Result<Self> {
         Ok(Self(socket(
             AddressFamily::Netlink,
             SockType::Raw,
             SockFlag::SOCK_CLOEXEC,
-            SockProtocol::NetlinkRoute,
+            protocol,
         )?))
     }
 

@@ -6,11 +6,12 @@ use ipnet::IpNet;
 use nix::libc;
 
 use super::wire::{
-    ADDRESS_HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, attributes, find, ip_address,
-    string, u16_at, u32_at,
+    ADDRESS_HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, TABLE_HEADER, attributes, find,
+    ip_address, string, u16_at, u32_at,
 };
 use crate::model::network::{GatewayRoute, Hop, Link, Neighbour, Vxlan};
 
+const NFTA_TABLE_NAME: u16 = 1;
 const IFLA_VXLAN_ID: u16 = 1;
 const IFLA_VXLAN_LINK: u16 = 3;
 const IFLA_VXLAN_PORT: u16 = 15;
@@ -24,6 +25,17 @@ pub struct Route {
     pub metric: u32,
     pub link: u32,
     pub gateway: Option<IpAddr>,
+}
+
+pub fn parse_table(body: &[u8]) -> Option<(&'static str, String)> {
+    let family = match i32::from(*body.first()?) {
+        libc::NFPROTO_INET => "inet",
+        libc::NFPROTO_IPV4 => "ip",
+        libc::NFPROTO_IPV6 => "ip6",
+        _ => return None,
+    };
+    let name = find(body.get(TABLE_HEADER..)?, NFTA_TABLE_NAME)?;
+    Some((family, string(name)))
 }
 
 pub fn parse_link(body: &[u8]) -> Option<Link> {

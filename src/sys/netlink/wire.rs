@@ -4,12 +4,13 @@ use std::net::IpAddr;
 
 use nix::libc;
 
-/// The lengths of the headers of a message, and of its link, address, route or neighbour.
+/// The lengths of the headers of a message, and of its link, address, route, neighbour or table.
 pub const HEADER: usize = 16;
 pub const LINK_HEADER: usize = 16;
 pub const ADDRESS_HEADER: usize = 8;
 pub const ROUTE_HEADER: usize = 12;
 pub const NEIGHBOUR_HEADER: usize = 12;
+pub const TABLE_HEADER: usize = 4;
 
 pub fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes)

@@ -1,0 +1,193 @@
+//! Tables, chains and rules, as plain values.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use strum::EnumString;
+
+pub const IPIP: u8 = 4;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+pub const ICMPV6: u8 = 58;
+pub const NEIGHBOUR_SOLICITATION: u8 = 135;
+pub const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
+
+#[derive(Clone, Debug, Default)]
+pub struct Firewall {
+    pub tables: Vec<Table>,
+    pub unread: Vec<Unread>,
+}
+
+/// Rules that may be there, and could not be read.
+#[derive(Clone, Debug)]
+pub struct Unread {
+    pub reason: String,
+    /// They can translate addresses, and drop nothing.
+    pub is_nat: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub tool: Tool,
+    pub name: String,
+    pub chains: BTreeMap<String, Chain>,
+}
+
+/// What changes a table.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tool {
+    /// Such as `ip6tables-legacy`.
+    Iptables { program: String },
+    /// `family` is `ip`, `ip6` or `inet`.
+    Nft { family: String },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Chain {
+    pub base: Option<Base>,
+    pub rules: Vec<Rule>,
+}
+
+/// Where the kernel enters a chain.
+#[derive(Clone, Copy, Debug)]
+pub struct Base {
+    pub hook: Hook,
+    pub priority: i64,
+    pub is_nat: bool,
+    pub drops_by_default: bool,
+}
+
+#[derive(Clone, Copy, Debug, EnumString, PartialEq)]
+#[strum(ascii_case_insensitive)]
+pub enum Hook {
+    Prerouting,
+    Input,
+    Forward,
+    Output,
+    Postrouting,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    /// How its tool names it: iptables by its line, and nft by its handle.
+    pub name: String,
+    pub condition: Condition,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Accept,
+    /// Or reject.
+    Drop,
+    /// Masquerade, or any other change of the source address.
+    Translate,
+    /// To a chain, or to a target that is not known here and so may accept.
+    Jump(String),
+    Goto(String),
+    Return,
+    /// It may set these bits of the packet's mark.
+    Mark(u32),
+    Continue,
+}
+
+#[derive(Clone, Debug)]
+pub enum Condition {
+    Fixed(Match),
+    Not(Box<Condition>),
+    All(Vec<Condition>),
+    Any(Vec<Condition>),
+    Address(End, RangeInclusive<IpAddr>),
+    /// The address is one of the node's.
+    IsLocal(End),
+    /// A name that ends in `*` is a prefix.
+    Link(End, String),
+    Protocol(u8),
+    Port(End, RangeInclusive<u16>),
+    IcmpType(u8),
+    State(State),
+    Mark {
+        value: u32,
+        mask: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Source,
+    Destination,
+}
+
+/// Of connection tracking.
+#[derive(Clone, Copy, Debug, EnumString, PartialEq)]
+#[strum(ascii_case_insensitive)]
+pub enum State {
+    New,
+    Established,
+    Untracked,
+}
+
+/// Whether a condition holds for a packet. A rule is as sure as the least of its conditions.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Match {
+    No,
+    Maybe,
+    Yes,
+}
+
+impl Match {
+    pub fn of(holds: bool) -> Self {
+        if holds { Self::Yes } else { Self::No }
+    }
+
+    pub fn negated(self) -> Self {
+        match self {
+            Self::No => Self::Yes,
+            Self::Maybe => Self::Maybe,
+            Self::Yes => Self::No,
+        }
+    }
+}
+
+impl Condition {
+    pub(super) const UNKNOWN: Self = Self::Fixed(Match::Maybe);
+    pub(super) const NEVER: Self = Self::Fixed(Match::No);
+
+    pub(super) fn negated_if(self, is_negated: bool) -> Self {
+        if is_negated {
+            Self::Not(Box::new(self))
+        } else {
+            self
+        }
+    }
+
+    /// No packet that we ask about has another state, such as `INVALID` or `DNAT`.
+    pub(super) fn state(name: &str) -> Self {
+        name.parse().map_or(Self::NEVER, Self::State)
+    }
+
+    pub(super) fn protocol(name: &str) -> Self {
+        match name {
+            "all" | "0" => Self::Fixed(Match::Yes),
+            "ipencap" | "ipv4" | "ipip" => Self::Protocol(IPIP),
+            "tcp" => Self::Protocol(TCP),
+            "udp" => Self::Protocol(UDP),
+            "icmpv6" | "ipv6-icmp" => Self::Protocol(ICMPV6),
+            number => number.parse().map_or(Self::NEVER, Self::Protocol),
+        }
+    }
+
+    pub(super) fn address_type(end: End, name: &str) -> Self {
+        match &*name.to_ascii_lowercase() {
+            "local" => Self::IsLocal(end),
+            "unicast" => Self::IsLocal(end).negated_if(true),
+            _ => Self::NEVER,
+        }
+    }
+
+    pub(super) fn network(end: End, text: &str) -> Option<Self> {
+        let network: ipnet::IpNet = text.parse().ok()?;
+        Some(Self::Address(end, network.network()..=network.broadcast()))
+    }
+}
