@@ -418,3 +418,37 @@ fn a_packet_that_passes_overrules_a_bad_sign() {
         assert!(ran.each("notes", "code").contains(&code), "{}", ran.stdout);
     }
 }
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_pod_that_ends_while_it_is_probed_is_skipped() {
+    let cluster = Cluster::new(1, VXLAN, IPV4);
+    let node = &cluster[0];
+    node.add_pod("web");
+    // The switch is silent to the pod, which keeps its probe open.
+    sh("iptables -A INPUT -m ttl --ttl-lt 64 -j DROP");
+    node.net("iptables -A FORWARD -d 192.0.2.1");
+
+    let script = r#"cni-installer doctor --output json & doctor=$!
+        until iptables -nvxL FORWARD | awk 'NR > 2 && $1 > 0' | grep -q .; do kill -0 $doctor; done
+        kill -STOP $doctor; pod del web; kill -CONT $doctor; wait $doctor"#;
+    let ran = Ran::of(&mut node.command(script)).ok();
+    ran.says("pods' own traffic: the pods have ended");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_pod_from_the_nodes_former_range_is_named() {
+    let cluster = Cluster::new(2, VXLAN, IPV4);
+    let node = &cluster[0];
+    node.sh("sed -i s/10.244.1.1/10.244.9.1/ /run/flannel/subnet.env");
+    node.add_pod("web");
+    cluster.restart_flanneld(0);
+    node.net("ip -4 address flush dev cni0");
+    node.add_pod("db");
+
+    assert!(!pings(node, "10.244.9.1", 56));
+    finds(node, &["pod-unreachable"])
+        .says("packets from default/web to")
+        .says("10.244.9.0/24 is no longer this node's pod range");
+}
