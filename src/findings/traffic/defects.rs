@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Scene;
+use super::scene::Scene;
 use crate::analysis::attached::{Defect, Pod, Segment};
 use crate::findings::exam::Exam;
 use crate::findings::finding::Code;

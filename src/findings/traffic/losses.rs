@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::probes::{Fate, Goal, Outcome};
-use super::{Scene, defects, reverse_path, unmeasured};
+use super::scene::Scene;
+use super::{defects, reverse_path};
 use crate::findings::exam::Exam;
 use crate::findings::finding::Code;
 use crate::findings::firewall::{self, Way};
@@ -138,31 +139,32 @@ fn has_known_cause(exam: &mut Exam<'_>, scene: &Scene<'_>, loss: &Outcome) -> bo
     };
 
     let address = loss.to;
-    let link_to = |index| {
-        let link = scene.live.link_at(index);
-        link.map_or(String::new(), |it| it.name.clone())
-    };
     let way = match &loss.goal {
         Goal::Gateway => Way::ToNode { address },
         Goal::Neighbour => Way::OnBridge { address },
         Goal::Peer(peer) => Way::ToPeer {
             address,
-            link: link_to(Some(peer.hop.link)),
+            link: scene.name_of(Some(peer.hop.link)),
         },
         Goal::Out => Way::Out {
             address,
-            link: link_to(scene.live.default_gateway(loss.family()).map(|it| it.link)),
+            link: scene.name_of(scene.uplink(loss.family())),
         },
     };
-    let flow = unmeasured::flow(scene, loss.from, &loss.node_link, way);
-    firewall::explain(exam, &flow) || is_known
+    let flow = scene.flow(loss.from, &loss.node_link, way);
+    if is_known {
+        // The packet never got as far as the firewall, so it is no evidence against that.
+        firewall::predict(exam, &flow);
+        return true;
+    }
+    firewall::explain(exam, &flow)
 }
 
 /// The kernel picks another route than the pods need: for the answer, or for the packet itself.
 fn detour(scene: &Scene<'_>, loss: &Outcome) -> Option<(String, Remedy)> {
     let right = match &loss.goal {
         Goal::Peer(peer) => Some(peer.hop.link),
-        Goal::Out => scene.live.default_gateway(loss.family()).map(|it| it.link),
+        Goal::Out => scene.uplink(loss.family()),
         Goal::Gateway | Goal::Neighbour => None,
     };
     let taken = scene.live.link_at(loss.route.map(|it| it.link));

@@ -13,23 +13,17 @@ mod losses;
 mod overrule;
 mod probes;
 mod reverse_path;
+mod scene;
 mod tunnel;
 mod unmeasured;
 
 use self::probes::Outcome;
+use self::scene::Scene;
 use super::exam::{Effort, Exam, InUse};
 use super::peers::Round;
 use crate::analysis::attached::{self, Pod, Segment};
-use crate::model::network::Network;
 
 const WHAT: &str = "pods' own traffic";
-
-/// What the steps share about one network.
-struct Scene<'a> {
-    segment: Segment,
-    live: &'a Network,
-    round: &'a Round<'a>,
-}
 
 pub fn check(exam: &mut Exam<'_>, networks: &[InUse], round: &Round<'_>) {
     let node = exam.node;

@@ -1,7 +1,7 @@
 //! A packet that passes turns each finding that predicted its loss into a note.
 
-use super::Scene;
 use super::probes::{Fate, Goal, Outcome, all_pass};
+use super::scene::Scene;
 use crate::analysis::attached::Pod;
 use crate::findings::exam::Exam;
 use crate::findings::finding::Code;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::Scene;
+use super::scene::Scene;
 use crate::analysis::attached::{self, Pod};
 use crate::findings::exam::Exam;
 use crate::findings::peers::Round;

@@ -7,10 +7,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
+use super::losses;
 use super::probes::{Fate, Goal, Outcome};
-use super::{Scene, losses};
+use super::scene::Scene;
 use crate::findings::exam::Exam;
-use crate::findings::firewall::{self, Flow, Way};
+use crate::findings::firewall::{self, Way};
 use crate::model::network::Family;
 
 /// They stand for any host outside the cluster. Nothing is sent to them.
@@ -18,11 +19,6 @@ const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 const OUTSIDE_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1);
 
 pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, measured: &[Outcome]) {
-    let name_of = |index| {
-        let link = scene.live.link_at(index);
-        link.map_or(String::new(), |it| it.name.clone())
-    };
-
     for range in &scene.segment.ranges {
         let family = Family::of(range.gateway);
         let of_family = || measured.iter().filter(|it| it.family() == family);
@@ -34,10 +30,9 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, measured: &[Outcome]) {
             ways.push(Way::ToNode { address });
         }
         if !is_tried(Goal::Out) {
-            let hop = scene.live.default_gateway(family);
             ways.push(Way::Out {
                 address: outside(family),
-                link: name_of(hop.map(|it| it.link).or(scene.live.uplink)),
+                link: scene.name_of(scene.uplink(family)),
             });
         }
 
@@ -46,7 +41,7 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, measured: &[Outcome]) {
         if scene.round.is_own(range.gateway)
             && let Some(peer) = peers.find(|it| it.family() == family)
         {
-            let (address, link) = (peer.pod_address(), name_of(Some(peer.hop.link)));
+            let (address, link) = (peer.pod_address(), scene.name_of(Some(peer.hop.link)));
             // Where the node's own probe is lost too, a pod's says nothing about FORWARD.
             let is_telling = |it: &Outcome| it.fate == Fate::Passed || losses::is_news(scene, it);
             if !of_family().any(|it| it.goal.is_peer() && is_telling(it)) {
@@ -63,7 +58,7 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, measured: &[Outcome]) {
             None => (made_up, scene.segment.bridge.as_deref().unwrap_or("veth0")),
         };
         for way in ways {
-            firewall::predict(exam, &flow(scene, pod, link, way));
+            firewall::predict(exam, &scene.flow(pod, link, way));
         }
     }
 }
@@ -72,17 +67,5 @@ fn outside(family: Family) -> IpAddr {
     match family {
         Family::Ipv4 => OUTSIDE_V4.into(),
         Family::Ipv6 => OUTSIDE_V6.into(),
-    }
-}
-
-pub fn flow(scene: &Scene<'_>, pod: IpNet, pod_link: &str, way: Way) -> Flow {
-    let subnet = pod.trunc();
-    let mut clusters = scene.segment.clusters.iter().copied();
-    Flow {
-        pod: pod.addr(),
-        subnet,
-        cluster: clusters.find(|it| it.contains(&subnet)).unwrap_or(subnet),
-        pod_link: pod_link.into(),
-        way,
     }
 }
