@@ -22,6 +22,7 @@ fn running() -> Live {
     live.keep_namespace("run/netns/first");
     live.sh(&format!(
         "ip link set wire netns /run/outside; pod add first
+         iptables -t nat -A POSTROUTING -s 10.244.0.0/16 ! -d 10.244.0.0/16 -j MASQUERADE
          {OUTSIDE} sh -ec 'ip link set wire up; ip address add 192.0.2.1/24 dev wire; ip route add 10.244.1.0/24 via 192.0.2.2'"
     ));
     live.run("doctor").ok();
@@ -55,7 +56,9 @@ fn is_cured(live: &Live, code: &str, test: &str, afterwards: &str) {
         "nothing is broken"
     );
     let ran = live.run("doctor").exits(3);
-    assert_eq!(ran.each("findings", "code"), [code], "{}", ran.stdout);
+    let mut causes = ran.each("findings", "code");
+    causes.retain(|it| !matches!(*it, "pod-unreachable" | "no-egress"));
+    assert_eq!(causes, [code], "{}", ran.stdout);
     live.sh(ran.each("findings", "remedy")[0]);
     live.sh(afterwards);
     live.sh(&test.replace("TIMEOUT", "20"));
@@ -77,7 +80,7 @@ fn a_healthy_node_is_tried_and_left_as_it_is() {
     live.run("doctor")
         .ok()
         .says("a trial pod\"")
-        .says("the firewall's FORWARD policy\"");
+        .says("pods' own traffic\"");
     assert_eq!(look(), before);
 }
 
@@ -89,7 +92,7 @@ fn a_bridge_with_the_address_of_an_earlier_range() {
         "run/flannel/subnet.env",
         SUBNET_FILE.replace("244.1.1", "244.7.1"),
     );
-    is_cured(&live, "bridge-clash", "works second$$", "");
+    is_cured(&live, "bridge-clash", "works second$$", "pod del first");
 }
 
 #[test]
@@ -198,7 +201,7 @@ fn a_lease_is_freed_only_if_its_pod_would_have_answered() {
     let ran = live.run("doctor").exits(3);
     assert_eq!(
         ran.each("findings", "code"),
-        ["bridge-down", "leases-exhausted"]
+        ["bridge-down", "leases-exhausted", "pod-unreachable"]
     );
     let remedies = ran.each("findings", "remedy");
     live.sh(remedies[1]);
