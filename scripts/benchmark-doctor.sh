@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154 # scripts/benchmark sets the variables.
+# shellcheck disable=SC2034,SC2154 # It shares its variables with scripts/benchmark.
 # The part `doctor` of scripts/benchmark: a node with 250 pods and 5,000 peers, of which ten are there.
 # Pods and peers are stand-ins: network namespaces with what the plugins and flanneld would leave.
 
