@@ -19,6 +19,16 @@ fn with_pods(backend: Backend, families: &'static [Family]) -> Cluster {
     cluster[0].add_pod("web");
     cluster[0].add_pod("db");
     cluster[1].add_pod("far");
+
+    // A new port takes a moment to pass packets.
+    for &family in families {
+        for pod in [
+            cluster[0].in_range(family, 3),
+            cluster[1].in_range(family, 2),
+        ] {
+            eventually("the pods talk", || pings(&cluster[0], &pod, 56));
+        }
+    }
     cluster
 }
 
@@ -412,7 +422,7 @@ fn a_packet_that_passes_overrules_a_bad_sign() {
     node.net("ip link add flannel.1 type vxlan id 1 dev up0 dstport 8472");
     // The node's own probes go unanswered, and the pods' do not.
     node.net("iptables -A INPUT -p icmp --icmp-type time-exceeded -j DROP");
-    assert!(all_works(&cluster));
+    eventually("all works", || all_works(&cluster));
     let ran = is_healthy(node);
     for code in ["tunnel-down", "peer-unreachable"] {
         assert!(ran.each("notes", "code").contains(&code), "{}", ran.stdout);

@@ -63,7 +63,7 @@ pub fn check(exam: &mut Exam<'_>, networks: &[InUse], round: &Round<'_>) {
     }
 
     if is_each_measured {
-        overrule::on_this_node(exam, &outcomes);
+        overrule::on_this_node(exam, live, &outcomes);
     }
     overrule::idle_tunnels(exam, round, &outcomes);
     tunnel::explain(exam, round);

@@ -6,7 +6,7 @@ use crate::analysis::attached::Pod;
 use crate::findings::exam::Exam;
 use crate::findings::finding::Code;
 use crate::findings::peers::Round;
-use crate::model::network::Link;
+use crate::model::network::{Link, Network};
 use crate::model::peer::{Peer, PeerState};
 
 /// The node's own probes only stand in for the pods'.
@@ -34,15 +34,20 @@ pub fn between_nodes(
     }
 }
 
-pub fn on_this_node(exam: &mut Exam<'_>, outcomes: &[Outcome]) {
+pub fn on_this_node(exam: &mut Exam<'_>, live: &Network, outcomes: &[Outcome]) {
     let to_gateway = || outcomes.iter().filter(|it| it.goal == Goal::Gateway);
     if all_pass(to_gateway()) {
         overrule(exam, Code::BridgeDown, "pods' packets to their gateway");
     }
 
     // Forwarding has a switch for each link and family, so every way must have been tried.
-    let ways_out = outcomes.iter().filter(|it| it.goal == Goal::Out);
-    if all_pass(outcomes.iter()) && ways_out.count() == to_gateway().count() {
+    let has_tunnel = live.links.iter().any(Link::is_flannel_tunnel);
+    let is_each_way_tried = to_gateway().all(|first| {
+        let of_family = || outcomes.iter().filter(|it| it.family() == first.family());
+        of_family().any(|it| it.goal == Goal::Out)
+            && (!has_tunnel || of_family().any(|it| it.goal.is_peer()))
+    });
+    if all_pass(outcomes.iter()) && all_pass(to_gateway()) && is_each_way_tried {
         overrule(exam, Code::ForwardingOff, "pods' packets");
     }
 }
