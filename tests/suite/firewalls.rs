@@ -22,15 +22,11 @@ table inet office {
 }
 END";
 
-/// Two nodes with a pod each. The first masquerades, as flanneld would have it.
+/// Two nodes with a pod each.
 fn with_pods(families: &'static [Family]) -> Cluster {
     let cluster = Cluster::new(2, VXLAN, families);
     cluster[0].add_pod("first");
     cluster[1].add_pod("first");
-    cluster[0].net(
-        "iptables -t nat -A POSTROUTING -s 10.244.0.0/16 ! -d 10.244.0.0/16 -j MASQUERADE
-         ip6tables -t nat -A POSTROUTING -s fd00:10:244::/56 ! -d fd00:10:244::/56 -j MASQUERADE",
-    );
     cluster
 }
 
@@ -127,14 +123,17 @@ fn ufw_gets_its_own_commands_which_outlast_a_reload() {
 #[ignore = "needs root and .ci/install"]
 fn firewalld_gets_its_own_commands_which_outlast_a_reload() {
     let cluster = with_pods(IPV4);
-    let _daemon = firewalls::start_firewalld(&cluster[0], "nftables");
+    let _daemon = firewalls::start_firewalld(&cluster[0]);
+    // It flushes iptables at its start and at each reload. flanneld would write its rule again.
+    let masquerade = "iptables -t nat -A POSTROUTING -o up0 -j MASQUERADE";
+    cluster[0].net(masquerade);
     let remedies = is_cured(&cluster, V4, &["forward-dropped", "input-dropped"]);
     assert!(
         remedies.lines().all(|it| it.starts_with("firewall-cmd ")),
         "{remedies}"
     );
 
-    cluster[0].sh("firewall-cmd --reload");
+    cluster[0].sh(&format!("firewall-cmd --reload; {masquerade}"));
     eventually("the pods work", || pods_work(&cluster, V4));
 }
 
@@ -145,6 +144,17 @@ fn masquerading_comes_back_and_leaves_traffic_between_pods_alone() {
     cluster[0].net("iptables -t nat -F");
     cluster[1].net("iptables -A FORWARD -s 10.244.1.0 -j DROP");
     is_cured(&cluster, V4, &["masquerade-missing"]);
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn native_masquerading_in_the_table_of_iptables_counts() {
+    let cluster = with_pods(IPV4);
+    firewalls::install(&cluster[0]);
+    cluster[0].sh("iptables -t nat -F; iptables -A FORWARD -o up0 -j DROP
+         nft add chain ip nat out '{ type nat hook postrouting priority 100; }'
+         nft add rule ip nat out oifname up0 masquerade");
+    is_cured(&cluster, V4, &["forward-dropped"]);
 }
 
 /// A node with no pod, so only its rules can tell.
@@ -186,7 +196,9 @@ fn from_a_root_with_no_tools_the_nodes_own_are_run_and_change_nothing() {
     let cluster = lone_node();
     let node = &cluster[0];
     node.net("iptables-legacy -A FORWARD -j REJECT");
-    let look = || node.sh("cat /proc/net/ip*_tables_names; iptables-save; find /run /etc | sort");
+    let look = || {
+        node.sh("cat /proc/net/ip*_tables_names; iptables-save | sed /^#/d; find /run /etc | sort")
+    };
     let before = look();
 
     // A stand-in for the image: the libraries of this build, and no other program.

@@ -2,7 +2,8 @@
 //!
 //! - The kernel says which tables there are, and only those are listed. Asking for another would
 //!   make it.
-//! - A table is read once: by iptables if it is one of its own, or else by nft.
+//! - A base chain is read once: by iptables if it is one of its own, or else by nft. One table may
+//!   have both kinds, and iptables shows only its own.
 //! - kube-proxy's rules for Services may be many megabytes. Of `nat` only POSTROUTING is kept, with
 //!   the chains that it leads to.
 
@@ -16,11 +17,12 @@ use nix::libc;
 use self::tools::{Failure, on_node, run};
 use super::network::is_live;
 use crate::error::{Error, Kind, Result};
-use crate::model::firewall::{Action, Firewall, Hook, Table, Unread, iptables, nft};
+use crate::model::firewall::{Action, Firewall, Table, Unread, iptables, nft};
 use crate::model::network::Family;
 use crate::sys::netlink::Netlink;
 use crate::sys::root::Root;
 
+const BUILT_IN: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 /// Each costs a process. A jump to a chain that was not read counts as one that may accept.
 const MAX_CHAINS: usize = 24;
 /// Its rules meet only the traffic to a Service.
@@ -30,6 +32,8 @@ const KUBE_PROXY_TABLE: &str = "kube-proxy";
 struct Listed {
     back_end: BackEnd,
     name: String,
+    /// Under nftables.
+    base_chains: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,12 +52,9 @@ pub fn read(root: &Root, family: Family) -> Result<Firewall> {
     let read_all = || {
         let mut firewall = Firewall::default();
         for table in &listed {
-            match read_table(family, table) {
-                Ok(table) => firewall.tables.push(table),
-                Err(reason) => firewall.unread.push(Unread {
-                    reason,
-                    is_nat: table.name == "nat",
-                }),
+            if let Err(reason) = read_table(family, table, &mut firewall.tables) {
+                let is_nat = table.name == "nat";
+                firewall.unread.push(Unread { reason, is_nat });
             }
         }
         firewall
@@ -116,35 +117,54 @@ fn list(root: &Root, family: Family) -> Result<Vec<Listed>> {
     };
 
     let mut listed = Vec::new();
-    for (table_family, name) in native {
-        if [own_family, "inet"].contains(&table_family) && name != KUBE_PROXY_TABLE {
-            let back_end = BackEnd::Nft(table_family);
-            listed.push(Listed { back_end, name });
+    for table in native {
+        if [own_family, "inet"].contains(&table.family) && table.name != KUBE_PROXY_TABLE {
+            listed.push(Listed {
+                back_end: BackEnd::Nft(table.family),
+                name: table.name,
+                base_chains: table.base_chains,
+            });
         }
     }
     listed.extend(legacy.lines().map(|name| Listed {
         back_end: BackEnd::Legacy,
         name: name.into(),
+        base_chains: Vec::new(),
     }));
     Ok(listed)
 }
 
-fn read_table(family: Family, table: &Listed) -> std::result::Result<Table, String> {
+fn read_table(
+    family: Family,
+    table: &Listed,
+    into: &mut Vec<Table>,
+) -> std::result::Result<(), String> {
     let name = &*table.name;
-    match table.back_end {
-        BackEnd::Legacy => by_iptables(family, table)
-            .map_err(|failure| format!("for the table {name}, legacy iptables {failure}")),
-        BackEnd::Nft(table_family) => {
-            if table_family != "inet"
-                && iptables::TABLES.contains(&name)
-                && let Ok(table) = by_iptables(family, table)
-            {
-                return Ok(table);
-            }
-            by_nft(family, table_family, name)
-                .map_err(|failure| format!("for the table {table_family} {name}, nft {failure}"))
-        }
+    let BackEnd::Nft(table_family) = table.back_end else {
+        let read = by_iptables(family, table);
+        into.push(read.map_err(|it| format!("for the table {name}, legacy iptables {it}"))?);
+        return Ok(());
+    };
+
+    let mut left = table.base_chains.clone();
+    let is_of_iptables = table_family != "inet" && iptables::TABLES.contains(&name);
+    if is_of_iptables
+        && left.iter().any(|it| BUILT_IN.contains(&&**it))
+        && let Ok(read) = by_iptables(family, table)
+    {
+        into.push(read);
+        left.retain(|it| !BUILT_IN.contains(&&**it));
     }
+    if left.is_empty() {
+        return Ok(());
+    }
+
+    let mut read = by_nft(family, table_family, name)
+        .map_err(|failure| format!("for the table {table_family} {name}, nft {failure}"))?;
+    read.chains
+        .retain(|name, chain| chain.base.is_none() || left.contains(name));
+    into.push(read);
+    Ok(())
 }
 
 fn by_iptables(family: Family, table: &Listed) -> std::result::Result<Table, Failure> {
@@ -160,30 +180,18 @@ fn by_iptables(family: Family, table: &Listed) -> std::result::Result<Table, Fai
         Err(Failure::TooLong) => return chain_by_chain(&program, name, base_chains(name)),
         text => text?,
     };
-    if !is_all_of_iptables(&text) {
+    // It prints only a comment for a table with rules that it cannot show.
+    if !text.lines().any(|line| line == "COMMIT") {
         return Err(Failure::Refused("the table has native rules".into()));
     }
     Ok(iptables::parse(&program, name, &text))
-}
-
-/// iptables leaves out a table that nft has written to, or shows its chains without their hooks.
-fn is_all_of_iptables(saved: &str) -> bool {
-    let is_foreign = |line: &str| {
-        let mut words = line.split(' ');
-        let chain = words.next().and_then(|word| word.strip_prefix(':'));
-        chain.is_some_and(|chain| {
-            let is_built_in = chain.parse::<Hook>().is_ok() && chain == chain.to_uppercase();
-            words.next() != Some("-") && !is_built_in
-        })
-    };
-    saved.lines().any(|line| line == "COMMIT") && !saved.lines().any(is_foreign)
 }
 
 fn base_chains(table: &str) -> &'static [&'static str] {
     match table {
         "nat" => &["POSTROUTING"],
         "raw" => &["PREROUTING", "OUTPUT"],
-        "mangle" => &["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"],
+        "mangle" => &BUILT_IN,
         _ => &["INPUT", "FORWARD", "OUTPUT"],
     }
 }

@@ -18,7 +18,7 @@ use nix::sys::socket::{
 };
 
 use parse::{
-    parse_address, parse_gateway_route, parse_hop, parse_link, parse_neighbour,
+    parse_address, parse_base_chain, parse_gateway_route, parse_hop, parse_link, parse_neighbour,
     parse_other_host_drops, parse_route, parse_table,
 };
 use wire::{
@@ -26,10 +26,12 @@ use wire::{
     link_header, name_attribute, u16_at, u32_at,
 };
 
+use crate::model::firewall::NftTable;
 use crate::model::network::{Hop, Network, PeerTables};
 
 const VETH_INFO_PEER: u16 = 1;
 const GET_TABLES: u16 = ((libc::NFNL_SUBSYS_NFTABLES << 8) | libc::NFT_MSG_GETTABLE) as u16;
+const GET_CHAINS: u16 = ((libc::NFNL_SUBSYS_NFTABLES << 8) | libc::NFT_MSG_GETCHAIN) as u16;
 const MAX_DUMPS: usize = 20;
 const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_EXCL;
 
@@ -40,11 +42,18 @@ impl Netlink {
         Self::open_for(SockProtocol::NetlinkRoute)
     }
 
-    /// The family and the name of each table of nftables that sees routed packets. This takes no
-    /// tool, so it shows what a missing tool would hide. It needs `NET_ADMIN`.
-    pub fn nft_tables() -> io::Result<Vec<(&'static str, String)>> {
+    /// The tables of nftables that see routed packets. This takes no tool, so it shows what a
+    /// missing tool would hide. It needs `NET_ADMIN`.
+    pub fn nft_tables() -> io::Result<Vec<NftTable>> {
         let netlink = Self::open_for(SockProtocol::NetlinkNetFilter)?;
-        netlink.dump(GET_TABLES, &[0; TABLE_HEADER], parse_table)
+        let mut tables = netlink.dump(GET_TABLES, &[0; TABLE_HEADER], parse_table)?;
+        for (owner, chain) in netlink.dump(GET_CHAINS, &[0; TABLE_HEADER], parse_base_chain)? {
+            let is_owner = |it: &&mut NftTable| it.family == owner.family && it.name == owner.name;
+            if let Some(table) = tables.iter_mut().find(is_owner) {
+                table.base_chains.push(chain);
+            }
+        }
+        Ok(tables)
     }
 
     fn open_for(protocol: SockProtocol) -> io::Result<Self> {

@@ -9,9 +9,12 @@ use super::wire::{
     ADDRESS_HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, TABLE_HEADER, attributes, find,
     ip_address, string, u16_at, u32_at,
 };
+use crate::model::firewall::NftTable;
 use crate::model::network::{GatewayRoute, Hop, Link, Neighbour, Vxlan};
 
 const NFTA_TABLE_NAME: u16 = 1;
+const NFTA_CHAIN_NAME: u16 = 3;
+const NFTA_CHAIN_HOOK: u16 = 4;
 const IFLA_VXLAN_ID: u16 = 1;
 const IFLA_VXLAN_LINK: u16 = 3;
 const IFLA_VXLAN_PORT: u16 = 15;
@@ -27,7 +30,7 @@ pub struct Route {
     pub gateway: Option<IpAddr>,
 }
 
-pub fn parse_table(body: &[u8]) -> Option<(&'static str, String)> {
+pub fn parse_table(body: &[u8]) -> Option<NftTable> {
     let family = match i32::from(*body.first()?) {
         libc::NFPROTO_INET => "inet",
         libc::NFPROTO_IPV4 => "ip",
@@ -35,7 +38,18 @@ pub fn parse_table(body: &[u8]) -> Option<(&'static str, String)> {
         _ => return None,
     };
     let name = find(body.get(TABLE_HEADER..)?, NFTA_TABLE_NAME)?;
-    Some((family, string(name)))
+    Some(NftTable {
+        family,
+        name: string(name),
+        base_chains: Vec::new(),
+    })
+}
+
+/// Its table and its name. A chain's message names the table as the table's own does.
+pub fn parse_base_chain(body: &[u8]) -> Option<(NftTable, String)> {
+    let all = body.get(TABLE_HEADER..)?;
+    find(all, NFTA_CHAIN_HOOK)?;
+    Some((parse_table(body)?, string(find(all, NFTA_CHAIN_NAME)?)))
 }
 
 pub fn parse_link(body: &[u8]) -> Option<Link> {

@@ -34,14 +34,11 @@ pub fn enable_ufw(node: &Live) {
     );
 }
 
-/// With its defaults, and `nftables` or `iptables` as its back end.
-pub fn start_firewalld(node: &Live, back_end: &str) -> Firewalld {
+/// With its defaults.
+pub fn start_firewalld(node: &Live) -> Firewalld {
     install(node);
     node.put("etc/bus.conf", BUS);
-    node.sh(&format!(
-        "mkdir -p /run/dbus /var/log
-         sed -i 's/^FirewallBackend=.*/FirewallBackend={back_end}/' /etc/firewalld/firewalld.conf"
-    ));
+    node.sh("mkdir -p /run/dbus /var/log");
     let both = "dbus-daemon --config-file=/etc/bus.conf --fork; exec firewalld --nofork --nopid";
     let mut command = node.command(&format!("exec unshare --pid --kill-child sh -ec '{both}'"));
     let daemon = Firewalld(command.stderr(Stdio::null()).spawn().unwrap());
