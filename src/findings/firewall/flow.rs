@@ -47,9 +47,6 @@ pub enum Tunnel {
     Vxlan { port: u16 },
     #[strum(to_string = "IP protocol 4")]
     Ipip,
-    /// flannel's default is 51820, and 51821 for IPv6.
-    #[strum(to_string = "UDP port {port}")]
-    WireGuard { port: u16 },
 }
 
 impl Flow {
@@ -75,7 +72,7 @@ impl Tunnel {
     /// Its UDP port, unless it has an IP protocol of its own.
     pub(super) fn port(self) -> Option<u16> {
         match self {
-            Self::Vxlan { port } | Self::WireGuard { port } => Some(port),
+            Self::Vxlan { port } => Some(port),
             Self::Ipip => None,
         }
     }

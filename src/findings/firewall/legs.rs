@@ -153,12 +153,9 @@ fn outer_packets(tunnel: Tunnel, [local, peer]: [IpAddr; 2], link: &str, basis: 
         match tunnel {
             // Each direction has a source port of its own, so neither is an answer.
             Tunnel::Vxlan { port } => packet.destination.port = port,
-            Tunnel::WireGuard { port } => {
-                (packet.source.port, packet.destination.port) = (port, port)
-            }
             Tunnel::Ipip => packet.protocols = &[IPIP],
         }
-        if basis == Basis::RulesOnly && !matches!(tunnel, Tunnel::Vxlan { .. }) {
+        if basis == Basis::RulesOnly && tunnel == Tunnel::Ipip {
             packet.states = &[State::New, State::Established];
         }
         packet

@@ -184,16 +184,7 @@ fn a_tunnel_needs_its_own_port_or_protocol() {
             Basis::RulesOnly,
             [false, true],
         ),
-        (
-            Tunnel::WireGuard { port: 51820 },
-            Basis::Measured,
-            [false, true],
-        ),
-        (
-            Tunnel::WireGuard { port: 51820 },
-            Basis::RulesOnly,
-            [true, true],
-        ),
+        (Tunnel::Ipip, Basis::RulesOnly, [true, false]),
         (Tunnel::Ipip, Basis::Measured, [false, false]),
     ] {
         assert_eq!(
