@@ -284,7 +284,7 @@ fn the_firewall_must_forward_and_have_its_tools() {
             none
           $ apt-get install -y iptables || dnf install -y iptables
         error forward-dropped: `-P FORWARD DROP` in iptables drops the traffic from the
-            pods in 10.244.1.0/24 out of eth0
+            pods in 10.244.1.0/24 to the outside
           $ iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT && iptables -A FORWARD -d
             10.244.0.0/16 -j ACCEPT  # and keep that in your firewall
     "#]];

@@ -86,7 +86,7 @@ pub fn of(flow: &Flow, basis: Basis) -> Vec<Leg> {
         ),
         Way::Out { address, link } => forwarded(
             call(pod, Endpoint::behind(link, *address)),
-            format!("the traffic from the pods in {subnet} out of {link}"),
+            format!("the traffic from the pods in {subnet} to the outside"),
         ),
         Way::ToNode { address } => {
             let bridge = flow.bridge().map(String::from);
