@@ -2,15 +2,18 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use super::exam::Exam;
 use super::finding::Code;
 
-use super::shell::{set_sysctl, sh};
+use super::shell::{Remedy, Shell, set_sysctl, sh};
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::Interface;
 use crate::model::network::Network;
 
 const KEEP_IT: &str = "and keep that in /etc/sysctl.d";
+const IPV6_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
 
 pub fn check_sysctls(
     exam: &mut Exam<'_>,
@@ -44,7 +47,7 @@ pub fn check_sysctls(
         let name = if range.gateway.is_ipv4() {
             "net/ipv4/ip_forward"
         } else {
-            "net/ipv6/conf/all/forwarding"
+            IPV6_FORWARDING
         };
         let has_served = addresses.contains(&range.gateway)
             || (range.gateway.is_ipv4() && exam.has_pods_on(config.name()));
@@ -69,13 +72,35 @@ fn check_forwarding(exam: &mut Exam<'_>, name: &str) -> bool {
             "{} is 0, so the node does not forward the pods' traffic",
             name.replace('/', ".")
         );
-        exam.find(
-            Code::ForwardingOff,
-            evidence,
-            set_sysctl(name, 1).comment(KEEP_IT),
-        );
+        let remedy = match name {
+            IPV6_FORWARDING => forward_ipv6(exam),
+            _ => set_sysctl(name, 1).comment(KEEP_IT),
+        };
+        exam.find(Code::ForwardingOff, evidence, remedy);
     }
     !is_off
+}
+
+/// A node that starts to forward drops each default route that a router has advertised, and hears
+/// no more of them, except on links whose `accept_ra` is 2. Where it is 0, the kernel has learnt no
+/// route, and must not start to.
+fn forward_ipv6(exam: &Exam<'_>) -> Remedy {
+    let forward = set_sysctl(IPV6_FORWARDING, 1);
+    let Ok(Ok(live)) = exam.node.network() else {
+        return forward.comment(format!(
+            "but first set accept_ra to 2 on each link whose default route a router advertises; {KEEP_IT}"
+        ));
+    };
+
+    let is_default = |route: &IpNet| route.addr().is_ipv6() && route.prefix_len() == 0;
+    let listeners = live
+        .links
+        .iter()
+        .filter(|link| link.routes.iter().any(is_default))
+        .map(|link| format!("net/ipv6/conf/{}/accept_ra", link.name))
+        .filter(|name| exam.node.sysctl(name).is_some_and(|value| value == "1"));
+    let steps = listeners.map(|name| set_sysctl(&name, 2)).chain([forward]);
+    Shell::join(steps, " && ").comment(format!("{KEEP_IT}, in this order"))
 }
 
 /// IPv4 forwards a packet only if the link that it came in by allows that.
