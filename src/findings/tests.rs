@@ -410,6 +410,26 @@ fn an_ipip_peer_that_is_silent() {
 }
 
 #[test]
+fn the_mtu_of_wireguard_and_ipip_is_held_against_the_tunnel_and_not_the_uplink() {
+    for (name, kind) in [("flannel-wg", "wireguard"), ("flannel.ipip", "ipip")] {
+        let with_mtus = |uplink: u32, tunnel: u32| {
+            let mut node = node_with_peer(name, kind);
+            for link in &mut node.network.links {
+                link.mtu = if link.name == "eth0" { uplink } else { tunnel };
+            }
+            node
+        };
+        // flanneld may use a wider link than that of the default route.
+        assert_healthy(&with_mtus(1400, 1450));
+        assert_healthy(&with_mtus(1470, 1450));
+
+        let findings = examine(&with_mtus(9000, 1420), Effort::Full).findings;
+        let expected = format!("{name} carries only 1420");
+        assert!(findings.iter().any(|it| it.evidence.contains(&expected)));
+    }
+}
+
+#[test]
 fn wireguards_peers_are_not_checked() {
     let mut node = node_with_peer("flannel-wg", "wireguard");
     node.peer_tables.routes.clear();
