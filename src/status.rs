@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::analysis::Analysis;
+use crate::analysis::pending::Pending;
 use crate::analysis::standing::Shadow;
 use crate::analysis::survey::FileState;
 use crate::analysis::wait::Wait;
@@ -32,6 +33,7 @@ pub struct Status {
     pub shadow: Option<(String, Shadow)>,
     /// What is damaged or unfinished in the state dir.
     pub problem: Option<String>,
+    pub pending: Pending,
 }
 
 impl Status {
@@ -43,6 +45,7 @@ impl Status {
         let mut status = Self {
             record: books.record.clone(),
             problem: books.problems.first().cloned(),
+            pending: Pending::of(&node.snapshot),
             ..Self::default()
         };
         if let Some(current) = &node.generation {

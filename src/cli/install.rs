@@ -24,11 +24,19 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
 
     let mut outcome = Outcome::default();
     let mut result = apply_settings(call, &flow, &options, &mut outcome);
-    if let Err(cause) = &result {
-        commit::note_refusal(&flow.node, &options, cause);
-        if call.layers.declared.keep_last_good == Some(true) {
-            result = keep_last_good(&flow, &options, cause, &mut outcome);
+    match &result {
+        Ok(()) => commit::forget_refused_settings(&flow.node, &options),
+        // The settings are those in force, and only a file could not be put right.
+        Err(cause) if outcome.is_repair && !outcome.failures.is_empty() => {
+            commit::note_refusal(&flow.node, &options, cause);
+            commit::forget_refused_settings(&flow.node, &options);
         }
+        Err(cause) => commit::note_refused_settings(&flow.node, &options, cause),
+    }
+    if let Err(cause) = &result
+        && call.layers.declared.keep_last_good == Some(true)
+    {
+        result = keep_last_good(&flow, &options, cause, &mut outcome);
     }
     if result.is_ok() && !call.is_dry_run() {
         let mode = call.layers.declared.peer_check.unwrap_or(PeerCheck::Off);

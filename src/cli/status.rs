@@ -46,6 +46,9 @@ fn as_json(status: &Status) -> Value {
         "since": status.record.as_ref().and_then(Record::since).map(clock::format),
         "last_change": last_change(status),
         "problem": status.problem,
+        "refused": status.pending.refused,
+        "probation": status.pending.probation,
+        "held": status.pending.held,
         "files": status.rows.iter().map(file).collect::<Vec<_>>(),
     });
     output::add_verdict(
@@ -100,6 +103,9 @@ fn print(status: &Status) {
     );
     if let Some((name, remedy)) = &status.shadow {
         add("Shadowed", format!("{name} sorts ahead of ours; {remedy}"));
+    }
+    for (label, text) in status.pending.lines() {
+        add(label, text);
     }
     if let Some(problem) = &status.problem {
         add("Problem", problem.clone());

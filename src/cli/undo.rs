@@ -10,10 +10,8 @@ use crate::error::Result;
 use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
+use crate::state::presence::Watcher;
 use crate::sync::Flow;
-
-const SETTINGS_WILL_RETURN: &str = "a running watcher follows this, but the next `install`, watcher start or change of its settings \
-applies the settings again; change or disable those too";
 
 pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
     let layout = call.layout()?;
@@ -23,11 +21,30 @@ pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
     let result = flow
         .reach(goal, &call.options(), None, &mut outcome)
         .and_then(|()| outcome.check());
-    if let Err(cause) = &result {
-        commit::note_refusal(&flow.node, &call.options(), cause);
+    match &result {
+        Ok(()) => commit::forget_refused_settings(&flow.node, &call.options()),
+        Err(cause) => commit::note_refusal(&flow.node, &call.options(), cause),
     }
     if outcome.changed() {
-        outcome.warn(WarningKind::SettingsWillReturn, SETTINGS_WILL_RETURN);
+        let watcher = flow.node.state.presence().watcher();
+        outcome.warn(
+            WarningKind::SettingsWillReturn,
+            settings_will_return(watcher),
+        );
     }
     report(call, &layout, &flow.node, &outcome, result)
+}
+
+fn settings_will_return(watcher: Watcher) -> &'static str {
+    match watcher {
+        Watcher::Running | Watcher::InThisContainer => {
+            "the running watcher follows this, but its next start, a change of its settings or the next `install` \
+             applies the settings again; change or disable those too"
+        }
+        // A watcher of an earlier release does not announce itself, so this denies none.
+        Watcher::Absent => {
+            "the settings are applied again by the next `install`, and whenever `watch` starts or sees them change; \
+             change or disable those too"
+        }
+    }
 }

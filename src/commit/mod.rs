@@ -17,6 +17,7 @@ mod events;
 mod examine;
 mod preflight;
 mod recover;
+mod refusal;
 mod repair;
 mod run;
 mod stage;
@@ -26,6 +27,7 @@ use std::collections::BTreeSet;
 
 pub use events::note_refusal;
 pub use examine::{consult, examine, inspect};
+pub use refusal::{forget_refused_settings, note_refused_settings};
 pub use run::{Options, Outcome, Run, Wants};
 
 use crate::error::Result;

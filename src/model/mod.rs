@@ -28,6 +28,7 @@ pub mod probation;
 pub mod probe;
 pub mod program;
 pub mod record;
+pub mod refusal;
 pub mod step;
 pub mod traffic;
 pub mod trust;

@@ -125,6 +125,7 @@ impl<'a> Observer<'a> {
             .peer_tables
             .fill(|(networks, vxlans)| peers::tables(networks, vxlans));
         facts.probation.fill(|()| state.probation());
+        facts.refusal.fill(|()| state.refusal());
         facts
             .saved
             .fill(|(path, digest)| files::saved_content(node, path, *digest));

@@ -17,6 +17,7 @@ use crate::model::entry::Entry;
 use crate::model::network::{Network, PeerTables};
 use crate::model::probation::Probation;
 use crate::model::program::{Defect, Make, Program};
+use crate::model::refusal::Refusal;
 
 /// Where libcni keeps the result of each ADD, until the DEL.
 pub const RESULTS_DIR: &str = "/var/lib/cni/results";
@@ -61,6 +62,7 @@ pub struct Facts {
     pub chained: Part<(), Vec<Chained>>,
     pub contests: Part<(), Vec<Contest>>,
     pub probation: Part<(), Option<Probation>>,
+    pub refusal: Part<(), Option<Refusal>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +122,7 @@ impl Facts {
             || self.network.is_asked()
             || self.peer_tables.is_asked()
             || self.probation.is_asked()
+            || self.refusal.is_asked()
             || self.saved.is_asked()
             || self.damage.is_asked()
             || self.chained.is_asked()

@@ -51,6 +51,7 @@ use crate::model::digest::Digest;
 use crate::model::intent::Intent;
 use crate::model::probation::Probation;
 use crate::model::record::Record;
+use crate::model::refusal::Refusal;
 use crate::model::verdict::Verdict;
 use crate::sys::root::Root;
 use crate::sys::{clock, durable};
@@ -61,6 +62,7 @@ pub const PROBATION: &str = "probation.json";
 pub const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 const CHAINED: &str = "chained.json";
 const CONTESTS: &str = "contests.json";
+const REFUSAL: &str = "refusal.json";
 const VERDICTS: &str = "trials.json";
 /// Besides those of the latest run.
 const MAX_VERDICTS: usize = 128;
@@ -247,6 +249,23 @@ impl State {
         let path = self.dir.join(PROBATION);
         durable::remove_if_empty(std::slice::from_ref(&path));
         durable::remove(&path)
+    }
+
+    /// A damaged note is none.
+    pub fn refusal(&self) -> Result<Option<Refusal>> {
+        unless_damaged(json::read(&self.dir.join(REFUSAL)))
+    }
+
+    pub fn keep_refusal(&self, refusal: &Refusal) -> Result<()> {
+        json::write(&self.dir.join(REFUSAL), refusal)
+    }
+
+    /// Without a note, it touches nothing.
+    pub fn forget_refusal(&self) -> Result<()> {
+        match self.dir.join(REFUSAL).symlink_metadata() {
+            Ok(_) => self.remove(REFUSAL),
+            Err(_) => Ok(()),
+        }
     }
 
     pub fn presence(&self) -> Presence {

@@ -89,6 +89,7 @@ impl Memory {
         facts.chained.fill(|()| Ok(self.chained.clone()));
         facts.peer_tables.fill(|_| Ok(self.peer_tables.clone()));
         facts.probation.fill(|()| Ok(None));
+        facts.refusal.fill(|()| Ok(None));
         facts.contests.fill(|()| Ok(Vec::new()));
     }
 

@@ -272,6 +272,7 @@ impl Applier {
         for warning in &desired.warnings {
             warning.log();
         }
+        commit::forget_refused_settings(&self.flow.node, &Options::without_waiting(&self.cause));
         guard.absorb(outcome);
         self.progress.applied();
         self.in_force_at = guard.current().map(|current| current.number);
@@ -290,7 +291,7 @@ impl Applier {
             Kind::TrialFailed => error.bypass("turn the trial off to publish it all the same"),
             _ => error.without_bypass(),
         };
-        commit::note_refusal(
+        commit::note_refused_settings(
             &self.flow.node,
             &Options::without_waiting(&self.cause),
             &error,
