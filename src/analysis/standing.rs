@@ -52,7 +52,7 @@ pub enum Shadow {
     #[strum(to_string = "remove it, or pass --exclusive")]
     Rival,
     #[strum(
-        to_string = "it is invalid, so containerd gives pods no network at all; remove it, or pass --exclusive"
+        to_string = "it is invalid, so pods get no network at all; remove it, or pass --exclusive"
     )]
     Broken,
     #[strum(to_string = "it does not lead to our config as it is now, so restart Multus")]

@@ -261,7 +261,12 @@ impl NetworkConfig {
             collect_needs(plugin, "named in the config", &self.versions(), &mut needs);
         }
         // containerd calls it with a config, and so a version, of its own.
-        add_need(&mut needs, LOOPBACK, "run by containerd for every pod", &[]);
+        add_need(
+            &mut needs,
+            LOOPBACK,
+            "most runtimes run it for every pod",
+            &[],
+        );
         needs
     }
 

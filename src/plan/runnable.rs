@@ -19,6 +19,7 @@ use crate::model::program::{Answer, Defect, Program};
 use crate::model::warning::WarningKind;
 use crate::snapshot::config_file::Reading;
 use crate::snapshot::runtime::Libcni;
+use crate::snapshot::runtime::RuntimeKind;
 use crate::text;
 
 /// Which plugins are asked for their CNI versions.
@@ -133,22 +134,24 @@ pub fn check_runtime(
 
     let version = config.network.ignoring_version_list().called_with();
     let remedy = "set \"cniVersion\" to \"1.0.0\"";
+    let (newer, older) = match runtime.kind {
+        RuntimeKind::Containerd => (", as in containerd 2.0", ", as on containerd 1.x"),
+        _ => ("", ""),
+    };
     match libcni::support(snapshot, runtime, &config.network) {
         Support::No(evidence) if is_new => {
             let message = format!(
                 "the runtime cannot read results of CNI {version}, which {origin} asks for"
             );
             let objection = Error::new(Kind::UnsupportedCniVersion, message)
-                .detail(format!(
-                    "that takes libcni 1.2, as in containerd 2.0, and {evidence}"
-                ))
+                .detail(format!("that takes libcni 1.2{newer}, and {evidence}"))
                 .remedy(remedy)
                 .bypass("pass --force");
             draft.object(objection)?;
         }
         Support::Unknown => {
             let message = format!(
-                "{origin} asks for CNI {version}, which fails every pod before libcni 1.2, as on containerd 1.x, and nothing here tells which the runtime has; if in doubt, {remedy}"
+                "{origin} asks for CNI {version}, which fails every pod before libcni 1.2{older}, and nothing here tells which the runtime has; if in doubt, {remedy}"
             );
             draft.warn(WarningKind::RuntimeUnknown, message);
         }

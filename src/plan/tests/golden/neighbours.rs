@@ -150,8 +150,7 @@ fn under_containerd_a_broken_conflist_shadows_ours() {
         -        bridge             row=in-place      saved=-        then=guarded
         -        loopback           row=in-place      saved=-        then=guarded
         warning (shadowed): 05-rival.conflist sorts ahead of 10-ours.conflist, and shadows
-            it; it is invalid, so containerd gives pods no network at all; remove it, or pass
-            --exclusive
+            it; it is invalid, so pods get no network at all; remove it, or pass --exclusive
     "#]];
     check(&mut node, Goal::Repair, &plan);
 }
