@@ -6,7 +6,7 @@ use super::exam::{Exam, InUse};
 use super::finding::{Code, Severity};
 use super::report::{Choice, ConfigView};
 use super::shell::{Shell, await_flanneld, disable, install, rewrite, sh};
-use super::{order, pods, references};
+use super::{order, platform, pods, references};
 use crate::analysis::chain::{self, Chain};
 use crate::analysis::libcni::{self, Support};
 use crate::analysis::selection::{self, Selection};
@@ -14,6 +14,7 @@ use crate::analysis::wait::Wait;
 use crate::cni::config::Fault;
 use crate::model::generation::Generation;
 use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::snapshot::facts::Attachment;
 use crate::snapshot::runtime::{LibcniRange, Runtime, RuntimeKind};
 
 /// Returns the chains that new pods get, or are meant to get.
@@ -170,6 +171,8 @@ fn check_selection(exam: &mut Exam<'_>, selection: &Selection) {
     if !kinds.contains(&exam.runtime.kind) {
         kinds.push(exam.runtime.kind);
     }
+    let has_made_pods = |it: &&Attachment| it.maker == Some(exam.runtime.kind);
+    let is_known = exam.is_runtime_found || exam.attachments.iter().any(has_made_pods);
     for kind in kinds {
         let selected = if kind == exam.runtime.kind {
             selection.clone()
@@ -189,6 +192,7 @@ fn check_selection(exam: &mut Exam<'_>, selection: &Selection) {
             name: kind.to_string(),
             config,
             reason: selected.reason,
+            is_live: is_known && kind == exam.runtime.kind,
         });
     }
 
@@ -241,6 +245,10 @@ fn find_no_config(exam: &mut Exam<'_>, selection: &Selection) {
             let text = format!("{conf_dir} holds no config, which only a kubelet's runtime needs");
             return exam.note(Code::NoConfig, text);
         }
+        (None, None) if exam.runtime.is_embedded => platform::ask_the_platform(
+            exam,
+            "brings its own network: restart it, or that network's DaemonSet",
+        ),
         (None, None) => install().comment("for flannel; else start your network's own DaemonSet"),
     };
     exam.find(Code::NoConfig, evidence, remedy);

@@ -9,6 +9,7 @@
 
 mod bridge;
 mod configs;
+mod cri;
 mod exam;
 pub mod finding;
 mod firewall;
@@ -18,8 +19,10 @@ mod leases;
 mod links;
 mod order;
 pub mod peers;
+mod platform;
 mod plugins;
 mod pods;
+pub mod prose;
 mod record;
 mod references;
 mod report;
@@ -32,7 +35,7 @@ mod trial;
 
 pub use exam::Effort;
 use exam::{Exam, InUse};
-pub use report::{ConfigView, PluginView, Report};
+pub use report::Report;
 
 use crate::analysis::Analysis;
 use crate::cni::interface::interfaces;
@@ -64,6 +67,7 @@ pub fn report(analysis: &Analysis, effort: Effort, are_dirs_given: bool) -> Repo
         plugins::check(&mut exam, network);
     }
     runtime::check_directories(&mut exam, are_dirs_given);
+    plugins::check_nomad_bridge(&mut exam);
     runtime::check_watch(&mut exam);
     pods::check_state_files(&mut exam, &networks);
     for network in networks.iter().filter(|network| !network.is_going) {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::exam::{Exam, InUse};
 use super::finding::Code;
+use super::platform;
 use super::report::PluginView;
 use super::shell::{Remedy, disable, install, sh};
 use crate::analysis::chain;
@@ -30,6 +31,9 @@ const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] = &[
         "CVE-2020-10749, by which a pod can redirect the node's IPv6 traffic",
     ),
 ];
+
+/// What Nomad runs for a job in bridge mode, by a config that is in no file.
+const NOMAD_BRIDGE: [&str; 5] = [LOOPBACK, "bridge", "host-local", "firewall", "portmap"];
 
 pub fn check(exam: &mut Exam<'_>, network: &InUse) {
     for dir in &exam.runtime.bin_dirs {
@@ -64,6 +68,47 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse) {
                 finding.remedy = sh!("true").comment(comment);
             }
         }
+    }
+}
+
+/// A Nomad client needs no plugin unless it has run a job in bridge mode, or was given a
+/// `cni_path` and no network of its own.
+pub fn check_nomad_bridge(exam: &mut Exam<'_>) {
+    let found = exam.node.facts.runtimes.get(&());
+    let has_cni_path = found.is_ok_and(|it| it.nomad.bin_dirs.is_some());
+    let is_used = exam.has_pods_on("nomad") || (has_cni_path && exam.report.configs.is_empty());
+    if !is_used || !exam.runtime.picks_by_name || exam.has_found(Code::RuntimeDirectories) {
+        return;
+    }
+    if !exam.is_full() && !exam.node.is_whole_node() {
+        return;
+    }
+    exam.examined("the plugins");
+
+    let (missing, present): (Vec<&str>, Vec<&str>) = NOMAD_BRIDGE
+        .into_iter()
+        .filter(|name| exam.report.chain.iter().all(|seen| seen.name != *name))
+        .partition(|name| matches!(exam.analysis.plugin(name), Ok(None)));
+    if let Some(first) = missing.first() {
+        let evidence = format!(
+            "Nomad looks for plugins in {} and finds no {}, so it has no bridge network",
+            text::list(exam.runtime.bin_dirs.iter().map(|dir| dir.display())),
+            text::list(&missing)
+        );
+        let remedy = reinstall(exam, first).and_comment(match exam.installed {
+            Some(_) => "no --only or --skip may leave these out; then restart Nomad",
+            None => "then restart Nomad",
+        });
+        exam.find(Code::PluginMissing, evidence, remedy);
+    }
+    for name in present {
+        let need = Need {
+            name: name.into(),
+            reason: "run by Nomad in bridge mode".into(),
+            versions: Vec::new(),
+        };
+        let view = check_plugin(exam, &need);
+        exam.report.chain.push(view);
     }
 }
 
@@ -262,6 +307,10 @@ fn reinstall(exam: &Exam<'_>, name: &str) -> Remedy {
         .is_some_and(|installed| installed.plugin_named(name).is_some());
     let remedy = if is_ours {
         install().into()
+    } else if platform::owns_plugins(exam)
+        && let Some(remedy) = platform::restore(exam, name)
+    {
+        remedy
     } else {
         upgrade(exam, name)
     };
@@ -279,6 +328,8 @@ fn upgrade(exam: &Exam<'_>, name: &str) -> Remedy {
             bin_dir.display()
         );
         sh!("kubectl get daemonsets -A").comment(comment)
+    } else if platform::owns_plugins(exam) {
+        platform::ask_the_platform(exam, &format!("brings {name}: upgrade or reinstall it"))
     } else if exam.installed.is_some() {
         sh!(
             "cni-installer install --plugins-version {version} --reuse-settings",

@@ -2,12 +2,19 @@
 
 use super::exam::Exam;
 use super::finding::Code;
-use super::shell::{install, sh};
+use super::shell::{Shell, disable, install, sh};
+use crate::analysis::pending::Pending;
+use crate::analysis::pods;
 use crate::analysis::survey::FileState;
-use crate::status::Status;
+use crate::analysis::wait::Wait;
+use crate::cni::clash::Clash;
+use crate::cni::config::NetworkConfig;
+use crate::cni::interface::interfaces;
+use crate::status::{Row, Status};
 use crate::text;
 
 pub fn check(exam: &mut Exam<'_>) {
+    exam.report.pending = Pending::of(exam.node);
     let Some(status) = exam.readable("our record", Status::of(exam.analysis)) else {
         return;
     };
@@ -22,7 +29,7 @@ pub fn check(exam: &mut Exam<'_>) {
         );
     }
 
-    let (contested, drifted): (Vec<_>, Vec<_>) = status
+    let (contested, mut drifted): (Vec<_>, Vec<_>) = status
         .rows
         .iter()
         .filter(|row| row.state.is_drift())
@@ -38,6 +45,17 @@ pub fn check(exam: &mut Exam<'_>) {
         );
         exam.find(Code::Contested, evidence, remedy);
     }
+    // No `install` publishes our configs while the bridge is in their way.
+    if let Ok(Some(Wait::Clash(clash))) = exam.analysis.wait_of_configs() {
+        let is_config = |row: &Row| {
+            let mut configs = exam.installed.iter().flat_map(|ours| ours.configs());
+            configs.any(|(path, _)| *path == row.path)
+        };
+        drifted.retain(|row| !is_config(row));
+        if !exam.has_found(Code::NoConfig) {
+            find_put_off(exam, &clash);
+        }
+    }
     if !drifted.is_empty() {
         let files = text::first_few(
             drifted
@@ -51,4 +69,34 @@ pub fn check(exam: &mut Exam<'_>) {
             install().comment("repairs to the record, offline"),
         );
     }
+}
+
+/// Pods join another network meanwhile. If that is a sample such as CRI-O's, which has our bridge's
+/// name, its next pod would bring the clash back. So the sample goes first.
+fn find_put_off(exam: &mut Exam<'_>, clash: &Clash) {
+    let link = clash.obstacle();
+    let uses_link = |config: &NetworkConfig| {
+        let interfaces = interfaces(config, None);
+        interfaces.iter().any(|it| it.bridge() == Some(link))
+    };
+    let is_sample = |config: &NetworkConfig| {
+        config.flannel().is_none() && !pods::may_serve_others(exam.node, config.name())
+    };
+    let mut holders = exam.analysis.load_order().unwrap_or_default();
+    holders.retain(|file| file.valid().is_some_and(|config| uses_link(config)));
+    let are_samples = holders
+        .iter()
+        .all(|file| file.valid().is_some_and(|config| is_sample(config)));
+
+    let mut evidence = format!("our config is not published while {clash}");
+    let remedy = if !holders.is_empty() && are_samples && !clash.is_obstacle_vital() {
+        let names = text::list(holders.iter().map(|file| file.name()));
+        evidence += &format!("; that comes from {names}");
+        let set_aside = holders.iter().map(|file| disable(&file.path));
+        let steps = set_aside.chain([sh!("ip address flush dev {link}", link), install()]);
+        Shell::join(steps, " && ").comment("then recreate the pods")
+    } else {
+        sh!("ip -d address show {link}", link).comment(clash.remedy())
+    };
+    exam.find(Code::BridgeClash, evidence, remedy);
 }

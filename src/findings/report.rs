@@ -3,11 +3,14 @@
 use serde::Serialize;
 
 use super::finding::{Finding, Note};
+use crate::analysis::pending::Pending;
 
 /// Its fields are the public JSON.
 #[derive(Default, Serialize)]
 pub struct Report {
     pub healthy: bool,
+    #[serde(flatten)]
+    pub pending: Pending,
     pub conf_dir: String,
     pub bin_dirs: Vec<String>,
     pub configs: Vec<ConfigView>,
@@ -43,6 +46,9 @@ pub struct Choice {
     pub name: String,
     pub config: Option<String>,
     pub reason: String,
+    /// Whether this one is known to run the pods.
+    #[serde(skip)]
+    pub is_live: bool,
 }
 
 #[derive(Serialize)]

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::cri;
 use super::exam::Exam;
 use super::finding::Code;
 use super::report::PluginView;
@@ -35,6 +36,7 @@ pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
     }
     // A container may not see what is imported.
     if exam.is_full() || exam.node.is_whole_node() {
+        cri::check(exam, &found.cri_switches);
         for (file, reason) in &exam.runtime.faults {
             let evidence = format!("{} {reason}, so the runtime will not start", file.display());
             exam.find(
@@ -50,7 +52,10 @@ pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
         exam.note(Code::NoConfig, text.into());
     } else if exam.is_runtime_found {
         exam.examined("the runtime's settings");
-    } else if found.unreadable.is_empty() && found.invalid.is_empty() {
+    } else if found.unreadable.is_empty()
+        && !exam.has_found(Code::RuntimeSettings)
+        && found.invalid.is_empty()
+    {
         exam.skipped("the runtime's directories, since no settings file of a runtime was found");
     }
 }

@@ -12,6 +12,17 @@ pub struct Runtimes {
     pub unreadable: Vec<String>,
     /// Settings files with which a runtime will not start, and what is wrong in each.
     pub invalid: Vec<(PathBuf, String)>,
+    /// What keeps the plain containerd from running pods, and so out of `installations`.
+    pub cri_switches: Vec<CriSwitch>,
+}
+
+/// An entry of containerd's `disabled_plugins` that names a part of its CRI.
+#[derive(Clone, Debug)]
+pub struct CriSwitch {
+    pub file: PathBuf,
+    pub plugin: String,
+    /// containerd 1.x has no plugin of that name, under this version of the settings.
+    pub needs_containerd_2: bool,
 }
 
 /// The directories that Nomad's settings name, if they do.

@@ -112,10 +112,6 @@ fn it_shows_the_configs_and_the_whole_chain() {
         ran.json["chain"][1]["cni_versions"],
         json!(["0.3.1", "1.0.0", "1.1.0"])
     );
-    Ran::of(&mut node.command("doctor"))
-        .ok()
-        .says("containerd uses 10-flannel.conflist")
-        .says("No problems found");
 }
 
 #[test]

@@ -76,6 +76,9 @@ fn a_hold_names_the_peers_survives_a_new_pod_and_ends_with_the_undo() {
     let text = becomes_unready(&watcher, HELD);
     assert!(text.contains("10.244.2.0/24 on 192.0.2.11"), "{text}");
     assert!(text.contains("10.244.3.0/24 on 192.0.2.12"), "{text}");
+    eventually("status shows the hold", || {
+        node.run("status").ok().json["held"] == true
+    });
     assert_eq!(watcher.get("/healthz").0, 200);
     watcher.reaches("findings{code=\"peer-unreachable\"}", 1);
     watcher.catch_up(&node.node);

@@ -207,6 +207,8 @@ fn nomad_looks_for_plugins_in_its_cni_path() {
         .says("Nomad looks for");
     finds(&node, &["runtime-directories"]);
     node.install(OLD, "--no-conflist --bin-dir /b").ok();
+    // The stand-in release lacks it.
+    put(node.root.join("a/firewall"), plugin("firewall", OLD));
     finds(&node, &[]);
 }
 

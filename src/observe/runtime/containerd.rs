@@ -10,7 +10,7 @@ use toml::{Table, Value};
 use super::files::{Files, paths};
 use crate::model::names::parent;
 use crate::model::version::Version;
-use crate::snapshot::runtime::{Libcni, LibcniRange, Runtime, RuntimeKind};
+use crate::snapshot::runtime::{CriSwitch, Libcni, LibcniRange, Runtime, RuntimeKind};
 use crate::sys::process::{self, Ending};
 use crate::sys::root::Root;
 
@@ -30,6 +30,8 @@ pub const INSTALLATIONS: &[(&str, &str)] = &[
 const CRI_1: &str = "cri";
 const CRI_2: &str = "io.containerd.grpc.v1.cri";
 const CRI_3: &str = "io.containerd.cri.v1.runtime";
+/// From 2.0 on, the CRI plugin does not load without this one either.
+const CRI_IMAGES: &str = "io.containerd.cri.v1.images";
 
 /// The first release of each series that reads the settings differently.
 const SERIES: [[u32; 3]; 4] = [[1, 0, 0], [2, 0, 0], [2, 1, 0], [2, 3, 0]];
@@ -73,14 +75,7 @@ fn read(tables: &[(PathBuf, Table)], defaults: &Runtime, series: [u32; 3]) -> Op
     let version = tables.iter().rev().find_map(|(_, table)| version_of(table));
     let sections = sections(version.unwrap_or(1), series)?;
     // Docker's own containerd has its CRI plugin switched off.
-    let mut disabled = tables
-        .iter()
-        .flat_map(|(_, table)| paths(table.get("disabled_plugins")));
-    if disabled.any(|name| {
-        [CRI_1, CRI_2, CRI_3]
-            .iter()
-            .any(|cri| name == Path::new(cri))
-    }) {
+    if !switches_in(tables).is_empty() {
         return None;
     }
 
@@ -119,6 +114,37 @@ fn read(tables: &[(PathBuf, Table)], defaults: &Runtime, series: [u32; 3]) -> Op
         runtime.faults.extend(newer_imports(tables));
     }
     Some(runtime)
+}
+
+/// What switches CRI off in the plain installation.
+pub fn cri_switches(files: &mut Files<'_>) -> Vec<CriSwitch> {
+    let file = Path::new(PLAIN_FILE);
+    let main = files.table(file).unwrap_or_default();
+    switches_in(&with_imports(files, file, main))
+}
+
+/// The lists of all the files add up. From version 2 on, the short name keeps containerd from
+/// starting at all.
+fn switches_in(tables: &[(PathBuf, Table)]) -> Vec<CriSwitch> {
+    let version = tables.iter().rev().find_map(|(_, table)| version_of(table));
+    let mut switches = Vec::new();
+    for (file, table) in tables {
+        let disabled = table.get("disabled_plugins").and_then(Value::as_array);
+        for plugin in disabled.into_iter().flatten().filter_map(Value::as_str) {
+            let needs_containerd_2 = match plugin {
+                CRI_1 => false,
+                CRI_2 => version < Some(2),
+                CRI_3 | CRI_IMAGES => true,
+                _ => continue,
+            };
+            switches.push(CriSwitch {
+                file: file.clone(),
+                plugin: plugin.into(),
+                needs_containerd_2,
+            });
+        }
+    }
+    switches
 }
 
 fn version_of(table: &Table) -> Option<i64> {

@@ -55,6 +55,7 @@ pub fn read(root: &Root) -> Runtimes {
         installations.push(Installation { socket, readings });
     }
 
+    let cri_switches = containerd::cri_switches(&mut files);
     let Files {
         mut unreadable,
         mut invalid,
@@ -69,6 +70,7 @@ pub fn read(root: &Root) -> Runtimes {
         nomad,
         unreadable,
         invalid,
+        cri_switches,
     }
 }
 

@@ -31,10 +31,9 @@ fn data_dir_by_settings(files: &mut Files<'_>, name: &str) -> Option<PathBuf> {
     let drop_ins = files.expand(&main.with_added_extension("d").join("*.{yaml,yml}"));
     drop_ins.iter().rev().chain([&main]).find_map(|file| {
         let text = files.text(file)?;
-        let value = text
-            .lines()
-            .rev()
-            .find_map(|line| line.strip_prefix("data-dir:"))?;
+        let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
+        let (_, value) =
+            pairs.rfind(|(key, _)| key.trim_end().trim_matches(['"', '\'']) == "data-dir")?;
         let dir = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
         dir.starts_with('/').then(|| dir.into())
     })
