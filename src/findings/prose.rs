@@ -52,9 +52,11 @@ fn headline(report: &Report) -> String {
     };
     let reached = list(&measured.passed);
     let evidence = match (measured.from_pod, reached.is_empty()) {
-        (true, false) => format!("A pod's packets reached {reached}"),
-        (true, true) => "A pod's packets got no answer".into(),
-        (false, false) => format!("No pod's traffic was measured; the node's reached {reached}"),
+        (true, false) => format!("Probes from a pod passed: {reached}"),
+        (true, true) => "No probe from a pod passed".into(),
+        (false, false) => {
+            format!("No pod's traffic was measured; probes from the node passed: {reached}")
+        }
         (false, true) => "No pod's traffic was measured".into(),
     };
     format!("{verdict}{tally}. {evidence}.")
@@ -143,19 +145,23 @@ mod tests {
         };
         assert_eq!(
             [
-                say(&[], true, &["its gateway", "2 of 2 peers"]),
-                say(&[Code::Drift], true, &["its gateway"]),
+                say(&[], true, &["pod a reaches its gateway", "2 of 2 peers"]),
+                say(&[Code::Drift], true, &["pod a reaches its gateway"]),
                 say(&[], false, &["2 of 2 peers"]),
                 say(&[], true, &[]),
-                say(&[Code::PathMtu, Code::Drift], true, &["its gateway"]),
+                say(
+                    &[Code::PathMtu, Code::Drift],
+                    true,
+                    &["pod a reaches its gateway"]
+                ),
                 headline(&Report::default()),
             ],
             [
-                "Pods work here. A pod's packets reached its gateway, 2 of 2 peers.",
-                "Pods work here (1 warning). A pod's packets reached its gateway.",
-                "Nothing was found that stops pods here. No pod's traffic was measured; the node's reached 2 of 2 peers.",
-                "Nothing was found that stops pods here. A pod's packets got no answer.",
-                "Pod networking is broken here (1 error, 1 warning). A pod's packets reached its gateway.",
+                "Pods work here. Probes from a pod passed: pod a reaches its gateway, 2 of 2 peers.",
+                "Pods work here (1 warning). Probes from a pod passed: pod a reaches its gateway.",
+                "Nothing was found that stops pods here. No pod's traffic was measured; probes from the node passed: 2 of 2 peers.",
+                "Nothing was found that stops pods here. No probe from a pod passed.",
+                "Pod networking is broken here (1 error, 1 warning). Probes from a pod passed: pod a reaches its gateway.",
                 "Too little could be read to tell whether pods work here. No pod's traffic was measured.",
             ]
         );
