@@ -106,6 +106,12 @@ impl Status {
                 reason.to_string(),
             ));
         }
+        for (path, found) in survey.unwanted {
+            self.rows.push(match found {
+                Ok(_) => foreign_row(path, FileState::Unwanted, "`remove` names it".into()),
+                Err(error) => foreign_row(path, FileState::Unreadable, error.message),
+            });
+        }
         for contest in node.snapshot.facts.contests.get(&())? {
             self.mark_contested(contest.clone());
         }

@@ -22,6 +22,7 @@
 //! A change is judged by analysing `Snapshot::after`. Start with `whole.rs`, which joins the parts.
 
 pub mod attached;
+pub mod callers;
 pub mod chain;
 pub mod fairness;
 pub mod flaws;

@@ -35,6 +35,8 @@ pub enum FileState {
     Unreadable,
     /// Someone else's config, due to be retired.
     Stale,
+    /// A plugin that `--remove` names.
+    Unwanted,
     Contested,
 }
 
@@ -57,7 +59,8 @@ pub type Standings = Vec<(Rc<ConfigFile>, Standing)>;
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
     pub files: BTreeMap<PathBuf, Compared>,
-
+    /// The plugins that `--remove` names. A bin dir that cannot be listed is here with its error.
+    pub unwanted: BTreeMap<PathBuf, Result<Entry>>,
     pub standings: Standings,
 }
 
@@ -91,10 +94,14 @@ impl Survey {
             files.insert(path.clone(), Compared { found, state });
         }
 
-        Self { files, standings }
+        Self {
+            files,
+            unwanted: unwanted(snapshot, target),
+            standings,
+        }
     }
 
-    /// Each file that is not as declared, stale configs included.
+    /// Each file that is not as declared, stale configs and unwanted plugins included.
     pub fn drift(&self) -> BTreeMap<PathBuf, FileState> {
         let ours = self
             .files
@@ -102,7 +109,12 @@ impl Survey {
             .map(|(path, file)| (path, file.state))
             .filter(|(_, state)| state.is_drift());
         let stale = self.stale().map(|(path, _)| (path, FileState::Stale));
+        let unwanted = self.unwanted.iter().map(|(path, found)| match found {
+            Ok(_) => (path, FileState::Unwanted),
+            Err(_) => (path, FileState::Unreadable),
+        });
         ours.chain(stale)
+            .chain(unwanted)
             .map(|(path, state)| (path.clone(), state))
             .collect()
     }
@@ -115,6 +127,30 @@ impl Survey {
                 _ => None,
             })
     }
+}
+
+fn unwanted(snapshot: &Snapshot, target: &Generation) -> BTreeMap<PathBuf, Result<Entry>> {
+    if target.rules.remove.is_empty() {
+        return BTreeMap::new();
+    }
+    let paths = match snapshot.paths_in(&target.bin_dir) {
+        Ok(paths) => paths,
+        Err(error) => return [(target.bin_dir.clone(), Err(error))].into(),
+    };
+
+    let mut unwanted = BTreeMap::new();
+    for path in paths.into_iter().filter(|path| target.removes(path)) {
+        match snapshot.entry(&path).transpose() {
+            // No runtime can call these, and a glob may match such a thing as `lost+found`.
+            None
+            | Some(Ok(Entry {
+                form: Form::Directory | Form::Fifo | Form::Special,
+                ..
+            })) => {}
+            Some(found) => drop(unwanted.insert(path, found)),
+        }
+    }
+    unwanted
 }
 
 fn plugin_state(

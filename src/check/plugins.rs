@@ -223,10 +223,14 @@ fn has_plugins(
         .network
         .needs()
         .into_iter()
-        .filter(|need| !is_supplied(&need.name))
+        .filter(|need| !is_supplied(&need.name) || generation.rules.remove.matches(&need.name))
         .collect();
     for need in &lacking {
         let (label, name) = (&config.label, &need.name);
+        if generation.rules.remove.matches(name) {
+            report.add(runnable::needs_removed(label, need));
+            continue;
+        }
         if generation.rules.skip.matches(name) {
             report.not_checked.push(format!(
                 "whether {label} can run: {name} is left to another installer"

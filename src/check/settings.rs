@@ -54,6 +54,12 @@ pub fn usable(layers: &Layers, root: &Path, report: &mut Report) -> Result<Setti
     {
         usable.declared.skip = None;
     }
+    if report
+        .note(settings::removal::check_declared(&usable.declared))
+        .is_none()
+    {
+        usable.declared.remove = None;
+    }
 
     usable.declared.root = Some(root.join("node"));
     let mut settings = Settings::read(&usable)?;

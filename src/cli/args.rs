@@ -17,7 +17,8 @@ pub fn command() -> Command {
     let dry_run = switch(
         "dry-run",
         "Print the plan, and write nothing under a node path",
-    );
+    )
+    .short('n');
     let force = switch(
         "force",
         "Go on even if running pods or the live config could suffer",
@@ -37,13 +38,21 @@ pub fn command() -> Command {
         .value_parser(NonEmptyStringValueParser::new());
     let path = Arg::new("path")
         .value_name("PATH")
+        .value_parser(NonEmptyStringValueParser::new())
         .help("Write the file that stood at this path of the node");
     let sha256 = Arg::new("sha256")
         .long("sha256")
         .value_name("DIGEST")
+        .value_parser(NonEmptyStringValueParser::new())
         .requires("path");
     let sha256 = sha256
-        .help("Of several versions, write the one whose digest starts so [default: the oldest]");
+        .help("Of several versions, the one whose digest starts so [default: the oldest, or all to discard]");
+    let discard = switch("discard", "Delete the saved copies of PATH for good").requires("path");
+    let last = Arg::new("last")
+        .long("last")
+        .value_name("N")
+        .value_parser(value_parser!(usize))
+        .help("List only the newest N events");
     let installing = [Release, Plugins, Config, Download, Failure, Peers, Node];
     Command::new("cni-installer")
         .version(env!("CARGO_PKG_VERSION"))
@@ -63,9 +72,9 @@ pub fn command() -> Command {
             .arg(switch("offline", "Download nothing, and say what that leaves unchecked")),
             subcommand("status", "Compare the disk with the record", &[Node]),
             subcommand("doctor", "Explain why pod networking does not work on this node", &[Peers, Node]),
-            subcommand("history", "List the changes, repairs and refusals on this node", &[Node]),
-            subcommand("originals", "List the files that we displaced, or write one to stdout", &[Node])
-                .args([path, sha256]),
+            subcommand("history", "List the changes, repairs and refusals on this node", &[Node]).arg(last),
+            subcommand("originals", "List the files that we displaced, or write one to stdout, or discard it", &[Node])
+                .args([path, sha256, discard, dry_run.clone().requires("discard")]),
             subcommand("rollback", "Return to the previous generation, offline", &[Node]).args([&dry_run, &force]),
             subcommand("uninstall", "Take our files out", &[Node]).args([restore, dry_run, force]),
             subcommand(
@@ -91,9 +100,24 @@ fn subcommand(name: &'static str, about: &'static str, groups: &[Group]) -> Comm
     });
     let output = Arg::new("output")
         .long("output")
+        .short('o')
         .value_name("FORMAT")
         .value_parser(["text", "json"])
         .hide_possible_values(true);
+    let loudness = |name: &'static str, short: char, help: &'static str| {
+        let arg = Arg::new(name).long(name).short(short).help(help);
+        as_switch(arg).help_heading(Group::General.to_string())
+    };
+    let quiet = loudness(
+        "quiet",
+        'q',
+        "Print no report, and log only warnings and errors",
+    );
+    let verbose = loudness(
+        "verbose",
+        'v',
+        "Also log each setting and decision, and list every file",
+    );
     Command::new(name)
         .about(about)
         .after_help(ABOUT_SETTINGS)
@@ -104,6 +128,7 @@ fn subcommand(name: &'static str, about: &'static str, groups: &[Group]) -> Comm
                 .help("Results on stdout as `text` or `json` [default: text]")
                 .help_heading(Group::General.to_string()),
         )
+        .args([quiet.overrides_with("verbose"), verbose])
 }
 
 /// Values stay text here. The settings check them, the same way from every source.

@@ -46,6 +46,15 @@ impl Call<'_> {
         self.is_on("dry-run")
     }
 
+    /// Text that only reports is left out. A list, a file and JSON are what was asked for.
+    pub fn is_quiet(&self) -> bool {
+        self.is_on("quiet")
+    }
+
+    pub fn is_verbose(&self) -> bool {
+        self.is_on("verbose")
+    }
+
     pub fn options(&self) -> Options {
         let trial = self.layers.declared.trial.unwrap_or_default();
         Options {
@@ -61,7 +70,7 @@ impl Call<'_> {
     /// The command with its flags, and with no credential.
     fn command_line(&self) -> String {
         let mut line = self.name.to_owned();
-        for flag in ["restore", "force", "reuse-settings"]
+        for flag in ["restore", "force", "reuse-settings", "discard"]
             .into_iter()
             .filter(|flag| self.is_on(flag))
         {
@@ -85,7 +94,9 @@ impl Call<'_> {
 
     pub fn hooks(&self) -> Hooks {
         Hooks {
-            show_bar: self.log_format == Format::Text && std::io::stderr().is_terminal(),
+            show_bar: self.log_format == Format::Text
+                && std::io::stderr().is_terminal()
+                && !self.is_quiet(),
             ..Hooks::default()
         }
     }

@@ -18,6 +18,11 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     }
     match call.output {
         Format::Json => output::json(&as_json(&settings, &report)),
+        Format::Text if call.is_quiet() => {
+            for mistake in &report.mistakes {
+                output::failure(mistake, Format::Text, call.log_format);
+            }
+        }
         Format::Text => print(settings, &report, call.log_format),
     }
 

@@ -33,6 +33,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     });
     match call.output {
         Format::Json => output::json(&json!(report)),
+        Format::Text if call.is_quiet() => {}
         Format::Text => {
             for line in findings::prose::lines(&report) {
                 output::line(line);

@@ -35,6 +35,9 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         output::json(&report);
         return Ok(ExitCode::SUCCESS);
     }
+    if call.is_quiet() {
+        return Ok(ExitCode::SUCCESS);
+    }
     output::table(
         "",
         mirror

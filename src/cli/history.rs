@@ -14,15 +14,17 @@ use crate::sys::clock;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
-    let events = node.state.history().read()?;
+    let all = node.state.history().read()?;
+    let last = call.matches.get_one::<usize>("last");
+    let events = &all[last.map_or(0, |last| all.len().saturating_sub(*last))..];
     match call.output {
         Format::Json => {
             output::json(&json!({"events": events.iter().map(as_json).collect::<Vec<_>>()}))
         }
-        Format::Text if events.is_empty() => {
+        Format::Text if all.is_empty() => {
             output::line(format!("{} holds no history", node.state.dir().display()))
         }
-        Format::Text => print(&events),
+        Format::Text => print(events),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -31,6 +31,10 @@ use std::process::ExitCode;
 use call::{BAD_USAGE, Call, FAILED};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::error::{Error, Kind};
 use crate::plan::goal::Goal;
@@ -61,7 +65,11 @@ pub fn run() -> ExitCode {
         log_format: layers.declared.log_format.unwrap_or_default(),
         layers,
     };
-    start_logging(call.log_format);
+    start_logging(&call);
+    for (setting, stated) in &call.layers.stated {
+        let value = stated.values.join(",");
+        tracing::debug!(setting, value, origin = stated.origin, "given");
+    }
     if name != "watch" {
         obey_signals_as_init();
     }
@@ -118,8 +126,12 @@ fn usage(error: &clap::Error) -> ExitCode {
         .collect();
     output::to_stderr(&message);
     let words: Vec<_> = std::env::args_os().collect();
-    if words.iter().any(|word| word == "--output=json")
-        || words.windows(2).any(|pair| pair == ["--output", "json"])
+    if words
+        .iter()
+        .any(|word| word == "--output=json" || word == "-ojson" || word == "-o=json")
+        || words
+            .windows(2)
+            .any(|pair| pair == ["--output", "json"] || pair == ["-o", "json"])
     {
         output::json_failure(&Error::new(
             Kind::Settings,
@@ -133,16 +145,32 @@ fn usage(error: &clap::Error) -> ExitCode {
     BAD_USAGE.into()
 }
 
-fn start_logging(format: Format) {
+fn start_logging(call: &Call<'_>) {
+    let level = match (call.is_quiet(), call.is_verbose()) {
+        (true, _) => Level::WARN,
+        (_, true) => Level::DEBUG,
+        _ => Level::INFO,
+    };
+    // A library's details may hold a URL with its credentials.
+    let filter = Targets::new()
+        .with_default(Level::INFO)
+        .with_target(env!("CARGO_CRATE_NAME"), level);
     let logs = tracing_subscriber::fmt()
+        .with_max_level(level)
         .with_writer(|| log::Stderr)
         .with_target(false)
         .log_internal_errors(false);
+
     // It fails only if logging has been started before.
-    let _ = match format {
-        Format::Json => logs.json().flatten_event(true).try_init(),
+    let _ = match call.log_format {
+        Format::Json => logs
+            .json()
+            .flatten_event(true)
+            .finish()
+            .with(filter)
+            .try_init(),
         // A terminal needs no times, and the journal and the kubelet add their own.
-        Format::Text => logs.without_time().try_init(),
+        Format::Text => logs.without_time().finish().with(filter).try_init(),
     };
 }
 

@@ -1,4 +1,4 @@
-//! `originals`: lists what we displaced, and gives a file back.
+//! `originals`: lists what we displaced, and gives a file back or discards it.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -8,9 +8,12 @@ use serde_json::{Value, json};
 
 use super::call::Call;
 use super::{args, output};
+use crate::commit::{self, Outcome, Run};
 use crate::error::{Context, Error, Kind, Result, if_present};
 use crate::model::claim::BackupKind;
 use crate::model::entry::Form;
+use crate::model::names::base_name;
+use crate::model::record::Record;
 use crate::observe::node::Node;
 use crate::settings::Format;
 use crate::state::originals::Held;
@@ -19,6 +22,12 @@ use crate::text;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
+    let path = args::values(call.matches, "path").map(|path| PathBuf::from(path.concat()));
+    let digest = args::values(call.matches, "sha256").map(|digest| digest.concat().to_lowercase());
+    if let (Some(path), true) = (&path, call.is_on("discard")) {
+        return discard(call, &node, path, digest.as_deref());
+    }
+
     let lock = node.state.pause_writers();
     let (all, damaged) = node.state.originals().list()?;
     // A slow reader of our output must not hold up a repair.
@@ -30,7 +39,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         );
     }
 
-    match (args::values(call.matches, "path"), call.output) {
+    match (path, call.output) {
         (None, Format::Json) => {
             output::json(&json!({"originals": all.iter().map(as_json).collect::<Vec<_>>()}))
         }
@@ -42,12 +51,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
             output::table("", [heading].into_iter().chain(all.iter().map(cells)));
         }
         (Some(path), format) => {
-            let digest =
-                args::values(call.matches, "sha256").map(|digest| digest.concat().to_lowercase());
-            give_back(
-                choose(&all, Path::new(&path.concat()), digest.as_deref())?,
-                format,
-            )?;
+            give_back(&oldest(versions(all, &path, digest.as_deref())?), format)?
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -77,19 +81,19 @@ fn cells(held: &Held) -> [String; 4] {
     ]
 }
 
-/// A file's name alone will do, if only one path ends so.
-fn choose<'a>(all: &'a [Held], path: &Path, digest: Option<&str>) -> Result<&'a Held> {
+/// The versions of one file, oldest first and at least one. Its name alone will do, if only one
+/// path ends so.
+fn versions(mut all: Vec<Held>, path: &Path, digest: Option<&str>) -> Result<Vec<Held>> {
     let has_digest = |held: &Held, start| {
         held.entry
             .digest()
             .is_some_and(|whole| whole.to_string().starts_with(start))
     };
-    let is_wanted = |held: &&Held| {
+    all.retain(|held| {
         held.path.ends_with(path) && digest.is_none_or(|start| has_digest(held, start))
-    };
-    let versions: Vec<&Held> = all.iter().filter(is_wanted).collect();
+    });
 
-    let Some((oldest, others)) = versions.split_first() else {
+    let Some((oldest, others)) = all.split_first() else {
         let which = digest
             .map(|digest| format!(" with the digest {digest}"))
             .unwrap_or_default();
@@ -108,15 +112,78 @@ fn choose<'a>(all: &'a [Held], path: &Path, digest: Option<&str>) -> Result<&'a 
         );
         return Err(Error::new(Kind::Settings, message).remedy("give the whole path"));
     }
-    let later: Vec<_> = others
-        .iter()
-        .filter(|other| other.entry.form != oldest.entry.form)
-        .collect();
-    if !later.is_empty() {
-        let later = text::first_few(later.into_iter().map(|other| cells(other)[1..3].join(" ")));
+    Ok(all)
+}
+
+fn oldest(mut versions: Vec<Held>) -> Held {
+    let oldest = versions.remove(0);
+    versions.retain(|other| other.entry.form != oldest.entry.form);
+    if !versions.is_empty() {
+        let later = text::first_few(versions.iter().map(|other| cells(other)[1..3].join(" ")));
         tracing::warn!("this is the oldest version; choose a later one with --sha256: {later}");
     }
-    Ok(oldest)
+    oldest
+}
+
+fn discard(call: &Call<'_>, node: &Node, path: &Path, digest: Option<&str>) -> Result<ExitCode> {
+    let choose = |all| {
+        let chosen = versions(all, path, digest)?;
+        let differ = chosen
+            .iter()
+            .any(|it| it.entry.form != chosen[0].entry.form);
+        if let (Some(start), true) = (digest, differ) {
+            let message = format!(
+                "several versions of {} have a digest that starts with {start}",
+                path.display()
+            );
+            return Err(Error::new(Kind::Settings, message).remedy("give more of it"));
+        }
+        Ok(chosen)
+    };
+    let run = Run {
+        node,
+        workspace: &node.state.workspace(&node.root, call.is_dry_run()),
+        options: &call.options(),
+    };
+    let mut outcome = Outcome::default();
+    let gone = commit::discard(run, choose, &mut outcome)
+        .map_err(|error| outcome.explain(error.aftermath("nothing was changed")))?;
+
+    for warning in &outcome.warnings {
+        warning.log();
+    }
+    if let Some(note) = outcome
+        .record
+        .as_ref()
+        .and_then(|record| stored_copy(record, &gone[0].path))
+    {
+        tracing::warn!("{note}");
+    }
+    match call.output {
+        Format::Json => output::json(&json!({
+            "originals": gone.iter().map(as_json).collect::<Vec<_>>(),
+            "dry_run": call.is_dry_run(),
+        })),
+        Format::Text if call.is_quiet() => {}
+        Format::Text => {
+            let verb = if call.is_dry_run() {
+                "would discard "
+            } else {
+                "discarded "
+            };
+            output::table(verb, gone.iter().map(cells));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A scanner finds the store's copy of a plugin that is no longer installed, too.
+fn stored_copy(record: &Record, path: &Path) -> Option<String> {
+    let file = record.previous.as_ref()?.files.get(path)?;
+    let is_for_rollback = file.plugin().is_some() && !record.current.files.contains_key(path);
+    is_for_rollback.then(|| {
+        format!("store/{} in the state dir is our own {}, kept for `rollback` until the next generation", file.sha256, base_name(path))
+    })
 }
 
 fn give_back(held: &Held, format: Format) -> Result<()> {

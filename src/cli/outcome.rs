@@ -25,6 +25,8 @@ struct Report<'a> {
     outcome: &'a Outcome,
     after: &'a Generation,
     is_dry_run: bool,
+    /// Every file gets a line, also those that come with a release.
+    is_verbose: bool,
     releases: Vec<ReleaseChange>,
     diffs: Vec<ConfigDiff>,
     still_needed: Vec<String>,
@@ -63,9 +65,11 @@ pub fn report(
         outcome,
         after,
         is_dry_run,
+        is_verbose: call.is_verbose(),
     };
     match call.output {
         Format::Json => report.print_json(),
+        Format::Text if call.is_quiet() => {}
         Format::Text => report.print_text(),
     }
     Ok(ExitCode::SUCCESS)
@@ -135,12 +139,17 @@ impl Report<'_> {
     fn print_text(&self) {
         let mut rest: Vec<&Step> = self.outcome.steps.iter().collect();
         for release in &self.releases {
-            let covers =
-                |step: &mut &Step| release.covers(&step.path, &self.outcome.before, self.after);
+            let covers = |step: &mut &Step| {
+                release.covers(&step.path, &self.outcome.before, self.after)
+                    && !self.after.removes(&step.path)
+            };
             output::line(format!(
                 "{release}: {}",
                 self.tally(&rest.extract_if(.., covers).collect::<Vec<_>>())
             ));
+        }
+        if self.is_verbose {
+            rest = self.outcome.steps.iter().collect();
         }
         for step in rest {
             output::line(self.describe(step));

@@ -16,6 +16,7 @@ use crate::plan::difference;
 use crate::settings::Format;
 use crate::status::{Row, Status};
 use crate::sys::clock;
+use crate::text;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
@@ -28,6 +29,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     }
     match call.output {
         Format::Json => output::json(&as_json(&status)),
+        Format::Text if call.is_quiet() => {}
         Format::Text => print(&status),
     }
     Ok(verdict(status.is_in_sync() && status.shadow.is_none()))
@@ -90,6 +92,9 @@ fn print(status: &Status) {
             "Archive",
             format!("{name} from {location}, sha256 {sha256}, trusted by {trust}"),
         );
+    }
+    if let Some(current) = status.current().filter(|it| !it.rules.remove.is_empty()) {
+        add("Kept away", text::list(current.rules.remove.patterns()));
     }
     if let Some(verdict) = status.current().and_then(|current| current.trial.as_ref()) {
         add("Trial", verdict.to_string());

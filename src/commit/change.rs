@@ -67,7 +67,7 @@ pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outc
         checkpoint::reach("committed").and_then(|()| conclude::tidy(run, &intent, outcome));
     // Any sooner, it could take the room that tidying needs. Any later, a kill would leave no trace
     // of the change.
-    events::note_change(run, plan.target().number, &summary);
+    events::note_change(run, Some(plan.target().number), &summary);
     let concluded = tidied.and_then(|()| run.node.state.remove(INTENT));
     concluded
         .map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;

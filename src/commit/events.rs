@@ -23,7 +23,8 @@ pub fn summary(old: Option<&Record>, plan: &Plan) -> String {
     let declared = difference::describe(old.map_or(&none, |old| &old.current), plan.target());
 
     let is_undeclared = |step: &&Step| {
-        !matches!(step.action, Action::Remove | Action::Restore) && !step.is_declared()
+        let is_withdrawal = matches!(step.action, Action::Remove | Action::Restore);
+        plan.target().removes(&step.path) || (!is_withdrawal && !step.is_declared())
     };
     match describe(plan.steps().filter(is_undeclared)) {
         undeclared if undeclared.is_empty() => declared,
@@ -32,12 +33,12 @@ pub fn summary(old: Option<&Record>, plan: &Plan) -> String {
 }
 
 /// The caller holds the lock, as for the next two.
-pub fn note_change(run: Run<'_>, generation: u64, summary: &str) {
+pub fn note_change(run: Run<'_>, generation: Option<u64>, summary: &str) {
     append(
         run.node,
         &event(
             EventKind::Change,
-            Some(generation),
+            generation,
             run.options,
             &Public::vetted(summary),
         ),

@@ -13,6 +13,7 @@ mod callable;
 mod change;
 mod conclude;
 mod content;
+mod discard;
 mod events;
 mod examine;
 mod preflight;
@@ -25,6 +26,7 @@ mod verdicts;
 
 use std::collections::BTreeSet;
 
+pub use discard::discard;
 pub use events::note_refusal;
 pub use examine::{consult, examine, inspect};
 pub use refusal::{forget_refused_settings, note_refused_settings};
@@ -71,16 +73,7 @@ pub fn attempt(
     if !options.dry_run {
         checkpoint::reach("locked")?;
     }
-    let recovered_before = outcome.recovered.len();
-    let start = recover::recover(run, goal, outcome);
-    if outcome.recovered.len() > recovered_before {
-        events::note_recovery(
-            run,
-            start.as_ref().ok(),
-            &outcome.recovered[recovered_before..],
-        );
-    }
-    let start = start?;
+    let start = recover_and_note(run, goal, outcome)?;
     if !options.dry_run {
         node.state.keep_verdicts(&answers.to_keep)?;
     }
@@ -133,6 +126,19 @@ pub fn attempt(
     }
 }
 
+fn recover_and_note(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<recover::Start> {
+    let recovered_before = outcome.recovered.len();
+    let start = recover::recover(run, goal, outcome);
+    if outcome.recovered.len() > recovered_before {
+        events::note_recovery(
+            run,
+            start.as_ref().ok(),
+            &outcome.recovered[recovered_before..],
+        );
+    }
+    start
+}
+
 fn carry_out(
     run: Run<'_>,
     mut plan: Plan,
@@ -141,7 +147,7 @@ fn carry_out(
     outcome: &mut Outcome,
 ) -> Result<Option<Wants>> {
     for (path, rule) in &plan.rules {
-        tracing::trace!(path = &*path.to_string_lossy(), rule, "planned");
+        tracing::debug!(path = &*path.to_string_lossy(), rule, "planned");
     }
     // A repair goes ahead without the programs' answers. What it says of the runtime is a guess
     // until then, and the next attempt says it again if it holds.

@@ -63,6 +63,8 @@ pub fn recover(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<Start
     let (start, intent) = read_state(run, goal, outcome)?;
     if !run.options.dry_run {
         sweep(run, start.record.as_ref(), intent.as_ref());
+        // If the disk refuses, the next run does it.
+        let _ = run.node.state.originals().finish_discarding();
     }
     let Some(intent) = intent else {
         if !run.options.dry_run {

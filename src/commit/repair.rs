@@ -12,7 +12,7 @@ use crate::model::claim::BackupKind;
 use crate::model::digest::Digest;
 use crate::model::generation::{Generation, Role};
 use crate::model::names::base_name;
-use crate::model::step::{Action, Step};
+use crate::model::step::Step;
 use crate::model::warning::WarningKind;
 use crate::plan::Plan;
 use crate::sys::checkpoint;
@@ -84,7 +84,7 @@ fn due_steps(
         }
         // One that its writer has changed since is judged again at the next look. Staging reports
         // errors.
-        let is_put_off = step.action == Action::Retire
+        let is_put_off = step.after.is_none()
             && (due.len() >= run.options.max_retirements
                 || stage::is_as_planned(run, step) == Ok(false));
         if !is_put_off {
@@ -159,8 +159,7 @@ fn switch(run: Run<'_>, mut staged: Staged, outcome: &mut Outcome) -> Result<Sta
     if let Err(error) = saved {
         // A state disk that is full or read-only must not keep the network down. But nothing that
         // is owed back goes unsaved, and nothing does for an error that may pass.
-        let is_drift =
-            staged.step.backup == Some(BackupKind::Later) && staged.step.action != Action::Retire;
+        let is_drift = staged.step.backup == Some(BackupKind::Later) && staged.step.after.is_some();
         if !is_drift || error.is_of_machine() {
             return Err(error);
         }

@@ -43,7 +43,7 @@ pub struct Options {
     pub held: BTreeSet<PathBuf>,
     /// Hash the store too, rather than trust its seals.
     pub rehash_store: bool,
-    /// How many stale configs one repair retires. The rest are left for the next.
+    /// How many stale configs and unwanted plugins one repair takes out. The next does the rest.
     pub max_retirements: usize,
 }
 

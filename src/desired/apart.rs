@@ -74,6 +74,7 @@ impl Resolver<'_> {
         };
         blank.rules.only = self.settings.selection.only.clone().unwrap_or_default();
         blank.rules.skip = self.settings.selection.skip.clone().unwrap_or_default();
+        blank.rules.remove = self.settings.selection.remove.clone().unwrap_or_default();
         blank
     }
 }

@@ -30,6 +30,12 @@ pub fn warning(settings: &Settings, old: &Generation, new: &Generation) -> Optio
         &old.rules.if_missing,
         &new.rules.if_missing,
     );
+    compare(
+        "remove",
+        &selection.remove,
+        &old.rules.remove,
+        &new.rules.remove,
+    );
     if new.conflist().is_some() {
         compare(
             "keep-config",

@@ -1,6 +1,6 @@
 //! Chooses the plugins, from the archives and from local files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::model::generation::{File, Generation};
 use crate::model::names::base_name;
 use crate::model::origin::{Origin, Project, SourceName};
 use crate::model::warning::Warning;
+use crate::settings::removal;
 use crate::sys::file;
 use crate::text;
 
@@ -38,6 +39,11 @@ impl Resolver<'_> {
                 generation.rules.only = selection.only.unwrap_or(reused.only);
                 generation.rules.skip = selection.skip.unwrap_or(reused.skip);
                 generation.rules.if_missing = selection.if_missing.unwrap_or(reused.if_missing);
+                generation.rules.remove = selection.remove.unwrap_or(reused.remove);
+                // The settings agree among themselves, but may not with the reused rules.
+                let local = selection.local.iter().flat_map(BTreeMap::keys);
+                removal::check(&generation.rules, local, self.settings.sources.as_ref())?;
+
                 self.add_local_plugins(generation)?;
                 self.add_release(Project::Plugins, generation, warnings)?;
             }
@@ -73,7 +79,7 @@ impl Resolver<'_> {
             if file
                 .plugin()
                 .is_some_and(|plugin| plugin.local_file.is_some())
-                && !generation.rules.skip.matches(&name)
+                && !generation.rules.leaves_out(&name)
             {
                 generation.add(&name, file.clone());
             }

@@ -179,9 +179,9 @@ fn further(name: &str) -> Origin {
     Origin::Declared(SourceName::Further(name.into()))
 }
 
-/// Whether a source's `only`, and `--skip`, let this plugin of it through.
+/// Whether a source's `only`, `--skip` and `--remove` let this plugin of it through.
 fn selects(only: &Globs, generation: &Generation, plugin: &str) -> bool {
-    (only.is_empty() || only.matches(plugin)) && !generation.rules.skip.matches(plugin)
+    (only.is_empty() || only.matches(plugin)) && !generation.rules.leaves_out(plugin)
 }
 
 fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {

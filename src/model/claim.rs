@@ -76,11 +76,14 @@ pub struct Backups {
     pub nameless: Vec<PathBuf>,
     /// The ledger is missing or damaged, so a path with no note may have been taken all the same.
     pub lacks_ledger: bool,
+    /// The paths whose first original an operator has deleted.
+    pub discarded: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Claims {
     by_path: BTreeMap<PathBuf, Claim>,
+    discarded: BTreeSet<PathBuf>,
     pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
     pub nameless: Vec<PathBuf>,
 }
@@ -172,6 +175,7 @@ impl Claims {
             listings,
             nameless,
             lacks_ledger,
+            discarded,
         } = backups;
         let knows_every_taking = !lacks_ledger && nameless.is_empty();
         let mut by_path = BTreeMap::new();
@@ -227,6 +231,7 @@ impl Claims {
         );
         Self {
             by_path,
+            discarded,
             listings,
             nameless,
         }
@@ -234,6 +239,11 @@ impl Claims {
 
     pub fn of(&self, path: &Path) -> &Claim {
         self.by_path.get(path).unwrap_or(&Claim::Foreign)
+    }
+
+    /// Whether nothing goes back to this path only because its original was discarded.
+    pub fn has_discarded(&self, path: &Path) -> bool {
+        self.discarded.contains(path) && self.of(path).first() == Some(&Original::Vacant)
     }
 
     /// Every path that is not foreign.

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::digest::Digest;
 use super::entry::Entry;
 use super::globs::Globs;
-use super::names::base_name;
+use super::names::{TEMP_PREFIX, base_name, is_config_name, parent};
 use super::origin::Origin;
 use super::trust::Trust;
 use super::unfilled::Unfilled;
@@ -47,6 +47,11 @@ pub struct Generation {
     pub yielded: BTreeSet<PathBuf>,
     /// The configs that made way for our first publication. A rollback of it brings them back.
     pub displaced: BTreeSet<PathBuf>,
+    /// The plugins of others that `remove` took out when this generation came. A rollback of it
+    /// brings them back.
+    pub removed: BTreeMap<PathBuf, Entry>,
+    /// The paths whose saved original `remove` keeps away, whichever generation took it out.
+    pub kept_away: BTreeSet<PathBuf>,
     /// It is what `uninstall --restore` left, so a rollback to it restores again.
     pub is_restored: bool,
     /// What the trial made of its configs, unless there was none.
@@ -115,6 +120,8 @@ pub struct Rules {
     pub only: Globs,
     pub skip: Globs,
     pub if_missing: Globs,
+    #[serde(skip_serializing_if = "Globs::is_empty")]
+    pub remove: Globs,
     pub exclusive: bool,
     pub keep_config: Globs,
     pub keep_chained: Globs,
@@ -198,9 +205,14 @@ impl Rules {
         self.var.is_some() || self.vars_file.is_some()
     }
 
-    /// Whether `--only` and `--skip` let an archive's plugin through.
+    /// Whether `--only`, `--skip` and `--remove` let an archive's plugin through.
     pub fn selects(&self, name: &str) -> bool {
-        (self.only.is_empty() || self.only.matches(name)) && !self.skip.matches(name)
+        (self.only.is_empty() || self.only.matches(name)) && !self.leaves_out(name)
+    }
+
+    /// Whether this plugin is never ours to install, whichever source has it.
+    pub fn leaves_out(&self, name: &str) -> bool {
+        self.skip.matches(name) || self.remove.matches(name)
     }
 }
 
@@ -213,7 +225,7 @@ impl Owned {
 
 impl Generation {
     pub fn is_empty(&self) -> bool {
-        self.files.is_empty()
+        self.files.is_empty() && self.rules.remove.is_empty()
     }
 
     pub fn directories(&self) -> (&Path, &Path) {
@@ -293,6 +305,17 @@ impl Generation {
             && self.rules.if_missing.matches(&base_name(path))
     }
 
+    /// Whether `remove` wants no plugin at this path. A declared file wins, since an earlier
+    /// release carries the rule along without knowing it.
+    pub fn removes(&self, path: &Path) -> bool {
+        let name = base_name(path);
+        let may_be_plugin = !name.starts_with(TEMP_PREFIX) && !is_config_name(&name);
+        self.rules.remove.matches(&name)
+            && may_be_plugin
+            && parent(path) == self.bin_dir
+            && !self.files.contains_key(path)
+    }
+
     /// The files that belong on the node now: all but the configs that still wait.
     pub fn due_files(&self) -> impl Iterator<Item = (&PathBuf, &File)> {
         self.files
@@ -300,13 +323,15 @@ impl Generation {
             .filter(|(_, file)| file.role() == Role::Plugin || self.waits_for.is_none())
     }
 
-    /// Whether both have the same paths, digests and modes, which make a generation what it is.
+    /// Whether both have the same paths, digests, modes and `remove`, which make a generation what
+    /// it is.
     pub fn declares_the_same(&self, other: &Self) -> bool {
         let essence = |(path, file): (&PathBuf, &File)| (path.clone(), file.sha256, file.mode);
         self.files
             .iter()
             .map(essence)
             .eq(other.files.iter().map(essence))
+            && self.rules.remove == other.rules.remove
     }
 
     /// Adds a file under `name`, in the directory of its kind.
@@ -338,6 +363,7 @@ impl Generation {
         self.rules.only = other.rules.only.clone();
         self.rules.skip = other.rules.skip.clone();
         self.rules.if_missing = other.rules.if_missing.clone();
+        self.rules.remove = other.rules.remove.clone();
         self.sources = other.sources.clone();
 
         self.files.retain(|_, file| file.role() != Role::Plugin);

@@ -26,6 +26,14 @@ impl Globs {
         patterns.try_into().unwrap_or_else(|_| self.clone())
     }
 
+    /// A pattern of `other` that is one of these too, or a plain name that these match.
+    pub fn named_in<'a>(&self, other: &'a Self) -> Option<&'a String> {
+        other.patterns.iter().find(|pattern| {
+            let is_plain = !pattern.contains(['*', '?', '[', '{']);
+            self.patterns.contains(pattern) || (is_plain && self.matches(pattern))
+        })
+    }
+
     pub fn patterns(&self) -> &[String] {
         &self.patterns
     }

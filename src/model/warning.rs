@@ -17,6 +17,7 @@ pub enum WarningKind {
     ChainedPluginMissing,
     PluginLeft,
     OddFile,
+    Discarded,
     NotSaved,
     Forced,
     KeptLastGood,

@@ -22,7 +22,7 @@ pub fn needed_plugins(target: &mut Generation, given: &Situation<'_>) {
         else {
             continue;
         };
-        if target.files.contains_key(&path) || target.rules.skip.matches(&need.name) {
+        if target.files.contains_key(&path) || target.rules.leaves_out(&need.name) {
             continue;
         }
 

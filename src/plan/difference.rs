@@ -101,6 +101,13 @@ pub fn describe(old: &Generation, new: &Generation) -> String {
     if !files.is_empty() {
         parts.push(text::first_few(files));
     }
+    let (was, is) = (old.rules.remove.patterns(), new.rules.remove.patterns());
+    for (these, those, verb) in [(is, was, "kept away"), (was, is, "no longer kept away")] {
+        let patterns = text::first_few(these.iter().filter(|it| !those.contains(it)));
+        if !patterns.is_empty() {
+            parts.push(format!("{patterns} {verb}"));
+        }
+    }
     if parts.is_empty() {
         "the same files are declared".into()
     } else {

@@ -79,6 +79,11 @@ impl<'a> Situation<'a> {
         self.current().filter(|current| current.publishes())
     }
 
+    /// Whether the current generation's `remove` names this path.
+    pub fn keeps_empty(&self, path: &Path) -> bool {
+        self.current().is_some_and(|current| current.removes(path))
+    }
+
     pub fn may_hold_values(&self, target: &Generation) -> bool {
         target.may_hold_values() || self.current().is_some_and(Generation::may_hold_values)
     }
@@ -146,7 +151,11 @@ impl<'a> Draft<'a> {
         let claim = self.given.claims().of(path);
         let rule = ownership::rule(
             want,
-            Holder::of(claim, self.given.record().is_some()),
+            Holder::of(
+                claim,
+                self.given.record().is_some(),
+                self.given.keeps_empty(path),
+            ),
             found,
         );
         self.rules.push((path.into(), rule.name));
@@ -210,6 +219,11 @@ impl<'a> Draft<'a> {
         let bytes = self.given.snapshot.content(path).ok()??;
         let text = str::from_utf8(&bytes).ok()?;
         (Digest::of(&bytes) == digest).then(|| text.into())
+    }
+
+    /// Whether a step takes out a plugin because `remove` names it.
+    pub fn is_removal(&self, step: &Step) -> bool {
+        step.removes_a_plugin() && self.target.removes(&step.path)
     }
 
     pub fn steps(&self) -> &[Step] {

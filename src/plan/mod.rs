@@ -13,6 +13,7 @@ pub mod difference;
 mod draft;
 pub mod goal;
 mod mesh;
+mod needed;
 mod order;
 pub mod ownership;
 mod place;
@@ -20,6 +21,7 @@ mod pods;
 mod proof;
 mod regression;
 mod remarks;
+mod removal;
 pub mod runnable;
 mod runtime;
 #[cfg(test)]
@@ -112,20 +114,24 @@ fn draw_up(goal: &Goal, mut target: Generation, given: Situation<'_>) -> Result<
     given.snapshot.check_all_read()?;
     draft.wait = wait;
     withdraw::yield_again(&mut draft)?;
+    removal::bring_back(&mut draft)?;
     place::plugins(&mut draft);
     place::configs(
         &mut draft,
         matches!(goal, Goal::Declare(declaration) if declaration.sets_mode),
     )?;
     place::retirements(&mut draft);
+    removal::take_out(&mut draft);
     if !only_guards {
         withdraw_the_rest(&mut draft)?;
+        removal::note(&mut draft);
     }
 
     let record = next_record(&draft);
     let withdraws = draft
         .steps()
         .iter()
+        .filter(|step| !draft.is_removal(step))
         .any(|step| matches!(step.action, Action::Remove | Action::Restore));
     let is_same = given.record() == Some(&record) && !withdraws && draft.change.released.is_empty();
     let has_notes_to_drop =
@@ -214,9 +220,13 @@ fn as_change(mut draft: Draft<'_>, mut record: Record, awaited: Option<&Path>) -
     for file in draft.survey.files.values() {
         file.found.clone()?;
     }
+    for found in draft.survey.unwanted.values() {
+        found.clone()?;
+    }
     for step in draft.steps() {
         check_can_be_saved(step)?;
     }
+    needed::check_change(&mut draft)?;
     if let Some(objection) = pods::objection(&draft)? {
         draft.object(objection)?;
     }
@@ -263,6 +273,9 @@ fn as_repair(mut draft: Draft<'_>, record: Record) -> Plan {
     {
         refusals.extend(file.found.clone().err().map(|error| (path.clone(), error)));
     }
+    for (path, found) in &draft.survey.unwanted {
+        refusals.extend(found.clone().err().map(|error| (path.clone(), error)));
+    }
     for step in draft.steps() {
         refusals.extend(
             check_can_be_saved(step)
@@ -300,6 +313,7 @@ fn as_repair(mut draft: Draft<'_>, record: Record) -> Plan {
     {
         draft.change.steps.retain(|step| step.role == Role::Plugin);
     }
+    refusals.extend(needed::spare_in_repair(&mut draft));
     Plan {
         is_repair: true,
         refusals,

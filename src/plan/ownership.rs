@@ -21,6 +21,11 @@ pub enum Want {
         is_old: bool,
         is_first_publication: bool,
     },
+    /// No plugin, since `remove` names it.
+    Absent {
+        /// It has come while the rule was in force.
+        is_drift: bool,
+    },
     /// What we wrote and no longer declare may stay.
     Left,
     /// Nothing, while the original stays saved.
@@ -36,7 +41,7 @@ pub enum Want {
 pub enum Holder {
     /// We owe the path nothing.
     Foreign,
-    /// We wrote it, and anything else there is drift.
+    /// We wrote it or keep it empty, and anything else there is drift.
     Guarded,
     /// We wrote it, and another program may take it over.
     Unguarded,
@@ -129,6 +134,15 @@ pub fn rule(want: Want, holder: Holder, found: Found) -> Rule {
             _                                 => ("retire-new",    Retire, Some(Later),   Same),
         },
 
+        // What keeps coming back goes where there is a cap, and pushes out no original.
+        (Absent { is_drift }, _, _) => match (holder, found) {
+            (_, Nothing | Ours | Outdated)    => ("clear-ours",    Withdraw, None,          Owed),
+            (Guarded | Lost, _)               => ("clear-drift",   Withdraw, Some(Later),   Owed),
+            _ if is_drift                     => ("clear-new",     Withdraw, Some(Later),   Same),
+            (Foreign, _)                      => ("clear",         Withdraw, Some(First),   Owed),
+            (Unguarded | Vacated, _)          => ("clear-again",   Withdraw, Some(Retaken), Owed),
+        },
+
         (Left, _, _)                          => ("leave",         Keep,     None,        Leftover),
         (Removed, _, Nothing | Ours | Outdated)
                                               => ("remove",        Withdraw, None,        Owed),
@@ -145,8 +159,10 @@ pub fn rule(want: Want, holder: Holder, found: Found) -> Rule {
 }
 
 impl Holder {
-    pub fn of(claim: &Claim, has_record: bool) -> Self {
+    /// `is_kept_empty` says that the current generation's `remove` names the path.
+    pub fn of(claim: &Claim, has_record: bool, is_kept_empty: bool) -> Self {
         match claim {
+            Claim::Vacated(_) if is_kept_empty => Self::Guarded,
             Claim::Guarded(..) => Self::Guarded,
             Claim::Unguarded(..) => Self::Unguarded,
             _ if claim.first().is_none() => Self::Foreign,

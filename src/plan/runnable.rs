@@ -286,7 +286,7 @@ fn with_remedy_for_multus(objection: Error, chain: &Chain, node: &Analysis) -> E
 }
 
 /// Fails if trouble of the machine hides a config that may be the live one.
-fn readable_live_chains(node: &Analysis) -> Result<Vec<Chain>> {
+pub fn readable_live_chains(node: &Analysis) -> Result<Vec<Chain>> {
     let live = node.live_chains()?;
     let is_live = |path: &Path| live.iter().any(|chain| chain.path == path);
     for file in node
@@ -361,6 +361,15 @@ fn missing_plugins(target: &Generation, first: &Need, missing: &[&Need]) -> Erro
         target.bin_dir.display()
     );
     Error::new(Kind::MissingPlugin, message).remedy(remedy)
+}
+
+/// For a config of ours, which is never published without its plugins.
+pub fn needs_removed(config: &str, need: &Need) -> Error {
+    let Need { name, reason, .. } = need;
+    let message = format!("--remove names {name}, which {config} needs ({reason})");
+    Error::new(Kind::MissingPlugin, message).remedy(format!(
+        "take {name} out of --remove, or use a config that does without it"
+    ))
 }
 
 fn unsupported(need: &Need, answer: &Answer, origin: &str) -> Option<Error> {

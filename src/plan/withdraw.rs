@@ -46,7 +46,8 @@ pub fn dropped_files(draft: &mut Draft<'_>) -> Result<()> {
     let claims = draft.given.claims();
     let may_stay = std::mem::take(&mut draft.target.leftovers);
     let (mut configs, mut plugins) = (Vec::new(), Vec::new());
-    for path in unplanned(draft, claims.owned().map(|(path, _)| path))? {
+    let owned = claims.owned().map(|(path, _)| path);
+    for path in unplanned(draft, owned.filter(|path| !draft.target.removes(path)))? {
         if may_stay.contains_key(&path) && !is_dropped_network(draft, &path) {
             leave(draft, &path);
         } else if role_at(claims.of(&path), &path) == Role::Config {
@@ -344,7 +345,7 @@ fn leave(draft: &mut Draft<'_>, path: &Path) {
 }
 
 /// Plans for `path` to hold `original`.
-fn withdraw(
+pub fn withdraw(
     draft: &mut Draft<'_>,
     role: Role,
     path: &Path,
@@ -377,6 +378,14 @@ fn withdraw(
         }
     };
 
+    let is_due = matches!(
+        want,
+        Want::Back(BackupKind::First) | Want::BackIfOurs(BackupKind::First)
+    );
+    if is_due && draft.given.claims().has_discarded(path) {
+        warn_of_discarded(draft, path);
+    }
+
     let cause = Cause::Other(match (draft.operation, role) {
         (Operation::Install, Role::Plugin) => "pruned".into(),
         (Operation::Install, Role::Config) => "no longer declared".into(),
@@ -400,6 +409,14 @@ fn withdraw(
         found,
     );
     Ok(())
+}
+
+pub fn warn_of_discarded(draft: &mut Draft<'_>, path: &Path) {
+    let message = format!(
+        "what stood at {} does not come back, since its saved copy was discarded",
+        path.display()
+    );
+    draft.warn(WarningKind::Discarded, message);
 }
 
 fn damaged(what: &str) -> Error {

@@ -17,6 +17,7 @@ mod layout;
 mod limits;
 mod lists;
 pub mod location;
+pub mod removal;
 pub mod source;
 pub mod table;
 mod values;
@@ -86,6 +87,7 @@ pub struct Selection {
     pub only: Option<Globs>,
     pub skip: Option<Globs>,
     pub if_missing: Option<Globs>,
+    pub remove: Option<Globs>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -133,6 +135,7 @@ impl Settings {
         let downloading = downloading(&layers.declared);
         let declared = layers.declared.clone();
         check_skip(&declared)?;
+        removal::check_declared(&declared)?;
 
         Ok(Self {
             plugins: ReleaseChoice {
@@ -150,6 +153,7 @@ impl Settings {
                 only: declared.only,
                 skip: declared.skip,
                 if_missing: declared.if_missing,
+                remove: declared.remove,
             },
             prune: declared.prune == Some(true),
             config: ConfigChoice {

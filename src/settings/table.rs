@@ -137,6 +137,8 @@ settings! {
     only: Globs = "only", Plugins, List("GLOB", Items::Words), globs;
     /// Keep another installer's copy of these plugins
     if_missing: Globs = "if-missing", Plugins, List("GLOB", Items::Words), globs;
+    /// Keep these plugins out of the bin dir, whoever wrote them
+    remove: Globs = "remove", Plugins, List("GLOB", Items::Words), removals;
     /// Remove plugins of ours that are no longer wanted
     prune: bool = "prune", Plugins, Switch, switch;
     /// Source of the network config [default: as recorded, else a valid one under our name, else

@@ -176,6 +176,20 @@ pub fn globs(given: &Given) -> Parsed<Globs> {
     Globs::try_from(patterns).map_err(|error| error.to_string())
 }
 
+/// A slip here would match nothing, and leave a plugin on the node unnoticed.
+pub fn removals(given: &Given) -> Parsed<Globs> {
+    given.list(|text, _| {
+        if text.contains('/') {
+            Err("expected a plugin's name or a glob, with no directory")
+        } else if text.contains(|c: char| c.is_whitespace() || matches!(c, ';' | '"' | '\'')) {
+            Err("expected names or globs with commas between them, and no quotes")
+        } else {
+            Ok(())
+        }
+    })?;
+    globs(given)
+}
+
 pub fn conflist_name(given: &Given) -> Parsed<String> {
     given.one(|text, _| {
         if !is_file_name(text) {

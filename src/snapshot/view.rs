@@ -196,6 +196,22 @@ impl Snapshot {
         Ok(mode.is_some_and(|mode| mode & 0o111 != 0))
     }
 
+    /// The paths in a directory, and those of any step there. `entry` tells which hold something.
+    pub fn paths_in(&self, dir: &Path) -> Result<BTreeSet<PathBuf>> {
+        let is_here = |step: &Step| self.is_same_dir(parent(&step.path), dir);
+        let stepped = self
+            .steps
+            .iter()
+            .filter(|(_, steps)| steps.iter().any(is_here));
+        let names = self
+            .facts
+            .names
+            .get(dir)?
+            .iter()
+            .chain(stepped.map(|(name, _)| name));
+        Ok(names.map(|name| dir.join(name)).collect())
+    }
+
     /// The configs of a conf dir as a runtime sorts them: by bytes, dotfiles included.
     pub fn load_order(&self, conf_dir: &Path) -> Result<Vec<Rc<ConfigFile>>> {
         let mut paths: BTreeSet<PathBuf> =

@@ -25,6 +25,12 @@ pub struct Ledger {
     /// The paths and conf dirs that a change has taken for the first time, until it is committed.
     /// Should it fail, they go on changing without us, and what we noted about them would be false.
     pub provisional: Vec<AnyPath>,
+    /// The paths whose first original an operator has deleted. They count as vacant.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub discarded: Vec<AnyPath>,
+    /// The files, from the state dir, that a discard has yet to delete.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub discarding: BTreeSet<PathBuf>,
     #[serde(flatten)]
     unknown: Unknown,
 }

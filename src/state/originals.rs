@@ -14,7 +14,8 @@ use crate::model::claim::{BackupKind, Backups, Claims, Original, Taking};
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::record::Record;
-use crate::sys::{durable, file};
+use crate::sys::root::names_in;
+use crate::sys::{checkpoint, durable, file};
 
 const DIR: &str = "originals";
 pub const MAX_LATER_BYTES: u64 = 256 << 20;
@@ -32,6 +33,7 @@ pub struct Held {
     pub reason: String,
     /// Where the bytes of a regular file are.
     pub bytes: Option<PathBuf>,
+    description: PathBuf,
 }
 
 pub struct Originals {
@@ -72,6 +74,11 @@ impl Originals {
         let mut backups = Backups {
             lacks_ledger,
             listings: ledger.listings,
+            discarded: ledger
+                .discarded
+                .into_iter()
+                .map(|AnyPath(path)| path)
+                .collect(),
             ..Backups::default()
         };
         for path in ledger.vacant {
@@ -175,6 +182,7 @@ impl Originals {
                         .map(|digest| folder.bytes(&item.path, digest)),
                     path: item.path,
                     entry: item.entry,
+                    description,
                 });
             }
         }
@@ -215,6 +223,7 @@ impl Originals {
                 // The plan has seen no first original here, so whatever is there belongs in
                 // `later/`.
                 self.demote(path, &[BackupKind::First, BackupKind::Retaken])?;
+                ledger.discarded.retain(|AnyPath(other)| other != path);
                 if found.is_none() {
                     ledger.vacant.insert(path.clone());
                 }
@@ -317,11 +326,65 @@ impl Originals {
                 }
                 if *backup == BackupKind::First {
                     ledger.vacant.remove(path);
+                    ledger.discarded.retain(|AnyPath(other)| other != path);
                     self.demote(path, &[BackupKind::Retaken])?;
                 }
             }
             if is_restore {
                 ledger.listings.clear();
+            }
+            Ok(())
+        })
+    }
+
+    /// Forgets these items for good. `finish_discarding` then deletes their bytes.
+    ///
+    /// The ledger comes first: it notes the bytes, and that nothing goes back to the path of a first
+    /// original. Neither note counts while the item's description is there.
+    pub fn discard(&self, items: &[Held]) -> Result<()> {
+        Ledger::update(&self.state_dir, |ledger| {
+            for held in items {
+                let bytes = held
+                    .bytes
+                    .iter()
+                    .filter_map(|it| it.strip_prefix(&self.state_dir).ok());
+                ledger.discarding.extend(bytes.map(PathBuf::from));
+
+                // The ledger's JSON has no room for a vacant path that is not UTF-8.
+                let is_owed = held.backup == BackupKind::First && held.path.to_str().is_some();
+                if is_owed && ledger.vacant.insert(held.path.clone()) {
+                    ledger.discarded.push(AnyPath(held.path.clone()));
+                }
+            }
+            Ok(())
+        })?;
+
+        for held in items {
+            checkpoint::reach("discard")?;
+            durable::remove(&held.description)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the bytes that a discard has noted, unless an item still has them.
+    pub fn finish_discarding(&self) -> Result<()> {
+        Ledger::update(&self.state_dir, |ledger| {
+            if ledger.discarding.is_empty() {
+                return Ok(());
+            }
+            let (held, _) = self.list()?;
+            let noted = std::mem::take(&mut ledger.discarding);
+            for backup in [BackupKind::First, BackupKind::Retaken, BackupKind::Later] {
+                for name in names_in(&self.folder(backup).0)? {
+                    let file = Self::place(backup).join(name);
+                    let real = self.state_dir.join(&file);
+                    if noted.contains(&file)
+                        && held.iter().all(|it| it.bytes.as_ref() != Some(&real))
+                    {
+                        checkpoint::reach("discard-bytes")?;
+                        durable::remove(&real)?;
+                    }
+                }
             }
             Ok(())
         })

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::cni::config::NetworkConfig;
 use crate::model::digest::Digest;
 use crate::model::generation::{Config, File, Generation};
-use crate::model::names::{default_directories, is_config_name};
+use crate::model::names::{base_name, default_directories, is_config_name};
 use crate::model::origin::Origin;
 use crate::plan::goal::{Declaration, Goal};
 
@@ -124,6 +124,16 @@ impl Install {
 
     pub fn exclusive(mut self) -> Self {
         self.0.generation.rules.exclusive = true;
+        self
+    }
+
+    pub fn remove(mut self, glob: &str) -> Self {
+        let generation = &mut self.0.generation;
+        generation.rules.remove = vec![glob.to_owned()].try_into().unwrap();
+        let remove = &generation.rules.remove;
+        generation
+            .files
+            .retain(|path, _| !remove.matches(&base_name(path)));
         self
     }
 

@@ -151,7 +151,7 @@ fn difference(state: FileState) -> &'static str {
         FileState::WrongMode => "given another mode",
         FileState::WrongOwner => "given another owner",
         FileState::WrongType => "replaced by another type of file",
-        FileState::Stale => "put back",
+        FileState::Stale | FileState::Unwanted => "put back",
         _ => "overwritten with other content",
     }
 }

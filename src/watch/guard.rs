@@ -361,12 +361,13 @@ impl Guard {
         self.record.is_some() && self.fault.is_none() && self.drift.is_empty()
     }
 
-    /// Why the recorded plugins are not known to be intact. A repair under way and a contest are no
-    /// reason.
+    /// Why the recorded plugins are not known to be intact. A repair under way, a contest and a
+    /// plugin that resists `remove` are no reason.
     pub fn damage(&self) -> Option<Public> {
         let is_plugin = |path: &Path| {
-            self.current()
-                .is_some_and(|current| path.parent() == Some(&current.bin_dir))
+            self.current().is_some_and(|current| {
+                path.parent() == Some(&current.bin_dir) && !current.removes(path)
+            })
         };
         if let Some((path, error)) = self
             .failing

@@ -122,6 +122,7 @@ impl Metrics {
             FileState::WrongType,
             FileState::Unreadable,
             FileState::Stale,
+            FileState::Unwanted,
         ] {
             drop(metrics.drift.get_or_create(&kind(state)));
             drop(metrics.repairs.get_or_create(&kind(state)));

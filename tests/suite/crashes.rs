@@ -6,11 +6,13 @@ use std::fs;
 use crate::support::mounts::Mount;
 use crate::support::*;
 
-const OPERATIONS: [&str; 6] = [
+const OPERATIONS: [&str; 8] = [
     "first install",
     "upgrade",
     "repair",
     "rollback",
+    "removal",
+    "rollback of a removal",
     "uninstall",
     "uninstall --restore",
 ];
@@ -32,9 +34,15 @@ fn prepare(node: &Node, operation: &str) -> String {
         release(NEW),
         node.with_config(conflist("cbr0", "1.1.0", &["flannel", "tap"]))
     );
+    let removal = format!("{install_old} --remove portmap,multicall");
     match operation {
         "upgrade" => return upgrade,
         "rollback" => drop(node.run(&upgrade).ok()),
+        "removal" => return removal,
+        "rollback of a removal" => {
+            node.run(&removal).ok();
+            return "rollback".into();
+        }
         "repair" => {
             put(node.bin("bridge"), plugin("bridge", "v0.0.2"));
             fs::remove_file(node.bin("vlan")).unwrap();
@@ -112,6 +120,7 @@ fn assert_whole(node: &Node, expected: &Expected, at: &str) {
         .map(|(path, _)| read(path))
         .collect();
     let mut displaced = vec![plugin("bridge", "v0.0.1"), single("old", "bridge")];
+    displaced.push(plugin("multicall", NEW));
     if at.starts_with("repair") {
         displaced.extend([plugin("bridge", "v0.0.2"), single("stale", "bridge")]);
     }

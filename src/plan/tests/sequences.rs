@@ -53,7 +53,7 @@ fn every_sequence_keeps_the_invariants() {
         checked = sequence.checked;
     }
     println!("{count} sequences checked {checked:?}");
-    assert_eq!(checked.len(), 6, "{checked:?}");
+    assert_eq!(checked.len(), 7, "{checked:?}");
 }
 
 fn order(plan: &Plan) -> Vec<String> {
@@ -101,9 +101,9 @@ impl Sequence {
         let text = conflist("net", self.pick(&["1.0.0", "1.0.0", "1.1.0"]), types);
         let config = (self.random.usize(..4) > 0)
             .then_some((self.pick(&[CONFIGS[1], CONFIGS[1], CONFIGS[2]]), text));
-        let [prune, exclusive, shares] = [(); 3].map(|()| self.random.usize(..4) == 0);
+        let [prune, exclusive, shares, removes] = [(); 4].map(|()| self.random.usize(..4) == 0);
         self.story.push(format!(
-            "{release} {plugins:?} {config:?} prune={prune} exclusive={exclusive} shares={shares}"
+            "{release} {plugins:?} {config:?} prune={prune} exclusive={exclusive} shares={shares} removes={removes}"
         ));
 
         let mut install = install(release, plugins);
@@ -118,6 +118,9 @@ impl Sequence {
         }
         if shares {
             install = install.if_missing("portmap");
+        }
+        if removes {
+            install = install.remove("{tap,portmap}");
         }
         install.into()
     }
@@ -173,6 +176,14 @@ impl Sequence {
 
         let is_whole = self.foreign.iter().all(|digest| self.node.has(*digest));
         self.check("no foreign file is lost", is_whole);
+
+        let unwanted = self
+            .node
+            .disk
+            .keys()
+            .find(|path| plan.target().removes(path));
+        let is_clear = unwanted.is_none() || !plan.refusals.is_empty();
+        self.check("what `remove` names is gone", is_clear);
 
         let generations: Vec<&Generation> = old.iter().chain([plan.target()]).collect();
         if !plan.target().is_restored

@@ -11,6 +11,7 @@ use crate::plan::ownership::{Found, Holder, Rule, Then, Want, rule};
 /// What the table gives for every input.
 fn all_rules() -> Vec<Rule> {
     let mut wants = vec![Want::Declared, Want::Shared, Want::Left, Want::Removed];
+    wants.extend([false, true].map(|is_drift| Want::Absent { is_drift }));
     for backup in [BackupKind::First, BackupKind::Retaken] {
         wants.extend([Want::Back(backup), Want::BackIfOurs(backup)]);
     }
@@ -65,6 +66,7 @@ fn every_row_has_a_golden_test() {
         include_str!("golden/taking.rs"),
         include_str!("golden/leaving.rs"),
         include_str!("golden/neighbours.rs"),
+        include_str!("golden/removing.rs"),
     ]
     .concat();
     let mut missing: Vec<_> = all_rules().iter().map(|rule| rule.name).collect();

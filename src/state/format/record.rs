@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::cni::config::NetworkConfig;
 use crate::model::any_path::AnyPath;
 use crate::model::digest::Digest;
+use crate::model::entry::Entry;
 use crate::model::generation::{
     Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unknown,
 };
@@ -52,6 +53,10 @@ struct StoredGeneration {
     leftovers: BTreeMap<PathBuf, Owned>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     displaced: Vec<AnyPath>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    removed: Vec<(AnyPath, Entry)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    kept_away: Vec<AnyPath>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     restored: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -128,6 +133,12 @@ impl StoredGeneration {
             rules: generation.rules.clone(),
             leftovers: generation.leftovers.clone(),
             displaced: generation.displaced.iter().cloned().map(AnyPath).collect(),
+            removed: generation
+                .removed
+                .iter()
+                .map(|(path, entry)| (AnyPath(path.clone()), entry.clone()))
+                .collect(),
+            kept_away: generation.kept_away.iter().cloned().map(AnyPath).collect(),
             restored: generation.is_restored,
             trial: generation.trial.clone(),
             unknown: generation.unknown.clone(),
@@ -203,6 +214,16 @@ impl StoredGeneration {
             leftovers: self.leftovers,
             displaced: self
                 .displaced
+                .into_iter()
+                .map(|AnyPath(path)| path)
+                .collect(),
+            removed: self
+                .removed
+                .into_iter()
+                .map(|(AnyPath(path), entry)| (path, entry))
+                .collect(),
+            kept_away: self
+                .kept_away
                 .into_iter()
                 .map(|AnyPath(path)| path)
                 .collect(),

@@ -27,6 +27,12 @@ impl Step {
         self.ran.json["error"]["kind"] == "network-in-use"
     }
 
+    pub fn removes_as_unwanted(&self, path: &str) -> bool {
+        let causes = self.ran.each("actions", "cause");
+        let mut actions = self.ran.each("actions", "path").into_iter().zip(causes);
+        actions.any(|action| action == (path, "unwanted"))
+    }
+
     /// The last action on each file.
     pub fn actions(&self) -> BTreeMap<&str, &str> {
         let actions = self
@@ -61,7 +67,7 @@ pub fn state_of<'s>(status: &'s Value, path: &str) -> Option<&'s str> {
 pub fn guarded(status: &Value) -> BTreeSet<String> {
     let rows = rows(status)
         .into_iter()
-        .filter(|(_, state)| !["kept", "waiting", "stale"].contains(state));
+        .filter(|(_, state)| !["kept", "waiting", "stale", "unwanted"].contains(state));
     rows.map(|(path, _)| path.into()).collect()
 }
 
@@ -172,7 +178,7 @@ pub fn untrue_status(status: &Ran, disk: &Disk, just_written: &BTreeSet<String>)
     for (row, (path, state)) in files.iter().zip(rows(json)) {
         let is_true = match disk.get(path) {
             None => ["missing", "waiting"].contains(&state),
-            Some(_) if ["kept", "waiting", "stale"].contains(&state) => true,
+            Some(_) if ["kept", "waiting", "stale", "unwanted"].contains(&state) => true,
             Some(file) if file.link.is_some() => state == "wrong-type",
             Some(_) if is_config(path) && just_written.contains(path) => {
                 ["modified", "missing"].contains(&state)

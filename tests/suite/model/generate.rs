@@ -256,6 +256,10 @@ fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
         ),
         (10, Flag::Skip(pick(rng, PLUGINS))),
         (6, Flag::IfMissing(pick(rng, &["bridge", "portmap", "*"]))),
+        (
+            5,
+            Flag::Remove(pick(rng, &["extra", "vlan,tap", "extra,tap,v*", "portmap"])),
+        ),
         (4, Flag::Prune),
         (8, Flag::Plugin(pick(rng, &["bridge", "tap", "extra"]))),
         (20, Flag::Force),

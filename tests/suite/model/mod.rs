@@ -117,6 +117,7 @@ fn quick_model_keeps_every_invariant() {
         "a mesh's entry survives",
         "a variable is filled in",
         "a source is installed",
+        "what `remove` names is gone",
         "a further network is published",
         "a plugin that we displaced is given back",
         "a waiting network is kept",

@@ -78,6 +78,7 @@ pub enum Flag {
     Only(&'static str),
     Skip(&'static str),
     IfMissing(&'static str),
+    Remove(&'static str),
     Prune,
     Plugin(&'static str),
     /// Its CNI version and plugin types.
@@ -207,7 +208,8 @@ impl Flag {
 
     pub fn is_known_to(self, release: Released) -> bool {
         let came_with_0_2_0 = self.declares_networks() || matches!(self, Self::Template(_));
-        release != Released::V0_1_0 || !came_with_0_2_0
+        let came_later = matches!(self, Self::Remove(_));
+        !came_later && (release != Released::V0_1_0 || !came_with_0_2_0)
     }
 
     /// Writes the input file, if the flag names one.
@@ -217,6 +219,7 @@ impl Flag {
             Self::Only(globs) => format!("--only {globs}"),
             Self::Skip(globs) => format!("--skip {globs}"),
             Self::IfMissing(globs) => format!("--if-missing {globs}"),
+            Self::Remove(globs) => format!("--remove {globs}"),
             Self::Prune => "--prune".into(),
             Self::Plugin(name) => format!(
                 "--plugin {name}={}",

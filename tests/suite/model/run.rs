@@ -380,6 +380,18 @@ impl World {
                         (!file.text.contains(&mtu.to_string())).then(|| file.text.clone()),
                     );
                 }
+                (Flag::Remove(globs), _) => {
+                    let is_named = |name: &str| {
+                        globs.split(',').any(|glob| match glob.strip_suffix('*') {
+                            Some(start) => name.starts_with(start),
+                            None => name == glob,
+                        })
+                    };
+                    let left = names(self.node.bin(""))
+                        .into_iter()
+                        .filter(|name| is_named(name));
+                    self.check("what `remove` names is gone", left);
+                }
                 (Flag::Source(Some(version)), _) => {
                     let found = step.after.get(&Place::Bin("spare").path());
                     let is_there = found.is_some_and(|file| file.text.contains(version));
@@ -400,7 +412,8 @@ impl World {
         );
         for path in step.before.differences(&step.after) {
             if !guarded.contains(&path) {
-                if let Some(owed) = self.owed.remove(&path).filter(|_| !command.is_restore()) {
+                let is_excused = command.is_restore() || step.removes_as_unwanted(&path);
+                if let (Some(owed), false) = (self.owed.remove(&path), is_excused) {
                     let found = step.after.get(&path);
                     let evidence = (found != Some(&owed))
                         .then(|| format!("{path} holds {found:?}, not {owed:?}"));

@@ -314,6 +314,20 @@ impl Node {
             .any(|(path, meta)| meta.is_file() && read_if_there(path).as_deref() == Some(content))
     }
 
+    /// The folder, from the state dir, of each file there that has this content.
+    pub fn copies_of(&self, content: &str) -> Vec<String> {
+        let state = self.state("");
+        let mut folders = Vec::new();
+        for (path, meta) in walk(&state) {
+            if meta.is_file() && read(&path) == content {
+                let folder = path.parent().unwrap().strip_prefix(&state).unwrap();
+                folders.push(folder.display().to_string());
+            }
+        }
+        folders.sort();
+        folders
+    }
+
     pub fn debris(&self) -> Vec<PathBuf> {
         let is_debris = |path: &PathBuf| {
             path.file_name().unwrap().to_string_lossy().starts_with('.')

@@ -21,6 +21,7 @@ mod leaving;
 mod neighbours;
 mod order;
 mod refusals;
+mod removing;
 mod taking;
 mod waiting;
 

@@ -1,0 +1,131 @@
+//! The steps for the setting `remove`: plugins that must not be in the bin dir, whoever wrote them.
+//!
+//! - A plugin of ours is not saved. The store has it for as long as a rollback can ask for it.
+//! - Another's is saved. Only a rollback of the change that took it out, or a restore, brings it
+//!   back. Dropping the setting and a plain uninstall do not: it may well be vulnerable.
+//! - One that comes while the rule is in force is drift.
+//!
+//! `needed.rs` objects to these steps.
+
+use std::path::Path;
+
+use super::draft::{Draft, Wish};
+use super::ownership::{Found, Want};
+use super::withdraw::{warn_of_discarded, withdraw};
+use crate::analysis::survey::FileState;
+use crate::error::Result;
+use crate::model::claim::{BackupKind, Claim, Original};
+use crate::model::entry::Entry;
+use crate::model::generation::Role;
+use crate::model::intent::Operation;
+use crate::model::step::Cause;
+
+/// A file that could not be looked at gets no step.
+pub fn take_out(draft: &mut Draft<'_>) {
+    for (path, found) in draft.survey.unwanted.clone() {
+        if let Ok(entry) = found {
+            clear(draft, &path, Some(entry));
+        }
+    }
+
+    // A plugin of ours that is missing already is given up all the same.
+    for (path, _) in draft.given.claims().owned() {
+        if draft.target.removes(path) && !draft.survey.unwanted.contains_key(path) {
+            clear(draft, path, None);
+        }
+    }
+}
+
+fn clear(draft: &mut Draft<'_>, path: &Path, before: Option<Entry>) {
+    let claim = draft.given.claims().of(path);
+    let found = Found::of(claim, before.as_ref(), false);
+    let owes_nothing = claim.ours().is_some()
+        && claim.latest() == Some((BackupKind::First, &Original::Vacant))
+        && found != Found::Other;
+    let want = if owes_nothing {
+        Want::Back(BackupKind::First)
+    } else {
+        Want::Absent {
+            is_drift: is_drift(draft, path, claim),
+        }
+    };
+
+    draft.target.leftovers.remove(path);
+    let wish = Wish {
+        want,
+        role: Role::Plugin,
+        path,
+        before,
+        after: None,
+        text: None,
+        cause: Cause::Other(FileState::Unwanted.to_string()),
+    };
+    draft.settle(wish, found);
+}
+
+/// An earlier release may have given an original back, and left the rule in the record. That file
+/// is an original still.
+fn is_drift(draft: &Draft<'_>, path: &Path, claim: &Claim) -> bool {
+    let was_kept_away = draft
+        .given
+        .current()
+        .is_some_and(|it| it.kept_away.contains(path));
+    let was_given_back = was_kept_away && *claim == Claim::Foreign;
+    draft.given.keeps_empty(path) && !was_given_back
+}
+
+/// Notes in the target what a rollback of it brings back, and which originals it keeps away.
+pub fn note(draft: &mut Draft<'_>) {
+    let removals = draft.steps().iter().filter(|step| draft.is_removal(step));
+    draft.target.removed = removals
+        .filter(|step| step.backup.is_some_and(BackupKind::is_owed))
+        .filter_map(|step| Some((step.path.clone(), step.before.clone()?)))
+        .collect();
+
+    let (given, target) = (draft.given, &draft.target);
+    let has_original = |claim: &Claim| matches!(claim.first(), Some(Original::Saved(_)));
+    let saved = given
+        .claims()
+        .iter()
+        .filter(|(_, claim)| has_original(claim));
+    let earlier = given.current().into_iter().flat_map(|it| &it.kept_away);
+    let paths = saved
+        .map(|(path, _)| path)
+        .chain(earlier)
+        .chain(target.removed.keys());
+    draft.target.kept_away = paths.filter(|path| target.removes(path)).cloned().collect();
+}
+
+/// In a rollback, gives back the plugins of others that the undone generation took out.
+pub fn bring_back(draft: &mut Draft<'_>) -> Result<()> {
+    let given = draft.given;
+    let is_due = draft.operation == Operation::Rollback && !draft.target.is_restored;
+    let (true, Some(current)) = (is_due, given.current()) else {
+        return Ok(());
+    };
+
+    for (path, entry) in &current.removed {
+        if !has_room_for_theirs(draft, path)? {
+            continue;
+        }
+        let theirs = Original::Saved(entry.clone());
+        match given.claims().of(path).latest() {
+            Some((backup, original))
+                if *original == theirs || matches!(original, Original::Damaged(_)) =>
+            {
+                if let Some(shared) = draft.survey.files.get_mut(path) {
+                    shared.state = FileState::Kept;
+                }
+                withdraw(draft, Role::Plugin, path, Want::Back(backup), original)?;
+            }
+            _ => warn_of_discarded(draft, path),
+        }
+    }
+    Ok(())
+}
+
+fn has_room_for_theirs(draft: &Draft<'_>, path: &Path) -> Result<bool> {
+    let target = &draft.target;
+    let is_ours_alone = target.files.contains_key(path) && !target.shares(path);
+    Ok(!is_ours_alone && !target.removes(path) && draft.given.snapshot.entry(path)?.is_none())
+}

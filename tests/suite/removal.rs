@@ -1,0 +1,319 @@
+//! The setting `remove`. Its crashes are in `crashes.rs`.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use crate::support::*;
+
+fn theirs(name: &str) -> String {
+    plugin(name, "v7.0.0")
+}
+
+fn has(node: &Node, name: &str) -> bool {
+    node.bin(name).symlink_metadata().is_ok()
+}
+
+#[test]
+fn plugins_go_whoever_wrote_them_and_rollback_and_restore_bring_them_back() {
+    let node = Node::new();
+    put(node.bin("vlan"), theirs("vlan"));
+    put(node.bin("dhcp"), theirs("dhcp"));
+    symlink("nowhere", node.bin("dhcp-link")).unwrap();
+    put(node.bin("dhcp.d/note"), "a directory is no plugin");
+    let pristine = node.files();
+    node.install(OLD, "").ok();
+    let installed = node.files();
+    node.go_offline();
+
+    let stamps = node.stamps();
+    let planned = node
+        .run("install --remove vlan,dhcp* --dry-run")
+        .changed(true);
+    assert_eq!(node.stamps(), stamps);
+    let done = node.run("install --remove vlan,dhcp*").changed(true);
+    assert_eq!(done.json["actions"], planned.json["actions"]);
+    assert_eq!(done.each("actions", "cause"), ["unwanted"; 3]);
+    assert!(!has(&node, "vlan") && !has(&node, "dhcp") && !has(&node, "dhcp-link"));
+    assert!(has(&node, "dhcp.d"));
+    node.run("install --remove vlan,dhcp*").changed(false);
+    node.run("history").ok().says("dhcp*, vlan kept away");
+    let cleared = node.files();
+
+    node.run("rollback").ok();
+    assert_eq!(node.files(), installed);
+    node.run("rollback").ok();
+    assert_eq!(node.files(), cleared);
+    node.run("uninstall").ok();
+    assert!(!has(&node, "vlan") && !has(&node, "dhcp"));
+    node.run("uninstall --restore").ok();
+    assert_eq!(node.files(), pristine);
+}
+
+#[test]
+fn one_that_comes_later_is_drift() {
+    let node = Node::new();
+    node.install(OLD, "--remove dhcp").ok();
+    put(node.bin("dhcp"), theirs("dhcp"));
+    let status = node.run("status").exits(3);
+    assert!(status.each("files", "state").contains(&"unwanted"));
+    node.run("doctor").says("dhcp (unwanted)");
+
+    assert_eq!(node.run("install").changed(true).json["generation"], 1);
+    assert_eq!(node.copies_of(&theirs("dhcp")), ["originals/later"]);
+    node.run("status").ok();
+}
+
+#[test]
+fn the_setting_stays_with_the_plugins_and_dropping_it_brings_back_only_ours() {
+    let node = Node::new();
+    put(node.bin("dhcp"), theirs("dhcp"));
+    node.install(OLD, "--remove dhcp,vlan,tap").ok();
+    node.run("install --conflist-mode 0644").ok();
+    node.install(NEW, "--reuse-settings").ok();
+    assert!(!has(&node, "vlan") && !has(&node, "tap"));
+
+    node.install(NEW, "")
+        .warns("settings-dropped")
+        .says("--remove dhcp,tap,vlan");
+    assert!(node.has(NEW) && !has(&node, "dhcp"));
+    put(node.bin("dhcp"), "welcome again");
+    node.run("install").changed(false);
+}
+
+#[test]
+fn the_state_dir_holds_a_removed_plugin_only_where_and_as_long_as_the_manual_says() {
+    let (node, ours) = (Node::new(), plugin("vlan", OLD));
+    node.install(OLD, "--remove vlan").ok();
+    assert_eq!(node.copies_of(&ours), [""; 0]);
+
+    let node = Node::new();
+    put(node.bin("vlan"), theirs("vlan"));
+    node.install(OLD, "").ok();
+    node.install(OLD, "--remove vlan").ok();
+    put(node.bin("vlan"), "drift");
+    node.run("install").ok();
+    assert_eq!(node.copies_of(&ours), ["store"]);
+    assert_eq!(node.copies_of(&theirs("vlan")), ["originals/first"]);
+    assert_eq!(node.copies_of("drift"), ["originals/later"]);
+
+    node.run("originals vlan --discard")
+        .ok()
+        .says("kept for `rollback`");
+    node.install(OLD, "--remove vlan,no-such-plugin").ok();
+    for content in [&ours, &theirs("vlan"), "drift"] {
+        assert_eq!(node.copies_of(content), [""; 0]);
+    }
+}
+
+#[test]
+fn a_plugin_that_our_config_needs_is_refused() {
+    let node = Node::installed(OLD);
+    for (name, reason) in [
+        ("portmap", "named in the config"),
+        ("flannel", "named in the config"),
+        ("bridge", "flannel's delegate"),
+        ("host-local", "flannel's IPAM"),
+        ("loopback", "most runtimes run it"),
+    ] {
+        let args = format!("{} --remove {name}", release(OLD));
+        node.refuses(&format!("install {args} --force"), "missing-plugin", reason)
+            .says(&format!("take {name} out of --remove"));
+        for check in ["check", "check --offline --mirror https://mirror.invalid"] {
+            node.run(&format!("{check} {args}"))
+                .fails("missing-plugin")
+                .says("--remove names");
+        }
+    }
+    node.run(&format!("check {} --remove vlan", release(OLD)))
+        .ok();
+}
+
+#[test]
+fn a_plugin_that_a_live_config_of_anothers_needs_is_refused_unless_forced() {
+    let multus = |more: &str| {
+        format!(r#"{{"name":"m","cniVersion":"0.3.1","type":"multus","clusterNetwork":"a"{more}}}"#)
+    };
+    let with_ipam = r#"{"name":"a","cniVersion":"0.3.1","type":"bridge","ipam":{"type":"dhcp"}}"#;
+    let plain = || ("10-a.conflist", conflist("a", "1.0.0", &["bridge"]));
+    let cases = [
+        ("dhcp", vec![("10-a.conf", with_ipam.to_owned())]),
+        ("loopback", vec![plain()]),
+        (
+            "vlan",
+            vec![plain(), ("a/drop-in.conf", r#"{"type":"vlan"}"#.into())],
+        ),
+        ("multus", vec![("00-m.conf", multus("")), plain()]),
+        ("bridge", vec![("00-m.conf", multus("")), plain()]),
+        (
+            "vlan",
+            vec![
+                ("00-m.conf", multus(r#","defaultNetworks":["b"]"#)),
+                plain(),
+                ("20-b.conf", single("b", "vlan")),
+            ],
+        ),
+        ("multicall", vec![("10-a.conf", single("a", "linked"))]),
+    ];
+    for (name, configs) in cases {
+        let node = Node::new();
+        for other in ["dhcp", "multus", "multicall"] {
+            put(node.bin(other), theirs(other));
+        }
+        symlink("multicall", node.bin("linked")).unwrap();
+        put(
+            node.root.join("etc/containerd/config.toml"),
+            "version = 3\n",
+        );
+        node.install(OLD, "--no-conflist").ok();
+        for (file, text) in configs {
+            put(node.conf(file), text);
+        }
+
+        let args = format!("install --remove {name}");
+        node.refuses(
+            &args,
+            "missing-plugin",
+            &format!("--remove names {name}, which /{CONF}/"),
+        );
+        node.run(&format!("{args} --force")).warns("forced");
+        assert!(!has(&node, name));
+    }
+}
+
+#[test]
+fn a_plugin_that_a_pod_was_set_up_with_is_refused() {
+    for cache in ["results", "multus/results"] {
+        let node = Node::installed(OLD);
+        let config = BASE64_STANDARD.encode(single("storage", "vlan"));
+        let result = node
+            .root
+            .join(format!("var/lib/cni/{cache}/storage-pod-net1"));
+        put(
+            &result,
+            json!({"kind": "cniCacheV1", "networkName": "storage", "config": config}).to_string(),
+        );
+        node.refuses(
+            "install --remove vlan",
+            "network-in-use",
+            "could not be torn down",
+        );
+
+        fs::remove_file(result).unwrap();
+        node.run("install --remove vlan").changed(true);
+    }
+}
+
+#[test]
+fn it_wins_over_a_glob_and_contradicts_a_name() {
+    let node = Node::installed(OLD);
+    let local = format!("--plugin vlan={}", node.input("vlan", theirs("vlan")));
+    for other in [
+        "--skip vlan",
+        "--skip v*",
+        "--only vlan",
+        "--if-missing vlan",
+        &local,
+    ] {
+        let args = format!("--remove v* {other}");
+        node.refuses(&format!("install {args}"), "settings", "off the node, but");
+        node.run(&format!("check --offline {args}"))
+            .says("off the node, but")
+            .exits(2);
+    }
+    node.refuses(
+        "install --remove /opt/cni/bin/vlan",
+        "settings",
+        "no directory",
+    );
+
+    node.install(OLD, "--skip vlan").ok();
+    node.refuses(
+        "install --remove vlan --reuse-settings",
+        "settings",
+        "take it out of --skip",
+    );
+    node.install(OLD, "--remove vlan --skip v* --if-missing * --only *")
+        .ok();
+    assert!(!has(&node, "vlan"));
+}
+
+#[test]
+fn the_watcher_keeps_it_away_with_one_copy_and_backs_off_from_a_rival() {
+    let node = Node::new();
+    let watcher = node.watch(&format!("{} --remove dhcp", release(OLD)));
+    for round in 1..=6 {
+        put(node.bin("dhcp"), format!("build {round}"));
+        watcher.reaches("repairs_total{kind=\"unwanted\"}", round);
+        assert!(!has(&node, "dhcp"));
+    }
+    watcher.reaches("contested_files", 1);
+    node.run("status").exits(3).says("keeps being put back");
+    assert_eq!(names(node.state("originals/later")).len(), 2);
+    assert!(node.has_saved("build 6"));
+}
+
+#[test]
+fn the_watcher_leaves_a_plugin_while_a_config_needs_it_and_stays_ready() {
+    let node = Node::new();
+    let watcher = node.watch(&format!("{} --no-conflist --remove dhcp", release(OLD)));
+    put(node.conf("10-theirs.conf"), single("theirs", "dhcp"));
+    put(node.bin("dhcp"), theirs("dhcp"));
+    watcher.process.logs("--remove names dhcp");
+    watcher.catch_up(&node);
+    assert!(has(&node, "dhcp"));
+    assert_eq!(watcher.get("/readyz").0, 200);
+
+    fs::remove_file(node.conf("10-theirs.conf")).unwrap();
+    eventually("it is gone", || !has(&node, "dhcp"));
+}
+
+#[test]
+#[ignore = "needs the releases and the checkpoints feature"]
+fn each_release_takes_over_and_hands_back_with_no_original_lost() {
+    let removal = format!("install {} --remove vlan,dhcp", release(OLD));
+    let turns: [&[&str]; 7] = [
+        &["install"],
+        &[&format!("install {}", release(OLD))],
+        &[&format!("install {} --prune", release(NEW)), "rollback"],
+        &["rollback"],
+        &["rollback", "rollback"],
+        &["uninstall", "rollback"],
+        &["uninstall --restore", "rollback"],
+    ];
+    let mut cases = Vec::new();
+    for earlier in Released::ALL {
+        cases.extend(turns.map(|turn| (earlier, "", turn)));
+        for fault in ["kill@originals-saved", "kill@rename#2", "kill@committed"] {
+            cases.push((earlier, fault, turns[0]));
+        }
+    }
+
+    in_parallel(&cases, |(earlier, fault, turn)| {
+        for restorer in [earlier.binary(), binary_under_test()] {
+            let (node, at) = (
+                Node::in_memory(),
+                format!("{earlier:?} {fault} {turn:?} {restorer}"),
+            );
+            put(node.bin("vlan"), theirs("vlan"));
+            put(node.bin("dhcp"), theirs("dhcp"));
+            let pristine = node.files();
+            node.install(OLD, "").ok();
+            let ran = Ran::of(node.command(&removal).env("CHECKPOINT", fault));
+            assert_eq!(ran.code, fault.is_empty().then_some(0), "{at}");
+
+            for args in *turn {
+                node.run_with(&earlier.binary(), args).ok();
+            }
+            node.run("install").ok();
+            node.run(&removal).ok();
+            assert!(!has(&node, "vlan") && !has(&node, "dhcp"), "{at}");
+            node.run_with(&earlier.binary(), "status").ok();
+
+            node.run_with(&restorer, "uninstall --restore").ok();
+            assert_eq!(node.files(), pristine, "{at}");
+        }
+    });
+}
