@@ -9,6 +9,7 @@ use strum::VariantNames;
 
 use super::given::{Given, Parsed, Raw};
 use super::limits::{self, MAX_LOCAL_PLUGINS, MAX_NETWORKS};
+use super::lists::{self, Items};
 use super::location::Location;
 pub use super::source::parse as sources;
 use crate::cni::variables::{self, Variables};
@@ -178,8 +179,12 @@ pub fn globs(given: &Given) -> Parsed<Globs> {
 
 /// A slip here would match nothing, and leave a plugin on the node unnoticed.
 pub fn removals(given: &Given) -> Parsed<Globs> {
-    given.list(|text, _| {
-        if text.contains('/') {
+    given.list(|text, base| {
+        if matches!(text, "true" | "false") {
+            Err("expected the plugins' names; this is no switch")
+        } else if lists::split(text, Items::Words, base).len() > 1 {
+            Err("expected each name in quotes of its own")
+        } else if text.contains('/') {
             Err("expected a plugin's name or a glob, with no directory")
         } else if text.contains(|c: char| c.is_whitespace() || matches!(c, ';' | '"' | '\'')) {
             Err("expected names or globs with commas between them, and no quotes")

@@ -34,7 +34,7 @@ fn prepare(node: &Node, operation: &str) -> String {
         release(NEW),
         node.with_config(conflist("cbr0", "1.1.0", &["flannel", "tap"]))
     );
-    let removal = format!("{install_old} --remove portmap,multicall");
+    let removal = "install --remove portmap,multicall".to_owned();
     match operation {
         "upgrade" => return upgrade,
         "rollback" => drop(node.run(&upgrade).ok()),

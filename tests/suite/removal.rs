@@ -241,6 +241,30 @@ fn it_wins_over_a_glob_and_contradicts_a_name() {
 }
 
 #[test]
+fn a_slip_that_would_match_nothing_is_refused() {
+    let node = Node::installed(OLD);
+    let with = |value: &str| {
+        let file = node.input("settings.toml", format!("remove = {value}"));
+        node.run(&format!("install --config {file}"))
+    };
+    for value in [
+        "true",
+        r#"["tap vlan"]"#,
+        r#"["tap,vlan"]"#,
+        r#"["tap;vlan"]"#,
+        r#"["bin/vlan"]"#,
+    ] {
+        with(value).fails("settings").says("bad value for `remove`");
+    }
+    for value in [r#""tap, vlan""#, r#"["{tap,vlan}"]"#] {
+        with("[]").ok();
+        assert!(has(&node, "vlan"));
+        with(value).ok();
+        assert!(!has(&node, "vlan"), "{value}");
+    }
+}
+
+#[test]
 fn the_watcher_keeps_it_away_with_one_copy_and_backs_off_from_a_rival() {
     let node = Node::new();
     let watcher = node.watch(&format!("{} --remove dhcp", release(OLD)));
