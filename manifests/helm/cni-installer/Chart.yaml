@@ -2,6 +2,6 @@ apiVersion: v2
 name: cni-installer
 description: Keeps each node's CNI plugins and network config exactly as declared
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 keywords: [cni, flannel, network]
