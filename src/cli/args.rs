@@ -85,7 +85,7 @@ pub fn command() -> Command {
             .arg(to.clone().help("The mirror directory"))
             .arg(switch(
                 "unpacked",
-                "For an image's own mirror: lay the plugins out ready to copy, without the archives",
+                "For an image's own mirror: lay the plugins out ready to copy, all or as --only says",
             )),
             #[cfg(feature = "generate")]
             Command::new("generate").about("Write man pages and shell completions, for packaging").hide(true).arg(to),

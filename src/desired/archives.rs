@@ -159,7 +159,14 @@ impl Resolver<'_> {
             trust,
             location,
         } = self.obtain(&wanted.request, generation, options)?;
-        let Contents { sha256, members } = contents;
+        let sha256 = contents.sha256;
+        let members = match project {
+            Project::Plugins => contents.members.clone(),
+            Project::Flannel => only_flannel(&contents.members, &location, self.settings.arch)?,
+        };
+        let is_needed = |name: &str| rules.selects(name) && generation.plugin_named(name).is_none();
+        contents.require(members.iter().filter(|(name, _)| is_needed(name)))?;
+
         let warning = warn_if_unpinned(&wanted.request, sha256, &trust);
         warnings.extend(warning.clone());
 
@@ -170,11 +177,7 @@ impl Resolver<'_> {
             fingerprint: location.fingerprint(),
             sha256,
             trust,
-            members: if project == Project::Flannel {
-                only_flannel(members, &location, self.settings.arch)?
-            } else {
-                members
-            },
+            members,
             only: Globs::default(),
             unknown: Unknown::new(),
         };
@@ -294,6 +297,7 @@ impl Resolver<'_> {
         project: Project,
         known: &Source,
         generation: &Generation,
+        lacking: &BTreeSet<Digest>,
     ) -> Result<()> {
         let (choice, downloading) = (choice(self.settings, project), &self.settings.downloading);
         let version = known
@@ -331,8 +335,10 @@ impl Resolver<'_> {
             sources,
             accepted: Some((vec![known.sha256], Trust::Pin)),
         };
-        self.obtain(&request, generation, UnpackOptions::ALL)
-            .map(drop)
+        let obtained = self.obtain(&request, generation, UnpackOptions::ALL)?;
+        let members = known.members.iter();
+        let needed = members.filter(|(_, digest)| lacking.contains(digest));
+        obtained.contents.require(needed)
     }
 
     /// Brings an archive's programs into the workspace: from the image, or else by download.
@@ -376,7 +382,11 @@ impl Resolver<'_> {
         checkpoint::reach("downloaded")?;
         let members = archive::unpack(file, &location.to_string(), self.workspace, options)?;
         Ok(Obtained {
-            contents: Contents { sha256, members },
+            contents: Contents {
+                sha256,
+                members,
+                left_out: BTreeSet::new(),
+            },
             trust,
             location,
         })
@@ -390,7 +400,7 @@ fn pin_setting(project: Project) -> String {
 /// flannel's archive names its executable differently from release to release, and from v1.0.1 to
 /// v1.1.2 it holds one for every architecture.
 fn only_flannel(
-    members: BTreeMap<String, Digest>,
+    members: &BTreeMap<String, Digest>,
     location: &Location,
     arch: Arch,
 ) -> Result<BTreeMap<String, Digest>> {

@@ -1,15 +1,17 @@
 //! Writes verified releases into a directory that works as a mirror.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Seek;
 use std::path::{Path, PathBuf};
 
 use super::archives::{choice, from_mirrors, warn_if_unpinned};
-use super::sources;
+use super::{plugins, sources};
 use crate::cni::FLANNEL;
 use crate::error::{Context, Result};
 use crate::model::arch::Arch;
 use crate::model::digest::Digest;
+use crate::model::globs::Globs;
 use crate::model::names::{base_name, parent};
 use crate::model::origin::{Project, SourceName};
 use crate::model::step::Action;
@@ -41,7 +43,8 @@ pub struct Mirror {
     pub warnings: Vec<Warning>,
 }
 
-/// With `unpacks`, it is for an image: each archive is there only [unpacked](unpacked).
+/// With `unpacks`, it is for an image: each archive is there only [unpacked](unpacked), and with
+/// just the plugins that the setting `only` selects.
 pub fn write(
     settings: &Settings,
     architectures: &[Arch],
@@ -97,19 +100,21 @@ pub fn write(
         }
     }
 
+    let only = settings.selection.only.clone().unwrap_or_default();
+    let mut offered = BTreeSet::new();
     let mut mirror = Mirror::default();
     for (request, project, version, arch, path) in wanted {
         let download = || download::get(&request, &settings.downloading, &workspace, hooks);
         let (sha256, path) = if unpacks {
-            let bare_name = match &project {
-                SourceName::Upstream(_) => None,
-                SourceName::Further(name) => Some(name.as_str()),
-            };
+            let verified = download()?;
+            let warning = warn_if_unpinned(&request, verified.sha256, &verified.trust);
+            mirror.warnings.extend(warning);
+
+            let contents = unpack(verified, &project, &only, &workspace)?;
             let folder = unpacked::folder(&path);
-            (
-                mirror.put_unpacked(&folder, &request, download()?, bare_name, &workspace)?,
-                folder,
-            )
+            mirror.put_unpacked(&folder, &contents, &workspace)?;
+            offered.extend(contents.members.into_keys());
+            (contents.sha256, folder)
         } else {
             (mirror.put_archive(&path, &request, download)?, path)
         };
@@ -121,7 +126,51 @@ pub fn write(
             sha256,
         });
     }
+
+    if unpacks {
+        let local = settings.selection.local.as_ref();
+        let is_local = |name: &str| local.is_some_and(|local| local.contains_key(name));
+        plugins::check_names(&only, &Vec::from_iter(&offered), is_local)?;
+    }
     Ok(mirror)
+}
+
+/// Brings every program into the workspace, and notes those that the image is to leave out.
+fn unpack(
+    verified: Verified,
+    source: &SourceName,
+    only: &Globs,
+    workspace: &Workspace,
+) -> Result<Contents> {
+    let bare_name = match source {
+        SourceName::Upstream(_) => None,
+        SourceName::Further(name) => Some(name.as_str()),
+    };
+    let options = UnpackOptions {
+        bare_name,
+        ..UnpackOptions::ALL
+    };
+    let location = verified.location.to_string();
+    let members = archive::unpack(verified.file, &location, workspace, options)?;
+
+    // As in an install, `only` chooses among upstream's plugins, and calls flannel's by that name.
+    let is_selected = |member: &str| match source {
+        SourceName::Upstream(Project::Plugins) => only.is_empty() || only.matches(member),
+        SourceName::Upstream(Project::Flannel) => only.is_empty() || only.matches(FLANNEL),
+        SourceName::Further(_) => true,
+    };
+    // Two names may share one program, which stays if either is selected.
+    let mut left_out: BTreeSet<Digest> = members.values().copied().collect();
+    for (name, digest) in &members {
+        if is_selected(name) {
+            left_out.remove(digest);
+        }
+    }
+    Ok(Contents {
+        sha256: verified.sha256,
+        members,
+        left_out,
+    })
 }
 
 impl Mirror {
@@ -161,42 +210,22 @@ impl Mirror {
     fn put_unpacked(
         &mut self,
         folder: &Path,
-        request: &Request,
-        verified: Verified,
-        bare_name: Option<&str>,
+        contents: &Contents,
         workspace: &Workspace,
-    ) -> Result<Digest> {
-        let Verified {
-            file,
-            sha256,
-            trust,
-            location,
-        } = verified;
-        self.warnings
-            .extend(warn_if_unpinned(request, sha256, &trust));
-        let members = archive::unpack(
-            file,
-            &location.to_string(),
-            workspace,
-            UnpackOptions {
-                bare_name,
-                ..UnpackOptions::ALL
-            },
-        )?;
-        for digest in members.values() {
+    ) -> Result<()> {
+        for (_, digest) in contents.held() {
             let blob = workspace.dir()?.join(digest.to_string());
             self.put(&folder.join(digest.to_string()), *digest, |file| {
                 file.copy(&File::open(&blob).doing("read", &blob)?)
             })?;
         }
-        let contents = Contents { sha256, members };
         self.put_text(
             &folder.join(CONTENTS),
             &format!("{:#}\n", serde_json::json!(contents)),
         )?;
 
-        // The programs of an archive that had this name before.
-        let is_stale = |digest: Digest| !contents.members.values().any(|member| *member == digest);
+        // The programs of an archive that had this name before, or that are now left out.
+        let is_stale = |digest: Digest| !contents.held().any(|(_, held)| *held == digest);
         for name in names_in(folder)? {
             if name
                 .to_str()
@@ -206,7 +235,7 @@ impl Mirror {
                 durable::remove(&folder.join(name))?;
             }
         }
-        Ok(sha256)
+        Ok(())
     }
 
     fn put_text(&mut self, path: &Path, text: &str) -> Result<()> {

@@ -10,6 +10,7 @@ use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::digest::Digest;
 use crate::model::generation::{File, Generation};
+use crate::model::globs::Globs;
 use crate::model::names::base_name;
 use crate::model::origin::{Origin, Project, SourceName};
 use crate::model::warning::Warning;
@@ -135,7 +136,7 @@ impl Resolver<'_> {
             {
                 match name {
                     SourceName::Upstream(project) => {
-                        self.fetch_release_again(*project, source, generation)?
+                        self.fetch_release_again(*project, source, generation, lacking)?
                     }
                     SourceName::Further(name) => {
                         self.fetch_source_again(name, source, generation)?
@@ -154,13 +155,23 @@ fn check_only(generation: &Generation) -> Result<()> {
         .values()
         .flat_map(|source| source.members.keys())
         .collect();
+    let is_local = |name: &str| generation.plugin_named(name).is_some();
+    check_names(&generation.rules.only, &offered, is_local)
+}
+
+/// Each plain name in `only` must be flannel's, offered by an archive, or a local plugin.
+pub(super) fn check_names(
+    only: &Globs,
+    offered: &[&String],
+    is_local: impl Fn(&str) -> bool,
+) -> Result<()> {
     let is_unknown = |name: &&String| {
         !name.contains(['*', '?', '[', '{'])
             && *name != FLANNEL
             && !offered.contains(name)
-            && generation.plugin_named(name).is_none()
+            && !is_local(name)
     };
-    let names = text::list(generation.rules.only.patterns().iter().filter(is_unknown));
+    let names = text::list(only.patterns().iter().filter(is_unknown));
     if names.is_empty() {
         return Ok(());
     }

@@ -134,7 +134,7 @@ settings! {
     /// Install a local file as a plugin; wins over the archives
     plugin: BTreeMap<String, PathBuf> = "plugin", Plugins, List("NAME=PATH", Items::NamedPaths), local_plugins;
     /// Install just these plugins from the archives
-    only: Globs = "only", Plugins, List("GLOB", Items::Words), globs;
+    only: Globs = "only", Release, List("GLOB", Items::Words), globs;
     /// Keep another installer's copy of these plugins
     if_missing: Globs = "if-missing", Plugins, List("GLOB", Items::Words), globs;
     /// Keep these plugins out of the bin dir, whoever wrote them

@@ -3,6 +3,9 @@
 //! Nothing here can be checked against the archive's digest. So only the image's own mirror is
 //! believed, which is as trustworthy as the binary beside it. Each program is still hashed as it is
 //! copied.
+//!
+//! An image may leave programs out. It still lists every member, so a node's record is the same
+//! whichever image wrote it, and a later image can supply the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
@@ -30,9 +33,40 @@ pub struct Contents {
     /// The archive's.
     pub sha256: Digest,
     pub members: BTreeMap<String, Digest>,
+    /// The members that `only` kept out of the image.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub left_out: BTreeSet<Digest>,
 }
 
-/// An archive whose wanted programs are in the workspace.
+impl Contents {
+    /// The members whose programs are there.
+    pub fn held(&self) -> impl Iterator<Item = (&String, &Digest)> {
+        let members = self.members.iter();
+        members.filter(|(_, digest)| !self.left_out.contains(digest))
+    }
+
+    /// Fails if one of these plugins was left out. No mirror is asked for it: whoever chose such an
+    /// image does not expect a download.
+    pub fn require<'a>(
+        &self,
+        plugins: impl Iterator<Item = (&'a String, &'a Digest)>,
+    ) -> Result<()> {
+        let lacking = plugins.filter(|(_, digest)| self.left_out.contains(digest));
+        let lacking = text::list(lacking.map(|(name, _)| name));
+        if lacking.is_empty() {
+            return Ok(());
+        }
+
+        let held = text::list(self.held().map(|(name, _)| name));
+        let held = if held.is_empty() { "nothing" } else { &held };
+        let message = format!("this image was built without {lacking}");
+        Err(Error::new(Kind::MissingPlugin, message)
+            .detail(format!("of that release it holds {held}"))
+            .remedy("set `only` to plugins that the image holds, or use the default image"))
+    }
+}
+
+/// An archive whose wanted programs are in the workspace, but for those that an image left out.
 pub struct Obtained {
     pub contents: Contents,
     pub trust: Trust,
@@ -114,8 +148,7 @@ fn copy_in(
 ) -> Result<()> {
     let mut seen = BTreeSet::new();
     let wanted: Vec<_> = contents
-        .members
-        .iter()
+        .held()
         .filter(|(name, digest)| (options.is_wanted)(name) && seen.insert(**digest))
         .collect();
     let copy = |(name, digest): &(&String, &Digest)| {

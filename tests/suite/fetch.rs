@@ -179,3 +179,99 @@ fn unpacking_a_replaced_archive_leaves_none_of_its_old_programs() {
     assert!(names(&folder).contains(&sha256(plugin("bridge", NEW))));
     assert!(!names(&folder).contains(&sha256(plugin("bridge", OLD))));
 }
+
+/// What flannel's config needs: all of `OLD` but `vlan`.
+const FIVE: &str = "--only bridge,host-local,loopback,portmap,flannel";
+
+#[test]
+fn only_leaves_programs_out_of_an_unpacked_mirror_and_archives_whole() {
+    let node = Node::new();
+    let copy = node.outside("copy");
+    let fetch = |flags: &str| node.run(&format!("fetch --to {copy} {} {flags}", release(OLD)));
+    let archive_path = format!("{copy}/{}", plugins_path(OLD, ARCH));
+    let holds =
+        |name: &str| names(format!("{archive_path}.unpacked")).contains(&sha256(plugin(name, OLD)));
+
+    fetch("--unpacked").changed(true);
+    assert!(holds("vlan"));
+    fetch(&format!("--unpacked {FIVE}")).changed(true);
+    assert!(holds("bridge") && !holds("vlan"));
+    fetch("--unpacked --only brigde")
+        .fails("missing-plugin")
+        .says("names brigde");
+
+    fetch(FIVE).changed(true);
+    assert_eq!(std::fs::read(archive_path).unwrap(), archive(OLD));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn asking_an_image_for_more_than_it_holds_is_refused_and_downloads_nothing() {
+    for (bundled, lacking) in [
+        (FIVE, "vlan"),
+        ("--only bridge,host-local,loopback,portmap,vlan", "flannel"),
+    ] {
+        let node = Node::new();
+        let _image = bundle(&node, bundled);
+        let upstream = Server::files(&node.mirror);
+        let install = format!("install {} --mirror {}", release(OLD), upstream.url);
+        let message = format!("this image was built without {lacking}");
+
+        node.refuses(&install, "missing-plugin", &message)
+            .says("use the default image");
+        // A plugin from elsewhere makes up for it.
+        let own = node.input("own", plugin(lacking, NEW));
+        node.run(&format!("{install} --plugin {lacking}={own}"))
+            .changed(true);
+        assert_eq!(upstream.requests().len(), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_node_from_the_minimal_image_is_refilled_from_it_and_cannot_grow() {
+    let node = Node::new();
+    let _image = bundle(&node, FIVE);
+    node.go_offline();
+    node.install(OLD, FIVE).changed(true);
+    let five = ["bridge", "flannel", "host-local", "loopback", "portmap"];
+    assert_eq!(names(node.bin("")), five);
+
+    for copy in [node.bin("bridge"), node.blob("bridge", OLD)] {
+        std::fs::remove_file(copy).unwrap();
+    }
+    node.run("install").changed(true);
+    assert_eq!(read(node.bin("bridge")), plugin("bridge", OLD));
+
+    let everything = format!("install {}", release(OLD));
+    node.refuses(&everything, "missing-plugin", "built without vlan");
+}
+
+#[test]
+#[ignore = "needs root and the releases"]
+fn a_node_moves_between_the_minimal_image_and_a_default_one_of_either_release() {
+    for default in [binary_under_test(), Released::V0_2_0.binary()] {
+        let (builder, node) = (Node::new(), Node::new());
+        node.go_offline();
+        let start_minimal = || {
+            let _image = bundle(&builder, FIVE);
+            node.install(OLD, FIVE).ok();
+            node.run("status").ok();
+        };
+        let start_default = || {
+            let _image = bundle(&builder, "");
+            let install = format!("install {}", release(OLD));
+            node.run_with(&default, &install).ok();
+            node.run_with(&default, "status").ok();
+            assert!(node.has(OLD), "{default}");
+        };
+
+        start_minimal();
+        assert!(!node.bin("vlan").exists());
+        start_default();
+        start_minimal();
+        // As with any plugin that is no longer declared, it takes `prune` to remove it.
+        assert!(node.bin("vlan").exists());
+        start_default();
+    }
+}
