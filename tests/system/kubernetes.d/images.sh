@@ -32,6 +32,10 @@ build_the_images() {
       --build-arg PLUGINS_VERSION="$version" --build-arg PLUGINS_SHA256="$(archive_digest "$version")" \
       --build-arg FLANNEL_SHA256="$(cat flannel.sha256)" --build-arg SETTINGS="$([[ $version == "$old" ]] || cat source.toml)"
   done
+  build "$new-minimal" --target minimal --build-arg MIRROR="$mirror" \
+    --build-arg PLUGINS_VERSION="$new" --build-arg PLUGINS_SHA256="$(archive_digest "$new")" \
+    --build-arg FLANNEL_SHA256="$(cat flannel.sha256)"
+  equal "the minimal image holds five plugins" 5 "$(files_of "$new-minimal" | grep -cE '/[0-9a-f]{64}$')"
   build slim --target slim
   equal "the slim image holds only the binary and its notices" usr/bin/cni-installer "$(files_of slim | grep -v /doc/)"
   equal "the default image adds two releases, ready to copy" 2 "$(files_of "$old" | grep -c /contents.json)"
