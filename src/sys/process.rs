@@ -17,7 +17,9 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{Pid, getpid};
 
 const MAX_OUTPUT: usize = 64 * 1024;
-/// Our loop takes a turn every half millisecond, so a gap this long means that it was stopped.
+/// How long a silent process is left alone. Each look costs CPU, of which a pod has little.
+const TURN_MILLIS: u8 = 20;
+/// Our loop takes a turn at least that often, so a gap this long means that it was stopped.
 const PAUSE: Duration = Duration::from_secs(2);
 /// Asks whether a child has ended, without waiting for it or reaping it.
 const PEEK: WaitPidFlag = WaitPidFlag::WEXITED
@@ -147,18 +149,36 @@ fn read_until_exit(child: &mut Child, limits: &Limits<'_>) -> io::Result<Wait> {
             }));
         }
         if is_drained {
-            std::thread::sleep(Duration::from_micros(500));
+            await_output(child)?;
         }
     }
 }
 
-/// Reads what a pipe holds now, and returns whether there was anything.
+/// Sleeps for one turn, or until the child prints or closes a pipe, as it does when it exits.
+fn await_output(child: &Child) -> io::Result<()> {
+    let stdout = child.stdout.as_ref().map(AsFd::as_fd);
+    let stderr = child.stderr.as_ref().map(AsFd::as_fd);
+    let open = stdout.into_iter().chain(stderr);
+    let mut pipes: Vec<_> = open.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    if pipes.is_empty() {
+        // Its exit most likely follows at once.
+        std::thread::sleep(Duration::from_micros(500));
+        return Ok(());
+    }
+
+    match poll(&mut pipes, TURN_MILLIS) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(cause) => Err(cause.into()),
+    }
+}
+
+/// Reads what a pipe holds now, and returns whether there was anything. At its end it is closed.
 fn read_ready(
-    pipe: &mut Option<impl Read + AsFd>,
+    open: &mut Option<impl Read + AsFd>,
     into: &mut Vec<u8>,
     max: usize,
 ) -> io::Result<bool> {
-    let Some(pipe) = pipe else { return Ok(false) };
+    let Some(pipe) = open else { return Ok(false) };
     match poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], 0u8) {
         Ok(0) => return Ok(false),
         Err(Errno::EINTR) => return Ok(true),
@@ -167,6 +187,9 @@ fn read_ready(
 
     let mut buffer = [0; 8192];
     let count = pipe.read(&mut buffer)?;
+    if count == 0 {
+        *open = None;
+    }
     if into.len() <= max {
         into.extend(&buffer[..count]);
     }
