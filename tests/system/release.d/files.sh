@@ -19,7 +19,8 @@ one_command_makes_every_file() {
   (cd dist && sha256sum --quiet --strict -c SHA256SUMS)
   diff <(cut -c67- dist/SHA256SUMS | sort) <(
     printf '%s\n' "$name"-linux-{amd64,arm64}.{tar.gz,cdx.json} "cni-installer_${version}"_{amd64,arm64}.deb \
-      "$name"-1.{x86_64,aarch64}.rpm "$name"{,-slim}.oci.tar "$name"{.tgz,-flannel.yaml,-source.tar.gz} images.txt | sort
+      "$name"-1.{x86_64,aarch64}.rpm "$name"{,-minimal,-slim}.oci.tar "$name"{.tgz,-flannel.yaml,-source.tar.gz} \
+      "$name"-minimal-linux-{amd64,arm64}.cdx.json images.txt | sort
   )
   tar -xOzf "dist/$name-source.tar.gz" "$name/data/catalog.txt" | cmp - "$repo/data/catalog.txt"
 }
@@ -39,7 +40,7 @@ each_package_holds_its_binary_and_the_notices() {
     diff -r "$notices" "unpacked/$arch/rpm/usr/share/licenses/cni-installer"
     diff -r -x config.toml "$notices" "unpacked/$arch/tar/usr/share/doc/cni-installer"
     grep -q 'Rust Standard Library' "$notices/third-party-rust.html"
-    for text in '^tokio ' '^--- aws-lc/LICENSE' '^glibc 2\.' 'GNU LESSER GENERAL PUBLIC LICENSE' flannel-io/cni-plugin; do
+    for text in '^tokio ' '^--- aws-lc/LICENSE' '^glibc 2\.' 'GNU LESSER GENERAL PUBLIC LICENSE' third-party-plugins; do
       grep -q "$text" "$notices/third-party.txt" || fail "the notices for $arch lack $text"
     done
   done
@@ -54,4 +55,6 @@ the_sbom_names_what_is_linked_and_bundled() {
     grep -q "^pkg:$prefix" components || fail "the SBOM lacks $prefix"
   done
   ! grep -E 'cargo/(clap_mangen|proptest|syn)@' components || fail "the SBOM names a crate that is not in the binary"
+  grep -q 'd2g/dhcp4client' components || fail "the SBOM lacks a module of dhcp"
+  ! grep 'd2g/dhcp4client' "dist/$name-minimal-linux-amd64.cdx.json" || fail "the minimal image's SBOM names a module of dhcp"
 }

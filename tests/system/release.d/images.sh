@@ -24,7 +24,7 @@ a_changed_release_is_not_published() {
 the_release_is_pushed_and_its_signatures_verify_with_its_key_only() {
   local reference
   quietly publish dist
-  for reference in "$image:$version"{,-slim} "${image%/*}/charts/cni-installer:$version"; do
+  for reference in "$image:$version"{,-minimal,-slim} "${image%/*}/charts/cni-installer:$version"; do
     quietly verify ours.pub "$reference"
   done
   quietly cosign verify-blob --key ours.pub --insecure-ignore-tlog --bundle dist/SHA256SUMS{.sigstore.json,}
@@ -42,11 +42,13 @@ the_manifest_and_the_chart_name_the_pushed_image() {
   grep -qF "image: \"$image:other\"" output
   quietly helm template test "dist/$name.tgz" --set image.repository=registry.test/own
   grep -qF "image: \"registry.test/own:$version\"" output
+  quietly helm show chart "dist/$name.tgz"
+  grep -qF "cni-installer/minimal-image: $image@$(crane digest "$image:$version-minimal")" output
 }
 
 each_architecture_gets_its_own_binary_and_plugins() {
   local arch tag given
-  for tag in "$version"{,-slim}; do
+  for tag in "$version"{,-minimal,-slim}; do
     quietly crane validate --remote "$image:$tag"
     for arch in amd64 arm64; do
       pull "$tag" "$arch"
@@ -54,9 +56,30 @@ each_architecture_gets_its_own_binary_and_plugins() {
       cmp "pulled/$tag/$arch/usr/bin/cni-installer" "${!given}"
     done
   done
-  [[ $(find "pulled/$version/arm64" -name '*-arm64-*' ! -name '*.sha256' | wc -l) == 2 ]] ||
-    fail "the arm64 image lacks its two releases"
-  [[ -z $(find "pulled/$version/arm64" -name '*amd64*') ]] || fail "the arm64 image holds files for amd64"
+  for tag in "$version"{,-minimal}; do
+    [[ $(find "pulled/$tag/arm64" -name '*-arm64-*' ! -name '*.sha256' | wc -l) == 2 ]] ||
+      fail "$tag for arm64 lacks its two releases"
+    [[ -z $(find "pulled/$tag/arm64" -name '*amd64*') ]] || fail "$tag for arm64 holds files for amd64"
+  done
+}
+
+the_minimal_image_takes_at_most_20_mb() {
+  local bytes
+  bytes=$(crane manifest --platform linux/amd64 "$image:$version-minimal" | jq '[.layers[].size] | add')
+  echo "# the minimal image is $bytes bytes, compressed"
+  ((bytes <= 20000000)) || fail "the minimal image has grown past 20 MB"
+}
+
+each_image_has_the_notices_of_its_own_plugins() {
+  local tag text file=amd64/usr/share/doc/cni-installer/third-party-plugins.txt
+  for tag in "$version"{,-minimal}; do
+    for text in "^A stand-in for upstream's licence" '^  github.com/vishvananda/netlink v1\.' \
+      '^MISSING: the archive holds no licence file' '^MISSING: its programs record no Go module'; do
+      grep -q "$text" "pulled/$tag/$file" || fail "the notices in $tag lack $text"
+    done
+  done
+  grep -q d2g/dhcp4client "pulled/$version/$file" || fail "the notices lack a module of dhcp"
+  ! grep d2g/dhcp4client "pulled/$version-minimal/$file" || fail "the minimal image names a module of dhcp"
 }
 
 buildah() { command buildah --root "$work/storage" --runroot /run/storage --storage-driver vfs "$@"; }
@@ -93,7 +116,7 @@ listing() { find "$1" -mindepth 1 -printf '%P %y %m %U:%G\n' | sort; }
 the_images_equal_the_dockerfiles() {
   local pair target tag built
   make_the_builder
-  for pair in "slim:$version-slim" "bundled:$version"; do
+  for pair in "slim:$version-slim" "minimal:$version-minimal" "bundled:$version"; do
     target=${pair%:*} tag=${pair#*:}
     build_dockerfile "$target"
     built=$(buildah mount "$(buildah from --signature-policy policy.json --pull-never "localhost/$target")")
@@ -104,11 +127,23 @@ the_images_equal_the_dockerfiles() {
   done
 }
 
-the_image_installs_with_no_mirror() {
-  local root=pulled/$version/amd64
-  mkdir "$root"/{dev,proc,tmp}
-  mount --rbind /dev "$root/dev"
-  mount -t proc proc "$root/proc"
-  quietly env -u CNI_INSTALLER_MIRROR chroot "$root" /usr/bin/cni-installer install --no-conflist --mirror /none
-  cmp "$root/opt/cni/bin/loopback" amd64/loopback
+# Usage: install_from TAG FLAG... The node is the folder `node`.
+install_from() {
+  local root=pulled/$1/amd64
+  if [[ ! -d $root/node ]]; then
+    mkdir -p node "$root"/{dev,node,proc,tmp}
+    mount --rbind /dev "$root/dev"
+    mount -t proc proc "$root/proc"
+    mount --bind node "$root/node"
+  fi
+  env -u CNI_INSTALLER_MIRROR chroot "$root" /usr/bin/cni-installer install --root /node --no-conflist --mirror /none "${@:2}"
+}
+
+each_image_installs_what_it_holds_with_no_mirror() {
+  expect_failure "this image was built without dhcp" install_from "$version-minimal"
+  quietly install_from "$version-minimal" --only bridge,host-local,loopback,portmap,flannel
+  cmp node/opt/cni/bin/loopback amd64/loopback
+  [[ ! -e node/opt/cni/bin/dhcp ]] || fail "the minimal image has installed dhcp"
+  quietly install_from "$version"
+  cmp node/opt/cni/bin/dhcp amd64/dhcp
 }

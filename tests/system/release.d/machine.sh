@@ -18,14 +18,17 @@ isolate_the_machine() {
   export GIT_CONFIG_GLOBAL=$HOME/.gitconfig HOME=$work
 }
 
-# Serves one real plugin and the stand-in for flannel's as the default releases. For arm64, one stand-in is all three.
+# Serves five real plugins and the stand-in for flannel's as the default releases. For arm64, one stand-in is all of
+# them, and the binary.
 serve_releases() {
-  local settings=$repo/manifests/kubernetes/flannel/config.toml arch plugins flannel tag
+  local settings=$repo/manifests/kubernetes/flannel/config.toml arch plugins flannel tag plugin
+  local members=(./{bridge,dhcp,host-local,loopback,portmap})
   mkdir amd64 arm64
-  tar -C amd64 -xzf "$lab/cni-plugins-v1.3.0.tgz" ./loopback
+  tar -C amd64 -xzf "$lab/cni-plugins-v1.3.0.tgz" "${members[@]}"
   cp "$lab/flannel" amd64
   aarch64-linux-gnu-gcc -static -s -o arm64/loopback -xc - <<<'int main(void) { return 0; }'
-  cp arm64/loopback arm64/flannel
+  for plugin in bridge dhcp flannel host-local portmap; do cp arm64/loopback "arm64/$plugin"; done
+  echo "A stand-in for upstream's licence." | tee {amd64,arm64}/LICENSE >/dev/null
   export CNI_BINARY_AMD64=$binary CNI_BINARY_ARM64=${CNI_BINARY_ARM64:-$work/arm64/loopback}
 
   tag=$(sed -n 's/^plugins-version = "\(.*\)"/\1/p' "$settings")
@@ -34,7 +37,7 @@ serve_releases() {
   flannel=mirror/flannel-io/cni-plugin/releases/download/$tag/cni-plugin-flannel-linux-ARCH-${tag:0:6}.tgz
   mkdir -p "${plugins%/*}" "${flannel%/*}"
   for arch in amd64 arm64; do
-    tar -C "$arch" -czf "${plugins/ARCH/$arch}" ./loopback
+    tar -C "$arch" -czf "${plugins/ARCH/$arch}" "${members[@]}" ./LICENSE
     tar -C "$arch" -czf "${flannel/ARCH/$arch}" --transform "s/flannel/&-$arch/" flannel
   done
   busybox httpd -p "${mirror#http://}" -h mirror

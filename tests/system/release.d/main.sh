@@ -30,5 +30,7 @@ run_scenarios \
   the_release_is_pushed_and_its_signatures_verify_with_its_key_only \
   the_manifest_and_the_chart_name_the_pushed_image \
   each_architecture_gets_its_own_binary_and_plugins \
+  the_minimal_image_takes_at_most_20_mb \
+  each_image_has_the_notices_of_its_own_plugins \
   the_images_equal_the_dockerfiles \
-  the_image_installs_with_no_mirror
+  each_image_installs_what_it_holds_with_no_mirror
