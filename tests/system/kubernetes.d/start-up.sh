@@ -4,6 +4,7 @@
 : "${lab:?}" "${here:?}" "${mirror:?}" "${new:?}"
 steps=(build_the_default_size_image this_machine_joins write_the_pods measure_the_start_up)
 default_size=v1.3.99
+measured=("$new" "$default_size")
 rounds=11
 
 build_the_default_size_image() {
@@ -33,6 +34,11 @@ write_the_pods() {
 write_our_pod() {
   use_image "$1"
   use_plugins flannel "$1"
+  write_the_manifests_pod "$1"
+}
+
+# write_the_manifests_pod NAME
+write_the_manifests_pod() {
   kubectl create -k manifests/flannel --dry-run=client -o json >objects.json
   jq 'select(.kind != "DaemonSet")' objects.json | kubectl apply -f - >/dev/null
   as_pod <objects.json >"$1.json"
@@ -70,7 +76,7 @@ median_of() {
 measure_the_start_up() {
   local round pod series ours stock
   for ((round = 0; round < rounds; round++)); do
-    for pod in stock "$new" "$default_size"; do
+    for pod in stock "${measured[@]}"; do
       rm -rf /opt/cni/bin/* /etc/cni/net.d/* /var/lib/cni-installer/* /run/flannel/*
       mkdir -p /opt/cni/bin /etc/cni/net.d /run/flannel && sync
       time_start "$pod" first-install
@@ -80,10 +86,10 @@ measure_the_start_up() {
 
   for series in first-install restart; do
     stock=$(median_of "stock-$series")
-    for pod in "$new" "$default_size"; do
+    for pod in "${measured[@]}"; do
       ours=$(median_of "$pod-$series")
       echo "$series, $pod: $ours ms, stock $stock ms, $(jq -n "$ours / $stock * 100 | round / 100") of stock"
     done
-    for pod in stock "$new" "$default_size"; do echo "# $pod: $(sort -n "$pod-$series.ms" | xargs)"; done
+    for pod in stock "${measured[@]}"; do echo "# $pod: $(sort -n "$pod-$series.ms" | xargs)"; done
   done
 }
