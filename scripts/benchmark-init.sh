@@ -9,7 +9,8 @@ make_minimal_image() {
   mkdir -p padded "${plugins%/*}" "${flannel%/*}" image/{dev,proc,run/flannel,sys}
   for plugin in bridge host-local loopback portmap; do
     # Not with zeros, which are copied as holes.
-    head -c 6200000 <(cat "$lab/conda/lib/cni/$plugin" /dev/urandom) >"padded/$plugin"
+    head -c 6200000 /dev/urandom | cat "$lab/conda/lib/cni/$plugin" - >"padded/$plugin"
+    truncate -s 6200000 "padded/$plugin"
   done
   tar -C padded -czf "$plugins" .
   tar -C "$lab" -czf "$flannel" flannel

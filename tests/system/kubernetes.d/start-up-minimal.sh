@@ -12,7 +12,8 @@ build_the_padded_image() {
   mkdir -p padded "${archive%/*}"
   for plugin in bridge host-local loopback portmap; do
     # Not with zeros, which are copied as holes.
-    head -c 6200000 <(cat "plugins/$new/$plugin" /dev/urandom) >"padded/$plugin"
+    head -c 6200000 /dev/urandom | cat "plugins/$new/$plugin" - >"padded/$plugin"
+    truncate -s 6200000 "padded/$plugin"
   done
   tar -C padded -cz . | tee "$archive" | digest >padded.sha256
   build minimal --target minimal --build-arg MIRROR="$mirror" --build-arg FLANNEL_SHA256="$(cat flannel.sha256)" \
