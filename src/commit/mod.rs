@@ -1,5 +1,30 @@
-//! The commit protocol, from step 2 on. docs/state.md numbers the steps. No network, and no
+//! The commit protocol. Step 1 is in `crate::desired`, so nothing here needs the network or the
 //! settings.
+//!
+//! 1. Without the lock, download and unpack what the store lacks, into a folder that this run holds
+//!    its own lock on. New plugins are copied into a hidden folder of the bin dir meanwhile, so the
+//!    disk is not idle.
+//! 2. Take the lock. Finish a pending intent, or undo it if that fails or would harm pods that have
+//!    started since. Sweep the debris of dead runs. Read the record.
+//! 3. Observe and plan. If the disk and the record are both right, stop. If the plan needs a
+//!    plugin's CNI versions or a trial, or lacks a plugin's bytes, release the lock, get that, and
+//!    go back to step 2. `--dry-run` stops here, and works in `$TMPDIR`.
+//! 4. Stage plugins in the hidden folder, synced and closed. Stage the conflist under a name that
+//!    no runtime loads, in the conf dir itself, since containerd reloads only on a rename within
+//!    it.
+//! 5. Sync the store, save the originals, and record the intent.
+//! 6. Rename plugins into place, and sync the directory. `RENAME_EXCHANGE`, where there, keeps the
+//!    old inode, so an undo needs no space and a concurrent writer's file is saved.
+//! 7. Publish the conflist by rename, and sync. If the new plugins cannot run the live config but
+//!    the old ones can run the new, this comes before plugins are replaced.
+//! 8. Retire stale configs, then prune.
+//! 9. Commit the record with the intent's `id`, let go of the originals that are back in place,
+//!    collect the store, and remove the intent.
+//!
+//! A repair stages and renames each file by itself. Before it publishes a config, it asks each
+//! plugin of our own chain that is not our build for its versions.
+//!
+//! Throughout:
 //!
 //! - Every write happens under the lock, and nothing slow does. What a plan still lacks comes back
 //!   as `Wants`, is found without the lock (`examine.rs`), and then the attempt is repeated.

@@ -1,4 +1,8 @@
 //! One folder of the originals. Each item is a JSON description and, for a regular file, its bytes.
+//!
+//! The description has the path, type, mode, owner, link target, time and reason. Its `order` says
+//! which item is newer, even if the clock was set back. For an item of release 0.2.0 or earlier,
+//! its file's mtime stands in.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

@@ -1,5 +1,4 @@
-//! The state dir: what we keep on a node between runs. No other code knows its format, which
-//! docs/state.md describes.
+//! The state dir: what we keep on a node between runs. No other code knows its format.
 //!
 //! The record says what is installed, and the intent what an unfinished change is doing. `store.rs`
 //! keeps copies of our plugins, and `originals.rs` the files that we displaced.
@@ -10,6 +9,17 @@
 //! - A record or intent of a newer format is refused. A damaged one is an error that the caller
 //!   decides on. A damaged note, such as the contests or the verdicts, counts as empty.
 //! - The order of originals, events and verdicts holds when the clock is set back.
+//!
+//! Its smaller files are:
+//!
+//! - `chained.json`, `contests.json`, `trials.json`: the mesh entries last seen, the contested
+//!   files, and the latest verdicts.
+//! - `probation.json`: while `peer-check = gate` keeps a new pod unready: the peers that answered
+//!   before it started, and those that are silent now.
+//! - `refusal.json`: while the latest settings are refused: why, for `status` and `doctor` to show.
+//! - `watcher`: empty. A running watcher holds a shared lock on it, by which other commands know of
+//!   it.
+//! - `history.jsonl`: the history, a line for each event.
 //!
 //! Start at `State` below, then read `format/`. The order in which a change writes these files is
 //! in `crate::commit`.

@@ -1,10 +1,41 @@
-//! The record and the intent as JSON, in format 1. docs/state.md describes it.
+//! The record and the intent as JSON, in format 1.
 //!
 //! - Release 0.1.0 must be able to take over, so the format only gains fields, each with a default.
 //! - The record keeps the fields that it does not know, since a later release may have added them.
 //! - The `Stored*` types keep the format apart from the model. Small values, such as `Entry` and
 //!   `Rules`, are stored as they are, so a change to one of those is a change of format.
 //! - Valid JSON can still be damaged. `into_record` and `into_intent` check it, and say how.
+//!
+//! In the record, `intent_id` names the change that committed it, and `arrival` dates a generation.
+//! `current` and `previous` are generations, whose paths carry no `--root`:
+//!
+//! - `number`: counts up. A generation that returns by rollback keeps its number.
+//! - `bin_dir`, `conf_dir`, `uid`: where its files are, and who owns them.
+//! - `plugins`: by name: `sha256`, `mode`, and `origin`, which is a key of `archives` or else
+//!   `file`, with its `source`. In `previous`, `was_kept` marks where another installer's copy
+//!   stood in.
+//! - `config`: null, or `name`, `mode`, `source`, `sha256`, the `text` itself, `after` while
+//!   publication is put off, and a digest of its `template` if that needed the vars file.
+//! - `networks`: if there are any, the further configs, each like `config`.
+//! - `unfilled`: if set, the `names` of the configs that wait for their `vars_file`;
+//!   `has_default_conflist` if flannel's is among them; their `templates`, each with its text and
+//!   `values`; the published configs that are `leaving` then; and the file that they come `after`.
+//! - `archives`: by project or source: `version`, `arch`, `source`, `source_fingerprint`, `sha256`,
+//!   `trust`, and `members` with their digests.
+//! - `rules`: `only`, `skip`, `if_missing`, `exclusive`, `keep_config`, `keep_chained`; if set,
+//!   `remove`, `var` and `vars_file`; `inherits_values`, if a config that was carried over may hold
+//!   such values.
+//! - `leftovers`: by path, the `role` and `sha256` of files that we wrote and no longer declare.
+//! - `trial`: if there was one: its verdict's `kind` and `remarks`, and any `losses` of a
+//!   regression.
+//! - `removed`, `kept_away`: if set: the plugins of others that `remove` took out when this
+//!   generation came, for a rollback; and all paths whose original it keeps away.
+//! - `displaced`, `restored`: if set: the configs that made way for our first publication, and that
+//!   `uninstall --restore` left this generation.
+//!
+//! `uninstall` commits a generation with no plugins and no config. A config's text is in the record
+//! rather than the store, so that meaning can be compared, and the config repaired, whatever has
+//! happened to the store.
 //!
 //! Start at `StoredRecord` in `record.rs`. An intent holds the steps of a change, and the record
 //! that they lead to.
