@@ -286,6 +286,7 @@ fn the_recipes_in_the_manual_leave_the_platforms_own_files_alone() {
         ("Nomad", "opt/cni/config"),
         ("Multus", "etc/cni/multus/net.d"),
         ("k3s", "etc/cni/multus/net.d"),
+        ("podman", "etc/cni/net.d"),
     ] {
         let recipe = manual
             .split("```toml\n")
@@ -327,6 +328,28 @@ fn the_recipes_in_the_manual_leave_the_platforms_own_files_alone() {
         }
         node.run("status").ok();
     }
+}
+
+#[test]
+fn the_recipe_for_crio_retires_its_sample_and_spares_podmans_network() {
+    let recipe = include_str!("../../docs/networks.md")
+        .split("```")
+        .find_map(|block| block.strip_prefix("toml\n# CRI-O\n"))
+        .unwrap();
+    let node = Node::new();
+    node.use_crio("");
+    for (file, name) in [
+        ("10-crio-bridge.conflist", "crio"),
+        ("87-podman-bridge.conflist", "podman"),
+    ] {
+        put(node.conf(file), conflist(name, "1.0.0", &["bridge"]));
+    }
+
+    let settings = node.input("settings.toml", recipe);
+    node.install(OLD, &format!("--config {settings}")).ok();
+
+    assert_eq!(names(node.conf("")), [OURS, "87-podman-bridge.conflist"]);
+    assert_eq!(node.run("status").ok().json["active_config"], OURS);
 }
 
 #[test]
