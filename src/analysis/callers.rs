@@ -6,7 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::chain::{self, Chain};
-use super::{Analysis, pods};
+use super::pods;
+use super::whole::Analysis;
 use crate::cni::config::{Need, NetworkConfig};
 use crate::cni::multus::Multus;
 use crate::error::Result;
