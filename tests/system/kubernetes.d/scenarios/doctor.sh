@@ -13,8 +13,11 @@ doctor_says() {
     --argjson config "$1" --arg code "$2" <<<"$report"
 }
 
+# The lack of a default route would be a finding. Nobody has this gateway's address on the test's bridge.
 doctor_finds_nothing() {
+  ip route add default via 192.0.2.1 dev lan
   check "doctor finds nothing" "$binary" doctor
+  ip route delete default
 }
 
 # The node's return to Ready afterwards is also the only sign that containerd has read the next config.
