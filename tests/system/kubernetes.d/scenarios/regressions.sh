@@ -13,22 +13,21 @@ described_condition() {
 
 # stops_as_a_regression GLOB
 stops_as_a_regression() {
-  local first
   stops_at_the_first_node "$1"
   eventually "kubectl describe node says why" on "$first" prints " CNIProblem True *$1*" described_condition
   check "the other nodes have no problem" on_all_but "$first" prints ' CNIProblem False *' described_condition
-  undo_recovers
-  eventually "the condition clears" on "$first" prints ' CNIProblem False *' described_condition
 }
 
-an_mtu_of_9000_stops_at_the_first_node() {
+# The second comes as an attempt to mend the first would, and so goes to the same node.
+an_mtu_of_9000_and_then_a_lost_default_route_stop_at_the_first_node() {
+  local first good
+  good=$(kubectl -n kube-flannel get controllerrevisions -o json | jq -e '[.items[].revision] | max')
   use_mtu 9000
   stops_as_a_regression '*MTU of 9000*carries only 1450'
-}
-
-a_lost_default_route_stops_at_the_first_node() {
   drop_the_default_route
   stops_as_a_regression '*default route'
+  undo_recovers --to-revision "$good"
+  eventually "the condition clears" on "$first" prints ' CNIProblem False *' described_condition
 }
 
 # has_applied CONFLIST UID: whether a pod other than that one has a ready watcher, and the node has that config.

@@ -96,8 +96,10 @@ refuses_after_a_reboot() {
   eventually "its old pod is back on the network" on "$first" reaches "resident-$first"
 }
 
+# undo_recovers [KUBECTL-FLAG]...
+# shellcheck disable=SC2120 # The caller with flags is in another file.
 undo_recovers() {
-  kubectl -n kube-flannel rollout undo daemonset/kube-flannel-ds >/dev/null
+  kubectl -n kube-flannel rollout undo daemonset/kube-flannel-ds "$@" >/dev/null
   rolls_out "rollout undo recovers"
   check "every watcher reports a config that passed" on_each prints passed verdict
   cp "$shipped/flannel/cni-conf.json" manifests/flannel

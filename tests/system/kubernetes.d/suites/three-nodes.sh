@@ -6,8 +6,7 @@ steps=(
   a_rolling_upgrade_passes_the_trial_and_loses_no_ping
   # Each of these starts from three healthy nodes that run `flannel` with the new plugins, and leaves them so.
   a_bad_conflist_stops_at_the_first_node_and_keeps_a_new_one_out
-  an_mtu_of_9000_stops_at_the_first_node
-  a_lost_default_route_stops_at_the_first_node
+  an_mtu_of_9000_and_then_a_lost_default_route_stop_at_the_first_node
   broken_settings_stop_at_the_first_node
   a_changed_port_stops_at_the_first_node
   a_node_that_is_off_holds_no_other
