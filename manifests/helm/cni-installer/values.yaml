@@ -5,6 +5,8 @@ image:
   tag: ""
   # sha256:…, which wins over the tag.
   digest: ""
+  # Adds `-minimal` to the tag, and asks for only the five plugins that this image holds, unless `settings.only` is set.
+  minimal: false
 imagePullSecrets: []
 
 # The keys of the installer's settings file, under their own names: see docs/interface.md.
@@ -65,6 +67,10 @@ refuseRegressions: true
 # off, and `off` sends nothing. Empty for `gate` with flanneld in the pod, and for `report` without.
 peerCheck: ""
 
+# With false, which needs flanneld in the pod, only the init container runs. Nothing is repaired or reported between pod
+# starts, no rollout stops, and `conflistAfter` has no effect.
+sidecar: true
+
 # Applies a change of the settings or configs on every node at once, with no restart and no rollout to stop it.
 # The sidecar then gets the trial's privileges too.
 liveReload: false
@@ -78,7 +84,7 @@ flanneld:
     digest: ""
   args: [--ip-masq, --kube-subnet-mgr]
   healthzPort: 8081
-  # flanneld's net-conf.json. `Network` is the cluster's pod CIDR.
+  # flanneld's net-conf.json. `Network` is the cluster's pod CIDR. An `IPv6Network` needs `EnableIPv6: true`.
   netConf:
     Network: 10.244.0.0/16
     EnableNFTables: false
@@ -111,6 +117,8 @@ listen:
 
 # Keeps the annotations and the condition CNIProblem on each Node, with a role that may patch nodes/status.
 reportToNode: true
+# An admission policy lets each pod, flanneld included, change only the Node that it runs on. It needs Kubernetes 1.30.
+ownNodeOnly: false
 
 rollout:
   # With OnDelete, a node takes a change only when its pod is deleted.

@@ -9,12 +9,31 @@
   {{- fail "peerCheck=gate needs flanneld.enabled" }}
 {{- end }}
 
+{{- if not (include "cni-installer.hasSidecar" .) }}
+  {{- if not .Values.flanneld.enabled }}
+    {{- fail "sidecar=false needs flanneld.enabled, or the pod would have no container" }}
+  {{- end }}
+  {{- $needs := dict "liveReload" .Values.liveReload "peerCheck" (ne (include "cni-installer.peerCheck" .) "off") }}
+  {{- $_ := set $needs "podMonitor.enabled" .Values.podMonitor.enabled }}
+  {{- $_ := set $needs "prometheusRule.enabled" .Values.prometheusRule.enabled }}
+  {{- /* The init container would put the config off until flanneld has run, and nobody would publish it then. */}}
+  {{- $_ := set $needs "a settings.vars-file in /run/flannel" (hasPrefix "/run/flannel/" (get .Values.settings "vars-file")) }}
+  {{- range $value, $isSet := $needs }}
+    {{- if $isSet }}
+      {{- fail (printf "%s needs the sidecar, which sidecar=false takes away" $value) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
 {{- if .Values.flanneld.enabled }}
   {{- if eq (int .Values.flanneld.healthzPort) (int .Values.listen.port) }}
     {{- fail "flanneld.healthzPort and listen.port are both on the node's network, so they must differ" }}
   {{- end }}
   {{- if not (or .Values.flanneld.netConf.Network .Values.flanneld.netConf.IPv6Network) }}
     {{- fail "set flanneld.netConf.Network or IPv6Network to the cluster's pod CIDR" }}
+  {{- end }}
+  {{- if and .Values.flanneld.netConf.IPv6Network (not .Values.flanneld.netConf.EnableIPv6) }}
+    {{- fail "flanneld ignores flanneld.netConf.IPv6Network while IPv6 is off; set flanneld.netConf.EnableIPv6=true" }}
   {{- end }}
 {{- end }}
 
@@ -28,10 +47,7 @@
 {{- end }}
 
 {{- /* A config would wait for such a file for ever, in a pod that is Ready. */}}
-{{- $awaited := dict "settings.vars-file" (get .Values.settings "vars-file") }}
-{{- if not (get .Values.settings "no-conflist") }}
-  {{- $_ := set $awaited "conflistAfter" .Values.conflistAfter }}
-{{- end }}
+{{- $awaited := dict "settings.vars-file" (get .Values.settings "vars-file") "conflistAfter" (include "cni-installer.conflistAfter" .) }}
 {{- range $key, $file := $awaited }}
   {{- $isSeen := not $file }}
   {{- range $mounted }}

@@ -3,6 +3,16 @@
 {{- if and .Values.trial.enabled (include "cni-installer.publishes" .) }}true{{ end -}}
 {{- end }}
 
+{{/* Not empty if the pod has `cni-watch`. `--reuse-values` from an earlier chart leaves the value out. */}}
+{{- define "cni-installer.hasSidecar" -}}
+{{- if ne (toString .Values.sidecar) "false" }}true{{ end -}}
+{{- end }}
+
+{{/* The file that the first config waits for, if any. Only the sidecar would publish it later. */}}
+{{- define "cni-installer.conflistAfter" -}}
+{{- if and (include "cni-installer.hasSidecar" .) (not (get .Values.settings "no-conflist")) }}{{ .Values.conflistAfter }}{{ end -}}
+{{- end }}
+
 {{/* Not empty if the cluster has the field `appArmorProfile`. Before it, there was an annotation. */}}
 {{- define "cni-installer.hasAppArmorField" -}}
 {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end -}}
@@ -23,6 +33,7 @@
 {{/* YAML reads a bare `off` as false. `--reuse-values` from an earlier chart leaves the value out. */}}
 {{- define "cni-installer.peerCheck" -}}
 {{- if eq (toString .Values.peerCheck) "false" }}off
+{{- else if not (include "cni-installer.hasSidecar" .) }}{{ .Values.peerCheck | default "off" }}
 {{- else }}{{ .Values.peerCheck | default (ternary "gate" "report" .Values.flanneld.enabled) }}
 {{- end }}
 {{- end }}
@@ -37,8 +48,12 @@
 {{- end }}
 
 {{- define "cni-installer.env" -}}
-{{- if and .Values.conflistAfter (not (get .Values.settings "no-conflist")) }}
-- {name: CNI_INSTALLER_CONFLIST_AFTER, value: {{ quote .Values.conflistAfter }}}
+{{- with include "cni-installer.conflistAfter" . }}
+- {name: CNI_INSTALLER_CONFLIST_AFTER, value: {{ quote . }}}
+{{- end }}
+{{- /* A variable, so that under liveReload it changes together with the image. */}}
+{{- if and .Values.image.minimal (not .Values.settings.only) }}
+- {name: CNI_INSTALLER_ONLY, value: "bridge,flannel,host-local,loopback,portmap"}
 {{- end }}
 {{- if not .Values.trial.enabled }}
 - {name: CNI_INSTALLER_TRIAL, value: "off"}
@@ -58,9 +73,15 @@
 {{/* What the installer's two containers share. Takes the chart's context as `top`, and whether this one `tries`. */}}
 {{- define "cni-installer.container" -}}
 {{- $values := .top.Values -}}
-{{- $image := merge (dict "tag" ($values.image.tag | default .top.Chart.AppVersion)) $values.image -}}
+{{- $tag := $values.image.tag | default .top.Chart.AppVersion -}}
+{{- $annotation := "cni-installer/image" -}}
+{{- if $values.image.minimal -}}
+  {{- $tag = print (trimSuffix "-minimal" $tag) "-minimal" -}}
+  {{- $annotation = "cni-installer/minimal-image" -}}
+{{- end -}}
+{{- $image := merge (dict "tag" $tag) $values.image -}}
 {{- /* A released chart knows its own image's digest, which says nothing of another tag or repository. */ -}}
-{{- $released := get (.top.Chart.Annotations | toJson | fromJson | default dict) "cni-installer/image" | splitList "@" -}}
+{{- $released := get (.top.Chart.Annotations | toJson | fromJson | default dict) $annotation | splitList "@" -}}
 {{- if and (not $values.image.tag) (not $values.image.digest) (eq (first $released) $values.image.repository) -}}
   {{- $_ := set $image "digest" (last $released) -}}
 {{- end -}}

@@ -86,6 +86,7 @@ spec:
           resources: {{ include "cni-installer.installResources" . }}
           {{- include "cni-installer.container" (dict "top" . "tries" $installTries) | nindent 10 }}
       containers:
+        {{- if include "cni-installer.hasSidecar" . }}
         - name: cni-watch
           args:
             - watch
@@ -113,6 +114,7 @@ spec:
             timeoutSeconds: 5
           resources: {{ .Values.resources.watch | default dict | toJson }}
           {{- include "cni-installer.container" (dict "top" . "tries" $watchTries) | nindent 10 }}
+        {{- end }}
         {{- if .Values.flanneld.enabled }}
         - {{ include "cni-installer.flanneld" . | indent 10 | trim }}
         {{- end }}
