@@ -3,6 +3,7 @@ image:
   repository: registry.test:5000/team/cni-installer
   tag: ignored
   digest: sha256:1111111111111111111111111111111111111111111111111111111111111111
+  minimal: true
 imagePullSecrets: [{name: registry}]
 settings:
   plugins-version: v1.3.0
@@ -37,12 +38,13 @@ directories: {bin: /usr/lib/cni, conf: /etc/kubernetes/cni/net.d, state: /var/li
 trial: {required: true}
 refuseRegressions: false
 peerCheck: off
+ownNodeOnly: true
 flanneld:
   enabled: true
   image: {repository: registry.test/flannel, tag: v1}
   args: [--kube-subnet-mgr, --iface=eth1]
   healthzPort: 8082
-  netConf: {Network: 10.0.0.0/8, Backend: {Type: vxlan, VNI: 4000000}}
+  netConf: {Network: 10.0.0.0/8, EnableIPv6: true, IPv6Network: "fd00::/56", Backend: {Type: vxlan, VNI: 4000000}}
 resources:
   install: {requests: {cpu: 1}, limits: {cpu: 1}}
   watch: {limits: {memory: 60Mi}}

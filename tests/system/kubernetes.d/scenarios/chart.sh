@@ -23,11 +23,16 @@ the_chart_is_valid() {
   check "the installer takes their settings" "$binary" check --offline --config settings/config.toml
 }
 
-# kustomized BASE COMPONENT...
-kustomized() {
+# mixed BASE COMPONENT...: the objects.
+mixed() {
   [[ -d manifests ]] || cp -r "$shipped" manifests
   mix "$@"
-  kubectl kustomize manifests/mixed | as_json | described
+  kubectl kustomize manifests/mixed | as_json
+}
+
+# kustomized BASE COMPONENT...
+kustomized() {
+  mixed "$@" | described
 }
 
 the_chart_agrees_with_the_kustomize_manifests() {
@@ -60,6 +65,10 @@ no-trial:--set trial.enabled=false
 allow-regressions:--set refuseRegressions=false
 no-gate:--set peerCheck=report
 no-peer-check:--set peerCheck=off
+minimal-image:--set image.minimal=true
+loopback-only:--set listen.address=127.0.0.1
+no-sidecar:--set sidecar=false
+minimal-image no-trial no-sidecar:--set image.minimal=true,trial.enabled=false,sidecar=false
 live-reload:--set liveReload=true
 on-delete:--set rollout.type=OnDelete
 large-cluster:--set resources.flanneld.limits=null
@@ -69,6 +78,24 @@ END
   equal "the alert rules are rendered as they are" \
     "$(printf 'apiVersion: v1\nkind: Rules\n' | cat - "$alerts" | as_json | of_kind Rules .groups)" \
     "$(rendered --set prometheusRule.enabled=true | of_kind PrometheusRule .spec.groups)"
+}
+
+the_components_fit_every_directory() {
+  local base account policy='.spec | del(.matchConditions)'
+  equal "ownNodeOnly has the rules of own-node-only" "$(mixed flannel own-node-only | of_kind ValidatingAdmissionPolicy "$policy")" \
+    "$(rendered --set ownNodeOnly=true | of_kind ValidatingAdmissionPolicy "$policy")"
+  for account in flannel:flannel standalone:cni-installer; do
+    check "in ${account%:*}, the policy is for the pod's account" prints "*\"${account#*:}\")" \
+      of_kind ValidatingAdmissionPolicy '.spec.matchConditions[0].expression' < <(mixed "${account%:*}" own-node-only)
+  done
+
+  cp "$here/stand-ins/stock-flannel.yaml" manifests/patch/daemonset.yaml
+  cp "$shipped/flannel/cni-conf.json" manifests/patch
+  for base in patch standalone prepull cleanup; do
+    equal "in $base, minimal-image changes the tag of each container of ours" "$("$binary" --version | cut -d' ' -f2)-minimal" \
+      "$(mixed "$base" minimal-image loopback-only | of_kind DaemonSet '[.. | .image? | strings | select(test("cni-installer"))
+        | split(":")[1]] | unique[]')"
+  done
 }
 
 a_fault_between_nodes_pages_once() {
@@ -117,6 +144,7 @@ the_values_take_effect() {
       jq -r '[.spec | .initContainers[], .containers[] | .env[] | select(.name | endswith("_REGRESSIONS")).value] | join(" ")')"
   equal "those with no peerCheck get the gate with flanneld" "gate gate" "$(peer_checks --set peerCheck=null,flanneld.enabled=true)"
   equal "and the report without" "report report" "$(peer_checks --set peerCheck=null)"
+  equal "those with no sidecar value keep it" "report report" "$(peer_checks --set sidecar=null)"
   equal "a bare off, which YAML reads as false, is off" "off off" "$(peer_checks --values "$every_value")"
   equal "a release with no config keeps its own mount of /run/flannel" own \
     "$(pod_template --set 'settings.no-conflist=true,extraVolumeMounts[0].name=own,extraVolumeMounts[0].mountPath=/run/flannel' |
@@ -196,6 +224,13 @@ listen.port=70000 port
 flanneld.netConf.Network=10.244.0.300/16 Network
 flanneld.netConf.Network=10.244.0.0/99 Network
 flanneld.enabled=true,flanneld.netConf.Network=null Network
+flanneld.enabled=true,flanneld.netConf.IPv6Network=fd00::/56 EnableIPv6
+flanneld.enabled=true,flanneld.netConf.IPv6Network=fd00::/56,flanneld.netConf.EnableIPv6=false EnableIPv6
+sidecar=false flanneld.enabled
+flanneld.enabled=true,sidecar=false,liveReload=true liveReload
+flanneld.enabled=true,sidecar=false,peerCheck=gate peerCheck
+flanneld.enabled=true,sidecar=false,podMonitor.enabled=true podMonitor
+flanneld.enabled=true,sidecar=false,settings.vars-file=/run/flannel/subnet.env vars-file
 flanneld.enabled=true,flanneld.healthzPort=9740 differ
 directories.state=/var/lib/cni/ twice
 conflistAfter=/run/flannel-other/ready conflistAfter

@@ -177,7 +177,9 @@ helm_installs_with_flanneld_in_the_pod() {
   helm uninstall flannel --namespace kube-flannel >/dev/null
   eventually "flannel's own pods are gone" prints "" kubectl -n kube-flannel get pods -o name
   on_each inside rm /run/flannel/subnet.env /etc/cni/net.d/10-flannel.conflist
-  check "helm install succeeds" release install --set flanneld.enabled=true
+  use_release "$new"
+  check "helm install succeeds" release install \
+    --set flanneld.enabled=true,image.minimal=true,ownNodeOnly=true,listen.address=127.0.0.1
   release_rolls_out "the pods are Ready, although no node had a tunnel"
   check "since the gate had nothing to compare" on_each prints '*no peer answered before*' release_log
   check "and Guaranteed" on_each prints Guaranteed pod cni-installer .status.qosClass
@@ -185,4 +187,18 @@ helm_installs_with_flanneld_in_the_pod() {
   eventually "the config follows flanneld" on_each has_conflist
   on node-1 starts_pods with-flanneld
   check "no container was restarted" on_each prints 0 restarts cni-installer
+
+  check "the minimal image has upgraded a plugin that it holds" on_each has_plugin bridge "plugins/$new/bridge"
+  check "and left the others" on_each has_plugin tuning "plugins/$old/tuning"
+  eventually "each pod has annotated its own Node" on_each prints "$new" annotation plugins-version
+  on node-1 changes_only_its_own_node cni-installer
+  on node-1 listens_on_loopback_only
+}
+
+helm_drops_the_sidecar() {
+  use_release "$old"
+  check "helm upgrade succeeds" release upgrade --set flanneld.enabled=true,sidecar=false,rollout.maxUnavailable=2
+  release_rolls_out "it rolls out"
+  check "flanneld runs alone" on_each prints kube-flannel pod cni-installer '.spec.containers[].name'
+  check "the init container has changed the plugins" on_each has_plugins "$old"
 }

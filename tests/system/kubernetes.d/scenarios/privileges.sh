@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Which container has the trial's privileges, under each mix of components.
+# What the pod holds under each mix of components, and that it works with less.
 : "${old:?}"
 
 # mix BASE COMPONENT...: makes the directory `mixed`.
@@ -34,6 +34,8 @@ only_containers_that_try_have_the_privileges() {
     # shellcheck disable=SC2086 # It is a list.
     equal "with $components, neither" "cni-install: off cni-watch: off" "$(privileges flannel $components)"
   done
+  equal "no-sidecar follows every other component" "cni-install: $annotation" "$(privileges flannel allow-regressions \
+    large-cluster live-reload loopback-only minimal-image no-gate on-delete own-node-only no-sidecar before-1.30)"
 }
 
 no_trial_installs_without_a_trial() {
@@ -45,4 +47,45 @@ no_trial_installs_without_a_trial() {
   eventually "the pod is Ready" is_ready flannel "$uid"
   check "it has changed the plugins" has_plugins "$old"
   equal "with no word of a trial" 0 "$(log_of cni-install | grep -cE 'trial|not-tried' || true)"
+}
+
+a_bare_node_needs_only_the_minimal_image_and_no_sidecar() {
+  remove_daemonset kube-flannel kube-flannel-ds
+  find /opt/cni/bin /etc/cni/net.d /var/lib/cni-installer /run/flannel -mindepth 1 -delete
+  eventually "the emptied node is NotReady" prints False node_readiness
+  use_image "${new:?}"
+  use_plugins flannel "$new"
+  mix flannel minimal-image no-sidecar
+  apply mixed
+  eventually "the pod is Ready" is_ready flannel
+  equal "it has no sidecar" "cni-install kube-flannel" "$(container_names)"
+  equal "it runs the minimal image" "localhost/cni-installer:$new-minimal" "$(pod flannel '.spec.initContainers[0].image')"
+  equal "the node has five plugins" "bridge flannel host-local loopback portmap" "$(cd /opt/cni/bin && echo *)"
+  check "the config passed the trial before flanneld ran" prints '*trial: passed*' log_of cni-install
+  eventually "the node is Ready" prints True node_readiness
+  a_pod_gets_a_network without-sidecar
+}
+
+listens_on_loopback_only() {
+  equal "the sidecar listens on loopback only" 127.0.0.1:9740 "$(inside ss -Hltn 'sport = 9740' | awk '{ print $4 }')"
+}
+
+# patches_like_flanneld APP NODE: what flanneld writes, and its stand-in does not. The token is bound to this node's
+# pod, like the one that the kubelet mounts. kubectl would first read the status, which the role does not allow.
+patches_like_flanneld() {
+  local token
+  token=$(kubectl -n kube-flannel create token "$(pod "$1" .spec.serviceAccountName)" \
+    --bound-object-kind Pod --bound-object-name "$(pod "$1" .metadata.name)") || return
+  curl -sS --fail-with-body --cacert pki/apiserver.crt -H "Authorization: Bearer $token" -X PATCH \
+    -H 'Content-Type: application/strategic-merge-patch+json' "https://${host_ip:?}/api/v1/nodes/$2/status" -d '{
+    "metadata": {"annotations": {"flannel.alpha.coreos.com/backend-type": "vxlan"}},
+    "status": {"conditions": [{"type": "NetworkUnavailable", "status": "False", "reason": "FlannelIsUp"}]}}'
+}
+
+# changes_only_its_own_node APP, on node-1.
+changes_only_its_own_node() {
+  eventually "the pod's account cannot patch another Node" \
+    ends_with 22 '*may change only the Node that its pod runs on*' patches_like_flanneld "$1" node-2
+  check "it can patch its own, as flanneld does" patches_like_flanneld "$1" node-1
+  check "others can patch any" kubectl annotate node node-2 --overwrite "tested-with=$1"
 }

@@ -22,4 +22,5 @@ steps=(
   a_regression_can_be_allowed_and_an_undo_is_never_one
   only_containers_that_try_have_the_privileges
   no_trial_installs_without_a_trial
+  a_bare_node_needs_only_the_minimal_image_and_no_sidecar
 )
