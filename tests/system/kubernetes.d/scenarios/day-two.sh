@@ -56,12 +56,15 @@ flannel_runs_with_fewer_privileges() {
 }
 
 the_page_shows_the_fleet_and_asks_its_nodes() {
+  # The residents have the MTU of host-gw, which doctor finds too large for the tunnel.
+  delete_pods resident-node-1 resident-node-2
+  on node-1 a_pod_gets_a_network resident-node-1
   # flanneld sets this rule, and its stand-in does not.
   on_each inside iptables -t nat -A POSTROUTING -s 10.244.0.0/16 ! -d 10.244.0.0/16 -j MASQUERADE
   eventually "the table has each node's version, condition and reason" \
     prints "*node-1 $old False NoProblemFound?node-2 $old False NoProblemFound" squeezed as_written 'See every node'
   check "one node answers status, history and doctor, which measures from a pod" \
-    prints '*In sync: *yes* change *Pods work here*' as_written 'Ask one node'
+    ends_with 0 '*In sync: *yes* change *Pods work here*' as_written 'Ask one node'
 
   on node-1 inside iptables -I FORWARD -j REJECT
   check "asked on all nodes, doctor names a rule in FORWARD on the first, and its status is kept" \
