@@ -72,6 +72,7 @@ mod sources;
 mod support;
 mod sweep;
 mod takeover;
+mod traffic_comparison;
 mod trial;
 mod trial_runtimes;
 mod trial_verdicts;

@@ -10,10 +10,11 @@
 //!
 //! No flanneld runs. `start_flanneld` is a stand-in, which leaves in the kernel what flanneld would.
 
-use std::cell::Cell;
+
 use std::fs::{self, File};
 use std::ops::{Deref, Index};
 use std::os::unix::fs::symlink;
+use std::sync::Mutex;
 
 use nix::sched::{CloneFlags, setns, unshare};
 use serde_json::json;
@@ -70,7 +71,7 @@ pub struct Member {
     live: Live,
     index: usize,
     /// What its flanneld last started with.
-    flanneld: Cell<(Backend, Iface)>,
+    flanneld: Mutex<(Backend, Iface)>,
 }
 
 impl Cluster {
@@ -109,7 +110,8 @@ impl Cluster {
     /// each peer. If the node's address changes with `iface`, the peers learn of that.
     pub fn start_flanneld(&self, index: usize, backend: Backend, iface: Iface) {
         let node = &self[index];
-        let (_, earlier_iface) = node.flanneld.replace((backend, iface));
+        let (_, earlier_iface) = node.flanneld();
+        *node.flanneld.lock().unwrap() = (backend, iface);
         let others = || self.nodes.iter().filter(|it| it.index != index);
 
         for &family in self.families {
@@ -128,7 +130,7 @@ impl Cluster {
     }
 
     pub fn restart_flanneld(&self, index: usize) {
-        let (backend, iface) = self[index].flanneld.get();
+        let (backend, iface) = self[index].flanneld();
         self.start_flanneld(index, backend, iface);
     }
 
@@ -159,7 +161,7 @@ impl Member {
         let node = Self {
             live: Live::new().pinned(),
             index,
-            flanneld: Cell::new((backend, Iface::Uplink)),
+            flanneld: Mutex::new((backend, Iface::Uplink)),
         };
         node.net(&format!(
             "{AT_ONCE}; {FORWARD}; ip link del up0
@@ -234,6 +236,10 @@ impl Member {
         self.sh(&format!("pod add {name}"));
     }
 
+    fn flanneld(&self) -> (Backend, Iface) {
+        *self.flanneld.lock().unwrap()
+    }
+
     fn address_on(&self, iface: Iface, family: Family) -> String {
         let prefix = match (iface, family) {
             (Iface::Uplink, Family::V4) => "192.0.2.",
@@ -245,7 +251,7 @@ impl Member {
     }
 
     fn tunnel(&self, family: Family) -> String {
-        let (Backend::Vxlan { vni, port }, iface) = self.flanneld.get() else {
+        let (Backend::Vxlan { vni, port }, iface) = self.flanneld() else {
             return String::new();
         };
         let (name, local) = (tunnel_name(family, vni), self.address_on(iface, family));
@@ -274,8 +280,8 @@ impl Member {
 
     fn entries_for(&self, peer: &Self, family: Family) -> String {
         let (range, gateway) = (peer.range(family), peer.in_range(family, 0));
-        let address = peer.address_on(peer.flanneld.get().1, family);
-        let Backend::Vxlan { vni, .. } = self.flanneld.get().0 else {
+        let address = peer.address_on(peer.flanneld().1, family);
+        let Backend::Vxlan { vni, .. } = self.flanneld().0 else {
             return format!("ip route replace {range} via {address}\n");
         };
         let (name, mac) = (tunnel_name(family, vni), peer.mac());
@@ -299,7 +305,7 @@ impl Member {
                 ),
             };
         }
-        let is_host_gw = self.flanneld.get().0 == Backend::HostGw;
+        let is_host_gw = self.flanneld().0 == Backend::HostGw;
         let mtu = if is_host_gw { 1500 } else { 1450 };
         format!("{text}FLANNEL_MTU={mtu}\nFLANNEL_IPMASQ=true\n")
     }

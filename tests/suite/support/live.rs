@@ -3,11 +3,10 @@
 //! The calling thread gets new network and mount namespaces. Each command sees the node's root as
 //! `/`, with this machine's `/usr` read-only in it.
 
-use std::cell::RefCell;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use nix::sched::{CloneFlags, unshare};
 use serde_json::{Value, json};
@@ -71,7 +70,7 @@ pod del "$@"
 
 pub struct Live {
     /// They are unmounted before the node is removed.
-    namespaces: RefCell<Vec<Mount>>,
+    namespaces: Mutex<Vec<Mount>>,
     pub node: Node,
     /// Its network namespace, where that is not the calling thread's.
     network: Option<File>,
@@ -112,7 +111,7 @@ impl Live {
         mounts::isolate();
         unshare(CloneFlags::CLONE_NEWNET).unwrap();
         let live = Self {
-            namespaces: RefCell::default(),
+            namespaces: Mutex::default(),
             node: Node::new(),
             network: None,
         };
@@ -218,7 +217,7 @@ impl Live {
             "unshare --net={} ip link set lo up",
             real.display()
         ));
-        self.namespaces.borrow_mut().push(Mount::made_at(&real));
+        self.namespaces.lock().unwrap().push(Mount::made_at(&real));
     }
 
     pub fn command(&self, script: &str) -> Command {

@@ -1,0 +1,70 @@
+//! Pings many hosts at once, from the calling thread's network. A process for each would take most
+//! of the comparison's time. It shares no code with `doctor`.
+
+use std::net::{IpAddr, UdpSocket};
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
+
+/// Rounds are counted, not timed, so a busy machine only waits longer. They outlast an ARP retry.
+const ROUNDS: usize = 12;
+const PAUSE: Duration = Duration::from_millis(125);
+
+/// Whether each host answers a packet of its size, headers included.
+pub fn answered(calls: &[(IpAddr, usize)]) -> Vec<bool> {
+    let ping = |(id, &(host, size))| Ping::new(id, host, size);
+    let mut pings: Vec<Ping> = (0x9000..).zip(calls).map(ping).collect();
+    for _ in 0..ROUNDS {
+        for ping in pings.iter_mut().filter(|it| !it.is_answered) {
+            ping.receive();
+            // Without a route, it is lost.
+            let _ = ping.socket.send_to(&ping.request, (ping.host, 0));
+            ping.receive();
+        }
+        if pings.iter().all(|it| it.is_answered) {
+            break;
+        }
+        sleep(PAUSE);
+    }
+    pings.iter().map(|it| it.is_answered).collect()
+}
+
+struct Ping {
+    host: IpAddr,
+    socket: UdpSocket,
+    request: Vec<u8>,
+    is_answered: bool,
+}
+
+impl Ping {
+    fn new(id: u16, host: IpAddr, size: usize) -> Self {
+        let (family, protocol, kind, header) = match host {
+            IpAddr::V4(_) => (AddressFamily::Inet, SockProtocol::Icmp, 8, 20),
+            IpAddr::V6(_) => (AddressFamily::Inet6, SockProtocol::IcmpV6, 128, 40),
+        };
+        let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
+        let socket = socket(family, SockType::Raw, flags, protocol).unwrap();
+
+        // For IPv6 the kernel fills the checksum in.
+        let checksum = !(0x0800 + id);
+        let mut request = [[kind, 0], checksum.to_be_bytes(), id.to_be_bytes()].concat();
+        request.resize(size - header, 0);
+        Self {
+            host,
+            socket: socket.into(),
+            request,
+            is_answered: false,
+        }
+    }
+
+    fn receive(&mut self) {
+        let (reply, header) = if self.host.is_ipv4() { (0, 20) } else { (129, 0) };
+        let mut packet = [0; 64];
+        while let Ok((_, from)) = self.socket.recv_from(&mut packet) {
+            let icmp = &packet[header..];
+            self.is_answered |=
+                from.ip() == self.host && icmp[0] == reply && icmp[4..6] == self.request[4..6];
+        }
+    }
+}
