@@ -223,10 +223,10 @@ impl Pod<'_> {
 
 /// One odd pod, if there is any, and then pods of different Kubernetes namespaces, since a network
 /// policy holds for one. A pod with a defect needs no probe to be known as cut off.
-pub fn to_probe<'p, 'a>(pods: &'p [Pod<'a>], segment: &Segment) -> Vec<&'p Pod<'a>> {
+pub fn to_probe<'p, 'a>(pods: &[&'p Pod<'a>], segment: &Segment) -> Vec<&'p Pod<'a>> {
     let is_odd =
         |pod: &&Pod| pod.is_stray(segment) || segment.mtu.is_some_and(|it| it != pod.link.mtu);
-    let whole = pods.iter().filter(|it| it.can_be_probed(segment));
+    let whole = pods.iter().copied().filter(|it| it.can_be_probed(segment));
     let (odd, plain): (Vec<&Pod>, Vec<&Pod>) = whole.partition(is_odd);
 
     let mut seen = BTreeSet::new();

@@ -14,7 +14,7 @@ use crate::snapshot::Snapshot;
 
 /// What VXLAN over IPv4 adds to a packet. Over IPv6 it adds 70 bytes, but flanneld allows for 50
 /// there too, and the kernel then tells each sender.
-const VXLAN_OVERHEAD: u32 = 50;
+pub const VXLAN_OVERHEAD: u32 = 50;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Flaw {

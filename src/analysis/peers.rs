@@ -26,6 +26,8 @@ pub struct Listing {
     pub peers: Vec<Peer>,
     /// Nodes that have an FDB entry and nothing else.
     pub only_in_fdb: Vec<IpAddr>,
+    /// Routes that drop the packets for a part of a peer's range, as Calico leaves them behind.
+    pub dead_ends: Vec<IpNet>,
     /// This node's pod ranges.
     pub own: Vec<IpNet>,
     pub network: Network,
@@ -164,7 +166,18 @@ impl Listing {
             .iter()
             .filter(|it| carrying.iter().any(|link| link.index == it.link));
         let in_fdb: BTreeSet<IpAddr> = in_use.map(|it| it.address).collect();
+        // A route to one host is somebody's ban.
+        let is_in_the_way = |it: &IpNet| {
+            let is_part = |range: &IpNet| range != it && range.contains(it);
+            it.prefix_len() < it.max_prefix_len() && peers.keys().any(is_part)
+        };
         Self {
+            dead_ends: tables
+                .dead_ends
+                .iter()
+                .copied()
+                .filter(is_in_the_way)
+                .collect(),
             peers: peers.into_values().collect(),
             only_in_fdb: in_fdb.difference(&known).copied().collect(),
             own: file.subnets.clone(),

@@ -7,7 +7,6 @@ use super::callable::callable;
 use super::run::{Options, Run};
 use super::verdicts;
 use crate::error::{Kind, Result};
-use crate::model::probe::Pace;
 use crate::model::program::Program;
 use crate::observe::node::Node;
 use crate::observe::observer::{Observer, is_unchanged};
@@ -77,9 +76,7 @@ pub fn examine(run: Run<'_>, answers: &mut Answers) {
     answers
         .nat_chains
         .fill(|(family, chain)| firewall::has_nat_chain(root, *family, chain));
-    answers
-        .sightings
-        .fill(|asked| peers::probe(asked, Pace::Thorough));
+    answers.sightings.fill(|asked| peers::examine(asked));
     answers
         .namespaces
         .fill(|noted| namespaces::read(root, noted));

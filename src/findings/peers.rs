@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::exam::{Effort, Exam};
 use super::finding::{Code, Finding};
-use super::shell::{Remedy, restart_flanneld, sh};
+use super::shell::{Remedy, Shell, restart_flanneld, sh};
 use crate::analysis::peers::{self, Listing};
 use crate::model::network::{Family, Link};
 use crate::model::peer::{Lack, Peer, PeerState, Sighting};
@@ -91,6 +91,7 @@ fn sightings<'a>(exam: &Exam<'a>, listing: &Listing) -> Result<&'a [Sighting], S
 /// All that is wrong between this node and its peers.
 pub fn judge(listing: &Listing, sightings: &[Sighting]) -> Vec<Finding> {
     let mut findings = Vec::from_iter(missing_entries(listing, sightings));
+    findings.extend(dead_ends(listing));
     findings.extend(detour(listing, sightings));
     for family in [Family::Ipv4, Family::Ipv6] {
         let of_family: Vec<&Sighting> = sightings
@@ -136,6 +137,21 @@ fn missing_entries(listing: &Listing, sightings: &[Sighting]) -> Option<Finding>
     let remedy = restart_flanneld().comment(
         "flanneld adds them when it starts; if they vanish again, have the network manager leave its links alone",
     );
+    Some(Finding::new(Code::PeerRouteMissing, evidence, remedy))
+}
+
+/// A probe goes to one address of a range, so it may pass them by.
+fn dead_ends(listing: &Listing) -> Option<Finding> {
+    if listing.dead_ends.is_empty() {
+        return None;
+    }
+    let evidence = format!(
+        "a route on this node drops the packets for other nodes' pods in {}",
+        first_few(&listing.dead_ends)
+    );
+    let remove = |range| sh!("ip route del {range}", range);
+    let remedy = Shell::join(listing.dead_ends.iter().map(remove), " && ")
+        .comment("a former network, such as Calico, leaves such routes behind");
     Some(Finding::new(Code::PeerRouteMissing, evidence, remedy))
 }
 

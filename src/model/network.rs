@@ -65,6 +65,8 @@ pub struct Vxlan {
 #[derive(Clone, Debug, Default)]
 pub struct PeerTables {
     pub routes: Vec<GatewayRoute>,
+    /// The destinations of the main table's routes that drop their packets.
+    pub dead_ends: Vec<IpNet>,
     /// Of VXLAN links: which hardware address each gateway has.
     pub neighbours: Vec<Neighbour>,
     /// Of VXLAN links: on which node each hardware address is.

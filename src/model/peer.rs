@@ -87,6 +87,14 @@ impl Peer {
         }
     }
 
+    /// Its pods' gateway, if it has any pods.
+    pub fn bridge_address(&self) -> IpAddr {
+        match self.range.network() {
+            IpAddr::V4(first) => IpAddr::V4(first.to_bits().saturating_add(1).into()),
+            IpAddr::V6(first) => IpAddr::V6(first.to_bits().saturating_add(1).into()),
+        }
+    }
+
     /// An IPIP packet takes on the TTL of the one inside it, so a router would end the probe.
     pub fn is_beyond_ttl(&self, route_to_node: Option<Hop>) -> bool {
         self.is_by_ipip && route_to_node.is_some_and(|hop| hop.gateway.is_some())

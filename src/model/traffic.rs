@@ -28,6 +28,8 @@ pub struct PodAims {
     pub node_link: u32,
     pub gateway: IpAddr,
     pub peers: Vec<Aim>,
+    /// The bridge addresses of the peers that do not answer the node.
+    pub far_bridges: Vec<IpAddr>,
     /// The node's default gateway.
     pub way_out: Option<IpAddr>,
     /// Another pod on its bridge.
@@ -42,6 +44,8 @@ pub struct PodReplies {
     pub crosses_bridge: bool,
     /// In the order of the aims.
     pub peers: Vec<Option<Routed<Heard>>>,
+    /// Those of the aims that answered.
+    pub far_bridges: Vec<IpAddr>,
     pub way_out: Option<Routed<Knock>>,
     pub neighbour: Option<Knock>,
     /// The node's route to the pod.

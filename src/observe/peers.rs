@@ -1,14 +1,15 @@
 //! The kernel's entries for other nodes, and whether those nodes answer.
 
-use std::{fs, io};
+use std::{fs, io, thread};
 
 use ipnet::IpNet;
 
 use crate::error::{Error, Kind, Result};
 use crate::model::network::{Hop, PeerTables};
 use crate::model::peer::{Peer, Reach, Sighting};
-use crate::model::probe::{Aim, Heard, Pace, Reply};
+use crate::model::probe::{Aim, Heard, Knock, Pace, Reply};
 use crate::model::traffic::Discards;
+use crate::sys::knock::knock;
 use crate::sys::netlink::Netlink;
 use crate::sys::packets;
 
@@ -23,6 +24,14 @@ pub fn tables(networks: &[IpNet], vxlans: &[u32]) -> Result<PeerTables> {
 pub fn probe(peers: &[Peer], pace: Pace) -> Result<Vec<Sighting>> {
     sight(peers, pace)
         .map_err(|cause| Error::new(Kind::Io, format!("no probe can be sent: {cause}")))
+}
+
+/// For `doctor`, which has the time for a second look.
+pub fn examine(peers: &[Peer]) -> Result<Vec<Sighting>> {
+    let mut sightings = probe(peers, Pace::Thorough)?;
+    ping_the_silent(&mut sightings)
+        .map_err(|cause| Error::new(Kind::Io, format!("no probe can be sent: {cause}")))?;
+    Ok(sightings)
 }
 
 /// Probes silent peers again, to see whether this node's kernel throws their answers away.
@@ -78,6 +87,21 @@ fn sight(peers: &[Peer], pace: Pace) -> io::Result<Vec<Sighting>> {
         sighting.reach = reach(sighting, heard);
     }
     Ok(sightings)
+}
+
+/// A firewall that rejects the tunnel uses up the ICMP errors that its kernel may send, so the
+/// call by TCP gets none. Such a node often answers a ping, and so is not switched off.
+fn ping_the_silent(sightings: &mut [Sighting]) -> io::Result<()> {
+    thread::scope(|scope| {
+        for Sighting { peer, reach, .. } in sightings {
+            if let (Some(node), false) = (peer.node, reach.small || reach.node) {
+                let ping =
+                    move || reach.node = knock(node, Pace::Quick).ok() == Some(Knock::Answered);
+                thread::Builder::new().spawn_scoped(scope, ping)?;
+            }
+        }
+        Ok(())
+    })
 }
 
 fn aim(peer: &Peer, route_to_node: Option<Hop>) -> Aim {

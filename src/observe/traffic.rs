@@ -86,11 +86,19 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
     let way_out = aims.way_out.filter(is_by_our_link);
 
     let call = |host: Option<IpAddr>| knock(host?, Pace::Thorough).ok();
+    let mut far_bridges = Vec::new();
     let (gateway, out, neighbour, heard) = thread::scope(|scope| {
         let gateway = start(scope, || call(Some(aims.gateway)))?;
         let out = start(scope, || call(way_out))?;
         let neighbour = start(scope, || call(aims.neighbour))?;
+        let mut far_calls = Vec::new();
+        for bridge in aims.far_bridges.iter().copied().filter(is_by_our_link) {
+            let answers = move || (call(Some(bridge)) == Some(Knock::Answered)).then_some(bridge);
+            far_calls.push(start(scope, answers)?);
+        }
+
         let heard = packets::send(&to_peers, Pace::Thorough).unwrap_or_default();
+        far_bridges.extend(far_calls.into_iter().filter_map(parallel::join));
         let [gateway, out, neighbour] = [gateway, out, neighbour].map(parallel::join);
         io::Result::Ok((gateway, out, neighbour, heard))
     })?;
@@ -114,6 +122,7 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
         gateway,
         crosses_bridge: gateway == Some(Knock::Answered) || crosses_bridge(aims),
         peers,
+        far_bridges,
         way_out,
         neighbour,
         route_back: node.route_to(aims.address)?,

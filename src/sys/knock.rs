@@ -53,6 +53,11 @@ pub fn knock(host: IpAddr, pace: Pace) -> io::Result<Knock> {
             }
         }
     }
+
+    // On a busy node, the time may be up before this thread gets to see the answer.
+    if ping.is_answered() {
+        return Ok(Knock::Answered);
+    }
     Ok(outcome)
 }
 

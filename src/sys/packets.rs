@@ -63,6 +63,11 @@ pub fn send(aims: &[Aim], pace: Pace) -> io::Result<Vec<Heard>> {
             }
         }
     }
+
+    // On a busy node, the time may be up before this thread gets to see a reply.
+    for flight in &mut flights {
+        flight.receive();
+    }
     Ok(flights.into_iter().map(|it| it.heard).collect())
 }
 

@@ -65,6 +65,15 @@ pub fn predict(exam: &mut Exam<'_>, flow: &Flow) {
     }
 }
 
+/// The chain of a network policy that decides on the flow's first packet. Its loss may be meant.
+pub fn policy_on<'a>(exam: &Exam<'a>, flow: &Flow) -> Option<&'a str> {
+    let family = Family::of(flow.address());
+    let firewall = exam.node.answers.firewalls.get(&family).ok()?;
+    let first = &legs::of(flow, Basis::Measured)[0];
+    let passages = walk::passages(firewall, &first.packet, 0);
+    passages.iter().find_map(|it| it.policy)
+}
+
 /// The flow's hook counts as checked only if every table that can drop was read.
 fn read<'a>(exam: &mut Exam<'a>, flow: &Flow) -> Option<&'a Firewall> {
     let what = match flow.way {

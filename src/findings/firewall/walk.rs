@@ -23,6 +23,8 @@ pub struct Passage<'a> {
     pub exit: Option<usize>,
     /// An earlier rule that may let it pass, so that `fate` is not sure.
     pub doubt: Option<Place<'a>>,
+    /// The chain of a network policy that the packet may meet.
+    pub policy: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +51,7 @@ struct Walk<'a, 'p> {
     steps: usize,
     exit: Option<usize>,
     doubt: Option<Place<'a>>,
+    policy: Option<&'a str>,
 }
 
 /// `marks` are the bits of the packet's mark that may be set before any rule has seen it.
@@ -67,6 +70,7 @@ pub fn passages<'a>(firewall: &'a Firewall, packet: &Packet, mut marks: u32) -> 
                 steps: 0,
                 exit: None,
                 doubt: None,
+                policy: None,
             };
             let fate = walk.through(chain, 0);
             marks = walk.moment.marks;
@@ -77,6 +81,7 @@ pub fn passages<'a>(firewall: &'a Firewall, packet: &Packet, mut marks: u32) -> 
                 fate,
                 exit: walk.exit,
                 doubt: walk.doubt,
+                policy: walk.policy,
             });
         }
     }
@@ -100,6 +105,12 @@ fn base_chains(firewall: &Firewall, hook: Hook) -> Vec<(&Table, &str, Base)> {
     all
 }
 
+/// kube-router, which k3s has built in, gives each policy a chain. Every pod meets its other ones.
+fn is_of_a_policy(chain: &str) -> bool {
+    let name = chain.strip_prefix("KUBE-NWPLCY-");
+    name.is_some_and(|it| !matches!(it, "DEFAULT" | "COMMON" | "TAIL"))
+}
+
 impl Passage<'_> {
     pub fn drops(&self) -> bool {
         match self.fate {
@@ -115,6 +126,9 @@ impl<'a> Walk<'a, '_> {
         let Some((chain, found)) = self.table.chains.get_key_value(name) else {
             return Fate::Unknown;
         };
+        if is_of_a_policy(chain) {
+            self.policy.get_or_insert(chain);
+        }
         self.steps += found.rules.len();
         if depth > MAX_DEPTH || self.steps > MAX_STEPS {
             return Fate::Unknown;

@@ -60,7 +60,14 @@ fn cure(segment: &Segment, pod: &Pod<'_>, defect: Defect) -> Shell {
         Defect::PortDown => sh!("ip link set {port} up", port),
         Defect::PortDetached => {
             let bridge = segment.bridge.as_deref().unwrap_or_default();
-            sh!("ip link set {port} master {bridge}", port, bridge)
+            // A bridge that was made anew has another hardware address.
+            sh!(
+                "ip link set {port} master {bridge} && {ip} neighbour flush dev {link}",
+                port,
+                bridge,
+                ip,
+                link
+            )
         }
         Defect::NoDefaultRoute(address) => sh!(
             "{ip} route replace default via {gateway} dev {link} onlink",
@@ -113,7 +120,7 @@ fn check_bridge_is_there(exam: &mut Exam<'_>, scene: &Scene<'_>) {
     exam.find(
         Code::BridgeDown,
         format!("the bridge {bridge} was deleted under its pods"),
-        Shell::join(commands, " && ").comment("pods take up to a minute to find it"),
+        Shell::join(commands, " && "),
     );
 }
 

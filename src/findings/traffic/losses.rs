@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::probes::{Fate, Goal, Outcome};
+use super::outcome::{Fate, Goal, Outcome};
 use super::scene::Scene;
 use super::{defects, reverse_path};
 use crate::findings::exam::Exam;
 use crate::findings::finding::Code;
-use crate::findings::firewall::{self, Way};
+use crate::findings::firewall;
 use crate::findings::shell::{Remedy, measure_again, sh};
 use crate::model::network::Family;
 use crate::text::first_few;
@@ -138,20 +138,7 @@ fn has_known_cause(exam: &mut Exam<'_>, scene: &Scene<'_>, loss: &Outcome) -> bo
         Goal::Peer(_) | Goal::Out => has_any(&BEYOND_IT),
     };
 
-    let address = loss.to;
-    let way = match &loss.goal {
-        Goal::Gateway => Way::ToNode { address },
-        Goal::Neighbour => Way::OnBridge { address },
-        Goal::Peer(peer) => Way::ToPeer {
-            address,
-            link: scene.name_of(Some(peer.hop.link)),
-        },
-        Goal::Out => Way::Out {
-            address,
-            link: scene.name_of(scene.uplink(loss.family())),
-        },
-    };
-    let flow = scene.flow(loss.from, &loss.node_link, way);
+    let flow = scene.flow_of(loss);
     if is_known {
         // The packet never got as far as the firewall, so it is no evidence against that.
         firewall::predict(exam, &flow);
@@ -218,14 +205,9 @@ fn check_way_out(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &[Outcome]) {
 
     // Many dual-stack nodes have a way out in one family only.
     if !promised.is_empty() && !promised.iter().any(|it| scene.live.has_default_route(*it)) {
-        let pods = BTreeSet::from_iter(outcomes.iter().flat_map(|it| &it.pods));
-        let evidence = format!(
-            "the node has no default route, so packets from {} to other networks end on it",
-            first_few(pods)
-        );
-        let remedy = sh!("ip route; ip -6 route")
-            .comment("only a person can name the gateway: ip route add default via GATEWAY");
-        return exam.find(Code::NoEgress, evidence, remedy);
+        let text = "the node has no default route, so pods reach only the networks that it has a \
+            route to; unless that is meant, as in an air gap: ip route add default via GATEWAY";
+        return exam.note(Code::NoEgress, text.into());
     }
 
     for family in families {

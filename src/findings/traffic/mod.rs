@@ -2,6 +2,7 @@
 //!
 //! 1. `defects.rs` reports what the pods' own links and routes show.
 //! 2. `probes.rs` has probes sent from up to three pods, and says what became of each kind.
+//!    `policies.rs` leaves out what a network policy may mean to lose.
 //! 3. `losses.rs` reports each loss, after its causes. `tunnel.rs` does that for the node's own.
 //! 4. `overrule.rs` makes a note of each finding that predicted the loss of a packet that passed.
 //! 5. What was not measured is left to the firewall's rules, in `unmeasured.rs`.
@@ -10,14 +11,16 @@
 
 mod defects;
 mod losses;
+mod outcome;
 mod overrule;
+mod policies;
 mod probes;
 mod reverse_path;
 mod scene;
 mod tunnel;
 mod unmeasured;
 
-use self::probes::Outcome;
+use self::outcome::Outcome;
 use self::scene::Scene;
 use super::exam::{Effort, Exam, InUse};
 use super::peers::Round;
@@ -76,7 +79,7 @@ fn measure(
     pods: &[Pod<'_>],
 ) -> Result<Vec<Outcome>, String> {
     let outcomes = match exam.effort {
-        Effort::Full => probes::outcomes(exam, scene, pods),
+        Effort::Full => probe(exam, scene, pods),
         Effort::Quiet | Effort::Glance => Err("peer-check is off".into()),
     };
     if let Ok(outcomes) = &outcomes {
@@ -90,5 +93,15 @@ fn measure(
     exam.examined(WHAT);
     exam.report.measured.from_pod = true;
     losses::check(exam, scene, &outcomes);
+    Ok(outcomes)
+}
+
+fn probe(exam: &mut Exam<'_>, scene: &Scene<'_>, pods: &[Pod<'_>]) -> Result<Vec<Outcome>, String> {
+    let candidates = policies::prefer_free(exam, scene, pods);
+    let mut outcomes = probes::outcomes(exam, scene, &candidates)?;
+    policies::excuse(exam, scene, &mut outcomes);
+    if outcomes.is_empty() {
+        return Err("network policies hold every pod".into());
+    }
     Ok(outcomes)
 }

@@ -1,6 +1,6 @@
 //! A packet that passes turns each finding that predicted its loss into a note.
 
-use super::probes::{Fate, Goal, Outcome, all_pass};
+use super::outcome::{Fate, Goal, Outcome, all_pass};
 use super::scene::Scene;
 use crate::analysis::attached::Pod;
 use crate::findings::exam::Exam;
@@ -19,6 +19,10 @@ pub fn between_nodes(
     let lost = scene.round.lost();
     if !lost.is_empty() && lost.iter().all(|it| reaches(outcomes, &it.peer)) {
         overrule(exam, Code::PeerUnreachable, "pods' packets to those peers");
+    } else if !lost.is_empty() && lost.iter().all(|it| reaches_bridge(outcomes, &it.peer)) {
+        // Such a peer sends no "time exceeded", or forwards nothing. Its own `doctor` knows which.
+        let packets = "run `cni-installer doctor` on those peers: pods' pings to their bridges";
+        overrule(exam, Code::PeerUnreachable, packets);
     }
 
     // Only a pod with the config's MTU speaks for the pods to come.
@@ -63,7 +67,7 @@ pub fn idle_tunnels(exam: &mut Exam<'_>, round: &Round<'_>, outcomes: &[Outcome]
         link.is_some_and(Link::is_flannel_tunnel)
     };
     // A tunnel with a wrong address may carry the pods' packets, and lose the node's.
-    let is_excused = |peer: &Peer| reaches(outcomes, peer) && !is_by_tunnel(peer);
+    let is_excused = |peer: &Peer| reaches_bridge(outcomes, peer) && !is_by_tunnel(peer);
 
     if !round.sightings.is_empty()
         && listing.families_without_peers().is_empty()
@@ -80,6 +84,12 @@ fn reaches(outcomes: &[Outcome], peer: &Peer) -> bool {
     outcomes
         .iter()
         .any(|it| it.goal == goal && it.fate == Fate::Passed)
+}
+
+fn reaches_bridge(outcomes: &[Outcome], peer: &Peer) -> bool {
+    let goal = Goal::Peer(peer.clone());
+    let is_answered = |it: &Outcome| it.goal == goal && it.reaches_far_bridge;
+    reaches(outcomes, peer) || outcomes.iter().any(is_answered)
 }
 
 fn overrule(exam: &mut Exam<'_>, code: Code, packets: &str) {

@@ -5,71 +5,16 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::outcome::{Fate, Goal, Outcome, all_pass};
 use super::scene::Scene;
 use crate::analysis::attached::{self, Pod};
 use crate::findings::exam::Exam;
 use crate::findings::peers::Round;
-use crate::model::network::{Family, Hop};
+use crate::model::network::Family;
 use crate::model::peer::{Peer, Sighting};
 use crate::model::probe::{Aim, Heard, Knock, Reply};
 use crate::model::traffic::{PodAims, PodReplies, Routed};
 use crate::text::list;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Goal {
-    Gateway,
-    Neighbour,
-    Peer(Peer),
-    Out,
-}
-
-/// From the best to the worst.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Fate {
-    Passed,
-    OnlySmall,
-    Refused(IpAddr),
-    Vanished,
-}
-
-/// What became of the packets to one goal, in one family. The best of the pods' fates counts.
-#[derive(Clone, Debug)]
-pub struct Outcome {
-    pub goal: Goal,
-    pub fate: Fate,
-    /// The pods that had this fate. The other fields are those of the first.
-    pub pods: Vec<String>,
-    pub from: IpNet,
-    pub to: IpAddr,
-    pub mtu: u32,
-    pub node_link: String,
-    /// Its address is from a range that the node no longer has.
-    pub is_stray: bool,
-    /// Whether anything of the pod's is known to reach the node, and to be answered.
-    pub crosses_bridge: bool,
-    /// Where the node forwards the packet, and its route to the pod.
-    pub route: Option<Hop>,
-    pub is_routed_back: bool,
-    pub reverse_path_drops: u64,
-}
-
-impl Goal {
-    pub fn is_peer(&self) -> bool {
-        matches!(self, Self::Peer(_))
-    }
-}
-
-impl Outcome {
-    pub fn family(&self) -> Family {
-        Family::of(self.to)
-    }
-}
-
-/// There is at least one, and none was lost.
-pub fn all_pass<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> bool {
-    let mut outcomes = outcomes.peekable();
-    outcomes.peek().is_some() && outcomes.all(|it| it.fate == Fate::Passed)
-}
 
 /// One address of one pod.
 struct Source<'a> {
@@ -81,7 +26,7 @@ struct Source<'a> {
 pub fn outcomes(
     exam: &Exam<'_>,
     scene: &Scene<'_>,
-    pods: &[Pod<'_>],
+    pods: &[&Pod<'_>],
 ) -> Result<Vec<Outcome>, String> {
     let mut sources = Vec::new();
     for pod in attached::to_probe(pods, &scene.segment) {
@@ -135,6 +80,7 @@ fn aim(scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_>]) -> PodAims {
         mtu: pod.link.mtu,
         host: None,
     };
+    let silent = source.peers.iter().filter(|it| !it.reach.small);
     let has_default_route = pod.link.routes.iter().any(|it| family.is_default(*it));
 
     // Each pod calls the next, in a ring.
@@ -156,6 +102,7 @@ fn aim(scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_>]) -> PodAims {
         node_link: pod.node_link.index,
         gateway: scene.segment.gateway_of(address),
         peers: source.peers.iter().map(to_peer).collect(),
+        far_bridges: silent.map(|it| it.peer.bridge_address()).collect(),
         way_out: way_out(scene, family).filter(|it| has_default_route && !address.contains(it)),
         neighbour: neighbour.map(|it| it.address.addr()),
     }
@@ -196,6 +143,7 @@ fn read(
         .iter()
         .any(|(goal, _, fate, _)| *goal != Goal::Neighbour && *fate <= Fate::OnlySmall);
     let outcome = |(goal, to, fate, route)| Outcome {
+        reaches_far_bridge: matches!(&goal, Goal::Peer(it) if replies.far_bridges.contains(&it.bridge_address())),
         goal,
         fate,
         pods: vec![source.pod.name.clone()],
@@ -259,6 +207,7 @@ fn merge(outcomes: &mut Vec<Outcome>, new: Outcome) {
     let are_both_lost = known.fate.min(new.fate) > Fate::OnlySmall;
     if known.fate == new.fate || are_both_lost {
         known.fate = known.fate.min(new.fate);
+        known.reaches_far_bridge |= new.reaches_far_bridge;
         known.pods.extend(new.pods);
     } else if new.fate < known.fate {
         *known = new;

@@ -2,6 +2,7 @@
 
 use ipnet::IpNet;
 
+use super::outcome::{Goal, Outcome};
 use crate::analysis::attached::Segment;
 use crate::findings::firewall::{Flow, Way};
 use crate::findings::peers::Round;
@@ -24,6 +25,24 @@ impl Scene<'_> {
             pod_link: pod_link.into(),
             way,
         }
+    }
+
+    /// That of a probe.
+    pub fn flow_of(&self, outcome: &Outcome) -> Flow {
+        let address = outcome.to;
+        let way = match &outcome.goal {
+            Goal::Gateway => Way::ToNode { address },
+            Goal::Neighbour => Way::OnBridge { address },
+            Goal::Peer(peer) => Way::ToPeer {
+                address,
+                link: self.name_of(Some(peer.hop.link)),
+            },
+            Goal::Out => Way::Out {
+                address,
+                link: self.name_of(self.uplink(outcome.family())),
+            },
+        };
+        self.flow(outcome.from, &outcome.node_link, way)
     }
 
     /// Empty if there is no such link.

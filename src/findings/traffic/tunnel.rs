@@ -3,25 +3,38 @@
 use ipnet::IpNet;
 
 use super::reverse_path;
-use crate::analysis::peers::Listing;
+use crate::analysis::flaws::VXLAN_OVERHEAD;
+use crate::analysis::peers::{self, Listing};
 use crate::findings::exam::{Effort, Exam};
 use crate::findings::finding::Code;
 use crate::findings::firewall::{self, Flow, Tunnel, Way};
 use crate::findings::peers::Round;
 use crate::findings::shell::{Remedy, measure_again, restart_flanneld};
-use crate::model::network::Family;
-use crate::model::peer::{Peer, Sighting};
+use crate::model::network::{Family, Link};
+use crate::model::peer::{Peer, PeerState, Sighting};
 use crate::model::traffic::MIN_DISCARDS;
 
 pub fn explain(exam: &mut Exam<'_>, round: &Round<'_>) {
     let Some(listing) = &round.listing else {
         return;
     };
+    check_is_there(exam, listing);
+
+    // Such a peer may be switched off, so only a rule that is sure to cut it off counts.
+    let is_silent = |it: &&Sighting| it.state() == PeerState::Silent && it.silence_counts();
+    let all_lost = round.lost();
+    for sighting in round.sightings.iter().filter(is_silent) {
+        if let Some(flow) = outer_flow(listing, sighting)
+            && !all_lost.contains(&sighting)
+        {
+            firewall::predict(exam, &flow);
+        }
+    }
+
     if exam.effort != Effort::Full || !exam.has_found(Code::PeerUnreachable) {
         return;
     }
 
-    let all_lost = round.lost();
     for family in [Family::Ipv4, Family::Ipv6] {
         let mut lost = all_lost.clone();
         lost.retain(|it| it.peer.family() == family);
@@ -50,6 +63,36 @@ pub fn explain(exam: &mut Exam<'_>, round: &Round<'_>) {
                 finding.remedy = remedy.clone();
             }
         }
+    }
+}
+
+/// A VXLAN goes with the link that it sends through, and takes all peers along. What is left looks
+/// like a lone host-gw node, but for the room that the pods' MTU leaves for a tunnel.
+fn check_is_there(exam: &mut Exam<'_>, listing: &Listing) {
+    let links = &listing.network.links;
+    if !listing.peers.is_empty() || links.iter().any(Link::is_flannel_tunnel) {
+        return;
+    }
+    let path = peers::subnet_path(exam.analysis).ok().flatten();
+    let Some(file) = path.and_then(|it| exam.node.subnet_file_at(&it).ok()?) else {
+        return;
+    };
+    let is_uplink_with = |mtu: u32| {
+        let fits = |it: &Link| it.mtu == mtu && !it.addresses.is_empty() && it.master.is_none();
+        let is_own = |address: &IpNet| listing.own.iter().any(|it| it.contains(&address.addr()));
+        let is_for_pods = |it: &Link| it.addresses.iter().any(is_own);
+        links.iter().any(|it| fits(it) && !is_for_pods(it))
+    };
+    if is_uplink_with(file.mtu) || !is_uplink_with(file.mtu.saturating_add(VXLAN_OVERHEAD)) {
+        return;
+    }
+
+    // Many a lone node runs on a subnet file that was written by hand.
+    let chain = (Family::Ipv4, "FLANNEL-POSTRTG".to_string());
+    if matches!(exam.node.answers.nat_chains.get(&chain), Ok(true)) {
+        let evidence = "flanneld's tunnel is gone, so no traffic passes between nodes".into();
+        let remedy = restart_flanneld().comment("flanneld makes it anew");
+        exam.find(Code::TunnelDown, evidence, remedy);
     }
 }
 

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::losses;
-use super::probes::{Fate, Goal, Outcome};
+use super::outcome::{Fate, Goal, Outcome};
 use super::scene::Scene;
 use crate::findings::exam::Exam;
 use crate::findings::firewall::{self, Way};
@@ -29,7 +29,7 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, measured: &[Outcome]) {
             let address = range.gateway;
             ways.push(Way::ToNode { address });
         }
-        if !is_tried(Goal::Out) {
+        if !is_tried(Goal::Out) && scene.live.has_default_route(family) {
             ways.push(Way::Out {
                 address: outside(family),
                 link: scene.name_of(scene.uplink(family)),

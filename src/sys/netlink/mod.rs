@@ -18,8 +18,8 @@ use nix::sys::socket::{
 };
 
 use parse::{
-    parse_address, parse_base_chain, parse_gateway_route, parse_hop, parse_link, parse_neighbour,
-    parse_other_host_drops, parse_route, parse_table,
+    parse_address, parse_base_chain, parse_dead_end, parse_gateway_route, parse_hop, parse_link,
+    parse_neighbour, parse_other_host_drops, parse_route, parse_table,
 };
 use wire::{
     ADDRESS_HEADER, HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, TABLE_HEADER, attribute,
@@ -106,8 +106,10 @@ impl Netlink {
     /// The routes into `networks`, and the entries of these VXLAN links.
     pub fn peer_tables(&self, networks: &[IpNet], vxlans: &[u32]) -> io::Result<PeerTables> {
         let is_within = |range: &IpNet| networks.iter().any(|it| it.contains(range));
-        let routes = self.dump(libc::RTM_GETROUTE, &[0; ROUTE_HEADER], |body| {
-            parse_gateway_route(body).filter(|route| is_within(&route.destination))
+        let all = self.dump(libc::RTM_GETROUTE, &[0; ROUTE_HEADER], |body| {
+            let route = parse_gateway_route(body).filter(|route| is_within(&route.destination));
+            let dead_end = parse_dead_end(body).filter(is_within);
+            (route.is_some() || dead_end.is_some()).then_some((route, dead_end))
         })?;
 
         let entries = |family: i32| {
@@ -118,7 +120,8 @@ impl Netlink {
             })
         };
         Ok(PeerTables {
-            routes,
+            routes: all.iter().filter_map(|(route, _)| *route).collect(),
+            dead_ends: all.iter().filter_map(|(_, dead_end)| *dead_end).collect(),
             neighbours: entries(libc::AF_UNSPEC)?,
             fdb: entries(libc::AF_BRIDGE)?,
         })

@@ -142,6 +142,20 @@ pub fn parse_route(body: &[u8]) -> Option<Route> {
     })
 }
 
+/// The destination of a route in the main table that drops its packets.
+pub fn parse_dead_end(body: &[u8]) -> Option<IpNet> {
+    let all = body.get(ROUTE_HEADER..)?;
+    let (prefix_length, table, kind) = (body[1], body[4], body[7]);
+    let drops = matches!(
+        kind,
+        libc::RTN_BLACKHOLE | libc::RTN_UNREACHABLE | libc::RTN_PROHIBIT
+    );
+    if !drops || table != libc::RT_TABLE_MAIN {
+        return None;
+    }
+    IpNet::new(ip_address(find(all, libc::RTA_DST)?)?, prefix_length).ok()
+}
+
 pub fn parse_hop(body: &[u8]) -> Option<Hop> {
     let all = body.get(ROUTE_HEADER..)?;
     Some(Hop {

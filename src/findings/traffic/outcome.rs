@@ -1,0 +1,66 @@
+//! What became of the pods' probes, as plain values.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::model::network::{Family, Hop};
+use crate::model::peer::Peer;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Goal {
+    Gateway,
+    Neighbour,
+    Peer(Peer),
+    Out,
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Fate {
+    Passed,
+    OnlySmall,
+    Refused(IpAddr),
+    Vanished,
+}
+
+/// What became of the packets to one goal, in one family. The best of the pods' fates counts.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub goal: Goal,
+    pub fate: Fate,
+    /// The pods that had this fate. The other fields are those of the first.
+    pub pods: Vec<String>,
+    pub from: IpNet,
+    pub to: IpAddr,
+    pub mtu: u32,
+    pub node_link: String,
+    /// Its address is from a range that the node no longer has.
+    pub is_stray: bool,
+    /// Whether anything of the pod's is known to reach the node, and to be answered.
+    pub crosses_bridge: bool,
+    /// Whether a peer that ignores the probe answers a ping at its bridge's address.
+    pub reaches_far_bridge: bool,
+    /// Where the node forwards the packet, and its route to the pod.
+    pub route: Option<Hop>,
+    pub is_routed_back: bool,
+    pub reverse_path_drops: u64,
+}
+
+impl Goal {
+    pub fn is_peer(&self) -> bool {
+        matches!(self, Self::Peer(_))
+    }
+}
+
+impl Outcome {
+    pub fn family(&self) -> Family {
+        Family::of(self.to)
+    }
+}
+
+/// There is at least one, and none was lost.
+pub fn all_pass<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> bool {
+    let mut outcomes = outcomes.peekable();
+    outcomes.peek().is_some() && outcomes.all(|it| it.fate == Fate::Passed)
+}
