@@ -144,7 +144,8 @@ fn identify(
 ) -> Option<(String, Vec<IpNet>)> {
     // A path under /proc may be another process's by now.
     let by_path = |it: &&&Attachment| {
-        it.namespace.as_deref() == Some(path)
+        let in_result = it.sandbox.as_deref().map(Path::file_name);
+        (it.namespace.as_deref() == Some(path) || in_result == Some(path.file_name()))
             && it.interface == link.name
             && !path.starts_with("/proc")
     };

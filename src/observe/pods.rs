@@ -83,9 +83,15 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
             .and_then(maker_of),
         is_of_old_libcni: result["kind"] == "cniCacheV1" && result.get("netns").is_none(),
         namespace,
+        sandbox: sandbox_in(&result["result"]),
         is_namespace_missing: false,
         pod,
     })
+}
+
+fn sandbox_in(result: &Value) -> Option<PathBuf> {
+    let mut interfaces = result["interfaces"].as_array()?.iter();
+    interfaces.find_map(|it| it["sandbox"].as_str().map(PathBuf::from))
 }
 
 /// Before CNI 0.3.0, a result has one field for each family.

@@ -93,6 +93,8 @@ pub struct Attachment {
     pub addresses: Vec<IpNet>,
     /// Newer versions of libcni note it.
     pub namespace: Option<PathBuf>,
+    /// The same, as the plugins' result names it. An old libcni notes no other.
+    pub sandbox: Option<PathBuf>,
     /// Its namespace is not at that path, from where this process looks.
     pub is_namespace_missing: bool,
     /// `namespace/name`, where the runtime passed them.

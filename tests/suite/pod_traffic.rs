@@ -1,5 +1,6 @@
 //! `doctor` sends probes from real pods, on clusters of network namespaces. Pings say what is true.
 
+use expect_test::expect;
 use serde_json::{Value, json};
 
 use crate::support::cluster::Family::{V4, V6};
@@ -461,4 +462,38 @@ fn a_pod_from_the_nodes_former_range_is_named() {
     finds(node, &["pod-unreachable"])
         .says("packets from default/web to")
         .says("10.244.9.0/24 is no longer this node's pod range");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_policy_that_holds_every_pod_is_no_fault_and_hides_no_rule() {
+    let cluster = with_pods(VXLAN, IPV4);
+    let node = &cluster[0];
+    node.net(
+        "iptables -N KUBE-NWPLCY-7QK2; iptables -N KUBE-POD-FW-1
+         iptables -A KUBE-POD-FW-1 -j KUBE-NWPLCY-7QK2; iptables -A KUBE-POD-FW-1 -j REJECT
+         for chain in INPUT FORWARD; do iptables -A $chain -s 10.244.1.2,10.244.1.3 -j KUBE-POD-FW-1; done",
+    );
+    assert!(!pings(node, "10.244.1.1", 56));
+    node.run("doctor")
+        .ok()
+        .says("network policies hold every pod");
+
+    node.net("iptables -P FORWARD DROP");
+    node.run("doctor").exits(3).says("-P FORWARD DROP");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn the_text_says_what_passed_and_then_what_to_cure() {
+    let cluster = with_pods(VXLAN, IPV4);
+    let node = &cluster[0];
+    let text = || {
+        let stdout = Ran::of(&mut node.command("cni-installer doctor")).stdout;
+        stdout.split("Runtime:").next().unwrap().to_string()
+    };
+    expect![[""]].assert_eq(&text());
+
+    node.net("iptables -P FORWARD DROP; iptables -A INPUT -p udp --dport 8472 -j DROP");
+    expect![[""]].assert_eq(&text());
 }

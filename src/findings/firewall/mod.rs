@@ -62,7 +62,21 @@ pub fn predict(exam: &mut Exam<'_>, flow: &Flow) {
         for leg in legs::of(flow, Basis::RulesOnly) {
             report_drops(exam, firewall, flow, &leg, Basis::RulesOnly);
         }
+
+        // A cloud's gateway answers no probe, so this is all that shows a flushed nat table there.
+        if matches!(flow.way, Way::Out { .. })
+            && is_meant_to_masquerade(exam)
+            && has_flanneld_chain(exam, Family::of(flow.pod))
+        {
+            report_no_masquerading(exam, firewall, flow);
+        }
     }
+}
+
+/// Whether flanneld has masqueraded here. A subnet file alone may have been written by hand.
+pub fn has_flanneld_chain(exam: &Exam<'_>, family: Family) -> bool {
+    let chain = (family, "FLANNEL-POSTRTG".to_string());
+    matches!(exam.node.answers.nat_chains.get(&chain), Ok(true))
 }
 
 /// The chain of a network policy that decides on the flow's first packet. Its loss may be meant.

@@ -34,6 +34,8 @@ pub fn check(exam: &mut Exam<'_>, networks: &[InUse], round: &Round<'_>) {
         return;
     };
 
+    overrule::mtu_remedy(exam);
+
     let mut outcomes = Vec::new();
     let mut is_each_measured = true;
     for network in networks.iter().filter(|it| !it.is_going) {

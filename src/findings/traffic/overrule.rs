@@ -38,6 +38,22 @@ pub fn between_nodes(
     }
 }
 
+/// Where the path is narrower than the node's own link, an MTU that fits that link is no cure.
+/// Pods that work would be recreated with it.
+pub fn mtu_remedy(exam: &mut Exam<'_>) {
+    let findings = &mut exam.report.findings;
+    let of_path = findings.iter().find(|it| it.code == Code::PathMtu);
+    let Some(remedy) = of_path.map(|it| it.remedy.clone()) else {
+        return;
+    };
+    for finding in findings
+        .iter_mut()
+        .filter(|it| it.code == Code::MtuTooLarge)
+    {
+        finding.remedy = remedy.clone();
+    }
+}
+
 pub fn on_this_node(exam: &mut Exam<'_>, live: &Network, outcomes: &[Outcome]) {
     let to_gateway = || outcomes.iter().filter(|it| it.goal == Goal::Gateway);
     if all_pass(to_gateway()) {

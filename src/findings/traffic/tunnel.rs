@@ -70,7 +70,8 @@ pub fn explain(exam: &mut Exam<'_>, round: &Round<'_>) {
 /// like a lone host-gw node, but for the room that the pods' MTU leaves for a tunnel.
 fn check_is_there(exam: &mut Exam<'_>, listing: &Listing) {
     let links = &listing.network.links;
-    if !listing.peers.is_empty() || links.iter().any(Link::is_flannel_tunnel) {
+    let is_tunnel = |it: &Link| it.is_flannel_tunnel() && !it.name.contains("v6");
+    if !listing.families_without_peers().contains(&Family::Ipv4) || links.iter().any(is_tunnel) {
         return;
     }
     let path = peers::subnet_path(exam.analysis).ok().flatten();
@@ -87,10 +88,8 @@ fn check_is_there(exam: &mut Exam<'_>, listing: &Listing) {
         return;
     }
 
-    // Many a lone node runs on a subnet file that was written by hand.
-    let chain = (Family::Ipv4, "FLANNEL-POSTRTG".to_string());
-    if matches!(exam.node.answers.nat_chains.get(&chain), Ok(true)) {
-        let evidence = "flanneld's tunnel is gone, so no traffic passes between nodes".into();
+    if firewall::has_flanneld_chain(exam, Family::Ipv4) {
+        let evidence = "flanneld's IPv4 tunnel is gone, so no traffic passes between nodes".into();
         let remedy = restart_flanneld().comment("flanneld makes it anew");
         exam.find(Code::TunnelDown, evidence, remedy);
     }

@@ -10,7 +10,6 @@
 //!
 //! No flanneld runs. `start_flanneld` is a stand-in, which leaves in the kernel what flanneld would.
 
-
 use std::fs::{self, File};
 use std::ops::{Deref, Index};
 use std::os::unix::fs::symlink;
@@ -211,6 +210,11 @@ impl Member {
         self.address_on(Iface::Uplink, family)
     }
 
+    /// The one that its peers know it by.
+    pub fn announced_address(&self, family: Family) -> String {
+        self.address_on(self.flanneld().1, family)
+    }
+
     /// The address with this last part in its pod range. 0 is the tunnel's, and 1 the bridge's.
     pub fn in_range(&self, family: Family, last: u8) -> String {
         match (family, self.index + 1) {
@@ -280,7 +284,7 @@ impl Member {
 
     fn entries_for(&self, peer: &Self, family: Family) -> String {
         let (range, gateway) = (peer.range(family), peer.in_range(family, 0));
-        let address = peer.address_on(peer.flanneld().1, family);
+        let address = peer.announced_address(family);
         let Backend::Vxlan { vni, .. } = self.flanneld().0 else {
             return format!("ip route replace {range} via {address}\n");
         };

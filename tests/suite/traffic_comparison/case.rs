@@ -14,10 +14,15 @@ use crate::support::cluster::*;
 use crate::support::*;
 
 pub const NODES: [usize; 3] = [0, 1, 2];
-const NEW_POD: &str = "young";
+pub const NEW_POD: &str = "young";
+pub const NO_START: &str = "a new pod does not start";
 /// On the switch, for a host beyond the default gateway.
 const OUTSIDE: [&str; 2] = ["203.0.113.1", "2001:db8:ffff::1"];
 const SMALL: usize = 84;
+
+/// flanneld keeps its masquerading in a chain of its own.
+const AS_FLANNELD_HAS_IT: &str = "iptables-save -t nat | sed 's/^-A POSTROUTING/:FLANNEL-POSTRTG -\\n\
+    -A POSTROUTING -j FLANNEL-POSTRTG\\n-A FLANNEL-POSTRTG/' | iptables-restore";
 
 /// The stand-in for kubectl. `Case::follow` acts on what it notes.
 const KUBECTL: &str = "#!/bin/sh\necho \"$@\" >>/tmp/kubectl\n";
@@ -94,6 +99,7 @@ impl Case {
 
     fn prepare(&mut self, node: usize, random: &mut Rng) {
         let member = &self.cluster[node];
+        member.net(AS_FLANNELD_HAS_IT);
         firewalls::install(member);
         member.put("tools/kubectl", KUBECTL);
         chmod(member.node.root.join("tools/kubectl"), 0o755);
@@ -115,7 +121,10 @@ impl Case {
             }
             self.cluster[node].sh(&self.with_variables(node, script));
         }
-        if self.cluster[node].net("ip route").contains("default via 192.0.2.1") {
+        if self.cluster[node]
+            .net("ip route")
+            .contains("default via 192.0.2.1")
+        {
             self.with_way_out.push(node);
         }
     }
@@ -140,11 +149,16 @@ impl Case {
     fn apply(&mut self, fault: &Fault) {
         let (cluster, node) = (&self.cluster, self.culprit);
         self.story += &format!("; FAULT on {node}: {}", fault.name);
+        if fault.site == Site::Input {
+            // A new firewall knows nothing of the hole that an oddity has made for the tunnel.
+            cluster[node]
+                .net("iptables -D INPUT -p udp -m multiport --dports 8285,8472 -j ACCEPT || true");
+        }
         match fault.action {
             Action::OnNode(script) => {
-                // What the second fault would break may be gone already.
+                // What one of two faults would break may be gone already.
                 let has_run = cluster[node].succeeds(&self.with_variables(node, script));
-                assert!(has_run || fault.name != self.faults[0].name || self.faults.len() > 1, "{}", self.story);
+                assert!(has_run || self.faults.len() > 1, "{}", self.story);
             }
             Action::OnSwitch(script) => {
                 let next = (node + 1) % NODES.len();
@@ -171,6 +185,20 @@ impl Case {
             Site::Input => self.backend != Backend::HostGw,
         };
         self.faults.iter().any(is_on_paths)
+    }
+
+    /// Whether each loss is to another node that does not answer this one's ping, at the address
+    /// that its flanneld announces.
+    pub fn loses_only_the_silent(&self, node: usize, losses: &[&Loss]) -> bool {
+        let other_end = |it: &&Loss| it.ends.into_iter().find(|end| *end != node);
+        let others: Option<BTreeSet<usize>> = losses.iter().map(other_end).collect();
+        others.is_some_and(|others| {
+            let address = |it: usize| self.cluster[it].announced_address(V4).parse().unwrap();
+            let calls = Vec::from_iter(others.into_iter().map(|it| (address(it), SMALL)));
+            !self.cluster[node]
+                .inside(|| ping::answered(&calls))
+                .contains(&true)
+        })
     }
 
     /// A runtime cleans up after an ADD that fails.
@@ -200,11 +228,14 @@ impl Case {
     pub fn start_new_pods(&mut self) -> BTreeSet<Loss> {
         let mut losses = BTreeSet::new();
         for node in NODES {
-            let runs = self.pods.iter().any(|it| (it.node, it.name) == (node, NEW_POD));
+            let runs = self
+                .pods
+                .iter()
+                .any(|it| (it.node, it.name) == (node, NEW_POD));
             if !runs && !self.start(node, NEW_POD) {
                 losses.insert(Loss {
                     ends: [node; 2],
-                    what: "a new pod does not start".into(),
+                    what: NO_START.into(),
                 });
             }
         }
@@ -242,7 +273,12 @@ impl Case {
     fn targets_of(&self, pod: &Pod) -> Vec<(usize, &'static str, IpAddr)> {
         let mut targets = Vec::new();
         for other in self.pods.iter().filter(|it| it.addresses != pod.addresses) {
-            targets.extend(other.addresses.iter().map(|it| (other.node, other.name, *it)));
+            targets.extend(
+                other
+                    .addresses
+                    .iter()
+                    .map(|it| (other.node, other.name, *it)),
+            );
         }
         for gateway in &pod.gateways {
             targets.push((pod.node, "its gateway", *gateway));
@@ -256,7 +292,9 @@ impl Case {
 
     /// A link takes a moment to come up, so it tries a few times to have no more than `expected`.
     pub fn losses_once_settled(&self, expected: &BTreeSet<Loss>) -> BTreeSet<Loss> {
-        let settled = (0..4).map(|_| self.losses()).find(|it| it.is_subset(expected));
+        let settled = (0..3)
+            .map(|_| self.losses())
+            .find(|it| it.is_subset(expected));
         settled.unwrap_or_else(|| self.losses())
     }
 
@@ -286,7 +324,10 @@ impl Case {
             self.cluster.restart_flanneld(node);
         }
         if comment.starts_with("then recreate the pods") {
-            let names = self.pods.extract_if(.., |it| it.node == node).map(|it| it.name);
+            let names = self
+                .pods
+                .extract_if(.., |it| it.node == node)
+                .map(|it| it.name);
             for name in Vec::from_iter(names) {
                 self.cluster[node].sh(&format!("pod del {name}"));
                 has_run &= self.start(node, name);

@@ -17,10 +17,10 @@ pub struct Fault {
 /// Whose fault it is.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Site {
-    /// Behind the node's routing: its FORWARD chain, bridge, pods or files. A peer could see that
-    /// only by calling the node's pods.
+    /// A peer could see it only by calling the node's pods, whose addresses it does not know: the
+    /// node's forwarding, bridge, pods or files, or a filter on its pods' addresses.
     Node,
-    /// Between the node's routing and its peers', so it is on their paths too.
+    /// It stops packets between the nodes themselves, so it is on the peers' paths too.
     Path,
     /// `Path` under VXLAN, whose packets pass INPUT. Else `Node`.
     Input,
@@ -89,9 +89,10 @@ pub const ALL: &[Fault] = &[
     fault("SNAT to a former address", Node, Nothing, OnNode("
         iptables -t nat -I POSTROUTING -s $pods.0/24 ! -d $cluster -j SNAT --to-source 192.0.2.99")),
 
-    fault("forwarding is off", Path, Nothing, OnNode("sysctl -qw net.ipv4.ip_forward=0")),
+    // The new pod switches it on again, so no path stays hit.
+    fault("forwarding is off", Node, Nothing, OnNode("sysctl -qw net.ipv4.ip_forward=0")),
     fault("the bridge does not forward", Node, Nothing, OnNode("sysctl -qw net.ipv4.conf.cni0.forwarding=0")),
-    fault("the uplink does not forward", Path, HostGw, OnNode("sysctl -qw net.ipv4.conf.up0.forwarding=0")),
+    fault("the uplink does not forward", Node, HostGw, OnNode("sysctl -qw net.ipv4.conf.up0.forwarding=0")),
     fault("the bridge answers no ARP", Node, Nothing, OnNode("
         sysctl -qw net.ipv4.conf.cni0.arp_ignore=8; $in_pod ip neighbour flush all")),
     // kubernetes/kubernetes#67183
@@ -158,7 +159,7 @@ pub const ALL: &[Fault] = &[
     // flannel-io/flannel#871, #2388
     fault("a security group drops UDP", Path, Vxlan, OnSwitch("
         ebtables -A FORWARD -o $port -p IPv4 --ip-protocol udp -j DROP")),
-    fault("a cloud checks source addresses", Path, HostGw, OnSwitch("
+    fault("a cloud checks source addresses", Node, HostGw, OnSwitch("
         ebtables -A FORWARD -i $port -p IPv4 --ip-source $cluster -j DROP")),
     fault("two nodes cannot talk", Path, Nothing, OnSwitch("ebtables -A FORWARD -i $port -o $peers_port -j DROP")),
     // flannel-io/flannel#1011

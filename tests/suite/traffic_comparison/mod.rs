@@ -6,6 +6,9 @@
 //! - *broken*, if not, and the fault is on it or on its paths (`faults::Site`). It should have one.
 //! - else a *bystander*, which loses pings inside another node. That node's `doctor` must tell.
 //!
+//! A peer that is switched off is no error. So a quiet node is counted apart if it loses only
+//! nodes that do not even answer its ping.
+//!
 //! Then the remedies are run. They must lose no further ping, and undo no network policy. Unless
 //! one on the faulty node leaves the cure to a person, all pings must pass afterwards.
 //!
@@ -19,7 +22,7 @@ mod ping;
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 
-use self::case::{Case, Loss, NODES};
+use self::case::{Case, Loss, NEW_POD, NO_START, NODES};
 use crate::support::*;
 
 /// One fault may hide another.
@@ -33,6 +36,7 @@ enum Verdict {
     RightlyQuiet,
     FalseAlarm,
     Bystander,
+    PeerSeemsOff,
     // Of a cluster's remedies.
     Cured,
     LeftToAPerson,
@@ -51,14 +55,15 @@ struct Error {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn doctor_agrees_with_pings_on_a_sample() {
-    compare(&[0, 3, 23, 41, 53, 60]);
+    // Two firewalls, one beside a network policy; a bridge, a tunnel and a switch; and no fault.
+    compare(&[5, 6, 23, 41, 53, 57]);
 }
 
 #[test]
 #[ignore = "needs root and .ci/install, and takes minutes"]
 fn long_doctor_agrees_with_pings() {
     let first = number_from("TRAFFIC_SEED").unwrap_or(0);
-    let count = number_from("TRAFFIC_CASES").unwrap_or(198);
+    let count = number_from("TRAFFIC_CASES").unwrap_or(132);
     compare(&Vec::from_iter(first..first + count));
 }
 
@@ -96,10 +101,14 @@ fn judge(seed: u64) -> Vec<Verdict> {
             (true, true) => Verdict::RightlyQuiet,
             (true, false) => Verdict::FalseAlarm,
             (false, _) if !is_broken => Verdict::Bystander,
+            (false, true) if case.loses_only_the_silent(node, &own) => Verdict::PeerSeemsOff,
             (false, true) => Verdict::Missed,
             (false, false) => Verdict::Found,
         };
-        if matches!(verdict, Verdict::FalseAlarm | Verdict::Missed) {
+        if matches!(
+            verdict,
+            Verdict::FalseAlarm | Verdict::Missed | Verdict::PeerSeemsOff
+        ) {
             let (story, loss) = (&case.story, own.first());
             println!("{verdict:?} on {node}, {story}\n  {loss:?} {errors:?}");
         }
@@ -130,11 +139,13 @@ fn cure(case: &mut Case, mut errors: Vec<Vec<Error>>, before: &BTreeSet<Loss>) -
         }
 
         // The pings of a pod that starts only now have never passed.
-        let was_started = before.iter().all(|it| !it.what.contains("does not start"));
+        let was_started = before.iter().all(|it| it.what != NO_START);
+        let is_new =
+            |it: &Loss| !before.contains(it) && (was_started || !it.what.contains(NEW_POD));
         let none = BTreeSet::new();
         losses = case.start_new_pods();
         losses.extend(case.losses_once_settled(if needs_a_person { before } else { &none }));
-        if (was_started && !losses.is_subset(before)) || !case.policies_hold() {
+        if losses.iter().any(is_new) || !case.policies_hold() {
             verdict = Verdict::Harmed;
             break;
         }

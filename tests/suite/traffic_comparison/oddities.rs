@@ -71,7 +71,7 @@ pub const ALL: &[(&str, &str)] = &[
     ("the MSS is clamped", "
         iptables -t mangle -A FORWARD -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --clamp-mss-to-pmtu"),
     // projectcalico/calico#12920
-    ("traffic between nodes is masqueraded", "iptables -t nat -A POSTROUTING -s $pods.0/24 ! -o cni0 -j MASQUERADE"),
+    ("traffic between nodes is masqueraded", "iptables -t nat -A POSTROUTING -s $pods.0/24 -o flannel.1 -j MASQUERADE"),
     ("strict rp_filter", "sysctl -qw net.ipv4.conf.all.rp_filter=1"),
     // k3s-io/k3s#8372
     ("Tailscale", "

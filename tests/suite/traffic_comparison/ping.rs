@@ -59,7 +59,11 @@ impl Ping {
     }
 
     fn receive(&mut self) {
-        let (reply, header) = if self.host.is_ipv4() { (0, 20) } else { (129, 0) };
+        let (reply, header) = if self.host.is_ipv4() {
+            (0, 20)
+        } else {
+            (129, 0)
+        };
         let mut packet = [0; 64];
         while let Ok((_, from)) = self.socket.recv_from(&mut packet) {
             let icmp = &packet[header..];
