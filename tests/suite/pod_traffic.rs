@@ -492,8 +492,29 @@ fn the_text_says_what_passed_and_then_what_to_cure() {
         let stdout = Ran::of(&mut node.command("cni-installer doctor")).stdout;
         stdout.split("Runtime:").next().unwrap().to_string()
     };
-    expect![[""]].assert_eq(&text());
+    expect![[r#"
+        Pods work here. Probes from a pod passed: pods default/db, default/web reach their gateway, each other, 1 of 1 peers at 1450 bytes, the node's default gateway.
+
+    "#]].assert_eq(&text());
 
     node.net("iptables -P FORWARD DROP; iptables -A INPUT -p udp --dport 8472 -j DROP");
-    expect![[""]].assert_eq(&text());
+    expect![[r#"
+        Pod networking is broken here (5 errors). Probes from a pod passed: pods default/db, default/web reach their gateway.
+
+        1. error [forward-dropped] `-P FORWARD DROP` in iptables drops the traffic between the pods in 10.244.1.0/24
+           iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT && iptables -A FORWARD -d 10.244.0.0/16 -j ACCEPT  # and keep that in your firewall
+
+        2. error [input-dropped] `-A INPUT -p udp -m udp --dport 8472 -j DROP` in iptables drops the tunnel's packets from other nodes (UDP port 8472)
+           iptables -I INPUT 1 -i up0 -p udp --dport 8472 -j ACCEPT  # and keep that in your firewall
+
+        3. error [peer-unreachable] the pod range of 1 of 1 peers does not answer through flannel.1 (UDP port 8472, VNI 1), although the node's own address answers: 10.244.2.0/24 on 192.0.2.11
+           cni-installer doctor  # to measure again, once the causes above are cured
+
+        4. error [pod-unreachable] packets from default/db, default/web to another pod on cni0 vanish on that bridge, while the node's own are answered
+           cni-installer doctor  # to measure again, once the causes above are cured
+
+        5. error [no-egress] packets from default/db, default/web to the node's default gateway 192.0.2.1 cross cni0, and then they or their answers vanish, while the node's own are answered
+           cni-installer doctor  # to measure again, once the causes above are cured
+
+    "#]].assert_eq(&text());
 }
