@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use ipnet::IpNet;
+
 use super::scene::Scene;
 use crate::analysis::attached::{Defect, Pod, Segment};
 use crate::findings::exam::Exam;
 use crate::findings::finding::Code;
 use crate::findings::shell::{Remedy, Shell, sh};
+use crate::model::network::Link;
 use crate::text::first_few;
 
 /// A command for more pods than this would fill the screen.
@@ -101,18 +104,30 @@ pub fn recreate_pods() -> Remedy {
         .comment("only a person can choose when to recreate them, as by draining the node")
 }
 
-/// The next pod would make it anew, and leave the running ones outside.
+/// The next pod would make it anew, and leave the running ones outside. One that fails to start
+/// leaves it bare, and the remedy for that failure may delete it again.
 fn check_bridge_is_there(exam: &mut Exam<'_>, scene: &Scene<'_>) {
+    let is_bare = |it: &Link| {
+        let is_gateway = |address: &IpNet| scene.segment.range_of(address.addr()).is_some();
+        scene.live.ports(it).next().is_none() && !it.addresses.iter().any(is_gateway)
+    };
     let bridge = scene.segment.bridge.as_deref();
-    let Some(bridge) = bridge.filter(|it| scene.live.link(it).is_none()) else {
+    let Some(bridge) = bridge.filter(|it| scene.live.link(it).is_none_or(is_bare)) else {
         return;
     };
 
-    let mut commands = vec![sh!("ip link add {bridge} up type bridge", bridge)];
+    // Unless its hardware address is set, that changes as ports come and go.
+    let mut commands = vec![
+        sh!(
+            "{{ [ -e /sys/class/net/{bridge} ] || ip link add {bridge} type bridge; }}",
+            bridge
+        ),
+        sh!("ip link set {bridge} up address 02:00:63:6e:69:30", bridge),
+    ];
     for range in &scene.segment.ranges {
         let gateway = range.gateway_address();
         commands.push(sh!(
-            "ip address add {gateway} dev {bridge}",
+            "ip address replace {gateway} dev {bridge}",
             gateway,
             bridge
         ));
