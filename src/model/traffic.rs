@@ -26,6 +26,7 @@ pub struct PodAims {
     /// The indexes of its own link, and of the node's link that its packets come in by.
     pub link: u32,
     pub node_link: u32,
+    pub mtu: u32,
     pub gateway: IpAddr,
     pub peers: Vec<Aim>,
     /// The bridge addresses of the peers that do not answer the node.

@@ -11,7 +11,7 @@ use super::peers::reverse_path_drops;
 use crate::error::{Error, Kind, Result};
 use crate::model::probe::{Aim, Heard, Knock, Pace};
 use crate::model::traffic::{PodAims, PodReplies, Routed};
-use crate::sys::knock::knock;
+use crate::sys::knock::{answers_ping, knock};
 use crate::sys::netlink::Netlink;
 use crate::sys::root::Root;
 use crate::sys::{packets, parallel};
@@ -93,7 +93,7 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
         let neighbour = start(scope, || call(aims.neighbour))?;
         let mut far_calls = Vec::new();
         for bridge in aims.far_bridges.iter().copied().filter(is_by_our_link) {
-            let answers = move || (call(Some(bridge)) == Some(Knock::Answered)).then_some(bridge);
+            let answers = move || answers_ping(bridge, aims.mtu).ok()?.then_some(bridge);
             far_calls.push(start(scope, answers)?);
         }
 

@@ -11,6 +11,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{SockProtocol, SockType, SockaddrStorage, connect};
 
 use super::packets::{TCP_PORT, attempts, send_on, socket_with_errors, take_reply};
+use crate::model::network::Family;
 use crate::model::probe::{Knock, Pace};
 
 const ECHO_REQUEST: u8 = 8;
@@ -27,7 +28,7 @@ pub fn knock(host: IpAddr, pace: Pace) -> io::Result<Knock> {
     let start = Instant::now();
 
     for (attempt, end) in attempts(pace).iter().enumerate() {
-        ping.send()?;
+        ping.send(0)?;
         if attempt == 1 {
             stream = call(host)?;
         }
@@ -61,6 +62,23 @@ pub fn knock(host: IpAddr, pace: Pace) -> io::Result<Knock> {
     Ok(outcome)
 }
 
+/// Whether `host` answers a ping of `size` bytes, headers included.
+pub fn answers_ping(host: IpAddr, size: u32) -> io::Result<bool> {
+    let ping = Ping::new(host)?;
+    let start = Instant::now();
+    for end in attempts(Pace::Thorough) {
+        // An echo's header is as long as that of UDP.
+        ping.send(Family::of(host).payload_of(size))?;
+        while wait(&ping.socket, None, start + Duration::from_millis(*end))? {
+            take_reply(&ping.socket);
+            if ping.is_answered() {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(ping.is_answered())
+}
+
 struct Ping {
     host: IpAddr,
     socket: UdpSocket,
@@ -88,7 +106,7 @@ impl Ping {
     }
 
     /// Without a route, nothing is sent, and so the host is silent.
-    fn send(&self) -> io::Result<()> {
+    fn send(&self, payload: usize) -> io::Result<()> {
         let kind = match self.host {
             IpAddr::V4(_) => ECHO_REQUEST,
             IpAddr::V6(_) => ECHO_REQUEST_V6,
@@ -96,7 +114,8 @@ impl Ping {
         // The checksum is that of IPv4. For IPv6 the kernel fills it in.
         let id = fastrand::u16(1..0x8000);
         let checksum = !((u16::from(kind) << 8).wrapping_add(id));
-        let packet = [[kind, 0], checksum.to_be_bytes(), id.to_be_bytes(), [0, 0]].concat();
+        let mut packet = [[kind, 0], checksum.to_be_bytes(), id.to_be_bytes(), [0, 0]].concat();
+        packet.resize(packet.len() + payload, 0);
 
         let is_connected = self.socket.connect((self.host, 0)).is_ok();
         send_on(is_connected.then_some(&self.socket), &packet)

@@ -39,7 +39,7 @@ pub struct Outcome {
     pub is_stray: bool,
     /// Whether anything of the pod's is known to reach the node, and to be answered.
     pub crosses_bridge: bool,
-    /// Whether a peer that ignores the probe answers a ping at its bridge's address.
+    /// Whether a peer that ignores the probe answers a full-size ping at its bridge's address.
     pub reaches_far_bridge: bool,
     /// Where the node forwards the packet, and its route to the pod.
     pub route: Option<Hop>,

@@ -100,6 +100,7 @@ fn aim(scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_>]) -> PodAims {
         address: address.addr(),
         link: pod.link.index,
         node_link: pod.node_link.index,
+        mtu: pod.link.mtu,
         gateway: scene.segment.gateway_of(address),
         peers: source.peers.iter().map(to_peer).collect(),
         far_bridges: silent.map(|it| it.peer.bridge_address()).collect(),

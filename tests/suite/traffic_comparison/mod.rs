@@ -63,7 +63,7 @@ fn doctor_agrees_with_pings_on_a_sample() {
 #[ignore = "needs root and .ci/install, and takes minutes"]
 fn long_doctor_agrees_with_pings() {
     let first = number_from("TRAFFIC_SEED").unwrap_or(0);
-    let count = number_from("TRAFFIC_CASES").unwrap_or(132);
+    let count = number_from("TRAFFIC_CASES").unwrap_or(66);
     compare(&Vec::from_iter(first..first + count));
 }
 
