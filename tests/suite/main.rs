@@ -35,6 +35,7 @@ mod downloads;
 mod fetch;
 mod firewalls;
 mod fixture_0_2_0;
+mod fixture_0_3_0;
 mod flannel_archives;
 mod gate;
 mod ground_truth;
