@@ -103,6 +103,28 @@ pub fn warning(settings: &Settings, old: &Generation, new: &Generation) -> Optio
     (!dropped.is_empty()).then(|| Warning::new(WarningKind::SettingsDropped, message))
 }
 
+/// Naming one more plugin to be rid of would otherwise bring the earlier ones back unnoticed. An
+/// empty list says that this is meant.
+pub fn removals(old: &Generation, new: &Generation) -> Option<Warning> {
+    let (before, after) = (&old.rules.remove, &new.rules.remove);
+    let is_covered =
+        |pattern: &String| after.patterns().contains(pattern) || after.matches(pattern);
+    let dropped: Vec<&String> = before
+        .patterns()
+        .iter()
+        .filter(|pattern| !is_covered(pattern))
+        .collect();
+    if after.is_empty() || dropped.is_empty() {
+        return None;
+    }
+
+    let message = format!(
+        "--remove replaces the recorded list, so it no longer keeps {} away; name all that must stay away",
+        text::list(dropped)
+    );
+    Some(Warning::new(WarningKind::SettingsDropped, message))
+}
+
 /// A name or mode alone does not bring a conflist to a node that has none.
 pub fn without_effect(settings: &Settings, new: &Generation) -> Option<Warning> {
     let choice = &settings.config;

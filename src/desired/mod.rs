@@ -66,10 +66,10 @@ impl Resolver<'_> {
         let networks = self.choose_configs(&mut generation, &mut warnings);
         let networks = networks.map_err(|error| error.private_if(self.may_use_values()))?;
         self.choose_plugins(&mut generation, &networks, &mut warnings)?;
-        warnings.extend(
-            self.installed()
-                .and_then(|old| dropped::warning(self.settings, old, &generation)),
-        );
+        if let Some(old) = self.installed() {
+            warnings.extend(dropped::warning(self.settings, old, &generation));
+            warnings.extend(dropped::removals(old, &generation));
+        }
         warnings.extend(dropped::without_effect(self.settings, &generation));
         warnings.extend(self.runtime_mismatch(&generation));
 

@@ -305,8 +305,15 @@ fn reinstall(exam: &Exam<'_>, name: &str) -> Remedy {
     let is_ours = exam
         .installed
         .is_some_and(|installed| installed.plugin_named(name).is_some());
+    let is_kept_away = exam
+        .installed
+        .is_some_and(|installed| installed.removes(&installed.bin_dir.join(name)));
     let remedy = if is_ours {
         install().into()
+    } else if is_kept_away {
+        sh!("cni-installer status").comment(format!(
+            "--remove keeps {name} away; take it out of there and install it again, or do without it"
+        ))
     } else if platform::owns_plugins(exam)
         && let Some(remedy) = platform::restore(exam, name)
     {

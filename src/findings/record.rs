@@ -40,9 +40,12 @@ pub fn check(exam: &mut Exam<'_>) {
             row.path.display(),
             row.detail.as_deref().unwrap_or_default()
         );
-        let remedy = sh!("cni-installer status").comment(
-            "then stop the other writer, or yield with --skip, --if-missing or --keep-config",
-        );
+        let advice = if exam.installed.is_some_and(|ours| ours.removes(&row.path)) {
+            "then stop the other writer from installing it, or yield by taking it out of --remove"
+        } else {
+            "then stop the other writer, or yield with --skip, --if-missing or --keep-config"
+        };
+        let remedy = sh!("cni-installer status").comment(advice);
         exam.find(Code::Contested, evidence, remedy);
     }
     // No `install` publishes our configs while the bridge is in their way.

@@ -184,6 +184,35 @@ fn a_plugin_that_a_live_config_of_anothers_needs_is_refused_unless_forced() {
 }
 
 #[test]
+fn doctor_names_the_setting_that_keeps_a_needed_plugin_away() {
+    let node = Node::new();
+    node.install(OLD, "--no-conflist --remove vlan").ok();
+    put(node.conf("10-theirs.conf"), single("theirs", "vlan"));
+    node.run("doctor").exits(3).says("--remove keeps vlan away");
+}
+
+#[test]
+fn a_new_list_warns_of_what_it_no_longer_keeps_away() {
+    let node = Node::new();
+    node.install(OLD, "--remove vlan").ok();
+    let is_warned = |list: &str| {
+        let ran = node.run(&format!(
+            "install --reuse-settings --dry-run --remove={list}"
+        ));
+        ran.ok()
+            .each("warnings", "kind")
+            .contains(&"settings-dropped")
+    };
+    for meant in ["dhcp,vlan", "v*", ""] {
+        assert!(!is_warned(meant), "{meant}");
+    }
+
+    node.run("install --reuse-settings --remove dhcp")
+        .warns("settings-dropped")
+        .says("no longer keeps vlan away");
+}
+
+#[test]
 fn a_plugin_that_a_pod_was_set_up_with_is_refused() {
     for cache in ["results", "multus/results"] {
         let node = Node::installed(OLD);
@@ -275,6 +304,8 @@ fn the_watcher_keeps_it_away_with_one_copy_and_backs_off_from_a_rival() {
     }
     watcher.reaches("contested_files", 1);
     node.run("status").exits(3).says("keeps being put back");
+    node.run("doctor")
+        .says("yield by taking it out of --remove");
     assert_eq!(names(node.state("originals/later")).len(), 2);
     assert!(node.has_saved("build 6"));
 }
