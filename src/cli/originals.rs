@@ -146,18 +146,17 @@ fn discard(call: &Call<'_>, node: &Node, path: &Path, digest: Option<&str>) -> R
         options: &call.options(),
     };
     let mut outcome = Outcome::default();
-    let gone = commit::discard(run, choose, &mut outcome)
-        .map_err(|error| outcome.explain(error.aftermath("nothing was changed")))?;
+    let result = commit::discard(run, choose, &mut outcome);
+
+    // Also said if there is no original, as when the only copy was ours.
+    let record = outcome.record.as_ref();
+    if let Some(note) = record.and_then(|record| stored_copy(record, path)) {
+        tracing::warn!("{note}");
+    }
+    let gone = result.map_err(|error| outcome.explain(error.aftermath("nothing was changed")))?;
 
     for warning in &outcome.warnings {
         warning.log();
-    }
-    if let Some(note) = outcome
-        .record
-        .as_ref()
-        .and_then(|record| stored_copy(record, &gone[0].path))
-    {
-        tracing::warn!("{note}");
     }
     match call.output {
         Format::Json => output::json(&json!({
@@ -179,10 +178,15 @@ fn discard(call: &Call<'_>, node: &Node, path: &Path, digest: Option<&str>) -> R
 
 /// A scanner finds the store's copy of a plugin that is no longer installed, too.
 fn stored_copy(record: &Record, path: &Path) -> Option<String> {
-    let file = record.previous.as_ref()?.files.get(path)?;
-    let is_for_rollback = file.plugin().is_some() && !record.current.files.contains_key(path);
+    let mut earlier = record.previous.as_ref()?.plugins();
+    let (path, file) = earlier.find(|(whole, _)| whole.ends_with(path))?;
+    let is_for_rollback = !record.current.files.contains_key(path);
     is_for_rollback.then(|| {
-        format!("store/{} in the state dir is our own {}, kept for `rollback` until the next generation", file.sha256, base_name(path))
+        format!(
+            "store/{} in the state dir is our own {}, kept for `rollback` until the next generation",
+            file.sha256,
+            base_name(path)
+        )
     })
 }
 

@@ -73,6 +73,15 @@ fn a_digest_picks_one_version_and_a_vague_request_none() {
 }
 
 #[test]
+fn with_no_original_it_still_names_our_copy_in_the_store() {
+    let node = Node::installed(OLD);
+    node.run("install --remove vlan").ok();
+    node.run("originals vlan --discard")
+        .fails("no-original")
+        .says("is our own vlan, kept for `rollback`");
+}
+
+#[test]
 fn a_rollback_goes_on_without_what_was_discarded() {
     let node = used_node();
     node.install(OLD, "--no-conflist").ok();
