@@ -276,6 +276,8 @@ fn the_runtime_must_look_where_the_files_are() {
 #[test]
 fn the_firewall_must_forward_and_have_its_tools() {
     let mut node = flannel_node();
+    let uplink = &mut node.network.links[0];
+    uplink.routes.push("0.0.0.0/0".parse().unwrap());
     node.firewall_rules = "-P FORWARD DROP".into();
     node.write(SUBNET_FILE, &SUBNET.replace("IPMASQ=true", "IPMASQ=false"));
     node.delete("/usr/sbin/iptables");

@@ -106,7 +106,8 @@ impl Memory {
         answers.discards.fill(|_| Ok(Default::default()));
         answers.containerd_release.fill(|()| Ok(None));
         answers.firewalls.fill(|_| Ok(firewall.clone()));
-        answers.nat_chains.fill(|_| Ok(true));
+        // It has no nat table.
+        answers.nat_chains.fill(|_| Ok(false));
         answers
             .verdicts
             .fill(|_| Ok(self.verdict.clone().unwrap_or(passed.clone())));
