@@ -6,6 +6,7 @@
 #![no_main]
 #![allow(
     dead_code,
+    unused_imports,
     reason = "the targets call only the parsers of these modules"
 )]
 
