@@ -97,6 +97,8 @@ impl Cluster {
 
         let cluster = Self { nodes, families };
         for index in 0..size {
+            // The kernel takes a link into use a while after it is set up, later on a busy machine.
+            cluster[index].net("ping -qc 1 -i 0.1 -w 60 192.0.2.1");
             cluster.start_flanneld(index, backend, Iface::Uplink);
             for &family in families {
                 cluster[index].net(masquerade(family));
