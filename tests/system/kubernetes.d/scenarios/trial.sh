@@ -111,7 +111,8 @@ a_bad_conflist_stops_at_the_first_node_and_keeps_a_new_one_out() {
   use_mtu 70000
   stops_at_the_first_node "$refusal" refuses_after_a_reboot
   equal "its metrics have the verdict" failed "$(on "$first" verdict)"
-  check "its log has the plugin's words" on "$first" prints "$logged_refusal" log_of cni-watch
+  # The first request may go over the connection from before the reboot.
+  eventually "its log has the plugin's words" on "$first" prints "$logged_refusal" log_of cni-watch
 
   join node-4
   eventually "the new node's init container refuses, and again when it is restarted" on node-4 prints "$logged_refusal" \
