@@ -104,8 +104,8 @@ fn maker_of_pods(snapshot: &Snapshot) -> Option<RuntimeKind> {
         .iter()
         .filter(|it| it.pod.is_some())
         .map(|it| it.maker);
-    let first = makers.next()?;
-    first.filter(|_| makers.all(|maker| maker == first))
+    let first = makers.next()??;
+    makers.all(|maker| maker == Some(first)).then_some(first)
 }
 
 /// It has our directories, unless Nomad's settings name others.

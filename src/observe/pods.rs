@@ -70,6 +70,10 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
         .as_str()
         .map(PathBuf::from)
         .filter(|path| path.is_absolute());
+    let maker = match (&pod, &namespace) {
+        (Some(_), Some(namespace)) => maker_of(namespace),
+        _ => None,
+    };
 
     let network = result["networkName"].as_str()?;
     Some(Attachment {
@@ -77,10 +81,7 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
         interface: result["ifName"].as_str().unwrap_or("eth0").into(),
         container: result["containerId"].as_str().unwrap_or_default().into(),
         addresses: addresses_in(&result["result"]),
-        maker: namespace
-            .as_deref()
-            .filter(|_| pod.is_some())
-            .and_then(maker_of),
+        maker,
         is_of_old_libcni: result["kind"] == "cniCacheV1" && result.get("netns").is_none(),
         namespace,
         sandbox: sandbox_in(&result["result"]),

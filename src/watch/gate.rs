@@ -43,7 +43,8 @@ impl Gate {
         let stamp = self.stamp_of_file();
         let is_new = stamp != self.stamp;
         if is_new {
-            (self.stamp, self.failed_rounds) = (stamp, 0);
+            self.stamp = stamp;
+            self.failed_rounds = 0;
             self.open = rounds::read_probation(&self.node).map(|it| {
                 let stage = it.first_stage();
                 (it, stage)
@@ -140,7 +141,8 @@ impl Gate {
     fn close(&mut self, reason: &str) {
         tracing::info!("the probation is closed: {reason}");
         rounds::close_probation(&self.node);
-        (self.open, self.stamp) = (None, self.stamp_of_file());
+        self.open = None;
+        self.stamp = self.stamp_of_file();
     }
 
     fn stamp_of_file(&self) -> Option<Stamp> {

@@ -80,11 +80,13 @@ impl Peers {
     pub fn run(&mut self, watching: &Watching, record: Option<&Record>) {
         if self.gate.follow(watching.peer_check) {
             // What is under way began before this probation.
-            (self.job, self.latest) = (None, None);
+            self.job = None;
+            self.latest = None;
         }
         self.due = None;
         if watching.peer_check == PeerCheck::Off {
-            (self.job, self.latest) = (None, None);
+            self.job = None;
+            self.latest = None;
             return self.forget();
         }
 
