@@ -1,7 +1,7 @@
 //! Deletes saved originals for good, under the lock.
 
+use super::events;
 use super::run::{Outcome, Run};
-use super::{events, recover_and_note};
 use crate::error::{Error, Result};
 use crate::plan::goal::Goal;
 use crate::state::originals::Held;
@@ -26,7 +26,7 @@ pub fn discard(
 
     // An unfinished change may need an original, to be finished or undone.
     let _lock = state.lock(run.options.timeout)?;
-    outcome.record = recover_and_note(run, &Goal::Recover, outcome)?.record;
+    outcome.record = events::recover_and_note(run, &Goal::Recover, outcome)?.record;
     let chosen = choose(originals.list()?.0)?;
 
     let unfinished = |error: Error| error.aftermath("some of it may be gone; run this again");

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::recover::Start;
-use super::run::{Options, Run};
-use crate::error::{Error, Kind};
+use super::recover::{self, Start};
+use super::run::{Options, Outcome, Run};
+use crate::error::{Error, Kind, Result};
 use crate::model::event::{Event, EventKind};
 use crate::model::generation::Generation;
 use crate::model::record::Record;
 use crate::model::step::{Action, Step};
 use crate::observe::node::Node;
+use crate::plan::goal::Goal;
 use crate::plan::{Plan, difference};
 use crate::public::Public;
 use crate::sys::clock;
@@ -57,7 +58,20 @@ pub fn note_repair(run: Run<'_>, generation: u64, steps: &[Step]) {
     );
 }
 
-pub fn note_recovery(run: Run<'_>, start: Option<&Start>, done: &[String]) {
+pub fn recover_and_note(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<Start> {
+    let recovered_before = outcome.recovered.len();
+    let start = recover::recover(run, goal, outcome);
+    if outcome.recovered.len() > recovered_before {
+        note_recovery(
+            run,
+            start.as_ref().ok(),
+            &outcome.recovered[recovered_before..],
+        );
+    }
+    start
+}
+
+fn note_recovery(run: Run<'_>, start: Option<&Start>, done: &[String]) {
     let generation = start.and_then(|start| Some(start.record.as_ref()?.current.number));
     let mut summary = done.join("; ");
     if let Some(description) = start.and_then(Start::description) {

@@ -98,7 +98,7 @@ pub fn attempt(
     if !options.dry_run {
         checkpoint::reach("locked")?;
     }
-    let start = recover_and_note(run, goal, outcome)?;
+    let start = events::recover_and_note(run, goal, outcome)?;
     if !options.dry_run {
         node.state.keep_verdicts(&answers.to_keep)?;
     }
@@ -149,19 +149,6 @@ pub fn attempt(
         Err(_) if outcome.is_provisional => Ok(Some(wants)),
         Err(refusal) => Err(refusal),
     }
-}
-
-fn recover_and_note(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<recover::Start> {
-    let recovered_before = outcome.recovered.len();
-    let start = recover::recover(run, goal, outcome);
-    if outcome.recovered.len() > recovered_before {
-        events::note_recovery(
-            run,
-            start.as_ref().ok(),
-            &outcome.recovered[recovered_before..],
-        );
-    }
-    start
 }
 
 fn carry_out(
