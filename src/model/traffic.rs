@@ -31,6 +31,8 @@ pub struct PodAims {
     pub peers: Vec<Aim>,
     /// The bridge addresses of the peers that do not answer the node.
     pub far_bridges: Vec<IpAddr>,
+    /// The bridge addresses of the peers whose large packets may not fit this node's link.
+    pub senders: Vec<IpAddr>,
     /// The node's default gateway.
     pub way_out: Option<IpAddr>,
     /// Another pod on its bridge.
@@ -47,6 +49,8 @@ pub struct PodReplies {
     pub peers: Vec<Option<Routed<Heard>>>,
     /// Those of the aims that answered.
     pub far_bridges: Vec<IpAddr>,
+    /// Those of the aims' senders from which only a small answer arrived.
+    pub narrow_senders: Vec<IpAddr>,
     pub way_out: Option<Routed<Knock>>,
     pub neighbour: Option<Knock>,
     /// The node's route to the pod.

@@ -87,6 +87,7 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
 
     let call = |host: Option<IpAddr>| knock(host?, Pace::Thorough).ok();
     let mut far_bridges = Vec::new();
+    let mut narrow_senders = Vec::new();
     let (gateway, out, neighbour, heard) = thread::scope(|scope| {
         let gateway = start(scope, || call(Some(aims.gateway)))?;
         let out = start(scope, || call(way_out))?;
@@ -96,8 +97,14 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
             let answers = move || answers_ping(bridge, aims.mtu).ok()?.then_some(bridge);
             far_calls.push(start(scope, answers)?);
         }
+        let mut sender_calls = Vec::new();
+        for bridge in aims.senders.iter().copied().filter(is_by_our_link) {
+            let is_narrow = move || answers_only_small(bridge, aims.mtu).then_some(bridge);
+            sender_calls.push(start(scope, is_narrow)?);
+        }
 
         let heard = packets::send(&to_peers, Pace::Thorough).unwrap_or_default();
+        narrow_senders.extend(sender_calls.into_iter().filter_map(parallel::join));
         far_bridges.extend(far_calls.into_iter().filter_map(parallel::join));
         let [gateway, out, neighbour] = [gateway, out, neighbour].map(parallel::join);
         io::Result::Ok((gateway, out, neighbour, heard))
@@ -123,11 +130,19 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
         crosses_bridge: gateway == Some(Knock::Answered) || crosses_bridge(aims),
         peers,
         far_bridges,
+        narrow_senders,
         way_out,
         neighbour,
         route_back: node.route_to(aims.address)?,
         reverse_path_drops: 0,
     })
+}
+
+/// The answer to a ping is as large as the ping, so it tries the way in too.
+fn answers_only_small(host: IpAddr, mtu: u32) -> bool {
+    const SMALL: u32 = 100;
+    let answers = |size| answers_ping(host, size).ok();
+    answers(mtu) == Some(false) && answers(SMALL) == Some(true)
 }
 
 /// A packet with a TTL of 1 ends on the node, before any rule of INPUT or FORWARD.

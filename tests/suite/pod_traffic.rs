@@ -385,6 +385,34 @@ fn pods_that_started_under_an_mtu_of_9000_are_named() {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
+fn a_narrow_uplink_is_a_fault_only_if_large_packets_do_not_come_in() {
+    for (backend, codes, cause) in [
+        (
+            Backend::HostGw,
+            &["pod-unreachable"][..],
+            "up0 takes in only 1400",
+        ),
+        (
+            VXLAN,
+            &["mtu-too-large", "pod-unreachable"],
+            "flannel.1 over up0",
+        ),
+    ] {
+        let cluster = with_pods(backend, IPV4);
+        let node = &cluster[0];
+        node.net("ip link set up0 mtu 1400");
+        assert!(!pings(node, "10.244.2.2", 1420));
+        finds(node, codes).says(cause);
+
+        // The peer now splits what it sends.
+        cluster[1].net("ip link set up0 mtu 1400");
+        eventually("large pings pass", || pings(node, "10.244.2.2", 1420));
+        is_healthy(node);
+    }
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
 fn faults_between_nodes_are_one_finding_with_pods_too() {
     let cluster = with_pods(VXLAN, DUAL_STACK);
     let node = &cluster[0];

@@ -76,7 +76,8 @@ fn report(exam: &mut Exam<'_>, scene: &Scene<'_>, losses: &[&Outcome]) {
         is_explained &= has_known_cause(exam, scene, loss);
     }
     let by_filter = || reverse_path::cause(exam, scene.live, first.reverse_path_drops);
-    let remedy = match detour(scene, first).or_else(by_filter) {
+    let by_link = || narrow_link(scene, first);
+    let remedy = match detour(scene, first).or_else(by_link).or_else(by_filter) {
         Some((cause, remedy)) if !is_explained => {
             evidence += &format!("; {cause}");
             remedy
@@ -145,6 +146,19 @@ fn has_known_cause(exam: &mut Exam<'_>, scene: &Scene<'_>, loss: &Outcome) -> bo
         return true;
     }
     firewall::explain(exam, &flow)
+}
+
+/// The link to the peer takes less than the pods' MTU, with which the peer's pods send too.
+fn narrow_link(scene: &Scene<'_>, loss: &Outcome) -> Option<(String, Remedy)> {
+    let link = scene.live.link_at(loss.route.map(|it| it.link))?;
+    if loss.fate != Fate::OnlySmall || link.mtu >= loss.mtu {
+        return None;
+    }
+    let cause = format!("{} takes in only {} bytes", link.name, link.mtu);
+    let remedy = sh!("ip link show {name}", name = link.name).comment(
+        "only a person can choose: give it the MTU of the other nodes, or lower theirs and the pods'",
+    );
+    Some((cause, remedy))
 }
 
 /// The kernel picks another route than the pods need: for the answer, or for the packet itself.
