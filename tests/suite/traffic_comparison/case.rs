@@ -324,9 +324,13 @@ impl Case {
             self.cluster.restart_flanneld(node);
         }
         if comment.starts_with("then recreate the pods") {
+            let range = comment.split_once("that have addresses in ");
+            let range = range.and_then(|it| it.1.parse::<ipnet::IpNet>().ok());
+            let is_meant =
+                |pod: &Pod| range.is_none_or(|it| pod.addresses.iter().any(|own| it.contains(own)));
             let names = self
                 .pods
-                .extract_if(.., |it| it.node == node)
+                .extract_if(.., |it| it.node == node && is_meant(it))
                 .map(|it| it.name);
             for name in Vec::from_iter(names) {
                 self.cluster[node].sh(&format!("pod del {name}"));
