@@ -386,23 +386,18 @@ fn pods_that_started_under_an_mtu_of_9000_are_named() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn a_narrow_uplink_is_a_fault_only_if_large_packets_do_not_come_in() {
-    for (backend, codes, cause) in [
-        (
-            Backend::HostGw,
-            &["pod-unreachable"][..],
-            "up0 takes in only 1400",
-        ),
-        (
-            VXLAN,
-            &["mtu-too-large", "pod-unreachable"],
-            "flannel.1 over up0",
-        ),
+    for (backend, codes) in [
+        (Backend::HostGw, &["pod-unreachable"][..]),
+        (VXLAN, &["mtu-too-large", "pod-unreachable"]),
     ] {
         let cluster = with_pods(backend, IPV4);
         let node = &cluster[0];
         node.net("ip link set up0 mtu 1400");
         assert!(!pings(node, "10.244.2.2", 1420));
-        finds(node, codes).says(cause);
+        let ran = finds(node, codes).says("up0 takes in only 1400 bytes");
+        for remedy in ran.each("findings", "remedy") {
+            assert!(remedy.starts_with("ip link show up0  # only a person can"));
+        }
 
         // The peer now splits what it sends.
         cluster[1].net("ip link set up0 mtu 1400");

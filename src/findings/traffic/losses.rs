@@ -40,8 +40,12 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &[Outcome]) {
         }
 
         let to_peers = of_family().filter(|it| it.goal.is_peer());
-        let (narrow, closed): (Vec<_>, Vec<_>) =
-            to_peers.partition(|it| it.fate == Fate::OnlySmall);
+        let (narrow_back, to_peers): (Vec<_>, Vec<_>) =
+            to_peers.partition(|it| it.fate == Fate::OnlySmallBack);
+        report_narrow_link(exam, scene, &narrow_back);
+        let (narrow, closed): (Vec<_>, Vec<_>) = to_peers
+            .into_iter()
+            .partition(|it| it.fate == Fate::OnlySmall);
         for losses in [to(Goal::Neighbour), closed, narrow, to(Goal::Out)] {
             report(exam, scene, &losses);
         }
@@ -58,6 +62,7 @@ pub fn is_news(scene: &Scene<'_>, outcome: &Outcome) -> bool {
     let reach = sightings.find(|it| it.peer == *peer).map(|it| it.reach);
     match outcome.fate {
         Fate::Passed => false,
+        Fate::OnlySmallBack => true,
         Fate::OnlySmall => reach.is_some_and(|it| it.full),
         Fate::Refused(_) | Fate::Vanished => reach.is_some_and(|it| it.small),
     }
@@ -76,8 +81,7 @@ fn report(exam: &mut Exam<'_>, scene: &Scene<'_>, losses: &[&Outcome]) {
         is_explained &= has_known_cause(exam, scene, loss);
     }
     let by_filter = || reverse_path::cause(exam, scene.live, first.reverse_path_drops);
-    let by_link = || narrow_link(scene, first);
-    let remedy = match detour(scene, first).or_else(by_link).or_else(by_filter) {
+    let remedy = match detour(scene, first).or_else(by_filter) {
         Some((cause, remedy)) if !is_explained => {
             evidence += &format!("; {cause}");
             remedy
@@ -108,6 +112,7 @@ fn evidence(scene: &Scene<'_>, losses: &[&Outcome]) -> String {
     };
 
     let place = match (first.fate, &first.goal) {
+        (Fate::OnlySmallBack, _) => format!("get no answer if it has {} bytes", first.mtu),
         (Fate::OnlySmall, _) => format!("vanish if they have {} bytes", first.mtu),
         (Fate::Refused(by), _) if scene.live.has_address(by) => "are refused by this node".into(),
         (Fate::Refused(by), _) if by != first.from.addr() => format!("end at {by}"),
@@ -118,6 +123,7 @@ fn evidence(scene: &Scene<'_>, losses: &[&Outcome]) -> String {
     };
     let control = match first.goal {
         Goal::Gateway => "",
+        _ if first.fate == Fate::OnlySmallBack => "",
         _ => ", while the node's own are answered",
     };
 
@@ -148,17 +154,29 @@ fn has_known_cause(exam: &mut Exam<'_>, scene: &Scene<'_>, loss: &Outcome) -> bo
     firewall::explain(exam, &flow)
 }
 
-/// The link to the peer takes less than the pods' MTU, with which the peer's pods send too.
-fn narrow_link(scene: &Scene<'_>, loss: &Outcome) -> Option<(String, Remedy)> {
-    let link = scene.live.link_at(loss.route.map(|it| it.link))?;
-    if loss.fate != Fate::OnlySmall || link.mtu >= loss.mtu {
-        return None;
-    }
-    let cause = format!("{} takes in only {} bytes", link.name, link.mtu);
-    let remedy = sh!("ip link show {name}", name = link.name).comment(
-        "only a person can choose: give it the MTU of the other nodes, or lower theirs and the pods'",
+/// The peers send more than this node's link takes in. Lowering the MTU of this node's pods does
+/// not change that, so it is no cure.
+fn report_narrow_link(exam: &mut Exam<'_>, scene: &Scene<'_>, losses: &[&Outcome]) {
+    let Some(first) = losses.first() else {
+        return;
+    };
+    let by_route = scene.live.link_at(first.route.map(|it| it.link));
+    let carrier = by_route.and_then(|it| it.vxlan.and(it.carrier));
+    let Some(link) = scene.live.link_at(carrier).or(by_route) else {
+        return report(exam, scene, losses);
+    };
+
+    let remedy: Remedy = sh!("ip link show {name}", name = link.name).comment(
+        "only a person can choose: give it the other nodes' MTU, or lower theirs and all pods'",
     );
-    Some((cause, remedy))
+    for finding in &mut exam.report.findings {
+        if finding.code == Code::MtuTooLarge {
+            finding.remedy = remedy.clone();
+        }
+    }
+    let (lost, name, mtu) = (evidence(scene, losses), &link.name, link.mtu);
+    let evidence = format!("{lost}; {name} takes in only {mtu} bytes");
+    exam.find(Code::PodUnreachable, evidence, remedy);
 }
 
 /// The kernel picks another route than the pods need: for the answer, or for the packet itself.

@@ -19,6 +19,8 @@ pub enum Goal {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Fate {
     Passed,
+    /// A large packet gets there, and a large answer does not come in.
+    OnlySmallBack,
     OnlySmall,
     Refused(IpAddr),
     Vanished,

@@ -145,7 +145,7 @@ fn read(
             let peer = &sighting.peer;
             let mut fate = fate_at_peer(scene, peer, heard);
             if replies.narrow_senders.contains(&peer.bridge_address()) {
-                fate = fate.max(Fate::OnlySmall);
+                fate = fate.max(Fate::OnlySmallBack);
             }
             let goal = Goal::Peer(peer.clone());
             fates.push((goal, peer.pod_address(), fate, heard.route));
