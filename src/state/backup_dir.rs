@@ -15,9 +15,10 @@ use serde::{Deserialize, Serialize};
 use super::{json, save_order};
 use crate::error::{Context, Result, if_present};
 use crate::model::any_path;
+use crate::model::claim::BackupKind;
 use crate::model::digest::Digest;
 use crate::model::entry::{Entry, Form};
-use crate::model::names::{TEMP_PREFIX, base_name};
+use crate::model::names::{TEMP_PREFIX, base_name, is_config_name};
 use crate::sys::durable::{self, NewFile};
 use crate::sys::root::names_in;
 use crate::sys::{clock, file};
@@ -55,8 +56,16 @@ impl Item {
 pub struct Folder(pub PathBuf);
 
 impl Folder {
+    /// Release 0.1.0 takes a further network of ours for another program's config, and saves it in
+    /// `later/` under the plain name. So a config that we save there needs a name of its own.
     pub fn description(&self, path: &Path) -> PathBuf {
-        self.0.join(format!("{}.json", item_name(path)))
+        let is_later = self.0.ends_with(BackupKind::Later.to_string());
+        let tag = if is_later && is_config_name(&base_name(path)) {
+            ".latest"
+        } else {
+            ""
+        };
+        self.0.join(format!("{}{tag}.json", item_name(path)))
     }
 
     pub fn bytes(&self, path: &Path, digest: Digest) -> PathBuf {

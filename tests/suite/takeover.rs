@@ -321,6 +321,24 @@ fn nothing_is_lost_when_0_1_0_retires_further_networks() {
 
 #[test]
 #[ignore = "needs the releases"]
+fn a_saved_edit_of_a_further_network_outlasts_its_retirement_by_0_1_0() {
+    let node = with_further_networks().node;
+    let edit = conflist("edited", "1.0.0", &["bridge"]);
+    put(node.conf(BACKUP), &edit);
+    node.run("install").changed(true);
+
+    node.run_with(&Released::V0_1_0.binary(), "install --exclusive")
+        .changed(true);
+    assert_eq!(node.copies_of(&edit), ["originals/later"]);
+
+    for release in Released::ALL {
+        node.run_with(&release.binary(), "uninstall --restore").ok();
+        assert_eq!(node.copies_of(&edit), ["originals/later"]);
+    }
+}
+
+#[test]
+#[ignore = "needs the releases"]
 fn further_networks_stay_if_0_1_0_is_told_to_keep_them() {
     let node = with_further_networks().node;
     let written = node.files();
