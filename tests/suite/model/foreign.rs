@@ -23,6 +23,8 @@ struct Displaced {
     file: File,
     /// If not, it may give way to a later version of its path.
     is_first: bool,
+    /// An earlier release saved it, and we did not.
+    is_saved_by_release: bool,
 }
 
 impl Displaced {
@@ -111,6 +113,7 @@ impl Foreign {
                     path: path.clone(),
                     file: file.clone(),
                     is_first,
+                    is_saved_by_release: false,
                 });
             }
         }
@@ -126,6 +129,21 @@ impl Foreign {
         for path in taken {
             self.claims.get_mut(path).unwrap().is_certain = true;
         }
+    }
+
+    /// Like `note_run`, for the turn of an earlier release.
+    pub fn note_released_run(&mut self, before: &Disk, after: &Disk) {
+        self.note_run(before, after, &BTreeSet::new());
+        for gone in &mut self.displaced {
+            gone.is_saved_by_release |= before.get(&gone.path) == Some(&gone.file);
+        }
+    }
+
+    /// Release 0.1.0 takes a further network of ours for the latest foreign version of its path. Its
+    /// copy replaces a later version that an earlier release has saved, but none that we have.
+    pub fn write_off_what_0_1_0_saves_over(&mut self, network: &str) {
+        self.displaced
+            .retain(|gone| gone.path != network || gone.is_first || !gone.is_saved_by_release);
     }
 
     pub fn may_have_taken(&mut self, path: &str, before: &Disk) {

@@ -244,6 +244,15 @@ fn with_earlier_releases() -> Vec<Vec<Operation>> {
             ),
             restore(Once),
         ],
+        // 0.1.0 finishes our change, and then retires the network that it has just written.
+        vec![
+            Run(
+                Install(vec![Version(OLD), Network(FURTHER, "bridge")]),
+                KilledAt("rename#1"),
+            ),
+            Write(Conf(FURTHER), Content::Namesake),
+            RunBy(Released::V0_1_0, Install(vec![Exclusive]), None),
+        ],
         unpublished_network(&[restore(Once)]),
         unpublished_network(&[uninstall(), restore(Once)]),
         unpublished_network(&[install(&[]), restore(Once)]),
