@@ -146,6 +146,12 @@ fn with_further_networks() -> Vec<Vec<Operation>> {
             FlanneldStarts,
             install(&[]),
         ],
+        vec![
+            install(&[Version(OLD), Network("20-mine.conflist", "bridge")]),
+            install(&[NetworkTemplate(FURTHER)]),
+            FlanneldStarts,
+            Watch(vec![Version(OLD)], vec![]),
+        ],
         // A network waits for its values, on a new node and on one with a published conflist.
         vec![
             install(&[Version(OLD), NetworkTemplate(FURTHER)]),

@@ -13,6 +13,10 @@ use crate::support::*;
 
 impl World {
     pub fn watch(&mut self, flags: &[Flag], operations: &[Operation]) {
+        if self.is_status_outdated {
+            self.check_status();
+        }
+
         // Settings that cannot be met would end the watcher.
         let install = Command::Install(flags.to_vec());
         if !self.step(&install, "").succeeded() {
