@@ -47,6 +47,13 @@ pub struct Values {
     pub vars_file: PathBuf,
 }
 
+impl Unfilled {
+    /// Of what release 0.2.0 left waiting, any name may be the conflist's.
+    pub fn may_have_conflist(&self) -> bool {
+        self.templates.is_empty() || self.templates.iter().any(|it| it.is_conflist)
+    }
+}
+
 impl Values {
     /// Tells whether a template is the one that a config came from, without the vars file.
     pub fn fingerprint(&self, template: &str) -> Digest {

@@ -6,6 +6,7 @@ use crate::model::generation::{Generation, Role, Rules};
 use crate::model::intent::Operation;
 use crate::model::names::{base_name, default_directories};
 use crate::model::record::Record;
+use crate::model::unfilled::Unfilled;
 
 #[derive(Clone, Debug)]
 pub enum Goal {
@@ -110,10 +111,15 @@ impl Declaration {
 }
 
 /// A change that waited and has since been published must not wait again, or the next `install`
-/// would undo the rollback.
+/// would undo the rollback. But a node's first conflist does, or the node would pass for one that
+/// was installed without any, and a further network could become every pod's.
 fn rolled_back(mut previous: Generation, current: Option<&Generation>) -> Generation {
     let is_wait_over = current.is_some_and(|it| it.publishes() && it.unfilled.is_none());
-    if is_wait_over && previous.publishes() {
+    let may_await_conflist = previous
+        .unfilled
+        .as_ref()
+        .is_some_and(Unfilled::may_have_conflist);
+    if is_wait_over && (previous.publishes() || !may_await_conflist) {
         previous.unfilled = None;
     }
     previous

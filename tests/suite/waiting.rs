@@ -211,3 +211,30 @@ fn after_a_reboot_only_an_edited_template_waits() {
     node.run("install").changed(true);
     assert!(read(node.conf(STORAGE)).contains("eth1-7"));
 }
+
+#[test]
+fn a_rollback_of_the_first_network_stands() {
+    let node = Node::new();
+    node.install(OLD, &format!("--no-conflist {}", waiting_network(&node)))
+        .warns("config-waiting");
+    values_come(&node);
+    node.run("install").changed(true);
+
+    node.run("rollback").ok();
+    node.run("status").ok();
+    node.run("install").changed(false);
+    assert!(!node.conf(STORAGE).exists());
+}
+
+#[test]
+fn the_first_conflist_is_still_due_after_a_rollback() {
+    let node = Node::new();
+    let flags = waiting_network(&node);
+    node.install(OLD, &flags).warns("config-waiting");
+    values_come(&node);
+    node.run("install").changed(true);
+
+    node.run("rollback").ok();
+    node.install(OLD, &flags).changed(true);
+    assert_eq!(names(node.conf("")), [OURS, STORAGE]);
+}
