@@ -65,10 +65,19 @@ pub fn state_of<'s>(status: &'s Value, path: &str) -> Option<&'s str> {
 
 /// The paths that the installer keeps as recorded.
 pub fn guarded(status: &Value) -> BTreeSet<String> {
-    let rows = rows(status)
-        .into_iter()
-        .filter(|(_, state)| !["kept", "waiting", "stale", "unwanted"].contains(state));
-    rows.map(|(path, _)| path.into()).collect()
+    let files = status["files"].as_array().into_iter().flatten();
+    let mut paths = BTreeSet::new();
+    for (row, (path, state)) in files.zip(rows(status)) {
+        if !["kept", "waiting", "stale", "unwanted"].contains(&state) && !is_template(row) {
+            paths.insert(path.into());
+        }
+    }
+    paths
+}
+
+/// Whether a row of `status` is for a config that has not been filled in, and so has no path yet.
+pub fn is_template(row: &Value) -> bool {
+    row["origin"] == "a template"
 }
 
 pub fn is_conflist(path: &str) -> bool {

@@ -166,6 +166,15 @@ fn with_further_networks() -> Vec<Vec<Operation>> {
             FlanneldStarts,
             install(&[]),
         ],
+        // After the rollback the conflist is due again, and its path is not ours until then.
+        vec![
+            install(&[Version(OLD), Template(None)]),
+            FlanneldStarts,
+            install(&[]),
+            Run(Rollback, Once),
+            Write(Conf(OURS), Content::Flannel),
+            restore(Once),
+        ],
         // A conflist that waits holds up a network that needs no values.
         vec![
             old(),
