@@ -231,7 +231,10 @@ fn untrue_active_config(status: &Value, disk: &Disk) -> Option<String> {
     // containerd does not look past a first config that it cannot parse.
     let by_order = disk.live_config().filter(is_valid);
     // With no conflist of ours, the node may be taken for one that picks networks by name.
-    let may_pick_by_name = !rows(status).iter().any(|(path, _)| is_conflist(path));
+    // One that waits for its values changes nothing yet.
+    let mut files = status["files"].as_array().into_iter().flatten();
+    let may_pick_by_name =
+        !files.any(|row| is_conflist(row["path"].as_str().unwrap()) && !is_template(row));
     let paths = disk.0.keys().map(String::as_str);
     let by_name = paths.filter(|path| is_config(path)).find(is_valid);
 

@@ -186,6 +186,11 @@ fn with_further_networks() -> Vec<Vec<Operation>> {
             Write(Conf(OURS), Content::Garbage),
             install(&[NoConflist]),
         ],
+        vec![
+            Write(Conf("05-old.conf"), Content::Garbage),
+            install(&[Version(OLD), NoConflist, Network(FURTHER, "bridge")]),
+            install(&[Template(None)]),
+        ],
         // What a dropped network displaced is stale, or would shadow our conflist.
         vec![
             Write(Conf(FURTHER), Content::Flannel),
