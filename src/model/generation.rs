@@ -50,7 +50,8 @@ pub struct Generation {
     /// The plugins of others that `remove` took out when this generation came. A rollback of it
     /// brings them back.
     pub removed: BTreeMap<PathBuf, Entry>,
-    /// The paths whose saved original `remove` keeps away, whichever generation took it out.
+    /// The paths whose saved original `remove` keeps away, whichever generation took it out, and
+    /// even if the setting has been dropped since.
     pub kept_away: BTreeSet<PathBuf>,
     /// It is what `uninstall --restore` left, so a rollback to it restores again.
     pub is_restored: bool,

@@ -93,7 +93,25 @@ pub fn note(draft: &mut Draft<'_>) {
         .map(|(path, _)| path)
         .chain(earlier)
         .chain(target.removed.keys());
-    draft.target.kept_away = paths.filter(|path| target.removes(path)).cloned().collect();
+    let named = paths.filter(|path| target.removes(path));
+
+    // An original stays away when the setting is dropped, until it is given back. A generation that
+    // returns by rollback has its own list.
+    let inherited = match given.current() {
+        Some(current) if draft.operation != Operation::Rollback => &current.kept_away,
+        _ => &target.kept_away,
+    };
+    let still_away = inherited.iter().filter(|path| {
+        let is_given_back = draft.change.released.get(*path) == Some(&BackupKind::First);
+        has_original(given.claims().of(path)) && !is_given_back
+    });
+    draft.target.kept_away = named.chain(still_away).cloned().collect();
+}
+
+/// Whether this backup is one that `remove` took out, rather than one that our plugin displaced.
+pub fn keeps_away(draft: &Draft<'_>, path: &Path, backup: BackupKind) -> bool {
+    let current = draft.given.current();
+    backup == BackupKind::First && current.is_some_and(|it| it.kept_away.contains(path))
 }
 
 /// In a rollback, gives back the plugins of others that the undone generation took out.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::draft::{Draft, Wish};
 use super::ownership::{Found, Want};
+use super::removal;
 use crate::analysis::standing::Standing;
 use crate::analysis::survey::FileState;
 use crate::analysis::{Analysis, chain};
@@ -231,20 +232,21 @@ fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Vec<PathBuf>) -> Result<()> 
     let mut left = Vec::new();
     for path in plugins {
         let (name, claim) = (base_name(&path), draft.given.claims().of(&path));
-        let holds_ours = claim.holds_ours(draft.given.snapshot.entry(&path)?.as_ref());
+        let found = draft.given.snapshot.entry(&path)?;
+        let holds_ours = claim.holds_ours(found.as_ref());
         if holds_ours && needed.contains(&name) {
             leave(draft, &path);
             left.push(name);
         } else if holds_ours && draft.target.rules.skip.matches(&name) {
             leave(draft, &path);
         } else if let Some((backup, original)) = claim.latest() {
-            withdraw(
-                draft,
-                Role::Plugin,
-                &path,
-                Want::BackIfOurs(backup),
-                original,
-            )?;
+            let would_return = holds_ours || found.is_none();
+            let (want, original) = if would_return && removal::keeps_away(draft, &path, backup) {
+                (Want::Removed, &Original::Vacant)
+            } else {
+                (Want::BackIfOurs(backup), original)
+            };
+            withdraw(draft, Role::Plugin, &path, want, original)?;
         }
     }
 

@@ -84,6 +84,42 @@ fn the_setting_stays_with_the_plugins_and_dropping_it_brings_back_only_ours() {
 }
 
 #[test]
+fn theirs_stays_away_when_ours_has_come_and_gone_in_its_place() {
+    for (between, leaving) in [
+        ("uninstall", "rollback"),
+        ("install", "uninstall"),
+        (
+            "install",
+            "install --only bridge,host-local,loopback,portmap --prune",
+        ),
+    ] {
+        let node = Node::new();
+        put(node.bin("tap"), theirs("tap"));
+        let pristine = node.files();
+        node.install(NEW, "--remove tap").ok();
+        node.run(between).ok();
+        node.install(NEW, "").changed(true);
+        node.install(NEW, "").changed(false);
+
+        node.run(leaving).changed(true);
+        assert!(!has(&node, "tap"), "{leaving}");
+        node.run("uninstall --restore").ok();
+        assert_eq!(node.files(), pristine, "{leaving}");
+    }
+}
+
+#[test]
+fn after_a_rollback_of_the_setting_an_uninstall_gives_theirs_back() {
+    let node = Node::new();
+    put(node.bin("tap"), theirs("tap"));
+    node.install(NEW, "").ok();
+    node.install(NEW, "--remove tap").ok();
+    node.run("rollback").ok();
+    node.run("uninstall").ok();
+    assert_eq!(read(node.bin("tap")), theirs("tap"));
+}
+
+#[test]
 fn the_state_dir_holds_a_removed_plugin_only_where_and_as_long_as_the_manual_says() {
     let (node, ours) = (Node::new(), plugin("vlan", OLD));
     node.install(OLD, "--remove vlan").ok();
