@@ -210,9 +210,10 @@ impl Resolver<'_> {
             return;
         }
         if !generation.has_configs() {
-            let is_wanted = self.settings.config.disabled.is_none();
-            generation.unfilled = is_wanted.then(|| unfilled.clone());
-            return;
+            if self.settings.config.disabled.is_some() {
+                return;
+            }
+            generation.unfilled = Some(unfilled.clone());
         }
         for name in &unfilled.names {
             if !generation

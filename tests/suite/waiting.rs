@@ -238,3 +238,20 @@ fn the_first_conflist_is_still_due_after_a_rollback() {
     node.install(OLD, &flags).changed(true);
     assert_eq!(names(node.conf("")), [OURS, STORAGE]);
 }
+
+#[test]
+#[ignore = "needs the releases"]
+fn a_run_asks_for_the_file_of_a_first_conflist_that_0_2_0_left_waiting() {
+    let node = Node::new();
+    let conflist = node.with_config(template("pods"));
+    let install = format!("install {} {conflist} {VALUES}", release(OLD));
+    node.run_with(&Released::V0_2_0.binary(), &install).ok();
+    values_come(&node);
+
+    node.run("install")
+        .warns("settings-dropped")
+        .says("name its file again");
+    node.run("status").exits(3);
+    node.run(&install).changed(true);
+    node.run("status").ok();
+}
