@@ -189,19 +189,22 @@ fn may_return(draft: &Draft<'_>, path: &Path, original: &Original) -> Result<boo
 }
 
 /// A rollback of our first publication brings back the configs that made way for it. And one to
-/// plugins alone must not leave the node with no config, whenever those were retired.
+/// plugins alone must not leave the node with no config, whenever those were retired. Further
+/// networks are no substitute for the conflist that it takes away.
 fn returning_configs(draft: &Draft<'_>, leaving: &BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>> {
     let (given, target) = (draft.given, &draft.target);
     let Some(current) = given.current() else {
         return Ok(BTreeSet::new());
     };
     let keeps_publishing = target.has_configs() && target.conf_dir == current.conf_dir;
-    if draft.operation != Operation::Rollback || keeps_publishing {
+    let keeps_only_networks =
+        keeps_publishing && current.conflist().is_some() && target.conflist().is_none();
+    if draft.operation != Operation::Rollback || (keeps_publishing && !keeps_only_networks) {
         return Ok(BTreeSet::new());
     }
 
     // A conflist that the target gave up with --no-conflist is its config still.
-    let mut keeps_a_config = target.has_configs();
+    let mut keeps_a_config = target.has_configs() && !keeps_only_networks;
     for (path, ours) in &target.leftovers {
         let is_config = ours.role == Role::Config && parent(path) == current.conf_dir;
         keeps_a_config |= is_config && given.snapshot.entry(path)?.is_some();
@@ -212,6 +215,10 @@ fn returning_configs(draft: &Draft<'_>, leaving: &BTreeSet<PathBuf>) -> Result<B
     for (path, claim) in given.claims().iter() {
         let is_config = parent(path) == current.conf_dir && is_config_name(&base_name(path));
         if !is_config || !(wants_all || current.displaced.contains(path)) {
+            continue;
+        }
+        let is_network = target.files.contains_key(path) || is_dropped_network(draft, path);
+        if keeps_only_networks && (is_network || !wants_all) {
             continue;
         }
         if matches!(claim, Claim::Guarded(..))

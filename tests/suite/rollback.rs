@@ -138,3 +138,24 @@ fn a_rollback_that_withdraws_a_network_leaves_the_conflist_that_was_given_up() {
     node.run("rollback").changed(true);
     assert_eq!(node.files(), before);
 }
+
+#[test]
+fn a_rollback_to_further_networks_alone_brings_back_what_the_conflist_displaced() {
+    let node = Node::new();
+    for name in ["05-old.conflist", OURS] {
+        put(node.conf(name), conflist(name, "1.0.0", &["bridge"]));
+    }
+    let storage = conflist("storage", "1.0.0", &["bridge"]);
+    let storage = node.input("20-storage.conflist", storage);
+    node.install(OLD, &format!("--no-conflist --network {storage}"))
+        .ok();
+    let before = node.files();
+
+    let pods = node.with_config(conflist("pods", "1.0.0", &["bridge"]));
+    node.run(&format!("install {pods} --exclusive")).ok();
+    let after = node.files();
+    for expected in [&before, &after, &before] {
+        node.run("rollback").ok();
+        assert_eq!(node.files(), *expected);
+    }
+}
