@@ -108,12 +108,6 @@ pub fn note(draft: &mut Draft<'_>) {
     draft.target.kept_away = named.chain(still_away).cloned().collect();
 }
 
-/// Whether this backup is one that `remove` took out, rather than one that our plugin displaced.
-pub fn keeps_away(draft: &Draft<'_>, path: &Path, backup: BackupKind) -> bool {
-    let current = draft.given.current();
-    backup == BackupKind::First && current.is_some_and(|it| it.kept_away.contains(path))
-}
-
 /// In a rollback, gives back the plugins of others that the undone generation took out.
 pub fn bring_back(draft: &mut Draft<'_>) -> Result<()> {
     let given = draft.given;

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use super::draft::{Draft, Wish};
 use super::ownership::{Found, Want};
-use super::removal;
 use crate::analysis::standing::Standing;
 use crate::analysis::survey::FileState;
 use crate::analysis::{Analysis, chain};
@@ -248,7 +247,7 @@ fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Vec<PathBuf>) -> Result<()> 
             leave(draft, &path);
         } else if let Some((backup, original)) = claim.latest() {
             let would_return = holds_ours || found.is_none();
-            let (want, original) = if would_return && removal::keeps_away(draft, &path, backup) {
+            let (want, original) = if would_return && is_kept_away(draft, &path, backup) {
                 (Want::Removed, &Original::Vacant)
             } else {
                 (Want::BackIfOurs(backup), original)
@@ -432,4 +431,10 @@ fn damaged(what: &str) -> Error {
     Error::new(Kind::StateDamaged, format!("{what} is damaged"))
         .remedy("put a good copy there")
         .bypass("pass --force to leave that file as it is")
+}
+
+/// Whether this backup is one that `remove` took out, rather than one that our plugin displaced.
+fn is_kept_away(draft: &Draft<'_>, path: &Path, backup: BackupKind) -> bool {
+    let current = draft.given.current();
+    backup == BackupKind::First && current.is_some_and(|it| it.kept_away.contains(path))
 }
