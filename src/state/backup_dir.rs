@@ -53,28 +53,39 @@ impl Item {
     }
 }
 
-pub struct Folder(pub PathBuf);
+pub struct Folder {
+    pub dir: PathBuf,
+    backup: BackupKind,
+}
 
 impl Folder {
+    pub fn new(originals: &Path, backup: BackupKind) -> Self {
+        Self {
+            dir: originals.join(backup.to_string()),
+            backup,
+        }
+    }
+
     /// Release 0.1.0 takes a further network of ours for another program's config, and saves it in
     /// `later/` under the plain name. So a config that we save there needs a name of its own.
     pub fn description(&self, path: &Path) -> PathBuf {
-        let is_later = self.0.ends_with(BackupKind::Later.to_string());
-        let tag = if is_later && is_config_name(&base_name(path)) {
+        let tag = if self.backup == BackupKind::Later && is_config_name(&base_name(path)) {
             ".latest"
         } else {
             ""
         };
-        self.0.join(format!("{}{tag}.json", item_name(path)))
+        self.dir.join(format!("{}{tag}.json", item_name(path)))
     }
 
     pub fn bytes(&self, path: &Path, digest: Digest) -> PathBuf {
-        self.0
+        self.dir
             .join(format!("{}.{}", item_name(path), digest.short()))
     }
 
     pub fn descriptions(&self) -> Result<Vec<PathBuf>> {
-        let files = names_in(&self.0)?.into_iter().map(|name| self.0.join(name));
+        let files = names_in(&self.dir)?
+            .into_iter()
+            .map(|name| self.dir.join(name));
         Ok(files
             .filter(|file| {
                 file.extension()
@@ -112,7 +123,7 @@ impl Folder {
         reason: &str,
         order: u64,
     ) -> Result<()> {
-        durable::create_dir(&self.0, DIR_MODE)?;
+        durable::create_dir(&self.dir, DIR_MODE)?;
         let mut entry = entry.clone();
         if entry.digest().is_some() {
             // What has gone meanwhile is not displaced.
@@ -120,11 +131,11 @@ impl Folder {
                 return Ok(());
             };
             durable::check_room(
-                &self.0,
+                &self.dir,
                 source.metadata().doing("inspect", real)?.blocks() * 512,
             )?;
 
-            let temp = self.0.join(format!("{TEMP_PREFIX}{}", item_name(path)));
+            let temp = self.dir.join(format!("{TEMP_PREFIX}{}", item_name(path)));
             let copied = self.copy_in(path, &temp, source, real);
             durable::discard(&temp);
             entry.form = Form::File(copied?);
@@ -148,7 +159,7 @@ impl Folder {
         let digest = file.copy_hashed(source, real)?;
         file.finish()?;
         fs::rename(temp, self.bytes(path, digest)).doing("save", temp)?;
-        durable::sync(&self.0)?;
+        durable::sync(&self.dir)?;
         Ok(digest)
     }
 
@@ -165,22 +176,22 @@ impl Folder {
         if !self.has(path)? {
             return Ok(());
         }
-        durable::create_dir(&later.0, DIR_MODE)?;
+        durable::create_dir(&later.dir, DIR_MODE)?;
 
         let digest = self.get(path)?.and_then(|item| item.entry.digest());
         if let Some(digest) = digest {
             let bytes = self.bytes(path, digest);
             if_present(fs::rename(&bytes, later.bytes(path, digest))).doing("move", &bytes)?;
         }
-        let tag = digest.map_or(base_name(&self.0), |digest| digest.short());
+        let tag = digest.map_or(self.backup.to_string(), |digest| digest.short());
         let description = self.description(path);
         fs::rename(
             &description,
-            later.0.join(format!("{}.{tag}.json", item_name(path))),
+            later.dir.join(format!("{}.{tag}.json", item_name(path))),
         )
         .doing("move", &description)?;
-        durable::sync(&later.0)?;
-        durable::sync(&self.0)
+        durable::sync(&later.dir)?;
+        durable::sync(&self.dir)
     }
 
     /// Keeps the newest items that fit, and returns the paths of the others. Small ones come first,
@@ -219,7 +230,10 @@ impl Folder {
             kept.extend(files);
         }
 
-        for file in names_in(&self.0)?.into_iter().map(|name| self.0.join(name)) {
+        for file in names_in(&self.dir)?
+            .into_iter()
+            .map(|name| self.dir.join(name))
+        {
             if !kept.contains(&file) {
                 durable::discard(&file);
             }

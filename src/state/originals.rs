@@ -20,6 +20,7 @@ use crate::sys::{checkpoint, durable, file};
 const DIR: &str = "originals";
 pub const MAX_LATER_BYTES: u64 = 256 << 20;
 const MAX_LATER_ITEMS: usize = 128;
+const ALL_KINDS: [BackupKind; 3] = [BackupKind::First, BackupKind::Retaken, BackupKind::Later];
 
 /// One file that we hold.
 pub struct Held {
@@ -52,7 +53,7 @@ impl Originals {
     }
 
     fn folder(&self, backup: BackupKind) -> Folder {
-        Folder(self.dir.join(backup.to_string()))
+        Folder::new(&self.dir, backup)
     }
 
     /// Where one kind of backup is, below the state dir.
@@ -156,7 +157,7 @@ impl Originals {
     /// All that we hold, by path and then oldest first, and the descriptions that are damaged.
     pub fn list(&self) -> Result<(Vec<Held>, Vec<PathBuf>)> {
         let (mut held, mut damaged) = (Vec::new(), Vec::new());
-        for backup in [BackupKind::First, BackupKind::Retaken, BackupKind::Later] {
+        for backup in ALL_KINDS {
             let folder = self.folder(backup);
             for description in folder.descriptions()? {
                 let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else {
@@ -198,8 +199,7 @@ impl Originals {
 
     /// The files that may hold these bytes of `path`.
     pub fn copies(&self, path: &Path, digest: Digest) -> [PathBuf; 3] {
-        [BackupKind::First, BackupKind::Retaken, BackupKind::Later]
-            .map(|backup| self.folder(backup).bytes(path, digest))
+        ALL_KINDS.map(|backup| self.folder(backup).bytes(path, digest))
     }
 
     /// Notes the paths that are taken for the first time, and the configs that a conf dir held
@@ -272,8 +272,7 @@ impl Originals {
 
     fn next_order(&self) -> u64 {
         self.save_order.next(|| {
-            let backups = [BackupKind::First, BackupKind::Retaken, BackupKind::Later];
-            let highest = backups.map(|backup| self.folder(backup).highest_order());
+            let highest = ALL_KINDS.map(|backup| self.folder(backup).highest_order());
             highest.into_iter().max().unwrap_or(0)
         })
     }
@@ -374,8 +373,8 @@ impl Originals {
             }
             let (held, _) = self.list()?;
             let noted = std::mem::take(&mut ledger.discarding);
-            for backup in [BackupKind::First, BackupKind::Retaken, BackupKind::Later] {
-                for name in names_in(&self.folder(backup).0)? {
+            for backup in ALL_KINDS {
+                for name in names_in(&self.folder(backup).dir)? {
                     let file = Self::place(backup).join(name);
                     let real = self.state_dir.join(&file);
                     if noted.contains(&file)
@@ -419,8 +418,8 @@ impl Originals {
 
     pub fn sweep(&self) {
         durable::sweep(&self.dir);
-        for backup in [BackupKind::First, BackupKind::Retaken, BackupKind::Later] {
-            durable::sweep(&self.folder(backup).0);
+        for backup in ALL_KINDS {
+            durable::sweep(&self.folder(backup).dir);
         }
     }
 }
