@@ -13,6 +13,8 @@ use crate::model::digest::Digest;
 use crate::model::generation::{Content, File, Generation};
 use crate::model::record::Record;
 
+const DUE: &str = "due to be published";
+
 pub struct Row {
     pub path: PathBuf,
     /// As recorded. A stale config has none.
@@ -80,7 +82,7 @@ impl Status {
         for (path, file) in current.plugins().chain(configs) {
             let compared = &survey.files[path];
             let (state, detail) = match (compared.state, &compared.found) {
-                (FileState::Waiting, _) => unpublished(node.wait_of_configs()?),
+                (FileState::Waiting, _) => unpublished(node.wait_of_configs()?, DUE),
                 (state, Err(error)) => (state, Some(error.message.clone())),
                 (state, Ok(_)) => (state, None),
             };
@@ -93,11 +95,18 @@ impl Status {
             });
         }
 
-        for name in current.unfilled.iter().flat_map(|unfilled| &unfilled.names) {
-            self.mark_unfilled(current.conf_dir.join(name), node.wait_of_templates());
-        }
-        for name in current.unfilled.iter().flat_map(|it| &it.leaving) {
-            self.mark_leaving(&current.conf_dir.join(name), node.wait_of_templates());
+        if let Some(unfilled) = &current.unfilled {
+            let due = if unfilled.has_only_names() {
+                "due to be published, by an `install` that names its file again"
+            } else {
+                DUE
+            };
+            for name in &unfilled.names {
+                self.mark_unfilled(current.conf_dir.join(name), node.wait_of_templates(), due);
+            }
+            for name in &unfilled.leaving {
+                self.mark_leaving(&current.conf_dir.join(name), node.wait_of_templates());
+            }
         }
         for (path, reason) in survey.stale() {
             self.rows.push(foreign_row(
@@ -119,17 +128,17 @@ impl Status {
     }
 
     /// A template has a row of its own, unless it is to replace a published config.
-    fn mark_unfilled(&mut self, path: PathBuf, wait: Option<Wait>) {
+    fn mark_unfilled(&mut self, path: PathBuf, wait: Option<Wait>, due: &str) {
         let published = self.rows.iter_mut().find(|row| row.path == path);
         match (published, wait) {
             (Some(row), _) if row.state != FileState::Ok => {}
             (Some(row), Some(wait)) => row.detail = Some(format!("a change waits {wait}")),
             (Some(row), None) => {
                 row.state = FileState::Modified;
-                row.detail = Some("a change is due to be published".into());
+                row.detail = Some(format!("a change is {due}"));
             }
             (None, wait) => {
-                let (state, detail) = unpublished(wait);
+                let (state, detail) = unpublished(wait, due);
                 self.rows.push(Row {
                     path,
                     sha256: None,
@@ -175,14 +184,14 @@ impl Status {
     }
 }
 
-/// Only a config that waits for a file is as it should be.
-fn unpublished(wait: Option<Wait>) -> (FileState, Option<String>) {
+/// Only a config that waits for a file is as it should be. `due` describes one that waits no more.
+fn unpublished(wait: Option<Wait>, due: &str) -> (FileState, Option<String>) {
     let (state, detail) = match wait {
         Some(Wait::After(file) | Wait::Values(file)) => {
             (FileState::Waiting, format!("for {}", file.display()))
         }
         Some(clash @ Wait::Clash(_)) => (FileState::Missing, format!("not published {clash}")),
-        None => (FileState::Missing, "due to be published".into()),
+        None => (FileState::Missing, due.into()),
     };
     (state, Some(detail))
 }

@@ -202,8 +202,7 @@ impl Resolver<'_> {
         generation.unfilled = None;
         generation.waits_for = generation.waits_for.take().or_else(|| self.resumed_after());
 
-        // Of what release 0.2.0 left waiting, only the names are known.
-        let Some(unfilled) = self.unfilled().filter(|it| it.templates.is_empty()) else {
+        let Some(unfilled) = self.unfilled().filter(|it| it.has_only_names()) else {
             return;
         };
         if !self.settings.keeps_extras() || self.settings.networks.is_some() {

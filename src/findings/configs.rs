@@ -238,7 +238,7 @@ fn find_no_config(exam: &mut Exam<'_>, selection: &Selection) {
         (Some(Wait::Clash(clash)), _) => {
             sh!("ip -d address show {link}", link = clash.obstacle()).comment(clash.remedy())
         }
-        (None, Some(ours)) if ours.has_configs() || ours.unfilled.is_some() => install().into(),
+        (None, Some(ours)) if ours.has_configs() || ours.unfilled.is_some() => exam.repair(),
         (None, Some(_)) if has_kubelet => sh!("kubectl get daemonsets -A")
             .comment("start the one that writes your network's config"),
         (None, Some(_)) => {

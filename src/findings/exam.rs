@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::finding::{Code, Finding, Note};
 use super::report::Report;
-use super::shell::Remedy;
+use super::shell::{Remedy, install};
 use crate::analysis::chain::Chain;
 use crate::analysis::{Analysis, pods};
 use crate::cni::config::NetworkConfig;
@@ -15,6 +15,7 @@ use crate::model::names::parent;
 use crate::snapshot::Snapshot;
 use crate::snapshot::facts::Attachment;
 use crate::snapshot::runtime::Runtime;
+use crate::text;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
@@ -85,6 +86,18 @@ impl Exam<'_> {
             .iter()
             .filter(|it| it.plugin.is_ok());
         good.map(|it| it.path.as_path()).collect()
+    }
+
+    /// The run that brings the node in line with our record.
+    pub fn repair(&self) -> Remedy {
+        let unfilled = self.installed.and_then(|ours| ours.unfilled.as_ref());
+        match unfilled.filter(|it| it.has_only_names()) {
+            Some(unfilled) => install().comment(format!(
+                "with the node's usual settings, since the record has only the name of {}",
+                text::list(&unfilled.names)
+            )),
+            None => install().comment("repairs to the record, offline"),
+        }
     }
 
     pub fn has_pods_on(&self, network: &str) -> bool {

@@ -66,11 +66,7 @@ pub fn check(exam: &mut Exam<'_>) {
                 .map(|row| format!("{} ({})", row.path.display(), row.state)),
         );
         let evidence = format!("these files differ from our record: {files}");
-        exam.find(
-            Code::Drift,
-            evidence,
-            install().comment("repairs to the record, offline"),
-        );
+        exam.find(Code::Drift, evidence, exam.repair());
     }
 }
 

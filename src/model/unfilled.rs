@@ -48,9 +48,14 @@ pub struct Values {
 }
 
 impl Unfilled {
-    /// Of what release 0.2.0 left waiting, any name may be the conflist's.
+    /// As release 0.2.0 leaves it. Only a run that names their files can publish such configs.
+    pub fn has_only_names(&self) -> bool {
+        self.templates.is_empty()
+    }
+
+    /// Without the templates, any name may be the conflist's.
     pub fn may_have_conflist(&self) -> bool {
-        self.templates.is_empty() || self.templates.iter().any(|it| it.is_conflist)
+        self.has_only_names() || self.templates.iter().any(|it| it.is_conflist)
     }
 }
 

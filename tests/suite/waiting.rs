@@ -251,7 +251,11 @@ fn a_run_asks_for_the_file_of_a_first_conflist_that_0_2_0_left_waiting() {
     node.run("install")
         .warns("settings-dropped")
         .says("name its file again");
-    node.run("status").exits(3);
+    node.run("status")
+        .exits(3)
+        .says("by an `install` that names its file again");
+    node.run("doctor")
+        .says("with the node's usual settings, since the record has only the name of");
     node.run(&install).changed(true);
     node.run("status").ok();
 }
