@@ -210,11 +210,7 @@ fn is_nomad_or_podman(snapshot: &Snapshot, ours: Ours<'_>) -> bool {
     if snapshot.exists("/var/lib/kubelet") || snapshot.exists("/etc/kubernetes") {
         return false;
     }
-    let signs_of_nomad = SIGNS_OF_NOMAD
-        .iter()
-        .filter(|path| snapshot.exists(path))
-        .count();
-    let has_nomad = signs_of_nomad > 0
+    let has_nomad = SIGNS_OF_NOMAD.iter().any(|path| snapshot.exists(path))
         || ours.conf_dir == Path::new(NOMAD_CONF_DIR)
         || pods::any_runs_on(snapshot, "nomad");
     let has_only_networks = ours
