@@ -147,7 +147,9 @@ fn unwanted(snapshot: &Snapshot, target: &Generation) -> BTreeMap<PathBuf, Resul
                 form: Form::Directory | Form::Fifo | Form::Special,
                 ..
             })) => {}
-            Some(found) => drop(unwanted.insert(path, found)),
+            Some(found) => {
+                unwanted.insert(path, found);
+            }
         }
     }
     unwanted

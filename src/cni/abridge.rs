@@ -86,7 +86,9 @@ impl Room {
             };
             match value {
                 Some(value) if is_list => items.push(value),
-                Some(value) => drop(fields.insert(key, value)),
+                Some(value) => {
+                    fields.insert(key, value);
+                }
                 None => {}
             }
         }

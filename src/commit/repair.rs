@@ -118,7 +118,9 @@ fn pretend(run: Run<'_>, steps: Vec<Step>, outcome: &mut Outcome) {
                 outcome.add_warnings(stage::unsaved(&step));
                 outcome.steps.push(step);
             }
-            Err(error) => drop(outcome.failures.insert(step.path, error)),
+            Err(error) => {
+                outcome.failures.insert(step.path, error);
+            }
         }
     }
 }
@@ -128,7 +130,9 @@ fn carry_out(run: Run<'_>, steps: &[Step], outcome: &mut Outcome) {
     for (step, staged) in steps.iter().zip(stage::prepare(run, steps)) {
         match staged.and_then(|staged| switch(run, staged, outcome)) {
             Ok(staged) => switched.push(staged),
-            Err(error) => drop(outcome.failures.insert(step.path.clone(), error)),
+            Err(error) => {
+                outcome.failures.insert(step.path.clone(), error);
+            }
         }
     }
 

@@ -213,7 +213,7 @@ fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
             Some(other) if other.local_file.is_some() => continue,
             // flannel's own release only stands in where nothing else supplies the plugin.
             Some(other) if other.origin == Origin::FLANNEL => {
-                drop(generation.sources.remove(&Origin::FLANNEL))
+                generation.sources.remove(&Origin::FLANNEL);
             }
             Some(other) if matches!(other.origin, Origin::Declared(_)) => {
                 let message = format!(

@@ -163,7 +163,9 @@ impl Backups {
     pub fn release(&mut self, path: &Path, backup: BackupKind) {
         match (self.backs.get_mut(path), backup) {
             (Some(back), BackupKind::Retaken) if back.first.is_some() => back.retaken = None,
-            _ => drop(self.backs.remove(path)),
+            _ => {
+                self.backs.remove(path);
+            }
         }
     }
 }

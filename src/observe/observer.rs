@@ -204,7 +204,9 @@ fn oversized_drift(
         }
         match room.checked_sub(found) {
             Some(left) => room = left,
-            None => drop(oversized.insert(path.clone())),
+            None => {
+                oversized.insert(path.clone());
+            }
         }
     }
     oversized

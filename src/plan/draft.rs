@@ -162,9 +162,11 @@ impl<'a> Draft<'a> {
 
         match (rule.then, claim.ours()) {
             (Then::Leftover, Some(ours)) => {
-                drop(self.target.leftovers.insert(path.into(), ours.clone()))
+                self.target.leftovers.insert(path.into(), ours.clone());
             }
-            (Then::Settled(backup), _) => drop(self.change.released.insert(path.into(), backup)),
+            (Then::Settled(backup), _) => {
+                self.change.released.insert(path.into(), backup);
+            }
             _ => {}
         }
 

@@ -323,7 +323,9 @@ pub fn restore(draft: &mut Draft<'_>) -> Result<()> {
                 Want::Back(BackupKind::First),
                 first,
             )?,
-            None => drop(draft.change.released.insert(path, BackupKind::First)),
+            None => {
+                draft.change.released.insert(path, BackupKind::First);
+            }
         }
     }
     // Another name for one of those files has nothing of its own to give back.

@@ -95,7 +95,9 @@ pub fn parse(given: &Given) -> Parsed<BTreeMap<String, SourceChoice>> {
             ));
         }
         match parse_one(table) {
-            Ok(source) => drop(sources.insert(name.clone(), source)),
+            Ok(source) => {
+                sources.insert(name.clone(), source);
+            }
             Err(reason) => faults.push(format!("in [source.{name}], {reason}")),
         }
         limits::check_globs(sources.values().flat_map(|source| source.only.patterns()))?;

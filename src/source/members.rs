@@ -122,7 +122,9 @@ fn resolve(base: &[String], name: &str) -> Option<Parts> {
     for part in name.split(['/', '\\']) {
         match part {
             "" | "." => {}
-            ".." => drop(parts.pop()?),
+            ".." => {
+                parts.pop()?;
+            }
             part => parts.push(part.into()),
         }
     }

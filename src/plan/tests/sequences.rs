@@ -75,10 +75,16 @@ impl Sequence {
                     self.run(&goal);
                 }
                 4..=6 => self.interfere(),
-                7 => drop(self.run(&Goal::Keep(None))),
-                8 => drop(self.run(&Goal::Rollback)),
+                7 => {
+                    self.run(&Goal::Keep(None));
+                }
+                8 => {
+                    self.run(&Goal::Rollback);
+                }
                 9 => self.roll_back_twice(),
-                10 => drop(self.run(&Goal::Uninstall)),
+                10 => {
+                    self.run(&Goal::Uninstall);
+                }
                 _ => self.restore(),
             }
         }
