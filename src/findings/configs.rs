@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::exam::{Exam, InUse};
-use super::finding::{Code, Severity};
+use super::finding::{Code, Finding, Severity};
 use super::report::{Choice, ConfigView};
 use super::shell::{Shell, await_flanneld, disable, install, rewrite, sh};
 use super::{order, platform, pods, references};
@@ -115,10 +115,11 @@ fn chain_of(exam: &mut Exam<'_>, file: &ConfigFile) -> Option<Chain> {
             "{} {reason}, which fails the config in libcni 1.3 and later",
             path.display()
         );
-        exam.find(Code::BrokenSubdirectory, evidence, disable(path));
-        if let (Some(finding), true) = (exam.report.findings.last_mut(), chain.is_in_doubt) {
+        let mut finding = Finding::new(Code::BrokenSubdirectory, evidence, disable(path).into());
+        if chain.is_in_doubt {
             finding.severity = Severity::Warning;
         }
+        exam.add(finding);
     }
     if chain.is_in_doubt {
         exam.skipped(format!(
@@ -273,10 +274,11 @@ fn check_validity(exam: &mut Exam<'_>, file: &ConfigFile, is_loaded: bool) {
         } else {
             sh!("mv {path} {renamed}", path = file.path, renamed)
         };
-        exam.find(Code::ListUnderConfName, evidence, remedy);
-        if let (Some(finding), false) = (exam.report.findings.last_mut(), is_loaded) {
+        let mut finding = Finding::new(Code::ListUnderConfName, evidence, remedy.into());
+        if !is_loaded {
             finding.severity = Severity::Warning;
         }
+        exam.add(finding);
     } else if is_loaded && matches!(reason, Fault::BadName(_)) {
         exam.find(
             Code::BrokenConfig,

@@ -112,7 +112,10 @@ impl Exam<'_> {
     }
 
     pub fn find(&mut self, code: Code, evidence: String, remedy: impl Into<Remedy>) {
-        let finding = Finding::new(code, evidence, remedy.into());
+        self.add(Finding::new(code, evidence, remedy.into()));
+    }
+
+    pub fn add(&mut self, finding: Finding) {
         if !self.report.findings.contains(&finding) {
             self.report.findings.push(finding);
         }
