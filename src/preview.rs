@@ -176,7 +176,9 @@ pub fn still_needed(node: &Snapshot, outcome: &Outcome) -> Vec<String> {
             current.conf_dir.display()
         ));
     }
-    if let (true, Some((path, _))) = (outcome.is_shadowed, current.conflist()) {
+    if outcome.is_shadowed
+        && let Some((path, _)) = current.conflist()
+    {
         needed.push(format!(
             "the removal of the config that sorts ahead of {}",
             base_name(path)

@@ -92,12 +92,10 @@ pub fn read(settings: &Settings, hooks: &Hooks, report: &mut Report) -> Configs 
 
 fn read_one(label: String, alone: Settings, hooks: &Hooks, report: &mut Report) -> Option<Alone> {
     let (mut networks, warnings) = report.note(networks(&alone, hooks))?;
-    if let (Some(file), true) = (
-        &alone.vars_file,
-        warnings
-            .iter()
-            .any(|it| it.kind == WarningKind::ConfigWaiting),
-    ) {
+    let is_waiting = warnings
+        .iter()
+        .any(|it| it.kind == WarningKind::ConfigWaiting);
+    if is_waiting && let Some(file) = &alone.vars_file {
         report.not_checked.push(format!(
             "{label}: it needs values from a node's {}; give samples with --var",
             file.display()

@@ -24,7 +24,9 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
     let path = args::values(call.matches, "path").map(|path| PathBuf::from(path.concat()));
     let digest = args::values(call.matches, "sha256").map(|digest| digest.concat().to_lowercase());
-    if let (Some(path), true) = (&path, call.is_on("discard")) {
+    if call.is_on("discard")
+        && let Some(path) = &path
+    {
         return discard(call, &node, path, digest.as_deref());
     }
 
@@ -131,7 +133,7 @@ fn discard(call: &Call<'_>, node: &Node, path: &Path, digest: Option<&str>) -> R
         let differ = chosen
             .iter()
             .any(|it| it.entry.form != chosen[0].entry.form);
-        if let (Some(start), true) = (digest, differ) {
+        if differ && let Some(start) = digest {
             let message = format!(
                 "several versions of {} have a digest that starts with {start}",
                 path.display()

@@ -58,7 +58,10 @@ pub fn check_content(run: Run<'_>, step: &Step) -> Result<()> {
 pub fn check_binary(run: Run<'_>, step: &Step) -> Result<()> {
     let installs =
         step.role == Role::Plugin && matches!(step.action, Action::Create | Action::Replace);
-    let (true, Some(digest)) = (installs, step.after.as_ref().and_then(Entry::digest)) else {
+    if !installs {
+        return Ok(());
+    }
+    let Some(digest) = step.after.as_ref().and_then(Entry::digest) else {
         return Ok(());
     };
 

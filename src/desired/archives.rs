@@ -310,7 +310,9 @@ impl Resolver<'_> {
         let mut sources = Vec::new();
         if let Some(location) = &choice.archive {
             sources.push(vec![location.clone()]);
-        } else if let (Some(version), true) = (version, downloading.declares_mirror) {
+        } else if downloading.declares_mirror
+            && let Some(version) = version
+        {
             sources.extend(
                 from_mirrors(
                     &Release {

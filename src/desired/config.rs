@@ -187,7 +187,9 @@ impl Resolver<'_> {
                     .unwrap_or(DEFAULT_CONFLIST_MODE);
                 choices.push(Choice::new(base_name(path), mode, filler.network(path)?));
             }
-        } else if let (Some(installed), true) = (self.installed(), self.settings.keeps_extras()) {
+        } else if self.settings.keeps_extras()
+            && let Some(installed) = self.installed()
+        {
             for (path, config) in installed
                 .configs()
                 .filter(|(_, config)| !config.is_conflist)

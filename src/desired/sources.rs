@@ -66,7 +66,9 @@ impl Resolver<'_> {
                 };
                 add(generation, name, source)?;
             }
-        } else if let (Some(installed), true) = (self.installed(), self.settings.keeps_extras()) {
+        } else if self.settings.keeps_extras()
+            && let Some(installed) = self.installed()
+        {
             for (origin, source) in &installed.sources {
                 if let Origin::Declared(SourceName::Further(name)) = origin {
                     add(generation, name, source.clone())?;

@@ -94,7 +94,8 @@ fn sight(peers: &[Peer], pace: Pace) -> io::Result<Vec<Sighting>> {
 fn ping_the_silent(sightings: &mut [Sighting]) -> io::Result<()> {
     thread::scope(|scope| {
         for Sighting { peer, reach, .. } in sightings {
-            if let (Some(node), false) = (peer.node, reach.small || reach.node) {
+            let has_answered = reach.small || reach.node;
+            if !has_answered && let Some(node) = peer.node {
                 let ping =
                     move || reach.node = knock(node, Pace::Quick).ok() == Some(Knock::Answered);
                 thread::Builder::new().spawn_scoped(scope, ping)?;

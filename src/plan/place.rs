@@ -21,8 +21,10 @@ use crate::model::step::Cause;
 pub fn plugins(draft: &mut Draft<'_>) {
     for (path, Compared { found, state }) in draft.survey.files.clone() {
         let is_given_back = draft.change.released.contains_key(&path);
-        if let (Ok(found), Role::Plugin, false) =
-            (found, draft.target.files[&path].role(), is_given_back)
+        let is_plugin = draft.target.files[&path].role() == Role::Plugin;
+        if is_plugin
+            && !is_given_back
+            && let Ok(found) = found
         {
             place(draft, &path, found, state, None);
         }

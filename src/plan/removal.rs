@@ -111,8 +111,10 @@ pub fn note(draft: &mut Draft<'_>) {
 /// In a rollback, gives back the plugins of others that the undone generation took out.
 pub fn bring_back(draft: &mut Draft<'_>) -> Result<()> {
     let given = draft.given;
-    let is_due = draft.operation == Operation::Rollback && !draft.target.is_restored;
-    let (true, Some(current)) = (is_due, given.current()) else {
+    if draft.operation != Operation::Rollback || draft.target.is_restored {
+        return Ok(());
+    }
+    let Some(current) = given.current() else {
         return Ok(());
     };
 

@@ -167,7 +167,7 @@ pub fn check_runtime(
             parent(path).join(chain.config.name()).display()
         );
         draft.warn(WarningKind::RuntimeUnknown, message);
-    } else if let (Some((file, reason)), true) = (chain.broken.first(), is_new) {
+    } else if is_new && let Some((file, reason)) = chain.broken.first() {
         let message = format!(
             "{} {reason}, so the runtime would not load {origin}",
             file.display()

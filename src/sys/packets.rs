@@ -107,7 +107,10 @@ impl Flight {
     }
 
     fn ask_host(&mut self) -> io::Result<()> {
-        let (Some(host), false) = (self.aim.host, self.has_asked_host) else {
+        if self.has_asked_host {
+            return Ok(());
+        }
+        let Some(host) = self.aim.host else {
             return Ok(());
         };
         self.has_asked_host = true;

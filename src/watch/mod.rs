@@ -206,7 +206,9 @@ impl Watcher {
             }
         }
 
-        if let (true, Some(file)) = (self.peers.gate.is_open(), &self.peers.subnet_path) {
+        if self.peers.gate.is_open()
+            && let Some(file) = &self.peers.subnet_path
+        {
             interest.add_file(root, file);
         }
 

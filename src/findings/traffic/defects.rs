@@ -160,8 +160,10 @@ fn check_isolation(exam: &mut Exam<'_>, segment: &Segment, pods: &[Pod<'_>]) {
 fn check_mtus(exam: &mut Exam<'_>, segment: &Segment, pods: &[Pod<'_>]) {
     // While the config's own MTU is in doubt, it is no measure.
     let is_in_doubt = exam.has_found(Code::MtuTooLarge) || exam.has_found(Code::PathMtu);
-    let is_sound = segment.bridge.is_some() && !is_in_doubt;
-    let (Some(wanted), true) = (segment.mtu, is_sound) else {
+    if is_in_doubt || segment.bridge.is_none() {
+        return;
+    }
+    let Some(wanted) = segment.mtu else {
         return;
     };
 
