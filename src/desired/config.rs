@@ -14,10 +14,8 @@ use crate::error::{Error, Kind, Result};
 use crate::model::generation::{Config, File, Generation, Role};
 use crate::model::names::{base_name, parent};
 use crate::model::warning::Warning;
-use crate::snapshot::change::Change;
-
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
-
+use crate::snapshot::change::Change;
 use crate::sys::root::Root;
 use crate::text;
 

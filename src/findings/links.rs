@@ -6,7 +6,6 @@ use ipnet::IpNet;
 
 use super::exam::Exam;
 use super::finding::Code;
-
 use super::shell::{Remedy, Shell, set_sysctl, sh};
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::Interface;
