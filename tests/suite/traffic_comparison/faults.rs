@@ -93,6 +93,8 @@ pub const ALL: &[Fault] = &[
     fault("forwarding is off", Node, Nothing, OnNode("sysctl -qw net.ipv4.ip_forward=0")),
     fault("the bridge does not forward", Node, Nothing, OnNode("sysctl -qw net.ipv4.conf.cni0.forwarding=0")),
     fault("the uplink does not forward", Node, HostGw, OnNode("sysctl -qw net.ipv4.conf.up0.forwarding=0")),
+    // Its losses come and go as neighbour entries expire. Beside another fault, as in seed 2005,
+    // they can set in after the remedies, and then look like their harm.
     fault("the bridge answers no ARP", Node, Nothing, OnNode("
         sysctl -qw net.ipv4.conf.cni0.arp_ignore=8; $in_pod ip neighbour flush all")),
     // kubernetes/kubernetes#67183
