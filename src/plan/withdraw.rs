@@ -28,6 +28,7 @@ pub fn yield_again(draft: &mut Draft<'_>) -> Result<()> {
         };
         let theirs = draft.given.snapshot.verified(&path, backup, original)?;
         if matches!(theirs, Original::Saved(_))
+            && !is_kept_away(draft, &path, backup)
             && claim.holds_ours(draft.given.snapshot.entry(&path)?.as_ref())
         {
             draft

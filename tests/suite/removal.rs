@@ -109,6 +109,19 @@ fn theirs_stays_away_when_ours_has_come_and_gone_in_its_place() {
 }
 
 #[test]
+fn a_removed_copy_does_not_stand_in_for_a_shared_plugin_that_was_missing() {
+    let node = Node::new();
+    put(node.bin("tap"), theirs("tap"));
+    node.install(NEW, "--remove tap").ok();
+    node.install(NEW, "--if-missing tap").ok();
+    fs::remove_file(node.bin("tap")).unwrap();
+    node.install(NEW, "--skip portmap --no-conflist").ok();
+
+    node.run("rollback").ok();
+    assert_eq!(read(node.bin("tap")), plugin("tap", NEW));
+}
+
+#[test]
 fn after_a_rollback_of_the_setting_an_uninstall_gives_theirs_back() {
     let node = Node::new();
     put(node.bin("tap"), theirs("tap"));
