@@ -103,9 +103,21 @@ pub fn note(draft: &mut Draft<'_>) {
     };
     let still_away = inherited.iter().filter(|path| {
         let is_given_back = draft.change.released.get(*path) == Some(&BackupKind::First);
-        has_original(given.claims().of(path)) && !is_given_back
+        has_original(given.claims().of(path)) && !is_given_back && !retakes_original(draft, path)
     });
     draft.target.kept_away = named.chain(still_away).cloned().collect();
+}
+
+/// Somebody has put the original back, and the plan takes it again. It is not saved twice, so the
+/// first copy is now what our plugin displaced.
+fn retakes_original(draft: &Draft<'_>, path: &Path) -> bool {
+    let Some(Original::Saved(original)) = draft.given.claims().of(path).first() else {
+        return false;
+    };
+    let replaced = draft.step_at(path).map(|it| (it.backup, &it.before));
+    let adopted = draft.change.adopted.iter().find(|it| it.path == path);
+    let taken = replaced.or(adopted.map(|it| (Some(it.backup), &it.found)));
+    matches!(taken, Some((Some(BackupKind::Retaken), Some(found))) if found == original)
 }
 
 /// In a rollback, gives back the plugins of others that the undone generation took out.

@@ -109,6 +109,23 @@ fn theirs_stays_away_when_ours_has_come_and_gone_in_its_place() {
 }
 
 #[test]
+fn the_same_copy_is_given_back_if_it_returned_before_ours_displaced_it() {
+    for copy in [theirs("tap"), plugin("tap", NEW)] {
+        for leaving in ["uninstall", "rollback"] {
+            let node = Node::new();
+            put(node.bin("tap"), &copy);
+            node.install(OLD, "--remove tap").ok();
+            node.install(OLD, "").ok();
+            put(node.bin("tap"), &copy);
+
+            node.install(NEW, "").changed(true);
+            node.run(leaving).ok();
+            assert_eq!(read(node.bin("tap")), copy, "{leaving}");
+        }
+    }
+}
+
+#[test]
 fn a_removed_copy_does_not_stand_in_for_a_shared_plugin_that_was_missing() {
     let node = Node::new();
     put(node.bin("tap"), theirs("tap"));
