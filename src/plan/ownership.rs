@@ -19,6 +19,7 @@ pub enum Want {
     Retired {
         /// It had this name before our first publication in its conf dir.
         is_old: bool,
+        /// This is that publication, or the first with a conflist.
         is_first_publication: bool,
     },
     /// No plugin, since `remove` names it.

@@ -142,6 +142,9 @@ pub fn retirements(draft: &mut Draft<'_>) {
     let is_first = draft.is_first_publication();
     // With the record lost, a publication only looks like the first.
     let is_surely_first = is_first && (given.record().is_some() || given.claims().is_empty());
+    // Further networks alone retire nothing, so the first conflist meets the node's own config.
+    let is_first_conflist = draft.target.conflist().is_some()
+        && given.published().is_some_and(|it| it.conflist().is_none());
 
     let stale: Vec<_> = draft
         .survey
@@ -160,7 +163,7 @@ pub fn retirements(draft: &mut Draft<'_>) {
         let wish = Wish {
             want: Want::Retired {
                 is_old: listing.map_or(is_first, |names| names.contains(&base_name(&path))),
-                is_first_publication: is_surely_first,
+                is_first_publication: is_surely_first || is_first_conflist,
             },
             role: Role::Config,
             path: &path,

@@ -159,3 +159,23 @@ fn a_rollback_to_further_networks_alone_brings_back_what_the_conflist_displaced(
         assert_eq!(node.files(), *expected);
     }
 }
+
+#[test]
+fn a_config_that_came_after_our_networks_returns_with_a_rollback_of_the_first_conflist() {
+    let node = Node::new();
+    let storage = conflist("storage", "1.0.0", &["bridge"]);
+    let storage = node.input("20-storage.conflist", storage);
+    node.install(OLD, &format!("--no-conflist --network {storage}"))
+        .ok();
+    let theirs = conflist("theirs", "1.0.0", &["bridge"]);
+    put(node.conf("05-theirs.conflist"), theirs);
+    let before = node.files();
+
+    let pods = node.with_config(conflist("pods", "1.0.0", &["bridge"]));
+    node.run(&format!("install {pods} --exclusive")).ok();
+    let after = node.files();
+    for expected in [&before, &after, &before] {
+        node.run("rollback").ok();
+        assert_eq!(node.files(), *expected);
+    }
+}
