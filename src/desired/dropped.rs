@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::model::generation::Generation;
 use crate::model::globs::Globs;
 use crate::model::names::base_name;
+use crate::model::unfilled::Unfilled;
 use crate::model::warning::{Warning, WarningKind};
 use crate::settings::Settings;
 use crate::text;
@@ -128,9 +129,14 @@ pub fn removals(old: &Generation, new: &Generation) -> Option<Warning> {
 /// A name or mode alone does not bring a conflist to a node that has none.
 pub fn without_effect(settings: &Settings, new: &Generation) -> Option<Warning> {
     let choice = &settings.config;
+    let awaits_conflist = new
+        .unfilled
+        .as_ref()
+        .is_some_and(Unfilled::may_have_conflist);
     let is_ignored = (choice.name.is_some() || choice.mode.is_some())
         && choice.disabled.is_none()
-        && new.conflist().is_none();
+        && new.conflist().is_none()
+        && !awaits_conflist;
     let message = "the conflist's name and mode have no effect, since this node was installed without one; \
                    add --conflist FILE, or --no-conflist=false for flannel's";
     is_ignored.then(|| Warning::new(WarningKind::SettingsDropped, message))

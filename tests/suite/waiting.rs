@@ -259,3 +259,11 @@ fn a_run_asks_for_the_file_of_a_first_conflist_that_0_2_0_left_waiting() {
     node.run(&install).changed(true);
     node.run("status").ok();
 }
+
+#[test]
+fn a_mode_for_a_first_conflist_that_waits_is_not_called_useless() {
+    let node = Node::new();
+    let conflist = node.with_config(template("pods"));
+    let ran = node.install(OLD, &format!("{conflist} {VALUES} --conflist-mode 0644"));
+    assert_eq!(ran.ok().each("warnings", "kind"), ["config-waiting"]);
+}
