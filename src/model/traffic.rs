@@ -31,8 +31,9 @@ pub struct PodAims {
     pub peers: Vec<Aim>,
     /// The bridge addresses of the peers that do not answer the node.
     pub far_bridges: Vec<IpAddr>,
-    /// The bridge addresses of the peers whose large packets may not fit this node's link.
-    pub senders: Vec<IpAddr>,
+    /// The bridge addresses of the peers whose large packets may not fit this node's link, each
+    /// with the size that does.
+    pub senders: Vec<(IpAddr, u32)>,
     /// The node's default gateway.
     pub way_out: Option<IpAddr>,
     /// Another pod on its bridge.
@@ -49,7 +50,7 @@ pub struct PodReplies {
     pub peers: Vec<Option<Routed<Heard>>>,
     /// Those of the aims that answered.
     pub far_bridges: Vec<IpAddr>,
-    /// Those of the aims' senders from which only a small answer arrived.
+    /// Those of the aims' senders from which only the answer that fits arrived.
     pub narrow_senders: Vec<IpAddr>,
     pub way_out: Option<Routed<Knock>>,
     pub neighbour: Option<Knock>,

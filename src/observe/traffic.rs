@@ -98,8 +98,8 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
             far_calls.push(start(scope, answers)?);
         }
         let mut sender_calls = Vec::new();
-        for bridge in aims.senders.iter().copied().filter(is_by_our_link) {
-            let is_narrow = move || answers_only_small(bridge, aims.mtu).then_some(bridge);
+        for &(bridge, fitting) in aims.senders.iter().filter(|it| is_by_our_link(&it.0)) {
+            let is_narrow = move || answers_only_up_to(bridge, fitting, aims.mtu).then_some(bridge);
             sender_calls.push(start(scope, is_narrow)?);
         }
 
@@ -138,11 +138,11 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
     })
 }
 
-/// The answer to a ping is as large as the ping, so it tries the way in too.
-fn answers_only_small(host: IpAddr, mtu: u32) -> bool {
-    const SMALL: u32 = 100;
+/// The answer to a ping is as large as the ping, so it tries the way in too. A host that ignores the
+/// `fitting` size as well refuses large pings, which says nothing about our link.
+fn answers_only_up_to(host: IpAddr, fitting: u32, mtu: u32) -> bool {
     let answers = |size| answers_ping(host, size).ok();
-    answers(mtu) == Some(false) && answers(SMALL) == Some(true)
+    answers(mtu) == Some(false) && answers(fitting) == Some(true)
 }
 
 /// A packet with a TTL of 1 ends on the node, before any rule of INPUT or FORWARD.

@@ -408,6 +408,21 @@ fn a_narrow_uplink_is_a_fault_only_if_large_packets_do_not_come_in() {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
+fn a_peer_that_refuses_large_pings_does_not_make_the_uplink_narrow() {
+    // Stock flannel's tunnel for IPv6 is narrower than the pods.
+    let cluster = with_pods(VXLAN, IPV6);
+    let (node, far) = (&cluster[0], cluster[1].in_range(V6, 2));
+    cluster[1].net("ip6tables -A INPUT -p icmpv6 -m length --length 1000:65535 -j DROP");
+    eventually("large pings pass", || pings(node, &far, 1402));
+    is_healthy(node);
+
+    node.net("ip link set up0 mtu 1400");
+    cluster[1].net("ip6tables -F INPUT");
+    finds(node, &["mtu-too-large", "pod-unreachable"]).says("up0 takes in only 1400 bytes");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
 fn faults_between_nodes_are_one_finding_with_pods_too() {
     let cluster = with_pods(VXLAN, DUAL_STACK);
     let node = &cluster[0];

@@ -160,9 +160,11 @@ fn report_narrow_link(exam: &mut Exam<'_>, scene: &Scene<'_>, losses: &[&Outcome
     let Some(first) = losses.first() else {
         return;
     };
-    let by_route = scene.live.link_at(first.route.map(|it| it.link));
-    let carrier = by_route.and_then(|it| it.vxlan.and(it.carrier));
-    let Some(link) = scene.live.link_at(carrier).or(by_route) else {
+    let way_in = match &first.goal {
+        Goal::Peer(peer) => scene.way_in(peer),
+        _ => None,
+    };
+    let Some((link, _)) = way_in else {
         return report(exam, scene, losses);
     };
 

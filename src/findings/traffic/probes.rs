@@ -9,7 +9,6 @@ use super::outcome::{Fate, Goal, Outcome, all_pass};
 use super::scene::Scene;
 use crate::analysis::attached::{self, Pod};
 use crate::findings::exam::Exam;
-use crate::findings::finding::Code;
 use crate::findings::peers::Round;
 use crate::model::network::Family;
 use crate::model::peer::{Peer, Sighting};
@@ -41,10 +40,7 @@ pub fn outcomes(
         return Err("no pod can send a probe".into());
     }
 
-    let aims: Vec<PodAims> = sources
-        .iter()
-        .map(|it| aim(exam, scene, it, &sources))
-        .collect();
+    let aims: Vec<PodAims> = sources.iter().map(|it| aim(scene, it, &sources)).collect();
     let replies = exam.node.answers.pod_replies.get(&aims);
     let replies = replies.map_err(|error| error.message)?;
 
@@ -75,7 +71,7 @@ fn peers_for<'a>(scene: &Scene<'a>, address: IpAddr) -> Vec<&'a Sighting> {
     scene.round.sightings.iter().filter(is_fit).collect()
 }
 
-fn aim(exam: &Exam<'_>, scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_>]) -> PodAims {
+fn aim(scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_>]) -> PodAims {
     let Source { pod, address, .. } = *source;
     let family = Family::of(address.addr());
     let to_peer = |it: &&Sighting| Aim {
@@ -86,11 +82,10 @@ fn aim(exam: &Exam<'_>, scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_
     };
     let silent = source.peers.iter().filter(|it| !it.reach.small);
     // Going out, a packet that is too large is split or sent again smaller. Coming in, it is lost.
-    let may_not_fit = |it: &&&Sighting| {
-        let link = scene.live.link_at(Some(it.peer.hop.link));
-        exam.has_found(Code::MtuTooLarge) || link.is_some_and(|link| link.mtu < pod.link.mtu)
+    let as_sender = |it: &&Sighting| {
+        let (_, fitting) = scene.way_in(&it.peer)?;
+        (fitting < pod.link.mtu).then(|| (it.peer.bridge_address(), fitting))
     };
-    let senders = source.peers.iter().filter(may_not_fit);
     let has_default_route = pod.link.routes.iter().any(|it| family.is_default(*it));
 
     // Each pod calls the next, in a ring.
@@ -114,7 +109,7 @@ fn aim(exam: &Exam<'_>, scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_
         gateway: scene.segment.gateway_of(address),
         peers: source.peers.iter().map(to_peer).collect(),
         far_bridges: silent.map(|it| it.peer.bridge_address()).collect(),
-        senders: senders.map(|it| it.peer.bridge_address()).collect(),
+        senders: source.peers.iter().filter_map(as_sender).collect(),
         way_out: way_out(scene, family).filter(|it| has_default_route && !address.contains(it)),
         neighbour: neighbour.map(|it| it.address.addr()),
     }

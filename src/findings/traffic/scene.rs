@@ -4,9 +4,14 @@ use ipnet::IpNet;
 
 use super::outcome::{Goal, Outcome};
 use crate::analysis::attached::Segment;
+use crate::analysis::flaws::VXLAN_OVERHEAD;
 use crate::findings::firewall::{Flow, Way};
 use crate::findings::peers::Round;
-use crate::model::network::{Family, Network};
+use crate::model::network::{Family, Link, Network};
+use crate::model::peer::Peer;
+
+/// The header of IPv6 is 20 bytes longer.
+const VXLAN_OVERHEAD_V6: u32 = VXLAN_OVERHEAD + 20;
 
 pub struct Scene<'a> {
     pub segment: Segment,
@@ -49,6 +54,20 @@ impl Scene<'_> {
     pub fn name_of(&self, link: Option<u32>) -> String {
         let link = self.live.link_at(link);
         link.map_or(String::new(), |it| it.name.clone())
+    }
+
+    /// The link by which a peer's packets come in, and the largest of a pod's that fits it.
+    pub fn way_in(&self, peer: &Peer) -> Option<(&Link, u32)> {
+        let link = self.live.link_at(Some(peer.hop.link))?;
+        if link.vxlan.is_none() {
+            return Some((link, link.mtu));
+        }
+        let carrier = self.live.link_at(link.carrier.or(self.live.uplink))?;
+        let overhead = match peer.family() {
+            Family::Ipv4 => VXLAN_OVERHEAD,
+            Family::Ipv6 => VXLAN_OVERHEAD_V6,
+        };
+        Some((carrier, carrier.mtu.saturating_sub(overhead)))
     }
 
     /// The link that leads out of the cluster.
