@@ -228,6 +228,14 @@ impl<'a> Draft<'a> {
         step.removes_a_plugin() && self.target.removes(&step.path)
     }
 
+    /// A further network goes when it is no longer declared, while a conflist stays for others to
+    /// manage.
+    pub fn is_dropped_network(&self, path: &Path) -> bool {
+        let current = self.given.current();
+        let recorded = current.and_then(|current| current.files.get(path)?.config());
+        recorded.is_some_and(|config| !config.is_conflist) && !self.target.files.contains_key(path)
+    }
+
     pub fn steps(&self) -> &[Step] {
         &self.change.steps
     }

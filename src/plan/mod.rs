@@ -22,6 +22,7 @@ mod proof;
 mod regression;
 mod remarks;
 mod removal;
+mod revival;
 pub mod runnable;
 mod runtime;
 #[cfg(test)]

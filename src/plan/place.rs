@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::draft::{Draft, Wish};
 use super::mesh;
 use super::ownership::{Found, Want};
-use super::withdraw::is_dropped_network;
 use crate::analysis::survey::{Compared, FileState};
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
@@ -156,7 +155,7 @@ pub fn retirements(draft: &mut Draft<'_>) {
         let Ok(Some(entry)) = given.snapshot.entry(&path) else {
             continue;
         };
-        if is_dropped_network(draft, &path) {
+        if draft.is_dropped_network(&path) {
             continue;
         }
         let found = Found::of(given.claims().of(&path), Some(&entry), false);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::draft::{Draft, Wish};
 use super::ownership::{Found, Want};
+use super::revival;
 use crate::analysis::standing::Standing;
 use crate::analysis::survey::FileState;
 use crate::analysis::{Analysis, chain};
@@ -49,7 +50,7 @@ pub fn dropped_files(draft: &mut Draft<'_>) -> Result<()> {
     let (mut configs, mut plugins) = (Vec::new(), Vec::new());
     let owned = claims.owned().map(|(path, _)| path);
     for path in unplanned(draft, owned.filter(|path| !draft.target.removes(path)))? {
-        if may_stay.contains_key(&path) && !is_dropped_network(draft, &path) {
+        if may_stay.contains_key(&path) && !draft.is_dropped_network(&path) {
             leave(draft, &path);
         } else if role_at(claims.of(&path), &path) == Role::Config {
             configs.push(path);
@@ -61,16 +62,6 @@ pub fn dropped_files(draft: &mut Draft<'_>) -> Result<()> {
     read_entries(draft, configs.iter().chain(&plugins))?;
     withdraw_configs(draft, configs)?;
     withdraw_plugins(draft, plugins)
-}
-
-/// A further network goes when it is no longer declared, while a conflist stays for others to
-/// manage.
-pub fn is_dropped_network(draft: &Draft<'_>, path: &Path) -> bool {
-    let recorded = draft
-        .given
-        .current()
-        .and_then(|current| current.files.get(path)?.config());
-    recorded.is_some_and(|config| !config.is_conflist) && !draft.target.files.contains_key(path)
 }
 
 /// Those of `paths` that the plan does not provide for yet. Of two names for one file, the one in
@@ -130,7 +121,7 @@ fn withdraw_configs(draft: &mut Draft<'_>, configs: Vec<PathBuf>) -> Result<()> 
         }
     }
 
-    let returning = returning_configs(draft, &leaving)?;
+    let returning = revival::returning_configs(draft, &leaving)?;
     for path in leaving.union(&returning) {
         match given.claims().of(path).latest() {
             Some((backup, original))
@@ -148,7 +139,7 @@ fn withdraw_configs(draft: &mut Draft<'_>, configs: Vec<PathBuf>) -> Result<()> 
 /// What stood in the place of a dropped network comes back, unless it would then be stale, sort
 /// ahead of our conflist, or share its name with a network that we declare.
 fn may_return(draft: &Draft<'_>, path: &Path, original: &Original) -> Result<bool> {
-    if !is_dropped_network(draft, path) {
+    if !draft.is_dropped_network(path) {
         return Ok(false);
     }
     let Original::Saved(entry) = original else {
@@ -186,49 +177,6 @@ fn may_return(draft: &Draft<'_>, path: &Path, original: &Original) -> Result<boo
         .any(|(file, standing)| file.path == path && *standing != Standing::Behind);
     draft.given.snapshot.check_all_read()?;
     Ok(!has_our_name && !is_in_the_way)
-}
-
-/// A rollback of our first publication brings back the configs that made way for it. And one to
-/// plugins alone must not leave the node with no config, whenever those were retired. Further
-/// networks are no substitute for the conflist that it takes away.
-fn returning_configs(draft: &Draft<'_>, leaving: &BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>> {
-    let (given, target) = (draft.given, &draft.target);
-    let Some(current) = given.current() else {
-        return Ok(BTreeSet::new());
-    };
-    let keeps_publishing = target.has_configs() && target.conf_dir == current.conf_dir;
-    let keeps_only_networks =
-        keeps_publishing && current.conflist().is_some() && target.conflist().is_none();
-    if draft.operation != Operation::Rollback || (keeps_publishing && !keeps_only_networks) {
-        return Ok(BTreeSet::new());
-    }
-
-    // A conflist that the target gave up with --no-conflist is its config still.
-    let mut keeps_a_config = target.has_configs() && !keeps_only_networks;
-    for (path, ours) in &target.leftovers {
-        let is_config = ours.role == Role::Config && parent(path) == current.conf_dir;
-        keeps_a_config |= is_config && given.snapshot.entry(path)?.is_some();
-    }
-
-    let wants_all = !leaving.is_empty() && !target.is_empty() && !keeps_a_config;
-    let mut returning = BTreeSet::new();
-    for (path, claim) in given.claims().iter() {
-        let is_config = parent(path) == current.conf_dir && is_config_name(&base_name(path));
-        if !is_config || !(wants_all || current.displaced.contains(path)) {
-            continue;
-        }
-        let is_network = target.files.contains_key(path) || is_dropped_network(draft, path);
-        if keeps_only_networks && (is_network || !wants_all) {
-            continue;
-        }
-        if matches!(claim, Claim::Guarded(..))
-            || leaving.contains(path)
-            || given.snapshot.entry(path)?.is_none()
-        {
-            returning.insert(path.clone());
-        }
-    }
-    Ok(returning)
 }
 
 fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Vec<PathBuf>) -> Result<()> {
