@@ -45,7 +45,8 @@ pub struct Generation {
     pub leftovers: BTreeMap<PathBuf, Owned>,
     /// In a previous generation: the plugins for which another installer's copy stood in.
     pub yielded: BTreeSet<PathBuf>,
-    /// The configs that made way for our first publication. A rollback of it brings them back.
+    /// The configs that made way for our first publication, or our first conflist. A rollback of it
+    /// brings them back.
     pub displaced: BTreeSet<PathBuf>,
     /// The plugins of others that `remove` took out when this generation came. A rollback of it
     /// brings them back.

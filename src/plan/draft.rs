@@ -252,4 +252,11 @@ impl<'a> Draft<'a> {
             .is_some_and(|it| it.conf_dir == self.target.conf_dir);
         self.target.publishes() && !has_published_here
     }
+
+    /// Whether it adds a conflist to further networks. Those retire nothing, so only now do we meet
+    /// the node's own config.
+    pub fn is_first_conflist(&self) -> bool {
+        let published = self.given.published();
+        self.target.conflist().is_some() && published.is_some_and(|it| it.conflist().is_none())
+    }
 }

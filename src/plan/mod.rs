@@ -169,7 +169,7 @@ fn withdraw_the_rest(draft: &mut Draft<'_>) -> Result<()> {
         withdraw::dropped_files(draft)?;
     }
 
-    if draft.is_first_publication() {
+    if draft.is_first_publication() || draft.is_first_conflist() {
         let replaced = draft
             .steps()
             .iter()

@@ -141,9 +141,7 @@ pub fn retirements(draft: &mut Draft<'_>) {
     let is_first = draft.is_first_publication();
     // With the record lost, a publication only looks like the first.
     let is_surely_first = is_first && (given.record().is_some() || given.claims().is_empty());
-    // Further networks alone retire nothing, so the first conflist meets the node's own config.
-    let is_first_conflist = draft.target.conflist().is_some()
-        && given.published().is_some_and(|it| it.conflist().is_none());
+    let is_first_conflist = draft.is_first_conflist();
 
     let stale: Vec<_> = draft
         .survey

@@ -1,18 +1,22 @@
 //! Which retired configs a rollback brings back.
+//!
+//! A rollback of our first publication, or of our first conflist, brings back the configs that made
+//! way for it. Those that were retired earlier come back only if the node would otherwise have no
+//! config, since they might sort ahead of the one that its pods use. Further networks are no
+//! substitute for the conflist that goes.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
+use crate::cni::LOOPBACK;
 use crate::error::Result;
-use crate::model::claim::Claim;
+use crate::model::claim::{Claim, Original};
 use crate::model::generation::Role;
 use crate::model::intent::Operation;
 use crate::model::names::{base_name, is_config_name, parent};
 
-/// A rollback of our first publication brings back the configs that made way for it. And one to
-/// plugins alone must not leave the node with no config, whenever those were retired. Further
-/// networks are no substitute for the conflist that it takes away.
+/// The paths that get back what stood there, which may be nothing. `leaving` are our configs that go.
 pub fn returning_configs(
     draft: &Draft<'_>,
     leaving: &BTreeSet<PathBuf>,
@@ -28,30 +32,60 @@ pub fn returning_configs(
         return Ok(BTreeSet::new());
     }
 
-    // A conflist that the target gave up with --no-conflist is its config still.
-    let mut keeps_a_config = target.has_configs() && !keeps_only_networks;
-    for (path, ours) in &target.leftovers {
-        let is_config = ours.role == Role::Config && parent(path) == current.conf_dir;
-        keeps_a_config |= is_config && given.snapshot.entry(path)?.is_some();
+    let keeps_ours = (target.has_configs() && !keeps_only_networks)
+        || keeps_a_leftover(draft, &current.conf_dir)?;
+    let loses_ours = !leaving.is_empty() && !target.is_empty() && !keeps_ours;
+    if keeps_only_networks && !loses_ours {
+        return Ok(BTreeSet::new());
     }
+    let needs_earlier = loses_ours
+        && current.displaced.is_empty()
+        && !keeps_a_foreign_config(draft, &current.conf_dir, leaving)?;
 
-    let wants_all = !leaving.is_empty() && !target.is_empty() && !keeps_a_config;
     let mut returning = BTreeSet::new();
     for (path, claim) in given.claims().iter() {
         let is_config = parent(path) == current.conf_dir && is_config_name(&base_name(path));
-        if !is_config || !(wants_all || current.displaced.contains(path)) {
-            continue;
-        }
         let is_network = target.files.contains_key(path) || draft.is_dropped_network(path);
-        if keeps_only_networks && (is_network || !wants_all) {
+        if !is_config || (keeps_only_networks && is_network) {
             continue;
         }
-        if matches!(claim, Claim::Guarded(..))
-            || leaving.contains(path)
-            || given.snapshot.entry(path)?.is_none()
-        {
+
+        // Where nothing stood before, giving the path back only ends our claim to it.
+        let was_vacant = matches!(claim.latest(), Some((_, Original::Vacant)));
+        let is_due =
+            current.displaced.contains(path) || needs_earlier || (loses_ours && was_vacant);
+        let is_ours = matches!(claim, Claim::Guarded(..)) || leaving.contains(path);
+        if is_due && (is_ours || given.snapshot.entry(path)?.is_none()) {
             returning.insert(path.clone());
         }
     }
     Ok(returning)
+}
+
+/// A conflist that the target gave up with --no-conflist is its config still.
+fn keeps_a_leftover(draft: &Draft<'_>, conf_dir: &Path) -> Result<bool> {
+    for (path, ours) in &draft.target.leftovers {
+        let is_config = ours.role == Role::Config && parent(path) == conf_dir;
+        if is_config && draft.given.snapshot.entry(path)?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// One with only `loopback` gives a pod no network.
+fn keeps_a_foreign_config(
+    draft: &Draft<'_>,
+    conf_dir: &Path,
+    leaving: &BTreeSet<PathBuf>,
+) -> Result<bool> {
+    let files = draft.given.snapshot.load_order(conf_dir)?;
+    draft.given.snapshot.check_all_read()?;
+
+    let is_ours = |path: &Path| leaving.contains(path) || draft.target.files.contains_key(path);
+    let mut configs = files
+        .iter()
+        .filter(|file| !is_ours(&file.path))
+        .filter_map(|file| file.valid());
+    Ok(configs.any(|config| config.types().any(|plugin| plugin != LOOPBACK)))
 }

@@ -127,7 +127,9 @@ fn withdraw_configs(draft: &mut Draft<'_>, configs: Vec<PathBuf>) -> Result<()> 
             Some((backup, original))
                 if returning.contains(path) || may_return(draft, path, original)? =>
             {
+                // It may have been meant to stay.
                 draft.target.leftovers.remove(path);
+                draft.rules.retain(|(planned, _)| planned != path);
                 withdraw(draft, Role::Config, path, Want::Back(backup), original)?;
             }
             _ => withdraw(draft, Role::Config, path, Want::Removed, &Original::Vacant)?,

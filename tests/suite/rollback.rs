@@ -179,3 +179,55 @@ fn a_config_that_came_after_our_networks_returns_with_a_rollback_of_the_first_co
         assert_eq!(node.files(), *expected);
     }
 }
+
+#[test]
+fn a_config_that_was_retired_long_ago_does_not_return_ahead_of_the_nodes_own() {
+    // It stays ahead of ours, stays behind it, or makes way for it.
+    for (theirs, flags) in [
+        ("09-calico.conflist", ""),
+        ("50-calico.conflist", ""),
+        ("09-calico.conflist", "--exclusive"),
+    ] {
+        for has_networks in [false, true] {
+            let node = Node::new();
+            let config = |name| conflist(name, "1.0.0", &["bridge"]);
+            let pods = node.with_config(config("pods"));
+            put(node.conf("05-old.conflist"), config("old"));
+            node.install(OLD, &format!("{pods} --exclusive")).ok();
+            node.run("uninstall").ok();
+
+            put(node.conf(theirs), config("calico"));
+            let mut without = "--no-conflist".to_owned();
+            if has_networks {
+                let storage = node.input("60-storage.conflist", config("storage"));
+                without += &format!(" --network {storage}");
+            }
+            node.install(OLD, &without).ok();
+            let before = node.files();
+
+            node.run(&format!("install {pods} {flags}")).ok();
+            let after = node.files();
+            for expected in [&before, &after, &before] {
+                node.run("rollback").ok();
+                assert_eq!(node.files(), *expected, "{theirs} {flags} {without}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_config_that_was_retired_long_ago_returns_if_only_loopback_would_be_left() {
+    let node = Node::new();
+    let pods = node.with_config(conflist("pods", "1.0.0", &["bridge"]));
+    let old = conflist("old", "1.0.0", &["bridge"]);
+    put(node.conf("05-old.conflist"), old);
+    node.install(OLD, &format!("{pods} --exclusive")).ok();
+    node.run("uninstall").ok();
+
+    let loopback = conflist("lo", "1.0.0", &["loopback"]);
+    put(node.conf("99-lo.conflist"), loopback);
+    node.install(OLD, "--no-conflist").ok();
+    node.run(&format!("install {pods}")).ok();
+    node.run("rollback").ok();
+    assert_eq!(names(node.conf("")), ["05-old.conflist", "99-lo.conflist"]);
+}
