@@ -1,6 +1,7 @@
 //! What a run's steps mean to an operator: how each config changes, and what pods still lack
 //! afterwards.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -8,7 +9,7 @@ use serde::Serialize;
 use crate::analysis::wait::Wait;
 use crate::cni::config::{Fault, NetworkConfig};
 use crate::cni::diff::{self, Change};
-use crate::cni::subnet;
+use crate::cni::{budget, subnet, syntax};
 use crate::commit::Outcome;
 use crate::model::entry::Form;
 use crate::model::generation::{File, Generation, Role};
@@ -17,6 +18,7 @@ use crate::model::step::{Action, Step};
 use crate::observe::node::Node;
 use crate::snapshot::Snapshot;
 use crate::sys::file;
+use crate::text;
 
 #[derive(Serialize)]
 pub struct ConfigDiff {
@@ -26,6 +28,13 @@ pub struct ConfigDiff {
     /// Such as a mode, or a side that is no config.
     pub remarks: Vec<String>,
     pub changes: Vec<Change>,
+}
+
+/// Why a file is left out of a diff.
+#[derive(Clone, Copy, PartialEq)]
+enum Unshown {
+    NoConfig,
+    TooLarge,
 }
 
 /// For a dry run, since it reads the files that are still in place. They may hold credentials.
@@ -57,7 +66,7 @@ fn former_conflist<'a>(
     steps: &[&'a Step],
     before: &'a Generation,
 ) -> Option<&'a PathBuf> {
-    let is_config = |path: &&PathBuf| parse(&node.root.follow(path)).is_some();
+    let is_config = |path: &&PathBuf| parse(&node.root.follow(path)) != Err(Unshown::NoConfig);
     let is_further_network =
         |path: &PathBuf| before.files.get(path).is_some_and(File::is_further_network);
 
@@ -70,34 +79,21 @@ fn former_conflist<'a>(
 }
 
 fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
-    let old = old_path.and_then(|path| parse(&node.root.follow(path)));
-    let new = match (
-        &step.text_after,
-        step.after.as_ref().map(|entry| &entry.form),
-    ) {
-        (Some(text), _) => NetworkConfig::from_input(text.as_bytes())
-            .ok()
-            .map(|(config, _)| config),
-        (None, Some(Form::File(digest))) => node
-            .state
-            .originals()
-            .copies(&step.path, *digest)
-            .iter()
-            .find_map(|copy| parse(copy)),
-        (None, Some(Form::Symlink(target))) => {
-            parse(&node.root.follow(&parent(&step.path).join(target)))
-        }
-        (None, _) => None,
-    };
+    let old = old_path.map(|path| parse(&node.root.follow(path)));
+    let new = config_after(node, step);
 
     let mut remarks = Vec::new();
-    remarks.extend(
-        old_path
-            .and_then(|path| oddity(node, path))
-            .map(|it| format!("what is there now {it}")),
-    );
-    if step.after.is_some() && new.is_none() {
-        remarks.push("what comes back is no valid config".into());
+    if old == Some(Err(Unshown::TooLarge)) {
+        remarks.push("what is there now is too large to be compared".into());
+    } else if let Some(oddity) = old_path.and_then(|path| oddity(node, path)) {
+        remarks.push(format!("what is there now {oddity}"));
+    }
+    match new {
+        Some(Err(Unshown::NoConfig)) => remarks.push("what comes back is no valid config".into()),
+        Some(Err(Unshown::TooLarge)) => {
+            remarks.push("what comes back is too large to be compared".into())
+        }
+        Some(Ok(_)) | None => {}
     }
     if let (Some(before), Some(after)) = (&step.before, &step.after) {
         if before.digest().is_none() || after.digest().is_none() {
@@ -106,6 +102,8 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
             remarks.push(format!("mode {:04o} -> {:04o}", before.mode, after.mode));
         }
     }
+
+    let (old, new) = (old.and_then(Result::ok), new.and_then(Result::ok));
     ConfigDiff {
         path: step.path.to_string_lossy().into(),
         compared_with: old_path
@@ -114,6 +112,23 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
         changes: diff::between(old.as_ref(), new.as_ref()),
         remarks,
     }
+}
+
+/// `None` if the step leaves the path empty.
+fn config_after(node: &Node, step: &Step) -> Option<Result<NetworkConfig, Unshown>> {
+    if let Some(text) = &step.text_after {
+        let config = NetworkConfig::from_input(text.as_bytes()).map(|(config, _)| config);
+        return Some(config.or(Err(Unshown::NoConfig)));
+    }
+    let source = match &step.after.as_ref()?.form {
+        Form::File(digest) => {
+            let copies = node.state.originals().copies(&step.path, *digest);
+            copies.into_iter().find(|copy| copy.exists())
+        }
+        Form::Symlink(target) => Some(node.root.follow(&parent(&step.path).join(target))),
+        _ => None,
+    };
+    Some(source.map_or(Err(Unshown::NoConfig), |real| parse(&real)))
 }
 
 /// Why the file is no config by itself, if it is none.
@@ -128,14 +143,18 @@ fn oddity(node: &Node, path: &Path) -> Option<&'static str> {
 
 /// As an operator would read it, in any encoding. The plan has dealt with a file that cannot be
 /// read. Here it is only not shown.
-fn parse(real: &Path) -> Option<NetworkConfig> {
-    let value = crate::cni::syntax::parse(
-        crate::text::decode(&file::read(real).ok()?)
-            .ok()?
-            .as_bytes(),
-    )
-    .ok()?;
-    NetworkConfig::of_either_form(value).ok()
+fn parse(real: &Path) -> Result<NetworkConfig, Unshown> {
+    let bytes = match file::read(real) {
+        Err(cause) if cause.kind() == ErrorKind::FileTooLarge => return Err(Unshown::TooLarge),
+        read => read.or(Err(Unshown::NoConfig))?,
+    };
+    if budget::has_too_many_values(&bytes) {
+        return Err(Unshown::TooLarge);
+    }
+
+    let text = text::decode(&bytes).or(Err(Unshown::NoConfig))?;
+    let value = syntax::parse(text.as_bytes()).or(Err(Unshown::NoConfig))?;
+    NetworkConfig::of_either_form(value).or(Err(Unshown::NoConfig))
 }
 
 /// What must still happen, as far as the files tell, before a new pod gets the declared network.

@@ -32,6 +32,11 @@ impl Budget {
     }
 }
 
+/// Whether this file alone is past the limit, so that it must not be parsed whole.
+pub fn has_too_many_values(bytes: &[u8]) -> bool {
+    abridge::cost(bytes) > MAX_VALUES
+}
+
 pub fn check_chain(network: &NetworkConfig) -> Result<(), String> {
     if network.plugins.len() > MAX_PLUGINS {
         return Err(format!("has more than the limit of {MAX_PLUGINS} plugins"));

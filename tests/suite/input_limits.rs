@@ -117,3 +117,23 @@ fn a_record_that_holds_a_larger_config_still_serves() {
     node.run("status").ok();
     assert_eq!(read(node.conf(OURS)), large);
 }
+
+#[test]
+fn a_dry_run_does_not_compare_a_foreign_config_past_the_limit() {
+    // It has our name, or is retired.
+    for name in [OURS, "05-old.conflist"] {
+        let node = Node::new();
+        put(node.conf(name), config_with("n", vec![0; 240_000].into()));
+        let ours = node.with_config(config_with("n", 1.into()));
+        let install = format!("install {} {ours} --exclusive", release(OLD));
+
+        let planned = node.run(&format!("{install} --dry-run")).ok();
+        assert!(planned.stdout.len() < 10_000);
+        planned.says("what is there now is too large to be compared");
+
+        node.run(&install).ok();
+        let planned = node.run("uninstall --restore --dry-run").ok();
+        assert!(planned.stdout.len() < 10_000);
+        planned.says("what comes back is too large to be compared");
+    }
+}
