@@ -10,6 +10,7 @@ use super::pods;
 use super::whole::Analysis;
 use crate::cni::config::{Need, NetworkConfig};
 use crate::cni::multus::Multus;
+use crate::cni::syntax;
 use crate::error::Result;
 use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::ConfigFile;
@@ -106,5 +107,6 @@ fn cached_configs(snapshot: &Snapshot) -> Result<Vec<NetworkConfig>> {
 fn config_in(result: &[u8]) -> Option<NetworkConfig> {
     let result: Value = serde_json::from_slice(result).ok()?;
     let text = BASE64_STANDARD.decode(result["config"].as_str()?).ok()?;
-    NetworkConfig::of_either_form(serde_json::from_slice(&text).ok()?).ok()
+    let value = syntax::parse_within(&text, syntax::FOREIGN_ROOM).ok()?;
+    NetworkConfig::of_either_form(value).ok()
 }

@@ -280,9 +280,12 @@ fn a_new_list_warns_of_what_it_no_longer_keeps_away() {
 
 #[test]
 fn a_plugin_that_a_pod_was_set_up_with_is_refused() {
-    for cache in ["results", "multus/results"] {
+    // A bulky config is read only in part, and still names its plugin.
+    for (cache, bulk) in [("results", 0), ("multus/results", 0), ("results", 100_000)] {
         let node = Node::installed(OLD);
-        let config = BASE64_STANDARD.encode(single("storage", "vlan"));
+        let config =
+            json!({"x": vec![0; bulk], "name": "storage", "cniVersion": "1.0.0", "type": "vlan"});
+        let config = BASE64_STANDARD.encode(config.to_string());
         let result = node
             .root
             .join(format!("var/lib/cni/{cache}/storage-pod-net1"));
