@@ -171,11 +171,7 @@ pub fn hiding(
     let Some(theirs) = plugin(snapshot, &runtime.bin_dirs[..place.unwrap_or(0)], name)? else {
         return Ok(None);
     };
-    let digest = |path: &Path| {
-        let entry = snapshot.entry(&snapshot.real(path));
-        entry.map(|entry| entry.and_then(|entry| entry.digest()))
-    };
-    let our_digest = digest(&ours.join(name))?;
-    let differs = our_digest.is_some() && our_digest != digest(&theirs.path)?;
+    let our_digest = snapshot.digest(&ours.join(name))?;
+    let differs = our_digest.is_some() && our_digest != snapshot.digest(&theirs.path)?;
     Ok(differs.then_some(theirs))
 }

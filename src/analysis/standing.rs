@@ -143,7 +143,7 @@ impl Judge<'_> {
         });
         let links = staying.filter(|(file, _)| file.is_link);
         let linked: Vec<PathBuf> = links
-            .map(|(file, _)| self.snapshot.real(&file.path))
+            .flat_map(|(file, _)| self.snapshot.way(&file.path))
             .collect();
         for (file, standing) in files.iter().zip(&mut standings) {
             if matches!(standing, Standing::Stale(_))

@@ -358,5 +358,5 @@ fn upgrade(exam: &Exam<'_>, name: &str) -> Remedy {
 
 /// `None` also for a file that cannot be read, of which `can_start` tells.
 fn digest(exam: &Exam<'_>, path: &Path) -> Option<Digest> {
-    exam.node.entry(&exam.node.real(path)).ok()??.digest()
+    exam.node.digest(path).ok()?
 }

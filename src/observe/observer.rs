@@ -104,6 +104,9 @@ impl<'a> Observer<'a> {
         facts
             .real_paths
             .fill(|path| Ok(root.on_node(&root.follow(path))));
+        facts
+            .link_targets
+            .fill(|path| Ok(root.link_target(&root.entry(path))));
         facts.stats.fill(|path| files::stat(root, path));
         facts
             .contents

@@ -88,12 +88,9 @@ fn losses(
         };
 
         // The plugin may be a link to the file that goes.
-        let ends = [
-            snapshot.real_entry(&program.path),
-            snapshot.real(&program.path),
-        ];
+        let way = snapshot.way(&program.path);
         for step in removals {
-            if ends.contains(&snapshot.real_entry(&step.path)) {
+            if way.contains(&snapshot.real_entry(&step.path)) {
                 objections
                     .entry(step.path.clone())
                     .or_insert_with(|| objection(step, &call));

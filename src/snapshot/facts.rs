@@ -24,8 +24,10 @@ pub const RESULTS_DIR: &str = "/var/lib/cni/results";
 
 #[derive(Clone, Default)]
 pub struct Facts {
-    /// Where a path leads, with every link followed.
+    /// Where a directory is, with every link followed.
     pub real_paths: Part<PathBuf, PathBuf>,
+    /// What the link at a path says, if one is there.
+    pub link_targets: Part<PathBuf, Option<PathBuf>>,
     /// What stands at a path itself. A file is hashed.
     pub entries: Part<PathBuf, Option<Entry>>,
     /// What a program finds at a path, with links followed.
@@ -108,6 +110,7 @@ pub struct Attachment {
 impl Facts {
     pub fn has_questions(&self) -> bool {
         self.real_paths.is_asked()
+            || self.link_targets.is_asked()
             || self.entries.is_asked()
             || self.stats.is_asked()
             || self.contents.is_asked()

@@ -15,6 +15,7 @@ use crate::cni::chain::Chained;
 use crate::cni::config::NetworkConfig;
 use crate::error::Result;
 use crate::model::claim::{BackupKind, Original};
+use crate::model::digest::Digest;
 use crate::model::entry::{Entry, Form};
 use crate::model::names::{base_name, is_config_name, is_file_name, parent};
 use crate::model::program::{Build, Program};
@@ -42,6 +43,8 @@ pub struct Snapshot {
 enum Source<'a> {
     Step(&'a Step),
     Disk(PathBuf),
+    /// Links that never end.
+    Loop,
 }
 
 impl Snapshot {
@@ -87,7 +90,7 @@ impl Snapshot {
     }
 
     /// With every link followed. Finding that out cannot fail, so until it is known, it is `path`.
-    pub fn real(&self, path: &Path) -> PathBuf {
+    fn real_dir(&self, path: &Path) -> PathBuf {
         self.facts
             .real_paths
             .get(path)
@@ -95,13 +98,49 @@ impl Snapshot {
     }
 
     pub fn is_same_dir(&self, a: &Path, b: &Path) -> bool {
-        a == b || self.real(a) == self.real(b)
+        a == b || self.real_dir(a) == self.real_dir(b)
     }
 
     /// The one name of an entry that may have several, since a directory may be a link to another.
     pub fn real_entry(&self, path: &Path) -> PathBuf {
-        self.real(parent(path))
+        self.real_dir(parent(path))
             .join(path.file_name().unwrap_or_default())
+    }
+
+    /// The entries that opening `path` passes: each link, and then what they lead to.
+    pub fn way(&self, path: &Path) -> Vec<PathBuf> {
+        let mut way = Vec::new();
+        let mut next = Some(self.real_entry(path));
+        while let Some(hop) = next
+            && way.len() < MAX_LINKS
+        {
+            next = self.follow_once(&hop).map(|it| self.real_entry(&it));
+            way.push(hop);
+        }
+        way
+    }
+
+    /// The entry at the end of that way.
+    pub fn real(&self, path: &Path) -> PathBuf {
+        self.way(path).pop().unwrap_or(path.into())
+    }
+
+    /// Of the file that `path` leads to.
+    pub fn digest(&self, path: &Path) -> Result<Option<Digest>> {
+        let entry = self.entry(&self.real(path))?;
+        Ok(entry.and_then(|entry| entry.digest()))
+    }
+
+    /// Where the link at `path` points, if one is there.
+    fn follow_once(&self, path: &Path) -> Option<PathBuf> {
+        let target = match self.step_at(path) {
+            Some(step) => match &step.after.as_ref()?.form {
+                Form::Symlink(target) => target,
+                _ => return None,
+            },
+            None => self.facts.link_targets.get(path).ok()?.as_ref()?,
+        };
+        Some(parent(path).join(target))
     }
 
     fn step_at(&self, path: &Path) -> Option<&Step> {
@@ -111,26 +150,27 @@ impl Snapshot {
             .rfind(|step| self.is_same_dir(parent(&step.path), parent(path)))
     }
 
+    /// Follows links one at a time, since a step may replace any of them.
     fn source(&self, path: &Path) -> Source<'_> {
-        let mut path = path.to_path_buf();
+        if self.steps.is_empty() {
+            return Source::Disk(path.into());
+        }
+
+        let mut hop = path.to_path_buf();
+        // No step has been met since this path, so the disk knows where it leads.
+        let mut unchanged = hop.clone();
         for _ in 0..MAX_LINKS {
-            match self.step_at(&path) {
-                Some(Step {
-                    after:
-                        Some(Entry {
-                            form: Form::Symlink(target),
-                            ..
-                        }),
-                    ..
-                }) => {
-                    path = parent(&path).join(target);
+            match (self.follow_once(&hop), self.step_at(&hop)) {
+                (None, Some(step)) => return Source::Step(step),
+                (None, None) => return Source::Disk(unchanged),
+                (Some(next), Some(_)) => {
+                    unchanged.clone_from(&next);
+                    hop = next;
                 }
-                Some(step) => return Source::Step(step),
-                None if self.steps.is_empty() || self.step_at(&self.real(&path)).is_none() => break,
-                None => path = self.real(&path),
+                (Some(next), None) => hop = next,
             }
         }
-        Source::Disk(path)
+        Source::Loop
     }
 
     pub fn entry(&self, path: &Path) -> Result<Option<Entry>> {
@@ -145,6 +185,7 @@ impl Snapshot {
         match self.source(path.as_ref()) {
             Source::Step(step) => step.after.is_some(),
             Source::Disk(path) => matches!(self.facts.stats.get(&path), Ok(Some(_))),
+            Source::Loop => false,
         }
     }
 
@@ -158,6 +199,7 @@ impl Snapshot {
         let step = match self.source(path) {
             Source::Step(step) => step,
             Source::Disk(path) => return self.facts.contents.get(&path).cloned(),
+            Source::Loop => return Ok(None),
         };
         match (
             &step.text_after,
@@ -180,6 +222,7 @@ impl Snapshot {
                 let stat = self.facts.stats.get(&file)?.filter(|stat| stat.is_file);
                 (file, stat.map(|stat| Build::InPlace(stat.stamp)))
             }
+            Source::Loop => return Ok(None),
         };
         Ok(build.map(|build| Program {
             path: path.into(),

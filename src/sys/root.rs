@@ -51,7 +51,7 @@ impl Root {
             } else if part != "." {
                 real.push(part);
                 visit(&real);
-                if let Ok(target) = fs::read_link(&real) {
+                if let Some(target) = self.link_target(&real) {
                     links += 1;
                     if links > MAX_LINKS {
                         // A loop. This name cannot exist, where the link itself might lead outside
@@ -59,15 +59,22 @@ impl Root {
                         return self.0.join("too many levels of symbolic links\0");
                     }
                     real.pop();
-                    // A link made from outside the root already carries the prefix.
-                    let inside = target
-                        .strip_prefix(&self.0)
-                        .map(|inside| Path::new("/").join(inside));
-                    rest.extend(parts(&inside.unwrap_or(target)));
+                    rest.extend(parts(&target));
                 }
             }
         }
         real
+    }
+
+    /// What the link at a real path says, as the node would read it.
+    pub fn link_target(&self, real: &Path) -> Option<PathBuf> {
+        let target = fs::read_link(real).ok()?;
+        // A link made from outside the root already carries the prefix.
+        if target.starts_with(&self.0) {
+            Some(self.on_node(&target))
+        } else {
+            Some(target)
+        }
     }
 
     /// The directory entry itself: symlinks are followed up to, but not in, the last component.

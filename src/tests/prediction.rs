@@ -11,7 +11,7 @@ use super::random_node::RandomNode;
 use super::samples::PLUGINS;
 use crate::analysis::Analysis;
 use crate::commit::{self, Options, Outcome, Run};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::findings::{self, Effort};
 use crate::model::digest::Digest;
 use crate::model::program::{Build, Program};
@@ -25,6 +25,9 @@ use crate::snapshot::answers::Answers;
 use crate::snapshot::config_file::ConfigFile;
 use crate::sync::Flow;
 
+/// A restored link that loops; a replaced link to another bin dir; and a repair that is refused.
+const HARD_SEEDS: [u64; 3] = [30, 530, 617];
+
 /// Each part of an analysis, as text.
 type Description = BTreeMap<String, String>;
 
@@ -32,7 +35,7 @@ type Description = BTreeMap<String, String>;
 fn a_plan_predicts_the_analysis_after_its_run() {
     let count = std::env::var("PREDICTED_NODES").map_or(20, |count| count.parse().unwrap());
     let mut actions = BTreeSet::new();
-    for seed in 0..count {
+    for seed in (0..count).chain(HARD_SEEDS) {
         let mut random = RandomNode::new(seed);
         for _ in 0..5 {
             random.interfere();
@@ -62,10 +65,9 @@ fn check_run(random: &RandomNode, goal: &Goal) -> Outcome {
         predicted.clone().err().map(|it| it.message),
         "{story}"
     );
-    assert_eq!(outcome.failure(), None, "{story}");
 
     if let Ok(predicted) = predicted {
-        let real = study(&node, describe);
+        let real = with_refusals(study(&node, describe), &outcome.failures);
         for part in predicted.keys().chain(real.keys()) {
             assert_eq!(
                 predicted.get(part),
@@ -90,7 +92,16 @@ fn predict(snapshot: &Snapshot, goal: &Goal, options: &Options) -> Result<Descri
         refuses_regressions: false,
     };
     let plan = plan::make(goal, target, given)?;
-    Ok(describe(&snapshot.after(&plan.change)))
+    let after = describe(&snapshot.after(&plan.change));
+    Ok(with_refusals(after, &plan.refusals))
+}
+
+fn with_refusals(mut parts: Description, refusals: &BTreeMap<PathBuf, Error>) -> Description {
+    for (path, error) in refusals {
+        let part = format!("refusal to repair {}", path.display());
+        parts.insert(part, error.message.clone());
+    }
+    parts
 }
 
 /// Like `commit::inspect`, but it starts no program other than the node's own plugins.

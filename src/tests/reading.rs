@@ -48,6 +48,7 @@ impl Memory {
 
     fn fill_facts(&self, facts: &mut Facts) {
         facts.real_paths.fill(|path| Ok(path.clone()));
+        facts.link_targets.fill(|_| Ok(None));
         facts.entries.fill(|path| Ok(self.entry(path)?.cloned()));
         facts.stats.fill(|path| self.stat(path));
         facts

@@ -154,6 +154,9 @@ fn a_config_that_another_depends_on_is_not_retired() {
     put(node.conf("05-old.conf"), single("old", "bridge"));
     put(node.conf("06-target.conf"), single("linked", "bridge"));
     symlink("06-target.conf", node.conf("01-keep.conf")).unwrap();
+    put(node.conf("08-far.conf"), single("far", "bridge"));
+    symlink("08-far.conf", node.conf("07-between.conf")).unwrap();
+    symlink("07-between.conf", node.conf("01-keep-too.conf")).unwrap();
     put(
         node.conf("50-source.conflist"),
         conflist("n", "1.0.0", &["bridge"]),

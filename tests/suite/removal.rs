@@ -222,6 +222,7 @@ fn a_plugin_that_a_live_config_of_anothers_needs_is_refused_unless_forced() {
             ],
         ),
         ("multicall", vec![("10-a.conf", single("a", "linked"))]),
+        ("linked", vec![("10-a.conf", single("a", "linked-twice"))]),
     ];
     for (name, configs) in cases {
         let node = Node::new();
@@ -229,6 +230,7 @@ fn a_plugin_that_a_live_config_of_anothers_needs_is_refused_unless_forced() {
             put(node.bin(other), theirs(other));
         }
         symlink("multicall", node.bin("linked")).unwrap();
+        symlink("linked", node.bin("linked-twice")).unwrap();
         put(
             node.root.join("etc/containerd/config.toml"),
             "version = 3\n",
