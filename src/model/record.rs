@@ -96,6 +96,7 @@ impl Record {
 fn carry_over(from: &Generation, to: &mut Generation) {
     to.number = from.number;
     to.displaced.extend(from.displaced.iter().cloned());
+    to.retired_earlier.extend(from.retired_earlier.clone());
     to.removed.extend(from.removed.clone());
     to.is_restored |= from.is_restored;
     to.trial.clone_from(&from.trial);

@@ -93,6 +93,7 @@ impl Declaration {
             .map(|(path, ours)| (path.clone(), ours.clone()))
             .collect();
         target.displaced.clear();
+        target.retired_earlier.clear();
         target
     }
 

@@ -44,7 +44,6 @@ use crate::error::{Error, Kind, Result};
 use crate::model::claim::BackupKind;
 use crate::model::generation::{Generation, Role};
 use crate::model::intent::{Intent, Operation};
-use crate::model::names::{base_name, is_config_name, parent};
 use crate::model::record::Record;
 use crate::model::step::{Action, Step};
 use crate::model::verdict::Verdict;
@@ -170,22 +169,7 @@ fn withdraw_the_rest(draft: &mut Draft<'_>) -> Result<()> {
     }
 
     if draft.is_first_publication() || draft.is_first_conflist() {
-        let replaced = draft
-            .steps()
-            .iter()
-            .filter(|step| step.before.is_some())
-            .map(|step| (&step.path, step.backup));
-        let adopted = draft
-            .change
-            .adopted
-            .iter()
-            .map(|taking| (&taking.path, Some(taking.backup)));
-        let is_config =
-            |path: &Path| parent(path) == draft.target.conf_dir && is_config_name(&base_name(path));
-        let owed = replaced
-            .chain(adopted)
-            .filter(|(path, backup)| backup.is_some_and(BackupKind::is_owed) && is_config(path));
-        draft.target.displaced = owed.map(|(path, _)| path.clone()).collect();
+        revival::note(draft);
     }
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! Which retired configs a rollback brings back.
 //!
 //! A rollback of our first publication, or of our first conflist, brings back the configs that made
-//! way for it. Those that were retired earlier come back only if the node would otherwise have no
-//! config, since they might sort ahead of the one that its pods use. Further networks are no
-//! substitute for the conflist that goes.
+//! way for it, at once or in a later run. Those that were retired earlier come back only if the node
+//! would otherwise have no config, since they might sort ahead of the one that its pods use. Further
+//! networks are no substitute for the conflist that goes.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,10 +11,37 @@ use std::path::{Path, PathBuf};
 use super::draft::Draft;
 use crate::cni::LOOPBACK;
 use crate::error::Result;
-use crate::model::claim::{Claim, Original};
+use crate::model::claim::{BackupKind, Claim, Original};
 use crate::model::generation::Role;
 use crate::model::intent::Operation;
 use crate::model::names::{base_name, is_config_name, parent};
+
+/// Notes in the target of such a publication what makes way for it, and what had gone before.
+pub fn note(draft: &mut Draft<'_>) {
+    let is_config = |path: &Path| is_config_in(&draft.target.conf_dir, path);
+    let replaced = draft
+        .steps()
+        .iter()
+        .filter(|step| step.before.is_some())
+        .map(|step| (&step.path, step.backup));
+    let adopted = draft
+        .change
+        .adopted
+        .iter()
+        .map(|taking| (&taking.path, Some(taking.backup)));
+    let owed = replaced
+        .chain(adopted)
+        .filter(|(path, backup)| backup.is_some_and(BackupKind::is_owed) && is_config(path));
+    let displaced: BTreeSet<PathBuf> = owed.map(|(path, _)| path.clone()).collect();
+
+    let earlier = draft
+        .given
+        .claims()
+        .iter()
+        .filter(|(path, claim)| is_config(path) && holds_a_file(claim));
+    draft.target.retired_earlier = earlier.map(|(path, _)| path.clone()).collect();
+    draft.target.displaced = displaced;
+}
 
 /// The paths that get back what stood there, which may be nothing. `leaving` are our configs that go.
 pub fn returning_configs(
@@ -38,28 +65,48 @@ pub fn returning_configs(
     if keeps_only_networks && !loses_ours {
         return Ok(BTreeSet::new());
     }
-    let needs_earlier = loses_ours
-        && current.displaced.is_empty()
-        && !keeps_a_foreign_config(draft, &current.conf_dir, leaving)?;
 
-    let mut returning = BTreeSet::new();
+    let (mut returning, mut earlier) = (BTreeSet::new(), BTreeSet::new());
     for (path, claim) in given.claims().iter() {
-        let is_config = parent(path) == current.conf_dir && is_config_name(&base_name(path));
         let is_network = target.files.contains_key(path) || draft.is_dropped_network(path);
-        if !is_config || (keeps_only_networks && is_network) {
+        let is_due = loses_ours || current.displaced.contains(path);
+        if !is_due || !is_config_in(&current.conf_dir, path) || (keeps_only_networks && is_network)
+        {
+            continue;
+        }
+        let is_ours = matches!(claim, Claim::Guarded(..)) || leaving.contains(path);
+        if !is_ours && given.snapshot.entry(path)?.is_some() {
             continue;
         }
 
-        // Where nothing stood before, giving the path back only ends our claim to it.
-        let was_vacant = matches!(claim.latest(), Some((_, Original::Vacant)));
-        let is_due =
-            current.displaced.contains(path) || needs_earlier || (loses_ours && was_vacant);
-        let is_ours = matches!(claim, Claim::Guarded(..)) || leaving.contains(path);
-        if is_due && (is_ours || given.snapshot.entry(path)?.is_none()) {
+        let is_earlier =
+            current.retired_earlier.contains(path) && !current.displaced.contains(path);
+        if is_earlier && holds_a_file(claim) {
+            earlier.insert(path.clone());
+        } else {
             returning.insert(path.clone());
         }
     }
+
+    let brings_a_config = returning
+        .iter()
+        .any(|path| holds_a_file(given.claims().of(path)));
+    if loses_ours && !brings_a_config && !keeps_a_foreign_config(draft, &current.conf_dir, leaving)?
+    {
+        returning.extend(earlier);
+    }
     Ok(returning)
+}
+
+fn is_config_in(conf_dir: &Path, path: &Path) -> bool {
+    parent(path) == conf_dir && is_config_name(&base_name(path))
+}
+
+/// Where nothing stood before, giving the path back only ends our claim to it.
+fn holds_a_file(claim: &Claim) -> bool {
+    claim
+        .latest()
+        .is_some_and(|(_, original)| *original != Original::Vacant)
 }
 
 /// A conflist that the target gave up with --no-conflist is its config still.

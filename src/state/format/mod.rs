@@ -30,8 +30,9 @@
 //!   regression.
 //! - `removed`, `kept_away`: if set: the plugins of others that `remove` took out when this
 //!   generation came, for a rollback; and all paths whose original it keeps away.
-//! - `displaced`, `restored`: if set: the configs that made way for our first publication, and that
-//!   `uninstall --restore` left this generation.
+//! - `displaced`, `retired_earlier`: if set: the configs that made way for our first publication or
+//!   first conflist, and those that were saved before it.
+//! - `restored`: if set, `uninstall --restore` left this generation.
 //!
 //! `uninstall` commits a generation with no plugins and no config. A config's text is in the record
 //! rather than the store, so that meaning can be compared, and the config repaired, whatever has

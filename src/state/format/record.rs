@@ -54,6 +54,8 @@ struct StoredGeneration {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     displaced: Vec<AnyPath>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    retired_earlier: Vec<AnyPath>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     removed: Vec<(AnyPath, Entry)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     kept_away: Vec<AnyPath>,
@@ -133,6 +135,12 @@ impl StoredGeneration {
             rules: generation.rules.clone(),
             leftovers: generation.leftovers.clone(),
             displaced: generation.displaced.iter().cloned().map(AnyPath).collect(),
+            retired_earlier: generation
+                .retired_earlier
+                .iter()
+                .cloned()
+                .map(AnyPath)
+                .collect(),
             removed: generation
                 .removed
                 .iter()
@@ -214,6 +222,11 @@ impl StoredGeneration {
             leftovers: self.leftovers,
             displaced: self
                 .displaced
+                .into_iter()
+                .map(|AnyPath(path)| path)
+                .collect(),
+            retired_earlier: self
+                .retired_earlier
                 .into_iter()
                 .map(|AnyPath(path)| path)
                 .collect(),
