@@ -28,6 +28,9 @@ pub struct ConfigDiff {
     /// Such as a mode, or a side that is no config.
     pub remarks: Vec<String>,
     pub changes: Vec<Change>,
+    /// Both sides could be read as configs. Only then does a lack of changes mean anything.
+    #[serde(skip)]
+    pub is_compared: bool,
 }
 
 /// Why a file is left out of a diff.
@@ -110,6 +113,7 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
             .filter(|path| **path != step.path)
             .map(|path| path.to_string_lossy().into()),
         changes: diff::between(old.as_ref(), new.as_ref()),
+        is_compared: old.is_some() && new.is_some(),
         remarks,
     }
 }

@@ -228,7 +228,7 @@ fn print_diff(diff: &ConfigDiff) {
     for remark in &diff.remarks {
         output::line(format!("    {remark}"));
     }
-    if diff.changes.is_empty() {
+    if diff.is_compared && diff.changes.is_empty() {
         output::line("    no change in meaning");
     }
     for change in &diff.changes {

@@ -137,3 +137,19 @@ fn a_dry_run_does_not_compare_a_foreign_config_past_the_limit() {
         planned.says("what comes back is too large to be compared");
     }
 }
+
+#[test]
+fn a_dry_run_says_that_the_meaning_stays_only_if_it_has_compared() {
+    let says_so = |node: &Node, args: &str| {
+        let planned = Ran::of(&mut node.command(&format!("{args} --dry-run"))).ok();
+        planned.stdout.contains("no change in meaning")
+    };
+    for theirs in [config_with("n", vec![0; 20_000].into()), "{".into()] {
+        let node = Node::new();
+        put(node.conf("05-old.conflist"), theirs);
+        node.install(OLD, "--exclusive").ok();
+
+        assert!(says_so(&node, "install --conflist-mode 0644"));
+        assert!(!says_so(&node, "uninstall --restore"));
+    }
+}
