@@ -194,8 +194,13 @@ pub fn still_needed(node: &Snapshot, outcome: &Outcome) -> Vec<String> {
             .load_order(&current.conf_dir)
             .is_ok_and(|all| all.is_empty())
     {
+        // What was saved as a later version does not come back by itself.
+        let hint = match outcome.before.published_conflist() {
+            Some(_) => "; `cni-installer originals` lists any that made way for ours",
+            None => "",
+        };
         needed.push(format!(
-            "a network config, unless the runtime brings its own: {} has none",
+            "a network config, unless the runtime brings its own: {} has none{hint}",
             current.conf_dir.display()
         ));
     }

@@ -279,3 +279,23 @@ fn a_config_that_made_way_for_an_earlier_releases_first_conflist_returns() {
         assert_eq!(node.files(), before, "{earlier:?}");
     }
 }
+
+#[test]
+fn a_rollback_that_leaves_no_config_says_where_the_nodes_own_is() {
+    let node = Node::new();
+    let config = |name| conflist(name, "1.0.0", &["bridge"]);
+    let pods = node.with_config(config("pods"));
+    node.install(OLD, &pods).ok();
+    node.run("uninstall").ok();
+
+    // It comes after our first publication, and is retired by no other.
+    put(node.conf("05-calico.conflist"), config("calico"));
+    node.install(OLD, "--no-conflist").ok();
+    node.run(&format!("install {pods}")).ok();
+    node.run(&format!("install {pods} --exclusive")).ok();
+
+    node.run("rollback")
+        .ok()
+        .says("has none; `cni-installer originals` lists");
+    node.run("originals").ok().says("05-calico.conflist");
+}
