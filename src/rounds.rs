@@ -6,6 +6,7 @@
 use std::path::PathBuf;
 
 use ipnet::IpNet;
+use serde::Serialize;
 
 use crate::analysis::Analysis;
 use crate::analysis::peers::{self, Listing, Unlisted};
@@ -18,10 +19,14 @@ use crate::model::record::Record;
 use crate::observe::node::Node;
 use crate::observe::observer::Observer;
 use crate::observe::{self, files};
-use crate::snapshot::answers::Answers;
+use crate::snapshot::answers::ProgramResults;
 use crate::snapshot::change::Books;
-use crate::state::PROBATION;
+use crate::state::State;
 use crate::state::presence::Watcher;
+use crate::sys::durable;
+
+/// The file in the state dir that holds an open probation.
+pub const PROBATION: &str = "probation.json";
 
 pub struct Measured {
     pub subnet_path: Option<PathBuf>,
@@ -40,7 +45,7 @@ pub fn measure(
     let mut observer = Observer::new(
         node,
         Books::new(record, Backups::default()),
-        Answers::default(),
+        ProgramResults::default(),
     );
     let subnet_path = observer
         .study(|it| peers::subnet_path(&Analysis::of(it)))
@@ -93,7 +98,7 @@ pub fn prepare_gate(node: &Node, mode: PeerCheck, record: Option<Record>) {
         }
     };
     let probation = Probation::open(earlier, sightings, measured.subnet_stamp);
-    match node.state.keep_probation(&probation) {
+    match node.state.write_json(PROBATION, &probation) {
         Ok(()) => tracing::info!(
             "opened a probation: {} peers must answer again once flanneld has started",
             probation.baseline.len()
@@ -104,7 +109,7 @@ pub fn prepare_gate(node: &Node, mode: PeerCheck, record: Option<Record>) {
 
 /// One that cannot be read is closed.
 pub fn read_probation(node: &Node) -> Option<Probation> {
-    node.state.probation().unwrap_or_else(|error| {
+    node.state.read_json(PROBATION).unwrap_or_else(|error| {
         tracing::warn!("{}; the node passes without that probation", error.message);
         close_probation(node);
         None
@@ -112,8 +117,51 @@ pub fn read_probation(node: &Node) -> Option<Probation> {
 }
 
 pub fn close_probation(node: &Node) {
-    let is_open = node.state.dir().join(PROBATION).symlink_metadata().is_ok();
-    if is_open && let Err(error) = node.state.close_probation() {
+    let path = node.state.dir().join(PROBATION);
+    if path.symlink_metadata().is_err() {
+        return;
+    }
+    // An empty directory in its place goes too, or no probation could be opened again.
+    durable::remove_if_empty(std::slice::from_ref(&path));
+    if let Err(error) = durable::remove(&path) {
         tracing::warn!("{}", error.message);
     }
+}
+
+/// Whether a rollout waits at this node. That is no fault of the node, so it decides no exit
+/// status. The fields are public JSON, of both `status` and `doctor`.
+#[derive(Default, Serialize)]
+pub struct GateStatus {
+    pub probation: Option<String>,
+    pub held: bool,
+}
+
+impl GateStatus {
+    /// A probation that cannot be read counts as none, as it does for `install` and the watcher.
+    pub fn read(state: &State) -> Self {
+        let probation: Option<Probation> = state.read_json(PROBATION).ok().flatten();
+        let hold = probation.as_ref().and_then(Probation::hold);
+        Self {
+            held: hold.is_some(),
+            probation: hold.or(probation.as_ref().map(describe_open)),
+        }
+    }
+
+    /// The label and the sentence with which `status` and `doctor` print an open probation.
+    pub fn line(&self) -> Option<(&'static str, String)> {
+        let mut text = self.probation.clone()?;
+        if self.held {
+            text += "; undo the rollout, or mend the path to them";
+        }
+        Some(("Rollout", text))
+    }
+}
+
+fn describe_open(probation: &Probation) -> String {
+    let awaited = match probation.baseline.len() {
+        0 => "its watcher has started".into(),
+        1 => "1 peer answers again".into(),
+        count => format!("{count} peers answer again"),
+    };
+    format!("a probation is open: the new pod is not ready until {awaited}")
 }

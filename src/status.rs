@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use crate::analysis::Analysis;
-use crate::analysis::pending::Pending;
 use crate::analysis::standing::Shadow;
 use crate::analysis::survey::FileState;
 use crate::analysis::wait::Wait;
@@ -12,6 +11,7 @@ use crate::model::contest::Contest;
 use crate::model::digest::Digest;
 use crate::model::generation::{Content, File, Generation};
 use crate::model::record::Record;
+use crate::snapshot::Snapshot;
 
 const DUE: &str = "due to be published";
 
@@ -35,7 +35,8 @@ pub struct Status {
     pub shadow: Option<(String, Shadow)>,
     /// What is damaged or unfinished in the state dir.
     pub problem: Option<String>,
-    pub pending: Pending,
+    /// Why the latest settings are not in force, if they were refused.
+    pub refused: Option<String>,
 }
 
 impl Status {
@@ -47,7 +48,7 @@ impl Status {
         let mut status = Self {
             record: books.record.clone(),
             problem: books.problems.first().cloned(),
-            pending: Pending::of(&node.snapshot),
+            refused: refused_settings(&node.snapshot),
             ..Self::default()
         };
         if let Some(current) = &node.generation {
@@ -226,4 +227,20 @@ fn origin(current: &Generation, file: &File) -> String {
         }
         (None, None) => "an earlier install".into(),
     }
+}
+
+/// Returns why the latest settings were refused, unless the node has changed since. A note that
+/// cannot be read counts as none. A refusal is no fault of the node, so it decides no exit status.
+pub fn refused_settings(snapshot: &Snapshot) -> Option<String> {
+    let generation = snapshot.books.current().map(|current| current.number);
+    let refusal = snapshot.facts.refusal.get(&()).ok()?.as_ref()?;
+    (refusal.generation == generation).then(|| refusal.summary.clone())
+}
+
+/// The label and the sentence with which `status` and `doctor` print a refusal.
+pub fn refusal_line(summary: &str) -> (&'static str, String) {
+    let text = format!(
+        "the latest settings are not in force ({summary}); correct them, or go back to the earlier ones"
+    );
+    ("Refused", text)
 }

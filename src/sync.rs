@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use crate::commit::Answers;
 use crate::commit::{self, Options, Outcome, Run, Wants};
 use crate::desired::{Desired, Hooks, Resolver, Unpacked};
 use crate::error::{Error, Kind, Result};
@@ -13,7 +14,6 @@ use crate::model::step::Step;
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
 use crate::settings::Settings;
-use crate::snapshot::answers::Answers;
 use crate::state::unless_damaged;
 use crate::state::workspace::Workspace;
 
@@ -151,7 +151,7 @@ impl Flow {
     pub fn examine(&self, wants: &Wants, options: &Options) {
         self.learned().preparations += 1;
         let mut answers = wants.questions.clone();
-        commit::examine(self.run(options), &mut answers);
+        answers.fill(self.run(options));
         self.learned().answers = answers;
     }
 

@@ -13,6 +13,7 @@ use crate::cni::config::{NetworkConfig, field};
 use crate::cni::interface::{Interface, Range, interfaces};
 use crate::cni::subnet::SubnetFile;
 use crate::error::Result;
+use crate::findings::probes::Probes;
 use crate::model::network::{Family, Link, Network};
 use crate::snapshot::Snapshot;
 use crate::snapshot::facts::Attachment;
@@ -96,7 +97,11 @@ fn promises_default_route(interface: &Interface<'_>, family: Family) -> bool {
 }
 
 /// The pods that run on a network. With no trace of one, no namespace is entered.
-pub fn list<'a>(snapshot: &'a Snapshot, config: &NetworkConfig) -> Result<Vec<Pod<'a>>> {
+pub fn list<'a>(
+    snapshot: &'a Snapshot,
+    probes: &'a Probes,
+    config: &NetworkConfig,
+) -> Result<Vec<Pod<'a>>> {
     let mut cached = pods::running(snapshot)?;
     cached.retain(|it| it.network == config.name());
     // The cache was read first, so a pod in it has been set up in full. One with only a lease may
@@ -111,7 +116,7 @@ pub fn list<'a>(snapshot: &'a Snapshot, config: &NetworkConfig) -> Result<Vec<Po
 
     let noted = cached.iter().filter_map(|it| it.namespace.clone());
     let noted: Vec<PathBuf> = noted.collect();
-    let namespaces = snapshot.answers.namespaces.get(&noted)?;
+    let namespaces = probes.namespaces.get(&noted)?;
 
     let mut found = Vec::new();
     for (path, network) in &namespaces.all {

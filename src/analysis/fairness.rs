@@ -16,7 +16,7 @@ use crate::model::globs::Globs;
 use crate::model::program::Program;
 use crate::snapshot::Snapshot;
 use crate::snapshot::runtime::Runtime;
-use crate::snapshot::trial::{ALLOWLIST, Job, Trial};
+use crate::trial::job::{ALLOWLIST, Job, Trial};
 
 const MAX_LINK_NAME: usize = 15;
 

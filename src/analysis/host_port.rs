@@ -7,7 +7,7 @@ use crate::cni::interface::interfaces;
 use crate::cni::subnet::SubnetFile;
 use crate::snapshot::Snapshot;
 use crate::snapshot::runtime::Runtime;
-use crate::snapshot::trial::{HostPort, Job};
+use crate::trial::job::{HostPort, Job};
 
 /// Tells the trial about `entry`, which is the config's portmap.
 pub fn add(

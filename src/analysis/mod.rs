@@ -17,7 +17,6 @@
 //! | Are our files as declared? | `survey.rs` |
 //! | Where does each other config stand beside ours? | `standing.rs` |
 //! | Why is a config of ours not published yet? | `wait.rs` |
-//! | Was a change refused, or is a rollout held? | `pending.rs` |
 //!
 //! A change is judged by analysing `Snapshot::after`. Start with `whole.rs`, which joins the parts.
 
@@ -29,7 +28,6 @@ pub mod flaws;
 pub mod host_port;
 pub mod libcni;
 pub mod peers;
-pub mod pending;
 pub mod pods;
 pub mod runtime;
 pub mod selection;

@@ -8,10 +8,11 @@ use serde_json::json;
 
 use super::call::Call;
 use super::output::{self, Colour};
-use crate::commit::{self, Outcome};
+use crate::commit::Outcome;
 use crate::error::{Error, Result};
 use crate::model::generation::{Generation, Role};
 use crate::model::step::{Action, Step};
+use crate::observe::inspect::consult;
 use crate::observe::node::Node;
 use crate::plan::difference::{self, ReleaseChange};
 use crate::preview::{self, ConfigDiff};
@@ -60,7 +61,7 @@ pub fn report(
         } else {
             Vec::new()
         },
-        still_needed: commit::consult(node, |snapshot| preview::still_needed(snapshot, outcome)),
+        still_needed: consult(node, |snapshot| preview::still_needed(snapshot, outcome)),
         layout,
         outcome,
         after,

@@ -7,20 +7,22 @@ use serde_json::{Value, json};
 use super::call::{Call, verdict};
 use super::output;
 use crate::analysis::Analysis;
-use crate::commit;
 use crate::error::Result;
 use crate::model::generation::Generation;
 use crate::model::record::Record;
+use crate::observe::inspect::inspect;
 use crate::observe::node::Node;
 use crate::plan::difference;
+use crate::rounds::GateStatus;
 use crate::settings::Format;
-use crate::status::{Row, Status};
+use crate::status::{Row, Status, refusal_line};
 use crate::sys::clock;
 use crate::text;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
-    let mut status = commit::inspect(&node, |snapshot| Status::of(&Analysis::of(snapshot)))?;
+    let gate = GateStatus::read(&node.state);
+    let mut status = inspect(&node, |snapshot| Status::of(&Analysis::of(snapshot)))?;
     if status.record.is_none() {
         status.problem.get_or_insert(format!(
             "there is no record in {}",
@@ -28,14 +30,14 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         ));
     }
     match call.output {
-        Format::Json => output::json(&as_json(&status)),
+        Format::Json => output::json(&as_json(&status, &gate)),
         Format::Text if call.is_quiet() => {}
-        Format::Text => print(&status),
+        Format::Text => print(&status, &gate),
     }
     Ok(verdict(status.is_in_sync() && status.shadow.is_none()))
 }
 
-fn as_json(status: &Status) -> Value {
+fn as_json(status: &Status, gate: &GateStatus) -> Value {
     let current = status.current();
     let file = |row: &Row| json!({"path": row.path.to_string_lossy(), "sha256": row.sha256, "state": row.state, "origin": row.origin, "detail": row.detail});
     let mut report = json!({
@@ -48,9 +50,9 @@ fn as_json(status: &Status) -> Value {
         "since": status.record.as_ref().and_then(Record::since).map(clock::format),
         "last_change": last_change(status),
         "problem": status.problem,
-        "refused": status.pending.refused,
-        "probation": status.pending.probation,
-        "held": status.pending.held,
+        "refused": status.refused,
+        "probation": gate.probation,
+        "held": gate.held,
         "files": status.rows.iter().map(file).collect::<Vec<_>>(),
     });
     output::add_verdict(
@@ -60,7 +62,7 @@ fn as_json(status: &Status) -> Value {
     report
 }
 
-fn print(status: &Status) {
+fn print(status: &Status, gate: &GateStatus) {
     if !status.rows.is_empty() {
         let heading = ["FILE", "ORIGIN", "SHA-256", "STATE"].map(String::from);
         output::table(
@@ -109,7 +111,8 @@ fn print(status: &Status) {
     if let Some((name, remedy)) = &status.shadow {
         add("Shadowed", format!("{name} sorts ahead of ours; {remedy}"));
     }
-    for (label, text) in status.pending.lines() {
+    let refusal = status.refused.as_deref().map(refusal_line);
+    for (label, text) in refusal.into_iter().chain(gate.line()) {
         add(label, text);
     }
     if let Some(problem) = &status.problem {

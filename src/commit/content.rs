@@ -1,69 +1,14 @@
-//! Finds verified bytes for a digest, and keeps the store supplied.
+//! Keeps the store supplied with the plugins of a record.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::run::Run;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::model::digest::Digest;
 use crate::model::generation::Generation;
 use crate::model::record::Record;
-use crate::state::store;
-use crate::sys::durable::NewFile;
-use crate::sys::{file, parallel};
-
-/// Fills `file` with the bytes of `digest`, which belong at the node's `path`.
-pub fn fill(run: Run<'_>, file: &mut NewFile, path: &Path, digest: Digest) -> Result<()> {
-    if let Some(blob) = run.workspace.blob(digest) {
-        return file.copy(&file::open_regular(&blob).doing("read", &blob)?);
-    }
-    for copy in copies(run, path, digest) {
-        let Some(source) = open(&copy)? else { continue };
-        if file.copy_hashed(source, &copy)? == digest {
-            return Ok(());
-        }
-        file.restart()?;
-    }
-    Err(store::lacking(path, digest))
-}
-
-/// A file that holds the bytes of `digest`, if any does.
-pub fn locate(run: Run<'_>, path: &Path, digest: Digest) -> Result<Option<PathBuf>> {
-    if let Some(blob) = run.workspace.blob(digest) {
-        return Ok(Some(blob));
-    }
-    for copy in copies(run, path, digest) {
-        if open(&copy)?.is_some()
-            && run
-                .node
-                .entries
-                .read(&copy)?
-                .and_then(|found| found.digest())
-                == Some(digest)
-        {
-            return Ok(Some(copy));
-        }
-    }
-    Ok(None)
-}
-
-/// Where the bytes may be: the store, the originals, or the installed file itself.
-fn copies(run: Run<'_>, path: &Path, digest: Digest) -> Vec<PathBuf> {
-    let mut copies = vec![run.node.state.store().path(digest)];
-    copies.extend(run.node.state.originals().copies(path, digest));
-    copies.push(run.node.root.entry(path));
-    copies
-}
-
-/// `None` if there is no regular file. Only the machine's errors count, since another copy may
-/// serve.
-fn open(copy: &Path) -> Result<Option<File>> {
-    match file::open_regular(copy).doing("read", copy) {
-        Err(error) if error.is_of_machine() => Err(error),
-        opened => Ok(opened.ok()),
-    }
-}
+use crate::sys::parallel;
 
 /// Brings into the workspace each blob of `record` that the store lacks and that has a good copy on
 /// the node. Returns the digests that have none. Blobs in `doubted` are hashed whatever their seal.
@@ -102,7 +47,7 @@ pub fn gather(
 /// Returns whether there was a good copy for one of these paths.
 fn import(run: Run<'_>, digest: Digest, paths: &[&PathBuf]) -> Result<bool> {
     for path in paths {
-        if let Some(copy) = locate(run, path, digest)?
+        if let Some(copy) = run.plugin_files().locate(path, digest)?
             && run.workspace.import(&copy)? == digest
         {
             return Ok(true);

@@ -34,28 +34,27 @@
 //!
 //! Start with `attempt`.
 
-mod callable;
+mod answers;
 mod change;
 mod conclude;
 mod content;
 mod discard;
 mod events;
-mod examine;
 mod preflight;
 mod recover;
 mod refusal;
 mod repair;
 mod run;
 mod stage;
-mod verdicts;
 
 use std::collections::BTreeSet;
 
+pub use answers::Answers;
+pub use answers::Wants;
 pub use discard::discard;
 pub use events::note_refusal;
-pub use examine::{consult, examine, inspect};
 pub use refusal::{forget_refused_settings, note_refused_settings};
-pub use run::{Options, Outcome, Run, Wants};
+pub use run::{Options, Outcome, Run};
 
 use crate::error::Result;
 use crate::model::claim::Claims;
@@ -65,7 +64,6 @@ use crate::model::warning::WarningKind;
 use crate::observe::observer::Observer;
 use crate::plan::goal::Goal;
 use crate::plan::{self, Plan, Situation};
-use crate::snapshot::answers::Answers;
 use crate::sys::checkpoint;
 
 /// Brings the node to `goal` under the lock, or says what that needs first.
@@ -100,7 +98,7 @@ pub fn attempt(
     }
     let start = events::recover_and_note(run, goal, outcome)?;
     if !options.dry_run {
-        node.state.keep_verdicts(&answers.to_keep)?;
+        node.state.keep_verdicts(&answers.trials.to_keep)?;
     }
     let record = start.record.as_ref();
     outcome.record = start.record.clone();
@@ -113,7 +111,7 @@ pub fn attempt(
     }
 
     // 3. Observe and plan.
-    let mut observer = Observer::new(node, start.books(run)?, answers.clone());
+    let mut observer = Observer::new(node, start.books(run)?, answers.programs.clone());
     if let Some(recovery) = &start.pretended {
         observer.pretend(recovery);
     }
@@ -121,9 +119,12 @@ pub fn attempt(
         return Ok(None);
     };
     observer.expect(&target);
+    let trials = answers.trials.clone();
     let plan = observer.study(|snapshot| {
+        trials.verdicts.take_asked();
         let given = Situation {
             snapshot,
+            trials: &trials,
             held: &options.held,
             force: options.force,
             trial: options.trial,
@@ -131,7 +132,8 @@ pub fn attempt(
         };
         plan::make(goal, target.clone(), given)
     });
-    let questions = observer.answers().clone();
+    let programs = observer.answers().clone();
+    let questions = Answers { programs, trials };
     drop(observer);
 
     // A refusal may rest on a guess at the runtime. It stands once that is settled.

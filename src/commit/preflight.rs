@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use super::content;
 use super::run::Run;
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::entry::{Entry, Form};
@@ -46,7 +45,8 @@ pub fn check_path(run: Run<'_>, step: &Step) -> Result<()> {
 pub fn check_content(run: Run<'_>, step: &Step) -> Result<()> {
     match step.after.as_ref().and_then(Entry::digest) {
         Some(digest)
-            if step.text_after.is_none() && content::locate(run, &step.path, digest)?.is_none() =>
+            if step.text_after.is_none()
+                && run.plugin_files().locate(&step.path, digest)?.is_none() =>
         {
             Err(store::lacking(&step.path, digest))
         }

@@ -20,10 +20,11 @@ use crate::observe::observer::Observer;
 use crate::plan::goal::Goal;
 use crate::plan::ownership::UNFORESEEN;
 use crate::plan::{self, Situation};
-use crate::snapshot::answers::Answers;
+use crate::snapshot::answers::ProgramResults;
 use crate::snapshot::change::{Books, Change};
 use crate::state::{INTENT, LEDGER, RECORD, hidden};
 use crate::sys::durable;
+use crate::trial::verdicts::Trials;
 
 /// The state that the run's own goal starts from.
 #[derive(Default)]
@@ -313,12 +314,13 @@ fn check_pods(run: Run<'_>, intent: &Intent, start: &Start, remaining: &[Step]) 
         .originals()
         .backups(start.record.as_ref(), true)?;
     let books = Books::new(start.record.clone(), backups);
-    let mut observer = Observer::new(run.node, books, Answers::default());
+    let mut observer = Observer::new(run.node, books, ProgramResults::default());
     observer.expect(&intent.record.current);
     let objection = observer.study(|snapshot| {
         let given = Situation {
             refuses_regressions: false,
             snapshot,
+            trials: &Trials::default(),
             held: &BTreeSet::new(),
             force: false,
             trial: TrialMode::Off,

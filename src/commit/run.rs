@@ -9,14 +9,13 @@ use tokio::sync::watch;
 use crate::analysis::survey::FileState;
 use crate::analysis::wait::Wait;
 use crate::error::{Error, Result};
-use crate::model::digest::Digest;
 use crate::model::generation::Generation;
 use crate::model::record::Record;
 use crate::model::step::Step;
 use crate::model::verdict::{TrialMode, Verdict};
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
-use crate::snapshot::answers::Answers;
+use crate::observe::plugin_files::PluginFiles;
 use crate::state::LOCK_TIMEOUT;
 use crate::state::workspace::Workspace;
 
@@ -47,17 +46,6 @@ pub struct Options {
     pub max_retirements: usize,
 }
 
-/// Slow work that a goal turns out to need. It is done without the lock, and then the run tries
-/// again.
-#[derive(Clone, Default)]
-pub struct Wants {
-    pub generation: Generation,
-    /// Plugins of that generation of which no good copy is left.
-    pub blobs: BTreeSet<Digest>,
-    /// What is known so far, with the questions that are open.
-    pub questions: Answers,
-}
-
 /// What a run did or, in a dry run, would do.
 #[derive(Default)]
 pub struct Outcome {
@@ -84,6 +72,15 @@ pub struct Outcome {
     pub before: Generation,
     /// The record afterwards.
     pub record: Option<Record>,
+}
+
+impl<'a> Run<'a> {
+    pub fn plugin_files(self) -> PluginFiles<'a> {
+        PluginFiles {
+            node: self.node,
+            workspace: self.workspace,
+        }
+    }
 }
 
 impl Default for Options {

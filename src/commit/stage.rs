@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use nix::sys::stat::Mode;
 
+use super::preflight;
 use super::run::Run;
-use super::{content, preflight};
 use crate::error::{Context, Error, Kind, Result, if_present};
 use crate::model::claim::Taking;
 use crate::model::digest::Digest;
@@ -225,7 +225,9 @@ impl Staged {
         match &self.step.text_after {
             _ if has_copy => {}
             Some(text) => file.write(text.as_bytes())?,
-            None => content::fill(run, &mut file, &self.step.path, digest)?,
+            None => run
+                .plugin_files()
+                .fill(&mut file, &self.step.path, digest)?,
         }
         file.set_access(after.mode, after.uid, after.gid)?;
         file.finish()

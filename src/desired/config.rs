@@ -9,11 +9,11 @@ use super::templates::{self, Filler, Read};
 use super::waiting::Choice;
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
-use crate::commit;
 use crate::error::{Error, Kind, Result};
 use crate::model::generation::{Config, File, Generation, Role};
 use crate::model::names::{base_name, parent};
 use crate::model::warning::Warning;
+use crate::observe::inspect::consult;
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
 use crate::snapshot::change::Change;
 use crate::sys::root::Root;
@@ -225,7 +225,7 @@ impl Resolver<'_> {
             steps: self.unfinished.to_vec(),
             ..Change::default()
         };
-        let bytes = commit::consult(self.node, |node| node.after(&recovery).content(&path))?;
+        let bytes = consult(self.node, |node| node.after(&recovery).content(&path))?;
         let text = bytes.and_then(|bytes| text::decode(&bytes).ok());
         let text = text.unwrap_or_default();
         let Ok(found) = templates::parse(&text, &path.display().to_string()) else {

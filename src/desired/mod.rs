@@ -21,10 +21,10 @@ mod waiting;
 pub use resolver::{Resolver, Unpacked};
 
 use crate::analysis::{Analysis, runtime};
-use crate::commit;
 use crate::error::Result;
 use crate::model::generation::Generation;
 use crate::model::warning::{Warning, WarningKind};
+use crate::observe::inspect::consult;
 use crate::plan::goal::{Declaration, Goal};
 use crate::settings::Settings;
 pub use crate::source::download::Hooks;
@@ -105,7 +105,7 @@ impl Resolver<'_> {
     }
 
     fn runtime_mismatch(&self, generation: &Generation) -> Option<Warning> {
-        let mismatch = commit::consult(self.node, |snapshot| {
+        let mismatch = consult(self.node, |snapshot| {
             let node = Analysis::against(snapshot, generation);
             let (found, ours) = (node.runtime().ok()?, node.ours());
             runtime::mismatch(snapshot, found, ours.bin_dir, ours.conf_dir_for(found))

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::finding::{Code, Finding, Note};
+use super::probes::Probes;
 use super::report::Report;
 use super::shell::{Remedy, install};
 use crate::analysis::chain::Chain;
@@ -31,6 +32,7 @@ pub enum Effort {
 pub struct Exam<'a> {
     pub analysis: &'a Analysis,
     pub node: &'a Snapshot,
+    pub probes: &'a Probes,
     pub effort: Effort,
     pub installed: Option<&'a Generation>,
     pub runtime: &'a Runtime,

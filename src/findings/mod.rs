@@ -22,6 +22,7 @@ pub mod peers;
 mod platform;
 mod plugins;
 mod pods;
+pub mod probes;
 pub mod prose;
 mod record;
 mod references;
@@ -39,9 +40,47 @@ pub use report::Report;
 
 use crate::analysis::Analysis;
 use crate::cni::interface::interfaces;
+use crate::findings::finding::Finding;
+use crate::findings::probes::Probes;
+use crate::model::generation::Generation;
+use crate::model::record::Record;
+use crate::observe::inspect::inspect_with;
+use crate::observe::node::Node;
+use crate::rounds::GateStatus;
+use crate::settings::Layout;
+use crate::snapshot::Snapshot;
+
+/// Examines the node as `doctor` does. With `Effort::Full` that sends packets.
+pub fn diagnose(layout: &Layout, effort: Effort) -> Report {
+    let node = Node::new(layout);
+    let are_dirs_given = layout.bin_dir.is_some() || layout.conf_dir.is_some();
+    let gate = GateStatus::read(&node.state);
+    let report = inspect_with(&node, Probes::default(), |snapshot, probes| {
+        let analysis = analyse(snapshot, layout);
+        report(&analysis, probes, effort, are_dirs_given)
+    });
+    Report { gate, ..report }
+}
+
+/// Runs the checks that are cheap enough for the watcher: they start no program and send nothing.
+pub fn glance(snapshot: &Snapshot, layout: &Layout) -> Vec<Finding> {
+    let analysis = analyse(snapshot, layout);
+    report(&analysis, &Probes::default(), Effort::Glance, true).findings
+}
+
+fn analyse(snapshot: &Snapshot, layout: &Layout) -> Analysis {
+    let installed = snapshot.books.record.as_ref().and_then(Record::installed);
+    let dirs = layout.directories(installed.map(Generation::directories));
+    Analysis::new(snapshot, installed, dirs.into())
+}
 
 /// `are_dirs_given`: the operator has named our directories, so the runtime is meant to use them.
-pub fn report(analysis: &Analysis, effort: Effort, are_dirs_given: bool) -> Report {
+pub fn report(
+    analysis: &Analysis,
+    probes: &Probes,
+    effort: Effort,
+    are_dirs_given: bool,
+) -> Report {
     let node = &analysis.snapshot;
     let Ok(choice) = analysis.choice() else {
         return Report::default();
@@ -49,6 +88,7 @@ pub fn report(analysis: &Analysis, effort: Effort, are_dirs_given: bool) -> Repo
     let mut exam = Exam {
         analysis,
         node,
+        probes,
         effort,
         installed: analysis.generation.as_ref(),
         runtime: &choice.runtime,

@@ -84,7 +84,7 @@ fn sightings<'a>(exam: &Exam<'a>, listing: &Listing) -> Result<&'a [Sighting], S
     if chosen.is_empty() {
         return Err("this node has a route to no other".into());
     }
-    let sightings = exam.node.answers.sightings.get(&chosen);
+    let sightings = exam.probes.sightings.get(&chosen);
     Ok(sightings.map_err(|error| error.message)?)
 }
 

@@ -3,6 +3,7 @@
 
 use super::finding::Severity;
 use super::report::{Choice, ConfigView, PluginView, Report};
+use crate::status::refusal_line;
 use crate::text::list;
 
 pub fn lines(report: &Report) -> Vec<String> {
@@ -15,7 +16,8 @@ pub fn lines(report: &Report) -> Vec<String> {
         ]);
     }
 
-    let mut remarks = report.pending.lines();
+    let mut remarks = Vec::from_iter(report.refused.as_deref().map(refusal_line));
+    remarks.extend(report.gate.line());
     remarks.extend(report.notes.iter().map(|note| ("Note", note.text.clone())));
     paragraphs.push(labelled(remarks));
     paragraphs.push(labelled(details(report)));

@@ -3,18 +3,17 @@
 use super::exam::Exam;
 use super::finding::Code;
 use super::shell::{Shell, disable, install, sh};
-use crate::analysis::pending::Pending;
 use crate::analysis::pods;
 use crate::analysis::survey::FileState;
 use crate::analysis::wait::Wait;
 use crate::cni::clash::Clash;
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::interfaces;
-use crate::status::{Row, Status};
+use crate::status::{Row, Status, refused_settings};
 use crate::text;
 
 pub fn check(exam: &mut Exam<'_>) {
-    exam.report.pending = Pending::of(exam.node);
+    exam.report.refused = refused_settings(exam.node);
     let Some(status) = exam.readable("our record", Status::of(exam.analysis)) else {
         return;
     };

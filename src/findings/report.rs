@@ -3,14 +3,16 @@
 use serde::Serialize;
 
 use super::finding::{Finding, Note};
-use crate::analysis::pending::Pending;
+use crate::rounds::GateStatus;
 
 /// Its fields are the public JSON.
 #[derive(Default, Serialize)]
 pub struct Report {
     pub healthy: bool,
+    /// Why the latest settings are not in force, if they were refused.
+    pub refused: Option<String>,
     #[serde(flatten)]
-    pub pending: Pending,
+    pub gate: GateStatus,
     pub conf_dir: String,
     pub bin_dirs: Vec<String>,
     pub configs: Vec<ConfigView>,

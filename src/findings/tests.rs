@@ -2,13 +2,18 @@
 //!
 //! `UPDATE_EXPECT=1 cargo test` rewrites the texts. The suite runs the remedies on real nodes.
 
+use std::ops::{Deref, DerefMut};
+
 use expect_test::{Expect, expect};
 
+use super::probes::Probes;
 use super::{Effort, Report, report};
 use crate::analysis::Analysis;
+use crate::model::firewall::{Firewall, iptables};
 use crate::model::network::GatewayRoute;
-use crate::model::peer::Reach;
+use crate::model::peer::{Peer, Reach, Sighting};
 use crate::model::verdict::Verdict;
+use crate::observe::inspect::Questions;
 use crate::snapshot::runtime::RuntimeKind;
 use crate::tests::samples::{OURS, PLUGINS, bridged, conf, conflist, install, plugin};
 use crate::tests::{Memory, wrap};
@@ -19,9 +24,66 @@ const SUBNET: &str = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/2
 /// A node in memory has no network namespaces.
 const NO_POD: &str = "pods' own traffic: no pod is seen on net";
 
+/// A node in memory, with a stand-in for what `doctor`'s probes would find on it.
+#[derive(Default)]
+struct TestNode {
+    memory: Memory,
+    /// How every peer answers. Without it, they answer every probe.
+    reach: Option<Reach>,
+    /// The filter table, as `iptables -S` prints it. There is no nat table.
+    firewall_rules: String,
+}
+
+impl Deref for TestNode {
+    type Target = Memory;
+
+    fn deref(&self) -> &Memory {
+        &self.memory
+    }
+}
+
+impl DerefMut for TestNode {
+    fn deref_mut(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+}
+
+impl TestNode {
+    fn answer(&self, probes: &mut Probes) {
+        let mut firewall = Firewall::default();
+        let table = iptables::parse("iptables", "filter", &self.firewall_rules);
+        firewall.tables.push(table);
+        probes.firewalls.fill(|_| Ok(firewall.clone()));
+        probes.nat_chains.fill(|_| Ok(false));
+        probes.namespaces.fill(|_| Ok(Default::default()));
+        probes.discards.fill(|_| Ok(Default::default()));
+        probes
+            .sightings
+            .fill(|peers| Ok(peers.iter().map(|peer| self.probe(peer)).collect()));
+        self.try_configs(&mut probes.trials);
+    }
+
+    fn probe(&self, peer: &Peer) -> Sighting {
+        let all = Reach {
+            small: true,
+            full: true,
+            node: true,
+        };
+        Sighting {
+            peer: peer.clone(),
+            reach: self.reach.unwrap_or(all),
+            route: Some(peer.hop),
+            route_to_node: None,
+        }
+    }
+}
+
 /// A working node with containerd and one pod. We did not install it.
-fn node_with(config: &str, pod: &str) -> Memory {
-    let mut node = Memory::new();
+fn node_with(config: &str, pod: &str) -> TestNode {
+    let mut node = TestNode {
+        memory: Memory::new(),
+        ..TestNode::default()
+    };
     node.use_runtime(RuntimeKind::Containerd);
     for name in PLUGINS {
         node.write(name, &plugin(name, "new"));
@@ -43,7 +105,7 @@ fn node_with(config: &str, pod: &str) -> Memory {
     node
 }
 
-fn flannel_node() -> Memory {
+fn flannel_node() -> TestNode {
     let mut node = node_with(&flannel_conflist(), "10.244.1.2");
     node.write(SUBNET_FILE, SUBNET);
     node.add_link("cni0", "bridge", "10.244.1.1/24");
@@ -52,7 +114,7 @@ fn flannel_node() -> Memory {
 }
 
 /// With a route to one other node's pods, through a link of this kind.
-fn node_with_peer(link: &str, kind: &str) -> Memory {
+fn node_with_peer(link: &str, kind: &str) -> TestNode {
     let mut node = flannel_node();
     node.network.links.pop();
     let link = node.add_link(link, kind, "10.244.1.0/32").index;
@@ -68,11 +130,22 @@ fn flannel_conflist() -> String {
     conflist("net", "1.0.0", &["flannel", "portmap"])
 }
 
-fn examine(node: &Memory, effort: Effort) -> Report {
-    node.study(|snapshot| report(&Analysis::of(snapshot), effort, false))
+fn examine(node: &TestNode, effort: Effort) -> Report {
+    let mut probes = Probes::default();
+    for _ in 0..10 {
+        let report = node.study(|snapshot| {
+            probes.forget();
+            report(&Analysis::of(snapshot), &probes, effort, false)
+        });
+        if !probes.are_open() {
+            return report;
+        }
+        node.answer(&mut probes);
+    }
+    panic!("a kind of probe is never answered");
 }
 
-fn check(node: &Memory, expected: &Expect) {
+fn check(node: &TestNode, expected: &Expect) {
     let mut lines = Vec::new();
     for found in examine(node, Effort::Full).findings {
         lines.push(format!(
@@ -85,7 +158,7 @@ fn check(node: &Memory, expected: &Expect) {
 }
 
 #[track_caller]
-fn assert_healthy(node: &Memory) {
+fn assert_healthy(node: &TestNode) {
     for effort in [Effort::Glance, Effort::Full] {
         let report = examine(node, effort);
         let evidence: Vec<_> = report.findings.iter().map(|it| &it.evidence).collect();

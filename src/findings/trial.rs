@@ -53,7 +53,7 @@ fn try_one(exam: &mut Exam<'_>, network: &InUse) {
         programs,
         flanneld_writes: None,
     });
-    let verdict = trial.and_then(|trial| exam.node.answers.verdicts.get(&trial));
+    let verdict = trial.and_then(|trial| exam.probes.trials.verdicts.get(&trial));
     let Some(verdict) = exam.readable("a trial pod", verdict) else {
         return;
     };

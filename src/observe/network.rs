@@ -4,10 +4,13 @@ use std::path::Path;
 
 use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
 
+use crate::error::Kind;
 use crate::error::{Error, Result};
 use crate::model::network::Network;
+use crate::model::network::PeerTables;
 use crate::sys::netlink::Netlink;
 use crate::sys::root::Root;
+use ipnet::IpNet;
 
 /// The inner error says why this process cannot see the node's network.
 pub fn read(root: &Root) -> Result<std::result::Result<Network, String>> {
@@ -33,4 +36,10 @@ pub(super) fn is_live(root: &Root) -> bool {
     root.is_host()
         || statfs(&root.follow(Path::new("/proc")))
             .is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC)
+}
+
+pub fn peer_tables(networks: &[IpNet], vxlans: &[u32]) -> Result<PeerTables> {
+    Netlink::open()
+        .and_then(|netlink| netlink.peer_tables(networks, vxlans))
+        .map_err(|cause| Error::new(Kind::Io, format!("the routes cannot be listed: {cause}")))
 }

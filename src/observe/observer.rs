@@ -8,15 +8,14 @@ use std::sync::Arc;
 use super::configs::{self, Found, Reader};
 use super::entries::LARGEST_FILE;
 use super::node::Node;
-use super::{binary, files, network, peers, pods, runtime};
+use super::{binary, files, network, pods, runtime};
 use crate::error::{Context, Result};
 use crate::model::claim::{Claim, Claims};
 use crate::model::entry::Entry;
 use crate::model::generation::Generation;
 use crate::model::names::{base_name, is_config_name};
-use crate::model::program::{Build, Program};
 use crate::snapshot::Snapshot;
-use crate::snapshot::answers::Answers;
+use crate::snapshot::answers::ProgramResults;
 use crate::snapshot::change::{Books, Change};
 use crate::snapshot::facts::Facts;
 use crate::state::originals::MAX_LATER_BYTES;
@@ -32,7 +31,7 @@ pub struct Observer<'a> {
 }
 
 impl<'a> Observer<'a> {
-    pub fn new(node: &'a Node, books: Books, answers: Answers) -> Self {
+    pub fn new(node: &'a Node, books: Books, answers: ProgramResults) -> Self {
         let snapshot = Snapshot::new(
             books,
             answers,
@@ -91,7 +90,7 @@ impl<'a> Observer<'a> {
         }
     }
 
-    pub fn answers(&mut self) -> &mut Answers {
+    pub fn answers(&mut self) -> &mut ProgramResults {
         Rc::make_mut(&mut self.snapshot.answers)
     }
 
@@ -126,8 +125,7 @@ impl<'a> Observer<'a> {
         facts.network.fill(|()| network::read(root));
         facts
             .peer_tables
-            .fill(|(networks, vxlans)| peers::tables(networks, vxlans));
-        facts.probation.fill(|()| state.probation());
+            .fill(|(networks, vxlans)| network::peer_tables(networks, vxlans));
         facts.refusal.fill(|()| state.refusal());
         facts
             .saved
@@ -213,12 +211,4 @@ fn oversized_drift(
         }
     }
     oversized
-}
-
-/// Whether a plugin is still the build that a snapshot saw.
-pub fn is_unchanged(node: &Node, program: &Program) -> Result<bool> {
-    let Build::InPlace(stamp) = program.build else {
-        return Ok(true);
-    };
-    Ok(files::stat(&node.root, &program.file)?.is_some_and(|stat| stat.stamp == stamp))
 }

@@ -2,10 +2,8 @@
 
 use std::{fs, io, thread};
 
-use ipnet::IpNet;
-
 use crate::error::{Error, Kind, Result};
-use crate::model::network::{Hop, PeerTables};
+use crate::model::network::Hop;
 use crate::model::peer::{Peer, Reach, Sighting};
 use crate::model::probe::{Aim, Heard, Knock, Pace, Reply};
 use crate::model::traffic::Discards;
@@ -14,12 +12,6 @@ use crate::sys::netlink::Netlink;
 use crate::sys::packets;
 
 const USUAL_TTL: u8 = 64;
-
-pub fn tables(networks: &[IpNet], vxlans: &[u32]) -> Result<PeerTables> {
-    Netlink::open()
-        .and_then(|netlink| netlink.peer_tables(networks, vxlans))
-        .map_err(|cause| Error::new(Kind::Io, format!("the routes cannot be listed: {cause}")))
-}
 
 pub fn probe(peers: &[Peer], pace: Pace) -> Result<Vec<Sighting>> {
     sight(peers, pace)

@@ -21,11 +21,14 @@ use crate::model::verdict::{TrialMode, Verdict};
 use crate::model::warning::{Warning, WarningKind};
 use crate::snapshot::Snapshot;
 use crate::snapshot::change::Change;
+use crate::trial::verdicts::Trials;
 
 /// All that a plan depends on, besides its goal.
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
     pub snapshot: &'a Snapshot,
+    /// The verdicts so far. A plan that needs another asks for it here, and is made again.
+    pub trials: &'a Trials,
     /// Paths that a repair leaves for now: still being written, contested, or failing.
     pub held: &'a BTreeSet<PathBuf>,
     pub force: bool,

@@ -19,7 +19,7 @@ use crate::model::names::base_name;
 use crate::model::verdict::{TrialMode, VerdictKind};
 use crate::model::warning::WarningKind;
 use crate::snapshot::config_file::{ConfigFile, Reading};
-use crate::snapshot::trial::{Declared, Trial};
+use crate::trial::job::{Declared, Trial};
 
 /// Returns whether the plan alters a config or its plugins. `awaited` is what `--conflist-after`
 /// names, also once that no longer holds anything up.
@@ -199,7 +199,7 @@ fn check_trial(
     chain: &NetworkConfig,
     trial: &Trial,
 ) -> Result<Vec<String>> {
-    let Some(verdict) = draft.given.snapshot.answers.verdicts.answer(trial) else {
+    let Some(verdict) = draft.given.trials.verdicts.answer(trial) else {
         return Ok(Vec::new());
     };
     let verdict = verdict?.clone();

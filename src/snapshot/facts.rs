@@ -15,7 +15,6 @@ use crate::model::contest::Contest;
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::network::{Network, PeerTables};
-use crate::model::probation::Probation;
 use crate::model::program::{Defect, Make, Program};
 use crate::model::refusal::Refusal;
 
@@ -63,7 +62,6 @@ pub struct Facts {
     /// The mesh entries that our conflist had when it was last seen.
     pub chained: Part<(), Vec<Chained>>,
     pub contests: Part<(), Vec<Contest>>,
-    pub probation: Part<(), Option<Probation>>,
     pub refusal: Part<(), Option<Refusal>>,
 }
 
@@ -126,7 +124,6 @@ impl Facts {
             || self.attachments.is_asked()
             || self.network.is_asked()
             || self.peer_tables.is_asked()
-            || self.probation.is_asked()
             || self.refusal.is_asked()
             || self.saved.is_asked()
             || self.damage.is_asked()

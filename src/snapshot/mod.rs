@@ -6,7 +6,7 @@
 //! pays only for what its judgement used, and no flag decides what a plan gets to see.
 //!
 //! - `Facts` are quick to read, and are read under the lock.
-//! - `Answers` take a process to find out, so they are found without the lock.
+//! - `ProgramResults` take a process to find out, so they are found without the lock.
 //! - `Snapshot::after` is the node with a change applied, for the same questions.
 //!
 //! Start with `part.rs`, then `view.rs`.
@@ -17,7 +17,6 @@ pub mod config_file;
 pub mod facts;
 pub mod part;
 pub mod runtime;
-pub mod trial;
 mod view;
 
 pub use view::Snapshot;

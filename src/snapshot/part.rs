@@ -72,7 +72,7 @@ impl<K: Ord, V> Part<K, V> {
         self.known.insert(key, value);
     }
 
-    /// Answers every open question.
+    /// ProgramResults every open question.
     pub fn fill(&mut self, mut read: impl FnMut(&K) -> Result<V>) {
         for key in self.take_asked() {
             let value = read(&key);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::answers::Answers;
+use super::answers::ProgramResults;
 use super::change::{Books, Change};
 use super::config_file::{ConfigFile, DropIn, Reading};
 use super::facts::Facts;
@@ -28,7 +28,7 @@ const MAX_LINKS: usize = 40;
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub facts: Rc<Facts>,
-    pub answers: Rc<Answers>,
+    pub answers: Rc<ProgramResults>,
     pub books: Rc<Books>,
     /// The bin and conf dirs by this run's settings, whatever the record says.
     pub declared_dirs: [PathBuf; 2],
@@ -48,7 +48,12 @@ enum Source<'a> {
 }
 
 impl Snapshot {
-    pub fn new(books: Books, answers: Answers, declared_dirs: [PathBuf; 2], is_host: bool) -> Self {
+    pub fn new(
+        books: Books,
+        answers: ProgramResults,
+        declared_dirs: [PathBuf; 2],
+        is_host: bool,
+    ) -> Self {
         Self {
             books: Rc::new(books),
             answers: Rc::new(answers),

@@ -43,6 +43,9 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use crate::model::contest::Contest;
 use format::{StoredIntent, StoredRecord};
 use history::History;
@@ -59,7 +62,6 @@ use crate::cni::chain::Chained;
 use crate::error::{Context, Error, Result};
 use crate::model::digest::Digest;
 use crate::model::intent::Intent;
-use crate::model::probation::Probation;
 use crate::model::record::Record;
 use crate::model::refusal::Refusal;
 use crate::model::verdict::Verdict;
@@ -68,7 +70,6 @@ use crate::sys::{clock, durable};
 
 pub const RECORD: &str = "record.json";
 pub const INTENT: &str = "intent.json";
-pub const PROBATION: &str = "probation.json";
 pub const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 const CHAINED: &str = "chained.json";
 const CONTESTS: &str = "contests.json";
@@ -246,19 +247,14 @@ impl State {
         self.write_note(CONTESTS, contests)
     }
 
-    pub fn probation(&self) -> Result<Option<Probation>> {
-        json::read(&self.dir.join(PROBATION))
+    /// Reads a JSON file that a feature keeps here for itself, such as the gate's probation.
+    pub fn read_json<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
+        json::read(&self.dir.join(file))
     }
 
-    pub fn keep_probation(&self, probation: &Probation) -> Result<()> {
-        json::write(&self.dir.join(PROBATION), probation)
-    }
-
-    /// An empty directory in its place goes too, or no probation could be opened again.
-    pub fn close_probation(&self) -> Result<()> {
-        let path = self.dir.join(PROBATION);
-        durable::remove_if_empty(std::slice::from_ref(&path));
-        durable::remove(&path)
+    /// Replaces such a file durably.
+    pub fn write_json(&self, file: &str, value: &impl Serialize) -> Result<()> {
+        json::write(&self.dir.join(file), value)
     }
 
     /// A damaged note is none.
@@ -308,7 +304,7 @@ impl State {
         )
     }
 
-    fn write_note<T: serde::Serialize>(&self, file: &str, items: &[T]) -> Result<()> {
+    fn write_note<T: Serialize>(&self, file: &str, items: &[T]) -> Result<()> {
         if items.is_empty() {
             self.remove(file)
         } else {

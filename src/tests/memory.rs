@@ -14,13 +14,13 @@ use crate::model::entry::Entry;
 use crate::model::generation::PLUGIN_MODE;
 use crate::model::intent::Operation;
 use crate::model::network::{Link, Network, PeerTables};
-use crate::model::peer::Reach;
 use crate::model::record::Record;
 use crate::model::verdict::{TrialMode, Verdict};
 use crate::plan::goal::Goal;
 use crate::plan::{self, Plan, Situation};
 use crate::snapshot::facts::Attachment;
 use crate::snapshot::runtime::{Runtime, RuntimeKind};
+use crate::trial::verdicts::Trials;
 
 /// Regular files only. A directory is there if something is in it.
 pub type Disk = BTreeMap<PathBuf, Entry>;
@@ -34,10 +34,6 @@ pub struct Memory {
     pub attachments: Vec<Attachment>,
     pub network: Network,
     pub peer_tables: PeerTables,
-    /// How every peer answers. Without it, they answer all.
-    pub reach: Option<Reach>,
-    /// As `iptables -S` prints them.
-    pub firewall_rules: String,
     /// Of every trial. Without one, they pass.
     pub verdict: Option<Verdict>,
 
@@ -159,16 +155,25 @@ impl Memory {
         let target = goal
             .target(self.record.as_ref(), &self.claims())?
             .ok_or(Error::new(Kind::Settings, "there is nothing to do"))?;
-        self.study(|snapshot| {
-            let given = Situation {
-                snapshot,
-                held: &self.held,
-                force: self.force,
-                trial: TrialMode::Auto,
-                refuses_regressions: false,
-            };
-            plan::make(&goal, target.clone(), given)
-        })
+        let mut trials = Trials::default();
+        loop {
+            let plan = self.study(|snapshot| {
+                trials.verdicts.take_asked();
+                let given = Situation {
+                    snapshot,
+                    trials: &trials,
+                    held: &self.held,
+                    force: self.force,
+                    trial: TrialMode::Auto,
+                    refuses_regressions: false,
+                };
+                plan::make(&goal, target.clone(), given)
+            });
+            if !trials.verdicts.is_asked() {
+                return plan;
+            }
+            self.try_configs(&mut trials);
+        }
     }
 
     pub fn run(&mut self, goal: impl Into<Goal>) -> Result<Plan> {

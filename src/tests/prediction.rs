@@ -10,20 +10,20 @@ use std::sync::Arc;
 use super::random_node::RandomNode;
 use super::samples::PLUGINS;
 use crate::analysis::Analysis;
-use crate::commit::{self, Options, Outcome, Run};
+use crate::commit::{Options, Outcome};
 use crate::error::{Error, Result};
+use crate::findings::probes::Probes;
 use crate::findings::{self, Effort};
 use crate::model::digest::Digest;
 use crate::model::program::{Build, Program};
 use crate::model::verdict::TrialMode;
-use crate::observe::node::Node;
-use crate::observe::observer::Observer;
+use crate::observe::inspect::inspect;
 use crate::plan::goal::Goal;
 use crate::plan::{self, Situation};
 use crate::snapshot::Snapshot;
-use crate::snapshot::answers::Answers;
 use crate::snapshot::config_file::ConfigFile;
 use crate::sync::Flow;
+use crate::trial::verdicts::Trials;
 
 /// A restored link that loops; a replaced link to another bin dir; and a repair that is refused.
 const HARD_SEEDS: [u64; 3] = [30, 530, 617];
@@ -56,7 +56,7 @@ fn check_run(random: &RandomNode, goal: &Goal) -> Outcome {
         trial: TrialMode::Off,
         ..Options::default()
     };
-    let predicted = study(&node, |snapshot| predict(snapshot, goal, &options));
+    let predicted = inspect(&node, |snapshot| predict(snapshot, goal, &options));
 
     let mut outcome = Outcome::default();
     let result = Flow::new(node.clone(), false).reach(goal, &options, None, &mut outcome);
@@ -67,7 +67,7 @@ fn check_run(random: &RandomNode, goal: &Goal) -> Outcome {
     );
 
     if let Ok(predicted) = predicted {
-        let real = with_refusals(study(&node, describe), &outcome.failures);
+        let real = with_refusals(inspect(&node, describe), &outcome.failures);
         for part in predicted.keys().chain(real.keys()) {
             assert_eq!(
                 predicted.get(part),
@@ -86,6 +86,7 @@ fn predict(snapshot: &Snapshot, goal: &Goal, options: &Options) -> Result<Descri
     };
     let given = Situation {
         snapshot,
+        trials: &Trials::default(),
         held: &options.held,
         force: options.force,
         trial: options.trial,
@@ -102,34 +103,6 @@ fn with_refusals(mut parts: Description, refusals: &BTreeMap<PathBuf, Error>) ->
         parts.insert(part, error.message.clone());
     }
     parts
-}
-
-/// Like `commit::inspect`, but it starts no program other than the node's own plugins.
-fn study<T>(node: &Node, judge: impl Fn(&Snapshot) -> T) -> T {
-    let workspace = node.state.workspace(&node.root, true);
-    let options = Options {
-        dry_run: true,
-        ..Options::default()
-    };
-    let run = Run {
-        node,
-        workspace: &workspace,
-        options: &options,
-    };
-
-    let mut observer = Observer::new(node, node.books(), Answers::default());
-    for _ in 0..20 {
-        let result = observer.study(&judge);
-        let answers = observer.answers();
-        answers.verdicts.take_asked();
-        answers.firewalls.take_asked();
-        answers.nat_chains.take_asked();
-        if !answers.has_questions() {
-            return result;
-        }
-        commit::examine(run, answers);
-    }
-    panic!("a plugin is never asked");
 }
 
 fn describe(snapshot: &Snapshot) -> Description {
@@ -183,7 +156,7 @@ fn describe(snapshot: &Snapshot) -> Description {
     }
     add("listings", &claims.listings);
 
-    let report = findings::report(&analysis, Effort::Full, false);
+    let report = findings::report(&analysis, &Probes::default(), Effort::Full, false);
     add(
         "findings",
         &Vec::from_iter(report.findings.iter().map(|it| it.code)),

@@ -9,17 +9,16 @@ use super::memory::Memory;
 use crate::error::Result;
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
-use crate::model::firewall::{Firewall, iptables};
 use crate::model::names::{default_directories, is_config_name};
-use crate::model::peer::{Peer, Reach, Sighting};
 use crate::model::program::{Answer, Build, Defect, Make, Program};
 use crate::model::verdict::{Verdict, VerdictKind};
 use crate::snapshot::Snapshot;
-use crate::snapshot::answers::Answers;
+use crate::snapshot::answers::ProgramResults;
 use crate::snapshot::change::Books;
 use crate::snapshot::config_file::{ConfigFile, Reading};
 use crate::snapshot::facts::{Disk, Facts, Stat};
 use crate::snapshot::runtime::{Installation, Runtimes, Socket};
+use crate::trial::verdicts::Trials;
 
 const MAX_ROUNDS: usize = 100;
 
@@ -30,7 +29,7 @@ impl Memory {
         let books = Books::new(self.record.clone(), self.backups.clone());
         let (bin_dir, conf_dir) = default_directories();
         let dirs = [bin_dir.into(), conf_dir.into()];
-        let mut snapshot = Snapshot::new(books, Answers::default(), dirs, true);
+        let mut snapshot = Snapshot::new(books, ProgramResults::default(), dirs, true);
 
         for _ in 0..MAX_ROUNDS {
             snapshot.answers.forget_questions();
@@ -89,46 +88,23 @@ impl Memory {
         facts.damage.fill(|_| Ok(None));
         facts.chained.fill(|()| Ok(self.chained.clone()));
         facts.peer_tables.fill(|_| Ok(self.peer_tables.clone()));
-        facts.probation.fill(|()| Ok(None));
         facts.refusal.fill(|()| Ok(None));
         facts.contests.fill(|()| Ok(Vec::new()));
     }
 
-    fn fill_answers(&self, answers: &mut Answers) {
-        let passed = Verdict::new(VerdictKind::Passed, Vec::new());
-        let table = iptables::parse("iptables", "filter", &self.firewall_rules);
-        let mut firewall = Firewall::default();
-        firewall.tables.push(table);
+    fn fill_answers(&self, answers: &mut ProgramResults) {
         answers
             .versions
             .fill(|program| Ok(versions(self.script(program)?)));
         answers.releases.fill(|_| Ok(None));
-        answers.namespaces.fill(|_| Ok(Default::default()));
-        answers.discards.fill(|_| Ok(Default::default()));
         answers.containerd_release.fill(|()| Ok(None));
-        answers.firewalls.fill(|_| Ok(firewall.clone()));
-        // It has no nat table.
-        answers.nat_chains.fill(|_| Ok(false));
-        answers
-            .verdicts
-            .fill(|_| Ok(self.verdict.clone().unwrap_or(passed.clone())));
-        answers
-            .sightings
-            .fill(|peers| Ok(peers.iter().map(|it| self.sight(it)).collect()));
     }
 
-    fn sight(&self, peer: &Peer) -> Sighting {
-        let all = Reach {
-            small: true,
-            full: true,
-            node: true,
-        };
-        Sighting {
-            peer: peer.clone(),
-            reach: self.reach.unwrap_or(all),
-            route: Some(peer.hop),
-            route_to_node: None,
-        }
+    /// Gives each trial that has been asked for the node's verdict.
+    pub fn try_configs(&self, trials: &mut Trials) {
+        let passed = Verdict::new(VerdictKind::Passed, Vec::new());
+        let verdict = self.verdict.clone().unwrap_or(passed);
+        trials.verdicts.fill(|_| Ok(verdict.clone()));
     }
 
     fn entry(&self, path: &Path) -> Result<Option<&Entry>> {

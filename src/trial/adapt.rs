@@ -16,8 +16,8 @@ use crate::cni::config::{NetworkConfig, field, type_of};
 use crate::cni::subnet::DEFAULT_SUBNET_FILE;
 use crate::model::program::Answer;
 use crate::observe::probe::{self, Executable};
-use crate::snapshot::trial::{ALLOWLIST, HostPort, Job};
 use crate::sys::process::{self, Ending};
+use crate::trial::job::{ALLOWLIST, HostPort, Job};
 
 /// One entry to call, and its number in the config, from 1.
 pub struct Entry {

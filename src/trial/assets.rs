@@ -13,8 +13,8 @@ use serde_json::Value;
 use super::outcome::{Asset, Pass, Stop};
 use super::sandbox::Sandbox;
 use crate::model::network::{Family, Network};
-use crate::snapshot::trial::Job;
 use crate::sys::netlink::Netlink;
+use crate::trial::job::Job;
 
 pub const INTERFACE: &str = "eth0";
 /// These make 5 s, enough for IPv6 to rule out a duplicate address where a config insists on that.

@@ -10,9 +10,11 @@
 
 mod adapt;
 mod assets;
+pub mod job;
 mod outcome;
 mod pod;
 mod sandbox;
+pub mod verdicts;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -34,9 +36,9 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::model::any_path::AnyPath;
 use crate::model::program::Make;
 use crate::observe::binary;
-use crate::snapshot::trial::{Job, Plugin};
 use crate::sys::checkpoint;
 use crate::sys::process::{self, Ending, Limits};
+use crate::trial::job::{Job, Plugin};
 
 const LIMIT: Duration = Duration::from_secs(20);
 /// For making the sandbox, beyond the pod's own limit.

@@ -14,9 +14,9 @@ use crate::cni::{LOOPBACK, SEARCH_PATH};
 use crate::error::Error;
 use crate::model::version::Version;
 use crate::observe::probe;
-use crate::snapshot::trial::Job;
 use crate::sys::process::{self, Ending, Limits};
 use crate::text;
+use crate::trial::job::Job;
 
 const POD_ARGUMENTS: &str = "IgnoreUnknown=1;K8S_POD_NAMESPACE=cni-installer;K8S_POD_NAME=trial;K8S_POD_INFRA_CONTAINER_ID=trial";
 /// A result repeats each route of the config, with more white space.

@@ -22,8 +22,8 @@ use nix::unistd::{getegid, geteuid};
 use super::outcome::Stop;
 use crate::error::Error;
 use crate::model::names::parent;
-use crate::snapshot::trial::Job;
 use crate::sys::netlink::Netlink;
+use crate::trial::job::Job;
 
 /// Where dynamic plugins and iptables have their files.
 const SYSTEM_DIRS: &[&str] = &[

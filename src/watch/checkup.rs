@@ -7,10 +7,9 @@ use super::condition::{Problem, Steady, reason_from};
 use super::guard::Guard;
 use super::peers::Peers;
 use super::shared::Shared;
-use crate::analysis::Analysis;
 use crate::error::Error;
 use crate::findings::finding::{Code, Finding};
-use crate::findings::{self, Effort};
+use crate::findings::{self};
 use crate::model::claim::Backups;
 use crate::model::generation::Generation;
 use crate::model::record::Record;
@@ -93,15 +92,12 @@ impl Checkup {
 
     fn glance(&self, layout: &Layout, guard: &Guard) -> Vec<Finding> {
         // After an uninstall there is nothing of ours to judge.
-        let Some(installed) = guard.record.as_ref().and_then(Record::installed) else {
+        if guard.record.as_ref().and_then(Record::installed).is_none() {
             return Vec::new();
-        };
-        let dirs = layout.directories(Some(installed.directories()));
+        }
         let books = Books::new(guard.record.clone(), Backups::default());
-        Observer::new(&self.node, books, guard.answers.clone()).study(|snapshot| {
-            let analysis = Analysis::new(snapshot, Some(installed), dirs.clone().into());
-            findings::report(&analysis, Effort::Glance, true).findings
-        })
+        Observer::new(&self.node, books, guard.answers.clone())
+            .study(|snapshot| findings::glance(snapshot, layout))
     }
 
     fn take_in(&mut self, findings: Vec<Finding>) {

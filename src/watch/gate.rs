@@ -11,8 +11,8 @@ use crate::model::peer::PeerCheck;
 use crate::model::probation::{Probation, Round, Stage};
 use crate::observe::node::Node;
 use crate::public::Public;
+use crate::rounds::PROBATION;
 use crate::rounds::{self, Measured};
-use crate::state::PROBATION;
 use crate::sys::stamp::Stamp;
 
 /// One round may fail by chance, as while flanneld adds thousands of routes.
@@ -113,7 +113,7 @@ impl Gate {
             Some(hold) => tracing::warn!("{hold}; see `cni-installer doctor`"),
             None => tracing::info!("the peers answer again"),
         }
-        if let Err(error) = self.node.state.keep_probation(probation) {
+        if let Err(error) = self.node.state.write_json(PROBATION, probation) {
             tracing::warn!("{}", error.message);
         }
         self.stamp = self.stamp_of_file();

@@ -27,7 +27,7 @@ use crate::observe::node::Node;
 use crate::plan::goal::Goal;
 use crate::public::Public;
 use crate::settings::Settings;
-use crate::snapshot::answers::Answers;
+use crate::snapshot::answers::ProgramResults;
 use crate::state::LOCK_TIMEOUT;
 use crate::sys::checkpoint;
 
@@ -60,7 +60,7 @@ pub struct Guard {
     /// The warnings since the last look that had all its answers, so that each is logged once.
     warned: Vec<Warning>,
     /// What programs had told that look, and whether it found ours shadowed.
-    pub answers: Answers,
+    pub answers: ProgramResults,
     pub is_shadowed: bool,
     rehash_at: Instant,
     recheck_at: Option<Instant>,
@@ -91,7 +91,7 @@ impl Guard {
             fault: None,
             retry: Retry::up_to(Duration::from_secs(4)),
             warned: Vec::new(),
-            answers: Answers::default(),
+            answers: ProgramResults::default(),
             is_shadowed: false,
             rehash_at: next_rehash(),
             recheck_at: None,
@@ -148,7 +148,7 @@ impl Guard {
         let wants = match self.background.flow.attempt(&goal, &options, &mut outcome) {
             Ok(wants) => {
                 if !outcome.is_provisional {
-                    self.answers = self.background.flow.answers();
+                    self.answers = self.background.flow.answers().programs;
                 }
                 self.absorb(outcome);
                 wants

@@ -55,8 +55,9 @@ use crate::error::{Error, Kind, Result};
 use crate::model::verdict::Verdict;
 use crate::observe::node::Node;
 use crate::public::Public;
+use crate::rounds::PROBATION;
 use crate::settings::{Layers, Layout};
-use crate::state::{INTENT, PROBATION, RECORD};
+use crate::state::{INTENT, RECORD};
 use crate::sys::{clock, durable, log};
 
 /// How soon to look again when another run holds the lock.

@@ -76,13 +76,13 @@ pub fn predict(exam: &mut Exam<'_>, flow: &Flow) {
 /// Whether flanneld has masqueraded here. A subnet file alone may have been written by hand.
 pub fn has_flanneld_chain(exam: &Exam<'_>, family: Family) -> bool {
     let chain = (family, "FLANNEL-POSTRTG".to_string());
-    matches!(exam.node.answers.nat_chains.get(&chain), Ok(true))
+    matches!(exam.probes.nat_chains.get(&chain), Ok(true))
 }
 
 /// The chain of a network policy that decides on the flow's first packet. Its loss may be meant.
 pub fn policy_on<'a>(exam: &Exam<'a>, flow: &Flow) -> Option<&'a str> {
     let family = Family::of(flow.address());
-    let firewall = exam.node.answers.firewalls.get(&family).ok()?;
+    let firewall = exam.probes.firewalls.get(&family).ok()?;
     let first = &legs::of(flow, Basis::Measured)[0];
     let passages = walk::passages(firewall, &first.packet, 0);
     passages.iter().find_map(|it| it.policy)
@@ -94,7 +94,7 @@ fn read<'a>(exam: &mut Exam<'a>, flow: &Flow) -> Option<&'a Firewall> {
         Way::ToNode { .. } | Way::Tunnel { .. } => "the firewall's INPUT and OUTPUT rules",
         _ => "the firewall's FORWARD policy",
     };
-    let firewall = exam.node.answers.firewalls.get(&Family::of(flow.address()));
+    let firewall = exam.probes.firewalls.get(&Family::of(flow.address()));
     let reason = match &firewall {
         Ok(firewall) => firewall
             .unread

@@ -81,7 +81,7 @@ pub fn check_mark_chain(
     let all = interfaces(config, subnet_file);
     for range in all.iter().flat_map(|it| it.range_sets().concat()) {
         let family = Family::of(range.gateway);
-        let is_there = exam.node.answers.nat_chains.get(&(family, chain.into()));
+        let is_there = exam.probes.nat_chains.get(&(family, chain.into()));
         if exam.readable("portmap's externalSetMarkChain", is_there) != Some(&false) {
             continue;
         }

@@ -52,7 +52,8 @@ pub fn check(exam: &mut Exam<'_>, networks: &[InUse], round: &Round<'_>) {
             round,
         };
 
-        let pods = attached::list(node, &network.config).map_err(|error| error.message);
+        let pods =
+            attached::list(node, exam.probes, &network.config).map_err(|error| error.message);
         let pods = pods.and_then(|pods| match pods.is_empty() {
             true => Err(format!("no pod is seen on {}", network.config.name())),
             false => Ok(pods),

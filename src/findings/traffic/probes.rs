@@ -41,7 +41,7 @@ pub fn outcomes(
     }
 
     let aims: Vec<PodAims> = sources.iter().map(|it| aim(scene, it, &sources)).collect();
-    let replies = exam.node.answers.pod_replies.get(&aims);
+    let replies = exam.probes.pod_replies.get(&aims);
     let replies = replies.map_err(|error| error.message)?;
 
     let mut outcomes = Vec::new();

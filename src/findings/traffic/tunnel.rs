@@ -131,7 +131,7 @@ fn outer_flow(listing: &Listing, sighting: &Sighting) -> Option<Flow> {
 fn discarded(exam: &Exam<'_>, listing: &Listing, lost: &[&Sighting]) -> Option<(String, Remedy)> {
     let peers: Vec<Peer> = lost.iter().map(|it| it.peer.clone()).collect();
     let link = listing.network.link_at(Some(peers.first()?.hop.link))?;
-    let discards = exam.node.answers.discards.get(&peers).ok()?;
+    let discards = exam.probes.discards.get(&peers).ok()?;
 
     if link.vxlan.is_some() && discards.for_other_host >= MIN_DISCARDS {
         let cause = format!(

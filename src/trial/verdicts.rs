@@ -4,31 +4,57 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::callable::callable;
-use super::run::Run;
+use super::outcome::Outcome;
 use crate::error::Result;
 use crate::model::digest::Digest;
 use crate::model::program::Build;
 use crate::model::verdict::{Verdict, VerdictKind};
-use crate::snapshot::trial::{Declared, Trial};
-use crate::trial::{self, Outcome};
+use crate::observe::plugin_files::PluginFiles;
+use crate::snapshot::part::Part;
+use crate::trial;
+use crate::trial::job::{Declared, Trial};
 
 /// The file of each plugin, by its name.
 type Files = BTreeMap<String, PathBuf>;
 
+/// The trials that a judgement has asked for, and the verdicts so far.
+#[derive(Clone, Debug, Default)]
+pub struct Trials {
+    pub verdicts: Part<Trial, Verdict>,
+    /// The verdicts that this process reached itself, by the digest of what it tried.
+    pub to_keep: BTreeMap<Digest, Verdict>,
+}
+
+impl Trials {
+    /// Runs each trial that has been asked for. One whose plugins have changed meanwhile gets no
+    /// verdict, and the next judgement asks anew.
+    pub fn run(&mut self, plugins: PluginFiles<'_>, is_cancelled: &dyn Fn() -> bool) {
+        for question in self.verdicts.take_asked() {
+            let mut to_keep = BTreeMap::new();
+            let verdict = reach(plugins, &question, is_cancelled, &mut to_keep);
+            let tried = std::iter::once(&question).chain(question.baseline.as_deref());
+            if plugins.still_holds(tried.flat_map(|trial| trial.programs.values()), &verdict) {
+                self.to_keep.extend(to_keep);
+                self.verdicts.insert(question, verdict);
+            }
+        }
+    }
+}
+
 /// Adds to `to_keep` what the state dir is to remember.
-pub fn reach(
-    run: Run<'_>,
+fn reach(
+    plugins: PluginFiles<'_>,
     question: &Trial,
+    is_cancelled: &dyn Fn() -> bool,
     to_keep: &mut BTreeMap<Digest, Verdict>,
 ) -> Result<Verdict> {
-    let files = files_of(run, question)?;
-    let outcome = try_one(run, question, &files)?;
+    let files = files_of(plugins, question)?;
+    let outcome = try_one(question, &files, is_cancelled)?;
     let mut verdict = outcome.verdict();
     verdict.losses.clone_from(&question.foreseen_losses);
     if let (Outcome::Passed(now), Some(live)) = (&outcome, &question.baseline)
         && (live.job != question.job || live.programs != question.programs)
-        && let Outcome::Passed(before) = try_one(run, live, &files_of(run, live)?)?
+        && let Outcome::Passed(before) = try_one(live, &files_of(plugins, live)?, is_cancelled)?
     {
         verdict.losses.extend(now.losses_since(&before));
     }
@@ -36,9 +62,9 @@ pub fn reach(
         return Ok(verdict);
     };
 
-    let keys = Keys::of(run, question, declared, &files)?;
+    let keys = Keys::of(plugins, question, declared, &files)?;
     if verdict.kind == VerdictKind::NotTried {
-        let kept = keys.look_up(run)?;
+        let kept = keys.look_up(plugins)?;
         if kept.is_none() && !verdict.objects() {
             return Ok(verdict);
         }
@@ -51,20 +77,17 @@ pub fn reach(
     Ok(verdict)
 }
 
-fn files_of(run: Run<'_>, question: &Trial) -> Result<Files> {
+fn files_of(plugins: PluginFiles<'_>, question: &Trial) -> Result<Files> {
     let mut files = Files::new();
     for (name, program) in &question.programs {
-        files.insert(name.clone(), callable(run, program)?.file);
+        files.insert(name.clone(), plugins.callable(program)?.file);
     }
     Ok(files)
 }
 
-fn try_one(run: Run<'_>, question: &Trial, files: &Files) -> Result<Outcome> {
-    let cancel = run.options.cancel.as_ref();
+fn try_one(question: &Trial, files: &Files, is_cancelled: &dyn Fn() -> bool) -> Result<Outcome> {
     match &question.job {
-        Ok(job) => trial::run(job, files, &|| {
-            cancel.is_some_and(|it| it.has_changed().is_err())
-        }),
+        Ok(job) => trial::run(job, files, is_cancelled),
         Err(reason) => Ok(Outcome::Unfair(reason.clone())),
     }
 }
@@ -79,14 +102,19 @@ struct Keys {
 }
 
 impl Keys {
-    fn of(run: Run<'_>, question: &Trial, declared: &Declared, files: &Files) -> Result<Self> {
+    fn of(
+        plugins: PluginFiles<'_>,
+        question: &Trial,
+        declared: &Declared,
+        files: &Files,
+    ) -> Result<Self> {
         let role = if declared.is_conflist { "" } else { " network" };
         let mut exact = format!("{}{role}", declared.config);
         let mut ours_only = exact.clone();
         for (name, program) in &question.programs {
             let digest = match program.build {
                 Build::Coming(digest) => Some(digest),
-                Build::InPlace(_) => run
+                Build::InPlace(_) => plugins
                     .node
                     .entries
                     .read(&files[name])?
@@ -105,8 +133,8 @@ impl Keys {
         })
     }
 
-    fn look_up(&self, run: Run<'_>) -> Result<Option<Verdict>> {
-        let kept: BTreeMap<Digest, Verdict> = run.node.state.verdicts()?.into_iter().collect();
+    fn look_up(&self, plugins: PluginFiles<'_>) -> Result<Option<Verdict>> {
+        let kept: BTreeMap<Digest, Verdict> = plugins.node.state.verdicts()?.into_iter().collect();
         let objection = kept.get(&self.ours_only).filter(|it| it.objects());
         Ok(kept.get(&self.exact).or(objection).cloned())
     }

@@ -1,0 +1,64 @@
+//! What `doctor` measures for itself, beside the snapshot: firewall rules, packets and a trial.
+//!
+//! A check asks here as it asks the snapshot. It gets an error until the probe has run, and the
+//! report is then made again. So only the probes that some check needs are sent.
+
+use std::path::PathBuf;
+
+use crate::model::firewall::Firewall;
+use crate::model::network::Family;
+use crate::model::peer::{Peer, Sighting};
+use crate::model::traffic::{Discards, Namespaces, PodAims, PodReplies};
+use crate::observe::inspect::Questions;
+use crate::observe::plugin_files::PluginFiles;
+use crate::observe::{firewall, namespaces, peers, traffic};
+use crate::snapshot::part::Part;
+use crate::trial::verdicts::Trials;
+
+#[derive(Default)]
+pub struct Probes {
+    pub firewalls: Part<Family, Firewall>,
+    /// Whether the `nat` table of iptables has a chain of this name.
+    pub nat_chains: Part<(Family, String), bool>,
+    pub sightings: Part<Vec<Peer>, Vec<Sighting>>,
+    /// What this node's kernel threw away while these peers were probed again.
+    pub discards: Part<Vec<Peer>, Discards>,
+    /// The pods' network namespaces, given the paths that libcni has noted for them.
+    pub namespaces: Part<Vec<PathBuf>, Namespaces>,
+    pub pod_replies: Part<Vec<PodAims>, Vec<Option<PodReplies>>>,
+    pub trials: Trials,
+}
+
+impl Questions for Probes {
+    fn forget(&self) {
+        self.firewalls.take_asked();
+        self.nat_chains.take_asked();
+        self.sightings.take_asked();
+        self.discards.take_asked();
+        self.namespaces.take_asked();
+        self.pod_replies.take_asked();
+        self.trials.verdicts.take_asked();
+    }
+
+    fn are_open(&self) -> bool {
+        self.firewalls.is_asked()
+            || self.nat_chains.is_asked()
+            || self.sightings.is_asked()
+            || self.discards.is_asked()
+            || self.namespaces.is_asked()
+            || self.pod_replies.is_asked()
+            || self.trials.verdicts.is_asked()
+    }
+
+    fn answer(&mut self, files: PluginFiles<'_>) {
+        let root = &files.node.root;
+        self.firewalls.fill(|family| firewall::read(root, *family));
+        self.nat_chains
+            .fill(|(family, chain)| firewall::has_nat_chain(root, *family, chain));
+        self.sightings.fill(|asked| peers::examine(asked));
+        self.namespaces.fill(|noted| namespaces::read(root, noted));
+        self.pod_replies.fill(|aims| traffic::probe(root, aims));
+        self.discards.fill(|asked| peers::discards(asked));
+        self.trials.run(files, &|| false);
+    }
+}
