@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::analysis::Analysis;
 use crate::analysis::standing::Shadow;
-use crate::analysis::survey::FileState;
+use crate::analysis::survey::{FileState, Survey};
 use crate::analysis::wait::Wait;
 use crate::error::Result;
 use crate::model::contest::Contest;
@@ -75,7 +75,7 @@ impl Status {
     }
 
     fn compare(&mut self, node: &Analysis, current: &Generation) -> Result<()> {
-        let survey = node.survey();
+        let survey = Survey::of(node);
         let configs = current
             .files
             .iter()

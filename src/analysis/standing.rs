@@ -9,6 +9,8 @@ use super::pods;
 use crate::cni::config::NetworkConfig;
 use crate::cni::multus::{Lead, Multus};
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain};
+use crate::model::claim::Claim;
+use crate::model::generation::Generation;
 use crate::model::generation::Rules;
 use crate::model::names::{base_name, is_config_name};
 use crate::snapshot::Snapshot;
@@ -292,4 +294,52 @@ impl Judge<'_> {
         }
         self.rules.exclusive.then_some(Staleness::Exclusive)
     }
+}
+
+/// The conf dir in load order. Empty if the generation has no conflist.
+pub type Standings = Vec<(Rc<ConfigFile>, Standing)>;
+
+pub fn standings(
+    snapshot: &Snapshot,
+    target: &Generation,
+    files: &[Rc<ConfigFile>],
+    is_installed: &dyn Fn(&str) -> bool,
+) -> Standings {
+    let Some((path, conflist)) = target.conflist() else {
+        return Vec::new();
+    };
+    // Once it has been given up, a file is ours only while it is untouched or still our network.
+    let was_ours = |file: &ConfigFile| match snapshot.books.claims.of(&file.path) {
+        Claim::Guarded(..) => true,
+        claim @ Claim::Unguarded(..) => {
+            snapshot
+                .entry(&file.path)
+                .is_ok_and(|found| claim.holds_ours(found.as_ref()))
+                || file
+                    .valid()
+                    .is_some_and(|other| other.name() == conflist.network.name())
+        }
+        _ => false,
+    };
+    let judge = Judge {
+        name: &base_name(path),
+        config: &conflist.network,
+        rules: &target.rules,
+        is_installed,
+        snapshot,
+        was_ours: &was_ours,
+    };
+
+    let mut standings = Vec::new();
+    for (file, standing) in files.iter().zip(judge.standings(files)) {
+        let standing = match standing {
+            _ if target.files.contains_key(&file.path) => Standing::Ours,
+            Standing::Stale(_) | Standing::Shadowing(_) if target.waits_for.is_some() => {
+                Standing::Behind
+            }
+            standing => standing,
+        };
+        standings.push((file.clone(), standing));
+    }
+    standings
 }

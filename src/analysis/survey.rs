@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use serde::Serialize;
 use strum::{Display, VariantNames};
 
-use super::standing::{Judge, Staleness, Standing};
+use super::standing::{Staleness, Standing, Standings};
+use super::whole::Analysis;
 use crate::cni::chain;
 use crate::error::Result;
-use crate::model::claim::Claim;
 use crate::model::entry::{Entry, Form};
 use crate::model::generation::{Config, Content, File, Generation};
-use crate::model::names::base_name;
 use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::ConfigFile;
 
@@ -53,9 +51,6 @@ pub struct Compared {
     pub state: FileState,
 }
 
-/// The conf dir in load order. Empty if the generation has no conflist.
-pub type Standings = Vec<(Rc<ConfigFile>, Standing)>;
-
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
     pub files: BTreeMap<PathBuf, Compared>,
@@ -65,13 +60,13 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// `as_loaded` reads a config as the runtime does.
-    pub fn take(
-        snapshot: &Snapshot,
-        target: &Generation,
-        standings: Standings,
-        as_loaded: &dyn Fn(&Path) -> Rc<ConfigFile>,
-    ) -> Self {
+    /// Compares the node with the analysis's generation. Without one, nothing has drifted.
+    pub fn of(analysis: &Analysis) -> Self {
+        let Some(target) = &analysis.generation else {
+            return Self::default();
+        };
+        let snapshot = &analysis.snapshot;
+        let standings = analysis.standings().clone();
         let mut files = BTreeMap::new();
         for (path, file) in &target.files {
             let mut found = snapshot.entry(path);
@@ -87,7 +82,7 @@ impl Survey {
                         target,
                         file,
                         &found,
-                        means(config, target, &as_loaded(path)),
+                        means(config, target, &analysis.config(path)),
                     )
                 }
             };
@@ -232,49 +227,4 @@ fn config_state(
         (true, true) => FileState::WrongMode,
         (true, false) => FileState::Ok,
     }
-}
-
-pub fn standings(
-    snapshot: &Snapshot,
-    target: &Generation,
-    files: &[Rc<ConfigFile>],
-    is_installed: &dyn Fn(&str) -> bool,
-) -> Standings {
-    let Some((path, conflist)) = target.conflist() else {
-        return Vec::new();
-    };
-    // Once it has been given up, a file is ours only while it is untouched or still our network.
-    let was_ours = |file: &ConfigFile| match snapshot.books.claims.of(&file.path) {
-        Claim::Guarded(..) => true,
-        claim @ Claim::Unguarded(..) => {
-            snapshot
-                .entry(&file.path)
-                .is_ok_and(|found| claim.holds_ours(found.as_ref()))
-                || file
-                    .valid()
-                    .is_some_and(|other| other.name() == conflist.network.name())
-        }
-        _ => false,
-    };
-    let judge = Judge {
-        name: &base_name(path),
-        config: &conflist.network,
-        rules: &target.rules,
-        is_installed,
-        snapshot,
-        was_ours: &was_ours,
-    };
-
-    let mut standings = Vec::new();
-    for (file, standing) in files.iter().zip(judge.standings(files)) {
-        let standing = match standing {
-            _ if target.files.contains_key(&file.path) => Standing::Ours,
-            Standing::Stale(_) | Standing::Shadowing(_) if target.waits_for.is_some() => {
-                Standing::Behind
-            }
-            standing => standing,
-        };
-        standings.push((file.clone(), standing));
-    }
-    standings
 }

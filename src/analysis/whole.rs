@@ -9,8 +9,7 @@ use std::sync::Arc;
 use super::chain::{self, Chain};
 use super::runtime::{self, Choice, Ours};
 use super::selection::{self, Selection};
-use super::standing::{Shadow, Standing};
-use super::survey::{self, Standings, Survey};
+use super::standing::{self, Shadow, Standing, Standings};
 use super::wait::Wait;
 use crate::cni::clash::Clash;
 use crate::cni::config::NetworkConfig;
@@ -156,7 +155,7 @@ impl Analysis {
             Some(ours) if ours.conflist().is_some() => {
                 // The survey reports a conf dir that cannot be listed.
                 let files = self.load_order().unwrap_or_default();
-                survey::standings(&self.snapshot, ours, &files, &|name| {
+                standing::standings(&self.snapshot, ours, &files, &|name| {
                     self.is_installed(name)
                 })
             }
@@ -175,7 +174,7 @@ impl Analysis {
     }
 
     /// One config, as `load_order` has it.
-    fn config(&self, path: &Path) -> Rc<ConfigFile> {
+    pub fn config(&self, path: &Path) -> Rc<ConfigFile> {
         let file = self.snapshot.config(path);
         if file.is_filled_by_drop_ins()
             && let Ok(runtime) = self.runtime()
@@ -199,15 +198,6 @@ impl Analysis {
             .filter_map(|file| file.valid());
         let mut multuses = loaded.filter_map(|config| Multus::of(config));
         Ok(multuses.all(|multus| matches!(multus.lead(), Lead::Copy(_))))
-    }
-
-    pub fn survey(&self) -> Survey {
-        match &self.generation {
-            Some(ours) => Survey::take(&self.snapshot, ours, self.standings().clone(), &|path| {
-                self.config(path)
-            }),
-            None => Survey::default(),
-        }
     }
 
     /// Whether the runtime would stop at `file`, and so not get to `later`.

@@ -22,7 +22,7 @@ pub use settings::{Effective, effective};
 use crate::desired::Hooks;
 use crate::error::{Error, Kind, Result};
 use crate::model::arch::Arch;
-use crate::model::verdict::TrialMode;
+use crate::settings::modes::TrialMode;
 use crate::settings::{Layers, Settings};
 use crate::state::workspace::Workspace;
 

@@ -12,7 +12,7 @@ use crate::model::arch::Arch;
 use crate::model::generation::Generation;
 use crate::model::names::base_name;
 use crate::model::program::{Defect, Make};
-use crate::model::verdict::{TrialMode, Verdict};
+use crate::model::verdict::Verdict;
 use crate::model::warning::WarningKind;
 use crate::observe::binary;
 use crate::observe::node::Node;
@@ -20,6 +20,7 @@ use crate::plan::goal::Goal;
 use crate::plan::runnable;
 use crate::settings::Settings;
 use crate::settings::location::Location;
+use crate::settings::modes::TrialMode;
 use crate::sync::{Flow, Supply};
 use crate::text;
 

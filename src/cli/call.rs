@@ -35,7 +35,7 @@ impl Call<'_> {
             (Some(fault), None) => tracing::warn!("{}", fault.line()),
             (None, _) => {}
         }
-        Layout::read(&self.layers)
+        self.layers.layout()
     }
 
     pub fn is_on(&self, flag: &str) -> bool {

@@ -8,8 +8,8 @@ use super::call::{Call, verdict};
 use super::output;
 use crate::error::Result;
 use crate::findings::{self, Effort};
-use crate::model::peer::PeerCheck;
 use crate::settings::Format;
+use crate::settings::modes::PeerCheck;
 use crate::settings::table::Group;
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {

@@ -8,17 +8,17 @@ use super::outcome::report;
 use crate::commit::{self, Options, Outcome};
 use crate::error::{Error, Result};
 use crate::model::generation::Generation;
-use crate::model::peer::PeerCheck;
 use crate::model::verdict::Verdict;
 use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
 use crate::rounds;
-use crate::settings::{Layout, Settings};
+use crate::settings::Settings;
+use crate::settings::modes::PeerCheck;
 use crate::sync::{Flow, Supply};
 
 pub fn run(call: &Call<'_>) -> Result<ExitCode> {
-    let layout = Layout::read(&call.layers)?;
+    let layout = call.layout()?;
     let flow = Flow::new(Arc::new(Node::new(&layout)), call.is_dry_run());
     let options = call.options();
 

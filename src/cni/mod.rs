@@ -14,6 +14,7 @@ pub mod clash;
 pub mod config;
 pub mod diff;
 pub mod interface;
+pub mod layout;
 pub mod multus;
 pub mod subnet;
 pub mod syntax;

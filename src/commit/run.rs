@@ -12,10 +12,11 @@ use crate::error::{Error, Result};
 use crate::model::generation::Generation;
 use crate::model::record::Record;
 use crate::model::step::Step;
-use crate::model::verdict::{TrialMode, Verdict};
+use crate::model::verdict::Verdict;
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
 use crate::observe::plugin_files::PluginFiles;
+use crate::settings::modes::TrialMode;
 use crate::state::LOCK_TIMEOUT;
 use crate::state::workspace::Workspace;
 

@@ -43,7 +43,14 @@ impl Resolver<'_> {
                 generation.rules.remove = selection.remove.unwrap_or(reused.remove);
                 // The settings agree among themselves, but may not with the reused rules.
                 let local = selection.local.iter().flat_map(BTreeMap::keys);
-                removal::check(&generation.rules, local, self.settings.sources.as_ref())?;
+                let rules = &generation.rules;
+                let lists = removal::PluginLists {
+                    only: &rules.only,
+                    skip: &rules.skip,
+                    if_missing: &rules.if_missing,
+                    remove: &rules.remove,
+                };
+                removal::check(&lists, local, self.settings.sources.as_ref())?;
 
                 self.add_local_plugins(generation)?;
                 self.add_release(Project::Plugins, generation, warnings)?;

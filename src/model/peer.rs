@@ -4,18 +4,9 @@ use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use strum::{Display, EnumIter, EnumString};
+use strum::{Display, EnumIter};
 
 use super::network::{Family, Hop};
-
-/// `--peer-check`.
-#[derive(Clone, Copy, Debug, EnumString, PartialEq)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum PeerCheck {
-    Off,
-    Report,
-    Gate,
-}
 
 /// A dual-stack node is two of these.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]

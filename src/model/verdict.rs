@@ -27,16 +27,6 @@ pub enum VerdictKind {
     Failed,
 }
 
-/// `--trial`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum TrialMode {
-    #[default]
-    Auto,
-    Require,
-    Off,
-}
-
 impl Verdict {
     pub fn new(kind: VerdictKind, remarks: Vec<String>) -> Self {
         Self {

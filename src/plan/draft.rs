@@ -17,8 +17,9 @@ use crate::model::generation::{File, Generation, Role};
 use crate::model::intent::Operation;
 use crate::model::record::Record;
 use crate::model::step::{Action, Cause, Step};
-use crate::model::verdict::{TrialMode, Verdict};
+use crate::model::verdict::Verdict;
 use crate::model::warning::{Warning, WarningKind};
+use crate::settings::modes::TrialMode;
 use crate::snapshot::Snapshot;
 use crate::snapshot::change::Change;
 use crate::trial::verdicts::Trials;
@@ -100,7 +101,7 @@ impl<'a> Draft<'a> {
     pub fn new(given: Situation<'a>, operation: Operation, target: Generation) -> Self {
         let before = Analysis::against(given.snapshot, &target);
         Self {
-            survey: before.survey(),
+            survey: Survey::of(&before),
             before,
             given,
             operation,

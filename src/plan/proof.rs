@@ -16,8 +16,9 @@ use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE};
 use crate::error::{Error, Kind, Result};
 use crate::model::generation::{Config, Generation};
 use crate::model::names::base_name;
-use crate::model::verdict::{TrialMode, VerdictKind};
+use crate::model::verdict::VerdictKind;
 use crate::model::warning::WarningKind;
+use crate::settings::modes::TrialMode;
 use crate::snapshot::config_file::{ConfigFile, Reading};
 use crate::trial::job::{Declared, Trial};
 

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::env::VarError;
 use std::os::unix::fs::FileTypeExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::file;
 use super::given::{Given, HIDDEN, Raw};
 use super::lists;
 use super::table::{Declared, Group, SETTINGS, Setting, Shape};
+use crate::cni::layout::Layout;
 use crate::error::{Error, Kind, Result};
+use crate::sys::root::Root;
 
+const DEFAULT_STATE_DIR: &str = "/var/lib/cni-installer";
 const DEFAULT_FILE: &str = "/etc/cni-installer/config.toml";
 
 /// The settings that could be read, and what is wrong with the others. A fault leaves the rest
@@ -131,6 +134,22 @@ impl Layers {
                 fault,
             },
         );
+    }
+
+    /// Where the node and its directories are.
+    pub fn layout(&self) -> Result<Layout> {
+        self.check(&[Group::Node])?;
+        let declared = &self.declared;
+        let root = Root::new(declared.root.as_deref().unwrap_or(Path::new("/")));
+        Ok(Layout {
+            bin_dir: declared.bin_dir.as_ref().map(|dir| dir.within(&root)),
+            conf_dir: declared.conf_dir.as_ref().map(|dir| dir.within(&root)),
+            state_dir: declared
+                .state_dir
+                .as_ref()
+                .map_or(DEFAULT_STATE_DIR.into(), |dir| dir.within(&root)),
+            root,
+        })
     }
 
     /// Fails if a setting of one of these groups has a bad value.

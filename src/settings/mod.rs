@@ -13,10 +13,10 @@ pub mod auth;
 mod file;
 mod given;
 mod layers;
-mod layout;
 mod limits;
 mod lists;
 pub mod location;
+pub mod modes;
 pub mod removal;
 pub mod source;
 pub mod table;
@@ -27,8 +27,8 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use crate::cni::layout::Layout;
 pub use layers::{Layers, Stated};
-pub use layout::Layout;
 use location::Location;
 use source::SourceChoice;
 use table::{Declared, Group};
@@ -39,9 +39,9 @@ use crate::error::{Error, Kind, Result};
 use crate::model::arch::Arch;
 use crate::model::checksum::Checksum;
 use crate::model::globs::Globs;
-use crate::model::peer::PeerCheck;
-use crate::model::verdict::TrialMode;
 use crate::model::version::Version;
+use crate::settings::modes::PeerCheck;
+use crate::settings::modes::TrialMode;
 
 pub const DEFAULT_CONFLIST_NAME: &str = "10-flannel.conflist";
 pub const DEFAULT_CONFLIST_MODE: u32 = 0o600;
@@ -131,7 +131,7 @@ impl Settings {
             return Err(fault.clone());
         }
         layers.check(&[General, Failure, Release, Plugins, Config, Download, Peers])?;
-        let layout = Layout::read(layers)?;
+        let layout = layers.layout()?;
         let downloading = downloading(&layers.declared);
         let declared = layers.declared.clone();
         check_skip(&declared)?;

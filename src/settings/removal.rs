@@ -6,34 +6,42 @@ use std::collections::BTreeMap;
 use super::source::SourceChoice;
 use super::table::Declared;
 use crate::error::{Error, Kind, Result};
-use crate::model::generation::Rules;
+use crate::model::globs::Globs;
+
+/// The settings that choose among the plugins by name.
+pub struct PluginLists<'a> {
+    pub only: &'a Globs,
+    pub skip: &'a Globs,
+    pub if_missing: &'a Globs,
+    pub remove: &'a Globs,
+}
 
 pub fn check_declared(declared: &Declared) -> Result<()> {
-    let rules = Rules {
-        only: declared.only.clone().unwrap_or_default(),
-        skip: declared.skip.clone().unwrap_or_default(),
-        if_missing: declared.if_missing.clone().unwrap_or_default(),
-        remove: declared.remove.clone().unwrap_or_default(),
-        ..Rules::default()
+    let none = Globs::default();
+    let lists = PluginLists {
+        only: declared.only.as_ref().unwrap_or(&none),
+        skip: declared.skip.as_ref().unwrap_or(&none),
+        if_missing: declared.if_missing.as_ref().unwrap_or(&none),
+        remove: declared.remove.as_ref().unwrap_or(&none),
     };
     let local = declared.plugin.iter().flat_map(BTreeMap::keys);
-    check(&rules, local, declared.source.as_ref())
+    check(&lists, local, declared.source.as_ref())
 }
 
 /// `local` are the names that `--plugin` gives.
 pub fn check<'a>(
-    rules: &Rules,
+    lists: &PluginLists<'_>,
     mut local: impl Iterator<Item = &'a String>,
     sources: Option<&BTreeMap<String, SourceChoice>>,
 ) -> Result<()> {
-    let remove = &rules.remove;
+    let remove = lists.remove;
     if let Some(name) = local.find(|name| remove.matches(name)) {
         return Err(contradiction(name, "--plugin", "installs it"));
     }
     for (setting, globs, effect) in [
-        ("--skip", &rules.skip, "says never to touch it"),
-        ("--only", &rules.only, "installs it"),
-        ("--if-missing", &rules.if_missing, "keeps a copy of it"),
+        ("--skip", lists.skip, "says never to touch it"),
+        ("--only", lists.only, "installs it"),
+        ("--if-missing", lists.if_missing, "keeps a copy of it"),
     ] {
         if let Some(name) = remove.named_in(globs) {
             return Err(contradiction(name, setting, effect));

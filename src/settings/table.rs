@@ -15,9 +15,9 @@ use crate::cni::variables::Variables;
 use crate::model::arch::Arch;
 use crate::model::checksum::Checksum;
 use crate::model::globs::Globs;
-use crate::model::peer::PeerCheck;
-use crate::model::verdict::TrialMode;
 use crate::model::version::Version;
+use crate::settings::modes::PeerCheck;
+use crate::settings::modes::TrialMode;
 
 /// What a setting takes. The text names the value in `--help`.
 #[derive(Clone, Copy, PartialEq)]

@@ -17,9 +17,9 @@ use crate::model::arch::Arch;
 use crate::model::checksum::{self, Checksum};
 use crate::model::globs::Globs;
 use crate::model::names::is_file_name;
-use crate::model::peer::PeerCheck;
-use crate::model::verdict::TrialMode;
 use crate::model::version::Version;
+use crate::settings::modes::PeerCheck;
+use crate::settings::modes::TrialMode;
 use crate::sys::root::Root;
 
 /// Keeps sums of instants and durations far from overflow.

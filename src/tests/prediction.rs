@@ -10,16 +10,17 @@ use std::sync::Arc;
 use super::random_node::RandomNode;
 use super::samples::PLUGINS;
 use crate::analysis::Analysis;
+use crate::analysis::survey::Survey;
 use crate::commit::{Options, Outcome};
 use crate::error::{Error, Result};
 use crate::findings::probes::Probes;
 use crate::findings::{self, Effort};
 use crate::model::digest::Digest;
 use crate::model::program::{Build, Program};
-use crate::model::verdict::TrialMode;
 use crate::observe::inspect::inspect;
 use crate::plan::goal::Goal;
 use crate::plan::{self, Situation};
+use crate::settings::modes::TrialMode;
 use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::ConfigFile;
 use crate::sync::Flow;
@@ -135,7 +136,7 @@ fn describe(snapshot: &Snapshot) -> Description {
         add(&format!("copy of {name}"), &copy);
     }
 
-    let survey = analysis.survey();
+    let survey = Survey::of(&analysis);
     for (path, file) in &survey.files {
         add(&format!("state of {}", path.display()), &file.state);
     }

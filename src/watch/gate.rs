@@ -7,12 +7,12 @@ use ipnet::IpNet;
 
 use crate::analysis::peers::Unlisted;
 use crate::model::digest::Digest;
-use crate::model::peer::PeerCheck;
 use crate::model::probation::{Probation, Round, Stage};
 use crate::observe::node::Node;
 use crate::public::Public;
 use crate::rounds::PROBATION;
 use crate::rounds::{self, Measured};
+use crate::settings::modes::PeerCheck;
 use crate::sys::stamp::Stamp;
 
 /// One round may fail by chance, as while flanneld adds thousands of routes.

@@ -81,7 +81,7 @@ struct Watcher {
 pub fn run(process: Layers) -> Result<()> {
     log::start_queue()?;
     let inputs = Inputs::read(process);
-    let layout = Layout::read(&inputs.layers)?;
+    let layout = inputs.layers.layout()?;
     let node = Arc::new(Node::new(&layout));
     let shared = Arc::new(Shared::new());
     let guard = Guard::new(node.clone(), shared.clone())?;

@@ -14,12 +14,13 @@ use super::shared::Shared;
 use crate::analysis::peers::{Listing, Unlisted};
 use crate::findings::finding::{Code, Finding};
 use crate::findings::peers::judge;
-use crate::model::peer::{PeerCheck, Sighting};
+use crate::model::peer::Sighting;
 use crate::model::probe::Pace;
 use crate::model::record::Record;
 use crate::observe::node::Node;
 use crate::rounds::{self, Measured};
 use crate::settings::Watching;
+use crate::settings::modes::PeerCheck;
 
 /// A peer's kernel answers no more often for long.
 const GATE_PERIOD: Duration = Duration::from_secs(1);

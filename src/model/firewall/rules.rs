@@ -34,14 +34,6 @@ pub struct Table {
     pub chains: BTreeMap<String, Chain>,
 }
 
-/// A table of nftables, as the kernel lists it.
-pub struct NftTable {
-    /// `ip`, `ip6` or `inet`.
-    pub family: &'static str,
-    pub name: String,
-    pub base_chains: Vec<String>,
-}
-
 /// What changes a table.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tool {

@@ -17,6 +17,7 @@ use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
 };
 
+pub use parse::NftTable;
 use parse::{
     parse_address, parse_base_chain, parse_dead_end, parse_gateway_route, parse_hop, parse_link,
     parse_neighbour, parse_other_host_drops, parse_route, parse_table,
@@ -26,7 +27,6 @@ use wire::{
     link_header, name_attribute, u16_at, u32_at,
 };
 
-use crate::model::firewall::NftTable;
 use crate::model::network::{Hop, Network, PeerTables};
 
 const VETH_INFO_PEER: u16 = 1;

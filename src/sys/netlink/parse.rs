@@ -9,7 +9,6 @@ use super::wire::{
     ADDRESS_HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, TABLE_HEADER, attributes, find,
     ip_address, string, u16_at, u32_at,
 };
-use crate::model::firewall::NftTable;
 use crate::model::network::{GatewayRoute, Hop, Link, Neighbour, Vxlan};
 
 const NFTA_TABLE_NAME: u16 = 1;
@@ -21,6 +20,14 @@ const IFLA_VXLAN_PORT: u16 = 15;
 const IFLA_BRPORT_ISOLATED: u16 = 33;
 /// Where `rx_otherhost_dropped` is in a link's counters, from Linux 5.19 on.
 const OTHER_HOST_OFFSET: usize = 24 * 8;
+
+/// A table of nftables, as the kernel lists it.
+pub struct NftTable {
+    /// `ip`, `ip6` or `inet`.
+    pub family: &'static str,
+    pub name: String,
+    pub base_chains: Vec<String>,
+}
 
 pub struct Route {
     pub destination: IpNet,

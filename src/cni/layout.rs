@@ -2,13 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::layers::Layers;
-use super::table::Group;
 use crate::error::{Error, Kind, Result};
 use crate::model::names::default_directories;
 use crate::sys::root::Root;
-
-const DEFAULT_STATE_DIR: &str = "/var/lib/cni-installer";
 
 /// All that `status`, `doctor`, `rollback` and `uninstall` need of the settings.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,21 +16,6 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn read(layers: &Layers) -> Result<Self> {
-        layers.check(&[Group::Node])?;
-        let declared = &layers.declared;
-        let root = Root::new(declared.root.as_deref().unwrap_or(Path::new("/")));
-        Ok(Self {
-            bin_dir: declared.bin_dir.as_ref().map(|dir| dir.within(&root)),
-            conf_dir: declared.conf_dir.as_ref().map(|dir| dir.within(&root)),
-            state_dir: declared
-                .state_dir
-                .as_ref()
-                .map_or(DEFAULT_STATE_DIR.into(), |dir| dir.within(&root)),
-            root,
-        })
-    }
-
     /// The bin and conf dirs: as declared, else as recorded, else the usual ones. Another name for
     /// a recorded directory is no change.
     pub fn directories(&self, recorded: Option<(&Path, &Path)>) -> (PathBuf, PathBuf) {
