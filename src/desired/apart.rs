@@ -4,14 +4,13 @@
 use std::sync::Arc;
 
 use super::resolver::Resolver;
-use super::sources;
+use super::sources::Wanted;
 use crate::cni::FLANNEL;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Result};
 use crate::model::generation::Generation;
 use crate::model::origin::Project;
 use crate::model::warning::Warning;
-use crate::source::download::Request;
 
 impl Resolver<'_> {
     /// The configs alone, which takes no download.
@@ -31,21 +30,18 @@ impl Resolver<'_> {
     /// no request.
     pub fn archive_faults(&self, needs_flannel: bool, is_offline: bool) -> Vec<Error> {
         let (settings, blank) = (self.settings, self.blank());
-        let is_due =
-            |request: &Request| !is_offline || !request.needs_network(&settings.downloading);
-        let release = |project| {
-            is_due(&self.request(project)).then(|| self.release(project, &blank, &mut Vec::new()))
+        let find_if_due = |wanted: Wanted| {
+            let is_due = !is_offline || !wanted.request.needs_network(&settings.downloading);
+            is_due.then(|| self.find(&wanted, &blank, &mut Vec::new()))
         };
+        let release = |project| find_if_due(Wanted::upstream(settings, project, None));
 
         let mut results = Vec::from_iter(release(Project::Plugins));
         let is_unknown_archive =
             settings.plugins.archive.is_some() && !matches!(results.first(), Some(Ok(_)));
         for (name, choice) in settings.sources.iter().flatten() {
-            if sources::request(name, choice, settings.arch, &settings.downloading)
-                .is_ok_and(|it| is_due(&it))
-            {
-                results.push(self.source(name, choice, &blank));
-            }
+            let wanted = Wanted::further(settings, name, choice, settings.arch);
+            results.extend(wanted.ok().and_then(find_if_due));
         }
 
         let may_have_flannel = is_unknown_archive

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::Seek;
 use std::path::{Path, PathBuf};
 
-use super::archives::{choice, from_mirrors, warn_if_unpinned};
-use super::{plugins, sources};
+use super::plugins;
+use super::sources::{Wanted, choice, release, warn_if_unpinned};
 use crate::cni::FLANNEL;
 use crate::error::{Context, Result};
 use crate::model::arch::Arch;
@@ -18,7 +18,6 @@ use crate::model::step::Action;
 use crate::model::warning::Warning;
 use crate::settings::Settings;
 use crate::source::archive::{self, UnpackOptions};
-use crate::source::catalog::Release;
 use crate::source::download::{self, Hooks, Request, Verified};
 use crate::source::unpacked::{self, CONTENTS, Contents};
 use crate::state::workspace::Workspace;
@@ -66,62 +65,44 @@ pub fn write(
         &[Project::Plugins, Project::Flannel]
     };
 
-    let mut wanted = Vec::new();
+    let mut archives = Vec::new();
     for &project in projects {
-        let choice = choice(settings, project);
         for &arch in architectures {
-            let release = Release {
-                project,
-                version: choice.version.clone().unwrap_or(project.default_version()),
-                arch,
-            };
+            let release = release(project, choice(settings, project).version.clone(), arch);
             let path = dir.join(release.paths().first().map_or("", String::as_str));
-            let request = from_mirrors(&release, choice, &settings.downloading);
-            wanted.push((
-                request,
-                SourceName::Upstream(project),
-                release.version.to_string(),
-                arch,
-                path,
-            ));
+            archives.push((Wanted::from_mirrors(settings, &release), path));
         }
     }
     for (name, choice) in settings.sources.iter().flatten() {
         for &arch in architectures {
-            let request = sources::request(name, choice, arch, &settings.downloading)?;
             let path = dir.join(choice.path_in_mirror(name, arch));
-            wanted.push((
-                request,
-                SourceName::Further(name.clone()),
-                choice.version.clone().unwrap_or_default(),
-                arch,
-                path,
-            ));
+            archives.push((Wanted::further(settings, name, choice, arch)?, path));
         }
     }
 
     let only = settings.selection.only.clone().unwrap_or_default();
     let mut offered = BTreeSet::new();
     let mut mirror = Mirror::default();
-    for (request, project, version, arch, path) in wanted {
-        let download = || download::get(&request, &settings.downloading, &workspace, hooks);
+    for (wanted, path) in archives {
+        let request = &wanted.request;
+        let download = || download::get(request, &settings.downloading, &workspace, hooks);
         let (sha256, path) = if unpacks {
             let verified = download()?;
-            let warning = warn_if_unpinned(&request, verified.sha256, &verified.trust);
+            let warning = warn_if_unpinned(request, verified.sha256, &verified.trust);
             mirror.warnings.extend(warning);
 
-            let contents = unpack(verified, &project, &only, &workspace)?;
+            let contents = unpack(verified, &wanted, &only, &workspace)?;
             let folder = unpacked::folder(&path);
             mirror.put_unpacked(&folder, &contents, &workspace)?;
             offered.extend(contents.members.into_keys());
             (contents.sha256, folder)
         } else {
-            (mirror.put_archive(&path, &request, download)?, path)
+            (mirror.put_archive(&path, request, download)?, path)
         };
         mirror.archives.push(Mirrored {
-            project,
-            version,
-            arch: arch.to_string(),
+            project: wanted.name,
+            version: wanted.version.unwrap_or_default(),
+            arch: wanted.arch.to_string(),
             path: path.display().to_string(),
             sha256,
         });
@@ -138,23 +119,19 @@ pub fn write(
 /// Brings every program into the workspace, and notes those that the image is to leave out.
 fn unpack(
     verified: Verified,
-    source: &SourceName,
+    wanted: &Wanted,
     only: &Globs,
     workspace: &Workspace,
 ) -> Result<Contents> {
-    let bare_name = match source {
-        SourceName::Upstream(_) => None,
-        SourceName::Further(name) => Some(name.as_str()),
-    };
     let options = UnpackOptions {
-        bare_name,
+        bare_name: wanted.bare_name(),
         ..UnpackOptions::ALL
     };
     let location = verified.location.to_string();
     let members = archive::unpack(verified.file, &location, workspace, options)?;
 
     // As in an install, `only` chooses among upstream's plugins, and calls flannel's by that name.
-    let is_selected = |member: &str| match source {
+    let is_selected = |member: &str| match wanted.name {
         SourceName::Upstream(Project::Plugins) => only.is_empty() || only.matches(member),
         SourceName::Upstream(Project::Flannel) => only.is_empty() || only.matches(FLANNEL),
         SourceName::Further(_) => true,

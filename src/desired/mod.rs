@@ -5,6 +5,7 @@
 //! - The configs come first, so that a mistake in one costs no download.
 //!
 //! Start with `Resolver::resolve`. `config.rs` chooses the configs, and `plugins.rs` the plugins.
+//! `sources.rs` says which archive each source of plugins stands for, and `archives.rs` finds it.
 
 mod apart;
 mod archives;

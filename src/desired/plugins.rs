@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::archives::selects;
 use super::resolver::Resolver;
+use super::sources::Wanted;
 use crate::cni::FLANNEL;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::digest::Digest;
-use crate::model::generation::{File, Generation};
+use crate::model::generation::{File, Generation, Source};
 use crate::model::globs::Globs;
 use crate::model::names::base_name;
 use crate::model::origin::{Origin, Project, SourceName};
@@ -57,7 +59,7 @@ impl Resolver<'_> {
             }
         }
 
-        self.choose_sources(generation)?;
+        self.choose_sources(generation, warnings)?;
 
         let needs_flannel = networks
             .iter()
@@ -111,6 +113,39 @@ impl Resolver<'_> {
         Ok(())
     }
 
+    /// Adds the plugins of each `[source.NAME]`, in place of those that `generation` has.
+    fn choose_sources(
+        &self,
+        generation: &mut Generation,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<()> {
+        generation.sources.retain(|origin, _| !origin.is_further());
+        generation.files.retain(|_, file| {
+            file.plugin()
+                .is_none_or(|plugin| !plugin.origin.is_further())
+        });
+
+        if let Some(choices) = &self.settings.sources {
+            for (name, choice) in choices {
+                let wanted = Wanted::further(self.settings, name, choice, self.settings.arch)?;
+                let source = Source {
+                    only: choice.only.clone(),
+                    ..self.find(&wanted, generation, warnings)?
+                };
+                add_further(generation, name, source)?;
+            }
+        } else if self.settings.keeps_extras()
+            && let Some(installed) = self.installed()
+        {
+            for (origin, source) in &installed.sources {
+                if let Origin::Declared(SourceName::Further(name)) = origin {
+                    add_further(generation, name, source.clone())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Copies the file in, unless the record already has these bytes.
     pub(super) fn local_digest(&self, path: &Path) -> Result<Digest> {
         let digest = file::digest(path).doing("read", path);
@@ -141,18 +176,62 @@ impl Resolver<'_> {
             } else if let Some(source) = generation.sources.get(&plugin.origin)
                 && let Some(name) = plugin.origin.name()
             {
-                match name {
-                    SourceName::Upstream(project) => {
-                        self.fetch_release_again(*project, source, generation, lacking)?
-                    }
-                    SourceName::Further(name) => {
-                        self.fetch_source_again(name, source, generation)?
-                    }
-                }
+                self.find_again(name, source, generation, lacking)?;
             }
         }
         Ok(())
     }
+}
+
+/// Adds the plugins of a `[source.NAME]`. A plugin that another declared source supplies too is an
+/// error, but a `--plugin` of that name wins.
+fn add_further(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
+    let source_name = SourceName::Further(name.into());
+    let origin = Origin::Declared(source_name.clone());
+    let is_plain = |pattern: &&String| !pattern.contains(['*', '?', '[', '{']);
+    if let Some(absent) = source
+        .only
+        .patterns()
+        .iter()
+        .filter(is_plain)
+        .find(|plugin| !source.members.contains_key(*plugin))
+    {
+        return Err(Error::new(
+            Kind::MissingPlugin,
+            format!("`only` in [source.{name}] names {absent}, which it does not hold"),
+        )
+        .detail(format!("it holds {}", text::list(source.members.keys())))
+        .remedy("correct the name"));
+    }
+
+    for (plugin, digest) in &source.members {
+        if !selects(&source_name, &source.only, generation, plugin) {
+            continue;
+        }
+        match generation
+            .plugin_named(plugin)
+            .and_then(File::plugin)
+            .cloned()
+        {
+            Some(other) if other.local_file.is_some() => continue,
+            // flannel's own release only stands in where nothing else supplies the plugin.
+            Some(other) if other.origin == Origin::FLANNEL => {
+                generation.sources.remove(&Origin::FLANNEL);
+            }
+            Some(other) if matches!(other.origin, Origin::Declared(_)) => {
+                let message = format!(
+                    "two sources supply the plugin {plugin}: {} and {name}",
+                    other.origin
+                );
+                return Err(Error::new(Kind::Settings, message)
+                    .remedy("leave it out of one of them with `only`"));
+            }
+            _ => {}
+        }
+        generation.add(plugin, File::of_plugin(*digest, origin.clone(), None));
+    }
+    generation.sources.insert(origin, source);
+    Ok(())
 }
 
 /// A plain name in `--only` that no source has is a slip, and would pass unnoticed.

@@ -1,234 +1,246 @@
-//! Adds the plugins of each `[source.NAME]`.
+//! Says which archive the settings want of each source of plugins, and where to look for it.
+//!
+//! A source is an upstream project or a `[source.NAME]`. Both become a `Wanted`, which
+//! `archives.rs` then finds.
 
-use super::archives::mirrors;
-use super::resolver::{Download, Resolver};
+use std::path::Path;
+
 use crate::error::{Error, Kind, Result};
 use crate::model::arch::Arch;
 use crate::model::checksum;
-use crate::model::generation::{File, Generation, Source, Unknown};
+use crate::model::digest::Digest;
+use crate::model::generation::Source;
 use crate::model::globs::Globs;
-use crate::model::origin::{Origin, SourceName};
+use crate::model::names::base_name;
+use crate::model::origin::{Project, SourceName};
 use crate::model::trust::Trust;
-use crate::settings::Downloading;
+use crate::model::version::Version;
+use crate::model::warning::{Warning, WarningKind};
+use crate::settings::location::Location;
 use crate::settings::source::SourceChoice;
-use crate::source::archive::UnpackOptions;
-use crate::source::download::Request;
-use crate::source::unpacked::Obtained;
-use crate::text;
+use crate::settings::{ReleaseChoice, Settings};
+use crate::source::catalog::Release;
+use crate::source::download::{self, Request};
+use crate::source::unpacked::BUNDLED_MIRROR;
 
-/// The mirrors come first, so that a node needs no way to the source itself.
-pub fn request(
-    name: &str,
-    choice: &SourceChoice,
-    arch: Arch,
-    downloading: &Downloading,
-) -> Result<Request> {
-    let own = choice
-        .locations(arch)
-        .map_err(|reason| Error::new(Kind::Settings, format!("in [source.{name}], {reason}")))?;
-    let file = own
-        .first()
-        .map(|location| location.file_name())
-        .unwrap_or_default();
-    let in_mirrors = mirrors(downloading, downloading.declares_mirror)
-        .map(|mirror| mirror.join(&choice.path_in_mirror(name, arch)));
-    Ok(Request {
-        pin_setting: format!("sha256 in [source.{name}]"),
-        what: format!(
-            "the source {name}{} for {arch}",
-            choice
-                .version
-                .as_ref()
-                .map(|version| format!(" {version}"))
-                .unwrap_or_default()
-        ),
-        sources: in_mirrors
-            .chain(own)
-            .map(|location| vec![location])
-            .collect(),
-        accepted: Some((checksum::digests_for(&choice.pins, &file), Trust::Pin)),
-    })
+/// One archive, or one bare program, as the settings ask for it.
+pub struct Wanted {
+    pub name: SourceName,
+    pub version: Option<String>,
+    pub arch: Arch,
+    pub request: Request,
+    /// The `only` of a `[source.NAME]`. It is empty for an upstream project.
+    pub only: Globs,
+    /// Set if the settings name the archive itself, rather than its version.
+    named_archive: Option<Location>,
 }
 
-impl Resolver<'_> {
-    pub(super) fn choose_sources(&self, generation: &mut Generation) -> Result<()> {
-        generation.sources.retain(|origin, _| !origin.is_further());
-        generation.files.retain(|_, file| {
-            file.plugin()
-                .is_none_or(|plugin| !plugin.origin.is_further())
-        });
-
-        if let Some(choices) = &self.settings.sources {
-            for (name, choice) in choices {
-                let source = Source {
-                    only: choice.only.clone(),
-                    ..self.source(name, choice, generation)?
-                };
-                add(generation, name, source)?;
-            }
-        } else if self.settings.keeps_extras()
-            && let Some(installed) = self.installed()
-        {
-            for (origin, source) in &installed.sources {
-                if let Origin::Declared(SourceName::Further(name)) = origin {
-                    add(generation, name, source.clone())?;
-                }
-            }
+impl Wanted {
+    /// Asks for the archive or version that the settings name. If they name neither, it asks for
+    /// the version of `installed`, or else for the default one.
+    pub fn upstream(settings: &Settings, project: Project, installed: Option<&Source>) -> Self {
+        let choice = choice(settings, project);
+        let Some(location) = &choice.archive else {
+            let version = choice.version.clone().or_else(|| version_of(installed?));
+            return Self::from_mirrors(settings, &release(project, version, settings.arch));
+        };
+        let file = location.file_name();
+        let named = Release::of_file_name(&file);
+        Self {
+            name: SourceName::Upstream(project),
+            version: named.as_ref().map(|release| release.version.to_string()),
+            arch: settings.arch,
+            request: Request {
+                pin_setting: format!("--{project}-sha256"),
+                what: format!("the {project} archive"),
+                sources: vec![vec![location.clone()]],
+                accepted: accepted(choice, &file, named.as_ref()),
+            },
+            only: Globs::default(),
+            named_archive: Some(location.clone()),
         }
-        Ok(())
     }
 
-    pub(super) fn source(
-        &self,
+    /// Asks the mirrors for a release of an upstream project.
+    pub fn from_mirrors(settings: &Settings, release: &Release) -> Self {
+        let (project, paths) = (release.project, release.paths());
+        let file = base_name(Path::new(paths.first().map_or("", String::as_str)));
+        Self {
+            name: SourceName::Upstream(project),
+            version: Some(release.version.to_string()),
+            arch: release.arch,
+            request: Request {
+                pin_setting: format!("--{project}-sha256"),
+                what: format!("{project} {} for {}", release.version, release.arch),
+                sources: in_mirrors(&settings.downloading.mirrors, &paths),
+                accepted: accepted(choice(settings, project), &file, Some(release)),
+            },
+            only: Globs::default(),
+            named_archive: None,
+        }
+    }
+
+    /// Asks for a `[source.NAME]`. Declared mirrors come before the source's own URLs, so that a
+    /// node needs no way to the source itself.
+    pub fn further(
+        settings: &Settings,
         name: &str,
         choice: &SourceChoice,
-        generation: &Generation,
-    ) -> Result<Source> {
-        let request = request(name, choice, self.settings.arch, &self.settings.downloading)?;
-        let origin = further(name);
-        let pins = request
-            .accepted
-            .as_ref()
-            .map_or(&[][..], |(digests, _)| digests);
-        // Another version is downloaded, so that a digest that was not updated with it fails here
-        // as on a new node.
-        let is_wanted = |known: &&Source| {
-            pins.contains(&known.sha256)
-                && known.arch == self.settings.arch.to_string()
-                && known.version == choice.version
+        arch: Arch,
+    ) -> Result<Self> {
+        let own = choice.locations(arch).map_err(|reason| {
+            Error::new(Kind::Settings, format!("in [source.{name}], {reason}"))
+        })?;
+        let file = own.first().map(Location::file_name).unwrap_or_default();
+        let downloading = &settings.downloading;
+        let mirrors = if downloading.declares_mirror {
+            &downloading.mirrors[..]
+        } else {
+            &[]
         };
-        let recorded = self
-            .record
-            .into_iter()
-            .flat_map(|record| record.generations())
-            .filter_map(|it| it.sources.get(&origin));
-        let unpacked: Vec<Source> = self
-            .unpacked
-            .list()
-            .iter()
-            .filter(|it| it.origin == origin)
-            .map(|it| it.source.clone())
-            .collect();
-        if let Some(known) = recorded.chain(&unpacked).find(is_wanted) {
-            return Ok(known.clone());
-        }
-
-        let options = UnpackOptions {
-            is_wanted: &|plugin| selects(&choice.only, generation, plugin),
-            bare_name: Some(name),
-            ..UnpackOptions::ALL
-        };
-        let Obtained {
-            contents,
-            trust,
-            location,
-        } = self.obtain(&request, generation, options)?;
-        let source = Source {
-            members: contents.members,
+        let mut sources = in_mirrors(mirrors, &[choice.path_in_mirror(name, arch)]);
+        sources.extend(own.into_iter().map(|location| vec![location]));
+        Ok(Self {
+            name: SourceName::Further(name.into()),
             version: choice.version.clone(),
-            arch: self.settings.arch.to_string(),
-            location: location.to_string(),
-            fingerprint: location.fingerprint(),
-            sha256: contents.sha256,
-            trust,
-            only: choice.only.clone(),
-            unknown: Unknown::new(),
-        };
-        self.unpacked.list().push(Download {
-            origin,
-            source: source.clone(),
-            warning: None,
-        });
-        Ok(source)
-    }
-
-    /// Unpacks a recorded source once more, from any place that has the very same bytes.
-    pub(super) fn fetch_source_again(
-        &self,
-        name: &str,
-        known: &Source,
-        generation: &Generation,
-    ) -> Result<()> {
-        let declared = self
-            .settings
-            .sources
-            .as_ref()
-            .and_then(|sources| sources.get(name));
-        let choice = SourceChoice::recorded(declared, known);
-        let request = request(
-            name,
-            &choice,
-            self.settings.arch,
-            &self.settings.downloading,
-        )?;
-        let request = Request {
-            accepted: Some((vec![known.sha256], Trust::Pin)),
-            ..request
-        };
-        self.obtain(
-            &request,
-            generation,
-            UnpackOptions {
-                bare_name: Some(name),
-                ..UnpackOptions::ALL
+            arch,
+            request: Request {
+                pin_setting: format!("sha256 in [source.{name}]"),
+                what: match &choice.version {
+                    Some(version) => format!("the source {name} {version} for {arch}"),
+                    None => format!("the source {name} for {arch}"),
+                },
+                sources,
+                accepted: Some((checksum::digests_for(&choice.pins, &file), Trust::Pin)),
             },
-        )
-        .map(drop)
-    }
-}
-
-fn further(name: &str) -> Origin {
-    Origin::Declared(SourceName::Further(name.into()))
-}
-
-/// Whether a source's `only`, `--skip` and `--remove` let this plugin of it through.
-fn selects(only: &Globs, generation: &Generation, plugin: &str) -> bool {
-    (only.is_empty() || only.matches(plugin)) && !generation.rules.leaves_out(plugin)
-}
-
-fn add(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
-    let is_plain = |pattern: &&String| !pattern.contains(['*', '?', '[', '{']);
-    if let Some(absent) = source
-        .only
-        .patterns()
-        .iter()
-        .filter(is_plain)
-        .find(|plugin| !source.members.contains_key(*plugin))
-    {
-        return Err(Error::new(
-            Kind::MissingPlugin,
-            format!("`only` in [source.{name}] names {absent}, which it does not hold"),
-        )
-        .detail(format!("it holds {}", text::list(source.members.keys())))
-        .remedy("correct the name"));
+            only: choice.only.clone(),
+            named_archive: None,
+        })
     }
 
-    for (plugin, digest) in &source.members {
-        if !selects(&source.only, generation, plugin) {
-            continue;
-        }
-        match generation
-            .plugin_named(plugin)
-            .and_then(File::plugin)
-            .cloned()
+    /// Asks for the very bytes of a recorded archive: first where the settings look now, and then
+    /// where it came from.
+    pub fn again(settings: &Settings, name: &SourceName, known: &Source) -> Result<Self> {
+        let mut wanted = match name {
+            SourceName::Further(name) => {
+                let declared = settings
+                    .sources
+                    .as_ref()
+                    .and_then(|sources| sources.get(name));
+                let choice = SourceChoice::recorded(declared, known);
+                Self::further(settings, name, &choice, settings.arch)?
+            }
+            &SourceName::Upstream(project) => {
+                let mut wanted = Self::upstream(settings, project, None);
+                let Request { what, sources, .. } = &mut wanted.request;
+                *what = format!("the {project} archive again, to refill the store");
+                if wanted.named_archive.is_none() {
+                    // Only declared mirrors are asked, since nobody chose the default one.
+                    let version =
+                        version_of(known).filter(|_| settings.downloading.declares_mirror);
+                    *sources = version.map_or_else(Vec::new, |version| {
+                        let paths = release(project, Some(version), settings.arch).paths();
+                        in_mirrors(&settings.downloading.mirrors, &paths)
+                    });
+                }
+                let recorded = Location::parse(&known.location, Path::new("/"));
+                sources.extend(recorded.map(|location| vec![location]));
+                sources.dedup_by_key(|names| names.first().map(ToString::to_string));
+                wanted
+            }
+        };
+        wanted.request.accepted = Some((vec![known.sha256], Trust::Pin));
+        Ok(wanted)
+    }
+
+    /// Returns true if `known`, an archive of the same source that was unpacked before, will do.
+    pub fn is_met_by(&self, known: &Source, require_pin: bool) -> Result<bool> {
+        let named_archive = self.named_archive.as_ref();
+        let is_same_source = match named_archive {
+            Some(location) => location.fingerprint() == known.fingerprint,
+            None => known.version == self.version,
+        };
+        let is_right = if let Some((digests, _)) = &self.request.accepted {
+            // A named archive with one digest is the same wherever it comes from. Otherwise another
+            // version is downloaded, so that a digest that was not updated with the version fails
+            // here as it would on a new node.
+            let is_named_by_digest = named_archive.is_some() && digests.len() == 1;
+            digests.contains(&known.sha256) && (is_same_source || is_named_by_digest)
+        } else if let Some(location) = named_archive
+            && let Some(digests) = download::local_checksum(location)?
         {
-            Some(other) if other.local_file.is_some() => continue,
-            // flannel's own release only stands in where nothing else supplies the plugin.
-            Some(other) if other.origin == Origin::FLANNEL => {
-                generation.sources.remove(&Origin::FLANNEL);
-            }
-            Some(other) if matches!(other.origin, Origin::Declared(_)) => {
-                let message = format!(
-                    "two sources supply the plugin {plugin}: {} and {name}",
-                    other.origin
-                );
-                return Err(Error::new(Kind::Settings, message)
-                    .remedy("leave it out of one of them with `only`"));
-            }
-            _ => {}
-        }
-        generation.add(plugin, File::of_plugin(*digest, further(name), None));
+            digests.contains(&known.sha256)
+        } else {
+            let lacks_required_pin = require_pin && known.trust == Trust::NetworkChecksum;
+            is_same_source && !lacks_required_pin
+        };
+        Ok(is_right && known.arch == self.arch.to_string())
     }
-    generation.sources.insert(further(name), source);
-    Ok(())
+
+    /// Returns the plugin's name in case the file is a bare program, which only a `[source.NAME]`
+    /// may be.
+    pub fn bare_name(&self) -> Option<&str> {
+        match &self.name {
+            SourceName::Upstream(_) => None,
+            SourceName::Further(name) => Some(name),
+        }
+    }
+}
+
+pub fn choice(settings: &Settings, project: Project) -> &ReleaseChoice {
+    if project == Project::Plugins {
+        &settings.plugins
+    } else {
+        &settings.flannel
+    }
+}
+
+/// Returns the release of this version, or of the project's default one.
+pub fn release(project: Project, version: Option<Version>, arch: Arch) -> Release {
+    let version = version.unwrap_or(project.default_version());
+    Release {
+        project,
+        version,
+        arch,
+    }
+}
+
+fn version_of(source: &Source) -> Option<Version> {
+    source.version.as_ref()?.parse().ok()
+}
+
+/// Returns where a file with one of these `paths` lies in the image's own mirror, and then in each
+/// of `mirrors`.
+fn in_mirrors(mirrors: &[Location], paths: &[String]) -> Vec<Vec<Location>> {
+    let bundled = Path::new(BUNDLED_MIRROR)
+        .is_dir()
+        .then(|| Location::Local(BUNDLED_MIRROR.into()));
+    let names_in = |mirror: &Location| paths.iter().map(|path| mirror.join(path)).collect();
+    bundled.iter().chain(mirrors).map(names_in).collect()
+}
+
+/// Returns the digests that the operator has pinned, or else those of the catalog.
+fn accepted(
+    choice: &ReleaseChoice,
+    file: &str,
+    release: Option<&Release>,
+) -> Option<(Vec<Digest>, Trust)> {
+    let pins = (checksum::digests_for(choice.pins(), file), Trust::Pin);
+    let catalog = (
+        release.map(Release::digests).unwrap_or_default(),
+        Trust::Catalog,
+    );
+    [pins, catalog]
+        .into_iter()
+        .find(|(digests, _)| !digests.is_empty())
+}
+
+pub fn warn_if_unpinned(request: &Request, sha256: Digest, trust: &Trust) -> Option<Warning> {
+    let Request {
+        pin_setting, what, ..
+    } = request;
+    let message = format!(
+        "{what} was verified only by the .sha256 from the same server; pin it with {pin_setting} {sha256}"
+    );
+    (*trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
 }
