@@ -80,7 +80,7 @@ impl Call<'_> {
             .layers
             .stated
             .iter()
-            .filter(|(_, stated)| stated.origin.starts_with("--"))
+            .filter(|(_, stated)| stated.is_flag)
         {
             let is_plain_switch = stated.values == ["true"];
             line += &if is_plain_switch {

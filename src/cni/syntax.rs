@@ -1,5 +1,6 @@
 //! JSON as libcni reads it, with the usual mistakes named.
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::abridge;
@@ -40,20 +41,54 @@ fn levels(value: &Value) -> usize {
     }
 }
 
+/// Returns true if `bytes` nest too deeply before their first mistake of syntax, if they have one.
+fn is_too_deep(bytes: &[u8]) -> bool {
+    // serde_json skips a value at any depth, so this finds only mistakes of syntax.
+    let sound = match serde_json::from_slice::<IgnoredAny>(bytes) {
+        Ok(_) => bytes,
+        Err(error) => split_at_error(bytes, &error).0,
+    };
+    let (mut depth, mut in_string) = (0_usize, false);
+    let mut sound = sound.iter();
+    while let Some(byte) = sound.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => drop(sound.next()),
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > MAX_LEVELS {
+            return true;
+        }
+    }
+    false
+}
+
+/// Returns what comes before the byte that `error` points at, and the rest of that byte's line.
+fn split_at_error<'a>(bytes: &'a [u8], error: &serde_json::Error) -> (&'a [u8], &'a [u8]) {
+    let is_line_end = |byte: &u8| *byte == b'\n';
+    let earlier_lines = bytes
+        .split_inclusive(is_line_end)
+        .take(error.line().saturating_sub(1));
+    let offset = earlier_lines.map(<[u8]>::len).sum::<usize>() + error.column().saturating_sub(1);
+    let (before, after) = bytes.split_at(offset.min(bytes.len()));
+    (before, after.split(is_line_end).next().unwrap_or_default())
+}
+
+/// Names the mistake. serde_json keeps its error codes private, so the cause is read from the
+/// bytes around the error.
 fn explain(bytes: &[u8], error: &serde_json::Error) -> String {
-    let full = error.to_string();
-    let reason = full.split(" at line ").next().unwrap_or(&full);
-    if reason.starts_with("recursion limit") {
+    if is_too_deep(bytes) {
         return too_deep();
     }
-    let line = bytes
-        .split(|byte| *byte == b'\n')
-        .nth(error.line().saturating_sub(1))
-        .unwrap_or_default();
-    let rest = String::from_utf8_lossy(
-        line.get(error.column().saturating_sub(1)..)
-            .unwrap_or_default(),
-    );
+    let (before, rest) = split_at_error(bytes, error);
+    let rest = String::from_utf8_lossy(rest);
+    let closes_after_comma =
+        before.trim_ascii_end().ends_with(b",") && rest.starts_with([']', '}']);
+    let full = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    let reason = full.strip_suffix(&position).unwrap_or(&full);
     let cause = if bytes.starts_with("\u{feff}".as_bytes()) {
         "it starts with a byte order mark, which runtimes reject"
     } else if text::is_html(bytes) {
@@ -62,7 +97,7 @@ fn explain(bytes: &[u8], error: &serde_json::Error) -> String {
         "this looks like YAML; from a ConfigMap, take only the JSON under its key"
     } else if ["//", "/*", "#"].iter().any(|mark| rest.starts_with(mark)) {
         "JSON allows no comments"
-    } else if reason == "trailing comma" {
+    } else if error.is_syntax() && closes_after_comma {
         "JSON allows no trailing comma"
     } else if rest.starts_with(['\'', '\u{201c}', '\u{201d}']) {
         "JSON needs straight double quotes"

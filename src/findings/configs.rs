@@ -35,6 +35,7 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
         return Vec::new();
     }
     exam.examined("the configs");
+    exam.report.has_checked_configs = true;
     if exam.runtime.picks_by_name {
         check_each_by_name(exam, files);
     } else {

@@ -43,7 +43,7 @@ fn headline(report: &Report) -> String {
         "Pod networking is broken here"
     } else if measured.from_pod && !measured.passed.is_empty() {
         "Pods work here"
-    } else if report.checked.contains(&"the configs") {
+    } else if report.has_checked_configs {
         "Nothing was found that stops pods here"
     } else {
         "Too little could be read to tell whether pods work here"
@@ -140,7 +140,7 @@ mod tests {
             let passed = passed.iter().map(ToString::to_string).collect();
             headline(&Report {
                 findings: codes.iter().map(finding).collect(),
-                checked: vec!["the configs"],
+                has_checked_configs: true,
                 measured: Measured { from_pod, passed },
                 ..Report::default()
             })

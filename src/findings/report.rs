@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::finding::{Finding, Note};
 use crate::rounds::GateStatus;
 
-/// Its fields are the public JSON.
+/// Its fields are the public JSON, unless they are marked as skipped.
 #[derive(Default, Serialize)]
 pub struct Report {
     pub healthy: bool,
@@ -23,6 +23,23 @@ pub struct Report {
     pub checked: Vec<&'static str>,
     pub not_checked: Vec<String>,
     pub measured: Measured,
+    /// Whether the configs could be read and judged.
+    #[serde(skip)]
+    pub has_checked_configs: bool,
+    /// The parts of the firewall that could not be read for some address family.
+    #[serde(skip)]
+    pub unread_firewall_parts: Vec<FirewallPart>,
+}
+
+/// A part of the firewall, as the lists of what was and was not checked name it.
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
+pub enum FirewallPart {
+    #[strum(serialize = "the firewall's INPUT and OUTPUT rules")]
+    InputAndOutput,
+    #[strum(serialize = "the firewall's FORWARD policy")]
+    Forward,
+    #[strum(serialize = "masquerading")]
+    Masquerading,
 }
 
 /// What real packets showed.

@@ -35,6 +35,8 @@ pub struct Stated {
     pub values: Vec<String>,
     /// The flag, variable or key.
     pub origin: String,
+    /// Whether it was given on the command line.
+    pub is_flag: bool,
     pub fault: Option<Error>,
 }
 
@@ -48,7 +50,9 @@ impl Layers {
             .filter(|setting| setting.shape != Shape::Tables)
         {
             let variable = setting.variable();
-            let (mut texts, origin) = match (flag(setting.name), std::env::var(&variable)) {
+            let flag_texts = flag(setting.name);
+            let is_flag = flag_texts.is_some();
+            let (mut texts, origin) = match (flag_texts, std::env::var(&variable)) {
                 (Some(texts), _) => (texts, format!("--{}", setting.name)),
                 (None, Ok(text)) if !text.trim().is_empty() => (vec![text.trim().into()], variable),
                 (None, Err(VarError::NotUnicode(_))) => {
@@ -73,6 +77,7 @@ impl Layers {
                     origin,
                     base: base.clone(),
                 },
+                is_flag,
             );
         }
         layers
@@ -99,13 +104,13 @@ impl Layers {
         layers.faults.extend(faults);
         for (setting, given) in keys {
             if !layers.stated.contains_key(setting.name) {
-                layers.add(setting, &given);
+                layers.add(setting, &given, false);
             }
         }
         layers
     }
 
-    fn add(&mut self, setting: &Setting, given: &Given) {
+    fn add(&mut self, setting: &Setting, given: &Given, is_flag: bool) {
         let is_blank =
             matches!(&given.value, Raw::Texts(texts) if texts.iter().all(String::is_empty));
         if is_blank && !matches!(setting.shape, Shape::List(..)) {
@@ -131,6 +136,7 @@ impl Layers {
             Stated {
                 values,
                 origin: given.origin.clone(),
+                is_flag,
                 fault,
             },
         );

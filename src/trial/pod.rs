@@ -156,7 +156,10 @@ impl<'a> Pod<'a> {
         }
         probe::check_machine(name, status).map_err(|error| Stop::Machine(error.message))?;
         let said = format!("{reply} {} {status}", String::from_utf8_lossy(&stderr)).to_lowercase();
-        if let Some(words) = WORDS_OF_THE_MACHINE.iter().find(|it| said.contains(**it)) {
+        if let Some(words) = WORDS_OF_THE_MACHINE
+            .iter()
+            .find(|words| said.contains(**words))
+        {
             return Err(Stop::Machine(format!("{what} met \"{words}\"")));
         }
         Err(failed(

@@ -24,6 +24,7 @@ pub use self::tools::{check_mark_chain, check_tools};
 use self::walk::{Fate, Passage, Place};
 use super::exam::Exam;
 use super::finding::{Code, Finding};
+use super::report::FirewallPart;
 use crate::cni::interface::{Interface, interfaces};
 use crate::model::firewall::{Firewall, Hook, Table, Tool};
 use crate::model::network::Family;
@@ -90,9 +91,9 @@ pub fn policy_on<'a>(exam: &Exam<'a>, flow: &Flow) -> Option<&'a str> {
 
 /// The flow's hook counts as checked only if every table that can drop was read.
 fn read<'a>(exam: &mut Exam<'a>, flow: &Flow) -> Option<&'a Firewall> {
-    let what = match flow.way {
-        Way::ToNode { .. } | Way::Tunnel { .. } => "the firewall's INPUT and OUTPUT rules",
-        _ => "the firewall's FORWARD policy",
+    let part = match flow.way {
+        Way::ToNode { .. } | Way::Tunnel { .. } => FirewallPart::InputAndOutput,
+        _ => FirewallPart::Forward,
     };
     let firewall = exam.probes.firewalls.get(&Family::of(flow.address()));
     let reason = match &firewall {
@@ -103,21 +104,18 @@ fn read<'a>(exam: &mut Exam<'a>, flow: &Flow) -> Option<&'a Firewall> {
             .map(|it| &it.reason),
         Err(error) => Some(&error.message),
     };
-    note_coverage(exam, what, reason);
+    note_coverage(exam, part, reason);
     firewall.ok()
 }
 
-/// One family that could not be read is enough to take `what` off the list of what was checked.
-fn note_coverage(exam: &mut Exam<'_>, what: &'static str, obstacle: Option<&String>) {
+/// One family that could not be read is enough to take `part` off the list of what was checked.
+fn note_coverage(exam: &mut Exam<'_>, part: FirewallPart, obstacle: Option<&String>) {
+    let what: &'static str = part.into();
     if let Some(reason) = obstacle {
-        exam.report.checked.retain(|it| *it != what);
+        exam.report.unread_firewall_parts.push(part);
+        exam.report.checked.retain(|checked| *checked != what);
         exam.skipped(format!("{what}: {reason}"));
-    } else if !exam
-        .report
-        .not_checked
-        .iter()
-        .any(|it| it.starts_with(what))
-    {
+    } else if !exam.report.unread_firewall_parts.contains(&part) {
         exam.examined(what);
     }
 }
@@ -244,7 +242,7 @@ fn is_meant_to_masquerade(exam: &Exam<'_>) -> bool {
 
 fn report_no_masquerading(exam: &mut Exam<'_>, firewall: &Firewall, flow: &Flow) -> bool {
     let obstacle = firewall.unread.first().map(|it| &it.reason);
-    note_coverage(exam, "masquerading", obstacle);
+    note_coverage(exam, FirewallPart::Masquerading, obstacle);
 
     let first = &legs::of(flow, Basis::Measured)[0];
     let mut passages = walk::passages(firewall, &first.packet, 0);

@@ -16,18 +16,21 @@ use crate::text::first_few;
 const MAX_MENDED: usize = 20;
 
 pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, pods: &[Pod<'_>]) {
-    // By kind, in the order of their cures.
     let mut by_kind = BTreeMap::<_, Vec<(&Pod, Shell)>>::new();
     for pod in pods {
         for defect in pod.defects(&scene.segment) {
             let cure = cure(&scene.segment, pod, defect);
-            by_kind.entry(kind(defect)).or_default().push((pod, cure));
+            by_kind
+                .entry(DefectKind::of(defect))
+                .or_default()
+                .push((pod, cure));
         }
     }
-    for ((_, code, what), cures) in by_kind {
-        if what == DETACHED {
+    for (kind, cures) in by_kind {
+        if kind == DefectKind::PortDetached {
             check_bridge_is_there(exam, scene);
         }
+        let (code, what) = kind.describe();
         report(exam, code, what, cures);
     }
 
@@ -35,16 +38,40 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, pods: &[Pod<'_>]) {
     check_mtus(exam, &scene.segment, pods);
 }
 
-const DETACHED: &str = "have no network, since their port is off the bridge";
+/// The kinds sort in the order in which they must be cured.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+enum DefectKind {
+    LinkDown,
+    AddressLost,
+    PortDown,
+    PortDetached,
+    NoDefaultRoute,
+}
 
-fn kind(defect: Defect) -> (u8, Code, &'static str) {
-    let cut_off = Code::PodUnreachable;
-    match defect {
-        Defect::LinkDown => (0, cut_off, "have no network, since their own link is down"),
-        Defect::AddressLost(_) => (1, cut_off, "have lost the address that they were given"),
-        Defect::PortDown => (2, cut_off, "have no network, since their port is down"),
-        Defect::PortDetached => (3, cut_off, DETACHED),
-        Defect::NoDefaultRoute(_) => (4, Code::NoEgress, "have lost their default route"),
+impl DefectKind {
+    fn of(defect: Defect) -> Self {
+        match defect {
+            Defect::LinkDown => Self::LinkDown,
+            Defect::AddressLost(_) => Self::AddressLost,
+            Defect::PortDown => Self::PortDown,
+            Defect::PortDetached => Self::PortDetached,
+            Defect::NoDefaultRoute(_) => Self::NoDefaultRoute,
+        }
+    }
+
+    /// Returns the finding's code, and what it says of the pods.
+    fn describe(self) -> (Code, &'static str) {
+        let cut_off = Code::PodUnreachable;
+        match self {
+            Self::LinkDown => (cut_off, "have no network, since their own link is down"),
+            Self::AddressLost => (cut_off, "have lost the address that they were given"),
+            Self::PortDown => (cut_off, "have no network, since their port is down"),
+            Self::PortDetached => (
+                cut_off,
+                "have no network, since their port is off the bridge",
+            ),
+            Self::NoDefaultRoute => (Code::NoEgress, "have lost their default route"),
+        }
     }
 }
 

@@ -74,10 +74,7 @@ pub fn has_nat_chain(root: &Root, family: Family, chain: &str) -> Result<bool> {
             return Ok(false);
         }
         match run(program, &["-w", "-t", "nat", "-S", chain]) {
-            // Some releases of the nft back end call a chain that is absent "incompatible".
-            Err(Failure::Refused(it)) if it.contains("No chain") || it.contains("incompatible") => {
-                Ok(false)
-            }
+            Err(Failure::NoSuchChain(_)) => Ok(false),
             listing => listing.map(|_| true),
         }
     };

@@ -26,8 +26,24 @@ pub enum Failure {
     TooLong,
     #[strum(to_string = "says: {0}")]
     Refused(String),
+    /// iptables does not have the chain that it was asked to list.
+    #[strum(to_string = "says: {0}")]
+    NoSuchChain(String),
     #[strum(to_string = "cannot be run here: {0}")]
     CannotRun(String),
+}
+
+impl Failure {
+    /// Classifies a tool's complaint by its words, since one exit status covers many causes.
+    fn from_stderr(stderr: &[u8]) -> Self {
+        let words = excerpt(String::from_utf8_lossy(stderr).trim());
+        // Some releases of the nft back end call a chain that is absent "incompatible".
+        if words.contains("No chain") || words.contains("incompatible") {
+            Self::NoSuchChain(words)
+        } else {
+            Self::Refused(words)
+        }
+    }
 }
 
 /// Does `work` on a thread that has the node's root as its own. The process keeps its root.
@@ -60,9 +76,7 @@ pub fn run(program: &str, arguments: &[&str]) -> Result<String, Failure> {
         Ok(Ending::Exited { status, stdout, .. }) if status.success() => {
             Ok(String::from_utf8_lossy(&stdout).into())
         }
-        Ok(Ending::Exited { stderr, .. }) => Err(Failure::Refused(excerpt(
-            String::from_utf8_lossy(&stderr).trim(),
-        ))),
+        Ok(Ending::Exited { stderr, .. }) => Err(Failure::from_stderr(&stderr)),
         Ok(Ending::PrintsWithoutEnd) => Err(Failure::TooLong),
         Ok(Ending::TimedOut | Ending::Paused | Ending::Cancelled) => {
             Err(Failure::CannotRun("it does not end".into()))
