@@ -2,6 +2,9 @@
 //!
 //! A tree of values takes up to a hundred times the room of its text. Of another program's config
 //! we need only its name and the start of its chain, so those are what is always kept.
+//!
+//! A limit on size cannot replace this. A stale config of 800 kB must still be retired, since it
+//! takes pods from ours, and parsing it whole may take 50 MiB.
 
 use std::fmt;
 

@@ -1,5 +1,8 @@
 //! Standard error. The watcher writes to it through a queue, so that a reader who has stopped
 //! reading cannot stop the repairs.
+//!
+//! tracing-appender cannot replace this queue. It panics if its thread cannot start, limits lines
+//! rather than bytes, and prints to standard output if it is dropped while its queue is full.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
