@@ -1,7 +1,7 @@
 //! Asks a plugin about itself, and tells its own faults from those of the machine.
 
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -200,8 +200,8 @@ fn run(plugin: &Executable, cni_command: Option<&str>) -> io::Result<Ending> {
 }
 
 fn temporary_link(plugin: &Executable) -> io::Result<PathBuf> {
-    let folder = std::env::temp_dir().join(format!("{TEMP_PREFIX}{:016x}", fastrand::u64(..)));
-    fs::DirBuilder::new().mode(0o700).create(&folder)?;
+    let (folder, created) = durable::create_unique_dir(&std::env::temp_dir(), TEMP_PREFIX);
+    created?;
     let link = folder.join(base_name(&plugin.entry));
     symlink(&plugin.file, &link).inspect_err(|_| durable::discard(&folder))?;
     Ok(link)

@@ -2,8 +2,6 @@
 //! their rename. A lock on the folder tells every other run, whatever its state dir, that it is in
 //! use.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -27,8 +25,7 @@ impl Hidden {
         // Another run may remove the empty directory, or sweep the folder before we have locked it.
         loop {
             made.extend(durable::create_dir(dir, 0o755)?);
-            let folder = dir.join(format!("{TEMP_PREFIX}{:08x}", fastrand::u32(..)));
-            let created = DirBuilder::new().mode(0o700).create(&folder);
+            let (folder, created) = durable::create_unique_dir(dir, TEMP_PREFIX);
             // A mount of a deleted directory is there, and takes no new entry.
             let created = if dir.is_dir() {
                 created.map(Some)

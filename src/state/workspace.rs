@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -65,25 +65,19 @@ impl Workspace {
                 return Ok(dir.clone());
             }
             durable::create_dir(&self.parent, self.parent_mode)?;
-            let dir = self
-                .parent
-                .join(format!("{PREFIX}cni-installer-{:016x}", fastrand::u64(..)));
-            fs::DirBuilder::new()
-                .mode(0o700)
-                .create(&dir)
-                .doing("create the directory", &dir)?;
+            let (dir, created) =
+                durable::create_unique_dir(&self.parent, &format!("{PREFIX}cni-installer-"));
+            created.doing("create the directory", &dir)?;
             // Another run's sweep may take the folder before we have locked it.
             inner.folder = Lock::try_take(&dir, false)?.map(|lock| (dir, lock));
         }
     }
 
     pub fn draft(&self) -> Result<Draft> {
-        let path = self
-            .dir()?
-            .join(format!("draft-{:016x}", fastrand::u64(..)));
+        let file = NewFile::create_unique(&self.dir()?, "draft-", "")?;
         Ok(Draft {
-            file: NewFile::create(&path)?,
-            path,
+            path: file.path().into(),
+            file,
         })
     }
 

@@ -36,31 +36,28 @@ pub struct NewFile {
 impl NewFile {
     /// Creates `path`, which must not exist, so nothing is ever written through a link.
     pub fn create(path: &Path) -> Result<Self> {
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(path);
-        Ok(Self {
-            file: file.doing("create", path)?,
-            path: path.into(),
-            length: 0,
-            handed_over: 0,
-            may_stay_dirty: 0,
-        })
+        Ok(Self::of(open_new(path).doing("create", path)?, path.into()))
+    }
+
+    /// Creates a file in `dir`, with a random name between `prefix` and `suffix`.
+    pub fn create_unique(dir: &Path, prefix: &str, suffix: &str) -> Result<Self> {
+        let (path, file) = make_unique(dir, prefix, suffix, open_new);
+        Ok(Self::of(file.doing("create", &path)?, path))
     }
 
     /// Takes up a whole file that has yet to get its mode and its sync.
     pub fn resume(path: &Path) -> Result<Self> {
-        let file = File::open(path).doing("open", path)?;
-        Ok(Self {
+        Ok(Self::of(File::open(path).doing("open", path)?, path.into()))
+    }
+
+    fn of(file: File, path: PathBuf) -> Self {
+        Self {
             file,
-            path: path.into(),
+            path,
             length: 0,
             handed_over: 0,
             may_stay_dirty: 0,
-        })
+        }
     }
 
     /// For a file that will be thrown away: where memory allows, it never costs the disk a write.
@@ -70,6 +67,10 @@ impl NewFile {
             may_stay_dirty,
             ..self
         }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn length(&self) -> u64 {
@@ -184,6 +185,47 @@ impl NewFile {
     }
 }
 
+fn open_new(path: &Path) -> io::Result<File> {
+    File::options()
+        .read(true)
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)
+}
+
+/// Creates a private folder in `dir`, whose name is `prefix` and a random ending. It returns the
+/// path even if that fails, for the caller's error.
+pub fn create_unique_dir(dir: &Path, prefix: &str) -> (PathBuf, io::Result<()>) {
+    make_unique(dir, prefix, "", |path| {
+        DirBuilder::new().mode(0o700).create(path)
+    })
+}
+
+/// Calls `create` with random names until one is free, and returns the last path with its result.
+/// The random part has only letters and digits, since a sweep cuts a name at its first dot.
+///
+/// tempfile's own `tempfile_in` and `tempdir_in` will not do here. They wrap an error so that its
+/// errno is lost, and the errno chooses our error's kind and remedy.
+fn make_unique<T>(
+    dir: &Path,
+    prefix: &str,
+    suffix: &str,
+    create: impl Fn(&Path) -> io::Result<T>,
+) -> (PathBuf, io::Result<T>) {
+    let mut last_path = dir.to_path_buf();
+    let created = tempfile::Builder::new()
+        .prefix(prefix)
+        .suffix(suffix)
+        .rand_bytes(12)
+        .disable_cleanup(true)
+        .make_in(dir, |path| {
+            last_path = dir.join(path.file_name().unwrap_or_default());
+            create(&last_path)
+        });
+    (last_path, created.map(tempfile::NamedTempFile::into_file))
+}
+
 /// Syncs a file, or the entries of a directory.
 pub fn sync(path: &Path) -> Result<()> {
     File::open(path)
@@ -213,12 +255,11 @@ pub fn create_dir(path: &Path, mode: u32) -> Result<Vec<PathBuf>> {
 
 /// Replaces `path` with a whole file that `fill` writes.
 pub fn replace_with(path: &Path, fill: impl FnOnce(&mut NewFile) -> Result<()>) -> Result<()> {
-    let temp = parent(path).join(format!("{TEMP_PREFIX}{:016x}.tmp", fastrand::u64(..)));
-    let written = NewFile::create(&temp).and_then(|mut file| {
-        fill(&mut file)?;
-        file.finish()?;
-        fs::rename(&temp, path).doing("replace", path)
-    });
+    let mut file = NewFile::create_unique(parent(path), TEMP_PREFIX, ".tmp")?;
+    let temp = file.path.clone();
+    let written = fill(&mut file)
+        .and_then(|()| file.finish())
+        .and_then(|()| fs::rename(&temp, path).doing("replace", path));
     if written.is_err() {
         discard(&temp);
     }
