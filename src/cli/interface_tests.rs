@@ -99,7 +99,8 @@ fn each_public_value_is_listed() {
     );
 }
 
-/// Alert rules outlive the release that they came with. Those of 0.2.0 page for any other code.
+/// Alert rules outlive the release that they came with. Those of 0.3.0 page for a code that they
+/// do not know.
 #[test]
 fn a_finding_that_released_alerts_do_not_know_is_an_error() {
     let known = [

@@ -41,7 +41,6 @@ fn settings_will_return(watcher: Watcher) -> &'static str {
             "the running watcher follows this, but its next start, a change of its settings or the next `install` \
              applies the settings again; change or disable those too"
         }
-        // A watcher of an earlier release does not announce itself, so this denies none.
         Watcher::Absent => {
             "the settings are applied again by the next `install`, and whenever `watch` starts or sees them change; \
              change or disable those too"

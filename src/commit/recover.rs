@@ -22,7 +22,7 @@ use crate::plan::{self, Situation};
 use crate::settings::modes::TrialMode;
 use crate::snapshot::answers::ProgramResults;
 use crate::snapshot::change::{Books, Change};
-use crate::state::{INTENT, LEDGER, RECORD, hidden};
+use crate::state::{INTENT, LEDGER, RECORD, hidden, older};
 use crate::sys::durable;
 use crate::trial::verdicts::Trials;
 
@@ -177,9 +177,9 @@ fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome)
     } else {
         finish(run, &intent, &start, remaining_steps(run, &intent)?)
     };
-    // An intent with no identity may be committed too. Concluding it is safe either way, since only
-    // the originals that are seen in place are let go.
-    let may_be_committed = intent.id.is_none() && start.record.as_ref() == Some(&intent.record);
+    // An intent that may be committed already is concluded rather than undone. That is safe either
+    // way, since only the originals that are seen in place are let go.
+    let may_be_committed = older::may_be_committed(&intent, start.record.as_ref());
 
     let (steps, done) = match finished {
         Ok(steps) => (steps, format!("finished an interrupted {operation}")),

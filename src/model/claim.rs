@@ -30,9 +30,9 @@ pub struct Back {
     pub first: Option<Original>,
     /// What stood there when we took it again. Any other withdrawal prefers this.
     pub retaken: Option<Original>,
-    /// The bytes of a further network of ours that release 0.1.0 has dropped from the record, since
-    /// it leaves such a file in place.
-    pub forgotten: Option<Digest>,
+    /// The digest of a further network of ours that may still stand there, although the current
+    /// generation no longer lists it.
+    pub left_behind: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,8 +74,11 @@ pub struct Backups {
     pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
     /// Descriptions that are too damaged to say which path they are about.
     pub nameless: Vec<PathBuf>,
-    /// The ledger is missing or damaged, so a path with no note may have been taken all the same.
-    pub lacks_ledger: bool,
+    /// The paths that the record lists as ours, although we never took them.
+    pub never_written: BTreeSet<PathBuf>,
+    /// The paths whose original is back in place, although the record says that `remove` keeps it
+    /// away.
+    pub given_back: BTreeSet<PathBuf>,
     /// The paths whose first original an operator has deleted.
     pub discarded: BTreeSet<PathBuf>,
 }
@@ -84,6 +87,7 @@ pub struct Backups {
 pub struct Claims {
     by_path: BTreeMap<PathBuf, Claim>,
     discarded: BTreeSet<PathBuf>,
+    given_back: BTreeSet<PathBuf>,
     pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
     pub nameless: Vec<PathBuf>,
 }
@@ -130,7 +134,7 @@ impl Claim {
         match self {
             Self::Guarded(ours, _) | Self::Unguarded(ours, _) => ours.is(found),
             Self::Vacated(back) => {
-                back.forgotten.is_some() && back.forgotten == found.and_then(Entry::digest)
+                back.left_behind.is_some() && back.left_behind == found.and_then(Entry::digest)
             }
             Self::Foreign => false,
         }
@@ -176,10 +180,10 @@ impl Claims {
             mut backs,
             listings,
             nameless,
-            lacks_ledger,
+            never_written,
+            given_back,
             discarded,
         } = backups;
-        let knows_every_taking = !lacks_ledger && nameless.is_empty();
         let mut by_path = BTreeMap::new();
 
         // Whatever our files displaced was saved before they were written. So where nothing is
@@ -200,9 +204,7 @@ impl Claims {
                 };
 
                 let claim = match backs.remove(path) {
-                    // Release 0.1.0 carries further networks along in the record, even into a
-                    // generation that it rolls back to, and never writes them.
-                    None if file.is_further_network() && knows_every_taking => continue,
+                    None if never_written.contains(path) => continue,
                     back if !current.shares(path) => Claim::Guarded(ours, known(back)),
                     Some(back) => Claim::Unguarded(ours, known(Some(back))),
                     // It is the other installer's until we take it, even if its bytes equal ours.
@@ -218,12 +220,17 @@ impl Claims {
             }
         }
 
+        // A further network that only the previous generation lists is ours while its file is
+        // unchanged. Otherwise we would save our own file over another program's saved version.
         let previous = record.and_then(|record| record.previous.as_ref());
-        for (path, file) in previous.iter().flat_map(|it| it.due_files()) {
+        for (path, file) in previous
+            .iter()
+            .flat_map(|generation| generation.due_files())
+        {
             if file.is_further_network()
                 && let Some(back) = backs.get_mut(path)
             {
-                back.forgotten = Some(file.sha256);
+                back.left_behind = Some(file.sha256);
             }
         }
         by_path.extend(
@@ -234,6 +241,7 @@ impl Claims {
         Self {
             by_path,
             discarded,
+            given_back,
             listings,
             nameless,
         }
@@ -246,6 +254,12 @@ impl Claims {
     /// Whether nothing goes back to this path only because its original was discarded.
     pub fn has_discarded(&self, path: &Path) -> bool {
         self.discarded.contains(path) && self.of(path).first() == Some(&Original::Vacant)
+    }
+
+    /// Returns true if the original that `remove` kept away from this path is back, and we have not
+    /// taken it again.
+    pub fn has_given_back(&self, path: &Path) -> bool {
+        self.given_back.contains(path) && *self.of(path) == Claim::Foreign
     }
 
     /// Every path that is not foreign.

@@ -12,7 +12,7 @@ pub const LONGEST_NOTE: u64 = 120;
 pub struct Contest {
     pub path: String,
     pub difference: String,
-    /// How often and how fast, and with what. Release 0.1.0 notes none of that.
+    /// How often and how fast the file was reverted, and with what. It may be empty.
     #[serde(default)]
     pub observed: String,
     pub rival: String,

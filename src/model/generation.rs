@@ -48,7 +48,7 @@ pub struct Generation {
     /// The configs that made way for our first publication, or our first conflist. A rollback of it
     /// brings them back.
     pub displaced: BTreeSet<PathBuf>,
-    /// The configs that were saved already at that time. Earlier releases do not note them.
+    /// The configs that were saved already at that time.
     pub retired_earlier: BTreeSet<PathBuf>,
     /// The plugins of others that `remove` took out when this generation came. A rollback of it
     /// brings them back.

@@ -12,7 +12,7 @@ use super::step::Step;
 
 #[derive(Clone, Debug)]
 pub struct Intent {
-    /// Its record carries the same. Release 0.1.0 writes none.
+    /// The record that it commits carries the same identity. Every intent that we write has one.
     pub id: Option<String>,
     pub operation: Operation,
     pub is_forced: bool,

@@ -17,8 +17,7 @@ pub struct Record {
     pub unknown: Unknown,
 }
 
-/// When a generation became current. It is named, because release 0.1.0 carries this along
-/// unchanged.
+/// When the generation with this number became current.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Arrival {
     pub generation: u64,
@@ -65,9 +64,7 @@ impl Record {
 
     /// When the current generation came, if that is known.
     pub fn since(&self) -> Option<u64> {
-        self.arrival
-            .filter(|arrival| arrival.generation == self.current.number)
-            .map(|arrival| arrival.time)
+        self.arrival.map(|arrival| arrival.time)
     }
 
     pub fn generations(&self) -> impl Iterator<Item = &Generation> {

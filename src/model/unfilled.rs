@@ -15,8 +15,8 @@ pub struct Unfilled {
     /// One of them is the conflist that a node gets when none is named.
     #[serde(default)]
     pub has_default_conflist: bool,
-    /// One for each name, so that a later run need not name their files again. Release 0.2.0 keeps
-    /// only the names.
+    /// One for each name, so that a later run need not name their files again. An older record
+    /// may have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub templates: Vec<Template>,
     /// Published configs that are no longer declared. They stay until the wait is over.
@@ -48,7 +48,8 @@ pub struct Values {
 }
 
 impl Unfilled {
-    /// As release 0.2.0 leaves it. Only a run that names their files can publish such configs.
+    /// Returns true if the record has the configs' names but not their text. Only a run that names
+    /// their files can publish such configs.
     pub fn has_only_names(&self) -> bool {
         self.templates.is_empty()
     }

@@ -46,7 +46,7 @@ fn clear(draft: &mut Draft<'_>, path: &Path, before: Option<Entry>) {
         Want::Back(BackupKind::First)
     } else {
         Want::Absent {
-            is_drift: is_drift(draft, path, claim),
+            is_drift: draft.given.keeps_empty(path) && !draft.given.claims().has_given_back(path),
         }
     };
 
@@ -61,17 +61,6 @@ fn clear(draft: &mut Draft<'_>, path: &Path, before: Option<Entry>) {
         cause: Cause::Other(FileState::Unwanted.to_string()),
     };
     draft.settle(wish, found);
-}
-
-/// An earlier release may have given an original back, and left the rule in the record. That file
-/// is an original still.
-fn is_drift(draft: &Draft<'_>, path: &Path, claim: &Claim) -> bool {
-    let was_kept_away = draft
-        .given
-        .current()
-        .is_some_and(|it| it.kept_away.contains(path));
-    let was_given_back = was_kept_away && *claim == Claim::Foreign;
-    draft.given.keeps_empty(path) && !was_given_back
 }
 
 /// Notes in the target what a rollback of it brings back, and which originals it keeps away.

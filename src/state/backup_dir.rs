@@ -1,8 +1,7 @@
 //! One folder of the originals. Each item is a JSON description and, for a regular file, its bytes.
 //!
 //! The description has the path, type, mode, owner, link target, time and reason. Its `order` says
-//! which item is newer, even if the clock was set back. For an item of release 0.2.0 or earlier,
-//! its file's mtime stands in.
+//! which item is newer, even if the clock was set back.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -12,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{json, save_order};
+use super::{json, older};
 use crate::error::{Context, Result, if_present};
 use crate::model::any_path;
 use crate::model::claim::BackupKind;
@@ -26,30 +25,47 @@ use crate::text;
 
 const DIR_MODE: u32 = 0o700;
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+/// The description of one saved file.
 pub struct Item {
-    #[serde(with = "any_path")]
     pub path: PathBuf,
     pub entry: Entry,
-    /// Release 0.1.0 keeps in `first/`, marked so, the configs that belong in `later/`.
-    pub newcomer: bool,
-    /// When and why it was saved. Release 0.1.0 notes neither.
-    pub time: Option<u64>,
-    pub reason: Option<String>,
-    /// Higher for a later item. Releases up to 0.2.0 note none.
+    /// If true, the item is never put back, even if it lies in `first/`.
+    pub belongs_in_later: bool,
+    /// When it was saved, in Unix seconds.
+    pub time: u64,
+    pub reason: String,
+    /// Higher for an item that was saved later.
+    pub order: u64,
+}
+
+/// An `Item` as JSON. We write every field, and `older.rs` fills in those that a file lacks.
+#[derive(Deserialize, Serialize)]
+struct StoredItem {
+    #[serde(with = "any_path")]
+    path: PathBuf,
+    entry: Entry,
+    /// We always write false. Release 0.3.0 takes a description without this field for damaged.
+    newcomer: bool,
+    time: Option<u64>,
+    reason: Option<String>,
     order: Option<u64>,
 }
 
 impl Item {
-    /// Its place in the order of saving. `description` is the file that it was read from.
-    pub fn order(&self, description: &Path) -> Result<u64> {
-        if let Some(order) = self.order {
-            return Ok(order);
-        }
-        let written = fs::metadata(description).and_then(|file| file.modified());
-        written
-            .map(save_order::number_of)
-            .doing("inspect", description)
+    /// Reads the file `description`, if it is there.
+    pub fn read(description: &Path) -> Result<Option<Self>> {
+        let Some(stored) = json::read::<StoredItem>(description)? else {
+            return Ok(None);
+        };
+        let (time, order) = older::saving_time_and_order(stored.time, stored.order, description)?;
+        Ok(Some(Self {
+            path: stored.path,
+            entry: stored.entry,
+            belongs_in_later: stored.newcomer,
+            time,
+            reason: older::saving_reason(stored.reason),
+            order,
+        }))
     }
 }
 
@@ -66,8 +82,8 @@ impl Folder {
         }
     }
 
-    /// Release 0.1.0 takes a further network of ours for another program's config, and saves it in
-    /// `later/` under the plain name. So a config that we save there needs a name of its own.
+    /// The file that describes the item for `path`. For a config in `later/` its name has a tag,
+    /// because release 0.3.0 saves it under that name, and each must replace the other's copy.
     pub fn description(&self, path: &Path) -> PathBuf {
         let tag = if self.backup == BackupKind::Later && is_config_name(&base_name(path)) {
             ".latest"
@@ -101,15 +117,12 @@ impl Folder {
 
     /// The item for `path`, if there is one and its description is whole.
     pub fn get(&self, path: &Path) -> Result<Option<Item>> {
-        json::unless_damaged(json::read(&self.description(path)))
+        json::unless_damaged(Item::read(&self.description(path)))
     }
 
     /// What cannot be read is passed over, since it must not keep another file from being saved.
     pub fn highest_order(&self) -> u64 {
-        let order = |description: &PathBuf| {
-            let item = json::read::<Item>(description).ok()??;
-            item.order(description).ok()
-        };
+        let order = |description: &PathBuf| Some(Item::read(description).ok()??.order);
         let descriptions = self.descriptions().unwrap_or_default();
         descriptions.iter().filter_map(order).max().unwrap_or(0)
     }
@@ -143,7 +156,7 @@ impl Folder {
         let (time, reason) = (Some(clock::unix_time()), Some(reason.into()));
         json::write(
             &self.description(path),
-            &Item {
+            &StoredItem {
                 path: path.into(),
                 entry,
                 newcomer: false,
@@ -199,10 +212,10 @@ impl Folder {
     pub fn trim(&self, max_items: usize, max_bytes: u64) -> Result<Vec<PathBuf>> {
         let mut items = Vec::new();
         for description in self.descriptions()? {
-            let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else {
+            let Some(item) = json::unless_damaged(Item::read(&description))? else {
                 continue;
             };
-            let order = item.order(&description)?;
+            let order = item.order;
             let bytes = item
                 .entry
                 .digest()

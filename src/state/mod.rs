@@ -1,7 +1,8 @@
 //! The state dir: what we keep on a node between runs. No other code knows its format.
 //!
 //! The record says what is installed, and the intent what an unfinished change is doing. `store.rs`
-//! keeps copies of our plugins, and `originals.rs` the files that we displaced.
+//! keeps copies of our plugins, and `originals.rs` the files that we displaced. `older.rs` maps what
+//! old releases wrote to today's model.
 //!
 //! - Whoever writes the record, the intent, the store or the originals holds the node's lock. A run
 //!   downloads into a workspace of its own, without it.
@@ -31,6 +32,7 @@ mod history;
 mod json;
 mod ledger;
 mod lock;
+pub mod older;
 pub mod originals;
 pub mod presence;
 mod save_order;

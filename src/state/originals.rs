@@ -1,13 +1,12 @@
 //! The originals: what we displaced, as three kinds of backup, readable without the record.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::backup_dir::{Folder, Item};
-use super::json;
 use super::ledger::Ledger;
 use super::save_order::SaveOrder;
+use super::{json, older};
 use crate::error::{Context, Kind, Result, if_present};
 use crate::model::any_path::AnyPath;
 use crate::model::claim::{BackupKind, Backups, Claims, Original, Taking};
@@ -70,10 +69,9 @@ impl Originals {
     /// counts only if that change `stands`.
     pub fn backups(&self, record: Option<&Record>, stands: bool) -> Result<Backups> {
         let ledger = json::unless_damaged(Ledger::read(&self.state_dir))?;
-        let lacks_ledger = ledger.is_none();
+        let has_ledger = ledger.is_some();
         let ledger = ledger.unwrap_or_default();
         let mut backups = Backups {
-            lacks_ledger,
             listings: ledger.listings,
             discarded: ledger
                 .discarded
@@ -88,8 +86,8 @@ impl Originals {
 
         for backup in [BackupKind::First, BackupKind::Retaken] {
             for description in self.folder(backup).descriptions()? {
-                let (path, original) = match json::read::<Item>(&description) {
-                    Ok(Some(item)) if !item.newcomer => {
+                let (path, original) = match Item::read(&description) {
+                    Ok(Some(item)) if !item.belongs_in_later => {
                         (Some(item.path), Original::Saved(item.entry))
                     }
                     Ok(_) => continue,
@@ -116,6 +114,9 @@ impl Originals {
                 backups.backs.remove(&path);
                 backups.listings.remove(&path);
             }
+        }
+        if let Some(record) = record {
+            older::note_mismatches(record, has_ledger, &mut backups);
         }
         Ok(backups)
     }
@@ -160,23 +161,19 @@ impl Originals {
         for backup in ALL_KINDS {
             let folder = self.folder(backup);
             for description in folder.descriptions()? {
-                let Some(item) = json::unless_damaged(json::read::<Item>(&description))? else {
+                let Some(item) = json::unless_damaged(Item::read(&description))? else {
                     damaged.push(description);
                     continue;
                 };
-                let written = description
-                    .metadata()
-                    .doing("inspect", &description)?
-                    .mtime();
                 held.push(Held {
-                    order: item.order(&description)?,
-                    backup: if item.newcomer {
+                    order: item.order,
+                    backup: if item.belongs_in_later {
                         BackupKind::Later
                     } else {
                         backup
                     },
-                    time: item.time.unwrap_or(written.max(0).unsigned_abs()),
-                    reason: item.reason.unwrap_or("was displaced".into()),
+                    time: item.time,
+                    reason: item.reason,
                     bytes: item
                         .entry
                         .digest()
@@ -405,9 +402,9 @@ impl Originals {
         for description in self.folder(BackupKind::First).descriptions()? {
             if let Some(Item {
                 path,
-                newcomer: true,
+                belongs_in_later: true,
                 ..
-            }) = json::unless_damaged(json::read(&description))?
+            }) = json::unless_damaged(Item::read(&description))?
             {
                 self.demote(&path, &[BackupKind::First])?;
             }

@@ -1,7 +1,7 @@
 //! Numbers the originals in the order in which they are saved, whatever the clock does.
 //!
 //! A number is the time in microseconds or, if that is no higher, one more than the highest so far.
-//! Being times, they also compare with the mtimes that stand in for an earlier release's items.
+//! Being times, they also compare with the mtimes that `older.rs` uses for items with no number.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;

@@ -1,6 +1,7 @@
 //! The record and the intent as JSON, in format 1.
 //!
-//! - Release 0.1.0 must be able to take over, so the format only gains fields, each with a default.
+//! - The format only gains fields, each with a default. Older records must load, and release 0.3.0
+//!   must be able to take the node back.
 //! - The record keeps the fields that it does not know, since a later release may have added them.
 //! - The `Stored*` types keep the format apart from the model. Small values, such as `Entry` and
 //!   `Rules`, are stored as they are, so a change to one of those is a change of format.

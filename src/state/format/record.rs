@@ -19,6 +19,7 @@ use crate::model::record::{Arrival, Record};
 use crate::model::unfilled::Unfilled;
 use crate::model::verdict::Verdict;
 use crate::state::json::FORMAT;
+use crate::state::older;
 
 /// The error says what is damaged, although it is valid JSON.
 type Checked<T> = Result<T, String>;
@@ -108,13 +109,13 @@ impl StoredRecord {
 
     pub fn into_record(self) -> Checked<Record> {
         Ok(Record {
+            arrival: older::current_arrival(self.arrival, self.current.number),
             current: self.current.into_generation()?,
             previous: self
                 .previous
                 .map(StoredGeneration::into_generation)
                 .transpose()?,
             intent_id: self.intent_id,
-            arrival: self.arrival,
             unknown: self.unknown,
         })
     }
