@@ -1,8 +1,7 @@
-//! What every later release must keep: the listed JSON, and state dirs that released versions
-//! wrote.
+//! What every later release must keep: the listed JSON, and a state dir on which the latest release
+//! can run. `older_state.rs` tests the state dirs that released versions wrote.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
@@ -48,66 +47,6 @@ fn every_listed_json_field_is_printed() {
 }
 
 #[test]
-fn a_state_dir_of_format_1_serves_status_repair_rollback_and_restore() {
-    let node = Node::of_fixture("format-1");
-    let says = |name: &str, text: &str| assert!(read(node.bin(name)).contains(text), "{name}");
-    assert_eq!(
-        node.run("status").exits(3).each("files", "state"),
-        ["missing"; 7]
-    );
-    put(node.bin("istio-cni"), plugin("istio-cni", NEW));
-    node.run("install").changed(true);
-    assert_eq!(node.run("status").ok().json["plugins_version"], "v0.2.0");
-    assert_eq!(node.chain(), ["flannel", "tap", "istio-cni"]);
-    says("bridge", "v0.2.0");
-
-    node.run("rollback").ok();
-    assert_eq!(node.chain(), ["flannel", "portmap", "istio-cni"]);
-    says("bridge", "v0.1.0");
-
-    node.run("uninstall --restore").ok();
-    assert_eq!(names(node.bin("")), ["bridge", "host-local", "istio-cni"]);
-    assert_eq!(names(node.conf("")), ["10-flannel.conf"]);
-    says("bridge", "v0.0.1");
-    assert!(node.files()[&format!("{BIN}/bridge")].contains(" 100750 "));
-    assert_eq!(
-        fs::read_link(node.bin("host-local")).unwrap().to_str(),
-        Some("multicall")
-    );
-}
-
-#[test]
-#[ignore = "writes a new fixture: FIXTURE=DIR cargo test -- --ignored write_fixture"]
-fn write_fixture() {
-    let node = Node::new();
-    put(node.bin("bridge"), plugin("bridge", "v0.0.1"));
-    chmod(node.bin("bridge"), 0o750);
-    symlink("multicall", node.bin("host-local")).unwrap();
-    put(node.conf("10-flannel.conf"), single("old", "bridge"));
-    let mirror = format!("--mirror {}", Server::files(&node.mirror).url);
-    node.install(OLD, &mirror).ok();
-    put(node.bin("istio-cni"), plugin("istio-cni", NEW));
-    put(node.bin("portmap"), "a later foreign version");
-    node.edit_chain(|chain| chain.push(json!({"type": "istio-cni"})));
-    let mut upgrade = node.command(&format!(
-        "install {} {mirror} --conflist /dev/stdin",
-        release(NEW)
-    ));
-    Ran::of(
-        upgrade.stdin(
-            fs::File::open(node.input("config", conflist("cbr0", "1.1.0", &["flannel", "tap"])))
-                .unwrap(),
-        ),
-    )
-    .ok();
-    sh(&format!(
-        "cp -r {} {}",
-        node.state("").display(),
-        std::env::var("FIXTURE").unwrap()
-    ));
-}
-
-#[test]
 fn unknown_fields_are_kept_and_a_newer_format_is_refused_untouched() {
     let node = Node::installed(OLD);
     let record = || serde_json::from_str::<Value>(&read(node.state("record.json"))).unwrap();
@@ -150,4 +89,66 @@ fn unknown_fields_are_kept_and_a_newer_format_is_refused_untouched() {
         node.run(command).fails("newer-format");
     }
     assert_eq!(node.stamps(), before);
+}
+
+/// `kubectl rollout undo` starts the old image on the node as the new one left it.
+#[test]
+#[ignore = "needs release 0.3.0 and the checkpoints feature"]
+fn release_0_3_0_installs_watches_and_restores_a_node_that_we_wrote() {
+    let releases = std::env::var("CNI_RELEASES")
+        .expect("set CNI_RELEASES to the directory that scripts/build-released prints");
+    let (released, ours) = (
+        format!("{releases}/0.3.0/cni-installer"),
+        binary_under_test(),
+    );
+
+    let cases = [("", &released), ("", &ours), ("kill@rename#3", &released)];
+    in_parallel(&cases, |(fault, restorer)| {
+        let prepared = Situation::Repair.prepare(&ours);
+        let node = &prepared.node;
+        let at = format!("{fault} {restorer}");
+        node.run("install").changed(true);
+
+        // This upgrade gives the record most of its optional parts.
+        let storage = conflist("storage", "1.0.0", &["bridge"]);
+        let waiting = conflist("${NAME}", "1.0.0", &["bridge"]);
+        let upgrade = format!(
+            "{} --remove multicall --network {} --network {} --vars-file /run/vars",
+            install_new(node),
+            node.input("20-storage.conflist", &storage),
+            node.input("30-waiting.conflist", waiting),
+        );
+        let ran = Ran::of(node.command(&upgrade).env("CHECKPOINT", fault));
+        assert_eq!(ran.code, fault.is_empty().then_some(0), "{at}: {ran:?}");
+
+        node.run_with(&released, &upgrade)
+            .changed(!fault.is_empty());
+        node.run_with(&released, "status").ok();
+        assert!(node.has(NEW) && !node.bin("multicall").exists(), "{at}");
+
+        let watch = upgrade.replacen("install", "watch", 1);
+        let watcher = Watcher::start(&mut node.command_of(&released, &watch));
+        put(node.root.join("run/vars"), "NAME=waiting");
+        eventually(
+            "the released watcher has published the waiting configs",
+            || node.conf("30-waiting.conflist").exists() && node.run("status").code == Some(0),
+        );
+        assert_eq!(node.chain(), ["flannel", "tap", "istio-cni"], "{at}");
+
+        let upgraded = node.files();
+        put(node.bin("tap"), "drift");
+        fs::remove_file(node.conf("20-storage.conflist")).unwrap();
+        eventually("the released watcher has repaired the node", || {
+            node.has(NEW) && node.conf("20-storage.conflist").exists()
+        });
+        watcher.stop();
+        assert_eq!(node.files(), upgraded, "{at}");
+
+        node.run_with(&released, &install_old(node)).changed(true);
+        assert!(node.has(OLD), "{at}");
+
+        node.run_with(restorer, "uninstall --restore").ok();
+        assert_eq!(node.files(), prepared.pristine, "{at}");
+        assert!(prepared.lost().is_empty(), "{at}: {:?}", prepared.lost());
+    });
 }

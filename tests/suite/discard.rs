@@ -99,8 +99,8 @@ fn a_rollback_goes_on_without_what_was_discarded() {
 }
 
 #[test]
-#[ignore = "needs the releases and the checkpoints feature"]
-fn after_a_kill_at_any_step_each_release_restores_the_whole_original_or_nothing() {
+#[ignore = "needs the checkpoints feature"]
+fn after_a_kill_at_any_step_a_restore_brings_back_the_whole_original_or_nothing() {
     let faults = [
         "kill@discard#1",
         "kill@discard#2",
@@ -109,35 +109,28 @@ fn after_a_kill_at_any_step_each_release_restores_the_whole_original_or_nothing(
         "",
     ];
     in_parallel(&faults, |fault| {
-        let [oldest, older] = Released::ALL.map(Released::binary);
-        for binary in [oldest, older, binary_under_test()] {
-            let node = node_with_two_versions();
-            let ran = Ran::of(
-                node.command("originals vlan --discard")
-                    .env("CHECKPOINT", fault),
-            );
-            assert_eq!(ran.code, fault.is_empty().then_some(0), "{fault}");
+        let node = node_with_two_versions();
+        let ran = Ran::of(
+            node.command("originals vlan --discard")
+                .env("CHECKPOINT", fault),
+        );
+        assert_eq!(ran.code, fault.is_empty().then_some(0), "{fault}");
 
-            node.run_with(&binary, "status").ok();
-            node.run_with(&binary, "uninstall --restore").ok();
-            let expected = (*fault == "kill@discard#1").then_some(FIRST);
-            assert_eq!(
-                read_if_there(node.bin("vlan")).as_deref(),
-                expected,
-                "{fault} {binary}"
-            );
-            assert_eq!(read(node.bin("portmap")), "their portmap");
+        node.run("status").ok();
+        node.run("uninstall --restore").ok();
+        let expected = (*fault == "kill@discard#1").then_some(FIRST);
+        assert_eq!(
+            read_if_there(node.bin("vlan")).as_deref(),
+            expected,
+            "{fault}"
+        );
+        assert_eq!(read(node.bin("portmap")), "their portmap");
 
-            // No bytes stay behind that `originals` does not list.
-            node.run("originals vlan --discard");
-            assert!(
-                !node.has_saved(FIRST) && !node.has_saved(LATER),
-                "{fault} {binary}"
-            );
-            if fault.is_empty() {
-                node.run_with(&Released::V0_2_0.binary(), "history")
-                    .says("discarded the saved");
-            }
+        // No bytes stay behind that `originals` does not list.
+        node.run("originals vlan --discard");
+        assert!(!node.has_saved(FIRST) && !node.has_saved(LATER), "{fault}");
+        if fault.is_empty() {
+            node.run("history").says("discarded the saved");
         }
     });
 }

@@ -248,30 +248,27 @@ fn a_node_from_the_minimal_image_is_refilled_from_it_and_cannot_grow() {
 }
 
 #[test]
-#[ignore = "needs root and the releases"]
-fn a_node_moves_between_the_minimal_image_and_a_default_one_of_either_release() {
-    for default in [binary_under_test(), Released::V0_2_0.binary()] {
-        let (builder, node) = (Node::new(), Node::new());
-        node.go_offline();
-        let start_minimal = || {
-            let _image = bundle(&builder, FIVE);
-            node.install(OLD, FIVE).ok();
-            node.run("status").ok();
-        };
-        let start_default = || {
-            let _image = bundle(&builder, "");
-            let install = format!("install {}", release(OLD));
-            node.run_with(&default, &install).ok();
-            node.run_with(&default, "status").ok();
-            assert!(node.has(OLD), "{default}");
-        };
+#[ignore = "needs root"]
+fn a_node_moves_between_the_minimal_image_and_the_default_one() {
+    let (builder, node) = (Node::new(), Node::new());
+    node.go_offline();
+    let start_minimal = || {
+        let _image = bundle(&builder, FIVE);
+        node.install(OLD, FIVE).ok();
+        node.run("status").ok();
+    };
+    let start_default = || {
+        let _image = bundle(&builder, "");
+        node.install(OLD, "").ok();
+        node.run("status").ok();
+        assert!(node.has(OLD));
+    };
 
-        start_minimal();
-        assert!(!node.bin("vlan").exists());
-        start_default();
-        start_minimal();
-        // As with any plugin that is no longer declared, it takes `prune` to remove it.
-        assert!(node.bin("vlan").exists());
-        start_default();
-    }
+    start_minimal();
+    assert!(!node.bin("vlan").exists());
+    start_default();
+    start_minimal();
+    // As with any plugin that is no longer declared, it takes `prune` to remove it.
+    assert!(node.bin("vlan").exists());
+    start_default();
 }

@@ -1,6 +1,5 @@
 //! The gate's five rules, with the binary as a pod's init container and sidecar on node 0.
 
-use std::fs;
 use std::path::PathBuf;
 
 use crate::support::cluster::*;
@@ -298,27 +297,4 @@ fn install_by_hand_inside_the_sidecar_opens_no_probation() {
     eventually("one from outside counts", || {
         container.get("/readyz").1.contains(AWAITS)
     });
-}
-
-#[test]
-#[ignore = "needs root, .ci/install and the releases"]
-fn earlier_releases_take_over_a_node_that_is_held() {
-    let (cluster, watcher) = held();
-    let node = &cluster[0];
-    watcher.stop();
-
-    for release in Released::ALL {
-        fs::copy(release.binary(), node.node.root.join("tools/released")).unwrap();
-        let settings = SETTINGS.replace("--trial off", "");
-        fs::remove_file(node.node.bin("bridge")).unwrap();
-        node.sh(&format!("released install {settings}; released status"));
-        let mut watch = node.command(&format!("exec released watch {settings}"));
-        Watcher::start(&mut watch).ready().stop();
-    }
-
-    // They leave the probation, which must not hold the next upgrade.
-    cluster.start_flanneld(0, VXLAN, Iface::Uplink);
-    let watcher = new_pod(node);
-    cluster.restart_flanneld(0);
-    watcher.ready();
 }

@@ -256,31 +256,6 @@ fn a_config_that_a_later_run_retired_for_the_first_conflist_returns() {
 }
 
 #[test]
-#[ignore = "needs the releases"]
-fn a_config_that_made_way_for_an_earlier_releases_first_conflist_returns() {
-    // Neither notes what it displaces in this case.
-    for (earlier, has_networks) in [(Released::V0_1_0, false), (Released::V0_2_0, true)] {
-        let node = Node::new();
-        let config = |name| conflist(name, "1.0.0", &["bridge"]);
-        put(node.conf("05-calico.conflist"), config("calico"));
-        put(node.conf("87-podman.conflist"), config("podman"));
-        let mut without = format!("install {} --no-conflist", release(OLD));
-        if has_networks {
-            let storage = node.input("20-storage.conflist", config("storage"));
-            without += &format!(" --network {storage}");
-        }
-        node.run_with(&earlier.binary(), &without).ok();
-        let before = node.files();
-
-        let pods = node.with_config(config("pods"));
-        let with = format!("install {pods} --exclusive --keep-config 87-*");
-        node.run_with(&earlier.binary(), &with).ok();
-        node.run("rollback").ok();
-        assert_eq!(node.files(), before, "{earlier:?}");
-    }
-}
-
-#[test]
 fn a_rollback_that_leaves_no_config_says_where_the_nodes_own_is() {
     let node = Node::new();
     let config = |name| conflist(name, "1.0.0", &["bridge"]);

@@ -240,27 +240,6 @@ fn the_first_conflist_is_still_due_after_a_rollback() {
 }
 
 #[test]
-#[ignore = "needs the releases"]
-fn a_run_asks_for_the_file_of_a_first_conflist_that_0_2_0_left_waiting() {
-    let node = Node::new();
-    let conflist = node.with_config(template("pods"));
-    let install = format!("install {} {conflist} {VALUES}", release(OLD));
-    node.run_with(&Released::V0_2_0.binary(), &install).ok();
-    values_come(&node);
-
-    node.run("install")
-        .warns("settings-dropped")
-        .says("name its file again");
-    node.run("status")
-        .exits(3)
-        .says("by an `install` that names its file again");
-    node.run("doctor")
-        .says("with the node's usual settings, since the record has only the name of");
-    node.run(&install).changed(true);
-    node.run("status").ok();
-}
-
-#[test]
 fn a_mode_for_a_first_conflist_that_waits_is_not_called_useless() {
     let node = Node::new();
     let conflist = node.with_config(template("pods"));

@@ -98,23 +98,6 @@ pub fn has_drift(status: &Value) -> bool {
         .any(|(_, state)| !["ok", "kept", "waiting"].contains(state))
 }
 
-/// Release 0.2.0 records only the name of a config that waits, so no run can publish it unasked.
-/// If this run has said so, gives the status without those rows.
-pub fn without_forgotten_templates(status: &Value, step: &Step) -> Option<Value> {
-    let warnings = step.ran.each("warnings", "message");
-    let is_forgotten = |row: &Value| {
-        let name = row["path"].as_str().unwrap().rsplit('/').next().unwrap();
-        let says_so = |it: &&str| it.starts_with(name) && it.contains("has only its name");
-        is_template(row) && warnings.iter().any(says_so)
-    };
-
-    let mut rest = status.clone();
-    rest["files"]
-        .as_array_mut()?
-        .retain(|row| !is_forgotten(row));
-    (rest != *status).then_some(rest)
-}
-
 pub fn untrue_actions(step: &Step) -> Vec<String> {
     let mut untrue = Vec::new();
     let (actions, differences) = (step.actions(), step.before.differences(&step.after));

@@ -23,8 +23,6 @@ struct Displaced {
     file: File,
     /// If not, it may give way to a later version of its path.
     is_first: bool,
-    /// An earlier release saved it, and we did not.
-    is_saved_by_release: bool,
 }
 
 impl Displaced {
@@ -113,7 +111,6 @@ impl Foreign {
                     path: path.clone(),
                     file: file.clone(),
                     is_first,
-                    is_saved_by_release: false,
                 });
             }
         }
@@ -129,21 +126,6 @@ impl Foreign {
         for path in taken {
             self.claims.get_mut(path).unwrap().is_certain = true;
         }
-    }
-
-    /// Like `note_run`, for the turn of an earlier release.
-    pub fn note_released_run(&mut self, before: &Disk, after: &Disk) {
-        self.note_run(before, after, &BTreeSet::new());
-        for gone in &mut self.displaced {
-            gone.is_saved_by_release |= before.get(&gone.path) == Some(&gone.file);
-        }
-    }
-
-    /// Release 0.1.0 takes a further network of ours for the latest foreign version of its path. Its
-    /// copy replaces a later version that an earlier release has saved, but none that we have.
-    pub fn write_off_what_0_1_0_saves_over(&mut self, network: &str) {
-        self.displaced
-            .retain(|gone| gone.path != network || gone.is_first || !gone.is_saved_by_release);
     }
 
     pub fn may_have_taken(&mut self, path: &str, before: &Disk) {
@@ -190,17 +172,6 @@ impl Foreign {
         let lost = self.displaced.iter().filter(|gone| !gone.is_among(&saved));
         lost.map(|gone| format!("{}: {:?}", gone.path, gone.file))
             .collect()
-    }
-
-    /// What an earlier release's restore has just left wrong, a later one may leave so too.
-    pub fn excuse_restore(&mut self, before: &Disk, after: &Disk) {
-        let wrong = self.wrongly_restored(before, after, false);
-        if wrong.is_empty() {
-            self.start_afresh();
-        }
-        for path in wrong {
-            self.note_change(&path, after.get(&path), false);
-        }
     }
 
     /// The paths that a restore left wrong. After damage, only a false original is wrong.

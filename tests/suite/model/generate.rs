@@ -41,7 +41,7 @@ pub fn sequence(seed: u64) -> Vec<Operation> {
     let rng = &mut Rng::with_seed(seed);
     // Faults and damage loosen what can be expected, so many sequences go without.
     let (has_faults, has_damage, has_watcher) = (rng.bool(), one_in(rng, 4), one_in(rng, 15));
-    let (has_pods, has_releases) = (one_in(rng, 3), one_in(rng, 3));
+    let has_pods = one_in(rng, 3);
 
     let mut operations = Vec::new();
     for _ in 0..rng.usize(0..4) {
@@ -68,13 +68,6 @@ pub fn sequence(seed: u64) -> Vec<Operation> {
             0..5 => foreign_act(rng),
             _ => Operation::Run(command(rng), manner(rng, has_faults)),
         });
-    }
-    if has_releases {
-        for operation in &mut operations {
-            if one_in(rng, 2) {
-                hand_over(operation, pick(rng, &Released::ALL));
-            }
-        }
     }
     if has_watcher {
         let place = rng.usize(0..=operations.len());
@@ -172,21 +165,6 @@ fn network_episode(rng: &mut Rng) -> Vec<Operation> {
         operations.push(Operation::Drain);
     }
     operations
-}
-
-/// If the operation is a run, has this release do it, as far as that knows the flags.
-fn hand_over(operation: &mut Operation, release: Released) {
-    let Operation::Run(command, manner) = operation else {
-        return;
-    };
-    if let Command::Install(flags) = command {
-        flags.retain(|flag| flag.is_known_to(release));
-    }
-    let kill_at = match *manner {
-        Manner::KilledAt(checkpoint) => Some(checkpoint),
-        _ => None,
-    };
-    *operation = Operation::RunBy(release, command.clone(), kill_at);
 }
 
 fn pod_act(rng: &mut Rng) -> Operation {

@@ -8,16 +8,10 @@ use super::operation::Place::*;
 use super::operation::{
     Content, FURTHER, Flag, Joins, Manner, OTHER_NAME, Operation, StateFile, Trace,
 };
-use crate::support::{NEW, OLD, OURS, Released};
+use crate::support::{NEW, OLD, OURS};
 
 pub fn sequences() -> Vec<Vec<Operation>> {
-    [
-        with_one_network(),
-        with_further_networks(),
-        with_pods(),
-        with_earlier_releases(),
-    ]
-    .concat()
+    [with_one_network(), with_further_networks(), with_pods()].concat()
 }
 
 fn install(flags: &[Flag]) -> Operation {
@@ -233,56 +227,6 @@ fn with_pods() -> Vec<Vec<Operation>> {
             old(),
             pod(),
             Run(Rollback, Once),
-        ],
-    ]
-}
-
-fn with_earlier_releases() -> Vec<Vec<Operation>> {
-    // 0.1.0 brings the network back into the record, but neither publishes it nor takes its path.
-    let unpublished_network = |then: &[Operation]| {
-        let start = [
-            Write(Conf(FURTHER), Content::Network("bridge")),
-            install(&[Version(OLD), Network(FURTHER, "bridge")]),
-            uninstall(),
-            RunBy(Released::V0_1_0, Rollback, None),
-        ];
-        [&start, then].concat()
-    };
-    vec![
-        // 0.1.0 leaves our network behind, which must not take the place of their saved file.
-        vec![
-            install(&[Version(OLD), Network(FURTHER, "bridge")]),
-            Write(Conf(FURTHER), Content::Flannel),
-            install(&[]),
-            RunBy(
-                Released::V0_1_0,
-                Uninstall {
-                    restore: false,
-                    force: false,
-                },
-                None,
-            ),
-            restore(Once),
-        ],
-        // 0.1.0 finishes our change, and then retires the network that it has just written.
-        vec![
-            Run(
-                Install(vec![Version(OLD), Network(FURTHER, "bridge")]),
-                KilledAt("rename#1"),
-            ),
-            Write(Conf(FURTHER), Content::Namesake),
-            RunBy(Released::V0_1_0, Install(vec![Exclusive]), None),
-        ],
-        unpublished_network(&[restore(Once)]),
-        unpublished_network(&[uninstall(), restore(Once)]),
-        unpublished_network(&[install(&[]), restore(Once)]),
-        unpublished_network(&[install(&[Source(None)]), restore(Once)]),
-        vec![
-            Write(Conf(FURTHER), Content::Network("bridge")),
-            install(&[Version(OLD), Network(FURTHER, "bridge")]),
-            RunBy(Released::V0_1_0, Install(vec![Exclusive]), None),
-            install(&[]),
-            restore(Once),
         ],
     ]
 }

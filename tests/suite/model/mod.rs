@@ -1,11 +1,11 @@
 //! Random sequences of runs, foreign writes, damage and kills against the real binary.
 //!
-//! `generate` makes a sequence of `operation`s from a seed. `world`, `run`, `released` and `watch`
+//! `generate` makes a sequence of `operation`s from a seed. `world`, `run` and `watch`
 //! perform it, and judge it with `disk`, `foreign`, `checks`, `networks` and `pods`. For each
 //! broken invariant, `shrink` finds a minimal sequence.
 //!
 //! ```text
-//! export CNI_RELEASES=$(scripts/build-released) MODEL_SEED=1000 MODEL_SEQUENCES=5000
+//! export MODEL_SEED=1000 MODEL_SEQUENCES=5000
 //! cargo test --features checkpoints --test suite -- --ignored long_model
 //! ```
 //!
@@ -19,7 +19,6 @@ mod known;
 mod networks;
 mod operation;
 mod pods;
-mod released;
 mod run;
 mod shrink;
 mod watch;
@@ -101,7 +100,7 @@ fn listing(sequence: &[Operation]) -> String {
 }
 
 #[test]
-#[ignore = "needs the releases and the checkpoints feature"]
+#[ignore = "needs the checkpoints feature"]
 fn quick_model_keeps_every_invariant() {
     let counts = explore(0..100);
     for thing in [
@@ -124,8 +123,6 @@ fn quick_model_keeps_every_invariant() {
         "a waiting network is published once it has its values",
         "pods keep their network and leases",
         "only pods hold up a run, and not a forced one",
-        "0.1.0 changes the node",
-        "0.2.0 changes the node",
     ] {
         assert!(
             counts.contains_key(thing),
@@ -135,7 +132,7 @@ fn quick_model_keeps_every_invariant() {
 }
 
 #[test]
-#[ignore = "needs the releases and the checkpoints feature"]
+#[ignore = "needs the checkpoints feature"]
 fn quick_model_keeps_every_invariant_in_sequences_that_once_broke_one() {
     let mut reports = Vec::new();
     for sequence in known::sequences() {
@@ -150,7 +147,7 @@ fn quick_model_keeps_every_invariant_in_sequences_that_once_broke_one() {
 }
 
 #[test]
-#[ignore = "takes minutes, and needs the releases and the checkpoints feature"]
+#[ignore = "takes minutes, and needs the checkpoints feature"]
 fn long_model_keeps_every_invariant() {
     let first = number_from("MODEL_SEED").unwrap_or(1000);
     explore(first..first + number_from("MODEL_SEQUENCES").unwrap_or(5000));

@@ -17,8 +17,6 @@ const OTHER_DATA_DIR: &str = r#""ipam":{"type":"host-local","dataDir":"/var/lib/
 #[derive(Clone, Debug)]
 pub enum Operation {
     Run(Command, Manner),
-    /// An earlier release runs, and is killed at the checkpoint if there is one.
-    RunBy(Released, Command, Option<&'static str>),
     /// Another program writes a file.
     Write(Place, Content),
     /// Another program puts a link there, to a file outside both directories.
@@ -204,12 +202,6 @@ impl Flag {
 
     pub fn reads_vars_file(self) -> bool {
         matches!(self, Self::Template(None) | Self::NetworkTemplate(_))
-    }
-
-    pub fn is_known_to(self, release: Released) -> bool {
-        let came_with_0_2_0 = self.declares_networks() || matches!(self, Self::Template(_));
-        let came_later = matches!(self, Self::Remove(_));
-        !came_later && (release != Released::V0_1_0 || !came_with_0_2_0)
     }
 
     /// Writes the input file, if the flag names one.

@@ -245,13 +245,8 @@ impl World {
                 debris.iter().map(|path| path.display().to_string()),
             );
             if let Command::Install(_) = command {
-                let is_amiss = match checks::without_forgotten_templates(&self.status, step) {
-                    Some(rest) => checks::has_drift(&rest),
-                    None => {
-                        checks::has_drift(&self.status)
-                            || (self.damaged.is_empty() && self.status["in_sync"] != true)
-                    }
-                };
+                let is_amiss = checks::has_drift(&self.status)
+                    || (self.damaged.is_empty() && self.status["in_sync"] != true);
                 self.check(
                     "an install leaves the node in sync",
                     is_amiss.then(|| self.status.to_string()),
@@ -322,7 +317,7 @@ impl World {
     }
 
     /// Finishing an earlier change may retire a newer config, which no restore brings back.
-    pub fn may_have_retired_any_config(&mut self) {
+    fn may_have_retired_any_config(&mut self) {
         for name in CONFIGS {
             self.foreign
                 .may_have_taken(&Place::Conf(name).path(), &Disk::default());

@@ -38,19 +38,6 @@ fn plainer_operations(operation: &Operation) -> Vec<Operation> {
                 plainer.push(Operation::Run(Command::Install(flags), *manner));
             }
         }
-        Operation::RunBy(release, command, kill_at) => {
-            plainer.push(Operation::Run(command.clone(), Manner::Once));
-            if kill_at.is_some() {
-                plainer.push(Operation::RunBy(*release, command.clone(), None));
-            }
-            for flags in each_without_one(command.flags()) {
-                plainer.push(Operation::RunBy(
-                    *release,
-                    Command::Install(flags),
-                    *kill_at,
-                ));
-            }
-        }
         Operation::Symlink(place, content) => plainer.push(Operation::Write(*place, *content)),
         Operation::Watch(flags, operations) => {
             plainer.push(Operation::Run(

@@ -81,9 +81,6 @@ impl World {
     pub fn perform(&mut self, operation: &Operation) {
         match operation {
             Operation::Run(command, manner) => return self.run(command, *manner),
-            Operation::RunBy(release, command, kill_at) => {
-                return self.run_released(*release, command, *kill_at);
-            }
             Operation::PodStarts(joins, trace) => return self.start_pod(*joins, *trace),
             Operation::Drain => return self.drain(),
             Operation::Watch(flags, operations) => return self.watch(flags, operations),

@@ -1,52 +1,132 @@
-//! The earlier releases of this program, as `scripts/build-released` builds them, and the state
-//! dirs that they wrote.
+//! Nodes made from tests/fixtures, which holds what the releases of this program wrote.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::Deserialize;
 
 use super::*;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Released {
-    /// Knows no sources, further networks or variables.
-    V0_1_0,
-    V0_2_0,
+/// What the bin and conf dirs hold: by path, a link's target, or a file's mode and short digest.
+pub type Listing = BTreeMap<String, String>;
+
+/// A whole node as a release left it. tests/fixtures/README.md describes the parts.
+pub struct FrozenNode {
+    pub node: Node,
+    pub pristine: Listing,
+    pub previous: Option<Listing>,
+    pub current: Listing,
 }
 
-impl Released {
-    pub const ALL: [Self; 2] = [Self::V0_1_0, Self::V0_2_0];
+#[derive(Deserialize)]
+struct StoredNode {
+    node: BTreeMap<PathBuf, StoredEntry>,
+    pristine: Listing,
+    previous: Option<Listing>,
+    current: Listing,
+}
 
-    pub fn binary(self) -> String {
-        let dir = std::env::var("CNI_RELEASES")
-            .expect("set CNI_RELEASES to the directory that scripts/build-released prints");
-        let version = match self {
-            Self::V0_1_0 => "0.1.0",
-            Self::V0_2_0 => "0.2.0",
-        };
-        format!("{dir}/{version}/cni-installer")
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredEntry {
+    Link {
+        link: PathBuf,
+    },
+    File {
+        mode: String,
+        mtime: u64,
+        text: String,
+    },
+    Dir {
+        mode: String,
+    },
+}
+
+pub fn fixtures_dir() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
+}
+
+/// Root wrote the fixtures, and a test may run as another user.
+fn with_our_owner(text: &str) -> String {
+    text.replace(
+        "\"uid\": 0",
+        &format!("\"uid\": {}", nix::unistd::geteuid()),
+    )
+    .replace(
+        "\"gid\": 0",
+        &format!("\"gid\": {}", nix::unistd::getegid()),
+    )
+}
+
+impl FrozenNode {
+    /// Unpacks tests/fixtures/NAME.json onto a node that has no mirror.
+    pub fn open(name: &str) -> Self {
+        let stored = read(fixtures_dir().join(format!("{name}.json")));
+        let stored: StoredNode = serde_json::from_str(&stored).unwrap();
+        let node = Node::in_memory();
+        node.go_offline();
+
+        let octal = |mode: &str| u32::from_str_radix(mode, 8).unwrap();
+        for (path, entry) in stored.node {
+            let path = node.root.join(path);
+            match entry {
+                StoredEntry::Link { link } => symlink(link, path).unwrap(),
+                StoredEntry::Dir { mode } => {
+                    fs::create_dir(&path).unwrap();
+                    chmod(path, octal(&mode));
+                }
+                StoredEntry::File { mode, mtime, text } => {
+                    fs::write(&path, with_our_owner(&text)).unwrap();
+                    let mtime = SystemTime::UNIX_EPOCH + Duration::from_micros(mtime);
+                    fs::File::open(&path).unwrap().set_modified(mtime).unwrap();
+                    chmod(path, octal(&mode));
+                }
+            }
+        }
+        Self {
+            node,
+            pristine: stored.pristine,
+            previous: stored.previous,
+            current: stored.current,
+        }
     }
 }
 
 impl Node {
-    /// An offline node with the state dir of a folder in tests/fixtures, whose README says how it
-    /// was made. Git keeps no owners, so the fixture's are changed to ours. Its bin and conf dirs
-    /// start empty.
+    /// A node with no mirror, and with the state dir in tests/fixtures/NAME/state. Its bin and conf
+    /// dirs start empty.
     pub fn of_fixture(name: &str) -> Self {
         let node = Self::new();
         node.go_offline();
 
-        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
-        let state = fixtures.join(name).join("state");
-        let uid = format!("\"uid\": {}", nix::unistd::geteuid());
-        let gid = format!("\"gid\": {}", nix::unistd::getegid());
+        let state = fixtures_dir().join(name).join("state");
         for (path, _) in walk(&state).into_iter().filter(|(_, meta)| meta.is_file()) {
-            let text = read(&path)
-                .replace("\"uid\": 0", &uid)
-                .replace("\"gid\": 0", &gid);
             put(
                 node.state("").join(path.strip_prefix(&state).unwrap()),
-                text,
+                with_our_owner(&read(&path)),
             );
         }
         node
+    }
+
+    /// The bin and conf dirs in the form that the fixtures list them in.
+    pub fn listing(&self) -> Listing {
+        let mut listing = Listing::new();
+        for (path, meta) in [BIN, CONF]
+            .iter()
+            .flat_map(|dir| walk(&self.root.join(dir)))
+        {
+            let content = match fs::read_link(&path) {
+                Ok(target) => format!("-> {}", target.display()),
+                Err(_) if meta.is_dir() => "a directory".into(),
+                Err(_) => format!("{:o} {:.16}", meta.mode() & 0o7777, sha256(read(&path))),
+            };
+            let name = path.strip_prefix(&self.root).unwrap();
+            listing.insert(name.display().to_string(), content);
+        }
+        listing
     }
 }

@@ -32,16 +32,6 @@ pub struct Prepared {
 }
 
 impl Situation {
-    pub const ALL: [Self; 7] = [
-        Self::FirstInstall,
-        Self::Upgrade,
-        Self::Repair,
-        Self::Rollback,
-        Self::Uninstall,
-        Self::Restore,
-        Self::Recovery,
-    ];
-
     /// The node has foreign plugins, a stale config and a healthy Multus. Once `binary` has
     /// installed, a mesh joins.
     pub fn prepare(self, binary: &str) -> Prepared {

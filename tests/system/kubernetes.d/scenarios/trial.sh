@@ -18,9 +18,8 @@ the_released_manifests_work_with_the_new_image() {
   rm -r manifests
   rolls_out "the released manifests roll out"
   check "the plugins are installed" on_each has_plugins "$old"
-  check "with the warning not-tried, for want of the capabilities" \
-    on_each prints '*not-tried*SYS_ADMIN*' log_of cni-install
-  check "which is the verdict in the metrics" on_each prints not-tried verdict
+  check "the trial passed in each init container" on_each prints '*trial: passed*' log_of cni-install
+  check "each sidecar reports that" on_each prints passed verdict
 
   for name in "${residents[@]}"; do on "$name" start_pod "resident-$name"; done
   for name in "${residents[@]}"; do

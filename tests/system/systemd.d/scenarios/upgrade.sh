@@ -1,12 +1,12 @@
 # shellcheck shell=bash
-# From the .deb of each earlier release to this one, under a running service.
+# From the .deb of the latest release to this one, under a running service.
 : "${work:?}" "${root:?}" "${here:?}" "${unit:?}" "${bin:?}" "${conflist:?}" "${settings:?}" "${CNI_RELEASES:?}"
 
 # Usage: package_the_release VERSION. Packs it with its own script, unit and settings file.
 package_the_release() {
   local source=$work/released-$1
   mkdir "$source"
-  git archive "$(scripts/build-released --commit "$1")" | tar -x -C "$source"
+  git archive "$(scripts/build-released --commit)" | tar -x -C "$source"
   # This build of it is linked dynamically, which the machine can run and its script would refuse.
   sed -i '/INTERP/d' "$source/scripts/package"
   strip -o "$source/binary" "$CNI_RELEASES/$1/cni-installer"
@@ -30,21 +30,12 @@ start_the_service_at() {
   await "the install" is_at "$1"
 }
 
-an_upgrade_from_0_1_0_under_a_running_service_keeps_the_node_as_it_is() {
-  upgrade_under_a_running_service_from 0.1.0
-}
-
-an_upgrade_from_0_2_0_under_a_running_service_keeps_the_node_as_it_is() {
-  upgrade_under_a_running_service_from 0.2.0
-}
-
-# Usage: upgrade_under_a_running_service_from VERSION
-upgrade_under_a_running_service_from() {
-  local before pid
-  package_the_release "$1"
+an_upgrade_from_0_3_0_under_a_running_service_keeps_the_node_as_it_is() {
+  local release=0.3.0 before pid
+  package_the_release "$release"
   wipe_node
   inside dpkg -i /srv/released.deb >/dev/null
-  [[ $(inside cni-installer --version) == *" $1" ]] || fail "the old package is not release $1"
+  [[ $(inside cni-installer --version) == *" $release" ]] || fail "the old package is not release $release"
   start_the_service_at v1.1.1
   pid=$(main_pid)
   before=$(fingerprint_of_the_node)
