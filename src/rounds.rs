@@ -19,7 +19,6 @@ use crate::model::record::Record;
 use crate::observe::node::Node;
 use crate::observe::observer::Observer;
 use crate::observe::{self, files};
-use crate::settings::modes::PeerCheck;
 use crate::snapshot::answers::ProgramResults;
 use crate::snapshot::change::Books;
 use crate::state::State;
@@ -80,10 +79,7 @@ pub fn stamp(node: &Node, subnet_path: Option<&PathBuf>) -> Option<Digest> {
 }
 
 /// What `install` does last, while the old tunnel is still in the kernel.
-pub fn prepare_gate(node: &Node, mode: PeerCheck, record: Option<Record>) {
-    if mode != PeerCheck::Gate {
-        return close_probation(node);
-    }
+pub fn open_probation(node: &Node, record: Option<Record>) {
     // Run by hand inside the sidecar, it has the pod's variables, and no new flanneld will follow.
     if node.state.presence().watcher() == Watcher::InThisContainer {
         return;

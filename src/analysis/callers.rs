@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::Analysis;
 use super::chain::{self, Chain};
 use super::pods;
-use super::whole::Analysis;
 use crate::cni::config::{Need, NetworkConfig};
 use crate::cni::multus::Multus;
 use crate::cni::syntax;

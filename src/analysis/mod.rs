@@ -18,7 +18,7 @@
 //! | Where does each other config stand beside ours? | `standing.rs` |
 //! | Why is a config of ours not published yet? | `wait.rs` |
 //!
-//! A change is judged by analysing `Snapshot::after`. Start with `whole.rs`, which joins the parts.
+//! A change is judged by analysing `Snapshot::after`. Start with `Analysis`, which joins the parts.
 
 pub mod attached;
 pub mod callers;
@@ -35,6 +35,291 @@ pub mod standing;
 pub mod surroundings;
 pub mod survey;
 pub mod wait;
-mod whole;
 
-pub use whole::Analysis;
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::cni::clash::Clash;
+use crate::cni::config::NetworkConfig;
+use crate::cni::multus::{Lead, Multus};
+use crate::error::Result;
+use crate::model::generation::{Config, Generation};
+use crate::model::names::parent;
+use crate::model::program::Program;
+use crate::model::record::Record;
+use crate::snapshot::Snapshot;
+use crate::snapshot::config_file::ConfigFile;
+use crate::snapshot::runtime::Runtime;
+use chain::Chain;
+use runtime::{Choice, Ours};
+use selection::Selection;
+use standing::{Shadow, Standing, Standings};
+use wait::Wait;
+
+/// The analysis of one snapshot. Each part is worked out when it is first asked for, so a repair
+/// that needs only the survey reads nothing of the runtime or the pods.
+pub struct Analysis {
+    pub snapshot: Snapshot,
+    /// What the node is held against, unless that is nothing.
+    pub generation: Option<Generation>,
+    /// Where we install, or would.
+    pub bin_dir: PathBuf,
+    pub conf_dir: PathBuf,
+    choice: OnceCell<Result<Choice>>,
+    selection: OnceCell<Result<Selection>>,
+    standings: OnceCell<Standings>,
+}
+
+impl Analysis {
+    /// The node against its own record.
+    pub fn of(snapshot: &Snapshot) -> Self {
+        match snapshot.books.record.as_ref().and_then(Record::installed) {
+            Some(installed) => Self::against(snapshot, installed),
+            None => Self::new(snapshot, None, snapshot.declared_dirs.clone()),
+        }
+    }
+
+    /// The node against a generation that it may not have yet.
+    pub fn against(snapshot: &Snapshot, generation: &Generation) -> Self {
+        let dirs = [generation.bin_dir.clone(), generation.conf_dir.clone()];
+        Self::new(snapshot, Some(generation).filter(|it| !it.is_empty()), dirs)
+    }
+
+    pub fn new(
+        snapshot: &Snapshot,
+        generation: Option<&Generation>,
+        [bin_dir, conf_dir]: [PathBuf; 2],
+    ) -> Self {
+        Self {
+            snapshot: snapshot.clone(),
+            generation: generation.cloned(),
+            bin_dir,
+            conf_dir,
+            choice: OnceCell::new(),
+            selection: OnceCell::new(),
+            standings: OnceCell::new(),
+        }
+    }
+
+    pub fn ours(&self) -> Ours<'_> {
+        Ours {
+            generation: self.generation.as_ref(),
+            bin_dir: &self.bin_dir,
+            conf_dir: &self.conf_dir,
+        }
+    }
+
+    pub fn choice(&self) -> Result<&Choice> {
+        let choice = self
+            .choice
+            .get_or_init(|| runtime::choose(&self.snapshot, self.ours()));
+        choice.as_ref().map_err(Clone::clone)
+    }
+
+    pub fn runtime(&self) -> Result<&Runtime> {
+        Ok(&self.choice()?.runtime)
+    }
+
+    pub fn selection(&self) -> Result<&Selection> {
+        let selection = self
+            .selection
+            .get_or_init(|| selection::select(&self.snapshot, self.runtime()?));
+        selection.as_ref().map_err(Clone::clone)
+    }
+
+    /// The chains that give a new pod its network. Multus's own is replaced by what it leads to.
+    pub fn live_chains(&self) -> Result<Vec<Chain>> {
+        let (runtime, selection) = (self.runtime()?, self.selection()?);
+        let mut chains = Vec::new();
+        for file in selection.in_effect() {
+            match chain::of(&self.snapshot, runtime, file)? {
+                Some(front) if Multus::of(&front.config).is_some() => {
+                    chains.extend(chain::behind_multus(
+                        &self.snapshot,
+                        runtime,
+                        &front,
+                        &selection.files,
+                    )?);
+                }
+                chain => chains.extend(chain),
+            }
+        }
+        Ok(chains)
+    }
+
+    /// The live networks, and those that we have published, which pods may be on all the same.
+    pub fn networks_in_use(&self) -> Result<Vec<Arc<NetworkConfig>>> {
+        let published = self.snapshot.books.current().filter(|it| it.publishes());
+        let recorded = published.into_iter().flat_map(Generation::configs);
+        let live = self.live_chains()?.into_iter().map(|chain| chain.config);
+        Ok(recorded
+            .map(|(_, config)| config.network.clone())
+            .chain(live)
+            .collect())
+    }
+
+    /// The copy of a plugin that the runtime calls.
+    pub fn plugin(&self, name: &str) -> Result<Option<Program>> {
+        chain::plugin(&self.snapshot, &self.runtime()?.bin_dirs, name)
+    }
+
+    /// The copy that a config of ours is judged with. A runtime that does not look in our bin dir
+    /// gets a warning of its own, and may be about to be told of it.
+    pub fn plugin_for_ours(&self, name: &str) -> Result<Option<Program>> {
+        if self.runtime()?.bin_dirs.contains(&self.bin_dir) {
+            self.plugin(name)
+        } else {
+            self.snapshot.program(&self.bin_dir.join(name))
+        }
+    }
+
+    /// In doubt it is, which never retires a config or forgets an entry.
+    pub fn is_installed(&self, name: &str) -> bool {
+        let is_declared = self
+            .generation
+            .as_ref()
+            .is_some_and(|it| it.plugin_named(name).is_some());
+        is_declared
+            || !matches!(self.snapshot.program(&self.bin_dir.join(name)), Ok(None))
+            || !matches!(self.plugin(name), Ok(None))
+    }
+
+    /// Where each config of our conf dir stands beside our conflist.
+    pub fn standings(&self) -> &Standings {
+        self.standings.get_or_init(|| match &self.generation {
+            Some(ours) if ours.conflist().is_some() => {
+                // The survey reports a conf dir that cannot be listed.
+                let files = self.load_order().unwrap_or_default();
+                standing::standings(&self.snapshot, ours, &files, &|name| {
+                    self.is_installed(name)
+                })
+            }
+            _ => Vec::new(),
+        })
+    }
+
+    /// The configs of our conf dir. The runtime is looked into only if it decides about one.
+    pub fn load_order(&self) -> Result<Vec<Rc<ConfigFile>>> {
+        let files = self.snapshot.load_order(&self.conf_dir)?;
+        if files.iter().any(|file| file.is_filled_by_drop_ins()) {
+            chain::load_order(&self.snapshot, self.runtime()?, &self.conf_dir)
+        } else {
+            Ok(files)
+        }
+    }
+
+    /// One config, as `load_order` has it.
+    pub fn config(&self, path: &Path) -> Rc<ConfigFile> {
+        let file = self.snapshot.config(path);
+        if file.is_filled_by_drop_ins()
+            && let Ok(runtime) = self.runtime()
+        {
+            return chain::as_loaded(&self.snapshot, runtime, file);
+        }
+        file
+    }
+
+    /// Whether the runtime's own libcni runs a config of ours. Multus has another, and only the
+    /// thin kind passes the config's version on to the runtime.
+    pub fn is_run_by_runtime(&self, config: &Config) -> Result<bool> {
+        let runtime = self.runtime()?;
+        if runtime.conf_dir != self.conf_dir || !(config.is_conflist || runtime.picks_by_name) {
+            return Ok(false);
+        }
+        let loaded = self
+            .selection()?
+            .loaded
+            .iter()
+            .filter_map(|file| file.valid());
+        let mut multuses = loaded.filter_map(|config| Multus::of(config));
+        Ok(multuses.all(|multus| matches!(multus.lead(), Lead::Copy(_))))
+    }
+
+    /// Whether the runtime would stop at `file`, and so not get to `later`.
+    pub fn stops_at(&self, file: &ConfigFile, later: &NetworkConfig) -> bool {
+        self.runtime().is_ok_and(|runtime| {
+            runtime.conf_dir == parent(&file.path)
+                && selection::goes_by_order(runtime, later)
+                && !selection::passes_over(&self.snapshot, runtime, file)
+        })
+    }
+
+    /// The config that wins over ours once the stale ones are gone.
+    pub fn shadow(&self) -> Option<(&Rc<ConfigFile>, Shadow)> {
+        let (_, ours) = self.generation.as_ref()?.conflist()?;
+        let standings = self.standings();
+        // On most nodes there is none, whatever the runtime.
+        if !standings
+            .iter()
+            .any(|(_, it)| matches!(it, Standing::Shadowing(_)))
+        {
+            return None;
+        }
+        for (file, standing) in standings {
+            match standing {
+                Standing::Stale(_) => {}
+                Standing::Front | Standing::Shadowing(_) if !self.stops_at(file, &ours.network) => {
+                }
+                Standing::Shadowing(shadow) => return Some((file, *shadow)),
+                _ => return None,
+            }
+        }
+        None
+    }
+
+    /// What the first of our unpublished configs still waits for.
+    pub fn wait(&self) -> Result<Option<Wait>> {
+        match self.wait_of_templates() {
+            None => self.wait_of_configs(),
+            wait => Ok(wait),
+        }
+    }
+
+    pub fn wait_of_templates(&self) -> Option<Wait> {
+        let file = &self.generation.as_ref()?.unfilled.as_ref()?.vars_file;
+        (!self.snapshot.has_content(file)).then(|| Wait::Values(file.clone()))
+    }
+
+    /// Only the first publication waits. A clash puts it off, since refusing would keep flanneld
+    /// from starting, and the node may yet be put right.
+    pub fn wait_of_configs(&self) -> Result<Option<Wait>> {
+        let Some(
+            generation @ Generation {
+                waits_for: Some(file),
+                ..
+            },
+        ) = &self.generation
+        else {
+            return Ok(None);
+        };
+        if !self.snapshot.has_content(file) {
+            return Ok(Some(Wait::After(file.clone())));
+        }
+        for (_, config) in generation.configs() {
+            if let Some(clash) = self.snapshot.clash(&config.network)?
+                && !self.has_clash_already(&clash)?
+            {
+                return Ok(Some(Wait::Clash(clash)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn has_clash_already(&self, clash: &Clash) -> Result<bool> {
+        for network in self.networks_in_use()? {
+            if self.snapshot.clash(&network)?.as_ref() == Some(clash) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether a file is one of the generation's.
+    pub fn is_declared(&self, path: &Path) -> bool {
+        self.generation
+            .as_ref()
+            .is_some_and(|it| it.files.contains_key(path))
+    }
+}

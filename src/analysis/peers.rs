@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 
+use super::Analysis;
 use super::flaws;
-use super::whole::Analysis;
 use crate::cni::interface::interfaces;
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, SubnetFile};
 use crate::error::{Error, Result};

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use strum::{Display, VariantNames};
 
+use super::Analysis;
 use super::standing::{Staleness, Standing, Standings};
-use super::whole::Analysis;
 use crate::cni::chain;
 use crate::error::Result;
 use crate::model::entry::{Entry, Form};

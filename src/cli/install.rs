@@ -39,8 +39,11 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         result = keep_last_good(&flow, &options, cause, &mut outcome);
     }
     if result.is_ok() && !call.is_dry_run() {
-        let mode = call.layers.declared.peer_check.unwrap_or(PeerCheck::Off);
-        rounds::prepare_gate(&flow.node, mode, outcome.record.clone());
+        if call.layers.declared.peer_check == Some(PeerCheck::Gate) {
+            rounds::open_probation(&flow.node, outcome.record.clone());
+        } else {
+            rounds::close_probation(&flow.node);
+        }
     }
     report(call, &layout, &flow.node, &outcome, result)
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Seek;
 use std::path::{Path, PathBuf};
 
-use super::plugins;
+use super::sources::check_names;
 use super::sources::{Wanted, choice, release, warn_if_unpinned};
 use crate::cni::FLANNEL;
 use crate::error::{Context, Result};
@@ -111,7 +111,7 @@ pub fn write(
     if unpacks {
         let local = settings.selection.local.as_ref();
         let is_local = |name: &str| local.is_some_and(|local| local.contains_key(name));
-        plugins::check_names(&only, &Vec::from_iter(&offered), is_local)?;
+        check_names(&only, &Vec::from_iter(&offered), is_local)?;
     }
     Ok(mirror)
 }

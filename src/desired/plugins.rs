@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::archives::selects;
 use super::resolver::Resolver;
 use super::sources::Wanted;
+use super::sources::check_names;
 use crate::cni::FLANNEL;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Context, Error, Kind, Result};
 use crate::model::digest::Digest;
 use crate::model::generation::{File, Generation, Source};
-use crate::model::globs::Globs;
 use crate::model::names::base_name;
 use crate::model::origin::{Origin, Project, SourceName};
 use crate::model::warning::Warning;
@@ -243,28 +243,4 @@ fn check_only(generation: &Generation) -> Result<()> {
         .collect();
     let is_local = |name: &str| generation.plugin_named(name).is_some();
     check_names(&generation.rules.only, &offered, is_local)
-}
-
-/// Each plain name in `only` must be flannel's, offered by an archive, or a local plugin.
-pub(super) fn check_names(
-    only: &Globs,
-    offered: &[&String],
-    is_local: impl Fn(&str) -> bool,
-) -> Result<()> {
-    let is_unknown = |name: &&String| {
-        !name.contains(['*', '?', '[', '{'])
-            && *name != FLANNEL
-            && !offered.contains(name)
-            && !is_local(name)
-    };
-    let names = text::list(only.patterns().iter().filter(is_unknown));
-    if names.is_empty() {
-        return Ok(());
-    }
-    Err(Error::new(
-        Kind::MissingPlugin,
-        format!("--only names {names}, which the archive does not hold"),
-    )
-    .detail(format!("it holds {}", text::list(offered)))
-    .remedy("correct the name"))
 }

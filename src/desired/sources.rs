@@ -5,6 +5,7 @@
 
 use std::path::Path;
 
+use crate::cni::FLANNEL;
 use crate::error::{Error, Kind, Result};
 use crate::model::arch::Arch;
 use crate::model::checksum;
@@ -22,6 +23,7 @@ use crate::settings::{ReleaseChoice, Settings};
 use crate::source::catalog::Release;
 use crate::source::download::{self, Request};
 use crate::source::unpacked::BUNDLED_MIRROR;
+use crate::text;
 
 /// One archive, or one bare program, as the settings ask for it.
 pub struct Wanted {
@@ -127,7 +129,8 @@ impl Wanted {
                     .sources
                     .as_ref()
                     .and_then(|sources| sources.get(name));
-                let choice = SourceChoice::recorded(declared, known);
+                let choice =
+                    SourceChoice::recorded(declared, known.version.as_deref(), &known.location);
                 Self::further(settings, name, &choice, settings.arch)?
             }
             &SourceName::Upstream(project) => {
@@ -243,4 +246,28 @@ pub fn warn_if_unpinned(request: &Request, sha256: Digest, trust: &Trust) -> Opt
         "{what} was verified only by the .sha256 from the same server; pin it with {pin_setting} {sha256}"
     );
     (*trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
+}
+
+/// Each plain name in `only` must be flannel's, offered by an archive, or a local plugin.
+pub fn check_names(
+    only: &Globs,
+    offered: &[&String],
+    is_local: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let is_unknown = |name: &&String| {
+        !name.contains(['*', '?', '[', '{'])
+            && *name != FLANNEL
+            && !offered.contains(name)
+            && !is_local(name)
+    };
+    let names = text::list(only.patterns().iter().filter(is_unknown));
+    if names.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(
+        Kind::MissingPlugin,
+        format!("--only names {names}, which the archive does not hold"),
+    )
+    .detail(format!("it holds {}", text::list(offered)))
+    .remedy("correct the name"))
 }

@@ -11,7 +11,7 @@ use crate::model::peer::{Peer, Sighting};
 use crate::model::traffic::{Discards, Namespaces, PodAims, PodReplies};
 use crate::observe::inspect::Questions;
 use crate::observe::plugin_files::PluginFiles;
-use crate::observe::{firewall, namespaces, peers, traffic};
+use crate::observe::{discards, firewall, namespaces, peers, traffic};
 use crate::snapshot::part::Part;
 use crate::trial::verdicts::Trials;
 
@@ -58,7 +58,7 @@ impl Questions for Probes {
         self.sightings.fill(|asked| peers::examine(asked));
         self.namespaces.fill(|noted| namespaces::read(root, noted));
         self.pod_replies.fill(|aims| traffic::probe(root, aims));
-        self.discards.fill(|asked| peers::discards(asked));
+        self.discards.fill(|asked| discards::while_probing(asked));
         self.trials.run(files, &|| false);
     }
 }

@@ -9,6 +9,7 @@
 
 pub mod binary;
 mod configs;
+pub mod discards;
 pub mod entries;
 pub mod files;
 pub mod firewall;

@@ -1,12 +1,11 @@
 //! The kernel's entries for other nodes, and whether those nodes answer.
 
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use crate::error::{Error, Kind, Result};
 use crate::model::network::Hop;
 use crate::model::peer::{Peer, Reach, Sighting};
 use crate::model::probe::{Aim, Heard, Knock, Pace, Reply};
-use crate::model::traffic::Discards;
 use crate::sys::knock::knock;
 use crate::sys::netlink::Netlink;
 use crate::sys::packets;
@@ -24,36 +23,6 @@ pub fn examine(peers: &[Peer]) -> Result<Vec<Sighting>> {
     ping_the_silent(&mut sightings)
         .map_err(|cause| Error::new(Kind::Io, format!("no probe can be sent: {cause}")))?;
     Ok(sightings)
-}
-
-/// Probes silent peers again, to see whether this node's kernel throws their answers away.
-pub fn discards(peers: &[Peer]) -> Result<Discards> {
-    let count = || {
-        let link = peers.first().map_or(0, |it| it.hop.link);
-        io::Result::Ok(Discards {
-            by_reverse_path: reverse_path_drops().unwrap_or(0),
-            for_other_host: Netlink::open()?.other_host_drops(link)?,
-        })
-    };
-    let during_probes = || {
-        let before = count()?;
-        sight(peers, Pace::Thorough)?;
-        let after = count()?;
-        io::Result::Ok(Discards {
-            by_reverse_path: after.by_reverse_path.saturating_sub(before.by_reverse_path),
-            for_other_host: after.for_other_host.saturating_sub(before.for_other_host),
-        })
-    };
-    during_probes().map_err(|cause| Error::new(Kind::Io, format!("no probe can be sent: {cause}")))
-}
-
-/// The file has a line of names, and then one of their counts.
-pub fn reverse_path_drops() -> Option<u64> {
-    let text = fs::read_to_string("/proc/thread-self/net/netstat").ok()?;
-    let mut lines = text.lines().map(str::split_whitespace);
-    let mut counters = lines.next()?.zip(lines.next()?);
-    let (_, count) = counters.find(|(name, _)| *name == "IPReversePathFilter")?;
-    count.parse().ok()
 }
 
 fn sight(peers: &[Peer], pace: Pace) -> io::Result<Vec<Sighting>> {

@@ -6,8 +6,8 @@ use std::io;
 use std::net::IpAddr;
 use std::thread;
 
+use super::discards::reverse_path_drops;
 use super::namespaces;
-use super::peers::reverse_path_drops;
 use crate::error::{Error, Kind, Result};
 use crate::model::probe::{Aim, Heard, Knock, Pace};
 use crate::model::traffic::{PodAims, PodReplies, Routed};

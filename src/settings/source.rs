@@ -9,7 +9,6 @@ use super::lists::{self, Items};
 use super::location::Location;
 use crate::model::arch::Arch;
 use crate::model::checksum::{self, Checksum};
-use crate::model::generation::Source;
 use crate::model::globs::Globs;
 use crate::model::names::is_file_name;
 use crate::model::origin::Origin;
@@ -26,13 +25,13 @@ pub struct SourceChoice {
 
 impl SourceChoice {
     /// A recorded source: where the settings have it now, and where it came from.
-    pub fn recorded(declared: Option<&Self>, known: &Source) -> Self {
+    pub fn recorded(declared: Option<&Self>, version: Option<&str>, location: &str) -> Self {
         let mut choice = declared.cloned().unwrap_or_default();
-        choice.version.clone_from(&known.version);
+        choice.version = version.map(String::from);
         choice
             .urls
-            .retain(|url| known.version.is_some() || !url.contains("{version}"));
-        choice.urls.push(known.location.clone());
+            .retain(|url| version.is_some() || !url.contains("{version}"));
+        choice.urls.push(location.into());
         choice
     }
 

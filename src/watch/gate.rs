@@ -12,7 +12,6 @@ use crate::observe::node::Node;
 use crate::public::Public;
 use crate::rounds::PROBATION;
 use crate::rounds::{self, Measured};
-use crate::settings::modes::PeerCheck;
 use crate::sys::stamp::Stamp;
 
 /// One round may fail by chance, as while flanneld adds thousands of routes.
@@ -39,7 +38,7 @@ impl Gate {
     }
 
     /// Follows the file and the mode. Returns whether `install` has opened a probation.
-    pub fn follow(&mut self, mode: PeerCheck) -> bool {
+    pub fn follow(&mut self, is_enabled: bool) -> bool {
         let stamp = self.stamp_of_file();
         let is_new = stamp != self.stamp;
         if is_new {
@@ -51,7 +50,7 @@ impl Gate {
             });
         }
         match &self.open {
-            Some(_) if mode != PeerCheck::Gate => self.close("peer-check is not `gate`"),
+            Some(_) if !is_enabled => self.close("peer-check is not `gate`"),
             Some((_, Stage::Passed)) => {
                 self.close("no peer answered before, as on a new or rebooted node, so there is nothing to compare");
             }

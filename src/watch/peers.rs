@@ -79,7 +79,7 @@ impl Peers {
     }
 
     pub fn run(&mut self, watching: &Watching, record: Option<&Record>) {
-        if self.gate.follow(watching.peer_check) {
+        if self.gate.follow(watching.peer_check == PeerCheck::Gate) {
             // What is under way began before this probation.
             self.job = None;
             self.latest = None;
