@@ -7,7 +7,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use strum::{Display, VariantNames};
 
-use crate::public::Public;
+use crate::public::PublicText;
 use crate::text::printable;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -17,7 +17,7 @@ const REFUSED_CALL: &str = "a system call was refused; check the seccomp profile
 /// The class of a failure. Its name is public, as `error.kind`.
 #[derive(Clone, Copy, Debug, Display, Eq, PartialEq, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Kind {
+pub enum ErrorKind {
     Settings,
     Download,
     Unverified,
@@ -50,14 +50,14 @@ pub enum Kind {
 /// line, whatever a file or a plugin has put into it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Error {
-    pub kind: Kind,
+    pub kind: ErrorKind,
     pub message: String,
     details: Vec<String>,
     aftermath: Option<String>,
     remedy: Option<String>,
     /// A way past the error that not every command has.
     bypass: Option<&'static str>,
-    is_of_machine: bool,
+    is_resource_error: bool,
     secrecy: Secrecy,
 }
 
@@ -72,7 +72,7 @@ enum Secrecy {
 }
 
 impl Error {
-    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: printable(&message.into()),
@@ -80,7 +80,7 @@ impl Error {
             aftermath: None,
             remedy: None,
             bypass: None,
-            is_of_machine: false,
+            is_resource_error: false,
             secrecy: Secrecy::Open,
         }
     }
@@ -92,32 +92,32 @@ impl Error {
         }
         let (kind, remedy) = match cause.raw_os_error().map(Errno::from_raw) {
             Some(Errno::ENOSPC | Errno::EDQUOT) => {
-                (Kind::DiskFull, "free space on that filesystem")
+                (ErrorKind::DiskFull, "free space on that filesystem")
             }
             Some(Errno::EROFS) => (
-                Kind::ReadOnly,
+                ErrorKind::ReadOnly,
                 "mount that filesystem read-write, or choose another directory",
             ),
             Some(Errno::EACCES) => (
-                Kind::PermissionDenied,
+                ErrorKind::PermissionDenied,
                 "run as root, or name a directory of your own with --root",
             ),
             Some(Errno::EPERM) => (
-                Kind::PermissionDenied,
+                ErrorKind::PermissionDenied,
                 "run as root, and if the file or its directory is immutable, clear that with `chattr -i`",
             ),
-            Some(Errno::EBUSY) => (Kind::Obstructed, "unmount what is mounted there"),
+            Some(Errno::EBUSY) => (ErrorKind::Obstructed, "unmount what is mounted there"),
             Some(Errno::ENOTDIR | Errno::EISDIR | Errno::ELOOP | Errno::EEXIST) => (
-                Kind::Obstructed,
+                ErrorKind::Obstructed,
                 "check the path, and move away what is in its way",
             ),
             Some(Errno::ENOLCK) => (
-                Kind::Io,
+                ErrorKind::Io,
                 "mount that filesystem with locking, or choose another --state-dir",
             ),
-            Some(Errno::ENOENT) => (Kind::Io, "check the path"),
+            Some(Errno::ENOENT) => (ErrorKind::Io, "check the path"),
             _ => (
-                Kind::Io,
+                ErrorKind::Io,
                 "check the path and the kernel log, then run again",
             ),
         };
@@ -132,9 +132,9 @@ impl Error {
     /// object.
     pub fn of_machine(operation: &str, cause: &io::Error) -> Option<Self> {
         let remedy = machine_remedy(cause)?;
-        let error = Self::new(Kind::Io, format!("cannot {operation}: {cause}")).remedy(remedy);
+        let error = Self::new(ErrorKind::Io, format!("cannot {operation}: {cause}")).remedy(remedy);
         Some(Self {
-            is_of_machine: true,
+            is_resource_error: true,
             ..error
         })
     }
@@ -142,18 +142,18 @@ impl Error {
     /// A failed `operation` that involves no file, such as starting a thread.
     pub fn of_process(operation: &str, cause: &io::Error) -> Self {
         Self::of_machine(operation, cause).unwrap_or_else(|| {
-            let error =
-                Self::new(Kind::Io, format!("cannot {operation}: {cause}")).remedy(REFUSED_CALL);
+            let error = Self::new(ErrorKind::Io, format!("cannot {operation}: {cause}"))
+                .remedy(REFUSED_CALL);
             Self {
-                is_of_machine: true,
+                is_resource_error: true,
                 ..error
             }
         })
     }
 
     /// Puts a failure to read an input down to that input, unless the machine is to blame.
-    pub fn of_input(self, kind: Kind, remedy: &str) -> Self {
-        if self.is_of_machine {
+    pub fn of_input(self, kind: ErrorKind, remedy: &str) -> Self {
+        if self.is_resource_error {
             self
         } else {
             self.of_kind(kind).remedy(remedy)
@@ -177,8 +177,8 @@ impl Error {
     }
 
     /// The message, as far as anyone may read it.
-    pub fn public(&self) -> Public {
-        Public::vetted(match self.secrecy {
+    pub fn public(&self) -> PublicText {
+        PublicText::vetted(match self.secrecy {
             Secrecy::Open => &self.message,
             Secrecy::QuotesFrom(end) => &self.message[..end.into()],
             Secrecy::MayHoldValues => {
@@ -188,17 +188,17 @@ impl Error {
     }
 
     /// The same with the kind or the remedy, for a reader who has no other source.
-    pub fn public_line(&self) -> Public {
+    pub fn public_line(&self) -> PublicText {
         match self.secrecy {
-            Secrecy::Open => Public::vetted(self.line()),
+            Secrecy::Open => PublicText::vetted(self.line()),
             Secrecy::QuotesFrom(_) => {
-                Public::vetted(format!("{}; the log has the plugin's words", self.public()))
+                PublicText::vetted(format!("{}; the log has the plugin's words", self.public()))
             }
             Secrecy::MayHoldValues => self.public().after(self.kind),
         }
     }
 
-    pub fn of_kind(mut self, kind: Kind) -> Self {
+    pub fn of_kind(mut self, kind: ErrorKind) -> Self {
         self.kind = kind;
         self
     }
@@ -243,7 +243,7 @@ impl Error {
 
     /// Whether it says nothing about the file, server or plugin at hand.
     pub fn is_of_machine(&self) -> bool {
-        self.is_of_machine
+        self.is_resource_error
     }
 
     /// The whole text on one line, for a log.

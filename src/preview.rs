@@ -1,18 +1,18 @@
 //! What a run's steps mean to an operator: how each config changes, and what pods still lack
 //! afterwards.
 
-use std::io::ErrorKind;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::analysis::wait::Wait;
-use crate::cni::config::{Fault, NetworkConfig};
-use crate::cni::diff::{self, Change};
+use crate::analysis::wait::WaitReason;
+use crate::cni::config::{ConfigError, NetworkConfig};
+use crate::cni::diff::{self, FieldChange};
 use crate::cni::{budget, subnet, syntax};
-use crate::commit::Outcome;
-use crate::model::entry::Form;
-use crate::model::generation::{File, Generation, Role};
+use crate::commit::RunOutcome;
+use crate::model::entry::EntryKind;
+use crate::model::generation::{DeclaredFile, Generation, Role};
 use crate::model::names::{base_name, is_list_name, parent};
 use crate::model::step::{Action, Step};
 use crate::observe::node::Node;
@@ -27,7 +27,7 @@ pub struct ConfigDiff {
     pub compared_with: Option<String>,
     /// Such as a mode, or a side that is no config.
     pub remarks: Vec<String>,
-    pub changes: Vec<Change>,
+    pub changes: Vec<FieldChange>,
     /// Both sides could be read as configs. Only then does a lack of changes mean anything.
     #[serde(skip)]
     pub is_compared: bool,
@@ -35,13 +35,13 @@ pub struct ConfigDiff {
 
 /// Why a file is left out of a diff.
 #[derive(Clone, Copy, PartialEq)]
-enum Unshown {
+enum NotCompared {
     NoConfig,
     TooLarge,
 }
 
 /// For a dry run, since it reads the files that are still in place. They may hold credentials.
-pub fn diffs(node: &Node, outcome: &Outcome) -> Vec<ConfigDiff> {
+pub fn config_diffs(node: &Node, outcome: &RunOutcome) -> Vec<ConfigDiff> {
     let steps: Vec<&Step> = outcome
         .steps
         .iter()
@@ -69,9 +69,13 @@ fn former_conflist<'a>(
     steps: &[&'a Step],
     before: &'a Generation,
 ) -> Option<&'a PathBuf> {
-    let is_config = |path: &&PathBuf| parse(&node.root.follow(path)) != Err(Unshown::NoConfig);
-    let is_further_network =
-        |path: &PathBuf| before.files.get(path).is_some_and(File::is_further_network);
+    let is_config = |path: &&PathBuf| parse(&node.root.follow(path)) != Err(NotCompared::NoConfig);
+    let is_further_network = |path: &PathBuf| {
+        before
+            .files
+            .get(path)
+            .is_some_and(DeclaredFile::is_further_network)
+    };
 
     let going = steps
         .iter()
@@ -86,14 +90,16 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
     let new = config_after(node, step);
 
     let mut remarks = Vec::new();
-    if old == Some(Err(Unshown::TooLarge)) {
+    if old == Some(Err(NotCompared::TooLarge)) {
         remarks.push("what is there now is too large to be compared".into());
     } else if let Some(oddity) = old_path.and_then(|path| oddity(node, path)) {
         remarks.push(format!("what is there now {oddity}"));
     }
     match new {
-        Some(Err(Unshown::NoConfig)) => remarks.push("what comes back is no valid config".into()),
-        Some(Err(Unshown::TooLarge)) => {
+        Some(Err(NotCompared::NoConfig)) => {
+            remarks.push("what comes back is no valid config".into())
+        }
+        Some(Err(NotCompared::TooLarge)) => {
             remarks.push("what comes back is too large to be compared".into())
         }
         Some(Ok(_)) | None => {}
@@ -112,27 +118,27 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
         compared_with: old_path
             .filter(|path| **path != step.path)
             .map(|path| path.to_string_lossy().into()),
-        changes: diff::between(old.as_ref(), new.as_ref()),
+        changes: diff::diff_configs(old.as_ref(), new.as_ref()),
         is_compared: old.is_some() && new.is_some(),
         remarks,
     }
 }
 
 /// `None` if the step leaves the path empty.
-fn config_after(node: &Node, step: &Step) -> Option<Result<NetworkConfig, Unshown>> {
+fn config_after(node: &Node, step: &Step) -> Option<Result<NetworkConfig, NotCompared>> {
     if let Some(text) = &step.text_after {
         let config = NetworkConfig::from_input(text.as_bytes()).map(|(config, _)| config);
-        return Some(config.or(Err(Unshown::NoConfig)));
+        return Some(config.or(Err(NotCompared::NoConfig)));
     }
     let source = match &step.after.as_ref()?.form {
-        Form::File(digest) => {
+        EntryKind::File(digest) => {
             let copies = node.state.originals().copies(&step.path, *digest);
             copies.into_iter().find(|copy| copy.exists())
         }
-        Form::Symlink(target) => Some(node.root.follow(&parent(&step.path).join(target))),
+        EntryKind::Symlink(target) => Some(node.root.follow(&parent(&step.path).join(target))),
         _ => None,
     };
-    Some(source.map_or(Err(Unshown::NoConfig), |real| parse(&real)))
+    Some(source.map_or(Err(NotCompared::NoConfig), |real| parse(&real)))
 }
 
 /// Why the file is no config by itself, if it is none.
@@ -140,29 +146,31 @@ fn oddity(node: &Node, path: &Path) -> Option<&'static str> {
     let as_list = is_list_name(&base_name(path));
     match file::read(&node.root.follow(path)).map(|bytes| NetworkConfig::load(&bytes, as_list)) {
         Ok(Ok(_)) => None,
-        Ok(Err(Fault::NoPlugins)) => Some("has no plugins of its own"),
+        Ok(Err(ConfigError::NoPlugins)) => Some("has no plugins of its own"),
         _ => Some("is no config that a runtime can load"),
     }
 }
 
 /// As an operator would read it, in any encoding. The plan has dealt with a file that cannot be
 /// read. Here it is only not shown.
-fn parse(real: &Path) -> Result<NetworkConfig, Unshown> {
+fn parse(real: &Path) -> Result<NetworkConfig, NotCompared> {
     let bytes = match file::read(real) {
-        Err(cause) if cause.kind() == ErrorKind::FileTooLarge => return Err(Unshown::TooLarge),
-        read => read.or(Err(Unshown::NoConfig))?,
+        Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
+            return Err(NotCompared::TooLarge);
+        }
+        read => read.or(Err(NotCompared::NoConfig))?,
     };
     if budget::has_too_many_values(&bytes) {
-        return Err(Unshown::TooLarge);
+        return Err(NotCompared::TooLarge);
     }
 
-    let text = text::decode(&bytes).or(Err(Unshown::NoConfig))?;
-    let value = syntax::parse(text.as_bytes()).or(Err(Unshown::NoConfig))?;
-    NetworkConfig::of_either_form(value).or(Err(Unshown::NoConfig))
+    let text = text::decode(&bytes).or(Err(NotCompared::NoConfig))?;
+    let value = syntax::parse_json(text.as_bytes()).or(Err(NotCompared::NoConfig))?;
+    NetworkConfig::of_either_form(value).or(Err(NotCompared::NoConfig))
 }
 
 /// What must still happen, as far as the files tell, before a new pod gets the declared network.
-pub fn still_needed(node: &Snapshot, outcome: &Outcome) -> Vec<String> {
+pub fn still_needed(node: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
     let Some(current) = outcome.current().filter(|current| !current.is_empty()) else {
         return Vec::new();
     };
@@ -170,7 +178,7 @@ pub fn still_needed(node: &Snapshot, outcome: &Outcome) -> Vec<String> {
 
     let subnet_file = current
         .conflist()
-        .and_then(|(_, config)| subnet::path_of(&config.network));
+        .and_then(|(_, config)| subnet::subnet_file_path(&config.network));
     if let Some(file) = subnet_file.as_ref().filter(|file| !node.has_content(file)) {
         needed.push(format!(
             "flanneld, which has not written {} yet",
@@ -180,11 +188,13 @@ pub fn still_needed(node: &Snapshot, outcome: &Outcome) -> Vec<String> {
     let values = current
         .unfilled
         .as_ref()
-        .map(|it| Wait::Values(it.vars_file.clone()));
+        .map(|it| WaitReason::Values(it.vars_file.clone()));
     if let Some(wait) = outcome.wait.clone().or(values) {
         let condition = match wait {
-            Wait::After(file) | Wait::Values(file) => format!("{} is there", file.display()),
-            Wait::Clash(clash) => format!("{} is out of its way", clash.obstacle()),
+            WaitReason::After(file) | WaitReason::Values(file) => {
+                format!("{} is there", file.display())
+            }
+            WaitReason::Clash(clash) => format!("{} is out of its way", clash.obstacle()),
         };
         needed.push(format!(
             "`watch` or another `install`, to publish the config once {condition}"

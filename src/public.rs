@@ -10,9 +10,9 @@ use crate::text;
 
 /// One line of bounded length, with no value and no words of a plugin in it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Public(String);
+pub struct PublicText(String);
 
-impl Public {
+impl PublicText {
     /// For our own words, with names of files and figures. Nothing from inside a config may be
     /// passed here unless it is known to hold no value.
     pub fn vetted(words: impl AsRef<str>) -> Self {
@@ -25,7 +25,7 @@ impl Public {
     }
 }
 
-impl fmt::Display for Public {
+impl fmt::Display for PublicText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }

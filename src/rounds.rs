@@ -9,10 +9,10 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use crate::analysis::Analysis;
-use crate::analysis::peers::{self, Listing, Unlisted};
+use crate::analysis::peers::{self, NoPeerList, PeerList};
 use crate::model::claim::Backups;
 use crate::model::digest::Digest;
-use crate::model::peer::Sighting;
+use crate::model::peer::PeerResult;
 use crate::model::probation::Probation;
 use crate::model::probe::Pace;
 use crate::model::record::Record;
@@ -20,41 +20,41 @@ use crate::observe::node::Node;
 use crate::observe::observer::Observer;
 use crate::observe::{self, files};
 use crate::snapshot::answers::ProgramResults;
-use crate::snapshot::change::Books;
-use crate::state::State;
-use crate::state::presence::Watcher;
+use crate::snapshot::change::StoredState;
+use crate::state::StateDir;
+use crate::state::presence::WatcherPresence;
 use crate::sys::durable;
 
 /// The file in the state dir that holds an open probation.
 pub const PROBATION: &str = "probation.json";
 
-pub struct Measured {
+pub struct PeerRound {
     pub subnet_path: Option<PathBuf>,
     /// From before the tables were read.
     pub subnet_stamp: Option<Digest>,
-    pub seen: Result<(Listing, Vec<Sighting>), Unlisted>,
+    pub seen: Result<(PeerList, Vec<PeerResult>), NoPeerList>,
 }
 
 /// Probes the peers with these ranges, or else the next ones after this node.
-pub fn measure(
+pub fn run_round(
     node: &Node,
     record: Option<Record>,
     ranges: Option<&[IpNet]>,
     pace: Pace,
-) -> Measured {
+) -> PeerRound {
     let mut observer = Observer::new(
         node,
-        Books::new(record, Backups::default()),
+        StoredState::new(record, Backups::default()),
         ProgramResults::default(),
     );
     let subnet_path = observer
-        .study(|it| peers::subnet_path(&Analysis::of(it)))
+        .run_until_read(|it| peers::subnet_path(&Analysis::of(it)))
         .ok()
         .flatten();
-    let subnet_stamp = stamp(node, subnet_path.as_ref());
+    let subnet_stamp = subnet_file_stamp(node, subnet_path.as_ref());
 
     let seen = observer
-        .study(|it| peers::list(&Analysis::of(it)))
+        .run_until_read(|it| peers::list_peers(&Analysis::of(it)))
         .and_then(|listing| {
             let chosen = match ranges {
                 Some(ranges) => listing
@@ -65,28 +65,28 @@ pub fn measure(
                     .collect(),
                 None => listing.to_probe(),
             };
-            Ok((listing, observe::peers::probe(&chosen, pace)?))
+            Ok((listing, observe::peers::probe_peers(&chosen, pace)?))
         });
-    Measured {
+    PeerRound {
         subnet_path,
         subnet_stamp,
         seen,
     }
 }
 
-pub fn stamp(node: &Node, subnet_path: Option<&PathBuf>) -> Option<Digest> {
+pub fn subnet_file_stamp(node: &Node, subnet_path: Option<&PathBuf>) -> Option<Digest> {
     Some(files::stat(&node.root, subnet_path?).ok()??.stamp)
 }
 
 /// What `install` does last, while the old tunnel is still in the kernel.
 pub fn open_probation(node: &Node, record: Option<Record>) {
     // Run by hand inside the sidecar, it has the pod's variables, and no new flanneld will follow.
-    if node.state.presence().watcher() == Watcher::InThisContainer {
+    if node.state.presence().watcher() == WatcherPresence::InThisContainer {
         return;
     }
 
     let earlier = read_probation(node);
-    let measured = measure(node, record, None, Pace::Quick);
+    let measured = run_round(node, record, None, Pace::Quick);
     let sightings = match &measured.seen {
         Ok((_, sightings)) => &sightings[..],
         Err(reason) => {
@@ -135,7 +135,7 @@ pub struct GateStatus {
 
 impl GateStatus {
     /// A probation that cannot be read counts as none, as it does for `install` and the watcher.
-    pub fn read(state: &State) -> Self {
+    pub fn read(state: &StateDir) -> Self {
         let probation: Option<Probation> = state.read_json(PROBATION).ok().flatten();
         let hold = probation.as_ref().and_then(Probation::hold);
         Self {

@@ -3,19 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use crate::analysis::Analysis;
-use crate::analysis::standing::Shadow;
-use crate::analysis::survey::{FileState, Survey};
-use crate::analysis::wait::Wait;
+use crate::analysis::standing::ShadowKind;
+use crate::analysis::survey::{Drift, FileState};
+use crate::analysis::wait::WaitReason;
 use crate::error::Result;
 use crate::model::contest::Contest;
 use crate::model::digest::Digest;
-use crate::model::generation::{Content, File, Generation};
+use crate::model::generation::{Content, DeclaredFile, Generation};
 use crate::model::record::Record;
 use crate::snapshot::Snapshot;
 
 const DUE: &str = "due to be published";
 
-pub struct Row {
+pub struct StatusRow {
     pub path: PathBuf,
     /// As recorded. A stale config has none.
     pub sha256: Option<Digest>,
@@ -27,12 +27,12 @@ pub struct Row {
 #[derive(Default)]
 pub struct Status {
     pub record: Option<Record>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<StatusRow>,
     /// The config that the runtime loads first, and why that or none.
     pub active_config: Option<String>,
     pub why_active: String,
     /// The config that wins over ours, and what to do about it.
-    pub shadow: Option<(String, Shadow)>,
+    pub shadow: Option<(String, ShadowKind)>,
     /// What is damaged or unfinished in the state dir.
     pub problem: Option<String>,
     /// Why the latest settings are not in force, if they were refused.
@@ -41,7 +41,7 @@ pub struct Status {
 
 impl Status {
     pub fn of(node: &Analysis) -> Result<Self> {
-        let books = &node.snapshot.books;
+        let books = &node.snapshot.stored;
         if let Some(error) = &books.unreadable {
             return Err(error.clone());
         }
@@ -55,7 +55,7 @@ impl Status {
             status.compare(node, current)?;
         }
 
-        let selection = node.selection()?;
+        let selection = node.loaded_configs()?;
         Ok(Self {
             active_config: selection.loaded.first().map(|file| file.name()),
             why_active: selection.reason.clone(),
@@ -75,7 +75,7 @@ impl Status {
     }
 
     fn compare(&mut self, node: &Analysis, current: &Generation) -> Result<()> {
-        let survey = Survey::of(node);
+        let survey = Drift::of(node);
         let configs = current
             .files
             .iter()
@@ -87,7 +87,7 @@ impl Status {
                 (state, Err(error)) => (state, Some(error.message.clone())),
                 (state, Ok(_)) => (state, None),
             };
-            self.rows.push(Row {
+            self.rows.push(StatusRow {
                 path: path.clone(),
                 sha256: Some(file.sha256),
                 origin: origin(current, file),
@@ -122,14 +122,14 @@ impl Status {
                 Err(error) => foreign_row(path, FileState::Unreadable, error.message),
             });
         }
-        for contest in node.snapshot.facts.contests.get(&())? {
+        for contest in node.snapshot.reads.contests.get(&())? {
             self.mark_contested(contest.clone());
         }
         Ok(())
     }
 
     /// A template has a row of its own, unless it is to replace a published config.
-    fn mark_unfilled(&mut self, path: PathBuf, wait: Option<Wait>, due: &str) {
+    fn mark_unfilled(&mut self, path: PathBuf, wait: Option<WaitReason>, due: &str) {
         let published = self.rows.iter_mut().find(|row| row.path == path);
         match (published, wait) {
             (Some(row), _) if row.state != FileState::Ok => {}
@@ -140,7 +140,7 @@ impl Status {
             }
             (None, wait) => {
                 let (state, detail) = unpublished(wait, due);
-                self.rows.push(Row {
+                self.rows.push(StatusRow {
                     path,
                     sha256: None,
                     origin: "a template".into(),
@@ -152,8 +152,8 @@ impl Status {
     }
 
     /// A published config that goes once the templates have their values.
-    fn mark_leaving(&mut self, path: &Path, wait: Option<Wait>) {
-        let is_intact = |row: &&mut Row| row.path == path && row.state == FileState::Ok;
+    fn mark_leaving(&mut self, path: &Path, wait: Option<WaitReason>) {
+        let is_intact = |row: &&mut StatusRow| row.path == path && row.state == FileState::Ok;
         let Some(row) = self.rows.iter_mut().find(is_intact) else {
             return;
         };
@@ -186,19 +186,21 @@ impl Status {
 }
 
 /// Only a config that waits for a file is as it should be. `due` describes one that waits no more.
-fn unpublished(wait: Option<Wait>, due: &str) -> (FileState, Option<String>) {
+fn unpublished(wait: Option<WaitReason>, due: &str) -> (FileState, Option<String>) {
     let (state, detail) = match wait {
-        Some(Wait::After(file) | Wait::Values(file)) => {
+        Some(WaitReason::After(file) | WaitReason::Values(file)) => {
             (FileState::Waiting, format!("for {}", file.display()))
         }
-        Some(clash @ Wait::Clash(_)) => (FileState::Missing, format!("not published {clash}")),
+        Some(clash @ WaitReason::Clash(_)) => {
+            (FileState::Missing, format!("not published {clash}"))
+        }
         None => (FileState::Missing, due.into()),
     };
     (state, Some(detail))
 }
 
-fn foreign_row(path: PathBuf, state: FileState, detail: String) -> Row {
-    Row {
+fn foreign_row(path: PathBuf, state: FileState, detail: String) -> StatusRow {
+    StatusRow {
         path,
         sha256: None,
         origin: "another program".into(),
@@ -207,7 +209,7 @@ fn foreign_row(path: PathBuf, state: FileState, detail: String) -> Row {
     }
 }
 
-fn origin(current: &Generation, file: &File) -> String {
+fn origin(current: &Generation, file: &DeclaredFile) -> String {
     let plugin = match &file.content {
         Content::Config(config) => return config.origin.clone(),
         Content::Plugin(plugin) => plugin,
@@ -232,8 +234,8 @@ fn origin(current: &Generation, file: &File) -> String {
 /// Returns why the latest settings were refused, unless the node has changed since. A note that
 /// cannot be read counts as none. A refusal is no fault of the node, so it decides no exit status.
 pub fn refused_settings(snapshot: &Snapshot) -> Option<String> {
-    let generation = snapshot.books.current().map(|current| current.number);
-    let refusal = snapshot.facts.refusal.get(&()).ok()?.as_ref()?;
+    let generation = snapshot.stored.current().map(|current| current.number);
+    let refusal = snapshot.reads.refusal.get(&()).ok()?.as_ref()?;
     (refusal.generation == generation).then(|| refusal.summary.clone())
 }
 

@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use crate::commit::Answers;
-use crate::commit::{self, Options, Outcome, Run, Wants};
-use crate::desired::{Desired, Hooks, Resolver, Unpacked};
-use crate::error::{Error, Kind, Result};
+use crate::commit::ProgramsAndTrials;
+use crate::commit::{self, Prerequisites, Run, RunOptions, RunOutcome};
+use crate::desired::{DownloadHooks, ResolvedGoal, Resolver, UnpackedArchives};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::digest::Digest;
 use crate::model::record::Record;
 use crate::model::step::Step;
@@ -21,10 +21,10 @@ use crate::state::workspace::Workspace;
 const MAX_ATTEMPTS: usize = 12;
 
 /// What a run has fetched and found out so far. Threads may share it.
-pub struct Flow {
+pub struct Installer {
     pub node: Arc<Node>,
     pub workspace: Workspace,
-    unpacked: Unpacked,
+    unpacked: UnpackedArchives,
     /// What `settle` would have done, had it not been a dry run.
     unfinished: OnceLock<Vec<Step>>,
     learned: Mutex<Learned>,
@@ -32,7 +32,7 @@ pub struct Flow {
 
 #[derive(Default)]
 struct Learned {
-    answers: Answers,
+    answers: ProgramsAndTrials,
     /// The blobs that a refill has been tried for, and why the last one failed.
     refilled: BTreeSet<Digest>,
     refill_failure: Option<Error>,
@@ -41,18 +41,18 @@ struct Learned {
 
 /// Where downloads come from, and who hears of them.
 #[derive(Clone, Copy)]
-pub struct Supply<'a> {
+pub struct DownloadContext<'a> {
     pub settings: &'a Settings,
-    pub hooks: &'a Hooks,
+    pub hooks: &'a DownloadHooks,
 }
 
-impl Flow {
+impl Installer {
     pub fn new(node: Arc<Node>, dry_run: bool) -> Self {
         let workspace = node.state.workspace(&node.root, dry_run);
         Self {
             node,
             workspace,
-            unpacked: Unpacked::default(),
+            unpacked: UnpackedArchives::default(),
             unfinished: OnceLock::new(),
             learned: Mutex::default(),
         }
@@ -60,7 +60,11 @@ impl Flow {
 
     /// Returns the record that the settings are to be resolved against. An interrupted change is
     /// dealt with first, since it may be finished or undone.
-    pub fn settle(&self, options: &Options, outcome: &mut Outcome) -> Result<Option<Record>> {
+    pub fn recover(
+        &self,
+        options: &RunOptions,
+        outcome: &mut RunOutcome,
+    ) -> Result<Option<Record>> {
         if unless_damaged(self.node.state.intent())?.is_none() {
             return self.node.state.expected_record();
         }
@@ -72,7 +76,11 @@ impl Flow {
     }
 
     /// Step 1: works out what the settings mean, and downloads what the node lacks for that.
-    pub fn resolve(&self, supply: Supply<'_>, record: Option<&Record>) -> Result<Desired> {
+    pub fn resolve(
+        &self,
+        supply: DownloadContext<'_>,
+        record: Option<&Record>,
+    ) -> Result<ResolvedGoal> {
         self.resolver(supply, record).resolve()
     }
 
@@ -80,9 +88,9 @@ impl Flow {
     pub fn reach(
         &self,
         goal: &Goal,
-        options: &Options,
-        supply: Option<Supply<'_>>,
-        outcome: &mut Outcome,
+        options: &RunOptions,
+        supply: Option<DownloadContext<'_>>,
+        outcome: &mut RunOutcome,
     ) -> Result<()> {
         while let Some(wants) = self.attempt(goal, options, outcome)? {
             self.prepare(&wants, options, supply);
@@ -94,9 +102,9 @@ impl Flow {
     pub fn attempt(
         &self,
         goal: &Goal,
-        options: &Options,
-        outcome: &mut Outcome,
-    ) -> Result<Option<Wants>> {
+        options: &RunOptions,
+        outcome: &mut RunOutcome,
+    ) -> Result<Option<Prerequisites>> {
         let answers = self.answers();
         let Some(mut wants) = commit::attempt(self.run(options), goal, &answers, outcome)? else {
             return Ok(None);
@@ -108,7 +116,7 @@ impl Flow {
             let lacking = outcome
                 .failures
                 .values_mut()
-                .find(|error| error.kind == Kind::StateDamaged);
+                .find(|error| error.kind == ErrorKind::StateDamaged);
             if let (Some(lacking), Some(cause)) = (lacking, &learned.refill_failure) {
                 *lacking = cause.clone().detail(&lacking.message);
             }
@@ -118,7 +126,7 @@ impl Flow {
         }
         if learned.preparations >= MAX_ATTEMPTS {
             return Err(Error::new(
-                Kind::Io,
+                ErrorKind::Io,
                 "the plugins keep changing while they are being checked",
             )
             .remedy("stop the other program that writes them, and run again"));
@@ -127,14 +135,19 @@ impl Flow {
     }
 
     /// Does all that an attempt has asked for.
-    pub fn prepare(&self, wants: &Wants, options: &Options, supply: Option<Supply<'_>>) {
+    pub fn prepare(
+        &self,
+        wants: &Prerequisites,
+        options: &RunOptions,
+        supply: Option<DownloadContext<'_>>,
+    ) {
         // The next attempt reports a failed refill, with the file that it was for.
         let _ = self.refill(wants, supply);
-        self.examine(wants, options);
+        self.answer_questions(wants, options);
     }
 
     /// Fetches again the plugins of which no good copy is left.
-    pub fn refill(&self, wants: &Wants, supply: Option<Supply<'_>>) -> Result<()> {
+    pub fn refill(&self, wants: &Prerequisites, supply: Option<DownloadContext<'_>>) -> Result<()> {
         let refilled = match supply {
             Some(supply) => self
                 .resolver(supply, None)
@@ -148,14 +161,14 @@ impl Flow {
     }
 
     /// Asks the plugins for their versions, and has the configs tried.
-    pub fn examine(&self, wants: &Wants, options: &Options) {
+    pub fn answer_questions(&self, wants: &Prerequisites, options: &RunOptions) {
         self.learned().preparations += 1;
         let mut answers = wants.questions.clone();
         answers.fill(self.run(options));
         self.learned().answers = answers;
     }
 
-    pub fn answers(&self) -> Answers {
+    pub fn answers(&self) -> ProgramsAndTrials {
         self.learned().answers.clone()
     }
 
@@ -165,7 +178,7 @@ impl Flow {
         self.workspace.leave_node();
     }
 
-    fn run<'a>(&'a self, options: &'a Options) -> Run<'a> {
+    fn run<'a>(&'a self, options: &'a RunOptions) -> Run<'a> {
         Run {
             node: &self.node,
             workspace: &self.workspace,
@@ -173,8 +186,12 @@ impl Flow {
         }
     }
 
-    pub fn resolver<'a>(&'a self, supply: Supply<'a>, record: Option<&'a Record>) -> Resolver<'a> {
-        let Supply { settings, hooks } = supply;
+    pub fn resolver<'a>(
+        &'a self,
+        supply: DownloadContext<'a>,
+        record: Option<&'a Record>,
+    ) -> Resolver<'a> {
+        let DownloadContext { settings, hooks } = supply;
         Resolver {
             settings,
             hooks,

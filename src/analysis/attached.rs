@@ -10,11 +10,11 @@ use serde_json::Value;
 
 use super::pods;
 use crate::cni::config::{NetworkConfig, field};
-use crate::cni::interface::{Interface, Range, interfaces};
+use crate::cni::interface::{AddressRange, Interface, interfaces};
 use crate::cni::subnet::SubnetFile;
 use crate::error::Result;
 use crate::findings::probes::Probes;
-use crate::model::network::{Family, Link, Network};
+use crate::model::network::{Family, Link, NetworkState};
 use crate::snapshot::Snapshot;
 use crate::snapshot::facts::Attachment;
 
@@ -22,9 +22,9 @@ use crate::snapshot::facts::Attachment;
 const MAX_PROBED: usize = 3;
 
 /// What a config gives each pod, where the node is the pods' gateway.
-pub struct Segment {
+pub struct PodSubnet {
     pub bridge: Option<String>,
-    pub ranges: Vec<Range>,
+    pub ranges: Vec<AddressRange>,
     /// The whole cluster's pod ranges, if they are known.
     pub clusters: Vec<IpNet>,
     pub mtu: Option<u32>,
@@ -33,7 +33,7 @@ pub struct Segment {
     pub isolates: bool,
 }
 
-pub struct Pod<'a> {
+pub struct RunningPod<'a> {
     /// `namespace/name`, or else its address.
     pub name: String,
     pub namespace: &'a Path,
@@ -43,12 +43,12 @@ pub struct Pod<'a> {
     pub link: &'a Link,
     pub port: &'a Link,
     pub node_link: &'a Link,
-    network: &'a Network,
+    network: &'a NetworkState,
 }
 
 /// What cuts a pod off, whatever the rest of the node does.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Defect {
+pub enum PodDefect {
     LinkDown,
     AddressLost(IpNet),
     PortDown,
@@ -56,7 +56,7 @@ pub enum Defect {
     NoDefaultRoute(IpNet),
 }
 
-impl Segment {
+impl PodSubnet {
     /// `None` unless the node routes for the pods, by their main table.
     pub fn of(config: &NetworkConfig, subnet_file: Option<&SubnetFile>) -> Option<Self> {
         let all = interfaces(config, subnet_file);
@@ -75,7 +75,7 @@ impl Segment {
         })
     }
 
-    pub fn range_of(&self, address: IpAddr) -> Option<&Range> {
+    pub fn range_of(&self, address: IpAddr) -> Option<&AddressRange> {
         self.ranges.iter().find(|it| it.subnet.contains(&address))
     }
 
@@ -101,8 +101,8 @@ pub fn list<'a>(
     snapshot: &'a Snapshot,
     probes: &'a Probes,
     config: &NetworkConfig,
-) -> Result<Vec<Pod<'a>>> {
-    let mut cached = pods::running(snapshot)?;
+) -> Result<Vec<RunningPod<'a>>> {
+    let mut cached = pods::running_pods(snapshot)?;
     cached.retain(|it| it.network == config.name());
     // The cache was read first, so a pod in it has been set up in full. One with only a lease may
     // still be starting, so leases count only where nothing is cached.
@@ -125,7 +125,7 @@ pub fn list<'a>(
             let port = namespaces.node.link_at(link.other_end);
             let port = port.filter(|it| it.other_end == Some(link.index))?;
             let (name, addresses) = identify(path, link, &cached, &leases)?;
-            Some(Pod {
+            Some(RunningPod {
                 name,
                 namespace: path,
                 addresses,
@@ -171,14 +171,14 @@ fn identify(
     Some((name, addresses))
 }
 
-impl Pod<'_> {
-    pub fn defects(&self, segment: &Segment) -> Vec<Defect> {
+impl RunningPod<'_> {
+    pub fn defects(&self, segment: &PodSubnet) -> Vec<PodDefect> {
         let mut defects = Vec::new();
         if !self.link.is_up {
-            defects.push(Defect::LinkDown);
+            defects.push(PodDefect::LinkDown);
         }
         if !self.port.is_up {
-            defects.push(Defect::PortDown);
+            defects.push(PodDefect::PortDown);
         }
         // A port with a route is that of a pod from a former `ptp` config.
         let is_routed = |it: &IpNet| self.port.routes.contains(&it.addr().into());
@@ -186,7 +186,7 @@ impl Pod<'_> {
             && self.port.master.is_none()
             && !self.addresses.iter().any(is_routed)
         {
-            defects.push(Defect::PortDetached);
+            defects.push(PodDefect::PortDetached);
         }
 
         if self.is_tunnelled() {
@@ -194,11 +194,11 @@ impl Pod<'_> {
         }
         for &address in &self.addresses {
             if !self.network.has_address(address.addr()) {
-                defects.push(Defect::AddressLost(address));
+                defects.push(PodDefect::AddressLost(address));
             }
             let family = Family::of(address.addr());
             if segment.default_routes.contains(&family) && !self.network.has_default_route(family) {
-                defects.push(Defect::NoDefaultRoute(address));
+                defects.push(PodDefect::NoDefaultRoute(address));
             }
         }
         defects
@@ -210,7 +210,7 @@ impl Pod<'_> {
     }
 
     /// Its address is from a range that the node no longer has.
-    pub fn is_stray(&self, segment: &Segment) -> bool {
+    pub fn is_stray(&self, segment: &PodSubnet) -> bool {
         let is_outside = |it: &IpNet| segment.range_of(it.addr()).is_none();
         !segment.ranges.is_empty() && self.addresses.iter().any(is_outside)
     }
@@ -222,28 +222,32 @@ impl Pod<'_> {
         kinds.any(|it| matches!(it, "tun" | "wireguard"))
     }
 
-    fn can_be_probed(&self, segment: &Segment) -> bool {
+    fn can_be_probed(&self, segment: &PodSubnet) -> bool {
         !self.is_tunnelled() && self.defects(segment).is_empty()
     }
 }
 
 /// One odd pod, if there is any, and then pods of different Kubernetes namespaces, since a network
 /// policy holds for one. A pod with a defect needs no probe to be known as cut off.
-pub fn to_probe<'p, 'a>(pods: &[&'p Pod<'a>], segment: &Segment) -> Vec<&'p Pod<'a>> {
-    let is_odd =
-        |pod: &&Pod| pod.is_stray(segment) || segment.mtu.is_some_and(|it| it != pod.link.mtu);
+pub fn to_probe<'p, 'a>(
+    pods: &[&'p RunningPod<'a>],
+    segment: &PodSubnet,
+) -> Vec<&'p RunningPod<'a>> {
+    let is_odd = |pod: &&RunningPod| {
+        pod.is_stray(segment) || segment.mtu.is_some_and(|it| it != pod.link.mtu)
+    };
     let whole = pods.iter().copied().filter(|it| it.can_be_probed(segment));
-    let (odd, plain): (Vec<&Pod>, Vec<&Pod>) = whole.partition(is_odd);
+    let (odd, plain): (Vec<&RunningPod>, Vec<&RunningPod>) = whole.partition(is_odd);
 
     let mut seen = BTreeSet::new();
-    let (firsts, others): (Vec<&Pod>, Vec<&Pod>) = plain
+    let (firsts, others): (Vec<&RunningPod>, Vec<&RunningPod>) = plain
         .into_iter()
         .partition(|it| seen.insert(it.name.split('/').next()));
 
     let mut odd = odd.into_iter();
     let one_odd = odd.next();
     let in_order = one_odd.into_iter().chain(firsts).chain(others).chain(odd);
-    let mut chosen: Vec<&Pod> = in_order.take(MAX_PROBED).collect();
+    let mut chosen: Vec<&RunningPod> = in_order.take(MAX_PROBED).collect();
     chosen.sort_by_key(|it| &it.name);
     chosen
 }

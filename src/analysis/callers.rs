@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Analysis;
 use super::chain::{self, Chain};
 use super::pods;
-use crate::cni::config::{Need, NetworkConfig};
+use crate::cni::config::{NetworkConfig, RequiredPlugin};
 use crate::cni::multus::Multus;
 use crate::cni::syntax;
 use crate::error::Result;
@@ -20,31 +20,31 @@ use crate::snapshot::facts::RESULTS_DIR;
 /// the cluster, and this is their only trace on the node.
 const MULTUS_RESULTS_DIR: &str = "/var/lib/cni/multus/results";
 
-pub struct Call {
-    pub need: Need,
-    pub caller: Caller,
+pub struct PluginUse {
+    pub need: RequiredPlugin,
+    pub caller: PluginUser,
 }
 
 #[derive(Clone)]
-pub enum Caller {
+pub enum PluginUser {
     Config(PathBuf),
     /// Those on the network of this name, when they are torn down.
     Pods(String),
 }
 
 /// The configs come first. `live` are the node's live chains.
-pub fn of_plugins(node: &Analysis, live: &[Chain]) -> Result<Vec<Call>> {
-    let (snapshot, selection) = (&node.snapshot, node.selection()?);
+pub fn of_plugins(node: &Analysis, live: &[Chain]) -> Result<Vec<PluginUse>> {
+    let (snapshot, selection) = (&node.snapshot, node.loaded_configs()?);
     let mut calls = Vec::new();
-    let mut add = |config: &NetworkConfig, caller: Caller| {
+    let mut add = |config: &NetworkConfig, caller: PluginUser| {
         let needs = config.needs().into_iter();
-        calls.extend(needs.map(|need| Call {
+        calls.extend(needs.map(|need| PluginUse {
             need,
             caller: caller.clone(),
         }));
     };
     for chain in live {
-        add(&chain.config, Caller::Config(chain.path.clone()));
+        add(&chain.config, PluginUser::Config(chain.path.clone()));
     }
 
     // A live chain lacks Multus itself, its further networks, and the drop-ins that are in doubt.
@@ -58,26 +58,26 @@ pub fn of_plugins(node: &Analysis, live: &[Chain]) -> Result<Vec<Call>> {
     };
     let mut idle = Vec::new();
     for file in &selection.files {
-        let Some(chain) = chain::of(snapshot, node.runtime()?, file)? else {
+        let Some(chain) = chain::runtime_chain(snapshot, node.runtime()?, file)? else {
             continue;
         };
-        let most = chain::with_drop_ins(snapshot, file)?
+        let most = chain::fullest_chain(snapshot, file)?
             .filter(|most| chain.is_in_doubt && *most != chain);
         let Chain { path, config, .. } = most.unwrap_or(chain);
         if is_used(file, &config) {
-            add(&config, Caller::Config(path));
+            add(&config, PluginUser::Config(path));
         } else {
             idle.push(config);
         }
     }
 
     for config in idle {
-        if pods::count_on(snapshot, &config)? > 0 {
-            add(&config, Caller::Pods(config.name().into()));
+        if pods::count_pods_on(snapshot, &config)? > 0 {
+            add(&config, PluginUser::Pods(config.name().into()));
         }
     }
     for config in cached_configs(snapshot)? {
-        add(&config, Caller::Pods(config.name().into()));
+        add(&config, PluginUser::Pods(config.name().into()));
     }
     Ok(calls)
 }
@@ -107,6 +107,6 @@ fn cached_configs(snapshot: &Snapshot) -> Result<Vec<NetworkConfig>> {
 fn config_in(result: &[u8]) -> Option<NetworkConfig> {
     let result: Value = serde_json::from_slice(result).ok()?;
     let text = BASE64_STANDARD.decode(result["config"].as_str()?).ok()?;
-    let value = syntax::parse_within(&text, syntax::FOREIGN_ROOM).ok()?;
+    let value = syntax::parse_json_within(&text, syntax::MAX_FOREIGN_VALUES).ok()?;
     NetworkConfig::of_either_form(value).ok()
 }

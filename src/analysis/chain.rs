@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::libcni;
 use crate::cni::config::NetworkConfig;
-use crate::cni::multus::{Lead, Multus};
+use crate::cni::multus::{Multus, MultusTarget};
 use crate::error::Result;
 use crate::model::names::{base_name, is_config_name, parent};
 use crate::model::program::Program;
@@ -39,8 +39,12 @@ impl Chain {
 }
 
 /// What this runtime runs for a file. `None` unless the file is valid for it.
-pub fn of(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -> Result<Option<Chain>> {
-    let (Some(inlined), Some(mut chain)) = (file.valid(), with_drop_ins(snapshot, file)?) else {
+pub fn runtime_chain(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    file: &ConfigFile,
+) -> Result<Option<Chain>> {
+    let (Some(inlined), Some(mut chain)) = (file.valid(), fullest_chain(snapshot, file)?) else {
         return Ok(None);
     };
     let is_hollow = file.hollow.is_some();
@@ -56,13 +60,17 @@ pub fn of(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -> Result<O
         }
     }
     if chain.config.has_version_list() {
-        chain.config = Arc::new(libcni::as_read(snapshot, runtime, &chain.config));
+        chain.config = Arc::new(libcni::with_version_in_use(
+            snapshot,
+            runtime,
+            &chain.config,
+        ));
     }
     Ok(Some(chain))
 }
 
 /// The most that any runtime runs for a file. `None` unless the file is valid.
-pub fn with_drop_ins(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Chain>> {
+pub fn fullest_chain(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Chain>> {
     let Some(config) = file.valid() else {
         return Ok(None);
     };
@@ -105,7 +113,7 @@ pub fn as_loaded(snapshot: &Snapshot, runtime: &Runtime, file: Rc<ConfigFile>) -
 }
 
 /// The chain that Multus hands pods on to, if `front` is Multus's. `files` are its conf dir's.
-pub fn behind_multus(
+pub fn chain_behind_multus(
     snapshot: &Snapshot,
     runtime: &Runtime,
     front: &Chain,
@@ -118,21 +126,21 @@ pub fn behind_multus(
         file.valid()
             .is_some_and(|config| Multus::of(config).is_none())
     });
-    let file = match multus.lead() {
-        Lead::Copy(config) => {
+    let file = match multus.target() {
+        MultusTarget::Copy(config) => {
             return Ok(Some(Chain::inlined(&front.path, Arc::new(config))));
         }
-        Lead::Name(name) => others
+        MultusTarget::Name(name) => others
             .find(|file| file.valid().is_some_and(|config| config.name() == name))
             .cloned(),
-        Lead::Path(path) if is_config_name(&base_name(path)) => {
+        MultusTarget::Path(path) if is_config_name(&base_name(path)) => {
             let places = places_on_node(path, parent(&front.path));
             let found = places.iter().find(|place| snapshot.exists(place));
             found.map(|place| snapshot.config(place))
         }
-        Lead::Path(_) | Lead::Unknown => others.next().cloned(),
+        MultusTarget::Path(_) | MultusTarget::Unknown => others.next().cloned(),
     };
-    file.map_or(Ok(None), |file| of(snapshot, runtime, &file))
+    file.map_or(Ok(None), |file| runtime_chain(snapshot, runtime, &file))
 }
 
 /// Where on the node a path may be that a container has mounted below `/host` or the like.
@@ -161,7 +169,7 @@ pub fn plugin(snapshot: &Snapshot, bin_dirs: &[PathBuf], name: &str) -> Result<O
 }
 
 /// The copy in a bin dir ahead of `ours`, which the runtime calls in the place of the one there.
-pub fn hiding(
+pub fn hiding_copy(
     snapshot: &Snapshot,
     runtime: &Runtime,
     ours: &Path,

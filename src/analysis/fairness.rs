@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::host_port;
-use crate::cni::config::{NetworkConfig, field, type_of};
+use crate::cni::config::{NetworkConfig, field, plugin_type};
 use crate::cni::interface::{Interface, interfaces};
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, SubnetFile};
 use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS, chain};
@@ -16,12 +16,12 @@ use crate::model::globs::Globs;
 use crate::model::program::Program;
 use crate::snapshot::Snapshot;
 use crate::snapshot::runtime::Runtime;
-use crate::trial::job::{ALLOWLIST, Job, Trial};
+use crate::trial::job::{ALLOWLIST, Trial, TrialSpec};
 
 const MAX_LINK_NAME: usize = 15;
 
 /// A config to be tried on a node.
-pub struct Candidate<'a> {
+pub struct TrialCandidate<'a> {
     pub snapshot: &'a Snapshot,
     pub runtime: &'a Runtime,
     /// With the drop-ins that the runtime appends.
@@ -34,32 +34,32 @@ pub struct Candidate<'a> {
     pub flanneld_writes: Option<&'a Path>,
 }
 
-enum NoJob {
-    Unfair(String),
+enum SpecError {
+    CannotSimulate(String),
     Error(Error),
 }
 
-impl From<Error> for NoJob {
+impl From<Error> for SpecError {
     fn from(error: Error) -> Self {
         Self::Error(error)
     }
 }
 
-type Fair<T> = Result<T, NoJob>;
+type SpecResult<T> = Result<T, SpecError>;
 
-fn unfair<T>(reason: impl Into<String>) -> Fair<T> {
-    Err(NoJob::Unfair(reason.into()))
+fn unfair<T>(reason: impl Into<String>) -> SpecResult<T> {
+    Err(SpecError::CannotSimulate(reason.into()))
 }
 
 /// An error is the machine's, and says nothing about the config.
-pub fn trial(candidate: Candidate<'_>) -> Result<Trial, Error> {
+pub fn describe_trial(candidate: TrialCandidate<'_>) -> Result<Trial, Error> {
     let job = match job(&candidate) {
         Ok(job) => Ok(job),
-        Err(NoJob::Unfair(reason)) => Err(reason),
-        Err(NoJob::Error(error)) => return Err(error),
+        Err(SpecError::CannotSimulate(reason)) => Err(reason),
+        Err(SpecError::Error(error)) => return Err(error),
     };
     Ok(Trial {
-        job,
+        spec: job,
         programs: candidate.programs,
         declared: None,
         baseline: None,
@@ -67,17 +67,17 @@ pub fn trial(candidate: Candidate<'_>) -> Result<Trial, Error> {
     })
 }
 
-fn job(candidate: &Candidate<'_>) -> Fair<Job> {
-    let mut job = Job {
+fn job(candidate: &TrialCandidate<'_>) -> SpecResult<TrialSpec> {
+    let mut job = TrialSpec {
         config: candidate.config.render(),
         calls_check: candidate.runtime.calls_check(),
-        ..Job::default()
+        ..TrialSpec::default()
     };
     let mut entries = Vec::new();
     for (number, entry) in candidate.config.plugins.iter().enumerate() {
-        if number > 0 && chain::is_mesh(type_of(entry), candidate.keep_chained) {
+        if number > 0 && chain::is_mesh(plugin_type(entry), candidate.keep_chained) {
             job.left_out.push(number);
-            job.unexamined.push(type_of(entry).into());
+            job.unexamined.push(plugin_type(entry).into());
         } else {
             entries.push(entry.clone());
         }
@@ -122,7 +122,11 @@ fn job(candidate: &Candidate<'_>) -> Fair<Job> {
 }
 
 /// Any other plugin may talk to a daemon or to the API server.
-fn add_plugins(candidate: &Candidate<'_>, config: &NetworkConfig, job: &mut Job) -> Fair<()> {
+fn add_plugins(
+    candidate: &TrialCandidate<'_>,
+    config: &NetworkConfig,
+    job: &mut TrialSpec,
+) -> SpecResult<()> {
     for need in config.needs() {
         let name = need.name;
         if name == LOOPBACK
@@ -147,7 +151,7 @@ fn add_plugins(candidate: &Candidate<'_>, config: &NetworkConfig, job: &mut Job)
     Ok(())
 }
 
-fn check_entry(entry: &Value, interface: &Interface<'_>, job: &mut Job) -> Fair<()> {
+fn check_entry(entry: &Value, interface: &Interface<'_>, job: &mut TrialSpec) -> SpecResult<()> {
     let has_capability =
         |name: &str| field(entry, "capabilities").is_some_and(|all| all[name] == true);
     let has_own_addresses =
@@ -168,7 +172,7 @@ fn check_entry(entry: &Value, interface: &Interface<'_>, job: &mut Job) -> Fair<
         plugin if interface.is_on("linkInContainer") => {
             unfair(format!("{plugin} uses a link that the pod already has"))
         }
-        _ if is_left_to_runtime && !has_own_addresses && type_of(entry) != FLANNEL => {
+        _ if is_left_to_runtime && !has_own_addresses && plugin_type(entry) != FLANNEL => {
             unfair("the runtime or each pod supplies the addresses")
         }
         _ => Ok(()),
@@ -177,10 +181,10 @@ fn check_entry(entry: &Value, interface: &Interface<'_>, job: &mut Job) -> Fair<
 
 /// The sandbox lets a plugin write anywhere. In a pod or a hardened unit all of `/var/lib` is
 /// read-only to us, which says nothing about the node.
-fn check_data_dirs(snapshot: &Snapshot, entry: &Value, job: &mut Job) -> Fair<()> {
+fn check_data_dirs(snapshot: &Snapshot, entry: &Value, job: &mut TrialSpec) -> SpecResult<()> {
     let is_read_only = |dir: &str| {
         snapshot
-            .facts
+            .reads
             .disks
             .get(Path::new(dir))
             .map(|it| it.is_read_only)
@@ -201,11 +205,11 @@ fn check_data_dirs(snapshot: &Snapshot, entry: &Value, job: &mut Job) -> Fair<()
 
 /// Copies in flanneld's file. If it has written none yet, one is made up where it will.
 fn add_subnet_file(
-    candidate: &Candidate<'_>,
+    candidate: &TrialCandidate<'_>,
     config: &NetworkConfig,
-    job: &mut Job,
-) -> Fair<Option<SubnetFile>> {
-    let Some(path) = subnet::path_of(config) else {
+    job: &mut TrialSpec,
+) -> SpecResult<Option<SubnetFile>> {
+    let Some(path) = subnet::subnet_file_path(config) else {
         return Ok(None);
     };
     let snapshot = candidate.snapshot;
@@ -238,7 +242,7 @@ fn add_subnet_file(
             "the config names addresses of this node's subnet, which flanneld has not written yet",
         );
     }
-    let text = subnet::made_up(&job.config, ipam.contains("::"));
+    let text = subnet::made_up_subnet_file(&job.config, ipam.contains("::"));
     job.is_subnet_made_up = true;
     job.unexamined
         .push("this node's own subnet, which flanneld has not written yet".into());
@@ -246,7 +250,11 @@ fn add_subnet_file(
     Ok(SubnetFile::parse(&text).ok())
 }
 
-fn add_links(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job) -> Fair<()> {
+fn add_links(
+    candidate: &TrialCandidate<'_>,
+    interface: &Interface<'_>,
+    job: &mut TrialSpec,
+) -> SpecResult<()> {
     let named = match interface.plugin {
         "macvlan" | "ipvlan" | "vlan" => interface.text("master"),
         "host-device" => interface.text("device"),
@@ -295,7 +303,7 @@ fn add_links(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job
 }
 
 /// Whether the pods' bridge leads to more than pods, as to the node's own LAN.
-fn joins_outside_link(snapshot: &Snapshot, interface: &Interface<'_>) -> Fair<bool> {
+fn joins_outside_link(snapshot: &Snapshot, interface: &Interface<'_>) -> SpecResult<bool> {
     let Some(name) = interface.bridge() else {
         return Ok(false);
     };
@@ -306,7 +314,11 @@ fn joins_outside_link(snapshot: &Snapshot, interface: &Interface<'_>) -> Fair<bo
     Ok(network.is_ok_and(|all| all.link(name).is_some_and(|bridge| all.is_vital(bridge))))
 }
 
-fn add_files(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job) -> Fair<()> {
+fn add_files(
+    candidate: &TrialCandidate<'_>,
+    interface: &Interface<'_>,
+    job: &mut TrialSpec,
+) -> SpecResult<()> {
     let Some(path) = field(interface.ipam, "resolvConf")
         .and_then(Value::as_str)
         .filter(|path| !path.is_empty())
@@ -322,7 +334,11 @@ fn add_files(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job
     Ok(())
 }
 
-fn add_sysctls(candidate: &Candidate<'_>, interface: &Interface<'_>, job: &mut Job) -> Fair<()> {
+fn add_sysctls(
+    candidate: &TrialCandidate<'_>,
+    interface: &Interface<'_>,
+    job: &mut TrialSpec,
+) -> SpecResult<()> {
     if interface.plugin != "tuning" {
         return Ok(());
     }

@@ -9,7 +9,7 @@ use crate::cni::config::NetworkConfig;
 use crate::cni::interface::{Interface, interfaces};
 use crate::cni::subnet::SubnetFile;
 use crate::error::Result;
-use crate::model::network::{Link, Network};
+use crate::model::network::{Link, NetworkState};
 use crate::snapshot::Snapshot;
 
 /// What VXLAN over IPv4 adds to a packet. Over IPv6 it adds 70 bytes, but flanneld allows for 50
@@ -17,7 +17,7 @@ use crate::snapshot::Snapshot;
 pub const VXLAN_OVERHEAD: u32 = 50;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Flaw {
+pub enum NetworkConflict {
     MtuTooLarge {
         mtu: u32,
         fitting: u32,
@@ -32,9 +32,12 @@ pub enum Flaw {
     },
 }
 
-pub fn of(snapshot: &Snapshot, config: &NetworkConfig) -> Result<Vec<Flaw>> {
+pub fn network_conflicts(
+    snapshot: &Snapshot,
+    config: &NetworkConfig,
+) -> Result<Vec<NetworkConflict>> {
     let subnet_file = snapshot.subnet_file(config)?;
-    let unseen = Network::default();
+    let unseen = NetworkState::default();
     let network = snapshot.network()?.unwrap_or(&unseen);
     let interfaces = interfaces(config, subnet_file.as_ref());
 
@@ -46,7 +49,7 @@ pub fn of(snapshot: &Snapshot, config: &NetworkConfig) -> Result<Vec<Flaw>> {
         && mtu > fitting
         && !fits_past_the_tunnels(snapshot, network, subnet_file.as_ref(), mtu)?
     {
-        flaws.push(Flaw::MtuTooLarge {
+        flaws.push(NetworkConflict::MtuTooLarge {
             mtu,
             fitting,
             narrows,
@@ -60,7 +63,7 @@ pub fn of(snapshot: &Snapshot, config: &NetworkConfig) -> Result<Vec<Flaw>> {
 
 /// The tunnels that carry this node's subnet. One that a former back end has left has another
 /// address or none, so it counts only if there is no better one.
-pub fn tunnels_in_use<'a>(network: &'a Network, file: &SubnetFile) -> Vec<&'a Link> {
+pub fn tunnels_in_use<'a>(network: &'a NetworkState, file: &SubnetFile) -> Vec<&'a Link> {
     let all: Vec<&Link> = network
         .links
         .iter()
@@ -79,7 +82,10 @@ pub fn tunnels_in_use<'a>(network: &'a Network, file: &SubnetFile) -> Vec<&'a Li
 }
 
 /// The largest packet that reaches another node, as far as this node can tell, and what limits it.
-fn widest_between_nodes(network: &Network, file: Option<&SubnetFile>) -> Option<(u32, String)> {
+fn widest_between_nodes(
+    network: &NetworkState,
+    file: Option<&SubnetFile>,
+) -> Option<(u32, String)> {
     let Some(file) = file else {
         // Until flanneld has chosen a link, it may be any.
         let has_address = |link: &&Link| link.name != "lo" && !link.addresses.is_empty();
@@ -112,7 +118,7 @@ fn widest_between_nodes(network: &Network, file: Option<&SubnetFile>) -> Option<
 /// A move to host-gw leaves the old tunnel with its address. Only the routes show that it is idle.
 fn fits_past_the_tunnels(
     snapshot: &Snapshot,
-    network: &Network,
+    network: &NetworkState,
     file: Option<&SubnetFile>,
     mtu: u32,
 ) -> Result<bool> {
@@ -120,7 +126,7 @@ fn fits_past_the_tunnels(
         return Ok(false);
     };
     let question = (file.networks.clone(), Vec::new());
-    let routes = &snapshot.facts.peer_tables.get(&question)?.routes;
+    let routes = &snapshot.reads.peer_tables.get(&question)?.routes;
     let mut links = routes
         .iter()
         .filter_map(|it| network.link_at(Some(it.link)));
@@ -132,8 +138,8 @@ fn fits_past_the_tunnels(
 fn overlap(
     interface: &Interface<'_>,
     file: Option<&SubnetFile>,
-    network: &Network,
-) -> Option<Flaw> {
+    network: &NetworkState,
+) -> Option<NetworkConflict> {
     let ranges = interface.range_sets().concat();
     let clusters = match file {
         Some(file) if interface.is_flannel => &file.networks[..],
@@ -159,7 +165,7 @@ fn overlap(
     network.links.iter().find_map(|link| {
         let mut lans = link.addresses.iter().filter(|it| is_lan(link, it));
         lans.find_map(|address| {
-            Some(Flaw::RangeOverlap {
+            Some(NetworkConflict::RangeOverlap {
                 range: *pod_ranges.iter().find(|it| it.contains(&address.addr()))?,
                 link: link.name.clone(),
                 network: address.trunc(),
@@ -168,7 +174,7 @@ fn overlap(
     })
 }
 
-impl Flaw {
+impl NetworkConflict {
     /// Whether a node that has `earlier` is no worse off with this.
     pub fn is_no_worse_than(&self, earlier: &Self) -> bool {
         match (self, earlier) {
@@ -184,7 +190,7 @@ impl Flaw {
     }
 }
 
-impl fmt::Display for Flaw {
+impl fmt::Display for NetworkConflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::MtuTooLarge {

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use crate::cni::config::{NetworkConfig, field, type_of};
+use crate::cni::config::{NetworkConfig, field, plugin_type};
 use crate::cni::interface::interfaces;
 use crate::cni::subnet::SubnetFile;
 use crate::snapshot::Snapshot;
 use crate::snapshot::runtime::Runtime;
-use crate::trial::job::{HostPort, Job};
+use crate::trial::job::{HostPort, TrialSpec};
 
 /// Tells the trial about `entry`, which is the config's portmap.
 pub fn add(
@@ -16,7 +16,7 @@ pub fn add(
     config: &NetworkConfig,
     entry: &Value,
     subnet_file: Option<&SubnetFile>,
-    job: &mut Job,
+    job: &mut TrialSpec,
 ) {
     let named = field(entry, "backend").and_then(Value::as_str);
     let backend = named.unwrap_or_else(|| default_backend(snapshot, entry));
@@ -47,12 +47,15 @@ pub fn add(
 }
 
 /// The chain of another program that portmap's rules jump to, if pods can have host ports.
-pub fn needed_chain<'a>(
+pub fn portmap_mark_chain<'a>(
     snapshot: &Snapshot,
     runtime: &Runtime,
     config: &'a NetworkConfig,
 ) -> Option<&'a str> {
-    let entry = config.plugins.iter().find(|it| type_of(it) == "portmap")?;
+    let entry = config
+        .plugins
+        .iter()
+        .find(|it| plugin_type(it) == "portmap")?;
     let chain = mark_chain(entry)?;
     let named = field(entry, "backend").and_then(Value::as_str);
     let is_used = is_capable(entry)

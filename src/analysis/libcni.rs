@@ -14,30 +14,34 @@ pub const NEEDS_LIBCNI_1_2: [u32; 3] = [1, 1, 0];
 
 /// Whether the runtime's libcni can read the results of a config's plugins.
 #[derive(Debug, PartialEq)]
-pub enum Support {
+pub enum LibcniSupport {
     Yes,
     Unknown,
     /// With the evidence, as a sentence.
     No(String),
 }
 
-pub fn range(snapshot: &Snapshot, runtime: &Runtime) -> LibcniRange {
+pub fn libcni_range(snapshot: &Snapshot, runtime: &Runtime) -> LibcniRange {
     weigh(snapshot, runtime).0
 }
 
 /// `None` if that cannot be told.
 pub fn merges_drop_ins(snapshot: &Snapshot, runtime: &Runtime) -> Option<bool> {
-    range(snapshot, runtime).is_at_least(Libcni::V1_3)
+    libcni_range(snapshot, runtime).is_at_least(Libcni::V1_3)
 }
 
 /// The config with the one CNI version that this runtime calls it with. In doubt that is
 /// `cniVersion`, so that nothing is refused for a version which the runtime may never ask for.
-pub fn as_read(snapshot: &Snapshot, runtime: &Runtime, config: &NetworkConfig) -> NetworkConfig {
+pub fn with_version_in_use(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    config: &NetworkConfig,
+) -> NetworkConfig {
     if !config.has_version_list() {
         return config.clone();
     }
     let plain = config.ignoring_version_list();
-    let follows_list = range(snapshot, runtime).is_at_least(Libcni::V1_2);
+    let follows_list = libcni_range(snapshot, runtime).is_at_least(Libcni::V1_2);
     if follows_list.unwrap_or(plain.called_with().is_empty()) {
         config.following_version_list()
     } else {
@@ -45,16 +49,20 @@ pub fn as_read(snapshot: &Snapshot, runtime: &Runtime, config: &NetworkConfig) -
     }
 }
 
-pub fn support(snapshot: &Snapshot, runtime: &Runtime, config: &NetworkConfig) -> Support {
+pub fn libcni_support(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    config: &NetworkConfig,
+) -> LibcniSupport {
     // A libcni that reads the list of versions is new enough for all of them.
     if !config.ignoring_version_list().is_at_least(NEEDS_LIBCNI_1_2) {
-        return Support::Yes;
+        return LibcniSupport::Yes;
     }
     let (range, evidence) = weigh(snapshot, runtime);
     match range.is_at_least(Libcni::V1_2) {
-        Some(true) => Support::Yes,
-        Some(false) => Support::No(evidence),
-        None => Support::Unknown,
+        Some(true) => LibcniSupport::Yes,
+        Some(false) => LibcniSupport::No(evidence),
+        None => LibcniSupport::Unknown,
     }
 }
 
@@ -62,7 +70,7 @@ pub fn support(snapshot: &Snapshot, runtime: &Runtime, config: &NetworkConfig) -
 fn weigh(snapshot: &Snapshot, runtime: &Runtime) -> (LibcniRange, String) {
     let by_settings = runtime.libcni;
     if runtime.kind == RuntimeKind::Containerd && runtime.is_installed_plainly() {
-        let Some(answer) = snapshot.answers.containerd_release.answer(&()) else {
+        let Some(answer) = snapshot.programs.containerd_release.answer(&()) else {
             return (by_settings, String::new());
         };
         // A program that could not start with these settings is not the one that runs.
@@ -79,7 +87,7 @@ fn weigh(snapshot: &Snapshot, runtime: &Runtime) -> (LibcniRange, String) {
     }
 
     // podman has a libcni of its own, and shares the cache with a kubelet's runtime.
-    let mut cached = pods::running(snapshot).unwrap_or_default();
+    let mut cached = pods::running_pods(snapshot).unwrap_or_default();
     cached.retain(|it| it.pod.is_none() == runtime.picks_by_name);
     if cached.iter().any(|it| it.namespace.is_some()) {
         (LibcniRange::since(Libcni::V1_2), String::new())

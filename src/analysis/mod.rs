@@ -41,11 +41,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::cni::clash::Clash;
+use crate::cni::clash::BridgeClash;
 use crate::cni::config::NetworkConfig;
-use crate::cni::multus::{Lead, Multus};
+use crate::cni::multus::{Multus, MultusTarget};
 use crate::error::Result;
-use crate::model::generation::{Config, Generation};
+use crate::model::generation::{DeclaredConfig, Generation};
 use crate::model::names::parent;
 use crate::model::program::Program;
 use crate::model::record::Record;
@@ -53,10 +53,10 @@ use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::ConfigFile;
 use crate::snapshot::runtime::Runtime;
 use chain::Chain;
-use runtime::{Choice, Ours};
-use selection::Selection;
-use standing::{Shadow, Standing, Standings};
-use wait::Wait;
+use runtime::{DetectedRuntime, OurFiles};
+use selection::LoadedConfigs;
+use standing::{ClassifiedConfigs, ConfigClass, ShadowKind};
+use wait::WaitReason;
 
 /// The analysis of one snapshot. Each part is worked out when it is first asked for, so a repair
 /// that needs only the survey reads nothing of the runtime or the pods.
@@ -67,15 +67,15 @@ pub struct Analysis {
     /// Where we install, or would.
     pub bin_dir: PathBuf,
     pub conf_dir: PathBuf,
-    choice: OnceCell<Result<Choice>>,
-    selection: OnceCell<Result<Selection>>,
-    standings: OnceCell<Standings>,
+    detected_runtime: OnceCell<Result<DetectedRuntime>>,
+    loaded_configs: OnceCell<Result<LoadedConfigs>>,
+    classified_configs: OnceCell<ClassifiedConfigs>,
 }
 
 impl Analysis {
     /// The node against its own record.
     pub fn of(snapshot: &Snapshot) -> Self {
-        match snapshot.books.record.as_ref().and_then(Record::installed) {
+        match snapshot.stored.record.as_ref().and_then(Record::installed) {
             Some(installed) => Self::against(snapshot, installed),
             None => Self::new(snapshot, None, snapshot.declared_dirs.clone()),
         }
@@ -97,46 +97,46 @@ impl Analysis {
             generation: generation.cloned(),
             bin_dir,
             conf_dir,
-            choice: OnceCell::new(),
-            selection: OnceCell::new(),
-            standings: OnceCell::new(),
+            detected_runtime: OnceCell::new(),
+            loaded_configs: OnceCell::new(),
+            classified_configs: OnceCell::new(),
         }
     }
 
-    pub fn ours(&self) -> Ours<'_> {
-        Ours {
+    pub fn our_files(&self) -> OurFiles<'_> {
+        OurFiles {
             generation: self.generation.as_ref(),
             bin_dir: &self.bin_dir,
             conf_dir: &self.conf_dir,
         }
     }
 
-    pub fn choice(&self) -> Result<&Choice> {
+    pub fn detected_runtime(&self) -> Result<&DetectedRuntime> {
         let choice = self
-            .choice
-            .get_or_init(|| runtime::choose(&self.snapshot, self.ours()));
+            .detected_runtime
+            .get_or_init(|| runtime::choose(&self.snapshot, self.our_files()));
         choice.as_ref().map_err(Clone::clone)
     }
 
     pub fn runtime(&self) -> Result<&Runtime> {
-        Ok(&self.choice()?.runtime)
+        Ok(&self.detected_runtime()?.runtime)
     }
 
-    pub fn selection(&self) -> Result<&Selection> {
+    pub fn loaded_configs(&self) -> Result<&LoadedConfigs> {
         let selection = self
-            .selection
-            .get_or_init(|| selection::select(&self.snapshot, self.runtime()?));
+            .loaded_configs
+            .get_or_init(|| selection::select_configs(&self.snapshot, self.runtime()?));
         selection.as_ref().map_err(Clone::clone)
     }
 
     /// The chains that give a new pod its network. Multus's own is replaced by what it leads to.
     pub fn live_chains(&self) -> Result<Vec<Chain>> {
-        let (runtime, selection) = (self.runtime()?, self.selection()?);
+        let (runtime, selection) = (self.runtime()?, self.loaded_configs()?);
         let mut chains = Vec::new();
         for file in selection.in_effect() {
-            match chain::of(&self.snapshot, runtime, file)? {
+            match chain::runtime_chain(&self.snapshot, runtime, file)? {
                 Some(front) if Multus::of(&front.config).is_some() => {
-                    chains.extend(chain::behind_multus(
+                    chains.extend(chain::chain_behind_multus(
                         &self.snapshot,
                         runtime,
                         &front,
@@ -151,7 +151,7 @@ impl Analysis {
 
     /// The live networks, and those that we have published, which pods may be on all the same.
     pub fn networks_in_use(&self) -> Result<Vec<Arc<NetworkConfig>>> {
-        let published = self.snapshot.books.current().filter(|it| it.publishes());
+        let published = self.snapshot.stored.current().filter(|it| it.publishes());
         let recorded = published.into_iter().flat_map(Generation::configs);
         let live = self.live_chains()?.into_iter().map(|chain| chain.config);
         Ok(recorded
@@ -187,17 +187,18 @@ impl Analysis {
     }
 
     /// Where each config of our conf dir stands beside our conflist.
-    pub fn standings(&self) -> &Standings {
-        self.standings.get_or_init(|| match &self.generation {
-            Some(ours) if ours.conflist().is_some() => {
-                // The survey reports a conf dir that cannot be listed.
-                let files = self.load_order().unwrap_or_default();
-                standing::standings(&self.snapshot, ours, &files, &|name| {
-                    self.is_installed(name)
-                })
-            }
-            _ => Vec::new(),
-        })
+    pub fn classified_configs(&self) -> &ClassifiedConfigs {
+        self.classified_configs
+            .get_or_init(|| match &self.generation {
+                Some(ours) if ours.conflist().is_some() => {
+                    // The survey reports a conf dir that cannot be listed.
+                    let files = self.load_order().unwrap_or_default();
+                    standing::classify_configs(&self.snapshot, ours, &files, &|name| {
+                        self.is_installed(name)
+                    })
+                }
+                _ => Vec::new(),
+            })
     }
 
     /// The configs of our conf dir. The runtime is looked into only if it decides about one.
@@ -223,46 +224,46 @@ impl Analysis {
 
     /// Whether the runtime's own libcni runs a config of ours. Multus has another, and only the
     /// thin kind passes the config's version on to the runtime.
-    pub fn is_run_by_runtime(&self, config: &Config) -> Result<bool> {
+    pub fn is_run_by_runtime(&self, config: &DeclaredConfig) -> Result<bool> {
         let runtime = self.runtime()?;
         if runtime.conf_dir != self.conf_dir || !(config.is_conflist || runtime.picks_by_name) {
             return Ok(false);
         }
         let loaded = self
-            .selection()?
+            .loaded_configs()?
             .loaded
             .iter()
             .filter_map(|file| file.valid());
         let mut multuses = loaded.filter_map(|config| Multus::of(config));
-        Ok(multuses.all(|multus| matches!(multus.lead(), Lead::Copy(_))))
+        Ok(multuses.all(|multus| matches!(multus.target(), MultusTarget::Copy(_))))
     }
 
     /// Whether the runtime would stop at `file`, and so not get to `later`.
     pub fn stops_at(&self, file: &ConfigFile, later: &NetworkConfig) -> bool {
         self.runtime().is_ok_and(|runtime| {
             runtime.conf_dir == parent(&file.path)
-                && selection::goes_by_order(runtime, later)
+                && selection::is_chosen_by_order(runtime, later)
                 && !selection::passes_over(&self.snapshot, runtime, file)
         })
     }
 
     /// The config that wins over ours once the stale ones are gone.
-    pub fn shadow(&self) -> Option<(&Rc<ConfigFile>, Shadow)> {
+    pub fn shadow(&self) -> Option<(&Rc<ConfigFile>, ShadowKind)> {
         let (_, ours) = self.generation.as_ref()?.conflist()?;
-        let standings = self.standings();
+        let standings = self.classified_configs();
         // On most nodes there is none, whatever the runtime.
         if !standings
             .iter()
-            .any(|(_, it)| matches!(it, Standing::Shadowing(_)))
+            .any(|(_, it)| matches!(it, ConfigClass::Shadowing(_)))
         {
             return None;
         }
         for (file, standing) in standings {
             match standing {
-                Standing::Stale(_) => {}
-                Standing::Front | Standing::Shadowing(_) if !self.stops_at(file, &ours.network) => {
-                }
-                Standing::Shadowing(shadow) => return Some((file, *shadow)),
+                ConfigClass::Stale(_) => {}
+                ConfigClass::Front | ConfigClass::Shadowing(_)
+                    if !self.stops_at(file, &ours.network) => {}
+                ConfigClass::Shadowing(shadow) => return Some((file, *shadow)),
                 _ => return None,
             }
         }
@@ -270,21 +271,21 @@ impl Analysis {
     }
 
     /// What the first of our unpublished configs still waits for.
-    pub fn wait(&self) -> Result<Option<Wait>> {
+    pub fn wait(&self) -> Result<Option<WaitReason>> {
         match self.wait_of_templates() {
             None => self.wait_of_configs(),
             wait => Ok(wait),
         }
     }
 
-    pub fn wait_of_templates(&self) -> Option<Wait> {
+    pub fn wait_of_templates(&self) -> Option<WaitReason> {
         let file = &self.generation.as_ref()?.unfilled.as_ref()?.vars_file;
-        (!self.snapshot.has_content(file)).then(|| Wait::Values(file.clone()))
+        (!self.snapshot.has_content(file)).then(|| WaitReason::Values(file.clone()))
     }
 
     /// Only the first publication waits. A clash puts it off, since refusing would keep flanneld
     /// from starting, and the node may yet be put right.
-    pub fn wait_of_configs(&self) -> Result<Option<Wait>> {
+    pub fn wait_of_configs(&self) -> Result<Option<WaitReason>> {
         let Some(
             generation @ Generation {
                 waits_for: Some(file),
@@ -295,19 +296,19 @@ impl Analysis {
             return Ok(None);
         };
         if !self.snapshot.has_content(file) {
-            return Ok(Some(Wait::After(file.clone())));
+            return Ok(Some(WaitReason::After(file.clone())));
         }
         for (_, config) in generation.configs() {
             if let Some(clash) = self.snapshot.clash(&config.network)?
                 && !self.has_clash_already(&clash)?
             {
-                return Ok(Some(Wait::Clash(clash)));
+                return Ok(Some(WaitReason::Clash(clash)));
             }
         }
         Ok(None)
     }
 
-    pub fn has_clash_already(&self, clash: &Clash) -> Result<bool> {
+    pub fn has_clash_already(&self, clash: &BridgeClash) -> Result<bool> {
         for network in self.networks_in_use()? {
             if self.snapshot.clash(&network)?.as_ref() == Some(clash) {
                 return Ok(true);

@@ -14,14 +14,14 @@ use super::flaws;
 use crate::cni::interface::interfaces;
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, SubnetFile};
 use crate::error::{Error, Result};
-use crate::model::network::{Family, Hop, Link, Network, PeerTables};
-use crate::model::peer::{Lack, Peer};
+use crate::model::network::{Family, Hop, Link, NetworkState, RouteTables};
+use crate::model::peer::{MissingEntry, Peer};
 
 /// For each address family, so that the cost does not grow with the cluster.
 const MAX_PROBED: usize = 10;
 
 #[derive(Clone, Debug, Default)]
-pub struct Listing {
+pub struct PeerList {
     /// In address order.
     pub peers: Vec<Peer>,
     /// Nodes that have an FDB entry and nothing else.
@@ -30,12 +30,12 @@ pub struct Listing {
     pub dead_ends: Vec<IpNet>,
     /// This node's pod ranges.
     pub own: Vec<IpNet>,
-    pub network: Network,
+    pub network: NetworkState,
 }
 
 /// Why there is no listing.
 #[derive(Clone, Debug, PartialEq, strum::Display)]
-pub enum Unlisted {
+pub enum NoPeerList {
     #[strum(to_string = "the live network is not flannel's")]
     NoFlannel,
     #[strum(to_string = "flanneld has written no subnet file that is in sight")]
@@ -46,7 +46,7 @@ pub enum Unlisted {
     Unreadable(String),
 }
 
-impl From<Error> for Unlisted {
+impl From<Error> for NoPeerList {
     fn from(error: Error) -> Self {
         Self::Unreadable(error.message)
     }
@@ -55,13 +55,16 @@ impl From<Error> for Unlisted {
 /// The subnet file of the flanneld that carries this node's pods, unless none does.
 pub fn subnet_path(analysis: &Analysis) -> Result<Option<PathBuf>> {
     let live = analysis.live_chains()?;
-    if let Some(path) = live.iter().find_map(|it| subnet::path_of(&it.config)) {
+    if let Some(path) = live
+        .iter()
+        .find_map(|it| subnet::subnet_file_path(&it.config))
+    {
         return Ok(Some(path));
     }
     if live.is_empty() {
         let declared = analysis.generation.iter().flat_map(|it| it.configs());
         let named = declared
-            .filter_map(|(_, it)| subnet::path_of(&it.network))
+            .filter_map(|(_, it)| subnet::subnet_file_path(&it.network))
             .next();
         return Ok(Some(named.unwrap_or(DEFAULT_SUBNET_FILE.into())));
     }
@@ -78,31 +81,36 @@ pub fn subnet_path(analysis: &Analysis) -> Result<Option<PathBuf>> {
     Ok(is_flannels.then_some(path))
 }
 
-pub fn list(analysis: &Analysis) -> std::result::Result<Listing, Unlisted> {
+pub fn list_peers(analysis: &Analysis) -> std::result::Result<PeerList, NoPeerList> {
     let snapshot = &analysis.snapshot;
-    let path = subnet_path(analysis)?.ok_or(Unlisted::NoFlannel)?;
+    let path = subnet_path(analysis)?.ok_or(NoPeerList::NoFlannel)?;
     let network = snapshot
         .network()?
-        .map_err(|reason| Unlisted::Unreadable(reason.clone()))?;
+        .map_err(|reason| NoPeerList::Unreadable(reason.clone()))?;
     let file = snapshot
         .subnet_file_at(&path)?
-        .ok_or(Unlisted::NoSubnetFile)?;
+        .ok_or(NoPeerList::NoSubnetFile)?;
 
     let vxlans = network
         .links
         .iter()
         .filter(|it| it.is_flannel_tunnel() && it.vxlan.is_some());
     let question = (file.networks.clone(), vxlans.map(|it| it.index).collect());
-    let tables = snapshot.facts.peer_tables.get(&question)?;
+    let tables = snapshot.reads.peer_tables.get(&question)?;
     let tunnels = flaws::tunnels_in_use(network, &file);
     if tables.routes.is_empty() && tunnels.iter().any(|it| it.kind == "wireguard") {
-        return Err(Unlisted::WireGuard);
+        return Err(NoPeerList::WireGuard);
     }
-    Ok(Listing::of(tables, network, &file, &tunnels))
+    Ok(PeerList::of(tables, network, &file, &tunnels))
 }
 
-impl Listing {
-    fn of(tables: &PeerTables, network: &Network, file: &SubnetFile, tunnels: &[&Link]) -> Self {
+impl PeerList {
+    fn of(
+        tables: &RouteTables,
+        network: &NetworkState,
+        file: &SubnetFile,
+        tunnels: &[&Link],
+    ) -> Self {
         let macs: BTreeMap<_, _> = tables
             .neighbours
             .iter()
@@ -118,8 +126,8 @@ impl Listing {
             let (node, lacks) = match mac.and_then(|mac| nodes.get(&(link.index, *mac))) {
                 _ if link.vxlan.is_none() => (Some(gateway), None),
                 Some(node) => (Some(*node), None),
-                None if mac.is_some() => (None, Some(Lack::Fdb)),
-                None => (None, Some(Lack::Neighbour)),
+                None if mac.is_some() => (None, Some(MissingEntry::Fdb)),
+                None => (None, Some(MissingEntry::Neighbour)),
             };
             Peer {
                 range,
@@ -154,7 +162,7 @@ impl Listing {
                 && let Some(range) = range_starting_at(entry.address, file)
             {
                 peers.entry(range).or_insert_with(|| Peer {
-                    lacks: Some(Lack::Route),
+                    lacks: Some(MissingEntry::Route),
                     ..peer(range, link, entry.address)
                 });
             }
@@ -246,7 +254,7 @@ mod tests {
     use crate::model::network::GatewayRoute;
 
     /// Node `own` of an IPIP cluster in which node N has 10.244.N.0/24.
-    fn listing(own: u8, size: u8, further_routes: &[&str]) -> Listing {
+    fn listing(own: u8, size: u8, further_routes: &[&str]) -> PeerList {
         let file = SubnetFile::parse(&format!(
             "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.{own}.1/24\n\
              FLANNEL_MTU=1480\nFLANNEL_IPMASQ=true"
@@ -263,17 +271,17 @@ mod tests {
             link: tunnel.index,
         };
 
-        let mut tables = PeerTables::default();
+        let mut tables = RouteTables::default();
         let of_nodes = (0..size).map(|it| route(&format!("10.244.{it}.0/24"), it));
         tables.routes.extend(of_nodes);
         tables
             .routes
             .extend(further_routes.iter().map(|it| route(it, 254)));
-        let network = Network {
+        let network = NetworkState {
             links: vec![tunnel.clone()],
-            ..Network::default()
+            ..NetworkState::default()
         };
-        Listing::of(&tables, &network, &file.unwrap(), &[&tunnel])
+        PeerList::of(&tables, &network, &file.unwrap(), &[&tunnel])
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::{chain, pods};
 use crate::error::Result;
 use crate::model::generation::Generation;
 use crate::snapshot::Snapshot;
-use crate::snapshot::runtime::{Installation, Runtime, RuntimeKind, Socket};
+use crate::snapshot::runtime::{InstalledRuntime, Runtime, RuntimeKind, SocketState};
 use crate::text;
 
 /// A runtime makes its conf dir and its socket as it starts, within so many seconds.
@@ -25,7 +25,7 @@ const SIGNS_OF_NOMAD: &[&str] = &[
 
 /// Where we install, or would.
 #[derive(Clone, Copy)]
-pub struct Ours<'a> {
+pub struct OurFiles<'a> {
     pub generation: Option<&'a Generation>,
     pub bin_dir: &'a Path,
     pub conf_dir: &'a Path,
@@ -33,7 +33,7 @@ pub struct Ours<'a> {
 
 /// The runtime that most likely runs the pods.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Choice {
+pub struct DetectedRuntime {
     /// As found, or else with our directories: the one that made the pods, or containerd.
     pub runtime: Runtime,
     pub is_found: bool,
@@ -41,7 +41,7 @@ pub struct Choice {
     pub doubt: Option<String>,
 }
 
-impl Ours<'_> {
+impl OurFiles<'_> {
     /// Our conf dir, if this runtime is meant to read it. Further networks alone are for Multus,
     /// unless the runtime itself picks by name.
     pub fn conf_dir_for(&self, runtime: &Runtime) -> Option<&Path> {
@@ -54,12 +54,13 @@ impl Ours<'_> {
     }
 }
 
-pub fn choose(snapshot: &Snapshot, ours: Ours<'_>) -> Result<Choice> {
+pub fn choose(snapshot: &Snapshot, ours: OurFiles<'_>) -> Result<DetectedRuntime> {
     let mut candidates = candidates(snapshot)?;
     if candidates.len() > 1 {
         // Our directories break a tie.
         let uses_ours = |runtime: &Runtime| {
-            mismatch(snapshot, runtime, ours.bin_dir, ours.conf_dir_for(runtime)).is_none()
+            directory_mismatch(snapshot, runtime, ours.bin_dir, ours.conf_dir_for(runtime))
+                .is_none()
         };
         candidates.sort_by_cached_key(|runtime| {
             let has_made_pods = maker_of_pods(snapshot) == Some(runtime.kind);
@@ -89,7 +90,7 @@ pub fn choose(snapshot: &Snapshot, ours: Ours<'_>) -> Result<Choice> {
             *dir = ours.bin_dir.into();
         }
     }
-    Ok(Choice {
+    Ok(DetectedRuntime {
         runtime,
         is_found: !candidates.is_empty(),
         doubt: doubt(&candidates),
@@ -99,7 +100,7 @@ pub fn choose(snapshot: &Snapshot, ours: Ours<'_>) -> Result<Choice> {
 /// The runtime that has made the pods, where their cache files show one and no other. In a
 /// container, that is often all the evidence there is.
 fn maker_of_pods(snapshot: &Snapshot) -> Option<RuntimeKind> {
-    let running = pods::running(snapshot).ok()?;
+    let running = pods::running_pods(snapshot).ok()?;
     let mut makers = running
         .iter()
         .filter(|it| it.pod.is_some())
@@ -109,7 +110,7 @@ fn maker_of_pods(snapshot: &Snapshot) -> Option<RuntimeKind> {
 }
 
 /// It has our directories, unless Nomad's settings name others.
-fn picking_by_name(snapshot: &Snapshot, ours: Ours<'_>) -> Result<Runtime> {
+fn picking_by_name(snapshot: &Snapshot, ours: OurFiles<'_>) -> Result<Runtime> {
     let mut runtime = Runtime::assumed(RuntimeKind::Other, ours.bin_dir, ours.conf_dir);
     if ours.generation.is_none()
         && snapshot.exists(NOMAD_CONF_DIR)
@@ -118,7 +119,7 @@ fn picking_by_name(snapshot: &Snapshot, ours: Ours<'_>) -> Result<Runtime> {
         runtime.conf_dir = NOMAD_CONF_DIR.into();
     }
 
-    let nomad = snapshot.facts.runtimes.get(&())?.nomad.clone();
+    let nomad = snapshot.reads.runtimes.get(&())?.nomad.clone();
     let Some(file) = nomad.file else {
         return Ok(runtime);
     };
@@ -133,13 +134,13 @@ fn picking_by_name(snapshot: &Snapshot, ours: Ours<'_>) -> Result<Runtime> {
 
 /// Says so if the runtime watches a conf dir that has been removed since it started. It never sees
 /// one that is made in its place. containerd exits instead from 2.1 on, and so gets a new socket.
-pub fn lost_watch(snapshot: &Snapshot, runtime: &Runtime) -> Option<String> {
+pub fn lost_conf_dir_watch(snapshot: &Snapshot, runtime: &Runtime) -> Option<String> {
     if runtime.kind.watching_service().is_none() || runtime.socket.is_empty() {
         return None;
     }
-    let birth = |path: &Path| *snapshot.facts.births.get(path).ok()?;
+    let birth = |path: &Path| *snapshot.reads.births.get(path).ok()?;
     let started = birth(Path::new(runtime.socket))?;
-    let is_gone = matches!(snapshot.facts.stats.get(&runtime.conf_dir), Ok(None));
+    let is_gone = matches!(snapshot.reads.stats.get(&runtime.conf_dir), Ok(None));
     let is_younger = birth(&runtime.conf_dir).is_some_and(|made| made > started + START_SECONDS);
 
     let (dir, name) = (runtime.conf_dir.display(), runtime.kind);
@@ -152,21 +153,21 @@ pub fn lost_watch(snapshot: &Snapshot, runtime: &Runtime) -> Option<String> {
 
 /// Those whose socket shows the most life. One that is embedded wins over a plain one beside it.
 fn candidates(snapshot: &Snapshot) -> Result<Vec<Runtime>> {
-    let installations = &snapshot.facts.runtimes.get(&())?.installations;
+    let installations = &snapshot.reads.runtimes.get(&())?.installations;
     let best = installations.iter().map(|it| it.socket).max();
     let mut candidates: Vec<Runtime> = installations
         .iter()
         .filter(|it| Some(it.socket) == best)
         .flat_map(|it| possible_readings(snapshot, it))
         .collect();
-    if best != Some(Socket::Absent) && candidates.iter().any(|runtime| runtime.is_embedded) {
+    if best != Some(SocketState::Absent) && candidates.iter().any(|runtime| runtime.is_embedded) {
         candidates.retain(|runtime| runtime.is_embedded);
     }
     Ok(candidates)
 }
 
 /// containerd is asked for its release only if that matters.
-fn possible_readings(snapshot: &Snapshot, installation: &Installation) -> Vec<Runtime> {
+fn possible_readings(snapshot: &Snapshot, installation: &InstalledRuntime) -> Vec<Runtime> {
     let readings = &installation.readings;
     let mut runtimes: Vec<Runtime> = readings
         .iter()
@@ -175,7 +176,7 @@ fn possible_readings(snapshot: &Snapshot, installation: &Installation) -> Vec<Ru
     runtimes.dedup();
     if runtimes.len() > 1
         && !runtimes[0].is_embedded
-        && let Some(Ok(Some(release))) = snapshot.answers.containerd_release.answer(&())
+        && let Some(Ok(Some(release))) = snapshot.programs.containerd_release.answer(&())
         && let Some((_, runtime)) = readings
             .iter()
             .rfind(|(since, _)| *since <= release.numbers)
@@ -201,23 +202,23 @@ fn signs_of_life(snapshot: &Snapshot, runtime: &Runtime) -> (bool, bool, bool) {
     let has_plugins = config.needs().iter().all(|need| is_installed(&need.name));
     (
         has_plugins,
-        pods::any_runs_on(snapshot, config.name()),
+        pods::any_pod_runs_on(snapshot, config.name()),
         true,
     )
 }
 
-fn is_nomad_or_podman(snapshot: &Snapshot, ours: Ours<'_>) -> bool {
+fn is_nomad_or_podman(snapshot: &Snapshot, ours: OurFiles<'_>) -> bool {
     if snapshot.exists("/var/lib/kubelet") || snapshot.exists("/etc/kubernetes") {
         return false;
     }
     let has_nomad = SIGNS_OF_NOMAD.iter().any(|path| snapshot.exists(path))
         || ours.conf_dir == Path::new(NOMAD_CONF_DIR)
-        || pods::any_runs_on(snapshot, "nomad");
+        || pods::any_pod_runs_on(snapshot, "nomad");
     let has_only_networks = ours
         .generation
         .is_some_and(|it| it.has_configs() && it.conflist().is_none());
     let has_kubernetes_pods =
-        || pods::running(snapshot).is_ok_and(|all| all.iter().any(|it| it.pod.is_some()));
+        || pods::running_pods(snapshot).is_ok_and(|all| all.iter().any(|it| it.pod.is_some()));
     (has_nomad || has_only_networks) && !has_kubernetes_pods()
 }
 
@@ -249,7 +250,7 @@ fn doubt(candidates: &[Runtime]) -> Option<String> {
 }
 
 /// Says how a runtime misses what is in our directories, if it does.
-pub fn mismatch(
+pub fn directory_mismatch(
     snapshot: &Snapshot,
     runtime: &Runtime,
     bin_dir: &Path,

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use super::chain;
-use crate::cni::config::{Fault, NetworkConfig};
+use crate::cni::config::{ConfigError, NetworkConfig};
 use crate::error::Result;
 use crate::snapshot::Snapshot;
-use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::snapshot::config_file::{ConfigContent, ConfigFile};
 use crate::snapshot::runtime::Runtime;
 use crate::text;
 
@@ -14,7 +14,7 @@ use crate::text;
 const MAX_BY_NAME: usize = 32;
 
 #[derive(Clone, Debug, Default)]
-pub struct Selection {
+pub struct LoadedConfigs {
     /// The whole conf dir, in load order.
     pub files: Vec<Rc<ConfigFile>>,
     /// Each pod joins all of these, or one of them if it picks by name.
@@ -24,14 +24,14 @@ pub struct Selection {
     pub reason: String,
 }
 
-pub fn select(snapshot: &Snapshot, runtime: &Runtime) -> Result<Selection> {
+pub fn select_configs(snapshot: &Snapshot, runtime: &Runtime) -> Result<LoadedConfigs> {
     let files = chain::load_order(snapshot, runtime, &runtime.conf_dir)?;
     let selection = if files.is_empty() {
-        Selection::loading(&[], "there is no config".into())
+        LoadedConfigs::loading(&[], "there is no config".into())
     } else if runtime.picks_by_name {
         let reason = "networks are picked by name".into();
         let named = files.iter().filter(|file| file.valid().is_some());
-        Selection::loading(
+        LoadedConfigs::loading(
             &named.take(MAX_BY_NAME).cloned().collect::<Vec<_>>(),
             reason,
         )
@@ -40,11 +40,11 @@ pub fn select(snapshot: &Snapshot, runtime: &Runtime) -> Result<Selection> {
     } else {
         as_containerd(runtime, &files)
     };
-    Ok(Selection { files, ..selection })
+    Ok(LoadedConfigs { files, ..selection })
 }
 
 /// Whether `config` is used if nothing sorts ahead of it, and only then.
-pub fn goes_by_order(runtime: &Runtime, config: &NetworkConfig) -> bool {
+pub fn is_chosen_by_order(runtime: &Runtime, config: &NetworkConfig) -> bool {
     let is_wanted = runtime
         .default_network
         .as_ref()
@@ -59,11 +59,11 @@ pub fn passes_over(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) ->
         return false;
     }
     match (&file.reading, &runtime.default_network) {
-        (Reading::Valid(config), Some(wanted)) if config.name() != wanted => true,
-        (Reading::Valid(_), _) => fails_validation(snapshot, runtime, file),
+        (ConfigContent::Valid(config), Some(wanted)) if config.name() != wanted => true,
+        (ConfigContent::Valid(_), _) => fails_validation(snapshot, runtime, file),
         (_, Some(_)) => true,
         // It names a nameless single config after its file.
-        (Reading::Invalid(Fault::NoName), None) => file.is_list(),
+        (ConfigContent::Invalid(ConfigError::NoName), None) => file.is_list(),
         (_, None) => !parses(file),
     }
 }
@@ -71,14 +71,14 @@ pub fn passes_over(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) ->
 /// Each plugin that the chain names must be there, and list its version. What cannot be read or
 /// asked counts as working.
 fn fails_validation(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -> bool {
-    let chain = match chain::of(snapshot, runtime, file) {
+    let chain = match chain::runtime_chain(snapshot, runtime, file) {
         Ok(Some(chain)) => chain,
         Ok(None) => return true,
         Err(_) => return false,
     };
     let versions = chain.config.versions();
     let cannot_run = |name: &str| match chain::plugin(snapshot, &runtime.bin_dirs, name) {
-        Ok(Some(program)) => match snapshot.answers.versions.answer(&program) {
+        Ok(Some(program)) => match snapshot.programs.versions.answer(&program) {
             Some(Ok(answer)) => answer.is_failure() || answer.lacks(&versions).is_some(),
             _ => false,
         },
@@ -92,12 +92,12 @@ fn fails_validation(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -
 /// A bad network name fails each pod, but not the loading. What we cannot read, the runtime may.
 fn parses(file: &ConfigFile) -> bool {
     match &file.reading {
-        Reading::Invalid(fault) => matches!(fault, Fault::BadName(_)),
-        reading => !matches!(reading, Reading::BeingWritten),
+        ConfigContent::Invalid(fault) => matches!(fault, ConfigError::BadName(_)),
+        reading => !matches!(reading, ConfigContent::BeingWritten),
     }
 }
 
-fn as_containerd(runtime: &Runtime, files: &[Rc<ConfigFile>]) -> Selection {
+fn as_containerd(runtime: &Runtime, files: &[Rc<ConfigFile>]) -> LoadedConfigs {
     let wanted = &files[..files.len().min(runtime.max_configs)];
     let Some(place) = wanted.iter().position(|file| !parses(file)) else {
         let reason = match wanted.len() {
@@ -106,7 +106,7 @@ fn as_containerd(runtime: &Runtime, files: &[Rc<ConfigFile>]) -> Selection {
                 format!("max_conf_num has it load {count} configs, and plugins are not checked")
             }
         };
-        return Selection::loading(wanted, reason);
+        return LoadedConfigs::loading(wanted, reason);
     };
 
     let name = wanted[place].name();
@@ -114,13 +114,13 @@ fn as_containerd(runtime: &Runtime, files: &[Rc<ConfigFile>]) -> Selection {
         0 => format!("{name} sorts first and is invalid, and it tries no other"),
         _ => format!("max_conf_num has it load {name} too, which is invalid"),
     };
-    Selection {
+    LoadedConfigs {
         blocker: Some(wanted[place].clone()),
-        ..Selection::loading(&[], reason)
+        ..LoadedConfigs::loading(&[], reason)
     }
 }
 
-fn first_usable(snapshot: &Snapshot, runtime: &Runtime, files: &[Rc<ConfigFile>]) -> Selection {
+fn first_usable(snapshot: &Snapshot, runtime: &Runtime, files: &[Rc<ConfigFile>]) -> LoadedConfigs {
     let place = files
         .iter()
         .position(|file| !passes_over(snapshot, runtime, file));
@@ -137,10 +137,10 @@ fn first_usable(snapshot: &Snapshot, runtime: &Runtime, files: &[Rc<ConfigFile>]
             format!("it skips what is invalid or lacks a plugin that can run it ({names})")
         }
     };
-    Selection::loading(rest.get(..1).unwrap_or_default(), reason)
+    LoadedConfigs::loading(rest.get(..1).unwrap_or_default(), reason)
 }
 
-impl Selection {
+impl LoadedConfigs {
     fn loading(loaded: &[Rc<ConfigFile>], reason: String) -> Self {
         Self {
             loaded: loaded.to_vec(),

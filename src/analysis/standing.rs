@@ -7,25 +7,25 @@ use strum::Display;
 
 use super::pods;
 use crate::cni::config::NetworkConfig;
-use crate::cni::multus::{Lead, Multus};
+use crate::cni::multus::{Multus, MultusTarget};
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS, chain};
 use crate::model::claim::Claim;
 use crate::model::generation::Generation;
 use crate::model::generation::Rules;
 use crate::model::names::{base_name, is_config_name};
 use crate::snapshot::Snapshot;
-use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::snapshot::config_file::{ConfigContent, ConfigFile};
 use crate::snapshot::runtime::Runtime;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum ConfigClass {
     Ours,
     /// To be retired.
-    Stale(Staleness),
+    Stale(StaleReason),
     /// Ahead of ours, and leading to it: Multus, or a mesh's extended copy.
     Front,
     /// Ahead of ours, and not ours to retire.
-    Shadowing(Shadow),
+    Shadowing(ShadowKind),
     Behind,
     /// Left to its writer, and judged once that has finished.
     Unfinished,
@@ -33,7 +33,7 @@ pub enum Standing {
 
 /// Why a config is retired.
 #[derive(Clone, Copy, Debug, Display, PartialEq)]
-pub enum Staleness {
+pub enum StaleReason {
     #[strum(to_string = "we wrote it under an earlier name")]
     OursBefore,
     #[strum(to_string = "it is another flannel config for our network")]
@@ -50,7 +50,7 @@ pub enum Staleness {
 
 /// What kind of config is in the way of ours. Its text says what to do about it.
 #[derive(Clone, Copy, Debug, Display, PartialEq)]
-pub enum Shadow {
+pub enum ShadowKind {
     #[strum(to_string = "remove it, or pass --exclusive")]
     Rival,
     #[strum(
@@ -78,7 +78,7 @@ pub enum Shadow {
 }
 
 /// Our conflist, and the rules for the other configs.
-pub struct Judge<'a> {
+pub struct Classifier<'a> {
     pub snapshot: &'a Snapshot,
     pub name: &'a str,
     pub config: &'a NetworkConfig,
@@ -89,9 +89,9 @@ pub struct Judge<'a> {
     pub was_ours: &'a dyn Fn(&ConfigFile) -> bool,
 }
 
-impl Judge<'_> {
+impl Classifier<'_> {
     /// The standing of each of `files`, which are in load order.
-    pub fn standings(&self, files: &[Rc<ConfigFile>]) -> Vec<Standing> {
+    pub fn classify(&self, files: &[Rc<ConfigFile>]) -> Vec<ConfigClass> {
         let multuses: Vec<Multus<'_>> = files
             .iter()
             .filter_map(|file| self.live_multus(file.valid()?))
@@ -112,23 +112,23 @@ impl Judge<'_> {
             let is_spared =
                 may_hide_multus || self.rules.keep_config.matches(&file.name()) || is_named(file);
             standings.push(match self.standing(file) {
-                Standing::Shadowing(Shadow::OutdatedMultus) => {
-                    Standing::Shadowing(self.cure_for_multus(file, &multuses))
+                ConfigClass::Shadowing(ShadowKind::OutdatedMultus) => {
+                    ConfigClass::Shadowing(self.cure_for_multus(file, &multuses))
                 }
-                Standing::Stale(_) if is_spared => {
-                    self.staying(file, Standing::Shadowing(Shadow::Rival))
+                ConfigClass::Stale(_) if is_spared => {
+                    self.staying(file, ConfigClass::Shadowing(ShadowKind::Rival))
                 }
-                Standing::Stale(reason)
-                    if reason != Staleness::OursBefore && self.is_default_network(file) =>
+                ConfigClass::Stale(reason)
+                    if reason != StaleReason::OursBefore && self.is_default_network(file) =>
                 {
-                    self.staying(file, Standing::Shadowing(Shadow::Rival))
+                    self.staying(file, ConfigClass::Shadowing(ShadowKind::Rival))
                 }
-                Standing::Stale(reason)
-                    if reason != Staleness::OursBefore && self.serves_others(file) =>
+                ConfigClass::Stale(reason)
+                    if reason != StaleReason::OursBefore && self.serves_others(file) =>
                 {
-                    self.staying(file, Standing::Shadowing(Shadow::InOthersUse))
+                    self.staying(file, ConfigClass::Shadowing(ShadowKind::InOthersUse))
                 }
-                Standing::Stale(_) if file.has_writer => Standing::Unfinished,
+                ConfigClass::Stale(_) if file.has_writer => ConfigClass::Unfinished,
                 standing => standing,
             });
 
@@ -140,7 +140,7 @@ impl Judge<'_> {
         let staying = files.iter().zip(&standings).filter(|(_, standing)| {
             matches!(
                 standing,
-                Standing::Front | Standing::Shadowing(_) | Standing::Behind
+                ConfigClass::Front | ConfigClass::Shadowing(_) | ConfigClass::Behind
             )
         });
         let links = staying.filter(|(file, _)| file.is_link);
@@ -148,10 +148,10 @@ impl Judge<'_> {
             .flat_map(|(file, _)| self.snapshot.way(&file.path))
             .collect();
         for (file, standing) in files.iter().zip(&mut standings) {
-            if matches!(standing, Standing::Stale(_))
+            if matches!(standing, ConfigClass::Stale(_))
                 && linked.contains(&self.snapshot.real_entry(&file.path))
             {
-                *standing = self.staying(file, Standing::Shadowing(Shadow::Rival));
+                *standing = self.staying(file, ConfigClass::Shadowing(ShadowKind::Rival));
             }
         }
         standings
@@ -167,34 +167,34 @@ impl Judge<'_> {
     fn is_default_network(&self, file: &ConfigFile) -> bool {
         self.other_network(file).is_some_and(|name| {
             let is_named = |runtime: &Runtime| runtime.default_network.as_deref() == Some(name);
-            let found = self.snapshot.facts.runtimes.get(&());
+            let found = self.snapshot.reads.runtimes.get(&());
             found.map_or(true, |found| found.readings().any(is_named))
         })
     }
 
     fn serves_others(&self, file: &ConfigFile) -> bool {
         self.other_network(file)
-            .is_some_and(|name| pods::may_serve_others(self.snapshot, name))
+            .is_some_and(|name| pods::may_serve_other_containers(self.snapshot, name))
     }
 
     /// Thin Multus names its file by the version of the config that it copies, and does not remove
     /// the one under the other name. Its `.conf` sorts first.
-    fn cure_for_multus(&self, file: &ConfigFile, multuses: &[Multus<'_>]) -> Shadow {
-        let is_copy = |multus: Multus<'_>| matches!(multus.lead(), Lead::Copy(_));
+    fn cure_for_multus(&self, file: &ConfigFile, multuses: &[Multus<'_>]) -> ShadowKind {
+        let is_copy = |multus: Multus<'_>| matches!(multus.target(), MultusTarget::Copy(_));
         let is_thin = file
             .valid()
             .and_then(|config| Multus::of(config))
             .is_some_and(is_copy);
         let is_current = |multus: &Multus<'_>| self.leads_to_ours(multus);
         if multuses.iter().any(is_current) {
-            Shadow::MultusLeftOver
+            ShadowKind::MultusLeftOver
         } else if is_thin
             && !file.is_list()
             && self.config.ignoring_version_list().is_at_least([1, 0, 0])
         {
-            Shadow::MultusUnderOldName
+            ShadowKind::MultusUnderOldName
         } else {
-            Shadow::OutdatedMultus
+            ShadowKind::OutdatedMultus
         }
     }
 
@@ -202,11 +202,11 @@ impl Judge<'_> {
         file.path.file_name() < Some(self.name.as_ref())
     }
 
-    fn staying(&self, file: &ConfigFile, if_ahead: Standing) -> Standing {
+    fn staying(&self, file: &ConfigFile, if_ahead: ConfigClass) -> ConfigClass {
         if self.is_ahead(file) {
             if_ahead
         } else {
-            Standing::Behind
+            ConfigClass::Behind
         }
     }
 
@@ -215,101 +215,106 @@ impl Judge<'_> {
         Multus::of(config).filter(|multus| (self.is_installed)(multus.plugin()))
     }
 
-    fn standing(&self, file: &ConfigFile) -> Standing {
+    fn standing(&self, file: &ConfigFile) -> ConfigClass {
         if file.name() == self.name {
-            return Standing::Ours;
+            return ConfigClass::Ours;
         }
         let other = match &file.reading {
-            Reading::BeingWritten | Reading::Absent => return Standing::Unfinished,
-            Reading::Unreadable(_) | Reading::Skipped => {
-                return self.staying(file, Standing::Shadowing(Shadow::Unread));
+            ConfigContent::BeingWritten | ConfigContent::Absent => return ConfigClass::Unfinished,
+            ConfigContent::Unreadable(_) | ConfigContent::Skipped => {
+                return self.staying(file, ConfigClass::Shadowing(ShadowKind::Unread));
             }
             _ if (self.was_ours)(file) => {
-                return Standing::Stale(Staleness::OursBefore);
+                return ConfigClass::Stale(StaleReason::OursBefore);
             }
-            Reading::Invalid(_) => None,
-            Reading::Valid(other) => Some(&**other),
+            ConfigContent::Invalid(_) => None,
+            ConfigContent::Valid(other) => Some(&**other),
         };
 
         if let Some(in_front) = other.and_then(|other| self.as_front(other)) {
             return self.staying(file, in_front);
         }
         match self.staleness(file, other) {
-            Some(reason) => Standing::Stale(reason),
-            None if other.is_none() => self.staying(file, Standing::Shadowing(Shadow::Broken)),
-            None => self.staying(file, Standing::Shadowing(Shadow::Rival)),
+            Some(reason) => ConfigClass::Stale(reason),
+            None if other.is_none() => {
+                self.staying(file, ConfigClass::Shadowing(ShadowKind::Broken))
+            }
+            None => self.staying(file, ConfigClass::Shadowing(ShadowKind::Rival)),
         }
     }
 
     /// The standing of a config that is meant to lead to ours. Its own installer keeps it up to
     /// date.
-    fn as_front(&self, other: &NetworkConfig) -> Option<Standing> {
+    fn as_front(&self, other: &NetworkConfig) -> Option<ConfigClass> {
         if let Some(multus) = self.live_multus(other) {
             return Some(if self.leads_to_ours(&multus) {
-                Standing::Front
+                ConfigClass::Front
             } else {
-                Standing::Shadowing(Shadow::OutdatedMultus)
+                ConfigClass::Shadowing(ShadowKind::OutdatedMultus)
             });
         }
-        let (own, chained) = chain::split(other, Some(self.config), &self.rules.keep_chained);
+        let (own, chained) =
+            chain::split_mesh_entries(other, Some(self.config), &self.rules.keep_chained);
         if chained.is_empty() {
             return None;
         }
         if own.plugins == self.config.plugins {
-            return Some(Standing::Front);
+            return Some(ConfigClass::Front);
         }
-        (other.name() == self.config.name()).then_some(Standing::Shadowing(Shadow::OutdatedMesh))
+        (other.name() == self.config.name())
+            .then_some(ConfigClass::Shadowing(ShadowKind::OutdatedMesh))
     }
 
     fn leads_to_ours(&self, multus: &Multus<'_>) -> bool {
         let is_directory = |path: &Path| !is_config_name(&base_name(path));
-        match multus.lead() {
-            Lead::Copy(copy) => {
-                let (own, _) = chain::split(&copy, Some(self.config), &self.rules.keep_chained);
+        match multus.target() {
+            MultusTarget::Copy(copy) => {
+                let (own, _) =
+                    chain::split_mesh_entries(&copy, Some(self.config), &self.rules.keep_chained);
                 own == *self.config
             }
-            Lead::Path(path) => base_name(path) == self.name || is_directory(path),
-            Lead::Name(name) => name == self.config.name(),
-            Lead::Unknown => true,
+            MultusTarget::Path(path) => base_name(path) == self.name || is_directory(path),
+            MultusTarget::Name(name) => name == self.config.name(),
+            MultusTarget::Unknown => true,
         }
     }
 
-    fn staleness(&self, file: &ConfigFile, other: Option<&NetworkConfig>) -> Option<Staleness> {
+    fn staleness(&self, file: &ConfigFile, other: Option<&NetworkConfig>) -> Option<StaleReason> {
         if other
             .is_some_and(|other| other.flannel().is_some() && other.name() == self.config.name())
         {
-            return Some(Staleness::Twin);
+            return Some(StaleReason::Twin);
         }
         if self.is_ahead(file) && !file.is_list() {
             match other.and_then(|other| other.types().next()) {
-                None => return Some(Staleness::Broken),
+                None => return Some(StaleReason::Broken),
                 Some(name) if name == FLANNEL || REFERENCE_PLUGINS.contains(&name) => {
-                    return Some(Staleness::OldStyle);
+                    return Some(StaleReason::OldStyle);
                 }
                 Some(name) if !(self.is_installed)(name) => {
-                    return Some(Staleness::Orphan);
+                    return Some(StaleReason::Orphan);
                 }
                 Some(_) => {}
             }
         }
-        self.rules.exclusive.then_some(Staleness::Exclusive)
+        self.rules.exclusive.then_some(StaleReason::Exclusive)
     }
 }
 
 /// The conf dir in load order. Empty if the generation has no conflist.
-pub type Standings = Vec<(Rc<ConfigFile>, Standing)>;
+pub type ClassifiedConfigs = Vec<(Rc<ConfigFile>, ConfigClass)>;
 
-pub fn standings(
+pub fn classify_configs(
     snapshot: &Snapshot,
     target: &Generation,
     files: &[Rc<ConfigFile>],
     is_installed: &dyn Fn(&str) -> bool,
-) -> Standings {
+) -> ClassifiedConfigs {
     let Some((path, conflist)) = target.conflist() else {
         return Vec::new();
     };
     // Once it has been given up, a file is ours only while it is untouched or still our network.
-    let was_ours = |file: &ConfigFile| match snapshot.books.claims.of(&file.path) {
+    let was_ours = |file: &ConfigFile| match snapshot.stored.claims.of(&file.path) {
         Claim::Guarded(..) => true,
         claim @ Claim::Unguarded(..) => {
             snapshot
@@ -321,7 +326,7 @@ pub fn standings(
         }
         _ => false,
     };
-    let judge = Judge {
+    let judge = Classifier {
         name: &base_name(path),
         config: &conflist.network,
         rules: &target.rules,
@@ -331,11 +336,11 @@ pub fn standings(
     };
 
     let mut standings = Vec::new();
-    for (file, standing) in files.iter().zip(judge.standings(files)) {
+    for (file, standing) in files.iter().zip(judge.classify(files)) {
         let standing = match standing {
-            _ if target.files.contains_key(&file.path) => Standing::Ours,
-            Standing::Stale(_) | Standing::Shadowing(_) if target.waits_for.is_some() => {
-                Standing::Behind
+            _ if target.files.contains_key(&file.path) => ConfigClass::Ours,
+            ConfigClass::Stale(_) | ConfigClass::Shadowing(_) if target.waits_for.is_some() => {
+                ConfigClass::Behind
             }
             standing => standing,
         };

@@ -4,17 +4,17 @@
 use std::path::Path;
 
 use crate::cni::SEARCH_PATH;
-use crate::cni::clash::{self, Clash};
+use crate::cni::clash::{self, BridgeClash};
 use crate::cni::config::NetworkConfig;
 use crate::cni::subnet::{self, SubnetFile};
 use crate::error::Result;
-use crate::model::network::Network;
+use crate::model::network::NetworkState;
 use crate::snapshot::Snapshot;
 
 impl Snapshot {
     /// The inner error says why this process cannot see the node's network.
-    pub fn network(&self) -> Result<std::result::Result<&Network, &String>> {
-        Ok(self.facts.network.get(&())?.as_ref())
+    pub fn network(&self) -> Result<std::result::Result<&NetworkState, &String>> {
+        Ok(self.reads.network.get(&())?.as_ref())
     }
 
     /// Whether all of the node's files are in sight. Our image has no shell, and only some of them
@@ -47,14 +47,14 @@ impl Snapshot {
     }
 
     pub fn subnet_file(&self, config: &NetworkConfig) -> Result<Option<SubnetFile>> {
-        subnet::path_of(config).map_or(Ok(None), |path| self.subnet_file_at(&path))
+        subnet::subnet_file_path(config).map_or(Ok(None), |path| self.subnet_file_at(&path))
     }
 
-    pub fn clash(&self, config: &NetworkConfig) -> Result<Option<Clash>> {
+    pub fn clash(&self, config: &NetworkConfig) -> Result<Option<BridgeClash>> {
         let Ok(network) = self.network()? else {
             return Ok(None);
         };
-        Ok(clash::find(
+        Ok(clash::find_bridge_clash(
             config,
             self.subnet_file(config)?.as_ref(),
             network,

@@ -7,11 +7,11 @@ use serde::Serialize;
 use strum::{Display, VariantNames};
 
 use super::Analysis;
-use super::standing::{Staleness, Standing, Standings};
+use super::standing::{ClassifiedConfigs, ConfigClass, StaleReason};
 use crate::cni::chain;
 use crate::error::Result;
-use crate::model::entry::{Entry, Form};
-use crate::model::generation::{Config, Content, File, Generation};
+use crate::model::entry::{Entry, EntryKind};
+use crate::model::generation::{Content, DeclaredConfig, DeclaredFile, Generation};
 use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::ConfigFile;
 
@@ -46,27 +46,27 @@ impl FileState {
 
 /// What stands in the place of one declared file.
 #[derive(Clone, Debug)]
-pub struct Compared {
+pub struct ComparedFile {
     pub found: Result<Option<Entry>>,
     pub state: FileState,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
-    pub files: BTreeMap<PathBuf, Compared>,
+pub struct Drift {
+    pub files: BTreeMap<PathBuf, ComparedFile>,
     /// The plugins that `--remove` names. A bin dir that cannot be listed is here with its error.
     pub unwanted: BTreeMap<PathBuf, Result<Entry>>,
-    pub standings: Standings,
+    pub configs: ClassifiedConfigs,
 }
 
-impl Survey {
+impl Drift {
     /// Compares the node with the analysis's generation. Without one, nothing has drifted.
     pub fn of(analysis: &Analysis) -> Self {
         let Some(target) = &analysis.generation else {
             return Self::default();
         };
         let snapshot = &analysis.snapshot;
-        let standings = analysis.standings().clone();
+        let standings = analysis.classified_configs().clone();
         let mut files = BTreeMap::new();
         for (path, file) in &target.files {
             let mut found = snapshot.entry(path);
@@ -75,7 +75,7 @@ impl Survey {
                 Content::Config(_) if target.waits_for.is_some() => FileState::Waiting,
                 Content::Config(config) => {
                     // Without the listing, nobody knows what the runtime would load instead.
-                    if let Err(error) = snapshot.facts.listings.get(&target.conf_dir) {
+                    if let Err(error) = snapshot.reads.listings.get(&target.conf_dir) {
                         found = Err(error);
                     }
                     config_state(
@@ -86,18 +86,18 @@ impl Survey {
                     )
                 }
             };
-            files.insert(path.clone(), Compared { found, state });
+            files.insert(path.clone(), ComparedFile { found, state });
         }
 
         Self {
             files,
             unwanted: unwanted(snapshot, target),
-            standings,
+            configs: standings,
         }
     }
 
     /// Each file that is not as declared, stale configs and unwanted plugins included.
-    pub fn drift(&self) -> BTreeMap<PathBuf, FileState> {
+    pub fn by_path(&self) -> BTreeMap<PathBuf, FileState> {
         let ours = self
             .files
             .iter()
@@ -114,11 +114,11 @@ impl Survey {
             .collect()
     }
 
-    pub fn stale(&self) -> impl Iterator<Item = (&PathBuf, Staleness)> {
-        self.standings
+    pub fn stale(&self) -> impl Iterator<Item = (&PathBuf, StaleReason)> {
+        self.configs
             .iter()
             .filter_map(|(file, standing)| match standing {
-                Standing::Stale(reason) => Some((&file.path, *reason)),
+                ConfigClass::Stale(reason) => Some((&file.path, *reason)),
                 _ => None,
             })
     }
@@ -139,7 +139,7 @@ fn unwanted(snapshot: &Snapshot, target: &Generation) -> BTreeMap<PathBuf, Resul
             // No runtime can call these, and a glob may match such a thing as `lost+found`.
             None
             | Some(Ok(Entry {
-                form: Form::Directory | Form::Fifo | Form::Special,
+                form: EntryKind::Directory | EntryKind::Fifo | EntryKind::Special,
                 ..
             })) => {}
             Some(found) => {
@@ -157,7 +157,7 @@ fn plugin_state(
     found: &mut Result<Option<Entry>>,
 ) -> FileState {
     let state = compare(target, &target.files[path], found);
-    let claim = snapshot.books.claims.of(path);
+    let claim = snapshot.stored.claims.of(path);
     let is_theirs = matches!(found, Ok(Some(entry)) if !claim.holds_ours(Some(entry)));
     if !state.is_drift() || !is_theirs || !target.shares(path) {
         return state;
@@ -177,41 +177,42 @@ fn is_working(snapshot: &Snapshot, path: &Path) -> Result<bool> {
     let Some(program) = snapshot.program(path)? else {
         return Ok(false);
     };
-    Ok(snapshot.is_executable(&program)? && snapshot.facts.headers.get(&program)?.is_ok())
+    Ok(snapshot.is_executable(&program)? && snapshot.reads.headers.get(&program)?.is_ok())
 }
 
-fn compare(target: &Generation, file: &File, found: &Result<Option<Entry>>) -> FileState {
+fn compare(target: &Generation, file: &DeclaredFile, found: &Result<Option<Entry>>) -> FileState {
     let found = match found {
         Err(_) => return FileState::Unreadable,
         Ok(None) => return FileState::Missing,
         Ok(Some(found)) => found,
     };
     match found.form {
-        Form::Unreadable => FileState::Unreadable,
-        Form::Oversized => FileState::Modified,
-        Form::File(digest) if digest != file.sha256 => FileState::Modified,
-        Form::File(_) if found.mode != file.mode => FileState::WrongMode,
-        Form::File(_) if found.uid != target.uid => FileState::WrongOwner,
-        Form::File(_) => FileState::Ok,
+        EntryKind::Unreadable => FileState::Unreadable,
+        EntryKind::Oversized => FileState::Modified,
+        EntryKind::File(digest) if digest != file.sha256 => FileState::Modified,
+        EntryKind::File(_) if found.mode != file.mode => FileState::WrongMode,
+        EntryKind::File(_) if found.uid != target.uid => FileState::WrongOwner,
+        EntryKind::File(_) => FileState::Ok,
         _ => FileState::WrongType,
     }
 }
 
 /// Whether `file` is our config, whatever its formatting and its chained entries.
-fn means(config: &Config, target: &Generation, file: &ConfigFile) -> bool {
-    let own_part = |live| chain::split(live, Some(&config.network), &target.rules.keep_chained).0;
+fn means(config: &DeclaredConfig, target: &Generation, file: &ConfigFile) -> bool {
+    let own_part =
+        |live| chain::split_mesh_entries(live, Some(&config.network), &target.rules.keep_chained).0;
     file.valid()
         .is_some_and(|live| own_part(live) == *config.network)
 }
 
 fn config_state(
     target: &Generation,
-    file: &File,
+    file: &DeclaredFile,
     found: &Result<Option<Entry>>,
     means_ours: bool,
 ) -> FileState {
     let Ok(Some(Entry {
-        form: Form::File(_),
+        form: EntryKind::File(_),
         mode,
         ..
     })) = found

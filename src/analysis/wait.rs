@@ -3,20 +3,20 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::cni::clash::Clash;
+use crate::cni::clash::BridgeClash;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Wait {
+pub enum WaitReason {
     /// For the file that `--conflist-after` names.
     After(PathBuf),
     /// For the vars file that its template is filled in from.
     Values(PathBuf),
     /// For a link of the node to be out of its way.
-    Clash(Clash),
+    Clash(BridgeClash),
 }
 
 /// It completes the sentence "it is not published ...".
-impl fmt::Display for Wait {
+impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::After(file) | Self::Values(file) => {

@@ -3,30 +3,30 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::report::Report;
+use super::report::CheckReport;
 use crate::cni::config::NetworkConfig;
-use crate::desired::Hooks;
+use crate::desired::DownloadHooks;
 use crate::error::Result;
 use crate::model::warning::{Warning, WarningKind};
 use crate::observe::node::Node;
 use crate::settings::{ConfigChoice, Settings};
-use crate::sync::{Flow, Supply};
+use crate::sync::{DownloadContext, Installer};
 
-pub struct Configs {
-    pub each: Vec<Alone>,
+pub struct CheckedConfigs {
+    pub each: Vec<SingleConfig>,
     /// The settings with the configs that can stand together.
     pub together: Settings,
 }
 
 /// One valid config, and the settings that publish no other.
-pub struct Alone {
+pub struct SingleConfig {
     pub label: String,
     pub network: Arc<NetworkConfig>,
     pub config: ConfigChoice,
     pub networks: Option<Vec<PathBuf>>,
 }
 
-impl Alone {
+impl SingleConfig {
     pub fn applied_to(&self, settings: &Settings) -> Settings {
         Settings {
             config: self.config.clone(),
@@ -36,7 +36,11 @@ impl Alone {
     }
 }
 
-pub fn read(settings: &Settings, hooks: &Hooks, report: &mut Report) -> Configs {
+pub fn read(
+    settings: &Settings,
+    hooks: &DownloadHooks,
+    report: &mut CheckReport,
+) -> CheckedConfigs {
     let no_conflist = ConfigChoice {
         disabled: Some(true),
         source: None,
@@ -87,10 +91,15 @@ pub fn read(settings: &Settings, hooks: &Hooks, report: &mut Report) -> Configs 
             together = with_it;
         }
     }
-    Configs { each, together }
+    CheckedConfigs { each, together }
 }
 
-fn read_one(label: String, alone: Settings, hooks: &Hooks, report: &mut Report) -> Option<Alone> {
+fn read_one(
+    label: String,
+    alone: Settings,
+    hooks: &DownloadHooks,
+    report: &mut CheckReport,
+) -> Option<SingleConfig> {
     let (mut networks, warnings) = report.note(networks(&alone, hooks))?;
     let is_waiting = warnings
         .iter()
@@ -103,7 +112,7 @@ fn read_one(label: String, alone: Settings, hooks: &Hooks, report: &mut Report) 
         return None;
     }
     report.checked.push(format!("{label} is a valid config"));
-    Some(Alone {
+    Some(SingleConfig {
         label,
         network: networks.pop()?,
         config: alone.config,
@@ -111,11 +120,14 @@ fn read_one(label: String, alone: Settings, hooks: &Hooks, report: &mut Report) 
     })
 }
 
-fn networks(settings: &Settings, hooks: &Hooks) -> Result<(Vec<Arc<NetworkConfig>>, Vec<Warning>)> {
-    let flow = Flow::new(Arc::new(Node::new(&settings.layout)), true);
+fn networks(
+    settings: &Settings,
+    hooks: &DownloadHooks,
+) -> Result<(Vec<Arc<NetworkConfig>>, Vec<Warning>)> {
+    let flow = Installer::new(Arc::new(Node::new(&settings.layout)), true);
     let mut warnings = Vec::new();
     let networks = flow
-        .resolver(Supply { settings, hooks }, None)
+        .resolver(DownloadContext { settings, hooks }, None)
         .networks(&mut warnings)?;
     Ok((networks, warnings))
 }

@@ -2,7 +2,7 @@
 //! folder stands in for that node.
 //!
 //! - Each part is judged apart from the others, so that one mistake hides no other. A mistake goes
-//!   into the `Report`, and the rest carries on.
+//!   into the `CheckReport`, and the rest carries on.
 //! - Configs and archives go through the code that `install` uses, as a dry run.
 //! - No default stands in for a version or a mirror that may be mistyped: the archives are then
 //!   left out. The report lists what was not checked, and why.
@@ -15,19 +15,19 @@ mod plugins;
 mod report;
 mod settings;
 
-use configs::Configs;
-pub use report::Report;
-pub use settings::{Effective, effective};
+use configs::CheckedConfigs;
+pub use report::CheckReport;
+pub use settings::{EffectiveSetting, effective};
 
-use crate::desired::Hooks;
-use crate::error::{Error, Kind, Result};
+use crate::desired::DownloadHooks;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::arch::Arch;
 use crate::settings::modes::TrialMode;
 use crate::settings::{Layers, Settings};
 use crate::state::workspace::Workspace;
 
-pub fn run(layers: &Layers, is_offline: bool, hooks: &Hooks) -> Result<Report> {
-    let mut report = Report::default();
+pub fn run(layers: &Layers, is_offline: bool, hooks: &DownloadHooks) -> Result<CheckReport> {
+    let mut report = CheckReport::default();
     let scratch = Workspace::new(std::env::temp_dir(), 0o700);
     let settings = settings::usable(layers, &scratch.dir()?, &mut report)?;
     let has_access = settings::can_read_access_files(&settings, &mut report);
@@ -81,14 +81,19 @@ pub fn run(layers: &Layers, is_offline: bool, hooks: &Hooks) -> Result<Report> {
     if settings.trial == TrialMode::Require && lacks_trial {
         let message = "`trial` is require, and no config was tried";
         report.add(
-            Error::new(Kind::NotTried, message)
+            Error::new(ErrorKind::NotTried, message)
                 .remedy("see what was not checked, or pass --trial auto"),
         );
     }
     Ok(report)
 }
 
-fn do_without_archives(configs: &Configs, reason: &str, hooks: &Hooks, report: &mut Report) {
+fn do_without_archives(
+    configs: &CheckedConfigs,
+    reason: &str,
+    hooks: &DownloadHooks,
+    report: &mut CheckReport,
+) {
     plugins::judge_by_name(&configs.together, &configs.each, hooks, report);
     report.not_checked.push(format!(
         "the downloads and their digests, the plugins' CNI versions and the trial: {reason}"

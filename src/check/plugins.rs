@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::configs::Alone;
-use super::report::Report;
+use super::configs::SingleConfig;
+use super::report::CheckReport;
 use crate::cni::{FLANNEL, REFERENCE_PLUGINS};
-use crate::commit::{Options, Outcome};
-use crate::desired::Hooks;
-use crate::error::{Context, Error, Kind, Result};
+use crate::commit::{RunOptions, RunOutcome};
+use crate::desired::DownloadHooks;
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::model::arch::Arch;
 use crate::model::generation::Generation;
 use crate::model::names::base_name;
-use crate::model::program::{Defect, Make};
+use crate::model::program::{ProgramDefect, ProgramKind};
 use crate::model::verdict::Verdict;
 use crate::model::warning::WarningKind;
 use crate::observe::binary;
@@ -21,15 +21,21 @@ use crate::plan::runnable;
 use crate::settings::Settings;
 use crate::settings::location::Location;
 use crate::settings::modes::TrialMode;
-use crate::sync::{Flow, Supply};
+use crate::sync::{DownloadContext, Installer};
 use crate::text;
 
-pub fn judge(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut Report) {
+pub fn judge(
+    settings: &Settings,
+    configs: &[SingleConfig],
+    hooks: &DownloadHooks,
+    report: &mut CheckReport,
+) {
     let (flow, arch) = (
-        Flow::new(Arc::new(Node::new(&settings.layout)), true),
+        Installer::new(Arc::new(Node::new(&settings.layout)), true),
         settings.arch,
     );
-    let Some(generation) = obtain(&flow, Supply { settings, hooks }, configs, report) else {
+    let Some(generation) = obtain(&flow, DownloadContext { settings, hooks }, configs, report)
+    else {
         judge_by_name(settings, configs, hooks, report);
         report.not_checked.push(format!(
             "the plugins' CNI versions and the trial on {arch}: the plugins are not all there"
@@ -62,7 +68,7 @@ pub fn judge(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut
         } else if has_plugins && is_whole {
             rehearse(
                 &flow,
-                Supply {
+                DownloadContext {
                     settings: &config.applied_to(settings),
                     hooks,
                 },
@@ -74,9 +80,14 @@ pub fn judge(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut
 }
 
 /// Without the archives, only a name that is in no release is known to be wrong.
-pub fn judge_by_name(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut Report) {
-    let flow = Flow::new(Arc::new(Node::new(&settings.layout)), true);
-    let resolver = flow.resolver(Supply { settings, hooks }, None);
+pub fn judge_by_name(
+    settings: &Settings,
+    configs: &[SingleConfig],
+    hooks: &DownloadHooks,
+    report: &mut CheckReport,
+) {
+    let flow = Installer::new(Arc::new(Node::new(&settings.layout)), true);
+    let resolver = flow.resolver(DownloadContext { settings, hooks }, None);
     for mistake in resolver.local_faults() {
         report.add(mistake);
     }
@@ -104,17 +115,22 @@ pub fn judge_by_name(settings: &Settings, configs: &[Alone], hooks: &Hooks, repo
 }
 
 /// The archives that are local files, and the pins that are required.
-pub fn judge_offline(settings: &Settings, configs: &[Alone], hooks: &Hooks, report: &mut Report) {
-    let flow = Flow::new(Arc::new(Node::new(&settings.layout)), true);
+pub fn judge_offline(
+    settings: &Settings,
+    configs: &[SingleConfig],
+    hooks: &DownloadHooks,
+    report: &mut CheckReport,
+) {
+    let flow = Installer::new(Arc::new(Node::new(&settings.layout)), true);
     for mistake in flow
-        .resolver(Supply { settings, hooks }, None)
+        .resolver(DownloadContext { settings, hooks }, None)
         .archive_faults(needs_flannel(configs), true)
     {
         report.add(mistake);
     }
 }
 
-pub fn may_download(settings: &Settings, configs: &[Alone]) -> bool {
+pub fn may_download(settings: &Settings, configs: &[SingleConfig]) -> bool {
     let Settings {
         plugins,
         selection,
@@ -148,7 +164,7 @@ pub fn may_download(settings: &Settings, configs: &[Alone]) -> bool {
         .any(|location| matches!(location, Location::Remote(_)))
 }
 
-fn needs_flannel(configs: &[Alone]) -> bool {
+fn needs_flannel(configs: &[SingleConfig]) -> bool {
     configs
         .iter()
         .flat_map(|config| config.network.needs())
@@ -156,10 +172,10 @@ fn needs_flannel(configs: &[Alone]) -> bool {
 }
 
 fn obtain(
-    flow: &Flow,
-    supply: Supply<'_>,
-    configs: &[Alone],
-    report: &mut Report,
+    flow: &Installer,
+    supply: DownloadContext<'_>,
+    configs: &[SingleConfig],
+    report: &mut CheckReport,
 ) -> Option<Generation> {
     let resolver = flow.resolver(supply, None);
     let mistakes = [
@@ -186,25 +202,25 @@ fn obtain(
     Some(declaration.generation)
 }
 
-fn check_builds(flow: &Flow, generation: &Generation, arch: Arch) -> Result<()> {
+fn check_builds(flow: &Installer, generation: &Generation, arch: Arch) -> Result<()> {
     let mut misfits = Vec::new();
     for (path, file) in generation.plugins() {
         let Some(blob) = flow.workspace.blob(file.sha256) else {
             continue;
         };
-        match binary::inspect(&blob).doing("read", &blob)? {
-            Ok(Make::Script) => {}
+        match binary::read_program_header(&blob).doing("read", &blob)? {
+            Ok(ProgramKind::Script) => {}
             Ok(_) if arch == Arch::HOST => {}
-            Err(Defect::Foreign(built_for)) if built_for == Some(arch) => {}
-            Ok(_) | Err(Defect::Foreign(_)) => misfits.push(base_name(path)),
-            Err(defect) => return Err(runnable::defective(&base_name(path), &defect)),
+            Err(ProgramDefect::Foreign(built_for)) if built_for == Some(arch) => {}
+            Ok(_) | Err(ProgramDefect::Foreign(_)) => misfits.push(base_name(path)),
+            Err(defect) => return Err(runnable::defective_plugin_error(&base_name(path), &defect)),
         }
     }
     if misfits.is_empty() {
         return Ok(());
     }
     Err(Error::new(
-        Kind::WrongArchitecture,
+        ErrorKind::WrongArchitecture,
         format!(
             "these plugins are not built for {arch}: {}",
             text::first_few(misfits)
@@ -215,10 +231,10 @@ fn check_builds(flow: &Flow, generation: &Generation, arch: Arch) -> Result<()> 
 
 /// A plugin that is skipped is another installer's to bring.
 fn has_plugins(
-    config: &Alone,
+    config: &SingleConfig,
     generation: &Generation,
     is_supplied: impl Fn(&str) -> bool,
-    report: &mut Report,
+    report: &mut CheckReport,
 ) -> bool {
     let lacking: Vec<_> = config
         .network
@@ -229,7 +245,7 @@ fn has_plugins(
     for need in &lacking {
         let (label, name) = (&config.label, &need.name);
         if generation.rules.remove.matches(name) {
-            report.add(runnable::needs_removed(label, need));
+            report.add(runnable::removed_plugin_error(label, need));
             continue;
         }
         if generation.rules.skip.matches(name) {
@@ -239,7 +255,7 @@ fn has_plugins(
             continue;
         }
         report.add(
-            Error::new(Kind::MissingPlugin, format!("{label} needs {name} ({}), which nothing supplies", need.reason))
+            Error::new(ErrorKind::MissingPlugin, format!("{label} needs {name} ({}), which nothing supplies", need.reason))
                 .remedy(format!("correct the config or `only`, add a source, or say with `skip` that another installer brings {name}")),
         );
     }
@@ -247,13 +263,13 @@ fn has_plugins(
 }
 
 /// A dry run of the install, which asks the plugins for their versions and has the config tried.
-fn rehearse(flow: &Flow, supply: Supply<'_>, label: &str, report: &mut Report) {
-    let options = Options {
+fn rehearse(flow: &Installer, supply: DownloadContext<'_>, label: &str, report: &mut CheckReport) {
+    let options = RunOptions {
         dry_run: true,
         trial: supply.settings.trial,
-        ..Options::default()
+        ..RunOptions::default()
     };
-    let mut outcome = Outcome::default();
+    let mut outcome = RunOutcome::default();
     flow.start_over();
     let reached = flow
         .resolve(supply, None)
@@ -261,7 +277,7 @@ fn rehearse(flow: &Flow, supply: Supply<'_>, label: &str, report: &mut Report) {
 
     if let Err(mistake) = reached.and_then(|()| outcome.check()) {
         report.add_verdict(Verdict::of_refusal(&mistake));
-        report.add(if mistake.kind == Kind::TrialFailed {
+        report.add(if mistake.kind == ErrorKind::TrialFailed {
             mistake.remedy(format!("correct {label}"))
         } else {
             mistake

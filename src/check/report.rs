@@ -5,7 +5,7 @@ use crate::model::verdict::Verdict;
 use crate::model::warning::{Warning, WarningKind};
 
 #[derive(Default)]
-pub struct Report {
+pub struct CheckReport {
     pub mistakes: Vec<Error>,
     pub warnings: Vec<Warning>,
     pub verdict: Option<Verdict>,
@@ -13,7 +13,7 @@ pub struct Report {
     pub not_checked: Vec<String>,
 }
 
-impl Report {
+impl CheckReport {
     /// Several parts may meet one mistake, which is listed once.
     pub fn add(&mut self, mistake: Error) {
         // `check` has no --force.

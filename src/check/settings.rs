@@ -4,31 +4,31 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::report::Report;
+use super::report::CheckReport;
 use crate::cni::subnet::{DEFAULT_SUBNET_FILE, MADE_UP_IPV4, MADE_UP_IPV6};
 use crate::cni::variables;
 use crate::error::Result;
-use crate::settings::table::{Group, SETTINGS, Shape};
-use crate::settings::{self, Layers, Settings, Stated, Watching, auth};
+use crate::settings::table::{SETTINGS, SettingGroup, SettingShape};
+use crate::settings::{self, Layers, Settings, StatedSetting, WatchSettings, auth};
 use crate::source::client;
 
 /// A setting as it is in force, with no credential in it.
 #[derive(Serialize)]
-pub struct Effective {
+pub struct EffectiveSetting {
     pub name: &'static str,
     pub value: String,
     pub origin: String,
 }
 
-pub fn effective(layers: &Layers) -> Vec<Effective> {
+pub fn effective(layers: &Layers) -> Vec<EffectiveSetting> {
     let mut all = Vec::new();
     for setting in SETTINGS {
         let (value, origin) = match layers.stated.get(setting.name) {
-            Some(Stated { values, origin, .. }) => (values.join(", "), origin.clone()),
-            None if setting.shape == Shape::Switch => ("false".into(), "default".into()),
+            Some(StatedSetting { values, origin, .. }) => (values.join(", "), origin.clone()),
+            None if setting.shape == SettingShape::Switch => ("false".into(), "default".into()),
             None => (setting.default().unwrap_or("none").into(), "default".into()),
         };
-        all.push(Effective {
+        all.push(EffectiveSetting {
             name: setting.name,
             value,
             origin,
@@ -38,7 +38,7 @@ pub fn effective(layers: &Layers) -> Vec<Effective> {
 }
 
 /// Notes each mistake, and returns the rest of the settings for an empty node at `root`.
-pub fn usable(layers: &Layers, root: &Path, report: &mut Report) -> Result<Settings> {
+pub fn usable(layers: &Layers, root: &Path, report: &mut CheckReport) -> Result<Settings> {
     let mut usable = layers.clone();
     let bad_values = usable
         .stated
@@ -47,7 +47,7 @@ pub fn usable(layers: &Layers, root: &Path, report: &mut Report) -> Result<Setti
     for mistake in usable.faults.drain(..).chain(bad_values) {
         report.add(mistake);
     }
-    report.note(Watching::check(&usable));
+    report.note(WatchSettings::check(&usable));
     if report
         .note(settings::check_skip(&usable.declared))
         .is_none()
@@ -55,7 +55,7 @@ pub fn usable(layers: &Layers, root: &Path, report: &mut Report) -> Result<Setti
         usable.declared.skip = None;
     }
     if report
-        .note(settings::removal::check_declared(&usable.declared))
+        .note(settings::removal::check_declared_remove(&usable.declared))
         .is_none()
     {
         usable.declared.remove = None;
@@ -73,7 +73,7 @@ pub fn usable(layers: &Layers, root: &Path, report: &mut Report) -> Result<Setti
     Ok(settings)
 }
 
-fn make_up_flannels_values(settings: &mut Settings, report: &mut Report) {
+fn make_up_flannels_values(settings: &mut Settings, report: &mut CheckReport) {
     if settings
         .vars_file
         .take_if(|file| file == Path::new(DEFAULT_SUBNET_FILE))
@@ -81,7 +81,7 @@ fn make_up_flannels_values(settings: &mut Settings, report: &mut Report) {
     {
         return;
     }
-    let mut values = variables::parse_file(format!("{MADE_UP_IPV4}{MADE_UP_IPV6}").as_bytes())
+    let mut values = variables::parse_vars_file(format!("{MADE_UP_IPV4}{MADE_UP_IPV6}").as_bytes())
         .unwrap_or_default();
     values.extend(settings.variables.take().unwrap_or_default());
     settings.variables = Some(values);
@@ -91,13 +91,13 @@ fn make_up_flannels_values(settings: &mut Settings, report: &mut Report) {
 }
 
 /// The auth file and the CA file, which an install reads only once it downloads.
-pub fn can_read_access_files(settings: &Settings, report: &mut Report) -> bool {
+pub fn can_read_access_files(settings: &Settings, report: &mut CheckReport) -> bool {
     let auth = report.note(
         settings
             .downloading
             .auth_file
             .as_deref()
-            .map(auth::read)
+            .map(auth::read_credentials)
             .transpose(),
     );
     let roots = report.note(
@@ -118,10 +118,10 @@ pub fn has_doubtful_sources(layers: &Layers, settings: &Settings, may_download: 
     may_have_mistyped_mirror
         || layers
             .check(&[
-                Group::Release,
-                Group::Plugins,
-                Group::Download,
-                Group::Fetch,
+                SettingGroup::Release,
+                SettingGroup::Plugins,
+                SettingGroup::Download,
+                SettingGroup::Fetch,
             ])
             .is_err()
 }

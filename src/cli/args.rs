@@ -3,14 +3,14 @@
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use crate::settings::table::{Group, SETTINGS, Setting, Shape};
+use crate::settings::table::{SETTINGS, Setting, SettingGroup, SettingShape};
 
 const ABOUT_SETTINGS: &str = "A flag wins over a variable (CNI_INSTALLER_BIN_DIR), which wins over a key (bin-dir) in the \
 settings file. Lists repeat or take commas; switches take =false.\n\n\
 Exit status: 0 done, 1 failed, 2 bad flags or settings, 3 status or doctor found a problem.";
 
 pub fn command() -> Command {
-    use Group::*;
+    use SettingGroup::*;
 
     let switch =
         |name: &'static str, help: &'static str| as_switch(Arg::new(name).long(name).help(help));
@@ -92,12 +92,15 @@ pub fn command() -> Command {
         ])
 }
 
-fn subcommand(name: &'static str, about: &'static str, groups: &[Group]) -> Command {
-    let settings = groups.iter().chain([&Group::General]).flat_map(|group| {
-        SETTINGS
-            .iter()
-            .filter(move |setting| setting.group == *group && setting.shape != Shape::Tables)
-    });
+fn subcommand(name: &'static str, about: &'static str, groups: &[SettingGroup]) -> Command {
+    let settings = groups
+        .iter()
+        .chain([&SettingGroup::General])
+        .flat_map(|group| {
+            SETTINGS.iter().filter(move |setting| {
+                setting.group == *group && setting.shape != SettingShape::Tables
+            })
+        });
     let output = Arg::new("output")
         .long("output")
         .short('o')
@@ -106,7 +109,7 @@ fn subcommand(name: &'static str, about: &'static str, groups: &[Group]) -> Comm
         .hide_possible_values(true);
     let loudness = |name: &'static str, short: char, help: &'static str| {
         let arg = Arg::new(name).long(name).short(short).help(help);
-        as_switch(arg).help_heading(Group::General.to_string())
+        as_switch(arg).help_heading(SettingGroup::General.to_string())
     };
     let quiet = loudness(
         "quiet",
@@ -126,7 +129,7 @@ fn subcommand(name: &'static str, about: &'static str, groups: &[Group]) -> Comm
         .arg(
             output
                 .help("Results on stdout as `text` or `json` [default: text]")
-                .help_heading(Group::General.to_string()),
+                .help_heading(SettingGroup::General.to_string()),
         )
         .args([quiet.overrides_with("verbose"), verbose])
 }
@@ -138,14 +141,14 @@ fn flag(setting: &Setting) -> Arg {
         .help(setting.help)
         .help_heading(setting.group.to_string());
     match setting.shape {
-        Shape::Switch => as_switch(arg).value_parser(value_parser!(String)),
+        SettingShape::Switch => as_switch(arg).value_parser(value_parser!(String)),
         // An unset shell variable must not turn `--root "$DIR"` into the real root.
-        Shape::One(value) => arg
+        SettingShape::One(value) => arg
             .value_name(value)
             .value_parser(NonEmptyStringValueParser::new())
             .action(ArgAction::Append),
-        Shape::List(value, _) => arg.value_name(value).action(ArgAction::Append),
-        Shape::Tables => arg,
+        SettingShape::List(value, _) => arg.value_name(value).action(ArgAction::Append),
+        SettingShape::Tables => arg,
     }
 }
 

@@ -7,29 +7,29 @@ use std::process::ExitCode;
 use clap::ArgMatches;
 
 use super::args;
-use crate::commit::Options;
-use crate::desired::Hooks;
+use crate::commit::RunOptions;
+use crate::desired::DownloadHooks;
 use crate::error::Result;
-use crate::settings::table::Group;
-use crate::settings::{Format, Layers, Layout};
+use crate::settings::table::SettingGroup;
+use crate::settings::{Layers, Layout, OutputFormat};
 
 pub const FAILED: u8 = 1;
 pub const BAD_USAGE: u8 = 2;
 pub const FOUND_A_PROBLEM: u8 = 3;
 
-pub struct Call<'a> {
+pub struct Invocation<'a> {
     pub name: &'a str,
     pub matches: &'a ArgMatches,
     pub layers: Layers,
-    pub output: Format,
-    pub log_format: Format,
+    pub output: OutputFormat,
+    pub log_format: OutputFormat,
 }
 
-impl Call<'_> {
+impl Invocation<'_> {
     /// For the commands that need nothing else. They are what an operator reaches for when the
     /// default settings file is broken, so that draws only a warning.
     pub fn layout(&self) -> Result<Layout> {
-        self.layers.check(&[Group::General])?;
+        self.layers.check(&[SettingGroup::General])?;
         match (self.layers.faults.first(), &self.layers.declared.config) {
             (Some(fault), Some(_)) => return Err(fault.clone()),
             (Some(fault), None) => tracing::warn!("{}", fault.line()),
@@ -55,15 +55,15 @@ impl Call<'_> {
         self.is_on("verbose")
     }
 
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> RunOptions {
         let trial = self.layers.declared.trial.unwrap_or_default();
-        Options {
+        RunOptions {
             cause: self.command_line(),
             dry_run: self.is_dry_run(),
             force: self.is_on("force"),
             trial,
             refuses_regressions: self.layers.declared.refuse_regressions == Some(true),
-            ..Options::default()
+            ..RunOptions::default()
         }
     }
 
@@ -92,12 +92,12 @@ impl Call<'_> {
         line
     }
 
-    pub fn hooks(&self) -> Hooks {
-        Hooks {
-            show_bar: self.log_format == Format::Text
+    pub fn hooks(&self) -> DownloadHooks {
+        DownloadHooks {
+            show_bar: self.log_format == OutputFormat::Text
                 && std::io::stderr().is_terminal()
                 && !self.is_quiet(),
-            ..Hooks::default()
+            ..DownloadHooks::default()
         }
     }
 

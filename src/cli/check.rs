@@ -4,26 +4,26 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::call::{BAD_USAGE, Call, FAILED};
+use super::call::{BAD_USAGE, FAILED, Invocation};
 use super::output;
-use crate::check::{self, Effective, Report};
-use crate::error::{Kind, Result};
-use crate::settings::Format;
+use crate::check::{self, CheckReport, EffectiveSetting};
+use crate::error::{ErrorKind, Result};
+use crate::settings::OutputFormat;
 
-pub fn run(call: &Call<'_>) -> Result<ExitCode> {
+pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let report = check::run(&call.layers, call.is_on("offline"), &call.hooks())?;
     let settings = check::effective(&call.layers);
     for warning in &report.warnings {
         warning.log();
     }
     match call.output {
-        Format::Json => output::json(&as_json(&settings, &report)),
-        Format::Text if call.is_quiet() => {
+        OutputFormat::Json => output::json(&as_json(&settings, &report)),
+        OutputFormat::Text if call.is_quiet() => {
             for mistake in &report.mistakes {
-                output::failure(mistake, Format::Text, call.log_format);
+                output::failure(mistake, OutputFormat::Text, call.log_format);
             }
         }
-        Format::Text => print(settings, &report, call.log_format),
+        OutputFormat::Text => print(settings, &report, call.log_format),
     }
 
     Ok(match &report.mistakes[..] {
@@ -31,7 +31,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         mistakes
             if mistakes
                 .iter()
-                .any(|mistake| mistake.kind == Kind::Settings) =>
+                .any(|mistake| mistake.kind == ErrorKind::Settings) =>
         {
             BAD_USAGE.into()
         }
@@ -39,7 +39,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     })
 }
 
-fn as_json(settings: &[Effective], report: &Report) -> Value {
+fn as_json(settings: &[EffectiveSetting], report: &CheckReport) -> Value {
     let errors: Vec<Value> = report.mistakes.iter().map(output::error_as_json).collect();
     let mut json = json!({
         "settings": settings,
@@ -56,7 +56,7 @@ fn as_json(settings: &[Effective], report: &Report) -> Value {
     json
 }
 
-fn print(settings: Vec<Effective>, report: &Report, log_format: Format) {
+fn print(settings: Vec<EffectiveSetting>, report: &CheckReport, log_format: OutputFormat) {
     let heading = ["SETTING", "FROM", "VALUE"].map(String::from);
     let rows = settings
         .into_iter()
@@ -74,7 +74,7 @@ fn print(settings: Vec<Effective>, report: &Report, log_format: Format) {
         output::line(format!("trial: {verdict}"));
     }
     for mistake in &report.mistakes {
-        output::failure(mistake, Format::Text, log_format);
+        output::failure(mistake, OutputFormat::Text, log_format);
     }
     output::line(match report.mistakes.len() {
         0 => "no mistake found in what was checked".into(),

@@ -2,24 +2,24 @@
 
 use std::process::ExitCode;
 
-use super::call::Call;
+use super::call::Invocation;
 use super::output;
 use crate::desired::mirror;
 use crate::error::Result;
 use crate::model::arch::Arch;
 use crate::model::origin::SourceName;
-use crate::settings::table::Group;
-use crate::settings::{Format, Settings};
+use crate::settings::table::SettingGroup;
+use crate::settings::{OutputFormat, Settings};
 
-pub fn run(call: &Call<'_>) -> Result<ExitCode> {
+pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let settings = Settings::read(&call.layers)?;
-    call.layers.check(&[Group::Fetch])?;
+    call.layers.check(&[SettingGroup::Fetch])?;
     let mut architectures = call.layers.declared.arch.clone().unwrap_or_default();
     if architectures.is_empty() {
         architectures.push(Arch::HOST);
     }
 
-    let mirror = mirror::write(
+    let mirror = mirror::write_mirror(
         &settings,
         &architectures,
         &call.destination(),
@@ -29,7 +29,7 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     for warning in &mirror.warnings {
         warning.log();
     }
-    if call.output == Format::Json {
+    if call.output == OutputFormat::Json {
         let mut report = output::changes(&mirror.written, &mirror.warnings);
         report["archives"] = serde_json::json!(mirror.archives);
         output::json(&report);

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use clap_complete::Shell;
 
 use super::args;
-use super::call::Call;
+use super::call::Invocation;
 use crate::error::{Context, Result};
 
-pub fn run(call: &Call<'_>) -> Result<ExitCode> {
+pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let dir = call.destination();
     std::fs::create_dir_all(&dir).doing("create the directory", &dir)?;
     clap_mangen::generate_to(args::command(), &dir).doing("write to", &dir)?;

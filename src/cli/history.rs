@@ -4,27 +4,27 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::call::Call;
+use super::call::Invocation;
 use super::output;
 use crate::error::Result;
 use crate::model::event::Event;
 use crate::observe::node::Node;
-use crate::settings::Format;
+use crate::settings::OutputFormat;
 use crate::sys::clock;
 
-pub fn run(call: &Call<'_>) -> Result<ExitCode> {
+pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
     let all = node.state.history().read()?;
     let last = call.matches.get_one::<usize>("last");
     let events = &all[last.map_or(0, |last| all.len().saturating_sub(*last))..];
     match call.output {
-        Format::Json => {
+        OutputFormat::Json => {
             output::json(&json!({"events": events.iter().map(as_json).collect::<Vec<_>>()}))
         }
-        Format::Text if all.is_empty() => {
+        OutputFormat::Text if all.is_empty() => {
             output::line(format!("{} holds no history", node.state.dir().display()))
         }
-        Format::Text => print(events),
+        OutputFormat::Text => print(events),
     }
     Ok(ExitCode::SUCCESS)
 }

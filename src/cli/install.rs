@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::call::Call;
+use super::call::Invocation;
 use super::outcome::report;
-use crate::commit::{self, Options, Outcome};
+use crate::commit::{self, RunOptions, RunOutcome};
 use crate::error::{Error, Result};
 use crate::model::generation::Generation;
 use crate::model::verdict::Verdict;
@@ -15,14 +15,14 @@ use crate::plan::goal::Goal;
 use crate::rounds;
 use crate::settings::Settings;
 use crate::settings::modes::PeerCheck;
-use crate::sync::{Flow, Supply};
+use crate::sync::{DownloadContext, Installer};
 
-pub fn run(call: &Call<'_>) -> Result<ExitCode> {
+pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let layout = call.layout()?;
-    let flow = Flow::new(Arc::new(Node::new(&layout)), call.is_dry_run());
+    let flow = Installer::new(Arc::new(Node::new(&layout)), call.is_dry_run());
     let options = call.options();
 
-    let mut outcome = Outcome::default();
+    let mut outcome = RunOutcome::default();
     let mut result = apply_settings(call, &flow, &options, &mut outcome);
     match &result {
         Ok(()) => commit::forget_refused_settings(&flow.node, &options),
@@ -49,20 +49,20 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
 }
 
 fn apply_settings(
-    call: &Call<'_>,
-    flow: &Flow,
-    options: &Options,
-    outcome: &mut Outcome,
+    call: &Invocation<'_>,
+    flow: &Installer,
+    options: &RunOptions,
+    outcome: &mut RunOutcome,
 ) -> Result<()> {
     let settings = Settings {
         reuses: call.is_on("reuse-settings"),
         ..Settings::read(&call.layers)?
     };
-    let supply = Supply {
+    let supply = DownloadContext {
         settings: &settings,
         hooks: &call.hooks(),
     };
-    let record = flow.settle(options, outcome)?;
+    let record = flow.recover(options, outcome)?;
     let desired = flow.resolve(supply, record.as_ref())?;
 
     let reached = flow
@@ -76,10 +76,10 @@ fn apply_settings(
 
 /// Succeeds if the recorded network can run, since a failing init container keeps flanneld down.
 fn keep_last_good(
-    flow: &Flow,
-    options: &Options,
+    flow: &Installer,
+    options: &RunOptions,
     cause: &Error,
-    outcome: &mut Outcome,
+    outcome: &mut RunOutcome,
 ) -> Result<()> {
     let record = flow.node.state.expected_record();
     if !matches!(&record, Ok(Some(record)) if record.installed().is_some()) {
@@ -111,7 +111,7 @@ fn keep_last_good(
 }
 
 /// Whether every file that could not be repaired is a plugin that no config needs.
-fn spares_the_network(current: &Generation, outcome: &Outcome) -> bool {
+fn spares_the_network(current: &Generation, outcome: &RunOutcome) -> bool {
     let needs = current
         .configs()
         .flat_map(|(_, config)| config.network.needs());

@@ -7,7 +7,7 @@ use strum::{IntoEnumIterator, VariantNames};
 
 use super::args;
 use super::call::{BAD_USAGE, FAILED, FOUND_A_PROBLEM};
-use crate::findings::finding::{Code, Severity};
+use crate::findings::finding::{FindingCode, Severity};
 use crate::settings::auth::{self, Credential};
 use crate::settings::table::SETTINGS;
 use crate::watch::metrics::Metrics;
@@ -81,9 +81,9 @@ fn each_public_value_is_listed() {
     assert_lists("Events", crate::model::event::EventKind::VARIANTS);
     assert_lists("File states", crate::analysis::survey::FileState::VARIANTS);
     assert_lists("Verdicts", crate::model::verdict::VerdictKind::VARIANTS);
-    assert_lists("Error kinds", crate::error::Kind::VARIANTS);
+    assert_lists("Error kinds", crate::error::ErrorKind::VARIANTS);
     assert_lists("Warnings", crate::model::warning::WarningKind::VARIANTS);
-    assert_lists("Finding codes", Code::VARIANTS);
+    assert_lists("Finding codes", FindingCode::VARIANTS);
     assert_lists("Endpoints", server::Endpoint::VARIANTS);
     assert_lists(
         "Annotations",
@@ -115,7 +115,7 @@ fn a_finding_that_released_alerts_do_not_know_is_an_error() {
         "plugin-advisory",
         "fallback-config",
     ];
-    for code in Code::iter().filter(|code| code.severity() != Severity::Error) {
+    for code in FindingCode::iter().filter(|code| code.severity() != Severity::Error) {
         assert!(known.contains(&code.to_string().as_str()), "{code}");
     }
 }
@@ -133,7 +133,7 @@ fn the_listed_auth_file_gives_both_kinds_of_credential() {
             .trim_start_matches("toml"),
     )
     .unwrap();
-    let read = auth::read(file.path()).unwrap();
+    let read = auth::read_credentials(file.path()).unwrap();
     let of = |wanted: &str| {
         read.iter()
             .find(|(origin, _)| origin.ascii_serialization() == wanted)

@@ -6,7 +6,7 @@
 //! - The exit status is 1 for a failure, 2 for bad flags or settings, and 3 for a problem found.
 //! - docs/interface.md lists what is promised, and `interface_tests.rs` holds the code to it.
 //!
-//! Start at `run` below, which hands a `Call` to the command's file. `install.rs` is a typical one.
+//! Start at `run` below, which hands an `Invocation` to the command's file. `install.rs` is a typical one.
 //! `rollback` and `uninstall` share `undo.rs`, and `watch` is in `crate::watch`.
 
 mod args;
@@ -28,7 +28,7 @@ mod undo;
 
 use std::process::ExitCode;
 
-use call::{BAD_USAGE, Call, FAILED};
+use call::{BAD_USAGE, FAILED, Invocation};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use tracing::Level;
@@ -36,9 +36,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::plan::goal::Goal;
-use crate::settings::{Format, Layers};
+use crate::settings::{Layers, OutputFormat};
 use crate::sys::log;
 
 pub fn run() -> ExitCode {
@@ -54,11 +54,11 @@ pub fn run() -> ExitCode {
     let process = Layers::of_process(|flag| args::values(matches, flag));
     let layers = process.with_file();
     let output = if args::values(matches, "output").is_some_and(|format| format == ["json"]) {
-        Format::Json
+        OutputFormat::Json
     } else {
-        Format::Text
+        OutputFormat::Text
     };
-    let call = Call {
+    let call = Invocation {
         name,
         matches,
         output,
@@ -92,7 +92,7 @@ pub fn run() -> ExitCode {
     };
     let status = result.unwrap_or_else(|error| {
         output::failure(&error, call.output, call.log_format);
-        if error.kind == Kind::Settings {
+        if error.kind == ErrorKind::Settings {
             BAD_USAGE
         } else {
             FAILED
@@ -134,7 +134,7 @@ fn usage(error: &clap::Error) -> ExitCode {
             .any(|pair| pair == ["--output", "json"] || pair == ["-o", "json"])
     {
         output::json_failure(&Error::new(
-            Kind::Settings,
+            ErrorKind::Settings,
             message
                 .lines()
                 .next()
@@ -145,7 +145,7 @@ fn usage(error: &clap::Error) -> ExitCode {
     BAD_USAGE.into()
 }
 
-fn start_logging(call: &Call<'_>) {
+fn start_logging(call: &Invocation<'_>) {
     let level = match (call.is_quiet(), call.is_verbose()) {
         (true, _) => Level::WARN,
         (_, true) => Level::DEBUG,
@@ -163,14 +163,14 @@ fn start_logging(call: &Call<'_>) {
 
     // It fails only if logging has been started before.
     let _ = match call.log_format {
-        Format::Json => logs
+        OutputFormat::Json => logs
             .json()
             .flatten_event(true)
             .finish()
             .with(filter)
             .try_init(),
         // A terminal needs no times, and the journal and the kubelet add their own.
-        Format::Text => logs.without_time().finish().with(filter).try_init(),
+        OutputFormat::Text => logs.without_time().finish().with(filter).try_init(),
     };
 }
 

@@ -6,21 +6,21 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::call::Call;
+use super::call::Invocation;
 use super::{args, output};
-use crate::commit::{self, Outcome, Run};
-use crate::error::{Context, Error, Kind, Result, if_present};
+use crate::commit::{self, Run, RunOutcome};
+use crate::error::{Context, Error, ErrorKind, Result, if_present};
 use crate::model::claim::BackupKind;
-use crate::model::entry::Form;
+use crate::model::entry::EntryKind;
 use crate::model::names::base_name;
 use crate::model::record::Record;
 use crate::observe::node::Node;
-use crate::settings::Format;
+use crate::settings::OutputFormat;
 use crate::state::originals::Held;
 use crate::sys::{clock, file};
 use crate::text;
 
-pub fn run(call: &Call<'_>) -> Result<ExitCode> {
+pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
     let path = args::values(call.matches, "path").map(|path| PathBuf::from(path.concat()));
     let digest = args::values(call.matches, "sha256").map(|digest| digest.concat().to_lowercase());
@@ -42,13 +42,13 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
     }
 
     match (path, call.output) {
-        (None, Format::Json) => {
+        (None, OutputFormat::Json) => {
             output::json(&json!({"originals": all.iter().map(as_json).collect::<Vec<_>>()}))
         }
-        (None, Format::Text) if all.is_empty() => {
+        (None, OutputFormat::Text) if all.is_empty() => {
             output::line(format!("{} holds no originals", node.state.dir().display()))
         }
-        (None, Format::Text) => {
+        (None, OutputFormat::Text) => {
             let heading = ["PATH", "SAVED", "SHA-256", "REASON"].map(String::from);
             output::table("", [heading].into_iter().chain(all.iter().map(cells)));
         }
@@ -100,7 +100,7 @@ fn versions(mut all: Vec<Held>, path: &Path, digest: Option<&str>) -> Result<Vec
             .map(|digest| format!(" with the digest {digest}"))
             .unwrap_or_default();
         return Err(Error::new(
-            Kind::NoOriginal,
+            ErrorKind::NoOriginal,
             format!("the originals hold no {}{which}", path.display()),
         )
         .remedy("`cni-installer originals` lists them, by their paths on the node"));
@@ -112,7 +112,7 @@ fn versions(mut all: Vec<Held>, path: &Path, digest: Option<&str>) -> Result<Vec
             other.path.display(),
             path.display()
         );
-        return Err(Error::new(Kind::Settings, message).remedy("give the whole path"));
+        return Err(Error::new(ErrorKind::Settings, message).remedy("give the whole path"));
     }
     Ok(all)
 }
@@ -127,7 +127,12 @@ fn oldest(mut versions: Vec<Held>) -> Held {
     oldest
 }
 
-fn discard(call: &Call<'_>, node: &Node, path: &Path, digest: Option<&str>) -> Result<ExitCode> {
+fn discard(
+    call: &Invocation<'_>,
+    node: &Node,
+    path: &Path,
+    digest: Option<&str>,
+) -> Result<ExitCode> {
     let choose = |all| {
         let chosen = versions(all, path, digest)?;
         let differ = chosen
@@ -138,7 +143,7 @@ fn discard(call: &Call<'_>, node: &Node, path: &Path, digest: Option<&str>) -> R
                 "several versions of {} have a digest that starts with {start}",
                 path.display()
             );
-            return Err(Error::new(Kind::Settings, message).remedy("give more of it"));
+            return Err(Error::new(ErrorKind::Settings, message).remedy("give more of it"));
         }
         Ok(chosen)
     };
@@ -147,7 +152,7 @@ fn discard(call: &Call<'_>, node: &Node, path: &Path, digest: Option<&str>) -> R
         workspace: &node.state.workspace(&node.root, call.is_dry_run()),
         options: &call.options(),
     };
-    let mut outcome = Outcome::default();
+    let mut outcome = RunOutcome::default();
     let result = commit::discard(run, choose, &mut outcome);
 
     // Also said if there is no original, as when the only copy was ours.
@@ -161,12 +166,12 @@ fn discard(call: &Call<'_>, node: &Node, path: &Path, digest: Option<&str>) -> R
         warning.log();
     }
     match call.output {
-        Format::Json => output::json(&json!({
+        OutputFormat::Json => output::json(&json!({
             "originals": gone.iter().map(as_json).collect::<Vec<_>>(),
             "dry_run": call.is_dry_run(),
         })),
-        Format::Text if call.is_quiet() => {}
-        Format::Text => {
+        OutputFormat::Text if call.is_quiet() => {}
+        OutputFormat::Text => {
             let verb = if call.is_dry_run() {
                 "would discard "
             } else {
@@ -192,31 +197,31 @@ fn stored_copy(record: &Record, path: &Path) -> Option<String> {
     })
 }
 
-fn give_back(held: &Held, format: Format) -> Result<()> {
+fn give_back(held: &Held, format: OutputFormat) -> Result<()> {
     let bytes = intact_bytes(held)?;
     // Only what is small enough to be a config is looked at as text.
     let text = file::read(bytes)
         .ok()
         .and_then(|bytes| String::from_utf8(bytes).ok());
     match (format, text) {
-        (Format::Json, text) => {
+        (OutputFormat::Json, text) => {
             output::json(&json!({"originals": [as_json(held)], "content": text}))
         }
-        (Format::Text, Some(text)) if io::stdout().is_terminal() => {
+        (OutputFormat::Text, Some(text)) if io::stdout().is_terminal() => {
             for line in text.lines() {
                 output::line(line.replace('\t', "    "));
             }
         }
-        (Format::Text, None) if io::stdout().is_terminal() => {
+        (OutputFormat::Text, None) if io::stdout().is_terminal() => {
             let message = format!(
                 "{} is no text, so it is not written to a terminal",
                 held.path.display()
             );
             return Err(
-                Error::new(Kind::Settings, message).remedy("redirect it into a file with >")
+                Error::new(ErrorKind::Settings, message).remedy("redirect it into a file with >")
             );
         }
-        (Format::Text, _) => {
+        (OutputFormat::Text, _) => {
             let mut source = file::open_regular(bytes).doing("read", bytes)?;
             let copied =
                 io::copy(&mut source, &mut io::stdout()).and_then(|_| io::stdout().flush());
@@ -235,14 +240,16 @@ fn intact_bytes(held: &Held) -> Result<&PathBuf> {
     let path = held.path.display();
     let Some(bytes) = &held.bytes else {
         let message = match &held.entry.form {
-            Form::Symlink(target) => format!("{path} was a symlink to {}", target.display()),
+            EntryKind::Symlink(target) => format!("{path} was a symlink to {}", target.display()),
             other => format!("{path} was a {other}"),
         };
-        return Err(Error::new(Kind::NoOriginal, message).remedy("there is no content to write"));
+        return Err(
+            Error::new(ErrorKind::NoOriginal, message).remedy("there is no content to write")
+        );
     };
     if if_present(file::digest(bytes)).doing("read", bytes)? != held.entry.digest() {
         return Err(Error::new(
-            Kind::StateDamaged,
+            ErrorKind::StateDamaged,
             format!("the saved copy of {path} is missing or damaged"),
         )
         .remedy(format!("restore {} from a backup", bytes.display())));

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::call::Call;
+use super::call::Invocation;
 use super::output::{self, Colour};
-use crate::commit::Outcome;
+use crate::commit::RunOutcome;
 use crate::error::{Error, Result};
 use crate::model::generation::{Generation, Role};
 use crate::model::step::{Action, Step};
@@ -16,14 +16,14 @@ use crate::observe::inspect::consult;
 use crate::observe::node::Node;
 use crate::plan::difference::{self, ReleaseChange};
 use crate::preview::{self, ConfigDiff};
-use crate::settings::{Format, Layout};
+use crate::settings::{Layout, OutputFormat};
 use crate::state::RECORD;
 use crate::state::originals::Originals;
 use crate::text;
 
-struct Report<'a> {
+struct RunReport<'a> {
     layout: &'a Layout,
-    outcome: &'a Outcome,
+    outcome: &'a RunOutcome,
     after: &'a Generation,
     is_dry_run: bool,
     /// Every file gets a line, also those that come with a release.
@@ -35,10 +35,10 @@ struct Report<'a> {
 
 /// A run that failed still says what it did.
 pub fn report(
-    call: &Call<'_>,
+    call: &Invocation<'_>,
     layout: &Layout,
     node: &Node,
-    outcome: &Outcome,
+    outcome: &RunOutcome,
     result: Result<()>,
 ) -> Result<ExitCode> {
     let is_dry_run = call.is_dry_run();
@@ -54,10 +54,10 @@ pub fn report(
     }
 
     let after = outcome.current().unwrap_or(&outcome.before);
-    let report = Report {
-        releases: difference::releases(&outcome.before, after),
+    let report = RunReport {
+        releases: difference::release_changes(&outcome.before, after),
         diffs: if is_dry_run {
-            preview::diffs(node, outcome)
+            preview::config_diffs(node, outcome)
         } else {
             Vec::new()
         },
@@ -69,21 +69,21 @@ pub fn report(
         is_verbose: call.is_verbose(),
     };
     match call.output {
-        Format::Json => report.print_json(),
-        Format::Text if call.is_quiet() => {}
-        Format::Text => report.print_text(),
+        OutputFormat::Json => report.print_json(),
+        OutputFormat::Text if call.is_quiet() => {}
+        OutputFormat::Text => report.print_text(),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn log_failure(outcome: &Outcome, error: Error) -> Error {
+fn log_failure(outcome: &RunOutcome, error: Error) -> Error {
     for step in &outcome.steps {
         step.log();
     }
     outcome.explain(error)
 }
 
-impl Report<'_> {
+impl RunReport<'_> {
     /// The record's path, if nothing else changed.
     fn lone_record(&self) -> Option<PathBuf> {
         (self.outcome.steps.is_empty() && self.outcome.changed())
@@ -101,7 +101,7 @@ impl Report<'_> {
     }
 
     fn print_json(&self) {
-        let Outcome {
+        let RunOutcome {
             steps,
             warnings,
             verdict,

@@ -11,7 +11,7 @@ use crate::model::names::base_name;
 use crate::model::step::Action;
 use crate::model::verdict::Verdict;
 use crate::model::warning::Warning;
-use crate::settings::Format;
+use crate::settings::OutputFormat;
 use crate::sys::log;
 use crate::text::{self, printable};
 
@@ -75,12 +75,12 @@ pub fn table<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [Strin
     }
 }
 
-pub fn failure(error: &Error, output: Format, log_format: Format) {
+pub fn failure(error: &Error, output: OutputFormat, log_format: OutputFormat) {
     match log_format {
-        Format::Text => to_stderr(&format!("error: {error}")),
-        Format::Json => tracing::error!(kind = %error.kind, "{}", error.line()),
+        OutputFormat::Text => to_stderr(&format!("error: {error}")),
+        OutputFormat::Json => tracing::error!(kind = %error.kind, "{}", error.line()),
     }
-    if output == Format::Json {
+    if output == OutputFormat::Json {
         json_failure(error);
     }
 }

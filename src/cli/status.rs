@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::call::{Call, verdict};
+use super::call::{Invocation, verdict};
 use super::output;
 use crate::analysis::Analysis;
 use crate::error::Result;
@@ -14,12 +14,12 @@ use crate::observe::inspect::inspect;
 use crate::observe::node::Node;
 use crate::plan::difference;
 use crate::rounds::GateStatus;
-use crate::settings::Format;
-use crate::status::{Row, Status, refusal_line};
+use crate::settings::OutputFormat;
+use crate::status::{Status, StatusRow, refusal_line};
 use crate::sys::clock;
 use crate::text;
 
-pub fn run(call: &Call<'_>) -> Result<ExitCode> {
+pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
     let gate = GateStatus::read(&node.state);
     let mut status = inspect(&node, |snapshot| Status::of(&Analysis::of(snapshot)))?;
@@ -30,16 +30,16 @@ pub fn run(call: &Call<'_>) -> Result<ExitCode> {
         ));
     }
     match call.output {
-        Format::Json => output::json(&as_json(&status, &gate)),
-        Format::Text if call.is_quiet() => {}
-        Format::Text => print(&status, &gate),
+        OutputFormat::Json => output::json(&as_json(&status, &gate)),
+        OutputFormat::Text if call.is_quiet() => {}
+        OutputFormat::Text => print(&status, &gate),
     }
     Ok(verdict(status.is_in_sync() && status.shadow.is_none()))
 }
 
 fn as_json(status: &Status, gate: &GateStatus) -> Value {
     let current = status.current();
-    let file = |row: &Row| json!({"path": row.path.to_string_lossy(), "sha256": row.sha256, "state": row.state, "origin": row.origin, "detail": row.detail});
+    let file = |row: &StatusRow| json!({"path": row.path.to_string_lossy(), "sha256": row.sha256, "state": row.state, "origin": row.origin, "detail": row.detail});
     let mut report = json!({
         "in_sync": status.is_in_sync(),
         "active_config": status.active_config,
@@ -133,13 +133,13 @@ fn print(status: &Status, gate: &GateStatus) {
 /// The way from the previous generation to the current one.
 fn last_change(status: &Status) -> Option<String> {
     let record = status.record.as_ref()?;
-    Some(difference::describe(
+    Some(difference::describe_change(
         record.previous.as_ref()?,
         &record.current,
     ))
 }
 
-fn cells(row: &Row) -> [String; 4] {
+fn cells(row: &StatusRow) -> [String; 4] {
     let state = row.detail.as_ref().map_or(row.state.to_string(), |detail| {
         format!("{}: {detail}", row.state)
     });

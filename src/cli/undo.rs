@@ -3,21 +3,21 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::call::Call;
+use super::call::Invocation;
 use super::outcome::report;
-use crate::commit::{self, Outcome};
+use crate::commit::{self, RunOutcome};
 use crate::error::Result;
 use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
-use crate::state::presence::Watcher;
-use crate::sync::Flow;
+use crate::state::presence::WatcherPresence;
+use crate::sync::Installer;
 
-pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
+pub fn run(call: &Invocation<'_>, goal: &Goal) -> Result<ExitCode> {
     let layout = call.layout()?;
-    let flow = Flow::new(Arc::new(Node::new(&layout)), call.is_dry_run());
+    let flow = Installer::new(Arc::new(Node::new(&layout)), call.is_dry_run());
 
-    let mut outcome = Outcome::default();
+    let mut outcome = RunOutcome::default();
     let result = flow
         .reach(goal, &call.options(), None, &mut outcome)
         .and_then(|()| outcome.check());
@@ -35,13 +35,13 @@ pub fn run(call: &Call<'_>, goal: &Goal) -> Result<ExitCode> {
     report(call, &layout, &flow.node, &outcome, result)
 }
 
-fn settings_will_return(watcher: Watcher) -> &'static str {
+fn settings_will_return(watcher: WatcherPresence) -> &'static str {
     match watcher {
-        Watcher::Running | Watcher::InThisContainer => {
+        WatcherPresence::Running | WatcherPresence::InThisContainer => {
             "the running watcher follows this, but its next start, a change of its settings or the next `install` \
              applies the settings again; change or disable those too"
         }
-        Watcher::Absent => {
+        WatcherPresence::Absent => {
             "the settings are applied again by the next `install`, and whenever `watch` starts or sees them change; \
              change or disable those too"
         }

@@ -36,7 +36,7 @@ pub fn parse(bytes: &[u8], room: usize) -> serde_json::Result<Value> {
     if cost(bytes) <= room {
         return serde_json::from_slice(bytes);
     }
-    let mut room = Room {
+    let mut room = ValueAllowance {
         optional: room / 2,
         essential: RESERVE,
     };
@@ -52,12 +52,12 @@ pub fn cost(text: &[u8]) -> usize {
 }
 
 /// How many more values may be kept.
-struct Room {
+struct ValueAllowance {
     optional: usize,
     essential: usize,
 }
 
-impl Room {
+impl ValueAllowance {
     /// The value, if all of it fits.
     fn whole(&mut self, raw: &RawValue) -> serde_json::Result<Option<Value>> {
         let Some(left) = self.optional.checked_sub(cost(raw.get().as_bytes())) else {

@@ -12,12 +12,12 @@ const MAX_PLUGINS: usize = 64;
 
 /// What the configs of one run have used so far. Each error completes "it ...".
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Budget {
+pub struct ConfigBudget {
     bytes: usize,
     values: usize,
 }
 
-impl Budget {
+impl ConfigBudget {
     /// Counts one more config in, before it is parsed.
     pub fn spend(&mut self, text: &str) -> Result<(), String> {
         self.bytes += text.len();
@@ -37,7 +37,7 @@ pub fn has_too_many_values(bytes: &[u8]) -> bool {
     abridge::cost(bytes) > MAX_VALUES
 }
 
-pub fn check_chain(network: &NetworkConfig) -> Result<(), String> {
+pub fn check_chain_length(network: &NetworkConfig) -> Result<(), String> {
     if network.plugins.len() > MAX_PLUGINS {
         return Err(format!("has more than the limit of {MAX_PLUGINS} plugins"));
     }

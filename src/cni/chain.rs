@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::config::{NetworkConfig, type_of};
+use super::config::{NetworkConfig, plugin_type};
 use crate::model::globs::Globs;
 
 const MESHES: &[&str] = &[
@@ -17,7 +17,7 @@ const MESHES: &[&str] = &[
 
 /// An entry that someone else added to our conflist, and its place.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Chained {
+pub struct MeshEntry {
     pub entry: Value,
     /// The type of the entry of ours that follows it, and which one of that type, from 0.
     pub before: Option<(String, usize)>,
@@ -29,19 +29,19 @@ pub fn is_mesh(name: &str, also: &Globs) -> bool {
 
 /// Splits `found` into its own part and the chained entries. A type that `ours` declares is not
 /// chained.
-pub fn split(
+pub fn split_mesh_entries(
     found: &NetworkConfig,
     ours: Option<&NetworkConfig>,
     also: &Globs,
-) -> (NetworkConfig, Vec<Chained>) {
+) -> (NetworkConfig, Vec<MeshEntry>) {
     let is_declared = |name: &str| ours.is_some_and(|ours| ours.types().any(|own| own == name));
     let is_chained = |name: &str| is_mesh(name, also) && !is_declared(name);
     let mut own: Vec<Value> = Vec::new();
-    let mut chained: Vec<Chained> = Vec::new();
+    let mut chained: Vec<MeshEntry> = Vec::new();
     for plugin in &found.plugins {
-        let name = type_of(plugin);
+        let name = plugin_type(plugin);
         if is_chained(name) {
-            chained.push(Chained {
+            chained.push(MeshEntry {
                 entry: plugin.clone(),
                 before: None,
             });
@@ -49,7 +49,7 @@ pub fn split(
         }
         let occurrence = own
             .iter()
-            .filter(|earlier| type_of(earlier) == name)
+            .filter(|earlier| plugin_type(earlier) == name)
             .count();
         for unplaced in chained.iter_mut().filter(|entry| entry.before.is_none()) {
             unplaced.before = Some((name.into(), occurrence));
@@ -67,25 +67,25 @@ pub fn split(
 
 /// The entries that `found` chains to some version of `ours`. Another network says nothing about
 /// them, while ours without any means that their owner has removed them.
-pub fn entries_on(
+pub fn mesh_entries_on(
     found: &NetworkConfig,
     ours: &NetworkConfig,
     also: &Globs,
-) -> Option<Vec<Chained>> {
-    let (own, chained) = split(found, Some(ours), also);
+) -> Option<Vec<MeshEntry>> {
+    let (own, chained) = split_mesh_entries(found, Some(ours), also);
     let is_our_network = own.name() == ours.name() || own.types().next() == ours.types().next();
     (own == *ours || (is_our_network && !chained.is_empty())).then_some(chained)
 }
 
 /// Puts each entry back in front of the one that followed it, else at the end.
-pub fn merge(ours: &NetworkConfig, chained: &[Chained]) -> NetworkConfig {
+pub fn merge_mesh_entries(ours: &NetworkConfig, chained: &[MeshEntry]) -> NetworkConfig {
     let mut plugins = ours.plugins.clone();
-    for Chained { entry, before } in chained {
+    for MeshEntry { entry, before } in chained {
         let place = before.as_ref().and_then(|(name, occurrence)| {
             plugins
                 .iter()
                 .enumerate()
-                .filter(|(_, plugin)| type_of(plugin) == name)
+                .filter(|(_, plugin)| plugin_type(plugin) == name)
                 .nth(*occurrence)
                 .map(|(index, _)| index)
         });
@@ -115,11 +115,11 @@ mod tests {
     #[test]
     fn entries_keep_their_place_when_our_config_changes() {
         let found = config(&["flannel", "tuning", "kuma-cni", "tuning", "istio-cni"]);
-        let (own, chained) = split(&found, None, &Globs::default());
-        assert_eq!(merge(&own, &chained), found);
+        let (own, chained) = split_mesh_entries(&found, None, &Globs::default());
+        assert_eq!(merge_mesh_entries(&own, &chained), found);
         let grown = config(&["flannel", "tuning", "tuning", "portmap"]);
         assert_eq!(
-            merge(&grown, &chained),
+            merge_mesh_entries(&grown, &chained),
             config(&[
                 "flannel",
                 "tuning",
@@ -137,9 +137,9 @@ mod tests {
             config(&["flannel", "portmap"]),
             config(&["cilium-cni", "portmap"]),
         );
-        assert_eq!(entries_on(&cilium, &ours, &Globs::default()), None);
+        assert_eq!(mesh_entries_on(&cilium, &ours, &Globs::default()), None);
         assert_eq!(
-            split(&cilium, None, &Globs::default()),
+            split_mesh_entries(&cilium, None, &Globs::default()),
             (cilium, Vec::new())
         );
     }
@@ -148,7 +148,7 @@ mod tests {
     fn a_mesh_that_we_declare_is_our_own() {
         let ours = config(&["flannel", "istio-cni"]);
         assert_eq!(
-            split(&ours, Some(&ours), &Globs::default()),
+            split_mesh_entries(&ours, Some(&ours), &Globs::default()),
             (ours, Vec::new())
         );
     }

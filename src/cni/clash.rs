@@ -5,12 +5,12 @@ use std::fmt;
 use ipnet::IpNet;
 
 use super::config::NetworkConfig;
-use super::interface::{Interface, Range, interfaces};
+use super::interface::{AddressRange, Interface, interfaces};
 use super::subnet::SubnetFile;
-use crate::model::network::{Link, Network};
+use crate::model::network::{Link, NetworkState};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Clash {
+pub enum BridgeClash {
     NotABridge {
         name: String,
         kind: String,
@@ -31,21 +31,21 @@ pub enum Clash {
     },
 }
 
-pub fn find(
+pub fn find_bridge_clash(
     config: &NetworkConfig,
     subnet_file: Option<&SubnetFile>,
-    network: &Network,
-) -> Option<Clash> {
+    network: &NetworkState,
+) -> Option<BridgeClash> {
     interfaces(config, subnet_file)
         .iter()
         .find_map(|interface| of_bridge(interface, network))
 }
 
-fn of_bridge(interface: &Interface<'_>, network: &Network) -> Option<Clash> {
+fn of_bridge(interface: &Interface<'_>, network: &NetworkState) -> Option<BridgeClash> {
     let name = interface.bridge()?.to_owned();
     let link = network.link(&name);
     if let Some(link) = link.filter(|link| !link.is_bridge()) {
-        return Some(Clash::NotABridge {
+        return Some(BridgeClash::NotABridge {
             name,
             kind: link.kind.clone(),
         });
@@ -58,7 +58,7 @@ fn of_bridge(interface: &Interface<'_>, network: &Network) -> Option<Clash> {
             && !interface.is_on("forceAddress")
         {
             let is_vital = network.is_vital(link);
-            return Some(Clash::OtherAddress {
+            return Some(BridgeClash::OtherAddress {
                 name,
                 address,
                 wanted: set[0].gateway_address(),
@@ -77,7 +77,7 @@ fn of_bridge(interface: &Interface<'_>, network: &Network) -> Option<Clash> {
                     .any(|address| diverts(address, range))
             }) {
                 let is_vital = network.is_vital(other);
-                return Some(Clash::ServedByOther {
+                return Some(BridgeClash::ServedByOther {
                     name,
                     other: other.name.clone(),
                     subnet: range.subnet,
@@ -91,14 +91,14 @@ fn of_bridge(interface: &Interface<'_>, network: &Network) -> Option<Clash> {
 
 /// Whether the route that comes with another bridge's `address` takes traffic that is meant for the
 /// range. A wider subnet does no harm, since the narrower route wins.
-fn diverts(address: &IpNet, range: &Range) -> bool {
+fn diverts(address: &IpNet, range: &AddressRange) -> bool {
     let has_pods = address.network() <= range.last && range.first <= address.broadcast();
     range.subnet.contains(&address.trunc()) && (has_pods || address.contains(&range.gateway))
 }
 
 /// The plugin goes through the addresses in order until it meets its own. On the way it allows no
 /// IPv4 address, and no IPv6 address that overlaps.
-fn obstructing_address(bridge: &Link, set: &[Range]) -> Option<IpNet> {
+fn obstructing_address(bridge: &Link, set: &[AddressRange]) -> Option<IpNet> {
     let wanted = set[0].gateway_address();
     let is_foreign = |address: &IpNet| set.iter().all(|range| range.gateway_address() != *address);
     let of_family = bridge
@@ -113,7 +113,7 @@ fn obstructing_address(bridge: &Link, set: &[Range]) -> Option<IpNet> {
     })
 }
 
-impl Clash {
+impl BridgeClash {
     /// What to do about it, in words.
     pub fn remedy(&self) -> String {
         let obstacle = self.obstacle();
@@ -147,7 +147,7 @@ impl Clash {
     }
 }
 
-impl fmt::Display for Clash {
+impl fmt::Display for BridgeClash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotABridge { name, kind } if kind.is_empty() => {

@@ -13,7 +13,7 @@ use crate::text;
 ///
 /// The variants before `Other` are the faults that some runtime treats in a way of its own.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Fault {
+pub enum ConfigError {
     NoName,
     BadName(String),
     NoPlugins,
@@ -22,7 +22,7 @@ pub enum Fault {
     Other(String),
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoName => f.write_str("needs a \"name\", as a string"),
@@ -40,14 +40,14 @@ impl fmt::Display for Fault {
     }
 }
 
-impl From<String> for Fault {
+impl From<String> for ConfigError {
     fn from(reason: String) -> Self {
         Self::Other(reason)
     }
 }
 
-impl From<Fault> for String {
-    fn from(fault: Fault) -> Self {
+impl From<ConfigError> for String {
+    fn from(fault: ConfigError) -> Self {
         fault.to_string()
     }
 }
@@ -62,7 +62,7 @@ pub struct NetworkConfig {
 
 /// A plugin that must be in a bin dir.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Need {
+pub struct RequiredPlugin {
     pub name: String,
     /// How it comes to be called.
     pub reason: String,
@@ -72,20 +72,20 @@ pub struct Need {
 
 impl NetworkConfig {
     /// Reads a file as a runtime does: strictly, and as a list only if it is a `.conflist`.
-    pub fn load(bytes: &[u8], as_list: bool) -> Result<Self, Fault> {
-        Self::from_value(syntax::parse(bytes)?, as_list)
+    pub fn load(bytes: &[u8], as_list: bool) -> Result<Self, ConfigError> {
+        Self::from_value(syntax::parse_json(bytes)?, as_list)
     }
 
     /// Like `load`, for a file that anyone may have written. One that is far larger than `ours`,
     /// the text that belongs there, is abridged.
-    pub fn load_foreign(bytes: &[u8], as_list: bool, ours: &str) -> Result<Self, Fault> {
-        let room = syntax::FOREIGN_ROOM + abridge::cost(ours.as_bytes());
-        Self::from_value(syntax::parse_within(bytes, room)?, as_list)
+    pub fn load_foreign(bytes: &[u8], as_list: bool, ours: &str) -> Result<Self, ConfigError> {
+        let room = syntax::MAX_FOREIGN_VALUES + abridge::cost(ours.as_bytes());
+        Self::from_value(syntax::parse_json_within(bytes, room)?, as_list)
     }
 
     /// Reads a list that is valid but for having no plugins of its own.
     pub fn load_hollow(bytes: &[u8]) -> Option<Self> {
-        let mut value = syntax::parse_within(bytes, syntax::FOREIGN_ROOM).ok()?;
+        let mut value = syntax::parse_json_within(bytes, syntax::MAX_FOREIGN_VALUES).ok()?;
         if value
             .get("plugins")
             .is_some_and(|plugins| *plugins != json!([]))
@@ -99,17 +99,20 @@ impl NetworkConfig {
     /// About how much memory `load_foreign` keeps of these bytes.
     pub fn foreign_weight(bytes: &[u8]) -> usize {
         const PER_VALUE: usize = 160;
-        bytes.len() + abridge::cost(bytes).min(syntax::FOREIGN_ROOM) * PER_VALUE
+        bytes.len() + abridge::cost(bytes).min(syntax::MAX_FOREIGN_VALUES) * PER_VALUE
     }
 
-    fn from_value(value: Value, as_list: bool) -> Result<Self, Fault> {
+    fn from_value(value: Value, as_list: bool) -> Result<Self, ConfigError> {
         if as_list {
             return Self::from_list(value);
         }
         if is_list(&value) && field(&value, "type").is_none() {
             return Err(match Self::from_list(value) {
-                Ok(_) => Fault::ListUnderConfName,
-                Err(fault) => Fault::Other(format!("{}, and it {fault}", Fault::ListUnderConfName)),
+                Ok(_) => ConfigError::ListUnderConfName,
+                Err(fault) => ConfigError::Other(format!(
+                    "{}, and it {fault}",
+                    ConfigError::ListUnderConfName
+                )),
             });
         }
         Self::from_list(wrap(value))
@@ -118,11 +121,11 @@ impl NetworkConfig {
     /// Reads what an operator supplies, and returns it with the text to publish.
     pub fn from_input(bytes: &[u8]) -> Result<(Self, String), String> {
         let text = text::decode(bytes)?;
-        let value = syntax::parse(text.as_bytes())?;
+        let value = syntax::parse_json(text.as_bytes())?;
         let is_single = is_single(&value);
         let config = Self::of_either_form(value).map_err(|fault| match fault {
             // libcni 1.3 would take it, but a rollback could not bring its chain back.
-            Fault::NoPlugins => format!(
+            ConfigError::NoPlugins => format!(
                 "{fault}; drop-ins may add to a config that cni-installer publishes, but not be all of it"
             ),
             fault => fault.into(),
@@ -133,7 +136,7 @@ impl NetworkConfig {
     }
 
     /// From a list, or from a single plugin's config.
-    pub fn of_either_form(value: Value) -> Result<Self, Fault> {
+    pub fn of_either_form(value: Value) -> Result<Self, ConfigError> {
         Self::from_list(if is_single(&value) {
             wrap(value)
         } else {
@@ -141,20 +144,20 @@ impl NetworkConfig {
         })
     }
 
-    fn from_list(value: Value) -> Result<Self, Fault> {
+    fn from_list(value: Value) -> Result<Self, ConfigError> {
         let Value::Object(mut header) = value else {
-            return Err(Fault::Other("must be a JSON object".into()));
+            return Err(ConfigError::Other("must be a JSON object".into()));
         };
         let name = header
             .get("name")
             .and_then(Value::as_str)
-            .ok_or(Fault::NoName)?;
+            .ok_or(ConfigError::NoName)?;
         if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
             || !name
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
         {
-            return Err(Fault::BadName(name.into()));
+            return Err(ConfigError::BadName(name.into()));
         }
         expect(
             header.get("cniVersion"),
@@ -188,10 +191,11 @@ impl NetworkConfig {
         }
         let plugins = match header.shift_remove("plugins") {
             Some(Value::Array(plugins)) if !plugins.is_empty() => plugins,
-            _ => return Err(Fault::NoPlugins),
+            _ => return Err(ConfigError::NoPlugins),
         };
         for (index, plugin) in plugins.iter().enumerate() {
-            check_plugin(plugin).map_err(|reason| format!("{reason}, in plugin {}", index + 1))?;
+            check_plugin_entry(plugin)
+                .map_err(|reason| format!("{reason}, in plugin {}", index + 1))?;
         }
         Ok(Self { header, plugins })
     }
@@ -201,7 +205,7 @@ impl NetworkConfig {
         for plugin in self
             .plugins
             .iter()
-            .filter(|plugin| type_of(plugin) == FLANNEL)
+            .filter(|plugin| plugin_type(plugin) == FLANNEL)
         {
             let delegate = field(plugin, "delegate").filter(|delegate| !delegate.is_null());
             expect(
@@ -234,13 +238,13 @@ impl NetworkConfig {
     }
 
     pub fn types(&self) -> impl Iterator<Item = &str> {
-        self.plugins.iter().map(type_of)
+        self.plugins.iter().map(plugin_type)
     }
 
     pub fn flannel(&self) -> Option<&Value> {
         self.plugins
             .iter()
-            .find(|plugin| type_of(plugin) == FLANNEL)
+            .find(|plugin| plugin_type(plugin) == FLANNEL)
     }
 
     /// Whether libcni 1.3 appends the files of `<conf dir>/<network name>/` to the chain.
@@ -255,7 +259,7 @@ impl NetworkConfig {
     }
 
     /// Every plugin that a pod's set-up runs, named in the config or not.
-    pub fn needs(&self) -> Vec<Need> {
+    pub fn needs(&self) -> Vec<RequiredPlugin> {
         let mut needs = Vec::new();
         for plugin in &self.plugins {
             collect_needs(plugin, "named in the config", &self.versions(), &mut needs);
@@ -298,13 +302,13 @@ pub fn field<'a>(plugin: &'a Value, key: &str) -> Option<&'a Value> {
         .map(|(_, value)| value)
 }
 
-pub fn type_of(plugin: &Value) -> &str {
+pub fn plugin_type(plugin: &Value) -> &str {
     field(plugin, "type")
         .and_then(Value::as_str)
         .unwrap_or_default()
 }
 
-pub fn check_plugin(plugin: &Value) -> Result<(), String> {
+pub fn check_plugin_entry(plugin: &Value) -> Result<(), String> {
     let given = |key| field(plugin, key).filter(|value| !value.is_null());
     expect(
         Some(given("type").unwrap_or(&Value::Null)),
@@ -401,12 +405,17 @@ fn wrap(mut plugin: Value) -> Value {
     Value::Object(list)
 }
 
-fn collect_needs(plugin: &Value, reason: &str, versions: &[String], needs: &mut Vec<Need>) {
-    let name = type_of(plugin);
+fn collect_needs(
+    plugin: &Value,
+    reason: &str,
+    versions: &[String],
+    needs: &mut Vec<RequiredPlugin>,
+) {
+    let name = plugin_type(plugin);
     add_need(needs, name, reason, versions);
     let inner_type = |key| {
         field(plugin, key)
-            .map(type_of)
+            .map(plugin_type)
             .filter(|name| !name.is_empty())
     };
     let is_flannel = name == FLANNEL;
@@ -442,9 +451,9 @@ fn collect_needs(plugin: &Value, reason: &str, versions: &[String], needs: &mut 
     }
 }
 
-fn add_need(needs: &mut Vec<Need>, name: &str, reason: &str, versions: &[String]) {
+fn add_need(needs: &mut Vec<RequiredPlugin>, name: &str, reason: &str, versions: &[String]) {
     if is_file_name(name) && !needs.iter().any(|need| need.name == name) {
-        needs.push(Need {
+        needs.push(RequiredPlugin {
             name: name.into(),
             reason: reason.into(),
             versions: versions.to_vec(),

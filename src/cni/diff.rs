@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::config::{NetworkConfig, type_of};
+use super::config::{NetworkConfig, plugin_type};
 
 /// Each change repeats the path to its field. An object with a longer path is therefore shown whole,
 /// which keeps a diff in proportion to the configs.
@@ -14,7 +14,7 @@ const MAX_PATH_BYTES: usize = 120;
 
 /// `None` is a field that is not there.
 #[derive(Debug, Serialize)]
-pub struct Change {
+pub struct FieldChange {
     /// Such as `plugins[flannel].delegate.mtu`.
     pub field: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,7 +24,7 @@ pub struct Change {
 }
 
 /// `None` is no config at all.
-pub fn between(old: Option<&NetworkConfig>, new: Option<&NetworkConfig>) -> Vec<Change> {
+pub fn diff_configs(old: Option<&NetworkConfig>, new: Option<&NetworkConfig>) -> Vec<FieldChange> {
     let (old, new) = (fields(old), fields(new));
     let mut changes = Vec::new();
     compare("", &old, &new, &mut changes);
@@ -33,7 +33,7 @@ pub fn between(old: Option<&NetworkConfig>, new: Option<&NetworkConfig>) -> Vec<
     let is_reordered = !shared_entries(&old, &new).eq(shared_entries(&new, &old));
     if is_reordered {
         let order = |fields| Some(shared_entries(fields, fields).collect());
-        changes.push(Change {
+        changes.push(FieldChange {
             field: "the order of plugins".into(),
             before: order(&old),
             after: order(&new),
@@ -53,7 +53,7 @@ fn fields(config: Option<&NetworkConfig>) -> Map<String, Value> {
 
     let mut counts = BTreeMap::new();
     for entry in &config.plugins {
-        let name = type_of(entry);
+        let name = plugin_type(entry);
         let count = counts.entry(name).or_insert(0);
         *count += 1;
         let key = match count {
@@ -78,7 +78,7 @@ fn compare(
     prefix: &str,
     old: &Map<String, Value>,
     new: &Map<String, Value>,
-    changes: &mut Vec<Change>,
+    changes: &mut Vec<FieldChange>,
 ) {
     for key in old
         .keys()
@@ -92,7 +92,7 @@ fn compare(
             {
                 compare(&format!("{field}."), old, new, changes)
             }
-            (before, after) => changes.push(Change {
+            (before, after) => changes.push(FieldChange {
                 field,
                 before: before.cloned(),
                 after: after.cloned(),
@@ -109,7 +109,7 @@ mod tests {
         let config = |entries| format!(r#"{{"name": "n", "plugins": [{entries}]}}"#);
         let [old, new] = [old, new]
             .map(|entries| NetworkConfig::load(config(entries).as_bytes(), true).unwrap());
-        between(Some(&old), Some(&new))
+        diff_configs(Some(&old), Some(&new))
             .into_iter()
             .map(|change| change.field)
             .collect()

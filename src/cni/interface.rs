@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::FLANNEL;
-use super::config::{NetworkConfig, field, type_of};
+use super::config::{NetworkConfig, field, plugin_type};
 use super::subnet::SubnetFile;
 
 /// One entry as the plugin that does its work sees it: for `flannel`, that is its delegate.
@@ -20,7 +20,7 @@ pub struct Interface<'a> {
 
 /// Addresses that host-local hands out.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Range {
+pub struct AddressRange {
     pub subnet: IpNet,
     pub gateway: IpAddr,
     pub first: IpAddr,
@@ -32,16 +32,16 @@ pub fn interfaces<'a>(
     subnet_file: Option<&'a SubnetFile>,
 ) -> Vec<Interface<'a>> {
     let interface = |entry: &'a Value| {
-        let is_flannel = type_of(entry) == FLANNEL;
+        let is_flannel = plugin_type(entry) == FLANNEL;
         let settings = if is_flannel {
             field(entry, "delegate").unwrap_or(&Value::Null)
         } else {
             entry
         };
-        let plugin = if type_of(settings).is_empty() {
+        let plugin = if plugin_type(settings).is_empty() {
             "bridge"
         } else {
-            type_of(settings)
+            plugin_type(settings)
         };
         Interface {
             plugin,
@@ -68,10 +68,10 @@ impl<'a> Interface<'a> {
     }
 
     pub fn ipam_plugin(&self) -> &'a str {
-        if self.is_flannel && type_of(self.ipam).is_empty() {
+        if self.is_flannel && plugin_type(self.ipam).is_empty() {
             "host-local"
         } else {
-            type_of(self.ipam)
+            plugin_type(self.ipam)
         }
     }
 
@@ -148,14 +148,15 @@ impl<'a> Interface<'a> {
 
     /// A pod gets one address from each set. Ranges that do not parse are left out: the plugin
     /// refuses those.
-    pub fn range_sets(&self) -> Vec<Vec<Range>> {
+    pub fn range_sets(&self) -> Vec<Vec<AddressRange>> {
         if self.ipam_plugin() != "host-local" {
             return Vec::new();
         }
-        let mut sets: Vec<Vec<Range>> = vec![Range::parse(self.ipam).into_iter().collect()];
+        let mut sets: Vec<Vec<AddressRange>> =
+            vec![AddressRange::parse(self.ipam).into_iter().collect()];
         if self.is_flannel {
             let subnets = self.subnet_file.iter().flat_map(|file| &file.subnets);
-            sets.extend(subnets.map(|subnet| Range::whole(*subnet).into_iter().collect()));
+            sets.extend(subnets.map(|subnet| AddressRange::whole(*subnet).into_iter().collect()));
         } else {
             for set in field(self.ipam, "ranges")
                 .and_then(Value::as_array)
@@ -166,7 +167,7 @@ impl<'a> Interface<'a> {
                     set.as_array()
                         .into_iter()
                         .flatten()
-                        .filter_map(Range::parse)
+                        .filter_map(AddressRange::parse)
                         .collect(),
                 );
             }
@@ -176,7 +177,7 @@ impl<'a> Interface<'a> {
     }
 }
 
-impl Range {
+impl AddressRange {
     fn whole(subnet: IpNet) -> Option<Self> {
         let mut hosts = subnet
             .hosts()

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::names::default_directories;
 use crate::sys::root::Root;
 
@@ -51,7 +51,7 @@ impl Layout {
                     self.state_dir.display(),
                     dir.display()
                 );
-                return Err(Error::new(Kind::Settings, message)
+                return Err(Error::new(ErrorKind::Settings, message)
                     .remedy("give --state-dir a directory of its own"));
             }
         }

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::config::{NetworkConfig, field, type_of};
+use super::config::{NetworkConfig, field, plugin_type};
 use crate::model::names::base_name;
 
 /// The Multus entry of a config.
 pub struct Multus<'a>(&'a Value);
 
 /// The network that a pod gets first.
-pub enum Lead<'a> {
+pub enum MultusTarget<'a> {
     /// Thin Multus embeds a copy, which it refreshes only when it restarts.
     Copy(NetworkConfig),
     /// Thick Multus opens this file, or the first in this directory, for each pod.
@@ -26,25 +26,26 @@ impl<'a> Multus<'a> {
         config
             .plugins
             .iter()
-            .find(|plugin| matches!(type_of(plugin), "multus" | "multus-shim"))
+            .find(|plugin| matches!(plugin_type(plugin), "multus" | "multus-shim"))
             .map(Self)
     }
 
     pub fn plugin(&self) -> &'a str {
-        type_of(self.0)
+        plugin_type(self.0)
     }
 
-    pub fn lead(&self) -> Lead<'a> {
+    pub fn target(&self) -> MultusTarget<'a> {
         match field(self.0, "clusterNetwork").and_then(Value::as_str) {
-            Some(path) if path.contains('/') => return Lead::Path(Path::new(path)),
-            Some(name) if !name.is_empty() => return Lead::Name(name),
+            Some(path) if path.contains('/') => return MultusTarget::Path(Path::new(path)),
+            Some(name) if !name.is_empty() => return MultusTarget::Name(name),
             _ => {}
         }
         let Some(copy) = field(self.0, "delegates").and_then(|delegates| delegates.get(0)) else {
-            return Lead::Unknown;
+            return MultusTarget::Unknown;
         };
         // A copy that is no valid config is nobody's network.
-        NetworkConfig::of_either_form(copy.clone()).map_or(Lead::Name(""), Lead::Copy)
+        NetworkConfig::of_either_form(copy.clone())
+            .map_or(MultusTarget::Name(""), MultusTarget::Copy)
     }
 
     /// What it refers to: files, as its own container sees them, and networks by name.

@@ -23,7 +23,7 @@ pub struct SubnetFile {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Fault {
+pub enum SubnetFileError {
     Lacks(String),
     /// Completes the sentence "it ...".
     Invalid(String),
@@ -36,7 +36,7 @@ pub const MADE_UP_IPV6: &str =
 
 /// A subnet file for a trial, with ranges that `config` does not name. They come from the blocks
 /// that are set aside for tests.
-pub fn made_up(config: &str, has_ipv6: bool) -> String {
+pub fn made_up_subnet_file(config: &str, has_ipv6: bool) -> String {
     let is_free = |number: &u8| {
         !config.contains(&format!("198.19.{number}."))
             && !config.contains(&format!("2001:db8:{number}:"))
@@ -55,13 +55,13 @@ pub fn made_up(config: &str, has_ipv6: bool) -> String {
 }
 
 /// Where a config's `flannel` entry looks for it.
-pub fn path_of(config: &NetworkConfig) -> Option<PathBuf> {
+pub fn subnet_file_path(config: &NetworkConfig) -> Option<PathBuf> {
     let named = field(config.flannel()?, "subnetFile").and_then(Value::as_str);
     Some(Path::new(named.unwrap_or(DEFAULT_SUBNET_FILE)).into())
 }
 
 impl SubnetFile {
-    pub fn parse(text: &str) -> Result<Self, Fault> {
+    pub fn parse(text: &str) -> Result<Self, SubnetFileError> {
         // Of a repeated key the last counts.
         let value = |key: &str| {
             text.lines()
@@ -76,11 +76,11 @@ impl SubnetFile {
             });
         let lacking = text::list(lacking.map(|key| format!("FLANNEL_{key}")));
         if !lacking.is_empty() {
-            return Err(Fault::Lacks(lacking));
+            return Err(SubnetFileError::Lacks(lacking));
         }
 
         let invalid = |key: &str, expected: &str| {
-            Fault::Invalid(format!(
+            SubnetFileError::Invalid(format!(
                 "has {key}={}, which is not {expected}",
                 text::excerpt(value(key).unwrap_or_default())
             ))

@@ -9,15 +9,15 @@ use crate::text;
 const MAX_LEVELS: usize = 64;
 
 /// How many values of another program's file are kept. A usual config has some dozens.
-pub const FOREIGN_ROOM: usize = 2000;
+pub const MAX_FOREIGN_VALUES: usize = 2000;
 
 /// The error completes the sentence "it ...".
-pub fn parse(bytes: &[u8]) -> Result<Value, String> {
-    parse_within(bytes, usize::MAX)
+pub fn parse_json(bytes: &[u8]) -> Result<Value, String> {
+    parse_json_within(bytes, usize::MAX)
 }
 
 /// Abridges a text of more than `room` values.
-pub fn parse_within(bytes: &[u8], room: usize) -> Result<Value, String> {
+pub fn parse_json_within(bytes: &[u8], room: usize) -> Result<Value, String> {
     if bytes.trim_ascii().is_empty() {
         return Err("is empty".into());
     }

@@ -10,13 +10,13 @@ pub type Variables = BTreeMap<String, String>;
 
 pub const MAX_VARIABLES: usize = 10_000;
 
-pub fn is_name(name: &str) -> bool {
+pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// Reads `NAME=VALUE` lines. The error completes "it ...", and never repeats a value.
-pub fn parse_file(bytes: &[u8]) -> Result<Variables, String> {
+pub fn parse_vars_file(bytes: &[u8]) -> Result<Variables, String> {
     let mut variables = Variables::new();
     for (index, line) in text::decode(bytes)?.lines().enumerate() {
         let line = line.trim();
@@ -43,7 +43,7 @@ fn parse_line(line: &str) -> Result<(&str, String), &'static str> {
     let Some((name, rest)) = line.split_once('=') else {
         return Err("has something other than NAME=VALUE");
     };
-    if !is_name(name.trim()) {
+    if !is_variable_name(name.trim()) {
         return Err("has a name that is not made of letters, digits and _");
     }
 
@@ -88,19 +88,19 @@ fn unquote(text: &str, quote: char) -> Result<String, &'static str> {
 
 /// Why a template cannot be filled in. Each completes the sentence "it ...".
 #[derive(Debug, PartialEq)]
-pub enum Unfilled {
+pub enum SubstitutionError {
     Unknown(String),
     Invalid(String),
 }
 
 /// The names that a template uses, each once.
-pub fn names_in(template: &str) -> impl Iterator<Item = &str> {
+pub fn variables_in(template: &str) -> impl Iterator<Item = &str> {
     let uses = template
         .split("$${")
         .flat_map(|part| part.split("${").skip(1));
     let mut seen = BTreeSet::new();
     uses.filter_map(|rest| Some(rest.split_once('}')?.0))
-        .filter(move |name| is_name(name) && seen.insert(*name))
+        .filter(move |name| is_variable_name(name) && seen.insert(*name))
 }
 
 /// Replaces each `${NAME}`, once. Inside a JSON string the value stays text, whatever it holds.
@@ -109,7 +109,7 @@ pub fn names_in(template: &str) -> impl Iterator<Item = &str> {
 pub fn substitute(
     template: &str,
     value_of: impl Fn(&str) -> Option<String>,
-) -> Result<String, Unfilled> {
+) -> Result<String, SubstitutionError> {
     let (mut filled, mut rest, mut in_string) = (String::new(), template, false);
     while let Some(first) = rest.chars().next() {
         if let Some(after) = rest.strip_prefix("$${") {
@@ -117,15 +117,17 @@ pub fn substitute(
             rest = after;
         } else if let Some(after) = rest.strip_prefix("${") {
             let line = || text::position(template.as_bytes(), template.len() - rest.len()).0;
-            let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_name(name))
+            let Some((name, after)) = after
+                .split_once('}')
+                .filter(|(name, _)| is_variable_name(name))
             else {
-                return Err(Unfilled::Invalid(format!(
+                return Err(SubstitutionError::Invalid(format!(
                     "has a ${{ in line {} that starts no ${{NAME}}; write $${{ for that text",
                     line()
                 )));
             };
             let Some(value) = value_of(name) else {
-                return Err(Unfilled::Unknown(format!(
+                return Err(SubstitutionError::Unknown(format!(
                     "uses ${{{name}}} in line {}, which has no value",
                     line()
                 )));
@@ -135,7 +137,7 @@ pub fn substitute(
                     "uses ${{{name}}} outside quotes in line {}, and its value is no number or boolean",
                     line()
                 );
-                return Err(Unfilled::Invalid(reason));
+                return Err(SubstitutionError::Invalid(reason));
             };
             filled += &value;
             rest = after;
@@ -147,7 +149,9 @@ pub fn substitute(
             rest = after;
         }
         if filled.len() as u64 > text::LIMIT {
-            return Err(Unfilled::Invalid("grows past the limit of 1 MiB".into()));
+            return Err(SubstitutionError::Invalid(
+                "grows past the limit of 1 MiB".into(),
+            ));
         }
     }
     Ok(filled)
@@ -172,7 +176,7 @@ mod tests {
 
     use super::*;
 
-    fn fill(template: &str, value: &str) -> Result<String, Unfilled> {
+    fn fill(template: &str, value: &str) -> Result<String, SubstitutionError> {
         substitute(template, |name| (name == "A").then(|| value.into()))
     }
 
@@ -198,7 +202,7 @@ mod tests {
         fn a_quoted_value_in_a_file_comes_back_as_it_was(value in "[ -~]*", form in 0..3usize) {
             let escaped = value.replace('\\', "\\\\").replace('"', "\\\"");
             let line = [format!("A=\"{escaped}\""), format!("export A = \"{escaped}\" # why\r"), format!("\u{feff}# A=1\n\n A=\"{escaped}\"")];
-            prop_assert_eq!(parse_file(line[form].as_bytes()), Ok(Variables::from([("A".into(), value)])));
+            prop_assert_eq!(parse_vars_file(line[form].as_bytes()), Ok(Variables::from([("A".into(), value)])));
         }
     }
 
@@ -209,11 +213,11 @@ mod tests {
             r#""${A} $A $ x""#
         );
         assert!(
-            matches!(fill("\n\"${B}\"", ""), Err(Unfilled::Unknown(reason)) if reason.contains("line 2"))
+            matches!(fill("\n\"${B}\"", ""), Err(SubstitutionError::Unknown(reason)) if reason.contains("line 2"))
         );
         for template in ["\"${\"", "\"${A:-1}\"", "${A}"] {
             assert!(
-                matches!(fill(template, "text"), Err(Unfilled::Invalid(_))),
+                matches!(fill(template, "text"), Err(SubstitutionError::Invalid(_))),
                 "{template}"
             );
         }
@@ -221,14 +225,16 @@ mod tests {
 
     #[test]
     fn a_file_is_read_as_a_shell_would() {
-        let read = parse_file(b"A=1 # one\nB=a#b\nC='it \"is\"'\nD=\nexport=2\nA=3").unwrap();
+        let read = parse_vars_file(b"A=1 # one\nB=a#b\nC='it \"is\"'\nD=\nexport=2\nA=3").unwrap();
         assert_eq!(
             json!(read),
             json!({"A": "3", "B": "a#b", "C": "it \"is\"", "D": "", "export": "2"})
         );
         for wrong in ["A", "A: 1", "1A=1", "A=\"open", "A='x' y"] {
             assert!(
-                parse_file(wrong.as_bytes()).unwrap_err().contains("line 1"),
+                parse_vars_file(wrong.as_bytes())
+                    .unwrap_err()
+                    .contains("line 1"),
                 "{wrong}"
             );
         }

@@ -13,22 +13,22 @@ use crate::trial::verdicts::Trials;
 /// Slow work that a goal turns out to need. It is done without the lock, and then the run tries
 /// again.
 #[derive(Clone, Default)]
-pub struct Wants {
+pub struct Prerequisites {
     pub generation: Generation,
     /// Plugins of that generation of which no good copy is left.
     pub blobs: BTreeSet<Digest>,
     /// What is known so far, with the questions that are open.
-    pub questions: Answers,
+    pub questions: ProgramsAndTrials,
 }
 
 /// What the plugins and the trials have told so far, with the questions that are still open.
 #[derive(Clone, Default)]
-pub struct Answers {
+pub struct ProgramsAndTrials {
     pub programs: ProgramResults,
     pub trials: Trials,
 }
 
-impl Answers {
+impl ProgramsAndTrials {
     pub fn has_questions(&self) -> bool {
         self.programs.has_questions() || self.trials.verdicts.is_asked()
     }

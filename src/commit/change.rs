@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::conclude::{self, HALF_DONE};
-use super::run::{Outcome, Run};
-use super::stage::{self, Staged};
+use super::run::{Run, RunOutcome};
+use super::stage::{self, StagedStep};
 use super::{content, events, preflight};
 use crate::error::{Error, Result};
 use crate::model::claim::Taking;
@@ -19,7 +19,12 @@ use crate::sys::{checkpoint, clock, parallel};
 const UNDONE: &str = "the change was undone, and the node is as it was";
 
 /// The plan has passed `check`.
-pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outcome) -> Result<()> {
+pub fn change(
+    run: Run<'_>,
+    plan: Plan,
+    old: Option<&Record>,
+    outcome: &mut RunOutcome,
+) -> Result<()> {
     outcome.add_warnings(
         plan.warnings
             .iter()
@@ -37,7 +42,7 @@ pub fn change(run: Run<'_>, plan: Plan, old: Option<&Record>, outcome: &mut Outc
     let steps: Vec<Step> = plan.steps().cloned().collect();
     let mut staged = stage::prepare(run, &steps)
         .into_iter()
-        .collect::<Result<Vec<Staged>>>()?;
+        .collect::<Result<Vec<StagedStep>>>()?;
     outcome.add_warnings(stage::keep_labels(run, &staged));
 
     let id = Some(format!("{:016x}", fastrand::u64(..)));
@@ -86,7 +91,7 @@ fn arrival(plan: &Plan, old: Option<&Record>) -> Option<Arrival> {
 }
 
 /// Refuses what the filesystem would, and returns the plugins that must be fetched first.
-pub fn check(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<BTreeSet<Digest>> {
+pub fn check(run: Run<'_>, plan: &Plan, outcome: &mut RunOutcome) -> Result<BTreeSet<Digest>> {
     let target = plan.target();
     preflight::check_executable(run, target)?;
 
@@ -101,7 +106,7 @@ pub fn check(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<BTreeSe
     {
         outcome
             .failures
-            .insert(path.clone(), store::lacking(path, file.sha256));
+            .insert(path.clone(), store::no_good_copy(path, file.sha256));
         return Ok(lacking);
     }
 
@@ -112,7 +117,7 @@ pub fn check(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<BTreeSe
     Ok(BTreeSet::new())
 }
 
-fn carry_out(run: Run<'_>, plan: &Plan, staged: &mut [Staged], intent: &Intent) -> Result<()> {
+fn carry_out(run: Run<'_>, plan: &Plan, staged: &mut [StagedStep], intent: &Intent) -> Result<()> {
     let state = &run.node.state;
 
     // 5. Fill the store, save the originals, and record the intent.
@@ -144,11 +149,11 @@ fn carry_out(run: Run<'_>, plan: &Plan, staged: &mut [Staged], intent: &Intent) 
     state.commit(&intent.record)
 }
 
-fn save_originals(run: Run<'_>, plan: &Plan, staged: &[Staged]) -> Result<()> {
+fn save_originals(run: Run<'_>, plan: &Plan, staged: &[StagedStep]) -> Result<()> {
     let originals = run.node.state.originals();
     let takings: Vec<Taking> = staged
         .iter()
-        .filter_map(Staged::taking)
+        .filter_map(StagedStep::taking)
         .chain(plan.change.adopted.iter().cloned())
         .collect();
     let listing = plan
@@ -165,7 +170,7 @@ fn save_originals(run: Run<'_>, plan: &Plan, staged: &[Staged]) -> Result<()> {
 }
 
 /// Reverses the switched steps, and says in `error` how that went.
-fn undo(run: Run<'_>, staged: &[Staged], old: Option<&Record>, error: Error) -> Error {
+fn undo(run: Run<'_>, staged: &[StagedStep], old: Option<&Record>, error: Error) -> Error {
     let reverse = || {
         conclude::revoke(run, old)?;
         for staged in staged.iter().rev() {

@@ -1,6 +1,6 @@
 //! The two ends of an intent. It is removed last, so each can be repeated after a crash.
 
-use super::run::{Outcome, Run};
+use super::run::{Run, RunOutcome};
 use crate::error::Result;
 use crate::model::intent::Intent;
 use crate::model::record::Record;
@@ -13,13 +13,13 @@ pub const HALF_DONE: &str =
     "the change could not be undone: each file is whole, and the next run finishes the change";
 
 /// The rest of step 9, once the record is committed.
-pub fn conclude(run: Run<'_>, intent: &Intent, outcome: &mut Outcome) -> Result<()> {
+pub fn conclude(run: Run<'_>, intent: &Intent, outcome: &mut RunOutcome) -> Result<()> {
     tidy(run, intent, outcome)?;
     run.node.state.remove(INTENT)
 }
 
 /// All of that but the removal of the intent.
-pub fn tidy(run: Run<'_>, intent: &Intent, outcome: &mut Outcome) -> Result<()> {
+pub fn tidy(run: Run<'_>, intent: &Intent, outcome: &mut RunOutcome) -> Result<()> {
     let state = &run.node.state;
     state.originals().confirm()?;
     state
@@ -55,7 +55,7 @@ pub fn abandon(run: Run<'_>, old: Option<&Record>) -> Result<()> {
 }
 
 /// Keeps `later/` within its cap, and says which copies that costs.
-pub fn trim_originals(run: Run<'_>, outcome: &mut Outcome) {
+pub fn trim_originals(run: Run<'_>, outcome: &mut RunOutcome) {
     // If the disk refuses, the next change or repair does it.
     let Ok(dropped) = run.node.state.originals().collect() else {
         return;

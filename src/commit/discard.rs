@@ -1,7 +1,7 @@
 //! Deletes saved originals for good, under the lock.
 
 use super::events;
-use super::run::{Outcome, Run};
+use super::run::{Run, RunOutcome};
 use crate::error::{Error, Result};
 use crate::plan::goal::Goal;
 use crate::state::originals::Held;
@@ -11,7 +11,7 @@ use crate::text;
 pub fn discard(
     run: Run<'_>,
     choose: impl Fn(Vec<Held>) -> Result<Vec<Held>>,
-    outcome: &mut Outcome,
+    outcome: &mut RunOutcome,
 ) -> Result<Vec<Held>> {
     let state = &run.node.state;
     let originals = state.originals();

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::recover::{self, Start};
-use super::run::{Options, Outcome, Run};
-use crate::error::{Error, Kind, Result};
+use super::recover::{self, RecoveredState};
+use super::run::{Run, RunOptions, RunOutcome};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::event::{Event, EventKind};
 use crate::model::generation::Generation;
 use crate::model::record::Record;
@@ -12,7 +12,7 @@ use crate::model::step::{Action, Step};
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
 use crate::plan::{Plan, difference};
-use crate::public::Public;
+use crate::public::PublicText;
 use crate::sys::clock;
 use crate::text;
 
@@ -21,7 +21,8 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// What a change does, in one line.
 pub fn summary(old: Option<&Record>, plan: &Plan) -> String {
     let none = Generation::default();
-    let declared = difference::describe(old.map_or(&none, |old| &old.current), plan.target());
+    let declared =
+        difference::describe_change(old.map_or(&none, |old| &old.current), plan.target());
 
     let is_undeclared = |step: &&Step| {
         let is_withdrawal = matches!(step.action, Action::Remove | Action::Restore);
@@ -41,7 +42,7 @@ pub fn note_change(run: Run<'_>, generation: Option<u64>, summary: &str) {
             EventKind::Change,
             generation,
             run.options,
-            &Public::vetted(summary),
+            &PublicText::vetted(summary),
         ),
     );
 }
@@ -53,12 +54,16 @@ pub fn note_repair(run: Run<'_>, generation: u64, steps: &[Step]) {
             EventKind::Repair,
             Some(generation),
             run.options,
-            &Public::vetted(describe(steps)),
+            &PublicText::vetted(describe(steps)),
         ),
     );
 }
 
-pub fn recover_and_note(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<Start> {
+pub fn recover_and_note(
+    run: Run<'_>,
+    goal: &Goal,
+    outcome: &mut RunOutcome,
+) -> Result<RecoveredState> {
     let recovered_before = outcome.recovered.len();
     let start = recover::recover(run, goal, outcome);
     if outcome.recovered.len() > recovered_before {
@@ -71,10 +76,10 @@ pub fn recover_and_note(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Res
     start
 }
 
-fn note_recovery(run: Run<'_>, start: Option<&Start>, done: &[String]) {
+fn note_recovery(run: Run<'_>, start: Option<&RecoveredState>, done: &[String]) {
     let generation = start.and_then(|start| Some(start.record.as_ref()?.current.number));
     let mut summary = done.join("; ");
-    if let Some(description) = start.and_then(Start::description) {
+    if let Some(description) = start.and_then(RecoveredState::description) {
         summary += &format!(" ({description})");
     }
     append(
@@ -83,14 +88,14 @@ fn note_recovery(run: Run<'_>, start: Option<&Start>, done: &[String]) {
             EventKind::Recovery,
             generation,
             run.options,
-            &Public::vetted(summary),
+            &PublicText::vetted(summary),
         ),
     );
 }
 
 /// Takes the lock. It makes no state dir, and a refusal that is retried is noted only now and then.
-pub fn note_refusal(node: &Node, options: &Options, error: &Error) {
-    if options.dry_run || error.kind == Kind::Locked || !node.state.has_been_used() {
+pub fn note_refusal(node: &Node, options: &RunOptions, error: &Error) {
+    if options.dry_run || error.kind == ErrorKind::Locked || !node.state.has_been_used() {
         return;
     }
     // A state dir that cannot be read, or has a newer format, is not written to.
@@ -125,7 +130,12 @@ fn describe<'a>(steps: impl IntoIterator<Item = &'a Step>) -> String {
     )
 }
 
-fn event(kind: EventKind, generation: Option<u64>, options: &Options, summary: &Public) -> Event {
+fn event(
+    kind: EventKind,
+    generation: Option<u64>,
+    options: &RunOptions,
+    summary: &PublicText,
+) -> Event {
     let time = clock::unix_time();
     Event {
         time,

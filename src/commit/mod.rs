@@ -27,7 +27,7 @@
 //! Throughout:
 //!
 //! - Every write happens under the lock, and nothing slow does. What a plan still lacks comes back
-//!   as `Wants`, is found without the lock (`examine.rs`), and then the attempt is repeated.
+//!   as `Prerequisites`, is found without the lock (`examine.rs`), and then the attempt is repeated.
 //! - A change records its intent before its first rename, so that the next run can finish or undo
 //!   it (`change.rs`, `recover.rs`). A repair needs none (`repair.rs`).
 //! - A dry run takes the same decisions, on a snapshot in which recovery counts as done.
@@ -49,12 +49,12 @@ mod stage;
 
 use std::collections::BTreeSet;
 
-pub use answers::Answers;
-pub use answers::Wants;
+pub use answers::Prerequisites;
+pub use answers::ProgramsAndTrials;
 pub use discard::discard;
 pub use events::note_refusal;
 pub use refusal::{forget_refused_settings, note_refused_settings};
-pub use run::{Options, Outcome, Run};
+pub use run::{Run, RunOptions, RunOutcome};
 
 use crate::error::Result;
 use crate::model::claim::Claims;
@@ -63,16 +63,16 @@ use crate::model::record::Record;
 use crate::model::warning::WarningKind;
 use crate::observe::observer::Observer;
 use crate::plan::goal::Goal;
-use crate::plan::{self, Plan, Situation};
+use crate::plan::{self, Plan, PlanInput};
 use crate::sys::checkpoint;
 
 /// Brings the node to `goal` under the lock, or says what that needs first.
 pub fn attempt(
     run: Run<'_>,
     goal: &Goal,
-    answers: &Answers,
-    outcome: &mut Outcome,
-) -> Result<Option<Wants>> {
+    answers: &ProgramsAndTrials,
+    outcome: &mut RunOutcome,
+) -> Result<Option<Prerequisites>> {
     let Run { node, options, .. } = run;
     outcome.failures.clear();
     if options.dry_run {
@@ -115,14 +115,14 @@ pub fn attempt(
     if let Some(recovery) = &start.pretended {
         observer.pretend(recovery);
     }
-    let Some(target) = goal.target(record, &observer.books().claims)? else {
+    let Some(target) = goal.target(record, &observer.stored_state().claims)? else {
         return Ok(None);
     };
     observer.expect(&target);
     let trials = answers.trials.clone();
-    let plan = observer.study(|snapshot| {
+    let plan = observer.run_until_read(|snapshot| {
         trials.verdicts.take_asked();
-        let given = Situation {
+        let given = PlanInput {
             snapshot,
             trials: &trials,
             held: &options.held,
@@ -130,10 +130,10 @@ pub fn attempt(
             trial: options.trial,
             refuses_regressions: options.refuses_regressions,
         };
-        plan::make(goal, target.clone(), given)
+        plan::make_plan(goal, target.clone(), given)
     });
-    let programs = observer.answers().clone();
-    let questions = Answers { programs, trials };
+    let programs = observer.program_results().clone();
+    let questions = ProgramsAndTrials { programs, trials };
     drop(observer);
 
     // A refusal may rest on a guess at the runtime. It stands once that is settled.
@@ -141,7 +141,7 @@ pub fn attempt(
         questions.narrow_to_runtime();
     }
     outcome.is_provisional = questions.has_questions();
-    let wants = Wants {
+    let wants = Prerequisites {
         generation: target,
         blobs: BTreeSet::new(),
         questions,
@@ -157,9 +157,9 @@ fn carry_out(
     run: Run<'_>,
     mut plan: Plan,
     old: Option<&Record>,
-    wants: Wants,
-    outcome: &mut Outcome,
-) -> Result<Option<Wants>> {
+    wants: Prerequisites,
+    outcome: &mut RunOutcome,
+) -> Result<Option<Prerequisites>> {
     for (path, rule) in &plan.rules {
         tracing::debug!(path = &*path.to_string_lossy(), rule, "planned");
     }
@@ -189,7 +189,7 @@ fn carry_out(
         lacking
     };
     let is_done = blobs.is_empty() && !wants.questions.has_questions();
-    Ok((!is_done).then_some(Wants {
+    Ok((!is_done).then_some(Prerequisites {
         generation,
         blobs,
         ..wants

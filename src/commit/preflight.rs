@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::run::Run;
-use crate::error::{Context, Error, Kind, Result};
-use crate::model::entry::{Entry, Form};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::model::entry::{Entry, EntryKind};
 use crate::model::generation::{Generation, Role};
 use crate::model::names::{base_name, parent};
 use crate::model::step::{Action, Step};
@@ -20,7 +20,7 @@ pub fn check_executable(run: Run<'_>, target: &Generation) -> Result<()> {
         return Ok(());
     }
     Err(Error::new(
-        Kind::Noexec,
+        ErrorKind::Noexec,
         format!(
             "{} is on a noexec mount, so no plugin can run there",
             bin_dir.display()
@@ -33,8 +33,8 @@ pub fn check_executable(run: Run<'_>, target: &Generation) -> Result<()> {
 pub fn check_path(run: Run<'_>, step: &Step) -> Result<()> {
     let real = run.node.root.entry(&step.path);
     match step.before.as_ref().map(|before| &before.form) {
-        Some(Form::Special) => Err(obstructed(&real, "a socket or device")),
-        Some(Form::Directory) if !names_where(&real, 1, |_| true)?.is_empty() => {
+        Some(EntryKind::Special) => Err(obstructed(&real, "a socket or device")),
+        Some(EntryKind::Directory) if !names_where(&real, 1, |_| true)?.is_empty() => {
             Err(obstructed(&real, "a directory that is not empty"))
         }
         _ => durable::check_writable(parent(&real)),
@@ -48,7 +48,7 @@ pub fn check_content(run: Run<'_>, step: &Step) -> Result<()> {
             if step.text_after.is_none()
                 && run.plugin_files().locate(&step.path, digest)?.is_none() =>
         {
-            Err(store::lacking(&step.path, digest))
+            Err(store::no_good_copy(&step.path, digest))
         }
         _ => Ok(()),
     }
@@ -69,15 +69,18 @@ pub fn check_binary(run: Run<'_>, step: &Step) -> Result<()> {
         .workspace
         .blob(digest)
         .unwrap_or_else(|| run.node.state.store().path(digest));
-    match binary::defect(&blob).doing("read", &blob)? {
-        Some(defect) => Err(runnable::defective(&base_name(&step.path), &defect)),
+    match binary::program_defect(&blob).doing("read", &blob)? {
+        Some(defect) => Err(runnable::defective_plugin_error(
+            &base_name(&step.path),
+            &defect,
+        )),
         None => Ok(()),
     }
 }
 
 fn obstructed(real: &Path, obstacle: &str) -> Error {
     Error::new(
-        Kind::Obstructed,
+        ErrorKind::Obstructed,
         format!("{} is {obstacle}", real.display()),
     )
     .remedy("move it away")

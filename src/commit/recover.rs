@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::conclude::{self, HALF_DONE};
-use super::run::{Outcome, Run};
+use super::run::{Run, RunOutcome};
 use super::{preflight, stage};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::entry::Entry;
 use crate::model::generation::Role;
 use crate::model::intent::{Intent, Operation};
@@ -18,27 +18,27 @@ use crate::model::warning::WarningKind;
 use crate::observe::observer::Observer;
 use crate::plan::goal::Goal;
 use crate::plan::ownership::UNFORESEEN;
-use crate::plan::{self, Situation};
+use crate::plan::{self, PlanInput};
 use crate::settings::modes::TrialMode;
 use crate::snapshot::answers::ProgramResults;
-use crate::snapshot::change::{Books, Change};
+use crate::snapshot::change::{NodeChange, StoredState};
 use crate::state::{INTENT, LEDGER, RECORD, hidden, older};
 use crate::sys::durable;
 use crate::trial::verdicts::Trials;
 
 /// The state that the run's own goal starts from.
 #[derive(Default)]
-pub struct Start {
+pub struct RecoveredState {
     pub record: Option<Record>,
     /// In a dry run: what recovery would have done.
-    pub pretended: Option<Change>,
+    pub pretended: Option<NodeChange>,
     finished: Option<Intent>,
     /// An intent was damaged. It may have been carried out in part, so the originals that it saved
     /// count.
     has_lost_intent: bool,
 }
 
-impl Start {
+impl RecoveredState {
     pub fn finished(&self) -> Option<Operation> {
         self.finished.as_ref().map(|intent| intent.operation)
     }
@@ -48,19 +48,19 @@ impl Start {
     }
 
     /// As they are on the disk, which in a dry run is before recovery.
-    pub fn books(&self, run: Run<'_>) -> Result<Books> {
+    pub fn books(&self, run: Run<'_>) -> Result<StoredState> {
         let stands = self.finished.is_some() || self.has_lost_intent;
         let backups = run
             .node
             .state
             .originals()
             .backups(self.record.as_ref(), stands)?;
-        Ok(Books::new(self.record.clone(), backups))
+        Ok(StoredState::new(self.record.clone(), backups))
     }
 }
 
 /// The caller holds the lock.
-pub fn recover(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<Start> {
+pub fn recover(run: Run<'_>, goal: &Goal, outcome: &mut RunOutcome) -> Result<RecoveredState> {
     let (start, intent) = read_state(run, goal, outcome)?;
     if !run.options.dry_run {
         sweep(run, start.record.as_ref(), intent.as_ref());
@@ -81,10 +81,14 @@ pub fn recover(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<Start
 }
 
 /// Reads the record and the intent, and sets aside whatever is damaged.
-fn read_state(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<(Start, Option<Intent>)> {
+fn read_state(
+    run: Run<'_>,
+    goal: &Goal,
+    outcome: &mut RunOutcome,
+) -> Result<(RecoveredState, Option<Intent>)> {
     let state = &run.node.state;
     let (record, intent) = (state.record(), state.intent());
-    let is_damage = |error: &Error| error.kind == Kind::StateDamaged;
+    let is_damage = |error: &Error| error.kind == ErrorKind::StateDamaged;
 
     // Only the originals serve without a record. Otherwise a damaged one is left for `install`.
     if let (Err(error), Goal::Rollback | Goal::Uninstall) = (&record, goal)
@@ -98,10 +102,10 @@ fn read_state(run: Run<'_>, goal: &Goal, outcome: &mut Outcome) -> Result<(Start
 
     let has_lost_intent = intent.as_ref().is_err_and(is_damage);
     let record = set_aside_if_damaged(run, RECORD, record, outcome)?;
-    let start = Start {
+    let start = RecoveredState {
         record,
         has_lost_intent,
-        ..Start::default()
+        ..RecoveredState::default()
     };
 
     let ledger = state.originals().check_ledger();
@@ -125,10 +129,10 @@ fn set_aside_if_damaged<T>(
     run: Run<'_>,
     file: &str,
     read: Result<Option<T>>,
-    outcome: &mut Outcome,
+    outcome: &mut RunOutcome,
 ) -> Result<Option<T>> {
     let damage = match read {
-        Err(error) if error.kind == Kind::StateDamaged => error,
+        Err(error) if error.kind == ErrorKind::StateDamaged => error,
         other => return other,
     };
     if !run.options.dry_run {
@@ -162,12 +166,17 @@ fn sweep(run: Run<'_>, record: Option<&Record>, intent: Option<&Intent>) {
 
     run.node.state.sweep(&run.node.root);
     for dir in dirs {
-        hidden::sweep(&run.node.root.follow(dir));
+        hidden::sweep_staging_dirs(&run.node.root.follow(dir));
     }
 }
 
 /// Finishes the intent or, if that cannot be done, undoes it.
-fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome) -> Result<Start> {
+fn settle(
+    run: Run<'_>,
+    mut start: RecoveredState,
+    intent: Intent,
+    outcome: &mut RunOutcome,
+) -> Result<RecoveredState> {
     let (operation, is_real) = (intent.operation, !run.options.dry_run);
     outcome.record_changed = true;
 
@@ -212,10 +221,10 @@ fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome)
                 ),
             );
             let record = start.record.clone();
-            start.pretended = (!is_real).then(|| Change {
+            start.pretended = (!is_real).then(|| NodeChange {
                 steps,
                 record,
-                ..Change::default()
+                ..NodeChange::default()
             });
             return Ok(start);
         }
@@ -227,14 +236,14 @@ fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome)
         conclude::conclude(run, &intent, outcome)
             .map_err(|error| error.aftermath("the next run tidies up"))?;
     }
-    let pretended = (!is_real).then(|| Change {
+    let pretended = (!is_real).then(|| NodeChange {
         steps,
         record: Some(intent.record.clone()),
         released: intent.released.clone(),
         forgets_listings: intent.restores(),
-        ..Change::default()
+        ..NodeChange::default()
     });
-    Ok(Start {
+    Ok(RecoveredState {
         record: Some(intent.record.clone()),
         pretended,
         finished: Some(intent),
@@ -242,7 +251,7 @@ fn settle(run: Run<'_>, mut start: Start, intent: Intent, outcome: &mut Outcome)
     })
 }
 
-fn report(run: Run<'_>, outcome: &mut Outcome, done: String) {
+fn report(run: Run<'_>, outcome: &mut RunOutcome, done: String) {
     outcome.warn(WarningKind::Recovered, &done);
     if !run.options.dry_run {
         outcome.recovered.push(done);
@@ -274,7 +283,12 @@ fn remaining_steps(run: Run<'_>, intent: &Intent) -> Result<Vec<Step>> {
 }
 
 /// Does the remaining steps and commits the record. Returns those steps.
-fn finish(run: Run<'_>, intent: &Intent, start: &Start, remaining: Vec<Step>) -> Result<Vec<Step>> {
+fn finish(
+    run: Run<'_>,
+    intent: &Intent,
+    start: &RecoveredState,
+    remaining: Vec<Step>,
+) -> Result<Vec<Step>> {
     check_pods(run, intent, start, &remaining)?;
     for step in &remaining {
         preflight::check_path(run, step)?;
@@ -303,7 +317,12 @@ fn finish(run: Run<'_>, intent: &Intent, start: &Start, remaining: Vec<Step>) ->
 }
 
 /// Pods may have started since the change was planned.
-fn check_pods(run: Run<'_>, intent: &Intent, start: &Start, remaining: &[Step]) -> Result<()> {
+fn check_pods(
+    run: Run<'_>,
+    intent: &Intent,
+    start: &RecoveredState,
+    remaining: &[Step],
+) -> Result<()> {
     let may_harm = |step: &Step| step.role == Role::Config || step.removes_a_plugin();
     if intent.is_forced || run.options.force || !remaining.iter().any(may_harm) {
         return Ok(());
@@ -313,11 +332,11 @@ fn check_pods(run: Run<'_>, intent: &Intent, start: &Start, remaining: &[Step]) 
         .state
         .originals()
         .backups(start.record.as_ref(), true)?;
-    let books = Books::new(start.record.clone(), backups);
+    let books = StoredState::new(start.record.clone(), backups);
     let mut observer = Observer::new(run.node, books, ProgramResults::default());
     observer.expect(&intent.record.current);
-    let objection = observer.study(|snapshot| {
-        let given = Situation {
+    let objection = observer.run_until_read(|snapshot| {
+        let given = PlanInput {
             refuses_regressions: false,
             snapshot,
             trials: &Trials::default(),
@@ -340,7 +359,9 @@ fn undo(run: Run<'_>, intent: &Intent, old: Option<&Record>) -> Result<Vec<Step>
         let back = step.reversed();
         match preflight::check_content(run, &back) {
             // Our own plugin has no copy left: it was a leftover, or a repair fetches it again.
-            Err(error) if error.kind == Kind::StateDamaged && step.role == Role::Plugin => continue,
+            Err(error) if error.kind == ErrorKind::StateDamaged && step.role == Role::Plugin => {
+                continue;
+            }
             checked => checked.and_then(|()| preflight::check_path(run, &back))?,
         }
         reversed.push(back);

@@ -2,15 +2,15 @@
 //! The history cannot tell that, since a run that changes nothing leaves no entry there.
 
 use super::events::note_refusal;
-use super::run::Options;
-use crate::error::{Error, Kind};
+use super::run::RunOptions;
+use crate::error::{Error, ErrorKind};
 use crate::model::refusal::Refusal;
 use crate::observe::node::Node;
 
 /// Notes it in the history too. It makes no state dir, and a retry writes nothing.
-pub fn note_refused_settings(node: &Node, options: &Options, error: &Error) {
+pub fn note_refused_settings(node: &Node, options: &RunOptions, error: &Error) {
     note_refusal(node, options, error);
-    if options.dry_run || error.kind == Kind::Locked || !node.state.has_been_used() {
+    if options.dry_run || error.kind == ErrorKind::Locked || !node.state.has_been_used() {
         return;
     }
     // A state dir that cannot be read, or has a newer format, is not written to.
@@ -29,7 +29,7 @@ pub fn note_refused_settings(node: &Node, options: &Options, error: &Error) {
 }
 
 /// For a run that has reached its goal, whether or not that took a change.
-pub fn forget_refused_settings(node: &Node, options: &Options) {
+pub fn forget_refused_settings(node: &Node, options: &RunOptions) {
     if !options.dry_run
         && let Err(error) = node.state.forget_refusal()
     {

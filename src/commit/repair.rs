@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::run::{Outcome, Run};
-use super::stage::{self, Staged};
+use super::run::{Run, RunOutcome};
+use super::stage::{self, StagedStep};
 use super::{conclude, content, events, preflight};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::claim::BackupKind;
 use crate::model::digest::Digest;
 use crate::model::generation::{Generation, Role};
@@ -18,7 +18,7 @@ use crate::plan::Plan;
 use crate::sys::checkpoint;
 
 /// Returns the plugins that must be fetched again.
-pub fn repair(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<BTreeSet<Digest>> {
+pub fn repair(run: Run<'_>, plan: &Plan, outcome: &mut RunOutcome) -> Result<BTreeSet<Digest>> {
     let target = plan.target();
     preflight::check_executable(run, target)?;
     outcome.add_warnings(plan.warnings.iter().cloned());
@@ -41,7 +41,7 @@ pub fn repair(run: Run<'_>, plan: &Plan, outcome: &mut Outcome) -> Result<BTreeS
     let (mut doubted, mut blobs) = (BTreeSet::new(), BTreeSet::new());
     for (error, digest) in failed_plugins {
         doubted.insert(digest);
-        if error.kind == Kind::StateDamaged {
+        if error.kind == ErrorKind::StateDamaged {
             blobs.insert(digest);
         }
     }
@@ -68,7 +68,7 @@ fn due_steps(
     run: Run<'_>,
     target: &Generation,
     phase: &[Step],
-    outcome: &mut Outcome,
+    outcome: &mut RunOutcome,
 ) -> Vec<Step> {
     let mut due = Vec::new();
     for step in phase {
@@ -95,7 +95,7 @@ fn due_steps(
 }
 
 /// A config is not published while a plugin that it needs could not be repaired.
-fn blocked_by_plugin(target: &Generation, path: &Path, outcome: &Outcome) -> Option<Error> {
+fn blocked_by_plugin(target: &Generation, path: &Path, outcome: &RunOutcome) -> Option<Error> {
     let needs = target.files.get(path)?.config()?.network.needs();
     let need = needs.iter().find(|need| {
         outcome
@@ -107,10 +107,10 @@ fn blocked_by_plugin(target: &Generation, path: &Path, outcome: &Outcome) -> Opt
         base_name(path),
         need.name
     );
-    Some(Error::new(Kind::MissingPlugin, message))
+    Some(Error::new(ErrorKind::MissingPlugin, message))
 }
 
-fn pretend(run: Run<'_>, steps: Vec<Step>, outcome: &mut Outcome) {
+fn pretend(run: Run<'_>, steps: Vec<Step>, outcome: &mut RunOutcome) {
     for step in steps {
         match preflight::check_path(run, &step).and_then(|()| preflight::check_content(run, &step))
         {
@@ -125,7 +125,7 @@ fn pretend(run: Run<'_>, steps: Vec<Step>, outcome: &mut Outcome) {
     }
 }
 
-fn carry_out(run: Run<'_>, steps: &[Step], outcome: &mut Outcome) {
+fn carry_out(run: Run<'_>, steps: &[Step], outcome: &mut RunOutcome) {
     let mut switched = Vec::new();
     for (step, staged) in steps.iter().zip(stage::prepare(run, steps)) {
         match staged.and_then(|staged| switch(run, staged, outcome)) {
@@ -149,7 +149,7 @@ fn carry_out(run: Run<'_>, steps: &[Step], outcome: &mut Outcome) {
         .extend(switched.iter().map(|staged| staged.step.clone()));
 }
 
-fn switch(run: Run<'_>, mut staged: Staged, outcome: &mut Outcome) -> Result<Staged> {
+fn switch(run: Run<'_>, mut staged: StagedStep, outcome: &mut RunOutcome) -> Result<StagedStep> {
     checkpoint::reach("staged")?;
     outcome.add_warnings(stage::keep_labels(run, [&staged]));
 
@@ -185,7 +185,7 @@ fn tend_state(
     run: Run<'_>,
     plan: &Plan,
     doubted: &BTreeSet<Digest>,
-    outcome: &Outcome,
+    outcome: &RunOutcome,
 ) -> Result<BTreeSet<Digest>> {
     let state = &run.node.state;
     state.store().collect(&plan.record.blobs());

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::analysis::survey::FileState;
-use crate::analysis::wait::Wait;
+use crate::analysis::wait::WaitReason;
 use crate::error::{Error, Result};
 use crate::model::generation::Generation;
 use crate::model::record::Record;
@@ -24,11 +24,11 @@ use crate::state::workspace::Workspace;
 pub struct Run<'a> {
     pub node: &'a Node,
     pub workspace: &'a Workspace,
-    pub options: &'a Options,
+    pub options: &'a RunOptions,
 }
 
 #[derive(Clone)]
-pub struct Options {
+pub struct RunOptions {
     /// For the history: the command, or what moved the watcher.
     pub cause: String,
     pub dry_run: bool,
@@ -49,7 +49,7 @@ pub struct Options {
 
 /// What a run did or, in a dry run, would do.
 #[derive(Default)]
-pub struct Outcome {
+pub struct RunOutcome {
     /// What the run did to the state that an earlier one left, in words.
     pub recovered: Vec<String>,
     pub steps: Vec<Step>,
@@ -66,7 +66,7 @@ pub struct Outcome {
     /// Of the trials that the run called for.
     pub verdict: Option<Verdict>,
     /// Why the configs are not published yet.
-    pub wait: Option<Wait>,
+    pub wait: Option<WaitReason>,
     /// The plan went without some answer, so the next attempt may judge otherwise.
     pub is_provisional: bool,
     /// The generation that the run's own goal started from, or an empty one.
@@ -84,7 +84,7 @@ impl<'a> Run<'a> {
     }
 }
 
-impl Default for Options {
+impl Default for RunOptions {
     fn default() -> Self {
         Self {
             cause: String::new(),
@@ -101,7 +101,7 @@ impl Default for Options {
     }
 }
 
-impl Options {
+impl RunOptions {
     /// The watcher's loop never waits for the lock, so that it stays alive and obeys SIGTERM.
     pub fn without_waiting(cause: &str) -> Self {
         Self {
@@ -112,7 +112,7 @@ impl Options {
     }
 }
 
-impl Outcome {
+impl RunOutcome {
     pub fn changed(&self) -> bool {
         self.record_changed || !self.steps.is_empty()
     }

@@ -11,37 +11,37 @@ use nix::sys::stat::Mode;
 
 use super::preflight;
 use super::run::Run;
-use crate::error::{Context, Error, Kind, Result, if_present};
+use crate::error::{Context, Error, ErrorKind, Result, if_present};
 use crate::model::claim::Taking;
 use crate::model::digest::Digest;
-use crate::model::entry::{Entry, Form};
+use crate::model::entry::{Entry, EntryKind};
 use crate::model::generation::Role;
 use crate::model::names::parent;
 use crate::model::step::{Action, Step};
 use crate::model::warning::{Warning, WarningKind};
-use crate::observe::entries::Entries;
+use crate::observe::entries::EntryCache;
 use crate::plan::ownership::UNFORESEEN;
-use crate::state::hidden::Hidden;
+use crate::state::hidden::StagingDir;
 use crate::state::originals::MAX_LATER_BYTES;
 use crate::sys::durable::{self, NewFile};
 use crate::sys::stamp::Stamp;
 use crate::sys::{checkpoint, label, parallel};
 
 /// A step made ready. Dropping it removes its hidden file; a killed run's are swept by the next.
-pub struct Staged {
+pub struct StagedStep {
     pub step: Step,
     /// The path itself, from this process.
     real: PathBuf,
     /// Holds the new file and, after the switch, the old one.
     temp: PathBuf,
-    hidden: Arc<Hidden>,
+    hidden: Arc<StagingDir>,
     /// What stood at the path when we looked, to reveal a concurrent writer.
     seen: Option<Stamp>,
-    progress: Progress,
+    progress: StepProgress,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Progress {
+enum StepProgress {
     Ready,
     /// With the old file at `temp`.
     Swapped,
@@ -50,10 +50,10 @@ enum Progress {
 }
 
 /// Writes each step's new file, synced and closed.
-pub fn prepare(run: Run<'_>, steps: &[Step]) -> Vec<Result<Staged>> {
-    let named: Vec<Result<Staged>> = steps
+pub fn prepare(run: Run<'_>, steps: &[Step]) -> Vec<Result<StagedStep>> {
+    let named: Vec<Result<StagedStep>> = steps
         .iter()
-        .map(|step| Staged::name(run, step.clone()))
+        .map(|step| StagedStep::name(run, step.clone()))
         .collect();
     let written = parallel::map_io(&named, |staged| {
         staged.as_ref().map_or(Ok(()), |staged| staged.write(run))
@@ -67,7 +67,7 @@ pub fn prepare(run: Run<'_>, steps: &[Step]) -> Vec<Result<Staged>> {
 
 /// Carries one step out by itself, durably.
 pub fn perform(run: Run<'_>, step: Step) -> Result<()> {
-    let mut staged = Staged::name(run, step)?;
+    let mut staged = StagedStep::name(run, step)?;
     staged.write(run)?;
     staged.save_original(run)?;
     staged.switch()?;
@@ -75,7 +75,7 @@ pub fn perform(run: Run<'_>, step: Step) -> Result<()> {
     sync_dirs([&staged])
 }
 
-pub fn sync_dirs<'a>(staged: impl IntoIterator<Item = &'a Staged>) -> Result<()> {
+pub fn sync_dirs<'a>(staged: impl IntoIterator<Item = &'a StagedStep>) -> Result<()> {
     let dirs: BTreeSet<&Path> = staged
         .into_iter()
         .map(|staged| parent(&staged.real))
@@ -115,7 +115,7 @@ pub fn not_saved(path: &Path, reason: &str) -> Warning {
 /// only the policy can tell: another program's file may have had a wrong one.
 pub fn keep_labels<'a>(
     run: Run<'_>,
-    staged: impl IntoIterator<Item = &'a Staged>,
+    staged: impl IntoIterator<Item = &'a StagedStep>,
 ) -> Option<Warning> {
     let mut doubtful = BTreeSet::new();
     for staged in staged
@@ -157,7 +157,7 @@ fn stamp_at(real: &Path) -> Result<Option<Stamp>> {
         .map(|found| Stamp::of(&found)))
 }
 
-impl Staged {
+impl StagedStep {
     fn name(run: Run<'_>, mut step: Step) -> Result<Self> {
         let real = run.node.root.entry(&step.path);
         let seen = stamp_at(&real)?;
@@ -167,7 +167,7 @@ impl Staged {
                     "another program changed {} while we looked at it",
                     real.display()
                 );
-                return Err(Error::new(Kind::Io, message).remedy("run again"));
+                return Err(Error::new(ErrorKind::Io, message).remedy("run again"));
             }
             step.before = run.node.entry(&step.path)?;
             step.text_before = None;
@@ -187,7 +187,7 @@ impl Staged {
             temp,
             hidden,
             seen,
-            progress: Progress::Ready,
+            progress: StepProgress::Ready,
         })
     }
 
@@ -197,17 +197,17 @@ impl Staged {
         };
         let temp = &self.temp;
         match &after.form {
-            Form::File(digest) => return self.write_file(run, after, *digest),
-            Form::Symlink(target) => symlink(target, temp),
-            Form::Fifo => nix::unistd::mkfifo(temp, Mode::empty()).map_err(Into::into),
-            Form::Directory => fs::create_dir(temp),
+            EntryKind::File(digest) => return self.write_file(run, after, *digest),
+            EntryKind::Symlink(target) => symlink(target, temp),
+            EntryKind::Fifo => nix::unistd::mkfifo(temp, Mode::empty()).map_err(Into::into),
+            EntryKind::Directory => fs::create_dir(temp),
             form => Err(std::io::Error::other(format!(
                 "a {form} cannot be made again"
             ))),
         }
         .doing("create", temp)?;
 
-        if !matches!(after.form, Form::Symlink(_)) {
+        if !matches!(after.form, EntryKind::Symlink(_)) {
             fs::set_permissions(temp, fs::Permissions::from_mode(after.mode))
                 .doing("set the mode of", temp)?;
         }
@@ -274,16 +274,16 @@ impl Staged {
                 .is_some(),
         };
         self.progress = if holds_old {
-            Progress::Swapped
+            StepProgress::Swapped
         } else {
-            Progress::Switched
+            StepProgress::Switched
         };
         Ok(())
     }
 
     /// Saves what the switch displaced, if someone wrote it after we had looked.
     pub fn save_concurrent_write(&self, run: Run<'_>) -> Result<()> {
-        if self.progress != Progress::Swapped {
+        if self.progress != StepProgress::Swapped {
             return Ok(());
         }
         let Some(displaced) = stamp_at(&self.temp)? else {
@@ -298,7 +298,8 @@ impl Staged {
             path = &*path.to_string_lossy(),
             "another program wrote this file at the same time"
         );
-        let found = Entries::default().read_if_small(&self.temp, |size| size <= MAX_LATER_BYTES)?;
+        let found =
+            EntryCache::default().read_if_small(&self.temp, |size| size <= MAX_LATER_BYTES)?;
         let reason = "was written by another program while we replaced it".into();
         let taking = Taking {
             path,
@@ -311,11 +312,11 @@ impl Staged {
 
     /// Reverses the switch, if it happened: with the old inode if we hold it, which needs no space.
     pub fn undo(&self, run: Run<'_>) -> Result<()> {
-        if self.progress == Progress::Ready {
+        if self.progress == StepProgress::Ready {
             return Ok(());
         }
         checkpoint::reach("undo")?;
-        if self.progress == Progress::Switched {
+        if self.progress == StepProgress::Switched {
             return perform(run, self.step.reversed());
         }
         durable::rename_over(&self.temp, &self.real).doing("put back", &self.real)?;
@@ -323,7 +324,7 @@ impl Staged {
     }
 }
 
-impl Drop for Staged {
+impl Drop for StagedStep {
     fn drop(&mut self) {
         durable::discard(&self.temp);
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::resolver::Resolver;
-use super::sources::Wanted;
+use super::sources::WantedArchive;
 use crate::cni::FLANNEL;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Result};
@@ -30,17 +30,17 @@ impl Resolver<'_> {
     /// no request.
     pub fn archive_faults(&self, needs_flannel: bool, is_offline: bool) -> Vec<Error> {
         let (settings, blank) = (self.settings, self.blank());
-        let find_if_due = |wanted: Wanted| {
+        let find_if_due = |wanted: WantedArchive| {
             let is_due = !is_offline || !wanted.request.needs_network(&settings.downloading);
             is_due.then(|| self.find(&wanted, &blank, &mut Vec::new()))
         };
-        let release = |project| find_if_due(Wanted::upstream(settings, project, None));
+        let release = |project| find_if_due(WantedArchive::upstream(settings, project, None));
 
         let mut results = Vec::from_iter(release(Project::Plugins));
         let is_unknown_archive =
             settings.plugins.archive.is_some() && !matches!(results.first(), Some(Ok(_)));
         for (name, choice) in settings.sources.iter().flatten() {
-            let wanted = Wanted::further(settings, name, choice, settings.arch);
+            let wanted = WantedArchive::further(settings, name, choice, settings.arch);
             results.extend(wanted.ok().and_then(find_if_due));
         }
 

@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::resolver::{Download, Resolver};
-use super::sources::{Wanted, choice, warn_if_unpinned};
+use super::resolver::{Resolver, UnpackedArchive};
+use super::sources::{WantedArchive, release_choice, warn_if_unpinned};
 use crate::cni::FLANNEL;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::arch::Arch;
 use crate::model::digest::Digest;
-use crate::model::generation::{Generation, Source, Unknown};
+use crate::model::generation::{Generation, RecordedArchive, UnknownFields};
 use crate::model::globs::Globs;
 use crate::model::names::is_file_name;
 use crate::model::origin::{Origin, Project, SourceName};
@@ -19,8 +19,8 @@ use crate::model::trust::Trust;
 use crate::model::warning::Warning;
 use crate::settings::location::Location;
 use crate::source::archive::{self, UnpackOptions};
-use crate::source::download::{self, Request, Verified};
-use crate::source::unpacked::{self, Contents, Obtained};
+use crate::source::download::{self, DownloadRequest, VerifiedArchive};
+use crate::source::unpacked::{self, ArchiveContents, ObtainedArchive};
 use crate::sys::checkpoint;
 
 impl Resolver<'_> {
@@ -31,8 +31,8 @@ impl Resolver<'_> {
         project: Project,
         generation: &Generation,
         warnings: &mut Vec<Warning>,
-    ) -> Result<Source> {
-        let choice = choice(self.settings, project);
+    ) -> Result<RecordedArchive> {
+        let choice = release_choice(self.settings, project);
         let installed = self
             .installed()
             .and_then(|installed| installed.sources.get(&project.into()));
@@ -44,7 +44,7 @@ impl Resolver<'_> {
                 Ok(installed.clone())
             }
             _ => self.find(
-                &Wanted::upstream(self.settings, project, installed),
+                &WantedArchive::upstream(self.settings, project, installed),
                 generation,
                 warnings,
             ),
@@ -55,10 +55,10 @@ impl Resolver<'_> {
     /// the workspace afterwards.
     pub(super) fn find(
         &self,
-        wanted: &Wanted,
+        wanted: &WantedArchive,
         generation: &Generation,
         warnings: &mut Vec<Warning>,
-    ) -> Result<Source> {
+    ) -> Result<RecordedArchive> {
         let origin = Origin::Declared(wanted.name.clone());
         if let Some(known) = self.known(&origin, wanted, warnings)? {
             return Ok(known);
@@ -66,7 +66,7 @@ impl Resolver<'_> {
         let source = self.unpack(wanted, generation)?;
         let warning = warn_if_unpinned(&wanted.request, source.sha256, &source.trust);
         warnings.extend(warning.clone());
-        self.unpacked.list().push(Download {
+        self.unpacked.list().push(UnpackedArchive {
             origin,
             source: source.clone(),
             warning,
@@ -78,11 +78,11 @@ impl Resolver<'_> {
     pub(super) fn find_again(
         &self,
         name: &SourceName,
-        known: &Source,
+        known: &RecordedArchive,
         generation: &Generation,
         lacking: &BTreeSet<Digest>,
     ) -> Result<()> {
-        let wanted = Wanted::again(self.settings, name, known)?;
+        let wanted = WantedArchive::again(self.settings, name, known)?;
         let options = UnpackOptions {
             bare_name: wanted.bare_name(),
             ..UnpackOptions::ALL
@@ -97,9 +97,9 @@ impl Resolver<'_> {
     fn known(
         &self,
         origin: &Origin,
-        wanted: &Wanted,
+        wanted: &WantedArchive,
         warnings: &mut Vec<Warning>,
-    ) -> Result<Option<Source>> {
+    ) -> Result<Option<RecordedArchive>> {
         let require_pin = self.settings.downloading.require_pin;
         let generations = self
             .record
@@ -112,7 +112,7 @@ impl Resolver<'_> {
                     Some((_, trust)) if known.trust == Trust::NetworkChecksum => trust.clone(),
                     _ => known.trust.clone(),
                 };
-                return Ok(Some(Source {
+                return Ok(Some(RecordedArchive {
                     trust,
                     ..known.clone()
                 }));
@@ -129,7 +129,7 @@ impl Resolver<'_> {
     }
 
     /// Brings the selected plugins into the workspace, and describes the archive for the record.
-    fn unpack(&self, wanted: &Wanted, generation: &Generation) -> Result<Source> {
+    fn unpack(&self, wanted: &WantedArchive, generation: &Generation) -> Result<RecordedArchive> {
         let rules = &generation.rules;
         let is_selected = |plugin: &str| selects(&wanted.name, &wanted.only, generation, plugin);
         let copy_ahead = |name: &str, digest| {
@@ -153,7 +153,7 @@ impl Resolver<'_> {
             SourceName::Further(_) => {}
         }
 
-        let Obtained {
+        let ObtainedArchive {
             contents,
             trust,
             location,
@@ -165,7 +165,7 @@ impl Resolver<'_> {
         };
         let is_needed = |name: &str| is_selected(name) && generation.plugin_named(name).is_none();
         contents.require(members.iter().filter(|(name, _)| is_needed(name)))?;
-        Ok(Source {
+        Ok(RecordedArchive {
             version: wanted.version.clone(),
             arch: wanted.arch.to_string(),
             location: location.to_string(),
@@ -174,25 +174,30 @@ impl Resolver<'_> {
             trust,
             members,
             only: wanted.only.clone(),
-            unknown: Unknown::new(),
+            unknown: UnknownFields::new(),
         })
     }
 
     /// Brings an archive's programs into the workspace: from the image, or else by download.
     fn obtain(
         &self,
-        request: &Request,
+        request: &DownloadRequest,
         generation: &Generation,
         options: UnpackOptions<'_>,
-    ) -> Result<Obtained> {
+    ) -> Result<ObtainedArchive> {
         self.check_access(generation)?;
         for location in request.sources.iter().flatten() {
-            match unpacked::take(location, request.accepted.as_ref(), self.workspace, options) {
+            match unpacked::take_from_image(
+                location,
+                request.accepted.as_ref(),
+                self.workspace,
+                options,
+            ) {
                 Ok(Some(obtained)) => return Ok(obtained),
                 Ok(None) => {}
                 // Another mirror may make up for a damaged image. If none does, the damage is the
                 // cause.
-                Err(damage) if damage.kind == Kind::DigestMismatch => {
+                Err(damage) if damage.kind == ErrorKind::DigestMismatch => {
                     tracing::warn!("{}", damage.line());
                     return self
                         .download(request, options)
@@ -204,13 +209,17 @@ impl Resolver<'_> {
         self.download(request, options)
     }
 
-    fn download(&self, request: &Request, options: UnpackOptions<'_>) -> Result<Obtained> {
-        let Verified {
+    fn download(
+        &self,
+        request: &DownloadRequest,
+        options: UnpackOptions<'_>,
+    ) -> Result<ObtainedArchive> {
+        let VerifiedArchive {
             file,
             sha256,
             trust,
             location,
-        } = download::get(
+        } = download::fetch_archive(
             request,
             &self.settings.downloading,
             self.workspace,
@@ -218,8 +227,8 @@ impl Resolver<'_> {
         )?;
         checkpoint::reach("downloaded")?;
         let members = archive::unpack(file, &location.to_string(), self.workspace, options)?;
-        Ok(Obtained {
-            contents: Contents {
+        Ok(ObtainedArchive {
+            contents: ArchiveContents {
                 sha256,
                 members,
                 left_out: BTreeSet::new(),
@@ -255,7 +264,7 @@ fn only_flannel(
     let digests: BTreeSet<Digest> = members.values().copied().collect();
     if digests.len() > 1 {
         let message = format!("{location} holds several executables, and none is named {ours}");
-        return Err(Error::new(Kind::InvalidArchive, message)
+        return Err(Error::new(ErrorKind::InvalidArchive, message)
             .detail(format!("it holds {}", crate::text::list(members.keys())))
             .remedy(
                 "choose another --flannel-version, or supply the plugin with --plugin flannel=PATH",

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use super::dropped;
 use super::resolver::Resolver;
-use super::templates::{self, Filler, Read};
-use super::waiting::Choice;
+use super::templates::{self, ConfigInput, TemplateFiller};
+use super::waiting::ChosenConfig;
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
-use crate::error::{Error, Kind, Result};
-use crate::model::generation::{Config, File, Generation, Role};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::generation::{DeclaredConfig, DeclaredFile, Generation, Role};
 use crate::model::names::{base_name, parent};
 use crate::model::warning::Warning;
 use crate::observe::inspect::consult;
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
-use crate::snapshot::change::Change;
+use crate::snapshot::change::NodeChange;
 use crate::sys::root::Root;
 use crate::text;
 
@@ -62,14 +62,14 @@ impl Resolver<'_> {
             .files
             .retain(|_, file| file.role() != Role::Config);
         let (held, free) = self.hold_back(choices);
-        for Choice {
+        for ChosenConfig {
             name, mode, read, ..
         } in free
         {
-            if let Read::Filled(config) = read {
+            if let ConfigInput::Filled(config) = read {
                 generation.add(
                     &name,
-                    File::of_config(self.as_recorded(&name, config), mode),
+                    DeclaredFile::of_config(self.as_recorded(&name, config), mode),
                 );
             }
         }
@@ -89,13 +89,13 @@ impl Resolver<'_> {
         Ok(networks)
     }
 
-    fn inherits_a_config(&self, choices: &[Choice]) -> bool {
+    fn inherits_a_config(&self, choices: &[ChosenConfig]) -> bool {
         choices.len() > self.settings.config_files().count()
     }
 
     /// A change of formatting alone is no change.
-    fn as_recorded(&self, name: &str, config: Config) -> Config {
-        let is_its_place = |path: &Path, old: &Config| {
+    fn as_recorded(&self, name: &str, config: DeclaredConfig) -> DeclaredConfig {
+        let is_its_place = |path: &Path, old: &DeclaredConfig| {
             if config.is_conflist {
                 old.is_conflist
             } else {
@@ -106,7 +106,7 @@ impl Resolver<'_> {
         let same =
             recorded.find(|(path, old)| is_its_place(path, old) && old.network == config.network);
         match same {
-            Some((_, old)) => Config {
+            Some((_, old)) => DeclaredConfig {
                 template: config.template,
                 ..old.clone()
             },
@@ -134,7 +134,11 @@ impl Resolver<'_> {
             || (is_default_waiting && self.settings.networks.is_some())
     }
 
-    fn choose_conflist(&self, generation: &mut Generation, filler: &mut Filler) -> Result<Choice> {
+    fn choose_conflist(
+        &self,
+        generation: &mut Generation,
+        filler: &mut TemplateFiller,
+    ) -> Result<ChosenConfig> {
         for source in self.settings.config_files() {
             self.spare_source(source, generation);
         }
@@ -143,7 +147,7 @@ impl Resolver<'_> {
         let waiting = self.waiting_templates().find(|it| it.is_conflist);
         if let (None, Some(template)) = (&choice.source, waiting) {
             let name = choice.name.clone().unwrap_or(template.name.clone());
-            return Ok(Choice {
+            return Ok(ChosenConfig {
                 name,
                 ..self.resume(template)?
             });
@@ -167,23 +171,31 @@ impl Resolver<'_> {
 
         let read = match (&choice.source, recorded) {
             (Some(path), _) => filler.conflist(path)?,
-            (None, Some((_, _, recorded))) => Read::Filled(recorded.clone()),
+            (None, Some((_, _, recorded))) => ConfigInput::Filled(recorded.clone()),
             (None, None) => match self.adopt(generation, &name)? {
-                Some(adopted) => Read::Filled(adopted),
-                None => Read::Filled(templates::parse(STOCK, "flannel's stock config")?),
+                Some(adopted) => ConfigInput::Filled(adopted),
+                None => ConfigInput::Filled(templates::parse(STOCK, "flannel's stock config")?),
             },
         };
-        Ok(Choice::new(name, mode, read))
+        Ok(ChosenConfig::new(name, mode, read))
     }
 
-    fn choose_networks(&self, filler: &mut Filler, choices: &mut Vec<Choice>) -> Result<()> {
+    fn choose_networks(
+        &self,
+        filler: &mut TemplateFiller,
+        choices: &mut Vec<ChosenConfig>,
+    ) -> Result<()> {
         let declared_mode = self.settings.config.mode;
         if let Some(paths) = &self.settings.networks {
             for path in paths {
                 let mode = declared_mode
                     .or(choices.first().map(|first| first.mode))
                     .unwrap_or(DEFAULT_CONFLIST_MODE);
-                choices.push(Choice::new(base_name(path), mode, filler.network(path)?));
+                choices.push(ChosenConfig::new(
+                    base_name(path),
+                    mode,
+                    filler.network(path)?,
+                ));
             }
         } else if self.settings.keeps_extras()
             && let Some(installed) = self.installed()
@@ -197,7 +209,11 @@ impl Resolver<'_> {
                     continue;
                 }
                 let mode = declared_mode.unwrap_or(installed.files[path].mode);
-                choices.push(Choice::new(name, mode, Read::Filled(config.clone())));
+                choices.push(ChosenConfig::new(
+                    name,
+                    mode,
+                    ConfigInput::Filled(config.clone()),
+                ));
             }
             for template in self.waiting_templates().filter(|it| !it.is_conflist) {
                 choices.push(self.resume(template)?);
@@ -219,11 +235,11 @@ impl Resolver<'_> {
     }
 
     /// A valid config that already stands under our name, without its chained entries.
-    fn adopt(&self, generation: &Generation, name: &str) -> Result<Option<Config>> {
+    fn adopt(&self, generation: &Generation, name: &str) -> Result<Option<DeclaredConfig>> {
         let path = generation.conf_dir.join(name);
-        let recovery = Change {
+        let recovery = NodeChange {
             steps: self.unfinished.to_vec(),
-            ..Change::default()
+            ..NodeChange::default()
         };
         let bytes = consult(self.node, |node| node.after(&recovery).content(&path))?;
         let text = bytes.and_then(|bytes| text::decode(&bytes).ok());
@@ -232,11 +248,12 @@ impl Resolver<'_> {
             return Ok(None);
         };
 
-        let (own, chained) = chain::split(&found.network, None, &generation.rules.keep_chained);
+        let (own, chained) =
+            chain::split_mesh_entries(&found.network, None, &generation.rules.keep_chained);
         if chained.is_empty() {
             return Ok(Some(found));
         }
-        Ok(Some(Config {
+        Ok(Some(DeclaredConfig {
             text: own.render().into(),
             network: Arc::new(own),
             ..found
@@ -249,8 +266,8 @@ fn check_those_that_stay(generation: &Generation) -> Result<()> {
     let networks = generation.configs().filter(|(_, it)| !it.is_conflist);
     let mut choices = Vec::new();
     for (path, config) in generation.conflist().into_iter().chain(networks) {
-        let read = Read::Filled(config.clone());
-        choices.push(Choice::new(
+        let read = ConfigInput::Filled(config.clone());
+        choices.push(ChosenConfig::new(
             base_name(path),
             generation.files[path].mode,
             read,
@@ -260,25 +277,27 @@ fn check_those_that_stay(generation: &Generation) -> Result<()> {
 }
 
 /// The conflist, if there is one, comes first.
-fn check_together(choices: &[Choice]) -> Result<()> {
+fn check_together(choices: &[ChosenConfig]) -> Result<()> {
     for (place, later) in choices.iter().enumerate() {
         for earlier in &choices[..place] {
             let (one, other) = (&earlier.name, &later.name);
             if one == other {
                 return Err(Error::new(
-                    Kind::Settings,
+                    ErrorKind::Settings,
                     format!("two configs would be published as {one}"),
                 )
                 .remedy("rename one of them"));
             }
-            let (Read::Filled(first), Read::Filled(second)) = (&earlier.read, &later.read) else {
+            let (ConfigInput::Filled(first), ConfigInput::Filled(second)) =
+                (&earlier.read, &later.read)
+            else {
                 continue;
             };
             if first.is_conflist && other < one {
                 let message = format!(
                     "the further network {other} sorts ahead of {one}, so every pod would join it instead"
                 );
-                return Err(Error::new(Kind::Settings, message)
+                return Err(Error::new(ErrorKind::Settings, message)
                     .remedy("give it a name that sorts later, or use --no-conflist"));
             }
             if first.network.name() == second.network.name() {
@@ -286,7 +305,7 @@ fn check_together(choices: &[Choice]) -> Result<()> {
                     "{one} and {other} both have the network name {:?}, and would share their leases",
                     first.network.name()
                 );
-                return Err(Error::new(Kind::InvalidConfig, message)
+                return Err(Error::new(ErrorKind::InvalidConfig, message)
                     .remedy("give each network a name of its own"));
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::model::generation::Generation;
 use crate::model::globs::Globs;
 use crate::model::names::base_name;
-use crate::model::unfilled::Unfilled;
+use crate::model::unfilled::PendingTemplates;
 use crate::model::warning::{Warning, WarningKind};
 use crate::settings::Settings;
 use crate::text;
@@ -132,7 +132,7 @@ pub fn without_effect(settings: &Settings, new: &Generation) -> Option<Warning> 
     let awaits_conflist = new
         .unfilled
         .as_ref()
-        .is_some_and(Unfilled::may_have_conflist);
+        .is_some_and(PendingTemplates::may_have_conflist);
     let is_ignored = (choice.name.is_some() || choice.mode.is_some())
         && choice.disabled.is_none()
         && new.conflist().is_none()

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::Seek;
 use std::path::{Path, PathBuf};
 
-use super::sources::check_names;
-use super::sources::{Wanted, choice, release, warn_if_unpinned};
+use super::sources::check_only_names;
+use super::sources::{WantedArchive, release, release_choice, warn_if_unpinned};
 use crate::cni::FLANNEL;
 use crate::error::{Context, Result};
 use crate::model::arch::Arch;
@@ -18,8 +18,8 @@ use crate::model::step::Action;
 use crate::model::warning::Warning;
 use crate::settings::Settings;
 use crate::source::archive::{self, UnpackOptions};
-use crate::source::download::{self, Hooks, Request, Verified};
-use crate::source::unpacked::{self, CONTENTS, Contents};
+use crate::source::download::{self, DownloadHooks, DownloadRequest, VerifiedArchive};
+use crate::source::unpacked::{self, ArchiveContents, CONTENTS};
 use crate::state::workspace::Workspace;
 use crate::sys::durable::{self, NewFile};
 use crate::sys::file;
@@ -27,7 +27,7 @@ use crate::sys::root::names_in;
 
 /// One archive in the mirror.
 #[derive(serde::Serialize)]
-pub struct Mirrored {
+pub struct MirroredArchive {
     pub project: SourceName,
     pub version: String,
     pub arch: String,
@@ -37,19 +37,19 @@ pub struct Mirrored {
 
 #[derive(Default)]
 pub struct Mirror {
-    pub archives: Vec<Mirrored>,
+    pub archives: Vec<MirroredArchive>,
     pub written: Vec<(Action, PathBuf)>,
     pub warnings: Vec<Warning>,
 }
 
 /// With `unpacks`, it is for an image: each archive is there only [unpacked](unpacked), and with
 /// just the plugins that the setting `only` selects.
-pub fn write(
+pub fn write_mirror(
     settings: &Settings,
     architectures: &[Arch],
     dir: &Path,
     unpacks: bool,
-    hooks: &Hooks,
+    hooks: &DownloadHooks,
 ) -> Result<Mirror> {
     durable::check_writable(dir)?;
     let workspace = Workspace::new(dir.into(), 0o755);
@@ -68,15 +68,19 @@ pub fn write(
     let mut archives = Vec::new();
     for &project in projects {
         for &arch in architectures {
-            let release = release(project, choice(settings, project).version.clone(), arch);
+            let release = release(
+                project,
+                release_choice(settings, project).version.clone(),
+                arch,
+            );
             let path = dir.join(release.paths().first().map_or("", String::as_str));
-            archives.push((Wanted::from_mirrors(settings, &release), path));
+            archives.push((WantedArchive::from_mirrors(settings, &release), path));
         }
     }
     for (name, choice) in settings.sources.iter().flatten() {
         for &arch in architectures {
             let path = dir.join(choice.path_in_mirror(name, arch));
-            archives.push((Wanted::further(settings, name, choice, arch)?, path));
+            archives.push((WantedArchive::further(settings, name, choice, arch)?, path));
         }
     }
 
@@ -85,7 +89,8 @@ pub fn write(
     let mut mirror = Mirror::default();
     for (wanted, path) in archives {
         let request = &wanted.request;
-        let download = || download::get(request, &settings.downloading, &workspace, hooks);
+        let download =
+            || download::fetch_archive(request, &settings.downloading, &workspace, hooks);
         let (sha256, path) = if unpacks {
             let verified = download()?;
             let warning = warn_if_unpinned(request, verified.sha256, &verified.trust);
@@ -99,7 +104,7 @@ pub fn write(
         } else {
             (mirror.put_archive(&path, request, download)?, path)
         };
-        mirror.archives.push(Mirrored {
+        mirror.archives.push(MirroredArchive {
             project: wanted.name,
             version: wanted.version.unwrap_or_default(),
             arch: wanted.arch.to_string(),
@@ -111,18 +116,18 @@ pub fn write(
     if unpacks {
         let local = settings.selection.local.as_ref();
         let is_local = |name: &str| local.is_some_and(|local| local.contains_key(name));
-        check_names(&only, &Vec::from_iter(&offered), is_local)?;
+        check_only_names(&only, &Vec::from_iter(&offered), is_local)?;
     }
     Ok(mirror)
 }
 
 /// Brings every program into the workspace, and notes those that the image is to leave out.
 fn unpack(
-    verified: Verified,
-    wanted: &Wanted,
+    verified: VerifiedArchive,
+    wanted: &WantedArchive,
     only: &Globs,
     workspace: &Workspace,
-) -> Result<Contents> {
+) -> Result<ArchiveContents> {
     let options = UnpackOptions {
         bare_name: wanted.bare_name(),
         ..UnpackOptions::ALL
@@ -143,7 +148,7 @@ fn unpack(
             left_out.remove(digest);
         }
     }
-    Ok(Contents {
+    Ok(ArchiveContents {
         sha256: verified.sha256,
         members,
         left_out,
@@ -154,8 +159,8 @@ impl Mirror {
     fn put_archive(
         &mut self,
         path: &Path,
-        request: &Request,
-        download: impl Fn() -> Result<Verified>,
+        request: &DownloadRequest,
+        download: impl Fn() -> Result<VerifiedArchive>,
     ) -> Result<Digest> {
         // Only a pinned digest vouches for what is there: its checksum file may be of our own
         // making.
@@ -187,7 +192,7 @@ impl Mirror {
     fn put_unpacked(
         &mut self,
         folder: &Path,
-        contents: &Contents,
+        contents: &ArchiveContents,
         workspace: &Workspace,
     ) -> Result<()> {
         for (_, digest) in contents.held() {

@@ -19,7 +19,7 @@ pub mod templates;
 mod values;
 mod waiting;
 
-pub use resolver::{Resolver, Unpacked};
+pub use resolver::{Resolver, UnpackedArchives};
 
 use crate::analysis::{Analysis, runtime};
 use crate::error::Result;
@@ -28,15 +28,15 @@ use crate::model::warning::{Warning, WarningKind};
 use crate::observe::inspect::consult;
 use crate::plan::goal::{Declaration, Goal};
 use crate::settings::Settings;
-pub use crate::source::download::Hooks;
+pub use crate::source::download::DownloadHooks;
 
-pub struct Desired {
+pub struct ResolvedGoal {
     pub goal: Goal,
     pub warnings: Vec<Warning>,
 }
 
 impl Resolver<'_> {
-    pub fn resolve(&self) -> Result<Desired> {
+    pub fn resolve(&self) -> Result<ResolvedGoal> {
         let Settings {
             layout,
             prune,
@@ -75,7 +75,7 @@ impl Resolver<'_> {
         warnings.extend(self.runtime_mismatch(&generation));
 
         if declares_nothing && !prune && self.installed() == Some(&generation) {
-            return Ok(Desired {
+            return Ok(ResolvedGoal {
                 goal: Goal::Keep(Some(generation)),
                 warnings,
             });
@@ -93,7 +93,7 @@ impl Resolver<'_> {
                 && !self.waiting_templates().any(|it| it.is_conflist),
             generation,
         };
-        Ok(Desired {
+        Ok(ResolvedGoal {
             goal: Goal::Declare(declaration),
             warnings,
         })
@@ -108,8 +108,8 @@ impl Resolver<'_> {
     fn runtime_mismatch(&self, generation: &Generation) -> Option<Warning> {
         let mismatch = consult(self.node, |snapshot| {
             let node = Analysis::against(snapshot, generation);
-            let (found, ours) = (node.runtime().ok()?, node.ours());
-            runtime::mismatch(snapshot, found, ours.bin_dir, ours.conf_dir_for(found))
+            let (found, ours) = (node.runtime().ok()?, node.our_files());
+            runtime::directory_mismatch(snapshot, found, ours.bin_dir, ours.conf_dir_for(found))
         })?;
         Some(Warning::new(
             WarningKind::RuntimeDirectories,

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::archives::selects;
 use super::resolver::Resolver;
-use super::sources::Wanted;
-use super::sources::check_names;
+use super::sources::WantedArchive;
+use super::sources::check_only_names;
 use crate::cni::FLANNEL;
 use crate::cni::config::NetworkConfig;
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::model::digest::Digest;
-use crate::model::generation::{File, Generation, Source};
+use crate::model::generation::{DeclaredFile, Generation, RecordedArchive};
 use crate::model::names::base_name;
 use crate::model::origin::{Origin, Project, SourceName};
 use crate::model::warning::Warning;
@@ -52,7 +52,7 @@ impl Resolver<'_> {
                     if_missing: &rules.if_missing,
                     remove: &rules.remove,
                 };
-                removal::check(&lists, local, self.settings.sources.as_ref())?;
+                removal::check_remove(&lists, local, self.settings.sources.as_ref())?;
 
                 self.add_local_plugins(generation)?;
                 self.add_release(Project::Plugins, generation, warnings)?;
@@ -79,7 +79,11 @@ impl Resolver<'_> {
             for (name, path) in local {
                 generation.add(
                     name,
-                    File::of_plugin(self.local_digest(path)?, Origin::Local, Some(path.clone())),
+                    DeclaredFile::of_plugin(
+                        self.local_digest(path)?,
+                        Origin::Local,
+                        Some(path.clone()),
+                    ),
                 );
             }
             return Ok(());
@@ -106,7 +110,7 @@ impl Resolver<'_> {
         let source = self.release(project, generation, warnings)?;
         for (name, digest) in &source.members {
             if generation.rules.selects(name) && generation.plugin_named(name).is_none() {
-                generation.add(name, File::of_plugin(*digest, project.into(), None));
+                generation.add(name, DeclaredFile::of_plugin(*digest, project.into(), None));
             }
         }
         generation.sources.insert(project.into(), source);
@@ -127,8 +131,9 @@ impl Resolver<'_> {
 
         if let Some(choices) = &self.settings.sources {
             for (name, choice) in choices {
-                let wanted = Wanted::further(self.settings, name, choice, self.settings.arch)?;
-                let source = Source {
+                let wanted =
+                    WantedArchive::further(self.settings, name, choice, self.settings.arch)?;
+                let source = RecordedArchive {
                     only: choice.only.clone(),
                     ..self.find(&wanted, generation, warnings)?
                 };
@@ -150,7 +155,7 @@ impl Resolver<'_> {
     pub(super) fn local_digest(&self, path: &Path) -> Result<Digest> {
         let digest = file::digest(path).doing("read", path);
         let digest = digest.map_err(|error| {
-            error.of_input(Kind::InvalidPlugin, "check the path given to --plugin")
+            error.of_input(ErrorKind::InvalidPlugin, "check the path given to --plugin")
         })?;
         if self
             .record
@@ -185,7 +190,7 @@ impl Resolver<'_> {
 
 /// Adds the plugins of a `[source.NAME]`. A plugin that another declared source supplies too is an
 /// error, but a `--plugin` of that name wins.
-fn add_further(generation: &mut Generation, name: &str, source: Source) -> Result<()> {
+fn add_further(generation: &mut Generation, name: &str, source: RecordedArchive) -> Result<()> {
     let source_name = SourceName::Further(name.into());
     let origin = Origin::Declared(source_name.clone());
     let is_plain = |pattern: &&String| !pattern.contains(['*', '?', '[', '{']);
@@ -197,7 +202,7 @@ fn add_further(generation: &mut Generation, name: &str, source: Source) -> Resul
         .find(|plugin| !source.members.contains_key(*plugin))
     {
         return Err(Error::new(
-            Kind::MissingPlugin,
+            ErrorKind::MissingPlugin,
             format!("`only` in [source.{name}] names {absent}, which it does not hold"),
         )
         .detail(format!("it holds {}", text::list(source.members.keys())))
@@ -210,7 +215,7 @@ fn add_further(generation: &mut Generation, name: &str, source: Source) -> Resul
         }
         match generation
             .plugin_named(plugin)
-            .and_then(File::plugin)
+            .and_then(DeclaredFile::plugin)
             .cloned()
         {
             Some(other) if other.local_file.is_some() => continue,
@@ -223,12 +228,15 @@ fn add_further(generation: &mut Generation, name: &str, source: Source) -> Resul
                     "two sources supply the plugin {plugin}: {} and {name}",
                     other.origin
                 );
-                return Err(Error::new(Kind::Settings, message)
+                return Err(Error::new(ErrorKind::Settings, message)
                     .remedy("leave it out of one of them with `only`"));
             }
             _ => {}
         }
-        generation.add(plugin, File::of_plugin(*digest, origin.clone(), None));
+        generation.add(
+            plugin,
+            DeclaredFile::of_plugin(*digest, origin.clone(), None),
+        );
     }
     generation.sources.insert(origin, source);
     Ok(())
@@ -242,5 +250,5 @@ fn check_only(generation: &Generation) -> Result<()> {
         .flat_map(|source| source.members.keys())
         .collect();
     let is_local = |name: &str| generation.plugin_named(name).is_some();
-    check_names(&generation.rules.only, &offered, is_local)
+    check_only_names(&generation.rules.only, &offered, is_local)
 }

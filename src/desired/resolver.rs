@@ -2,15 +2,15 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::error::{Kind, Result};
-use crate::model::generation::{Generation, Source};
+use crate::error::{ErrorKind, Result};
+use crate::model::generation::{Generation, RecordedArchive};
 use crate::model::origin::Origin;
 use crate::model::record::Record;
 use crate::model::step::Step;
 use crate::model::warning::Warning;
 use crate::observe::node::Node;
 use crate::settings::Settings;
-use crate::source::download::Hooks;
+use crate::source::download::DownloadHooks;
 use crate::state::workspace::Workspace;
 use crate::sys::durable;
 
@@ -23,22 +23,22 @@ pub struct Resolver<'a> {
     /// In a dry run: the steps of an interrupted change, which count as done.
     pub unfinished: &'a [Step],
     pub workspace: &'a Workspace,
-    pub unpacked: &'a Unpacked,
-    pub hooks: &'a Hooks,
+    pub unpacked: &'a UnpackedArchives,
+    pub hooks: &'a DownloadHooks,
 }
 
 /// The archives that are in the workspace already, so that a retry downloads none again.
 #[derive(Default)]
-pub struct Unpacked(Mutex<Vec<Download>>);
+pub struct UnpackedArchives(Mutex<Vec<UnpackedArchive>>);
 
-pub struct Download {
+pub struct UnpackedArchive {
     pub origin: Origin,
-    pub source: Source,
+    pub source: RecordedArchive,
     pub warning: Option<Warning>,
 }
 
-impl Unpacked {
-    pub fn list(&self) -> MutexGuard<'_, Vec<Download>> {
+impl UnpackedArchives {
+    pub fn list(&self) -> MutexGuard<'_, Vec<UnpackedArchive>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -68,7 +68,7 @@ impl Resolver<'_> {
 
         for dir in dirs {
             match durable::check_writable(&dir) {
-                Err(error) if error.kind == Kind::PermissionDenied => return Err(error),
+                Err(error) if error.kind == ErrorKind::PermissionDenied => return Err(error),
                 _ => {}
             }
         }

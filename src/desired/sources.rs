@@ -1,16 +1,16 @@
 //! Says which archive the settings want of each source of plugins, and where to look for it.
 //!
-//! A source is an upstream project or a `[source.NAME]`. Both become a `Wanted`, which
+//! A source is an upstream project or a `[source.NAME]`. Both become a `WantedArchive`, which
 //! `archives.rs` then finds.
 
 use std::path::Path;
 
 use crate::cni::FLANNEL;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::arch::Arch;
 use crate::model::checksum;
 use crate::model::digest::Digest;
-use crate::model::generation::Source;
+use crate::model::generation::RecordedArchive;
 use crate::model::globs::Globs;
 use crate::model::names::base_name;
 use crate::model::origin::{Project, SourceName};
@@ -21,27 +21,31 @@ use crate::settings::location::Location;
 use crate::settings::source::SourceChoice;
 use crate::settings::{ReleaseChoice, Settings};
 use crate::source::catalog::Release;
-use crate::source::download::{self, Request};
+use crate::source::download::{self, DownloadRequest};
 use crate::source::unpacked::BUNDLED_MIRROR;
 use crate::text;
 
 /// One archive, or one bare program, as the settings ask for it.
-pub struct Wanted {
+pub struct WantedArchive {
     pub name: SourceName,
     pub version: Option<String>,
     pub arch: Arch,
-    pub request: Request,
+    pub request: DownloadRequest,
     /// The `only` of a `[source.NAME]`. It is empty for an upstream project.
     pub only: Globs,
     /// Set if the settings name the archive itself, rather than its version.
     named_archive: Option<Location>,
 }
 
-impl Wanted {
+impl WantedArchive {
     /// Asks for the archive or version that the settings name. If they name neither, it asks for
     /// the version of `installed`, or else for the default one.
-    pub fn upstream(settings: &Settings, project: Project, installed: Option<&Source>) -> Self {
-        let choice = choice(settings, project);
+    pub fn upstream(
+        settings: &Settings,
+        project: Project,
+        installed: Option<&RecordedArchive>,
+    ) -> Self {
+        let choice = release_choice(settings, project);
         let Some(location) = &choice.archive else {
             let version = choice.version.clone().or_else(|| version_of(installed?));
             return Self::from_mirrors(settings, &release(project, version, settings.arch));
@@ -52,7 +56,7 @@ impl Wanted {
             name: SourceName::Upstream(project),
             version: named.as_ref().map(|release| release.version.to_string()),
             arch: settings.arch,
-            request: Request {
+            request: DownloadRequest {
                 pin_setting: format!("--{project}-sha256"),
                 what: format!("the {project} archive"),
                 sources: vec![vec![location.clone()]],
@@ -71,11 +75,11 @@ impl Wanted {
             name: SourceName::Upstream(project),
             version: Some(release.version.to_string()),
             arch: release.arch,
-            request: Request {
+            request: DownloadRequest {
                 pin_setting: format!("--{project}-sha256"),
                 what: format!("{project} {} for {}", release.version, release.arch),
                 sources: in_mirrors(&settings.downloading.mirrors, &paths),
-                accepted: accepted(choice(settings, project), &file, Some(release)),
+                accepted: accepted(release_choice(settings, project), &file, Some(release)),
             },
             only: Globs::default(),
             named_archive: None,
@@ -91,7 +95,7 @@ impl Wanted {
         arch: Arch,
     ) -> Result<Self> {
         let own = choice.locations(arch).map_err(|reason| {
-            Error::new(Kind::Settings, format!("in [source.{name}], {reason}"))
+            Error::new(ErrorKind::Settings, format!("in [source.{name}], {reason}"))
         })?;
         let file = own.first().map(Location::file_name).unwrap_or_default();
         let downloading = &settings.downloading;
@@ -106,7 +110,7 @@ impl Wanted {
             name: SourceName::Further(name.into()),
             version: choice.version.clone(),
             arch,
-            request: Request {
+            request: DownloadRequest {
                 pin_setting: format!("sha256 in [source.{name}]"),
                 what: match &choice.version {
                     Some(version) => format!("the source {name} {version} for {arch}"),
@@ -122,7 +126,7 @@ impl Wanted {
 
     /// Asks for the very bytes of a recorded archive: first where the settings look now, and then
     /// where it came from.
-    pub fn again(settings: &Settings, name: &SourceName, known: &Source) -> Result<Self> {
+    pub fn again(settings: &Settings, name: &SourceName, known: &RecordedArchive) -> Result<Self> {
         let mut wanted = match name {
             SourceName::Further(name) => {
                 let declared = settings
@@ -135,7 +139,7 @@ impl Wanted {
             }
             &SourceName::Upstream(project) => {
                 let mut wanted = Self::upstream(settings, project, None);
-                let Request { what, sources, .. } = &mut wanted.request;
+                let DownloadRequest { what, sources, .. } = &mut wanted.request;
                 *what = format!("the {project} archive again, to refill the store");
                 if wanted.named_archive.is_none() {
                     // Only declared mirrors are asked, since nobody chose the default one.
@@ -157,7 +161,7 @@ impl Wanted {
     }
 
     /// Returns true if `known`, an archive of the same source that was unpacked before, will do.
-    pub fn is_met_by(&self, known: &Source, require_pin: bool) -> Result<bool> {
+    pub fn is_met_by(&self, known: &RecordedArchive, require_pin: bool) -> Result<bool> {
         let named_archive = self.named_archive.as_ref();
         let is_same_source = match named_archive {
             Some(location) => location.fingerprint() == known.fingerprint,
@@ -190,7 +194,7 @@ impl Wanted {
     }
 }
 
-pub fn choice(settings: &Settings, project: Project) -> &ReleaseChoice {
+pub fn release_choice(settings: &Settings, project: Project) -> &ReleaseChoice {
     if project == Project::Plugins {
         &settings.plugins
     } else {
@@ -208,7 +212,7 @@ pub fn release(project: Project, version: Option<Version>, arch: Arch) -> Releas
     }
 }
 
-fn version_of(source: &Source) -> Option<Version> {
+fn version_of(source: &RecordedArchive) -> Option<Version> {
     source.version.as_ref()?.parse().ok()
 }
 
@@ -238,8 +242,12 @@ fn accepted(
         .find(|(digests, _)| !digests.is_empty())
 }
 
-pub fn warn_if_unpinned(request: &Request, sha256: Digest, trust: &Trust) -> Option<Warning> {
-    let Request {
+pub fn warn_if_unpinned(
+    request: &DownloadRequest,
+    sha256: Digest,
+    trust: &Trust,
+) -> Option<Warning> {
+    let DownloadRequest {
         pin_setting, what, ..
     } = request;
     let message = format!(
@@ -249,7 +257,7 @@ pub fn warn_if_unpinned(request: &Request, sha256: Digest, trust: &Trust) -> Opt
 }
 
 /// Each plain name in `only` must be flannel's, offered by an archive, or a local plugin.
-pub fn check_names(
+pub fn check_only_names(
     only: &Globs,
     offered: &[&String],
     is_local: impl Fn(&str) -> bool,
@@ -265,7 +273,7 @@ pub fn check_names(
         return Ok(());
     }
     Err(Error::new(
-        Kind::MissingPlugin,
+        ErrorKind::MissingPlugin,
         format!("--only names {names}, which the archive does not hold"),
     )
     .detail(format!("it holds {}", text::list(offered)))

@@ -4,20 +4,20 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::cni::budget::{self, Budget};
+use crate::cni::budget::{self, ConfigBudget};
 use crate::cni::config::NetworkConfig;
-use crate::cni::variables::{self, Unfilled, Variables};
-use crate::error::{Context, Error, Kind, Result};
-use crate::model::generation::Config;
+use crate::cni::variables::{self, SubstitutionError, Variables};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::model::generation::DeclaredConfig;
 use crate::model::names::{base_name, is_config_name, is_file_name, is_list_name};
-use crate::model::unfilled::{Template, Values};
+use crate::model::unfilled::{Template, TemplateValues};
 use crate::observe::node::leads_nowhere;
 use crate::sys::file;
 use crate::sys::root::Root;
 use crate::text;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Filler {
+pub struct TemplateFiller {
     /// `None` publishes `${…}` as it stands.
     variables: Option<Variables>,
     /// The names from `--var` that no config has used so far.
@@ -27,34 +27,34 @@ pub struct Filler {
     vars_file: Option<PathBuf>,
     /// The vars file is not there, or is empty.
     is_awaited: bool,
-    budget: Budget,
+    budget: ConfigBudget,
 }
 
-pub enum Read {
-    Filled(Config),
-    Waiting(Waiting),
+pub enum ConfigInput {
+    Filled(DeclaredConfig),
+    Waiting(WaitingTemplate),
 }
 
 /// A template that needs the vars file.
-pub struct Waiting {
+pub struct WaitingTemplate {
     pub origin: String,
     pub text: String,
     pub is_conflist: bool,
-    pub values: Values,
+    pub values: TemplateValues,
     /// With stand-ins for the values it may still tell which plugins it needs.
-    pub sketch: Option<Config>,
+    pub sketch: Option<DeclaredConfig>,
 }
 
 /// What a text is published as.
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum PublishAs {
     Conflist,
     NetworkList,
     /// Under its name only a single plugin is read, so it is not wrapped into a list.
     SingleNetwork,
 }
 
-impl Filler {
+impl TemplateFiller {
     pub fn new(
         root: &Root,
         given: Option<&Variables>,
@@ -72,7 +72,7 @@ impl Filler {
                 unused,
                 vars_file: None,
                 is_awaited: false,
-                budget: Budget::default(),
+                budget: ConfigBudget::default(),
             });
         };
         let real = root.follow(path);
@@ -80,14 +80,17 @@ impl Filler {
             Err(cause) if leads_nowhere(&cause) => Vec::new(),
             read => read
                 .doing("read", &real)
-                .map_err(|error| error.of_input(Kind::InvalidConfig, "check --vars-file"))?,
+                .map_err(|error| error.of_input(ErrorKind::InvalidConfig, "check --vars-file"))?,
         };
 
         let invalid = |reason| {
-            Error::new(Kind::InvalidConfig, format!("{} {reason}", path.display()))
-                .remedy("correct the file")
+            Error::new(
+                ErrorKind::InvalidConfig,
+                format!("{} {reason}", path.display()),
+            )
+            .remedy("correct the file")
         };
-        let mut variables = variables::parse_file(&bytes).map_err(invalid)?;
+        let mut variables = variables::parse_vars_file(&bytes).map_err(invalid)?;
         variables.extend(given.cloned().unwrap_or_default());
         Ok(Self {
             variables: Some(variables),
@@ -95,31 +98,35 @@ impl Filler {
             unused,
             vars_file: Some(path.clone()),
             is_awaited: bytes.is_empty(),
-            budget: Budget::default(),
+            budget: ConfigBudget::default(),
         })
     }
 
-    pub fn conflist(&mut self, path: &Path) -> Result<Read> {
+    pub fn conflist(&mut self, path: &Path) -> Result<ConfigInput> {
         let text = read_text(path, "--conflist")?;
-        self.fill(text, path.display().to_string(), Form::Conflist)
+        self.fill(text, path.display().to_string(), PublishAs::Conflist)
     }
 
-    pub fn network(&mut self, path: &Path) -> Result<Read> {
+    pub fn network(&mut self, path: &Path) -> Result<ConfigInput> {
         let name = base_name(path);
         if !is_file_name(&name) || !is_config_name(&name) {
             let message = format!(
                 "--network names {}, which no runtime would load",
                 path.display()
             );
-            return Err(Error::new(Kind::Settings, message)
+            return Err(Error::new(ErrorKind::Settings, message)
                 .remedy("give the file a name that ends in .conflist or .conf"));
         }
         let text = read_text(path, "--network")?;
-        self.fill(text, path.display().to_string(), Form::of_network(&name))
+        self.fill(
+            text,
+            path.display().to_string(),
+            PublishAs::of_network(&name),
+        )
     }
 
     /// Takes up a template that an earlier run has left waiting, with that run's values.
-    pub fn resume(root: &Root, template: &Template) -> Result<Read> {
+    pub fn resume(root: &Root, template: &Template) -> Result<ConfigInput> {
         let values = template.values.as_ref();
         let mut filler = Self::new(
             root,
@@ -127,63 +134,63 @@ impl Filler {
             values.map(|it| &it.vars_file),
         )?;
         let form = if template.is_conflist {
-            Form::Conflist
+            PublishAs::Conflist
         } else {
-            Form::of_network(&template.name)
+            PublishAs::of_network(&template.name)
         };
         filler.fill(template.text.clone(), template.source.clone(), form)
     }
 
     /// What a template is filled in from, if that includes the vars file.
-    fn values_for(&self, template: &str) -> Option<Values> {
+    fn values_for(&self, template: &str) -> Option<TemplateValues> {
         let vars_file = self.vars_file.clone()?;
-        if variables::names_in(template).all(|name| self.given.contains_key(name)) {
+        if variables::variables_in(template).all(|name| self.given.contains_key(name)) {
             return None;
         }
-        let var = variables::names_in(template)
+        let var = variables::variables_in(template)
             .filter_map(|name| self.given.get_key_value(name))
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
-        Some(Values { var, vars_file })
+        Some(TemplateValues { var, vars_file })
     }
 
-    fn fill(&mut self, template: String, origin: String, form: Form) -> Result<Read> {
+    fn fill(&mut self, template: String, origin: String, form: PublishAs) -> Result<ConfigInput> {
         let values = self.values_for(&template);
         let too_large = |reason: String| invalid(&origin, &reason).remedy("shorten the configs");
         let mut parse = |text: &str| {
             self.budget.spend(text).map_err(too_large)?;
             let config = form.parse(text, &origin)?;
-            budget::check_chain(&config.network).map_err(too_large)?;
+            budget::check_chain_length(&config.network).map_err(too_large)?;
             Ok(config)
         };
         let Some(variables) = &self.variables else {
-            return parse(&template).map(Read::Filled);
+            return parse(&template).map(ConfigInput::Filled);
         };
-        for used in variables::names_in(&template) {
+        for used in variables::variables_in(&template) {
             self.unused.remove(used);
         }
 
         let filled = variables::substitute(&template, |name| variables.get(name).cloned());
         match (filled, values) {
-            (Ok(text), values) => Ok(Read::Filled(Config {
+            (Ok(text), values) => Ok(ConfigInput::Filled(DeclaredConfig {
                 template: values.map(|it| it.fingerprint(&template)),
                 ..parse(&text)?
             })),
-            (Err(Unfilled::Unknown(_)), Some(values)) if self.is_awaited => {
+            (Err(SubstitutionError::Unknown(_)), Some(values)) if self.is_awaited => {
                 let sketch = variables::substitute(&template, |name| {
                     variables.get(name).cloned().or(Some("0".into()))
                 });
                 let sketch = sketch.ok().and_then(|text| parse(&text).ok());
-                Ok(Read::Waiting(Waiting {
+                Ok(ConfigInput::Waiting(WaitingTemplate {
                     origin,
                     text: template,
-                    is_conflist: form == Form::Conflist,
+                    is_conflist: form == PublishAs::Conflist,
                     values,
                     sketch,
                 }))
             }
-            (Err(Unfilled::Unknown(mut reason)), _) => {
-                for other in variables::names_in(&template)
+            (Err(SubstitutionError::Unknown(mut reason)), _) => {
+                for other in variables::variables_in(&template)
                     .filter(|name| !variables.contains_key(*name))
                     .skip(1)
                     .take(10)
@@ -199,12 +206,12 @@ impl Filler {
                     .detail(format!("these have one: {known}"))
                     .remedy("correct the name, or set it with --var"))
             }
-            (Err(Unfilled::Invalid(reason)), _) => Err(invalid(&origin, &reason)),
+            (Err(SubstitutionError::Invalid(reason)), _) => Err(invalid(&origin, &reason)),
         }
     }
 }
 
-impl Form {
+impl PublishAs {
     fn of_network(name: &str) -> Self {
         if is_list_name(name) {
             Self::NetworkList
@@ -213,8 +220,8 @@ impl Form {
         }
     }
 
-    fn parse(self, text: &str, origin: &str) -> Result<Config> {
-        let config = Config {
+    fn parse(self, text: &str, origin: &str) -> Result<DeclaredConfig> {
+        let config = DeclaredConfig {
             is_conflist: self == Self::Conflist,
             ..parse(text, origin)?
         };
@@ -223,7 +230,7 @@ impl Form {
         }
         let network = NetworkConfig::load(text.as_bytes(), false)
             .map_err(|reason| invalid(origin, &reason.to_string()))?;
-        Ok(Config {
+        Ok(DeclaredConfig {
             text: text.into(),
             network: Arc::new(network),
             ..config
@@ -234,14 +241,14 @@ impl Form {
 fn read_text(path: &Path, flag: &str) -> Result<String> {
     let bytes = file::read_input(path)
         .doing("read", path)
-        .map_err(|error| error.of_input(Kind::InvalidConfig, &format!("check {flag}")))?;
+        .map_err(|error| error.of_input(ErrorKind::InvalidConfig, &format!("check {flag}")))?;
     text::decode(&bytes).map_err(|reason| invalid(&path.display().to_string(), &reason))
 }
 
-pub fn parse(text: &str, origin: &str) -> Result<Config> {
+pub fn parse(text: &str, origin: &str) -> Result<DeclaredConfig> {
     let (network, text) =
         NetworkConfig::from_input(text.as_bytes()).map_err(|reason| invalid(origin, &reason))?;
-    Ok(Config {
+    Ok(DeclaredConfig {
         origin: origin.into(),
         text: text.into(),
         network: Arc::new(network),
@@ -251,5 +258,5 @@ pub fn parse(text: &str, origin: &str) -> Result<Config> {
 }
 
 fn invalid(origin: &str, reason: &str) -> Error {
-    Error::new(Kind::InvalidConfig, format!("{origin} {reason}")).remedy("correct the file")
+    Error::new(ErrorKind::InvalidConfig, format!("{origin} {reason}")).remedy("correct the file")
 }

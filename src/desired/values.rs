@@ -1,8 +1,8 @@
 //! Chooses the values that a run's configs are filled in from.
 
 use super::resolver::Resolver;
-use super::templates::Filler;
-use crate::error::{Error, Kind, Result};
+use super::templates::TemplateFiller;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::generation::{Generation, Rules};
 use crate::model::names::base_name;
 use crate::settings::DEFAULT_CONFLIST_NAME;
@@ -11,7 +11,7 @@ use crate::sys::root::Root;
 
 impl Resolver<'_> {
     /// A run that names no config fills nothing in, so the recorded values still describe the node.
-    pub(super) fn choose_variables(&self, generation: &mut Generation) -> Result<Filler> {
+    pub(super) fn choose_variables(&self, generation: &mut Generation) -> Result<TemplateFiller> {
         let settings = self.settings;
         let keeps = if settings.config_files().next().is_some() {
             self.reused()
@@ -29,7 +29,7 @@ impl Resolver<'_> {
                 vars_file,
                 ..generation.rules.clone()
             };
-            return Filler::new(&self.node.root, settings.variables.as_ref(), None);
+            return TemplateFiller::new(&self.node.root, settings.variables.as_ref(), None);
         }
 
         var = settings.variables.clone().or(var);
@@ -37,7 +37,7 @@ impl Resolver<'_> {
         if var.is_some() || vars_file.is_some() {
             self.check_templates_survive(generation)?;
         }
-        let filler = Filler::new(&self.node.root, var.as_ref(), vars_file.as_ref());
+        let filler = TemplateFiller::new(&self.node.root, var.as_ref(), vars_file.as_ref());
         generation.rules = Rules {
             var,
             vars_file,
@@ -72,7 +72,7 @@ impl Resolver<'_> {
                     "{} would be overwritten by its own filled-in text",
                     template.display()
                 );
-                return Err(Error::new(Kind::Settings, message)
+                return Err(Error::new(ErrorKind::Settings, message)
                     .remedy("keep the template outside the conf dir"));
             }
         }

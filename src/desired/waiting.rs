@@ -7,20 +7,20 @@
 use std::path::{Path, PathBuf};
 
 use super::resolver::Resolver;
-use super::templates::{Filler, Read, Waiting};
-use crate::analysis::wait::Wait;
+use super::templates::{ConfigInput, TemplateFiller, WaitingTemplate};
+use crate::analysis::wait::WaitReason;
 use crate::error::{Error, Result};
-use crate::model::generation::{Config, File, Generation};
+use crate::model::generation::{DeclaredConfig, DeclaredFile, Generation};
 use crate::model::names::base_name;
-use crate::model::unfilled::{Template, Unfilled};
+use crate::model::unfilled::{PendingTemplates, Template};
 use crate::model::warning::{Warning, WarningKind};
 use crate::text;
 
 /// One config, and the name and mode that it is to have.
-pub struct Choice {
+pub struct ChosenConfig {
     pub name: String,
     pub mode: u32,
-    pub read: Read,
+    pub read: ConfigInput,
     /// An earlier run left it waiting.
     pub is_resumed: bool,
     /// It needed no values, and an earlier run left it waiting only with the others.
@@ -29,8 +29,8 @@ pub struct Choice {
     pub misfit: Option<Error>,
 }
 
-impl Choice {
-    pub fn new(name: String, mode: u32, read: Read) -> Self {
+impl ChosenConfig {
+    pub fn new(name: String, mode: u32, read: ConfigInput) -> Self {
         Self {
             name,
             mode,
@@ -42,25 +42,25 @@ impl Choice {
     }
 
     /// The config, or as much of it as can be told without its values.
-    pub fn outline(&self) -> Option<&Config> {
+    pub fn outline(&self) -> Option<&DeclaredConfig> {
         match &self.read {
-            Read::Filled(config) => Some(config),
-            Read::Waiting(waiting) => waiting.sketch.as_ref(),
+            ConfigInput::Filled(config) => Some(config),
+            ConfigInput::Waiting(waiting) => waiting.sketch.as_ref(),
         }
     }
 
-    fn waiting(&self) -> Option<&Waiting> {
+    fn waiting(&self) -> Option<&WaitingTemplate> {
         match &self.read {
-            Read::Filled(_) => None,
-            Read::Waiting(waiting) => Some(waiting),
+            ConfigInput::Filled(_) => None,
+            ConfigInput::Waiting(waiting) => Some(waiting),
         }
     }
 
     /// Whether it would take over from this config. The conflist may change its name.
-    fn succeeds(&self, path: &Path, config: &Config) -> bool {
+    fn succeeds(&self, path: &Path, config: &DeclaredConfig) -> bool {
         let is_conflist = match &self.read {
-            Read::Filled(it) => it.is_conflist,
-            Read::Waiting(it) => it.is_conflist,
+            ConfigInput::Filled(it) => it.is_conflist,
+            ConfigInput::Waiting(it) => it.is_conflist,
         };
         (is_conflist && config.is_conflist) || base_name(path) == self.name
     }
@@ -68,19 +68,21 @@ impl Choice {
     /// Whether the generation has it already, but for what the vars file may say next time.
     fn is_in(&self, generation: &Generation) -> bool {
         let file = generation.files.get(&generation.conf_dir.join(&self.name));
-        file.and_then(File::config)
+        file.and_then(DeclaredFile::config)
             .is_some_and(|old| match &self.read {
-                Read::Filled(new) => {
+                ConfigInput::Filled(new) => {
                     old.network == new.network && old.is_conflist == new.is_conflist
                 }
-                Read::Waiting(new) => old.template == Some(new.values.fingerprint(&new.text)),
+                ConfigInput::Waiting(new) => {
+                    old.template == Some(new.values.fingerprint(&new.text))
+                }
             })
     }
 
     fn into_template(self) -> Template {
         let (source, text, is_conflist, values) = match self.read {
-            Read::Filled(it) => (it.origin, it.text.to_string(), it.is_conflist, None),
-            Read::Waiting(it) => (it.origin, it.text, it.is_conflist, Some(it.values)),
+            ConfigInput::Filled(it) => (it.origin, it.text.to_string(), it.is_conflist, None),
+            ConfigInput::Waiting(it) => (it.origin, it.text, it.is_conflist, Some(it.values)),
         };
         Template {
             name: self.name,
@@ -94,7 +96,7 @@ impl Choice {
 }
 
 impl Resolver<'_> {
-    pub(super) fn unfilled(&self) -> Option<&Unfilled> {
+    pub(super) fn unfilled(&self) -> Option<&PendingTemplates> {
         self.installed()?.unfilled.as_ref()
     }
 
@@ -109,21 +111,24 @@ impl Resolver<'_> {
     }
 
     /// Values that do not fit are no reason to refuse a run that is about something else.
-    pub(super) fn resume(&self, template: &Template) -> Result<Choice> {
-        let (read, misfit) = match (Filler::resume(&self.node.root, template), &template.values) {
+    pub(super) fn resume(&self, template: &Template) -> Result<ChosenConfig> {
+        let (read, misfit) = match (
+            TemplateFiller::resume(&self.node.root, template),
+            &template.values,
+        ) {
             (Err(error), Some(values)) if !error.is_of_machine() => {
-                let waiting = Waiting {
+                let waiting = WaitingTemplate {
                     origin: template.source.clone(),
                     text: template.text.clone(),
                     is_conflist: template.is_conflist,
                     values: values.clone(),
                     sketch: None,
                 };
-                (Read::Waiting(waiting), Some(error))
+                (ConfigInput::Waiting(waiting), Some(error))
             }
             (read, _) => (read?, None),
         };
-        Ok(Choice {
+        Ok(ChosenConfig {
             name: template.name.clone(),
             mode: self.settings.config.mode.unwrap_or(template.mode),
             read,
@@ -135,7 +140,10 @@ impl Resolver<'_> {
 
     /// Splits the configs into those that wait and those that can be published. A further network
     /// from an earlier run holds back none that has been declared since.
-    pub(super) fn hold_back(&self, choices: Vec<Choice>) -> (Vec<Choice>, Vec<Choice>) {
+    pub(super) fn hold_back(
+        &self,
+        choices: Vec<ChosenConfig>,
+    ) -> (Vec<ChosenConfig>, Vec<ChosenConfig>) {
         let has_moved_on = self.settings.config_files().next().is_some()
             || self.installed().is_some_and(Generation::has_configs);
         let holds_all = choices.iter().any(|choice| {
@@ -153,14 +161,14 @@ impl Resolver<'_> {
     pub(super) fn wait_for_values(
         &self,
         generation: &mut Generation,
-        held: Vec<Choice>,
+        held: Vec<ChosenConfig>,
         warnings: &mut Vec<Warning>,
     ) {
-        let Some(first) = held.iter().find_map(Choice::waiting) else {
+        let Some(first) = held.iter().find_map(ChosenConfig::waiting) else {
             return;
         };
         let vars_file = first.values.vars_file.clone();
-        let until = Wait::Values(vars_file.clone());
+        let until = WaitReason::Values(vars_file.clone());
         let misfits: Vec<String> = held
             .iter()
             .filter_map(|it| Some(it.misfit.as_ref()?.line()))
@@ -172,7 +180,7 @@ impl Resolver<'_> {
         let templates: Vec<Template> = held
             .into_iter()
             .filter(|it| has_changes && (it.waiting().is_some() || !it.is_in(generation)))
-            .map(Choice::into_template)
+            .map(ChosenConfig::into_template)
             .collect();
 
         let names: Vec<String> = templates.iter().map(|it| it.name.clone()).collect();
@@ -187,7 +195,7 @@ impl Resolver<'_> {
             .waits_for
             .clone()
             .or_else(|| self.resumed_after());
-        generation.unfilled = (!names.is_empty()).then(|| Unfilled {
+        generation.unfilled = (!names.is_empty()).then(|| PendingTemplates {
             vars_file,
             names,
             has_default_conflist: has_default_conflist && !generation.has_configs(),
@@ -243,7 +251,7 @@ impl Resolver<'_> {
 
     /// Adds the published configs whose change is held back. Returns the names of those that are to
     /// go without a successor.
-    fn keep_as_they_are(&self, generation: &mut Generation, held: &[Choice]) -> Vec<String> {
+    fn keep_as_they_are(&self, generation: &mut Generation, held: &[ChosenConfig]) -> Vec<String> {
         let Some(published) = self.installed().filter(|it| it.publishes()) else {
             return Vec::new();
         };
@@ -264,7 +272,7 @@ impl Resolver<'_> {
 
             let file = published.files[path].clone();
             let mode = self.settings.config.mode.unwrap_or(file.mode);
-            generation.add(&name, File { mode, ..file });
+            generation.add(&name, DeclaredFile { mode, ..file });
             if !has_successor {
                 leaving.push(name);
             }

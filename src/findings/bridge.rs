@@ -4,25 +4,29 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::exam::{Exam, InUse};
-use super::finding::Code;
+use super::exam::{ActiveNetwork, Diagnosis};
+use super::finding::FindingCode;
 use super::shell::{Remedy, sh};
 use crate::analysis::pods;
-use crate::cni::clash::Clash;
-use crate::cni::interface::{Range, interfaces};
+use crate::cni::clash::BridgeClash;
+use crate::cni::interface::{AddressRange, interfaces};
 use crate::cni::subnet::SubnetFile;
-use crate::model::network::{Link, Network};
+use crate::model::network::{Link, NetworkState};
 
 pub fn check(
-    exam: &mut Exam<'_>,
-    network: &InUse,
+    exam: &mut Diagnosis<'_>,
+    network: &ActiveNetwork,
     subnet_file: Option<&SubnetFile>,
-    live: &Network,
+    live: &NetworkState,
 ) {
     exam.examined("the live links and addresses");
     if let Ok(Some(clash)) = exam.node.clash(&network.config) {
         let evidence = format!("{clash}, by {}", network.path.display());
-        return exam.find(Code::BridgeClash, evidence, clash_remedy(&clash, live));
+        return exam.find(
+            FindingCode::BridgeClash,
+            evidence,
+            clash_remedy(&clash, live),
+        );
     }
 
     for interface in interfaces(&network.config, subnet_file) {
@@ -38,7 +42,7 @@ pub fn check(
                 bridge.name
             );
             exam.find(
-                Code::BridgeDown,
+                FindingCode::BridgeDown,
                 evidence,
                 sh!("ip link set {link} up", link = bridge.name),
             );
@@ -56,7 +60,7 @@ pub fn check(
     }
 }
 
-fn clash_remedy(clash: &Clash, live: &Network) -> Remedy {
+fn clash_remedy(clash: &BridgeClash, live: &NetworkState) -> Remedy {
     let obstacle = clash.obstacle();
     let has_ports = live
         .link(clash.obstacle())
@@ -65,7 +69,7 @@ fn clash_remedy(clash: &Clash, live: &Network) -> Remedy {
         _ if clash.is_obstacle_vital() => {
             sh!("ip -d address show {obstacle}", obstacle).comment(clash.remedy())
         }
-        Clash::OtherAddress {
+        BridgeClash::OtherAddress {
             address, wanted, ..
         } => {
             let remove = match address.addr() {
@@ -89,7 +93,7 @@ fn clash_remedy(clash: &Clash, live: &Network) -> Remedy {
     }
 }
 
-fn check_route(exam: &mut Exam<'_>, bridge: &Link, range: &Range) {
+fn check_route(exam: &mut Diagnosis<'_>, bridge: &Link, range: &AddressRange) {
     let subnet = range.subnet;
     let leads_there = |route: &IpNet| {
         subnet.contains(route) || (route.contains(&subnet) && route.prefix_len() > 0)
@@ -100,7 +104,7 @@ fn check_route(exam: &mut Exam<'_>, bridge: &Link, range: &Range) {
             bridge.name
         );
         exam.find(
-            Code::BridgeDown,
+            FindingCode::BridgeDown,
             evidence,
             sh!(
                 "ip route replace {subnet} dev {link}",
@@ -112,7 +116,12 @@ fn check_route(exam: &mut Exam<'_>, bridge: &Link, range: &Range) {
 }
 
 /// A range that no pod has used yet has no gateway either.
-fn check_lost_gateway(exam: &mut Exam<'_>, network: &InUse, bridge: &Link, range: &Range) {
+fn check_lost_gateway(
+    exam: &mut Diagnosis<'_>,
+    network: &ActiveNetwork,
+    bridge: &Link,
+    range: &AddressRange,
+) {
     let leases = pods::leases(exam.node, &network.config).unwrap_or_default();
     // Under forceAddress the next pod replaces another IPv4 address.
     let has_another = range.gateway.is_ipv4()
@@ -131,7 +140,7 @@ fn check_lost_gateway(exam: &mut Exam<'_>, network: &InUse, bridge: &Link, range
             bridge.name
         );
         exam.find(
-            Code::BridgeDown,
+            FindingCode::BridgeDown,
             evidence,
             sh!(
                 "ip address replace {gateway} dev {link}",

@@ -2,31 +2,31 @@
 
 use std::rc::Rc;
 
-use super::exam::{Exam, InUse};
-use super::finding::{Code, Finding, Severity};
-use super::report::{Choice, ConfigView};
-use super::shell::{Shell, await_flanneld, disable, install, rewrite, sh};
+use super::exam::{ActiveNetwork, Diagnosis};
+use super::finding::{Finding, FindingCode, Severity};
+use super::report::{ConfigView, RuntimeView};
+use super::shell::{ShellCommand, await_flanneld, disable, install, rewrite, sh};
 use super::{order, platform, pods, references};
 use crate::analysis::chain::{self, Chain};
-use crate::analysis::libcni::{self, Support};
-use crate::analysis::selection::{self, Selection};
-use crate::analysis::wait::Wait;
-use crate::cni::config::Fault;
+use crate::analysis::libcni::{self, LibcniSupport};
+use crate::analysis::selection::{self, LoadedConfigs};
+use crate::analysis::wait::WaitReason;
+use crate::cni::config::ConfigError;
 use crate::model::generation::Generation;
-use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::snapshot::config_file::{ConfigContent, ConfigFile};
 use crate::snapshot::facts::Attachment;
 use crate::snapshot::runtime::{LibcniRange, Runtime, RuntimeKind};
 
 /// Returns the chains that new pods get, or are meant to get.
-pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
-    let Some(selection) = exam.readable("the configs", exam.analysis.selection()) else {
+pub fn check(exam: &mut Diagnosis<'_>) -> Vec<ActiveNetwork> {
+    let Some(selection) = exam.readable("the configs", exam.analysis.loaded_configs()) else {
         return Vec::new();
     };
     let files = &selection.files;
     exam.report.configs = files.iter().map(|file| view(file)).collect();
     if let Some(file) = files
         .iter()
-        .find(|file| matches!(file.reading, Reading::Unreadable(_)))
+        .find(|file| matches!(file.reading, ConfigContent::Unreadable(_)))
     {
         exam.skipped(format!(
             "the configs and their plugins: {} may not be read; run as root",
@@ -61,7 +61,7 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
         let Some(chain) = chain_of(exam, file) else {
             continue;
         };
-        let network = InUse::new(&chain, meant.going.contains(&file.path));
+        let network = ActiveNetwork::new(&chain, meant.going.contains(&file.path));
         let is_going = network.is_going;
         if !is_going {
             check_version(exam, &network);
@@ -76,7 +76,7 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
         }
         networks.push(network);
 
-        let behind = chain::behind_multus(exam.node, exam.runtime, &chain, files);
+        let behind = chain::chain_behind_multus(exam.node, exam.runtime, &chain, files);
         let is_known = |behind: &Chain| {
             in_use
                 .iter()
@@ -86,7 +86,7 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
             && !is_going
             && !is_known(&behind)
         {
-            networks.push(InUse::new(&behind, false));
+            networks.push(ActiveNetwork::new(&behind, false));
         }
     }
     pods::check_networks(exam, &meant.networks);
@@ -94,8 +94,8 @@ pub fn check(exam: &mut Exam<'_>) -> Vec<InUse> {
 }
 
 /// The configs of our conf dir, if that holds only further networks and is not the runtime's.
-fn networks_kept_apart(exam: &mut Exam<'_>) -> Vec<Rc<ConfigFile>> {
-    let ours = exam.analysis.ours();
+fn networks_kept_apart(exam: &mut Diagnosis<'_>) -> Vec<Rc<ConfigFile>> {
+    let ours = exam.analysis.our_files();
     let is_apart =
         ours.conf_dir != exam.runtime.conf_dir && ours.conf_dir_for(exam.runtime).is_none();
     if !is_apart || !exam.installed.is_some_and(Generation::has_configs) {
@@ -106,9 +106,9 @@ fn networks_kept_apart(exam: &mut Exam<'_>) -> Vec<Rc<ConfigFile>> {
         .unwrap_or_default()
 }
 
-fn chain_of(exam: &mut Exam<'_>, file: &ConfigFile) -> Option<Chain> {
+fn chain_of(exam: &mut Diagnosis<'_>, file: &ConfigFile) -> Option<Chain> {
     let inlined = Chain::inlined(&file.path, file.valid()?.clone());
-    let whole = chain::of(exam.node, exam.runtime, file);
+    let whole = chain::runtime_chain(exam.node, exam.runtime, file);
     let whole = exam.readable("the network's subdirectory", whole);
     let chain = whole.flatten().unwrap_or(inlined);
     for (path, reason) in &chain.broken {
@@ -116,7 +116,11 @@ fn chain_of(exam: &mut Exam<'_>, file: &ConfigFile) -> Option<Chain> {
             "{} {reason}, which fails the config in libcni 1.3 and later",
             path.display()
         );
-        let mut finding = Finding::new(Code::BrokenSubdirectory, evidence, disable(path).into());
+        let mut finding = Finding::new(
+            FindingCode::BrokenSubdirectory,
+            evidence,
+            disable(path).into(),
+        );
         if chain.is_in_doubt {
             finding.severity = Severity::Warning;
         }
@@ -131,24 +135,24 @@ fn chain_of(exam: &mut Exam<'_>, file: &ConfigFile) -> Option<Chain> {
     Some(chain)
 }
 
-fn check_libcni(exam: &mut Exam<'_>, file: &ConfigFile) {
+fn check_libcni(exam: &mut Diagnosis<'_>, file: &ConfigFile) {
     let Some(config) = file.valid() else { return };
     let (path, version) = (&file.path, config.ignoring_version_list().called_with());
     let need = format!(
         "{} asks for CNI {version}, which fails every pod before libcni 1.2",
         path.display()
     );
-    match libcni::support(exam.node, exam.runtime, config) {
-        Support::Yes => {}
-        Support::Unknown => {
+    match libcni::libcni_support(exam.node, exam.runtime, config) {
+        LibcniSupport::Yes => {}
+        LibcniSupport::Unknown => {
             let text = format!("{need}, and nothing here tells which the runtime has");
-            exam.note(Code::RuntimeCniVersion, text);
+            exam.note(FindingCode::RuntimeCniVersion, text);
         }
-        Support::No(evidence) => {
+        LibcniSupport::No(evidence) => {
             let remedy = sh!("cat {path}", path)
                 .comment("set \"cniVersion\" to \"1.0.0\" where this file comes from, or upgrade the runtime");
             exam.find(
-                Code::RuntimeCniVersion,
+                FindingCode::RuntimeCniVersion,
                 format!("{need}, and {evidence}"),
                 remedy,
             );
@@ -156,19 +160,23 @@ fn check_libcni(exam: &mut Exam<'_>, file: &ConfigFile) {
     }
 }
 
-fn check_each_by_name(exam: &mut Exam<'_>, files: &[Rc<ConfigFile>]) {
+fn check_each_by_name(exam: &mut Diagnosis<'_>, files: &[Rc<ConfigFile>]) {
     for file in files {
-        if let Reading::Invalid(reason) = &file.reading {
+        if let ConfigContent::Invalid(reason) = &file.reading {
             let evidence = format!(
                 "{} {reason}, so its network cannot be used",
                 file.path.display()
             );
-            exam.find(Code::BrokenConfig, evidence, repair_or_disable(exam, file));
+            exam.find(
+                FindingCode::BrokenConfig,
+                evidence,
+                repair_or_disable(exam, file),
+            );
         }
     }
 }
 
-fn check_selection(exam: &mut Exam<'_>, selection: &Selection) {
+fn check_selection(exam: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
     let mut kinds = vec![RuntimeKind::Containerd, RuntimeKind::CriO];
     if !kinds.contains(&exam.runtime.kind) {
         kinds.push(exam.runtime.kind);
@@ -187,10 +195,11 @@ fn check_selection(exam: &mut Exam<'_>, selection: &Selection) {
                 libcni: LibcniRange::ANY,
                 ..exam.runtime.clone()
             };
-            selection::select(&exam.node.without_answers(), &other).unwrap_or_default()
+            selection::select_configs(&exam.node.without_program_results(), &other)
+                .unwrap_or_default()
         };
         let config = selected.loaded.first().map(|file| file.name());
-        exam.report.runtimes.push(Choice {
+        exam.report.runtimes.push(RuntimeView {
             name: kind.to_string(),
             config,
             reason: selected.reason,
@@ -207,7 +216,7 @@ fn check_selection(exam: &mut Exam<'_>, selection: &Selection) {
     }
 }
 
-fn find_no_config(exam: &mut Exam<'_>, selection: &Selection) {
+fn find_no_config(exam: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
     let conf_dir = exam.runtime.conf_dir.display();
     if !exam.is_full() && !exam.exists(&exam.runtime.conf_dir) {
         return exam.skipped(format!("the configs, since {conf_dir} is not there"));
@@ -225,19 +234,21 @@ fn find_no_config(exam: &mut Exam<'_>, selection: &Selection) {
         .readable("what our config waits for", exam.analysis.wait())
         .flatten();
     match &wait {
-        Some(Wait::After(file) | Wait::Values(file)) => {
+        Some(WaitReason::After(file) | WaitReason::Values(file)) => {
             evidence += &format!("; ours waits for {}", file.display())
         }
-        Some(Wait::Clash(clash)) => evidence += &format!("; ours is not published while {clash}"),
+        Some(WaitReason::Clash(clash)) => {
+            evidence += &format!("; ours is not published while {clash}")
+        }
         None => {}
     }
     let has_kubelet = exam.is_runtime_found || exam.exists("/var/lib/kubelet");
     let remedy = match (wait, exam.installed) {
-        (Some(Wait::After(_)), _) => await_flanneld(),
-        (Some(Wait::Values(file)), _) => {
+        (Some(WaitReason::After(_)), _) => await_flanneld(),
+        (Some(WaitReason::Values(file)), _) => {
             sh!("ls -l {file}", file).comment("start what writes it, then run `install`")
         }
-        (Some(Wait::Clash(clash)), _) => {
+        (Some(WaitReason::Clash(clash)), _) => {
             sh!("ip -d address show {link}", link = clash.obstacle()).comment(clash.remedy())
         }
         (None, Some(ours)) if ours.has_configs() || ours.unfilled.is_some() => exam.repair(),
@@ -245,7 +256,7 @@ fn find_no_config(exam: &mut Exam<'_>, selection: &Selection) {
             .comment("start the one that writes your network's config"),
         (None, Some(_)) => {
             let text = format!("{conf_dir} holds no config, which only a kubelet's runtime needs");
-            return exam.note(Code::NoConfig, text);
+            return exam.note(FindingCode::NoConfig, text);
         }
         (None, None) if exam.runtime.is_embedded => platform::ask_the_platform(
             exam,
@@ -253,16 +264,16 @@ fn find_no_config(exam: &mut Exam<'_>, selection: &Selection) {
         ),
         (None, None) => install().comment("for flannel; else start your network's own DaemonSet"),
     };
-    exam.find(Code::NoConfig, evidence, remedy);
+    exam.find(FindingCode::NoConfig, evidence, remedy);
 }
 
-fn check_validity(exam: &mut Exam<'_>, file: &ConfigFile, is_loaded: bool) {
-    let Reading::Invalid(reason) = &file.reading else {
+fn check_validity(exam: &mut Diagnosis<'_>, file: &ConfigFile, is_loaded: bool) {
+    let ConfigContent::Invalid(reason) = &file.reading else {
         return;
     };
     let evidence = format!("{} {reason}", file.path.display());
 
-    if *reason == Fault::ListUnderConfName {
+    if *reason == ConfigError::ListUnderConfName {
         // Under its right name it must not come ahead of a config that works.
         let renamed = file.path.with_extension("conflist");
         let has_rival = exam
@@ -275,27 +286,27 @@ fn check_validity(exam: &mut Exam<'_>, file: &ConfigFile, is_loaded: bool) {
         } else {
             sh!("mv {path} {renamed}", path = file.path, renamed)
         };
-        let mut finding = Finding::new(Code::ListUnderConfName, evidence, remedy.into());
+        let mut finding = Finding::new(FindingCode::ListUnderConfName, evidence, remedy.into());
         if !is_loaded {
             finding.severity = Severity::Warning;
         }
         exam.add(finding);
-    } else if is_loaded && matches!(reason, Fault::BadName(_)) {
+    } else if is_loaded && matches!(reason, ConfigError::BadName(_)) {
         exam.find(
-            Code::BrokenConfig,
+            FindingCode::BrokenConfig,
             format!("{evidence}; it is loaded, and fails every pod"),
             repair_or_disable(exam, file),
         );
     } else if is_loaded && exam.runtime.kind == RuntimeKind::Containerd {
         exam.find(
-            Code::BrokenConfig,
+            FindingCode::BrokenConfig,
             format!("{evidence}; so containerd loads no network"),
             repair_or_disable(exam, file),
         );
     }
 }
 
-fn repair_or_disable(exam: &Exam<'_>, file: &ConfigFile) -> Shell {
+fn repair_or_disable(exam: &Diagnosis<'_>, file: &ConfigFile) -> ShellCommand {
     if exam.is_recorded(&file.path) {
         install()
     } else {
@@ -303,7 +314,7 @@ fn repair_or_disable(exam: &Exam<'_>, file: &ConfigFile) -> Shell {
     }
 }
 
-fn check_version(exam: &mut Exam<'_>, network: &InUse) {
+fn check_version(exam: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     if !network.config.called_with().is_empty() {
         return;
     }
@@ -319,7 +330,7 @@ fn check_version(exam: &mut Exam<'_>, network: &InUse) {
         let program = r#"!done && sub(/[{]/, "{\"cniVersion\": \"0.3.1\",") {done = 1} 1"#;
         rewrite(&network.path, sh!("awk {program}", program)).into()
     };
-    exam.find(Code::NoCniVersion, evidence, remedy);
+    exam.find(FindingCode::NoCniVersion, evidence, remedy);
 }
 
 fn view(file: &ConfigFile) -> ConfigView {

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::exam::Exam;
-use super::finding::Code;
-use super::shell::{Shell, rewrite, sh};
+use super::exam::Diagnosis;
+use super::finding::FindingCode;
+use super::shell::{ShellCommand, rewrite, sh};
 use crate::snapshot::runtime::{CriSwitch, RuntimeKind};
 
 const KUBELET_DIR: &str = "/var/lib/kubelet";
@@ -19,7 +19,7 @@ const DOCKER_SHIMS: [&str; 2] = ["/run/dockershim.sock", "/run/k3s/cri-dockerd"]
 /// Takes the CRI plugins out of that one list, which may span lines.
 const ENABLE_CRI: &str = r#"/^[^#]*disabled_plugins/ {on = 1} on {gsub(/["\047](cri|io.containerd.(grpc.v1.cri|cri.v1.(runtime|images)))["\047] *,?/, "")} /^[^#]*]/ {on = 0} 1"#;
 
-pub fn check(exam: &mut Exam<'_>, switches: &[CriSwitch]) {
+pub fn check(exam: &mut Diagnosis<'_>, switches: &[CriSwitch]) {
     if switches.is_empty() || !kubelet_needs_containerd(exam) {
         return;
     }
@@ -41,11 +41,11 @@ pub fn check(exam: &mut Exam<'_>, switches: &[CriSwitch]) {
         .iter()
         .map(|it| rewrite(&it.file, sh!("awk {program}", program = ENABLE_CRI)));
     let restart = sh!("systemctl restart containerd");
-    let remedy = Shell::join(edits.chain([restart]), " && ");
-    exam.find(Code::RuntimeSettings, evidence, remedy);
+    let remedy = ShellCommand::join(edits.chain([restart]), " && ");
+    exam.find(FindingCode::RuntimeSettings, evidence, remedy);
 }
 
-fn kubelet_needs_containerd(exam: &Exam<'_>) -> bool {
+fn kubelet_needs_containerd(exam: &Diagnosis<'_>) -> bool {
     if !exam.exists(KUBELET_DIR) {
         return false;
     }
@@ -59,7 +59,7 @@ fn kubelet_needs_containerd(exam: &Exam<'_>) -> bool {
     }
 }
 
-fn kubelet_endpoint(exam: &Exam<'_>) -> Option<String> {
+fn kubelet_endpoint(exam: &Diagnosis<'_>) -> Option<String> {
     ENDPOINT_SETTINGS.iter().find_map(|(file, key)| {
         let text = exam.node.text(&Path::new(KUBELET_DIR).join(file)).ok()??;
         let mut lines = text.lines().filter(|line| !line.starts_with('#'));
@@ -69,7 +69,7 @@ fn kubelet_endpoint(exam: &Exam<'_>) -> Option<String> {
     })
 }
 
-fn may_be_containerd_2(exam: &Exam<'_>) -> bool {
-    let release = exam.node.answers.containerd_release.answer(&());
+fn may_be_containerd_2(exam: &Diagnosis<'_>) -> bool {
+    let release = exam.node.programs.containerd_release.answer(&());
     !matches!(release, Some(Ok(Some(release))) if release.numbers[0] < 2)
 }

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::finding::{Code, Finding, Note};
+use super::finding::{Finding, FindingCode, Note};
 use super::probes::Probes;
-use super::report::Report;
+use super::report::DoctorReport;
 use super::shell::{Remedy, install};
 use crate::analysis::chain::Chain;
 use crate::analysis::{Analysis, pods};
@@ -29,7 +29,7 @@ pub enum Effort {
     Full,
 }
 
-pub struct Exam<'a> {
+pub struct Diagnosis<'a> {
     pub analysis: &'a Analysis,
     pub node: &'a Snapshot,
     pub probes: &'a Probes,
@@ -39,18 +39,18 @@ pub struct Exam<'a> {
     pub is_runtime_found: bool,
     /// Those of the pods that run.
     pub attachments: Vec<&'a Attachment>,
-    pub report: Report,
+    pub report: DoctorReport,
 }
 
 /// A chain that new pods get, or are meant to get.
-pub struct InUse {
+pub struct ActiveNetwork {
     pub path: PathBuf,
     pub config: Arc<NetworkConfig>,
     /// An earlier remedy takes it out of use, so its faults need none.
     pub is_going: bool,
 }
 
-impl InUse {
+impl ActiveNetwork {
     pub fn new(chain: &Chain, is_going: bool) -> Self {
         Self {
             path: chain.path.clone(),
@@ -60,7 +60,7 @@ impl InUse {
     }
 }
 
-impl Exam<'_> {
+impl Diagnosis<'_> {
     pub fn is_full(&self) -> bool {
         self.effort != Effort::Glance
     }
@@ -74,7 +74,7 @@ impl Exam<'_> {
     }
 
     /// The drop-ins that the last entries of this chain come from, in order.
-    pub fn drop_ins_of(&self, network: &InUse) -> Vec<&Path> {
+    pub fn drop_ins_of(&self, network: &ActiveNetwork) -> Vec<&Path> {
         let file = self.node.config(&network.path);
         let is_inlined = file
             .valid()
@@ -103,17 +103,17 @@ impl Exam<'_> {
     }
 
     pub fn has_pods_on(&self, network: &str) -> bool {
-        pods::any_runs_on(self.node, network)
+        pods::any_pod_runs_on(self.node, network)
     }
 
-    pub fn has_found(&self, code: Code) -> bool {
+    pub fn has_found(&self, code: FindingCode) -> bool {
         self.report
             .findings
             .iter()
             .any(|finding| finding.code == code)
     }
 
-    pub fn find(&mut self, code: Code, evidence: String, remedy: impl Into<Remedy>) {
+    pub fn find(&mut self, code: FindingCode, evidence: String, remedy: impl Into<Remedy>) {
         self.add(Finding::new(code, evidence, remedy.into()));
     }
 
@@ -123,7 +123,7 @@ impl Exam<'_> {
         }
     }
 
-    pub fn note(&mut self, code: Code, text: String) {
+    pub fn note(&mut self, code: FindingCode, text: String) {
         let note = Note { code, text };
         if !self.report.notes.contains(&note) {
             self.report.notes.push(note);

@@ -11,7 +11,7 @@ use super::shell::Remedy;
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Code {
+pub enum FindingCode {
     DiskFull,
     RuntimeSettings,
     RuntimeDirectories,
@@ -79,7 +79,7 @@ pub enum Severity {
 
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Finding {
-    pub code: Code,
+    pub code: FindingCode,
     pub severity: Severity,
     pub evidence: String,
     pub remedy: Remedy,
@@ -88,13 +88,13 @@ pub struct Finding {
 /// Advice that is no fault.
 #[derive(PartialEq, Serialize)]
 pub struct Note {
-    pub code: Code,
+    pub code: FindingCode,
     pub text: String,
 }
 
-impl Code {
+impl FindingCode {
     pub fn severity(self) -> Severity {
-        use Code::*;
+        use FindingCode::*;
 
         match self {
             DiskFull
@@ -148,7 +148,7 @@ impl Code {
 
     /// Whether a trial pod would only fail for it.
     pub fn fails_the_trial(self) -> bool {
-        use Code::*;
+        use FindingCode::*;
 
         matches!(
             self,
@@ -169,7 +169,7 @@ impl Code {
 }
 
 impl Finding {
-    pub fn new(code: Code, evidence: String, remedy: Remedy) -> Self {
+    pub fn new(code: FindingCode, evidence: String, remedy: Remedy) -> Self {
         Self {
             code,
             severity: code.severity(),

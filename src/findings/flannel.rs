@@ -2,18 +2,18 @@
 
 use ipnet::IpNet;
 
-use super::exam::Exam;
-use super::finding::Code;
+use super::exam::Diagnosis;
+use super::finding::FindingCode;
 use super::shell::{await_flanneld, restart_flanneld, sh};
 use crate::analysis::flaws;
 use crate::cni::config::NetworkConfig;
-use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, Fault, SubnetFile};
+use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE, SubnetFile, SubnetFileError};
 use crate::model::names::parent;
-use crate::model::network::{Link, Network};
+use crate::model::network::{Link, NetworkState};
 use crate::text;
 
-pub fn check_subnet_file(exam: &mut Exam<'_>, config: &NetworkConfig) {
-    let Some(path) = subnet::path_of(config) else {
+pub fn check_subnet_file(exam: &mut Diagnosis<'_>, config: &NetworkConfig) {
+    let Some(path) = subnet::subnet_file_path(config) else {
         return;
     };
     let Some(text) = exam.readable("flannel's subnet file", exam.node.text(&path)) else {
@@ -34,15 +34,15 @@ pub fn check_subnet_file(exam: &mut Exam<'_>, config: &NetworkConfig) {
                 "{name} is missing, so flannel fails every new pod; {}",
                 likely_causes(exam, path.to_str())
             );
-            exam.find(Code::SubnetFileMissing, evidence, await_flanneld());
+            exam.find(FindingCode::SubnetFileMissing, evidence, await_flanneld());
         }
-        Some(Err(Fault::Lacks(keys))) => exam.find(
-            Code::SubnetFileIncomplete,
+        Some(Err(SubnetFileError::Lacks(keys))) => exam.find(
+            FindingCode::SubnetFileIncomplete,
             format!("{name} lacks {keys}"),
             write_again,
         ),
-        Some(Err(Fault::Invalid(reason))) => exam.find(
-            Code::SubnetFileInvalid,
+        Some(Err(SubnetFileError::Invalid(reason))) => exam.find(
+            FindingCode::SubnetFileInvalid,
             format!("{name} {reason}"),
             write_again,
         ),
@@ -53,7 +53,7 @@ pub fn check_subnet_file(exam: &mut Exam<'_>, config: &NetworkConfig) {
                     text::list(&file.networks)
                 );
                 exam.find(
-                    Code::SubnetFileInvalid,
+                    FindingCode::SubnetFileInvalid,
                     evidence,
                     write_again.and_comment("its Network must hold the node's podCIDR"),
                 );
@@ -62,7 +62,7 @@ pub fn check_subnet_file(exam: &mut Exam<'_>, config: &NetworkConfig) {
     }
 }
 
-fn likely_causes(exam: &Exam<'_>, path: Option<&str>) -> &'static str {
+fn likely_causes(exam: &Diagnosis<'_>, path: Option<&str>) -> &'static str {
     let has_sysctls = exam.node.sysctl("net/ipv4/ip_forward").is_some();
     if path != Some(DEFAULT_SUBNET_FILE) && exam.exists(DEFAULT_SUBNET_FILE) {
         "flanneld has written /run/flannel/subnet.env, so the config's \"subnetFile\" is likely wrong"
@@ -80,7 +80,11 @@ fn likely_causes(exam: &Exam<'_>, path: Option<&str>) -> &'static str {
 }
 
 /// With the host-gw back end there is no tunnel, and nothing to find.
-pub fn check_tunnels(exam: &mut Exam<'_>, subnet_file: Option<&SubnetFile>, live: &Network) {
+pub fn check_tunnels(
+    exam: &mut Diagnosis<'_>,
+    subnet_file: Option<&SubnetFile>,
+    live: &NetworkState,
+) {
     let Some(file) = subnet_file else {
         return;
     };
@@ -96,13 +100,13 @@ pub fn check_tunnels(exam: &mut Exam<'_>, subnet_file: Option<&SubnetFile>, live
                 "and have flanneld put its routes back: {}",
                 restart_flanneld()
             ));
-            exam.find(Code::TunnelDown, evidence, remedy);
+            exam.find(FindingCode::TunnelDown, evidence, remedy);
         }
         check_range(exam, tunnel, file);
     }
 }
 
-fn check_range(exam: &mut Exam<'_>, tunnel: &Link, file: &SubnetFile) {
+fn check_range(exam: &mut Diagnosis<'_>, tunnel: &Link, file: &SubnetFile) {
     let is_of_family = |net: &&IpNet| net.addr().is_ipv6() == tunnel.name.contains("v6");
     let Some(subnet) = file.subnets.iter().find(is_of_family) else {
         return;
@@ -147,7 +151,7 @@ fn check_range(exam: &mut Exam<'_>, tunnel: &Link, file: &SubnetFile) {
         ),
     };
     exam.find(
-        Code::TunnelRange,
+        FindingCode::TunnelRange,
         evidence,
         command.comment(format!("and then: {}", restart_flanneld())),
     );

@@ -2,35 +2,35 @@
 
 use std::path::Path;
 
-use super::exam::{Exam, InUse};
-use super::finding::Code;
-use super::shell::{Remedy, Shell, rewrite, sh};
-use crate::analysis::flaws::{self, Flaw};
+use super::exam::{ActiveNetwork, Diagnosis};
+use super::finding::FindingCode;
+use super::shell::{Remedy, ShellCommand, rewrite, sh};
+use crate::analysis::flaws::{self, NetworkConflict};
 use crate::cni::interface::interfaces;
 use crate::cni::subnet;
 
-pub fn check(exam: &mut Exam<'_>, network: &InUse) {
-    let found = flaws::of(exam.node, &network.config);
+pub fn check(exam: &mut Diagnosis<'_>, network: &ActiveNetwork) {
+    let found = flaws::network_conflicts(exam.node, &network.config);
     for flaw in exam
         .readable("the pods' MTU and range", found)
         .unwrap_or_default()
     {
         match flaw {
-            Flaw::MtuTooLarge { mtu, fitting, .. } => {
+            NetworkConflict::MtuTooLarge { mtu, fitting, .. } => {
                 let remedy = lower_mtu(exam, network, mtu, fitting);
-                exam.find(Code::MtuTooLarge, flaw.to_string(), remedy);
+                exam.find(FindingCode::MtuTooLarge, flaw.to_string(), remedy);
             }
-            Flaw::RangeOverlap { ref link, .. } => {
+            NetworkConflict::RangeOverlap { ref link, .. } => {
                 let remedy = sh!("ip address show {link}", link).comment(
                     "only a person can choose which of the two ranges moves; drain the node first",
                 );
-                exam.find(Code::RangeOverlap, flaw.to_string(), remedy);
+                exam.find(FindingCode::RangeOverlap, flaw.to_string(), remedy);
             }
         }
     }
 }
 
-fn lower_mtu(exam: &Exam<'_>, network: &InUse, mtu: u32, fitting: u32) -> Remedy {
+fn lower_mtu(exam: &Diagnosis<'_>, network: &ActiveNetwork, mtu: u32, fitting: u32) -> Remedy {
     let in_config = |path: &Path| {
         let filter = sh!(r#"sed 's/"mtu" *: *{mtu}/"mtu": {fitting}/'"#, mtu, fitting);
         rewrite(path, filter).comment("then recreate the pods")
@@ -44,12 +44,12 @@ fn lower_mtu(exam: &Exam<'_>, network: &InUse, mtu: u32, fitting: u32) -> Remedy
         return in_config(drop_in);
     }
 
-    match subnet::path_of(&network.config) {
+    match subnet::subnet_file_path(&network.config) {
         Some(path) if from_end.is_none() => {
             let filter = sh!("sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU={fitting}/'", fitting);
             let mut commands = vec![rewrite(&path, filter)];
             commands.extend(narrow_tunnels(exam, network, fitting).unwrap_or_default());
-            Shell::join(commands, " && ")
+            ShellCommand::join(commands, " && ")
                 .comment("then recreate the pods; check flanneld's own MTU setting too")
         }
         _ if exam.is_recorded(&network.path) => sh!("cni-installer status").comment(format!(
@@ -60,7 +60,11 @@ fn lower_mtu(exam: &Exam<'_>, network: &InUse, mtu: u32, fitting: u32) -> Remedy
 }
 
 /// The node's own packets to other nodes' pods take the tunnel's MTU.
-fn narrow_tunnels(exam: &Exam<'_>, network: &InUse, fitting: u32) -> Option<Vec<Shell>> {
+fn narrow_tunnels(
+    exam: &Diagnosis<'_>,
+    network: &ActiveNetwork,
+    fitting: u32,
+) -> Option<Vec<ShellCommand>> {
     let file = exam.node.subnet_file(&network.config).ok()??;
     let tunnels = flaws::tunnels_in_use(exam.node.network().ok()?.ok()?, &file);
     let too_wide = tunnels.iter().filter(|it| it.mtu > fitting);

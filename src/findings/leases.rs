@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::exam::Exam;
-use super::finding::Code;
-use super::shell::{Remedy, Shell, sh};
+use super::exam::Diagnosis;
+use super::finding::FindingCode;
+use super::shell::{Remedy, ShellCommand, sh};
 use crate::analysis::pods;
 use crate::cni::config::NetworkConfig;
-use crate::cni::interface::{Interface, Range};
+use crate::cni::interface::{AddressRange, Interface};
 use crate::snapshot::facts::RESULTS_DIR;
 use crate::text;
 
@@ -19,7 +19,7 @@ const SANDBOX_DIRS: &[&str] = &[
     "/run/containers/storage/overlay-containers",
 ];
 
-pub fn check(exam: &mut Exam<'_>, config: &NetworkConfig, interface: &Interface<'_>) {
+pub fn check(exam: &mut Diagnosis<'_>, config: &NetworkConfig, interface: &Interface<'_>) {
     if interface.ipam_plugin() != "host-local" {
         return;
     }
@@ -58,9 +58,9 @@ pub fn check(exam: &mut Exam<'_>, config: &NetworkConfig, interface: &Interface<
             orphans.len()
         );
         let code = if left == 0 {
-            Code::LeasesExhausted
+            FindingCode::LeasesExhausted
         } else {
-            Code::LeasesLow
+            FindingCode::LeasesLow
         };
         exam.find(
             code,
@@ -70,7 +70,7 @@ pub fn check(exam: &mut Exam<'_>, config: &NetworkConfig, interface: &Interface<
     }
 }
 
-fn size(range: &Range) -> u128 {
+fn size(range: &AddressRange) -> u128 {
     let number = |address: IpAddr| match address {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),
@@ -83,7 +83,7 @@ fn size(range: &Range) -> u128 {
 }
 
 /// In doubt it may be.
-fn may_be_held(exam: &Exam<'_>, dir: &Path, address: IpAddr) -> bool {
+fn may_be_held(exam: &Diagnosis<'_>, dir: &Path, address: IpAddr) -> bool {
     let Ok(Some(bytes)) = exam.node.content(&dir.join(address.to_string())) else {
         return true;
     };
@@ -118,7 +118,8 @@ fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> Remedy {
     let make_room = sh!("freed=$(mktemp -d {dir}.freed.XXXXXX)", dir);
     let free_each = sh!(
         r#"for a in {addresses}; do ({is_free} && mv "$a" "$freed") & done; wait"#,
-        addresses = Shell::join(orphans.iter().map(|address| sh!("{address}", address)), " "),
+        addresses =
+            ShellCommand::join(orphans.iter().map(|address| sh!("{address}", address)), " "),
         is_free = is_free(bridge),
     );
     let tidy = drop_if_spoilt(bridge);
@@ -137,7 +138,7 @@ fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> Remedy {
 /// - To the bridge: a pod's kernel answers ARP whatever its firewall says, so silence is proof.
 /// - Nowhere, or to a gateway: it is free only if the bridge has no ports, as after a reboot.
 /// - To another link: nobody can tell.
-fn is_free(bridge: &str) -> Shell {
+fn is_free(bridge: &str) -> ShellCommand {
     let is_silent =
         sh!(r#"! ping -c 2 -W 1 "$a" >/dev/null 2>&1 && ! ip neigh show "$a" | grep -q lladdr"#);
     let has_no_ports = sh!(
@@ -151,12 +152,12 @@ fn is_free(bridge: &str) -> Shell {
     ];
     sh!(
         r#"case "$(ip route get "$a" 2>/dev/null)" in {cases} esac"#,
-        cases = Shell::join(cases, " ")
+        cases = ShellCommand::join(cases, " ")
     )
 }
 
 /// A failed ADD can leave an empty bridge with no hardware address, on which the next one fails too.
-fn drop_if_spoilt(bridge: &str) -> Shell {
+fn drop_if_spoilt(bridge: &str) -> ShellCommand {
     let is_spoilt = sh!(
         "ip link show {bridge} 2>/dev/null | grep -q 'ether 00:00:00:00:00:00'",
         bridge
@@ -168,8 +169,8 @@ fn drop_if_spoilt(bridge: &str) -> Shell {
     )
 }
 
-fn check_room(exam: &mut Exam<'_>, dir: &Path) {
-    let Ok(disk) = exam.node.facts.disks.get(dir) else {
+fn check_room(exam: &mut Diagnosis<'_>, dir: &Path) {
+    let Ok(disk) = exam.node.reads.disks.get(dir) else {
         return exam.skipped(format!("the free space in {}", dir.display()));
     };
     let place = &disk.place;
@@ -188,7 +189,7 @@ fn check_room(exam: &mut Exam<'_>, dir: &Path) {
         (_, true) => "inodes",
         _ => return,
     };
-    if !exam.has_found(Code::DiskFull) {
+    if !exam.has_found(FindingCode::DiskFull) {
         let evidence = format!(
             "the filesystem of {} has no {lacking} left, so ADD fails",
             place.display()
@@ -198,7 +199,7 @@ fn check_room(exam: &mut Exam<'_>, dir: &Path) {
             place
         );
         exam.find(
-            Code::DiskFull,
+            FindingCode::DiskFull,
             evidence,
             largest.comment("and free some of that"),
         );
@@ -207,18 +208,18 @@ fn check_room(exam: &mut Exam<'_>, dir: &Path) {
 
 /// A container's own mounts, and the watcher's under systemd, may be read-only where the node's are
 /// not.
-fn check_read_only(exam: &mut Exam<'_>, place: &Path) {
+fn check_read_only(exam: &mut Diagnosis<'_>, place: &Path) {
     let node = exam.node;
     let is_all_read_only = !node.is_host
         && node
-            .facts
+            .reads
             .disks
             .get(Path::new("/"))
             .is_ok_and(|disk| disk.is_read_only);
     if !exam.is_full() || !node.is_whole_node() || is_all_read_only {
         return exam.skipped(format!("whether the node can write in {}", place.display()));
     }
-    if !exam.has_found(Code::DiskFull) {
+    if !exam.has_found(FindingCode::DiskFull) {
         let evidence = format!(
             "the filesystem of {} is read-only, so ADD fails",
             place.display()
@@ -228,7 +229,7 @@ fn check_read_only(exam: &mut Exam<'_>, place: &Path) {
             place
         );
         exam.find(
-            Code::DiskFull,
+            FindingCode::DiskFull,
             evidence,
             remount.comment("if dmesg shows disk errors, run fsck first"),
         );

@@ -4,21 +4,21 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::exam::Exam;
-use super::finding::Code;
-use super::shell::{Remedy, Shell, set_sysctl, sh};
+use super::exam::Diagnosis;
+use super::finding::FindingCode;
+use super::shell::{Remedy, ShellCommand, set_sysctl, sh};
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::Interface;
-use crate::model::network::Network;
+use crate::model::network::NetworkState;
 
 const KEEP_IT: &str = "and keep that in /etc/sysctl.d";
 const IPV6_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
 
 pub fn check_sysctls(
-    exam: &mut Exam<'_>,
+    exam: &mut Diagnosis<'_>,
     config: &NetworkConfig,
     interface: &Interface<'_>,
-    live: Option<&Network>,
+    live: Option<&NetworkState>,
 ) {
     if !interface.is_gateway() {
         return;
@@ -64,7 +64,7 @@ pub fn check_sysctls(
 }
 
 /// Returns whether the switch is on.
-fn check_forwarding(exam: &mut Exam<'_>, name: &str) -> bool {
+fn check_forwarding(exam: &mut Diagnosis<'_>, name: &str) -> bool {
     let is_off = exam.node.sysctl(name).is_some_and(|value| value == "0");
     if is_off {
         let evidence = format!(
@@ -75,7 +75,7 @@ fn check_forwarding(exam: &mut Exam<'_>, name: &str) -> bool {
             IPV6_FORWARDING => forward_ipv6(exam),
             _ => set_sysctl(name, 1).comment(KEEP_IT),
         };
-        exam.find(Code::ForwardingOff, evidence, remedy);
+        exam.find(FindingCode::ForwardingOff, evidence, remedy);
     }
     !is_off
 }
@@ -83,7 +83,7 @@ fn check_forwarding(exam: &mut Exam<'_>, name: &str) -> bool {
 /// A node that starts to forward drops each default route that a router has advertised, and hears
 /// no more of them, except on links whose `accept_ra` is 2. Where it is 0, the kernel has learnt no
 /// route, and must not start to.
-fn forward_ipv6(exam: &Exam<'_>) -> Remedy {
+fn forward_ipv6(exam: &Diagnosis<'_>) -> Remedy {
     let forward = set_sysctl(IPV6_FORWARDING, 1);
     let Ok(Ok(live)) = exam.node.network() else {
         return forward.comment(format!(
@@ -99,11 +99,11 @@ fn forward_ipv6(exam: &Exam<'_>) -> Remedy {
         .map(|link| format!("net/ipv6/conf/{}/accept_ra", link.name))
         .filter(|name| exam.node.sysctl(name).is_some_and(|value| value == "1"));
     let steps = listeners.map(|name| set_sysctl(&name, 2)).chain([forward]);
-    Shell::join(steps, " && ").comment(format!("{KEEP_IT}, in this order"))
+    ShellCommand::join(steps, " && ").comment(format!("{KEEP_IT}, in this order"))
 }
 
 /// IPv4 forwards a packet only if the link that it came in by allows that.
-fn links_on_the_way<'a>(interface: &Interface<'_>, live: Option<&'a Network>) -> Vec<&'a str> {
+fn links_on_the_way<'a>(interface: &Interface<'_>, live: Option<&'a NetworkState>) -> Vec<&'a str> {
     let Some(live) = live else {
         return Vec::new();
     };
@@ -120,7 +120,7 @@ fn links_on_the_way<'a>(interface: &Interface<'_>, live: Option<&'a Network>) ->
         .collect()
 }
 
-fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>, live: Option<&Network>) {
+fn check_ipv6(exam: &mut Diagnosis<'_>, interface: &Interface<'_>, live: Option<&NetworkState>) {
     if !exam
         .node
         .is_ipv6_off(interface.bridge().unwrap_or("default"))
@@ -150,10 +150,10 @@ fn check_ipv6(exam: &mut Exam<'_>, interface: &Interface<'_>, live: Option<&Netw
         sh!("cat /proc/cmdline")
             .comment("boot without ipv6.disable=1, or take IPv6 out of the config")
     };
-    exam.find(Code::AddressFamilyOff, evidence, remedy);
+    exam.find(FindingCode::AddressFamilyOff, evidence, remedy);
 }
 
-fn check_bridge_netfilter(exam: &mut Exam<'_>, tables: &str) {
+fn check_bridge_netfilter(exam: &mut Diagnosis<'_>, tables: &str) {
     let name = format!("net/bridge/bridge-nf-call-{tables}");
     let consequence = "so Services time out between pods of this node";
     match exam.node.sysctl(&name).as_deref() {
@@ -162,7 +162,7 @@ fn check_bridge_netfilter(exam: &mut Exam<'_>, tables: &str) {
                 "br_netfilter is not loaded, {consequence}, and a recent flanneld does not start"
             );
             exam.find(
-                Code::BridgeNetfilterOff,
+                FindingCode::BridgeNetfilterOff,
                 evidence,
                 sh!("modprobe br_netfilter").comment("and name it in /etc/modules-load.d"),
             );
@@ -170,7 +170,7 @@ fn check_bridge_netfilter(exam: &mut Exam<'_>, tables: &str) {
         Some("0") => {
             let evidence = format!("{} is 0, {consequence}", name.replace('/', "."));
             exam.find(
-                Code::BridgeNetfilterOff,
+                FindingCode::BridgeNetfilterOff,
                 evidence,
                 set_sysctl(&name, 1).comment(KEEP_IT),
             );

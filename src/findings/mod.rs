@@ -35,8 +35,8 @@ mod traffic;
 mod trial;
 
 pub use exam::Effort;
-use exam::{Exam, InUse};
-pub use report::Report;
+use exam::{ActiveNetwork, Diagnosis};
+pub use report::DoctorReport;
 
 use crate::analysis::Analysis;
 use crate::cni::interface::interfaces;
@@ -51,7 +51,7 @@ use crate::settings::Layout;
 use crate::snapshot::Snapshot;
 
 /// Examines the node as `doctor` does. With `Effort::Full` that sends packets.
-pub fn diagnose(layout: &Layout, effort: Effort) -> Report {
+pub fn diagnose(layout: &Layout, effort: Effort) -> DoctorReport {
     let node = Node::new(layout);
     let are_dirs_given = layout.bin_dir.is_some() || layout.conf_dir.is_some();
     let gate = GateStatus::read(&node.state);
@@ -59,7 +59,7 @@ pub fn diagnose(layout: &Layout, effort: Effort) -> Report {
         let analysis = analyse(snapshot, layout);
         report(&analysis, probes, effort, are_dirs_given)
     });
-    Report { gate, ..report }
+    DoctorReport { gate, ..report }
 }
 
 /// Runs the checks that are cheap enough for the watcher: they start no program and send nothing.
@@ -69,7 +69,7 @@ pub fn glance(snapshot: &Snapshot, layout: &Layout) -> Vec<Finding> {
 }
 
 fn analyse(snapshot: &Snapshot, layout: &Layout) -> Analysis {
-    let installed = snapshot.books.record.as_ref().and_then(Record::installed);
+    let installed = snapshot.stored.record.as_ref().and_then(Record::installed);
     let dirs = layout.directories(installed.map(Generation::directories));
     Analysis::new(snapshot, installed, dirs.into())
 }
@@ -80,12 +80,12 @@ pub fn report(
     probes: &Probes,
     effort: Effort,
     are_dirs_given: bool,
-) -> Report {
+) -> DoctorReport {
     let node = &analysis.snapshot;
-    let Ok(choice) = analysis.choice() else {
-        return Report::default();
+    let Ok(choice) = analysis.detected_runtime() else {
+        return DoctorReport::default();
     };
-    let mut exam = Exam {
+    let mut exam = Diagnosis {
         analysis,
         node,
         probes,
@@ -94,9 +94,9 @@ pub fn report(
         runtime: &choice.runtime,
         is_runtime_found: choice.is_found,
         attachments: Vec::new(),
-        report: Report::default(),
+        report: DoctorReport::default(),
     };
-    let running = crate::analysis::pods::running(node);
+    let running = crate::analysis::pods::running_pods(node);
     exam.attachments = exam
         .readable("the pods' networks", running)
         .unwrap_or_default();
@@ -120,7 +120,7 @@ pub fn report(
         record::check(&mut exam);
     }
 
-    let Exam {
+    let Diagnosis {
         mut report,
         runtime,
         ..
@@ -128,7 +128,7 @@ pub fn report(
     report
         .findings
         .sort_by_key(|finding| (finding.severity, finding.code));
-    Report {
+    DoctorReport {
         healthy: report.findings.is_empty(),
         conf_dir: runtime.conf_dir.display().to_string(),
         bin_dirs: runtime
@@ -141,7 +141,7 @@ pub fn report(
 }
 
 /// What one config's pods meet on the node.
-fn check_network(exam: &mut Exam<'_>, network: &InUse) {
+fn check_network(exam: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     flannel::check_subnet_file(exam, &network.config);
     let node = exam.node;
     let (Some(subnet_file), Some(live)) = (

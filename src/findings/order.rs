@@ -4,10 +4,10 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::exam::Exam;
-use super::finding::Code;
+use super::exam::Diagnosis;
+use super::finding::FindingCode;
 use super::shell::{Remedy, disable, sh};
-use crate::analysis::standing::{Judge, Shadow, Standing};
+use crate::analysis::standing::{Classifier, ConfigClass, ShadowKind};
 use crate::analysis::{pods, selection};
 use crate::cni::config::NetworkConfig;
 use crate::cni::multus::Multus;
@@ -17,7 +17,7 @@ use crate::model::names::base_name;
 use crate::snapshot::config_file::ConfigFile;
 
 #[derive(Default)]
-pub struct Meant<'f> {
+pub struct IntendedNetwork<'f> {
     /// The config that is meant to win, if that can be told.
     pub file: Option<&'f Rc<ConfigFile>>,
     /// The networks that pods may rightly be on. With none, no pod is called a stray.
@@ -26,19 +26,19 @@ pub struct Meant<'f> {
     pub going: Vec<PathBuf>,
 }
 
-pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [Rc<ConfigFile>]) -> Meant<'f> {
+pub fn check<'f>(exam: &mut Diagnosis<'_>, files: &'f [Rc<ConfigFile>]) -> IntendedNetwork<'f> {
     if exam.runtime.picks_by_name {
-        return Meant::default();
+        return IntendedNetwork::default();
     }
     let recorded = exam
         .installed
         .and_then(|installed| installed.published_conflist());
-    let mut meant = Meant {
+    let mut meant = IntendedNetwork {
         networks: recorded
             .iter()
             .map(|(_, config)| config.network.name().into())
             .collect(),
-        ..Meant::default()
+        ..IntendedNetwork::default()
     };
     meant.file = match recorded {
         Some((path, _)) => files
@@ -47,8 +47,9 @@ pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [Rc<ConfigFile>]) -> Meant<'f> 
         None if exam.runtime.default_network.is_some() => None,
         None => live_flannel(exam, files),
     };
-    if recorded.is_some_and(|(_, ours)| !selection::goes_by_order(exam.runtime, &ours.network)) {
-        return Meant::default();
+    if recorded.is_some_and(|(_, ours)| !selection::is_chosen_by_order(exam.runtime, &ours.network))
+    {
+        return IntendedNetwork::default();
     }
 
     match meant.file.and_then(|file| Some((file, file.valid()?))) {
@@ -71,7 +72,7 @@ pub fn check<'f>(exam: &mut Exam<'_>, files: &'f [Rc<ConfigFile>]) -> Meant<'f> 
 /// On a node that we did not install, flannel's config is meant only if flannel shows signs of
 /// life.
 fn live_flannel<'f>(
-    exam: &mut Exam<'_>,
+    exam: &mut Diagnosis<'_>,
     files: &'f [Rc<ConfigFile>],
 ) -> Option<&'f Rc<ConfigFile>> {
     let of_flannel = |file: &&Rc<ConfigFile>| {
@@ -86,7 +87,7 @@ fn live_flannel<'f>(
         .min_by_key(|file| !file.name().contains(FLANNEL))?;
     let (config, first) = (file.valid()?, files.iter().find_map(|file| file.valid())?);
 
-    let has_subnet_file = subnet::path_of(config).is_some_and(|path| exam.exists(path));
+    let has_subnet_file = subnet::subnet_file_path(config).is_some_and(|path| exam.exists(path));
     if first.flannel().is_some()
         || exam.has_pods_on(config.name())
         || (has_subnet_file && !is_in_service(exam, first))
@@ -98,12 +99,12 @@ fn live_flannel<'f>(
         file.path.display(),
         first.name()
     );
-    exam.note(Code::FallbackConfig, text);
+    exam.note(FindingCode::FallbackConfig, text);
     None
 }
 
 /// Whether this is another vendor's network that pods are running on, and no runtime's sample.
-fn is_in_service(exam: &Exam<'_>, config: &NetworkConfig) -> bool {
+fn is_in_service(exam: &Diagnosis<'_>, config: &NetworkConfig) -> bool {
     let first = config.types().next().unwrap_or_default();
     let is_vendors =
         !REFERENCE_PLUGINS.contains(&first) && first != FLANNEL && !first.starts_with("multus");
@@ -113,11 +114,11 @@ fn is_in_service(exam: &Exam<'_>, config: &NetworkConfig) -> bool {
 }
 
 fn check_neighbours(
-    exam: &mut Exam<'_>,
+    exam: &mut Diagnosis<'_>,
     files: &[Rc<ConfigFile>],
     ours: &ConfigFile,
     config: &NetworkConfig,
-    meant: &mut Meant<'_>,
+    meant: &mut IntendedNetwork<'_>,
 ) {
     let standings = standings_beside(exam, files, ours, config);
     if meant.networks.is_empty() {
@@ -136,7 +137,7 @@ fn check_neighbours(
                 "{path} waits behind {}; whenever that is missing, pods join the node-local network {name:?}",
                 ours.name()
             );
-            exam.note(Code::FallbackConfig, text);
+            exam.note(FindingCode::FallbackConfig, text);
         }
         if file.path >= ours.path || is_behind_a_front {
             continue;
@@ -147,32 +148,32 @@ fn check_neighbours(
             ours.name()
         );
         match standing {
-            Standing::Front => is_behind_a_front = true,
-            Standing::Shadowing(Shadow::MultusLeftOver) => {
-                let evidence = format!("{evidence}; {}", Shadow::MultusLeftOver);
-                exam.find(Code::ShadowedConfig, evidence, disable(&file.path));
+            ConfigClass::Front => is_behind_a_front = true,
+            ConfigClass::Shadowing(ShadowKind::MultusLeftOver) => {
+                let evidence = format!("{evidence}; {}", ShadowKind::MultusLeftOver);
+                exam.find(FindingCode::ShadowedConfig, evidence, disable(&file.path));
                 meant.going.push(file.path.clone());
                 continue;
             }
-            Standing::Shadowing(
-                reason @ (Shadow::OutdatedMultus
-                | Shadow::MultusUnderOldName
-                | Shadow::OutdatedMesh),
+            ConfigClass::Shadowing(
+                reason @ (ShadowKind::OutdatedMultus
+                | ShadowKind::MultusUnderOldName
+                | ShadowKind::OutdatedMesh),
             ) => {
                 is_behind_a_front = true;
                 exam.find(
-                    Code::ShadowedConfig,
+                    FindingCode::ShadowedConfig,
                     format!("{evidence}; {reason}"),
                     restart_its_installer(reason, &file.path),
                 );
             }
-            _ if pods::may_serve_others(exam.node, name) => {
+            _ if pods::may_serve_other_containers(exam.node, name) => {
                 let later = file
                     .path
                     .with_file_name(format!("{}-{}", ours.name(), file.name()));
                 let remedy = sh!("mv -n {path} {later}", path = file.path, later)
                     .comment("containers outside Kubernetes use it, and find it under any name");
-                exam.find(Code::ShadowedConfig, evidence, remedy);
+                exam.find(FindingCode::ShadowedConfig, evidence, remedy);
                 meant.going.push(file.path.clone());
                 continue;
             }
@@ -180,10 +181,10 @@ fn check_neighbours(
                 let remedy = sh!("cni-installer status").comment(format!(
                     "if {name:?} is not meant, remove it by its own manual, then recreate its pods"
                 ));
-                exam.find(Code::ShadowedConfig, evidence, remedy);
+                exam.find(FindingCode::ShadowedConfig, evidence, remedy);
             }
             _ => {
-                exam.find(Code::ShadowedConfig, evidence, disable(&file.path));
+                exam.find(FindingCode::ShadowedConfig, evidence, disable(&file.path));
                 meant.going.push(file.path.clone());
                 continue;
             }
@@ -194,37 +195,37 @@ fn check_neighbours(
 
 /// A config that we did not install is judged as ours would be in its place.
 fn standings_beside(
-    exam: &Exam<'_>,
+    exam: &Diagnosis<'_>,
     files: &[Rc<ConfigFile>],
     meant: &ConfigFile,
     config: &NetworkConfig,
-) -> Vec<Standing> {
+) -> Vec<ConfigClass> {
     if exam.is_recorded(&meant.path) {
         return exam
             .analysis
-            .standings()
+            .classified_configs()
             .iter()
             .map(|(_, standing)| *standing)
             .collect();
     }
     let rules = Rules::default();
-    let judge = Judge {
+    let judge = Classifier {
         snapshot: exam.node,
         name: &meant.name(),
-        config: &chain::split(config, None, &rules.keep_chained).0,
+        config: &chain::split_mesh_entries(config, None, &rules.keep_chained).0,
         rules: &rules,
         is_installed: &|name| exam.analysis.is_installed(name),
         was_ours: &|_| false,
     };
-    judge.standings(files)
+    judge.classify(files)
 }
 
-fn restart_its_installer(shadow: Shadow, path: &Path) -> Remedy {
+fn restart_its_installer(shadow: ShadowKind, path: &Path) -> Remedy {
     let restart = sh!("kubectl -n kube-system rollout restart daemonset/kube-multus-ds");
     match shadow {
-        Shadow::OutdatedMultus => restart.into(),
+        ShadowKind::OutdatedMultus => restart.into(),
         // With --cleanup-config-on-exit, Multus has removed the file itself by then.
-        Shadow::MultusUnderOldName => sh!(
+        ShadowKind::MultusUnderOldName => sh!(
             "{restart} && kubectl -n kube-system rollout status daemonset/kube-multus-ds && if [ -e {path} ]; then {set_aside}; fi",
             restart,
             path,

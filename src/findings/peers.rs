@@ -3,25 +3,25 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::exam::{Effort, Exam};
-use super::finding::{Code, Finding};
-use super::shell::{Remedy, Shell, restart_flanneld, sh};
-use crate::analysis::peers::{self, Listing};
+use super::exam::{Diagnosis, Effort};
+use super::finding::{Finding, FindingCode};
+use super::shell::{Remedy, ShellCommand, restart_flanneld, sh};
+use crate::analysis::peers::{self, PeerList};
 use crate::model::network::{Family, Link};
-use crate::model::peer::{Lack, Peer, PeerState, Sighting};
+use crate::model::peer::{MissingEntry, Peer, PeerResult, PeerState};
 use crate::text::first_few;
 
 const WHAT: &str = "traffic to other nodes";
 
 /// The node's own probes, against which the pods' are held.
 #[derive(Default)]
-pub(super) struct Round<'a> {
-    pub listing: Option<Listing>,
-    pub sightings: &'a [Sighting],
+pub(super) struct NodeProbes<'a> {
+    pub listing: Option<PeerList>,
+    pub sightings: &'a [PeerResult],
 }
 
-impl<'a> Round<'a> {
-    pub fn lost(&self) -> Vec<&'a Sighting> {
+impl<'a> NodeProbes<'a> {
+    pub fn lost(&self) -> Vec<&'a PeerResult> {
         let of_family = |family| {
             let all = self.sightings.iter();
             lost(&Vec::from_iter(all.filter(|it| it.peer.family() == family)))
@@ -36,12 +36,12 @@ impl<'a> Round<'a> {
     }
 }
 
-pub(super) fn check<'a>(exam: &mut Exam<'a>) -> Round<'a> {
-    let listing = match peers::list(exam.analysis) {
+pub(super) fn check<'a>(exam: &mut Diagnosis<'a>) -> NodeProbes<'a> {
+    let listing = match peers::list_peers(exam.analysis) {
         Ok(listing) => listing,
         Err(reason) => {
             exam.skipped(format!("{WHAT}: {reason}"));
-            return Round::default();
+            return NodeProbes::default();
         }
     };
     let sightings = match sightings(exam, &listing) {
@@ -55,28 +55,32 @@ pub(super) fn check<'a>(exam: &mut Exam<'a>) -> Round<'a> {
         exam.examined(WHAT);
     }
 
-    let findings = judge(&listing, sightings);
-    let is_silent = |it: &&Sighting| it.state() == PeerState::Silent;
+    let findings = peer_findings(&listing, sightings);
+    let is_silent = |it: &&PeerResult| it.state() == PeerState::Silent;
     let silent: Vec<&Peer> = sightings
         .iter()
         .filter(is_silent)
         .map(|it| &it.peer)
         .collect();
-    if !silent.is_empty() && findings.iter().all(|it| it.code != Code::PeerUnreachable) {
+    if !silent.is_empty()
+        && findings
+            .iter()
+            .all(|it| it.code != FindingCode::PeerUnreachable)
+    {
         let text = format!(
             "no answer from {}, which may be switched off, or behind a firewall",
             first_few(silent)
         );
-        exam.note(Code::PeerUnreachable, text);
+        exam.note(FindingCode::PeerUnreachable, text);
     }
     exam.report.findings.extend(findings);
-    Round {
+    NodeProbes {
         listing: Some(listing),
         sightings,
     }
 }
 
-fn sightings<'a>(exam: &Exam<'a>, listing: &Listing) -> Result<&'a [Sighting], String> {
+fn sightings<'a>(exam: &Diagnosis<'a>, listing: &PeerList) -> Result<&'a [PeerResult], String> {
     if exam.effort == Effort::Quiet {
         return Err("peer-check is off".into());
     }
@@ -89,12 +93,12 @@ fn sightings<'a>(exam: &Exam<'a>, listing: &Listing) -> Result<&'a [Sighting], S
 }
 
 /// All that is wrong between this node and its peers.
-pub fn judge(listing: &Listing, sightings: &[Sighting]) -> Vec<Finding> {
+pub fn peer_findings(listing: &PeerList, sightings: &[PeerResult]) -> Vec<Finding> {
     let mut findings = Vec::from_iter(missing_entries(listing, sightings));
     findings.extend(dead_ends(listing));
     findings.extend(detour(listing, sightings));
     for family in [Family::Ipv4, Family::Ipv6] {
-        let of_family: Vec<&Sighting> = sightings
+        let of_family: Vec<&PeerResult> = sightings
             .iter()
             .filter(|it| it.peer.family() == family)
             .collect();
@@ -105,7 +109,7 @@ pub fn judge(listing: &Listing, sightings: &[Sighting]) -> Vec<Finding> {
 }
 
 /// Of all the peers, since reading the tables costs no probe.
-fn missing_entries(listing: &Listing, sightings: &[Sighting]) -> Option<Finding> {
+fn missing_entries(listing: &PeerList, sightings: &[PeerResult]) -> Option<Finding> {
     let answers = |peer: &Peer| {
         sightings
             .iter()
@@ -122,7 +126,7 @@ fn missing_entries(listing: &Listing, sightings: &[Sighting]) -> Option<Finding>
         let mut nodes = listing.only_in_fdb.clone();
         nodes.retain(|it| Family::of(*it) == family);
         if nodes.len() > listing.count_of(family) {
-            let describe = |node| format!("the {} for the pods on {node}", Lack::Route);
+            let describe = |node| format!("the {} for the pods on {node}", MissingEntry::Route);
             lacking.extend(nodes.iter().map(describe));
         }
     }
@@ -137,11 +141,15 @@ fn missing_entries(listing: &Listing, sightings: &[Sighting]) -> Option<Finding>
     let remedy = restart_flanneld().comment(
         "flanneld adds them when it starts; if they vanish again, have the network manager leave its links alone",
     );
-    Some(Finding::new(Code::PeerRouteMissing, evidence, remedy))
+    Some(Finding::new(
+        FindingCode::PeerRouteMissing,
+        evidence,
+        remedy,
+    ))
 }
 
 /// A probe goes to one address of a range, so it may pass them by.
-fn dead_ends(listing: &Listing) -> Option<Finding> {
+fn dead_ends(listing: &PeerList) -> Option<Finding> {
     if listing.dead_ends.is_empty() {
         return None;
     }
@@ -150,16 +158,20 @@ fn dead_ends(listing: &Listing) -> Option<Finding> {
         first_few(&listing.dead_ends)
     );
     let remove = |range| sh!("ip route del {range}", range);
-    let remedy = Shell::join(listing.dead_ends.iter().map(remove), " && ")
+    let remedy = ShellCommand::join(listing.dead_ends.iter().map(remove), " && ")
         .comment("a former network, such as Calico, leaves such routes behind");
-    Some(Finding::new(Code::PeerRouteMissing, evidence, remedy))
+    Some(Finding::new(
+        FindingCode::PeerRouteMissing,
+        evidence,
+        remedy,
+    ))
 }
 
 /// The route is there, and a policy rule or a narrower route wins over it.
-fn detour(listing: &Listing, sightings: &[Sighting]) -> Option<Finding> {
+fn detour(listing: &PeerList, sightings: &[PeerResult]) -> Option<Finding> {
     let is_misled =
-        |it: &&Sighting| it.state() == PeerState::RouteMissing && it.peer.lacks.is_none();
-    let misled: Vec<&Sighting> = sightings.iter().filter(is_misled).collect();
+        |it: &&PeerResult| it.state() == PeerState::RouteMissing && it.peer.lacks.is_none();
+    let misled: Vec<&PeerResult> = sightings.iter().filter(is_misled).collect();
     let first = misled.first()?;
 
     let taken = listing.network.link_at(first.route.map(|hop| hop.link));
@@ -183,13 +195,17 @@ fn detour(listing: &Listing, sightings: &[Sighting]) -> Option<Finding> {
     .comment(
         "only a person can take the pod range out of the route or rule that wins, such as a VPN's",
     );
-    Some(Finding::new(Code::PeerRouteMissing, evidence, remedy))
+    Some(Finding::new(
+        FindingCode::PeerRouteMissing,
+        evidence,
+        remedy,
+    ))
 }
 
 /// The peers whose silence is a fault: their node answers, or no peer does at all.
-pub fn lost<'a>(of_family: &[&'a Sighting]) -> Vec<&'a Sighting> {
+pub fn lost<'a>(of_family: &[&'a PeerResult]) -> Vec<&'a PeerResult> {
     let is_cut_off = of_family.iter().all(|it| !it.reach.small);
-    let is_lost = |it: &&Sighting| match it.state() {
+    let is_lost = |it: &&PeerResult| match it.state() {
         PeerState::Unreachable => true,
         PeerState::Silent => is_cut_off && it.silence_counts(),
         PeerState::Reachable | PeerState::PathMtu | PeerState::RouteMissing => false,
@@ -197,7 +213,7 @@ pub fn lost<'a>(of_family: &[&'a Sighting]) -> Vec<&'a Sighting> {
     of_family.iter().copied().filter(is_lost).collect()
 }
 
-fn unreachable(listing: &Listing, of_family: &[&Sighting]) -> Option<Finding> {
+fn unreachable(listing: &PeerList, of_family: &[&PeerResult]) -> Option<Finding> {
     let lost = lost(of_family);
     let first = lost.first()?;
     let link = listing.network.link_at(Some(first.peer.hop.link))?;
@@ -232,7 +248,7 @@ fn unreachable(listing: &Listing, of_family: &[&Sighting]) -> Option<Finding> {
         }
         _ => open_the_path(link, lost.len() == of_family.len()),
     };
-    Some(Finding::new(Code::PeerUnreachable, evidence, remedy))
+    Some(Finding::new(FindingCode::PeerUnreachable, evidence, remedy))
 }
 
 fn open_the_path(link: &Link, is_every_peer: bool) -> Remedy {
@@ -258,9 +274,9 @@ fn open_the_path(link: &Link, is_every_peer: bool) -> Remedy {
         .comment(format!("only a person can mend this: {needs}; {place}"))
 }
 
-fn narrow_path(listing: &Listing, of_family: &[&Sighting]) -> Option<Finding> {
-    let is_narrow = |it: &&Sighting| it.state() == PeerState::PathMtu;
-    let narrow: Vec<&Sighting> = of_family.iter().copied().filter(is_narrow).collect();
+fn narrow_path(listing: &PeerList, of_family: &[&PeerResult]) -> Option<Finding> {
+    let is_narrow = |it: &&PeerResult| it.state() == PeerState::PathMtu;
+    let narrow: Vec<&PeerResult> = of_family.iter().copied().filter(is_narrow).collect();
     let peer = &narrow.first()?.peer;
     let link = listing.network.link_at(Some(peer.hop.link))?;
 
@@ -273,7 +289,7 @@ fn narrow_path(listing: &Listing, of_family: &[&Sighting]) -> Option<Finding> {
     let remedy = sh!("tracepath -n {node}", node = peer.node.unwrap_or(peer.range.network())).comment(
         "only a person can widen the link that is too narrow, or lower \"MTU\" in flannel's net-conf.json and recreate the pods",
     );
-    Some(Finding::new(Code::PathMtu, evidence, remedy))
+    Some(Finding::new(FindingCode::PathMtu, evidence, remedy))
 }
 
 fn way(link: &Link) -> String {
@@ -286,6 +302,6 @@ fn way(link: &Link) -> String {
     }
 }
 
-fn names(sightings: &[&Sighting]) -> String {
+fn names(sightings: &[&PeerResult]) -> String {
     first_few(BTreeSet::from_iter(sightings.iter().map(|it| &it.peer)))
 }

@@ -3,8 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::exam::Exam;
-use super::shell::{Remedy, Shell, disable, sh};
+use super::exam::Diagnosis;
+use super::shell::{Remedy, ShellCommand, disable, sh};
 use crate::cni::REFERENCE_PLUGINS;
 use crate::model::names::base_name;
 use crate::model::origin::Project;
@@ -22,12 +22,12 @@ const K3S_PLUGINS: [&str; 7] = [
 const MICROK8S_ORIGINALS: &str = "/snap/microk8s/current/opt/cni/bin";
 
 /// Whether the plugins are a platform's, and not ours.
-pub fn owns_plugins(exam: &Exam<'_>) -> bool {
+pub fn owns_plugins(exam: &Diagnosis<'_>) -> bool {
     exam.runtime.is_embedded && exam.installed.is_none()
 }
 
 /// Brings back one plugin that is missing or damaged, if there is a way.
-pub fn restore(exam: &Exam<'_>, name: &str) -> Option<Remedy> {
+pub fn restore(exam: &Diagnosis<'_>, name: &str) -> Option<Remedy> {
     let damaged = exam.analysis.plugin(name).ok().flatten().map(|it| it.path);
     let bin_dir = &exam.runtime.bin_dirs[0];
     let (path, original) = (bin_dir.join(name), Path::new(MICROK8S_ORIGINALS).join(name));
@@ -47,17 +47,17 @@ pub fn restore(exam: &Exam<'_>, name: &str) -> Option<Remedy> {
         return None;
     };
     let steps = damaged.iter().map(|path| disable(path)).chain([command]);
-    Some(Shell::join(steps, " && ").comment("the platform's other plugins stay as they are"))
+    Some(ShellCommand::join(steps, " && ").comment("the platform's other plugins stay as they are"))
 }
 
 /// What only the platform can cure. `task` says what to do with it.
-pub fn ask_the_platform(exam: &Exam<'_>, task: &str) -> Remedy {
+pub fn ask_the_platform(exam: &Diagnosis<'_>, task: &str) -> Remedy {
     sh!("ls -l {file}", file = exam.runtime.file)
         .comment(format!("the platform that wrote this file {task}"))
 }
 
 /// The program that the other plugins are links to, if it can play this one too.
-fn k3s_program(exam: &Exam<'_>, name: &str) -> Option<PathBuf> {
+fn k3s_program(exam: &Diagnosis<'_>, name: &str) -> Option<PathBuf> {
     if !K3S_PLUGINS.contains(&name) {
         return None;
     }

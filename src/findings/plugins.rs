@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::exam::{Exam, InUse};
-use super::finding::Code;
+use super::exam::{ActiveNetwork, Diagnosis};
+use super::finding::FindingCode;
 use super::platform;
 use super::report::PluginView;
 use super::shell::{Remedy, disable, install, sh};
 use crate::analysis::chain;
-use crate::cni::config::Need;
+use crate::cni::config::RequiredPlugin;
 use crate::cni::{FLANNEL, LOOPBACK, REFERENCE_PLUGINS};
 use crate::model::digest::Digest;
 use crate::model::origin::Project;
-use crate::model::program::{Answer, Defect, Program};
+use crate::model::program::{Program, ProgramDefect, VersionReply};
 use crate::model::version::Version;
 use crate::text;
 
@@ -35,10 +35,10 @@ const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] = &[
 /// What Nomad runs for a job in bridge mode, by a config that is in no file.
 const NOMAD_BRIDGE: [&str; 5] = [LOOPBACK, "bridge", "host-local", "firewall", "portmap"];
 
-pub fn check(exam: &mut Exam<'_>, network: &InUse) {
+pub fn check(exam: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     for dir in &exam.runtime.bin_dirs {
         if exam
-            .readable("the plugins", exam.node.facts.names.get(dir))
+            .readable("the plugins", exam.node.reads.names.get(dir))
             .is_none()
         {
             return;
@@ -73,11 +73,11 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse) {
 
 /// A Nomad client needs no plugin unless it has run a job in bridge mode, or was given a
 /// `cni_path` and no network of its own.
-pub fn check_nomad_bridge(exam: &mut Exam<'_>) {
-    let found = exam.node.facts.runtimes.get(&());
+pub fn check_nomad_bridge(exam: &mut Diagnosis<'_>) {
+    let found = exam.node.reads.runtimes.get(&());
     let has_cni_path = found.is_ok_and(|it| it.nomad.bin_dirs.is_some());
     let is_used = exam.has_pods_on("nomad") || (has_cni_path && exam.report.configs.is_empty());
-    if !is_used || !exam.runtime.picks_by_name || exam.has_found(Code::RuntimeDirectories) {
+    if !is_used || !exam.runtime.picks_by_name || exam.has_found(FindingCode::RuntimeDirectories) {
         return;
     }
     if !exam.is_full() && !exam.node.is_whole_node() {
@@ -99,10 +99,10 @@ pub fn check_nomad_bridge(exam: &mut Exam<'_>) {
             Some(_) => "no --only or --skip may leave these out; then restart Nomad",
             None => "then restart Nomad",
         });
-        exam.find(Code::PluginMissing, evidence, remedy);
+        exam.find(FindingCode::PluginMissing, evidence, remedy);
     }
     for name in present {
-        let need = Need {
+        let need = RequiredPlugin {
             name: name.into(),
             reason: "run by Nomad in bridge mode".into(),
             versions: Vec::new(),
@@ -112,8 +112,8 @@ pub fn check_nomad_bridge(exam: &mut Exam<'_>) {
     }
 }
 
-fn check_plugin(exam: &mut Exam<'_>, need: &Need) -> PluginView {
-    let Need { name, reason, .. } = need;
+fn check_plugin(exam: &mut Diagnosis<'_>, need: &RequiredPlugin) -> PluginView {
+    let RequiredPlugin { name, reason, .. } = need;
     let mut view = PluginView {
         name: name.clone(),
         reason: reason.clone(),
@@ -127,7 +127,7 @@ fn check_plugin(exam: &mut Exam<'_>, need: &Need) -> PluginView {
     let Some(program) = program else {
         let dirs = text::list(exam.runtime.bin_dirs.iter().map(|dir| dir.display()));
         exam.find(
-            Code::PluginMissing,
+            FindingCode::PluginMissing,
             format!("{name} ({reason}) is not in {dirs}"),
             reinstall(exam, name),
         );
@@ -146,7 +146,7 @@ fn check_plugin(exam: &mut Exam<'_>, need: &Need) -> PluginView {
         if view.cni_versions.is_some() {
             version = exam
                 .node
-                .answers
+                .programs
                 .releases
                 .get(&program)
                 .ok()
@@ -168,21 +168,21 @@ fn check_plugin(exam: &mut Exam<'_>, need: &Need) -> PluginView {
 }
 
 /// Returns the CNI versions that it supports, if it answers.
-fn ask(exam: &mut Exam<'_>, need: &Need, program: &Program) -> Option<Vec<String>> {
+fn ask(exam: &mut Diagnosis<'_>, need: &RequiredPlugin, program: &Program) -> Option<Vec<String>> {
     let (name, path) = (&need.name, &program.path);
     let answer = exam
-        .readable(name, exam.node.answers.versions.get(program))?
+        .readable(name, exam.node.programs.versions.get(program))?
         .clone();
     let lacked = answer.lacks(&need.versions).cloned();
     let fault = match answer {
-        Answer::Supports(supported) => {
+        VersionReply::Supports(supported) => {
             if let Some(version) = lacked {
                 let (path, list) = (path.display(), text::list(&supported));
                 let evidence = format!(
                     "{path} does not support CNI {version}, which the config asks for; it supports {list}"
                 );
                 exam.find(
-                    Code::PluginCniVersion,
+                    FindingCode::PluginCniVersion,
                     evidence,
                     unless_hiding(exam, name, upgrade(exam, name))
                         .and_comment("or lower \"cniVersion\""),
@@ -191,50 +191,54 @@ fn ask(exam: &mut Exam<'_>, need: &Need, program: &Program) -> Option<Vec<String
             return Some(supported);
         }
         // In a container, even with `/` as the root, the node's libraries are out of sight.
-        Answer::NoInterpreter if !exam.node.is_host || !exam.exists("/bin/sh") => {
+        VersionReply::NoInterpreter if !exam.node.is_host || !exam.exists("/bin/sh") => {
             exam.skipped(format!(
                 "the CNI versions of {name}: its interpreter is not available here"
             ));
             return None;
         }
-        Answer::NoInterpreter => "cannot start, because its interpreter is missing".into(),
-        Answer::Defective(defect) => defect.to_string(),
-        Answer::Failed(reason) => reason,
+        VersionReply::NoInterpreter => "cannot start, because its interpreter is missing".into(),
+        VersionReply::Defective(defect) => defect.to_string(),
+        VersionReply::Failed(reason) => reason,
     };
     exam.find(
-        Code::PluginFails,
+        FindingCode::PluginFails,
         format!("{} {fault}", path.display()),
         reinstall(exam, name),
     );
     None
 }
 
-fn can_start(exam: &mut Exam<'_>, name: &str, program: &Program) -> bool {
+fn can_start(exam: &mut Diagnosis<'_>, name: &str, program: &Program) -> bool {
     let (node, path) = (exam.node, &program.path);
-    let Some(header) = exam.readable(name, node.facts.headers.get(program)) else {
+    let Some(header) = exam.readable(name, node.reads.headers.get(program)) else {
         return false;
     };
     let (code, evidence, remedy) = if let Err(defect) = header {
         let code = match defect {
-            Defect::Empty => Code::PluginEmpty,
-            Defect::Truncated => Code::PluginTruncated,
-            Defect::NotAProgram => Code::PluginNotExecutable,
-            Defect::Foreign(_) => Code::PluginWrongArchitecture,
+            ProgramDefect::Empty => FindingCode::PluginEmpty,
+            ProgramDefect::Truncated => FindingCode::PluginTruncated,
+            ProgramDefect::NotAProgram => FindingCode::PluginNotExecutable,
+            ProgramDefect::Foreign(_) => FindingCode::PluginWrongArchitecture,
         };
         (code, defect.to_string(), reinstall(exam, name))
     } else if node.is_executable(program) == Ok(false) {
         (
-            Code::PluginNotExecutable,
+            FindingCode::PluginNotExecutable,
             "has no execute permission".into(),
             sh!("chmod 755 {path}", path).into(),
         )
-    } else if node.facts.disks.get(path).is_ok_and(|disk| disk.is_noexec) {
+    } else if node.reads.disks.get(path).is_ok_and(|disk| disk.is_noexec) {
         let remedy = sh!(
             r#"mount -o remount,exec "$(findmnt -no TARGET -T {path})""#,
             path
         )
         .into();
-        (Code::PluginNoexec, "is on a noexec mount".into(), remedy)
+        (
+            FindingCode::PluginNoexec,
+            "is on a noexec mount".into(),
+            remedy,
+        )
     } else {
         return true;
     };
@@ -243,13 +247,13 @@ fn can_start(exam: &mut Exam<'_>, name: &str, program: &Program) -> bool {
 }
 
 /// The different copy that the runtime finds ahead of ours. Those behind ours do no harm.
-fn hiding(exam: &Exam<'_>, name: &str) -> Option<PathBuf> {
-    let theirs = chain::hiding(exam.node, exam.runtime, &exam.analysis.bin_dir, name);
+fn hiding(exam: &Diagnosis<'_>, name: &str) -> Option<PathBuf> {
+    let theirs = chain::hiding_copy(exam.node, exam.runtime, &exam.analysis.bin_dir, name);
     Some(theirs.ok()??.path)
 }
 
 /// Returns whether ours is hidden.
-fn check_hidden(exam: &mut Exam<'_>, name: &str) -> bool {
+fn check_hidden(exam: &mut Diagnosis<'_>, name: &str) -> bool {
     let Some(used) = hiding(exam, name) else {
         return false;
     };
@@ -258,12 +262,12 @@ fn check_hidden(exam: &mut Exam<'_>, name: &str) -> bool {
         exam.analysis.bin_dir.join(name).display(),
         used.display()
     );
-    exam.find(Code::PluginHidden, evidence, disable(&used));
+    exam.find(FindingCode::PluginHidden, evidence, disable(&used));
     true
 }
 
 /// No install cures a copy that hides ours. Its own finding has the command that does.
-fn unless_hiding(exam: &Exam<'_>, name: &str, remedy: Remedy) -> Remedy {
+fn unless_hiding(exam: &Diagnosis<'_>, name: &str, remedy: Remedy) -> Remedy {
     match hiding(exam, name) {
         Some(used) => {
             sh!("ls -l {used}", used).comment("it hides ours; set it aside, as for plugin-hidden")
@@ -272,11 +276,11 @@ fn unless_hiding(exam: &Exam<'_>, name: &str, remedy: Remedy) -> Remedy {
     }
 }
 
-fn check_advisories(exam: &mut Exam<'_>, name: &str, version: &Version) {
+fn check_advisories(exam: &mut Diagnosis<'_>, name: &str, version: &Version) {
     for (plugin, first, last, advisory) in ADVISORIES {
         if *plugin == name && (*first..=*last).contains(&version.numbers) {
             exam.find(
-                Code::PluginAdvisory,
+                FindingCode::PluginAdvisory,
                 format!("{name} {version} is affected by {advisory}"),
                 upgrade(exam, name),
             );
@@ -285,7 +289,7 @@ fn check_advisories(exam: &mut Exam<'_>, name: &str, version: &Version) {
 }
 
 /// Many builds print "version unknown", but the record knows ours by digest.
-fn recorded_version(exam: &Exam<'_>, path: &Path) -> Option<Version> {
+fn recorded_version(exam: &Diagnosis<'_>, path: &Path) -> Option<Version> {
     let installed = exam.installed?;
     let file = installed.files.get(path)?;
     let is_ours = if exam.is_full() {
@@ -301,7 +305,7 @@ fn recorded_version(exam: &Exam<'_>, path: &Path) -> Option<Version> {
     }
 }
 
-fn reinstall(exam: &Exam<'_>, name: &str) -> Remedy {
+fn reinstall(exam: &Diagnosis<'_>, name: &str) -> Remedy {
     let is_ours = exam
         .installed
         .is_some_and(|installed| installed.plugin_named(name).is_some());
@@ -324,7 +328,7 @@ fn reinstall(exam: &Exam<'_>, name: &str) -> Remedy {
     unless_hiding(exam, name, remedy)
 }
 
-fn upgrade(exam: &Exam<'_>, name: &str) -> Remedy {
+fn upgrade(exam: &Diagnosis<'_>, name: &str) -> Remedy {
     let (bin_dir, version) = (
         &exam.runtime.bin_dirs[0],
         Project::Plugins.default_version().to_string(),
@@ -357,6 +361,6 @@ fn upgrade(exam: &Exam<'_>, name: &str) -> Remedy {
 }
 
 /// `None` also for a file that cannot be read, of which `can_start` tells.
-fn digest(exam: &Exam<'_>, path: &Path) -> Option<Digest> {
+fn digest(exam: &Diagnosis<'_>, path: &Path) -> Option<Digest> {
     exam.node.digest(path).ok()?
 }

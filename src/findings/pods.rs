@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::exam::{Exam, InUse};
-use super::finding::Code;
-use super::shell::{Shell, sh};
+use super::exam::{ActiveNetwork, Diagnosis};
+use super::finding::FindingCode;
+use super::shell::{ShellCommand, sh};
 use crate::analysis::libcni;
 use crate::cni::FLANNEL;
 use crate::model::version::Version;
@@ -16,9 +16,9 @@ use crate::text;
 const FLANNEL_DIR: &str = "/var/lib/cni/flannel";
 
 /// A crash leaves empty files, which only older releases choke on.
-pub fn check_state_files(exam: &mut Exam<'_>, networks: &[InUse]) {
+pub fn check_state_files(exam: &mut Diagnosis<'_>, networks: &[ActiveNetwork]) {
     for dir in [RESULTS_DIR, FLANNEL_DIR] {
-        let empty = exam.node.facts.empty_files.get(Path::new(dir));
+        let empty = exam.node.reads.empty_files.get(Path::new(dir));
         let empty = exam.readable("the runtime's state files", empty);
         let Some(empty) = empty.filter(|empty| !empty.is_empty()) else {
             continue;
@@ -44,10 +44,10 @@ pub fn check_state_files(exam: &mut Exam<'_>, networks: &[InUse]) {
             format!("zero-byte files in {dir} block pod teardown under {reader}: {names}");
         let remedy = sh!("find {dir} -maxdepth 1 -type f -size 0 -delete", dir);
         match chokes {
-            Some(true) => exam.find(Code::EmptyStateFile, evidence, remedy),
+            Some(true) => exam.find(FindingCode::EmptyStateFile, evidence, remedy),
             Some(false) => {}
             None => exam.note(
-                Code::EmptyStateFile,
+                FindingCode::EmptyStateFile,
                 format!("{evidence}; if pods stay Terminating, run `{remedy}`"),
             ),
         }
@@ -55,19 +55,19 @@ pub fn check_state_files(exam: &mut Exam<'_>, networks: &[InUse]) {
 }
 
 /// It reads its cache only from CNI 0.4.0 on.
-fn does_libcni_choke(exam: &Exam<'_>, networks: &[InUse]) -> Option<bool> {
+fn does_libcni_choke(exam: &Diagnosis<'_>, networks: &[ActiveNetwork]) -> Option<bool> {
     if !networks
         .iter()
         .any(|network| network.config.is_at_least([0, 4, 0]))
     {
         return Some(false);
     }
-    let is_recent = libcni::range(exam.node, exam.runtime).is_at_least(Libcni::V1_2)?;
+    let is_recent = libcni::libcni_range(exam.node, exam.runtime).is_at_least(Libcni::V1_2)?;
     Some(!is_recent)
 }
 
 /// Finds the pods that are on none of the `meant` networks.
-pub fn check_networks(exam: &mut Exam<'_>, meant: &[String]) {
+pub fn check_networks(exam: &mut Diagnosis<'_>, meant: &[String]) {
     let Some(ours) = meant.last() else { return };
     exam.examined("the pods' networks");
     let mut joined = BTreeMap::<&(String, String), BTreeSet<&String>>::new();
@@ -91,8 +91,8 @@ pub fn check_networks(exam: &mut Exam<'_>, meant: &[String]) {
     let deletions = joined
         .keys()
         .map(|(namespace, name)| sh!("kubectl -n {namespace} delete pod {name}", namespace, name));
-    let remedy = Shell::join(deletions, "; ");
+    let remedy = ShellCommand::join(deletions, "; ");
     let evidence =
         format!("these pods joined another network than {ours:?}, and need recreating: {strays}");
-    exam.find(Code::PodsOnOtherNetwork, evidence, remedy);
+    exam.find(FindingCode::PodsOnOtherNetwork, evidence, remedy);
 }

@@ -7,25 +7,25 @@ use std::path::PathBuf;
 
 use crate::model::firewall::Firewall;
 use crate::model::network::Family;
-use crate::model::peer::{Peer, Sighting};
-use crate::model::traffic::{Discards, Namespaces, PodAims, PodReplies};
+use crate::model::peer::{Peer, PeerResult};
+use crate::model::traffic::{Discards, PodNamespaces, PodProbeTargets, PodReplies};
 use crate::observe::inspect::Questions;
 use crate::observe::plugin_files::PluginFiles;
 use crate::observe::{discards, firewall, namespaces, peers, traffic};
-use crate::snapshot::part::Part;
+use crate::snapshot::part::Lookup;
 use crate::trial::verdicts::Trials;
 
 #[derive(Default)]
 pub struct Probes {
-    pub firewalls: Part<Family, Firewall>,
+    pub firewalls: Lookup<Family, Firewall>,
     /// Whether the `nat` table of iptables has a chain of this name.
-    pub nat_chains: Part<(Family, String), bool>,
-    pub sightings: Part<Vec<Peer>, Vec<Sighting>>,
+    pub nat_chains: Lookup<(Family, String), bool>,
+    pub sightings: Lookup<Vec<Peer>, Vec<PeerResult>>,
     /// What this node's kernel threw away while these peers were probed again.
-    pub discards: Part<Vec<Peer>, Discards>,
+    pub discards: Lookup<Vec<Peer>, Discards>,
     /// The pods' network namespaces, given the paths that libcni has noted for them.
-    pub namespaces: Part<Vec<PathBuf>, Namespaces>,
-    pub pod_replies: Part<Vec<PodAims>, Vec<Option<PodReplies>>>,
+    pub namespaces: Lookup<Vec<PathBuf>, PodNamespaces>,
+    pub pod_replies: Lookup<Vec<PodProbeTargets>, Vec<Option<PodReplies>>>,
     pub trials: Trials,
 }
 
@@ -55,7 +55,8 @@ impl Questions for Probes {
         self.firewalls.fill(|family| firewall::read(root, *family));
         self.nat_chains
             .fill(|(family, chain)| firewall::has_nat_chain(root, *family, chain));
-        self.sightings.fill(|asked| peers::examine(asked));
+        self.sightings
+            .fill(|asked| peers::probe_and_ping_peers(asked));
         self.namespaces.fill(|noted| namespaces::read(root, noted));
         self.pod_replies.fill(|aims| traffic::probe(root, aims));
         self.discards.fill(|asked| discards::while_probing(asked));

@@ -2,11 +2,11 @@
 //! the causes in the order in which to cure them, and then the details.
 
 use super::finding::Severity;
-use super::report::{Choice, ConfigView, PluginView, Report};
+use super::report::{ConfigView, DoctorReport, PluginView, RuntimeView};
 use crate::status::refusal_line;
 use crate::text::list;
 
-pub fn lines(report: &Report) -> Vec<String> {
+pub fn report_lines(report: &DoctorReport) -> Vec<String> {
     let mut paragraphs = vec![vec![headline(report)]];
     for (number, finding) in (1..).zip(&report.findings) {
         let (severity, code) = (finding.severity, finding.code);
@@ -27,7 +27,7 @@ pub fn lines(report: &Report) -> Vec<String> {
 }
 
 /// Only packets from a pod show that pods work. Without them, it says that no fault was found.
-fn headline(report: &Report) -> String {
+fn headline(report: &DoctorReport) -> String {
     let count = |severity| {
         let of_severity = report.findings.iter().filter(|it| it.severity == severity);
         match of_severity.count() {
@@ -64,7 +64,7 @@ fn headline(report: &Report) -> String {
     format!("{verdict}{tally}. {evidence}.")
 }
 
-fn details(report: &Report) -> Vec<(&'static str, String)> {
+fn details(report: &DoctorReport) -> Vec<(&'static str, String)> {
     let mut details = Vec::new();
     details.extend(choices(report).into_iter().map(|it| ("Runtime", it)));
     if !report.configs.is_empty() {
@@ -84,8 +84,8 @@ fn details(report: &Report) -> Vec<(&'static str, String)> {
 }
 
 /// Several runtimes are named only if the live one is unknown, and they would choose differently.
-fn choices(report: &Report) -> Vec<String> {
-    let describe = |name: &str, verb: &str, choice: &Choice| match &choice.config {
+fn choices(report: &DoctorReport) -> Vec<String> {
+    let describe = |name: &str, verb: &str, choice: &RuntimeView| match &choice.config {
         Some(config) => format!("{name} {verb} {config}"),
         None => format!("{name} {verb} no config: {}", choice.reason),
     };
@@ -129,34 +129,34 @@ fn labelled(rows: Vec<(&str, String)>) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::findings::finding::{Code, Finding};
-    use crate::findings::report::Measured;
+    use crate::findings::finding::{Finding, FindingCode};
+    use crate::findings::report::MeasuredTraffic;
     use crate::findings::shell::install;
 
     #[test]
     fn the_first_line_claims_no_more_than_was_measured() {
-        let say = |codes: &[Code], from_pod, passed: &[&str]| {
-            let finding = |code: &Code| Finding::new(*code, String::new(), install().into());
+        let say = |codes: &[FindingCode], from_pod, passed: &[&str]| {
+            let finding = |code: &FindingCode| Finding::new(*code, String::new(), install().into());
             let passed = passed.iter().map(ToString::to_string).collect();
-            headline(&Report {
+            headline(&DoctorReport {
                 findings: codes.iter().map(finding).collect(),
                 has_checked_configs: true,
-                measured: Measured { from_pod, passed },
-                ..Report::default()
+                measured: MeasuredTraffic { from_pod, passed },
+                ..DoctorReport::default()
             })
         };
         assert_eq!(
             [
                 say(&[], true, &["pod a reaches its gateway", "2 of 2 peers"]),
-                say(&[Code::Drift], true, &["pod a reaches its gateway"]),
+                say(&[FindingCode::Drift], true, &["pod a reaches its gateway"]),
                 say(&[], false, &["2 of 2 peers"]),
                 say(&[], true, &[]),
                 say(
-                    &[Code::PathMtu, Code::Drift],
+                    &[FindingCode::PathMtu, FindingCode::Drift],
                     true,
                     &["pod a reaches its gateway"]
                 ),
-                headline(&Report::default()),
+                headline(&DoctorReport::default()),
             ],
             [
                 "Pods work here. Probes from a pod passed: pod a reaches its gateway, 2 of 2 peers.",

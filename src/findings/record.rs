@@ -1,18 +1,18 @@
 //! Whether the node matches our record.
 
-use super::exam::Exam;
-use super::finding::Code;
-use super::shell::{Shell, disable, install, sh};
+use super::exam::Diagnosis;
+use super::finding::FindingCode;
+use super::shell::{ShellCommand, disable, install, sh};
 use crate::analysis::pods;
 use crate::analysis::survey::FileState;
-use crate::analysis::wait::Wait;
-use crate::cni::clash::Clash;
+use crate::analysis::wait::WaitReason;
+use crate::cni::clash::BridgeClash;
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::interfaces;
-use crate::status::{Row, Status, refused_settings};
+use crate::status::{Status, StatusRow, refused_settings};
 use crate::text;
 
-pub fn check(exam: &mut Exam<'_>) {
+pub fn check(exam: &mut Diagnosis<'_>) {
     exam.report.refused = refused_settings(exam.node);
     let Some(status) = exam.readable("our record", Status::of(exam.analysis)) else {
         return;
@@ -22,7 +22,7 @@ pub fn check(exam: &mut Exam<'_>) {
     }
     if let Some(problem) = &status.problem {
         exam.find(
-            Code::UnfinishedRun,
+            FindingCode::UnfinishedRun,
             problem.clone(),
             install().comment("with the node's usual settings"),
         );
@@ -45,16 +45,16 @@ pub fn check(exam: &mut Exam<'_>) {
             "then stop the other writer, or yield with --skip, --if-missing or --keep-config"
         };
         let remedy = sh!("cni-installer status").comment(advice);
-        exam.find(Code::Contested, evidence, remedy);
+        exam.find(FindingCode::Contested, evidence, remedy);
     }
     // No `install` publishes our configs while the bridge is in their way.
-    if let Ok(Some(Wait::Clash(clash))) = exam.analysis.wait_of_configs() {
-        let is_config = |row: &Row| {
+    if let Ok(Some(WaitReason::Clash(clash))) = exam.analysis.wait_of_configs() {
+        let is_config = |row: &StatusRow| {
             let mut configs = exam.installed.iter().flat_map(|ours| ours.configs());
             configs.any(|(path, _)| *path == row.path)
         };
         drifted.retain(|row| !is_config(row));
-        if !exam.has_found(Code::NoConfig) {
+        if !exam.has_found(FindingCode::NoConfig) {
             find_put_off(exam, &clash);
         }
     }
@@ -65,20 +65,20 @@ pub fn check(exam: &mut Exam<'_>) {
                 .map(|row| format!("{} ({})", row.path.display(), row.state)),
         );
         let evidence = format!("these files differ from our record: {files}");
-        exam.find(Code::Drift, evidence, exam.repair());
+        exam.find(FindingCode::Drift, evidence, exam.repair());
     }
 }
 
 /// Pods join another network meanwhile. If that is a sample such as CRI-O's, which has our bridge's
 /// name, its next pod would bring the clash back. So the sample goes first.
-fn find_put_off(exam: &mut Exam<'_>, clash: &Clash) {
+fn find_put_off(exam: &mut Diagnosis<'_>, clash: &BridgeClash) {
     let link = clash.obstacle();
     let uses_link = |config: &NetworkConfig| {
         let interfaces = interfaces(config, None);
         interfaces.iter().any(|it| it.bridge() == Some(link))
     };
     let is_sample = |config: &NetworkConfig| {
-        config.flannel().is_none() && !pods::may_serve_others(exam.node, config.name())
+        config.flannel().is_none() && !pods::may_serve_other_containers(exam.node, config.name())
     };
     let mut holders = exam.analysis.load_order().unwrap_or_default();
     holders.retain(|file| file.valid().is_some_and(|config| uses_link(config)));
@@ -92,9 +92,9 @@ fn find_put_off(exam: &mut Exam<'_>, clash: &Clash) {
         evidence += &format!("; that comes from {names}");
         let set_aside = holders.iter().map(|file| disable(&file.path));
         let steps = set_aside.chain([sh!("ip address flush dev {link}", link), install()]);
-        Shell::join(steps, " && ").comment("then recreate the pods")
+        ShellCommand::join(steps, " && ").comment("then recreate the pods")
     } else {
         sh!("ip -d address show {link}", link).comment(clash.remedy())
     };
-    exam.find(Code::BridgeClash, evidence, remedy);
+    exam.find(FindingCode::BridgeClash, evidence, remedy);
 }

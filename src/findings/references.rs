@@ -5,16 +5,16 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::exam::{Exam, InUse};
-use super::finding::Code;
+use super::exam::{ActiveNetwork, Diagnosis};
+use super::finding::FindingCode;
 use super::shell::{disable, install, sh};
 use crate::analysis::chain::places_on_node;
 use crate::cni::config::field;
-use crate::cni::multus::{Lead, Multus};
+use crate::cni::multus::{Multus, MultusTarget};
 use crate::model::names::{base_name, is_config_name};
 use crate::snapshot::config_file::ConfigFile;
 
-pub fn check(exam: &mut Exam<'_>, network: &InUse, files: &[Rc<ConfigFile>]) {
+pub fn check(exam: &mut Diagnosis<'_>, network: &ActiveNetwork, files: &[Rc<ConfigFile>]) {
     for entry in &network.config.plugins {
         let nested =
             field(entry, "kubernetes").and_then(|kubernetes| field(kubernetes, "kubeconfig"));
@@ -27,7 +27,8 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse, files: &[Rc<ConfigFile>]) {
         }
     }
 
-    if let Some(Lead::Path(path)) = Multus::of(&network.config).map(|multus| multus.lead())
+    if let Some(MultusTarget::Path(path)) =
+        Multus::of(&network.config).map(|multus| multus.target())
         && is_config_name(&base_name(path))
         && is_gone(exam, path)
     {
@@ -35,7 +36,7 @@ pub fn check(exam: &mut Exam<'_>, network: &InUse, files: &[Rc<ConfigFile>]) {
     }
 }
 
-fn is_gone(exam: &Exam<'_>, path: &Path) -> bool {
+fn is_gone(exam: &Diagnosis<'_>, path: &Path) -> bool {
     let places = places_on_node(path, &exam.runtime.conf_dir);
     let is_in_sight = exam.is_full()
         || places
@@ -44,10 +45,15 @@ fn is_gone(exam: &Exam<'_>, path: &Path) -> bool {
     is_in_sight
         && places
             .iter()
-            .all(|place| !exam.exists(place) && exam.node.facts.stats.get(place).is_ok())
+            .all(|place| !exam.exists(place) && exam.node.reads.stats.get(place).is_ok())
 }
 
-fn find_missing(exam: &mut Exam<'_>, network: &InUse, named: &Path, files: &[Rc<ConfigFile>]) {
+fn find_missing(
+    exam: &mut Diagnosis<'_>,
+    network: &ActiveNetwork,
+    named: &Path,
+    files: &[Rc<ConfigFile>],
+) {
     let evidence = format!(
         "{} names {}, which is not there, so every ADD fails",
         network.path.display(),
@@ -72,5 +78,5 @@ fn find_missing(exam: &mut Exam<'_>, network: &InUse, named: &Path, files: &[Rc<
             named.display()
         ))
     };
-    exam.find(Code::MissingReference, evidence, remedy);
+    exam.find(FindingCode::MissingReference, evidence, remedy);
 }

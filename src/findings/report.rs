@@ -7,7 +7,7 @@ use crate::rounds::GateStatus;
 
 /// Its fields are the public JSON, unless they are marked as skipped.
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct DoctorReport {
     pub healthy: bool,
     /// Why the latest settings are not in force, if they were refused.
     pub refused: Option<String>,
@@ -16,13 +16,13 @@ pub struct Report {
     pub conf_dir: String,
     pub bin_dirs: Vec<String>,
     pub configs: Vec<ConfigView>,
-    pub runtimes: Vec<Choice>,
+    pub runtimes: Vec<RuntimeView>,
     pub chain: Vec<PluginView>,
     pub findings: Vec<Finding>,
     pub notes: Vec<Note>,
     pub checked: Vec<&'static str>,
     pub not_checked: Vec<String>,
-    pub measured: Measured,
+    pub measured: MeasuredTraffic,
     /// Whether the configs could be read and judged.
     #[serde(skip)]
     pub has_checked_configs: bool,
@@ -44,7 +44,7 @@ pub enum FirewallPart {
 
 /// What real packets showed.
 #[derive(Default, Serialize)]
-pub struct Measured {
+pub struct MeasuredTraffic {
     /// Whether packets were sent from a running pod, and not only from the node.
     pub from_pod: bool,
     /// What they reached, in short phrases such as "2 of 2 peers at 1450 bytes".
@@ -61,7 +61,7 @@ pub struct ConfigView {
 
 /// The config that one runtime would use.
 #[derive(Serialize)]
-pub struct Choice {
+pub struct RuntimeView {
     pub name: String,
     pub config: Option<String>,
     pub reason: String,

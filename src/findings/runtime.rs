@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use super::cri;
-use super::exam::Exam;
-use super::finding::Code;
+use super::exam::Diagnosis;
+use super::finding::FindingCode;
 use super::report::PluginView;
 use super::shell::{disable, sh};
-use crate::analysis::runtime::{Choice, lost_watch, mismatch};
+use crate::analysis::runtime::{DetectedRuntime, directory_mismatch, lost_conf_dir_watch};
 use crate::snapshot::runtime::RuntimeKind;
 
-pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
-    let Some(found) = exam.readable("the runtime's settings", exam.node.facts.runtimes.get(&()))
+pub fn check_settings(exam: &mut Diagnosis<'_>, choice: &DetectedRuntime) {
+    let Some(found) = exam.readable("the runtime's settings", exam.node.reads.runtimes.get(&()))
     else {
         return;
     };
@@ -19,7 +19,7 @@ pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
         exam.skipped(format!("the runtime's settings: {reason}"));
     }
     if let Some(doubt) = &choice.doubt {
-        exam.note(Code::RuntimeDirectories, doubt.clone());
+        exam.note(FindingCode::RuntimeDirectories, doubt.clone());
     }
     let settings_dir = exam.runtime.kind.settings_dir();
     for (file, reason) in &found.invalid {
@@ -28,7 +28,7 @@ pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
             let evidence = format!("{} {reason}, so the runtime will not start", file.display());
             let advice = format!("correct it, or set it aside with: {}", disable(file));
             exam.find(
-                Code::RuntimeSettings,
+                FindingCode::RuntimeSettings,
                 evidence,
                 sh!("cat {file}", file).comment(advice),
             );
@@ -40,7 +40,7 @@ pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
         for (file, reason) in &exam.runtime.faults {
             let evidence = format!("{} {reason}, so the runtime will not start", file.display());
             exam.find(
-                Code::RuntimeSettings,
+                FindingCode::RuntimeSettings,
                 evidence,
                 sh!("cat {file}", file).comment("and correct it"),
             );
@@ -49,11 +49,11 @@ pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
 
     if exam.runtime.picks_by_name {
         let text = "no kubelet shows here, so networks are taken to be picked by name, as Nomad and podman do";
-        exam.note(Code::NoConfig, text.into());
+        exam.note(FindingCode::NoConfig, text.into());
     } else if exam.is_runtime_found {
         exam.examined("the runtime's settings");
     } else if found.unreadable.is_empty()
-        && !exam.has_found(Code::RuntimeSettings)
+        && !exam.has_found(FindingCode::RuntimeSettings)
         && found.invalid.is_empty()
     {
         exam.skipped("the runtime's directories, since no settings file of a runtime was found");
@@ -61,12 +61,14 @@ pub fn check_settings(exam: &mut Exam<'_>, choice: &Choice) {
 }
 
 /// Other directories than the usual are a fault only if ours were chosen, or hold what is missed.
-pub fn check_directories(exam: &mut Exam<'_>, are_dirs_given: bool) {
-    let (node, runtime, ours) = (exam.node, exam.runtime, exam.analysis.ours());
+pub fn check_directories(exam: &mut Diagnosis<'_>, are_dirs_given: bool) {
+    let (node, runtime, ours) = (exam.node, exam.runtime, exam.analysis.our_files());
     if runtime.kind == RuntimeKind::Other {
         return;
     }
-    let Some(evidence) = mismatch(node, runtime, ours.bin_dir, ours.conf_dir_for(runtime)) else {
+    let Some(evidence) =
+        directory_mismatch(node, runtime, ours.bin_dir, ours.conf_dir_for(runtime))
+    else {
         return;
     };
     let is_only_in_ours =
@@ -100,27 +102,27 @@ pub fn check_directories(exam: &mut Exam<'_>, are_dirs_given: bool) {
                 conf_dir
             )
         }
-        Some(configs) if mismatch(node, runtime, ours.bin_dir, None).is_some() => {
+        Some(configs) if directory_mismatch(node, runtime, ours.bin_dir, None).is_some() => {
             sh!("{plugins} && {configs}", plugins, configs)
         }
         Some(configs) => configs,
         None => plugins,
     };
     exam.find(
-        Code::RuntimeDirectories,
+        FindingCode::RuntimeDirectories,
         evidence,
         command.comment("or change the runtime's settings"),
     );
 }
 
-pub fn check_watch(exam: &mut Exam<'_>) {
+pub fn check_watch(exam: &mut Diagnosis<'_>) {
     let runtime = exam.runtime;
     // Without a conf dir, `no-config` comes first.
     if !exam.exists(&runtime.conf_dir) {
         return;
     }
     let (Some(evidence), Some(service)) = (
-        lost_watch(exam.node, runtime),
+        lost_conf_dir_watch(exam.node, runtime),
         runtime.kind.watching_service(),
     ) else {
         return;
@@ -131,5 +133,5 @@ pub fn check_watch(exam: &mut Exam<'_>) {
     } else {
         sh!("systemctl restart {service}", service).into()
     };
-    exam.find(Code::RuntimeNotWatching, evidence, remedy);
+    exam.find(FindingCode::RuntimeNotWatching, evidence, remedy);
 }

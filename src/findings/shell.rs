@@ -13,17 +13,17 @@ use crate::text::printable;
 
 /// Shell code, in which all that came from outside is quoted.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Shell(String);
+pub struct ShellCommand(String);
 
 /// A command for the node's plain `sh`, with any explanation as a comment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Remedy {
-    command: Shell,
+    command: ShellCommand,
     comment: Option<String>,
 }
 
 /// What may fill a gap in `sh!`.
-pub trait Word {
+pub trait ShellWord {
     fn word(&self) -> String;
 }
 
@@ -31,14 +31,14 @@ pub trait Word {
 macro_rules! sh {
     ($template:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {{
         $($(let $name = &$value;)?)*
-        $crate::findings::shell::Shell::of_template(format!(
-            concat!($template) $(, $name = $crate::findings::shell::Word::word(&$name))*
+        $crate::findings::shell::ShellCommand::of_template(format!(
+            concat!($template) $(, $name = $crate::findings::shell::ShellWord::word(&$name))*
         ))
     }};
 }
 pub(super) use sh;
 
-impl Shell {
+impl ShellCommand {
     /// Only for `sh!`.
     pub fn of_template(code: String) -> Self {
         Self(code)
@@ -57,8 +57,8 @@ impl Shell {
     }
 }
 
-impl From<Shell> for Remedy {
-    fn from(command: Shell) -> Self {
+impl From<ShellCommand> for Remedy {
+    fn from(command: ShellCommand) -> Self {
         Self {
             command,
             comment: None,
@@ -76,7 +76,7 @@ impl Remedy {
     }
 }
 
-impl fmt::Display for Shell {
+impl fmt::Display for ShellCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -98,7 +98,7 @@ impl serde::Serialize for Remedy {
     }
 }
 
-impl<T: Word + ?Sized> Word for &T {
+impl<T: ShellWord + ?Sized> ShellWord for &T {
     fn word(&self) -> String {
         T::word(self)
     }
@@ -106,7 +106,7 @@ impl<T: Word + ?Sized> Word for &T {
 
 macro_rules! words {
     ($to_word:path: $($kind:ty),*) => {$(
-        impl Word for $kind {
+        impl ShellWord for $kind {
             fn word(&self) -> String {
                 $to_word(self)
             }
@@ -114,7 +114,7 @@ macro_rules! words {
     )*};
 }
 words!(quoted: str, String, Path, PathBuf);
-words!(ToString::to_string: Shell, u32, IpAddr, IpNet);
+words!(ToString::to_string: ShellCommand, u32, IpAddr, IpNet);
 
 /// One shell word, whatever a file is called.
 fn quoted(word: impl AsRef<Path>) -> String {
@@ -140,7 +140,7 @@ fn quoted(word: impl AsRef<Path>) -> String {
     )
 }
 
-pub fn restart_flanneld() -> Shell {
+pub fn restart_flanneld() -> ShellCommand {
     sh!(
         r#"kubectl -n kube-flannel delete pod -l app=flannel --field-selector spec.nodeName="$(hostname)""#
     )
@@ -156,17 +156,17 @@ pub fn measure_again() -> Remedy {
     sh!("cni-installer doctor").comment("to measure again, once the causes above are cured")
 }
 
-pub fn install() -> Shell {
+pub fn install() -> ShellCommand {
     sh!("cni-installer install")
 }
 
 /// Makes a runtime pass over a file.
-pub fn disable(path: &Path) -> Shell {
+pub fn disable(path: &Path) -> ShellCommand {
     sh!(r#"mv {path} "$(mktemp {path}.disabled.XXXXXX)""#, path)
 }
 
 /// Passes a file through `filter`, and keeps a copy of it as it was.
-pub fn rewrite(path: &Path, filter: Shell) -> Shell {
+pub fn rewrite(path: &Path, filter: ShellCommand) -> ShellCommand {
     sh!(
         r#"old="$(mktemp {path}.old.XXXXXX)" && cp -p {path} "$old" && {filter} "$old" >{path}"#,
         path,
@@ -174,7 +174,7 @@ pub fn rewrite(path: &Path, filter: Shell) -> Shell {
     )
 }
 
-pub fn set_sysctl(name: &str, value: u32) -> Shell {
+pub fn set_sysctl(name: &str, value: u32) -> ShellCommand {
     sh!(
         "echo {value} >{file}",
         value,

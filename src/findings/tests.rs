@@ -7,11 +7,11 @@ use std::ops::{Deref, DerefMut};
 use expect_test::{Expect, expect};
 
 use super::probes::Probes;
-use super::{Effort, Report, report};
+use super::{DoctorReport, Effort, report};
 use crate::analysis::Analysis;
 use crate::model::firewall::{Firewall, iptables};
 use crate::model::network::GatewayRoute;
-use crate::model::peer::{Peer, Reach, Sighting};
+use crate::model::peer::{Peer, PeerResult, Reachability};
 use crate::model::verdict::Verdict;
 use crate::observe::inspect::Questions;
 use crate::snapshot::runtime::RuntimeKind;
@@ -29,7 +29,7 @@ const NO_POD: &str = "pods' own traffic: no pod is seen on net";
 struct TestNode {
     memory: Memory,
     /// How every peer answers. Without it, they answer every probe.
-    reach: Option<Reach>,
+    reach: Option<Reachability>,
     /// The filter table, as `iptables -S` prints it. There is no nat table.
     firewall_rules: String,
 }
@@ -63,13 +63,13 @@ impl TestNode {
         self.try_configs(&mut probes.trials);
     }
 
-    fn probe(&self, peer: &Peer) -> Sighting {
-        let all = Reach {
+    fn probe(&self, peer: &Peer) -> PeerResult {
+        let all = Reachability {
             small: true,
             full: true,
             node: true,
         };
-        Sighting {
+        PeerResult {
             peer: peer.clone(),
             reach: self.reach.unwrap_or(all),
             route: Some(peer.hop),
@@ -130,7 +130,7 @@ fn flannel_conflist() -> String {
     conflist("net", "1.0.0", &["flannel", "portmap"])
 }
 
-fn examine(node: &TestNode, effort: Effort) -> Report {
+fn examine(node: &TestNode, effort: Effort) -> DoctorReport {
     let mut probes = Probes::default();
     for _ in 0..10 {
         let report = node.study(|snapshot| {
@@ -386,7 +386,7 @@ fn the_firewall_plugin_needs_no_iptables_to_talk_to_firewalld() {
         let findings = examine(&node, Effort::Full).findings;
         let is_missed = findings
             .iter()
-            .any(|it| it.code == super::finding::Code::FirewallToolMissing);
+            .any(|it| it.code == super::finding::FindingCode::FirewallToolMissing);
         assert_eq!(is_missed, is_needed, "{settings}");
     }
 }
@@ -470,9 +470,9 @@ fn a_trial_pod_finds_what_no_check_knows_of() {
 #[test]
 fn an_ipip_peer_that_is_silent() {
     let mut node = node_with_peer("flannel.ipip", "ipip");
-    node.reach = Some(Reach {
+    node.reach = Some(Reachability {
         node: true,
-        ..Reach::default()
+        ..Reachability::default()
     });
     let findings = expect![[r#"
         error peer-unreachable: the pod range of 1 of 1 peers does not answer through

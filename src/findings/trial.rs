@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::exam::{Exam, InUse};
-use super::finding::Code;
+use super::exam::{ActiveNetwork, Diagnosis};
+use super::finding::FindingCode;
 use super::shell::{Remedy, disable, install, sh};
-use crate::analysis::fairness::{self, Candidate};
+use crate::analysis::fairness::{self, TrialCandidate};
 use crate::cni::multus::Multus;
-use crate::model::generation::{Config, Generation};
+use crate::model::generation::{DeclaredConfig, Generation};
 use crate::model::names::{base_name, parent};
 use crate::model::verdict::VerdictKind;
 
-pub fn check(exam: &mut Exam<'_>, networks: &[InUse]) {
+pub fn check(exam: &mut Diagnosis<'_>, networks: &[ActiveNetwork]) {
     // An answer that is yet to come may bring a finding that makes the trial pointless.
-    if exam.node.answers.versions.is_asked() || exam.node.answers.containerd_release.is_asked() {
+    if exam.node.programs.versions.is_asked() || exam.node.programs.containerd_release.is_asked() {
         return exam.skipped("a trial pod, since its plugins keep changing");
     }
     if exam
@@ -32,7 +32,7 @@ pub fn check(exam: &mut Exam<'_>, networks: &[InUse]) {
     }
 }
 
-fn try_one(exam: &mut Exam<'_>, network: &InUse) {
+fn try_one(exam: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     let mut programs = BTreeMap::new();
     for need in network.config.needs() {
         if let Ok(Some(program)) = exam.analysis.plugin(&need.name) {
@@ -43,7 +43,7 @@ fn try_one(exam: &mut Exam<'_>, network: &InUse) {
         .installed
         .map(|installed| installed.rules.clone())
         .unwrap_or_default();
-    let trial = fairness::trial(Candidate {
+    let trial = fairness::describe_trial(TrialCandidate {
         snapshot: exam.node,
         runtime: exam.runtime,
         config: &network.config,
@@ -73,17 +73,17 @@ fn try_one(exam: &mut Exam<'_>, network: &InUse) {
                 network.path.display(),
                 verdict.reason()
             );
-            exam.find(Code::TrialFailed, evidence, remedy(exam, network));
+            exam.find(FindingCode::TrialFailed, evidence, remedy(exam, network));
         }
     }
     exam.examined("a trial pod");
 }
 
-fn recorded<'a>(exam: &Exam<'a>, network: &InUse) -> Option<&'a Config> {
+fn recorded<'a>(exam: &Diagnosis<'a>, network: &ActiveNetwork) -> Option<&'a DeclaredConfig> {
     exam.installed?.files.get(&network.path)?.config()
 }
 
-fn remedy(exam: &Exam<'_>, network: &InUse) -> Remedy {
+fn remedy(exam: &Diagnosis<'_>, network: &ActiveNetwork) -> Remedy {
     let drop_ins = exam.drop_ins_of(network);
     let Some(first) = drop_ins.first() else {
         return remedy_for_file(exam, network);
@@ -95,10 +95,10 @@ fn remedy(exam: &Exam<'_>, network: &InUse) -> Remedy {
     ))
 }
 
-fn remedy_for_file(exam: &Exam<'_>, network: &InUse) -> Remedy {
+fn remedy_for_file(exam: &Diagnosis<'_>, network: &ActiveNetwork) -> Remedy {
     let previous = exam
         .node
-        .books
+        .stored
         .record
         .as_ref()
         .and_then(|it| it.previous.as_ref());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
 use super::entry::Entry;
-use super::generation::{Owned, Unknown};
+use super::generation::{UnknownFields, WrittenFile};
 use super::record::Record;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,10 +15,10 @@ pub enum Claim {
     /// We have never taken this path, or have given it back.
     Foreign,
     /// We wrote it, and anything else that appears there is drift.
-    Guarded(Owned, Back),
+    Guarded(WrittenFile, Back),
     /// We wrote it, but another program may take it over: a leftover, or a plugin under
     /// `--if-missing`.
-    Unguarded(Owned, Back),
+    Unguarded(WrittenFile, Back),
     /// Nothing of ours is there any more, but we hold or know what once was.
     Vacated(Back),
 }
@@ -100,7 +100,7 @@ impl BackupKind {
 }
 
 impl Claim {
-    pub fn ours(&self) -> Option<&Owned> {
+    pub fn ours(&self) -> Option<&WrittenFile> {
         match self {
             Self::Guarded(ours, _) | Self::Unguarded(ours, _) => Some(ours),
             Self::Foreign | Self::Vacated(_) => None,
@@ -197,10 +197,10 @@ impl Claims {
         };
         if let Some(Record { current, .. }) = record {
             for (path, file) in current.due_files() {
-                let ours = Owned {
+                let ours = WrittenFile {
                     role: file.role(),
                     sha256: file.sha256,
-                    unknown: Unknown::new(),
+                    unknown: UnknownFields::new(),
                 };
 
                 let claim = match backs.remove(path) {
@@ -268,7 +268,7 @@ impl Claims {
     }
 
     /// The files that are on the node because of us.
-    pub fn owned(&self) -> impl Iterator<Item = (&PathBuf, &Owned)> {
+    pub fn owned(&self) -> impl Iterator<Item = (&PathBuf, &WrittenFile)> {
         self.iter()
             .filter_map(|(path, claim)| Some((path, claim.ours()?)))
     }

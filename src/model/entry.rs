@@ -9,7 +9,7 @@ use super::digest::Digest;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Entry {
-    pub form: Form,
+    pub form: EntryKind,
     pub mode: u32,
     pub uid: u32,
     /// `None` takes whichever group the directory gives.
@@ -18,7 +18,7 @@ pub struct Entry {
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
-pub enum Form {
+pub enum EntryKind {
     #[strum(to_string = "file")]
     File(Digest),
     #[strum(to_string = "symlink")]
@@ -41,7 +41,7 @@ pub enum Form {
 impl Entry {
     pub fn file(sha256: Digest, mode: u32, uid: u32) -> Self {
         Self {
-            form: Form::File(sha256),
+            form: EntryKind::File(sha256),
             mode,
             uid,
             gid: None,
@@ -50,13 +50,13 @@ impl Entry {
 
     pub fn digest(&self) -> Option<Digest> {
         match self.form {
-            Form::File(digest) => Some(digest),
+            EntryKind::File(digest) => Some(digest),
             _ => None,
         }
     }
 
     pub fn can_be_saved(&self) -> bool {
-        !matches!(self.form, Form::Oversized | Form::Unreadable)
+        !matches!(self.form, EntryKind::Oversized | EntryKind::Unreadable)
     }
 
     /// Whether what was found is what was wanted.

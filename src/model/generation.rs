@@ -13,7 +13,7 @@ use super::globs::Globs;
 use super::names::{TEMP_PREFIX, base_name, is_config_name, parent};
 use super::origin::Origin;
 use super::trust::Trust;
-use super::unfilled::Unfilled;
+use super::unfilled::PendingTemplates;
 use super::verdict::Verdict;
 use crate::cni::config::NetworkConfig;
 use crate::cni::variables::Variables;
@@ -22,7 +22,7 @@ pub const PLUGIN_MODE: u32 = 0o755;
 
 /// The fields that a later release has added. They are carried along, so that it can take over
 /// again.
-pub type Unknown = Map<String, Value>;
+pub type UnknownFields = Map<String, Value>;
 
 /// Its paths carry no `--root`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,16 +33,16 @@ pub struct Generation {
     /// The owner of its files.
     pub uid: u32,
     /// What belongs at each path.
-    pub files: BTreeMap<PathBuf, File>,
+    pub files: BTreeMap<PathBuf, DeclaredFile>,
     /// The archives that its plugins came from.
-    pub sources: BTreeMap<Origin, Source>,
+    pub sources: BTreeMap<Origin, RecordedArchive>,
     pub rules: Rules,
     /// Set until the first publication of its configs, which waits for this file.
     pub waits_for: Option<PathBuf>,
     /// Configs that cannot be filled in until their vars file is there.
-    pub unfilled: Option<Unfilled>,
+    pub unfilled: Option<PendingTemplates>,
     /// Files that we wrote and no longer declare. They stay, unguarded.
-    pub leftovers: BTreeMap<PathBuf, Owned>,
+    pub leftovers: BTreeMap<PathBuf, WrittenFile>,
     /// In a previous generation: the plugins for which another installer's copy stood in.
     pub yielded: BTreeSet<PathBuf>,
     /// The configs that made way for our first publication, or our first conflist. A rollback of it
@@ -60,33 +60,33 @@ pub struct Generation {
     pub is_restored: bool,
     /// What the trial made of its configs, unless there was none.
     pub trial: Option<Verdict>,
-    pub unknown: Unknown,
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct File {
+pub struct DeclaredFile {
     pub sha256: Digest,
     pub mode: u32,
     pub content: Content,
-    pub unknown: Unknown,
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
     /// Its bytes are in the store.
-    Plugin(Plugin),
-    Config(Config),
+    Plugin(DeclaredPlugin),
+    Config(DeclaredConfig),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Plugin {
+pub struct DeclaredPlugin {
     pub origin: Origin,
     /// The file that `--plugin` named.
     pub local_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Config {
+pub struct DeclaredConfig {
     /// Where the text came from, for people.
     pub origin: String,
     /// Without chained entries.
@@ -100,7 +100,7 @@ pub struct Config {
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Source {
+pub struct RecordedArchive {
     pub version: Option<String>,
     pub arch: String,
     /// Without credentials or query string.
@@ -115,7 +115,7 @@ pub struct Source {
     #[serde(default, skip_serializing_if = "Globs::is_empty")]
     pub only: Globs,
     #[serde(flatten)]
-    pub unknown: Unknown,
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -138,7 +138,7 @@ pub struct Rules {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inherits_values: bool,
     #[serde(flatten)]
-    pub unknown: Unknown,
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -150,31 +150,31 @@ pub enum Role {
 
 /// A file that we put on the node.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Owned {
+pub struct WrittenFile {
     pub role: Role,
     pub sha256: Digest,
     #[serde(flatten)]
-    pub unknown: Unknown,
+    pub unknown: UnknownFields,
 }
 
-impl File {
+impl DeclaredFile {
     pub fn of_plugin(sha256: Digest, origin: Origin, local_file: Option<PathBuf>) -> Self {
-        let content = Content::Plugin(Plugin { origin, local_file });
+        let content = Content::Plugin(DeclaredPlugin { origin, local_file });
         Self {
             sha256,
             mode: PLUGIN_MODE,
             content,
-            unknown: Unknown::new(),
+            unknown: UnknownFields::new(),
         }
     }
 
-    pub fn of_config(config: Config, mode: u32) -> Self {
+    pub fn of_config(config: DeclaredConfig, mode: u32) -> Self {
         let sha256 = Digest::of(config.text.as_bytes());
         Self {
             sha256,
             mode,
             content: Content::Config(config),
-            unknown: Unknown::new(),
+            unknown: UnknownFields::new(),
         }
     }
 
@@ -189,14 +189,14 @@ impl File {
         }
     }
 
-    pub fn plugin(&self) -> Option<&Plugin> {
+    pub fn plugin(&self) -> Option<&DeclaredPlugin> {
         match &self.content {
             Content::Plugin(plugin) => Some(plugin),
             Content::Config(_) => None,
         }
     }
 
-    pub fn config(&self) -> Option<&Config> {
+    pub fn config(&self) -> Option<&DeclaredConfig> {
         match &self.content {
             Content::Config(config) => Some(config),
             Content::Plugin(_) => None,
@@ -220,7 +220,7 @@ impl Rules {
     }
 }
 
-impl Owned {
+impl WrittenFile {
     /// Whether what was found still holds our bytes.
     pub fn is(&self, found: Option<&Entry>) -> bool {
         found.and_then(Entry::digest) == Some(self.sha256)
@@ -236,20 +236,20 @@ impl Generation {
         (&self.bin_dir, &self.conf_dir)
     }
 
-    pub fn plugins(&self) -> impl Iterator<Item = (&PathBuf, &File)> {
+    pub fn plugins(&self) -> impl Iterator<Item = (&PathBuf, &DeclaredFile)> {
         self.files
             .iter()
             .filter(|(_, file)| file.role() == Role::Plugin)
     }
 
-    pub fn plugin_named(&self, name: &str) -> Option<&File> {
+    pub fn plugin_named(&self, name: &str) -> Option<&DeclaredFile> {
         self.files
             .get(&self.bin_dir.join(name))
             .filter(|file| file.role() == Role::Plugin)
     }
 
     /// In load order, whether they are published yet or not.
-    pub fn configs(&self) -> impl Iterator<Item = (&PathBuf, &Config)> {
+    pub fn configs(&self) -> impl Iterator<Item = (&PathBuf, &DeclaredConfig)> {
         self.files
             .iter()
             .filter_map(|(path, file)| Some((path, file.config()?)))
@@ -259,12 +259,16 @@ impl Generation {
         self.configs().next().is_some()
     }
 
-    pub fn conflist(&self) -> Option<(&PathBuf, &Config)> {
+    pub fn conflist(&self) -> Option<(&PathBuf, &DeclaredConfig)> {
         self.configs().find(|(_, config)| config.is_conflist)
     }
 
     /// The config that another generation's takes over from. The conflist may change its name.
-    pub fn predecessor_of(&self, path: &Path, config: &Config) -> Option<(&Path, &Config)> {
+    pub fn predecessor_of(
+        &self,
+        path: &Path,
+        config: &DeclaredConfig,
+    ) -> Option<(&Path, &DeclaredConfig)> {
         let (path, old) = match config.is_conflist {
             true => self.conflist()?,
             false => self.configs().find(|(old, _)| *old == path)?,
@@ -283,7 +287,7 @@ impl Generation {
         self.has_configs() && self.waits_for.is_none()
     }
 
-    pub fn published_conflist(&self) -> Option<(&PathBuf, &Config)> {
+    pub fn published_conflist(&self) -> Option<(&PathBuf, &DeclaredConfig)> {
         if self.publishes() {
             self.conflist()
         } else {
@@ -321,7 +325,7 @@ impl Generation {
     }
 
     /// The files that belong on the node now: all but the configs that still wait.
-    pub fn due_files(&self) -> impl Iterator<Item = (&PathBuf, &File)> {
+    pub fn due_files(&self) -> impl Iterator<Item = (&PathBuf, &DeclaredFile)> {
         self.files
             .iter()
             .filter(|(_, file)| file.role() == Role::Plugin || self.waits_for.is_none())
@@ -330,7 +334,8 @@ impl Generation {
     /// Whether both have the same paths, digests, modes and `remove`, which make a generation what
     /// it is.
     pub fn declares_the_same(&self, other: &Self) -> bool {
-        let essence = |(path, file): (&PathBuf, &File)| (path.clone(), file.sha256, file.mode);
+        let essence =
+            |(path, file): (&PathBuf, &DeclaredFile)| (path.clone(), file.sha256, file.mode);
         self.files
             .iter()
             .map(essence)
@@ -339,7 +344,7 @@ impl Generation {
     }
 
     /// Adds a file under `name`, in the directory of its kind.
-    pub fn add(&mut self, name: &str, file: File) {
+    pub fn add(&mut self, name: &str, file: DeclaredFile) {
         let dir = if file.role() == Role::Plugin {
             &self.bin_dir
         } else {

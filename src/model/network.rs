@@ -23,7 +23,7 @@ pub struct Hop {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Network {
+pub struct NetworkState {
     pub links: Vec<Link>,
     /// The index of the link that the best default route leaves by.
     pub uplink: Option<u32>,
@@ -63,7 +63,7 @@ pub struct Vxlan {
 
 /// The kernel's entries that lead to other nodes' pods.
 #[derive(Clone, Debug, Default)]
-pub struct PeerTables {
+pub struct RouteTables {
     pub routes: Vec<GatewayRoute>,
     /// The destinations of the main table's routes that drop their packets.
     pub dead_ends: Vec<IpNet>,
@@ -118,7 +118,7 @@ impl Family {
     }
 }
 
-impl Network {
+impl NetworkState {
     pub fn has_address(&self, address: IpAddr) -> bool {
         let mut all = self.links.iter().flat_map(|link| &link.addresses);
         all.any(|it| it.addr() == address)

@@ -20,11 +20,11 @@ pub struct Peer {
     pub is_by_ipip: bool,
     /// The largest packet that a pod would send it.
     pub mtu: u32,
-    pub lacks: Option<Lack>,
+    pub lacks: Option<MissingEntry>,
 }
 
 #[derive(Clone, Copy, Debug, Display, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Lack {
+pub enum MissingEntry {
     #[strum(to_string = "route")]
     Route,
     #[strum(to_string = "neighbour entry")]
@@ -35,16 +35,16 @@ pub enum Lack {
 
 /// Which sizes a peer answered, and whether its node address did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
-pub struct Reach {
+pub struct Reachability {
     pub small: bool,
     pub full: bool,
     pub node: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct PeerResult {
     pub peer: Peer,
-    pub reach: Reach,
+    pub reach: Reachability,
     /// The route that the kernel really picks for its pods, and the one for its node address.
     pub route: Option<Hop>,
     pub route_to_node: Option<Hop>,
@@ -96,9 +96,9 @@ impl Peer {
     }
 }
 
-impl Sighting {
+impl PeerResult {
     pub fn state(&self) -> PeerState {
-        let Reach { small, full, node } = self.reach;
+        let Reachability { small, full, node } = self.reach;
         if full {
             PeerState::Reachable
         } else if small {

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
 use super::network::Family;
-use super::peer::{Reach, Sighting};
+use super::peer::{PeerResult, Reachability};
 use crate::text;
 
 /// From the start of the first good round to that of the last: five rounds, a second apart.
@@ -41,23 +41,23 @@ pub struct Probation {
 pub struct KnownPeer {
     pub range: IpNet,
     pub node: Option<IpAddr>,
-    pub reach: Reach,
+    pub reach: Reachability,
 }
 
 /// What one round saw of the baseline's peers.
-pub struct Round<'a> {
+pub struct GateRound<'a> {
     /// Since any fixed moment, by a clock that is never set.
     pub began: Duration,
     /// As it was before the probes went out.
     pub subnet_stamp: Option<Digest>,
     /// Of those that are still listed.
-    pub sightings: &'a [Sighting],
+    pub sightings: &'a [PeerResult],
     /// The families in which this node has pods, and lists no peer at all.
     pub without_peers: &'a [Family],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
+pub enum ProbationStage {
     AwaitsFlanneld,
     /// The peers have answered since then.
     Settling(Duration),
@@ -66,7 +66,7 @@ pub enum Stage {
 }
 
 impl Probation {
-    pub fn open(earlier: Option<Self>, seen: &[Sighting], subnet_stamp: Option<Digest>) -> Self {
+    pub fn open(earlier: Option<Self>, seen: &[PeerResult], subnet_stamp: Option<Digest>) -> Self {
         let answering = seen.iter().filter(|it| it.reach.small).map(|it| KnownPeer {
             range: it.peer.range,
             node: it.peer.node,
@@ -82,11 +82,11 @@ impl Probation {
     }
 
     /// Where a watcher starts.
-    pub fn first_stage(&self) -> Stage {
+    pub fn first_stage(&self) -> ProbationStage {
         if self.baseline.is_empty() {
-            Stage::Passed
+            ProbationStage::Passed
         } else {
-            Stage::AwaitsFlanneld
+            ProbationStage::AwaitsFlanneld
         }
     }
 
@@ -94,32 +94,34 @@ impl Probation {
         subnet_stamp.is_some() && subnet_stamp != self.subnet_stamp
     }
 
-    pub fn advance(&mut self, stage: Stage, round: &Round<'_>) -> Stage {
-        if stage == Stage::Passed {
+    pub fn advance(&mut self, stage: ProbationStage, round: &GateRound<'_>) -> ProbationStage {
+        if stage == ProbationStage::Passed {
             return stage;
         }
         if !self.has_flanneld_started(round.subnet_stamp) {
-            return Stage::AwaitsFlanneld;
+            return ProbationStage::AwaitsFlanneld;
         }
         self.silent = self.holding_peers(round);
         match stage {
-            _ if !self.silent.is_empty() => Stage::Held,
-            Stage::AwaitsFlanneld | Stage::Held => Stage::Settling(round.began),
-            Stage::Settling(since) if round.began < since + SETTLE => stage,
-            Stage::Settling(_) | Stage::Passed => Stage::Passed,
+            _ if !self.silent.is_empty() => ProbationStage::Held,
+            ProbationStage::AwaitsFlanneld | ProbationStage::Held => {
+                ProbationStage::Settling(round.began)
+            }
+            ProbationStage::Settling(since) if round.began < since + SETTLE => stage,
+            ProbationStage::Settling(_) | ProbationStage::Passed => ProbationStage::Passed,
         }
     }
 
     /// The silent peers of each address family in which they are the greater part.
-    fn holding_peers(&self, round: &Round<'_>) -> Vec<KnownPeer> {
+    fn holding_peers(&self, round: &GateRound<'_>) -> Vec<KnownPeer> {
         let mut holding = Vec::new();
         for family in [Family::Ipv4, Family::Ipv6] {
             let (mut silent, mut answering) = (Vec::new(), 0);
             for known in self.baseline.iter().filter(|it| it.family() == family) {
                 match known.standing(round) {
-                    Standing::Answers => answering += 1,
-                    Standing::Silent => silent.push(known.clone()),
-                    Standing::Excused => {}
+                    BaselineState::Answers => answering += 1,
+                    BaselineState::Silent => silent.push(known.clone()),
+                    BaselineState::Excused => {}
                 }
             }
             if silent.len() > answering {
@@ -144,7 +146,7 @@ impl Probation {
     }
 }
 
-enum Standing {
+enum BaselineState {
     Answers,
     Silent,
     Excused,
@@ -155,26 +157,26 @@ impl KnownPeer {
         Family::of(self.range.addr())
     }
 
-    fn standing(&self, round: &Round<'_>) -> Standing {
+    fn standing(&self, round: &GateRound<'_>) -> BaselineState {
         let seen = round
             .sightings
             .iter()
             .find(|it| it.peer.range == self.range);
         let Some(now) = seen.map(|it| it.reach) else {
             return if round.without_peers.contains(&self.family()) {
-                Standing::Silent
+                BaselineState::Silent
             } else {
-                Standing::Excused
+                BaselineState::Excused
             };
         };
         let is_node_unknown = seen.is_some_and(|it| it.peer.node.is_none());
 
         if now.full || (now.small && !self.reach.full) {
-            Standing::Answers
+            BaselineState::Answers
         } else if self.reach.node && !now.node && !now.small && !is_node_unknown {
-            Standing::Excused
+            BaselineState::Excused
         } else {
-            Standing::Silent
+            BaselineState::Silent
         }
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 /// Where a probe goes.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub struct Aim {
+pub struct ProbeTarget {
     pub target: IpAddr,
     pub ttl: u8,
     /// The size of the full packet.
@@ -14,17 +14,17 @@ pub struct Aim {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reply {
+pub struct ProbeReply {
     pub from: IpAddr,
     /// "Time exceeded", which only the hop at the end of the TTL sends. Else it is a refusal.
     pub is_expiry: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Heard {
+pub struct ProbeReplies {
     /// The reply to a packet of either size.
-    pub any: Option<Reply>,
-    pub full: Option<Reply>,
+    pub any: Option<ProbeReply>,
+    pub full: Option<ProbeReply>,
     pub host_answers: bool,
 }
 
@@ -39,7 +39,7 @@ pub enum Pace {
 
 /// What came back when a host itself was called, by ping and by TCP.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Knock {
+pub enum PingResult {
     Answered,
     /// An ICMP error from this address.
     Refused(IpAddr),

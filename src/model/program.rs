@@ -25,7 +25,7 @@ pub enum Build {
 
 /// Why a file cannot run. Each completes the sentence "it ...".
 #[derive(Clone, Debug, PartialEq)]
-pub enum Defect {
+pub enum ProgramDefect {
     Empty,
     Truncated,
     NotAProgram,
@@ -33,7 +33,7 @@ pub enum Defect {
     Foreign(Option<Arch>),
 }
 
-impl std::fmt::Display for Defect {
+impl std::fmt::Display for ProgramDefect {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Empty => f.write_str("is empty"),
@@ -59,7 +59,7 @@ impl std::fmt::Display for Defect {
 
 /// What the headers of a program tell.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Make {
+pub enum ProgramKind {
     Script,
     Static,
     /// It needs the libraries of a host.
@@ -68,17 +68,17 @@ pub enum Make {
 
 /// What a plugin says to `VERSION`.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
+pub enum VersionReply {
     Supports(Vec<String>),
     /// The file is there but its ELF or script interpreter is not, as in a scratch image.
     NoInterpreter,
     /// Its headers show that it cannot run here.
-    Defective(Defect),
+    Defective(ProgramDefect),
     /// Completes the sentence "it ...".
     Failed(String),
 }
 
-impl Answer {
+impl VersionReply {
     /// Whether it is known not to run at all.
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Failed(_) | Self::Defective(_))

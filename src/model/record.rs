@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
-use super::generation::{Generation, Unknown};
+use super::generation::{Generation, UnknownFields};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
@@ -14,7 +14,7 @@ pub struct Record {
     /// The identity of the intent that committed it.
     pub intent_id: Option<String>,
     pub arrival: Option<Arrival>,
-    pub unknown: Unknown,
+    pub unknown: UnknownFields,
 }
 
 /// When the generation with this number became current.
@@ -36,7 +36,7 @@ impl Record {
                 previous: None,
                 intent_id: None,
                 arrival: None,
-                unknown: Unknown::new(),
+                unknown: UnknownFields::new(),
             };
         };
         if next.declares_the_same(&record.current) {

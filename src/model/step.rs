@@ -22,13 +22,13 @@ pub struct Step {
     pub text_after: Option<Arc<str>>,
     /// Where `before` is saved first, unless it is ours.
     pub backup: Option<BackupKind>,
-    pub cause: Cause,
+    pub cause: StepCause,
 }
 
 /// Why a step is taken. The intent stores it as its text.
 #[derive(Clone, Debug, Deserialize, Display, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Cause {
+pub enum StepCause {
     /// It puts a new file of the generation in place.
     #[strum(to_string = "declared")]
     Declared,
@@ -71,7 +71,7 @@ impl Step {
             text_before: None,
             text_after: None,
             backup: None,
-            cause: Cause::Declared,
+            cause: StepCause::Declared,
         }
     }
 
@@ -81,7 +81,7 @@ impl Step {
 
     /// Whether it puts a new file of the generation in place, rather than dealing with drift.
     pub fn is_declared(&self) -> bool {
-        self.cause == Cause::Declared
+        self.cause == StepCause::Declared
     }
 
     /// What becomes of the file that was there. It completes the sentence "it ...".
@@ -110,7 +110,7 @@ impl Step {
             text_before: self.text_after.clone(),
             text_after: self.text_before.clone(),
             backup: None,
-            cause: Cause::Other("undone".into()),
+            cause: StepCause::Other("undone".into()),
             ..self.clone()
         }
     }

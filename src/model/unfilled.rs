@@ -9,7 +9,7 @@ use super::digest::Digest;
 use crate::cni::variables::Variables;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Unfilled {
+pub struct PendingTemplates {
     pub vars_file: PathBuf,
     pub names: Vec<String>,
     /// One of them is the conflist that a node gets when none is named.
@@ -36,18 +36,18 @@ pub struct Template {
     pub text: String,
     pub is_conflist: bool,
     /// `None` if the text is final, and only waits with the others.
-    pub values: Option<Values>,
+    pub values: Option<TemplateValues>,
 }
 
 /// What a template is filled in from.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Values {
+pub struct TemplateValues {
     /// Only those that it uses.
     pub var: Variables,
     pub vars_file: PathBuf,
 }
 
-impl Unfilled {
+impl PendingTemplates {
     /// Returns true if the record has the configs' names but not their text. Only a run that names
     /// their files can publish such configs.
     pub fn has_only_names(&self) -> bool {
@@ -60,7 +60,7 @@ impl Unfilled {
     }
 }
 
-impl Values {
+impl TemplateValues {
     /// Tells whether a template is the one that a config came from, without the vars file.
     pub fn fingerprint(&self, template: &str) -> Digest {
         let inputs = json!([template, self.var, self.vars_file.to_string_lossy()]);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, VariantNames};
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Verdict {
@@ -52,8 +52,8 @@ impl Verdict {
     /// The verdict that an error reports, if it reports one.
     pub fn of_refusal(error: &Error) -> Option<Self> {
         match error.kind {
-            Kind::TrialFailed => Some(Self::failed(&error.message)),
-            Kind::NotTried => Some(Self::not_tried(&error.message)),
+            ErrorKind::TrialFailed => Some(Self::failed(&error.message)),
+            ErrorKind::NotTried => Some(Self::not_tried(&error.message)),
             _ => None,
         }
     }

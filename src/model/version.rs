@@ -17,7 +17,7 @@ pub struct Version {
 
 /// A run of letters or of digits in a suffix. They compare in the order of these variants.
 #[derive(PartialEq, PartialOrd)]
-enum Part {
+enum SuffixPart {
     /// Its place in `PRE_RELEASES`.
     PreRelease(usize),
     /// The suffix has no more parts.
@@ -39,21 +39,21 @@ impl Version {
         Self::new(self.numbers, "")
     }
 
-    fn suffix_parts(&self) -> Vec<Part> {
+    fn suffix_parts(&self) -> Vec<SuffixPart> {
         let before_build = self.suffix.split('+').next().unwrap_or_default();
         let mut parts = Vec::new();
         for field in before_build.to_lowercase().split(['-', '.', '_']) {
             let runs = field
                 .as_bytes()
                 .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-            parts.extend(runs.map(|run| Part::of(&String::from_utf8_lossy(run))));
+            parts.extend(runs.map(|run| SuffixPart::of(&String::from_utf8_lossy(run))));
         }
-        parts.push(Part::End);
+        parts.push(SuffixPart::End);
         parts
     }
 }
 
-impl Part {
+impl SuffixPart {
     fn of(run: &str) -> Self {
         if let Some(place) = PRE_RELEASES.iter().position(|word| *word == run) {
             return Self::PreRelease(place);

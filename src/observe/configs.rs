@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use super::entries::entry_of;
 use super::node::{Node, leads_nowhere};
-use crate::cni::config::{NetworkConfig, check_plugin};
+use crate::cni::config::{NetworkConfig, check_plugin_entry};
 use crate::cni::syntax;
 use crate::error::{Context, Error, Result, if_present};
 use crate::model::digest::Digest;
-use crate::model::entry::{Entry, Form};
+use crate::model::entry::{Entry, EntryKind};
 use crate::model::names::is_config_name;
-use crate::snapshot::config_file::{ConfigFile, DropIn, Reading};
+use crate::snapshot::config_file::{ConfigContent, ConfigFile, DropIn};
 use crate::state::originals::MAX_LATER_BYTES;
 use crate::sys::file;
 use crate::sys::root::names_where;
@@ -27,12 +27,12 @@ const PER_FILE: usize = 512;
 const WRITER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A config, and the directory entry that it was read through.
-pub struct Found {
+pub struct ConfigAndEntry {
     pub file: ConfigFile,
     pub entry: Result<Option<Entry>>,
 }
 
-pub struct Reader<'a> {
+pub struct ConfigReader<'a> {
     node: &'a Node,
     budget: usize,
 }
@@ -43,7 +43,7 @@ pub fn list(node: &Node, conf_dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(names.into_iter().map(|name| conf_dir.join(name)).collect())
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ConfigReader<'a> {
     pub fn new(node: &'a Node) -> Self {
         Self {
             node,
@@ -51,15 +51,15 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn foreign(&mut self, path: &Path) -> Found {
+    pub fn foreign(&mut self, path: &Path) -> ConfigAndEntry {
         if self.budget == 0 {
             let skipped = Error::io(
                 "read",
                 path,
                 &io::Error::other("there are too many configs"),
             );
-            return Found {
-                file: ConfigFile::new(path, Reading::Skipped),
+            return ConfigAndEntry {
+                file: ConfigFile::new(path, ConfigContent::Skipped),
                 entry: Err(skipped),
             };
         }
@@ -75,23 +75,23 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a path where `text` belongs. It is never skipped.
-    pub fn ours(&mut self, path: &Path, text: &str) -> Found {
+    pub fn ours(&mut self, path: &Path, text: &str) -> ConfigAndEntry {
         match self.read_steadily(path, text) {
             Ok((file, entry)) => {
                 let is_link = matches!(
                     entry,
                     Some(Entry {
-                        form: Form::Symlink(_),
+                        form: EntryKind::Symlink(_),
                         ..
                     })
                 );
-                Found {
+                ConfigAndEntry {
                     file: ConfigFile { is_link, ..file },
                     entry: Ok(entry),
                 }
             }
-            Err(error) => Found {
-                file: ConfigFile::new(path, Reading::Unreadable(error.clone())),
+            Err(error) => ConfigAndEntry {
+                file: ConfigFile::new(path, ConfigContent::Unreadable(error.clone())),
                 entry: self.unreadable_entry(path).ok_or(error).map(Some),
             },
         }
@@ -102,7 +102,7 @@ impl<'a> Reader<'a> {
         self.node
             .entry(path)
             .ok()?
-            .filter(|entry| entry.form == Form::Unreadable)
+            .filter(|entry| entry.form == EntryKind::Unreadable)
     }
 
     /// Reads until the entry has stayed the same throughout, so that it belongs to the reading.
@@ -112,7 +112,7 @@ impl<'a> Reader<'a> {
         let mut last = None;
         for _ in 0..3 {
             let Some(before) = inspect()? else {
-                return Ok((ConfigFile::new(path, Reading::Absent), None));
+                return Ok((ConfigFile::new(path, ConfigContent::Absent), None));
             };
             let (file, entry) = self.read(path, &before, text)?;
             if inspect()?.is_some_and(|after| Stamp::of(&after) == Stamp::of(&before)) {
@@ -120,7 +120,7 @@ impl<'a> Reader<'a> {
             }
             last = entry;
         }
-        Ok((ConfigFile::new(path, Reading::BeingWritten), last))
+        Ok((ConfigFile::new(path, ConfigContent::BeingWritten), last))
     }
 
     fn read(
@@ -137,7 +137,7 @@ impl<'a> Reader<'a> {
         };
         let invalid = |reason: &str| ConfigFile::invalid(path, reason);
         if metadata.is_dir() {
-            return Ok((ConfigFile::new(path, Reading::Absent), entry()?));
+            return Ok((ConfigFile::new(path, ConfigContent::Absent), entry()?));
         }
         if !metadata.is_file() && self.node.regular_file(path)?.is_none() {
             let dangles = metadata.is_symlink()
@@ -154,7 +154,7 @@ impl<'a> Reader<'a> {
 
         let (file, entry, cost) = match file::read(&target) {
             Ok(bytes) => {
-                let form = Form::File(Digest::of(&bytes));
+                let form = EntryKind::File(Digest::of(&bytes));
                 let entry = if metadata.is_file() {
                     Some(entry_of(metadata, form))
                 } else {
@@ -169,7 +169,7 @@ impl<'a> Reader<'a> {
             Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
                 let is_json = starts_as_object(&target).doing("read", &target)?;
                 let file = if is_json {
-                    ConfigFile::new(path, Reading::Skipped)
+                    ConfigFile::new(path, ConfigContent::Skipped)
                 } else {
                     invalid("is no JSON object")
                 };
@@ -181,17 +181,17 @@ impl<'a> Reader<'a> {
                 )
             }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                return Ok((ConfigFile::new(path, Reading::Absent), None));
+                return Ok((ConfigFile::new(path, ConfigContent::Absent), None));
             }
             Err(cause) => return Err(cause).doing("read", &target),
         };
         self.budget = self.budget.saturating_sub(cost);
 
-        if matches!(file.reading, Reading::Invalid(_))
+        if matches!(file.reading, ConfigContent::Invalid(_))
             && file.hollow.is_none()
             && is_being_written(&target).doing("read", &target)?
         {
-            return Ok((ConfigFile::new(path, Reading::BeingWritten), entry));
+            return Ok((ConfigFile::new(path, ConfigContent::BeingWritten), entry));
         }
         Ok((file, entry))
     }
@@ -250,14 +250,14 @@ pub fn drop_ins(node: &Node, dir: &Path) -> Result<Vec<DropIn>> {
         let path = dir.join(name);
         let real = node.root.follow(&path);
         let plugin = match file::read(&real) {
-            Ok(bytes) => syntax::parse_within(&bytes, syntax::FOREIGN_ROOM),
+            Ok(bytes) => syntax::parse_json_within(&bytes, syntax::MAX_FOREIGN_VALUES),
             Err(_) if real.is_dir() => continue,
             Err(cause) if cause.raw_os_error().is_none() || leads_nowhere(&cause) => {
                 Err(format!("cannot be read: {cause}"))
             }
             Err(cause) => return Err(cause).doing("read", &real),
         };
-        let plugin = plugin.and_then(|plugin| check_plugin(&plugin).map(|()| plugin));
+        let plugin = plugin.and_then(|plugin| check_plugin_entry(&plugin).map(|()| plugin));
         files.push(DropIn { path, plugin });
     }
     Ok(files)

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::peers;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::peer::Peer;
 use crate::model::probe::Pace;
 use crate::model::traffic::Discards;
@@ -13,7 +13,7 @@ use crate::sys::netlink::Netlink;
 pub fn while_probing(silent: &[Peer]) -> Result<Discards> {
     let link = silent.first().map_or(0, |peer| peer.hop.link);
     let before = count(link)?;
-    peers::probe(silent, Pace::Thorough)?;
+    peers::probe_peers(silent, Pace::Thorough)?;
     let after = count(link)?;
     Ok(Discards {
         by_reverse_path: after.by_reverse_path.saturating_sub(before.by_reverse_path),
@@ -24,7 +24,7 @@ pub fn while_probing(silent: &[Peer]) -> Result<Discards> {
 fn count(link: u32) -> Result<Discards> {
     let for_other_host = Netlink::open()
         .and_then(|netlink| netlink.other_host_drops(link))
-        .map_err(|cause| Error::new(Kind::Io, format!("no probe can be sent: {cause}")))?;
+        .map_err(|cause| Error::new(ErrorKind::Io, format!("no probe can be sent: {cause}")))?;
     Ok(Discards {
         by_reverse_path: reverse_path_drops().unwrap_or(0),
         for_other_host,

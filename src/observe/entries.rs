@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::error::{Context, Result, if_present};
 use crate::model::digest::Digest;
-use crate::model::entry::{Entry, Form};
+use crate::model::entry::{Entry, EntryKind};
 use crate::sys::file;
 use crate::sys::stamp::Stamp;
 
@@ -20,9 +20,9 @@ pub const LARGEST_FILE: u64 = 2 << 30;
 const TICK: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub struct Entries(Mutex<HashMap<PathBuf, (Stamp, Digest)>>);
+pub struct EntryCache(Mutex<HashMap<PathBuf, (Stamp, Digest)>>);
 
-impl Entries {
+impl EntryCache {
     pub fn read(&self, real: &Path) -> Result<Option<Entry>> {
         self.read_if_small(real, |size| size <= LARGEST_FILE)
     }
@@ -36,21 +36,21 @@ impl Entries {
         let read = || {
             let metadata = fs::symlink_metadata(real)?;
             let form = match metadata.file_type() {
-                kind if kind.is_file() && !is_small(metadata.len()) => Form::Oversized,
+                kind if kind.is_file() && !is_small(metadata.len()) => EntryKind::Oversized,
                 kind if kind.is_file() => self.content(real, Stamp::of(&metadata))?,
-                kind if kind.is_symlink() => Form::Symlink(fs::read_link(real)?),
-                kind if kind.is_fifo() => Form::Fifo,
-                kind if kind.is_dir() => Form::Directory,
-                _ => Form::Special,
+                kind if kind.is_symlink() => EntryKind::Symlink(fs::read_link(real)?),
+                kind if kind.is_fifo() => EntryKind::Fifo,
+                kind if kind.is_dir() => EntryKind::Directory,
+                _ => EntryKind::Special,
             };
             Ok(entry_of(&metadata, form))
         };
         if_present(read()).doing("read", real)
     }
 
-    fn content(&self, real: &Path, stamp: Stamp) -> io::Result<Form> {
+    fn content(&self, real: &Path, stamp: Stamp) -> io::Result<EntryKind> {
         if let Some(digest) = self.recall(real, stamp) {
-            return Ok(Form::File(digest));
+            return Ok(EntryKind::File(digest));
         }
         let is_settled = stamp.age() > TICK;
 
@@ -60,14 +60,14 @@ impl Entries {
             digest => digest,
         };
         let digest = match digest {
-            Err(cause) if file::is_unreadable(&cause) => return Ok(Form::Unreadable),
+            Err(cause) if file::is_unreadable(&cause) => return Ok(EntryKind::Unreadable),
             digest => digest?,
         };
 
         if is_settled {
             self.known().insert(real.into(), (stamp, digest));
         }
-        Ok(Form::File(digest))
+        Ok(EntryKind::File(digest))
     }
 
     fn recall(&self, real: &Path, stamp: Stamp) -> Option<Digest> {
@@ -96,7 +96,7 @@ impl Entries {
     }
 }
 
-pub fn entry_of(metadata: &Metadata, form: Form) -> Entry {
+pub fn entry_of(metadata: &Metadata, form: EntryKind) -> Entry {
     Entry {
         form,
         mode: metadata.mode() & 0o7777,

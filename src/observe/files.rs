@@ -1,7 +1,7 @@
 //! Plain facts about a path on the node.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -54,7 +54,7 @@ pub fn content(real: &Path) -> Result<Option<Rc<[u8]>>> {
     match file::read(real) {
         Ok(bytes) => Ok(Some(bytes.into())),
         Err(cause) if leads_nowhere(&cause) || cause.raw_os_error().is_none() => Ok(None),
-        Err(cause) if cause.kind() == ErrorKind::IsADirectory => Ok(None),
+        Err(cause) if cause.kind() == io::ErrorKind::IsADirectory => Ok(None),
         Err(cause) => Err(cause).doing("read", real),
     }
 }

@@ -8,7 +8,7 @@ use super::{probe, runtime};
 use crate::model::program::Program;
 use crate::snapshot::Snapshot;
 use crate::snapshot::answers::ProgramResults;
-use crate::snapshot::change::Books;
+use crate::snapshot::change::StoredState;
 use crate::state::Lock;
 use crate::sys::parallel;
 
@@ -47,12 +47,12 @@ pub fn inspect_with<Q: Questions, T>(
     judge: impl Fn(&Snapshot, &Q) -> T,
 ) -> T {
     let pause = node.state.pause_writers();
-    judge_fully(node, node.books(), pause, questions, judge)
+    judge_fully(node, node.stored_state(), pause, questions, judge)
 }
 
 /// Like `inspect`, for a judgement that needs nothing of the state dir, and so waits for no writer.
 pub fn consult<T>(node: &Node, judge: impl Fn(&Snapshot) -> T) -> T {
-    judge_fully(node, Books::default(), None, (), |snapshot, ()| {
+    judge_fully(node, StoredState::default(), None, (), |snapshot, ()| {
         judge(snapshot)
     })
 }
@@ -60,13 +60,13 @@ pub fn consult<T>(node: &Node, judge: impl Fn(&Snapshot) -> T) -> T {
 /// `pause` keeps writers out until the files have been read once.
 fn judge_fully<Q: Questions, T>(
     node: &Node,
-    books: Books,
+    books: StoredState,
     pause: Option<Lock>,
     mut questions: Q,
     judge: impl Fn(&Snapshot, &Q) -> T,
 ) -> T {
     let study = |observer: &mut Observer<'_>, questions: &Q| {
-        observer.study(|snapshot| {
+        observer.run_until_read(|snapshot| {
             questions.forget();
             judge(snapshot, questions)
         })
@@ -78,10 +78,10 @@ fn judge_fully<Q: Questions, T>(
     let workspace = &node.state.workspace(&node.root, true);
     let files = PluginFiles { node, workspace };
     for _ in 0..MAX_ROUNDS {
-        if !observer.answers().has_questions() && !questions.are_open() {
+        if !observer.program_results().has_questions() && !questions.are_open() {
             break;
         }
-        ask_programs(files, observer.answers());
+        ask_programs(files, observer.program_results());
         questions.answer(files);
         result = study(&mut observer, &questions);
     }
@@ -97,7 +97,7 @@ pub fn ask_programs(files: PluginFiles<'_>, results: &mut ProgramResults) -> boo
         .fill(|()| Ok(runtime::containerd_release(&files.node.root)));
     results
         .releases
-        .fill(|program| Ok(probe::release(&files.callable(program)?.executable)));
+        .fill(|program| Ok(probe::ask_release(&files.callable(program)?.executable)));
 
     let programs: Vec<Program> = results.versions.take_asked().into_iter().collect();
     let callables: Vec<_> = programs
@@ -105,7 +105,7 @@ pub fn ask_programs(files: PluginFiles<'_>, results: &mut ProgramResults) -> boo
         .map(|program| files.callable(program))
         .collect();
     let replies = parallel::map(&callables, |callable| {
-        probe::versions(&callable.as_ref().map_err(Clone::clone)?.executable)
+        probe::ask_versions(&callable.as_ref().map_err(Clone::clone)?.executable)
     });
     let mut all_ran = true;
     for (program, reply) in programs.iter().zip(replies) {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Kind, Result};
-use crate::model::traffic::Namespaces;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::traffic::PodNamespaces;
 use crate::sys::namespace::Namespace;
 use crate::sys::netlink::Netlink;
 use crate::sys::root::Root;
@@ -19,7 +19,7 @@ const DIRS: [&str; 4] = [
 ];
 
 /// `cached` are the paths that libcni has noted. An older one notes none.
-pub fn read(root: &Root, cached: &[PathBuf]) -> Result<Namespaces> {
+pub fn read(root: &Root, cached: &[PathBuf]) -> Result<PodNamespaces> {
     let mut paths = cached.to_vec();
     for dir in DIRS.map(Path::new) {
         paths.extend(root.names(dir)?.iter().map(|name| dir.join(name)));
@@ -31,7 +31,7 @@ pub fn read(root: &Root, cached: &[PathBuf]) -> Result<Namespaces> {
         } else {
             format!("the pods' networks cannot be read: {cause}")
         };
-        Error::new(Kind::Io, message)
+        Error::new(ErrorKind::Io, message)
     })
 }
 
@@ -44,7 +44,7 @@ pub fn open(root: &Root, path: &Path) -> io::Result<Option<Namespace>> {
     }
 }
 
-fn read_each(root: &Root, paths: Vec<PathBuf>) -> io::Result<Namespaces> {
+fn read_each(root: &Root, paths: Vec<PathBuf>) -> io::Result<PodNamespaces> {
     // A pod on the host's network has the node's own.
     let own = Namespace::open(Path::new("/proc/thread-self/ns/net"))?;
     let mut seen = BTreeSet::from_iter(own.map(|it| it.inode));
@@ -62,5 +62,5 @@ fn read_each(root: &Root, paths: Vec<PathBuf>) -> io::Result<Namespaces> {
         }
     }
     let node = Netlink::open()?.network()?;
-    Ok(Namespaces { all, node })
+    Ok(PodNamespaces { all, node })
 }

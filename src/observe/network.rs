@@ -4,17 +4,17 @@ use std::path::Path;
 
 use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
 
-use crate::error::Kind;
+use crate::error::ErrorKind;
 use crate::error::{Error, Result};
-use crate::model::network::Network;
-use crate::model::network::PeerTables;
+use crate::model::network::NetworkState;
+use crate::model::network::RouteTables;
 use crate::sys::netlink::Netlink;
 use crate::sys::root::Root;
 use ipnet::IpNet;
 
 /// The inner error says why this process cannot see the node's network.
-pub fn read(root: &Root) -> Result<std::result::Result<Network, String>> {
-    if !is_live(root) {
+pub fn read(root: &Root) -> Result<std::result::Result<NetworkState, String>> {
+    if !is_node_network(root) {
         let reason =
             "--root names a directory with no mounted /proc, so this network is not the node's";
         return Ok(Err(reason.into()));
@@ -32,14 +32,19 @@ pub fn read(root: &Root) -> Result<std::result::Result<Network, String>> {
 }
 
 /// Whether this process's network counts as that of the node at `root`.
-pub(super) fn is_live(root: &Root) -> bool {
+pub(super) fn is_node_network(root: &Root) -> bool {
     root.is_host()
         || statfs(&root.follow(Path::new("/proc")))
             .is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC)
 }
 
-pub fn peer_tables(networks: &[IpNet], vxlans: &[u32]) -> Result<PeerTables> {
+pub fn peer_tables(networks: &[IpNet], vxlans: &[u32]) -> Result<RouteTables> {
     Netlink::open()
         .and_then(|netlink| netlink.peer_tables(networks, vxlans))
-        .map_err(|cause| Error::new(Kind::Io, format!("the routes cannot be listed: {cause}")))
+        .map_err(|cause| {
+            Error::new(
+                ErrorKind::Io,
+                format!("the routes cannot be listed: {cause}"),
+            )
+        })
 }

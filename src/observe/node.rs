@@ -1,21 +1,21 @@
 //! The node's files, as this process reaches them.
 
 use std::fs::Metadata;
-use std::io::ErrorKind;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::entries::Entries;
-use crate::error::{Context, Kind, Result};
+use super::entries::EntryCache;
+use crate::error::{Context, ErrorKind, Result};
 use crate::model::entry::Entry;
 use crate::settings::Layout;
-use crate::snapshot::change::Books;
-use crate::state::State;
+use crate::snapshot::change::StoredState;
+use crate::state::StateDir;
 use crate::sys::root::Root;
 
 pub struct Node {
     pub root: Root,
-    pub state: State,
-    pub entries: Entries,
+    pub state: StateDir,
+    pub entries: EntryCache,
     /// As this run's settings have them, whatever the record says.
     pub declared_dirs: [PathBuf; 2],
 }
@@ -24,8 +24,8 @@ impl Node {
     pub fn new(layout: &Layout) -> Self {
         Self {
             root: layout.root.clone(),
-            state: State::new(&layout.root, &layout.state_dir),
-            entries: Entries::default(),
+            state: StateDir::new(&layout.root, &layout.state_dir),
+            entries: EntryCache::default(),
             declared_dirs: layout.directories(None).into(),
         }
     }
@@ -45,11 +45,12 @@ impl Node {
     }
 
     /// What the state dir says, for a run that writes nothing and so puts nothing right.
-    pub fn books(&self) -> Books {
-        self.read_books().unwrap_or_else(Books::unreadable)
+    pub fn stored_state(&self) -> StoredState {
+        self.read_stored_state()
+            .unwrap_or_else(StoredState::unreadable)
     }
 
-    fn read_books(&self) -> Result<Books> {
+    fn read_stored_state(&self) -> Result<StoredState> {
         let mut problems = Vec::new();
         let intent = note_damage(self.state.intent(), &mut problems)?;
         if let Some(intent) = &intent {
@@ -60,23 +61,23 @@ impl Node {
         note_damage(originals.check_ledger(), &mut problems)?;
         let backups = originals.backups(record.as_ref(), intent.is_some())?;
 
-        let mut books = Books::new(record, backups);
+        let mut books = StoredState::new(record, backups);
         books.problems = problems;
         Ok(books)
     }
 }
 
 /// Whether following a path ended at no file. `Root` turns a loop of links into an invalid name.
-pub fn leads_nowhere(cause: &std::io::Error) -> bool {
+pub fn leads_nowhere(cause: &io::Error) -> bool {
     matches!(
         cause.kind(),
-        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidInput
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory | io::ErrorKind::InvalidInput
     )
 }
 
 fn note_damage<T>(read: Result<Option<T>>, problems: &mut Vec<String>) -> Result<Option<T>> {
     match read {
-        Err(error) if error.kind == Kind::StateDamaged => {
+        Err(error) if error.kind == ErrorKind::StateDamaged => {
             problems.push(error.message);
             Ok(None)
         }

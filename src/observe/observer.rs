@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::configs::{self, Found, Reader};
+use super::configs::{self, ConfigAndEntry, ConfigReader};
 use super::entries::LARGEST_FILE;
 use super::node::Node;
 use super::{binary, files, network, pods, runtime};
@@ -16,8 +16,8 @@ use crate::model::generation::Generation;
 use crate::model::names::{base_name, is_config_name};
 use crate::snapshot::Snapshot;
 use crate::snapshot::answers::ProgramResults;
-use crate::snapshot::change::{Books, Change};
-use crate::snapshot::facts::Facts;
+use crate::snapshot::change::{NodeChange, StoredState};
+use crate::snapshot::facts::FileReads;
 use crate::state::originals::MAX_LATER_BYTES;
 use crate::sys::parallel;
 
@@ -25,24 +25,24 @@ use crate::sys::parallel;
 pub struct Observer<'a> {
     node: &'a Node,
     snapshot: Snapshot,
-    reader: Reader<'a>,
+    reader: ConfigReader<'a>,
     /// The longest text of ours that may stand at each path.
     our_texts: BTreeMap<PathBuf, Arc<str>>,
 }
 
 impl<'a> Observer<'a> {
-    pub fn new(node: &'a Node, books: Books, answers: ProgramResults) -> Self {
+    pub fn new(node: &'a Node, books: StoredState, answers: ProgramResults) -> Self {
         let snapshot = Snapshot::new(
             books,
             answers,
             node.declared_dirs.clone(),
             node.root.is_host(),
         );
-        let books = snapshot.books.clone();
+        let books = snapshot.stored.clone();
         let mut observer = Self {
             node,
             snapshot,
-            reader: Reader::new(node),
+            reader: ConfigReader::new(node),
             our_texts: BTreeMap::new(),
         };
         if let Some(current) = books.current() {
@@ -51,8 +51,8 @@ impl<'a> Observer<'a> {
         observer
     }
 
-    pub fn books(&self) -> &Books {
-        &self.snapshot.books
+    pub fn stored_state(&self) -> &StoredState {
+        &self.snapshot.stored
     }
 
     /// The limits on other programs' configs do not hold for those of `generation`.
@@ -66,7 +66,7 @@ impl<'a> Observer<'a> {
     }
 
     /// From now on, shows the node as if `change` had been done.
-    pub fn pretend(&mut self, change: &Change) {
+    pub fn pretend(&mut self, change: &NodeChange) {
         self.snapshot = self.snapshot.after(change);
         if let Some(record) = &change.record {
             self.expect(&record.current);
@@ -75,26 +75,26 @@ impl<'a> Observer<'a> {
 
     /// Repeats `judge` until it has had every fact that it asks for, and returns its last result.
     /// What it asked of programs is then among the open questions of `answers`.
-    pub fn study<T>(&mut self, judge: impl Fn(&Snapshot) -> T) -> T {
+    pub fn run_until_read<T>(&mut self, judge: impl Fn(&Snapshot) -> T) -> T {
         loop {
-            self.snapshot.answers.forget_questions();
+            self.snapshot.programs.forget_questions();
             let result = judge(&self.snapshot);
-            if !self.snapshot.facts.has_questions() {
+            if !self.snapshot.reads.has_questions() {
                 return result;
             }
             drop(result);
 
-            let mut facts = Rc::unwrap_or_clone(std::mem::take(&mut self.snapshot.facts));
+            let mut facts = Rc::unwrap_or_clone(std::mem::take(&mut self.snapshot.reads));
             self.fill(&mut facts);
-            self.snapshot.facts = Rc::new(facts);
+            self.snapshot.reads = Rc::new(facts);
         }
     }
 
-    pub fn answers(&mut self) -> &mut ProgramResults {
-        Rc::make_mut(&mut self.snapshot.answers)
+    pub fn program_results(&mut self) -> &mut ProgramResults {
+        Rc::make_mut(&mut self.snapshot.programs)
     }
 
-    fn fill(&mut self, facts: &mut Facts) {
+    fn fill(&mut self, facts: &mut FileReads) {
         self.fill_configs(facts);
         self.fill_entries(facts);
 
@@ -118,7 +118,7 @@ impl<'a> Observer<'a> {
         facts.drop_ins.fill(|dir| configs::drop_ins(node, dir));
         facts.headers.fill(|program| {
             let real = files::bytes_of(node, program);
-            binary::inspect(&real).doing("read", &real)
+            binary::read_program_header(&real).doing("read", &real)
         });
         facts.runtimes.fill(|()| Ok(runtime::read(root)));
         facts.attachments.fill(|()| pods::attachments(root));
@@ -138,7 +138,7 @@ impl<'a> Observer<'a> {
     }
 
     /// A config and its entry are read together, so that both are about the same bytes.
-    fn fill_configs(&mut self, facts: &mut Facts) {
+    fn fill_configs(&mut self, facts: &mut FileReads) {
         let mut paths = facts.configs.take_asked();
         paths.extend(
             facts
@@ -148,8 +148,8 @@ impl<'a> Observer<'a> {
                 .filter(|path| is_config_name(&base_name(path))),
         );
         for path in paths {
-            let is_claimed = *self.snapshot.books.claims.of(&path) != Claim::Foreign;
-            let Found { file, entry } = match self.our_texts.get(&path) {
+            let is_claimed = *self.snapshot.stored.claims.of(&path) != Claim::Foreign;
+            let ConfigAndEntry { file, entry } = match self.our_texts.get(&path) {
                 Some(text) => self.reader.ours(&path, text),
                 None if is_claimed => self.reader.ours(&path, ""),
                 None => self.reader.foreign(&path),
@@ -159,12 +159,12 @@ impl<'a> Observer<'a> {
         }
     }
 
-    fn fill_entries(&self, facts: &mut Facts) {
+    fn fill_entries(&self, facts: &mut FileReads) {
         let node = self.node;
         let asked = facts.entries.take_asked().into_iter();
         let paths: Vec<(PathBuf, PathBuf)> =
             asked.map(|path| (node.root.entry(&path), path)).collect();
-        let oversized = oversized_drift(node, &self.snapshot.books.claims, &paths);
+        let oversized = oversized_drift(node, &self.snapshot.stored.claims, &paths);
         let read = |(real, path): &(PathBuf, PathBuf)| -> Result<Option<Entry>> {
             node.entries.read_if_small(real, |size| {
                 size <= LARGEST_FILE && !oversized.contains(path)

@@ -2,36 +2,36 @@
 
 use std::{io, thread};
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::network::Hop;
-use crate::model::peer::{Peer, Reach, Sighting};
-use crate::model::probe::{Aim, Heard, Knock, Pace, Reply};
-use crate::sys::knock::knock;
+use crate::model::peer::{Peer, PeerResult, Reachability};
+use crate::model::probe::{Pace, PingResult, ProbeReplies, ProbeReply, ProbeTarget};
+use crate::sys::knock::ping_host;
 use crate::sys::netlink::Netlink;
 use crate::sys::packets;
 
 const USUAL_TTL: u8 = 64;
 
-pub fn probe(peers: &[Peer], pace: Pace) -> Result<Vec<Sighting>> {
+pub fn probe_peers(peers: &[Peer], pace: Pace) -> Result<Vec<PeerResult>> {
     sight(peers, pace)
-        .map_err(|cause| Error::new(Kind::Io, format!("no probe can be sent: {cause}")))
+        .map_err(|cause| Error::new(ErrorKind::Io, format!("no probe can be sent: {cause}")))
 }
 
 /// For `doctor`, which has the time for a second look.
-pub fn examine(peers: &[Peer]) -> Result<Vec<Sighting>> {
-    let mut sightings = probe(peers, Pace::Thorough)?;
+pub fn probe_and_ping_peers(peers: &[Peer]) -> Result<Vec<PeerResult>> {
+    let mut sightings = probe_peers(peers, Pace::Thorough)?;
     ping_the_silent(&mut sightings)
-        .map_err(|cause| Error::new(Kind::Io, format!("no probe can be sent: {cause}")))?;
+        .map_err(|cause| Error::new(ErrorKind::Io, format!("no probe can be sent: {cause}")))?;
     Ok(sightings)
 }
 
-fn sight(peers: &[Peer], pace: Pace) -> io::Result<Vec<Sighting>> {
+fn sight(peers: &[Peer], pace: Pace) -> io::Result<Vec<PeerResult>> {
     let netlink = Netlink::open()?;
     let mut sightings = Vec::new();
     for peer in peers {
-        sightings.push(Sighting {
+        sightings.push(PeerResult {
             peer: peer.clone(),
-            reach: Reach::default(),
+            reach: Reachability::default(),
             route: netlink.route_to(peer.pod_address())?,
             route_to_node: match peer.node {
                 Some(node) => netlink.route_to(node)?,
@@ -40,7 +40,7 @@ fn sight(peers: &[Peer], pace: Pace) -> io::Result<Vec<Sighting>> {
         });
     }
 
-    let aims: Vec<Aim> = sightings
+    let aims: Vec<ProbeTarget> = sightings
         .iter()
         .map(|it| aim(&it.peer, it.route_to_node))
         .collect();
@@ -52,13 +52,14 @@ fn sight(peers: &[Peer], pace: Pace) -> io::Result<Vec<Sighting>> {
 
 /// A firewall that rejects the tunnel uses up the ICMP errors that its kernel may send, so the
 /// call by TCP gets none. Such a node often answers a ping, and so is not switched off.
-fn ping_the_silent(sightings: &mut [Sighting]) -> io::Result<()> {
+fn ping_the_silent(sightings: &mut [PeerResult]) -> io::Result<()> {
     thread::scope(|scope| {
-        for Sighting { peer, reach, .. } in sightings {
+        for PeerResult { peer, reach, .. } in sightings {
             let has_answered = reach.small || reach.node;
             if !has_answered && let Some(node) = peer.node {
-                let ping =
-                    move || reach.node = knock(node, Pace::Quick).ok() == Some(Knock::Answered);
+                let ping = move || {
+                    reach.node = ping_host(node, Pace::Quick).ok() == Some(PingResult::Answered)
+                };
                 thread::Builder::new().spawn_scoped(scope, ping)?;
             }
         }
@@ -66,13 +67,13 @@ fn ping_the_silent(sightings: &mut [Sighting]) -> io::Result<()> {
     })
 }
 
-fn aim(peer: &Peer, route_to_node: Option<Hop>) -> Aim {
+fn aim(peer: &Peer, route_to_node: Option<Hop>) -> ProbeTarget {
     let (target, ttl) = if peer.is_beyond_ttl(route_to_node) {
         (peer.range.network(), USUAL_TTL)
     } else {
         (peer.pod_address(), 1)
     };
-    Aim {
+    ProbeTarget {
         target,
         ttl,
         mtu: peer.mtu,
@@ -81,13 +82,13 @@ fn aim(peer: &Peer, route_to_node: Option<Hop>) -> Aim {
 }
 
 /// Only the peer's answer counts, not that of a local REJECT or of a router that got the packet.
-fn reach(sighting: &Sighting, heard: Heard) -> Reach {
+fn reach(sighting: &PeerResult, heard: ProbeReplies) -> Reachability {
     let peer = &sighting.peer;
     // A host with several addresses answers from any, but the first hop of its route is itself.
     let is_first_hop = sighting.route == Some(peer.hop) && sighting.silence_counts();
-    let is_peers = |reply: Reply| peer.owns(reply.from) || (reply.is_expiry && is_first_hop);
+    let is_peers = |reply: ProbeReply| peer.owns(reply.from) || (reply.is_expiry && is_first_hop);
     let full = heard.full.is_some_and(is_peers);
-    Reach {
+    Reachability {
         small: full || heard.any.is_some_and(is_peers),
         full,
         node: heard.host_answers,
@@ -105,13 +106,13 @@ mod tests {
         text.parse().unwrap()
     }
 
-    fn ipip_peer(router: Option<&str>) -> Sighting {
+    fn ipip_peer(router: Option<&str>) -> PeerResult {
         let node = Some(address("192.0.2.3"));
         let hop = Hop {
             link: 5,
             gateway: node,
         };
-        Sighting {
+        PeerResult {
             peer: Peer {
                 range: "10.244.2.0/24".parse().unwrap(),
                 node,
@@ -120,7 +121,7 @@ mod tests {
                 mtu: 1480,
                 lacks: None,
             },
-            reach: Reach::default(),
+            reach: Reachability::default(),
             route: Some(hop),
             route_to_node: Some(Hop {
                 link: 2,
@@ -129,10 +130,10 @@ mod tests {
         }
     }
 
-    fn counts(sighting: &Sighting, from: &str, is_expiry: bool) -> bool {
+    fn counts(sighting: &PeerResult, from: &str, is_expiry: bool) -> bool {
         let from = address(from);
-        let reply = Some(Reply { from, is_expiry });
-        let heard = Heard {
+        let reply = Some(ProbeReply { from, is_expiry });
+        let heard = ProbeReplies {
             any: reply,
             full: reply,
             host_answers: true,

@@ -9,7 +9,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::files;
 use super::node::Node;
-use crate::error::{Context, Kind, Result};
+use crate::error::{Context, ErrorKind, Result};
 use crate::model::digest::Digest;
 use crate::model::generation::PLUGIN_MODE;
 use crate::model::names::{base_name, parent};
@@ -49,7 +49,7 @@ impl PluginFiles<'_> {
             }
             file.restart()?;
         }
-        Err(store::lacking(path, digest))
+        Err(store::no_good_copy(path, digest))
     }
 
     /// A file that holds the bytes of `digest`, if any does.
@@ -143,7 +143,7 @@ impl PluginFiles<'_> {
     ) -> bool {
         let lacks_copy = result
             .as_ref()
-            .is_err_and(|error| error.kind == Kind::StateDamaged);
+            .is_err_and(|error| error.kind == ErrorKind::StateDamaged);
         !lacks_copy
             && !programs
                 .into_iter()

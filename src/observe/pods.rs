@@ -1,6 +1,6 @@
 //! What the runtime remembers about running pods.
 
-use std::io::ErrorKind;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
@@ -33,7 +33,7 @@ fn cached_in(root: &Root, dir: &Path) -> Result<Vec<Attachment>> {
     // The link under /proc leads to no path, so it is not followed.
     let is_missing = |namespace: &Path| {
         let found = root.entry(namespace).symlink_metadata();
-        found.is_err_and(|cause| cause.kind() == ErrorKind::NotFound)
+        found.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
     };
 
     let mut attachments = Vec::new();

@@ -16,11 +16,11 @@ use serde_json::Value;
 
 use super::binary;
 use crate::cni::SEARCH_PATH;
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::model::names::{TEMP_PREFIX, base_name, parent};
-use crate::model::program::{Answer, Program};
+use crate::model::program::{Program, VersionReply};
 use crate::model::version::Version;
-use crate::sys::process::{self, Ending};
+use crate::sys::process::{self, ProcessEnd};
 use crate::sys::root::Root;
 use crate::sys::{durable, parallel};
 use crate::text;
@@ -56,48 +56,50 @@ impl Executable {
 }
 
 /// Runs `VERSION`. An error is the machine's, and says nothing about the plugin.
-pub fn versions(plugin: &Executable) -> Result<Answer> {
-    if let Some(defect) = binary::defect(&plugin.file).doing("read", &plugin.file)? {
-        return Ok(Answer::Defective(defect));
+pub fn ask_versions(plugin: &Executable) -> Result<VersionReply> {
+    if let Some(defect) = binary::program_defect(&plugin.file).doing("read", &plugin.file)? {
+        return Ok(VersionReply::Defective(defect));
     }
     let name = base_name(&plugin.entry);
     let (status, output) = match run(plugin, Some("VERSION")) {
-        Ok(Ending::Exited { status, stdout, .. }) => (status, stdout),
-        Ok(Ending::TimedOut) => {
-            return Ok(Answer::Failed(format!(
+        Ok(ProcessEnd::Exited { status, stdout, .. }) => (status, stdout),
+        Ok(ProcessEnd::TimedOut) => {
+            return Ok(VersionReply::Failed(format!(
                 "gives no answer to VERSION within {TIMEOUT:?}"
             )));
         }
-        Ok(Ending::Paused | Ending::Cancelled) => {
+        Ok(ProcessEnd::Paused | ProcessEnd::Cancelled) => {
             return Err(Error::new(
-                Kind::Io,
+                ErrorKind::Io,
                 "a plugin was paused while it was asked for its versions",
             )
             .remedy("run again"));
         }
-        Ok(Ending::PrintsWithoutEnd) => return Ok(Answer::Failed("prints without end".into())),
+        Ok(ProcessEnd::PrintsWithoutEnd) => {
+            return Ok(VersionReply::Failed("prints without end".into()));
+        }
         Err(cause) => return answer_without_start(plugin, &cause),
     };
 
     let reply: Value = serde_json::from_slice(&output).unwrap_or_default();
     if !status.success() {
         if let Some(message) = reply["msg"].as_str() {
-            return Ok(Answer::Failed(format!(
+            return Ok(VersionReply::Failed(format!(
                 "fails the VERSION command ({status}): {}",
                 text::excerpt(message)
             )));
         }
-        check_machine(&name, status)?;
-        return Ok(Answer::Failed(format!(
+        check_resources(&name, status)?;
+        return Ok(VersionReply::Failed(format!(
             "fails the VERSION command ({status})"
         )));
     }
     let Some(list) = reply["supportedVersions"].as_array() else {
-        return Ok(Answer::Failed(
+        return Ok(VersionReply::Failed(
             "does not answer the VERSION command as a CNI plugin does".into(),
         ));
     };
-    Ok(Answer::Supports(
+    Ok(VersionReply::Supports(
         list.iter()
             .filter_map(Value::as_str)
             .map(str::to_owned)
@@ -106,8 +108,8 @@ pub fn versions(plugin: &Executable) -> Result<Answer> {
 }
 
 /// The release named in the banner that a plugin prints when run with no command, if it has one.
-pub fn release(plugin: &Executable) -> Option<Version> {
-    let Ok(Ending::Exited { stderr, .. }) = run(plugin, None) else {
+pub fn ask_release(plugin: &Executable) -> Option<Version> {
+    let Ok(ProcessEnd::Exited { stderr, .. }) = run(plugin, None) else {
         return None;
     };
     let banner = String::from_utf8_lossy(&stderr);
@@ -118,11 +120,11 @@ pub fn release(plugin: &Executable) -> Option<Version> {
         .find_map(|word| word.parse().ok())
 }
 
-fn answer_without_start(plugin: &Executable, cause: &io::Error) -> Result<Answer> {
+fn answer_without_start(plugin: &Executable, cause: &io::Error) -> Result<VersionReply> {
     match cause.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::ENOENT) if plugin.file.is_file() => Ok(Answer::NoInterpreter),
+        Some(Errno::ENOENT) if plugin.file.is_file() => Ok(VersionReply::NoInterpreter),
         Some(Errno::ENOEXEC | Errno::EACCES | Errno::ELIBBAD | Errno::ELOOP | Errno::ENOTDIR) => {
-            Ok(Answer::Failed(format!("cannot be run: {cause}")))
+            Ok(VersionReply::Failed(format!("cannot be run: {cause}")))
         }
         Some(Errno::ENOENT | Errno::ETXTBSY) => Err(Error::io("run", &plugin.entry, cause)
             .remedy("another program is changing it; run again")),
@@ -134,7 +136,7 @@ fn answer_without_start(plugin: &Executable, cause: &io::Error) -> Result<Answer
 }
 
 /// Fails if the machine would explain why a plugin ended with no reason of its own.
-pub fn check_machine(name: &str, status: ExitStatus) -> Result<()> {
+pub fn check_resources(name: &str, status: ExitStatus) -> Result<()> {
     let operation = format!("run the plugin {name}");
     if status.signal() == Some(Signal::SIGKILL as i32) {
         let killed = io::Error::new(
@@ -151,7 +153,7 @@ pub fn check_machine(name: &str, status: ExitStatus) -> Result<()> {
     }
     if getrlimit(Resource::RLIMIT_AS).is_ok_and(|(limit, _)| limit < ADDRESS_SPACE_NEEDED) {
         return Err(Error::new(
-            Kind::Io,
+            ErrorKind::Io,
             format!("cannot {operation} in less than 1 GiB of address space"),
         )
         .remedy("raise that limit (`ulimit -v`, LimitAS)"));
@@ -168,7 +170,7 @@ pub fn check_machine(name: &str, status: ExitStatus) -> Result<()> {
     })
 }
 
-fn run(plugin: &Executable, cni_command: Option<&str>) -> io::Result<Ending> {
+fn run(plugin: &Executable, cni_command: Option<&str>) -> io::Result<ProcessEnd> {
     // Under --root an absolute link leads elsewhere for the kernel, and a script knows itself only
     // by the path that was executed. So such a link is made again. Failing that, argv[0] serves a
     // binary.

@@ -8,16 +8,16 @@ use std::thread;
 
 use super::discards::reverse_path_drops;
 use super::namespaces;
-use crate::error::{Error, Kind, Result};
-use crate::model::probe::{Aim, Heard, Knock, Pace};
-use crate::model::traffic::{PodAims, PodReplies, Routed};
-use crate::sys::knock::{answers_ping, knock};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::probe::{Pace, PingResult, ProbeReplies, ProbeTarget};
+use crate::model::traffic::{PodProbeTargets, PodReplies, Routed};
+use crate::sys::knock::{answers_ping, ping_host};
 use crate::sys::netlink::Netlink;
 use crate::sys::root::Root;
 use crate::sys::{packets, parallel};
 
 /// A pod that has ended meanwhile has no replies.
-pub fn probe(root: &Root, pods: &[PodAims]) -> Result<Vec<Option<PodReplies>>> {
+pub fn probe(root: &Root, pods: &[PodProbeTargets]) -> Result<Vec<Option<PodReplies>>> {
     let replies = thread::scope(|scope| {
         let mut threads = Vec::new();
         for aims in pods {
@@ -26,7 +26,7 @@ pub fn probe(root: &Root, pods: &[PodAims]) -> Result<Vec<Option<PodReplies>>> {
         threads.into_iter().map(parallel::join).collect()
     });
     io::Result::map_err(replies, |cause| {
-        Error::new(Kind::Io, format!("no probe can be sent: {cause}"))
+        Error::new(ErrorKind::Io, format!("no probe can be sent: {cause}"))
     })
 }
 
@@ -37,13 +37,13 @@ fn start<'scope, T: Send + 'scope>(
     thread::Builder::new().spawn_scoped(scope, work)
 }
 
-fn probe_pod(root: &Root, aims: &PodAims) -> io::Result<Option<PodReplies>> {
+fn probe_pod(root: &Root, aims: &PodProbeTargets) -> io::Result<Option<PodReplies>> {
     let Some(namespace) = namespaces::open(root, &aims.namespace)? else {
         return Ok(None);
     };
     // This socket stays with the node's network, wherever it is used.
     let node = Netlink::open()?;
-    let aims = PodAims {
+    let aims = PodProbeTargets {
         way_out: aims.way_out.filter(|it| answers_the_node(*it)),
         neighbour: aims.neighbour.filter(|it| answers_the_node(*it)),
         ..aims.clone()
@@ -59,7 +59,9 @@ fn probe_pod(root: &Root, aims: &PodAims) -> io::Result<Option<PodReplies>> {
     replies.reverse_path_drops = drops.saturating_sub(drops_before);
 
     // The other pod may have ended meanwhile.
-    if replies.neighbour != Some(Knock::Answered) && !aims.neighbour.is_some_and(answers_the_node) {
+    if replies.neighbour != Some(PingResult::Answered)
+        && !aims.neighbour.is_some_and(answers_the_node)
+    {
         replies.neighbour = None;
     }
 
@@ -69,12 +71,12 @@ fn probe_pod(root: &Root, aims: &PodAims) -> io::Result<Option<PodReplies>> {
 
 /// The wait is short, since a cloud's gateway never answers, and that is no fault.
 fn answers_the_node(host: IpAddr) -> bool {
-    let outcome = knock(host, Pace::Quick).ok();
-    outcome == Some(Knock::Answered) || outcome == Some(Knock::Refused(host))
+    let outcome = ping_host(host, Pace::Quick).ok();
+    outcome == Some(PingResult::Answered) || outcome == Some(PingResult::Refused(host))
 }
 
 /// From inside the pod's network. What the pod's own firewall forbids is not measured.
-fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
+fn send(aims: &PodProbeTargets, node: &Netlink) -> io::Result<PodReplies> {
     // A pod may have a second network, or a VPN, which is none of our business.
     let pod = Netlink::open()?;
     let is_by_our_link = |target: &IpAddr| {
@@ -85,7 +87,7 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
     to_peers.retain(|it| is_by_our_link(&it.target));
     let way_out = aims.way_out.filter(is_by_our_link);
 
-    let call = |host: Option<IpAddr>| knock(host?, Pace::Thorough).ok();
+    let call = |host: Option<IpAddr>| ping_host(host?, Pace::Thorough).ok();
     let mut far_bridges = Vec::new();
     let mut narrow_senders = Vec::new();
     let (gateway, out, neighbour, heard) = thread::scope(|scope| {
@@ -127,7 +129,7 @@ fn send(aims: &PodAims, node: &Netlink) -> io::Result<PodReplies> {
 
     Ok(PodReplies {
         gateway,
-        crosses_bridge: gateway == Some(Knock::Answered) || crosses_bridge(aims),
+        crosses_bridge: gateway == Some(PingResult::Answered) || crosses_bridge(aims),
         peers,
         far_bridges,
         narrow_senders,
@@ -146,15 +148,15 @@ fn answers_only_up_to(host: IpAddr, fitting: u32, mtu: u32) -> bool {
 }
 
 /// A packet with a TTL of 1 ends on the node, before any rule of INPUT or FORWARD.
-fn crosses_bridge(aims: &PodAims) -> bool {
+fn crosses_bridge(aims: &PodProbeTargets) -> bool {
     let beyond = aims.peers.first().map(|it| it.target).or(aims.way_out);
-    let aim = beyond.map(|target| Aim {
+    let aim = beyond.map(|target| ProbeTarget {
         target,
         ttl: 1,
         mtu: 0,
         host: None,
     });
     let heard = packets::send(aim.as_slice(), Pace::Thorough).unwrap_or_default();
-    let is_expiry = |it: &Heard| it.any.is_some_and(|reply| reply.is_expiry);
+    let is_expiry = |it: &ProbeReplies| it.any.is_some_and(|reply| reply.is_expiry);
     heard.iter().any(is_expiry)
 }

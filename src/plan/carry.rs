@@ -1,10 +1,10 @@
 //! Keeps guarding a plugin of ours that a config needs, when the declared sources lack it.
 
-use super::draft::Situation;
-use crate::model::generation::{Content, File, Generation, Role};
+use super::draft::PlanInput;
+use crate::model::generation::{Content, DeclaredFile, Generation, Role};
 use crate::model::origin::Origin;
 
-pub fn needed_plugins(target: &mut Generation, given: &Situation<'_>) {
+pub fn needed_plugins(target: &mut Generation, given: &PlanInput<'_>) {
     let Some(current) = given.current() else {
         return;
     };
@@ -35,15 +35,16 @@ pub fn needed_plugins(target: &mut Generation, given: &Situation<'_>) {
             .is_ok_and(|found| ours.is(found.as_ref()))
         {
             // The record no longer says where a leftover came from.
-            target
-                .files
-                .insert(path, File::of_plugin(ours.sha256, Origin::Local, None));
+            target.files.insert(
+                path,
+                DeclaredFile::of_plugin(ours.sha256, Origin::Local, None),
+            );
         }
     }
 }
 
 /// Brings the plugin's source along, so that the store can be refilled from it.
-fn with_source(file: &File, current: &Generation, target: &mut Generation) -> File {
+fn with_source(file: &DeclaredFile, current: &Generation, target: &mut Generation) -> DeclaredFile {
     let mut file = file.clone();
     if let Content::Plugin(plugin) = &mut file.content
         && let Some(source) = current.sources.get(&plugin.origin)

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::model::generation::{File, Generation, Source};
+use crate::model::generation::{DeclaredFile, Generation, RecordedArchive};
 use crate::model::names::base_name;
 use crate::model::origin::{Origin, SourceName};
 use crate::text;
@@ -19,7 +19,7 @@ pub struct ReleaseChange {
     pub to: Option<String>,
 }
 
-pub fn releases(old: &Generation, new: &Generation) -> Vec<ReleaseChange> {
+pub fn release_changes(old: &Generation, new: &Generation) -> Vec<ReleaseChange> {
     let names: BTreeSet<&SourceName> = old
         .sources
         .keys()
@@ -36,7 +36,7 @@ pub fn releases(old: &Generation, new: &Generation) -> Vec<ReleaseChange> {
         let has_one_version = from
             .zip(to)
             .is_some_and(|(from, to)| from.version == to.version);
-        let label = |source: &Source| match &source.version {
+        let label = |source: &RecordedArchive| match &source.version {
             Some(version) if !has_one_version => version.clone(),
             _ => format!("sha256:{}", source.sha256.short()),
         };
@@ -56,7 +56,7 @@ impl ReleaseChange {
             .files
             .get(path)
             .or(old.files.get(path))
-            .and_then(File::plugin);
+            .and_then(DeclaredFile::plugin);
         plugin.is_some_and(|plugin| plugin.origin == Origin::Declared(self.name.clone()))
     }
 }
@@ -72,8 +72,8 @@ impl fmt::Display for ReleaseChange {
 }
 
 /// The way from `old` to `new`, on one line.
-pub fn describe(old: &Generation, new: &Generation) -> String {
-    let releases = releases(old, new);
+pub fn describe_change(old: &Generation, new: &Generation) -> String {
+    let releases = release_changes(old, new);
     let paths: BTreeSet<_> = old.files.keys().chain(new.files.keys()).collect();
     let mut files = Vec::new();
     for path in paths.into_iter().filter(|path| {

@@ -4,29 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::ownership::{self, Act, Found, Holder, Then, Want};
+use super::ownership::{self, Act, FoundAtPath, Holder, Then, Want};
 use crate::analysis::Analysis;
-use crate::analysis::survey::Survey;
-use crate::analysis::wait::Wait;
+use crate::analysis::survey::Drift;
+use crate::analysis::wait::WaitReason;
 use crate::cni::config::NetworkConfig;
 use crate::error::{Error, Result};
 use crate::model::claim::{Claims, Taking};
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
-use crate::model::generation::{File, Generation, Role};
+use crate::model::generation::{DeclaredFile, Generation, Role};
 use crate::model::intent::Operation;
 use crate::model::record::Record;
-use crate::model::step::{Action, Cause, Step};
+use crate::model::step::{Action, Step, StepCause};
 use crate::model::verdict::Verdict;
 use crate::model::warning::{Warning, WarningKind};
 use crate::settings::modes::TrialMode;
 use crate::snapshot::Snapshot;
-use crate::snapshot::change::Change;
+use crate::snapshot::change::NodeChange;
 use crate::trial::verdicts::Trials;
 
 /// All that a plan depends on, besides its goal.
 #[derive(Clone, Copy)]
-pub struct Situation<'a> {
+pub struct PlanInput<'a> {
     pub snapshot: &'a Snapshot,
     /// The verdicts so far. A plan that needs another asks for it here, and is made again.
     pub trials: &'a Trials,
@@ -37,15 +37,15 @@ pub struct Situation<'a> {
     pub refuses_regressions: bool,
 }
 
-pub struct Draft<'a> {
-    pub given: Situation<'a>,
+pub struct PlanBuilder<'a> {
+    pub input: PlanInput<'a>,
     pub operation: Operation,
     pub target: Generation,
     /// The node as it is, against the target.
     pub before: Analysis,
-    pub survey: Survey,
+    pub drift: Drift,
     /// What is planned so far. Its record is filled in last.
-    pub change: Change,
+    pub change: NodeChange,
     /// The row of the ownership table that each path has met.
     pub rules: Vec<(PathBuf, &'static str)>,
     /// Our configs as they will stand, chained entries included.
@@ -54,11 +54,11 @@ pub struct Draft<'a> {
     /// Of the trials that this plan calls for.
     pub verdict: Option<Verdict>,
     /// Why the target's configs are not published yet.
-    pub wait: Option<Wait>,
+    pub wait: Option<WaitReason>,
 }
 
 /// One path, from what is there to what is wanted. The ownership table says what comes of it.
-pub struct Wish<'a> {
+pub struct PathChange<'a> {
     pub want: Want,
     pub role: Role,
     pub path: &'a Path,
@@ -66,16 +66,16 @@ pub struct Wish<'a> {
     pub after: Option<Entry>,
     /// The bytes of `after`, if that is a config of ours.
     pub text: Option<Arc<str>>,
-    pub cause: Cause,
+    pub cause: StepCause,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     pub fn record(&self) -> Option<&'a Record> {
-        self.snapshot.books.record.as_ref()
+        self.snapshot.stored.record.as_ref()
     }
 
     pub fn current(&self) -> Option<&'a Generation> {
-        self.snapshot.books.current()
+        self.snapshot.stored.current()
     }
 
     /// The current generation, if its configs are on the node.
@@ -93,20 +93,20 @@ impl<'a> Situation<'a> {
     }
 
     pub fn claims(&self) -> &'a Claims {
-        &self.snapshot.books.claims
+        &self.snapshot.stored.claims
     }
 }
 
-impl<'a> Draft<'a> {
-    pub fn new(given: Situation<'a>, operation: Operation, target: Generation) -> Self {
+impl<'a> PlanBuilder<'a> {
+    pub fn new(given: PlanInput<'a>, operation: Operation, target: Generation) -> Self {
         let before = Analysis::against(given.snapshot, &target);
         Self {
-            survey: Survey::of(&before),
+            drift: Drift::of(&before),
             before,
-            given,
+            input: given,
             operation,
             target,
-            change: Change::default(),
+            change: NodeChange::default(),
             rules: Vec::new(),
             published: BTreeMap::new(),
             warnings: Vec::new(),
@@ -117,8 +117,8 @@ impl<'a> Draft<'a> {
 
     /// The node once all that is planned so far is done.
     pub fn afterwards(&self) -> Analysis {
-        let record = Some(Record::advance(self.given.record(), self.target.clone()));
-        let snapshot = self.given.snapshot.after(&Change {
+        let record = Some(Record::advance(self.input.record(), self.target.clone()));
+        let snapshot = self.input.snapshot.after(&NodeChange {
             record,
             ..self.change.clone()
         });
@@ -131,7 +131,7 @@ impl<'a> Draft<'a> {
 
     /// Fails with `objection` or, under `--force`, turns it into a warning.
     pub fn object(&mut self, objection: Error) -> Result<()> {
-        if !self.given.force {
+        if !self.input.force {
             return Err(objection);
         }
         self.warn(
@@ -142,8 +142,8 @@ impl<'a> Draft<'a> {
     }
 
     /// Plans what the ownership table says for a path. `found` is how `wish.before` counts there.
-    pub fn settle(&mut self, wish: Wish<'_>, found: Found) {
-        let Wish {
+    pub fn settle(&mut self, wish: PathChange<'_>, found: FoundAtPath) {
+        let PathChange {
             want,
             role,
             path,
@@ -152,13 +152,13 @@ impl<'a> Draft<'a> {
             text,
             cause,
         } = wish;
-        let claim = self.given.claims().of(path);
+        let claim = self.input.claims().of(path);
         let rule = ownership::rule(
             want,
             Holder::of(
                 claim,
-                self.given.record().is_some(),
-                self.given.keeps_empty(path),
+                self.input.record().is_some(),
+                self.input.keeps_empty(path),
             ),
             found,
         );
@@ -209,20 +209,20 @@ impl<'a> Draft<'a> {
     /// The text with this digest, if we wrote it: from the record, or from a leftover at `path`.
     fn our_text(&self, path: &Path, digest: Digest) -> Option<Arc<str>> {
         let generations = self
-            .given
+            .input
             .record()
             .into_iter()
             .flat_map(Record::generations);
         let recorded = generations
             .flat_map(|it| it.files.values())
             .find(|file| file.sha256 == digest);
-        if let Some(config) = recorded.and_then(File::config) {
+        if let Some(config) = recorded.and_then(DeclaredFile::config) {
             return Some(config.text.clone());
         }
-        if self.given.claims().of(path).ours()?.sha256 != digest {
+        if self.input.claims().of(path).ours()?.sha256 != digest {
             return None;
         }
-        let bytes = self.given.snapshot.content(path).ok()??;
+        let bytes = self.input.snapshot.content(path).ok()??;
         let text = str::from_utf8(&bytes).ok()?;
         (Digest::of(&bytes) == digest).then(|| text.into())
     }
@@ -235,7 +235,7 @@ impl<'a> Draft<'a> {
     /// A further network goes when it is no longer declared, while a conflist stays for others to
     /// manage.
     pub fn is_dropped_network(&self, path: &Path) -> bool {
-        let current = self.given.current();
+        let current = self.input.current();
         let recorded = current.and_then(|current| current.files.get(path)?.config());
         recorded.is_some_and(|config| !config.is_conflist) && !self.target.files.contains_key(path)
     }
@@ -251,7 +251,7 @@ impl<'a> Draft<'a> {
     /// Whether this plan is the first to publish in its conf dir since we last left it.
     pub fn is_first_publication(&self) -> bool {
         let has_published_here = self
-            .given
+            .input
             .published()
             .is_some_and(|it| it.conf_dir == self.target.conf_dir);
         self.target.publishes() && !has_published_here
@@ -260,7 +260,7 @@ impl<'a> Draft<'a> {
     /// Whether it adds a conflist to further networks. Those retire nothing, so only now do we meet
     /// the node's own config.
     pub fn is_first_conflist(&self) -> bool {
-        let published = self.given.published();
+        let published = self.input.published();
         self.target.conflist().is_some() && published.is_some_and(|it| it.conflist().is_none())
     }
 }

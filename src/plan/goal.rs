@@ -1,12 +1,12 @@
 //! What a run is asked for, and the generation that this comes to.
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::claim::Claims;
 use crate::model::generation::{Generation, Role, Rules};
 use crate::model::intent::Operation;
 use crate::model::names::{base_name, default_directories};
 use crate::model::record::Record;
-use crate::model::unfilled::Unfilled;
+use crate::model::unfilled::PendingTemplates;
 
 #[derive(Clone, Debug)]
 pub enum Goal {
@@ -61,12 +61,12 @@ impl Goal {
             Self::Recover => Ok(None),
             Self::Rollback => match record.and_then(|record| record.previous.clone()) {
                 Some(previous) => Ok(Some(rolled_back(previous, current))),
-                None => Err(Error::new(Kind::NoPreviousGeneration, "there is no previous generation to roll back to")
+                None => Err(Error::new(ErrorKind::NoPreviousGeneration, "there is no previous generation to roll back to")
                     .remedy("name a version with `install`, or undo the first install with `uninstall --restore`")),
             },
             Self::Uninstall | Self::Restore if current.is_none() && claims.is_empty() => Ok(None),
             Self::Uninstall if current.is_none() => {
-                Err(Error::new(Kind::StateDamaged, "the record is lost, so our files cannot be told from others")
+                Err(Error::new(ErrorKind::StateDamaged, "the record is lost, so our files cannot be told from others")
                     .remedy(
                         "run `install` with the node's settings first, which rebuilds it, or use `uninstall --restore`",
                     ))
@@ -119,7 +119,7 @@ fn rolled_back(mut previous: Generation, current: Option<&Generation>) -> Genera
     let may_await_conflist = previous
         .unfilled
         .as_ref()
-        .is_some_and(Unfilled::may_have_conflist);
+        .is_some_and(PendingTemplates::may_have_conflist);
     if is_wait_over && (previous.publishes() || !may_await_conflist) {
         previous.unfilled = None;
     }

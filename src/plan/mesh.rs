@@ -2,35 +2,47 @@
 
 use std::path::Path;
 
-use super::draft::Draft;
-use crate::cni::chain::{self, Chained};
-use crate::cni::config::type_of;
+use super::draft::PlanBuilder;
+use crate::cni::chain::{self, MeshEntry};
+use crate::cni::config::plugin_type;
 use crate::error::Result;
-use crate::model::generation::Config;
+use crate::model::generation::DeclaredConfig;
 use crate::model::warning::WarningKind;
 
 /// The entries that the config at `path` carries afterwards.
-pub fn entries_for(draft: &Draft<'_>, path: &Path, config: &Config) -> Result<Vec<Chained>> {
+pub fn entries_for(
+    draft: &PlanBuilder<'_>,
+    path: &Path,
+    config: &DeclaredConfig,
+) -> Result<Vec<MeshEntry>> {
     let mut entries = match live_entries(draft, path, config) {
         Some(entries) => entries,
         None if config.is_conflist && !starts_afresh(draft) => remembered_entries(draft)?,
         None => Vec::new(),
     };
-    let is_declared =
-        |entry: &Chained| config.network.types().any(|it| it == type_of(&entry.entry));
+    let is_declared = |entry: &MeshEntry| {
+        config
+            .network
+            .types()
+            .any(|it| it == plugin_type(&entry.entry))
+    };
     entries.retain(|entry| !is_declared(entry));
     Ok(entries)
 }
 
 /// Those of the file that `config` follows, unless that is missing or no longer ours.
-fn live_entries(draft: &Draft<'_>, path: &Path, config: &Config) -> Option<Vec<Chained>> {
+fn live_entries(
+    draft: &PlanBuilder<'_>,
+    path: &Path,
+    config: &DeclaredConfig,
+) -> Option<Vec<MeshEntry>> {
     let recorded = draft
-        .given
+        .input
         .published()
         .and_then(|it| it.predecessor_of(path, config));
     let (live_path, declared) = recorded.unwrap_or((path, config));
-    let live = draft.given.snapshot.config(live_path);
-    chain::entries_on(
+    let live = draft.input.snapshot.config(live_path);
+    chain::mesh_entries_on(
         live.valid()?,
         &declared.network,
         &draft.target.rules.keep_chained,
@@ -38,29 +50,29 @@ fn live_entries(draft: &Draft<'_>, path: &Path, config: &Config) -> Option<Vec<C
 }
 
 /// After a restore, only a rollback brings the entries back. Its generation has a number already.
-fn starts_afresh(draft: &Draft<'_>) -> bool {
+fn starts_afresh(draft: &PlanBuilder<'_>) -> bool {
     draft
-        .given
+        .input
         .current()
         .is_some_and(|current| current.is_restored)
         && draft.target.number == 0
 }
 
 /// Those that our conflist had when it was last seen, and whose plugins are still there.
-fn remembered_entries(draft: &Draft<'_>) -> Result<Vec<Chained>> {
-    let mut entries = draft.given.snapshot.chained()?.to_vec();
+fn remembered_entries(draft: &PlanBuilder<'_>) -> Result<Vec<MeshEntry>> {
+    let mut entries = draft.input.snapshot.chained()?.to_vec();
     entries.retain(|entry| has_plugin(draft, entry));
     Ok(entries)
 }
 
-fn has_plugin(draft: &Draft<'_>, entry: &Chained) -> bool {
-    draft.before.is_installed(type_of(&entry.entry))
+fn has_plugin(draft: &PlanBuilder<'_>, entry: &MeshEntry) -> bool {
+    draft.before.is_installed(plugin_type(&entry.entry))
 }
 
-pub fn warn_of_missing_plugins(draft: &mut Draft<'_>, entries: &[Chained]) {
+pub fn warn_of_missing_plugins(draft: &mut PlanBuilder<'_>, entries: &[MeshEntry]) {
     for entry in entries {
         if !has_plugin(draft, entry) {
-            let (name, bin_dir) = (type_of(&entry.entry), draft.target.bin_dir.display());
+            let (name, bin_dir) = (plugin_type(&entry.entry), draft.target.bin_dir.display());
             let message =
                 format!("{name} is chained into our conflist, but its plugin is not in {bin_dir}");
             draft.warn(WarningKind::ChainedPluginMissing, message);
@@ -69,13 +81,13 @@ pub fn warn_of_missing_plugins(draft: &mut Draft<'_>, entries: &[Chained]) {
 }
 
 /// Notes the entries of a conflist that is about to go, for a rollback to bring back.
-pub fn remember_entries(draft: &mut Draft<'_>) {
+pub fn remember_entries(draft: &mut PlanBuilder<'_>) {
     if draft.change.chained.is_none()
-        && let Some(current) = draft.given.current()
+        && let Some(current) = draft.input.current()
         && let Some((path, conflist)) = current.published_conflist()
-        && let Some(live) = draft.given.snapshot.config(path).valid()
+        && let Some(live) = draft.input.snapshot.config(path).valid()
     {
         draft.change.chained =
-            chain::entries_on(live, &conflist.network, &current.rules.keep_chained);
+            chain::mesh_entries_on(live, &conflist.network, &current.rules.keep_chained);
     }
 }

@@ -32,15 +32,15 @@ mod withdraw;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use draft::Draft;
-pub use draft::Situation;
+use draft::PlanBuilder;
+pub use draft::PlanInput;
 use goal::Goal;
-use runnable::Ask;
+use runnable::PluginsToAsk;
 
 use crate::analysis::Analysis;
 use crate::analysis::survey::FileState;
-use crate::analysis::wait::Wait;
-use crate::error::{Error, Kind, Result};
+use crate::analysis::wait::WaitReason;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::claim::BackupKind;
 use crate::model::generation::{Generation, Role};
 use crate::model::intent::{Intent, Operation};
@@ -48,7 +48,7 @@ use crate::model::record::Record;
 use crate::model::step::{Action, Step};
 use crate::model::verdict::Verdict;
 use crate::model::warning::Warning;
-use crate::snapshot::change::Change;
+use crate::snapshot::change::NodeChange;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -59,7 +59,7 @@ pub struct Plan {
     /// The record afterwards.
     pub record: Record,
     /// All that it does, with the steps in their final order.
-    pub change: Change,
+    pub change: NodeChange,
     /// The same steps again. Those of each phase are durable before the next begins.
     pub phases: Vec<Vec<Step>>,
     /// The row of the ownership table that each path has met.
@@ -69,7 +69,7 @@ pub struct Plan {
     /// Of the trials that it called for.
     pub verdict: Option<Verdict>,
     /// Why the configs are not published yet.
-    pub wait: Option<Wait>,
+    pub wait: Option<WaitReason>,
     /// The files that are not as the target has them.
     pub drift: BTreeMap<PathBuf, FileState>,
     /// A config that we do not retire wins over ours.
@@ -88,7 +88,7 @@ impl Plan {
 }
 
 /// Plans the way to `target`, which is what `goal` has come to.
-pub fn make(goal: &Goal, target: Generation, given: Situation<'_>) -> Result<Plan> {
+pub fn make_plan(goal: &Goal, target: Generation, given: PlanInput<'_>) -> Result<Plan> {
     let may_hold_values = given.may_hold_values(&target);
     let mut plan =
         draw_up(goal, target, given).map_err(|error| error.private_if(may_hold_values))?;
@@ -98,7 +98,7 @@ pub fn make(goal: &Goal, target: Generation, given: Situation<'_>) -> Result<Pla
     Ok(plan)
 }
 
-fn draw_up(goal: &Goal, mut target: Generation, given: Situation<'_>) -> Result<Plan> {
+fn draw_up(goal: &Goal, mut target: Generation, given: PlanInput<'_>) -> Result<Plan> {
     if matches!(goal, Goal::Declare(_)) {
         carry::needed_plugins(&mut target, &given);
     }
@@ -110,7 +110,7 @@ fn draw_up(goal: &Goal, mut target: Generation, given: Situation<'_>) -> Result<
     let only_guards =
         matches!(goal, Goal::Keep(_) | Goal::Repair) && given.current() == Some(&target);
 
-    let mut draft = Draft::new(given, goal.operation(), target);
+    let mut draft = PlanBuilder::new(given, goal.operation(), target);
     given.snapshot.check_all_read()?;
     draft.wait = wait;
     withdraw::yield_again(&mut draft)?;
@@ -144,7 +144,7 @@ fn draw_up(goal: &Goal, mut target: Generation, given: Situation<'_>) -> Result<
 }
 
 /// Only the first publication waits, and a repair never makes it.
-fn wait_of(goal: &Goal, target: &Generation, given: &Situation<'_>) -> Result<Option<Wait>> {
+fn wait_of(goal: &Goal, target: &Generation, given: &PlanInput<'_>) -> Result<Option<WaitReason>> {
     let Some(file) = &target.waits_for else {
         return Ok(None);
     };
@@ -152,13 +152,13 @@ fn wait_of(goal: &Goal, target: &Generation, given: &Situation<'_>) -> Result<Op
         return Ok(None);
     }
     if matches!(goal, Goal::Repair) || target.configs().any(|(path, _)| given.held.contains(path)) {
-        return Ok(Some(Wait::After(file.clone())));
+        return Ok(Some(WaitReason::After(file.clone())));
     }
     let wait = Analysis::against(given.snapshot, target).wait_of_configs()?;
-    Ok(wait.filter(|wait| !(given.force && matches!(wait, Wait::Clash(_)))))
+    Ok(wait.filter(|wait| !(given.force && matches!(wait, WaitReason::Clash(_)))))
 }
 
-fn withdraw_the_rest(draft: &mut Draft<'_>) -> Result<()> {
+fn withdraw_the_rest(draft: &mut PlanBuilder<'_>) -> Result<()> {
     mesh::remember_entries(draft);
     if draft.operation == Operation::Restore || draft.target.is_restored {
         withdraw::restore(draft)?;
@@ -174,8 +174,8 @@ fn withdraw_the_rest(draft: &mut Draft<'_>) -> Result<()> {
     Ok(())
 }
 
-fn next_record(draft: &Draft<'_>) -> Record {
-    let given = draft.given;
+fn next_record(draft: &PlanBuilder<'_>) -> Record {
+    let given = draft.input;
     let mut record = Record::advance(given.record(), draft.target.clone());
 
     // A rollback will need to know which copies of another installer the outgoing generation ran
@@ -201,11 +201,15 @@ fn next_record(draft: &Draft<'_>) -> Record {
     record
 }
 
-fn as_change(mut draft: Draft<'_>, mut record: Record, awaited: Option<&Path>) -> Result<Plan> {
-    for file in draft.survey.files.values() {
+fn as_change(
+    mut draft: PlanBuilder<'_>,
+    mut record: Record,
+    awaited: Option<&Path>,
+) -> Result<Plan> {
+    for file in draft.drift.files.values() {
         file.found.clone()?;
     }
-    for found in draft.survey.unwanted.values() {
+    for found in draft.drift.unwanted.values() {
         found.clone()?;
     }
     for step in draft.steps() {
@@ -219,12 +223,12 @@ fn as_change(mut draft: Draft<'_>, mut record: Record, awaited: Option<&Path>) -
     // A config that waits is checked now too, since nobody may be watching when its time comes.
     let (target, after) = (draft.target.clone(), draft.afterwards());
     for (path, config) in target.configs() {
-        runnable::check_config(&mut draft, &after, path, config, Ask::All)?;
+        runnable::check_config(&mut draft, &after, path, config, PluginsToAsk::All)?;
         runnable::check_runtime(&mut draft, &after, path, config)?;
     }
     let publish_early = runnable::check_live_chains(&mut draft, &after)?;
 
-    let given = draft.given;
+    let given = draft.input;
     if draft.operation == Operation::Install {
         let is_altered = proof::check(&mut draft, &after, awaited)?;
         let earlier = given.current().and_then(|current| current.trial.clone());
@@ -247,18 +251,18 @@ fn as_change(mut draft: Draft<'_>, mut record: Record, awaited: Option<&Path>) -
     Ok(finish(draft, record, publish_early))
 }
 
-fn as_repair(mut draft: Draft<'_>, record: Record) -> Plan {
-    let held = draft.given.held;
+fn as_repair(mut draft: PlanBuilder<'_>, record: Record) -> Plan {
+    let held = draft.input.held;
     let mut refusals = BTreeMap::new();
     for (path, file) in draft
-        .survey
+        .drift
         .files
         .iter()
         .filter(|(_, file)| file.state.is_drift())
     {
         refusals.extend(file.found.clone().err().map(|error| (path.clone(), error)));
     }
-    for (path, found) in &draft.survey.unwanted {
+    for (path, found) in &draft.drift.unwanted {
         refusals.extend(found.clone().err().map(|error| (path.clone(), error)));
     }
     for step in draft.steps() {
@@ -280,7 +284,8 @@ fn as_repair(mut draft: Draft<'_>, record: Record) -> Plan {
             continue;
         }
         let after = draft.afterwards();
-        let checked = runnable::check_config(&mut draft, &after, path, config, Ask::OnlyForeign);
+        let checked =
+            runnable::check_config(&mut draft, &after, path, config, PluginsToAsk::OnlyForeign);
         if checked != Ok(true) {
             draft.change.steps.retain(|step| step.path != *path);
         }
@@ -290,7 +295,7 @@ fn as_repair(mut draft: Draft<'_>, record: Record) -> Plan {
     // A stale config is better than none, so it stays until ours is back. Nor may a further network
     // come back while it would be the first.
     let is_away =
-        |path: &PathBuf| draft.survey.files[path].state.is_drift() && draft.step_at(path).is_none();
+        |path: &PathBuf| draft.drift.files[path].state.is_drift() && draft.step_at(path).is_none();
     if draft
         .target
         .conflist()
@@ -312,13 +317,13 @@ fn check_can_be_saved(step: &Step) -> Result<()> {
     match &step.before {
         Some(before) if is_owed && !before.can_be_saved() => {
             let message = format!("{} is a {}", step.path.display(), before.form);
-            Err(Error::new(Kind::Obstructed, message).remedy("move it away"))
+            Err(Error::new(ErrorKind::Obstructed, message).remedy("move it away"))
         }
         _ => Ok(()),
     }
 }
 
-fn finish(draft: Draft<'_>, record: Record, publish_early: bool) -> Plan {
+fn finish(draft: PlanBuilder<'_>, record: Record, publish_early: bool) -> Plan {
     let after = draft.afterwards();
     let mut remarks = remarks::about(&draft, after.shadow());
     remarks.extend(runtime::warnings(&draft, &after));
@@ -326,7 +331,7 @@ fn finish(draft: Draft<'_>, record: Record, publish_early: bool) -> Plan {
     Plan {
         operation: draft.operation,
         is_repair: false,
-        change: Change {
+        change: NodeChange {
             steps: phases.concat(),
             record: Some(record.clone()),
             ..draft.change
@@ -336,7 +341,7 @@ fn finish(draft: Draft<'_>, record: Record, publish_early: bool) -> Plan {
         refusals: BTreeMap::new(),
         verdict: draft.verdict,
         wait: draft.wait,
-        drift: draft.survey.drift(),
+        drift: draft.drift.by_path(),
         is_shadowed: after.shadow().is_some(),
         warnings: [draft.warnings, remarks].concat(),
         record,
@@ -348,9 +353,9 @@ fn finish(draft: Draft<'_>, record: Record, publish_early: bool) -> Plan {
 pub fn objection_to_finishing(
     intent: &Intent,
     remaining: &[Step],
-    given: Situation<'_>,
+    given: PlanInput<'_>,
 ) -> Result<Option<Error>> {
-    let mut draft = Draft::new(given, intent.operation, intent.record.current.clone());
+    let mut draft = PlanBuilder::new(given, intent.operation, intent.record.current.clone());
     draft.change.steps = remaining.to_vec();
     let keep_private = |error: Error| error.private_if(given.may_hold_values(&draft.target));
     Ok(pods::objection(&draft)

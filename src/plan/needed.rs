@@ -6,15 +6,15 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::draft::Draft;
+use super::draft::PlanBuilder;
 use super::runnable;
 use crate::analysis::Analysis;
-use crate::analysis::callers::{self, Call, Caller};
-use crate::error::{Error, Kind, Result};
+use crate::analysis::callers::{self, PluginUse, PluginUser};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::names::base_name;
 use crate::model::step::Step;
 
-pub fn check_change(draft: &mut Draft<'_>) -> Result<()> {
+pub fn check_change(draft: &mut PlanBuilder<'_>) -> Result<()> {
     if draft.target.rules.remove.is_empty() {
         return Ok(());
     }
@@ -24,7 +24,7 @@ pub fn check_change(draft: &mut Draft<'_>) -> Result<()> {
             if draft.target.rules.remove.matches(&need.name)
                 && after.plugin_for_ours(&need.name)?.is_none()
             {
-                return Err(runnable::needs_removed(&config.origin, &need));
+                return Err(runnable::removed_plugin_error(&config.origin, &need));
             }
         }
     }
@@ -36,7 +36,7 @@ pub fn check_change(draft: &mut Draft<'_>) -> Result<()> {
 }
 
 /// Drops the removals that may not happen, and returns why. The other steps go ahead.
-pub fn spare_in_repair(draft: &mut Draft<'_>) -> BTreeMap<PathBuf, Error> {
+pub fn spare_in_repair(draft: &mut PlanBuilder<'_>) -> BTreeMap<PathBuf, Error> {
     let mut refusals = BTreeMap::new();
     for (path, objection) in objections(draft) {
         if let Err(refusal) = draft.object(objection) {
@@ -48,7 +48,7 @@ pub fn spare_in_repair(draft: &mut Draft<'_>) -> BTreeMap<PathBuf, Error> {
 }
 
 /// By the path that must stay. While nobody can tell what is needed, they all must.
-fn objections(draft: &mut Draft<'_>) -> BTreeMap<PathBuf, Error> {
+fn objections(draft: &mut PlanBuilder<'_>) -> BTreeMap<PathBuf, Error> {
     let (removals, others): (Vec<Step>, Vec<Step>) = draft
         .steps()
         .iter()
@@ -100,7 +100,7 @@ fn losses(
     Ok(objections)
 }
 
-fn objection(step: &Step, call: &Call) -> Error {
+fn objection(step: &Step, call: &PluginUse) -> Error {
     let (name, need) = (base_name(&step.path), &call.need);
     let reason = if name == need.name {
         need.reason.to_string()
@@ -108,20 +108,20 @@ fn objection(step: &Step, call: &Call) -> Error {
         format!("{} is a link to it", need.name)
     };
     let error = match &call.caller {
-        Caller::Config(path) => {
+        PluginUser::Config(path) => {
             let message = format!(
                 "--remove names {name}, which {} needs ({reason})",
                 path.display()
             );
-            Error::new(Kind::MissingPlugin, message).remedy(format!(
+            Error::new(ErrorKind::MissingPlugin, message).remedy(format!(
                 "take {name} out of --remove, or first change or delete that config"
             ))
         }
-        Caller::Pods(network) => {
+        PluginUser::Pods(network) => {
             let message = format!(
                 "--remove names {name}, without which the pods on the network {network:?} could not be torn down ({reason})"
             );
-            Error::new(Kind::NetworkInUse, message)
+            Error::new(ErrorKind::NetworkInUse, message)
                 .remedy("delete those pods or drain the node first")
         }
     };

@@ -54,7 +54,7 @@ pub enum Holder {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[cfg_attr(test, derive(strum::EnumIter))]
-pub enum Found {
+pub enum FoundAtPath {
     Nothing,
     /// What we wrote, and it is what is wanted.
     Ours,
@@ -68,7 +68,7 @@ pub enum Found {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rule {
+pub struct OwnershipRule {
     pub name: &'static str,
     pub act: Act,
     /// Where what was found is noted. `--restore` gives back only the first backup.
@@ -99,8 +99,8 @@ pub enum Then {
 }
 
 #[rustfmt::skip]
-pub fn rule(want: Want, holder: Holder, found: Found) -> Rule {
-    use {Act::*, BackupKind::*, Found::*, Holder::*, Then::*, Want::*};
+pub fn rule(want: Want, holder: Holder, found: FoundAtPath) -> OwnershipRule {
+    use {Act::*, BackupKind::*, FoundAtPath::*, Holder::*, Then::*, Want::*};
 
     let (name, act, saved, then) = match (want, holder, found) {
         // Another installer's copy of a shared plugin is as good as ours. One that cannot run is
@@ -156,7 +156,7 @@ pub fn rule(want: Want, holder: Holder, found: Found) -> Rule {
             Usable | Other                    => ("force-back",    Withdraw, Some(Later), Settled(from)),
         },
     };
-    Rule { name, act, saved, then }
+    OwnershipRule { name, act, saved, then }
 }
 
 impl Holder {
@@ -173,7 +173,7 @@ impl Holder {
     }
 }
 
-impl Found {
+impl FoundAtPath {
     pub fn of(claim: &Claim, entry: Option<&Entry>, is_as_wanted: bool) -> Self {
         match (entry, claim.holds_ours(entry), is_as_wanted) {
             (None, _, _) => Self::Nothing,

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::draft::{Draft, Wish};
+use super::draft::{PathChange, PlanBuilder};
 use super::mesh;
-use super::ownership::{Found, Want};
-use crate::analysis::survey::{Compared, FileState};
+use super::ownership::{FoundAtPath, Want};
+use crate::analysis::survey::{ComparedFile, FileState};
 use crate::cni::chain;
 use crate::cni::config::NetworkConfig;
 use crate::error::Result;
@@ -14,11 +14,11 @@ use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::Role;
 use crate::model::names::base_name;
-use crate::model::step::Cause;
+use crate::model::step::StepCause;
 
 /// A file that could not be looked at gets no step.
-pub fn plugins(draft: &mut Draft<'_>) {
-    for (path, Compared { found, state }) in draft.survey.files.clone() {
+pub fn plugins(draft: &mut PlanBuilder<'_>) {
+    for (path, ComparedFile { found, state }) in draft.drift.files.clone() {
         let is_given_back = draft.change.released.contains_key(&path);
         let is_plugin = draft.target.files[&path].role() == Role::Plugin;
         if is_plugin
@@ -31,16 +31,16 @@ pub fn plugins(draft: &mut Draft<'_>) {
 }
 
 /// With `sets_mode`, the declared mode is set even where another one is no drift.
-pub fn configs(draft: &mut Draft<'_>, sets_mode: bool) -> Result<()> {
+pub fn configs(draft: &mut PlanBuilder<'_>, sets_mode: bool) -> Result<()> {
     if !draft.target.publishes() {
         return Ok(());
     }
-    for (path, Compared { found, state }) in draft.survey.files.clone() {
+    for (path, ComparedFile { found, state }) in draft.drift.files.clone() {
         let (Ok(found), Some(config)) = (found, draft.target.files[&path].config().cloned()) else {
             continue;
         };
         let chained = mesh::entries_for(draft, &path, &config)?;
-        let merged = chain::merge(&config.network, &chained);
+        let merged = chain::merge_mesh_entries(&config.network, &chained);
         let state = match state {
             FileState::Ok => compare_strictly(draft, &path, found.as_ref(), &merged, sets_mode),
             drift => drift,
@@ -49,7 +49,7 @@ pub fn configs(draft: &mut Draft<'_>, sets_mode: bool) -> Result<()> {
         if config.is_conflist {
             let keep_chained = &draft.target.rules.keep_chained;
             draft.change.chained =
-                Some(chain::split(&merged, Some(&config.network), keep_chained).1);
+                Some(chain::split_mesh_entries(&merged, Some(&config.network), keep_chained).1);
         }
         if state.is_drift() {
             mesh::warn_of_missing_plugins(draft, &chained);
@@ -69,13 +69,13 @@ pub fn configs(draft: &mut Draft<'_>, sets_mode: bool) -> Result<()> {
 /// The survey lets be what a mesh may have done to a config. But an entry that we declared and now
 /// drop only looks like a mesh's, and a mode that is newly asked for must be set.
 fn compare_strictly(
-    draft: &Draft<'_>,
+    draft: &PlanBuilder<'_>,
     path: &Path,
     found: Option<&Entry>,
     merged: &NetworkConfig,
     sets_mode: bool,
 ) -> FileState {
-    let live = draft.given.snapshot.config(path);
+    let live = draft.input.snapshot.config(path);
     if live
         .valid()
         .is_some_and(|live| live.plugins.len() != merged.plugins.len())
@@ -84,7 +84,7 @@ fn compare_strictly(
     }
 
     let mode = draft.target.files[path].mode;
-    let recorded = draft.given.published().and_then(|it| it.files.get(path));
+    let recorded = draft.input.published().and_then(|it| it.files.get(path));
     let is_new_mode = sets_mode || recorded.is_none_or(|recorded| recorded.mode != mode);
     if is_new_mode && found.is_some_and(|found| found.mode != mode) {
         FileState::WrongMode
@@ -94,28 +94,28 @@ fn compare_strictly(
 }
 
 fn place(
-    draft: &mut Draft<'_>,
+    draft: &mut PlanBuilder<'_>,
     path: &Path,
     before: Option<Entry>,
     state: FileState,
     text: Option<Arc<str>>,
 ) {
-    let (file, claim) = (&draft.target.files[path], draft.given.claims().of(path));
+    let (file, claim) = (&draft.target.files[path], draft.input.claims().of(path));
     let recorded = draft
-        .given
+        .input
         .current()
         .and_then(|current| current.files.get(path));
     let is_repair = claim.ours().is_some_and(|ours| ours.sha256 == file.sha256)
         && recorded.is_none_or(|recorded| recorded.mode == file.mode);
     let found = match state {
-        FileState::Kept => Found::Usable,
-        _ => Found::of(claim, before.as_ref(), state == FileState::Ok),
+        FileState::Kept => FoundAtPath::Usable,
+        _ => FoundAtPath::of(claim, before.as_ref(), state == FileState::Ok),
     };
 
     let sha256 = text
         .as_ref()
         .map_or(file.sha256, |text| Digest::of(text.as_bytes()));
-    let wish = Wish {
+    let wish = PathChange {
         want: if draft.target.shares(path) {
             Want::Shared
         } else {
@@ -127,16 +127,16 @@ fn place(
         after: Some(Entry::file(sha256, file.mode, draft.target.uid)),
         text,
         cause: if is_repair {
-            Cause::Other(state.to_string())
+            StepCause::Other(state.to_string())
         } else {
-            Cause::Declared
+            StepCause::Declared
         },
     };
     draft.settle(wish, found);
 }
 
-pub fn retirements(draft: &mut Draft<'_>) {
-    let given = draft.given;
+pub fn retirements(draft: &mut PlanBuilder<'_>) {
+    let given = draft.input;
     let listing = given.claims().listings.get(&draft.target.conf_dir);
     let is_first = draft.is_first_publication();
     // With the record lost, a publication only looks like the first.
@@ -144,7 +144,7 @@ pub fn retirements(draft: &mut Draft<'_>) {
     let is_first_conflist = draft.is_first_conflist();
 
     let stale: Vec<_> = draft
-        .survey
+        .drift
         .stale()
         .map(|(path, reason)| (path.clone(), reason))
         .collect();
@@ -156,8 +156,8 @@ pub fn retirements(draft: &mut Draft<'_>) {
         if draft.is_dropped_network(&path) {
             continue;
         }
-        let found = Found::of(given.claims().of(&path), Some(&entry), false);
-        let wish = Wish {
+        let found = FoundAtPath::of(given.claims().of(&path), Some(&entry), false);
+        let wish = PathChange {
             want: Want::Retired {
                 is_old: listing.map_or(is_first, |names| names.contains(&base_name(&path))),
                 is_first_publication: is_surely_first || is_first_conflist,
@@ -167,7 +167,7 @@ pub fn retirements(draft: &mut Draft<'_>) {
             before: Some(entry),
             after: None,
             text: None,
-            cause: Cause::Other(reason.to_string()),
+            cause: StepCause::Other(reason.to_string()),
         };
         draft.settle(wish, found);
     }

@@ -3,21 +3,21 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::draft::Draft;
+use super::draft::PlanBuilder;
 use crate::analysis::chain::{self, Chain};
 use crate::analysis::{Analysis, pods};
 use crate::cni::config::NetworkConfig;
 use crate::cni::multus::Multus;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::generation::Role;
 use crate::model::names::parent;
 use crate::model::step::{Action, Step};
 use crate::snapshot::facts::RESULTS_DIR;
 
-type Network = Arc<NetworkConfig>;
+type NetworkWithPods = Arc<NetworkConfig>;
 
-pub fn objection(draft: &Draft<'_>) -> Result<Option<Error>> {
-    let snapshot = draft.given.snapshot;
+pub fn objection(draft: &PlanBuilder<'_>) -> Result<Option<Error>> {
+    let snapshot = draft.input.snapshot;
     for (old, new) in successions(draft)? {
         if !pods::share_leases(snapshot, &old, &new) {
             let count = pods::leases(snapshot, &old)?.len();
@@ -29,13 +29,13 @@ pub fn objection(draft: &Draft<'_>) -> Result<Option<Error>> {
 
     let after = draft.afterwards();
     for network in leaving(draft) {
-        let count = pods::count_on(snapshot, &network)?;
+        let count = pods::count_pods_on(snapshot, &network)?;
         if count > 0 && !can_be_torn_down(&after, &network)? {
             return Ok(Some(in_use(&network, count, "it")));
         }
     }
     for (network, plugin) in losing_a_plugin(draft, &after)? {
-        let count = pods::count_on(snapshot, &network)?;
+        let count = pods::count_pods_on(snapshot, &network)?;
         if count > 0 {
             return Ok(Some(in_use(
                 &network,
@@ -49,16 +49,16 @@ pub fn objection(draft: &Draft<'_>) -> Result<Option<Error>> {
 
 /// Objects if the plan removes a config that Multus opens for each pod. A conflist that only gets
 /// another name is no such case: Multus cannot move on to that before it is there.
-fn needed_by_multus(draft: &Draft<'_>, after: &Analysis) -> Result<Option<Error>> {
+fn needed_by_multus(draft: &PlanBuilder<'_>, after: &Analysis) -> Result<Option<Error>> {
     let is_renamed = |path: &Path| {
-        let old = draft.given.current().and_then(|current| current.conflist());
+        let old = draft.input.current().and_then(|current| current.conflist());
         draft.target.conflist().is_some() && old.is_some_and(|(old, _)| old == path)
     };
     for step in draft.steps() {
         if step.role != Role::Config || step.action != Action::Remove || is_renamed(&step.path) {
             continue;
         }
-        let going = draft.given.snapshot.config(&step.path);
+        let going = draft.input.snapshot.config(&step.path);
         let remaining = after.snapshot.load_order(parent(&step.path))?;
         let has_namesake = |name: &str| {
             let mut configs = remaining.iter().filter_map(|file| file.valid());
@@ -69,7 +69,7 @@ fn needed_by_multus(draft: &Draft<'_>, after: &Analysis) -> Result<Option<Error>
             .map(|config| config.name())
             .filter(|name| !has_namesake(name));
 
-        for front in &after.selection()?.loaded {
+        for front in &after.loaded_configs()?.loaded {
             if let Some(multus) = front.valid().and_then(|config| Multus::of(config))
                 && after.is_installed(multus.plugin())
                 && (multus.opens(&going.name())
@@ -80,7 +80,7 @@ fn needed_by_multus(draft: &Draft<'_>, after: &Analysis) -> Result<Option<Error>
                     front.path.display(),
                     going.name()
                 );
-                let objection = Error::new(Kind::NetworkInUse, message)
+                let objection = Error::new(ErrorKind::NetworkInUse, message)
                     .remedy("remove Multus first, or have it use another config")
                     .bypass("pass --force");
                 return Ok(Some(objection));
@@ -91,13 +91,14 @@ fn needed_by_multus(draft: &Draft<'_>, after: &Analysis) -> Result<Option<Error>
 }
 
 /// Each config that pods may be on, with the one that takes its place.
-fn successions(draft: &Draft<'_>) -> Result<Vec<(Network, Network)>> {
-    let snapshot = draft.given.snapshot;
+fn successions(draft: &PlanBuilder<'_>) -> Result<Vec<(NetworkWithPods, NetworkWithPods)>> {
+    let snapshot = draft.input.snapshot;
     let mut pairs = Vec::new();
     for (path, new) in draft.target.configs() {
-        let published = draft.given.published();
+        let published = draft.input.published();
         let recorded = published.and_then(|it| it.predecessor_of(path, new));
-        let mut old: Vec<Network> = recorded.iter().map(|it| it.1.network.clone()).collect();
+        let mut old: Vec<NetworkWithPods> =
+            recorded.iter().map(|it| it.1.network.clone()).collect();
         let keeps_its_leases = old
             .iter()
             .any(|old| pods::share_leases(snapshot, old, &new.network));
@@ -125,17 +126,17 @@ fn successions(draft: &Draft<'_>) -> Result<Vec<(Network, Network)>> {
 }
 
 /// The networks whose configs the plan takes away, other than by retiring them.
-fn leaving(draft: &Draft<'_>) -> Vec<Network> {
+fn leaving(draft: &PlanBuilder<'_>) -> Vec<NetworkWithPods> {
     let mut networks = Vec::new();
     for step in draft.steps() {
         if step.role == Role::Config && matches!(step.action, Action::Remove | Action::Restore) {
-            networks.extend(draft.given.snapshot.config(&step.path).valid().cloned());
+            networks.extend(draft.input.snapshot.config(&step.path).valid().cloned());
         }
     }
 
     // Pods stay attached to a recorded network even while its file is missing.
     let target = &draft.target;
-    for (path, config) in draft.given.published().iter().flat_map(|it| it.configs()) {
+    for (path, config) in draft.input.published().iter().flat_map(|it| it.configs()) {
         let has_successor = config.is_conflist && target.conflist().is_some();
         if !has_successor
             && !target.files.contains_key(path)
@@ -148,13 +149,16 @@ fn leaving(draft: &Draft<'_>) -> Vec<Network> {
 }
 
 /// The networks whose configs stay or come back, each with a plugin that the plan takes from it.
-fn losing_a_plugin(draft: &Draft<'_>, after: &Analysis) -> Result<Vec<(Network, String)>> {
+fn losing_a_plugin(
+    draft: &PlanBuilder<'_>,
+    after: &Analysis,
+) -> Result<Vec<(NetworkWithPods, String)>> {
     if !draft.steps().iter().any(Step::removes_a_plugin) {
         return Ok(Vec::new());
     }
     let mut losses = Vec::new();
-    for file in &after.selection()?.files {
-        let Some(Chain { config, .. }) = chain::with_drop_ins(&after.snapshot, file)? else {
+    for file in &after.loaded_configs()?.files {
+        let Some(Chain { config, .. }) = chain::fullest_chain(&after.snapshot, file)? else {
             continue;
         };
         for need in config.needs() {
@@ -171,7 +175,7 @@ fn losing_a_plugin(draft: &Draft<'_>, after: &Analysis) -> Result<Vec<(Network, 
 fn can_be_torn_down(after: &Analysis, network: &NetworkConfig) -> Result<bool> {
     let snapshot = &after.snapshot;
     let has_plugin = |name: &str| matches!(after.plugin_for_ours(name), Ok(Some(_)));
-    let serves = |other: &Network| {
+    let serves = |other: &NetworkWithPods| {
         other.types().next() == network.types().next()
             && pods::share_leases(snapshot, other, network)
             && other.needs().iter().all(|need| has_plugin(&need.name))
@@ -195,7 +199,7 @@ fn forgets_leases(old: &NetworkConfig, new: &NetworkConfig, count: usize) -> Err
         )
     };
     let message = format!("{change} would hand out the addresses of running pods again");
-    Error::new(Kind::NetworkInUse, message)
+    Error::new(ErrorKind::NetworkInUse, message)
         .detail(format!(
             "{} holds {count} lease(s)",
             pods::lease_dir(old).display()
@@ -209,7 +213,7 @@ fn in_use(network: &NetworkConfig, count: usize, lost: &str) -> Error {
     let message = format!(
         "{count} pod(s) are attached to the network {name:?}, and could not be torn down without {lost}"
     );
-    Error::new(Kind::NetworkInUse, message)
+    Error::new(ErrorKind::NetworkInUse, message)
         .detail(format!(
             "see the runtime's cache, usually {RESULTS_DIR}, and {}",
             pods::lease_dir(network).display()

@@ -5,26 +5,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::draft::Draft;
+use super::draft::PlanBuilder;
 use super::regression;
 use crate::analysis::Analysis;
 use crate::analysis::chain::{self, Chain};
-use crate::analysis::fairness::{self, Candidate};
+use crate::analysis::fairness::{self, TrialCandidate};
 use crate::analysis::survey::FileState;
 use crate::cni::config::NetworkConfig;
 use crate::cni::subnet::{self, DEFAULT_SUBNET_FILE};
-use crate::error::{Error, Kind, Result};
-use crate::model::generation::{Config, Generation};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::generation::{DeclaredConfig, Generation};
 use crate::model::names::base_name;
 use crate::model::verdict::VerdictKind;
 use crate::model::warning::WarningKind;
 use crate::settings::modes::TrialMode;
-use crate::snapshot::config_file::{ConfigFile, Reading};
-use crate::trial::job::{Declared, Trial};
+use crate::snapshot::config_file::{ConfigContent, ConfigFile};
+use crate::trial::job::{DeclaredTrial, Trial};
 
 /// Returns whether the plan alters a config or its plugins. `awaited` is what `--conflist-after`
 /// names, also once that no longer holds anything up.
-pub fn check(draft: &mut Draft<'_>, after: &Analysis, awaited: Option<&Path>) -> Result<bool> {
+pub fn check(
+    draft: &mut PlanBuilder<'_>,
+    after: &Analysis,
+    awaited: Option<&Path>,
+) -> Result<bool> {
     let target = draft.target.clone();
     let mut alters_any = false;
     for (path, config) in target.configs() {
@@ -39,7 +43,7 @@ pub fn check(draft: &mut Draft<'_>, after: &Analysis, awaited: Option<&Path>) ->
         let chain = chain_of(after, path, &config.network)?;
         let live = regression::live_config(draft, after, config)?;
         let foreseen_losses = regression::new_flaws(draft, after, &chain, live.as_ref())?;
-        let losses = if draft.given.trial == TrialMode::Off {
+        let losses = if draft.input.trial == TrialMode::Off {
             foreseen_losses
         } else {
             let trial = Trial {
@@ -56,14 +60,19 @@ pub fn check(draft: &mut Draft<'_>, after: &Analysis, awaited: Option<&Path>) ->
 
 /// Whether the plan alters this config or a plugin of its chain. Putting drift right is no such
 /// thing.
-fn is_altered(draft: &Draft<'_>, after: &Analysis, path: &Path, config: &Config) -> Result<bool> {
-    let Some(current) = draft.given.current() else {
+fn is_altered(
+    draft: &PlanBuilder<'_>,
+    after: &Analysis,
+    path: &Path,
+    config: &DeclaredConfig,
+) -> Result<bool> {
+    let Some(current) = draft.input.current() else {
         return Ok(true);
     };
     let is_new = |path: &Path| {
         let digest = |generation: &Generation| generation.files.get(path).map(|file| file.sha256);
         let is_kept = draft
-            .survey
+            .drift
             .files
             .get(path)
             .is_some_and(|file| file.state == FileState::Kept);
@@ -92,8 +101,8 @@ fn is_altered(draft: &Draft<'_>, after: &Analysis, path: &Path, config: &Config)
         .any(|need| is_new(&draft.target.bin_dir.join(&need.name))))
 }
 
-fn check_clash(draft: &mut Draft<'_>, path: &Path, network: &NetworkConfig) -> Result<()> {
-    let Some(clash) = draft.given.snapshot.clash(network)? else {
+fn check_clash(draft: &mut PlanBuilder<'_>, path: &Path, network: &NetworkConfig) -> Result<()> {
+    let Some(clash) = draft.input.snapshot.clash(network)? else {
         return Ok(());
     };
     if draft.before.has_clash_already(&clash)? {
@@ -107,7 +116,7 @@ fn check_clash(draft: &mut Draft<'_>, path: &Path, network: &NetworkConfig) -> R
         base_name(path)
     );
     draft.object(
-        Error::new(Kind::NetworkInUse, message)
+        Error::new(ErrorKind::NetworkInUse, message)
             .remedy(clash.remedy())
             .bypass("pass --force"),
     )
@@ -119,15 +128,15 @@ fn chain_of(
     path: &Path,
     config: &Arc<NetworkConfig>,
 ) -> Result<Arc<NetworkConfig>> {
-    let file = ConfigFile::new(path, Reading::Valid(config.clone()));
-    let chain = chain::of(&after.snapshot, after.runtime()?, &file)?;
+    let file = ConfigFile::new(path, ConfigContent::Valid(config.clone()));
+    let chain = chain::runtime_chain(&after.snapshot, after.runtime()?, &file)?;
     Ok(chain.map_or(config.clone(), |chain| chain.config))
 }
 
 /// The trial of the live config, as the node is now.
 fn baseline(
-    draft: &Draft<'_>,
-    config: &Config,
+    draft: &PlanBuilder<'_>,
+    config: &DeclaredConfig,
     live: Option<&Chain>,
     awaited: Option<&Path>,
 ) -> Result<Option<Box<Trial>>> {
@@ -143,7 +152,7 @@ fn baseline(
                 .map(|it| (need.name, it)),
         );
     }
-    let trial = fairness::trial(Candidate {
+    let trial = fairness::describe_trial(TrialCandidate {
         snapshot: &draft.before.snapshot,
         runtime: draft.before.runtime()?,
         config: &live.config,
@@ -156,10 +165,10 @@ fn baseline(
 }
 
 fn trial_of(
-    draft: &Draft<'_>,
+    draft: &PlanBuilder<'_>,
     after: &Analysis,
     path: &Path,
-    config: &Config,
+    config: &DeclaredConfig,
     chain: &NetworkConfig,
     awaited: Option<&Path>,
 ) -> Result<Trial> {
@@ -175,7 +184,7 @@ fn trial_of(
         programs.insert(need.name, program);
     }
 
-    let trial = fairness::trial(Candidate {
+    let trial = fairness::describe_trial(TrialCandidate {
         snapshot: &after.snapshot,
         runtime: after.runtime()?,
         config: chain,
@@ -184,7 +193,7 @@ fn trial_of(
         programs,
         flanneld_writes: flanneld_writes(draft, config, awaited)?.as_deref(),
     })?;
-    let declared = Some(Declared {
+    let declared = Some(DeclaredTrial {
         config: target.files[path].sha256,
         is_conflist: config.is_conflist,
         guarded,
@@ -194,13 +203,13 @@ fn trial_of(
 
 /// Returns what pods would lose.
 fn check_trial(
-    draft: &mut Draft<'_>,
+    draft: &mut PlanBuilder<'_>,
     path: &Path,
-    config: &Config,
+    config: &DeclaredConfig,
     chain: &NetworkConfig,
     trial: &Trial,
 ) -> Result<Vec<String>> {
-    let Some(verdict) = draft.given.trials.verdicts.answer(trial) else {
+    let Some(verdict) = draft.input.trials.verdicts.answer(trial) else {
         return Ok(Vec::new());
     };
     let verdict = verdict?.clone();
@@ -211,7 +220,7 @@ fn check_trial(
         VerdictKind::Passed => {}
         VerdictKind::Failed => {
             let message = format!("{name} gave a trial pod no network");
-            let mut error = Error::new(Kind::TrialFailed, message).quoting(&reason);
+            let mut error = Error::new(ErrorKind::TrialFailed, message).quoting(&reason);
             for line in foreign_parts(draft, config, chain, trial) {
                 error = error.detail(line);
             }
@@ -221,9 +230,9 @@ fn check_trial(
                     .bypass("pass --force to publish it all the same"),
             )?;
         }
-        VerdictKind::NotTried if draft.given.trial == TrialMode::Require => {
+        VerdictKind::NotTried if draft.input.trial == TrialMode::Require => {
             draft.object(
-                Error::new(Kind::NotTried, not_tried)
+                Error::new(ErrorKind::NotTried, not_tried)
                     .remedy("run where it can be tried, or use --trial auto"),
             )?;
         }
@@ -239,8 +248,8 @@ fn check_trial(
 
 /// What went into a trial that the settings do not show, since the fault may be there.
 fn foreign_parts(
-    draft: &Draft<'_>,
-    config: &Config,
+    draft: &PlanBuilder<'_>,
+    config: &DeclaredConfig,
     chain: &NetworkConfig,
     trial: &Trial,
 ) -> Vec<String> {
@@ -263,11 +272,11 @@ fn foreign_parts(
 
 /// After a reboot there is no subnet file yet, and a mistyped name for it must still be caught.
 fn flanneld_writes(
-    draft: &Draft<'_>,
-    config: &Config,
+    draft: &PlanBuilder<'_>,
+    config: &DeclaredConfig,
     awaited: Option<&Path>,
 ) -> Result<Option<PathBuf>> {
-    let Some(named) = subnet::path_of(&config.network) else {
+    let Some(named) = subnet::subnet_file_path(&config.network) else {
         return Ok(None);
     };
     if let Some(file) =
@@ -278,7 +287,7 @@ fn flanneld_writes(
     let networks = draft.before.networks_in_use()?;
     let in_use: BTreeSet<PathBuf> = networks
         .iter()
-        .filter_map(|it| subnet::path_of(it))
+        .filter_map(|it| subnet::subnet_file_path(it))
         .collect();
     if in_use.contains(&named) || !config.is_conflist {
         Ok(Some(named))

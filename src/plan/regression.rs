@@ -3,17 +3,21 @@
 
 use std::path::Path;
 
-use super::draft::Draft;
+use super::draft::PlanBuilder;
 use crate::analysis::chain::{self, Chain};
 use crate::analysis::{Analysis, flaws, pods};
 use crate::cni::config::NetworkConfig;
-use crate::error::{Error, Kind, Result};
-use crate::model::generation::Config;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::generation::DeclaredConfig;
 use crate::model::names::base_name;
 use crate::model::warning::WarningKind;
 
 /// What the pods that will get `config` would get now.
-pub fn live_config(draft: &Draft<'_>, after: &Analysis, config: &Config) -> Result<Option<Chain>> {
+pub fn live_config(
+    draft: &PlanBuilder<'_>,
+    after: &Analysis,
+    config: &DeclaredConfig,
+) -> Result<Option<Chain>> {
     let (before, runtime) = (&draft.before, draft.before.runtime()?);
     let is_for_every_pod = config.is_conflist
         && !runtime.picks_by_name
@@ -29,30 +33,30 @@ pub fn live_config(draft: &Draft<'_>, after: &Analysis, config: &Config) -> Resu
         .iter()
         .find(|file| file.valid().is_some_and(|it| has_its_name(it)))
     {
-        Some(file) => chain::of(&before.snapshot, before.runtime()?, file),
+        Some(file) => chain::runtime_chain(&before.snapshot, before.runtime()?, file),
         None => Ok(None),
     }
 }
 
 /// The flaws that the node will have with `chain`, and does not have now.
 pub fn new_flaws(
-    draft: &Draft<'_>,
+    draft: &PlanBuilder<'_>,
     after: &Analysis,
     chain: &NetworkConfig,
     live: Option<&Chain>,
 ) -> Result<Vec<String>> {
-    let mut coming = flaws::of(&after.snapshot, chain)?;
+    let mut coming = flaws::network_conflicts(&after.snapshot, chain)?;
     if let Some(live) = live {
-        let present = flaws::of(&draft.before.snapshot, &live.config)?;
+        let present = flaws::network_conflicts(&draft.before.snapshot, &live.config)?;
         coming.retain(|flaw| !present.iter().any(|it| flaw.is_no_worse_than(it)));
     }
     Ok(coming.iter().map(ToString::to_string).collect())
 }
 
 pub fn check(
-    draft: &mut Draft<'_>,
+    draft: &mut PlanBuilder<'_>,
     path: &Path,
-    config: &Config,
+    config: &DeclaredConfig,
     live: Option<&Chain>,
     losses: &[String],
 ) -> Result<()> {
@@ -60,7 +64,7 @@ pub fn check(
         return Ok(());
     }
     let message = format!("with the new {}, {}", base_name(path), losses.join("; "));
-    if draft.given.refuses_regressions
+    if draft.input.refuses_regressions
         && let Some(live) = live
         && is_relied_on(draft, live)?
         && !was_accepted(draft, config)
@@ -70,7 +74,7 @@ pub fn check(
             config.origin
         );
         return draft.object(
-            Error::new(Kind::Regression, message)
+            Error::new(ErrorKind::Regression, message)
                 .remedy(remedy)
                 .bypass("pass --force"),
         );
@@ -80,20 +84,20 @@ pub fn check(
 }
 
 /// A runtime's sample config is dual-stack, but nobody loses anything with it until it has pods.
-fn is_relied_on(draft: &Draft<'_>, live: &Chain) -> Result<bool> {
-    let published = draft.given.published();
+fn is_relied_on(draft: &PlanBuilder<'_>, live: &Chain) -> Result<bool> {
+    let published = draft.input.published();
     let is_ours = published.is_some_and(|current| {
         current
             .configs()
             .any(|(path, config)| *path == live.path || config.network == live.config)
     });
-    Ok(is_ours || pods::count_on(&draft.before.snapshot, &live.config)? > 0)
+    Ok(is_ours || pods::count_pods_on(&draft.before.snapshot, &live.config)? > 0)
 }
 
 /// Whether this is a return to the previous generation's config, as by `rollout undo`, or the
 /// publication of one that was let through with its losses while it waited.
-fn was_accepted(draft: &Draft<'_>, config: &Config) -> bool {
-    let Some(record) = draft.given.record() else {
+fn was_accepted(draft: &PlanBuilder<'_>, config: &DeclaredConfig) -> bool {
+    let Some(record) = draft.input.record() else {
         return false;
     };
     let current = &record.current;

@@ -2,30 +2,34 @@
 
 use std::rc::Rc;
 
-use super::draft::Draft;
-use crate::analysis::standing::{Shadow, Standing};
-use crate::model::entry::Form;
+use super::draft::PlanBuilder;
+use crate::analysis::standing::{ConfigClass, ShadowKind};
+use crate::model::entry::EntryKind;
 use crate::model::generation::{Generation, Role};
 use crate::model::intent::Operation;
 use crate::model::names::base_name;
 use crate::model::step::Action;
 use crate::model::version::Version;
 use crate::model::warning::{Warning, WarningKind};
-use crate::snapshot::config_file::{ConfigFile, Reading};
+use crate::snapshot::config_file::{ConfigContent, ConfigFile};
 use crate::text;
 
-pub fn about(draft: &Draft<'_>, shadow: Option<(&Rc<ConfigFile>, Shadow)>) -> Vec<Warning> {
+pub fn about(
+    draft: &PlanBuilder<'_>,
+    shadow: Option<(&Rc<ConfigFile>, ShadowKind)>,
+) -> Vec<Warning> {
     let mut warnings: Vec<Warning> = downgrade(draft).into_iter().collect();
     for step in draft
         .steps()
         .iter()
         .filter(|step| step.action != Action::Restore)
     {
-        if let Some(odd) = step
-            .before
-            .as_ref()
-            .filter(|before| matches!(before.form, Form::Symlink(_) | Form::Fifo | Form::Directory))
-        {
+        if let Some(odd) = step.before.as_ref().filter(|before| {
+            matches!(
+                before.form,
+                EntryKind::Symlink(_) | EntryKind::Fifo | EntryKind::Directory
+            )
+        }) {
             let message = format!(
                 "{} is a {}; it is noted among the originals",
                 step.path.display(),
@@ -35,8 +39,8 @@ pub fn about(draft: &Draft<'_>, shadow: Option<(&Rc<ConfigFile>, Shadow)>) -> Ve
         }
         if step.role == Role::Config
             && matches!(
-                draft.given.snapshot.config(&step.path).reading,
-                Reading::BeingWritten
+                draft.input.snapshot.config(&step.path).reading,
+                ConfigContent::BeingWritten
             )
         {
             let message = format!(
@@ -66,10 +70,10 @@ pub fn about(draft: &Draft<'_>, shadow: Option<(&Rc<ConfigFile>, Shadow)>) -> Ve
         warnings.push(Warning::new(WarningKind::Shadowed, message));
     }
     let behind = draft
-        .survey
-        .standings
+        .drift
+        .configs
         .iter()
-        .filter(|(_, standing)| *standing == Standing::Behind);
+        .filter(|(_, standing)| *standing == ConfigClass::Behind);
     let behind = text::first_few(behind.map(|(file, _)| file.name()));
     if !behind.is_empty() {
         let message =
@@ -80,7 +84,7 @@ pub fn about(draft: &Draft<'_>, shadow: Option<(&Rc<ConfigFile>, Shadow)>) -> Ve
 }
 
 /// Nomad and Multus pick a further network by its name, wherever its file sorts.
-fn namesakes(draft: &Draft<'_>) -> Vec<Warning> {
+fn namesakes(draft: &PlanBuilder<'_>) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for (path, ours) in draft
         .target
@@ -88,7 +92,7 @@ fn namesakes(draft: &Draft<'_>) -> Vec<Warning> {
         .filter(|(_, config)| !config.is_conflist)
     {
         let name = ours.network.name();
-        let others = draft.given.snapshot.load_order(&draft.target.conf_dir);
+        let others = draft.input.snapshot.load_order(&draft.target.conf_dir);
         for other in others.unwrap_or_default() {
             let stays = other.path != *path && draft.step_at(&other.path).is_none();
             if stays && other.valid().is_some_and(|other| other.name() == name) {
@@ -103,9 +107,9 @@ fn namesakes(draft: &Draft<'_>) -> Vec<Warning> {
     warnings
 }
 
-fn downgrade(draft: &Draft<'_>) -> Option<Warning> {
+fn downgrade(draft: &PlanBuilder<'_>) -> Option<Warning> {
     let version = |generation: &Generation| generation.plugins_version()?.parse::<Version>().ok();
-    let (old, new) = (version(draft.given.current()?)?, version(&draft.target)?);
+    let (old, new) = (version(draft.input.current()?)?, version(&draft.target)?);
     let message = format!("this is a downgrade of the plugins from {old} to {new}");
     (new < old && draft.operation == Operation::Install)
         .then(|| Warning::new(WarningKind::Downgrade, message))

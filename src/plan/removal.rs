@@ -9,8 +9,8 @@
 
 use std::path::Path;
 
-use super::draft::{Draft, Wish};
-use super::ownership::{Found, Want};
+use super::draft::{PathChange, PlanBuilder};
+use super::ownership::{FoundAtPath, Want};
 use super::withdraw::{warn_of_discarded, withdraw};
 use crate::analysis::survey::FileState;
 use crate::error::Result;
@@ -18,60 +18,60 @@ use crate::model::claim::{BackupKind, Claim, Original};
 use crate::model::entry::Entry;
 use crate::model::generation::Role;
 use crate::model::intent::Operation;
-use crate::model::step::Cause;
+use crate::model::step::StepCause;
 
 /// A file that could not be looked at gets no step.
-pub fn take_out(draft: &mut Draft<'_>) {
-    for (path, found) in draft.survey.unwanted.clone() {
+pub fn take_out(draft: &mut PlanBuilder<'_>) {
+    for (path, found) in draft.drift.unwanted.clone() {
         if let Ok(entry) = found {
             clear(draft, &path, Some(entry));
         }
     }
 
     // A plugin of ours that is missing already is given up all the same.
-    for (path, _) in draft.given.claims().owned() {
-        if draft.target.removes(path) && !draft.survey.unwanted.contains_key(path) {
+    for (path, _) in draft.input.claims().owned() {
+        if draft.target.removes(path) && !draft.drift.unwanted.contains_key(path) {
             clear(draft, path, None);
         }
     }
 }
 
-fn clear(draft: &mut Draft<'_>, path: &Path, before: Option<Entry>) {
-    let claim = draft.given.claims().of(path);
-    let found = Found::of(claim, before.as_ref(), false);
+fn clear(draft: &mut PlanBuilder<'_>, path: &Path, before: Option<Entry>) {
+    let claim = draft.input.claims().of(path);
+    let found = FoundAtPath::of(claim, before.as_ref(), false);
     let owes_nothing = claim.ours().is_some()
         && claim.latest() == Some((BackupKind::First, &Original::Vacant))
-        && found != Found::Other;
+        && found != FoundAtPath::Other;
     let want = if owes_nothing {
         Want::Back(BackupKind::First)
     } else {
         Want::Absent {
-            is_drift: draft.given.keeps_empty(path) && !draft.given.claims().has_given_back(path),
+            is_drift: draft.input.keeps_empty(path) && !draft.input.claims().has_given_back(path),
         }
     };
 
     draft.target.leftovers.remove(path);
-    let wish = Wish {
+    let wish = PathChange {
         want,
         role: Role::Plugin,
         path,
         before,
         after: None,
         text: None,
-        cause: Cause::Other(FileState::Unwanted.to_string()),
+        cause: StepCause::Other(FileState::Unwanted.to_string()),
     };
     draft.settle(wish, found);
 }
 
 /// Notes in the target what a rollback of it brings back, and which originals it keeps away.
-pub fn note(draft: &mut Draft<'_>) {
+pub fn note(draft: &mut PlanBuilder<'_>) {
     let removals = draft.steps().iter().filter(|step| draft.is_removal(step));
     draft.target.removed = removals
         .filter(|step| step.backup.is_some_and(BackupKind::is_owed))
         .filter_map(|step| Some((step.path.clone(), step.before.clone()?)))
         .collect();
 
-    let (given, target) = (draft.given, &draft.target);
+    let (given, target) = (draft.input, &draft.target);
     let has_original = |claim: &Claim| matches!(claim.first(), Some(Original::Saved(_)));
     let saved = given
         .claims()
@@ -99,8 +99,8 @@ pub fn note(draft: &mut Draft<'_>) {
 
 /// Somebody has put the original back, and the plan takes it again. It is not saved twice, so the
 /// first copy is now what our plugin displaced.
-fn retakes_original(draft: &Draft<'_>, path: &Path) -> bool {
-    let Some(Original::Saved(original)) = draft.given.claims().of(path).first() else {
+fn retakes_original(draft: &PlanBuilder<'_>, path: &Path) -> bool {
+    let Some(Original::Saved(original)) = draft.input.claims().of(path).first() else {
         return false;
     };
     let replaced = draft.step_at(path).map(|it| (it.backup, &it.before));
@@ -110,8 +110,8 @@ fn retakes_original(draft: &Draft<'_>, path: &Path) -> bool {
 }
 
 /// In a rollback, gives back the plugins of others that the undone generation took out.
-pub fn bring_back(draft: &mut Draft<'_>) -> Result<()> {
-    let given = draft.given;
+pub fn bring_back(draft: &mut PlanBuilder<'_>) -> Result<()> {
+    let given = draft.input;
     if draft.operation != Operation::Rollback || draft.target.is_restored {
         return Ok(());
     }
@@ -128,7 +128,7 @@ pub fn bring_back(draft: &mut Draft<'_>) -> Result<()> {
             Some((backup, original))
                 if *original == theirs || matches!(original, Original::Damaged(_)) =>
             {
-                if let Some(shared) = draft.survey.files.get_mut(path) {
+                if let Some(shared) = draft.drift.files.get_mut(path) {
                     shared.state = FileState::Kept;
                 }
                 withdraw(draft, Role::Plugin, path, Want::Back(backup), original)?;
@@ -139,8 +139,8 @@ pub fn bring_back(draft: &mut Draft<'_>) -> Result<()> {
     Ok(())
 }
 
-fn has_room_for_theirs(draft: &Draft<'_>, path: &Path) -> Result<bool> {
+fn has_room_for_theirs(draft: &PlanBuilder<'_>, path: &Path) -> Result<bool> {
     let target = &draft.target;
     let is_ours_alone = target.files.contains_key(path) && !target.shares(path);
-    Ok(!is_ours_alone && !target.removes(path) && draft.given.snapshot.entry(path)?.is_none())
+    Ok(!is_ours_alone && !target.removes(path) && draft.input.snapshot.entry(path)?.is_none())
 }

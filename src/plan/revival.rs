@@ -8,7 +8,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::draft::Draft;
+use super::draft::PlanBuilder;
 use crate::cni::LOOPBACK;
 use crate::error::Result;
 use crate::model::claim::{BackupKind, Claim, Original};
@@ -17,7 +17,7 @@ use crate::model::intent::Operation;
 use crate::model::names::{base_name, is_config_name, parent};
 
 /// Notes in the target of such a publication what makes way for it, and what had gone before.
-pub fn note(draft: &mut Draft<'_>) {
+pub fn note(draft: &mut PlanBuilder<'_>) {
     let is_config = |path: &Path| is_config_in(&draft.target.conf_dir, path);
     let replaced = draft
         .steps()
@@ -35,7 +35,7 @@ pub fn note(draft: &mut Draft<'_>) {
     let displaced: BTreeSet<PathBuf> = owed.map(|(path, _)| path.clone()).collect();
 
     let earlier = draft
-        .given
+        .input
         .claims()
         .iter()
         .filter(|(path, claim)| is_config(path) && holds_a_file(claim));
@@ -45,10 +45,10 @@ pub fn note(draft: &mut Draft<'_>) {
 
 /// The paths that get back what stood there, which may be nothing. `leaving` are our configs that go.
 pub fn returning_configs(
-    draft: &Draft<'_>,
+    draft: &PlanBuilder<'_>,
     leaving: &BTreeSet<PathBuf>,
 ) -> Result<BTreeSet<PathBuf>> {
-    let (given, target) = (draft.given, &draft.target);
+    let (given, target) = (draft.input, &draft.target);
     let Some(current) = given.current() else {
         return Ok(BTreeSet::new());
     };
@@ -110,10 +110,10 @@ fn holds_a_file(claim: &Claim) -> bool {
 }
 
 /// A conflist that the target gave up with --no-conflist is its config still.
-fn keeps_a_leftover(draft: &Draft<'_>, conf_dir: &Path) -> Result<bool> {
+fn keeps_a_leftover(draft: &PlanBuilder<'_>, conf_dir: &Path) -> Result<bool> {
     for (path, ours) in &draft.target.leftovers {
         let is_config = ours.role == Role::Config && parent(path) == conf_dir;
-        if is_config && draft.given.snapshot.entry(path)?.is_some() {
+        if is_config && draft.input.snapshot.entry(path)?.is_some() {
             return Ok(true);
         }
     }
@@ -122,12 +122,12 @@ fn keeps_a_leftover(draft: &Draft<'_>, conf_dir: &Path) -> Result<bool> {
 
 /// One with only `loopback` gives a pod no network.
 fn keeps_a_foreign_config(
-    draft: &Draft<'_>,
+    draft: &PlanBuilder<'_>,
     conf_dir: &Path,
     leaving: &BTreeSet<PathBuf>,
 ) -> Result<bool> {
-    let files = draft.given.snapshot.load_order(conf_dir)?;
-    draft.given.snapshot.check_all_read()?;
+    let files = draft.input.snapshot.load_order(conf_dir)?;
+    draft.input.snapshot.check_all_read()?;
 
     let is_ours = |path: &Path| leaving.contains(path) || draft.target.files.contains_key(path);
     let mut configs = files

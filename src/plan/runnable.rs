@@ -3,28 +3,28 @@
 
 use std::path::Path;
 
-use super::draft::Draft;
+use super::draft::PlanBuilder;
 use crate::analysis::Analysis;
 use crate::analysis::chain::{self, Chain};
-use crate::analysis::libcni::{self, Support};
+use crate::analysis::libcni::{self, LibcniSupport};
 use crate::analysis::survey::FileState;
 use crate::cni::FLANNEL;
-use crate::cni::config::Need;
+use crate::cni::config::RequiredPlugin;
 use crate::cni::multus::Multus;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::arch::Arch;
-use crate::model::generation::{Config, Generation, Role};
+use crate::model::generation::{DeclaredConfig, Generation, Role};
 use crate::model::names::parent;
-use crate::model::program::{Answer, Defect, Program};
+use crate::model::program::{Program, ProgramDefect, VersionReply};
 use crate::model::warning::WarningKind;
-use crate::snapshot::config_file::Reading;
+use crate::snapshot::config_file::ConfigContent;
 use crate::snapshot::runtime::Libcni;
 use crate::snapshot::runtime::RuntimeKind;
 use crate::text;
 
 /// Which plugins are asked for their CNI versions.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ask {
+pub enum PluginsToAsk {
     All,
     /// In a repair: our own builds were asked when the config was first published, and no mesh may
     /// hold it up.
@@ -34,17 +34,17 @@ pub enum Ask {
 /// Fails if the config that is published at `path` cannot run. Returns whether that is certain, or
 /// some plugin has yet to answer.
 pub fn check_config(
-    draft: &mut Draft<'_>,
+    draft: &mut PlanBuilder<'_>,
     after: &Analysis,
     path: &Path,
-    config: &Config,
-    ask: Ask,
+    config: &DeclaredConfig,
+    ask: PluginsToAsk,
 ) -> Result<bool> {
     let own = config.network.needs();
     check_present(draft, after, &own)?;
 
     let published = draft.published.get(path).unwrap_or(&config.network).clone();
-    let whole = libcni::as_read(&after.snapshot, after.runtime()?, &published);
+    let whole = libcni::with_version_in_use(&after.snapshot, after.runtime()?, &published);
     let (mut is_certain, mut unprobed) = (true, Vec::new());
     for need in whole.needs() {
         let Some(program) = after.plugin_for_ours(&need.name)? else {
@@ -52,7 +52,7 @@ pub fn check_config(
         };
         // A mesh's plugin may need what only the host has, and is not ours to judge.
         let is_own = own.iter().any(|own| own.name == need.name);
-        if ask == Ask::OnlyForeign && (is_our_build(draft, &program) || !is_own) {
+        if ask == PluginsToAsk::OnlyForeign && (is_our_build(draft, &program) || !is_own) {
             continue;
         }
         let Some(answer) = versions_of(after, &program)? else {
@@ -65,7 +65,7 @@ pub fn check_config(
         }
         if let Some(version) = answer.lacks(&[published.called_with()])
             && published.has_version_list()
-            && libcni::range(&after.snapshot, after.runtime()?).newest > Libcni::V1_1
+            && libcni::libcni_range(&after.snapshot, after.runtime()?).newest > Libcni::V1_1
         {
             let message = format!(
                 "{} does not support CNI {version}, which the runtime picks from \"cniVersions\" if it has libcni 1.2 or later; take it off that list",
@@ -74,17 +74,17 @@ pub fn check_config(
             draft.warn(WarningKind::RuntimeUnknown, message);
         }
         match answer {
-            Answer::Supports(_) => {}
-            Answer::Defective(defect) if is_own => {
+            VersionReply::Supports(_) => {}
+            VersionReply::Defective(defect) if is_own => {
                 return Err(naming_the_copy(
-                    defective(&need.name, defect),
+                    defective_plugin_error(&need.name, defect),
                     after,
                     &program,
                 ));
             }
-            Answer::Failed(reason) if is_own => {
+            VersionReply::Failed(reason) if is_own => {
                 let message = format!("the plugin {} {reason}", need.name);
-                let error = Error::new(Kind::InvalidPlugin, message)
+                let error = Error::new(ErrorKind::InvalidPlugin, message)
                     .remedy("replace it with a working build");
                 return Err(naming_the_copy(error, after, &program));
             }
@@ -120,10 +120,10 @@ fn naming_the_copy(error: Error, node: &Analysis, program: &Program) -> Error {
 /// Objects if the runtime's libcni is known not to run a config that is new to the node, and warns
 /// of what cannot be told.
 pub fn check_runtime(
-    draft: &mut Draft<'_>,
+    draft: &mut PlanBuilder<'_>,
     after: &Analysis,
     path: &Path,
-    config: &Config,
+    config: &DeclaredConfig,
 ) -> Result<()> {
     if !after.is_run_by_runtime(config)? {
         return Ok(());
@@ -138,27 +138,27 @@ pub fn check_runtime(
         RuntimeKind::Containerd => (", as in containerd 2.0", ", as on containerd 1.x"),
         _ => ("", ""),
     };
-    match libcni::support(snapshot, runtime, &config.network) {
-        Support::No(evidence) if is_new => {
+    match libcni::libcni_support(snapshot, runtime, &config.network) {
+        LibcniSupport::No(evidence) if is_new => {
             let message = format!(
                 "the runtime cannot read results of CNI {version}, which {origin} asks for"
             );
-            let objection = Error::new(Kind::UnsupportedCniVersion, message)
+            let objection = Error::new(ErrorKind::UnsupportedCniVersion, message)
                 .detail(format!("that takes libcni 1.2{newer}, and {evidence}"))
                 .remedy(remedy)
                 .bypass("pass --force");
             draft.object(objection)?;
         }
-        Support::Unknown => {
+        LibcniSupport::Unknown => {
             let message = format!(
                 "{origin} asks for CNI {version}, which fails every pod before libcni 1.2{older}, and nothing here tells which the runtime has; if in doubt, {remedy}"
             );
             draft.warn(WarningKind::RuntimeUnknown, message);
         }
-        Support::Yes | Support::No(_) => {}
+        LibcniSupport::Yes | LibcniSupport::No(_) => {}
     }
 
-    let Some(chain) = chain::of(snapshot, runtime, &snapshot.config(path))? else {
+    let Some(chain) = chain::runtime_chain(snapshot, runtime, &snapshot.config(path))? else {
         return Ok(());
     };
     if chain.is_in_doubt {
@@ -172,7 +172,7 @@ pub fn check_runtime(
             "{} {reason}, so the runtime would not load {origin}",
             file.display()
         );
-        let objection = Error::new(Kind::InvalidConfig, message)
+        let objection = Error::new(ErrorKind::InvalidConfig, message)
             .remedy("correct that file, or move it away")
             .bypass("pass --force");
         draft.object(objection)?;
@@ -183,12 +183,16 @@ pub fn check_runtime(
 }
 
 /// The trial cannot tell: it is not fair to a chain whose plugins it does not have.
-fn check_drop_ins_plugins(draft: &mut Draft<'_>, after: &Analysis, chain: &Chain) -> Result<()> {
+fn check_drop_ins_plugins(
+    draft: &mut PlanBuilder<'_>,
+    after: &Analysis,
+    chain: &Chain,
+) -> Result<()> {
     // A mesh's entry in the file itself has a warning of its own.
     let inlined = after.snapshot.config(&chain.path);
     let inlined = inlined.valid().map(|it| it.needs()).unwrap_or_default();
 
-    for Need { name, .. } in chain.config.needs() {
+    for RequiredPlugin { name, .. } in chain.config.needs() {
         if inlined.iter().any(|it| it.name == name) || after.plugin_for_ours(&name)?.is_some() {
             continue;
         }
@@ -196,7 +200,7 @@ fn check_drop_ins_plugins(draft: &mut Draft<'_>, after: &Analysis, chain: &Chain
             "a drop-in in {} needs the plugin {name}, which is missing, so every pod would fail",
             parent(&chain.path).join(chain.config.name()).display()
         );
-        let objection = Error::new(Kind::MissingPlugin, message)
+        let objection = Error::new(ErrorKind::MissingPlugin, message)
             .remedy(format!(
                 "move that file away, or supply it with --plugin {name}=PATH"
             ))
@@ -206,18 +210,22 @@ fn check_drop_ins_plugins(draft: &mut Draft<'_>, after: &Analysis, chain: &Chain
     Ok(())
 }
 
-fn is_our_build(draft: &Draft<'_>, program: &Program) -> bool {
-    let surveyed = draft.survey.files.get(&program.path);
+fn is_our_build(draft: &PlanBuilder<'_>, program: &Program) -> bool {
+    let surveyed = draft.drift.files.get(&program.path);
     draft.step_at(&program.path).is_some()
         || surveyed.is_some_and(|file| file.state == FileState::Ok)
 }
 
 /// What a plugin says to `VERSION`. If it has yet to be asked, the plan is only provisional.
-fn versions_of<'a>(node: &'a Analysis, program: &Program) -> Result<Option<&'a Answer>> {
-    node.snapshot.answers.versions.answer(program).transpose()
+fn versions_of<'a>(node: &'a Analysis, program: &Program) -> Result<Option<&'a VersionReply>> {
+    node.snapshot.programs.versions.answer(program).transpose()
 }
 
-fn check_present(draft: &Draft<'_>, after: &Analysis, needs: &[Need]) -> Result<()> {
+fn check_present(
+    draft: &PlanBuilder<'_>,
+    after: &Analysis,
+    needs: &[RequiredPlugin],
+) -> Result<()> {
     let programs: Vec<_> = needs
         .iter()
         .map(|need| after.plugin_for_ours(&need.name))
@@ -236,7 +244,7 @@ fn check_present(draft: &Draft<'_>, after: &Analysis, needs: &[Need]) -> Result<
 
 /// Objects if the new plugins cannot run a config that stays in use. Returns whether our config
 /// must be published before they are replaced.
-pub fn check_live_chains(draft: &mut Draft<'_>, after: &Analysis) -> Result<bool> {
+pub fn check_live_chains(draft: &mut PlanBuilder<'_>, after: &Analysis) -> Result<bool> {
     if !draft
         .steps()
         .iter()
@@ -290,12 +298,12 @@ pub fn readable_live_chains(node: &Analysis) -> Result<Vec<Chain>> {
     let live = node.live_chains()?;
     let is_live = |path: &Path| live.iter().any(|chain| chain.path == path);
     for file in node
-        .selection()?
+        .loaded_configs()?
         .files
         .iter()
         .take_while(|file| !is_live(&file.path))
     {
-        if let Reading::Unreadable(error) = &file.reading
+        if let ConfigContent::Unreadable(error) = &file.reading
             && error.is_of_machine()
         {
             return Err(error.clone());
@@ -323,7 +331,7 @@ fn broken_by_new_plugins(
     Ok(None)
 }
 
-fn old_plugins_run_new_configs(draft: &Draft<'_>, after: &Analysis) -> Result<bool> {
+fn old_plugins_run_new_configs(draft: &PlanBuilder<'_>, after: &Analysis) -> Result<bool> {
     let mut can_run = true;
     for need in draft.published.values().flat_map(|config| config.needs()) {
         if let Some(old) = draft.before.plugin(&need.name)?
@@ -336,7 +344,11 @@ fn old_plugins_run_new_configs(draft: &Draft<'_>, after: &Analysis) -> Result<bo
     Ok(can_run)
 }
 
-fn missing_plugins(target: &Generation, first: &Need, missing: &[&Need]) -> Error {
+fn missing_plugins(
+    target: &Generation,
+    first: &RequiredPlugin,
+    missing: &[&RequiredPlugin],
+) -> Error {
     let names = text::list(
         missing
             .iter()
@@ -360,21 +372,21 @@ fn missing_plugins(target: &Generation, first: &Need, missing: &[&Need]) -> Erro
         "the config needs plugins that are missing from {}: {names}",
         target.bin_dir.display()
     );
-    Error::new(Kind::MissingPlugin, message).remedy(remedy)
+    Error::new(ErrorKind::MissingPlugin, message).remedy(remedy)
 }
 
 /// For a config of ours, which is never published without its plugins.
-pub fn needs_removed(config: &str, need: &Need) -> Error {
-    let Need { name, reason, .. } = need;
+pub fn removed_plugin_error(config: &str, need: &RequiredPlugin) -> Error {
+    let RequiredPlugin { name, reason, .. } = need;
     let message = format!("--remove names {name}, which {config} needs ({reason})");
-    Error::new(Kind::MissingPlugin, message).remedy(format!(
+    Error::new(ErrorKind::MissingPlugin, message).remedy(format!(
         "take {name} out of --remove, or use a config that does without it"
     ))
 }
 
-fn unsupported(need: &Need, answer: &Answer, origin: &str) -> Option<Error> {
+fn unsupported(need: &RequiredPlugin, answer: &VersionReply, origin: &str) -> Option<Error> {
     let version = answer.lacks(&need.versions)?;
-    let Answer::Supports(supported) = answer else {
+    let VersionReply::Supports(supported) = answer else {
         return None;
     };
     let highest = supported.last().map_or("", String::as_str);
@@ -383,7 +395,7 @@ fn unsupported(need: &Need, answer: &Answer, origin: &str) -> Option<Error> {
         need.name
     );
     Some(
-        Error::new(Kind::UnsupportedCniVersion, message)
+        Error::new(ErrorKind::UnsupportedCniVersion, message)
             .detail(format!("it supports {}", text::list(supported)))
             .remedy(format!(
                 "set \"cniVersion\" to \"{highest}\", or install a release that supports {version}"
@@ -391,14 +403,14 @@ fn unsupported(need: &Need, answer: &Answer, origin: &str) -> Option<Error> {
     )
 }
 
-pub fn defective(name: &str, defect: &Defect) -> Error {
+pub fn defective_plugin_error(name: &str, defect: &ProgramDefect) -> Error {
     let (kind, remedy) = match defect {
-        Defect::Foreign(_) => (
-            Kind::WrongArchitecture,
+        ProgramDefect::Foreign(_) => (
+            ErrorKind::WrongArchitecture,
             format!("use the build for {}", Arch::HOST),
         ),
         _ => (
-            Kind::InvalidPlugin,
+            ErrorKind::InvalidPlugin,
             "replace it with a working build".into(),
         ),
     };

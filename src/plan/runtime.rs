@@ -1,9 +1,9 @@
 //! Warnings that the runtime will not run just what a plan puts in place.
 
-use super::draft::Draft;
-use crate::analysis::libcni::{self, Support};
+use super::draft::PlanBuilder;
+use crate::analysis::libcni::{self, LibcniSupport};
 use crate::analysis::{Analysis, chain, runtime};
-use crate::cni::config::Need;
+use crate::cni::config::RequiredPlugin;
 use crate::model::generation::Role;
 use crate::model::names::base_name;
 use crate::model::warning::{Warning, WarningKind};
@@ -11,8 +11,8 @@ use crate::snapshot::runtime::{Runtime, Runtimes};
 
 /// What cannot be read draws no warning. Every repair asks this, so each part first rules out the
 /// usual node by its settings alone, which spares it a look at the pods.
-pub fn warnings(draft: &Draft<'_>, after: &Analysis) -> Vec<Warning> {
-    let Ok(found) = after.snapshot.facts.runtimes.get(&()) else {
+pub fn warnings(draft: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
+    let Ok(found) = after.snapshot.reads.runtimes.get(&()) else {
         return Vec::new();
     };
     let mut warnings = without_version(draft, after);
@@ -25,14 +25,14 @@ pub fn warnings(draft: &Draft<'_>, after: &Analysis) -> Vec<Warning> {
 
 /// A config that is new to the node has been refused for this, or forced. Asking here also gets the
 /// watcher's findings their answer from containerd.
-fn too_new(draft: &Draft<'_>, after: &Analysis) -> Option<Warning> {
+fn too_new(draft: &PlanBuilder<'_>, after: &Analysis) -> Option<Warning> {
     let (path, config) = draft.target.published_conflist()?;
     let may_be_too_new = config.network.is_at_least(libcni::NEEDS_LIBCNI_1_2);
     if !may_be_too_new || !after.is_run_by_runtime(config).ok()? {
         return None;
     }
-    let Support::No(evidence) =
-        libcni::support(&after.snapshot, after.runtime().ok()?, &config.network)
+    let LibcniSupport::No(evidence) =
+        libcni::libcni_support(&after.snapshot, after.runtime().ok()?, &config.network)
     else {
         return None;
     };
@@ -43,14 +43,15 @@ fn too_new(draft: &Draft<'_>, after: &Analysis) -> Option<Warning> {
     Some(Warning::new(WarningKind::RuntimeCniVersion, message))
 }
 
-fn without_version(draft: &Draft<'_>, after: &Analysis) -> Vec<Warning> {
+fn without_version(draft: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for (path, config) in draft.target.configs() {
         let mut version = config.network.called_with();
         if config.network.has_version_list()
             && let Ok(runtime) = after.runtime()
         {
-            version = libcni::as_read(&after.snapshot, runtime, &config.network).called_with();
+            version = libcni::with_version_in_use(&after.snapshot, runtime, &config.network)
+                .called_with();
         }
         if version.is_empty() {
             let message = format!(
@@ -64,7 +65,11 @@ fn without_version(draft: &Draft<'_>, after: &Analysis) -> Vec<Warning> {
     warnings
 }
 
-fn hidden_plugins(draft: &Draft<'_>, after: &Analysis, found: &Runtimes) -> Option<Vec<Warning>> {
+fn hidden_plugins(
+    draft: &PlanBuilder<'_>,
+    after: &Analysis,
+    found: &Runtimes,
+) -> Option<Vec<Warning>> {
     let mut lists = found
         .readings()
         .map(|it| &it.bin_dirs)
@@ -74,7 +79,7 @@ fn hidden_plugins(draft: &Draft<'_>, after: &Analysis, found: &Runtimes) -> Opti
     }
     let (snapshot, runtime) = (&after.snapshot, after.runtime().ok()?);
     let configs = draft.target.configs();
-    let needs: Vec<Need> = configs
+    let needs: Vec<RequiredPlugin> = configs
         .flat_map(|(_, config)| config.network.needs())
         .collect();
 
@@ -86,12 +91,12 @@ fn hidden_plugins(draft: &Draft<'_>, after: &Analysis, found: &Runtimes) -> Opti
         if need.is_none() && !needs.is_empty() {
             continue;
         }
-        let Ok(Some(theirs)) = chain::hiding(snapshot, runtime, &after.bin_dir, &name) else {
+        let Ok(Some(theirs)) = chain::hiding_copy(snapshot, runtime, &after.bin_dir, &name) else {
             continue;
         };
         // The watcher's findings have no other way to this answer.
         if need.is_some() {
-            snapshot.answers.versions.answer(&theirs);
+            snapshot.programs.versions.answer(&theirs);
         }
         let message = format!(
             "{} runs {}, a different copy than our {}; remove it, or put our bin dir first in {}",
@@ -105,7 +110,11 @@ fn hidden_plugins(draft: &Draft<'_>, after: &Analysis, found: &Runtimes) -> Opti
     Some(warnings)
 }
 
-fn other_default_network(draft: &Draft<'_>, after: &Analysis, found: &Runtimes) -> Option<Warning> {
+fn other_default_network(
+    draft: &PlanBuilder<'_>,
+    after: &Analysis,
+    found: &Runtimes,
+) -> Option<Warning> {
     let (path, ours) = draft.target.conflist()?;
     found.readings().find(|it| it.default_network.is_some())?;
     let wanted = after.runtime().ok()?.default_network.as_ref()?;
@@ -117,9 +126,9 @@ fn other_default_network(draft: &Draft<'_>, after: &Analysis, found: &Runtimes) 
     (wanted != ours.network.name()).then(|| Warning::new(WarningKind::OtherDefaultNetwork, message))
 }
 
-fn lost_watch(draft: &Draft<'_>, found: &Runtimes) -> Option<Warning> {
-    let snapshot = draft.given.snapshot;
-    let has_lost_it = |it: &Runtime| runtime::lost_watch(snapshot, it).is_some();
+fn lost_watch(draft: &PlanBuilder<'_>, found: &Runtimes) -> Option<Warning> {
+    let snapshot = draft.input.snapshot;
+    let has_lost_it = |it: &Runtime| runtime::lost_conf_dir_watch(snapshot, it).is_some();
     let publishes = draft
         .steps()
         .iter()
@@ -132,6 +141,9 @@ fn lost_watch(draft: &Draft<'_>, found: &Runtimes) -> Option<Warning> {
         .runtime()
         .ok()
         .filter(|it| it.conf_dir == draft.target.conf_dir)?;
-    let message = format!("{}; restart it", runtime::lost_watch(snapshot, live)?);
+    let message = format!(
+        "{}; restart it",
+        runtime::lost_conf_dir_watch(snapshot, live)?
+    );
     Some(Warning::new(WarningKind::RuntimeNotWatching, message))
 }

@@ -3,37 +3,37 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::draft::{Draft, Wish};
-use super::ownership::{Found, Want};
+use super::draft::{PathChange, PlanBuilder};
+use super::ownership::{FoundAtPath, Want};
 use super::revival;
-use crate::analysis::standing::Standing;
+use crate::analysis::standing::ConfigClass;
 use crate::analysis::survey::FileState;
 use crate::analysis::{Analysis, chain};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::claim::{BackupKind, Claim, Original};
 use crate::model::entry::Entry;
 use crate::model::generation::{Generation, Role};
 use crate::model::intent::Operation;
 use crate::model::names::{base_name, is_config_name, parent};
-use crate::model::step::{Action, Cause, Step};
+use crate::model::step::{Action, Step, StepCause};
 use crate::model::warning::WarningKind;
-use crate::snapshot::change::Change;
+use crate::snapshot::change::NodeChange;
 use crate::text;
 
 /// Gives back the copies of another installer that a returning generation ran with.
-pub fn yield_again(draft: &mut Draft<'_>) -> Result<()> {
+pub fn yield_again(draft: &mut PlanBuilder<'_>) -> Result<()> {
     for path in std::mem::take(&mut draft.target.yielded) {
-        let claim = draft.given.claims().of(&path);
+        let claim = draft.input.claims().of(&path);
         let Some((backup, original)) = claim.latest() else {
             continue;
         };
-        let theirs = draft.given.snapshot.verified(&path, backup, original)?;
+        let theirs = draft.input.snapshot.verified(&path, backup, original)?;
         if matches!(theirs, Original::Saved(_))
             && !is_kept_away(draft, &path, backup)
-            && claim.holds_ours(draft.given.snapshot.entry(&path)?.as_ref())
+            && claim.holds_ours(draft.input.snapshot.entry(&path)?.as_ref())
         {
             draft
-                .survey
+                .drift
                 .files
                 .entry(path.clone())
                 .and_modify(|file| file.state = FileState::Kept);
@@ -44,8 +44,8 @@ pub fn yield_again(draft: &mut Draft<'_>) -> Result<()> {
 }
 
 /// Adds the steps, and narrows the target's leftovers to the files that really stay.
-pub fn dropped_files(draft: &mut Draft<'_>) -> Result<()> {
-    let claims = draft.given.claims();
+pub fn dropped_files(draft: &mut PlanBuilder<'_>) -> Result<()> {
+    let claims = draft.input.claims();
     let may_stay = std::mem::take(&mut draft.target.leftovers);
     let (mut configs, mut plugins) = (Vec::new(), Vec::new());
     let owned = claims.owned().map(|(path, _)| path);
@@ -67,15 +67,15 @@ pub fn dropped_files(draft: &mut Draft<'_>) -> Result<()> {
 /// Those of `paths` that the plan does not provide for yet. Of two names for one file, the one in
 /// the present directories counts.
 fn unplanned<'p>(
-    draft: &Draft<'_>,
+    draft: &PlanBuilder<'_>,
     paths: impl Iterator<Item = &'p PathBuf>,
 ) -> Result<Vec<PathBuf>> {
-    let snapshot = draft.given.snapshot;
+    let snapshot = draft.input.snapshot;
     let declared = draft.target.due_files().map(|(path, _)| path);
     let planned = declared.chain(draft.steps().iter().map(|step| &step.path));
     let mut taken: BTreeSet<PathBuf> = planned.map(|path| snapshot.real_entry(path)).collect();
     let is_present = |path: &Path| {
-        draft.given.current().is_some_and(|current| {
+        draft.input.current().is_some_and(|current| {
             parent(path) == current.bin_dir || parent(path) == current.conf_dir
         })
     };
@@ -88,12 +88,15 @@ fn unplanned<'p>(
 }
 
 /// Asks for all of them at once, so that they are hashed in parallel.
-fn read_entries<'p>(draft: &Draft<'_>, paths: impl Iterator<Item = &'p PathBuf>) -> Result<()> {
+fn read_entries<'p>(
+    draft: &PlanBuilder<'_>,
+    paths: impl Iterator<Item = &'p PathBuf>,
+) -> Result<()> {
     for path in paths {
         // Whoever depends on an entry meets its error again.
-        let _ = draft.given.snapshot.entry(path);
+        let _ = draft.input.snapshot.entry(path);
     }
-    draft.given.snapshot.check_all_read()
+    draft.input.snapshot.check_all_read()
 }
 
 fn role_at(claim: &Claim, path: &Path) -> Role {
@@ -104,8 +107,8 @@ fn role_at(claim: &Claim, path: &Path) -> Role {
     }
 }
 
-fn withdraw_configs(draft: &mut Draft<'_>, configs: Vec<PathBuf>) -> Result<()> {
-    let given = draft.given;
+fn withdraw_configs(draft: &mut PlanBuilder<'_>, configs: Vec<PathBuf>) -> Result<()> {
+    let given = draft.input;
     let has_conflist = given
         .current()
         .is_some_and(|current| current.conflist().is_some());
@@ -140,7 +143,7 @@ fn withdraw_configs(draft: &mut Draft<'_>, configs: Vec<PathBuf>) -> Result<()> 
 
 /// What stood in the place of a dropped network comes back, unless it would then be stale, sort
 /// ahead of our conflist, or share its name with a network that we declare.
-fn may_return(draft: &Draft<'_>, path: &Path, original: &Original) -> Result<bool> {
+fn may_return(draft: &PlanBuilder<'_>, path: &Path, original: &Original) -> Result<bool> {
     if !draft.is_dropped_network(path) {
         return Ok(false);
     }
@@ -159,11 +162,11 @@ fn may_return(draft: &Draft<'_>, path: &Path, original: &Original) -> Result<boo
         Some(entry.clone()),
     );
     let without_it = draft.afterwards().snapshot;
-    let record = without_it.books.record.clone();
-    let change = Change {
+    let record = without_it.stored.record.clone();
+    let change = NodeChange {
         steps: vec![step],
         record,
-        ..Change::default()
+        ..NodeChange::default()
     };
     let with_it = Analysis::against(&without_it.after(&change), &target);
 
@@ -174,22 +177,22 @@ fn may_return(draft: &Draft<'_>, path: &Path, original: &Original) -> Result<boo
             .any(|(_, ours)| ours.network.name() == theirs.name())
     });
     let is_in_the_way = with_it
-        .standings()
+        .classified_configs()
         .iter()
-        .any(|(file, standing)| file.path == path && *standing != Standing::Behind);
-    draft.given.snapshot.check_all_read()?;
+        .any(|(file, standing)| file.path == path && *standing != ConfigClass::Behind);
+    draft.input.snapshot.check_all_read()?;
     Ok(!has_our_name && !is_in_the_way)
 }
 
-fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Vec<PathBuf>) -> Result<()> {
+fn withdraw_plugins(draft: &mut PlanBuilder<'_>, plugins: Vec<PathBuf>) -> Result<()> {
     if plugins.is_empty() {
         return Ok(());
     }
     let needed = needed_afterwards(draft)?;
     let mut left = Vec::new();
     for path in plugins {
-        let (name, claim) = (base_name(&path), draft.given.claims().of(&path));
-        let found = draft.given.snapshot.entry(&path)?;
+        let (name, claim) = (base_name(&path), draft.input.claims().of(&path));
+        let found = draft.input.snapshot.entry(&path)?;
         let holds_ours = claim.holds_ours(found.as_ref());
         if holds_ours && needed.contains(&name) {
             leave(draft, &path);
@@ -218,7 +221,7 @@ fn withdraw_plugins(draft: &mut Draft<'_>, plugins: Vec<PathBuf>) -> Result<()> 
 }
 
 /// The plugins that the configs will need once the plan's steps are done.
-fn needed_afterwards(draft: &mut Draft<'_>) -> Result<BTreeSet<String>> {
+fn needed_afterwards(draft: &mut PlanBuilder<'_>) -> Result<BTreeSet<String>> {
     let snapshot = draft.afterwards().snapshot;
     let files = snapshot.load_order(&draft.target.conf_dir)?;
     snapshot.check_all_read()?;
@@ -229,7 +232,7 @@ fn needed_afterwards(draft: &mut Draft<'_>) -> Result<BTreeSet<String>> {
         let (path, fault) = (file.path.display(), file.fault().unwrap_or_default());
         let message = format!("{path} {fault}, and may need the plugins that would be removed");
         draft.object(
-            Error::new(Kind::Io, message)
+            Error::new(ErrorKind::Io, message)
                 .remedy("run again if that may pass, else move it away")
                 .bypass("pass --force"),
         )?;
@@ -237,7 +240,7 @@ fn needed_afterwards(draft: &mut Draft<'_>) -> Result<BTreeSet<String>> {
 
     let chains: Vec<_> = files
         .iter()
-        .map(|file| chain::with_drop_ins(&snapshot, file))
+        .map(|file| chain::fullest_chain(&snapshot, file))
         .collect();
     let mut needed = BTreeSet::new();
     for chain in chains {
@@ -252,8 +255,8 @@ fn needed_afterwards(draft: &mut Draft<'_>) -> Result<BTreeSet<String>> {
 }
 
 /// Returns every path that we took or retired to what stood there before the first install.
-pub fn restore(draft: &mut Draft<'_>) -> Result<()> {
-    let claims = draft.given.claims();
+pub fn restore(draft: &mut PlanBuilder<'_>) -> Result<()> {
+    let claims = draft.input.claims();
     draft.target.leftovers.clear();
     for description in &claims.nameless {
         draft.object(damaged(&format!(
@@ -291,30 +294,30 @@ pub fn restore(draft: &mut Draft<'_>) -> Result<()> {
     Ok(())
 }
 
-fn leave(draft: &mut Draft<'_>, path: &Path) {
-    let role = role_at(draft.given.claims().of(path), path);
-    let wish = Wish {
+fn leave(draft: &mut PlanBuilder<'_>, path: &Path) {
+    let role = role_at(draft.input.claims().of(path), path);
+    let wish = PathChange {
         want: Want::Left,
         role,
         path,
         before: None,
         after: None,
         text: None,
-        cause: Cause::Declared,
+        cause: StepCause::Declared,
     };
-    draft.settle(wish, Found::Ours);
+    draft.settle(wish, FoundAtPath::Ours);
 }
 
 /// Plans for `path` to hold `original`.
 pub fn withdraw(
-    draft: &mut Draft<'_>,
+    draft: &mut PlanBuilder<'_>,
     role: Role,
     path: &Path,
     want: Want,
     original: &Original,
 ) -> Result<()> {
-    let snapshot = draft.given.snapshot;
-    let (claim, before) = (draft.given.claims().of(path), snapshot.entry(path)?);
+    let snapshot = draft.input.snapshot;
+    let (claim, before) = (draft.input.claims().of(path), snapshot.entry(path)?);
     let original = match want {
         Want::BackIfOurs(_) if before.is_some() && !claim.holds_ours(before.as_ref()) => {
             Original::Vacant
@@ -343,22 +346,22 @@ pub fn withdraw(
         want,
         Want::Back(BackupKind::First) | Want::BackIfOurs(BackupKind::First)
     );
-    if is_due && draft.given.claims().has_discarded(path) {
+    if is_due && draft.input.claims().has_discarded(path) {
         warn_of_discarded(draft, path);
     }
 
-    let cause = Cause::Other(match (draft.operation, role) {
+    let cause = StepCause::Other(match (draft.operation, role) {
         (Operation::Install, Role::Plugin) => "pruned".into(),
         (Operation::Install, Role::Config) => "no longer declared".into(),
         (operation, _) => operation.to_string(),
     });
-    let found = Found::of(
+    let found = FoundAtPath::of(
         claim,
         before.as_ref(),
         Entry::satisfies(before.as_ref(), after.as_ref()),
     );
     draft.settle(
-        Wish {
+        PathChange {
             want,
             role,
             path,
@@ -372,7 +375,7 @@ pub fn withdraw(
     Ok(())
 }
 
-pub fn warn_of_discarded(draft: &mut Draft<'_>, path: &Path) {
+pub fn warn_of_discarded(draft: &mut PlanBuilder<'_>, path: &Path) {
     let message = format!(
         "what stood at {} does not come back, since its saved copy was discarded",
         path.display()
@@ -381,13 +384,13 @@ pub fn warn_of_discarded(draft: &mut Draft<'_>, path: &Path) {
 }
 
 fn damaged(what: &str) -> Error {
-    Error::new(Kind::StateDamaged, format!("{what} is damaged"))
+    Error::new(ErrorKind::StateDamaged, format!("{what} is damaged"))
         .remedy("put a good copy there")
         .bypass("pass --force to leave that file as it is")
 }
 
 /// Whether this backup is one that `remove` took out, rather than one that our plugin displaced.
-fn is_kept_away(draft: &Draft<'_>, path: &Path, backup: BackupKind) -> bool {
-    let current = draft.given.current();
+fn is_kept_away(draft: &PlanBuilder<'_>, path: &Path, backup: BackupKind) -> bool {
+    let current = draft.input.current();
     backup == BackupKind::First && current.is_some_and(|it| it.kept_away.contains(path))
 }

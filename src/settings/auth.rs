@@ -6,7 +6,7 @@ use toml::de::DeTable;
 use url::{Origin, Url};
 
 use super::file;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Has no `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
@@ -15,7 +15,7 @@ pub enum Credential {
     Bearer(String),
 }
 
-pub fn read(path: &Path) -> Result<Vec<(Origin, Credential)>> {
+pub fn read_credentials(path: &Path) -> Result<Vec<(Origin, Credential)>> {
     let source = file::read_text(path)?;
     let origins =
         DeTable::parse(&source).map_err(|error| file::syntax_error(path, &source, &error))?;
@@ -27,7 +27,7 @@ pub fn read(path: &Path) -> Result<Vec<(Origin, Credential)>> {
         let credential = fields.get_ref().as_table().and_then(credential);
         url.map(|url| url.origin()).zip(credential).ok_or_else(|| {
             let (line, _) = crate::text::position(source.as_bytes(), key.span().start);
-            Error::new(Kind::Settings, format!("{}, line {line}: not an origin with its credentials", path.display()))
+            Error::new(ErrorKind::Settings, format!("{}, line {line}: not an origin with its credentials", path.display()))
                 .remedy("write [\"https://host:port\"], then either token = \"...\", or username = \"...\" and password = \"...\"")
         })
     };

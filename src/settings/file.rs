@@ -4,16 +4,16 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::given::{Given, Raw};
+use super::given::{GivenValue, RawSetting};
 use super::limits::MAX_FILE_KIB;
 use super::lists;
-use super::table::{SETTINGS, Setting, Shape};
-use crate::error::{Context, Error, Kind, Result};
+use super::table::{SETTINGS, Setting, SettingShape};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::model::names::parent;
 use crate::text;
 
 /// The keys that could be read, and the faults. Of the syntax only the first is sure.
-pub fn read(path: &Path) -> (Vec<(&'static Setting, Given)>, Vec<Error>) {
+pub fn read(path: &Path) -> (Vec<(&'static Setting, GivenValue)>, Vec<Error>) {
     let source = match read_text(path) {
         Ok(source) => source,
         Err(error) => return (Vec::new(), vec![error]),
@@ -47,18 +47,20 @@ pub fn read(path: &Path) -> (Vec<(&'static Setting, Given)>, Vec<Error>) {
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = crate::sys::file::read_input(path)
         .doing("read", path)
-        .map_err(|error| error.of_input(Kind::Settings, "check the path, and who may read it"))?;
+        .map_err(|error| {
+            error.of_input(ErrorKind::Settings, "check the path, and who may read it")
+        })?;
     if bytes.len() > MAX_FILE_KIB << 10 {
         let message = format!(
             "{} is larger than the limit of {MAX_FILE_KIB} KiB",
             path.display()
         );
         return Err(
-            Error::new(Kind::Settings, message).remedy("check the path, or shorten the file")
+            Error::new(ErrorKind::Settings, message).remedy("check the path, or shorten the file")
         );
     }
     text::decode(&bytes).map_err(|reason| {
-        Error::new(Kind::Settings, format!("{} {reason}", path.display()))
+        Error::new(ErrorKind::Settings, format!("{} {reason}", path.display()))
             .remedy("save it as UTF-8")
     })
 }
@@ -86,7 +88,7 @@ pub fn syntax_error(path: &Path, source: &str, error: &toml::de::Error) -> Error
         path.display(),
         error.message()
     );
-    Error::new(Kind::Settings, message).remedy(remedy)
+    Error::new(ErrorKind::Settings, message).remedy(remedy)
 }
 
 fn find(key: &str, origin: &str) -> Result<&'static Setting> {
@@ -103,13 +105,18 @@ fn find(key: &str, origin: &str) -> Result<&'static Setting> {
             Some((score, name)) if score > 0.75 => format!("did you mean `{name}`?"),
             _ => "keys are the flags of `cni-installer watch --help`, without the dashes and in no [table]".into(),
         };
-        Error::new(Kind::Settings, format!("unknown key {origin}")).remedy(remedy)
+        Error::new(ErrorKind::Settings, format!("unknown key {origin}")).remedy(remedy)
     })
 }
 
-fn given(shape: Shape, value: &DeValue<'_>, origin: String, base: &Path) -> Result<Given> {
+fn given(
+    shape: SettingShape,
+    value: &DeValue<'_>,
+    origin: String,
+    base: &Path,
+) -> Result<GivenValue> {
     let texts = match (shape, value) {
-        (Shape::List(..) | Shape::Tables, DeValue::Table(table)) => {
+        (SettingShape::List(..) | SettingShape::Tables, DeValue::Table(table)) => {
             let mut fields = Vec::new();
             for (key, value) in table {
                 let value = value.get_ref();
@@ -117,43 +124,45 @@ fn given(shape: Shape, value: &DeValue<'_>, origin: String, base: &Path) -> Resu
                 let shape = if is_many {
                     shape
                 } else if value.is_bool() {
-                    Shape::Switch
+                    SettingShape::Switch
                 } else {
-                    Shape::One("VALUE")
+                    SettingShape::One("VALUE")
                 };
                 fields.push((
                     key.get_ref().to_string(),
                     given(shape, value, origin.clone(), base)?,
                 ));
             }
-            return Ok(Given {
-                value: Raw::Table(fields),
+            return Ok(GivenValue {
+                value: RawSetting::Table(fields),
                 origin,
                 base: base.into(),
             });
         }
-        (Shape::List(..) | Shape::Tables, DeValue::Array(items)) => {
+        (SettingShape::List(..) | SettingShape::Tables, DeValue::Array(items)) => {
             items.iter().map(|item| scalar(item.get_ref())).collect()
         }
-        (Shape::List(_, items), _) => scalar(value).map(|text| lists::split(&text, items, base)),
-        (Shape::One(_), DeValue::Boolean(_)) => None,
+        (SettingShape::List(_, items), _) => {
+            scalar(value).map(|text| lists::split(&text, items, base))
+        }
+        (SettingShape::One(_), DeValue::Boolean(_)) => None,
         _ => scalar(value).map(|text| vec![text]),
     };
 
     let Some(texts) = texts else {
         let expected = match shape {
-            Shape::Switch => "true or false",
-            Shape::One(_) => "one value in quotes",
-            Shape::List(..) => "a list of values in quotes",
-            Shape::Tables => "a [source.NAME] table, with each value in quotes",
+            SettingShape::Switch => "true or false",
+            SettingShape::One(_) => "one value in quotes",
+            SettingShape::List(..) => "a list of values in quotes",
+            SettingShape::Tables => "a [source.NAME] table, with each value in quotes",
         };
         return Err(
-            Error::new(Kind::Settings, format!("bad value for {origin}"))
+            Error::new(ErrorKind::Settings, format!("bad value for {origin}"))
                 .remedy(format!("write {expected}")),
         );
     };
-    Ok(Given {
-        value: Raw::Texts(texts),
+    Ok(GivenValue {
+        value: RawSetting::Texts(texts),
         origin,
         base: base.into(),
     })

@@ -11,8 +11,8 @@ pub const HIDDEN: &str = "<hidden>";
 pub type Parsed<T> = Result<T, String>;
 
 #[derive(Clone, Debug)]
-pub struct Given {
-    pub value: Raw,
+pub struct GivenValue {
+    pub value: RawSetting,
     /// Names the flag, variable or key in an error.
     pub origin: String,
     /// Where its relative paths start.
@@ -20,14 +20,14 @@ pub struct Given {
 }
 
 #[derive(Clone, Debug)]
-pub enum Raw {
+pub enum RawSetting {
     /// One for each use of a flag, or each item of a list.
     Texts(Vec<String>),
     /// Only the settings file has tables.
-    Table(Vec<(String, Given)>),
+    Table(Vec<(String, GivenValue)>),
 }
 
-impl Given {
+impl GivenValue {
     /// The value for people, without what may be a credential: parts of a URL, and all after the
     /// first `=` if `is_secret`. A table gives a text for each of its fields.
     pub fn shown(&self, is_secret: bool) -> Vec<String> {
@@ -37,12 +37,12 @@ impl Given {
             _ => text.clone(),
         };
         let fields = match &self.value {
-            Raw::Texts(texts) if is_secret => {
+            RawSetting::Texts(texts) if is_secret => {
                 // After a comma, what looks like the next name may be the rest of a value.
                 let first = texts.iter().find_map(|text| text.split_once('='));
                 return Vec::from_iter(first.map(|(name, _)| format!("{name}={HIDDEN}")));
             }
-            Raw::Texts(texts) => {
+            RawSetting::Texts(texts) => {
                 // A comma in a query string makes its tail look like one more item.
                 let first_query = texts
                     .iter()
@@ -55,15 +55,17 @@ impl Given {
                     .map(show)
                     .collect();
             }
-            Raw::Table(fields) => fields,
+            RawSetting::Table(fields) => fields,
         };
 
         let mut shown = Vec::new();
         for (name, given) in fields {
             match given.value {
                 _ if is_secret => shown.push(format!("{name}={HIDDEN}")),
-                Raw::Texts(_) => shown.push(format!("{name}={}", given.shown(false).join(","))),
-                Raw::Table(_) => shown.extend(
+                RawSetting::Texts(_) => {
+                    shown.push(format!("{name}={}", given.shown(false).join(",")))
+                }
+                RawSetting::Table(_) => shown.extend(
                     given
                         .shown(false)
                         .iter()
@@ -79,7 +81,7 @@ impl Given {
         &self,
         parse: impl Fn(&str, &Path) -> Result<T, E>,
     ) -> Parsed<Vec<T>> {
-        let Raw::Texts(texts) = &self.value else {
+        let RawSetting::Texts(texts) = &self.value else {
             return Err("expected values in quotes, not a table".into());
         };
         let texts = texts.iter().filter(|text| !text.is_empty());

@@ -6,11 +6,11 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::file;
-use super::given::{Given, HIDDEN, Raw};
+use super::given::{GivenValue, HIDDEN, RawSetting};
 use super::lists;
-use super::table::{Declared, Group, SETTINGS, Setting, Shape};
+use super::table::{Declared, SETTINGS, Setting, SettingGroup, SettingShape};
 use crate::cni::layout::Layout;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sys::root::Root;
 
 const DEFAULT_STATE_DIR: &str = "/var/lib/cni-installer";
@@ -26,12 +26,12 @@ pub struct Layers {
     /// What is wrong with the settings file as a whole, or with a variable.
     pub faults: Vec<Error>,
     /// By the name of each setting that is given.
-    pub stated: BTreeMap<&'static str, Stated>,
+    pub stated: BTreeMap<&'static str, StatedSetting>,
 }
 
 /// A setting that is given, as it may be shown.
 #[derive(Clone)]
-pub struct Stated {
+pub struct StatedSetting {
     pub values: Vec<String>,
     /// The flag, variable or key.
     pub origin: String,
@@ -47,7 +47,7 @@ impl Layers {
         let mut layers = Self::default();
         for setting in SETTINGS
             .iter()
-            .filter(|setting| setting.shape != Shape::Tables)
+            .filter(|setting| setting.shape != SettingShape::Tables)
         {
             let variable = setting.variable();
             let flag_texts = flag(setting.name);
@@ -57,14 +57,14 @@ impl Layers {
                 (None, Ok(text)) if !text.trim().is_empty() => (vec![text.trim().into()], variable),
                 (None, Err(VarError::NotUnicode(_))) => {
                     layers.faults.push(Error::new(
-                        Kind::Settings,
+                        ErrorKind::Settings,
                         format!("{variable} is not valid UTF-8"),
                     ));
                     continue;
                 }
                 _ => continue,
             };
-            if let Shape::List(_, items) = setting.shape {
+            if let SettingShape::List(_, items) = setting.shape {
                 texts = texts
                     .iter()
                     .flat_map(|text| lists::split(text, items, &base))
@@ -72,8 +72,8 @@ impl Layers {
             }
             layers.add(
                 setting,
-                &Given {
-                    value: Raw::Texts(texts),
+                &GivenValue {
+                    value: RawSetting::Texts(texts),
                     origin,
                     base: base.clone(),
                 },
@@ -110,17 +110,17 @@ impl Layers {
         layers
     }
 
-    fn add(&mut self, setting: &Setting, given: &Given, is_flag: bool) {
+    fn add(&mut self, setting: &Setting, given: &GivenValue, is_flag: bool) {
         let is_blank =
-            matches!(&given.value, Raw::Texts(texts) if texts.iter().all(String::is_empty));
-        if is_blank && !matches!(setting.shape, Shape::List(..)) {
+            matches!(&given.value, RawSetting::Texts(texts) if texts.iter().all(String::is_empty));
+        if is_blank && !matches!(setting.shape, SettingShape::List(..)) {
             return;
         }
         let fault = (setting.store)(given, &mut self.declared)
             .err()
             .map(|reason| {
                 Error::new(
-                    Kind::Settings,
+                    ErrorKind::Settings,
                     format!("bad value for {}: {reason}", given.origin),
                 )
                 .remedy("correct it, or leave it out")
@@ -133,7 +133,7 @@ impl Layers {
         };
         self.stated.insert(
             setting.name,
-            Stated {
+            StatedSetting {
                 values,
                 origin: given.origin.clone(),
                 is_flag,
@@ -144,7 +144,7 @@ impl Layers {
 
     /// Where the node and its directories are.
     pub fn layout(&self) -> Result<Layout> {
-        self.check(&[Group::Node])?;
+        self.check(&[SettingGroup::Node])?;
         let declared = &self.declared;
         let root = Root::new(declared.root.as_deref().unwrap_or(Path::new("/")));
         Ok(Layout {
@@ -159,12 +159,12 @@ impl Layers {
     }
 
     /// Fails if a setting of one of these groups has a bad value.
-    pub fn check(&self, groups: &[Group]) -> Result<()> {
+    pub fn check(&self, groups: &[SettingGroup]) -> Result<()> {
         for setting in SETTINGS
             .iter()
             .filter(|setting| groups.contains(&setting.group))
         {
-            if let Some(Stated {
+            if let Some(StatedSetting {
                 fault: Some(fault), ..
             }) = self.stated.get(setting.name)
             {

@@ -9,7 +9,7 @@ const MAX_COMMAS_IN_PATH: usize = 8;
 
 /// What a list holds.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Items {
+pub enum ItemKind {
     /// Names, digests and globs. Only a glob's own syntax holds a comma.
     Words,
     /// A path keeps its commas if that file is there.
@@ -23,7 +23,7 @@ pub enum Items {
 }
 
 /// The items of `text`, without the spaces around them. Relative paths start at `base`.
-pub fn split(text: &str, items: Items, base: &Path) -> Vec<String> {
+pub fn split(text: &str, items: ItemKind, base: &Path) -> Vec<String> {
     let pieces = cut(text, items);
     let mut rest = &pieces[..];
     let mut list = Vec::new();
@@ -36,8 +36,8 @@ pub fn split(text: &str, items: Items, base: &Path) -> Vec<String> {
 }
 
 /// Cuts at each comma outside braces. In a glob, `[,]` and `\,` are no places to cut either.
-fn cut(text: &str, items: Items) -> Vec<&str> {
-    let is_glob = items == Items::Words;
+fn cut(text: &str, items: ItemKind) -> Vec<&str> {
+    let is_glob = items == ItemKind::Words;
     let (mut braces, mut in_class, mut is_escaped) = (0u32, false, false);
     let is_cut = |c: char| {
         match c {
@@ -56,18 +56,18 @@ fn cut(text: &str, items: Items) -> Vec<&str> {
 }
 
 /// How many of the pieces make up the first item. It is at least one.
-fn first_item(pieces: &[&str], items: Items, base: &Path) -> usize {
+fn first_item(pieces: &[&str], items: ItemKind, base: &Path) -> usize {
     let exists = |path: &str| base.join(path.trim()).exists();
     let is_dir = |path: &str| base.join(path.trim()).is_dir();
     match items {
-        Items::Words => 1,
-        Items::Variables => run_on(pieces, starts_variable),
-        Items::Locations if starts_url(pieces[0]) => run_on(pieces, |piece| {
+        ItemKind::Words => 1,
+        ItemKind::Variables => run_on(pieces, starts_variable),
+        ItemKind::Locations if starts_url(pieces[0]) => run_on(pieces, |piece| {
             starts_url(piece) || starts_path(piece) || is_dir(piece)
         }),
-        Items::Locations => longest(pieces, is_dir),
-        Items::Paths => longest(pieces, exists),
-        Items::NamedPaths => longest(pieces, |item| {
+        ItemKind::Locations => longest(pieces, is_dir),
+        ItemKind::Paths => longest(pieces, exists),
+        ItemKind::NamedPaths => longest(pieces, |item| {
             item.split_once('=').is_some_and(|(_, path)| exists(path))
         }),
     }
@@ -103,7 +103,7 @@ fn longest(pieces: &[&str], names_a_file: impl Fn(&str) -> bool) -> usize {
 fn starts_variable(piece: &str) -> bool {
     piece
         .split_once('=')
-        .is_some_and(|(name, _)| variables::is_name(name.trim()))
+        .is_some_and(|(name, _)| variables::is_variable_name(name.trim()))
 }
 
 fn starts_url(piece: &str) -> bool {

@@ -65,7 +65,7 @@ impl Location {
     pub fn file_name(&self) -> String {
         match self {
             Self::Local(path) => base_name(path),
-            Self::Remote(url) => base_name(Path::new(&decoded(url.path()))),
+            Self::Remote(url) => base_name(Path::new(&percent_decoded(url.path()))),
         }
     }
 
@@ -94,7 +94,7 @@ impl fmt::Debug for Location {
     }
 }
 
-pub fn decoded(part: &str) -> String {
+pub fn percent_decoded(part: &str) -> String {
     percent_decode_str(part).decode_utf8_lossy().into_owned()
 }
 

@@ -28,14 +28,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use crate::cni::layout::Layout;
-pub use layers::{Layers, Stated};
+pub use layers::{Layers, StatedSetting};
 use location::Location;
 use source::SourceChoice;
-use table::{Declared, Group};
-pub use values::Format;
+use table::{Declared, SettingGroup};
+pub use values::OutputFormat;
 
 use crate::cni::variables::Variables;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::arch::Arch;
 use crate::model::checksum::Checksum;
 use crate::model::globs::Globs;
@@ -55,7 +55,7 @@ pub struct Settings {
     pub arch: Arch,
     pub plugins: ReleaseChoice,
     pub flannel: ReleaseChoice,
-    pub selection: Selection,
+    pub selection: PluginSelection,
     pub sources: Option<BTreeMap<String, SourceChoice>>,
     pub prune: bool,
     pub config: ConfigChoice,
@@ -65,7 +65,7 @@ pub struct Settings {
     pub vars_file: Option<PathBuf>,
     /// A settings file declares the sources and the further networks in full.
     pub has_file: bool,
-    pub downloading: Downloading,
+    pub downloading: DownloadSettings,
     pub trial: TrialMode,
     pub refuses_regressions: bool,
     /// `--reuse-settings`: every recorded rule that is not named stays.
@@ -82,7 +82,7 @@ pub struct ReleaseChoice {
 
 /// Which plugins are installed, and how.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selection {
+pub struct PluginSelection {
     pub local: Option<BTreeMap<String, PathBuf>>,
     pub only: Option<Globs>,
     pub skip: Option<Globs>,
@@ -104,7 +104,7 @@ pub struct ConfigChoice {
 
 /// How archives are downloaded.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Downloading {
+pub struct DownloadSettings {
     pub mirrors: Vec<Location>,
     pub declares_mirror: bool,
     pub require_pin: bool,
@@ -115,7 +115,7 @@ pub struct Downloading {
 
 /// How `watch` runs, as opposed to what it installs.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Watching {
+pub struct WatchSettings {
     pub listen: Option<SocketAddr>,
     pub resync: Duration,
     pub annotate_node: Option<String>,
@@ -125,7 +125,7 @@ pub struct Watching {
 
 impl Settings {
     pub fn read(layers: &Layers) -> Result<Self> {
-        use Group::*;
+        use SettingGroup::*;
 
         if let Some(fault) = layers.faults.first() {
             return Err(fault.clone());
@@ -135,7 +135,7 @@ impl Settings {
         let downloading = downloading(&layers.declared);
         let declared = layers.declared.clone();
         check_skip(&declared)?;
-        removal::check_declared(&declared)?;
+        removal::check_declared_remove(&declared)?;
 
         Ok(Self {
             plugins: ReleaseChoice {
@@ -148,7 +148,7 @@ impl Settings {
                 archive: None,
                 pins: declared.flannel_sha256,
             },
-            selection: Selection {
+            selection: PluginSelection {
                 local: declared.plugin,
                 only: declared.only,
                 skip: declared.skip,
@@ -183,7 +183,7 @@ impl Settings {
     }
 
     pub fn declares_plugins(&self) -> bool {
-        self.selection != Selection::default()
+        self.selection != PluginSelection::default()
             || self.plugins != ReleaseChoice::default()
             || self.flannel != ReleaseChoice::default()
     }
@@ -212,7 +212,7 @@ impl ReleaseChoice {
     }
 }
 
-impl Watching {
+impl WatchSettings {
     /// Whether both agree in what is set up once, at the start.
     pub fn serves_like(&self, other: &Self) -> bool {
         *self
@@ -243,10 +243,10 @@ impl Watching {
     }
 
     pub fn check(layers: &Layers) -> Result<()> {
-        layers.check(&[Group::Watch])?;
+        layers.check(&[SettingGroup::Watch])?;
         if layers.declared.node_condition == Some(true) && layers.declared.annotate_node.is_none() {
             return Err(Error::new(
-                Kind::Settings,
+                ErrorKind::Settings,
                 "--node-condition does not know which Node this is",
             )
             .remedy("name it with --annotate-node"));
@@ -263,19 +263,19 @@ pub fn check_skip(declared: &Declared) -> Result<()> {
         return Ok(());
     };
     Err(Error::new(
-        Kind::Settings,
+        ErrorKind::Settings,
         format!("--plugin installs {name}, but --skip says never to touch it"),
     )
     .remedy("drop one of the two"))
 }
 
-fn downloading(declared: &Declared) -> Downloading {
+fn downloading(declared: &Declared) -> DownloadSettings {
     let mut mirrors = declared.mirror.clone().unwrap_or_default();
     let declares_mirror = !mirrors.is_empty();
     if !declares_mirror {
         mirrors.extend(Location::parse(DEFAULT_MIRROR, Path::new("/")));
     }
-    Downloading {
+    DownloadSettings {
         mirrors,
         declares_mirror,
         require_pin: declared.require_pin == Some(true),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::source::SourceChoice;
 use super::table::Declared;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::globs::Globs;
 
 /// The settings that choose among the plugins by name.
@@ -16,7 +16,7 @@ pub struct PluginLists<'a> {
     pub remove: &'a Globs,
 }
 
-pub fn check_declared(declared: &Declared) -> Result<()> {
+pub fn check_declared_remove(declared: &Declared) -> Result<()> {
     let none = Globs::default();
     let lists = PluginLists {
         only: declared.only.as_ref().unwrap_or(&none),
@@ -25,11 +25,11 @@ pub fn check_declared(declared: &Declared) -> Result<()> {
         remove: declared.remove.as_ref().unwrap_or(&none),
     };
     let local = declared.plugin.iter().flat_map(BTreeMap::keys);
-    check(&lists, local, declared.source.as_ref())
+    check_remove(&lists, local, declared.source.as_ref())
 }
 
 /// `local` are the names that `--plugin` gives.
-pub fn check<'a>(
+pub fn check_remove<'a>(
     lists: &PluginLists<'_>,
     mut local: impl Iterator<Item = &'a String>,
     sources: Option<&BTreeMap<String, SourceChoice>>,
@@ -58,7 +58,7 @@ pub fn check<'a>(
 
 fn contradiction(name: &str, setting: &str, effect: &str) -> Error {
     let message = format!("--remove takes {name} off the node, but {setting} {effect}");
-    Error::new(Kind::Settings, message).remedy(format!(
+    Error::new(ErrorKind::Settings, message).remedy(format!(
         "to be rid of {name}, take it out of {setting}; to keep it, out of --remove"
     ))
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::given::{Given, Parsed, Raw};
+use super::given::{GivenValue, Parsed, RawSetting};
 use super::limits::{self, MAX_SOURCES};
-use super::lists::{self, Items};
+use super::lists::{self, ItemKind};
 use super::location::Location;
 use crate::model::arch::Arch;
 use crate::model::checksum::{self, Checksum};
@@ -74,8 +74,8 @@ impl std::fmt::Debug for SourceChoice {
     }
 }
 
-pub fn parse(given: &Given) -> Parsed<BTreeMap<String, SourceChoice>> {
-    let Raw::Table(tables) = &given.value else {
+pub fn parse(given: &GivenValue) -> Parsed<BTreeMap<String, SourceChoice>> {
+    let RawSetting::Table(tables) = &given.value else {
         return Err("expected tables such as [source.whereabouts]".into());
     };
     limits::check_count(tables.len(), MAX_SOURCES, "sources")?;
@@ -116,15 +116,15 @@ fn is_plain(text: &str) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
 }
 
-fn parse_one(table: &Given) -> Parsed<SourceChoice> {
-    let Raw::Table(fields) = &table.value else {
+fn parse_one(table: &GivenValue) -> Parsed<SourceChoice> {
+    let RawSetting::Table(fields) = &table.value else {
         return Err("expected a table with url and sha256".into());
     };
     let mut source = SourceChoice {
         base: table.base.clone(),
         ..SourceChoice::default()
     };
-    let texts = |given: &Given| given.list(|text, _| Parsed::Ok(text.to_owned()));
+    let texts = |given: &GivenValue| given.list(|text, _| Parsed::Ok(text.to_owned()));
     for (key, given) in fields {
         match key.as_str() {
             "url" => source.urls = texts(given)?,
@@ -138,7 +138,7 @@ fn parse_one(table: &Given) -> Parsed<SourceChoice> {
             }
             "only" => {
                 let split =
-                    |text: &str, base: &_| Parsed::Ok(lists::split(text, Items::Words, base));
+                    |text: &str, base: &_| Parsed::Ok(lists::split(text, ItemKind::Words, base));
                 let mut patterns = given.list(split)?.concat();
                 patterns.retain(|pattern| !pattern.is_empty());
                 limits::check_globs(&patterns)?;

@@ -6,11 +6,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::given::{Given, Parsed};
-use super::lists::Items;
+use super::given::{GivenValue, Parsed};
+use super::lists::ItemKind;
 use super::location::Location;
 use super::source::SourceChoice;
-use super::values::{self, Format, NodePath};
+use super::values::{self, NodePath, OutputFormat};
 use crate::cni::variables::Variables;
 use crate::model::arch::Arch;
 use crate::model::checksum::Checksum;
@@ -21,17 +21,17 @@ use crate::settings::modes::TrialMode;
 
 /// What a setting takes. The text names the value in `--help`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Shape {
+pub enum SettingShape {
     Switch,
     One(&'static str),
-    List(&'static str, Items),
+    List(&'static str, ItemKind),
     /// Only the settings file can give these.
     Tables,
 }
 
 /// The heading that a setting stands under, which also decides the commands that take it.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
-pub enum Group {
+pub enum SettingGroup {
     #[strum(to_string = "Node")]
     Node,
     #[strum(to_string = "Releases")]
@@ -56,11 +56,11 @@ pub enum Group {
 
 pub struct Setting {
     pub name: &'static str,
-    pub shape: Shape,
-    pub group: Group,
+    pub shape: SettingShape,
+    pub group: SettingGroup,
     pub help: &'static str,
     /// Parses a value into its field.
-    pub store: fn(&Given, &mut Declared) -> Parsed<()>,
+    pub store: fn(&GivenValue, &mut Declared) -> Parsed<()>,
 }
 
 impl Setting {
@@ -92,11 +92,11 @@ macro_rules! settings {
         }
 
         pub const SETTINGS: &[Setting] = {
-            use Shape::*;
+            use SettingShape::*;
             &[$(Setting {
                 name: $name,
                 shape: $shape,
-                group: Group::$group,
+                group: SettingGroup::$group,
                 help: concat!($($help),+).trim_ascii(),
                 store: |given, declared| {
                     declared.$field = Some(values::$parse(given)?);
@@ -119,26 +119,26 @@ settings! {
     /// Release of containernetworking/plugins [default: as installed, else v1.9.1]
     plugins_version: Version = "plugins-version", Release, One("TAG"), version;
     /// Accepted digests of the plugins archive [default: the built-in catalog]
-    plugins_sha256: Vec<Checksum> = "plugins-sha256", Release, List("DIGEST", Items::Words), pins;
+    plugins_sha256: Vec<Checksum> = "plugins-sha256", Release, List("DIGEST", ItemKind::Words), pins;
     /// Release of flannel-io/cni-plugin, used if the config needs it [default: as installed, else
     /// v1.9.1-flannel3]
     flannel_version: Version = "flannel-version", Release, One("TAG"), version;
     /// Accepted digests of the flannel archive [default: the built-in catalog]
-    flannel_sha256: Vec<Checksum> = "flannel-sha256", Release, List("DIGEST", Items::Words), pins;
+    flannel_sha256: Vec<Checksum> = "flannel-sha256", Release, List("DIGEST", ItemKind::Words), pins;
     /// Never touch these plugins; `flannel` also leaves out its release
-    skip: Globs = "skip", Release, List("GLOB", Items::Words), globs;
+    skip: Globs = "skip", Release, List("GLOB", ItemKind::Words), globs;
     /// Further plugins, as [source.NAME] tables
     source: BTreeMap<String, SourceChoice> = "source", Release, Tables, sources;
     /// The plugins archive itself, instead of a version and mirrors
     plugins_archive: Location = "plugins-archive", Plugins, One("URL|PATH"), location;
     /// Install a local file as a plugin; wins over the archives
-    plugin: BTreeMap<String, PathBuf> = "plugin", Plugins, List("NAME=PATH", Items::NamedPaths), local_plugins;
+    plugin: BTreeMap<String, PathBuf> = "plugin", Plugins, List("NAME=PATH", ItemKind::NamedPaths), local_plugins;
     /// Install just these plugins from the archives
-    only: Globs = "only", Release, List("GLOB", Items::Words), globs;
+    only: Globs = "only", Release, List("GLOB", ItemKind::Words), globs;
     /// Keep another installer's copy of these plugins
-    if_missing: Globs = "if-missing", Plugins, List("GLOB", Items::Words), globs;
+    if_missing: Globs = "if-missing", Plugins, List("GLOB", ItemKind::Words), globs;
     /// Keep these plugins out of the bin dir, whoever wrote them
-    remove: Globs = "remove", Plugins, List("GLOB", Items::Words), removals;
+    remove: Globs = "remove", Plugins, List("GLOB", ItemKind::Words), removals;
     /// Remove plugins of ours that are no longer wanted
     prune: bool = "prune", Plugins, Switch, switch;
     /// Source of the network config [default: as recorded, else a valid one under our name, else
@@ -154,19 +154,19 @@ settings! {
     conflist_after: NodePath = "conflist-after", Config, One("FILE"), node_path;
     /// Publish these further configs too, under their own file names [default: as recorded, unless
     /// there is a settings file]
-    network: Vec<PathBuf> = "network", Config, List("FILE", Items::Paths), networks;
+    network: Vec<PathBuf> = "network", Config, List("FILE", ItemKind::Paths), networks;
     /// Replace ${NAME} in our configs
-    var: Variables = "var", Config, List("NAME=VALUE", Items::Variables), variables;
+    var: Variables = "var", Config, List("NAME=VALUE", ItemKind::Variables), variables;
     /// A node file with more such lines. The first publication waits for it
     vars_file: NodePath = "vars-file", Config, One("FILE"), node_path;
     /// Retire every other config
     exclusive: bool = "exclusive", Config, Switch, switch;
     /// Never retire configs with these names
-    keep_config: Globs = "keep-config", Config, List("GLOB", Items::Words), globs;
+    keep_config: Globs = "keep-config", Config, List("GLOB", ItemKind::Words), globs;
     /// Plugin types that others may add to our conflist, besides the known meshes
-    keep_chained: Globs = "keep-chained", Config, List("TYPE", Items::Words), globs;
+    keep_chained: Globs = "keep-chained", Config, List("TYPE", ItemKind::Words), globs;
     /// Sources with GitHub's path layout, tried in order [default: https://github.com]
-    mirror: Vec<Location> = "mirror", Download, List("URL|DIR", Items::Locations), locations;
+    mirror: Vec<Location> = "mirror", Download, List("URL|DIR", ItemKind::Locations), locations;
     /// Never trust a .sha256 that came over the network
     require_pin: bool = "require-pin", Download, Switch, switch;
     /// Extra root certificates, in PEM
@@ -192,9 +192,9 @@ settings! {
     /// Keep the condition CNIProblem on that Node
     node_condition: bool = "node-condition", Watch, Switch, switch;
     /// Architectures to fetch or check [default: this machine's]
-    arch: Vec<Arch> = "arch", Fetch, List("ARCH", Items::Words), architectures;
+    arch: Vec<Arch> = "arch", Fetch, List("ARCH", ItemKind::Words), architectures;
     /// Settings file [default: /etc/cni-installer/config.toml, if there]
     config: PathBuf = "config", General, One("FILE"), input_path;
     /// Logs on stderr as `text` or `json` [default: text]
-    log_format: Format = "log-format", General, One("FORMAT"), format;
+    log_format: OutputFormat = "log-format", General, One("FORMAT"), format;
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use strum::VariantNames;
 
-use super::given::{Given, Parsed, Raw};
+use super::given::{GivenValue, Parsed, RawSetting};
 use super::limits::{self, MAX_LOCAL_PLUGINS, MAX_NETWORKS};
-use super::lists::{self, Items};
+use super::lists::{self, ItemKind};
 use super::location::Location;
 pub use super::source::parse as sources;
 use crate::cni::variables::{self, Variables};
@@ -27,7 +27,7 @@ const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum Format {
+pub enum OutputFormat {
     #[default]
     Text,
     Json,
@@ -50,7 +50,7 @@ impl NodePath {
     }
 }
 
-pub fn node_path(given: &Given) -> Parsed<NodePath> {
+pub fn node_path(given: &GivenValue) -> Parsed<NodePath> {
     given.one(|text, base| {
         let on_host = without_climbing(&base.join(text));
         if on_host.to_str().is_none() {
@@ -76,11 +76,11 @@ fn without_climbing(path: &Path) -> PathBuf {
     plain
 }
 
-pub fn input_path(given: &Given) -> Parsed<PathBuf> {
+pub fn input_path(given: &GivenValue) -> Parsed<PathBuf> {
     given.one(file_name)
 }
 
-pub fn networks(given: &Given) -> Parsed<Vec<PathBuf>> {
+pub fn networks(given: &GivenValue) -> Parsed<Vec<PathBuf>> {
     let files = given.list(file_name)?;
     limits::check_count(files.len(), MAX_NETWORKS, "networks")?;
     Ok(files)
@@ -97,11 +97,11 @@ fn file_name(text: &str, base: &Path) -> Result<PathBuf, &'static str> {
 }
 
 /// `NAME=VALUE` items, or a table.
-pub fn variables(given: &Given) -> Parsed<Variables> {
+pub fn variables(given: &GivenValue) -> Parsed<Variables> {
     const EXPECTED: &str = "expected NAME=VALUE, with a name of letters, digits and _";
     let mut pairs: Vec<(String, String)> = Vec::new();
     match &given.value {
-        Raw::Table(fields) => {
+        RawSetting::Table(fields) => {
             for (name, value) in fields {
                 pairs.push((
                     name.clone(),
@@ -109,7 +109,7 @@ pub fn variables(given: &Given) -> Parsed<Variables> {
                 ));
             }
         }
-        Raw::Texts(items) => {
+        RawSetting::Texts(items) => {
             for item in items.iter().filter(|item| !item.is_empty()) {
                 let (name, value) = item.split_once('=').ok_or(EXPECTED)?;
                 pairs.push((name.trim().into(), value.into()));
@@ -119,7 +119,7 @@ pub fn variables(given: &Given) -> Parsed<Variables> {
 
     let mut variables = Variables::new();
     for (name, value) in pairs {
-        if !variables::is_name(&name) {
+        if !variables::is_variable_name(&name) {
             return Err(EXPECTED.into());
         }
         if variables
@@ -133,7 +133,7 @@ pub fn variables(given: &Given) -> Parsed<Variables> {
     Ok(variables)
 }
 
-pub fn switch(given: &Given) -> Parsed<bool> {
+pub fn switch(given: &GivenValue) -> Parsed<bool> {
     given.one(|text, _| match text.to_lowercase().as_str() {
         "true" | "1" | "yes" | "on" => Ok(true),
         "false" | "0" | "no" | "off" => Ok(false),
@@ -141,48 +141,48 @@ pub fn switch(given: &Given) -> Parsed<bool> {
     })
 }
 
-pub fn format(given: &Given) -> Parsed<Format> {
+pub fn format(given: &GivenValue) -> Parsed<OutputFormat> {
     given.last(|text, _| text.parse().or(Err("expected text or json")))
 }
 
-pub fn trial_mode(given: &Given) -> Parsed<TrialMode> {
+pub fn trial_mode(given: &GivenValue) -> Parsed<TrialMode> {
     given.one(|text, _| text.parse().or(Err("expected auto, require or off")))
 }
 
-pub fn peer_check(given: &Given) -> Parsed<PeerCheck> {
+pub fn peer_check(given: &GivenValue) -> Parsed<PeerCheck> {
     given.one(|text, _| text.parse().or(Err("expected off, report or gate")))
 }
 
-pub fn version(given: &Given) -> Parsed<Version> {
+pub fn version(given: &GivenValue) -> Parsed<Version> {
     given.one(|text, _| text.parse::<Version>())
 }
 
-pub fn pins(given: &Given) -> Parsed<Vec<Checksum>> {
+pub fn pins(given: &GivenValue) -> Parsed<Vec<Checksum>> {
     let lists =
         given.list(|text, _| checksum::parse(text).map_err(|reason| format!("it {reason}")))?;
     Ok(lists.concat())
 }
 
-pub fn location(given: &Given) -> Parsed<Location> {
+pub fn location(given: &GivenValue) -> Parsed<Location> {
     given.one(Location::parse)
 }
 
-pub fn locations(given: &Given) -> Parsed<Vec<Location>> {
+pub fn locations(given: &GivenValue) -> Parsed<Vec<Location>> {
     given.list(Location::parse)
 }
 
-pub fn globs(given: &Given) -> Parsed<Globs> {
+pub fn globs(given: &GivenValue) -> Parsed<Globs> {
     let patterns = given.list(|text, _| Parsed::Ok(text.to_owned()))?;
     limits::check_globs(&patterns)?;
     Globs::try_from(patterns).map_err(|error| error.to_string())
 }
 
 /// A slip here would match nothing, and leave a plugin on the node unnoticed.
-pub fn removals(given: &Given) -> Parsed<Globs> {
+pub fn removals(given: &GivenValue) -> Parsed<Globs> {
     given.list(|text, base| {
         if matches!(text, "true" | "false") {
             Err("expected the plugins' names; this is no switch")
-        } else if lists::split(text, Items::Words, base).len() > 1 {
+        } else if lists::split(text, ItemKind::Words, base).len() > 1 {
             Err("expected each name in quotes of its own")
         } else if text.contains('/') {
             Err("expected a plugin's name or a glob, with no directory")
@@ -195,7 +195,7 @@ pub fn removals(given: &Given) -> Parsed<Globs> {
     globs(given)
 }
 
-pub fn conflist_name(given: &Given) -> Parsed<String> {
+pub fn conflist_name(given: &GivenValue) -> Parsed<String> {
     given.one(|text, _| {
         if !is_file_name(text) {
             return Err("expected a file name, with no directory");
@@ -209,7 +209,7 @@ pub fn conflist_name(given: &Given) -> Parsed<String> {
     })
 }
 
-pub fn mode(given: &Given) -> Parsed<u32> {
+pub fn mode(given: &GivenValue) -> Parsed<u32> {
     given.one(
         |text, _| match u32::from_str_radix(text.trim_start_matches("0o"), 8) {
             Ok(mode) if mode <= 0o777 && mode & 0o400 != 0 => Ok(mode),
@@ -219,14 +219,14 @@ pub fn mode(given: &Given) -> Parsed<u32> {
 }
 
 /// `NAME=PATH` items, or a table of paths by name.
-pub fn local_plugins(given: &Given) -> Parsed<BTreeMap<String, PathBuf>> {
+pub fn local_plugins(given: &GivenValue) -> Parsed<BTreeMap<String, PathBuf>> {
     const EXPECTED: &str = "expected NAME=PATH, such as flannel=/tmp/flannel-amd64";
     let pairs = match &given.value {
-        Raw::Table(fields) => fields
+        RawSetting::Table(fields) => fields
             .iter()
             .map(|(name, path)| Ok((name.clone(), input_path(path)?)))
             .collect::<Parsed<_>>()?,
-        Raw::Texts(_) => given.list(|text, base| match text.split_once('=') {
+        RawSetting::Texts(_) => given.list(|text, base| match text.split_once('=') {
             Some((name, path)) if !path.trim().is_empty() => {
                 Ok((name.trim().to_owned(), file_name(path.trim(), base)?))
             }
@@ -250,7 +250,7 @@ pub fn local_plugins(given: &Given) -> Parsed<BTreeMap<String, PathBuf>> {
     Ok(plugins)
 }
 
-pub fn duration(given: &Given) -> Parsed<Duration> {
+pub fn duration(given: &GivenValue) -> Parsed<Duration> {
     given.last(|text, _| {
         let parsed = text
             .parse()
@@ -262,7 +262,7 @@ pub fn duration(given: &Given) -> Parsed<Duration> {
     })
 }
 
-pub fn interval(given: &Given) -> Parsed<Duration> {
+pub fn interval(given: &GivenValue) -> Parsed<Duration> {
     let interval = duration(given)?;
     if interval.is_zero() {
         Err("expected a duration above zero, such as 60s".into())
@@ -271,7 +271,7 @@ pub fn interval(given: &Given) -> Parsed<Duration> {
     }
 }
 
-pub fn address(given: &Given) -> Parsed<SocketAddr> {
+pub fn address(given: &GivenValue) -> Parsed<SocketAddr> {
     given.last(|text, _| {
         let whole = match text.split_once(':') {
             Some(("", port)) => format!("{}:{port}", Ipv4Addr::UNSPECIFIED),
@@ -284,7 +284,7 @@ pub fn address(given: &Given) -> Parsed<SocketAddr> {
     })
 }
 
-pub fn node_name(given: &Given) -> Parsed<String> {
+pub fn node_name(given: &GivenValue) -> Parsed<String> {
     given.one(|text, _| {
         let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && text
@@ -298,7 +298,7 @@ pub fn node_name(given: &Given) -> Parsed<String> {
     })
 }
 
-pub fn architectures(given: &Given) -> Parsed<Vec<Arch>> {
+pub fn architectures(given: &GivenValue) -> Parsed<Vec<Arch>> {
     let expected = format!("expected one of {}", Arch::VARIANTS.join(", "));
     given.list(|text, _| text.trim_start_matches("linux/").parse().or(Err(&expected)))
 }

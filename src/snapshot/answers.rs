@@ -1,16 +1,16 @@
 //! What only a running program can tell about itself. That is too slow to find out under the lock,
 //! so a judgement that lacks an answer goes on without it, and is repeated once the answer is there.
 
-use super::part::Part;
-use crate::model::program::{Answer, Build, Program};
+use super::part::Lookup;
+use crate::model::program::{Build, Program, VersionReply};
 use crate::model::version::Version;
 
 #[derive(Clone, Debug, Default)]
 pub struct ProgramResults {
-    pub versions: Part<Program, Answer>,
+    pub versions: Lookup<Program, VersionReply>,
     /// The release that a plugin names when it is run with no command.
-    pub releases: Part<Program, Option<Version>>,
-    pub containerd_release: Part<(), Option<Version>>,
+    pub releases: Lookup<Program, Option<Version>>,
+    pub containerd_release: Lookup<(), Option<Version>>,
 }
 
 impl ProgramResults {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use crate::cni::chain::Chained;
+use crate::cni::chain::MeshEntry;
 use crate::error::Error;
 use crate::model::claim::{BackupKind, Backups, Claims, Taking};
 use crate::model::generation::Generation;
@@ -12,7 +12,7 @@ use crate::model::step::Step;
 
 /// The record and the backups, and the claims that follow from them.
 #[derive(Clone, Default)]
-pub struct Books {
+pub struct StoredState {
     pub record: Option<Record>,
     pub claims: Claims,
     backups: Backups,
@@ -24,7 +24,7 @@ pub struct Books {
 
 /// All that a run does, to the node and to the state dir.
 #[derive(Clone, Debug, Default)]
-pub struct Change {
+pub struct NodeChange {
     pub steps: Vec<Step>,
     /// The record afterwards.
     pub record: Option<Record>,
@@ -37,10 +37,10 @@ pub struct Change {
     /// After a restore, the next publication is a first one again.
     pub forgets_listings: bool,
     /// The mesh entries to remember, if they are known.
-    pub chained: Option<Vec<Chained>>,
+    pub chained: Option<Vec<MeshEntry>>,
 }
 
-impl Books {
+impl StoredState {
     pub fn new(record: Option<Record>, backups: Backups) -> Self {
         Self {
             claims: Claims::new(record.as_ref(), backups.clone()),
@@ -61,7 +61,7 @@ impl Books {
         self.record.as_ref().map(|record| &record.current)
     }
 
-    pub fn after(&self, change: &Change) -> Self {
+    pub fn after(&self, change: &NodeChange) -> Self {
         let mut backups = self.backups.clone();
         for step in &change.steps {
             if let Some(backup) = step.backup {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::cni::config::{Fault, NetworkConfig};
+use crate::cni::config::{ConfigError, NetworkConfig};
 use crate::error::Error;
 use crate::model::names::{base_name, is_list_name};
 
@@ -15,7 +15,7 @@ use crate::model::names::{base_name, is_list_name};
 pub struct ConfigFile {
     /// On the node.
     pub path: PathBuf,
-    pub reading: Reading,
+    pub reading: ConfigContent,
     /// A program has it open for writing, although it is valid as it stands.
     pub has_writer: bool,
     /// It is a link, so its bytes may change with another file.
@@ -25,7 +25,7 @@ pub struct ConfigFile {
 }
 
 #[derive(Clone, Debug)]
-pub enum Reading {
+pub enum ConfigContent {
     Absent,
     /// This says nothing about what the runtime sees.
     Unreadable(Error),
@@ -33,7 +33,7 @@ pub enum Reading {
     BeingWritten,
     /// It is too large to be judged, or comes after too many others.
     Skipped,
-    Invalid(Fault),
+    Invalid(ConfigError),
     Valid(Arc<NetworkConfig>),
 }
 
@@ -46,7 +46,7 @@ pub struct DropIn {
 }
 
 impl ConfigFile {
-    pub fn new(path: &Path, reading: Reading) -> Self {
+    pub fn new(path: &Path, reading: ConfigContent) -> Self {
         Self {
             path: path.into(),
             reading,
@@ -57,17 +57,20 @@ impl ConfigFile {
     }
 
     pub fn invalid(path: &Path, reason: &str) -> Self {
-        Self::new(path, Reading::Invalid(Fault::Other(reason.into())))
+        Self::new(
+            path,
+            ConfigContent::Invalid(ConfigError::Other(reason.into())),
+        )
     }
 
     /// What these bytes mean under this name. `ours` is the text that belongs there, if any does.
     pub fn parse(path: &Path, bytes: &[u8], ours: &str) -> Self {
         let is_list = is_list_name(&base_name(path));
         match NetworkConfig::load_foreign(bytes, is_list, ours) {
-            Ok(config) => Self::new(path, Reading::Valid(Arc::new(config))),
+            Ok(config) => Self::new(path, ConfigContent::Valid(Arc::new(config))),
             Err(fault) => Self {
-                hollow: (is_list && fault == Fault::NoPlugins).then(|| bytes.into()),
-                ..Self::new(path, Reading::Invalid(fault))
+                hollow: (is_list && fault == ConfigError::NoPlugins).then(|| bytes.into()),
+                ..Self::new(path, ConfigContent::Invalid(fault))
             },
         }
     }
@@ -79,7 +82,7 @@ impl ConfigFile {
     /// As a libcni that reads no drop-ins sees it.
     pub fn without_drop_ins(&self) -> Rc<Self> {
         Rc::new(Self {
-            reading: Reading::Invalid(Fault::NoPlugins),
+            reading: ConfigContent::Invalid(ConfigError::NoPlugins),
             ..self.clone()
         })
     }
@@ -94,7 +97,7 @@ impl ConfigFile {
 
     pub fn valid(&self) -> Option<&Arc<NetworkConfig>> {
         match &self.reading {
-            Reading::Valid(config) => Some(config),
+            ConfigContent::Valid(config) => Some(config),
             _ => None,
         }
     }
@@ -103,19 +106,21 @@ impl ConfigFile {
     pub fn is_unread(&self) -> bool {
         matches!(
             self.reading,
-            Reading::Unreadable(_) | Reading::BeingWritten | Reading::Skipped
+            ConfigContent::Unreadable(_) | ConfigContent::BeingWritten | ConfigContent::Skipped
         )
     }
 
     /// Why it is not known to be valid. This completes the sentence "it ...".
     pub fn fault(&self) -> Option<String> {
         match &self.reading {
-            Reading::Valid(_) => None,
-            Reading::Absent => Some("is not there".into()),
-            Reading::Unreadable(error) => Some(format!("cannot be read ({})", error.message)),
-            Reading::BeingWritten => Some("is still being written".into()),
-            Reading::Skipped => Some("was not read, being too large or one of too many".into()),
-            Reading::Invalid(reason) => Some(reason.to_string()),
+            ConfigContent::Valid(_) => None,
+            ConfigContent::Absent => Some("is not there".into()),
+            ConfigContent::Unreadable(error) => Some(format!("cannot be read ({})", error.message)),
+            ConfigContent::BeingWritten => Some("is still being written".into()),
+            ConfigContent::Skipped => {
+                Some("was not read, being too large or one of too many".into())
+            }
+            ConfigContent::Invalid(reason) => Some(reason.to_string()),
         }
     }
 }

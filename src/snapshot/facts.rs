@@ -7,62 +7,62 @@ use std::rc::Rc;
 use ipnet::IpNet;
 
 use super::config_file::{ConfigFile, DropIn};
-use super::part::Part;
+use super::part::Lookup;
 use super::runtime::{RuntimeKind, Runtimes};
-use crate::cni::chain::Chained;
+use crate::cni::chain::MeshEntry;
 use crate::model::claim::BackupKind;
 use crate::model::contest::Contest;
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
-use crate::model::network::{Network, PeerTables};
-use crate::model::program::{Defect, Make, Program};
+use crate::model::network::{NetworkState, RouteTables};
+use crate::model::program::{Program, ProgramDefect, ProgramKind};
 use crate::model::refusal::Refusal;
 
 /// Where libcni keeps the result of each ADD, until the DEL.
 pub const RESULTS_DIR: &str = "/var/lib/cni/results";
 
 #[derive(Clone, Default)]
-pub struct Facts {
+pub struct FileReads {
     /// Where a directory is, with every link followed.
-    pub real_paths: Part<PathBuf, PathBuf>,
+    pub real_paths: Lookup<PathBuf, PathBuf>,
     /// What the link at a path says, if one is there.
-    pub link_targets: Part<PathBuf, Option<PathBuf>>,
+    pub link_targets: Lookup<PathBuf, Option<PathBuf>>,
     /// What stands at a path itself. A file is hashed.
-    pub entries: Part<PathBuf, Option<Entry>>,
+    pub entries: Lookup<PathBuf, Option<Entry>>,
     /// What a program finds at a path, with links followed.
-    pub stats: Part<PathBuf, Option<Stat>>,
+    pub stats: Lookup<PathBuf, Option<Stat>>,
     /// A regular file of a sensible size.
-    pub contents: Part<PathBuf, Option<Rc<[u8]>>>,
+    pub contents: Lookup<PathBuf, Option<Rc<[u8]>>>,
     /// The names in a directory, and those of its empty files.
-    pub names: Part<PathBuf, Vec<OsString>>,
-    pub empty_files: Part<PathBuf, Vec<OsString>>,
+    pub names: Lookup<PathBuf, Vec<OsString>>,
+    pub empty_files: Lookup<PathBuf, Vec<OsString>>,
     /// When a directory or a socket was made, in Unix seconds, if its filesystem tells.
-    pub births: Part<PathBuf, Option<u64>>,
+    pub births: Lookup<PathBuf, Option<u64>>,
     /// The filesystem that holds a path, or would.
-    pub disks: Part<PathBuf, Disk>,
+    pub disks: Lookup<PathBuf, Disk>,
 
     /// By conf dir, the paths of its configs.
-    pub listings: Part<PathBuf, Vec<PathBuf>>,
-    pub configs: Part<PathBuf, Rc<ConfigFile>>,
+    pub listings: Lookup<PathBuf, Vec<PathBuf>>,
+    pub configs: Lookup<PathBuf, Rc<ConfigFile>>,
     /// By `<conf dir>/<network name>`.
-    pub drop_ins: Part<PathBuf, Vec<DropIn>>,
-    pub headers: Part<Program, Result<Make, Defect>>,
+    pub drop_ins: Lookup<PathBuf, Vec<DropIn>>,
+    pub headers: Lookup<Program, Result<ProgramKind, ProgramDefect>>,
 
-    pub runtimes: Part<(), Runtimes>,
-    pub attachments: Part<(), Vec<Attachment>>,
+    pub runtimes: Lookup<(), Runtimes>,
+    pub attachments: Lookup<(), Vec<Attachment>>,
     /// The inner error says why this process's network is not the node's.
-    pub network: Part<(), Result<Network, String>>,
+    pub network: Lookup<(), Result<NetworkState, String>>,
     /// By the cluster's pod ranges, and the indexes of flannel's VXLAN links.
-    pub peer_tables: Part<(Vec<IpNet>, Vec<u32>), PeerTables>,
+    pub peer_tables: Lookup<(Vec<IpNet>, Vec<u32>), RouteTables>,
 
     /// From the state dir: the bytes of an original, if they are whole and of a sensible size.
-    pub saved: Part<(PathBuf, Digest), Option<Rc<[u8]>>>,
+    pub saved: Lookup<(PathBuf, Digest), Option<Rc<[u8]>>>,
     /// The file that should hold an original's bytes, if it does not.
-    pub damage: Part<(PathBuf, BackupKind, Digest), Option<PathBuf>>,
+    pub damage: Lookup<(PathBuf, BackupKind, Digest), Option<PathBuf>>,
     /// The mesh entries that our conflist had when it was last seen.
-    pub chained: Part<(), Vec<Chained>>,
-    pub contests: Part<(), Vec<Contest>>,
-    pub refusal: Part<(), Option<Refusal>>,
+    pub chained: Lookup<(), Vec<MeshEntry>>,
+    pub contests: Lookup<(), Vec<Contest>>,
+    pub refusal: Lookup<(), Option<Refusal>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -105,7 +105,7 @@ pub struct Attachment {
     pub is_of_old_libcni: bool,
 }
 
-impl Facts {
+impl FileReads {
     pub fn has_questions(&self) -> bool {
         self.real_paths.is_asked()
             || self.link_targets.is_asked()

@@ -5,16 +5,16 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// A failure to read is kept like any value, and is raised only if something depends on it.
 #[derive(Clone, Debug)]
-pub struct Part<K, V> {
+pub struct Lookup<K, V> {
     known: BTreeMap<K, Result<V>>,
     asked: RefCell<BTreeSet<K>>,
 }
 
-impl<K, V> Default for Part<K, V> {
+impl<K, V> Default for Lookup<K, V> {
     fn default() -> Self {
         Self {
             known: BTreeMap::new(),
@@ -23,7 +23,7 @@ impl<K, V> Default for Part<K, V> {
     }
 }
 
-impl<K: Ord, V> Part<K, V> {
+impl<K: Ord, V> Lookup<K, V> {
     /// What was not read is an error, so that nobody takes it for absent.
     pub fn get<Q>(&self, key: &Q) -> Result<&V>
     where
@@ -82,6 +82,6 @@ impl<K: Ord, V> Part<K, V> {
 }
 
 pub fn not_read(what: &str) -> Error {
-    Error::new(Kind::Io, format!("{what} was not looked at"))
+    Error::new(ErrorKind::Io, format!("{what} was not looked at"))
         .remedy("run again, and report this if it stays")
 }

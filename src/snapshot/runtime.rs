@@ -6,7 +6,7 @@ use crate::model::names::default_directories;
 
 #[derive(Clone, Debug, Default)]
 pub struct Runtimes {
-    pub installations: Vec<Installation>,
+    pub installations: Vec<InstalledRuntime>,
     /// It runs beside the others, so it is no rival of theirs.
     pub nomad: NomadSettings,
     pub unreadable: Vec<String>,
@@ -34,8 +34,8 @@ pub struct NomadSettings {
 }
 
 #[derive(Clone, Debug)]
-pub struct Installation {
-    pub socket: Socket,
+pub struct InstalledRuntime {
+    pub socket: SocketState,
     /// What its settings mean, from each release on that reads them in its own way.
     pub readings: Vec<([u32; 3], Runtime)>,
 }
@@ -43,7 +43,7 @@ pub struct Installation {
 /// A runtime that has been removed leaves its settings, but its socket goes with the next boot.
 /// Until then, the socket of one that was killed is there too.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Socket {
+pub enum SocketState {
     Absent,
     Present,
     /// This is found out only where a node has several runtimes.

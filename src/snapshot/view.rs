@@ -7,16 +7,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::answers::ProgramResults;
-use super::change::{Books, Change};
-use super::config_file::{ConfigFile, DropIn, Reading};
-use super::facts::Facts;
+use super::change::{NodeChange, StoredState};
+use super::config_file::{ConfigContent, ConfigFile, DropIn};
+use super::facts::FileReads;
 use super::part::not_read;
-use crate::cni::chain::Chained;
+use crate::cni::chain::MeshEntry;
 use crate::cni::config::NetworkConfig;
 use crate::error::Result;
 use crate::model::claim::{BackupKind, Original};
 use crate::model::digest::Digest;
-use crate::model::entry::{Entry, Form};
+use crate::model::entry::{Entry, EntryKind};
 use crate::model::names::{base_name, is_config_name, is_file_name, parent};
 use crate::model::program::{Build, Program};
 use crate::model::step::Step;
@@ -27,20 +27,20 @@ const MAX_LINKS: usize = 40;
 /// Copies share their facts, so a question to any of them gets its answer.
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    pub facts: Rc<Facts>,
-    pub answers: Rc<ProgramResults>,
-    pub books: Rc<Books>,
+    pub reads: Rc<FileReads>,
+    pub programs: Rc<ProgramResults>,
+    pub stored: Rc<StoredState>,
     /// The bin and conf dirs by this run's settings, whatever the record says.
     pub declared_dirs: [PathBuf; 2],
     /// There is no `--root`.
     pub is_host: bool,
     /// The steps that count as done, by the name of their file, oldest first.
     steps: Rc<BTreeMap<OsString, Vec<Step>>>,
-    chained: Option<Vec<Chained>>,
+    chained: Option<Vec<MeshEntry>>,
 }
 
 /// Where the bytes come from that a program reads at some path.
-enum Source<'a> {
+enum ContentSource<'a> {
     Step(&'a Step),
     Disk(PathBuf),
     /// Links that never end.
@@ -49,14 +49,14 @@ enum Source<'a> {
 
 impl Snapshot {
     pub fn new(
-        books: Books,
+        books: StoredState,
         answers: ProgramResults,
         declared_dirs: [PathBuf; 2],
         is_host: bool,
     ) -> Self {
         Self {
-            books: Rc::new(books),
-            answers: Rc::new(answers),
+            stored: Rc::new(books),
+            programs: Rc::new(answers),
             declared_dirs,
             is_host,
             ..Self::default()
@@ -64,14 +64,14 @@ impl Snapshot {
     }
 
     /// The node once `change` is done.
-    pub fn after(&self, change: &Change) -> Self {
+    pub fn after(&self, change: &NodeChange) -> Self {
         let mut steps = (*self.steps).clone();
         for step in &change.steps {
             let name = step.path.file_name().unwrap_or_default();
             steps.entry(name.into()).or_default().push(step.clone());
         }
         Self {
-            books: Rc::new(self.books.after(change)),
+            stored: Rc::new(self.stored.after(change)),
             steps: Rc::new(steps),
             chained: change.chained.clone().or(self.chained.clone()),
             ..self.clone()
@@ -79,16 +79,16 @@ impl Snapshot {
     }
 
     /// A copy whose questions for programs go unheard.
-    pub fn without_answers(&self) -> Self {
+    pub fn without_program_results(&self) -> Self {
         Self {
-            answers: Rc::default(),
+            programs: Rc::default(),
             ..self.clone()
         }
     }
 
     /// Stops a judgement that would go on from guesses, and so ask for what it will not need.
     pub fn check_all_read(&self) -> Result<()> {
-        match self.facts.has_questions() {
+        match self.reads.has_questions() {
             true => Err(not_read("the node")),
             false => Ok(()),
         }
@@ -96,7 +96,7 @@ impl Snapshot {
 
     /// With every link followed. Finding that out cannot fail, so until it is known, it is `path`.
     fn real_dir(&self, path: &Path) -> PathBuf {
-        self.facts
+        self.reads
             .real_paths
             .get(path)
             .map_or(path.into(), Clone::clone)
@@ -140,10 +140,10 @@ impl Snapshot {
     fn follow_once(&self, path: &Path) -> Option<PathBuf> {
         let target = match self.step_at(path) {
             Some(step) => match &step.after.as_ref()?.form {
-                Form::Symlink(target) => target,
+                EntryKind::Symlink(target) => target,
                 _ => return None,
             },
-            None => self.facts.link_targets.get(path).ok()?.as_ref()?,
+            None => self.reads.link_targets.get(path).ok()?.as_ref()?,
         };
         Some(parent(path).join(target))
     }
@@ -156,9 +156,9 @@ impl Snapshot {
     }
 
     /// Follows links one at a time, since a step may replace any of them.
-    fn source(&self, path: &Path) -> Source<'_> {
+    fn source(&self, path: &Path) -> ContentSource<'_> {
         if self.steps.is_empty() {
-            return Source::Disk(path.into());
+            return ContentSource::Disk(path.into());
         }
 
         let mut hop = path.to_path_buf();
@@ -166,8 +166,8 @@ impl Snapshot {
         let mut unchanged = hop.clone();
         for _ in 0..MAX_LINKS {
             match (self.follow_once(&hop), self.step_at(&hop)) {
-                (None, Some(step)) => return Source::Step(step),
-                (None, None) => return Source::Disk(unchanged),
+                (None, Some(step)) => return ContentSource::Step(step),
+                (None, None) => return ContentSource::Disk(unchanged),
                 (Some(next), Some(_)) => {
                     unchanged.clone_from(&next);
                     hop = next;
@@ -175,43 +175,43 @@ impl Snapshot {
                 (Some(next), None) => hop = next,
             }
         }
-        Source::Loop
+        ContentSource::Loop
     }
 
     pub fn entry(&self, path: &Path) -> Result<Option<Entry>> {
         match self.step_at(path) {
             Some(step) => Ok(step.after.clone()),
-            None => self.facts.entries.get(path).cloned(),
+            None => self.reads.entries.get(path).cloned(),
         }
     }
 
     /// Whether a path leads anywhere. One that cannot be looked at does not.
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
         match self.source(path.as_ref()) {
-            Source::Step(step) => step.after.is_some(),
-            Source::Disk(path) => matches!(self.facts.stats.get(&path), Ok(Some(_))),
-            Source::Loop => false,
+            ContentSource::Step(step) => step.after.is_some(),
+            ContentSource::Disk(path) => matches!(self.reads.stats.get(&path), Ok(Some(_))),
+            ContentSource::Loop => false,
         }
     }
 
     /// Whether a file that a publication waits for has come. If that cannot be told, it waits on.
     pub fn has_content(&self, path: &Path) -> bool {
-        matches!(self.facts.stats.get(path), Ok(Some(stat)) if stat.is_file && !stat.is_empty)
+        matches!(self.reads.stats.get(path), Ok(Some(stat)) if stat.is_file && !stat.is_empty)
     }
 
     /// The bytes of a regular file of a sensible size.
     pub fn content(&self, path: &Path) -> Result<Option<Rc<[u8]>>> {
         let step = match self.source(path) {
-            Source::Step(step) => step,
-            Source::Disk(path) => return self.facts.contents.get(&path).cloned(),
-            Source::Loop => return Ok(None),
+            ContentSource::Step(step) => step,
+            ContentSource::Disk(path) => return self.reads.contents.get(&path).cloned(),
+            ContentSource::Loop => return Ok(None),
         };
         match (
             &step.text_after,
             step.after.as_ref().and_then(Entry::digest),
         ) {
             (Some(text), Some(_)) => Ok(Some(text.as_bytes().into())),
-            (None, Some(digest)) => self.facts.saved.get(&(step.path.clone(), digest)).cloned(),
+            (None, Some(digest)) => self.reads.saved.get(&(step.path.clone(), digest)).cloned(),
             (_, None) => Ok(None),
         }
     }
@@ -219,15 +219,15 @@ impl Snapshot {
     /// The build that a call of `path` runs, if that leads to a regular file.
     pub fn program(&self, path: &Path) -> Result<Option<Program>> {
         let (file, build) = match self.source(path) {
-            Source::Step(step) => {
+            ContentSource::Step(step) => {
                 let digest = step.after.as_ref().and_then(Entry::digest);
                 (step.path.clone(), digest.map(Build::Coming))
             }
-            Source::Disk(file) => {
-                let stat = self.facts.stats.get(&file)?.filter(|stat| stat.is_file);
+            ContentSource::Disk(file) => {
+                let stat = self.reads.stats.get(&file)?.filter(|stat| stat.is_file);
                 (file, stat.map(|stat| Build::InPlace(stat.stamp)))
             }
-            Source::Loop => return Ok(None),
+            ContentSource::Loop => return Ok(None),
         };
         Ok(build.map(|build| Program {
             path: path.into(),
@@ -239,7 +239,7 @@ impl Snapshot {
     pub fn is_executable(&self, program: &Program) -> Result<bool> {
         let mode = match self.step_at(&program.file) {
             Some(step) => step.after.as_ref().map(|entry| entry.mode),
-            None => self.facts.stats.get(&program.file)?.map(|stat| stat.mode),
+            None => self.reads.stats.get(&program.file)?.map(|stat| stat.mode),
         };
         Ok(mode.is_some_and(|mode| mode & 0o111 != 0))
     }
@@ -252,7 +252,7 @@ impl Snapshot {
             .iter()
             .filter(|(_, steps)| steps.iter().any(is_here));
         let names = self
-            .facts
+            .reads
             .names
             .get(dir)?
             .iter()
@@ -263,7 +263,7 @@ impl Snapshot {
     /// The configs of a conf dir as a runtime sorts them: by bytes, dotfiles included.
     pub fn load_order(&self, conf_dir: &Path) -> Result<Vec<Rc<ConfigFile>>> {
         let mut paths: BTreeSet<PathBuf> =
-            self.facts.listings.get(conf_dir)?.iter().cloned().collect();
+            self.reads.listings.get(conf_dir)?.iter().cloned().collect();
         for step in self.steps.values().flatten() {
             if is_config_name(&base_name(&step.path))
                 && self.is_same_dir(parent(&step.path), conf_dir)
@@ -273,29 +273,34 @@ impl Snapshot {
         }
         let files = paths.iter().map(|path| self.config(path));
         Ok(files
-            .filter(|file| !matches!(file.reading, Reading::Absent))
+            .filter(|file| !matches!(file.reading, ConfigContent::Absent))
             .collect())
     }
 
     pub fn config(&self, path: &Path) -> Rc<ConfigFile> {
         self.read_config(path)
             .and_then(|file| self.fill_if_hollow(file))
-            .unwrap_or_else(|error| Rc::new(ConfigFile::new(path, Reading::Unreadable(error))))
+            .unwrap_or_else(|error| {
+                Rc::new(ConfigFile::new(path, ConfigContent::Unreadable(error)))
+            })
     }
 
     fn read_config(&self, path: &Path) -> Result<Rc<ConfigFile>> {
         let (is_link, is_ours) = match self.step_at(path) {
             Some(Step { after: None, .. }) => {
-                return Ok(Rc::new(ConfigFile::new(path, Reading::Absent)));
+                return Ok(Rc::new(ConfigFile::new(path, ConfigContent::Absent)));
             }
             Some(Step {
                 after: Some(entry),
                 text_after,
                 ..
-            }) => (matches!(entry.form, Form::Symlink(_)), text_after.is_some()),
+            }) => (
+                matches!(entry.form, EntryKind::Symlink(_)),
+                text_after.is_some(),
+            ),
             None => {
-                let on_disk = self.facts.configs.get(path)?;
-                if !on_disk.is_link || matches!(self.source(path), Source::Disk(_)) {
+                let on_disk = self.reads.configs.get(path)?;
+                if !on_disk.is_link || matches!(self.source(path), ContentSource::Disk(_)) {
                     return Ok(on_disk.clone());
                 }
                 (true, false)
@@ -307,7 +312,7 @@ impl Snapshot {
                 ConfigFile::parse(path, &bytes, &String::from_utf8_lossy(&bytes))
             }
             Some(bytes) => ConfigFile::parse(path, &bytes, ""),
-            None if self.program(path)?.is_some() => ConfigFile::new(path, Reading::Skipped),
+            None if self.program(path)?.is_some() => ConfigFile::new(path, ConfigContent::Skipped),
             None if self.exists(path) => ConfigFile::invalid(path, "is not a regular file"),
             None => ConfigFile::invalid(path, "is a dangling symlink"),
         };
@@ -329,7 +334,7 @@ impl Snapshot {
         if plugins.is_empty() {
             return Ok(file);
         }
-        let reading = Reading::Valid(Arc::new(header.with_plugins(plugins)));
+        let reading = ConfigContent::Valid(Arc::new(header.with_plugins(plugins)));
         Ok(Rc::new(ConfigFile {
             reading,
             ..(*file).clone()
@@ -340,14 +345,14 @@ impl Snapshot {
         if !config.loads_subdirectory() || !is_file_name(config.name()) {
             return Ok(&[]);
         }
-        Ok(self.facts.drop_ins.get(&conf_dir.join(config.name()))?)
+        Ok(self.reads.drop_ins.get(&conf_dir.join(config.name()))?)
     }
 
     /// The mesh entries that our conflist had when it was last seen.
-    pub fn chained(&self) -> Result<&[Chained]> {
+    pub fn chained(&self) -> Result<&[MeshEntry]> {
         match &self.chained {
             Some(chained) => Ok(chained),
-            None => Ok(self.facts.chained.get(&())?),
+            None => Ok(self.reads.chained.get(&())?),
         }
     }
 
@@ -359,10 +364,10 @@ impl Snapshot {
         original: &Original,
     ) -> Result<Original> {
         if let Original::Saved(Entry {
-            form: Form::File(digest),
+            form: EntryKind::File(digest),
             ..
         }) = original
-            && let Some(file) = self.facts.damage.get(&(path.into(), backup, *digest))?
+            && let Some(file) = self.reads.damage.get(&(path.into(), backup, *digest))?
         {
             return Ok(Original::Damaged(file.clone()));
         }

@@ -10,9 +10,9 @@ use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 
 use super::decompress::{MAX_BYTES, TOO_LARGE};
 use super::members::Members;
-use super::outlet::{BUFFER_BYTES, Outlet, Piece, refusal};
+use super::outlet::{BUFFER_BYTES, Chunk, ChunkSender, refusal};
 use super::{tar, zip};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::arch::is_program;
 use crate::model::digest::{Digest, Hasher};
 use crate::state::workspace::Workspace;
@@ -70,7 +70,7 @@ pub fn unpack(
                 },
             )
         })?;
-        let members = read(file, options.bare_name, Outlet::new(pieces, free));
+        let members = read(file, options.bare_name, ChunkSender::new(pieces, free));
         // A failure of the writer comes first, since it also fails the reader.
         let digests = parallel::join(writer)?;
         parallel::join(syncer).map(|()| (members, digests))
@@ -83,7 +83,7 @@ pub fn unpack(
 }
 
 /// Tells the format by the content, since a URL need not have an extension.
-fn read(mut file: File, bare_name: Option<&str>, mut outlet: Outlet) -> io::Result<Members> {
+fn read(mut file: File, bare_name: Option<&str>, mut outlet: ChunkSender) -> io::Result<Members> {
     let mut start = Vec::new();
     file.rewind()?;
     (&file).take(4).read_to_end(&mut start)?;
@@ -113,15 +113,18 @@ fn blame(what: &str, cause: &io::Error) -> Error {
         return error;
     }
     if cause.raw_os_error().is_some() {
-        return Error::new(Kind::Io, format!("cannot {operation}: {cause}"))
+        return Error::new(ErrorKind::Io, format!("cannot {operation}: {cause}"))
             .remedy("check the disk and the kernel log, then run again");
     }
     invalid(what, &cause.to_string())
 }
 
 fn invalid(what: &str, reason: &str) -> Error {
-    Error::new(Kind::InvalidArchive, format!("{what} is refused: {reason}"))
-        .remedy("use the upstream archive, or repack the plugins with `tar -czf`")
+    Error::new(
+        ErrorKind::InvalidArchive,
+        format!("{what} is refused: {reason}"),
+    )
+    .remedy("use the upstream archive, or repack the plugins with `tar -czf`")
 }
 
 /// Tells the caller of each program, here, where that holds up no inflating. In between it syncs
@@ -147,14 +150,14 @@ fn hand_on_and_sync(
 }
 
 fn write_programs(
-    pieces: &Receiver<Piece>,
+    pieces: &Receiver<Chunk>,
     recycle: &SyncSender<Vec<u8>>,
     workspace: &Workspace,
     options: UnpackOptions<'_>,
 ) -> Result<Vec<Digest>> {
     let mut digests = Vec::new();
     let mut open = None;
-    for Piece {
+    for Chunk {
         buffer,
         length,
         name,

@@ -80,7 +80,7 @@ fn a_copy_that_cannot_be_read_is_no_fault_of_the_archive() {
         unpack(write_only, "it", &workspace, UnpackOptions::ALL)
             .unwrap_err()
             .kind,
-        Kind::Io
+        ErrorKind::Io
     );
 }
 
@@ -104,14 +104,14 @@ proptest! {
         let tar = pack(&plugins, "", false);
         // The second block of tar's end marker carries nothing.
         let bytes = if compressed { gzip(&tar) } else { tar[..tar.len() - 512].to_vec() };
-        prop_assert_eq!(read(&bytes[..cut.index(bytes.len())]).map_err(|error| error.kind), Err(Kind::InvalidArchive));
+        prop_assert_eq!(read(&bytes[..cut.index(bytes.len())]).map_err(|error| error.kind), Err(ErrorKind::InvalidArchive));
     }
 
     #[test]
     fn a_flipped_bit_never_gives_other_plugins(plugins in plugins(), place: prop::sample::Index, bit in 0..8u8) {
         let mut bytes = gzip(&pack(&plugins, "", false));
         *place.get_mut(&mut bytes) ^= 1u8 << bit;
-        prop_assert!(read(&bytes).map_or_else(|error| error.kind == Kind::InvalidArchive, |found| found == digests(&plugins)));
+        prop_assert!(read(&bytes).map_or_else(|error| error.kind == ErrorKind::InvalidArchive, |found| found == digests(&plugins)));
     }
 }
 
@@ -170,7 +170,7 @@ proptest! {
         if cuts { bytes.truncate(place) } else { bytes[place] ^= 0x55 }
         match read(&bytes) {
             Ok(plugins) => prop_assert!(plugins.values().all(|digest| files.values().any(|file| Digest::of(file) == *digest))),
-            Err(error) => prop_assert_eq!(error.kind, Kind::InvalidArchive),
+            Err(error) => prop_assert_eq!(error.kind, ErrorKind::InvalidArchive),
         }
     }
 }

@@ -6,7 +6,7 @@ use reqwest::header::CONTENT_RANGE;
 use reqwest::{Response, StatusCode};
 use url::Url;
 
-use super::http::{Failure, HopCheck, Http};
+use super::http::{HopCheck, Http, HttpFailure};
 
 pub struct Body<'a> {
     http: &'a mut Http,
@@ -15,7 +15,7 @@ pub struct Body<'a> {
     /// The offset of the next byte that the caller lacks.
     offset: u64,
     /// `None` once nothing more is to be had.
-    piece: Option<Piece>,
+    piece: Option<PartialResponse>,
     /// The size of the whole file, if the server has said it.
     pub total: Option<u64>,
     /// The file came in more than one response, and so perhaps from more than one version of it.
@@ -23,7 +23,7 @@ pub struct Body<'a> {
 }
 
 /// One response.
-struct Piece {
+struct PartialResponse {
     response: Response,
     asked_from: u64,
     /// The offset in the file of the response's next byte.
@@ -36,7 +36,7 @@ impl<'a> Body<'a> {
         url: &'a Url,
         offset: u64,
         check: HopCheck,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, HttpFailure> {
         let mut body = Self {
             http,
             url,
@@ -52,7 +52,7 @@ impl<'a> Body<'a> {
 
     /// The next bytes. `None` says that the server has no more, and the caller's digest whether
     /// that is all.
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, HttpFailure> {
         while let Some(piece) = &mut self.piece {
             if let Some(chunk) = piece.response.chunk().await? {
                 // A server that ignores `Range` starts again at 0, and what we have is skipped.
@@ -73,7 +73,7 @@ impl<'a> Body<'a> {
         Ok(None)
     }
 
-    async fn request(&mut self) -> Result<Option<Piece>, Failure> {
+    async fn request(&mut self) -> Result<Option<PartialResponse>, HttpFailure> {
         self.is_pieced |= self.offset > 0;
         let response = self.http.get(self.url, self.offset, self.check).await?;
         let extent = match response.status() {
@@ -88,13 +88,13 @@ impl<'a> Body<'a> {
         match extent {
             Some((position, total)) if position <= self.offset => {
                 self.total = total;
-                Ok(Some(Piece {
+                Ok(Some(PartialResponse {
                     response,
                     asked_from: self.offset,
                     position,
                 }))
             }
-            _ if self.offset == 0 => Err(Failure::Refused(
+            _ if self.offset == 0 => Err(HttpFailure::Refused(
                 "HTTP 206, but not with the start of the file".into(),
             )),
             _ => Ok(None),

@@ -12,20 +12,20 @@ pub const MAX_BYTES: u64 = 2 << 30;
 pub const TOO_LARGE: &str = "it unpacks to more than the limit of 2 GiB";
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
-pub struct Stream {
-    source: Source,
+pub struct TarStream {
+    source: Decoder,
     /// How much has been read.
     pub position: u64,
     pub has_ended: bool,
 }
 
-enum Source {
+enum Decoder {
     Plain(BufReader<File>),
     Gzip(Box<GzDecoder<BufReader<File>>>),
     Ended,
 }
 
-impl Stream {
+impl TarStream {
     pub fn open(mut file: File) -> io::Result<Self> {
         file.rewind()?;
         let mut input = BufReader::with_capacity(CHUNK, file);
@@ -44,9 +44,9 @@ impl Stream {
             return Err(io::Error::other(format!("it is {}", text::HTML_PAGE)));
         }
         let source = if start.starts_with(GZIP_MAGIC) {
-            Source::Gzip(Box::new(GzDecoder::new(input)))
+            Decoder::Gzip(Box::new(GzDecoder::new(input)))
         } else {
-            Source::Plain(input)
+            Decoder::Plain(input)
         };
         Ok(Self {
             source,
@@ -57,7 +57,7 @@ impl Stream {
 
     /// Moves past the member that has ended, and any zero padding, to the next one.
     fn next_member(&mut self) -> io::Result<()> {
-        let Source::Gzip(member) = std::mem::replace(&mut self.source, Source::Ended) else {
+        let Decoder::Gzip(member) = std::mem::replace(&mut self.source, Decoder::Ended) else {
             return Ok(());
         };
         let mut input = member.into_inner();
@@ -70,18 +70,18 @@ impl Stream {
                 zeros => input.consume(zeros),
             }
         }
-        self.source = Source::Gzip(Box::new(GzDecoder::new(input)));
+        self.source = Decoder::Gzip(Box::new(GzDecoder::new(input)));
         Ok(())
     }
 }
 
-impl Read for Stream {
+impl Read for TarStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while !buffer.is_empty() && !self.has_ended {
             let count = match &mut self.source {
-                Source::Plain(input) => input.read(buffer)?,
-                Source::Gzip(member) => member.read(buffer)?,
-                Source::Ended => 0,
+                Decoder::Plain(input) => input.read(buffer)?,
+                Decoder::Gzip(member) => member.read(buffer)?,
+                Decoder::Ended => 0,
             };
             self.position += count as u64;
             if self.position > MAX_BYTES {
@@ -91,7 +91,7 @@ impl Read for Stream {
                 return Ok(count);
             }
             self.next_member()?;
-            self.has_ended = matches!(self.source, Source::Ended);
+            self.has_ended = matches!(self.source, Decoder::Ended);
         }
         Ok(0)
     }

@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::http::{Failure, Http};
+use super::http::{Http, HttpFailure};
 use super::transfer::Transfer;
 use super::trust;
 use super::unpacked;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::digest::Digest;
 use crate::model::trust::Trust;
-use crate::settings::Downloading;
+use crate::settings::DownloadSettings;
 use crate::settings::location::Location;
 use crate::source::client;
 use crate::state::workspace::Workspace;
 
-pub struct Request {
+pub struct DownloadRequest {
     /// The setting that pins its digest, for remedies.
     pub pin_setting: String,
     /// Names the archive in messages.
@@ -28,7 +28,7 @@ pub struct Request {
     pub accepted: Option<(Vec<Digest>, Trust)>,
 }
 
-pub struct Verified {
+pub struct VerifiedArchive {
     pub file: File,
     pub sha256: Digest,
     pub trust: Trust,
@@ -37,7 +37,7 @@ pub struct Verified {
 
 /// How the caller follows a download.
 #[derive(Default)]
-pub struct Hooks {
+pub struct DownloadHooks {
     pub show_bar: bool,
     /// Called for each attempt that fails.
     pub on_failure: Option<Box<dyn Fn() + Send + Sync>>,
@@ -46,31 +46,31 @@ pub struct Hooks {
 }
 
 /// One mirror, and how far we have come with it.
-struct Source<'a> {
+struct MirrorAttempt<'a> {
     location: &'a Location,
     other_names: &'a [Location],
     transfer: Option<Transfer>,
     /// The most that any attempt has delivered.
     furthest: u64,
     not_before: Instant,
-    answer: Option<(&'a Location, Failure)>,
+    answer: Option<(&'a Location, HttpFailure)>,
 }
 
 struct Download<'a> {
-    request: &'a Request,
-    downloading: &'a Downloading,
+    request: &'a DownloadRequest,
+    downloading: &'a DownloadSettings,
     workspace: &'a Workspace,
-    hooks: &'a Hooks,
+    hooks: &'a DownloadHooks,
     http: Option<Http>,
 }
 
-pub fn get(
-    request: &Request,
-    downloading: &Downloading,
+pub fn fetch_archive(
+    request: &DownloadRequest,
+    downloading: &DownloadSettings,
     workspace: &Workspace,
-    hooks: &Hooks,
-) -> Result<Verified> {
-    let runtime = client::runtime()?;
+    hooks: &DownloadHooks,
+) -> Result<VerifiedArchive> {
+    let runtime = client::async_runtime()?;
     let cancelled = async {
         match hooks.cancel.clone() {
             Some(mut cancel) => while cancel.changed().await.is_ok() {},
@@ -87,7 +87,7 @@ pub fn get(
     let result = runtime.block_on(async {
         tokio::select! {
             result = download.run() => result,
-            () = cancelled => Err(Error::new(Kind::Download, "the download was cancelled")),
+            () = cancelled => Err(Error::new(ErrorKind::Download, "the download was cancelled")),
         }
     });
     // A name look-up that hangs must not hold us up.
@@ -95,9 +95,9 @@ pub fn get(
     result
 }
 
-impl Request {
+impl DownloadRequest {
     /// Whether getting it may take a request. One that lacks a pin which is required makes none.
-    pub fn needs_network(&self, downloading: &Downloading) -> bool {
+    pub fn needs_network(&self, downloading: &DownloadSettings) -> bool {
         let is_refused_first = self.accepted.is_none() && downloading.require_pin;
         !is_refused_first
             && self
@@ -112,15 +112,15 @@ impl Request {
 pub fn local_checksum(archive: &Location) -> Result<Option<Vec<Digest>>> {
     match trust::local_checksum(archive) {
         Ok(digests) => Ok(Some(digests)),
-        Err(Failure::Local(error)) => Err(*error),
+        Err(HttpFailure::Local(error)) => Err(*error),
         Err(_) => Ok(None),
     }
 }
 
 impl<'a> Download<'a> {
-    async fn run(&mut self) -> Result<Verified> {
+    async fn run(&mut self) -> Result<VerifiedArchive> {
         let start = Instant::now();
-        let source = |(location, other_names)| Source {
+        let source = |(location, other_names)| MirrorAttempt {
             location,
             other_names,
             transfer: None,
@@ -128,7 +128,7 @@ impl<'a> Download<'a> {
             not_before: start,
             answer: None,
         };
-        let mut sources: Vec<Source<'a>> = self
+        let mut sources: Vec<MirrorAttempt<'a>> = self
             .request
             .sources
             .iter()
@@ -168,23 +168,26 @@ impl<'a> Download<'a> {
     }
 
     /// Tries the source under each of the archive's names, and notes its answer.
-    async fn try_source(&mut self, source: &mut Source<'a>) -> Result<Option<Verified>> {
+    async fn try_source(
+        &mut self,
+        source: &mut MirrorAttempt<'a>,
+    ) -> Result<Option<VerifiedArchive>> {
         let likeliest = source.location;
         let failure = loop {
             let failure = match self.attempt(source).await {
                 Ok(verified) => return Ok(Some(verified)),
-                Err(Failure::Local(error)) => return Err(*error),
+                Err(HttpFailure::Local(error)) => return Err(*error),
                 Err(failure) => failure,
             };
             match (&failure, source.other_names.split_first()) {
                 // An object store answers 403 for a name that it does not have.
-                (Failure::Absent(_) | Failure::Refused(_), Some((next, rest))) => {
+                (HttpFailure::Absent(_) | HttpFailure::Refused(_), Some((next, rest))) => {
                     (source.location, source.other_names, source.transfer) = (next, rest, None)
                 }
                 _ => break failure,
             }
         };
-        let location = if matches!(failure, Failure::Absent(_)) {
+        let location = if matches!(failure, HttpFailure::Absent(_)) {
             likeliest
         } else {
             source.location
@@ -192,7 +195,7 @@ impl<'a> Download<'a> {
         // A bundled mirror lacks most versions, and that is no fault.
         if !matches!(
             (&failure, location),
-            (Failure::Absent(_), Location::Local(_))
+            (HttpFailure::Absent(_), Location::Local(_))
         ) {
             tracing::warn!(source = %location, "download failed: {}", crate::text::printable(failure.reason()));
             if let Some(notify) = &self.hooks.on_failure {
@@ -200,14 +203,17 @@ impl<'a> Download<'a> {
             }
         }
         match failure {
-            Failure::Transient(_, wait) => source.not_before = Instant::now() + wait,
+            HttpFailure::Transient(_, wait) => source.not_before = Instant::now() + wait,
             _ => source.transfer = None,
         }
         source.answer = Some((location, failure));
         Ok(None)
     }
 
-    async fn attempt(&mut self, source: &mut Source<'_>) -> std::result::Result<Verified, Failure> {
+    async fn attempt(
+        &mut self,
+        source: &mut MirrorAttempt<'_>,
+    ) -> std::result::Result<VerifiedArchive, HttpFailure> {
         let location = source.location;
         let (accepted, trust) = match (&self.request.accepted, location) {
             (_, Location::Local(path)) if !path.try_exists().unwrap_or(true) => {
@@ -219,7 +225,7 @@ impl<'a> Download<'a> {
             (Some(accepted), _) => accepted.clone(),
             (None, Location::Local(_)) => (trust::local_checksum(location)?, Trust::LocalChecksum),
             (None, Location::Remote(_)) if self.downloading.require_pin => {
-                return Err(Failure::Unverified(
+                return Err(HttpFailure::Unverified(
                     "no digest is pinned, and --require-pin is on".into(),
                 ));
             }
@@ -253,7 +259,7 @@ impl<'a> Download<'a> {
             match transfer.verify(&accepted) {
                 Err(_) if is_pieced && may_start_over => may_start_over = false,
                 verified => {
-                    return verified.map(|(file, sha256)| Verified {
+                    return verified.map(|(file, sha256)| VerifiedArchive {
                         file,
                         sha256,
                         trust,
@@ -273,29 +279,29 @@ impl<'a> Download<'a> {
         Ok(self.http.insert(http))
     }
 
-    fn give_up(&self, sources: &[Source<'_>]) -> Error {
-        let Request {
+    fn give_up(&self, sources: &[MirrorAttempt<'_>]) -> Error {
+        let DownloadRequest {
             pin_setting,
             what,
             accepted,
             ..
         } = self.request;
         let answers = || sources.iter().filter_map(|source| source.answer.as_ref());
-        let any = |test: fn(&Failure) -> bool| answers().any(|(_, failure)| test(failure));
-        let (kind, remedy) = if any(|failure| matches!(failure, Failure::Mismatch(_))) {
+        let any = |test: fn(&HttpFailure) -> bool| answers().any(|(_, failure)| test(failure));
+        let (kind, remedy) = if any(|failure| matches!(failure, HttpFailure::Mismatch(_))) {
             let remedy = match accepted {
                 Some((_, Trust::Catalog)) => format!("this is not the upstream archive; use another mirror, or pin your own build with {pin_setting}"),
                 _ => "the archive is truncated or altered, or the digest is of another version or architecture; check both".into(),
             };
-            (Kind::DigestMismatch, remedy)
-        } else if any(|failure| matches!(failure, Failure::Unverified(_))) {
+            (ErrorKind::DigestMismatch, remedy)
+        } else if any(|failure| matches!(failure, HttpFailure::Unverified(_))) {
             (
-                Kind::Unverified,
+                ErrorKind::Unverified,
                 format!("pass the archive's digest with {pin_setting}"),
             )
-        } else if any(|failure| matches!(failure, Failure::Transient(..))) {
+        } else if any(|failure| matches!(failure, HttpFailure::Transient(..))) {
             (
-                Kind::Download,
+                ErrorKind::Download,
                 "check the network and HTTPS_PROXY, name another --mirror, or raise --retry-for"
                     .into(),
             )
@@ -306,7 +312,7 @@ impl<'a> Download<'a> {
                 String::new()
             };
             (
-                Kind::Download,
+                ErrorKind::Download,
                 format!("check the version and the source{pin}"),
             )
         };
@@ -317,8 +323,8 @@ impl<'a> Download<'a> {
     }
 }
 
-impl Source<'_> {
+impl MirrorAttempt<'_> {
     fn is_open(&self) -> bool {
-        matches!(self.answer, None | Some((_, Failure::Transient(..))))
+        matches!(self.answer, None | Some((_, HttpFailure::Transient(..))))
     }
 }

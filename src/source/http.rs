@@ -11,20 +11,20 @@ use rustls::CertificateError;
 use url::{Origin, Url};
 
 use crate::error::{Error, Result};
-use crate::settings::Downloading;
+use crate::settings::DownloadSettings;
 use crate::settings::auth::{self, Credential};
-use crate::settings::location::{Location, decoded};
+use crate::settings::location::{Location, percent_decoded};
 use crate::source::client::{self, Roots, proxy};
 
 const MAX_REDIRECTS: usize = 10;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(20);
 
 /// May refuse a URL before it is requested.
-pub type HopCheck = fn(&Url) -> std::result::Result<(), Failure>;
+pub type HopCheck = fn(&Url) -> std::result::Result<(), HttpFailure>;
 
 /// Why a source did not deliver.
 #[derive(Clone, Debug)]
-pub enum Failure {
+pub enum HttpFailure {
     /// Worth another try, after at least this long.
     Transient(String, Duration),
     Absent(String),
@@ -36,7 +36,7 @@ pub enum Failure {
     Local(Box<Error>),
 }
 
-impl Failure {
+impl HttpFailure {
     pub fn passing(reason: impl Into<String>) -> Self {
         Self::Transient(reason.into(), Duration::ZERO)
     }
@@ -58,13 +58,13 @@ impl Failure {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for HttpFailure {
     fn from(error: Error) -> Self {
         Self::Local(Box::new(error))
     }
 }
 
-impl From<reqwest::Error> for Failure {
+impl From<reqwest::Error> for HttpFailure {
     fn from(error: reqwest::Error) -> Self {
         if let Some(error) = client::machine_error("use a network socket", &error) {
             return error.into();
@@ -73,7 +73,7 @@ impl From<reqwest::Error> for Failure {
         let tls = client::causes(&error)
             .find_map(|cause| cause.downcast_ref::<rustls::Error>())
             .cloned();
-        let reason = client::describe(error);
+        let reason = client::describe_http_error(error);
         let Some(rustls::Error::InvalidCertificate(fault)) = tls else {
             return Self::passing(reason);
         };
@@ -109,12 +109,12 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(downloading: &Downloading) -> Result<Self> {
+    pub fn new(downloading: &DownloadSettings) -> Result<Self> {
         Ok(Self {
             credentials: downloading
                 .auth_file
                 .as_deref()
-                .map(auth::read)
+                .map(auth::read_credentials)
                 .transpose()?
                 .unwrap_or_default(),
             extra_roots: downloading
@@ -137,7 +137,7 @@ impl Http {
         start: &Url,
         offset: u64,
         check: HopCheck,
-    ) -> std::result::Result<Response, Failure> {
+    ) -> std::result::Result<Response, HttpFailure> {
         let is_range = offset > 0;
         let mut url = start.clone();
         for _ in 0..=MAX_REDIRECTS {
@@ -171,7 +171,7 @@ impl Http {
                 return Err(failure(&response, start));
             };
             if next.scheme() != "https" && next.scheme() != url.scheme() {
-                return Err(Failure::Refused(format!(
+                return Err(HttpFailure::Refused(format!(
                     "refused a redirect from {} to {}",
                     url.scheme().to_uppercase(),
                     next.scheme().to_uppercase()
@@ -179,7 +179,7 @@ impl Http {
             }
             url = next;
         }
-        Err(Failure::Refused(format!(
+        Err(HttpFailure::Refused(format!(
             "more than {MAX_REDIRECTS} redirects"
         )))
     }
@@ -189,8 +189,8 @@ impl Http {
             && (!start.username().is_empty() || start.password().is_some())
         {
             return Some(Credential::Basic {
-                username: decoded(start.username()),
-                password: decoded(start.password().unwrap_or_default()),
+                username: percent_decoded(start.username()),
+                password: percent_decoded(start.password().unwrap_or_default()),
             });
         }
         self.credentials
@@ -210,30 +210,30 @@ impl Http {
             roots.add(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
             roots.add(client::system_certificates()?);
         }
-        let client = client::build(roots, self.stall, use_proxy)?;
+        let client = client::build_client(roots, self.stall, use_proxy)?;
         Ok(self.clients.entry(key).or_insert(client).clone())
     }
 }
 
-fn failure(response: &Response, start: &Url) -> Failure {
+fn failure(response: &Response, start: &Url) -> HttpFailure {
     let status = response.status();
     let mut reason = format!("HTTP {status}");
     if response.url().origin() != start.origin() {
         reason += &format!(" from {}", Location::Remote(response.url().clone()));
     }
     match status.as_u16() {
-        404 | 410 => Failure::Absent(reason),
-        408 | 429 | 500.. => Failure::Transient(
+        404 | 410 => HttpFailure::Absent(reason),
+        408 | 429 | 500.. => HttpFailure::Transient(
             reason,
             retry_after(response)
                 .unwrap_or_default()
                 .min(LONGEST_RETRY_AFTER),
         ),
-        401 | 403 => Failure::Refused(format!(
+        401 | 403 => HttpFailure::Refused(format!(
             "{reason}; check the credentials for this origin in --auth-file"
         )),
-        407 => Failure::Refused(format!("{reason}; put the proxy's credentials in its URL")),
-        _ => Failure::Refused(reason),
+        407 => HttpFailure::Refused(format!("{reason}; put the proxy's credentials in its URL")),
+        _ => HttpFailure::Refused(reason),
     }
 }
 

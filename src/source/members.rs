@@ -8,21 +8,21 @@ use crate::model::names::is_file_name;
 const MAX_LINK_HOPS: usize = 16;
 
 /// A path inside the archive.
-type Parts = Vec<String>;
+type MemberPath = Vec<String>;
 
 pub enum Member {
     /// The nth program that was unpacked.
     Program(usize),
-    Link(Parts),
+    Link(MemberPath),
     Other,
 }
 
 /// Each error completes "the archive is refused: ...".
 #[derive(Default)]
-pub struct Members(BTreeMap<Parts, Member>);
+pub struct Members(BTreeMap<MemberPath, Member>);
 
 impl Members {
-    pub fn add(&mut self, path: Parts, member: Member) -> Result<(), String> {
+    pub fn add(&mut self, path: MemberPath, member: Member) -> Result<(), String> {
         let name = path.join("/");
         self.0
             .insert(path, member)
@@ -93,11 +93,11 @@ pub fn decode(name: &[u8]) -> String {
 }
 
 /// A member's own name, which may not be absolute or contain `..`.
-pub fn path(name: &str) -> Result<Parts, String> {
+pub fn path(name: &str) -> Result<MemberPath, String> {
     let climbs = name.split(['/', '\\']).any(|part| part == "..");
     match resolve(&[], name) {
         // Some tools list the top directory so.
-        None if name == "/" => Ok(Parts::new()),
+        None if name == "/" => Ok(MemberPath::new()),
         Some(path) if !climbs => Ok(path),
         _ => Err(format!("the member {name} escapes the archive")),
     }
@@ -114,7 +114,7 @@ pub fn link(path: &[String], base: &[String], target: &str) -> Result<Member, St
 }
 
 /// Archives made on Windows may separate with backslashes.
-fn resolve(base: &[String], name: &str) -> Option<Parts> {
+fn resolve(base: &[String], name: &str) -> Option<MemberPath> {
     if name.starts_with(['/', '\\']) {
         return None;
     }

@@ -12,7 +12,7 @@ pub const TOO_MANY: &str = "it has more than the limit of 1,000 members";
 pub const BUFFER_BYTES: usize = 256 * 1024;
 
 /// Part of a program, on its way to the writer.
-pub struct Piece {
+pub struct Chunk {
     pub buffer: Vec<u8>,
     pub length: usize,
     /// The program's base name.
@@ -21,8 +21,8 @@ pub struct Piece {
 }
 
 /// The reader's end of the pipeline. The buffers go round, which bounds memory.
-pub struct Outlet {
-    pieces: SyncSender<Piece>,
+pub struct ChunkSender {
+    pieces: SyncSender<Chunk>,
     free: Receiver<Vec<u8>>,
     programs: usize,
 }
@@ -31,8 +31,8 @@ pub fn refusal(reason: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason.into())
 }
 
-impl Outlet {
-    pub fn new(pieces: SyncSender<Piece>, free: Receiver<Vec<u8>>) -> Self {
+impl ChunkSender {
+    pub fn new(pieces: SyncSender<Chunk>, free: Receiver<Vec<u8>>) -> Self {
         Self {
             pieces,
             free,
@@ -56,7 +56,7 @@ impl Outlet {
             content.read_exact(&mut buffer[..length])?;
             left -= length as u64;
             self.pieces
-                .send(Piece {
+                .send(Chunk {
                     buffer,
                     length,
                     name: name.into(),

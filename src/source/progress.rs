@@ -6,13 +6,13 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 const LOG_EVERY: Duration = Duration::from_secs(10);
 
-pub struct Progress {
+pub struct DownloadProgress {
     bar: Option<ProgressBar>,
     total: Option<u64>,
     logged: Instant,
 }
 
-impl Progress {
+impl DownloadProgress {
     pub fn new(total: Option<u64>, as_bar: bool) -> Self {
         let bar = as_bar.then(|| {
             let template = if total.is_some() {

@@ -5,9 +5,9 @@ use std::io::{self, Read};
 
 use tar::{Archive, Entry, EntryType, PaxExtensions};
 
-use super::decompress::{MAX_BYTES, Stream, TOO_LARGE};
+use super::decompress::{MAX_BYTES, TOO_LARGE, TarStream};
 use super::members::{self, Members};
-use super::outlet::{MAX_MEMBERS, Outlet, TOO_MANY, refusal};
+use super::outlet::{ChunkSender, MAX_MEMBERS, TOO_MANY, refusal};
 
 const MAX_EXTENSION_BYTES: u64 = 64 * 1024;
 const TAR_BLOCK: u64 = 512;
@@ -21,8 +21,8 @@ struct Extensions {
     count: usize,
 }
 
-pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
-    let mut archive = Archive::new(Stream::open(file)?);
+pub fn read(file: File, mut outlet: ChunkSender) -> io::Result<Members> {
+    let mut archive = Archive::new(TarStream::open(file)?);
     let members = read_members(&mut archive, &mut outlet);
     let mut stream = archive.into_inner();
     let truncated = || refusal("it is truncated");
@@ -53,7 +53,7 @@ pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
     }
 }
 
-fn read_members(archive: &mut Archive<Stream>, outlet: &mut Outlet) -> io::Result<Members> {
+fn read_members(archive: &mut Archive<TarStream>, outlet: &mut ChunkSender) -> io::Result<Members> {
     let mut members = Members::default();
     let mut extensions = Extensions::default();
     let mut count = 0;
@@ -105,7 +105,7 @@ fn read_members(archive: &mut Archive<Stream>, outlet: &mut Outlet) -> io::Resul
 
 impl Extensions {
     /// Takes `entry` in if it is an extension header.
-    fn absorb(&mut self, entry: &mut Entry<'_, Stream>) -> io::Result<bool> {
+    fn absorb(&mut self, entry: &mut Entry<'_, TarStream>) -> io::Result<bool> {
         let kind = entry.header().entry_type();
         if !matches!(
             kind,

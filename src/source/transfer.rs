@@ -10,8 +10,8 @@ use hyper::body::Bytes;
 use url::Url;
 
 use super::body::Body;
-use super::http::{Failure, Http};
-use super::progress::Progress;
+use super::http::{Http, HttpFailure};
+use super::progress::DownloadProgress;
 use crate::model::digest::{CHUNK, Digest, Hasher};
 use crate::sys::durable::NewFile;
 use crate::sys::{file, parallel};
@@ -44,12 +44,12 @@ impl Transfer {
         self.file.length()
     }
 
-    pub fn copy(&mut self, path: &Path) -> Result<(), Failure> {
+    pub fn copy(&mut self, path: &Path) -> Result<(), HttpFailure> {
         let unreadable = |error: std::io::Error| {
-            Failure::unreadable(
+            HttpFailure::unreadable(
                 path,
                 &error,
-                Failure::Refused(format!("cannot be read: {error}")),
+                HttpFailure::Refused(format!("cannot be read: {error}")),
             )
         };
         let mut source = file::open_regular(path).map_err(unreadable)?;
@@ -73,7 +73,7 @@ impl Transfer {
         http: &mut Http,
         url: &Url,
         show_bar: bool,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), HttpFailure> {
         let mut body = Body::open(http, url, self.length(), |_| Ok(())).await?;
         check_size(body.total.unwrap_or(0))?;
 
@@ -100,8 +100,8 @@ impl Transfer {
         body: &mut Body<'_>,
         written: SyncSender<Bytes>,
         show_bar: bool,
-    ) -> Result<(), Failure> {
-        let mut progress = Progress::new(body.total, show_bar);
+    ) -> Result<(), HttpFailure> {
+        let mut progress = DownloadProgress::new(body.total, show_bar);
         while let Some(chunk) = body.chunk().await? {
             self.write(&chunk)?;
             // It fails only if that thread has panicked, which joining it passes on.
@@ -112,7 +112,7 @@ impl Transfer {
         Ok(())
     }
 
-    fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), HttpFailure> {
         check_size(self.length() + bytes.len() as u64)?;
         self.start
             .extend(bytes.iter().take(START_BYTES - self.start.len()));
@@ -120,15 +120,15 @@ impl Transfer {
     }
 
     /// Hands the file over only if its digest is one of `accepted`.
-    pub fn verify(self, accepted: &[Digest]) -> Result<(File, Digest), Failure> {
+    pub fn verify(self, accepted: &[Digest]) -> Result<(File, Digest), HttpFailure> {
         let digest = self.hasher.digest();
         if accepted.contains(&digest) {
             return Ok((self.file.into_unsynced(), digest));
         }
         if text::is_html(&self.start) {
-            return Err(Failure::Refused(format!("it is {}", text::HTML_PAGE)));
+            return Err(HttpFailure::Refused(format!("it is {}", text::HTML_PAGE)));
         }
-        Err(Failure::Mismatch(format!(
+        Err(HttpFailure::Mismatch(format!(
             "checksum mismatch: its {} bytes have sha256 {digest}, expected {}",
             self.length(),
             text::list(accepted)
@@ -136,11 +136,11 @@ impl Transfer {
     }
 }
 
-fn check_size(bytes: u64) -> Result<(), Failure> {
+fn check_size(bytes: u64) -> Result<(), HttpFailure> {
     if bytes <= MAX_BYTES {
         Ok(())
     } else {
-        Err(Failure::Refused(
+        Err(HttpFailure::Refused(
             "it is larger than the limit of 1 GiB".into(),
         ))
     }

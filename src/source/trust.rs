@@ -3,7 +3,7 @@
 use url::Url;
 
 use super::body::Body;
-use super::http::{Failure, Http};
+use super::http::{Http, HttpFailure};
 use crate::error::if_present;
 use crate::model::checksum;
 use crate::model::digest::Digest;
@@ -12,39 +12,42 @@ use crate::sys::file;
 use crate::text;
 
 /// Reads the `.sha256` beside a local archive.
-pub fn local_checksum(archive: &Location) -> Result<Vec<Digest>, Failure> {
+pub fn local_checksum(archive: &Location) -> Result<Vec<Digest>, HttpFailure> {
     let Location::Local(path) = archive.checksum_file() else {
         return Err(missing());
     };
     let bytes = if_present(file::read(&path)).map_err(|error| {
-        Failure::unreadable(
+        HttpFailure::unreadable(
             &path,
             &error,
-            Failure::Unverified(format!("its .sha256 cannot be read: {error}")),
+            HttpFailure::Unverified(format!("its .sha256 cannot be read: {error}")),
         )
     })?;
     parse(&bytes.ok_or_else(missing)?, archive)
 }
 
 /// Downloads the `.sha256` beside an archive.
-pub async fn network_checksum(http: &mut Http, archive: &Location) -> Result<Vec<Digest>, Failure> {
+pub async fn network_checksum(
+    http: &mut Http,
+    archive: &Location,
+) -> Result<Vec<Digest>, HttpFailure> {
     let Location::Remote(url) = archive.checksum_file() else {
         return Err(missing());
     };
     let mut body = Body::open(http, &url, 0, refuse_plain_http)
         .await
         .map_err(|failure| match failure {
-            Failure::Absent(status) => {
-                Failure::Absent(format!("{status} for its .sha256, and no digest is pinned"))
+            HttpFailure::Absent(status) => {
+                HttpFailure::Absent(format!("{status} for its .sha256, and no digest is pinned"))
             }
-            Failure::Refused(reason) => Failure::Refused(format!("its .sha256: {reason}")),
+            HttpFailure::Refused(reason) => HttpFailure::Refused(format!("its .sha256: {reason}")),
             other => other,
         })?;
     let mut bytes = Vec::new();
     while let Some(chunk) = body.chunk().await? {
         bytes.extend(chunk);
         if bytes.len() as u64 > text::LIMIT {
-            return Err(Failure::Unverified(
+            return Err(HttpFailure::Unverified(
                 "its .sha256 is larger than the limit of 1 MiB".into(),
             ));
         }
@@ -52,20 +55,20 @@ pub async fn network_checksum(http: &mut Http, archive: &Location) -> Result<Vec
     parse(&bytes, archive)
 }
 
-fn refuse_plain_http(url: &Url) -> Result<(), Failure> {
+fn refuse_plain_http(url: &Url) -> Result<(), HttpFailure> {
     if url.scheme() == "https" || is_loopback(url) {
         return Ok(());
     }
-    Err(Failure::Unverified(
+    Err(HttpFailure::Unverified(
         "no digest is pinned, and a .sha256 is not trusted over plain HTTP".into(),
     ))
 }
 
-fn missing() -> Failure {
-    Failure::Unverified("no digest is pinned, and there is no .sha256 beside it".into())
+fn missing() -> HttpFailure {
+    HttpFailure::Unverified("no digest is pinned, and there is no .sha256 beside it".into())
 }
 
-fn parse(bytes: &[u8], archive: &Location) -> Result<Vec<Digest>, Failure> {
+fn parse(bytes: &[u8], archive: &Location) -> Result<Vec<Digest>, HttpFailure> {
     checksum::read_file(bytes, &archive.file_name())
-        .map_err(|reason| Failure::Unverified(format!("its .sha256 {reason}")))
+        .map_err(|reason| HttpFailure::Unverified(format!("its .sha256 {reason}")))
 }

@@ -13,8 +13,8 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::archive::UnpackOptions;
-use super::http::Failure;
-use crate::error::{Context, Error, Kind, Result, if_present};
+use super::http::HttpFailure;
+use crate::error::{Context, Error, ErrorKind, Result, if_present};
 use crate::model::digest::Digest;
 use crate::model::names::is_file_name;
 use crate::model::trust::Trust;
@@ -29,7 +29,7 @@ pub const BUNDLED_MIRROR: &str = "/usr/share/cni-installer/mirror";
 pub const CONTENTS: &str = "contents.json";
 
 #[derive(Deserialize, Serialize)]
-pub struct Contents {
+pub struct ArchiveContents {
     /// The archive's.
     pub sha256: Digest,
     pub members: BTreeMap<String, Digest>,
@@ -38,7 +38,7 @@ pub struct Contents {
     pub left_out: BTreeSet<Digest>,
 }
 
-impl Contents {
+impl ArchiveContents {
     /// The members whose programs are there.
     pub fn held(&self) -> impl Iterator<Item = (&String, &Digest)> {
         let members = self.members.iter();
@@ -60,15 +60,15 @@ impl Contents {
         let held = text::list(self.held().map(|(name, _)| name));
         let held = if held.is_empty() { "nothing" } else { &held };
         let message = format!("this image was built without {lacking}");
-        Err(Error::new(Kind::MissingPlugin, message)
+        Err(Error::new(ErrorKind::MissingPlugin, message)
             .detail(format!("of that release it holds {held}"))
             .remedy("set `only` to plugins that the image holds, or use the default image"))
     }
 }
 
 /// An archive whose wanted programs are in the workspace, but for those that an image left out.
-pub struct Obtained {
-    pub contents: Contents,
+pub struct ObtainedArchive {
+    pub contents: ArchiveContents,
     pub trust: Trust,
     pub location: Location,
 }
@@ -79,12 +79,12 @@ pub fn folder(archive: &Path) -> PathBuf {
 }
 
 /// `None` unless the image has the archive unpacked, with a digest that is accepted.
-pub fn take(
+pub fn take_from_image(
     location: &Location,
     accepted: Option<&(Vec<Digest>, Trust)>,
     workspace: &Workspace,
     options: UnpackOptions<'_>,
-) -> Result<Option<Obtained>> {
+) -> Result<Option<ObtainedArchive>> {
     let Location::Local(archive) = location else {
         return Ok(None);
     };
@@ -97,7 +97,7 @@ pub fn take(
         None => Trust::LocalChecksum,
     };
     copy_in(&folder(archive), &contents, workspace, options)?;
-    Ok(Some(Obtained {
+    Ok(Some(ObtainedArchive {
         contents,
         trust,
         location: location.clone(),
@@ -105,25 +105,25 @@ pub fn take(
 }
 
 /// What to say of a local archive that is not there, and may be there unpacked.
-pub fn explain_absence(archive: &Path, accepted: Option<&(Vec<Digest>, Trust)>) -> Failure {
-    if let (Ok(Some(Contents { sha256, .. })), Some((digests, _))) =
+pub fn explain_absence(archive: &Path, accepted: Option<&(Vec<Digest>, Trust)>) -> HttpFailure {
+    if let (Ok(Some(ArchiveContents { sha256, .. })), Some((digests, _))) =
         (bundled_contents(archive), accepted)
         && !digests.contains(&sha256)
     {
         let expected = text::list(digests);
-        return Failure::Mismatch(format!(
+        return HttpFailure::Mismatch(format!(
             "checksum mismatch: it was unpacked from sha256 {sha256}, expected {expected}"
         ));
     }
     if folder(archive).is_dir() {
-        return Failure::Absent(format!(
+        return HttpFailure::Absent(format!(
             "it is there only unpacked, which serves only an install from {BUNDLED_MIRROR}"
         ));
     }
-    Failure::Absent("no such file".into())
+    HttpFailure::Absent("no such file".into())
 }
 
-fn bundled_contents(archive: &Path) -> Result<Option<Contents>> {
+fn bundled_contents(archive: &Path) -> Result<Option<ArchiveContents>> {
     let list = folder(archive).join(CONTENTS);
     if !list.starts_with(BUNDLED_MIRROR)
         || list.components().any(|part| part == Component::ParentDir)
@@ -133,7 +133,7 @@ fn bundled_contents(archive: &Path) -> Result<Option<Contents>> {
     let Some(bytes) = if_present(file::read(&list)).doing("read", &list)? else {
         return Ok(None);
     };
-    let contents: Contents = serde_json::from_slice(&bytes).map_err(|_| damaged(&list))?;
+    let contents: ArchiveContents = serde_json::from_slice(&bytes).map_err(|_| damaged(&list))?;
     if contents.members.is_empty() || !contents.members.keys().all(|name| is_file_name(name)) {
         return Err(damaged(&list));
     }
@@ -142,7 +142,7 @@ fn bundled_contents(archive: &Path) -> Result<Option<Contents>> {
 
 fn copy_in(
     folder: &Path,
-    contents: &Contents,
+    contents: &ArchiveContents,
     workspace: &Workspace,
     options: UnpackOptions<'_>,
 ) -> Result<()> {
@@ -166,7 +166,7 @@ fn copy_in(
 
 fn damaged(file: &Path) -> Error {
     Error::new(
-        Kind::DigestMismatch,
+        ErrorKind::DigestMismatch,
         format!("the image's {} is damaged", file.display()),
     )
     .remedy("remove the image from the node, so that it is pulled again")

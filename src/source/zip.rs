@@ -8,7 +8,7 @@ use rawzip::{CompressionMethod, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ZipArchive};
 
 use super::decompress::{MAX_BYTES, TOO_LARGE};
 use super::members::{self, Members};
-use super::outlet::{MAX_MEMBERS, Outlet, TOO_MANY, refusal};
+use super::outlet::{ChunkSender, MAX_MEMBERS, TOO_MANY, refusal};
 use crate::model::digest::CHUNK;
 
 const LONGEST_LINK: u64 = 4096;
@@ -25,7 +25,7 @@ pub fn is_zip(start: &[u8]) -> bool {
         .any(|magic| start.starts_with(*magic))
 }
 
-pub fn read(file: File, mut outlet: Outlet) -> io::Result<Members> {
+pub fn read(file: File, mut outlet: ChunkSender) -> io::Result<Members> {
     let mut buffer = vec![0; MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
     let archive = ZipArchive::from_file(file, &mut buffer).map_err(damaged)?;
     let mut headers = archive.entries(&mut buffer);

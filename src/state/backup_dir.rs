@@ -16,7 +16,7 @@ use crate::error::{Context, Result, if_present};
 use crate::model::any_path;
 use crate::model::claim::BackupKind;
 use crate::model::digest::Digest;
-use crate::model::entry::{Entry, Form};
+use crate::model::entry::{Entry, EntryKind};
 use crate::model::names::{TEMP_PREFIX, base_name, is_config_name};
 use crate::sys::durable::{self, NewFile};
 use crate::sys::root::names_in;
@@ -151,7 +151,7 @@ impl Folder {
             let temp = self.dir.join(format!("{TEMP_PREFIX}{}", item_name(path)));
             let copied = self.copy_in(path, &temp, source, real);
             durable::discard(&temp);
-            entry.form = Form::File(copied?);
+            entry.form = EntryKind::File(copied?);
         }
         let (time, reason) = (Some(clock::unix_time()), Some(reason.into()));
         json::write(

@@ -11,7 +11,7 @@ use crate::model::digest::Digest;
 use crate::model::names::{TEMP_PREFIX, base_name};
 use crate::sys::durable;
 
-pub struct Hidden {
+pub struct StagingDir {
     folder: PathBuf,
     /// The directories that we made for it, innermost first. They go again if they stay empty.
     pub made: Vec<PathBuf>,
@@ -19,7 +19,7 @@ pub struct Hidden {
     _lock: Option<Lock>,
 }
 
-impl Hidden {
+impl StagingDir {
     pub fn create(dir: &Path) -> Result<Self> {
         let mut made = Vec::new();
         // Another run may remove the empty directory, or sweep the folder before we have locked it.
@@ -80,7 +80,7 @@ impl Hidden {
     }
 }
 
-impl Drop for Hidden {
+impl Drop for StagingDir {
     fn drop(&mut self) {
         durable::discard(&self.folder);
         durable::remove_if_empty(&self.made);
@@ -88,7 +88,7 @@ impl Drop for Hidden {
 }
 
 /// Removes the temporary names in `dir` that belong to no living run.
-pub fn sweep(dir: &Path) {
+pub fn sweep_staging_dirs(dir: &Path) {
     for temp in durable::temporary_names(dir) {
         let name = base_name(&temp);
         let tag = name[TEMP_PREFIX.len()..]

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Context, Error, Kind, Result, if_present};
+use crate::error::{Context, Error, ErrorKind, Result, if_present};
 use crate::sys::{durable, file};
 
 pub const FORMAT: u64 = 1;
@@ -38,7 +38,7 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         && format > FORMAT
     {
         return Err(Error::new(
-            Kind::NewerFormat,
+            ErrorKind::NewerFormat,
             format!(
                 "{} has format {format}, and this release reads up to {FORMAT}",
                 path.display()
@@ -54,14 +54,14 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 /// For a caller that has a way on without the file. Any other error remains one.
 pub fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     match read {
-        Err(error) if error.kind == Kind::StateDamaged => Ok(None),
+        Err(error) if error.kind == ErrorKind::StateDamaged => Ok(None),
         other => other,
     }
 }
 
 pub fn damaged(path: &Path, reason: &str) -> Error {
     Error::new(
-        Kind::StateDamaged,
+        ErrorKind::StateDamaged,
         format!("{} is damaged: {reason}", path.display()),
     )
     .remedy("restore it from a backup, or move it away")

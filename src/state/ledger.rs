@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::json;
 use crate::error::Result;
 use crate::model::any_path::AnyPath;
-use crate::model::generation::Unknown;
+use crate::model::generation::UnknownFields;
 use crate::model::names::parent;
 use crate::sys::durable;
 
@@ -32,7 +32,7 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub discarding: BTreeSet<PathBuf>,
     #[serde(flatten)]
-    unknown: Unknown,
+    unknown: UnknownFields,
 }
 
 impl Ledger {

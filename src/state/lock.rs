@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use crate::error::{Context, Error, Kind, Result, if_present};
+use crate::error::{Context, Error, ErrorKind, Result, if_present};
 
 /// A wait this long is worth a log line. A repair holds the lock for less.
 const NOTICEABLE: Duration = Duration::from_millis(200);
@@ -95,5 +95,6 @@ pub fn timed_out(path: &Path, timeout: Duration) -> Error {
         path.display(),
         humantime::format_duration(timeout)
     );
-    Error::new(Kind::Locked, message).remedy("find it with `lslocks`, let it end, and run again")
+    Error::new(ErrorKind::Locked, message)
+        .remedy("find it with `lslocks`, let it end, and run again")
 }

@@ -22,7 +22,7 @@
 //!   it.
 //! - `history.jsonl`: the history, a line for each event.
 //!
-//! Start at `State` below, then read `format/`. The order in which a change writes these files is
+//! Start at `StateDir` below, then read `format/`. The order in which a change writes these files is
 //! in `crate::commit`.
 
 mod backup_dir;
@@ -55,12 +55,12 @@ pub use json::unless_damaged;
 pub use ledger::LEDGER;
 pub use lock::Lock;
 use originals::Originals;
-use presence::Presence;
+use presence::WatcherLock;
 use save_order::SaveOrder;
 use store::Store;
 use workspace::Workspace;
 
-use crate::cni::chain::Chained;
+use crate::cni::chain::MeshEntry;
 use crate::error::{Context, Error, Result};
 use crate::model::digest::Digest;
 use crate::model::intent::Intent;
@@ -82,12 +82,12 @@ const MAX_VERDICTS: usize = 128;
 const LOCK: &str = "lock";
 const DIR_MODE: u32 = 0o700;
 
-pub struct State {
+pub struct StateDir {
     dir: PathBuf,
     save_order: SaveOrder,
 }
 
-impl State {
+impl StateDir {
     pub fn new(root: &Root, state_dir: &Path) -> Self {
         Self {
             dir: root.follow(state_dir),
@@ -224,11 +224,11 @@ impl State {
     }
 
     /// The mesh entries last seen in our conflist. If the note is damaged, the live file has them.
-    pub fn chained(&self) -> Result<Vec<Chained>> {
+    pub fn chained(&self) -> Result<Vec<MeshEntry>> {
         Ok(unless_damaged(json::read(&self.dir.join(CHAINED)))?.unwrap_or_default())
     }
 
-    pub fn remember_chained(&self, chained: &[Chained]) -> Result<()> {
+    pub fn remember_chained(&self, chained: &[MeshEntry]) -> Result<()> {
         if self.chained()? == chained {
             Ok(())
         } else {
@@ -276,8 +276,8 @@ impl State {
         }
     }
 
-    pub fn presence(&self) -> Presence {
-        Presence(self.dir.join("watcher"))
+    pub fn presence(&self) -> WatcherLock {
+        WatcherLock(self.dir.join("watcher"))
     }
 
     /// The latest verdicts, oldest first, each by the digest of what was tried. A damaged note has
@@ -319,7 +319,7 @@ impl State {
         durable::sweep(&self.dir);
         self.originals().sweep();
         for dir in Workspace::sweep(&self.dir) {
-            hidden::sweep(&root.follow(&dir));
+            hidden::sweep_staging_dirs(&root.follow(&dir));
         }
     }
 }

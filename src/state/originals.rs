@@ -7,7 +7,7 @@ use super::backup_dir::{Folder, Item};
 use super::ledger::Ledger;
 use super::save_order::SaveOrder;
 use super::{json, older};
-use crate::error::{Context, Kind, Result, if_present};
+use crate::error::{Context, ErrorKind, Result, if_present};
 use crate::model::any_path::AnyPath;
 use crate::model::claim::{BackupKind, Backups, Claims, Original, Taking};
 use crate::model::digest::Digest;
@@ -91,7 +91,7 @@ impl Originals {
                         (Some(item.path), Original::Saved(item.entry))
                     }
                     Ok(_) => continue,
-                    Err(error) if error.kind == Kind::StateDamaged => (
+                    Err(error) if error.kind == ErrorKind::StateDamaged => (
                         self.guess_path(backup, &description, record, &backups),
                         Original::Damaged(description.clone()),
                     ),

@@ -9,17 +9,17 @@ use nix::libc;
 
 use crate::sys::file;
 
-pub struct Presence(pub(super) PathBuf);
+pub struct WatcherLock(pub(super) PathBuf);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Watcher {
+pub enum WatcherPresence {
     Absent,
     Running,
     /// It is the first process of the container that the caller is in.
     InThisContainer,
 }
 
-impl Presence {
+impl WatcherLock {
     /// It lasts until the process closes any descriptor of the file, so a watcher never asks.
     pub fn announce(&self) -> Option<File> {
         let mut options = File::options();
@@ -34,16 +34,16 @@ impl Presence {
         Some(file)
     }
 
-    pub fn watcher(&self) -> Watcher {
+    pub fn watcher(&self) -> WatcherPresence {
         let mut lock = whole_file(libc::F_WRLCK);
         let is_asked = file::open_regular(&self.0)
             .is_ok_and(|it| fcntl(&it, FcntlArg::F_GETLK(&mut lock)).is_ok());
         if !is_asked || i32::from(lock.l_type) == libc::F_UNLCK {
-            Watcher::Absent
+            WatcherPresence::Absent
         } else if lock.l_pid == 1 {
-            Watcher::InThisContainer
+            WatcherPresence::InThisContainer
         } else {
-            Watcher::Running
+            WatcherPresence::Running
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::error::{Context, Error, Kind, Result, if_present};
+use crate::error::{Context, Error, ErrorKind, Result, if_present};
 use crate::model::digest::Digest;
 use crate::sys::root::names_in;
 use crate::sys::{durable, file, parallel};
@@ -90,9 +90,9 @@ impl Store {
 }
 
 /// No good copy of a file is left.
-pub fn lacking(path: &Path, digest: Digest) -> Error {
+pub fn no_good_copy(path: &Path, digest: Digest) -> Error {
     Error::new(
-        Kind::StateDamaged,
+        ErrorKind::StateDamaged,
         format!(
             "the state dir has no intact copy of {} (sha256 {})",
             path.display(),

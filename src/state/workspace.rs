@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::hidden::Hidden;
+use super::hidden::StagingDir;
 use super::lock::Lock;
 use crate::error::{Context, Result};
 use crate::model::digest::Digest;
@@ -25,19 +25,19 @@ pub struct Workspace {
     parent_mode: u32,
     /// Set for a run that may write to the node.
     root: Option<Root>,
-    inner: Mutex<Inner>,
+    inner: Mutex<WorkspaceDirs>,
 }
 
 #[derive(Default)]
-struct Inner {
+struct WorkspaceDirs {
     folder: Option<(PathBuf, Lock)>,
     blobs: BTreeSet<Digest>,
     /// By the real directory that each is in.
-    hidden: BTreeMap<PathBuf, Arc<Hidden>>,
+    hidden: BTreeMap<PathBuf, Arc<StagingDir>>,
 }
 
 /// A file on its way to becoming a blob.
-pub struct Draft {
+pub struct NewBlob {
     pub file: NewFile,
     path: PathBuf,
 }
@@ -73,9 +73,9 @@ impl Workspace {
         }
     }
 
-    pub fn draft(&self) -> Result<Draft> {
+    pub fn draft(&self) -> Result<NewBlob> {
         let file = NewFile::create_unique(&self.dir()?, "draft-", "")?;
-        Ok(Draft {
+        Ok(NewBlob {
             path: file.path().into(),
             file,
         })
@@ -89,7 +89,7 @@ impl Workspace {
     }
 
     /// Files a draft under the digest that was computed while it was written.
-    pub fn keep(&self, draft: Draft, digest: Digest) -> Result<()> {
+    pub fn keep(&self, draft: NewBlob, digest: Digest) -> Result<()> {
         drop(draft.file.into_unsynced());
         let path = draft.path.with_file_name(digest.to_string());
         fs::rename(&draft.path, &path).doing("rename", &draft.path)?;
@@ -120,7 +120,7 @@ impl Workspace {
     }
 
     /// This run's hidden folder in a directory of the node or, in a dry run, in the workspace.
-    pub fn hidden(&self, node_dir: &Path) -> Result<Arc<Hidden>> {
+    pub fn hidden(&self, node_dir: &Path) -> Result<Arc<StagingDir>> {
         let dir = match &self.root {
             Some(root) => root.follow(node_dir),
             None => self.dir()?,
@@ -138,7 +138,7 @@ impl Workspace {
                 folder.join(format!("{STAGES_IN}{}", inner.hidden.len())),
             );
         }
-        let hidden = Arc::new(Hidden::create(&dir)?);
+        let hidden = Arc::new(StagingDir::create(&dir)?);
         inner.hidden.insert(dir, hidden.clone());
         Ok(hidden)
     }
@@ -202,7 +202,7 @@ impl Workspace {
         staged_in
     }
 
-    fn inner(&self) -> MutexGuard<'_, Inner> {
+    fn inner(&self) -> MutexGuard<'_, WorkspaceDirs> {
         self.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -12,7 +12,7 @@ use nix::sys::socket::{SockProtocol, SockType, SockaddrStorage, connect};
 
 use super::packets::{TCP_PORT, attempts, send_on, socket_with_errors, take_reply};
 use crate::model::network::Family;
-use crate::model::probe::{Knock, Pace};
+use crate::model::probe::{Pace, PingResult};
 
 const ECHO_REQUEST: u8 = 8;
 const ECHO_REPLY: u8 = 0;
@@ -21,10 +21,10 @@ const ECHO_REPLY_V6: u8 = 129;
 
 /// An error means that this process may not ping. Many hosts answer nothing else, so their silence
 /// would prove nothing.
-pub fn knock(host: IpAddr, pace: Pace) -> io::Result<Knock> {
+pub fn ping_host(host: IpAddr, pace: Pace) -> io::Result<PingResult> {
     let ping = Ping::new(host)?;
     let mut stream = None;
-    let mut outcome = Knock::Silent;
+    let mut outcome = PingResult::Silent;
     let start = Instant::now();
 
     for (attempt, end) in attempts(pace).iter().enumerate() {
@@ -36,10 +36,10 @@ pub fn knock(host: IpAddr, pace: Pace) -> io::Result<Knock> {
         let deadline = start + Duration::from_millis(*end);
         while wait(&ping.socket, stream.as_ref(), deadline)? {
             if let Some(refusal) = take_reply(&ping.socket) {
-                outcome = Knock::Refused(refusal.from);
+                outcome = PingResult::Refused(refusal.from);
             }
             if ping.is_answered() {
-                return Ok(Knock::Answered);
+                return Ok(PingResult::Answered);
             }
 
             let Some(ended) = stream.take_if(has_ended) else {
@@ -48,8 +48,10 @@ pub fn knock(host: IpAddr, pace: Pace) -> io::Result<Knock> {
             // A connection is no answer, since a mesh's proxy in the pod accepts any. And a
             // firewall that has refused the ping may have forged the reset.
             match take_reply(&ended) {
-                Some(refusal) => return Ok(Knock::Refused(refusal.from)),
-                None if outcome == Knock::Silent && is_reset(&ended) => return Ok(Knock::Answered),
+                Some(refusal) => return Ok(PingResult::Refused(refusal.from)),
+                None if outcome == PingResult::Silent && is_reset(&ended) => {
+                    return Ok(PingResult::Answered);
+                }
                 None => {}
             }
         }
@@ -57,7 +59,7 @@ pub fn knock(host: IpAddr, pace: Pace) -> io::Result<Knock> {
 
     // On a busy node, the time may be up before this thread gets to see the answer.
     if ping.is_answered() {
-        return Ok(Knock::Answered);
+        return Ok(PingResult::Answered);
     }
     Ok(outcome)
 }

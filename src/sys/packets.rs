@@ -22,7 +22,7 @@ use nix::sys::socket::{
 };
 
 use crate::model::network::Family;
-use crate::model::probe::{Aim, Heard, Pace, Reply};
+use crate::model::probe::{Pace, ProbeReplies, ProbeReply, ProbeTarget};
 
 /// traceroute's, on which nothing listens.
 const UDP_PORT: u16 = 33434;
@@ -38,10 +38,10 @@ pub(super) fn attempts(pace: Pace) -> &'static [u64] {
 }
 
 /// All at once. An error means that this process may not send them.
-pub fn send(aims: &[Aim], pace: Pace) -> io::Result<Vec<Heard>> {
+pub fn send(aims: &[ProbeTarget], pace: Pace) -> io::Result<Vec<ProbeReplies>> {
     let mut flights = aims
         .iter()
-        .map(Flight::new)
+        .map(ProbeSockets::new)
         .collect::<io::Result<Vec<_>>>()?;
     let start = Instant::now();
 
@@ -55,7 +55,7 @@ pub fn send(aims: &[Aim], pace: Pace) -> io::Result<Vec<Heard>> {
         }
 
         // Behind a firewall a host never answers, so only one attempt waits for that alone.
-        let is_awaited = |it: &Flight| it.is_open() || (is_first && it.to_host.is_some());
+        let is_awaited = |it: &ProbeSockets| it.is_open() || (is_first && it.to_host.is_some());
         let deadline = start + Duration::from_millis(*end);
         while flights.iter().any(is_awaited) && wait(&flights, deadline)? {
             for flight in &mut flights {
@@ -72,24 +72,24 @@ pub fn send(aims: &[Aim], pace: Pace) -> io::Result<Vec<Heard>> {
 }
 
 /// The sockets of one aim. Where the kernel has no route to the target, only its host is asked.
-struct Flight {
-    aim: Aim,
+struct ProbeSockets {
+    aim: ProbeTarget,
     small: Option<UdpSocket>,
     full: Option<UdpSocket>,
     to_host: Option<TcpStream>,
     has_asked_host: bool,
-    heard: Heard,
+    heard: ProbeReplies,
 }
 
-impl Flight {
-    fn new(aim: &Aim) -> io::Result<Self> {
+impl ProbeSockets {
+    fn new(aim: &ProbeTarget) -> io::Result<Self> {
         Ok(Self {
             aim: *aim,
             small: udp_socket(aim)?,
             full: udp_socket(aim)?,
             to_host: None,
             has_asked_host: false,
-            heard: Heard::default(),
+            heard: ProbeReplies::default(),
         })
     }
 
@@ -160,7 +160,7 @@ pub(super) fn socket_with_errors(
     }
 }
 
-fn udp_socket(aim: &Aim) -> io::Result<Option<UdpSocket>> {
+fn udp_socket(aim: &ProbeTarget) -> io::Result<Option<UdpSocket>> {
     let socket = UdpSocket::from(socket_with_errors(aim.target, SockType::Datagram, None)?);
     match aim.target {
         IpAddr::V4(_) => socket.set_ttl(aim.ttl.into())?,
@@ -187,7 +187,7 @@ fn is_forbidden(cause: &io::Error) -> bool {
 }
 
 /// Returns whether a socket has news before `deadline`.
-fn wait(flights: &[Flight], deadline: Instant) -> io::Result<bool> {
+fn wait(flights: &[ProbeSockets], deadline: Instant) -> io::Result<bool> {
     let mut sockets: Vec<(BorrowedFd<'_>, PollFlags)> = Vec::new();
     for flight in flights {
         // An error wakes `poll` unasked.
@@ -220,7 +220,7 @@ pub(super) fn poll_until(polled: &mut [PollFd<'_>], deadline: Instant) -> io::Re
 }
 
 /// Empties the socket's error queue, and returns the first reply in it.
-pub(super) fn take_reply(socket: &impl AsRawFd) -> Option<Reply> {
+pub(super) fn take_reply(socket: &impl AsRawFd) -> Option<ProbeReply> {
     let mut space = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
     let mut first = None;
     let flags = MsgFlags::MSG_ERRQUEUE;
@@ -230,7 +230,7 @@ pub(super) fn take_reply(socket: &impl AsRawFd) -> Option<Reply> {
     first
 }
 
-fn reply_in(message: ControlMessageOwned) -> Option<Reply> {
+fn reply_in(message: ControlMessageOwned) -> Option<ProbeReply> {
     const TIME_EXCEEDED: u8 = 11;
     const TIME_EXCEEDED_V6: u8 = 3;
 
@@ -246,7 +246,7 @@ fn reply_in(message: ControlMessageOwned) -> Option<Reply> {
         _ => return None,
     };
     let is_too_big = error.ee_errno == libc::EMSGSIZE as u32;
-    (!is_too_big && !from.is_unspecified()).then_some(Reply {
+    (!is_too_big && !from.is_unspecified()).then_some(ProbeReply {
         from,
         is_expiry: error.ee_type == expiry,
     })

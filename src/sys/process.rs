@@ -26,7 +26,7 @@ const PEEK: WaitPidFlag = WaitPidFlag::WEXITED
     .union(WaitPidFlag::WNOHANG)
     .union(WaitPidFlag::WNOWAIT);
 
-pub enum Ending {
+pub enum ProcessEnd {
     Exited {
         status: ExitStatus,
         stdout: Vec<u8>,
@@ -39,14 +39,14 @@ pub enum Ending {
     PrintsWithoutEnd,
 }
 
-pub struct Limits<'a> {
+pub struct ProcessLimits<'a> {
     pub time: Duration,
     /// Of stdout, in bytes.
     pub output: usize,
     pub is_cancelled: &'a dyn Fn() -> bool,
 }
 
-impl Limits<'_> {
+impl ProcessLimits<'_> {
     pub fn of_time(time: Duration) -> Self {
         Self {
             time,
@@ -57,18 +57,22 @@ impl Limits<'_> {
 }
 
 /// How the wait for a process ended.
-enum Wait {
+enum WaitResult {
     /// With its stdout and stderr.
     Exited([Vec<u8>; 2]),
-    CutShort(Ending),
+    CutShort(ProcessEnd),
 }
 
-pub fn run(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<Ending> {
-    run_within(command, input, &Limits::of_time(limit))
+pub fn run(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<ProcessEnd> {
+    run_within(command, input, &ProcessLimits::of_time(limit))
 }
 
 /// `command` must read `input`, unless that fits in a pipe. Only the start of its stderr is kept.
-pub fn run_within(command: &mut Command, input: &[u8], limits: &Limits<'_>) -> io::Result<Ending> {
+pub fn run_within(
+    command: &mut Command,
+    input: &[u8],
+    limits: &ProcessLimits<'_>,
+) -> io::Result<ProcessEnd> {
     let _reaper = Reaper::start();
     // Pipes throughout, since a container may have no /dev/null.
     let mut child = spawn(
@@ -89,12 +93,12 @@ pub fn run_within(command: &mut Command, input: &[u8], limits: &Limits<'_>) -> i
     let _ = child.kill();
     let status = child.wait()?;
     Ok(match output? {
-        Wait::Exited([stdout, stderr]) => Ending::Exited {
+        WaitResult::Exited([stdout, stderr]) => ProcessEnd::Exited {
             status,
             stdout,
             stderr,
         },
-        Wait::CutShort(ending) => ending,
+        WaitResult::CutShort(ending) => ending,
     })
 }
 
@@ -116,7 +120,7 @@ fn id_of(child: &Child) -> Pid {
     Pid::from_raw(child.id() as i32)
 }
 
-fn read_until_exit(child: &mut Child, limits: &Limits<'_>) -> io::Result<Wait> {
+fn read_until_exit(child: &mut Child, limits: &ProcessLimits<'_>) -> io::Result<WaitResult> {
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     let start = Instant::now();
     let (mut last_turn, mut was_paused) = (start, false);
@@ -124,28 +128,28 @@ fn read_until_exit(child: &mut Child, limits: &Limits<'_>) -> io::Result<Wait> {
         was_paused |= last_turn.elapsed() > PAUSE;
         last_turn = Instant::now();
         if (limits.is_cancelled)() {
-            return Ok(Wait::CutShort(Ending::Cancelled));
+            return Ok(WaitResult::CutShort(ProcessEnd::Cancelled));
         }
 
         let has_exited = waitid(Id::Pid(id_of(child)), PEEK)? != WaitStatus::StillAlive;
         let has_more = read_ready(&mut child.stdout, &mut stdout, limits.output)?;
         let has_more_errors = read_ready(&mut child.stderr, &mut stderr, MAX_OUTPUT)?;
         if stdout.len() > limits.output {
-            return Ok(Wait::CutShort(Ending::PrintsWithoutEnd));
+            return Ok(WaitResult::CutShort(ProcessEnd::PrintsWithoutEnd));
         }
         // A process that it left behind may keep the pipes open, so their end is not waited for.
         let is_drained = !has_more && (!has_more_errors || stderr.len() > MAX_OUTPUT);
         if has_exited && is_drained {
-            return Ok(Wait::Exited([stdout, stderr]));
+            return Ok(WaitResult::Exited([stdout, stderr]));
         }
 
         if !has_exited && last_turn - start >= limits.time {
-            let is_stopped = |it: &Listed| it.group == id_of(child) && it.is_stopped;
+            let is_stopped = |it: &ProcessInfo| it.group == id_of(child) && it.is_stopped;
             was_paused |= processes().iter().any(is_stopped);
-            return Ok(Wait::CutShort(if was_paused {
-                Ending::Paused
+            return Ok(WaitResult::CutShort(if was_paused {
+                ProcessEnd::Paused
             } else {
-                Ending::TimedOut
+                ProcessEnd::TimedOut
             }));
         }
         if is_drained {
@@ -256,7 +260,7 @@ fn children() -> BTreeSet<Pid> {
     ours.map(|it| it.id).collect()
 }
 
-struct Listed {
+struct ProcessInfo {
     id: Pid,
     parent: Pid,
     group: Pid,
@@ -264,7 +268,7 @@ struct Listed {
 }
 
 /// As far as `/proc` shows them.
-fn processes() -> Vec<Listed> {
+fn processes() -> Vec<ProcessInfo> {
     // The ids in a /proc of another PID namespace would name other processes.
     let us = getpid().to_string();
     if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == us.as_str()) {
@@ -279,7 +283,7 @@ fn processes() -> Vec<Listed> {
         let is_stopped = fields.next()? == "T";
         let parent = Pid::from_raw(fields.next()?.parse().ok()?);
         let group = Pid::from_raw(fields.next()?.parse().ok()?);
-        Some(Listed {
+        Some(ProcessInfo {
             id,
             parent,
             group,

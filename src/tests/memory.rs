@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::samples::{all_plugins, path_of};
-use crate::cni::chain::Chained;
-use crate::error::{Error, Kind, Result};
+use crate::cni::chain::MeshEntry;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::claim::{BackupKind, Backups, Claims, Original};
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::PLUGIN_MODE;
 use crate::model::intent::Operation;
-use crate::model::network::{Link, Network, PeerTables};
+use crate::model::network::{Link, NetworkState, RouteTables};
 use crate::model::record::Record;
 use crate::model::verdict::Verdict;
 use crate::plan::goal::Goal;
-use crate::plan::{self, Plan, Situation};
+use crate::plan::{self, Plan, PlanInput};
 use crate::settings::modes::TrialMode;
 use crate::snapshot::facts::Attachment;
 use crate::snapshot::runtime::{Runtime, RuntimeKind};
@@ -33,8 +33,8 @@ pub struct Memory {
     pub errors: BTreeMap<PathBuf, Error>,
     pub runtime: Option<Runtime>,
     pub attachments: Vec<Attachment>,
-    pub network: Network,
-    pub peer_tables: PeerTables,
+    pub network: NetworkState,
+    pub peer_tables: RouteTables,
     /// Of every trial. Without one, they pass.
     pub verdict: Option<Verdict>,
 
@@ -45,7 +45,7 @@ pub struct Memory {
     pub moments: Vec<Disk>,
 
     pub(super) backups: Backups,
-    pub(super) chained: Vec<Chained>,
+    pub(super) chained: Vec<MeshEntry>,
     later: BTreeSet<Digest>,
     texts: BTreeMap<Digest, Arc<str>>,
 }
@@ -155,12 +155,12 @@ impl Memory {
         let goal = goal.into();
         let target = goal
             .target(self.record.as_ref(), &self.claims())?
-            .ok_or(Error::new(Kind::Settings, "there is nothing to do"))?;
+            .ok_or(Error::new(ErrorKind::Settings, "there is nothing to do"))?;
         let mut trials = Trials::default();
         loop {
             let plan = self.study(|snapshot| {
                 trials.verdicts.take_asked();
-                let given = Situation {
+                let given = PlanInput {
                     snapshot,
                     trials: &trials,
                     held: &self.held,
@@ -168,7 +168,7 @@ impl Memory {
                     trial: TrialMode::Auto,
                     refuses_regressions: false,
                 };
-                plan::make(&goal, target.clone(), given)
+                plan::make_plan(&goal, target.clone(), given)
             });
             if !trials.verdicts.is_asked() {
                 return plan;

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use super::random_node::RandomNode;
 use super::samples::PLUGINS;
 use crate::analysis::Analysis;
-use crate::analysis::survey::Survey;
-use crate::commit::{Options, Outcome};
+use crate::analysis::survey::Drift;
+use crate::commit::{RunOptions, RunOutcome};
 use crate::error::{Error, Result};
 use crate::findings::probes::Probes;
 use crate::findings::{self, Effort};
@@ -19,11 +19,11 @@ use crate::model::digest::Digest;
 use crate::model::program::{Build, Program};
 use crate::observe::inspect::inspect;
 use crate::plan::goal::Goal;
-use crate::plan::{self, Situation};
+use crate::plan::{self, PlanInput};
 use crate::settings::modes::TrialMode;
 use crate::snapshot::Snapshot;
 use crate::snapshot::config_file::ConfigFile;
-use crate::sync::Flow;
+use crate::sync::Installer;
 use crate::trial::verdicts::Trials;
 
 /// A restored link that loops; a replaced link to another bin dir; and a repair that is refused.
@@ -51,16 +51,16 @@ fn a_plan_predicts_the_analysis_after_its_run() {
     );
 }
 
-fn check_run(random: &RandomNode, goal: &Goal) -> Outcome {
+fn check_run(random: &RandomNode, goal: &Goal) -> RunOutcome {
     let (node, story) = (Arc::new(random.node()), random.story());
-    let options = Options {
+    let options = RunOptions {
         trial: TrialMode::Off,
-        ..Options::default()
+        ..RunOptions::default()
     };
     let predicted = inspect(&node, |snapshot| predict(snapshot, goal, &options));
 
-    let mut outcome = Outcome::default();
-    let result = Flow::new(node.clone(), false).reach(goal, &options, None, &mut outcome);
+    let mut outcome = RunOutcome::default();
+    let result = Installer::new(node.clone(), false).reach(goal, &options, None, &mut outcome);
     assert_eq!(
         result.err().map(|it| it.message),
         predicted.clone().err().map(|it| it.message),
@@ -80,12 +80,12 @@ fn check_run(random: &RandomNode, goal: &Goal) -> Outcome {
     outcome
 }
 
-fn predict(snapshot: &Snapshot, goal: &Goal, options: &Options) -> Result<Description> {
-    let books = &snapshot.books;
+fn predict(snapshot: &Snapshot, goal: &Goal, options: &RunOptions) -> Result<Description> {
+    let books = &snapshot.stored;
     let Some(target) = goal.target(books.record.as_ref(), &books.claims)? else {
         return Ok(describe(snapshot));
     };
-    let given = Situation {
+    let given = PlanInput {
         snapshot,
         trials: &Trials::default(),
         held: &options.held,
@@ -93,7 +93,7 @@ fn predict(snapshot: &Snapshot, goal: &Goal, options: &Options) -> Result<Descri
         trial: options.trial,
         refuses_regressions: false,
     };
-    let plan = plan::make(goal, target, given)?;
+    let plan = plan::make_plan(goal, target, given)?;
     let after = describe(&snapshot.after(&plan.change));
     Ok(with_refusals(after, &plan.refusals))
 }
@@ -114,10 +114,10 @@ fn describe(snapshot: &Snapshot) -> Description {
     };
     let summary = |file: &ConfigFile| (file.name(), file.fault());
 
-    add("runtime", &analysis.choice());
+    add("runtime", &analysis.detected_runtime());
     add(
         "selection",
-        &analysis.selection().map(|selection| {
+        &analysis.loaded_configs().map(|selection| {
             let files: Vec<_> = selection.files.iter().map(|file| summary(file)).collect();
             let loaded: Vec<_> = selection.loaded.iter().map(|file| file.name()).collect();
             (
@@ -136,11 +136,11 @@ fn describe(snapshot: &Snapshot) -> Description {
         add(&format!("copy of {name}"), &copy);
     }
 
-    let survey = Survey::of(&analysis);
+    let survey = Drift::of(&analysis);
     for (path, file) in &survey.files {
         add(&format!("state of {}", path.display()), &file.state);
     }
-    for (file, standing) in &survey.standings {
+    for (file, standing) in &survey.configs {
         add(&format!("standing of {}", file.name()), standing);
     }
     add(
@@ -151,7 +151,7 @@ fn describe(snapshot: &Snapshot) -> Description {
     );
     add("wait", &analysis.wait());
 
-    let claims = &snapshot.books.claims;
+    let claims = &snapshot.stored.claims;
     for (path, claim) in claims.iter() {
         add(&format!("claim on {}", path.display()), claim);
     }

@@ -10,14 +10,14 @@ use crate::error::Result;
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::names::{default_directories, is_config_name};
-use crate::model::program::{Answer, Build, Defect, Make, Program};
+use crate::model::program::{Build, Program, ProgramDefect, ProgramKind, VersionReply};
 use crate::model::verdict::{Verdict, VerdictKind};
 use crate::snapshot::Snapshot;
 use crate::snapshot::answers::ProgramResults;
-use crate::snapshot::change::Books;
-use crate::snapshot::config_file::{ConfigFile, Reading};
-use crate::snapshot::facts::{Disk, Facts, Stat};
-use crate::snapshot::runtime::{Installation, Runtimes, Socket};
+use crate::snapshot::change::StoredState;
+use crate::snapshot::config_file::{ConfigContent, ConfigFile};
+use crate::snapshot::facts::{Disk, FileReads, Stat};
+use crate::snapshot::runtime::{InstalledRuntime, Runtimes, SocketState};
 use crate::trial::verdicts::Trials;
 
 const MAX_ROUNDS: usize = 100;
@@ -26,18 +26,18 @@ impl Memory {
     /// Repeats `judge` until it has no question left. As on a real node, programs are asked only
     /// once the facts are in.
     pub fn study<T>(&self, judge: impl Fn(&Snapshot) -> T) -> T {
-        let books = Books::new(self.record.clone(), self.backups.clone());
+        let books = StoredState::new(self.record.clone(), self.backups.clone());
         let (bin_dir, conf_dir) = default_directories();
         let dirs = [bin_dir.into(), conf_dir.into()];
         let mut snapshot = Snapshot::new(books, ProgramResults::default(), dirs, true);
 
         for _ in 0..MAX_ROUNDS {
-            snapshot.answers.forget_questions();
+            snapshot.programs.forget_questions();
             let result = judge(&snapshot);
-            if snapshot.facts.has_questions() {
-                self.fill_facts(Rc::make_mut(&mut snapshot.facts));
-            } else if snapshot.answers.has_questions() {
-                self.fill_answers(Rc::make_mut(&mut snapshot.answers));
+            if snapshot.reads.has_questions() {
+                self.fill_facts(Rc::make_mut(&mut snapshot.reads));
+            } else if snapshot.programs.has_questions() {
+                self.fill_answers(Rc::make_mut(&mut snapshot.programs));
             } else {
                 return result;
             }
@@ -45,7 +45,7 @@ impl Memory {
         panic!("a kind of question is never answered");
     }
 
-    fn fill_facts(&self, facts: &mut Facts) {
+    fn fill_facts(&self, facts: &mut FileReads) {
         facts.real_paths.fill(|path| Ok(path.clone()));
         facts.link_targets.fill(|_| Ok(None));
         facts.entries.fill(|path| Ok(self.entry(path)?.cloned()));
@@ -145,8 +145,8 @@ impl Memory {
     fn config(&self, path: &Path) -> ConfigFile {
         match self.content(path) {
             Ok(Some(text)) => ConfigFile::parse(path, text.as_bytes(), ""),
-            Ok(None) => ConfigFile::new(path, Reading::Absent),
-            Err(error) => ConfigFile::new(path, Reading::Unreadable(error)),
+            Ok(None) => ConfigFile::new(path, ConfigContent::Absent),
+            Err(error) => ConfigFile::new(path, ConfigContent::Unreadable(error)),
         }
     }
 
@@ -158,8 +158,8 @@ impl Memory {
     }
 
     fn runtimes(&self) -> Runtimes {
-        let installations = self.runtime.iter().map(|runtime| Installation {
-            socket: Socket::Present,
+        let installations = self.runtime.iter().map(|runtime| InstalledRuntime {
+            socket: SocketState::Present,
             readings: vec![([0; 3], runtime.clone())],
         });
         Runtimes {
@@ -169,23 +169,23 @@ impl Memory {
     }
 }
 
-fn header(script: &str) -> std::result::Result<Make, Defect> {
+fn header(script: &str) -> std::result::Result<ProgramKind, ProgramDefect> {
     match script {
-        "" => Err(Defect::Empty),
-        _ if script.starts_with("#!") => Ok(Make::Script),
-        _ => Err(Defect::NotAProgram),
+        "" => Err(ProgramDefect::Empty),
+        _ if script.starts_with("#!") => Ok(ProgramKind::Script),
+        _ => Err(ProgramDefect::NotAProgram),
     }
 }
 
 /// A script supports the CNI versions that it mentions, and fails if it mentions none.
-fn versions(script: &str) -> Answer {
+fn versions(script: &str) -> VersionReply {
     let mentioned = ["1.0.0", "1.1.0"]
         .into_iter()
         .filter(|version| script.contains(version));
     let supported: Vec<String> = mentioned.map(String::from).collect();
     match header(script) {
-        Err(defect) => Answer::Defective(defect),
-        Ok(_) if supported.is_empty() => Answer::Failed("exits with status 1".into()),
-        Ok(_) => Answer::Supports(supported),
+        Err(defect) => VersionReply::Defective(defect),
+        Ok(_) if supported.is_empty() => VersionReply::Failed("exits with status 1".into()),
+        Ok(_) => VersionReply::Supports(supported),
     }
 }

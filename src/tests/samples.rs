@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::cni::config::NetworkConfig;
 use crate::model::digest::Digest;
-use crate::model::generation::{Config, File, Generation};
+use crate::model::generation::{DeclaredConfig, DeclaredFile, Generation};
 use crate::model::names::{base_name, default_directories, is_config_name};
 use crate::model::origin::Origin;
 use crate::plan::goal::{Declaration, Goal};
@@ -83,7 +83,7 @@ pub fn install(release: &str, plugins: &[&str]) -> Install {
     };
     for name in plugins {
         let digest = Digest::of(plugin(name, release).as_bytes());
-        generation.add(name, File::of_plugin(digest, Origin::PLUGINS, None));
+        generation.add(name, DeclaredFile::of_plugin(digest, Origin::PLUGINS, None));
     }
     Install(Declaration {
         generation,
@@ -101,14 +101,16 @@ impl Install {
     }
 
     fn config(mut self, name: &str, text: &str, is_conflist: bool) -> Self {
-        let config = Config {
+        let config = DeclaredConfig {
             origin: "the template".into(),
             text: text.into(),
             network: Arc::new(NetworkConfig::load(text.as_bytes(), true).unwrap()),
             is_conflist,
             template: None,
         };
-        self.0.generation.add(name, File::of_config(config, 0o600));
+        self.0
+            .generation
+            .add(name, DeclaredFile::of_config(config, 0o600));
         self
     }
 

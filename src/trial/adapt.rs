@@ -8,37 +8,46 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::outcome::Stop;
+use super::outcome::TrialError;
 use super::sandbox::{Made, Sandbox};
 use crate::cni::FLANNEL;
 use crate::cni::SEARCH_PATH;
-use crate::cni::config::{NetworkConfig, field, type_of};
+use crate::cni::config::{NetworkConfig, field, plugin_type};
 use crate::cni::subnet::DEFAULT_SUBNET_FILE;
-use crate::model::program::Answer;
+use crate::model::program::VersionReply;
 use crate::observe::probe::{self, Executable};
-use crate::sys::process::{self, Ending};
-use crate::trial::job::{ALLOWLIST, HostPort, Job};
+use crate::sys::process::{self, ProcessEnd};
+use crate::trial::job::{ALLOWLIST, HostPort, TrialSpec};
 
 /// One entry to call, and its number in the config, from 1.
-pub struct Entry {
+pub struct ChainEntry {
     pub number: usize,
     pub value: Value,
     has_host_port: bool,
 }
 
-impl fmt::Display for Entry {
+impl fmt::Display for ChainEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let port = if self.has_host_port {
             ", for a pod with a host port"
         } else {
             ""
         };
-        write!(f, "entry {} ({}){port}", self.number, type_of(&self.value))
+        write!(
+            f,
+            "entry {} ({}){port}",
+            self.number,
+            plugin_type(&self.value)
+        )
     }
 }
 
 /// Adds to `job.unexamined` what it takes out.
-pub fn chain(config: &NetworkConfig, job: &mut Job, sandbox: &Sandbox) -> Made<Vec<Entry>> {
+pub fn chain(
+    config: &NetworkConfig,
+    job: &mut TrialSpec,
+    sandbox: &Sandbox,
+) -> Made<Vec<ChainEntry>> {
     check_plugins_start(job)?;
     check_sysctls(job, sandbox)?;
     check_allowlist(config, job)?;
@@ -54,7 +63,7 @@ pub fn chain(config: &NetworkConfig, job: &mut Job, sandbox: &Sandbox) -> Made<V
 
     let mut entries = Vec::new();
     for (index, entry) in config.plugins.iter().enumerate() {
-        if job.left_out.contains(&index) || (type_of(entry) == "firewall" && !has_firewall) {
+        if job.left_out.contains(&index) || (plugin_type(entry) == "firewall" && !has_firewall) {
             continue;
         }
         let mut value = entry.clone();
@@ -62,7 +71,7 @@ pub fn chain(config: &NetworkConfig, job: &mut Job, sandbox: &Sandbox) -> Made<V
         if !has_firewall {
             drop_firewall_rules(&mut value);
         }
-        let is_portmap = type_of(entry) == "portmap";
+        let is_portmap = plugin_type(entry) == "portmap";
         if is_portmap
             && let (Some(backend), Some(slot @ Value::Null)) =
                 (&job.portmap_backend, slot(&mut value, "backend"))
@@ -74,7 +83,7 @@ pub fn chain(config: &NetworkConfig, job: &mut Job, sandbox: &Sandbox) -> Made<V
             let mapping = json!({"hostPort": 8080, "containerPort": 80, "protocol": "tcp"});
             value["runtimeConfig"] = json!({"portMappings": [mapping]});
         }
-        entries.push(Entry {
+        entries.push(ChainEntry {
             number: index + 1,
             value,
             has_host_port,
@@ -83,12 +92,12 @@ pub fn chain(config: &NetworkConfig, job: &mut Job, sandbox: &Sandbox) -> Made<V
     Ok(entries)
 }
 
-fn check_plugins_start(job: &Job) -> Made<()> {
+fn check_plugins_start(job: &TrialSpec) -> Made<()> {
     for (name, _) in job.plugins.iter().filter(|(_, plugin)| plugin.is_dynamic) {
-        let answer = probe::versions(&Executable::at(&Sandbox::bin_dir().join(name)))
-            .map_err(|error| Stop::Machine(error.message))?;
-        if !matches!(answer, Answer::Supports(_)) {
-            return Err(Stop::cannot_try(format!(
+        let answer = probe::ask_versions(&Executable::at(&Sandbox::bin_dir().join(name)))
+            .map_err(|error| TrialError::Machine(error.message))?;
+        if !matches!(answer, VersionReply::Supports(_)) {
+            return Err(TrialError::cannot_try(format!(
                 "{name} is linked dynamically, and cannot start here"
             )));
         }
@@ -97,7 +106,7 @@ fn check_plugins_start(job: &Job) -> Made<()> {
 }
 
 /// A user namespace hides some sysctls that a real pod has.
-fn check_sysctls(job: &Job, sandbox: &Sandbox) -> Made<()> {
+fn check_sysctls(job: &TrialSpec, sandbox: &Sandbox) -> Made<()> {
     let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
     if map
         .split_whitespace()
@@ -115,7 +124,7 @@ fn check_sysctls(job: &Job, sandbox: &Sandbox) -> Made<()> {
             })
             .is_err()
         {
-            return Err(Stop::cannot_try(format!(
+            return Err(TrialError::cannot_try(format!(
                 "tuning sets {name}, which a user namespace may not"
             )));
         }
@@ -124,13 +133,13 @@ fn check_sysctls(job: &Job, sandbox: &Sandbox) -> Made<()> {
 }
 
 /// `tuning` reads its allowlist from this process's `/etc`, which may not be the node's.
-fn check_allowlist(config: &NetworkConfig, job: &Job) -> Made<()> {
+fn check_allowlist(config: &NetworkConfig, job: &TrialSpec) -> Made<()> {
     let sets_sysctls =
-        |entry: &Value| type_of(entry) == "tuning" && field(entry, "sysctl").is_some();
+        |entry: &Value| plugin_type(entry) == "tuning" && field(entry, "sysctl").is_some();
     if config.plugins.iter().any(sets_sysctls)
         && std::fs::read_to_string(ALLOWLIST).ok() != job.allowlist
     {
-        return Err(Stop::cannot_try(format!(
+        return Err(TrialError::cannot_try(format!(
             "tuning would not see the node's {ALLOWLIST}"
         )));
     }
@@ -167,12 +176,12 @@ fn succeeds<'a>(tool: &str, arguments: impl IntoIterator<Item = &'a str>) -> boo
     let mut command = Command::new(tool);
     command.args(arguments).env_clear().env("PATH", SEARCH_PATH);
     let ending = process::run(&mut command, b"", Duration::from_secs(5));
-    matches!(ending, Ok(Ending::Exited { status, .. }) if status.success())
+    matches!(ending, Ok(ProcessEnd::Exited { status, .. }) if status.success())
 }
 
 /// A value of the wrong type stays, for the plugin to refuse.
 fn drop_firewall_rules(entry: &mut Value) {
-    let is_flannel = type_of(entry) == FLANNEL;
+    let is_flannel = plugin_type(entry) == FLANNEL;
     let settings = if is_flannel {
         slot(entry, "delegate")
     } else {
@@ -187,9 +196,9 @@ fn drop_firewall_rules(entry: &mut Value) {
 }
 
 /// Points each path that the sandbox could not write to at one that it can.
-fn move_paths(entry: &mut Value, job: &Job, sandbox: &Sandbox) {
-    let plugin = type_of(entry).to_owned();
-    let ipam = field(entry, "ipam").map_or("", type_of);
+fn move_paths(entry: &mut Value, job: &TrialSpec, sandbox: &Sandbox) {
+    let plugin = plugin_type(entry).to_owned();
+    let ipam = field(entry, "ipam").map_or("", plugin_type);
     let uses_host_local = ipam == "host-local" || (ipam.is_empty() && plugin == FLANNEL);
 
     let mut paths: Vec<(&[&str], &str)> = Vec::new();

@@ -10,11 +10,11 @@ use nix::sys::socket::{
 };
 use serde_json::Value;
 
-use super::outcome::{Asset, Pass, Stop};
+use super::outcome::{PodFeature, TrialError, TrialPass};
 use super::sandbox::Sandbox;
-use crate::model::network::{Family, Network};
+use crate::model::network::{Family, NetworkState};
 use crate::sys::netlink::Netlink;
-use crate::trial::job::Job;
+use crate::trial::job::TrialSpec;
 
 pub const INTERFACE: &str = "eth0";
 /// These make 5 s, enough for IPv6 to rule out a duplicate address where a config insists on that.
@@ -24,9 +24,15 @@ const ATTEMPT: Duration = Duration::from_millis(100);
 const FULL_SIZE_ATTEMPTS: usize = 3;
 
 /// `result` is the last plugin's, and `first` the name of the first.
-pub fn examine(job: &Job, sandbox: &Sandbox, result: &Value, first: &str) -> Result<Pass, Stop> {
-    let blind =
-        |cause: io::Error| Stop::Machine(format!("cannot look at the pod's network: {cause}"));
+pub fn examine(
+    job: &TrialSpec,
+    sandbox: &Sandbox,
+    result: &Value,
+    first: &str,
+) -> Result<TrialPass, TrialError> {
+    let blind = |cause: io::Error| {
+        TrialError::Machine(format!("cannot look at the pod's network: {cause}"))
+    };
     let read = || Netlink::open()?.network();
     let (node_side, pod_side) = (read().map_err(blind)?, sandbox.in_pod(read).map_err(blind)?);
 
@@ -40,29 +46,31 @@ pub fn examine(job: &Job, sandbox: &Sandbox, result: &Value, first: &str) -> Res
         .filter(is_routable)
         .collect();
     if addresses.is_empty() && job.needs_address {
-        return Err(Stop::failed(format!(
+        return Err(TrialError::failed(format!(
             "ADD succeeded, but entry 1 ({first}) gave the pod no address on {INTERFACE}; check its \"ipam\""
         )));
     }
 
-    let mut pass = Pass::default();
+    let mut pass = TrialPass::default();
     for family in addresses.iter().map(|address| Family::of(*address)) {
-        pass.has.insert((family, Asset::Address));
+        pass.has.insert((family, PodFeature::Address));
         if has_default_route(job, sandbox, &node_side, family).map_err(blind)? {
-            pass.has.insert((family, Asset::DefaultRoute));
+            pass.has.insert((family, PodFeature::DefaultRoute));
         }
         if job.has_outside_gateway {
-            pass.may_have
-                .extend([(family, Asset::Gateway), (family, Asset::FullSize)]);
+            pass.may_have.extend([
+                (family, PodFeature::Gateway),
+                (family, PodFeature::FullSize),
+            ]);
         }
     }
     // A router on the node's link may give the pod IPv6, and flanneld's real file may too.
     if job.has_outside_gateway || job.is_subnet_made_up {
         let all = [
-            Asset::Address,
-            Asset::DefaultRoute,
-            Asset::Gateway,
-            Asset::FullSize,
+            PodFeature::Address,
+            PodFeature::DefaultRoute,
+            PodFeature::Gateway,
+            PodFeature::FullSize,
         ];
         pass.may_have.extend(all.map(|asset| (Family::Ipv6, asset)));
     }
@@ -73,18 +81,18 @@ pub fn examine(job: &Job, sandbox: &Sandbox, result: &Value, first: &str) -> Res
         let family = Family::of(address);
         let answers =
             |size, attempts| (0..attempts).any(|_attempt| echoes(sandbox, address, gateway, size));
-        if pass.has.contains(&(family, Asset::Gateway)) || !answers(1, ATTEMPTS) {
+        if pass.has.contains(&(family, PodFeature::Gateway)) || !answers(1, ATTEMPTS) {
             continue;
         }
         has_answer = true;
-        pass.has.insert((family, Asset::Gateway));
+        pass.has.insert((family, PodFeature::Gateway));
         if answers(family.payload_of(link.mtu), FULL_SIZE_ATTEMPTS) {
-            pass.has.insert((family, Asset::FullSize));
+            pass.has.insert((family, PodFeature::FullSize));
         }
     }
     match pairs.first() {
         Some((_, gateway)) if !has_answer => {
-            return Err(Stop::failed(format!(
+            return Err(TrialError::failed(format!(
                 "ADD succeeded, but the pod cannot reach its gateway {gateway}"
             )));
         }
@@ -99,9 +107,9 @@ pub fn examine(job: &Job, sandbox: &Sandbox, result: &Value, first: &str) -> Res
 /// Whether the kernel has a route for both ends of the address space, by a gateway that exists.
 /// Asking it sends nothing.
 fn has_default_route(
-    job: &Job,
+    job: &TrialSpec,
     sandbox: &Sandbox,
-    node_side: &Network,
+    node_side: &NetworkState,
     family: Family,
 ) -> io::Result<bool> {
     let ends: [IpAddr; 2] = match family {
@@ -165,7 +173,11 @@ fn bind_in_pod(address: IpAddr) -> io::Result<UdpSocket> {
 
 /// Each of the pod's addresses whose gateway the chain has put on the node's side, with that
 /// gateway.
-fn gateways(result: &Value, addresses: &[IpAddr], node_side: &Network) -> Vec<(IpAddr, IpAddr)> {
+fn gateways(
+    result: &Value,
+    addresses: &[IpAddr],
+    node_side: &NetworkState,
+) -> Vec<(IpAddr, IpAddr)> {
     // Up to CNI 0.2.0 a result has one field for each family.
     let listed = result["ips"]
         .as_array()

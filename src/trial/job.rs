@@ -14,10 +14,10 @@ use crate::model::program::Program;
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Trial {
     /// The error says why a sandbox could not be fair to it.
-    pub job: Result<Job, String>,
+    pub spec: Result<TrialSpec, String>,
     pub programs: BTreeMap<String, Program>,
     /// Set for a config that we declare, whose verdict the state dir keeps.
-    pub declared: Option<Declared>,
+    pub declared: Option<DeclaredTrial>,
     /// The live config, against which this one must lose nothing.
     pub baseline: Option<Box<Trial>>,
     /// What the analysis says that pods would lose.
@@ -25,7 +25,7 @@ pub struct Trial {
 }
 
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub struct Declared {
+pub struct DeclaredTrial {
     pub config: Digest,
     pub is_conflist: bool,
     /// The plugins that only we write.
@@ -45,7 +45,7 @@ pub struct HostPort {
 
 /// The sandbox sees nothing of the node but this.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-pub struct Job {
+pub struct TrialSpec {
     /// The config's text, in list form.
     pub config: String,
     /// The numbers, from 0, of the entries that are left out.
@@ -68,7 +68,7 @@ pub struct Job {
     /// The plugins that the other entries call.
     pub needs: BTreeSet<String>,
     /// Their files, which are added when the trial starts.
-    pub plugins: BTreeMap<String, Plugin>,
+    pub plugins: BTreeMap<String, TrialPlugin>,
     /// The node's files that plugins read, with their text.
     pub files: BTreeMap<PathBuf, String>,
     /// The names and MTUs of the node's links that the chain uses.
@@ -84,7 +84,7 @@ pub struct Job {
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-pub struct Plugin {
+pub struct TrialPlugin {
     pub file: AnyPath,
     pub is_dynamic: bool,
 }

@@ -26,19 +26,19 @@ use std::time::Duration;
 
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
-pub use outcome::Outcome;
-use outcome::{Pass, Stop};
-use pod::Pod;
+pub use outcome::TrialOutcome;
+use outcome::{TrialError, TrialPass};
+use pod::TrialPod;
 use sandbox::{Made, Sandbox, doing};
 
 use crate::cni::config::NetworkConfig;
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::model::any_path::AnyPath;
-use crate::model::program::Make;
+use crate::model::program::ProgramKind;
 use crate::observe::binary;
 use crate::sys::checkpoint;
-use crate::sys::process::{self, Ending, Limits};
-use crate::trial::job::{Job, Plugin};
+use crate::sys::process::{self, ProcessEnd, ProcessLimits};
+use crate::trial::job::{TrialPlugin, TrialSpec};
 
 const LIMIT: Duration = Duration::from_secs(20);
 /// For making the sandbox, beyond the pod's own limit.
@@ -53,28 +53,28 @@ static TURN: Mutex<()> = Mutex::new(());
 
 /// `files` has each plugin's bytes. An error is the machine's, and says nothing about the config.
 pub fn run(
-    job: &Job,
+    job: &TrialSpec,
     files: &BTreeMap<String, PathBuf>,
     is_cancelled: &dyn Fn() -> bool,
-) -> Result<Outcome> {
+) -> Result<TrialOutcome> {
     let mut job = job.clone();
     job.sysctls
         .retain(|name| Path::new("/proc/sys").join(name).is_file());
     for name in &job.needs {
         let file = &files[name];
-        let is_dynamic = match binary::inspect(file).doing("read", file)? {
-            Ok(Make::Static) => false,
-            Ok(Make::Dynamic) => true,
+        let is_dynamic = match binary::read_program_header(file).doing("read", file)? {
+            Ok(ProgramKind::Static) => false,
+            Ok(ProgramKind::Dynamic) => true,
             // A script may talk to a daemon or to the API server.
             _ => {
                 let reason =
                     format!("{name} is not an ELF program, so it may need more than a sandbox has");
-                return Ok(Outcome::Unfair(reason));
+                return Ok(TrialOutcome::CannotSimulate(reason));
             }
         };
         job.plugins.insert(
             name.clone(),
-            Plugin {
+            TrialPlugin {
                 file: AnyPath(file.clone()),
                 is_dynamic,
             },
@@ -83,7 +83,7 @@ pub fn run(
 
     let doubt = job.doubt.take();
     Ok(match (in_sandbox(job, is_cancelled)?, doubt) {
-        (Outcome::Passed(_), Some(doubt)) => Outcome::Unfair(doubt),
+        (TrialOutcome::Passed(_), Some(doubt)) => TrialOutcome::CannotSimulate(doubt),
         (outcome, _) => outcome,
     })
 }
@@ -91,15 +91,18 @@ pub fn run(
 /// Whether this process can make a sandbox at all.
 pub fn is_possible() -> Result<bool> {
     Ok(matches!(
-        in_sandbox(Job::default(), &|| false)?,
-        Outcome::Passed(_)
+        in_sandbox(TrialSpec::default(), &|| false)?,
+        TrialOutcome::Passed(_)
     ))
 }
 
-fn in_sandbox(mut job: Job, is_cancelled: &dyn Fn() -> bool) -> Result<Outcome> {
+fn in_sandbox(mut job: TrialSpec, is_cancelled: &dyn Fn() -> bool) -> Result<TrialOutcome> {
     let trouble = |what: &str| {
-        Error::new(Kind::Io, format!("the trial could not be finished: {what}"))
-            .remedy("run again; if it stays, check the limits on memory and processes")
+        Error::new(
+            ErrorKind::Io,
+            format!("the trial could not be finished: {what}"),
+        )
+        .remedy("run again; if it stays, check the limits on memory and processes")
     };
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     if is_cancelled() {
@@ -107,9 +110,9 @@ fn in_sandbox(mut job: Job, is_cancelled: &dyn Fn() -> bool) -> Result<Outcome> 
     }
 
     job.limit = checkpoint::period("trial", LIMIT);
-    let limits = Limits {
+    let limits = ProcessLimits {
         is_cancelled,
-        ..Limits::of_time(job.limit + MARGIN)
+        ..ProcessLimits::of_time(job.limit + MARGIN)
     };
     let input = serde_json::to_vec(&job)
         .map_err(|cause| Error::of_process("describe the trial", &cause.into()))?;
@@ -118,27 +121,27 @@ fn in_sandbox(mut job: Job, is_cancelled: &dyn Fn() -> bool) -> Result<Outcome> 
         &input,
         &limits,
     );
-    let told: Made<Pass> = match doing(&format!("start {THIS_BINARY}"), ending) {
-        Ok(Ending::Exited { status, stdout, .. }) => {
+    let told: Made<TrialPass> = match doing(&format!("start {THIS_BINARY}"), ending) {
+        Ok(ProcessEnd::Exited { status, stdout, .. }) => {
             serde_json::from_slice(&stdout).unwrap_or_else(|_| Err(ended_early(status)))
         }
         Ok(_) => return Err(trouble("the sandbox did not end in time")),
         Err(stop) => Err(stop),
     };
     match told {
-        Ok(pass) => Ok(Outcome::Passed(pass)),
-        Err(Stop::With(outcome)) => Ok(outcome),
-        Err(Stop::Machine(what)) => Err(trouble(&what)),
+        Ok(pass) => Ok(TrialOutcome::Passed(pass)),
+        Err(TrialError::With(outcome)) => Ok(outcome),
+        Err(TrialError::Machine(what)) => Err(trouble(&what)),
     }
 }
 
 /// A filter of system calls ends the sandbox each time. Anything else may pass.
-fn ended_early(status: ExitStatus) -> Stop {
+fn ended_early(status: ExitStatus) -> TrialError {
     let reason = format!("the sandbox ended early ({status})");
     if status.signal() == Some(Signal::SIGSYS as i32) {
-        Stop::cannot_try(reason)
+        TrialError::cannot_try(reason)
     } else {
-        Stop::Machine(reason)
+        TrialError::Machine(reason)
     }
 }
 
@@ -180,23 +183,23 @@ fn start_in_namespaces() -> Made<()> {
     }
 }
 
-fn play_runtime() -> Made<Pass> {
+fn play_runtime() -> Made<TrialPass> {
     // Anywhere else, setting up the sandbox would cover the node's own directories.
     if std::process::id() != 1 {
-        return Err(Stop::cannot_try("this is not a sandbox".into()));
+        return Err(TrialError::cannot_try("this is not a sandbox".into()));
     }
     die_with_parent()?;
-    let mut job: Job = doing(
+    let mut job: TrialSpec = doing(
         "read the trial",
         serde_json::from_reader(std::io::stdin().lock()),
     )?;
     let sandbox = Sandbox::set_up(&job)?;
     if job.config.is_empty() {
-        return Ok(Pass::default());
+        return Ok(TrialPass::default());
     }
 
     let config = NetworkConfig::load(job.config.as_bytes(), true)
-        .map_err(|fault| Stop::cannot_try(fault.into()))?;
+        .map_err(|fault| TrialError::cannot_try(fault.into()))?;
     let entries = adapt::chain(&config, &mut job, &sandbox)?;
-    Pod::new(&job, &sandbox).live(&config, &entries)
+    TrialPod::new(&job, &sandbox).live(&config, &entries)
 }

@@ -8,33 +8,33 @@ use crate::model::network::Family;
 use crate::model::verdict::{Verdict, VerdictKind};
 
 #[derive(Debug, Deserialize, Serialize)]
-pub enum Outcome {
-    Passed(Pass),
+pub enum TrialOutcome {
+    Passed(TrialPass),
     Failed(String),
     /// No sandbox could be fair to this config on this node.
-    Unfair(String),
+    CannotSimulate(String),
     /// This process lacks what another one may have, such as a capability.
     CannotTry(String),
 }
 
 /// What ends a trial early.
 #[derive(Debug, Deserialize, Serialize)]
-pub enum Stop {
-    With(Outcome),
+pub enum TrialError {
+    With(TrialOutcome),
     /// The machine's trouble, which says nothing about the config.
     Machine(String),
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
-pub struct Pass {
+pub struct TrialPass {
     pub unexamined: Vec<String>,
-    pub has: BTreeSet<(Family, Asset)>,
+    pub has: BTreeSet<(Family, PodFeature)>,
     /// What a real pod may have, although the sandbox cannot show it.
-    pub may_have: BTreeSet<(Family, Asset)>,
+    pub may_have: BTreeSet<(Family, PodFeature)>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-pub enum Asset {
+pub enum PodFeature {
     Address,
     DefaultRoute,
     /// One that answers.
@@ -43,27 +43,27 @@ pub enum Asset {
     FullSize,
 }
 
-impl Outcome {
+impl TrialOutcome {
     pub fn verdict(&self) -> Verdict {
         match self {
             Self::Passed(pass) => Verdict::new(VerdictKind::Passed, pass.unexamined.clone()),
             Self::Failed(reason) => Verdict::failed(reason),
-            Self::Unfair(reason) | Self::CannotTry(reason) => Verdict::not_tried(reason),
+            Self::CannotSimulate(reason) | Self::CannotTry(reason) => Verdict::not_tried(reason),
         }
     }
 }
 
-impl Stop {
+impl TrialError {
     pub fn failed(reason: String) -> Self {
-        Self::With(Outcome::Failed(reason))
+        Self::With(TrialOutcome::Failed(reason))
     }
 
     pub fn cannot_try(reason: String) -> Self {
-        Self::With(Outcome::CannotTry(reason))
+        Self::With(TrialOutcome::CannotTry(reason))
     }
 }
 
-impl Pass {
+impl TrialPass {
     /// In words. What follows from another loss is left out.
     pub fn losses_since(&self, before: &Self) -> Vec<String> {
         let lost: Vec<_> = before
@@ -71,17 +71,19 @@ impl Pass {
             .difference(&self.has)
             .filter(|it| !self.may_have.contains(it))
             .collect();
-        let describe = |&&(family, asset): &&(Family, Asset)| {
+        let describe = |&&(family, asset): &&(Family, PodFeature)| {
             let lacks = |other| lost.contains(&&(family, other));
             match asset {
-                Asset::Address => Some(format!("new pods lose their {family} address")),
-                _ if lacks(Asset::Address) => None,
-                Asset::DefaultRoute => Some(format!("new pods lose their {family} default route")),
-                Asset::Gateway => Some(format!(
+                PodFeature::Address => Some(format!("new pods lose their {family} address")),
+                _ if lacks(PodFeature::Address) => None,
+                PodFeature::DefaultRoute => {
+                    Some(format!("new pods lose their {family} default route"))
+                }
+                PodFeature::Gateway => Some(format!(
                     "new pods lose their {family} gateway, so they reach nothing beyond their own link"
                 )),
-                Asset::FullSize if lacks(Asset::Gateway) => None,
-                Asset::FullSize => Some(format!(
+                PodFeature::FullSize if lacks(PodFeature::Gateway) => None,
+                PodFeature::FullSize => Some(format!(
                     "new pods lose {family} packets of their full MTU on the way to their gateway"
                 )),
             }

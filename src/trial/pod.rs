@@ -5,18 +5,18 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::adapt::Entry;
+use super::adapt::ChainEntry;
 use super::assets::{self, INTERFACE};
-use super::outcome::{Pass, Stop};
+use super::outcome::{TrialError, TrialPass};
 use super::sandbox::Sandbox;
-use crate::cni::config::{NetworkConfig, type_of};
+use crate::cni::config::{NetworkConfig, plugin_type};
 use crate::cni::{LOOPBACK, SEARCH_PATH};
 use crate::error::Error;
 use crate::model::version::Version;
 use crate::observe::probe;
-use crate::sys::process::{self, Ending, Limits};
+use crate::sys::process::{self, ProcessEnd, ProcessLimits};
 use crate::text;
-use crate::trial::job::Job;
+use crate::trial::job::TrialSpec;
 
 const POD_ARGUMENTS: &str = "IgnoreUnknown=1;K8S_POD_NAMESPACE=cni-installer;K8S_POD_NAME=trial;K8S_POD_INFRA_CONTAINER_ID=trial";
 /// A result repeats each route of the config, with more white space.
@@ -34,14 +34,14 @@ const WORDS_OF_THE_MACHINE: &[&str] = &[
     "too many open files",
 ];
 
-pub struct Pod<'a> {
-    job: &'a Job,
+pub struct TrialPod<'a> {
+    job: &'a TrialSpec,
     sandbox: &'a Sandbox,
     deadline: Instant,
 }
 
-impl<'a> Pod<'a> {
-    pub fn new(job: &'a Job, sandbox: &'a Sandbox) -> Self {
+impl<'a> TrialPod<'a> {
+    pub fn new(job: &'a TrialSpec, sandbox: &'a Sandbox) -> Self {
         Self {
             job,
             sandbox,
@@ -49,14 +49,18 @@ impl<'a> Pod<'a> {
         }
     }
 
-    pub fn live(&self, config: &NetworkConfig, entries: &[Entry]) -> Result<Pass, Stop> {
+    pub fn live(
+        &self,
+        config: &NetworkConfig,
+        entries: &[ChainEntry],
+    ) -> Result<TrialPass, TrialError> {
         if self.job.needs.contains(LOOPBACK) {
             let loopback = json!({"cniVersion": "0.3.1", "name": "cni-loopback", "type": LOOPBACK});
             self.call("ADD", &loopback, "lo", LOOPBACK)?;
         }
 
         let version = config.called_with();
-        let call = |command: &str, entry: &Entry, previous: Option<&Value>| {
+        let call = |command: &str, entry: &ChainEntry, previous: Option<&Value>| {
             let mut input = entry.value.clone();
             input["name"] = config.name().into();
             input["cniVersion"] = version.as_str().into();
@@ -81,7 +85,9 @@ impl<'a> Pod<'a> {
             }
         }
 
-        let first = entries.first().map_or("", |entry| type_of(&entry.value));
+        let first = entries
+            .first()
+            .map_or("", |entry| plugin_type(&entry.value));
         let result = result.as_ref().unwrap_or(&Value::Null);
         let mut pass = assets::examine(self.job, self.sandbox, result, first)?;
         for entry in entries.iter().rev() {
@@ -98,8 +104,8 @@ impl<'a> Pod<'a> {
         input: &Value,
         interface: &str,
         what: &str,
-    ) -> Result<Value, Stop> {
-        let name = type_of(input);
+    ) -> Result<Value, TrialError> {
+        let name = plugin_type(input);
         let mut plugin = Command::new(Sandbox::bin_dir().join(name));
         plugin
             .env_clear()
@@ -111,37 +117,37 @@ impl<'a> Pod<'a> {
             .env("CNI_PATH", Sandbox::bin_dir())
             .env("CNI_ARGS", POD_ARGUMENTS);
 
-        let limits = Limits {
+        let limits = ProcessLimits {
             output: MAX_RESULT,
-            ..Limits::of_time(self.deadline.saturating_duration_since(Instant::now()))
+            ..ProcessLimits::of_time(self.deadline.saturating_duration_since(Instant::now()))
         };
-        let failed = |how: &str| Stop::failed(format!("{command} failed in {what}: {how}"));
+        let failed = |how: &str| TrialError::failed(format!("{command} failed in {what}: {how}"));
         let ending = process::run_within(&mut plugin, input.to_string().as_bytes(), &limits);
         let (status, stdout, stderr) = match ending {
-            Ok(Ending::Exited {
+            Ok(ProcessEnd::Exited {
                 status,
                 stdout,
                 stderr,
             }) => (status, stdout, stderr),
             // If an earlier step has used up the time and still succeeded, it was paused.
-            Ok(Ending::TimedOut) if limits.time > self.job.limit / 2 => {
+            Ok(ProcessEnd::TimedOut) if limits.time > self.job.limit / 2 => {
                 return Err(failed(&format!(
                     "it gave no answer within {:?}",
                     self.job.limit
                 )));
             }
-            Ok(Ending::TimedOut | Ending::Paused | Ending::Cancelled) => {
-                return Err(Stop::Machine(format!(
+            Ok(ProcessEnd::TimedOut | ProcessEnd::Paused | ProcessEnd::Cancelled) => {
+                return Err(TrialError::Machine(format!(
                     "it was paused or slowed, and ran out of time in {what}"
                 )));
             }
-            Ok(Ending::PrintsWithoutEnd) => return Err(failed("it prints without end")),
+            Ok(ProcessEnd::PrintsWithoutEnd) => return Err(failed("it prints without end")),
             Err(cause) => {
                 return Err(match Error::of_machine(&format!("start {name}"), &cause) {
-                    Some(error) => Stop::Machine(error.message),
-                    None => {
-                        Stop::cannot_try(format!("{name} cannot start in the sandbox: {cause}"))
-                    }
+                    Some(error) => TrialError::Machine(error.message),
+                    None => TrialError::cannot_try(format!(
+                        "{name} cannot start in the sandbox: {cause}"
+                    )),
                 });
             }
         };
@@ -154,13 +160,13 @@ impl<'a> Pod<'a> {
                 Err(failed("it printed no result"))
             };
         }
-        probe::check_machine(name, status).map_err(|error| Stop::Machine(error.message))?;
+        probe::check_resources(name, status).map_err(|error| TrialError::Machine(error.message))?;
         let said = format!("{reply} {} {status}", String::from_utf8_lossy(&stderr)).to_lowercase();
         if let Some(words) = WORDS_OF_THE_MACHINE
             .iter()
             .find(|words| said.contains(**words))
         {
-            return Err(Stop::Machine(format!("{what} met \"{words}\"")));
+            return Err(TrialError::Machine(format!("{what} met \"{words}\"")));
         }
         Err(failed(
             &own_words(&reply, &stderr).unwrap_or(status.to_string()),

@@ -19,11 +19,11 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getegid, geteuid};
 
-use super::outcome::Stop;
+use super::outcome::TrialError;
 use crate::error::Error;
 use crate::model::names::parent;
 use crate::sys::netlink::Netlink;
-use crate::trial::job::Job;
+use crate::trial::job::TrialSpec;
 
 /// Where dynamic plugins and iptables have their files.
 const SYSTEM_DIRS: &[&str] = &[
@@ -33,14 +33,14 @@ const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/urandom"];
 /// Even a scratch image has `/dev`.
 const SCRATCH: &str = "/dev/trial";
 
-pub type Made<T> = Result<T, Stop>;
+pub type Made<T> = Result<T, TrialError>;
 
 pub fn doing<T, E: Into<io::Error>>(what: &str, result: Result<T, E>) -> Made<T> {
     result.map_err(|cause| {
         let cause = cause.into();
         match Error::of_machine(what, &cause) {
-            Some(error) => Stop::Machine(error.message),
-            None => Stop::cannot_try(format!("cannot {what}: {cause}")),
+            Some(error) => TrialError::Machine(error.message),
+            None => TrialError::cannot_try(format!("cannot {what}: {cause}")),
         }
     })
 }
@@ -84,7 +84,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Sets up the namespaces that this process is the first in.
-    pub fn set_up(job: &Job) -> Made<Self> {
+    pub fn set_up(job: &TrialSpec) -> Made<Self> {
         doing(
             "make the mounts private",
             plain_mount(None, Path::new("/"), MsFlags::MS_REC | MsFlags::MS_PRIVATE),
@@ -313,7 +313,7 @@ fn set_ipv6(name: &str, value: &str) -> io::Result<()> {
 
 /// This also proves that the sandbox allows what every plugin does: adding links, and setting
 /// sysctls.
-fn set_up_network(job: &Job) -> io::Result<()> {
+fn set_up_network(job: &TrialSpec) -> io::Result<()> {
     let netlink = Netlink::open()?;
     netlink.set_up("lo")?;
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;

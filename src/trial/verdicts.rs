@@ -4,23 +4,23 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::outcome::Outcome;
+use super::outcome::TrialOutcome;
 use crate::error::Result;
 use crate::model::digest::Digest;
 use crate::model::program::Build;
 use crate::model::verdict::{Verdict, VerdictKind};
 use crate::observe::plugin_files::PluginFiles;
-use crate::snapshot::part::Part;
+use crate::snapshot::part::Lookup;
 use crate::trial;
-use crate::trial::job::{Declared, Trial};
+use crate::trial::job::{DeclaredTrial, Trial};
 
 /// The file of each plugin, by its name.
-type Files = BTreeMap<String, PathBuf>;
+type PluginPaths = BTreeMap<String, PathBuf>;
 
 /// The trials that a judgement has asked for, and the verdicts so far.
 #[derive(Clone, Debug, Default)]
 pub struct Trials {
-    pub verdicts: Part<Trial, Verdict>,
+    pub verdicts: Lookup<Trial, Verdict>,
     /// The verdicts that this process reached itself, by the digest of what it tried.
     pub to_keep: BTreeMap<Digest, Verdict>,
 }
@@ -52,9 +52,10 @@ fn reach(
     let outcome = try_one(question, &files, is_cancelled)?;
     let mut verdict = outcome.verdict();
     verdict.losses.clone_from(&question.foreseen_losses);
-    if let (Outcome::Passed(now), Some(live)) = (&outcome, &question.baseline)
-        && (live.job != question.job || live.programs != question.programs)
-        && let Outcome::Passed(before) = try_one(live, &files_of(plugins, live)?, is_cancelled)?
+    if let (TrialOutcome::Passed(now), Some(live)) = (&outcome, &question.baseline)
+        && (live.spec != question.spec || live.programs != question.programs)
+        && let TrialOutcome::Passed(before) =
+            try_one(live, &files_of(plugins, live)?, is_cancelled)?
     {
         verdict.losses.extend(now.losses_since(&before));
     }
@@ -62,14 +63,14 @@ fn reach(
         return Ok(verdict);
     };
 
-    let keys = Keys::of(plugins, question, declared, &files)?;
+    let keys = VerdictKeys::of(plugins, question, declared, &files)?;
     if verdict.kind == VerdictKind::NotTried {
         let kept = keys.look_up(plugins)?;
         if kept.is_none() && !verdict.objects() {
             return Ok(verdict);
         }
         // A process that can try goes by the node as it is now, even where that allows no trial.
-        if matches!(outcome, Outcome::CannotTry(_)) || !trial::is_possible()? {
+        if matches!(outcome, TrialOutcome::CannotTry(_)) || !trial::is_possible()? {
             return Ok(kept.unwrap_or(verdict));
         }
     }
@@ -77,23 +78,27 @@ fn reach(
     Ok(verdict)
 }
 
-fn files_of(plugins: PluginFiles<'_>, question: &Trial) -> Result<Files> {
-    let mut files = Files::new();
+fn files_of(plugins: PluginFiles<'_>, question: &Trial) -> Result<PluginPaths> {
+    let mut files = PluginPaths::new();
     for (name, program) in &question.programs {
         files.insert(name.clone(), plugins.callable(program)?.file);
     }
     Ok(files)
 }
 
-fn try_one(question: &Trial, files: &Files, is_cancelled: &dyn Fn() -> bool) -> Result<Outcome> {
-    match &question.job {
+fn try_one(
+    question: &Trial,
+    files: &PluginPaths,
+    is_cancelled: &dyn Fn() -> bool,
+) -> Result<TrialOutcome> {
+    match &question.spec {
         Ok(job) => trial::run(job, files, is_cancelled),
-        Err(reason) => Ok(Outcome::Unfair(reason.clone())),
+        Err(reason) => Ok(TrialOutcome::CannotSimulate(reason.clone())),
     }
 }
 
 /// The two digests under which the state dir keeps a verdict.
-struct Keys {
+struct VerdictKeys {
     /// Of the config, its role and all of its plugins.
     exact: Digest,
     /// The same with only the plugins that nobody else writes. So an objection stands even once
@@ -101,12 +106,12 @@ struct Keys {
     ours_only: Digest,
 }
 
-impl Keys {
+impl VerdictKeys {
     fn of(
         plugins: PluginFiles<'_>,
         question: &Trial,
-        declared: &Declared,
-        files: &Files,
+        declared: &DeclaredTrial,
+        files: &PluginPaths,
     ) -> Result<Self> {
         let role = if declared.is_conflist { "" } else { " network" };
         let mut exact = format!("{}{role}", declared.config);

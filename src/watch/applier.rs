@@ -6,33 +6,33 @@ use std::time::{Duration, Instant};
 use super::guard::Guard;
 use super::inputs::Inputs;
 use super::job::Job;
-use super::progress::Progress;
+use super::progress::SettingsProgress;
 use super::retry::Retry;
 use super::shared::Shared;
-use crate::commit::{self, Options, Outcome, Wants};
-use crate::desired::{Desired, Hooks};
-use crate::error::{Error, Kind, Result};
+use crate::commit::{self, Prerequisites, RunOptions, RunOutcome};
+use crate::desired::{DownloadHooks, ResolvedGoal};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::generation::Generation;
 use crate::model::warning::WarningKind;
 use crate::observe::node::Node;
-use crate::settings::{Layout, Settings, Watching};
-use crate::sync::{Flow, Supply};
+use crate::settings::{Layout, Settings, WatchSettings};
+use crate::sync::{DownloadContext, Installer};
 use crate::sys::stamp::Stamp;
 
 pub struct Applier {
     pub inputs: Inputs,
-    pub progress: Progress,
+    pub progress: SettingsProgress,
     /// The latest that were valid. They name the sources that refill the store.
     pub settings: Option<Settings>,
     /// What is fixed at the start.
     layout: Layout,
-    watching: Watching,
+    watching: WatchSettings,
     shared: Arc<Shared>,
     /// It lasts until the settings are in force or change, so that a retry downloads nothing again.
-    pub flow: Arc<Flow>,
-    job: Option<Job<Desired>>,
+    pub flow: Arc<Installer>,
+    job: Option<Job<ResolvedGoal>>,
     /// What a job has made ready, while another run holds the lock.
-    ready: Option<Desired>,
+    ready: Option<ResolvedGoal>,
     retry: Retry,
     /// Why the settings are being applied, for the history.
     cause: String,
@@ -53,10 +53,10 @@ impl Applier {
         shared: Arc<Shared>,
     ) -> Self {
         Self {
-            progress: Progress::new(guard.current().map(|current| current.number)),
+            progress: SettingsProgress::new(guard.current().map(|current| current.number)),
             settings: None,
             watching: inputs.watching.clone(),
-            flow: Arc::new(Flow::new(node.clone(), false)),
+            flow: Arc::new(Installer::new(node.clone(), false)),
             job: None,
             ready: None,
             retry: Retry::up_to(Duration::from_secs(120)),
@@ -97,7 +97,7 @@ impl Applier {
         self.follow_awaited_values(guard);
 
         match self.step(guard) {
-            Err(error) if error.kind != Kind::Locked => self.reject(error, guard),
+            Err(error) if error.kind != ErrorKind::Locked => self.reject(error, guard),
             stepped => stepped,
         }
     }
@@ -168,7 +168,7 @@ impl Applier {
         self.logged = None;
         self.job = None;
         self.ready = None;
-        self.flow = Arc::new(Flow::new(self.flow.node.clone(), false));
+        self.flow = Arc::new(Installer::new(self.flow.node.clone(), false));
         self.retry.reset();
     }
 
@@ -191,21 +191,21 @@ impl Applier {
             || settings.layout.state_dir != self.layout.state_dir
         {
             let message = "root and state-dir cannot change while the watcher runs";
-            return Err(Error::new(Kind::Settings, message).remedy("restart it"));
+            return Err(Error::new(ErrorKind::Settings, message).remedy("restart it"));
         }
 
         self.settings = Some(settings.clone());
-        let mut outcome = Outcome::default();
+        let mut outcome = RunOutcome::default();
         let settled = self
             .flow
-            .settle(&Options::without_waiting(&self.cause), &mut outcome);
+            .recover(&RunOptions::without_waiting(&self.cause), &mut outcome);
         log_interim(&outcome);
 
         // The record as last seen stands in for a lost one.
         let (flow, record) = (self.flow.clone(), settled?.or(guard.record.clone()));
         let work = move |hooks: &_| {
             flow.resolve(
-                Supply {
+                DownloadContext {
                     settings: &settings,
                     hooks,
                 },
@@ -216,14 +216,14 @@ impl Applier {
         Ok(())
     }
 
-    fn attempt(&mut self, desired: Desired, guard: &mut Guard) -> Result<()> {
+    fn attempt(&mut self, desired: ResolvedGoal, guard: &mut Guard) -> Result<()> {
         let settings = self.settings.as_ref();
-        let options = Options {
+        let options = RunOptions {
             trial: settings.map(|it| it.trial).unwrap_or_default(),
             refuses_regressions: settings.is_some_and(|it| it.refuses_regressions),
-            ..Options::without_waiting(&self.cause)
+            ..RunOptions::without_waiting(&self.cause)
         };
-        let mut outcome = Outcome::default();
+        let mut outcome = RunOutcome::default();
         let attempted = self.flow.attempt(&desired.goal, &options, &mut outcome);
         let failure = if outcome.is_repair {
             None
@@ -243,7 +243,7 @@ impl Applier {
             }
             Ok(None) => failure.map_or(Ok(()), Err),
             Err(error) => {
-                if error.kind == Kind::Locked {
+                if error.kind == ErrorKind::Locked {
                     self.ready = Some(desired);
                 }
                 Err(error)
@@ -251,28 +251,30 @@ impl Applier {
         }
     }
 
-    fn prepare(&mut self, desired: Desired, wants: Wants, options: Options) {
+    fn prepare(&mut self, desired: ResolvedGoal, wants: Prerequisites, options: RunOptions) {
         let (flow, settings) = (self.flow.clone(), self.settings.clone());
-        let work = move |hooks: &Hooks| {
-            let options = Options {
+        let work = move |hooks: &DownloadHooks| {
+            let options = RunOptions {
                 cancel: hooks.cancel.clone(),
                 ..options
             };
             flow.prepare(
                 &wants,
                 &options,
-                settings.as_ref().map(|settings| Supply { settings, hooks }),
+                settings
+                    .as_ref()
+                    .map(|settings| DownloadContext { settings, hooks }),
             );
             Ok(desired)
         };
         self.job = Some(Job::start(&self.shared, work));
     }
 
-    fn accept(&mut self, desired: &Desired, outcome: Outcome, guard: &mut Guard) {
+    fn accept(&mut self, desired: &ResolvedGoal, outcome: RunOutcome, guard: &mut Guard) {
         for warning in &desired.warnings {
             warning.log();
         }
-        commit::forget_refused_settings(&self.flow.node, &Options::without_waiting(&self.cause));
+        commit::forget_refused_settings(&self.flow.node, &RunOptions::without_waiting(&self.cause));
         guard.absorb(outcome);
         self.progress.applied();
         self.in_force_at = guard.current().map(|current| current.number);
@@ -288,12 +290,12 @@ impl Applier {
     fn reject(&mut self, error: Error, guard: &Guard) -> Result<()> {
         // `watch` has no --force.
         let error = match error.kind {
-            Kind::TrialFailed => error.bypass("turn the trial off to publish it all the same"),
+            ErrorKind::TrialFailed => error.bypass("turn the trial off to publish it all the same"),
             _ => error.without_bypass(),
         };
         commit::note_refused_settings(
             &self.flow.node,
-            &Options::without_waiting(&self.cause),
+            &RunOptions::without_waiting(&self.cause),
             &error,
         );
 
@@ -301,7 +303,8 @@ impl Applier {
         // again.
         let is_installed = guard.current().is_some_and(|current| !current.is_empty());
         let has_fallback = self.inputs.keeps_last_good()
-            && (is_installed || matches!(error.kind, Kind::TrialFailed | Kind::Regression));
+            && (is_installed
+                || matches!(error.kind, ErrorKind::TrialFailed | ErrorKind::Regression));
         self.progress.failed(error.clone(), has_fallback)?;
 
         let retrying = self.progress.is_due();
@@ -320,7 +323,7 @@ impl Applier {
 }
 
 /// An attempt that did not reach its goal may still have repaired or recovered something.
-fn log_interim(outcome: &Outcome) {
+fn log_interim(outcome: &RunOutcome) {
     for warning in &outcome.warnings {
         if matches!(
             warning.kind,

@@ -6,15 +6,15 @@ use std::time::Duration;
 use super::job::Job;
 use super::retry::Retry;
 use super::shared::Shared;
-use crate::commit::{Options, Wants};
+use crate::commit::{Prerequisites, RunOptions};
 use crate::error::Result;
 use crate::observe::node::Node;
 use crate::settings::Settings;
-use crate::sync::{Flow, Supply};
+use crate::sync::{DownloadContext, Installer};
 
 pub struct BackgroundJobs {
     /// Holds what they bring, until a look has used it.
-    pub flow: Arc<Flow>,
+    pub flow: Arc<Installer>,
     shared: Arc<Shared>,
     /// Each has a thread, so that a download that hangs keeps no config from coming back.
     refill: Option<Job<()>>,
@@ -24,7 +24,7 @@ pub struct BackgroundJobs {
 
 impl BackgroundJobs {
     pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Self {
-        let flow = Arc::new(Flow::new(node, false));
+        let flow = Arc::new(Installer::new(node, false));
         Self {
             flow,
             shared,
@@ -54,24 +54,24 @@ impl BackgroundJobs {
     }
 
     /// Starts what is wanted and not yet under way. With nothing under way, the flow starts afresh.
-    pub fn follow(&mut self, wants: Option<Wants>, settings: Option<&Settings>) {
+    pub fn follow(&mut self, wants: Option<Prerequisites>, settings: Option<&Settings>) {
         if let Some(wants) = wants {
             self.start_refill(&wants, settings);
             if wants.questions.has_questions() && self.examination.is_none() {
                 let flow = self.flow.clone();
                 self.examination = Some(Job::start(&self.shared, move |_| {
-                    flow.examine(&wants, &Options::default());
+                    flow.answer_questions(&wants, &RunOptions::default());
                     Ok(())
                 }));
             }
         }
         if self.refill.is_none() && self.examination.is_none() {
             self.flow.workspace.discard();
-            self.flow = Arc::new(Flow::new(self.flow.node.clone(), false));
+            self.flow = Arc::new(Installer::new(self.flow.node.clone(), false));
         }
     }
 
-    fn start_refill(&mut self, wants: &Wants, settings: Option<&Settings>) {
+    fn start_refill(&mut self, wants: &Prerequisites, settings: Option<&Settings>) {
         let Some(settings) = settings.cloned() else {
             return;
         };
@@ -82,7 +82,7 @@ impl BackgroundJobs {
         let work = move |hooks: &_| {
             flow.refill(
                 &wants,
-                Some(Supply {
+                Some(DownloadContext {
                     settings: &settings,
                     hooks,
                 }),

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::condition::{Problem, Steady, reason_from};
+use super::condition::{Debouncer, Problem, reason_from};
 use super::guard::Guard;
-use super::peers::Peers;
+use super::peers::PeerChecker;
 use super::shared::Shared;
 use crate::error::Error;
-use crate::findings::finding::{Code, Finding};
+use crate::findings::finding::{Finding, FindingCode};
 use crate::findings::{self};
 use crate::model::claim::Backups;
 use crate::model::generation::Generation;
 use crate::model::record::Record;
 use crate::observe::node::Node;
 use crate::observe::observer::Observer;
-use crate::public::Public;
+use crate::public::PublicText;
 use crate::settings::Layout;
-use crate::snapshot::change::Books;
+use crate::snapshot::change::StoredState;
 use crate::text;
 
 /// How long a state must last before the condition follows it, unless the resync is shorter.
@@ -32,7 +32,7 @@ pub struct Checkup {
     /// The generation that the glance was at, whether it had published, and whether it was shadowed.
     basis: Option<(u64, bool, bool)>,
     due: Instant,
-    steady: Steady,
+    steady: Debouncer,
 }
 
 impl Checkup {
@@ -44,7 +44,7 @@ impl Checkup {
             glanced: Vec::new(),
             basis: None,
             due: Instant::now(),
-            steady: Steady::default(),
+            steady: Debouncer::default(),
         }
     }
 
@@ -57,7 +57,7 @@ impl Checkup {
         &mut self,
         layout: &Layout,
         guard: &Guard,
-        peers: &Peers,
+        peers: &PeerChecker,
         rejection: Option<&Error>,
         resync: Duration,
     ) {
@@ -95,9 +95,9 @@ impl Checkup {
         if guard.record.as_ref().and_then(Record::installed).is_none() {
             return Vec::new();
         }
-        let books = Books::new(guard.record.clone(), Backups::default());
+        let books = StoredState::new(guard.record.clone(), Backups::default());
         Observer::new(&self.node, books, guard.answers.clone())
-            .study(|snapshot| findings::glance(snapshot, layout))
+            .run_until_read(|snapshot| findings::glance(snapshot, layout))
     }
 
     fn take_in(&mut self, findings: Vec<Finding>) {
@@ -111,12 +111,17 @@ impl Checkup {
             &findings
                 .iter()
                 .map(|finding| finding.code)
-                .collect::<Vec<Code>>(),
+                .collect::<Vec<FindingCode>>(),
         );
         self.findings = findings;
     }
 
-    fn problem(&self, guard: &Guard, peers: &Peers, rejection: Option<&Error>) -> Option<Problem> {
+    fn problem(
+        &self,
+        guard: &Guard,
+        peers: &PeerChecker,
+        rejection: Option<&Error>,
+    ) -> Option<Problem> {
         if let Some(error) = rejection {
             let identity = format!("{} {}", error.kind, error.message);
             return Some(Problem {
@@ -136,7 +141,7 @@ impl Checkup {
             let code = peers
                 .findings
                 .first()
-                .map_or(Code::PeerUnreachable, |it| it.code);
+                .map_or(FindingCode::PeerUnreachable, |it| it.code);
             return Some(Problem {
                 reason: reason_from(&code.to_string()),
                 identity: format!("held {code}"),
@@ -147,9 +152,9 @@ impl Checkup {
         let identity = text::list(self.findings.iter().map(|finding| finding.code));
         let advice = format!("`cni-installer doctor` has the remedy for: {identity}");
         let message = if guard.current().is_some_and(Generation::may_hold_values) {
-            Public::vetted(advice)
+            PublicText::vetted(advice)
         } else {
-            Public::vetted(format!("{}; {advice}", worst.evidence))
+            PublicText::vetted(format!("{}; {advice}", worst.evidence))
         };
         Some(Problem {
             reason: reason_from(&worst.code.to_string()),

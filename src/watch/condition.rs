@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use super::kubernetes::Condition;
-use crate::public::Public;
+use super::kubernetes::NodeCondition;
+use crate::public::PublicText;
 
 const NO_PROBLEM: &str = "NoProblemFound";
 
@@ -12,20 +12,20 @@ const NO_PROBLEM: &str = "NoProblemFound";
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub reason: String,
-    pub message: Public,
+    pub message: PublicText,
     /// What makes it the same problem while figures in its message change.
     pub identity: String,
 }
 
 #[derive(Default)]
-pub struct Steady {
+pub struct Debouncer {
     /// The identity that the condition has, and what it says.
-    told: Option<(String, Condition)>,
+    told: Option<(String, NodeCondition)>,
     /// Another identity, and since when it has been seen.
     rising: Option<(String, Instant)>,
 }
 
-impl Steady {
+impl Debouncer {
     /// Returns the condition if it is to change, now that `problem` has been the state for
     /// `debounce`.
     pub fn see(
@@ -33,7 +33,7 @@ impl Steady {
         problem: Option<Problem>,
         debounce: Duration,
         now: Instant,
-    ) -> Option<Condition> {
+    ) -> Option<NodeCondition> {
         let is_problem = problem.is_some();
         let Problem {
             reason,
@@ -41,7 +41,7 @@ impl Steady {
             identity,
         } = problem.unwrap_or(Problem {
             reason: NO_PROBLEM.into(),
-            message: Public::vetted("cni-installer's checks of this node found nothing wrong"),
+            message: PublicText::vetted("cni-installer's checks of this node found nothing wrong"),
             identity: String::new(),
         });
         if self
@@ -64,7 +64,7 @@ impl Steady {
             .take()
             .filter(|(_, told)| told.is_problem == is_problem);
         let since = unchanged.map_or(SystemTime::now(), |(_, told)| told.since);
-        let condition = Condition {
+        let condition = NodeCondition {
             is_problem,
             reason,
             message: message.to_string(),
@@ -102,11 +102,11 @@ mod tests {
         let problem = |message: &str| {
             Some(Problem {
                 reason: "Low".into(),
-                message: Public::vetted(message),
+                message: PublicText::vetted(message),
                 identity: "low".into(),
             })
         };
-        let (mut steady, start) = (Steady::default(), Instant::now());
+        let (mut steady, start) = (Debouncer::default(), Instant::now());
         let mut told = Vec::new();
         let states = [
             None,

@@ -22,10 +22,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const PEACE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct Contests(BTreeMap<PathBuf, History>);
+pub struct Contests(BTreeMap<PathBuf, RepairLog>);
 
 #[derive(Default)]
-struct History {
+struct RepairLog {
     /// When, and what content was found.
     repairs: Vec<(Instant, Option<Digest>)>,
     fight: Option<Fight>,
@@ -85,7 +85,7 @@ impl Contests {
                     .last()
                     .is_some_and(|(last, _)| now.duration_since(*last) < WINDOW)
         });
-        let is_over = |path: &PathBuf, history: &mut History| {
+        let is_over = |path: &PathBuf, history: &mut RepairLog| {
             history
                 .fight
                 .as_ref()

@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use ipnet::IpNet;
 
-use crate::analysis::peers::Unlisted;
+use crate::analysis::peers::NoPeerList;
 use crate::model::digest::Digest;
-use crate::model::probation::{Probation, Round, Stage};
+use crate::model::probation::{GateRound, Probation, ProbationStage};
 use crate::observe::node::Node;
-use crate::public::Public;
+use crate::public::PublicText;
 use crate::rounds::PROBATION;
-use crate::rounds::{self, Measured};
+use crate::rounds::{self, PeerRound};
 use crate::sys::stamp::Stamp;
 
 /// One round may fail by chance, as while flanneld adds thousands of routes.
@@ -20,7 +20,7 @@ const MAX_FAILED_ROUNDS: u32 = 3;
 pub struct Gate {
     node: Arc<Node>,
     epoch: Instant,
-    open: Option<(Probation, Stage)>,
+    open: Option<(Probation, ProbationStage)>,
     failed_rounds: u32,
     /// Of the file as we last read or wrote it. One that cannot be removed is not read again.
     stamp: Option<Stamp>,
@@ -51,7 +51,7 @@ impl Gate {
         }
         match &self.open {
             Some(_) if !is_enabled => self.close("peer-check is not `gate`"),
-            Some((_, Stage::Passed)) => {
+            Some((_, ProbationStage::Passed)) => {
                 self.close("no peer answered before, as on a new or rebooted node, so there is nothing to compare");
             }
             _ => {}
@@ -74,7 +74,7 @@ impl Gate {
         baseline.map(|it| it.range).collect()
     }
 
-    pub fn take_in(&mut self, measured: &Measured, began: Instant, is_of_baseline: bool) {
+    pub fn take_in(&mut self, measured: &PeerRound, began: Instant, is_of_baseline: bool) {
         let Some((probation, stage)) = &mut self.open else {
             return;
         };
@@ -94,14 +94,14 @@ impl Gate {
         self.failed_rounds = 0;
 
         let held_before = probation.hold();
-        let round = Round {
+        let round = GateRound {
             began: began - self.epoch,
             subnet_stamp: measured.subnet_stamp,
             sightings,
             without_peers: &listing.families_without_peers(),
         };
         *stage = probation.advance(*stage, &round);
-        if *stage == Stage::Passed {
+        if *stage == ProbationStage::Passed {
             return self.close("the peers answer");
         }
         if probation.hold() == held_before {
@@ -118,22 +118,24 @@ impl Gate {
         self.stamp = self.stamp_of_file();
     }
 
-    pub fn hold(&self) -> Option<Public> {
-        self.open.as_ref()?.0.hold().map(Public::vetted)
+    pub fn hold(&self) -> Option<PublicText> {
+        self.open.as_ref()?.0.hold().map(PublicText::vetted)
     }
 
-    pub fn unready(&self) -> Option<Public> {
+    pub fn unready(&self) -> Option<PublicText> {
         let reason = match self.open.as_ref()?.1 {
-            Stage::AwaitsFlanneld => "on probation: waiting for flanneld to write its subnet file",
-            Stage::Settling(_) | Stage::Passed => {
+            ProbationStage::AwaitsFlanneld => {
+                "on probation: waiting for flanneld to write its subnet file"
+            }
+            ProbationStage::Settling(_) | ProbationStage::Passed => {
                 "on probation: the peers answer, and must do so for 5 s"
             }
-            Stage::Held => return self.hold(),
+            ProbationStage::Held => return self.hold(),
         };
-        Some(Public::vetted(reason))
+        Some(PublicText::vetted(reason))
     }
 
-    fn give_up(&mut self, reason: &Unlisted) {
+    fn give_up(&mut self, reason: &NoPeerList) {
         self.close(&format!("the peers cannot be checked: {reason}"));
     }
 

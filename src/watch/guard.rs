@@ -12,9 +12,9 @@ use super::retry::Retry;
 use super::shared::Shared;
 use super::writers::Writers;
 use crate::analysis::survey::FileState;
-use crate::analysis::wait::Wait;
-use crate::commit::{self, Options, Outcome};
-use crate::error::{Error, Kind, Result};
+use crate::analysis::wait::WaitReason;
+use crate::commit::{self, RunOptions, RunOutcome};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::contest::Contest;
 use crate::model::entry::Entry;
 use crate::model::generation::Generation;
@@ -25,7 +25,7 @@ use crate::model::verdict::VerdictKind;
 use crate::model::warning::Warning;
 use crate::observe::node::Node;
 use crate::plan::goal::Goal;
-use crate::public::Public;
+use crate::public::PublicText;
 use crate::settings::Settings;
 use crate::snapshot::answers::ProgramResults;
 use crate::state::LOCK_TIMEOUT;
@@ -135,16 +135,16 @@ impl Guard {
             self.rehash_at = next_rehash();
         }
 
-        let options = Options {
+        let options = RunOptions {
             held: self.held(),
             rehash_store,
             trial: settings.map(|settings| settings.trial).unwrap_or_default(),
             refuses_regressions: settings.is_some_and(|it| it.refuses_regressions),
             max_retirements: MAX_RETIREMENTS,
-            ..Options::without_waiting(CAUSE)
+            ..RunOptions::without_waiting(CAUSE)
         };
         let goal = Goal::Keep(self.record.as_ref().and_then(Record::installed).cloned());
-        let mut outcome = Outcome::default();
+        let mut outcome = RunOutcome::default();
         let wants = match self.background.flow.attempt(&goal, &options, &mut outcome) {
             Ok(wants) => {
                 if !outcome.is_provisional {
@@ -153,7 +153,7 @@ impl Guard {
                 self.absorb(outcome);
                 wants
             }
-            Err(error) if error.kind == Kind::Locked => return Err(error),
+            Err(error) if error.kind == ErrorKind::Locked => return Err(error),
             Err(error) => {
                 let waits = self
                     .current()
@@ -195,7 +195,7 @@ impl Guard {
     }
 
     /// Takes in what a run did: logs, counts, and decides what is held back.
-    pub fn absorb(&mut self, outcome: Outcome) {
+    pub fn absorb(&mut self, outcome: RunOutcome) {
         for step in &outcome.steps {
             step.log();
         }
@@ -214,7 +214,7 @@ impl Guard {
         // hashes it while it is still in memory, and leaves the idle resync with metadata only.
         if !outcome.steps.is_empty() {
             self.recheck_at = Some(Instant::now() + RECHECK_AFTER);
-        } else if matches!(outcome.wait, Some(Wait::Clash(_))) {
+        } else if matches!(outcome.wait, Some(WaitReason::Clash(_))) {
             self.recheck_at = Some(Instant::now() + CLASH_RECHECK_AFTER);
         }
         self.recheck_at.take_if(|time| *time <= Instant::now());
@@ -226,7 +226,7 @@ impl Guard {
     }
 
     /// A look that went without some answer may have judged wrongly, so it changes no alert.
-    fn absorb_judgement(&mut self, outcome: &Outcome) {
+    fn absorb_judgement(&mut self, outcome: &RunOutcome) {
         let warnings = outcome.warnings.clone();
         let unsaid: Vec<Warning> = warnings
             .iter()
@@ -246,7 +246,7 @@ impl Guard {
         }
     }
 
-    fn absorb_drift(&mut self, outcome: &Outcome) {
+    fn absorb_drift(&mut self, outcome: &RunOutcome) {
         let known = std::mem::replace(&mut self.drift, outcome.drift.clone());
         for (path, state) in &outcome.drift {
             if outcome.is_repair && !known.contains_key(path) {
@@ -278,7 +278,7 @@ impl Guard {
             let earlier = self.failing.insert(path.clone(), error.clone());
             if earlier.is_none_or(|earlier| earlier.kind != error.kind) {
                 tracing::error!(path = &*path.to_string_lossy(), kind = %error.kind, "cannot repair: {}", error.line());
-                commit::note_refusal(&self.node, &Options::without_waiting(CAUSE), error);
+                commit::note_refusal(&self.node, &RunOptions::without_waiting(CAUSE), error);
             }
         }
         if !failures.is_empty() {
@@ -363,7 +363,7 @@ impl Guard {
 
     /// Why the recorded plugins are not known to be intact. A repair under way, a contest and a
     /// plugin that resists `remove` are no reason.
-    pub fn damage(&self) -> Option<Public> {
+    pub fn damage(&self) -> Option<PublicText> {
         let is_plugin = |path: &Path| {
             self.current().is_some_and(|current| {
                 path.parent() == Some(&current.bin_dir) && !current.removes(path)
@@ -385,12 +385,14 @@ impl Guard {
     }
 
     /// Why some file is not as recorded, and will not be soon.
-    pub fn trouble(&self) -> Option<Public> {
+    pub fn trouble(&self) -> Option<PublicText> {
         if let Some(contest) = self.noted_contests.first() {
             let Contest {
                 path, difference, ..
             } = contest;
-            return Some(Public::vetted(format!("{path} keeps being {difference}")));
+            return Some(PublicText::vetted(format!(
+                "{path} keeps being {difference}"
+            )));
         }
         let failing = self
             .failing

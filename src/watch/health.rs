@@ -3,24 +3,24 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::public::Public;
+use crate::public::PublicText;
 use crate::sys::checkpoint;
 
 /// One turn of the loop may write every plugin to a slow disk, so this is generous.
 const STUCK_AFTER: Duration = Duration::from_secs(120);
 
-pub struct Health(Mutex<Inner>);
+pub struct Health(Mutex<HealthState>);
 
-struct Inner {
+struct HealthState {
     busy_since: Option<Instant>,
-    unready: Option<Public>,
+    unready: Option<PublicText>,
 }
 
 impl Health {
     pub fn new() -> Self {
-        Self(Mutex::new(Inner {
+        Self(Mutex::new(HealthState {
             busy_since: None,
-            unready: Some(Public::vetted("starting")),
+            unready: Some(PublicText::vetted("starting")),
         }))
     }
 
@@ -29,21 +29,22 @@ impl Health {
         self.inner().busy_since = is_busy.then(Instant::now);
     }
 
-    pub fn set_unready(&self, reason: Option<Public>) {
+    pub fn set_unready(&self, reason: Option<PublicText>) {
         self.inner().unready = reason;
     }
 
-    pub fn stuck(&self) -> Option<Public> {
+    pub fn stuck(&self) -> Option<PublicText> {
         let busy = self.inner().busy_since?.elapsed();
-        (busy > checkpoint::period("stuck", STUCK_AFTER))
-            .then(|| Public::vetted(format!("the loop has been stuck for {} s", busy.as_secs())))
+        (busy > checkpoint::period("stuck", STUCK_AFTER)).then(|| {
+            PublicText::vetted(format!("the loop has been stuck for {} s", busy.as_secs()))
+        })
     }
 
-    pub fn unready(&self) -> Option<Public> {
+    pub fn unready(&self) -> Option<PublicText> {
         self.inner().unready.clone()
     }
 
-    fn inner(&self) -> MutexGuard<'_, Inner> {
+    fn inner(&self) -> MutexGuard<'_, HealthState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -4,18 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::cni::config::NetworkConfig;
-use crate::desired::templates::{Filler, Read};
+use crate::desired::templates::{ConfigInput, TemplateFiller};
 use crate::error::Result;
 use crate::model::digest::Digest;
 use crate::settings::location::Location;
-use crate::settings::{Layers, Settings, Watching};
+use crate::settings::{Layers, Settings, WatchSettings};
 use crate::sys::file;
 use crate::sys::root::Root;
 use crate::sys::stamp::Stamp;
 
 /// Equal for inputs that would install the same, so that a mere touch does not undo a rollback.
 #[derive(PartialEq)]
-struct Meaning {
+struct InputFingerprint {
     settings: Result<Settings>,
     /// Filled in. `None` while a config waits for the vars file.
     configs: Vec<Result<Option<Arc<NetworkConfig>>>>,
@@ -26,11 +26,11 @@ struct Meaning {
 pub struct Inputs {
     process: Layers,
     stamps: Vec<Option<Stamp>>,
-    meaning: Meaning,
+    meaning: InputFingerprint,
     /// The settings file, then the files that it names, each under its root.
     pub paths: Vec<(Root, PathBuf)>,
     pub layers: Layers,
-    pub watching: Watching,
+    pub watching: WatchSettings,
 }
 
 impl Inputs {
@@ -40,7 +40,7 @@ impl Inputs {
         let mut stamps = stamps_of(&paths);
         let layers = process.with_file();
         let settings = Settings::read(&layers)
-            .and_then(|settings| Watching::check(&layers).map(|()| settings));
+            .and_then(|settings| WatchSettings::check(&layers).map(|()| settings));
 
         let (mut configs, mut files) = (Vec::new(), Vec::new());
         if let Ok(settings) = &settings {
@@ -60,11 +60,11 @@ impl Inputs {
             configs = read_configs(settings);
             files = others.iter().map(|path| file::digest(path).ok()).collect();
         }
-        let watching = Watching::read(&layers);
+        let watching = WatchSettings::read(&layers);
         Self {
             process,
             stamps,
-            meaning: Meaning {
+            meaning: InputFingerprint {
                 settings,
                 configs,
                 files,
@@ -111,7 +111,7 @@ fn conflist(settings: &Settings) -> Option<&PathBuf> {
 }
 
 fn read_configs(settings: &Settings) -> Vec<Result<Option<Arc<NetworkConfig>>>> {
-    let mut filler = match Filler::new(
+    let mut filler = match TemplateFiller::new(
         &settings.layout.root,
         settings.variables.as_ref(),
         settings.vars_file.as_ref(),
@@ -131,7 +131,7 @@ fn read_configs(settings: &Settings) -> Vec<Result<Option<Arc<NetworkConfig>>>> 
         .filter(is_file)
         .map(|path| filler.network(path));
     let meaning = |read| {
-        if let Read::Filled(config) = read {
+        if let ConfigInput::Filled(config) = read {
             Some(config.network)
         } else {
             None

@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, channel};
 use tokio::sync::watch;
 
 use super::shared::Shared;
-use crate::desired::Hooks;
+use crate::desired::DownloadHooks;
 use crate::error::Result;
 use crate::sys::parallel;
 
@@ -21,7 +21,7 @@ impl<T: Send + 'static> Job<T> {
     /// The loop is woken when `work` ends.
     pub fn start(
         shared: &Arc<Shared>,
-        work: impl FnOnce(&Hooks) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&DownloadHooks) -> Result<T> + Send + 'static,
     ) -> Self {
         let (sender, finished) = channel();
         let (_cancel, cancel) = watch::channel(());
@@ -31,7 +31,7 @@ impl<T: Send + 'static> Job<T> {
             // Boot does not wait for a mirror that is down.
             observer.systemd.started();
         };
-        let hooks = Hooks {
+        let hooks = DownloadHooks {
             show_bar: false,
             on_failure: Some(Box::new(on_failure)),
             cancel: Some(cancel),

@@ -20,7 +20,7 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const STALL: Duration = Duration::from_secs(10);
 
 /// Something that is kept on the Node by a patch of its status.
-pub trait Patch: Clone {
+pub trait NodePatch: Clone {
     const MEDIA_TYPE: &'static str;
     const VERB: &'static str;
     fn body(&self) -> Value;
@@ -28,13 +28,13 @@ pub trait Patch: Clone {
 
 /// What the fleet is told about a generation. `None` removes an annotation.
 #[derive(Clone, Default, PartialEq)]
-pub struct Applied {
+pub struct NodeAnnotations {
     pub plugins_version: Option<String>,
     pub config_sha256: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Condition {
+pub struct NodeCondition {
     pub is_problem: bool,
     pub reason: String,
     pub message: String,
@@ -42,7 +42,7 @@ pub struct Condition {
     pub since: SystemTime,
 }
 
-impl Applied {
+impl NodeAnnotations {
     pub fn of(generation: &Generation) -> Self {
         // An archive that has no version is known by its digest.
         let unversioned = || {
@@ -63,7 +63,7 @@ impl Applied {
     }
 }
 
-impl Patch for Applied {
+impl NodePatch for NodeAnnotations {
     const MEDIA_TYPE: &'static str = "application/merge-patch+json";
     const VERB: &'static str = "annotate";
 
@@ -73,7 +73,7 @@ impl Patch for Applied {
     }
 }
 
-impl Patch for Condition {
+impl NodePatch for NodeCondition {
     /// This kind merges conditions by their type, and so leaves the kubelet's alone.
     const MEDIA_TYPE: &'static str = "application/strategic-merge-patch+json";
     const VERB: &'static str = "set the condition on";
@@ -92,7 +92,7 @@ impl Patch for Condition {
 }
 
 /// Patches the Node at each change, and retries until that works or a newer change comes.
-pub async fn follow<P: Patch>(node: String, mut wanted: watch::Receiver<Option<P>>) {
+pub async fn follow<P: NodePatch>(node: String, mut wanted: watch::Receiver<Option<P>>) {
     let waits = || client::backoff(Duration::from_millis(500), Duration::from_secs(60));
     let (mut backoff, mut last_failure) = (waits(), None);
     loop {
@@ -144,7 +144,7 @@ async fn patch(node: &str, media_type: &str, body: Value) -> Result<(), String> 
         .map_err(|error| format!("cannot read {}: {error}", token_file.display()))?;
     let roots = client::read_roots(&token_file.with_file_name("ca.crt"));
     let client = roots
-        .and_then(|roots| client::build(roots, STALL, false))
+        .and_then(|roots| client::build_client(roots, STALL, false))
         .map_err(|error| error.message)?;
 
     let request = client
@@ -152,7 +152,7 @@ async fn patch(node: &str, media_type: &str, body: Value) -> Result<(), String> 
         .bearer_auth(String::from_utf8_lossy(&token).trim())
         .header(CONTENT_TYPE, media_type)
         .body(body.to_string());
-    let mut response = request.send().await.map_err(client::describe)?;
+    let mut response = request.send().await.map_err(client::describe_http_error)?;
     // The API server logs an error for each answer that is not read to its end.
     while let Ok(Some(_)) = response.chunk().await {}
     let status = response.status();

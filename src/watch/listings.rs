@@ -16,13 +16,13 @@ const AFTERMATH: Duration = Duration::from_millis(200);
 const STEP: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
-pub struct Listings {
+pub struct OpenDirs {
     inotify: Option<Inotify>,
     /// How often each directory is open.
     open: HashMap<WatchDescriptor, u32>,
 }
 
-impl Listings {
+impl OpenDirs {
     /// Follows those of `dirs` that can be watched. For the others, a repair does not wait.
     pub fn follow<'a>(&mut self, dirs: impl IntoIterator<Item = &'a PathBuf>) {
         self.count();

@@ -8,10 +8,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 use strum::IntoEnumIterator;
 
-use super::kubernetes::Applied;
+use super::kubernetes::NodeAnnotations;
 use crate::analysis::survey::FileState;
-use crate::findings::finding::Code;
-use crate::model::peer::{PeerState, Sighting};
+use crate::findings::finding::FindingCode;
+use crate::model::peer::{PeerResult, PeerState};
 use crate::model::verdict::VerdictKind;
 
 type Labels = Vec<(&'static str, String)>;
@@ -127,7 +127,7 @@ impl Metrics {
             drop(metrics.drift.get_or_create(&kind(state)));
             drop(metrics.repairs.get_or_create(&kind(state)));
         }
-        metrics.set_applied(&Applied::default());
+        metrics.set_applied(&NodeAnnotations::default());
         metrics.set_verdict(None);
         metrics.set_findings(&[]);
         metrics.set_peers(&[]);
@@ -142,8 +142,8 @@ impl Metrics {
         self.repairs.get_or_create(&kind(state)).inc();
     }
 
-    pub fn set_findings(&self, found: &[Code]) {
-        for code in Code::iter() {
+    pub fn set_findings(&self, found: &[FindingCode]) {
+        for code in FindingCode::iter() {
             let count = found.iter().filter(|other| **other == code).count();
             self.findings
                 .get_or_create(&vec![("code", code.to_string())])
@@ -151,7 +151,7 @@ impl Metrics {
         }
     }
 
-    pub fn set_peers(&self, sightings: &[Sighting]) {
+    pub fn set_peers(&self, sightings: &[PeerResult]) {
         for state in PeerState::iter() {
             let count = sightings.iter().filter(|it| it.state() == state).count();
             self.peers
@@ -168,7 +168,7 @@ impl Metrics {
         }
     }
 
-    pub fn set_applied(&self, applied: &Applied) {
+    pub fn set_applied(&self, applied: &NodeAnnotations) {
         let _registry = self.registry.lock();
         let labels = vec![
             ("version", env!("CARGO_PKG_VERSION").into()),

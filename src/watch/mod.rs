@@ -46,15 +46,15 @@ use checkup::Checkup;
 use guard::Guard;
 use inbox::Events;
 use inputs::Inputs;
-use kubernetes::Applied;
-use peers::Peers;
+use kubernetes::NodeAnnotations;
+use peers::PeerChecker;
 use shared::Shared;
-use watches::{Interest, Watches};
+use watches::{WatchedPaths, Watches};
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::verdict::Verdict;
 use crate::observe::node::Node;
-use crate::public::Public;
+use crate::public::PublicText;
 use crate::rounds::PROBATION;
 use crate::settings::{Layers, Layout};
 use crate::state::{INTENT, RECORD};
@@ -71,7 +71,7 @@ struct Watcher {
     applier: Applier,
     guard: Guard,
     checkup: Checkup,
-    peers: Peers,
+    peers: PeerChecker,
     /// Tells other commands that a watcher runs.
     presence: Option<File>,
     node: Arc<Node>,
@@ -91,7 +91,7 @@ pub fn run(process: Layers) -> Result<()> {
     let applier = Applier::new(inputs, layout.clone(), &node, &guard, shared.clone());
     let mut watcher = Watcher {
         checkup: Checkup::new(node.clone(), shared.clone()),
-        peers: Peers::new(node.clone(), shared.clone()),
+        peers: PeerChecker::new(node.clone(), shared.clone()),
         presence: None,
         node,
         watches: Watches::new(shared.clone()),
@@ -114,7 +114,7 @@ impl Watcher {
             self.shared.health.set_busy(true);
             let deadline = match self.turn(&events) {
                 Ok(()) => self.next_deadline(),
-                Err(error) if error.kind == Kind::Locked => {
+                Err(error) if error.kind == ErrorKind::Locked => {
                     self.guard.absorb_locked();
                     Instant::now() + LOCKED_PAUSE
                 }
@@ -190,9 +190,9 @@ impl Watcher {
         followed == Ok(true)
     }
 
-    fn interest(&self) -> Interest {
+    fn interest(&self) -> WatchedPaths {
         let root = &self.layout.root;
-        let mut interest = Interest::default();
+        let mut interest = WatchedPaths::default();
         for file in [RECORD, INTENT, PROBATION] {
             interest.add_file(root, &self.layout.state_dir.join(file));
         }
@@ -246,7 +246,7 @@ impl Watcher {
                     "{} is a mount of a directory that has been deleted",
                     dir.display()
                 );
-                return Err(Error::new(Kind::StaleMount, message)
+                return Err(Error::new(ErrorKind::StaleMount, message)
                     .remedy("exiting, so that a restart mounts it afresh"));
             }
         }
@@ -289,7 +289,7 @@ impl Watcher {
         } else {
             rejection
                 .clone()
-                .or(Some(Public::vetted("the settings are being applied")))
+                .or(Some(PublicText::vetted("the settings are being applied")))
         };
         metrics.ready.set(unready.is_none().into());
         metrics.in_sync.set(self.guard.is_in_sync().into());
@@ -302,7 +302,7 @@ impl Watcher {
             .and_then(|current| current.trial.as_ref()));
         metrics.set_verdict(verdict.map(|verdict| verdict.kind));
 
-        let now = self.guard.current().map(Applied::of);
+        let now = self.guard.current().map(NodeAnnotations::of);
         if self.is_settled() && *applied.borrow() != now {
             metrics.set_applied(&now.clone().unwrap_or_default());
             applied.send_replace(now);
@@ -310,7 +310,7 @@ impl Watcher {
 
         let guarding = || {
             let number = self.guard.current().map_or(0, |current| current.number);
-            Public::vetted(format!("guarding generation {number}"))
+            PublicText::vetted(format!("guarding generation {number}"))
         };
         systemd.status(unready.clone().or(rejection).unwrap_or_else(guarding));
         health.set_unready(unready);

@@ -11,30 +11,30 @@ use ipnet::IpNet;
 use super::gate::Gate;
 use super::job::Job;
 use super::shared::Shared;
-use crate::analysis::peers::{Listing, Unlisted};
-use crate::findings::finding::{Code, Finding};
-use crate::findings::peers::judge;
-use crate::model::peer::Sighting;
+use crate::analysis::peers::{NoPeerList, PeerList};
+use crate::findings::finding::{Finding, FindingCode};
+use crate::findings::peers::peer_findings;
+use crate::model::peer::PeerResult;
 use crate::model::probe::Pace;
 use crate::model::record::Record;
 use crate::observe::node::Node;
-use crate::rounds::{self, Measured};
-use crate::settings::Watching;
+use crate::rounds::{self, PeerRound};
+use crate::settings::WatchSettings;
 use crate::settings::modes::PeerCheck;
 
 /// A peer's kernel answers no more often for long.
 const GATE_PERIOD: Duration = Duration::from_secs(1);
 
-pub struct Peers {
+pub struct PeerChecker {
     node: Arc<Node>,
     shared: Arc<Shared>,
     pub gate: Gate,
     /// What two rounds in a row have found.
     pub findings: Vec<Finding>,
     suspected: Suspected,
-    unlisted: Option<Unlisted>,
+    unlisted: Option<NoPeerList>,
     pub subnet_path: Option<PathBuf>,
-    job: Option<Job<Measured>>,
+    job: Option<Job<PeerRound>>,
     /// When the latest round began, and whether it was the gate's.
     latest: Option<(Instant, bool)>,
     due: Option<Instant>,
@@ -43,21 +43,24 @@ pub struct Peers {
 /// What the latest round found wrong.
 #[derive(Default)]
 struct Suspected {
-    codes: Vec<Code>,
+    codes: Vec<FindingCode>,
     peers: Vec<IpNet>,
 }
 
 impl Suspected {
-    fn of(listing: &Listing, sightings: &[Sighting]) -> Self {
+    fn of(listing: &PeerList, sightings: &[PeerResult]) -> Self {
         let failing = sightings.iter().filter(|it| !it.reach.full);
         Self {
-            codes: judge(listing, sightings).iter().map(|it| it.code).collect(),
+            codes: peer_findings(listing, sightings)
+                .iter()
+                .map(|it| it.code)
+                .collect(),
             peers: failing.map(|it| it.peer.range).collect(),
         }
     }
 }
 
-impl Peers {
+impl PeerChecker {
     pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Self {
         Self {
             gate: Gate::new(node.clone()),
@@ -78,7 +81,7 @@ impl Peers {
         self.due
     }
 
-    pub fn run(&mut self, watching: &Watching, record: Option<&Record>) {
+    pub fn run(&mut self, watching: &WatchSettings, record: Option<&Record>) {
         if self.gate.follow(watching.peer_check == PeerCheck::Gate) {
             // What is under way began before this probation.
             self.job = None;
@@ -98,7 +101,7 @@ impl Peers {
             None => {}
         }
 
-        let stamp = || rounds::stamp(&self.node, self.subnet_path.as_ref());
+        let stamp = || rounds::subnet_file_stamp(&self.node, self.subnet_path.as_ref());
         // The first round finds the subnet file, and counts if flanneld has written it already.
         let is_first = self.latest.is_none();
         let is_for_gate = (is_first && self.gate.is_open()) || self.gate.wants_round(stamp);
@@ -119,7 +122,7 @@ impl Peers {
         let ranges = is_for_gate.then(|| self.gate.ranges());
         self.latest = Some((Instant::now(), is_for_gate));
         self.job = Some(Job::start(&self.shared, move |_| {
-            Ok(rounds::measure(
+            Ok(rounds::run_round(
                 &node,
                 record,
                 ranges.as_deref(),
@@ -128,7 +131,7 @@ impl Peers {
         }));
     }
 
-    fn take_in(&mut self, measured: Measured) {
+    fn take_in(&mut self, measured: PeerRound) {
         if let Some((began, is_for_gate)) = self.latest {
             self.gate.take_in(&measured, began, is_for_gate);
         }
@@ -149,9 +152,10 @@ impl Peers {
 
         // A peer's fault counts once that same peer has had it twice, and a table's once it has lasted.
         let earlier = std::mem::replace(&mut self.suspected, Suspected::of(&listing, &sightings));
-        let is_confirmed = |it: &Sighting| it.reach.full || earlier.peers.contains(&it.peer.range);
-        let confirmed: Vec<Sighting> = sightings.into_iter().filter(is_confirmed).collect();
-        self.findings = judge(&listing, &confirmed);
+        let is_confirmed =
+            |it: &PeerResult| it.reach.full || earlier.peers.contains(&it.peer.range);
+        let confirmed: Vec<PeerResult> = sightings.into_iter().filter(is_confirmed).collect();
+        self.findings = peer_findings(&listing, &confirmed);
         self.findings.retain(|it| earlier.codes.contains(&it.code));
     }
 

@@ -1,15 +1,15 @@
 //! Where the latest settings stand. This knows nothing of the node but what it is told.
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::generation::Generation;
 
-pub struct Progress {
-    stage: Stage,
-    past: Past,
+pub struct SettingsProgress {
+    stage: SettingsStage,
+    past: Milestone,
 }
 
 #[derive(Debug, PartialEq)]
-enum Stage {
+enum SettingsStage {
     /// To be applied, now or at the next retry.
     Due {
         /// The generation that was current when they became due.
@@ -27,53 +27,55 @@ enum Stage {
 
 /// The furthest that this watcher has ever come.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Past {
+enum Milestone {
     JustStarted,
     Reloaded,
     Applied,
 }
 
-impl Progress {
+impl SettingsProgress {
     pub fn new(basis: Option<u64>) -> Self {
         Self {
-            stage: Stage::Due {
+            stage: SettingsStage::Due {
                 basis,
                 rejection: None,
             },
-            past: Past::JustStarted,
+            past: Milestone::JustStarted,
         }
     }
 
     pub fn is_due(&self) -> bool {
-        matches!(self.stage, Stage::Due { .. })
+        matches!(self.stage, SettingsStage::Due { .. })
     }
 
     pub fn has_applied(&self) -> bool {
-        self.past == Past::Applied
+        self.past == Milestone::Applied
     }
 
     /// Why the latest settings are not in force.
     pub fn rejection(&self) -> Option<&Error> {
         match &self.stage {
-            Stage::Due { rejection, .. } | Stage::Overtaken { rejection } => rejection.as_ref(),
-            Stage::Rejected(error) => Some(error),
-            Stage::InForce => None,
+            SettingsStage::Due { rejection, .. } | SettingsStage::Overtaken { rejection } => {
+                rejection.as_ref()
+            }
+            SettingsStage::Rejected(error) => Some(error),
+            SettingsStage::InForce => None,
         }
     }
 
     pub fn settings_changed(&mut self, basis: Option<u64>) {
-        self.stage = Stage::Due {
+        self.stage = SettingsStage::Due {
             basis,
             rejection: self.rejection().cloned(),
         };
-        if self.past == Past::JustStarted {
-            self.past = Past::Reloaded;
+        if self.past == Milestone::JustStarted {
+            self.past = Milestone::Reloaded;
         }
     }
 
     pub fn record_lost(&mut self) {
         if self.is_due() || (self.has_applied() && self.rejection().is_none()) {
-            self.stage = Stage::Due {
+            self.stage = SettingsStage::Due {
                 basis: None,
                 rejection: self.rejection().cloned(),
             };
@@ -83,7 +85,7 @@ impl Progress {
     /// Returns whether another run has overtaken the settings. A watcher that has never applied its
     /// own yields only to an uninstall, or it could never be ready.
     pub fn record_seen(&mut self, current: &Generation) -> bool {
-        let Stage::Due {
+        let SettingsStage::Due {
             basis: Some(basis),
             rejection,
         } = &self.stage
@@ -92,7 +94,7 @@ impl Progress {
         };
         let is_overtaken = *basis != current.number && (self.has_applied() || current.is_empty());
         if is_overtaken {
-            self.stage = Stage::Overtaken {
+            self.stage = SettingsStage::Overtaken {
                 rejection: rejection.clone(),
             };
         }
@@ -101,21 +103,21 @@ impl Progress {
 
     pub fn applied(&mut self) {
         *self = Self {
-            stage: Stage::InForce,
-            past: Past::Applied,
+            stage: SettingsStage::InForce,
+            past: Milestone::Applied,
         };
     }
 
     /// Keeps trying what may pass. What will not is fatal only at the start, with nothing to fall
     /// back on.
     pub fn failed(&mut self, error: Error, has_fallback: bool) -> Result<()> {
-        use Kind::*;
+        use ErrorKind::*;
 
         let may_pass = matches!(
             error.kind,
             Download | DigestMismatch | Unverified | DiskFull | Io | StateDamaged | NetworkInUse
         );
-        if !may_pass && !has_fallback && self.past == Past::JustStarted {
+        if !may_pass && !has_fallback && self.past == Milestone::JustStarted {
             return Err(error);
         }
 
@@ -133,11 +135,11 @@ impl Progress {
                 | Noexec
         );
         self.stage = match self.stage {
-            Stage::Due { basis, .. } if may_pass || depends_on_node => Stage::Due {
+            SettingsStage::Due { basis, .. } if may_pass || depends_on_node => SettingsStage::Due {
                 basis,
                 rejection: Some(error),
             },
-            _ => Stage::Rejected(error),
+            _ => SettingsStage::Rejected(error),
         };
         Ok(())
     }
@@ -147,9 +149,9 @@ impl Progress {
 mod tests {
     use super::*;
     use crate::model::digest::Digest;
-    use crate::model::generation::File;
+    use crate::model::generation::DeclaredFile;
 
-    fn error(kind: Kind) -> Error {
+    fn error(kind: ErrorKind) -> Error {
         Error::new(kind, "a cause")
     }
 
@@ -160,7 +162,7 @@ mod tests {
         };
         generation.add(
             "bridge",
-            File::of_plugin(
+            DeclaredFile::of_plugin(
                 Digest::of(b"bridge"),
                 crate::model::origin::Origin::PLUGINS,
                 None,
@@ -172,26 +174,31 @@ mod tests {
     #[test]
     fn bad_settings_are_fatal_only_at_the_start_and_with_no_fallback() {
         assert!(
-            Progress::new(None)
-                .failed(error(Kind::InvalidConfig), false)
+            SettingsProgress::new(None)
+                .failed(error(ErrorKind::InvalidConfig), false)
                 .is_err()
         );
         assert!(
-            Progress::new(None)
-                .failed(error(Kind::InvalidConfig), true)
+            SettingsProgress::new(None)
+                .failed(error(ErrorKind::InvalidConfig), true)
                 .is_ok()
         );
 
-        let mut progress = Progress::new(None);
+        let mut progress = SettingsProgress::new(None);
         progress.settings_changed(None);
-        progress.failed(error(Kind::InvalidConfig), false).unwrap();
-        assert_eq!(progress.stage, Stage::Rejected(error(Kind::InvalidConfig)));
+        progress
+            .failed(error(ErrorKind::InvalidConfig), false)
+            .unwrap();
+        assert_eq!(
+            progress.stage,
+            SettingsStage::Rejected(error(ErrorKind::InvalidConfig))
+        );
     }
 
     #[test]
     fn what_may_pass_stays_due_and_rejected_until_it_does() {
-        let mut progress = Progress::new(Some(1));
-        progress.failed(error(Kind::Download), false).unwrap();
+        let mut progress = SettingsProgress::new(Some(1));
+        progress.failed(error(ErrorKind::Download), false).unwrap();
         progress.settings_changed(Some(1));
         assert!(progress.is_due() && progress.rejection().is_some() && !progress.has_applied());
         progress.applied();
@@ -200,12 +207,12 @@ mod tests {
 
     #[test]
     fn a_manual_change_overtakes_a_retry_but_not_the_first_settings() {
-        let mut progress = Progress::new(Some(1));
+        let mut progress = SettingsProgress::new(Some(1));
         assert!(!progress.record_seen(&installed(2)));
 
         progress.applied();
         progress.settings_changed(Some(2));
-        progress.failed(error(Kind::Download), false).unwrap();
+        progress.failed(error(ErrorKind::Download), false).unwrap();
         assert!(!progress.record_seen(&installed(2)));
         assert!(progress.record_seen(&installed(1)));
         assert!(!progress.is_due() && progress.rejection().is_some());
@@ -213,7 +220,7 @@ mod tests {
 
     #[test]
     fn an_uninstall_overtakes_even_the_first_settings() {
-        assert!(Progress::new(Some(1)).record_seen(&Generation {
+        assert!(SettingsProgress::new(Some(1)).record_seen(&Generation {
             number: 2,
             ..Generation::default()
         }));
@@ -221,12 +228,14 @@ mod tests {
 
     #[test]
     fn a_lost_record_makes_good_settings_due_again_and_bad_ones_not() {
-        let mut progress = Progress::new(Some(1));
+        let mut progress = SettingsProgress::new(Some(1));
         progress.applied();
         progress.record_lost();
         assert!(progress.is_due());
 
-        progress.failed(error(Kind::InvalidConfig), false).unwrap();
+        progress
+            .failed(error(ErrorKind::InvalidConfig), false)
+            .unwrap();
         progress.record_lost();
         assert!(!progress.is_due());
     }

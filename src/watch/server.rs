@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::shared::Shared;
-use crate::public::Public;
+use crate::public::PublicText;
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const MAX_CONNECTIONS: u64 = 64;
@@ -95,7 +95,7 @@ async fn answer(stream: TcpStream, shared: Arc<Shared>) {
 }
 
 fn respond<B>(request: &Request<B>, shared: &Shared) -> Response<String> {
-    let probe = |fault: Option<Public>| {
+    let probe = |fault: Option<PublicText>| {
         fault.map_or((StatusCode::OK, "ok\n".into()), |reason| {
             (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n"))
         })

@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::shared::Shared;
 use super::{kubernetes, server, systemd};
 use crate::error::{Error, Result};
-use crate::settings::Watching;
+use crate::settings::WatchSettings;
 use crate::source::client;
 
 /// How long a change under way may finish after SIGTERM. Cutting it short is safe too.
@@ -16,8 +16,8 @@ const GRACE: Duration = Duration::from_secs(2);
 /// The longest that the units ordered after ours wait for a slow download.
 const LONGEST_START: Duration = Duration::from_secs(20);
 
-pub fn start(watching: &Watching, shared: &Arc<Shared>) -> Result<()> {
-    let runtime = client::runtime()?;
+pub fn start(watching: &WatchSettings, shared: &Arc<Shared>) -> Result<()> {
+    let runtime = client::async_runtime()?;
     let entered = runtime.enter();
     let failed = |cause: std::io::Error| Error::of_process("start the watcher", &cause);
     let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;

@@ -4,7 +4,7 @@ use tokio::sync::watch;
 
 use super::health::Health;
 use super::inbox::Inbox;
-use super::kubernetes::{Applied, Condition};
+use super::kubernetes::{NodeAnnotations, NodeCondition};
 use super::metrics::Metrics;
 use super::systemd::Systemd;
 
@@ -13,8 +13,8 @@ pub struct Shared {
     pub health: Health,
     pub metrics: Metrics,
     pub systemd: Systemd,
-    pub applied: watch::Sender<Option<Applied>>,
-    pub condition: watch::Sender<Option<Condition>>,
+    pub applied: watch::Sender<Option<NodeAnnotations>>,
+    pub condition: watch::Sender<Option<NodeCondition>>,
 }
 
 impl Shared {

@@ -5,12 +5,12 @@ use std::sync::{Mutex, PoisonError};
 
 use sd_notify::{NotifyState, notify};
 
-use crate::public::Public;
+use crate::public::PublicText;
 
 #[derive(Default)]
 pub struct Systemd {
     has_started: AtomicBool,
-    status: Mutex<Public>,
+    status: Mutex<PublicText>,
 }
 
 impl Systemd {
@@ -21,7 +21,7 @@ impl Systemd {
         }
     }
 
-    pub fn status(&self, text: Public) {
+    pub fn status(&self, text: PublicText) {
         let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
         if *status != text {
             tell(NotifyState::Status(&text.to_string()));

@@ -11,31 +11,31 @@ use notify::event::{CreateKind, ModifyKind};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::inbox::Inbox;
-use super::listings::Listings;
+use super::listings::OpenDirs;
 use super::shared::Shared;
 use crate::model::names::{TEMP_PREFIX, base_name, parent};
 use crate::sys::root::Root;
 
 /// The real paths whose events matter.
 #[derive(Clone, Default, PartialEq)]
-pub struct Interest {
+pub struct WatchedPaths {
     entries: BTreeSet<PathBuf>,
     /// Directories in which every entry matters.
     contents: BTreeSet<PathBuf>,
 }
 
 /// The device, inode and birth time. Inode numbers alone are reused.
-type Identity = (u64, u64, Option<SystemTime>);
+type DirIdentity = (u64, u64, Option<SystemTime>);
 
 pub struct Watches {
     shared: Arc<Shared>,
-    interest: Arc<RwLock<Interest>>,
+    interest: Arc<RwLock<WatchedPaths>>,
     watcher: Option<RecommendedWatcher>,
-    watched: BTreeMap<PathBuf, Identity>,
-    pub listings: Listings,
+    watched: BTreeMap<PathBuf, DirIdentity>,
+    pub listings: OpenDirs,
 }
 
-impl Interest {
+impl WatchedPaths {
     /// Adds a file, with each directory and symlink that leads to it, and returns its real path.
     pub fn add_file(&mut self, root: &Root, path: &Path) -> PathBuf {
         root.walk(path, |entry| self.entries.extend([entry.into()]))
@@ -67,13 +67,13 @@ impl Watches {
             interest: Arc::default(),
             watcher: None,
             watched: BTreeMap::new(),
-            listings: Listings::default(),
+            listings: OpenDirs::default(),
         }
     }
 
     /// Watches what exists of `interest` now, and returns whether any watch is new. An error says
     /// why some changes will show only at the next resync.
-    pub fn follow(&mut self, interest: &Interest, start_afresh: bool) -> Result<bool, String> {
+    pub fn follow(&mut self, interest: &WatchedPaths, start_afresh: bool) -> Result<bool, String> {
         interest.clone_into(
             &mut self
                 .interest
@@ -87,7 +87,7 @@ impl Watches {
                 (found.dev(), found.ino(), found.created().ok()),
             ))
         };
-        let wanted: BTreeMap<PathBuf, Identity> = interest
+        let wanted: BTreeMap<PathBuf, DirIdentity> = interest
             .directories()
             .into_iter()
             .filter_map(identify)
@@ -148,7 +148,7 @@ impl Watches {
     }
 }
 
-fn deliver(event: &Event, interest: &Interest, inbox: &Inbox) {
+fn deliver(event: &Event, interest: &WatchedPaths, inbox: &Inbox) {
     let is_writing = match event.kind {
         EventKind::Create(CreateKind::File) | EventKind::Modify(ModifyKind::Data(_)) => Some(true),
         EventKind::Modify(ModifyKind::Metadata(_)) => None,

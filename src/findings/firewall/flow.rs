@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 /// One exchange: a first packet, and the answer to it.
 #[derive(Clone, Debug)]
-pub struct Flow {
+pub struct TrafficFlow {
     /// A pod on this node. Without one, any address that a pod could get.
     pub pod: IpAddr,
     /// This node's pod range, of that address's family.
@@ -14,14 +14,14 @@ pub struct Flow {
     /// The whole cluster's pod range, or `subnet` again where that is unknown.
     pub cluster: IpNet,
     /// The link by which the node reaches the pod: its bridge, or else its veth. For
-    /// `Way::Tunnel`, the tunnel.
+    /// `FlowDirection::Tunnel`, the tunnel.
     pub pod_link: String,
-    pub way: Way,
+    pub way: FlowDirection,
 }
 
 /// Where the other end is. `link` is the one by which the node reaches it.
 #[derive(Clone, Debug)]
-pub enum Way {
+pub enum FlowDirection {
     /// The pod calls a pod on another node.
     ToPeer { address: IpAddr, link: String },
     /// A pod on another node calls the pod.
@@ -49,16 +49,16 @@ pub enum Tunnel {
     Ipip,
 }
 
-impl Flow {
+impl TrafficFlow {
     /// That of the other end. A tunnel's family need not be that of the pods in it.
     pub(super) fn address(&self) -> IpAddr {
         match self.way {
-            Way::ToPeer { address, .. }
-            | Way::FromPeer { address, .. }
-            | Way::OnBridge { address }
-            | Way::ToNode { address }
-            | Way::Out { address, .. } => address,
-            Way::Tunnel { peer, .. } => peer,
+            FlowDirection::ToPeer { address, .. }
+            | FlowDirection::FromPeer { address, .. }
+            | FlowDirection::OnBridge { address }
+            | FlowDirection::ToNode { address }
+            | FlowDirection::Out { address, .. } => address,
+            FlowDirection::Tunnel { peer, .. } => peer,
         }
     }
 

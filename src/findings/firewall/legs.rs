@@ -4,31 +4,31 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::flow::{Flow, Tunnel, Way};
-use super::packet::{Endpoint, Packet};
+use super::flow::{FlowDirection, TrafficFlow, Tunnel};
+use super::packet::{Packet, PacketEnd};
 use crate::model::firewall::{
-    ICMPV6, IPIP, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, State, TCP, UDP,
+    ConntrackState, ICMPV6, IPIP, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, TCP, UDP,
 };
 
 /// What is known of a flow.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Basis {
+pub enum FlowEvidence {
     /// This pod's probe was lost.
     Measured,
     /// Nothing was sent, so a rule counts only if it stops every pod, and both TCP and UDP.
     RulesOnly,
 }
 
-pub struct Leg {
+pub struct FlowPacket {
     pub packet: Packet,
     /// For the evidence.
     pub what: String,
-    pub need: Need,
+    pub need: Opening,
 }
 
 /// What a remedy opens.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Need {
+pub enum Opening {
     /// All that the node forwards from and to the cluster's pods, as flanneld's own rules allow.
     Forward {
         cluster: IpNet,
@@ -58,59 +58,59 @@ pub enum Need {
     Neighbours,
 }
 
-pub fn of(flow: &Flow, basis: Basis) -> Vec<Leg> {
+pub fn of(flow: &TrafficFlow, basis: FlowEvidence) -> Vec<FlowPacket> {
     let (subnet, cluster) = (flow.subnet, flow.cluster);
     let (pod, protocols): (IpNet, &[u8]) = match basis {
-        Basis::Measured => (flow.pod.into(), &[UDP]),
-        Basis::RulesOnly => (subnet, &[TCP, UDP]),
+        FlowEvidence::Measured => (flow.pod.into(), &[UDP]),
+        FlowEvidence::RulesOnly => (subnet, &[TCP, UDP]),
     };
-    let pod = Endpoint::behind(&flow.pod_link, pod);
+    let pod = PacketEnd::behind(&flow.pod_link, pod);
     let call = |source, destination| first_packet(source, destination, protocols);
     let forwarded = |packet: Packet, what: String| {
-        let need = Need::Forward { cluster };
+        let need = Opening::Forward { cluster };
         exchange(packet, what, [need.clone(), need])
     };
 
     let mut legs = match &flow.way {
-        Way::ToPeer { address, link } => forwarded(
-            call(pod, Endpoint::behind(link, *address)),
+        FlowDirection::ToPeer { address, link } => forwarded(
+            call(pod, PacketEnd::behind(link, *address)),
             format!("the traffic from the pods in {subnet} to other nodes' pods"),
         ),
-        Way::FromPeer { address, link } => forwarded(
-            call(Endpoint::behind(link, *address), pod),
+        FlowDirection::FromPeer { address, link } => forwarded(
+            call(PacketEnd::behind(link, *address), pod),
             format!("the traffic from other nodes' pods to those in {subnet}"),
         ),
-        Way::OnBridge { address } => forwarded(
-            call(pod, Endpoint::behind(&flow.pod_link, *address)),
+        FlowDirection::OnBridge { address } => forwarded(
+            call(pod, PacketEnd::behind(&flow.pod_link, *address)),
             format!("the traffic between the pods in {subnet}"),
         ),
-        Way::Out { address, link } => forwarded(
-            call(pod, Endpoint::behind(link, *address)),
+        FlowDirection::Out { address, link } => forwarded(
+            call(pod, PacketEnd::behind(link, *address)),
             format!("the traffic from the pods in {subnet} to the outside"),
         ),
-        Way::ToNode { address } => {
+        FlowDirection::ToNode { address } => {
             let bridge = flow.bridge().map(String::from);
             exchange(
-                call(pod, Endpoint::node(*address)),
+                call(pod, PacketEnd::node(*address)),
                 format!("the traffic from the pods in {subnet} to the node"),
                 [
-                    Need::FromPods {
+                    Opening::FromPods {
                         subnet,
                         cluster,
                         bridge,
                     },
-                    Need::ToPods { subnet },
+                    Opening::ToPods { subnet },
                 ],
             )
         }
-        Way::Tunnel {
+        FlowDirection::Tunnel {
             tunnel,
             local,
             peer,
             link,
         } => outer_packets(*tunnel, [*local, *peer], link, basis),
     };
-    if flow.address().is_ipv6() && basis == Basis::Measured {
+    if flow.address().is_ipv6() && basis == FlowEvidence::Measured {
         legs.extend(neighbour_discovery(flow));
     }
     legs
@@ -118,36 +118,41 @@ pub fn of(flow: &Flow, basis: Basis) -> Vec<Leg> {
 
 /// The node calls other nodes' pods too, as the API server calls a webhook. The tunnel's port
 /// alone does not let their answers in.
-pub fn answers_to_node(flow: &Flow, cluster: IpNet) -> Leg {
-    let peers = Endpoint::behind(&flow.pod_link, cluster);
-    Leg {
-        packet: first_packet(Endpoint::node(flow.subnet.network()), peers, &[UDP]).answer(),
+pub fn answers_to_node(flow: &TrafficFlow, cluster: IpNet) -> FlowPacket {
+    let peers = PacketEnd::behind(&flow.pod_link, cluster);
+    FlowPacket {
+        packet: first_packet(PacketEnd::node(flow.subnet.network()), peers, &[UDP]).answer(),
         what: "what other nodes' pods answer to this node".into(),
-        need: Need::Answers { cluster },
+        need: Opening::Answers { cluster },
     }
 }
 
-fn first_packet(source: Endpoint, destination: Endpoint, protocols: &'static [u8]) -> Packet {
+fn first_packet(source: PacketEnd, destination: PacketEnd, protocols: &'static [u8]) -> Packet {
     Packet {
         source,
         destination,
         protocols,
         icmp_type: None,
-        states: &[State::New],
+        states: &[ConntrackState::New],
     }
 }
 
-fn exchange(packet: Packet, what: String, [there, back]: [Need; 2]) -> Vec<Leg> {
-    let answer = Leg {
+fn exchange(packet: Packet, what: String, [there, back]: [Opening; 2]) -> Vec<FlowPacket> {
+    let answer = FlowPacket {
         packet: packet.answer(),
         what: format!("the answers to {what}"),
         need: back,
     };
     let need = there;
-    vec![Leg { packet, what, need }, answer]
+    vec![FlowPacket { packet, what, need }, answer]
 }
 
-fn outer_packets(tunnel: Tunnel, [local, peer]: [IpAddr; 2], link: &str, basis: Basis) -> Vec<Leg> {
+fn outer_packets(
+    tunnel: Tunnel,
+    [local, peer]: [IpAddr; 2],
+    link: &str,
+    basis: FlowEvidence,
+) -> Vec<FlowPacket> {
     let send = |source, destination| {
         let mut packet = first_packet(source, destination, &[UDP]);
         match tunnel {
@@ -155,50 +160,50 @@ fn outer_packets(tunnel: Tunnel, [local, peer]: [IpAddr; 2], link: &str, basis: 
             Tunnel::Vxlan { port } => packet.destination.port = port,
             Tunnel::Ipip => packet.protocols = &[IPIP],
         }
-        if basis == Basis::RulesOnly && tunnel == Tunnel::Ipip {
-            packet.states = &[State::New, State::Established];
+        if basis == FlowEvidence::RulesOnly && tunnel == Tunnel::Ipip {
+            packet.states = &[ConntrackState::New, ConntrackState::Established];
         }
         packet
     };
 
-    let (node, peer) = (Endpoint::node(local), Endpoint::behind(link, peer));
+    let (node, peer) = (PacketEnd::node(local), PacketEnd::behind(link, peer));
     let link = String::from(link);
     vec![
-        Leg {
+        FlowPacket {
             packet: send(peer.clone(), node.clone()),
             what: format!("the tunnel's packets from other nodes ({tunnel})"),
-            need: Need::TunnelIn {
+            need: Opening::TunnelIn {
                 tunnel,
                 link: link.clone(),
             },
         },
-        Leg {
+        FlowPacket {
             packet: send(node, peer),
             what: format!("the tunnel's packets to other nodes ({tunnel})"),
-            need: Need::TunnelOut { tunnel, link },
+            need: Opening::TunnelOut { tunnel, link },
         },
     ]
 }
 
-fn neighbour_discovery(flow: &Flow) -> Vec<Leg> {
+fn neighbour_discovery(flow: &TrafficFlow) -> Vec<FlowPacket> {
     let link = match &flow.way {
-        Way::Tunnel { link, .. } => link,
+        FlowDirection::Tunnel { link, .. } => link,
         _ => &flow.pod_link,
     };
     let any = IpNet::V6(ipnet::Ipv6Net::default());
-    let (node, neighbour) = (Endpoint::node(any), Endpoint::behind(link, any));
+    let (node, neighbour) = (PacketEnd::node(any), PacketEnd::behind(link, any));
 
     let mut legs = Vec::new();
     for (source, destination) in [(&neighbour, &node), (&node, &neighbour)] {
         for kind in [NEIGHBOUR_SOLICITATION, NEIGHBOUR_ADVERTISEMENT] {
-            legs.push(Leg {
+            legs.push(FlowPacket {
                 packet: Packet {
                     icmp_type: Some(kind),
-                    states: &[State::Untracked],
+                    states: &[ConntrackState::Untracked],
                     ..first_packet(source.clone(), destination.clone(), &[ICMPV6])
                 },
                 what: "IPv6 neighbour discovery".into(),
-                need: Need::Neighbours,
+                need: Opening::Neighbours,
             });
         }
     }

@@ -3,20 +3,20 @@
 //! rules.
 
 use super::flow::Tunnel;
-use super::legs::Need;
-use super::walk::{Fate, Passage};
-use crate::findings::shell::{Remedy, Shell, sh};
-use crate::model::firewall::{Action, Hook};
+use super::legs::Opening;
+use super::walk::{ChainResult, PacketFate};
+use crate::findings::shell::{Remedy, ShellCommand, sh};
+use crate::model::firewall::{Hook, RuleAction};
 use crate::model::network::Family;
 
 /// Nothing if no manager's command would come ahead of the drop.
-pub fn open(passage: &Passage<'_>, need: &Need, family: Family) -> Option<Remedy> {
+pub fn open(passage: &ChainResult<'_>, need: &Opening, family: Family) -> Option<Remedy> {
     let ufw_prefix = match family {
         Family::Ipv4 => "ufw-",
         Family::Ipv6 => "ufw6-",
     };
     let dropping_chain = match passage.fate {
-        Fate::Dropped(place) => place.chain,
+        PacketFate::Dropped(place) => place.chain,
         _ => passage.chain,
     };
 
@@ -37,7 +37,7 @@ pub fn open(passage: &Passage<'_>, need: &Need, family: Family) -> Option<Remedy
 }
 
 /// A ufw that is switched off leaves its first chains behind, empty.
-fn is_ufw_ahead(passage: &Passage<'_>, prefix: &str) -> bool {
+fn is_ufw_ahead(passage: &ChainResult<'_>, prefix: &str) -> bool {
     let first = format!("{prefix}before-{}", passage.chain.to_lowercase());
     let chain = passage.table.chains.get(&first);
     chain.is_some_and(|chain| !chain.rules.is_empty())
@@ -45,16 +45,16 @@ fn is_ufw_ahead(passage: &Passage<'_>, prefix: &str) -> bool {
 }
 
 /// Whether the base chain calls such a chain, no later than where the packet leaves it.
-fn calls_before_exit(passage: &Passage<'_>, is_wanted: impl Fn(&str) -> bool) -> bool {
+fn calls_before_exit(passage: &ChainResult<'_>, is_wanted: impl Fn(&str) -> bool) -> bool {
     let rules = &passage.table.chains[passage.chain].rules;
     let mut met = rules
         .iter()
         .take(passage.exit.map_or(usize::MAX, |it| it + 1));
-    met.any(|rule| matches!(&rule.action, Action::Jump(chain) if is_wanted(chain)))
+    met.any(|rule| matches!(&rule.action, RuleAction::Jump(chain) if is_wanted(chain)))
 }
 
 /// `is_denied`: one of the operator's own rules drops the packet, so ours must come first.
-fn ufw(need: &Need, is_denied: bool) -> Option<Remedy> {
+fn ufw(need: &Opening, is_denied: bool) -> Option<Remedy> {
     let allow = if is_denied {
         sh!("prepend allow")
     } else {
@@ -71,30 +71,30 @@ fn ufw(need: &Need, is_denied: bool) -> Option<Remedy> {
         ))
     };
     let command = match need {
-        Need::Forward { cluster } => sh!(
+        Opening::Forward { cluster } => sh!(
             "ufw route {allow} from {cluster} && ufw route {allow} to {cluster}",
             allow,
             cluster
         ),
-        Need::FromPods { subnet, bridge, .. } => match bridge {
+        Opening::FromPods { subnet, bridge, .. } => match bridge {
             Some(it) => sh!("ufw {allow} in on {it} from {subnet}", allow, it, subnet),
             None => sh!("ufw {allow} from {subnet}", allow, subnet),
         },
-        Need::ToPods { subnet } => sh!("ufw {allow} out to {subnet}", allow, subnet),
-        Need::TunnelIn { tunnel, link } => outer("in", link, tunnel)?,
-        Need::TunnelOut { tunnel, link } => outer("out", link, tunnel)?,
-        Need::Answers { .. } | Need::Neighbours => return None,
+        Opening::ToPods { subnet } => sh!("ufw {allow} out to {subnet}", allow, subnet),
+        Opening::TunnelIn { tunnel, link } => outer("in", link, tunnel)?,
+        Opening::TunnelOut { tunnel, link } => outer("out", link, tunnel)?,
+        Opening::Answers { .. } | Opening::Neighbours => return None,
     };
     Some(command.into())
 }
 
-fn firewalld(need: &Need, dropping_chain: &str) -> Option<Remedy> {
+fn firewalld(need: &Opening, dropping_chain: &str) -> Option<Remedy> {
     let (zone, setting) = match need {
         // A source in the trusted zone is both forwarded and let in, so one entry cures both.
-        Need::Forward { cluster } | Need::FromPods { cluster, .. } => {
+        Opening::Forward { cluster } | Opening::FromPods { cluster, .. } => {
             (sh!("trusted"), sh!("--add-source={cluster}", cluster))
         }
-        Need::TunnelIn { tunnel, link } => {
+        Opening::TunnelIn { tunnel, link } => {
             let (zone, is_denied) = zone(dropping_chain, link);
             (zone, tunnel_setting(*tunnel, is_denied))
         }
@@ -109,7 +109,7 @@ fn firewalld(need: &Need, dropping_chain: &str) -> Option<Remedy> {
 }
 
 /// The zone that the packet came into, and whether one of its rich rules dropped it.
-fn zone(dropping_chain: &str, link: &str) -> (Shell, bool) {
+fn zone(dropping_chain: &str, link: &str) -> (ShellCommand, bool) {
     let chain = dropping_chain.trim_start_matches("filter_");
     let Some(name) = chain.strip_prefix("IN_") else {
         let ask = sh!(
@@ -122,7 +122,7 @@ fn zone(dropping_chain: &str, link: &str) -> (Shell, bool) {
     (sh!("{it}", it = denied.unwrap_or(name)), denied.is_some())
 }
 
-fn tunnel_setting(tunnel: Tunnel, is_denied: bool) -> Shell {
+fn tunnel_setting(tunnel: Tunnel, is_denied: bool) -> ShellCommand {
     match (tunnel.port().map(u32::from), is_denied) {
         (Some(port), false) => sh!("--add-port={port}/udp", port),
         (None, false) => sh!("--add-protocol=4"),

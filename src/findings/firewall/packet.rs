@@ -5,24 +5,24 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
-use crate::model::firewall::{Condition, End, Hook, Match, State};
+use crate::model::firewall::{ConntrackState, Hook, Match, RuleCondition, Side};
 
 /// It stands for any port that no rule singles out.
 const SOME_PORT: u16 = 45_678;
 
 #[derive(Clone, Debug)]
 pub struct Packet {
-    pub source: Endpoint,
-    pub destination: Endpoint,
+    pub source: PacketEnd,
+    pub destination: PacketEnd,
     /// It has one of these.
     pub protocols: &'static [u8],
     pub icmp_type: Option<u8>,
     /// It has one of these.
-    pub states: &'static [State],
+    pub states: &'static [ConntrackState],
 }
 
 #[derive(Clone, Debug)]
-pub struct Endpoint {
+pub struct PacketEnd {
     /// It has one of these.
     pub addresses: IpNet,
     pub port: u16,
@@ -32,7 +32,7 @@ pub struct Endpoint {
 
 /// What is known of a packet at one base chain.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct HookContext {
     pub hook: Hook,
     /// Connection tracking has seen it.
     pub is_tracked: bool,
@@ -40,7 +40,7 @@ pub struct Moment {
     pub marks: u32,
 }
 
-impl Endpoint {
+impl PacketEnd {
     pub fn behind(link: &str, addresses: impl Into<IpNet>) -> Self {
         Self {
             link: Some(link.into()),
@@ -73,7 +73,7 @@ impl Packet {
         Self {
             source: self.destination.clone(),
             destination: self.source.clone(),
-            states: &[State::Established],
+            states: &[ConntrackState::Established],
             ..*self
         }
     }
@@ -87,36 +87,38 @@ impl Packet {
         }
     }
 
-    pub fn meets(&self, condition: &Condition, moment: Moment) -> Match {
+    pub fn meets(&self, condition: &RuleCondition, moment: HookContext) -> Match {
         let meets = |condition| self.meets(condition, moment);
         match condition {
-            Condition::Fixed(answer) => *answer,
-            Condition::Not(inner) => meets(inner).negated(),
-            Condition::All(all) => all.iter().map(meets).min().unwrap_or(Match::Yes),
-            Condition::Any(any) => any.iter().map(meets).max().unwrap_or(Match::No),
-            Condition::Address(end, range) => self.end(*end).is_within(range),
-            Condition::IsLocal(end) => Match::of(self.end(*end).link.is_none()),
-            Condition::Link(End::Destination, _) if moment.hook == Hook::Prerouting => Match::No,
-            Condition::Link(end, pattern) => {
+            RuleCondition::Fixed(answer) => *answer,
+            RuleCondition::Not(inner) => meets(inner).negated(),
+            RuleCondition::All(all) => all.iter().map(meets).min().unwrap_or(Match::Yes),
+            RuleCondition::Any(any) => any.iter().map(meets).max().unwrap_or(Match::No),
+            RuleCondition::Address(end, range) => self.end(*end).is_within(range),
+            RuleCondition::IsLocal(end) => Match::of(self.end(*end).link.is_none()),
+            RuleCondition::Link(Side::Destination, _) if moment.hook == Hook::Prerouting => {
+                Match::No
+            }
+            RuleCondition::Link(end, pattern) => {
                 let link = self.end(*end).link.as_deref().unwrap_or_default();
                 let prefix = pattern.strip_suffix('*');
                 Match::of(prefix.map_or(link == pattern, |prefix| link.starts_with(prefix)))
             }
-            Condition::Protocol(protocol) => is_the_one(self.protocols, protocol),
-            Condition::Port(end, ports) => Match::of(ports.contains(&self.end(*end).port)),
-            Condition::IcmpType(kind) => Match::of(self.icmp_type == Some(*kind)),
-            Condition::State(_) if !moment.is_tracked => Match::Maybe,
-            Condition::State(state) => is_the_one(self.states, state),
-            Condition::Mark { value, .. } if value & !moment.marks != 0 => Match::No,
-            Condition::Mark { mask, .. } if mask & moment.marks == 0 => Match::Yes,
-            Condition::Mark { .. } => Match::Maybe,
+            RuleCondition::Protocol(protocol) => is_the_one(self.protocols, protocol),
+            RuleCondition::Port(end, ports) => Match::of(ports.contains(&self.end(*end).port)),
+            RuleCondition::IcmpType(kind) => Match::of(self.icmp_type == Some(*kind)),
+            RuleCondition::State(_) if !moment.is_tracked => Match::Maybe,
+            RuleCondition::State(state) => is_the_one(self.states, state),
+            RuleCondition::Mark { value, .. } if value & !moment.marks != 0 => Match::No,
+            RuleCondition::Mark { mask, .. } if mask & moment.marks == 0 => Match::Yes,
+            RuleCondition::Mark { .. } => Match::Maybe,
         }
     }
 
-    fn end(&self, end: End) -> &Endpoint {
+    fn end(&self, end: Side) -> &PacketEnd {
         match end {
-            End::Source => &self.source,
-            End::Destination => &self.destination,
+            Side::Source => &self.source,
+            Side::Destination => &self.destination,
         }
     }
 }

@@ -3,38 +3,42 @@
 //! A new rule goes just ahead of the drop, so that the rules before it, such as a network policy's,
 //! still decide first. Where ufw or firewalld wrote the drop, `managers.rs` has their commands.
 
-use super::flow::{Flow, Tunnel};
-use super::legs::Need;
+use super::flow::{TrafficFlow, Tunnel};
+use super::legs::Opening;
 use super::managers;
-use super::walk::Passage;
-use crate::findings::shell::{Remedy, Shell, sh};
-use crate::model::firewall::Tool;
+use super::walk::ChainResult;
+use crate::findings::shell::{Remedy, ShellCommand, sh};
+use crate::model::firewall::FirewallTool;
 use crate::model::network::Family;
 
-pub fn open(passage: &Passage<'_>, need: &Need, family: Family) -> Remedy {
+pub fn open(passage: &ChainResult<'_>, need: &Opening, family: Family) -> Remedy {
     if let Some(remedy) = managers::open(passage, need, family) {
         return remedy;
     }
 
     let (matches, accept, keep) = match passage.table.tool {
-        Tool::Iptables { .. } => (
+        FirewallTool::Iptables { .. } => (
             iptables_matches(need),
             sh!("-j ACCEPT"),
             "and keep that in your firewall",
         ),
-        Tool::Nft { .. } => (
+        FirewallTool::Nft { .. } => (
             nft_matches(need, family),
             sh!("accept"),
             "and keep that in the file that loads the table",
         ),
     };
     let command = |matches| add_rule(passage, &sh!("{matches} {accept}", matches, accept));
-    Shell::join(matches.iter().map(command), " && ").comment(keep)
+    ShellCommand::join(matches.iter().map(command), " && ").comment(keep)
 }
 
 /// `nat` is the passage of the pods' packet through POSTROUTING of iptables, if that is there.
 /// Traffic that goes back into the bridge is left alone, since multicast between pods does.
-pub fn masquerade(flow: &Flow, nat: Option<&Passage<'_>>, has_iptables: bool) -> Shell {
+pub fn masquerade(
+    flow: &TrafficFlow,
+    nat: Option<&ChainResult<'_>>,
+    has_iptables: bool,
+) -> ShellCommand {
     let (subnet, cluster, family) = (flow.subnet, flow.cluster, Family::of(flow.pod));
     if nat.is_none() && !has_iptables {
         let ip = nft_family(family);
@@ -65,10 +69,10 @@ pub fn masquerade(flow: &Flow, nat: Option<&Passage<'_>>, has_iptables: bool) ->
     }
 }
 
-fn add_rule(passage: &Passage<'_>, rule: &Shell) -> Shell {
+fn add_rule(passage: &ChainResult<'_>, rule: &ShellCommand) -> ShellCommand {
     let (table, chain) = (&passage.table.name, passage.chain);
     match (&passage.table.tool, passage.exit) {
-        (Tool::Iptables { program }, exit) => {
+        (FirewallTool::Iptables { program }, exit) => {
             let program = match &**table {
                 "filter" => sh!("{program}", program),
                 _ => sh!("{program} -t {table}", program, table),
@@ -79,7 +83,7 @@ fn add_rule(passage: &Passage<'_>, rule: &Shell) -> Shell {
             };
             sh!("{program} {place} {rule}", program, place, rule)
         }
-        (Tool::Nft { family }, Some(index)) => sh!(
+        (FirewallTool::Nft { family }, Some(index)) => sh!(
             "nft insert rule {family} {table} {chain} position {handle} {rule}",
             family,
             table,
@@ -87,7 +91,7 @@ fn add_rule(passage: &Passage<'_>, rule: &Shell) -> Shell {
             handle = passage.table.chains[chain].rules[index].name,
             rule
         ),
-        (Tool::Nft { family }, None) => sh!(
+        (FirewallTool::Nft { family }, None) => sh!(
             "nft add rule {family} {table} {chain} {rule}",
             family,
             table,
@@ -98,34 +102,36 @@ fn add_rule(passage: &Passage<'_>, rule: &Shell) -> Shell {
 }
 
 /// One for each rule that is needed.
-fn iptables_matches(need: &Need) -> Vec<Shell> {
+fn iptables_matches(need: &Opening) -> Vec<ShellCommand> {
     let outer = |tunnel: &Tunnel| match tunnel.port().map(u32::from) {
         Some(port) => sh!("-p udp --dport {port}", port),
         None => sh!("-p 4"),
     };
     match need {
-        Need::Forward { cluster } => {
+        Opening::Forward { cluster } => {
             vec![sh!("-s {cluster}", cluster), sh!("-d {cluster}", cluster)]
         }
-        Need::FromPods { subnet, bridge, .. } => vec![match bridge {
+        Opening::FromPods { subnet, bridge, .. } => vec![match bridge {
             Some(bridge) => sh!("-i {bridge} -s {subnet}", bridge, subnet),
             None => sh!("-s {subnet}", subnet),
         }],
-        Need::ToPods { subnet } => vec![sh!("-d {subnet}", subnet)],
-        Need::TunnelIn { tunnel, link } => vec![sh!("-i {link} {it}", link, it = outer(tunnel))],
-        Need::TunnelOut { tunnel, link } => vec![sh!("-o {link} {it}", link, it = outer(tunnel))],
-        Need::Answers { cluster } => vec![sh!(
+        Opening::ToPods { subnet } => vec![sh!("-d {subnet}", subnet)],
+        Opening::TunnelIn { tunnel, link } => vec![sh!("-i {link} {it}", link, it = outer(tunnel))],
+        Opening::TunnelOut { tunnel, link } => {
+            vec![sh!("-o {link} {it}", link, it = outer(tunnel))]
+        }
+        Opening::Answers { cluster } => vec![sh!(
             "-s {cluster} -m conntrack --ctstate RELATED,ESTABLISHED",
             cluster
         )],
-        Need::Neighbours => vec![
+        Opening::Neighbours => vec![
             sh!("-p 58 --icmpv6-type neighbour-solicitation"),
             sh!("-p 58 --icmpv6-type neighbour-advertisement"),
         ],
     }
 }
 
-fn nft_matches(need: &Need, family: Family) -> Vec<Shell> {
+fn nft_matches(need: &Opening, family: Family) -> Vec<ShellCommand> {
     let ip = nft_family(family);
     let from = |range| sh!("{ip} saddr {range}", ip, range);
     let to = |range| sh!("{ip} daddr {range}", ip, range);
@@ -134,22 +140,22 @@ fn nft_matches(need: &Need, family: Family) -> Vec<Shell> {
         None => sh!("meta l4proto 4"),
     };
     match need {
-        Need::Forward { cluster } => vec![from(cluster), to(cluster)],
-        Need::FromPods { subnet, bridge, .. } => vec![match bridge {
+        Opening::Forward { cluster } => vec![from(cluster), to(cluster)],
+        Opening::FromPods { subnet, bridge, .. } => vec![match bridge {
             Some(bridge) => sh!("iifname {bridge} {it}", bridge, it = from(subnet)),
             None => from(subnet),
         }],
-        Need::ToPods { subnet } => vec![to(subnet)],
-        Need::TunnelIn { tunnel, link } => {
+        Opening::ToPods { subnet } => vec![to(subnet)],
+        Opening::TunnelIn { tunnel, link } => {
             vec![sh!("iifname {link} {it}", link, it = outer(tunnel))]
         }
-        Need::TunnelOut { tunnel, link } => {
+        Opening::TunnelOut { tunnel, link } => {
             vec![sh!("oifname {link} {it}", link, it = outer(tunnel))]
         }
-        Need::Answers { cluster } => {
+        Opening::Answers { cluster } => {
             vec![sh!("{it} ct state established,related", it = from(cluster))]
         }
-        Need::Neighbours => vec![sh!(
+        Opening::Neighbours => vec![sh!(
             "icmpv6 type '{{ nd-neighbor-solicit, nd-neighbor-advert }}'"
         )],
     }

@@ -3,9 +3,9 @@
 use expect_test::{Expect, expect};
 use serde_json::{Value, json};
 
-use super::legs::{self, Basis};
-use super::{Flow, KUBE_MARKS, Tunnel, Way, culprit, remedy, walk};
-use crate::model::firewall::{Firewall, Table, iptables, nft};
+use super::legs::{self, FlowEvidence};
+use super::{FlowDirection, KUBE_MARKS, TrafficFlow, Tunnel, culprit, remedy, walk};
+use crate::model::firewall::{Firewall, FirewallTable, iptables, nft};
 use crate::model::network::Family;
 
 const DOCKER: &str = "-P FORWARD DROP\n-N DOCKER-USER\n-A FORWARD -j DOCKER-USER\n\
@@ -13,8 +13,8 @@ const DOCKER: &str = "-P FORWARD DROP\n-N DOCKER-USER\n-A FORWARD -j DOCKER-USER
     -A FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT\n\
     -A FORWARD -i docker0 ! -o docker0 -j ACCEPT";
 
-fn flow(way: Way) -> Flow {
-    Flow {
+fn flow(way: FlowDirection) -> TrafficFlow {
+    TrafficFlow {
         pod: "10.244.1.2".parse().unwrap(),
         subnet: "10.244.1.0/24".parse().unwrap(),
         cluster: "10.244.0.0/16".parse().unwrap(),
@@ -23,15 +23,15 @@ fn flow(way: Way) -> Flow {
     }
 }
 
-fn to_peer() -> Flow {
-    flow(Way::ToPeer {
+fn to_peer() -> TrafficFlow {
+    flow(FlowDirection::ToPeer {
         address: "10.244.2.2".parse().unwrap(),
         link: "flannel.1".into(),
     })
 }
 
-fn through(tunnel: Tunnel) -> Flow {
-    flow(Way::Tunnel {
+fn through(tunnel: Tunnel) -> TrafficFlow {
+    flow(FlowDirection::Tunnel {
         tunnel,
         local: "192.0.2.10".parse().unwrap(),
         peer: "192.0.2.11".parse().unwrap(),
@@ -39,13 +39,13 @@ fn through(tunnel: Tunnel) -> Flow {
     })
 }
 
-fn filter(rules: &str) -> Table {
+fn filter(rules: &str) -> FirewallTable {
     let policies = "-P INPUT ACCEPT\n-P FORWARD ACCEPT\n-P OUTPUT ACCEPT";
     iptables::parse("iptables", "filter", &format!("{policies}\n{rules}"))
 }
 
 /// A forward chain with one rule for each list of statements, and the set `@lan`.
-fn office(policy: &str, rules: &[Value]) -> Table {
+fn office(policy: &str, rules: &[Value]) -> FirewallTable {
     let mut items = vec![
         json!({"set": {"name": "lan", "elem": [{"prefix": {"addr": "10.0.0.0", "len": 8}}]}}),
         json!({"set": {"name": "terse"}}),
@@ -59,17 +59,17 @@ fn office(policy: &str, rules: &[Value]) -> Table {
 }
 
 /// For each packet of the flow, the culprit and the remedy of each sure drop.
-fn drops(tables: &[Table], flow: &Flow, basis: Basis) -> Vec<Vec<String>> {
+fn drops(tables: &[FirewallTable], flow: &TrafficFlow, basis: FlowEvidence) -> Vec<Vec<String>> {
     let firewall = Firewall {
         tables: tables.into(),
         unread: Vec::new(),
     };
-    let marks = if basis == Basis::Measured {
+    let marks = if basis == FlowEvidence::Measured {
         0
     } else {
         !KUBE_MARKS
     };
-    let of_leg = |leg: &legs::Leg| {
+    let of_leg = |leg: &legs::FlowPacket| {
         let mut passages = walk::passages(&firewall, &leg.packet, marks);
         passages.retain(|it| it.drops() && it.doubt.is_none());
         let describe = |it| {
@@ -85,15 +85,15 @@ fn drops(tables: &[Table], flow: &Flow, basis: Basis) -> Vec<Vec<String>> {
 }
 
 /// Whether the first packet passes, and whether the answer does.
-fn passes(table: Table, flow: &Flow, basis: Basis) -> Vec<bool> {
+fn passes(table: FirewallTable, flow: &TrafficFlow, basis: FlowEvidence) -> Vec<bool> {
     drops(&[table], flow, basis)
         .iter()
         .map(Vec::is_empty)
         .collect()
 }
 
-fn check(tables: &[Table], flow: &Flow, expected: &Expect) {
-    let first = drops(tables, flow, Basis::Measured).remove(0);
+fn check(tables: &[FirewallTable], flow: &TrafficFlow, expected: &Expect) {
+    let first = drops(tables, flow, FlowEvidence::Measured).remove(0);
     expected.assert_eq(&crate::tests::wrap(&first.join("\n")));
 }
 
@@ -130,7 +130,7 @@ fn without_a_measurement_only_a_certain_drop_is_one() {
         ("-A FORWARD -j REJECT\n-A FORWARD -j ACCEPT", [false, false]),
     ] {
         assert_eq!(
-            passes(filter(rules), &to_peer(), Basis::RulesOnly),
+            passes(filter(rules), &to_peer(), FlowEvidence::RulesOnly),
             expected,
             "{rules}"
         );
@@ -156,7 +156,7 @@ fn only_a_rule_for_the_pods_ordinary_traffic_accepts_it() {
     ] {
         let rules = format!("{DOCKER}\n-N X\n-A FORWARD -j X\n-A X {conditions} -j ACCEPT");
         assert_eq!(
-            passes(filter(&rules), &to_peer(), Basis::RulesOnly),
+            passes(filter(&rules), &to_peer(), FlowEvidence::RulesOnly),
             expected,
             "{conditions}"
         );
@@ -168,7 +168,7 @@ fn a_measured_packet_has_only_the_marks_that_rules_give_it() {
     let rules = "-P FORWARD DROP\n-A FORWARD -i cni0 -j MARK --set-xmark 0x40000/0xff0000\n\
         -A FORWARD -m mark --mark 0x40000/0xff0000 -j ACCEPT";
     assert_eq!(
-        passes(filter(rules), &to_peer(), Basis::Measured),
+        passes(filter(rules), &to_peer(), FlowEvidence::Measured),
         [true, false]
     );
 }
@@ -178,14 +178,18 @@ fn a_tunnel_needs_its_own_port_or_protocol() {
     let rules = "-P INPUT DROP\n-A INPUT -m state --state ESTABLISHED -j ACCEPT\n\
         -A INPUT -p udp -m udp --dport 8472 -j ACCEPT\n-A OUTPUT -p ipencap -j DROP";
     for (tunnel, basis, expected) in [
-        (Tunnel::Vxlan { port: 8472 }, Basis::Measured, [true, true]),
+        (
+            Tunnel::Vxlan { port: 8472 },
+            FlowEvidence::Measured,
+            [true, true],
+        ),
         (
             Tunnel::Vxlan { port: 4789 },
-            Basis::RulesOnly,
+            FlowEvidence::RulesOnly,
             [false, true],
         ),
-        (Tunnel::Ipip, Basis::RulesOnly, [true, false]),
-        (Tunnel::Ipip, Basis::Measured, [false, false]),
+        (Tunnel::Ipip, FlowEvidence::RulesOnly, [true, false]),
+        (Tunnel::Ipip, FlowEvidence::Measured, [false, false]),
     ] {
         assert_eq!(
             passes(filter(rules), &through(tunnel), basis),
@@ -225,7 +229,7 @@ fn nftables_sets_maps_and_families_count() {
     ] {
         let table = office("drop", std::slice::from_ref(&rule));
         assert_eq!(
-            passes(table, &to_peer(), Basis::Measured),
+            passes(table, &to_peer(), FlowEvidence::Measured),
             expected,
             "{rule}"
         );

@@ -4,13 +4,13 @@ use crate::analysis::host_port;
 use crate::cni::config::NetworkConfig;
 use crate::cni::interface::{Interface, interfaces};
 use crate::cni::subnet::SubnetFile;
-use crate::findings::exam::Exam;
-use crate::findings::finding::Code;
+use crate::findings::exam::Diagnosis;
+use crate::findings::finding::FindingCode;
 use crate::findings::shell::sh;
 use crate::model::network::Family;
 use crate::model::version::Version;
 
-pub fn check_tools(exam: &mut Exam<'_>, interface: &Interface<'_>) {
+pub fn check_tools(exam: &mut Diagnosis<'_>, interface: &Interface<'_>) {
     // With no back end named, the firewall plugin takes firewalld if that runs.
     let finds_firewalld = interface.plugin == "firewall"
         && interface.text("backend").is_none()
@@ -40,7 +40,7 @@ pub fn check_tools(exam: &mut Exam<'_>, interface: &Interface<'_>) {
                 interface.plugin
             );
             exam.find(
-                Code::FirewallToolMissing,
+                FindingCode::FirewallToolMissing,
                 evidence,
                 sh!(
                     "apt-get install -y {package} || dnf install -y {package}",
@@ -53,7 +53,7 @@ pub fn check_tools(exam: &mut Exam<'_>, interface: &Interface<'_>) {
 
 /// From v1.6.0, masquerading with no back end named uses nft on a node without iptables. A plugin
 /// whose release is unknown may be that recent.
-fn falls_back_on_nft(exam: &Exam<'_>, interface: &Interface<'_>) -> bool {
+fn falls_back_on_nft(exam: &Diagnosis<'_>, interface: &Interface<'_>) -> bool {
     let plugin = exam
         .report
         .chain
@@ -69,11 +69,11 @@ fn falls_back_on_nft(exam: &Exam<'_>, interface: &Interface<'_>) -> bool {
 
 /// portmap jumps to its `externalSetMarkChain`, and leaves it to others to make that.
 pub fn check_mark_chain(
-    exam: &mut Exam<'_>,
+    exam: &mut Diagnosis<'_>,
     config: &NetworkConfig,
     subnet_file: Option<&SubnetFile>,
 ) {
-    let chain = host_port::needed_chain(exam.node, exam.runtime, config);
+    let chain = host_port::portmap_mark_chain(exam.node, exam.runtime, config);
     let Some(chain) = chain.filter(|chain| exam.is_full() && !chain.is_empty()) else {
         return;
     };
@@ -98,6 +98,6 @@ pub fn check_mark_chain(
             chain
         )
         .comment("that lasts until a reboot; take externalSetMarkChain out of the config, or start the program that makes the chain, such as kube-proxy");
-        exam.find(Code::FirewallToolMissing, evidence, remedy);
+        exam.find(FindingCode::FirewallToolMissing, evidence, remedy);
     }
 }

@@ -3,8 +3,10 @@
 //! Every base chain on its way must accept it, whichever table or back end that is in. So the walk
 //! goes on after a drop, to find the next.
 
-use super::packet::{Moment, Packet};
-use crate::model::firewall::{Action, Base, Firewall, Hook, Match, Rule, Table};
+use super::packet::{HookContext, Packet};
+use crate::model::firewall::{
+    BaseChain, Firewall, FirewallRule, FirewallTable, Hook, Match, RuleAction,
+};
 
 /// The kernel's own limit under nftables is 16.
 const MAX_DEPTH: usize = 32;
@@ -13,25 +15,25 @@ const MAX_STEPS: usize = 1_000_000;
 const CONNTRACK_PRIORITY: i64 = -200;
 
 /// What one base chain does to a packet.
-pub struct Passage<'a> {
-    pub table: &'a Table,
+pub struct ChainResult<'a> {
+    pub table: &'a FirewallTable,
     pub chain: &'a str,
-    pub base: Base,
-    pub fate: Fate<'a>,
+    pub base: BaseChain,
+    pub fate: PacketFate<'a>,
     /// The index in the base chain of the first rule at which the packet may leave it. A new rule
     /// ahead of that one decides its fate.
     pub exit: Option<usize>,
     /// An earlier rule that may let it pass, so that `fate` is not sure.
-    pub doubt: Option<Place<'a>>,
+    pub doubt: Option<RuleLocation<'a>>,
     /// The chain of a network policy that the packet may meet.
     pub policy: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Fate<'a> {
+pub enum PacketFate<'a> {
     Accepted,
     Translated,
-    Dropped(Place<'a>),
+    Dropped(RuleLocation<'a>),
     /// In a base chain, this leaves it to the policy.
     Undecided,
     /// It goes where it cannot be followed, which is no reason for an alarm.
@@ -39,30 +41,34 @@ pub enum Fate<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct RuleLocation<'a> {
     pub chain: &'a str,
-    pub rule: &'a Rule,
+    pub rule: &'a FirewallRule,
 }
 
-struct Walk<'a, 'p> {
-    table: &'a Table,
+struct RuleWalker<'a, 'p> {
+    table: &'a FirewallTable,
     packet: &'p Packet,
-    moment: Moment,
+    moment: HookContext,
     steps: usize,
     exit: Option<usize>,
-    doubt: Option<Place<'a>>,
+    doubt: Option<RuleLocation<'a>>,
     policy: Option<&'a str>,
 }
 
 /// `marks` are the bits of the packet's mark that may be set before any rule has seen it.
-pub fn passages<'a>(firewall: &'a Firewall, packet: &Packet, mut marks: u32) -> Vec<Passage<'a>> {
+pub fn passages<'a>(
+    firewall: &'a Firewall,
+    packet: &Packet,
+    mut marks: u32,
+) -> Vec<ChainResult<'a>> {
     let mut passages = Vec::new();
     for &hook in packet.hooks() {
         for (table, chain, base) in base_chains(firewall, hook) {
-            let mut walk = Walk {
+            let mut walk = RuleWalker {
                 table,
                 packet,
-                moment: Moment {
+                moment: HookContext {
                     hook,
                     is_tracked: base.priority > CONNTRACK_PRIORITY,
                     marks,
@@ -74,7 +80,7 @@ pub fn passages<'a>(firewall: &'a Firewall, packet: &Packet, mut marks: u32) -> 
             };
             let fate = walk.through(chain, 0);
             marks = walk.moment.marks;
-            passages.push(Passage {
+            passages.push(ChainResult {
                 table,
                 chain,
                 base,
@@ -89,7 +95,7 @@ pub fn passages<'a>(firewall: &'a Firewall, packet: &Packet, mut marks: u32) -> 
 }
 
 /// In the order in which they run. Of `nat` only the source's counts: the rest is for Services.
-fn base_chains(firewall: &Firewall, hook: Hook) -> Vec<(&Table, &str, Base)> {
+fn base_chains(firewall: &Firewall, hook: Hook) -> Vec<(&FirewallTable, &str, BaseChain)> {
     let mut all = Vec::new();
     for table in &firewall.tables {
         for (name, chain) in &table.chains {
@@ -111,27 +117,27 @@ fn is_of_a_policy(chain: &str) -> bool {
     name.is_some_and(|it| !matches!(it, "DEFAULT" | "COMMON" | "TAIL"))
 }
 
-impl Passage<'_> {
+impl ChainResult<'_> {
     pub fn drops(&self) -> bool {
         match self.fate {
-            Fate::Dropped(_) => true,
-            Fate::Undecided => self.base.drops_by_default,
-            Fate::Accepted | Fate::Translated | Fate::Unknown => false,
+            PacketFate::Dropped(_) => true,
+            PacketFate::Undecided => self.base.drops_by_default,
+            PacketFate::Accepted | PacketFate::Translated | PacketFate::Unknown => false,
         }
     }
 }
 
-impl<'a> Walk<'a, '_> {
-    fn through(&mut self, name: &str, depth: usize) -> Fate<'a> {
+impl<'a> RuleWalker<'a, '_> {
+    fn through(&mut self, name: &str, depth: usize) -> PacketFate<'a> {
         let Some((chain, found)) = self.table.chains.get_key_value(name) else {
-            return Fate::Unknown;
+            return PacketFate::Unknown;
         };
         if is_of_a_policy(chain) {
             self.policy.get_or_insert(chain);
         }
         self.steps += found.rules.len();
         if depth > MAX_DEPTH || self.steps > MAX_STEPS {
-            return Fate::Unknown;
+            return PacketFate::Unknown;
         }
 
         let mut may_have_left = false;
@@ -140,38 +146,40 @@ impl<'a> Walk<'a, '_> {
             if matched == Match::No {
                 continue;
             }
-            let place = Place { chain, rule };
+            let place = RuleLocation { chain, rule };
             let fate = self.apply(place, depth);
-            let leaves = matches!(rule.action, Action::Return | Action::Goto(_));
-            let is_decided = matched == Match::Yes && !matches!(fate, Fate::Undecided);
+            let leaves = matches!(rule.action, RuleAction::Return | RuleAction::Goto(_));
+            let is_decided = matched == Match::Yes && !matches!(fate, PacketFate::Undecided);
             if depth == 0 && (leaves || is_decided) {
                 self.exit.get_or_insert(index);
             }
 
             match (fate, matched) {
-                (Fate::Dropped(_), Match::Yes) if may_have_left => return Fate::Undecided,
-                (Fate::Undecided, Match::Yes) if !leaves => {}
+                (PacketFate::Dropped(_), Match::Yes) if may_have_left => {
+                    return PacketFate::Undecided;
+                }
+                (PacketFate::Undecided, Match::Yes) if !leaves => {}
                 (_, Match::Yes) => return fate,
-                (Fate::Accepted | Fate::Translated | Fate::Unknown, _) => {
+                (PacketFate::Accepted | PacketFate::Translated | PacketFate::Unknown, _) => {
                     self.doubt = self.doubt.or(Some(place))
                 }
-                (Fate::Dropped(_) | Fate::Undecided, _) => may_have_left |= leaves,
+                (PacketFate::Dropped(_) | PacketFate::Undecided, _) => may_have_left |= leaves,
             }
         }
-        Fate::Undecided
+        PacketFate::Undecided
     }
 
-    fn apply(&mut self, place: Place<'a>, depth: usize) -> Fate<'a> {
+    fn apply(&mut self, place: RuleLocation<'a>, depth: usize) -> PacketFate<'a> {
         match &place.rule.action {
-            Action::Accept => Fate::Accepted,
-            Action::Translate => Fate::Translated,
-            Action::Drop => Fate::Dropped(place),
-            Action::Jump(chain) | Action::Goto(chain) => self.through(chain, depth + 1),
-            Action::Mark(bits) => {
+            RuleAction::Accept => PacketFate::Accepted,
+            RuleAction::Translate => PacketFate::Translated,
+            RuleAction::Drop => PacketFate::Dropped(place),
+            RuleAction::Jump(chain) | RuleAction::Goto(chain) => self.through(chain, depth + 1),
+            RuleAction::Mark(bits) => {
                 self.moment.marks |= bits;
-                Fate::Undecided
+                PacketFate::Undecided
             }
-            Action::Return | Action::Continue => Fate::Undecided,
+            RuleAction::Return | RuleAction::Continue => PacketFate::Undecided,
         }
     }
 }

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 
-use super::scene::Scene;
-use crate::analysis::attached::{Defect, Pod, Segment};
-use crate::findings::exam::Exam;
-use crate::findings::finding::Code;
-use crate::findings::shell::{Remedy, Shell, sh};
+use super::scene::PodNetwork;
+use crate::analysis::attached::{PodDefect, PodSubnet, RunningPod};
+use crate::findings::exam::Diagnosis;
+use crate::findings::finding::FindingCode;
+use crate::findings::shell::{Remedy, ShellCommand, sh};
 use crate::model::network::Link;
 use crate::text::first_few;
 
 /// A command for more pods than this would fill the screen.
 const MAX_MENDED: usize = 20;
 
-pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, pods: &[Pod<'_>]) {
-    let mut by_kind = BTreeMap::<_, Vec<(&Pod, Shell)>>::new();
+pub fn check(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, pods: &[RunningPod<'_>]) {
+    let mut by_kind = BTreeMap::<_, Vec<(&RunningPod, ShellCommand)>>::new();
     for pod in pods {
         for defect in pod.defects(&scene.segment) {
             let cure = cure(&scene.segment, pod, defect);
@@ -49,19 +49,19 @@ enum DefectKind {
 }
 
 impl DefectKind {
-    fn of(defect: Defect) -> Self {
+    fn of(defect: PodDefect) -> Self {
         match defect {
-            Defect::LinkDown => Self::LinkDown,
-            Defect::AddressLost(_) => Self::AddressLost,
-            Defect::PortDown => Self::PortDown,
-            Defect::PortDetached => Self::PortDetached,
-            Defect::NoDefaultRoute(_) => Self::NoDefaultRoute,
+            PodDefect::LinkDown => Self::LinkDown,
+            PodDefect::AddressLost(_) => Self::AddressLost,
+            PodDefect::PortDown => Self::PortDown,
+            PodDefect::PortDetached => Self::PortDetached,
+            PodDefect::NoDefaultRoute(_) => Self::NoDefaultRoute,
         }
     }
 
     /// Returns the finding's code, and what it says of the pods.
-    fn describe(self) -> (Code, &'static str) {
-        let cut_off = Code::PodUnreachable;
+    fn describe(self) -> (FindingCode, &'static str) {
+        let cut_off = FindingCode::PodUnreachable;
         match self {
             Self::LinkDown => (cut_off, "have no network, since their own link is down"),
             Self::AddressLost => (cut_off, "have lost the address that they were given"),
@@ -70,16 +70,16 @@ impl DefectKind {
                 cut_off,
                 "have no network, since their port is off the bridge",
             ),
-            Self::NoDefaultRoute => (Code::NoEgress, "have lost their default route"),
+            Self::NoDefaultRoute => (FindingCode::NoEgress, "have lost their default route"),
         }
     }
 }
 
-fn cure(segment: &Segment, pod: &Pod<'_>, defect: Defect) -> Shell {
+fn cure(segment: &PodSubnet, pod: &RunningPod<'_>, defect: PodDefect) -> ShellCommand {
     let (ip, link, port) = (ip_in(pod), &pod.link.name, &pod.port.name);
     match defect {
-        Defect::LinkDown => sh!("{ip} link set {link} up", ip, link),
-        Defect::AddressLost(address) => {
+        PodDefect::LinkDown => sh!("{ip} link set {link} up", ip, link),
+        PodDefect::AddressLost(address) => {
             sh!(
                 "{ip} address replace {address} dev {link}",
                 ip,
@@ -87,8 +87,8 @@ fn cure(segment: &Segment, pod: &Pod<'_>, defect: Defect) -> Shell {
                 link
             )
         }
-        Defect::PortDown => sh!("ip link set {port} up", port),
-        Defect::PortDetached => {
+        PodDefect::PortDown => sh!("ip link set {port} up", port),
+        PodDefect::PortDetached => {
             let bridge = segment.bridge.as_deref().unwrap_or_default();
             // A bridge that was made anew has another hardware address.
             sh!(
@@ -99,7 +99,7 @@ fn cure(segment: &Segment, pod: &Pod<'_>, defect: Defect) -> Shell {
                 link
             )
         }
-        Defect::NoDefaultRoute(address) => sh!(
+        PodDefect::NoDefaultRoute(address) => sh!(
             "{ip} route replace default via {gateway} dev {link} onlink",
             ip,
             gateway = segment.gateway_of(address),
@@ -108,11 +108,16 @@ fn cure(segment: &Segment, pod: &Pod<'_>, defect: Defect) -> Shell {
     }
 }
 
-fn ip_in(pod: &Pod<'_>) -> Shell {
+fn ip_in(pod: &RunningPod<'_>) -> ShellCommand {
     sh!("nsenter --net={path} ip", path = pod.namespace)
 }
 
-fn report(exam: &mut Exam<'_>, code: Code, what: &str, cures: Vec<(&Pod<'_>, Shell)>) {
+fn report(
+    exam: &mut Diagnosis<'_>,
+    code: FindingCode,
+    what: &str,
+    cures: Vec<(&RunningPod<'_>, ShellCommand)>,
+) {
     let mut names: Vec<&String> = cures.iter().map(|(pod, _)| &pod.name).collect();
     names.dedup();
     let evidence = format!("these pods {what}: {}", first_few(&names));
@@ -121,7 +126,7 @@ fn report(exam: &mut Exam<'_>, code: Code, what: &str, cures: Vec<(&Pod<'_>, She
         recreate_pods()
     } else {
         let commands = cures.into_iter().map(|(_, command)| command);
-        Shell::join(commands, " && ").comment("or recreate them")
+        ShellCommand::join(commands, " && ").comment("or recreate them")
     };
     exam.find(code, evidence, remedy);
 }
@@ -133,7 +138,7 @@ pub fn recreate_pods() -> Remedy {
 
 /// The next pod would make it anew, and leave the running ones outside. One that fails to start
 /// leaves it bare, and the remedy for that failure may delete it again.
-fn check_bridge_is_there(exam: &mut Exam<'_>, scene: &Scene<'_>) {
+fn check_bridge_is_there(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>) {
     let is_bare = |it: &Link| {
         let is_gateway = |address: &IpNet| scene.segment.range_of(address.addr()).is_some();
         scene.live.ports(it).next().is_none() && !it.addresses.iter().any(is_gateway)
@@ -160,16 +165,16 @@ fn check_bridge_is_there(exam: &mut Exam<'_>, scene: &Scene<'_>) {
         ));
     }
     exam.find(
-        Code::BridgeDown,
+        FindingCode::BridgeDown,
         format!("the bridge {bridge} was deleted under its pods"),
-        Shell::join(commands, " && "),
+        ShellCommand::join(commands, " && "),
     );
 }
 
 /// An isolated port reaches all but its like, so one alone does no harm.
-fn check_isolation(exam: &mut Exam<'_>, segment: &Segment, pods: &[Pod<'_>]) {
+fn check_isolation(exam: &mut Diagnosis<'_>, segment: &PodSubnet, pods: &[RunningPod<'_>]) {
     let isolated = pods.iter().filter(|it| it.port.is_isolated);
-    let cure = |pod: &Pod| {
+    let cure = |pod: &RunningPod| {
         sh!(
             "bridge link set dev {port} isolated off",
             port = pod.port.name
@@ -178,15 +183,16 @@ fn check_isolation(exam: &mut Exam<'_>, segment: &Segment, pods: &[Pod<'_>]) {
     let cures: Vec<_> = isolated.map(|pod| (pod, cure(pod))).collect();
     if cures.len() > 1 && !segment.isolates {
         let what = "do not reach each other, since their ports are isolated";
-        report(exam, Code::PodUnreachable, what, cures);
+        report(exam, FindingCode::PodUnreachable, what, cures);
     }
 }
 
 /// A bridge drops what is too large for a port, and tells nobody. So large packets vanish between
 /// a pod with another MTU and each new pod.
-fn check_mtus(exam: &mut Exam<'_>, segment: &Segment, pods: &[Pod<'_>]) {
+fn check_mtus(exam: &mut Diagnosis<'_>, segment: &PodSubnet, pods: &[RunningPod<'_>]) {
     // While the config's own MTU is in doubt, it is no measure.
-    let is_in_doubt = exam.has_found(Code::MtuTooLarge) || exam.has_found(Code::PathMtu);
+    let is_in_doubt =
+        exam.has_found(FindingCode::MtuTooLarge) || exam.has_found(FindingCode::PathMtu);
     if is_in_doubt || segment.bridge.is_none() {
         return;
     }
@@ -194,7 +200,7 @@ fn check_mtus(exam: &mut Exam<'_>, segment: &Segment, pods: &[Pod<'_>]) {
         return;
     };
 
-    let mut by_mtu = BTreeMap::<u32, Vec<(&Pod, Shell)>>::new();
+    let mut by_mtu = BTreeMap::<u32, Vec<(&RunningPod, ShellCommand)>>::new();
     for pod in pods {
         let mtu = match pod.link.mtu {
             wider if wider > wanted => wider,
@@ -214,9 +220,9 @@ fn check_mtus(exam: &mut Exam<'_>, segment: &Segment, pods: &[Pod<'_>]) {
 
     for (mtu, cures) in by_mtu {
         let code = if mtu > wanted {
-            Code::MtuTooLarge
+            FindingCode::MtuTooLarge
         } else {
-            Code::PathMtu
+            FindingCode::PathMtu
         };
         let what = format!(
             "have an MTU of {mtu}, and new ones get {wanted}, so large packets vanish between them"

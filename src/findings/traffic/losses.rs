@@ -2,38 +2,47 @@
 
 use std::collections::BTreeSet;
 
-use super::outcome::{Fate, Goal, Outcome};
-use super::scene::Scene;
+use super::outcome::{Delivery, Destination, TrafficResult};
+use super::scene::PodNetwork;
 use super::{defects, reverse_path};
-use crate::findings::exam::Exam;
-use crate::findings::finding::Code;
+use crate::findings::exam::Diagnosis;
+use crate::findings::finding::FindingCode;
 use crate::findings::firewall;
 use crate::findings::shell::{Remedy, measure_again, sh};
 use crate::model::network::Family;
 use crate::text::first_few;
 
 /// The findings by which nothing crosses the bridge, and by which nothing gets further.
-const AT_THE_BRIDGE: [Code; 3] = [Code::BridgeDown, Code::BridgeClash, Code::RangeOverlap];
-const BEYOND_IT: [Code; 2] = [Code::ForwardingOff, Code::RangeOverlap];
+const AT_THE_BRIDGE: [FindingCode; 3] = [
+    FindingCode::BridgeDown,
+    FindingCode::BridgeClash,
+    FindingCode::RangeOverlap,
+];
+const BEYOND_IT: [FindingCode; 2] = [FindingCode::ForwardingOff, FindingCode::RangeOverlap];
 
-pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &[Outcome]) {
+pub fn check(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, outcomes: &[TrafficResult]) {
     let lost = outcomes.iter().filter(|it| is_news(scene, it));
-    let (strays, lost): (Vec<&Outcome>, Vec<&Outcome>) = lost.partition(|it| it.is_stray);
+    let (strays, lost): (Vec<&TrafficResult>, Vec<&TrafficResult>) =
+        lost.partition(|it| it.is_stray);
     if let Some(stray) = strays.first() {
         let evidence = format!(
             "{}; {} is no longer this node's pod range",
             evidence(scene, &[stray]),
             stray.from.trunc()
         );
-        exam.find(Code::PodUnreachable, evidence, defects::recreate_pods());
+        exam.find(
+            FindingCode::PodUnreachable,
+            evidence,
+            defects::recreate_pods(),
+        );
     }
 
     for family in [Family::Ipv4, Family::Ipv6] {
         let of_family = || lost.iter().copied().filter(|it| it.family() == family);
-        let to = |goal: Goal| Vec::from_iter(of_family().filter(|it| it.goal == goal));
+        let to = |goal: Destination| Vec::from_iter(of_family().filter(|it| it.goal == goal));
 
         // Where nothing crosses the bridge, the further losses are the same one.
-        let to_gateway = to(Goal::Gateway);
+        let to_gateway = to(Destination::Gateway);
         report(exam, scene, &to_gateway);
         if to_gateway.iter().any(|it| !it.crosses_bridge) {
             continue;
@@ -41,12 +50,17 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &[Outcome]) {
 
         let to_peers = of_family().filter(|it| it.goal.is_peer());
         let (narrow_back, to_peers): (Vec<_>, Vec<_>) =
-            to_peers.partition(|it| it.fate == Fate::OnlySmallBack);
+            to_peers.partition(|it| it.fate == Delivery::OnlySmallBack);
         report_narrow_link(exam, scene, &narrow_back);
         let (narrow, closed): (Vec<_>, Vec<_>) = to_peers
             .into_iter()
-            .partition(|it| it.fate == Fate::OnlySmall);
-        for losses in [to(Goal::Neighbour), closed, narrow, to(Goal::Out)] {
+            .partition(|it| it.fate == Delivery::OnlySmall);
+        for losses in [
+            to(Destination::Neighbour),
+            closed,
+            narrow,
+            to(Destination::Out),
+        ] {
             report(exam, scene, &losses);
         }
     }
@@ -54,22 +68,22 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &[Outcome]) {
 }
 
 /// What the node's own probe lost too is in the finding about that peer.
-pub fn is_news(scene: &Scene<'_>, outcome: &Outcome) -> bool {
-    let Goal::Peer(peer) = &outcome.goal else {
-        return outcome.fate != Fate::Passed;
+pub fn is_news(scene: &PodNetwork<'_>, outcome: &TrafficResult) -> bool {
+    let Destination::Peer(peer) = &outcome.goal else {
+        return outcome.fate != Delivery::Passed;
     };
     let mut sightings = scene.round.sightings.iter();
     let reach = sightings.find(|it| it.peer == *peer).map(|it| it.reach);
     match outcome.fate {
-        Fate::Passed => false,
-        Fate::OnlySmallBack => true,
-        Fate::OnlySmall => reach.is_some_and(|it| it.full),
-        Fate::Refused(_) | Fate::Vanished => reach.is_some_and(|it| it.small),
+        Delivery::Passed => false,
+        Delivery::OnlySmallBack => true,
+        Delivery::OnlySmall => reach.is_some_and(|it| it.full),
+        Delivery::Refused(_) | Delivery::Vanished => reach.is_some_and(|it| it.small),
     }
 }
 
 /// Losses of one kind make one finding.
-fn report(exam: &mut Exam<'_>, scene: &Scene<'_>, losses: &[&Outcome]) {
+fn report(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, losses: &[&TrafficResult]) {
     let Some(first) = losses.first() else {
         return;
     };
@@ -91,39 +105,43 @@ fn report(exam: &mut Exam<'_>, scene: &Scene<'_>, losses: &[&Outcome]) {
     };
 
     let code = match first.goal {
-        Goal::Out => Code::NoEgress,
-        Goal::Gateway | Goal::Neighbour | Goal::Peer(_) => Code::PodUnreachable,
+        Destination::Out => FindingCode::NoEgress,
+        Destination::Gateway | Destination::Neighbour | Destination::Peer(_) => {
+            FindingCode::PodUnreachable
+        }
     };
     exam.find(code, evidence, remedy);
 }
 
-fn evidence(scene: &Scene<'_>, losses: &[&Outcome]) -> String {
+fn evidence(scene: &PodNetwork<'_>, losses: &[&TrafficResult]) -> String {
     let first = losses[0];
     let (to, link) = (first.to, &first.node_link);
     let peers = losses.iter().filter_map(|it| match &it.goal {
-        Goal::Peer(peer) => Some(peer),
+        Destination::Peer(peer) => Some(peer),
         _ => None,
     });
     let goal = match first.goal {
-        Goal::Gateway => format!("their gateway {to}"),
-        Goal::Neighbour => format!("another pod on {link}"),
-        Goal::Peer(_) => first_few(peers),
-        Goal::Out => format!("the node's default gateway {to}"),
+        Destination::Gateway => format!("their gateway {to}"),
+        Destination::Neighbour => format!("another pod on {link}"),
+        Destination::Peer(_) => first_few(peers),
+        Destination::Out => format!("the node's default gateway {to}"),
     };
 
     let place = match (first.fate, &first.goal) {
-        (Fate::OnlySmallBack, _) => format!("get no answer if it has {} bytes", first.mtu),
-        (Fate::OnlySmall, _) => format!("vanish if they have {} bytes", first.mtu),
-        (Fate::Refused(by), _) if scene.live.has_address(by) => "are refused by this node".into(),
-        (Fate::Refused(by), _) if by != first.from.addr() => format!("end at {by}"),
+        (Delivery::OnlySmallBack, _) => format!("get no answer if it has {} bytes", first.mtu),
+        (Delivery::OnlySmall, _) => format!("vanish if they have {} bytes", first.mtu),
+        (Delivery::Refused(by), _) if scene.live.has_address(by) => {
+            "are refused by this node".into()
+        }
+        (Delivery::Refused(by), _) if by != first.from.addr() => format!("end at {by}"),
         _ if !first.crosses_bridge => format!("get no answer across {link}"),
-        (_, Goal::Gateway) => format!("cross {link}, and the node does not answer them"),
-        (_, Goal::Neighbour) => "vanish on that bridge".into(),
+        (_, Destination::Gateway) => format!("cross {link}, and the node does not answer them"),
+        (_, Destination::Neighbour) => "vanish on that bridge".into(),
         _ => format!("cross {link}, and then they or their answers vanish"),
     };
     let control = match first.goal {
-        Goal::Gateway => "",
-        _ if first.fate == Fate::OnlySmallBack => "",
+        Destination::Gateway => "",
+        _ if first.fate == Delivery::OnlySmallBack => "",
         _ => ", while the node's own are answered",
     };
 
@@ -134,15 +152,15 @@ fn evidence(scene: &Scene<'_>, losses: &[&Outcome]) -> String {
     )
 }
 
-fn has_known_cause(exam: &mut Exam<'_>, scene: &Scene<'_>, loss: &Outcome) -> bool {
-    if loss.fate == Fate::OnlySmall {
-        return exam.has_found(Code::MtuTooLarge);
+fn has_known_cause(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, loss: &TrafficResult) -> bool {
+    if loss.fate == Delivery::OnlySmall {
+        return exam.has_found(FindingCode::MtuTooLarge);
     }
-    let has_any = |codes: &[Code]| codes.iter().any(|it| exam.has_found(*it));
+    let has_any = |codes: &[FindingCode]| codes.iter().any(|it| exam.has_found(*it));
     let is_known = match loss.goal {
-        Goal::Gateway => !loss.crosses_bridge && has_any(&AT_THE_BRIDGE),
-        Goal::Neighbour => false,
-        Goal::Peer(_) | Goal::Out => has_any(&BEYOND_IT),
+        Destination::Gateway => !loss.crosses_bridge && has_any(&AT_THE_BRIDGE),
+        Destination::Neighbour => false,
+        Destination::Peer(_) | Destination::Out => has_any(&BEYOND_IT),
     };
 
     let flow = scene.flow_of(loss);
@@ -156,12 +174,12 @@ fn has_known_cause(exam: &mut Exam<'_>, scene: &Scene<'_>, loss: &Outcome) -> bo
 
 /// The peers send more than this node's link takes in. Lowering the MTU of this node's pods does
 /// not change that, so it is no cure.
-fn report_narrow_link(exam: &mut Exam<'_>, scene: &Scene<'_>, losses: &[&Outcome]) {
+fn report_narrow_link(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, losses: &[&TrafficResult]) {
     let Some(first) = losses.first() else {
         return;
     };
     let way_in = match &first.goal {
-        Goal::Peer(peer) => scene.way_in(peer),
+        Destination::Peer(peer) => scene.way_in(peer),
         _ => None,
     };
     let Some((link, _)) = way_in else {
@@ -172,21 +190,21 @@ fn report_narrow_link(exam: &mut Exam<'_>, scene: &Scene<'_>, losses: &[&Outcome
         "only a person can choose: give it the other nodes' MTU, or lower theirs and all pods'",
     );
     for finding in &mut exam.report.findings {
-        if finding.code == Code::MtuTooLarge {
+        if finding.code == FindingCode::MtuTooLarge {
             finding.remedy = remedy.clone();
         }
     }
     let (lost, name, mtu) = (evidence(scene, losses), &link.name, link.mtu);
     let evidence = format!("{lost}; {name} takes in only {mtu} bytes");
-    exam.find(Code::PodUnreachable, evidence, remedy);
+    exam.find(FindingCode::PodUnreachable, evidence, remedy);
 }
 
 /// The kernel picks another route than the pods need: for the answer, or for the packet itself.
-fn detour(scene: &Scene<'_>, loss: &Outcome) -> Option<(String, Remedy)> {
+fn detour(scene: &PodNetwork<'_>, loss: &TrafficResult) -> Option<(String, Remedy)> {
     let right = match &loss.goal {
-        Goal::Peer(peer) => Some(peer.hop.link),
-        Goal::Out => scene.uplink(loss.family()),
-        Goal::Gateway | Goal::Neighbour => None,
+        Destination::Peer(peer) => Some(peer.hop.link),
+        Destination::Out => scene.uplink(loss.family()),
+        Destination::Gateway | Destination::Neighbour => None,
     };
     let taken = scene.live.link_at(loss.route.map(|it| it.link));
 
@@ -216,12 +234,16 @@ fn detour(scene: &Scene<'_>, loss: &Outcome) -> Option<(String, Remedy)> {
     Some((cause, remedy))
 }
 
-fn search(loss: &Outcome) -> Remedy {
+fn search(loss: &TrafficResult) -> Remedy {
     let suspects = match loss.goal {
-        _ if loss.fate == Fate::OnlySmall => "a link that is narrower than the pods' own",
-        Goal::Gateway | Goal::Neighbour => "a network policy, ebtables or a tc filter",
-        Goal::Peer(_) => "a network policy, or a firewall on the way that knows no pod address",
-        Goal::Out => "a network policy, or a gateway with no route back to the pods",
+        _ if loss.fate == Delivery::OnlySmall => "a link that is narrower than the pods' own",
+        Destination::Gateway | Destination::Neighbour => {
+            "a network policy, ebtables or a tc filter"
+        }
+        Destination::Peer(_) => {
+            "a network policy, or a firewall on the way that knows no pod address"
+        }
+        Destination::Out => "a network policy, or a gateway with no route back to the pods",
     };
     sh!(
         "timeout 10 tcpdump -ni any host {pod} || true",
@@ -232,8 +254,8 @@ fn search(loss: &Outcome) -> Remedy {
     ))
 }
 
-fn check_way_out(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &[Outcome]) {
-    let families = BTreeSet::from_iter(outcomes.iter().map(Outcome::family));
+fn check_way_out(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, outcomes: &[TrafficResult]) {
+    let families = BTreeSet::from_iter(outcomes.iter().map(TrafficResult::family));
     let mut promised = families.clone();
     promised.retain(|it| scene.segment.default_routes.contains(it));
 
@@ -241,11 +263,11 @@ fn check_way_out(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &[Outcome]) {
     if !promised.is_empty() && !promised.iter().any(|it| scene.live.has_default_route(*it)) {
         let text = "the node has no default route, so pods reach only the networks that it has a \
             route to; unless that is meant, as in an air gap: ip route add default via GATEWAY";
-        return exam.note(Code::NoEgress, text.into());
+        return exam.note(FindingCode::NoEgress, text.into());
     }
 
     for family in families {
-        let is_tried = |it: &Outcome| it.goal == Goal::Out && it.family() == family;
+        let is_tried = |it: &TrafficResult| it.goal == Destination::Out && it.family() == family;
         if !outcomes.iter().any(is_tried) {
             exam.skipped(format!(
                 "the pods' way out by {family}: they are routed to no default gateway that answers the node"

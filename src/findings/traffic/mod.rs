@@ -20,15 +20,15 @@ mod scene;
 mod tunnel;
 mod unmeasured;
 
-use self::outcome::Outcome;
-use self::scene::Scene;
-use super::exam::{Effort, Exam, InUse};
-use super::peers::Round;
-use crate::analysis::attached::{self, Pod, Segment};
+use self::outcome::TrafficResult;
+use self::scene::PodNetwork;
+use super::exam::{ActiveNetwork, Diagnosis, Effort};
+use super::peers::NodeProbes;
+use crate::analysis::attached::{self, PodSubnet, RunningPod};
 
 const WHAT: &str = "pods' own traffic";
 
-pub fn check(exam: &mut Exam<'_>, networks: &[InUse], round: &Round<'_>) {
+pub fn check(exam: &mut Diagnosis<'_>, networks: &[ActiveNetwork], round: &NodeProbes<'_>) {
     let node = exam.node;
     let Ok(Ok(live)) = node.network() else {
         return;
@@ -40,13 +40,13 @@ pub fn check(exam: &mut Exam<'_>, networks: &[InUse], round: &Round<'_>) {
     let mut is_each_measured = true;
     for network in networks.iter().filter(|it| !it.is_going) {
         let subnet_file = node.subnet_file(&network.config).unwrap_or_default();
-        let Some(segment) = Segment::of(&network.config, subnet_file.as_ref()) else {
+        let Some(segment) = PodSubnet::of(&network.config, subnet_file.as_ref()) else {
             let name = network.config.name();
             exam.skipped(format!("{WHAT}: the node is not the gateway of {name}"));
             is_each_measured = false;
             continue;
         };
-        let scene = Scene {
+        let scene = PodNetwork {
             segment,
             live,
             round,
@@ -77,10 +77,10 @@ pub fn check(exam: &mut Exam<'_>, networks: &[InUse], round: &Round<'_>) {
 }
 
 fn measure(
-    exam: &mut Exam<'_>,
-    scene: &Scene<'_>,
-    pods: &[Pod<'_>],
-) -> Result<Vec<Outcome>, String> {
+    exam: &mut Diagnosis<'_>,
+    scene: &PodNetwork<'_>,
+    pods: &[RunningPod<'_>],
+) -> Result<Vec<TrafficResult>, String> {
     let outcomes = match exam.effort {
         Effort::Full => probe(exam, scene, pods),
         Effort::Quiet | Effort::Glance => Err("peer-check is off".into()),
@@ -99,7 +99,11 @@ fn measure(
     Ok(outcomes)
 }
 
-fn probe(exam: &mut Exam<'_>, scene: &Scene<'_>, pods: &[Pod<'_>]) -> Result<Vec<Outcome>, String> {
+fn probe(
+    exam: &mut Diagnosis<'_>,
+    scene: &PodNetwork<'_>,
+    pods: &[RunningPod<'_>],
+) -> Result<Vec<TrafficResult>, String> {
     let candidates = policies::prefer_free(exam, scene, pods);
     let mut outcomes = probes::outcomes(exam, scene, &candidates)?;
     policies::excuse(exam, scene, &mut outcomes);

@@ -8,7 +8,7 @@ use crate::model::network::{Family, Hop};
 use crate::model::peer::Peer;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Goal {
+pub enum Destination {
     Gateway,
     Neighbour,
     Peer(Peer),
@@ -17,7 +17,7 @@ pub enum Goal {
 
 /// From the best to the worst.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Fate {
+pub enum Delivery {
     Passed,
     /// A large packet gets there, and a large answer does not come in.
     OnlySmallBack,
@@ -28,9 +28,9 @@ pub enum Fate {
 
 /// What became of the packets to one goal, in one family. The best of the pods' fates counts.
 #[derive(Clone, Debug)]
-pub struct Outcome {
-    pub goal: Goal,
-    pub fate: Fate,
+pub struct TrafficResult {
+    pub goal: Destination,
+    pub fate: Delivery,
     /// The pods that had this fate. The other fields are those of the first.
     pub pods: Vec<String>,
     pub from: IpNet,
@@ -49,20 +49,20 @@ pub struct Outcome {
     pub reverse_path_drops: u64,
 }
 
-impl Goal {
+impl Destination {
     pub fn is_peer(&self) -> bool {
         matches!(self, Self::Peer(_))
     }
 }
 
-impl Outcome {
+impl TrafficResult {
     pub fn family(&self) -> Family {
         Family::of(self.to)
     }
 }
 
 /// There is at least one, and none was lost.
-pub fn all_pass<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> bool {
+pub fn all_pass<'a>(outcomes: impl Iterator<Item = &'a TrafficResult>) -> bool {
     let mut outcomes = outcomes.peekable();
-    outcomes.peek().is_some() && outcomes.all(|it| it.fate == Fate::Passed)
+    outcomes.peek().is_some() && outcomes.all(|it| it.fate == Delivery::Passed)
 }

@@ -1,27 +1,27 @@
 //! A network policy loses packets on purpose. That is no fault, and a remedy must not undo it.
 
-use super::outcome::{Fate, Outcome};
-use super::scene::Scene;
-use crate::analysis::attached::Pod;
-use crate::findings::exam::Exam;
-use crate::findings::finding::Code;
-use crate::findings::firewall::{self, Way};
+use super::outcome::{Delivery, TrafficResult};
+use super::scene::PodNetwork;
+use crate::analysis::attached::RunningPod;
+use crate::findings::exam::Diagnosis;
+use crate::findings::finding::FindingCode;
+use crate::findings::firewall::{self, FlowDirection};
 use crate::text::first_few;
 
 /// The pods that may call anyone, or all of them if there is no such pod.
 pub fn prefer_free<'p, 'a>(
-    exam: &Exam<'_>,
-    scene: &Scene<'_>,
-    pods: &'p [Pod<'a>],
-) -> Vec<&'p Pod<'a>> {
-    let is_free = |pod: &&Pod| {
+    exam: &Diagnosis<'_>,
+    scene: &PodNetwork<'_>,
+    pods: &'p [RunningPod<'a>],
+) -> Vec<&'p RunningPod<'a>> {
+    let is_free = |pod: &&RunningPod| {
         pod.addresses.iter().all(|&from| {
             let address = scene.segment.gateway_of(from);
-            let flow = scene.flow(from, &pod.node_link.name, Way::ToNode { address });
+            let flow = scene.flow(from, &pod.node_link.name, FlowDirection::ToNode { address });
             firewall::policy_on(exam, &flow).is_none()
         })
     };
-    let free: Vec<&Pod> = pods.iter().filter(is_free).collect();
+    let free: Vec<&RunningPod> = pods.iter().filter(is_free).collect();
     if free.is_empty() {
         pods.iter().collect()
     } else {
@@ -30,9 +30,9 @@ pub fn prefer_free<'p, 'a>(
 }
 
 /// Makes a note of each loss that a policy may mean. Such a flow counts as not measured.
-pub fn excuse(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &mut Vec<Outcome>) {
+pub fn excuse(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, outcomes: &mut Vec<TrafficResult>) {
     outcomes.retain(|outcome| {
-        if outcome.fate <= Fate::OnlySmall {
+        if outcome.fate <= Delivery::OnlySmall {
             return true;
         }
         let Some(chain) = firewall::policy_on(exam, &scene.flow_of(outcome)) else {
@@ -42,7 +42,7 @@ pub fn excuse(exam: &mut Exam<'_>, scene: &Scene<'_>, outcomes: &mut Vec<Outcome
             "a network policy ({chain}) decides on probes from {}, so their loss proves nothing",
             first_few(&outcome.pods)
         );
-        exam.note(Code::PodUnreachable, text);
+        exam.note(FindingCode::PodUnreachable, text);
         false
     });
 }

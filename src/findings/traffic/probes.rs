@@ -5,32 +5,32 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::outcome::{Fate, Goal, Outcome, all_pass};
-use super::scene::Scene;
-use crate::analysis::attached::{self, Pod};
-use crate::findings::exam::Exam;
-use crate::findings::peers::Round;
+use super::outcome::{Delivery, Destination, TrafficResult, all_pass};
+use super::scene::PodNetwork;
+use crate::analysis::attached::{self, RunningPod};
+use crate::findings::exam::Diagnosis;
+use crate::findings::peers::NodeProbes;
 use crate::model::network::Family;
-use crate::model::peer::{Peer, Sighting};
-use crate::model::probe::{Aim, Heard, Knock, Reply};
-use crate::model::traffic::{PodAims, PodReplies, Routed};
+use crate::model::peer::{Peer, PeerResult};
+use crate::model::probe::{PingResult, ProbeReplies, ProbeReply, ProbeTarget};
+use crate::model::traffic::{PodProbeTargets, PodReplies, Routed};
 use crate::text::list;
 
 /// One address of one pod.
-struct Source<'a> {
-    pod: &'a Pod<'a>,
+struct ProbeSource<'a> {
+    pod: &'a RunningPod<'a>,
     address: IpNet,
-    peers: Vec<&'a Sighting>,
+    peers: Vec<&'a PeerResult>,
 }
 
 pub fn outcomes(
-    exam: &Exam<'_>,
-    scene: &Scene<'_>,
-    pods: &[&Pod<'_>],
-) -> Result<Vec<Outcome>, String> {
+    exam: &Diagnosis<'_>,
+    scene: &PodNetwork<'_>,
+    pods: &[&RunningPod<'_>],
+) -> Result<Vec<TrafficResult>, String> {
     let mut sources = Vec::new();
     for pod in attached::to_probe(pods, &scene.segment) {
-        sources.extend(pod.addresses.iter().map(|&address| Source {
+        sources.extend(pod.addresses.iter().map(|&address| ProbeSource {
             pod,
             address,
             peers: peers_for(scene, address.addr()),
@@ -40,7 +40,7 @@ pub fn outcomes(
         return Err("no pod can send a probe".into());
     }
 
-    let aims: Vec<PodAims> = sources.iter().map(|it| aim(scene, it, &sources)).collect();
+    let aims: Vec<PodProbeTargets> = sources.iter().map(|it| aim(scene, it, &sources)).collect();
     let replies = exam.probes.pod_replies.get(&aims);
     let replies = replies.map_err(|error| error.message)?;
 
@@ -58,11 +58,11 @@ pub fn outcomes(
 }
 
 /// Those that answer the node, and those whose silence is a finding, which a pod may overrule.
-fn peers_for<'a>(scene: &Scene<'a>, address: IpAddr) -> Vec<&'a Sighting> {
+fn peers_for<'a>(scene: &PodNetwork<'a>, address: IpAddr) -> Vec<&'a PeerResult> {
     let lost = scene.round.lost();
     let clusters = &scene.segment.clusters;
     let is_flannels = !clusters.is_empty() || scene.round.is_own(address);
-    let is_fit = |it: &&Sighting| {
+    let is_fit = |it: &&PeerResult| {
         is_flannels
             && it.peer.family() == Family::of(address)
             && it.silence_counts()
@@ -71,10 +71,14 @@ fn peers_for<'a>(scene: &Scene<'a>, address: IpAddr) -> Vec<&'a Sighting> {
     scene.round.sightings.iter().filter(is_fit).collect()
 }
 
-fn aim(scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_>]) -> PodAims {
-    let Source { pod, address, .. } = *source;
+fn aim(
+    scene: &PodNetwork<'_>,
+    source: &ProbeSource<'_>,
+    all: &[ProbeSource<'_>],
+) -> PodProbeTargets {
+    let ProbeSource { pod, address, .. } = *source;
     let family = Family::of(address.addr());
-    let to_peer = |it: &&Sighting| Aim {
+    let to_peer = |it: &&PeerResult| ProbeTarget {
         target: it.peer.pod_address(),
         ttl: 2,
         mtu: pod.link.mtu,
@@ -82,14 +86,14 @@ fn aim(scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_>]) -> PodAims {
     };
     let silent = source.peers.iter().filter(|it| !it.reach.small);
     // Going out, a packet that is too large is split or sent again smaller. Coming in, it is lost.
-    let as_sender = |it: &&Sighting| {
+    let as_sender = |it: &&PeerResult| {
         let (_, fitting) = scene.way_in(&it.peer)?;
         (fitting < pod.link.mtu).then(|| (it.peer.bridge_address(), fitting))
     };
     let has_default_route = pod.link.routes.iter().any(|it| family.is_default(*it));
 
     // Each pod calls the next, in a ring.
-    let is_neighbour = |it: &&Source| {
+    let is_neighbour = |it: &&ProbeSource| {
         it.pod.port.master.is_some()
             && it.pod.port.master == pod.port.master
             && it.address != address
@@ -100,7 +104,7 @@ fn aim(scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_>]) -> PodAims {
     let later = all.iter().skip_while(|it| it.address != address);
     let neighbour = later.chain(all).find(is_neighbour);
 
-    PodAims {
+    PodProbeTargets {
         namespace: pod.namespace.into(),
         address: address.addr(),
         link: pod.link.index,
@@ -116,45 +120,45 @@ fn aim(scene: &Scene<'_>, source: &Source<'_>, all: &[Source<'_>]) -> PodAims {
 }
 
 /// A pod cannot send to a link-local address of the node's network.
-fn way_out(scene: &Scene<'_>, family: Family) -> Option<IpAddr> {
+fn way_out(scene: &PodNetwork<'_>, family: Family) -> Option<IpAddr> {
     let is_link_local = |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
     let gateway = scene.live.default_gateway(family)?.gateway;
     gateway.filter(|it| !is_link_local(it))
 }
 
 fn read(
-    scene: &Scene<'_>,
-    source: &Source<'_>,
-    aims: &PodAims,
+    scene: &PodNetwork<'_>,
+    source: &ProbeSource<'_>,
+    aims: &PodProbeTargets,
     replies: &PodReplies,
-) -> Vec<Outcome> {
+) -> Vec<TrafficResult> {
     let mut fates = Vec::new();
     if let Some(knock) = replies.gateway {
-        fates.push((Goal::Gateway, aims.gateway, fate_of(knock), None));
+        fates.push((Destination::Gateway, aims.gateway, fate_of(knock), None));
     }
     if let Some((to, knock)) = aims.neighbour.zip(replies.neighbour) {
-        fates.push((Goal::Neighbour, to, fate_at(to, knock), None));
+        fates.push((Destination::Neighbour, to, fate_at(to, knock), None));
     }
     for (sighting, heard) in source.peers.iter().zip(&replies.peers) {
         if let Some(heard) = heard {
             let peer = &sighting.peer;
             let mut fate = fate_at_peer(scene, peer, heard);
             if replies.narrow_senders.contains(&peer.bridge_address()) {
-                fate = fate.max(Fate::OnlySmallBack);
+                fate = fate.max(Delivery::OnlySmallBack);
             }
-            let goal = Goal::Peer(peer.clone());
+            let goal = Destination::Peer(peer.clone());
             fates.push((goal, peer.pod_address(), fate, heard.route));
         }
     }
     if let Some((to, knock)) = aims.way_out.zip(replies.way_out) {
-        fates.push((Goal::Out, to, fate_at(to, knock.reply), knock.route));
+        fates.push((Destination::Out, to, fate_at(to, knock.reply), knock.route));
     }
 
     let is_forwarded = fates
         .iter()
-        .any(|(goal, _, fate, _)| *goal != Goal::Neighbour && *fate <= Fate::OnlySmall);
-    let outcome = |(goal, to, fate, route)| Outcome {
-        reaches_far_bridge: matches!(&goal, Goal::Peer(it) if replies.far_bridges.contains(&it.bridge_address())),
+        .any(|(goal, _, fate, _)| *goal != Destination::Neighbour && *fate <= Delivery::OnlySmall);
+    let outcome = |(goal, to, fate, route)| TrafficResult {
+        reaches_far_bridge: matches!(&goal, Destination::Peer(it) if replies.far_bridges.contains(&it.bridge_address())),
         goal,
         fate,
         pods: vec![source.pod.name.clone()],
@@ -165,7 +169,7 @@ fn read(
         is_stray: source.pod.is_stray(&scene.segment),
         crosses_bridge: replies.crosses_bridge
             || is_forwarded
-            || replies.gateway == Some(Knock::Refused(aims.gateway)),
+            || replies.gateway == Some(PingResult::Refused(aims.gateway)),
         route,
         is_routed_back: replies.route_back.map(|it| it.link) == Some(aims.node_link),
         reverse_path_drops: replies.reverse_path_drops,
@@ -173,41 +177,41 @@ fn read(
     fates.into_iter().map(outcome).collect()
 }
 
-fn fate_of(knock: Knock) -> Fate {
+fn fate_of(knock: PingResult) -> Delivery {
     match knock {
-        Knock::Answered => Fate::Passed,
-        Knock::Refused(by) => Fate::Refused(by),
-        Knock::Silent => Fate::Vanished,
+        PingResult::Answered => Delivery::Passed,
+        PingResult::Refused(by) => Delivery::Refused(by),
+        PingResult::Silent => Delivery::Vanished,
     }
 }
 
 /// Another host's own refusal proves the way to it.
-fn fate_at(host: IpAddr, knock: Knock) -> Fate {
-    if knock == Knock::Refused(host) {
-        Fate::Passed
+fn fate_at(host: IpAddr, knock: PingResult) -> Delivery {
+    if knock == PingResult::Refused(host) {
+        Delivery::Passed
     } else {
         fate_of(knock)
     }
 }
 
 /// Only the peer's answer counts. It may come from any of its addresses, if it is the next hop.
-fn fate_at_peer(scene: &Scene<'_>, peer: &Peer, heard: &Routed<Heard>) -> Fate {
+fn fate_at_peer(scene: &PodNetwork<'_>, peer: &Peer, heard: &Routed<ProbeReplies>) -> Delivery {
     let is_next_hop = heard.route == Some(peer.hop);
-    let is_peers = |reply: Reply| {
+    let is_peers = |reply: ProbeReply| {
         peer.owns(reply.from)
             || (reply.is_expiry && is_next_hop && !scene.live.has_address(reply.from))
     };
     match heard.reply.any {
-        _ if heard.reply.full.is_some_and(is_peers) => Fate::Passed,
-        Some(reply) if is_peers(reply) => Fate::OnlySmall,
-        Some(reply) => Fate::Refused(reply.from),
-        None => Fate::Vanished,
+        _ if heard.reply.full.is_some_and(is_peers) => Delivery::Passed,
+        Some(reply) if is_peers(reply) => Delivery::OnlySmall,
+        Some(reply) => Delivery::Refused(reply.from),
+        None => Delivery::Vanished,
     }
 }
 
 /// A stray pod's loss has a reason of its own, so it neither hides another's nor is hidden.
-fn merge(outcomes: &mut Vec<Outcome>, new: Outcome) {
-    let is_alike = |it: &&mut Outcome| {
+fn merge(outcomes: &mut Vec<TrafficResult>, new: TrafficResult) {
+    let is_alike = |it: &&mut TrafficResult| {
         it.goal == new.goal && it.family() == new.family() && it.is_stray == new.is_stray
     };
     let Some(known) = outcomes.iter_mut().find(is_alike) else {
@@ -215,7 +219,7 @@ fn merge(outcomes: &mut Vec<Outcome>, new: Outcome) {
     };
 
     // A kernel withholds some of its refusals, so those and silence are one loss.
-    let are_both_lost = known.fate.min(new.fate) > Fate::OnlySmall;
+    let are_both_lost = known.fate.min(new.fate) > Delivery::OnlySmall;
     if known.fate == new.fate || are_both_lost {
         known.fate = known.fate.min(new.fate);
         known.reaches_far_bridge |= new.reaches_far_bridge;
@@ -226,39 +230,39 @@ fn merge(outcomes: &mut Vec<Outcome>, new: Outcome) {
 }
 
 /// What passed, for the first line of the report.
-pub fn summary(outcomes: &[Outcome], round: &Round<'_>) -> Vec<String> {
-    let passes = |goal: Goal| {
+pub fn summary(outcomes: &[TrafficResult], round: &NodeProbes<'_>) -> Vec<String> {
+    let passes = |goal: Destination| {
         let to_goal = || outcomes.iter().filter(|it| it.goal == goal);
         all_pass(to_goal()).then(|| to_goal().next()).flatten()
     };
 
     let mut phrases = Vec::new();
-    if let Some(outcome) = passes(Goal::Gateway) {
+    if let Some(outcome) = passes(Destination::Gateway) {
         phrases.push(match &outcome.pods[..] {
             [pod] => format!("pod {pod} reaches its gateway"),
             pods => format!("pods {} reach their gateway", list(pods)),
         });
     }
-    if passes(Goal::Neighbour).is_some() {
+    if passes(Destination::Neighbour).is_some() {
         phrases.push("each other".into());
     }
     phrases.extend(summary_of_peers(outcomes, round));
-    if passes(Goal::Out).is_some() {
+    if passes(Destination::Out).is_some() {
         phrases.push("the node's default gateway".into());
     }
     phrases
 }
 
 /// By the pods' probes, or without any by the node's.
-fn summary_of_peers(outcomes: &[Outcome], round: &Round<'_>) -> Option<String> {
-    let to_peers: Vec<&Outcome> = outcomes.iter().filter(|it| it.goal.is_peer()).collect();
+fn summary_of_peers(outcomes: &[TrafficResult], round: &NodeProbes<'_>) -> Option<String> {
+    let to_peers: Vec<&TrafficResult> = outcomes.iter().filter(|it| it.goal.is_peer()).collect();
     let reached: BTreeSet<(IpAddr, u32)> = if outcomes.is_empty() {
         let reached = round.sightings.iter().filter(|it| it.reach.full);
         reached
             .map(|it| (it.peer.pod_address(), it.peer.mtu))
             .collect()
     } else {
-        let reached = to_peers.iter().filter(|it| it.fate == Fate::Passed);
+        let reached = to_peers.iter().filter(|it| it.fate == Delivery::Passed);
         let plain = reached.filter(|it| !it.is_stray);
         plain.map(|it| (it.to, it.mtu)).collect()
     };

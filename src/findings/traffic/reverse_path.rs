@@ -1,12 +1,12 @@
 //! `rp_filter` as a cause. It counts only if the kernel dropped packets for it during the probes.
 
-use crate::findings::exam::Exam;
-use crate::findings::shell::{Remedy, Shell, set_sysctl};
-use crate::model::network::{Link, Network};
+use crate::findings::exam::Diagnosis;
+use crate::findings::shell::{Remedy, ShellCommand, set_sysctl};
+use crate::model::network::{Link, NetworkState};
 use crate::model::traffic::MIN_DISCARDS;
 use crate::text::first_few;
 
-pub fn cause(exam: &Exam<'_>, live: &Network, discards: u64) -> Option<(String, Remedy)> {
+pub fn cause(exam: &Diagnosis<'_>, live: &NetworkState, discards: u64) -> Option<(String, Remedy)> {
     if discards < MIN_DISCARDS {
         return None;
     }
@@ -20,12 +20,12 @@ pub fn cause(exam: &Exam<'_>, live: &Network, discards: u64) -> Option<(String, 
         first_few(strict.iter().map(|it| &it.name))
     );
     let loosen = |it: &&Link| set_sysctl(&setting_of(&it.name), 2);
-    let remedy = Shell::join(strict.iter().map(loosen), " && ");
+    let remedy = ShellCommand::join(strict.iter().map(loosen), " && ");
     Some((cause, remedy.comment("and keep that in /etc/sysctl.d")))
 }
 
 /// Of a link's own setting and that for all, the higher counts. A pod's port routes nothing.
-fn strict_links<'a>(exam: &Exam<'_>, live: &'a Network) -> Vec<&'a Link> {
+fn strict_links<'a>(exam: &Diagnosis<'_>, live: &'a NetworkState) -> Vec<&'a Link> {
     let value = |link: &str| exam.node.sysctl(&setting_of(link));
     let has_ipv4 = |it: &&Link| it.addresses.iter().any(|it| it.addr().is_ipv4());
     let is_strict =

@@ -2,28 +2,28 @@
 
 use ipnet::IpNet;
 
-use super::outcome::{Goal, Outcome};
-use crate::analysis::attached::Segment;
+use super::outcome::{Destination, TrafficResult};
+use crate::analysis::attached::PodSubnet;
 use crate::analysis::flaws::VXLAN_OVERHEAD;
-use crate::findings::firewall::{Flow, Way};
-use crate::findings::peers::Round;
-use crate::model::network::{Family, Link, Network};
+use crate::findings::firewall::{FlowDirection, TrafficFlow};
+use crate::findings::peers::NodeProbes;
+use crate::model::network::{Family, Link, NetworkState};
 use crate::model::peer::Peer;
 
 /// The header of IPv6 is 20 bytes longer.
 const VXLAN_OVERHEAD_V6: u32 = VXLAN_OVERHEAD + 20;
 
-pub struct Scene<'a> {
-    pub segment: Segment,
-    pub live: &'a Network,
-    pub round: &'a Round<'a>,
+pub struct PodNetwork<'a> {
+    pub segment: PodSubnet,
+    pub live: &'a NetworkState,
+    pub round: &'a NodeProbes<'a>,
 }
 
-impl Scene<'_> {
-    pub fn flow(&self, pod: IpNet, pod_link: &str, way: Way) -> Flow {
+impl PodNetwork<'_> {
+    pub fn flow(&self, pod: IpNet, pod_link: &str, way: FlowDirection) -> TrafficFlow {
         let subnet = pod.trunc();
         let mut clusters = self.segment.clusters.iter().copied();
-        Flow {
+        TrafficFlow {
             pod: pod.addr(),
             subnet,
             cluster: clusters.find(|it| it.contains(&subnet)).unwrap_or(subnet),
@@ -33,16 +33,16 @@ impl Scene<'_> {
     }
 
     /// That of a probe.
-    pub fn flow_of(&self, outcome: &Outcome) -> Flow {
+    pub fn flow_of(&self, outcome: &TrafficResult) -> TrafficFlow {
         let address = outcome.to;
         let way = match &outcome.goal {
-            Goal::Gateway => Way::ToNode { address },
-            Goal::Neighbour => Way::OnBridge { address },
-            Goal::Peer(peer) => Way::ToPeer {
+            Destination::Gateway => FlowDirection::ToNode { address },
+            Destination::Neighbour => FlowDirection::OnBridge { address },
+            Destination::Peer(peer) => FlowDirection::ToPeer {
                 address,
                 link: self.name_of(Some(peer.hop.link)),
             },
-            Goal::Out => Way::Out {
+            Destination::Out => FlowDirection::Out {
                 address,
                 link: self.name_of(self.uplink(outcome.family())),
             },

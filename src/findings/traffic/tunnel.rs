@@ -4,24 +4,24 @@ use ipnet::IpNet;
 
 use super::reverse_path;
 use crate::analysis::flaws::VXLAN_OVERHEAD;
-use crate::analysis::peers::{self, Listing};
-use crate::findings::exam::{Effort, Exam};
-use crate::findings::finding::Code;
-use crate::findings::firewall::{self, Flow, Tunnel, Way};
-use crate::findings::peers::Round;
+use crate::analysis::peers::{self, PeerList};
+use crate::findings::exam::{Diagnosis, Effort};
+use crate::findings::finding::FindingCode;
+use crate::findings::firewall::{self, FlowDirection, TrafficFlow, Tunnel};
+use crate::findings::peers::NodeProbes;
 use crate::findings::shell::{Remedy, measure_again, restart_flanneld};
 use crate::model::network::{Family, Link};
-use crate::model::peer::{Peer, PeerState, Sighting};
+use crate::model::peer::{Peer, PeerResult, PeerState};
 use crate::model::traffic::MIN_DISCARDS;
 
-pub fn explain(exam: &mut Exam<'_>, round: &Round<'_>) {
+pub fn explain(exam: &mut Diagnosis<'_>, round: &NodeProbes<'_>) {
     let Some(listing) = &round.listing else {
         return;
     };
     check_is_there(exam, listing);
 
     // Such a peer may be switched off, so only a rule that is sure to cut it off counts.
-    let is_silent = |it: &&Sighting| it.state() == PeerState::Silent && it.silence_counts();
+    let is_silent = |it: &&PeerResult| it.state() == PeerState::Silent && it.silence_counts();
     let all_lost = round.lost();
     for sighting in round.sightings.iter().filter(is_silent) {
         if let Some(flow) = outer_flow(listing, sighting)
@@ -31,7 +31,7 @@ pub fn explain(exam: &mut Exam<'_>, round: &Round<'_>) {
         }
     }
 
-    if exam.effort != Effort::Full || !exam.has_found(Code::PeerUnreachable) {
+    if exam.effort != Effort::Full || !exam.has_found(FindingCode::PeerUnreachable) {
         return;
     }
 
@@ -47,7 +47,8 @@ pub fn explain(exam: &mut Exam<'_>, round: &Round<'_>) {
             let flow = outer_flow(listing, sighting);
             is_explained &= flow.is_some_and(|flow| firewall::explain(exam, &flow));
         }
-        is_explained |= exam.has_found(Code::TunnelDown) || exam.has_found(Code::TunnelRange);
+        is_explained |=
+            exam.has_found(FindingCode::TunnelDown) || exam.has_found(FindingCode::TunnelRange);
 
         let (cause, remedy) = if is_explained {
             (String::new(), measure_again())
@@ -58,7 +59,7 @@ pub fn explain(exam: &mut Exam<'_>, round: &Round<'_>) {
         };
         let peer = first.peer.to_string();
         for finding in &mut exam.report.findings {
-            if finding.code == Code::PeerUnreachable && finding.evidence.contains(&peer) {
+            if finding.code == FindingCode::PeerUnreachable && finding.evidence.contains(&peer) {
                 finding.evidence += &cause;
                 finding.remedy = remedy.clone();
             }
@@ -68,7 +69,7 @@ pub fn explain(exam: &mut Exam<'_>, round: &Round<'_>) {
 
 /// A VXLAN goes with the link that it sends through, and takes all peers along. What is left looks
 /// like a lone host-gw node, but for the room that the pods' MTU leaves for a tunnel.
-fn check_is_there(exam: &mut Exam<'_>, listing: &Listing) {
+fn check_is_there(exam: &mut Diagnosis<'_>, listing: &PeerList) {
     let links = &listing.network.links;
     let is_tunnel = |it: &Link| it.is_flannel_tunnel() && !it.name.contains("v6");
     if !listing.families_without_peers().contains(&Family::Ipv4) || links.iter().any(is_tunnel) {
@@ -91,12 +92,12 @@ fn check_is_there(exam: &mut Exam<'_>, listing: &Listing) {
     if firewall::has_flanneld_chain(exam, Family::Ipv4) {
         let evidence = "flanneld's IPv4 tunnel is gone, so no traffic passes between nodes".into();
         let remedy = restart_flanneld().comment("flanneld makes it anew");
-        exam.find(Code::TunnelDown, evidence, remedy);
+        exam.find(FindingCode::TunnelDown, evidence, remedy);
     }
 }
 
 /// The packets that carry the tunnel, if there is one.
-fn outer_flow(listing: &Listing, sighting: &Sighting) -> Option<Flow> {
+fn outer_flow(listing: &PeerList, sighting: &PeerResult) -> Option<TrafficFlow> {
     let (network, peer) = (&listing.network, &sighting.peer);
     let link = network.link_at(Some(peer.hop.link))?;
     let tunnel = match link.vxlan {
@@ -113,12 +114,12 @@ fn outer_flow(listing: &Listing, sighting: &Sighting) -> Option<Flow> {
         .copied()
         .find(|it| Family::of(it.addr()) == peer.family())?;
 
-    Some(Flow {
+    Some(TrafficFlow {
         pod: subnet.addr(),
         subnet: subnet.trunc(),
         cluster: subnet.trunc(),
         pod_link: link.name.clone(),
-        way: Way::Tunnel {
+        way: FlowDirection::Tunnel {
             tunnel,
             local: local.addr(),
             peer: node,
@@ -128,7 +129,11 @@ fn outer_flow(listing: &Listing, sighting: &Sighting) -> Option<Flow> {
 }
 
 /// The answers do arrive, and the kernel counts them as it throws them away.
-fn discarded(exam: &Exam<'_>, listing: &Listing, lost: &[&Sighting]) -> Option<(String, Remedy)> {
+fn discarded(
+    exam: &Diagnosis<'_>,
+    listing: &PeerList,
+    lost: &[&PeerResult],
+) -> Option<(String, Remedy)> {
     let peers: Vec<Peer> = lost.iter().map(|it| it.peer.clone()).collect();
     let link = listing.network.link_at(Some(peers.first()?.hop.link))?;
     let discards = exam.probes.discards.get(&peers).ok()?;

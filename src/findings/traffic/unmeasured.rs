@@ -8,29 +8,29 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::losses;
-use super::outcome::{Fate, Goal, Outcome};
-use super::scene::Scene;
-use crate::findings::exam::Exam;
-use crate::findings::firewall::{self, Way};
+use super::outcome::{Delivery, Destination, TrafficResult};
+use super::scene::PodNetwork;
+use crate::findings::exam::Diagnosis;
+use crate::findings::firewall::{self, FlowDirection};
 use crate::model::network::Family;
 
 /// They stand for any host outside the cluster. Nothing is sent to them.
 const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 const OUTSIDE_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1);
 
-pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, measured: &[Outcome]) {
+pub fn check(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, measured: &[TrafficResult]) {
     for range in &scene.segment.ranges {
         let family = Family::of(range.gateway);
         let of_family = || measured.iter().filter(|it| it.family() == family);
-        let is_tried = |goal: Goal| of_family().any(|it| it.goal == goal);
+        let is_tried = |goal: Destination| of_family().any(|it| it.goal == goal);
 
         let mut ways = Vec::new();
-        if !is_tried(Goal::Gateway) {
+        if !is_tried(Destination::Gateway) {
             let address = range.gateway;
-            ways.push(Way::ToNode { address });
+            ways.push(FlowDirection::ToNode { address });
         }
-        if !is_tried(Goal::Out) && scene.live.has_default_route(family) {
-            ways.push(Way::Out {
+        if !is_tried(Destination::Out) && scene.live.has_default_route(family) {
+            ways.push(FlowDirection::Out {
                 address: outside(family),
                 link: scene.name_of(scene.uplink(family)),
             });
@@ -43,12 +43,13 @@ pub fn check(exam: &mut Exam<'_>, scene: &Scene<'_>, measured: &[Outcome]) {
         {
             let (address, link) = (peer.pod_address(), scene.name_of(Some(peer.hop.link)));
             // Where the node's own probe is lost too, a pod's says nothing about FORWARD.
-            let is_telling = |it: &Outcome| it.fate == Fate::Passed || losses::is_news(scene, it);
+            let is_telling =
+                |it: &TrafficResult| it.fate == Delivery::Passed || losses::is_news(scene, it);
             if !of_family().any(|it| it.goal.is_peer() && is_telling(it)) {
                 let link = link.clone();
-                ways.push(Way::ToPeer { address, link });
+                ways.push(FlowDirection::ToPeer { address, link });
             }
-            ways.push(Way::FromPeer { address, link });
+            ways.push(FlowDirection::FromPeer { address, link });
         }
 
         let real = of_family().find(|it| range.subnet.contains(&it.from));

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::rules::{Action, Base, Chain, Condition, End, Hook, Match, Rule, Table, Tool};
+use super::rules::{
+    BaseChain, FirewallChain, FirewallRule, FirewallTable, FirewallTool, Hook, Match, RuleAction,
+    RuleCondition, Side,
+};
 
 /// The tables of iptables, under either back end.
 pub const TABLES: [&str; 5] = ["raw", "mangle", "filter", "security", "nat"];
 
-pub fn parse(program: &str, name: &str, text: &str) -> Table {
-    let mut chains = BTreeMap::<String, Chain>::new();
+pub fn parse(program: &str, name: &str, text: &str) -> FirewallTable {
+    let mut chains = BTreeMap::<String, FirewallChain>::new();
     for line in text.lines() {
         let declaration = ["-P ", "-N ", ":"]
             .iter()
@@ -24,8 +27,8 @@ pub fn parse(program: &str, name: &str, text: &str) -> Table {
             chain.rules.push(rule(line, words));
         }
     }
-    Table {
-        tool: Tool::Iptables {
+    FirewallTable {
+        tool: FirewallTool::Iptables {
             program: program.into(),
         },
         name: name.into(),
@@ -33,7 +36,7 @@ pub fn parse(program: &str, name: &str, text: &str) -> Table {
     }
 }
 
-fn base(table: &str, chain: &str, policy: &str) -> Option<Base> {
+fn base(table: &str, chain: &str, policy: &str) -> Option<BaseChain> {
     let hook = chain.parse().ok()?;
     let priority = match table {
         "raw" => -300,
@@ -42,7 +45,7 @@ fn base(table: &str, chain: &str, policy: &str) -> Option<Base> {
         "security" => 50,
         _ => 0,
     };
-    Some(Base {
+    Some(BaseChain {
         hook,
         priority,
         is_nat: table == "nat",
@@ -61,7 +64,7 @@ fn split(line: &str) -> Vec<&str> {
     line.split(is_gap).filter(|word| !word.is_empty()).collect()
 }
 
-fn rule(line: &str, words: &[&str]) -> Rule {
+fn rule(line: &str, words: &[&str]) -> FirewallRule {
     let jump = words.iter().position(|word| matches!(*word, "-j" | "-g"));
     let (matches, target) = words.split_at(jump.unwrap_or(words.len()));
 
@@ -70,68 +73,68 @@ fn rule(line: &str, words: &[&str]) -> Rule {
         if flag.starts_with('-') {
             let value = matches.get(at + 1).unwrap_or(&"");
             let is_negated = at > 0 && matches[at - 1] == "!";
-            let known = condition(flag, value).unwrap_or(Condition::UNKNOWN);
+            let known = condition(flag, value).unwrap_or(RuleCondition::UNKNOWN);
             conditions.push(known.negated_if(is_negated));
         }
     }
-    Rule {
+    FirewallRule {
         name: line.into(),
-        condition: Condition::All(conditions),
+        condition: RuleCondition::All(conditions),
         action: action(target),
     }
 }
 
-fn action(words: &[&str]) -> Action {
+fn action(words: &[&str]) -> RuleAction {
     let [flag, target, options @ ..] = words else {
-        return Action::Continue;
+        return RuleAction::Continue;
     };
     match *target {
-        "ACCEPT" => Action::Accept,
-        "DROP" | "REJECT" => Action::Drop,
-        "MASQUERADE" | "SNAT" | "NETMAP" => Action::Translate,
-        "RETURN" => Action::Return,
+        "ACCEPT" => RuleAction::Accept,
+        "DROP" | "REJECT" => RuleAction::Drop,
+        "MASQUERADE" | "SNAT" | "NETMAP" => RuleAction::Translate,
+        "RETURN" => RuleAction::Return,
         "MARK" => {
             let bits = options.get(1).and_then(|text| mark(text));
-            Action::Mark(bits.map_or(u32::MAX, |(value, _mask)| value))
+            RuleAction::Mark(bits.map_or(u32::MAX, |(value, _mask)| value))
         }
-        "CONNMARK" if options.contains(&"--restore-mark") => Action::Mark(u32::MAX),
+        "CONNMARK" if options.contains(&"--restore-mark") => RuleAction::Mark(u32::MAX),
         "AUDIT" | "CHECKSUM" | "CLASSIFY" | "CONNMARK" | "CT" | "DSCP" | "LOG" | "NFLOG"
-        | "NOTRACK" | "SET" | "TCPMSS" | "TOS" | "TRACE" => Action::Continue,
-        chain if *flag == "-g" => Action::Goto(chain.into()),
-        chain => Action::Jump(chain.into()),
+        | "NOTRACK" | "SET" | "TCPMSS" | "TOS" | "TRACE" => RuleAction::Continue,
+        chain if *flag == "-g" => RuleAction::Goto(chain.into()),
+        chain => RuleAction::Jump(chain.into()),
     }
 }
 
-fn condition(flag: &str, value: &str) -> Option<Condition> {
-    use End::{Destination, Source};
+fn condition(flag: &str, value: &str) -> Option<RuleCondition> {
+    use Side::{Destination, Source};
 
-    let any_of = |one: &dyn Fn(&str) -> Option<Condition>| {
+    let any_of = |one: &dyn Fn(&str) -> Option<RuleCondition>| {
         let all: Option<Vec<_>> = value.split(',').map(one).collect();
-        all.map(Condition::Any)
+        all.map(RuleCondition::Any)
     };
     match flag {
-        "-s" => Condition::network(Source, value),
-        "-d" => Condition::network(Destination, value),
+        "-s" => RuleCondition::network(Source, value),
+        "-d" => RuleCondition::network(Destination, value),
         "--src-range" => addresses(Source, value),
         "--dst-range" => addresses(Destination, value),
         "-i" => Some(link(Source, value)),
         "-o" => Some(link(Destination, value)),
-        "-p" => Some(Condition::protocol(value)),
+        "-p" => Some(RuleCondition::protocol(value)),
         "--sport" | "--sports" => any_of(&|it| ports(Source, it)),
         "--dport" | "--dports" => any_of(&|it| ports(Destination, it)),
         "--ports" => any_of(&|it| {
             let both = vec![ports(Source, it)?, ports(Destination, it)?];
-            Some(Condition::Any(both))
+            Some(RuleCondition::Any(both))
         }),
-        "--icmp-type" | "--icmpv6-type" => {
-            Some(Condition::IcmpType(value.split('/').next()?.parse().ok()?))
-        }
-        "--ctstate" | "--state" => any_of(&|it| Some(Condition::state(it))),
-        "--src-type" => any_of(&|it| Some(Condition::address_type(Source, it))),
-        "--dst-type" => any_of(&|it| Some(Condition::address_type(Destination, it))),
-        "--mark" => mark(value).map(|(value, mask)| Condition::Mark { value, mask }),
-        "--comment" => Some(Condition::Fixed(Match::Yes)),
-        "-m" => is_known_module(value).then_some(Condition::Fixed(Match::Yes)),
+        "--icmp-type" | "--icmpv6-type" => Some(RuleCondition::IcmpType(
+            value.split('/').next()?.parse().ok()?,
+        )),
+        "--ctstate" | "--state" => any_of(&|it| Some(RuleCondition::state(it))),
+        "--src-type" => any_of(&|it| Some(RuleCondition::address_type(Source, it))),
+        "--dst-type" => any_of(&|it| Some(RuleCondition::address_type(Destination, it))),
+        "--mark" => mark(value).map(|(value, mask)| RuleCondition::Mark { value, mask }),
+        "--comment" => Some(RuleCondition::Fixed(Match::Yes)),
+        "-m" => is_known_module(value).then_some(RuleCondition::Fixed(Match::Yes)),
         _ => None,
     }
 }
@@ -142,21 +145,21 @@ fn is_known_module(name: &str) -> bool {
     known.split(' ').any(|it| it == name)
 }
 
-fn addresses(end: End, text: &str) -> Option<Condition> {
+fn addresses(end: Side, text: &str) -> Option<RuleCondition> {
     let (first, last) = text.split_once('-')?;
     let range = first.parse().ok()?..=last.parse().ok()?;
-    Some(Condition::Address(end, range))
+    Some(RuleCondition::Address(end, range))
 }
 
-fn link(end: End, name: &str) -> Condition {
+fn link(end: Side, name: &str) -> RuleCondition {
     let prefix = name.strip_suffix('+');
-    Condition::Link(end, prefix.map_or(name.into(), |it| format!("{it}*")))
+    RuleCondition::Link(end, prefix.map_or(name.into(), |it| format!("{it}*")))
 }
 
-fn ports(end: End, text: &str) -> Option<Condition> {
+fn ports(end: Side, text: &str) -> Option<RuleCondition> {
     let (first, last) = text.split_once(':').unwrap_or((text, text));
     let range = first.parse().ok()?..=last.parse().ok()?;
-    Some(Condition::Port(end, range))
+    Some(RuleCondition::Port(end, range))
 }
 
 /// A value and its mask.

@@ -7,32 +7,32 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::rules::{
-    Action, Base, Chain, Condition, End, Match, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION,
-    Rule, Table, Tool,
+    BaseChain, FirewallChain, FirewallRule, FirewallTable, FirewallTool, Match,
+    NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, RuleAction, RuleCondition, Side,
 };
 use crate::model::network::Family;
 
 /// Its items are parsed one at a time, which bounds the memory.
 #[derive(Deserialize)]
-struct Listing<'a> {
+struct NftOutput<'a> {
     #[serde(borrow)]
     nftables: Vec<&'a RawValue>,
 }
 
-struct Parser {
+struct NftParser {
     /// Of the packets. An `inet` table has rules for both.
     family: Family,
     /// The elements of the named sets and maps. A terse listing has none.
     sets: BTreeMap<String, Value>,
 }
 
-pub fn parse(family: Family, table_family: &str, name: &str, json: &str) -> Option<Table> {
-    let listing: Listing<'_> = serde_json::from_str(json).ok()?;
-    let mut parser = Parser {
+pub fn parse(family: Family, table_family: &str, name: &str, json: &str) -> Option<FirewallTable> {
+    let listing: NftOutput<'_> = serde_json::from_str(json).ok()?;
+    let mut parser = NftParser {
         family,
         sets: BTreeMap::new(),
     };
-    let mut chains = BTreeMap::<String, Chain>::new();
+    let mut chains = BTreeMap::<String, FirewallChain>::new();
 
     // nft lists the sets before the rules.
     for item in listing.nftables {
@@ -54,8 +54,8 @@ pub fn parse(family: Family, table_family: &str, name: &str, json: &str) -> Opti
             _ => {}
         }
     }
-    Some(Table {
-        tool: Tool::Nft {
+    Some(FirewallTable {
+        tool: FirewallTool::Nft {
             family: table_family.into(),
         },
         name: name.into(),
@@ -69,8 +69,8 @@ fn tagged(value: &Value) -> Option<(&str, &Value)> {
     Some((tag, inner))
 }
 
-fn base(chain: &Value) -> Option<Base> {
-    Some(Base {
+fn base(chain: &Value) -> Option<BaseChain> {
+    Some(BaseChain {
         hook: chain["hook"].as_str()?.parse().ok()?,
         priority: chain["prio"].as_i64()?,
         is_nat: chain["type"] == "nat",
@@ -78,15 +78,15 @@ fn base(chain: &Value) -> Option<Base> {
     })
 }
 
-impl Parser {
+impl NftParser {
     /// One rule for each thing that it does, such as each entry of a verdict map.
-    fn rules(&self, rule: &Value) -> Vec<Rule> {
+    fn rules(&self, rule: &Value) -> Vec<FirewallRule> {
         let mut conditions = Vec::new();
         let mut rules = Vec::new();
-        let mut add = |conditions: Vec<Condition>, action| {
-            rules.push(Rule {
+        let mut add = |conditions: Vec<RuleCondition>, action| {
+            rules.push(FirewallRule {
                 name: rule["handle"].to_string(),
-                condition: Condition::All(conditions),
+                condition: RuleCondition::All(conditions),
                 action,
             });
         };
@@ -103,20 +103,20 @@ impl Parser {
                 }
                 _ => match action(statement) {
                     Some(action) => add(conditions.clone(), action),
-                    None => conditions.push(Condition::UNKNOWN),
+                    None => conditions.push(RuleCondition::UNKNOWN),
                 },
             }
         }
         rules
     }
 
-    fn verdict_map(&self, map: &Value) -> Vec<(Condition, Action)> {
+    fn verdict_map(&self, map: &Value) -> Vec<(RuleCondition, RuleAction)> {
         let Some(entries) = self.elements(&map["data"]) else {
-            return vec![(Condition::UNKNOWN, Action::Accept)];
+            return vec![(RuleCondition::UNKNOWN, RuleAction::Accept)];
         };
         let branch = |entry: &Value| {
             let condition = self.test(&map["key"], &entry[0], false);
-            (condition, action(&entry[1]).unwrap_or(Action::Continue))
+            (condition, action(&entry[1]).unwrap_or(RuleAction::Continue))
         };
         entries.iter().map(branch).collect()
     }
@@ -134,56 +134,56 @@ impl Parser {
         }
     }
 
-    fn comparison(&self, test: &Value) -> Condition {
+    fn comparison(&self, test: &Value) -> RuleCondition {
         match test["op"].as_str() {
             Some("==" | "in") => self.test(&test["left"], &test["right"], false),
             Some("!=") => self.test(&test["left"], &test["right"], true),
-            _ => Condition::All(vec![self.implied(&test["left"]), Condition::UNKNOWN]),
+            _ => RuleCondition::All(vec![self.implied(&test["left"]), RuleCondition::UNKNOWN]),
         }
     }
 
-    fn test(&self, left: &Value, right: &Value, is_negated: bool) -> Condition {
+    fn test(&self, left: &Value, right: &Value, is_negated: bool) -> RuleCondition {
         let equals = self.equals(left, right).negated_if(is_negated);
-        Condition::All(vec![self.implied(left), equals])
+        RuleCondition::All(vec![self.implied(left), equals])
     }
 
     /// `tcp dport != 22` holds only for TCP, and `ip saddr != 10.0.0.1` only for IPv4.
-    fn implied(&self, left: &Value) -> Condition {
+    fn implied(&self, left: &Value) -> RuleCondition {
         if let Some(parts) = left["concat"].as_array() {
-            return Condition::All(parts.iter().map(|part| self.implied(part)).collect());
+            return RuleCondition::All(parts.iter().map(|part| self.implied(part)).collect());
         }
         let field = left.get("&").map_or(left, |operands| &operands[0]);
         match field["payload"]["protocol"].as_str() {
-            None | Some("th" | "ether" | "vlan") => Condition::Fixed(Match::Yes),
+            None | Some("th" | "ether" | "vlan") => RuleCondition::Fixed(Match::Yes),
             Some("ip") => self.is_family(Family::Ipv4),
             Some("ip6") => self.is_family(Family::Ipv6),
-            Some(protocol) => Condition::protocol(protocol),
+            Some(protocol) => RuleCondition::protocol(protocol),
         }
     }
 
-    fn is_family(&self, family: Family) -> Condition {
-        Condition::Fixed(Match::of(self.family == family))
+    fn is_family(&self, family: Family) -> RuleCondition {
+        RuleCondition::Fixed(Match::of(self.family == family))
     }
 
-    fn equals(&self, left: &Value, right: &Value) -> Condition {
+    fn equals(&self, left: &Value, right: &Value) -> RuleCondition {
         // An element with a timeout, a counter or a comment.
         let right = right.get("elem").map_or(right, |element| &element["val"]);
         if let Some(elements) = self.elements(right) {
-            return Condition::Any(elements.iter().map(|it| self.equals(left, it)).collect());
+            return RuleCondition::Any(elements.iter().map(|it| self.equals(left, it)).collect());
         }
         if let (Some(keys), Some(values)) = (left["concat"].as_array(), right["concat"].as_array())
         {
             let pairs = keys.iter().zip(values);
-            return Condition::All(pairs.map(|(key, it)| self.equals(key, it)).collect());
+            return RuleCondition::All(pairs.map(|(key, it)| self.equals(key, it)).collect());
         }
         if right.as_str().is_some_and(|name| name.starts_with('@')) {
-            return Condition::UNKNOWN;
+            return RuleCondition::UNKNOWN;
         }
-        self.field_is(left, right).unwrap_or(Condition::UNKNOWN)
+        self.field_is(left, right).unwrap_or(RuleCondition::UNKNOWN)
     }
 
-    fn field_is(&self, left: &Value, value: &Value) -> Option<Condition> {
-        use End::{Destination, Source};
+    fn field_is(&self, left: &Value, value: &Value) -> Option<RuleCondition> {
+        use Side::{Destination, Source};
 
         let (kind, field) = tagged(left)?;
         let name = ["key", "field", "result"]
@@ -195,50 +195,52 @@ impl Parser {
             ("payload", "daddr") => addresses(Destination, value)?,
             ("payload", "sport") => ports(Source, value)?,
             ("payload", "dport") => ports(Destination, value)?,
-            ("payload", "protocol" | "nexthdr") | ("meta", "l4proto") => Condition::protocol(&word),
+            ("payload", "protocol" | "nexthdr") | ("meta", "l4proto") => {
+                RuleCondition::protocol(&word)
+            }
             ("payload", "type") if field["protocol"] != "ether" => icmp_type(&word),
-            ("meta", "iif" | "iifname") => Condition::Link(Source, word),
-            ("meta", "oif" | "oifname") => Condition::Link(Destination, word),
+            ("meta", "iif" | "iifname") => RuleCondition::Link(Source, word),
+            ("meta", "oif" | "oifname") => RuleCondition::Link(Destination, word),
             ("meta", "nfproto") if word == "ipv4" => self.is_family(Family::Ipv4),
             ("meta", "nfproto") if word == "ipv6" => self.is_family(Family::Ipv6),
-            ("meta", "mark") => Condition::Mark {
+            ("meta", "mark") => RuleCondition::Mark {
                 value: number(value)?,
                 mask: u32::MAX,
             },
-            ("&", _) if field[0]["meta"]["key"] == "mark" => Condition::Mark {
+            ("&", _) if field[0]["meta"]["key"] == "mark" => RuleCondition::Mark {
                 value: number(value)?,
                 mask: number(&field[1])?,
             },
-            ("ct", "state") => Condition::state(value.as_str()?),
-            ("ct", "status") if word == "dnat" => Condition::NEVER,
+            ("ct", "state") => RuleCondition::state(value.as_str()?),
+            ("ct", "status") if word == "dnat" => RuleCondition::NEVER,
             ("fib", "type") if field["flags"][0] == "daddr" => {
-                Condition::address_type(Destination, &word)
+                RuleCondition::address_type(Destination, &word)
             }
             _ => return None,
         })
     }
 }
 
-fn action(statement: &Value) -> Option<Action> {
+fn action(statement: &Value) -> Option<RuleAction> {
     let (kind, details) = tagged(statement)?;
     Some(match kind {
         // What a queue's program does is not known, so it may accept.
-        "accept" | "queue" => Action::Accept,
-        "drop" | "reject" => Action::Drop,
-        "masquerade" | "snat" => Action::Translate,
-        "return" => Action::Return,
-        "jump" => Action::Jump(details["target"].as_str()?.into()),
-        "goto" => Action::Goto(details["target"].as_str()?.into()),
+        "accept" | "queue" => RuleAction::Accept,
+        "drop" | "reject" => RuleAction::Drop,
+        "masquerade" | "snat" => RuleAction::Translate,
+        "return" => RuleAction::Return,
+        "jump" => RuleAction::Jump(details["target"].as_str()?.into()),
+        "goto" => RuleAction::Goto(details["target"].as_str()?.into()),
         "mangle" if details["key"]["meta"]["key"] == "mark" => {
-            Action::Mark(number(&details["value"]).unwrap_or(u32::MAX))
+            RuleAction::Mark(number(&details["value"]).unwrap_or(u32::MAX))
         }
-        "mangle" => Action::Continue,
+        "mangle" => RuleAction::Continue,
         // A target of iptables, in a table that it shares with native rules.
         "xt" if details["type"] == "target" => match details["name"].as_str()? {
-            "REJECT" => Action::Drop,
-            "MASQUERADE" | "SNAT" => Action::Translate,
-            "MARK" | "CONNMARK" => Action::Mark(u32::MAX),
-            _ => Action::Continue,
+            "REJECT" => RuleAction::Drop,
+            "MASQUERADE" | "SNAT" => RuleAction::Translate,
+            "MARK" | "CONNMARK" => RuleAction::Mark(u32::MAX),
+            _ => RuleAction::Continue,
         },
         _ => return None,
     })
@@ -254,26 +256,28 @@ fn bounds(value: &Value) -> (&Value, &Value) {
     range.map_or((value, value), |range| (&range[0], &range[1]))
 }
 
-fn addresses(end: End, value: &Value) -> Option<Condition> {
+fn addresses(end: Side, value: &Value) -> Option<RuleCondition> {
     if let Some(prefix) = value.get("prefix") {
         let network = format!("{}/{}", prefix["addr"].as_str()?, prefix["len"]);
-        return Condition::network(end, &network);
+        return RuleCondition::network(end, &network);
     }
     let (first, last) = bounds(value);
     let range = first.as_str()?.parse().ok()?..=last.as_str()?.parse().ok()?;
-    Some(Condition::Address(end, range))
+    Some(RuleCondition::Address(end, range))
 }
 
-fn ports(end: End, value: &Value) -> Option<Condition> {
+fn ports(end: Side, value: &Value) -> Option<RuleCondition> {
     let (first, last) = bounds(value);
-    Some(Condition::Port(end, number(first)?..=number(last)?))
+    Some(RuleCondition::Port(end, number(first)?..=number(last)?))
 }
 
-fn icmp_type(word: &str) -> Condition {
+fn icmp_type(word: &str) -> RuleCondition {
     match word {
-        "nd-neighbor-solicit" => Condition::IcmpType(NEIGHBOUR_SOLICITATION),
-        "nd-neighbor-advert" => Condition::IcmpType(NEIGHBOUR_ADVERTISEMENT),
-        _ if word.contains("range") => Condition::UNKNOWN,
-        _ => word.parse().map_or(Condition::NEVER, Condition::IcmpType),
+        "nd-neighbor-solicit" => RuleCondition::IcmpType(NEIGHBOUR_SOLICITATION),
+        "nd-neighbor-advert" => RuleCondition::IcmpType(NEIGHBOUR_ADVERTISEMENT),
+        _ if word.contains("range") => RuleCondition::UNKNOWN,
+        _ => word
+            .parse()
+            .map_or(RuleCondition::NEVER, RuleCondition::IcmpType),
     }
 }

@@ -15,28 +15,28 @@ pub const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
 
 #[derive(Clone, Debug, Default)]
 pub struct Firewall {
-    pub tables: Vec<Table>,
-    pub unread: Vec<Unread>,
+    pub tables: Vec<FirewallTable>,
+    pub unread: Vec<UnreadRules>,
 }
 
 /// Rules that may be there, and could not be read.
 #[derive(Clone, Debug)]
-pub struct Unread {
+pub struct UnreadRules {
     pub reason: String,
     /// They can translate addresses, and drop nothing.
     pub is_nat: bool,
 }
 
 #[derive(Clone, Debug)]
-pub struct Table {
-    pub tool: Tool,
+pub struct FirewallTable {
+    pub tool: FirewallTool,
     pub name: String,
-    pub chains: BTreeMap<String, Chain>,
+    pub chains: BTreeMap<String, FirewallChain>,
 }
 
 /// What changes a table.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Tool {
+pub enum FirewallTool {
     /// Such as `ip6tables-legacy`.
     Iptables { program: String },
     /// `family` is `ip`, `ip6` or `inet`.
@@ -44,14 +44,14 @@ pub enum Tool {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Chain {
-    pub base: Option<Base>,
-    pub rules: Vec<Rule>,
+pub struct FirewallChain {
+    pub base: Option<BaseChain>,
+    pub rules: Vec<FirewallRule>,
 }
 
 /// Where the kernel enters a chain.
 #[derive(Clone, Copy, Debug)]
-pub struct Base {
+pub struct BaseChain {
     pub hook: Hook,
     pub priority: i64,
     pub is_nat: bool,
@@ -69,15 +69,15 @@ pub enum Hook {
 }
 
 #[derive(Clone, Debug)]
-pub struct Rule {
+pub struct FirewallRule {
     /// How its tool names it: iptables by its line, and nft by its handle.
     pub name: String,
-    pub condition: Condition,
-    pub action: Action,
+    pub condition: RuleCondition,
+    pub action: RuleAction,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Action {
+pub enum RuleAction {
     Accept,
     /// Or reject.
     Drop,
@@ -93,20 +93,20 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug)]
-pub enum Condition {
+pub enum RuleCondition {
     Fixed(Match),
-    Not(Box<Condition>),
-    All(Vec<Condition>),
-    Any(Vec<Condition>),
-    Address(End, RangeInclusive<IpAddr>),
+    Not(Box<RuleCondition>),
+    All(Vec<RuleCondition>),
+    Any(Vec<RuleCondition>),
+    Address(Side, RangeInclusive<IpAddr>),
     /// The address is one of the node's.
-    IsLocal(End),
+    IsLocal(Side),
     /// A name that ends in `*` is a prefix.
-    Link(End, String),
+    Link(Side, String),
     Protocol(u8),
-    Port(End, RangeInclusive<u16>),
+    Port(Side, RangeInclusive<u16>),
     IcmpType(u8),
-    State(State),
+    State(ConntrackState),
     Mark {
         value: u32,
         mask: u32,
@@ -114,7 +114,7 @@ pub enum Condition {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum End {
+pub enum Side {
     Source,
     Destination,
 }
@@ -122,7 +122,7 @@ pub enum End {
 /// Of connection tracking.
 #[derive(Clone, Copy, Debug, EnumString, PartialEq)]
 #[strum(ascii_case_insensitive)]
-pub enum State {
+pub enum ConntrackState {
     New,
     Established,
     Untracked,
@@ -150,7 +150,7 @@ impl Match {
     }
 }
 
-impl Condition {
+impl RuleCondition {
     pub(super) const UNKNOWN: Self = Self::Fixed(Match::Maybe);
     pub(super) const NEVER: Self = Self::Fixed(Match::No);
 
@@ -178,7 +178,7 @@ impl Condition {
         }
     }
 
-    pub(super) fn address_type(end: End, name: &str) -> Self {
+    pub(super) fn address_type(end: Side, name: &str) -> Self {
         match &*name.to_ascii_lowercase() {
             "local" => Self::IsLocal(end),
             "unicast" => Self::IsLocal(end).negated_if(true),
@@ -186,7 +186,7 @@ impl Condition {
         }
     }
 
-    pub(super) fn network(end: End, text: &str) -> Option<Self> {
+    pub(super) fn network(end: Side, text: &str) -> Option<Self> {
         let network: ipnet::IpNet = text.parse().ok()?;
         Some(Self::Address(end, network.network()..=network.broadcast()))
     }

@@ -10,14 +10,14 @@
 mod tools;
 
 use std::collections::{BTreeSet, VecDeque};
-use std::io::ErrorKind;
+use std::io;
 
 use nix::libc;
 
-use self::tools::{Failure, on_node, run};
-use super::network::is_live;
-use crate::error::{Error, Kind, Result};
-use crate::model::firewall::{Action, Firewall, Table, Unread, iptables, nft};
+use self::tools::{ToolError, on_node, run};
+use super::network::is_node_network;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::firewall::{Firewall, FirewallTable, RuleAction, UnreadRules, iptables, nft};
 use crate::model::network::Family;
 use crate::sys::netlink::Netlink;
 use crate::sys::root::Root;
@@ -29,7 +29,7 @@ const MAX_CHAINS: usize = 24;
 const KUBE_PROXY_TABLE: &str = "kube-proxy";
 
 /// A table that the kernel has.
-struct Listed {
+struct KernelTable {
     back_end: BackEnd,
     name: String,
     /// Under nftables.
@@ -54,7 +54,7 @@ pub fn read(root: &Root, family: Family) -> Result<Firewall> {
         for table in &listed {
             if let Err(reason) = read_table(family, table, &mut firewall.tables) {
                 let is_nat = table.name == "nat";
-                firewall.unread.push(Unread { reason, is_nat });
+                firewall.unread.push(UnreadRules { reason, is_nat });
             }
         }
         firewall
@@ -69,12 +69,12 @@ pub fn has_nat_chain(root: &Root, family: Family, chain: &str) -> Result<bool> {
     let ask = || {
         let is_legacy = is_legacy(program)?;
         let is_nat =
-            |it: &Listed| it.name == "nat" && (it.back_end == BackEnd::Legacy) == is_legacy;
+            |it: &KernelTable| it.name == "nat" && (it.back_end == BackEnd::Legacy) == is_legacy;
         if !listed.iter().any(is_nat) {
             return Ok(false);
         }
         match run(program, &["-w", "-t", "nat", "-S", chain]) {
-            Err(Failure::NoSuchChain(_)) => Ok(false),
+            Err(ToolError::NoSuchChain(_)) => Ok(false),
             listing => listing.map(|_| true),
         }
     };
@@ -83,11 +83,11 @@ pub fn has_nat_chain(root: &Root, family: Family, chain: &str) -> Result<bool> {
 }
 
 fn unreadable(reason: String) -> Error {
-    Error::new(Kind::Io, reason)
+    Error::new(ErrorKind::Io, reason)
 }
 
-fn list(root: &Root, family: Family) -> Result<Vec<Listed>> {
-    if !is_live(root) {
+fn list(root: &Root, family: Family) -> Result<Vec<KernelTable>> {
+    if !is_node_network(root) {
         return Err(unreadable("this network is not the node's".into()));
     }
     let own_family = match family {
@@ -109,21 +109,21 @@ fn list(root: &Root, family: Family) -> Result<Vec<Listed>> {
         tables => tables.map_err(refused)?,
     };
     let legacy = match std::fs::read_to_string(format!("/proc/net/{own_family}_tables_names")) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => String::new(),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => String::new(),
         names => names.map_err(refused)?,
     };
 
     let mut listed = Vec::new();
     for table in native {
         if [own_family, "inet"].contains(&table.family) && table.name != KUBE_PROXY_TABLE {
-            listed.push(Listed {
+            listed.push(KernelTable {
                 back_end: BackEnd::Nft(table.family),
                 name: table.name,
                 base_chains: table.base_chains,
             });
         }
     }
-    listed.extend(legacy.lines().map(|name| Listed {
+    listed.extend(legacy.lines().map(|name| KernelTable {
         back_end: BackEnd::Legacy,
         name: name.into(),
         base_chains: Vec::new(),
@@ -133,8 +133,8 @@ fn list(root: &Root, family: Family) -> Result<Vec<Listed>> {
 
 fn read_table(
     family: Family,
-    table: &Listed,
-    into: &mut Vec<Table>,
+    table: &KernelTable,
+    into: &mut Vec<FirewallTable>,
 ) -> std::result::Result<(), String> {
     let name = &*table.name;
     let BackEnd::Nft(table_family) = table.back_end else {
@@ -164,7 +164,10 @@ fn read_table(
     Ok(())
 }
 
-fn by_iptables(family: Family, table: &Listed) -> std::result::Result<Table, Failure> {
+fn by_iptables(
+    family: Family,
+    table: &KernelTable,
+) -> std::result::Result<FirewallTable, ToolError> {
     let (name, is_legacy) = (&*table.name, table.back_end == BackEnd::Legacy);
     let program = program_for(family, is_legacy)?;
 
@@ -174,12 +177,12 @@ fn by_iptables(family: Family, table: &Listed) -> std::result::Result<Table, Fai
         return chain_by_chain(&program, name, &["POSTROUTING"]);
     }
     let text = match run(&format!("{program}-save"), &["-t", name]) {
-        Err(Failure::TooLong) => return chain_by_chain(&program, name, base_chains(name)),
+        Err(ToolError::TooLong) => return chain_by_chain(&program, name, base_chains(name)),
         text => text?,
     };
     // It prints only a comment for a table with rules that it cannot show.
     if !text.lines().any(|line| line == "COMMIT") {
-        return Err(Failure::Refused("the table has native rules".into()));
+        return Err(ToolError::Refused("the table has native rules".into()));
     }
     Ok(iptables::parse(&program, name, &text))
 }
@@ -198,7 +201,7 @@ fn chain_by_chain(
     program: &str,
     name: &str,
     first: &[&str],
-) -> std::result::Result<Table, Failure> {
+) -> std::result::Result<FirewallTable, ToolError> {
     let mut table = iptables::parse(program, name, "");
     let mut waiting: VecDeque<String> = first.iter().map(|it| (*it).into()).collect();
     let mut seen = BTreeSet::new();
@@ -214,7 +217,7 @@ fn chain_by_chain(
 
         let listed = iptables::parse(program, name, &text).chains;
         for rule in listed.values().flat_map(|chain| &chain.rules) {
-            if let Action::Jump(next) | Action::Goto(next) = &rule.action
+            if let RuleAction::Jump(next) | RuleAction::Goto(next) = &rule.action
                 && seen.insert(next.clone())
             {
                 waiting.push_back(next.clone());
@@ -226,7 +229,7 @@ fn chain_by_chain(
 }
 
 /// Plain `iptables` if that has the back end. Some systems have it under no other name.
-fn program_for(family: Family, wants_legacy: bool) -> std::result::Result<String, Failure> {
+fn program_for(family: Family, wants_legacy: bool) -> std::result::Result<String, ToolError> {
     let plain = family.iptables();
     Ok(match is_legacy(plain) {
         Ok(is_legacy) if is_legacy == wants_legacy => plain.into(),
@@ -235,17 +238,21 @@ fn program_for(family: Family, wants_legacy: bool) -> std::result::Result<String
     })
 }
 
-fn is_legacy(program: &str) -> std::result::Result<bool, Failure> {
+fn is_legacy(program: &str) -> std::result::Result<bool, ToolError> {
     Ok(!run(program, &["--version"])?.contains("nf_tables"))
 }
 
 /// Without the elements of its sets, if it is too long with them.
-fn by_nft(family: Family, table_family: &str, name: &str) -> std::result::Result<Table, Failure> {
+fn by_nft(
+    family: Family,
+    table_family: &str,
+    name: &str,
+) -> std::result::Result<FirewallTable, ToolError> {
     let arguments = ["--terse", "--json", "list", "table", table_family, name];
     let json = match run("nft", &arguments[1..]) {
-        Err(Failure::TooLong) => run("nft", &arguments)?,
+        Err(ToolError::TooLong) => run("nft", &arguments)?,
         json => json?,
     };
     nft::parse(family, table_family, name, &json)
-        .ok_or_else(|| Failure::CannotRun("it prints no JSON that is known here".into()))
+        .ok_or_else(|| ToolError::CannotRun("it prints no JSON that is known here".into()))
 }

@@ -9,7 +9,7 @@ use nix::unistd::{chdir, chroot};
 
 use crate::cni::SEARCH_PATH;
 use crate::sys::parallel;
-use crate::sys::process::{self, Ending, Limits};
+use crate::sys::process::{self, ProcessEnd, ProcessLimits};
 use crate::sys::root::Root;
 use crate::text::excerpt;
 
@@ -19,7 +19,7 @@ const MAX_LISTING: usize = 4 << 20;
 
 /// Completes the sentence "the tool ...".
 #[derive(Debug, PartialEq, strum::Display)]
-pub enum Failure {
+pub enum ToolError {
     #[strum(to_string = "is not on the node")]
     Missing,
     #[strum(to_string = "prints too much")]
@@ -33,7 +33,7 @@ pub enum Failure {
     CannotRun(String),
 }
 
-impl Failure {
+impl ToolError {
     /// Classifies a tool's complaint by its words, since one exit status covers many causes.
     fn from_stderr(stderr: &[u8]) -> Self {
         let words = excerpt(String::from_utf8_lossy(stderr).trim());
@@ -63,25 +63,25 @@ pub fn on_node<T: Send>(root: &Root, work: impl FnOnce() -> T + Send) -> Result<
     })
 }
 
-pub fn run(program: &str, arguments: &[&str]) -> Result<String, Failure> {
+pub fn run(program: &str, arguments: &[&str]) -> Result<String, ToolError> {
     let mut command = Command::new(program);
     let path = format!("{SEARCH_PATH}:/run/current-system/sw/bin");
     command.args(arguments).env_clear().env("PATH", path);
-    let limits = Limits {
+    let limits = ProcessLimits {
         output: MAX_LISTING,
-        ..Limits::of_time(TIMEOUT)
+        ..ProcessLimits::of_time(TIMEOUT)
     };
 
     match process::run_within(&mut command, b"", &limits) {
-        Ok(Ending::Exited { status, stdout, .. }) if status.success() => {
+        Ok(ProcessEnd::Exited { status, stdout, .. }) if status.success() => {
             Ok(String::from_utf8_lossy(&stdout).into())
         }
-        Ok(Ending::Exited { stderr, .. }) => Err(Failure::from_stderr(&stderr)),
-        Ok(Ending::PrintsWithoutEnd) => Err(Failure::TooLong),
-        Ok(Ending::TimedOut | Ending::Paused | Ending::Cancelled) => {
-            Err(Failure::CannotRun("it does not end".into()))
+        Ok(ProcessEnd::Exited { stderr, .. }) => Err(ToolError::from_stderr(&stderr)),
+        Ok(ProcessEnd::PrintsWithoutEnd) => Err(ToolError::TooLong),
+        Ok(ProcessEnd::TimedOut | ProcessEnd::Paused | ProcessEnd::Cancelled) => {
+            Err(ToolError::CannotRun("it does not end".into()))
         }
-        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Err(Failure::Missing),
-        Err(cause) => Err(Failure::CannotRun(cause.to_string())),
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Err(ToolError::Missing),
+        Err(cause) => Err(ToolError::CannotRun(cause.to_string())),
     }
 }

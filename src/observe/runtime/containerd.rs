@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use toml::{Table, Value};
 
-use super::files::{Files, paths};
+use super::files::{SettingsReader, paths};
 use crate::model::names::parent;
 use crate::model::version::Version;
 use crate::snapshot::runtime::{CriSwitch, Libcni, LibcniRange, Runtime, RuntimeKind};
-use crate::sys::process::{self, Ending};
+use crate::sys::process::{self, ProcessEnd};
 use crate::sys::root::Root;
 
 const PLAIN_FILE: &str = "/etc/containerd/config.toml";
@@ -39,7 +39,7 @@ const MAX_FILES: usize = 256;
 
 /// What this installation's settings mean to each series that would run pods with them.
 pub fn readings(
-    files: &mut Files<'_>,
+    files: &mut SettingsReader<'_>,
     file: &Path,
     socket: &'static str,
 ) -> Vec<([u32; 3], Runtime)> {
@@ -117,7 +117,7 @@ fn read(tables: &[(PathBuf, Table)], defaults: &Runtime, series: [u32; 3]) -> Op
 }
 
 /// What switches CRI off in the plain installation.
-pub fn cri_switches(files: &mut Files<'_>) -> Vec<CriSwitch> {
+pub fn cri_switches(files: &mut SettingsReader<'_>) -> Vec<CriSwitch> {
     let file = Path::new(PLAIN_FILE);
     let main = files.table(file).unwrap_or_default();
     switches_in(&with_imports(files, file, main))
@@ -194,7 +194,7 @@ fn apply(runtime: &mut Runtime, cni: &Table, series: [u32; 3]) {
 }
 
 /// The main file, then what it imports, then what those import.
-fn with_imports(files: &mut Files<'_>, file: &Path, main: Table) -> Vec<(PathBuf, Table)> {
+fn with_imports(files: &mut SettingsReader<'_>, file: &Path, main: Table) -> Vec<(PathBuf, Table)> {
     let mut tables = Vec::<(PathBuf, Table)>::new();
     let mut pending = VecDeque::from([(file.to_path_buf(), main)]);
     while let Some((file, table)) = pending.pop_front() {
@@ -226,7 +226,10 @@ fn is_glob(import: &Path) -> bool {
 }
 
 /// A glob may match nothing, but a file that is named must be there.
-fn missing_imports(files: &Files<'_>, tables: &[(PathBuf, Table)]) -> Vec<(PathBuf, String)> {
+fn missing_imports(
+    files: &SettingsReader<'_>,
+    tables: &[(PathBuf, Table)],
+) -> Vec<(PathBuf, String)> {
     let mut faults = Vec::new();
     for (file, table) in tables {
         for import in imports(file, table) {
@@ -257,7 +260,7 @@ pub fn release(root: &Root) -> Option<Version> {
     let programs = ["/usr/local/bin", "/usr/bin", "/opt/bin"]
         .map(|dir| root.follow(&Path::new(dir).join("containerd")));
     let mut command = Command::new(programs.iter().find(|program| program.is_file())?);
-    let Ok(Ending::Exited { stdout, .. }) = process::run(
+    let Ok(ProcessEnd::Exited { stdout, .. }) = process::run(
         command.arg("--version").env_clear(),
         b"",
         Duration::from_secs(5),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::files::Files;
+use super::files::SettingsReader;
 use super::unit::CommandLine;
 use crate::snapshot::runtime::{Runtime, RuntimeKind};
 use crate::sys::root::Root;
@@ -11,7 +11,7 @@ const UNIT: &str = "cri-docker.service";
 const SOCKET: &str = "/run/cri-dockerd.sock";
 const DEFAULT_CACHE_DIR: &str = "/var/lib/cni/cache";
 
-pub fn read(files: &mut Files<'_>) -> Option<Runtime> {
+pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
     let with_defaults = |file| Runtime::with_defaults(RuntimeKind::CriDockerd, file, SOCKET);
     let Some(command) = CommandLine::of(files, UNIT) else {
         return files.exists(SOCKET).then(|| with_defaults(Path::new(UNIT)));
@@ -34,7 +34,7 @@ pub fn read(files: &mut Files<'_>) -> Option<Runtime> {
 
 /// Where it has libcni keep its cache.
 pub fn cache_dir(root: &Root) -> PathBuf {
-    let command = CommandLine::of(&mut Files::new(root), UNIT);
+    let command = CommandLine::of(&mut SettingsReader::new(root), UNIT);
     let given = command.as_ref().and_then(|it| it.flag("--cni-cache-dir"));
     given.unwrap_or(DEFAULT_CACHE_DIR).into()
 }

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use toml::Value;
 
-use super::files::{Files, paths};
+use super::files::{SettingsReader, paths};
 use crate::snapshot::runtime::{Runtime, RuntimeKind};
 
 const SOCKET: &str = "/run/crio/crio.sock";
 const MAIN_FILE: &str = "/etc/crio/crio.conf";
 const DROP_IN_DIR: &str = "/etc/crio/crio.conf.d";
 
-pub fn read(files: &mut Files<'_>) -> Option<Runtime> {
+pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
     let mut names = vec![PathBuf::from(MAIN_FILE)];
     add_files_below(files, Path::new(DROP_IN_DIR), &mut names);
     let tables: Vec<_> = names
@@ -53,7 +53,7 @@ pub fn read(files: &mut Files<'_>) -> Option<Runtime> {
 }
 
 /// By name, with a subfolder's files in its place. A link to a folder is not entered.
-fn add_files_below(files: &mut Files<'_>, dir: &Path, found: &mut Vec<PathBuf>) {
+fn add_files_below(files: &mut SettingsReader<'_>, dir: &Path, found: &mut Vec<PathBuf>) {
     for path in files.expand(&dir.join("*")) {
         let entry = files.root.entry(&path).symlink_metadata();
         if entry.is_ok_and(|entry| entry.is_dir()) {

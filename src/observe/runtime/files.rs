@@ -11,14 +11,14 @@ use crate::sys::file;
 use crate::sys::root::Root;
 
 /// Reads settings files, and notes those that it cannot.
-pub struct Files<'a> {
+pub struct SettingsReader<'a> {
     pub root: &'a Root,
     pub unreadable: Vec<String>,
     /// Each is a file and what is wrong in it. The runtime will not start with one of these.
     pub invalid: Vec<(PathBuf, String)>,
 }
 
-impl<'a> Files<'a> {
+impl<'a> SettingsReader<'a> {
     pub fn new(root: &'a Root) -> Self {
         Self {
             root,

@@ -16,15 +16,15 @@ use std::path::Path;
 
 pub use containerd::release as containerd_release;
 pub use cri_dockerd::cache_dir as cri_dockerd_cache;
-use files::Files;
+use files::SettingsReader;
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 
-use crate::snapshot::runtime::{Installation, RuntimeKind, Runtimes, Socket};
+use crate::snapshot::runtime::{InstalledRuntime, RuntimeKind, Runtimes, SocketState};
 use crate::sys::root::Root;
 
 pub fn read(root: &Root) -> Runtimes {
-    let mut files = Files::new(root);
+    let mut files = SettingsReader::new(root);
     let nomad = nomad::read(&mut files);
 
     // The order settles a tie. Docker has a containerd beside it, which runs no pods.
@@ -46,17 +46,17 @@ pub fn read(root: &Root) -> Runtimes {
         let (_, runtime) = &readings[0];
         let path = root.follow(Path::new(runtime.socket));
         let socket = match path.exists() {
-            false => Socket::Absent,
+            false => SocketState::Absent,
             // systemd holds this socket, and a connection would have it start Docker.
-            true if has_rivals && runtime.kind == RuntimeKind::CriDockerd => Socket::Listening,
-            true if has_rivals && is_listening(&path) => Socket::Listening,
-            true => Socket::Present,
+            true if has_rivals && runtime.kind == RuntimeKind::CriDockerd => SocketState::Listening,
+            true if has_rivals && is_listening(&path) => SocketState::Listening,
+            true => SocketState::Present,
         };
-        installations.push(Installation { socket, readings });
+        installations.push(InstalledRuntime { socket, readings });
     }
 
     let cri_switches = containerd::cri_switches(&mut files);
-    let Files {
+    let SettingsReader {
         mut unreadable,
         mut invalid,
         ..

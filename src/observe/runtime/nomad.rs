@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::files::Files;
+use super::files::SettingsReader;
 use crate::snapshot::runtime::NomadSettings;
 
-pub fn read(files: &mut Files<'_>) -> NomadSettings {
+pub fn read(files: &mut SettingsReader<'_>) -> NomadSettings {
     let mut settings = NomadSettings::default();
     for file in files.expand(Path::new("/etc/nomad.d/*.{hcl,json}")) {
         let text = files.text(&file).unwrap_or_default();

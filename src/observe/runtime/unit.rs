@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::files::Files;
+use super::files::SettingsReader;
 use crate::model::names::base_name;
 
 /// The first has the last word.
@@ -21,7 +21,7 @@ pub struct CommandLine {
 }
 
 impl CommandLine {
-    pub fn of(files: &mut Files<'_>, unit: &str) -> Option<Self> {
+    pub fn of(files: &mut SettingsReader<'_>, unit: &str) -> Option<Self> {
         let places = UNIT_DIRS.map(|dir| Path::new(dir).join(unit));
         let main = places.iter().find(|place| files.exists(place))?;
         let mut drop_ins = BTreeMap::new();

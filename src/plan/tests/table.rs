@@ -6,10 +6,10 @@ use strum::IntoEnumIterator;
 
 use crate::model::claim::{BackupKind, Claim, Claims};
 use crate::plan::Plan;
-use crate::plan::ownership::{Found, Holder, Rule, Then, Want, rule};
+use crate::plan::ownership::{FoundAtPath, Holder, OwnershipRule, Then, Want, rule};
 
 /// What the table gives for every input.
-fn all_rules() -> Vec<Rule> {
+fn all_rules() -> Vec<OwnershipRule> {
     let mut wants = vec![Want::Declared, Want::Shared, Want::Left, Want::Removed];
     wants.extend([false, true].map(|is_drift| Want::Absent { is_drift }));
     for backup in [BackupKind::First, BackupKind::Retaken] {
@@ -26,7 +26,7 @@ fn all_rules() -> Vec<Rule> {
     let mut rules = Vec::new();
     for want in wants {
         for holder in Holder::iter() {
-            rules.extend(Found::iter().map(|found| rule(want, holder, found)));
+            rules.extend(FoundAtPath::iter().map(|found| rule(want, holder, found)));
         }
     }
     rules
@@ -78,7 +78,7 @@ fn every_row_has_a_golden_test() {
 
 #[test]
 fn no_two_rows_share_a_name() {
-    let essence = |rule: &Rule| (rule.act, rule.saved, std::mem::discriminant(&rule.then));
+    let essence = |rule: &OwnershipRule| (rule.act, rule.saved, std::mem::discriminant(&rule.then));
     let mut by_name = BTreeMap::new();
     for rule in all_rules() {
         let first = by_name.entry(rule.name).or_insert(rule);

@@ -25,8 +25,8 @@ use rustls::pki_types::pem::PemObject;
 
 pub use self::certificates::Roots;
 use self::certificates::Verifier;
-use self::resolver::Resolver;
-use crate::error::{Context, Error, Kind, Result};
+use self::resolver::DnsResolver;
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::sys::file;
 use crate::text;
 
@@ -34,10 +34,10 @@ use crate::text;
 /// There is no total time-out, so a slow transfer finishes.
 /// With `use_proxy`, ask `proxy::route` before each request: only that reports a proxy that cannot
 /// be used.
-pub fn build(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::Client> {
+pub fn build_client(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::Client> {
     let failed = |reason: String| {
         Error::new(
-            Kind::Download,
+            ErrorKind::Download,
             format!("cannot set up an HTTP client: {reason}"),
         )
     };
@@ -57,7 +57,7 @@ pub fn build(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::
 
     let builder = reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
-        .dns_resolver(Resolver)
+        .dns_resolver(DnsResolver)
         .user_agent(concat!("cni-installer/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .pool_max_idle_per_host(0)
@@ -69,19 +69,23 @@ pub fn build(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::
     } else {
         builder.no_proxy()
     };
-    builder.build().map_err(|error| failed(describe(error)))
+    builder
+        .build()
+        .map_err(|error| failed(describe_http_error(error)))
 }
 
 /// The certificates of a PEM file.
 pub fn read_roots(path: &Path) -> Result<Roots> {
     let bytes = file::read_input(path)
         .doing("read", path)
-        .map_err(|error| error.of_input(Kind::Settings, "check the path, and who may read it"))?;
+        .map_err(|error| {
+            error.of_input(ErrorKind::Settings, "check the path, and who may read it")
+        })?;
     let pem = text::decode(&bytes).unwrap_or_default();
     let mut roots = Roots::empty();
     roots.add(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
     if roots.is_empty() {
-        return Err(Error::new(Kind::Settings, format!("{} holds no PEM certificate", path.display()))
+        return Err(Error::new(ErrorKind::Settings, format!("{} holds no PEM certificate", path.display()))
             .remedy("give a file with BEGIN CERTIFICATE blocks; `openssl x509 -inform der` converts a binary one"));
     }
     Ok(roots)
@@ -115,7 +119,7 @@ pub fn machine_error(operation: &str, error: &(dyn std::error::Error + 'static))
 }
 
 /// The causes of a failure, without the URL, whose query string may be a signature.
-pub fn describe(error: reqwest::Error) -> String {
+pub fn describe_http_error(error: reqwest::Error) -> String {
     if error.is_timeout() {
         return if error.is_connect() {
             "the connection timed out"
@@ -144,7 +148,7 @@ pub fn causes<'a>(
 }
 
 /// A runtime for one thread's network work.
-pub fn runtime() -> Result<tokio::runtime::Runtime> {
+pub fn async_runtime() -> Result<tokio::runtime::Runtime> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();

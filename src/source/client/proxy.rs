@@ -6,7 +6,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use url::{Host, Url};
 
 use super::no_proxy;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::settings::location::is_loopback;
 
 /// The proxy for `url`, or `None` to go direct. A variable is judged only when a URL needs it.
@@ -34,7 +34,7 @@ fn route_with(url: &Url, environment: impl Fn(&str) -> Option<OsString>) -> Resu
     };
 
     let proxy = value.to_str().ok_or("it is not UTF-8 text").and_then(parse).map_err(|reason| {
-        Error::new(Kind::Settings, format!("the proxy in {name} cannot be used: {reason}"))
+        Error::new(ErrorKind::Settings, format!("the proxy in {name} cannot be used: {reason}"))
             .remedy("write it as http://host:port or http://user:password@host:port, or list the mirror in NO_PROXY")
     })?;
     Ok(Some(proxy))

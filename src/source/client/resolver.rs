@@ -10,12 +10,12 @@ use tokio::sync::oneshot;
 
 use crate::error::Error;
 
-type Answer = Result<Vec<SocketAddr>, Box<dyn std::error::Error + Send + Sync>>;
+type LookupResult = Result<Vec<SocketAddr>, Box<dyn std::error::Error + Send + Sync>>;
 
 /// Fails with our own `Error` when the machine is to blame.
-pub struct Resolver;
+pub struct DnsResolver;
 
-impl Resolve for Resolver {
+impl Resolve for DnsResolver {
     fn resolve(&self, name: Name) -> Resolving {
         Box::pin(async move {
             let addresses = look_up(name.as_str()).await?;
@@ -24,7 +24,7 @@ impl Resolve for Resolver {
     }
 }
 
-async fn look_up(name: &str) -> Answer {
+async fn look_up(name: &str) -> LookupResult {
     // This name is trusted as loopback, so no DNS server may say otherwise.
     if name == "localhost" {
         return Ok(vec![
@@ -42,7 +42,7 @@ async fn look_up(name: &str) -> Answer {
     answer.await?
 }
 
-fn ask_system(name: &str) -> Answer {
+fn ask_system(name: &str) -> LookupResult {
     let failure = match (name, 0).to_socket_addrs() {
         Ok(addresses) => return Ok(addresses.collect()),
         Err(failure) => failure,

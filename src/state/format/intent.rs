@@ -10,7 +10,7 @@ use crate::model::claim::BackupKind;
 use crate::model::entry::Entry;
 use crate::model::generation::Role;
 use crate::model::intent::{Intent, Operation};
-use crate::model::step::{Action, Cause, Step};
+use crate::model::step::{Action, Step, StepCause};
 use crate::state::json::FORMAT;
 
 #[derive(Deserialize, Serialize)]
@@ -41,7 +41,7 @@ struct StoredStep {
     text_after: Option<String>,
     /// `before` is someone else's. It is saved by the time that there is an intent.
     displaces: bool,
-    cause: Cause,
+    cause: StepCause,
 }
 
 impl StoredIntent {

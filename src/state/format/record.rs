@@ -11,12 +11,13 @@ use crate::model::any_path::AnyPath;
 use crate::model::digest::Digest;
 use crate::model::entry::Entry;
 use crate::model::generation::{
-    Config, Content, File, Generation, Owned, Plugin, Rules, Source, Unknown,
+    Content, DeclaredConfig, DeclaredFile, DeclaredPlugin, Generation, RecordedArchive, Rules,
+    UnknownFields, WrittenFile,
 };
 use crate::model::names::{base_name, is_file_name, is_list_name};
 use crate::model::origin::Origin;
 use crate::model::record::{Arrival, Record};
-use crate::model::unfilled::Unfilled;
+use crate::model::unfilled::PendingTemplates;
 use crate::model::verdict::Verdict;
 use crate::state::json::FORMAT;
 use crate::state::older;
@@ -34,7 +35,7 @@ pub struct StoredRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     arrival: Option<Arrival>,
     #[serde(flatten)]
-    unknown: Unknown,
+    unknown: UnknownFields,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -48,10 +49,10 @@ struct StoredGeneration {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     networks: Vec<StoredConfig>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    unfilled: Option<Unfilled>,
-    archives: BTreeMap<Origin, Source>,
+    unfilled: Option<PendingTemplates>,
+    archives: BTreeMap<Origin, RecordedArchive>,
     rules: Rules,
-    leftovers: BTreeMap<PathBuf, Owned>,
+    leftovers: BTreeMap<PathBuf, WrittenFile>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     displaced: Vec<AnyPath>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -65,7 +66,7 @@ struct StoredGeneration {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     trial: Option<Verdict>,
     #[serde(flatten)]
-    unknown: Unknown,
+    unknown: UnknownFields,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -78,7 +79,7 @@ struct StoredPlugin {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     was_kept: bool,
     #[serde(flatten)]
-    unknown: Unknown,
+    unknown: UnknownFields,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -92,7 +93,7 @@ struct StoredConfig {
     template: Option<Digest>,
     after: Option<PathBuf>,
     #[serde(flatten)]
-    unknown: Unknown,
+    unknown: UnknownFields,
 }
 
 impl StoredRecord {
@@ -154,7 +155,7 @@ impl StoredGeneration {
         };
 
         for (path, file) in &generation.files {
-            let File {
+            let DeclaredFile {
                 sha256,
                 mode,
                 content,
@@ -162,7 +163,7 @@ impl StoredGeneration {
             } = file.clone();
             let name = base_name(path);
             match content {
-                Content::Plugin(Plugin { origin, local_file }) => {
+                Content::Plugin(DeclaredPlugin { origin, local_file }) => {
                     let was_kept = generation.yielded.contains(path);
                     let plugin = StoredPlugin {
                         sha256,
@@ -174,7 +175,7 @@ impl StoredGeneration {
                     };
                     stored.plugins.insert(name, plugin);
                 }
-                Content::Config(Config {
+                Content::Config(DeclaredConfig {
                     origin,
                     text,
                     is_conflist,
@@ -259,13 +260,13 @@ impl StoredGeneration {
             },
         ) in self.plugins
         {
-            let content = Content::Plugin(Plugin {
+            let content = Content::Plugin(DeclaredPlugin {
                 origin,
                 local_file: source,
             });
             generation.add(
                 checked_name(&name)?,
-                File {
+                DeclaredFile {
                     sha256,
                     mode,
                     content,
@@ -304,7 +305,7 @@ impl StoredConfig {
         let network = NetworkConfig::load(text.as_bytes(), is_list_name(&name))
             .map_err(|reason| format!("{name} {reason}"))?;
 
-        let config = Config {
+        let config = DeclaredConfig {
             origin: source,
             text: text.into(),
             network: Arc::new(network),
@@ -313,7 +314,7 @@ impl StoredConfig {
         };
         generation.add(
             checked_name(&name)?,
-            File {
+            DeclaredFile {
                 sha256,
                 mode,
                 content: Content::Config(config),

@@ -27,7 +27,7 @@ use wire::{
     link_header, name_attribute, u16_at, u32_at,
 };
 
-use crate::model::network::{Hop, Network, PeerTables};
+use crate::model::network::{Hop, NetworkState, RouteTables};
 
 const VETH_INFO_PEER: u16 = 1;
 const GET_TABLES: u16 = ((libc::NFNL_SUBSYS_NFTABLES << 8) | libc::NFT_MSG_GETTABLE) as u16;
@@ -65,7 +65,7 @@ impl Netlink {
         )?))
     }
 
-    pub fn network(&self) -> io::Result<Network> {
+    pub fn network(&self) -> io::Result<NetworkState> {
         let mut links = self.dump(libc::RTM_GETLINK, &[0; LINK_HEADER], parse_link)?;
         for (index, address) in self.dump(libc::RTM_GETADDR, &[0; ADDRESS_HEADER], parse_address)? {
             if let Some(link) = links.iter_mut().find(|link| link.index == index) {
@@ -89,7 +89,7 @@ impl Netlink {
         defaults.sort();
         let hops = defaults.into_iter().map(|(_family, _metric, hop)| hop);
         let default_gateways: Vec<Hop> = hops.collect();
-        Ok(Network {
+        Ok(NetworkState {
             links,
             uplink: default_gateways.first().map(|hop| hop.link),
             default_gateways,
@@ -104,7 +104,7 @@ impl Netlink {
     }
 
     /// The routes into `networks`, and the entries of these VXLAN links.
-    pub fn peer_tables(&self, networks: &[IpNet], vxlans: &[u32]) -> io::Result<PeerTables> {
+    pub fn peer_tables(&self, networks: &[IpNet], vxlans: &[u32]) -> io::Result<RouteTables> {
         let is_within = |range: &IpNet| networks.iter().any(|it| it.contains(range));
         let all = self.dump(libc::RTM_GETROUTE, &[0; ROUTE_HEADER], |body| {
             let route = parse_gateway_route(body).filter(|route| is_within(&route.destination));
@@ -119,7 +119,7 @@ impl Netlink {
                 parse_neighbour(body).filter(|entry| vxlans.contains(&entry.link))
             })
         };
-        Ok(PeerTables {
+        Ok(RouteTables {
             routes: all.iter().filter_map(|(route, _)| *route).collect(),
             dead_ends: all.iter().filter_map(|(_, dead_end)| *dead_end).collect(),
             neighbours: entries(libc::AF_UNSPEC)?,

@@ -35,7 +35,7 @@ fn safe_at_once(size: usize) -> usize {
 fn assert_completes(cluster: &mut Cluster, seed: u64) {
     cluster.run_to_the_end();
     let running = cluster.nodes.iter().filter(|it| it.is_running());
-    let stages: Vec<Stage> = running.clone().map(|it| it.stage()).collect();
+    let stages: Vec<ProbationStage> = running.clone().map(|it| it.stage()).collect();
     assert!(
         running.clone().all(|it| it.is_ready()),
         "seed {seed}: {stages:?}"
@@ -150,7 +150,7 @@ fn a_reboot_of_the_whole_cluster_lets_a_held_change_through() {
 
 #[test]
 fn a_family_that_is_lost_is_not_outvoted_by_the_other() {
-    let all = Reach {
+    let all = Reachability {
         small: true,
         full: true,
         node: true,
@@ -160,14 +160,14 @@ fn a_family_that_is_lost_is_not_outvoted_by_the_other() {
     let mut probation = Probation::open(None, &seen, None);
 
     let mut stage_with = |without_peers| {
-        let round = Round {
+        let round = GateRound {
             began: Duration::ZERO,
             subnet_stamp: Some(Digest::of(b"")),
             sightings: &seen[..2],
             without_peers,
         };
-        probation.advance(Stage::AwaitsFlanneld, &round)
+        probation.advance(ProbationStage::AwaitsFlanneld, &round)
     };
-    assert_eq!(stage_with(&[Family::Ipv6]), Stage::Held);
-    assert_eq!(stage_with(&[]), Stage::Settling(Duration::ZERO));
+    assert_eq!(stage_with(&[Family::Ipv6]), ProbationStage::Held);
+    assert_eq!(stage_with(&[]), ProbationStage::Settling(Duration::ZERO));
 }

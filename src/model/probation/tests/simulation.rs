@@ -11,8 +11,8 @@ use ipnet::IpNet;
 
 use crate::model::digest::Digest;
 use crate::model::network::{Family, Hop};
-use crate::model::peer::{Peer, Reach, Sighting};
-use crate::model::probation::{Probation, Round, Stage};
+use crate::model::peer::{Peer, PeerResult, Reachability};
+use crate::model::probation::{GateRound, Probation, ProbationStage};
 
 /// How often a baseline and a round send each packet.
 const BASELINE_ATTEMPTS: u32 = 3;
@@ -49,7 +49,7 @@ pub struct Node {
     boots: Option<u64>,
     subnet_stamp: Option<Digest>,
     /// A probation that has passed is fed rounds still, to show that none takes that back.
-    gate: Option<(Probation, Stage)>,
+    gate: Option<(Probation, ProbationStage)>,
     passed_at: u64,
 }
 
@@ -65,8 +65,8 @@ pub struct Cluster {
 }
 
 impl Node {
-    pub fn stage(&self) -> Stage {
-        self.gate.as_ref().map_or(Stage::Passed, |it| it.1)
+    pub fn stage(&self) -> ProbationStage {
+        self.gate.as_ref().map_or(ProbationStage::Passed, |it| it.1)
     }
 
     pub fn is_running(&self) -> bool {
@@ -74,7 +74,7 @@ impl Node {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.is_on && self.starts.is_none() && self.stage() == Stage::Passed
+        self.is_on && self.starts.is_none() && self.stage() == ProbationStage::Passed
     }
 }
 
@@ -190,7 +190,7 @@ impl Cluster {
 
         let writes = self.now + self.rng.u64(1..5);
         let node = &mut self.nodes[index];
-        let open = node.gate.take().filter(|it| it.1 != Stage::Passed);
+        let open = node.gate.take().filter(|it| it.1 != ProbationStage::Passed);
         let probation = Probation::open(open.map(|it| it.0), &seen, node.subnet_stamp);
         let stage = probation.first_stage();
         node.gate = Some((probation, stage));
@@ -223,19 +223,19 @@ impl Cluster {
         let lists_any = (0..self.nodes.len()).any(|it| self.is_listed(index, it));
 
         let node = &mut self.nodes[index];
-        let round = Round {
+        let round = GateRound {
             began: Duration::from_secs(self.now),
             subnet_stamp: node.subnet_stamp,
             sightings: &sightings,
             without_peers: if lists_any { &[] } else { &[Family::Ipv4] },
         };
         let stage = probation.advance(before, &round);
-        if before == Stage::Passed {
+        if before == ProbationStage::Passed {
             assert_eq!(stage, before, "node {index} turned unready");
-        } else if stage == Stage::Passed {
+        } else if stage == ProbationStage::Passed {
             (node.passed_at, self.last_progress) = (self.now, self.now);
         }
-        if stage != Stage::Passed || self.now < node.passed_at + 8 {
+        if stage != ProbationStage::Passed || self.now < node.passed_at + 8 {
             node.gate = Some((probation, stage));
         }
     }
@@ -244,7 +244,7 @@ impl Cluster {
         by != peer && self.nodes[by].tunnel.is_some() && !self.nodes[peer].is_removed
     }
 
-    fn probe(&mut self, from: usize, peers: Vec<usize>, attempts: u32) -> Vec<Sighting> {
+    fn probe(&mut self, from: usize, peers: Vec<usize>, attempts: u32) -> Vec<PeerResult> {
         let mut sightings = Vec::new();
         for to in peers {
             let (ours, theirs) = (&self.nodes[from], &self.nodes[to]);
@@ -259,7 +259,7 @@ impl Cluster {
             // TCP sends again only after a second, so the node's address gets fewer attempts.
             let mut arrives = |attempts| (0..attempts).any(|_| self.rng.f64() >= self.loss);
             let full = full && arrives(attempts);
-            let reach = Reach {
+            let reach = Reachability {
                 full,
                 small: full || (small && arrives(attempts - 1)),
                 node: theirs.is_on && !theirs.is_shy && arrives(attempts - 2),
@@ -270,13 +270,13 @@ impl Cluster {
     }
 }
 
-pub fn sighting(index: usize, reach: Reach) -> Sighting {
+pub fn sighting(index: usize, reach: Reachability) -> PeerResult {
     let start = IpAddr::from(Ipv4Addr::from_bits(0x0a00_0000 | ((index as u32) << 8)));
     let hop = Hop {
         link: 1,
         gateway: Some(start),
     };
-    Sighting {
+    PeerResult {
         peer: Peer {
             range: IpNet::new(start, 24).unwrap(),
             node: Some(Ipv4Addr::from_bits(0xc612_0000 | index as u32).into()),
