@@ -34,30 +34,18 @@
 //! `analysis/attached.rs` names them and chooses up to three, `observe/traffic.rs` probes from
 //! those, and `findings/traffic/` reports each loss after its causes.
 
-mod analysis;
-mod check;
 mod cli;
 mod cni;
-mod commit;
-mod desired;
-mod error;
-mod findings;
-mod model;
-mod observe;
-mod plan;
-mod preview;
-mod public;
-mod rounds;
+mod doctor;
+mod download;
+mod install;
+mod node;
+mod peers;
 mod settings;
-mod snapshot;
-mod source;
 mod state;
-mod status;
-mod sync;
 mod sys;
 #[cfg(test)]
 mod tests;
-mod text;
 mod trial;
 mod watch;
 

@@ -3,7 +3,7 @@
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use crate::settings::table::{SETTINGS, Setting, SettingGroup, SettingShape};
+use crate::settings::{SETTINGS, Setting, SettingGroup, SettingShape};
 
 const ABOUT_SETTINGS: &str = "A flag wins over a variable (CNI_INSTALLER_BIN_DIR), which wins over a key (bin-dir) in the \
 settings file. Lists repeat or take commas; switches take =false.\n\n\

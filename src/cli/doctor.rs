@@ -4,13 +4,11 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::call::{Invocation, verdict};
+use super::invocation::{Invocation, verdict};
 use super::output;
-use crate::error::Result;
-use crate::findings::{self, Effort};
-use crate::settings::OutputFormat;
-use crate::settings::modes::PeerCheck;
-use crate::settings::table::SettingGroup;
+use crate::doctor::{self, Effort};
+use crate::settings::{OutputFormat, PeerCheck, SettingGroup};
+use crate::sys::Result;
 
 pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let layout = call.layout()?;
@@ -19,12 +17,12 @@ pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
         Some(PeerCheck::Off) => Effort::Quiet,
         Some(PeerCheck::Report | PeerCheck::Gate) | None => Effort::Full,
     };
-    let report = findings::diagnose(&layout, effort);
+    let report = doctor::diagnose(&layout, effort);
     match call.output {
         OutputFormat::Json => output::json(&json!(report)),
         OutputFormat::Text if call.is_quiet() => {}
         OutputFormat::Text => {
-            for line in findings::prose::report_lines(&report) {
+            for line in doctor::report_lines(&report) {
                 output::line(line);
             }
         }

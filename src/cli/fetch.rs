@@ -2,14 +2,12 @@
 
 use std::process::ExitCode;
 
-use super::call::Invocation;
+use super::invocation::Invocation;
 use super::output;
-use crate::desired::mirror;
-use crate::error::Result;
-use crate::model::arch::Arch;
-use crate::model::origin::SourceName;
-use crate::settings::table::SettingGroup;
-use crate::settings::{OutputFormat, Settings};
+use crate::cni::SourceName;
+use crate::download;
+use crate::settings::{OutputFormat, SettingGroup, Settings};
+use crate::sys::{Arch, Result};
 
 pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let settings = Settings::read(&call.layers)?;
@@ -19,7 +17,7 @@ pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
         architectures.push(Arch::HOST);
     }
 
-    let mirror = mirror::write_mirror(
+    let mirror = download::write_mirror(
         &settings,
         &architectures,
         &call.destination(),
@@ -56,7 +54,7 @@ pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
             continue;
         };
         output::line(format!("{}-version = \"{}\"", first.project, first.version));
-        let digests = crate::text::list(
+        let digests = crate::sys::text::list(
             project
                 .iter()
                 .map(|archive| format!("\"{}\"", archive.sha256)),

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use clap_complete::Shell;
 
 use super::args;
-use super::call::Invocation;
-use crate::error::{Context, Result};
+use super::invocation::Invocation;
+use crate::sys::{Context, Result};
 
 pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let dir = call.destination();

@@ -4,13 +4,12 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::call::Invocation;
+use super::invocation::Invocation;
 use super::output;
-use crate::error::Result;
-use crate::model::event::Event;
-use crate::observe::node::Node;
+use crate::node::Node;
 use crate::settings::OutputFormat;
-use crate::sys::clock;
+use crate::state::Event;
+use crate::sys::{Result, clock};
 
 pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);

@@ -3,19 +3,14 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::call::Invocation;
+use super::invocation::Invocation;
 use super::outcome::report;
-use crate::commit::{self, RunOptions, RunOutcome};
-use crate::error::{Error, Result};
-use crate::model::generation::Generation;
-use crate::model::verdict::Verdict;
-use crate::model::warning::WarningKind;
-use crate::observe::node::Node;
-use crate::plan::goal::Goal;
-use crate::rounds;
-use crate::settings::Settings;
-use crate::settings::modes::PeerCheck;
-use crate::sync::{DownloadContext, Installer};
+use crate::install::{self, DownloadContext, Goal, Installer, RunOptions, RunOutcome};
+use crate::node::Node;
+use crate::peers;
+use crate::settings::{PeerCheck, Settings};
+use crate::state::{Generation, Verdict};
+use crate::sys::{Error, Result, WarningKind};
 
 pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let layout = call.layout()?;
@@ -25,13 +20,13 @@ pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let mut outcome = RunOutcome::default();
     let mut result = apply_settings(call, &flow, &options, &mut outcome);
     match &result {
-        Ok(()) => commit::forget_refused_settings(&flow.node, &options),
+        Ok(()) => install::forget_refused_settings(&flow.node, &options),
         // The settings are those in force, and only a file could not be put right.
         Err(cause) if outcome.is_repair && !outcome.failures.is_empty() => {
-            commit::note_refusal(&flow.node, &options, cause);
-            commit::forget_refused_settings(&flow.node, &options);
+            install::note_refusal(&flow.node, &options, cause);
+            install::forget_refused_settings(&flow.node, &options);
         }
-        Err(cause) => commit::note_refused_settings(&flow.node, &options, cause),
+        Err(cause) => install::note_refused_settings(&flow.node, &options, cause),
     }
     if let Err(cause) = &result
         && call.layers.declared.keep_last_good == Some(true)
@@ -40,9 +35,9 @@ pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     }
     if result.is_ok() && !call.is_dry_run() {
         if call.layers.declared.peer_check == Some(PeerCheck::Gate) {
-            rounds::open_probation(&flow.node, outcome.record.clone());
+            peers::open_probation(&flow.node, outcome.record.clone());
         } else {
-            rounds::close_probation(&flow.node);
+            peers::close_probation(&flow.node);
         }
     }
     report(call, &layout, &flow.node, &outcome, result)

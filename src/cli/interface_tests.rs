@@ -6,12 +6,10 @@ use std::collections::BTreeSet;
 use strum::{IntoEnumIterator, VariantNames};
 
 use super::args;
-use super::call::{BAD_USAGE, FAILED, FOUND_A_PROBLEM};
-use crate::findings::finding::{FindingCode, Severity};
-use crate::settings::auth::{self, Credential};
-use crate::settings::table::SETTINGS;
-use crate::watch::metrics::Metrics;
-use crate::watch::{kubernetes, server};
+use super::invocation::{BAD_USAGE, FAILED, FOUND_A_PROBLEM};
+use crate::doctor::{FindingCode, Severity};
+use crate::settings::{self, Credential, SETTINGS};
+use crate::watch::{self, Metrics};
 
 const INTERFACE: &str = include_str!("../../docs/interface.md");
 
@@ -77,17 +75,17 @@ fn each_command_takes_the_listed_flags() {
 #[test]
 fn each_public_value_is_listed() {
     assert_lists("Exit statuses", [0, FAILED, BAD_USAGE, FOUND_A_PROBLEM]);
-    assert_lists("Actions", crate::model::step::Action::VARIANTS);
-    assert_lists("Events", crate::model::event::EventKind::VARIANTS);
-    assert_lists("File states", crate::analysis::survey::FileState::VARIANTS);
-    assert_lists("Verdicts", crate::model::verdict::VerdictKind::VARIANTS);
-    assert_lists("Error kinds", crate::error::ErrorKind::VARIANTS);
-    assert_lists("Warnings", crate::model::warning::WarningKind::VARIANTS);
+    assert_lists("Actions", crate::state::Action::VARIANTS);
+    assert_lists("Events", crate::state::EventKind::VARIANTS);
+    assert_lists("File states", crate::install::FileState::VARIANTS);
+    assert_lists("Verdicts", crate::state::VerdictKind::VARIANTS);
+    assert_lists("Error kinds", crate::sys::ErrorKind::VARIANTS);
+    assert_lists("Warnings", crate::sys::WarningKind::VARIANTS);
     assert_lists("Finding codes", FindingCode::VARIANTS);
-    assert_lists("Endpoints", server::Endpoint::VARIANTS);
+    assert_lists("Endpoints", watch::Endpoint::VARIANTS);
     assert_lists(
         "Annotations",
-        [kubernetes::PLUGINS_VERSION, kubernetes::CONFIG_SHA256],
+        [watch::PLUGINS_VERSION, watch::CONFIG_SHA256],
     );
     assert_lists(
         "Metrics",
@@ -133,7 +131,7 @@ fn the_listed_auth_file_gives_both_kinds_of_credential() {
             .trim_start_matches("toml"),
     )
     .unwrap();
-    let read = auth::read_credentials(file.path()).unwrap();
+    let read = settings::read_credentials(file.path()).unwrap();
     let of = |wanted: &str| {
         read.iter()
             .find(|(origin, _)| origin.ascii_serialization() == wanted)

@@ -10,7 +10,6 @@
 //! `rollback` and `uninstall` share `undo.rs`, and `watch` is in `crate::watch`.
 
 mod args;
-mod call;
 mod check;
 mod doctor;
 mod fetch;
@@ -20,6 +19,7 @@ mod history;
 mod install;
 #[cfg(test)]
 mod interface_tests;
+mod invocation;
 mod originals;
 mod outcome;
 mod output;
@@ -28,18 +28,16 @@ mod undo;
 
 use std::process::ExitCode;
 
-use call::{BAD_USAGE, FAILED, Invocation};
+use crate::install::Goal;
+use crate::settings::{Layers, OutputFormat};
+use crate::sys::{Error, ErrorKind, log};
+use invocation::{BAD_USAGE, FAILED, Invocation};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
-
-use crate::error::{Error, ErrorKind};
-use crate::plan::goal::Goal;
-use crate::settings::{Layers, OutputFormat};
-use crate::sys::log;
 
 pub fn run() -> ExitCode {
     // Directories that we create get the same mode whoever starts us.

@@ -6,19 +6,13 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::call::Invocation;
+use super::invocation::Invocation;
 use super::{args, output};
-use crate::commit::{self, Run, RunOutcome};
-use crate::error::{Context, Error, ErrorKind, Result, if_present};
-use crate::model::claim::BackupKind;
-use crate::model::entry::EntryKind;
-use crate::model::names::base_name;
-use crate::model::record::Record;
-use crate::observe::node::Node;
+use crate::install::{self, Run, RunOutcome};
+use crate::node::Node;
 use crate::settings::OutputFormat;
-use crate::state::originals::Held;
-use crate::sys::{clock, file};
-use crate::text;
+use crate::state::{BackupKind, EntryKind, Held, Record};
+use crate::sys::{Context, Error, ErrorKind, Result, base_name, clock, file, if_present, text};
 
 pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
@@ -153,7 +147,7 @@ fn discard(
         options: &call.options(),
     };
     let mut outcome = RunOutcome::default();
-    let result = commit::discard(run, choose, &mut outcome);
+    let result = install::discard(run, choose, &mut outcome);
 
     // Also said if there is no original, as when the only copy was ours.
     let record = outcome.record.as_ref();

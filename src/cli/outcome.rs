@@ -6,20 +6,14 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::call::Invocation;
+use super::invocation::Invocation;
 use super::output::{self, Colour};
-use crate::commit::RunOutcome;
-use crate::error::{Error, Result};
-use crate::model::generation::{Generation, Role};
-use crate::model::step::{Action, Step};
-use crate::observe::inspect::consult;
-use crate::observe::node::Node;
-use crate::plan::difference::{self, ReleaseChange};
-use crate::preview::{self, ConfigDiff};
-use crate::settings::{Layout, OutputFormat};
-use crate::state::RECORD;
-use crate::state::originals::Originals;
-use crate::text;
+use crate::cni::Layout;
+use crate::install::{self, ConfigDiff, ReleaseChange, RunOutcome};
+use crate::node::{Node, consult};
+use crate::settings::OutputFormat;
+use crate::state::{Action, Generation, Originals, RECORD, Role, Step};
+use crate::sys::{Error, Result, text};
 
 struct RunReport<'a> {
     layout: &'a Layout,
@@ -55,13 +49,13 @@ pub fn report(
 
     let after = outcome.current().unwrap_or(&outcome.before);
     let report = RunReport {
-        releases: difference::release_changes(&outcome.before, after),
+        releases: install::release_changes(&outcome.before, after),
         diffs: if is_dry_run {
-            preview::config_diffs(node, outcome)
+            install::config_diffs(node, outcome)
         } else {
             Vec::new()
         },
-        still_needed: consult(node, |snapshot| preview::still_needed(snapshot, outcome)),
+        still_needed: consult(node, |snapshot| install::still_needed(snapshot, outcome)),
         layout,
         outcome,
         after,

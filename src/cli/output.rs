@@ -5,15 +5,10 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::error::Error;
-use crate::model::generation::Generation;
-use crate::model::names::base_name;
-use crate::model::step::Action;
-use crate::model::verdict::Verdict;
-use crate::model::warning::Warning;
 use crate::settings::OutputFormat;
-use crate::sys::log;
-use crate::text::{self, printable};
+use crate::state::{Action, Generation, Verdict};
+use crate::sys::text::{self, printable};
+use crate::sys::{Error, Warning, base_name, log};
 
 /// Prints one line, with whatever came from a file escaped.
 pub fn line(text: impl AsRef<str>) {

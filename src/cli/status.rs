@@ -4,20 +4,14 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::call::{Invocation, verdict};
+use super::invocation::{Invocation, verdict};
 use super::output;
-use crate::analysis::Analysis;
-use crate::error::Result;
-use crate::model::generation::Generation;
-use crate::model::record::Record;
-use crate::observe::inspect::inspect;
-use crate::observe::node::Node;
-use crate::plan::difference;
-use crate::rounds::GateStatus;
+use crate::install::{self, Status, StatusRow, refusal_line};
+use crate::node::{Analysis, Node, inspect};
+use crate::peers::GateStatus;
 use crate::settings::OutputFormat;
-use crate::status::{Status, StatusRow, refusal_line};
-use crate::sys::clock;
-use crate::text;
+use crate::state::{Generation, Record};
+use crate::sys::{Result, clock, text};
 
 pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let node = Node::new(&call.layout()?);
@@ -133,7 +127,7 @@ fn print(status: &Status, gate: &GateStatus) {
 /// The way from the previous generation to the current one.
 fn last_change(status: &Status) -> Option<String> {
     let record = status.record.as_ref()?;
-    Some(difference::describe_change(
+    Some(install::describe_change(
         record.previous.as_ref()?,
         &record.current,
     ))

@@ -3,15 +3,12 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::call::Invocation;
+use super::invocation::Invocation;
 use super::outcome::report;
-use crate::commit::{self, RunOutcome};
-use crate::error::Result;
-use crate::model::warning::WarningKind;
-use crate::observe::node::Node;
-use crate::plan::goal::Goal;
-use crate::state::presence::WatcherPresence;
-use crate::sync::Installer;
+use crate::install::{self, Goal, Installer, RunOutcome};
+use crate::node::Node;
+use crate::state::WatcherPresence;
+use crate::sys::{Result, WarningKind};
 
 pub fn run(call: &Invocation<'_>, goal: &Goal) -> Result<ExitCode> {
     let layout = call.layout()?;
@@ -22,8 +19,8 @@ pub fn run(call: &Invocation<'_>, goal: &Goal) -> Result<ExitCode> {
         .reach(goal, &call.options(), None, &mut outcome)
         .and_then(|()| outcome.check());
     match &result {
-        Ok(()) => commit::forget_refused_settings(&flow.node, &call.options()),
-        Err(cause) => commit::note_refusal(&flow.node, &call.options(), cause),
+        Ok(()) => install::forget_refused_settings(&flow.node, &call.options()),
+        Err(cause) => install::note_refusal(&flow.node, &call.options(), cause),
     }
     if outcome.changed() {
         let watcher = flow.node.state.presence().watcher();

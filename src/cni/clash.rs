@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::config::NetworkConfig;
 use super::interface::{AddressRange, Interface, interfaces};
 use super::subnet::SubnetFile;
-use crate::model::network::{Link, NetworkState};
+use crate::sys::{Link, NetworkState};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum BridgeClash {

@@ -4,10 +4,9 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 
+use super::release_tag::Version;
 use super::{FLANNEL, LOOPBACK, abridge, syntax};
-use crate::model::names::is_file_name;
-use crate::model::version::Version;
-use crate::text;
+use crate::sys::{is_file_name, text};
 
 /// Why a file is no valid config. As text, it completes the sentence "it ...".
 ///
@@ -462,5 +461,4 @@ fn add_need(needs: &mut Vec<RequiredPlugin>, name: &str, reason: &str, versions:
 }
 
 #[cfg(test)]
-#[path = "config_tests.rs"]
 mod tests;

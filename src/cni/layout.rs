@@ -2,9 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::names::default_directories;
-use crate::sys::root::Root;
+use crate::sys::{Error, ErrorKind, Result, Root, default_directories};
 
 /// All that `status`, `doctor`, `rollback` and `uninstall` need of the settings.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::config::{NetworkConfig, field, plugin_type};
-use crate::model::names::base_name;
+use crate::sys::base_name;
 
 /// The Multus entry of a config.
 pub struct Multus<'a>(&'a Value);

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::config::{NetworkConfig, field};
-use crate::text;
+use crate::sys::text;
 
 pub const DEFAULT_SUBNET_FILE: &str = "/run/flannel/subnet.env";
 

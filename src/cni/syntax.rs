@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::abridge;
-use crate::text;
+use crate::sys::text;
 
 const MAX_LEVELS: usize = 64;
 

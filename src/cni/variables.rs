@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::text;
+use crate::sys::text;
 
 pub type Variables = BTreeMap<String, String>;
 

@@ -6,7 +6,7 @@ use toml::de::DeTable;
 use url::{Origin, Url};
 
 use super::file;
-use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{Error, ErrorKind, Result};
 
 /// Has no `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
@@ -26,7 +26,7 @@ pub fn read_credentials(path: &Path) -> Result<Vec<(Origin, Credential)>> {
             .filter(|url| url.origin().is_tuple() && url.path() == "/");
         let credential = fields.get_ref().as_table().and_then(credential);
         url.map(|url| url.origin()).zip(credential).ok_or_else(|| {
-            let (line, _) = crate::text::position(source.as_bytes(), key.span().start);
+            let (line, _) = crate::sys::text::position(source.as_bytes(), key.span().start);
             Error::new(ErrorKind::Settings, format!("{}, line {line}: not an origin with its credentials", path.display()))
                 .remedy("write [\"https://host:port\"], then either token = \"...\", or username = \"...\" and password = \"...\"")
         })

@@ -8,9 +8,7 @@ use super::given::{GivenValue, RawSetting};
 use super::limits::MAX_FILE_KIB;
 use super::lists;
 use super::table::{SETTINGS, Setting, SettingShape};
-use crate::error::{Context, Error, ErrorKind, Result};
-use crate::model::names::parent;
-use crate::text;
+use crate::sys::{Context, Error, ErrorKind, Result, parent, text};
 
 /// The keys that could be read, and the faults. Of the syntax only the first is sure.
 pub fn read(path: &Path) -> (Vec<(&'static Setting, GivenValue)>, Vec<Error>) {

@@ -5,13 +5,11 @@ use std::env::VarError;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use super::file;
 use super::given::{GivenValue, HIDDEN, RawSetting};
-use super::lists;
 use super::table::{Declared, SETTINGS, Setting, SettingGroup, SettingShape};
-use crate::cni::layout::Layout;
-use crate::error::{Error, ErrorKind, Result};
-use crate::sys::root::Root;
+use super::{file, lists};
+use crate::cni::Layout;
+use crate::sys::{Error, ErrorKind, Result, Root};
 
 const DEFAULT_STATE_DIR: &str = "/var/lib/cni-installer";
 const DEFAULT_FILE: &str = "/etc/cni-installer/config.toml";

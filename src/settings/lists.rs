@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::cni::variables;
+use crate::cni;
 
 /// How far a path is followed past commas, which bounds the look-ups for a long list.
 const MAX_COMMAS_IN_PATH: usize = 8;
@@ -103,7 +103,7 @@ fn longest(pieces: &[&str], names_a_file: impl Fn(&str) -> bool) -> usize {
 fn starts_variable(piece: &str) -> bool {
     piece
         .split_once('=')
-        .is_some_and(|(name, _)| variables::is_variable_name(name.trim()))
+        .is_some_and(|(name, _)| cni::is_variable_name(name.trim()))
 }
 
 fn starts_url(piece: &str) -> bool {

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use crate::model::digest::Digest;
-use crate::model::names::base_name;
+use crate::sys::{Digest, base_name};
 
 #[derive(Clone, PartialEq)]
 pub enum Location {

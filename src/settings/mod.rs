@@ -9,39 +9,37 @@
 //! Start at `table.rs`. Then follow a value: `layers.rs` collects it as a `Given`, `values.rs`
 //! parses it into `Declared`, and `Settings::read` below makes of that what `install` is asked for.
 
-pub mod auth;
+mod auth;
 mod file;
 mod given;
 mod layers;
 mod limits;
 mod lists;
-pub mod location;
-pub mod modes;
-pub mod removal;
-pub mod source;
-pub mod table;
+mod location;
+mod modes;
+mod removal;
+mod source;
+mod table;
 mod values;
+
+pub use auth::{Credential, read_credentials};
+pub use layers::{Layers, StatedSetting};
+pub use location::{Location, is_loopback, percent_decoded};
+pub use modes::{PeerCheck, TrialMode};
+pub use removal::{PluginLists, check_declared_remove, check_remove};
+pub use source::SourceChoice;
+pub use table::{SETTINGS, Setting, SettingGroup, SettingShape};
+pub use values::OutputFormat;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use crate::cni::layout::Layout;
-pub use layers::{Layers, StatedSetting};
-use location::Location;
-use source::SourceChoice;
-use table::{Declared, SettingGroup};
-pub use values::OutputFormat;
-
-use crate::cni::variables::Variables;
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::arch::Arch;
-use crate::model::checksum::Checksum;
-use crate::model::globs::Globs;
-use crate::model::version::Version;
-use crate::settings::modes::PeerCheck;
-use crate::settings::modes::TrialMode;
+use crate::cni::{Layout, Variables, Version};
+use crate::sys::checksum::Checksum;
+use crate::sys::{Arch, Error, ErrorKind, Globs, Result};
+use table::Declared;
 
 pub const DEFAULT_CONFLIST_NAME: &str = "10-flannel.conflist";
 pub const DEFAULT_CONFLIST_MODE: u32 = 0o600;

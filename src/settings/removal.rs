@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use super::source::SourceChoice;
 use super::table::Declared;
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::globs::Globs;
+use crate::sys::{Error, ErrorKind, Globs, Result};
 
 /// The settings that choose among the plugins by name.
 pub struct PluginLists<'a> {

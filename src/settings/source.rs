@@ -7,11 +7,9 @@ use super::given::{GivenValue, Parsed, RawSetting};
 use super::limits::{self, MAX_SOURCES};
 use super::lists::{self, ItemKind};
 use super::location::Location;
-use crate::model::arch::Arch;
-use crate::model::checksum::{self, Checksum};
-use crate::model::globs::Globs;
-use crate::model::names::is_file_name;
-use crate::model::origin::Origin;
+use crate::cni::Origin;
+use crate::sys::checksum::{self, Checksum};
+use crate::sys::{Arch, Globs, is_file_name};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct SourceChoice {

@@ -9,15 +9,12 @@ use std::time::Duration;
 use super::given::{GivenValue, Parsed};
 use super::lists::ItemKind;
 use super::location::Location;
+use super::modes::{PeerCheck, TrialMode};
 use super::source::SourceChoice;
 use super::values::{self, NodePath, OutputFormat};
-use crate::cni::variables::Variables;
-use crate::model::arch::Arch;
-use crate::model::checksum::Checksum;
-use crate::model::globs::Globs;
-use crate::model::version::Version;
-use crate::settings::modes::PeerCheck;
-use crate::settings::modes::TrialMode;
+use crate::cni::{Variables, Version};
+use crate::sys::checksum::Checksum;
+use crate::sys::{Arch, Globs};
 
 /// What a setting takes. The text names the value in `--help`.
 #[derive(Clone, Copy, PartialEq)]

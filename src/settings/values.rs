@@ -11,16 +11,11 @@ use super::given::{GivenValue, Parsed, RawSetting};
 use super::limits::{self, MAX_LOCAL_PLUGINS, MAX_NETWORKS};
 use super::lists::{self, ItemKind};
 use super::location::Location;
+use super::modes::{PeerCheck, TrialMode};
 pub use super::source::parse as sources;
-use crate::cni::variables::{self, Variables};
-use crate::model::arch::Arch;
-use crate::model::checksum::{self, Checksum};
-use crate::model::globs::Globs;
-use crate::model::names::is_file_name;
-use crate::model::version::Version;
-use crate::settings::modes::PeerCheck;
-use crate::settings::modes::TrialMode;
-use crate::sys::root::Root;
+use crate::cni::{self, Variables, Version};
+use crate::sys::checksum::{self, Checksum};
+use crate::sys::{Arch, Globs, Root, is_file_name};
 
 /// Keeps sums of instants and durations far from overflow.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -119,7 +114,7 @@ pub fn variables(given: &GivenValue) -> Parsed<Variables> {
 
     let mut variables = Variables::new();
     for (name, value) in pairs {
-        if !variables::is_variable_name(&name) {
+        if !cni::is_variable_name(&name) {
             return Err(EXPECTED.into());
         }
         if variables
@@ -129,7 +124,7 @@ pub fn variables(given: &GivenValue) -> Parsed<Variables> {
             return Err(format!("it gives {name} two values"));
         }
     }
-    limits::check_count(variables.len(), variables::MAX_VARIABLES, "variables")?;
+    limits::check_count(variables.len(), cni::MAX_VARIABLES, "variables")?;
     Ok(variables)
 }
 

@@ -11,17 +11,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::claim::BackupKind;
+use super::entry::{Entry, EntryKind};
 use super::{json, older};
-use crate::error::{Context, Result, if_present};
-use crate::model::any_path;
-use crate::model::claim::BackupKind;
-use crate::model::digest::Digest;
-use crate::model::entry::{Entry, EntryKind};
-use crate::model::names::{TEMP_PREFIX, base_name, is_config_name};
 use crate::sys::durable::{self, NewFile};
-use crate::sys::root::names_in;
-use crate::sys::{clock, file};
-use crate::text;
+use crate::sys::{
+    Context, Digest, Result, TEMP_PREFIX, any_path, base_name, clock, file, if_present,
+    is_config_name, names_in, text,
+};
 
 const DIR_MODE: u32 = 0o700;
 

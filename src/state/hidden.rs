@@ -6,10 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::lock::Lock;
-use crate::error::{Context, Result, if_present};
-use crate::model::digest::Digest;
-use crate::model::names::{TEMP_PREFIX, base_name};
-use crate::sys::durable;
+use crate::sys::{Context, Digest, Result, TEMP_PREFIX, base_name, durable, if_present};
 
 pub struct StagingDir {
     folder: PathBuf,

@@ -9,9 +9,8 @@ use std::path::PathBuf;
 
 use nix::fcntl::OFlag;
 
-use crate::error::{Context, Result, if_present};
-use crate::model::event::{self, Event, EventKind};
-use crate::sys::{durable, file};
+use super::event::{self, Event, EventKind};
+use crate::sys::{Context, Result, durable, file, if_present};
 
 const MAX_BYTES: u64 = 256 << 10;
 /// What each kind keeps when the file is full. So the repairs of a contest push out no change.

@@ -6,8 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Context, Error, ErrorKind, Result, if_present};
-use crate::sys::{durable, file};
+use crate::sys::{Context, Error, ErrorKind, Result, durable, file, if_present};
 
 pub const FORMAT: u64 = 1;
 /// Far above any real record. It bounds what a wrecked one can cost.

@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::generation::UnknownFields;
 use super::json;
-use crate::error::Result;
-use crate::model::any_path::AnyPath;
-use crate::model::generation::UnknownFields;
-use crate::model::names::parent;
-use crate::sys::durable;
+use crate::sys::any_path::AnyPath;
+use crate::sys::{Result, durable, parent};
 
 /// From the state dir.
 pub const LEDGER: &str = "originals/ledger.json";

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use crate::error::{Context, Error, ErrorKind, Result, if_present};
+use crate::sys::{Context, Error, ErrorKind, Result, if_present};
 
 /// A wait this long is worth a log line. A repair holds the lock for less.
 const NOTICEABLE: Duration = Duration::from_millis(200);

@@ -23,21 +23,58 @@
 //! - `history.jsonl`: the history, a line for each event.
 //!
 //! Start at `StateDir` below, then read `format/`. The order in which a change writes these files is
-//! in `crate::commit`.
+//! in `crate::install::apply`.
 
 mod backup_dir;
+mod claim;
+mod contest;
+mod entry;
+mod event;
 mod format;
-pub mod hidden;
+mod generation;
+mod hidden;
 mod history;
+mod intent;
 mod json;
 mod ledger;
 mod lock;
-pub mod older;
-pub mod originals;
-pub mod presence;
+mod older;
+mod originals;
+mod pending_templates;
+mod presence;
+mod record;
+mod refusal;
 mod save_order;
-pub mod store;
-pub mod workspace;
+mod step;
+mod store;
+mod trust;
+mod verdict;
+mod workspace;
+
+pub use claim::{BackupKind, Backups, Claim, Claims, Original, Taking};
+pub use contest::{Contest, LONGEST_NOTE};
+pub use entry::{Entry, EntryKind};
+pub use event::{Event, EventKind};
+pub use generation::{
+    Content, DeclaredConfig, DeclaredFile, Generation, PLUGIN_MODE, RecordedArchive, Role, Rules,
+    UnknownFields,
+};
+pub use hidden::{StagingDir, sweep_staging_dirs};
+pub use intent::{Intent, Operation};
+pub use json::unless_damaged;
+pub use ledger::LEDGER;
+pub use lock::Lock;
+pub use older::may_be_committed;
+pub use originals::{Held, MAX_LATER_BYTES, Originals};
+pub use pending_templates::{PendingTemplates, Template, TemplateValues};
+pub use presence::WatcherPresence;
+pub use record::{Arrival, Record};
+pub use refusal::Refusal;
+pub use step::{Action, Step, StepCause};
+pub use store::no_good_copy;
+pub use trust::Trust;
+pub use verdict::{Verdict, VerdictKind};
+pub use workspace::Workspace;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -48,27 +85,13 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::model::contest::Contest;
+use crate::cni::MeshEntry;
+use crate::sys::{Context, Digest, Error, Result, Root, clock, durable};
 use format::{StoredIntent, StoredRecord};
 use history::History;
-pub use json::unless_damaged;
-pub use ledger::LEDGER;
-pub use lock::Lock;
-use originals::Originals;
 use presence::WatcherLock;
 use save_order::SaveOrder;
 use store::Store;
-use workspace::Workspace;
-
-use crate::cni::chain::MeshEntry;
-use crate::error::{Context, Error, Result};
-use crate::model::digest::Digest;
-use crate::model::intent::Intent;
-use crate::model::record::Record;
-use crate::model::refusal::Refusal;
-use crate::model::verdict::Verdict;
-use crate::sys::root::Root;
-use crate::sys::{clock, durable};
 
 pub const RECORD: &str = "record.json";
 pub const INTENT: &str = "intent.json";
@@ -208,7 +231,7 @@ impl StateDir {
         let (path, aside) = (self.dir.join(file), self.aside(file));
         durable::discard(&aside);
         fs::rename(&path, &aside).doing("set aside", &path)?;
-        durable::sync(crate::model::names::parent(&path))
+        durable::sync(crate::sys::parent(&path))
     }
 
     pub fn commit(&self, record: &Record) -> Result<()> {

@@ -19,11 +19,11 @@
 use std::fs;
 use std::path::Path;
 
+use super::claim::Backups;
+use super::intent::Intent;
+use super::record::{Arrival, Record};
 use super::save_order;
-use crate::error::{Context, Result};
-use crate::model::claim::Backups;
-use crate::model::intent::Intent;
-use crate::model::record::{Arrival, Record};
+use crate::sys::{Context, Result};
 
 /// Returns why an original was saved. 0.1.0 notes no reason, so its originals get a general one.
 pub(super) fn saving_reason(noted: Option<String>) -> String {

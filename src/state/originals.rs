@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::backup_dir::{Folder, Item};
+use super::claim::{BackupKind, Backups, Claims, Original, Taking};
+use super::entry::Entry;
 use super::ledger::Ledger;
+use super::record::Record;
 use super::save_order::SaveOrder;
 use super::{json, older};
-use crate::error::{Context, ErrorKind, Result, if_present};
-use crate::model::any_path::AnyPath;
-use crate::model::claim::{BackupKind, Backups, Claims, Original, Taking};
-use crate::model::digest::Digest;
-use crate::model::entry::Entry;
-use crate::model::record::Record;
-use crate::sys::root::names_in;
-use crate::sys::{checkpoint, durable, file};
+use crate::sys::any_path::AnyPath;
+use crate::sys::{
+    Context, Digest, ErrorKind, Result, checkpoint, durable, file, if_present, names_in,
+};
 
 const DIR: &str = "originals";
 pub const MAX_LATER_BYTES: u64 = 256 << 20;

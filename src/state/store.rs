@@ -5,10 +5,9 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::error::{Context, Error, ErrorKind, Result, if_present};
-use crate::model::digest::Digest;
-use crate::sys::root::names_in;
-use crate::sys::{durable, file, parallel};
+use crate::sys::{
+    Context, Digest, Error, ErrorKind, Result, durable, file, if_present, names_in, parallel,
+};
 
 /// Every blob gets this modification time, so a later write to it shows without hashing.
 const SEALED: Duration = Duration::from_secs(1_000_000_000);

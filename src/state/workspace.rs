@@ -8,12 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::hidden::StagingDir;
 use super::lock::Lock;
-use crate::error::{Context, Result};
-use crate::model::digest::Digest;
-use crate::model::names::parent;
 use crate::sys::durable::{self, NewFile};
-use crate::sys::file;
-use crate::sys::root::{Root, names_in};
+use crate::sys::{Context, Digest, Result, Root, file, names_in, parent};
 
 const PREFIX: &str = ".work-";
 /// Starts the name of a link to a node directory in which this run has a hidden folder.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::Result;
+use super::error::Result;
 
 /// `usual`, unless a test build finds `hurry@NAME` in `CHECKPOINT`.
 pub fn period(name: &str, usual: Duration) -> Duration {
@@ -41,7 +41,7 @@ pub fn reach(name: &str) -> Result<()> {
 
     use nix::sys::signal::{Signal, raise};
 
-    use crate::error::Context;
+    use super::error::Context;
 
     static VISITS: Mutex<BTreeMap<String, u32>> = Mutex::new(BTreeMap::new());
     let visit = {

@@ -12,11 +12,11 @@ use nix::libc;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, eaccess};
 
-use crate::error::{Context, Result, if_present};
-use crate::model::digest::{CHUNK, Digest, Hasher};
-use crate::model::names::{TEMP_PREFIX, parent};
-use crate::sys::cgroup;
-use crate::sys::root::names_where;
+use super::cgroup;
+use super::digest::{CHUNK, Digest, Hasher};
+use super::error::{Context, Result, if_present};
+use super::names::{TEMP_PREFIX, parent};
+use super::root::names_where;
 
 /// Write-back starts after this many bytes, so the final sync has little left to do.
 const STRIDE: u64 = 1 << 20;

@@ -10,8 +10,8 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 
-use crate::model::digest::{CHUNK, Digest, Hasher};
-use crate::text::LIMIT;
+use super::digest::{CHUNK, Digest, Hasher};
+use super::text::LIMIT;
 
 /// Opens a regular file. Anything else is an error, so a FIFO cannot hang the run.
 pub fn open_regular(path: &Path) -> io::Result<File> {

@@ -9,8 +9,8 @@ use std::io::{self, Write};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::error::Result;
-use crate::sys::parallel;
+use super::error::Result;
+use super::parallel;
 
 const MAX_QUEUED_BYTES: usize = 256 * 1024;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);

@@ -10,20 +10,47 @@
 //! Start at `root.rs` and `durable.rs`, on which the commit protocol rests. Each of the other files
 //! can be read alone.
 
-pub mod cgroup;
+pub mod any_path;
+mod arch;
+mod cgroup;
 pub mod checkpoint;
+pub mod checksum;
 pub mod clock;
+mod digest;
 pub mod durable;
+mod error;
 pub mod file;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 pub mod glibc;
-pub mod knock;
-pub mod label;
+mod globs;
 pub mod log;
-pub mod namespace;
-pub mod netlink;
+mod names;
+mod namespace;
+mod network;
 pub mod packets;
 pub mod parallel;
+mod ping;
+mod probe;
 pub mod process;
-pub mod root;
-pub mod stamp;
+mod public_text;
+mod root;
+pub mod selinux;
+mod stamp;
+pub mod text;
+mod warning;
+
+pub use arch::{Arch, ELF_MAGIC, is_program};
+pub use digest::{CHUNK, Digest, Hasher};
+pub use error::{Context, Error, ErrorKind, Result, if_present};
+pub use globs::Globs;
+pub use names::{
+    TEMP_PREFIX, base_name, default_directories, is_config_name, is_file_name, is_list_name, parent,
+};
+pub use namespace::Namespace;
+pub use network::{Family, GatewayRoute, Hop, Link, Neighbour, NetworkState, RouteTables, Vxlan};
+pub use ping::{answers_ping, ping_host};
+pub use probe::{Pace, PingResult, ProbeReplies, ProbeReply, ProbeTarget};
+pub use public_text::PublicText;
+pub use root::{Root, names_in, names_where};
+pub use stamp::Stamp;
+pub use warning::{Warning, WarningKind};

@@ -21,8 +21,8 @@ use nix::sys::socket::{
     SockaddrStorage, connect, recvmsg, setsockopt, socket, sockopt,
 };
 
-use crate::model::network::Family;
-use crate::model::probe::{Pace, ProbeReplies, ProbeReply, ProbeTarget};
+use super::network::Family;
+use super::probe::{Pace, ProbeReplies, ProbeReply, ProbeTarget};
 
 /// traceroute's, on which nothing listens.
 const UDP_PORT: u16 = 33434;

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use crate::error::{Error, Result};
+use super::error::{Error, Result};
 
 /// More threads than this only add memory: there are about twenty plugins.
 const MAX_THREADS: usize = 4;

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Context, Result, if_present};
+use super::error::{Context, Result, if_present};
 
 /// The kernel's own limit on symlinks in one path.
 const MAX_LINKS: usize = 40;

@@ -6,22 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::samples::{all_plugins, path_of};
-use crate::cni::chain::MeshEntry;
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::claim::{BackupKind, Backups, Claims, Original};
-use crate::model::digest::Digest;
-use crate::model::entry::Entry;
-use crate::model::generation::PLUGIN_MODE;
-use crate::model::intent::Operation;
-use crate::model::network::{Link, NetworkState, RouteTables};
-use crate::model::record::Record;
-use crate::model::verdict::Verdict;
-use crate::plan::goal::Goal;
-use crate::plan::{self, Plan, PlanInput};
-use crate::settings::modes::TrialMode;
-use crate::snapshot::facts::Attachment;
-use crate::snapshot::runtime::{Runtime, RuntimeKind};
-use crate::trial::verdicts::Trials;
+use crate::cni::MeshEntry;
+use crate::install::{self, Goal, Plan, PlanInput};
+use crate::node::{Attachment, Runtime, RuntimeKind};
+use crate::settings::TrialMode;
+use crate::state::{
+    BackupKind, Backups, Claims, Entry, Operation, Original, PLUGIN_MODE, Record, Verdict,
+};
+use crate::sys::{Digest, Error, ErrorKind, Link, NetworkState, Result, RouteTables};
+use crate::trial::Trials;
 
 /// Regular files only. A directory is there if something is in it.
 pub type Disk = BTreeMap<PathBuf, Entry>;
@@ -168,7 +161,7 @@ impl Memory {
                     trial: TrialMode::Auto,
                     refuses_regressions: false,
                 };
-                plan::make_plan(&goal, target.clone(), given)
+                install::make_plan(&goal, target.clone(), given)
             });
             if !trials.verdicts.is_asked() {
                 return plan;

@@ -12,6 +12,7 @@ mod random_node;
 mod reading;
 pub mod samples;
 
+#[cfg(test)]
 pub use memory::{Disk, Memory};
 
 /// Breaks long lines at spaces, so that a golden text fits the width of the source.

@@ -9,22 +9,12 @@ use std::sync::Arc;
 
 use super::random_node::RandomNode;
 use super::samples::PLUGINS;
-use crate::analysis::Analysis;
-use crate::analysis::survey::Drift;
-use crate::commit::{RunOptions, RunOutcome};
-use crate::error::{Error, Result};
-use crate::findings::probes::Probes;
-use crate::findings::{self, Effort};
-use crate::model::digest::Digest;
-use crate::model::program::{Build, Program};
-use crate::observe::inspect::inspect;
-use crate::plan::goal::Goal;
-use crate::plan::{self, PlanInput};
-use crate::settings::modes::TrialMode;
-use crate::snapshot::Snapshot;
-use crate::snapshot::config_file::ConfigFile;
-use crate::sync::Installer;
-use crate::trial::verdicts::Trials;
+use crate::doctor::{self, Effort, Probes};
+use crate::install::{self, Drift, Goal, Installer, PlanInput, RunOptions, RunOutcome};
+use crate::node::{Analysis, Build, ConfigFile, Program, Snapshot, inspect};
+use crate::settings::TrialMode;
+use crate::sys::{Digest, Error, Result};
+use crate::trial::Trials;
 
 /// A restored link that loops; a replaced link to another bin dir; and a repair that is refused.
 const HARD_SEEDS: [u64; 3] = [30, 530, 617];
@@ -93,7 +83,7 @@ fn predict(snapshot: &Snapshot, goal: &Goal, options: &RunOptions) -> Result<Des
         trial: options.trial,
         refuses_regressions: false,
     };
-    let plan = plan::make_plan(goal, target, given)?;
+    let plan = install::make_plan(goal, target, given)?;
     let after = describe(&snapshot.after(&plan.change));
     Ok(with_refusals(after, &plan.refusals))
 }
@@ -157,7 +147,7 @@ fn describe(snapshot: &Snapshot) -> Description {
     }
     add("listings", &claims.listings);
 
-    let report = findings::report(&analysis, &Probes::default(), Effort::Full, false);
+    let report = doctor::run_checks(&analysis, &Probes::default(), Effort::Full, false);
     add(
         "findings",
         &Vec::from_iter(report.findings.iter().map(|it| it.code)),

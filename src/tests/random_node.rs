@@ -10,12 +10,10 @@ use tempfile::TempDir;
 use super::samples::{
     OURS, PLUGINS, RELEASES, all_plugins, conf, conflist, install, path_of, plugin,
 };
-use crate::model::digest::Digest;
-use crate::model::names::parent;
-use crate::observe::node::Node;
-use crate::plan::goal::Goal;
-use crate::settings::Layout;
-use crate::sys::root::Root;
+use crate::cni::Layout;
+use crate::install::Goal;
+use crate::node::Node;
+use crate::sys::{Digest, Root, parent};
 
 const FURTHER: &str = "50-storage.conflist";
 const CONFIGS: [&str; 6] = [

@@ -6,19 +6,13 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::memory::Memory;
-use crate::error::Result;
-use crate::model::digest::Digest;
-use crate::model::entry::Entry;
-use crate::model::names::{default_directories, is_config_name};
-use crate::model::program::{Build, Program, ProgramDefect, ProgramKind, VersionReply};
-use crate::model::verdict::{Verdict, VerdictKind};
-use crate::snapshot::Snapshot;
-use crate::snapshot::answers::ProgramResults;
-use crate::snapshot::change::StoredState;
-use crate::snapshot::config_file::{ConfigContent, ConfigFile};
-use crate::snapshot::facts::{Disk, FileReads, Stat};
-use crate::snapshot::runtime::{InstalledRuntime, Runtimes, SocketState};
-use crate::trial::verdicts::Trials;
+use crate::node::{
+    Build, ConfigContent, ConfigFile, Disk, FileReads, InstalledRuntime, Program, ProgramDefect,
+    ProgramKind, ProgramResults, Runtimes, Snapshot, SocketState, Stat, StoredState, VersionReply,
+};
+use crate::state::{Entry, Verdict, VerdictKind};
+use crate::sys::{Digest, Result, default_directories, is_config_name};
+use crate::trial::Trials;
 
 const MAX_ROUNDS: usize = 100;
 

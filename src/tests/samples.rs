@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::cni::config::NetworkConfig;
-use crate::model::digest::Digest;
-use crate::model::generation::{DeclaredConfig, DeclaredFile, Generation};
-use crate::model::names::{base_name, default_directories, is_config_name};
-use crate::model::origin::Origin;
-use crate::plan::goal::{Declaration, Goal};
+use crate::cni::{NetworkConfig, Origin};
+use crate::install::{Declaration, Goal};
+use crate::state::{DeclaredConfig, DeclaredFile, Generation};
+use crate::sys::{Digest, base_name, default_directories, is_config_name};
 
 /// The name of our conflist.
 pub const OURS: &str = "10-ours.conflist";

@@ -9,15 +9,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::outcome::TrialError;
+use super::question::{ALLOWLIST, HostPort, TrialSpec};
 use super::sandbox::{Made, Sandbox};
-use crate::cni::FLANNEL;
-use crate::cni::SEARCH_PATH;
-use crate::cni::config::{NetworkConfig, field, plugin_type};
-use crate::cni::subnet::DEFAULT_SUBNET_FILE;
-use crate::model::program::VersionReply;
-use crate::observe::probe::{self, Executable};
+use crate::cni::{DEFAULT_SUBNET_FILE, FLANNEL, NetworkConfig, SEARCH_PATH, field, plugin_type};
+use crate::node::{self, Executable, VersionReply};
 use crate::sys::process::{self, ProcessEnd};
-use crate::trial::job::{ALLOWLIST, HostPort, TrialSpec};
 
 /// One entry to call, and its number in the config, from 1.
 pub struct ChainEntry {
@@ -94,7 +90,7 @@ pub fn chain(
 
 fn check_plugins_start(job: &TrialSpec) -> Made<()> {
     for (name, _) in job.plugins.iter().filter(|(_, plugin)| plugin.is_dynamic) {
-        let answer = probe::ask_versions(&Executable::at(&Sandbox::bin_dir().join(name)))
+        let answer = node::ask_versions(&Executable::at(&Sandbox::bin_dir().join(name)))
             .map_err(|error| TrialError::Machine(error.message))?;
         if !matches!(answer, VersionReply::Supports(_)) {
             return Err(TrialError::cannot_try(format!(

@@ -9,12 +9,19 @@
 //! with `run`, then `pod.rs`.
 
 mod adapt;
-mod assets;
-pub mod job;
+mod connectivity;
+mod host_port;
 mod outcome;
 mod pod;
+mod question;
 mod sandbox;
-pub mod verdicts;
+mod spec;
+mod verdicts;
+
+pub use host_port::portmap_mark_chain;
+pub use question::{DeclaredTrial, Trial};
+pub use spec::{TrialCandidate, describe_trial};
+pub use verdicts::Trials;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -24,21 +31,17 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use crate::cni::NetworkConfig;
+use crate::node::{self, ProgramKind};
+use crate::sys::any_path::AnyPath;
+use crate::sys::process::{self, ProcessEnd, ProcessLimits};
+use crate::sys::{Context, Error, ErrorKind, Result, checkpoint};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
-pub use outcome::TrialOutcome;
-use outcome::{TrialError, TrialPass};
+use outcome::{TrialError, TrialOutcome, TrialPass};
 use pod::TrialPod;
+use question::{TrialPlugin, TrialSpec};
 use sandbox::{Made, Sandbox, doing};
-
-use crate::cni::config::NetworkConfig;
-use crate::error::{Context, Error, ErrorKind, Result};
-use crate::model::any_path::AnyPath;
-use crate::model::program::ProgramKind;
-use crate::observe::binary;
-use crate::sys::checkpoint;
-use crate::sys::process::{self, ProcessEnd, ProcessLimits};
-use crate::trial::job::{TrialPlugin, TrialSpec};
 
 const LIMIT: Duration = Duration::from_secs(20);
 /// For making the sandbox, beyond the pod's own limit.
@@ -62,7 +65,7 @@ pub fn run(
         .retain(|name| Path::new("/proc/sys").join(name).is_file());
     for name in &job.needs {
         let file = &files[name];
-        let is_dynamic = match binary::read_program_header(file).doing("read", file)? {
+        let is_dynamic = match node::read_program_header(file).doing("read", file)? {
             Ok(ProgramKind::Static) => false,
             Ok(ProgramKind::Dynamic) => true,
             // A script may talk to a daemon or to the API server.

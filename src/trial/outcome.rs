@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::network::Family;
-use crate::model::verdict::{Verdict, VerdictKind};
+use crate::state::{Verdict, VerdictKind};
+use crate::sys::Family;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum TrialOutcome {

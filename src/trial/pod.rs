@@ -6,17 +6,14 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::adapt::ChainEntry;
-use super::assets::{self, INTERFACE};
+use super::connectivity::{self, INTERFACE};
 use super::outcome::{TrialError, TrialPass};
+use super::question::TrialSpec;
 use super::sandbox::Sandbox;
-use crate::cni::config::{NetworkConfig, plugin_type};
-use crate::cni::{LOOPBACK, SEARCH_PATH};
-use crate::error::Error;
-use crate::model::version::Version;
-use crate::observe::probe;
+use crate::cni::{LOOPBACK, NetworkConfig, SEARCH_PATH, Version, plugin_type};
+use crate::node;
 use crate::sys::process::{self, ProcessEnd, ProcessLimits};
-use crate::text;
-use crate::trial::job::TrialSpec;
+use crate::sys::{Error, text};
 
 const POD_ARGUMENTS: &str = "IgnoreUnknown=1;K8S_POD_NAMESPACE=cni-installer;K8S_POD_NAME=trial;K8S_POD_INFRA_CONTAINER_ID=trial";
 /// A result repeats each route of the config, with more white space.
@@ -89,7 +86,7 @@ impl<'a> TrialPod<'a> {
             .first()
             .map_or("", |entry| plugin_type(&entry.value));
         let result = result.as_ref().unwrap_or(&Value::Null);
-        let mut pass = assets::examine(self.job, self.sandbox, result, first)?;
+        let mut pass = connectivity::examine(self.job, self.sandbox, result, first)?;
         for entry in entries.iter().rev() {
             call("DEL", entry, kept)?;
         }
@@ -160,7 +157,7 @@ impl<'a> TrialPod<'a> {
                 Err(failed("it printed no result"))
             };
         }
-        probe::check_resources(name, status).map_err(|error| TrialError::Machine(error.message))?;
+        node::check_resources(name, status).map_err(|error| TrialError::Machine(error.message))?;
         let said = format!("{reply} {} {status}", String::from_utf8_lossy(&stderr)).to_lowercase();
         if let Some(words) = WORDS_OF_THE_MACHINE
             .iter()

@@ -20,10 +20,9 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getegid, geteuid};
 
 use super::outcome::TrialError;
-use crate::error::Error;
-use crate::model::names::parent;
-use crate::sys::netlink::Netlink;
-use crate::trial::job::TrialSpec;
+use super::question::TrialSpec;
+use crate::node::Netlink;
+use crate::sys::{Error, parent};
 
 /// Where dynamic plugins and iptables have their files.
 const SYSTEM_DIRS: &[&str] = &[
@@ -304,7 +303,7 @@ fn skip_duplicate_detection() -> io::Result<()> {
 
 fn set_ipv6(name: &str, value: &str) -> io::Result<()> {
     // The kernel may have no IPv6.
-    crate::error::if_present(fs::write(
+    crate::sys::if_present(fs::write(
         Path::new("/proc/sys/net/ipv6/conf").join(name),
         value,
     ))

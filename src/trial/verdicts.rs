@@ -5,14 +5,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::outcome::TrialOutcome;
-use crate::error::Result;
-use crate::model::digest::Digest;
-use crate::model::program::Build;
-use crate::model::verdict::{Verdict, VerdictKind};
-use crate::observe::plugin_files::PluginFiles;
-use crate::snapshot::part::Lookup;
+use super::question::{DeclaredTrial, Trial};
+use crate::node::{Build, Lookup, PluginFiles};
+use crate::state::{Verdict, VerdictKind};
+use crate::sys::{Digest, Result};
 use crate::trial;
-use crate::trial::job::{DeclaredTrial, Trial};
 
 /// The file of each plugin, by its name.
 type PluginPaths = BTreeMap<String, PathBuf>;

@@ -9,15 +9,15 @@ use super::job::Job;
 use super::progress::SettingsProgress;
 use super::retry::Retry;
 use super::shared::Shared;
-use crate::commit::{self, Prerequisites, RunOptions, RunOutcome};
-use crate::desired::{DownloadHooks, ResolvedGoal};
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::generation::Generation;
-use crate::model::warning::WarningKind;
-use crate::observe::node::Node;
-use crate::settings::{Layout, Settings, WatchSettings};
-use crate::sync::{DownloadContext, Installer};
-use crate::sys::stamp::Stamp;
+use crate::cni::Layout;
+use crate::download::DownloadHooks;
+use crate::install::{
+    self, DownloadContext, Installer, Prerequisites, ResolvedGoal, RunOptions, RunOutcome,
+};
+use crate::node::Node;
+use crate::settings::{Settings, WatchSettings};
+use crate::state::Generation;
+use crate::sys::{Error, ErrorKind, Result, Stamp, WarningKind};
 
 pub struct Applier {
     pub inputs: Inputs,
@@ -274,7 +274,10 @@ impl Applier {
         for warning in &desired.warnings {
             warning.log();
         }
-        commit::forget_refused_settings(&self.flow.node, &RunOptions::without_waiting(&self.cause));
+        install::forget_refused_settings(
+            &self.flow.node,
+            &RunOptions::without_waiting(&self.cause),
+        );
         guard.absorb(outcome);
         self.progress.applied();
         self.in_force_at = guard.current().map(|current| current.number);
@@ -293,7 +296,7 @@ impl Applier {
             ErrorKind::TrialFailed => error.bypass("turn the trial off to publish it all the same"),
             _ => error.without_bypass(),
         };
-        commit::note_refused_settings(
+        install::note_refused_settings(
             &self.flow.node,
             &RunOptions::without_waiting(&self.cause),
             &error,

@@ -6,11 +6,10 @@ use std::time::Duration;
 use super::job::Job;
 use super::retry::Retry;
 use super::shared::Shared;
-use crate::commit::{Prerequisites, RunOptions};
-use crate::error::Result;
-use crate::observe::node::Node;
+use crate::install::{DownloadContext, Installer, Prerequisites, RunOptions};
+use crate::node::Node;
 use crate::settings::Settings;
-use crate::sync::{DownloadContext, Installer};
+use crate::sys::Result;
 
 pub struct BackgroundJobs {
     /// Holds what they bring, until a look has used it.

@@ -5,20 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::condition::{Debouncer, Problem, reason_from};
 use super::guard::Guard;
-use super::peers::PeerChecker;
+use super::peer_check::PeerChecker;
 use super::shared::Shared;
-use crate::error::Error;
-use crate::findings::finding::{Finding, FindingCode};
-use crate::findings::{self};
-use crate::model::claim::Backups;
-use crate::model::generation::Generation;
-use crate::model::record::Record;
-use crate::observe::node::Node;
-use crate::observe::observer::Observer;
-use crate::public::PublicText;
-use crate::settings::Layout;
-use crate::snapshot::change::StoredState;
-use crate::text;
+use crate::cni::Layout;
+use crate::doctor::{self, Finding, FindingCode};
+use crate::node::{Node, Observer, StoredState};
+use crate::state::{Backups, Generation, Record};
+use crate::sys::{Error, PublicText, text};
 
 /// How long a state must last before the condition follows it, unless the resync is shorter.
 const DEBOUNCE: Duration = Duration::from_secs(5);
@@ -97,7 +90,7 @@ impl Checkup {
         }
         let books = StoredState::new(guard.record.clone(), Backups::default());
         Observer::new(&self.node, books, guard.answers.clone())
-            .run_until_read(|snapshot| findings::glance(snapshot, layout))
+            .run_until_read(|snapshot| doctor::glance(snapshot, layout))
     }
 
     fn take_in(&mut self, findings: Vec<Finding>) {

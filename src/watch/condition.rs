@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use super::kubernetes::NodeCondition;
-use crate::public::PublicText;
+use crate::sys::PublicText;
 
 const NO_PROBLEM: &str = "NoProblemFound";
 

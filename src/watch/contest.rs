@@ -6,12 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::analysis::survey::FileState;
-use crate::model::contest::{Contest, LONGEST_NOTE};
-use crate::model::digest::Digest;
-use crate::model::names::base_name;
+use crate::install::FileState;
+use crate::state::{Contest, LONGEST_NOTE};
 use crate::sys::clock::unix_time;
-use crate::sys::root::Root;
+use crate::sys::{Digest, Root, base_name};
 
 /// This many repairs of one file within the window make a contest.
 const REPAIRS: usize = 6;

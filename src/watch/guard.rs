@@ -11,25 +11,13 @@ use super::inbox::Events;
 use super::retry::Retry;
 use super::shared::Shared;
 use super::writers::Writers;
-use crate::analysis::survey::FileState;
-use crate::analysis::wait::WaitReason;
-use crate::commit::{self, RunOptions, RunOutcome};
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::contest::Contest;
-use crate::model::entry::Entry;
-use crate::model::generation::Generation;
-use crate::model::names::{base_name, is_config_name};
-use crate::model::record::Record;
-use crate::model::step::Step;
-use crate::model::verdict::VerdictKind;
-use crate::model::warning::Warning;
-use crate::observe::node::Node;
-use crate::plan::goal::Goal;
-use crate::public::PublicText;
+use crate::install::{self, FileState, Goal, RunOptions, RunOutcome};
+use crate::node::{Node, ProgramResults, WaitReason};
 use crate::settings::Settings;
-use crate::snapshot::answers::ProgramResults;
-use crate::state::LOCK_TIMEOUT;
-use crate::sys::checkpoint;
+use crate::state::{Contest, Entry, Generation, LOCK_TIMEOUT, Record, Step, VerdictKind};
+use crate::sys::{
+    Error, ErrorKind, PublicText, Result, Warning, base_name, checkpoint, is_config_name,
+};
 
 const RECHECK_AFTER: Duration = Duration::from_millis(500);
 /// No event tells that a link which was in the way has gone.
@@ -278,7 +266,7 @@ impl Guard {
             let earlier = self.failing.insert(path.clone(), error.clone());
             if earlier.is_none_or(|earlier| earlier.kind != error.kind) {
                 tracing::error!(path = &*path.to_string_lossy(), kind = %error.kind, "cannot repair: {}", error.line());
-                commit::note_refusal(&self.node, &RunOptions::without_waiting(CAUSE), error);
+                install::note_refusal(&self.node, &RunOptions::without_waiting(CAUSE), error);
             }
         }
         if !failures.is_empty() {

@@ -3,8 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::public::PublicText;
-use crate::sys::checkpoint;
+use crate::sys::{PublicText, checkpoint};
 
 /// One turn of the loop may write every plugin to a slow disk, so this is generous.
 const STUCK_AFTER: Duration = Duration::from_secs(120);

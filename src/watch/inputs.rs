@@ -3,15 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::cni::config::NetworkConfig;
-use crate::desired::templates::{ConfigInput, TemplateFiller};
-use crate::error::Result;
-use crate::model::digest::Digest;
-use crate::settings::location::Location;
-use crate::settings::{Layers, Settings, WatchSettings};
-use crate::sys::file;
-use crate::sys::root::Root;
-use crate::sys::stamp::Stamp;
+use crate::cni::NetworkConfig;
+use crate::install::{ConfigInput, TemplateFiller};
+use crate::settings::{Layers, Location, Settings, WatchSettings};
+use crate::sys::{Digest, Result, Root, Stamp, file};
 
 /// Equal for inputs that would install the same, so that a mere touch does not undo a rollback.
 #[derive(PartialEq)]

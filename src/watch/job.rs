@@ -7,9 +7,8 @@ use std::sync::mpsc::{Receiver, channel};
 use tokio::sync::watch;
 
 use super::shared::Shared;
-use crate::desired::DownloadHooks;
-use crate::error::Result;
-use crate::sys::parallel;
+use crate::download::DownloadHooks;
+use crate::sys::{Result, parallel};
 
 /// Dropping it cancels its download or trial.
 pub struct Job<T> {

@@ -7,11 +7,10 @@ use reqwest::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::model::generation::Generation;
-use crate::model::origin::Origin;
-use crate::source::client;
-use crate::sys::file;
-use crate::text;
+use crate::cni::Origin;
+use crate::download;
+use crate::state::Generation;
+use crate::sys::{file, text};
 
 pub const PLUGINS_VERSION: &str = "cni-installer/plugins-version";
 pub const CONFIG_SHA256: &str = "cni-installer/config-sha256";
@@ -93,7 +92,7 @@ impl NodePatch for NodeCondition {
 
 /// Patches the Node at each change, and retries until that works or a newer change comes.
 pub async fn follow<P: NodePatch>(node: String, mut wanted: watch::Receiver<Option<P>>) {
-    let waits = || client::backoff(Duration::from_millis(500), Duration::from_secs(60));
+    let waits = || download::backoff(Duration::from_millis(500), Duration::from_secs(60));
     let (mut backoff, mut last_failure) = (waits(), None);
     loop {
         let latest = wanted.borrow_and_update().as_ref().map(P::body);
@@ -142,9 +141,9 @@ async fn patch(node: &str, media_type: &str, body: Value) -> Result<(), String> 
     let token_file = Path::new(SERVICE_ACCOUNT).join("token");
     let token = file::read(&token_file)
         .map_err(|error| format!("cannot read {}: {error}", token_file.display()))?;
-    let roots = client::read_roots(&token_file.with_file_name("ca.crt"));
+    let roots = download::read_roots(&token_file.with_file_name("ca.crt"));
     let client = roots
-        .and_then(|roots| client::build_client(roots, STALL, false))
+        .and_then(|roots| download::build_client(roots, STALL, false))
         .map_err(|error| error.message)?;
 
     let request = client
@@ -152,7 +151,10 @@ async fn patch(node: &str, media_type: &str, body: Value) -> Result<(), String> 
         .bearer_auth(String::from_utf8_lossy(&token).trim())
         .header(CONTENT_TYPE, media_type)
         .body(body.to_string());
-    let mut response = request.send().await.map_err(client::describe_http_error)?;
+    let mut response = request
+        .send()
+        .await
+        .map_err(download::describe_http_error)?;
     // The API server logs an error for each answer that is not read to its end.
     while let Ok(Some(_)) = response.chunk().await {}
     let status = response.status();

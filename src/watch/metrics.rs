@@ -9,10 +9,10 @@ use prometheus_client::registry::{Metric, Registry};
 use strum::IntoEnumIterator;
 
 use super::kubernetes::NodeAnnotations;
-use crate::analysis::survey::FileState;
-use crate::findings::finding::FindingCode;
-use crate::model::peer::{PeerResult, PeerState};
-use crate::model::verdict::VerdictKind;
+use crate::doctor::FindingCode;
+use crate::install::FileState;
+use crate::peers::{PeerResult, PeerState};
+use crate::state::VerdictKind;
 
 type Labels = Vec<(&'static str, String)>;
 

@@ -16,24 +16,30 @@ mod background;
 mod checkup;
 mod condition;
 mod contest;
-mod gate;
 mod guard;
 mod health;
 mod inbox;
 mod inputs;
 mod job;
-pub mod kubernetes;
-mod listings;
-pub mod metrics;
-mod peers;
+mod kubernetes;
+mod metrics;
+mod open_dirs;
+mod peer_check;
 mod progress;
 mod retry;
-pub mod server;
+mod server;
 mod service;
 mod shared;
 mod systemd;
 mod watches;
 mod writers;
+
+#[cfg(test)]
+pub use kubernetes::{CONFIG_SHA256, PLUGINS_VERSION};
+#[cfg(test)]
+pub use metrics::Metrics;
+#[cfg(test)]
+pub use server::Endpoint;
 
 use std::fs::File;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -41,24 +47,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::cni::Layout;
+use crate::node::Node;
+use crate::peers::PROBATION;
+use crate::settings::Layers;
+use crate::state::{INTENT, RECORD, Verdict};
+use crate::sys::{Error, ErrorKind, PublicText, Result, clock, durable, log};
 use applier::Applier;
 use checkup::Checkup;
 use guard::Guard;
 use inbox::Events;
 use inputs::Inputs;
 use kubernetes::NodeAnnotations;
-use peers::PeerChecker;
+use peer_check::PeerChecker;
 use shared::Shared;
 use watches::{WatchedPaths, Watches};
-
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::verdict::Verdict;
-use crate::observe::node::Node;
-use crate::public::PublicText;
-use crate::rounds::PROBATION;
-use crate::settings::{Layers, Layout};
-use crate::state::{INTENT, RECORD};
-use crate::sys::{clock, durable, log};
 
 /// How soon to look again when another run holds the lock.
 const LOCKED_PAUSE: Duration = Duration::from_millis(100);

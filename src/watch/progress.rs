@@ -1,7 +1,7 @@
 //! Where the latest settings stand. This knows nothing of the node but what it is told.
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::generation::Generation;
+use crate::state::Generation;
+use crate::sys::{Error, ErrorKind, Result};
 
 pub struct SettingsProgress {
     stage: SettingsStage,
@@ -148,8 +148,8 @@ impl SettingsProgress {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::digest::Digest;
-    use crate::model::generation::DeclaredFile;
+    use crate::state::DeclaredFile;
+    use crate::sys::Digest;
 
     fn error(kind: ErrorKind) -> Error {
         Error::new(kind, "a cause")
@@ -162,11 +162,7 @@ mod tests {
         };
         generation.add(
             "bridge",
-            DeclaredFile::of_plugin(
-                Digest::of(b"bridge"),
-                crate::model::origin::Origin::PLUGINS,
-                None,
-            ),
+            DeclaredFile::of_plugin(Digest::of(b"bridge"), crate::cni::Origin::PLUGINS, None),
         );
         generation
     }

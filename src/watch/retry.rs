@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::source::client;
+use crate::download;
 
 pub struct Retry {
     longest: Duration,
@@ -22,7 +22,7 @@ impl Retry {
     pub fn failed(&mut self) {
         let waits = self
             .waits
-            .get_or_insert_with(|| client::backoff(Duration::from_millis(500), self.longest));
+            .get_or_insert_with(|| download::backoff(Duration::from_millis(500), self.longest));
         self.due = Some(Instant::now() + waits.next().unwrap_or(self.longest));
     }
 

@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::shared::Shared;
-use crate::public::PublicText;
+use crate::sys::PublicText;
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const MAX_CONNECTIONS: u64 = 64;

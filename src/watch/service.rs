@@ -7,9 +7,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::shared::Shared;
 use super::{kubernetes, server, systemd};
-use crate::error::{Error, Result};
+use crate::download;
 use crate::settings::WatchSettings;
-use crate::source::client;
+use crate::sys::{Error, Result};
 
 /// How long a change under way may finish after SIGTERM. Cutting it short is safe too.
 const GRACE: Duration = Duration::from_secs(2);
@@ -17,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const LONGEST_START: Duration = Duration::from_secs(20);
 
 pub fn start(watching: &WatchSettings, shared: &Arc<Shared>) -> Result<()> {
-    let runtime = client::async_runtime()?;
+    let runtime = download::async_runtime()?;
     let entered = runtime.enter();
     let failed = |cause: std::io::Error| Error::of_process("start the watcher", &cause);
     let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use sd_notify::{NotifyState, notify};
 
-use crate::public::PublicText;
+use crate::sys::PublicText;
 
 #[derive(Default)]
 pub struct Systemd {

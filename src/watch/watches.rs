@@ -11,10 +11,9 @@ use notify::event::{CreateKind, ModifyKind};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::inbox::Inbox;
-use super::listings::OpenDirs;
+use super::open_dirs::OpenDirs;
 use super::shared::Shared;
-use crate::model::names::{TEMP_PREFIX, base_name, parent};
-use crate::sys::root::Root;
+use crate::sys::{Root, TEMP_PREFIX, base_name, parent};
 
 /// The real paths whose events matter.
 #[derive(Clone, Default, PartialEq)]

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::record::StoredRecord;
-use crate::model::any_path::{self, AnyPath};
-use crate::model::claim::BackupKind;
-use crate::model::entry::Entry;
-use crate::model::generation::Role;
-use crate::model::intent::{Intent, Operation};
-use crate::model::step::{Action, Step, StepCause};
+use crate::state::claim::BackupKind;
+use crate::state::entry::Entry;
+use crate::state::generation::Role;
+use crate::state::intent::{Intent, Operation};
 use crate::state::json::FORMAT;
+use crate::state::step::{Action, Step, StepCause};
+use crate::sys::any_path::{self, AnyPath};
 
 #[derive(Deserialize, Serialize)]
 pub struct StoredIntent {

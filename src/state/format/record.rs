@@ -6,21 +6,19 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cni::config::NetworkConfig;
-use crate::model::any_path::AnyPath;
-use crate::model::digest::Digest;
-use crate::model::entry::Entry;
-use crate::model::generation::{
+use crate::cni::{NetworkConfig, Origin};
+use crate::state::entry::Entry;
+use crate::state::generation::{
     Content, DeclaredConfig, DeclaredFile, DeclaredPlugin, Generation, RecordedArchive, Rules,
     UnknownFields, WrittenFile,
 };
-use crate::model::names::{base_name, is_file_name, is_list_name};
-use crate::model::origin::Origin;
-use crate::model::record::{Arrival, Record};
-use crate::model::unfilled::PendingTemplates;
-use crate::model::verdict::Verdict;
 use crate::state::json::FORMAT;
 use crate::state::older;
+use crate::state::pending_templates::PendingTemplates;
+use crate::state::record::{Arrival, Record};
+use crate::state::verdict::Verdict;
+use crate::sys::any_path::AnyPath;
+use crate::sys::{Digest, base_name, is_file_name, is_list_name};
 
 /// The error says what is damaged, although it is valid JSON.
 type Checked<T> = Result<T, String>;

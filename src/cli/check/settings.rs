@@ -1,0 +1,127 @@
+//! The settings themselves: each key, and the files that they name.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::report::CheckReport;
+use crate::cni::{self, DEFAULT_SUBNET_FILE, MADE_UP_IPV4, MADE_UP_IPV6};
+use crate::download;
+use crate::settings::{
+    self, Layers, SETTINGS, SettingGroup, SettingShape, Settings, StatedSetting, WatchSettings,
+};
+use crate::sys::Result;
+
+/// A setting as it is in force, with no credential in it.
+#[derive(Serialize)]
+pub struct EffectiveSetting {
+    pub name: &'static str,
+    pub value: String,
+    pub origin: String,
+}
+
+pub fn effective(layers: &Layers) -> Vec<EffectiveSetting> {
+    let mut all = Vec::new();
+    for setting in SETTINGS {
+        let (value, origin) = match layers.stated.get(setting.name) {
+            Some(StatedSetting { values, origin, .. }) => (values.join(", "), origin.clone()),
+            None if setting.shape == SettingShape::Switch => ("false".into(), "default".into()),
+            None => (setting.default().unwrap_or("none").into(), "default".into()),
+        };
+        all.push(EffectiveSetting {
+            name: setting.name,
+            value,
+            origin,
+        });
+    }
+    all
+}
+
+/// Notes each mistake, and returns the rest of the settings for an empty node at `root`.
+pub fn usable(layers: &Layers, root: &Path, report: &mut CheckReport) -> Result<Settings> {
+    let mut usable = layers.clone();
+    let bad_values = usable
+        .stated
+        .values_mut()
+        .filter_map(|stated| stated.fault.take());
+    for mistake in usable.faults.drain(..).chain(bad_values) {
+        report.add(mistake);
+    }
+    report.note(WatchSettings::check(&usable));
+    if report
+        .note(settings::check_skip(&usable.declared))
+        .is_none()
+    {
+        usable.declared.skip = None;
+    }
+    if report
+        .note(settings::check_declared_remove(&usable.declared))
+        .is_none()
+    {
+        usable.declared.remove = None;
+    }
+
+    usable.declared.root = Some(root.join("node"));
+    let mut settings = Settings::read(&usable)?;
+    if report.note(settings.layout.check_apart(None)).is_none() {
+        settings.layout.state_dir = "/state".into();
+    }
+    make_up_flannels_values(&mut settings, report);
+    report
+        .checked
+        .push("every setting of install and watch".into());
+    Ok(settings)
+}
+
+fn make_up_flannels_values(settings: &mut Settings, report: &mut CheckReport) {
+    if settings
+        .vars_file
+        .take_if(|file| file == Path::new(DEFAULT_SUBNET_FILE))
+        .is_none()
+    {
+        return;
+    }
+    let mut values = cni::parse_vars_file(format!("{MADE_UP_IPV4}{MADE_UP_IPV6}").as_bytes())
+        .unwrap_or_default();
+    values.extend(settings.variables.take().unwrap_or_default());
+    settings.variables = Some(values);
+    report.not_checked.push(format!(
+        "a node's own values in {DEFAULT_SUBNET_FILE}: made-up ones stood in"
+    ));
+}
+
+/// The auth file and the CA file, which an install reads only once it downloads.
+pub fn can_read_access_files(settings: &Settings, report: &mut CheckReport) -> bool {
+    let auth = report.note(
+        settings
+            .downloading
+            .auth_file
+            .as_deref()
+            .map(settings::read_credentials)
+            .transpose(),
+    );
+    let roots = report.note(
+        settings
+            .downloading
+            .ca_file
+            .as_deref()
+            .map(download::read_roots)
+            .transpose(),
+    );
+    auth.is_some() && roots.is_some()
+}
+
+/// A default must not stand in for a version or a mirror that is mistyped.
+pub fn has_doubtful_sources(layers: &Layers, settings: &Settings, may_download: bool) -> bool {
+    let may_have_mistyped_mirror =
+        may_download && !layers.faults.is_empty() && !settings.downloading.declares_mirror;
+    may_have_mistyped_mirror
+        || layers
+            .check(&[
+                SettingGroup::Release,
+                SettingGroup::Plugins,
+                SettingGroup::Download,
+                SettingGroup::Fetch,
+            ])
+            .is_err()
+}

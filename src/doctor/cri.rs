@@ -1,0 +1,75 @@
+//! A kubelet beside a containerd that serves none, as Docker's package leaves it.
+
+use std::path::Path;
+
+use super::context::Diagnosis;
+use super::finding::FindingCode;
+use super::remedy::{ShellCommand, rewrite, sh};
+use crate::node::{CriSwitch, RuntimeKind};
+
+const KUBELET_DIR: &str = "/var/lib/kubelet";
+/// The files in which a kubelet is told its runtime, and the key in each. The first one wins.
+const ENDPOINT_SETTINGS: [(&str, &str); 3] = [
+    ("kubeadm-flags.env", "--container-runtime-endpoint="),
+    ("instance-config.yaml", "containerRuntimeEndpoint:"),
+    ("config.yaml", "containerRuntimeEndpoint:"),
+];
+/// Where a kubelet reaches Docker, which leaves no settings that we read.
+const DOCKER_SHIMS: [&str; 2] = ["/run/dockershim.sock", "/run/k3s/cri-dockerd"];
+/// Takes the CRI plugins out of that one list, which may span lines.
+const ENABLE_CRI: &str = r#"/^[^#]*disabled_plugins/ {on = 1} on {gsub(/["\047](cri|io.containerd.(grpc.v1.cri|cri.v1.(runtime|images)))["\047] *,?/, "")} /^[^#]*]/ {on = 0} 1"#;
+
+pub fn check(exam: &mut Diagnosis<'_>, switches: &[CriSwitch]) {
+    if switches.is_empty() || !kubelet_needs_containerd(exam) {
+        return;
+    }
+    let mut in_effect: Vec<&CriSwitch> = switches
+        .iter()
+        .filter(|it| !it.needs_containerd_2 || may_be_containerd_2(exam))
+        .collect();
+    in_effect.dedup_by_key(|it| &it.file);
+    let Some(first) = in_effect.first() else {
+        return;
+    };
+
+    let evidence = format!(
+        "{} has {:?} among its disabled_plugins, so containerd does not serve the kubelet, and no pod starts",
+        first.file.display(),
+        first.plugin
+    );
+    let edits = in_effect
+        .iter()
+        .map(|it| rewrite(&it.file, sh!("awk {program}", program = ENABLE_CRI)));
+    let restart = sh!("systemctl restart containerd");
+    let remedy = ShellCommand::join(edits.chain([restart]), " && ");
+    exam.find(FindingCode::RuntimeSettings, evidence, remedy);
+}
+
+fn kubelet_needs_containerd(exam: &Diagnosis<'_>) -> bool {
+    if !exam.exists(KUBELET_DIR) {
+        return false;
+    }
+    match kubelet_endpoint(exam) {
+        Some(endpoint) => endpoint.ends_with("/run/containerd/containerd.sock"),
+        None => {
+            !exam.is_runtime_found
+                && exam.runtime.kind == RuntimeKind::Containerd
+                && !DOCKER_SHIMS.iter().any(|path| exam.exists(path))
+        }
+    }
+}
+
+fn kubelet_endpoint(exam: &Diagnosis<'_>) -> Option<String> {
+    ENDPOINT_SETTINGS.iter().find_map(|(file, key)| {
+        let text = exam.node.text(&Path::new(KUBELET_DIR).join(file)).ok()??;
+        let mut lines = text.lines().filter(|line| !line.starts_with('#'));
+        let (_, rest) = lines.find_map(|line| line.split_once(key))?;
+        let value = rest.split_whitespace().next()?.trim_matches(['"', '\'']);
+        (!value.is_empty()).then(|| value.into())
+    })
+}
+
+fn may_be_containerd_2(exam: &Diagnosis<'_>) -> bool {
+    let release = exam.node.programs.containerd_release.answer(&());
+    !matches!(release, Some(Ok(Some(release))) if release.numbers[0] < 2)
+}

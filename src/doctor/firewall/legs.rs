@@ -1,0 +1,211 @@
+//! The packets that a flow consists of, and what a firewall must allow for each.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::flow::{FlowDirection, TrafficFlow, Tunnel};
+use super::packet::{Packet, PacketEnd};
+use super::ruleset::{
+    ConntrackState, ICMPV6, IPIP, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, TCP, UDP,
+};
+
+/// What is known of a flow.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FlowEvidence {
+    /// This pod's probe was lost.
+    Measured,
+    /// Nothing was sent, so a rule counts only if it stops every pod, and both TCP and UDP.
+    RulesOnly,
+}
+
+pub struct FlowPacket {
+    pub packet: Packet,
+    /// For the evidence.
+    pub what: String,
+    pub need: Opening,
+}
+
+/// What a remedy opens.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Opening {
+    /// All that the node forwards from and to the cluster's pods, as flanneld's own rules allow.
+    Forward {
+        cluster: IpNet,
+    },
+    /// From this node's pods to the node. A veth is one pod's, so only a bridge is named.
+    FromPods {
+        subnet: IpNet,
+        cluster: IpNet,
+        bridge: Option<String>,
+    },
+    ToPods {
+        subnet: IpNet,
+    },
+    TunnelIn {
+        tunnel: Tunnel,
+        link: String,
+    },
+    TunnelOut {
+        tunnel: Tunnel,
+        link: String,
+    },
+    /// What other nodes' pods answer to the node itself.
+    Answers {
+        cluster: IpNet,
+    },
+    /// IPv6 finds its neighbours by ICMP, which a firewall sees, unlike ARP.
+    Neighbours,
+}
+
+pub fn of(flow: &TrafficFlow, basis: FlowEvidence) -> Vec<FlowPacket> {
+    let (subnet, cluster) = (flow.subnet, flow.cluster);
+    let (pod, protocols): (IpNet, &[u8]) = match basis {
+        FlowEvidence::Measured => (flow.pod.into(), &[UDP]),
+        FlowEvidence::RulesOnly => (subnet, &[TCP, UDP]),
+    };
+    let pod = PacketEnd::behind(&flow.pod_link, pod);
+    let call = |source, destination| first_packet(source, destination, protocols);
+    let forwarded = |packet: Packet, what: String| {
+        let need = Opening::Forward { cluster };
+        exchange(packet, what, [need.clone(), need])
+    };
+
+    let mut legs = match &flow.way {
+        FlowDirection::ToPeer { address, link } => forwarded(
+            call(pod, PacketEnd::behind(link, *address)),
+            format!("the traffic from the pods in {subnet} to other nodes' pods"),
+        ),
+        FlowDirection::FromPeer { address, link } => forwarded(
+            call(PacketEnd::behind(link, *address), pod),
+            format!("the traffic from other nodes' pods to those in {subnet}"),
+        ),
+        FlowDirection::OnBridge { address } => forwarded(
+            call(pod, PacketEnd::behind(&flow.pod_link, *address)),
+            format!("the traffic between the pods in {subnet}"),
+        ),
+        FlowDirection::Out { address, link } => forwarded(
+            call(pod, PacketEnd::behind(link, *address)),
+            format!("the traffic from the pods in {subnet} to the outside"),
+        ),
+        FlowDirection::ToNode { address } => {
+            let bridge = flow.bridge().map(String::from);
+            exchange(
+                call(pod, PacketEnd::node(*address)),
+                format!("the traffic from the pods in {subnet} to the node"),
+                [
+                    Opening::FromPods {
+                        subnet,
+                        cluster,
+                        bridge,
+                    },
+                    Opening::ToPods { subnet },
+                ],
+            )
+        }
+        FlowDirection::Tunnel {
+            tunnel,
+            local,
+            peer,
+            link,
+        } => outer_packets(*tunnel, [*local, *peer], link, basis),
+    };
+    if flow.address().is_ipv6() && basis == FlowEvidence::Measured {
+        legs.extend(neighbour_discovery(flow));
+    }
+    legs
+}
+
+/// The node calls other nodes' pods too, as the API server calls a webhook. The tunnel's port
+/// alone does not let their answers in.
+pub fn answers_to_node(flow: &TrafficFlow, cluster: IpNet) -> FlowPacket {
+    let peers = PacketEnd::behind(&flow.pod_link, cluster);
+    FlowPacket {
+        packet: first_packet(PacketEnd::node(flow.subnet.network()), peers, &[UDP]).answer(),
+        what: "what other nodes' pods answer to this node".into(),
+        need: Opening::Answers { cluster },
+    }
+}
+
+fn first_packet(source: PacketEnd, destination: PacketEnd, protocols: &'static [u8]) -> Packet {
+    Packet {
+        source,
+        destination,
+        protocols,
+        icmp_type: None,
+        states: &[ConntrackState::New],
+    }
+}
+
+fn exchange(packet: Packet, what: String, [there, back]: [Opening; 2]) -> Vec<FlowPacket> {
+    let answer = FlowPacket {
+        packet: packet.answer(),
+        what: format!("the answers to {what}"),
+        need: back,
+    };
+    let need = there;
+    vec![FlowPacket { packet, what, need }, answer]
+}
+
+fn outer_packets(
+    tunnel: Tunnel,
+    [local, peer]: [IpAddr; 2],
+    link: &str,
+    basis: FlowEvidence,
+) -> Vec<FlowPacket> {
+    let send = |source, destination| {
+        let mut packet = first_packet(source, destination, &[UDP]);
+        match tunnel {
+            // Each direction has a source port of its own, so neither is an answer.
+            Tunnel::Vxlan { port } => packet.destination.port = port,
+            Tunnel::Ipip => packet.protocols = &[IPIP],
+        }
+        if basis == FlowEvidence::RulesOnly && tunnel == Tunnel::Ipip {
+            packet.states = &[ConntrackState::New, ConntrackState::Established];
+        }
+        packet
+    };
+
+    let (node, peer) = (PacketEnd::node(local), PacketEnd::behind(link, peer));
+    let link = String::from(link);
+    vec![
+        FlowPacket {
+            packet: send(peer.clone(), node.clone()),
+            what: format!("the tunnel's packets from other nodes ({tunnel})"),
+            need: Opening::TunnelIn {
+                tunnel,
+                link: link.clone(),
+            },
+        },
+        FlowPacket {
+            packet: send(node, peer),
+            what: format!("the tunnel's packets to other nodes ({tunnel})"),
+            need: Opening::TunnelOut { tunnel, link },
+        },
+    ]
+}
+
+fn neighbour_discovery(flow: &TrafficFlow) -> Vec<FlowPacket> {
+    let link = match &flow.way {
+        FlowDirection::Tunnel { link, .. } => link,
+        _ => &flow.pod_link,
+    };
+    let any = IpNet::V6(ipnet::Ipv6Net::default());
+    let (node, neighbour) = (PacketEnd::node(any), PacketEnd::behind(link, any));
+
+    let mut legs = Vec::new();
+    for (source, destination) in [(&neighbour, &node), (&node, &neighbour)] {
+        for kind in [NEIGHBOUR_SOLICITATION, NEIGHBOUR_ADVERTISEMENT] {
+            legs.push(FlowPacket {
+                packet: Packet {
+                    icmp_type: Some(kind),
+                    states: &[ConntrackState::Untracked],
+                    ..first_packet(source.clone(), destination.clone(), &[ICMPV6])
+                },
+                what: "IPv6 neighbour discovery".into(),
+                need: Opening::Neighbours,
+            });
+        }
+    }
+    legs
+}

@@ -1,0 +1,132 @@
+//! One packet of a flow, and which conditions it meets.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use ipnet::IpNet;
+
+use super::ruleset::{ConntrackState, Hook, Match, RuleCondition, Side};
+
+/// It stands for any port that no rule singles out.
+const SOME_PORT: u16 = 45_678;
+
+#[derive(Clone, Debug)]
+pub struct Packet {
+    pub source: PacketEnd,
+    pub destination: PacketEnd,
+    /// It has one of these.
+    pub protocols: &'static [u8],
+    pub icmp_type: Option<u8>,
+    /// It has one of these.
+    pub states: &'static [ConntrackState],
+}
+
+#[derive(Clone, Debug)]
+pub struct PacketEnd {
+    /// It has one of these.
+    pub addresses: IpNet,
+    pub port: u16,
+    /// The link that leads there. The node itself has none.
+    pub link: Option<String>,
+}
+
+/// What is known of a packet at one base chain.
+#[derive(Clone, Copy)]
+pub struct HookContext {
+    pub hook: Hook,
+    /// Connection tracking has seen it.
+    pub is_tracked: bool,
+    /// The bits of its mark that may be set.
+    pub marks: u32,
+}
+
+impl PacketEnd {
+    pub fn behind(link: &str, addresses: impl Into<IpNet>) -> Self {
+        Self {
+            link: Some(link.into()),
+            ..Self::node(addresses)
+        }
+    }
+
+    pub fn node(addresses: impl Into<IpNet>) -> Self {
+        Self {
+            addresses: addresses.into(),
+            port: SOME_PORT,
+            link: None,
+        }
+    }
+
+    fn is_within(&self, range: &RangeInclusive<IpAddr>) -> Match {
+        let (first, last) = (self.addresses.network(), self.addresses.broadcast());
+        if range.contains(&first) && range.contains(&last) {
+            Match::Yes
+        } else if first <= *range.end() && *range.start() <= last {
+            Match::Maybe
+        } else {
+            Match::No
+        }
+    }
+}
+
+impl Packet {
+    pub fn answer(&self) -> Self {
+        Self {
+            source: self.destination.clone(),
+            destination: self.source.clone(),
+            states: &[ConntrackState::Established],
+            ..*self
+        }
+    }
+
+    /// In the order in which it meets them.
+    pub fn hooks(&self) -> &'static [Hook] {
+        match (&self.source.link, &self.destination.link) {
+            (None, _) => &[Hook::Output, Hook::Postrouting],
+            (_, None) => &[Hook::Prerouting, Hook::Input],
+            _ => &[Hook::Prerouting, Hook::Forward, Hook::Postrouting],
+        }
+    }
+
+    pub fn meets(&self, condition: &RuleCondition, moment: HookContext) -> Match {
+        let meets = |condition| self.meets(condition, moment);
+        match condition {
+            RuleCondition::Fixed(answer) => *answer,
+            RuleCondition::Not(inner) => meets(inner).negated(),
+            RuleCondition::All(all) => all.iter().map(meets).min().unwrap_or(Match::Yes),
+            RuleCondition::Any(any) => any.iter().map(meets).max().unwrap_or(Match::No),
+            RuleCondition::Address(end, range) => self.end(*end).is_within(range),
+            RuleCondition::IsLocal(end) => Match::of(self.end(*end).link.is_none()),
+            RuleCondition::Link(Side::Destination, _) if moment.hook == Hook::Prerouting => {
+                Match::No
+            }
+            RuleCondition::Link(end, pattern) => {
+                let link = self.end(*end).link.as_deref().unwrap_or_default();
+                let prefix = pattern.strip_suffix('*');
+                Match::of(prefix.map_or(link == pattern, |prefix| link.starts_with(prefix)))
+            }
+            RuleCondition::Protocol(protocol) => is_the_one(self.protocols, protocol),
+            RuleCondition::Port(end, ports) => Match::of(ports.contains(&self.end(*end).port)),
+            RuleCondition::IcmpType(kind) => Match::of(self.icmp_type == Some(*kind)),
+            RuleCondition::State(_) if !moment.is_tracked => Match::Maybe,
+            RuleCondition::State(state) => is_the_one(self.states, state),
+            RuleCondition::Mark { value, .. } if value & !moment.marks != 0 => Match::No,
+            RuleCondition::Mark { mask, .. } if mask & moment.marks == 0 => Match::Yes,
+            RuleCondition::Mark { .. } => Match::Maybe,
+        }
+    }
+
+    fn end(&self, end: Side) -> &PacketEnd {
+        match end {
+            Side::Source => &self.source,
+            Side::Destination => &self.destination,
+        }
+    }
+}
+
+fn is_the_one<T: PartialEq>(candidates: &[T], wanted: &T) -> Match {
+    match candidates {
+        [only] => Match::of(only == wanted),
+        several if several.contains(wanted) => Match::Maybe,
+        _ => Match::No,
+    }
+}

@@ -1,0 +1,255 @@
+//! Reads the firewall: both back ends of iptables, and native nftables.
+//!
+//! - The kernel says which tables there are, and only those are listed. Asking for another would
+//!   make it.
+//! - A base chain is read once: by iptables if it is one of its own, or else by nft. One table may
+//!   have both kinds, and iptables shows only its own.
+//! - kube-proxy's rules for Services may be many megabytes. Of `nat` only POSTROUTING is kept, with
+//!   the chains that it leads to.
+
+mod tools;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+
+use nix::libc;
+
+use super::ruleset::{self, Firewall, FirewallTable, RuleAction, UnreadRules};
+use crate::node::{Netlink, is_node_network};
+use crate::sys::{Error, ErrorKind, Family, Result, Root};
+use tools::{ToolError, on_node, run};
+
+const BUILT_IN: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
+/// Each costs a process. A jump to a chain that was not read counts as one that may accept.
+const MAX_CHAINS: usize = 24;
+/// Its rules meet only the traffic to a Service.
+const KUBE_PROXY_TABLE: &str = "kube-proxy";
+
+/// A table that the kernel has.
+struct KernelTable {
+    back_end: BackEnd,
+    name: String,
+    /// Under nftables.
+    base_chains: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum BackEnd {
+    Legacy,
+    /// With nft's name for the table's family.
+    Nft(&'static str),
+}
+
+pub fn read_firewall(root: &Root, family: Family) -> Result<Firewall> {
+    let listed = list(root, family)?;
+    if listed.is_empty() {
+        return Ok(Firewall::default());
+    }
+
+    let read_all = || {
+        let mut firewall = Firewall::default();
+        for table in &listed {
+            if let Err(reason) = read_table(family, table, &mut firewall.tables) {
+                let is_nat = table.name == "nat";
+                firewall.unread.push(UnreadRules { reason, is_nat });
+            }
+        }
+        firewall
+    };
+    on_node(root, read_all).map_err(unreadable)
+}
+
+/// Whether the `iptables` that a plugin would run finds this chain in `nat`.
+pub fn has_nat_chain(root: &Root, family: Family, chain: &str) -> Result<bool> {
+    let listed = list(root, family)?;
+    let program = family.iptables();
+    let ask = || {
+        let is_legacy = is_legacy(program)?;
+        let is_nat =
+            |it: &KernelTable| it.name == "nat" && (it.back_end == BackEnd::Legacy) == is_legacy;
+        if !listed.iter().any(is_nat) {
+            return Ok(false);
+        }
+        match run(program, &["-w", "-t", "nat", "-S", chain]) {
+            Err(ToolError::NoSuchChain(_)) => Ok(false),
+            listing => listing.map(|_| true),
+        }
+    };
+    let answer = on_node(root, ask).map_err(unreadable)?;
+    answer.map_err(|failure| unreadable(format!("{program} {failure}")))
+}
+
+fn unreadable(reason: String) -> Error {
+    Error::new(ErrorKind::Io, reason)
+}
+
+fn list(root: &Root, family: Family) -> Result<Vec<KernelTable>> {
+    if !is_node_network(root) {
+        return Err(unreadable("this network is not the node's".into()));
+    }
+    let own_family = match family {
+        Family::Ipv4 => "ip",
+        Family::Ipv6 => "ip6",
+    };
+    let refused = |cause| unreadable(format!("its tables cannot be listed here: {cause}"));
+
+    let native = match Netlink::nft_tables() {
+        // The kernel has no nftables.
+        Err(it)
+            if matches!(
+                it.raw_os_error(),
+                Some(libc::EINVAL | libc::EPROTONOSUPPORT)
+            ) =>
+        {
+            Vec::new()
+        }
+        tables => tables.map_err(refused)?,
+    };
+    let legacy = match std::fs::read_to_string(format!("/proc/net/{own_family}_tables_names")) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => String::new(),
+        names => names.map_err(refused)?,
+    };
+
+    let mut listed = Vec::new();
+    for table in native {
+        if [own_family, "inet"].contains(&table.family) && table.name != KUBE_PROXY_TABLE {
+            listed.push(KernelTable {
+                back_end: BackEnd::Nft(table.family),
+                name: table.name,
+                base_chains: table.base_chains,
+            });
+        }
+    }
+    listed.extend(legacy.lines().map(|name| KernelTable {
+        back_end: BackEnd::Legacy,
+        name: name.into(),
+        base_chains: Vec::new(),
+    }));
+    Ok(listed)
+}
+
+fn read_table(
+    family: Family,
+    table: &KernelTable,
+    into: &mut Vec<FirewallTable>,
+) -> std::result::Result<(), String> {
+    let name = &*table.name;
+    let BackEnd::Nft(table_family) = table.back_end else {
+        let read = by_iptables(family, table);
+        into.push(read.map_err(|it| format!("for the table {name}, legacy iptables {it}"))?);
+        return Ok(());
+    };
+
+    let mut left = table.base_chains.clone();
+    let is_of_iptables = table_family != "inet" && ruleset::TABLES.contains(&name);
+    if is_of_iptables
+        && left.iter().any(|it| BUILT_IN.contains(&&**it))
+        && let Ok(read) = by_iptables(family, table)
+    {
+        into.push(read);
+        left.retain(|it| !BUILT_IN.contains(&&**it));
+    }
+    if left.is_empty() {
+        return Ok(());
+    }
+
+    let mut read = by_nft(family, table_family, name)
+        .map_err(|failure| format!("for the table {table_family} {name}, nft {failure}"))?;
+    read.chains
+        .retain(|name, chain| chain.base.is_none() || left.contains(name));
+    into.push(read);
+    Ok(())
+}
+
+fn by_iptables(
+    family: Family,
+    table: &KernelTable,
+) -> std::result::Result<FirewallTable, ToolError> {
+    let (name, is_legacy) = (&*table.name, table.back_end == BackEnd::Legacy);
+    let program = program_for(family, is_legacy)?;
+
+    // The nft back end lists one chain quickly. The legacy one fetches all of them each time, and
+    // only `-save` takes no lock.
+    if name == "nat" && !is_legacy {
+        return chain_by_chain(&program, name, &["POSTROUTING"]);
+    }
+    let text = match run(&format!("{program}-save"), &["-t", name]) {
+        Err(ToolError::TooLong) => return chain_by_chain(&program, name, base_chains(name)),
+        text => text?,
+    };
+    // It prints only a comment for a table with rules that it cannot show.
+    if !text.lines().any(|line| line == "COMMIT") {
+        return Err(ToolError::Refused("the table has native rules".into()));
+    }
+    Ok(ruleset::parse_iptables(&program, name, &text))
+}
+
+fn base_chains(table: &str) -> &'static [&'static str] {
+    match table {
+        "nat" => &["POSTROUTING"],
+        "raw" => &["PREROUTING", "OUTPUT"],
+        "mangle" => &BUILT_IN,
+        _ => &["INPUT", "FORWARD", "OUTPUT"],
+    }
+}
+
+/// Lists these chains, and those that they lead to, nearest first.
+fn chain_by_chain(
+    program: &str,
+    name: &str,
+    first: &[&str],
+) -> std::result::Result<FirewallTable, ToolError> {
+    let mut table = ruleset::parse_iptables(program, name, "");
+    let mut waiting: VecDeque<String> = first.iter().map(|it| (*it).into()).collect();
+    let mut seen = BTreeSet::new();
+    for _ in 0..MAX_CHAINS {
+        let Some(chain) = waiting.pop_front() else {
+            break;
+        };
+        let text = match run(program, &["-w", "-t", name, "-S", &chain]) {
+            // It is too long as well, or it is a target and no chain.
+            Err(_) if !first.contains(&&*chain) => continue,
+            text => text?,
+        };
+
+        let listed = ruleset::parse_iptables(program, name, &text).chains;
+        for rule in listed.values().flat_map(|chain| &chain.rules) {
+            if let RuleAction::Jump(next) | RuleAction::Goto(next) = &rule.action
+                && seen.insert(next.clone())
+            {
+                waiting.push_back(next.clone());
+            }
+        }
+        table.chains.extend(listed);
+    }
+    Ok(table)
+}
+
+/// Plain `iptables` if that has the back end. Some systems have it under no other name.
+fn program_for(family: Family, wants_legacy: bool) -> std::result::Result<String, ToolError> {
+    let plain = family.iptables();
+    Ok(match is_legacy(plain) {
+        Ok(is_legacy) if is_legacy == wants_legacy => plain.into(),
+        _ if wants_legacy => format!("{plain}-legacy"),
+        _ => format!("{plain}-nft"),
+    })
+}
+
+fn is_legacy(program: &str) -> std::result::Result<bool, ToolError> {
+    Ok(!run(program, &["--version"])?.contains("nf_tables"))
+}
+
+/// Without the elements of its sets, if it is too long with them.
+fn by_nft(
+    family: Family,
+    table_family: &str,
+    name: &str,
+) -> std::result::Result<FirewallTable, ToolError> {
+    let arguments = ["--terse", "--json", "list", "table", table_family, name];
+    let json = match run("nft", &arguments[1..]) {
+        Err(ToolError::TooLong) => run("nft", &arguments)?,
+        json => json?,
+    };
+    ruleset::parse_nft(family, table_family, name, &json)
+        .ok_or_else(|| ToolError::CannotRun("it prints no JSON that is known here".into()))
+}

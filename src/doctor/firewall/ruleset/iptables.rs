@@ -1,0 +1,170 @@
+//! Parses one table, as `iptables-save` or `iptables -S` prints it.
+
+use std::collections::BTreeMap;
+
+use super::rules::{
+    BaseChain, FirewallChain, FirewallRule, FirewallTable, FirewallTool, Hook, Match, RuleAction,
+    RuleCondition, Side,
+};
+
+/// The tables of iptables, under either back end.
+pub const TABLES: [&str; 5] = ["raw", "mangle", "filter", "security", "nat"];
+
+pub fn parse_iptables(program: &str, name: &str, text: &str) -> FirewallTable {
+    let mut chains = BTreeMap::<String, FirewallChain>::new();
+    for line in text.lines() {
+        let declaration = ["-P ", "-N ", ":"]
+            .iter()
+            .find_map(|start| line.strip_prefix(start));
+        if let Some(declaration) = declaration {
+            let mut words = declaration.split(' ');
+            let chain = words.next().unwrap_or_default();
+            let policy = words.next().filter(|policy| *policy != "-");
+            chains.entry(chain.into()).or_default().base =
+                policy.and_then(|policy| base(name, chain, policy));
+        } else if let ["-A", chain, words @ ..] = &split(line)[..] {
+            let chain = chains.entry((*chain).into()).or_default();
+            chain.rules.push(rule(line, words));
+        }
+    }
+    FirewallTable {
+        tool: FirewallTool::Iptables {
+            program: program.into(),
+        },
+        name: name.into(),
+        chains,
+    }
+}
+
+fn base(table: &str, chain: &str, policy: &str) -> Option<BaseChain> {
+    let hook = chain.parse().ok()?;
+    let priority = match table {
+        "raw" => -300,
+        "mangle" => -150,
+        "nat" if hook == Hook::Postrouting => 100,
+        "security" => 50,
+        _ => 0,
+    };
+    Some(BaseChain {
+        hook,
+        priority,
+        is_nat: table == "nat",
+        drops_by_default: policy == "DROP",
+    })
+}
+
+/// A text in double quotes is one word, and keeps its quotes, so it never looks like a flag.
+fn split(line: &str) -> Vec<&str> {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let is_gap = |character: char| {
+        is_quoted ^= character == '"' && !is_escaped;
+        is_escaped = character == '\\' && !is_escaped;
+        character == ' ' && !is_quoted
+    };
+    line.split(is_gap).filter(|word| !word.is_empty()).collect()
+}
+
+fn rule(line: &str, words: &[&str]) -> FirewallRule {
+    let jump = words.iter().position(|word| matches!(*word, "-j" | "-g"));
+    let (matches, target) = words.split_at(jump.unwrap_or(words.len()));
+
+    let mut conditions = Vec::new();
+    for (at, flag) in matches.iter().enumerate() {
+        if flag.starts_with('-') {
+            let value = matches.get(at + 1).unwrap_or(&"");
+            let is_negated = at > 0 && matches[at - 1] == "!";
+            let known = condition(flag, value).unwrap_or(RuleCondition::UNKNOWN);
+            conditions.push(known.negated_if(is_negated));
+        }
+    }
+    FirewallRule {
+        name: line.into(),
+        condition: RuleCondition::All(conditions),
+        action: action(target),
+    }
+}
+
+fn action(words: &[&str]) -> RuleAction {
+    let [flag, target, options @ ..] = words else {
+        return RuleAction::Continue;
+    };
+    match *target {
+        "ACCEPT" => RuleAction::Accept,
+        "DROP" | "REJECT" => RuleAction::Drop,
+        "MASQUERADE" | "SNAT" | "NETMAP" => RuleAction::Translate,
+        "RETURN" => RuleAction::Return,
+        "MARK" => {
+            let bits = options.get(1).and_then(|text| mark(text));
+            RuleAction::Mark(bits.map_or(u32::MAX, |(value, _mask)| value))
+        }
+        "CONNMARK" if options.contains(&"--restore-mark") => RuleAction::Mark(u32::MAX),
+        "AUDIT" | "CHECKSUM" | "CLASSIFY" | "CONNMARK" | "CT" | "DSCP" | "LOG" | "NFLOG"
+        | "NOTRACK" | "SET" | "TCPMSS" | "TOS" | "TRACE" => RuleAction::Continue,
+        chain if *flag == "-g" => RuleAction::Goto(chain.into()),
+        chain => RuleAction::Jump(chain.into()),
+    }
+}
+
+fn condition(flag: &str, value: &str) -> Option<RuleCondition> {
+    use Side::{Destination, Source};
+
+    let any_of = |one: &dyn Fn(&str) -> Option<RuleCondition>| {
+        let all: Option<Vec<_>> = value.split(',').map(one).collect();
+        all.map(RuleCondition::Any)
+    };
+    match flag {
+        "-s" => RuleCondition::network(Source, value),
+        "-d" => RuleCondition::network(Destination, value),
+        "--src-range" => addresses(Source, value),
+        "--dst-range" => addresses(Destination, value),
+        "-i" => Some(link(Source, value)),
+        "-o" => Some(link(Destination, value)),
+        "-p" => Some(RuleCondition::protocol(value)),
+        "--sport" | "--sports" => any_of(&|it| ports(Source, it)),
+        "--dport" | "--dports" => any_of(&|it| ports(Destination, it)),
+        "--ports" => any_of(&|it| {
+            let both = vec![ports(Source, it)?, ports(Destination, it)?];
+            Some(RuleCondition::Any(both))
+        }),
+        "--icmp-type" | "--icmpv6-type" => Some(RuleCondition::IcmpType(
+            value.split('/').next()?.parse().ok()?,
+        )),
+        "--ctstate" | "--state" => any_of(&|it| Some(RuleCondition::state(it))),
+        "--src-type" => any_of(&|it| Some(RuleCondition::address_type(Source, it))),
+        "--dst-type" => any_of(&|it| Some(RuleCondition::address_type(Destination, it))),
+        "--mark" => mark(value).map(|(value, mask)| RuleCondition::Mark { value, mask }),
+        "--comment" => Some(RuleCondition::Fixed(Match::Yes)),
+        "-m" => is_known_module(value).then_some(RuleCondition::Fixed(Match::Yes)),
+        _ => None,
+    }
+}
+
+/// Whether a match says nothing beyond its flags.
+fn is_known_module(name: &str) -> bool {
+    let known = "addrtype comment conntrack icmp icmp6 iprange mark multiport state tcp udp";
+    known.split(' ').any(|it| it == name)
+}
+
+fn addresses(end: Side, text: &str) -> Option<RuleCondition> {
+    let (first, last) = text.split_once('-')?;
+    let range = first.parse().ok()?..=last.parse().ok()?;
+    Some(RuleCondition::Address(end, range))
+}
+
+fn link(end: Side, name: &str) -> RuleCondition {
+    let prefix = name.strip_suffix('+');
+    RuleCondition::Link(end, prefix.map_or(name.into(), |it| format!("{it}*")))
+}
+
+fn ports(end: Side, text: &str) -> Option<RuleCondition> {
+    let (first, last) = text.split_once(':').unwrap_or((text, text));
+    let range = first.parse().ok()?..=last.parse().ok()?;
+    Some(RuleCondition::Port(end, range))
+}
+
+/// A value and its mask.
+fn mark(text: &str) -> Option<(u32, u32)> {
+    let (value, mask) = text.split_once('/').unwrap_or((text, "0xffffffff"));
+    let number = |text: &str| u32::from_str_radix(text.strip_prefix("0x")?, 16).ok();
+    Some((number(value)?, number(mask)?))
+}

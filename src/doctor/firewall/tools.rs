@@ -1,0 +1,100 @@
+//! Whether the plugins find the tools and the chains that they write their rules with.
+
+use crate::cni::{Interface, NetworkConfig, SubnetFile, Version, interfaces};
+use crate::doctor::context::Diagnosis;
+use crate::doctor::finding::FindingCode;
+use crate::doctor::remedy::sh;
+use crate::sys::Family;
+use crate::trial;
+
+pub fn check_tools(exam: &mut Diagnosis<'_>, interface: &Interface<'_>) {
+    // With no back end named, the firewall plugin takes firewalld if that runs.
+    let finds_firewalld = interface.plugin == "firewall"
+        && interface.text("backend").is_none()
+        && !interface.isolates_bridges()
+        && ["/run/firewalld", "/run/firewalld.pid"]
+            .iter()
+            .any(|it| exam.exists(it));
+    if finds_firewalld {
+        return;
+    }
+
+    for tool in interface.firewall_tools() {
+        if !exam.node.is_whole_node() || exam.runtime.is_embedded {
+            exam.skipped(format!("whether the node has {tool}"));
+            continue;
+        }
+        exam.examined("the firewall's tools");
+        let is_replaced = tool != "nft" && falls_back_on_nft(exam, interface);
+        if !exam.node.has_tool(tool) && !is_replaced {
+            let package = if tool == "nft" {
+                "nftables"
+            } else {
+                "iptables"
+            };
+            let evidence = format!(
+                "{} needs {tool} for every pod, and the node has none",
+                interface.plugin
+            );
+            exam.find(
+                FindingCode::FirewallToolMissing,
+                evidence,
+                sh!(
+                    "apt-get install -y {package} || dnf install -y {package}",
+                    package
+                ),
+            );
+        }
+    }
+}
+
+/// From v1.6.0, masquerading with no back end named uses nft on a node without iptables. A plugin
+/// whose release is unknown may be that recent.
+fn falls_back_on_nft(exam: &Diagnosis<'_>, interface: &Interface<'_>) -> bool {
+    let plugin = exam
+        .report
+        .chain
+        .iter()
+        .find(|plugin| plugin.name == interface.plugin);
+    let version = plugin.and_then(|plugin| plugin.version.as_ref()?.parse::<Version>().ok());
+    interface.masquerades()
+        && interface.text("ipMasqBackend").is_none()
+        && version.is_none_or(|version| version.numbers >= [1, 6, 0])
+        && !exam.node.has_tool("iptables")
+        && exam.node.has_tool("nft")
+}
+
+/// portmap jumps to its `externalSetMarkChain`, and leaves it to others to make that.
+pub fn check_mark_chain(
+    exam: &mut Diagnosis<'_>,
+    config: &NetworkConfig,
+    subnet_file: Option<&SubnetFile>,
+) {
+    let chain = trial::portmap_mark_chain(exam.node, exam.runtime, config);
+    let Some(chain) = chain.filter(|chain| exam.is_full() && !chain.is_empty()) else {
+        return;
+    };
+
+    let all = interfaces(config, subnet_file);
+    for range in all.iter().flat_map(|it| it.range_sets().concat()) {
+        let family = Family::of(range.gateway);
+        let is_there = exam.probes.nat_chains.get(&(family, chain.into()));
+        if exam.readable("portmap's externalSetMarkChain", is_there) != Some(&false) {
+            continue;
+        }
+
+        let program = family.iptables();
+        let evidence = format!(
+            "portmap's externalSetMarkChain names {chain}, which the nat table of {program} lacks, \
+             so every pod with a host port fails"
+        );
+        // The mark and the rule are those that portmap uses by default.
+        let remedy = sh!(
+            "{program} -t nat -N {chain} && {program} -t nat -A {chain} -j MARK --set-xmark 0x2000/0x2000 && {program} -t nat -I POSTROUTING -m mark --mark 0x2000/0x2000 -j MASQUERADE",
+            program,
+            chain
+        )
+        .comment("that lasts until a reboot; take externalSetMarkChain out of the config, or start the program that makes the chain, such as kube-proxy");
+        exam.find(FindingCode::FirewallToolMissing, evidence, remedy);
+    }
+}

@@ -1,0 +1,183 @@
+//! Follows a packet through the rules, as the kernel would.
+//!
+//! Every base chain on its way must accept it, whichever table or back end that is in. So the walk
+//! goes on after a drop, to find the next.
+
+use super::packet::{HookContext, Packet};
+use super::ruleset::{BaseChain, Firewall, FirewallRule, FirewallTable, Hook, Match, RuleAction};
+
+/// The kernel's own limit under nftables is 16.
+const MAX_DEPTH: usize = 32;
+/// Chains that each call the next twice would take for ever.
+const MAX_STEPS: usize = 1_000_000;
+const CONNTRACK_PRIORITY: i64 = -200;
+
+/// What one base chain does to a packet.
+pub struct ChainResult<'a> {
+    pub table: &'a FirewallTable,
+    pub chain: &'a str,
+    pub base: BaseChain,
+    pub fate: PacketFate<'a>,
+    /// The index in the base chain of the first rule at which the packet may leave it. A new rule
+    /// ahead of that one decides its fate.
+    pub exit: Option<usize>,
+    /// An earlier rule that may let it pass, so that `fate` is not sure.
+    pub doubt: Option<RuleLocation<'a>>,
+    /// The chain of a network policy that the packet may meet.
+    pub policy: Option<&'a str>,
+}
+
+#[derive(Clone, Copy)]
+pub enum PacketFate<'a> {
+    Accepted,
+    Translated,
+    Dropped(RuleLocation<'a>),
+    /// In a base chain, this leaves it to the policy.
+    Undecided,
+    /// It goes where it cannot be followed, which is no reason for an alarm.
+    Unknown,
+}
+
+#[derive(Clone, Copy)]
+pub struct RuleLocation<'a> {
+    pub chain: &'a str,
+    pub rule: &'a FirewallRule,
+}
+
+struct RuleWalker<'a, 'p> {
+    table: &'a FirewallTable,
+    packet: &'p Packet,
+    moment: HookContext,
+    steps: usize,
+    exit: Option<usize>,
+    doubt: Option<RuleLocation<'a>>,
+    policy: Option<&'a str>,
+}
+
+/// `marks` are the bits of the packet's mark that may be set before any rule has seen it.
+pub fn passages<'a>(
+    firewall: &'a Firewall,
+    packet: &Packet,
+    mut marks: u32,
+) -> Vec<ChainResult<'a>> {
+    let mut passages = Vec::new();
+    for &hook in packet.hooks() {
+        for (table, chain, base) in base_chains(firewall, hook) {
+            let mut walk = RuleWalker {
+                table,
+                packet,
+                moment: HookContext {
+                    hook,
+                    is_tracked: base.priority > CONNTRACK_PRIORITY,
+                    marks,
+                },
+                steps: 0,
+                exit: None,
+                doubt: None,
+                policy: None,
+            };
+            let fate = walk.through(chain, 0);
+            marks = walk.moment.marks;
+            passages.push(ChainResult {
+                table,
+                chain,
+                base,
+                fate,
+                exit: walk.exit,
+                doubt: walk.doubt,
+                policy: walk.policy,
+            });
+        }
+    }
+    passages
+}
+
+/// In the order in which they run. Of `nat` only the source's counts: the rest is for Services.
+fn base_chains(firewall: &Firewall, hook: Hook) -> Vec<(&FirewallTable, &str, BaseChain)> {
+    let mut all = Vec::new();
+    for table in &firewall.tables {
+        for (name, chain) in &table.chains {
+            if let Some(base) = chain.base
+                && base.hook == hook
+                && (!base.is_nat || hook == Hook::Postrouting)
+            {
+                all.push((table, name.as_str(), base));
+            }
+        }
+    }
+    all.sort_by_key(|(_, _, base)| base.priority);
+    all
+}
+
+/// kube-router, which k3s has built in, gives each policy a chain. Every pod meets its other ones.
+fn is_of_a_policy(chain: &str) -> bool {
+    let name = chain.strip_prefix("KUBE-NWPLCY-");
+    name.is_some_and(|it| !matches!(it, "DEFAULT" | "COMMON" | "TAIL"))
+}
+
+impl ChainResult<'_> {
+    pub fn drops(&self) -> bool {
+        match self.fate {
+            PacketFate::Dropped(_) => true,
+            PacketFate::Undecided => self.base.drops_by_default,
+            PacketFate::Accepted | PacketFate::Translated | PacketFate::Unknown => false,
+        }
+    }
+}
+
+impl<'a> RuleWalker<'a, '_> {
+    fn through(&mut self, name: &str, depth: usize) -> PacketFate<'a> {
+        let Some((chain, found)) = self.table.chains.get_key_value(name) else {
+            return PacketFate::Unknown;
+        };
+        if is_of_a_policy(chain) {
+            self.policy.get_or_insert(chain);
+        }
+        self.steps += found.rules.len();
+        if depth > MAX_DEPTH || self.steps > MAX_STEPS {
+            return PacketFate::Unknown;
+        }
+
+        let mut may_have_left = false;
+        for (index, rule) in found.rules.iter().enumerate() {
+            let matched = self.packet.meets(&rule.condition, self.moment);
+            if matched == Match::No {
+                continue;
+            }
+            let place = RuleLocation { chain, rule };
+            let fate = self.apply(place, depth);
+            let leaves = matches!(rule.action, RuleAction::Return | RuleAction::Goto(_));
+            let is_decided = matched == Match::Yes && !matches!(fate, PacketFate::Undecided);
+            if depth == 0 && (leaves || is_decided) {
+                self.exit.get_or_insert(index);
+            }
+
+            match (fate, matched) {
+                (PacketFate::Dropped(_), Match::Yes) if may_have_left => {
+                    return PacketFate::Undecided;
+                }
+                (PacketFate::Undecided, Match::Yes) if !leaves => {}
+                (_, Match::Yes) => return fate,
+                (PacketFate::Accepted | PacketFate::Translated | PacketFate::Unknown, _) => {
+                    self.doubt = self.doubt.or(Some(place))
+                }
+                (PacketFate::Dropped(_) | PacketFate::Undecided, _) => may_have_left |= leaves,
+            }
+        }
+        PacketFate::Undecided
+    }
+
+    fn apply(&mut self, place: RuleLocation<'a>, depth: usize) -> PacketFate<'a> {
+        match &place.rule.action {
+            RuleAction::Accept => PacketFate::Accepted,
+            RuleAction::Translate => PacketFate::Translated,
+            RuleAction::Drop => PacketFate::Dropped(place),
+            RuleAction::Jump(chain) | RuleAction::Goto(chain) => self.through(chain, depth + 1),
+            RuleAction::Mark(bits) => {
+                self.moment.marks |= bits;
+                PacketFate::Undecided
+            }
+            RuleAction::Return | RuleAction::Continue => PacketFate::Undecided,
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What flanneld provides: the subnet file, and the tunnel between nodes.
+
+use ipnet::IpNet;
+
+use super::context::Diagnosis;
+use super::finding::FindingCode;
+use super::remedy::{await_flanneld, restart_flanneld, sh};
+use crate::cni::{self, DEFAULT_SUBNET_FILE, NetworkConfig, SubnetFile, SubnetFileError};
+use crate::node;
+use crate::sys::{Link, NetworkState, parent, text};
+
+pub fn check_subnet_file(exam: &mut Diagnosis<'_>, config: &NetworkConfig) {
+    let Some(path) = cni::subnet_file_path(config) else {
+        return;
+    };
+    let Some(text) = exam.readable("flannel's subnet file", exam.node.text(&path)) else {
+        return;
+    };
+    if text.is_none() && !exam.is_full() && !exam.exists(parent(&path)) {
+        return exam.skipped("flannel's subnet file, whose directory is not there");
+    }
+    exam.examined("flannel's subnet file");
+
+    let (name, write_again) = (
+        path.display(),
+        restart_flanneld().comment("flanneld writes the file anew"),
+    );
+    match text.map(|text| SubnetFile::parse(&text)) {
+        None => {
+            let evidence = format!(
+                "{name} is missing, so flannel fails every new pod; {}",
+                likely_causes(exam, path.to_str())
+            );
+            exam.find(FindingCode::SubnetFileMissing, evidence, await_flanneld());
+        }
+        Some(Err(SubnetFileError::Lacks(keys))) => exam.find(
+            FindingCode::SubnetFileIncomplete,
+            format!("{name} lacks {keys}"),
+            write_again,
+        ),
+        Some(Err(SubnetFileError::Invalid(reason))) => exam.find(
+            FindingCode::SubnetFileInvalid,
+            format!("{name} {reason}"),
+            write_again,
+        ),
+        Some(Ok(file)) => {
+            if let Some(stray) = file.stray_subnet() {
+                let evidence = format!(
+                    "{name} has the subnet {stray}, which is outside its network {}",
+                    text::list(&file.networks)
+                );
+                exam.find(
+                    FindingCode::SubnetFileInvalid,
+                    evidence,
+                    write_again.and_comment("its Network must hold the node's podCIDR"),
+                );
+            }
+        }
+    }
+}
+
+fn likely_causes(exam: &Diagnosis<'_>, path: Option<&str>) -> &'static str {
+    let has_sysctls = exam.node.sysctl("net/ipv4/ip_forward").is_some();
+    if path != Some(DEFAULT_SUBNET_FILE) && exam.exists(DEFAULT_SUBNET_FILE) {
+        "flanneld has written /run/flannel/subnet.env, so the config's \"subnetFile\" is likely wrong"
+    } else if has_sysctls
+        && exam
+            .node
+            .sysctl("net/bridge/bridge-nf-call-iptables")
+            .is_none()
+    {
+        "the likely cause is that br_netfilter is not loaded, without which a recent flanneld does not start"
+    } else {
+        "likely causes: flanneld is not running on this node, the Node has no podCIDR (kubeadm's --pod-network-cidr), \
+         that range is outside flannel's Network, or br_netfilter is not loaded"
+    }
+}
+
+/// With the host-gw back end there is no tunnel, and nothing to find.
+pub fn check_tunnels(
+    exam: &mut Diagnosis<'_>,
+    subnet_file: Option<&SubnetFile>,
+    live: &NetworkState,
+) {
+    let Some(file) = subnet_file else {
+        return;
+    };
+    for tunnel in node::tunnels_in_use(live, file) {
+        exam.examined("flannel's tunnel and its MTU");
+        let name = &tunnel.name;
+        if !tunnel.is_up {
+            let evidence = format!(
+                "{} is down, so no traffic passes between nodes",
+                tunnel.name
+            );
+            let remedy = sh!("ip link set {name} up", name).comment(format!(
+                "and have flanneld put its routes back: {}",
+                restart_flanneld()
+            ));
+            exam.find(FindingCode::TunnelDown, evidence, remedy);
+        }
+        check_range(exam, tunnel, file);
+    }
+}
+
+fn check_range(exam: &mut Diagnosis<'_>, tunnel: &Link, file: &SubnetFile) {
+    let is_of_family = |net: &&IpNet| net.addr().is_ipv6() == tunnel.name.contains("v6");
+    let Some(subnet) = file.subnets.iter().find(is_of_family) else {
+        return;
+    };
+    if tunnel
+        .addresses
+        .iter()
+        .any(|address| subnet.contains(&address.addr()))
+    {
+        return;
+    }
+
+    let name = &tunnel.name;
+    let add = sh!(
+        "ip address add {own} dev {name}",
+        own = IpNet::from(subnet.network()),
+        name
+    );
+    let (evidence, command) = match tunnel
+        .addresses
+        .iter()
+        .find(|address| address.addr().is_ipv4())
+    {
+        Some(address) => (
+            format!(
+                "{} has the address {address}, which is outside this node's subnet {subnet}",
+                tunnel.name
+            ),
+            sh!(
+                "{add} && ip address del {address} dev {name}",
+                add,
+                address,
+                name
+            ),
+        ),
+        None => (
+            format!(
+                "{} has no address in this node's subnet {subnet}",
+                tunnel.name
+            ),
+            add,
+        ),
+    };
+    exam.find(
+        FindingCode::TunnelRange,
+        evidence,
+        command.comment(format!("and then: {}", restart_flanneld())),
+    );
+}

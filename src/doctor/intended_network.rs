@@ -1,0 +1,232 @@
+//! Which network the node's pods are meant to be on, by the evidence, and what stands in front of
+//! it.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::context::Diagnosis;
+use super::finding::FindingCode;
+use super::remedy::{Remedy, disable, sh};
+use crate::cni::{self, FLANNEL, Multus, NetworkConfig, REFERENCE_PLUGINS};
+use crate::node::{self, Classifier, ConfigClass, ConfigFile, ShadowKind};
+use crate::state::Rules;
+use crate::sys::base_name;
+
+#[derive(Default)]
+pub struct IntendedNetwork<'f> {
+    /// The config that is meant to win, if that can be told.
+    pub file: Option<&'f Rc<ConfigFile>>,
+    /// The networks that pods may rightly be on. With none, no pod is called a stray.
+    pub networks: Vec<String>,
+    /// The configs that a remedy takes out of use.
+    pub going: Vec<PathBuf>,
+}
+
+pub fn check<'f>(exam: &mut Diagnosis<'_>, files: &'f [Rc<ConfigFile>]) -> IntendedNetwork<'f> {
+    if exam.runtime.picks_by_name {
+        return IntendedNetwork::default();
+    }
+    let recorded = exam
+        .installed
+        .and_then(|installed| installed.published_conflist());
+    let mut meant = IntendedNetwork {
+        networks: recorded
+            .iter()
+            .map(|(_, config)| config.network.name().into())
+            .collect(),
+        ..IntendedNetwork::default()
+    };
+    meant.file = match recorded {
+        Some((path, _)) => files
+            .iter()
+            .find(|file| file.name() == base_name(path) && file.valid().is_some()),
+        None if exam.runtime.default_network.is_some() => None,
+        None => live_flannel(exam, files),
+    };
+    if recorded.is_some_and(|(_, ours)| !node::is_chosen_by_order(exam.runtime, &ours.network)) {
+        return IntendedNetwork::default();
+    }
+
+    match meant.file.and_then(|file| Some((file, file.valid()?))) {
+        Some((file, config)) => check_neighbours(exam, files, file, config, &mut meant),
+        // Pods on Multus's network are on ours too, once that is back.
+        None if recorded.is_some() => {
+            let fronts = files
+                .iter()
+                .filter_map(|file| file.valid())
+                .filter(|config| Multus::of(config).is_some());
+            meant
+                .networks
+                .splice(..0, fronts.map(|config| config.name().into()));
+        }
+        None => {}
+    }
+    meant
+}
+
+/// On a node that we did not install, flannel's config is meant only if flannel shows signs of
+/// life.
+fn live_flannel<'f>(
+    exam: &mut Diagnosis<'_>,
+    files: &'f [Rc<ConfigFile>],
+) -> Option<&'f Rc<ConfigFile>> {
+    let of_flannel = |file: &&Rc<ConfigFile>| {
+        file.is_list()
+            && file
+                .valid()
+                .is_some_and(|config| config.flannel().is_some())
+    };
+    let file = files
+        .iter()
+        .filter(of_flannel)
+        .min_by_key(|file| !file.name().contains(FLANNEL))?;
+    let (config, first) = (file.valid()?, files.iter().find_map(|file| file.valid())?);
+
+    let has_subnet_file = cni::subnet_file_path(config).is_some_and(|path| exam.exists(path));
+    if first.flannel().is_some()
+        || exam.has_pods_on(config.name())
+        || (has_subnet_file && !is_in_service(exam, first))
+    {
+        return Some(file);
+    }
+    let text = format!(
+        "{} is not in use, and flannel shows no sign of life; pods join {:?}",
+        file.path.display(),
+        first.name()
+    );
+    exam.note(FindingCode::FallbackConfig, text);
+    None
+}
+
+/// Whether this is another vendor's network that pods are running on, and no runtime's sample.
+fn is_in_service(exam: &Diagnosis<'_>, config: &NetworkConfig) -> bool {
+    let first = config.types().next().unwrap_or_default();
+    let is_vendors =
+        !REFERENCE_PLUGINS.contains(&first) && first != FLANNEL && !first.starts_with("multus");
+    is_vendors
+        && matches!(exam.analysis.plugin(first), Ok(Some(_)))
+        && exam.has_pods_on(config.name())
+}
+
+fn check_neighbours(
+    exam: &mut Diagnosis<'_>,
+    files: &[Rc<ConfigFile>],
+    ours: &ConfigFile,
+    config: &NetworkConfig,
+    meant: &mut IntendedNetwork<'_>,
+) {
+    let standings = standings_beside(exam, files, ours, config);
+    if meant.networks.is_empty() {
+        meant.networks.push(config.name().into());
+    }
+
+    let mut is_behind_a_front = false;
+    for (file, standing) in files.iter().zip(standings) {
+        let Some(other) = file.valid() else { continue };
+        if exam.is_recorded(&file.path) || !exam.analysis.stops_at(file, config) {
+            continue;
+        }
+        let (path, name) = (file.path.display(), other.name());
+        if file.path > ours.path && other.types().any(|name| matches!(name, "bridge" | "ptp")) {
+            let text = format!(
+                "{path} waits behind {}; whenever that is missing, pods join the node-local network {name:?}",
+                ours.name()
+            );
+            exam.note(FindingCode::FallbackConfig, text);
+        }
+        if file.path >= ours.path || is_behind_a_front {
+            continue;
+        }
+
+        let evidence = format!(
+            "{path} sorts ahead of {}, so new pods join its network {name:?}",
+            ours.name()
+        );
+        match standing {
+            ConfigClass::Front => is_behind_a_front = true,
+            ConfigClass::Shadowing(ShadowKind::MultusLeftOver) => {
+                let evidence = format!("{evidence}; {}", ShadowKind::MultusLeftOver);
+                exam.find(FindingCode::ShadowedConfig, evidence, disable(&file.path));
+                meant.going.push(file.path.clone());
+                continue;
+            }
+            ConfigClass::Shadowing(
+                reason @ (ShadowKind::OutdatedMultus
+                | ShadowKind::MultusUnderOldName
+                | ShadowKind::OutdatedMesh),
+            ) => {
+                is_behind_a_front = true;
+                exam.find(
+                    FindingCode::ShadowedConfig,
+                    format!("{evidence}; {reason}"),
+                    restart_its_installer(reason, &file.path),
+                );
+            }
+            _ if node::may_serve_other_containers(exam.node, name) => {
+                let later = file
+                    .path
+                    .with_file_name(format!("{}-{}", ours.name(), file.name()));
+                let remedy = sh!("mv -n {path} {later}", path = file.path, later)
+                    .comment("containers outside Kubernetes use it, and find it under any name");
+                exam.find(FindingCode::ShadowedConfig, evidence, remedy);
+                meant.going.push(file.path.clone());
+                continue;
+            }
+            _ if is_in_service(exam, other) => {
+                let remedy = sh!("cni-installer status").comment(format!(
+                    "if {name:?} is not meant, remove it by its own manual, then recreate its pods"
+                ));
+                exam.find(FindingCode::ShadowedConfig, evidence, remedy);
+            }
+            _ => {
+                exam.find(FindingCode::ShadowedConfig, evidence, disable(&file.path));
+                meant.going.push(file.path.clone());
+                continue;
+            }
+        }
+        meant.networks.insert(0, name.into());
+    }
+}
+
+/// A config that we did not install is judged as ours would be in its place.
+fn standings_beside(
+    exam: &Diagnosis<'_>,
+    files: &[Rc<ConfigFile>],
+    meant: &ConfigFile,
+    config: &NetworkConfig,
+) -> Vec<ConfigClass> {
+    if exam.is_recorded(&meant.path) {
+        return exam
+            .analysis
+            .classified_configs()
+            .iter()
+            .map(|(_, standing)| *standing)
+            .collect();
+    }
+    let rules = Rules::default();
+    let judge = Classifier {
+        snapshot: exam.node,
+        name: &meant.name(),
+        config: &cni::split_mesh_entries(config, None, &rules.keep_chained).0,
+        rules: &rules,
+        is_installed: &|name| exam.analysis.is_installed(name),
+        was_ours: &|_| false,
+    };
+    judge.classify(files)
+}
+
+fn restart_its_installer(shadow: ShadowKind, path: &Path) -> Remedy {
+    let restart = sh!("kubectl -n kube-system rollout restart daemonset/kube-multus-ds");
+    match shadow {
+        ShadowKind::OutdatedMultus => restart.into(),
+        // With --cleanup-config-on-exit, Multus has removed the file itself by then.
+        ShadowKind::MultusUnderOldName => sh!(
+            "{restart} && kubectl -n kube-system rollout status daemonset/kube-multus-ds && if [ -e {path} ]; then {set_aside}; fi",
+            restart,
+            path,
+            set_aside = disable(path)
+        )
+        .into(),
+        _ => sh!("kubectl get daemonsets -A").comment("and restart the mesh's CNI installer"),
+    }
+}

@@ -1,0 +1,235 @@
+//! Whether host-local has addresses left to hand out, and room to note them.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use super::context::Diagnosis;
+use super::finding::FindingCode;
+use super::remedy::{Remedy, ShellCommand, sh};
+use crate::cni::{AddressRange, Interface, NetworkConfig};
+use crate::node::{self, RESULTS_DIR};
+use crate::sys::text;
+
+/// Where runtimes keep a folder for each sandbox that runs.
+const SANDBOX_DIRS: &[&str] = &[
+    "/run/containerd/io.containerd.runtime.v2.task/k8s.io",
+    "/run/k3s/containerd/io.containerd.runtime.v2.task/k8s.io",
+    "/run/containers/storage/overlay-containers",
+];
+
+pub fn check(exam: &mut Diagnosis<'_>, config: &NetworkConfig, interface: &Interface<'_>) {
+    if interface.ipam_plugin() != "host-local" {
+        return;
+    }
+    let dir = node::lease_dir(config);
+    check_room(exam, &dir);
+    check_room(exam, Path::new(RESULTS_DIR));
+    let Some(leases) = exam.readable("the leases", node::leases(exam.node, config)) else {
+        return;
+    };
+
+    for set in interface.range_sets() {
+        exam.examined("the leases");
+        let is_in_set = |address: &IpAddr| {
+            set.iter().any(|range| {
+                (range.first..=range.last).contains(address) && *address != range.gateway
+            })
+        };
+        let mut taken: Vec<IpAddr> = leases.iter().copied().filter(is_in_set).collect();
+        taken.sort();
+        let size = set.iter().map(size).fold(0, u128::saturating_add);
+        let left = size.saturating_sub(taken.len() as u128);
+        if taken.is_empty() || left > (size / 10).max(1) {
+            continue;
+        }
+
+        let orphans: Vec<IpAddr> = taken
+            .iter()
+            .copied()
+            .filter(|address| !may_be_held(exam, &dir, *address))
+            .collect();
+        let subnets = text::list(set.iter().map(|range| range.subnet));
+        let evidence = format!(
+            "{} of the {size} addresses in {subnets} have a lease in {}, {} of them with no known pod",
+            taken.len(),
+            dir.display(),
+            orphans.len()
+        );
+        let code = if left == 0 {
+            FindingCode::LeasesExhausted
+        } else {
+            FindingCode::LeasesLow
+        };
+        exam.find(
+            code,
+            evidence,
+            remedy(&dir, &orphans, interface.gateway_bridge()),
+        );
+    }
+}
+
+fn size(range: &AddressRange) -> u128 {
+    let number = |address: IpAddr| match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    };
+    let has_gateway = (range.first..=range.last).contains(&range.gateway);
+    number(range.last)
+        .saturating_add(1)
+        .saturating_sub(number(range.first))
+        .saturating_sub(has_gateway.into())
+}
+
+/// In doubt it may be.
+fn may_be_held(exam: &Diagnosis<'_>, dir: &Path, address: IpAddr) -> bool {
+    let Ok(Some(bytes)) = exam.node.content(&dir.join(address.to_string())) else {
+        return true;
+    };
+    let text = String::from_utf8_lossy(&bytes);
+    let Some(container) = text.split_whitespace().next() else {
+        return false;
+    };
+
+    let runs = SANDBOX_DIRS
+        .iter()
+        .any(|sandboxes| exam.exists(Path::new(sandboxes).join(container)));
+    runs || exam
+        .attachments
+        .iter()
+        .any(|attachment| attachment.container == container)
+}
+
+/// The runtime's cache can be lost while a pod runs on. So a lease goes only if nobody answers for
+/// its address, and it is moved away, not deleted. All addresses are asked for at once.
+fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> Remedy {
+    if orphans.is_empty() {
+        return sh!("kubectl get pods -A -o wide").comment(
+            "every lease has a pod: lower the kubelet's maxPods, or widen the node's range",
+        );
+    }
+    let Some(bridge) = bridge else {
+        return sh!("ls -l {dir}", dir)
+            .comment("the node cannot ask these pods, so drain it before you move any lease away");
+    };
+
+    let has_tools = sh!("command -v ping >/dev/null && command -v ip >/dev/null");
+    let make_room = sh!("freed=$(mktemp -d {dir}.freed.XXXXXX)", dir);
+    let free_each = sh!(
+        r#"for a in {addresses}; do ({is_free} && mv "$a" "$freed") & done; wait"#,
+        addresses =
+            ShellCommand::join(orphans.iter().map(|address| sh!("{address}", address)), " "),
+        is_free = is_free(bridge),
+    );
+    let tidy = drop_if_spoilt(bridge);
+    sh!(
+        "(cd {dir} && {has_tools} && {make_room} && {free_each}; {tidy})",
+        dir,
+        has_tools,
+        make_room,
+        free_each,
+        tidy
+    )
+    .into()
+}
+
+/// Succeeds if no pod holds the address `$a`. That depends on where the node routes it:
+/// - To the bridge: a pod's kernel answers ARP whatever its firewall says, so silence is proof.
+/// - Nowhere, or to a gateway: it is free only if the bridge has no ports, as after a reboot.
+/// - To another link: nobody can tell.
+fn is_free(bridge: &str) -> ShellCommand {
+    let is_silent =
+        sh!(r#"! ping -c 2 -W 1 "$a" >/dev/null 2>&1 && ! ip neigh show "$a" | grep -q lladdr"#);
+    let has_no_ports = sh!(
+        "! ip link show master {bridge} 2>/dev/null | grep -q .",
+        bridge
+    );
+    let cases = [
+        sh!("''|*' via '*) {has_no_ports};;", has_no_ports),
+        sh!("*' dev '{bridge}' '*) {is_silent};;", bridge, is_silent),
+        sh!("*) false;;"),
+    ];
+    sh!(
+        r#"case "$(ip route get "$a" 2>/dev/null)" in {cases} esac"#,
+        cases = ShellCommand::join(cases, " ")
+    )
+}
+
+/// A failed ADD can leave an empty bridge with no hardware address, on which the next one fails too.
+fn drop_if_spoilt(bridge: &str) -> ShellCommand {
+    let is_spoilt = sh!(
+        "ip link show {bridge} 2>/dev/null | grep -q 'ether 00:00:00:00:00:00'",
+        bridge
+    );
+    sh!(
+        "if {is_spoilt}; then ip link delete {bridge}; fi",
+        is_spoilt,
+        bridge
+    )
+}
+
+fn check_room(exam: &mut Diagnosis<'_>, dir: &Path) {
+    let Ok(disk) = exam.node.reads.disks.get(dir) else {
+        return exam.skipped(format!("the free space in {}", dir.display()));
+    };
+    let place = &disk.place;
+    // Any further up, a container would be looking at its own image.
+    let may_be_image = !exam.is_full() && !place.ends_with("cni") && !exam.exists(dir);
+    if place.components().count() < 3 || may_be_image {
+        return;
+    }
+    exam.examined("free space");
+    if disk.is_read_only {
+        check_read_only(exam, place);
+    }
+
+    let lacking = match (disk.is_out_of_space, disk.is_out_of_inodes) {
+        (true, _) => "space",
+        (_, true) => "inodes",
+        _ => return,
+    };
+    if !exam.has_found(FindingCode::DiskFull) {
+        let evidence = format!(
+            "the filesystem of {} has no {lacking} left, so ADD fails",
+            place.display()
+        );
+        let largest = sh!(
+            r#"du -xk "$(findmnt -no TARGET -T {place})" | sort -n | tail"#,
+            place
+        );
+        exam.find(
+            FindingCode::DiskFull,
+            evidence,
+            largest.comment("and free some of that"),
+        );
+    }
+}
+
+/// A container's own mounts, and the watcher's under systemd, may be read-only where the node's are
+/// not.
+fn check_read_only(exam: &mut Diagnosis<'_>, place: &Path) {
+    let node = exam.node;
+    let is_all_read_only = !node.is_host
+        && node
+            .reads
+            .disks
+            .get(Path::new("/"))
+            .is_ok_and(|disk| disk.is_read_only);
+    if !exam.is_full() || !node.is_whole_node() || is_all_read_only {
+        return exam.skipped(format!("whether the node can write in {}", place.display()));
+    }
+    if !exam.has_found(FindingCode::DiskFull) {
+        let evidence = format!(
+            "the filesystem of {} is read-only, so ADD fails",
+            place.display()
+        );
+        let remount = sh!(
+            r#"mount -o remount,rw "$(findmnt -no TARGET -T {place} | tail -n 1)""#,
+            place
+        );
+        exam.find(
+            FindingCode::DiskFull,
+            evidence,
+            remount.comment("if dmesg shows disk errors, run fsck first"),
+        );
+    }
+}

@@ -1,0 +1,95 @@
+//! What the runtime remembers of each pod.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::context::{ActiveNetwork, Diagnosis};
+use super::finding::FindingCode;
+use super::remedy::{ShellCommand, sh};
+use crate::cni::{FLANNEL, Version};
+use crate::node::{self, Libcni, RESULTS_DIR};
+use crate::sys::text;
+
+const FLANNEL_DIR: &str = "/var/lib/cni/flannel";
+
+/// A crash leaves empty files, which only older releases choke on.
+pub fn check_state_files(exam: &mut Diagnosis<'_>, networks: &[ActiveNetwork]) {
+    for dir in [RESULTS_DIR, FLANNEL_DIR] {
+        let empty = exam.node.reads.empty_files.get(Path::new(dir));
+        let empty = exam.readable("the runtime's state files", empty);
+        let Some(empty) = empty.filter(|empty| !empty.is_empty()) else {
+            continue;
+        };
+
+        let (chokes, reader) = if dir == RESULTS_DIR {
+            (does_libcni_choke(exam, networks), "libcni before 1.2")
+        } else {
+            let flannel = exam
+                .report
+                .chain
+                .iter()
+                .find(|plugin| plugin.name == FLANNEL);
+            let version =
+                flannel.and_then(|plugin| plugin.version.as_ref()?.parse::<Version>().ok());
+            (
+                version.map(|version| version.numbers < [1, 1, 2]),
+                "the flannel plugin before v1.1.2",
+            )
+        };
+        let names = text::first_few(empty.iter().map(|name| name.to_string_lossy()));
+        let evidence =
+            format!("zero-byte files in {dir} block pod teardown under {reader}: {names}");
+        let remedy = sh!("find {dir} -maxdepth 1 -type f -size 0 -delete", dir);
+        match chokes {
+            Some(true) => exam.find(FindingCode::EmptyStateFile, evidence, remedy),
+            Some(false) => {}
+            None => exam.note(
+                FindingCode::EmptyStateFile,
+                format!("{evidence}; if pods stay Terminating, run `{remedy}`"),
+            ),
+        }
+    }
+}
+
+/// It reads its cache only from CNI 0.4.0 on.
+fn does_libcni_choke(exam: &Diagnosis<'_>, networks: &[ActiveNetwork]) -> Option<bool> {
+    if !networks
+        .iter()
+        .any(|network| network.config.is_at_least([0, 4, 0]))
+    {
+        return Some(false);
+    }
+    let is_recent = node::libcni_range(exam.node, exam.runtime).is_at_least(Libcni::V1_2)?;
+    Some(!is_recent)
+}
+
+/// Finds the pods that are on none of the `meant` networks.
+pub fn check_networks(exam: &mut Diagnosis<'_>, meant: &[String]) {
+    let Some(ours) = meant.last() else { return };
+    exam.examined("the pods' networks");
+    let mut joined = BTreeMap::<&(String, String), BTreeSet<&String>>::new();
+    for attachment in exam
+        .attachments
+        .iter()
+        .filter(|it| it.interface != "lo" && it.network != "cni-loopback")
+    {
+        if let Some(pod) = &attachment.pod {
+            joined.entry(pod).or_default().insert(&attachment.network);
+        }
+    }
+    joined.retain(|_, networks| meant.iter().all(|name| !networks.contains(name)));
+    if joined.is_empty() {
+        return;
+    }
+
+    let strays = text::first_few(joined.iter().map(|((namespace, name), networks)| {
+        format!("{namespace}/{name} ({})", text::list(networks))
+    }));
+    let deletions = joined
+        .keys()
+        .map(|(namespace, name)| sh!("kubectl -n {namespace} delete pod {name}", namespace, name));
+    let remedy = ShellCommand::join(deletions, "; ");
+    let evidence =
+        format!("these pods joined another network than {ours:?}, and need recreating: {strays}");
+    exam.find(FindingCode::PodsOnOtherNetwork, evidence, remedy);
+}

@@ -1,0 +1,65 @@
+//! What `doctor` measures for itself, beside the snapshot: firewall rules, packets and a trial.
+//!
+//! A check asks here as it asks the snapshot. It gets an error until the probe has run, and the
+//! report is then made again. So only the probes that some check needs are sent.
+
+use std::path::PathBuf;
+
+use super::firewall::{self, Firewall};
+use super::traffic::{self, Discards, PodNamespaces, PodProbeTargets, PodReplies};
+use crate::node::{Lookup, PluginFiles, Questions};
+use crate::peers::{self, Peer, PeerResult};
+use crate::sys::Family;
+use crate::trial::Trials;
+
+#[derive(Default)]
+pub struct Probes {
+    pub firewalls: Lookup<Family, Firewall>,
+    /// Whether the `nat` table of iptables has a chain of this name.
+    pub nat_chains: Lookup<(Family, String), bool>,
+    pub sightings: Lookup<Vec<Peer>, Vec<PeerResult>>,
+    /// What this node's kernel threw away while these peers were probed again.
+    pub discards: Lookup<Vec<Peer>, Discards>,
+    /// The pods' network namespaces, given the paths that libcni has noted for them.
+    pub namespaces: Lookup<Vec<PathBuf>, PodNamespaces>,
+    pub pod_replies: Lookup<Vec<PodProbeTargets>, Vec<Option<PodReplies>>>,
+    pub trials: Trials,
+}
+
+impl Questions for Probes {
+    fn forget(&self) {
+        self.firewalls.take_asked();
+        self.nat_chains.take_asked();
+        self.sightings.take_asked();
+        self.discards.take_asked();
+        self.namespaces.take_asked();
+        self.pod_replies.take_asked();
+        self.trials.verdicts.take_asked();
+    }
+
+    fn are_open(&self) -> bool {
+        self.firewalls.is_asked()
+            || self.nat_chains.is_asked()
+            || self.sightings.is_asked()
+            || self.discards.is_asked()
+            || self.namespaces.is_asked()
+            || self.pod_replies.is_asked()
+            || self.trials.verdicts.is_asked()
+    }
+
+    fn answer(&mut self, files: PluginFiles<'_>) {
+        let root = &files.node.root;
+        self.firewalls
+            .fill(|family| firewall::read_firewall(root, *family));
+        self.nat_chains
+            .fill(|(family, chain)| firewall::has_nat_chain(root, *family, chain));
+        self.sightings
+            .fill(|asked| peers::probe_and_ping_peers(asked));
+        self.namespaces
+            .fill(|noted| traffic::read_namespaces(root, noted));
+        self.pod_replies
+            .fill(|aims| traffic::probe_from_pods(root, aims));
+        self.discards.fill(|asked| traffic::count_discards(asked));
+        self.trials.run(files, &|| false);
+    }
+}

@@ -1,0 +1,136 @@
+//! Whether the runtime can start, and looks where the files are.
+
+use std::path::Path;
+
+use super::context::Diagnosis;
+use super::cri;
+use super::finding::FindingCode;
+use super::remedy::{disable, sh};
+use super::report::PluginView;
+use crate::node::{DetectedRuntime, RuntimeKind, directory_mismatch, lost_conf_dir_watch};
+
+pub fn check_settings(exam: &mut Diagnosis<'_>, choice: &DetectedRuntime) {
+    let Some(found) = exam.readable("the runtime's settings", exam.node.reads.runtimes.get(&()))
+    else {
+        return;
+    };
+    for reason in &found.unreadable {
+        exam.skipped(format!("the runtime's settings: {reason}"));
+    }
+    if let Some(doubt) = &choice.doubt {
+        exam.note(FindingCode::RuntimeDirectories, doubt.clone());
+    }
+    let settings_dir = exam.runtime.kind.settings_dir();
+    for (file, reason) in &found.invalid {
+        exam.skipped(format!("the runtime's settings in {}", file.display()));
+        if settings_dir.is_some_and(|dir| file.starts_with(dir)) && !exam.runtime.is_embedded {
+            let evidence = format!("{} {reason}, so the runtime will not start", file.display());
+            let advice = format!("correct it, or set it aside with: {}", disable(file));
+            exam.find(
+                FindingCode::RuntimeSettings,
+                evidence,
+                sh!("cat {file}", file).comment(advice),
+            );
+        }
+    }
+    // A container may not see what is imported.
+    if exam.is_full() || exam.node.is_whole_node() {
+        cri::check(exam, &found.cri_switches);
+        for (file, reason) in &exam.runtime.faults {
+            let evidence = format!("{} {reason}, so the runtime will not start", file.display());
+            exam.find(
+                FindingCode::RuntimeSettings,
+                evidence,
+                sh!("cat {file}", file).comment("and correct it"),
+            );
+        }
+    }
+
+    if exam.runtime.picks_by_name {
+        let text = "no kubelet shows here, so networks are taken to be picked by name, as Nomad and podman do";
+        exam.note(FindingCode::NoConfig, text.into());
+    } else if exam.is_runtime_found {
+        exam.examined("the runtime's settings");
+    } else if found.unreadable.is_empty()
+        && !exam.has_found(FindingCode::RuntimeSettings)
+        && found.invalid.is_empty()
+    {
+        exam.skipped("the runtime's directories, since no settings file of a runtime was found");
+    }
+}
+
+/// Other directories than the usual are a fault only if ours were chosen, or hold what is missed.
+pub fn check_directories(exam: &mut Diagnosis<'_>, are_dirs_given: bool) {
+    let (node, runtime, ours) = (exam.node, exam.runtime, exam.analysis.our_files());
+    if runtime.kind == RuntimeKind::Other {
+        return;
+    }
+    let Some(evidence) =
+        directory_mismatch(node, runtime, ours.bin_dir, ours.conf_dir_for(runtime))
+    else {
+        return;
+    };
+    let is_only_in_ours =
+        |plugin: &PluginView| plugin.path.is_none() && node.exists(ours.bin_dir.join(&plugin.name));
+    let misses_plugins = exam.report.chain.iter().any(is_only_in_ours);
+    let missed_configs = ours.conf_dir_for(runtime).filter(|dir| {
+        exam.report.configs.is_empty() && node.load_order(dir).is_ok_and(|files| !files.is_empty())
+    });
+    if !are_dirs_given && exam.installed.is_none() && missed_configs.is_none() && !misses_plugins {
+        return;
+    }
+
+    // What is right already stays where it is.
+    let bin_dir = runtime
+        .bin_dirs
+        .iter()
+        .find(|dir| *dir == ours.bin_dir)
+        .unwrap_or(&runtime.bin_dirs[0]);
+    let conf_dir = match ours.conf_dir_for(runtime) {
+        Some(_) => &runtime.conf_dir,
+        None => ours.conf_dir,
+    };
+    let copy = |from: &Path, to: &Path| sh!("mkdir -p {to} && cp -an {from}/. {to}/", from, to);
+    let plugins = copy(ours.bin_dir, bin_dir);
+    // On a node that we did not install, `install` would bring flannel's config with it.
+    let command = match missed_configs.map(|ours| copy(ours, conf_dir)) {
+        _ if exam.installed.is_some() => {
+            sh!(
+                "cni-installer install --bin-dir {bin_dir} --conf-dir {conf_dir}",
+                bin_dir,
+                conf_dir
+            )
+        }
+        Some(configs) if directory_mismatch(node, runtime, ours.bin_dir, None).is_some() => {
+            sh!("{plugins} && {configs}", plugins, configs)
+        }
+        Some(configs) => configs,
+        None => plugins,
+    };
+    exam.find(
+        FindingCode::RuntimeDirectories,
+        evidence,
+        command.comment("or change the runtime's settings"),
+    );
+}
+
+pub fn check_watch(exam: &mut Diagnosis<'_>) {
+    let runtime = exam.runtime;
+    // Without a conf dir, `no-config` comes first.
+    if !exam.exists(&runtime.conf_dir) {
+        return;
+    }
+    let (Some(evidence), Some(service)) = (
+        lost_conf_dir_watch(exam.node, runtime),
+        runtime.kind.watching_service(),
+    ) else {
+        return;
+    };
+    let remedy = if runtime.is_embedded {
+        sh!("systemctl list-units --type service")
+            .comment("and restart the one that runs containerd")
+    } else {
+        sh!("systemctl restart {service}", service).into()
+    };
+    exam.find(FindingCode::RuntimeNotWatching, evidence, remedy);
+}

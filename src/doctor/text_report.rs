@@ -1,0 +1,171 @@
+//! The report as text, in the order in which an operator needs it: one line on whether pods work,
+//! the causes in the order in which to cure them, and then the details.
+
+use super::finding::Severity;
+use super::report::{ConfigView, DoctorReport, PluginView, RuntimeView};
+use crate::install::refusal_line;
+use crate::sys::text::list;
+
+pub fn report_lines(report: &DoctorReport) -> Vec<String> {
+    let mut paragraphs = vec![vec![headline(report)]];
+    for (number, finding) in (1..).zip(&report.findings) {
+        let (severity, code) = (finding.severity, finding.code);
+        paragraphs.push(vec![
+            format!("{number}. {severity} [{code}] {}", finding.evidence),
+            format!("   {}", finding.remedy),
+        ]);
+    }
+
+    let mut remarks = Vec::from_iter(report.refused.as_deref().map(refusal_line));
+    remarks.extend(report.gate.line());
+    remarks.extend(report.notes.iter().map(|note| ("Note", note.text.clone())));
+    paragraphs.push(labelled(remarks));
+    paragraphs.push(labelled(details(report)));
+
+    paragraphs.retain(|paragraph| !paragraph.is_empty());
+    paragraphs.join(&String::new())
+}
+
+/// Only packets from a pod show that pods work. Without them, it says that no fault was found.
+fn headline(report: &DoctorReport) -> String {
+    let count = |severity| {
+        let of_severity = report.findings.iter().filter(|it| it.severity == severity);
+        match of_severity.count() {
+            0 => None,
+            1 => Some(format!("1 {severity}")),
+            count => Some(format!("{count} {severity}s")),
+        }
+    };
+    let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
+    let measured = &report.measured;
+
+    let verdict = if errors.is_some() {
+        "Pod networking is broken here"
+    } else if measured.from_pod && !measured.passed.is_empty() {
+        "Pods work here"
+    } else if report.has_checked_configs {
+        "Nothing was found that stops pods here"
+    } else {
+        "Too little could be read to tell whether pods work here"
+    };
+    let tally = match list(errors.iter().chain(&warnings)) {
+        counts if counts.is_empty() => counts,
+        counts => format!(" ({counts})"),
+    };
+    let reached = list(&measured.passed);
+    let evidence = match (measured.from_pod, reached.is_empty()) {
+        (true, false) => format!("Probes from a pod passed: {reached}"),
+        (true, true) => "No probe from a pod passed".into(),
+        (false, false) => {
+            format!("No pod's traffic was measured; probes from the node passed: {reached}")
+        }
+        (false, true) => "No pod's traffic was measured".into(),
+    };
+    format!("{verdict}{tally}. {evidence}.")
+}
+
+fn details(report: &DoctorReport) -> Vec<(&'static str, String)> {
+    let mut details = Vec::new();
+    details.extend(choices(report).into_iter().map(|it| ("Runtime", it)));
+    if !report.configs.is_empty() {
+        let configs = list(report.configs.iter().map(config));
+        details.push(("Configs", format!("in {}: {configs}", report.conf_dir)));
+    }
+    if !report.chain.is_empty() {
+        let (dirs, plugins) = (&report.bin_dirs, report.chain.iter().map(plugin));
+        details.push(("Plugins", format!("in {}: {}", list(dirs), list(plugins))));
+    }
+    if !report.checked.is_empty() {
+        details.push(("Checked", list(&report.checked)));
+    }
+    let skipped = report.not_checked.iter();
+    details.extend(skipped.map(|reason| ("Not checked", reason.clone())));
+    details
+}
+
+/// Several runtimes are named only if the live one is unknown, and they would choose differently.
+fn choices(report: &DoctorReport) -> Vec<String> {
+    let describe = |name: &str, verb: &str, choice: &RuntimeView| match &choice.config {
+        Some(config) => format!("{name} {verb} {config}"),
+        None => format!("{name} {verb} no config: {}", choice.reason),
+    };
+    let all = &report.runtimes;
+    if let Some(live) = all.iter().find(|it| it.is_live) {
+        return vec![describe(&live.name, "uses", live)];
+    }
+    match all.first() {
+        Some(first) if all.iter().all(|it| it.config == first.config) => {
+            vec![describe("unknown; any", "would use", first)]
+        }
+        _ => all
+            .iter()
+            .map(|it| describe(&it.name, "would use", it))
+            .collect(),
+    }
+}
+
+fn config(config: &ConfigView) -> String {
+    match (&config.network, &config.error) {
+        (Some(network), _) => format!("{} (network {network})", config.name),
+        (None, Some(error)) => format!("{} ({error})", config.name),
+        (None, None) => config.name.clone(),
+    }
+}
+
+fn plugin(plugin: &PluginView) -> String {
+    match (&plugin.path, &plugin.version) {
+        (None, _) => format!("{} (not found)", plugin.name),
+        (Some(_), Some(version)) => format!("{} {version}", plugin.name),
+        (Some(_), None) => plugin.name.clone(),
+    }
+}
+
+fn labelled(rows: Vec<(&str, String)>) -> Vec<String> {
+    rows.into_iter()
+        .map(|(label, text)| format!("{:12} {text}", format!("{label}:")))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::finding::{Finding, FindingCode};
+    use crate::doctor::remedy::install;
+    use crate::doctor::report::MeasuredTraffic;
+
+    #[test]
+    fn the_first_line_claims_no_more_than_was_measured() {
+        let say = |codes: &[FindingCode], from_pod, passed: &[&str]| {
+            let finding = |code: &FindingCode| Finding::new(*code, String::new(), install().into());
+            let passed = passed.iter().map(ToString::to_string).collect();
+            headline(&DoctorReport {
+                findings: codes.iter().map(finding).collect(),
+                has_checked_configs: true,
+                measured: MeasuredTraffic { from_pod, passed },
+                ..DoctorReport::default()
+            })
+        };
+        assert_eq!(
+            [
+                say(&[], true, &["pod a reaches its gateway", "2 of 2 peers"]),
+                say(&[FindingCode::Drift], true, &["pod a reaches its gateway"]),
+                say(&[], false, &["2 of 2 peers"]),
+                say(&[], true, &[]),
+                say(
+                    &[FindingCode::PathMtu, FindingCode::Drift],
+                    true,
+                    &["pod a reaches its gateway"]
+                ),
+                headline(&DoctorReport::default()),
+            ],
+            [
+                "Pods work here. Probes from a pod passed: pod a reaches its gateway, 2 of 2 peers.",
+                "Pods work here (1 warning). Probes from a pod passed: pod a reaches its gateway.",
+                "Nothing was found that stops pods here. No pod's traffic was measured; probes from the node passed: 2 of 2 peers.",
+                "Nothing was found that stops pods here. No probe from a pod passed.",
+                "Pod networking is broken here (1 error, 1 warning). Probes from a pod passed: pod a reaches its gateway.",
+                "Too little could be read to tell whether pods work here. No pod's traffic was measured.",
+            ]
+        );
+    }
+}

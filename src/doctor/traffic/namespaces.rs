@@ -1,0 +1,64 @@
+//! The links, addresses and routes of each network namespace that may be a pod's.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::probe_types::PodNamespaces;
+use crate::node::Netlink;
+use crate::sys::{Error, ErrorKind, Namespace, Result, Root};
+
+/// Where containerd, CRI-O, podman and k3s keep them, and where Docker does, also for Nomad.
+const DIRS: [&str; 4] = [
+    "/run/netns",
+    "/var/run/netns",
+    "/run/docker/netns",
+    "/var/run/docker/netns",
+];
+
+/// `cached` are the paths that libcni has noted. An older one notes none.
+pub fn read_namespaces(root: &Root, cached: &[PathBuf]) -> Result<PodNamespaces> {
+    let mut paths = cached.to_vec();
+    for dir in DIRS.map(Path::new) {
+        paths.extend(root.names(dir)?.iter().map(|name| dir.join(name)));
+    }
+
+    read_each(root, paths).map_err(|cause| {
+        let message = if cause.kind() == io::ErrorKind::PermissionDenied {
+            "entering a pod's network takes root, with SYS_ADMIN".into()
+        } else {
+            format!("the pods' networks cannot be read: {cause}")
+        };
+        Error::new(ErrorKind::Io, message)
+    })
+}
+
+/// The link under /proc leads to no path, so only the kernel follows it.
+pub fn open(root: &Root, path: &Path) -> io::Result<Option<Namespace>> {
+    if path.starts_with("/proc") {
+        Namespace::open(&root.entry(path))
+    } else {
+        Namespace::open(&root.follow(path))
+    }
+}
+
+fn read_each(root: &Root, paths: Vec<PathBuf>) -> io::Result<PodNamespaces> {
+    // A pod on the host's network has the node's own.
+    let own = Namespace::open(Path::new("/proc/thread-self/ns/net"))?;
+    let mut seen = BTreeSet::from_iter(own.map(|it| it.inode));
+
+    let mut all = Vec::new();
+    for path in paths {
+        let Some(namespace) = open(root, &path)?.filter(|it| seen.insert(it.inode)) else {
+            continue;
+        };
+        match namespace.run(|| Netlink::open()?.network()) {
+            Ok(network) => all.push((path, network)),
+            // It is a namespace of another kind.
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+    let node = Netlink::open()?.network()?;
+    Ok(PodNamespaces { all, node })
+}

@@ -1,0 +1,42 @@
+//! `rp_filter` as a cause. It counts only if the kernel dropped packets for it during the probes.
+
+use super::probe_types::MIN_DISCARDS;
+use crate::doctor::context::Diagnosis;
+use crate::doctor::remedy::{Remedy, ShellCommand, set_sysctl};
+use crate::sys::text::first_few;
+use crate::sys::{Link, NetworkState};
+
+pub fn cause(exam: &Diagnosis<'_>, live: &NetworkState, discards: u64) -> Option<(String, Remedy)> {
+    if discards < MIN_DISCARDS {
+        return None;
+    }
+    let strict = strict_links(exam, live);
+    if strict.is_empty() {
+        return None;
+    }
+
+    let cause = format!(
+        "rp_filter drops what comes in by another link than the route back, and is strict on {}",
+        first_few(strict.iter().map(|it| &it.name))
+    );
+    let loosen = |it: &&Link| set_sysctl(&setting_of(&it.name), 2);
+    let remedy = ShellCommand::join(strict.iter().map(loosen), " && ");
+    Some((cause, remedy.comment("and keep that in /etc/sysctl.d")))
+}
+
+/// Of a link's own setting and that for all, the higher counts. A pod's port routes nothing.
+fn strict_links<'a>(exam: &Diagnosis<'_>, live: &'a NetworkState) -> Vec<&'a Link> {
+    let value = |link: &str| exam.node.sysctl(&setting_of(link));
+    let has_ipv4 = |it: &&Link| it.addresses.iter().any(|it| it.addr().is_ipv4());
+    let is_strict =
+        |it: &&Link| it.name != "lo" && value(&it.name).max(value("all")).as_deref() == Some("1");
+    live.links
+        .iter()
+        .filter(has_ipv4)
+        .filter(is_strict)
+        .collect()
+}
+
+fn setting_of(link: &str) -> String {
+    format!("net/ipv4/conf/{link}/rp_filter")
+}

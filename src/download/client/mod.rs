@@ -1,0 +1,191 @@
+//! HTTP clients, built alike for mirrors and for the Kubernetes API.
+//!
+//! - A client follows no redirect and keeps no idle connection. It gives up on a server that is
+//!   silent, but not on one that is slow.
+//! - A server's certificate is always verified, against the `Roots` that the caller gives. One that
+//!   is itself among the roots needs no issuer.
+//! - The proxy comes from the environment, if the caller wants one. Loopback never goes through it.
+//!
+//! Start at `build` below. `certificates.rs` decides whom to trust, and `proxy.rs` which way a
+//! request goes. The redirects and credentials of a download are in `source/http.rs`.
+
+mod certificates;
+mod common_name;
+mod no_proxy;
+mod proxy;
+mod resolver;
+
+pub use certificates::Roots;
+pub use proxy::route;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use crate::sys::{Context, Error, ErrorKind, Result, file, text};
+use certificates::Verifier;
+use resolver::DnsResolver;
+
+/// A client that follows no redirect, and gives up on a connection that is silent for `stall`.
+/// There is no total time-out, so a slow transfer finishes.
+/// With `use_proxy`, ask `proxy::route` before each request: only that reports a proxy that cannot
+/// be used.
+pub fn build_client(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::Client> {
+    let failed = |reason: String| {
+        Error::new(
+            ErrorKind::Download,
+            format!("cannot set up an HTTP client: {reason}"),
+        )
+    };
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let verifier = Arc::new(Verifier {
+        roots,
+        provider: provider.clone(),
+    });
+    let tls = ClientConfig::builder_with_provider(provider);
+    let tls = tls
+        .with_safe_default_protocol_versions()
+        .map_err(|error| failed(error.to_string()))?;
+    let tls = tls
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_no_client_auth();
+
+    let builder = reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .dns_resolver(DnsResolver)
+        .user_agent(concat!("cni-installer/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .pool_max_idle_per_host(0)
+        .connect_timeout(stall / 2)
+        .read_timeout(stall);
+    let from_environment = reqwest::Proxy::custom(|url| proxy::route(url).unwrap_or_default());
+    let builder = if use_proxy {
+        builder.proxy(from_environment)
+    } else {
+        builder.no_proxy()
+    };
+    builder
+        .build()
+        .map_err(|error| failed(describe_http_error(error)))
+}
+
+/// The certificates of a PEM file.
+pub fn read_roots(path: &Path) -> Result<Roots> {
+    let bytes = file::read_input(path)
+        .doing("read", path)
+        .map_err(|error| {
+            error.of_input(ErrorKind::Settings, "check the path, and who may read it")
+        })?;
+    let pem = text::decode(&bytes).unwrap_or_default();
+    let mut roots = Roots::empty();
+    roots.add(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+    if roots.is_empty() {
+        return Err(Error::new(ErrorKind::Settings, format!("{} holds no PEM certificate", path.display()))
+            .remedy("give a file with BEGIN CERTIFICATE blocks; `openssl x509 -inform der` converts a binary one"));
+    }
+    Ok(roots)
+}
+
+/// The system's certificates. A file that is missing or damaged is passed over, but not one that
+/// the machine kept us from reading: the mirror would be blamed for an unknown issuer.
+pub fn system_certificates() -> Result<Vec<CertificateDer<'static>>> {
+    let loaded = rustls_native_certs::load_native_certs();
+    for error in &loaded.errors {
+        if let Some(error) = machine_error("read the system's CA certificates", error) {
+            return Err(error);
+        }
+    }
+    Ok(loaded.certs)
+}
+
+/// The error to give if the machine is what made `operation` fail.
+pub fn machine_error(operation: &str, error: &(dyn std::error::Error + 'static)) -> Option<Error> {
+    for cause in causes(error) {
+        if let Some(from_resolver) = cause.downcast_ref::<Error>() {
+            return Some(from_resolver.clone());
+        }
+        if let Some(io) = cause.downcast_ref::<std::io::Error>()
+            && let Some(error) = Error::of_machine(operation, io)
+        {
+            return Some(error);
+        }
+    }
+    None
+}
+
+/// The causes of a failure, without the URL, whose query string may be a signature.
+pub fn describe_http_error(error: reqwest::Error) -> String {
+    if error.is_timeout() {
+        return if error.is_connect() {
+            "the connection timed out"
+        } else {
+            "timed out: the server went silent"
+        }
+        .into();
+    }
+    let error = error.without_url();
+    let mut causes: Vec<String> = causes(&error).map(ToString::to_string).collect();
+    causes.dedup();
+    causes[causes.len().saturating_sub(2)..].join(": ")
+}
+
+/// An error and what led to it, outermost first.
+pub fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| {
+        match error.downcast_ref::<std::io::Error>() {
+            // `source` skips the error that an I/O error wraps.
+            Some(io) => io.get_ref().map(|inner| inner as _),
+            None => error.source(),
+        }
+    })
+}
+
+/// A runtime for one thread's network work.
+pub fn async_runtime() -> Result<tokio::runtime::Runtime> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime.map_err(|cause| Error::of_process("start the network runtime", &cause))
+}
+
+/// Waits that double from `first` up to `most`, each stretched at random by up to its own length,
+/// so that a fleet does not retry in step.
+pub fn backoff(first: Duration, max: Duration) -> backon::ExponentialBackoff {
+    use backon::BackoffBuilder;
+
+    backon::ExponentialBuilder::new()
+        .with_jitter()
+        .with_min_delay(first)
+        .with_max_delay(max)
+        .without_max_times()
+        .build()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_double_up_to_the_cap_and_no_two_nodes_wait_alike() {
+        let waits = || {
+            backoff(Duration::from_secs(1), Duration::from_secs(4))
+                .take(5)
+                .collect::<Vec<_>>()
+        };
+        let (one, other) = (waits(), waits());
+        assert_ne!(one, other);
+        for (wait, least) in one.iter().zip([1, 2, 4, 4, 4]) {
+            assert!(
+                (Duration::from_secs(least)..=Duration::from_secs(2 * least)).contains(wait),
+                "{one:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Which proxy, if any, the environment names for a URL.
+
+use std::ffi::OsString;
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use url::{Host, Url};
+
+use super::no_proxy;
+use crate::settings::is_loopback;
+use crate::sys::{Error, ErrorKind, Result};
+
+/// The proxy for `url`, or `None` to go direct. A variable is judged only when a URL needs it.
+pub fn route(url: &Url) -> Result<Option<Url>> {
+    route_with(url, |name| std::env::var_os(name))
+}
+
+fn route_with(url: &Url, environment: impl Fn(&str) -> Option<OsString>) -> Result<Option<Url>> {
+    // A proxy's loopback is not ours, and only ours is trusted with a plain-HTTP checksum.
+    if is_loopback(url) {
+        return Ok(None);
+    }
+    if let Some((_, list)) = first_set(&["NO_PROXY", "no_proxy"], &environment)
+        && no_proxy::covers(&list.to_string_lossy(), url)
+    {
+        return Ok(None);
+    }
+
+    let names = match url.scheme() {
+        "https" => ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"],
+        _ => ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"],
+    };
+    let Some((name, value)) = first_set(&names, &environment) else {
+        return Ok(None);
+    };
+
+    let proxy = value.to_str().ok_or("it is not UTF-8 text").and_then(parse).map_err(|reason| {
+        Error::new(ErrorKind::Settings, format!("the proxy in {name} cannot be used: {reason}"))
+            .remedy("write it as http://host:port or http://user:password@host:port, or list the mirror in NO_PROXY")
+    })?;
+    Ok(Some(proxy))
+}
+
+/// The first of these variables that is not blank, and its value.
+fn first_set<'a>(
+    names: &[&'a str],
+    environment: &impl Fn(&str) -> Option<OsString>,
+) -> Option<(&'a str, OsString)> {
+    for name in names {
+        let value = environment(name).unwrap_or_default();
+        if !value.to_string_lossy().trim().is_empty() {
+            return Some((name, value));
+        }
+    }
+    None
+}
+
+/// Gives a URL of plain characters only, since reqwest goes direct, in silence, if it cannot read
+/// one. The error repeats nothing of the text, any part of which may be a secret.
+fn parse(text: &str) -> std::result::Result<Url, &'static str> {
+    let text = text.trim();
+    let (scheme, rest) = match text.split_once("://") {
+        Some((scheme, rest)) if !scheme.contains(':') => (scheme.to_lowercase(), rest),
+        _ => ("http".to_owned(), text),
+    };
+    if scheme != "http" && scheme != "https" {
+        return Err("only http:// and https:// proxies are supported");
+    }
+
+    // The last `@` ends the credentials, so they may hold any character.
+    let (credentials, address) = rest.rsplit_once('@').unwrap_or(("", rest));
+    let bad_address = "its host or port is not valid";
+    let host_and_port = address.split('/').next().unwrap_or_default();
+    // `http:/proxy` would otherwise name the host `http`.
+    if host_and_port.ends_with(':') {
+        return Err(bad_address);
+    }
+
+    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+    let plain = format!(
+        "{scheme}://{}:{}@{host_and_port}",
+        encode(user),
+        encode(password)
+    );
+    let url = Url::parse(&plain).map_err(|_| bad_address)?;
+    if let Some(Host::Domain(name)) = url.host()
+        && !name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+    {
+        return Err(bad_address);
+    }
+    if url.path() != "/" || url.query().is_some() || url.fragment().is_some() {
+        return Err(bad_address);
+    }
+    Ok(url)
+}
+
+/// Percent-encodes text that may be encoded already, in whole or in part.
+fn encode(text: &str) -> String {
+    let bytes: Vec<u8> = percent_decode_str(text).collect();
+    percent_encode(&bytes, NON_ALPHANUMERIC).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The host of the proxy, given variables written as in a shell.
+    fn proxy_host(url: &str, variables: &str) -> Option<String> {
+        let environment = |name: &str| {
+            let prefix = format!("{name}=");
+            variables
+                .split(' ')
+                .find_map(|variable| variable.strip_prefix(&prefix))
+                .map(OsString::from)
+        };
+        let proxy = route_with(&Url::parse(url).unwrap(), environment).unwrap()?;
+        proxy.host_str().map(str::to_owned)
+    }
+
+    #[test]
+    fn the_first_variable_that_is_not_empty_decides() {
+        for (url, variables, expected) in [
+            (
+                "https://m.test",
+                "HTTPS_PROXY=a https_proxy=b ALL_PROXY=c",
+                Some("a"),
+            ),
+            (
+                "https://m.test",
+                "HTTPS_PROXY= https_proxy=b ALL_PROXY=c",
+                Some("b"),
+            ),
+            (
+                "https://m.test",
+                "HTTP_PROXY=a ALL_PROXY= all_proxy=c",
+                Some("c"),
+            ),
+            ("https://m.test", "HTTP_PROXY=a", None),
+            ("http://m.test", "HTTPS_PROXY=a http_proxy=b", Some("b")),
+            (
+                "http://m.test",
+                "HTTP_PROXY=a NO_PROXY= no_proxy=m.test",
+                None,
+            ),
+            (
+                "http://m.test",
+                "HTTP_PROXY=a NO_PROXY=other.test no_proxy=m.test",
+                Some("a"),
+            ),
+            ("http://localhost", "ALL_PROXY=a", None),
+            ("http://127.0.0.9", "ALL_PROXY=a", None),
+            ("http://[::1]", "ALL_PROXY=a", None),
+        ] {
+            assert_eq!(
+                proxy_host(url, variables).as_deref(),
+                expected,
+                "{url} with {variables}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_proxy_is_read_as_people_write_it() {
+        for (text, expected) in [
+            ("proxy.test:3128", "http://proxy.test:3128/"),
+            (" HTTPS://Proxy.test/path\n", "https://proxy.test/"),
+            ("[fd00::1]:3128", "http://[fd00::1]:3128/"),
+            (
+                r"http://DOM\me:a@b#/?:@proxy:1",
+                "http://DOM%5Cme:a%40b%23%2F%3F%3A@proxy:1/",
+            ),
+            ("me:a://%40%@proxy:1", "http://me:a%3A%2F%2F%40%25@proxy:1/"),
+        ] {
+            assert_eq!(parse(text).unwrap().as_str(), expected);
+        }
+        for text in [
+            "socks5://p:1",
+            "http://",
+            "http:/p:1",
+            "p:99999",
+            "me:secret",
+            "p{1}",
+            "\"http://p:1\"",
+            "a b",
+        ] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn what_is_accepted_is_also_a_uri_to_reqwest(text in "(http://)?([ -~é]{0,8}@)?[ -~é]{1,4}(:80)?") {
+            if let Ok(url) = parse(&text) {
+                prop_assert!(url.as_str().parse::<hyper::Uri>().is_ok(), "{url}");
+            }
+        }
+    }
+}

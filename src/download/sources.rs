@@ -1,0 +1,271 @@
+//! Says which archive the settings want of each source of plugins, and where to look for it.
+//!
+//! A source is an upstream project or a `[source.NAME]`. Both become a `WantedArchive`, which
+//! `archives.rs` then finds.
+
+use std::path::Path;
+
+use super::catalog::Release;
+use super::fetch::{self, DownloadRequest};
+use super::unpacked::BUNDLED_MIRROR;
+use crate::cni::{FLANNEL, Project, SourceName, Version};
+use crate::settings::{Location, ReleaseChoice, Settings, SourceChoice};
+use crate::state::{RecordedArchive, Trust};
+use crate::sys::{
+    Arch, Digest, Error, ErrorKind, Globs, Result, Warning, WarningKind, base_name, checksum, text,
+};
+
+/// One archive, or one bare program, as the settings ask for it.
+pub struct WantedArchive {
+    pub name: SourceName,
+    pub version: Option<String>,
+    pub arch: Arch,
+    pub request: DownloadRequest,
+    /// The `only` of a `[source.NAME]`. It is empty for an upstream project.
+    pub only: Globs,
+    /// Set if the settings name the archive itself, rather than its version.
+    named_archive: Option<Location>,
+}
+
+impl WantedArchive {
+    /// Asks for the archive or version that the settings name. If they name neither, it asks for
+    /// the version of `installed`, or else for the default one.
+    pub fn upstream(
+        settings: &Settings,
+        project: Project,
+        installed: Option<&RecordedArchive>,
+    ) -> Self {
+        let choice = release_choice(settings, project);
+        let Some(location) = &choice.archive else {
+            let version = choice.version.clone().or_else(|| version_of(installed?));
+            return Self::from_mirrors(settings, &release(project, version, settings.arch));
+        };
+        let file = location.file_name();
+        let named = Release::of_file_name(&file);
+        Self {
+            name: SourceName::Upstream(project),
+            version: named.as_ref().map(|release| release.version.to_string()),
+            arch: settings.arch,
+            request: DownloadRequest {
+                pin_setting: format!("--{project}-sha256"),
+                what: format!("the {project} archive"),
+                sources: vec![vec![location.clone()]],
+                accepted: accepted(choice, &file, named.as_ref()),
+            },
+            only: Globs::default(),
+            named_archive: Some(location.clone()),
+        }
+    }
+
+    /// Asks the mirrors for a release of an upstream project.
+    pub fn from_mirrors(settings: &Settings, release: &Release) -> Self {
+        let (project, paths) = (release.project, release.paths());
+        let file = base_name(Path::new(paths.first().map_or("", String::as_str)));
+        Self {
+            name: SourceName::Upstream(project),
+            version: Some(release.version.to_string()),
+            arch: release.arch,
+            request: DownloadRequest {
+                pin_setting: format!("--{project}-sha256"),
+                what: format!("{project} {} for {}", release.version, release.arch),
+                sources: in_mirrors(&settings.downloading.mirrors, &paths),
+                accepted: accepted(release_choice(settings, project), &file, Some(release)),
+            },
+            only: Globs::default(),
+            named_archive: None,
+        }
+    }
+
+    /// Asks for a `[source.NAME]`. Declared mirrors come before the source's own URLs, so that a
+    /// node needs no way to the source itself.
+    pub fn further(
+        settings: &Settings,
+        name: &str,
+        choice: &SourceChoice,
+        arch: Arch,
+    ) -> Result<Self> {
+        let own = choice.locations(arch).map_err(|reason| {
+            Error::new(ErrorKind::Settings, format!("in [source.{name}], {reason}"))
+        })?;
+        let file = own.first().map(Location::file_name).unwrap_or_default();
+        let downloading = &settings.downloading;
+        let mirrors = if downloading.declares_mirror {
+            &downloading.mirrors[..]
+        } else {
+            &[]
+        };
+        let mut sources = in_mirrors(mirrors, &[choice.path_in_mirror(name, arch)]);
+        sources.extend(own.into_iter().map(|location| vec![location]));
+        Ok(Self {
+            name: SourceName::Further(name.into()),
+            version: choice.version.clone(),
+            arch,
+            request: DownloadRequest {
+                pin_setting: format!("sha256 in [source.{name}]"),
+                what: match &choice.version {
+                    Some(version) => format!("the source {name} {version} for {arch}"),
+                    None => format!("the source {name} for {arch}"),
+                },
+                sources,
+                accepted: Some((checksum::digests_for(&choice.pins, &file), Trust::Pin)),
+            },
+            only: choice.only.clone(),
+            named_archive: None,
+        })
+    }
+
+    /// Asks for the very bytes of a recorded archive: first where the settings look now, and then
+    /// where it came from.
+    pub fn again(settings: &Settings, name: &SourceName, known: &RecordedArchive) -> Result<Self> {
+        let mut wanted = match name {
+            SourceName::Further(name) => {
+                let declared = settings
+                    .sources
+                    .as_ref()
+                    .and_then(|sources| sources.get(name));
+                let choice =
+                    SourceChoice::recorded(declared, known.version.as_deref(), &known.location);
+                Self::further(settings, name, &choice, settings.arch)?
+            }
+            &SourceName::Upstream(project) => {
+                let mut wanted = Self::upstream(settings, project, None);
+                let DownloadRequest { what, sources, .. } = &mut wanted.request;
+                *what = format!("the {project} archive again, to refill the store");
+                if wanted.named_archive.is_none() {
+                    // Only declared mirrors are asked, since nobody chose the default one.
+                    let version =
+                        version_of(known).filter(|_| settings.downloading.declares_mirror);
+                    *sources = version.map_or_else(Vec::new, |version| {
+                        let paths = release(project, Some(version), settings.arch).paths();
+                        in_mirrors(&settings.downloading.mirrors, &paths)
+                    });
+                }
+                let recorded = Location::parse(&known.location, Path::new("/"));
+                sources.extend(recorded.map(|location| vec![location]));
+                sources.dedup_by_key(|names| names.first().map(ToString::to_string));
+                wanted
+            }
+        };
+        wanted.request.accepted = Some((vec![known.sha256], Trust::Pin));
+        Ok(wanted)
+    }
+
+    /// Returns true if `known`, an archive of the same source that was unpacked before, will do.
+    pub fn is_met_by(&self, known: &RecordedArchive, require_pin: bool) -> Result<bool> {
+        let named_archive = self.named_archive.as_ref();
+        let is_same_source = match named_archive {
+            Some(location) => location.fingerprint() == known.fingerprint,
+            None => known.version == self.version,
+        };
+        let is_right = if let Some((digests, _)) = &self.request.accepted {
+            // A named archive with one digest is the same wherever it comes from. Otherwise another
+            // version is downloaded, so that a digest that was not updated with the version fails
+            // here as it would on a new node.
+            let is_named_by_digest = named_archive.is_some() && digests.len() == 1;
+            digests.contains(&known.sha256) && (is_same_source || is_named_by_digest)
+        } else if let Some(location) = named_archive
+            && let Some(digests) = fetch::local_checksum(location)?
+        {
+            digests.contains(&known.sha256)
+        } else {
+            let lacks_required_pin = require_pin && known.trust == Trust::NetworkChecksum;
+            is_same_source && !lacks_required_pin
+        };
+        Ok(is_right && known.arch == self.arch.to_string())
+    }
+
+    /// Returns the plugin's name in case the file is a bare program, which only a `[source.NAME]`
+    /// may be.
+    pub fn bare_name(&self) -> Option<&str> {
+        match &self.name {
+            SourceName::Upstream(_) => None,
+            SourceName::Further(name) => Some(name),
+        }
+    }
+}
+
+pub fn release_choice(settings: &Settings, project: Project) -> &ReleaseChoice {
+    if project == Project::Plugins {
+        &settings.plugins
+    } else {
+        &settings.flannel
+    }
+}
+
+/// Returns the release of this version, or of the project's default one.
+pub fn release(project: Project, version: Option<Version>, arch: Arch) -> Release {
+    let version = version.unwrap_or(project.default_version());
+    Release {
+        project,
+        version,
+        arch,
+    }
+}
+
+fn version_of(source: &RecordedArchive) -> Option<Version> {
+    source.version.as_ref()?.parse().ok()
+}
+
+/// Returns where a file with one of these `paths` lies in the image's own mirror, and then in each
+/// of `mirrors`.
+fn in_mirrors(mirrors: &[Location], paths: &[String]) -> Vec<Vec<Location>> {
+    let bundled = Path::new(BUNDLED_MIRROR)
+        .is_dir()
+        .then(|| Location::Local(BUNDLED_MIRROR.into()));
+    let names_in = |mirror: &Location| paths.iter().map(|path| mirror.join(path)).collect();
+    bundled.iter().chain(mirrors).map(names_in).collect()
+}
+
+/// Returns the digests that the operator has pinned, or else those of the catalog.
+fn accepted(
+    choice: &ReleaseChoice,
+    file: &str,
+    release: Option<&Release>,
+) -> Option<(Vec<Digest>, Trust)> {
+    let pins = (checksum::digests_for(choice.pins(), file), Trust::Pin);
+    let catalog = (
+        release.map(Release::digests).unwrap_or_default(),
+        Trust::Catalog,
+    );
+    [pins, catalog]
+        .into_iter()
+        .find(|(digests, _)| !digests.is_empty())
+}
+
+pub fn warn_if_unpinned(
+    request: &DownloadRequest,
+    sha256: Digest,
+    trust: &Trust,
+) -> Option<Warning> {
+    let DownloadRequest {
+        pin_setting, what, ..
+    } = request;
+    let message = format!(
+        "{what} was verified only by the .sha256 from the same server; pin it with {pin_setting} {sha256}"
+    );
+    (*trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
+}
+
+/// Each plain name in `only` must be flannel's, offered by an archive, or a local plugin.
+pub fn check_only_names(
+    only: &Globs,
+    offered: &[&String],
+    is_local: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let is_unknown = |name: &&String| {
+        !name.contains(['*', '?', '[', '{'])
+            && *name != FLANNEL
+            && !offered.contains(name)
+            && !is_local(name)
+    };
+    let names = text::list(only.patterns().iter().filter(is_unknown));
+    if names.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::MissingPlugin,
+        format!("--only names {names}, which the archive does not hold"),
+    )
+    .detail(format!("it holds {}", text::list(offered)))
+    .remedy("correct the name"))
+}

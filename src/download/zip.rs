@@ -1,0 +1,114 @@
+//! Reads a zip archive by its central directory, with the same limits and refusals as tar.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+
+use flate2::bufread::DeflateDecoder;
+use rawzip::{CompressionMethod, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ZipArchive};
+
+use super::decompress::{MAX_BYTES, TOO_LARGE};
+use super::members::{self, Members};
+use super::pipeline::{ChunkSender, MAX_MEMBERS, TOO_MANY, refusal};
+use crate::sys::CHUNK;
+
+const LONGEST_LINK: u64 = 4096;
+/// The bits of a Unix mode that tell the kind of file.
+const KIND: u32 = 0o170_000;
+const REGULAR: u32 = 0o100_000;
+const DIRECTORY: u32 = 0o040_000;
+const SYMLINK: u32 = 0o120_000;
+
+/// An archive with members, an empty one, and one that was meant to span disks.
+pub fn is_zip(start: &[u8]) -> bool {
+    [b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08"]
+        .iter()
+        .any(|magic| start.starts_with(*magic))
+}
+
+pub fn read(file: File, mut outlet: ChunkSender) -> io::Result<Members> {
+    let mut buffer = vec![0; MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
+    let archive = ZipArchive::from_file(file, &mut buffer).map_err(damaged)?;
+    let mut headers = archive.entries(&mut buffer);
+    let (mut members, mut count, mut total) = (Members::default(), 0, 0u64);
+
+    while let Some(header) = headers.next_entry().map_err(damaged)? {
+        let (name, size) = (
+            members::decode(header.file_path().as_bytes()),
+            header.uncompressed_size_hint(),
+        );
+        count += 1;
+        total = total.saturating_add(size);
+        if count > MAX_MEMBERS {
+            return Err(refusal(TOO_MANY));
+        }
+        if total > MAX_BYTES {
+            return Err(refusal(TOO_LARGE));
+        }
+
+        // Windows gives no mode, and PowerShell ends a directory's name with a backslash.
+        let (path, kind) = (
+            members::path(&name).map_err(refusal)?,
+            header.mode().value() & KIND,
+        );
+        if name.ends_with(['/', '\\']) || kind == DIRECTORY {
+            continue;
+        }
+        if header.flags().bits() & 1 != 0 {
+            return Err(refusal(format!("the member {name} is encrypted")));
+        }
+
+        let entry = archive.get_entry(header.wayfinder()).map_err(damaged)?;
+        let packed = BufReader::with_capacity(CHUNK, entry.reader());
+        let unpacked: Box<dyn Read> = match header.compression_method() {
+            CompressionMethod::STORE => Box::new(packed),
+            CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(packed)),
+            other => {
+                return Err(refusal(format!(
+                    "the member {name} is compressed with {other}, and only deflate is read"
+                )));
+            }
+        };
+        // One byte more than is declared shows a member that lies about its size.
+        let mut content = entry.verifying_reader(unpacked.take(size + 1));
+
+        let blame = |cause| in_member(&name, cause);
+        let member = match kind {
+            0 | REGULAR => outlet
+                .send(&mut content, size, path.last().map_or("", String::as_str))
+                .map_err(blame)?,
+            SYMLINK if size <= LONGEST_LINK => {
+                let target = io::read_to_string(&mut content).map_err(blame)?;
+                members::link(&path, &path[..path.len().saturating_sub(1)], &target)
+                    .map_err(refusal)?
+            }
+            _ => {
+                return Err(refusal(format!(
+                    "the member {name} is a device, a FIFO or an overlong link"
+                )));
+            }
+        };
+        // Reading to the end checks its size and checksum.
+        io::copy(&mut content, &mut io::sink()).map_err(blame)?;
+        members.add(path, member).map_err(refusal)?;
+    }
+    Ok(members)
+}
+
+fn in_member(name: &str, cause: io::Error) -> io::Error {
+    if cause.raw_os_error().is_none() {
+        refusal(format!("the member {name} is damaged ({cause})"))
+    } else {
+        cause
+    }
+}
+
+fn damaged(error: rawzip::Error) -> io::Error {
+    if let rawzip::ErrorKind::IO(cause) = error.kind()
+        && let Some(code) = cause.raw_os_error()
+    {
+        return io::Error::from_raw_os_error(code);
+    }
+    refusal(format!(
+        "it is a truncated or damaged zip archive ({error})"
+    ))
+}

@@ -1,0 +1,409 @@
+//! Checks that each config can run with the plugins that will be in place, and picks the order of
+//! the switch that keeps the live config running too.
+
+use std::path::Path;
+
+use super::builder::PlanBuilder;
+use crate::cni::{FLANNEL, Multus, RequiredPlugin};
+use crate::install::drift::FileState;
+use crate::node::{
+    self, Analysis, Chain, ConfigContent, Libcni, LibcniSupport, Program, ProgramDefect,
+    RuntimeKind, VersionReply,
+};
+use crate::state::{DeclaredConfig, Generation, Role};
+use crate::sys::{Arch, Error, ErrorKind, Result, WarningKind, parent, text};
+
+/// Which plugins are asked for their CNI versions.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PluginsToAsk {
+    All,
+    /// In a repair: our own builds were asked when the config was first published, and no mesh may
+    /// hold it up.
+    OnlyForeign,
+}
+
+/// Fails if the config that is published at `path` cannot run. Returns whether that is certain, or
+/// some plugin has yet to answer.
+pub fn check_config(
+    draft: &mut PlanBuilder<'_>,
+    after: &Analysis,
+    path: &Path,
+    config: &DeclaredConfig,
+    ask: PluginsToAsk,
+) -> Result<bool> {
+    let own = config.network.needs();
+    check_present(draft, after, &own)?;
+
+    let published = draft.published.get(path).unwrap_or(&config.network).clone();
+    let whole = node::with_version_in_use(&after.snapshot, after.runtime()?, &published);
+    let (mut is_certain, mut unprobed) = (true, Vec::new());
+    for need in whole.needs() {
+        let Some(program) = after.plugin_for_ours(&need.name)? else {
+            continue;
+        };
+        // A mesh's plugin may need what only the host has, and is not ours to judge.
+        let is_own = own.iter().any(|own| own.name == need.name);
+        if ask == PluginsToAsk::OnlyForeign && (is_our_build(draft, &program) || !is_own) {
+            continue;
+        }
+        let Some(answer) = versions_of(after, &program)? else {
+            is_certain = false;
+            continue;
+        };
+
+        if let Some(error) = unsupported(&need, answer, &config.origin) {
+            return Err(naming_the_copy(error, after, &program));
+        }
+        if let Some(version) = answer.lacks(&[published.called_with()])
+            && published.has_version_list()
+            && node::libcni_range(&after.snapshot, after.runtime()?).newest > Libcni::V1_1
+        {
+            let message = format!(
+                "{} does not support CNI {version}, which the runtime picks from \"cniVersions\" if it has libcni 1.2 or later; take it off that list",
+                need.name
+            );
+            draft.warn(WarningKind::RuntimeUnknown, message);
+        }
+        match answer {
+            VersionReply::Supports(_) => {}
+            VersionReply::Defective(defect) if is_own => {
+                return Err(naming_the_copy(
+                    defective_plugin_error(&need.name, defect),
+                    after,
+                    &program,
+                ));
+            }
+            VersionReply::Failed(reason) if is_own => {
+                let message = format!("the plugin {} {reason}", need.name);
+                let error = Error::new(ErrorKind::InvalidPlugin, message)
+                    .remedy("replace it with a working build");
+                return Err(naming_the_copy(error, after, &program));
+            }
+            _ => unprobed.push(need.name),
+        }
+    }
+
+    if !unprobed.is_empty() {
+        let names = text::list(unprobed);
+        let message = format!(
+            "not probed, because they or their interpreter cannot start here, so their CNI versions are unchecked: {names}"
+        );
+        draft.warn(WarningKind::NotProbed, message);
+    }
+    Ok(is_certain)
+}
+
+/// An error about a plugin must say so if it is not about the one in our bin dir.
+fn naming_the_copy(error: Error, node: &Analysis, program: &Program) -> Error {
+    if parent(&program.path) == node.bin_dir {
+        return error;
+    }
+    let (copy, ours) = (program.path.display(), node.bin_dir.display());
+    error
+        .detail(format!(
+            "that is {copy}, the first copy in the runtime's bin dirs"
+        ))
+        .remedy(format!(
+            "replace {copy}, or have the runtime find one in {ours} first"
+        ))
+}
+
+/// Objects if the runtime's libcni is known not to run a config that is new to the node, and warns
+/// of what cannot be told.
+pub fn check_runtime(
+    draft: &mut PlanBuilder<'_>,
+    after: &Analysis,
+    path: &Path,
+    config: &DeclaredConfig,
+) -> Result<()> {
+    if !after.is_run_by_runtime(config)? {
+        return Ok(());
+    }
+    let (snapshot, runtime, origin) = (&after.snapshot, after.runtime()?, &config.origin);
+    // What is in place already is `doctor`'s to find, and must not hold up a change of plugins.
+    let is_new = !draft.target.publishes() || draft.step_at(path).is_some();
+
+    let version = config.network.ignoring_version_list().called_with();
+    let remedy = "set \"cniVersion\" to \"1.0.0\"";
+    let (newer, older) = match runtime.kind {
+        RuntimeKind::Containerd => (", as in containerd 2.0", ", as on containerd 1.x"),
+        _ => ("", ""),
+    };
+    match node::libcni_support(snapshot, runtime, &config.network) {
+        LibcniSupport::No(evidence) if is_new => {
+            let message = format!(
+                "the runtime cannot read results of CNI {version}, which {origin} asks for"
+            );
+            let objection = Error::new(ErrorKind::UnsupportedCniVersion, message)
+                .detail(format!("that takes libcni 1.2{newer}, and {evidence}"))
+                .remedy(remedy)
+                .bypass("pass --force");
+            draft.object(objection)?;
+        }
+        LibcniSupport::Unknown => {
+            let message = format!(
+                "{origin} asks for CNI {version}, which fails every pod before libcni 1.2{older}, and nothing here tells which the runtime has; if in doubt, {remedy}"
+            );
+            draft.warn(WarningKind::RuntimeUnknown, message);
+        }
+        LibcniSupport::Yes | LibcniSupport::No(_) => {}
+    }
+
+    let Some(chain) = node::runtime_chain(snapshot, runtime, &snapshot.config(path))? else {
+        return Ok(());
+    };
+    if chain.is_in_doubt {
+        let message = format!(
+            "{} holds drop-ins, which were not checked: only libcni 1.3 and later run them, and nothing here tells which the runtime has",
+            parent(path).join(chain.config.name()).display()
+        );
+        draft.warn(WarningKind::RuntimeUnknown, message);
+    } else if is_new && let Some((file, reason)) = chain.broken.first() {
+        let message = format!(
+            "{} {reason}, so the runtime would not load {origin}",
+            file.display()
+        );
+        let objection = Error::new(ErrorKind::InvalidConfig, message)
+            .remedy("correct that file, or move it away")
+            .bypass("pass --force");
+        draft.object(objection)?;
+    } else if is_new {
+        check_drop_ins_plugins(draft, after, &chain)?;
+    }
+    Ok(())
+}
+
+/// The trial cannot tell: it is not fair to a chain whose plugins it does not have.
+fn check_drop_ins_plugins(
+    draft: &mut PlanBuilder<'_>,
+    after: &Analysis,
+    chain: &Chain,
+) -> Result<()> {
+    // A mesh's entry in the file itself has a warning of its own.
+    let inlined = after.snapshot.config(&chain.path);
+    let inlined = inlined.valid().map(|it| it.needs()).unwrap_or_default();
+
+    for RequiredPlugin { name, .. } in chain.config.needs() {
+        if inlined.iter().any(|it| it.name == name) || after.plugin_for_ours(&name)?.is_some() {
+            continue;
+        }
+        let message = format!(
+            "a drop-in in {} needs the plugin {name}, which is missing, so every pod would fail",
+            parent(&chain.path).join(chain.config.name()).display()
+        );
+        let objection = Error::new(ErrorKind::MissingPlugin, message)
+            .remedy(format!(
+                "move that file away, or supply it with --plugin {name}=PATH"
+            ))
+            .bypass("pass --force");
+        draft.object(objection)?;
+    }
+    Ok(())
+}
+
+fn is_our_build(draft: &PlanBuilder<'_>, program: &Program) -> bool {
+    let surveyed = draft.drift.files.get(&program.path);
+    draft.step_at(&program.path).is_some()
+        || surveyed.is_some_and(|file| file.state == FileState::Ok)
+}
+
+/// What a plugin says to `VERSION`. If it has yet to be asked, the plan is only provisional.
+fn versions_of<'a>(node: &'a Analysis, program: &Program) -> Result<Option<&'a VersionReply>> {
+    node.snapshot.programs.versions.answer(program).transpose()
+}
+
+fn check_present(
+    draft: &PlanBuilder<'_>,
+    after: &Analysis,
+    needs: &[RequiredPlugin],
+) -> Result<()> {
+    let programs: Vec<_> = needs
+        .iter()
+        .map(|need| after.plugin_for_ours(&need.name))
+        .collect();
+    let mut missing = Vec::new();
+    for (need, program) in needs.iter().zip(programs) {
+        if program?.is_none() {
+            missing.push(need);
+        }
+    }
+    match missing.first() {
+        Some(first) => Err(missing_plugins(&draft.target, first, &missing)),
+        None => Ok(()),
+    }
+}
+
+/// Objects if the new plugins cannot run a config that stays in use. Returns whether our config
+/// must be published before they are replaced.
+pub fn check_live_chains(draft: &mut PlanBuilder<'_>, after: &Analysis) -> Result<bool> {
+    if !draft
+        .steps()
+        .iter()
+        .any(|step| step.role == Role::Plugin && step.before.is_some())
+    {
+        return Ok(false);
+    }
+    let live = match readable_live_chains(&draft.before) {
+        Ok(live) => live,
+        Err(doubt) => {
+            draft.object(doubt.detail(
+                "so nobody knows whether the config in use can run with the new plugins",
+            ))?;
+            return Ok(false);
+        }
+    };
+
+    let mut must_go_first = false;
+    for chain in live {
+        let Some(objection) = broken_by_new_plugins(&chain, &draft.before, after)? else {
+            continue;
+        };
+        if draft.target.is_empty() {
+            return Ok(true);
+        }
+        if after.live_chains()?.contains(&chain) {
+            draft.object(with_remedy_for_multus(objection, &chain, after))?;
+        } else {
+            must_go_first = true;
+        }
+    }
+    Ok(must_go_first && old_plugins_run_new_configs(draft, after)?)
+}
+
+/// Thin Multus goes on running its copy, whatever the config that it was made from says by then.
+fn with_remedy_for_multus(objection: Error, chain: &Chain, node: &Analysis) -> Error {
+    let file = node.snapshot.config(&chain.path);
+    if file
+        .valid()
+        .is_none_or(|config| Multus::of(config).is_none())
+    {
+        return objection;
+    }
+    objection.remedy(
+        "that is Multus's copy of a config: first install only a config with a lower \"cniVersion\", then restart Multus, and then change the plugins",
+    )
+}
+
+/// Fails if trouble of the machine hides a config that may be the live one.
+pub fn readable_live_chains(node: &Analysis) -> Result<Vec<Chain>> {
+    let live = node.live_chains()?;
+    let is_live = |path: &Path| live.iter().any(|chain| chain.path == path);
+    for file in node
+        .loaded_configs()?
+        .files
+        .iter()
+        .take_while(|file| !is_live(&file.path))
+    {
+        if let ConfigContent::Unreadable(error) = &file.reading
+            && error.is_of_machine()
+        {
+            return Err(error.clone());
+        }
+    }
+    Ok(live)
+}
+
+/// Why a chain that runs now would not with the new plugins.
+fn broken_by_new_plugins(
+    chain: &Chain,
+    before: &Analysis,
+    after: &Analysis,
+) -> Result<Option<Error>> {
+    for need in chain.config.needs() {
+        if let (Some(old), Some(new)) = (before.plugin(&need.name)?, after.plugin(&need.name)?)
+            && old != new
+            && let Some(answer) = versions_of(after, &new)?
+            && let Some(objection) = unsupported(&need, answer, &chain.path.display().to_string())
+            && versions_of(before, &old)?.is_some_and(|old| old.lacks(&need.versions).is_none())
+        {
+            return Ok(Some(objection));
+        }
+    }
+    Ok(None)
+}
+
+fn old_plugins_run_new_configs(draft: &PlanBuilder<'_>, after: &Analysis) -> Result<bool> {
+    let mut can_run = true;
+    for need in draft.published.values().flat_map(|config| config.needs()) {
+        if let Some(old) = draft.before.plugin(&need.name)?
+            && after.plugin(&need.name)?.as_ref() != Some(&old)
+            && let Some(answer) = versions_of(after, &old)?
+        {
+            can_run &= !answer.is_failure() && answer.lacks(&need.versions).is_none();
+        }
+    }
+    Ok(can_run)
+}
+
+fn missing_plugins(
+    target: &Generation,
+    first: &RequiredPlugin,
+    missing: &[&RequiredPlugin],
+) -> Error {
+    let names = text::list(
+        missing
+            .iter()
+            .map(|need| format!("{} ({})", need.name, need.reason)),
+    );
+    let is_left_out = target
+        .sources
+        .values()
+        .any(|source| source.members.contains_key(&first.name))
+        || target.rules.skip.matches(&first.name)
+        || (first.name == FLANNEL && !target.rules.selects(FLANNEL));
+    let remedy = if is_left_out {
+        "check --only and --skip, or have its own installer put it there first".into()
+    } else {
+        format!(
+            "correct the config, or supply it with --plugin {}=PATH",
+            first.name
+        )
+    };
+    let message = format!(
+        "the config needs plugins that are missing from {}: {names}",
+        target.bin_dir.display()
+    );
+    Error::new(ErrorKind::MissingPlugin, message).remedy(remedy)
+}
+
+/// For a config of ours, which is never published without its plugins.
+pub fn removed_plugin_error(config: &str, need: &RequiredPlugin) -> Error {
+    let RequiredPlugin { name, reason, .. } = need;
+    let message = format!("--remove names {name}, which {config} needs ({reason})");
+    Error::new(ErrorKind::MissingPlugin, message).remedy(format!(
+        "take {name} out of --remove, or use a config that does without it"
+    ))
+}
+
+fn unsupported(need: &RequiredPlugin, answer: &VersionReply, origin: &str) -> Option<Error> {
+    let version = answer.lacks(&need.versions)?;
+    let VersionReply::Supports(supported) = answer else {
+        return None;
+    };
+    let highest = supported.last().map_or("", String::as_str);
+    let message = format!(
+        "{} does not support CNI {version}, which {origin} asks for",
+        need.name
+    );
+    Some(
+        Error::new(ErrorKind::UnsupportedCniVersion, message)
+            .detail(format!("it supports {}", text::list(supported)))
+            .remedy(format!(
+                "set \"cniVersion\" to \"{highest}\", or install a release that supports {version}"
+            )),
+    )
+}
+
+pub fn defective_plugin_error(name: &str, defect: &ProgramDefect) -> Error {
+    let (kind, remedy) = match defect {
+        ProgramDefect::Foreign(_) => (
+            ErrorKind::WrongArchitecture,
+            format!("use the build for {}", Arch::HOST),
+        ),
+        _ => (
+            ErrorKind::InvalidPlugin,
+            "replace it with a working build".into(),
+        ),
+    };
+    Error::new(kind, format!("the plugin {name} {defect}")).remedy(remedy)
+}

@@ -1,0 +1,143 @@
+//! Warnings that the runtime will not run just what a plan puts in place.
+
+use super::builder::PlanBuilder;
+use crate::cni::RequiredPlugin;
+use crate::node::{self, Analysis, LibcniSupport, Runtime, Runtimes};
+use crate::state::Role;
+use crate::sys::{Warning, WarningKind, base_name};
+
+/// What cannot be read draws no warning. Every repair asks this, so each part first rules out the
+/// usual node by its settings alone, which spares it a look at the pods.
+pub fn warnings(draft: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
+    let Ok(found) = after.snapshot.reads.runtimes.get(&()) else {
+        return Vec::new();
+    };
+    let mut warnings = without_version(draft, after);
+    warnings.extend(hidden_plugins(draft, after, found).unwrap_or_default());
+    warnings.extend(other_default_network(draft, after, found));
+    warnings.extend(lost_watch(draft, found));
+    warnings.extend(too_new(draft, after));
+    warnings
+}
+
+/// A config that is new to the node has been refused for this, or forced. Asking here also gets the
+/// watcher's findings their answer from containerd.
+fn too_new(draft: &PlanBuilder<'_>, after: &Analysis) -> Option<Warning> {
+    let (path, config) = draft.target.published_conflist()?;
+    let may_be_too_new = config.network.is_at_least(node::NEEDS_LIBCNI_1_2);
+    if !may_be_too_new || !after.is_run_by_runtime(config).ok()? {
+        return None;
+    }
+    let LibcniSupport::No(evidence) =
+        node::libcni_support(&after.snapshot, after.runtime().ok()?, &config.network)
+    else {
+        return None;
+    };
+    let message = format!(
+        "the \"cniVersion\" of {} fails every pod before libcni 1.2, and {evidence}; set it to \"1.0.0\"",
+        base_name(path)
+    );
+    Some(Warning::new(WarningKind::RuntimeCniVersion, message))
+}
+
+fn without_version(draft: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    for (path, config) in draft.target.configs() {
+        let mut version = config.network.called_with();
+        if config.network.has_version_list()
+            && let Ok(runtime) = after.runtime()
+        {
+            version =
+                node::with_version_in_use(&after.snapshot, runtime, &config.network).called_with();
+        }
+        if version.is_empty() {
+            let message = format!(
+                "{} has no \"cniVersion\", so DEL fails under libcni 1.0, and leases leak; add one to {}",
+                base_name(path),
+                config.origin
+            );
+            warnings.push(Warning::new(WarningKind::NoCniVersion, message));
+        }
+    }
+    warnings
+}
+
+fn hidden_plugins(
+    draft: &PlanBuilder<'_>,
+    after: &Analysis,
+    found: &Runtimes,
+) -> Option<Vec<Warning>> {
+    let mut lists = found
+        .readings()
+        .map(|it| &it.bin_dirs)
+        .chain(&found.nomad.bin_dirs);
+    if !lists.any(|bin_dirs| bin_dirs.len() > 1) {
+        return None;
+    }
+    let (snapshot, runtime) = (&after.snapshot, after.runtime().ok()?);
+    let configs = draft.target.configs();
+    let needs: Vec<RequiredPlugin> = configs
+        .flat_map(|(_, config)| config.network.needs())
+        .collect();
+
+    let mut warnings = Vec::new();
+    for (path, _) in draft.target.plugins() {
+        let name = base_name(path);
+        let need = needs.iter().find(|need| need.name == name);
+        // With no config of ours, any plugin may be the one that matters.
+        if need.is_none() && !needs.is_empty() {
+            continue;
+        }
+        let Ok(Some(theirs)) = node::hiding_copy(snapshot, runtime, &after.bin_dir, &name) else {
+            continue;
+        };
+        // The watcher's findings have no other way to this answer.
+        if need.is_some() {
+            snapshot.programs.versions.answer(&theirs);
+        }
+        let message = format!(
+            "{} runs {}, a different copy than our {}; remove it, or put our bin dir first in {}",
+            runtime.kind,
+            theirs.path.display(),
+            path.display(),
+            runtime.file.display()
+        );
+        warnings.push(Warning::new(WarningKind::PluginHidden, message));
+    }
+    Some(warnings)
+}
+
+fn other_default_network(
+    draft: &PlanBuilder<'_>,
+    after: &Analysis,
+    found: &Runtimes,
+) -> Option<Warning> {
+    let (path, ours) = draft.target.conflist()?;
+    found.readings().find(|it| it.default_network.is_some())?;
+    let wanted = after.runtime().ok()?.default_network.as_ref()?;
+    let message = format!(
+        "CRI-O's cni_default_network is {wanted:?}, so pods do not get {}; set it to {:?}, or remove it",
+        base_name(path),
+        ours.network.name()
+    );
+    (wanted != ours.network.name()).then(|| Warning::new(WarningKind::OtherDefaultNetwork, message))
+}
+
+fn lost_watch(draft: &PlanBuilder<'_>, found: &Runtimes) -> Option<Warning> {
+    let snapshot = draft.input.snapshot;
+    let has_lost_it = |it: &Runtime| node::lost_conf_dir_watch(snapshot, it).is_some();
+    let publishes = draft
+        .steps()
+        .iter()
+        .any(|step| step.role == Role::Config && step.after.is_some());
+    if !publishes || !found.readings().any(has_lost_it) {
+        return None;
+    }
+    let live = draft
+        .before
+        .runtime()
+        .ok()
+        .filter(|it| it.conf_dir == draft.target.conf_dir)?;
+    let message = format!("{}; restart it", node::lost_conf_dir_watch(snapshot, live)?);
+    Some(Warning::new(WarningKind::RuntimeNotWatching, message))
+}

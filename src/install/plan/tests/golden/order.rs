@@ -1,0 +1,81 @@
+//! The order of the steps. At each moment, the config in use can run.
+
+use expect_test::expect;
+
+use super::{check, node_with, usual, with_conflist};
+use crate::install::plan::goal::Goal;
+use crate::tests::Memory;
+use crate::tests::samples::{OURS, conf, conflist, install};
+
+#[test]
+fn new_plugins_come_first_then_the_config_then_retiring_and_pruning() {
+    let mut node = node_with(install("old", &["loopback", "portmap", "tap"]));
+    node.write("05-old.conf", &conf("old", "bridge"));
+    let goal = install("new", &["bridge", "loopback", "portmap"])
+        .conflist(OURS, &conflist("net", "1.0.0", &["bridge"]))
+        .prune();
+    let plan = expect![[r#"
+        change
+        create   bridge             row=create        saved=first    then=guarded
+        replace  loopback           row=update        saved=-        then=guarded
+        replace  portmap            row=update        saved=-        then=guarded
+        create   10-ours.conflist   row=create        saved=first    then=guarded
+        retire   05-old.conf        row=retire-old    saved=first    then=vacated
+        remove   tap                row=give-back     saved=-        then=foreign
+    "#]];
+    check(&mut node, goal, &plan);
+}
+
+#[test]
+fn in_an_upgrade_the_plugins_go_before_the_config_that_needs_them() {
+    let mut node = node_with(with_conflist("old", OURS, "1.0.0"));
+    let plan = expect![[r#"
+        change
+        replace  bridge             row=update        saved=-        then=guarded
+        replace  loopback           row=update        saved=-        then=guarded
+        replace  10-ours.conflist   row=update        saved=-        then=guarded
+        warning (runtime-unknown): the template asks for CNI 1.1.0, which fails every pod
+            before libcni 1.2, as on containerd 1.x, and nothing here tells which the runtime
+            has; if in doubt, set "cniVersion" to "1.0.0"
+    "#]];
+    check(&mut node, with_conflist("new", OURS, "1.1.0"), &plan);
+}
+
+#[test]
+fn in_a_downgrade_the_config_goes_first() {
+    let mut node = node_with(with_conflist("new", OURS, "1.1.0"));
+    let plan = expect![[r#"
+        change
+        replace  10-ours.conflist   row=update        saved=-        then=guarded
+        replace  bridge             row=update        saved=-        then=guarded
+        replace  loopback           row=update        saved=-        then=guarded
+    "#]];
+    check(&mut node, with_conflist("old", OURS, "1.0.0"), &plan);
+}
+
+#[test]
+fn a_further_network_is_never_the_first_config() {
+    let mut node = Memory::new();
+    let further = conflist("store", "1.0.0", &["bridge"]);
+    let plan = expect![[r#"
+        change
+        create   bridge             row=create        saved=first    then=guarded
+        create   loopback           row=create        saved=first    then=guarded
+        create   10-ours.conflist   row=create        saved=first    then=guarded
+        create   50-store.conflist  row=create        saved=first    then=guarded
+    "#]];
+    check(
+        &mut node,
+        usual("new").network("50-store.conflist", &further),
+        &plan,
+    );
+
+    let plan = expect![[r#"
+        change
+        remove   50-store.conflist  row=give-back     saved=-        then=foreign
+        remove   10-ours.conflist   row=remove        saved=-        then=vacated
+        remove   bridge             row=give-back     saved=-        then=foreign
+        remove   loopback           row=give-back     saved=-        then=foreign
+    "#]];
+    check(&mut node, Goal::Uninstall, &plan);
+}

@@ -1,0 +1,110 @@
+//! The warnings about what a plan does, and about what it leaves as it is.
+
+use std::rc::Rc;
+
+use super::builder::PlanBuilder;
+use crate::cni::Version;
+use crate::node::{ConfigClass, ConfigContent, ConfigFile, ShadowKind};
+use crate::state::{Action, EntryKind, Generation, Operation, Role};
+use crate::sys::{Warning, WarningKind, base_name, text};
+
+pub fn about(
+    draft: &PlanBuilder<'_>,
+    shadow: Option<(&Rc<ConfigFile>, ShadowKind)>,
+) -> Vec<Warning> {
+    let mut warnings: Vec<Warning> = downgrade(draft).into_iter().collect();
+    for step in draft
+        .steps()
+        .iter()
+        .filter(|step| step.action != Action::Restore)
+    {
+        if let Some(odd) = step.before.as_ref().filter(|before| {
+            matches!(
+                before.form,
+                EntryKind::Symlink(_) | EntryKind::Fifo | EntryKind::Directory
+            )
+        }) {
+            let message = format!(
+                "{} is a {}; it is noted among the originals",
+                step.path.display(),
+                odd.form
+            );
+            warnings.push(Warning::new(WarningKind::OddFile, message));
+        }
+        if step.role == Role::Config
+            && matches!(
+                draft.input.snapshot.config(&step.path).reading,
+                ConfigContent::BeingWritten
+            )
+        {
+            let message = format!(
+                "{} is open for writing, and what is written to it from now on is lost",
+                step.path.display()
+            );
+            warnings.push(Warning::new(WarningKind::NotSaved, message));
+        }
+    }
+
+    warnings.extend(namesakes(draft));
+
+    let Some((path, _)) = draft.target.configs().next() else {
+        return warnings;
+    };
+    let name = base_name(path);
+    if let Some(wait) = &draft.wait {
+        let message = format!("{name} is not published {wait}");
+        warnings.push(Warning::new(WarningKind::ConfigWaiting, message));
+        return warnings;
+    }
+    if let Some((file, remedy)) = shadow {
+        let message = format!(
+            "{} sorts ahead of {name}, and shadows it; {remedy}",
+            file.name()
+        );
+        warnings.push(Warning::new(WarningKind::Shadowed, message));
+    }
+    let behind = draft
+        .drift
+        .configs
+        .iter()
+        .filter(|(_, standing)| *standing == ConfigClass::Behind);
+    let behind = text::first_few(behind.map(|(file, _)| file.name()));
+    if !behind.is_empty() {
+        let message =
+            format!("waiting behind {name}, to take over if it is ever missing: {behind}");
+        warnings.push(Warning::new(WarningKind::ConfigsBehind, message));
+    }
+    warnings
+}
+
+/// Nomad and Multus pick a further network by its name, wherever its file sorts.
+fn namesakes(draft: &PlanBuilder<'_>) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    for (path, ours) in draft
+        .target
+        .configs()
+        .filter(|(_, config)| !config.is_conflist)
+    {
+        let name = ours.network.name();
+        let others = draft.input.snapshot.load_order(&draft.target.conf_dir);
+        for other in others.unwrap_or_default() {
+            let stays = other.path != *path && draft.step_at(&other.path).is_none();
+            if stays && other.valid().is_some_and(|other| other.name() == name) {
+                let (other, ours) = (base_name(&other.path), base_name(path));
+                let message = format!(
+                    "{other} has the network name {name:?} too, and may be used instead of {ours}; remove it"
+                );
+                warnings.push(Warning::new(WarningKind::Shadowed, message));
+            }
+        }
+    }
+    warnings
+}
+
+fn downgrade(draft: &PlanBuilder<'_>) -> Option<Warning> {
+    let version = |generation: &Generation| generation.plugins_version()?.parse::<Version>().ok();
+    let (old, new) = (version(draft.input.current()?)?, version(&draft.target)?);
+    let message = format!("this is a downgrade of the plugins from {old} to {new}");
+    (new < old && draft.operation == Operation::Install)
+        .then(|| Warning::new(WarningKind::Downgrade, message))
+}

@@ -1,0 +1,389 @@
+//! The steps for files that were ours and are no longer declared: left, removed, or given back.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::builder::{PathChange, PlanBuilder};
+use super::ownership::{FoundAtPath, Want};
+use super::revival;
+use crate::install::drift::FileState;
+use crate::node::{self, Analysis, ConfigClass, NodeChange};
+use crate::state::{
+    Action, BackupKind, Claim, Entry, Generation, Operation, Original, Role, Step, StepCause,
+};
+use crate::sys::{Error, ErrorKind, Result, WarningKind, base_name, is_config_name, parent, text};
+
+/// Gives back the copies of another installer that a returning generation ran with.
+pub fn yield_again(draft: &mut PlanBuilder<'_>) -> Result<()> {
+    for path in std::mem::take(&mut draft.target.yielded) {
+        let claim = draft.input.claims().of(&path);
+        let Some((backup, original)) = claim.latest() else {
+            continue;
+        };
+        let theirs = draft.input.snapshot.verified(&path, backup, original)?;
+        if matches!(theirs, Original::Saved(_))
+            && !is_kept_away(draft, &path, backup)
+            && claim.holds_ours(draft.input.snapshot.entry(&path)?.as_ref())
+        {
+            draft
+                .drift
+                .files
+                .entry(path.clone())
+                .and_modify(|file| file.state = FileState::Kept);
+            withdraw(draft, Role::Plugin, &path, Want::Back(backup), &theirs)?;
+        }
+    }
+    Ok(())
+}
+
+/// Adds the steps, and narrows the target's leftovers to the files that really stay.
+pub fn dropped_files(draft: &mut PlanBuilder<'_>) -> Result<()> {
+    let claims = draft.input.claims();
+    let may_stay = std::mem::take(&mut draft.target.leftovers);
+    let (mut configs, mut plugins) = (Vec::new(), Vec::new());
+    let owned = claims.owned().map(|(path, _)| path);
+    for path in unplanned(draft, owned.filter(|path| !draft.target.removes(path)))? {
+        if may_stay.contains_key(&path) && !draft.is_dropped_network(&path) {
+            leave(draft, &path);
+        } else if role_at(claims.of(&path), &path) == Role::Config {
+            configs.push(path);
+        } else {
+            plugins.push(path);
+        }
+    }
+
+    read_entries(draft, configs.iter().chain(&plugins))?;
+    withdraw_configs(draft, configs)?;
+    withdraw_plugins(draft, plugins)
+}
+
+/// Those of `paths` that the plan does not provide for yet. Of two names for one file, the one in
+/// the present directories counts.
+fn unplanned<'p>(
+    draft: &PlanBuilder<'_>,
+    paths: impl Iterator<Item = &'p PathBuf>,
+) -> Result<Vec<PathBuf>> {
+    let snapshot = draft.input.snapshot;
+    let declared = draft.target.due_files().map(|(path, _)| path);
+    let planned = declared.chain(draft.steps().iter().map(|step| &step.path));
+    let mut taken: BTreeSet<PathBuf> = planned.map(|path| snapshot.real_entry(path)).collect();
+    let is_present = |path: &Path| {
+        draft.input.current().is_some_and(|current| {
+            parent(path) == current.bin_dir || parent(path) == current.conf_dir
+        })
+    };
+
+    let mut paths: Vec<PathBuf> = paths.cloned().collect();
+    paths.sort_by_key(|path| !is_present(path));
+    paths.retain(|path| taken.insert(snapshot.real_entry(path)));
+    snapshot.check_all_read()?;
+    Ok(paths)
+}
+
+/// Asks for all of them at once, so that they are hashed in parallel.
+fn read_entries<'p>(
+    draft: &PlanBuilder<'_>,
+    paths: impl Iterator<Item = &'p PathBuf>,
+) -> Result<()> {
+    for path in paths {
+        // Whoever depends on an entry meets its error again.
+        let _ = draft.input.snapshot.entry(path);
+    }
+    draft.input.snapshot.check_all_read()
+}
+
+fn role_at(claim: &Claim, path: &Path) -> Role {
+    match claim.ours() {
+        Some(ours) => ours.role,
+        None if is_config_name(&base_name(path)) => Role::Config,
+        None => Role::Plugin,
+    }
+}
+
+fn withdraw_configs(draft: &mut PlanBuilder<'_>, configs: Vec<PathBuf>) -> Result<()> {
+    let given = draft.input;
+    let has_conflist = given
+        .current()
+        .is_some_and(|current| current.conflist().is_some());
+    let mut leaving = BTreeSet::new();
+    for path in configs {
+        // After --no-conflist the file is someone else's to manage, whoever wrote it.
+        let claim = given.claims().of(&path);
+        let is_guarded = matches!(claim, Claim::Guarded(..));
+        if is_guarded || (has_conflist && claim.holds_ours(given.snapshot.entry(&path)?.as_ref())) {
+            leaving.insert(path);
+        } else {
+            leave(draft, &path);
+        }
+    }
+
+    let returning = revival::returning_configs(draft, &leaving)?;
+    for path in leaving.union(&returning) {
+        match given.claims().of(path).latest() {
+            Some((backup, original))
+                if returning.contains(path) || may_return(draft, path, original)? =>
+            {
+                // It may have been meant to stay.
+                draft.target.leftovers.remove(path);
+                draft.rules.retain(|(planned, _)| planned != path);
+                withdraw(draft, Role::Config, path, Want::Back(backup), original)?;
+            }
+            _ => withdraw(draft, Role::Config, path, Want::Removed, &Original::Vacant)?,
+        }
+    }
+    Ok(())
+}
+
+/// What stood in the place of a dropped network comes back, unless it would then be stale, sort
+/// ahead of our conflist, or share its name with a network that we declare.
+fn may_return(draft: &PlanBuilder<'_>, path: &Path, original: &Original) -> Result<bool> {
+    if !draft.is_dropped_network(path) {
+        return Ok(false);
+    }
+    let Original::Saved(entry) = original else {
+        return Ok(true);
+    };
+    let target = Generation {
+        waits_for: None,
+        ..draft.target.clone()
+    };
+    let step = Step::new(
+        Action::Restore,
+        Role::Config,
+        path.into(),
+        None,
+        Some(entry.clone()),
+    );
+    let without_it = draft.afterwards().snapshot;
+    let record = without_it.stored.record.clone();
+    let change = NodeChange {
+        steps: vec![step],
+        record,
+        ..NodeChange::default()
+    };
+    let with_it = Analysis::against(&without_it.after(&change), &target);
+
+    let file = with_it.snapshot.config(path);
+    let has_our_name = file.valid().is_some_and(|theirs| {
+        target
+            .configs()
+            .any(|(_, ours)| ours.network.name() == theirs.name())
+    });
+    let is_in_the_way = with_it
+        .classified_configs()
+        .iter()
+        .any(|(file, standing)| file.path == path && *standing != ConfigClass::Behind);
+    draft.input.snapshot.check_all_read()?;
+    Ok(!has_our_name && !is_in_the_way)
+}
+
+fn withdraw_plugins(draft: &mut PlanBuilder<'_>, plugins: Vec<PathBuf>) -> Result<()> {
+    if plugins.is_empty() {
+        return Ok(());
+    }
+    let needed = needed_afterwards(draft)?;
+    let mut left = Vec::new();
+    for path in plugins {
+        let (name, claim) = (base_name(&path), draft.input.claims().of(&path));
+        let found = draft.input.snapshot.entry(&path)?;
+        let holds_ours = claim.holds_ours(found.as_ref());
+        if holds_ours && needed.contains(&name) {
+            leave(draft, &path);
+            left.push(name);
+        } else if holds_ours && draft.target.rules.skip.matches(&name) {
+            leave(draft, &path);
+        } else if let Some((backup, original)) = claim.latest() {
+            let would_return = holds_ours || found.is_none();
+            let (want, original) = if would_return && is_kept_away(draft, &path, backup) {
+                (Want::Removed, &Original::Vacant)
+            } else {
+                (Want::BackIfOurs(backup), original)
+            };
+            withdraw(draft, Role::Plugin, &path, want, original)?;
+        }
+    }
+
+    if !left.is_empty() {
+        let message = format!(
+            "left in place, because a remaining config needs them: {}",
+            text::list(left)
+        );
+        draft.warn(WarningKind::PluginLeft, message);
+    }
+    Ok(())
+}
+
+/// The plugins that the configs will need once the plan's steps are done.
+fn needed_afterwards(draft: &mut PlanBuilder<'_>) -> Result<BTreeSet<String>> {
+    let snapshot = draft.afterwards().snapshot;
+    let files = snapshot.load_order(&draft.target.conf_dir)?;
+    snapshot.check_all_read()?;
+    if let Some(file) = files
+        .iter()
+        .find(|file| file.is_unread() && draft.step_at(&file.path).is_none())
+    {
+        let (path, fault) = (file.path.display(), file.fault().unwrap_or_default());
+        let message = format!("{path} {fault}, and may need the plugins that would be removed");
+        draft.object(
+            Error::new(ErrorKind::Io, message)
+                .remedy("run again if that may pass, else move it away")
+                .bypass("pass --force"),
+        )?;
+    }
+
+    let chains: Vec<_> = files
+        .iter()
+        .map(|file| node::fullest_chain(&snapshot, file))
+        .collect();
+    let mut needed = BTreeSet::new();
+    for chain in chains {
+        needed.extend(
+            chain?
+                .iter()
+                .flat_map(|chain| chain.config.needs())
+                .map(|need| need.name),
+        );
+    }
+    Ok(needed)
+}
+
+/// Returns every path that we took or retired to what stood there before the first install.
+pub fn restore(draft: &mut PlanBuilder<'_>) -> Result<()> {
+    let claims = draft.input.claims();
+    draft.target.leftovers.clear();
+    for description in &claims.nameless {
+        draft.object(damaged(&format!(
+            "{}, which describes a saved original,",
+            description.display()
+        )))?;
+    }
+
+    let paths = unplanned(draft, claims.iter().map(|(path, _)| path))?;
+    read_entries(draft, paths.iter())?;
+    for path in paths {
+        let claim = claims.of(&path);
+        match claim.first() {
+            Some(first) => withdraw(
+                draft,
+                role_at(claim, &path),
+                &path,
+                Want::Back(BackupKind::First),
+                first,
+            )?,
+            None => {
+                draft.change.released.insert(path, BackupKind::First);
+            }
+        }
+    }
+    // Another name for one of those files has nothing of its own to give back.
+    for (path, claim) in claims.iter() {
+        if claim.first() == Some(&Original::Vacant) {
+            draft
+                .change
+                .released
+                .insert(path.clone(), BackupKind::First);
+        }
+    }
+    Ok(())
+}
+
+fn leave(draft: &mut PlanBuilder<'_>, path: &Path) {
+    let role = role_at(draft.input.claims().of(path), path);
+    let wish = PathChange {
+        want: Want::Left,
+        role,
+        path,
+        before: None,
+        after: None,
+        text: None,
+        cause: StepCause::Declared,
+    };
+    draft.settle(wish, FoundAtPath::Ours);
+}
+
+/// Plans for `path` to hold `original`.
+pub fn withdraw(
+    draft: &mut PlanBuilder<'_>,
+    role: Role,
+    path: &Path,
+    want: Want,
+    original: &Original,
+) -> Result<()> {
+    let snapshot = draft.input.snapshot;
+    let (claim, before) = (draft.input.claims().of(path), snapshot.entry(path)?);
+    let original = match want {
+        Want::BackIfOurs(_) if before.is_some() && !claim.holds_ours(before.as_ref()) => {
+            Original::Vacant
+        }
+        Want::Back(backup) | Want::BackIfOurs(backup) => {
+            snapshot.verified(path, backup, original)?
+        }
+        _ => original.clone(),
+    };
+    let after = match original {
+        Original::Vacant => None,
+        Original::Saved(entry) => Some(entry),
+        Original::Damaged(file) => {
+            let what = format!(
+                "{}, the saved original of {},",
+                file.display(),
+                path.display()
+            );
+            draft.object(damaged(&what))?;
+            leave(draft, path);
+            return Ok(());
+        }
+    };
+
+    let is_due = matches!(
+        want,
+        Want::Back(BackupKind::First) | Want::BackIfOurs(BackupKind::First)
+    );
+    if is_due && draft.input.claims().has_discarded(path) {
+        warn_of_discarded(draft, path);
+    }
+
+    let cause = StepCause::Other(match (draft.operation, role) {
+        (Operation::Install, Role::Plugin) => "pruned".into(),
+        (Operation::Install, Role::Config) => "no longer declared".into(),
+        (operation, _) => operation.to_string(),
+    });
+    let found = FoundAtPath::of(
+        claim,
+        before.as_ref(),
+        Entry::satisfies(before.as_ref(), after.as_ref()),
+    );
+    draft.settle(
+        PathChange {
+            want,
+            role,
+            path,
+            before,
+            after,
+            text: None,
+            cause,
+        },
+        found,
+    );
+    Ok(())
+}
+
+pub fn warn_of_discarded(draft: &mut PlanBuilder<'_>, path: &Path) {
+    let message = format!(
+        "what stood at {} does not come back, since its saved copy was discarded",
+        path.display()
+    );
+    draft.warn(WarningKind::Discarded, message);
+}
+
+fn damaged(what: &str) -> Error {
+    Error::new(ErrorKind::StateDamaged, format!("{what} is damaged"))
+        .remedy("put a good copy there")
+        .bypass("pass --force to leave that file as it is")
+}
+
+/// Whether this backup is one that `remove` took out, rather than one that our plugin displaced.
+fn is_kept_away(draft: &PlanBuilder<'_>, path: &Path, backup: BackupKind) -> bool {
+    let current = draft.input.current();
+    backup == BackupKind::First && current.is_some_and(|it| it.kept_away.contains(path))
+}

@@ -1,0 +1,73 @@
+//! Resolves the parts of the settings apart from each other, so that `check` finds the fault in
+//! each.
+
+use std::sync::Arc;
+
+use super::resolver::Resolver;
+use crate::cni::{FLANNEL, NetworkConfig, Project};
+use crate::download::WantedArchive;
+use crate::state::Generation;
+use crate::sys::{Error, Result, Warning};
+
+impl Resolver<'_> {
+    /// The configs alone, which takes no download.
+    pub fn networks(&self, warnings: &mut Vec<Warning>) -> Result<Vec<Arc<NetworkConfig>>> {
+        self.choose_configs(&mut self.blank(), warnings)
+    }
+
+    /// Reads each `--plugin`, and returns what is wrong with them.
+    pub fn local_faults(&self) -> Vec<Error> {
+        let files = self.settings.selection.local.iter().flatten();
+        files
+            .filter_map(|(_, file)| self.local_digest(file).err())
+            .collect()
+    }
+
+    /// Unpacks each archive, and returns what is wrong with them. Offline, that is each that takes
+    /// no request.
+    pub fn archive_faults(&self, needs_flannel: bool, is_offline: bool) -> Vec<Error> {
+        let (settings, blank) = (self.settings, self.blank());
+        let find_if_due = |wanted: WantedArchive| {
+            let is_due = !is_offline || !wanted.request.needs_network(&settings.downloading);
+            is_due.then(|| self.find(&wanted, &blank, &mut Vec::new()))
+        };
+        let release = |project| find_if_due(WantedArchive::upstream(settings, project, None));
+
+        let mut results = Vec::from_iter(release(Project::Plugins));
+        let is_unknown_archive =
+            settings.plugins.archive.is_some() && !matches!(results.first(), Some(Ok(_)));
+        for (name, choice) in settings.sources.iter().flatten() {
+            let wanted = WantedArchive::further(settings, name, choice, settings.arch);
+            results.extend(wanted.ok().and_then(find_if_due));
+        }
+
+        let may_have_flannel = is_unknown_archive
+            || results
+                .iter()
+                .flatten()
+                .any(|source| source.members.contains_key(FLANNEL))
+            || settings
+                .selection
+                .local
+                .as_ref()
+                .is_some_and(|local| local.contains_key(FLANNEL));
+        if needs_flannel && !may_have_flannel && blank.rules.selects(FLANNEL) {
+            results.extend(release(Project::Flannel));
+        }
+        results.into_iter().filter_map(Result::err).collect()
+    }
+
+    /// A generation with the declared directories and selection, and no files.
+    pub fn blank(&self) -> Generation {
+        let (bin_dir, conf_dir) = self.settings.layout.directories(None);
+        let mut blank = Generation {
+            bin_dir,
+            conf_dir,
+            ..Generation::default()
+        };
+        blank.rules.only = self.settings.selection.only.clone().unwrap_or_default();
+        blank.rules.skip = self.settings.selection.skip.clone().unwrap_or_default();
+        blank.rules.remove = self.settings.selection.remove.clone().unwrap_or_default();
+        blank
+    }
+}

@@ -1,0 +1,181 @@
+//! The chain that a runtime really runs for a config, and which copy of each plugin it calls.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::libcni;
+use crate::cni::{Multus, MultusTarget, NetworkConfig};
+use crate::node::program::Program;
+use crate::node::snapshot::{ConfigFile, Runtime, Snapshot};
+use crate::sys::{Result, base_name, is_config_name, parent};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Chain {
+    /// The file that it comes from.
+    pub path: PathBuf,
+    /// With the CNI version that the runtime picks, and the drop-ins that it is known to append.
+    pub config: Arc<NetworkConfig>,
+    /// The drop-ins that fail the whole config, and what is wrong with each.
+    pub broken: Vec<(PathBuf, String)>,
+    /// It has drop-ins, and nothing tells whether the runtime reads them.
+    pub is_in_doubt: bool,
+}
+
+impl Chain {
+    /// With nothing appended.
+    pub fn inlined(path: &Path, config: Arc<NetworkConfig>) -> Self {
+        Self {
+            path: path.into(),
+            config,
+            broken: Vec::new(),
+            is_in_doubt: false,
+        }
+    }
+}
+
+/// What this runtime runs for a file. `None` unless the file is valid for it.
+pub fn runtime_chain(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    file: &ConfigFile,
+) -> Result<Option<Chain>> {
+    let (Some(inlined), Some(mut chain)) = (file.valid(), fullest_chain(snapshot, file)?) else {
+        return Ok(None);
+    };
+    let is_hollow = file.hollow.is_some();
+    if is_hollow || chain.config != *inlined || !chain.broken.is_empty() {
+        match libcni::merges_drop_ins(snapshot, runtime) {
+            Some(true) => {}
+            Some(false) if is_hollow => return Ok(None),
+            Some(false) => chain = Chain::inlined(&file.path, inlined.clone()),
+            None => {
+                chain.config = inlined.clone();
+                chain.is_in_doubt = true;
+            }
+        }
+    }
+    if chain.config.has_version_list() {
+        chain.config = Arc::new(libcni::with_version_in_use(
+            snapshot,
+            runtime,
+            &chain.config,
+        ));
+    }
+    Ok(Some(chain))
+}
+
+/// The most that any runtime runs for a file. `None` unless the file is valid.
+pub fn fullest_chain(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Chain>> {
+    let Some(config) = file.valid() else {
+        return Ok(None);
+    };
+    let mut chain = Chain::inlined(&file.path, config.clone());
+    if !file.is_list() {
+        return Ok(Some(chain));
+    }
+    for drop_in in snapshot.drop_ins(parent(&file.path), config)? {
+        match &drop_in.plugin {
+            // A list with no plugins of its own has been read with these already.
+            Ok(_) if file.hollow.is_some() => {}
+            Ok(plugin) => Arc::make_mut(&mut chain.config)
+                .plugins
+                .push(plugin.clone()),
+            Err(reason) => chain.broken.push((drop_in.path.clone(), reason.clone())),
+        }
+    }
+    Ok(Some(chain))
+}
+
+/// The configs of a conf dir in load order.
+pub fn load_order(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    conf_dir: &Path,
+) -> Result<Vec<Rc<ConfigFile>>> {
+    let files = snapshot.load_order(conf_dir)?.into_iter();
+    Ok(files
+        .map(|file| as_loaded(snapshot, runtime, file))
+        .collect())
+}
+
+/// A list with no plugins of its own is invalid for a runtime that is known to read no drop-ins.
+pub fn as_loaded(snapshot: &Snapshot, runtime: &Runtime, file: Rc<ConfigFile>) -> Rc<ConfigFile> {
+    if file.is_filled_by_drop_ins() && libcni::merges_drop_ins(snapshot, runtime) == Some(false) {
+        file.without_drop_ins()
+    } else {
+        file
+    }
+}
+
+/// The chain that Multus hands pods on to, if `front` is Multus's. `files` are its conf dir's.
+pub fn chain_behind_multus(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    front: &Chain,
+    files: &[Rc<ConfigFile>],
+) -> Result<Option<Chain>> {
+    let Some(multus) = Multus::of(&front.config) else {
+        return Ok(None);
+    };
+    let mut others = files.iter().filter(|file| {
+        file.valid()
+            .is_some_and(|config| Multus::of(config).is_none())
+    });
+    let file = match multus.target() {
+        MultusTarget::Copy(config) => {
+            return Ok(Some(Chain::inlined(&front.path, Arc::new(config))));
+        }
+        MultusTarget::Name(name) => others
+            .find(|file| file.valid().is_some_and(|config| config.name() == name))
+            .cloned(),
+        MultusTarget::Path(path) if is_config_name(&base_name(path)) => {
+            let places = places_on_node(path, parent(&front.path));
+            let found = places.iter().find(|place| snapshot.exists(place));
+            found.map(|place| snapshot.config(place))
+        }
+        MultusTarget::Path(_) | MultusTarget::Unknown => others.next().cloned(),
+    };
+    file.map_or(Ok(None), |file| runtime_chain(snapshot, runtime, &file))
+}
+
+/// Where on the node a path may be that a container has mounted below `/host` or the like.
+pub fn places_on_node(path: &Path, conf_dir: &Path) -> Vec<PathBuf> {
+    let mut places = vec![path.to_path_buf()];
+    for mount in ["/host", "/hostroot"] {
+        places.extend(
+            path.strip_prefix(mount)
+                .map(|rest| Path::new("/").join(rest)),
+        );
+    }
+    if path.starts_with("/host") && is_config_name(&base_name(path)) {
+        places.push(conf_dir.join(base_name(path)));
+    }
+    places
+}
+
+/// The first regular file of that name in the bin dirs.
+pub fn plugin(snapshot: &Snapshot, bin_dirs: &[PathBuf], name: &str) -> Result<Option<Program>> {
+    for dir in bin_dirs {
+        if let Some(program) = snapshot.program(&dir.join(name))? {
+            return Ok(Some(program));
+        }
+    }
+    Ok(None)
+}
+
+/// The copy in a bin dir ahead of `ours`, which the runtime calls in the place of the one there.
+pub fn hiding_copy(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    ours: &Path,
+    name: &str,
+) -> Result<Option<Program>> {
+    let place = runtime.bin_dirs.iter().position(|dir| dir == ours);
+    let Some(theirs) = plugin(snapshot, &runtime.bin_dirs[..place.unwrap_or(0)], name)? else {
+        return Ok(None);
+    };
+    let our_digest = snapshot.digest(&ours.join(name))?;
+    let differs = our_digest.is_some() && our_digest != snapshot.digest(&theirs.path)?;
+    Ok(differs.then_some(theirs))
+}

@@ -1,0 +1,75 @@
+//! What a config meets on the node besides its plugins: the live network, the kernel's switches and
+//! flannel's subnet file.
+
+use std::path::Path;
+
+use crate::cni::{self, BridgeClash, NetworkConfig, SEARCH_PATH, SubnetFile};
+use crate::node::snapshot::Snapshot;
+use crate::sys::{NetworkState, Result};
+
+impl Snapshot {
+    /// The inner error says why this process cannot see the node's network.
+    pub fn network(&self) -> Result<std::result::Result<&NetworkState, &String>> {
+        Ok(self.reads.network.get(&())?.as_ref())
+    }
+
+    /// Whether all of the node's files are in sight. Our image has no shell, and only some of them
+    /// mounted.
+    pub fn is_whole_node(&self) -> bool {
+        self.exists("/bin/sh") || self.exists("/usr/bin/env")
+    }
+
+    /// Whether a plugin would find this program.
+    pub fn has_tool(&self, tool: &str) -> bool {
+        let mut dirs = SEARCH_PATH.split(':').chain(["/run/current-system/sw/bin"]);
+        dirs.any(|dir| self.exists(Path::new(dir).join(tool)))
+    }
+
+    /// A file that a plugin would read.
+    pub fn text(&self, path: &Path) -> Result<Option<String>> {
+        let mut bytes = self.content(path)?;
+        // On a node /var/run leads to /run, but in a container it need not.
+        if let (None, Ok(rest)) = (&bytes, path.strip_prefix("/var/run")) {
+            bytes = self.content(&Path::new("/run").join(rest))?;
+        }
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()))
+    }
+
+    /// One that is wrecked is flanneld's to write again, and says nothing about a config.
+    pub fn subnet_file_at(&self, path: &Path) -> Result<Option<SubnetFile>> {
+        Ok(self
+            .text(path)?
+            .and_then(|text| SubnetFile::parse(&text).ok()))
+    }
+
+    pub fn subnet_file(&self, config: &NetworkConfig) -> Result<Option<SubnetFile>> {
+        cni::subnet_file_path(config).map_or(Ok(None), |path| self.subnet_file_at(&path))
+    }
+
+    pub fn clash(&self, config: &NetworkConfig) -> Result<Option<BridgeClash>> {
+        let Ok(network) = self.network()? else {
+            return Ok(None);
+        };
+        Ok(cni::find_bridge_clash(
+            config,
+            self.subnet_file(config)?.as_ref(),
+            network,
+        ))
+    }
+
+    /// A setting such as `net/ipv4/ip_forward`, if the node's `/proc/sys` shows it.
+    pub fn sysctl(&self, name: &str) -> Option<String> {
+        let text = self.text(&Path::new("/proc/sys").join(name)).ok()??;
+        Some(text.trim().into())
+    }
+
+    /// Whether a link of this name cannot have an IPv6 address.
+    pub fn is_ipv6_off(&self, link: &str) -> bool {
+        let setting = |link: &str| self.sysctl(&format!("net/ipv6/conf/{link}/disable_ipv6"));
+        match setting(link).or_else(|| setting("default")) {
+            Some(value) => value != "0",
+            // It is left out of the kernel, unless no switch at all is in sight.
+            None => self.sysctl("net/ipv4/conf/default/forwarding").is_some(),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Turns the kernel's replies into plain values.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use nix::libc;
+
+use super::wire::{
+    ADDRESS_HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, TABLE_HEADER, attributes, find,
+    ip_address, string, u16_at, u32_at,
+};
+use crate::sys::{GatewayRoute, Hop, Link, Neighbour, Vxlan};
+
+const NFTA_TABLE_NAME: u16 = 1;
+const NFTA_CHAIN_NAME: u16 = 3;
+const NFTA_CHAIN_HOOK: u16 = 4;
+const IFLA_VXLAN_ID: u16 = 1;
+const IFLA_VXLAN_LINK: u16 = 3;
+const IFLA_VXLAN_PORT: u16 = 15;
+const IFLA_BRPORT_ISOLATED: u16 = 33;
+/// Where `rx_otherhost_dropped` is in a link's counters, from Linux 5.19 on.
+const OTHER_HOST_OFFSET: usize = 24 * 8;
+
+/// A table of nftables, as the kernel lists it.
+pub struct NftTable {
+    /// `ip`, `ip6` or `inet`.
+    pub family: &'static str,
+    pub name: String,
+    pub base_chains: Vec<String>,
+}
+
+pub struct Route {
+    pub destination: IpNet,
+    pub table: u8,
+    pub metric: u32,
+    pub link: u32,
+    pub gateway: Option<IpAddr>,
+}
+
+pub fn parse_table(body: &[u8]) -> Option<NftTable> {
+    let family = match i32::from(*body.first()?) {
+        libc::NFPROTO_INET => "inet",
+        libc::NFPROTO_IPV4 => "ip",
+        libc::NFPROTO_IPV6 => "ip6",
+        _ => return None,
+    };
+    let name = find(body.get(TABLE_HEADER..)?, NFTA_TABLE_NAME)?;
+    Some(NftTable {
+        family,
+        name: string(name),
+        base_chains: Vec::new(),
+    })
+}
+
+/// Its table and its name. A chain's message names the table as the table's own does.
+pub fn parse_base_chain(body: &[u8]) -> Option<(NftTable, String)> {
+    let all = body.get(TABLE_HEADER..)?;
+    find(all, NFTA_CHAIN_HOOK)?;
+    Some((parse_table(body)?, string(find(all, NFTA_CHAIN_NAME)?)))
+}
+
+pub fn parse_link(body: &[u8]) -> Option<Link> {
+    let all = body.get(LINK_HEADER..)?;
+    let info = find(all, libc::IFLA_LINKINFO).unwrap_or_default();
+    let kind = find(info, libc::IFLA_INFO_KIND)
+        .map(string)
+        .unwrap_or_default();
+    let vxlan = if kind == "vxlan" {
+        find(info, libc::IFLA_INFO_DATA)
+    } else {
+        None
+    };
+    let properties = find(all, libc::IFLA_PROP_LIST).unwrap_or_default();
+    let as_port = find(info, libc::IFLA_INFO_SLAVE_DATA).unwrap_or_default();
+    let other_end = find(all, libc::IFLA_LINK).and_then(|index| u32_at(index, 0));
+    Some(Link {
+        index: u32_at(body, 4)?,
+        is_up: u32_at(body, 8)? & libc::IFF_UP as u32 != 0,
+        name: string(find(all, libc::IFLA_IFNAME)?),
+        other_names: attributes(properties)
+            .map(|(_, name)| string(name))
+            .collect(),
+        mtu: u32_at(find(all, libc::IFLA_MTU)?, 0)?,
+        carrier: vxlan.and_then(|data| u32_at(find(data, IFLA_VXLAN_LINK)?, 0)),
+        vxlan: vxlan.and_then(parse_vxlan),
+        master: find(all, libc::IFLA_MASTER).and_then(|index| u32_at(index, 0)),
+        is_isolated: find(as_port, IFLA_BRPORT_ISOLATED) == Some(&[1]),
+        other_end: if kind == "veth" { other_end } else { None },
+        addresses: Vec::new(),
+        routes: Vec::new(),
+        kind,
+    })
+}
+
+/// A link's index, and how many packets it got for another hardware address.
+pub fn parse_other_host_drops(body: &[u8]) -> Option<(u32, u64)> {
+    let counters = find(body.get(LINK_HEADER..)?, libc::IFLA_STATS64)?;
+    let count = counters.get(OTHER_HOST_OFFSET..)?.first_chunk()?;
+    Some((u32_at(body, 4)?, u64::from_ne_bytes(*count)))
+}
+
+fn parse_vxlan(data: &[u8]) -> Option<Vxlan> {
+    Some(Vxlan {
+        vni: u32_at(find(data, IFLA_VXLAN_ID)?, 0)?,
+        port: u16::from_be(u16_at(find(data, IFLA_VXLAN_PORT)?, 0)?),
+    })
+}
+
+pub fn parse_address(body: &[u8]) -> Option<(u32, IpNet)> {
+    let all = body.get(ADDRESS_HEADER..)?;
+    let bytes = find(all, libc::IFA_LOCAL).or(find(all, libc::IFA_ADDRESS))?;
+    Some((
+        u32_at(body, 4)?,
+        IpNet::new(ip_address(bytes)?, body[1]).ok()?,
+    ))
+}
+
+/// A default route, or one that needs no gateway. Of the others, a node may have a million.
+pub fn parse_route(body: &[u8]) -> Option<Route> {
+    let all = body.get(ROUTE_HEADER..)?;
+    let (family, prefix_length, table, kind) = (body[0], body[1], body[4], body[7]);
+    let has_gateway = find(all, libc::RTA_GATEWAY)
+        .or(find(all, libc::RTA_MULTIPATH))
+        .is_some();
+    if kind != libc::RTN_UNICAST || (prefix_length != 0 && has_gateway) {
+        return None;
+    }
+
+    let anywhere: &[u8] = match i32::from(family) {
+        libc::AF_INET => &[0; 4],
+        libc::AF_INET6 => &[0; 16],
+        _ => return None,
+    };
+    let first_of_several = || u32_at(find(all, libc::RTA_MULTIPATH)?, 4);
+    Some(Route {
+        destination: IpNet::new(
+            ip_address(find(all, libc::RTA_DST).unwrap_or(anywhere))?,
+            prefix_length,
+        )
+        .ok()?,
+        table,
+        gateway: find(all, libc::RTA_GATEWAY).and_then(ip_address),
+        metric: find(all, libc::RTA_PRIORITY)
+            .and_then(|metric| u32_at(metric, 0))
+            .unwrap_or(0),
+        link: find(all, libc::RTA_OIF)
+            .and_then(|index| u32_at(index, 0))
+            .or_else(first_of_several)?,
+    })
+}
+
+/// The destination of a route in the main table that drops its packets.
+pub fn parse_dead_end(body: &[u8]) -> Option<IpNet> {
+    let all = body.get(ROUTE_HEADER..)?;
+    let (prefix_length, table, kind) = (body[1], body[4], body[7]);
+    let drops = matches!(
+        kind,
+        libc::RTN_BLACKHOLE | libc::RTN_UNREACHABLE | libc::RTN_PROHIBIT
+    );
+    if !drops || table != libc::RT_TABLE_MAIN {
+        return None;
+    }
+    IpNet::new(ip_address(find(all, libc::RTA_DST)?)?, prefix_length).ok()
+}
+
+pub fn parse_hop(body: &[u8]) -> Option<Hop> {
+    let all = body.get(ROUTE_HEADER..)?;
+    Some(Hop {
+        link: u32_at(find(all, libc::RTA_OIF)?, 0)?,
+        gateway: find(all, libc::RTA_GATEWAY).and_then(ip_address),
+    })
+}
+
+/// One of the main table, which is where flanneld puts its own.
+pub fn parse_gateway_route(body: &[u8]) -> Option<GatewayRoute> {
+    let all = body.get(ROUTE_HEADER..)?;
+    let (prefix_length, table) = (body[1], body[4]);
+    if table != libc::RT_TABLE_MAIN {
+        return None;
+    }
+    let hop = parse_hop(body)?;
+    Some(GatewayRoute {
+        destination: IpNet::new(ip_address(find(all, libc::RTA_DST)?)?, prefix_length).ok()?,
+        gateway: hop.gateway?,
+        link: hop.link,
+    })
+}
+
+/// An entry of the neighbour table or of an FDB, which have one format. Only one such as flanneld
+/// adds counts: it is permanent, and for one hardware address.
+pub fn parse_neighbour(body: &[u8]) -> Option<Neighbour> {
+    let all = body.get(NEIGHBOUR_HEADER..)?;
+    let is_permanent = u16_at(body, 8)? & libc::NUD_PERMANENT != 0;
+    let mac: [u8; 6] = find(all, libc::NDA_LLADDR)?.try_into().ok()?;
+    if !is_permanent || mac == [0; 6] {
+        return None;
+    }
+    Some(Neighbour {
+        link: u32_at(body, 4)?,
+        address: ip_address(find(all, libc::NDA_DST)?)?,
+        mac,
+    })
+}

@@ -1,0 +1,111 @@
+//! What the runtime remembers about running pods.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::{paths, runtime};
+use crate::node::snapshot::{Attachment, RESULTS_DIR, RuntimeKind};
+use crate::sys::{Result, Root, base_name};
+
+/// All that the runtime may yet tear down.
+pub fn attachments(root: &Root) -> Result<Vec<Attachment>> {
+    let mut attachments = cached_in(root, Path::new(RESULTS_DIR))?;
+
+    let dockers = runtime::cache_dir(root).join("results");
+    if dockers != Path::new(RESULTS_DIR) {
+        for attachment in cached_in(root, &dockers)? {
+            attachments.push(Attachment {
+                maker: Some(RuntimeKind::CriDockerd),
+                ..attachment
+            });
+        }
+    }
+    Ok(attachments)
+}
+
+fn cached_in(root: &Root, dir: &Path) -> Result<Vec<Attachment>> {
+    // The link under /proc leads to no path, so it is not followed.
+    let is_missing = |namespace: &Path| {
+        let found = root.entry(namespace).symlink_metadata();
+        found.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
+    };
+
+    let mut attachments = Vec::new();
+    for name in root.names(dir)? {
+        let bytes = paths::content(&root.follow(&dir.join(name)))?;
+        if let Some(mut attachment) = bytes.and_then(|bytes| parse(&bytes)) {
+            attachment.is_namespace_missing =
+                attachment.namespace.as_deref().is_some_and(is_missing);
+            attachments.push(attachment);
+        }
+    }
+    Ok(attachments)
+}
+
+/// `None` for a file that a crash has left empty or cut short.
+fn parse(bytes: &[u8]) -> Option<Attachment> {
+    let result: Value = serde_json::from_slice(bytes).ok()?;
+    let argument = |key: &str| {
+        Some(
+            result["cniArgs"]
+                .as_array()?
+                .iter()
+                .find(|pair| pair[0] == key)?[1]
+                .as_str()?
+                .to_owned(),
+        )
+    };
+    // podman 3 passes a container's name as both, and no UID.
+    let has_uid = argument("K8S_POD_UID").is_some_and(|uid| !uid.is_empty());
+    let pod = argument("K8S_POD_NAMESPACE")
+        .zip(argument("K8S_POD_NAME"))
+        .filter(|(namespace, name)| has_uid || namespace != name);
+    let namespace = result["netns"]
+        .as_str()
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    let maker = match (&pod, &namespace) {
+        (Some(_), Some(namespace)) => maker_of(namespace),
+        _ => None,
+    };
+
+    let network = result["networkName"].as_str()?;
+    Some(Attachment {
+        network: network.into(),
+        interface: result["ifName"].as_str().unwrap_or("eth0").into(),
+        container: result["containerId"].as_str().unwrap_or_default().into(),
+        addresses: addresses_in(&result["result"]),
+        maker,
+        is_of_old_libcni: result["kind"] == "cniCacheV1" && result.get("netns").is_none(),
+        namespace,
+        sandbox: sandbox_in(&result["result"]),
+        is_namespace_missing: false,
+        pod,
+    })
+}
+
+fn sandbox_in(result: &Value) -> Option<PathBuf> {
+    let mut interfaces = result["interfaces"].as_array()?.iter();
+    interfaces.find_map(|it| it["sandbox"].as_str().map(PathBuf::from))
+}
+
+/// Before CNI 0.3.0, a result has one field for each family.
+fn addresses_in(result: &Value) -> Vec<IpNet> {
+    let listed = result["ips"].as_array().into_iter().flatten();
+    let older = [&result["ip4"]["ip"], &result["ip6"]["ip"]];
+    let all = listed.map(|it| &it["address"]).chain(older);
+    all.filter_map(|it| it.as_str()?.parse().ok()).collect()
+}
+
+/// CRI-O names a pod's network namespace by a UUID, and containerd puts `cni-` in front of one.
+fn maker_of(namespace: &Path) -> Option<RuntimeKind> {
+    let is_uuid = |text: &str| text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    let name = base_name(namespace);
+    match name.strip_prefix("cni-") {
+        Some(rest) => is_uuid(rest).then_some(RuntimeKind::Containerd),
+        None => is_uuid(&name).then_some(RuntimeKind::CriO),
+    }
+}

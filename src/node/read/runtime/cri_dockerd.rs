@@ -1,0 +1,40 @@
+//! cri-dockerd's settings, which are the flags of its service.
+
+use std::path::{Path, PathBuf};
+
+use super::files::SettingsReader;
+use super::unit::CommandLine;
+use crate::node::snapshot::{Runtime, RuntimeKind};
+use crate::sys::Root;
+
+const UNIT: &str = "cri-docker.service";
+const SOCKET: &str = "/run/cri-dockerd.sock";
+const DEFAULT_CACHE_DIR: &str = "/var/lib/cni/cache";
+
+pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
+    let with_defaults = |file| Runtime::with_defaults(RuntimeKind::CriDockerd, file, SOCKET);
+    let Some(command) = CommandLine::of(files, UNIT) else {
+        return files.exists(SOCKET).then(|| with_defaults(Path::new(UNIT)));
+    };
+
+    let mut runtime = with_defaults(&command.file);
+    let listed = command.flag("--cni-bin-dir").unwrap_or_default().split(',');
+    let bin_dirs: Vec<PathBuf> = listed
+        .filter(|dir| !dir.is_empty())
+        .map(PathBuf::from)
+        .collect();
+    if !bin_dirs.is_empty() {
+        runtime.bin_dirs = bin_dirs;
+    }
+    if let Some(dir) = command.flag("--cni-conf-dir") {
+        runtime.conf_dir = dir.into();
+    }
+    Some(runtime)
+}
+
+/// Where it has libcni keep its cache.
+pub fn cache_dir(root: &Root) -> PathBuf {
+    let command = CommandLine::of(&mut SettingsReader::new(root), UNIT);
+    let given = command.as_ref().and_then(|it| it.flag("--cni-cache-dir"));
+    given.unwrap_or(DEFAULT_CACHE_DIR).into()
+}

@@ -1,0 +1,83 @@
+//! Reads the settings of each container runtime that the node has, and looks at its socket.
+//!
+//! Settings are read as the runtime itself reads them, release by release. Which runtime runs the
+//! pods is not decided here, but in `analysis/runtime.rs`. Start with `read`.
+
+mod containerd;
+mod cri_dockerd;
+mod crio;
+mod files;
+mod nomad;
+mod rancher;
+mod unit;
+
+pub use containerd::release;
+pub use cri_dockerd::cache_dir;
+
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use crate::node::snapshot::{InstalledRuntime, RuntimeKind, Runtimes, SocketState};
+use crate::sys::Root;
+use files::SettingsReader;
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
+
+pub fn read(root: &Root) -> Runtimes {
+    let mut files = SettingsReader::new(root);
+    let nomad = nomad::read(&mut files);
+
+    // The order settles a tie. Docker has a containerd beside it, which runs no pods.
+    let mut all_readings = Vec::new();
+    all_readings.extend(cri_dockerd::read(&mut files).map(|runtime| vec![([0; 3], runtime)]));
+    for name in rancher::DISTRIBUTIONS {
+        let file = rancher::containerd_file(&mut files, name);
+        all_readings.push(containerd::readings(&mut files, &file, rancher::SOCKET));
+    }
+    for (file, socket) in containerd::INSTALLATIONS {
+        all_readings.push(containerd::readings(&mut files, Path::new(file), socket));
+    }
+    all_readings.extend(crio::read(&mut files).map(|runtime| vec![([0; 3], runtime)]));
+    all_readings.retain(|readings| !readings.is_empty());
+
+    let has_rivals = all_readings.len() > 1;
+    let mut installations = Vec::new();
+    for readings in all_readings {
+        let (_, runtime) = &readings[0];
+        let path = root.follow(Path::new(runtime.socket));
+        let socket = match path.exists() {
+            false => SocketState::Absent,
+            // systemd holds this socket, and a connection would have it start Docker.
+            true if has_rivals && runtime.kind == RuntimeKind::CriDockerd => SocketState::Listening,
+            true if has_rivals && is_listening(&path) => SocketState::Listening,
+            true => SocketState::Present,
+        };
+        installations.push(InstalledRuntime { socket, readings });
+    }
+
+    let cri_switches = containerd::cri_switches(&mut files);
+    let SettingsReader {
+        mut unreadable,
+        mut invalid,
+        ..
+    } = files;
+    unreadable.sort();
+    unreadable.dedup();
+    invalid.sort();
+    invalid.dedup();
+    Runtimes {
+        installations,
+        nomad,
+        unreadable,
+        invalid,
+        cri_switches,
+    }
+}
+
+/// It sends nothing, and does not wait for a runtime that hangs.
+fn is_listening(path: &Path) -> bool {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let connected = socket(AddressFamily::Unix, SockType::Stream, flags, None)
+        .and_then(|client| connect(client.as_raw_fd(), &UnixAddr::new(path)?));
+    matches!(connected, Ok(()) | Err(Errno::EAGAIN))
+}
