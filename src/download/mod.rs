@@ -17,6 +17,8 @@ mod catalog;
 mod client;
 mod decompress;
 mod fetch;
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 mod http;
 mod members;
 mod mirror;

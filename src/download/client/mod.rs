@@ -16,6 +16,8 @@ mod proxy;
 mod resolver;
 
 pub use certificates::Roots;
+#[cfg(feature = "fuzzing")]
+pub use no_proxy::covers as no_proxy_covers;
 pub use proxy::route;
 
 use std::path::Path;

@@ -1,46 +1,33 @@
-//! What must hold for any input, besides that nothing panics, hangs or runs out of memory.
+//! The fuzz targets, which `fuzz/run` feeds with generated input. Each asserts what must hold for
+//! any input, besides that nothing panics, hangs or runs out of memory.
 
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{Seek, Write};
 use std::os::fd::AsRawFd;
-use std::sync::mpsc::sync_channel;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde_json::Value;
 
-use crate::cni::config::NetworkConfig;
-use crate::cni::multus::Multus;
-use crate::cni::subnet::SubnetFile;
-use crate::cni::{chain, interface, variables};
-use crate::model::digest::Digest;
-use crate::model::globs::Globs;
-use crate::model::version::Version;
-use crate::model::{checksum, names};
-use crate::source::members::Members;
-use crate::source::outlet::{BUFFER_BYTES, MAX_MEMBERS, Outlet, Piece};
-use crate::{binary, no_proxy};
+use crate::cni::{self, Multus, NetworkConfig, SubnetFile, Version};
+use crate::sys::{Globs, checksum, is_file_name};
+use crate::{download, node};
 
 /// What we would publish means what was given, and every reader of a config copes with it.
 pub fn config(bytes: &[u8]) {
     for as_list in [false, true] {
         if let Ok(foreign) = NetworkConfig::load_foreign(bytes, as_list, "cbr0") {
-            let _ = Multus::of(&foreign).map(|multus| (multus.lead(), multus.paths().count()));
+            let _ = Multus::of(&foreign).map(|multus| (multus.target(), multus.paths().count()));
         }
     }
     let Ok((config, text)) = NetworkConfig::from_input(bytes) else {
         return;
     };
     assert!(NetworkConfig::load(text.as_bytes(), true).is_ok_and(|published| published == config));
-    assert!(
-        config
-            .needs()
-            .iter()
-            .all(|need| names::is_file_name(&need.name))
-    );
+    assert!(config.needs().iter().all(|need| is_file_name(&need.name)));
 
-    let _ = interface::interfaces(&config, None);
-    let (own, chained) = chain::split(&config, None, &Globs::default());
-    let _ = chain::merge(&own, &chained).render();
+    let _ = cni::interfaces(&config, None);
+    let (own, chained) = cni::split_mesh_entries(&config, None, &Globs::default());
+    let _ = cni::merge_mesh_entries(&own, &chained).render();
 }
 
 /// The first line is a value, and the rest a template. No value changes a config's structure.
@@ -52,7 +39,7 @@ pub fn template(bytes: &[u8]) {
         return;
     };
     let fill = |value: &str| {
-        let text = variables::substitute(template, |_| Some(value.into())).ok()?;
+        let text = cni::substitute(template, |_| Some(value.into())).ok()?;
         serde_json::from_str::<Value>(&text).ok()
     };
     if let (Some(plain), Some(filled)) = (fill("1"), fill(value)) {
@@ -80,55 +67,30 @@ fn is_within(filled: &Value, plain: &Value) -> bool {
 
 /// The vars file, flannel's subnet file, checksum files, versions and `NO_PROXY`.
 pub fn lines(bytes: &[u8]) {
-    if let Ok(found) = variables::parse_file(bytes) {
-        assert!(found.keys().all(|name| variables::is_name(name)));
+    if let Ok(found) = cni::parse_vars_file(bytes) {
+        assert!(found.keys().all(|name| cni::is_variable_name(name)));
     }
     let _ = checksum::read_file(bytes, "a.tgz");
 
     let text = String::from_utf8_lossy(bytes);
     let _ = SubnetFile::parse(&text).map(|file| file.stray_subnet());
     let _ = text.parse::<Version>();
-    for url in [
-        "https://mirror.test:8443",
-        "http://10.1.2.3",
-        "http://[fd00::1]",
-    ] {
-        no_proxy::covers(&text, &url.parse().expect("it is a URL"));
-    }
+    download::fuzz::no_proxy(&text);
 }
 
-/// Every plugin of an archive that is accepted has a plain, visible file name.
-pub fn archive(bytes: &[u8], read: fn(File, Outlet) -> io::Result<Members>) {
-    let (pieces, incoming) = sync_channel::<Piece>(1);
-    let (recycle, free) = sync_channel(1);
-    recycle.send(vec![0; BUFFER_BYTES]).expect("there is room");
-    let members = std::thread::scope(|scope| {
-        scope.spawn(move || {
-            incoming
-                .iter()
-                .try_for_each(|piece| recycle.send(piece.buffer))
-        });
-        read(in_memory(bytes), Outlet::new(pieces, free))
-    });
+pub fn tar(bytes: &[u8]) {
+    download::fuzz::tar(in_memory(bytes));
+}
 
-    let Ok(members) = members else { return };
-    for name in members
-        .plugins(&[Digest::of(b""); MAX_MEMBERS])
-        .unwrap_or_default()
-        .keys()
-    {
-        assert!(
-            !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\0']),
-            "{name:?}"
-        );
-    }
+pub fn zip(bytes: &[u8]) {
+    download::fuzz::zip(in_memory(bytes));
 }
 
 /// Any content is a program or has a defect. It is never an error of reading.
 pub fn elf(bytes: &[u8]) {
     let file = in_memory(bytes);
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    assert!(binary::inspect(path.as_ref()).is_ok());
+    assert!(node::read_program_header(path.as_ref()).is_ok());
 }
 
 fn in_memory(bytes: &[u8]) -> File {
