@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::{Map, Value, json};
 
 use super::release_tag::Version;
-use super::{FLANNEL, LOOPBACK, abridge, syntax};
+use super::{FLANNEL, LOOPBACK, abridge, json};
 use crate::sys::{is_file_name, text};
 
 /// Why a file is no valid config. As text, it completes the sentence "it ...".
@@ -59,32 +59,22 @@ pub struct NetworkConfig {
     pub plugins: Vec<Value>,
 }
 
-/// A plugin that must be in a bin dir.
-#[derive(Clone, Debug, PartialEq)]
-pub struct RequiredPlugin {
-    pub name: String,
-    /// How it comes to be called.
-    pub reason: String,
-    /// The CNI versions that it is called with.
-    pub versions: Vec<String>,
-}
-
 impl NetworkConfig {
     /// Reads a file as a runtime does: strictly, and as a list only if it is a `.conflist`.
     pub fn load(bytes: &[u8], as_list: bool) -> Result<Self, ConfigError> {
-        Self::from_value(syntax::parse_json(bytes)?, as_list)
+        Self::from_value(json::parse_json(bytes)?, as_list)
     }
 
     /// Like `load`, for a file that anyone may have written. One that is far larger than `ours`,
     /// the text that belongs there, is abridged.
     pub fn load_foreign(bytes: &[u8], as_list: bool, ours: &str) -> Result<Self, ConfigError> {
-        let room = syntax::MAX_FOREIGN_VALUES + abridge::cost(ours.as_bytes());
-        Self::from_value(syntax::parse_json_within(bytes, room)?, as_list)
+        let room = json::MAX_FOREIGN_VALUES + abridge::cost(ours.as_bytes());
+        Self::from_value(json::parse_json_within(bytes, room)?, as_list)
     }
 
     /// Reads a list that is valid but for having no plugins of its own.
     pub fn load_hollow(bytes: &[u8]) -> Option<Self> {
-        let mut value = syntax::parse_json_within(bytes, syntax::MAX_FOREIGN_VALUES).ok()?;
+        let mut value = json::parse_json_within(bytes, json::MAX_FOREIGN_VALUES).ok()?;
         if value
             .get("plugins")
             .is_some_and(|plugins| *plugins != json!([]))
@@ -98,7 +88,7 @@ impl NetworkConfig {
     /// About how much memory `load_foreign` keeps of these bytes.
     pub fn foreign_weight(bytes: &[u8]) -> usize {
         const PER_VALUE: usize = 160;
-        bytes.len() + abridge::cost(bytes).min(syntax::MAX_FOREIGN_VALUES) * PER_VALUE
+        bytes.len() + abridge::cost(bytes).min(json::MAX_FOREIGN_VALUES) * PER_VALUE
     }
 
     fn from_value(value: Value, as_list: bool) -> Result<Self, ConfigError> {
@@ -120,7 +110,7 @@ impl NetworkConfig {
     /// Reads what an operator supplies, and returns it with the text to publish.
     pub fn from_input(bytes: &[u8]) -> Result<(Self, String), String> {
         let text = text::decode(bytes)?;
-        let value = syntax::parse_json(text.as_bytes())?;
+        let value = json::parse_json(text.as_bytes())?;
         let is_single = is_single(&value);
         let config = Self::of_either_form(value).map_err(|fault| match fault {
             // libcni 1.3 would take it, but a rollback could not bring its chain back.
@@ -257,22 +247,6 @@ impl NetworkConfig {
         })
     }
 
-    /// Every plugin that a pod's set-up runs, named in the config or not.
-    pub fn needs(&self) -> Vec<RequiredPlugin> {
-        let mut needs = Vec::new();
-        for plugin in &self.plugins {
-            collect_needs(plugin, "named in the config", &self.versions(), &mut needs);
-        }
-        // containerd calls it with a config, and so a version, of its own.
-        add_need(
-            &mut needs,
-            LOOPBACK,
-            "most runtimes run it for every pod",
-            &[],
-        );
-        needs
-    }
-
     pub fn with_plugins(&self, plugins: Vec<Value>) -> Self {
         Self {
             header: self.header.clone(),
@@ -402,62 +376,6 @@ fn wrap(mut plugin: Value) -> Value {
     }
     list.insert("plugins".into(), json!([plugin]));
     Value::Object(list)
-}
-
-fn collect_needs(
-    plugin: &Value,
-    reason: &str,
-    versions: &[String],
-    needs: &mut Vec<RequiredPlugin>,
-) {
-    let name = plugin_type(plugin);
-    add_need(needs, name, reason, versions);
-    let inner_type = |key| {
-        field(plugin, key)
-            .map(plugin_type)
-            .filter(|name| !name.is_empty())
-    };
-    let is_flannel = name == FLANNEL;
-    if is_flannel {
-        add_need(
-            needs,
-            inner_type("delegate").unwrap_or("bridge"),
-            "flannel's delegate",
-            versions,
-        );
-    }
-    if let Some(ipam) = inner_type("ipam").or(is_flannel.then_some("host-local")) {
-        add_need(needs, ipam, &format!("{name}'s IPAM"), versions);
-    }
-    // Multus carries whole configs, each with its own version.
-    for delegate in field(plugin, "delegates")
-        .and_then(Value::as_array)
-        .into_iter()
-        .flatten()
-    {
-        let version: Vec<String> = field(delegate, "cniVersion")
-            .and_then(Value::as_str)
-            .map(str::to_owned)
-            .into_iter()
-            .collect();
-        let inner = delegate
-            .get("plugins")
-            .and_then(Value::as_array)
-            .map_or(std::slice::from_ref(delegate), Vec::as_slice);
-        for plugin in inner {
-            collect_needs(plugin, &format!("{name}'s delegate"), &version, needs);
-        }
-    }
-}
-
-fn add_need(needs: &mut Vec<RequiredPlugin>, name: &str, reason: &str, versions: &[String]) {
-    if is_file_name(name) && !needs.iter().any(|need| need.name == name) {
-        needs.push(RequiredPlugin {
-            name: name.into(),
-            reason: reason.into(),
-            versions: versions.to_vec(),
-        });
-    }
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::FLANNEL;
 use super::config::{NetworkConfig, field, plugin_type};
-use super::subnet::SubnetFile;
+use super::subnet_file::SubnetFile;
 
 /// One entry as the plugin that does its work sees it: for `flannel`, that is its delegate.
 pub struct Interface<'a> {

@@ -8,38 +8,37 @@
 //! Start with `config.rs`. `interface.rs` is what one entry makes of a pod's link.
 
 mod abridge;
+mod bridge_clash;
 mod budget;
-mod clash;
 mod config;
 mod diff;
 mod interface;
+mod json;
 mod layout;
 mod mesh;
 mod multus;
 mod origin;
 mod release_tag;
-mod spec_version;
-mod subnet;
-mod syntax;
+mod requirements;
+mod subnet_file;
 mod variables;
 
+pub use bridge_clash::{BridgeClash, find_bridge_clash};
 pub use budget::{ConfigBudget, check_chain_length, has_too_many_values};
-pub use clash::{BridgeClash, find_bridge_clash};
-pub use config::{
-    ConfigError, NetworkConfig, RequiredPlugin, check_plugin_entry, field, plugin_type,
-};
+pub use config::{ConfigError, NetworkConfig, check_plugin_entry, field, plugin_type};
 pub use diff::{FieldChange, diff_configs};
 pub use interface::{AddressRange, Interface, interfaces};
+pub use json::{MAX_FOREIGN_VALUES, parse_json, parse_json_within};
 pub use layout::Layout;
 pub use mesh::{MeshEntry, is_mesh, merge_mesh_entries, mesh_entries_on, split_mesh_entries};
 pub use multus::{Multus, MultusTarget};
 pub use origin::{Origin, Project, SourceName};
 pub use release_tag::Version;
-pub use subnet::{
+pub use requirements::RequiredPlugin;
+pub use subnet_file::{
     DEFAULT_SUBNET_FILE, MADE_UP_IPV4, MADE_UP_IPV6, SubnetFile, SubnetFileError,
     made_up_subnet_file, subnet_file_path,
 };
-pub use syntax::{MAX_FOREIGN_VALUES, parse_json, parse_json_within};
 pub use variables::{
     MAX_VARIABLES, SubstitutionError, Variables, is_variable_name, parse_vars_file, substitute,
     variables_in,

@@ -3,12 +3,14 @@
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
+use url::{Origin, Url};
 
-use super::given::{GivenValue, RawSetting};
-use super::limits::MAX_FILE_KIB;
-use super::lists;
+use super::raw::{GivenValue, RawSetting, split_list};
 use super::table::{SETTINGS, Setting, SettingShape};
 use crate::sys::{Context, Error, ErrorKind, Result, parent, text};
+
+/// Parsing TOML takes up to 70 times the room of its text.
+const MAX_FILE_KIB: usize = 128;
 
 /// The keys that could be read, and the faults. Of the syntax only the first is sure.
 pub fn read(path: &Path) -> (Vec<(&'static Setting, GivenValue)>, Vec<Error>) {
@@ -141,7 +143,7 @@ fn given(
             items.iter().map(|item| scalar(item.get_ref())).collect()
         }
         (SettingShape::List(_, items), _) => {
-            scalar(value).map(|text| lists::split(&text, items, base))
+            scalar(value).map(|text| split_list(&text, items, base))
         }
         (SettingShape::One(_), DeValue::Boolean(_)) => None,
         _ => scalar(value).map(|text| vec![text]),
@@ -174,6 +176,43 @@ fn scalar(value: &DeValue<'_>) -> Option<String> {
         DeValue::Integer(number) if matches!(number.radix(), 8 | 10) => {
             Some(number.as_str().into())
         }
+        _ => None,
+    }
+}
+
+/// Has no `Debug`, so that it cannot reach a log.
+#[derive(Clone)]
+pub enum Credential {
+    Basic { username: String, password: String },
+    Bearer(String),
+}
+
+pub fn read_credentials(path: &Path) -> Result<Vec<(Origin, Credential)>> {
+    let source = read_text(path)?;
+    let origins = DeTable::parse(&source).map_err(|error| syntax_error(path, &source, &error))?;
+    let read_one = |(key, fields): (&toml::Spanned<_>, &toml::Spanned<toml::de::DeValue<'_>>)| {
+        let key_text: &std::borrow::Cow<'_, str> = key.get_ref();
+        let url = Url::parse(key_text)
+            .ok()
+            .filter(|url| url.origin().is_tuple() && url.path() == "/");
+        let credential = fields.get_ref().as_table().and_then(credential);
+        url.map(|url| url.origin()).zip(credential).ok_or_else(|| {
+            let (line, _) = text::position(source.as_bytes(), key.span().start);
+            Error::new(ErrorKind::Settings, format!("{}, line {line}: not an origin with its credentials", path.display()))
+                .remedy("write [\"https://host:port\"], then either token = \"...\", or username = \"...\" and password = \"...\"")
+        })
+    };
+    origins.get_ref().iter().map(read_one).collect()
+}
+
+fn credential(fields: &DeTable<'_>) -> Option<Credential> {
+    let field = |name: &str| fields.get(name)?.get_ref().as_str().map(str::to_owned);
+    match fields.len() {
+        1 => Some(Credential::Bearer(field("token")?.trim().into())),
+        2 => Some(Credential::Basic {
+            username: field("username")?,
+            password: field("password")?,
+        }),
         _ => None,
     }
 }

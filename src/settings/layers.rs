@@ -5,9 +5,9 @@ use std::env::VarError;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use super::given::{GivenValue, HIDDEN, RawSetting};
+use super::file;
+use super::raw::{GivenValue, HIDDEN, RawSetting, split_list};
 use super::table::{Declared, SETTINGS, Setting, SettingGroup, SettingShape};
-use super::{file, lists};
 use crate::cni::Layout;
 use crate::sys::{Error, ErrorKind, Result, Root};
 
@@ -65,7 +65,7 @@ impl Layers {
             if let SettingShape::List(_, items) = setting.shape {
                 texts = texts
                     .iter()
-                    .flat_map(|text| lists::split(text, items, &base))
+                    .flat_map(|text| split_list(text, items, &base))
                     .collect();
             }
             layers.add(

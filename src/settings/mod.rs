@@ -9,27 +9,22 @@
 //! Start at `table.rs`. Then follow a value: `layers.rs` collects it as a `Given`, `values.rs`
 //! parses it into `Declared`, and `Settings::read` below makes of that what `install` is asked for.
 
-mod auth;
+mod contradictions;
 mod file;
-mod given;
 mod layers;
-mod limits;
-mod lists;
 mod location;
-mod modes;
-mod removal;
+mod raw;
 mod source;
 mod table;
 mod values;
 
-pub use auth::{Credential, read_credentials};
+pub use contradictions::{PluginLists, check_declared_remove, check_remove, check_skip};
+pub use file::{Credential, read_credentials};
 pub use layers::{Layers, StatedSetting};
 pub use location::{Location, is_loopback, percent_decoded};
-pub use modes::{PeerCheck, TrialMode};
-pub use removal::{PluginLists, check_declared_remove, check_remove};
 pub use source::SourceChoice;
 pub use table::{SETTINGS, Setting, SettingGroup, SettingShape};
-pub use values::OutputFormat;
+pub use values::{OutputFormat, PeerCheck, TrialMode};
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -133,7 +128,7 @@ impl Settings {
         let downloading = downloading(&layers.declared);
         let declared = layers.declared.clone();
         check_skip(&declared)?;
-        removal::check_declared_remove(&declared)?;
+        check_declared_remove(&declared)?;
 
         Ok(Self {
             plugins: ReleaseChoice {
@@ -251,20 +246,6 @@ impl WatchSettings {
         }
         Ok(())
     }
-}
-
-pub fn check_skip(declared: &Declared) -> Result<()> {
-    let (Some(local), Some(skip)) = (&declared.plugin, &declared.skip) else {
-        return Ok(());
-    };
-    let Some(name) = local.keys().find(|name| skip.matches(name)) else {
-        return Ok(());
-    };
-    Err(Error::new(
-        ErrorKind::Settings,
-        format!("--plugin installs {name}, but --skip says never to touch it"),
-    )
-    .remedy("drop one of the two"))
 }
 
 fn downloading(declared: &Declared) -> DownloadSettings {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::given::{GivenValue, Parsed, RawSetting};
-use super::limits::{self, MAX_SOURCES};
-use super::lists::{self, ItemKind};
 use super::location::Location;
+use super::raw::{GivenValue, ItemKind, Parsed, RawSetting, check_count, check_globs, split_list};
 use crate::cni::Origin;
 use crate::sys::checksum::{self, Checksum};
 use crate::sys::{Arch, Globs, is_file_name};
+
+const MAX_SOURCES: usize = 100;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct SourceChoice {
@@ -76,7 +76,7 @@ pub fn parse(given: &GivenValue) -> Parsed<BTreeMap<String, SourceChoice>> {
     let RawSetting::Table(tables) = &given.value else {
         return Err("expected tables such as [source.whereabouts]".into());
     };
-    limits::check_count(tables.len(), MAX_SOURCES, "sources")?;
+    check_count(tables.len(), MAX_SOURCES, "sources")?;
 
     let mut sources = BTreeMap::<String, SourceChoice>::new();
     let mut faults = Vec::new();
@@ -97,7 +97,7 @@ pub fn parse(given: &GivenValue) -> Parsed<BTreeMap<String, SourceChoice>> {
             }
             Err(reason) => faults.push(format!("in [source.{name}], {reason}")),
         }
-        limits::check_globs(sources.values().flat_map(|source| source.only.patterns()))?;
+        check_globs(sources.values().flat_map(|source| source.only.patterns()))?;
     }
     if faults.is_empty() {
         Ok(sources)
@@ -136,10 +136,10 @@ fn parse_one(table: &GivenValue) -> Parsed<SourceChoice> {
             }
             "only" => {
                 let split =
-                    |text: &str, base: &_| Parsed::Ok(lists::split(text, ItemKind::Words, base));
+                    |text: &str, base: &_| Parsed::Ok(split_list(text, ItemKind::Words, base));
                 let mut patterns = given.list(split)?.concat();
                 patterns.retain(|pattern| !pattern.is_empty());
-                limits::check_globs(&patterns)?;
+                check_globs(&patterns)?;
                 source.only = Globs::try_from(patterns).map_err(|error| error.to_string())?;
             }
             _ => {

@@ -6,12 +6,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::given::{GivenValue, Parsed};
-use super::lists::ItemKind;
 use super::location::Location;
-use super::modes::{PeerCheck, TrialMode};
+use super::raw::{GivenValue, ItemKind, Parsed};
 use super::source::SourceChoice;
-use super::values::{self, NodePath, OutputFormat};
+use super::values::{self, NodePath, OutputFormat, PeerCheck, TrialMode};
 use crate::cni::{Variables, Version};
 use crate::sys::checksum::Checksum;
 use crate::sys::{Arch, Globs};

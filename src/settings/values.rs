@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use strum::VariantNames;
 
-use super::given::{GivenValue, Parsed, RawSetting};
-use super::limits::{self, MAX_LOCAL_PLUGINS, MAX_NETWORKS};
-use super::lists::{self, ItemKind};
 use super::location::Location;
-use super::modes::{PeerCheck, TrialMode};
+use super::raw::{GivenValue, ItemKind, Parsed, RawSetting, check_count, check_globs, split_list};
 pub use super::source::parse as sources;
 use crate::cni::{self, Variables, Version};
 use crate::sys::checksum::{self, Checksum};
 use crate::sys::{Arch, Globs, Root, is_file_name};
 
+const MAX_NETWORKS: usize = 100;
+const MAX_LOCAL_PLUGINS: usize = 1000;
 /// Keeps sums of instants and durations far from overflow.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -26,6 +25,25 @@ pub enum OutputFormat {
     #[default]
     Text,
     Json,
+}
+
+/// `--trial`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum TrialMode {
+    #[default]
+    Auto,
+    Require,
+    Off,
+}
+
+/// `--peer-check`.
+#[derive(Clone, Copy, Debug, strum::EnumString, PartialEq)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum PeerCheck {
+    Off,
+    Report,
+    Gate,
 }
 
 /// A path of the node. A relative one starts where it was written or, under `--root`, at that root.
@@ -77,7 +95,7 @@ pub fn input_path(given: &GivenValue) -> Parsed<PathBuf> {
 
 pub fn networks(given: &GivenValue) -> Parsed<Vec<PathBuf>> {
     let files = given.list(file_name)?;
-    limits::check_count(files.len(), MAX_NETWORKS, "networks")?;
+    check_count(files.len(), MAX_NETWORKS, "networks")?;
     Ok(files)
 }
 
@@ -124,7 +142,7 @@ pub fn variables(given: &GivenValue) -> Parsed<Variables> {
             return Err(format!("it gives {name} two values"));
         }
     }
-    limits::check_count(variables.len(), cni::MAX_VARIABLES, "variables")?;
+    check_count(variables.len(), cni::MAX_VARIABLES, "variables")?;
     Ok(variables)
 }
 
@@ -168,7 +186,7 @@ pub fn locations(given: &GivenValue) -> Parsed<Vec<Location>> {
 
 pub fn globs(given: &GivenValue) -> Parsed<Globs> {
     let patterns = given.list(|text, _| Parsed::Ok(text.to_owned()))?;
-    limits::check_globs(&patterns)?;
+    check_globs(&patterns)?;
     Globs::try_from(patterns).map_err(|error| error.to_string())
 }
 
@@ -177,7 +195,7 @@ pub fn removals(given: &GivenValue) -> Parsed<Globs> {
     given.list(|text, base| {
         if matches!(text, "true" | "false") {
             Err("expected the plugins' names; this is no switch")
-        } else if lists::split(text, ItemKind::Words, base).len() > 1 {
+        } else if split_list(text, ItemKind::Words, base).len() > 1 {
             Err("expected each name in quotes of its own")
         } else if text.contains('/') {
             Err("expected a plugin's name or a glob, with no directory")
@@ -241,7 +259,7 @@ pub fn local_plugins(given: &GivenValue) -> Parsed<BTreeMap<String, PathBuf>> {
             return Err(format!("it names two files for {name}"));
         }
     }
-    limits::check_count(plugins.len(), MAX_LOCAL_PLUGINS, "plugins")?;
+    check_count(plugins.len(), MAX_LOCAL_PLUGINS, "plugins")?;
     Ok(plugins)
 }
 

@@ -7,8 +7,7 @@ use std::path::Path;
 use nix::errno::Errno;
 use strum::{Display, VariantNames};
 
-use super::public_text::PublicText;
-use super::text::printable;
+use super::text::{PublicText, printable};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -1,10 +1,11 @@
 //! Reads files, within a limit and without ever waiting for a FIFO.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -96,4 +97,41 @@ pub fn has_writer(file: File) -> Option<bool> {
     let is_local = nix::sys::statfs::fstatfs(&file)
         .is_ok_and(|disk| disk.filesystem_type() != nix::sys::statfs::NFS_SUPER_MAGIC);
     (is_refused && is_local).then_some(true)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stamp {
+    inode: (u64, u64),
+    size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            inode: (metadata.dev(), metadata.ino()),
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    /// Whether this is the same content, allowing for a rename, which sets the change time.
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        *self
+            == Self {
+                changed: self.changed,
+                ..*other
+            }
+    }
+
+    /// How long ago the file last changed.
+    pub fn age(&self) -> Duration {
+        let changed = Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32);
+        SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .abs_diff(changed)
+    }
 }

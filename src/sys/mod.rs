@@ -30,27 +30,24 @@ mod network;
 pub mod packets;
 pub mod parallel;
 mod ping;
-mod probe;
 pub mod process;
-mod public_text;
 mod root;
 pub mod selinux;
-mod stamp;
 pub mod text;
 mod warning;
 
 pub use arch::{Arch, ELF_MAGIC, is_program};
 pub use digest::{CHUNK, Digest, Hasher};
 pub use error::{Context, Error, ErrorKind, Result, if_present};
+pub use file::Stamp;
 pub use globs::Globs;
 pub use names::{
     TEMP_PREFIX, base_name, default_directories, is_config_name, is_file_name, is_list_name, parent,
 };
 pub use namespace::Namespace;
 pub use network::{Family, GatewayRoute, Hop, Link, Neighbour, NetworkState, RouteTables, Vxlan};
-pub use ping::{answers_ping, ping_host};
-pub use probe::{Pace, PingResult, ProbeReplies, ProbeReply, ProbeTarget};
-pub use public_text::PublicText;
+pub use packets::{Pace, ProbeReplies, ProbeReply, ProbeTarget};
+pub use ping::{PingResult, answers_ping, ping_host};
 pub use root::{Root, names_in, names_where};
-pub use stamp::Stamp;
+pub use text::PublicText;
 pub use warning::{Warning, WarningKind};

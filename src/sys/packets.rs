@@ -22,12 +22,46 @@ use nix::sys::socket::{
 };
 
 use super::network::Family;
-use super::probe::{Pace, ProbeReplies, ProbeReply, ProbeTarget};
 
 /// traceroute's, on which nothing listens.
 const UDP_PORT: u16 = 33434;
 /// "discard". A reset is as good an answer as a connection.
 pub(super) const TCP_PORT: u16 = 9;
+
+/// Where a probe goes.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct ProbeTarget {
+    pub target: IpAddr,
+    pub ttl: u8,
+    /// The size of the full packet.
+    pub mtu: u32,
+    /// Who is asked by TCP whether it is up, to tell a dead path from a dead host.
+    pub host: Option<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ProbeReply {
+    pub from: IpAddr,
+    /// "Time exceeded", which only the hop at the end of the TTL sends. Else it is a refusal.
+    pub is_expiry: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ProbeReplies {
+    /// The reply to a packet of either size.
+    pub any: Option<ProbeReply>,
+    pub full: Option<ProbeReply>,
+    pub host_answers: bool,
+}
+
+/// How long to wait for replies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    /// For a baseline, which keeps flanneld waiting. It asks every host, silent path or not.
+    Quick,
+    /// For a verdict. It outlasts the second for which a kernel may withhold its ICMP errors.
+    Thorough,
+}
 
 /// When each attempt ends, in milliseconds from the start.
 pub(super) fn attempts(pace: Pace) -> &'static [u64] {

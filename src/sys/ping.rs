@@ -11,13 +11,21 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{SockProtocol, SockType, SockaddrStorage, connect};
 
 use super::network::Family;
-use super::packets::{TCP_PORT, attempts, send_on, socket_with_errors, take_reply};
-use super::probe::{Pace, PingResult};
+use super::packets::{Pace, TCP_PORT, attempts, send_on, socket_with_errors, take_reply};
 
 const ECHO_REQUEST: u8 = 8;
 const ECHO_REPLY: u8 = 0;
 const ECHO_REQUEST_V6: u8 = 128;
 const ECHO_REPLY_V6: u8 = 129;
+
+/// What came back when a host itself was called, by ping and by TCP.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PingResult {
+    Answered,
+    /// An ICMP error from this address.
+    Refused(IpAddr),
+    Silent,
+}
 
 /// An error means that this process may not ping. Many hosts answer nothing else, so their silence
 /// would prove nothing.

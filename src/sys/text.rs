@@ -1,5 +1,7 @@
 //! Text: decoded as editors save it, and made safe to print.
 
+use std::fmt;
+
 /// The most that a config, settings or checksum file may hold.
 pub const LIMIT: u64 = 1 << 20;
 
@@ -98,5 +100,28 @@ pub fn first_few<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more, {} in all", SHOWN + more),
+    }
+}
+
+/// One line of bounded length, with no value and no words of a plugin in it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PublicText(String);
+
+impl PublicText {
+    /// For our own words, with names of files and figures. Nothing from inside a config may be
+    /// passed here unless it is known to hold no value.
+    pub fn vetted(words: impl AsRef<str>) -> Self {
+        Self(excerpt(&printable(words.as_ref())))
+    }
+
+    /// With a few words of our own in front.
+    pub fn after(&self, lead: impl fmt::Display) -> Self {
+        Self::vetted(format!("{lead}: {self}"))
+    }
+}
+
+impl fmt::Display for PublicText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
 }

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::config::NetworkConfig;
 use super::interface::{AddressRange, Interface, interfaces};
-use super::subnet::SubnetFile;
+use super::subnet_file::SubnetFile;
 use crate::sys::{Link, NetworkState};
 
 #[derive(Clone, Debug, PartialEq)]

@@ -15,6 +15,20 @@ pub struct PluginLists<'a> {
     pub remove: &'a Globs,
 }
 
+pub fn check_skip(declared: &Declared) -> Result<()> {
+    let (Some(local), Some(skip)) = (&declared.plugin, &declared.skip) else {
+        return Ok(());
+    };
+    let Some(name) = local.keys().find(|name| skip.matches(name)) else {
+        return Ok(());
+    };
+    Err(Error::new(
+        ErrorKind::Settings,
+        format!("--plugin installs {name}, but --skip says never to touch it"),
+    )
+    .remedy("drop one of the two"))
+}
+
 pub fn check_declared_remove(declared: &Declared) -> Result<()> {
     let none = Globs::default();
     let lists = PluginLists {
