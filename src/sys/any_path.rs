@@ -1,5 +1,5 @@
-//! For `#[serde(with)]`. Another program's path need not be UTF-8: it is a JSON string if it can
-//! be, else its bytes.
+//! Stores any path in JSON, through `#[serde(with = "any_path")]`. Another program's path need not
+//! be UTF-8, so a path is a string where it can be, and otherwise an array of its bytes.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+/// A path that is stored in this way, for use inside collections, where the attribute cannot go.
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct AnyPath(#[serde(with = "self")] pub PathBuf);
 
+/// Writes `path` as a string if it is UTF-8, and otherwise as bytes.
 pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     match path.to_str() {
         Some(text) => text.serialize(serializer),
@@ -18,6 +20,7 @@ pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::
     }
 }
 
+/// Reads a path from a string or from an array of bytes.
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::String(text) => Ok(text.into()),

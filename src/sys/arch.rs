@@ -2,6 +2,7 @@
 
 use strum::{Display, EnumString, VariantNames};
 
+/// A CPU architecture. It prints as Go names it, and also parses from names such as `x86_64`.
 #[derive(Clone, Copy, Debug, Display, EnumString, Eq, PartialEq, VariantNames)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Arch {
@@ -38,7 +39,8 @@ impl Arch {
         _ => panic!("upstream builds no CNI plugins for this target"),
     };
 
-    /// From an ELF header's machine, class and byte order.
+    /// Returns the architecture that an ELF header's machine, class and byte order stand for, or
+    /// `None` if upstream does not build for it.
     pub fn of_elf(machine: u64, is_64_bit: bool, is_little_endian: bool) -> Option<Self> {
         match (machine, is_64_bit, is_little_endian) {
             (62, true, true) => Some(Self::Amd64),
@@ -53,9 +55,10 @@ impl Arch {
     }
 }
 
+/// The first bytes of every ELF file.
 pub const ELF_MAGIC: &[u8] = b"\x7fELF";
 
-/// Whether a file that starts with these bytes is a program.
+/// Returns true if a file that starts with these bytes is an ELF binary or a script.
 pub fn is_program(start: &[u8]) -> bool {
     start.starts_with(ELF_MAGIC) || start.starts_with(b"#!")
 }

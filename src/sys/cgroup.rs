@@ -3,15 +3,18 @@
 use std::fs;
 use std::path::Path;
 
-/// The lowest limit of our cgroup and its ancestors, in bytes, or `None` if they cannot be read.
+/// Returns the lowest memory limit of our cgroup and its ancestors, in bytes. It is `u64::MAX` if
+/// cgroup v2 sets no limit, and `None` if no limit can be read.
 pub fn memory_limit() -> Option<u64> {
-    limit_in(
+    lowest_limit(
         Path::new("/sys/fs/cgroup"),
         &fs::read_to_string("/proc/self/cgroup").ok()?,
     )
 }
 
-fn limit_in(mount: &Path, memberships: &str) -> Option<u64> {
+/// Finds the lowest limit in the cgroup filesystem at `mount`. `memberships` is the text of
+/// `/proc/self/cgroup`. The memory controller of cgroup v1 is used if it is listed, else v2.
+fn lowest_limit(mount: &Path, memberships: &str) -> Option<u64> {
     let group = |controller: &str| {
         memberships
             .lines()
@@ -21,7 +24,8 @@ fn limit_in(mount: &Path, memberships: &str) -> Option<u64> {
         Some(group) => (mount.join("memory"), group, "memory.limit_in_bytes"),
         None => (mount.into(), group(":/")?, "memory.max"),
     };
-    // In a container the top is its own group, and the path below it may not exist.
+    // In a container, the top of the mount is the container's own group, and the listed path may
+    // not exist below it.
     let limits = Path::new(group)
         .ancestors()
         .filter_map(|group| fs::read_to_string(top.join(group).join(file)).ok());
@@ -45,11 +49,11 @@ mod tests {
             fs::create_dir_all(mount.path().join(file).parent().unwrap()).unwrap();
             fs::write(mount.path().join(file), limit).unwrap();
         }
-        assert_eq!(limit_in(mount.path(), "0::/pod/us\n"), Some(50));
+        assert_eq!(lowest_limit(mount.path(), "0::/pod/us\n"), Some(50));
         assert_eq!(
-            limit_in(mount.path(), "4:memory:/kubepods/us\n0::/\n"),
+            lowest_limit(mount.path(), "4:memory:/kubepods/us\n0::/\n"),
             Some(20)
         );
-        assert_eq!(limit_in(mount.path(), "0::/elsewhere\n"), None);
+        assert_eq!(lowest_limit(mount.path(), "0::/elsewhere\n"), None);
     }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::error::Result;
 
-/// `usual`, unless a test build finds `hurry@NAME` in `CHECKPOINT`.
+/// Returns how long the wait called `name` lasts. That is `usual`, except that a test build
+/// shortens it to two seconds if the variable `CHECKPOINT` holds `hurry@NAME`.
 pub fn period(name: &str, usual: Duration) -> Duration {
     let hurries = cfg!(feature = "checkpoints") && action_at(&[name]).as_deref() == Some("hurry");
     if hurries {
@@ -14,24 +15,27 @@ pub fn period(name: &str, usual: Duration) -> Duration {
     }
 }
 
-/// The first action that `CHECKPOINT` orders at one of these places.
+/// Returns the first action that the variable `CHECKPOINT` orders at one of these places.
 fn action_at(places: &[&str]) -> Option<String> {
     let orders = std::env::var("CHECKPOINT").ok()?;
     let mut orders = orders.split(',').filter_map(|order| order.split_once('@'));
     orders
-        .find(|(_, at)| places.contains(at))
+        .find(|(_, place)| places.contains(place))
         .map(|(action, _)| action.into())
 }
 
+/// Marks a point at which a test build can inject a fault. In this build it does nothing.
 #[cfg(not(feature = "checkpoints"))]
 #[inline(always)]
 pub fn reach(_name: &str) -> Result<()> {
     Ok(())
 }
 
-/// `CHECKPOINT_LOG` names a file that gets a line for each checkpoint. `CHECKPOINT` holds
-/// comma-separated `ACTION@NAME` or `ACTION@NAME#N` (the Nth visit), where the action is `kill`,
-/// `stop` (SIGSTOP), `hang` (this thread only) or `fail` (EIO).
+/// Marks a point at which a test can inject a fault, and injects the one that is ordered.
+///
+/// The variable `CHECKPOINT` holds comma-separated `ACTION@NAME` or `ACTION@NAME#N` (the Nth
+/// visit), where the action is `kill`, `stop` (SIGSTOP), `hang` (this thread only) or `fail` (EIO).
+/// `CHECKPOINT_LOG` names a file that gets a line for each visit.
 #[cfg(feature = "checkpoints")]
 pub fn reach(name: &str) -> Result<()> {
     use std::collections::BTreeMap;
@@ -50,15 +54,15 @@ pub fn reach(name: &str) -> Result<()> {
         *count += 1;
         format!("{name}#{count}")
     };
-    let here = Path::new(&visit);
+    let visit_name = Path::new(&visit);
     if let Some(log) = std::env::var_os("CHECKPOINT_LOG") {
         let mut log = std::fs::File::options()
             .create(true)
             .append(true)
             .open(log)
-            .doing("log", here)?;
+            .doing("log", visit_name)?;
         log.write_all(format!("{visit}\n").as_bytes())
-            .doing("log", here)?;
+            .doing("log", visit_name)?;
     }
     match action_at(&[name, &visit]).as_deref() {
         Some("kill") => raise(Signal::SIGKILL),
@@ -69,5 +73,5 @@ pub fn reach(name: &str) -> Result<()> {
         },
         _ => Ok(()),
     }
-    .doing("pass checkpoint", here)
+    .doing("pass checkpoint", visit_name)
 }

@@ -10,7 +10,8 @@ pub struct Checksum {
     pub name: Option<String>,
 }
 
-/// Reads every SHA-256 line. The error completes the sentence "it ...".
+/// Parses every line of `input` that holds a SHA-256 digest, and fails if there is none. The error
+/// completes the sentence "it ...".
 pub fn parse(input: &str) -> Result<Vec<Checksum>, String> {
     let input = input.trim_start_matches('\u{feff}');
     if text::is_html(input.as_bytes()) {
@@ -21,7 +22,7 @@ pub fn parse(input: &str) -> Result<Vec<Checksum>, String> {
         return Ok(found);
     }
     let longest = input
-        .split(|c: char| !c.is_ascii_hexdigit())
+        .split(|character: char| !character.is_ascii_hexdigit())
         .map(str::len)
         .max();
     Err(match longest {
@@ -32,6 +33,8 @@ pub fn parse(input: &str) -> Result<Vec<Checksum>, String> {
     })
 }
 
+/// Parses one line in the BSD form `SHA256 (NAME) = HEX` or the GNU form `HEX  NAME`. In the GNU
+/// form the name is optional, and `sha256:` may come first.
 fn parse_line(line: &str) -> Option<Checksum> {
     // GNU tools start the line with a backslash when they had to escape the name.
     let line = line.trim().trim_start_matches('\\');
@@ -67,11 +70,12 @@ fn is_sha256_tag(tag: &str) -> bool {
         .any(|known| tag.trim().eq_ignore_ascii_case(known))
 }
 
-/// The digests that may stand for `file`. Once a line names it, lines that name others do not
-/// count.
+/// Returns the digests that are accepted for `file`. If some line names `file`, lines that name
+/// other files are left out. Otherwise every line counts.
 pub fn digests_for(checksums: &[Checksum], file: &str) -> Vec<Digest> {
-    let named = names(checksums, file);
-    let applies = |line: &&Checksum| !named || line.name.as_deref().is_none_or(|name| name == file);
+    let is_listed = has_line_for(checksums, file);
+    let applies =
+        |line: &&Checksum| !is_listed || line.name.as_deref().is_none_or(|name| name == file);
     checksums
         .iter()
         .filter(applies)
@@ -79,17 +83,18 @@ pub fn digests_for(checksums: &[Checksum], file: &str) -> Vec<Digest> {
         .collect()
 }
 
-fn names(checksums: &[Checksum], file: &str) -> bool {
+fn has_line_for(checksums: &[Checksum], file: &str) -> bool {
     checksums
         .iter()
         .any(|line| line.name.as_deref() == Some(file))
 }
 
-/// The digests that a checksum file gives for `file`. A lone line counts whatever name it carries,
-/// since archives get renamed.
+/// Parses the content of a checksum file, and returns its digests for `file`. A file of several
+/// lines must name `file`. A single line counts whatever name it carries, since archives get
+/// renamed.
 pub fn read_file(bytes: &[u8], file: &str) -> Result<Vec<Digest>, String> {
     let checksums = parse(&text::decode(bytes)?)?;
-    if checksums.len() > 1 && !names(&checksums, file) {
+    if checksums.len() > 1 && !has_line_for(&checksums, file) {
         return Err(format!("lists {} files, but not {file}", checksums.len()));
     }
     Ok(digests_for(&checksums, file))

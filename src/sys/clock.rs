@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+/// Returns the seconds since 1970, or 0 if the clock is set earlier than that.
 pub fn unix_time() -> u64 {
     SystemTime::UNIX_EPOCH
         .elapsed()
@@ -9,9 +10,9 @@ pub fn unix_time() -> u64 {
         .as_secs()
 }
 
-/// In UTC, as RFC 3339 has it.
+/// Formats seconds since 1970 as an RFC 3339 time in UTC.
 pub fn format(unix_time: u64) -> String {
-    /// The end of the year 9999, past which there is no such form.
+    /// The end of the year 9999, which is the last time that RFC 3339 can express.
     const LATEST: u64 = 253_402_300_799;
     humantime::format_rfc3339_seconds(
         SystemTime::UNIX_EPOCH + Duration::from_secs(unix_time.min(LATEST)),

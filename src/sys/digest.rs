@@ -6,9 +6,11 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-/// Small enough to stay in the CPU's cache between a read and its hashing.
+/// How many bytes to read at a time when hashing. A chunk is small enough to stay in the CPU's
+/// cache between its read and its hashing.
 pub const CHUNK: usize = 128 * 1024;
 
+/// A SHA-256 digest. It is shown and stored as 64 hex digits.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Digest([u8; 32]);
@@ -18,7 +20,7 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
-    /// The first twelve digits, for tables and file names.
+    /// Returns the first twelve hex digits, for tables and file names.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
     }
@@ -52,7 +54,7 @@ impl From<Digest> for String {
     }
 }
 
-/// A digest in the making.
+/// Computes a `Digest` of data that arrives in pieces.
 #[derive(Default)]
 pub struct Hasher(Sha256);
 
@@ -61,6 +63,7 @@ impl Hasher {
         self.0.update(bytes);
     }
 
+    /// Returns the digest of all bytes so far. More may be added afterwards.
     pub fn digest(&self) -> Digest {
         Digest(self.0.clone().finalize().into())
     }

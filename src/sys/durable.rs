@@ -18,17 +18,19 @@ use super::error::{Context, Result, if_present};
 use super::names::{TEMP_PREFIX, parent};
 use super::root::names_where;
 
-/// Write-back starts after this many bytes, so the final sync has little left to do.
-const STRIDE: u64 = 1 << 20;
-/// Room for any real archive.
+/// Write-back starts after every this many bytes, so the final sync has little left to do.
+const WRITE_BACK_BYTES: u64 = 1 << 20;
+/// The most bytes of a short-lived file that may stay in memory unwritten. Any real archive fits.
 const MAX_DIRTY: u64 = 128 << 20;
 
-/// A file being written for the first time.
+/// A file that is being written for the first time. Its pages go to the disk as it grows, and
+/// `finish` makes it durable.
 pub struct NewFile {
     file: File,
     path: PathBuf,
     length: u64,
-    handed_over: u64,
+    /// The offset up to which write-back has been started.
+    written_back: u64,
     /// Write-back does not start while the file is shorter than this.
     may_stay_dirty: u64,
 }
@@ -36,31 +38,39 @@ pub struct NewFile {
 impl NewFile {
     /// Creates `path`, which must not exist, so nothing is ever written through a link.
     pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self::of(open_new(path).doing("create", path)?, path.into()))
+        Ok(Self::from_file(
+            open_new(path).doing("create", path)?,
+            path.into(),
+        ))
     }
 
     /// Creates a file in `dir`, with a random name between `prefix` and `suffix`.
     pub fn create_unique(dir: &Path, prefix: &str, suffix: &str) -> Result<Self> {
         let (path, file) = make_unique(dir, prefix, suffix, open_new);
-        Ok(Self::of(file.doing("create", &path)?, path))
+        Ok(Self::from_file(file.doing("create", &path)?, path))
     }
 
-    /// Takes up a whole file that has yet to get its mode and its sync.
+    /// Reopens a file whose content is complete, so that it can get its mode and be synced. It
+    /// cannot be written to.
     pub fn resume(path: &Path) -> Result<Self> {
-        Ok(Self::of(File::open(path).doing("open", path)?, path.into()))
+        Ok(Self::from_file(
+            File::open(path).doing("open", path)?,
+            path.into(),
+        ))
     }
 
-    fn of(file: File, path: PathBuf) -> Self {
+    fn from_file(file: File, path: PathBuf) -> Self {
         Self {
             file,
             path,
             length: 0,
-            handed_over: 0,
+            written_back: 0,
             may_stay_dirty: 0,
         }
     }
 
-    /// For a file that will be thrown away: where memory allows, it never costs the disk a write.
+    /// Marks the file as one that will be thrown away, so that it costs the disk no write where
+    /// memory allows. Write-back starts only at an eighth of the memory limit, or at `MAX_DIRTY`.
     pub fn short_lived(self) -> Self {
         let may_stay_dirty = cgroup::memory_limit().map_or(0, |limit| (limit / 8).min(MAX_DIRTY));
         Self {
@@ -73,28 +83,34 @@ impl NewFile {
         &self.path
     }
 
+    /// Returns how many bytes have been written.
     pub fn length(&self) -> u64 {
         self.length
     }
 
+    /// Appends `bytes` to the file.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_all(bytes).doing("write", &self.path)?;
         self.advance(bytes.len() as u64);
         Ok(())
     }
 
-    /// Copies inside the kernel, which reflinks where the filesystem can.
+    /// Appends the rest of `source`. The copy is made inside the kernel, which reflinks where the
+    /// filesystem can.
     pub fn copy(&mut self, source: &File) -> Result<()> {
         loop {
-            match io::copy(&mut source.take(STRIDE), &mut self.file).doing("write", &self.path)? {
+            match io::copy(&mut source.take(WRITE_BACK_BYTES), &mut self.file)
+                .doing("write", &self.path)?
+            {
                 0 => return Ok(()),
                 count => self.advance(count),
             }
         }
     }
 
-    /// Copies, and returns the digest of the very bytes that were written. Long runs of zeros
-    /// become holes, so a sparse file takes no more room than it did.
+    /// Appends the rest of `source`, and returns the digest of the very bytes that were written.
+    /// Long runs of zeros become holes, so a sparse file takes no more room than it did.
+    /// `source_path` is only for errors.
     pub fn copy_hashed(&mut self, mut source: impl Read, source_path: &Path) -> Result<Digest> {
         let mut hasher = Hasher::default();
         let mut buffer = vec![0; CHUNK];
@@ -116,19 +132,20 @@ impl NewFile {
         }
     }
 
-    /// Throws away what has been written.
+    /// Empties the file, so that writing can start again.
     pub fn restart(&mut self) -> Result<()> {
         self.length = 0;
-        self.handed_over = 0;
+        self.written_back = 0;
         self.file
             .set_len(0)
             .and_then(|()| self.file.rewind())
             .doing("write", &self.path)
     }
 
+    /// Counts newly written bytes, and starts write-back once enough of them have gathered.
     fn advance(&mut self, count: u64) {
         self.length += count;
-        if self.length - self.handed_over >= STRIDE {
+        if self.length - self.written_back >= WRITE_BACK_BYTES {
             self.start_write_back();
         }
     }
@@ -144,12 +161,12 @@ impl NewFile {
         unsafe {
             libc::sync_file_range(
                 self.file.as_raw_fd(),
-                self.handed_over as i64,
+                self.written_back as i64,
                 0,
                 libc::SYNC_FILE_RANGE_WRITE,
             )
         };
-        self.handed_over = self.length;
+        self.written_back = self.length;
     }
 
     pub fn set_mode(&self, mode: u32) -> Result<()> {
@@ -158,12 +175,12 @@ impl NewFile {
             .doing("set the mode of", &self.path)
     }
 
-    /// Sets the mode and, where it differs, the owner.
+    /// Sets the mode and, where it differs, the owner. A `gid` of `None` leaves the group as it is.
     pub fn set_access(&self, mode: u32, uid: u32, gid: Option<u32>) -> Result<()> {
-        let now = self.file.metadata().doing("inspect", &self.path)?;
+        let current = self.file.metadata().doing("inspect", &self.path)?;
         // The mode goes first, since changing it on a file given away needs CAP_FOWNER.
         self.set_mode(mode)?;
-        if now.uid() != uid || gid.is_some_and(|gid| gid != now.gid()) {
+        if current.uid() != uid || gid.is_some_and(|gid| gid != current.gid()) {
             fchown(&self.file, Some(uid), gid).doing("set the owner of", &self.path)?;
             // A change of owner clears the set-id bits.
             if mode & 0o6000 != 0 {
@@ -173,18 +190,20 @@ impl NewFile {
         Ok(())
     }
 
-    /// Syncs and closes. A file that is still open for writing cannot be executed.
+    /// Syncs and closes the file. Closing matters, since a file that is open for writing cannot be
+    /// executed.
     pub fn finish(self) -> Result<()> {
         self.file.sync_all().doing("sync", &self.path)
     }
 
-    /// Ends the writing without waiting for the disk.
+    /// Ends the writing without waiting for the disk, and returns the open file.
     pub fn into_unsynced(mut self) -> File {
         self.start_write_back();
         self.file
     }
 }
 
+/// Creates a file that only its owner can read and write. Fails if `path` exists.
 fn open_new(path: &Path) -> io::Result<File> {
     File::options()
         .read(true)
@@ -194,8 +213,8 @@ fn open_new(path: &Path) -> io::Result<File> {
         .open(path)
 }
 
-/// Creates a private folder in `dir`, whose name is `prefix` and a random ending. It returns the
-/// path even if that fails, for the caller's error.
+/// Creates a private directory in `dir`, whose name is `prefix` and a random ending. The path is
+/// returned even on failure, so that the caller's error can name it.
 pub fn create_unique_dir(dir: &Path, prefix: &str) -> (PathBuf, io::Result<()>) {
     make_unique(dir, prefix, "", |path| {
         DirBuilder::new().mode(0o700).create(path)
@@ -233,7 +252,8 @@ pub fn sync(path: &Path) -> Result<()> {
         .doing("sync", path)
 }
 
-/// Creates a directory and its parents, and returns those that it made, innermost first.
+/// Creates a directory with `mode` and its missing parents with 0755, and syncs their entries.
+/// Returns the directories that it made, innermost first.
 pub fn create_dir(path: &Path, mode: u32) -> Result<Vec<PathBuf>> {
     let missing: Vec<&Path> = path.ancestors().take_while(|dir| !dir.is_dir()).collect();
     let mut made = Vec::new();
@@ -253,7 +273,8 @@ pub fn create_dir(path: &Path, mode: u32) -> Result<Vec<PathBuf>> {
     Ok(made)
 }
 
-/// Replaces `path` with a whole file that `fill` writes.
+/// Replaces `path` atomically and durably. `fill` writes a temporary file beside it, which is
+/// synced and then renamed over `path`.
 pub fn replace_with(path: &Path, fill: impl FnOnce(&mut NewFile) -> Result<()>) -> Result<()> {
     let mut file = NewFile::create_unique(parent(path), TEMP_PREFIX, ".tmp")?;
     let temp = file.path.clone();
@@ -274,22 +295,23 @@ pub fn remove(path: &Path) -> Result<()> {
     }
 }
 
-/// Removes a temporary file or tree. What resists is left for the next sweep.
+/// Removes a temporary file or tree. Errors are ignored, since the next sweep tries again.
 pub fn discard(path: &Path) {
     if fs::remove_file(path).is_err() {
         let _ = fs::remove_dir_all(path);
     }
 }
 
+/// Removes those of `dirs` that are empty, in the order given.
 pub fn remove_if_empty(dirs: &[PathBuf]) {
     for dir in dirs {
-        // It fails for one that is in use, which is the point.
+        // This fails for a directory that is not empty, which is meant to stay.
         let _ = fs::remove_dir(dir);
     }
 }
 
-/// The paths in `dir` that have a temporary name. If it cannot be listed, they wait for the next
-/// sweep.
+/// Returns the paths in `dir` that have a temporary name, up to a limit. If `dir` cannot be listed,
+/// none are returned, and they wait for the next sweep.
 pub fn temporary_names(dir: &Path) -> Vec<PathBuf> {
     const MAX_AT_ONCE: usize = 4096;
     let names =
@@ -297,14 +319,19 @@ pub fn temporary_names(dir: &Path) -> Vec<PathBuf> {
     names.into_iter().map(|name| dir.join(name)).collect()
 }
 
-/// Removes the temporary names in a folder of the state dir. The caller holds the lock.
+/// Removes the temporary files and trees in one directory of the state dir. The caller must hold
+/// the state dir's lock.
 pub fn sweep(dir: &Path) {
     for temp in temporary_names(dir) {
         discard(&temp);
     }
 }
 
-/// Renames `staged` onto `target`. Returns whether what stood there is now at `staged`.
+/// Renames `staged` onto `target`, and exchanges the two if `target` exists. Returns true if the
+/// old target is then at `staged`.
+///
+/// Returns false if there was no target, or if an exchange was impossible and a plain rename has
+/// overwritten it.
 pub fn swap_in(staged: &Path, target: &Path) -> Result<bool> {
     let rename = |flags| renameat2(AT_FDCWD, staged, AT_FDCWD, target, flags);
     let swapped = match rename(RenameFlags::RENAME_NOREPLACE) {
@@ -323,7 +350,8 @@ pub fn swap_in(staged: &Path, target: &Path) -> Result<bool> {
     }
 }
 
-/// A plain rename, also between a file and an empty directory, where one call cannot do it.
+/// Renames `from` onto `to`, even if one is a file and the other a directory. No single call can do
+/// that, so `to` is then removed first. A directory at `to` must be empty.
 pub fn rename_over(from: &Path, to: &Path) -> io::Result<()> {
     let Err(cause) = fs::rename(from, to) else {
         return Ok(());
@@ -336,12 +364,13 @@ pub fn rename_over(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
 
-/// `path` or, if it is not there yet, the directory that it would be made in.
+/// Returns `path` if it exists, and otherwise its nearest ancestor that does.
 pub fn nearest_existing(path: &Path) -> &Path {
     path.ancestors().find(|dir| dir.exists()).unwrap_or(path)
 }
 
-/// Finds out, without writing, whether we may write in `dir`.
+/// Fails unless we may write in `dir` or, if it is missing, in its nearest existing ancestor.
+/// Nothing is written to find out.
 pub fn check_writable(dir: &Path) -> Result<()> {
     let existing = nearest_existing(dir);
     let access = if existing.is_dir() {
@@ -352,6 +381,7 @@ pub fn check_writable(dir: &Path) -> Result<()> {
     access.doing("write to", dir)
 }
 
+/// Returns true if `path` is, or would be made, on a filesystem that is mounted `noexec`.
 pub fn is_noexec(path: &Path) -> bool {
     statvfs(nearest_existing(path)).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOEXEC))
 }
@@ -359,7 +389,7 @@ pub fn is_noexec(path: &Path) -> bool {
 /// Fails if `bytes` would not fit in `dir`, so that a copy does not fill the disk only to fail.
 pub fn check_room(dir: &Path, bytes: u64) -> Result<()> {
     let disk = statvfs(nearest_existing(dir)).doing("inspect", dir)?;
-    // Some filesystems have no size to tell.
+    // Some filesystems report a size of zero, which says nothing about their room.
     let fits = disk.blocks() == 0
         || bytes / (disk.fragment_size() as u64).max(1) <= disk.blocks_free() as u64;
     if fits {

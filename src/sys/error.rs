@@ -11,6 +11,7 @@ use super::text::{PublicText, printable};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// The remedy for a system call that a filter seems to have blocked.
 const REFUSED_CALL: &str = "a system call was refused; check the seccomp profile, the unit's SystemCallFilter and the audit log";
 
 /// The class of a failure. Its name is public, as `error.kind`.
@@ -45,17 +46,23 @@ pub enum ErrorKind {
     Io,
 }
 
-/// What failed and on what, the state that it left the node in, and what to do. Each part is one
-/// line, whatever a file or a plugin has put into it.
+/// A failure as the operator reads it: what failed and on what, the state that it left the node in,
+/// and what to do. Each part is one line, whatever a file or a plugin has put into it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Error {
     pub kind: ErrorKind,
+    /// What failed, and on what.
     pub message: String,
+    /// Further lines, shown under the message.
     details: Vec<String>,
+    /// The state that the node is in, such as "nothing was changed".
     aftermath: Option<String>,
+    /// What the operator should do.
     remedy: Option<String>,
-    /// A way past the error that not every command has.
+    /// A way past the error, such as "pass --force". It is kept apart from the remedy because not
+    /// every command offers it.
     bypass: Option<&'static str>,
+    /// Whether the machine is to blame, and not the file, server or plugin at hand.
     is_resource_error: bool,
     secrecy: Secrecy,
 }
@@ -63,14 +70,16 @@ pub struct Error {
 /// How much of an error may be shown to those who are not root.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Secrecy {
+    /// The whole error may be shown.
     Open,
-    /// From this byte on, the message is a plugin's.
+    /// From this byte offset on, the message quotes a plugin, and must not be shown.
     QuotesFrom(u16),
     /// Any part may hold a variable's value.
     MayHoldValues,
 }
 
 impl Error {
+    /// Makes an error with no remedy yet. Control characters in `message` are escaped.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
@@ -84,7 +93,8 @@ impl Error {
         }
     }
 
-    /// A failed `operation` (a verb) on `path`, with the remedy that its errno calls for.
+    /// Makes the error for a failed `operation` (a verb, such as "read") on `path`. The errno
+    /// decides its kind and its remedy.
     pub fn io(operation: &str, path: &Path, cause: &io::Error) -> Self {
         if let Some(error) = Self::of_machine(&format!("{operation} {}", path.display()), cause) {
             return error;
@@ -127,10 +137,10 @@ impl Error {
         .remedy(remedy)
     }
 
-    /// A failed `operation` (a verb and its object), if the machine is to blame and not that
-    /// object.
+    /// Makes the error for a failed `operation` (a verb and its object) if the machine is to blame,
+    /// as when it is out of memory or file handles. Returns `None` for any other cause.
     pub fn of_machine(operation: &str, cause: &io::Error) -> Option<Self> {
-        let remedy = machine_remedy(cause)?;
+        let remedy = resource_remedy(cause)?;
         let error = Self::new(ErrorKind::Io, format!("cannot {operation}: {cause}")).remedy(remedy);
         Some(Self {
             is_resource_error: true,
@@ -138,7 +148,8 @@ impl Error {
         })
     }
 
-    /// A failed `operation` that involves no file, such as starting a thread.
+    /// Makes the error for a failed `operation` that involves no file, such as starting a thread.
+    /// It always counts as a resource error.
     pub fn of_process(operation: &str, cause: &io::Error) -> Self {
         Self::of_machine(operation, cause).unwrap_or_else(|| {
             let error = Self::new(ErrorKind::Io, format!("cannot {operation}: {cause}"))
@@ -150,7 +161,8 @@ impl Error {
         })
     }
 
-    /// Puts a failure to read an input down to that input, unless the machine is to blame.
+    /// Blames a failure to read an input on that input, by giving the error this kind and remedy. A
+    /// resource error stays as it is, since the input is not at fault.
     pub fn of_input(self, kind: ErrorKind, remedy: &str) -> Self {
         if self.is_resource_error {
             self
@@ -159,7 +171,8 @@ impl Error {
         }
     }
 
-    /// Ends the message with a plugin's own words, which may quote its config.
+    /// Appends a plugin's own words to the message. They may quote its config, so `public` leaves
+    /// them out.
     pub fn quoting(mut self, words: &str) -> Self {
         self.secrecy =
             u16::try_from(self.message.len()).map_or(Secrecy::MayHoldValues, Secrecy::QuotesFrom);
@@ -167,7 +180,8 @@ impl Error {
         self
     }
 
-    /// For an error about configs, any part of which may have come from a variable.
+    /// Hides the whole message from `public` if `may_hold_values` is true. That suits an error
+    /// about configs, any part of which may have come from a variable.
     pub fn private_if(mut self, may_hold_values: bool) -> Self {
         if may_hold_values {
             self.secrecy = Secrecy::MayHoldValues;
@@ -175,7 +189,7 @@ impl Error {
         self
     }
 
-    /// The message, as far as anyone may read it.
+    /// Returns as much of the message as those who are not root may read.
     pub fn public(&self) -> PublicText {
         PublicText::vetted(match self.secrecy {
             Secrecy::Open => &self.message,
@@ -186,7 +200,9 @@ impl Error {
         })
     }
 
-    /// The same with the kind or the remedy, for a reader who has no other source.
+    /// Returns the public text for a reader who has no other source. An error without secrets is
+    /// given whole, with its remedy. Otherwise the text points to the log, and names the error's
+    /// kind if the whole message is hidden.
     pub fn public_line(&self) -> PublicText {
         match self.secrecy {
             Secrecy::Open => PublicText::vetted(self.line()),
@@ -197,22 +213,25 @@ impl Error {
         }
     }
 
+    /// Replaces the error's kind.
     pub fn of_kind(mut self, kind: ErrorKind) -> Self {
         self.kind = kind;
         self
     }
 
+    /// Adds a line under the message.
     pub fn detail(mut self, line: impl Into<String>) -> Self {
         self.details.push(printable(&line.into()));
         self
     }
 
+    /// Sets what the operator should do, in place of any earlier remedy.
     pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
         self.remedy = Some(printable(&remedy.into()));
         self
     }
 
-    /// Ends the remedy with another way, such as "pass --force".
+    /// Sets a way past the error, such as "pass --force". It is shown after the remedy.
     pub fn bypass(self, bypass: &'static str) -> Self {
         Self {
             bypass: Some(bypass),
@@ -220,6 +239,7 @@ impl Error {
         }
     }
 
+    /// Drops the way past the error, for a command that does not offer it.
     pub fn without_bypass(self) -> Self {
         Self {
             bypass: None,
@@ -233,26 +253,29 @@ impl Error {
         self
     }
 
-    /// Says what the run had done before the part that failed.
+    /// Puts what the run had already `done` in front of the node's state. If no state was set, the
+    /// error says that nothing else was changed.
     pub fn after(mut self, done: &str) -> Self {
         let rest = self.aftermath.unwrap_or("nothing else was changed".into());
         self.aftermath = Some(format!("{done}; {rest}"));
         self
     }
 
-    /// Whether it says nothing about the file, server or plugin at hand.
+    /// Returns true if the machine is to blame, as when it is out of memory. Such an error says
+    /// nothing about the file, server or plugin at hand.
     pub fn is_of_machine(&self) -> bool {
         self.is_resource_error
     }
 
-    /// The whole text on one line, for a log.
+    /// Returns the whole text on one line, for a log.
     pub fn line(&self) -> String {
         self.to_string().replace("\n  ", "; ")
     }
 }
 
-/// What to do about a cause that says nothing about the file or server at hand.
-fn machine_remedy(cause: &io::Error) -> Option<&'static str> {
+/// Returns the remedy if `cause` lies with the machine: a lack of resources, a failing disk or a
+/// blocked system call. Returns `None` if it may lie with the file or server at hand.
+fn resource_remedy(cause: &io::Error) -> Option<&'static str> {
     if cause.kind() == io::ErrorKind::OutOfMemory {
         return Some("free memory, or raise this process's memory limit");
     }
@@ -297,6 +320,7 @@ impl std::error::Error for Error {}
 
 /// Gives an I/O error its operation and its path.
 pub trait Context<T> {
+    /// Turns a failure into an `Error` that reads "cannot OPERATION PATH: CAUSE".
     fn doing(self, operation: &str, path: &Path) -> Result<T>;
 }
 

@@ -1,4 +1,5 @@
-//! Reads files, within a limit and without ever waiting for a FIFO.
+//! Reads files, within a limit and without ever waiting for a FIFO to be opened. `Stamp` tells
+//! whether a file has changed since it was read.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
@@ -24,6 +25,7 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     }
 }
 
+/// Opens `path` for reading in non-blocking mode, so that a FIFO with no writer opens at once.
 fn open_without_waiting(path: &Path) -> io::Result<File> {
     File::options()
         .read(true)
@@ -31,12 +33,13 @@ fn open_without_waiting(path: &Path) -> io::Result<File> {
         .open(path)
 }
 
-/// Reads a regular file of the node.
+/// Reads a regular file of the node. A file of more than 1 MiB is an error.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     read_limited(open_regular(path)?)
 }
 
-/// Reads a file that the operator named, which may be a pipe.
+/// Reads a file of at most 1 MiB that the operator named. It may be a pipe, so reading waits for
+/// data, although opening does not.
 pub fn read_input(path: &Path) -> io::Result<Vec<u8>> {
     let file = open_without_waiting(path)?;
     fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
@@ -54,7 +57,7 @@ fn read_limited(file: File) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Of a regular file.
+/// Computes the SHA-256 of a regular file of any size.
 pub fn digest(path: &Path) -> io::Result<Digest> {
     let mut reader = open_regular(path)?;
     let mut hasher = Hasher::default();
@@ -67,7 +70,7 @@ pub fn digest(path: &Path) -> io::Result<Digest> {
     }
 }
 
-/// Whether a failure to read is about that very file: its mode, or its blocks on the disk.
+/// Returns true if a failure to read lies with that very file: its mode, or its blocks on the disk.
 pub fn is_unreadable(cause: &io::Error) -> bool {
     let errno = cause.raw_os_error().map(Errno::from_raw);
     matches!(
@@ -76,10 +79,11 @@ pub fn is_unreadable(cause: &io::Error) -> bool {
     )
 }
 
-/// Whether some process has the file open for writing, or `None` where the kernel will not say.
+/// Returns whether some process has the file open for writing, or `None` if the kernel will not
+/// say.
 ///
-/// The kernel grants a read lease only on a file that has no writer. Closing the file ends the
-/// lease.
+/// The test is to ask for a read lease, which the kernel grants only on a file that has no writer.
+/// Closing the file ends the lease.
 pub fn has_writer(file: File) -> Option<bool> {
     const F_SETSIG: libc::c_int = 10;
     // SAFETY: the descriptor is open and no memory is passed. nix has no wrapper for leases.
@@ -93,17 +97,22 @@ pub fn has_writer(file: File) -> Option<bool> {
         return Some(false);
     }
     let is_refused = Errno::last() == Errno::EAGAIN;
-    // NFS refuses so for reasons of its own.
+    // NFS gives the same error for reasons of its own, so there it proves nothing.
     let is_local = nix::sys::statfs::fstatfs(&file)
         .is_ok_and(|disk| disk.filesystem_type() != nix::sys::statfs::NFS_SUPER_MAGIC);
     (is_refused && is_local).then_some(true)
 }
 
+/// The metadata that changes whenever a file does. Comparing two stamps shows a change without
+/// reading the file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamp {
+    /// The device and the inode number.
     inode: (u64, u64),
     size: u64,
+    /// The mtime, in seconds and nanoseconds.
     modified: (i64, i64),
+    /// The ctime, in seconds and nanoseconds.
     changed: (i64, i64),
 }
 
@@ -117,7 +126,8 @@ impl Stamp {
         }
     }
 
-    /// Whether this is the same content, allowing for a rename, which sets the change time.
+    /// Returns true if both stamps are of the same file with the same content. The ctime is
+    /// ignored, since a rename sets it.
     pub fn is_same_file(&self, other: &Self) -> bool {
         *self
             == Self {
@@ -126,7 +136,7 @@ impl Stamp {
             }
     }
 
-    /// How long ago the file last changed.
+    /// Returns how far the file's ctime is from the present, in either direction.
     pub fn age(&self) -> Duration {
         let changed = Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32);
         SystemTime::UNIX_EPOCH

@@ -14,7 +14,8 @@ unsafe extern "C" {
     fn _nss_dns_gethostbyname4_r();
 }
 
-/// Resolves names by `/etc/hosts` and DNS alone, whatever `/etc/nsswitch.conf` says.
+/// Makes glibc resolve host names by `/etc/hosts` and DNS alone, whatever `/etc/nsswitch.conf`
+/// says, so that it loads no library of the host.
 pub fn use_built_in_resolver() {
     std::hint::black_box(_nss_dns_gethostbyname4_r as unsafe extern "C" fn());
 

@@ -3,6 +3,7 @@
 use globset::{Glob, GlobSet};
 use serde::{Deserialize, Serialize};
 
+/// A sorted set of glob patterns. It is stored and compared by the text of the patterns.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(try_from = "Vec<String>", into = "Vec<String>")]
 pub struct Globs {
@@ -11,6 +12,7 @@ pub struct Globs {
 }
 
 impl Globs {
+    /// Returns true if any pattern matches `name`.
     pub fn matches(&self, name: &str) -> bool {
         self.set.is_match(name)
     }
@@ -19,14 +21,16 @@ impl Globs {
         self.patterns.is_empty()
     }
 
-    /// These, and one that matches just `name`.
+    /// Returns a copy with one more pattern, which matches exactly `name`.
     pub fn with_name(&self, name: &str) -> Self {
         let patterns = [self.patterns(), &[globset::escape(name)]].concat();
         // An escaped name is always a valid glob.
         patterns.try_into().unwrap_or_else(|_| self.clone())
     }
 
-    /// A pattern of `other` that is one of these too, or a plain name that these match.
+    /// Returns the first pattern of `other` that both sets name: either `self` has the same
+    /// pattern, or it is a plain name that `self` matches. Two different globs that merely overlap
+    /// do not count.
     pub fn named_in<'a>(&self, other: &'a Self) -> Option<&'a String> {
         other.patterns.iter().find(|pattern| {
             let is_plain = !pattern.contains(['*', '?', '[', '{']);

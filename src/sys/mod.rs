@@ -1,14 +1,36 @@
-//! The operating system: files, rooted paths, processes, threads, cgroups and netlink. Nothing here
-//! decides what belongs on a node.
+//! The toolbox that every other folder may use: files, paths under `--root`, processes, threads,
+//! network probes, errors and digests. Nothing here decides what belongs on a node.
+//!
+//! # Rules
 //!
 //! - A write that must survive a power cut goes through `durable.rs`.
-//! - `Root` turns a node's path into a real one, and lets no symlink lead out of `--root`.
-//! - `file.rs` reads within a limit, and refuses a FIFO where a file of the node should be.
-//! - `process.rs` runs a program within limits of time and output, and ends all that it started.
-//! - `checkpoint.rs` does nothing unless the build has the `checkpoints` feature.
+//! - A node path is a path as the node names it, such as `/opt/cni/bin`. A real path is where this
+//!   process finds that file. `Root` turns the first into the second, and lets no symlink lead out
+//!   of `--root`.
+//! - Files are read within a size limit, and a FIFO in the place of a node's file is refused.
+//! - Programs run within limits of time and output, and leave no process behind.
+//! - Text that anyone but root can read must be a `PublicText`.
 //!
-//! Start at `root.rs` and `durable.rs`, on which the commit protocol rests. Each of the other files
-//! can be read alone.
+//! # Files
+//!
+//! Other folders keep their files private. Here, the modules whose functions read best with a
+//! prefix are public, as in `file::read`, `durable::sync` and `parallel::map`.
+//!
+//! - Failures: `error.rs` has the crate's `Error`, and `warning.rs` has what does not fail a run.
+//! - Paths: `root.rs` resolves node paths, `names.rs` has the rules for file names, `globs.rs`
+//!   matches names, and `any_path.rs` stores paths that are not UTF-8.
+//! - Files: `file.rs` reads, `durable.rs` writes, and `selinux.rs` gets and sets labels.
+//! - Content: `digest.rs` is SHA-256, `checksum.rs` parses checksum files, `text.rs` decodes and
+//!   escapes text, and `arch.rs` names CPU architectures.
+//! - Network: `network.rs` has links and routes as plain values, `namespace.rs` enters a network
+//!   namespace, `packets.rs` probes the path to a host, and `ping.rs` pings the host itself.
+//! - This process: `process.rs` runs programs, `parallel.rs` runs threads, `log.rs` writes to
+//!   standard error, `clock.rs` tells the time, `cgroup.rs` reads the memory limit, and `glibc.rs`
+//!   keeps a static build independent of the host's libraries.
+//! - Tests: `checkpoint.rs` injects faults, and only in a build with the `checkpoints` feature.
+//!
+//! Start with `error.rs`, `root.rs` and `durable.rs`, on which every change to a node rests. Each
+//! of the other files can be read alone.
 
 pub mod any_path;
 mod arch;

@@ -1,4 +1,5 @@
-//! Does work in another network namespace. Only a thread of its own ever goes there.
+//! Runs work inside another network namespace. Only a new thread enters the namespace, so the rest
+//! of the process stays where it is.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -12,14 +13,16 @@ use nix::sys::statfs::{NSFS_MAGIC, statfs};
 
 use super::parallel;
 
+/// An open network namespace, such as a pod's.
 pub struct Namespace {
     file: File,
-    /// The same for all of its paths.
+    /// Identifies the namespace: every path that leads to it has the same inode.
     pub inode: u64,
 }
 
 impl Namespace {
-    /// `None` if there is none at `path`, as when its pod has ended.
+    /// Opens the namespace at `path`. Returns `None` if no namespace is there, as when its pod has
+    /// ended. A lack of permission is an error.
     pub fn open(path: &Path) -> io::Result<Option<Self>> {
         let opened = statfs(path).map_err(io::Error::from).and_then(|found| {
             if found.filesystem_type() != NSFS_MAGIC {
@@ -38,7 +41,8 @@ impl Namespace {
         }
     }
 
-    /// It takes SYS_ADMIN. The threads that `work` starts are in the namespace too.
+    /// Runs `work` on a new thread inside the namespace, and waits for the result. That needs
+    /// CAP_SYS_ADMIN. Threads that `work` starts are in the namespace too.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         thread::scope(|scope| {
             let inside = thread::Builder::new().spawn_scoped(scope, || {

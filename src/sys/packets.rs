@@ -1,12 +1,13 @@
-//! Sends probes from the calling thread's network namespace. That takes no capability.
+//! Probes the path to a host from the calling thread's network namespace. That needs no capability.
 //!
 //! A probe is a UDP packet whose TTL ends on the host that is asked. That host answers with an ICMP
-//! error, which the socket's error queue hands to us with its sender.
+//! error, which the socket's error queue hands to us with its sender. A probe has two sizes: a full
+//! packet of the MTU's size, and a small one with no payload.
 //!
 //! - A kernel sends one address six such errors at once, and then one a second. So the full packet
-//!   goes first, and the small one only while that has no reply.
-//! - A hop that says "too big" loses nothing: the kernel learns the size, as a pod's would, and the
-//!   next attempt fits.
+//!   goes first, and the small one only while the full one has no reply.
+//! - A hop that says "too big" does not count as a loss: the kernel learns the size, as a pod's
+//!   would, and the next attempt fits.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
@@ -23,161 +24,190 @@ use nix::sys::socket::{
 
 use super::network::Family;
 
-/// traceroute's, on which nothing listens.
+/// The port that traceroute uses, on which nothing listens.
 const UDP_PORT: u16 = 33434;
-/// "discard". A reset is as good an answer as a connection.
+/// The port of the "discard" service. It need not be open, since a reset shows that a host is up.
 pub(super) const TCP_PORT: u16 = 9;
 
 /// Where a probe goes.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct ProbeTarget {
     pub target: IpAddr,
+    /// The number of hops to the host that should answer.
     pub ttl: u8,
-    /// The size of the full packet.
+    /// The size of the full packet in bytes, headers included.
     pub mtu: u32,
-    /// Who is asked by TCP whether it is up, to tell a dead path from a dead host.
+    /// A host to ask by TCP whether it is up, which tells a dead path from a dead host.
     pub host: Option<IpAddr>,
 }
 
+/// An ICMP error that came back for a probe.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ProbeReply {
     pub from: IpAddr,
-    /// "Time exceeded", which only the hop at the end of the TTL sends. Else it is a refusal.
+    /// True for "time exceeded", which only the hop at the end of the TTL sends. Any other error is
+    /// a refusal.
     pub is_expiry: bool,
 }
 
+/// Everything that came back for one `ProbeTarget`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ProbeReplies {
     /// The reply to a packet of either size.
     pub any: Option<ProbeReply>,
+    /// The reply to the full packet.
     pub full: Option<ProbeReply>,
+    /// Whether `ProbeTarget::host` answered by TCP. It is also false if the host was not asked.
     pub host_answers: bool,
 }
 
 /// How long to wait for replies.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pace {
-    /// For a baseline, which keeps flanneld waiting. It asks every host, silent path or not.
+    /// Waits 240 ms at most. It suits a baseline, during which flanneld is kept waiting. Every host
+    /// is asked by TCP at once, whether or not its path is silent.
     Quick,
-    /// For a verdict. It outlasts the second for which a kernel may withhold its ICMP errors.
+    /// Waits 1650 ms at most. It suits a verdict, since it outlasts the second for which a kernel
+    /// may withhold its ICMP errors.
     Thorough,
 }
 
-/// When each attempt ends, in milliseconds from the start.
-pub(super) fn attempts(pace: Pace) -> &'static [u64] {
+/// Returns the time at which each attempt ends, in milliseconds from the start of the first.
+pub(super) fn attempt_deadlines(pace: Pace) -> &'static [u64] {
     match pace {
         Pace::Quick => &[40, 120, 240],
         Pace::Thorough => &[80, 200, 1300, 1650],
     }
 }
 
-/// All at once. An error means that this process may not send them.
-pub fn send(aims: &[ProbeTarget], pace: Pace) -> io::Result<Vec<ProbeReplies>> {
-    let mut flights = aims
+/// Probes all targets at once, and returns their replies in the same order. A target is tried again
+/// until its full packet gets a reply or the attempts run out.
+///
+/// Silence is no error. An error means that this process may not send probes.
+pub fn send(targets: &[ProbeTarget], pace: Pace) -> io::Result<Vec<ProbeReplies>> {
+    let mut probes = targets
         .iter()
         .map(ProbeSockets::new)
         .collect::<io::Result<Vec<_>>>()?;
     let start = Instant::now();
 
-    for (attempt, end) in attempts(pace).iter().enumerate() {
+    for (attempt, end) in attempt_deadlines(pace).iter().enumerate() {
         let is_first = attempt == 0;
-        for flight in flights.iter_mut().filter(|it| it.is_open()) {
-            flight.send(!is_first)?;
+        for probe in probes.iter_mut().filter(|probe| probe.awaits_full_reply()) {
+            probe.send_full()?;
+            if !is_first {
+                probe.send_small()?;
+            }
             if !is_first || pace == Pace::Quick {
-                flight.ask_host()?;
+                probe.ask_host()?;
             }
         }
 
-        // Behind a firewall a host never answers, so only one attempt waits for that alone.
-        let is_awaited = |it: &ProbeSockets| it.is_open() || (is_first && it.to_host.is_some());
+        // A host behind a firewall never answers by TCP, so only the first attempt goes on waiting
+        // when nothing but that answer is missing.
+        let is_awaited = |probe: &ProbeSockets| {
+            probe.awaits_full_reply() || (is_first && probe.to_host.is_some())
+        };
         let deadline = start + Duration::from_millis(*end);
-        while flights.iter().any(is_awaited) && wait(&flights, deadline)? {
-            for flight in &mut flights {
-                flight.receive();
+        while probes.iter().any(is_awaited) && wait_for_event(&probes, deadline)? {
+            for probe in &mut probes {
+                probe.receive();
             }
         }
     }
 
     // On a busy node, the time may be up before this thread gets to see a reply.
-    for flight in &mut flights {
-        flight.receive();
+    for probe in &mut probes {
+        probe.receive();
     }
-    Ok(flights.into_iter().map(|it| it.heard).collect())
+    Ok(probes.into_iter().map(|probe| probe.replies).collect())
 }
 
-/// The sockets of one aim. Where the kernel has no route to the target, only its host is asked.
+/// The sockets that probe one target, and the replies so far. If the kernel has no route to the
+/// target, there are no UDP sockets, and only its host is asked.
 struct ProbeSockets {
-    aim: ProbeTarget,
+    target: ProbeTarget,
     small: Option<UdpSocket>,
     full: Option<UdpSocket>,
+    /// The TCP connection to the target's host, while it is under way.
     to_host: Option<TcpStream>,
     has_asked_host: bool,
-    heard: ProbeReplies,
+    replies: ProbeReplies,
 }
 
 impl ProbeSockets {
-    fn new(aim: &ProbeTarget) -> io::Result<Self> {
+    fn new(target: &ProbeTarget) -> io::Result<Self> {
         Ok(Self {
-            aim: *aim,
-            small: udp_socket(aim)?,
-            full: udp_socket(aim)?,
+            target: *target,
+            small: udp_socket(target)?,
+            full: udp_socket(target)?,
             to_host: None,
             has_asked_host: false,
-            heard: ProbeReplies::default(),
+            replies: ProbeReplies::default(),
         })
     }
 
-    fn is_open(&self) -> bool {
-        self.heard.full.is_none()
+    fn awaits_full_reply(&self) -> bool {
+        self.replies.full.is_none()
     }
 
-    fn send(&self, with_small: bool) -> io::Result<()> {
-        let payload = vec![0; Family::of(self.aim.target).payload_of(self.aim.mtu)];
-        send_on(self.full.as_ref(), &payload)?;
-        if with_small && self.heard.any.is_none() {
+    /// Sends the packet that fills the MTU.
+    fn send_full(&self) -> io::Result<()> {
+        let payload = vec![0; Family::of(self.target.target).payload_of(self.target.mtu)];
+        send_on(self.full.as_ref(), &payload)
+    }
+
+    /// Sends the packet with no payload, unless some packet has already had a reply.
+    fn send_small(&self) -> io::Result<()> {
+        if self.replies.any.is_none() {
             send_on(self.small.as_ref(), &[])?;
         }
         Ok(())
     }
 
+    /// Starts a TCP connection to the target's host, to learn whether it is up. Only the first call
+    /// does anything.
     fn ask_host(&mut self) -> io::Result<()> {
         if self.has_asked_host {
             return Ok(());
         }
-        let Some(host) = self.aim.host else {
+        let Some(host) = self.target.host else {
             return Ok(());
         };
         self.has_asked_host = true;
-        let socket = socket_with_errors(host, SockType::Stream, None)?;
+        let socket = socket_with_error_queue(host, SockType::Stream, None)?;
         let address = SockaddrStorage::from(SocketAddr::new(host, TCP_PORT));
         match connect(socket.as_raw_fd(), &address) {
             Ok(()) | Err(Errno::EINPROGRESS) => self.to_host = Some(socket.into()),
-            Err(cause) => self.heard.host_answers = cause == Errno::ECONNREFUSED,
+            Err(cause) => self.replies.host_answers = cause == Errno::ECONNREFUSED,
         }
         Ok(())
     }
 
+    /// Records the replies that have arrived, without waiting for more.
     fn receive(&mut self) {
-        let [full, small] = [&self.full, &self.small].map(|it| it.as_ref().and_then(take_reply));
-        self.heard.full = self.heard.full.or(full);
-        self.heard.any = self.heard.any.or(full).or(small);
+        let [full, small] =
+            [&self.full, &self.small].map(|socket| socket.as_ref().and_then(take_icmp_error));
+        self.replies.full = self.replies.full.or(full);
+        self.replies.any = self.replies.any.or(full).or(small);
 
         let Some(stream) = &self.to_host else {
             return;
         };
         let error = stream.take_error().ok().flatten();
         if error.is_some() || stream.peer_addr().is_ok() {
-            // A firewall that rejects is the host's answer too, if it comes from the host.
-            self.heard.host_answers = match take_reply(stream) {
-                Some(refusal) => Some(refusal.from) == self.aim.host,
-                None => error.is_none_or(|it| it.kind() == io::ErrorKind::ConnectionRefused),
+            // A firewall's rejection counts as an answer too, if it comes from the host itself.
+            self.replies.host_answers = match take_icmp_error(stream) {
+                Some(refusal) => Some(refusal.from) == self.target.host,
+                None => error.is_none_or(|cause| cause.kind() == io::ErrorKind::ConnectionRefused),
             };
             self.to_host = None;
         }
     }
 }
 
-pub(super) fn socket_with_errors(
+/// Opens a non-blocking socket of the family of `to`, which queues the ICMP errors that it gets.
+pub(super) fn socket_with_error_queue(
     to: IpAddr,
     kind: SockType,
     protocol: Option<SockProtocol>,
@@ -194,20 +224,27 @@ pub(super) fn socket_with_errors(
     }
 }
 
-fn udp_socket(aim: &ProbeTarget) -> io::Result<Option<UdpSocket>> {
-    let socket = UdpSocket::from(socket_with_errors(aim.target, SockType::Datagram, None)?);
-    match aim.target {
-        IpAddr::V4(_) => socket.set_ttl(aim.ttl.into())?,
-        IpAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6Ttl, &aim.ttl.into())?,
+/// Opens a UDP socket with the target's TTL, and connects it. Returns `None` if it cannot connect,
+/// as when there is no route.
+fn udp_socket(target: &ProbeTarget) -> io::Result<Option<UdpSocket>> {
+    let socket = UdpSocket::from(socket_with_error_queue(
+        target.target,
+        SockType::Datagram,
+        None,
+    )?);
+    match target.target {
+        IpAddr::V4(_) => socket.set_ttl(target.ttl.into())?,
+        IpAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6Ttl, &target.ttl.into())?,
     }
-    match socket.connect((aim.target, UDP_PORT)) {
+    match socket.connect((target.target, UDP_PORT)) {
         Ok(()) => Ok(Some(socket)),
         Err(cause) if is_forbidden(&cause) => Err(cause),
         Err(_) => Ok(None),
     }
 }
 
-/// Any other error is that of an earlier packet, or the loss of this one.
+/// Sends `payload` if there is a socket, and fails only if sending is forbidden. Any other error
+/// belongs to an earlier packet, or just means that this packet is lost.
 pub(super) fn send_on(socket: Option<&UdpSocket>, payload: &[u8]) -> io::Result<()> {
     match socket.map(|socket| socket.send(payload)) {
         Some(Err(cause)) if is_forbidden(&cause) => Err(cause),
@@ -215,32 +252,36 @@ pub(super) fn send_on(socket: Option<&UdpSocket>, payload: &[u8]) -> io::Result<
     }
 }
 
-/// By a security policy or an OUTPUT rule, neither of which a pod's packet would meet.
+/// Returns true if a security policy or an OUTPUT rule refused the packet. A pod's packet would
+/// meet neither, so this says nothing about the path.
 fn is_forbidden(cause: &io::Error) -> bool {
     cause.raw_os_error() == Some(libc::EPERM)
 }
 
-/// Returns whether a socket has news before `deadline`.
-fn wait(flights: &[ProbeSockets], deadline: Instant) -> io::Result<bool> {
+/// Waits until any socket of `probes` has something to report. Returns false if `deadline` comes
+/// first.
+fn wait_for_event(probes: &[ProbeSockets], deadline: Instant) -> io::Result<bool> {
     let mut sockets: Vec<(BorrowedFd<'_>, PollFlags)> = Vec::new();
-    for flight in flights {
-        // An error wakes `poll` unasked.
-        let udp = flight.small.iter().chain(&flight.full);
-        sockets.extend(udp.map(|it| (it.as_fd(), PollFlags::empty())));
+    for probe in probes {
+        // `poll` reports a queued error without being asked for any event.
+        let udp = probe.small.iter().chain(&probe.full);
+        sockets.extend(udp.map(|socket| (socket.as_fd(), PollFlags::empty())));
         sockets.extend(
-            flight
+            probe
                 .to_host
                 .iter()
-                .map(|it| (it.as_fd(), PollFlags::POLLOUT)),
+                .map(|socket| (socket.as_fd(), PollFlags::POLLOUT)),
         );
     }
     let mut polled: Vec<_> = sockets
         .into_iter()
-        .map(|(it, flags)| PollFd::new(it, flags))
+        .map(|(socket, flags)| PollFd::new(socket, flags))
         .collect();
     poll_until(&mut polled, deadline)
 }
 
+/// Waits for an event on any of `polled`. Returns false if `deadline` comes first or has passed. An
+/// interruption by a signal gives true, so that the caller looks and then waits again.
 pub(super) fn poll_until(polled: &mut [PollFd<'_>], deadline: Instant) -> io::Result<bool> {
     let left = deadline.saturating_duration_since(Instant::now());
     match poll(
@@ -253,18 +294,24 @@ pub(super) fn poll_until(polled: &mut [PollFd<'_>], deadline: Instant) -> io::Re
     }
 }
 
-/// Empties the socket's error queue, and returns the first reply in it.
-pub(super) fn take_reply(socket: &impl AsRawFd) -> Option<ProbeReply> {
+/// Empties the socket's error queue, and returns the first ICMP error in it that counts as a reply.
+pub(super) fn take_icmp_error(socket: &impl AsRawFd) -> Option<ProbeReply> {
     let mut space = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
     let mut first = None;
     let flags = MsgFlags::MSG_ERRQUEUE;
     while let Ok(message) = recvmsg::<()>(socket.as_raw_fd(), &mut [], Some(&mut space), flags) {
-        first = first.or(message.cmsgs().into_iter().flatten().find_map(reply_in));
+        first = first.or(message
+            .cmsgs()
+            .into_iter()
+            .flatten()
+            .find_map(parse_icmp_error));
     }
     first
 }
 
-fn reply_in(message: ControlMessageOwned) -> Option<ProbeReply> {
+/// Turns a message of the error queue into a reply. Returns `None` for "too big", and for an error
+/// that has no sender.
+fn parse_icmp_error(message: ControlMessageOwned) -> Option<ProbeReply> {
     const TIME_EXCEEDED: u8 = 11;
     const TIME_EXCEEDED_V6: u8 = 3;
 

@@ -9,7 +9,8 @@ use super::error::{Error, Result};
 /// More threads than this only add memory: there are about twenty plugins.
 const MAX_THREADS: usize = 4;
 
-/// Maps work that needs the CPU, on no more threads than the cgroup's quota pays for.
+/// Applies CPU-bound `work` to each item in parallel, and returns the results in the items' order.
+/// It uses no more threads than the cgroup's quota pays for.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let threads = if items.len() < 2 {
         1
@@ -19,11 +20,14 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<
     map_on(threads.min(MAX_THREADS), items, work)
 }
 
-/// Maps work that mostly waits for the disk, where concurrent syncs share a journal commit.
+/// Applies `work` that mostly waits for the disk to each item in parallel, and returns the results
+/// in the items' order. It ignores the CPU quota, since concurrent syncs share a journal commit.
 pub fn map_io<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     map_on(MAX_THREADS, items, work)
 }
 
+/// Applies `work` to each item on up to `threads` threads, of which the calling thread is one. Each
+/// thread takes the next free item, and the results are put back in order.
 fn map_on<T: Sync, R: Send>(threads: usize, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let next = AtomicUsize::new(0);
     let drain = || {
@@ -45,6 +49,8 @@ fn map_on<T: Sync, R: Send>(threads: usize, items: &[T], work: impl Fn(&T) -> R 
     results.into_iter().map(|(_, result)| result).collect()
 }
 
+/// Starts a scoped thread. Unlike `Scope::spawn`, it returns an error rather than panic if the
+/// thread cannot start.
 pub fn spawn<'scope, R: Send + 'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
     work: impl FnOnce() -> R + Send + 'scope,
@@ -54,6 +60,7 @@ pub fn spawn<'scope, R: Send + 'scope>(
         .map_err(no_thread)
 }
 
+/// Makes the error for a thread that could not be started.
 pub fn no_thread(cause: std::io::Error) -> Error {
     Error::of_process("start a thread", &cause)
 }

@@ -1,4 +1,5 @@
-//! Runs a plugin within limits of time and output, and ends every process that it started.
+//! Runs a program, such as a plugin, within limits of time and output, and ends every process that
+//! it started.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -16,16 +17,20 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{Pid, getpid};
 
+/// The limit on stderr, and the default limit on stdout, in bytes.
 const MAX_OUTPUT: usize = 64 * 1024;
-/// How long a silent process is left alone. Each look costs CPU, of which a pod has little.
+/// How long to sleep between looks at a silent process. Each look costs CPU, of which a pod has
+/// little.
 const TURN_MILLIS: u8 = 20;
-/// Our loop takes a turn at least that often, so a gap this long means that it was stopped.
+/// A gap this long between two looks means that we were stopped or frozen, since the loop otherwise
+/// looks every `TURN_MILLIS`.
 const PAUSE: Duration = Duration::from_secs(2);
 /// Asks whether a child has ended, without waiting for it or reaping it.
 const PEEK: WaitPidFlag = WaitPidFlag::WEXITED
     .union(WaitPidFlag::WNOHANG)
     .union(WaitPidFlag::WNOWAIT);
 
+/// How the run of a program ended.
 pub enum ProcessEnd {
     Exited {
         status: ExitStatus,
@@ -33,20 +38,25 @@ pub enum ProcessEnd {
         stderr: Vec<u8>,
     },
     TimedOut,
-    /// The time ran out, but it or we had been stopped or frozen.
+    /// The time ran out, but the program or this process had been stopped or frozen meanwhile.
     Paused,
+    /// `ProcessLimits::is_cancelled` returned true.
     Cancelled,
+    /// The program's stdout passed its limit.
     PrintsWithoutEnd,
 }
 
+/// The conditions on which a running program is killed.
 pub struct ProcessLimits<'a> {
     pub time: Duration,
-    /// Of stdout, in bytes.
+    /// The most that the program may print to stdout, in bytes.
     pub output: usize,
+    /// Is called at each look at the program, and ends the run by returning true.
     pub is_cancelled: &'a dyn Fn() -> bool,
 }
 
 impl ProcessLimits<'_> {
+    /// Returns limits with this timeout, the default limit on output, and no way to cancel.
     pub fn of_time(time: Duration) -> Self {
         Self {
             time,
@@ -58,23 +68,28 @@ impl ProcessLimits<'_> {
 
 /// How the wait for a process ended.
 enum WaitResult {
-    /// With its stdout and stderr.
+    /// The process exited. These are its stdout and stderr.
     Exited([Vec<u8>; 2]),
     CutShort(ProcessEnd),
 }
 
+/// Runs `command` as `run_within` does, with `limit` as its timeout and the default limit on
+/// output.
 pub fn run(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<ProcessEnd> {
     run_within(command, input, &ProcessLimits::of_time(limit))
 }
 
-/// `command` must read `input`, unless that fits in a pipe. Only the start of its stderr is kept.
+/// Runs `command` with `input` on stdin until it exits or passes a limit, and then kills whatever
+/// it left running. Only the start of its stderr is kept.
+///
+/// The program must read `input` unless that fits in a pipe, because the write has no timeout.
 pub fn run_within(
     command: &mut Command,
     input: &[u8],
     limits: &ProcessLimits<'_>,
 ) -> io::Result<ProcessEnd> {
     let _reaper = Reaper::start();
-    // Pipes throughout, since a container may have no /dev/null.
+    // All three streams are pipes, since a container may have no /dev/null.
     let mut child = spawn(
         command
             .stdin(Stdio::piped())
@@ -82,13 +97,14 @@ pub fn run_within(
             .stderr(Stdio::piped()),
     )?;
     if let Some(mut stdin) = child.stdin.take() {
-        // Most plugins exit without reading it.
+        // The write may fail, since most plugins exit without reading their input.
         let _ = stdin.write_all(input);
     }
 
     let output = read_until_exit(&mut child, limits);
 
-    // It has not been reaped, so its id still names its own group. Either may be gone already.
+    // The child has not been reaped, so its id still names its own process group. Errors are
+    // ignored, since the group or the child may be gone already.
     let _ = killpg(id_of(&child), Signal::SIGKILL);
     let _ = child.kill();
     let status = child.wait()?;
@@ -98,10 +114,12 @@ pub fn run_within(
             stdout,
             stderr,
         },
-        WaitResult::CutShort(ending) => ending,
+        WaitResult::CutShort(end) => end,
     })
 }
 
+/// Starts `command` in a process group of its own, and retries briefly on "text file busy".
+///
 /// A child of another thread holds our descriptors until its own exec, which can make a file that
 /// we have just written and closed look busy.
 fn spawn(command: &mut Command) -> io::Result<Child> {
@@ -120,6 +138,8 @@ fn id_of(child: &Child) -> Pid {
     Pid::from_raw(child.id() as i32)
 }
 
+/// Collects the child's stdout and stderr until it exits or passes one of `limits`. The child is
+/// neither killed nor reaped here.
 fn read_until_exit(child: &mut Child, limits: &ProcessLimits<'_>) -> io::Result<WaitResult> {
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     let start = Instant::now();
@@ -137,14 +157,16 @@ fn read_until_exit(child: &mut Child, limits: &ProcessLimits<'_>) -> io::Result<
         if stdout.len() > limits.output {
             return Ok(WaitResult::CutShort(ProcessEnd::PrintsWithoutEnd));
         }
-        // A process that it left behind may keep the pipes open, so their end is not waited for.
+        // Do not wait for the pipes to close, since a process that the child left behind may keep
+        // them open.
         let is_drained = !has_more && (!has_more_errors || stderr.len() > MAX_OUTPUT);
         if has_exited && is_drained {
             return Ok(WaitResult::Exited([stdout, stderr]));
         }
 
         if !has_exited && last_turn - start >= limits.time {
-            let is_stopped = |it: &ProcessInfo| it.group == id_of(child) && it.is_stopped;
+            let is_stopped =
+                |process: &ProcessInfo| process.group == id_of(child) && process.is_stopped;
             was_paused |= processes().iter().any(is_stopped);
             return Ok(WaitResult::CutShort(if was_paused {
                 ProcessEnd::Paused
@@ -165,7 +187,7 @@ fn await_output(child: &Child) -> io::Result<()> {
     let open = stdout.into_iter().chain(stderr);
     let mut pipes: Vec<_> = open.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
     if pipes.is_empty() {
-        // Its exit most likely follows at once.
+        // The child has closed both pipes, so its exit most likely follows at once.
         std::thread::sleep(Duration::from_micros(500));
         return Ok(());
     }
@@ -176,7 +198,10 @@ fn await_output(child: &Child) -> io::Result<()> {
     }
 }
 
-/// Reads what a pipe holds now, and returns whether there was anything. At its end it is closed.
+/// Reads once from a pipe without waiting, and returns true if there may be more to read.
+///
+/// The bytes are added to `into`, unless that already holds more than `max`. At the end of the
+/// stream the pipe is closed, and `open` becomes `None`.
 fn read_ready(
     open: &mut Option<impl Read + AsFd>,
     into: &mut Vec<u8>,
@@ -200,46 +225,52 @@ fn read_ready(
     Ok(count > 0)
 }
 
-/// While any plugin runs, a process that leaves its group and its parent becomes our child. The
-/// last reaper to be dropped ends those.
+/// A guard that kills the processes which a program leaves behind.
+///
+/// While any guard lives, this process is a subreaper, so a descendant that has left its group and
+/// lost its parent becomes our child. Dropping the last guard kills those children.
 struct Reaper;
 
-struct Reaping {
+/// What all `Reaper` guards share.
+struct ReaperState {
+    /// How many guards exist.
     running: usize,
-    /// Children that are no plugin's, such as a logger that a shell started before it became us.
+    /// The children that we had before the first guard, which are not killed. An example is a
+    /// logger that a shell started before it executed this program.
     spared: BTreeSet<Pid>,
 }
 
-static REAPING: Mutex<Reaping> = Mutex::new(Reaping {
+static REAPER_STATE: Mutex<ReaperState> = Mutex::new(ReaperState {
     running: 0,
     spared: BTreeSet::new(),
 });
 
 impl Reaper {
+    /// Makes a guard. The first one notes the present children, and makes this process a subreaper.
     fn start() -> Self {
-        let mut reaping = REAPING.lock().unwrap_or_else(PoisonError::into_inner);
-        if reaping.running == 0 {
-            reaping.spared = children();
+        let mut state = REAPER_STATE.lock().unwrap_or_else(PoisonError::into_inner);
+        if state.running == 0 {
+            state.spared = children();
             // If this is refused, the plugin's process group is still ended.
             let _ = set_child_subreaper(true);
         }
-        reaping.running += 1;
+        state.running += 1;
         Self
     }
 }
 
 impl Drop for Reaper {
     fn drop(&mut self) {
-        let mut reaping = REAPING.lock().unwrap_or_else(PoisonError::into_inner);
-        reaping.running -= 1;
-        if reaping.running > 0 {
+        let mut state = REAPER_STATE.lock().unwrap_or_else(PoisonError::into_inner);
+        state.running -= 1;
+        if state.running > 0 {
             return;
         }
 
-        // The children of each one that ends become ours in turn.
+        // Repeat until none is left, since the children of each killed process become ours in turn.
         loop {
             let mut has_ended_any = false;
-            for &orphan in children().difference(&reaping.spared) {
+            for &orphan in children().difference(&state.spared) {
                 has_ended_any |=
                     kill(orphan, Signal::SIGKILL).is_ok() && waitpid(orphan, None).is_ok();
             }
@@ -247,19 +278,23 @@ impl Drop for Reaper {
                 break;
             }
         }
-        // As above.
+        // A refusal is harmless here, as it is in `start`.
         let _ = set_child_subreaper(false);
     }
 }
 
+/// Returns the ids of this process's children.
 fn children() -> BTreeSet<Pid> {
     if waitid(Id::All, PEEK) == Err(Errno::ECHILD) {
         return BTreeSet::new();
     }
-    let ours = processes().into_iter().filter(|it| it.parent == getpid());
-    ours.map(|it| it.id).collect()
+    let ours = processes()
+        .into_iter()
+        .filter(|process| process.parent == getpid());
+    ours.map(|process| process.id).collect()
 }
 
+/// What `/proc/PID/stat` says about one process.
 struct ProcessInfo {
     id: Pid,
     parent: Pid,
@@ -267,7 +302,8 @@ struct ProcessInfo {
     is_stopped: bool,
 }
 
-/// As far as `/proc` shows them.
+/// Lists the processes that `/proc` shows. The list is empty if `/proc` is missing or belongs to
+/// another PID namespace.
 fn processes() -> Vec<ProcessInfo> {
     // The ids in a /proc of another PID namespace would name other processes.
     let us = getpid().to_string();

@@ -1,4 +1,5 @@
-//! Where a node's paths are from this process: under `--root`, with symlinks kept inside it.
+//! Turns node paths into real paths. A node path is how the node names a file, and a real path is
+//! where this process finds it: under `--root`, with symlinks kept inside that directory.
 
 use std::collections::BinaryHeap;
 use std::ffi::OsString;
@@ -10,10 +11,12 @@ use super::error::{Context, Result, if_present};
 /// The kernel's own limit on symlinks in one path.
 const MAX_LINKS: usize = 40;
 
+/// The directory that stands for the node's `/`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Root(PathBuf);
 
 impl Root {
+    /// Makes `path` the root. It is made canonical if it exists, and otherwise absolute.
     pub fn new(path: &Path) -> Self {
         Self(
             fs::canonicalize(path)
@@ -22,6 +25,7 @@ impl Root {
         )
     }
 
+    /// Returns the root of a run without `--root`, where the node's `/` is our own.
     pub fn host() -> Self {
         Self("/".into())
     }
@@ -30,12 +34,14 @@ impl Root {
         *self == Self::host()
     }
 
-    /// Follows every symlink as the node would: an absolute target starts again at the root.
+    /// Returns the real path of `node_path`, following every symlink as the node would: an absolute
+    /// target starts again at the root, and `..` stops there. The path need not exist.
     pub fn follow(&self, node_path: &Path) -> PathBuf {
         self.walk(node_path, |_| {})
     }
 
-    /// Like `follow`, and shows `visit` each directory entry on the way.
+    /// Resolves a path as `follow` does, and calls `visit` with the real path of each directory
+    /// entry on the way.
     pub fn walk(&self, node_path: &Path, mut visit: impl FnMut(&Path)) -> PathBuf {
         let parts = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let mut rest = parts(node_path);
@@ -54,8 +60,8 @@ impl Root {
                 if let Some(target) = self.link_target(&real) {
                     links += 1;
                     if links > MAX_LINKS {
-                        // A loop. This name cannot exist, where the link itself might lead outside
-                        // the root.
+                        // The links form a loop. Return a name that cannot exist, because the link
+                        // itself might lead outside the root.
                         return self.0.join("too many levels of symbolic links\0");
                     }
                     real.pop();
@@ -66,7 +72,8 @@ impl Root {
         real
     }
 
-    /// What the link at a real path says, as the node would read it.
+    /// Returns the target of the symlink at a real path, as the node would read it, or `None` if no
+    /// symlink can be read there.
     pub fn link_target(&self, real: &Path) -> Option<PathBuf> {
         let target = fs::read_link(real).ok()?;
         // A link made from outside the root already carries the prefix.
@@ -77,7 +84,8 @@ impl Root {
         }
     }
 
-    /// The directory entry itself: symlinks are followed up to, but not in, the last component.
+    /// Returns the real path of the directory entry itself. Symlinks among its parents are
+    /// followed, but a symlink in the last component is not.
     pub fn entry(&self, node_path: &Path) -> PathBuf {
         match (node_path.parent(), node_path.file_name()) {
             (Some(parent), Some(name)) => self.follow(parent).join(name),
@@ -85,24 +93,24 @@ impl Root {
         }
     }
 
-    /// The node's own name for a real path.
+    /// Turns a real path back into a node path.
     pub fn on_node(&self, real: &Path) -> PathBuf {
         Path::new("/").join(real.strip_prefix(&self.0).unwrap_or(real))
     }
 
-    /// The sorted names in a directory. One that is absent has none.
+    /// Lists the names in a directory of the node, sorted. A missing directory counts as empty.
     pub fn names(&self, node_dir: &Path) -> Result<Vec<OsString>> {
         names_in(&self.follow(node_dir))
     }
 }
 
-/// The names in a directory, in byte order. One that is absent has none.
+/// Lists the names in a directory, in byte order. A missing directory counts as empty.
 pub fn names_in(dir: &Path) -> Result<Vec<OsString>> {
     names_where(dir, usize::MAX, |_| true)
 }
 
-/// The first `max` of the names that `keep` accepts. A huge directory takes no more memory than
-/// those.
+/// Lists the first `max` names, in byte order, of those in `dir` that `keep` accepts. Only that
+/// many are held in memory, however large the directory is. A missing directory counts as empty.
 pub fn names_where(dir: &Path, max: usize, keep: impl Fn(&str) -> bool) -> Result<Vec<OsString>> {
     let Some(entries) = if_present(fs::read_dir(dir)).doing("list", dir)? else {
         return Ok(Vec::new());

@@ -5,7 +5,8 @@ use std::path::Path;
 
 const ATTRIBUTE: &str = "security.selinux";
 
-/// The label of the directory entry itself. Without SELinux there is none, or the call is refused.
+/// Returns the label of `path`, without following a symlink there. Returns `None` if there is no
+/// label or the call is refused, as on a node without SELinux.
 pub fn of(path: &Path) -> Option<String> {
     let label = xattr::get(path, ATTRIBUTE).ok()??;
     Some(
@@ -15,12 +16,13 @@ pub fn of(path: &Path) -> Option<String> {
     )
 }
 
-/// Returns whether the policy allowed it.
+/// Sets the label of `path`. Returns false if that fails, as when the policy forbids it.
 pub fn set(path: &Path, label: &str) -> bool {
     xattr::set(path, ATTRIBUTE, format!("{label}\0").as_bytes()).is_ok()
 }
 
-/// Whether two labels grant the same. Their first part only says which SELinux user made the file.
+/// Returns true if two labels grant the same access. Their first part is ignored, since it only
+/// says which SELinux user made the file.
 pub fn is_alike(one: &str, other: &str) -> bool {
     one.split(':').skip(1).eq(other.split(':').skip(1))
 }

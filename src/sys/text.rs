@@ -1,13 +1,15 @@
-//! Text: decoded as editors save it, and made safe to print.
+//! Decodes text as editors save it, and makes text safe to print or to publish.
 
 use std::fmt;
 
-/// The most that a config, settings or checksum file may hold.
+/// The most bytes that a config, settings or checksum file may hold.
 pub const LIMIT: u64 = 1 << 20;
 
+/// What an error message calls content for which `is_html` is true.
 pub const HTML_PAGE: &str = "an HTML page, probably a login or error page of the server or a proxy";
 
-/// Decodes UTF-8 or UTF-16, without the BOM and with LF line ends. The error completes "it ...".
+/// Decodes UTF-8 or UTF-16, drops the byte order mark, and turns all line ends into LF. The error
+/// completes the sentence "it ...".
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks::<2>();
@@ -31,7 +33,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
         .replace('\r', "\n"))
 }
 
-/// The line and column, from 1, of a byte offset.
+/// Returns the line and column of a byte offset. Both count from 1, and the column counts bytes.
 pub fn position(bytes: &[u8], offset: usize) -> (usize, usize) {
     let lines = || bytes[..offset.min(bytes.len())].split(|byte| *byte == b'\n');
     (
@@ -40,6 +42,7 @@ pub fn position(bytes: &[u8], offset: usize) -> (usize, usize) {
     )
 }
 
+/// Returns true if content that starts with these bytes looks like an HTML page.
 pub fn is_html(start: &[u8]) -> bool {
     let start = String::from_utf8_lossy(&start[..start.len().min(1024)]).to_lowercase();
     let start = start.trim_start_matches('\u{feff}').trim_start();
@@ -49,7 +52,8 @@ pub fn is_html(start: &[u8]) -> bool {
             .any(|tag| start.contains(tag))
 }
 
-/// Names what a copy from a web page or a chat has left in a line that does not parse.
+/// Returns advice if a line that does not parse holds a leftover of copying from a web page or a
+/// chat: a Markdown fence or a no-break space.
 pub fn paste_slip(line: &str) -> Option<&'static str> {
     if line.starts_with("```") {
         return Some("remove the Markdown fences (```)");
@@ -58,22 +62,25 @@ pub fn paste_slip(line: &str) -> Option<&'static str> {
         .then_some("replace the no-break space in that line with a plain one")
 }
 
-/// Escapes what could steer a terminal or forge a line of output.
+/// Escapes control characters and bidirectional overrides, which could steer a terminal or forge a
+/// line of output.
 pub fn printable(text: &str) -> String {
-    let steers =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_unsafe = |character: char| {
+        character.is_control()
+            || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
     let mut safe = String::new();
-    for c in text.chars() {
-        if steers(c) {
-            safe.extend(c.escape_default());
+    for character in text.chars() {
+        if is_unsafe(character) {
+            safe.extend(character.escape_default());
         } else {
-            safe.push(c);
+            safe.push(character);
         }
     }
     safe
 }
 
-/// Joins names for a message.
+/// Joins items with commas, for a message.
 pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items
         .into_iter()
@@ -82,7 +89,8 @@ pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
         .join(", ")
 }
 
-/// The start of another program's message, which may be of any length.
+/// Trims a message and cuts it to 400 characters, with "..." if it was longer. Another program's
+/// message may be of any length.
 pub fn excerpt(message: &str) -> String {
     const MAX_CHARACTERS: usize = 400;
     let mut start: String = message.trim().chars().take(MAX_CHARACTERS).collect();
@@ -92,7 +100,7 @@ pub fn excerpt(message: &str) -> String {
     start
 }
 
-/// Like `list`, for names of which there may be thousands.
+/// Joins the first five items with commas and counts the rest, for lists that may have thousands.
 pub fn first_few<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 5;
     let mut items = items.into_iter();
@@ -103,18 +111,23 @@ pub fn first_few<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
-/// One line of bounded length, with no value and no words of a plugin in it.
+/// One line of bounded length that is safe to show to those who are not root on the node. The
+/// history, the health probes, systemd's status line and the Node's condition take only this type.
+///
+/// It holds no variable's value and no words of a plugin. A value may be a secret, and so may a
+/// config that a plugin quotes. No escaping makes such text harmless, so it is left out. The log,
+/// which only root reads, has all of it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PublicText(String);
 
 impl PublicText {
-    /// For our own words, with names of files and figures. Nothing from inside a config may be
-    /// passed here unless it is known to hold no value.
+    /// Escapes and shortens text that the caller knows to be safe: our own words, file names and
+    /// figures. Pass nothing from inside a config unless it is known to hold no variable's value.
     pub fn vetted(words: impl AsRef<str>) -> Self {
         Self(excerpt(&printable(words.as_ref())))
     }
 
-    /// With a few words of our own in front.
+    /// Returns this text with `lead` and a colon in front. `lead` must be safe to publish too.
     pub fn after(&self, lead: impl fmt::Display) -> Self {
         Self::vetted(format!("{lead}: {self}"))
     }

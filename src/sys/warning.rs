@@ -3,7 +3,8 @@
 use serde::Serialize;
 use strum::{Display, VariantNames};
 
-/// The class of a warning. Its name is public, as `warnings[].kind`.
+/// The class of a warning. Its name is public, as `warnings[].kind`, and is listed in
+/// docs/interface.md.
 #[derive(Clone, Copy, Debug, Display, Eq, PartialEq, Serialize, VariantNames)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -38,6 +39,7 @@ pub enum WarningKind {
     RuntimeNotWatching,
 }
 
+/// Something that the operator should know, although the run goes on.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Warning {
     pub kind: WarningKind,
@@ -52,6 +54,7 @@ impl Warning {
         }
     }
 
+    /// Writes the warning to the log, with control characters escaped.
     pub fn log(&self) {
         tracing::warn!(kind = %self.kind, "{}", crate::sys::text::printable(&self.message));
     }
