@@ -25,26 +25,30 @@ const ESSENTIAL: &[&str] = &[
     "defaultNetworks",
     "readinessindicatorfile",
 ];
-/// They lie no deeper than in a Multus delegate's IPAM.
+/// How deep essential keys are looked for. None lies deeper than in a Multus delegate's IPAM.
 const ESSENTIAL_LEVELS: usize = 8;
+/// How many items of an abridged list or object are looked at, besides its essential keys.
 const MAX_ITEMS: usize = 32;
-/// What is kept of a list or object once the room is used up.
-const RESERVE: usize = 512;
+/// How many list items and essential fields are kept even when the rest of the allowance is used
+/// up.
+const MAX_ESSENTIAL_VALUES: usize = 512;
 
-/// Whole, if the text has no more than about `room` values.
-pub fn parse(bytes: &[u8], room: usize) -> serde_json::Result<Value> {
-    if cost(bytes) <= room {
+/// Parses JSON, whole if it has no more than about `max_values` values, and otherwise abridged. A
+/// syntax error is found even in a part that is left out.
+pub fn parse(bytes: &[u8], max_values: usize) -> serde_json::Result<Value> {
+    if count_values(bytes) <= max_values {
         return serde_json::from_slice(bytes);
     }
-    let mut room = ValueAllowance {
-        optional: room / 2,
-        essential: RESERVE,
+    let mut allowance = ValueAllowance {
+        optional: max_values / 2,
+        essential: MAX_ESSENTIAL_VALUES,
     };
-    room.abridge(serde_json::from_slice(bytes)?, 0)
+    allowance.abridge(serde_json::from_slice(bytes)?, 0)
 }
 
-/// No fewer than the values in the text: each but the first follows one of these marks.
-pub fn cost(text: &[u8]) -> usize {
+/// Returns an upper bound on the number of values in a JSON text, without parsing it. Every value
+/// but the first follows a comma or an opening bracket, so those are counted.
+pub fn count_values(text: &[u8]) -> usize {
     1 + text
         .iter()
         .filter(|byte| matches!(byte, b',' | b'[' | b'{'))
@@ -53,22 +57,33 @@ pub fn cost(text: &[u8]) -> usize {
 
 /// How many more values may be kept.
 struct ValueAllowance {
+    /// For values that are kept whole.
     optional: usize,
+    /// For list items and essential fields, which are kept even if they must be cut.
     essential: usize,
 }
 
 impl ValueAllowance {
-    /// The value, if all of it fits.
-    fn whole(&mut self, raw: &RawValue) -> serde_json::Result<Option<Value>> {
-        let Some(left) = self.optional.checked_sub(cost(raw.get().as_bytes())) else {
+    /// Parses `raw` whole and deducts its values from the allowance, or returns `None` if it has
+    /// too many.
+    fn parse_if_it_fits(&mut self, raw: &RawValue) -> serde_json::Result<Option<Value>> {
+        let Some(left) = self
+            .optional
+            .checked_sub(count_values(raw.get().as_bytes()))
+        else {
             return Ok(None);
         };
         self.optional = left;
         serde_json::from_str(raw.get()).map(Some)
     }
 
+    /// Parses as much of `raw` as the allowance permits. `level` is its depth in the document.
+    ///
+    /// A value that fits is kept whole, and so is a scalar. In a larger list or object, list items
+    /// and essential fields are abridged in turn, and any other field is kept only if it fits
+    /// whole.
     fn abridge(&mut self, raw: &RawValue, level: usize) -> serde_json::Result<Value> {
-        if let Some(value) = self.whole(raw)? {
+        if let Some(value) = self.parse_if_it_fits(raw)? {
             return Ok(value);
         }
         let is_list = raw.get().starts_with('[');
@@ -85,7 +100,7 @@ impl ValueAllowance {
                 self.essential -= 1;
                 Some(self.abridge(raw, level + 1)?)
             } else {
-                self.whole(raw)?
+                self.parse_if_it_fits(raw)?
             };
             match value {
                 Some(value) if is_list => items.push(value),
@@ -105,7 +120,8 @@ fn is_essential(key: &str) -> bool {
         .any(|essential| essential.eq_ignore_ascii_case(key))
 }
 
-/// The first items of a list or object, unparsed, and the essential keys wherever they stand.
+/// A serde visitor that collects the first items of a list or object, unparsed, and the essential
+/// keys wherever they stand. The items of a list get an empty key.
 struct FirstItems;
 
 impl<'de> Visitor<'de> for FirstItems {
@@ -163,7 +179,7 @@ mod tests {
         ] {
             let value = parse(document.to_string().as_bytes(), 1000).unwrap();
             assert_eq!([&value["name"], &value["plugins"][0]["type"]], ["n", "a"]);
-            assert!(cost(value.to_string().as_bytes()) < 1000);
+            assert!(count_values(value.to_string().as_bytes()) < 1000);
         }
     }
 

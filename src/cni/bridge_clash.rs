@@ -1,4 +1,4 @@
-//! Whether a config's bridge can live beside the links that the node has now.
+//! Finds out whether a config's bridge can work beside the links that the node already has.
 
 use std::fmt;
 
@@ -9,20 +9,21 @@ use super::interface::{AddressRange, Interface, interfaces};
 use super::subnet_file::SubnetFile;
 use crate::sys::{Link, NetworkState};
 
+/// Why a config's bridge cannot work on this node. `name` is the bridge that the config names, and
+/// `is_vital` says whether more than pods depend on the link that is in the way.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BridgeClash {
-    NotABridge {
-        name: String,
-        kind: String,
-    },
-    /// The bridge plugin refuses to add its own address beside this one.
+    /// A link of another kind has the bridge's name.
+    NotABridge { name: String, kind: String },
+    /// The bridge has `address`, and the bridge plugin refuses to add `wanted` beside it.
     OtherAddress {
         name: String,
         address: IpNet,
         wanted: IpNet,
         is_vital: bool,
     },
-    /// Pods would start, and the node would route their addresses to the other bridge.
+    /// The bridge `other` has addresses in `subnet`. Pods would start, but the node would route
+    /// their traffic to that bridge.
     ServedByOther {
         name: String,
         other: String,
@@ -31,6 +32,8 @@ pub enum BridgeClash {
     },
 }
 
+/// Returns the first clash between a bridge of `config` and the links in `network`. `subnet_file`
+/// gives the address ranges of a flannel entry.
 pub fn find_bridge_clash(
     config: &NetworkConfig,
     subnet_file: Option<&SubnetFile>,
@@ -38,10 +41,12 @@ pub fn find_bridge_clash(
 ) -> Option<BridgeClash> {
     interfaces(config, subnet_file)
         .iter()
-        .find_map(|interface| of_bridge(interface, network))
+        .find_map(|interface| clash_of_entry(interface, network))
 }
 
-fn of_bridge(interface: &Interface<'_>, network: &NetworkState) -> Option<BridgeClash> {
+/// Returns the clash of one entry's bridge, if it has one. The name is checked first. Addresses are
+/// checked only if the bridge is to hold the pods' gateway address.
+fn clash_of_entry(interface: &Interface<'_>, network: &NetworkState) -> Option<BridgeClash> {
     let name = interface.bridge()?.to_owned();
     let link = network.link(&name);
     if let Some(link) = link.filter(|link| !link.is_bridge()) {
@@ -74,7 +79,7 @@ fn of_bridge(interface: &Interface<'_>, network: &NetworkState) -> Option<Bridge
                 other
                     .addresses
                     .iter()
-                    .any(|address| diverts(address, range))
+                    .any(|address| diverts_traffic(address, range))
             }) {
                 let is_vital = network.is_vital(other);
                 return Some(BridgeClash::ServedByOther {
@@ -89,15 +94,18 @@ fn of_bridge(interface: &Interface<'_>, network: &NetworkState) -> Option<Bridge
     None
 }
 
-/// Whether the route that comes with another bridge's `address` takes traffic that is meant for the
-/// range. A wider subnet does no harm, since the narrower route wins.
-fn diverts(address: &IpNet, range: &AddressRange) -> bool {
+/// Returns true if the route that comes with another bridge's `address` takes traffic that is meant
+/// for `range`. A wider subnet does no harm, since the narrower route wins.
+fn diverts_traffic(address: &IpNet, range: &AddressRange) -> bool {
     let has_pods = address.network() <= range.last && range.first <= address.broadcast();
     range.subnet.contains(&address.trunc()) && (has_pods || address.contains(&range.gateway))
 }
 
-/// The plugin goes through the addresses in order until it meets its own. On the way it allows no
-/// IPv4 address, and no IPv6 address that overlaps.
+/// Returns the address on `bridge` that would make the bridge plugin refuse to add the gateway
+/// address of `set`.
+///
+/// The plugin goes through the addresses of that family in order until it meets its own. On the way
+/// it allows no IPv4 address, and no IPv6 address that overlaps its own.
 fn obstructing_address(bridge: &Link, set: &[AddressRange]) -> Option<IpNet> {
     let wanted = set[0].gateway_address();
     let is_foreign = |address: &IpNet| set.iter().all(|range| range.gateway_address() != *address);
@@ -105,7 +113,7 @@ fn obstructing_address(bridge: &Link, set: &[AddressRange]) -> Option<IpNet> {
         .addresses
         .iter()
         .copied()
-        .filter(|it| it.addr().is_ipv4() == wanted.addr().is_ipv4());
+        .filter(|address| address.addr().is_ipv4() == wanted.addr().is_ipv4());
     of_family.take_while(is_foreign).find(|address| {
         address.addr().is_ipv4()
             || address.contains(&wanted.addr())
@@ -114,7 +122,8 @@ fn obstructing_address(bridge: &Link, set: &[AddressRange]) -> Option<IpNet> {
 }
 
 impl BridgeClash {
-    /// What to do about it, in words.
+    /// Returns what the operator should do. Deleting a link is advised only if nothing but pods
+    /// depends on it.
     pub fn remedy(&self) -> String {
         let obstacle = self.obstacle();
         match self {
@@ -130,7 +139,8 @@ impl BridgeClash {
             }
         }
     }
-    /// The link that is in the way.
+
+    /// Returns the name of the link that is in the way.
     pub fn obstacle(&self) -> &str {
         match self {
             Self::NotABridge { name, .. } | Self::OtherAddress { name, .. } => name,
@@ -138,7 +148,8 @@ impl BridgeClash {
         }
     }
 
-    /// Whether more than pods may depend on that link, so that only the config can give way.
+    /// Returns true if more than pods may depend on the link that is in the way, so that only the
+    /// config can give way.
     pub fn is_obstacle_vital(&self) -> bool {
         match self {
             Self::NotABridge { .. } => true,

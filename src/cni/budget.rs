@@ -10,7 +10,7 @@ const MAX_BYTES: usize = 512 << 10;
 const MAX_VALUES: usize = 10_000;
 const MAX_PLUGINS: usize = 64;
 
-/// What the configs of one run have used so far. Each error completes "it ...".
+/// How many bytes and JSON values the configs of one run have used so far.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ConfigBudget {
     bytes: usize,
@@ -18,10 +18,11 @@ pub struct ConfigBudget {
 }
 
 impl ConfigBudget {
-    /// Counts one more config in, before it is parsed.
+    /// Adds one more config to the totals, and fails if they pass a limit. Call it before the
+    /// config is parsed. The error completes the sentence "it ...".
     pub fn spend(&mut self, text: &str) -> Result<(), String> {
         self.bytes += text.len();
-        self.values += abridge::cost(text.as_bytes());
+        self.values += abridge::count_values(text.as_bytes());
         if self.bytes > MAX_BYTES {
             return Err("is past the limit of 512 KiB for all configs together".into());
         }
@@ -32,11 +33,13 @@ impl ConfigBudget {
     }
 }
 
-/// Whether this file alone is past the limit, so that it must not be parsed whole.
+/// Returns true if this file alone is past the limit on JSON values, so that it must not be parsed
+/// whole.
 pub fn has_too_many_values(bytes: &[u8]) -> bool {
-    abridge::cost(bytes) > MAX_VALUES
+    abridge::count_values(bytes) > MAX_VALUES
 }
 
+/// Fails if the chain has more entries than the limit. The error completes the sentence "it ...".
 pub fn check_chain_length(network: &NetworkConfig) -> Result<(), String> {
     if network.plugins.len() > MAX_PLUGINS {
         return Err(format!("has more than the limit of {MAX_PLUGINS} plugins"));

@@ -1,4 +1,4 @@
-//! A network config, valid by libcni's rules, and the plugins that it needs.
+//! Parses a network config, and checks it by libcni's rules.
 
 use std::fmt;
 
@@ -46,33 +46,37 @@ impl From<String> for ConfigError {
 }
 
 impl From<ConfigError> for String {
-    fn from(fault: ConfigError) -> Self {
-        fault.to_string()
+    fn from(error: ConfigError) -> Self {
+        error.to_string()
     }
 }
 
-/// Always in list form. Two are equal when they mean the same, whatever their formatting.
+/// A valid network config. It is always in list form: a single plugin's config becomes a list of
+/// one. Two configs are equal when they mean the same, whatever their formatting.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NetworkConfig {
-    /// Everything but `plugins`.
+    /// Every top-level field but `plugins`.
     pub(super) header: Map<String, Value>,
+    /// The entries of the chain, in the order in which they run.
     pub plugins: Vec<Value>,
 }
 
 impl NetworkConfig {
-    /// Reads a file as a runtime does: strictly, and as a list only if it is a `.conflist`.
+    /// Parses a file as a runtime does: strictly, and as a list only if `as_list` is true, as it
+    /// should be for a name that ends in `.conflist`.
     pub fn load(bytes: &[u8], as_list: bool) -> Result<Self, ConfigError> {
         Self::from_value(json::parse_json(bytes)?, as_list)
     }
 
-    /// Like `load`, for a file that anyone may have written. One that is far larger than `ours`,
-    /// the text that belongs there, is abridged.
+    /// Parses a file that anyone may have written, as `load` does, but in bounded memory. A file
+    /// with far more values than `ours`, the text that belongs at its path, is abridged.
     pub fn load_foreign(bytes: &[u8], as_list: bool, ours: &str) -> Result<Self, ConfigError> {
-        let room = json::MAX_FOREIGN_VALUES + abridge::cost(ours.as_bytes());
-        Self::from_value(json::parse_json_within(bytes, room)?, as_list)
+        let max_values = json::MAX_FOREIGN_VALUES + abridge::count_values(ours.as_bytes());
+        Self::from_value(json::parse_json_within(bytes, max_values)?, as_list)
     }
 
-    /// Reads a list that is valid but for having no plugins of its own.
+    /// Parses a list whose `plugins` is missing or empty, which drop-in files may fill. Returns
+    /// `None` if the list has plugins of its own, or is invalid in any other way.
     pub fn load_hollow(bytes: &[u8]) -> Option<Self> {
         let mut value = json::parse_json_within(bytes, json::MAX_FOREIGN_VALUES).ok()?;
         if value
@@ -85,12 +89,14 @@ impl NetworkConfig {
         Some(Self::from_list(value).ok()?.with_plugins(Vec::new()))
     }
 
-    /// About how much memory `load_foreign` keeps of these bytes.
+    /// Estimates how many bytes of memory the result of `load_foreign` takes for this file.
     pub fn foreign_weight(bytes: &[u8]) -> usize {
         const PER_VALUE: usize = 160;
-        bytes.len() + abridge::cost(bytes).min(json::MAX_FOREIGN_VALUES) * PER_VALUE
+        bytes.len() + abridge::count_values(bytes).min(json::MAX_FOREIGN_VALUES) * PER_VALUE
     }
 
+    /// Checks parsed JSON as a list if `as_list` is true, and otherwise as a single plugin's
+    /// config. A list in the place of a single plugin gets an error that points to the file's name.
     fn from_value(value: Value, as_list: bool) -> Result<Self, ConfigError> {
         if as_list {
             return Self::from_list(value);
@@ -98,41 +104,48 @@ impl NetworkConfig {
         if is_list(&value) && field(&value, "type").is_none() {
             return Err(match Self::from_list(value) {
                 Ok(_) => ConfigError::ListUnderConfName,
-                Err(fault) => ConfigError::Other(format!(
-                    "{}, and it {fault}",
+                Err(error) => ConfigError::Other(format!(
+                    "{}, and it {error}",
                     ConfigError::ListUnderConfName
                 )),
             });
         }
-        Self::from_list(wrap(value))
+        Self::from_list(wrap_in_list(value))
     }
 
-    /// Reads what an operator supplies, and returns it with the text to publish.
+    /// Parses a config that the operator supplies, in either form and in any usual encoding.
+    /// Returns it with the text to publish, which is the decoded input, or a list of one if the
+    /// input was a single plugin's config.
     pub fn from_input(bytes: &[u8]) -> Result<(Self, String), String> {
         let text = text::decode(bytes)?;
         let value = json::parse_json(text.as_bytes())?;
-        let is_single = is_single(&value);
-        let config = Self::of_either_form(value).map_err(|fault| match fault {
+        let is_single_plugin = is_single_plugin(&value);
+        let config = Self::of_either_form(value).map_err(|error| match error {
             // libcni 1.3 would take it, but a rollback could not bring its chain back.
             ConfigError::NoPlugins => format!(
-                "{fault}; drop-ins may add to a config that cni-installer publishes, but not be all of it"
+                "{error}; drop-ins may add to a config that cni-installer publishes, but not be all of it"
             ),
-            fault => fault.into(),
+            error => error.into(),
         })?;
         config.check_flannel()?;
-        let text = if is_single { config.render() } else { text };
+        let text = if is_single_plugin {
+            config.render()
+        } else {
+            text
+        };
         Ok((config, text))
     }
 
-    /// From a list, or from a single plugin's config.
+    /// Checks parsed JSON that may be a list or a single plugin's config.
     pub fn of_either_form(value: Value) -> Result<Self, ConfigError> {
-        Self::from_list(if is_single(&value) {
-            wrap(value)
+        Self::from_list(if is_single_plugin(&value) {
+            wrap_in_list(value)
         } else {
             value
         })
     }
 
+    /// Checks a config in list form by libcni's rules, and returns the first error.
     fn from_list(value: Value) -> Result<Self, ConfigError> {
         let Value::Object(mut header) = value else {
             return Err(ConfigError::Other("must be a JSON object".into()));
@@ -141,14 +154,10 @@ impl NetworkConfig {
             .get("name")
             .and_then(Value::as_str)
             .ok_or(ConfigError::NoName)?;
-        if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
-        {
+        if !is_network_name(name) {
             return Err(ConfigError::BadName(name.into()));
         }
-        expect(
+        check_value(
             header.get("cniVersion"),
             Value::is_string,
             "\"cniVersion\" to be a string, such as \"1.0.0\"",
@@ -157,7 +166,7 @@ impl NetworkConfig {
             item.as_str()
                 .is_some_and(|text| text.parse::<Version>().is_ok())
         };
-        expect(
+        check_value(
             header.get("cniVersions"),
             |list| {
                 list.as_array()
@@ -165,16 +174,16 @@ impl NetworkConfig {
             },
             "\"cniVersions\" to be a list of versions",
         )?;
-        let is_switch = |value: &Value| {
+        let is_true_or_false = |value: &Value| {
             value.is_boolean()
                 || value
                     .as_str()
                     .is_some_and(|text| ["true", "false"].contains(&text.to_lowercase().as_str()))
         };
         for key in ["disableCheck", "disableGC", "loadOnlyInlinedPlugins"] {
-            expect(
+            check_value(
                 header.get(key),
-                is_switch,
+                is_true_or_false,
                 &format!("{key:?} to be true or false"),
             )?;
         }
@@ -189,7 +198,8 @@ impl NetworkConfig {
         Ok(Self { header, plugins })
     }
 
-    /// What libcni lets through, but flannel fails every pod for.
+    /// Fails if a flannel entry has a `delegate` that libcni lets through, but for which flannel
+    /// would fail every pod.
     fn check_flannel(&self) -> Result<(), String> {
         for plugin in self
             .plugins
@@ -197,12 +207,12 @@ impl NetworkConfig {
             .filter(|plugin| plugin_type(plugin) == FLANNEL)
         {
             let delegate = field(plugin, "delegate").filter(|delegate| !delegate.is_null());
-            expect(
+            check_value(
                 delegate,
                 Value::is_object,
                 "flannel's \"delegate\" to be an object",
             )?;
-            expect(
+            check_value(
                 delegate.and_then(|delegate| delegate.get("type")),
                 is_plugin_name,
                 "flannel's \"delegate.type\" to be a plugin's name",
@@ -219,6 +229,7 @@ impl NetworkConfig {
         Ok(())
     }
 
+    /// Returns the network's name.
     pub fn name(&self) -> &str {
         self.header
             .get("name")
@@ -226,17 +237,20 @@ impl NetworkConfig {
             .unwrap_or_default()
     }
 
+    /// Returns the plugin type of each entry, in the chain's order.
     pub fn types(&self) -> impl Iterator<Item = &str> {
         self.plugins.iter().map(plugin_type)
     }
 
+    /// Returns the first entry of the type `flannel`.
     pub fn flannel(&self) -> Option<&Value> {
         self.plugins
             .iter()
             .find(|plugin| plugin_type(plugin) == FLANNEL)
     }
 
-    /// Whether libcni 1.3 appends the files of `<conf dir>/<network name>/` to the chain.
+    /// Returns true if libcni 1.3 appends the files of `<conf dir>/<network name>/` to the chain.
+    /// It does so unless the config sets `loadOnlyInlinedPlugins`.
     pub fn loads_subdirectory(&self) -> bool {
         let only_inlined = self.header.get("loadOnlyInlinedPlugins");
         !only_inlined.is_some_and(|value| {
@@ -247,6 +261,7 @@ impl NetworkConfig {
         })
     }
 
+    /// Returns a copy with `plugins` as its chain. The new entries are not checked.
     pub fn with_plugins(&self, plugins: Vec<Value>) -> Self {
         Self {
             header: self.header.clone(),
@@ -254,18 +269,20 @@ impl NetworkConfig {
         }
     }
 
+    /// Returns the config as JSON in list form.
     pub fn to_value(&self) -> Value {
         let mut fields = self.header.clone();
         fields.insert("plugins".into(), self.plugins.clone().into());
         Value::Object(fields)
     }
 
+    /// Returns the config as the text of a `.conflist`: indented JSON with a final newline.
     pub fn render(&self) -> String {
         format!("{:#}\n", self.to_value())
     }
 }
 
-/// A key inside a plugin. As in Go, case does not matter and the last one wins.
+/// Looks up a key inside an entry. As in Go, case does not matter and the last match wins.
 pub fn field<'a>(plugin: &'a Value, key: &str) -> Option<&'a Value> {
     plugin
         .as_object()?
@@ -275,39 +292,42 @@ pub fn field<'a>(plugin: &'a Value, key: &str) -> Option<&'a Value> {
         .map(|(_, value)| value)
 }
 
+/// Returns the `type` of an entry, or an empty string if it has none.
 pub fn plugin_type(plugin: &Value) -> &str {
     field(plugin, "type")
         .and_then(Value::as_str)
         .unwrap_or_default()
 }
 
+/// Checks that an entry names a plugin, and that the fields which libcni reads have the right JSON
+/// types. The error completes the sentence "it ...".
 pub fn check_plugin_entry(plugin: &Value) -> Result<(), String> {
-    let given = |key| field(plugin, key).filter(|value| !value.is_null());
-    expect(
-        Some(given("type").unwrap_or(&Value::Null)),
+    let non_null = |key| field(plugin, key).filter(|value| !value.is_null());
+    check_value(
+        Some(non_null("type").unwrap_or(&Value::Null)),
         is_plugin_name,
         "a \"type\" that is a plugin's name, with no slash",
     )?;
-    let all_switches = |value: &Value| {
+    let are_all_booleans = |value: &Value| {
         value
             .as_object()
             .is_some_and(|map| map.values().all(Value::is_boolean))
     };
-    expect(
-        given("capabilities"),
-        all_switches,
+    check_value(
+        non_null("capabilities"),
+        are_all_booleans,
         "each of \"capabilities\" to be true or false",
     )?;
     for key in ["ipam", "dns"] {
-        expect(
-            given(key),
+        check_value(
+            non_null(key),
             Value::is_object,
             &format!("{key:?} to be an object"),
         )?;
     }
     for key in ["name", "cniVersion"] {
-        expect(
-            given(key),
+        check_value(
+            non_null(key),
             Value::is_string,
             &format!("{key:?} to be a string"),
         )?;
@@ -319,21 +339,23 @@ pub fn check_plugin_entry(plugin: &Value) -> Result<(), String> {
                 .is_some_and(|list| list.iter().all(Value::is_string))
     };
     for key in ["nameservers", "search", "options"] {
-        expect(
-            given("dns").and_then(|dns| field(dns, key)),
+        check_value(
+            non_null("dns").and_then(|dns| field(dns, key)),
             is_strings,
             &format!("\"dns.{key}\" to be a list of strings"),
         )?;
     }
-    let ipam_type = given("ipam").and_then(|ipam| field(ipam, "type"));
-    expect(
+    let ipam_type = non_null("ipam").and_then(|ipam| field(ipam, "type"));
+    check_value(
         ipam_type,
         |name| name == "" || is_plugin_name(name),
         "\"ipam.type\" to be a plugin's name, with no slash",
     )
 }
 
-fn expect(
+/// Fails with "needs WANTED" if `value` is present and `is_right` rejects it. A missing value
+/// passes.
+fn check_value(
     value: Option<&Value>,
     is_right: impl Fn(&Value) -> bool,
     wanted: &str,
@@ -345,6 +367,13 @@ fn expect(
     }
 }
 
+fn is_network_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric() || "_.-".contains(character))
+}
+
 fn is_plugin_name(value: &Value) -> bool {
     value.as_str().is_some_and(is_file_name)
 }
@@ -353,12 +382,14 @@ fn is_list(value: &Value) -> bool {
     value.get("plugins").is_some()
 }
 
-fn is_single(value: &Value) -> bool {
+/// Returns true if `value` is a single plugin's config: it has a `type` and no `plugins`.
+fn is_single_plugin(value: &Value) -> bool {
     !is_list(value) && field(value, "type").is_some()
 }
 
-/// Makes a list of one from a single plugin's config.
-fn wrap(mut plugin: Value) -> Value {
+/// Makes a list of one from a single plugin's config. The name and the CNI versions move from the
+/// entry to the top level.
+fn wrap_in_list(mut plugin: Value) -> Value {
     let Some(fields) = plugin.as_object_mut() else {
         return plugin;
     };

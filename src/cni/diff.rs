@@ -1,5 +1,5 @@
-//! What changes in a config's meaning, field by field. Formatting and the order of keys are no
-//! change.
+//! Lists how two configs differ in meaning, field by field. Formatting and the order of keys do not
+//! count as differences.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +12,11 @@ use super::config::{NetworkConfig, plugin_type};
 /// which keeps a diff in proportion to the configs.
 const MAX_PATH_BYTES: usize = 120;
 
-/// `None` is a field that is not there.
+/// One field that differs between two configs. `before` is `None` if the field was added, and
+/// `after` is `None` if it was removed.
 #[derive(Debug, Serialize)]
 pub struct FieldChange {
-    /// Such as `plugins[flannel].delegate.mtu`.
+    /// The path to the field, such as `plugins[flannel].delegate.mtu`.
     pub field: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<Value>,
@@ -23,13 +24,14 @@ pub struct FieldChange {
     pub after: Option<Value>,
 }
 
-/// `None` is no config at all.
+/// Returns the fields that differ between `old` and `new`. `None` stands for no config at all, so
+/// that every field of the other counts as added or removed.
 pub fn diff_configs(old: Option<&NetworkConfig>, new: Option<&NetworkConfig>) -> Vec<FieldChange> {
-    let (old, new) = (fields(old), fields(new));
+    let (old, new) = (comparable_fields(old), comparable_fields(new));
     let mut changes = Vec::new();
-    compare("", &old, &new, &mut changes);
+    diff_objects("", &old, &new, &mut changes);
 
-    // Entries run in their order, so that is meaning too.
+    // Entries run in their order, so a new order is a change too.
     let is_reordered = !shared_entries(&old, &new).eq(shared_entries(&new, &old));
     if is_reordered {
         let order = |fields| Some(shared_entries(fields, fields).collect());
@@ -42,9 +44,9 @@ pub fn diff_configs(old: Option<&NetworkConfig>, new: Option<&NetworkConfig>) ->
     changes
 }
 
-/// The top-level fields, with each entry under its type, so that one more does not shift the
-/// others.
-fn fields(config: Option<&NetworkConfig>) -> Map<String, Value> {
+/// Returns the top-level fields, with each entry of the chain as a field `plugins[TYPE]`. Entries
+/// are keyed by type and not by index, so that adding one does not shift the others.
+fn comparable_fields(config: Option<&NetworkConfig>) -> Map<String, Value> {
     let Some(config) = config else {
         return Map::new();
     };
@@ -65,6 +67,8 @@ fn fields(config: Option<&NetworkConfig>) -> Map<String, Value> {
     fields
 }
 
+/// Returns the names of the entries that both results of `comparable_fields` have, in the order of
+/// `one`.
 fn shared_entries<'a>(
     one: &'a Map<String, Value>,
     other: &'a Map<String, Value>,
@@ -74,7 +78,9 @@ fn shared_entries<'a>(
         .filter_map(|key| key.strip_prefix("plugins[")?.strip_suffix(']'))
 }
 
-fn compare(
+/// Adds to `changes` each key whose value differs between two objects, and descends into nested
+/// objects. `prefix` is the path to the two objects.
+fn diff_objects(
     prefix: &str,
     old: &Map<String, Value>,
     new: &Map<String, Value>,
@@ -90,7 +96,7 @@ fn compare(
             (Some(Value::Object(old)), Some(Value::Object(new)))
                 if field.len() <= MAX_PATH_BYTES =>
             {
-                compare(&format!("{field}."), old, new, changes)
+                diff_objects(&format!("{field}."), old, new, changes)
             }
             (before, after) => changes.push(FieldChange {
                 field,

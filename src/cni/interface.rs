@@ -1,4 +1,5 @@
-//! What the entries of a chain do on the node's side: the bridges, ranges and links that they use.
+//! Says what the entries of a chain do on the node's side: which bridges, address ranges and
+//! firewall programs they use.
 
 use std::net::IpAddr;
 
@@ -9,16 +10,20 @@ use super::FLANNEL;
 use super::config::{NetworkConfig, field, plugin_type};
 use super::subnet_file::SubnetFile;
 
-/// One entry as the plugin that does its work sees it: for `flannel`, that is its delegate.
+/// One entry of a chain, as the plugin that does its work sees it. For a `flannel` entry that
+/// plugin is the delegate, with the defaults that flannel gives it.
 pub struct Interface<'a> {
+    /// The type of the plugin that does the work.
     pub plugin: &'a str,
+    /// That plugin's fields: the entry itself, or flannel's `delegate`.
     settings: &'a Value,
+    /// The entry's `ipam` object, or JSON null if it has none.
     pub ipam: &'a Value,
     pub is_flannel: bool,
     subnet_file: Option<&'a SubnetFile>,
 }
 
-/// Addresses that host-local hands out.
+/// A range of addresses that host-local hands out, from `first` to `last` inclusive.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AddressRange {
     pub subnet: IpNet,
@@ -27,6 +32,8 @@ pub struct AddressRange {
     pub last: IpAddr,
 }
 
+/// Returns an `Interface` for each entry of the chain, in order. A flannel entry takes its ranges
+/// and some of its defaults from `subnet_file`.
 pub fn interfaces<'a>(
     config: &'a NetworkConfig,
     subnet_file: Option<&'a SubnetFile>,
@@ -55,18 +62,23 @@ pub fn interfaces<'a>(
 }
 
 impl<'a> Interface<'a> {
+    /// Returns the plugin's field `key`. A JSON null counts as not set.
     pub fn setting(&self, key: &str) -> Option<&'a Value> {
         field(self.settings, key).filter(|value| !value.is_null())
     }
 
+    /// Returns the plugin's field `key` if it is a string that is not empty.
     pub fn text(&self, key: &str) -> Option<&'a str> {
         self.setting(key)?.as_str().filter(|text| !text.is_empty())
     }
 
+    /// Returns true if the plugin's field `key` is set to `true`.
     pub fn is_on(&self, key: &str) -> bool {
         self.setting(key) == Some(&Value::Bool(true))
     }
 
+    /// Returns the type of the IPAM plugin, or an empty string if there is none. Flannel's default
+    /// is `host-local`.
     pub fn ipam_plugin(&self) -> &'a str {
         if self.is_flannel && plugin_type(self.ipam).is_empty() {
             "host-local"
@@ -75,20 +87,20 @@ impl<'a> Interface<'a> {
         }
     }
 
+    /// Returns the name of the bridge that pods join, or `None` if the plugin is not `bridge`.
     pub fn bridge(&self) -> Option<&'a str> {
         (self.plugin == "bridge").then(|| self.text("bridge").unwrap_or("cni0"))
     }
 
-    /// Whether the node takes the pods' gateway address, and so routes for them.
+    /// Returns true if the node takes the pods' gateway address, and so routes for them.
     pub fn is_gateway(&self) -> bool {
         let by_default = self.is_flannel && self.setting("isGateway").is_none();
-        self.plugin == "ptp"
-            || (self.plugin == "bridge"
-                && (by_default || self.is_on("isGateway") || self.is_on("isDefaultGateway")))
+        let wants_gateway = by_default || self.is_on("isGateway") || self.is_on("isDefaultGateway");
+        self.plugin == "ptp" || (self.plugin == "bridge" && wants_gateway)
     }
 
-    /// The bridge, if it gets the gateway's address itself. With a VLAN, that goes on a link of its
-    /// own.
+    /// Returns the name of the bridge if the bridge itself gets the gateway address. With a VLAN it
+    /// does not, since the address then goes on a link of its own.
     pub fn gateway_bridge(&self) -> Option<&'a str> {
         let has_vlan = self.setting("vlan").is_some_and(|vlan| *vlan != 0);
         if self.is_gateway() && !has_vlan {
@@ -98,6 +110,8 @@ impl<'a> Interface<'a> {
         }
     }
 
+    /// Returns true if the plugin writes rules to masquerade the pods' traffic. Unless `ipMasq` is
+    /// set, flannel's delegate does so exactly when the subnet file says that flanneld does not.
     pub fn masquerades(&self) -> bool {
         let by_default = self.is_flannel && self.subnet_file.is_some_and(|file| !file.masquerades);
         matches!(self.plugin, "bridge" | "ptp")
@@ -106,6 +120,8 @@ impl<'a> Interface<'a> {
                 .map_or(by_default, |_| self.is_on("ipMasq"))
     }
 
+    /// Returns the MTU that the entry sets or, for flannel, that the subnet file gives. `None`
+    /// leaves the choice to the plugin.
     pub fn mtu(&self) -> Option<u32> {
         let from_flanneld = if self.is_flannel {
             self.subnet_file.map(|file| file.mtu)
@@ -118,12 +134,14 @@ impl<'a> Interface<'a> {
             .filter(|mtu| *mtu > 0)
     }
 
-    /// The firewall plugin does that with iptables, whichever its back end.
+    /// Returns true if the entry sets an `ingressPolicy` other than `open`. The firewall plugin
+    /// enforces such a policy with iptables, whichever back end it uses otherwise.
     pub fn isolates_bridges(&self) -> bool {
-        self.text("ingressPolicy").is_some_and(|it| it != "open")
+        self.text("ingressPolicy")
+            .is_some_and(|policy| policy != "open")
     }
 
-    /// The programs that it runs for every pod, to write firewall rules.
+    /// Returns the programs that the plugin runs for every pod to write firewall rules.
     pub fn firewall_tools(&self) -> Vec<&'static str> {
         let mut tools = Vec::new();
         let has_ipv6 = self
@@ -138,16 +156,16 @@ impl<'a> Interface<'a> {
             tools.push("iptables");
             tools.extend((has_ipv6 || filters).then_some("ip6tables"));
         }
-        if (self.masquerades() && uses_nft)
-            || (self.plugin == "bridge" && self.is_on("macspoofchk"))
-        {
+        let checks_mac_spoofing = self.plugin == "bridge" && self.is_on("macspoofchk");
+        if (self.masquerades() && uses_nft) || checks_mac_spoofing {
             tools.push("nft");
         }
         tools
     }
 
-    /// A pod gets one address from each set. Ranges that do not parse are left out: the plugin
-    /// refuses those.
+    /// Returns host-local's sets of ranges, or none for another IPAM plugin. A pod gets one address
+    /// from each set, and no set is empty. Ranges that do not parse are left out, since the plugin
+    /// refuses them.
     pub fn range_sets(&self) -> Vec<Vec<AddressRange>> {
         if self.ipam_plugin() != "host-local" {
             return Vec::new();
@@ -156,7 +174,9 @@ impl<'a> Interface<'a> {
             vec![AddressRange::parse(self.ipam).into_iter().collect()];
         if self.is_flannel {
             let subnets = self.subnet_file.iter().flat_map(|file| &file.subnets);
-            sets.extend(subnets.map(|subnet| AddressRange::whole(*subnet).into_iter().collect()));
+            sets.extend(
+                subnets.map(|subnet| AddressRange::whole_subnet(*subnet).into_iter().collect()),
+            );
         } else {
             for set in field(self.ipam, "ranges")
                 .and_then(Value::as_array)
@@ -178,7 +198,9 @@ impl<'a> Interface<'a> {
 }
 
 impl AddressRange {
-    fn whole(subnet: IpNet) -> Option<Self> {
+    /// Returns the range of all host addresses in `subnet`, with the first as the gateway. Returns
+    /// `None` if the subnet has fewer than two.
+    fn whole_subnet(subnet: IpNet) -> Option<Self> {
         let mut hosts = subnet
             .hosts()
             .filter(|address| *address != subnet.network());
@@ -191,18 +213,20 @@ impl AddressRange {
         })
     }
 
+    /// Reads one of host-local's ranges. A missing `gateway`, `rangeStart` or `rangeEnd` takes its
+    /// default from the subnet.
     fn parse(range: &Value) -> Option<Self> {
-        let whole = Self::whole(field(range, "subnet")?.as_str()?.parse().ok()?)?;
+        let whole_subnet = Self::whole_subnet(field(range, "subnet")?.as_str()?.parse().ok()?)?;
         let address = |key| field(range, key)?.as_str()?.parse().ok();
         Some(Self {
-            gateway: address("gateway").unwrap_or(whole.gateway),
-            first: address("rangeStart").unwrap_or(whole.first),
-            last: address("rangeEnd").unwrap_or(whole.last),
-            ..whole
+            gateway: address("gateway").unwrap_or(whole_subnet.gateway),
+            first: address("rangeStart").unwrap_or(whole_subnet.first),
+            last: address("rangeEnd").unwrap_or(whole_subnet.last),
+            ..whole_subnet
         })
     }
 
-    /// The address that the bridge gets.
+    /// Returns the address that the bridge gets: the gateway, with the subnet's prefix length.
     pub fn gateway_address(&self) -> IpNet {
         IpNet::new(self.gateway, self.subnet.prefix_len()).unwrap_or(self.subnet)
     }

@@ -1,4 +1,4 @@
-//! JSON as libcni reads it, with the usual mistakes named.
+//! Parses JSON as strictly as libcni does, and explains the usual mistakes.
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -6,37 +6,41 @@ use serde_json::Value;
 use super::abridge;
 use crate::sys::text;
 
+/// How deeply lists and objects may nest.
 const MAX_LEVELS: usize = 64;
 
 /// How many values of another program's file are kept. A usual config has some dozens.
 pub const MAX_FOREIGN_VALUES: usize = 2000;
 
-/// The error completes the sentence "it ...".
+/// Parses a whole JSON document. The error completes the sentence "it ...".
 pub fn parse_json(bytes: &[u8]) -> Result<Value, String> {
     parse_json_within(bytes, usize::MAX)
 }
 
-/// Abridges a text of more than `room` values.
-pub fn parse_json_within(bytes: &[u8], room: usize) -> Result<Value, String> {
+/// Parses JSON as `parse_json` does, but leaves parts out if the document has more than about
+/// `max_values` values. `abridge.rs` says which parts are kept.
+pub fn parse_json_within(bytes: &[u8], max_values: usize) -> Result<Value, String> {
     if bytes.trim_ascii().is_empty() {
         return Err("is empty".into());
     }
-    let value = abridge::parse(bytes, room).map_err(|error| explain(bytes, &error))?;
-    if levels(&value) > MAX_LEVELS {
-        Err(too_deep())
+    let value =
+        abridge::parse(bytes, max_values).map_err(|error| explain_syntax_error(bytes, &error))?;
+    if nesting_depth(&value) > MAX_LEVELS {
+        Err(too_deep_message())
     } else {
         Ok(value)
     }
 }
 
-fn too_deep() -> String {
+fn too_deep_message() -> String {
     format!("is nested deeper than the limit of {MAX_LEVELS} levels")
 }
 
-fn levels(value: &Value) -> usize {
+/// Returns how many levels of lists and objects `value` has. A scalar has none.
+fn nesting_depth(value: &Value) -> usize {
     match value {
-        Value::Array(items) => 1 + items.iter().map(levels).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(levels).max().unwrap_or(0),
+        Value::Array(items) => 1 + items.iter().map(nesting_depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(nesting_depth).max().unwrap_or(0),
         _ => 0,
     }
 }
@@ -44,16 +48,16 @@ fn levels(value: &Value) -> usize {
 /// Returns true if `bytes` nest too deeply before their first mistake of syntax, if they have one.
 fn is_too_deep(bytes: &[u8]) -> bool {
     // serde_json skips a value at any depth, so this finds only mistakes of syntax.
-    let sound = match serde_json::from_slice::<IgnoredAny>(bytes) {
+    let valid_part = match serde_json::from_slice::<IgnoredAny>(bytes) {
         Ok(_) => bytes,
         Err(error) => split_at_error(bytes, &error).0,
     };
     let (mut depth, mut in_string) = (0_usize, false);
-    let mut sound = sound.iter();
-    while let Some(byte) = sound.next() {
+    let mut valid_part = valid_part.iter();
+    while let Some(byte) = valid_part.next() {
         match byte {
             b'"' => in_string = !in_string,
-            b'\\' => drop(sound.next()),
+            b'\\' => drop(valid_part.next()),
             b'[' | b'{' if !in_string => depth += 1,
             b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
             _ => {}
@@ -76,11 +80,12 @@ fn split_at_error<'a>(bytes: &'a [u8], error: &serde_json::Error) -> (&'a [u8], 
     (before, after.split(is_line_end).next().unwrap_or_default())
 }
 
-/// Names the mistake. serde_json keeps its error codes private, so the cause is read from the
-/// bytes around the error.
-fn explain(bytes: &[u8], error: &serde_json::Error) -> String {
+/// Describes a parse error with its position and likely cause, such as a comment or a trailing
+/// comma. serde_json keeps its error codes private, so the cause is read from the bytes around the
+/// error.
+fn explain_syntax_error(bytes: &[u8], error: &serde_json::Error) -> String {
     if is_too_deep(bytes) {
-        return too_deep();
+        return too_deep_message();
     }
     let (before, rest) = split_at_error(bytes, error);
     let rest = String::from_utf8_lossy(rest);
@@ -101,8 +106,8 @@ fn explain(bytes: &[u8], error: &serde_json::Error) -> String {
         "JSON allows no trailing comma"
     } else if rest.starts_with(['\'', '\u{201c}', '\u{201d}']) {
         "JSON needs straight double quotes"
-    } else if let Some(slip) = text::paste_slip(&rest) {
-        slip
+    } else if let Some(advice) = text::paste_slip(&rest) {
+        advice
     } else if error.is_eof() {
         "the file ends early"
     } else {
@@ -115,6 +120,7 @@ fn explain(bytes: &[u8], error: &serde_json::Error) -> String {
     )
 }
 
+/// Returns true if the first line that is neither blank nor a comment starts with `---` or `key:`.
 fn is_yaml(source: &str) -> bool {
     let first = source
         .lines()
@@ -125,7 +131,7 @@ fn is_yaml(source: &str) -> bool {
         !key.is_empty()
             && key
                 .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+                .all(|character| character.is_ascii_alphanumeric() || "-_.".contains(character))
     };
     first.starts_with("---") || first.split_once(':').is_some_and(|(key, _)| is_key(key))
 }

@@ -4,18 +4,22 @@ use std::path::{Path, PathBuf};
 
 use crate::sys::{Error, ErrorKind, Result, Root, default_directories};
 
-/// All that `status`, `doctor`, `rollback` and `uninstall` need of the settings.
+/// The node's root and directories, as the settings give them. `status`, `doctor`, `rollback` and
+/// `uninstall` need no other settings. The three directories are node paths.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
     pub root: Root,
+    /// `None` if the settings do not name it.
     pub bin_dir: Option<PathBuf>,
+    /// `None` if the settings do not name it.
     pub conf_dir: Option<PathBuf>,
     pub state_dir: PathBuf,
 }
 
 impl Layout {
-    /// The bin and conf dirs: as declared, else as recorded, else the usual ones. Another name for
-    /// a recorded directory is no change.
+    /// Returns the bin dir and the conf dir to use: each as declared, else as `recorded`, else the
+    /// usual one. If a declared path leads to the recorded directory, the recorded name is kept, so
+    /// that another name for it is no change.
     pub fn directories(&self, recorded: Option<(&Path, &Path)>) -> (PathBuf, PathBuf) {
         let choose = |declared: &Option<PathBuf>, fallback: &Path| match declared {
             Some(dir)
@@ -32,18 +36,18 @@ impl Layout {
         )
     }
 
-    /// A runtime would load `record.json` as a config, and we would collect plugins as our own
+    /// Fails if the bin or conf dir is the state dir, or lies in its `store` or `originals`. A
+    /// runtime would then load `record.json` as a config, or we would delete plugins as our own
     /// debris.
     pub fn check_apart(&self, recorded: Option<(&Path, &Path)>) -> Result<()> {
         let (bin_dir, conf_dir) = self.directories(recorded);
         let state_dir = self.root.follow(&self.state_dir);
         for (name, dir) in [("bin dir", bin_dir), ("conf dir", conf_dir)] {
             let real = self.root.follow(&dir);
-            if real == state_dir
-                || ["store", "originals"]
-                    .iter()
-                    .any(|part| real.starts_with(state_dir.join(part)))
-            {
+            let is_among_stored_files = ["store", "originals"]
+                .iter()
+                .any(|part| real.starts_with(state_dir.join(part)));
+            if real == state_dir || is_among_stored_files {
                 let message = format!(
                     "the state dir {} overlaps the {name} {}",
                     self.state_dir.display(),

@@ -1,4 +1,5 @@
-//! Entries that a service mesh chains into our conflist: taken out to compare, put back to publish.
+//! Handles the entries that a service mesh adds to the chain of our conflist. They are taken out
+//! before the file is compared with ours, and put back when we publish a new one.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -6,6 +7,7 @@ use serde_json::Value;
 use super::config::{NetworkConfig, plugin_type};
 use crate::sys::Globs;
 
+/// The plugin types that are known to add themselves to another network's chain.
 const MESHES: &[&str] = &[
     "istio-cni",
     "linkerd-cni",
@@ -19,23 +21,29 @@ const MESHES: &[&str] = &[
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct MeshEntry {
     pub entry: Value,
-    /// The type of the entry of ours that follows it, and which one of that type, from 0.
+    /// The entry of ours that follows this one: its type, and its index among the entries of that
+    /// type. `None` means that no entry of ours follows.
     pub before: Option<(String, usize)>,
 }
 
-pub fn is_mesh(name: &str, also: &Globs) -> bool {
-    MESHES.contains(&name) || also.matches(name)
+/// Returns true if the plugin type `name` is a known mesh, or matches `also_chained`, which is the
+/// setting `--keep-chained`.
+pub fn is_mesh(name: &str, also_chained: &Globs) -> bool {
+    MESHES.contains(&name) || also_chained.matches(name)
 }
 
-/// Splits `found` into its own part and the chained entries. A type that `ours` declares is not
-/// chained.
+/// Splits `found` into the config without mesh entries, and those entries. A type that `ours`
+/// declares itself does not count as a mesh entry.
+///
+/// If `found` starts with a mesh's plugin, it is that mesh's own network and is returned whole,
+/// unless the rest of its chain is exactly that of `ours`.
 pub fn split_mesh_entries(
     found: &NetworkConfig,
     ours: Option<&NetworkConfig>,
-    also: &Globs,
+    also_chained: &Globs,
 ) -> (NetworkConfig, Vec<MeshEntry>) {
     let is_declared = |name: &str| ours.is_some_and(|ours| ours.types().any(|own| own == name));
-    let is_chained = |name: &str| is_mesh(name, also) && !is_declared(name);
+    let is_chained = |name: &str| is_mesh(name, also_chained) && !is_declared(name);
     let mut own: Vec<Value> = Vec::new();
     let mut chained: Vec<MeshEntry> = Vec::new();
     for plugin in &found.plugins {
@@ -58,26 +66,30 @@ pub fn split_mesh_entries(
     }
 
     // With nothing before it to be chained to, such a plugin is the network itself.
-    let leads = found.types().next().is_some_and(is_chained);
-    if leads && ours.is_none_or(|ours| ours.plugins != own) {
+    let starts_with_mesh = found.types().next().is_some_and(is_chained);
+    if starts_with_mesh && ours.is_none_or(|ours| ours.plugins != own) {
         return (found.clone(), Vec::new());
     }
     (found.with_plugins(own), chained)
 }
 
-/// The entries that `found` chains to some version of `ours`. Another network says nothing about
-/// them, while ours without any means that their owner has removed them.
+/// Returns the mesh entries in `found`, if `found` is some version of `ours`.
+///
+/// An empty list means that `found` is exactly `ours`, so the mesh has removed any entries that it
+/// had. `None` means that `found` says nothing about them: it is another network, or a different
+/// version of ours with no mesh entries.
 pub fn mesh_entries_on(
     found: &NetworkConfig,
     ours: &NetworkConfig,
-    also: &Globs,
+    also_chained: &Globs,
 ) -> Option<Vec<MeshEntry>> {
-    let (own, chained) = split_mesh_entries(found, Some(ours), also);
+    let (own, chained) = split_mesh_entries(found, Some(ours), also_chained);
     let is_our_network = own.name() == ours.name() || own.types().next() == ours.types().next();
     (own == *ours || (is_our_network && !chained.is_empty())).then_some(chained)
 }
 
-/// Puts each entry back in front of the one that followed it, else at the end.
+/// Returns `ours` with the mesh entries put back. Each goes in front of the entry that followed it,
+/// or at the end if that entry is gone.
 pub fn merge_mesh_entries(ours: &NetworkConfig, chained: &[MeshEntry]) -> NetworkConfig {
     let mut plugins = ours.plugins.clone();
     for MeshEntry { entry, before } in chained {

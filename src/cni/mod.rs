@@ -1,11 +1,31 @@
-//! Network configs, as libcni and the plugins read them.
+//! Network configs as libcni and the plugins read them, and the names of plugins and their
+//! releases. Every other folder but `sys` may use this one.
 //!
-//! - Nothing here reads or writes a file, or knows which runtime the node has.
-//! - Top-level keys are case-sensitive, as in libcni. Keys inside a plugin are not, as in Go, so
-//!   read those with `config::field`.
-//! - A config may hold credentials. No message here repeats one whole.
+//! A config's chain is its `plugins` list, and an entry is one object in that list.
 //!
-//! Start with `config.rs`. `interface.rs` is what one entry makes of a pod's link.
+//! # Rules
+//!
+//! - Nothing here reads or writes a file's content, or knows which runtime the node has.
+//! - Top-level keys are case-sensitive, as in libcni. Keys inside an entry are not, as in Go, so
+//!   read those with `field`.
+//! - A config may hold credentials, so no message here repeats a whole config.
+//! - An error that is a `String` completes the sentence "it ...", so that the caller can put a
+//!   file's name in front.
+//!
+//! # Files
+//!
+//! - Parsing: `config.rs` has `NetworkConfig` and libcni's rules for it. `json.rs` explains syntax
+//!   errors, `abridge.rs` reads huge foreign files in little memory, `budget.rs` limits the size of
+//!   our own configs, and `variables.rs` fills in `${NAME}`.
+//! - What a config does: `requirements.rs` lists the plugins and CNI versions that it needs, and
+//!   `interface.rs` the bridges and address ranges that it uses. `bridge_clash.rs` compares those
+//!   with the node's links, and `diff.rs` compares two configs.
+//! - Other programs: `subnet_file.rs` reads flanneld's subnet file, `multus.rs` follows a Multus
+//!   config, and `mesh.rs` handles the entries that a service mesh adds to our config.
+//! - Where things are: `layout.rs` has the node's directories, `origin.rs` names the source of a
+//!   plugin, and `release_tag.rs` parses and orders versions.
+//!
+//! Start with `config.rs`.
 
 mod abridge;
 mod bridge_clash;
@@ -69,5 +89,5 @@ pub const REFERENCE_PLUGINS: &[&str] = &[
 pub const FLANNEL: &str = "flannel";
 pub const LOOPBACK: &str = "loopback";
 
-/// Where a plugin finds the programs that it runs.
+/// The `PATH` in which a plugin finds the programs that it runs.
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

@@ -1,4 +1,4 @@
-//! Where a Multus config sends pods.
+//! Reads from a Multus config which networks and files it sends pods to.
 
 use std::path::Path;
 
@@ -10,18 +10,20 @@ use crate::sys::base_name;
 /// The Multus entry of a config.
 pub struct Multus<'a>(&'a Value);
 
-/// The network that a pod gets first.
+/// How a Multus entry refers to its default network, which is the one that a pod gets first.
 pub enum MultusTarget<'a> {
     /// Thin Multus embeds a copy, which it refreshes only when it restarts.
     Copy(NetworkConfig),
     /// Thick Multus opens this file, or the first in this directory, for each pod.
     Path(&'a Path),
+    /// Multus looks the network up by this name.
     Name(&'a str),
-    /// Its daemon has the answer in settings of its own.
+    /// The config does not say, because the Multus daemon has the answer in settings of its own.
     Unknown,
 }
 
 impl<'a> Multus<'a> {
+    /// Finds the first Multus entry in `config`, if it has one.
     pub fn of(config: &'a NetworkConfig) -> Option<Self> {
         config
             .plugins
@@ -30,10 +32,12 @@ impl<'a> Multus<'a> {
             .map(Self)
     }
 
+    /// Returns the entry's type: `multus` or `multus-shim`.
     pub fn plugin(&self) -> &'a str {
         plugin_type(self.0)
     }
 
+    /// Returns the default network: `clusterNetwork` if that is set, else the first of `delegates`.
     pub fn target(&self) -> MultusTarget<'a> {
         match field(self.0, "clusterNetwork").and_then(Value::as_str) {
             Some(path) if path.contains('/') => return MultusTarget::Path(Path::new(path)),
@@ -43,12 +47,13 @@ impl<'a> Multus<'a> {
         let Some(copy) = field(self.0, "delegates").and_then(|delegates| delegates.get(0)) else {
             return MultusTarget::Unknown;
         };
-        // A copy that is no valid config is nobody's network.
+        // A copy that is no valid config gets the empty name, which matches no network.
         NetworkConfig::of_either_form(copy.clone())
             .map_or(MultusTarget::Name(""), MultusTarget::Copy)
     }
 
-    /// What it refers to: files, as its own container sees them, and networks by name.
+    /// Returns the paths and network names in `clusterNetwork`, `readinessindicatorfile` and
+    /// `defaultNetworks`.
     fn references(&self) -> impl Iterator<Item = &'a str> {
         let further = field(self.0, "defaultNetworks")
             .and_then(Value::as_array)
@@ -60,19 +65,20 @@ impl<'a> Multus<'a> {
         single.chain(further).filter_map(Value::as_str)
     }
 
+    /// Returns the paths that the entry refers to, as the Multus container sees them.
     pub fn paths(&self) -> impl Iterator<Item = &'a Path> {
         self.references()
             .filter(|text| text.contains('/'))
             .map(Path::new)
     }
 
-    /// Whether it looks for a config by this network's name.
+    /// Returns true if the entry refers to a network by the name `network`.
     pub fn joins(&self, network: &str) -> bool {
         self.references().any(|name| name == network)
     }
 
-    /// Whether it opens a config of this name. It mounts the conf dir where it likes, often below
-    /// `/host`.
+    /// Returns true if the entry refers to a file called `name`, in any directory. Directories are
+    /// not compared, because Multus mounts the conf dir where it likes, often below `/host`.
     pub fn opens(&self, name: &str) -> bool {
         self.paths().any(|path| base_name(path) == name)
     }

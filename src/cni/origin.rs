@@ -1,4 +1,4 @@
-//! Where a plugin came from. The record stores each of these types as its text.
+//! Names the sources of plugins. The record stores each of these types as its text.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -23,12 +23,12 @@ pub enum Project {
     Flannel,
 }
 
-/// What the settings call a source of plugins. The upstream projects sort first.
+/// The name of a source of plugins in the settings. The upstream projects sort first.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(into = "String")]
 pub enum SourceName {
     Upstream(Project),
-    /// A `[source.NAME]`.
+    /// A source that the operator declares in a `[source.NAME]` table.
     Further(String),
 }
 
@@ -36,11 +36,12 @@ pub enum SourceName {
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(from = "String", into = "String")]
 pub enum Origin {
-    /// `file`: from `--plugin`, or a leftover whose source is no longer known.
+    /// Stored as `file`. The plugin came from `--plugin`, or is a leftover whose source is unknown.
     Local,
-    /// `NAME`: a source that the settings declare.
+    /// Stored as `NAME`. The plugin came from a source that the settings declare.
     Declared(SourceName),
-    /// `NAME@DIGEST`: an archive that is no longer declared, but holds a plugin that a config needs.
+    /// Stored as `NAME@DIGEST`. The plugin came from an archive that the settings have ceased to
+    /// declare, and stays because a config needs it.
     Earlier {
         name: SourceName,
         short_digest: String,
@@ -48,6 +49,7 @@ pub enum Origin {
 }
 
 impl Project {
+    /// Returns the release to install if neither the settings nor the record name one.
     pub fn default_version(self) -> Version {
         match self {
             Self::Plugins => Version::new([1, 9, 1], ""),
@@ -60,7 +62,7 @@ impl Origin {
     pub const PLUGINS: Self = Self::Declared(SourceName::Upstream(Project::Plugins));
     pub const FLANNEL: Self = Self::Declared(SourceName::Upstream(Project::Flannel));
 
-    /// The name that its source is, or was, declared under.
+    /// Returns the name that the source is, or was, declared under. A local file has none.
     pub fn name(&self) -> Option<&SourceName> {
         match self {
             Self::Local => None,
@@ -68,12 +70,13 @@ impl Origin {
         }
     }
 
-    /// Whether it is a `[source.NAME]` that is still declared.
+    /// Returns true if this is a `[source.NAME]` table that is still declared.
     pub fn is_further(&self) -> bool {
         matches!(self, Self::Declared(SourceName::Further(_)))
     }
 
-    /// What it is called once the settings no longer declare the archive with this digest.
+    /// Returns the origin that a plugin gets once the settings stop declaring its archive, whose
+    /// digest is `archive`. A local file stays local.
     pub fn as_earlier(&self, archive: Digest) -> Self {
         match self.name() {
             None => Self::Local,
@@ -144,7 +147,8 @@ impl fmt::Display for Origin {
     }
 }
 
-/// By text, which is the order in which every release writes the record's archives.
+/// Origins sort by their text, which is the order in which every release writes the record's
+/// archives.
 impl Ord for Origin {
     fn cmp(&self, other: &Self) -> Ordering {
         self.to_string().cmp(&other.to_string())

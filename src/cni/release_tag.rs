@@ -7,18 +7,21 @@ use std::str::FromStr;
 /// The words that mark a tag as coming before its release, earliest first.
 const PRE_RELEASES: [&str; 7] = ["snapshot", "dev", "alpha", "beta", "pre", "preview", "rc"];
 
-/// Ordered as they are released: `v1.9.1-rc2`, `-rc10`, `v1.9.1`, `-flannel2`, `-flannel10`.
-/// Of two tags that differ only in a `+build`, neither is the earlier.
+/// A release tag: three numbers and an optional suffix.
+///
+/// Tags are ordered as they are released: `v1.9.1-rc2`, `-rc10`, `v1.9.1`, `-flannel2`,
+/// `-flannel10`. Of two tags that differ only in a `+build`, neither is the earlier.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Version {
     pub numbers: [u32; 3],
+    /// The rest of the tag, with its leading `-` or `+`. It may be empty.
     suffix: String,
 }
 
 /// A run of letters or of digits in a suffix. They compare in the order of these variants.
 #[derive(PartialEq, PartialOrd)]
 enum SuffixPart {
-    /// Its place in `PRE_RELEASES`.
+    /// A word of `PRE_RELEASES`, by its index there.
     PreRelease(usize),
     /// The suffix has no more parts.
     End,
@@ -39,14 +42,16 @@ impl Version {
         Self::new(self.numbers, "")
     }
 
+    /// Splits the suffix into the runs of letters and digits by which tags are ordered. A `+build`
+    /// is left out, and the last part is always `End`.
     fn suffix_parts(&self) -> Vec<SuffixPart> {
         let before_build = self.suffix.split('+').next().unwrap_or_default();
         let mut parts = Vec::new();
         for field in before_build.to_lowercase().split(['-', '.', '_']) {
             let runs = field
                 .as_bytes()
-                .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-            parts.extend(runs.map(|run| SuffixPart::of(&String::from_utf8_lossy(run))));
+                .chunk_by(|left, right| left.is_ascii_digit() == right.is_ascii_digit());
+            parts.extend(runs.map(|run| SuffixPart::parse(&String::from_utf8_lossy(run))));
         }
         parts.push(SuffixPart::End);
         parts
@@ -54,7 +59,7 @@ impl Version {
 }
 
 impl SuffixPart {
-    fn of(run: &str) -> Self {
+    fn parse(run: &str) -> Self {
         if let Some(place) = PRE_RELEASES.iter().position(|word| *word == run) {
             return Self::PreRelease(place);
         }
@@ -78,10 +83,10 @@ impl FromStr for Version {
         let text = text.trim().trim_start_matches(['v', 'V']);
         let (numbers, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
         let numbers: Option<Vec<u32>> = numbers.split('.').map(|part| part.parse().ok()).collect();
-        // The tag becomes part of a path and a URL.
+        // The suffix must be plain, because the tag becomes part of a path and a URL.
         let is_plain = suffix
             .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-+._".contains(c));
+            .all(|character| character.is_ascii_alphanumeric() || "-+._".contains(character));
         match numbers.and_then(|numbers| numbers.try_into().ok()) {
             Some(numbers) if is_plain => Ok(Self::new(numbers, suffix)),
             _ => Err("expected a release tag with three numbers, such as v1.9.1".into()),

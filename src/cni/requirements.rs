@@ -1,4 +1,4 @@
-//! The CNI version that a config's plugins are called with.
+//! What a config requires of the bin dir: which plugins are run, and with which CNI versions.
 
 use serde_json::Value;
 
@@ -10,35 +10,43 @@ use crate::sys::is_file_name;
 /// The highest version that libcni takes from `cniVersions`.
 const HIGHEST_CNI_VERSION: [u32; 3] = [1, 1, 0];
 
-/// A plugin that must be in a bin dir.
+/// A plugin that must be in a bin dir for a config to work.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RequiredPlugin {
     pub name: String,
-    /// How it comes to be called.
+    /// Why the plugin is run, in words for a message, such as "flannel's delegate".
     pub reason: String,
-    /// The CNI versions that it is called with.
+    /// The CNI versions that the plugin is called with. It is empty if the config does not decide
+    /// that.
     pub versions: Vec<String>,
 }
 
 impl NetworkConfig {
-    /// Every plugin that a pod's set-up runs, named in the config or not.
+    /// Returns every plugin that a pod's set-up runs, each once. That includes those which the
+    /// config does not name: default delegates, default IPAM plugins and `loopback`.
     pub fn needs(&self) -> Vec<RequiredPlugin> {
-        let mut needs = Vec::new();
+        let mut required = Vec::new();
         for plugin in &self.plugins {
-            collect_needs(plugin, "named in the config", &self.versions(), &mut needs);
+            collect_required(
+                plugin,
+                "named in the config",
+                &self.versions(),
+                &mut required,
+            );
         }
-        // containerd calls it with a config, and so a version, of its own.
-        add_need(
-            &mut needs,
+        // No version is required of `loopback`, since containerd calls it with a config of its own.
+        add_required(
+            &mut required,
             LOOPBACK,
             "most runtimes run it for every pod",
             &[],
         );
-        needs
+        required
     }
 
-    /// The versions that plugins are called with: `cniVersion` by containerd 1.x, and the highest
-    /// of that and `cniVersions` by newer runtimes.
+    /// Returns the one or two CNI versions that runtimes call the plugins with. The first is
+    /// `cniVersion` (or 0.1.0), which containerd 1.x uses. The last is what newer runtimes use: the
+    /// highest of `cniVersion` and `cniVersions` that libcni knows.
     pub fn versions(&self) -> Vec<String> {
         let single = self
             .header
@@ -68,8 +76,8 @@ impl NetworkConfig {
         versions
     }
 
-    /// The `cniVersion` that a current runtime passes to each plugin. It is empty if the config has
-    /// none.
+    /// Returns the `cniVersion` that a current runtime passes to each plugin. It is empty if the
+    /// config gives no version.
     pub fn called_with(&self) -> String {
         let has_none = ["cniVersion", "cniVersions"]
             .iter()
@@ -81,18 +89,20 @@ impl NetworkConfig {
         }
     }
 
+    /// Returns true if the config has the key `cniVersions`.
     pub fn has_version_list(&self) -> bool {
         self.header.contains_key("cniVersions")
     }
 
-    /// As a libcni before 1.2 reads it.
+    /// Returns the config as a libcni before 1.2 reads it, which is without `cniVersions`.
     pub fn ignoring_version_list(&self) -> Self {
         let mut config = self.clone();
         config.header.shift_remove("cniVersions");
         config
     }
 
-    /// As a later one does: with the version that it picks from the list as the only one.
+    /// Returns the config as libcni 1.2 and later read it: the version that they pick from
+    /// `cniVersions` becomes `cniVersion`, and the list is dropped.
     pub fn following_version_list(&self) -> Self {
         let mut config = self.ignoring_version_list();
         config
@@ -101,21 +111,23 @@ impl NetworkConfig {
         config
     }
 
-    /// Whether a current runtime calls its plugins with this version or a later one.
+    /// Returns true if a current runtime calls the plugins with this CNI version or a later one.
     pub fn is_at_least(&self, numbers: [u32; 3]) -> bool {
         let version = self.called_with().parse::<Version>();
         version.is_ok_and(|version| version.numbers >= numbers)
     }
 }
 
-fn collect_needs(
+/// Adds to `required` the plugin of one entry, and the plugins that it runs in turn: its IPAM
+/// plugin, flannel's delegate, and the delegates of Multus.
+fn collect_required(
     plugin: &Value,
     reason: &str,
     versions: &[String],
-    needs: &mut Vec<RequiredPlugin>,
+    required: &mut Vec<RequiredPlugin>,
 ) {
     let name = plugin_type(plugin);
-    add_need(needs, name, reason, versions);
+    add_required(required, name, reason, versions);
     let inner_type = |key| {
         field(plugin, key)
             .map(plugin_type)
@@ -123,15 +135,15 @@ fn collect_needs(
     };
     let is_flannel = name == FLANNEL;
     if is_flannel {
-        add_need(
-            needs,
+        add_required(
+            required,
             inner_type("delegate").unwrap_or("bridge"),
             "flannel's delegate",
             versions,
         );
     }
     if let Some(ipam) = inner_type("ipam").or(is_flannel.then_some("host-local")) {
-        add_need(needs, ipam, &format!("{name}'s IPAM"), versions);
+        add_required(required, ipam, &format!("{name}'s IPAM"), versions);
     }
     // Multus carries whole configs, each with its own version.
     for delegate in field(plugin, "delegates")
@@ -149,14 +161,15 @@ fn collect_needs(
             .and_then(Value::as_array)
             .map_or(std::slice::from_ref(delegate), Vec::as_slice);
         for plugin in inner {
-            collect_needs(plugin, &format!("{name}'s delegate"), &version, needs);
+            collect_required(plugin, &format!("{name}'s delegate"), &version, required);
         }
     }
 }
 
-fn add_need(needs: &mut Vec<RequiredPlugin>, name: &str, reason: &str, versions: &[String]) {
-    if is_file_name(name) && !needs.iter().any(|need| need.name == name) {
-        needs.push(RequiredPlugin {
+/// Adds one plugin to `required`, unless it is listed already or its name is no valid file name.
+fn add_required(required: &mut Vec<RequiredPlugin>, name: &str, reason: &str, versions: &[String]) {
+    if is_file_name(name) && !required.iter().any(|plugin| plugin.name == name) {
+        required.push(RequiredPlugin {
             name: name.into(),
             reason: reason.into(),
             versions: versions.to_vec(),

@@ -10,32 +10,37 @@ use crate::sys::text;
 
 pub const DEFAULT_SUBNET_FILE: &str = "/run/flannel/subnet.env";
 
+/// The parsed content of flanneld's `subnet.env`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SubnetFile {
     /// The cluster's pod ranges.
     pub networks: Vec<IpNet>,
-    /// This node's, one for each address family.
+    /// This node's pod ranges, one for each address family.
     pub subnets: Vec<IpNet>,
     pub mtu: u32,
-    /// flanneld masquerades, so the bridge plugin need not.
+    /// Whether flanneld masquerades, so that the bridge plugin need not.
     pub masquerades: bool,
+    /// The file as it was read.
     pub text: String,
 }
 
+/// Why a subnet file cannot be used.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SubnetFileError {
+    /// These required keys, joined by commas, are missing or empty.
     Lacks(String),
-    /// Completes the sentence "it ...".
+    /// A value does not parse. The text completes the sentence "it ...".
     Invalid(String),
 }
 
-/// A typical subnet file, in two parts, to fill templates with where there is no node.
+/// The IPv4 lines of a typical subnet file, to fill templates with where there is no node.
 pub const MADE_UP_IPV4: &str = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.0.1/24\nFLANNEL_MTU=1280\nFLANNEL_IPMASQ=true\n";
+/// The IPv6 lines that go with `MADE_UP_IPV4`.
 pub const MADE_UP_IPV6: &str =
     "FLANNEL_IPV6_NETWORK=fd00:10:244::/56\nFLANNEL_IPV6_SUBNET=fd00:10:244::1/64\n";
 
-/// A subnet file for a trial, with ranges that `config` does not name. They come from the blocks
-/// that are set aside for tests.
+/// Returns the text of a subnet file for a trial, with ranges that the text `config` does not name.
+/// They come from the address blocks that are set aside for tests.
 pub fn made_up_subnet_file(config: &str, has_ipv6: bool) -> String {
     let is_free = |number: &u8| {
         !config.contains(&format!("198.19.{number}."))
@@ -54,13 +59,16 @@ pub fn made_up_subnet_file(config: &str, has_ipv6: bool) -> String {
     text
 }
 
-/// Where a config's `flannel` entry looks for it.
+/// Returns the path at which the config's `flannel` entry looks for the subnet file, or `None` if
+/// there is no such entry.
 pub fn subnet_file_path(config: &NetworkConfig) -> Option<PathBuf> {
     let named = field(config.flannel()?, "subnetFile").and_then(Value::as_str);
     Some(Path::new(named.unwrap_or(DEFAULT_SUBNET_FILE)).into())
 }
 
 impl SubnetFile {
+    /// Parses the text of a subnet file. It must give a network and a subnet, in either address
+    /// family, and also the MTU and whether flanneld masquerades.
     pub fn parse(text: &str) -> Result<Self, SubnetFileError> {
         // Of a repeated key the last counts.
         let value = |key: &str| {
@@ -111,8 +119,8 @@ impl SubnetFile {
         })
     }
 
-    /// A subnet that lies in none of the networks, which the plugin accepts and no other node
-    /// routes.
+    /// Returns a subnet of this node that lies in none of the cluster's networks. The plugin
+    /// accepts such a subnet, but no other node routes to it.
     pub fn stray_subnet(&self) -> Option<IpNet> {
         self.subnets
             .iter()

@@ -1,4 +1,4 @@
-//! `${NAME}` in our configs, and the file that gives such names their values.
+//! Fills in `${NAME}` in our configs, and parses the file that gives such variables their values.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,16 +6,21 @@ use serde_json::Value;
 
 use crate::sys::text;
 
+/// The values of variables, by name.
 pub type Variables = BTreeMap<String, String>;
 
 pub const MAX_VARIABLES: usize = 10_000;
 
+/// Returns true if `name` is ASCII letters, digits and `_`, and does not start with a digit.
 pub fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    name.starts_with(|character: char| character.is_ascii_alphabetic() || character == '_')
+        && name
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric() || character == '_')
 }
 
-/// Reads `NAME=VALUE` lines. The error completes "it ...", and never repeats a value.
+/// Parses a file of `NAME=VALUE` lines, with comments and quotes as in a shell. Of a repeated name
+/// the last value counts. The error completes the sentence "it ...", and never repeats a value.
 pub fn parse_vars_file(bytes: &[u8]) -> Result<Variables, String> {
     let mut variables = Variables::new();
     for (index, line) in text::decode(bytes)?.lines().enumerate() {
@@ -35,6 +40,7 @@ pub fn parse_vars_file(bytes: &[u8]) -> Result<Variables, String> {
     Ok(variables)
 }
 
+/// Splits one `NAME=VALUE` line, which may start with `export`, into its name and unquoted value.
 fn parse_line(line: &str) -> Result<(&str, String), &'static str> {
     let line = line
         .strip_prefix("export")
@@ -64,18 +70,19 @@ fn parse_line(line: &str) -> Result<(&str, String), &'static str> {
     Ok((name.trim(), value))
 }
 
-/// `text` starts after the opening quote.
+/// Returns the value up to the closing `quote`, after which only a comment may follow. `text`
+/// starts after the opening quote. A backslash escapes only inside double quotes.
 fn unquote(text: &str, quote: char) -> Result<String, &'static str> {
     let mut value = String::new();
     let mut rest = text.chars();
     loop {
         match rest.next() {
             None => return Err("has a quote that is not closed"),
-            Some(c) if c == quote => break,
+            Some(character) if character == quote => break,
             Some('\\') if quote == '"' && rest.as_str().starts_with(['"', '\\', '$', '`']) => {
                 value.extend(rest.next())
             }
-            Some(c) => value.push(c),
+            Some(character) => value.push(character),
         }
     }
     let after = rest.as_str().trim();
@@ -86,14 +93,16 @@ fn unquote(text: &str, quote: char) -> Result<String, &'static str> {
     }
 }
 
-/// Why a template cannot be filled in. Each completes the sentence "it ...".
+/// Why a template cannot be filled in. Each text completes the sentence "it ...".
 #[derive(Debug, PartialEq)]
 pub enum SubstitutionError {
+    /// The template uses a variable that has no value.
     Unknown(String),
+    /// A `${` is malformed, a value does not suit its place, or the result is too large.
     Invalid(String),
 }
 
-/// The names that a template uses, each once.
+/// Returns the names of the variables that a template uses, each once, in order of first use.
 pub fn variables_in(template: &str) -> impl Iterator<Item = &str> {
     let uses = template
         .split("$${")
@@ -103,9 +112,11 @@ pub fn variables_in(template: &str) -> impl Iterator<Item = &str> {
         .filter(move |name| is_variable_name(name) && seen.insert(*name))
 }
 
-/// Replaces each `${NAME}`, once. Inside a JSON string the value stays text, whatever it holds.
-/// Outside one it must be a number or a boolean, so that no value can change the config's
-/// structure.
+/// Replaces each `${NAME}` in a JSON template with its value, and each `$${` with a plain `${`.
+/// Values are not searched for further variables.
+///
+/// No value can change the config's structure: inside a JSON string it is escaped and stays text,
+/// and outside one it must be a number or a boolean.
 pub fn substitute(
     template: &str,
     value_of: impl Fn(&str) -> Option<String>,
@@ -157,6 +168,8 @@ pub fn substitute(
     Ok(filled)
 }
 
+/// Returns `value` as it must be written into JSON text. Inside a string it is escaped. Outside one
+/// it must be a number or a boolean, and anything else gives `None`.
 fn as_json(value: &str, in_string: bool) -> Option<String> {
     if in_string {
         let quoted = Value::from(value).to_string();
