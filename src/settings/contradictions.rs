@@ -1,5 +1,7 @@
-//! Finds settings that contradict `remove`. It wins over a glob in another setting, so that
-//! `if-missing = ["*"]` can have exceptions. But a plugin that both name is a mistake.
+//! Refuses settings that contradict `--remove` or `--skip`.
+//!
+//! `--remove` wins over a glob in another setting, so that `if-missing = ["*"]` can have
+//! exceptions. But a plugin that both settings name is a mistake.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +17,7 @@ pub struct PluginLists<'a> {
     pub remove: &'a Globs,
 }
 
+/// Fails if `--skip` matches a plugin that `--plugin` installs.
 pub fn check_skip(declared: &Declared) -> Result<()> {
     let (Some(local), Some(skip)) = (&declared.plugin, &declared.skip) else {
         return Ok(());
@@ -29,6 +32,7 @@ pub fn check_skip(declared: &Declared) -> Result<()> {
     .remedy("drop one of the two"))
 }
 
+/// Runs `check_remove` on the settings that this run declares, with no regard to recorded ones.
 pub fn check_declared_remove(declared: &Declared) -> Result<()> {
     let none = Globs::default();
     let lists = PluginLists {
@@ -41,7 +45,8 @@ pub fn check_declared_remove(declared: &Declared) -> Result<()> {
     check_remove(&lists, local, declared.source.as_ref())
 }
 
-/// `local` are the names that `--plugin` gives.
+/// Fails if `--remove` matches a plugin that another setting names: `--plugin`, `--skip`, `--only`,
+/// `--if-missing` or the `only` of a source. `local` holds the names that `--plugin` gives.
 pub fn check_remove<'a>(
     lists: &PluginLists<'_>,
     mut local: impl Iterator<Item = &'a String>,
@@ -69,6 +74,8 @@ pub fn check_remove<'a>(
     Ok(())
 }
 
+/// Makes the error for the plugin `name`, which `--remove` and `setting` disagree about. `effect`
+/// says what `setting` does with it.
 fn contradiction(name: &str, setting: &str, effect: &str) -> Error {
     let message = format!("--remove takes {name} off the node, but {setting} {effect}");
     Error::new(ErrorKind::Settings, message).remedy(format!(

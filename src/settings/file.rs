@@ -1,19 +1,21 @@
-//! The TOML settings file. Errors give a position but never quote a value, which may be a secret.
+//! Reads the two TOML files: the settings file, and the auth file with credentials for downloads.
+//! Errors give a position but never quote a value, which may be a secret.
 
 use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 use url::{Origin, Url};
 
-use super::raw::{GivenValue, RawSetting, split_list};
+use super::raw::{RawContent, RawSetting, split_list};
 use super::table::{SETTINGS, Setting, SettingShape};
 use crate::sys::{Context, Error, ErrorKind, Result, parent, text};
 
-/// Parsing TOML takes up to 70 times the room of its text.
+/// The limit on either file's size. Parsing TOML takes up to 70 times the room of its text.
 const MAX_FILE_KIB: usize = 128;
 
-/// The keys that could be read, and the faults. Of the syntax only the first is sure.
-pub fn read(path: &Path) -> (Vec<(&'static Setting, GivenValue)>, Vec<Error>) {
+/// Reads the settings file, and returns the settings that could be read and the errors for the
+/// rest. Only the first syntax error is reported, since later ones may merely follow from it.
+pub fn read(path: &Path) -> (Vec<(&'static Setting, RawSetting)>, Vec<Error>) {
     let source = match read_text(path) {
         Ok(source) => source,
         Err(error) => return (Vec::new(), vec![error]),
@@ -29,10 +31,10 @@ pub fn read(path: &Path) -> (Vec<(&'static Setting, GivenValue)>, Vec<Error>) {
     for (key, value) in table.get_ref() {
         let line = 1 + line_ends.partition_point(|end| *end < key.span().start);
         let origin = format!("`{}` in {}, line {line}", key.get_ref(), path.display());
-        let read = find(key.get_ref(), &origin).and_then(|setting| {
+        let read = find_setting(key.get_ref(), &origin).and_then(|setting| {
             Ok((
                 setting,
-                given(setting.shape, value.get_ref(), origin, parent(path))?,
+                raw_setting(setting.shape, value.get_ref(), origin, parent(path))?,
             ))
         });
         match read {
@@ -43,7 +45,7 @@ pub fn read(path: &Path) -> (Vec<(&'static Setting, GivenValue)>, Vec<Error>) {
     (keys, faults)
 }
 
-/// Reads a TOML file that a setting names.
+/// Reads and decodes a TOML file that a setting names, within the limit on its size.
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = crate::sys::file::read_input(path)
         .doing("read", path)
@@ -65,20 +67,28 @@ pub fn read_text(path: &Path) -> Result<String> {
     })
 }
 
+/// Makes the error for invalid TOML in `source`, with its position. The remedy names the likely
+/// mistake, such as YAML or a trailing comma.
 pub fn syntax_error(path: &Path, source: &str, error: &toml::de::Error) -> Error {
     let (line, column) =
         text::position(source.as_bytes(), error.span().map_or(0, |span| span.start));
     let content = source.lines().nth(line - 1).unwrap_or_default().trim();
     let key = content.split('=').next().unwrap_or_default();
+    let is_foreign_comment =
+        content.starts_with("//") || content.starts_with("/*") || content.starts_with(';');
+    let looks_like_yaml = content == "---" || key.contains(": ") || key.ends_with(':');
+    let has_trailing_comma =
+        content.ends_with(',') && content.contains('=') && !content.contains('[');
     let remedy = if source.trim_start().starts_with('{') {
         "this looks like JSON, but the file must be TOML: key = \"value\""
-    } else if content.starts_with("//") || content.starts_with("/*") || content.starts_with(';') {
+    } else if is_foreign_comment {
         "comments in TOML start with #"
-    } else if content == "---" || key.contains(": ") || key.ends_with(':') {
+    } else if looks_like_yaml {
         "this looks like YAML, but the file must be TOML: key = \"value\""
-    } else if let Some(slip) = text::paste_slip(source.lines().nth(line - 1).unwrap_or_default()) {
-        slip
-    } else if content.ends_with(',') && content.contains('=') && !content.contains('[') {
+    } else if let Some(advice) = text::paste_slip(source.lines().nth(line - 1).unwrap_or_default())
+    {
+        advice
+    } else if has_trailing_comma {
         "remove the trailing comma"
     } else {
         "write each setting as key = \"value\", with text in straight double quotes"
@@ -91,12 +101,14 @@ pub fn syntax_error(path: &Path, source: &str, error: &toml::de::Error) -> Error
     Error::new(ErrorKind::Settings, message).remedy(remedy)
 }
 
-fn find(key: &str, origin: &str) -> Result<&'static Setting> {
+/// Finds the setting for a key of the settings file. The error for an unknown key suggests a
+/// similar key, or says that it must be given as a flag.
+fn find_setting(key: &str, origin: &str) -> Result<&'static Setting> {
     let keys = || SETTINGS.iter().filter(|setting| setting.is_key());
     keys().find(|setting| setting.name == key).ok_or_else(|| {
         let plain = key.to_lowercase().replace('_', "-");
         let scored = keys().map(|setting| (strsim::jaro_winkler(&plain, setting.name), setting.name));
-        let remedy = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        let remedy = match scored.max_by(|one, other| one.0.total_cmp(&other.0)) {
             _ if ["output", "config", "dry-run", "force", "restore", "reuse-settings", "to", "offline", "unpacked"]
                 .contains(&key) =>
             {
@@ -109,12 +121,14 @@ fn find(key: &str, origin: &str) -> Result<&'static Setting> {
     })
 }
 
-fn given(
+/// Turns a TOML value into a `RawSetting`, and fails if its TOML type does not suit `shape`. A list
+/// may be an array, one comma-separated string or a table.
+fn raw_setting(
     shape: SettingShape,
     value: &DeValue<'_>,
     origin: String,
     base: &Path,
-) -> Result<GivenValue> {
+) -> Result<RawSetting> {
     let texts = match (shape, value) {
         (SettingShape::List(..) | SettingShape::Tables, DeValue::Table(table)) => {
             let mut fields = Vec::new();
@@ -130,23 +144,24 @@ fn given(
                 };
                 fields.push((
                     key.get_ref().to_string(),
-                    given(shape, value, origin.clone(), base)?,
+                    raw_setting(shape, value, origin.clone(), base)?,
                 ));
             }
-            return Ok(GivenValue {
-                value: RawSetting::Table(fields),
+            return Ok(RawSetting {
+                value: RawContent::Table(fields),
                 origin,
                 base: base.into(),
             });
         }
-        (SettingShape::List(..) | SettingShape::Tables, DeValue::Array(items)) => {
-            items.iter().map(|item| scalar(item.get_ref())).collect()
-        }
+        (SettingShape::List(..) | SettingShape::Tables, DeValue::Array(items)) => items
+            .iter()
+            .map(|item| scalar_text(item.get_ref()))
+            .collect(),
         (SettingShape::List(_, items), _) => {
-            scalar(value).map(|text| split_list(&text, items, base))
+            scalar_text(value).map(|text| split_list(&text, items, base))
         }
         (SettingShape::One(_), DeValue::Boolean(_)) => None,
-        _ => scalar(value).map(|text| vec![text]),
+        _ => scalar_text(value).map(|text| vec![text]),
     };
 
     let Some(texts) = texts else {
@@ -161,18 +176,20 @@ fn given(
                 .remedy(format!("write {expected}")),
         );
     };
-    Ok(GivenValue {
-        value: RawSetting::Texts(texts),
+    Ok(RawSetting {
+        value: RawContent::Texts(texts),
         origin,
         base: base.into(),
     })
 }
 
-fn scalar(value: &DeValue<'_>) -> Option<String> {
+/// Returns a string, a boolean, or an octal or decimal integer as text. Any other TOML value gives
+/// `None`.
+fn scalar_text(value: &DeValue<'_>) -> Option<String> {
     match value {
         DeValue::String(text) => Some(text.trim().into()),
         DeValue::Boolean(switch) => Some(switch.to_string()),
-        // The digits as written, so that the modes 644 and 0o644 mean the same.
+        // Keep the digits as written, so that the modes 644 and 0o644 mean the same.
         DeValue::Integer(number) if matches!(number.radix(), 8 | 10) => {
             Some(number.as_str().into())
         }
@@ -180,13 +197,15 @@ fn scalar(value: &DeValue<'_>) -> Option<String> {
     }
 }
 
-/// Has no `Debug`, so that it cannot reach a log.
+/// What authenticates us to a server. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
 pub enum Credential {
     Basic { username: String, password: String },
     Bearer(String),
 }
 
+/// Reads the auth file, which has one TOML table of credentials for each origin, such as
+/// `["https://host:port"]`.
 pub fn read_credentials(path: &Path) -> Result<Vec<(Origin, Credential)>> {
     let source = read_text(path)?;
     let origins = DeTable::parse(&source).map_err(|error| syntax_error(path, &source, &error))?;
@@ -195,7 +214,7 @@ pub fn read_credentials(path: &Path) -> Result<Vec<(Origin, Credential)>> {
         let url = Url::parse(key_text)
             .ok()
             .filter(|url| url.origin().is_tuple() && url.path() == "/");
-        let credential = fields.get_ref().as_table().and_then(credential);
+        let credential = fields.get_ref().as_table().and_then(parse_credential);
         url.map(|url| url.origin()).zip(credential).ok_or_else(|| {
             let (line, _) = text::position(source.as_bytes(), key.span().start);
             Error::new(ErrorKind::Settings, format!("{}, line {line}: not an origin with its credentials", path.display()))
@@ -205,7 +224,8 @@ pub fn read_credentials(path: &Path) -> Result<Vec<(Origin, Credential)>> {
     origins.get_ref().iter().map(read_one).collect()
 }
 
-fn credential(fields: &DeTable<'_>) -> Option<Credential> {
+/// Reads a table that holds exactly a `token`, or exactly a `username` and a `password`.
+fn parse_credential(fields: &DeTable<'_>) -> Option<Credential> {
     let field = |name: &str| fields.get(name)?.get_ref().as_str().map(str::to_owned);
     match fields.len() {
         1 => Some(Credential::Bearer(field("token")?.trim().into())),

@@ -1,4 +1,5 @@
-//! Settings by precedence: a flag, then a variable, then a key of the settings file.
+//! Collects settings by precedence: a flag, then an environment variable, then a key of the
+//! settings file.
 
 use std::collections::BTreeMap;
 use std::env::VarError;
@@ -6,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::file;
-use super::raw::{GivenValue, HIDDEN, RawSetting, split_list};
+use super::raw::{HIDDEN, RawContent, RawSetting, ValueVisibility, split_list};
 use super::table::{Declared, SETTINGS, Setting, SettingGroup, SettingShape};
 use crate::cni::Layout;
 use crate::sys::{Error, ErrorKind, Result, Root};
@@ -18,28 +19,34 @@ const DEFAULT_FILE: &str = "/etc/cni-installer/config.toml";
 /// usable, so that `--keep-last-good` can find the record.
 #[derive(Clone, Default)]
 pub struct Layers {
+    /// The parsed value of each setting that is given and valid.
     pub declared: Declared,
-    /// Whether there is a settings file. `/dev/null` is none.
+    /// Whether there is a settings file. A device such as `/dev/null` does not count as one.
     pub has_file: bool,
-    /// What is wrong with the settings file as a whole, or with a variable.
+    /// What is wrong with the settings file or its keys, and the variables that are not UTF-8. A
+    /// value that its parser refuses is in `StatedSetting::fault` instead.
     pub faults: Vec<Error>,
-    /// By the name of each setting that is given.
+    /// Every setting that is given, valid or not, by its name.
     pub stated: BTreeMap<&'static str, StatedSetting>,
 }
 
-/// A setting that is given, as it may be shown.
+/// How one setting was given, in a form that is safe to show.
 #[derive(Clone)]
 pub struct StatedSetting {
+    /// The values as text, with secrets hidden.
     pub values: Vec<String>,
-    /// The flag, variable or key.
+    /// The flag, variable or key that gave the setting.
     pub origin: String,
     /// Whether it was given on the command line.
     pub is_flag: bool,
+    /// The error, if the value did not parse.
     pub fault: Option<Error>,
 }
 
 impl Layers {
-    /// The process's own flags and variables, which never change.
+    /// Collects the settings from this process's flags and environment variables, which never
+    /// change. `flag` returns the values that the command line gives for a setting's name. The
+    /// settings file is added later, by `with_file`.
     pub fn of_process(flag: impl Fn(&str) -> Option<Vec<String>>) -> Self {
         let base = std::env::current_dir().unwrap_or_else(|_| "/".into());
         let mut layers = Self::default();
@@ -70,8 +77,8 @@ impl Layers {
             }
             layers.add(
                 setting,
-                &GivenValue {
-                    value: RawSetting::Texts(texts),
+                &RawSetting {
+                    value: RawContent::Texts(texts),
                     origin,
                     base: base.clone(),
                 },
@@ -81,11 +88,13 @@ impl Layers {
         layers
     }
 
+    /// Returns the path of the settings file: that of `--config`, or else the default.
     pub fn file(&self) -> PathBuf {
         self.declared.config.clone().unwrap_or(DEFAULT_FILE.into())
     }
 
-    /// Adds what the settings file says now.
+    /// Reads the settings file afresh, and returns a copy with those of its settings that no flag
+    /// or variable gives. A missing file is a fault only if `--config` names it.
     pub fn with_file(&self) -> Self {
         let mut layers = self.clone();
         let is_absent =
@@ -100,47 +109,52 @@ impl Layers {
             .is_ok_and(|file| file.file_type().is_char_device());
         let (keys, faults) = file::read(&self.file());
         layers.faults.extend(faults);
-        for (setting, given) in keys {
+        for (setting, raw) in keys {
             if !layers.stated.contains_key(setting.name) {
-                layers.add(setting, &given, false);
+                layers.add(setting, &raw, false);
             }
         }
         layers
     }
 
-    fn add(&mut self, setting: &Setting, given: &GivenValue, is_flag: bool) {
+    /// Parses one setting into `declared`, and notes in `stated` how it was given and any error. An
+    /// empty value counts as not given, except for a list, which it makes empty.
+    fn add(&mut self, setting: &Setting, raw: &RawSetting, is_flag: bool) {
         let is_blank =
-            matches!(&given.value, RawSetting::Texts(texts) if texts.iter().all(String::is_empty));
+            matches!(&raw.value, RawContent::Texts(texts) if texts.iter().all(String::is_empty));
         if is_blank && !matches!(setting.shape, SettingShape::List(..)) {
             return;
         }
-        let fault = (setting.store)(given, &mut self.declared)
+        let fault = (setting.store)(raw, &mut self.declared)
             .err()
             .map(|reason| {
                 Error::new(
                     ErrorKind::Settings,
-                    format!("bad value for {}: {reason}", given.origin),
+                    format!("bad value for {}: {reason}", raw.origin),
                 )
                 .remedy("correct it, or leave it out")
             });
-        // A bad value may be anything, such as a password in the wrong place.
+        // A bad value is hidden, since it may be anything, such as a password in the wrong place.
         let values = if fault.is_some() {
             vec![HIDDEN.into()]
+        } else if setting.name == "var" {
+            raw.shown(ValueVisibility::Hidden)
         } else {
-            given.shown(setting.name == "var")
+            raw.shown(ValueVisibility::Shown)
         };
         self.stated.insert(
             setting.name,
             StatedSetting {
                 values,
-                origin: given.origin.clone(),
+                origin: raw.origin.clone(),
                 is_flag,
                 fault,
             },
         );
     }
 
-    /// Where the node and its directories are.
+    /// Returns where the node and its directories are. Fails only if one of those settings has a
+    /// bad value.
     pub fn layout(&self) -> Result<Layout> {
         self.check(&[SettingGroup::Node])?;
         let declared = &self.declared;

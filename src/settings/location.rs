@@ -1,4 +1,4 @@
-//! A URL or a local path. It prints without credentials or query string.
+//! Parses and prints the place that a download comes from.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use url::{Host, Url};
 
 use crate::sys::{Digest, base_name};
 
+/// An HTTP(S) URL or a local path. It prints without credentials or query string, with `Debug` too.
 #[derive(Clone, PartialEq)]
 pub enum Location {
     Remote(Url),
@@ -15,7 +16,8 @@ pub enum Location {
 }
 
 impl Location {
-    /// A relative path starts at `base`. The error never repeats the text, which may hold a secret.
+    /// Parses an `https://`, `http://` or `file://` URL, or a path. A relative path starts at
+    /// `base`. The error never repeats the text, which may hold a secret.
     pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
         if !text.contains("://") {
             let first = text.split('/').next().unwrap_or_default();
@@ -36,7 +38,8 @@ impl Location {
         }
     }
 
-    /// `relative` below this directory. A query string, which may be a signature, is kept.
+    /// Returns the location of `relative` below this directory. A query string, which may be a
+    /// signature, is kept.
     pub fn join(&self, relative: &str) -> Self {
         match self {
             Self::Local(path) => Self::Local(path.join(relative)),
@@ -47,7 +50,7 @@ impl Location {
         }
     }
 
-    /// The `.sha256` beside this file.
+    /// Returns the location of the `.sha256` file beside this file.
     pub fn checksum_file(&self) -> Self {
         match self {
             Self::Local(path) => Self::Local(path.with_added_extension("sha256")),
@@ -61,6 +64,7 @@ impl Location {
         Self::Remote(url)
     }
 
+    /// Returns the last component of the path, percent-decoded if it is a URL's.
     pub fn file_name(&self) -> String {
         match self {
             Self::Local(path) => base_name(path),
@@ -68,7 +72,8 @@ impl Location {
         }
     }
 
-    /// Tells two locations apart, query string included, without revealing it.
+    /// Returns a digest that tells two locations apart, query string included, without revealing
+    /// that string. A user and password play no part.
     pub fn fingerprint(&self) -> Digest {
         let query = match self {
             Self::Remote(url) => url.query(),
@@ -93,10 +98,12 @@ impl fmt::Debug for Location {
     }
 }
 
+/// Decodes the `%XX` escapes in a part of a URL. Bytes that are not UTF-8 are replaced.
 pub fn percent_decoded(part: &str) -> String {
     percent_decode_str(part).decode_utf8_lossy().into_owned()
 }
 
+/// Returns true if the URL's host is `localhost` or a loopback address.
 pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),

@@ -1,13 +1,40 @@
-//! Settings: turns flags, variables and the settings file into types that cannot be wrong.
+//! Turns flags, environment variables and the settings file into checked types.
 //!
-//! - Each setting is declared once, in `table.rs`. That gives its flag, variable, key and help.
+//! # Rules
+//!
+//! - Each setting is declared once, in `table.rs`. Its row gives its flag, variable, key and help.
 //! - A flag wins over a variable, and a variable over the file. Lists are replaced, not merged.
 //! - A bad value leaves the other settings usable, and fails only a caller that asks for its group.
-//! - What is not given stays `None` if the record may decide it. Nothing here reads the record.
-//! - A value may be a secret. `Location` prints without credentials, and `Given::shown` hides them.
+//! - A setting that is left out stays `None` if the record of the last install may decide it.
+//!   Nothing here reads that record.
+//! - A value may be a secret. `Location` prints without credentials, and `RawSetting::shown` hides
+//!   them.
+//! - Sizes are limited, so that a run stays quick and within its pod's memory. Each limit stands
+//!   beside its parser, and docs/settings.md states them all.
 //!
-//! Start at `table.rs`. Then follow a value: `layers.rs` collects it as a `Given`, `values.rs`
-//! parses it into `Declared`, and `Settings::read` below makes of that what `install` is asked for.
+//! # Files
+//!
+//! Start with `table.rs`, and then follow a value:
+//!
+//! - `layers.rs` collects it from a flag, a variable or the settings file, which `file.rs` reads.
+//! - `raw.rs` holds it as text, and splits a list at its commas.
+//! - `values.rs` parses it into a field of `Declared`. `location.rs` does so for URLs and paths,
+//!   and `source.rs` for `[source.NAME]` tables.
+//! - `contradictions.rs` refuses settings that cannot both be met.
+//! - `Settings::read`, below, turns `Declared` into what `install` is asked for.
+//!
+//! # Adding a setting
+//!
+//! 1. Add a row to `settings!` in `table.rs`. That makes the flag, the variable, the key and the
+//!    field of `Declared`. The row's doc comment is its `--help` text, and its group decides which
+//!    commands take it (see `cli/args.rs`).
+//! 2. Name a parser from `values.rs` in the row. If none fits, write one there. Its error must say
+//!    what was expected, and not repeat the value.
+//! 3. Add a field to `Settings`, to one of its parts or to `WatchSettings`, and fill it in where
+//!    that type is read, below. Apply the default there, unless the record may decide the value.
+//! 4. Use the field. If it is an `Option` that falls back to the record, that choice belongs in
+//!    `install/resolve/`.
+//! 5. List the setting in docs/interface.md. A test in `cli/` fails until you do.
 
 mod contradictions;
 mod file;
@@ -40,28 +67,37 @@ pub const DEFAULT_CONFLIST_NAME: &str = "10-flannel.conflist";
 pub const DEFAULT_CONFLIST_MODE: u32 = 0o600;
 const DEFAULT_MIRROR: &str = "https://github.com";
 
-/// What `install` is asked for. `None` leaves a choice to the record, or to the default.
+/// Everything that `install` is asked for. Here and in the parts, `None` means that the setting was
+/// left out, so that the record or the default decides.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub layout: Layout,
-    /// This machine's, except in `check`.
+    /// The architecture of the plugins. It is this machine's, except in the `check` command.
     pub arch: Arch,
+    /// The release of containernetworking/plugins.
     pub plugins: ReleaseChoice,
+    /// The release of flannel-io/cni-plugin.
     pub flannel: ReleaseChoice,
     pub selection: PluginSelection,
+    /// The `[source.NAME]` tables, by name.
     pub sources: Option<BTreeMap<String, SourceChoice>>,
+    /// Whether to remove plugins of ours that are not wanted any more.
     pub prune: bool,
     pub config: ConfigChoice,
-    /// The files of the further networks.
+    /// The files of `--network`: further configs to publish beside the conflist.
     pub networks: Option<Vec<PathBuf>>,
+    /// The values of `--var`.
     pub variables: Option<Variables>,
+    /// The node path of a file with more variables.
     pub vars_file: Option<PathBuf>,
-    /// A settings file declares the sources and the further networks in full.
+    /// Whether there is a settings file. Such a file declares the sources and the further networks
+    /// in full.
     pub has_file: bool,
     pub downloading: DownloadSettings,
     pub trial: TrialMode,
+    /// Whether to refuse a config that takes something from pods, such as their default route.
     pub refuses_regressions: bool,
-    /// `--reuse-settings`: every recorded rule that is not named stays.
+    /// `--reuse-settings`: every recorded rule that this run does not name stays in force.
     pub reuses: bool,
 }
 
@@ -69,54 +105,80 @@ pub struct Settings {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReleaseChoice {
     pub version: Option<Version>,
+    /// The archive itself, instead of a version and mirrors.
     pub archive: Option<Location>,
+    /// The digests that the archive may have.
     pub pins: Option<Vec<Checksum>>,
 }
 
 /// Which plugins are installed, and how.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PluginSelection {
+    /// The files of `--plugin`, by the name that each is installed under.
     pub local: Option<BTreeMap<String, PathBuf>>,
+    /// The only plugins to install from the archives.
     pub only: Option<Globs>,
+    /// The plugins that are never touched.
     pub skip: Option<Globs>,
+    /// The plugins of which another installer's copy is kept.
     pub if_missing: Option<Globs>,
+    /// The plugins that are kept out of the bin dir, whoever wrote them.
     pub remove: Option<Globs>,
 }
 
+/// Which conflist is published, and what happens to the other configs in the conf dir.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ConfigChoice {
+    /// The input file of `--conflist`.
     pub source: Option<PathBuf>,
+    /// The conflist's file name in the conf dir.
     pub name: Option<String>,
     pub mode: Option<u32>,
+    /// `--no-conflist`: install plugins only.
     pub disabled: Option<bool>,
+    /// A node file that must exist and not be empty before the first publication.
     pub after: Option<PathBuf>,
+    /// Whether every other config is retired.
     pub exclusive: Option<bool>,
+    /// The names of configs that are never retired.
     pub keep_config: Option<Globs>,
+    /// The plugin types that others may add to our conflist, besides the known meshes.
     pub keep_chained: Option<Globs>,
 }
 
 /// How archives are downloaded.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DownloadSettings {
+    /// The mirrors to try, in order. It holds GitHub alone if the settings name none.
     pub mirrors: Vec<Location>,
+    /// Whether `mirrors` comes from the settings and not from the default.
     pub declares_mirror: bool,
+    /// Whether to distrust a `.sha256` file that came over the network.
     pub require_pin: bool,
     pub ca_file: Option<PathBuf>,
     pub auth_file: Option<PathBuf>,
+    /// How long a failing download is retried.
     pub retry_for: Duration,
 }
 
 /// How `watch` runs, as opposed to what it installs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WatchSettings {
+    /// Where to serve health and metrics. `None` serves nothing.
     pub listen: Option<SocketAddr>,
+    /// How often to look at the node even without an event.
     pub resync: Duration,
+    /// The name of the Kubernetes Node to annotate.
     pub annotate_node: Option<String>,
+    /// Whether to keep the condition `CNIProblem` on that Node.
     pub node_condition: bool,
     pub peer_check: PeerCheck,
 }
 
 impl Settings {
+    /// Builds the settings of an install from `layers`. Fails on the first fault in the settings
+    /// file, on a bad value in a group that `install` takes, and on settings that contradict each
+    /// other.
     pub fn read(layers: &Layers) -> Result<Self> {
         use SettingGroup::*;
 
@@ -125,7 +187,7 @@ impl Settings {
         }
         layers.check(&[General, Failure, Release, Plugins, Config, Download, Peers])?;
         let layout = layers.layout()?;
-        let downloading = downloading(&layers.declared);
+        let downloading = download_settings(&layers.declared);
         let declared = layers.declared.clone();
         check_skip(&declared)?;
         check_declared_remove(&declared)?;
@@ -175,18 +237,22 @@ impl Settings {
         })
     }
 
+    /// Returns true if the run gives any setting that chooses an upstream release or selects
+    /// plugins.
     pub fn declares_plugins(&self) -> bool {
         self.selection != PluginSelection::default()
             || self.plugins != ReleaseChoice::default()
             || self.flannel != ReleaseChoice::default()
     }
 
-    /// Whether the recorded sources and further networks stay if the run names none.
+    /// Returns true if the recorded sources and further networks stay when the run names none. They
+    /// do unless there is a settings file, which declares them in full. With `--reuse-settings`
+    /// they stay even then.
     pub fn keeps_extras(&self) -> bool {
         self.reuses || !self.has_file
     }
 
-    /// The conflist's source and the further networks, as far as the run names them.
+    /// Returns the input files of `--conflist` and `--network`, as far as the run names them.
     pub fn config_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.config
             .source
@@ -194,19 +260,22 @@ impl Settings {
             .chain(self.networks.iter().flatten())
     }
 
+    /// Returns true if the run gives any of the settings in `ConfigChoice`.
     pub fn declares_config(&self) -> bool {
         self.config != ConfigChoice::default()
     }
 }
 
 impl ReleaseChoice {
+    /// Returns the digests that the settings accept for the archive, which may be none.
     pub fn pins(&self) -> &[Checksum] {
         self.pins.as_deref().unwrap_or_default()
     }
 }
 
 impl WatchSettings {
-    /// Whether both agree in what is set up once, at the start.
+    /// Returns true if both agree in the settings that the watcher applies only at its start. Those
+    /// are all but `resync` and `peer_check`.
     pub fn serves_like(&self, other: &Self) -> bool {
         *self
             == Self {
@@ -216,7 +285,8 @@ impl WatchSettings {
             }
     }
 
-    /// A bad value falls to its default here. `check` reports it.
+    /// Builds the watcher's settings from `layers`. A bad value falls back to its default here, and
+    /// `WatchSettings::check` reports it.
     pub fn read(layers: &Layers) -> Self {
         let Declared {
             listen,
@@ -235,6 +305,8 @@ impl WatchSettings {
         }
     }
 
+    /// Fails if a setting of the watcher has a bad value, or if `--node-condition` is given without
+    /// `--annotate-node`.
     pub fn check(layers: &Layers) -> Result<()> {
         layers.check(&[SettingGroup::Watch])?;
         if layers.declared.node_condition == Some(true) && layers.declared.annotate_node.is_none() {
@@ -248,7 +320,8 @@ impl WatchSettings {
     }
 }
 
-fn downloading(declared: &Declared) -> DownloadSettings {
+/// Collects the settings for downloads, and fills in their defaults.
+fn download_settings(declared: &Declared) -> DownloadSettings {
     let mut mirrors = declared.mirror.clone().unwrap_or_default();
     let declares_mirror = !mirrors.is_empty();
     if !declares_mirror {

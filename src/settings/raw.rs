@@ -1,4 +1,7 @@
-//! A setting as it was written, before its type is known.
+//! A setting as it was written, before it is parsed, and the helpers that all parsers share.
+//!
+//! This file also splits a list at its commas. What the list holds decides which commas separate
+//! items, and which belong to an item.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -6,44 +9,58 @@ use std::path::{Path, PathBuf};
 use super::location::Location;
 use crate::cni;
 
+/// What is shown in the place of a value that may be a secret.
 pub const HIDDEN: &str = "<hidden>";
 
-/// The error says what was expected, and never repeats the value, which may be a secret.
+/// The result of parsing a setting. The error says what was expected, and never repeats the value,
+/// which may be a secret.
 pub type Parsed<T> = Result<T, String>;
 
+/// The unparsed value of one setting, and where it was written.
 #[derive(Clone, Debug)]
-pub struct GivenValue {
-    pub value: RawSetting,
-    /// Names the flag, variable or key in an error.
+pub struct RawSetting {
+    pub value: RawContent,
+    /// The flag, variable or key, as an error names it.
     pub origin: String,
-    /// Where its relative paths start.
+    /// The directory at which relative paths start: that of the settings file, or else the working
+    /// directory.
     pub base: PathBuf,
 }
 
+/// The text of a `RawSetting`.
 #[derive(Clone, Debug)]
-pub enum RawSetting {
-    /// One for each use of a flag, or each item of a list.
+pub enum RawContent {
+    /// One text for each use of a flag, or for each item of a list.
     Texts(Vec<String>),
-    /// Only the settings file has tables.
-    Table(Vec<(String, GivenValue)>),
+    /// The fields of a TOML table, which only the settings file can give.
+    Table(Vec<(String, RawSetting)>),
 }
 
-impl GivenValue {
-    /// The value for people, without what may be a credential: parts of a URL, and all after the
-    /// first `=` if `is_secret`. A table gives a text for each of its fields.
-    pub fn shown(&self, is_secret: bool) -> Vec<String> {
+/// Whether the values in a setting's `NAME=VALUE` items may be shown.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ValueVisibility {
+    Shown,
+    Hidden,
+}
+
+impl RawSetting {
+    /// Returns the value as texts for people, without what may be a credential. A URL loses its
+    /// user, password and query. With `ValueVisibility::Hidden`, all after the first `=` is hidden
+    /// too. A table gives one text for each of its fields.
+    pub fn shown(&self, visibility: ValueVisibility) -> Vec<String> {
+        let is_secret = visibility == ValueVisibility::Hidden;
         let show = |text: &String| match Location::parse(text, Path::new("")) {
             Ok(location @ Location::Remote(_)) => location.to_string(),
             _ if text.contains("://") && text.contains(['@', '?']) => HIDDEN.into(),
             _ => text.clone(),
         };
         let fields = match &self.value {
-            RawSetting::Texts(texts) if is_secret => {
+            RawContent::Texts(texts) if is_secret => {
                 // After a comma, what looks like the next name may be the rest of a value.
                 let first = texts.iter().find_map(|text| text.split_once('='));
                 return Vec::from_iter(first.map(|(name, _)| format!("{name}={HIDDEN}")));
             }
-            RawSetting::Texts(texts) => {
+            RawContent::Texts(texts) => {
                 // A comma in a query string makes its tail look like one more item.
                 let first_query = texts
                     .iter()
@@ -56,19 +73,19 @@ impl GivenValue {
                     .map(show)
                     .collect();
             }
-            RawSetting::Table(fields) => fields,
+            RawContent::Table(fields) => fields,
         };
 
         let mut shown = Vec::new();
-        for (name, given) in fields {
-            match given.value {
+        for (name, raw) in fields {
+            match raw.value {
                 _ if is_secret => shown.push(format!("{name}={HIDDEN}")),
-                RawSetting::Texts(_) => {
-                    shown.push(format!("{name}={}", given.shown(false).join(",")))
-                }
-                RawSetting::Table(_) => shown.extend(
-                    given
-                        .shown(false)
+                RawContent::Texts(_) => shown.push(format!(
+                    "{name}={}",
+                    raw.shown(ValueVisibility::Shown).join(",")
+                )),
+                RawContent::Table(_) => shown.extend(
+                    raw.shown(ValueVisibility::Shown)
                         .iter()
                         .map(|field| format!("{name}.{field}")),
                 ),
@@ -77,12 +94,13 @@ impl GivenValue {
         shown
     }
 
-    /// The items of a list.
-    pub fn list<T, E: Display>(
+    /// Parses each item of a list, and skips empty items. `parse` gets the item's text and the
+    /// directory at which relative paths start.
+    pub fn parse_list<T, E: Display>(
         &self,
         parse: impl Fn(&str, &Path) -> Result<T, E>,
     ) -> Parsed<Vec<T>> {
-        let RawSetting::Texts(texts) = &self.value else {
+        let RawContent::Texts(texts) = &self.value else {
             return Err("expected values in quotes, not a table".into());
         };
         let texts = texts.iter().filter(|text| !text.is_empty());
@@ -91,9 +109,13 @@ impl GivenValue {
             .collect()
     }
 
-    /// The value of a setting that is no list.
-    pub fn one<T, E: Display>(&self, parse: impl Fn(&str, &Path) -> Result<T, E>) -> Parsed<T> {
-        let mut texts = self.list(|text, _| Parsed::Ok(text.to_owned()))?;
+    /// Parses a setting that takes one value. Repeating that value is allowed, but two different
+    /// values are an error.
+    pub fn parse_one<T, E: Display>(
+        &self,
+        parse: impl Fn(&str, &Path) -> Result<T, E>,
+    ) -> Parsed<T> {
+        let mut texts = self.parse_list(|text, _| Parsed::Ok(text.to_owned()))?;
         texts.dedup();
         match &texts[..] {
             [text] => parse(text, &self.base).map_err(|reason| reason.to_string()),
@@ -101,16 +123,23 @@ impl GivenValue {
         }
     }
 
-    /// Like `one`, for a setting that decides nothing on the node, so that a later flag may
-    /// override it.
-    pub fn last<T, E: Display>(&self, parse: impl Fn(&str, &Path) -> Result<T, E>) -> Parsed<T> {
-        self.list(parse)?.pop().ok_or("expected a value".into())
+    /// Parses a setting that takes one value, of which the last one given wins. This is for
+    /// settings that decide nothing on the node, so that a later flag may override an earlier one.
+    pub fn parse_last<T, E: Display>(
+        &self,
+        parse: impl Fn(&str, &Path) -> Result<T, E>,
+    ) -> Parsed<T> {
+        self.parse_list(parse)?
+            .pop()
+            .ok_or("expected a value".into())
     }
 }
 
-/// A compiled glob takes up to a thousand times the room of its text.
+/// The limit on a setting's globs. A compiled glob takes up to a thousand times the room of its
+/// text.
 const MAX_GLOB_BYTES: usize = 4096;
 
+/// Fails if `count` is past `limit`. `what` names the counted things, in the plural.
 pub fn check_count(count: usize, limit: usize, what: &str) -> Parsed<()> {
     if count > limit {
         return Err(format!("it has {count} {what}, past the limit of {limit}"));
@@ -118,7 +147,8 @@ pub fn check_count(count: usize, limit: usize, what: &str) -> Parsed<()> {
     Ok(())
 }
 
-pub fn check_globs<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Parsed<()> {
+/// Fails if the patterns together are longer than `MAX_GLOB_BYTES`.
+pub fn check_glob_size<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Parsed<()> {
     let bytes = patterns.into_iter().map(String::len).sum();
     check_count(bytes, MAX_GLOB_BYTES, "bytes of globs")
 }
@@ -129,11 +159,11 @@ const MAX_COMMAS_IN_PATH: usize = 8;
 /// What a list holds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ItemKind {
-    /// Names, digests and globs. Only a glob's own syntax holds a comma.
+    /// Names, digests and globs. A comma belongs to an item only within a glob's own syntax.
     Words,
-    /// A path keeps its commas if that file is there.
+    /// Paths. A path keeps its commas if a file of that name exists.
     Paths,
-    /// The same for the path of a `NAME=PATH`.
+    /// `NAME=PATH` items. The path keeps its commas if a file of that name exists.
     NamedPaths,
     /// Directories, and URLs. A URL runs on until another URL or a directory starts.
     Locations,
@@ -141,27 +171,29 @@ pub enum ItemKind {
     Variables,
 }
 
-/// The items of `text`, without the spaces around them. Relative paths start at `base`.
-pub fn split_list(text: &str, items: ItemKind, base: &Path) -> Vec<String> {
-    let pieces = cut(text, items);
+/// Splits a comma-separated list into its items, without the spaces around them. It may look at the
+/// disk to tell whether a comma is part of a path, and relative paths then start at `base`.
+pub fn split_list(text: &str, kind: ItemKind, base: &Path) -> Vec<String> {
+    let pieces = split_at_commas(text, kind);
     let mut rest = &pieces[..];
     let mut list = Vec::new();
     while !rest.is_empty() {
-        let (item, after) = rest.split_at(first_item(rest, items, base));
+        let (item, after) = rest.split_at(pieces_in_first_item(rest, kind, base));
         list.push(item.join(",").trim().to_owned());
         rest = after;
     }
     list
 }
 
-/// Cuts at each comma outside braces. In a glob, `[,]` and `\,` are no places to cut either.
-fn cut(text: &str, items: ItemKind) -> Vec<&str> {
-    let is_glob = items == ItemKind::Words;
+/// Cuts `text` into pieces at each comma outside braces. In a glob, the commas in `[,]` and `\,` do
+/// not cut either. One item may span several pieces.
+fn split_at_commas(text: &str, kind: ItemKind) -> Vec<&str> {
+    let is_glob = kind == ItemKind::Words;
     let (mut braces, mut in_class, mut is_escaped) = (0u32, false, false);
-    let is_cut = |c: char| {
-        match c {
+    let is_separator = |character: char| {
+        match character {
             _ if is_escaped => is_escaped = false,
-            _ if in_class => in_class = c != ']',
+            _ if in_class => in_class = character != ']',
             '\\' if is_glob => is_escaped = true,
             '[' if is_glob => in_class = true,
             '{' => braces += 1,
@@ -171,29 +203,30 @@ fn cut(text: &str, items: ItemKind) -> Vec<&str> {
         }
         false
     };
-    text.split(is_cut).collect()
+    text.split(is_separator).collect()
 }
 
-/// How many of the pieces make up the first item. It is at least one.
-fn first_item(pieces: &[&str], items: ItemKind, base: &Path) -> usize {
+/// Returns how many of the leading pieces make up the first item. That is at least one.
+fn pieces_in_first_item(pieces: &[&str], kind: ItemKind, base: &Path) -> usize {
     let exists = |path: &str| base.join(path.trim()).exists();
     let is_dir = |path: &str| base.join(path.trim()).is_dir();
-    match items {
+    match kind {
         ItemKind::Words => 1,
-        ItemKind::Variables => run_on(pieces, starts_variable),
-        ItemKind::Locations if starts_url(pieces[0]) => run_on(pieces, |piece| {
+        ItemKind::Variables => pieces_until_next_item(pieces, starts_variable),
+        ItemKind::Locations if starts_url(pieces[0]) => pieces_until_next_item(pieces, |piece| {
             starts_url(piece) || starts_path(piece) || is_dir(piece)
         }),
-        ItemKind::Locations => longest(pieces, is_dir),
-        ItemKind::Paths => longest(pieces, exists),
-        ItemKind::NamedPaths => longest(pieces, |item| {
+        ItemKind::Locations => pieces_in_longest_path(pieces, is_dir),
+        ItemKind::Paths => pieces_in_longest_path(pieces, exists),
+        ItemKind::NamedPaths => pieces_in_longest_path(pieces, |item| {
             item.split_once('=').is_some_and(|(_, path)| exists(path))
         }),
     }
 }
 
-/// Up to the piece that starts another item. Commas at the end of an item only separate.
-fn run_on(pieces: &[&str], starts_another: impl Fn(&str) -> bool) -> usize {
+/// Counts the leading pieces up to the one that starts another item. Empty pieces at the end are
+/// not counted, since commas there only separate.
+fn pieces_until_next_item(pieces: &[&str], starts_another: impl Fn(&str) -> bool) -> usize {
     if pieces[0].trim().is_empty() {
         return 1;
     }
@@ -211,27 +244,32 @@ fn run_on(pieces: &[&str], starts_another: impl Fn(&str) -> bool) -> usize {
     count
 }
 
-/// The most pieces that together name a file, or else one.
-fn longest(pieces: &[&str], names_a_file: impl Fn(&str) -> bool) -> usize {
+/// Returns the largest number of leading pieces that name a file when joined by commas, or 1 if no
+/// such number is found.
+fn pieces_in_longest_path(pieces: &[&str], names_a_file: impl Fn(&str) -> bool) -> usize {
     let most = pieces.len().min(MAX_COMMAS_IN_PATH + 1);
     (2..=most)
         .rfind(|count| names_a_file(&pieces[..*count].join(",")))
         .unwrap_or(1)
 }
 
+/// Returns true if `piece` starts with `NAME=`.
 fn starts_variable(piece: &str) -> bool {
     piece
         .split_once('=')
         .is_some_and(|(name, _)| cni::is_variable_name(name.trim()))
 }
 
+/// Returns true if `piece` starts with a scheme and `://`.
 fn starts_url(piece: &str) -> bool {
-    piece
-        .trim()
-        .split_once("://")
-        .is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric()))
+    piece.trim().split_once("://").is_some_and(|(scheme, _)| {
+        scheme
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric())
+    })
 }
 
+/// Returns true if `piece` starts with `/`, `./` or `../`.
 fn starts_path(piece: &str) -> bool {
     ["/", "./", "../"]
         .iter()

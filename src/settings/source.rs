@@ -1,28 +1,36 @@
-//! `[source.NAME]`: plugins from anywhere, pinned by digest.
+//! Parses the `[source.NAME]` tables, which declare plugins from anywhere, pinned by digest.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::location::Location;
-use super::raw::{GivenValue, ItemKind, Parsed, RawSetting, check_count, check_globs, split_list};
+use super::raw::{
+    ItemKind, Parsed, RawContent, RawSetting, check_count, check_glob_size, split_list,
+};
 use crate::cni::Origin;
 use crate::sys::checksum::{self, Checksum};
 use crate::sys::{Arch, Globs, is_file_name};
 
 const MAX_SOURCES: usize = 100;
 
+/// One `[source.NAME]` table: where an archive or a plugin is, and which digests it may have.
 #[derive(Clone, Default, PartialEq)]
 pub struct SourceChoice {
-    /// With `{version}` and `{arch}` still in them. They may hold credentials.
+    /// The URLs or paths, with `{version}` and `{arch}` still in them. They may hold credentials.
     urls: Vec<String>,
+    /// The directory at which relative paths start.
     base: PathBuf,
     pub version: Option<String>,
+    /// The accepted digests, one for each architecture.
     pub pins: Vec<Checksum>,
+    /// The table's `only`, which selects plugins from the archive.
     pub only: Globs,
 }
 
 impl SourceChoice {
-    /// A recorded source: where the settings have it now, and where it came from.
+    /// Describes how to fetch a recorded source again, at its recorded `version`. The URLs that the
+    /// settings declare are tried first, and then the `location` that it once came from. URLs that
+    /// need a version are dropped if the record has none.
     pub fn recorded(declared: Option<&Self>, version: Option<&str>, location: &str) -> Self {
         let mut choice = declared.cloned().unwrap_or_default();
         choice.version = version.map(String::from);
@@ -33,7 +41,8 @@ impl SourceChoice {
         choice
     }
 
-    /// In the order in which they are tried.
+    /// Returns the URLs with `{version}` and `{arch}` filled in, in the order in which they are
+    /// tried.
     pub fn locations(&self, arch: Arch) -> Parsed<Vec<Location>> {
         let mut locations = Vec::new();
         for url in &self.urls {
@@ -56,8 +65,8 @@ impl SourceChoice {
         Ok(locations)
     }
 
-    /// Where a mirror has it. The URL plays no part, so that only the machine that fetches must
-    /// reach it.
+    /// Returns the path of this source's file within a mirror. The URL plays no part in it, so that
+    /// only the machine that fills the mirror must reach the URL.
     pub fn path_in_mirror(&self, name: &str, arch: Arch) -> String {
         format!(
             "sources/{name}/{}/{name}-{arch}",
@@ -72,8 +81,10 @@ impl std::fmt::Debug for SourceChoice {
     }
 }
 
-pub fn parse(given: &GivenValue) -> Parsed<BTreeMap<String, SourceChoice>> {
-    let RawSetting::Table(tables) = &given.value else {
+/// Parses all `[source.NAME]` tables. A bad name or a passed limit fails at once, while the errors
+/// inside the tables are reported together.
+pub fn parse(raw: &RawSetting) -> Parsed<BTreeMap<String, SourceChoice>> {
+    let RawContent::Table(tables) = &raw.value else {
         return Err("expected tables such as [source.whereabouts]".into());
     };
     check_count(tables.len(), MAX_SOURCES, "sources")?;
@@ -81,7 +92,7 @@ pub fn parse(given: &GivenValue) -> Parsed<BTreeMap<String, SourceChoice>> {
     let mut sources = BTreeMap::<String, SourceChoice>::new();
     let mut faults = Vec::new();
     for (name, table) in tables {
-        if !is_plain(name) {
+        if !is_plain_name(name) {
             return Err(format!(
                 "{name:?} cannot be a source's name; use letters, digits, -, _ and ."
             ));
@@ -91,13 +102,13 @@ pub fn parse(given: &GivenValue) -> Parsed<BTreeMap<String, SourceChoice>> {
                 "the name {name} is taken by a built-in source; choose another"
             ));
         }
-        match parse_one(table) {
+        match parse_source(table) {
             Ok(source) => {
                 sources.insert(name.clone(), source);
             }
             Err(reason) => faults.push(format!("in [source.{name}], {reason}")),
         }
-        check_globs(sources.values().flat_map(|source| source.only.patterns()))?;
+        check_glob_size(sources.values().flat_map(|source| source.only.patterns()))?;
     }
     if faults.is_empty() {
         Ok(sources)
@@ -106,30 +117,34 @@ pub fn parse(given: &GivenValue) -> Parsed<BTreeMap<String, SourceChoice>> {
     }
 }
 
-fn is_plain(text: &str) -> bool {
+/// Returns true if `text` is safe in a path and a URL, as a source's name and version must be.
+fn is_plain_name(text: &str) -> bool {
     is_file_name(text)
         && !text.starts_with('.')
         && text
             .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
+            .all(|character| character.is_ascii_alphanumeric() || "-_.+".contains(character))
 }
 
-fn parse_one(table: &GivenValue) -> Parsed<SourceChoice> {
-    let RawSetting::Table(fields) = &table.value else {
+/// Parses one `[source.NAME]` table, which must have `url` and `sha256`.
+fn parse_source(table: &RawSetting) -> Parsed<SourceChoice> {
+    let RawContent::Table(fields) = &table.value else {
         return Err("expected a table with url and sha256".into());
     };
     let mut source = SourceChoice {
         base: table.base.clone(),
         ..SourceChoice::default()
     };
-    let texts = |given: &GivenValue| given.list(|text, _| Parsed::Ok(text.to_owned()));
-    for (key, given) in fields {
+    let texts = |raw: &RawSetting| raw.parse_list(|text, _| Parsed::Ok(text.to_owned()));
+    for (key, raw) in fields {
         match key.as_str() {
-            "url" => source.urls = texts(given)?,
-            "version" => source.version = Some(given.one(|text, _| Parsed::Ok(text.to_owned()))?),
+            "url" => source.urls = texts(raw)?,
+            "version" => {
+                source.version = Some(raw.parse_one(|text, _| Parsed::Ok(text.to_owned()))?)
+            }
             "sha256" => {
-                source.pins = given
-                    .list(|text, _| {
+                source.pins = raw
+                    .parse_list(|text, _| {
                         checksum::parse(text).map_err(|reason| format!("sha256 {reason}"))
                     })?
                     .concat()
@@ -137,9 +152,9 @@ fn parse_one(table: &GivenValue) -> Parsed<SourceChoice> {
             "only" => {
                 let split =
                     |text: &str, base: &_| Parsed::Ok(split_list(text, ItemKind::Words, base));
-                let mut patterns = given.list(split)?.concat();
+                let mut patterns = raw.parse_list(split)?.concat();
                 patterns.retain(|pattern| !pattern.is_empty());
-                check_globs(&patterns)?;
+                check_glob_size(&patterns)?;
                 source.only = Globs::try_from(patterns).map_err(|error| error.to_string())?;
             }
             _ => {
@@ -161,7 +176,7 @@ fn parse_one(table: &GivenValue) -> Parsed<SourceChoice> {
     if source
         .version
         .as_deref()
-        .is_some_and(|version| !is_plain(version))
+        .is_some_and(|version| !is_plain_name(version))
     {
         return Err("version may have only letters, digits, -, _, + and .".into());
     }

@@ -1,5 +1,5 @@
-//! Every setting, once. Its name serves as the flag, the variable and the key, and its comment as
-//! its line in `--help`.
+//! Declares every setting, once. A setting's name serves as its flag, its environment variable and
+//! its key in the settings file, and its doc comment is its line in `--help`.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -7,24 +7,28 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::location::Location;
-use super::raw::{GivenValue, ItemKind, Parsed};
+use super::raw::{ItemKind, Parsed, RawSetting};
 use super::source::SourceChoice;
 use super::values::{self, NodePath, OutputFormat, PeerCheck, TrialMode};
 use crate::cni::{Variables, Version};
 use crate::sys::checksum::Checksum;
 use crate::sys::{Arch, Globs};
 
-/// What a setting takes. The text names the value in `--help`.
+/// What kind of value a setting takes. The text in a variant names the value in `--help`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum SettingShape {
+    /// True or false.
     Switch,
+    /// A single value.
     One(&'static str),
+    /// Several values, separated by commas or given one by one.
     List(&'static str, ItemKind),
-    /// Only the settings file can give these.
+    /// TOML tables, which only the settings file can give.
     Tables,
 }
 
-/// The heading that a setting stands under, which also decides the commands that take it.
+/// The heading that a setting stands under in `--help`. It also decides which commands take the
+/// setting.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 pub enum SettingGroup {
     #[strum(to_string = "Node")]
@@ -49,16 +53,19 @@ pub enum SettingGroup {
     General,
 }
 
+/// The description of one setting, made from its row in `settings!`.
 pub struct Setting {
+    /// The flag without its dashes, which is also the key in the settings file.
     pub name: &'static str,
     pub shape: SettingShape,
     pub group: SettingGroup,
     pub help: &'static str,
-    /// Parses a value into its field.
-    pub store: fn(&GivenValue, &mut Declared) -> Parsed<()>,
+    /// Parses a raw value, and stores it in the setting's field of `Declared`.
+    pub store: fn(&RawSetting, &mut Declared) -> Parsed<()>,
 }
 
 impl Setting {
+    /// Returns the name of the setting's environment variable, such as `CNI_INSTALLER_BIN_DIR`.
     pub fn variable(&self) -> String {
         format!(
             "CNI_INSTALLER_{}",
@@ -66,18 +73,22 @@ impl Setting {
         )
     }
 
-    /// In the words of its help.
+    /// Returns the default as the help text words it, if that ends in `[default: ...]`.
     pub fn default(&self) -> Option<&'static str> {
         self.help.split_once("[default: ")?.1.strip_suffix(']')
     }
 
-    /// The settings file cannot name itself.
+    /// Returns true if the settings file may give this setting. It may give all but `config`, since
+    /// the file cannot name itself.
     pub fn is_key(&self) -> bool {
         self.name != "config"
     }
 }
 
 /// Makes a field of `Declared` and an item of `SETTINGS` from each row.
+///
+/// A row reads `field: Type = "name", group, shape, parser;`. The group is a `SettingGroup`, the
+/// shape is a `SettingShape`, and the parser is a function of `values.rs`.
 macro_rules! settings {
     ($($(#[doc = $help:literal])+ $field:ident: $type:ty = $name:literal, $group:ident, $shape:expr, $parse:ident;)*) => {
         /// What the operator declared. A setting that was left out is `None`.
@@ -86,6 +97,7 @@ macro_rules! settings {
             $($(#[doc = $help])+ pub $field: Option<$type>,)*
         }
 
+        /// Every setting, in the order of the rows.
         pub const SETTINGS: &[Setting] = {
             use SettingShape::*;
             &[$(Setting {
@@ -93,8 +105,8 @@ macro_rules! settings {
                 shape: $shape,
                 group: SettingGroup::$group,
                 help: concat!($($help),+).trim_ascii(),
-                store: |given, declared| {
-                    declared.$field = Some(values::$parse(given)?);
+                store: |raw, declared| {
+                    declared.$field = Some(values::$parse(raw)?);
                     Ok(())
                 },
             },)*]
