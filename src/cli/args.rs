@@ -176,3 +176,18 @@ pub fn values(matches: &ArgMatches, name: &str) -> Option<Vec<String>> {
 pub fn is_on(matches: &ArgMatches, name: &str) -> bool {
     matches!(matches.try_get_one::<bool>(name), Ok(Some(true)))
 }
+
+#[cfg(feature = "generate")]
+pub fn generate(dir: &std::path::Path) -> crate::sys::Result<()> {
+    use clap_complete::Shell;
+
+    use crate::sys::Context;
+
+    std::fs::create_dir_all(dir).doing("create the directory", dir)?;
+    clap_mangen::generate_to(command(), dir).doing("write to", dir)?;
+    for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+        clap_complete::generate_to(shell, &mut command(), "cni-installer", dir)
+            .doing("write to", dir)?;
+    }
+    Ok(())
+}

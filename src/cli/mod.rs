@@ -13,18 +13,15 @@ mod args;
 mod check;
 mod doctor;
 mod fetch;
-#[cfg(feature = "generate")]
-mod generate;
 mod history;
 mod install;
 #[cfg(test)]
 mod interface_tests;
 mod invocation;
 mod originals;
-mod outcome;
 mod output;
+mod run_report;
 mod status;
-mod undo;
 
 use std::process::ExitCode;
 
@@ -78,14 +75,16 @@ pub fn run() -> ExitCode {
         "check" => check::run(&call),
         "status" => status::run(&call),
         "doctor" => doctor::run(&call),
-        "rollback" => undo::run(&call, &Goal::Rollback).map_err(unchanged),
-        "uninstall" if call.is_on("restore") => undo::run(&call, &Goal::Restore).map_err(unchanged),
-        "uninstall" => undo::run(&call, &Goal::Uninstall).map_err(unchanged),
+        "rollback" => install::undo(&call, &Goal::Rollback).map_err(unchanged),
+        "uninstall" if call.is_on("restore") => {
+            install::undo(&call, &Goal::Restore).map_err(unchanged)
+        }
+        "uninstall" => install::undo(&call, &Goal::Uninstall).map_err(unchanged),
         "history" => history::run(&call),
         "originals" => originals::run(&call),
         "fetch" => fetch::run(&call),
         #[cfg(feature = "generate")]
-        "generate" => generate::run(&call),
+        "generate" => args::generate(&call.destination()).map(|()| ExitCode::SUCCESS),
         _ => return BAD_USAGE.into(),
     };
     let status = result.unwrap_or_else(|error| {

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::guard::Guard;
 use super::inputs::Inputs;
-use super::job::Job;
-use super::progress::SettingsProgress;
-use super::retry::Retry;
+use super::jobs::{Job, Retry};
+use super::settings_progress::SettingsProgress;
 use super::shared::Shared;
 use crate::cni::Layout;
 use crate::download::DownloadHooks;

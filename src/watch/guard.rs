@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::background::BackgroundJobs;
 use super::contest::{self, Contests};
-use super::inbox::Events;
-use super::retry::Retry;
-use super::shared::Shared;
-use super::writers::Writers;
+use super::inotify::Writers;
+use super::jobs::{BackgroundJobs, Retry};
+use super::shared::{Events, Shared};
 use crate::install::{self, FileState, Goal, RunOptions, RunOutcome};
 use crate::node::{Node, ProgramResults, WaitReason};
 use crate::settings::Settings;

@@ -12,34 +12,25 @@
 //! Start with `Watcher::turn`.
 
 mod applier;
-mod background;
-mod checkup;
-mod condition;
 mod contest;
 mod guard;
-mod health;
-mod inbox;
+mod inotify;
 mod inputs;
-mod job;
+mod jobs;
 mod kubernetes;
 mod metrics;
-mod open_dirs;
 mod peer_check;
-mod progress;
-mod retry;
-mod server;
-mod service;
+mod problems;
+mod service_thread;
+mod settings_progress;
 mod shared;
-mod systemd;
-mod watches;
-mod writers;
 
 #[cfg(test)]
 pub use kubernetes::{CONFIG_SHA256, PLUGINS_VERSION};
 #[cfg(test)]
 pub use metrics::Metrics;
 #[cfg(test)]
-pub use server::Endpoint;
+pub use service_thread::Endpoint;
 
 use std::fs::File;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -54,14 +45,13 @@ use crate::settings::Layers;
 use crate::state::{INTENT, RECORD, Verdict};
 use crate::sys::{Error, ErrorKind, PublicText, Result, clock, durable, log};
 use applier::Applier;
-use checkup::Checkup;
 use guard::Guard;
-use inbox::Events;
+use inotify::{WatchedPaths, Watches};
 use inputs::Inputs;
 use kubernetes::NodeAnnotations;
 use peer_check::PeerChecker;
-use shared::Shared;
-use watches::{WatchedPaths, Watches};
+use problems::Checkup;
+use shared::{Events, Shared};
 
 /// How soon to look again when another run holds the lock.
 const LOCKED_PAUSE: Duration = Duration::from_millis(100);
@@ -89,7 +79,7 @@ pub fn run(process: Layers) -> Result<()> {
     let shared = Arc::new(Shared::new());
     let guard = Guard::new(node.clone(), shared.clone())?;
     layout.check_apart(guard.current().map(|current| current.directories()))?;
-    service::start(&inputs.watching, &shared)?;
+    service_thread::start(&inputs.watching, &shared)?;
 
     let applier = Applier::new(inputs, layout.clone(), &node, &guard, shared.clone());
     let mut watcher = Watcher {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 
-use super::job::Job;
+use super::jobs::Job;
 use super::shared::Shared;
 use crate::doctor::{Finding, FindingCode, peer_findings};
 use crate::node::Node;

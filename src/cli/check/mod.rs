@@ -10,20 +10,50 @@
 //! Start at `check_all` below. It goes through `settings.rs`, then `configs.rs`, then `plugins.rs` once
 //! for each architecture.
 
-mod command;
 mod configs;
 mod plugins;
 mod report;
 mod settings;
 
-pub use command::run;
+use std::process::ExitCode;
 
+use super::invocation::{BAD_USAGE, FAILED, Invocation};
+use super::output;
 use crate::download::DownloadHooks;
-use crate::settings::{Layers, Settings, TrialMode};
+use crate::settings::{Layers, OutputFormat, Settings, TrialMode};
 use crate::state::Workspace;
 use crate::sys::{Arch, Error, ErrorKind, Result};
 use configs::CheckedConfigs;
 use report::CheckReport;
+
+pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
+    let report = check_all(&call.layers, call.is_on("offline"), &call.hooks())?;
+    let settings = settings::effective(&call.layers);
+    for warning in &report.warnings {
+        warning.log();
+    }
+    match call.output {
+        OutputFormat::Json => output::json(&report::as_json(&settings, &report)),
+        OutputFormat::Text if call.is_quiet() => {
+            for mistake in &report.mistakes {
+                output::failure(mistake, OutputFormat::Text, call.log_format);
+            }
+        }
+        OutputFormat::Text => report::print(settings, &report, call.log_format),
+    }
+
+    Ok(match &report.mistakes[..] {
+        [] => ExitCode::SUCCESS,
+        mistakes
+            if mistakes
+                .iter()
+                .any(|mistake| mistake.kind == ErrorKind::Settings) =>
+        {
+            BAD_USAGE.into()
+        }
+        _ => FAILED.into(),
+    })
+}
 
 fn check_all(layers: &Layers, is_offline: bool, hooks: &DownloadHooks) -> Result<CheckReport> {
     let mut report = CheckReport::default();
