@@ -1,5 +1,7 @@
-//! Applies the settings: notices that they changed, takes them through the flow, and retries.
+//! Applies the settings: notices when they change, takes them through the `Installer` one step in
+//! each turn of the loop, and retries after a failure.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,31 +18,38 @@ use crate::install::{
 use crate::node::Node;
 use crate::settings::{Settings, WatchSettings};
 use crate::state::Generation;
-use crate::sys::{Error, ErrorKind, Result, Stamp, WarningKind};
+use crate::sys::{Error, ErrorKind, Result, Root, Stamp, WarningKind};
 
+/// Applies the settings without blocking the loop.
+///
+/// A job resolves the settings into a goal, and the loop then attempts that goal. If the attempt
+/// needs slow work first, another job does that work, and the loop attempts the goal again.
 pub struct Applier {
     pub inputs: Inputs,
     pub progress: SettingsProgress,
-    /// The latest that were valid. They name the sources that refill the store.
+    /// The latest settings that were valid. They name the sources from which the store is refilled.
     pub settings: Option<Settings>,
-    /// What is fixed at the start.
+    /// The layout at the start. Its root and state dir cannot change while the watcher runs.
     layout: Layout,
-    watching: WatchSettings,
+    /// The watch settings at the start, which the service thread still goes by.
+    watching_at_start: WatchSettings,
     shared: Arc<Shared>,
-    /// It lasts until the settings are in force or change, so that a retry downloads nothing again.
-    pub flow: Arc<Installer>,
+    /// Kept until the settings are in force or change, so that a retry downloads nothing again.
+    pub installer: Arc<Installer>,
+    /// The job that is resolving the settings, or preparing the next attempt.
     job: Option<Job<ResolvedGoal>>,
-    /// What a job has made ready, while another run holds the lock.
-    ready: Option<ResolvedGoal>,
+    /// The goal that a job has returned, kept here while another run holds the lock.
+    ready_goal: Option<ResolvedGoal>,
     retry: Retry,
     /// Why the settings are being applied, for the history.
     cause: String,
-    /// The last error that these settings met. A retry that meets it again is no news.
-    logged: Option<Error>,
-    /// The generation that the settings last came to. A later one is another run's, and stands.
+    /// The last error that was logged for these settings. A retry that meets it again logs nothing.
+    logged_error: Option<Error>,
+    /// The number of the generation that the settings last led to. A later generation is another
+    /// run's, and is left as it is.
     in_force_at: Option<u64>,
-    /// The vars file that the record waits for, as last seen.
-    awaited_values: Option<Stamp>,
+    /// The stamp, as last seen, of the vars file that the record's pending templates wait for.
+    vars_file_stamp: Option<Stamp>,
 }
 
 impl Applier {
@@ -54,27 +63,29 @@ impl Applier {
         Self {
             progress: SettingsProgress::new(guard.current().map(|current| current.number)),
             settings: None,
-            watching: inputs.watching.clone(),
-            flow: Arc::new(Installer::new(node.clone(), false)),
+            watching_at_start: inputs.watching.clone(),
+            installer: Arc::new(Installer::new(node.clone(), false)),
             job: None,
-            ready: None,
+            ready_goal: None,
             retry: Retry::up_to(Duration::from_secs(120)),
             cause: "watch: started".into(),
-            logged: None,
+            logged_error: None,
             in_force_at: None,
-            awaited_values: None,
+            vars_file_stamp: None,
             inputs,
             layout,
             shared,
         }
     }
 
-    /// Does what can be done now. An error ends the watcher, unless it only says that the node is
-    /// locked.
+    /// Notices changes to the settings and the record, and takes due settings one step further.
+    /// `is_hang_up` says that SIGHUP has arrived.
+    ///
+    /// An error ends the watcher, unless it only says that another run holds the lock.
     pub fn advance(&mut self, guard: &mut Guard, is_hang_up: bool) -> Result<()> {
         // A record that cannot be read is the guard's to report.
-        let record = self.flow.node.state.expected_record();
-        self.follow_inputs(
+        let record = self.installer.node.state.expected_record();
+        self.reload_if_changed(
             guard,
             is_hang_up,
             record
@@ -85,7 +96,7 @@ impl Applier {
         );
         match record {
             Ok(None) => self.progress.record_lost(),
-            Ok(Some(record)) if self.progress.record_seen(&record.current) => {
+            Ok(Some(record)) if self.progress.yield_if_overtaken(&record.current) => {
                 tracing::info!(
                     "another run changed the node, so the settings wait for their next change or SIGHUP"
                 );
@@ -93,7 +104,7 @@ impl Applier {
             }
             _ => {}
         }
-        self.follow_awaited_values(guard);
+        self.reapply_if_vars_file_changed(guard);
 
         match self.step(guard) {
             Err(error) if error.kind != ErrorKind::Locked => self.reject(error, guard),
@@ -101,6 +112,7 @@ impl Applier {
         }
     }
 
+    /// Returns when the next retry is due, if the settings are waiting for one.
     pub fn next_deadline(&self) -> Option<Instant> {
         if self.progress.is_due() && self.job.is_none() {
             self.retry.due
@@ -109,17 +121,16 @@ impl Applier {
         }
     }
 
-    fn follow_inputs(&mut self, guard: &Guard, is_hang_up: bool, basis: Option<u64>) {
-        if !is_hang_up
-            && self
-                .inputs
-                .paths
-                .iter()
-                .any(|(root, path)| guard.is_being_written(&root.follow(path)))
-        {
+    /// Makes the settings due again if their meaning has changed or SIGHUP has arrived. Without
+    /// SIGHUP, nothing is read while a program is still writing one of the input files.
+    fn reload_if_changed(&mut self, guard: &Guard, is_hang_up: bool, base_generation: Option<u64>) {
+        let is_being_written =
+            |(root, path): &(Root, PathBuf)| guard.is_being_written(&root.follow(path));
+        if !is_hang_up && self.inputs.paths.iter().any(is_being_written) {
             return;
         }
-        // The machine may have failed a read of an input, which then looks no different.
+        // A retry reads the inputs again even if their stamps are the same, because the last read
+        // may have failed for lack of a resource.
         let is_retry = self
             .next_deadline()
             .is_some_and(|due| due <= Instant::now());
@@ -134,18 +145,23 @@ impl Applier {
         };
         tracing::info!(cause, "applying the settings again");
         self.cause = format!("watch: {cause}");
-        self.progress.settings_changed(basis);
+        self.progress.settings_changed(base_generation);
         self.drop_work();
-        if self.inputs.settings().is_ok() && !self.inputs.watching.serves_like(&self.watching) {
+        if self.inputs.settings().is_ok()
+            && !self.inputs.watching.serves_like(&self.watching_at_start)
+        {
             tracing::warn!("a change of listen, annotate-node or node-condition takes a restart");
         }
     }
 
-    /// An earlier run may have left configs waiting for a vars file that our settings do not name.
-    fn follow_awaited_values(&mut self, guard: &Guard) {
+    /// Makes the settings due again if the vars file that the record waits for has changed.
+    ///
+    /// An earlier run may have left configs waiting for a vars file that our settings do not name,
+    /// so `Inputs` would not notice that file.
+    fn reapply_if_vars_file_changed(&mut self, guard: &Guard) {
         let Some(Generation {
             number,
-            unfilled: Some(unfilled),
+            unfilled: Some(pending),
             ..
         }) = guard.current()
         else {
@@ -154,37 +170,43 @@ impl Applier {
         if self.in_force_at != Some(*number) || self.progress.is_due() {
             return;
         }
-        let file = self.layout.root.follow(&unfilled.vars_file);
-        let stamp = file.metadata().ok().map(|found| Stamp::of(&found));
-        if stamp != self.awaited_values && !guard.is_being_written(&file) {
-            self.awaited_values = stamp;
+        let file = self.layout.root.follow(&pending.vars_file);
+        let stamp = file.metadata().ok().map(|metadata| Stamp::of(&metadata));
+        if stamp != self.vars_file_stamp && !guard.is_being_written(&file) {
+            self.vars_file_stamp = stamp;
             self.cause = "watch: a vars file changed".into();
             self.progress.settings_changed(Some(*number));
         }
     }
 
+    /// Cancels the running job, and forgets the downloads, the retry and the last logged error.
     fn drop_work(&mut self) {
-        self.logged = None;
+        self.logged_error = None;
         self.job = None;
-        self.ready = None;
-        self.flow = Arc::new(Installer::new(self.flow.node.clone(), false));
+        self.ready_goal = None;
+        self.installer = Arc::new(Installer::new(self.installer.node.clone(), false));
         self.retry.reset();
     }
 
+    /// Attempts the goal if a job has returned one. Otherwise starts to resolve the settings, if
+    /// they are due and neither a job nor the pause of a retry is under way.
     fn step(&mut self, guard: &mut Guard) -> Result<()> {
-        if let Some(result) = Job::finish(&mut self.job) {
-            self.ready = Some(result?);
+        if let Some(result) = Job::take_result(&mut self.job) {
+            self.ready_goal = Some(result?);
         }
-        if let Some(desired) = self.ready.take() {
-            return self.attempt(desired, guard);
+        if let Some(resolved) = self.ready_goal.take() {
+            return self.attempt(resolved, guard);
         }
-        if self.progress.is_due() && self.job.is_none() && !self.retry.is_waiting() {
-            self.resolve(guard)?;
+        let should_start = self.progress.is_due() && self.job.is_none() && !self.retry.is_waiting();
+        if should_start {
+            self.start_resolving(guard)?;
         }
         Ok(())
     }
 
-    fn resolve(&mut self, guard: &Guard) -> Result<()> {
+    /// Deals with any interrupted change, and starts the job that resolves the settings into a
+    /// goal. Fails if the settings are invalid, or name another root or state dir.
+    fn start_resolving(&mut self, guard: &Guard) -> Result<()> {
         let settings = self.inputs.settings().clone()?;
         if settings.layout.root != self.layout.root
             || settings.layout.state_dir != self.layout.state_dir
@@ -195,15 +217,15 @@ impl Applier {
 
         self.settings = Some(settings.clone());
         let mut outcome = RunOutcome::default();
-        let settled = self
-            .flow
+        let recovered = self
+            .installer
             .recover(&RunOptions::without_waiting(&self.cause), &mut outcome);
-        log_interim(&outcome);
+        log_partial_work(&outcome);
 
         // The record as last seen stands in for a lost one.
-        let (flow, record) = (self.flow.clone(), settled?.or(guard.record.clone()));
+        let (installer, record) = (self.installer.clone(), recovered?.or(guard.record.clone()));
         let work = move |hooks: &_| {
-            flow.resolve(
+            installer.resolve(
                 DownloadContext {
                     settings: &settings,
                     hooks,
@@ -215,73 +237,88 @@ impl Applier {
         Ok(())
     }
 
-    fn attempt(&mut self, desired: ResolvedGoal, guard: &mut Guard) -> Result<()> {
+    /// Tries to bring the node to the goal. If the attempt needs slow work first, a job is started
+    /// for it. If another run holds the lock, the goal is kept for the next turn.
+    ///
+    /// A failed repair does not count against the settings: the guard reports and retries it.
+    fn attempt(&mut self, resolved: ResolvedGoal, guard: &mut Guard) -> Result<()> {
         let settings = self.settings.as_ref();
         let options = RunOptions {
-            trial: settings.map(|it| it.trial).unwrap_or_default(),
-            refuses_regressions: settings.is_some_and(|it| it.refuses_regressions),
+            trial: settings.map(|settings| settings.trial).unwrap_or_default(),
+            refuses_regressions: settings.is_some_and(|settings| settings.refuses_regressions),
             ..RunOptions::without_waiting(&self.cause)
         };
         let mut outcome = RunOutcome::default();
-        let attempted = self.flow.attempt(&desired.goal, &options, &mut outcome);
+        let attempted = self
+            .installer
+            .attempt(&resolved.goal, &options, &mut outcome);
         let failure = if outcome.is_repair {
             None
         } else {
             outcome.failure()
         };
         if matches!(attempted, Ok(None)) && failure.is_none() {
-            self.accept(&desired, outcome, guard);
+            self.accept(&resolved, outcome, guard);
             return Ok(());
         }
 
-        log_interim(&outcome);
+        log_partial_work(&outcome);
         match attempted {
-            Ok(Some(wants)) => {
-                self.prepare(desired, wants, options);
+            Ok(Some(prerequisites)) => {
+                self.start_preparing(resolved, prerequisites, options);
                 Ok(())
             }
             Ok(None) => failure.map_or(Ok(()), Err),
             Err(error) => {
                 if error.kind == ErrorKind::Locked {
-                    self.ready = Some(desired);
+                    self.ready_goal = Some(resolved);
                 }
                 Err(error)
             }
         }
     }
 
-    fn prepare(&mut self, desired: ResolvedGoal, wants: Prerequisites, options: RunOptions) {
-        let (flow, settings) = (self.flow.clone(), self.settings.clone());
+    /// Starts the job that does the downloads, plugin runs and trials that an attempt has asked
+    /// for. The job hands the goal back for the next attempt.
+    fn start_preparing(
+        &mut self,
+        resolved: ResolvedGoal,
+        prerequisites: Prerequisites,
+        options: RunOptions,
+    ) {
+        let (installer, settings) = (self.installer.clone(), self.settings.clone());
         let work = move |hooks: &DownloadHooks| {
             let options = RunOptions {
                 cancel: hooks.cancel.clone(),
                 ..options
             };
-            flow.prepare(
-                &wants,
+            installer.prepare(
+                &prerequisites,
                 &options,
                 settings
                     .as_ref()
                     .map(|settings| DownloadContext { settings, hooks }),
             );
-            Ok(desired)
+            Ok(resolved)
         };
         self.job = Some(Job::start(&self.shared, work));
     }
 
-    fn accept(&mut self, desired: &ResolvedGoal, outcome: RunOutcome, guard: &mut Guard) {
-        for warning in &desired.warnings {
+    /// Records that the settings are in force, and hands the outcome to the guard.
+    fn accept(&mut self, resolved: &ResolvedGoal, outcome: RunOutcome, guard: &mut Guard) {
+        for warning in &resolved.warnings {
             warning.log();
         }
         install::forget_refused_settings(
-            &self.flow.node,
+            &self.installer.node,
             &RunOptions::without_waiting(&self.cause),
         );
-        guard.absorb(outcome);
-        self.progress.applied();
+        guard.record_outcome(outcome);
+        self.progress.mark_applied();
         self.in_force_at = guard.current().map(|current| current.number);
-        // The job's thread may hold the flow for a moment longer.
-        self.flow.workspace.discard();
+        // Discard the workspace by hand, because the job's thread may hold the installer for a
+        // moment longer.
+        self.installer.workspace.discard();
         self.drop_work();
         tracing::info!(
             generation = guard.current().map(|current| current.number),
@@ -289,6 +326,8 @@ impl Applier {
         );
     }
 
+    /// Stores and logs why the settings could not be applied, and schedules a retry if one could
+    /// help. Returns the error only if it must end the watcher.
     fn reject(&mut self, error: Error, guard: &Guard) -> Result<()> {
         // `watch` has no --force.
         let error = match error.kind {
@@ -296,36 +335,38 @@ impl Applier {
             _ => error.without_bypass(),
         };
         install::note_refused_settings(
-            &self.flow.node,
+            &self.installer.node,
             &RunOptions::without_waiting(&self.cause),
             &error,
         );
 
+        // With `keep-last-good`, a failed trial or a regression is not fatal even on an empty node.
         // A trial may fail for a link that is not up yet, and a restart would download everything
         // again.
         let is_installed = guard.current().is_some_and(|current| !current.is_empty());
-        let has_fallback = self.inputs.keeps_last_good()
-            && (is_installed
-                || matches!(error.kind, ErrorKind::TrialFailed | ErrorKind::Regression));
-        self.progress.failed(error.clone(), has_fallback)?;
+        let is_trial_or_regression =
+            matches!(error.kind, ErrorKind::TrialFailed | ErrorKind::Regression);
+        let has_fallback =
+            self.inputs.keeps_last_good() && (is_installed || is_trial_or_regression);
+        self.progress.mark_failed(error.clone(), has_fallback)?;
 
         let retrying = self.progress.is_due();
         if retrying {
-            self.flow.start_over();
+            self.installer.start_over();
             self.retry.failed();
         } else {
             self.drop_work();
         }
-        if self.logged.as_ref() != Some(&error) {
+        if self.logged_error.as_ref() != Some(&error) {
             tracing::error!(kind = %error.kind, retrying, "the settings are not applied: {}", error.line());
         }
-        self.logged = retrying.then_some(error);
+        self.logged_error = retrying.then_some(error);
         Ok(())
     }
 }
 
-/// An attempt that did not reach its goal may still have repaired or recovered something.
-fn log_interim(outcome: &RunOutcome) {
+/// Logs what an attempt has repaired or recovered, although it did not reach its goal.
+fn log_partial_work(outcome: &RunOutcome) {
     for warning in &outcome.warnings {
         if matches!(
             warning.kind,

@@ -1,4 +1,7 @@
-//! Tells a fight over a file from a few accidents, and backs its repairs off.
+//! Detects a contest: another program that keeps reverting one of our files.
+//!
+//! A few accidents are repaired at once. In a contest, the pause between repairs doubles up to a
+//! limit, so that the two programs do not keep each other busy.
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
@@ -11,33 +14,43 @@ use crate::state::{Contest, LONGEST_NOTE};
 use crate::sys::clock::unix_time;
 use crate::sys::{Digest, Root, base_name};
 
-/// This many repairs of one file within the window make a contest.
-const REPAIRS: usize = 6;
+/// A contest begins with this many repairs of one file within `WINDOW`.
+const REPAIRS_FOR_CONTEST: usize = 6;
 const WINDOW: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A contest ends once the file has stayed right this long.
+/// A contest ends once the file has stayed intact for this long after a repair.
 const PEACE: Duration = Duration::from_secs(30);
 
+/// The recent repairs and the contest, if any, of each file, by its path on the node.
 #[derive(Default)]
 pub struct Contests(BTreeMap<PathBuf, RepairLog>);
 
+/// The recent repairs of one file.
 #[derive(Default)]
 struct RepairLog {
-    /// When, and what content was found.
+    /// The time of each repair, and the digest of the content that it replaced, if there was any.
     repairs: Vec<(Instant, Option<Digest>)>,
-    fight: Option<Fight>,
+    active: Option<ActiveContest>,
 }
 
-struct Fight {
-    note: Contest,
+/// A contest that is going on.
+struct ActiveContest {
+    /// The description that is stored for `status` to show.
+    description: Contest,
+    /// How long after the last repair the next one must wait.
     pause: Duration,
-    repaired: Instant,
+    /// When the file was last repaired.
+    repaired_at: Instant,
 }
 
 impl Contests {
-    /// Notes a repair, and returns the contest if it begins with this one.
-    pub fn repaired(
+    /// Records a repair of `path`, and returns the contest if one begins with this repair. If the
+    /// file is contested already, its pause doubles.
+    ///
+    /// `state` and `found` say what was wrong with the file. `rival` names the other writer, and is
+    /// called only in a contest.
+    pub fn record_repair(
         &mut self,
         path: &Path,
         state: FileState,
@@ -45,49 +58,51 @@ impl Contests {
         rival: impl FnOnce() -> String,
         now: Instant,
     ) -> Option<Contest> {
-        let history = self.0.entry(path.into()).or_default();
-        history
-            .repairs
+        let log = self.0.entry(path.into()).or_default();
+        log.repairs
             .retain(|(time, _)| now.duration_since(*time) < WINDOW);
-        history.repairs.push((now, found));
-        let pause = match &history.fight {
-            Some(fight) => (fight.pause * 2).min(LONGEST_PAUSE),
-            None if history.repairs.len() >= REPAIRS => FIRST_PAUSE,
+        log.repairs.push((now, found));
+        let pause = match &log.active {
+            Some(active) => (active.pause * 2).min(LONGEST_PAUSE),
+            None if log.repairs.len() >= REPAIRS_FOR_CONTEST => FIRST_PAUSE,
             None => return None,
         };
         let until = unix_time() + LONGEST_NOTE.min(2 * (pause + PEACE).as_secs());
-        let note = Contest {
+        let description = Contest {
             path: path.to_string_lossy().into(),
-            difference: difference(state).into(),
-            observed: observed(&history.repairs, now),
+            difference: describe_difference(state).into(),
+            observed: describe_repairs(&log.repairs, now),
             rival: rival(),
             until,
         };
-        history
-            .fight
-            .replace(Fight {
-                note: note.clone(),
+        log.active
+            .replace(ActiveContest {
+                description: description.clone(),
                 pause,
-                repaired: now,
+                repaired_at: now,
             })
             .is_none()
-            .then_some(note)
+            .then_some(description)
     }
 
-    /// Ends the contests whose files are at peace, and returns those.
-    pub fn settle(&mut self, is_drifted: impl Fn(&Path) -> bool, now: Instant) -> Vec<PathBuf> {
-        self.0.retain(|_, history| {
-            history.fight.is_some()
-                || history
+    /// Ends the contests whose files are intact and have needed no repair for `PEACE`, and returns
+    /// their paths. It also forgets the uncontested files that have had no recent repair.
+    pub fn end_quiet_contests(
+        &mut self,
+        is_drifted: impl Fn(&Path) -> bool,
+        now: Instant,
+    ) -> Vec<PathBuf> {
+        self.0.retain(|_, log| {
+            log.active.is_some()
+                || log
                     .repairs
                     .last()
                     .is_some_and(|(last, _)| now.duration_since(*last) < WINDOW)
         });
-        let is_over = |path: &PathBuf, history: &mut RepairLog| {
-            history
-                .fight
+        let is_over = |path: &PathBuf, log: &mut RepairLog| {
+            log.active
                 .as_ref()
-                .is_some_and(|fight| now >= fight.repaired + PEACE && !is_drifted(path))
+                .is_some_and(|active| now >= active.repaired_at + PEACE && !is_drifted(path))
         };
         self.0
             .extract_if(.., is_over)
@@ -95,38 +110,48 @@ impl Contests {
             .collect()
     }
 
-    /// The files whose next repair is not yet due.
-    pub fn held(&self, now: Instant) -> impl Iterator<Item = PathBuf> {
-        self.fights()
-            .filter(move |(_, fight)| now < fight.repaired + fight.pause)
+    /// Returns the contested files whose next repair is not yet due.
+    pub fn paused_paths(&self, now: Instant) -> impl Iterator<Item = PathBuf> {
+        self.active_contests()
+            .filter(move |(_, active)| now < active.repaired_at + active.pause)
             .map(|(path, _)| path.clone())
     }
 
-    pub fn includes(&self, path: &Path) -> bool {
-        self.0
-            .get(path)
-            .is_some_and(|history| history.fight.is_some())
+    /// Returns true if `path` is contested.
+    pub fn is_contested(&self, path: &Path) -> bool {
+        self.0.get(path).is_some_and(|log| log.active.is_some())
     }
 
+    /// Returns the next time at which a pause runs out or a contest may end.
     pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
-        self.fights()
-            .flat_map(|(_, fight)| [fight.repaired + fight.pause, fight.repaired + PEACE])
+        self.active_contests()
+            .flat_map(|(_, active)| {
+                [
+                    active.repaired_at + active.pause,
+                    active.repaired_at + PEACE,
+                ]
+            })
             .filter(|time| *time > now)
             .min()
     }
 
-    pub fn notes(&self) -> Vec<Contest> {
-        self.fights().map(|(_, fight)| fight.note.clone()).collect()
+    /// Returns the description of each contest that is going on.
+    pub fn descriptions(&self) -> Vec<Contest> {
+        self.active_contests()
+            .map(|(_, active)| active.description.clone())
+            .collect()
     }
 
-    fn fights(&self) -> impl Iterator<Item = (&PathBuf, &Fight)> {
+    fn active_contests(&self) -> impl Iterator<Item = (&PathBuf, &ActiveContest)> {
         self.0
             .iter()
-            .filter_map(|(path, history)| Some((path, history.fight.as_ref()?)))
+            .filter_map(|(path, log)| Some((path, log.active.as_ref()?)))
     }
 }
 
-fn observed(repairs: &[(Instant, Option<Digest>)], now: Instant) -> String {
+/// Describes how often a file was repaired, as in "6 time(s) in 3 s", and adds the digest if the
+/// same content was found each time.
+fn describe_repairs(repairs: &[(Instant, Option<Digest>)], now: Instant) -> String {
     let Some((first, found)) = repairs.first() else {
         return String::new();
     };
@@ -143,7 +168,8 @@ fn observed(repairs: &[(Instant, Option<Digest>)], now: Instant) -> String {
     }
 }
 
-fn difference(state: FileState) -> &'static str {
+/// Says what the other writer does to the file, in words that complete "the file keeps being".
+fn describe_difference(state: FileState) -> &'static str {
     match state {
         FileState::Missing => "removed",
         FileState::WrongMode => "given another mode",
@@ -154,9 +180,9 @@ fn difference(state: FileState) -> &'static str {
     }
 }
 
-/// Names the other writer only by a fresh trace of it at this very path. Events do not tell who
-/// caused them.
-pub fn rival(root: &Root, path: &Path) -> String {
+/// Guesses which program keeps changing `path`. Events do not tell who caused them, so a program is
+/// named only if it has left a fresh trace at this very path, as Cilium does with its backup.
+pub fn guess_rival(root: &Root, path: &Path) -> String {
     let backup = path.with_added_extension("cilium_bak");
     let is_fresh =
         |file: Metadata| unix_time().abs_diff(file.ctime().unsigned_abs()) <= WINDOW.as_secs();
@@ -181,23 +207,26 @@ mod tests {
             now += WINDOW / 5;
             assert!(
                 contests
-                    .repaired(path, FileState::Missing, None, String::new, now)
+                    .record_repair(path, FileState::Missing, None, String::new, now)
                     .is_none()
             );
         }
         let mut pauses = Vec::new();
         for _ in 0..7 {
-            contests.repaired(path, FileState::Missing, None, String::new, now);
+            contests.record_repair(path, FileState::Missing, None, String::new, now);
             let next = contests.next_deadline(now).unwrap();
             assert_eq!(
-                (contests.held(now).count(), contests.held(next).count()),
+                (
+                    contests.paused_paths(now).count(),
+                    contests.paused_paths(next).count()
+                ),
                 (1, 0)
             );
             pauses.push((next - now).as_secs());
             now = next;
         }
         assert_eq!(pauses, [1, 2, 4, 8, 16, 30, 30]);
-        assert!(contests.settle(|_| true, now).is_empty());
-        assert_eq!(contests.settle(|_| false, now), [path]);
+        assert!(contests.end_quiet_contests(|_| true, now).is_empty());
+        assert_eq!(contests.end_quiet_contests(|_| false, now), [path]);
     }
 }

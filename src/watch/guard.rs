@@ -1,4 +1,5 @@
-//! Guards the record: one look and its repairs, and what is remembered between looks.
+//! Keeps the node as the record says. Each check finds the drift and repairs it, and the `Guard`
+//! remembers between checks what is still wrong and what must wait.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -17,42 +18,49 @@ use crate::sys::{
     Error, ErrorKind, PublicText, Result, Warning, base_name, checkpoint, is_config_name,
 };
 
+/// How soon the node is checked again after files have been written.
 const RECHECK_AFTER: Duration = Duration::from_millis(500);
-/// No event tells that a link which was in the way has gone.
+/// How often to check while a link is in our config's way. No event tells that it has gone.
 const CLASH_RECHECK_AFTER: Duration = Duration::from_secs(5);
 const CAUSE: &str = "watch";
+/// How often every file, the store included, is hashed again instead of trusted by its stamp.
 const REHASH_EVERY: Duration = Duration::from_secs(3600);
-/// A wait for the lock that is worth a log line.
-const NOTICEABLE: Duration = Duration::from_secs(1);
-/// Each costs several syncs, and a missing plugin must not wait for thousands.
+/// A wait for the lock is logged once it has lasted this long.
+const NOTICEABLE_LOCK_WAIT: Duration = Duration::from_secs(1);
+/// How many stale configs and unwanted plugins one repair takes out. Each costs several syncs, and
+/// a missing plugin must not wait for thousands of them.
 const MAX_RETIREMENTS: usize = 16;
 
+/// Repairs drift from the record, and knows what could not be repaired.
 pub struct Guard {
     node: Arc<Node>,
     shared: Arc<Shared>,
     pub background: BackgroundJobs,
-    /// As last seen. It stands in if the one on disk is lost.
+    /// The record as last seen. It stands in if the one on disk is lost.
     pub record: Option<Record>,
-    /// What is still wrong after the last look.
+    /// The files that are still wrong after the last check.
     drift: BTreeMap<PathBuf, FileState>,
     writers: Writers,
     contests: Contests,
-    noted_contests: Vec<Contest>,
-    /// Files that could not be repaired. They wait for `retry`.
+    /// The contests as they were last stored in the state dir.
+    stored_contests: Vec<Contest>,
+    /// The files that could not be repaired, and why. They are left alone until `retry` is due.
     failing: BTreeMap<PathBuf, Error>,
-    /// Why the last look as a whole failed.
-    fault: Option<Error>,
+    /// Why the last check failed as a whole, if it did.
+    check_error: Option<Error>,
     retry: Retry,
-    /// The warnings since the last look that had all its answers, so that each is logged once.
+    /// The warnings since the last check that had all its answers, so that each is logged once.
     warned: Vec<Warning>,
-    /// What programs had told that look, and whether it found ours shadowed.
+    /// What the programs that were run had answered, in the last check that had all its answers.
     pub answers: ProgramResults,
+    /// Whether that same check found that another config wins over ours.
     pub is_shadowed: bool,
     rehash_at: Instant,
     recheck_at: Option<Instant>,
     locked_out: Option<LockedOut>,
 }
 
+/// A stretch of time in which another run has held the lock.
 struct LockedOut {
     since: Instant,
     is_logged: bool,
@@ -61,7 +69,7 @@ struct LockedOut {
 impl Guard {
     pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Result<Self> {
         let record = match node.state.expected_record() {
-            // The first look meets it again, and retries.
+            // A lack of resources is not fatal: the first check reads the record again.
             Err(error) if error.is_of_machine() => None,
             record => record?,
         };
@@ -72,9 +80,9 @@ impl Guard {
             writers: Writers::default(),
             contests: Contests::default(),
             // A note that cannot be read lapses by itself.
-            noted_contests: node.state.contests().unwrap_or_default(),
+            stored_contests: node.state.contests().unwrap_or_default(),
             failing: BTreeMap::new(),
-            fault: None,
+            check_error: None,
             retry: Retry::up_to(Duration::from_secs(4)),
             warned: Vec::new(),
             answers: ProgramResults::default(),
@@ -91,7 +99,15 @@ impl Guard {
         self.record.as_ref().map(|record| &record.current)
     }
 
-    pub fn hear(&mut self, events: &Events) {
+    /// Returns true if the current generation's configs have not yet been published.
+    fn awaits_first_publication(&self) -> bool {
+        self.current()
+            .is_some_and(|current| current.waits_for.is_some())
+    }
+
+    /// Drops the cached state of each file that the events have touched, or of all files if events
+    /// were lost, and records which files are being written.
+    pub fn note_events(&mut self, events: &Events) {
         if events.overflow {
             tracing::info!("events were lost; looking at everything");
             self.node.entries.forget_all();
@@ -99,21 +115,23 @@ impl Guard {
         for path in &events.touched {
             self.node.entries.forget(path);
         }
-        self.writers.hear(&events.writing);
+        self.writers.update(&events.writing);
     }
 
-    /// Whether a program may be part-way through writing this real path.
+    /// Returns true if a program may be part-way through writing this real path.
     pub fn is_being_written(&self, real: &Path) -> bool {
         self.writers.includes(real)
     }
 
-    /// Looks and repairs. `settings` name the sources that refill the store. It fails only if
-    /// another run holds the lock.
-    pub fn look(&mut self, settings: Option<&Settings>) -> Result<()> {
-        match self.background.collect() {
+    /// Compares the node with the record, repairs what it can, and starts jobs for the slow work
+    /// that the rest needs. `settings` name the sources from which the store is refilled.
+    ///
+    /// It fails only if another run holds the lock. Any other error is logged and retried.
+    pub fn check_and_repair(&mut self, settings: Option<&Settings>) -> Result<()> {
+        match self.background.collect_finished() {
             Ok(true) => self.retry.reset(),
             Ok(false) => {}
-            Err(error) => self.absorb_fault(error, true),
+            Err(error) => self.record_failed_check(error, true),
         }
         let rehash_store = Instant::now() >= self.rehash_at;
         if rehash_store {
@@ -122,44 +140,48 @@ impl Guard {
         }
 
         let options = RunOptions {
-            held: self.held(),
+            held: self.paths_to_leave_alone(),
             rehash_store,
             trial: settings.map(|settings| settings.trial).unwrap_or_default(),
-            refuses_regressions: settings.is_some_and(|it| it.refuses_regressions),
+            refuses_regressions: settings.is_some_and(|settings| settings.refuses_regressions),
             max_retirements: MAX_RETIREMENTS,
             ..RunOptions::without_waiting(CAUSE)
         };
         let goal = Goal::Keep(self.record.as_ref().and_then(Record::installed).cloned());
         let mut outcome = RunOutcome::default();
-        let wants = match self.background.flow.attempt(&goal, &options, &mut outcome) {
-            Ok(wants) => {
+        let prerequisites = match self
+            .background
+            .installer
+            .attempt(&goal, &options, &mut outcome)
+        {
+            Ok(prerequisites) => {
                 if !outcome.is_provisional {
-                    self.answers = self.background.flow.answers().programs;
+                    self.answers = self.background.installer.answers().programs;
                 }
-                self.absorb(outcome);
-                wants
+                self.record_outcome(outcome);
+                prerequisites
             }
             Err(error) if error.kind == ErrorKind::Locked => return Err(error),
             Err(error) => {
-                let waits = self
-                    .current()
-                    .is_some_and(|current| current.waits_for.is_some());
-                self.absorb_fault(error, waits);
+                self.record_failed_check(error, self.awaits_first_publication());
                 None
             }
         };
 
-        let was_examining = self.background.is_examining();
-        self.background.follow(wants, settings);
-        // A first publication that now waits for its answers has kept this look from repairing.
-        if !was_examining && self.background.is_examining() {
+        let was_running_plugins = self.background.is_running_plugins();
+        self.background.start_needed(prerequisites, settings);
+        // A first publication that waits for its answers has kept this check from repairing. The
+        // next check leaves the configs out, so run it at once.
+        if !was_running_plugins && self.background.is_running_plugins() {
             self.shared.inbox.wake();
         }
         Ok(())
     }
 
-    fn held(&self) -> BTreeSet<PathBuf> {
-        let mut held: BTreeSet<PathBuf> = self.contests.held(Instant::now()).collect();
+    /// Returns the paths that a repair must leave alone for now: those that are contested, are
+    /// being written, or wait for a retry or a trial.
+    fn paths_to_leave_alone(&self) -> BTreeSet<PathBuf> {
+        let mut held: BTreeSet<PathBuf> = self.contests.paused_paths(Instant::now()).collect();
         let Some(current) = self.current() else {
             return held;
         };
@@ -174,14 +196,15 @@ impl Guard {
             held.extend(self.failing.keys().cloned());
         }
         // A first publication that waits for its trial must not hold up the repairs.
-        if self.background.is_examining() && current.waits_for.is_some() {
+        if self.background.is_running_plugins() && current.waits_for.is_some() {
             held.extend(current.configs().map(|(path, _)| path.clone()));
         }
         held
     }
 
-    /// Takes in what a run did: logs, counts, and decides what is held back.
-    pub fn absorb(&mut self, outcome: RunOutcome) {
+    /// Records the outcome of a run, which may be the guard's or the applier's: logs its steps,
+    /// updates the metrics, and remembers what is still wrong and when to check again.
+    pub fn record_outcome(&mut self, outcome: RunOutcome) {
         for step in &outcome.steps {
             step.log();
         }
@@ -192,9 +215,9 @@ impl Guard {
         {
             tracing::info!("the trial {verdict}");
         }
-        self.absorb_judgement(&outcome);
-        self.absorb_drift(&outcome);
-        self.absorb_failures(&outcome.failures);
+        self.record_warnings(&outcome);
+        self.record_drift(&outcome);
+        self.record_failures(&outcome.failures);
 
         // A file that has only just been written cannot be trusted by its stamp. Looking again soon
         // hashes it while it is still in memory, and leaves the idle resync with metadata only.
@@ -205,26 +228,27 @@ impl Guard {
         }
         self.recheck_at.take_if(|time| *time <= Instant::now());
 
-        self.fault = None;
+        self.check_error = None;
         self.locked_out = None;
         self.record = outcome.record.or(self.record.take());
         self.settle_contests();
     }
 
-    /// A look that went without some answer may have judged wrongly, so it changes no alert.
-    fn absorb_judgement(&mut self, outcome: &RunOutcome) {
+    /// Logs the run's new warnings, and records whether another config wins over ours. A run that
+    /// lacked some answer may have judged wrongly, so it changes no alert.
+    fn record_warnings(&mut self, outcome: &RunOutcome) {
         let warnings = outcome.warnings.clone();
-        let unsaid: Vec<Warning> = warnings
+        let new_warnings: Vec<Warning> = warnings
             .iter()
-            .filter(|it| !self.warned.contains(it))
+            .filter(|warning| !self.warned.contains(warning))
             .cloned()
             .collect();
-        for warning in &unsaid {
+        for warning in &new_warnings {
             warning.log();
         }
 
         if outcome.is_provisional {
-            self.warned.extend(unsaid);
+            self.warned.extend(new_warnings);
         } else {
             self.warned = warnings;
             self.is_shadowed = outcome.is_shadowed;
@@ -232,31 +256,34 @@ impl Guard {
         }
     }
 
-    fn absorb_drift(&mut self, outcome: &RunOutcome) {
+    /// Remembers the drift that the run has left. For a repair, it also counts the newly drifted
+    /// and the repaired files, and records each repair in case the file is contested.
+    fn record_drift(&mut self, outcome: &RunOutcome) {
         let known = std::mem::replace(&mut self.drift, outcome.drift.clone());
         for (path, state) in &outcome.drift {
             if outcome.is_repair && !known.contains_key(path) {
-                self.shared.metrics.drifted(*state);
+                self.shared.metrics.count_drift(*state);
             }
         }
         for step in &outcome.steps {
             if let Some(state) = self.drift.remove(&step.path)
                 && outcome.is_repair
             {
-                self.shared.metrics.repaired(state);
-                self.note_repair(step, state);
+                self.shared.metrics.count_repair(state);
+                self.record_repair(step, state);
             }
         }
     }
 
-    fn absorb_failures(&mut self, failures: &BTreeMap<PathBuf, Error>) {
-        // A first publication that was refused is no drift, and waits for its retry all the same.
-        let waits = self.retry.is_waiting()
-            && self
-                .current()
-                .is_some_and(|current| current.waits_for.is_some());
+    /// Remembers the files that the run could not repair, and schedules their retry. A failure is
+    /// logged and noted as a refusal only if it is the file's first, or of another kind than
+    /// before.
+    fn record_failures(&mut self, failures: &BTreeMap<PathBuf, Error>) {
+        // A file stops failing once it has no drift. The exception is a config whose first
+        // publication was refused: that is no drift, but it waits for its retry all the same.
+        let configs_wait = self.retry.is_waiting() && self.awaits_first_publication();
         self.failing.retain(|path, _| {
-            self.drift.contains_key(path) || (waits && is_config_name(&base_name(path)))
+            self.drift.contains_key(path) || (configs_wait && is_config_name(&base_name(path)))
         });
 
         for (path, error) in failures {
@@ -274,25 +301,32 @@ impl Guard {
         }
     }
 
-    /// Takes in a turn that another run's lock cut short.
-    pub fn absorb_locked(&mut self) {
+    /// Records that another run's lock has cut a turn short. A wait is logged once it is
+    /// noticeable, and counts as a failed check after `LOCK_TIMEOUT`.
+    pub fn record_locked_out(&mut self) {
         let locked_out = self.locked_out.get_or_insert(LockedOut {
             since: Instant::now(),
             is_logged: false,
         });
         if locked_out.since.elapsed() >= LOCK_TIMEOUT {
-            self.absorb_fault(self.node.state.lock_timeout(LOCK_TIMEOUT), false);
-        } else if locked_out.since.elapsed() >= NOTICEABLE && !locked_out.is_logged {
+            self.record_failed_check(self.node.state.lock_timeout(LOCK_TIMEOUT), false);
+        } else if locked_out.since.elapsed() >= NOTICEABLE_LOCK_WAIT && !locked_out.is_logged {
             locked_out.is_logged = true;
             tracing::info!("waiting for another run to release the lock");
         }
     }
 
-    /// Takes in a look that failed as a whole. If it `is_about_configs`, those wait for the retry,
-    /// so that the plugins are repaired meanwhile.
-    fn absorb_fault(&mut self, error: Error, is_about_configs: bool) {
+    /// Records a check that failed as a whole, and schedules a retry. If the error
+    /// `is_about_configs`, the configs are left alone until then, so that the plugins can be
+    /// repaired meanwhile.
+    fn record_failed_check(&mut self, error: Error, is_about_configs: bool) {
         let is_known = |earlier: &Error| earlier.kind == error.kind;
-        if !self.fault.iter().chain(self.failing.values()).any(is_known) {
+        if !self
+            .check_error
+            .iter()
+            .chain(self.failing.values())
+            .any(is_known)
+        {
             tracing::error!(kind = %error.kind, "cannot check the node: {}", error.line());
         }
         if is_about_configs && let Some(record) = &self.record {
@@ -304,16 +338,17 @@ impl Guard {
             );
         }
         self.retry.failed();
-        self.fault = Some(error);
+        self.check_error = Some(error);
         self.recheck_at = None;
     }
 
-    fn note_repair(&mut self, step: &Step, state: FileState) {
+    /// Records that `step` has repaired a file, and warns if a contest begins with that repair.
+    fn record_repair(&mut self, step: &Step, state: FileState) {
         let (path, found) = (&step.path, step.before.as_ref().and_then(Entry::digest));
-        let rival = || contest::rival(&self.node.root, path);
-        if let Some(contest) = self
-            .contests
-            .repaired(path, state, found, rival, Instant::now())
+        let rival = || contest::guess_rival(&self.node.root, path);
+        if let Some(contest) =
+            self.contests
+                .record_repair(path, state, found, rival, Instant::now())
         {
             tracing::warn!(
                 path = &*path.to_string_lossy(),
@@ -325,31 +360,34 @@ impl Guard {
         }
     }
 
+    /// Ends the contests that have died down, and stores the remaining ones for `status` to show.
     fn settle_contests(&mut self) {
         for path in self
             .contests
-            .settle(|path| self.drift.contains_key(path), Instant::now())
+            .end_quiet_contests(|path| self.drift.contains_key(path), Instant::now())
         {
             tracing::info!(path = &*path.to_string_lossy(), "no longer contested");
         }
-        // If the state disk refuses, the next look tries again.
-        let notes = self.contests.notes();
-        if notes != self.noted_contests && self.node.state.report_contests(&notes).is_ok() {
-            self.noted_contests = notes;
+        // If the write fails, the next check tries again.
+        let contests = self.contests.descriptions();
+        if contests != self.stored_contests && self.node.state.report_contests(&contests).is_ok() {
+            self.stored_contests = contests;
         }
     }
 
-    pub fn contested(&self) -> usize {
-        self.contests.notes().len()
+    pub fn contested_count(&self) -> usize {
+        self.contests.descriptions().len()
     }
 
+    /// Returns true if there is a record, and the last check succeeded and left no drift.
     pub fn is_in_sync(&self) -> bool {
-        self.record.is_some() && self.fault.is_none() && self.drift.is_empty()
+        self.record.is_some() && self.check_error.is_none() && self.drift.is_empty()
     }
 
-    /// Why the recorded plugins are not known to be intact. A repair under way, a contest and a
-    /// plugin that resists `remove` are no reason.
-    pub fn damage(&self) -> Option<PublicText> {
+    /// Returns why the recorded plugins are not known to be intact, which makes the watcher
+    /// unready. A repair under way, a contest and a plugin that resists `remove` are no such
+    /// reason.
+    pub fn unready_reason(&self) -> Option<PublicText> {
         let is_plugin = |path: &Path| {
             self.current().is_some_and(|current| {
                 path.parent() == Some(&current.bin_dir) && !current.removes(path)
@@ -358,21 +396,22 @@ impl Guard {
         if let Some((path, error)) = self
             .failing
             .iter()
-            .find(|(path, _)| is_plugin(path) && !self.contests.includes(path))
+            .find(|(path, _)| is_plugin(path) && !self.contests.is_contested(path))
         {
             let lead = format!("{} cannot be repaired", path.display());
             return Some(error.public().after(lead));
         }
         if self.failing.is_empty() {
-            self.fault.as_ref().map(Error::public)
+            self.check_error.as_ref().map(Error::public)
         } else {
             None
         }
     }
 
-    /// Why some file is not as recorded, and will not be soon.
-    pub fn trouble(&self) -> Option<PublicText> {
-        if let Some(contest) = self.noted_contests.first() {
+    /// Returns why some file is not as recorded and will not be soon, for the Node's condition: a
+    /// contest, a failed repair or a failed check.
+    pub fn lasting_drift(&self) -> Option<PublicText> {
+        if let Some(contest) = self.stored_contests.first() {
             let Contest {
                 path, difference, ..
             } = contest;
@@ -385,9 +424,10 @@ impl Guard {
             .iter()
             .next()
             .map(|(path, error)| error.public().after(path.display()));
-        failing.or(self.fault.as_ref().map(Error::public))
+        failing.or(self.check_error.as_ref().map(Error::public))
     }
 
+    /// Returns when the node must be checked again even without an event.
     pub fn next_deadline(&self) -> Instant {
         let now = Instant::now();
         let mut deadlines = vec![
@@ -395,8 +435,8 @@ impl Guard {
             self.contests.next_deadline(now),
             self.recheck_at,
         ];
-        if self.fault.is_some() || !self.failing.is_empty() {
-            // A retry that is overdue is held by something else, and must not make the loop spin.
+        if self.check_error.is_some() || !self.failing.is_empty() {
+            // An overdue retry is held up by something else, and must not make the loop spin.
             deadlines.push(
                 self.retry
                     .due

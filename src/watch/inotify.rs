@@ -1,5 +1,8 @@
-//! inotify watches on our directories and inputs, and on every step of the way to them.
-//! An event is only a reason to look.
+//! Uses inotify to notice changes to our directories and inputs, and to every directory and symlink
+//! on the way to them. An event is only a reason to check the node.
+//!
+//! `Watches` posts the events to the loop. `Writers` and `OpenDirs` tell when another program is in
+//! the middle of its work, so that a repair can let it finish.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
@@ -14,23 +17,29 @@ use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode,
 use super::shared::{Inbox, Shared};
 use crate::sys::{Root, TEMP_PREFIX, base_name, parent};
 
-/// The real paths whose events matter.
+/// The real paths whose events should wake the loop.
 #[derive(Clone, Default, PartialEq)]
 pub struct WatchedPaths {
+    /// Single files, directories and symlinks.
     entries: BTreeSet<PathBuf>,
     /// Directories in which every entry matters.
     contents: BTreeSet<PathBuf>,
 }
 
-/// The device, inode and birth time. Inode numbers alone are reused.
+/// The device, inode and birth time of a directory, which tell whether it has been replaced. The
+/// inode number alone would not, because numbers are reused.
 type DirIdentity = (u64, u64, Option<SystemTime>);
 
+/// The inotify watches, whose events go to the loop's inbox.
 pub struct Watches {
     shared: Arc<Shared>,
-    interest: Arc<RwLock<WatchedPaths>>,
+    /// The filter for events, shared with the thread that receives them.
+    paths: Arc<RwLock<WatchedPaths>>,
+    /// The inotify instance, or `None` until one could be created.
     watcher: Option<RecommendedWatcher>,
+    /// The directories that have a watch, each with the identity that it had when it was added.
     watched: BTreeMap<PathBuf, DirIdentity>,
-    pub listings: OpenDirs,
+    pub open_dirs: OpenDirs,
 }
 
 impl WatchedPaths {
@@ -39,16 +48,20 @@ impl WatchedPaths {
         root.walk(path, |entry| self.entries.extend([entry.into()]))
     }
 
+    /// Adds a directory, the way to it, and every entry in it.
     pub fn add_directory(&mut self, root: &Root, path: &Path) {
         let real = self.add_file(root, path);
         self.contents.insert(real);
     }
 
+    /// Returns true if an event on `path` should wake the loop. Our own temporary files in a
+    /// watched directory do not.
     fn covers(&self, path: &Path) -> bool {
         self.entries.contains(path)
             || (self.contents.contains(parent(path)) && !base_name(path).starts_with(TEMP_PREFIX))
     }
 
+    /// Returns the directories that need a watch. A single entry is watched through its parent.
     fn directories(&self) -> BTreeSet<&Path> {
         self.entries
             .iter()
@@ -62,37 +75,34 @@ impl Watches {
     pub fn new(shared: Arc<Shared>) -> Self {
         Self {
             shared,
-            interest: Arc::default(),
+            paths: Arc::default(),
             watcher: None,
             watched: BTreeMap::new(),
-            listings: OpenDirs::default(),
+            open_dirs: OpenDirs::default(),
         }
     }
 
-    /// Watches what exists of `interest` now, and returns whether any watch is new. An error says
-    /// why some changes will show only at the next resync.
-    pub fn follow(&mut self, interest: &WatchedPaths, start_afresh: bool) -> Result<bool, String> {
-        interest.clone_into(
-            &mut self
-                .interest
-                .write()
-                .unwrap_or_else(PoisonError::into_inner),
-        );
+    /// Makes the watches match those directories of `paths` that exist, and returns true if a watch
+    /// was added. With `start_afresh`, every watch is removed and added again.
+    ///
+    /// An error says why some changes will be noticed only at the next resync.
+    pub fn update(&mut self, paths: &WatchedPaths, start_afresh: bool) -> Result<bool, String> {
+        paths.clone_into(&mut self.paths.write().unwrap_or_else(PoisonError::into_inner));
         let identify = |dir: &Path| {
-            let found = dir.metadata().ok().filter(|found| found.is_dir())?;
+            let metadata = dir.metadata().ok().filter(|metadata| metadata.is_dir())?;
             Some((
                 dir.to_path_buf(),
-                (found.dev(), found.ino(), found.created().ok()),
+                (metadata.dev(), metadata.ino(), metadata.created().ok()),
             ))
         };
-        let wanted: BTreeMap<PathBuf, DirIdentity> = interest
+        let wanted: BTreeMap<PathBuf, DirIdentity> = paths
             .directories()
             .into_iter()
             .filter_map(identify)
             .collect();
         let watcher = match self.watcher.take() {
             Some(watcher) => watcher,
-            None => self.start().map_err(|error| error.to_string())?,
+            None => self.start_inotify().map_err(|error| error.to_string())?,
         };
         let watcher = self.watcher.insert(watcher);
         self.watched.retain(|dir, identity| {
@@ -103,6 +113,10 @@ impl Watches {
             }
             stays
         });
+
+        let is_out_of_watches =
+            |error: &notify::Error| matches!(error.kind, notify::ErrorKind::MaxFilesWatch);
+        let is_essential = |dir: &Path| paths.contents.contains(dir) && dir.exists();
         let mut result = Ok(false);
         for (dir, identity) in wanted {
             if self.watched.contains_key(&dir) {
@@ -113,31 +127,30 @@ impl Watches {
                     self.watched.insert(dir, identity);
                     result = result.map(|_| true);
                 }
-                Err(error)
-                    if matches!(error.kind, notify::ErrorKind::MaxFilesWatch)
-                        || interest.contents.contains(&dir) && dir.exists() =>
-                {
+                Err(error) if is_out_of_watches(&error) || is_essential(&dir) => {
                     result = Err(error.to_string());
                 }
-                // It has just gone, or is a directory on the way that we may not read.
+                // The directory has just gone, or lies on the way and we may not read it.
                 Err(_) => {}
             }
         }
-        self.listings.follow(&interest.contents);
+        self.open_dirs.update(&paths.contents);
         result
     }
 
-    fn start(&self) -> notify::Result<RecommendedWatcher> {
-        let (shared, interest) = (self.shared.clone(), self.interest.clone());
+    /// Creates the inotify instance, with a thread that posts its events to the inbox. An error
+    /// from inotify is posted as an overflow.
+    fn start_inotify(&self) -> notify::Result<RecommendedWatcher> {
+        let (shared, paths) = (self.shared.clone(), self.paths.clone());
         let handler = move |event: notify::Result<Event>| match event {
-            Ok(event) if !event.need_rescan() => deliver(
+            Ok(event) if !event.need_rescan() => post_event(
                 &event,
-                &interest.read().unwrap_or_else(PoisonError::into_inner),
+                &paths.read().unwrap_or_else(PoisonError::into_inner),
                 &shared.inbox,
             ),
             _ => shared.inbox.post(|events| events.overflow = true),
         };
-        // Without opens and reads, so that hashing a file is no event.
+        // Opens and reads are left out, so that hashing a file causes no event.
         RecommendedWatcher::new(
             handler,
             notify::Config::default()
@@ -146,7 +159,8 @@ impl Watches {
     }
 }
 
-fn deliver(event: &Event, interest: &WatchedPaths, inbox: &Inbox) {
+/// Posts an inotify event to the loop's inbox, for each of its paths that we care about.
+fn post_event(event: &Event, paths: &WatchedPaths, inbox: &Inbox) {
     let is_writing = match event.kind {
         EventKind::Create(CreateKind::File) | EventKind::Modify(ModifyKind::Data(_)) => Some(true),
         EventKind::Modify(ModifyKind::Metadata(_)) => None,
@@ -156,30 +170,32 @@ fn deliver(event: &Event, interest: &WatchedPaths, inbox: &Inbox) {
         event.kind,
         EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))
     );
-    for path in event.paths.iter().filter(|path| interest.covers(path)) {
+    let is_watched_dir =
+        |path: &Path| paths.entries.contains(path) && paths.directories().contains(path);
+    for path in event.paths.iter().filter(|path| paths.covers(path)) {
         inbox.post(|events| {
             events.touched.insert(path.clone());
             events.has_removals |= matches!(event.kind, EventKind::Remove(_));
             events
                 .writing
                 .extend(is_writing.map(|is_writing| (path.clone(), is_writing)));
-            events.rewatch |= has_gone
-                && interest.entries.contains(path)
-                && interest.directories().contains(path.as_path());
+            events.rewatch |= has_gone && is_watched_dir(path);
         });
     }
 }
 
 /// How long a file that is open for writing is left to its writer.
-const GRACE: Duration = Duration::from_secs(1);
+const WRITER_GRACE: Duration = Duration::from_secs(1);
 
-/// By real path, since when.
+/// The files that some program is part-way through writing, as far as events tell. It maps each
+/// real path to the time at which the writing was first seen.
 #[derive(Default)]
 pub struct Writers(BTreeMap<PathBuf, Instant>);
 
 impl Writers {
-    /// Takes in whether each of these files is open for writing.
-    pub fn hear(&mut self, writing: &BTreeMap<PathBuf, bool>) {
+    /// Records which files have been opened for writing or closed. A file that has been open for
+    /// `WRITER_GRACE` is forgotten, so that a repair stops waiting for its writer.
+    pub fn update(&mut self, writing: &BTreeMap<PathBuf, bool>) {
         for (path, is_open) in writing {
             // A new symlink is announced like a new file, but is never closed.
             if *is_open && !path.is_symlink() {
@@ -188,41 +204,52 @@ impl Writers {
                 self.0.remove(path);
             }
         }
-        self.0.retain(|_, since| since.elapsed() < GRACE);
+        self.0.retain(|_, since| since.elapsed() < WRITER_GRACE);
     }
 
+    /// Returns true if the file at this real path is being written.
     pub fn includes(&self, real: &Path) -> bool {
         self.0.contains_key(real)
     }
 
-    /// The names of those that are in a real directory.
+    /// Returns the files being written under the real directory `dir`, relative to it.
     pub fn names_in<'a>(&'a self, dir: &'a Path) -> impl Iterator<Item = &'a Path> {
         self.0
             .keys()
             .filter_map(move |path| path.strip_prefix(dir).ok())
     }
 
+    /// Returns when the first writer's grace runs out, or `None` if no file is being written.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.0.values().min().map(|since| *since + GRACE)
+        self.0.values().min().map(|since| *since + WRITER_GRACE)
     }
 }
 
+/// The longest that a repair waits for a directory to be closed.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
-/// For the program to go on from closing the directory to removing it, and its parents.
-const AFTERMATH: Duration = Duration::from_millis(200);
-const STEP: Duration = Duration::from_millis(5);
+/// The time that a program gets, after closing a directory, to remove it and its parents.
+const REMOVAL_TIME: Duration = Duration::from_millis(200);
+/// How often to check whether the directories have been closed.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
+/// Notices a program that holds one of our directories open, as `rm -r` does while it empties the
+/// directory. A repair at that moment would make the program's last step fail with "Directory not
+/// empty".
+///
+/// It has an inotify instance of its own, with no thread, because opens are frequent and must wake
+/// nobody.
 #[derive(Default)]
 pub struct OpenDirs {
     inotify: Option<Inotify>,
-    /// How often each directory is open.
+    /// For each watched directory, the number of opens that have not been closed.
     open: HashMap<WatchDescriptor, u32>,
 }
 
 impl OpenDirs {
-    /// Follows those of `dirs` that can be watched. For the others, a repair does not wait.
-    pub fn follow<'a>(&mut self, dirs: impl IntoIterator<Item = &'a PathBuf>) {
-        self.count();
+    /// Counts the opens of `dirs` from here on, and of no other directory. A directory that cannot
+    /// be watched is left out, so a repair does not wait for it.
+    pub fn update<'a>(&mut self, dirs: impl IntoIterator<Item = &'a PathBuf>) {
+        self.count_open();
         if self.inotify.is_none() {
             self.inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok();
         }
@@ -245,28 +272,32 @@ impl OpenDirs {
         }
     }
 
-    /// Waits, within a limit, until nobody has a directory open.
-    pub fn let_finish(&mut self) {
-        if self.count() == 0 {
+    /// Waits until no program has a watched directory open, for at most `LONGEST_WAIT`, and then
+    /// for `REMOVAL_TIME`. Returns at once if no directory is open.
+    pub fn wait_until_closed(&mut self) {
+        if self.count_open() == 0 {
             return;
         }
         let start = Instant::now();
-        while self.count() > 0 && start.elapsed() < LONGEST_WAIT {
-            std::thread::sleep(STEP);
+        while self.count_open() > 0 && start.elapsed() < LONGEST_WAIT {
+            std::thread::sleep(POLL_INTERVAL);
         }
-        std::thread::sleep(AFTERMATH);
+        std::thread::sleep(REMOVAL_TIME);
 
-        // Whoever keeps it open for longer is not waited for again.
-        self.forget();
+        // A program that keeps a directory open for longer is not waited for again.
+        self.reset_counts();
     }
 
-    fn count(&mut self) -> u32 {
+    /// Reads the pending events, and returns how many opens of our directories are not yet closed.
+    fn count_open(&mut self) -> u32 {
         while let Some(Ok(events)) = self.inotify.as_ref().map(Inotify::read_events) {
             for event in events.into_iter().filter(|event| event.name.is_none()) {
                 match self.open.get_mut(&event.wd) {
                     Some(open) if event.mask.contains(AddWatchFlags::IN_OPEN) => *open += 1,
                     Some(open) => *open = open.saturating_sub(1),
-                    None if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) => self.forget(),
+                    None if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) => {
+                        self.reset_counts()
+                    }
                     None => {}
                 }
             }
@@ -274,7 +305,8 @@ impl OpenDirs {
         self.open.values().sum()
     }
 
-    fn forget(&mut self) {
+    /// Treats every directory as closed.
+    fn reset_counts(&mut self) {
         for open in self.open.values_mut() {
             *open = 0;
         }

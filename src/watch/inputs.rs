@@ -1,4 +1,4 @@
-//! The settings and the files that they name, and whether their meaning has changed.
+//! Reads the settings and the files that they name, and tells whether their meaning has changed.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,27 +8,35 @@ use crate::install::{ConfigInput, TemplateFiller};
 use crate::settings::{Layers, Location, Settings, WatchSettings};
 use crate::sys::{Digest, Result, Root, Stamp, file};
 
-/// Equal for inputs that would install the same, so that a mere touch does not undo a rollback.
+/// What the inputs mean. It is equal for inputs that would install the same, so that merely
+/// touching a file does not undo a rollback.
 #[derive(PartialEq)]
 struct InputFingerprint {
     settings: Result<Settings>,
-    /// Filled in. `None` while a config waits for the vars file.
+    /// Each config with its variables filled in, or `None` while it waits for the vars file.
     configs: Vec<Result<Option<Arc<NetworkConfig>>>>,
-    /// `None` for one that cannot be read, which applying the settings will report.
+    /// The digest of each local plugin and checksum file. It is `None` for a file that cannot be
+    /// read, which applying the settings will report.
     files: Vec<Option<Digest>>,
 }
 
+/// The settings and the files that they name, as last read.
 pub struct Inputs {
+    /// The flags and variables, which cannot change while the watcher runs.
     process: Layers,
+    /// The stamp of each of `paths`, or `None` for a file that could not be examined.
     stamps: Vec<Option<Stamp>>,
-    meaning: InputFingerprint,
+    fingerprint: InputFingerprint,
     /// The settings file, then the files that it names, each under its root.
     pub paths: Vec<(Root, PathBuf)>,
+    /// The flags and variables together with the settings file.
     pub layers: Layers,
     pub watching: WatchSettings,
 }
 
 impl Inputs {
+    /// Reads the settings file and the files that it names. Invalid settings are no failure here:
+    /// `settings` returns their error.
     pub fn read(process: Layers) -> Self {
         // Each file is stamped before it is read, so that a write in between is seen next time.
         let mut paths = vec![(Root::host(), process.file())];
@@ -39,11 +47,11 @@ impl Inputs {
 
         let (mut configs, mut files) = (Vec::new(), Vec::new());
         if let Ok(settings) = &settings {
-            let others = other_files(settings);
-            let inputs = conflist(settings)
+            let digested = digested_files(settings);
+            let inputs = conflist_path(settings)
                 .into_iter()
                 .chain(settings.networks.iter().flatten())
-                .chain(&others);
+                .chain(&digested);
             paths.extend(inputs.map(|path| (Root::host(), path.clone())));
             paths.extend(
                 settings
@@ -53,13 +61,16 @@ impl Inputs {
             );
             stamps.extend(stamps_of(&paths[1..]));
             configs = read_configs(settings);
-            files = others.iter().map(|path| file::digest(path).ok()).collect();
+            files = digested
+                .iter()
+                .map(|path| file::digest(path).ok())
+                .collect();
         }
         let watching = WatchSettings::read(&layers);
         Self {
             process,
             stamps,
-            meaning: InputFingerprint {
+            fingerprint: InputFingerprint {
                 settings,
                 configs,
                 files,
@@ -70,7 +81,8 @@ impl Inputs {
         }
     }
 
-    /// Reads everything again if a file was touched, and returns whether the meaning changed.
+    /// Reads everything again if a file was touched or `force` is set, and returns true if the
+    /// meaning of the inputs has changed.
     pub fn refresh(&mut self, force: bool) -> bool {
         if !force && stamps_of(&self.paths) == self.stamps {
             return false;
@@ -78,18 +90,18 @@ impl Inputs {
         let old = std::mem::replace(self, Self::read(self.process.clone()));
 
         // A vars file that goes, and comes back as it was, changes nothing.
-        if old.meaning.settings == self.meaning.settings
-            && old.meaning.files == self.meaning.files
-            && self.meaning.configs.contains(&Ok(None))
-        {
-            self.meaning = old.meaning;
+        let only_lacks_values = old.fingerprint.settings == self.fingerprint.settings
+            && old.fingerprint.files == self.fingerprint.files
+            && self.fingerprint.configs.contains(&Ok(None));
+        if only_lacks_values {
+            self.fingerprint = old.fingerprint;
             return false;
         }
-        old.meaning != self.meaning
+        old.fingerprint != self.fingerprint
     }
 
     pub fn settings(&self) -> &Result<Settings> {
-        &self.meaning.settings
+        &self.fingerprint.settings
     }
 
     pub fn keeps_last_good(&self) -> bool {
@@ -97,7 +109,8 @@ impl Inputs {
     }
 }
 
-fn conflist(settings: &Settings) -> Option<&PathBuf> {
+/// Returns the file that the settings name as the conflist, unless the conflist is disabled.
+fn conflist_path(settings: &Settings) -> Option<&PathBuf> {
     if settings.config.disabled == Some(true) {
         None
     } else {
@@ -105,6 +118,8 @@ fn conflist(settings: &Settings) -> Option<&PathBuf> {
     }
 }
 
+/// Reads each config file that the settings name, and fills in its variables. A config that waits
+/// for the vars file gives `None`.
 fn read_configs(settings: &Settings) -> Vec<Result<Option<Arc<NetworkConfig>>>> {
     let mut filler = match TemplateFiller::new(
         &settings.layout.root,
@@ -114,9 +129,9 @@ fn read_configs(settings: &Settings) -> Vec<Result<Option<Arc<NetworkConfig>>>> 
         Ok(filler) => filler,
         Err(error) => return vec![Err(error)],
     };
-    // A pipe would be used up, and the loop must never wait for one.
+    // Read regular files only. A pipe would be used up, and the loop must never wait for one.
     let is_file = |path: &&PathBuf| path.is_file();
-    let conflist = conflist(settings)
+    let conflist = conflist_path(settings)
         .filter(is_file)
         .map(|path| filler.conflist(path));
     let networks = settings
@@ -125,7 +140,7 @@ fn read_configs(settings: &Settings) -> Vec<Result<Option<Arc<NetworkConfig>>>> 
         .flatten()
         .filter(is_file)
         .map(|path| filler.network(path));
-    let meaning = |read| {
+    let filled_config = |read| {
         if let ConfigInput::Filled(config) = read {
             Some(config.network)
         } else {
@@ -135,12 +150,13 @@ fn read_configs(settings: &Settings) -> Vec<Result<Option<Arc<NetworkConfig>>>> 
     conflist
         .into_iter()
         .chain(networks)
-        .map(|read| read.map(meaning))
+        .map(|read| read.map(filled_config))
         .collect()
 }
 
-/// Local plugins, and the checksum file that says what an unpinned local archive is.
-fn other_files(settings: &Settings) -> Vec<PathBuf> {
+/// Lists the inputs that are compared by digest: the local plugins, and the checksum file that says
+/// what an unpinned local archive is.
+fn digested_files(settings: &Settings) -> Vec<PathBuf> {
     let mut files: Vec<PathBuf> = settings
         .selection
         .local
@@ -158,6 +174,7 @@ fn other_files(settings: &Settings) -> Vec<PathBuf> {
     files
 }
 
+/// Returns the stamp of each file, following symlinks, or `None` where that fails.
 fn stamps_of(paths: &[(Root, PathBuf)]) -> Vec<Option<Stamp>> {
     let stamp = |real: &Path| real.metadata().ok().map(|metadata| Stamp::of(&metadata));
     paths

@@ -1,5 +1,8 @@
-//! Slow work on a thread of its own, so that repairs and probes go on while a download or a plugin
-//! hangs.
+//! Runs slow work on threads of its own, so that repairs and probes go on while a download or a
+//! plugin hangs.
+//!
+//! `Job` is one piece of such work, and `Retry` says when to try again after a failure.
+//! `BackgroundJobs` holds the two jobs that a repair may need.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
@@ -15,25 +18,28 @@ use crate::node::Node;
 use crate::settings::Settings;
 use crate::sys::{Result, parallel};
 
-/// Dropping it cancels its download or trial.
+/// A piece of work that runs on a thread of its own. Dropping the job cancels its download or
+/// trial.
 pub struct Job<T> {
     finished: Receiver<Result<T>>,
+    /// Nothing is ever sent. The work takes the drop of this sender as the signal to stop.
     _cancel: watch::Sender<()>,
 }
 
 impl<T: Send + 'static> Job<T> {
-    /// The loop is woken when `work` ends.
+    /// Starts `work` on a new thread, and wakes the loop when it ends. If no thread can be started,
+    /// the job's result is that error.
     pub fn start(
         shared: &Arc<Shared>,
         work: impl FnOnce(&DownloadHooks) -> Result<T> + Send + 'static,
     ) -> Self {
         let (sender, finished) = channel();
         let (_cancel, cancel) = watch::channel(());
-        let observer = shared.clone();
+        let shared_with_hook = shared.clone();
         let on_failure = move || {
-            observer.metrics.download_failures.inc();
+            shared_with_hook.metrics.download_failures.inc();
             // Boot does not wait for a mirror that is down.
-            observer.systemd.started();
+            shared_with_hook.systemd.notify_ready();
         };
         let hooks = DownloadHooks {
             show_bar: false,
@@ -56,74 +62,92 @@ impl<T: Send + 'static> Job<T> {
         Self { finished, _cancel }
     }
 
-    /// Takes the result out of `slot`, once there is one.
-    pub fn finish(slot: &mut Option<Self>) -> Option<Result<T>> {
+    /// Returns the result of the job in `slot` and empties the slot, if that job has finished.
+    /// Returns `None` if it is still running or there is no job.
+    pub fn take_result(slot: &mut Option<Self>) -> Option<Result<T>> {
         let result = slot.as_ref()?.finished.try_recv().ok()?;
         *slot = None;
         Some(result)
     }
 }
 
+/// Says when to try again after a failure. The pause grows with each failure in a row.
 pub struct Retry {
+    /// The upper limit of the pause.
     longest: Duration,
-    waits: Option<backon::ExponentialBackoff>,
+    /// The pauses still to come, or `None` before the first failure.
+    pauses: Option<backon::ExponentialBackoff>,
+    /// When the next try is due, or `None` if nothing has failed since the last reset.
     pub due: Option<Instant>,
 }
 
 impl Retry {
+    /// Creates a retry whose pauses start at about half a second and grow to `longest`.
     pub fn up_to(longest: Duration) -> Self {
         Self {
             longest,
-            waits: None,
+            pauses: None,
             due: None,
         }
     }
 
+    /// Records a failure, and schedules the next try.
     pub fn failed(&mut self) {
-        let waits = self
-            .waits
+        let pauses = self
+            .pauses
             .get_or_insert_with(|| download::backoff(Duration::from_millis(500), self.longest));
-        self.due = Some(Instant::now() + waits.next().unwrap_or(self.longest));
+        self.due = Some(Instant::now() + pauses.next().unwrap_or(self.longest));
     }
 
     pub fn reset(&mut self) {
         *self = Self::up_to(self.longest);
     }
 
+    /// Returns true if the pause after the last failure has not yet passed.
     pub fn is_waiting(&self) -> bool {
         self.due.is_some_and(|due| Instant::now() < due)
     }
 }
 
+/// The slow work that the guard needs before it can finish a repair or a first publication.
+///
+/// Each of the two jobs has its own thread, so that a download that hangs does not keep a config
+/// from being restored.
 pub struct BackgroundJobs {
-    /// Holds what they bring, until a look has used it.
-    pub flow: Arc<Installer>,
+    /// Holds what the jobs have downloaded and found out, until the guard has used it.
+    pub installer: Arc<Installer>,
     shared: Arc<Shared>,
-    /// Each has a thread, so that a download that hangs keeps no config from coming back.
+    /// Downloads again the plugins of which the store has no good copy.
     refill: Option<Job<()>>,
-    examination: Option<Job<()>>,
+    /// Asks the plugins for their versions, and runs the trials of configs.
+    plugin_run: Option<Job<()>>,
     refill_retry: Retry,
 }
 
 impl BackgroundJobs {
     pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Self {
-        let flow = Arc::new(Installer::new(node, false));
+        let installer = Arc::new(Installer::new(node, false));
         Self {
-            flow,
+            installer,
             shared,
             refill: None,
-            examination: None,
+            plugin_run: None,
             refill_retry: Retry::up_to(Duration::from_secs(120)),
         }
     }
 
-    pub fn is_examining(&self) -> bool {
-        self.examination.is_some()
+    /// Returns true from the start of the job that runs plugins and trials until its result has
+    /// been collected.
+    pub fn is_running_plugins(&self) -> bool {
+        self.plugin_run.is_some()
     }
 
-    /// Returns whether a job has brought something. An error is that of an examination.
-    pub fn collect(&mut self) -> Result<bool> {
-        let refilled = Job::finish(&mut self.refill);
+    /// Collects the jobs that have finished, and returns true if one of them has succeeded.
+    ///
+    /// A failed refill is logged and retried later. An error is returned only for the job that runs
+    /// plugins and trials.
+    pub fn collect_finished(&mut self) -> Result<bool> {
+        let refilled = Job::take_result(&mut self.refill);
         match &refilled {
             Some(Ok(())) => self.refill_retry.reset(),
             Some(Err(error)) => {
@@ -132,39 +156,49 @@ impl BackgroundJobs {
             }
             None => {}
         }
-        let examined = Job::finish(&mut self.examination).transpose()?;
-        Ok(examined.is_some() || matches!(refilled, Some(Ok(()))))
+        let plugin_run_result = Job::take_result(&mut self.plugin_run).transpose()?;
+        Ok(plugin_run_result.is_some() || matches!(refilled, Some(Ok(()))))
     }
 
-    /// Starts what is wanted and not yet under way. With nothing under way, the flow starts afresh.
-    pub fn follow(&mut self, wants: Option<Prerequisites>, settings: Option<&Settings>) {
-        if let Some(wants) = wants {
-            self.start_refill(&wants, settings);
-            if wants.questions.has_questions() && self.examination.is_none() {
-                let flow = self.flow.clone();
-                self.examination = Some(Job::start(&self.shared, move |_| {
-                    flow.answer_questions(&wants, &RunOptions::default());
+    /// Starts the jobs that `prerequisites` calls for, unless they are running already.
+    ///
+    /// If no job is running afterwards, the installer is replaced by a fresh one, so that its
+    /// downloads and answers do not outlive the repair that they were for.
+    pub fn start_needed(
+        &mut self,
+        prerequisites: Option<Prerequisites>,
+        settings: Option<&Settings>,
+    ) {
+        if let Some(prerequisites) = prerequisites {
+            self.start_refill(&prerequisites, settings);
+            if prerequisites.questions.has_questions() && self.plugin_run.is_none() {
+                let installer = self.installer.clone();
+                self.plugin_run = Some(Job::start(&self.shared, move |_| {
+                    installer.answer_questions(&prerequisites, &RunOptions::default());
                     Ok(())
                 }));
             }
         }
-        if self.refill.is_none() && self.examination.is_none() {
-            self.flow.workspace.discard();
-            self.flow = Arc::new(Installer::new(self.flow.node.clone(), false));
+        if self.refill.is_none() && self.plugin_run.is_none() {
+            self.installer.workspace.discard();
+            self.installer = Arc::new(Installer::new(self.installer.node.clone(), false));
         }
     }
 
-    fn start_refill(&mut self, wants: &Prerequisites, settings: Option<&Settings>) {
+    /// Starts to download the plugins that the store lacks. It does nothing without settings, which
+    /// name the sources, or while a refill is running or waiting for its retry.
+    fn start_refill(&mut self, prerequisites: &Prerequisites, settings: Option<&Settings>) {
         let Some(settings) = settings.cloned() else {
             return;
         };
-        if wants.blobs.is_empty() || self.refill.is_some() || self.refill_retry.is_waiting() {
+        let must_wait = self.refill.is_some() || self.refill_retry.is_waiting();
+        if prerequisites.blobs.is_empty() || must_wait {
             return;
         }
-        let (flow, wants) = (self.flow.clone(), wants.clone());
+        let (installer, prerequisites) = (self.installer.clone(), prerequisites.clone());
         let work = move |hooks: &_| {
-            flow.refill(
-                &wants,
+            installer.refill(
+                &prerequisites,
                 Some(DownloadContext {
                     settings: &settings,
                     hooks,

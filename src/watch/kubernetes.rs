@@ -1,4 +1,5 @@
-//! Tells the fleet through the Kubernetes Node: annotations with what is applied, and a condition.
+//! Patches this node's Node object in Kubernetes, with annotations that say what is applied and
+//! with a condition that says whether anything is wrong.
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -16,22 +17,26 @@ pub const PLUGINS_VERSION: &str = "cni-installer/plugins-version";
 pub const CONFIG_SHA256: &str = "cni-installer/config-sha256";
 pub const CONDITION: &str = "CNIProblem";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// How long a request to the API server may stall.
 const STALL: Duration = Duration::from_secs(10);
 
 /// Something that is kept on the Node by a patch of its status.
 pub trait NodePatch: Clone {
+    /// The request's content type, which chooses the kind of patch.
     const MEDIA_TYPE: &'static str;
+    /// The words that complete "cannot ... the Node" in the log.
     const VERB: &'static str;
     fn body(&self) -> Value;
 }
 
-/// What the fleet is told about a generation. `None` removes an annotation.
+/// The annotations that describe the applied generation. `None` removes an annotation.
 #[derive(Clone, Default, PartialEq)]
 pub struct NodeAnnotations {
     pub plugins_version: Option<String>,
     pub config_sha256: Option<String>,
 }
 
+/// The Node's `CNIProblem` condition.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeCondition {
     pub is_problem: bool,
@@ -42,7 +47,7 @@ pub struct NodeCondition {
 }
 
 impl NodeAnnotations {
-    pub fn of(generation: &Generation) -> Self {
+    pub fn for_generation(generation: &Generation) -> Self {
         // An archive that has no version is known by its digest.
         let unversioned = || {
             generation
@@ -66,14 +71,15 @@ impl NodePatch for NodeAnnotations {
     const MEDIA_TYPE: &'static str = "application/merge-patch+json";
     const VERB: &'static str = "annotate";
 
-    /// flannel's role may patch the status, and annotations come along with that.
+    /// Builds a patch of the annotations. It is sent to the Node's status, because flannel's role
+    /// may patch that, and annotations come along with it.
     fn body(&self) -> Value {
         json!({"metadata": {"annotations": {PLUGINS_VERSION: self.plugins_version, CONFIG_SHA256: self.config_sha256}}})
     }
 }
 
 impl NodePatch for NodeCondition {
-    /// This kind merges conditions by their type, and so leaves the kubelet's alone.
+    /// A strategic merge joins conditions by their type, and so leaves the kubelet's alone.
     const MEDIA_TYPE: &'static str = "application/strategic-merge-patch+json";
     const VERB: &'static str = "set the condition on";
 
@@ -90,21 +96,22 @@ impl NodePatch for NodeCondition {
     }
 }
 
-/// Patches the Node at each change, and retries until that works or a newer change comes.
-pub async fn follow<P: NodePatch>(node: String, mut wanted: watch::Receiver<Option<P>>) {
+/// Patches the Node each time that `wanted` changes. A failed patch is retried until it works or a
+/// newer value comes, and the same failure is not logged twice in a row.
+pub async fn keep_patched<P: NodePatch>(node_name: String, mut wanted: watch::Receiver<Option<P>>) {
     let waits = || download::backoff(Duration::from_millis(500), Duration::from_secs(60));
     let (mut backoff, mut last_failure) = (waits(), None);
     loop {
         let latest = wanted.borrow_and_update().as_ref().map(P::body);
         let failure = match latest {
-            Some(body) => patch(&node, P::MEDIA_TYPE, body).await.err(),
+            Some(body) => send_patch(&node_name, P::MEDIA_TYPE, body).await.err(),
             None => None,
         };
         if let Some(reason) = &failure
             && failure != last_failure
         {
             tracing::warn!(
-                node,
+                node = node_name,
                 "cannot {} the Node, and will keep trying: {}",
                 P::VERB,
                 text::printable(reason)
@@ -123,7 +130,9 @@ pub async fn follow<P: NodePatch>(node: String, mut wanted: watch::Receiver<Opti
     }
 }
 
-async fn patch(node: &str, media_type: &str, body: Value) -> Result<(), String> {
+/// Sends one patch to the Node's status, with the pod's service account. An error is a reason for
+/// the log.
+async fn send_patch(node_name: &str, media_type: &str, body: Value) -> Result<(), String> {
     let variable = |name: &str| {
         std::env::var(name).map_err(|_| format!("{name} is not set, so this is not a pod"))
     };
@@ -147,7 +156,9 @@ async fn patch(node: &str, media_type: &str, body: Value) -> Result<(), String> 
         .map_err(|error| error.message)?;
 
     let request = client
-        .patch(format!("https://{host}:{port}/api/v1/nodes/{node}/status"))
+        .patch(format!(
+            "https://{host}:{port}/api/v1/nodes/{node_name}/status"
+        ))
         .bearer_auth(String::from_utf8_lossy(&token).trim())
         .header(CONTENT_TYPE, media_type)
         .body(body.to_string());

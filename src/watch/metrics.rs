@@ -1,4 +1,5 @@
-//! The Prometheus metrics.
+//! The Prometheus metrics that `/metrics` serves. The help text in `Metrics::new` says what each
+//! one means.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -16,8 +17,9 @@ use crate::state::VerdictKind;
 
 type Labels = Vec<(&'static str, String)>;
 
+/// All metrics of the watcher. Those without labels are set directly through their fields.
 pub struct Metrics {
-    /// Held while `info` is swapped too, so that no scrape finds it empty.
+    /// The lock is also held while `info` is replaced, so that no scrape finds that metric empty.
     registry: Mutex<Registry>,
     info: Family<Labels, Gauge>,
     drift: Family<Labels, Counter>,
@@ -38,82 +40,95 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// Registers every metric, and creates each series at zero.
     pub fn new() -> Self {
         fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
             let metric = M::default();
             registry.register(name, help, metric.clone());
             metric
         }
-        let mut registry = Registry::with_prefix("cni_installer");
-        let r = &mut registry;
+        let mut owned_registry = Registry::with_prefix("cni_installer");
+        let registry = &mut owned_registry;
         let metrics = Self {
             info: add(
-                r,
+                registry,
                 "info",
                 "The installer's version, and the plugins version and config digest that are applied",
             ),
-            drift: add(r, "drift", "Files found to differ from the record, by kind"),
-            repairs: add(r, "repairs", "Files repaired, by the kind of their drift"),
+            drift: add(
+                registry,
+                "drift",
+                "Files found to differ from the record, by kind",
+            ),
+            repairs: add(
+                registry,
+                "repairs",
+                "Files repaired, by the kind of their drift",
+            ),
             findings: add(
-                r,
+                registry,
                 "findings",
                 "What the cheap checks of doctor found at the last resync, by code",
             ),
             trial: add(
-                r,
+                registry,
                 "trial",
                 "1 for the verdict on the latest settings, else on the config in force",
             ),
             peers: add(
-                r,
+                registry,
                 "peers",
                 "The other nodes that the last round probed, by what it found",
             ),
             repair_failures: add(
-                r,
+                registry,
                 "repair_failures",
                 "Attempts to repair a file that failed",
             ),
             download_failures: add(
-                r,
+                registry,
                 "download_failures",
                 "Attempts to get an archive from a source that failed",
             ),
             dropped_log_lines: add(
-                r,
+                registry,
                 "dropped_log_lines",
                 "Log lines that were dropped because nobody read them",
             ),
-            ready: add(r, "ready", "Whether /readyz answers 200"),
+            ready: add(registry, "ready", "Whether /readyz answers 200"),
             in_sync: add(
-                r,
+                registry,
                 "in_sync",
                 "Whether the disk matched the record after the last look",
             ),
             contested: add(
-                r,
+                registry,
                 "contested_files",
                 "Files that another writer keeps reverting",
             ),
-            shadowed: add(r, "shadowed", "Whether another config wins over ours"),
+            shadowed: add(
+                registry,
+                "shadowed",
+                "Whether another config wins over ours",
+            ),
             settings_rejected: add(
-                r,
+                registry,
                 "settings_rejected",
                 "Whether the latest settings are bad or could not be met",
             ),
             last_success: add(
-                r,
+                registry,
                 "last_success_timestamp_seconds",
                 "When a look last ended with the disk matching the record",
             ),
             polling: add(
-                r,
+                registry,
                 "polling",
                 "Whether inotify is unavailable, so that drift shows only at each resync",
             ),
-            registry: Mutex::new(registry),
+            registry: Mutex::new(owned_registry),
         };
-        // A series that is born at 1 shows no increase.
+        // Create the counters at 0, because a series that first appears at 1 shows no increase.
         for state in [
             FileState::Missing,
             FileState::Modified,
@@ -124,8 +139,8 @@ impl Metrics {
             FileState::Stale,
             FileState::Unwanted,
         ] {
-            drop(metrics.drift.get_or_create(&kind(state)));
-            drop(metrics.repairs.get_or_create(&kind(state)));
+            drop(metrics.drift.get_or_create(&kind_label(state)));
+            drop(metrics.repairs.get_or_create(&kind_label(state)));
         }
         metrics.set_applied(&NodeAnnotations::default());
         metrics.set_verdict(None);
@@ -134,14 +149,17 @@ impl Metrics {
         metrics
     }
 
-    pub fn drifted(&self, state: FileState) {
-        self.drift.get_or_create(&kind(state)).inc();
+    /// Counts a file that was found to have drifted in this way.
+    pub fn count_drift(&self, state: FileState) {
+        self.drift.get_or_create(&kind_label(state)).inc();
     }
 
-    pub fn repaired(&self, state: FileState) {
-        self.repairs.get_or_create(&kind(state)).inc();
+    /// Counts a repair of a file that had drifted in this way.
+    pub fn count_repair(&self, state: FileState) {
+        self.repairs.get_or_create(&kind_label(state)).inc();
     }
 
+    /// Sets the number of findings for every code, with 0 for the codes that are not in `found`.
     pub fn set_findings(&self, found: &[FindingCode]) {
         for code in FindingCode::iter() {
             let count = found.iter().filter(|other| **other == code).count();
@@ -151,15 +169,20 @@ impl Metrics {
         }
     }
 
-    pub fn set_peers(&self, sightings: &[PeerResult]) {
+    /// Sets the number of peers in every state, from the results of one round.
+    pub fn set_peers(&self, results: &[PeerResult]) {
         for state in PeerState::iter() {
-            let count = sightings.iter().filter(|it| it.state() == state).count();
+            let count = results
+                .iter()
+                .filter(|result| result.state() == state)
+                .count();
             self.peers
                 .get_or_create(&vec![("state", state.to_string())])
                 .set(count as i64);
         }
     }
 
+    /// Sets the trial's series for `verdict` to 1, and all others to 0.
     pub fn set_verdict(&self, verdict: Option<VerdictKind>) {
         for kind in VerdictKind::iter() {
             self.trial
@@ -168,6 +191,7 @@ impl Metrics {
         }
     }
 
+    /// Replaces the one series of `info` by one that describes the applied generation.
     pub fn set_applied(&self, applied: &NodeAnnotations) {
         let _registry = self.registry.lock();
         let labels = vec![
@@ -185,6 +209,7 @@ impl Metrics {
         self.info.get_or_create(&labels).set(1);
     }
 
+    /// Returns all metrics in Prometheus's text format.
     pub fn render(&self) -> String {
         self.dropped_log_lines
             .inc_by(crate::sys::log::dropped_lines() - self.dropped_log_lines.get());
@@ -198,6 +223,7 @@ impl Metrics {
     }
 }
 
-fn kind(state: FileState) -> Labels {
+/// Returns the `kind` label for a kind of drift.
+fn kind_label(state: FileState) -> Labels {
     vec![("kind", state.to_string())]
 }

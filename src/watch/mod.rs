@@ -1,13 +1,29 @@
-//! `watch`: applies the settings at its start and when they change, and guards the record in
-//! between.
+//! The `watch` command: applies the settings at its start and whenever they change, and in between
+//! repairs any drift from the record.
 //!
-//! One loop does all the writing, through the same flow as `install`. In each turn `applier.rs`
-//! takes the settings a step further, `guard.rs` repairs drift, `peers.rs` probes the other nodes,
-//! and `checkup.rs` runs the cheap checks of `doctor`.
+//! One loop does all the writing, through the same `Installer` as `install`. The rules are:
 //!
 //! - The loop never waits for a download, a plugin or the lock. Slow work is a `Job` on a thread.
-//! - An event only says when to look. What is done follows from the node, as in any run.
-//! - `service.rs` faces outward on a thread of its own, and knows only what is in `Shared`.
+//! - An event only says when to check the node. What is done follows from the state of the node, as
+//!   in any other run.
+//! - The service thread answers the outside world, and knows only what is in `Shared`.
+//!
+//! Each turn of the loop calls these four parts:
+//!
+//! - `peer_check.rs` probes the other nodes.
+//! - `applier.rs` takes the settings a step further. `inputs.rs` tells it when they have changed,
+//!   and `settings_progress.rs` decides whether to apply them, retry or give up.
+//! - `guard.rs` repairs drift. `contest.rs` slows the repairs of a file that another program keeps
+//!   reverting.
+//! - `problems.rs` runs the cheap checks of `doctor`, and decides what the Node's condition says.
+//!
+//! The other files serve those parts:
+//!
+//! - `inotify.rs` turns changes of files into events.
+//! - `jobs.rs` runs slow work on threads, and times the retries.
+//! - `shared.rs` holds what the threads share: the loop's inbox, its health and systemd's status.
+//! - `service_thread.rs` handles signals and HTTP. It serves `metrics.rs`, and runs
+//!   `kubernetes.rs`, which patches the Node object.
 //!
 //! Start with `Watcher::turn`.
 
@@ -50,27 +66,32 @@ use inotify::{WatchedPaths, Watches};
 use inputs::Inputs;
 use kubernetes::NodeAnnotations;
 use peer_check::PeerChecker;
-use problems::Checkup;
+use problems::ProblemMonitor;
 use shared::{Events, Shared};
 
-/// How soon to look again when another run holds the lock.
+/// How soon the loop tries again when another run holds the lock.
 const LOCKED_PAUSE: Duration = Duration::from_millis(100);
 
+/// The state of the loop.
 struct Watcher {
-    /// Fixed at the start.
+    /// The node's root and directories, as the settings named them when the watcher started.
     layout: Layout,
     shared: Arc<Shared>,
     watches: Watches,
     applier: Applier,
     guard: Guard,
-    checkup: Checkup,
+    problems: ProblemMonitor,
     peers: PeerChecker,
-    /// Tells other commands that a watcher runs.
+    /// A locked file that tells other commands that a watcher runs. It is `None` until the state
+    /// dir is in use and the lock has been taken.
     presence: Option<File>,
     node: Arc<Node>,
 }
 
-/// Runs until SIGTERM. `process` holds the flags and variables.
+/// Runs the watcher until SIGTERM, SIGINT or a fatal error.
+///
+/// `process` holds the flags and variables. The settings file is read on top of them, and again
+/// whenever it changes.
 pub fn run(process: Layers) -> Result<()> {
     log::start_queue()?;
     let inputs = Inputs::read(process);
@@ -83,7 +104,7 @@ pub fn run(process: Layers) -> Result<()> {
 
     let applier = Applier::new(inputs, layout.clone(), &node, &guard, shared.clone());
     let mut watcher = Watcher {
-        checkup: Checkup::new(node.clone(), shared.clone()),
+        problems: ProblemMonitor::new(node.clone(), shared.clone()),
         peers: PeerChecker::new(node.clone(), shared.clone()),
         presence: None,
         node,
@@ -93,14 +114,17 @@ pub fn run(process: Layers) -> Result<()> {
         applier,
         guard,
     };
-    let ended = watcher.run();
-    // A job's thread may still hold its flow, and ends with the process.
-    watcher.applier.flow.workspace.discard();
-    watcher.guard.background.flow.workspace.discard();
-    ended
+    let result = watcher.run();
+    // Discard the workspaces by hand. A job's thread may still hold its `Installer`, and ends with
+    // the process without dropping it.
+    watcher.applier.installer.workspace.discard();
+    watcher.guard.background.installer.workspace.discard();
+    result
 }
 
 impl Watcher {
+    /// Takes turns until a signal says to stop, and sleeps between them until an event or a
+    /// deadline. Any error but a held lock ends the loop.
     fn run(&mut self) -> Result<()> {
         let mut events = Events::default();
         while !events.stop {
@@ -108,29 +132,32 @@ impl Watcher {
             let deadline = match self.turn(&events) {
                 Ok(()) => self.next_deadline(),
                 Err(error) if error.kind == ErrorKind::Locked => {
-                    self.guard.absorb_locked();
+                    self.guard.record_locked_out();
                     Instant::now() + LOCKED_PAUSE
                 }
                 Err(error) => return Err(error),
             };
-            self.report();
+            self.publish_status();
             self.shared.health.set_busy(false);
-            events = self.shared.inbox.take(deadline);
+            events = self.shared.inbox.wait_for_events(deadline);
         }
         tracing::info!("stopping; nothing is removed");
         Ok(())
     }
 
+    /// Does one turn of the loop: probes the peers, applies the settings if they are due, repairs
+    /// drift, and checks the node for problems.
     fn turn(&mut self, events: &Events) -> Result<()> {
         if events.has_removals {
-            self.watches.listings.let_finish();
+            self.watches.open_dirs.wait_until_closed();
         }
-        self.guard.hear(events);
+        self.guard.note_events(events);
         // Watch first and check second, so that nothing can change unseen in between.
-        self.follow_paths(events.rewatch || events.overflow);
-        // First, so that nothing below can let a pod on probation count as ready.
+        self.update_watches(events.rewatch || events.overflow);
+        // The peer check comes first, so that nothing below can let a pod on probation count as
+        // ready.
         self.peers
-            .run(&self.applier.inputs.watching, self.guard.record.as_ref());
+            .advance(&self.applier.inputs.watching, self.guard.record.as_ref());
         let peer_check = self.applier.inputs.watching.peer_check;
         self.applier.advance(&mut self.guard, events.reload)?;
         if peer_check != self.applier.inputs.watching.peer_check {
@@ -142,7 +169,8 @@ impl Watcher {
         }
 
         self.check_mounts()?;
-        self.guard.look(self.applier.settings.as_ref())?;
+        self.guard
+            .check_and_repair(self.applier.settings.as_ref())?;
         if self.guard.is_in_sync() {
             self.shared
                 .metrics
@@ -155,22 +183,25 @@ impl Watcher {
                 self.applier.progress.rejection(),
                 self.applier.inputs.watching.resync,
             );
-            self.checkup
-                .run(&self.layout, &self.guard, &self.peers, rejection, resync);
+            self.problems
+                .update(&self.layout, &self.guard, &self.peers, rejection, resync);
         }
 
         // A change may have named other directories, or made them.
-        if self.follow_paths(false) {
+        if self.update_watches(false) {
             self.shared.inbox.wake();
         }
         Ok(())
     }
 
-    /// Returns whether a watch was added.
-    fn follow_paths(&mut self, start_afresh: bool) -> bool {
-        let followed = self.watches.follow(&self.interest(), start_afresh);
-        let was_polling = self.shared.metrics.polling.set(followed.is_err().into()) == 1;
-        match &followed {
+    /// Updates the inotify watches to the paths that matter at present, and logs when inotify fails
+    /// or recovers. With `start_afresh`, every watch is removed and added again.
+    ///
+    /// Returns true if a watch was added and none failed.
+    fn update_watches(&mut self, start_afresh: bool) -> bool {
+        let updated = self.watches.update(&self.paths_to_watch(), start_afresh);
+        let was_polling = self.shared.metrics.polling.set(updated.is_err().into()) == 1;
+        match &updated {
             Err(reason) if !was_polling => {
                 let resync = humantime::format_duration(self.applier.inputs.watching.resync);
                 tracing::warn!(
@@ -180,14 +211,17 @@ impl Watcher {
             Ok(_) if was_polling => tracing::info!("inotify is available again"),
             _ => {}
         }
-        followed == Ok(true)
+        updated == Ok(true)
     }
 
-    fn interest(&self) -> WatchedPaths {
+    /// Lists the paths whose changes must wake the loop: our state files, the settings and the
+    /// files that they name, the directories that we guard, and the files that a config or the gate
+    /// waits for.
+    fn paths_to_watch(&self) -> WatchedPaths {
         let root = &self.layout.root;
-        let mut interest = WatchedPaths::default();
+        let mut paths = WatchedPaths::default();
         for file in [RECORD, INTENT, PROBATION] {
-            interest.add_file(root, &self.layout.state_dir.join(file));
+            paths.add_file(root, &self.layout.state_dir.join(file));
         }
         for (root, path) in &self.applier.inputs.paths {
             // With `--config /dev/null`, every program on the node would wake us.
@@ -196,44 +230,44 @@ impl Watcher {
                 .metadata()
                 .is_ok_and(|file| file.file_type().is_char_device())
             {
-                interest.add_file(root, path);
+                paths.add_file(root, path);
             }
         }
 
         if self.peers.gate.is_open()
             && let Some(file) = &self.peers.subnet_path
         {
-            interest.add_file(root, file);
+            paths.add_file(root, file);
         }
 
         let Some(current) = self.guard.current() else {
-            return interest;
+            return paths;
         };
-        interest.add_directory(root, &current.bin_dir);
+        paths.add_directory(root, &current.bin_dir);
         if current.has_configs() {
-            interest.add_directory(root, &current.conf_dir);
+            paths.add_directory(root, &current.conf_dir);
         }
-        let vars_file = current.unfilled.as_ref().map(|it| &it.vars_file);
+        let vars_file = current.unfilled.as_ref().map(|pending| &pending.vars_file);
         for file in current.waits_for.iter().chain(vars_file) {
-            interest.add_file(root, file);
+            paths.add_file(root, file);
         }
-        interest
+        paths
     }
 
-    /// A bind mount whose source was deleted can never be written again. Only a restart brings a
-    /// new one.
+    /// Fails if one of our directories is on a bind mount whose source has been deleted. Such a
+    /// mount can never be written again, and only a restart brings a new one.
     fn check_mounts(&self) -> Result<()> {
         let is_deleted = |dir: &Path| dir.metadata().is_ok_and(|found| found.nlink() == 0);
-        let ours = self
+        let our_dirs = self
             .guard
             .current()
             .into_iter()
             .flat_map(|current| [&current.bin_dir, &current.conf_dir]);
-        for dir in ours.chain([&self.layout.state_dir]) {
+        for dir in our_dirs.chain([&self.layout.state_dir]) {
             let real = self.layout.root.follow(dir);
             let dir = durable::nearest_existing(&real);
-            // Asked twice, since an ordinary directory may be deleted between the look-up and the
-            // answer.
+            // Ask twice, because an ordinary directory may be deleted between the look-up of its
+            // path and the answer. Only a mount is still found the second time.
             if is_deleted(dir) && is_deleted(dir) {
                 let message = format!(
                     "{} is a mount of a directory that has been deleted",
@@ -246,13 +280,15 @@ impl Watcher {
         Ok(())
     }
 
+    /// Returns when the loop must wake even without an event: at the next resync, or sooner if one
+    /// of its parts has work due.
     fn next_deadline(&self) -> Instant {
         let resync = Instant::now() + self.applier.inputs.watching.resync;
-        let checkup = self.is_settled().then(|| self.checkup.next_deadline());
+        let problems = self.is_settled().then(|| self.problems.next_deadline());
         [
             self.applier.next_deadline(),
             Some(self.guard.next_deadline()),
-            checkup,
+            problems,
             self.peers.next_deadline(),
         ]
         .into_iter()
@@ -260,17 +296,22 @@ impl Watcher {
         .fold(resync, Instant::min)
     }
 
-    /// The fleet hears nothing of a generation that the first settings are about to replace.
+    /// Returns true if settings have been applied at least once, or the latest ones were rejected.
+    ///
+    /// Until then the generation on the node is not reported to the cluster, because the first
+    /// settings are about to replace it.
     fn is_settled(&self) -> bool {
         self.applier.progress.has_applied() || self.applier.progress.rejection().is_some()
     }
 
-    fn report(&self) {
+    /// Publishes the state after a turn to the metrics, the readiness probe, the Node's annotations
+    /// and systemd.
+    fn publish_status(&self) {
         let Shared {
             health,
             metrics,
             systemd,
-            applied,
+            annotations,
             ..
         } = &*self.shared;
         let progress = &self.applier.progress;
@@ -278,7 +319,7 @@ impl Watcher {
             .rejection()
             .map(|error| error.public_line().after("the settings are not applied"));
         let unready = if progress.has_applied() {
-            self.guard.damage().or(self.peers.gate.unready())
+            self.guard.unready_reason().or(self.peers.gate.unready())
         } else {
             rejection
                 .clone()
@@ -286,7 +327,7 @@ impl Watcher {
         };
         metrics.ready.set(unready.is_none().into());
         metrics.in_sync.set(self.guard.is_in_sync().into());
-        metrics.contested.set(self.guard.contested() as i64);
+        metrics.contested.set(self.guard.contested_count() as i64);
         metrics.settings_rejected.set(rejection.is_some().into());
         let refusal = progress.rejection().and_then(Verdict::of_refusal);
         let verdict = refusal.as_ref().or(self
@@ -295,20 +336,20 @@ impl Watcher {
             .and_then(|current| current.trial.as_ref()));
         metrics.set_verdict(verdict.map(|verdict| verdict.kind));
 
-        let now = self.guard.current().map(NodeAnnotations::of);
-        if self.is_settled() && *applied.borrow() != now {
-            metrics.set_applied(&now.clone().unwrap_or_default());
-            applied.send_replace(now);
+        let latest = self.guard.current().map(NodeAnnotations::for_generation);
+        if self.is_settled() && *annotations.borrow() != latest {
+            metrics.set_applied(&latest.clone().unwrap_or_default());
+            annotations.send_replace(latest);
         }
 
         let guarding = || {
             let number = self.guard.current().map_or(0, |current| current.number);
             PublicText::vetted(format!("guarding generation {number}"))
         };
-        systemd.status(unready.clone().or(rejection).unwrap_or_else(guarding));
+        systemd.set_status(unready.clone().or(rejection).unwrap_or_else(guarding));
         health.set_unready(unready);
         if self.is_settled() {
-            systemd.started();
+            systemd.notify_ready();
         }
     }
 }

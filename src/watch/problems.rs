@@ -1,4 +1,5 @@
-//! Runs the cheap checks of `doctor` at each resync, and keeps the Node's condition.
+//! Finds the node's problems while the watcher runs, and reports them in the log, the metrics and
+//! the condition of the Kubernetes Node. The cheap checks of `doctor` run at each resync.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -13,31 +14,36 @@ use crate::node::{Node, Observer, StoredState};
 use crate::state::{Backups, Generation, Record};
 use crate::sys::{Error, PublicText, text};
 
-/// How long a state must last before the condition follows it, unless the resync is shorter.
+/// How long a state must last before the condition shows it. A shorter resync period takes its
+/// place.
 const DEBOUNCE: Duration = Duration::from_secs(5);
 
-pub struct Checkup {
+/// Runs the cheap checks of `doctor`, and keeps the Node's condition up to date.
+pub struct ProblemMonitor {
     node: Arc<Node>,
     shared: Arc<Shared>,
-    /// All of them, and those of the latest glance.
+    /// The findings of the local checks and of the peer check, worst first.
     findings: Vec<Finding>,
-    glanced: Vec<Finding>,
-    /// The generation that the glance was at, whether it had published, and whether it was shadowed.
-    basis: Option<(u64, bool, bool)>,
+    /// The findings of the latest run of the local checks.
+    local_findings: Vec<Finding>,
+    /// The state in which the local checks last ran: the generation's number, whether its configs
+    /// were published, and whether another config won over ours. A change runs the checks again.
+    checked_state: Option<(u64, bool, bool)>,
+    /// When the local checks run next.
     due: Instant,
-    steady: Debouncer,
+    debouncer: Debouncer,
 }
 
-impl Checkup {
+impl ProblemMonitor {
     pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Self {
         Self {
             node,
             shared,
             findings: Vec::new(),
-            glanced: Vec::new(),
-            basis: None,
+            local_findings: Vec::new(),
+            checked_state: None,
             due: Instant::now(),
-            steady: Debouncer::default(),
+            debouncer: Debouncer::default(),
         }
     }
 
@@ -45,8 +51,10 @@ impl Checkup {
         self.due
     }
 
-    /// `rejection` says why the settings are not in force.
-    pub fn run(
+    /// Runs the local checks if they are due or the generation has changed, and updates the
+    /// findings and the Node's condition. `rejection` says why the settings are not in force, if
+    /// they are not.
+    pub fn update(
         &mut self,
         layout: &Layout,
         guard: &Guard,
@@ -55,45 +63,47 @@ impl Checkup {
         resync: Duration,
     ) {
         let now = Instant::now();
-        let basis = guard
+        let checked_state = guard
             .current()
             .map(|current| (current.number, current.publishes(), guard.is_shadowed));
-        if now >= self.due || basis != self.basis {
-            self.glanced = self.glance(layout, guard);
-            self.basis = basis;
+        if now >= self.due || checked_state != self.checked_state {
+            self.local_findings = self.run_local_checks(layout, guard);
+            self.checked_state = checked_state;
             self.due = now + resync;
         }
 
-        let mut findings = [&self.glanced[..], &peers.findings].concat();
+        let mut findings = [&self.local_findings[..], &peers.findings].concat();
         findings.sort_by_key(|finding| (finding.severity, finding.code));
         if findings != self.findings {
-            self.take_in(findings);
+            self.set_findings(findings);
         }
 
         let debounce = DEBOUNCE.min(resync);
         if let Some(condition) =
-            self.steady
-                .see(self.problem(guard, peers, rejection), debounce, now)
+            self.debouncer
+                .observe(self.worst_problem(guard, peers, rejection), debounce, now)
         {
             self.shared.condition.send_replace(Some(condition));
         }
         self.due = self
-            .steady
+            .debouncer
             .next_deadline(debounce)
             .map_or(self.due, |deadline| deadline.min(self.due));
     }
 
-    fn glance(&self, layout: &Layout, guard: &Guard) -> Vec<Finding> {
+    /// Reads the node, and returns what the cheap checks of `doctor` find.
+    fn run_local_checks(&self, layout: &Layout, guard: &Guard) -> Vec<Finding> {
         // After an uninstall there is nothing of ours to judge.
         if guard.record.as_ref().and_then(Record::installed).is_none() {
             return Vec::new();
         }
-        let books = StoredState::new(guard.record.clone(), Backups::default());
-        Observer::new(&self.node, books, guard.answers.clone())
+        let stored = StoredState::new(guard.record.clone(), Backups::default());
+        Observer::new(&self.node, stored, guard.answers.clone())
             .run_until_read(|snapshot| doctor::glance(snapshot, layout))
     }
 
-    fn take_in(&mut self, findings: Vec<Finding>) {
+    /// Replaces the known findings, updates their metric, and logs each finding whose code is new.
+    fn set_findings(&mut self, findings: Vec<Finding>) {
         for finding in findings
             .iter()
             .filter(|finding| self.findings.iter().all(|known| known.code != finding.code))
@@ -109,7 +119,12 @@ impl Checkup {
         self.findings = findings;
     }
 
-    fn problem(
+    /// Returns the problem that the Node's condition should show, or `None` if all is well.
+    ///
+    /// The first of these wins: rejected settings, drift that cannot be repaired, a pod that the
+    /// gate holds unready, and the worst finding. A finding's evidence is left out if the configs
+    /// may hold the values of variables.
+    fn worst_problem(
         &self,
         guard: &Guard,
         peers: &PeerChecker,
@@ -123,7 +138,7 @@ impl Checkup {
                 identity,
             });
         }
-        if let Some(message) = guard.trouble() {
+        if let Some(message) = guard.lasting_drift() {
             return Some(Problem {
                 reason: "DriftNotRepaired".into(),
                 identity: message.to_string(),
@@ -134,9 +149,9 @@ impl Checkup {
             let code = peers
                 .findings
                 .first()
-                .map_or(FindingCode::PeerUnreachable, |it| it.code);
+                .map_or(FindingCode::PeerUnreachable, |finding| finding.code);
             return Some(Problem {
-                reason: reason_from(&code.to_string()),
+                reason: condition_reason(&code.to_string()),
                 identity: format!("held {code}"),
                 message,
             });
@@ -150,36 +165,40 @@ impl Checkup {
             PublicText::vetted(format!("{}; {advice}", worst.evidence))
         };
         Some(Problem {
-            reason: reason_from(&worst.code.to_string()),
+            reason: condition_reason(&worst.code.to_string()),
             message,
             identity,
         })
     }
 }
 
+/// The condition's reason while nothing is wrong.
 const NO_PROBLEM: &str = "NoProblemFound";
 
-/// The worst thing that the watcher knows of.
+/// The worst thing that the watcher knows to be wrong.
 #[derive(Clone, Debug)]
-pub struct Problem {
-    pub reason: String,
-    pub message: PublicText,
-    /// What makes it the same problem while figures in its message change.
-    pub identity: String,
+struct Problem {
+    /// The condition's reason, in CamelCase.
+    reason: String,
+    message: PublicText,
+    /// Two problems with the same identity count as one, even if figures in their messages differ.
+    identity: String,
 }
 
+/// Lets the Node's condition change only once a new state has lasted, so that it does not flap.
 #[derive(Default)]
-pub struct Debouncer {
-    /// The identity that the condition has, and what it says.
-    told: Option<(String, NodeCondition)>,
-    /// Another identity, and since when it has been seen.
-    rising: Option<(String, Instant)>,
+struct Debouncer {
+    /// The identity of the state that was last reported, and the condition that reported it. The
+    /// identity is empty for "no problem".
+    reported: Option<(String, NodeCondition)>,
+    /// The identity of a different state that has not yet lasted long enough, and when it began.
+    pending: Option<(String, Instant)>,
 }
 
 impl Debouncer {
-    /// Returns the condition if it is to change, now that `problem` has been the state for
-    /// `debounce`.
-    pub fn see(
+    /// Takes the current problem, or `None` if all is well. Returns the new condition if that state
+    /// differs from the reported one and has lasted for `debounce`.
+    fn observe(
         &mut self,
         problem: Option<Problem>,
         debounce: Duration,
@@ -196,49 +215,50 @@ impl Debouncer {
             identity: String::new(),
         });
         if self
-            .told
+            .reported
             .as_ref()
-            .is_some_and(|(told, _)| *told == identity)
+            .is_some_and(|(reported, _)| *reported == identity)
         {
-            self.rising = None;
+            self.pending = None;
             return None;
         }
 
-        self.rising.take_if(|(rising, _)| *rising != identity);
-        let (_, since) = self.rising.get_or_insert((identity.clone(), now));
+        self.pending.take_if(|(pending, _)| *pending != identity);
+        let (_, since) = self.pending.get_or_insert((identity.clone(), now));
         if now.duration_since(*since) < debounce {
             return None;
         }
 
         let unchanged = self
-            .told
+            .reported
             .take()
-            .filter(|(_, told)| told.is_problem == is_problem);
-        let since = unchanged.map_or(SystemTime::now(), |(_, told)| told.since);
+            .filter(|(_, reported)| reported.is_problem == is_problem);
+        let since = unchanged.map_or(SystemTime::now(), |(_, reported)| reported.since);
         let condition = NodeCondition {
             is_problem,
             reason,
             message: message.to_string(),
             since,
         };
-        self.told = Some((identity, condition.clone()));
-        self.rising = None;
+        self.reported = Some((identity, condition.clone()));
+        self.pending = None;
         Some(condition)
     }
 
-    /// When a state that is rising will have lasted long enough.
-    pub fn next_deadline(&self, debounce: Duration) -> Option<Instant> {
-        self.rising.as_ref().map(|(_, since)| *since + debounce)
+    /// Returns when the pending state will have lasted long enough to be reported, if there is one.
+    fn next_deadline(&self, debounce: Duration) -> Option<Instant> {
+        self.pending.as_ref().map(|(_, since)| *since + debounce)
     }
 }
 
-/// `bridge-clash` gives `BridgeClash`, as Kubernetes writes a reason.
-pub fn reason_from(name: &str) -> String {
+/// Converts a finding's code to the CamelCase of a Kubernetes reason: `bridge-clash` gives
+/// `BridgeClash`.
+fn condition_reason(name: &str) -> String {
     name.split('-')
         .flat_map(|word| {
             word.chars()
                 .take(1)
-                .map(|c| c.to_ascii_uppercase())
+                .map(|letter| letter.to_ascii_uppercase())
                 .chain(word.chars().skip(1))
         })
         .collect()
@@ -257,8 +277,8 @@ mod tests {
                 identity: "low".into(),
             })
         };
-        let (mut steady, start) = (Debouncer::default(), Instant::now());
-        let mut told = Vec::new();
+        let (mut debouncer, start) = (Debouncer::default(), Instant::now());
+        let mut reported = Vec::new();
         let states = [
             None,
             None,
@@ -273,13 +293,13 @@ mod tests {
             None,
         ];
         for (second, state) in states.into_iter().enumerate() {
-            let condition = steady.see(
+            let condition = debouncer.observe(
                 state,
                 Duration::from_secs(1),
                 start + Duration::from_secs(second as u64),
             );
-            told.extend(condition.map(|condition| (second, condition.is_problem)));
+            reported.extend(condition.map(|condition| (second, condition.is_problem)));
         }
-        assert_eq!(told, [(1, false), (5, true), (10, false)]);
+        assert_eq!(reported, [(1, false), (5, true), (10, false)]);
     }
 }

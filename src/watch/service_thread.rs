@@ -1,4 +1,5 @@
-//! The thread that faces outward: signals, the HTTP endpoints, systemd and the API server.
+//! The thread that deals with the outside world: it receives signals, serves `/healthz`, `/readyz`
+//! and `/metrics`, feeds systemd's watchdog, and runs the tasks that patch the Node.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -22,11 +23,16 @@ use crate::download;
 use crate::settings::WatchSettings;
 use crate::sys::{Error, PublicText, Result};
 
-/// How long a change under way may finish after SIGTERM. Cutting it short is safe too.
-const GRACE: Duration = Duration::from_secs(2);
+/// How long a change that is under way may take to finish after SIGTERM. Cutting it short is safe
+/// too.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// The longest that the units ordered after ours wait for a slow download.
 const LONGEST_START: Duration = Duration::from_secs(20);
 
+/// Starts the service thread, with the tasks that the settings ask for.
+///
+/// SIGHUP asks the loop to apply the settings again. SIGTERM and SIGINT ask it to stop, and end the
+/// process after `SHUTDOWN_GRACE` if it has not.
 pub fn start(watching: &WatchSettings, shared: &Arc<Shared>) -> Result<()> {
     let runtime = download::async_runtime()?;
     let entered = runtime.enter();
@@ -37,16 +43,19 @@ pub fn start(watching: &WatchSettings, shared: &Arc<Shared>) -> Result<()> {
     if let Some(address) = watching.listen {
         tokio::spawn(serve(address, shared.clone()));
     }
-    if let Some(node) = &watching.annotate_node {
-        tokio::spawn(kubernetes::follow(node.clone(), shared.applied.subscribe()));
+    if let Some(node_name) = &watching.annotate_node {
+        tokio::spawn(kubernetes::keep_patched(
+            node_name.clone(),
+            shared.annotations.subscribe(),
+        ));
         if watching.node_condition {
-            tokio::spawn(kubernetes::follow(
-                node.clone(),
+            tokio::spawn(kubernetes::keep_patched(
+                node_name.clone(),
                 shared.condition.subscribe(),
             ));
         }
     }
-    tokio::spawn(limit_start(shared.clone()));
+    tokio::spawn(notify_ready_at_the_latest(shared.clone()));
     tokio::spawn(feed_watchdog(shared.clone()));
     drop(entered);
 
@@ -60,7 +69,7 @@ pub fn start(watching: &WatchSettings, shared: &Arc<Shared>) -> Result<()> {
             }
         }
         shared.inbox.post(|events| events.stop = true);
-        tokio::time::sleep(GRACE).await;
+        tokio::time::sleep(SHUTDOWN_GRACE).await;
         std::process::exit(0)
     };
     std::thread::Builder::new()
@@ -69,18 +78,20 @@ pub fn start(watching: &WatchSettings, shared: &Arc<Shared>) -> Result<()> {
         .map_err(failed)
 }
 
-async fn limit_start(shared: Arc<Shared>) {
+/// Tells systemd that we have started once `LONGEST_START` has passed, so that a slow download does
+/// not hold up the boot.
+async fn notify_ready_at_the_latest(shared: Arc<Shared>) {
     tokio::time::sleep(LONGEST_START).await;
-    shared.systemd.started();
+    shared.systemd.notify_ready();
 }
 
-/// Feeds the watchdog for as long as the loop is not stuck.
+/// Feeds systemd's watchdog, if it is enabled, whenever the loop is not stuck.
 async fn feed_watchdog(shared: Arc<Shared>) {
     let Some(period) = sd_notify::watchdog_enabled() else {
         return;
     };
     loop {
-        if shared.health.stuck().is_none() {
+        if shared.health.stuck_reason().is_none() {
             shared.systemd.feed_watchdog();
         }
         tokio::time::sleep(period / 3).await;
@@ -89,10 +100,12 @@ async fn feed_watchdog(shared: Arc<Shared>) {
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const MAX_CONNECTIONS: u64 = 64;
+/// A connection is closed after this long, whether or not it has been answered.
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
-/// The least that hyper allows.
+/// The size of a connection's buffer. It is the smallest that hyper allows.
 const REQUEST_BYTES: usize = 8192;
 
+/// The paths that the HTTP server answers.
 #[derive(strum::EnumString, strum::VariantNames)]
 pub enum Endpoint {
     #[strum(serialize = "/healthz")]
@@ -103,9 +116,11 @@ pub enum Endpoint {
     Metrics,
 }
 
-/// At the limit a new client displaces the oldest, so idle ones can neither starve a probe nor grow
-/// memory.
-pub async fn serve(address: SocketAddr, shared: Arc<Shared>) {
+/// Accepts HTTP connections for ever, and answers each in a task of its own.
+///
+/// At the limit of connections, a new client displaces the oldest. Idle clients can therefore
+/// neither starve a probe nor make memory grow.
+async fn serve(address: SocketAddr, shared: Arc<Shared>) {
     let listener = listen(address).await;
     // Clients must not get the descriptors that a repair needs.
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(limit, _)| limit);
@@ -114,7 +129,7 @@ pub async fn serve(address: SocketAddr, shared: Arc<Shared>) {
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely. Some will have been closed soon.
+            // Most likely we are out of descriptors, and some will be closed soon.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
@@ -124,12 +139,13 @@ pub async fn serve(address: SocketAddr, shared: Arc<Shared>) {
         {
             oldest.abort();
         }
-        open.push_back(tokio::spawn(answer(stream, shared.clone())));
+        open.push_back(tokio::spawn(serve_connection(stream, shared.clone())));
         tokio::task::yield_now().await;
     }
 }
 
-/// The port may still be held by the pod that we replace, and the address may come up later.
+/// Binds `address`, and tries again every second until that works. The port may still be held by
+/// the pod that we replace, and the address may come up later.
 async fn listen(address: SocketAddr) -> TcpListener {
     let mut has_warned = false;
     loop {
@@ -151,7 +167,8 @@ async fn listen(address: SocketAddr) -> TcpListener {
     }
 }
 
-async fn answer(stream: TcpStream, shared: Arc<Shared>) {
+/// Answers one request on `stream`, and closes the connection.
+async fn serve_connection(stream: TcpStream, shared: Arc<Shared>) {
     let service =
         service_fn(|request| std::future::ready(Ok::<_, Infallible>(respond(&request, &shared))));
     let connection = http1::Builder::new()
@@ -163,9 +180,10 @@ async fn answer(stream: TcpStream, shared: Arc<Shared>) {
     let _ = tokio::time::timeout(CONNECTION_LIFE, connection).await;
 }
 
+/// Builds the response to a request. A probe that fails answers 503, with the reason as its body.
 fn respond<B>(request: &Request<B>, shared: &Shared) -> Response<String> {
-    let probe = |fault: Option<PublicText>| {
-        fault.map_or((StatusCode::OK, "ok\n".into()), |reason| {
+    let probe = |problem: Option<PublicText>| {
+        problem.map_or((StatusCode::OK, "ok\n".into()), |reason| {
             (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n"))
         })
     };
@@ -173,7 +191,7 @@ fn respond<B>(request: &Request<B>, shared: &Shared) -> Response<String> {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
         }
-        Ok(Endpoint::Health) => probe(shared.health.stuck()),
+        Ok(Endpoint::Health) => probe(shared.health.stuck_reason()),
         Ok(Endpoint::Readiness) => probe(shared.health.unready()),
         Ok(Endpoint::Metrics) => (StatusCode::OK, shared.metrics.render()),
         Err(_) => (

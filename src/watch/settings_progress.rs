@@ -1,58 +1,68 @@
-//! Where the latest settings stand. This knows nothing of the node but what it is told.
+//! A state machine that tracks whether the latest settings are still to be applied, in force, or
+//! given up. It does no I/O, and knows of the node only what the `Applier` tells it.
 
 use crate::state::Generation;
 use crate::sys::{Error, ErrorKind, Result};
 
+/// How far the latest settings have come, and whether this watcher has ever applied any.
 pub struct SettingsProgress {
     stage: SettingsStage,
-    past: Milestone,
+    milestone: Milestone,
 }
 
+/// The state of the latest settings.
 #[derive(Debug, PartialEq)]
 enum SettingsStage {
-    /// To be applied, now or at the next retry.
+    /// The settings are to be applied, at once or at the next retry.
     Due {
-        /// The generation that was current when they became due.
-        basis: Option<u64>,
+        /// The number of the generation that was current when the settings became due, or `None` if
+        /// there was no record.
+        base_generation: Option<u64>,
+        /// Why the last attempt failed, even if it was for earlier settings.
         rejection: Option<Error>,
     },
+    /// The settings have been applied.
     InForce,
-    /// They cannot work until they change.
+    /// The settings cannot work, and are not tried again until they change.
     Rejected(Error),
-    /// Another run changed the node first. That stands until the settings change again.
-    Overtaken {
-        rejection: Option<Error>,
-    },
+    /// Another run changed the node first. Its change stands until the settings change again.
+    Overtaken { rejection: Option<Error> },
 }
 
 /// The furthest that this watcher has ever come.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Milestone {
+    /// The watcher still has the settings that it started with, and has not applied them.
     JustStarted,
+    /// The settings have changed since the start, but none have been applied.
     Reloaded,
+    /// Settings have been applied at least once.
     Applied,
 }
 
 impl SettingsProgress {
-    pub fn new(basis: Option<u64>) -> Self {
+    /// Starts with the settings due. `base_generation` is the number of the current generation.
+    pub fn new(base_generation: Option<u64>) -> Self {
         Self {
             stage: SettingsStage::Due {
-                basis,
+                base_generation,
                 rejection: None,
             },
-            past: Milestone::JustStarted,
+            milestone: Milestone::JustStarted,
         }
     }
 
+    /// Returns true if the settings are to be applied, at once or at the next retry.
     pub fn is_due(&self) -> bool {
         matches!(self.stage, SettingsStage::Due { .. })
     }
 
+    /// Returns true if this watcher has ever applied settings, even if not the latest.
     pub fn has_applied(&self) -> bool {
-        self.past == Milestone::Applied
+        self.milestone == Milestone::Applied
     }
 
-    /// Why the latest settings are not in force.
+    /// Returns the error that keeps the latest settings from being in force, if there is one.
     pub fn rejection(&self) -> Option<&Error> {
         match &self.stage {
             SettingsStage::Due { rejection, .. } | SettingsStage::Overtaken { rejection } => {
@@ -63,36 +73,45 @@ impl SettingsProgress {
         }
     }
 
-    pub fn settings_changed(&mut self, basis: Option<u64>) {
+    /// Makes the settings due again, starting from the generation `base_generation`. An earlier
+    /// rejection is still reported until an attempt succeeds or fails anew.
+    pub fn settings_changed(&mut self, base_generation: Option<u64>) {
         self.stage = SettingsStage::Due {
-            basis,
+            base_generation,
             rejection: self.rejection().cloned(),
         };
-        if self.past == Milestone::JustStarted {
-            self.past = Milestone::Reloaded;
+        if self.milestone == Milestone::JustStarted {
+            self.milestone = Milestone::Reloaded;
         }
     }
 
+    /// Handles a node that has no record. Settings that are due, or that are not rejected on a
+    /// watcher that has applied some, are then due with no generation to start from.
     pub fn record_lost(&mut self) {
-        if self.is_due() || (self.has_applied() && self.rejection().is_none()) {
+        let were_accepted = self.has_applied() && self.rejection().is_none();
+        if self.is_due() || were_accepted {
             self.stage = SettingsStage::Due {
-                basis: None,
+                base_generation: None,
                 rejection: self.rejection().cloned(),
             };
         }
     }
 
-    /// Returns whether another run has overtaken the settings. A watcher that has never applied its
-    /// own yields only to an uninstall, or it could never be ready.
-    pub fn record_seen(&mut self, current: &Generation) -> bool {
+    /// Gives up on due settings if another run has changed the generation since they became due,
+    /// and returns true if so.
+    ///
+    /// A watcher that has never applied its own settings yields only to an uninstall. Otherwise it
+    /// could never become ready.
+    pub fn yield_if_overtaken(&mut self, current: &Generation) -> bool {
         let SettingsStage::Due {
-            basis: Some(basis),
+            base_generation: Some(base_generation),
             rejection,
         } = &self.stage
         else {
             return false;
         };
-        let is_overtaken = *basis != current.number && (self.has_applied() || current.is_empty());
+        let may_yield = self.has_applied() || current.is_empty();
+        let is_overtaken = *base_generation != current.number && may_yield;
         if is_overtaken {
             self.stage = SettingsStage::Overtaken {
                 rejection: rejection.clone(),
@@ -101,27 +120,32 @@ impl SettingsProgress {
         is_overtaken
     }
 
-    pub fn applied(&mut self) {
+    pub fn mark_applied(&mut self) {
         *self = Self {
             stage: SettingsStage::InForce,
-            past: Milestone::Applied,
+            milestone: Milestone::Applied,
         };
     }
 
-    /// Keeps trying what may pass. What will not is fatal only at the start, with nothing to fall
-    /// back on.
-    pub fn failed(&mut self, error: Error, has_fallback: bool) -> Result<()> {
+    /// Records a failed attempt. The settings stay due if the error may go away by itself or
+    /// depends on the node, and are rejected otherwise.
+    ///
+    /// Returns the error, which ends the watcher, only if all of these hold: the error is not
+    /// transient, the settings are those that the watcher started with and were never applied, and
+    /// there is nothing to fall back on.
+    pub fn mark_failed(&mut self, error: Error, has_fallback: bool) -> Result<()> {
         use ErrorKind::*;
 
-        let may_pass = matches!(
+        let is_transient = matches!(
             error.kind,
             Download | DigestMismatch | Unverified | DiskFull | Io | StateDamaged | NetworkInUse
         );
-        if !may_pass && !has_fallback && self.past == Milestone::JustStarted {
+        let is_fatal = !is_transient && !has_fallback && self.milestone == Milestone::JustStarted;
+        if is_fatal {
             return Err(error);
         }
 
-        // These depend on the node too, which may change with no change of ours.
+        // These errors depend on the node too, which may change while the settings stay the same.
         let depends_on_node = matches!(
             error.kind,
             MissingPlugin
@@ -135,8 +159,10 @@ impl SettingsProgress {
                 | Noexec
         );
         self.stage = match self.stage {
-            SettingsStage::Due { basis, .. } if may_pass || depends_on_node => SettingsStage::Due {
-                basis,
+            SettingsStage::Due {
+                base_generation, ..
+            } if is_transient || depends_on_node => SettingsStage::Due {
+                base_generation,
                 rejection: Some(error),
             },
             _ => SettingsStage::Rejected(error),
@@ -171,19 +197,19 @@ mod tests {
     fn bad_settings_are_fatal_only_at_the_start_and_with_no_fallback() {
         assert!(
             SettingsProgress::new(None)
-                .failed(error(ErrorKind::InvalidConfig), false)
+                .mark_failed(error(ErrorKind::InvalidConfig), false)
                 .is_err()
         );
         assert!(
             SettingsProgress::new(None)
-                .failed(error(ErrorKind::InvalidConfig), true)
+                .mark_failed(error(ErrorKind::InvalidConfig), true)
                 .is_ok()
         );
 
         let mut progress = SettingsProgress::new(None);
         progress.settings_changed(None);
         progress
-            .failed(error(ErrorKind::InvalidConfig), false)
+            .mark_failed(error(ErrorKind::InvalidConfig), false)
             .unwrap();
         assert_eq!(
             progress.stage,
@@ -194,43 +220,49 @@ mod tests {
     #[test]
     fn what_may_pass_stays_due_and_rejected_until_it_does() {
         let mut progress = SettingsProgress::new(Some(1));
-        progress.failed(error(ErrorKind::Download), false).unwrap();
+        progress
+            .mark_failed(error(ErrorKind::Download), false)
+            .unwrap();
         progress.settings_changed(Some(1));
         assert!(progress.is_due() && progress.rejection().is_some() && !progress.has_applied());
-        progress.applied();
+        progress.mark_applied();
         assert!(!progress.is_due() && progress.rejection().is_none() && progress.has_applied());
     }
 
     #[test]
     fn a_manual_change_overtakes_a_retry_but_not_the_first_settings() {
         let mut progress = SettingsProgress::new(Some(1));
-        assert!(!progress.record_seen(&installed(2)));
+        assert!(!progress.yield_if_overtaken(&installed(2)));
 
-        progress.applied();
+        progress.mark_applied();
         progress.settings_changed(Some(2));
-        progress.failed(error(ErrorKind::Download), false).unwrap();
-        assert!(!progress.record_seen(&installed(2)));
-        assert!(progress.record_seen(&installed(1)));
+        progress
+            .mark_failed(error(ErrorKind::Download), false)
+            .unwrap();
+        assert!(!progress.yield_if_overtaken(&installed(2)));
+        assert!(progress.yield_if_overtaken(&installed(1)));
         assert!(!progress.is_due() && progress.rejection().is_some());
     }
 
     #[test]
     fn an_uninstall_overtakes_even_the_first_settings() {
-        assert!(SettingsProgress::new(Some(1)).record_seen(&Generation {
-            number: 2,
-            ..Generation::default()
-        }));
+        assert!(
+            SettingsProgress::new(Some(1)).yield_if_overtaken(&Generation {
+                number: 2,
+                ..Generation::default()
+            })
+        );
     }
 
     #[test]
     fn a_lost_record_makes_good_settings_due_again_and_bad_ones_not() {
         let mut progress = SettingsProgress::new(Some(1));
-        progress.applied();
+        progress.mark_applied();
         progress.record_lost();
         assert!(progress.is_due());
 
         progress
-            .failed(error(ErrorKind::InvalidConfig), false)
+            .mark_failed(error(ErrorKind::InvalidConfig), false)
             .unwrap();
         progress.record_lost();
         assert!(!progress.is_due());

@@ -1,4 +1,5 @@
-//! What the loop shares with the other threads.
+//! The state that the loop shares with the other threads: the inbox of events that wake it, the
+//! answers of the health probes, and what systemd has been told.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -13,12 +14,15 @@ use super::kubernetes::{NodeAnnotations, NodeCondition};
 use super::metrics::Metrics;
 use crate::sys::{PublicText, checkpoint};
 
+/// Everything that the loop, its jobs, the inotify thread and the service thread have in common.
 pub struct Shared {
     pub inbox: Inbox,
     pub health: Health,
     pub metrics: Metrics,
     pub systemd: Systemd,
-    pub applied: watch::Sender<Option<NodeAnnotations>>,
+    /// The annotations that the Node should have. `None` means that there is nothing to send.
+    pub annotations: watch::Sender<Option<NodeAnnotations>>,
+    /// The condition that the Node should have. It is `None` until a first state has lasted.
     pub condition: watch::Sender<Option<NodeCondition>>,
 }
 
@@ -29,34 +33,42 @@ impl Shared {
             health: Health::new(),
             metrics: Metrics::new(),
             systemd: Systemd::default(),
-            applied: watch::Sender::new(None),
+            annotations: watch::Sender::new(None),
             condition: watch::Sender::new(None),
         }
     }
 }
 
-/// A burst of events has ended after this much quiet.
+/// A burst of file events has ended after this much quiet.
 const QUIET: Duration = Duration::from_millis(5);
+/// The longest that the loop waits for a burst to end.
 const LONGEST_BURST: Duration = Duration::from_millis(100);
+/// With more touched paths than this, the inbox drops them and reports an overflow.
 const MAX_PATHS: usize = 2048;
 
+/// What has happened since the loop's last turn. Events merge, so a flood of them takes no more
+/// memory than a few.
 #[derive(Default)]
 pub struct Events {
+    /// SIGTERM or SIGINT has arrived.
     pub stop: bool,
-    /// SIGHUP.
+    /// SIGHUP has arrived.
     pub reload: bool,
-    /// Events were lost, so nothing remembered about files or watches holds.
+    /// Events were lost, so nothing that is remembered about files or watches can be trusted.
     pub overflow: bool,
-    /// A watched directory, or the way to it, changed.
+    /// A watched directory was removed or renamed, so all watches must be set up again.
     pub rewatch: bool,
     /// A file was deleted, perhaps as the first of many.
     pub has_removals: bool,
+    /// The real paths for which inotify has reported an event.
     pub touched: BTreeSet<PathBuf>,
     /// Whether each file is open for writing, by its latest event.
     pub writing: BTreeMap<PathBuf, bool>,
-    last: Option<Instant>,
+    /// When the latest event arrived, or `None` if none has.
+    last_arrival: Option<Instant>,
 }
 
+/// Collects events from the other threads until the loop takes them.
 #[derive(Default)]
 pub struct Inbox {
     events: Mutex<Events>,
@@ -64,43 +76,49 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn post(&self, note: impl FnOnce(&mut Events)) {
+    /// Lets `update` add to the pending events, and wakes the loop.
+    pub fn post(&self, update: impl FnOnce(&mut Events)) {
         let mut events = self.lock();
-        note(&mut events);
+        update(&mut events);
         if events.touched.len() > MAX_PATHS {
             events.touched.clear();
             events.writing.clear();
             events.overflow = true;
         }
-        if events.last.replace(Instant::now()).is_none() {
+        if events.last_arrival.replace(Instant::now()).is_none() {
             self.arrived.notify_one();
         }
     }
 
-    /// Has the loop take another turn.
+    /// Makes the loop take another turn, without reporting any event.
     pub fn wake(&self) {
         self.post(|_| {});
     }
 
-    /// Waits for an event or the deadline. It lets a burst end, so that we do not repair what a
-    /// program is still in the middle of.
-    pub fn take(&self, deadline: Instant) -> Events {
+    /// Waits for an event or the deadline, and takes all pending events out of the inbox.
+    ///
+    /// A burst of file events is given time to end, so that we do not repair what a program is
+    /// still in the middle of changing.
+    pub fn wait_for_events(&self, deadline: Instant) -> Events {
         let wait = deadline.saturating_duration_since(Instant::now());
         drop(
             self.arrived
-                .wait_timeout_while(self.lock(), wait, |events| events.last.is_none()),
+                .wait_timeout_while(self.lock(), wait, |events| events.last_arrival.is_none()),
         );
         let start = Instant::now();
         loop {
             let mut events = self.lock();
-            let rest = events
-                .last
-                .map_or(Duration::ZERO, |last| QUIET.saturating_sub(last.elapsed()));
-            if rest.is_zero() || events.touched.is_empty() || start.elapsed() >= LONGEST_BURST {
+            let quiet_left = events.last_arrival.map_or(Duration::ZERO, |last_arrival| {
+                QUIET.saturating_sub(last_arrival.elapsed())
+            });
+            let is_burst_over = quiet_left.is_zero()
+                || events.touched.is_empty()
+                || start.elapsed() >= LONGEST_BURST;
+            if is_burst_over {
                 return std::mem::take(&mut events);
             }
             drop(events);
-            std::thread::sleep(rest);
+            std::thread::sleep(quiet_left);
         }
     }
 
@@ -109,13 +127,17 @@ impl Inbox {
     }
 }
 
-/// One turn of the loop may write every plugin to a slow disk, so this is generous.
+/// The loop counts as stuck once one turn has taken this long. A turn may write every plugin to a
+/// slow disk, so the limit is generous.
 const STUCK_AFTER: Duration = Duration::from_secs(120);
 
+/// What `/healthz` and `/readyz` answer.
 pub struct Health(Mutex<HealthState>);
 
 struct HealthState {
+    /// When the current turn began, or `None` while the loop waits for events.
     busy_since: Option<Instant>,
+    /// Why the watcher is not ready, or `None` if it is.
     unready: Option<PublicText>,
 }
 
@@ -127,59 +149,66 @@ impl Health {
         }))
     }
 
-    /// A waiting loop is healthy however long it waits, so it need not wake to say so.
+    /// Records that a turn begins or has ended. A loop that waits for events is healthy however
+    /// long it waits, so it need not wake up to prove that it is alive.
     pub fn set_busy(&self, is_busy: bool) {
-        self.inner().busy_since = is_busy.then(Instant::now);
+        self.lock().busy_since = is_busy.then(Instant::now);
     }
 
     pub fn set_unready(&self, reason: Option<PublicText>) {
-        self.inner().unready = reason;
+        self.lock().unready = reason;
     }
 
-    pub fn stuck(&self) -> Option<PublicText> {
-        let busy = self.inner().busy_since?.elapsed();
+    /// Returns a message if the current turn has taken longer than `STUCK_AFTER`.
+    pub fn stuck_reason(&self) -> Option<PublicText> {
+        let busy = self.lock().busy_since?.elapsed();
         (busy > checkpoint::period("stuck", STUCK_AFTER)).then(|| {
             PublicText::vetted(format!("the loop has been stuck for {} s", busy.as_secs()))
         })
     }
 
+    /// Returns why the watcher is not ready, or `None` if it is.
     pub fn unready(&self) -> Option<PublicText> {
-        self.inner().unready.clone()
+        self.lock().unready.clone()
     }
 
-    fn inner(&self) -> MutexGuard<'_, HealthState> {
+    fn lock(&self) -> MutexGuard<'_, HealthState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
+/// Sends READY, STATUS and WATCHDOG to systemd. Outside systemd, it does nothing.
 #[derive(Default)]
 pub struct Systemd {
     has_started: AtomicBool,
+    /// The status line that was last sent.
     status: Mutex<PublicText>,
 }
 
 impl Systemd {
-    /// Lets boot go on.
-    pub fn started(&self) {
+    /// Sends READY, which lets the units ordered after ours start. Only the first call sends it.
+    pub fn notify_ready(&self) {
         if !self.has_started.swap(true, Ordering::Relaxed) {
-            tell(NotifyState::Ready);
+            send_to_systemd(NotifyState::Ready);
         }
     }
 
-    pub fn status(&self, text: PublicText) {
+    /// Sets the line that `systemctl status` shows, unless it is unchanged.
+    pub fn set_status(&self, text: PublicText) {
         let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
         if *status != text {
-            tell(NotifyState::Status(&text.to_string()));
+            send_to_systemd(NotifyState::Status(&text.to_string()));
             *status = text;
         }
     }
 
     pub fn feed_watchdog(&self) {
-        tell(NotifyState::Watchdog);
+        send_to_systemd(NotifyState::Watchdog);
     }
 }
 
-/// If systemd does not hear, it acts on its own time-outs.
-fn tell(state: NotifyState<'_>) {
+/// Sends one notification to systemd. A failure is ignored, because systemd then acts on its own
+/// time-outs.
+fn send_to_systemd(state: NotifyState<'_>) {
     let _ = notify(&[state]);
 }
