@@ -1,4 +1,4 @@
-//! The command line, built from the table of settings.
+//! Defines the command line for clap. The flags of settings are built from the table of settings.
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
@@ -9,6 +9,7 @@ const ABOUT_SETTINGS: &str = "A flag wins over a variable (CNI_INSTALLER_BIN_DIR
 settings file. Lists repeat or take commas; switches take =false.\n\n\
 Exit status: 0 done, 1 failed, 2 bad flags or settings, 3 status or doctor found a problem.";
 
+/// Builds the whole command line: every command, with its flags and help.
 pub fn command() -> Command {
     use SettingGroup::*;
 
@@ -92,6 +93,8 @@ pub fn command() -> Command {
         ])
 }
 
+/// Builds a command with a flag for each setting in `groups` and in the general group, and with
+/// `--output`, `--quiet` and `--verbose`. Settings that are tables get no flag.
 fn subcommand(name: &'static str, about: &'static str, groups: &[SettingGroup]) -> Command {
     let settings = groups
         .iter()
@@ -107,16 +110,16 @@ fn subcommand(name: &'static str, about: &'static str, groups: &[SettingGroup]) 
         .value_name("FORMAT")
         .value_parser(["text", "json"])
         .hide_possible_values(true);
-    let loudness = |name: &'static str, short: char, help: &'static str| {
+    let verbosity_switch = |name: &'static str, short: char, help: &'static str| {
         let arg = Arg::new(name).long(name).short(short).help(help);
         as_switch(arg).help_heading(SettingGroup::General.to_string())
     };
-    let quiet = loudness(
+    let quiet = verbosity_switch(
         "quiet",
         'q',
         "Print no report, and log only warnings and errors",
     );
-    let verbose = loudness(
+    let verbose = verbosity_switch(
         "verbose",
         'v',
         "Also log each setting and decision, and list every file",
@@ -125,7 +128,7 @@ fn subcommand(name: &'static str, about: &'static str, groups: &[SettingGroup]) 
         .about(about)
         .after_help(ABOUT_SETTINGS)
         .args_override_self(true)
-        .args(settings.map(flag))
+        .args(settings.map(setting_flag))
         .arg(
             output
                 .help("Results on stdout as `text` or `json` [default: text]")
@@ -134,8 +137,9 @@ fn subcommand(name: &'static str, about: &'static str, groups: &[SettingGroup]) 
         .args([quiet.overrides_with("verbose"), verbose])
 }
 
-/// Values stay text here. The settings check them, the same way from every source.
-fn flag(setting: &Setting) -> Arg {
+/// Builds the flag of a setting. Its values stay text here, because the settings check them in the
+/// same way whether they come from a flag, a variable or the file.
+fn setting_flag(setting: &Setting) -> Arg {
     let arg = Arg::new(setting.name)
         .long(setting.name)
         .help(setting.help)
@@ -152,6 +156,7 @@ fn flag(setting: &Setting) -> Arg {
     }
 }
 
+/// Makes `arg` a switch: `--name` means true, and `--name=false` turns it off.
 fn as_switch(arg: Arg) -> Arg {
     let arg = arg
         .value_name("BOOL")
@@ -162,7 +167,7 @@ fn as_switch(arg: Arg) -> Arg {
         .hide_possible_values(true)
 }
 
-/// The values of a flag, if this command has it and it was given.
+/// Returns the values of a flag, or `None` if it was not given or this command does not have it.
 pub fn values(matches: &ArgMatches, name: &str) -> Option<Vec<String>> {
     Some(
         matches
@@ -173,10 +178,13 @@ pub fn values(matches: &ArgMatches, name: &str) -> Option<Vec<String>> {
     )
 }
 
+/// Returns true if this command has the switch `name`, and it is on.
 pub fn is_on(matches: &ArgMatches, name: &str) -> bool {
     matches!(matches.try_get_one::<bool>(name), Ok(Some(true)))
 }
 
+/// Runs `generate`, which writes man pages and shell completions into `dir` for packaging. The
+/// command is hidden, and not part of the promised interface.
 #[cfg(feature = "generate")]
 pub fn generate(dir: &std::path::Path) -> crate::sys::Result<()> {
     use clap_complete::Shell;

@@ -1,31 +1,32 @@
-//! `doctor`: prints what the runtime sees, and what is wrong with it.
+//! `doctor`: prints what the container runtime sees on this node, and what is wrong with it.
 
 use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::invocation::{Invocation, verdict};
+use super::invocation::{Invocation, health_exit_code};
 use super::output;
 use crate::doctor::{self, Effort};
 use crate::settings::{OutputFormat, PeerCheck, SettingGroup};
 use crate::sys::Result;
 
-pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
-    let layout = call.layout()?;
-    call.layers.check(&[SettingGroup::Peers])?;
-    let effort = match call.layers.declared.peer_check {
+/// Runs `doctor`, and exits with `FOUND_A_PROBLEM` unless the node is healthy.
+pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
+    let layout = invocation.layout()?;
+    invocation.layers.check(&[SettingGroup::Peers])?;
+    let effort = match invocation.layers.declared.peer_check {
         Some(PeerCheck::Off) => Effort::Quiet,
         Some(PeerCheck::Report | PeerCheck::Gate) | None => Effort::Full,
     };
     let report = doctor::diagnose(&layout, effort);
-    match call.output {
+    match invocation.output {
         OutputFormat::Json => output::json(&json!(report)),
-        OutputFormat::Text if call.is_quiet() => {}
+        OutputFormat::Text if invocation.is_quiet() => {}
         OutputFormat::Text => {
             for line in doctor::report_lines(&report) {
                 output::line(line);
             }
         }
     }
-    Ok(verdict(report.healthy))
+    Ok(health_exit_code(report.healthy))
 }

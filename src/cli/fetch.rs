@@ -1,4 +1,4 @@
-//! `fetch`: writes a verified mirror.
+//! `fetch`: downloads and verifies the releases, and writes them into a mirror directory.
 
 use std::process::ExitCode;
 
@@ -9,10 +9,12 @@ use crate::download;
 use crate::settings::{OutputFormat, SettingGroup, Settings};
 use crate::sys::{Arch, Result};
 
-pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
-    let settings = Settings::read(&call.layers)?;
-    call.layers.check(&[SettingGroup::Fetch])?;
-    let mut architectures = call.layers.declared.arch.clone().unwrap_or_default();
+/// Runs `fetch` for each architecture that `--arch` names, or else for this machine's. Prints the
+/// archives' digests, and the settings that would pin them.
+pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
+    let settings = Settings::read(&invocation.layers)?;
+    invocation.layers.check(&[SettingGroup::Fetch])?;
+    let mut architectures = invocation.layers.declared.arch.clone().unwrap_or_default();
     if architectures.is_empty() {
         architectures.push(Arch::HOST);
     }
@@ -20,20 +22,20 @@ pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     let mirror = download::write_mirror(
         &settings,
         &architectures,
-        &call.destination(),
-        call.is_on("unpacked"),
-        &call.hooks(),
+        &invocation.destination(),
+        invocation.is_on("unpacked"),
+        &invocation.download_hooks(),
     )?;
     for warning in &mirror.warnings {
         warning.log();
     }
-    if call.output == OutputFormat::Json {
-        let mut report = output::changes(&mirror.written, &mirror.warnings);
+    if invocation.output == OutputFormat::Json {
+        let mut report = output::changes_as_json(&mirror.written, &mirror.warnings);
         report["archives"] = serde_json::json!(mirror.archives);
         output::json(&report);
         return Ok(ExitCode::SUCCESS);
     }
-    if call.is_quiet() {
+    if invocation.is_quiet() {
         return Ok(ExitCode::SUCCESS);
     }
     output::table(
@@ -45,8 +47,11 @@ pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
     );
     output::line("");
     output::line("To pin these, put in the settings file:");
-    for project in mirror.archives.chunk_by(|a, b| a.project == b.project) {
-        // A source is pinned already.
+    for project in mirror
+        .archives
+        .chunk_by(|left, right| left.project == right.project)
+    {
+        // Only upstream projects need this advice. Any other source is pinned already.
         let Some(first) = project
             .first()
             .filter(|first| matches!(first.project, SourceName::Upstream(_)))

@@ -1,10 +1,11 @@
-//! `install`: brings the node to the settings, once.
+//! The commands that change the generation. `install` brings the node to the settings, once.
+//! `rollback` and `uninstall` only choose another generation.
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use super::invocation::Invocation;
-use super::run_report::report;
+use super::run_report::report_run;
 use crate::install::{self, DownloadContext, Goal, Installer, RunOptions, RunOutcome};
 use crate::node::Node;
 use crate::peers;
@@ -12,89 +13,101 @@ use crate::settings::{PeerCheck, Settings};
 use crate::state::{Generation, Verdict, WatcherPresence};
 use crate::sys::{Error, Result, WarningKind};
 
-pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
-    let layout = call.layout()?;
-    let flow = Installer::new(Arc::new(Node::new(&layout)), call.is_dry_run());
-    let options = call.options();
+/// Runs `install`: applies the settings, records whether they were refused, and prints a report.
+///
+/// With `keep-last-good`, a failure falls back on the recorded generation. After a real run that
+/// succeeded, a probation is opened if `peer-check` is `gate`, and closed otherwise.
+pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
+    let layout = invocation.layout()?;
+    let installer = Installer::new(Arc::new(Node::new(&layout)), invocation.is_dry_run());
+    let options = invocation.run_options();
 
     let mut outcome = RunOutcome::default();
-    let mut result = apply_settings(call, &flow, &options, &mut outcome);
+    let mut result = apply_settings(invocation, &installer, &options, &mut outcome);
     match &result {
-        Ok(()) => install::forget_refused_settings(&flow.node, &options),
-        // The settings are those in force, and only a file could not be put right.
+        Ok(()) => install::forget_refused_settings(&installer.node, &options),
+        // The settings are already in force and were not refused: only a file could not be
+        // repaired.
         Err(cause) if outcome.is_repair && !outcome.failures.is_empty() => {
-            install::note_refusal(&flow.node, &options, cause);
-            install::forget_refused_settings(&flow.node, &options);
+            install::note_refusal(&installer.node, &options, cause);
+            install::forget_refused_settings(&installer.node, &options);
         }
-        Err(cause) => install::note_refused_settings(&flow.node, &options, cause),
+        Err(cause) => install::note_refused_settings(&installer.node, &options, cause),
     }
     if let Err(cause) = &result
-        && call.layers.declared.keep_last_good == Some(true)
+        && invocation.layers.declared.keep_last_good == Some(true)
     {
-        result = keep_last_good(&flow, &options, cause, &mut outcome);
+        result = keep_last_good(&installer, &options, cause, &mut outcome);
     }
-    if result.is_ok() && !call.is_dry_run() {
-        if call.layers.declared.peer_check == Some(PeerCheck::Gate) {
-            peers::open_probation(&flow.node, outcome.record.clone());
+    if result.is_ok() && !invocation.is_dry_run() {
+        if invocation.layers.declared.peer_check == Some(PeerCheck::Gate) {
+            peers::open_probation(&installer.node, outcome.record.clone());
         } else {
-            peers::close_probation(&flow.node);
+            peers::close_probation(&installer.node);
         }
     }
-    report(call, &layout, &flow.node, &outcome, result)
+    report_run(invocation, &layout, &installer.node, &outcome, result)
 }
 
+/// Deals with any interrupted change, resolves the settings, and brings the node to the result.
+/// `outcome` collects what was done, even if the run fails.
 fn apply_settings(
-    call: &Invocation<'_>,
-    flow: &Installer,
+    invocation: &Invocation<'_>,
+    installer: &Installer,
     options: &RunOptions,
     outcome: &mut RunOutcome,
 ) -> Result<()> {
     let settings = Settings {
-        reuses: call.is_on("reuse-settings"),
-        ..Settings::read(&call.layers)?
+        reuses: invocation.is_on("reuse-settings"),
+        ..Settings::read(&invocation.layers)?
     };
-    let supply = DownloadContext {
+    let downloads = DownloadContext {
         settings: &settings,
-        hooks: &call.hooks(),
+        hooks: &invocation.download_hooks(),
     };
-    let record = flow.recover(options, outcome)?;
-    let desired = flow.resolve(supply, record.as_ref())?;
+    let record = installer.recover(options, outcome)?;
+    let resolved = installer.resolve(downloads, record.as_ref())?;
 
-    let reached = flow
-        .reach(&desired.goal, options, Some(supply), outcome)
+    let reached = installer
+        .reach(&resolved.goal, options, Some(downloads), outcome)
         .and_then(|()| outcome.check());
     if reached.is_ok() {
-        outcome.warnings.splice(..0, desired.warnings);
+        outcome.warnings.splice(..0, resolved.warnings);
     }
     reached
 }
 
-/// Succeeds if the recorded network can run, since a failing init container keeps flanneld down.
+/// Falls back on the recorded generation after the settings have failed with `cause`: repairs that
+/// generation, and turns `cause` into a warning.
+///
+/// It succeeds if the recorded network can run, because a failing init container would keep
+/// flanneld down. If nothing is installed, it returns `cause`.
 fn keep_last_good(
-    flow: &Installer,
+    installer: &Installer,
     options: &RunOptions,
     cause: &Error,
     outcome: &mut RunOutcome,
 ) -> Result<()> {
-    let record = flow.node.state.expected_record();
+    let record = installer.node.state.expected_record();
     if !matches!(&record, Ok(Some(record)) if record.installed().is_some()) {
         return Err(cause.clone());
     }
 
     // A first publication that is due may be refused too. The plugins are then still repaired.
-    let also = |error: Error| error.detail(format!("before that: {}", cause.line()));
-    if flow
+    let with_cause = |error: Error| error.detail(format!("before that: {}", cause.line()));
+    if installer
         .reach(&Goal::Keep(None), options, None, outcome)
         .is_err()
     {
-        flow.reach(&Goal::Repair, options, None, outcome)
-            .map_err(also)?;
+        installer
+            .reach(&Goal::Repair, options, None, outcome)
+            .map_err(with_cause)?;
     }
     if !outcome
         .current()
-        .is_some_and(|current| spares_the_network(current, outcome))
+        .is_some_and(|current| can_network_run(current, outcome))
     {
-        outcome.check().map_err(also)?;
+        outcome.check().map_err(with_cause)?;
     }
     outcome.verdict = Verdict::of_refusal(cause).or(outcome.verdict.take());
     let message = format!(
@@ -105,8 +118,9 @@ fn keep_last_good(
     Ok(())
 }
 
-/// Whether every file that could not be repaired is a plugin that no config needs.
-fn spares_the_network(current: &Generation, outcome: &RunOutcome) -> bool {
+/// Returns true if the generation has configs, and every file that could not be repaired is a
+/// plugin that none of them needs.
+fn can_network_run(current: &Generation, outcome: &RunOutcome) -> bool {
     let needs = current
         .configs()
         .flat_map(|(_, config)| config.network.needs());
@@ -116,29 +130,32 @@ fn spares_the_network(current: &Generation, outcome: &RunOutcome) -> bool {
     current.has_configs() && outcome.failures.keys().all(is_spare)
 }
 
-pub fn undo(call: &Invocation<'_>, goal: &Goal) -> Result<ExitCode> {
-    let layout = call.layout()?;
-    let flow = Installer::new(Arc::new(Node::new(&layout)), call.is_dry_run());
+/// Runs `rollback` or `uninstall`, as `goal` says, and prints a report. If anything changed, it
+/// warns that the settings will be applied again.
+pub fn undo(invocation: &Invocation<'_>, goal: &Goal) -> Result<ExitCode> {
+    let layout = invocation.layout()?;
+    let installer = Installer::new(Arc::new(Node::new(&layout)), invocation.is_dry_run());
 
     let mut outcome = RunOutcome::default();
-    let result = flow
-        .reach(goal, &call.options(), None, &mut outcome)
+    let result = installer
+        .reach(goal, &invocation.run_options(), None, &mut outcome)
         .and_then(|()| outcome.check());
     match &result {
-        Ok(()) => install::forget_refused_settings(&flow.node, &call.options()),
-        Err(cause) => install::note_refusal(&flow.node, &call.options(), cause),
+        Ok(()) => install::forget_refused_settings(&installer.node, &invocation.run_options()),
+        Err(cause) => install::note_refusal(&installer.node, &invocation.run_options(), cause),
     }
     if outcome.changed() {
-        let watcher = flow.node.state.presence().watcher();
+        let watcher = installer.node.state.presence().watcher();
         outcome.warn(
             WarningKind::SettingsWillReturn,
-            settings_will_return(watcher),
+            settings_will_return_warning(watcher),
         );
     }
-    report(call, &layout, &flow.node, &outcome, result)
+    report_run(invocation, &layout, &installer.node, &outcome, result)
 }
 
-fn settings_will_return(watcher: WatcherPresence) -> &'static str {
+/// Returns the warning that an undo lasts only until the settings are next applied.
+fn settings_will_return_warning(watcher: WatcherPresence) -> &'static str {
     match watcher {
         WatcherPresence::Running | WatcherPresence::InThisContainer => {
             "the running watcher follows this, but its next start, a change of its settings or the next `install` \

@@ -1,5 +1,5 @@
-//! Holds the product and docs/interface.md to each other. The black-box suite checks the JSON
-//! fields.
+//! Checks that docs/interface.md lists exactly the commands, flags and public values that the code
+//! has. The black-box suite checks the JSON fields.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::watch::{self, Metrics};
 
 const INTERFACE: &str = include_str!("../../docs/interface.md");
 
-/// The cells of each table row in a section.
+/// Returns the cells of each table row in the section with this heading.
 fn rows(heading: &str) -> Vec<Vec<&'static str>> {
     let mut sections = INTERFACE.split("\n## ");
     let section = sections
@@ -26,6 +26,7 @@ fn rows(heading: &str) -> Vec<Vec<&'static str>> {
         .collect()
 }
 
+/// Asserts that the first column of a section's table lists exactly `names`.
 #[track_caller]
 fn assert_lists<T: ToString>(heading: &str, names: impl IntoIterator<Item = T>) {
     let listed: BTreeSet<String> = rows(heading)
@@ -132,16 +133,16 @@ fn the_listed_auth_file_gives_both_kinds_of_credential() {
     )
     .unwrap();
     let read = settings::read_credentials(file.path()).unwrap();
-    let of = |wanted: &str| {
+    let credential_for = |wanted: &str| {
         read.iter()
             .find(|(origin, _)| origin.ascii_serialization() == wanted)
     };
     assert!(matches!(
-        of("https://mirror.example.com"),
+        credential_for("https://mirror.example.com"),
         Some((_, Credential::Bearer(_)))
     ));
     assert!(matches!(
-        of("https://artifacts.example.com:8443"),
+        credential_for("https://artifacts.example.com:8443"),
         Some((_, Credential::Basic { .. }))
     ));
 }

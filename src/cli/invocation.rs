@@ -1,4 +1,4 @@
-//! What every command is given, and the statuses that it may end with.
+//! The parsed command line that every command receives, and the exit statuses that it may end with.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -13,21 +13,32 @@ use crate::install::RunOptions;
 use crate::settings::{Layers, OutputFormat, SettingGroup};
 use crate::sys::Result;
 
+/// The exit status of a command that failed.
 pub const FAILED: u8 = 1;
+/// The exit status for bad flags or settings.
 pub const BAD_USAGE: u8 = 2;
+/// The exit status when `status` or `doctor` ran, and found something wrong.
 pub const FOUND_A_PROBLEM: u8 = 3;
 
+/// One run of a command, with its flags and settings.
 pub struct Invocation<'a> {
+    /// The command's name, such as `install`.
     pub name: &'a str,
     pub matches: &'a ArgMatches,
+    /// The settings from the flags, the variables and the settings file.
     pub layers: Layers,
+    /// The format of the results on stdout.
     pub output: OutputFormat,
+    /// The format of the log and of errors on stderr.
     pub log_format: OutputFormat,
 }
 
 impl Invocation<'_> {
-    /// For the commands that need nothing else. They are what an operator reaches for when the
-    /// default settings file is broken, so that draws only a warning.
+    /// Returns the node's root and directories, without requiring the other settings to be valid.
+    ///
+    /// A fault in the settings file or in a variable is an error if a settings file was named.
+    /// Otherwise it only draws a warning, because an operator reaches for commands such as `status`
+    /// and `rollback` when the default file is broken.
     pub fn layout(&self) -> Result<Layout> {
         self.layers.check(&[SettingGroup::General])?;
         match (self.layers.faults.first(), &self.layers.declared.config) {
@@ -38,6 +49,7 @@ impl Invocation<'_> {
         self.layers.layout()
     }
 
+    /// Returns true if this command has the switch `flag`, and it is on.
     pub fn is_on(&self, flag: &str) -> bool {
         args::is_on(self.matches, flag)
     }
@@ -46,7 +58,8 @@ impl Invocation<'_> {
         self.is_on("dry-run")
     }
 
-    /// Text that only reports is left out. A list, a file and JSON are what was asked for.
+    /// Returns true if text that only reports is to be left out. A list, a file and JSON are still
+    /// printed, because they are what was asked for.
     pub fn is_quiet(&self) -> bool {
         self.is_on("quiet")
     }
@@ -55,7 +68,8 @@ impl Invocation<'_> {
         self.is_on("verbose")
     }
 
-    pub fn options(&self) -> RunOptions {
+    /// Returns the options for a run that changes the node, as the flags and settings give them.
+    pub fn run_options(&self) -> RunOptions {
         let trial = self.layers.declared.trial.unwrap_or_default();
         RunOptions {
             cause: self.command_line(),
@@ -67,7 +81,7 @@ impl Invocation<'_> {
         }
     }
 
-    /// The command with its flags, and with no credential.
+    /// Returns the command with its flags, for the history. It holds no credential.
     fn command_line(&self) -> String {
         let mut line = self.name.to_owned();
         for flag in ["restore", "force", "reuse-settings", "discard"]
@@ -92,15 +106,18 @@ impl Invocation<'_> {
         line
     }
 
-    pub fn hooks(&self) -> DownloadHooks {
+    /// Returns the hooks for a download. They show a progress bar if the log is text on a terminal
+    /// and `--quiet` is off.
+    pub fn download_hooks(&self) -> DownloadHooks {
+        let logs_to_terminal =
+            self.log_format == OutputFormat::Text && std::io::stderr().is_terminal();
         DownloadHooks {
-            show_bar: self.log_format == OutputFormat::Text
-                && std::io::stderr().is_terminal()
-                && !self.is_quiet(),
+            show_bar: logs_to_terminal && !self.is_quiet(),
             ..DownloadHooks::default()
         }
     }
 
+    /// Returns the directory that `--to` names, made absolute if possible.
     pub fn destination(&self) -> PathBuf {
         let dir = PathBuf::from(
             args::values(self.matches, "to")
@@ -111,7 +128,8 @@ impl Invocation<'_> {
     }
 }
 
-pub fn verdict(is_healthy: bool) -> ExitCode {
+/// Returns the exit status of `status` or `doctor`: success, or `FOUND_A_PROBLEM`.
+pub fn health_exit_code(is_healthy: bool) -> ExitCode {
     if is_healthy {
         ExitCode::SUCCESS
     } else {

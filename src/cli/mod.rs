@@ -1,13 +1,18 @@
-//! The commands: reads the command line, calls the layers below, and prints what they return.
+//! The commands: reads the command line, calls the other folders, and prints what they return.
 //!
 //! - The flag of a setting comes from `settings/table.rs`. `args.rs` adds the commands, and the
-//!   flags that are no settings.
+//!   flags that are not settings.
 //! - Results go to stdout, as text or as JSON. Errors and logs go to stderr.
 //! - The exit status is 1 for a failure, 2 for bad flags or settings, and 3 for a problem found.
 //! - docs/interface.md lists what is promised, and `interface_tests.rs` holds the code to it.
 //!
-//! Start at `run` below, which hands an `Invocation` to the command's file. `install.rs` is a typical one.
-//! `rollback` and `uninstall` share `undo.rs`, and `watch` is in `crate::watch`.
+//! `install.rs` has the commands that change the generation: `install`, `rollback` and `uninstall`.
+//! `run_report.rs` prints what they did. `check/`, `doctor.rs`, `fetch.rs`, `history.rs`,
+//! `originals.rs` and `status.rs` each have the command of that name, and `watch` is in
+//! `crate::watch`. Every command in this folder reads its flags through `invocation.rs` or
+//! `args.rs`, and prints through `output.rs`.
+//!
+//! Start at `run` below, which hands an `Invocation` to the command. `status.rs` is a typical one.
 
 mod args;
 mod check;
@@ -23,6 +28,7 @@ mod output;
 mod run_report;
 mod status;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use crate::install::Goal;
@@ -36,12 +42,14 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+/// Parses the command line, runs the command, prints its error if it fails, and returns the exit
+/// status.
 pub fn run() -> ExitCode {
     // Directories that we create get the same mode whoever starts us.
     umask(Mode::from_bits_truncate(0o022));
     let matches = match args::command().try_get_matches() {
         Ok(matches) => matches,
-        Err(error) => return usage(&error),
+        Err(error) => return print_help_or_mistake(&error),
     };
     let Some((name, matches)) = matches.subcommand() else {
         return BAD_USAGE.into();
@@ -53,42 +61,42 @@ pub fn run() -> ExitCode {
     } else {
         OutputFormat::Text
     };
-    let call = Invocation {
+    let invocation = Invocation {
         name,
         matches,
         output,
         log_format: layers.declared.log_format.unwrap_or_default(),
         layers,
     };
-    start_logging(&call);
-    for (setting, stated) in &call.layers.stated {
+    start_logging(&invocation);
+    for (setting, stated) in &invocation.layers.stated {
         let value = stated.values.join(",");
         tracing::debug!(setting, value, origin = stated.origin, "given");
     }
     if name != "watch" {
-        obey_signals_as_init();
+        exit_on_signals_as_pid_1();
     }
     let unchanged = |error: Error| error.aftermath("nothing was changed");
     let result = match name {
-        "install" => install::run(&call).map_err(unchanged),
+        "install" => install::run(&invocation).map_err(unchanged),
         "watch" => crate::watch::run(process).map(|()| ExitCode::SUCCESS),
-        "check" => check::run(&call),
-        "status" => status::run(&call),
-        "doctor" => doctor::run(&call),
-        "rollback" => install::undo(&call, &Goal::Rollback).map_err(unchanged),
-        "uninstall" if call.is_on("restore") => {
-            install::undo(&call, &Goal::Restore).map_err(unchanged)
+        "check" => check::run(&invocation),
+        "status" => status::run(&invocation),
+        "doctor" => doctor::run(&invocation),
+        "rollback" => install::undo(&invocation, &Goal::Rollback).map_err(unchanged),
+        "uninstall" if invocation.is_on("restore") => {
+            install::undo(&invocation, &Goal::Restore).map_err(unchanged)
         }
-        "uninstall" => install::undo(&call, &Goal::Uninstall).map_err(unchanged),
-        "history" => history::run(&call),
-        "originals" => originals::run(&call),
-        "fetch" => fetch::run(&call),
+        "uninstall" => install::undo(&invocation, &Goal::Uninstall).map_err(unchanged),
+        "history" => history::run(&invocation),
+        "originals" => originals::run(&invocation),
+        "fetch" => fetch::run(&invocation),
         #[cfg(feature = "generate")]
-        "generate" => args::generate(&call.destination()).map(|()| ExitCode::SUCCESS),
+        "generate" => args::generate(&invocation.destination()).map(|()| ExitCode::SUCCESS),
         _ => return BAD_USAGE.into(),
     };
     let status = result.unwrap_or_else(|error| {
-        output::failure(&error, call.output, call.log_format);
+        output::failure(&error, invocation.output, invocation.log_format);
         if error.kind == ErrorKind::Settings {
             BAD_USAGE
         } else {
@@ -100,14 +108,15 @@ pub fn run() -> ExitCode {
     status
 }
 
-/// Prints help, or a mistake in the flags.
-fn usage(error: &clap::Error) -> ExitCode {
+/// Prints what clap returned in place of a command: the help, the version, or a mistake in the
+/// flags. A mistake is also printed as JSON if the arguments ask for JSON.
+fn print_help_or_mistake(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() {
         // A closed pipe is no reason to fail.
         let _ = error.print();
         return ExitCode::SUCCESS;
     }
-    // A stray URL is echoed, and may hold a password or a signature.
+    // clap echoes a stray argument, and a URL may hold a password or a signature.
     let redact = |word: &str| {
         if word.contains("://") && word.contains(['@', '?']) {
             "<URL> ".to_owned()
@@ -122,14 +131,7 @@ fn usage(error: &clap::Error) -> ExitCode {
         .map(redact)
         .collect();
     output::to_stderr(&message);
-    let words: Vec<_> = std::env::args_os().collect();
-    if words
-        .iter()
-        .any(|word| word == "--output=json" || word == "-ojson" || word == "-o=json")
-        || words
-            .windows(2)
-            .any(|pair| pair == ["--output", "json"] || pair == ["-o", "json"])
-    {
+    if arguments_ask_for_json() {
         output::json_failure(&Error::new(
             ErrorKind::Settings,
             message
@@ -142,13 +144,25 @@ fn usage(error: &clap::Error) -> ExitCode {
     BAD_USAGE.into()
 }
 
-fn start_logging(call: &Invocation<'_>) {
-    let level = match (call.is_quiet(), call.is_verbose()) {
-        (true, _) => Level::WARN,
-        (_, true) => Level::DEBUG,
-        _ => Level::INFO,
+/// Returns true if the raw arguments ask for JSON output. It serves when clap cannot parse them.
+fn arguments_ask_for_json() -> bool {
+    let words: Vec<_> = std::env::args_os().collect();
+    let is_joined_flag =
+        |word: &OsString| word == "--output=json" || word == "-ojson" || word == "-o=json";
+    let is_split_flag = |pair: &[OsString]| pair == ["--output", "json"] || pair == ["-o", "json"];
+    words.iter().any(is_joined_flag) || words.windows(2).any(is_split_flag)
+}
+
+/// Sends the log to stderr, at the level and in the format that the invocation asks for.
+fn start_logging(invocation: &Invocation<'_>) {
+    let level = if invocation.is_quiet() {
+        Level::WARN
+    } else if invocation.is_verbose() {
+        Level::DEBUG
+    } else {
+        Level::INFO
     };
-    // A library's details may hold a URL with its credentials.
+    // Libraries never log below INFO, because their details may hold a URL with its credentials.
     let filter = Targets::new()
         .with_default(Level::INFO)
         .with_target(env!("CARGO_CRATE_NAME"), level);
@@ -159,7 +173,7 @@ fn start_logging(call: &Invocation<'_>) {
         .log_internal_errors(false);
 
     // It fails only if logging has been started before.
-    let _ = match call.log_format {
+    let _ = match invocation.log_format {
         OutputFormat::Json => logs
             .json()
             .flatten_event(true)
@@ -171,9 +185,11 @@ fn start_logging(call: &Invocation<'_>) {
     };
 }
 
+/// Makes SIGTERM and SIGINT end the process when it is PID 1.
+///
 /// The first process of a container ignores any signal that it does not handle. Ending at once is
-/// safe at every point of the commit protocol.
-fn obey_signals_as_init() {
+/// safe at every point of a change.
+fn exit_on_signals_as_pid_1() {
     let signals: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().collect();
     if std::process::id() == 1 && signals.thread_block().is_ok() {
         // With no thread to spare, the runtime's SIGKILL ends us instead.

@@ -1,4 +1,5 @@
-//! `originals`: lists what we displaced, and gives a file back or discards it.
+//! `originals`: lists the backups of the files that we displaced, writes one to stdout, or discards
+//! it.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -14,14 +15,17 @@ use crate::settings::OutputFormat;
 use crate::state::{BackupKind, EntryKind, Held, Record};
 use crate::sys::{Context, Error, ErrorKind, Result, base_name, clock, file, if_present, text};
 
-pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
-    let node = Node::new(&call.layout()?);
-    let path = args::values(call.matches, "path").map(|path| PathBuf::from(path.concat()));
-    let digest = args::values(call.matches, "sha256").map(|digest| digest.concat().to_lowercase());
-    if call.is_on("discard")
+/// Runs `originals`. Without a path it lists the backups. With a path it writes that file's oldest
+/// matching backup to stdout, or with `--discard` deletes the matching backups.
+pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
+    let node = Node::new(&invocation.layout()?);
+    let path = args::values(invocation.matches, "path").map(|path| PathBuf::from(path.concat()));
+    let digest =
+        args::values(invocation.matches, "sha256").map(|digest| digest.concat().to_lowercase());
+    if invocation.is_on("discard")
         && let Some(path) = &path
     {
-        return discard(call, &node, path, digest.as_deref());
+        return discard(invocation, &node, path, digest.as_deref());
     }
 
     let lock = node.state.pause_writers();
@@ -35,7 +39,7 @@ pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
         );
     }
 
-    match (path, call.output) {
+    match (path, invocation.output) {
         (None, OutputFormat::Json) => {
             output::json(&json!({"originals": all.iter().map(as_json).collect::<Vec<_>>()}))
         }
@@ -44,49 +48,58 @@ pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
         }
         (None, OutputFormat::Text) => {
             let heading = ["PATH", "SAVED", "SHA-256", "REASON"].map(String::from);
-            output::table("", [heading].into_iter().chain(all.iter().map(cells)));
+            output::table(
+                "",
+                [heading].into_iter().chain(all.iter().map(backup_cells)),
+            );
         }
-        (Some(path), format) => {
-            give_back(&oldest(versions(all, &path, digest.as_deref())?), format)?
-        }
+        (Some(path), format) => write_to_stdout(
+            &oldest_version(matching_versions(all, &path, digest.as_deref())?),
+            format,
+        )?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn as_json(held: &Held) -> Value {
+fn as_json(original: &Held) -> Value {
     json!({
-        "path": held.path.to_string_lossy(),
-        "time": clock::format(held.time),
-        "reason": held.reason,
-        "sha256": held.entry.digest(),
-        "mode": format!("{:04o}", held.entry.mode),
-        "restorable": held.backup == BackupKind::First,
+        "path": original.path.to_string_lossy(),
+        "time": clock::format(original.time),
+        "reason": original.reason,
+        "sha256": original.entry.digest(),
+        "mode": format!("{:04o}", original.entry.mode),
+        "restorable": original.backup == BackupKind::First,
     })
 }
 
-fn cells(held: &Held) -> [String; 4] {
-    let content = held
+/// Returns the table cells of a backup: its path, when it was saved, its digest or else its type of
+/// file, and the reason.
+fn backup_cells(original: &Held) -> [String; 4] {
+    let content = original
         .entry
         .digest()
-        .map_or(held.entry.form.to_string(), |digest| digest.short());
+        .map_or(original.entry.form.to_string(), |digest| digest.short());
     [
-        held.path.display().to_string(),
-        clock::format(held.time),
+        original.path.display().to_string(),
+        clock::format(original.time),
         content,
-        held.reason.clone(),
+        original.reason.clone(),
     ]
 }
 
-/// The versions of one file, oldest first and at least one. Its name alone will do, if only one
-/// path ends so.
-fn versions(mut all: Vec<Held>, path: &Path, digest: Option<&str>) -> Result<Vec<Held>> {
-    let has_digest = |held: &Held, start| {
-        held.entry
+/// Returns the backups of the file at `path`, oldest first, and with `digest` only those whose
+/// digest starts so. The end of a path, such as the file's name, is enough.
+///
+/// Fails if no backup matches, or if the matches are of different files.
+fn matching_versions(mut all: Vec<Held>, path: &Path, digest: Option<&str>) -> Result<Vec<Held>> {
+    let has_digest = |original: &Held, start| {
+        original
+            .entry
             .digest()
-            .is_some_and(|whole| whole.to_string().starts_with(start))
+            .is_some_and(|full| full.to_string().starts_with(start))
     };
-    all.retain(|held| {
-        held.path.ends_with(path) && digest.is_none_or(|start| has_digest(held, start))
+    all.retain(|original| {
+        original.path.ends_with(path) && digest.is_none_or(|start| has_digest(original, start))
     });
 
     let Some((oldest, others)) = all.split_first() else {
@@ -111,27 +124,34 @@ fn versions(mut all: Vec<Held>, path: &Path, digest: Option<&str>) -> Result<Vec
     Ok(all)
 }
 
-fn oldest(mut versions: Vec<Held>) -> Held {
+/// Returns the first of `versions`, which must not be empty, and warns if a later one differs.
+fn oldest_version(mut versions: Vec<Held>) -> Held {
     let oldest = versions.remove(0);
     versions.retain(|other| other.entry.form != oldest.entry.form);
     if !versions.is_empty() {
-        let later = text::first_few(versions.iter().map(|other| cells(other)[1..3].join(" ")));
+        let later = text::first_few(
+            versions
+                .iter()
+                .map(|other| backup_cells(other)[1..3].join(" ")),
+        );
         tracing::warn!("this is the oldest version; choose a later one with --sha256: {later}");
     }
     oldest
 }
 
+/// Deletes the backups of `path` for good, and prints them. With `digest`, it deletes only the
+/// version whose digest starts so, and fails if several different ones do.
 fn discard(
-    call: &Invocation<'_>,
+    invocation: &Invocation<'_>,
     node: &Node,
     path: &Path,
     digest: Option<&str>,
 ) -> Result<ExitCode> {
     let choose = |all| {
-        let chosen = versions(all, path, digest)?;
+        let chosen = matching_versions(all, path, digest)?;
         let differ = chosen
             .iter()
-            .any(|it| it.entry.form != chosen[0].entry.form);
+            .any(|version| version.entry.form != chosen[0].entry.form);
         if differ && let Some(start) = digest {
             let message = format!(
                 "several versions of {} have a digest that starts with {start}",
@@ -143,44 +163,46 @@ fn discard(
     };
     let run = Run {
         node,
-        workspace: &node.state.workspace(&node.root, call.is_dry_run()),
-        options: &call.options(),
+        workspace: &node.state.workspace(&node.root, invocation.is_dry_run()),
+        options: &invocation.run_options(),
     };
     let mut outcome = RunOutcome::default();
     let result = install::discard(run, choose, &mut outcome);
 
-    // Also said if there is no original, as when the only copy was ours.
+    // This is said even if there is no backup, as when the only copy of the file was ours.
     let record = outcome.record.as_ref();
-    if let Some(note) = record.and_then(|record| stored_copy(record, path)) {
+    if let Some(note) = record.and_then(|record| stored_copy_notice(record, path)) {
         tracing::warn!("{note}");
     }
-    let gone = result.map_err(|error| outcome.explain(error.aftermath("nothing was changed")))?;
+    let discarded =
+        result.map_err(|error| outcome.explain(error.aftermath("nothing was changed")))?;
 
     for warning in &outcome.warnings {
         warning.log();
     }
-    match call.output {
+    match invocation.output {
         OutputFormat::Json => output::json(&json!({
-            "originals": gone.iter().map(as_json).collect::<Vec<_>>(),
-            "dry_run": call.is_dry_run(),
+            "originals": discarded.iter().map(as_json).collect::<Vec<_>>(),
+            "dry_run": invocation.is_dry_run(),
         })),
-        OutputFormat::Text if call.is_quiet() => {}
+        OutputFormat::Text if invocation.is_quiet() => {}
         OutputFormat::Text => {
-            let verb = if call.is_dry_run() {
+            let verb = if invocation.is_dry_run() {
                 "would discard "
             } else {
                 "discarded "
             };
-            output::table(verb, gone.iter().map(cells));
+            output::table(verb, discarded.iter().map(backup_cells));
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// A scanner finds the store's copy of a plugin that is no longer installed, too.
-fn stored_copy(record: &Record, path: &Path) -> Option<String> {
+/// Returns a notice if the store keeps, only for `rollback`, our own plugin of this path. A scanner
+/// would find that copy too, although the plugin is not installed.
+fn stored_copy_notice(record: &Record, path: &Path) -> Option<String> {
     let mut earlier = record.previous.as_ref()?.plugins();
-    let (path, file) = earlier.find(|(whole, _)| whole.ends_with(path))?;
+    let (path, file) = earlier.find(|(full, _)| full.ends_with(path))?;
     let is_for_rollback = !record.current.files.contains_key(path);
     is_for_rollback.then(|| {
         format!(
@@ -191,15 +213,17 @@ fn stored_copy(record: &Record, path: &Path) -> Option<String> {
     })
 }
 
-fn give_back(held: &Held, format: OutputFormat) -> Result<()> {
-    let bytes = intact_bytes(held)?;
+/// Writes the content of a backup to stdout. A pipe or a file gets the exact bytes. A terminal gets
+/// only text, escaped. In JSON, the content is null unless it is text.
+fn write_to_stdout(original: &Held, format: OutputFormat) -> Result<()> {
+    let saved = verified_content_path(original)?;
     // Only what is small enough to be a config is looked at as text.
-    let text = file::read(bytes)
+    let text = file::read(saved)
         .ok()
         .and_then(|bytes| String::from_utf8(bytes).ok());
     match (format, text) {
         (OutputFormat::Json, text) => {
-            output::json(&json!({"originals": [as_json(held)], "content": text}))
+            output::json(&json!({"originals": [as_json(original)], "content": text}))
         }
         (OutputFormat::Text, Some(text)) if io::stdout().is_terminal() => {
             for line in text.lines() {
@@ -209,20 +233,20 @@ fn give_back(held: &Held, format: OutputFormat) -> Result<()> {
         (OutputFormat::Text, None) if io::stdout().is_terminal() => {
             let message = format!(
                 "{} is no text, so it is not written to a terminal",
-                held.path.display()
+                original.path.display()
             );
             return Err(
                 Error::new(ErrorKind::Settings, message).remedy("redirect it into a file with >")
             );
         }
         (OutputFormat::Text, _) => {
-            let mut source = file::open_regular(bytes).doing("read", bytes)?;
+            let mut source = file::open_regular(saved).doing("read", saved)?;
             let copied =
                 io::copy(&mut source, &mut io::stdout()).and_then(|_| io::stdout().flush());
-            if !copied
+            let is_pipe_closed = copied
                 .as_ref()
-                .is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-            {
+                .is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe);
+            if !is_pipe_closed {
                 copied.doing("write to", Path::new("stdout"))?;
             }
         }
@@ -230,10 +254,12 @@ fn give_back(held: &Held, format: OutputFormat) -> Result<()> {
     Ok(())
 }
 
-fn intact_bytes(held: &Held) -> Result<&PathBuf> {
-    let path = held.path.display();
-    let Some(bytes) = &held.bytes else {
-        let message = match &held.entry.form {
+/// Returns the path of the file that holds a backup's content, after checking its digest. Fails if
+/// the original was not a regular file, or the copy is missing or damaged.
+fn verified_content_path(original: &Held) -> Result<&PathBuf> {
+    let path = original.path.display();
+    let Some(bytes) = &original.bytes else {
+        let message = match &original.entry.form {
             EntryKind::Symlink(target) => format!("{path} was a symlink to {}", target.display()),
             other => format!("{path} was a {other}"),
         };
@@ -241,7 +267,7 @@ fn intact_bytes(held: &Held) -> Result<&PathBuf> {
             Error::new(ErrorKind::NoOriginal, message).remedy("there is no content to write")
         );
     };
-    if if_present(file::digest(bytes)).doing("read", bytes)? != held.entry.digest() {
+    if if_present(file::digest(bytes)).doing("read", bytes)? != original.entry.digest() {
         return Err(Error::new(
             ErrorKind::StateDamaged,
             format!("the saved copy of {path} is missing or damaged"),

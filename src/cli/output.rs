@@ -1,4 +1,5 @@
-//! Results on stdout, and errors on stderr. A closed pipe is no reason to fail a finished run.
+//! Prints results on stdout and errors on stderr. A failed write is ignored, because a closed pipe
+//! is no reason to fail a run that has finished.
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -10,19 +11,21 @@ use crate::state::{Action, Generation, Verdict};
 use crate::sys::text::{self, printable};
 use crate::sys::{Error, Warning, base_name, log};
 
-/// Prints one line, with whatever came from a file escaped.
+/// Prints one line on stdout. Unprintable characters are escaped, since the text may come from a
+/// file.
 pub fn line(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stdout(), "{}", printable(text.as_ref()));
 }
 
-/// The numbers are those of ANSI's colours.
+/// A colour for text on a terminal. The numbers are the ANSI codes.
 #[derive(Clone, Copy)]
 pub enum Colour {
     Red = 31,
     Green = 32,
 }
 
-/// Like `line`, and coloured on a terminal unless `NO_COLOR` is set.
+/// Prints one line as `line` does, in colour if stdout is a terminal that is not dumb and
+/// `NO_COLOR` is unset or empty.
 pub fn coloured(colour: Colour, text: &str) {
     let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && std::env::var_os("TERM").is_none_or(|terminal| terminal != "dumb");
@@ -38,17 +41,20 @@ pub fn coloured(colour: Colour, text: &str) {
     }
 }
 
+/// Prints indented JSON on stdout.
 pub fn json(value: &Value) {
     let _ = writeln!(std::io::stdout(), "{value:#}");
 }
 
+/// Prints text on stderr, with unprintable characters escaped.
 pub fn to_stderr(text: &str) {
     for line in text.lines() {
         let _ = log::Stderr.write_all(format!("{}\n", printable(line)).as_bytes());
     }
 }
 
-/// Prints rows in aligned columns.
+/// Prints rows in aligned columns, with `indent` before each row. No cell is padded to more than
+/// 100 characters.
 pub fn table<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String; N]>) {
     let rows: Vec<[String; N]> = rows
         .into_iter()
@@ -70,6 +76,8 @@ pub fn table<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [Strin
     }
 }
 
+/// Prints an error on stderr in the log's format. If the output is JSON, it is printed on stdout
+/// too.
 pub fn failure(error: &Error, output: OutputFormat, log_format: OutputFormat) {
     match log_format {
         OutputFormat::Text => to_stderr(&format!("error: {error}")),
@@ -84,6 +92,7 @@ pub fn error_as_json(error: &Error) -> Value {
     json!({"kind": error.kind.to_string(), "message": error.to_string()})
 }
 
+/// Prints an error as JSON on stdout, with the trial's verdict if a trial is what refused the run.
 pub fn json_failure(error: &Error) {
     let mut report = json!({"error": error_as_json(error)});
     if let Some(verdict) = Verdict::of_refusal(error) {
@@ -92,13 +101,16 @@ pub fn json_failure(error: &Error) {
     json(&report);
 }
 
+/// Adds the fields `trial` and `trial_remarks` to a JSON report. Without a verdict, they are null
+/// and empty.
 pub fn add_verdict(report: &mut Value, verdict: Option<&Verdict>) {
     report["trial"] = json!(verdict.map(|verdict| verdict.kind));
     report["trial_remarks"] = json!(verdict.map_or(&[][..], |verdict| &verdict.remarks));
 }
 
-/// The JSON that every command which changes things prints.
-pub fn changes(actions: &[(Action, PathBuf)], warnings: &[Warning]) -> Value {
+/// Builds the JSON fields that the commands which write files have in common: `changed`, `actions`
+/// and `warnings`.
+pub fn changes_as_json(actions: &[(Action, PathBuf)], warnings: &[Warning]) -> Value {
     let listed: Vec<Value> = actions
         .iter()
         .map(|(kind, path)| json!({"kind": kind, "path": path.to_string_lossy()}))
@@ -106,8 +118,8 @@ pub fn changes(actions: &[(Action, PathBuf)], warnings: &[Warning]) -> Value {
     json!({"changed": !actions.is_empty(), "actions": listed, "warnings": warnings})
 }
 
-/// A generation in a few words.
-pub fn summary(generation: Option<&Generation>) -> String {
+/// Describes a generation in a few words: its number, its plugins and the names of its configs.
+pub fn describe_generation(generation: Option<&Generation>) -> String {
     let Some(generation) = generation.filter(|generation| !generation.is_empty()) else {
         return "nothing is installed".into();
     };

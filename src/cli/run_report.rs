@@ -1,4 +1,4 @@
-//! Reports an `install`, `rollback` or `uninstall`, done or only planned.
+//! Prints what an `install`, `rollback` or `uninstall` did or, in a dry run, would do.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -15,27 +15,32 @@ use crate::settings::OutputFormat;
 use crate::state::{Action, Generation, Originals, RECORD, Role, Step};
 use crate::sys::{Error, Result, text};
 
+/// Everything that is printed about a run that succeeded.
 struct RunReport<'a> {
     layout: &'a Layout,
     outcome: &'a RunOutcome,
+    /// The generation that the run has led to, or would lead to.
     after: &'a Generation,
     is_dry_run: bool,
-    /// Every file gets a line, also those that come with a release.
+    /// Whether every file gets a line, even one that a release's line already counts.
     is_verbose: bool,
     releases: Vec<ReleaseChange>,
+    /// How each config would change. It is filled only in a dry run.
     diffs: Vec<ConfigDiff>,
+    /// What running pods still need, in words.
     still_needed: Vec<String>,
 }
 
-/// A run that failed still says what it did.
-pub fn report(
-    call: &Invocation<'_>,
+/// Prints the report of a run whose `result` is a success. For a run that failed, it logs the steps
+/// that were done, unless it was a dry run, and returns the error.
+pub fn report_run(
+    invocation: &Invocation<'_>,
     layout: &Layout,
     node: &Node,
     outcome: &RunOutcome,
     result: Result<()>,
 ) -> Result<ExitCode> {
-    let is_dry_run = call.is_dry_run();
+    let is_dry_run = invocation.is_dry_run();
     if let Err(error) = result {
         return Err(if is_dry_run {
             error
@@ -60,16 +65,17 @@ pub fn report(
         outcome,
         after,
         is_dry_run,
-        is_verbose: call.is_verbose(),
+        is_verbose: invocation.is_verbose(),
     };
-    match call.output {
+    match invocation.output {
         OutputFormat::Json => report.print_json(),
-        OutputFormat::Text if call.is_quiet() => {}
+        OutputFormat::Text if invocation.is_quiet() => {}
         OutputFormat::Text => report.print_text(),
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// Logs the steps of a run that failed, and adds to `error` what the run had done by then.
 fn log_failure(outcome: &RunOutcome, error: Error) -> Error {
     for step in &outcome.steps {
         step.log();
@@ -78,14 +84,15 @@ fn log_failure(outcome: &RunOutcome, error: Error) -> Error {
 }
 
 impl RunReport<'_> {
-    /// The record's path, if nothing else changed.
-    fn lone_record(&self) -> Option<PathBuf> {
+    /// Returns the record's path if the run changed the record and no other file.
+    fn record_path_if_only_change(&self) -> Option<PathBuf> {
         (self.outcome.steps.is_empty() && self.outcome.changed())
             .then(|| self.layout.state_dir.join(RECORD))
     }
 
-    /// The folder that keeps what a step displaces.
-    fn saved_in(&self, step: &Step) -> Option<PathBuf> {
+    /// Returns the folder that keeps the backup of the file which `step` displaces, or `None` if
+    /// the step saves nothing.
+    fn backup_dir(&self, step: &Step) -> Option<PathBuf> {
         let backup = step
             .before
             .as_ref()
@@ -105,13 +112,16 @@ impl RunReport<'_> {
             .iter()
             .map(|step| (step.action, step.path.clone()))
             .collect();
-        actions.extend(self.lone_record().map(|path| (Action::Record, path)));
+        actions.extend(
+            self.record_path_if_only_change()
+                .map(|path| (Action::Record, path)),
+        );
 
-        let mut report = output::changes(&actions, warnings);
+        let mut report = output::changes_as_json(&actions, warnings);
         for (index, step) in steps.iter().enumerate() {
             report["actions"][index]["cause"] = json!(step.cause);
             report["actions"][index]["saved_in"] = json!(
-                self.saved_in(step)
+                self.backup_dir(step)
                     .as_deref()
                     .map(|dir| dir.to_string_lossy())
             );
@@ -131,8 +141,10 @@ impl RunReport<'_> {
         output::json(&report);
     }
 
+    /// Prints a line for each release that changes, a line for each step that no release accounts
+    /// for, and then the trial's verdict and the result.
     fn print_text(&self) {
-        let mut rest: Vec<&Step> = self.outcome.steps.iter().collect();
+        let mut steps_to_list: Vec<&Step> = self.outcome.steps.iter().collect();
         for release in &self.releases {
             let covers = |step: &mut &Step| {
                 release.covers(&step.path, &self.outcome.before, self.after)
@@ -140,14 +152,14 @@ impl RunReport<'_> {
             };
             output::line(format!(
                 "{release}: {}",
-                self.tally(&rest.extract_if(.., covers).collect::<Vec<_>>())
+                self.summarise_steps(&steps_to_list.extract_if(.., covers).collect::<Vec<_>>())
             ));
         }
         if self.is_verbose {
-            rest = self.outcome.steps.iter().collect();
+            steps_to_list = self.outcome.steps.iter().collect();
         }
-        for step in rest {
-            output::line(self.describe(step));
+        for step in steps_to_list {
+            output::line(self.describe_step(step));
             if let Some(diff) = self
                 .diffs
                 .iter()
@@ -156,7 +168,7 @@ impl RunReport<'_> {
                 print_diff(diff);
             }
         }
-        if let Some(path) = self.lone_record() {
+        if let Some(path) = self.record_path_if_only_change() {
             output::line(format!("{} {}", Action::Record, path.display()));
         }
         if let Some(verdict) = &self.outcome.verdict {
@@ -170,15 +182,16 @@ impl RunReport<'_> {
         };
         output::line(format!(
             "{verb}: {}",
-            output::summary(self.outcome.current())
+            output::describe_generation(self.outcome.current())
         ));
         for need in &self.still_needed {
             output::line(format!("pods still need {need}"));
         }
     }
 
-    /// The steps of one release, in a few words.
-    fn tally(&self, steps: &[&Step]) -> String {
+    /// Summarises the steps of one release: how many there are of each action, and how many of them
+    /// save another installer's file.
+    fn summarise_steps(&self, steps: &[&Step]) -> String {
         let mut counts = BTreeMap::<String, usize>::new();
         for step in steps {
             *counts.entry(step.action.to_string()).or_default() += 1;
@@ -195,7 +208,7 @@ impl RunReport<'_> {
         let mut tally = format!("{actions} in {}", self.after.bin_dir.display());
         let saved = steps
             .iter()
-            .filter(|step| self.saved_in(step).is_some())
+            .filter(|step| self.backup_dir(step).is_some())
             .count();
         if saved > 0 {
             tally += &format!(", saving {saved} of another's among the originals");
@@ -203,19 +216,23 @@ impl RunReport<'_> {
         tally
     }
 
-    fn describe(&self, step: &Step) -> String {
+    /// Returns the line for one step: its action and path, its cause unless that is routine, and
+    /// where the displaced file is saved.
+    fn describe_step(&self, step: &Step) -> String {
         let mut line = format!("{} {}", step.action, step.path.display());
-        let is_routine = step.is_declared() || (step.role == Role::Plugin && self.after.is_empty());
+        let is_uninstalled_plugin = step.role == Role::Plugin && self.after.is_empty();
+        let is_routine = step.is_declared() || is_uninstalled_plugin;
         if !is_routine {
             line += &format!(" ({})", step.cause);
         }
-        if let Some(dir) = self.saved_in(step) {
+        if let Some(dir) = self.backup_dir(step) {
             line += &format!(", saving it in {}", dir.display());
         }
         line
     }
 }
 
+/// Prints how a config would change, with old values in red and new values in green.
 fn print_diff(diff: &ConfigDiff) {
     if let Some(other) = &diff.compared_with {
         output::line(format!("    compared with {other}"));

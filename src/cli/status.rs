@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::invocation::{Invocation, verdict};
+use super::invocation::{Invocation, health_exit_code};
 use super::output;
 use crate::install::{self, Status, StatusRow, refusal_line};
 use crate::node::{Analysis, Node, inspect};
@@ -13,8 +13,10 @@ use crate::settings::OutputFormat;
 use crate::state::{Generation, Record};
 use crate::sys::{Result, clock, text};
 
-pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
-    let node = Node::new(&call.layout()?);
+/// Runs `status`. It exits with `FOUND_A_PROBLEM` if the node is not in sync with the record, or
+/// another config wins over ours.
+pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
+    let node = Node::new(&invocation.layout()?);
     let gate = GateStatus::read(&node.state);
     let mut status = inspect(&node, |snapshot| Status::of(&Analysis::of(snapshot)))?;
     if status.record.is_none() {
@@ -23,12 +25,14 @@ pub fn run(call: &Invocation<'_>) -> Result<ExitCode> {
             node.state.dir().display()
         ));
     }
-    match call.output {
+    match invocation.output {
         OutputFormat::Json => output::json(&as_json(&status, &gate)),
-        OutputFormat::Text if call.is_quiet() => {}
-        OutputFormat::Text => print(&status, &gate),
+        OutputFormat::Text if invocation.is_quiet() => {}
+        OutputFormat::Text => print_text(&status, &gate),
     }
-    Ok(verdict(status.is_in_sync() && status.shadow.is_none()))
+    Ok(health_exit_code(
+        status.is_in_sync() && status.shadow.is_none(),
+    ))
 }
 
 fn as_json(status: &Status, gate: &GateStatus) -> Value {
@@ -56,19 +60,22 @@ fn as_json(status: &Status, gate: &GateStatus) -> Value {
     report
 }
 
-fn print(status: &Status, gate: &GateStatus) {
+/// Prints the status as text: a table of the files, and then one labelled line for each fact.
+fn print_text(status: &Status, gate: &GateStatus) {
     if !status.rows.is_empty() {
         let heading = ["FILE", "ORIGIN", "SHA-256", "STATE"].map(String::from);
         output::table(
             "",
-            [heading].into_iter().chain(status.rows.iter().map(cells)),
+            [heading]
+                .into_iter()
+                .chain(status.rows.iter().map(file_cells)),
         );
         output::line("");
     }
 
     let mut facts = Vec::new();
     let mut add = |label: &str, text: String| facts.push([format!("{label}:"), text]);
-    add("Installed", output::summary(status.current()));
+    add("Installed", output::describe_generation(status.current()));
     if let Some(time) = status.record.as_ref().and_then(Record::since) {
         add("Since", clock::format(time));
     }
@@ -77,7 +84,7 @@ fn print(status: &Status, gate: &GateStatus) {
         .as_ref()
         .and_then(|record| record.previous.as_ref())
     {
-        add("Previous", output::summary(Some(previous)));
+        add("Previous", output::describe_generation(Some(previous)));
     }
     if let Some(change) = last_change(status) {
         add("Last change", change);
@@ -89,7 +96,10 @@ fn print(status: &Status, gate: &GateStatus) {
             format!("{name} from {location}, sha256 {sha256}, trusted by {trust}"),
         );
     }
-    if let Some(current) = status.current().filter(|it| !it.rules.remove.is_empty()) {
+    if let Some(current) = status
+        .current()
+        .filter(|current| !current.rules.remove.is_empty())
+    {
         add("Kept away", text::list(current.rules.remove.patterns()));
     }
     if let Some(verdict) = status.current().and_then(|current| current.trial.as_ref()) {
@@ -124,7 +134,8 @@ fn print(status: &Status, gate: &GateStatus) {
     output::table("", facts);
 }
 
-/// The way from the previous generation to the current one.
+/// Describes how the current generation differs from the previous one, or returns `None` if there
+/// is no previous one.
 fn last_change(status: &Status) -> Option<String> {
     let record = status.record.as_ref()?;
     Some(install::describe_change(
@@ -133,7 +144,8 @@ fn last_change(status: &Status) -> Option<String> {
     ))
 }
 
-fn cells(row: &StatusRow) -> [String; 4] {
+/// Returns the table cells of one file: its path, origin, digest and state.
+fn file_cells(row: &StatusRow) -> [String; 4] {
     let state = row.detail.as_ref().map_or(row.state.to_string(), |detail| {
         format!("{}: {detail}", row.state)
     });

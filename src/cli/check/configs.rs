@@ -1,4 +1,4 @@
-//! Reads each config by itself, and then the good ones together.
+//! Checks each config by itself, and then whether the valid ones can be installed together.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,14 +11,17 @@ use crate::node::Node;
 use crate::settings::{ConfigChoice, Settings};
 use crate::sys::{Result, Warning, WarningKind};
 
+/// The configs that have passed.
 pub struct CheckedConfigs {
+    /// Every config that is valid by itself.
     pub each: Vec<SingleConfig>,
-    /// The settings with the configs that can stand together.
+    /// The settings, cut down to the configs that can be installed together.
     pub together: Settings,
 }
 
-/// One valid config, and the settings that publish no other.
+/// One valid config, with the values of `config` and `networks` that publish it and no other.
 pub struct SingleConfig {
+    /// The config's name in the report: its path, or "flannel's stock config".
     pub label: String,
     pub network: Arc<NetworkConfig>,
     pub config: ConfigChoice,
@@ -26,6 +29,7 @@ pub struct SingleConfig {
 }
 
 impl SingleConfig {
+    /// Returns a copy of `settings` that publishes only this config.
     pub fn applied_to(&self, settings: &Settings) -> Settings {
         Settings {
             config: self.config.clone(),
@@ -35,7 +39,9 @@ impl SingleConfig {
     }
 }
 
-pub fn read(
+/// Checks the conflist and each further network, and adds their mistakes to `report`. A network
+/// that conflicts with the configs before it is left out of `together`.
+pub fn check_configs(
     settings: &Settings,
     hooks: &DownloadHooks,
     report: &mut CheckReport,
@@ -60,7 +66,7 @@ pub fn read(
             .map_or("flannel's stock config".into(), |file| {
                 file.display().to_string()
             });
-        if let Some(conflist) = read_one(
+        if let Some(conflist) = check_single_config(
             label,
             Settings {
                 networks: None,
@@ -79,30 +85,39 @@ pub fn read(
             networks: Some(vec![file.clone()]),
             ..settings.clone()
         };
-        let Some(network) = read_one(file.display().to_string(), alone, hooks, report) else {
+        let Some(network) = check_single_config(file.display().to_string(), alone, hooks, report)
+        else {
             continue;
         };
         each.push(network);
 
-        let mut with_it = together.clone();
-        with_it.networks.get_or_insert_default().push(file.clone());
-        if report.note(networks(&with_it, hooks)).is_some() {
-            together = with_it;
+        let mut with_network = together.clone();
+        with_network
+            .networks
+            .get_or_insert_default()
+            .push(file.clone());
+        if report
+            .ok_or_add_mistake(resolve_configs(&with_network, hooks))
+            .is_some()
+        {
+            together = with_network;
         }
     }
     CheckedConfigs { each, together }
 }
 
-fn read_one(
+/// Checks the one config that the settings `alone` publish. Returns `None`, with the reason in
+/// `report`, if the config is invalid or needs values from a node's vars file.
+fn check_single_config(
     label: String,
     alone: Settings,
     hooks: &DownloadHooks,
     report: &mut CheckReport,
 ) -> Option<SingleConfig> {
-    let (mut networks, warnings) = report.note(networks(&alone, hooks))?;
+    let (mut networks, warnings) = report.ok_or_add_mistake(resolve_configs(&alone, hooks))?;
     let is_waiting = warnings
         .iter()
-        .any(|it| it.kind == WarningKind::ConfigWaiting);
+        .any(|warning| warning.kind == WarningKind::ConfigWaiting);
     if is_waiting && let Some(file) = &alone.vars_file {
         report.not_checked.push(format!(
             "{label}: it needs values from a node's {}; give samples with --var",
@@ -119,13 +134,15 @@ fn read_one(
     })
 }
 
-fn networks(
+/// Reads and validates the configs that `settings` name, as `install` would, and returns them with
+/// any warnings. It downloads nothing.
+fn resolve_configs(
     settings: &Settings,
     hooks: &DownloadHooks,
 ) -> Result<(Vec<Arc<NetworkConfig>>, Vec<Warning>)> {
-    let flow = Installer::new(Arc::new(Node::new(&settings.layout)), true);
+    let installer = Installer::new(Arc::new(Node::new(&settings.layout)), true);
     let mut warnings = Vec::new();
-    let networks = flow
+    let networks = installer
         .resolver(DownloadContext { settings, hooks }, None)
         .networks(&mut warnings)?;
     Ok((networks, warnings))

@@ -1,4 +1,4 @@
-//! The archives of one architecture, and whether each config can run with their plugins.
+//! Checks the archives of one architecture, and whether each config can run with their plugins.
 
 use std::sync::Arc;
 
@@ -12,19 +12,27 @@ use crate::settings::{Location, Settings, TrialMode};
 use crate::state::{Generation, Verdict};
 use crate::sys::{Arch, Context, Error, ErrorKind, Result, WarningKind, base_name, text};
 
-pub fn judge(
+/// Gets the plugins for `settings.arch`, and checks that they are built for it and that each config
+/// has those it needs. On this machine's architecture, each such config also gets a dry run.
+///
+/// If the plugins cannot all be had, the configs are checked by the plugins' names alone.
+pub fn check_plugins(
     settings: &Settings,
     configs: &[SingleConfig],
     hooks: &DownloadHooks,
     report: &mut CheckReport,
 ) {
-    let (flow, arch) = (
+    let (installer, arch) = (
         Installer::new(Arc::new(Node::new(&settings.layout)), true),
         settings.arch,
     );
-    let Some(generation) = obtain(&flow, DownloadContext { settings, hooks }, configs, report)
-    else {
-        judge_by_name(settings, configs, hooks, report);
+    let Some(generation) = resolve_generation(
+        &installer,
+        DownloadContext { settings, hooks },
+        configs,
+        report,
+    ) else {
+        check_by_name(settings, configs, hooks, report);
         report.not_checked.push(format!(
             "the plugins' CNI versions and the trial on {arch}: the plugins are not all there"
         ));
@@ -38,11 +46,11 @@ pub fn judge(
         ));
     }
 
-    let is_whole = report
-        .note(check_builds(&flow, &generation, arch))
+    let are_builds_valid = report
+        .ok_or_add_mistake(check_architecture(&installer, &generation, arch))
         .is_some();
     for config in configs {
-        let has_plugins = has_plugins(
+        let has_plugins = check_needed_plugins(
             config,
             &generation,
             |name| generation.plugin_named(name).is_some(),
@@ -53,9 +61,9 @@ pub fn judge(
             report.not_checked.push(format!(
                 "CNI versions and the trial of {label} on {arch}: those plugins cannot run here"
             ));
-        } else if has_plugins && is_whole {
-            rehearse(
-                &flow,
+        } else if has_plugins && are_builds_valid {
+            dry_run_install(
+                &installer,
                 DownloadContext {
                     settings: &config.applied_to(settings),
                     hooks,
@@ -67,17 +75,18 @@ pub fn judge(
     }
 }
 
-/// Without the archives, only a name that is in no release is known to be wrong.
-pub fn judge_by_name(
+/// Checks the local plugins, and that each plugin which a config needs could come from somewhere.
+/// Without the archives, only a name that no release or source could supply is known to be wrong.
+pub fn check_by_name(
     settings: &Settings,
     configs: &[SingleConfig],
     hooks: &DownloadHooks,
     report: &mut CheckReport,
 ) {
-    let flow = Installer::new(Arc::new(Node::new(&settings.layout)), true);
-    let resolver = flow.resolver(DownloadContext { settings, hooks }, None);
+    let installer = Installer::new(Arc::new(Node::new(&settings.layout)), true);
+    let resolver = installer.resolver(DownloadContext { settings, hooks }, None);
     for mistake in resolver.local_faults() {
-        report.add(mistake);
+        report.add_mistake(mistake);
     }
 
     let blank = resolver.blank();
@@ -85,39 +94,41 @@ pub fn judge_by_name(
         let is_released = name == FLANNEL
             || REFERENCE_PLUGINS.contains(&name)
             || settings.plugins.archive.is_some();
-        (is_released && blank.rules.selects(name))
-            || settings
-                .selection
-                .local
-                .as_ref()
-                .is_some_and(|local| local.contains_key(name))
-            || settings
-                .sources
-                .iter()
-                .flatten()
-                .any(|(_, source)| source.only.is_empty() || source.only.matches(name))
+        let is_local = settings
+            .selection
+            .local
+            .as_ref()
+            .is_some_and(|local| local.contains_key(name));
+        let may_be_in_source = settings
+            .sources
+            .iter()
+            .flatten()
+            .any(|(_, source)| source.only.is_empty() || source.only.matches(name));
+        (is_released && blank.rules.selects(name)) || is_local || may_be_in_source
     };
     for config in configs {
-        has_plugins(config, &blank, may_be_supplied, report);
+        check_needed_plugins(config, &blank, may_be_supplied, report);
     }
 }
 
-/// The archives that are local files, and the pins that are required.
-pub fn judge_offline(
+/// Checks what can be checked of the archives without a network: those that are local files, and
+/// that the required pins are there.
+pub fn check_offline(
     settings: &Settings,
     configs: &[SingleConfig],
     hooks: &DownloadHooks,
     report: &mut CheckReport,
 ) {
-    let flow = Installer::new(Arc::new(Node::new(&settings.layout)), true);
-    for mistake in flow
+    let installer = Installer::new(Arc::new(Node::new(&settings.layout)), true);
+    for mistake in installer
         .resolver(DownloadContext { settings, hooks }, None)
         .archive_faults(needs_flannel(configs), true)
     {
-        report.add(mistake);
+        report.add_mistake(mistake);
     }
 }
 
+/// Returns true if any mirror, archive or source that these settings could use is remote.
 pub fn may_download(settings: &Settings, configs: &[SingleConfig]) -> bool {
     let Settings {
         plugins,
@@ -152,6 +163,7 @@ pub fn may_download(settings: &Settings, configs: &[SingleConfig]) -> bool {
         .any(|location| matches!(location, Location::Remote(_)))
 }
 
+/// Returns true if any of the configs needs the `flannel` plugin.
 fn needs_flannel(configs: &[SingleConfig]) -> bool {
     configs
         .iter()
@@ -159,13 +171,15 @@ fn needs_flannel(configs: &[SingleConfig]) -> bool {
         .any(|need| need.name == FLANNEL)
 }
 
-fn obtain(
-    flow: &Installer,
-    supply: DownloadContext<'_>,
+/// Reads the local plugins, downloads and unpacks the archives, and returns the generation that an
+/// install would write. After a mistake, which goes into `report`, it returns `None`.
+fn resolve_generation(
+    installer: &Installer,
+    downloads: DownloadContext<'_>,
     configs: &[SingleConfig],
     report: &mut CheckReport,
 ) -> Option<Generation> {
-    let resolver = flow.resolver(supply, None);
+    let resolver = installer.resolver(downloads, None);
     let mistakes = [
         resolver.local_faults(),
         resolver.archive_faults(needs_flannel(configs), false),
@@ -173,52 +187,58 @@ fn obtain(
     .concat();
     if !mistakes.is_empty() {
         for mistake in mistakes {
-            report.add(mistake);
+            report.add_mistake(mistake);
         }
         return None;
     }
 
-    let mut desired = report.note(resolver.resolve())?;
-    // Made-up values, and configs that were left out for a mistake, would make these untrue.
-    desired
+    let mut resolved = report.ok_or_add_mistake(resolver.resolve())?;
+    // Warnings of dropped settings would be untrue here, where values are made up and configs with
+    // a mistake are left out.
+    resolved
         .warnings
         .retain(|warning| warning.kind != WarningKind::SettingsDropped);
-    report.warn(desired.warnings);
-    let Goal::Declare(declaration) = desired.goal else {
+    report.add_warnings(resolved.warnings);
+    let Goal::Declare(declaration) = resolved.goal else {
         return None;
     };
     Some(declaration.generation)
 }
 
-fn check_builds(flow: &Installer, generation: &Generation, arch: Arch) -> Result<()> {
-    let mut misfits = Vec::new();
+/// Fails if a plugin of `generation` is defective, or is not built for `arch`. A script suits every
+/// architecture.
+fn check_architecture(installer: &Installer, generation: &Generation, arch: Arch) -> Result<()> {
+    let mut wrong_arch = Vec::new();
     for (path, file) in generation.plugins() {
-        let Some(blob) = flow.workspace.blob(file.sha256) else {
+        let Some(blob) = installer.workspace.blob(file.sha256) else {
             continue;
         };
         match node::read_program_header(&blob).doing("read", &blob)? {
             Ok(ProgramKind::Script) => {}
             Ok(_) if arch == Arch::HOST => {}
             Err(ProgramDefect::Foreign(built_for)) if built_for == Some(arch) => {}
-            Ok(_) | Err(ProgramDefect::Foreign(_)) => misfits.push(base_name(path)),
+            Ok(_) | Err(ProgramDefect::Foreign(_)) => wrong_arch.push(base_name(path)),
             Err(defect) => return Err(install::defective_plugin_error(&base_name(path), &defect)),
         }
     }
-    if misfits.is_empty() {
+    if wrong_arch.is_empty() {
         return Ok(());
     }
     Err(Error::new(
         ErrorKind::WrongArchitecture,
         format!(
             "these plugins are not built for {arch}: {}",
-            text::first_few(misfits)
+            text::first_few(wrong_arch)
         ),
     )
     .remedy("use {arch} in the source's url, or give each architecture its own settings"))
 }
 
-/// A plugin that is skipped is another installer's to bring.
-fn has_plugins(
+/// Returns true if every plugin that `config` needs is supplied, and none is to be removed.
+///
+/// Each plugin that is lacking is added to `report` as a mistake. The exception is a skipped
+/// plugin, which another installer is to bring: it is listed as not checked.
+fn check_needed_plugins(
     config: &SingleConfig,
     generation: &Generation,
     is_supplied: impl Fn(&str) -> bool,
@@ -233,7 +253,7 @@ fn has_plugins(
     for need in &lacking {
         let (label, name) = (&config.label, &need.name);
         if generation.rules.remove.matches(name) {
-            report.add(install::removed_plugin_error(label, need));
+            report.add_mistake(install::removed_plugin_error(label, need));
             continue;
         }
         if generation.rules.skip.matches(name) {
@@ -242,7 +262,7 @@ fn has_plugins(
             ));
             continue;
         }
-        report.add(
+        report.add_mistake(
             Error::new(ErrorKind::MissingPlugin, format!("{label} needs {name} ({}), which nothing supplies", need.reason))
                 .remedy(format!("correct the config or `only`, add a source, or say with `skip` that another installer brings {name}")),
         );
@@ -250,22 +270,28 @@ fn has_plugins(
     lacking.is_empty()
 }
 
-/// A dry run of the install, which asks the plugins for their versions and has the config tried.
-fn rehearse(flow: &Installer, supply: DownloadContext<'_>, label: &str, report: &mut CheckReport) {
+/// Does a dry run of the install for the one config called `label`, and adds the results to
+/// `report`. The run asks the plugins for their CNI versions, and has the config tried.
+fn dry_run_install(
+    installer: &Installer,
+    downloads: DownloadContext<'_>,
+    label: &str,
+    report: &mut CheckReport,
+) {
     let options = RunOptions {
         dry_run: true,
-        trial: supply.settings.trial,
+        trial: downloads.settings.trial,
         ..RunOptions::default()
     };
     let mut outcome = RunOutcome::default();
-    flow.start_over();
-    let reached = flow
-        .resolve(supply, None)
-        .and_then(|desired| flow.reach(&desired.goal, &options, Some(supply), &mut outcome));
+    installer.start_over();
+    let reached = installer.resolve(downloads, None).and_then(|resolved| {
+        installer.reach(&resolved.goal, &options, Some(downloads), &mut outcome)
+    });
 
     if let Err(mistake) = reached.and_then(|()| outcome.check()) {
         report.add_verdict(Verdict::of_refusal(&mistake));
-        report.add(if mistake.kind == ErrorKind::TrialFailed {
+        report.add_mistake(if mistake.kind == ErrorKind::TrialFailed {
             mistake.remedy(format!("correct {label}"))
         } else {
             mistake
@@ -287,5 +313,5 @@ fn rehearse(flow: &Installer, supply: DownloadContext<'_>, label: &str, report: 
             .push(format!("the trial of {label}: `trial` is off"));
     }
     report.add_verdict(outcome.verdict);
-    report.warn(outcome.warnings);
+    report.add_warnings(outcome.warnings);
 }

@@ -1,4 +1,4 @@
-//! What `check` has found.
+//! Collects what `check` has found, and prints it as text or as JSON.
 
 use serde_json::{Value, json};
 
@@ -8,18 +8,22 @@ use crate::settings::OutputFormat;
 use crate::state::Verdict;
 use crate::sys::{Error, Result, Warning, WarningKind};
 
+/// Everything that `check` has found so far.
 #[derive(Default)]
 pub struct CheckReport {
     pub mistakes: Vec<Error>,
     pub warnings: Vec<Warning>,
+    /// The combined verdict of all trials, or `None` if there has been none.
     pub verdict: Option<Verdict>,
+    /// A line for each thing that was checked.
     pub checked: Vec<String>,
+    /// A line for each thing that could not be checked, with the reason.
     pub not_checked: Vec<String>,
 }
 
 impl CheckReport {
-    /// Several parts may meet one mistake, which is listed once.
-    pub fn add(&mut self, mistake: Error) {
+    /// Adds a mistake. Several checks may meet the same mistake, which is listed once.
+    pub fn add_mistake(&mut self, mistake: Error) {
         // `check` has no --force.
         let mistake = mistake.without_bypass();
         if !self.mistakes.contains(&mistake) {
@@ -27,19 +31,23 @@ impl CheckReport {
         }
     }
 
-    pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
-        result.map_err(|mistake| self.add(mistake)).ok()
+    /// Returns the value of `result`, or adds its error as a mistake and returns `None`.
+    pub fn ok_or_add_mistake<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|mistake| self.add_mistake(mistake)).ok()
     }
 
-    pub fn warn(&mut self, warnings: Vec<Warning>) {
+    /// Adds the warnings that are not yet listed, except that a config waits for a file of the
+    /// node.
+    pub fn add_warnings(&mut self, warnings: Vec<Warning>) {
         for warning in warnings {
-            // No node file is ever there in the temporary folder.
+            // The temporary folder never has the node's files, so that wait says nothing.
             if warning.kind != WarningKind::ConfigWaiting && !self.warnings.contains(&warning) {
                 self.warnings.push(warning);
             }
         }
     }
 
+    /// Combines the verdict of one more trial with those so far.
     pub fn add_verdict(&mut self, verdict: Option<Verdict>) {
         self.verdict = self
             .verdict
@@ -50,6 +58,7 @@ impl CheckReport {
     }
 }
 
+/// Returns the settings in force and the report as JSON.
 pub fn as_json(settings: &[EffectiveSetting], report: &CheckReport) -> Value {
     let errors: Vec<Value> = report.mistakes.iter().map(output::error_as_json).collect();
     let mut json = json!({
@@ -59,7 +68,7 @@ pub fn as_json(settings: &[EffectiveSetting], report: &CheckReport) -> Value {
         "checked": report.checked,
         "not_checked": report.not_checked,
     });
-    // As from any command that fails.
+    // Every command that fails has an `error` field, so `check` has one too.
     if let Some(first) = errors.first() {
         json["error"] = first.clone();
     }
@@ -67,6 +76,8 @@ pub fn as_json(settings: &[EffectiveSetting], report: &CheckReport) -> Value {
     json
 }
 
+/// Prints a table of the settings in force, then what was and was not checked, and then the
+/// mistakes.
 pub fn print(settings: Vec<EffectiveSetting>, report: &CheckReport, log_format: OutputFormat) {
     let heading = ["SETTING", "FROM", "VALUE"].map(String::from);
     let rows = settings

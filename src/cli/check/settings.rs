@@ -1,4 +1,4 @@
-//! The settings themselves: each key, and the files that they name.
+//! Checks the settings themselves: the value of each, and the auth file and CA file that they name.
 
 use std::path::Path;
 
@@ -17,10 +17,12 @@ use crate::sys::Result;
 pub struct EffectiveSetting {
     pub name: &'static str,
     pub value: String,
+    /// The flag, variable or key that gave the value, or `default`.
     pub origin: String,
 }
 
-pub fn effective(layers: &Layers) -> Vec<EffectiveSetting> {
+/// Lists every setting with its value and where that came from, defaults included.
+pub fn effective_settings(layers: &Layers) -> Vec<EffectiveSetting> {
     let mut all = Vec::new();
     for setting in SETTINGS {
         let (value, origin) = match layers.stated.get(setting.name) {
@@ -37,25 +39,26 @@ pub fn effective(layers: &Layers) -> Vec<EffectiveSetting> {
     all
 }
 
-/// Notes each mistake, and returns the rest of the settings for an empty node at `root`.
-pub fn usable(layers: &Layers, root: &Path, report: &mut CheckReport) -> Result<Settings> {
+/// Adds each mistake in the settings to `report`, and returns the settings without the bad values,
+/// so that the other checks can go on. They are for an empty node in the folder `root`.
+pub fn usable_settings(layers: &Layers, root: &Path, report: &mut CheckReport) -> Result<Settings> {
     let mut usable = layers.clone();
     let bad_values = usable
         .stated
         .values_mut()
         .filter_map(|stated| stated.fault.take());
     for mistake in usable.faults.drain(..).chain(bad_values) {
-        report.add(mistake);
+        report.add_mistake(mistake);
     }
-    report.note(WatchSettings::check(&usable));
+    report.ok_or_add_mistake(WatchSettings::check(&usable));
     if report
-        .note(settings::check_skip(&usable.declared))
+        .ok_or_add_mistake(settings::check_skip(&usable.declared))
         .is_none()
     {
         usable.declared.skip = None;
     }
     if report
-        .note(settings::check_declared_remove(&usable.declared))
+        .ok_or_add_mistake(settings::check_declared_remove(&usable.declared))
         .is_none()
     {
         usable.declared.remove = None;
@@ -63,7 +66,10 @@ pub fn usable(layers: &Layers, root: &Path, report: &mut CheckReport) -> Result<
 
     usable.declared.root = Some(root.join("node"));
     let mut settings = Settings::read(&usable)?;
-    if report.note(settings.layout.check_apart(None)).is_none() {
+    if report
+        .ok_or_add_mistake(settings.layout.check_apart(None))
+        .is_none()
+    {
         settings.layout.state_dir = "/state".into();
     }
     make_up_flannels_values(&mut settings, report);
@@ -73,6 +79,8 @@ pub fn usable(layers: &Layers, root: &Path, report: &mut CheckReport) -> Result<
     Ok(settings)
 }
 
+/// Replaces flannel's subnet file by made-up values, if it is the vars file, because only a real
+/// node has that file. Variables from the settings win over the made-up ones.
 fn make_up_flannels_values(settings: &mut Settings, report: &mut CheckReport) {
     if settings
         .vars_file
@@ -90,9 +98,10 @@ fn make_up_flannels_values(settings: &mut Settings, report: &mut CheckReport) {
     ));
 }
 
-/// The auth file and the CA file, which an install reads only once it downloads.
+/// Returns true if the auth file and the CA file can be read or are not set, and adds a mistake for
+/// each that cannot. An install would read them only once it downloads.
 pub fn can_read_access_files(settings: &Settings, report: &mut CheckReport) -> bool {
-    let auth = report.note(
+    let auth = report.ok_or_add_mistake(
         settings
             .downloading
             .auth_file
@@ -100,7 +109,7 @@ pub fn can_read_access_files(settings: &Settings, report: &mut CheckReport) -> b
             .map(settings::read_credentials)
             .transpose(),
     );
-    let roots = report.note(
+    let roots = report.ok_or_add_mistake(
         settings
             .downloading
             .ca_file
@@ -111,7 +120,8 @@ pub fn can_read_access_files(settings: &Settings, report: &mut CheckReport) -> b
     auth.is_some() && roots.is_some()
 }
 
-/// A default must not stand in for a version or a mirror that is mistyped.
+/// Returns true if a setting that chooses the archives is bad, or if a mistyped key may have been
+/// meant to name a mirror. A default must not stand in for such a version or mirror.
 pub fn has_doubtful_sources(layers: &Layers, settings: &Settings, may_download: bool) -> bool {
     let may_have_mistyped_mirror =
         may_download && !layers.faults.is_empty() && !settings.downloading.declares_mirror;
