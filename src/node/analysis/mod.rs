@@ -28,7 +28,6 @@ mod network_conflicts;
 mod pods;
 mod runtime;
 mod selection;
-mod wait;
 
 pub use chain::{
     Chain, chain_behind_multus, fullest_chain, hiding_copy, places_on_node, runtime_chain,
@@ -44,9 +43,9 @@ pub use pods::{
 };
 pub use runtime::{DetectedRuntime, directory_mismatch, lost_conf_dir_watch};
 pub use selection::{LoadedConfigs, is_chosen_by_order, select_configs};
-pub use wait::WaitReason;
 
 use std::cell::OnceCell;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -322,5 +321,27 @@ impl Analysis {
         self.generation
             .as_ref()
             .is_some_and(|it| it.files.contains_key(path))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WaitReason {
+    /// For the file that `--conflist-after` names.
+    After(PathBuf),
+    /// For the vars file that its template is filled in from.
+    Values(PathBuf),
+    /// For a link of the node to be out of its way.
+    Clash(BridgeClash),
+}
+
+/// It completes the sentence "it is not published ...".
+impl fmt::Display for WaitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::After(file) | Self::Values(file) => {
+                write!(f, "until {} is there and not empty", file.display())
+            }
+            Self::Clash(clash) => write!(f, "while {clash}; {}", clash.remedy()),
+        }
     }
 }

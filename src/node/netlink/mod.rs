@@ -3,8 +3,7 @@
 //! This reads only the attributes that it knows. A library that decodes them all fails a whole dump
 //! on one attribute that a newer kernel has changed, and would be a tenth of the binary.
 
-mod parse;
-mod wire;
+mod messages;
 
 use std::io;
 use std::net::IpAddr;
@@ -18,13 +17,11 @@ use nix::sys::socket::{
 };
 
 use crate::sys::{Hop, NetworkState, RouteTables};
-use parse::{
-    NftTable, parse_address, parse_base_chain, parse_dead_end, parse_gateway_route, parse_hop,
-    parse_link, parse_neighbour, parse_other_host_drops, parse_route, parse_table,
-};
-use wire::{
-    ADDRESS_HEADER, HEADER, LINK_HEADER, NEIGHBOUR_HEADER, ROUTE_HEADER, TABLE_HEADER, attribute,
-    link_header, name_attribute, u16_at, u32_at,
+use messages::{
+    ADDRESS_HEADER, HEADER, LINK_HEADER, NEIGHBOUR_HEADER, NftTable, ROUTE_HEADER, TABLE_HEADER,
+    attribute, link_header, name_attribute, parse_address, parse_base_chain, parse_dead_end,
+    parse_gateway_route, parse_hop, parse_link, parse_neighbour, parse_other_host_drops,
+    parse_route, parse_table, u16_at, u32_at,
 };
 
 const VETH_INFO_PEER: u16 = 1;

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::entries::entry_of;
+use super::files::entry_of;
 use crate::cni::{self, NetworkConfig, check_plugin_entry};
 use crate::node::access::{Node, leads_nowhere};
 use crate::node::snapshot::{ConfigContent, ConfigFile, DropIn};

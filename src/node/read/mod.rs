@@ -9,18 +9,16 @@
 
 mod binary;
 mod configs;
-mod entries;
+mod files;
 mod network;
 mod observer;
-mod paths;
 mod pods;
 mod run_plugin;
 mod runtime;
 
 pub use binary::{program_defect, read_program_header};
-pub use entries::EntryCache;
+pub use files::{EntryCache, stat};
 pub use network::is_node_network;
 pub use observer::Observer;
-pub use paths::stat;
 pub use run_plugin::{Executable, ask_release, ask_versions, check_resources};
 pub use runtime::release;

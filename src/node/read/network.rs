@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use ipnet::IpNet;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
 
 use crate::node::netlink::Netlink;
 use crate::sys::{Error, ErrorKind, NetworkState, Result, Root, RouteTables};
-use ipnet::IpNet;
 
 /// The inner error says why this process cannot see the node's network.
 pub fn read(root: &Root) -> Result<std::result::Result<NetworkState, String>> {

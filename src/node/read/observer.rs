@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::configs::{self, ConfigAndEntry, ConfigReader};
-use super::entries::LARGEST_FILE;
-use super::{binary, network, paths, pods, runtime};
+use super::files::LARGEST_FILE;
+use super::{binary, files, network, pods, runtime};
 use crate::node::access::Node;
 use crate::node::snapshot::{FileReads, NodeChange, ProgramResults, Snapshot, StoredState};
 use crate::state::{Claim, Claims, Entry, Generation, MAX_LATER_BYTES};
@@ -98,18 +98,18 @@ impl<'a> Observer<'a> {
         facts
             .link_targets
             .fill(|path| Ok(root.link_target(&root.entry(path))));
-        facts.stats.fill(|path| paths::stat(root, path));
+        facts.stats.fill(|path| files::stat(root, path));
         facts
             .contents
-            .fill(|path| paths::content(&root.follow(path)));
+            .fill(|path| files::content(&root.follow(path)));
         facts.names.fill(|dir| root.names(dir));
-        facts.empty_files.fill(|dir| paths::empty_files(root, dir));
-        facts.births.fill(|path| Ok(paths::birth(root, path)));
-        facts.disks.fill(|path| paths::disk(root, path));
+        facts.empty_files.fill(|dir| files::empty_files(root, dir));
+        facts.births.fill(|path| Ok(files::birth(root, path)));
+        facts.disks.fill(|path| files::disk(root, path));
         facts.listings.fill(|dir| configs::list(node, dir));
         facts.drop_ins.fill(|dir| configs::drop_ins(node, dir));
         facts.headers.fill(|program| {
-            let real = paths::bytes_of(node, program);
+            let real = files::bytes_of(node, program);
             binary::read_program_header(&real).doing("read", &real)
         });
         facts.runtimes.fill(|()| Ok(runtime::read(root)));
@@ -121,7 +121,7 @@ impl<'a> Observer<'a> {
         facts.refusal.fill(|()| state.refusal());
         facts
             .saved
-            .fill(|(path, digest)| paths::saved_content(node, path, *digest));
+            .fill(|(path, digest)| files::saved_content(node, path, *digest));
         facts
             .damage
             .fill(|(path, backup, digest)| state.originals().damage(*backup, path, *digest));

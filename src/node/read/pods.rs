@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{paths, runtime};
+use super::{files, runtime};
 use crate::node::snapshot::{Attachment, RESULTS_DIR, RuntimeKind};
 use crate::sys::{Result, Root, base_name};
 
@@ -35,7 +35,7 @@ fn cached_in(root: &Root, dir: &Path) -> Result<Vec<Attachment>> {
 
     let mut attachments = Vec::new();
     for name in root.names(dir)? {
-        let bytes = paths::content(&root.follow(&dir.join(name)))?;
+        let bytes = files::content(&root.follow(&dir.join(name)))?;
         if let Some(mut attachment) = bytes.and_then(|bytes| parse(&bytes)) {
             attachment.is_namespace_missing =
                 attachment.namespace.as_deref().is_some_and(is_missing);

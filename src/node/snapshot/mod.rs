@@ -13,19 +13,17 @@
 
 mod change;
 mod config_file;
-mod file_reads;
+mod facts;
 mod lookup;
-mod program_results;
+mod queries;
 mod runtime;
-mod view;
 
 pub use change::{NodeChange, StoredState};
 pub use config_file::{ConfigContent, ConfigFile, DropIn};
-pub use file_reads::{Attachment, Disk, FileReads, RESULTS_DIR, Stat};
+pub use facts::{Attachment, Disk, FileReads, ProgramResults, RESULTS_DIR, Stat};
 pub use lookup::Lookup;
-pub use program_results::ProgramResults;
+pub use queries::Snapshot;
 pub use runtime::{
     CriSwitch, InstalledRuntime, Libcni, LibcniRange, NomadSettings, Runtime, RuntimeKind,
     Runtimes, SocketState,
 };
-pub use view::Snapshot;

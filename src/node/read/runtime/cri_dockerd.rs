@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::files::SettingsReader;
-use super::unit::CommandLine;
+use super::settings::{CommandLine, SettingsReader};
 use crate::node::snapshot::{Runtime, RuntimeKind};
 use crate::sys::Root;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml::Value;
 
-use super::files::{SettingsReader, paths};
+use super::settings::{SettingsReader, paths};
 use crate::node::snapshot::{Runtime, RuntimeKind};
 
 const SOCKET: &str = "/run/crio/crio.sock";

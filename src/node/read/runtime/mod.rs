@@ -6,10 +6,8 @@
 mod containerd;
 mod cri_dockerd;
 mod crio;
-mod files;
 mod nomad;
-mod rancher;
-mod unit;
+mod settings;
 
 pub use containerd::release;
 pub use cri_dockerd::cache_dir;
@@ -17,11 +15,12 @@ pub use cri_dockerd::cache_dir;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use crate::node::snapshot::{InstalledRuntime, RuntimeKind, Runtimes, SocketState};
-use crate::sys::Root;
-use files::SettingsReader;
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
+
+use crate::node::snapshot::{InstalledRuntime, RuntimeKind, Runtimes, SocketState};
+use crate::sys::Root;
+use settings::SettingsReader;
 
 pub fn read(root: &Root) -> Runtimes {
     let mut files = SettingsReader::new(root);
@@ -30,9 +29,13 @@ pub fn read(root: &Root) -> Runtimes {
     // The order settles a tie. Docker has a containerd beside it, which runs no pods.
     let mut all_readings = Vec::new();
     all_readings.extend(cri_dockerd::read(&mut files).map(|runtime| vec![([0; 3], runtime)]));
-    for name in rancher::DISTRIBUTIONS {
-        let file = rancher::containerd_file(&mut files, name);
-        all_readings.push(containerd::readings(&mut files, &file, rancher::SOCKET));
+    for name in containerd::RANCHER_DISTRIBUTIONS {
+        let file = containerd::rancher_settings_file(&mut files, name);
+        all_readings.push(containerd::readings(
+            &mut files,
+            &file,
+            containerd::RANCHER_SOCKET,
+        ));
     }
     for (file, socket) in containerd::INSTALLATIONS {
         all_readings.push(containerd::readings(&mut files, Path::new(file), socket));

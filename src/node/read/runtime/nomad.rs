@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::files::SettingsReader;
+use super::settings::SettingsReader;
 use crate::node::snapshot::NomadSettings;
 
 pub fn read(files: &mut SettingsReader<'_>) -> NomadSettings {

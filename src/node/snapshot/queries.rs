@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use super::change::{NodeChange, StoredState};
 use super::config_file::{ConfigContent, ConfigFile, DropIn};
-use super::file_reads::FileReads;
+use super::facts::{FileReads, ProgramResults};
 use super::lookup::not_read;
-use super::program_results::ProgramResults;
 use crate::cni::{MeshEntry, NetworkConfig};
 use crate::node::program::{Build, Program};
 use crate::state::{BackupKind, Entry, EntryKind, Original, Step};

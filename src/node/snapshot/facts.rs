@@ -9,8 +9,8 @@ use ipnet::IpNet;
 use super::config_file::{ConfigFile, DropIn};
 use super::lookup::Lookup;
 use super::runtime::{RuntimeKind, Runtimes};
-use crate::cni::MeshEntry;
-use crate::node::program::{Program, ProgramDefect, ProgramKind};
+use crate::cni::{MeshEntry, Version};
+use crate::node::program::{Build, Program, ProgramDefect, ProgramKind, VersionReply};
 use crate::state::{BackupKind, Contest, Entry, Refusal};
 use crate::sys::{Digest, NetworkState, RouteTables};
 
@@ -125,5 +125,31 @@ impl FileReads {
             || self.damage.is_asked()
             || self.chained.is_asked()
             || self.contests.is_asked()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ProgramResults {
+    pub versions: Lookup<Program, VersionReply>,
+    /// The release that a plugin names when it is run with no command.
+    pub releases: Lookup<Program, Option<Version>>,
+    pub containerd_release: Lookup<(), Option<Version>>,
+}
+
+impl ProgramResults {
+    pub fn has_questions(&self) -> bool {
+        self.versions.is_asked() || self.releases.is_asked() || self.containerd_release.is_asked()
+    }
+
+    /// Leaves open only what the choice of a runtime and of its config may depend on.
+    pub fn narrow_to_runtime(&self) {
+        self.versions
+            .retain_asked(|program| matches!(program.build, Build::InPlace(_)));
+    }
+
+    pub fn forget_questions(&self) {
+        self.versions.take_asked();
+        self.releases.take_asked();
+        self.containerd_release.take_asked();
     }
 }
