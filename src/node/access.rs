@@ -1,4 +1,4 @@
-//! The node's files, as this process reaches them.
+//! `Node`, the handle through which this process reaches the node's files and its state dir.
 
 use std::fs::Metadata;
 use std::io;
@@ -10,11 +10,15 @@ use crate::cni::Layout;
 use crate::state::{Entry, StateDir};
 use crate::sys::{Context, ErrorKind, Result, Root};
 
+/// The real node. Unlike a `Snapshot`, it goes to the disk whenever it is asked.
 pub struct Node {
+    /// Turns a path on the node into the path that this process opens, which differs under
+    /// `--root`.
     pub root: Root,
     pub state: StateDir,
+    /// The digests of the files that this process has hashed already.
     pub entries: EntryCache,
-    /// As this run's settings have them, whatever the record says.
+    /// The bin dir and the conf dir by this run's settings, whatever the record says.
     pub declared_dirs: [PathBuf; 2],
 }
 
@@ -28,11 +32,14 @@ impl Node {
         }
     }
 
+    /// Reads the directory entry at `path`, or returns `None` if nothing is there. A symlink at
+    /// `path` is not followed.
     pub fn entry(&self, path: &Path) -> Result<Option<Entry>> {
         self.entries.read(&self.root.entry(path))
     }
 
-    /// What a runtime finds at `path`: a regular file, with symlinks followed.
+    /// Returns the metadata of the regular file at `path`, with symlinks followed as a runtime
+    /// follows them. Returns `None` if the path leads to nothing, or to another kind of file.
     pub fn regular_file(&self, path: &Path) -> Result<Option<Metadata>> {
         let real = self.root.follow(path);
         match real.metadata() {
@@ -42,30 +49,33 @@ impl Node {
         }
     }
 
-    /// What the state dir says, for a run that writes nothing and so puts nothing right.
+    /// Reads the state dir for a run that writes nothing. Such a run can repair nothing, so damage
+    /// and read errors are reported inside the result, and do not fail the run.
     pub fn stored_state(&self) -> StoredState {
         self.read_stored_state()
             .unwrap_or_else(StoredState::unreadable)
     }
 
+    /// Reads the record and the backups, and lists what is damaged or unfinished as problems.
     fn read_stored_state(&self) -> Result<StoredState> {
         let mut problems = Vec::new();
-        let intent = note_damage(self.state.intent(), &mut problems)?;
+        let intent = tolerate_damage(self.state.intent(), &mut problems)?;
         if let Some(intent) = &intent {
             problems.push(format!("an interrupted {} is unfinished", intent.operation));
         }
-        let record = note_damage(self.state.record(), &mut problems)?;
+        let record = tolerate_damage(self.state.record(), &mut problems)?;
         let originals = self.state.originals();
-        note_damage(originals.check_ledger(), &mut problems)?;
+        tolerate_damage(originals.check_ledger(), &mut problems)?;
         let backups = originals.backups(record.as_ref(), intent.is_some())?;
 
-        let mut books = StoredState::new(record, backups);
-        books.problems = problems;
-        Ok(books)
+        let mut stored = StoredState::new(record, backups);
+        stored.problems = problems;
+        Ok(stored)
     }
 }
 
-/// Whether following a path ended at no file. `Root` turns a loop of links into an invalid name.
+/// Returns true if the error means that there is no file at the end of a path. `InvalidInput`
+/// counts because `Root` turns a loop of symlinks into an invalid name.
 pub fn leads_nowhere(cause: &io::Error) -> bool {
     matches!(
         cause.kind(),
@@ -73,7 +83,9 @@ pub fn leads_nowhere(cause: &io::Error) -> bool {
     )
 }
 
-fn note_damage<T>(read: Result<Option<T>>, problems: &mut Vec<String>) -> Result<Option<T>> {
+/// Moves an error about a damaged state file into `problems`, and treats that file as absent. Any
+/// other result is passed on.
+fn tolerate_damage<T>(read: Result<Option<T>>, problems: &mut Vec<String>) -> Result<Option<T>> {
     match read {
         Err(error) if error.kind == ErrorKind::StateDamaged => {
             problems.push(error.message);

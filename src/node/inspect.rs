@@ -1,5 +1,7 @@
-//! Judges the node without writing to it, and runs the programs that a judgement asks about. None
-//! of this holds the lock while a program runs.
+//! The whole ask-then-read loop, for commands that only look at the node.
+//!
+//! `Observer` reads the files that a judgement asks for. This file adds the outer loop, which runs
+//! the programs that the judgement asks about. No program runs while the lock is held.
 
 use super::access::Node;
 use super::plugin_files::PluginFiles;
@@ -9,18 +11,22 @@ use super::snapshot::{ProgramResults, Snapshot, StoredState};
 use crate::state::Lock;
 use crate::sys::parallel;
 
-/// An answer may lead to another question, as from the runtime to its plugins to a trial.
+/// How often programs are run for one judgement. An answer may lead to another question, as from
+/// the runtime to its plugins to a trial.
 const MAX_ROUNDS: usize = 8;
 
-/// Slow questions that a feature asks beside the snapshot, and answers for itself.
+/// Slow questions that a feature keeps outside the snapshot and answers itself, such as the probes
+/// of `doctor`.
 pub trait Questions {
     /// Drops the open questions. The judgement that follows asks again for what it still needs.
     fn forget(&self);
+    /// Returns true if the last judgement asked for something that has no answer yet.
     fn are_open(&self) -> bool;
+    /// Finds the answers to the open questions. This is called without the lock.
     fn answer(&mut self, files: PluginFiles<'_>);
 }
 
-/// For a judgement that needs nothing but the snapshot.
+/// No extra questions, for a judgement that needs nothing but the snapshot.
 impl Questions for () {
     fn forget(&self) {}
 
@@ -31,45 +37,52 @@ impl Questions for () {
     fn answer(&mut self, _: PluginFiles<'_>) {}
 }
 
-/// Repeats `judge` until every question of it that can be answered has been, and returns its last
-/// result. It waits a little for a running change to end.
+/// Calls `judge` on a snapshot of the node, finds out what it asked for, and repeats until it has
+/// no open question. Returns the last result of `judge`, which should have no side effects.
+///
+/// If another process is changing the node, this first waits a few seconds for it to finish.
 pub fn inspect<T>(node: &Node, judge: impl Fn(&Snapshot) -> T) -> T {
     inspect_with(node, (), |snapshot, ()| judge(snapshot))
 }
 
-/// Like `inspect`, for a feature that has questions of its own.
+/// Works like `inspect`, and also answers a feature's own `questions` between the rounds.
 pub fn inspect_with<Q: Questions, T>(
     node: &Node,
     questions: Q,
     judge: impl Fn(&Snapshot, &Q) -> T,
 ) -> T {
     let pause = node.state.pause_writers();
-    judge_fully(node, node.stored_state(), pause, questions, judge)
+    judge_until_answered(node, node.stored_state(), pause, questions, judge)
 }
 
-/// Like `inspect`, for a judgement that needs nothing of the state dir, and so waits for no writer.
+/// Works like `inspect`, but does not read the record or wait for a running change. The snapshot's
+/// stored state is empty.
 pub fn consult<T>(node: &Node, judge: impl Fn(&Snapshot) -> T) -> T {
-    judge_fully(node, StoredState::default(), None, (), |snapshot, ()| {
+    judge_until_answered(node, StoredState::default(), None, (), |snapshot, ()| {
         judge(snapshot)
     })
 }
 
-/// `pause` keeps writers out until the files have been read once.
-fn judge_fully<Q: Questions, T>(
+/// Repeats `judge` until no question about files, programs or `questions` is open, or `MAX_ROUNDS`
+/// have passed.
+///
+/// `pause` is the shared lock that keeps writers out. It is released once the files have been read
+/// for the first time, before any program runs.
+fn judge_until_answered<Q: Questions, T>(
     node: &Node,
-    books: StoredState,
+    stored: StoredState,
     pause: Option<Lock>,
     mut questions: Q,
     judge: impl Fn(&Snapshot, &Q) -> T,
 ) -> T {
-    let study = |observer: &mut Observer<'_>, questions: &Q| {
+    let judge_with_files = |observer: &mut Observer<'_>, questions: &Q| {
         observer.run_until_read(|snapshot| {
             questions.forget();
             judge(snapshot, questions)
         })
     };
-    let mut observer = Observer::new(node, books, ProgramResults::default());
-    let mut result = study(&mut observer, &questions);
+    let mut observer = Observer::new(node, stored, ProgramResults::default());
+    let mut result = judge_with_files(&mut observer, &questions);
     drop(pause);
 
     let workspace = &node.state.workspace(&node.root, true);
@@ -80,18 +93,20 @@ fn judge_fully<Q: Questions, T>(
         }
         ask_programs(files, observer.program_results());
         questions.answer(files);
-        result = study(&mut observer, &questions);
+        result = judge_with_files(&mut observer, &questions);
     }
     result
 }
 
-/// Runs each program that `results` has an open question for. Returns true if every plugin ran.
+/// Runs each program that `results` has an open question for, and stores the answers there. Returns
+/// false if a plugin that was asked for its CNI versions failed, or could not be started.
 ///
-/// A plugin that has changed or gone meanwhile gets no answer, and the next judgement asks anew.
+/// A plugin that has changed or gone since the snapshot saw it gets no answer about its versions,
+/// and the next judgement asks again.
 pub fn ask_programs(files: PluginFiles<'_>, results: &mut ProgramResults) -> bool {
     results
         .containerd_release
-        .fill(|()| Ok(read::release(&files.node.root)));
+        .fill(|()| Ok(read::ask_containerd_release(&files.node.root)));
     results
         .releases
         .fill(|program| Ok(read::ask_release(&files.callable(program)?.executable)));

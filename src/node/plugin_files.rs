@@ -14,12 +14,13 @@ use crate::state::{self, PLUGIN_MODE, Workspace};
 use crate::sys::durable::{self, NewFile};
 use crate::sys::{Context, Digest, ErrorKind, Result, base_name, file, parent};
 
-/// A plugin that can be called for as long as this lives.
+/// A plugin that can be called for as long as this value lives.
 pub struct Callable {
     pub executable: Executable,
-    /// Its bytes on the disk.
+    /// The file on disk that holds the plugin's bytes.
     pub file: PathBuf,
-    /// Its bytes again, where the temporary folder of a dry run is on a noexec mount.
+    /// Keeps a copy in memory open, if `file` is on a noexec mount, as the temporary folder of a
+    /// dry run may be.
     _in_memory: Option<File>,
 }
 
@@ -31,13 +32,16 @@ pub struct PluginFiles<'a> {
 }
 
 impl PluginFiles<'_> {
-    /// Fills `file` with the bytes of `digest`, which belong at the node's `path`.
+    /// Writes the bytes that have `digest` into `file`, from the workspace or else from the first
+    /// copy that matches. `path` is where the bytes belong on the node. Fails if no copy is intact.
     pub fn fill(self, file: &mut NewFile, path: &Path, digest: Digest) -> Result<()> {
         if let Some(blob) = self.workspace.blob(digest) {
             return file.copy(&file::open_regular(&blob).doing("read", &blob)?);
         }
-        for copy in self.copies(path, digest) {
-            let Some(source) = open(&copy)? else { continue };
+        for copy in self.possible_copies(path, digest) {
+            let Some(source) = open_copy(&copy)? else {
+                continue;
+            };
             if file.copy_hashed(source, &copy)? == digest {
                 return Ok(());
             }
@@ -46,13 +50,14 @@ impl PluginFiles<'_> {
         Err(state::no_good_copy(path, digest))
     }
 
-    /// A file that holds the bytes of `digest`, if any does.
+    /// Returns a file that holds the bytes with `digest`, or `None` if no copy is intact. `path` is
+    /// where the bytes belong on the node.
     pub fn locate(self, path: &Path, digest: Digest) -> Result<Option<PathBuf>> {
         if let Some(blob) = self.workspace.blob(digest) {
             return Ok(Some(blob));
         }
-        for copy in self.copies(path, digest) {
-            if open(&copy)?.is_some()
+        for copy in self.possible_copies(path, digest) {
+            if open_copy(&copy)?.is_some()
                 && self
                     .node
                     .entries
@@ -66,15 +71,17 @@ impl PluginFiles<'_> {
         Ok(None)
     }
 
-    /// Where the bytes may be: the store, the originals, or the installed file itself.
-    fn copies(self, path: &Path, digest: Digest) -> Vec<PathBuf> {
-        let mut copies = vec![self.node.state.store().path(digest)];
-        copies.extend(self.node.state.originals().copies(path, digest));
-        copies.push(self.node.root.entry(path));
-        copies
+    /// Lists the files that may hold the bytes: in the store, among the backups, and at `path`
+    /// itself.
+    fn possible_copies(self, path: &Path, digest: Digest) -> Vec<PathBuf> {
+        let mut possible_copies = vec![self.node.state.store().path(digest)];
+        possible_copies.extend(self.node.state.originals().copies(path, digest));
+        possible_copies.push(self.node.root.entry(path));
+        possible_copies
     }
 
-    /// Makes a plugin callable, even if it is not installed yet.
+    /// Makes a plugin callable. An installed plugin is called in place. One that is yet to be
+    /// installed is copied to the workspace, and called through a link that has its name.
     pub fn callable(self, program: &Program) -> Result<Callable> {
         let Build::Coming(digest) = program.build else {
             let executable = Executable::on_node(&self.node.root, program);
@@ -84,7 +91,7 @@ impl PluginFiles<'_> {
                 _in_memory: None,
             });
         };
-        let file = self.copy_on_node(&program.file, digest)?;
+        let file = self.executable_copy(&program.file, digest)?;
         let mut copy = file.clone();
 
         let mut in_memory = None;
@@ -100,7 +107,7 @@ impl PluginFiles<'_> {
             in_memory = Some(memory);
         }
 
-        // It is called by its own name, from which some programs pick their role.
+        // The plugin is called by its own name, because some programs pick their role from it.
         let folder = self.workspace.hidden(parent(&program.path))?.name_inside();
         let link = folder.join(base_name(&program.path));
         fs::create_dir(&folder)
@@ -113,16 +120,17 @@ impl PluginFiles<'_> {
         })
     }
 
-    /// An executable copy in the hidden folder, which staging will take over.
-    fn copy_on_node(self, path: &Path, digest: Digest) -> Result<PathBuf> {
+    /// Makes an executable copy of a plugin in the workspace's hidden folder for the directory of
+    /// `path`, and returns the copy's path. Staging later takes that copy over.
+    fn executable_copy(self, path: &Path, digest: Digest) -> Result<PathBuf> {
         let hidden = self.workspace.hidden(parent(path))?;
         let copy = hidden.copy_of(digest);
         if !copy.is_file() {
-            let draft = hidden.name_inside();
-            let mut file = NewFile::create(&draft)?;
+            let partial = hidden.name_inside();
+            let mut file = NewFile::create(&partial)?;
             self.fill(&mut file, path, digest)?;
             drop(file.into_unsynced());
-            fs::rename(&draft, &copy).doing("rename", &draft)?;
+            fs::rename(&partial, &copy).doing("rename", &partial)?;
         }
         NewFile::resume(&copy)?.set_mode(PLUGIN_MODE)?;
         Ok(copy)
@@ -144,6 +152,7 @@ impl PluginFiles<'_> {
                 .any(|program| self.has_changed(program))
     }
 
+    /// Returns true if an installed program has been changed or removed since the snapshot saw it.
     /// A file that cannot be inspected counts as unchanged, so that its error gets reported.
     fn has_changed(self, program: &Program) -> bool {
         let Build::InPlace(stamp) = program.build else {
@@ -154,9 +163,9 @@ impl PluginFiles<'_> {
     }
 }
 
-/// `None` if there is no regular file. Only the machine's errors count, since another copy may
-/// serve.
-fn open(copy: &Path) -> Result<Option<File>> {
+/// Opens one copy of a plugin, or returns `None` if it cannot be opened, since another copy may
+/// serve. Only an error that is the machine's fault, and not this file's, is passed on.
+fn open_copy(copy: &Path) -> Result<Option<File>> {
     match file::open_regular(copy).doing("read", copy) {
         Err(error) if error.is_of_machine() => Err(error),
         opened => Ok(opened.ok()),

@@ -4,31 +4,34 @@ use std::path::PathBuf;
 
 use crate::sys::{Arch, Digest};
 
-/// One build of a plugin.
+/// One build of a plugin, at one path. What is found out about a plugin is stored under this key,
+/// so an answer about one build is never taken for another.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Program {
-    /// Where a runtime calls it. k3s and Weave pick their role by this name.
+    /// The path by which a runtime calls the plugin. k3s and Weave pick their role by this name.
     pub path: PathBuf,
-    /// Where its bytes are, if a change makes `path` a link to that, and else `path` again.
+    /// The path that leads to the plugin's bytes. It equals `path`, unless a planned change affects
+    /// the links between the two.
     pub file: PathBuf,
     pub build: Build,
 }
 
+/// Tells one build of a plugin from any other.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Build {
-    /// What is there now, told from any other by a digest of its stamp.
+    /// The file that is on the node. The digest is of the file's `Stamp`, not of its bytes.
     InPlace(Digest),
-    /// The bytes that a step will put there.
+    /// The file that a planned step will write. The digest is of its bytes.
     Coming(Digest),
 }
 
-/// Why a file cannot run. Each completes the sentence "it ...".
+/// Why a file cannot run. The text of each variant completes the sentence "it ...".
 #[derive(Clone, Debug, PartialEq)]
 pub enum ProgramDefect {
     Empty,
     Truncated,
     NotAProgram,
-    /// Its architecture, if it is one that upstream builds for.
+    /// It is built for another architecture, which is named if upstream builds for it.
     Foreign(Option<Arch>),
 }
 
@@ -56,34 +59,37 @@ impl std::fmt::Display for ProgramDefect {
     }
 }
 
-/// What the headers of a program tell.
+/// The kind of program that a file's headers show it to be.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ProgramKind {
     Script,
     Static,
-    /// It needs the libraries of a host.
+    /// A dynamically linked binary, which needs the libraries of a host.
     Dynamic,
 }
 
-/// What a plugin says to `VERSION`.
+/// The outcome of running a plugin with the CNI command `VERSION`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum VersionReply {
+    /// The CNI versions that the plugin lists.
     Supports(Vec<String>),
     /// The file is there but its ELF or script interpreter is not, as in a scratch image.
     NoInterpreter,
     /// Its headers show that it cannot run here.
     Defective(ProgramDefect),
-    /// Completes the sentence "it ...".
+    /// The plugin gave no usable answer. The text completes the sentence "it ...".
     Failed(String),
 }
 
 impl VersionReply {
-    /// Whether it is known not to run at all.
+    /// Returns true if the plugin is known not to run at all. A missing interpreter does not count,
+    /// because the node may have one that this process cannot see.
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Failed(_) | Self::Defective(_))
     }
 
-    /// The first of `versions` that the plugin is known not to support.
+    /// Returns the first of `versions` that the plugin does not list. Returns `None` if it lists
+    /// them all, or gave no list.
     pub fn lacks<'a>(&self, versions: &'a [String]) -> Option<&'a String> {
         let Self::Supports(supported) = self else {
             return None;

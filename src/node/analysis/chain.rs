@@ -10,20 +10,22 @@ use crate::node::program::Program;
 use crate::node::snapshot::{ConfigFile, Runtime, Snapshot};
 use crate::sys::{Result, base_name, is_config_name, parent};
 
+/// The plugins that a runtime runs for one config file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chain {
-    /// The file that it comes from.
+    /// The config file that the chain comes from.
     pub path: PathBuf,
-    /// With the CNI version that the runtime picks, and the drop-ins that it is known to append.
+    /// The config with the CNI version that the runtime picks, and the drop-ins that the runtime is
+    /// known to append.
     pub config: Arc<NetworkConfig>,
     /// The drop-ins that fail the whole config, and what is wrong with each.
     pub broken: Vec<(PathBuf, String)>,
-    /// It has drop-ins, and nothing tells whether the runtime reads them.
+    /// True if the config has drop-ins, and nothing tells whether the runtime reads them.
     pub is_in_doubt: bool,
 }
 
 impl Chain {
-    /// With nothing appended.
+    /// Makes the chain of only those plugins that `config` itself lists, with no drop-ins.
     pub fn inlined(path: &Path, config: Arc<NetworkConfig>) -> Self {
         Self {
             path: path.into(),
@@ -34,7 +36,8 @@ impl Chain {
     }
 }
 
-/// What this runtime runs for a file. `None` unless the file is valid for it.
+/// Returns the chain that `runtime` runs for `file`, or `None` if the file is not valid for that
+/// runtime. Drop-ins are appended only if its libcni is known to read them.
 pub fn runtime_chain(
     snapshot: &Snapshot,
     runtime: &Runtime,
@@ -43,11 +46,12 @@ pub fn runtime_chain(
     let (Some(inlined), Some(mut chain)) = (file.valid(), fullest_chain(snapshot, file)?) else {
         return Ok(None);
     };
-    let is_hollow = file.hollow.is_some();
-    if is_hollow || chain.config != *inlined || !chain.broken.is_empty() {
+    let is_pluginless = file.pluginless_list.is_some();
+    let depends_on_drop_ins = is_pluginless || chain.config != *inlined || !chain.broken.is_empty();
+    if depends_on_drop_ins {
         match libcni::merges_drop_ins(snapshot, runtime) {
             Some(true) => {}
-            Some(false) if is_hollow => return Ok(None),
+            Some(false) if is_pluginless => return Ok(None),
             Some(false) => chain = Chain::inlined(&file.path, inlined.clone()),
             None => {
                 chain.config = inlined.clone();
@@ -65,7 +69,8 @@ pub fn runtime_chain(
     Ok(Some(chain))
 }
 
-/// The most that any runtime runs for a file. `None` unless the file is valid.
+/// Returns the longest chain that any runtime runs for `file`, which has all its drop-ins appended.
+/// Returns `None` if the file is not valid.
 pub fn fullest_chain(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Chain>> {
     let Some(config) = file.valid() else {
         return Ok(None);
@@ -77,7 +82,7 @@ pub fn fullest_chain(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Ch
     for drop_in in snapshot.drop_ins(parent(&file.path), config)? {
         match &drop_in.plugin {
             // A list with no plugins of its own has been read with these already.
-            Ok(_) if file.hollow.is_some() => {}
+            Ok(_) if file.pluginless_list.is_some() => {}
             Ok(plugin) => Arc::make_mut(&mut chain.config)
                 .plugins
                 .push(plugin.clone()),
@@ -87,7 +92,7 @@ pub fn fullest_chain(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Ch
     Ok(Some(chain))
 }
 
-/// The configs of a conf dir in load order.
+/// Returns the configs of a conf dir in load order, each valid or invalid as `runtime` sees it.
 pub fn load_order(
     snapshot: &Snapshot,
     runtime: &Runtime,
@@ -99,7 +104,8 @@ pub fn load_order(
         .collect())
 }
 
-/// A list with no plugins of its own is invalid for a runtime that is known to read no drop-ins.
+/// Returns `file` as `runtime` sees it. The only difference is that a list with no plugins of its
+/// own is invalid for a runtime that is known to read no drop-ins.
 pub fn as_loaded(snapshot: &Snapshot, runtime: &Runtime, file: Rc<ConfigFile>) -> Rc<ConfigFile> {
     if file.is_filled_by_drop_ins() && libcni::merges_drop_ins(snapshot, runtime) == Some(false) {
         file.without_drop_ins()
@@ -108,7 +114,8 @@ pub fn as_loaded(snapshot: &Snapshot, runtime: &Runtime, file: Rc<ConfigFile>) -
     }
 }
 
-/// The chain that Multus hands pods on to, if `front` is Multus's. `files` are its conf dir's.
+/// Returns the chain that Multus hands pods on to, or `None` if `front` is not Multus or leads to
+/// no valid config. `files` are the configs in the conf dir of `front`, in load order.
 pub fn chain_behind_multus(
     snapshot: &Snapshot,
     runtime: &Runtime,
@@ -139,7 +146,8 @@ pub fn chain_behind_multus(
     file.map_or(Ok(None), |file| runtime_chain(snapshot, runtime, &file))
 }
 
-/// Where on the node a path may be that a container has mounted below `/host` or the like.
+/// Lists the paths on the node that `path` may stand for, where a container such as Multus has the
+/// node's files mounted below `/host` or `/hostroot`. The first is `path` itself.
 pub fn places_on_node(path: &Path, conf_dir: &Path) -> Vec<PathBuf> {
     let mut places = vec![path.to_path_buf()];
     for mount in ["/host", "/hostroot"] {
@@ -154,8 +162,13 @@ pub fn places_on_node(path: &Path, conf_dir: &Path) -> Vec<PathBuf> {
     places
 }
 
-/// The first regular file of that name in the bin dirs.
-pub fn plugin(snapshot: &Snapshot, bin_dirs: &[PathBuf], name: &str) -> Result<Option<Program>> {
+/// Finds the plugin `name` as a runtime does: it is the first regular file of that name in
+/// `bin_dirs`.
+pub fn find_plugin(
+    snapshot: &Snapshot,
+    bin_dirs: &[PathBuf],
+    name: &str,
+) -> Result<Option<Program>> {
     for dir in bin_dirs {
         if let Some(program) = snapshot.program(&dir.join(name))? {
             return Ok(Some(program));
@@ -164,18 +177,20 @@ pub fn plugin(snapshot: &Snapshot, bin_dirs: &[PathBuf], name: &str) -> Result<O
     Ok(None)
 }
 
-/// The copy in a bin dir ahead of `ours`, which the runtime calls in the place of the one there.
+/// Returns the copy of the plugin `name` that hides ours: it is in a bin dir that the runtime
+/// searches before `our_bin_dir`, and its bytes differ from our copy's.
 pub fn hiding_copy(
     snapshot: &Snapshot,
     runtime: &Runtime,
-    ours: &Path,
+    our_bin_dir: &Path,
     name: &str,
 ) -> Result<Option<Program>> {
-    let place = runtime.bin_dirs.iter().position(|dir| dir == ours);
-    let Some(theirs) = plugin(snapshot, &runtime.bin_dirs[..place.unwrap_or(0)], name)? else {
+    let our_index = runtime.bin_dirs.iter().position(|dir| dir == our_bin_dir);
+    let Some(theirs) = find_plugin(snapshot, &runtime.bin_dirs[..our_index.unwrap_or(0)], name)?
+    else {
         return Ok(None);
     };
-    let our_digest = snapshot.digest(&ours.join(name))?;
+    let our_digest = snapshot.digest(&our_bin_dir.join(name))?;
     let differs = our_digest.is_some() && our_digest != snapshot.digest(&theirs.path)?;
     Ok(differs.then_some(theirs))
 }

@@ -1,4 +1,8 @@
-//! Where each other config in the conf dir stands beside ours.
+//! Classifies each config in our conf dir by its relation to our conflist: whether it is to be
+//! retired, is in the way, or is harmless.
+//!
+//! A config is "ahead" if its file name sorts before our conflist's, so that a runtime comes to it
+//! first.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -11,17 +15,19 @@ use crate::node::snapshot::{ConfigContent, ConfigFile, Runtime, Snapshot};
 use crate::state::{Claim, Generation, Rules};
 use crate::sys::{base_name, is_config_name};
 
+/// The relation of one config in our conf dir to our conflist.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ConfigClass {
     Ours,
-    /// To be retired.
+    /// It is to be retired.
     Stale(StaleReason),
-    /// Ahead of ours, and leading to it: Multus, or a mesh's extended copy.
+    /// It is ahead of ours and leads to ours: Multus, or a service mesh's extended copy.
     Front,
-    /// Ahead of ours, and not ours to retire.
+    /// It is ahead of ours, and we may not retire it.
     Shadowing(ShadowKind),
+    /// It stays, and is not in the way of ours.
     Behind,
-    /// Left to its writer, and judged once that has finished.
+    /// It is left to its writer, and judged once the writer has finished.
     Unfinished,
 }
 
@@ -71,26 +77,36 @@ pub enum ShadowKind {
     Unread,
 }
 
-/// Our conflist, and the rules for the other configs.
+/// Our conflist and the rules by which the other configs are classified.
 pub struct Classifier<'a> {
     pub snapshot: &'a Snapshot,
+    /// The file name of our conflist.
     pub name: &'a str,
+    /// The content of our conflist.
     pub config: &'a NetworkConfig,
     pub rules: &'a Rules,
-    /// In doubt a plugin counts as installed, which never retires anything.
+    /// Returns true if a plugin is installed. In doubt it must return true, which retires nothing.
     pub is_installed: &'a dyn Fn(&str) -> bool,
-    /// Whether we wrote this file, under a name that we no longer declare.
+    /// Returns true if we wrote this file, under a name that we no longer declare.
     pub was_ours: &'a dyn Fn(&ConfigFile) -> bool,
 }
 
 impl Classifier<'_> {
-    /// The standing of each of `files`, which are in load order.
+    /// Returns the class of each of `files`, which must be in load order.
+    ///
+    /// 1. Each file is first classified by itself.
+    ///
+    /// 2. A stale file is spared if the rules keep it, or if Multus uses it or may use it. Unless
+    ///    we wrote it, it is also spared if it is CRI-O's default network or serves containers
+    ///    outside Kubernetes. Otherwise it is left for later if a program is still writing it.
+    ///
+    /// 3. Last, a stale file is spared if a symlink that stays leads to it.
     pub fn classify(&self, files: &[Rc<ConfigFile>]) -> Vec<ConfigClass> {
         let multuses: Vec<Multus<'_>> = files
             .iter()
             .filter_map(|file| self.live_multus(file.valid()?))
             .collect();
-        let is_named = |file: &ConfigFile| {
+        let is_used_by_multus = |file: &ConfigFile| {
             let network = file
                 .valid()
                 .map(|config| config.name())
@@ -101,63 +117,68 @@ impl Classifier<'_> {
         };
 
         let mut may_hide_multus = false;
-        let mut standings = Vec::new();
+        let mut classes = Vec::new();
         for file in files {
-            let is_spared =
-                may_hide_multus || self.rules.keep_config.matches(&file.name()) || is_named(file);
-            standings.push(match self.standing(file) {
+            let is_spared = may_hide_multus
+                || self.rules.keep_config.matches(&file.name())
+                || is_used_by_multus(file);
+            classes.push(match self.classify_alone(file) {
                 ConfigClass::Shadowing(ShadowKind::OutdatedMultus) => {
-                    ConfigClass::Shadowing(self.cure_for_multus(file, &multuses))
+                    ConfigClass::Shadowing(self.outdated_multus_kind(file, &multuses))
                 }
                 ConfigClass::Stale(_) if is_spared => {
-                    self.staying(file, ConfigClass::Shadowing(ShadowKind::Rival))
+                    self.class_if_kept(file, ConfigClass::Shadowing(ShadowKind::Rival))
                 }
                 ConfigClass::Stale(reason)
                     if reason != StaleReason::OursBefore && self.is_default_network(file) =>
                 {
-                    self.staying(file, ConfigClass::Shadowing(ShadowKind::Rival))
+                    self.class_if_kept(file, ConfigClass::Shadowing(ShadowKind::Rival))
                 }
                 ConfigClass::Stale(reason)
-                    if reason != StaleReason::OursBefore && self.serves_others(file) =>
+                    if reason != StaleReason::OursBefore && self.serves_other_containers(file) =>
                 {
-                    self.staying(file, ConfigClass::Shadowing(ShadowKind::InOthersUse))
+                    self.class_if_kept(file, ConfigClass::Shadowing(ShadowKind::InOthersUse))
                 }
                 ConfigClass::Stale(_) if file.has_writer => ConfigClass::Unfinished,
-                standing => standing,
+                class => class,
             });
 
-            // Until we can read it, we do not know which of the later files it names.
+            // An unread file may be Multus's. Until we can read it, we do not know which of the
+            // later files it names.
             may_hide_multus |= file.is_unread() && self.is_ahead(file);
         }
 
         // A link that stays must not be left dangling.
-        let staying = files.iter().zip(&standings).filter(|(_, standing)| {
+        let kept = files.iter().zip(&classes).filter(|(_, class)| {
             matches!(
-                standing,
+                class,
                 ConfigClass::Front | ConfigClass::Shadowing(_) | ConfigClass::Behind
             )
         });
-        let links = staying.filter(|(file, _)| file.is_link);
+        let links = kept.filter(|(file, _)| file.is_link);
         let linked: Vec<PathBuf> = links
             .flat_map(|(file, _)| self.snapshot.way(&file.path))
             .collect();
-        for (file, standing) in files.iter().zip(&mut standings) {
-            if matches!(standing, ConfigClass::Stale(_))
+        for (file, class) in files.iter().zip(&mut classes) {
+            if matches!(class, ConfigClass::Stale(_))
                 && linked.contains(&self.snapshot.real_entry(&file.path))
             {
-                *standing = self.staying(file, ConfigClass::Shadowing(ShadowKind::Rival));
+                *class = self.class_if_kept(file, ConfigClass::Shadowing(ShadowKind::Rival));
             }
         }
-        standings
+        classes
     }
 
-    /// The name of its network, unless ours takes that network over.
+    /// Returns the name of a valid file's network, unless our conflist has the same name and so
+    /// takes that network over.
     fn other_network<'f>(&self, file: &'f ConfigFile) -> Option<&'f str> {
         let name = file.valid()?.name();
         (name != self.config.name()).then_some(name)
     }
 
-    /// Whether CRI-O's settings name it, even if that runtime is not running now.
+    /// Returns true if CRI-O's `cni_default_network` names the file's network and that is not ours,
+    /// even if CRI-O is not running. If the runtimes have not been read, any network but ours
+    /// counts as named.
     fn is_default_network(&self, file: &ConfigFile) -> bool {
         self.other_network(file).is_some_and(|name| {
             let is_named = |runtime: &Runtime| runtime.default_network.as_deref() == Some(name);
@@ -166,37 +187,45 @@ impl Classifier<'_> {
         })
     }
 
-    fn serves_others(&self, file: &ConfigFile) -> bool {
+    /// Returns true if the file's network is not ours, and containers outside Kubernetes may be on
+    /// it.
+    fn serves_other_containers(&self, file: &ConfigFile) -> bool {
         self.other_network(file)
             .is_some_and(|name| pods::may_serve_other_containers(self.snapshot, name))
     }
 
-    /// Thin Multus names its file by the version of the config that it copies, and does not remove
-    /// the one under the other name. Its `.conf` sorts first.
-    fn cure_for_multus(&self, file: &ConfigFile, multuses: &[Multus<'_>]) -> ShadowKind {
+    /// Tells apart the reasons why a Multus config does not lead to ours, since each has its own
+    /// remedy. `multuses` are all the working Multus configs in the conf dir.
+    ///
+    /// Thin Multus names its file `.conf` or `.conflist` by the version of the config that it
+    /// copies, and does not remove the file under the other name. The `.conf` sorts first.
+    fn outdated_multus_kind(&self, file: &ConfigFile, multuses: &[Multus<'_>]) -> ShadowKind {
         let is_copy = |multus: Multus<'_>| matches!(multus.target(), MultusTarget::Copy(_));
         let is_thin = file
             .valid()
             .and_then(|config| Multus::of(config))
             .is_some_and(is_copy);
         let is_current = |multus: &Multus<'_>| self.leads_to_ours(multus);
+        let gets_new_name = || {
+            is_thin && !file.is_list() && self.config.ignoring_version_list().is_at_least([1, 0, 0])
+        };
         if multuses.iter().any(is_current) {
             ShadowKind::MultusLeftOver
-        } else if is_thin
-            && !file.is_list()
-            && self.config.ignoring_version_list().is_at_least([1, 0, 0])
-        {
+        } else if gets_new_name() {
             ShadowKind::MultusUnderOldName
         } else {
             ShadowKind::OutdatedMultus
         }
     }
 
+    /// Returns true if the file's name sorts before that of our conflist.
     fn is_ahead(&self, file: &ConfigFile) -> bool {
         file.path.file_name() < Some(self.name.as_ref())
     }
 
-    fn staying(&self, file: &ConfigFile, if_ahead: ConfigClass) -> ConfigClass {
+    /// Returns the class of a file that is not retired: `if_ahead` if it sorts before our conflist,
+    /// and `Behind` otherwise.
+    fn class_if_kept(&self, file: &ConfigFile, if_ahead: ConfigClass) -> ConfigClass {
         if self.is_ahead(file) {
             if_ahead
         } else {
@@ -204,19 +233,22 @@ impl Classifier<'_> {
         }
     }
 
-    /// With its binary gone, a Multus config is like any other.
+    /// Returns `config` as a Multus config, if it is one and Multus is installed. With its binary
+    /// gone, a Multus config is like any other.
     fn live_multus<'c>(&self, config: &'c NetworkConfig) -> Option<Multus<'c>> {
         Multus::of(config).filter(|multus| (self.is_installed)(multus.plugin()))
     }
 
-    fn standing(&self, file: &ConfigFile) -> ConfigClass {
+    /// Classifies one file by itself, before `classify` spares the stale files that something
+    /// needs.
+    fn classify_alone(&self, file: &ConfigFile) -> ConfigClass {
         if file.name() == self.name {
             return ConfigClass::Ours;
         }
         let other = match &file.reading {
             ConfigContent::BeingWritten | ConfigContent::Absent => return ConfigClass::Unfinished,
             ConfigContent::Unreadable(_) | ConfigContent::Skipped => {
-                return self.staying(file, ConfigClass::Shadowing(ShadowKind::Unread));
+                return self.class_if_kept(file, ConfigClass::Shadowing(ShadowKind::Unread));
             }
             _ if (self.was_ours)(file) => {
                 return ConfigClass::Stale(StaleReason::OursBefore);
@@ -225,21 +257,22 @@ impl Classifier<'_> {
             ConfigContent::Valid(other) => Some(&**other),
         };
 
-        if let Some(in_front) = other.and_then(|other| self.as_front(other)) {
-            return self.staying(file, in_front);
+        if let Some(in_front) = other.and_then(|other| self.classify_front(other)) {
+            return self.class_if_kept(file, in_front);
         }
-        match self.staleness(file, other) {
+        match self.stale_reason(file, other) {
             Some(reason) => ConfigClass::Stale(reason),
             None if other.is_none() => {
-                self.staying(file, ConfigClass::Shadowing(ShadowKind::Broken))
+                self.class_if_kept(file, ConfigClass::Shadowing(ShadowKind::Broken))
             }
-            None => self.staying(file, ConfigClass::Shadowing(ShadowKind::Rival)),
+            None => self.class_if_kept(file, ConfigClass::Shadowing(ShadowKind::Rival)),
         }
     }
 
-    /// The standing of a config that is meant to lead to ours. Its own installer keeps it up to
-    /// date.
-    fn as_front(&self, other: &NetworkConfig) -> Option<ConfigClass> {
+    /// Classifies a config that is meant to lead to ours: that of Multus, or a service mesh's copy.
+    /// Returns `None` for any other. Such a config is never stale, since its own installer keeps it
+    /// up to date.
+    fn classify_front(&self, other: &NetworkConfig) -> Option<ConfigClass> {
         if let Some(multus) = self.live_multus(other) {
             return Some(if self.leads_to_ours(&multus) {
                 ConfigClass::Front
@@ -259,6 +292,8 @@ impl Classifier<'_> {
             .then_some(ConfigClass::Shadowing(ShadowKind::OutdatedMesh))
     }
 
+    /// Returns true if Multus hands pods on to our conflist, or to an up-to-date copy of it. A
+    /// target that is a directory, or is unknown, counts as ours.
     fn leads_to_ours(&self, multus: &Multus<'_>) -> bool {
         let is_directory = |path: &Path| !is_config_name(&base_name(path));
         match multus.target() {
@@ -273,7 +308,13 @@ impl Classifier<'_> {
         }
     }
 
-    fn staleness(&self, file: &ConfigFile, other: Option<&NetworkConfig>) -> Option<StaleReason> {
+    /// Returns why `file` should be retired, or `None` if it should stay. `other` is its parsed
+    /// config, or `None` if it is invalid.
+    fn stale_reason(
+        &self,
+        file: &ConfigFile,
+        other: Option<&NetworkConfig>,
+    ) -> Option<StaleReason> {
         if other
             .is_some_and(|other| other.flannel().is_some() && other.name() == self.config.name())
         {
@@ -295,9 +336,12 @@ impl Classifier<'_> {
     }
 }
 
-/// The conf dir in load order. Empty if the generation has no conflist.
+/// The configs of our conf dir in load order, each with its class. It is empty if the generation
+/// has no conflist.
 pub type ClassifiedConfigs = Vec<(Rc<ConfigFile>, ConfigClass)>;
 
+/// Classifies `files`, which are in load order, against the conflist of `target`. While our configs
+/// still wait for their first publication, no file counts as stale or shadowing.
 pub fn classify_configs(
     snapshot: &Snapshot,
     target: &Generation,
@@ -307,7 +351,8 @@ pub fn classify_configs(
     let Some((path, conflist)) = target.conflist() else {
         return Vec::new();
     };
-    // Once it has been given up, a file is ours only while it is untouched or still our network.
+    // A file that we have stopped guarding is ours only while it is untouched, or still describes
+    // our network.
     let was_ours = |file: &ConfigFile| match snapshot.stored.claims.of(&file.path) {
         Claim::Guarded(..) => true,
         claim @ Claim::Unguarded(..) => {
@@ -320,7 +365,7 @@ pub fn classify_configs(
         }
         _ => false,
     };
-    let judge = Classifier {
+    let classifier = Classifier {
         name: &base_name(path),
         config: &conflist.network,
         rules: &target.rules,
@@ -329,16 +374,16 @@ pub fn classify_configs(
         was_ours: &was_ours,
     };
 
-    let mut standings = Vec::new();
-    for (file, standing) in files.iter().zip(judge.classify(files)) {
-        let standing = match standing {
+    let mut classes = Vec::new();
+    for (file, class) in files.iter().zip(classifier.classify(files)) {
+        let class = match class {
             _ if target.files.contains_key(&file.path) => ConfigClass::Ours,
             ConfigClass::Stale(_) | ConfigClass::Shadowing(_) if target.waits_for.is_some() => {
                 ConfigClass::Behind
             }
-            standing => standing,
+            class => class,
         };
-        standings.push((file.clone(), standing));
+        classes.push((file.clone(), class));
     }
-    standings
+    classes
 }

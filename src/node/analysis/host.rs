@@ -1,4 +1,4 @@
-//! What a config meets on the node besides its plugins: the live network, the kernel's switches and
+//! What a config meets on the node besides its plugins: the live network, the kernel's sysctls and
 //! flannel's subnet file.
 
 use std::path::Path;
@@ -8,24 +8,27 @@ use crate::node::snapshot::Snapshot;
 use crate::sys::{NetworkState, Result};
 
 impl Snapshot {
-    /// The inner error says why this process cannot see the node's network.
+    /// Returns the node's links, addresses and routes. The inner error says why this process cannot
+    /// see them.
     pub fn network(&self) -> Result<std::result::Result<&NetworkState, &String>> {
         Ok(self.reads.network.get(&())?.as_ref())
     }
 
-    /// Whether all of the node's files are in sight. Our image has no shell, and only some of them
-    /// mounted.
+    /// Returns true if this process sees all of the node's files, judged by whether it finds
+    /// `/bin/sh` or `/usr/bin/env`. Our image has neither, and has only some of the node's
+    /// directories mounted.
     pub fn is_whole_node(&self) -> bool {
         self.exists("/bin/sh") || self.exists("/usr/bin/env")
     }
 
-    /// Whether a plugin would find this program.
+    /// Returns true if a plugin would find the program `tool`, on the usual search path or on that
+    /// of NixOS.
     pub fn has_tool(&self, tool: &str) -> bool {
         let mut dirs = SEARCH_PATH.split(':').chain(["/run/current-system/sw/bin"]);
         dirs.any(|dir| self.exists(Path::new(dir).join(tool)))
     }
 
-    /// A file that a plugin would read.
+    /// Returns the text that a plugin would read at `path`, or `None` if there is no such file.
     pub fn text(&self, path: &Path) -> Result<Option<String>> {
         let mut bytes = self.content(path)?;
         // On a node /var/run leads to /run, but in a container it need not.
@@ -35,17 +38,21 @@ impl Snapshot {
         Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()))
     }
 
-    /// One that is wrecked is flanneld's to write again, and says nothing about a config.
+    /// Returns flannel's subnet file at `path`, or `None` if it is absent or malformed. A malformed
+    /// file is for flanneld to write again, and says nothing about a config.
     pub fn subnet_file_at(&self, path: &Path) -> Result<Option<SubnetFile>> {
         Ok(self
             .text(path)?
             .and_then(|text| SubnetFile::parse(&text).ok()))
     }
 
+    /// Returns the subnet file that the config's flannel plugin would read, if there is one.
     pub fn subnet_file(&self, config: &NetworkConfig) -> Result<Option<SubnetFile>> {
         cni::subnet_file_path(config).map_or(Ok(None), |path| self.subnet_file_at(&path))
     }
 
+    /// Returns the conflict between the bridge that `config` sets up and the node's links, if there
+    /// is one. Returns `None` if this process cannot see the node's network.
     pub fn clash(&self, config: &NetworkConfig) -> Result<Option<BridgeClash>> {
         let Ok(network) = self.network()? else {
             return Ok(None);
@@ -57,18 +64,21 @@ impl Snapshot {
         ))
     }
 
-    /// A setting such as `net/ipv4/ip_forward`, if the node's `/proc/sys` shows it.
+    /// Returns the value of a sysctl such as `net/ipv4/ip_forward`, if the node's `/proc/sys` shows
+    /// it.
     pub fn sysctl(&self, name: &str) -> Option<String> {
         let text = self.text(&Path::new("/proc/sys").join(name)).ok()??;
         Some(text.trim().into())
     }
 
-    /// Whether a link of this name cannot have an IPv6 address.
+    /// Returns true if a link of this name cannot have an IPv6 address. For a link that does not
+    /// exist yet, the default for new links decides.
     pub fn is_ipv6_off(&self, link: &str) -> bool {
         let setting = |link: &str| self.sysctl(&format!("net/ipv6/conf/{link}/disable_ipv6"));
         match setting(link).or_else(|| setting("default")) {
             Some(value) => value != "0",
-            // It is left out of the kernel, unless no switch at all is in sight.
+            // If only the IPv4 sysctls are there, the kernel has no IPv6. If none is, we cannot
+            // tell.
             None => self.sysctl("net/ipv4/conf/default/forwarding").is_some(),
         }
     }

@@ -1,8 +1,8 @@
-//! Which generation of libcni a runtime has, and what follows for a config.
+//! Which version of libcni a runtime has, and what follows for a config.
 //!
-//! The evidence, strongest first: what containerd says that it is, the version of its settings,
-//! and the cache files of the pods that run. It is looked at only for a config that the
-//! generations run differently, so most runs start no program for it.
+//! The evidence, strongest first, is the release that containerd names, the version of its
+//! settings, and the cache files of the running pods. It is looked at only for a config that the
+//! versions of libcni run differently, so most runs start no program for it.
 
 use super::pods;
 use crate::cni::NetworkConfig;
@@ -16,21 +16,25 @@ pub const NEEDS_LIBCNI_1_2: [u32; 3] = [1, 1, 0];
 pub enum LibcniSupport {
     Yes,
     Unknown,
-    /// With the evidence, as a sentence.
+    /// It cannot. The text is the evidence, as a sentence.
     No(String),
 }
 
+/// Returns the versions that the runtime's libcni may have, by all the evidence.
 pub fn libcni_range(snapshot: &Snapshot, runtime: &Runtime) -> LibcniRange {
-    weigh(snapshot, runtime).0
+    range_with_evidence(snapshot, runtime).0
 }
 
-/// `None` if that cannot be told.
+/// Returns whether the runtime appends drop-ins to a list, or `None` if that cannot be told.
 pub fn merges_drop_ins(snapshot: &Snapshot, runtime: &Runtime) -> Option<bool> {
     libcni_range(snapshot, runtime).is_at_least(Libcni::V1_3)
 }
 
-/// The config with the one CNI version that this runtime calls it with. In doubt that is
-/// `cniVersion`, so that nothing is refused for a version which the runtime may never ask for.
+/// Returns the config with the one CNI version that this runtime calls it with.
+///
+/// libcni follows `cniVersions` from 1.2 on. If the runtime's libcni is not known, `cniVersion` is
+/// used where the config has one, so that nothing is refused for a version which the runtime may
+/// never ask for.
 pub fn with_version_in_use(
     snapshot: &Snapshot,
     runtime: &Runtime,
@@ -48,6 +52,7 @@ pub fn with_version_in_use(
     }
 }
 
+/// Returns whether the runtime's libcni can read results of the config's CNI version.
 pub fn libcni_support(
     snapshot: &Snapshot,
     runtime: &Runtime,
@@ -57,7 +62,7 @@ pub fn libcni_support(
     if !config.ignoring_version_list().is_at_least(NEEDS_LIBCNI_1_2) {
         return LibcniSupport::Yes;
     }
-    let (range, evidence) = weigh(snapshot, runtime);
+    let (range, evidence) = range_with_evidence(snapshot, runtime);
     match range.is_at_least(Libcni::V1_2) {
         Some(true) => LibcniSupport::Yes,
         Some(false) => LibcniSupport::No(evidence),
@@ -65,32 +70,37 @@ pub fn libcni_support(
     }
 }
 
-/// The range, and the evidence for its upper end if it has one.
-fn weigh(snapshot: &Snapshot, runtime: &Runtime) -> (LibcniRange, String) {
+/// Narrows down the version of the runtime's libcni. Returns the range, and a sentence that gives
+/// the evidence for its upper end. The sentence is empty if nothing limits that end.
+fn range_with_evidence(snapshot: &Snapshot, runtime: &Runtime) -> (LibcniRange, String) {
     let by_settings = runtime.libcni;
+    // 1. A plain containerd can be asked for its release. Until it has answered, the settings
+    //    stand.
     if runtime.kind == RuntimeKind::Containerd && runtime.is_installed_plainly() {
         let Some(answer) = snapshot.programs.containerd_release.answer(&()) else {
             return (by_settings, String::new());
         };
         // A program that could not start with these settings is not the one that runs.
         if let Ok(Some(release)) = answer
-            && let generation = Libcni::of_containerd(release.numbers)
-            && generation >= by_settings.oldest
+            && let libcni = Libcni::of_containerd(release.numbers)
+            && libcni >= by_settings.oldest
         {
             let evidence = format!("containerd is {release}");
-            return (LibcniRange::exactly(generation), evidence);
+            return (LibcniRange::exactly(libcni), evidence);
         }
     }
+    // 2. Settings that only a newer release starts with rule out libcni 1.1.
     if by_settings.oldest > Libcni::V1_1 {
         return (by_settings, String::new());
     }
 
-    // podman has a libcni of its own, and shares the cache with a kubelet's runtime.
+    // 3. The format of the cache files shows which libcni wrote them. podman has a libcni of its
+    //    own and shares the cache with a kubelet's runtime, so only this runtime's entries count.
     let mut cached = pods::running_pods(snapshot).unwrap_or_default();
-    cached.retain(|it| it.pod.is_none() == runtime.picks_by_name);
-    if cached.iter().any(|it| it.namespace.is_some()) {
+    cached.retain(|pod| pod.pod.is_none() == runtime.picks_by_name);
+    if cached.iter().any(|pod| pod.namespace.is_some()) {
         (LibcniRange::since(Libcni::V1_2), String::new())
-    } else if cached.iter().any(|it| it.is_of_old_libcni) {
+    } else if cached.iter().any(|pod| pod.is_of_old_libcni) {
         let evidence = "every pod in its cache was set up by a libcni before 1.2 \
             (if the runtime has been upgraded since, start one pod on this node)";
         (LibcniRange::exactly(Libcni::V1_1), evidence.into())

@@ -1,24 +1,22 @@
 //! What the node's runtime makes of a snapshot. Every command asks here, so they cannot disagree.
 //!
-//! Nothing here reads or writes, and each question is decided in one file:
+//! Nothing in this folder does I/O: all that it knows comes from the `Snapshot`. Each question is
+//! decided in one file:
 //!
 //! | question | file |
 //! | --- | --- |
 //! | Which runtime runs the pods? | `runtime.rs` |
-//! | Which libcni does it have, and what can that run? | `libcni.rs` |
-//! | Which configs does it load? | `selection.rs` |
-//! | Which chain does it run for one, with which copy of each plugin? | `chain.rs` |
-//! | Where are a network's leases, and which pods are on it? | `pods.rs` |
-//! | Which namespaces are those pods', and which of them are probed? | `attached.rs` |
-//! | Which other nodes are there, and which of them are probed? | `peers.rs` |
-//! | What does a config meet on the node? | `surroundings.rs` |
-//! | Can a sandbox be fair to it? | `fairness.rs`, `host_port.rs` |
-//! | What would go wrong for pods that have an address? | `flaws.rs` |
-//! | Are our files as declared? | `survey.rs` |
-//! | Where does each other config stand beside ours? | `standing.rs` |
-//! | Why is a config of ours not published yet? | `wait.rs` |
+//! | Which libcni does the runtime have, and what can that libcni run? | `libcni.rs` |
+//! | Which configs does the runtime load? | `selection.rs` |
+//! | Which chain does it run for a config, with which copy of each plugin? | `chain.rs` |
+//! | Where are a network's leases, and which pods are on the network? | `pods.rs` |
+//! | Which links, sysctls and subnet file does a config meet on the node? | `host.rs` |
+//! | What would go wrong for pods that have an address? | `network_conflicts.rs` |
+//! | Which other configs are stale, or in the way of ours? | `foreign_configs.rs` |
+//! | Why is a config of ours not published yet? | this file |
 //!
-//! A change is judged by analysing `Snapshot::after`. Start with `Analysis`, which joins the parts.
+//! A planned change is judged by analysing `Snapshot::after`. Start with `Analysis`, below, which
+//! joins the parts.
 
 mod chain;
 mod foreign_configs;
@@ -57,13 +55,15 @@ use crate::state::{DeclaredConfig, Generation, Record};
 use crate::sys::{Result, parent};
 use runtime::OurFiles;
 
-/// The analysis of one snapshot. Each part is worked out when it is first asked for, so a repair
-/// that needs only the survey reads nothing of the runtime or the pods.
+/// A snapshot, the generation to compare it with, and what the runtime makes of both.
+///
+/// Each part is worked out when it is first asked for, so a repair that needs only to find drift
+/// reads nothing about the runtime or the pods.
 pub struct Analysis {
     pub snapshot: Snapshot,
-    /// What the node is held against, unless that is nothing.
+    /// The generation that the node is compared with. `None` if there is none, or it is empty.
     pub generation: Option<Generation>,
-    /// Where we install, or would.
+    /// The directories that we install into, or would.
     pub bin_dir: PathBuf,
     pub conf_dir: PathBuf,
     detected_runtime: OnceCell<Result<DetectedRuntime>>,
@@ -72,7 +72,8 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    /// The node against its own record.
+    /// Analyses the node against the generation that its record says is installed. If there is
+    /// none, the directories come from this run's settings.
     pub fn of(snapshot: &Snapshot) -> Self {
         match snapshot.stored.record.as_ref().and_then(Record::installed) {
             Some(installed) => Self::against(snapshot, installed),
@@ -80,10 +81,14 @@ impl Analysis {
         }
     }
 
-    /// The node against a generation that it may not have yet.
+    /// Analyses the node against `generation`, which need not be installed yet.
     pub fn against(snapshot: &Snapshot, generation: &Generation) -> Self {
         let dirs = [generation.bin_dir.clone(), generation.conf_dir.clone()];
-        Self::new(snapshot, Some(generation).filter(|it| !it.is_empty()), dirs)
+        Self::new(
+            snapshot,
+            Some(generation).filter(|generation| !generation.is_empty()),
+            dirs,
+        )
     }
 
     pub fn new(
@@ -102,6 +107,7 @@ impl Analysis {
         }
     }
 
+    /// Returns our generation and our directories, which help to detect the runtime.
     pub fn our_files(&self) -> OurFiles<'_> {
         OurFiles {
             generation: self.generation.as_ref(),
@@ -110,17 +116,20 @@ impl Analysis {
         }
     }
 
+    /// Returns the runtime that most likely runs the pods, and how sure that is.
     pub fn detected_runtime(&self) -> Result<&DetectedRuntime> {
-        let choice = self
+        let detected = self
             .detected_runtime
-            .get_or_init(|| runtime::choose(&self.snapshot, self.our_files()));
-        choice.as_ref().map_err(Clone::clone)
+            .get_or_init(|| runtime::detect(&self.snapshot, self.our_files()));
+        detected.as_ref().map_err(Clone::clone)
     }
 
+    /// Returns the runtime that most likely runs the pods.
     pub fn runtime(&self) -> Result<&Runtime> {
         Ok(&self.detected_runtime()?.runtime)
     }
 
+    /// Returns the configs that the runtime loads from its own conf dir, which may not be ours.
     pub fn loaded_configs(&self) -> Result<&LoadedConfigs> {
         let selection = self
             .loaded_configs
@@ -128,7 +137,8 @@ impl Analysis {
         selection.as_ref().map_err(Clone::clone)
     }
 
-    /// The chains that give a new pod its network. Multus's own is replaced by what it leads to.
+    /// Returns the chains that give a new pod its network. A chain of Multus is replaced by the
+    /// chain that Multus hands the pod on to.
     pub fn live_chains(&self) -> Result<Vec<Chain>> {
         let (runtime, selection) = (self.runtime()?, self.loaded_configs()?);
         let mut chains = Vec::new();
@@ -148,9 +158,14 @@ impl Analysis {
         Ok(chains)
     }
 
-    /// The live networks, and those that we have published, which pods may be on all the same.
+    /// Returns the networks that pods may be on: those that we have published, whether or not the
+    /// runtime loads them, and those of the live chains.
     pub fn networks_in_use(&self) -> Result<Vec<Arc<NetworkConfig>>> {
-        let published = self.snapshot.stored.current().filter(|it| it.publishes());
+        let published = self
+            .snapshot
+            .stored
+            .current()
+            .filter(|current| current.publishes());
         let recorded = published.into_iter().flat_map(Generation::configs);
         let live = self.live_chains()?.into_iter().map(|chain| chain.config);
         Ok(recorded
@@ -159,13 +174,16 @@ impl Analysis {
             .collect())
     }
 
-    /// The copy of a plugin that the runtime calls.
+    /// Returns the copy of the plugin `name` that the runtime calls, or `None` if it finds none.
     pub fn plugin(&self, name: &str) -> Result<Option<Program>> {
-        chain::plugin(&self.snapshot, &self.runtime()?.bin_dirs, name)
+        chain::find_plugin(&self.snapshot, &self.runtime()?.bin_dirs, name)
     }
 
-    /// The copy that a config of ours is judged with. A runtime that does not look in our bin dir
-    /// gets a warning of its own, and may be about to be told of it.
+    /// Returns the copy of the plugin `name` with which a config of ours is judged.
+    ///
+    /// That is the copy which the runtime calls, provided that the runtime looks in our bin dir.
+    /// Otherwise it is the copy in our bin dir, because such a runtime gets a warning of its own,
+    /// and may be about to be pointed there.
     pub fn plugin_for_ours(&self, name: &str) -> Result<Option<Program>> {
         if self.runtime()?.bin_dirs.contains(&self.bin_dir) {
             self.plugin(name)
@@ -174,23 +192,26 @@ impl Analysis {
         }
     }
 
-    /// In doubt it is, which never retires a config or forgets an entry.
+    /// Returns true if the plugin is declared, or is in our bin dir or one of the runtime's. A read
+    /// error also gives true, because false would let us retire a config or forget an entry that
+    /// uses it.
     pub fn is_installed(&self, name: &str) -> bool {
         let is_declared = self
             .generation
             .as_ref()
-            .is_some_and(|it| it.plugin_named(name).is_some());
+            .is_some_and(|generation| generation.plugin_named(name).is_some());
         is_declared
             || !matches!(self.snapshot.program(&self.bin_dir.join(name)), Ok(None))
             || !matches!(self.plugin(name), Ok(None))
     }
 
-    /// Where each config of our conf dir stands beside our conflist.
+    /// Returns each config of our conf dir with its relation to our conflist. The result is empty
+    /// if we have no conflist.
     pub fn classified_configs(&self) -> &ClassifiedConfigs {
         self.classified_configs
             .get_or_init(|| match &self.generation {
                 Some(ours) if ours.conflist().is_some() => {
-                    // The survey reports a conf dir that cannot be listed.
+                    // The check for drift reports a conf dir that cannot be listed.
                     let files = self.load_order().unwrap_or_default();
                     foreign_configs::classify_configs(&self.snapshot, ours, &files, &|name| {
                         self.is_installed(name)
@@ -200,7 +221,8 @@ impl Analysis {
             })
     }
 
-    /// The configs of our conf dir. The runtime is looked into only if it decides about one.
+    /// Returns the configs of our conf dir in load order. The runtime is detected only if a config
+    /// gets all its plugins from drop-ins, since only then does validity depend on the runtime.
     pub fn load_order(&self) -> Result<Vec<Rc<ConfigFile>>> {
         let files = self.snapshot.load_order(&self.conf_dir)?;
         if files.iter().any(|file| file.is_filled_by_drop_ins()) {
@@ -210,7 +232,7 @@ impl Analysis {
         }
     }
 
-    /// One config, as `load_order` has it.
+    /// Returns the config at `path`, valid or invalid just as `load_order` would return it.
     pub fn config(&self, path: &Path) -> Rc<ConfigFile> {
         let file = self.snapshot.config(path);
         if file.is_filled_by_drop_ins()
@@ -221,11 +243,15 @@ impl Analysis {
         file
     }
 
-    /// Whether the runtime's own libcni runs a config of ours. Multus has another, and only the
-    /// thin kind passes the config's version on to the runtime.
+    /// Returns true if the runtime's own libcni handles this config of ours.
+    ///
+    /// The runtime must read our conf dir, and the config must be our conflist unless the runtime
+    /// picks networks by name. A loaded Multus has a libcni of its own, so it gives false. The
+    /// exception is thin Multus, which passes the config's version on to the runtime.
     pub fn is_run_by_runtime(&self, config: &DeclaredConfig) -> Result<bool> {
         let runtime = self.runtime()?;
-        if runtime.conf_dir != self.conf_dir || !(config.is_conflist || runtime.picks_by_name) {
+        let can_be_picked = config.is_conflist || runtime.picks_by_name;
+        if runtime.conf_dir != self.conf_dir || !can_be_picked {
             return Ok(false);
         }
         let loaded = self
@@ -237,28 +263,30 @@ impl Analysis {
         Ok(multuses.all(|multus| matches!(multus.target(), MultusTarget::Copy(_))))
     }
 
-    /// Whether the runtime would stop at `file`, and so not get to `later`.
+    /// Returns true if the runtime would stop at `file`, and so never reach the config `later`,
+    /// which sorts after it. Returns false if the runtime cannot be detected.
     pub fn stops_at(&self, file: &ConfigFile, later: &NetworkConfig) -> bool {
         self.runtime().is_ok_and(|runtime| {
             runtime.conf_dir == parent(&file.path)
                 && selection::is_chosen_by_order(runtime, later)
-                && !selection::passes_over(&self.snapshot, runtime, file)
+                && !selection::skips_config(&self.snapshot, runtime, file)
         })
     }
 
-    /// The config that wins over ours once the stale ones are gone.
+    /// Returns the config that the runtime would use instead of our conflist once the stale configs
+    /// are retired, and what kind of obstacle it is. Returns `None` if ours would be reached.
     pub fn shadow(&self) -> Option<(&Rc<ConfigFile>, ShadowKind)> {
         let (_, ours) = self.generation.as_ref()?.conflist()?;
-        let standings = self.classified_configs();
-        // On most nodes there is none, whatever the runtime.
-        if !standings
+        let classified = self.classified_configs();
+        // Most nodes have no shadowing config, and then the runtime need not be detected.
+        if !classified
             .iter()
-            .any(|(_, it)| matches!(it, ConfigClass::Shadowing(_)))
+            .any(|(_, class)| matches!(class, ConfigClass::Shadowing(_)))
         {
             return None;
         }
-        for (file, standing) in standings {
-            match standing {
+        for (file, class) in classified {
+            match class {
                 ConfigClass::Stale(_) => {}
                 ConfigClass::Front | ConfigClass::Shadowing(_)
                     if !self.stops_at(file, &ours.network) => {}
@@ -269,7 +297,7 @@ impl Analysis {
         None
     }
 
-    /// What the first of our unpublished configs still waits for.
+    /// Returns what keeps our configs from being published, or `None` if nothing does.
     pub fn wait(&self) -> Result<Option<WaitReason>> {
         match self.wait_of_templates() {
             None => self.wait_of_configs(),
@@ -277,12 +305,17 @@ impl Analysis {
         }
     }
 
+    /// Returns the vars file that our templates wait for, if it is still missing or empty.
     pub fn wait_of_templates(&self) -> Option<WaitReason> {
         let file = &self.generation.as_ref()?.unfilled.as_ref()?.vars_file;
         (!self.snapshot.has_content(file)).then(|| WaitReason::Values(file.clone()))
     }
 
-    /// Only the first publication waits. A clash puts it off, since refusing would keep flanneld
+    /// Returns what the first publication of our configs waits for: the file that
+    /// `--conflist-after` names, and then the end of any new bridge clash. Later publications never
+    /// wait.
+    ///
+    /// A clash delays the publication instead of failing it, because a failure would keep flanneld
     /// from starting, and the node may yet be put right.
     pub fn wait_of_configs(&self) -> Result<Option<WaitReason>> {
         let Some(
@@ -307,6 +340,8 @@ impl Analysis {
         Ok(None)
     }
 
+    /// Returns true if a network that is in use has this same clash, so that a new config with it
+    /// makes nothing worse.
     pub fn has_clash_already(&self, clash: &BridgeClash) -> Result<bool> {
         for network in self.networks_in_use()? {
             if self.snapshot.clash(&network)?.as_ref() == Some(clash) {
@@ -316,25 +351,26 @@ impl Analysis {
         Ok(false)
     }
 
-    /// Whether a file is one of the generation's.
+    /// Returns true if `path` is one of the generation's files.
     pub fn is_declared(&self, path: &Path) -> bool {
         self.generation
             .as_ref()
-            .is_some_and(|it| it.files.contains_key(path))
+            .is_some_and(|generation| generation.files.contains_key(path))
     }
 }
 
+/// Why a config of ours is not published yet.
 #[derive(Clone, Debug, PartialEq)]
 pub enum WaitReason {
-    /// For the file that `--conflist-after` names.
+    /// It waits for the file that `--conflist-after` names.
     After(PathBuf),
-    /// For the vars file that its template is filled in from.
+    /// It waits for the vars file from which its template is filled in.
     Values(PathBuf),
-    /// For a link of the node to be out of its way.
+    /// It waits for a link of the node to be out of its way.
     Clash(BridgeClash),
 }
 
-/// It completes the sentence "it is not published ...".
+/// The text completes the sentence "it is not published ...".
 impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

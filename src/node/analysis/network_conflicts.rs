@@ -13,13 +13,16 @@ use crate::sys::{Link, NetworkState, Result};
 /// there too, and the kernel then tells each sender.
 pub const VXLAN_OVERHEAD: u32 = 50;
 
+/// A way in which a config does not fit the node's network. Its text describes the harm.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NetworkConflict {
+    /// The pods' MTU is larger than the path between nodes can carry.
     MtuTooLarge {
         mtu: u32,
+        /// The largest MTU that would fit.
         fitting: u32,
-        /// What carries no more than that.
-        narrows: String,
+        /// The link or path that sets this limit, in words for the message.
+        bottleneck: String,
     },
     /// The pods' addresses are also those of a network that the node is on.
     RangeOverlap {
@@ -29,45 +32,52 @@ pub enum NetworkConflict {
     },
 }
 
+/// Returns the conflicts between `config` and the node's network: too large an MTU for flannel, and
+/// pod ranges that overlap a network of the node.
 pub fn network_conflicts(
     snapshot: &Snapshot,
     config: &NetworkConfig,
 ) -> Result<Vec<NetworkConflict>> {
     let subnet_file = snapshot.subnet_file(config)?;
-    let unseen = NetworkState::default();
-    let network = snapshot.network()?.unwrap_or(&unseen);
+    let empty = NetworkState::default();
+    let network = snapshot.network()?.unwrap_or(&empty);
     let interfaces = interfaces(config, subnet_file.as_ref());
 
-    let mut flaws = Vec::new();
-    // A later entry, such as `tuning`, has the last word.
+    let mut conflicts = Vec::new();
+    // The last entry that sets an MTU, such as `tuning`, has the last word.
     if config.flannel().is_some()
         && let Some(mtu) = interfaces.iter().rev().find_map(Interface::mtu)
-        && let Some((fitting, narrows)) = widest_between_nodes(network, subnet_file.as_ref())
+        && let Some((fitting, bottleneck)) = path_mtu_between_nodes(network, subnet_file.as_ref())
         && mtu > fitting
-        && !fits_past_the_tunnels(snapshot, network, subnet_file.as_ref(), mtu)?
+        && !fits_without_tunnels(snapshot, network, subnet_file.as_ref(), mtu)?
     {
-        flaws.push(NetworkConflict::MtuTooLarge {
+        conflicts.push(NetworkConflict::MtuTooLarge {
             mtu,
             fitting,
-            narrows,
+            bottleneck,
         });
     }
-    for interface in interfaces.iter().filter(|it| it.is_gateway()) {
-        flaws.extend(overlap(interface, subnet_file.as_ref(), network));
+    for interface in interfaces.iter().filter(|interface| interface.is_gateway()) {
+        conflicts.extend(range_overlap(interface, subnet_file.as_ref(), network));
     }
-    Ok(flaws)
+    Ok(conflicts)
 }
 
-/// The tunnels that carry this node's subnet. One that a former back end has left has another
-/// address or none, so it counts only if there is no better one.
+/// Returns flannel's tunnels that carry this node's subnets: those that are up and have an address
+/// in one. A tunnel that a former back end has left has another address or none. If there are fewer
+/// such tunnels than subnets, all of flannel's tunnels are returned.
 pub fn tunnels_in_use<'a>(network: &'a NetworkState, file: &SubnetFile) -> Vec<&'a Link> {
     let all: Vec<&Link> = network
         .links
         .iter()
-        .filter(|it| it.is_flannel_tunnel())
+        .filter(|link| link.is_flannel_tunnel())
         .collect();
     let has_own_address = |link: &&Link| {
-        let is_own = |address: &IpNet| file.subnets.iter().any(|it| it.contains(&address.addr()));
+        let is_own = |address: &IpNet| {
+            file.subnets
+                .iter()
+                .any(|subnet| subnet.contains(&address.addr()))
+        };
         link.is_up && link.addresses.iter().any(is_own)
     };
     let own: Vec<&Link> = all.iter().copied().filter(has_own_address).collect();
@@ -78,8 +88,9 @@ pub fn tunnels_in_use<'a>(network: &'a NetworkState, file: &SubnetFile) -> Vec<&
     }
 }
 
-/// The largest packet that reaches another node, as far as this node can tell, and what limits it.
-fn widest_between_nodes(
+/// Returns the size of the largest packet that reaches another node, as far as this node can tell,
+/// and words for what limits it. `file` is flannel's subnet file, if flanneld has written it.
+fn path_mtu_between_nodes(
     network: &NetworkState,
     file: Option<&SubnetFile>,
 ) -> Option<(u32, String)> {
@@ -90,14 +101,14 @@ fn widest_between_nodes(
             .links
             .iter()
             .filter(has_address)
-            .max_by_key(|it| it.mtu)?;
+            .max_by_key(|link| link.mtu)?;
         return Some((
             widest.mtu,
             format!("the node's widest link, {},", widest.name),
         ));
     };
 
-    let through = |tunnel: &Link| match network.link_at(tunnel.carrier.or(network.uplink)) {
+    let limit_through = |tunnel: &Link| match network.link_at(tunnel.carrier.or(network.uplink)) {
         Some(carrier) if tunnel.kind == "vxlan" => {
             let fitting = carrier.mtu.saturating_sub(VXLAN_OVERHEAD);
             (fitting, format!("{} over {}", tunnel.name, carrier.name))
@@ -107,32 +118,36 @@ fn widest_between_nodes(
     let by_flanneld = (file.mtu > 0).then(|| (file.mtu, "flanneld's path between nodes".into()));
     tunnels_in_use(network, file)
         .into_iter()
-        .map(through)
+        .map(limit_through)
         .max()
         .or(by_flanneld)
 }
 
-/// A move to host-gw leaves the old tunnel with its address. Only the routes show that it is idle.
-fn fits_past_the_tunnels(
+/// Returns true if flanneld allows `mtu`, and there are routes to other nodes of which none uses a
+/// tunnel. A move to host-gw leaves the old tunnel with its address, so only the routes show that
+/// it is idle.
+fn fits_without_tunnels(
     snapshot: &Snapshot,
     network: &NetworkState,
     file: Option<&SubnetFile>,
     mtu: u32,
 ) -> Result<bool> {
-    let Some(file) = file.filter(|it| mtu <= it.mtu) else {
+    let Some(file) = file.filter(|file| mtu <= file.mtu) else {
         return Ok(false);
     };
     let question = (file.networks.clone(), Vec::new());
     let routes = &snapshot.reads.peer_tables.get(&question)?.routes;
     let mut links = routes
         .iter()
-        .filter_map(|it| network.link_at(Some(it.link)));
+        .filter_map(|route| network.link_at(Some(route.link)));
     Ok(!routes.is_empty() && !links.any(Link::is_flannel_tunnel))
 }
 
-/// A network that is wider than the range loses only the hosts that it may have there, so that
-/// counts only if the node itself is one.
-fn overlap(
+/// Returns a conflict if one of the node's own LAN addresses lies in a pod range of `interface`.
+///
+/// A LAN that is wider than the range loses only the hosts that it may have inside the range. So
+/// that counts only if the node itself is such a host.
+fn range_overlap(
     interface: &Interface<'_>,
     file: Option<&SubnetFile>,
     network: &NetworkState,
@@ -144,14 +159,14 @@ fn overlap(
     };
     let pod_ranges: Vec<IpNet> = ranges
         .iter()
-        .map(|it| it.subnet)
+        .map(|range| range.subnet)
         .chain(clusters.iter().copied())
         .collect();
 
     let is_lan = |link: &Link, address: &IpNet| {
         let is_for_pods = link.is_flannel_tunnel()
             || link.is_bridge()
-            || ranges.iter().any(|it| it.gateway == address.addr());
+            || ranges.iter().any(|range| range.gateway == address.addr());
         let is_network = address.prefix_len() < address.max_prefix_len();
         if network.uplink == Some(link.index) {
             interface.bridge() != Some(&link.name)
@@ -160,10 +175,15 @@ fn overlap(
         }
     };
     network.links.iter().find_map(|link| {
-        let mut lans = link.addresses.iter().filter(|it| is_lan(link, it));
+        let mut lans = link
+            .addresses
+            .iter()
+            .filter(|address| is_lan(link, address));
         lans.find_map(|address| {
             Some(NetworkConflict::RangeOverlap {
-                range: *pod_ranges.iter().find(|it| it.contains(&address.addr()))?,
+                range: *pod_ranges
+                    .iter()
+                    .find(|range| range.contains(&address.addr()))?,
                 link: link.name.clone(),
                 network: address.trunc(),
             })
@@ -172,7 +192,8 @@ fn overlap(
 }
 
 impl NetworkConflict {
-    /// Whether a node that has `earlier` is no worse off with this.
+    /// Returns true if a node that has the conflict `earlier` is no worse off with this one: the
+    /// MTU is no larger, or the overlap is with the same network.
     pub fn is_no_worse_than(&self, earlier: &Self) -> bool {
         match (self, earlier) {
             (Self::MtuTooLarge { mtu, .. }, Self::MtuTooLarge { mtu: before, .. }) => mtu <= before,
@@ -193,10 +214,10 @@ impl fmt::Display for NetworkConflict {
             Self::MtuTooLarge {
                 mtu,
                 fitting,
-                narrows,
+                bottleneck,
             } => write!(
                 f,
-                "pods have an MTU of {mtu}, and {narrows} carries only {fitting}, so large packets vanish"
+                "pods have an MTU of {mtu}, and {bottleneck} carries only {fitting}, so large packets vanish"
             ),
             Self::RangeOverlap {
                 range,

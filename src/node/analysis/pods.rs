@@ -9,7 +9,8 @@ use crate::sys::{Result, parent};
 
 const DEFAULT_DATA_DIR: &str = "/var/lib/cni/networks";
 
-/// Where host-local notes the addresses that it hands out for this network.
+/// Returns the directory in which host-local records the addresses that it hands out for this
+/// network.
 pub fn lease_dir(config: &NetworkConfig) -> PathBuf {
     let mut named = config
         .plugins
@@ -21,11 +22,13 @@ pub fn lease_dir(config: &NetworkConfig) -> PathBuf {
     Path::new(data_dir).join(config.name())
 }
 
-/// Whether each knows of the addresses that the other has handed out.
-pub fn share_leases(snapshot: &Snapshot, a: &NetworkConfig, b: &NetworkConfig) -> bool {
-    snapshot.is_same_dir(&lease_dir(a), &lease_dir(b))
+/// Returns true if two networks keep their leases in one directory, so that neither hands out an
+/// address that the other has.
+pub fn share_leases(snapshot: &Snapshot, first: &NetworkConfig, second: &NetworkConfig) -> bool {
+    snapshot.is_same_dir(&lease_dir(first), &lease_dir(second))
 }
 
+/// Returns the addresses that host-local has handed out on this network.
 pub fn leases(snapshot: &Snapshot, config: &NetworkConfig) -> Result<Vec<IpAddr>> {
     let names = snapshot.reads.names.get(&lease_dir(config))?;
     Ok(names
@@ -34,33 +37,40 @@ pub fn leases(snapshot: &Snapshot, config: &NetworkConfig) -> Result<Vec<IpAddr>
         .collect())
 }
 
-/// How many pods the runtime may yet tear down on a network, by whichever trace shows more.
+/// Returns how many pods the runtime may yet tear down on a network: the number of its entries in
+/// libcni's cache, or of its leases, whichever is greater.
 pub fn count_pods_on(snapshot: &Snapshot, config: &NetworkConfig) -> Result<usize> {
     let attachments = snapshot.reads.attachments.get(&())?;
-    let attached = attachments.iter().filter(|it| it.network == config.name());
+    let attached = attachments
+        .iter()
+        .filter(|attachment| attachment.network == config.name());
     Ok(attached.count().max(leases(snapshot, config)?.len()))
 }
 
-/// Without those whose network namespace is gone, as after a crash. One that is out of sight is not
-/// gone.
+/// Returns the entries of libcni's cache, except those whose network namespace is gone, as after a
+/// crash. A namespace in a directory that this process cannot see does not count as gone.
 pub fn running_pods(snapshot: &Snapshot) -> Result<Vec<&Attachment>> {
-    let is_in_sight =
+    let is_visible =
         |namespace: &Path| snapshot.is_whole_node() || snapshot.exists(parent(namespace));
-    let is_gone = |it: &Attachment| {
-        it.is_namespace_missing && it.namespace.as_deref().is_some_and(is_in_sight)
+    let is_gone = |attachment: &Attachment| {
+        attachment.is_namespace_missing && attachment.namespace.as_deref().is_some_and(is_visible)
     };
     let attachments = snapshot.reads.attachments.get(&())?;
-    Ok(attachments.iter().filter(|it| !is_gone(it)).collect())
+    Ok(attachments
+        .iter()
+        .filter(|attachment| !is_gone(attachment))
+        .collect())
 }
 
-/// What cannot be read is no sign of a pod.
+/// Returns true if a running pod is attached to the network of this name. An unreadable cache gives
+/// false.
 pub fn any_pod_runs_on(snapshot: &Snapshot, network: &str) -> bool {
-    running_pods(snapshot).is_ok_and(|all| all.iter().any(|it| it.network == network))
+    running_pods(snapshot).is_ok_and(|pods| pods.iter().any(|pod| pod.network == network))
 }
 
-/// Whether containers that are no pods of Kubernetes are on it, as podman's are. If the cache
-/// cannot be read, they may be.
+/// Returns true if containers outside Kubernetes, such as podman's, may be on the network of this
+/// name. An unreadable cache gives true.
 pub fn may_serve_other_containers(snapshot: &Snapshot, network: &str) -> bool {
-    let is_others = |it: &&Attachment| it.pod.is_none() && it.network == network;
-    running_pods(snapshot).map_or(true, |all| all.iter().any(is_others))
+    let is_outside_kubernetes = |pod: &&Attachment| pod.pod.is_none() && pod.network == network;
+    running_pods(snapshot).map_or(true, |pods| pods.iter().any(is_outside_kubernetes))
 }

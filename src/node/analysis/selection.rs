@@ -7,40 +7,45 @@ use crate::cni::{ConfigError, NetworkConfig};
 use crate::node::snapshot::{ConfigContent, ConfigFile, Runtime, Snapshot};
 use crate::sys::{Result, text};
 
-/// Of networks that are picked by name, so many are looked into.
+/// The most configs that count as loaded for a runtime that picks networks by name.
 const MAX_BY_NAME: usize = 32;
 
+/// Which configs a runtime loads from its conf dir, and why.
 #[derive(Clone, Debug, Default)]
 pub struct LoadedConfigs {
     /// The whole conf dir, in load order.
     pub files: Vec<Rc<ConfigFile>>,
-    /// Each pod joins all of these, or one of them if it picks by name.
+    /// The configs that the runtime loads. Each pod joins all of them, or just one if the runtime
+    /// picks networks by name.
     pub loaded: Vec<Rc<ConfigFile>>,
-    /// The file that keeps the runtime from loading any.
+    /// The invalid file that keeps the runtime from loading any config.
     pub blocker: Option<Rc<ConfigFile>>,
+    /// Why the runtime loads these, in words for the operator.
     pub reason: String,
 }
 
+/// Works out which configs of its conf dir `runtime` loads.
 pub fn select_configs(snapshot: &Snapshot, runtime: &Runtime) -> Result<LoadedConfigs> {
     let files = chain::load_order(snapshot, runtime, &runtime.conf_dir)?;
     let selection = if files.is_empty() {
-        LoadedConfigs::loading(&[], "there is no config".into())
+        LoadedConfigs::with_loaded(&[], "there is no config".into())
     } else if runtime.picks_by_name {
         let reason = "networks are picked by name".into();
         let named = files.iter().filter(|file| file.valid().is_some());
-        LoadedConfigs::loading(
+        LoadedConfigs::with_loaded(
             &named.take(MAX_BY_NAME).cloned().collect::<Vec<_>>(),
             reason,
         )
     } else if runtime.kind.skips_unusable_configs() {
-        first_usable(snapshot, runtime, &files)
+        select_first_usable(snapshot, runtime, &files)
     } else {
-        as_containerd(runtime, &files)
+        select_as_containerd(runtime, &files)
     };
     Ok(LoadedConfigs { files, ..selection })
 }
 
-/// Whether `config` is used if nothing sorts ahead of it, and only then.
+/// Returns true if the order of the files decides whether the runtime uses `config`. It does not if
+/// the runtime picks networks by name, or is set to use only another network.
 pub fn is_chosen_by_order(runtime: &Runtime, config: &NetworkConfig) -> bool {
     let is_wanted = runtime
         .default_network
@@ -49,9 +54,9 @@ pub fn is_chosen_by_order(runtime: &Runtime, config: &NetworkConfig) -> bool {
     is_wanted && !runtime.picks_by_name
 }
 
-/// Whether the runtime goes on to the next file as if this one were not there. containerd never
-/// does. CRI-O and cri-dockerd pass over a config that is invalid, or that its plugins cannot run.
-pub fn passes_over(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -> bool {
+/// Returns true if the runtime goes on to the next file as if `file` were not there. containerd
+/// never does. CRI-O and cri-dockerd skip a config that is invalid, or that its plugins cannot run.
+pub fn skips_config(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -> bool {
     if !runtime.kind.skips_unusable_configs() {
         return false;
     }
@@ -59,14 +64,15 @@ pub fn passes_over(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) ->
         (ConfigContent::Valid(config), Some(wanted)) if config.name() != wanted => true,
         (ConfigContent::Valid(_), _) => fails_validation(snapshot, runtime, file),
         (_, Some(_)) => true,
-        // It names a nameless single config after its file.
+        // The runtime names a nameless single config after its file, and skips only a list.
         (ConfigContent::Invalid(ConfigError::NoName), None) => file.is_list(),
-        (_, None) => !parses(file),
+        (_, None) => !may_parse(file),
     }
 }
 
-/// Each plugin that the chain names must be there, and list its version. What cannot be read or
-/// asked counts as working.
+/// Returns true if a runtime that validates configs would reject `file`. To pass, no drop-in may be
+/// known to break it, and each plugin must be there, run, and list the config's CNI version. What
+/// we cannot read or ask counts as working.
 fn fails_validation(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -> bool {
     let chain = match chain::runtime_chain(snapshot, runtime, file) {
         Ok(Some(chain)) => chain,
@@ -74,7 +80,7 @@ fn fails_validation(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -
         Err(_) => return false,
     };
     let versions = chain.config.versions();
-    let cannot_run = |name: &str| match chain::plugin(snapshot, &runtime.bin_dirs, name) {
+    let cannot_run = |name: &str| match chain::find_plugin(snapshot, &runtime.bin_dirs, name) {
         Ok(Some(program)) => match snapshot.programs.versions.answer(&program) {
             Some(Ok(answer)) => answer.is_failure() || answer.lacks(&versions).is_some(),
             _ => false,
@@ -86,42 +92,51 @@ fn fails_validation(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -
     is_broken || chain.config.types().any(cannot_run)
 }
 
-/// A bad network name fails each pod, but not the loading. What we cannot read, the runtime may.
-fn parses(file: &ConfigFile) -> bool {
+/// Returns true if the runtime may be able to parse `file`. A bad network name gives true, because
+/// it fails each pod but not the loading. So does a file that we cannot read, since the runtime
+/// may.
+fn may_parse(file: &ConfigFile) -> bool {
     match &file.reading {
         ConfigContent::Invalid(fault) => matches!(fault, ConfigError::BadName(_)),
         reading => !matches!(reading, ConfigContent::BeingWritten),
     }
 }
 
-fn as_containerd(runtime: &Runtime, files: &[Rc<ConfigFile>]) -> LoadedConfigs {
+/// Selects configs as containerd does: it loads the first `max_configs` files without checking
+/// their plugins, and loads none at all if one of those does not parse.
+fn select_as_containerd(runtime: &Runtime, files: &[Rc<ConfigFile>]) -> LoadedConfigs {
     let wanted = &files[..files.len().min(runtime.max_configs)];
-    let Some(place) = wanted.iter().position(|file| !parses(file)) else {
+    let Some(index) = wanted.iter().position(|file| !may_parse(file)) else {
         let reason = match wanted.len() {
             1 => "it sorts first, and plugins are not checked".into(),
             count => {
                 format!("max_conf_num has it load {count} configs, and plugins are not checked")
             }
         };
-        return LoadedConfigs::loading(wanted, reason);
+        return LoadedConfigs::with_loaded(wanted, reason);
     };
 
-    let name = wanted[place].name();
-    let reason = match place {
+    let name = wanted[index].name();
+    let reason = match index {
         0 => format!("{name} sorts first and is invalid, and it tries no other"),
         _ => format!("max_conf_num has it load {name} too, which is invalid"),
     };
     LoadedConfigs {
-        blocker: Some(wanted[place].clone()),
-        ..LoadedConfigs::loading(&[], reason)
+        blocker: Some(wanted[index].clone()),
+        ..LoadedConfigs::with_loaded(&[], reason)
     }
 }
 
-fn first_usable(snapshot: &Snapshot, runtime: &Runtime, files: &[Rc<ConfigFile>]) -> LoadedConfigs {
-    let place = files
+/// Selects a config as CRI-O and cri-dockerd do: they load the first file that they do not skip.
+fn select_first_usable(
+    snapshot: &Snapshot,
+    runtime: &Runtime,
+    files: &[Rc<ConfigFile>],
+) -> LoadedConfigs {
+    let index = files
         .iter()
-        .position(|file| !passes_over(snapshot, runtime, file));
-    let (skipped, rest) = files.split_at(place.unwrap_or(files.len()));
+        .position(|file| !skips_config(snapshot, runtime, file));
+    let (skipped, rest) = files.split_at(index.unwrap_or(files.len()));
     let reason = match &runtime.default_network {
         Some(name) => {
             format!("cni_default_network has it use only a working config named {name:?}")
@@ -134,11 +149,13 @@ fn first_usable(snapshot: &Snapshot, runtime: &Runtime, files: &[Rc<ConfigFile>]
             format!("it skips what is invalid or lacks a plugin that can run it ({names})")
         }
     };
-    LoadedConfigs::loading(rest.get(..1).unwrap_or_default(), reason)
+    LoadedConfigs::with_loaded(rest.get(..1).unwrap_or_default(), reason)
 }
 
 impl LoadedConfigs {
-    fn loading(loaded: &[Rc<ConfigFile>], reason: String) -> Self {
+    /// Makes a result with the configs `loaded`, no blocker, and `files` left for the caller to
+    /// fill in.
+    fn with_loaded(loaded: &[Rc<ConfigFile>], reason: String) -> Self {
         Self {
             loaded: loaded.to_vec(),
             reason,
@@ -146,8 +163,8 @@ impl LoadedConfigs {
         }
     }
 
-    /// The valid configs that pods get. If there is none, the one that they will get once whatever
-    /// is in its way has been put right.
+    /// Returns the valid configs that pods get. If the runtime loads none, returns the first valid
+    /// config, which pods will get once whatever is in its way has been put right.
     pub fn in_effect(&self) -> Vec<&Rc<ConfigFile>> {
         let is_valid = |file: &&Rc<ConfigFile>| file.valid().is_some();
         let loaded: Vec<_> = self.loaded.iter().filter(is_valid).collect();

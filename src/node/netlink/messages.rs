@@ -1,4 +1,7 @@
-//! Turns the kernel's replies into plain values.
+//! The bytes of netlink messages: parses the kernel's replies, and builds the parts of requests.
+//!
+//! A message's body is a fixed header followed by attributes. Each `parse_` function takes one
+//! body, and returns `None` if it is malformed or describes something that we do not need.
 
 use std::net::IpAddr;
 
@@ -7,7 +10,8 @@ use nix::libc;
 
 use crate::sys::{GatewayRoute, Hop, Link, Neighbour, Vxlan};
 
-/// The lengths of the headers of a message, and of its link, address, route, neighbour or table.
+/// The length in bytes of a message's own header. The constants below give that of the fixed header
+/// in a body about a link, an address, a route, a neighbour or an nftables table.
 pub const HEADER: usize = 16;
 pub const LINK_HEADER: usize = 16;
 pub const ADDRESS_HEADER: usize = 8;
@@ -33,6 +37,7 @@ pub struct NftTable {
     pub base_chains: Vec<String>,
 }
 
+/// A unicast route. `link` is the index of the link that it leaves by.
 pub struct Route {
     pub destination: IpNet,
     pub table: u8,
@@ -41,6 +46,7 @@ pub struct Route {
     pub gateway: Option<IpAddr>,
 }
 
+/// Parses an nftables table of a family that sees routed packets.
 pub fn parse_table(body: &[u8]) -> Option<NftTable> {
     let family = match i32::from(*body.first()?) {
         libc::NFPROTO_INET => "inet",
@@ -48,47 +54,52 @@ pub fn parse_table(body: &[u8]) -> Option<NftTable> {
         libc::NFPROTO_IPV6 => "ip6",
         _ => return None,
     };
-    let name = find(body.get(TABLE_HEADER..)?, NFTA_TABLE_NAME)?;
+    let name = find_attribute(body.get(TABLE_HEADER..)?, NFTA_TABLE_NAME)?;
     Some(NftTable {
         family,
-        name: string(name),
+        name: parse_string(name),
         base_chains: Vec::new(),
     })
 }
 
-/// Its table and its name. A chain's message names the table as the table's own does.
+/// Parses an nftables chain that has a hook, and returns its table and its name. A chain's message
+/// names the table in the same way as the table's own message does.
 pub fn parse_base_chain(body: &[u8]) -> Option<(NftTable, String)> {
-    let all = body.get(TABLE_HEADER..)?;
-    find(all, NFTA_CHAIN_HOOK)?;
-    Some((parse_table(body)?, string(find(all, NFTA_CHAIN_NAME)?)))
+    let attrs = body.get(TABLE_HEADER..)?;
+    find_attribute(attrs, NFTA_CHAIN_HOOK)?;
+    Some((
+        parse_table(body)?,
+        parse_string(find_attribute(attrs, NFTA_CHAIN_NAME)?),
+    ))
 }
 
+/// Parses a link. Its addresses and routes come in other messages, and are left empty.
 pub fn parse_link(body: &[u8]) -> Option<Link> {
-    let all = body.get(LINK_HEADER..)?;
-    let info = find(all, libc::IFLA_LINKINFO).unwrap_or_default();
-    let kind = find(info, libc::IFLA_INFO_KIND)
-        .map(string)
+    let attrs = body.get(LINK_HEADER..)?;
+    let info = find_attribute(attrs, libc::IFLA_LINKINFO).unwrap_or_default();
+    let kind = find_attribute(info, libc::IFLA_INFO_KIND)
+        .map(parse_string)
         .unwrap_or_default();
     let vxlan = if kind == "vxlan" {
-        find(info, libc::IFLA_INFO_DATA)
+        find_attribute(info, libc::IFLA_INFO_DATA)
     } else {
         None
     };
-    let properties = find(all, libc::IFLA_PROP_LIST).unwrap_or_default();
-    let as_port = find(info, libc::IFLA_INFO_SLAVE_DATA).unwrap_or_default();
-    let other_end = find(all, libc::IFLA_LINK).and_then(|index| u32_at(index, 0));
+    let properties = find_attribute(attrs, libc::IFLA_PROP_LIST).unwrap_or_default();
+    let as_port = find_attribute(info, libc::IFLA_INFO_SLAVE_DATA).unwrap_or_default();
+    let other_end = find_attribute(attrs, libc::IFLA_LINK).and_then(|index| u32_at(index, 0));
     Some(Link {
         index: u32_at(body, 4)?,
         is_up: u32_at(body, 8)? & libc::IFF_UP as u32 != 0,
-        name: string(find(all, libc::IFLA_IFNAME)?),
+        name: parse_string(find_attribute(attrs, libc::IFLA_IFNAME)?),
         other_names: attributes(properties)
-            .map(|(_, name)| string(name))
+            .map(|(_, name)| parse_string(name))
             .collect(),
-        mtu: u32_at(find(all, libc::IFLA_MTU)?, 0)?,
-        carrier: vxlan.and_then(|data| u32_at(find(data, IFLA_VXLAN_LINK)?, 0)),
+        mtu: u32_at(find_attribute(attrs, libc::IFLA_MTU)?, 0)?,
+        carrier: vxlan.and_then(|data| u32_at(find_attribute(data, IFLA_VXLAN_LINK)?, 0)),
         vxlan: vxlan.and_then(parse_vxlan),
-        master: find(all, libc::IFLA_MASTER).and_then(|index| u32_at(index, 0)),
-        is_isolated: find(as_port, IFLA_BRPORT_ISOLATED) == Some(&[1]),
+        master: find_attribute(attrs, libc::IFLA_MASTER).and_then(|index| u32_at(index, 0)),
+        is_isolated: find_attribute(as_port, IFLA_BRPORT_ISOLATED) == Some(&[1]),
         other_end: if kind == "veth" { other_end } else { None },
         addresses: Vec::new(),
         routes: Vec::new(),
@@ -96,35 +107,39 @@ pub fn parse_link(body: &[u8]) -> Option<Link> {
     })
 }
 
-/// A link's index, and how many packets it got for another hardware address.
+/// Parses a link's index, and how many packets it dropped as being for another hardware address.
 pub fn parse_other_host_drops(body: &[u8]) -> Option<(u32, u64)> {
-    let counters = find(body.get(LINK_HEADER..)?, libc::IFLA_STATS64)?;
+    let counters = find_attribute(body.get(LINK_HEADER..)?, libc::IFLA_STATS64)?;
     let count = counters.get(OTHER_HOST_OFFSET..)?.first_chunk()?;
     Some((u32_at(body, 4)?, u64::from_ne_bytes(*count)))
 }
 
+/// Parses the VNI and the UDP port from the `IFLA_INFO_DATA` of a VXLAN link.
 fn parse_vxlan(data: &[u8]) -> Option<Vxlan> {
     Some(Vxlan {
-        vni: u32_at(find(data, IFLA_VXLAN_ID)?, 0)?,
-        port: u16::from_be(u16_at(find(data, IFLA_VXLAN_PORT)?, 0)?),
+        vni: u32_at(find_attribute(data, IFLA_VXLAN_ID)?, 0)?,
+        port: u16::from_be(u16_at(find_attribute(data, IFLA_VXLAN_PORT)?, 0)?),
     })
 }
 
+/// Parses an address, and returns it with the index of its link.
 pub fn parse_address(body: &[u8]) -> Option<(u32, IpNet)> {
-    let all = body.get(ADDRESS_HEADER..)?;
-    let bytes = find(all, libc::IFA_LOCAL).or(find(all, libc::IFA_ADDRESS))?;
+    let attrs = body.get(ADDRESS_HEADER..)?;
+    let bytes =
+        find_attribute(attrs, libc::IFA_LOCAL).or(find_attribute(attrs, libc::IFA_ADDRESS))?;
     Some((
         u32_at(body, 4)?,
         IpNet::new(ip_address(bytes)?, body[1]).ok()?,
     ))
 }
 
-/// A default route, or one that needs no gateway. Of the others, a node may have a million.
+/// Parses a default route, or a route that needs no gateway. The others are left out, because a
+/// node may have a million of them.
 pub fn parse_route(body: &[u8]) -> Option<Route> {
-    let all = body.get(ROUTE_HEADER..)?;
+    let attrs = body.get(ROUTE_HEADER..)?;
     let (family, prefix_length, table, kind) = (body[0], body[1], body[4], body[7]);
-    let has_gateway = find(all, libc::RTA_GATEWAY)
-        .or(find(all, libc::RTA_MULTIPATH))
+    let has_gateway = find_attribute(attrs, libc::RTA_GATEWAY)
+        .or(find_attribute(attrs, libc::RTA_MULTIPATH))
         .is_some();
     if kind != libc::RTN_UNICAST || (prefix_length != 0 && has_gateway) {
         return None;
@@ -135,27 +150,27 @@ pub fn parse_route(body: &[u8]) -> Option<Route> {
         libc::AF_INET6 => &[0; 16],
         _ => return None,
     };
-    let first_of_several = || u32_at(find(all, libc::RTA_MULTIPATH)?, 4);
+    let first_of_several = || u32_at(find_attribute(attrs, libc::RTA_MULTIPATH)?, 4);
     Some(Route {
         destination: IpNet::new(
-            ip_address(find(all, libc::RTA_DST).unwrap_or(anywhere))?,
+            ip_address(find_attribute(attrs, libc::RTA_DST).unwrap_or(anywhere))?,
             prefix_length,
         )
         .ok()?,
         table,
-        gateway: find(all, libc::RTA_GATEWAY).and_then(ip_address),
-        metric: find(all, libc::RTA_PRIORITY)
+        gateway: find_attribute(attrs, libc::RTA_GATEWAY).and_then(ip_address),
+        metric: find_attribute(attrs, libc::RTA_PRIORITY)
             .and_then(|metric| u32_at(metric, 0))
             .unwrap_or(0),
-        link: find(all, libc::RTA_OIF)
+        link: find_attribute(attrs, libc::RTA_OIF)
             .and_then(|index| u32_at(index, 0))
             .or_else(first_of_several)?,
     })
 }
 
-/// The destination of a route in the main table that drops its packets.
+/// Parses the destination of a route in the main table that drops its packets.
 pub fn parse_dead_end(body: &[u8]) -> Option<IpNet> {
-    let all = body.get(ROUTE_HEADER..)?;
+    let attrs = body.get(ROUTE_HEADER..)?;
     let (prefix_length, table, kind) = (body[1], body[4], body[7]);
     let drops = matches!(
         kind,
@@ -164,48 +179,58 @@ pub fn parse_dead_end(body: &[u8]) -> Option<IpNet> {
     if !drops || table != libc::RT_TABLE_MAIN {
         return None;
     }
-    IpNet::new(ip_address(find(all, libc::RTA_DST)?)?, prefix_length).ok()
+    IpNet::new(
+        ip_address(find_attribute(attrs, libc::RTA_DST)?)?,
+        prefix_length,
+    )
+    .ok()
 }
 
+/// Parses the outgoing link and the gateway of a route.
 pub fn parse_hop(body: &[u8]) -> Option<Hop> {
-    let all = body.get(ROUTE_HEADER..)?;
+    let attrs = body.get(ROUTE_HEADER..)?;
     Some(Hop {
-        link: u32_at(find(all, libc::RTA_OIF)?, 0)?,
-        gateway: find(all, libc::RTA_GATEWAY).and_then(ip_address),
+        link: u32_at(find_attribute(attrs, libc::RTA_OIF)?, 0)?,
+        gateway: find_attribute(attrs, libc::RTA_GATEWAY).and_then(ip_address),
     })
 }
 
-/// One of the main table, which is where flanneld puts its own.
+/// Parses a route that has a gateway and is in the main table, where flanneld puts its own.
 pub fn parse_gateway_route(body: &[u8]) -> Option<GatewayRoute> {
-    let all = body.get(ROUTE_HEADER..)?;
+    let attrs = body.get(ROUTE_HEADER..)?;
     let (prefix_length, table) = (body[1], body[4]);
     if table != libc::RT_TABLE_MAIN {
         return None;
     }
     let hop = parse_hop(body)?;
     Some(GatewayRoute {
-        destination: IpNet::new(ip_address(find(all, libc::RTA_DST)?)?, prefix_length).ok()?,
+        destination: IpNet::new(
+            ip_address(find_attribute(attrs, libc::RTA_DST)?)?,
+            prefix_length,
+        )
+        .ok()?,
         gateway: hop.gateway?,
         link: hop.link,
     })
 }
 
-/// An entry of the neighbour table or of an FDB, which have one format. Only one such as flanneld
-/// adds counts: it is permanent, and for one hardware address.
+/// Parses an entry of the neighbour table or of an FDB, which have the same format. Only an entry
+/// such as flanneld adds is returned: a permanent one, for a single hardware address.
 pub fn parse_neighbour(body: &[u8]) -> Option<Neighbour> {
-    let all = body.get(NEIGHBOUR_HEADER..)?;
+    let attrs = body.get(NEIGHBOUR_HEADER..)?;
     let is_permanent = u16_at(body, 8)? & libc::NUD_PERMANENT != 0;
-    let mac: [u8; 6] = find(all, libc::NDA_LLADDR)?.try_into().ok()?;
+    let mac: [u8; 6] = find_attribute(attrs, libc::NDA_LLADDR)?.try_into().ok()?;
     if !is_permanent || mac == [0; 6] {
         return None;
     }
     Some(Neighbour {
         link: u32_at(body, 4)?,
-        address: ip_address(find(all, libc::NDA_DST)?)?,
+        address: ip_address(find_attribute(attrs, libc::NDA_DST)?)?,
         mac,
     })
 }
 
+/// Reads 4 bytes as an IPv4 address, or 16 as an IPv6 address.
 fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes)
         .map(IpAddr::from)
@@ -213,6 +238,7 @@ fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
         .ok()
 }
 
+/// Iterates over the type and the value of each attribute, up to the first malformed one.
 fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
         let length = usize::from(u16_at(rest, 0)?);
@@ -225,12 +251,14 @@ fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     })
 }
 
-fn find(all: &[u8], wanted: u16) -> Option<&[u8]> {
-    attributes(all)
+/// Returns the value of the first attribute of the type `wanted`.
+fn find_attribute(attrs: &[u8], wanted: u16) -> Option<&[u8]> {
+    attributes(attrs)
         .find(|(kind, _)| *kind == wanted)
         .map(|(_, value)| value)
 }
 
+/// Encodes one attribute, padded to a multiple of four bytes.
 pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
     let mut bytes = [
         &(4 + value.len() as u16).to_ne_bytes()[..],
@@ -242,16 +270,18 @@ pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
     bytes
 }
 
+/// Encodes the attribute that gives a link's name.
 pub fn name_attribute(name: &str) -> Vec<u8> {
     attribute(libc::IFLA_IFNAME, format!("{name}\0").as_bytes())
 }
 
-/// Sets `flags`, and changes no others.
+/// Encodes the header of a request about a link, which sets `flags` and changes no others.
 pub fn link_header(flags: u32) -> Vec<u8> {
     [&[0; 8][..], &flags.to_ne_bytes(), &flags.to_ne_bytes()].concat()
 }
 
-fn string(bytes: &[u8]) -> String {
+/// Decodes a string attribute, without its trailing NUL bytes.
+fn parse_string(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\0').into()
 }
 

@@ -1,6 +1,10 @@
 //! The few netlink requests that we need, in the calling thread's network namespace.
 //!
-//! This reads only the attributes that it knows. A library that decodes them all fails a whole dump
+//! - This file has `Netlink`, the socket, with one method for each request. Start there. Most
+//!   requests only read. Those that add links and routes are for a trial's sandbox.
+//! - `messages.rs` builds and parses the bytes.
+//!
+//! Only the attributes that we use are parsed. A library that decodes them all fails a whole dump
 //! on one attribute that a newer kernel has changed, and would be a tenth of the binary.
 
 mod messages;
@@ -27,23 +31,27 @@ use messages::{
 const VETH_INFO_PEER: u16 = 1;
 const GET_TABLES: u16 = ((libc::NFNL_SUBSYS_NFTABLES << 8) | libc::NFT_MSG_GETTABLE) as u16;
 const GET_CHAINS: u16 = ((libc::NFNL_SUBSYS_NFTABLES << 8) | libc::NFT_MSG_GETCHAIN) as u16;
+/// How often an interrupted dump is tried.
 const MAX_DUMPS: usize = 20;
 const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_EXCL;
 
+/// A netlink socket. It stays in the network namespace in which it was opened.
 pub struct Netlink(OwnedFd);
 
 impl Netlink {
+    /// Opens a socket for requests about links, addresses and routes.
     pub fn open() -> io::Result<Self> {
         Self::open_for(SockProtocol::NetlinkRoute)
     }
 
-    /// The tables of nftables that see routed packets. This takes no tool, so it shows what a
-    /// missing tool would hide. It needs `NET_ADMIN`.
+    /// Lists the nftables tables that see routed packets, with their base chains. This needs
+    /// `NET_ADMIN` but no `nft` program, so it shows the rules that a missing program would hide.
     pub fn nft_tables() -> io::Result<Vec<NftTable>> {
         let netlink = Self::open_for(SockProtocol::NetlinkNetFilter)?;
         let mut tables = netlink.dump(GET_TABLES, &[0; TABLE_HEADER], parse_table)?;
         for (owner, chain) in netlink.dump(GET_CHAINS, &[0; TABLE_HEADER], parse_base_chain)? {
-            let is_owner = |it: &&mut NftTable| it.family == owner.family && it.name == owner.name;
+            let is_owner =
+                |table: &&mut NftTable| table.family == owner.family && table.name == owner.name;
             if let Some(table) = tables.iter_mut().find(is_owner) {
                 table.base_chains.push(chain);
             }
@@ -60,6 +68,8 @@ impl Netlink {
         )?))
     }
 
+    /// Reads every link with its addresses and routes, and the main table's default routes. Those
+    /// are sorted with IPv4 first and then by metric, and the first one gives the uplink.
     pub fn network(&self) -> io::Result<NetworkState> {
         let mut links = self.dump(libc::RTM_GETLINK, &[0; LINK_HEADER], parse_link)?;
         for (index, address) in self.dump(libc::RTM_GETADDR, &[0; ADDRESS_HEADER], parse_address)? {
@@ -91,16 +101,18 @@ impl Netlink {
         })
     }
 
-    /// How many packets a link got for another hardware address. An older kernel counts none.
+    /// Returns how many packets the link with this index has dropped because they were for another
+    /// hardware address. A kernel before 5.19 does not count them, which gives 0.
     pub fn other_host_drops(&self, link: u32) -> io::Result<u64> {
         let all = self.dump(libc::RTM_GETLINK, &[0; LINK_HEADER], parse_other_host_drops)?;
         let found = all.into_iter().find(|(index, _)| *index == link);
         Ok(found.map_or(0, |(_, count)| count))
     }
 
-    /// The routes into `networks`, and the entries of these VXLAN links.
+    /// Reads the main table's routes into `networks`, and the neighbour and FDB entries of the
+    /// VXLAN links whose indexes are `vxlans`.
     pub fn peer_tables(&self, networks: &[IpNet], vxlans: &[u32]) -> io::Result<RouteTables> {
-        let is_within = |range: &IpNet| networks.iter().any(|it| it.contains(range));
+        let is_within = |range: &IpNet| networks.iter().any(|network| network.contains(range));
         let all = self.dump(libc::RTM_GETROUTE, &[0; ROUTE_HEADER], |body| {
             let route = parse_gateway_route(body).filter(|route| is_within(&route.destination));
             let dead_end = parse_dead_end(body).filter(is_within);
@@ -122,12 +134,14 @@ impl Netlink {
         })
     }
 
-    /// The route that the kernel picks for `address`, with every rule and table considered.
+    /// Returns the route that the kernel picks for `address`, with every rule and table considered,
+    /// or `None` if there is none.
     pub fn route_to(&self, address: IpAddr) -> io::Result<Option<Hop>> {
         self.ask_route(address, None)
     }
 
-    /// The same for a packet from `source` that has come in by `link`.
+    /// Returns the route that the kernel picks for a packet from `source` to `address` that has
+    /// come in by `link`, or `None` if the kernel would not forward it.
     pub fn route_of_forwarded(
         &self,
         source: IpAddr,
@@ -137,6 +151,8 @@ impl Netlink {
         self.ask_route(address, Some((source, link)))
     }
 
+    /// Asks the kernel for its route to `address`. `from` is the source address and the incoming
+    /// link of a forwarded packet, or `None` for a packet of the node's own.
     fn ask_route(&self, address: IpAddr, from: Option<(IpAddr, u32)>) -> io::Result<Option<Hop>> {
         let bytes = |address| match address {
             IpAddr::V4(address) => address.octets().to_vec(),
@@ -147,31 +163,31 @@ impl Netlink {
             IpAddr::V6(_) => (libc::AF_INET6, 128),
         };
 
-        let mut question = vec![0; ROUTE_HEADER];
-        (question[0], question[1]) = (family as u8, bits);
-        question.extend(attribute(libc::RTA_DST, &bytes(address)));
+        let mut query = vec![0; ROUTE_HEADER];
+        (query[0], query[1]) = (family as u8, bits);
+        query.extend(attribute(libc::RTA_DST, &bytes(address)));
         if let Some((source, link)) = from {
-            question[2] = bits;
-            question.extend(attribute(libc::RTA_SRC, &bytes(source)));
-            question.extend(attribute(libc::RTA_IIF, &link.to_ne_bytes()));
+            query[2] = bits;
+            query.extend(attribute(libc::RTA_SRC, &bytes(source)));
+            query.extend(attribute(libc::RTA_IIF, &link.to_ne_bytes()));
         }
 
         let mut hop = None;
-        let asked = self.request(libc::RTM_GETROUTE, libc::NLM_F_ACK, &question, |body| {
+        let outcome = self.request(libc::RTM_GETROUTE, libc::NLM_F_ACK, &query, |body| {
             hop = parse_hop(body)
         });
-        match asked.as_ref().map_err(|cause| cause.raw_os_error()) {
+        match outcome.as_ref().map_err(|cause| cause.raw_os_error()) {
             // No route, or one of the types unreachable, prohibit and blackhole.
             Err(Some(libc::ENETUNREACH | libc::EHOSTUNREACH | libc::EACCES | libc::EINVAL)) => {
                 Ok(None)
             }
             // `rp_filter` refuses the source, or the link has gone.
             Err(Some(libc::EXDEV | libc::ENODEV)) => Ok(None),
-            _ => asked.map(|()| hop),
+            _ => outcome.map(|()| hop),
         }
     }
 
-    /// Adds a pair of links, both down.
+    /// Adds a veth pair whose ends are called `name` and `peer`. Both ends are down.
     pub fn add_veth(&self, name: &str, peer: &str, mtu: u32) -> io::Result<()> {
         let end = |name| {
             [
@@ -186,17 +202,19 @@ impl Netlink {
             libc::IFLA_LINKINFO,
             &[attribute(libc::IFLA_INFO_KIND, b"veth"), data].concat(),
         );
-        self.change(libc::RTM_NEWLINK, CREATE, &[end(name), info].concat())
+        self.request_change(libc::RTM_NEWLINK, CREATE, &[end(name), info].concat())
     }
 
+    /// Brings the link called `name` up.
     pub fn set_up(&self, name: &str) -> io::Result<()> {
-        self.change(
+        self.request_change(
             libc::RTM_SETLINK,
             0,
             &[link_header(libc::IFF_UP as u32), name_attribute(name)].concat(),
         )
     }
 
+    /// Adds an IPv4 default route, with no gateway, through the link with this index.
     pub fn add_default_route(&self, link: u32) -> io::Result<()> {
         let (family, table) = (libc::AF_INET as u8, libc::RT_TABLE_MAIN);
         let header = [
@@ -213,18 +231,20 @@ impl Netlink {
             0,
             0,
         ];
-        self.change(
+        self.request_change(
             libc::RTM_NEWROUTE,
             CREATE,
             &[&header[..], &attribute(libc::RTA_OIF, &link.to_ne_bytes())].concat(),
         )
     }
 
-    fn change(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<()> {
+    /// Sends a request that changes something, and waits for the kernel to acknowledge it.
+    fn request_change(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<()> {
         self.request(kind, flags | libc::NLM_F_ACK, body, |_| {})
     }
 
-    /// A dump that a change has interrupted may lack entries, so it is asked for again.
+    /// Asks for all the objects of one kind, and returns those that `parse` accepts. A dump that a
+    /// change has interrupted may lack entries, so it is asked for again.
     fn dump<T>(
         &self,
         kind: u16,
@@ -237,19 +257,20 @@ impl Netlink {
                 items.extend(parse(body))
             }) {
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                ended => return ended.map(|()| items),
+                outcome => return outcome.map(|()| items),
             }
         }
         Err(Errno::EAGAIN.into())
     }
 
-    /// Sends one request, and passes the body of each reply on until the last.
+    /// Sends one request, and calls `on_reply` with the body of each reply until the kernel signals
+    /// the end or an error. Fails with `Interrupted` if a change has interrupted a dump.
     fn request(
         &self,
         kind: u16,
         flags: i32,
         body: &[u8],
-        mut each: impl FnMut(&[u8]),
+        mut on_reply: impl FnMut(&[u8]),
     ) -> io::Result<()> {
         let (length, flags) = (
             (HEADER + body.len()) as u32,
@@ -288,7 +309,7 @@ impl Netlink {
                         Ok(())
                     };
                 }
-                each(body);
+                on_reply(body);
                 rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
             }
         }

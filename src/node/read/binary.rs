@@ -1,4 +1,4 @@
-//! Whether a file can be a plugin here, judged from its headers without running it.
+//! Tells from a file's headers, without running it, whether it can be a plugin on this node.
 
 use std::fs::File;
 use std::io;
@@ -12,10 +12,13 @@ use object::{Endianness, Pod, pod};
 use crate::node::program::{ProgramDefect, ProgramKind};
 use crate::sys::{Arch, ELF_MAGIC, file, is_program};
 
+/// Returns why the file at `path` cannot run here, or `None` if its headers show no defect.
 pub fn program_defect(path: &Path) -> io::Result<Option<ProgramDefect>> {
     Ok(read_program_header(path)?.err())
 }
 
+/// Reads a file's headers, and returns what kind of program it is. The inner error is a defect of
+/// the file, and the outer error is a failure to read it.
 pub fn read_program_header(path: &Path) -> io::Result<Result<ProgramKind, ProgramDefect>> {
     let file = file::open_regular(path)?;
     let size = file.metadata()?.len();
@@ -41,13 +44,15 @@ pub fn read_program_header(path: &Path) -> io::Result<Result<ProgramKind, Progra
 type Header32 = FileHeader32<Endianness>;
 type Header64 = FileHeader64<Endianness>;
 
+/// Checks that an ELF binary is built for this node and is complete, and returns how it is linked.
+/// `header` holds the first bytes of the file.
 fn inspect_elf(
     file: &File,
     size: u64,
     header: &[u8],
 ) -> io::Result<Result<ProgramKind, ProgramDefect>> {
     // The class, the byte order and the machine lie at the same place in both kinds of header.
-    let common: &Header32 = view(header)?;
+    let common: &Header32 = structure_at_start(header)?;
     let (is_64_bit, is_little_endian) = (common.is_class_64(), common.is_little_endian());
     let endian = if is_little_endian {
         Endianness::Little
@@ -62,13 +67,14 @@ fn inspect_elf(
     }
 
     if is_64_bit {
-        inspect_tables::<Header64>(file, size, view(header)?, endian)
+        inspect_tables::<Header64>(file, size, structure_at_start(header)?, endian)
     } else {
-        inspect_tables::<Header32>(file, size, view(header)?, endian)
+        inspect_tables::<Header32>(file, size, structure_at_start(header)?, endian)
     }
 }
 
-/// A binary is whole if the file holds both of its tables, and every segment.
+/// Checks that an ELF binary is not truncated, and returns how it is linked. A binary is complete
+/// if the file holds the table of segments, the table of sections, and every segment.
 fn inspect_tables<Header: FileHeader>(
     file: &File,
     size: u64,
@@ -94,7 +100,7 @@ fn inspect_tables<Header: FileHeader>(
 
     // One entry is read at a time, so no number in the file decides how much memory we take.
     let mut entry = vec![0; size_of::<Header::ProgramHeader>()];
-    let mut make = ProgramKind::Static;
+    let mut kind = ProgramKind::Static;
     for index in 0..segments.count {
         let entry_offset = segments.offset + index * segments.entry_size;
         if !is_in_file(entry_offset, entry.len() as u64) {
@@ -102,17 +108,17 @@ fn inspect_tables<Header: FileHeader>(
         }
         file.read_exact_at(&mut entry, entry_offset)?;
 
-        let segment: &Header::ProgramHeader = view(&entry)?;
+        let segment: &Header::ProgramHeader = structure_at_start(&entry)?;
         let (offset, length) = segment.file_range(endian);
         if !is_in_file(offset, length) {
             return Ok(Err(ProgramDefect::Truncated));
         }
         // This segment names the dynamic loader.
         if segment.p_type(endian) == PT_INTERP {
-            make = ProgramKind::Dynamic;
+            kind = ProgramKind::Dynamic;
         }
     }
-    Ok(Ok(make))
+    Ok(Ok(kind))
 }
 
 /// Where the headers of the segments, or of the sections, lie in the file.
@@ -122,8 +128,8 @@ struct HeaderTable {
     count: u64,
 }
 
-/// The structure that `bytes` start with.
-fn view<T: Pod>(bytes: &[u8]) -> io::Result<&T> {
+/// Interprets the start of `bytes` as a `T`. Fails if there are too few bytes.
+fn structure_at_start<T: Pod>(bytes: &[u8]) -> io::Result<&T> {
     let (structure, _rest) = pod::from_bytes(bytes).map_err(|()| io::ErrorKind::UnexpectedEof)?;
     Ok(structure)
 }

@@ -15,8 +15,10 @@ use crate::sys::{
 };
 
 const MAX_CONFIGS: usize = 4096;
-/// What other programs' configs may cost one look, in bytes of memory. The rest are skipped.
+/// The bytes of memory that other programs' configs may cost one `ConfigReader`. Once they are used
+/// up, further configs are skipped.
 const BUDGET: usize = 4 << 20;
+/// What each file is charged against the budget, besides its path and its content.
 const PER_FILE: usize = 512;
 /// Where the kernel will not say who writes, a broken file this young is left to its writer.
 const WRITER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,12 +29,14 @@ pub struct ConfigAndEntry {
     pub entry: Result<Option<Entry>>,
 }
 
+/// Reads config files, and keeps count of the memory that they cost.
 pub struct ConfigReader<'a> {
     node: &'a Node,
+    /// What is left of `BUDGET`.
     budget: usize,
 }
 
-/// The paths of the configs in load order: by bytes, dotfiles included.
+/// Lists the paths of a conf dir's configs in load order: by bytes, dotfiles included.
 pub fn list(node: &Node, conf_dir: &Path) -> Result<Vec<PathBuf>> {
     let names = names_where(&node.root.follow(conf_dir), MAX_CONFIGS, is_config_name)?;
     Ok(names.into_iter().map(|name| conf_dir.join(name)).collect())
@@ -46,7 +50,8 @@ impl<'a> ConfigReader<'a> {
         }
     }
 
-    pub fn foreign(&mut self, path: &Path) -> ConfigAndEntry {
+    /// Reads another program's config, or skips it if the budget is used up.
+    pub fn read_foreign(&mut self, path: &Path) -> ConfigAndEntry {
         if self.budget == 0 {
             let skipped = Error::io(
                 "read",
@@ -61,17 +66,18 @@ impl<'a> ConfigReader<'a> {
         self.budget = self
             .budget
             .saturating_sub(PER_FILE + 6 * path.as_os_str().len());
-        let mut found = self.ours(path, "");
+        let mut found = self.read_ours(path, "");
         let target = self.node.root.follow(path);
-        // Where that cannot be told, a file that is valid counts as finished.
+        // If the kernel will not say who writes, a valid file counts as finished.
         found.file.has_writer =
             found.file.valid().is_some() && matches!(has_writer(&target), Ok(Some(true)));
         found
     }
 
-    /// Reads a path where `text` belongs. It is never skipped.
-    pub fn ours(&mut self, path: &Path, text: &str) -> ConfigAndEntry {
-        match self.read_steadily(path, text) {
+    /// Reads the config at `path`, whatever is left of the budget. `text` is what we write there,
+    /// and is empty if that is not known.
+    pub fn read_ours(&mut self, path: &Path, text: &str) -> ConfigAndEntry {
+        match self.read_until_stable(path, text) {
             Ok((file, entry)) => {
                 let is_link = matches!(
                     entry,
@@ -92,7 +98,8 @@ impl<'a> ConfigReader<'a> {
         }
     }
 
-    /// The entry of a file that fails to be read again and again. Otherwise the first error stands.
+    /// Tries once more to read the entry of a config that could not be read. Returns the entry only
+    /// if the file is still unreadable. Otherwise the caller reports its first error.
     fn unreadable_entry(&self, path: &Path) -> Option<Entry> {
         self.node
             .entry(path)
@@ -100,8 +107,13 @@ impl<'a> ConfigReader<'a> {
             .filter(|entry| entry.form == EntryKind::Unreadable)
     }
 
-    /// Reads until the entry has stayed the same throughout, so that it belongs to the reading.
-    fn read_steadily(&mut self, path: &Path, text: &str) -> Result<(ConfigFile, Option<Entry>)> {
+    /// Reads a config and its entry, and tries again if the file changed meanwhile, so that both
+    /// describe the same bytes. A file that changes three times counts as being written.
+    fn read_until_stable(
+        &mut self,
+        path: &Path,
+        text: &str,
+    ) -> Result<(ConfigFile, Option<Entry>)> {
         let real = self.node.root.entry(path);
         let inspect = || if_present(fs::symlink_metadata(&real)).doing("read", &real);
         let mut last = None;
@@ -109,7 +121,7 @@ impl<'a> ConfigReader<'a> {
             let Some(before) = inspect()? else {
                 return Ok((ConfigFile::new(path, ConfigContent::Absent), None));
             };
-            let (file, entry) = self.read(path, &before, text)?;
+            let (file, entry) = self.read_once(path, &before, text)?;
             if inspect()?.is_some_and(|after| Stamp::of(&after) == Stamp::of(&before)) {
                 return Ok((file, entry));
             }
@@ -118,7 +130,9 @@ impl<'a> ConfigReader<'a> {
         Ok((ConfigFile::new(path, ConfigContent::BeingWritten), last))
     }
 
-    fn read(
+    /// Reads and parses a config once, and charges it to the budget. `metadata` is that of the
+    /// directory entry at `path`, with a symlink not followed.
+    fn read_once(
         &mut self,
         path: &Path,
         metadata: &Metadata,
@@ -182,16 +196,17 @@ impl<'a> ConfigReader<'a> {
         };
         self.budget = self.budget.saturating_sub(cost);
 
-        if matches!(file.reading, ConfigContent::Invalid(_))
-            && file.hollow.is_none()
-            && is_being_written(&target).doing("read", &target)?
-        {
+        // A list with no plugins of its own is finished, since drop-ins may supply them.
+        let is_broken =
+            matches!(file.reading, ConfigContent::Invalid(_)) && file.pluginless_list.is_none();
+        if is_broken && is_being_written(&target).doing("read", &target)? {
             return Ok((ConfigFile::new(path, ConfigContent::BeingWritten), entry));
         }
         Ok((file, entry))
     }
 }
 
+/// Returns true if a file may be a JSON object: its first 4096 bytes are blank, or start with `{`.
 fn starts_as_object(real: &Path) -> io::Result<bool> {
     let mut start = Vec::new();
     file::open_regular(real)?
@@ -203,6 +218,8 @@ fn starts_as_object(real: &Path) -> io::Result<bool> {
         .is_none_or(|byte| *byte == b'{'))
 }
 
+/// Returns true if a program has the file open for writing. Where the kernel will not say, a file
+/// that changed within `WRITER_TIMEOUT` counts as being written.
 fn is_being_written(real: &Path) -> io::Result<bool> {
     let is_young = || {
         real.metadata()
@@ -211,7 +228,7 @@ fn is_being_written(real: &Path) -> io::Result<bool> {
     Ok(has_writer(real)?.unwrap_or_else(is_young))
 }
 
-/// `None` where the kernel will not say.
+/// Returns whether a program has the file open for writing, or `None` if the kernel will not say.
 fn has_writer(real: &Path) -> io::Result<Option<bool>> {
     // A writer that has just finished may have forked a child, which holds the file until its exec.
     for _ in 0..5 {
@@ -227,7 +244,8 @@ fn has_writer(real: &Path) -> io::Result<Option<bool>> {
     Ok(Some(true))
 }
 
-/// The files of `<conf dir>/<network name>/`, which is `dir`.
+/// Reads the `.conf` files in `dir`, which is `<conf dir>/<network name>/`. A regular file in the
+/// place of `dir` comes back as one broken drop-in.
 pub fn drop_ins(node: &Node, dir: &Path) -> Result<Vec<DropIn>> {
     const MAX_FILES: usize = 32;
     if node.regular_file(dir)?.is_some() {

@@ -1,11 +1,24 @@
-//! Reads the node, to fill a snapshot. Nothing here writes to the node, and nothing here judges.
+//! Reads the node, to fill a snapshot. Nothing here changes the node or judges it.
+//!
+//! The rules:
 //!
 //! - What cannot be read stays an error. It is never taken for absent.
 //! - Other programs' files cost a bounded amount of time and memory.
-//! - `probe.rs`, `firewall/` and containerd's release start programs, and `peers.rs` and
-//!   `traffic.rs` wait for packets, so they never run under the lock.
+//! - The functions whose names start with `ask_` start a program, so they never run under the lock.
 //!
-//! Start with `observer.rs`, which has one line for each kind of fact.
+//! A `path` is as the node sees it. A `real` path is the one that this process opens, with `--root`
+//! applied.
+//!
+//! The files:
+//!
+//! - `observer.rs`: `Observer`, which calls the right reader for each open question. Start here.
+//! - `files.rs`: metadata, contents and digests of files.
+//! - `configs.rs`: the configs of a conf dir, and their drop-ins.
+//! - `binary.rs`: what a plugin's headers show.
+//! - `run_plugin.rs`: what a plugin says when it is run.
+//! - `pods.rs`: libcni's cache of the pods that it has set up.
+//! - `network.rs`: links, addresses and routes.
+//! - `runtime/`: the settings of the container runtimes.
 
 mod binary;
 mod configs;
@@ -21,4 +34,4 @@ pub use files::{EntryCache, stat};
 pub use network::is_node_network;
 pub use observer::Observer;
 pub use run_plugin::{Executable, ask_release, ask_versions, check_resources};
-pub use runtime::release;
+pub use runtime::ask_containerd_release;

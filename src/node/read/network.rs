@@ -1,4 +1,4 @@
-//! The node's live links, addresses and routes. Reading them needs no privilege.
+//! Reads the node's live links, addresses and routes, which needs no privilege.
 
 use std::path::Path;
 
@@ -8,7 +8,8 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
 use crate::node::netlink::Netlink;
 use crate::sys::{Error, ErrorKind, NetworkState, Result, Root, RouteTables};
 
-/// The inner error says why this process cannot see the node's network.
+/// Reads the node's network. The inner error says why this process cannot see that network, which
+/// is no failure. The outer error means that the machine is in trouble.
 pub fn read(root: &Root) -> Result<std::result::Result<NetworkState, String>> {
     if !is_node_network(root) {
         let reason =
@@ -27,13 +28,15 @@ pub fn read(root: &Root) -> Result<std::result::Result<NetworkState, String>> {
     }
 }
 
-/// Whether this process's network counts as that of the node at `root`.
+/// Returns true if this process's network counts as that of the node at `root`: either there is no
+/// `--root`, or it has a mounted `/proc`.
 pub fn is_node_network(root: &Root) -> bool {
     root.is_host()
         || statfs(&root.follow(Path::new("/proc")))
-            .is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC)
+            .is_ok_and(|filesystem| filesystem.filesystem_type() == PROC_SUPER_MAGIC)
 }
 
+/// Reads the routes into `networks`, and the entries of the VXLAN links with these indexes.
 pub fn peer_tables(networks: &[IpNet], vxlans: &[u32]) -> Result<RouteTables> {
     Netlink::open()
         .and_then(|netlink| netlink.peer_tables(networks, vxlans))

@@ -1,4 +1,4 @@
-//! Fills a snapshot with what is asked of it.
+//! `Observer`, which reads the facts that a judgement has asked a snapshot for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -13,31 +13,36 @@ use crate::node::snapshot::{FileReads, NodeChange, ProgramResults, Snapshot, Sto
 use crate::state::{Claim, Claims, Entry, Generation, MAX_LATER_BYTES};
 use crate::sys::{Context, Result, base_name, is_config_name, parallel};
 
-/// It reads each fact once, so all that it is asked is about one moment of the node.
+/// Owns a snapshot, and fills it from the real node as questions come up.
+///
+/// A fact that has been read is kept, so every round of a judgement sees the same node. Make a new
+/// observer to see later changes.
 pub struct Observer<'a> {
     node: &'a Node,
     snapshot: Snapshot,
     reader: ConfigReader<'a>,
-    /// The longest text of ours that may stand at each path.
+    /// For each path of a config of ours, the longest text that we may have written there.
     our_texts: BTreeMap<PathBuf, Arc<str>>,
 }
 
 impl<'a> Observer<'a> {
-    pub fn new(node: &'a Node, books: StoredState, answers: ProgramResults) -> Self {
+    /// Makes an observer that has read no file yet. `programs` holds any answers that programs have
+    /// given already.
+    pub fn new(node: &'a Node, stored: StoredState, programs: ProgramResults) -> Self {
         let snapshot = Snapshot::new(
-            books,
-            answers,
+            stored,
+            programs,
             node.declared_dirs.clone(),
             node.root.is_host(),
         );
-        let books = snapshot.stored.clone();
+        let stored = snapshot.stored.clone();
         let mut observer = Self {
             node,
             snapshot,
             reader: ConfigReader::new(node),
             our_texts: BTreeMap::new(),
         };
-        if let Some(current) = books.current() {
+        if let Some(current) = stored.current() {
             observer.expect(current);
         }
         observer
@@ -47,7 +52,8 @@ impl<'a> Observer<'a> {
         &self.snapshot.stored
     }
 
-    /// The limits on other programs' configs do not hold for those of `generation`.
+    /// Marks the configs of `generation` as ours, so that the limits on reading other programs'
+    /// configs do not apply to them.
     pub fn expect(&mut self, generation: &Generation) {
         for (path, config) in generation.configs() {
             let longest = self.our_texts.entry(path.clone()).or_default();
@@ -57,7 +63,7 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// From now on, shows the node as if `change` had been done.
+    /// Makes the snapshot show the node as if `change` had been done. Nothing is written.
     pub fn pretend(&mut self, change: &NodeChange) {
         self.snapshot = self.snapshot.after(change);
         if let Some(record) = &change.record {
@@ -65,8 +71,11 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// Repeats `judge` until it has had every fact that it asks for, and returns its last result.
-    /// What it asked of programs is then among the open questions of `answers`.
+    /// Calls `judge`, reads the facts that it asked for, and repeats until it asks for nothing new.
+    /// Returns the last result of `judge`.
+    ///
+    /// No program is run. What the last round asked about programs is left open in
+    /// `program_results`.
     pub fn run_until_read<T>(&mut self, judge: impl Fn(&Snapshot) -> T) -> T {
         loop {
             self.snapshot.programs.forget_questions();
@@ -77,18 +86,20 @@ impl<'a> Observer<'a> {
             drop(result);
 
             let mut facts = Rc::unwrap_or_clone(std::mem::take(&mut self.snapshot.reads));
-            self.fill(&mut facts);
+            self.read_asked(&mut facts);
             self.snapshot.reads = Rc::new(facts);
         }
     }
 
+    /// Returns the answers of programs and the open questions to them, for the caller to fill in.
     pub fn program_results(&mut self) -> &mut ProgramResults {
         Rc::make_mut(&mut self.snapshot.programs)
     }
 
-    fn fill(&mut self, facts: &mut FileReads) {
-        self.fill_configs(facts);
-        self.fill_entries(facts);
+    /// Answers every open question in `facts` by reading the node.
+    fn read_asked(&mut self, facts: &mut FileReads) {
+        self.read_asked_configs(facts);
+        self.read_asked_entries(facts);
 
         let node = self.node;
         let (root, state) = (&node.root, &node.state);
@@ -104,12 +115,14 @@ impl<'a> Observer<'a> {
             .fill(|path| files::content(&root.follow(path)));
         facts.names.fill(|dir| root.names(dir));
         facts.empty_files.fill(|dir| files::empty_files(root, dir));
-        facts.births.fill(|path| Ok(files::birth(root, path)));
+        facts
+            .births
+            .fill(|path| Ok(files::creation_time(root, path)));
         facts.disks.fill(|path| files::disk(root, path));
         facts.listings.fill(|dir| configs::list(node, dir));
         facts.drop_ins.fill(|dir| configs::drop_ins(node, dir));
         facts.headers.fill(|program| {
-            let real = files::bytes_of(node, program);
+            let real = files::program_file(node, program);
             binary::read_program_header(&real).doing("read", &real)
         });
         facts.runtimes.fill(|()| Ok(runtime::read(root)));
@@ -129,8 +142,9 @@ impl<'a> Observer<'a> {
         facts.contests.fill(|()| state.contests());
     }
 
-    /// A config and its entry are read together, so that both are about the same bytes.
-    fn fill_configs(&mut self, facts: &mut FileReads) {
+    /// Reads each config that was asked for, or whose directory entry was. A config and its entry
+    /// are read together, so that both describe the same bytes.
+    fn read_asked_configs(&mut self, facts: &mut FileReads) {
         let mut paths = facts.configs.take_asked();
         paths.extend(
             facts
@@ -142,16 +156,17 @@ impl<'a> Observer<'a> {
         for path in paths {
             let is_claimed = *self.snapshot.stored.claims.of(&path) != Claim::Foreign;
             let ConfigAndEntry { file, entry } = match self.our_texts.get(&path) {
-                Some(text) => self.reader.ours(&path, text),
-                None if is_claimed => self.reader.ours(&path, ""),
-                None => self.reader.foreign(&path),
+                Some(text) => self.reader.read_ours(&path, text),
+                None if is_claimed => self.reader.read_ours(&path, ""),
+                None => self.reader.read_foreign(&path),
             };
             facts.entries.insert(path.clone(), entry);
             facts.configs.insert(path, Ok(Rc::new(file)));
         }
     }
 
-    fn fill_entries(&self, facts: &mut FileReads) {
+    /// Reads the directory entries that were asked for, in parallel if two or more need hashing.
+    fn read_asked_entries(&self, facts: &mut FileReads) {
         let node = self.node;
         let asked = facts.entries.take_asked().into_iter();
         let paths: Vec<(PathBuf, PathBuf)> =
@@ -177,19 +192,22 @@ impl<'a> Observer<'a> {
     }
 }
 
-/// Drift that `later/` has no room for is not worth the time that hashing and saving it take.
-/// A size that cannot be read here is read again with the file.
+/// Returns the paths of our large files that have drifted and would not fit into `later/`, where
+/// drifted files are backed up. Those are not worth the time that hashing and saving them take.
+///
+/// `paths` pairs each real path with the path on the node. Drift is told by a size that differs
+/// from the stored copy's. A size that cannot be read here is read again with the file.
 fn oversized_drift(
     node: &Node,
     claims: &Claims,
     paths: &[(PathBuf, PathBuf)],
 ) -> BTreeSet<PathBuf> {
-    const SMALL: u64 = 8 << 20;
+    const LARGE: u64 = 8 << 20;
     let size = |file: &Path| file.symlink_metadata().ok().map(|found| found.len());
     let mut room = MAX_LATER_BYTES;
     let mut oversized = BTreeSet::new();
     for (real, path) in paths {
-        let (Claim::Guarded(ours, _), Some(found @ SMALL..)) = (claims.of(path), size(real)) else {
+        let (Claim::Guarded(ours, _), Some(found @ LARGE..)) = (claims.of(path), size(real)) else {
             continue;
         };
         if size(&node.state.store().path(ours.sha256)).is_none_or(|stored| stored == found) {

@@ -1,4 +1,4 @@
-//! What the runtime remembers about running pods.
+//! Reads libcni's cache of results, which is what the runtime remembers about its pods.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,13 +10,14 @@ use super::{files, runtime};
 use crate::node::snapshot::{Attachment, RESULTS_DIR, RuntimeKind};
 use crate::sys::{Result, Root, base_name};
 
-/// All that the runtime may yet tear down.
+/// Reads every attachment that the runtime may yet tear down, from libcni's usual cache and from
+/// that of cri-dockerd.
 pub fn attachments(root: &Root) -> Result<Vec<Attachment>> {
-    let mut attachments = cached_in(root, Path::new(RESULTS_DIR))?;
+    let mut attachments = read_cache_dir(root, Path::new(RESULTS_DIR))?;
 
-    let dockers = runtime::cache_dir(root).join("results");
-    if dockers != Path::new(RESULTS_DIR) {
-        for attachment in cached_in(root, &dockers)? {
+    let cri_dockerd_dir = runtime::cache_dir(root).join("results");
+    if cri_dockerd_dir != Path::new(RESULTS_DIR) {
+        for attachment in read_cache_dir(root, &cri_dockerd_dir)? {
             attachments.push(Attachment {
                 maker: Some(RuntimeKind::CriDockerd),
                 ..attachment
@@ -26,8 +27,9 @@ pub fn attachments(root: &Root) -> Result<Vec<Attachment>> {
     Ok(attachments)
 }
 
-fn cached_in(root: &Root, dir: &Path) -> Result<Vec<Attachment>> {
-    // The link under /proc leads to no path, so it is not followed.
+/// Reads the attachments in one cache directory, and notes whether each one's namespace is missing.
+fn read_cache_dir(root: &Root, dir: &Path) -> Result<Vec<Attachment>> {
+    // A namespace's link under /proc leads to no path, so it is not followed.
     let is_missing = |namespace: &Path| {
         let found = root.entry(namespace).symlink_metadata();
         found.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
@@ -36,7 +38,7 @@ fn cached_in(root: &Root, dir: &Path) -> Result<Vec<Attachment>> {
     let mut attachments = Vec::new();
     for name in root.names(dir)? {
         let bytes = files::content(&root.follow(&dir.join(name)))?;
-        if let Some(mut attachment) = bytes.and_then(|bytes| parse(&bytes)) {
+        if let Some(mut attachment) = bytes.and_then(|bytes| parse_cache_file(&bytes)) {
             attachment.is_namespace_missing =
                 attachment.namespace.as_deref().is_some_and(is_missing);
             attachments.push(attachment);
@@ -45,8 +47,9 @@ fn cached_in(root: &Root, dir: &Path) -> Result<Vec<Attachment>> {
     Ok(attachments)
 }
 
-/// `None` for a file that a crash has left empty or cut short.
-fn parse(bytes: &[u8]) -> Option<Attachment> {
+/// Parses one cache file. Returns `None` if it is not JSON or names no network, as when a crash has
+/// left it empty or cut short.
+fn parse_cache_file(bytes: &[u8]) -> Option<Attachment> {
     let result: Value = serde_json::from_slice(bytes).ok()?;
     let argument = |key: &str| {
         Some(
@@ -58,7 +61,7 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
                 .to_owned(),
         )
     };
-    // podman 3 passes a container's name as both, and no UID.
+    // podman 3 passes a container's name as both the pod's namespace and its name, and no UID.
     let has_uid = argument("K8S_POD_UID").is_some_and(|uid| !uid.is_empty());
     let pod = argument("K8S_POD_NAMESPACE")
         .zip(argument("K8S_POD_NAME"))
@@ -68,7 +71,7 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
         .map(PathBuf::from)
         .filter(|path| path.is_absolute());
     let maker = match (&pod, &namespace) {
-        (Some(_), Some(namespace)) => maker_of(namespace),
+        (Some(_), Some(namespace)) => runtime_of_namespace(namespace),
         _ => None,
     };
 
@@ -87,21 +90,25 @@ fn parse(bytes: &[u8]) -> Option<Attachment> {
     })
 }
 
+/// Returns the network namespace of the first interface in a CNI result that names one.
 fn sandbox_in(result: &Value) -> Option<PathBuf> {
     let mut interfaces = result["interfaces"].as_array()?.iter();
-    interfaces.find_map(|it| it["sandbox"].as_str().map(PathBuf::from))
+    interfaces.find_map(|interface| interface["sandbox"].as_str().map(PathBuf::from))
 }
 
-/// Before CNI 0.3.0, a result has one field for each family.
+/// Returns the addresses in a CNI result. They are listed in `ips`, except before CNI 0.3.0, where
+/// a result has one field for each family.
 fn addresses_in(result: &Value) -> Vec<IpNet> {
     let listed = result["ips"].as_array().into_iter().flatten();
     let older = [&result["ip4"]["ip"], &result["ip6"]["ip"]];
-    let all = listed.map(|it| &it["address"]).chain(older);
-    all.filter_map(|it| it.as_str()?.parse().ok()).collect()
+    let all = listed.map(|ip| &ip["address"]).chain(older);
+    all.filter_map(|address| address.as_str()?.parse().ok())
+        .collect()
 }
 
-/// CRI-O names a pod's network namespace by a UUID, and containerd puts `cni-` in front of one.
-fn maker_of(namespace: &Path) -> Option<RuntimeKind> {
+/// Tells the runtime from the name of a pod's network namespace. CRI-O names it by a UUID, and
+/// containerd puts `cni-` in front of a UUID.
+fn runtime_of_namespace(namespace: &Path) -> Option<RuntimeKind> {
     let is_uuid = |text: &str| text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     let name = base_name(namespace);
     match name.strip_prefix("cni-") {

@@ -1,4 +1,4 @@
-//! Asks a plugin about itself, and tells its own faults from those of the machine.
+//! Runs a plugin to ask it about itself, and tells the plugin's faults from the machine's.
 
 use std::io;
 use std::os::unix::fs::symlink;
@@ -24,20 +24,22 @@ use crate::sys::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// What the Go runtime takes before it runs a line of a plugin.
+/// The threads and the address space that the Go runtime takes before it runs a line of a plugin.
 const THREADS_NEEDED: usize = 6;
 const ADDRESS_SPACE_NEEDED: u64 = 1 << 30;
 
-/// A plugin as the runtime calls it.
+/// The real paths by which this process calls a plugin as the runtime would.
 #[derive(Clone, Debug)]
 pub struct Executable {
-    /// Its name in the bin dir, which may be a link. k3s and Weave pick their role by that name.
+    /// The plugin's name in the bin dir, which may be a symlink. k3s and Weave pick their role by
+    /// that name.
     pub entry: PathBuf,
-    /// The file that this leads to on the node.
+    /// The file that `entry` leads to on the node.
     pub file: PathBuf,
 }
 
 impl Executable {
+    /// Returns the paths of a plugin that is installed on the node.
     pub fn on_node(root: &Root, program: &Program) -> Self {
         Self {
             entry: root.entry(&program.path),
@@ -45,6 +47,7 @@ impl Executable {
         }
     }
 
+    /// Returns a plugin that is called by the real path `file`.
     pub fn at(file: &Path) -> Self {
         Self {
             entry: file.into(),
@@ -53,7 +56,8 @@ impl Executable {
     }
 }
 
-/// Runs `VERSION`. An error is the machine's, and says nothing about the plugin.
+/// Checks a plugin's headers, and runs it with the CNI command `VERSION`. A fault of the plugin
+/// comes back as a `VersionReply`. An error is the machine's, and says nothing about the plugin.
 pub fn ask_versions(plugin: &Executable) -> Result<VersionReply> {
     if let Some(defect) = binary::program_defect(&plugin.file).doing("read", &plugin.file)? {
         return Ok(VersionReply::Defective(defect));
@@ -76,7 +80,7 @@ pub fn ask_versions(plugin: &Executable) -> Result<VersionReply> {
         Ok(ProcessEnd::PrintsWithoutEnd) => {
             return Ok(VersionReply::Failed("prints without end".into()));
         }
-        Err(cause) => return answer_without_start(plugin, &cause),
+        Err(cause) => return explain_start_failure(plugin, &cause),
     };
 
     let reply: Value = serde_json::from_slice(&output).unwrap_or_default();
@@ -105,7 +109,7 @@ pub fn ask_versions(plugin: &Executable) -> Result<VersionReply> {
     ))
 }
 
-/// The release named in the banner that a plugin prints when run with no command, if it has one.
+/// Runs a plugin with no command, and returns the release that its banner names, if it prints one.
 pub fn ask_release(plugin: &Executable) -> Option<Version> {
     let Ok(ProcessEnd::Exited { stderr, .. }) = run(plugin, None) else {
         return None;
@@ -118,7 +122,9 @@ pub fn ask_release(plugin: &Executable) -> Option<Version> {
         .find_map(|word| word.parse().ok())
 }
 
-fn answer_without_start(plugin: &Executable, cause: &io::Error) -> Result<VersionReply> {
+/// Decides whose fault it is that a plugin could not be started. Returns a reply if the plugin's
+/// file is the cause, and an error if the machine or another writer is.
+fn explain_start_failure(plugin: &Executable, cause: &io::Error) -> Result<VersionReply> {
     match cause.raw_os_error().map(Errno::from_raw) {
         Some(Errno::ENOENT) if plugin.file.is_file() => Ok(VersionReply::NoInterpreter),
         Some(Errno::ENOEXEC | Errno::EACCES | Errno::ELIBBAD | Errno::ELOOP | Errno::ENOTDIR) => {
@@ -133,7 +139,8 @@ fn answer_without_start(plugin: &Executable, cause: &io::Error) -> Result<Versio
     }
 }
 
-/// Fails if the machine would explain why a plugin ended with no reason of its own.
+/// Fails if the machine may be to blame for a plugin that ended without giving a reason: it was
+/// killed by SIGKILL or SIGSYS, or there is too little address space, or too few threads can start.
 pub fn check_resources(name: &str, status: ExitStatus) -> Result<()> {
     let operation = format!("run the plugin {name}");
     if status.signal() == Some(Signal::SIGKILL as i32) {
@@ -157,6 +164,7 @@ pub fn check_resources(name: &str, status: ExitStatus) -> Result<()> {
         .remedy("raise that limit (`ulimit -v`, LimitAS)"));
     }
 
+    // Test whether as many threads can run at once as a plugin needs.
     let gate = RwLock::new(());
     thread::scope(|scope| {
         // The threads all stay until this is dropped.
@@ -168,18 +176,20 @@ pub fn check_resources(name: &str, status: ExitStatus) -> Result<()> {
     })
 }
 
+/// Runs a plugin with a clean environment and a timeout, and with `CNI_COMMAND` if one is given.
 fn run(plugin: &Executable, cni_command: Option<&str>) -> io::Result<ProcessEnd> {
-    // Under --root an absolute link leads elsewhere for the kernel, and a script knows itself only
-    // by the path that was executed. So such a link is made again. Failing that, argv[0] serves a
-    // binary.
-    let leads_there = plugin.entry == plugin.file
+    // The plugin must be called by its name in the bin dir, because a script knows itself only by
+    // the path that was executed. Under --root, the kernel follows an absolute symlink to the wrong
+    // file, so a temporary link of that name is used. If it cannot be made, the file is run
+    // directly, and argv[0] still gives a binary its name.
+    let entry_leads_to_file = plugin.entry == plugin.file
         || fs::canonicalize(&plugin.entry).is_ok_and(|file| file == plugin.file);
-    let link = if leads_there {
+    let link = if entry_leads_to_file {
         None
     } else {
         temporary_link(plugin).ok()
     };
-    let path = if leads_there {
+    let path = if entry_leads_to_file {
         &plugin.entry
     } else {
         link.as_ref().unwrap_or(&plugin.file)
@@ -199,6 +209,8 @@ fn run(plugin: &Executable, cni_command: Option<&str>) -> io::Result<ProcessEnd>
     ending
 }
 
+/// Links to the plugin's file, under the plugin's name, from a new temporary folder. The caller
+/// removes that folder.
 fn temporary_link(plugin: &Executable) -> io::Result<PathBuf> {
     let (folder, created) = durable::create_unique_dir(&std::env::temp_dir(), TEMP_PREFIX);
     created?;

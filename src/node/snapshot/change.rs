@@ -1,4 +1,4 @@
-//! What the state dir says about the node, and a change to both.
+//! What the state dir says about the node, and a planned change to both.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -7,33 +7,39 @@ use crate::cni::MeshEntry;
 use crate::state::{BackupKind, Backups, Claims, Generation, Record, Step, Taking};
 use crate::sys::Error;
 
-/// The record and the backups, and the claims that follow from them.
+/// What the state dir holds: the record, the backups, and the claims that follow from them.
 #[derive(Clone, Default)]
 pub struct StoredState {
+    /// `None` if there is no record, or it is damaged or was not read.
     pub record: Option<Record>,
+    /// For each path, whether we manage it.
     pub claims: Claims,
     backups: Backups,
-    /// What is damaged or unfinished in the state dir. A run that writes has dealt with it.
+    /// What is damaged or unfinished in the state dir. A run that writes has dealt with these
+    /// problems before it takes a snapshot.
     pub problems: Vec<String>,
     /// Why the state dir cannot be read. Only a run that writes nothing goes on without it.
     pub unreadable: Option<Error>,
 }
 
-/// All that a run does, to the node and to the state dir.
+/// Everything that a run does, to the node and to the state dir.
 #[derive(Clone, Debug, Default)]
 pub struct NodeChange {
+    /// The files to write or remove.
     pub steps: Vec<Step>,
     /// The record afterwards.
     pub record: Option<Record>,
-    /// Files that are right already, and are taken as they stand.
+    /// Files that are right already, and that we start to manage without writing them.
     pub adopted: Vec<Taking>,
-    /// The originals that the steps put back.
+    /// The paths whose backups the steps restore.
     pub released: BTreeMap<PathBuf, BackupKind>,
-    /// A conf dir and its configs, if we have yet to note them.
+    /// A conf dir and the names of its configs before our first publication there, if those are yet
+    /// to be stored.
     pub listing: Option<(PathBuf, BTreeSet<String>)>,
-    /// After a restore, the next publication is a first one again.
+    /// Drops the stored names, so that after a restore the next publication is a first one again.
     pub forgets_listings: bool,
-    /// The mesh entries to remember, if they are known.
+    /// The entries that a service mesh has added to our conflist, to be stored. `None` if they are
+    /// not known.
     pub chained: Option<Vec<MeshEntry>>,
 }
 
@@ -47,6 +53,7 @@ impl StoredState {
         }
     }
 
+    /// Returns an empty state that holds only the reason why the state dir cannot be read.
     pub fn unreadable(error: Error) -> Self {
         Self {
             unreadable: Some(error),
@@ -54,10 +61,12 @@ impl StoredState {
         }
     }
 
+    /// Returns the record's current generation, if there is a record.
     pub fn current(&self) -> Option<&Generation> {
         self.record.as_ref().map(|record| &record.current)
     }
 
+    /// Returns what the state dir will hold once `change` is done.
     pub fn after(&self, change: &NodeChange) -> Self {
         let mut backups = self.backups.clone();
         for step in &change.steps {
@@ -65,8 +74,8 @@ impl StoredState {
                 backups.take(&step.path, step.before.as_ref(), backup);
             }
         }
-        for taking in &change.adopted {
-            backups.take(&taking.path, taking.found.as_ref(), taking.backup);
+        for adopted in &change.adopted {
+            backups.take(&adopted.path, adopted.found.as_ref(), adopted.backup);
         }
         for (path, backup) in &change.released {
             backups.release(path, *backup);

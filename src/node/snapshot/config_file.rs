@@ -12,25 +12,28 @@ use crate::sys::{Error, base_name, is_list_name};
 /// A file that a runtime would try to load.
 #[derive(Clone, Debug)]
 pub struct ConfigFile {
-    /// On the node.
+    /// The path on the node, without `--root`.
     pub path: PathBuf,
     pub reading: ConfigContent,
-    /// A program has it open for writing, although it is valid as it stands.
+    /// True if the file is valid as it stands, but a program has it open for writing.
     pub has_writer: bool,
-    /// It is a link, so its bytes may change with another file.
+    /// True if the file is a symlink, so that its bytes may change with another file.
     pub is_link: bool,
-    /// The bytes of a list with no plugins of its own. It is valid if its drop-ins bring some.
-    pub hollow: Option<Rc<[u8]>>,
+    /// The file's bytes, if it is a list with no plugins of its own. They are kept because such a
+    /// list is valid if its drop-ins supply some.
+    pub pluginless_list: Option<Rc<[u8]>>,
 }
 
+/// The outcome of reading and parsing a config file.
 #[derive(Clone, Debug)]
 pub enum ConfigContent {
+    /// Nothing is at the path, or a directory is.
     Absent,
-    /// This says nothing about what the runtime sees.
+    /// This process cannot read the file. The runtime may still be able to.
     Unreadable(Error),
-    /// It is no config yet, but a program has it open for writing.
+    /// The file is not a valid config yet, but a program is still writing it.
     BeingWritten,
-    /// It is too large to be judged, or comes after too many others.
+    /// The file was not parsed, because it is too large or comes after too many others.
     Skipped,
     Invalid(ConfigError),
     Valid(Arc<NetworkConfig>),
@@ -40,7 +43,7 @@ pub enum ConfigContent {
 #[derive(Clone, Debug)]
 pub struct DropIn {
     pub path: PathBuf,
-    /// The error says why it fails the whole config.
+    /// The plugin entry in the file, or the reason why the file makes the whole config fail.
     pub plugin: Result<Value, String>,
 }
 
@@ -51,10 +54,11 @@ impl ConfigFile {
             reading,
             has_writer: false,
             is_link: false,
-            hollow: None,
+            pluginless_list: None,
         }
     }
 
+    /// Makes an invalid config file. `reason` completes the sentence "it ...".
     pub fn invalid(path: &Path, reason: &str) -> Self {
         Self::new(
             path,
@@ -62,23 +66,26 @@ impl ConfigFile {
         )
     }
 
-    /// What these bytes mean under this name. `ours` is the text that belongs there, if any does.
-    pub fn parse(path: &Path, bytes: &[u8], ours: &str) -> Self {
+    /// Parses `bytes` as the config at `path`, whose extension says whether it is a list.
+    /// `our_text` is the text that we write there, or is empty for another program's file.
+    pub fn parse(path: &Path, bytes: &[u8], our_text: &str) -> Self {
         let is_list = is_list_name(&base_name(path));
-        match NetworkConfig::load_foreign(bytes, is_list, ours) {
+        match NetworkConfig::load_foreign(bytes, is_list, our_text) {
             Ok(config) => Self::new(path, ConfigContent::Valid(Arc::new(config))),
             Err(fault) => Self {
-                hollow: (is_list && fault == ConfigError::NoPlugins).then(|| bytes.into()),
+                pluginless_list: (is_list && fault == ConfigError::NoPlugins).then(|| bytes.into()),
                 ..Self::new(path, ConfigContent::Invalid(fault))
             },
         }
     }
 
+    /// Returns true if this is a valid list whose plugins all come from drop-ins.
     pub fn is_filled_by_drop_ins(&self) -> bool {
-        self.hollow.is_some() && self.valid().is_some()
+        self.pluginless_list.is_some() && self.valid().is_some()
     }
 
-    /// As a libcni that reads no drop-ins sees it.
+    /// Returns a list whose plugins all come from drop-ins as a libcni before 1.3 sees it: invalid,
+    /// for lack of plugins.
     pub fn without_drop_ins(&self) -> Rc<Self> {
         Rc::new(Self {
             reading: ConfigContent::Invalid(ConfigError::NoPlugins),
@@ -86,14 +93,17 @@ impl ConfigFile {
         })
     }
 
+    /// Returns the name of the file, not that of its network.
     pub fn name(&self) -> String {
         base_name(&self.path)
     }
 
+    /// Returns true if the file's extension makes it a list of plugins.
     pub fn is_list(&self) -> bool {
         is_list_name(&self.name())
     }
 
+    /// Returns the parsed config, if the file is valid.
     pub fn valid(&self) -> Option<&Arc<NetworkConfig>> {
         match &self.reading {
             ConfigContent::Valid(config) => Some(config),
@@ -101,7 +111,7 @@ impl ConfigFile {
         }
     }
 
-    /// Whether we cannot tell what it says.
+    /// Returns true if we cannot tell what the file says.
     pub fn is_unread(&self) -> bool {
         matches!(
             self.reading,
@@ -109,7 +119,8 @@ impl ConfigFile {
         )
     }
 
-    /// Why it is not known to be valid. This completes the sentence "it ...".
+    /// Says why the file is not known to be valid, to complete the sentence "it ...". Returns
+    /// `None` for a valid file.
     pub fn fault(&self) -> Option<String> {
         match &self.reading {
             ConfigContent::Valid(_) => None,

@@ -1,4 +1,5 @@
-//! All that can be read of the node without starting a program. Paths carry no `--root`.
+//! Every kind of fact that a snapshot can hold, each in a `Lookup` of its own. Paths are as the
+//! node sees them, without `--root`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -14,65 +15,79 @@ use crate::node::program::{Build, Program, ProgramDefect, ProgramKind, VersionRe
 use crate::state::{BackupKind, Contest, Entry, Refusal};
 use crate::sys::{Digest, NetworkState, RouteTables};
 
-/// Where libcni keeps the result of each ADD, until the DEL.
+/// Where libcni keeps the result of each ADD, until the matching DEL.
 pub const RESULTS_DIR: &str = "/var/lib/cni/results";
 
+/// The facts that can be read without starting a program. `Observer::read_asked` supplies them. A
+/// fact of which the node has only one has the key `()`.
 #[derive(Clone, Default)]
 pub struct FileReads {
-    /// Where a directory is, with every link followed.
+    /// Where a directory is, with every symlink followed.
     pub real_paths: Lookup<PathBuf, PathBuf>,
-    /// What the link at a path says, if one is there.
+    /// The target of the symlink at a path, or `None` if no symlink is there.
     pub link_targets: Lookup<PathBuf, Option<PathBuf>>,
-    /// What stands at a path itself. A file is hashed.
+    /// The directory entry at a path, with a symlink not followed. A regular file is hashed.
     pub entries: Lookup<PathBuf, Option<Entry>>,
-    /// What a program finds at a path, with links followed.
+    /// What a program finds at a path, with symlinks followed.
     pub stats: Lookup<PathBuf, Option<Stat>>,
-    /// A regular file of a sensible size.
+    /// The bytes at a path, or `None` unless that is a regular file which is small enough to read.
     pub contents: Lookup<PathBuf, Option<Rc<[u8]>>>,
-    /// The names in a directory, and those of its empty files.
+    /// The names in a directory.
     pub names: Lookup<PathBuf, Vec<OsString>>,
+    /// The names of the empty files in a directory.
     pub empty_files: Lookup<PathBuf, Vec<OsString>>,
     /// When a directory or a socket was made, in Unix seconds, if its filesystem tells.
     pub births: Lookup<PathBuf, Option<u64>>,
     /// The filesystem that holds a path, or would.
     pub disks: Lookup<PathBuf, Disk>,
 
-    /// By conf dir, the paths of its configs.
+    /// The paths of the configs in a conf dir, in load order.
     pub listings: Lookup<PathBuf, Vec<PathBuf>>,
+    /// The config at a path, parsed.
     pub configs: Lookup<PathBuf, Rc<ConfigFile>>,
-    /// By `<conf dir>/<network name>`.
+    /// The drop-ins in a directory `<conf dir>/<network name>`.
     pub drop_ins: Lookup<PathBuf, Vec<DropIn>>,
+    /// What a plugin's headers show: its kind, or why it cannot run.
     pub headers: Lookup<Program, Result<ProgramKind, ProgramDefect>>,
 
+    /// The settings of each container runtime on the node.
     pub runtimes: Lookup<(), Runtimes>,
+    /// The entries of libcni's cache of results.
     pub attachments: Lookup<(), Vec<Attachment>>,
-    /// The inner error says why this process's network is not the node's.
+    /// The node's links, addresses and routes. The inner error says why this process cannot see
+    /// them.
     pub network: Lookup<(), Result<NetworkState, String>>,
-    /// By the cluster's pod ranges, and the indexes of flannel's VXLAN links.
+    /// The routes and VXLAN entries that lead to other nodes. The key is the cluster's pod ranges,
+    /// and the indexes of flannel's VXLAN links.
     pub peer_tables: Lookup<(Vec<IpNet>, Vec<u32>), RouteTables>,
 
-    /// From the state dir: the bytes of an original, if they are whole and of a sensible size.
+    /// From the state dir: the bytes of a backup, if they are intact and small enough to read.
     pub saved: Lookup<(PathBuf, Digest), Option<Rc<[u8]>>>,
-    /// The file that should hold an original's bytes, if it does not.
+    /// From the state dir: the file that should hold a backup's bytes, if it is missing or wrong.
     pub damage: Lookup<(PathBuf, BackupKind, Digest), Option<PathBuf>>,
-    /// The mesh entries that our conflist had when it was last seen.
+    /// From the state dir: the entries that a service mesh had added to our conflist when it was
+    /// last seen.
     pub chained: Lookup<(), Vec<MeshEntry>>,
+    /// From the state dir: the files that another writer keeps reverting.
     pub contests: Lookup<(), Vec<Contest>>,
+    /// From the state dir: the note that the latest settings were refused.
     pub refusal: Lookup<(), Option<Refusal>>,
 }
 
+/// The metadata of whatever a path leads to.
 #[derive(Clone, Copy, Debug)]
 pub struct Stat {
     pub is_file: bool,
     pub is_empty: bool,
     pub mode: u32,
-    /// It changes whenever the file does.
+    /// A digest of the file's `Stamp`, which changes whenever the file does.
     pub stamp: Digest,
 }
 
+/// The state of the filesystem that holds a path.
 #[derive(Clone, Debug, Default)]
 pub struct Disk {
-    /// The nearest path that exists, with links followed.
+    /// The path itself or its nearest ancestor that exists, with symlinks followed.
     pub place: PathBuf,
     pub is_read_only: bool,
     pub is_noexec: bool,
@@ -83,25 +98,30 @@ pub struct Disk {
 /// One interface of one pod, from libcni's cache of results.
 #[derive(Clone, Debug, Default)]
 pub struct Attachment {
+    /// The name of the CNI network.
     pub network: String,
     pub interface: String,
+    /// The container's ID.
     pub container: String,
     pub addresses: Vec<IpNet>,
-    /// Newer versions of libcni note it.
+    /// The path of the pod's network namespace, which libcni stores from 1.2 on.
     pub namespace: Option<PathBuf>,
-    /// The same, as the plugins' result names it. An old libcni notes no other.
+    /// The same path as the plugins' result gives it. With an older libcni there is only this one.
     pub sandbox: Option<PathBuf>,
-    /// Its namespace is not at that path, from where this process looks.
+    /// True if this process finds nothing at `namespace`. It may only lack the mount.
     pub is_namespace_missing: bool,
-    /// `namespace/name`, where the runtime passed them.
+    /// The pod's Kubernetes namespace and name. `None` if the runtime passed none, as for a
+    /// container outside Kubernetes.
     pub pod: Option<(String, String)>,
-    /// The runtime that made it, if the file or its place shows that.
+    /// The runtime that set the pod up, if the cache file or its directory shows that.
     pub maker: Option<RuntimeKind>,
-    /// The file is in libcni's own format and lacks the namespace, as before libcni 1.2.
+    /// True if the file is in libcni's own format and lacks the namespace, as before libcni 1.2.
     pub is_of_old_libcni: bool,
 }
 
 impl FileReads {
+    /// Returns true if any fact has been asked for and not yet read. Every field must be listed
+    /// here, or a question about it alone would go unanswered.
     pub fn has_questions(&self) -> bool {
         self.real_paths.is_asked()
             || self.link_targets.is_asked()
@@ -128,25 +148,32 @@ impl FileReads {
     }
 }
 
+/// The facts that only a running program can tell. They are too slow to find out under the lock, so
+/// a judgement goes on without them, and is repeated once `ask_programs` has supplied them.
 #[derive(Clone, Debug, Default)]
 pub struct ProgramResults {
+    /// What a plugin replies to the CNI command `VERSION`.
     pub versions: Lookup<Program, VersionReply>,
     /// The release that a plugin names when it is run with no command.
     pub releases: Lookup<Program, Option<Version>>,
+    /// The release that `containerd --version` names.
     pub containerd_release: Lookup<(), Option<Version>>,
 }
 
 impl ProgramResults {
+    /// Returns true if a program has yet to be run for an answer.
     pub fn has_questions(&self) -> bool {
         self.versions.is_asked() || self.releases.is_asked() || self.containerd_release.is_asked()
     }
 
-    /// Leaves open only what the choice of a runtime and of its config may depend on.
+    /// Drops the questions about the CNI versions of plugins that are not installed yet. That
+    /// leaves open only what the choice of a runtime and of its config may depend on.
     pub fn narrow_to_runtime(&self) {
         self.versions
             .retain_asked(|program| matches!(program.build, Build::InPlace(_)));
     }
 
+    /// Drops all open questions. The next judgement asks again for what it still needs.
     pub fn forget_questions(&self) {
         self.versions.take_asked();
         self.releases.take_asked();

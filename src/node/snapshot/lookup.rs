@@ -1,4 +1,4 @@
-//! One kind of knowledge about the node, which remembers what it was asked and did not know.
+//! `Lookup`, which holds one kind of fact about the node and notes the keys that it lacks.
 
 use std::borrow::Borrow;
 use std::cell::RefCell;
@@ -7,10 +7,14 @@ use std::fmt::Debug;
 
 use crate::sys::{Error, ErrorKind, Result};
 
-/// A failure to read is kept like any value, and is raised only if something depends on it.
+/// A map of facts that remembers each key which it was asked for and did not have. Such a key is an
+/// open question, until a reader answers it with `fill` or `insert`.
+///
+/// A failure to read is stored like any value, so it is raised only if something depends on it.
 #[derive(Clone, Debug)]
 pub struct Lookup<K, V> {
     known: BTreeMap<K, Result<V>>,
+    /// The open questions. This is a cell because a judgement holds only a shared reference.
     asked: RefCell<BTreeSet<K>>,
 }
 
@@ -24,17 +28,19 @@ impl<K, V> Default for Lookup<K, V> {
 }
 
 impl<K: Ord, V> Lookup<K, V> {
-    /// What was not read is an error, so that nobody takes it for absent.
+    /// Returns the fact for `key`. If it has not been read yet, notes the question and returns an
+    /// error, so that nobody mistakes "not read" for "absent".
     pub fn get<Q>(&self, key: &Q) -> Result<&V>
     where
         K: Borrow<Q>,
         Q: Debug + Ord + ToOwned<Owned = K> + ?Sized,
     {
         self.answer(key)
-            .unwrap_or_else(|| Err(not_read(&format!("{key:?}"))))
+            .unwrap_or_else(|| Err(not_read_error(&format!("{key:?}"))))
     }
 
-    /// For a caller that can go on for now: `None` until somebody has found out.
+    /// Returns the fact for `key`. If it has not been read yet, notes the question and returns
+    /// `None`. This suits a caller that can go on without the fact until the next round.
     pub fn answer<Q>(&self, key: &Q) -> Option<Result<&V>>
     where
         K: Borrow<Q>,
@@ -47,10 +53,12 @@ impl<K: Ord, V> Lookup<K, V> {
         known.map(|known| known.as_ref().map_err(Clone::clone))
     }
 
+    /// Returns true if any question is open.
     pub fn is_asked(&self) -> bool {
         !self.asked.borrow().is_empty()
     }
 
+    /// Returns the open questions, and leaves them open.
     pub fn asked(&self) -> BTreeSet<K>
     where
         K: Clone,
@@ -58,21 +66,23 @@ impl<K: Ord, V> Lookup<K, V> {
         self.asked.borrow().clone()
     }
 
-    /// The open questions, which are then no longer open.
+    /// Removes the open questions and returns them.
     pub fn take_asked(&self) -> BTreeSet<K> {
         self.asked.take()
     }
 
+    /// Drops each open question for which `keep` returns false.
     pub fn retain_asked(&self, keep: impl FnMut(&K) -> bool) {
         self.asked.borrow_mut().retain(keep);
     }
 
+    /// Stores the fact for `key`, which closes any question about it.
     pub fn insert(&mut self, key: K, value: Result<V>) {
         self.asked.get_mut().remove(&key);
         self.known.insert(key, value);
     }
 
-    /// ProgramResults every open question.
+    /// Answers every open question by calling `read` with its key.
     pub fn fill(&mut self, mut read: impl FnMut(&K) -> Result<V>) {
         for key in self.take_asked() {
             let value = read(&key);
@@ -81,7 +91,9 @@ impl<K: Ord, V> Lookup<K, V> {
     }
 }
 
-pub fn not_read(what: &str) -> Error {
+/// Makes the error for a fact that has not been read yet. A user should never see it, since the
+/// judgement is repeated once the fact is there.
+pub fn not_read_error(what: &str) -> Error {
     Error::new(ErrorKind::Io, format!("{what} was not looked at"))
         .remedy("run again, and report this if it stays")
 }

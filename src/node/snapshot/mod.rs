@@ -1,15 +1,20 @@
-//! The node as a plain value: one type for every command.
+//! The node as a plain value, which every command judges. Nothing in this folder does I/O.
 //!
-//! Nothing here reads or writes. A snapshot starts out knowing only what the state dir says. Each
-//! question about anything else is noted and answered with an error, never with "nothing there".
-//! `observe/` then reads what was noted, and asks again, until no question is new. So a command
-//! pays only for what its judgement used, and no flag decides what a plan gets to see.
+//! A snapshot starts out knowing only what the state dir says. A question about anything else is
+//! noted and answered with an error, never with "nothing there". `Observer` in `read/` then reads
+//! what was noted, and the judgement is repeated. So a command pays only for the facts that it
+//! uses, and no flag decides what a plan gets to see.
 //!
-//! - `Facts` are quick to read, and are read under the lock.
-//! - `ProgramResults` take a process to find out, so they are found without the lock.
-//! - `Snapshot::after` is the node with a change applied, for the same questions.
+//! - `lookup.rs`: `Lookup`, the map that notes the keys which it lacks.
+//! - `facts.rs`: one `Lookup` for each kind of fact. `FileReads` are quick, and may be read under
+//!   the lock. `ProgramResults` take a process to find out, and are found without the lock.
+//! - `queries.rs`: `Snapshot` and its questions about files. `Snapshot::after` answers the same
+//!   questions for the node as a planned change would leave it.
+//! - `change.rs`: what the state dir says, and the description of a planned change.
+//! - `config_file.rs`: a file of a conf dir, parsed.
+//! - `runtime.rs`: a container runtime's settings, and the rules in which runtimes differ.
 //!
-//! Start with `part.rs`, then `view.rs`.
+//! Start with `lookup.rs`, then read `queries.rs`.
 
 mod change;
 mod config_file;

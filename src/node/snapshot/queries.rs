@@ -1,4 +1,4 @@
-//! The questions that a snapshot answers about files, with its changes taken as done.
+//! `Snapshot`, and the questions that it answers about files. Planned steps count as done.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::change::{NodeChange, StoredState};
 use super::config_file::{ConfigContent, ConfigFile, DropIn};
 use super::facts::{FileReads, ProgramResults};
-use super::lookup::not_read;
+use super::lookup::not_read_error;
 use crate::cni::{MeshEntry, NetworkConfig};
 use crate::node::program::{Build, Program};
 use crate::state::{BackupKind, Entry, EntryKind, Original, Step};
@@ -18,46 +18,52 @@ use crate::sys::{Digest, Result, base_name, is_config_name, is_file_name, parent
 /// The kernel's own limit on links in one path.
 const MAX_LINKS: usize = 40;
 
-/// Copies share their facts, so a question to any of them gets its answer.
+/// What is known of the node, with any planned changes laid over it.
+///
+/// Clones share their facts and open questions, so a question put to any clone gets its answer.
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub reads: Rc<FileReads>,
     pub programs: Rc<ProgramResults>,
     pub stored: Rc<StoredState>,
-    /// The bin and conf dirs by this run's settings, whatever the record says.
+    /// The bin dir and the conf dir by this run's settings, whatever the record says.
     pub declared_dirs: [PathBuf; 2],
-    /// There is no `--root`.
+    /// True if there is no `--root`, so that the node's `/` is this process's own.
     pub is_host: bool,
-    /// The steps that count as done, by the name of their file, oldest first.
+    /// The planned steps that count as done, by the name of their file, oldest first.
     steps: Rc<BTreeMap<OsString, Vec<Step>>>,
+    /// The mesh entries that a planned change will store. `None` leaves those of the state dir.
     chained: Option<Vec<MeshEntry>>,
 }
 
-/// Where the bytes come from that a program reads at some path.
+/// Where the bytes come from that a program would read at some path.
 enum ContentSource<'a> {
+    /// The path leads to what this planned step writes or removes.
     Step(&'a Step),
+    /// No step changes what this path leads to, so the disk has the answer.
     Disk(PathBuf),
-    /// Links that never end.
+    /// The path is a chain of symlinks that never ends.
     Loop,
 }
 
 impl Snapshot {
+    /// Makes a snapshot in which no file has been read yet.
     pub fn new(
-        books: StoredState,
-        answers: ProgramResults,
+        stored: StoredState,
+        programs: ProgramResults,
         declared_dirs: [PathBuf; 2],
         is_host: bool,
     ) -> Self {
         Self {
-            stored: Rc::new(books),
-            programs: Rc::new(answers),
+            stored: Rc::new(stored),
+            programs: Rc::new(programs),
             declared_dirs,
             is_host,
             ..Self::default()
         }
     }
 
-    /// The node once `change` is done.
+    /// Returns the node as it will be once `change` is done.
     pub fn after(&self, change: &NodeChange) -> Self {
         let mut steps = (*self.steps).clone();
         for step in &change.steps {
@@ -72,7 +78,8 @@ impl Snapshot {
         }
     }
 
-    /// A copy whose questions for programs go unheard.
+    /// Returns a copy that knows no program results. The reader never sees the questions that this
+    /// copy gets about programs, so no program is run for them.
     pub fn without_program_results(&self) -> Self {
         Self {
             programs: Rc::default(),
@@ -80,15 +87,17 @@ impl Snapshot {
         }
     }
 
-    /// Stops a judgement that would go on from guesses, and so ask for what it will not need.
+    /// Fails if a question about files is open. This stops a judgement that would go on from
+    /// guesses, and so ask for facts that it will not need.
     pub fn check_all_read(&self) -> Result<()> {
-        match self.reads.has_questions() {
-            true => Err(not_read("the node")),
-            false => Ok(()),
+        if self.reads.has_questions() {
+            return Err(not_read_error("the node"));
         }
+        Ok(())
     }
 
-    /// With every link followed. Finding that out cannot fail, so until it is known, it is `path`.
+    /// Returns the directory `path` with every symlink followed. Reading that cannot fail, so this
+    /// returns no error, but gives `path` itself until the fact has been read.
     fn real_dir(&self, path: &Path) -> PathBuf {
         self.reads
             .real_paths
@@ -96,41 +105,46 @@ impl Snapshot {
             .map_or(path.into(), Clone::clone)
     }
 
-    pub fn is_same_dir(&self, a: &Path, b: &Path) -> bool {
-        a == b || self.real_dir(a) == self.real_dir(b)
+    /// Returns true if both paths lead to one directory, once symlinks are followed.
+    pub fn is_same_dir(&self, first: &Path, second: &Path) -> bool {
+        first == second || self.real_dir(first) == self.real_dir(second)
     }
 
-    /// The one name of an entry that may have several, since a directory may be a link to another.
+    /// Returns `path` with the symlinks in its directory followed, but not a symlink at `path`
+    /// itself. Two paths to one directory entry give the same result.
     pub fn real_entry(&self, path: &Path) -> PathBuf {
         self.real_dir(parent(path))
             .join(path.file_name().unwrap_or_default())
     }
 
-    /// The entries that opening `path` passes: each link, and then what they lead to.
+    /// Lists the directory entries that opening `path` passes through: each symlink in turn, and
+    /// then the entry that the last one points to.
     pub fn way(&self, path: &Path) -> Vec<PathBuf> {
-        let mut way = Vec::new();
+        let mut hops = Vec::new();
         let mut next = Some(self.real_entry(path));
         while let Some(hop) = next
-            && way.len() < MAX_LINKS
+            && hops.len() < MAX_LINKS
         {
-            next = self.follow_once(&hop).map(|it| self.real_entry(&it));
-            way.push(hop);
+            next = self
+                .follow_once(&hop)
+                .map(|target| self.real_entry(&target));
+            hops.push(hop);
         }
-        way
+        hops
     }
 
-    /// The entry at the end of that way.
+    /// Returns the path that `path` leads to, with every symlink followed.
     pub fn real(&self, path: &Path) -> PathBuf {
         self.way(path).pop().unwrap_or(path.into())
     }
 
-    /// Of the file that `path` leads to.
+    /// Returns the digest of the file that `path` leads to, or `None` if that is no hashed file.
     pub fn digest(&self, path: &Path) -> Result<Option<Digest>> {
         let entry = self.entry(&self.real(path))?;
         Ok(entry.and_then(|entry| entry.digest()))
     }
 
-    /// Where the link at `path` points, if one is there.
+    /// Returns the path that the symlink at `path` points to, or `None` if no symlink is there.
     fn follow_once(&self, path: &Path) -> Option<PathBuf> {
         let target = match self.step_at(path) {
             Some(step) => match &step.after.as_ref()?.form {
@@ -142,15 +156,17 @@ impl Snapshot {
         Some(parent(path).join(target))
     }
 
+    /// Returns the last planned step that changes the directory entry at `path`.
     fn step_at(&self, path: &Path) -> Option<&Step> {
-        let namesakes = self.steps.get(path.file_name()?)?;
-        namesakes
+        let same_name = self.steps.get(path.file_name()?)?;
+        same_name
             .iter()
             .rfind(|step| self.is_same_dir(parent(&step.path), parent(path)))
     }
 
-    /// Follows links one at a time, since a step may replace any of them.
-    fn source(&self, path: &Path) -> ContentSource<'_> {
+    /// Finds out whether a planned step or the disk supplies the bytes at `path`. Symlinks are
+    /// followed one at a time, since a step may replace any of them.
+    fn content_source(&self, path: &Path) -> ContentSource<'_> {
         if self.steps.is_empty() {
             return ContentSource::Disk(path.into());
         }
@@ -172,6 +188,8 @@ impl Snapshot {
         ContentSource::Loop
     }
 
+    /// Returns the directory entry at `path`, or `None` if nothing is there. A symlink at `path` is
+    /// not followed.
     pub fn entry(&self, path: &Path) -> Result<Option<Entry>> {
         match self.step_at(path) {
             Some(step) => Ok(step.after.clone()),
@@ -179,23 +197,25 @@ impl Snapshot {
         }
     }
 
-    /// Whether a path leads anywhere. One that cannot be looked at does not.
+    /// Returns true if `path` leads to anything. A path that cannot be inspected gives false.
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
-        match self.source(path.as_ref()) {
+        match self.content_source(path.as_ref()) {
             ContentSource::Step(step) => step.after.is_some(),
             ContentSource::Disk(path) => matches!(self.reads.stats.get(&path), Ok(Some(_))),
             ContentSource::Loop => false,
         }
     }
 
-    /// Whether a file that a publication waits for has come. If that cannot be told, it waits on.
+    /// Returns true if `path` leads to a regular file on disk that is not empty. A read error gives
+    /// false, so that a config which waits for this file goes on waiting.
     pub fn has_content(&self, path: &Path) -> bool {
         matches!(self.reads.stats.get(path), Ok(Some(stat)) if stat.is_file && !stat.is_empty)
     }
 
-    /// The bytes of a regular file of a sensible size.
+    /// Returns the bytes that `path` leads to, or `None` unless that is a regular file which is
+    /// small enough to read.
     pub fn content(&self, path: &Path) -> Result<Option<Rc<[u8]>>> {
-        let step = match self.source(path) {
+        let step = match self.content_source(path) {
             ContentSource::Step(step) => step,
             ContentSource::Disk(path) => return self.reads.contents.get(&path).cloned(),
             ContentSource::Loop => return Ok(None),
@@ -210,9 +230,10 @@ impl Snapshot {
         }
     }
 
-    /// The build that a call of `path` runs, if that leads to a regular file.
+    /// Returns the build that a call of `path` would run, or `None` if `path` leads to no regular
+    /// file.
     pub fn program(&self, path: &Path) -> Result<Option<Program>> {
-        let (file, build) = match self.source(path) {
+        let (file, build) = match self.content_source(path) {
             ContentSource::Step(step) => {
                 let digest = step.after.as_ref().and_then(Entry::digest);
                 (step.path.clone(), digest.map(Build::Coming))
@@ -230,6 +251,7 @@ impl Snapshot {
         }))
     }
 
+    /// Returns true if the program's file has any execute bit set.
     pub fn is_executable(&self, program: &Program) -> Result<bool> {
         let mode = match self.step_at(&program.file) {
             Some(step) => step.after.as_ref().map(|entry| entry.mode),
@@ -238,10 +260,11 @@ impl Snapshot {
         Ok(mode.is_some_and(|mode| mode & 0o111 != 0))
     }
 
-    /// The paths in a directory, and those of any step there. `entry` tells which hold something.
+    /// Lists the paths in `dir`, and those of any planned step there. A step may remove its path,
+    /// so use `entry` to tell which of them hold something.
     pub fn paths_in(&self, dir: &Path) -> Result<BTreeSet<PathBuf>> {
         let is_here = |step: &Step| self.is_same_dir(parent(&step.path), dir);
-        let stepped = self
+        let planned = self
             .steps
             .iter()
             .filter(|(_, steps)| steps.iter().any(is_here));
@@ -250,11 +273,12 @@ impl Snapshot {
             .names
             .get(dir)?
             .iter()
-            .chain(stepped.map(|(name, _)| name));
+            .chain(planned.map(|(name, _)| name));
         Ok(names.map(|name| dir.join(name)).collect())
     }
 
-    /// The configs of a conf dir as a runtime sorts them: by bytes, dotfiles included.
+    /// Returns the configs of a conf dir as a runtime sorts them: by the bytes of their names,
+    /// dotfiles included.
     pub fn load_order(&self, conf_dir: &Path) -> Result<Vec<Rc<ConfigFile>>> {
         let mut paths: BTreeSet<PathBuf> =
             self.reads.listings.get(conf_dir)?.iter().cloned().collect();
@@ -271,14 +295,18 @@ impl Snapshot {
             .collect())
     }
 
+    /// Returns the config at `path`. A list with no plugins of its own gets those of its drop-ins.
+    /// A read error comes back as `ConfigContent::Unreadable`.
     pub fn config(&self, path: &Path) -> Rc<ConfigFile> {
         self.read_config(path)
-            .and_then(|file| self.fill_if_hollow(file))
+            .and_then(|file| self.fill_from_drop_ins(file))
             .unwrap_or_else(|error| {
                 Rc::new(ConfigFile::new(path, ConfigContent::Unreadable(error)))
             })
     }
 
+    /// Returns the config at `path` without its drop-ins. What was parsed from the disk is reused,
+    /// unless a planned step changes `path` or the file that it links to.
     fn read_config(&self, path: &Path) -> Result<Rc<ConfigFile>> {
         let (is_link, is_ours) = match self.step_at(path) {
             Some(Step { after: None, .. }) => {
@@ -294,7 +322,7 @@ impl Snapshot {
             ),
             None => {
                 let on_disk = self.reads.configs.get(path)?;
-                if !on_disk.is_link || matches!(self.source(path), ContentSource::Disk(_)) {
+                if !on_disk.is_link || matches!(self.content_source(path), ContentSource::Disk(_)) {
                     return Ok(on_disk.clone());
                 }
                 (true, false)
@@ -313,8 +341,10 @@ impl Snapshot {
         Ok(Rc::new(ConfigFile { is_link, ..file }))
     }
 
-    fn fill_if_hollow(&self, file: Rc<ConfigFile>) -> Result<Rc<ConfigFile>> {
-        let Some(bytes) = &file.hollow else {
+    /// Turns a list that has no plugins of its own into a valid config, if its drop-ins supply
+    /// some. Any other file is returned as it is.
+    fn fill_from_drop_ins(&self, file: Rc<ConfigFile>) -> Result<Rc<ConfigFile>> {
+        let Some(bytes) = &file.pluginless_list else {
             return Ok(file);
         };
         let Some(header) = NetworkConfig::load_hollow(bytes) else {
@@ -323,7 +353,7 @@ impl Snapshot {
         let drop_ins = self.drop_ins(parent(&file.path), &header)?;
         let plugins: Vec<_> = drop_ins
             .iter()
-            .filter_map(|it| it.plugin.clone().ok())
+            .filter_map(|drop_in| drop_in.plugin.clone().ok())
             .collect();
         if plugins.is_empty() {
             return Ok(file);
@@ -335,6 +365,8 @@ impl Snapshot {
         }))
     }
 
+    /// Returns the files of `<conf dir>/<network name>/`, which libcni 1.3 appends to `config`.
+    /// There are none if the config does not load that directory, or its name is no file name.
     pub fn drop_ins(&self, conf_dir: &Path, config: &NetworkConfig) -> Result<&[DropIn]> {
         if !config.loads_subdirectory() || !is_file_name(config.name()) {
             return Ok(&[]);
@@ -342,7 +374,7 @@ impl Snapshot {
         Ok(self.reads.drop_ins.get(&conf_dir.join(config.name()))?)
     }
 
-    /// The mesh entries that our conflist had when it was last seen.
+    /// Returns the entries that a service mesh had added to our conflist when it was last seen.
     pub fn chained(&self) -> Result<&[MeshEntry]> {
         match &self.chained {
             Some(chained) => Ok(chained),
@@ -350,7 +382,8 @@ impl Snapshot {
         }
     }
 
-    /// `original` as it can be given back: its saved bytes are hashed first.
+    /// Checks the saved bytes of a backup against their digest. Returns `original` if it can be
+    /// restored, and `Original::Damaged` if the bytes are missing or wrong.
     pub fn verified(
         &self,
         path: &Path,

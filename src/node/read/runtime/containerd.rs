@@ -1,4 +1,7 @@
-//! containerd's settings, which each series of its releases reads in its own way.
+//! Reads containerd's settings, also where a distribution such as k3s embeds it.
+//!
+//! Each series of containerd's releases reads the same files in its own way, and the files do not
+//! say which release is installed. So they are interpreted once for each series.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -13,9 +16,11 @@ use crate::node::snapshot::{CriSwitch, Libcni, LibcniRange, Runtime, RuntimeKind
 use crate::sys::process::{self, ProcessEnd};
 use crate::sys::{Root, parent};
 
+/// The settings of the plain containerd, which is the one that no distribution embeds.
 const PLAIN_FILE: &str = "/etc/containerd/config.toml";
-/// Each distribution that embeds containerd has its settings and its socket elsewhere. One that is
-/// embedded runs the pods, even beside a plain one. `rancher.rs` has two more.
+/// The settings file and the socket of each containerd that has them at fixed paths. An embedded
+/// containerd runs the pods, even beside a plain one. For k3s and RKE2, see
+/// `rancher_settings_file`.
 pub const INSTALLATIONS: &[(&str, &str)] = &[
     (
         "/var/snap/microk8s/current/args/containerd.toml",
@@ -29,14 +34,18 @@ pub const INSTALLATIONS: &[(&str, &str)] = &[
 const CRI_1: &str = "cri";
 const CRI_2: &str = "io.containerd.grpc.v1.cri";
 const CRI_3: &str = "io.containerd.cri.v1.runtime";
-/// From 2.0 on, the CRI plugin does not load without this one either.
+/// From 2.0 on, the CRI plugin also needs this plugin in order to load.
 const CRI_IMAGES: &str = "io.containerd.cri.v1.images";
 
 /// The first release of each series that reads the settings differently.
 const SERIES: [[u32; 3]; 4] = [[1, 0, 0], [2, 0, 0], [2, 1, 0], [2, 3, 0]];
 const MAX_FILES: usize = 256;
 
-/// What this installation's settings mean to each series that would run pods with them.
+/// Reads the containerd whose main settings are in `file`. Returns what they mean to each series
+/// that would run pods with them, oldest first.
+///
+/// The result is empty if the file cannot be read, except that a plain containerd whose socket
+/// exists is taken to run with its defaults.
 pub fn readings(
     files: &mut SettingsReader<'_>,
     file: &Path,
@@ -57,7 +66,7 @@ pub fn readings(
     };
     let mut readings: Vec<_> = SERIES
         .into_iter()
-        .filter_map(|series| Some((series, read(&tables, &defaults, series)?)))
+        .filter_map(|series| Some((series, interpret_for_series(&tables, &defaults, series)?)))
         .collect();
 
     // Settings that the older series would not start with show a newer libcni.
@@ -69,10 +78,15 @@ pub fn readings(
     readings
 }
 
-/// `None` if this series would run no pods with these settings.
-fn read(tables: &[(PathBuf, Table)], defaults: &Runtime, series: [u32; 3]) -> Option<Runtime> {
+/// Interprets the settings files in `tables` as one series of containerd does. Returns `None` if
+/// that series would run no pods with them.
+fn interpret_for_series(
+    tables: &[(PathBuf, Table)],
+    defaults: &Runtime,
+    series: [u32; 3],
+) -> Option<Runtime> {
     let version = tables.iter().rev().find_map(|(_, table)| version_of(table));
-    let sections = sections(version.unwrap_or(1), series)?;
+    let sections = cri_table_names(version.unwrap_or(1), series)?;
     // Docker's own containerd has its CRI plugin switched off.
     if !switches_in(tables).is_empty() {
         return None;
@@ -101,29 +115,31 @@ fn read(tables: &[(PathBuf, Table)], defaults: &Runtime, series: [u32; 3]) -> Op
             }
             cni.extend(keys.clone());
             // As it migrates an old table, 2.1 turns `bin_dir` into the list.
-            if series >= [2, 1, 0] && *name != CRI_3 && keys.contains_key("bin_dir") {
+            let is_migrated = series >= [2, 1, 0] && *name != CRI_3;
+            if is_migrated && keys.contains_key("bin_dir") {
                 let dir = cni.remove("bin_dir");
                 cni.extend(dir.map(|dir| ("bin_dirs".to_owned(), dir)));
             }
         }
     }
 
-    apply(&mut runtime, &cni, series);
+    apply_cni_table(&mut runtime, &cni, series);
     if series >= [2, 3, 0] {
         runtime.faults.extend(newer_imports(tables));
     }
     Some(runtime)
 }
 
-/// What switches CRI off in the plain installation.
+/// Returns the entries of `disabled_plugins` that switch CRI off in the plain containerd.
 pub fn cri_switches(files: &mut SettingsReader<'_>) -> Vec<CriSwitch> {
     let file = Path::new(PLAIN_FILE);
     let main = files.table(file).unwrap_or_default();
     switches_in(&with_imports(files, file, main))
 }
 
-/// The lists of all the files add up. From version 2 on, the short name keeps containerd from
-/// starting at all.
+/// Returns the entries of `disabled_plugins` that name a part of CRI. The lists of all the files
+/// add up. From version 2 of the settings on, the short name `cri` keeps containerd from starting
+/// at all.
 fn switches_in(tables: &[(PathBuf, Table)]) -> Vec<CriSwitch> {
     let version = tables.iter().rev().find_map(|(_, table)| version_of(table));
     let mut switches = Vec::new();
@@ -146,12 +162,14 @@ fn switches_in(tables: &[(PathBuf, Table)]) -> Vec<CriSwitch> {
     switches
 }
 
+/// Returns the version of the settings' format that a file declares.
 fn version_of(table: &Table) -> Option<i64> {
     table.get("version")?.as_integer()
 }
 
-/// The tables that count, of which the last wins. `None` if the series does not know the version.
-fn sections(version: i64, series: [u32; 3]) -> Option<&'static [&'static str]> {
+/// Returns the names of the plugin tables from which `series` takes CNI settings, in a file of this
+/// format `version`. The last table wins. Returns `None` if the series does not know the version.
+fn cri_table_names(version: i64, series: [u32; 3]) -> Option<&'static [&'static str]> {
     match (version, series) {
         (..=1, [1, ..]) => Some(&[CRI_1]),
         (2, [1, ..]) => Some(&[CRI_2]),
@@ -163,8 +181,9 @@ fn sections(version: i64, series: [u32; 3]) -> Option<&'static [&'static str]> {
     }
 }
 
-/// `cni` is the table of that name, with all the files merged.
-fn apply(runtime: &mut Runtime, cni: &Table, series: [u32; 3]) {
+/// Copies the settings in `cni` into `runtime`, as `series` understands them. `cni` is the table of
+/// that name, merged from all the files.
+fn apply_cni_table(runtime: &mut Runtime, cni: &Table, series: [u32; 3]) {
     let (single, listed) = (paths(cni.get("bin_dir")), paths(cni.get("bin_dirs")));
     // A list that only repeats the default gives way to `bin_dir`.
     let has_list = series >= [2, 1, 0] && !listed.is_empty() && listed != runtime.bin_dirs;
@@ -192,7 +211,8 @@ fn apply(runtime: &mut Runtime, cni: &Table, series: [u32; 3]) {
     }
 }
 
-/// The main file, then what it imports, then what those import.
+/// Returns each settings file with its content: the main file, then what it imports, then what
+/// those import. No file is listed twice.
 fn with_imports(files: &mut SettingsReader<'_>, file: &Path, main: Table) -> Vec<(PathBuf, Table)> {
     let mut tables = Vec::<(PathBuf, Table)>::new();
     let mut pending = VecDeque::from([(file.to_path_buf(), main)]);
@@ -215,16 +235,18 @@ fn with_imports(files: &mut SettingsReader<'_>, file: &Path, main: Table) -> Vec
     tables
 }
 
+/// Returns the paths and globs that `file` imports, with relative ones joined to its directory.
 fn imports(file: &Path, table: &Table) -> Vec<PathBuf> {
-    let given = paths(table.get("imports"));
-    given.iter().map(|path| parent(file).join(path)).collect()
+    let listed = paths(table.get("imports"));
+    listed.iter().map(|path| parent(file).join(path)).collect()
 }
 
 fn is_glob(import: &Path) -> bool {
     import.to_string_lossy().contains('*')
 }
 
-/// A glob may match nothing, but a file that is named must be there.
+/// Returns a fault for each import that is missing. A glob may match nothing, but a file that is
+/// named must be there.
 fn missing_imports(
     files: &SettingsReader<'_>,
     tables: &[(PathBuf, Table)],
@@ -241,6 +263,8 @@ fn missing_imports(
     faults
 }
 
+/// Returns a fault for each import that declares a higher format version than the main file, which
+/// containerd rejects from 2.3 on.
 fn newer_imports(tables: &[(PathBuf, Table)]) -> Vec<(PathBuf, String)> {
     let Some(main) = version_of(&tables[0].1) else {
         return Vec::new();
@@ -254,8 +278,9 @@ fn newer_imports(tables: &[(PathBuf, Table)]) -> Vec<(PathBuf, String)> {
         .collect()
 }
 
-/// What the node's containerd says that it is, if it can be found and run from here.
-pub fn release(root: &Root) -> Option<Version> {
+/// Runs `containerd --version`, and returns the release that it names. Returns `None` if the node's
+/// containerd cannot be found or run from here.
+pub fn ask_containerd_release(root: &Root) -> Option<Version> {
     let programs = ["/usr/local/bin", "/usr/bin", "/opt/bin"]
         .map(|dir| root.follow(&Path::new(dir).join("containerd")));
     let mut command = Command::new(programs.iter().find(|program| program.is_file())?);
@@ -272,9 +297,12 @@ pub fn release(root: &Root) -> Option<Version> {
         .find_map(|word| word.split(['~', '+', '-']).next()?.parse().ok())
 }
 
+/// The distributions that keep containerd's settings in their data dir. Both use one socket.
 pub const RANCHER_DISTRIBUTIONS: [&str; 2] = ["k3s", "rke2"];
 pub const RANCHER_SOCKET: &str = "/run/k3s/containerd/containerd.sock";
 
+/// Returns the file in which the distribution `name`, k3s or RKE2, writes the settings of its
+/// containerd. The file is in the data dir, which a flag or the distribution's settings may move.
 pub fn rancher_settings_file(files: &mut SettingsReader<'_>, name: &str) -> PathBuf {
     let data_dir = data_dir_by_flag(files, name)
         .or_else(|| data_dir_by_settings(files, name))
@@ -282,9 +310,10 @@ pub fn rancher_settings_file(files: &mut SettingsReader<'_>, name: &str) -> Path
     data_dir.join("agent/etc/containerd/config.toml")
 }
 
+/// Returns the data dir that the command line of one of the distribution's services names.
 fn data_dir_by_flag(files: &mut SettingsReader<'_>, name: &str) -> Option<PathBuf> {
     ["", "-server", "-agent"].into_iter().find_map(|role| {
-        let command = CommandLine::of(files, &format!("{name}{role}.service"))?;
+        let command = CommandLine::of_service(files, &format!("{name}{role}.service"))?;
         command
             .flag("--data-dir")
             .or(command.flag("-d"))
@@ -292,7 +321,8 @@ fn data_dir_by_flag(files: &mut SettingsReader<'_>, name: &str) -> Option<PathBu
     })
 }
 
-/// The key is a plain one at the top level of a YAML file, and the last file wins.
+/// Returns the `data-dir` in the distribution's `config.yaml` or its drop-ins, of which the last
+/// file wins. The key is a plain one at the top level, so no YAML parser is needed.
 fn data_dir_by_settings(files: &mut SettingsReader<'_>, name: &str) -> Option<PathBuf> {
     let main = Path::new("/etc/rancher").join(name).join("config.yaml");
     let drop_ins = files.expand(&main.with_added_extension("d").join("*.{yaml,yml}"));

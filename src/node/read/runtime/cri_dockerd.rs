@@ -1,4 +1,4 @@
-//! cri-dockerd's settings, which are the flags of its service.
+//! Reads cri-dockerd's settings, which are the flags of its systemd service.
 
 use std::path::{Path, PathBuf};
 
@@ -10,9 +10,11 @@ const UNIT: &str = "cri-docker.service";
 const SOCKET: &str = "/run/cri-dockerd.sock";
 const DEFAULT_CACHE_DIR: &str = "/var/lib/cni/cache";
 
+/// Reads cri-dockerd's CNI directories from its service's flags. If only its socket is found, the
+/// defaults apply. Returns `None` if there is no socket either.
 pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
     let with_defaults = |file| Runtime::with_defaults(RuntimeKind::CriDockerd, file, SOCKET);
-    let Some(command) = CommandLine::of(files, UNIT) else {
+    let Some(command) = CommandLine::of_service(files, UNIT) else {
         return files.exists(SOCKET).then(|| with_defaults(Path::new(UNIT)));
     };
 
@@ -31,9 +33,11 @@ pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
     Some(runtime)
 }
 
-/// Where it has libcni keep its cache.
+/// Returns the directory in which cri-dockerd has libcni keep its cache.
 pub fn cache_dir(root: &Root) -> PathBuf {
-    let command = CommandLine::of(&mut SettingsReader::new(root), UNIT);
-    let given = command.as_ref().and_then(|it| it.flag("--cni-cache-dir"));
-    given.unwrap_or(DEFAULT_CACHE_DIR).into()
+    let command = CommandLine::of_service(&mut SettingsReader::new(root), UNIT);
+    let by_flag = command
+        .as_ref()
+        .and_then(|command| command.flag("--cni-cache-dir"));
+    by_flag.unwrap_or(DEFAULT_CACHE_DIR).into()
 }

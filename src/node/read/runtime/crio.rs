@@ -1,4 +1,4 @@
-//! CRI-O's settings.
+//! Reads CRI-O's settings.
 
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,8 @@ const SOCKET: &str = "/run/crio/crio.sock";
 const MAIN_FILE: &str = "/etc/crio/crio.conf";
 const DROP_IN_DIR: &str = "/etc/crio/crio.conf.d";
 
+/// Reads CRI-O's CNI settings from its main file and then its drop-ins, where a later file wins.
+/// Returns `None` if the node has neither a readable settings file nor CRI-O's socket.
 pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
     let mut names = vec![PathBuf::from(MAIN_FILE)];
     add_files_below(files, Path::new(DROP_IN_DIR), &mut names);
@@ -52,7 +54,8 @@ pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
     Some(runtime)
 }
 
-/// By name, with a subfolder's files in its place. A link to a folder is not entered.
+/// Appends every file below `dir` to `found`, sorted by name, with a subfolder's files in the
+/// subfolder's place. A symlink to a folder is not entered.
 fn add_files_below(files: &mut SettingsReader<'_>, dir: &Path, found: &mut Vec<PathBuf>) {
     for path in files.expand(&dir.join("*")) {
         let entry = files.root.entry(&path).symlink_metadata();

@@ -1,7 +1,13 @@
 //! Reads the settings of each container runtime that the node has, and looks at its socket.
 //!
 //! Settings are read as the runtime itself reads them, release by release. Which runtime runs the
-//! pods is not decided here, but in `analysis/runtime.rs`. Start with `read`.
+//! pods is not decided here, but in `analysis/runtime.rs`.
+//!
+//! - `containerd.rs`, `crio.rs`, `cri_dockerd.rs` and `nomad.rs` each read one runtime. k3s, RKE2,
+//!   k0s and MicroK8s embed containerd, and are in its file.
+//! - `settings.rs` reads TOML files and systemd units for all of them.
+//!
+//! Start with `read`, below.
 
 mod containerd;
 mod cri_dockerd;
@@ -9,7 +15,7 @@ mod crio;
 mod nomad;
 mod settings;
 
-pub use containerd::release;
+pub use containerd::ask_containerd_release;
 pub use cri_dockerd::cache_dir;
 
 use std::os::fd::AsRawFd;
@@ -22,11 +28,14 @@ use crate::node::snapshot::{InstalledRuntime, RuntimeKind, Runtimes, SocketState
 use crate::sys::Root;
 use settings::SettingsReader;
 
+/// Finds every runtime on the node, with its settings and the state of its socket. A settings file
+/// that is unreadable or invalid is listed in the result, and does not fail the reading.
 pub fn read(root: &Root) -> Runtimes {
     let mut files = SettingsReader::new(root);
     let nomad = nomad::read(&mut files);
 
-    // The order settles a tie. Docker has a containerd beside it, which runs no pods.
+    // The earlier runtime wins a tie. cri-dockerd comes first, because Docker has a containerd
+    // beside it that runs no pods.
     let mut all_readings = Vec::new();
     all_readings.extend(cri_dockerd::read(&mut files).map(|runtime| vec![([0; 3], runtime)]));
     for name in containerd::RANCHER_DISTRIBUTIONS {
@@ -43,17 +52,20 @@ pub fn read(root: &Root) -> Runtimes {
     all_readings.extend(crio::read(&mut files).map(|runtime| vec![([0; 3], runtime)]));
     all_readings.retain(|readings| !readings.is_empty());
 
-    let has_rivals = all_readings.len() > 1;
+    let has_several = all_readings.len() > 1;
     let mut installations = Vec::new();
     for readings in all_readings {
         let (_, runtime) = &readings[0];
         let path = root.follow(Path::new(runtime.socket));
-        let socket = match path.exists() {
-            false => SocketState::Absent,
-            // systemd holds this socket, and a connection would have it start Docker.
-            true if has_rivals && runtime.kind == RuntimeKind::CriDockerd => SocketState::Listening,
-            true if has_rivals && is_listening(&path) => SocketState::Listening,
-            true => SocketState::Present,
+        // systemd holds cri-dockerd's socket, and a connection would have it start Docker.
+        let is_socket_activated = runtime.kind == RuntimeKind::CriDockerd;
+        let counts_as_listening = || is_socket_activated || is_listening(&path);
+        let socket = if !path.exists() {
+            SocketState::Absent
+        } else if has_several && counts_as_listening() {
+            SocketState::Listening
+        } else {
+            SocketState::Present
         };
         installations.push(InstalledRuntime { socket, readings });
     }
@@ -77,7 +89,8 @@ pub fn read(root: &Root) -> Runtimes {
     }
 }
 
-/// It sends nothing, and does not wait for a runtime that hangs.
+/// Returns true if something listens on the Unix socket at `path`. The test sends nothing, and does
+/// not wait for a runtime that hangs.
 fn is_listening(path: &Path) -> bool {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     let connected = socket(AddressFamily::Unix, SockType::Stream, flags, None)

@@ -1,10 +1,11 @@
-//! The two directories in Nomad's settings.
+//! Reads the two CNI directories in Nomad's settings.
 
 use std::path::{Path, PathBuf};
 
 use super::settings::SettingsReader;
 use crate::node::snapshot::NomadSettings;
 
+/// Reads `cni_path` and `cni_config_dir` from the files in `/etc/nomad.d`. A later file wins.
 pub fn read(files: &mut SettingsReader<'_>) -> NomadSettings {
     let mut settings = NomadSettings::default();
     for file in files.expand(Path::new("/etc/nomad.d/*.{hcl,json}")) {
@@ -21,7 +22,8 @@ pub fn read(files: &mut SettingsReader<'_>) -> NomadSettings {
     settings
 }
 
-/// The value in `key = "value"` or `"key": "value"`. No block but `client` has our keys.
+/// Returns the value of the last `key = "value"` or `"key": "value"` that is neither commented out
+/// nor empty. Blocks are ignored, because no block but `client` has the keys that we look for.
 fn string_at<'t>(text: &'t str, key: &str) -> Option<&'t str> {
     text.lines().rev().find_map(|line| {
         let (before, after) = line.split_once(key)?;

@@ -1,4 +1,5 @@
-//! Reads a runtime's settings files.
+//! Reads the places where runtimes keep their settings: TOML files, and the command lines of
+//! systemd services.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,11 +9,13 @@ use toml::{Table, Value};
 
 use crate::sys::{Root, base_name, file, if_present, parent};
 
-/// Reads settings files, and notes those that it cannot.
+/// Reads settings files, and collects the problems that it meets instead of failing.
 pub struct SettingsReader<'a> {
     pub root: &'a Root,
+    /// A message for each file or directory that could not be read.
     pub unreadable: Vec<String>,
-    /// Each is a file and what is wrong in it. The runtime will not start with one of these.
+    /// Each file that is not valid TOML, and what is wrong in it. A runtime will not start with
+    /// such a file.
     pub invalid: Vec<(PathBuf, String)>,
 }
 
@@ -25,12 +28,14 @@ impl<'a> SettingsReader<'a> {
         }
     }
 
+    /// Reads a file. Returns `None` if it is absent or unreadable, and notes the latter.
     fn bytes(&mut self, file: &Path) -> Option<Vec<u8>> {
         if_present(file::read(&self.root.follow(file)))
             .map_err(|cause| self.unreadable.push(format!("{}: {cause}", file.display())))
             .ok()?
     }
 
+    /// Reads a file as text. Returns `None` if it is absent or unreadable, and notes the latter.
     pub fn text(&mut self, file: &Path) -> Option<String> {
         Some(String::from_utf8_lossy(&self.bytes(file)?).into())
     }
@@ -39,6 +44,8 @@ impl<'a> SettingsReader<'a> {
         self.root.follow(path.as_ref()).exists()
     }
 
+    /// Reads a TOML file. Returns `None` if it is absent, unreadable or invalid, and notes the last
+    /// two.
     pub fn table(&mut self, file: &Path) -> Option<Table> {
         let bytes = self.bytes(file)?;
         let parsed = toml::from_slice(&bytes).map_err(|error| {
@@ -50,7 +57,7 @@ impl<'a> SettingsReader<'a> {
         parsed.map_err(|fault| self.invalid.push(fault)).ok()
     }
 
-    /// The files that match a glob in the last component.
+    /// Lists the paths that match `pattern`, which may have a glob in its last component only.
     pub fn expand(&mut self, pattern: &Path) -> Vec<PathBuf> {
         let Ok(glob) = Glob::new(&base_name(pattern)).map(|glob| glob.compile_matcher()) else {
             return Vec::new();
@@ -68,7 +75,8 @@ impl<'a> SettingsReader<'a> {
     }
 }
 
-/// One path or a list of them.
+/// Returns the paths in a TOML value that is one string or a list of strings. Empty strings are
+/// left out.
 pub fn paths(value: Option<&Value>) -> Vec<PathBuf> {
     let items = value.map_or(&[][..], |value| {
         value
@@ -83,7 +91,8 @@ pub fn paths(value: Option<&Value>) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The first has the last word.
+/// The directories of systemd's units. A file in an earlier one overrides its namesake in a later
+/// one.
 const UNIT_DIRS: [&str; 4] = [
     "/etc/systemd/system",
     "/usr/local/lib/systemd/system",
@@ -91,14 +100,17 @@ const UNIT_DIRS: [&str; 4] = [
     "/lib/systemd/system",
 ];
 
+/// The `ExecStart` of a systemd service, for the runtimes that take their directories from flags.
 pub struct CommandLine {
-    /// The unit or the drop-in that sets it.
+    /// The unit or the drop-in that sets the command line.
     pub file: PathBuf,
     words: Vec<String>,
 }
 
 impl CommandLine {
-    pub fn of(files: &mut SettingsReader<'_>, unit: &str) -> Option<Self> {
+    /// Reads the command line of the service `unit`, from the last drop-in that sets one, or else
+    /// from the unit file. Returns `None` if there is no such unit.
+    pub fn of_service(files: &mut SettingsReader<'_>, unit: &str) -> Option<Self> {
         let places = UNIT_DIRS.map(|dir| Path::new(dir).join(unit));
         let main = places.iter().find(|place| files.exists(place))?;
         let mut drop_ins = BTreeMap::new();
@@ -112,6 +124,8 @@ impl CommandLine {
         last_first.find_map(|file| Self::parse(file, &files.text(file)?))
     }
 
+    /// Parses the last `ExecStart` in a unit file's text. Words are split at whitespace, and quotes
+    /// are dropped.
     fn parse(file: &Path, text: &str) -> Option<Self> {
         let lines: Vec<&str> = text
             .lines()
@@ -133,10 +147,11 @@ impl CommandLine {
         })
     }
 
-    /// The last value of a flag, unless it comes from a variable, which is not looked up.
+    /// Returns the last value of the flag `name`, written as `--flag value` or `--flag=value`.
+    /// Returns `None` if that value is empty or comes from a variable, which is not looked up.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        let value_at = |place: usize| match self.words[place].strip_prefix(name)? {
-            "" => self.words.get(place + 1).map(String::as_str),
+        let value_at = |index: usize| match self.words[index].strip_prefix(name)? {
+            "" => self.words.get(index + 1).map(String::as_str),
             rest => rest.strip_prefix('='),
         };
         let value = (0..self.words.len()).rev().find_map(value_at)?;
