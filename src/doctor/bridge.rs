@@ -11,16 +11,16 @@ use crate::cni::{AddressRange, BridgeClash, SubnetFile, interfaces};
 use crate::node;
 use crate::sys::{Link, NetworkState};
 
-pub fn check(
-    exam: &mut Diagnosis<'_>,
+pub fn check_bridge(
+    diagnosis: &mut Diagnosis<'_>,
     network: &ActiveNetwork,
     subnet_file: Option<&SubnetFile>,
     live: &NetworkState,
 ) {
-    exam.examined("the live links and addresses");
-    if let Ok(Some(clash)) = exam.node.clash(&network.config) {
+    diagnosis.mark_checked("the live links and addresses");
+    if let Ok(Some(clash)) = diagnosis.snapshot.clash(&network.config) {
         let evidence = format!("{clash}, by {}", network.path.display());
-        return exam.find(
+        return diagnosis.add_finding(
             FindingCode::BridgeClash,
             evidence,
             clash_remedy(&clash, live),
@@ -39,7 +39,7 @@ pub fn check(
                 "the bridge {} is down, so its pods have no network",
                 bridge.name
             );
-            exam.find(
+            diagnosis.add_finding(
                 FindingCode::BridgeDown,
                 evidence,
                 sh!("ip link set {link} up", link = bridge.name),
@@ -50,9 +50,9 @@ pub fn check(
         }
         for range in interface.range_sets().concat() {
             if bridge.addresses.contains(&range.gateway_address()) {
-                check_route(exam, bridge, &range);
+                check_route_to_pods(diagnosis, bridge, &range);
             } else if has_pods {
-                check_lost_gateway(exam, network, bridge, &range);
+                check_lost_gateway(diagnosis, network, bridge, &range);
             }
         }
     }
@@ -91,7 +91,7 @@ fn clash_remedy(clash: &BridgeClash, live: &NetworkState) -> Remedy {
     }
 }
 
-fn check_route(exam: &mut Diagnosis<'_>, bridge: &Link, range: &AddressRange) {
+fn check_route_to_pods(diagnosis: &mut Diagnosis<'_>, bridge: &Link, range: &AddressRange) {
     let subnet = range.subnet;
     let leads_there = |route: &IpNet| {
         subnet.contains(route) || (route.contains(&subnet) && route.prefix_len() > 0)
@@ -101,7 +101,7 @@ fn check_route(exam: &mut Diagnosis<'_>, bridge: &Link, range: &AddressRange) {
             "the node has no route to {subnet} by {}, so nothing reaches its pods",
             bridge.name
         );
-        exam.find(
+        diagnosis.add_finding(
             FindingCode::BridgeDown,
             evidence,
             sh!(
@@ -115,12 +115,12 @@ fn check_route(exam: &mut Diagnosis<'_>, bridge: &Link, range: &AddressRange) {
 
 /// A range that no pod has used yet has no gateway either.
 fn check_lost_gateway(
-    exam: &mut Diagnosis<'_>,
+    diagnosis: &mut Diagnosis<'_>,
     network: &ActiveNetwork,
     bridge: &Link,
     range: &AddressRange,
 ) {
-    let leases = node::leases(exam.node, &network.config).unwrap_or_default();
+    let leases = node::leases(diagnosis.snapshot, &network.config).unwrap_or_default();
     // Under forceAddress the next pod replaces another IPv4 address.
     let has_another = range.gateway.is_ipv4()
         && bridge
@@ -137,7 +137,7 @@ fn check_lost_gateway(
             "the bridge {} lacks the address {gateway}, so its pods have no gateway",
             bridge.name
         );
-        exam.find(
+        diagnosis.add_finding(
             FindingCode::BridgeDown,
             evidence,
             sh!(

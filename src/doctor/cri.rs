@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::context::Diagnosis;
 use super::finding::FindingCode;
-use super::remedy::{ShellCommand, rewrite, sh};
+use super::remedy::{ShellCommand, rewrite_file, sh};
 use crate::node::{CriSwitch, RuntimeKind};
 
 const KUBELET_DIR: &str = "/var/lib/kubelet";
@@ -19,15 +19,15 @@ const DOCKER_SHIMS: [&str; 2] = ["/run/dockershim.sock", "/run/k3s/cri-dockerd"]
 /// Takes the CRI plugins out of that one list, which may span lines.
 const ENABLE_CRI: &str = r#"/^[^#]*disabled_plugins/ {on = 1} on {gsub(/["\047](cri|io.containerd.(grpc.v1.cri|cri.v1.(runtime|images)))["\047] *,?/, "")} /^[^#]*]/ {on = 0} 1"#;
 
-pub fn check(exam: &mut Diagnosis<'_>, switches: &[CriSwitch]) {
-    if switches.is_empty() || !kubelet_needs_containerd(exam) {
+pub fn check_cri_enabled(diagnosis: &mut Diagnosis<'_>, switches: &[CriSwitch]) {
+    if switches.is_empty() || !kubelet_needs_containerd(diagnosis) {
         return;
     }
     let mut in_effect: Vec<&CriSwitch> = switches
         .iter()
-        .filter(|it| !it.needs_containerd_2 || may_be_containerd_2(exam))
+        .filter(|switch| !switch.needs_containerd_2 || may_be_containerd_2(diagnosis))
         .collect();
-    in_effect.dedup_by_key(|it| &it.file);
+    in_effect.dedup_by_key(|switch| &switch.file);
     let Some(first) = in_effect.first() else {
         return;
     };
@@ -39,29 +39,32 @@ pub fn check(exam: &mut Diagnosis<'_>, switches: &[CriSwitch]) {
     );
     let edits = in_effect
         .iter()
-        .map(|it| rewrite(&it.file, sh!("awk {program}", program = ENABLE_CRI)));
+        .map(|switch| rewrite_file(&switch.file, sh!("awk {program}", program = ENABLE_CRI)));
     let restart = sh!("systemctl restart containerd");
     let remedy = ShellCommand::join(edits.chain([restart]), " && ");
-    exam.find(FindingCode::RuntimeSettings, evidence, remedy);
+    diagnosis.add_finding(FindingCode::RuntimeSettings, evidence, remedy);
 }
 
-fn kubelet_needs_containerd(exam: &Diagnosis<'_>) -> bool {
-    if !exam.exists(KUBELET_DIR) {
+fn kubelet_needs_containerd(diagnosis: &Diagnosis<'_>) -> bool {
+    if !diagnosis.exists(KUBELET_DIR) {
         return false;
     }
-    match kubelet_endpoint(exam) {
+    match kubelet_endpoint(diagnosis) {
         Some(endpoint) => endpoint.ends_with("/run/containerd/containerd.sock"),
         None => {
-            !exam.is_runtime_found
-                && exam.runtime.kind == RuntimeKind::Containerd
-                && !DOCKER_SHIMS.iter().any(|path| exam.exists(path))
+            !diagnosis.is_runtime_found
+                && diagnosis.runtime.kind == RuntimeKind::Containerd
+                && !DOCKER_SHIMS.iter().any(|path| diagnosis.exists(path))
         }
     }
 }
 
-fn kubelet_endpoint(exam: &Diagnosis<'_>) -> Option<String> {
+fn kubelet_endpoint(diagnosis: &Diagnosis<'_>) -> Option<String> {
     ENDPOINT_SETTINGS.iter().find_map(|(file, key)| {
-        let text = exam.node.text(&Path::new(KUBELET_DIR).join(file)).ok()??;
+        let text = diagnosis
+            .snapshot
+            .text(&Path::new(KUBELET_DIR).join(file))
+            .ok()??;
         let mut lines = text.lines().filter(|line| !line.starts_with('#'));
         let (_, rest) = lines.find_map(|line| line.split_once(key))?;
         let value = rest.split_whitespace().next()?.trim_matches(['"', '\'']);
@@ -69,7 +72,7 @@ fn kubelet_endpoint(exam: &Diagnosis<'_>) -> Option<String> {
     })
 }
 
-fn may_be_containerd_2(exam: &Diagnosis<'_>) -> bool {
-    let release = exam.node.programs.containerd_release.answer(&());
+fn may_be_containerd_2(diagnosis: &Diagnosis<'_>) -> bool {
+    let release = diagnosis.snapshot.programs.containerd_release.answer(&());
     !matches!(release, Some(Ok(Some(release))) if release.numbers[0] < 2)
 }

@@ -147,7 +147,7 @@ impl FindingCode {
     }
 
     /// Whether a trial pod would only fail for it.
-    pub fn fails_the_trial(self) -> bool {
+    pub fn would_fail_trial(self) -> bool {
         use FindingCode::*;
 
         matches!(

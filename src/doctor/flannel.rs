@@ -4,22 +4,24 @@ use ipnet::IpNet;
 
 use super::context::Diagnosis;
 use super::finding::FindingCode;
-use super::remedy::{await_flanneld, restart_flanneld, sh};
+use super::remedy::{restart_flanneld, sh, show_flanneld_logs};
 use crate::cni::{self, DEFAULT_SUBNET_FILE, NetworkConfig, SubnetFile, SubnetFileError};
 use crate::node;
 use crate::sys::{Link, NetworkState, parent, text};
 
-pub fn check_subnet_file(exam: &mut Diagnosis<'_>, config: &NetworkConfig) {
+pub fn check_subnet_file(diagnosis: &mut Diagnosis<'_>, config: &NetworkConfig) {
     let Some(path) = cni::subnet_file_path(config) else {
         return;
     };
-    let Some(text) = exam.readable("flannel's subnet file", exam.node.text(&path)) else {
+    let Some(text) =
+        diagnosis.ok_or_not_checked("flannel's subnet file", diagnosis.snapshot.text(&path))
+    else {
         return;
     };
-    if text.is_none() && !exam.is_full() && !exam.exists(parent(&path)) {
-        return exam.skipped("flannel's subnet file, whose directory is not there");
+    if text.is_none() && !diagnosis.is_thorough() && !diagnosis.exists(parent(&path)) {
+        return diagnosis.mark_not_checked("flannel's subnet file, whose directory is not there");
     }
-    exam.examined("flannel's subnet file");
+    diagnosis.mark_checked("flannel's subnet file");
 
     let (name, write_again) = (
         path.display(),
@@ -29,16 +31,20 @@ pub fn check_subnet_file(exam: &mut Diagnosis<'_>, config: &NetworkConfig) {
         None => {
             let evidence = format!(
                 "{name} is missing, so flannel fails every new pod; {}",
-                likely_causes(exam, path.to_str())
+                why_subnet_file_is_missing(diagnosis, path.to_str())
             );
-            exam.find(FindingCode::SubnetFileMissing, evidence, await_flanneld());
+            diagnosis.add_finding(
+                FindingCode::SubnetFileMissing,
+                evidence,
+                show_flanneld_logs(),
+            );
         }
-        Some(Err(SubnetFileError::Lacks(keys))) => exam.find(
+        Some(Err(SubnetFileError::Lacks(keys))) => diagnosis.add_finding(
             FindingCode::SubnetFileIncomplete,
             format!("{name} lacks {keys}"),
             write_again,
         ),
-        Some(Err(SubnetFileError::Invalid(reason))) => exam.find(
+        Some(Err(SubnetFileError::Invalid(reason))) => diagnosis.add_finding(
             FindingCode::SubnetFileInvalid,
             format!("{name} {reason}"),
             write_again,
@@ -49,7 +55,7 @@ pub fn check_subnet_file(exam: &mut Diagnosis<'_>, config: &NetworkConfig) {
                     "{name} has the subnet {stray}, which is outside its network {}",
                     text::list(&file.networks)
                 );
-                exam.find(
+                diagnosis.add_finding(
                     FindingCode::SubnetFileInvalid,
                     evidence,
                     write_again.and_comment("its Network must hold the node's podCIDR"),
@@ -59,13 +65,13 @@ pub fn check_subnet_file(exam: &mut Diagnosis<'_>, config: &NetworkConfig) {
     }
 }
 
-fn likely_causes(exam: &Diagnosis<'_>, path: Option<&str>) -> &'static str {
-    let has_sysctls = exam.node.sysctl("net/ipv4/ip_forward").is_some();
-    if path != Some(DEFAULT_SUBNET_FILE) && exam.exists(DEFAULT_SUBNET_FILE) {
+fn why_subnet_file_is_missing(diagnosis: &Diagnosis<'_>, path: Option<&str>) -> &'static str {
+    let has_sysctls = diagnosis.snapshot.sysctl("net/ipv4/ip_forward").is_some();
+    if path != Some(DEFAULT_SUBNET_FILE) && diagnosis.exists(DEFAULT_SUBNET_FILE) {
         "flanneld has written /run/flannel/subnet.env, so the config's \"subnetFile\" is likely wrong"
     } else if has_sysctls
-        && exam
-            .node
+        && diagnosis
+            .snapshot
             .sysctl("net/bridge/bridge-nf-call-iptables")
             .is_none()
     {
@@ -78,7 +84,7 @@ fn likely_causes(exam: &Diagnosis<'_>, path: Option<&str>) -> &'static str {
 
 /// With the host-gw back end there is no tunnel, and nothing to find.
 pub fn check_tunnels(
-    exam: &mut Diagnosis<'_>,
+    diagnosis: &mut Diagnosis<'_>,
     subnet_file: Option<&SubnetFile>,
     live: &NetworkState,
 ) {
@@ -86,7 +92,7 @@ pub fn check_tunnels(
         return;
     };
     for tunnel in node::tunnels_in_use(live, file) {
-        exam.examined("flannel's tunnel and its MTU");
+        diagnosis.mark_checked("flannel's tunnel and its MTU");
         let name = &tunnel.name;
         if !tunnel.is_up {
             let evidence = format!(
@@ -97,13 +103,13 @@ pub fn check_tunnels(
                 "and have flanneld put its routes back: {}",
                 restart_flanneld()
             ));
-            exam.find(FindingCode::TunnelDown, evidence, remedy);
+            diagnosis.add_finding(FindingCode::TunnelDown, evidence, remedy);
         }
-        check_range(exam, tunnel, file);
+        check_tunnel_address(diagnosis, tunnel, file);
     }
 }
 
-fn check_range(exam: &mut Diagnosis<'_>, tunnel: &Link, file: &SubnetFile) {
+fn check_tunnel_address(diagnosis: &mut Diagnosis<'_>, tunnel: &Link, file: &SubnetFile) {
     let is_of_family = |net: &&IpNet| net.addr().is_ipv6() == tunnel.name.contains("v6");
     let Some(subnet) = file.subnets.iter().find(is_of_family) else {
         return;
@@ -147,7 +153,7 @@ fn check_range(exam: &mut Diagnosis<'_>, tunnel: &Link, file: &SubnetFile) {
             add,
         ),
     };
-    exam.find(
+    diagnosis.add_finding(
         FindingCode::TunnelRange,
         evidence,
         command.comment(format!("and then: {}", restart_flanneld())),

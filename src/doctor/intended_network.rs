@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::context::Diagnosis;
 use super::finding::FindingCode;
-use super::remedy::{Remedy, disable, sh};
+use super::remedy::{Remedy, disable_file, sh};
 use crate::cni::{self, FLANNEL, Multus, NetworkConfig, REFERENCE_PLUGINS};
 use crate::node::{self, Classifier, ConfigClass, ConfigFile, ShadowKind};
 use crate::state::Rules;
@@ -19,55 +19,61 @@ pub struct IntendedNetwork<'f> {
     /// The networks that pods may rightly be on. With none, no pod is called a stray.
     pub networks: Vec<String>,
     /// The configs that a remedy takes out of use.
-    pub going: Vec<PathBuf>,
+    pub displaced: Vec<PathBuf>,
 }
 
-pub fn check<'f>(exam: &mut Diagnosis<'_>, files: &'f [Rc<ConfigFile>]) -> IntendedNetwork<'f> {
-    if exam.runtime.picks_by_name {
+pub fn check_config_order<'f>(
+    diagnosis: &mut Diagnosis<'_>,
+    files: &'f [Rc<ConfigFile>],
+) -> IntendedNetwork<'f> {
+    if diagnosis.runtime.picks_by_name {
         return IntendedNetwork::default();
     }
-    let recorded = exam
+    let recorded = diagnosis
         .installed
         .and_then(|installed| installed.published_conflist());
-    let mut meant = IntendedNetwork {
+    let mut intended = IntendedNetwork {
         networks: recorded
             .iter()
             .map(|(_, config)| config.network.name().into())
             .collect(),
         ..IntendedNetwork::default()
     };
-    meant.file = match recorded {
+    intended.file = match recorded {
         Some((path, _)) => files
             .iter()
             .find(|file| file.name() == base_name(path) && file.valid().is_some()),
-        None if exam.runtime.default_network.is_some() => None,
-        None => live_flannel(exam, files),
+        None if diagnosis.runtime.default_network.is_some() => None,
+        None => flannel_config_in_use(diagnosis, files),
     };
-    if recorded.is_some_and(|(_, ours)| !node::is_chosen_by_order(exam.runtime, &ours.network)) {
+    if recorded.is_some_and(|(_, ours)| !node::is_chosen_by_order(diagnosis.runtime, &ours.network))
+    {
         return IntendedNetwork::default();
     }
 
-    match meant.file.and_then(|file| Some((file, file.valid()?))) {
-        Some((file, config)) => check_neighbours(exam, files, file, config, &mut meant),
+    match intended.file.and_then(|file| Some((file, file.valid()?))) {
+        Some((file, config)) => {
+            check_competing_configs(diagnosis, files, file, config, &mut intended)
+        }
         // Pods on Multus's network are on ours too, once that is back.
         None if recorded.is_some() => {
             let fronts = files
                 .iter()
                 .filter_map(|file| file.valid())
                 .filter(|config| Multus::of(config).is_some());
-            meant
+            intended
                 .networks
                 .splice(..0, fronts.map(|config| config.name().into()));
         }
         None => {}
     }
-    meant
+    intended
 }
 
 /// On a node that we did not install, flannel's config is meant only if flannel shows signs of
 /// life.
-fn live_flannel<'f>(
-    exam: &mut Diagnosis<'_>,
+fn flannel_config_in_use<'f>(
+    diagnosis: &mut Diagnosis<'_>,
     files: &'f [Rc<ConfigFile>],
 ) -> Option<&'f Rc<ConfigFile>> {
     let of_flannel = |file: &&Rc<ConfigFile>| {
@@ -82,10 +88,10 @@ fn live_flannel<'f>(
         .min_by_key(|file| !file.name().contains(FLANNEL))?;
     let (config, first) = (file.valid()?, files.iter().find_map(|file| file.valid())?);
 
-    let has_subnet_file = cni::subnet_file_path(config).is_some_and(|path| exam.exists(path));
+    let has_subnet_file = cni::subnet_file_path(config).is_some_and(|path| diagnosis.exists(path));
     if first.flannel().is_some()
-        || exam.has_pods_on(config.name())
-        || (has_subnet_file && !is_in_service(exam, first))
+        || diagnosis.has_pods_on(config.name())
+        || (has_subnet_file && !is_vendor_network_in_use(diagnosis, first))
     {
         return Some(file);
     }
@@ -94,36 +100,36 @@ fn live_flannel<'f>(
         file.path.display(),
         first.name()
     );
-    exam.note(FindingCode::FallbackConfig, text);
+    diagnosis.add_note(FindingCode::FallbackConfig, text);
     None
 }
 
 /// Whether this is another vendor's network that pods are running on, and no runtime's sample.
-fn is_in_service(exam: &Diagnosis<'_>, config: &NetworkConfig) -> bool {
+fn is_vendor_network_in_use(diagnosis: &Diagnosis<'_>, config: &NetworkConfig) -> bool {
     let first = config.types().next().unwrap_or_default();
     let is_vendors =
         !REFERENCE_PLUGINS.contains(&first) && first != FLANNEL && !first.starts_with("multus");
     is_vendors
-        && matches!(exam.analysis.plugin(first), Ok(Some(_)))
-        && exam.has_pods_on(config.name())
+        && matches!(diagnosis.analysis.plugin(first), Ok(Some(_)))
+        && diagnosis.has_pods_on(config.name())
 }
 
-fn check_neighbours(
-    exam: &mut Diagnosis<'_>,
+fn check_competing_configs(
+    diagnosis: &mut Diagnosis<'_>,
     files: &[Rc<ConfigFile>],
     ours: &ConfigFile,
     config: &NetworkConfig,
-    meant: &mut IntendedNetwork<'_>,
+    intended: &mut IntendedNetwork<'_>,
 ) {
-    let standings = standings_beside(exam, files, ours, config);
-    if meant.networks.is_empty() {
-        meant.networks.push(config.name().into());
+    let classes = classify_competitors(diagnosis, files, ours, config);
+    if intended.networks.is_empty() {
+        intended.networks.push(config.name().into());
     }
 
     let mut is_behind_a_front = false;
-    for (file, standing) in files.iter().zip(standings) {
+    for (file, class) in files.iter().zip(classes) {
         let Some(other) = file.valid() else { continue };
-        if exam.is_recorded(&file.path) || !exam.analysis.stops_at(file, config) {
+        if diagnosis.is_declared(&file.path) || !diagnosis.analysis.stops_at(file, config) {
             continue;
         }
         let (path, name) = (file.path.display(), other.name());
@@ -132,7 +138,7 @@ fn check_neighbours(
                 "{path} waits behind {}; whenever that is missing, pods join the node-local network {name:?}",
                 ours.name()
             );
-            exam.note(FindingCode::FallbackConfig, text);
+            diagnosis.add_note(FindingCode::FallbackConfig, text);
         }
         if file.path >= ours.path || is_behind_a_front {
             continue;
@@ -142,12 +148,16 @@ fn check_neighbours(
             "{path} sorts ahead of {}, so new pods join its network {name:?}",
             ours.name()
         );
-        match standing {
+        match class {
             ConfigClass::Front => is_behind_a_front = true,
             ConfigClass::Shadowing(ShadowKind::MultusLeftOver) => {
                 let evidence = format!("{evidence}; {}", ShadowKind::MultusLeftOver);
-                exam.find(FindingCode::ShadowedConfig, evidence, disable(&file.path));
-                meant.going.push(file.path.clone());
+                diagnosis.add_finding(
+                    FindingCode::ShadowedConfig,
+                    evidence,
+                    disable_file(&file.path),
+                );
+                intended.displaced.push(file.path.clone());
                 continue;
             }
             ConfigClass::Shadowing(
@@ -156,66 +166,70 @@ fn check_neighbours(
                 | ShadowKind::OutdatedMesh),
             ) => {
                 is_behind_a_front = true;
-                exam.find(
+                diagnosis.add_finding(
                     FindingCode::ShadowedConfig,
                     format!("{evidence}; {reason}"),
-                    restart_its_installer(reason, &file.path),
+                    restart_installer_remedy(reason, &file.path),
                 );
             }
-            _ if node::may_serve_other_containers(exam.node, name) => {
+            _ if node::may_serve_other_containers(diagnosis.snapshot, name) => {
                 let later = file
                     .path
                     .with_file_name(format!("{}-{}", ours.name(), file.name()));
                 let remedy = sh!("mv -n {path} {later}", path = file.path, later)
                     .comment("containers outside Kubernetes use it, and find it under any name");
-                exam.find(FindingCode::ShadowedConfig, evidence, remedy);
-                meant.going.push(file.path.clone());
+                diagnosis.add_finding(FindingCode::ShadowedConfig, evidence, remedy);
+                intended.displaced.push(file.path.clone());
                 continue;
             }
-            _ if is_in_service(exam, other) => {
+            _ if is_vendor_network_in_use(diagnosis, other) => {
                 let remedy = sh!("cni-installer status").comment(format!(
                     "if {name:?} is not meant, remove it by its own manual, then recreate its pods"
                 ));
-                exam.find(FindingCode::ShadowedConfig, evidence, remedy);
+                diagnosis.add_finding(FindingCode::ShadowedConfig, evidence, remedy);
             }
             _ => {
-                exam.find(FindingCode::ShadowedConfig, evidence, disable(&file.path));
-                meant.going.push(file.path.clone());
+                diagnosis.add_finding(
+                    FindingCode::ShadowedConfig,
+                    evidence,
+                    disable_file(&file.path),
+                );
+                intended.displaced.push(file.path.clone());
                 continue;
             }
         }
-        meant.networks.insert(0, name.into());
+        intended.networks.insert(0, name.into());
     }
 }
 
 /// A config that we did not install is judged as ours would be in its place.
-fn standings_beside(
-    exam: &Diagnosis<'_>,
+fn classify_competitors(
+    diagnosis: &Diagnosis<'_>,
     files: &[Rc<ConfigFile>],
-    meant: &ConfigFile,
+    intended: &ConfigFile,
     config: &NetworkConfig,
 ) -> Vec<ConfigClass> {
-    if exam.is_recorded(&meant.path) {
-        return exam
+    if diagnosis.is_declared(&intended.path) {
+        return diagnosis
             .analysis
             .classified_configs()
             .iter()
-            .map(|(_, standing)| *standing)
+            .map(|(_, class)| *class)
             .collect();
     }
     let rules = Rules::default();
-    let judge = Classifier {
-        snapshot: exam.node,
-        name: &meant.name(),
+    let classifier = Classifier {
+        snapshot: diagnosis.snapshot,
+        name: &intended.name(),
         config: &cni::split_mesh_entries(config, None, &rules.keep_chained).0,
         rules: &rules,
-        is_installed: &|name| exam.analysis.is_installed(name),
+        is_installed: &|name| diagnosis.analysis.is_installed(name),
         was_ours: &|_| false,
     };
-    judge.classify(files)
+    classifier.classify(files)
 }
 
-fn restart_its_installer(shadow: ShadowKind, path: &Path) -> Remedy {
+fn restart_installer_remedy(shadow: ShadowKind, path: &Path) -> Remedy {
     let restart = sh!("kubectl -n kube-system rollout restart daemonset/kube-multus-ds");
     match shadow {
         ShadowKind::OutdatedMultus => restart.into(),
@@ -224,7 +238,7 @@ fn restart_its_installer(shadow: ShadowKind, path: &Path) -> Remedy {
             "{restart} && kubectl -n kube-system rollout status daemonset/kube-multus-ds && if [ -e {path} ]; then {set_aside}; fi",
             restart,
             path,
-            set_aside = disable(path)
+            set_aside = disable_file(path)
         )
         .into(),
         _ => sh!("kubectl get daemonsets -A").comment("and restart the mesh's CNI installer"),

@@ -17,19 +17,25 @@ const SANDBOX_DIRS: &[&str] = &[
     "/run/containers/storage/overlay-containers",
 ];
 
-pub fn check(exam: &mut Diagnosis<'_>, config: &NetworkConfig, interface: &Interface<'_>) {
+pub fn check_leases(
+    diagnosis: &mut Diagnosis<'_>,
+    config: &NetworkConfig,
+    interface: &Interface<'_>,
+) {
     if interface.ipam_plugin() != "host-local" {
         return;
     }
     let dir = node::lease_dir(config);
-    check_room(exam, &dir);
-    check_room(exam, Path::new(RESULTS_DIR));
-    let Some(leases) = exam.readable("the leases", node::leases(exam.node, config)) else {
+    check_disk(diagnosis, &dir);
+    check_disk(diagnosis, Path::new(RESULTS_DIR));
+    let Some(leases) =
+        diagnosis.ok_or_not_checked("the leases", node::leases(diagnosis.snapshot, config))
+    else {
         return;
     };
 
     for set in interface.range_sets() {
-        exam.examined("the leases");
+        diagnosis.mark_checked("the leases");
         let is_in_set = |address: &IpAddr| {
             set.iter().any(|range| {
                 (range.first..=range.last).contains(address) && *address != range.gateway
@@ -37,7 +43,7 @@ pub fn check(exam: &mut Diagnosis<'_>, config: &NetworkConfig, interface: &Inter
         };
         let mut taken: Vec<IpAddr> = leases.iter().copied().filter(is_in_set).collect();
         taken.sort();
-        let size = set.iter().map(size).fold(0, u128::saturating_add);
+        let size = set.iter().map(address_count).fold(0, u128::saturating_add);
         let left = size.saturating_sub(taken.len() as u128);
         if taken.is_empty() || left > (size / 10).max(1) {
             continue;
@@ -46,7 +52,7 @@ pub fn check(exam: &mut Diagnosis<'_>, config: &NetworkConfig, interface: &Inter
         let orphans: Vec<IpAddr> = taken
             .iter()
             .copied()
-            .filter(|address| !may_be_held(exam, &dir, *address))
+            .filter(|address| !may_be_held(diagnosis, &dir, *address))
             .collect();
         let subnets = text::list(set.iter().map(|range| range.subnet));
         let evidence = format!(
@@ -60,15 +66,15 @@ pub fn check(exam: &mut Diagnosis<'_>, config: &NetworkConfig, interface: &Inter
         } else {
             FindingCode::LeasesLow
         };
-        exam.find(
+        diagnosis.add_finding(
             code,
             evidence,
-            remedy(&dir, &orphans, interface.gateway_bridge()),
+            free_leases_remedy(&dir, &orphans, interface.gateway_bridge()),
         );
     }
 }
 
-fn size(range: &AddressRange) -> u128 {
+fn address_count(range: &AddressRange) -> u128 {
     let number = |address: IpAddr| match address {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),
@@ -81,8 +87,8 @@ fn size(range: &AddressRange) -> u128 {
 }
 
 /// In doubt it may be.
-fn may_be_held(exam: &Diagnosis<'_>, dir: &Path, address: IpAddr) -> bool {
-    let Ok(Some(bytes)) = exam.node.content(&dir.join(address.to_string())) else {
+fn may_be_held(diagnosis: &Diagnosis<'_>, dir: &Path, address: IpAddr) -> bool {
+    let Ok(Some(bytes)) = diagnosis.snapshot.content(&dir.join(address.to_string())) else {
         return true;
     };
     let text = String::from_utf8_lossy(&bytes);
@@ -92,8 +98,8 @@ fn may_be_held(exam: &Diagnosis<'_>, dir: &Path, address: IpAddr) -> bool {
 
     let runs = SANDBOX_DIRS
         .iter()
-        .any(|sandboxes| exam.exists(Path::new(sandboxes).join(container)));
-    runs || exam
+        .any(|sandboxes| diagnosis.exists(Path::new(sandboxes).join(container)));
+    runs || diagnosis
         .attachments
         .iter()
         .any(|attachment| attachment.container == container)
@@ -101,7 +107,7 @@ fn may_be_held(exam: &Diagnosis<'_>, dir: &Path, address: IpAddr) -> bool {
 
 /// The runtime's cache can be lost while a pod runs on. So a lease goes only if nobody answers for
 /// its address, and it is moved away, not deleted. All addresses are asked for at once.
-fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> Remedy {
+fn free_leases_remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> Remedy {
     if orphans.is_empty() {
         return sh!("kubectl get pods -A -o wide").comment(
             "every lease has a pod: lower the kubelet's maxPods, or widen the node's range",
@@ -118,9 +124,9 @@ fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> Remedy {
         r#"for a in {addresses}; do ({is_free} && mv "$a" "$freed") & done; wait"#,
         addresses =
             ShellCommand::join(orphans.iter().map(|address| sh!("{address}", address)), " "),
-        is_free = is_free(bridge),
+        is_free = address_is_free_test(bridge),
     );
-    let tidy = drop_if_spoilt(bridge);
+    let tidy = delete_broken_bridge(bridge);
     sh!(
         "(cd {dir} && {has_tools} && {make_room} && {free_each}; {tidy})",
         dir,
@@ -136,7 +142,7 @@ fn remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> Remedy {
 /// - To the bridge: a pod's kernel answers ARP whatever its firewall says, so silence is proof.
 /// - Nowhere, or to a gateway: it is free only if the bridge has no ports, as after a reboot.
 /// - To another link: nobody can tell.
-fn is_free(bridge: &str) -> ShellCommand {
+fn address_is_free_test(bridge: &str) -> ShellCommand {
     let is_silent =
         sh!(r#"! ping -c 2 -W 1 "$a" >/dev/null 2>&1 && ! ip neigh show "$a" | grep -q lladdr"#);
     let has_no_ports = sh!(
@@ -155,7 +161,7 @@ fn is_free(bridge: &str) -> ShellCommand {
 }
 
 /// A failed ADD can leave an empty bridge with no hardware address, on which the next one fails too.
-fn drop_if_spoilt(bridge: &str) -> ShellCommand {
+fn delete_broken_bridge(bridge: &str) -> ShellCommand {
     let is_spoilt = sh!(
         "ip link show {bridge} 2>/dev/null | grep -q 'ether 00:00:00:00:00:00'",
         bridge
@@ -167,19 +173,20 @@ fn drop_if_spoilt(bridge: &str) -> ShellCommand {
     )
 }
 
-fn check_room(exam: &mut Diagnosis<'_>, dir: &Path) {
-    let Ok(disk) = exam.node.reads.disks.get(dir) else {
-        return exam.skipped(format!("the free space in {}", dir.display()));
+fn check_disk(diagnosis: &mut Diagnosis<'_>, dir: &Path) {
+    let Ok(disk) = diagnosis.snapshot.reads.disks.get(dir) else {
+        return diagnosis.mark_not_checked(format!("the free space in {}", dir.display()));
     };
     let place = &disk.place;
     // Any further up, a container would be looking at its own image.
-    let may_be_image = !exam.is_full() && !place.ends_with("cni") && !exam.exists(dir);
+    let may_be_image =
+        !diagnosis.is_thorough() && !place.ends_with("cni") && !diagnosis.exists(dir);
     if place.components().count() < 3 || may_be_image {
         return;
     }
-    exam.examined("free space");
+    diagnosis.mark_checked("free space");
     if disk.is_read_only {
-        check_read_only(exam, place);
+        check_read_only(diagnosis, place);
     }
 
     let lacking = match (disk.is_out_of_space, disk.is_out_of_inodes) {
@@ -187,7 +194,7 @@ fn check_room(exam: &mut Diagnosis<'_>, dir: &Path) {
         (_, true) => "inodes",
         _ => return,
     };
-    if !exam.has_found(FindingCode::DiskFull) {
+    if !diagnosis.has_finding(FindingCode::DiskFull) {
         let evidence = format!(
             "the filesystem of {} has no {lacking} left, so ADD fails",
             place.display()
@@ -196,7 +203,7 @@ fn check_room(exam: &mut Diagnosis<'_>, dir: &Path) {
             r#"du -xk "$(findmnt -no TARGET -T {place})" | sort -n | tail"#,
             place
         );
-        exam.find(
+        diagnosis.add_finding(
             FindingCode::DiskFull,
             evidence,
             largest.comment("and free some of that"),
@@ -206,18 +213,19 @@ fn check_room(exam: &mut Diagnosis<'_>, dir: &Path) {
 
 /// A container's own mounts, and the watcher's under systemd, may be read-only where the node's are
 /// not.
-fn check_read_only(exam: &mut Diagnosis<'_>, place: &Path) {
-    let node = exam.node;
-    let is_all_read_only = !node.is_host
-        && node
+fn check_read_only(diagnosis: &mut Diagnosis<'_>, place: &Path) {
+    let snapshot = diagnosis.snapshot;
+    let is_all_read_only = !snapshot.is_host
+        && snapshot
             .reads
             .disks
             .get(Path::new("/"))
             .is_ok_and(|disk| disk.is_read_only);
-    if !exam.is_full() || !node.is_whole_node() || is_all_read_only {
-        return exam.skipped(format!("whether the node can write in {}", place.display()));
+    if !diagnosis.is_thorough() || !snapshot.is_whole_node() || is_all_read_only {
+        return diagnosis
+            .mark_not_checked(format!("whether the node can write in {}", place.display()));
     }
-    if !exam.has_found(FindingCode::DiskFull) {
+    if !diagnosis.has_finding(FindingCode::DiskFull) {
         let evidence = format!(
             "the filesystem of {} is read-only, so ADD fails",
             place.display()
@@ -226,7 +234,7 @@ fn check_read_only(exam: &mut Diagnosis<'_>, place: &Path) {
             r#"mount -o remount,rw "$(findmnt -no TARGET -T {place} | tail -n 1)""#,
             place
         );
-        exam.find(
+        diagnosis.add_finding(
             FindingCode::DiskFull,
             evidence,
             remount.comment("if dmesg shows disk errors, run fsck first"),

@@ -55,7 +55,7 @@ pub fn diagnose(layout: &Layout, effort: Effort) -> DoctorReport {
     let are_dirs_given = layout.bin_dir.is_some() || layout.conf_dir.is_some();
     let gate = GateStatus::read(&node.state);
     let report = inspect_with(&node, Probes::default(), |snapshot, probes| {
-        let analysis = analyse(snapshot, layout);
+        let analysis = analyse_snapshot(snapshot, layout);
         run_checks(&analysis, probes, effort, are_dirs_given)
     });
     DoctorReport { gate, ..report }
@@ -63,11 +63,11 @@ pub fn diagnose(layout: &Layout, effort: Effort) -> DoctorReport {
 
 /// Runs the checks that are cheap enough for the watcher: they start no program and send nothing.
 pub fn glance(snapshot: &Snapshot, layout: &Layout) -> Vec<Finding> {
-    let analysis = analyse(snapshot, layout);
+    let analysis = analyse_snapshot(snapshot, layout);
     run_checks(&analysis, &Probes::default(), Effort::Glance, true).findings
 }
 
-fn analyse(snapshot: &Snapshot, layout: &Layout) -> Analysis {
+fn analyse_snapshot(snapshot: &Snapshot, layout: &Layout) -> Analysis {
     let installed = snapshot.stored.record.as_ref().and_then(Record::installed);
     let dirs = layout.directories(installed.map(Generation::directories));
     Analysis::new(snapshot, installed, dirs.into())
@@ -80,50 +80,50 @@ pub fn run_checks(
     effort: Effort,
     are_dirs_given: bool,
 ) -> DoctorReport {
-    let node = &analysis.snapshot;
-    let Ok(choice) = analysis.detected_runtime() else {
+    let snapshot = &analysis.snapshot;
+    let Ok(detected) = analysis.detected_runtime() else {
         return DoctorReport::default();
     };
-    let mut exam = Diagnosis {
+    let mut diagnosis = Diagnosis {
         analysis,
-        node,
+        snapshot,
         probes,
         effort,
         installed: analysis.generation.as_ref(),
-        runtime: &choice.runtime,
-        is_runtime_found: choice.is_found,
+        runtime: &detected.runtime,
+        is_runtime_found: detected.is_found,
         attachments: Vec::new(),
         report: DoctorReport::default(),
     };
-    let running = crate::node::running_pods(node);
-    exam.attachments = exam
-        .readable("the pods' networks", running)
+    let running = crate::node::running_pods(snapshot);
+    diagnosis.attachments = diagnosis
+        .ok_or_not_checked("the pods' networks", running)
         .unwrap_or_default();
-    runtime::check_settings(&mut exam, choice);
+    runtime::check_settings(&mut diagnosis, detected);
 
-    let networks = configs::check(&mut exam);
+    let networks = configs::check_configs(&mut diagnosis);
     for network in &networks {
-        plugins::check(&mut exam, network);
+        plugins::check_chain_plugins(&mut diagnosis, network);
     }
-    runtime::check_directories(&mut exam, are_dirs_given);
-    plugins::check_nomad_bridge(&mut exam);
-    runtime::check_watch(&mut exam);
-    pod_cache::check_state_files(&mut exam, &networks);
-    for network in networks.iter().filter(|network| !network.is_going) {
-        check_network(&mut exam, network);
+    runtime::check_directories(&mut diagnosis, are_dirs_given);
+    plugins::check_nomad_bridge(&mut diagnosis);
+    runtime::check_conf_dir_watch(&mut diagnosis);
+    pod_cache::check_empty_state_files(&mut diagnosis, &networks);
+    for network in networks.iter().filter(|network| !network.is_displaced) {
+        check_network(&mut diagnosis, network);
     }
-    if exam.is_full() {
-        let round = peers::check(&mut exam);
-        traffic::check(&mut exam, &networks, &round);
-        trial::check(&mut exam, &networks);
-        record::check(&mut exam);
+    if diagnosis.is_thorough() {
+        let node_probes = peers::check_peers(&mut diagnosis);
+        traffic::check_pod_traffic(&mut diagnosis, &networks, &node_probes);
+        trial::check_with_trial_pods(&mut diagnosis, &networks);
+        record::check_against_record(&mut diagnosis);
     }
 
     let Diagnosis {
         mut report,
         runtime,
         ..
-    } = exam;
+    } = diagnosis;
     report
         .findings
         .sort_by_key(|finding| (finding.severity, finding.code));
@@ -140,29 +140,31 @@ pub fn run_checks(
 }
 
 /// What one config's pods meet on the node.
-fn check_network(exam: &mut Diagnosis<'_>, network: &ActiveNetwork) {
-    flannel::check_subnet_file(exam, &network.config);
-    let node = exam.node;
+fn check_network(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
+    flannel::check_subnet_file(diagnosis, &network.config);
+    let snapshot = diagnosis.snapshot;
     let (Some(subnet_file), Some(live)) = (
-        exam.readable("the live network", node.subnet_file(&network.config)),
-        exam.readable("the live network", node.network()),
+        diagnosis.ok_or_not_checked("the live network", snapshot.subnet_file(&network.config)),
+        diagnosis.ok_or_not_checked("the live network", snapshot.network()),
     ) else {
         return;
     };
     let subnet_file = subnet_file.as_ref();
 
     for interface in interfaces(&network.config, subnet_file) {
-        leases::check(exam, &network.config, &interface);
-        firewall::check_tools(exam, &interface);
-        sysctls::check_sysctls(exam, &network.config, &interface, live.ok());
+        leases::check_leases(diagnosis, &network.config, &interface);
+        firewall::check_tools(diagnosis, &interface);
+        sysctls::check_sysctls(diagnosis, &network.config, &interface, live.ok());
     }
-    firewall::check_mark_chain(exam, &network.config, subnet_file);
-    network_conflicts::check(exam, network);
+    firewall::check_mark_chain(diagnosis, &network.config, subnet_file);
+    network_conflicts::check_mtu_and_range(diagnosis, network);
     match live {
         Ok(live) => {
-            bridge::check(exam, network, subnet_file, live);
-            flannel::check_tunnels(exam, subnet_file, live);
+            bridge::check_bridge(diagnosis, network, subnet_file, live);
+            flannel::check_tunnels(diagnosis, subnet_file, live);
         }
-        Err(reason) => exam.skipped(format!("the live links, addresses and routes: {reason}")),
+        Err(reason) => {
+            diagnosis.mark_not_checked(format!("the live links, addresses and routes: {reason}"))
+        }
     }
 }

@@ -10,111 +10,116 @@ use crate::peers::{self, MissingEntry, Peer, PeerList, PeerResult, PeerState};
 use crate::sys::text::first_few;
 use crate::sys::{Family, Link};
 
-const WHAT: &str = "traffic to other nodes";
+const SUBJECT: &str = "traffic to other nodes";
 
 /// The node's own probes, against which the pods' are held.
 #[derive(Default)]
 pub(super) struct NodeProbes<'a> {
-    pub listing: Option<PeerList>,
-    pub sightings: &'a [PeerResult],
+    pub peer_list: Option<PeerList>,
+    pub results: &'a [PeerResult],
 }
 
 impl<'a> NodeProbes<'a> {
-    pub fn lost(&self) -> Vec<&'a PeerResult> {
+    pub fn lost_peers(&self) -> Vec<&'a PeerResult> {
         let of_family = |family| {
-            let all = self.sightings.iter();
-            lost(&Vec::from_iter(all.filter(|it| it.peer.family() == family)))
+            let all = self.results.iter();
+            lost_in_family(&Vec::from_iter(
+                all.filter(|result| result.peer.family() == family),
+            ))
         };
         [Family::Ipv4, Family::Ipv6].map(of_family).concat()
     }
 
     /// Whether the peers know `address` as one of this node's pods.
-    pub fn is_own(&self, address: IpAddr) -> bool {
-        let mut own = self.listing.iter().flat_map(|it| &it.own);
-        own.any(|it| it.contains(&address))
+    pub fn is_in_own_pod_range(&self, address: IpAddr) -> bool {
+        let mut own = self.peer_list.iter().flat_map(|list| &list.own);
+        own.any(|range| range.contains(&address))
     }
 }
 
-pub(super) fn check<'a>(exam: &mut Diagnosis<'a>) -> NodeProbes<'a> {
-    let listing = match peers::list_peers(exam.analysis) {
-        Ok(listing) => listing,
+pub(super) fn check_peers<'a>(diagnosis: &mut Diagnosis<'a>) -> NodeProbes<'a> {
+    let peer_list = match peers::list_peers(diagnosis.analysis) {
+        Ok(peer_list) => peer_list,
         Err(reason) => {
-            exam.skipped(format!("{WHAT}: {reason}"));
+            diagnosis.mark_not_checked(format!("{SUBJECT}: {reason}"));
             return NodeProbes::default();
         }
     };
-    let sightings = match sightings(exam, &listing) {
-        Ok(sightings) => sightings,
+    let peer_results = match probe_results(diagnosis, &peer_list) {
+        Ok(peer_results) => peer_results,
         Err(reason) => {
-            exam.skipped(format!("{WHAT}: {reason}"));
+            diagnosis.mark_not_checked(format!("{SUBJECT}: {reason}"));
             &[]
         }
     };
-    if !sightings.is_empty() {
-        exam.examined(WHAT);
+    if !peer_results.is_empty() {
+        diagnosis.mark_checked(SUBJECT);
     }
 
-    let findings = peer_findings(&listing, sightings);
-    let is_silent = |it: &&PeerResult| it.state() == PeerState::Silent;
-    let silent: Vec<&Peer> = sightings
+    let findings = peer_findings(&peer_list, peer_results);
+    let is_silent = |result: &&PeerResult| result.state() == PeerState::Silent;
+    let silent: Vec<&Peer> = peer_results
         .iter()
         .filter(is_silent)
-        .map(|it| &it.peer)
+        .map(|result| &result.peer)
         .collect();
     if !silent.is_empty()
         && findings
             .iter()
-            .all(|it| it.code != FindingCode::PeerUnreachable)
+            .all(|finding| finding.code != FindingCode::PeerUnreachable)
     {
         let text = format!(
             "no answer from {}, which may be switched off, or behind a firewall",
             first_few(silent)
         );
-        exam.note(FindingCode::PeerUnreachable, text);
+        diagnosis.add_note(FindingCode::PeerUnreachable, text);
     }
-    exam.report.findings.extend(findings);
+    diagnosis.report.findings.extend(findings);
     NodeProbes {
-        listing: Some(listing),
-        sightings,
+        peer_list: Some(peer_list),
+        results: peer_results,
     }
 }
 
-fn sightings<'a>(exam: &Diagnosis<'a>, listing: &PeerList) -> Result<&'a [PeerResult], String> {
-    if exam.effort == Effort::Quiet {
+fn probe_results<'a>(
+    diagnosis: &Diagnosis<'a>,
+    peer_list: &PeerList,
+) -> Result<&'a [PeerResult], String> {
+    if diagnosis.effort == Effort::Quiet {
         return Err("peer-check is off".into());
     }
-    let chosen = listing.to_probe();
+    let chosen = peer_list.to_probe();
     if chosen.is_empty() {
         return Err("this node has a route to no other".into());
     }
-    let sightings = exam.probes.sightings.get(&chosen);
-    Ok(sightings.map_err(|error| error.message)?)
+    let peer_results = diagnosis.probes.peer_results.get(&chosen);
+    Ok(peer_results.map_err(|error| error.message)?)
 }
 
 /// All that is wrong between this node and its peers.
-pub fn peer_findings(listing: &PeerList, sightings: &[PeerResult]) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(missing_entries(listing, sightings));
-    findings.extend(dead_ends(listing));
-    findings.extend(detour(listing, sightings));
+pub fn peer_findings(peer_list: &PeerList, peer_results: &[PeerResult]) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(missing_entries_finding(peer_list, peer_results));
+    findings.extend(dead_end_finding(peer_list));
+    findings.extend(overridden_route_finding(peer_list, peer_results));
     for family in [Family::Ipv4, Family::Ipv6] {
-        let of_family: Vec<&PeerResult> = sightings
+        let of_family: Vec<&PeerResult> = peer_results
             .iter()
-            .filter(|it| it.peer.family() == family)
+            .filter(|result| result.peer.family() == family)
             .collect();
-        findings.extend(unreachable(listing, &of_family));
-        findings.extend(narrow_path(listing, &of_family));
+        findings.extend(unreachable_finding(peer_list, &of_family));
+        findings.extend(path_mtu_finding(peer_list, &of_family));
     }
     findings
 }
 
 /// Of all the peers, since reading the tables costs no probe.
-fn missing_entries(listing: &PeerList, sightings: &[PeerResult]) -> Option<Finding> {
+fn missing_entries_finding(peer_list: &PeerList, peer_results: &[PeerResult]) -> Option<Finding> {
     let answers = |peer: &Peer| {
-        sightings
+        peer_results
             .iter()
-            .any(|it| it.peer == *peer && it.reach.small)
+            .any(|result| result.peer == *peer && result.reach.small)
     };
-    let incomplete = listing.peers.iter().filter(|it| !answers(it));
+    let incomplete = peer_list.peers.iter().filter(|peer| !answers(peer));
     let mut lacking: Vec<String> = incomplete
         .filter_map(|peer| Some(format!("the {} for {peer}", peer.lacks?)))
         .collect();
@@ -122,9 +127,9 @@ fn missing_entries(listing: &PeerList, sightings: &[PeerResult]) -> Option<Findi
     // flanneld leaves an FDB entry behind when a node changes its hardware address. But where most
     // nodes have nothing else, the tunnel was set down and up.
     for family in [Family::Ipv4, Family::Ipv6] {
-        let mut nodes = listing.only_in_fdb.clone();
-        nodes.retain(|it| Family::of(*it) == family);
-        if nodes.len() > listing.count_of(family) {
+        let mut nodes = peer_list.only_in_fdb.clone();
+        nodes.retain(|node| Family::of(*node) == family);
+        if nodes.len() > peer_list.count_of(family) {
             let describe = |node| format!("the {} for the pods on {node}", MissingEntry::Route);
             lacking.extend(nodes.iter().map(describe));
         }
@@ -148,16 +153,16 @@ fn missing_entries(listing: &PeerList, sightings: &[PeerResult]) -> Option<Findi
 }
 
 /// A probe goes to one address of a range, so it may pass them by.
-fn dead_ends(listing: &PeerList) -> Option<Finding> {
-    if listing.dead_ends.is_empty() {
+fn dead_end_finding(peer_list: &PeerList) -> Option<Finding> {
+    if peer_list.dead_ends.is_empty() {
         return None;
     }
     let evidence = format!(
         "a route on this node drops the packets for other nodes' pods in {}",
-        first_few(&listing.dead_ends)
+        first_few(&peer_list.dead_ends)
     );
     let remove = |range| sh!("ip route del {range}", range);
-    let remedy = ShellCommand::join(listing.dead_ends.iter().map(remove), " && ")
+    let remedy = ShellCommand::join(peer_list.dead_ends.iter().map(remove), " && ")
         .comment("a former network, such as Calico, leaves such routes behind");
     Some(Finding::new(
         FindingCode::PeerRouteMissing,
@@ -167,19 +172,20 @@ fn dead_ends(listing: &PeerList) -> Option<Finding> {
 }
 
 /// The route is there, and a policy rule or a narrower route wins over it.
-fn detour(listing: &PeerList, sightings: &[PeerResult]) -> Option<Finding> {
-    let is_misled =
-        |it: &&PeerResult| it.state() == PeerState::RouteMissing && it.peer.lacks.is_none();
-    let misled: Vec<&PeerResult> = sightings.iter().filter(is_misled).collect();
+fn overridden_route_finding(peer_list: &PeerList, peer_results: &[PeerResult]) -> Option<Finding> {
+    let is_misled = |result: &&PeerResult| {
+        result.state() == PeerState::RouteMissing && result.peer.lacks.is_none()
+    };
+    let misled: Vec<&PeerResult> = peer_results.iter().filter(is_misled).collect();
     let first = misled.first()?;
 
-    let taken = listing.network.link_at(first.route.map(|hop| hop.link));
+    let taken = peer_list.network.link_at(first.route.map(|hop| hop.link));
     let evidence = format!(
         "the kernel passes over flannel's route to {}, and {}",
-        names(&misled),
-        taken.map_or("drops the packets".into(), |it| format!(
+        list_peers_briefly(&misled),
+        taken.map_or("drops the packets".into(), |link| format!(
             "sends the packets out of {}",
-            it.name
+            link.name
         ))
     );
     let remedy = sh!(
@@ -202,22 +208,22 @@ fn detour(listing: &PeerList, sightings: &[PeerResult]) -> Option<Finding> {
 }
 
 /// The peers whose silence is a fault: their node answers, or no peer does at all.
-pub fn lost<'a>(of_family: &[&'a PeerResult]) -> Vec<&'a PeerResult> {
-    let is_cut_off = of_family.iter().all(|it| !it.reach.small);
-    let is_lost = |it: &&PeerResult| match it.state() {
+pub fn lost_in_family<'a>(of_family: &[&'a PeerResult]) -> Vec<&'a PeerResult> {
+    let is_cut_off = of_family.iter().all(|result| !result.reach.small);
+    let is_lost = |result: &&PeerResult| match result.state() {
         PeerState::Unreachable => true,
-        PeerState::Silent => is_cut_off && it.silence_counts(),
+        PeerState::Silent => is_cut_off && result.silence_counts(),
         PeerState::Reachable | PeerState::PathMtu | PeerState::RouteMissing => false,
     };
     of_family.iter().copied().filter(is_lost).collect()
 }
 
-fn unreachable(listing: &PeerList, of_family: &[&PeerResult]) -> Option<Finding> {
-    let lost = lost(of_family);
+fn unreachable_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Option<Finding> {
+    let lost = lost_in_family(of_family);
     let first = lost.first()?;
-    let link = listing.network.link_at(Some(first.peer.hop.link))?;
+    let link = peer_list.network.link_at(Some(first.peer.hop.link))?;
 
-    let nodes = if lost.iter().any(|it| it.reach.node) {
+    let nodes = if lost.iter().any(|result| result.reach.node) {
         "although the node's own address answers"
     } else {
         "and neither does the node's own address"
@@ -226,14 +232,14 @@ fn unreachable(listing: &PeerList, of_family: &[&PeerResult]) -> Option<Finding>
         "the pod range of {} of {} peers does not answer {}, {nodes}: {}",
         lost.len(),
         of_family.len(),
-        way(link),
-        names(&lost)
+        describe_link(link),
+        list_peers_briefly(&lost)
     );
 
-    let to_node = listing
+    let to_node = peer_list
         .network
         .link_at(first.route_to_node.map(|hop| hop.link));
-    let remedy = match (listing.network.link_at(link.carrier), to_node) {
+    let remedy = match (peer_list.network.link_at(link.carrier), to_node) {
         (Some(carrier), Some(right)) if carrier.index != right.index => {
             evidence += &format!(
                 "; the tunnel sends through {}, and the peers are behind {}",
@@ -245,12 +251,12 @@ fn unreachable(listing: &PeerList, of_family: &[&PeerResult]) -> Option<Finding>
                     right.name
                 ))
         }
-        _ => open_the_path(link, lost.len() == of_family.len()),
+        _ => blocked_path_remedy(link, lost.len() == of_family.len()),
     };
     Some(Finding::new(FindingCode::PeerUnreachable, evidence, remedy))
 }
 
-fn open_the_path(link: &Link, is_every_peer: bool) -> Remedy {
+fn blocked_path_remedy(link: &Link, is_every_peer: bool) -> Remedy {
     let needs = match link.vxlan {
         Some(vxlan) => format!(
             "every firewall between the nodes must pass UDP {}, and each node needs that port and VNI {}",
@@ -273,16 +279,16 @@ fn open_the_path(link: &Link, is_every_peer: bool) -> Remedy {
         .comment(format!("only a person can mend this: {needs}; {place}"))
 }
 
-fn narrow_path(listing: &PeerList, of_family: &[&PeerResult]) -> Option<Finding> {
-    let is_narrow = |it: &&PeerResult| it.state() == PeerState::PathMtu;
+fn path_mtu_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Option<Finding> {
+    let is_narrow = |result: &&PeerResult| result.state() == PeerState::PathMtu;
     let narrow: Vec<&PeerResult> = of_family.iter().copied().filter(is_narrow).collect();
     let peer = &narrow.first()?.peer;
-    let link = listing.network.link_at(Some(peer.hop.link))?;
+    let link = peer_list.network.link_at(Some(peer.hop.link))?;
 
     let evidence = format!(
         "small packets reach {} {}, and those of {} bytes vanish",
-        names(&narrow),
-        way(link),
+        list_peers_briefly(&narrow),
+        describe_link(link),
         peer.mtu
     );
     let remedy = sh!("tracepath -n {node}", node = peer.node.unwrap_or(peer.range.network())).comment(
@@ -291,7 +297,7 @@ fn narrow_path(listing: &PeerList, of_family: &[&PeerResult]) -> Option<Finding>
     Some(Finding::new(FindingCode::PathMtu, evidence, remedy))
 }
 
-fn way(link: &Link) -> String {
+fn describe_link(link: &Link) -> String {
     match link.vxlan {
         Some(vxlan) => format!(
             "through {} (UDP port {}, VNI {})",
@@ -301,6 +307,8 @@ fn way(link: &Link) -> String {
     }
 }
 
-fn names(sightings: &[&PeerResult]) -> String {
-    first_few(BTreeSet::from_iter(sightings.iter().map(|it| &it.peer)))
+fn list_peers_briefly(peer_results: &[&PeerResult]) -> String {
+    first_few(BTreeSet::from_iter(
+        peer_results.iter().map(|result| &result.peer),
+    ))
 }

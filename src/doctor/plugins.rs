@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::FindingCode;
 use super::platform;
-use super::remedy::{Remedy, disable, install, sh};
+use super::remedy::{Remedy, disable_file, install, sh};
 use super::report::PluginView;
 use crate::cni::{FLANNEL, LOOPBACK, Project, REFERENCE_PLUGINS, RequiredPlugin, Version};
 use crate::node::{self, Program, ProgramDefect, VersionReply};
@@ -30,32 +30,36 @@ const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] = &[
 /// What Nomad runs for a job in bridge mode, by a config that is in no file.
 const NOMAD_BRIDGE: [&str; 5] = [LOOPBACK, "bridge", "host-local", "firewall", "portmap"];
 
-pub fn check(exam: &mut Diagnosis<'_>, network: &ActiveNetwork) {
-    for dir in &exam.runtime.bin_dirs {
-        if exam
-            .readable("the plugins", exam.node.reads.names.get(dir))
+pub fn check_chain_plugins(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
+    for dir in &diagnosis.runtime.bin_dirs {
+        if diagnosis
+            .ok_or_not_checked("the plugins", diagnosis.snapshot.reads.names.get(dir))
             .is_none()
         {
             return;
         }
     }
-    exam.examined("the plugins");
+    diagnosis.mark_checked("the plugins");
 
-    for need in network.config.needs() {
-        let is_implied = need.name == LOOPBACK && need.versions.is_empty();
-        if (is_implied && !exam.runtime.calls_loopback)
-            || exam.report.chain.iter().any(|seen| seen.name == need.name)
+    for required in network.config.needs() {
+        let is_implied = required.name == LOOPBACK && required.versions.is_empty();
+        if (is_implied && !diagnosis.runtime.calls_loopback)
+            || diagnosis
+                .report
+                .chain
+                .iter()
+                .any(|seen| seen.name == required.name)
         {
             continue;
         }
-        let known_before = exam.report.findings.len();
-        let view = check_plugin(exam, &need);
-        exam.report.chain.push(view);
-        if network.is_going
-            && !REFERENCE_PLUGINS.contains(&need.name.as_str())
-            && need.name != FLANNEL
+        let known_before = diagnosis.report.findings.len();
+        let view = check_plugin(diagnosis, &required);
+        diagnosis.report.chain.push(view);
+        if network.is_displaced
+            && !REFERENCE_PLUGINS.contains(&required.name.as_str())
+            && required.name != FLANNEL
         {
-            for finding in &mut exam.report.findings[known_before..] {
+            for finding in &mut diagnosis.report.findings[known_before..] {
                 let comment = format!(
                     "no longer needed once {} is disabled",
                     network.path.display()
@@ -68,47 +72,51 @@ pub fn check(exam: &mut Diagnosis<'_>, network: &ActiveNetwork) {
 
 /// A Nomad client needs no plugin unless it has run a job in bridge mode, or was given a
 /// `cni_path` and no network of its own.
-pub fn check_nomad_bridge(exam: &mut Diagnosis<'_>) {
-    let found = exam.node.reads.runtimes.get(&());
-    let has_cni_path = found.is_ok_and(|it| it.nomad.bin_dirs.is_some());
-    let is_used = exam.has_pods_on("nomad") || (has_cni_path && exam.report.configs.is_empty());
-    if !is_used || !exam.runtime.picks_by_name || exam.has_found(FindingCode::RuntimeDirectories) {
+pub fn check_nomad_bridge(diagnosis: &mut Diagnosis<'_>) {
+    let found = diagnosis.snapshot.reads.runtimes.get(&());
+    let has_cni_path = found.is_ok_and(|runtimes| runtimes.nomad.bin_dirs.is_some());
+    let is_used =
+        diagnosis.has_pods_on("nomad") || (has_cni_path && diagnosis.report.configs.is_empty());
+    if !is_used
+        || !diagnosis.runtime.picks_by_name
+        || diagnosis.has_finding(FindingCode::RuntimeDirectories)
+    {
         return;
     }
-    if !exam.is_full() && !exam.node.is_whole_node() {
+    if !diagnosis.is_thorough() && !diagnosis.snapshot.is_whole_node() {
         return;
     }
-    exam.examined("the plugins");
+    diagnosis.mark_checked("the plugins");
 
     let (missing, present): (Vec<&str>, Vec<&str>) = NOMAD_BRIDGE
         .into_iter()
-        .filter(|name| exam.report.chain.iter().all(|seen| seen.name != *name))
-        .partition(|name| matches!(exam.analysis.plugin(name), Ok(None)));
+        .filter(|name| diagnosis.report.chain.iter().all(|seen| seen.name != *name))
+        .partition(|name| matches!(diagnosis.analysis.plugin(name), Ok(None)));
     if let Some(first) = missing.first() {
         let evidence = format!(
             "Nomad looks for plugins in {} and finds no {}, so it has no bridge network",
-            text::list(exam.runtime.bin_dirs.iter().map(|dir| dir.display())),
+            text::list(diagnosis.runtime.bin_dirs.iter().map(|dir| dir.display())),
             text::list(&missing)
         );
-        let remedy = reinstall(exam, first).and_comment(match exam.installed {
+        let remedy = reinstall_remedy(diagnosis, first).and_comment(match diagnosis.installed {
             Some(_) => "no --only or --skip may leave these out; then restart Nomad",
             None => "then restart Nomad",
         });
-        exam.find(FindingCode::PluginMissing, evidence, remedy);
+        diagnosis.add_finding(FindingCode::PluginMissing, evidence, remedy);
     }
     for name in present {
-        let need = RequiredPlugin {
+        let required = RequiredPlugin {
             name: name.into(),
             reason: "run by Nomad in bridge mode".into(),
             versions: Vec::new(),
         };
-        let view = check_plugin(exam, &need);
-        exam.report.chain.push(view);
+        let view = check_plugin(diagnosis, &required);
+        diagnosis.report.chain.push(view);
     }
 }
 
-fn check_plugin(exam: &mut Diagnosis<'_>, need: &RequiredPlugin) -> PluginView {
-    let RequiredPlugin { name, reason, .. } = need;
+fn check_plugin(diagnosis: &mut Diagnosis<'_>, required: &RequiredPlugin) -> PluginView {
+    let RequiredPlugin { name, reason, .. } = required;
     let mut view = PluginView {
         name: name.clone(),
         reason: reason.clone(),
@@ -116,15 +124,15 @@ fn check_plugin(exam: &mut Diagnosis<'_>, need: &RequiredPlugin) -> PluginView {
         version: None,
         cni_versions: None,
     };
-    let Some(program) = exam.readable(name, exam.analysis.plugin(name)) else {
+    let Some(program) = diagnosis.ok_or_not_checked(name, diagnosis.analysis.plugin(name)) else {
         return view;
     };
     let Some(program) = program else {
-        let dirs = text::list(exam.runtime.bin_dirs.iter().map(|dir| dir.display()));
-        exam.find(
+        let dirs = text::list(diagnosis.runtime.bin_dirs.iter().map(|dir| dir.display()));
+        diagnosis.add_finding(
             FindingCode::PluginMissing,
             format!("{name} ({reason}) is not in {dirs}"),
-            reinstall(exam, name),
+            reinstall_remedy(diagnosis, name),
         );
         return view;
     };
@@ -133,14 +141,14 @@ fn check_plugin(exam: &mut Diagnosis<'_>, need: &RequiredPlugin) -> PluginView {
     view.path = Some(path.display().to_string());
 
     let mut version = None;
-    let is_hiding = check_hidden(exam, name);
-    if exam.is_full() {
-        if can_start(exam, name, &program) {
-            view.cni_versions = ask(exam, need, &program);
+    let is_hiding = check_hidden(diagnosis, name);
+    if diagnosis.is_thorough() {
+        if check_can_start(diagnosis, name, &program) {
+            view.cni_versions = check_cni_versions(diagnosis, required, &program);
         }
         if view.cni_versions.is_some() {
-            version = exam
-                .node
+            version = diagnosis
+                .snapshot
                 .programs
                 .releases
                 .get(&program)
@@ -148,27 +156,31 @@ fn check_plugin(exam: &mut Diagnosis<'_>, need: &RequiredPlugin) -> PluginView {
                 .cloned()
                 .flatten();
         }
-    } else if !exam.is_recorded(path) {
+    } else if !diagnosis.is_declared(path) {
         // The watcher knows the state of our own, and has asked a copy that hides one of them.
-        if can_start(exam, name, &program) && is_hiding {
-            ask(exam, need, &program);
+        if check_can_start(diagnosis, name, &program) && is_hiding {
+            check_cni_versions(diagnosis, required, &program);
         }
     }
 
-    if let Some(version) = version.or_else(|| recorded_version(exam, path)) {
-        check_advisories(exam, name, &version);
+    if let Some(version) = version.or_else(|| recorded_version(diagnosis, path)) {
+        check_advisories(diagnosis, name, &version);
         view.version = Some(version.to_string());
     }
     view
 }
 
 /// Returns the CNI versions that it supports, if it answers.
-fn ask(exam: &mut Diagnosis<'_>, need: &RequiredPlugin, program: &Program) -> Option<Vec<String>> {
-    let (name, path) = (&need.name, &program.path);
-    let answer = exam
-        .readable(name, exam.node.programs.versions.get(program))?
+fn check_cni_versions(
+    diagnosis: &mut Diagnosis<'_>,
+    required: &RequiredPlugin,
+    program: &Program,
+) -> Option<Vec<String>> {
+    let (name, path) = (&required.name, &program.path);
+    let answer = diagnosis
+        .ok_or_not_checked(name, diagnosis.snapshot.programs.versions.get(program))?
         .clone();
-    let lacked = answer.lacks(&need.versions).cloned();
+    let lacked = answer.lacks(&required.versions).cloned();
     let fault = match answer {
         VersionReply::Supports(supported) => {
             if let Some(version) = lacked {
@@ -176,18 +188,20 @@ fn ask(exam: &mut Diagnosis<'_>, need: &RequiredPlugin, program: &Program) -> Op
                 let evidence = format!(
                     "{path} does not support CNI {version}, which the config asks for; it supports {list}"
                 );
-                exam.find(
+                diagnosis.add_finding(
                     FindingCode::PluginCniVersion,
                     evidence,
-                    unless_hiding(exam, name, upgrade(exam, name))
+                    remedy_unless_hidden(diagnosis, name, upgrade_remedy(diagnosis, name))
                         .and_comment("or lower \"cniVersion\""),
                 );
             }
             return Some(supported);
         }
         // In a container, even with `/` as the root, the node's libraries are out of sight.
-        VersionReply::NoInterpreter if !exam.node.is_host || !exam.exists("/bin/sh") => {
-            exam.skipped(format!(
+        VersionReply::NoInterpreter
+            if !diagnosis.snapshot.is_host || !diagnosis.exists("/bin/sh") =>
+        {
+            diagnosis.mark_not_checked(format!(
                 "the CNI versions of {name}: its interpreter is not available here"
             ));
             return None;
@@ -196,17 +210,18 @@ fn ask(exam: &mut Diagnosis<'_>, need: &RequiredPlugin, program: &Program) -> Op
         VersionReply::Defective(defect) => defect.to_string(),
         VersionReply::Failed(reason) => reason,
     };
-    exam.find(
+    diagnosis.add_finding(
         FindingCode::PluginFails,
         format!("{} {fault}", path.display()),
-        reinstall(exam, name),
+        reinstall_remedy(diagnosis, name),
     );
     None
 }
 
-fn can_start(exam: &mut Diagnosis<'_>, name: &str, program: &Program) -> bool {
-    let (node, path) = (exam.node, &program.path);
-    let Some(header) = exam.readable(name, node.reads.headers.get(program)) else {
+fn check_can_start(diagnosis: &mut Diagnosis<'_>, name: &str, program: &Program) -> bool {
+    let (snapshot, path) = (diagnosis.snapshot, &program.path);
+    let Some(header) = diagnosis.ok_or_not_checked(name, snapshot.reads.headers.get(program))
+    else {
         return false;
     };
     let (code, evidence, remedy) = if let Err(defect) = header {
@@ -216,14 +231,19 @@ fn can_start(exam: &mut Diagnosis<'_>, name: &str, program: &Program) -> bool {
             ProgramDefect::NotAProgram => FindingCode::PluginNotExecutable,
             ProgramDefect::Foreign(_) => FindingCode::PluginWrongArchitecture,
         };
-        (code, defect.to_string(), reinstall(exam, name))
-    } else if node.is_executable(program) == Ok(false) {
+        (code, defect.to_string(), reinstall_remedy(diagnosis, name))
+    } else if snapshot.is_executable(program) == Ok(false) {
         (
             FindingCode::PluginNotExecutable,
             "has no execute permission".into(),
             sh!("chmod 755 {path}", path).into(),
         )
-    } else if node.reads.disks.get(path).is_ok_and(|disk| disk.is_noexec) {
+    } else if snapshot
+        .reads
+        .disks
+        .get(path)
+        .is_ok_and(|disk| disk.is_noexec)
+    {
         let remedy = sh!(
             r#"mount -o remount,exec "$(findmnt -no TARGET -T {path})""#,
             path
@@ -237,33 +257,38 @@ fn can_start(exam: &mut Diagnosis<'_>, name: &str, program: &Program) -> bool {
     } else {
         return true;
     };
-    exam.find(code, format!("{} {evidence}", path.display()), remedy);
+    diagnosis.add_finding(code, format!("{} {evidence}", path.display()), remedy);
     false
 }
 
 /// The different copy that the runtime finds ahead of ours. Those behind ours do no harm.
-fn hiding(exam: &Diagnosis<'_>, name: &str) -> Option<PathBuf> {
-    let theirs = node::hiding_copy(exam.node, exam.runtime, &exam.analysis.bin_dir, name);
+fn hiding_copy_path(diagnosis: &Diagnosis<'_>, name: &str) -> Option<PathBuf> {
+    let theirs = node::hiding_copy(
+        diagnosis.snapshot,
+        diagnosis.runtime,
+        &diagnosis.analysis.bin_dir,
+        name,
+    );
     Some(theirs.ok()??.path)
 }
 
 /// Returns whether ours is hidden.
-fn check_hidden(exam: &mut Diagnosis<'_>, name: &str) -> bool {
-    let Some(used) = hiding(exam, name) else {
+fn check_hidden(diagnosis: &mut Diagnosis<'_>, name: &str) -> bool {
+    let Some(used) = hiding_copy_path(diagnosis, name) else {
         return false;
     };
     let evidence = format!(
         "{} is hidden by a different copy, {}",
-        exam.analysis.bin_dir.join(name).display(),
+        diagnosis.analysis.bin_dir.join(name).display(),
         used.display()
     );
-    exam.find(FindingCode::PluginHidden, evidence, disable(&used));
+    diagnosis.add_finding(FindingCode::PluginHidden, evidence, disable_file(&used));
     true
 }
 
 /// No install cures a copy that hides ours. Its own finding has the command that does.
-fn unless_hiding(exam: &Diagnosis<'_>, name: &str, remedy: Remedy) -> Remedy {
-    match hiding(exam, name) {
+fn remedy_unless_hidden(diagnosis: &Diagnosis<'_>, name: &str, remedy: Remedy) -> Remedy {
+    match hiding_copy_path(diagnosis, name) {
         Some(used) => {
             sh!("ls -l {used}", used).comment("it hides ours; set it aside, as for plugin-hidden")
         }
@@ -271,24 +296,24 @@ fn unless_hiding(exam: &Diagnosis<'_>, name: &str, remedy: Remedy) -> Remedy {
     }
 }
 
-fn check_advisories(exam: &mut Diagnosis<'_>, name: &str, version: &Version) {
+fn check_advisories(diagnosis: &mut Diagnosis<'_>, name: &str, version: &Version) {
     for (plugin, first, last, advisory) in ADVISORIES {
         if *plugin == name && (*first..=*last).contains(&version.numbers) {
-            exam.find(
+            diagnosis.add_finding(
                 FindingCode::PluginAdvisory,
                 format!("{name} {version} is affected by {advisory}"),
-                upgrade(exam, name),
+                upgrade_remedy(diagnosis, name),
             );
         }
     }
 }
 
 /// Many builds print "version unknown", but the record knows ours by digest.
-fn recorded_version(exam: &Diagnosis<'_>, path: &Path) -> Option<Version> {
-    let installed = exam.installed?;
+fn recorded_version(diagnosis: &Diagnosis<'_>, path: &Path) -> Option<Version> {
+    let installed = diagnosis.installed?;
     let file = installed.files.get(path)?;
-    let is_ours = if exam.is_full() {
-        digest(exam, path) == Some(file.sha256)
+    let is_ours = if diagnosis.is_thorough() {
+        file_digest(diagnosis, path) == Some(file.sha256)
     } else {
         !installed.shares(path)
     };
@@ -300,11 +325,11 @@ fn recorded_version(exam: &Diagnosis<'_>, path: &Path) -> Option<Version> {
     }
 }
 
-fn reinstall(exam: &Diagnosis<'_>, name: &str) -> Remedy {
-    let is_ours = exam
+fn reinstall_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Remedy {
+    let is_ours = diagnosis
         .installed
         .is_some_and(|installed| installed.plugin_named(name).is_some());
-    let is_kept_away = exam
+    let is_kept_away = diagnosis
         .installed
         .is_some_and(|installed| installed.removes(&installed.bin_dir.join(name)));
     let remedy = if is_ours {
@@ -313,19 +338,19 @@ fn reinstall(exam: &Diagnosis<'_>, name: &str) -> Remedy {
         sh!("cni-installer status").comment(format!(
             "--remove keeps {name} away; take it out of there and install it again, or do without it"
         ))
-    } else if platform::owns_plugins(exam)
-        && let Some(remedy) = platform::restore(exam, name)
+    } else if platform::owns_plugins(diagnosis)
+        && let Some(remedy) = platform::restore_plugin_remedy(diagnosis, name)
     {
         remedy
     } else {
-        upgrade(exam, name)
+        upgrade_remedy(diagnosis, name)
     };
-    unless_hiding(exam, name, remedy)
+    remedy_unless_hidden(diagnosis, name, remedy)
 }
 
-fn upgrade(exam: &Diagnosis<'_>, name: &str) -> Remedy {
+fn upgrade_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Remedy {
     let (bin_dir, version) = (
-        &exam.runtime.bin_dirs[0],
+        &diagnosis.runtime.bin_dirs[0],
         Project::Plugins.default_version().to_string(),
     );
     if name != FLANNEL && !REFERENCE_PLUGINS.contains(&name) {
@@ -334,9 +359,12 @@ fn upgrade(exam: &Diagnosis<'_>, name: &str) -> Remedy {
             bin_dir.display()
         );
         sh!("kubectl get daemonsets -A").comment(comment)
-    } else if platform::owns_plugins(exam) {
-        platform::ask_the_platform(exam, &format!("brings {name}: upgrade or reinstall it"))
-    } else if exam.installed.is_some() {
+    } else if platform::owns_plugins(diagnosis) {
+        platform::refer_to_platform(
+            diagnosis,
+            &format!("brings {name}: upgrade or reinstall it"),
+        )
+    } else if diagnosis.installed.is_some() {
         sh!(
             "cni-installer install --plugins-version {version} --reuse-settings",
             version
@@ -355,7 +383,7 @@ fn upgrade(exam: &Diagnosis<'_>, name: &str) -> Remedy {
     }
 }
 
-/// `None` also for a file that cannot be read, of which `can_start` tells.
-fn digest(exam: &Diagnosis<'_>, path: &Path) -> Option<Digest> {
-    exam.node.digest(path).ok()?
+/// `None` also for a file that cannot be read, of which `check_can_start` tells.
+fn file_digest(diagnosis: &Diagnosis<'_>, path: &Path) -> Option<Digest> {
+    diagnosis.snapshot.digest(path).ok()?
 }

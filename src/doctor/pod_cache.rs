@@ -13,18 +13,21 @@ use crate::sys::text;
 const FLANNEL_DIR: &str = "/var/lib/cni/flannel";
 
 /// A crash leaves empty files, which only older releases choke on.
-pub fn check_state_files(exam: &mut Diagnosis<'_>, networks: &[ActiveNetwork]) {
+pub fn check_empty_state_files(diagnosis: &mut Diagnosis<'_>, networks: &[ActiveNetwork]) {
     for dir in [RESULTS_DIR, FLANNEL_DIR] {
-        let empty = exam.node.reads.empty_files.get(Path::new(dir));
-        let empty = exam.readable("the runtime's state files", empty);
+        let empty = diagnosis.snapshot.reads.empty_files.get(Path::new(dir));
+        let empty = diagnosis.ok_or_not_checked("the runtime's state files", empty);
         let Some(empty) = empty.filter(|empty| !empty.is_empty()) else {
             continue;
         };
 
-        let (chokes, reader) = if dir == RESULTS_DIR {
-            (does_libcni_choke(exam, networks), "libcni before 1.2")
+        let (reader_fails, reader) = if dir == RESULTS_DIR {
+            (
+                libcni_fails_on_empty_files(diagnosis, networks),
+                "libcni before 1.2",
+            )
         } else {
-            let flannel = exam
+            let flannel = diagnosis
                 .report
                 .chain
                 .iter()
@@ -40,10 +43,10 @@ pub fn check_state_files(exam: &mut Diagnosis<'_>, networks: &[ActiveNetwork]) {
         let evidence =
             format!("zero-byte files in {dir} block pod teardown under {reader}: {names}");
         let remedy = sh!("find {dir} -maxdepth 1 -type f -size 0 -delete", dir);
-        match chokes {
-            Some(true) => exam.find(FindingCode::EmptyStateFile, evidence, remedy),
+        match reader_fails {
+            Some(true) => diagnosis.add_finding(FindingCode::EmptyStateFile, evidence, remedy),
             Some(false) => {}
-            None => exam.note(
+            None => diagnosis.add_note(
                 FindingCode::EmptyStateFile,
                 format!("{evidence}; if pods stay Terminating, run `{remedy}`"),
             ),
@@ -52,32 +55,36 @@ pub fn check_state_files(exam: &mut Diagnosis<'_>, networks: &[ActiveNetwork]) {
 }
 
 /// It reads its cache only from CNI 0.4.0 on.
-fn does_libcni_choke(exam: &Diagnosis<'_>, networks: &[ActiveNetwork]) -> Option<bool> {
+fn libcni_fails_on_empty_files(
+    diagnosis: &Diagnosis<'_>,
+    networks: &[ActiveNetwork],
+) -> Option<bool> {
     if !networks
         .iter()
         .any(|network| network.config.is_at_least([0, 4, 0]))
     {
         return Some(false);
     }
-    let is_recent = node::libcni_range(exam.node, exam.runtime).is_at_least(Libcni::V1_2)?;
+    let is_recent =
+        node::libcni_range(diagnosis.snapshot, diagnosis.runtime).is_at_least(Libcni::V1_2)?;
     Some(!is_recent)
 }
 
 /// Finds the pods that are on none of the `meant` networks.
-pub fn check_networks(exam: &mut Diagnosis<'_>, meant: &[String]) {
-    let Some(ours) = meant.last() else { return };
-    exam.examined("the pods' networks");
+pub fn check_pods_on_other_networks(diagnosis: &mut Diagnosis<'_>, intended: &[String]) {
+    let Some(ours) = intended.last() else { return };
+    diagnosis.mark_checked("the pods' networks");
     let mut joined = BTreeMap::<&(String, String), BTreeSet<&String>>::new();
-    for attachment in exam
+    for attachment in diagnosis
         .attachments
         .iter()
-        .filter(|it| it.interface != "lo" && it.network != "cni-loopback")
+        .filter(|attachment| attachment.interface != "lo" && attachment.network != "cni-loopback")
     {
         if let Some(pod) = &attachment.pod {
             joined.entry(pod).or_default().insert(&attachment.network);
         }
     }
-    joined.retain(|_, networks| meant.iter().all(|name| !networks.contains(name)));
+    joined.retain(|_, networks| intended.iter().all(|name| !networks.contains(name)));
     if joined.is_empty() {
         return;
     }
@@ -91,5 +98,5 @@ pub fn check_networks(exam: &mut Diagnosis<'_>, meant: &[String]) {
     let remedy = ShellCommand::join(deletions, "; ");
     let evidence =
         format!("these pods joined another network than {ours:?}, and need recreating: {strays}");
-    exam.find(FindingCode::PodsOnOtherNetwork, evidence, remedy);
+    diagnosis.add_finding(FindingCode::PodsOnOtherNetwork, evidence, remedy);
 }

@@ -17,7 +17,7 @@ pub struct Probes {
     pub firewalls: Lookup<Family, Firewall>,
     /// Whether the `nat` table of iptables has a chain of this name.
     pub nat_chains: Lookup<(Family, String), bool>,
-    pub sightings: Lookup<Vec<Peer>, Vec<PeerResult>>,
+    pub peer_results: Lookup<Vec<Peer>, Vec<PeerResult>>,
     /// What this node's kernel threw away while these peers were probed again.
     pub discards: Lookup<Vec<Peer>, Discards>,
     /// The pods' network namespaces, given the paths that libcni has noted for them.
@@ -30,7 +30,7 @@ impl Questions for Probes {
     fn forget(&self) {
         self.firewalls.take_asked();
         self.nat_chains.take_asked();
-        self.sightings.take_asked();
+        self.peer_results.take_asked();
         self.discards.take_asked();
         self.namespaces.take_asked();
         self.pod_replies.take_asked();
@@ -40,7 +40,7 @@ impl Questions for Probes {
     fn are_open(&self) -> bool {
         self.firewalls.is_asked()
             || self.nat_chains.is_asked()
-            || self.sightings.is_asked()
+            || self.peer_results.is_asked()
             || self.discards.is_asked()
             || self.namespaces.is_asked()
             || self.pod_replies.is_asked()
@@ -53,7 +53,7 @@ impl Questions for Probes {
             .fill(|family| firewall::read_firewall(root, *family));
         self.nat_chains
             .fill(|(family, chain)| firewall::has_nat_chain(root, *family, chain));
-        self.sightings
+        self.peer_results
             .fill(|asked| peers::probe_and_ping_peers(asked));
         self.namespaces
             .fill(|noted| traffic::read_namespaces(root, noted));

@@ -2,22 +2,23 @@
 
 use super::context::Diagnosis;
 use super::finding::FindingCode;
-use super::remedy::{ShellCommand, disable, install, sh};
+use super::remedy::{ShellCommand, disable_file, install, sh};
 use crate::cni::{BridgeClash, NetworkConfig, interfaces};
 use crate::install::{FileState, Status, StatusRow, refused_settings};
 use crate::node::{self, WaitReason};
 use crate::sys::text;
 
-pub fn check(exam: &mut Diagnosis<'_>) {
-    exam.report.refused = refused_settings(exam.node);
-    let Some(status) = exam.readable("our record", Status::of(exam.analysis)) else {
+pub fn check_against_record(diagnosis: &mut Diagnosis<'_>) {
+    diagnosis.report.refused = refused_settings(diagnosis.snapshot);
+    let Some(status) = diagnosis.ok_or_not_checked("our record", Status::of(diagnosis.analysis))
+    else {
         return;
     };
     if status.record.is_some() {
-        exam.examined("our record");
+        diagnosis.mark_checked("our record");
     }
     if let Some(problem) = &status.problem {
-        exam.find(
+        diagnosis.add_finding(
             FindingCode::UnfinishedRun,
             problem.clone(),
             install().comment("with the node's usual settings"),
@@ -35,23 +36,26 @@ pub fn check(exam: &mut Diagnosis<'_>) {
             row.path.display(),
             row.detail.as_deref().unwrap_or_default()
         );
-        let advice = if exam.installed.is_some_and(|ours| ours.removes(&row.path)) {
+        let advice = if diagnosis
+            .installed
+            .is_some_and(|ours| ours.removes(&row.path))
+        {
             "then stop the other writer from installing it, or yield by taking it out of --remove"
         } else {
             "then stop the other writer, or yield with --skip, --if-missing or --keep-config"
         };
         let remedy = sh!("cni-installer status").comment(advice);
-        exam.find(FindingCode::Contested, evidence, remedy);
+        diagnosis.add_finding(FindingCode::Contested, evidence, remedy);
     }
     // No `install` publishes our configs while the bridge is in their way.
-    if let Ok(Some(WaitReason::Clash(clash))) = exam.analysis.wait_of_configs() {
+    if let Ok(Some(WaitReason::Clash(clash))) = diagnosis.analysis.wait_of_configs() {
         let is_config = |row: &StatusRow| {
-            let mut configs = exam.installed.iter().flat_map(|ours| ours.configs());
+            let mut configs = diagnosis.installed.iter().flat_map(|ours| ours.configs());
             configs.any(|(path, _)| *path == row.path)
         };
         drifted.retain(|row| !is_config(row));
-        if !exam.has_found(FindingCode::NoConfig) {
-            find_put_off(exam, &clash);
+        if !diagnosis.has_finding(FindingCode::NoConfig) {
+            report_config_held_back(diagnosis, &clash);
         }
     }
     if !drifted.is_empty() {
@@ -61,22 +65,25 @@ pub fn check(exam: &mut Diagnosis<'_>) {
                 .map(|row| format!("{} ({})", row.path.display(), row.state)),
         );
         let evidence = format!("these files differ from our record: {files}");
-        exam.find(FindingCode::Drift, evidence, exam.repair());
+        diagnosis.add_finding(FindingCode::Drift, evidence, diagnosis.repair_remedy());
     }
 }
 
 /// Pods join another network meanwhile. If that is a sample such as CRI-O's, which has our bridge's
 /// name, its next pod would bring the clash back. So the sample goes first.
-fn find_put_off(exam: &mut Diagnosis<'_>, clash: &BridgeClash) {
+fn report_config_held_back(diagnosis: &mut Diagnosis<'_>, clash: &BridgeClash) {
     let link = clash.obstacle();
     let uses_link = |config: &NetworkConfig| {
         let interfaces = interfaces(config, None);
-        interfaces.iter().any(|it| it.bridge() == Some(link))
+        interfaces
+            .iter()
+            .any(|interface| interface.bridge() == Some(link))
     };
     let is_sample = |config: &NetworkConfig| {
-        config.flannel().is_none() && !node::may_serve_other_containers(exam.node, config.name())
+        config.flannel().is_none()
+            && !node::may_serve_other_containers(diagnosis.snapshot, config.name())
     };
-    let mut holders = exam.analysis.load_order().unwrap_or_default();
+    let mut holders = diagnosis.analysis.load_order().unwrap_or_default();
     holders.retain(|file| file.valid().is_some_and(|config| uses_link(config)));
     let are_samples = holders
         .iter()
@@ -86,11 +93,11 @@ fn find_put_off(exam: &mut Diagnosis<'_>, clash: &BridgeClash) {
     let remedy = if !holders.is_empty() && are_samples && !clash.is_obstacle_vital() {
         let names = text::list(holders.iter().map(|file| file.name()));
         evidence += &format!("; that comes from {names}");
-        let set_aside = holders.iter().map(|file| disable(&file.path));
+        let set_aside = holders.iter().map(|file| disable_file(&file.path));
         let steps = set_aside.chain([sh!("ip address flush dev {link}", link), install()]);
         ShellCommand::join(steps, " && ").comment("then recreate the pods")
     } else {
         sh!("ip -d address show {link}", link).comment(clash.remedy())
     };
-    exam.find(FindingCode::BridgeClash, evidence, remedy);
+    diagnosis.add_finding(FindingCode::BridgeClash, evidence, remedy);
 }

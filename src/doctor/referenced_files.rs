@@ -7,12 +7,16 @@ use serde_json::Value;
 
 use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::FindingCode;
-use super::remedy::{disable, install, sh};
+use super::remedy::{disable_file, install, sh};
 use crate::cni::{Multus, MultusTarget, field};
 use crate::node::{ConfigFile, places_on_node};
 use crate::sys::{base_name, is_config_name};
 
-pub fn check(exam: &mut Diagnosis<'_>, network: &ActiveNetwork, files: &[Rc<ConfigFile>]) {
+pub fn check_referenced_files(
+    diagnosis: &mut Diagnosis<'_>,
+    network: &ActiveNetwork,
+    files: &[Rc<ConfigFile>],
+) {
     for entry in &network.config.plugins {
         let nested =
             field(entry, "kubernetes").and_then(|kubernetes| field(kubernetes, "kubeconfig"));
@@ -20,34 +24,36 @@ pub fn check(exam: &mut Diagnosis<'_>, network: &ActiveNetwork, files: &[Rc<Conf
             .or(nested)
             .and_then(Value::as_str)
             .map(Path::new);
-        if let Some(path) = kubeconfig.filter(|path| path.is_absolute() && is_gone(exam, path)) {
-            find_missing(exam, network, path, files);
+        if let Some(path) =
+            kubeconfig.filter(|path| path.is_absolute() && is_surely_missing(diagnosis, path))
+        {
+            report_missing_file(diagnosis, network, path, files);
         }
     }
 
     if let Some(MultusTarget::Path(path)) =
         Multus::of(&network.config).map(|multus| multus.target())
         && is_config_name(&base_name(path))
-        && is_gone(exam, path)
+        && is_surely_missing(diagnosis, path)
     {
-        find_missing(exam, network, path, files);
+        report_missing_file(diagnosis, network, path, files);
     }
 }
 
-fn is_gone(exam: &Diagnosis<'_>, path: &Path) -> bool {
-    let places = places_on_node(path, &exam.runtime.conf_dir);
-    let is_in_sight = exam.is_full()
+fn is_surely_missing(diagnosis: &Diagnosis<'_>, path: &Path) -> bool {
+    let places = places_on_node(path, &diagnosis.runtime.conf_dir);
+    let is_in_sight = diagnosis.is_thorough()
         || places
             .iter()
-            .any(|place| place.starts_with(&exam.runtime.conf_dir));
+            .any(|place| place.starts_with(&diagnosis.runtime.conf_dir));
     is_in_sight
-        && places
-            .iter()
-            .all(|place| !exam.exists(place) && exam.node.reads.stats.get(place).is_ok())
+        && places.iter().all(|place| {
+            !diagnosis.exists(place) && diagnosis.snapshot.reads.stats.get(place).is_ok()
+        })
 }
 
-fn find_missing(
-    exam: &mut Diagnosis<'_>,
+fn report_missing_file(
+    diagnosis: &mut Diagnosis<'_>,
     network: &ActiveNetwork,
     named: &Path,
     files: &[Rc<ConfigFile>],
@@ -60,15 +66,15 @@ fn find_missing(
     let has_successor = files
         .iter()
         .any(|file| file.path > network.path && file.valid().is_some());
-    let is_ours_gone = exam.installed.is_some_and(|installed| {
+    let is_ours_gone = diagnosis.installed.is_some_and(|installed| {
         installed
             .configs()
             .any(|(path, _)| path.file_name() == named.file_name())
     });
     let remedy = if is_ours_gone {
         install().into()
-    } else if has_successor && !exam.is_recorded(&network.path) {
-        disable(&network.path)
+    } else if has_successor && !diagnosis.is_declared(&network.path) {
+        disable_file(&network.path)
             .comment("or restart the DaemonSet that wrote it, if that is still meant to run")
     } else {
         sh!("kubectl get daemonsets -A").comment(format!(
@@ -76,5 +82,5 @@ fn find_missing(
             named.display()
         ))
     };
-    exam.find(FindingCode::MissingReference, evidence, remedy);
+    diagnosis.add_finding(FindingCode::MissingReference, evidence, remedy);
 }

@@ -31,7 +31,7 @@ pub trait ShellWord {
 macro_rules! sh {
     ($template:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {{
         $($(let $name = &$value;)?)*
-        $crate::doctor::remedy::ShellCommand::of_template(format!(
+        $crate::doctor::remedy::ShellCommand::from_template(format!(
             concat!($template) $(, $name = $crate::doctor::remedy::ShellWord::word(&$name))*
         ))
     }};
@@ -40,7 +40,7 @@ pub(super) use sh;
 
 impl ShellCommand {
     /// Only for `sh!`.
-    pub fn of_template(code: String) -> Self {
+    pub fn from_template(code: String) -> Self {
         Self(code)
     }
 
@@ -113,11 +113,11 @@ macro_rules! words {
         }
     )*};
 }
-words!(quoted: str, String, Path, PathBuf);
+words!(quote: str, String, Path, PathBuf);
 words!(ToString::to_string: ShellCommand, u32, IpAddr, IpNet);
 
 /// One shell word, whatever a file is called.
-fn quoted(word: impl AsRef<Path>) -> String {
+fn quote(word: impl AsRef<Path>) -> String {
     let bytes = word.as_ref().as_os_str().as_encoded_bytes();
     let text = word.as_ref().to_string_lossy();
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte);
@@ -146,7 +146,7 @@ pub fn restart_flanneld() -> ShellCommand {
     )
 }
 
-pub fn await_flanneld() -> Remedy {
+pub fn show_flanneld_logs() -> Remedy {
     sh!("kubectl -n kube-flannel logs -l app=flannel -c kube-flannel --prefix")
         .comment("flanneld writes the file once it runs")
 }
@@ -161,12 +161,12 @@ pub fn install() -> ShellCommand {
 }
 
 /// Makes a runtime pass over a file.
-pub fn disable(path: &Path) -> ShellCommand {
+pub fn disable_file(path: &Path) -> ShellCommand {
     sh!(r#"mv {path} "$(mktemp {path}.disabled.XXXXXX)""#, path)
 }
 
 /// Passes a file through `filter`, and keeps a copy of it as it was.
-pub fn rewrite(path: &Path, filter: ShellCommand) -> ShellCommand {
+pub fn rewrite_file(path: &Path, filter: ShellCommand) -> ShellCommand {
     sh!(
         r#"old="$(mktemp {path}.old.XXXXXX)" && cp -p {path} "$old" && {filter} "$old" >{path}"#,
         path,

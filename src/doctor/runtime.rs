@@ -5,28 +5,30 @@ use std::path::Path;
 use super::context::Diagnosis;
 use super::cri;
 use super::finding::FindingCode;
-use super::remedy::{disable, sh};
+use super::remedy::{disable_file, sh};
 use super::report::PluginView;
 use crate::node::{DetectedRuntime, RuntimeKind, directory_mismatch, lost_conf_dir_watch};
 
-pub fn check_settings(exam: &mut Diagnosis<'_>, choice: &DetectedRuntime) {
-    let Some(found) = exam.readable("the runtime's settings", exam.node.reads.runtimes.get(&()))
-    else {
+pub fn check_settings(diagnosis: &mut Diagnosis<'_>, detected: &DetectedRuntime) {
+    let Some(found) = diagnosis.ok_or_not_checked(
+        "the runtime's settings",
+        diagnosis.snapshot.reads.runtimes.get(&()),
+    ) else {
         return;
     };
     for reason in &found.unreadable {
-        exam.skipped(format!("the runtime's settings: {reason}"));
+        diagnosis.mark_not_checked(format!("the runtime's settings: {reason}"));
     }
-    if let Some(doubt) = &choice.doubt {
-        exam.note(FindingCode::RuntimeDirectories, doubt.clone());
+    if let Some(doubt) = &detected.doubt {
+        diagnosis.add_note(FindingCode::RuntimeDirectories, doubt.clone());
     }
-    let settings_dir = exam.runtime.kind.settings_dir();
+    let settings_dir = diagnosis.runtime.kind.settings_dir();
     for (file, reason) in &found.invalid {
-        exam.skipped(format!("the runtime's settings in {}", file.display()));
-        if settings_dir.is_some_and(|dir| file.starts_with(dir)) && !exam.runtime.is_embedded {
+        diagnosis.mark_not_checked(format!("the runtime's settings in {}", file.display()));
+        if settings_dir.is_some_and(|dir| file.starts_with(dir)) && !diagnosis.runtime.is_embedded {
             let evidence = format!("{} {reason}, so the runtime will not start", file.display());
-            let advice = format!("correct it, or set it aside with: {}", disable(file));
-            exam.find(
+            let advice = format!("correct it, or set it aside with: {}", disable_file(file));
+            diagnosis.add_finding(
                 FindingCode::RuntimeSettings,
                 evidence,
                 sh!("cat {file}", file).comment(advice),
@@ -34,11 +36,11 @@ pub fn check_settings(exam: &mut Diagnosis<'_>, choice: &DetectedRuntime) {
         }
     }
     // A container may not see what is imported.
-    if exam.is_full() || exam.node.is_whole_node() {
-        cri::check(exam, &found.cri_switches);
-        for (file, reason) in &exam.runtime.faults {
+    if diagnosis.is_thorough() || diagnosis.snapshot.is_whole_node() {
+        cri::check_cri_enabled(diagnosis, &found.cri_switches);
+        for (file, reason) in &diagnosis.runtime.faults {
             let evidence = format!("{} {reason}, so the runtime will not start", file.display());
-            exam.find(
+            diagnosis.add_finding(
                 FindingCode::RuntimeSettings,
                 evidence,
                 sh!("cat {file}", file).comment("and correct it"),
@@ -46,37 +48,51 @@ pub fn check_settings(exam: &mut Diagnosis<'_>, choice: &DetectedRuntime) {
         }
     }
 
-    if exam.runtime.picks_by_name {
+    if diagnosis.runtime.picks_by_name {
         let text = "no kubelet shows here, so networks are taken to be picked by name, as Nomad and podman do";
-        exam.note(FindingCode::NoConfig, text.into());
-    } else if exam.is_runtime_found {
-        exam.examined("the runtime's settings");
+        diagnosis.add_note(FindingCode::NoConfig, text.into());
+    } else if diagnosis.is_runtime_found {
+        diagnosis.mark_checked("the runtime's settings");
     } else if found.unreadable.is_empty()
-        && !exam.has_found(FindingCode::RuntimeSettings)
+        && !diagnosis.has_finding(FindingCode::RuntimeSettings)
         && found.invalid.is_empty()
     {
-        exam.skipped("the runtime's directories, since no settings file of a runtime was found");
+        diagnosis.mark_not_checked(
+            "the runtime's directories, since no settings file of a runtime was found",
+        );
     }
 }
 
 /// Other directories than the usual are a fault only if ours were chosen, or hold what is missed.
-pub fn check_directories(exam: &mut Diagnosis<'_>, are_dirs_given: bool) {
-    let (node, runtime, ours) = (exam.node, exam.runtime, exam.analysis.our_files());
+pub fn check_directories(diagnosis: &mut Diagnosis<'_>, are_dirs_given: bool) {
+    let (snapshot, runtime, ours) = (
+        diagnosis.snapshot,
+        diagnosis.runtime,
+        diagnosis.analysis.our_files(),
+    );
     if runtime.kind == RuntimeKind::Other {
         return;
     }
     let Some(evidence) =
-        directory_mismatch(node, runtime, ours.bin_dir, ours.conf_dir_for(runtime))
+        directory_mismatch(snapshot, runtime, ours.bin_dir, ours.conf_dir_for(runtime))
     else {
         return;
     };
-    let is_only_in_ours =
-        |plugin: &PluginView| plugin.path.is_none() && node.exists(ours.bin_dir.join(&plugin.name));
-    let misses_plugins = exam.report.chain.iter().any(is_only_in_ours);
+    let is_only_in_ours = |plugin: &PluginView| {
+        plugin.path.is_none() && snapshot.exists(ours.bin_dir.join(&plugin.name))
+    };
+    let misses_plugins = diagnosis.report.chain.iter().any(is_only_in_ours);
     let missed_configs = ours.conf_dir_for(runtime).filter(|dir| {
-        exam.report.configs.is_empty() && node.load_order(dir).is_ok_and(|files| !files.is_empty())
+        diagnosis.report.configs.is_empty()
+            && snapshot
+                .load_order(dir)
+                .is_ok_and(|files| !files.is_empty())
     });
-    if !are_dirs_given && exam.installed.is_none() && missed_configs.is_none() && !misses_plugins {
+    if !are_dirs_given
+        && diagnosis.installed.is_none()
+        && missed_configs.is_none()
+        && !misses_plugins
+    {
         return;
     }
 
@@ -94,34 +110,34 @@ pub fn check_directories(exam: &mut Diagnosis<'_>, are_dirs_given: bool) {
     let plugins = copy(ours.bin_dir, bin_dir);
     // On a node that we did not install, `install` would bring flannel's config with it.
     let command = match missed_configs.map(|ours| copy(ours, conf_dir)) {
-        _ if exam.installed.is_some() => {
+        _ if diagnosis.installed.is_some() => {
             sh!(
                 "cni-installer install --bin-dir {bin_dir} --conf-dir {conf_dir}",
                 bin_dir,
                 conf_dir
             )
         }
-        Some(configs) if directory_mismatch(node, runtime, ours.bin_dir, None).is_some() => {
+        Some(configs) if directory_mismatch(snapshot, runtime, ours.bin_dir, None).is_some() => {
             sh!("{plugins} && {configs}", plugins, configs)
         }
         Some(configs) => configs,
         None => plugins,
     };
-    exam.find(
+    diagnosis.add_finding(
         FindingCode::RuntimeDirectories,
         evidence,
         command.comment("or change the runtime's settings"),
     );
 }
 
-pub fn check_watch(exam: &mut Diagnosis<'_>) {
-    let runtime = exam.runtime;
+pub fn check_conf_dir_watch(diagnosis: &mut Diagnosis<'_>) {
+    let runtime = diagnosis.runtime;
     // Without a conf dir, `no-config` comes first.
-    if !exam.exists(&runtime.conf_dir) {
+    if !diagnosis.exists(&runtime.conf_dir) {
         return;
     }
     let (Some(evidence), Some(service)) = (
-        lost_conf_dir_watch(exam.node, runtime),
+        lost_conf_dir_watch(diagnosis.snapshot, runtime),
         runtime.kind.watching_service(),
     ) else {
         return;
@@ -132,5 +148,5 @@ pub fn check_watch(exam: &mut Diagnosis<'_>) {
     } else {
         sh!("systemctl restart {service}", service).into()
     };
-    exam.find(FindingCode::RuntimeNotWatching, evidence, remedy);
+    diagnosis.add_finding(FindingCode::RuntimeNotWatching, evidence, remedy);
 }

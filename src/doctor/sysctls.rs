@@ -10,11 +10,11 @@ use super::remedy::{Remedy, ShellCommand, set_sysctl, sh};
 use crate::cni::{Interface, NetworkConfig};
 use crate::sys::NetworkState;
 
-const KEEP_IT: &str = "and keep that in /etc/sysctl.d";
+const PERSIST_ADVICE: &str = "and keep that in /etc/sysctl.d";
 const IPV6_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
 
 pub fn check_sysctls(
-    exam: &mut Diagnosis<'_>,
+    diagnosis: &mut Diagnosis<'_>,
     config: &NetworkConfig,
     interface: &Interface<'_>,
     live: Option<&NetworkState>,
@@ -22,17 +22,18 @@ pub fn check_sysctls(
     if !interface.is_gateway() {
         return;
     }
-    if exam.node.sysctl("net/ipv4/ip_forward").is_none() {
-        return exam
-            .skipped("forwarding and br_netfilter, since the node's /proc/sys is not in sight");
+    if diagnosis.snapshot.sysctl("net/ipv4/ip_forward").is_none() {
+        return diagnosis.mark_not_checked(
+            "forwarding and br_netfilter, since the node's /proc/sys is not in sight",
+        );
     }
-    exam.examined("forwarding and br_netfilter");
+    diagnosis.mark_checked("forwarding and br_netfilter");
 
     let ranges = interface.range_sets().concat();
     let has_ipv6 = ranges.iter().any(|range| range.gateway.is_ipv6());
     let has_ipv4 = !has_ipv6 || ranges.iter().any(|range| range.gateway.is_ipv4());
     if has_ipv6 {
-        check_ipv6(exam, interface, live);
+        check_ipv6_enabled(diagnosis, interface, live);
     }
 
     // The plugin turns forwarding on for each pod that it adds, so off matters only once it has.
@@ -48,33 +49,36 @@ pub fn check_sysctls(
             IPV6_FORWARDING
         };
         let has_served = addresses.contains(&range.gateway)
-            || (range.gateway.is_ipv4() && exam.has_pods_on(config.name()));
-        if has_served && check_forwarding(exam, name) && range.gateway.is_ipv4() {
-            for link in links_on_the_way(interface, live) {
-                check_forwarding(exam, &format!("net/ipv4/conf/{link}/forwarding"));
+            || (range.gateway.is_ipv4() && diagnosis.has_pods_on(config.name()));
+        if has_served && check_forwarding(diagnosis, name) && range.gateway.is_ipv4() {
+            for link in forwarding_links(interface, live) {
+                check_forwarding(diagnosis, &format!("net/ipv4/conf/{link}/forwarding"));
             }
         }
     }
 
-    let serves_a_kubelet = config.flannel().is_some() || exam.exists("/var/lib/kubelet");
-    if interface.bridge().is_some() && serves_a_kubelet && !exam.runtime.picks_by_name {
-        check_bridge_netfilter(exam, if has_ipv4 { "iptables" } else { "ip6tables" });
+    let serves_a_kubelet = config.flannel().is_some() || diagnosis.exists("/var/lib/kubelet");
+    if interface.bridge().is_some() && serves_a_kubelet && !diagnosis.runtime.picks_by_name {
+        check_bridge_netfilter(diagnosis, if has_ipv4 { "iptables" } else { "ip6tables" });
     }
 }
 
 /// Returns whether the switch is on.
-fn check_forwarding(exam: &mut Diagnosis<'_>, name: &str) -> bool {
-    let is_off = exam.node.sysctl(name).is_some_and(|value| value == "0");
+fn check_forwarding(diagnosis: &mut Diagnosis<'_>, name: &str) -> bool {
+    let is_off = diagnosis
+        .snapshot
+        .sysctl(name)
+        .is_some_and(|value| value == "0");
     if is_off {
         let evidence = format!(
             "{} is 0, so the node does not forward the pods' traffic",
             name.replace('/', ".")
         );
         let remedy = match name {
-            IPV6_FORWARDING => forward_ipv6(exam),
-            _ => set_sysctl(name, 1).comment(KEEP_IT),
+            IPV6_FORWARDING => ipv6_forwarding_remedy(diagnosis),
+            _ => set_sysctl(name, 1).comment(PERSIST_ADVICE),
         };
-        exam.find(FindingCode::ForwardingOff, evidence, remedy);
+        diagnosis.add_finding(FindingCode::ForwardingOff, evidence, remedy);
     }
     !is_off
 }
@@ -82,11 +86,11 @@ fn check_forwarding(exam: &mut Diagnosis<'_>, name: &str) -> bool {
 /// A node that starts to forward drops each default route that a router has advertised, and hears
 /// no more of them, except on links whose `accept_ra` is 2. Where it is 0, the kernel has learnt no
 /// route, and must not start to.
-fn forward_ipv6(exam: &Diagnosis<'_>) -> Remedy {
+fn ipv6_forwarding_remedy(diagnosis: &Diagnosis<'_>) -> Remedy {
     let forward = set_sysctl(IPV6_FORWARDING, 1);
-    let Ok(Ok(live)) = exam.node.network() else {
+    let Ok(Ok(live)) = diagnosis.snapshot.network() else {
         return forward.comment(format!(
-            "but first set accept_ra to 2 on each link whose default route a router advertises; {KEEP_IT}"
+            "but first set accept_ra to 2 on each link whose default route a router advertises; {PERSIST_ADVICE}"
         ));
     };
 
@@ -96,13 +100,18 @@ fn forward_ipv6(exam: &Diagnosis<'_>) -> Remedy {
         .iter()
         .filter(|link| link.routes.iter().any(is_default))
         .map(|link| format!("net/ipv6/conf/{}/accept_ra", link.name))
-        .filter(|name| exam.node.sysctl(name).is_some_and(|value| value == "1"));
+        .filter(|name| {
+            diagnosis
+                .snapshot
+                .sysctl(name)
+                .is_some_and(|value| value == "1")
+        });
     let steps = listeners.map(|name| set_sysctl(&name, 2)).chain([forward]);
-    ShellCommand::join(steps, " && ").comment(format!("{KEEP_IT}, in this order"))
+    ShellCommand::join(steps, " && ").comment(format!("{PERSIST_ADVICE}, in this order"))
 }
 
 /// IPv4 forwards a packet only if the link that it came in by allows that.
-fn links_on_the_way<'a>(interface: &Interface<'_>, live: Option<&'a NetworkState>) -> Vec<&'a str> {
+fn forwarding_links<'a>(interface: &Interface<'_>, live: Option<&'a NetworkState>) -> Vec<&'a str> {
     let Some(live) = live else {
         return Vec::new();
     };
@@ -119,22 +128,30 @@ fn links_on_the_way<'a>(interface: &Interface<'_>, live: Option<&'a NetworkState
         .collect()
 }
 
-fn check_ipv6(exam: &mut Diagnosis<'_>, interface: &Interface<'_>, live: Option<&NetworkState>) {
-    if !exam
-        .node
+fn check_ipv6_enabled(
+    diagnosis: &mut Diagnosis<'_>,
+    interface: &Interface<'_>,
+    live: Option<&NetworkState>,
+) {
+    if !diagnosis
+        .snapshot
         .is_ipv6_off(interface.bridge().unwrap_or("default"))
     {
         return;
     }
     let evidence =
         "pods get IPv6 addresses, which this node has switched off, so ADD fails with \"permission denied\"".into();
-    let remedy = if exam.node.sysctl("net/ipv6/conf/all/disable_ipv6").is_some() {
+    let remedy = if diagnosis
+        .snapshot
+        .sysctl("net/ipv6/conf/all/disable_ipv6")
+        .is_some()
+    {
         let mut command = set_sysctl("net/ipv6/conf/all/disable_ipv6", 0);
         // A failed ADD leaves an empty bridge with no hardware address, on which the next one fails
         // too.
         if let Some(bridge) = interface
             .bridge()
-            .filter(|name| live.is_some_and(|it| it.link(name).is_some()))
+            .filter(|name| live.is_some_and(|live| live.link(name).is_some()))
         {
             let has_ports = sh!("ip link show master {bridge} | grep -q .", bridge);
             command = sh!(
@@ -144,23 +161,23 @@ fn check_ipv6(exam: &mut Diagnosis<'_>, interface: &Interface<'_>, live: Option<
                 bridge
             );
         }
-        command.comment(KEEP_IT)
+        command.comment(PERSIST_ADVICE)
     } else {
         sh!("cat /proc/cmdline")
             .comment("boot without ipv6.disable=1, or take IPv6 out of the config")
     };
-    exam.find(FindingCode::AddressFamilyOff, evidence, remedy);
+    diagnosis.add_finding(FindingCode::AddressFamilyOff, evidence, remedy);
 }
 
-fn check_bridge_netfilter(exam: &mut Diagnosis<'_>, tables: &str) {
+fn check_bridge_netfilter(diagnosis: &mut Diagnosis<'_>, tables: &str) {
     let name = format!("net/bridge/bridge-nf-call-{tables}");
     let consequence = "so Services time out between pods of this node";
-    match exam.node.sysctl(&name).as_deref() {
+    match diagnosis.snapshot.sysctl(&name).as_deref() {
         None => {
             let evidence = format!(
                 "br_netfilter is not loaded, {consequence}, and a recent flanneld does not start"
             );
-            exam.find(
+            diagnosis.add_finding(
                 FindingCode::BridgeNetfilterOff,
                 evidence,
                 sh!("modprobe br_netfilter").comment("and name it in /etc/modules-load.d"),
@@ -168,10 +185,10 @@ fn check_bridge_netfilter(exam: &mut Diagnosis<'_>, tables: &str) {
         }
         Some("0") => {
             let evidence = format!("{} is 0, {consequence}", name.replace('/', "."));
-            exam.find(
+            diagnosis.add_finding(
                 FindingCode::BridgeNetfilterOff,
                 evidence,
-                set_sysctl(&name, 1).comment(KEEP_IT),
+                set_sysctl(&name, 1).comment(PERSIST_ADVICE),
             );
         }
         Some(_) => {}

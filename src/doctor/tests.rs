@@ -58,7 +58,7 @@ impl TestNode {
         probes.namespaces.fill(|_| Ok(Default::default()));
         probes.discards.fill(|_| Ok(Default::default()));
         probes
-            .sightings
+            .peer_results
             .fill(|peers| Ok(peers.iter().map(|peer| self.probe(peer)).collect()));
         self.try_configs(&mut probes.trials);
     }
@@ -130,7 +130,7 @@ fn flannel_conflist() -> String {
     conflist("net", "1.0.0", &["flannel", "portmap"])
 }
 
-fn examine(node: &TestNode, effort: Effort) -> DoctorReport {
+fn report_for(node: &TestNode, effort: Effort) -> DoctorReport {
     let mut probes = Probes::default();
     for _ in 0..10 {
         let report = node.study(|snapshot| {
@@ -145,9 +145,9 @@ fn examine(node: &TestNode, effort: Effort) -> DoctorReport {
     panic!("a kind of probe is never answered");
 }
 
-fn check(node: &TestNode, expected: &Expect) {
+fn assert_findings(node: &TestNode, expected: &Expect) {
     let mut lines = Vec::new();
-    for found in examine(node, Effort::Full).findings {
+    for found in report_for(node, Effort::Full).findings {
         lines.push(format!(
             "{} {}: {}",
             found.severity, found.code, found.evidence
@@ -160,8 +160,12 @@ fn check(node: &TestNode, expected: &Expect) {
 #[track_caller]
 fn assert_healthy(node: &TestNode) {
     for effort in [Effort::Glance, Effort::Full] {
-        let report = examine(node, effort);
-        let evidence: Vec<_> = report.findings.iter().map(|it| &it.evidence).collect();
+        let report = report_for(node, effort);
+        let evidence: Vec<_> = report
+            .findings
+            .iter()
+            .map(|finding| &finding.evidence)
+            .collect();
         assert!(report.healthy, "{evidence:?}");
     }
 }
@@ -170,12 +174,12 @@ fn assert_healthy(node: &TestNode) {
 fn a_healthy_node_has_no_findings_and_only_its_pods_go_unchecked() {
     let mut node = node_with_peer("flannel.ipip", "ipip");
     assert_healthy(&node);
-    assert_eq!(examine(&node, Effort::Full).not_checked, [NO_POD]);
+    assert_eq!(report_for(&node, Effort::Full).not_checked, [NO_POD]);
 
     node.run(install("new", &PLUGINS).conflist(OURS, &flannel_conflist()))
         .unwrap();
     assert_healthy(&node);
-    assert_eq!(examine(&node, Effort::Full).not_checked, [NO_POD]);
+    assert_eq!(report_for(&node, Effort::Full).not_checked, [NO_POD]);
 }
 
 #[test]
@@ -190,7 +194,7 @@ fn what_cannot_be_read_is_not_checked_and_is_no_finding() {
         let mut node = flannel_node();
         node.fail_to_read(name);
         assert_healthy(&node);
-        let not_checked = examine(&node, Effort::Full).not_checked;
+        let not_checked = report_for(&node, Effort::Full).not_checked;
         assert!(
             not_checked.iter().any(|what| what.contains(name)),
             "{name}: {not_checked:?}"
@@ -207,7 +211,7 @@ fn an_empty_conf_dir_leaves_the_node_not_ready() {
             node is NotReady
           $ cni-installer install  # for flannel; else start your network's own DaemonSet
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -220,7 +224,7 @@ fn a_broken_first_config_stops_containerd_but_not_crio() {
           $ mv /etc/cni/net.d/05-broken.conflist "$(mktemp
             /etc/cni/net.d/05-broken.conflist.disabled.XXXXXX)"
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 
     node.use_runtime(RuntimeKind::CriO);
     assert_healthy(&node);
@@ -240,7 +244,7 @@ fn a_leftover_ahead_of_flannel_takes_the_new_pods() {
             need recreating: default/pod-1 (old)
           $ kubectl -n default delete pod pod-1
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -260,7 +264,7 @@ fn each_plugin_of_the_chain_must_be_able_to_run() {
           $ cni-installer install --plugins-version v1.9.1 --no-conflist --bin-dir
             /opt/cni/bin
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -274,7 +278,7 @@ fn a_plugin_must_support_the_version_of_the_config() {
           $ cni-installer install --plugins-version v1.9.1 --no-conflist --bin-dir
             /opt/cni/bin  # or lower "cniVersion"
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -289,7 +293,7 @@ fn on_a_node_of_ours_install_puts_a_plugin_back() {
         warning drift: these files differ from our record: /opt/cni/bin/bridge (missing)
           $ cni-installer install  # repairs to the record, offline
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -304,7 +308,7 @@ fn a_range_can_run_out_of_addresses() {
           $ kubectl get pods -A -o wide  # every lease has a pod: lower the kubelet's
             maxPods, or widen the node's range
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 
     node.start_pod("net", "10.1.0.6");
     let findings = expect![[r#"
@@ -313,7 +317,7 @@ fn a_range_can_run_out_of_addresses() {
           $ kubectl get pods -A -o wide  # every lease has a pod: lower the kubelet's
             maxPods, or widen the node's range
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -323,7 +327,9 @@ fn only_leases_with_no_pod_are_offered_for_freeing() {
     for host in 4..=6 {
         node.write(&format!("/var/lib/cni/networks/net/10.1.0.{host}"), "gone");
     }
-    let remedy = examine(&node, Effort::Full).findings[0].remedy.to_string();
+    let remedy = report_for(&node, Effort::Full).findings[0]
+        .remedy
+        .to_string();
     assert!(
         remedy.contains("for a in 10.1.0.4 10.1.0.5 10.1.0.6;"),
         "{remedy}"
@@ -343,7 +349,7 @@ fn the_runtime_must_look_where_the_files_are() {
             node is NotReady
           $ cni-installer install  # for flannel; else start your network's own DaemonSet
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -363,7 +369,7 @@ fn the_firewall_must_forward_and_have_its_tools() {
           $ iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT && iptables -A FORWARD -d
             10.244.0.0/16 -j ACCEPT  # and keep that in your firewall
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -383,10 +389,10 @@ fn the_firewall_plugin_needs_no_iptables_to_talk_to_firewalld() {
             OURS,
             &format!(r#"{{"name": "net", "cniVersion": "1.0.0", "plugins": {chain}}}"#),
         );
-        let findings = examine(&node, Effort::Full).findings;
+        let findings = report_for(&node, Effort::Full).findings;
         let is_missed = findings
             .iter()
-            .any(|it| it.code == super::finding::FindingCode::FirewallToolMissing);
+            .any(|finding| finding.code == super::finding::FindingCode::FirewallToolMissing);
         assert_eq!(is_missed, is_needed, "{settings}");
     }
 }
@@ -404,7 +410,7 @@ fn the_kernel_must_forward_and_filter_bridged_traffic() {
             between pods of this node, and a recent flanneld does not start
           $ modprobe br_netfilter  # and name it in /etc/modules-load.d
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -419,7 +425,7 @@ fn flannel_needs_its_subnet_file() {
           $ kubectl -n kube-flannel logs -l app=flannel -c kube-flannel --prefix  #
             flanneld writes the file once it runs
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -437,7 +443,7 @@ fn the_bridge_must_follow_a_new_subnet_and_so_must_the_tunnel() {
             flannel.1  # and then: kubectl -n kube-flannel delete pod -l app=flannel
             --field-selector spec.nodeName="$(hostname)"
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -452,7 +458,7 @@ fn the_pods_packets_must_fit_the_tunnel() {
             >/run/flannel/subnet.env && ip link set flannel.1 mtu 1450  # then recreate the
             pods; check flanneld's own MTU setting too
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -464,7 +470,7 @@ fn a_trial_pod_finds_what_no_check_knows_of() {
             ADD failed
           $ cat /etc/cni/net.d/10-ours.conflist  # correct it where it comes from
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -481,7 +487,7 @@ fn an_ipip_peer_that_is_silent() {
             between the nodes must pass IP protocol 4; every peer is lost, so begin with this
             node and its latest rollout
     "#]];
-    check(&node, &findings);
+    assert_findings(&node, &findings);
 }
 
 #[test]
@@ -498,9 +504,13 @@ fn the_mtu_of_wireguard_and_ipip_is_held_against_the_tunnel_and_not_the_uplink()
         assert_healthy(&with_mtus(1400, 1450));
         assert_healthy(&with_mtus(1470, 1450));
 
-        let findings = examine(&with_mtus(9000, 1420), Effort::Full).findings;
+        let findings = report_for(&with_mtus(9000, 1420), Effort::Full).findings;
         let expected = format!("{name} carries only 1420");
-        assert!(findings.iter().any(|it| it.evidence.contains(&expected)));
+        assert!(
+            findings
+                .iter()
+                .any(|finding| finding.evidence.contains(&expected))
+        );
     }
 }
 
@@ -510,7 +520,7 @@ fn wireguards_peers_are_not_checked() {
     node.peer_tables.routes.clear();
     assert_healthy(&node);
     assert_eq!(
-        examine(&node, Effort::Full).not_checked,
+        report_for(&node, Effort::Full).not_checked,
         [
             "traffic to other nodes: the routes do not show WireGuard's peers",
             NO_POD

@@ -19,8 +19,8 @@ pub fn report_lines(report: &DoctorReport) -> Vec<String> {
     let mut remarks = Vec::from_iter(report.refused.as_deref().map(refusal_line));
     remarks.extend(report.gate.line());
     remarks.extend(report.notes.iter().map(|note| ("Note", note.text.clone())));
-    paragraphs.push(labelled(remarks));
-    paragraphs.push(labelled(details(report)));
+    paragraphs.push(align_labels(remarks));
+    paragraphs.push(align_labels(detail_rows(report)));
 
     paragraphs.retain(|paragraph| !paragraph.is_empty());
     paragraphs.join(&String::new())
@@ -29,7 +29,10 @@ pub fn report_lines(report: &DoctorReport) -> Vec<String> {
 /// Only packets from a pod show that pods work. Without them, it says that no fault was found.
 fn headline(report: &DoctorReport) -> String {
     let count = |severity| {
-        let of_severity = report.findings.iter().filter(|it| it.severity == severity);
+        let of_severity = report
+            .findings
+            .iter()
+            .filter(|finding| finding.severity == severity);
         match of_severity.count() {
             0 => None,
             1 => Some(format!("1 {severity}")),
@@ -64,15 +67,19 @@ fn headline(report: &DoctorReport) -> String {
     format!("{verdict}{tally}. {evidence}.")
 }
 
-fn details(report: &DoctorReport) -> Vec<(&'static str, String)> {
+fn detail_rows(report: &DoctorReport) -> Vec<(&'static str, String)> {
     let mut details = Vec::new();
-    details.extend(choices(report).into_iter().map(|it| ("Runtime", it)));
+    details.extend(
+        runtime_choices(report)
+            .into_iter()
+            .map(|choice| ("Runtime", choice)),
+    );
     if !report.configs.is_empty() {
-        let configs = list(report.configs.iter().map(config));
+        let configs = list(report.configs.iter().map(describe_config));
         details.push(("Configs", format!("in {}: {configs}", report.conf_dir)));
     }
     if !report.chain.is_empty() {
-        let (dirs, plugins) = (&report.bin_dirs, report.chain.iter().map(plugin));
+        let (dirs, plugins) = (&report.bin_dirs, report.chain.iter().map(describe_plugin));
         details.push(("Plugins", format!("in {}: {}", list(dirs), list(plugins))));
     }
     if !report.checked.is_empty() {
@@ -84,27 +91,27 @@ fn details(report: &DoctorReport) -> Vec<(&'static str, String)> {
 }
 
 /// Several runtimes are named only if the live one is unknown, and they would choose differently.
-fn choices(report: &DoctorReport) -> Vec<String> {
+fn runtime_choices(report: &DoctorReport) -> Vec<String> {
     let describe = |name: &str, verb: &str, choice: &RuntimeView| match &choice.config {
         Some(config) => format!("{name} {verb} {config}"),
         None => format!("{name} {verb} no config: {}", choice.reason),
     };
     let all = &report.runtimes;
-    if let Some(live) = all.iter().find(|it| it.is_live) {
+    if let Some(live) = all.iter().find(|runtime| runtime.is_live) {
         return vec![describe(&live.name, "uses", live)];
     }
     match all.first() {
-        Some(first) if all.iter().all(|it| it.config == first.config) => {
+        Some(first) if all.iter().all(|runtime| runtime.config == first.config) => {
             vec![describe("unknown; any", "would use", first)]
         }
         _ => all
             .iter()
-            .map(|it| describe(&it.name, "would use", it))
+            .map(|runtime| describe(&runtime.name, "would use", runtime))
             .collect(),
     }
 }
 
-fn config(config: &ConfigView) -> String {
+fn describe_config(config: &ConfigView) -> String {
     match (&config.network, &config.error) {
         (Some(network), _) => format!("{} (network {network})", config.name),
         (None, Some(error)) => format!("{} ({error})", config.name),
@@ -112,7 +119,7 @@ fn config(config: &ConfigView) -> String {
     }
 }
 
-fn plugin(plugin: &PluginView) -> String {
+fn describe_plugin(plugin: &PluginView) -> String {
     match (&plugin.path, &plugin.version) {
         (None, _) => format!("{} (not found)", plugin.name),
         (Some(_), Some(version)) => format!("{} {version}", plugin.name),
@@ -120,7 +127,7 @@ fn plugin(plugin: &PluginView) -> String {
     }
 }
 
-fn labelled(rows: Vec<(&str, String)>) -> Vec<String> {
+fn align_labels(rows: Vec<(&str, String)>) -> Vec<String> {
     rows.into_iter()
         .map(|(label, text)| format!("{:12} {text}", format!("{label}:")))
         .collect()

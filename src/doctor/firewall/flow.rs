@@ -16,7 +16,7 @@ pub struct TrafficFlow {
     /// The link by which the node reaches the pod: its bridge, or else its veth. For
     /// `FlowDirection::Tunnel`, the tunnel.
     pub pod_link: String,
-    pub way: FlowDirection,
+    pub direction: FlowDirection,
 }
 
 /// Where the other end is. `link` is the one by which the node reaches it.
@@ -31,7 +31,7 @@ pub enum FlowDirection {
     /// The pod calls its gateway, or another address of the node.
     ToNode { address: IpAddr },
     /// The pod calls a host outside the cluster, which knows no route back to it.
-    Out { address: IpAddr, link: String },
+    ToOutside { address: IpAddr, link: String },
     /// The tunnel's outer packets, both ways, between this node's own address and a peer's.
     Tunnel {
         tunnel: Tunnel,
@@ -51,13 +51,13 @@ pub enum Tunnel {
 
 impl TrafficFlow {
     /// That of the other end. A tunnel's family need not be that of the pods in it.
-    pub(super) fn address(&self) -> IpAddr {
-        match self.way {
+    pub(super) fn remote_address(&self) -> IpAddr {
+        match self.direction {
             FlowDirection::ToPeer { address, .. }
             | FlowDirection::FromPeer { address, .. }
             | FlowDirection::OnBridge { address }
             | FlowDirection::ToNode { address }
-            | FlowDirection::Out { address, .. } => address,
+            | FlowDirection::ToOutside { address, .. } => address,
             FlowDirection::Tunnel { peer, .. } => peer,
         }
     }

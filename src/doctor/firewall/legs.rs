@@ -22,8 +22,8 @@ pub enum FlowEvidence {
 pub struct FlowPacket {
     pub packet: Packet,
     /// For the evidence.
-    pub what: String,
-    pub need: Opening,
+    pub description: String,
+    pub opening: Opening,
 }
 
 /// What a remedy opens.
@@ -58,40 +58,40 @@ pub enum Opening {
     Neighbours,
 }
 
-pub fn of(flow: &TrafficFlow, basis: FlowEvidence) -> Vec<FlowPacket> {
+pub fn packets_of(flow: &TrafficFlow, basis: FlowEvidence) -> Vec<FlowPacket> {
     let (subnet, cluster) = (flow.subnet, flow.cluster);
     let (pod, protocols): (IpNet, &[u8]) = match basis {
         FlowEvidence::Measured => (flow.pod.into(), &[UDP]),
         FlowEvidence::RulesOnly => (subnet, &[TCP, UDP]),
     };
-    let pod = PacketEnd::behind(&flow.pod_link, pod);
-    let call = |source, destination| first_packet(source, destination, protocols);
-    let forwarded = |packet: Packet, what: String| {
-        let need = Opening::Forward { cluster };
-        exchange(packet, what, [need.clone(), need])
+    let pod = PacketEnd::behind_link(&flow.pod_link, pod);
+    let new_packet = |source, destination| first_packet(source, destination, protocols);
+    let forwarded = |packet: Packet, description: String| {
+        let opening = Opening::Forward { cluster };
+        packet_and_answer(packet, description, [opening.clone(), opening])
     };
 
-    let mut legs = match &flow.way {
+    let mut packets = match &flow.direction {
         FlowDirection::ToPeer { address, link } => forwarded(
-            call(pod, PacketEnd::behind(link, *address)),
+            new_packet(pod, PacketEnd::behind_link(link, *address)),
             format!("the traffic from the pods in {subnet} to other nodes' pods"),
         ),
         FlowDirection::FromPeer { address, link } => forwarded(
-            call(PacketEnd::behind(link, *address), pod),
+            new_packet(PacketEnd::behind_link(link, *address), pod),
             format!("the traffic from other nodes' pods to those in {subnet}"),
         ),
         FlowDirection::OnBridge { address } => forwarded(
-            call(pod, PacketEnd::behind(&flow.pod_link, *address)),
+            new_packet(pod, PacketEnd::behind_link(&flow.pod_link, *address)),
             format!("the traffic between the pods in {subnet}"),
         ),
-        FlowDirection::Out { address, link } => forwarded(
-            call(pod, PacketEnd::behind(link, *address)),
+        FlowDirection::ToOutside { address, link } => forwarded(
+            new_packet(pod, PacketEnd::behind_link(link, *address)),
             format!("the traffic from the pods in {subnet} to the outside"),
         ),
         FlowDirection::ToNode { address } => {
             let bridge = flow.bridge().map(String::from);
-            exchange(
-                call(pod, PacketEnd::node(*address)),
+            packet_and_answer(
+                new_packet(pod, PacketEnd::on_node(*address)),
                 format!("the traffic from the pods in {subnet} to the node"),
                 [
                     Opening::FromPods {
@@ -110,20 +110,20 @@ pub fn of(flow: &TrafficFlow, basis: FlowEvidence) -> Vec<FlowPacket> {
             link,
         } => outer_packets(*tunnel, [*local, *peer], link, basis),
     };
-    if flow.address().is_ipv6() && basis == FlowEvidence::Measured {
-        legs.extend(neighbour_discovery(flow));
+    if flow.remote_address().is_ipv6() && basis == FlowEvidence::Measured {
+        packets.extend(neighbour_discovery(flow));
     }
-    legs
+    packets
 }
 
 /// The node calls other nodes' pods too, as the API server calls a webhook. The tunnel's port
 /// alone does not let their answers in.
 pub fn answers_to_node(flow: &TrafficFlow, cluster: IpNet) -> FlowPacket {
-    let peers = PacketEnd::behind(&flow.pod_link, cluster);
+    let peers = PacketEnd::behind_link(&flow.pod_link, cluster);
     FlowPacket {
-        packet: first_packet(PacketEnd::node(flow.subnet.network()), peers, &[UDP]).answer(),
-        what: "what other nodes' pods answer to this node".into(),
-        need: Opening::Answers { cluster },
+        packet: first_packet(PacketEnd::on_node(flow.subnet.network()), peers, &[UDP]).answer(),
+        description: "what other nodes' pods answer to this node".into(),
+        opening: Opening::Answers { cluster },
     }
 }
 
@@ -137,14 +137,25 @@ fn first_packet(source: PacketEnd, destination: PacketEnd, protocols: &'static [
     }
 }
 
-fn exchange(packet: Packet, what: String, [there, back]: [Opening; 2]) -> Vec<FlowPacket> {
+fn packet_and_answer(
+    packet: Packet,
+    description: String,
+    [there, back]: [Opening; 2],
+) -> Vec<FlowPacket> {
     let answer = FlowPacket {
         packet: packet.answer(),
-        what: format!("the answers to {what}"),
-        need: back,
+        description: format!("the answers to {description}"),
+        opening: back,
     };
-    let need = there;
-    vec![FlowPacket { packet, what, need }, answer]
+    let opening = there;
+    vec![
+        FlowPacket {
+            packet,
+            description,
+            opening,
+        },
+        answer,
+    ]
 }
 
 fn outer_packets(
@@ -166,46 +177,49 @@ fn outer_packets(
         packet
     };
 
-    let (node, peer) = (PacketEnd::node(local), PacketEnd::behind(link, peer));
+    let (node, peer) = (
+        PacketEnd::on_node(local),
+        PacketEnd::behind_link(link, peer),
+    );
     let link = String::from(link);
     vec![
         FlowPacket {
             packet: send(peer.clone(), node.clone()),
-            what: format!("the tunnel's packets from other nodes ({tunnel})"),
-            need: Opening::TunnelIn {
+            description: format!("the tunnel's packets from other nodes ({tunnel})"),
+            opening: Opening::TunnelIn {
                 tunnel,
                 link: link.clone(),
             },
         },
         FlowPacket {
             packet: send(node, peer),
-            what: format!("the tunnel's packets to other nodes ({tunnel})"),
-            need: Opening::TunnelOut { tunnel, link },
+            description: format!("the tunnel's packets to other nodes ({tunnel})"),
+            opening: Opening::TunnelOut { tunnel, link },
         },
     ]
 }
 
 fn neighbour_discovery(flow: &TrafficFlow) -> Vec<FlowPacket> {
-    let link = match &flow.way {
+    let link = match &flow.direction {
         FlowDirection::Tunnel { link, .. } => link,
         _ => &flow.pod_link,
     };
     let any = IpNet::V6(ipnet::Ipv6Net::default());
-    let (node, neighbour) = (PacketEnd::node(any), PacketEnd::behind(link, any));
+    let (node, neighbour) = (PacketEnd::on_node(any), PacketEnd::behind_link(link, any));
 
-    let mut legs = Vec::new();
+    let mut packets = Vec::new();
     for (source, destination) in [(&neighbour, &node), (&node, &neighbour)] {
         for kind in [NEIGHBOUR_SOLICITATION, NEIGHBOUR_ADVERTISEMENT] {
-            legs.push(FlowPacket {
+            packets.push(FlowPacket {
                 packet: Packet {
                     icmp_type: Some(kind),
                     states: &[ConntrackState::Untracked],
                     ..first_packet(source.clone(), destination.clone(), &[ICMPV6])
                 },
-                what: "IPv6 neighbour discovery".into(),
-                need: Opening::Neighbours,
+                description: "IPv6 neighbour discovery".into(),
+                opening: Opening::Neighbours,
             });
         }
     }
-    legs
+    packets
 }

@@ -40,24 +40,36 @@ use walk::{ChainResult, PacketFate, RuleLocation};
 const KUBE_MARKS: u32 = 0xc000;
 
 /// Reports all that stops a flow that was measured as lost, and returns whether there is any.
-pub fn explain(exam: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
-    let Some(firewall) = read(exam, flow) else {
+pub fn explain_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
+    let Some(firewall) = firewall_for(diagnosis, flow) else {
         return false;
     };
     let mut is_explained = false;
-    for leg in legs::of(flow, FlowEvidence::Measured) {
-        is_explained |= report_drops(exam, firewall, flow, &leg, FlowEvidence::Measured);
+    for flow_packet in legs::packets_of(flow, FlowEvidence::Measured) {
+        is_explained |= report_drops(
+            diagnosis,
+            firewall,
+            flow,
+            &flow_packet,
+            FlowEvidence::Measured,
+        );
     }
 
-    let is_one_family = Family::of(flow.address()) == Family::of(flow.pod);
-    match flow.way {
+    let is_one_family = Family::of(flow.remote_address()) == Family::of(flow.pod);
+    match flow.direction {
         FlowDirection::Tunnel { .. } if is_explained && is_one_family => {
-            let leg = legs::answers_to_node(flow, cluster_of(exam, flow));
-            report_drops(exam, firewall, flow, &leg, FlowEvidence::Measured);
+            let flow_packet = legs::answers_to_node(flow, cluster_range(diagnosis, flow));
+            report_drops(
+                diagnosis,
+                firewall,
+                flow,
+                &flow_packet,
+                FlowEvidence::Measured,
+            );
         }
         // Where nothing is meant to masquerade, the network may well route the pods' range.
-        FlowDirection::Out { .. } if !is_explained || is_meant_to_masquerade(exam) => {
-            is_explained |= report_no_masquerading(exam, firewall, flow);
+        FlowDirection::ToOutside { .. } if !is_explained || is_meant_to_masquerade(diagnosis) => {
+            is_explained |= report_no_masquerading(diagnosis, firewall, flow);
         }
         _ => {}
     }
@@ -65,76 +77,87 @@ pub fn explain(exam: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
 }
 
 /// For a flow that could not be measured: reports only what is sure to stop it.
-pub fn predict(exam: &mut Diagnosis<'_>, flow: &TrafficFlow) {
-    if let Some(firewall) = read(exam, flow) {
-        for leg in legs::of(flow, FlowEvidence::RulesOnly) {
-            report_drops(exam, firewall, flow, &leg, FlowEvidence::RulesOnly);
+pub fn predict_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) {
+    if let Some(firewall) = firewall_for(diagnosis, flow) {
+        for flow_packet in legs::packets_of(flow, FlowEvidence::RulesOnly) {
+            report_drops(
+                diagnosis,
+                firewall,
+                flow,
+                &flow_packet,
+                FlowEvidence::RulesOnly,
+            );
         }
 
         // A cloud's gateway answers no probe, so this is all that shows a flushed nat table there.
-        if matches!(flow.way, FlowDirection::Out { .. })
-            && is_meant_to_masquerade(exam)
-            && has_flanneld_chain(exam, Family::of(flow.pod))
+        if matches!(flow.direction, FlowDirection::ToOutside { .. })
+            && is_meant_to_masquerade(diagnosis)
+            && has_flanneld_chain(diagnosis, Family::of(flow.pod))
         {
-            report_no_masquerading(exam, firewall, flow);
+            report_no_masquerading(diagnosis, firewall, flow);
         }
     }
 }
 
 /// Whether flanneld has masqueraded here. A subnet file alone may have been written by hand.
-pub fn has_flanneld_chain(exam: &Diagnosis<'_>, family: Family) -> bool {
+pub fn has_flanneld_chain(diagnosis: &Diagnosis<'_>, family: Family) -> bool {
     let chain = (family, "FLANNEL-POSTRTG".to_string());
-    matches!(exam.probes.nat_chains.get(&chain), Ok(true))
+    matches!(diagnosis.probes.nat_chains.get(&chain), Ok(true))
 }
 
 /// The chain of a network policy that decides on the flow's first packet. Its loss may be meant.
-pub fn policy_on<'a>(exam: &Diagnosis<'a>, flow: &TrafficFlow) -> Option<&'a str> {
-    let family = Family::of(flow.address());
-    let firewall = exam.probes.firewalls.get(&family).ok()?;
-    let first = &legs::of(flow, FlowEvidence::Measured)[0];
-    let passages = walk::passages(firewall, &first.packet, 0);
-    passages.iter().find_map(|it| it.policy)
+pub fn network_policy_chain<'a>(diagnosis: &Diagnosis<'a>, flow: &TrafficFlow) -> Option<&'a str> {
+    let family = Family::of(flow.remote_address());
+    let firewall = diagnosis.probes.firewalls.get(&family).ok()?;
+    let first = &legs::packets_of(flow, FlowEvidence::Measured)[0];
+    let chain_results = walk::walk_packet(firewall, &first.packet, 0);
+    chain_results
+        .iter()
+        .find_map(|chain_result| chain_result.policy)
 }
 
 /// The flow's hook counts as checked only if every table that can drop was read.
-fn read<'a>(exam: &mut Diagnosis<'a>, flow: &TrafficFlow) -> Option<&'a Firewall> {
-    let part = match flow.way {
+fn firewall_for<'a>(diagnosis: &mut Diagnosis<'a>, flow: &TrafficFlow) -> Option<&'a Firewall> {
+    let part = match flow.direction {
         FlowDirection::ToNode { .. } | FlowDirection::Tunnel { .. } => FirewallPart::InputAndOutput,
         _ => FirewallPart::Forward,
     };
-    let firewall = exam.probes.firewalls.get(&Family::of(flow.address()));
+    let firewall = diagnosis
+        .probes
+        .firewalls
+        .get(&Family::of(flow.remote_address()));
     let reason = match &firewall {
         Ok(firewall) => firewall
             .unread
             .iter()
-            .find(|it| !it.is_nat)
-            .map(|it| &it.reason),
+            .find(|unread| !unread.is_nat)
+            .map(|unread| &unread.reason),
         Err(error) => Some(&error.message),
     };
-    note_coverage(exam, part, reason);
+    record_coverage(diagnosis, part, reason);
     firewall.ok()
 }
 
 /// One family that could not be read is enough to take `part` off the list of what was checked.
-fn note_coverage(exam: &mut Diagnosis<'_>, part: FirewallPart, obstacle: Option<&String>) {
+fn record_coverage(diagnosis: &mut Diagnosis<'_>, part: FirewallPart, obstacle: Option<&String>) {
     let what: &'static str = part.into();
     if let Some(reason) = obstacle {
-        exam.report.unread_firewall_parts.push(part);
-        exam.report.checked.retain(|checked| *checked != what);
-        exam.skipped(format!("{what}: {reason}"));
-    } else if !exam.report.unread_firewall_parts.contains(&part) {
-        exam.examined(what);
+        diagnosis.report.unread_firewall_parts.push(part);
+        diagnosis.report.checked.retain(|checked| *checked != what);
+        diagnosis.mark_not_checked(format!("{what}: {reason}"));
+    } else if !diagnosis.report.unread_firewall_parts.contains(&part) {
+        diagnosis.mark_checked(what);
     }
 }
 
 fn report_drops(
-    exam: &mut Diagnosis<'_>,
+    diagnosis: &mut Diagnosis<'_>,
     firewall: &Firewall,
     flow: &TrafficFlow,
-    leg: &FlowPacket,
+    flow_packet: &FlowPacket,
     basis: FlowEvidence,
 ) -> bool {
-    let code = match leg.need {
+    let code = match flow_packet.opening {
         Opening::Forward { .. } => FindingCode::ForwardDropped,
         _ => FindingCode::InputDropped,
     };
@@ -145,76 +168,98 @@ fn report_drops(
     };
 
     let mut is_dropped = false;
-    for passage in walk::passages(firewall, &leg.packet, marks) {
-        if !passage.drops() || !sees_it_as_it_is(&passage, flow, leg) {
+    for chain_result in walk::walk_packet(firewall, &flow_packet.packet, marks) {
+        if !chain_result.drops() || !chain_sees_packet_as_modelled(&chain_result, flow, flow_packet)
+        {
             continue;
         }
-        if basis == FlowEvidence::RulesOnly && is_opened_for_each_pod(exam, &passage) {
+        if basis == FlowEvidence::RulesOnly && is_opened_for_each_pod(diagnosis, &chain_result) {
             continue;
         }
-        let evidence = format!("{} drops {}", culprit(&passage), leg.what);
-        if let Some(doubt) = passage.doubt {
+        let evidence = format!(
+            "{} drops {}",
+            describe_drop(&chain_result),
+            flow_packet.description
+        );
+        if let Some(doubt) = chain_result.doubt {
             if basis == FlowEvidence::Measured {
-                let rule = describe(passage.table, doubt);
-                exam.note(code, format!("{evidence}, unless {rule} accepts it"));
+                let rule = describe_rule(chain_result.table, doubt);
+                diagnosis.add_note(code, format!("{evidence}, unless {rule} accepts it"));
             }
             continue;
         }
 
         is_dropped = true;
-        let remedy = remedy::open(&passage, &leg.need, Family::of(flow.address()));
-        let is_same = |it: &Finding| it.code == code && it.remedy == remedy;
-        if !exam.report.findings.iter().any(is_same) {
-            exam.find(code, evidence, remedy);
+        let remedy = remedy::allow_remedy(
+            &chain_result,
+            &flow_packet.opening,
+            Family::of(flow.remote_address()),
+        );
+        let is_same = |finding: &Finding| finding.code == code && finding.remedy == remedy;
+        if !diagnosis.report.findings.iter().any(is_same) {
+            diagnosis.add_finding(code, evidence, remedy);
         }
     }
     is_dropped
 }
 
 /// Whether the chain sees the addresses and the state that the leg names.
-fn sees_it_as_it_is(passage: &ChainResult<'_>, flow: &TrafficFlow, leg: &FlowPacket) -> bool {
+fn chain_sees_packet_as_modelled(
+    chain_result: &ChainResult<'_>,
+    flow: &TrafficFlow,
+    flow_packet: &FlowPacket,
+) -> bool {
     const DESTINATION_NAT: i64 = -100;
     const SOURCE_NAT: i64 = 100;
 
-    let (hook, priority) = (passage.base.hook, passage.base.priority);
-    let is_from_pod = leg.packet.source.link.as_ref() == Some(&flow.pod_link);
-    match (&flow.way, hook) {
+    let (hook, priority) = (chain_result.base.hook, chain_result.base.priority);
+    let is_from_pod = flow_packet.packet.source.link.as_ref() == Some(&flow.pod_link);
+    match (&flow.direction, hook) {
         // Towards the outside, a pod goes by the node's address.
-        (FlowDirection::Out { .. }, Hook::Prerouting) => is_from_pod || priority > DESTINATION_NAT,
-        (FlowDirection::Out { .. }, Hook::Postrouting) => !is_from_pod || priority <= SOURCE_NAT,
-        _ => hook == Hook::Input || !matches!(leg.need, Opening::Answers { .. }),
+        (FlowDirection::ToOutside { .. }, Hook::Prerouting) => {
+            is_from_pod || priority > DESTINATION_NAT
+        }
+        (FlowDirection::ToOutside { .. }, Hook::Postrouting) => {
+            !is_from_pod || priority <= SOURCE_NAT
+        }
+        _ => hook == Hook::Input || !matches!(flow_packet.opening, Opening::Answers { .. }),
     }
 }
 
 /// The firewall plugin lets each new pod through FORWARD of iptables or firewalld, and no other.
-fn is_opened_for_each_pod(exam: &Diagnosis<'_>, passage: &ChainResult<'_>) -> bool {
-    let table = passage.table;
+fn is_opened_for_each_pod(diagnosis: &Diagnosis<'_>, chain_result: &ChainResult<'_>) -> bool {
+    let table = chain_result.table;
     let is_in_reach = match table.tool {
         FirewallTool::Iptables { .. } => {
-            table.name == "filter" && passage.base.hook == Hook::Forward
+            table.name == "filter" && chain_result.base.hook == Hook::Forward
         }
         FirewallTool::Nft { .. } => table.name == "firewalld",
     };
-    let chains = exam.analysis.live_chains().unwrap_or_default();
+    let chains = diagnosis.analysis.live_chains().unwrap_or_default();
     is_in_reach
         && chains
             .iter()
-            .any(|it| it.config.types().any(|name| name == "firewall"))
+            .any(|chain| chain.config.types().any(|name| name == "firewall"))
 }
 
-fn culprit(passage: &ChainResult<'_>) -> String {
-    let (table, chain) = (passage.table, passage.chain);
-    match (passage.fate, &table.tool) {
-        (PacketFate::Dropped(place), _) => describe(table, place),
-        (_, FirewallTool::Iptables { .. }) => format!("`-P {chain} DROP` in {}", title(table)),
+fn describe_drop(chain_result: &ChainResult<'_>) -> String {
+    let (table, chain) = (chain_result.table, chain_result.chain);
+    match (chain_result.fate, &table.tool) {
+        (PacketFate::Dropped(place), _) => describe_rule(table, place),
+        (_, FirewallTool::Iptables { .. }) => {
+            format!("`-P {chain} DROP` in {}", describe_table(table))
+        }
         (_, FirewallTool::Nft { .. }) => {
-            format!("the policy of the chain {chain} in {}", title(table))
+            format!(
+                "the policy of the chain {chain} in {}",
+                describe_table(table)
+            )
         }
     }
 }
 
-fn describe(table: &FirewallTable, RuleLocation { chain, rule }: RuleLocation<'_>) -> String {
-    let (name, title) = (&rule.name, title(table));
+fn describe_rule(table: &FirewallTable, RuleLocation { chain, rule }: RuleLocation<'_>) -> String {
+    let (name, title) = (&rule.name, describe_table(table));
     match table.tool {
         FirewallTool::Iptables { .. } => format!("`{name}` in {title}"),
         FirewallTool::Nft { .. } => {
@@ -223,7 +268,7 @@ fn describe(table: &FirewallTable, RuleLocation { chain, rule }: RuleLocation<'_
     }
 }
 
-fn title(table: &FirewallTable) -> String {
+fn describe_table(table: &FirewallTable) -> String {
     match &table.tool {
         FirewallTool::Iptables { program } if table.name == "filter" => program.clone(),
         FirewallTool::Iptables { program } => format!("the {} table of {program}", table.name),
@@ -232,57 +277,62 @@ fn title(table: &FirewallTable) -> String {
 }
 
 /// The range that flanneld names. A tunnel's flow has no pod to tell it by.
-fn cluster_of(exam: &Diagnosis<'_>, flow: &TrafficFlow) -> IpNet {
-    let chains = exam.analysis.live_chains().unwrap_or_default();
+fn cluster_range(diagnosis: &Diagnosis<'_>, flow: &TrafficFlow) -> IpNet {
+    let chains = diagnosis.analysis.live_chains().unwrap_or_default();
     let files = chains
         .iter()
-        .filter_map(|it| exam.node.subnet_file(&it.config).ok()?);
+        .filter_map(|chain| diagnosis.snapshot.subnet_file(&chain.config).ok()?);
     let mut networks = files.flat_map(|file| file.networks);
     networks
-        .find(|it| it.contains(&flow.subnet))
+        .find(|range| range.contains(&flow.subnet))
         .unwrap_or(flow.cluster)
 }
 
 /// By flanneld, or by a plugin.
-fn is_meant_to_masquerade(exam: &Diagnosis<'_>) -> bool {
-    let chains = exam.analysis.live_chains().unwrap_or_default();
+fn is_meant_to_masquerade(diagnosis: &Diagnosis<'_>) -> bool {
+    let chains = diagnosis.analysis.live_chains().unwrap_or_default();
     chains.iter().any(|chain| {
-        let file = exam.node.subnet_file(&chain.config).ok().flatten();
+        let file = diagnosis.snapshot.subnet_file(&chain.config).ok().flatten();
         let all = interfaces(&chain.config, file.as_ref());
-        file.as_ref().is_some_and(|it| it.masquerades) || all.iter().any(Interface::masquerades)
+        file.as_ref().is_some_and(|file| file.masquerades) || all.iter().any(Interface::masquerades)
     })
 }
 
 fn report_no_masquerading(
-    exam: &mut Diagnosis<'_>,
+    diagnosis: &mut Diagnosis<'_>,
     firewall: &Firewall,
     flow: &TrafficFlow,
 ) -> bool {
-    let obstacle = firewall.unread.first().map(|it| &it.reason);
-    note_coverage(exam, FirewallPart::Masquerading, obstacle);
+    let obstacle = firewall.unread.first().map(|unread| &unread.reason);
+    record_coverage(diagnosis, FirewallPart::Masquerading, obstacle);
 
-    let first = &legs::of(flow, FlowEvidence::Measured)[0];
-    let mut passages = walk::passages(firewall, &first.packet, 0);
-    passages.retain(|it| it.base.is_nat);
-    let may_translate = |it: &ChainResult<'_>| {
-        it.doubt.is_some() || matches!(it.fate, PacketFate::Translated | PacketFate::Unknown)
+    let first = &legs::packets_of(flow, FlowEvidence::Measured)[0];
+    let mut chain_results = walk::walk_packet(firewall, &first.packet, 0);
+    chain_results.retain(|chain_result| chain_result.base.is_nat);
+    let may_translate = |chain_result: &ChainResult<'_>| {
+        chain_result.doubt.is_some()
+            || matches!(
+                chain_result.fate,
+                PacketFate::Translated | PacketFate::Unknown
+            )
     };
-    if obstacle.is_some() || passages.iter().any(may_translate) {
+    if obstacle.is_some() || chain_results.iter().any(may_translate) {
         return false;
     }
 
-    let of_iptables = passages
+    let of_iptables = chain_results
         .iter()
-        .find(|it| matches!(it.table.tool, FirewallTool::Iptables { .. }));
-    let has_iptables = exam.node.has_tool("iptables") || !exam.node.has_tool("nft");
+        .find(|chain_result| matches!(chain_result.table.tool, FirewallTool::Iptables { .. }));
+    let has_iptables =
+        diagnosis.snapshot.has_tool("iptables") || !diagnosis.snapshot.has_tool("nft");
     let evidence = format!(
         "no rule masquerades {}, so {} cannot answer unless it has a route to them",
-        first.what,
-        flow.address()
+        first.description,
+        flow.remote_address()
     );
-    let remedy = remedy::masquerade(flow, of_iptables, has_iptables).comment(
+    let remedy = remedy::masquerade_command(flow, of_iptables, has_iptables).comment(
         "that lasts until nat is flushed; flanneld with --ip-masq, or a plugin with ipMasq, writes such a rule when it or a pod starts",
     );
-    exam.find(FindingCode::MasqueradeMissing, evidence, remedy);
+    diagnosis.add_finding(FindingCode::MasqueradeMissing, evidence, remedy);
     true
 }

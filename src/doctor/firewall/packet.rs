@@ -41,14 +41,14 @@ pub struct HookContext {
 }
 
 impl PacketEnd {
-    pub fn behind(link: &str, addresses: impl Into<IpNet>) -> Self {
+    pub fn behind_link(link: &str, addresses: impl Into<IpNet>) -> Self {
         Self {
             link: Some(link.into()),
-            ..Self::node(addresses)
+            ..Self::on_node(addresses)
         }
     }
 
-    pub fn node(addresses: impl Into<IpNet>) -> Self {
+    pub fn on_node(addresses: impl Into<IpNet>) -> Self {
         Self {
             addresses: addresses.into(),
             port: SOME_PORT,
@@ -87,30 +87,32 @@ impl Packet {
         }
     }
 
-    pub fn meets(&self, condition: &RuleCondition, moment: HookContext) -> Match {
-        let meets = |condition| self.meets(condition, moment);
+    pub fn matches(&self, condition: &RuleCondition, context: HookContext) -> Match {
+        let matches = |condition| self.matches(condition, context);
         match condition {
             RuleCondition::Fixed(answer) => *answer,
-            RuleCondition::Not(inner) => meets(inner).negated(),
-            RuleCondition::All(all) => all.iter().map(meets).min().unwrap_or(Match::Yes),
-            RuleCondition::Any(any) => any.iter().map(meets).max().unwrap_or(Match::No),
+            RuleCondition::Not(inner) => matches(inner).negated(),
+            RuleCondition::All(all) => all.iter().map(matches).min().unwrap_or(Match::Yes),
+            RuleCondition::Any(any) => any.iter().map(matches).max().unwrap_or(Match::No),
             RuleCondition::Address(end, range) => self.end(*end).is_within(range),
-            RuleCondition::IsLocal(end) => Match::of(self.end(*end).link.is_none()),
-            RuleCondition::Link(Side::Destination, _) if moment.hook == Hook::Prerouting => {
+            RuleCondition::IsLocal(end) => Match::from_bool(self.end(*end).link.is_none()),
+            RuleCondition::Link(Side::Destination, _) if context.hook == Hook::Prerouting => {
                 Match::No
             }
             RuleCondition::Link(end, pattern) => {
                 let link = self.end(*end).link.as_deref().unwrap_or_default();
                 let prefix = pattern.strip_suffix('*');
-                Match::of(prefix.map_or(link == pattern, |prefix| link.starts_with(prefix)))
+                Match::from_bool(prefix.map_or(link == pattern, |prefix| link.starts_with(prefix)))
             }
-            RuleCondition::Protocol(protocol) => is_the_one(self.protocols, protocol),
-            RuleCondition::Port(end, ports) => Match::of(ports.contains(&self.end(*end).port)),
-            RuleCondition::IcmpType(kind) => Match::of(self.icmp_type == Some(*kind)),
-            RuleCondition::State(_) if !moment.is_tracked => Match::Maybe,
-            RuleCondition::State(state) => is_the_one(self.states, state),
-            RuleCondition::Mark { value, .. } if value & !moment.marks != 0 => Match::No,
-            RuleCondition::Mark { mask, .. } if mask & moment.marks == 0 => Match::Yes,
+            RuleCondition::Protocol(protocol) => match_candidates(self.protocols, protocol),
+            RuleCondition::Port(end, ports) => {
+                Match::from_bool(ports.contains(&self.end(*end).port))
+            }
+            RuleCondition::IcmpType(kind) => Match::from_bool(self.icmp_type == Some(*kind)),
+            RuleCondition::State(_) if !context.is_tracked => Match::Maybe,
+            RuleCondition::State(state) => match_candidates(self.states, state),
+            RuleCondition::Mark { value, .. } if value & !context.marks != 0 => Match::No,
+            RuleCondition::Mark { mask, .. } if mask & context.marks == 0 => Match::Yes,
             RuleCondition::Mark { .. } => Match::Maybe,
         }
     }
@@ -123,9 +125,9 @@ impl Packet {
     }
 }
 
-fn is_the_one<T: PartialEq>(candidates: &[T], wanted: &T) -> Match {
+fn match_candidates<T: PartialEq>(candidates: &[T], wanted: &T) -> Match {
     match candidates {
-        [only] => Match::of(only == wanted),
+        [only] => Match::from_bool(only == wanted),
         several if several.contains(wanted) => Match::Maybe,
         _ => Match::No,
     }

@@ -11,30 +11,30 @@ use super::walk::ChainResult;
 use crate::doctor::remedy::{Remedy, ShellCommand, sh};
 use crate::sys::Family;
 
-pub fn open(passage: &ChainResult<'_>, need: &Opening, family: Family) -> Remedy {
-    if let Some(remedy) = managers::open(passage, need, family) {
+pub fn allow_remedy(chain_result: &ChainResult<'_>, opening: &Opening, family: Family) -> Remedy {
+    if let Some(remedy) = managers::manager_remedy(chain_result, opening, family) {
         return remedy;
     }
 
-    let (matches, accept, keep) = match passage.table.tool {
+    let (matches, accept, keep) = match chain_result.table.tool {
         FirewallTool::Iptables { .. } => (
-            iptables_matches(need),
+            iptables_matches(opening),
             sh!("-j ACCEPT"),
             "and keep that in your firewall",
         ),
         FirewallTool::Nft { .. } => (
-            nft_matches(need, family),
+            nft_matches(opening, family),
             sh!("accept"),
             "and keep that in the file that loads the table",
         ),
     };
-    let command = |matches| add_rule(passage, &sh!("{matches} {accept}", matches, accept));
+    let command = |matches| add_rule(chain_result, &sh!("{matches} {accept}", matches, accept));
     ShellCommand::join(matches.iter().map(command), " && ").comment(keep)
 }
 
 /// `nat` is the passage of the pods' packet through POSTROUTING of iptables, if that is there.
 /// Traffic that goes back into the bridge is left alone, since multicast between pods does.
-pub fn masquerade(
+pub fn masquerade_command(
     flow: &TrafficFlow,
     nat: Option<&ChainResult<'_>>,
     has_iptables: bool,
@@ -42,7 +42,9 @@ pub fn masquerade(
     let (subnet, cluster, family) = (flow.subnet, flow.cluster, Family::of(flow.pod));
     if nat.is_none() && !has_iptables {
         let ip = nft_family(family);
-        let not_back = flow.bridge().map(|it| sh!("oifname != {it} ", it));
+        let not_back = flow
+            .bridge()
+            .map(|bridge| sh!("oifname != {bridge} ", bridge));
         return sh!(
             "nft add table {ip} pods && nft add chain {ip} pods out '{{ type nat hook postrouting priority 100; }}' && nft add rule {ip} pods out {ip} saddr {subnet} {ip} daddr != {cluster} {not_back}masquerade",
             ip,
@@ -52,7 +54,7 @@ pub fn masquerade(
         );
     }
 
-    let not_back = flow.bridge().map(|it| sh!("! -o {it} ", it));
+    let not_back = flow.bridge().map(|bridge| sh!("! -o {bridge} ", bridge));
     let rule = sh!(
         "-s {subnet} ! -d {cluster} {not_back}-j MASQUERADE",
         subnet,
@@ -60,7 +62,7 @@ pub fn masquerade(
         not_back = not_back.unwrap_or(sh!(""))
     );
     match nat {
-        Some(passage) => add_rule(passage, &rule),
+        Some(chain_result) => add_rule(chain_result, &rule),
         None => sh!(
             "{program} -t nat -A POSTROUTING {rule}",
             program = family.iptables(),
@@ -69,9 +71,9 @@ pub fn masquerade(
     }
 }
 
-fn add_rule(passage: &ChainResult<'_>, rule: &ShellCommand) -> ShellCommand {
-    let (table, chain) = (&passage.table.name, passage.chain);
-    match (&passage.table.tool, passage.exit) {
+fn add_rule(chain_result: &ChainResult<'_>, rule: &ShellCommand) -> ShellCommand {
+    let (table, chain) = (&chain_result.table.name, chain_result.chain);
+    match (&chain_result.table.tool, chain_result.exit) {
         (FirewallTool::Iptables { program }, exit) => {
             let program = match &**table {
                 "filter" => sh!("{program}", program),
@@ -88,7 +90,7 @@ fn add_rule(passage: &ChainResult<'_>, rule: &ShellCommand) -> ShellCommand {
             family,
             table,
             chain,
-            handle = passage.table.chains[chain].rules[index].name,
+            handle = chain_result.table.chains[chain].rules[index].name,
             rule
         ),
         (FirewallTool::Nft { family }, None) => sh!(
@@ -102,12 +104,12 @@ fn add_rule(passage: &ChainResult<'_>, rule: &ShellCommand) -> ShellCommand {
 }
 
 /// One for each rule that is needed.
-fn iptables_matches(need: &Opening) -> Vec<ShellCommand> {
+fn iptables_matches(opening: &Opening) -> Vec<ShellCommand> {
     let outer = |tunnel: &Tunnel| match tunnel.port().map(u32::from) {
         Some(port) => sh!("-p udp --dport {port}", port),
         None => sh!("-p 4"),
     };
-    match need {
+    match opening {
         Opening::Forward { cluster } => {
             vec![sh!("-s {cluster}", cluster), sh!("-d {cluster}", cluster)]
         }
@@ -116,9 +118,11 @@ fn iptables_matches(need: &Opening) -> Vec<ShellCommand> {
             None => sh!("-s {subnet}", subnet),
         }],
         Opening::ToPods { subnet } => vec![sh!("-d {subnet}", subnet)],
-        Opening::TunnelIn { tunnel, link } => vec![sh!("-i {link} {it}", link, it = outer(tunnel))],
+        Opening::TunnelIn { tunnel, link } => {
+            vec![sh!("-i {link} {packets}", link, packets = outer(tunnel))]
+        }
         Opening::TunnelOut { tunnel, link } => {
-            vec![sh!("-o {link} {it}", link, it = outer(tunnel))]
+            vec![sh!("-o {link} {packets}", link, packets = outer(tunnel))]
         }
         Opening::Answers { cluster } => vec![sh!(
             "-s {cluster} -m conntrack --ctstate RELATED,ESTABLISHED",
@@ -131,7 +135,7 @@ fn iptables_matches(need: &Opening) -> Vec<ShellCommand> {
     }
 }
 
-fn nft_matches(need: &Opening, family: Family) -> Vec<ShellCommand> {
+fn nft_matches(opening: &Opening, family: Family) -> Vec<ShellCommand> {
     let ip = nft_family(family);
     let from = |range| sh!("{ip} saddr {range}", ip, range);
     let to = |range| sh!("{ip} daddr {range}", ip, range);
@@ -139,21 +143,32 @@ fn nft_matches(need: &Opening, family: Family) -> Vec<ShellCommand> {
         Some(port) => sh!("udp dport {port}", port),
         None => sh!("meta l4proto 4"),
     };
-    match need {
+    match opening {
         Opening::Forward { cluster } => vec![from(cluster), to(cluster)],
         Opening::FromPods { subnet, bridge, .. } => vec![match bridge {
-            Some(bridge) => sh!("iifname {bridge} {it}", bridge, it = from(subnet)),
+            Some(bridge) => sh!("iifname {bridge} {source}", bridge, source = from(subnet)),
             None => from(subnet),
         }],
         Opening::ToPods { subnet } => vec![to(subnet)],
         Opening::TunnelIn { tunnel, link } => {
-            vec![sh!("iifname {link} {it}", link, it = outer(tunnel))]
+            vec![sh!(
+                "iifname {link} {packets}",
+                link,
+                packets = outer(tunnel)
+            )]
         }
         Opening::TunnelOut { tunnel, link } => {
-            vec![sh!("oifname {link} {it}", link, it = outer(tunnel))]
+            vec![sh!(
+                "oifname {link} {packets}",
+                link,
+                packets = outer(tunnel)
+            )]
         }
         Opening::Answers { cluster } => {
-            vec![sh!("{it} ct state established,related", it = from(cluster))]
+            vec![sh!(
+                "{source} ct state established,related",
+                source = from(cluster)
+            )]
         }
         Opening::Neighbours => vec![sh!(
             "icmpv6 type '{{ nd-neighbor-solicit, nd-neighbor-advert }}'"

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::flow::{FlowDirection, TrafficFlow, Tunnel};
 use super::legs::{self, FlowEvidence};
 use super::ruleset::{self, Firewall, FirewallTable};
-use super::{KUBE_MARKS, culprit, remedy, walk};
+use super::{KUBE_MARKS, describe_drop, remedy, walk};
 use crate::sys::Family;
 
 const DOCKER: &str = "-P FORWARD DROP\n-N DOCKER-USER\n-A FORWARD -j DOCKER-USER\n\
@@ -14,13 +14,13 @@ const DOCKER: &str = "-P FORWARD DROP\n-N DOCKER-USER\n-A FORWARD -j DOCKER-USER
     -A FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT\n\
     -A FORWARD -i docker0 ! -o docker0 -j ACCEPT";
 
-fn flow(way: FlowDirection) -> TrafficFlow {
+fn flow(direction: FlowDirection) -> TrafficFlow {
     TrafficFlow {
         pod: "10.244.1.2".parse().unwrap(),
         subnet: "10.244.1.0/24".parse().unwrap(),
         cluster: "10.244.0.0/16".parse().unwrap(),
         pod_link: "cni0".into(),
-        way,
+        direction,
     }
 }
 
@@ -70,19 +70,22 @@ fn drops(tables: &[FirewallTable], flow: &TrafficFlow, basis: FlowEvidence) -> V
     } else {
         !KUBE_MARKS
     };
-    let of_leg = |leg: &legs::FlowPacket| {
-        let mut passages = walk::passages(&firewall, &leg.packet, marks);
-        passages.retain(|it| it.drops() && it.doubt.is_none());
-        let describe = |it| {
+    let drops_of_packet = |flow_packet: &legs::FlowPacket| {
+        let mut chain_results = walk::walk_packet(&firewall, &flow_packet.packet, marks);
+        chain_results.retain(|chain_result| chain_result.drops() && chain_result.doubt.is_none());
+        let describe = |chain_result| {
             format!(
                 "{}\n$ {}",
-                culprit(it),
-                remedy::open(it, &leg.need, Family::Ipv4)
+                describe_drop(chain_result),
+                remedy::allow_remedy(chain_result, &flow_packet.opening, Family::Ipv4)
             )
         };
-        passages.iter().map(describe).collect()
+        chain_results.iter().map(describe).collect()
     };
-    legs::of(flow, basis).iter().map(of_leg).collect()
+    legs::packets_of(flow, basis)
+        .iter()
+        .map(drops_of_packet)
+        .collect()
 }
 
 /// Whether the first packet passes, and whether the answer does.
@@ -93,7 +96,7 @@ fn passes(table: FirewallTable, flow: &TrafficFlow, basis: FlowEvidence) -> Vec<
         .collect()
 }
 
-fn check(tables: &[FirewallTable], flow: &TrafficFlow, expected: &Expect) {
+fn assert_drops(tables: &[FirewallTable], flow: &TrafficFlow, expected: &Expect) {
     let first = drops(tables, flow, FlowEvidence::Measured).remove(0);
     expected.assert_eq(&crate::tests::wrap(&first.join("\n")));
 }
@@ -248,7 +251,7 @@ fn each_chain_that_drops_gets_a_rule_just_ahead_of_the_drop() {
             "*raw\n:PREROUTING DROP [0:0]\nCOMMIT",
         ),
     ];
-    check(
+    assert_drops(
         &tables,
         &to_peer(),
         &expect![[r#"
@@ -278,7 +281,7 @@ fn a_manager_gets_its_own_command_where_that_comes_first() {
         filter(&format!("-A INPUT -p udp -j DROP\n{ufw}")),
         filter(firewalld),
     ];
-    check(
+    assert_drops(
         &tables,
         &through(Tunnel::Vxlan { port: 8472 }),
         &expect![[r#"

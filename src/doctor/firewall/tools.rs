@@ -7,26 +7,26 @@ use crate::doctor::remedy::sh;
 use crate::sys::Family;
 use crate::trial;
 
-pub fn check_tools(exam: &mut Diagnosis<'_>, interface: &Interface<'_>) {
+pub fn check_tools(diagnosis: &mut Diagnosis<'_>, interface: &Interface<'_>) {
     // With no back end named, the firewall plugin takes firewalld if that runs.
     let finds_firewalld = interface.plugin == "firewall"
         && interface.text("backend").is_none()
         && !interface.isolates_bridges()
         && ["/run/firewalld", "/run/firewalld.pid"]
             .iter()
-            .any(|it| exam.exists(it));
+            .any(|path| diagnosis.exists(path));
     if finds_firewalld {
         return;
     }
 
     for tool in interface.firewall_tools() {
-        if !exam.node.is_whole_node() || exam.runtime.is_embedded {
-            exam.skipped(format!("whether the node has {tool}"));
+        if !diagnosis.snapshot.is_whole_node() || diagnosis.runtime.is_embedded {
+            diagnosis.mark_not_checked(format!("whether the node has {tool}"));
             continue;
         }
-        exam.examined("the firewall's tools");
-        let is_replaced = tool != "nft" && falls_back_on_nft(exam, interface);
-        if !exam.node.has_tool(tool) && !is_replaced {
+        diagnosis.mark_checked("the firewall's tools");
+        let is_replaced = tool != "nft" && falls_back_on_nft(diagnosis, interface);
+        if !diagnosis.snapshot.has_tool(tool) && !is_replaced {
             let package = if tool == "nft" {
                 "nftables"
             } else {
@@ -36,7 +36,7 @@ pub fn check_tools(exam: &mut Diagnosis<'_>, interface: &Interface<'_>) {
                 "{} needs {tool} for every pod, and the node has none",
                 interface.plugin
             );
-            exam.find(
+            diagnosis.add_finding(
                 FindingCode::FirewallToolMissing,
                 evidence,
                 sh!(
@@ -50,8 +50,8 @@ pub fn check_tools(exam: &mut Diagnosis<'_>, interface: &Interface<'_>) {
 
 /// From v1.6.0, masquerading with no back end named uses nft on a node without iptables. A plugin
 /// whose release is unknown may be that recent.
-fn falls_back_on_nft(exam: &Diagnosis<'_>, interface: &Interface<'_>) -> bool {
-    let plugin = exam
+fn falls_back_on_nft(diagnosis: &Diagnosis<'_>, interface: &Interface<'_>) -> bool {
+    let plugin = diagnosis
         .report
         .chain
         .iter()
@@ -60,26 +60,29 @@ fn falls_back_on_nft(exam: &Diagnosis<'_>, interface: &Interface<'_>) -> bool {
     interface.masquerades()
         && interface.text("ipMasqBackend").is_none()
         && version.is_none_or(|version| version.numbers >= [1, 6, 0])
-        && !exam.node.has_tool("iptables")
-        && exam.node.has_tool("nft")
+        && !diagnosis.snapshot.has_tool("iptables")
+        && diagnosis.snapshot.has_tool("nft")
 }
 
 /// portmap jumps to its `externalSetMarkChain`, and leaves it to others to make that.
 pub fn check_mark_chain(
-    exam: &mut Diagnosis<'_>,
+    diagnosis: &mut Diagnosis<'_>,
     config: &NetworkConfig,
     subnet_file: Option<&SubnetFile>,
 ) {
-    let chain = trial::portmap_mark_chain(exam.node, exam.runtime, config);
-    let Some(chain) = chain.filter(|chain| exam.is_full() && !chain.is_empty()) else {
+    let chain = trial::portmap_mark_chain(diagnosis.snapshot, diagnosis.runtime, config);
+    let Some(chain) = chain.filter(|chain| diagnosis.is_thorough() && !chain.is_empty()) else {
         return;
     };
 
     let all = interfaces(config, subnet_file);
-    for range in all.iter().flat_map(|it| it.range_sets().concat()) {
+    for range in all
+        .iter()
+        .flat_map(|interface| interface.range_sets().concat())
+    {
         let family = Family::of(range.gateway);
-        let is_there = exam.probes.nat_chains.get(&(family, chain.into()));
-        if exam.readable("portmap's externalSetMarkChain", is_there) != Some(&false) {
+        let is_there = diagnosis.probes.nat_chains.get(&(family, chain.into()));
+        if diagnosis.ok_or_not_checked("portmap's externalSetMarkChain", is_there) != Some(&false) {
             continue;
         }
 
@@ -95,6 +98,6 @@ pub fn check_mark_chain(
             chain
         )
         .comment("that lasts until a reboot; take externalSetMarkChain out of the config, or start the program that makes the chain, such as kube-proxy");
-        exam.find(FindingCode::FirewallToolMissing, evidence, remedy);
+        diagnosis.add_finding(FindingCode::FirewallToolMissing, evidence, remedy);
     }
 }

@@ -47,7 +47,7 @@ pub struct RuleLocation<'a> {
 struct RuleWalker<'a, 'p> {
     table: &'a FirewallTable,
     packet: &'p Packet,
-    moment: HookContext,
+    context: HookContext,
     steps: usize,
     exit: Option<usize>,
     doubt: Option<RuleLocation<'a>>,
@@ -55,18 +55,18 @@ struct RuleWalker<'a, 'p> {
 }
 
 /// `marks` are the bits of the packet's mark that may be set before any rule has seen it.
-pub fn passages<'a>(
+pub fn walk_packet<'a>(
     firewall: &'a Firewall,
     packet: &Packet,
     mut marks: u32,
 ) -> Vec<ChainResult<'a>> {
-    let mut passages = Vec::new();
+    let mut chain_results = Vec::new();
     for &hook in packet.hooks() {
         for (table, chain, base) in base_chains(firewall, hook) {
-            let mut walk = RuleWalker {
+            let mut walker = RuleWalker {
                 table,
                 packet,
-                moment: HookContext {
+                context: HookContext {
                     hook,
                     is_tracked: base.priority > CONNTRACK_PRIORITY,
                     marks,
@@ -76,20 +76,20 @@ pub fn passages<'a>(
                 doubt: None,
                 policy: None,
             };
-            let fate = walk.through(chain, 0);
-            marks = walk.moment.marks;
-            passages.push(ChainResult {
+            let fate = walker.walk_chain(chain, 0);
+            marks = walker.context.marks;
+            chain_results.push(ChainResult {
                 table,
                 chain,
                 base,
                 fate,
-                exit: walk.exit,
-                doubt: walk.doubt,
-                policy: walk.policy,
+                exit: walker.exit,
+                doubt: walker.doubt,
+                policy: walker.policy,
             });
         }
     }
-    passages
+    chain_results
 }
 
 /// In the order in which they run. Of `nat` only the source's counts: the rest is for Services.
@@ -110,9 +110,9 @@ fn base_chains(firewall: &Firewall, hook: Hook) -> Vec<(&FirewallTable, &str, Ba
 }
 
 /// kube-router, which k3s has built in, gives each policy a chain. Every pod meets its other ones.
-fn is_of_a_policy(chain: &str) -> bool {
+fn is_network_policy_chain(chain: &str) -> bool {
     let name = chain.strip_prefix("KUBE-NWPLCY-");
-    name.is_some_and(|it| !matches!(it, "DEFAULT" | "COMMON" | "TAIL"))
+    name.is_some_and(|suffix| !matches!(suffix, "DEFAULT" | "COMMON" | "TAIL"))
 }
 
 impl ChainResult<'_> {
@@ -126,11 +126,11 @@ impl ChainResult<'_> {
 }
 
 impl<'a> RuleWalker<'a, '_> {
-    fn through(&mut self, name: &str, depth: usize) -> PacketFate<'a> {
+    fn walk_chain(&mut self, name: &str, depth: usize) -> PacketFate<'a> {
         let Some((chain, found)) = self.table.chains.get_key_value(name) else {
             return PacketFate::Unknown;
         };
-        if is_of_a_policy(chain) {
+        if is_network_policy_chain(chain) {
             self.policy.get_or_insert(chain);
         }
         self.steps += found.rules.len();
@@ -140,12 +140,12 @@ impl<'a> RuleWalker<'a, '_> {
 
         let mut may_have_left = false;
         for (index, rule) in found.rules.iter().enumerate() {
-            let matched = self.packet.meets(&rule.condition, self.moment);
+            let matched = self.packet.matches(&rule.condition, self.context);
             if matched == Match::No {
                 continue;
             }
-            let place = RuleLocation { chain, rule };
-            let fate = self.apply(place, depth);
+            let location = RuleLocation { chain, rule };
+            let fate = self.apply_rule(location, depth);
             let leaves = matches!(rule.action, RuleAction::Return | RuleAction::Goto(_));
             let is_decided = matched == Match::Yes && !matches!(fate, PacketFate::Undecided);
             if depth == 0 && (leaves || is_decided) {
@@ -159,7 +159,7 @@ impl<'a> RuleWalker<'a, '_> {
                 (PacketFate::Undecided, Match::Yes) if !leaves => {}
                 (_, Match::Yes) => return fate,
                 (PacketFate::Accepted | PacketFate::Translated | PacketFate::Unknown, _) => {
-                    self.doubt = self.doubt.or(Some(place))
+                    self.doubt = self.doubt.or(Some(location))
                 }
                 (PacketFate::Dropped(_) | PacketFate::Undecided, _) => may_have_left |= leaves,
             }
@@ -167,14 +167,14 @@ impl<'a> RuleWalker<'a, '_> {
         PacketFate::Undecided
     }
 
-    fn apply(&mut self, place: RuleLocation<'a>, depth: usize) -> PacketFate<'a> {
-        match &place.rule.action {
+    fn apply_rule(&mut self, location: RuleLocation<'a>, depth: usize) -> PacketFate<'a> {
+        match &location.rule.action {
             RuleAction::Accept => PacketFate::Accepted,
             RuleAction::Translate => PacketFate::Translated,
-            RuleAction::Drop => PacketFate::Dropped(place),
-            RuleAction::Jump(chain) | RuleAction::Goto(chain) => self.through(chain, depth + 1),
+            RuleAction::Drop => PacketFate::Dropped(location),
+            RuleAction::Jump(chain) | RuleAction::Goto(chain) => self.walk_chain(chain, depth + 1),
             RuleAction::Mark(bits) => {
-                self.moment.marks |= bits;
+                self.context.marks |= bits;
                 PacketFate::Undecided
             }
             RuleAction::Return | RuleAction::Continue => PacketFate::Undecided,

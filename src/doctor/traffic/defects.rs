@@ -13,29 +13,33 @@ use crate::sys::Link;
 use crate::sys::text::first_few;
 
 /// A command for more pods than this would fill the screen.
-const MAX_MENDED: usize = 20;
+const MAX_PODS_IN_REMEDY: usize = 20;
 
-pub fn check(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, pods: &[RunningPod<'_>]) {
+pub fn check_pod_links(
+    diagnosis: &mut Diagnosis<'_>,
+    pod_network: &PodNetwork<'_>,
+    pods: &[RunningPod<'_>],
+) {
     let mut by_kind = BTreeMap::<_, Vec<(&RunningPod, ShellCommand)>>::new();
     for pod in pods {
-        for defect in pod.defects(&scene.segment) {
-            let cure = cure(&scene.segment, pod, defect);
+        for defect in pod.defects(&pod_network.subnet) {
+            let cure = repair_command(&pod_network.subnet, pod, defect);
             by_kind
-                .entry(DefectKind::of(defect))
+                .entry(DefectKind::from_defect(defect))
                 .or_default()
                 .push((pod, cure));
         }
     }
     for (kind, cures) in by_kind {
         if kind == DefectKind::PortDetached {
-            check_bridge_is_there(exam, scene);
+            check_bridge_exists(diagnosis, pod_network);
         }
         let (code, what) = kind.describe();
-        report(exam, code, what, cures);
+        report_pods(diagnosis, code, what, cures);
     }
 
-    check_isolation(exam, &scene.segment, pods);
-    check_mtus(exam, &scene.segment, pods);
+    check_isolation(diagnosis, &pod_network.subnet, pods);
+    check_mtus(diagnosis, &pod_network.subnet, pods);
 }
 
 /// The kinds sort in the order in which they must be cured.
@@ -49,7 +53,7 @@ enum DefectKind {
 }
 
 impl DefectKind {
-    fn of(defect: PodDefect) -> Self {
+    fn from_defect(defect: PodDefect) -> Self {
         match defect {
             PodDefect::LinkDown => Self::LinkDown,
             PodDefect::AddressLost(_) => Self::AddressLost,
@@ -75,8 +79,8 @@ impl DefectKind {
     }
 }
 
-fn cure(segment: &PodSubnet, pod: &RunningPod<'_>, defect: PodDefect) -> ShellCommand {
-    let (ip, link, port) = (ip_in(pod), &pod.link.name, &pod.port.name);
+fn repair_command(subnet: &PodSubnet, pod: &RunningPod<'_>, defect: PodDefect) -> ShellCommand {
+    let (ip, link, port) = (ip_command_in(pod), &pod.link.name, &pod.port.name);
     match defect {
         PodDefect::LinkDown => sh!("{ip} link set {link} up", ip, link),
         PodDefect::AddressLost(address) => {
@@ -89,7 +93,7 @@ fn cure(segment: &PodSubnet, pod: &RunningPod<'_>, defect: PodDefect) -> ShellCo
         }
         PodDefect::PortDown => sh!("ip link set {port} up", port),
         PodDefect::PortDetached => {
-            let bridge = segment.bridge.as_deref().unwrap_or_default();
+            let bridge = subnet.bridge.as_deref().unwrap_or_default();
             // A bridge that was made anew has another hardware address.
             sh!(
                 "ip link set {port} master {bridge} && {ip} neighbour flush dev {link}",
@@ -102,18 +106,18 @@ fn cure(segment: &PodSubnet, pod: &RunningPod<'_>, defect: PodDefect) -> ShellCo
         PodDefect::NoDefaultRoute(address) => sh!(
             "{ip} route replace default via {gateway} dev {link} onlink",
             ip,
-            gateway = segment.gateway_of(address),
+            gateway = subnet.gateway_of(address),
             link
         ),
     }
 }
 
-fn ip_in(pod: &RunningPod<'_>) -> ShellCommand {
+fn ip_command_in(pod: &RunningPod<'_>) -> ShellCommand {
     sh!("nsenter --net={path} ip", path = pod.namespace)
 }
 
-fn report(
-    exam: &mut Diagnosis<'_>,
+fn report_pods(
+    diagnosis: &mut Diagnosis<'_>,
     code: FindingCode,
     what: &str,
     cures: Vec<(&RunningPod<'_>, ShellCommand)>,
@@ -122,13 +126,13 @@ fn report(
     names.dedup();
     let evidence = format!("these pods {what}: {}", first_few(&names));
 
-    let remedy: Remedy = if names.len() > MAX_MENDED {
+    let remedy: Remedy = if names.len() > MAX_PODS_IN_REMEDY {
         recreate_pods()
     } else {
         let commands = cures.into_iter().map(|(_, command)| command);
         ShellCommand::join(commands, " && ").comment("or recreate them")
     };
-    exam.find(code, evidence, remedy);
+    diagnosis.add_finding(code, evidence, remedy);
 }
 
 pub fn recreate_pods() -> Remedy {
@@ -138,13 +142,13 @@ pub fn recreate_pods() -> Remedy {
 
 /// The next pod would make it anew, and leave the running ones outside. One that fails to start
 /// leaves it bare, and the remedy for that failure may delete it again.
-fn check_bridge_is_there(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>) {
-    let is_bare = |it: &Link| {
-        let is_gateway = |address: &IpNet| scene.segment.range_of(address.addr()).is_some();
-        scene.live.ports(it).next().is_none() && !it.addresses.iter().any(is_gateway)
+fn check_bridge_exists(diagnosis: &mut Diagnosis<'_>, pod_network: &PodNetwork<'_>) {
+    let is_bare = |link: &Link| {
+        let is_gateway = |address: &IpNet| pod_network.subnet.range_of(address.addr()).is_some();
+        pod_network.live.ports(link).next().is_none() && !link.addresses.iter().any(is_gateway)
     };
-    let bridge = scene.segment.bridge.as_deref();
-    let Some(bridge) = bridge.filter(|it| scene.live.link(it).is_none_or(is_bare)) else {
+    let bridge = pod_network.subnet.bridge.as_deref();
+    let Some(bridge) = bridge.filter(|name| pod_network.live.link(name).is_none_or(is_bare)) else {
         return;
     };
 
@@ -156,7 +160,7 @@ fn check_bridge_is_there(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>) {
         ),
         sh!("ip link set {bridge} up address 02:00:63:6e:69:30", bridge),
     ];
-    for range in &scene.segment.ranges {
+    for range in &pod_network.subnet.ranges {
         let gateway = range.gateway_address();
         commands.push(sh!(
             "ip address replace {gateway} dev {bridge}",
@@ -164,7 +168,7 @@ fn check_bridge_is_there(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>) {
             bridge
         ));
     }
-    exam.find(
+    diagnosis.add_finding(
         FindingCode::BridgeDown,
         format!("the bridge {bridge} was deleted under its pods"),
         ShellCommand::join(commands, " && "),
@@ -172,8 +176,8 @@ fn check_bridge_is_there(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>) {
 }
 
 /// An isolated port reaches all but its like, so one alone does no harm.
-fn check_isolation(exam: &mut Diagnosis<'_>, segment: &PodSubnet, pods: &[RunningPod<'_>]) {
-    let isolated = pods.iter().filter(|it| it.port.is_isolated);
+fn check_isolation(diagnosis: &mut Diagnosis<'_>, subnet: &PodSubnet, pods: &[RunningPod<'_>]) {
+    let isolated = pods.iter().filter(|pod| pod.port.is_isolated);
     let cure = |pod: &RunningPod| {
         sh!(
             "bridge link set dev {port} isolated off",
@@ -181,22 +185,22 @@ fn check_isolation(exam: &mut Diagnosis<'_>, segment: &PodSubnet, pods: &[Runnin
         )
     };
     let cures: Vec<_> = isolated.map(|pod| (pod, cure(pod))).collect();
-    if cures.len() > 1 && !segment.isolates {
+    if cures.len() > 1 && !subnet.isolates_pods {
         let what = "do not reach each other, since their ports are isolated";
-        report(exam, FindingCode::PodUnreachable, what, cures);
+        report_pods(diagnosis, FindingCode::PodUnreachable, what, cures);
     }
 }
 
 /// A bridge drops what is too large for a port, and tells nobody. So large packets vanish between
 /// a pod with another MTU and each new pod.
-fn check_mtus(exam: &mut Diagnosis<'_>, segment: &PodSubnet, pods: &[RunningPod<'_>]) {
+fn check_mtus(diagnosis: &mut Diagnosis<'_>, subnet: &PodSubnet, pods: &[RunningPod<'_>]) {
     // While the config's own MTU is in doubt, it is no measure.
-    let is_in_doubt =
-        exam.has_found(FindingCode::MtuTooLarge) || exam.has_found(FindingCode::PathMtu);
-    if is_in_doubt || segment.bridge.is_none() {
+    let is_in_doubt = diagnosis.has_finding(FindingCode::MtuTooLarge)
+        || diagnosis.has_finding(FindingCode::PathMtu);
+    if is_in_doubt || subnet.bridge.is_none() {
         return;
     }
-    let Some(wanted) = segment.mtu else {
+    let Some(wanted) = subnet.mtu else {
         return;
     };
 
@@ -209,7 +213,7 @@ fn check_mtus(exam: &mut Diagnosis<'_>, segment: &PodSubnet, pods: &[RunningPod<
         if mtu != wanted {
             let cure = sh!(
                 "{ip} link set {link} mtu {wanted} && ip link set {port} mtu {wanted}",
-                ip = ip_in(pod),
+                ip = ip_command_in(pod),
                 link = pod.link.name,
                 port = pod.port.name,
                 wanted
@@ -227,6 +231,6 @@ fn check_mtus(exam: &mut Diagnosis<'_>, segment: &PodSubnet, pods: &[RunningPod<
         let what = format!(
             "have an MTU of {mtu}, and new ones get {wanted}, so large packets vanish between them"
         );
-        report(exam, code, &what, cures);
+        report_pods(diagnosis, code, &what, cures);
     }
 }

@@ -10,16 +10,16 @@ use crate::sys::{Error, ErrorKind, Pace, Result};
 /// Probes silent peers again, to see whether this node's kernel throws their answers away.
 pub fn count_discards(silent: &[Peer]) -> Result<Discards> {
     let link = silent.first().map_or(0, |peer| peer.hop.link);
-    let before = count(link)?;
+    let before = read_discard_counters(link)?;
     peers::probe_peers(silent, Pace::Thorough)?;
-    let after = count(link)?;
+    let after = read_discard_counters(link)?;
     Ok(Discards {
         by_reverse_path: after.by_reverse_path.saturating_sub(before.by_reverse_path),
         for_other_host: after.for_other_host.saturating_sub(before.for_other_host),
     })
 }
 
-fn count(link: u32) -> Result<Discards> {
+fn read_discard_counters(link: u32) -> Result<Discards> {
     let for_other_host = Netlink::open()
         .and_then(|netlink| netlink.other_host_drops(link))
         .map_err(|cause| Error::new(ErrorKind::Io, format!("no probe can be sent: {cause}")))?;

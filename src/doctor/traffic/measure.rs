@@ -22,85 +22,99 @@ struct ProbeSource<'a> {
     peers: Vec<&'a PeerResult>,
 }
 
-pub fn outcomes(
-    exam: &Diagnosis<'_>,
-    scene: &PodNetwork<'_>,
+pub fn measure_traffic(
+    diagnosis: &Diagnosis<'_>,
+    pod_network: &PodNetwork<'_>,
     pods: &[&RunningPod<'_>],
 ) -> Result<Vec<TrafficResult>, String> {
     let mut sources = Vec::new();
-    for pod in pods::to_probe(pods, &scene.segment) {
+    for pod in pods::choose_pods_to_probe(pods, &pod_network.subnet) {
         sources.extend(pod.addresses.iter().map(|&address| ProbeSource {
             pod,
             address,
-            peers: peers_for(scene, address.addr()),
+            peers: peers_to_probe(pod_network, address.addr()),
         }));
     }
     if sources.is_empty() {
         return Err("no pod can send a probe".into());
     }
 
-    let aims: Vec<PodProbeTargets> = sources.iter().map(|it| aim(scene, it, &sources)).collect();
-    let replies = exam.probes.pod_replies.get(&aims);
+    let targets: Vec<PodProbeTargets> = sources
+        .iter()
+        .map(|source| choose_targets(pod_network, source, &sources))
+        .collect();
+    let replies = diagnosis.probes.pod_replies.get(&targets);
     let replies = replies.map_err(|error| error.message)?;
 
-    let mut outcomes = Vec::new();
-    for ((source, aims), replies) in sources.iter().zip(&aims).zip(replies) {
-        let own = replies.iter().flat_map(|it| read(scene, source, aims, it));
-        for outcome in own {
-            merge(&mut outcomes, outcome);
+    let mut results = Vec::new();
+    for ((source, targets), replies) in sources.iter().zip(&targets).zip(replies) {
+        let own = replies
+            .iter()
+            .flat_map(|replies| interpret_replies(pod_network, source, targets, replies));
+        for result in own {
+            merge_result(&mut results, result);
         }
     }
-    if outcomes.is_empty() {
+    if results.is_empty() {
         return Err("the pods have ended, or may not ping, which takes NET_RAW".into());
     }
-    Ok(outcomes)
+    Ok(results)
 }
 
 /// Those that answer the node, and those whose silence is a finding, which a pod may overrule.
-fn peers_for<'a>(scene: &PodNetwork<'a>, address: IpAddr) -> Vec<&'a PeerResult> {
-    let lost = scene.round.lost();
-    let clusters = &scene.segment.clusters;
-    let is_flannels = !clusters.is_empty() || scene.round.is_own(address);
-    let is_fit = |it: &&PeerResult| {
+fn peers_to_probe<'a>(pod_network: &PodNetwork<'a>, address: IpAddr) -> Vec<&'a PeerResult> {
+    let lost = pod_network.node_probes.lost_peers();
+    let clusters = &pod_network.subnet.cluster_ranges;
+    let is_flannels = !clusters.is_empty() || pod_network.node_probes.is_in_own_pod_range(address);
+    let is_fit = |result: &&PeerResult| {
         is_flannels
-            && it.peer.family() == Family::of(address)
-            && it.silence_counts()
-            && (it.reach.small || lost.contains(it))
+            && result.peer.family() == Family::of(address)
+            && result.silence_counts()
+            && (result.reach.small || lost.contains(result))
     };
-    scene.round.sightings.iter().filter(is_fit).collect()
+    pod_network
+        .node_probes
+        .results
+        .iter()
+        .filter(is_fit)
+        .collect()
 }
 
-fn aim(
-    scene: &PodNetwork<'_>,
+fn choose_targets(
+    pod_network: &PodNetwork<'_>,
     source: &ProbeSource<'_>,
     all: &[ProbeSource<'_>],
 ) -> PodProbeTargets {
     let ProbeSource { pod, address, .. } = *source;
     let family = Family::of(address.addr());
-    let to_peer = |it: &&PeerResult| ProbeTarget {
-        target: it.peer.pod_address(),
+    let to_peer = |result: &&PeerResult| ProbeTarget {
+        target: result.peer.pod_address(),
         ttl: 2,
         mtu: pod.link.mtu,
         host: None,
     };
-    let silent = source.peers.iter().filter(|it| !it.reach.small);
+    let silent = source.peers.iter().filter(|result| !result.reach.small);
     // Going out, a packet that is too large is split or sent again smaller. Coming in, it is lost.
-    let as_sender = |it: &&PeerResult| {
-        let (_, fitting) = scene.way_in(&it.peer)?;
-        (fitting < pod.link.mtu).then(|| (it.peer.bridge_address(), fitting))
+    let as_sender = |result: &&PeerResult| {
+        let (_, fitting) = pod_network.inbound_link(&result.peer)?;
+        (fitting < pod.link.mtu).then(|| (result.peer.bridge_address(), fitting))
     };
-    let has_default_route = pod.link.routes.iter().any(|it| family.is_default(*it));
+    let has_default_route = pod
+        .link
+        .routes
+        .iter()
+        .any(|destination| family.is_default(*destination));
 
     // Each pod calls the next, in a ring.
-    let is_neighbour = |it: &&ProbeSource| {
-        it.pod.port.master.is_some()
-            && it.pod.port.master == pod.port.master
-            && it.address != address
-            && address.contains(&it.address.addr())
-            && !scene.segment.isolates
-            && !(it.pod.port.is_isolated && pod.port.is_isolated)
+    let is_neighbour = |other: &&ProbeSource| {
+        other.pod.port.master.is_some()
+            && other.pod.port.master == pod.port.master
+            && other.address != address
+            && address.contains(&other.address.addr())
+            && !pod_network.subnet.isolates_pods
+            && !(other.pod.port.is_isolated && pod.port.is_isolated)
     };
-    let later = all.iter().skip_while(|it| it.address != address);
+    let later = all.iter().skip_while(|other| other.address != address);
     let neighbour = later.chain(all).find(is_neighbour);
 
     PodProbeTargets {
@@ -109,75 +123,91 @@ fn aim(
         link: pod.link.index,
         node_link: pod.node_link.index,
         mtu: pod.link.mtu,
-        gateway: scene.segment.gateway_of(address),
+        gateway: pod_network.subnet.gateway_of(address),
         peers: source.peers.iter().map(to_peer).collect(),
-        far_bridges: silent.map(|it| it.peer.bridge_address()).collect(),
-        senders: source.peers.iter().filter_map(as_sender).collect(),
-        way_out: way_out(scene, family).filter(|it| has_default_route && !address.contains(it)),
-        neighbour: neighbour.map(|it| it.address.addr()),
+        peer_bridges: silent.map(|result| result.peer.bridge_address()).collect(),
+        mtu_tests: source.peers.iter().filter_map(as_sender).collect(),
+        node_gateway: node_gateway(pod_network, family)
+            .filter(|gateway| has_default_route && !address.contains(gateway)),
+        neighbour: neighbour.map(|other| other.address.addr()),
     }
 }
 
 /// A pod cannot send to a link-local address of the node's network.
-fn way_out(scene: &PodNetwork<'_>, family: Family) -> Option<IpAddr> {
-    let is_link_local = |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
-    let gateway = scene.live.default_gateway(family)?.gateway;
-    gateway.filter(|it| !is_link_local(it))
+fn node_gateway(pod_network: &PodNetwork<'_>, family: Family) -> Option<IpAddr> {
+    let is_link_local = |address: &IpAddr| matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
+    let gateway = pod_network.live.default_gateway(family)?.gateway;
+    gateway.filter(|address| !is_link_local(address))
 }
 
-fn read(
-    scene: &PodNetwork<'_>,
+fn interpret_replies(
+    pod_network: &PodNetwork<'_>,
     source: &ProbeSource<'_>,
-    aims: &PodProbeTargets,
+    targets: &PodProbeTargets,
     replies: &PodReplies,
 ) -> Vec<TrafficResult> {
-    let mut fates = Vec::new();
-    if let Some(knock) = replies.gateway {
-        fates.push((Destination::Gateway, aims.gateway, fate_of(knock), None));
+    let mut deliveries = Vec::new();
+    if let Some(ping) = replies.gateway {
+        deliveries.push((
+            Destination::Gateway,
+            targets.gateway,
+            delivery_of_ping(ping),
+            None,
+        ));
     }
-    if let Some((to, knock)) = aims.neighbour.zip(replies.neighbour) {
-        fates.push((Destination::Neighbour, to, fate_at(to, knock), None));
+    if let Some((to, ping)) = targets.neighbour.zip(replies.neighbour) {
+        deliveries.push((Destination::Neighbour, to, delivery_to_host(to, ping), None));
     }
-    for (sighting, heard) in source.peers.iter().zip(&replies.peers) {
-        if let Some(heard) = heard {
-            let peer = &sighting.peer;
-            let mut fate = fate_at_peer(scene, peer, heard);
-            if replies.narrow_senders.contains(&peer.bridge_address()) {
-                fate = fate.max(Delivery::OnlySmallBack);
+    for (peer_result, peer_replies) in source.peers.iter().zip(&replies.peers) {
+        if let Some(peer_replies) = peer_replies {
+            let peer = &peer_result.peer;
+            let mut delivery = delivery_to_peer(pod_network, peer, peer_replies);
+            if replies.failed_mtu_tests.contains(&peer.bridge_address()) {
+                delivery = delivery.max(Delivery::OnlySmallBack);
             }
-            let goal = Destination::Peer(peer.clone());
-            fates.push((goal, peer.pod_address(), fate, heard.route));
+            let destination = Destination::Peer(peer.clone());
+            deliveries.push((
+                destination,
+                peer.pod_address(),
+                delivery,
+                peer_replies.route,
+            ));
         }
     }
-    if let Some((to, knock)) = aims.way_out.zip(replies.way_out) {
-        fates.push((Destination::Out, to, fate_at(to, knock.reply), knock.route));
+    if let Some((to, ping)) = targets.node_gateway.zip(replies.node_gateway) {
+        deliveries.push((
+            Destination::Outside,
+            to,
+            delivery_to_host(to, ping.reply),
+            ping.route,
+        ));
     }
 
-    let is_forwarded = fates
-        .iter()
-        .any(|(goal, _, fate, _)| *goal != Destination::Neighbour && *fate <= Delivery::OnlySmall);
-    let outcome = |(goal, to, fate, route)| TrafficResult {
-        reaches_far_bridge: matches!(&goal, Destination::Peer(it) if replies.far_bridges.contains(&it.bridge_address())),
-        goal,
-        fate,
+    let is_forwarded = deliveries.iter().any(|(destination, _, delivery, _)| {
+        *destination != Destination::Neighbour && *delivery <= Delivery::OnlySmall
+    });
+    let result = |(destination, to, delivery, route)| TrafficResult {
+        reaches_peer_bridge: matches!(&destination, Destination::Peer(peer) if replies.answering_bridges.contains(&peer.bridge_address())),
+        destination,
+        delivery,
         pods: vec![source.pod.name.clone()],
         from: source.address,
         to,
         mtu: source.pod.link.mtu,
         node_link: source.pod.node_link.name.clone(),
-        is_stray: source.pod.is_stray(&scene.segment),
+        has_outdated_address: source.pod.has_outdated_address(&pod_network.subnet),
         crosses_bridge: replies.crosses_bridge
             || is_forwarded
-            || replies.gateway == Some(PingResult::Refused(aims.gateway)),
+            || replies.gateway == Some(PingResult::Refused(targets.gateway)),
         route,
-        is_routed_back: replies.route_back.map(|it| it.link) == Some(aims.node_link),
+        is_routed_back: replies.route_back.map(|hop| hop.link) == Some(targets.node_link),
         reverse_path_drops: replies.reverse_path_drops,
     };
-    fates.into_iter().map(outcome).collect()
+    deliveries.into_iter().map(result).collect()
 }
 
-fn fate_of(knock: PingResult) -> Delivery {
-    match knock {
+fn delivery_of_ping(ping: PingResult) -> Delivery {
+    match ping {
         PingResult::Answered => Delivery::Passed,
         PingResult::Refused(by) => Delivery::Refused(by),
         PingResult::Silent => Delivery::Vanished,
@@ -185,23 +215,27 @@ fn fate_of(knock: PingResult) -> Delivery {
 }
 
 /// Another host's own refusal proves the way to it.
-fn fate_at(host: IpAddr, knock: PingResult) -> Delivery {
-    if knock == PingResult::Refused(host) {
+fn delivery_to_host(host: IpAddr, ping: PingResult) -> Delivery {
+    if ping == PingResult::Refused(host) {
         Delivery::Passed
     } else {
-        fate_of(knock)
+        delivery_of_ping(ping)
     }
 }
 
 /// Only the peer's answer counts. It may come from any of its addresses, if it is the next hop.
-fn fate_at_peer(scene: &PodNetwork<'_>, peer: &Peer, heard: &Routed<ProbeReplies>) -> Delivery {
-    let is_next_hop = heard.route == Some(peer.hop);
+fn delivery_to_peer(
+    pod_network: &PodNetwork<'_>,
+    peer: &Peer,
+    peer_replies: &Routed<ProbeReplies>,
+) -> Delivery {
+    let is_next_hop = peer_replies.route == Some(peer.hop);
     let is_peers = |reply: ProbeReply| {
         peer.owns(reply.from)
-            || (reply.is_expiry && is_next_hop && !scene.live.has_address(reply.from))
+            || (reply.is_expiry && is_next_hop && !pod_network.live.has_address(reply.from))
     };
-    match heard.reply.any {
-        _ if heard.reply.full.is_some_and(is_peers) => Delivery::Passed,
+    match peer_replies.reply.any {
+        _ if peer_replies.reply.full.is_some_and(is_peers) => Delivery::Passed,
         Some(reply) if is_peers(reply) => Delivery::OnlySmall,
         Some(reply) => Delivery::Refused(reply.from),
         None => Delivery::Vanished,
@@ -209,35 +243,43 @@ fn fate_at_peer(scene: &PodNetwork<'_>, peer: &Peer, heard: &Routed<ProbeReplies
 }
 
 /// A stray pod's loss has a reason of its own, so it neither hides another's nor is hidden.
-fn merge(outcomes: &mut Vec<TrafficResult>, new: TrafficResult) {
-    let is_alike = |it: &&mut TrafficResult| {
-        it.goal == new.goal && it.family() == new.family() && it.is_stray == new.is_stray
+fn merge_result(results: &mut Vec<TrafficResult>, new: TrafficResult) {
+    let is_alike = |known: &&mut TrafficResult| {
+        known.destination == new.destination
+            && known.family() == new.family()
+            && known.has_outdated_address == new.has_outdated_address
     };
-    let Some(known) = outcomes.iter_mut().find(is_alike) else {
-        return outcomes.push(new);
+    let Some(known) = results.iter_mut().find(is_alike) else {
+        return results.push(new);
     };
 
     // A kernel withholds some of its refusals, so those and silence are one loss.
-    let are_both_lost = known.fate.min(new.fate) > Delivery::OnlySmall;
-    if known.fate == new.fate || are_both_lost {
-        known.fate = known.fate.min(new.fate);
-        known.reaches_far_bridge |= new.reaches_far_bridge;
+    let are_both_lost = known.delivery.min(new.delivery) > Delivery::OnlySmall;
+    if known.delivery == new.delivery || are_both_lost {
+        known.delivery = known.delivery.min(new.delivery);
+        known.reaches_peer_bridge |= new.reaches_peer_bridge;
         known.pods.extend(new.pods);
-    } else if new.fate < known.fate {
+    } else if new.delivery < known.delivery {
         *known = new;
     }
 }
 
 /// What passed, for the first line of the report.
-pub fn summary(outcomes: &[TrafficResult], round: &NodeProbes<'_>) -> Vec<String> {
-    let passes = |goal: Destination| {
-        let to_goal = || outcomes.iter().filter(|it| it.goal == goal);
-        all_pass(to_goal()).then(|| to_goal().next()).flatten()
+pub fn summarise_passed(results: &[TrafficResult], node_probes: &NodeProbes<'_>) -> Vec<String> {
+    let passes = |destination: Destination| {
+        let to_destination = || {
+            results
+                .iter()
+                .filter(|result| result.destination == destination)
+        };
+        all_pass(to_destination())
+            .then(|| to_destination().next())
+            .flatten()
     };
 
     let mut phrases = Vec::new();
-    if let Some(outcome) = passes(Destination::Gateway) {
-        phrases.push(match &outcome.pods[..] {
+    if let Some(result) = passes(Destination::Gateway) {
+        phrases.push(match &result.pods[..] {
             [pod] => format!("pod {pod} reaches its gateway"),
             pods => format!("pods {} reach their gateway", list(pods)),
         });
@@ -245,28 +287,36 @@ pub fn summary(outcomes: &[TrafficResult], round: &NodeProbes<'_>) -> Vec<String
     if passes(Destination::Neighbour).is_some() {
         phrases.push("each other".into());
     }
-    phrases.extend(summary_of_peers(outcomes, round));
-    if passes(Destination::Out).is_some() {
+    phrases.extend(summarise_peers(results, node_probes));
+    if passes(Destination::Outside).is_some() {
         phrases.push("the node's default gateway".into());
     }
     phrases
 }
 
 /// By the pods' probes, or without any by the node's.
-fn summary_of_peers(outcomes: &[TrafficResult], round: &NodeProbes<'_>) -> Option<String> {
-    let to_peers: Vec<&TrafficResult> = outcomes.iter().filter(|it| it.goal.is_peer()).collect();
-    let reached: BTreeSet<(IpAddr, u32)> = if outcomes.is_empty() {
-        let reached = round.sightings.iter().filter(|it| it.reach.full);
+fn summarise_peers(results: &[TrafficResult], node_probes: &NodeProbes<'_>) -> Option<String> {
+    let to_peers: Vec<&TrafficResult> = results
+        .iter()
+        .filter(|result| result.destination.is_peer())
+        .collect();
+    let reached: BTreeSet<(IpAddr, u32)> = if results.is_empty() {
+        let reached = node_probes
+            .results
+            .iter()
+            .filter(|result| result.reach.full);
         reached
-            .map(|it| (it.peer.pod_address(), it.peer.mtu))
+            .map(|result| (result.peer.pod_address(), result.peer.mtu))
             .collect()
     } else {
-        let reached = to_peers.iter().filter(|it| it.fate == Delivery::Passed);
-        let plain = reached.filter(|it| !it.is_stray);
-        plain.map(|it| (it.to, it.mtu)).collect()
+        let reached = to_peers
+            .iter()
+            .filter(|result| result.delivery == Delivery::Passed);
+        let plain = reached.filter(|result| !result.has_outdated_address);
+        plain.map(|result| (result.to, result.mtu)).collect()
     };
 
     let size = reached.iter().map(|(_, size)| size).min()?;
-    let (count, tried) = (reached.len(), round.sightings.len());
+    let (count, tried) = (reached.len(), node_probes.results.len());
     Some(format!("{count} of {tried} peers at {size} bytes"))
 }

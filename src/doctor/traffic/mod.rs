@@ -36,88 +36,93 @@ use outcome::TrafficResult;
 use pod_network::PodNetwork;
 use pods::{PodSubnet, RunningPod};
 
-const WHAT: &str = "pods' own traffic";
+const SUBJECT: &str = "pods' own traffic";
 
-pub fn check(exam: &mut Diagnosis<'_>, networks: &[ActiveNetwork], round: &NodeProbes<'_>) {
-    let node = exam.node;
-    let Ok(Ok(live)) = node.network() else {
+pub fn check_pod_traffic(
+    diagnosis: &mut Diagnosis<'_>,
+    networks: &[ActiveNetwork],
+    node_probes: &NodeProbes<'_>,
+) {
+    let snapshot = diagnosis.snapshot;
+    let Ok(Ok(live)) = snapshot.network() else {
         return;
     };
 
-    overrule::mtu_remedy(exam);
+    overrule::prefer_path_mtu_remedy(diagnosis);
 
-    let mut outcomes = Vec::new();
+    let mut results = Vec::new();
     let mut is_each_measured = true;
-    for network in networks.iter().filter(|it| !it.is_going) {
-        let subnet_file = node.subnet_file(&network.config).unwrap_or_default();
-        let Some(segment) = PodSubnet::of(&network.config, subnet_file.as_ref()) else {
+    for network in networks.iter().filter(|network| !network.is_displaced) {
+        let subnet_file = snapshot.subnet_file(&network.config).unwrap_or_default();
+        let Some(subnet) = PodSubnet::from_config(&network.config, subnet_file.as_ref()) else {
             let name = network.config.name();
-            exam.skipped(format!("{WHAT}: the node is not the gateway of {name}"));
+            diagnosis.mark_not_checked(format!("{SUBJECT}: the node is not the gateway of {name}"));
             is_each_measured = false;
             continue;
         };
-        let scene = PodNetwork {
-            segment,
+        let pod_network = PodNetwork {
+            subnet,
             live,
-            round,
+            node_probes,
         };
 
-        let pods = pods::list(node, exam.probes, &network.config).map_err(|error| error.message);
+        let pods = pods::list_running_pods(snapshot, diagnosis.probes, &network.config)
+            .map_err(|error| error.message);
         let pods = pods.and_then(|pods| match pods.is_empty() {
             true => Err(format!("no pod is seen on {}", network.config.name())),
             false => Ok(pods),
         });
-        let measured = pods.and_then(|pods| measure(exam, &scene, &pods));
+        let measured = pods.and_then(|pods| check_running_pods(diagnosis, &pod_network, &pods));
         let measured = measured.unwrap_or_else(|reason| {
-            exam.skipped(format!("{WHAT}: {reason}"));
+            diagnosis.mark_not_checked(format!("{SUBJECT}: {reason}"));
             Vec::new()
         });
-        unmeasured::check(exam, &scene, &measured);
+        unmeasured::predict_unmeasured_flows(diagnosis, &pod_network, &measured);
         is_each_measured &= !measured.is_empty();
-        outcomes.extend(measured);
+        results.extend(measured);
     }
 
     if is_each_measured {
-        overrule::on_this_node(exam, live, &outcomes);
+        overrule::overrule_local_findings(diagnosis, live, &results);
     }
-    overrule::idle_tunnels(exam, round, &outcomes);
-    tunnel::explain(exam, round);
-    exam.report.measured.passed = measure::summary(&outcomes, round);
+    overrule::overrule_tunnel_findings(diagnosis, node_probes, &results);
+    tunnel::explain_silent_peers(diagnosis, node_probes);
+    diagnosis.report.measured.passed = measure::summarise_passed(&results, node_probes);
 }
 
-fn measure(
-    exam: &mut Diagnosis<'_>,
-    scene: &PodNetwork<'_>,
+fn check_running_pods(
+    diagnosis: &mut Diagnosis<'_>,
+    pod_network: &PodNetwork<'_>,
     pods: &[RunningPod<'_>],
 ) -> Result<Vec<TrafficResult>, String> {
-    let outcomes = match exam.effort {
-        Effort::Full => probe(exam, scene, pods),
+    let results = match diagnosis.effort {
+        Effort::Full => probe_around_policies(diagnosis, pod_network, pods),
         Effort::Quiet | Effort::Glance => Err("peer-check is off".into()),
     };
-    if let Ok(outcomes) = &outcomes {
-        overrule::between_nodes(exam, scene, pods, outcomes);
+    if let Ok(results) = &results {
+        overrule::overrule_peer_findings(diagnosis, pod_network, pods, results);
     }
 
-    exam.examined("the pods' links, routes and MTU");
-    defects::check(exam, scene, pods);
+    diagnosis.mark_checked("the pods' links, routes and MTU");
+    defects::check_pod_links(diagnosis, pod_network, pods);
 
-    let outcomes = outcomes?;
-    exam.examined(WHAT);
-    exam.report.measured.from_pod = true;
-    losses::check(exam, scene, &outcomes);
-    Ok(outcomes)
+    let results = results?;
+    diagnosis.mark_checked(SUBJECT);
+    diagnosis.report.measured.from_pod = true;
+    losses::report_losses(diagnosis, pod_network, &results);
+    Ok(results)
 }
 
-fn probe(
-    exam: &mut Diagnosis<'_>,
-    scene: &PodNetwork<'_>,
+fn probe_around_policies(
+    diagnosis: &mut Diagnosis<'_>,
+    pod_network: &PodNetwork<'_>,
     pods: &[RunningPod<'_>],
 ) -> Result<Vec<TrafficResult>, String> {
-    let candidates = policies::prefer_free(exam, scene, pods);
-    let mut outcomes = measure::outcomes(exam, scene, &candidates)?;
-    policies::excuse(exam, scene, &mut outcomes);
-    if outcomes.is_empty() {
+    let candidates = policies::prefer_pods_without_policy(diagnosis, pod_network, pods);
+    let mut results = measure::measure_traffic(diagnosis, pod_network, &candidates)?;
+    policies::excuse_policy_losses(diagnosis, pod_network, &mut results);
+    if results.is_empty() {
         return Err("network policies hold every pod".into());
     }
-    Ok(outcomes)
+    Ok(results)
 }

@@ -9,7 +9,7 @@ use crate::node::Netlink;
 use crate::sys::{Error, ErrorKind, Namespace, Result, Root};
 
 /// Where containerd, CRI-O, podman and k3s keep them, and where Docker does, also for Nomad.
-const DIRS: [&str; 4] = [
+const NAMESPACE_DIRS: [&str; 4] = [
     "/run/netns",
     "/var/run/netns",
     "/run/docker/netns",
@@ -19,11 +19,11 @@ const DIRS: [&str; 4] = [
 /// `cached` are the paths that libcni has noted. An older one notes none.
 pub fn read_namespaces(root: &Root, cached: &[PathBuf]) -> Result<PodNamespaces> {
     let mut paths = cached.to_vec();
-    for dir in DIRS.map(Path::new) {
+    for dir in NAMESPACE_DIRS.map(Path::new) {
         paths.extend(root.names(dir)?.iter().map(|name| dir.join(name)));
     }
 
-    read_each(root, paths).map_err(|cause| {
+    read_distinct_namespaces(root, paths).map_err(|cause| {
         let message = if cause.kind() == io::ErrorKind::PermissionDenied {
             "entering a pod's network takes root, with SYS_ADMIN".into()
         } else {
@@ -34,7 +34,7 @@ pub fn read_namespaces(root: &Root, cached: &[PathBuf]) -> Result<PodNamespaces>
 }
 
 /// The link under /proc leads to no path, so only the kernel follows it.
-pub fn open(root: &Root, path: &Path) -> io::Result<Option<Namespace>> {
+pub fn open_namespace(root: &Root, path: &Path) -> io::Result<Option<Namespace>> {
     if path.starts_with("/proc") {
         Namespace::open(&root.entry(path))
     } else {
@@ -42,14 +42,16 @@ pub fn open(root: &Root, path: &Path) -> io::Result<Option<Namespace>> {
     }
 }
 
-fn read_each(root: &Root, paths: Vec<PathBuf>) -> io::Result<PodNamespaces> {
+fn read_distinct_namespaces(root: &Root, paths: Vec<PathBuf>) -> io::Result<PodNamespaces> {
     // A pod on the host's network has the node's own.
     let own = Namespace::open(Path::new("/proc/thread-self/ns/net"))?;
-    let mut seen = BTreeSet::from_iter(own.map(|it| it.inode));
+    let mut seen = BTreeSet::from_iter(own.map(|namespace| namespace.inode));
 
     let mut all = Vec::new();
     for path in paths {
-        let Some(namespace) = open(root, &path)?.filter(|it| seen.insert(it.inode)) else {
+        let Some(namespace) =
+            open_namespace(root, &path)?.filter(|namespace| seen.insert(namespace.inode))
+        else {
             continue;
         };
         match namespace.run(|| Netlink::open()?.network()) {

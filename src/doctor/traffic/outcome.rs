@@ -12,7 +12,7 @@ pub enum Destination {
     Gateway,
     Neighbour,
     Peer(Peer),
-    Out,
+    Outside,
 }
 
 /// From the best to the worst.
@@ -29,8 +29,8 @@ pub enum Delivery {
 /// What became of the packets to one goal, in one family. The best of the pods' fates counts.
 #[derive(Clone, Debug)]
 pub struct TrafficResult {
-    pub goal: Destination,
-    pub fate: Delivery,
+    pub destination: Destination,
+    pub delivery: Delivery,
     /// The pods that had this fate. The other fields are those of the first.
     pub pods: Vec<String>,
     pub from: IpNet,
@@ -38,11 +38,11 @@ pub struct TrafficResult {
     pub mtu: u32,
     pub node_link: String,
     /// Its address is from a range that the node no longer has.
-    pub is_stray: bool,
+    pub has_outdated_address: bool,
     /// Whether anything of the pod's is known to reach the node, and to be answered.
     pub crosses_bridge: bool,
     /// Whether a peer that ignores the probe answers a full-size ping at its bridge's address.
-    pub reaches_far_bridge: bool,
+    pub reaches_peer_bridge: bool,
     /// Where the node forwards the packet, and its route to the pod.
     pub route: Option<Hop>,
     pub is_routed_back: bool,
@@ -62,7 +62,7 @@ impl TrafficResult {
 }
 
 /// There is at least one, and none was lost.
-pub fn all_pass<'a>(outcomes: impl Iterator<Item = &'a TrafficResult>) -> bool {
-    let mut outcomes = outcomes.peekable();
-    outcomes.peek().is_some() && outcomes.all(|it| it.fate == Delivery::Passed)
+pub fn all_pass<'a>(results: impl Iterator<Item = &'a TrafficResult>) -> bool {
+    let mut results = results.peekable();
+    results.peek().is_some() && results.all(|result| result.delivery == Delivery::Passed)
 }

@@ -14,50 +14,52 @@ use crate::sys::{Family, Link, NetworkState};
 const VXLAN_OVERHEAD_V6: u32 = VXLAN_OVERHEAD + 20;
 
 pub struct PodNetwork<'a> {
-    pub segment: PodSubnet,
+    pub subnet: PodSubnet,
     pub live: &'a NetworkState,
-    pub round: &'a NodeProbes<'a>,
+    pub node_probes: &'a NodeProbes<'a>,
 }
 
 impl PodNetwork<'_> {
-    pub fn flow(&self, pod: IpNet, pod_link: &str, way: FlowDirection) -> TrafficFlow {
+    pub fn flow(&self, pod: IpNet, pod_link: &str, direction: FlowDirection) -> TrafficFlow {
         let subnet = pod.trunc();
-        let mut clusters = self.segment.clusters.iter().copied();
+        let mut clusters = self.subnet.cluster_ranges.iter().copied();
         TrafficFlow {
             pod: pod.addr(),
             subnet,
-            cluster: clusters.find(|it| it.contains(&subnet)).unwrap_or(subnet),
+            cluster: clusters
+                .find(|range| range.contains(&subnet))
+                .unwrap_or(subnet),
             pod_link: pod_link.into(),
-            way,
+            direction,
         }
     }
 
     /// That of a probe.
-    pub fn flow_of(&self, outcome: &TrafficResult) -> TrafficFlow {
-        let address = outcome.to;
-        let way = match &outcome.goal {
+    pub fn flow_of(&self, result: &TrafficResult) -> TrafficFlow {
+        let address = result.to;
+        let direction = match &result.destination {
             Destination::Gateway => FlowDirection::ToNode { address },
             Destination::Neighbour => FlowDirection::OnBridge { address },
             Destination::Peer(peer) => FlowDirection::ToPeer {
                 address,
-                link: self.name_of(Some(peer.hop.link)),
+                link: self.link_name(Some(peer.hop.link)),
             },
-            Destination::Out => FlowDirection::Out {
+            Destination::Outside => FlowDirection::ToOutside {
                 address,
-                link: self.name_of(self.uplink(outcome.family())),
+                link: self.link_name(self.uplink(result.family())),
             },
         };
-        self.flow(outcome.from, &outcome.node_link, way)
+        self.flow(result.from, &result.node_link, direction)
     }
 
     /// Empty if there is no such link.
-    pub fn name_of(&self, link: Option<u32>) -> String {
+    pub fn link_name(&self, link: Option<u32>) -> String {
         let link = self.live.link_at(link);
-        link.map_or(String::new(), |it| it.name.clone())
+        link.map_or(String::new(), |link| link.name.clone())
     }
 
     /// The link by which a peer's packets come in, and the largest of a pod's that fits it.
-    pub fn way_in(&self, peer: &Peer) -> Option<(&Link, u32)> {
+    pub fn inbound_link(&self, peer: &Peer) -> Option<(&Link, u32)> {
         let link = self.live.link_at(Some(peer.hop.link))?;
         if link.vxlan.is_none() {
             return Some((link, link.mtu));
@@ -73,6 +75,6 @@ impl PodNetwork<'_> {
     /// The link that leads out of the cluster.
     pub fn uplink(&self, family: Family) -> Option<u32> {
         let hop = self.live.default_gateway(family);
-        hop.map(|it| it.link).or(self.live.uplink)
+        hop.map(|hop| hop.link).or(self.live.uplink)
     }
 }

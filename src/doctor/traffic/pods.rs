@@ -21,11 +21,11 @@ pub struct PodSubnet {
     pub bridge: Option<String>,
     pub ranges: Vec<AddressRange>,
     /// The whole cluster's pod ranges, if they are known.
-    pub clusters: Vec<IpNet>,
+    pub cluster_ranges: Vec<IpNet>,
     pub mtu: Option<u32>,
     pub default_routes: Vec<Family>,
     /// Its pods are not meant to reach each other.
-    pub isolates: bool,
+    pub isolates_pods: bool,
 }
 
 pub struct RunningPod<'a> {
@@ -53,63 +53,72 @@ pub enum PodDefect {
 
 impl PodSubnet {
     /// `None` unless the node routes for the pods, by their main table.
-    pub fn of(config: &NetworkConfig, subnet_file: Option<&SubnetFile>) -> Option<Self> {
+    pub fn from_config(config: &NetworkConfig, subnet_file: Option<&SubnetFile>) -> Option<Self> {
         let all = interfaces(config, subnet_file);
-        let interface = all.iter().find(|it| it.is_gateway())?;
+        let interface = all.iter().find(|interface| interface.is_gateway())?;
         let has_default = |family: &Family| promises_default_route(interface, *family);
-        let moves_routes = config.types().any(|it| matches!(it, "sbr" | "vrf"));
+        let moves_routes = config.types().any(|plugin| matches!(plugin, "sbr" | "vrf"));
         let default_routes = [Family::Ipv4, Family::Ipv6].into_iter();
 
         (!moves_routes).then(|| Self {
             bridge: interface.bridge().map(String::from),
             ranges: interface.range_sets().concat(),
-            clusters: subnet_file.map_or(Vec::new(), |it| it.networks.clone()),
+            cluster_ranges: subnet_file.map_or(Vec::new(), |file| file.networks.clone()),
             mtu: all.iter().rev().find_map(Interface::mtu),
             default_routes: default_routes.filter(has_default).collect(),
-            isolates: interface.is_on("portIsolation"),
+            isolates_pods: interface.is_on("portIsolation"),
         })
     }
 
     pub fn range_of(&self, address: IpAddr) -> Option<&AddressRange> {
-        self.ranges.iter().find(|it| it.subnet.contains(&address))
+        self.ranges
+            .iter()
+            .find(|range| range.subnet.contains(&address))
     }
 
     /// For an address from an earlier range, it is host-local's default.
     pub fn gateway_of(&self, address: IpNet) -> IpAddr {
-        let first = address.hosts().find(|it| *it != address.network());
-        let named = self.range_of(address.addr()).map(|it| it.gateway);
+        let first = address.hosts().find(|host| *host != address.network());
+        let named = self.range_of(address.addr()).map(|range| range.gateway);
         named.or(first).unwrap_or(address.network())
     }
 }
 
 fn promises_default_route(interface: &Interface<'_>, family: Family) -> bool {
     let is_default = |route: &Value| {
-        let destination = field(route, "dst").and_then(|it| it.as_str()?.parse::<IpNet>().ok());
-        destination.is_some_and(|it| family.is_default(it))
+        let destination =
+            field(route, "dst").and_then(|value| value.as_str()?.parse::<IpNet>().ok());
+        destination.is_some_and(|destination| family.is_default(destination))
     };
     let routes = field(interface.ipam, "routes").and_then(Value::as_array);
-    interface.is_on("isDefaultGateway") || routes.is_some_and(|it| it.iter().any(is_default))
+    interface.is_on("isDefaultGateway")
+        || routes.is_some_and(|routes| routes.iter().any(is_default))
 }
 
 /// The pods that run on a network. With no trace of one, no namespace is entered.
-pub fn list<'a>(
+pub fn list_running_pods<'a>(
     snapshot: &'a Snapshot,
     probes: &'a Probes,
     config: &NetworkConfig,
 ) -> Result<Vec<RunningPod<'a>>> {
     let mut cached = node::running_pods(snapshot)?;
-    cached.retain(|it| it.network == config.name());
+    cached.retain(|attachment| attachment.network == config.name());
     // The cache was read first, so a pod in it has been set up in full. One with only a lease may
     // still be starting, so leases count only where nothing is cached.
     let mut leases = Vec::new();
-    if cached.iter().all(|it| it.addresses.is_empty()) {
+    if cached
+        .iter()
+        .all(|attachment| attachment.addresses.is_empty())
+    {
         leases = node::leases(snapshot, config)?;
     }
     if cached.is_empty() && leases.is_empty() {
         return Ok(Vec::new());
     }
 
-    let noted = cached.iter().filter_map(|it| it.namespace.clone());
+    let noted = cached
+        .iter()
+        .filter_map(|attachment| attachment.namespace.clone());
     let noted: Vec<PathBuf> = noted.collect();
     let namespaces = probes.namespaces.get(&noted)?;
 
@@ -118,8 +127,8 @@ pub fn list<'a>(
         let mut links = network.links.iter();
         found.extend(links.find_map(|link| {
             let port = namespaces.node.link_at(link.other_end);
-            let port = port.filter(|it| it.other_end == Some(link.index))?;
-            let (name, addresses) = identify(path, link, &cached, &leases)?;
+            let port = port.filter(|port| port.other_end == Some(link.index))?;
+            let (name, addresses) = identify_pod(path, link, &cached, &leases)?;
             Some(RunningPod {
                 name,
                 namespace: path,
@@ -131,35 +140,40 @@ pub fn list<'a>(
             })
         }));
     }
-    found.sort_by(|a, b| a.name.cmp(&b.name));
+    found.sort_by(|left, right| left.name.cmp(&right.name));
     Ok(found)
 }
 
 /// The name and the addresses of the pod that has this link, unless it is another network's.
-fn identify(
+fn identify_pod(
     path: &Path,
     link: &Link,
     cached: &[&Attachment],
     leases: &[IpAddr],
 ) -> Option<(String, Vec<IpNet>)> {
     // A path under /proc may be another process's by now.
-    let by_path = |it: &&&Attachment| {
-        let in_result = it.sandbox.as_deref().map(Path::file_name);
-        (it.namespace.as_deref() == Some(path) || in_result == Some(path.file_name()))
-            && it.interface == link.name
+    let by_path = |attachment: &&&Attachment| {
+        let in_result = attachment.sandbox.as_deref().map(Path::file_name);
+        (attachment.namespace.as_deref() == Some(path) || in_result == Some(path.file_name()))
+            && attachment.interface == link.name
             && !path.starts_with("/proc")
     };
-    let by_address = |it: &&&Attachment| it.addresses.iter().any(|it| link.addresses.contains(it));
+    let by_address = |attachment: &&&Attachment| {
+        attachment
+            .addresses
+            .iter()
+            .any(|address| link.addresses.contains(address))
+    };
     let attachment = cached.iter().find(by_path);
     let attachment = attachment.or_else(|| cached.iter().find(by_address));
 
-    let mut addresses = attachment.map_or(Vec::new(), |it| it.addresses.clone());
+    let mut addresses = attachment.map_or(Vec::new(), |attachment| attachment.addresses.clone());
     if addresses.is_empty() {
         let leased = link.addresses.iter();
-        addresses.extend(leased.filter(|it| leases.contains(&it.addr())));
+        addresses.extend(leased.filter(|address| leases.contains(&address.addr())));
     }
     let first = addresses.first()?.addr();
-    let name = match attachment.and_then(|it| it.pod.as_ref()) {
+    let name = match attachment.and_then(|attachment| attachment.pod.as_ref()) {
         Some((namespace, name)) => format!("{namespace}/{name}"),
         None => first.to_string(),
     };
@@ -167,7 +181,7 @@ fn identify(
 }
 
 impl RunningPod<'_> {
-    pub fn defects(&self, segment: &PodSubnet) -> Vec<PodDefect> {
+    pub fn defects(&self, subnet: &PodSubnet) -> Vec<PodDefect> {
         let mut defects = Vec::new();
         if !self.link.is_up {
             defects.push(PodDefect::LinkDown);
@@ -176,8 +190,8 @@ impl RunningPod<'_> {
             defects.push(PodDefect::PortDown);
         }
         // A port with a route is that of a pod from a former `ptp` config.
-        let is_routed = |it: &IpNet| self.port.routes.contains(&it.addr().into());
-        if segment.bridge.is_some()
+        let is_routed = |address: &IpNet| self.port.routes.contains(&address.addr().into());
+        if subnet.bridge.is_some()
             && self.port.master.is_none()
             && !self.addresses.iter().any(is_routed)
         {
@@ -192,7 +206,7 @@ impl RunningPod<'_> {
                 defects.push(PodDefect::AddressLost(address));
             }
             let family = Family::of(address.addr());
-            if segment.default_routes.contains(&family) && !self.network.has_default_route(family) {
+            if subnet.default_routes.contains(&family) && !self.network.has_default_route(family) {
                 defects.push(PodDefect::NoDefaultRoute(address));
             }
         }
@@ -205,44 +219,44 @@ impl RunningPod<'_> {
     }
 
     /// Its address is from a range that the node no longer has.
-    pub fn is_stray(&self, segment: &PodSubnet) -> bool {
-        let is_outside = |it: &IpNet| segment.range_of(it.addr()).is_none();
-        !segment.ranges.is_empty() && self.addresses.iter().any(is_outside)
+    pub fn has_outdated_address(&self, subnet: &PodSubnet) -> bool {
+        let is_outside = |address: &IpNet| subnet.range_of(address.addr()).is_none();
+        !subnet.ranges.is_empty() && self.addresses.iter().any(is_outside)
     }
 
     /// KubeVirt and Kata hand a pod's traffic on to a machine by a tap, and a VPN to a tunnel. The
     /// namespace's own addresses and routes then say nothing about the node.
     fn is_tunnelled(&self) -> bool {
-        let mut kinds = self.network.links.iter().map(|it| it.kind.as_str());
-        kinds.any(|it| matches!(it, "tun" | "wireguard"))
+        let mut kinds = self.network.links.iter().map(|link| link.kind.as_str());
+        kinds.any(|kind| matches!(kind, "tun" | "wireguard"))
     }
 
-    fn can_be_probed(&self, segment: &PodSubnet) -> bool {
-        !self.is_tunnelled() && self.defects(segment).is_empty()
+    fn can_be_probed(&self, subnet: &PodSubnet) -> bool {
+        !self.is_tunnelled() && self.defects(subnet).is_empty()
     }
 }
 
 /// One odd pod, if there is any, and then pods of different Kubernetes namespaces, since a network
 /// policy holds for one. A pod with a defect needs no probe to be known as cut off.
-pub fn to_probe<'p, 'a>(
+pub fn choose_pods_to_probe<'p, 'a>(
     pods: &[&'p RunningPod<'a>],
-    segment: &PodSubnet,
+    subnet: &PodSubnet,
 ) -> Vec<&'p RunningPod<'a>> {
     let is_odd = |pod: &&RunningPod| {
-        pod.is_stray(segment) || segment.mtu.is_some_and(|it| it != pod.link.mtu)
+        pod.has_outdated_address(subnet) || subnet.mtu.is_some_and(|mtu| mtu != pod.link.mtu)
     };
-    let whole = pods.iter().copied().filter(|it| it.can_be_probed(segment));
+    let whole = pods.iter().copied().filter(|pod| pod.can_be_probed(subnet));
     let (odd, plain): (Vec<&RunningPod>, Vec<&RunningPod>) = whole.partition(is_odd);
 
     let mut seen = BTreeSet::new();
     let (firsts, others): (Vec<&RunningPod>, Vec<&RunningPod>) = plain
         .into_iter()
-        .partition(|it| seen.insert(it.name.split('/').next()));
+        .partition(|pod| seen.insert(pod.name.split('/').next()));
 
     let mut odd = odd.into_iter();
     let one_odd = odd.next();
     let in_order = one_odd.into_iter().chain(firsts).chain(others).chain(odd);
     let mut chosen: Vec<&RunningPod> = in_order.take(MAX_PROBED).collect();
-    chosen.sort_by_key(|it| &it.name);
+    chosen.sort_by_key(|pod| &pod.name);
     chosen
 }

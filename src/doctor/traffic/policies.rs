@@ -9,16 +9,17 @@ use crate::doctor::firewall::{self, FlowDirection};
 use crate::sys::text::first_few;
 
 /// The pods that may call anyone, or all of them if there is no such pod.
-pub fn prefer_free<'p, 'a>(
-    exam: &Diagnosis<'_>,
-    scene: &PodNetwork<'_>,
+pub fn prefer_pods_without_policy<'p, 'a>(
+    diagnosis: &Diagnosis<'_>,
+    pod_network: &PodNetwork<'_>,
     pods: &'p [RunningPod<'a>],
 ) -> Vec<&'p RunningPod<'a>> {
     let is_free = |pod: &&RunningPod| {
         pod.addresses.iter().all(|&from| {
-            let address = scene.segment.gateway_of(from);
-            let flow = scene.flow(from, &pod.node_link.name, FlowDirection::ToNode { address });
-            firewall::policy_on(exam, &flow).is_none()
+            let address = pod_network.subnet.gateway_of(from);
+            let flow =
+                pod_network.flow(from, &pod.node_link.name, FlowDirection::ToNode { address });
+            firewall::network_policy_chain(diagnosis, &flow).is_none()
         })
     };
     let free: Vec<&RunningPod> = pods.iter().filter(is_free).collect();
@@ -30,19 +31,24 @@ pub fn prefer_free<'p, 'a>(
 }
 
 /// Makes a note of each loss that a policy may mean. Such a flow counts as not measured.
-pub fn excuse(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, outcomes: &mut Vec<TrafficResult>) {
-    outcomes.retain(|outcome| {
-        if outcome.fate <= Delivery::OnlySmall {
+pub fn excuse_policy_losses(
+    diagnosis: &mut Diagnosis<'_>,
+    pod_network: &PodNetwork<'_>,
+    results: &mut Vec<TrafficResult>,
+) {
+    results.retain(|result| {
+        if result.delivery <= Delivery::OnlySmall {
             return true;
         }
-        let Some(chain) = firewall::policy_on(exam, &scene.flow_of(outcome)) else {
+        let Some(chain) = firewall::network_policy_chain(diagnosis, &pod_network.flow_of(result))
+        else {
             return true;
         };
         let text = format!(
             "a network policy ({chain}) decides on probes from {}, so their loss proves nothing",
-            first_few(&outcome.pods)
+            first_few(&result.pods)
         );
-        exam.note(FindingCode::PodUnreachable, text);
+        diagnosis.add_note(FindingCode::PodUnreachable, text);
         false
     });
 }

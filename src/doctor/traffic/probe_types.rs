@@ -29,12 +29,12 @@ pub struct PodProbeTargets {
     pub gateway: IpAddr,
     pub peers: Vec<ProbeTarget>,
     /// The bridge addresses of the peers that do not answer the node.
-    pub far_bridges: Vec<IpAddr>,
+    pub peer_bridges: Vec<IpAddr>,
     /// The bridge addresses of the peers whose large packets may not fit this node's link, each
     /// with the size that does.
-    pub senders: Vec<(IpAddr, u32)>,
+    pub mtu_tests: Vec<(IpAddr, u32)>,
     /// The node's default gateway.
-    pub way_out: Option<IpAddr>,
+    pub node_gateway: Option<IpAddr>,
     /// Another pod on its bridge.
     pub neighbour: Option<IpAddr>,
 }
@@ -48,10 +48,10 @@ pub struct PodReplies {
     /// In the order of the aims.
     pub peers: Vec<Option<Routed<ProbeReplies>>>,
     /// Those of the aims that answered.
-    pub far_bridges: Vec<IpAddr>,
+    pub answering_bridges: Vec<IpAddr>,
     /// Those of the aims' senders from which only the answer that fits arrived.
-    pub narrow_senders: Vec<IpAddr>,
-    pub way_out: Option<Routed<PingResult>>,
+    pub failed_mtu_tests: Vec<IpAddr>,
+    pub node_gateway: Option<Routed<PingResult>>,
     pub neighbour: Option<PingResult>,
     /// The node's route to the pod.
     pub route_back: Option<Hop>,

@@ -6,30 +6,39 @@ use crate::doctor::remedy::{Remedy, ShellCommand, set_sysctl};
 use crate::sys::text::first_few;
 use crate::sys::{Link, NetworkState};
 
-pub fn cause(exam: &Diagnosis<'_>, live: &NetworkState, discards: u64) -> Option<(String, Remedy)> {
+pub fn rp_filter_cause(
+    diagnosis: &Diagnosis<'_>,
+    live: &NetworkState,
+    discards: u64,
+) -> Option<(String, Remedy)> {
     if discards < MIN_DISCARDS {
         return None;
     }
-    let strict = strict_links(exam, live);
+    let strict = strict_links(diagnosis, live);
     if strict.is_empty() {
         return None;
     }
 
     let cause = format!(
         "rp_filter drops what comes in by another link than the route back, and is strict on {}",
-        first_few(strict.iter().map(|it| &it.name))
+        first_few(strict.iter().map(|link| &link.name))
     );
-    let loosen = |it: &&Link| set_sysctl(&setting_of(&it.name), 2);
+    let loosen = |link: &&Link| set_sysctl(&rp_filter_sysctl(&link.name), 2);
     let remedy = ShellCommand::join(strict.iter().map(loosen), " && ");
     Some((cause, remedy.comment("and keep that in /etc/sysctl.d")))
 }
 
 /// Of a link's own setting and that for all, the higher counts. A pod's port routes nothing.
-fn strict_links<'a>(exam: &Diagnosis<'_>, live: &'a NetworkState) -> Vec<&'a Link> {
-    let value = |link: &str| exam.node.sysctl(&setting_of(link));
-    let has_ipv4 = |it: &&Link| it.addresses.iter().any(|it| it.addr().is_ipv4());
-    let is_strict =
-        |it: &&Link| it.name != "lo" && value(&it.name).max(value("all")).as_deref() == Some("1");
+fn strict_links<'a>(diagnosis: &Diagnosis<'_>, live: &'a NetworkState) -> Vec<&'a Link> {
+    let value = |link: &str| diagnosis.snapshot.sysctl(&rp_filter_sysctl(link));
+    let has_ipv4 = |link: &&Link| {
+        link.addresses
+            .iter()
+            .any(|address| address.addr().is_ipv4())
+    };
+    let is_strict = |link: &&Link| {
+        link.name != "lo" && value(&link.name).max(value("all")).as_deref() == Some("1")
+    };
     live.links
         .iter()
         .filter(has_ipv4)
@@ -37,6 +46,6 @@ fn strict_links<'a>(exam: &Diagnosis<'_>, live: &'a NetworkState) -> Vec<&'a Lin
         .collect()
 }
 
-fn setting_of(link: &str) -> String {
+fn rp_filter_sysctl(link: &str) -> String {
     format!("net/ipv4/conf/{link}/rp_filter")
 }

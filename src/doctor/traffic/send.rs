@@ -19,8 +19,8 @@ use crate::sys::{
 pub fn probe_from_pods(root: &Root, pods: &[PodProbeTargets]) -> Result<Vec<Option<PodReplies>>> {
     let replies = thread::scope(|scope| {
         let mut threads = Vec::new();
-        for aims in pods {
-            threads.push(start(scope, move || probe_pod(root, aims))?);
+        for targets in pods {
+            threads.push(spawn(scope, move || probe_pod(root, targets))?);
         }
         threads.into_iter().map(parallel::join).collect()
     });
@@ -29,96 +29,106 @@ pub fn probe_from_pods(root: &Root, pods: &[PodProbeTargets]) -> Result<Vec<Opti
     })
 }
 
-fn start<'scope, T: Send + 'scope>(
+fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> io::Result<thread::ScopedJoinHandle<'scope, T>> {
     thread::Builder::new().spawn_scoped(scope, work)
 }
 
-fn probe_pod(root: &Root, aims: &PodProbeTargets) -> io::Result<Option<PodReplies>> {
-    let Some(namespace) = namespaces::open(root, &aims.namespace)? else {
+fn probe_pod(root: &Root, targets: &PodProbeTargets) -> io::Result<Option<PodReplies>> {
+    let Some(namespace) = namespaces::open_namespace(root, &targets.namespace)? else {
         return Ok(None);
     };
     // This socket stays with the node's network, wherever it is used.
-    let node = Netlink::open()?;
-    let aims = PodProbeTargets {
-        way_out: aims.way_out.filter(|it| answers_the_node(*it)),
-        neighbour: aims.neighbour.filter(|it| answers_the_node(*it)),
-        ..aims.clone()
+    let node_netlink = Netlink::open()?;
+    let targets = PodProbeTargets {
+        node_gateway: targets.node_gateway.filter(|host| answers_the_node(*host)),
+        neighbour: targets.neighbour.filter(|host| answers_the_node(*host)),
+        ..targets.clone()
     };
 
     let drops_before = reverse_path_drops().unwrap_or(0);
     let (mut replies, has_address) = namespace.run(|| {
-        let replies = send(&aims, &node)?;
+        let replies = send_probes(&targets, &node_netlink)?;
         let network = Netlink::open()?.network()?;
-        Ok((replies, network.has_address(aims.address)))
+        Ok((replies, network.has_address(targets.address)))
     })?;
     let drops = reverse_path_drops().unwrap_or(0);
     replies.reverse_path_drops = drops.saturating_sub(drops_before);
 
     // The other pod may have ended meanwhile.
     if replies.neighbour != Some(PingResult::Answered)
-        && !aims.neighbour.is_some_and(answers_the_node)
+        && !targets.neighbour.is_some_and(answers_the_node)
     {
         replies.neighbour = None;
     }
 
-    let still_runs = has_address && namespaces::open(root, &aims.namespace)?.is_some();
+    let still_runs = has_address && namespaces::open_namespace(root, &targets.namespace)?.is_some();
     Ok(still_runs.then_some(replies))
 }
 
 /// The wait is short, since a cloud's gateway never answers, and that is no fault.
 fn answers_the_node(host: IpAddr) -> bool {
-    let outcome = ping_host(host, Pace::Quick).ok();
-    outcome == Some(PingResult::Answered) || outcome == Some(PingResult::Refused(host))
+    let result = ping_host(host, Pace::Quick).ok();
+    result == Some(PingResult::Answered) || result == Some(PingResult::Refused(host))
 }
 
 /// From inside the pod's network. What the pod's own firewall forbids is not measured.
-fn send(aims: &PodProbeTargets, node: &Netlink) -> io::Result<PodReplies> {
+fn send_probes(targets: &PodProbeTargets, node_netlink: &Netlink) -> io::Result<PodReplies> {
     // A pod may have a second network, or a VPN, which is none of our business.
-    let pod = Netlink::open()?;
+    let pod_netlink = Netlink::open()?;
     let is_by_our_link = |target: &IpAddr| {
-        let route = pod.route_to(*target);
-        route.is_ok_and(|hop| hop.is_none_or(|hop| hop.link == aims.link))
+        let route = pod_netlink.route_to(*target);
+        route.is_ok_and(|hop| hop.is_none_or(|hop| hop.link == targets.link))
     };
-    let mut to_peers = aims.peers.clone();
-    to_peers.retain(|it| is_by_our_link(&it.target));
-    let way_out = aims.way_out.filter(is_by_our_link);
+    let mut to_peers = targets.peers.clone();
+    to_peers.retain(|probe| is_by_our_link(&probe.target));
+    let node_gateway = targets.node_gateway.filter(is_by_our_link);
 
-    let call = |host: Option<IpAddr>| ping_host(host?, Pace::Thorough).ok();
-    let mut far_bridges = Vec::new();
-    let mut narrow_senders = Vec::new();
-    let (gateway, out, neighbour, heard) = thread::scope(|scope| {
-        let gateway = start(scope, || call(Some(aims.gateway)))?;
-        let out = start(scope, || call(way_out))?;
-        let neighbour = start(scope, || call(aims.neighbour))?;
-        let mut far_calls = Vec::new();
-        for bridge in aims.far_bridges.iter().copied().filter(is_by_our_link) {
-            let answers = move || answers_ping(bridge, aims.mtu).ok()?.then_some(bridge);
-            far_calls.push(start(scope, answers)?);
+    let ping = |host: Option<IpAddr>| ping_host(host?, Pace::Thorough).ok();
+    let mut answering_bridges = Vec::new();
+    let mut failed_mtu_tests = Vec::new();
+    let (gateway, node_gateway_ping, neighbour, peer_replies) = thread::scope(|scope| {
+        let gateway = spawn(scope, || ping(Some(targets.gateway)))?;
+        let node_gateway_ping = spawn(scope, || ping(node_gateway))?;
+        let neighbour = spawn(scope, || ping(targets.neighbour))?;
+        let mut bridge_pings = Vec::new();
+        for bridge in targets.peer_bridges.iter().copied().filter(is_by_our_link) {
+            let answers = move || answers_ping(bridge, targets.mtu).ok()?.then_some(bridge);
+            bridge_pings.push(spawn(scope, answers)?);
         }
-        let mut sender_calls = Vec::new();
-        for &(bridge, fitting) in aims.senders.iter().filter(|it| is_by_our_link(&it.0)) {
-            let is_narrow = move || answers_only_up_to(bridge, fitting, aims.mtu).then_some(bridge);
-            sender_calls.push(start(scope, is_narrow)?);
+        let mut mtu_tests = Vec::new();
+        for &(bridge, fitting) in targets
+            .mtu_tests
+            .iter()
+            .filter(|test| is_by_our_link(&test.0))
+        {
+            let is_narrow =
+                move || answers_only_up_to(bridge, fitting, targets.mtu).then_some(bridge);
+            mtu_tests.push(spawn(scope, is_narrow)?);
         }
 
-        let heard = packets::send(&to_peers, Pace::Thorough).unwrap_or_default();
-        narrow_senders.extend(sender_calls.into_iter().filter_map(parallel::join));
-        far_bridges.extend(far_calls.into_iter().filter_map(parallel::join));
-        let [gateway, out, neighbour] = [gateway, out, neighbour].map(parallel::join);
-        io::Result::Ok((gateway, out, neighbour, heard))
+        let peer_replies = packets::send(&to_peers, Pace::Thorough).unwrap_or_default();
+        failed_mtu_tests.extend(mtu_tests.into_iter().filter_map(parallel::join));
+        answering_bridges.extend(bridge_pings.into_iter().filter_map(parallel::join));
+        let [gateway, node_gateway_ping, neighbour] =
+            [gateway, node_gateway_ping, neighbour].map(parallel::join);
+        io::Result::Ok((gateway, node_gateway_ping, neighbour, peer_replies))
     })?;
 
-    let forwarded = |target| node.route_of_forwarded(aims.address, aims.node_link, target);
+    let forwarded =
+        |target| node_netlink.route_of_forwarded(targets.address, targets.node_link, target);
     let mut peers = Vec::new();
-    for aim in &aims.peers {
-        let sent = to_peers.iter().zip(&heard).find(|(it, _)| *it == aim);
-        let route = forwarded(aim.target)?;
+    for probe in &targets.peers {
+        let sent = to_peers
+            .iter()
+            .zip(&peer_replies)
+            .find(|(sent, _)| *sent == probe);
+        let route = forwarded(probe.target)?;
         peers.push(sent.map(|(_, &reply)| Routed { reply, route }));
     }
-    let way_out = match way_out.zip(out) {
+    let node_gateway = match node_gateway.zip(node_gateway_ping) {
         Some((target, reply)) => Some(Routed {
             reply,
             route: forwarded(target)?,
@@ -128,13 +138,13 @@ fn send(aims: &PodProbeTargets, node: &Netlink) -> io::Result<PodReplies> {
 
     Ok(PodReplies {
         gateway,
-        crosses_bridge: gateway == Some(PingResult::Answered) || crosses_bridge(aims),
+        crosses_bridge: gateway == Some(PingResult::Answered) || crosses_bridge(targets),
         peers,
-        far_bridges,
-        narrow_senders,
-        way_out,
+        answering_bridges,
+        failed_mtu_tests,
+        node_gateway,
         neighbour,
-        route_back: node.route_to(aims.address)?,
+        route_back: node_netlink.route_to(targets.address)?,
         reverse_path_drops: 0,
     })
 }
@@ -147,15 +157,19 @@ fn answers_only_up_to(host: IpAddr, fitting: u32, mtu: u32) -> bool {
 }
 
 /// A packet with a TTL of 1 ends on the node, before any rule of INPUT or FORWARD.
-fn crosses_bridge(aims: &PodProbeTargets) -> bool {
-    let beyond = aims.peers.first().map(|it| it.target).or(aims.way_out);
-    let aim = beyond.map(|target| ProbeTarget {
+fn crosses_bridge(targets: &PodProbeTargets) -> bool {
+    let beyond = targets
+        .peers
+        .first()
+        .map(|replies| replies.target)
+        .or(targets.node_gateway);
+    let probe = beyond.map(|target| ProbeTarget {
         target,
         ttl: 1,
         mtu: 0,
         host: None,
     });
-    let heard = packets::send(aim.as_slice(), Pace::Thorough).unwrap_or_default();
-    let is_expiry = |it: &ProbeReplies| it.any.is_some_and(|reply| reply.is_expiry);
-    heard.iter().any(is_expiry)
+    let peer_replies = packets::send(probe.as_slice(), Pace::Thorough).unwrap_or_default();
+    let is_expiry = |replies: &ProbeReplies| replies.any.is_some_and(|reply| reply.is_expiry);
+    peer_replies.iter().any(is_expiry)
 }

@@ -13,51 +13,52 @@ use crate::node::VXLAN_OVERHEAD;
 use crate::peers::{self, Peer, PeerList, PeerResult, PeerState};
 use crate::sys::{Family, Link};
 
-pub fn explain(exam: &mut Diagnosis<'_>, round: &NodeProbes<'_>) {
-    let Some(listing) = &round.listing else {
+pub fn explain_silent_peers(diagnosis: &mut Diagnosis<'_>, node_probes: &NodeProbes<'_>) {
+    let Some(peer_list) = &node_probes.peer_list else {
         return;
     };
-    check_is_there(exam, listing);
+    check_tunnel_exists(diagnosis, peer_list);
 
     // Such a peer may be switched off, so only a rule that is sure to cut it off counts.
-    let is_silent = |it: &&PeerResult| it.state() == PeerState::Silent && it.silence_counts();
-    let all_lost = round.lost();
-    for sighting in round.sightings.iter().filter(is_silent) {
-        if let Some(flow) = outer_flow(listing, sighting)
-            && !all_lost.contains(&sighting)
+    let is_silent =
+        |result: &&PeerResult| result.state() == PeerState::Silent && result.silence_counts();
+    let all_lost = node_probes.lost_peers();
+    for peer_result in node_probes.results.iter().filter(is_silent) {
+        if let Some(flow) = tunnel_flow(peer_list, peer_result)
+            && !all_lost.contains(&peer_result)
         {
-            firewall::predict(exam, &flow);
+            firewall::predict_loss(diagnosis, &flow);
         }
     }
 
-    if exam.effort != Effort::Full || !exam.has_found(FindingCode::PeerUnreachable) {
+    if diagnosis.effort != Effort::Full || !diagnosis.has_finding(FindingCode::PeerUnreachable) {
         return;
     }
 
     for family in [Family::Ipv4, Family::Ipv6] {
         let mut lost = all_lost.clone();
-        lost.retain(|it| it.peer.family() == family);
+        lost.retain(|result| result.peer.family() == family);
         let Some(first) = lost.first() else {
             continue;
         };
 
         let mut is_explained = true;
-        for sighting in &lost {
-            let flow = outer_flow(listing, sighting);
-            is_explained &= flow.is_some_and(|flow| firewall::explain(exam, &flow));
+        for peer_result in &lost {
+            let flow = tunnel_flow(peer_list, peer_result);
+            is_explained &= flow.is_some_and(|flow| firewall::explain_loss(diagnosis, &flow));
         }
-        is_explained |=
-            exam.has_found(FindingCode::TunnelDown) || exam.has_found(FindingCode::TunnelRange);
+        is_explained |= diagnosis.has_finding(FindingCode::TunnelDown)
+            || diagnosis.has_finding(FindingCode::TunnelRange);
 
         let (cause, remedy) = if is_explained {
             (String::new(), measure_again())
-        } else if let Some((cause, remedy)) = discarded(exam, listing, &lost) {
+        } else if let Some((cause, remedy)) = kernel_discard_cause(diagnosis, peer_list, &lost) {
             (format!("; {cause}"), remedy)
         } else {
             continue;
         };
         let peer = first.peer.to_string();
-        for finding in &mut exam.report.findings {
+        for finding in &mut diagnosis.report.findings {
             if finding.code == FindingCode::PeerUnreachable && finding.evidence.contains(&peer) {
                 finding.evidence += &cause;
                 finding.remedy = remedy.clone();
@@ -68,36 +69,42 @@ pub fn explain(exam: &mut Diagnosis<'_>, round: &NodeProbes<'_>) {
 
 /// A VXLAN goes with the link that it sends through, and takes all peers along. What is left looks
 /// like a lone host-gw node, but for the room that the pods' MTU leaves for a tunnel.
-fn check_is_there(exam: &mut Diagnosis<'_>, listing: &PeerList) {
-    let links = &listing.network.links;
-    let is_tunnel = |it: &Link| it.is_flannel_tunnel() && !it.name.contains("v6");
-    if !listing.families_without_peers().contains(&Family::Ipv4) || links.iter().any(is_tunnel) {
+fn check_tunnel_exists(diagnosis: &mut Diagnosis<'_>, peer_list: &PeerList) {
+    let links = &peer_list.network.links;
+    let is_tunnel = |link: &Link| link.is_flannel_tunnel() && !link.name.contains("v6");
+    if !peer_list.families_without_peers().contains(&Family::Ipv4) || links.iter().any(is_tunnel) {
         return;
     }
-    let path = peers::subnet_path(exam.analysis).ok().flatten();
-    let Some(file) = path.and_then(|it| exam.node.subnet_file_at(&it).ok()?) else {
+    let path = peers::subnet_path(diagnosis.analysis).ok().flatten();
+    let Some(file) = path.and_then(|path| diagnosis.snapshot.subnet_file_at(&path).ok()?) else {
         return;
     };
     let is_uplink_with = |mtu: u32| {
-        let fits = |it: &Link| it.mtu == mtu && !it.addresses.is_empty() && it.master.is_none();
-        let is_own = |address: &IpNet| listing.own.iter().any(|it| it.contains(&address.addr()));
-        let is_for_pods = |it: &Link| it.addresses.iter().any(is_own);
-        links.iter().any(|it| fits(it) && !is_for_pods(it))
+        let fits =
+            |link: &Link| link.mtu == mtu && !link.addresses.is_empty() && link.master.is_none();
+        let is_own = |address: &IpNet| {
+            peer_list
+                .own
+                .iter()
+                .any(|range| range.contains(&address.addr()))
+        };
+        let is_for_pods = |link: &Link| link.addresses.iter().any(is_own);
+        links.iter().any(|link| fits(link) && !is_for_pods(link))
     };
     if is_uplink_with(file.mtu) || !is_uplink_with(file.mtu.saturating_add(VXLAN_OVERHEAD)) {
         return;
     }
 
-    if firewall::has_flanneld_chain(exam, Family::Ipv4) {
+    if firewall::has_flanneld_chain(diagnosis, Family::Ipv4) {
         let evidence = "flanneld's IPv4 tunnel is gone, so no traffic passes between nodes".into();
         let remedy = restart_flanneld().comment("flanneld makes it anew");
-        exam.find(FindingCode::TunnelDown, evidence, remedy);
+        diagnosis.add_finding(FindingCode::TunnelDown, evidence, remedy);
     }
 }
 
 /// The packets that carry the tunnel, if there is one.
-fn outer_flow(listing: &PeerList, sighting: &PeerResult) -> Option<TrafficFlow> {
-    let (network, peer) = (&listing.network, &sighting.peer);
+fn tunnel_flow(peer_list: &PeerList, peer_result: &PeerResult) -> Option<TrafficFlow> {
+    let (network, peer) = (&peer_list.network, &peer_result.peer);
     let link = network.link_at(Some(peer.hop.link))?;
     let tunnel = match link.vxlan {
         Some(vxlan) => Tunnel::Vxlan { port: vxlan.port },
@@ -105,20 +112,20 @@ fn outer_flow(listing: &PeerList, sighting: &PeerResult) -> Option<TrafficFlow> 
     };
 
     let node = peer.node?;
-    let carrier = network.link_at(sighting.route_to_node.map(|it| it.link))?;
-    let is_of_family = |it: &&IpNet| it.addr().is_ipv4() == node.is_ipv4();
+    let carrier = network.link_at(peer_result.route_to_node.map(|hop| hop.link))?;
+    let is_of_family = |address: &&IpNet| address.addr().is_ipv4() == node.is_ipv4();
     let local = carrier.addresses.iter().find(is_of_family)?;
-    let own = listing.own.iter();
+    let own = peer_list.own.iter();
     let subnet = own
         .copied()
-        .find(|it| Family::of(it.addr()) == peer.family())?;
+        .find(|range| Family::of(range.addr()) == peer.family())?;
 
     Some(TrafficFlow {
         pod: subnet.addr(),
         subnet: subnet.trunc(),
         cluster: subnet.trunc(),
         pod_link: link.name.clone(),
-        way: FlowDirection::Tunnel {
+        direction: FlowDirection::Tunnel {
             tunnel,
             local: local.addr(),
             peer: node,
@@ -128,14 +135,14 @@ fn outer_flow(listing: &PeerList, sighting: &PeerResult) -> Option<TrafficFlow> 
 }
 
 /// The answers do arrive, and the kernel counts them as it throws them away.
-fn discarded(
-    exam: &Diagnosis<'_>,
-    listing: &PeerList,
+fn kernel_discard_cause(
+    diagnosis: &Diagnosis<'_>,
+    peer_list: &PeerList,
     lost: &[&PeerResult],
 ) -> Option<(String, Remedy)> {
-    let peers: Vec<Peer> = lost.iter().map(|it| it.peer.clone()).collect();
-    let link = listing.network.link_at(Some(peers.first()?.hop.link))?;
-    let discards = exam.probes.discards.get(&peers).ok()?;
+    let peers: Vec<Peer> = lost.iter().map(|result| result.peer.clone()).collect();
+    let link = peer_list.network.link_at(Some(peers.first()?.hop.link))?;
+    let discards = diagnosis.probes.discards.get(&peers).ok()?;
 
     if link.vxlan.is_some() && discards.for_other_host >= MIN_DISCARDS {
         let cause = format!(
@@ -148,5 +155,5 @@ fn discarded(
         return Some((cause, remedy));
     }
 
-    reverse_path::cause(exam, &listing.network, discards.by_reverse_path)
+    reverse_path::rp_filter_cause(diagnosis, &peer_list.network, discards.by_reverse_path)
 }

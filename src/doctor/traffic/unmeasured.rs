@@ -18,53 +18,66 @@ use crate::sys::Family;
 const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 const OUTSIDE_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1);
 
-pub fn check(exam: &mut Diagnosis<'_>, scene: &PodNetwork<'_>, measured: &[TrafficResult]) {
-    for range in &scene.segment.ranges {
+pub fn predict_unmeasured_flows(
+    diagnosis: &mut Diagnosis<'_>,
+    pod_network: &PodNetwork<'_>,
+    measured: &[TrafficResult],
+) {
+    for range in &pod_network.subnet.ranges {
         let family = Family::of(range.gateway);
-        let of_family = || measured.iter().filter(|it| it.family() == family);
-        let is_tried = |goal: Destination| of_family().any(|it| it.goal == goal);
+        let of_family = || measured.iter().filter(|result| result.family() == family);
+        let is_tried =
+            |destination: Destination| of_family().any(|result| result.destination == destination);
 
-        let mut ways = Vec::new();
+        let mut directions = Vec::new();
         if !is_tried(Destination::Gateway) {
             let address = range.gateway;
-            ways.push(FlowDirection::ToNode { address });
+            directions.push(FlowDirection::ToNode { address });
         }
-        if !is_tried(Destination::Out) && scene.live.has_default_route(family) {
-            ways.push(FlowDirection::Out {
-                address: outside(family),
-                link: scene.name_of(scene.uplink(family)),
+        if !is_tried(Destination::Outside) && pod_network.live.has_default_route(family) {
+            directions.push(FlowDirection::ToOutside {
+                address: outside_address(family),
+                link: pod_network.link_name(pod_network.uplink(family)),
             });
         }
 
-        let listing = scene.round.listing.iter();
-        let mut peers = listing.flat_map(|it| &it.peers);
-        if scene.round.is_own(range.gateway)
-            && let Some(peer) = peers.find(|it| it.family() == family)
+        let peer_list = pod_network.node_probes.peer_list.iter();
+        let mut peers = peer_list.flat_map(|list| &list.peers);
+        if pod_network.node_probes.is_in_own_pod_range(range.gateway)
+            && let Some(peer) = peers.find(|peer| peer.family() == family)
         {
-            let (address, link) = (peer.pod_address(), scene.name_of(Some(peer.hop.link)));
+            let (address, link) = (
+                peer.pod_address(),
+                pod_network.link_name(Some(peer.hop.link)),
+            );
             // Where the node's own probe is lost too, a pod's says nothing about FORWARD.
-            let is_telling =
-                |it: &TrafficResult| it.fate == Delivery::Passed || losses::is_news(scene, it);
-            if !of_family().any(|it| it.goal.is_peer() && is_telling(it)) {
+            let is_telling = |result: &TrafficResult| {
+                result.delivery == Delivery::Passed
+                    || losses::is_unreported_loss(pod_network, result)
+            };
+            if !of_family().any(|result| result.destination.is_peer() && is_telling(result)) {
                 let link = link.clone();
-                ways.push(FlowDirection::ToPeer { address, link });
+                directions.push(FlowDirection::ToPeer { address, link });
             }
-            ways.push(FlowDirection::FromPeer { address, link });
+            directions.push(FlowDirection::FromPeer { address, link });
         }
 
-        let real = of_family().find(|it| range.subnet.contains(&it.from));
+        let real = of_family().find(|result| range.subnet.contains(&result.from));
         let made_up = IpNet::new(range.last, range.subnet.prefix_len()).unwrap_or(range.subnet);
         let (pod, link) = match real {
-            Some(outcome) => (outcome.from, outcome.node_link.as_str()),
-            None => (made_up, scene.segment.bridge.as_deref().unwrap_or("veth0")),
+            Some(result) => (result.from, result.node_link.as_str()),
+            None => (
+                made_up,
+                pod_network.subnet.bridge.as_deref().unwrap_or("veth0"),
+            ),
         };
-        for way in ways {
-            firewall::predict(exam, &scene.flow(pod, link, way));
+        for direction in directions {
+            firewall::predict_loss(diagnosis, &pod_network.flow(pod, link, direction));
         }
     }
 }
 
-fn outside(family: Family) -> IpAddr {
+fn outside_address(family: Family) -> IpAddr {
     match family {
         Family::Ipv4 => OUTSIDE_V4.into(),
         Family::Ipv6 => OUTSIDE_V6.into(),

@@ -17,9 +17,9 @@ use nix::libc;
 use super::ruleset::{self, Firewall, FirewallTable, RuleAction, UnreadRules};
 use crate::node::{Netlink, is_node_network};
 use crate::sys::{Error, ErrorKind, Family, Result, Root};
-use tools::{ToolError, on_node, run};
+use tools::{ToolError, run_tool, with_node_root};
 
-const BUILT_IN: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
+const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 /// Each costs a process. A jump to a chain that was not read counts as one that may accept.
 const MAX_CHAINS: usize = 24;
 /// Its rules meet only the traffic to a Service.
@@ -41,7 +41,7 @@ enum BackEnd {
 }
 
 pub fn read_firewall(root: &Root, family: Family) -> Result<Firewall> {
-    let listed = list(root, family)?;
+    let listed = list_kernel_tables(root, family)?;
     if listed.is_empty() {
         return Ok(Firewall::default());
     }
@@ -56,26 +56,27 @@ pub fn read_firewall(root: &Root, family: Family) -> Result<Firewall> {
         }
         firewall
     };
-    on_node(root, read_all).map_err(unreadable)
+    with_node_root(root, read_all).map_err(unreadable)
 }
 
 /// Whether the `iptables` that a plugin would run finds this chain in `nat`.
 pub fn has_nat_chain(root: &Root, family: Family, chain: &str) -> Result<bool> {
-    let listed = list(root, family)?;
+    let listed = list_kernel_tables(root, family)?;
     let program = family.iptables();
     let ask = || {
         let is_legacy = is_legacy(program)?;
-        let is_nat =
-            |it: &KernelTable| it.name == "nat" && (it.back_end == BackEnd::Legacy) == is_legacy;
+        let is_nat = |table: &KernelTable| {
+            table.name == "nat" && (table.back_end == BackEnd::Legacy) == is_legacy
+        };
         if !listed.iter().any(is_nat) {
             return Ok(false);
         }
-        match run(program, &["-w", "-t", "nat", "-S", chain]) {
+        match run_tool(program, &["-w", "-t", "nat", "-S", chain]) {
             Err(ToolError::NoSuchChain(_)) => Ok(false),
             listing => listing.map(|_| true),
         }
     };
-    let answer = on_node(root, ask).map_err(unreadable)?;
+    let answer = with_node_root(root, ask).map_err(unreadable)?;
     answer.map_err(|failure| unreadable(format!("{program} {failure}")))
 }
 
@@ -83,7 +84,7 @@ fn unreadable(reason: String) -> Error {
     Error::new(ErrorKind::Io, reason)
 }
 
-fn list(root: &Root, family: Family) -> Result<Vec<KernelTable>> {
+fn list_kernel_tables(root: &Root, family: Family) -> Result<Vec<KernelTable>> {
     if !is_node_network(root) {
         return Err(unreadable("this network is not the node's".into()));
     }
@@ -95,9 +96,9 @@ fn list(root: &Root, family: Family) -> Result<Vec<KernelTable>> {
 
     let native = match Netlink::nft_tables() {
         // The kernel has no nftables.
-        Err(it)
+        Err(cause)
             if matches!(
-                it.raw_os_error(),
+                cause.raw_os_error(),
                 Some(libc::EINVAL | libc::EPROTONOSUPPORT)
             ) =>
         {
@@ -135,25 +136,25 @@ fn read_table(
 ) -> std::result::Result<(), String> {
     let name = &*table.name;
     let BackEnd::Nft(table_family) = table.back_end else {
-        let read = by_iptables(family, table);
-        into.push(read.map_err(|it| format!("for the table {name}, legacy iptables {it}"))?);
+        let read = read_with_iptables(family, table);
+        into.push(read.map_err(|error| format!("for the table {name}, legacy iptables {error}"))?);
         return Ok(());
     };
 
     let mut left = table.base_chains.clone();
     let is_of_iptables = table_family != "inet" && ruleset::TABLES.contains(&name);
     if is_of_iptables
-        && left.iter().any(|it| BUILT_IN.contains(&&**it))
-        && let Ok(read) = by_iptables(family, table)
+        && left.iter().any(|chain| BUILT_IN_CHAINS.contains(&&**chain))
+        && let Ok(read) = read_with_iptables(family, table)
     {
         into.push(read);
-        left.retain(|it| !BUILT_IN.contains(&&**it));
+        left.retain(|chain| !BUILT_IN_CHAINS.contains(&&**chain));
     }
     if left.is_empty() {
         return Ok(());
     }
 
-    let mut read = by_nft(family, table_family, name)
+    let mut read = read_with_nft(family, table_family, name)
         .map_err(|failure| format!("for the table {table_family} {name}, nft {failure}"))?;
     read.chains
         .retain(|name, chain| chain.base.is_none() || left.contains(name));
@@ -161,20 +162,22 @@ fn read_table(
     Ok(())
 }
 
-fn by_iptables(
+fn read_with_iptables(
     family: Family,
     table: &KernelTable,
 ) -> std::result::Result<FirewallTable, ToolError> {
     let (name, is_legacy) = (&*table.name, table.back_end == BackEnd::Legacy);
-    let program = program_for(family, is_legacy)?;
+    let program = iptables_program(family, is_legacy)?;
 
     // The nft back end lists one chain quickly. The legacy one fetches all of them each time, and
     // only `-save` takes no lock.
     if name == "nat" && !is_legacy {
-        return chain_by_chain(&program, name, &["POSTROUTING"]);
+        return read_chain_by_chain(&program, name, &["POSTROUTING"]);
     }
-    let text = match run(&format!("{program}-save"), &["-t", name]) {
-        Err(ToolError::TooLong) => return chain_by_chain(&program, name, base_chains(name)),
+    let text = match run_tool(&format!("{program}-save"), &["-t", name]) {
+        Err(ToolError::TooLong) => {
+            return read_chain_by_chain(&program, name, base_chain_names(name));
+        }
         text => text?,
     };
     // It prints only a comment for a table with rules that it cannot show.
@@ -184,29 +187,29 @@ fn by_iptables(
     Ok(ruleset::parse_iptables(&program, name, &text))
 }
 
-fn base_chains(table: &str) -> &'static [&'static str] {
+fn base_chain_names(table: &str) -> &'static [&'static str] {
     match table {
         "nat" => &["POSTROUTING"],
         "raw" => &["PREROUTING", "OUTPUT"],
-        "mangle" => &BUILT_IN,
+        "mangle" => &BUILT_IN_CHAINS,
         _ => &["INPUT", "FORWARD", "OUTPUT"],
     }
 }
 
 /// Lists these chains, and those that they lead to, nearest first.
-fn chain_by_chain(
+fn read_chain_by_chain(
     program: &str,
     name: &str,
     first: &[&str],
 ) -> std::result::Result<FirewallTable, ToolError> {
     let mut table = ruleset::parse_iptables(program, name, "");
-    let mut waiting: VecDeque<String> = first.iter().map(|it| (*it).into()).collect();
+    let mut waiting: VecDeque<String> = first.iter().map(|chain| (*chain).into()).collect();
     let mut seen = BTreeSet::new();
     for _ in 0..MAX_CHAINS {
         let Some(chain) = waiting.pop_front() else {
             break;
         };
-        let text = match run(program, &["-w", "-t", name, "-S", &chain]) {
+        let text = match run_tool(program, &["-w", "-t", name, "-S", &chain]) {
             // It is too long as well, or it is a target and no chain.
             Err(_) if !first.contains(&&*chain) => continue,
             text => text?,
@@ -226,7 +229,7 @@ fn chain_by_chain(
 }
 
 /// Plain `iptables` if that has the back end. Some systems have it under no other name.
-fn program_for(family: Family, wants_legacy: bool) -> std::result::Result<String, ToolError> {
+fn iptables_program(family: Family, wants_legacy: bool) -> std::result::Result<String, ToolError> {
     let plain = family.iptables();
     Ok(match is_legacy(plain) {
         Ok(is_legacy) if is_legacy == wants_legacy => plain.into(),
@@ -236,18 +239,18 @@ fn program_for(family: Family, wants_legacy: bool) -> std::result::Result<String
 }
 
 fn is_legacy(program: &str) -> std::result::Result<bool, ToolError> {
-    Ok(!run(program, &["--version"])?.contains("nf_tables"))
+    Ok(!run_tool(program, &["--version"])?.contains("nf_tables"))
 }
 
 /// Without the elements of its sets, if it is too long with them.
-fn by_nft(
+fn read_with_nft(
     family: Family,
     table_family: &str,
     name: &str,
 ) -> std::result::Result<FirewallTable, ToolError> {
     let arguments = ["--terse", "--json", "list", "table", table_family, name];
-    let json = match run("nft", &arguments[1..]) {
-        Err(ToolError::TooLong) => run("nft", &arguments)?,
+    let json = match run_tool("nft", &arguments[1..]) {
+        Err(ToolError::TooLong) => run_tool("nft", &arguments)?,
         json => json?,
     };
     ruleset::parse_nft(family, table_family, name, &json)

@@ -46,7 +46,7 @@ impl ToolError {
 }
 
 /// Does `work` on a thread that has the node's root as its own. The process keeps its root.
-pub fn on_node<T: Send>(root: &Root, work: impl FnOnce() -> T + Send) -> Result<T, String> {
+pub fn with_node_root<T: Send>(root: &Root, work: impl FnOnce() -> T + Send) -> Result<T, String> {
     if root.is_host() {
         return Ok(work());
     }
@@ -62,7 +62,7 @@ pub fn on_node<T: Send>(root: &Root, work: impl FnOnce() -> T + Send) -> Result<
     })
 }
 
-pub fn run(program: &str, arguments: &[&str]) -> Result<String, ToolError> {
+pub fn run_tool(program: &str, arguments: &[&str]) -> Result<String, ToolError> {
     let mut command = Command::new(program);
     let path = format!("{SEARCH_PATH}:/run/current-system/sw/bin");
     command.args(arguments).env_clear().env("PATH", path);

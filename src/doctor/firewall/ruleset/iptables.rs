@@ -21,10 +21,10 @@ pub fn parse_iptables(program: &str, name: &str, text: &str) -> FirewallTable {
             let chain = words.next().unwrap_or_default();
             let policy = words.next().filter(|policy| *policy != "-");
             chains.entry(chain.into()).or_default().base =
-                policy.and_then(|policy| base(name, chain, policy));
-        } else if let ["-A", chain, words @ ..] = &split(line)[..] {
+                policy.and_then(|policy| parse_base_chain(name, chain, policy));
+        } else if let ["-A", chain, words @ ..] = &split_words(line)[..] {
             let chain = chains.entry((*chain).into()).or_default();
-            chain.rules.push(rule(line, words));
+            chain.rules.push(parse_rule(line, words));
         }
     }
     FirewallTable {
@@ -36,7 +36,7 @@ pub fn parse_iptables(program: &str, name: &str, text: &str) -> FirewallTable {
     }
 }
 
-fn base(table: &str, chain: &str, policy: &str) -> Option<BaseChain> {
+fn parse_base_chain(table: &str, chain: &str, policy: &str) -> Option<BaseChain> {
     let hook = chain.parse().ok()?;
     let priority = match table {
         "raw" => -300,
@@ -54,7 +54,7 @@ fn base(table: &str, chain: &str, policy: &str) -> Option<BaseChain> {
 }
 
 /// A text in double quotes is one word, and keeps its quotes, so it never looks like a flag.
-fn split(line: &str) -> Vec<&str> {
+fn split_words(line: &str) -> Vec<&str> {
     let (mut is_quoted, mut is_escaped) = (false, false);
     let is_gap = |character: char| {
         is_quoted ^= character == '"' && !is_escaped;
@@ -64,7 +64,7 @@ fn split(line: &str) -> Vec<&str> {
     line.split(is_gap).filter(|word| !word.is_empty()).collect()
 }
 
-fn rule(line: &str, words: &[&str]) -> FirewallRule {
+fn parse_rule(line: &str, words: &[&str]) -> FirewallRule {
     let jump = words.iter().position(|word| matches!(*word, "-j" | "-g"));
     let (matches, target) = words.split_at(jump.unwrap_or(words.len()));
 
@@ -73,18 +73,18 @@ fn rule(line: &str, words: &[&str]) -> FirewallRule {
         if flag.starts_with('-') {
             let value = matches.get(at + 1).unwrap_or(&"");
             let is_negated = at > 0 && matches[at - 1] == "!";
-            let known = condition(flag, value).unwrap_or(RuleCondition::UNKNOWN);
+            let known = parse_condition(flag, value).unwrap_or(RuleCondition::UNKNOWN);
             conditions.push(known.negated_if(is_negated));
         }
     }
     FirewallRule {
         name: line.into(),
         condition: RuleCondition::All(conditions),
-        action: action(target),
+        action: parse_action(target),
     }
 }
 
-fn action(words: &[&str]) -> RuleAction {
+fn parse_action(words: &[&str]) -> RuleAction {
     let [flag, target, options @ ..] = words else {
         return RuleAction::Continue;
     };
@@ -94,7 +94,7 @@ fn action(words: &[&str]) -> RuleAction {
         "MASQUERADE" | "SNAT" | "NETMAP" => RuleAction::Translate,
         "RETURN" => RuleAction::Return,
         "MARK" => {
-            let bits = options.get(1).and_then(|text| mark(text));
+            let bits = options.get(1).and_then(|text| parse_mark(text));
             RuleAction::Mark(bits.map_or(u32::MAX, |(value, _mask)| value))
         }
         "CONNMARK" if options.contains(&"--restore-mark") => RuleAction::Mark(u32::MAX),
@@ -105,7 +105,7 @@ fn action(words: &[&str]) -> RuleAction {
     }
 }
 
-fn condition(flag: &str, value: &str) -> Option<RuleCondition> {
+fn parse_condition(flag: &str, value: &str) -> Option<RuleCondition> {
     use Side::{Destination, Source};
 
     let any_of = |one: &dyn Fn(&str) -> Option<RuleCondition>| {
@@ -115,24 +115,24 @@ fn condition(flag: &str, value: &str) -> Option<RuleCondition> {
     match flag {
         "-s" => RuleCondition::network(Source, value),
         "-d" => RuleCondition::network(Destination, value),
-        "--src-range" => addresses(Source, value),
-        "--dst-range" => addresses(Destination, value),
-        "-i" => Some(link(Source, value)),
-        "-o" => Some(link(Destination, value)),
+        "--src-range" => parse_address_range(Source, value),
+        "--dst-range" => parse_address_range(Destination, value),
+        "-i" => Some(parse_link(Source, value)),
+        "-o" => Some(parse_link(Destination, value)),
         "-p" => Some(RuleCondition::protocol(value)),
-        "--sport" | "--sports" => any_of(&|it| ports(Source, it)),
-        "--dport" | "--dports" => any_of(&|it| ports(Destination, it)),
-        "--ports" => any_of(&|it| {
-            let both = vec![ports(Source, it)?, ports(Destination, it)?];
+        "--sport" | "--sports" => any_of(&|text| parse_ports(Source, text)),
+        "--dport" | "--dports" => any_of(&|text| parse_ports(Destination, text)),
+        "--ports" => any_of(&|text| {
+            let both = vec![parse_ports(Source, text)?, parse_ports(Destination, text)?];
             Some(RuleCondition::Any(both))
         }),
         "--icmp-type" | "--icmpv6-type" => Some(RuleCondition::IcmpType(
             value.split('/').next()?.parse().ok()?,
         )),
-        "--ctstate" | "--state" => any_of(&|it| Some(RuleCondition::state(it))),
-        "--src-type" => any_of(&|it| Some(RuleCondition::address_type(Source, it))),
-        "--dst-type" => any_of(&|it| Some(RuleCondition::address_type(Destination, it))),
-        "--mark" => mark(value).map(|(value, mask)| RuleCondition::Mark { value, mask }),
+        "--ctstate" | "--state" => any_of(&|name| Some(RuleCondition::state(name))),
+        "--src-type" => any_of(&|name| Some(RuleCondition::address_type(Source, name))),
+        "--dst-type" => any_of(&|name| Some(RuleCondition::address_type(Destination, name))),
+        "--mark" => parse_mark(value).map(|(value, mask)| RuleCondition::Mark { value, mask }),
         "--comment" => Some(RuleCondition::Fixed(Match::Yes)),
         "-m" => is_known_module(value).then_some(RuleCondition::Fixed(Match::Yes)),
         _ => None,
@@ -142,28 +142,31 @@ fn condition(flag: &str, value: &str) -> Option<RuleCondition> {
 /// Whether a match says nothing beyond its flags.
 fn is_known_module(name: &str) -> bool {
     let known = "addrtype comment conntrack icmp icmp6 iprange mark multiport state tcp udp";
-    known.split(' ').any(|it| it == name)
+    known.split(' ').any(|module| module == name)
 }
 
-fn addresses(end: Side, text: &str) -> Option<RuleCondition> {
+fn parse_address_range(side: Side, text: &str) -> Option<RuleCondition> {
     let (first, last) = text.split_once('-')?;
     let range = first.parse().ok()?..=last.parse().ok()?;
-    Some(RuleCondition::Address(end, range))
+    Some(RuleCondition::Address(side, range))
 }
 
-fn link(end: Side, name: &str) -> RuleCondition {
+fn parse_link(side: Side, name: &str) -> RuleCondition {
     let prefix = name.strip_suffix('+');
-    RuleCondition::Link(end, prefix.map_or(name.into(), |it| format!("{it}*")))
+    RuleCondition::Link(
+        side,
+        prefix.map_or(name.into(), |prefix| format!("{prefix}*")),
+    )
 }
 
-fn ports(end: Side, text: &str) -> Option<RuleCondition> {
+fn parse_ports(side: Side, text: &str) -> Option<RuleCondition> {
     let (first, last) = text.split_once(':').unwrap_or((text, text));
     let range = first.parse().ok()?..=last.parse().ok()?;
-    Some(RuleCondition::Port(end, range))
+    Some(RuleCondition::Port(side, range))
 }
 
 /// A value and its mask.
-fn mark(text: &str) -> Option<(u32, u32)> {
+fn parse_mark(text: &str) -> Option<(u32, u32)> {
     let (value, mask) = text.split_once('/').unwrap_or((text, "0xffffffff"));
     let number = |text: &str| u32::from_str_radix(text.strip_prefix("0x")?, 16).ok();
     Some((number(value)?, number(mask)?))

@@ -32,7 +32,7 @@ pub fn parse_nft(
     name: &str,
     json: &str,
 ) -> Option<FirewallTable> {
-    let listing: NftOutput<'_> = serde_json::from_str(json).ok()?;
+    let output: NftOutput<'_> = serde_json::from_str(json).ok()?;
     let mut parser = NftParser {
         family,
         sets: BTreeMap::new(),
@@ -40,7 +40,7 @@ pub fn parse_nft(
     let mut chains = BTreeMap::<String, FirewallChain>::new();
 
     // nft lists the sets before the rules.
-    for item in listing.nftables {
+    for item in output.nftables {
         let item: Value = serde_json::from_str(item.get()).ok()?;
         match tagged(&item)? {
             ("set" | "map", set) => {
@@ -49,11 +49,11 @@ pub fn parse_nft(
             }
             ("chain", chain) => {
                 let name = chain["name"].as_str()?;
-                chains.entry(name.into()).or_default().base = base(chain);
+                chains.entry(name.into()).or_default().base = parse_base_chain(chain);
             }
             ("rule", rule) => {
                 let chain = chains.entry(rule["chain"].as_str()?.into()).or_default();
-                chain.rules.extend(parser.rules(rule));
+                chain.rules.extend(parser.parse_rule(rule));
             }
             ("table", table) if table["flags"].to_string().contains("dormant") => break,
             _ => {}
@@ -74,7 +74,7 @@ fn tagged(value: &Value) -> Option<(&str, &Value)> {
     Some((tag, inner))
 }
 
-fn base(chain: &Value) -> Option<BaseChain> {
+fn parse_base_chain(chain: &Value) -> Option<BaseChain> {
     Some(BaseChain {
         hook: chain["hook"].as_str()?.parse().ok()?,
         priority: chain["prio"].as_i64()?,
@@ -85,7 +85,7 @@ fn base(chain: &Value) -> Option<BaseChain> {
 
 impl NftParser {
     /// One rule for each thing that it does, such as each entry of a verdict map.
-    fn rules(&self, rule: &Value) -> Vec<FirewallRule> {
+    fn parse_rule(&self, rule: &Value) -> Vec<FirewallRule> {
         let mut conditions = Vec::new();
         let mut rules = Vec::new();
         let mut add = |conditions: Vec<RuleCondition>, action| {
@@ -100,13 +100,13 @@ impl NftParser {
             match tagged(statement).unwrap_or(("", statement)) {
                 ("counter" | "log" | "notrack" | "set" | "flow", _) => {}
                 ("xt", xt) if xt["name"] == "comment" => {}
-                ("match", test) => conditions.push(self.comparison(test)),
+                ("match", test) => conditions.push(self.parse_match(test)),
                 ("vmap", map) => {
-                    for (condition, action) in self.verdict_map(map) {
+                    for (condition, action) in self.parse_verdict_map(map) {
                         add([&conditions[..], &[condition]].concat(), action);
                     }
                 }
-                _ => match action(statement) {
+                _ => match parse_action(statement) {
                     Some(action) => add(conditions.clone(), action),
                     None => conditions.push(RuleCondition::UNKNOWN),
                 },
@@ -115,13 +115,16 @@ impl NftParser {
         rules
     }
 
-    fn verdict_map(&self, map: &Value) -> Vec<(RuleCondition, RuleAction)> {
+    fn parse_verdict_map(&self, map: &Value) -> Vec<(RuleCondition, RuleAction)> {
         let Some(entries) = self.elements(&map["data"]) else {
             return vec![(RuleCondition::UNKNOWN, RuleAction::Accept)];
         };
         let branch = |entry: &Value| {
-            let condition = self.test(&map["key"], &entry[0], false);
-            (condition, action(&entry[1]).unwrap_or(RuleAction::Continue))
+            let condition = self.equality_test(&map["key"], &entry[0], false);
+            (
+                condition,
+                parse_action(&entry[1]).unwrap_or(RuleAction::Continue),
+            )
         };
         entries.iter().map(branch).collect()
     }
@@ -139,23 +142,31 @@ impl NftParser {
         }
     }
 
-    fn comparison(&self, test: &Value) -> RuleCondition {
+    fn parse_match(&self, test: &Value) -> RuleCondition {
         match test["op"].as_str() {
-            Some("==" | "in") => self.test(&test["left"], &test["right"], false),
-            Some("!=") => self.test(&test["left"], &test["right"], true),
-            _ => RuleCondition::All(vec![self.implied(&test["left"]), RuleCondition::UNKNOWN]),
+            Some("==" | "in") => self.equality_test(&test["left"], &test["right"], false),
+            Some("!=") => self.equality_test(&test["left"], &test["right"], true),
+            _ => RuleCondition::All(vec![
+                self.implied_protocol(&test["left"]),
+                RuleCondition::UNKNOWN,
+            ]),
         }
     }
 
-    fn test(&self, left: &Value, right: &Value, is_negated: bool) -> RuleCondition {
+    fn equality_test(&self, left: &Value, right: &Value, is_negated: bool) -> RuleCondition {
         let equals = self.equals(left, right).negated_if(is_negated);
-        RuleCondition::All(vec![self.implied(left), equals])
+        RuleCondition::All(vec![self.implied_protocol(left), equals])
     }
 
     /// `tcp dport != 22` holds only for TCP, and `ip saddr != 10.0.0.1` only for IPv4.
-    fn implied(&self, left: &Value) -> RuleCondition {
+    fn implied_protocol(&self, left: &Value) -> RuleCondition {
         if let Some(parts) = left["concat"].as_array() {
-            return RuleCondition::All(parts.iter().map(|part| self.implied(part)).collect());
+            return RuleCondition::All(
+                parts
+                    .iter()
+                    .map(|part| self.implied_protocol(part))
+                    .collect(),
+            );
         }
         let field = left.get("&").map_or(left, |operands| &operands[0]);
         match field["payload"]["protocol"].as_str() {
@@ -167,27 +178,33 @@ impl NftParser {
     }
 
     fn is_family(&self, family: Family) -> RuleCondition {
-        RuleCondition::Fixed(Match::of(self.family == family))
+        RuleCondition::Fixed(Match::from_bool(self.family == family))
     }
 
     fn equals(&self, left: &Value, right: &Value) -> RuleCondition {
         // An element with a timeout, a counter or a comment.
         let right = right.get("elem").map_or(right, |element| &element["val"]);
         if let Some(elements) = self.elements(right) {
-            return RuleCondition::Any(elements.iter().map(|it| self.equals(left, it)).collect());
+            return RuleCondition::Any(
+                elements
+                    .iter()
+                    .map(|element| self.equals(left, element))
+                    .collect(),
+            );
         }
         if let (Some(keys), Some(values)) = (left["concat"].as_array(), right["concat"].as_array())
         {
             let pairs = keys.iter().zip(values);
-            return RuleCondition::All(pairs.map(|(key, it)| self.equals(key, it)).collect());
+            return RuleCondition::All(pairs.map(|(key, value)| self.equals(key, value)).collect());
         }
         if right.as_str().is_some_and(|name| name.starts_with('@')) {
             return RuleCondition::UNKNOWN;
         }
-        self.field_is(left, right).unwrap_or(RuleCondition::UNKNOWN)
+        self.field_equals(left, right)
+            .unwrap_or(RuleCondition::UNKNOWN)
     }
 
-    fn field_is(&self, left: &Value, value: &Value) -> Option<RuleCondition> {
+    fn field_equals(&self, left: &Value, value: &Value) -> Option<RuleCondition> {
         use Side::{Destination, Source};
 
         let (kind, field) = tagged(left)?;
@@ -196,14 +213,14 @@ impl NftParser {
             .find_map(|key| field[key].as_str());
         let word = value.as_str().map_or(value.to_string(), String::from);
         Some(match (kind, name.unwrap_or_default()) {
-            ("payload", "saddr") => addresses(Source, value)?,
-            ("payload", "daddr") => addresses(Destination, value)?,
-            ("payload", "sport") => ports(Source, value)?,
-            ("payload", "dport") => ports(Destination, value)?,
+            ("payload", "saddr") => parse_addresses(Source, value)?,
+            ("payload", "daddr") => parse_addresses(Destination, value)?,
+            ("payload", "sport") => parse_ports(Source, value)?,
+            ("payload", "dport") => parse_ports(Destination, value)?,
             ("payload", "protocol" | "nexthdr") | ("meta", "l4proto") => {
                 RuleCondition::protocol(&word)
             }
-            ("payload", "type") if field["protocol"] != "ether" => icmp_type(&word),
+            ("payload", "type") if field["protocol"] != "ether" => parse_icmp_type(&word),
             ("meta", "iif" | "iifname") => RuleCondition::Link(Source, word),
             ("meta", "oif" | "oifname") => RuleCondition::Link(Destination, word),
             ("meta", "nfproto") if word == "ipv4" => self.is_family(Family::Ipv4),
@@ -226,7 +243,7 @@ impl NftParser {
     }
 }
 
-fn action(statement: &Value) -> Option<RuleAction> {
+fn parse_action(statement: &Value) -> Option<RuleAction> {
     let (kind, details) = tagged(statement)?;
     Some(match kind {
         // What a queue's program does is not known, so it may accept.
@@ -261,22 +278,22 @@ fn bounds(value: &Value) -> (&Value, &Value) {
     range.map_or((value, value), |range| (&range[0], &range[1]))
 }
 
-fn addresses(end: Side, value: &Value) -> Option<RuleCondition> {
+fn parse_addresses(side: Side, value: &Value) -> Option<RuleCondition> {
     if let Some(prefix) = value.get("prefix") {
         let network = format!("{}/{}", prefix["addr"].as_str()?, prefix["len"]);
-        return RuleCondition::network(end, &network);
+        return RuleCondition::network(side, &network);
     }
     let (first, last) = bounds(value);
     let range = first.as_str()?.parse().ok()?..=last.as_str()?.parse().ok()?;
-    Some(RuleCondition::Address(end, range))
+    Some(RuleCondition::Address(side, range))
 }
 
-fn ports(end: Side, value: &Value) -> Option<RuleCondition> {
+fn parse_ports(side: Side, value: &Value) -> Option<RuleCondition> {
     let (first, last) = bounds(value);
-    Some(RuleCondition::Port(end, number(first)?..=number(last)?))
+    Some(RuleCondition::Port(side, number(first)?..=number(last)?))
 }
 
-fn icmp_type(word: &str) -> RuleCondition {
+fn parse_icmp_type(word: &str) -> RuleCondition {
     match word {
         "nd-neighbor-solicit" => RuleCondition::IcmpType(NEIGHBOUR_SOLICITATION),
         "nd-neighbor-advert" => RuleCondition::IcmpType(NEIGHBOUR_ADVERTISEMENT),

@@ -137,7 +137,7 @@ pub enum Match {
 }
 
 impl Match {
-    pub fn of(holds: bool) -> Self {
+    pub fn from_bool(holds: bool) -> Self {
         if holds { Self::Yes } else { Self::No }
     }
 
@@ -178,16 +178,16 @@ impl RuleCondition {
         }
     }
 
-    pub(super) fn address_type(end: Side, name: &str) -> Self {
+    pub(super) fn address_type(side: Side, name: &str) -> Self {
         match &*name.to_ascii_lowercase() {
-            "local" => Self::IsLocal(end),
-            "unicast" => Self::IsLocal(end).negated_if(true),
+            "local" => Self::IsLocal(side),
+            "unicast" => Self::IsLocal(side).negated_if(true),
             _ => Self::NEVER,
         }
     }
 
-    pub(super) fn network(end: Side, text: &str) -> Option<Self> {
+    pub(super) fn network(side: Side, text: &str) -> Option<Self> {
         let network: ipnet::IpNet = text.parse().ok()?;
-        Some(Self::Address(end, network.network()..=network.broadcast()))
+        Some(Self::Address(side, network.network()..=network.broadcast()))
     }
 }
