@@ -1,4 +1,4 @@
-//! Whether the pods' bridge can be made, and leads to them.
+//! Checks that the pods' bridge can be set up, and that it leads to the running pods.
 
 use std::net::IpAddr;
 
@@ -11,6 +11,8 @@ use crate::cni::{AddressRange, BridgeClash, SubnetFile, interfaces};
 use crate::node;
 use crate::sys::{Link, NetworkState};
 
+/// Reports a link or an address that clashes with the network's bridge. Without a clash, reports a
+/// bridge that is down, or has lost its gateway address or its route.
 pub fn check_bridge(
     diagnosis: &mut Diagnosis<'_>,
     network: &ActiveNetwork,
@@ -31,8 +33,8 @@ pub fn check_bridge(
         let Some(bridge) = interface.bridge().and_then(|name| live.link(name)) else {
             continue;
         };
-        // The plugin brings the bridge up and gives it its address for each pod, but puts no route
-        // back.
+        // For each new pod the plugin brings the bridge up and gives it its address, so those
+        // matter only to running pods. The plugin never puts a route back.
         let has_pods = live.ports(bridge).any(|port| port.kind == "veth");
         if has_pods && !bridge.is_up {
             let evidence = format!(
@@ -58,6 +60,8 @@ pub fn check_bridge(
     }
 }
 
+/// Returns the command that clears a bridge clash. If the link in the way is vital, or is another
+/// link with ports, the command only shows it, and the operator decides.
 fn clash_remedy(clash: &BridgeClash, live: &NetworkState) -> Remedy {
     let obstacle = clash.obstacle();
     let has_ports = live
@@ -91,6 +95,7 @@ fn clash_remedy(clash: &BridgeClash, live: &NetworkState) -> Remedy {
     }
 }
 
+/// Reports a bridge that is up but has no route to the pods in `range`.
 fn check_route_to_pods(diagnosis: &mut Diagnosis<'_>, bridge: &Link, range: &AddressRange) {
     let subnet = range.subnet;
     let leads_there = |route: &IpNet| {
@@ -113,7 +118,8 @@ fn check_route_to_pods(diagnosis: &mut Diagnosis<'_>, bridge: &Link, range: &Add
     }
 }
 
-/// A range that no pod has used yet has no gateway either.
+/// Reports a bridge that lacks the gateway address of `range`, if that range has leases. A range
+/// that no pod has used yet has no gateway either, which is no fault.
 fn check_lost_gateway(
     diagnosis: &mut Diagnosis<'_>,
     network: &ActiveNetwork,

@@ -1,4 +1,4 @@
-//! What is wrong with the configs that the runtime loads.
+//! Checks the configs that the runtime loads, and finds the networks for the later checks.
 
 use std::rc::Rc;
 
@@ -14,7 +14,8 @@ use crate::node::{
 };
 use crate::state::Generation;
 
-/// Returns the chains that new pods get, or are meant to get.
+/// Reports configs that are missing, broken or in the wrong order. Returns the chains that new pods
+/// get or are meant to get, including one that Multus hands pods on to.
 pub fn check_configs(diagnosis: &mut Diagnosis<'_>) -> Vec<ActiveNetwork> {
     let Some(selection) =
         diagnosis.ok_or_not_checked("the configs", diagnosis.analysis.loaded_configs())
@@ -93,7 +94,8 @@ pub fn check_configs(diagnosis: &mut Diagnosis<'_>) -> Vec<ActiveNetwork> {
     networks
 }
 
-/// The configs of our conf dir, if that holds only further networks and is not the runtime's.
+/// Returns the configs in our conf dir, if that holds only additional networks, as for Multus, and
+/// is not the runtime's conf dir.
 fn configs_outside_runtime_dir(diagnosis: &mut Diagnosis<'_>) -> Vec<Rc<ConfigFile>> {
     let ours = diagnosis.analysis.our_files();
     let is_apart = ours.conf_dir != diagnosis.runtime.conf_dir
@@ -107,6 +109,8 @@ fn configs_outside_runtime_dir(diagnosis: &mut Diagnosis<'_>) -> Vec<Rc<ConfigFi
         .unwrap_or_default()
 }
 
+/// Returns the chain that the runtime runs for `file`, with its drop-ins, and reports each broken
+/// drop-in. Returns `None` if `file` is not a valid config.
 fn resolve_chain(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) -> Option<Chain> {
     let inlined = Chain::inlined(&file.path, file.valid()?.clone());
     let whole = node::runtime_chain(diagnosis.snapshot, diagnosis.runtime, file);
@@ -136,6 +140,8 @@ fn resolve_chain(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) -> Option<Cha
     Some(chain)
 }
 
+/// Reports a config whose CNI version is too new for the runtime's libcni. If the release of libcni
+/// is unknown, the config gets a note.
 fn check_libcni_support(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) {
     let Some(config) = file.valid() else { return };
     let (path, version) = (&file.path, config.ignoring_version_list().called_with());
@@ -161,6 +167,7 @@ fn check_libcni_support(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) {
     }
 }
 
+/// Reports every invalid config, for a runtime that picks networks by name and so may need any.
 fn check_configs_picked_by_name(diagnosis: &mut Diagnosis<'_>, files: &[Rc<ConfigFile>]) {
     for file in files {
         if let ConfigContent::Invalid(reason) = &file.reading {
@@ -177,6 +184,8 @@ fn check_configs_picked_by_name(diagnosis: &mut Diagnosis<'_>, files: &[Rc<Confi
     }
 }
 
+/// Lists in the report which config each kind of runtime would choose. Then reports the invalid
+/// configs that matter to this node's runtime, or that it has no config at all.
 fn check_selection(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
     let mut kinds = vec![RuntimeKind::Containerd, RuntimeKind::CriO];
     if !kinds.contains(&diagnosis.runtime.kind) {
@@ -217,6 +226,8 @@ fn check_selection(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
     }
 }
 
+/// Reports that the runtime loads no config. The remedy depends on who should have written one, and
+/// on what our own config waits for.
 fn report_no_config(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
     let conf_dir = diagnosis.runtime.conf_dir.display();
     if !diagnosis.is_thorough() && !diagnosis.exists(&diagnosis.runtime.conf_dir) {
@@ -270,6 +281,8 @@ fn report_no_config(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
     diagnosis.add_finding(FindingCode::NoConfig, evidence, remedy);
 }
 
+/// Reports an invalid config that does harm. `is_loaded` says that the runtime loads this file or
+/// stops at it. Of the other files, only a list under a `.conf` name is reported, as a warning.
 fn check_validity(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile, is_loaded: bool) {
     let ConfigContent::Invalid(reason) = &file.reading else {
         return;
@@ -277,7 +290,8 @@ fn check_validity(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile, is_loaded: b
     let evidence = format!("{} {reason}", file.path.display());
 
     if *reason == ConfigError::ListUnderConfName {
-        // Under its right name it must not come ahead of a config that works.
+        // Once renamed, the file might come ahead of a config that works. It is then disabled
+        // instead.
         let renamed = file.path.with_extension("conflist");
         let has_rival = diagnosis
             .report
@@ -309,6 +323,7 @@ fn check_validity(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile, is_loaded: b
     }
 }
 
+/// Returns the command for a broken config: `install` if it is ours, and otherwise disabling it.
 fn repair_or_disable(diagnosis: &Diagnosis<'_>, file: &ConfigFile) -> ShellCommand {
     if diagnosis.is_declared(&file.path) {
         install()
@@ -317,6 +332,7 @@ fn repair_or_disable(diagnosis: &Diagnosis<'_>, file: &ConfigFile) -> ShellComma
     }
 }
 
+/// Reports a config without a `cniVersion`, for which DEL fails and leases leak.
 fn check_has_cni_version(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     if !network.config.called_with().is_empty() {
         return;

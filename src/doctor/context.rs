@@ -1,4 +1,4 @@
-//! The node as its runtime sees it, and the report so far.
+//! `Diagnosis`, which every check receives: the node as its runtime sees it, and the report so far.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,35 +12,42 @@ use crate::node::{self, Analysis, Attachment, Chain, Runtime, Snapshot};
 use crate::state::Generation;
 use crate::sys::{Result, parent, text};
 
+/// How much work the checks may do.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
-    /// For the watcher: it starts no program, and hashes only a plugin that may hide ours. It may
-    /// run in a container that has only some of the node's directories, so what it cannot see is no
-    /// finding.
+    /// The watcher's periodic check. It starts no program, and hashes only a plugin that may hide
+    /// ours. The watcher may run in a container that has only some of the node's directories, so
+    /// what it cannot see is no finding.
     Glance,
-    /// All that sends no packet.
+    /// Every check that sends no packet. `doctor` uses this when `peer-check` is off.
     Quiet,
+    /// Every check, including probes to other nodes and from running pods.
     Full,
 }
 
+/// One pass of the checks over a node: what they read, and the report that they write.
 pub struct Diagnosis<'a> {
     pub analysis: &'a Analysis,
     pub snapshot: &'a Snapshot,
     pub probes: &'a Probes,
     pub effort: Effort,
+    /// The generation that our record says is installed, or `None` if we did not install this node.
     pub installed: Option<&'a Generation>,
     pub runtime: &'a Runtime,
+    /// Whether `runtime` was detected on the node, rather than assumed.
     pub is_runtime_found: bool,
-    /// Those of the pods that run.
+    /// The network attachments of the running pods, from the runtime's cache.
     pub attachments: Vec<&'a Attachment>,
     pub report: DoctorReport,
 }
 
 /// A chain that new pods get, or are meant to get.
 pub struct ActiveNetwork {
+    /// The config file that the chain comes from.
     pub path: PathBuf,
     pub config: Arc<NetworkConfig>,
-    /// An earlier remedy takes it out of use, so its faults need none.
+    /// Whether an earlier remedy takes this config out of use, so that its own faults need no
+    /// remedy.
     pub is_displaced: bool,
 }
 
@@ -55,6 +62,7 @@ impl ActiveNetwork {
 }
 
 impl Diagnosis<'_> {
+    /// Returns true for `doctor`, which may start programs, and false for the watcher's glance.
     pub fn is_thorough(&self) -> bool {
         self.effort != Effort::Glance
     }
@@ -63,11 +71,13 @@ impl Diagnosis<'_> {
         self.snapshot.exists(path)
     }
 
+    /// Returns true if the installed generation declares a file at `path`.
     pub fn is_declared(&self, path: &Path) -> bool {
         self.analysis.is_declared(path)
     }
 
-    /// The drop-ins that the last entries of this chain come from, in order.
+    /// Returns the paths of the drop-in files that supply the last entries of this chain, in order.
+    /// The list is empty if the whole chain is in the config file itself.
     pub fn drop_ins_of(&self, network: &ActiveNetwork) -> Vec<&Path> {
         let file = self.snapshot.config(&network.path);
         let is_inlined = file
@@ -86,7 +96,7 @@ impl Diagnosis<'_> {
         good.map(|drop_in| drop_in.path.as_path()).collect()
     }
 
-    /// The run that brings the node in line with our record.
+    /// Returns the `install` command that brings the node in line with our record.
     pub fn repair_remedy(&self) -> Remedy {
         let pending = self.installed.and_then(|ours| ours.unfilled.as_ref());
         match pending.filter(|pending| pending.has_only_names()) {
@@ -98,10 +108,12 @@ impl Diagnosis<'_> {
         }
     }
 
+    /// Returns true if a pod runs on the network of this name.
     pub fn has_pods_on(&self, network: &str) -> bool {
         node::any_pod_runs_on(self.snapshot, network)
     }
 
+    /// Returns true if an earlier check has reported a finding with this code.
     pub fn has_finding(&self, code: FindingCode) -> bool {
         self.report
             .findings
@@ -109,16 +121,20 @@ impl Diagnosis<'_> {
             .any(|finding| finding.code == code)
     }
 
+    /// Reports a fault with its code's usual severity. `evidence` says what was seen and what
+    /// follows from it, and `remedy` is the command that fixes it.
     pub fn add_finding(&mut self, code: FindingCode, evidence: String, remedy: impl Into<Remedy>) {
         self.push_finding(Finding::new(code, evidence, remedy.into()));
     }
 
+    /// Adds a finished finding, unless the report already has an equal one.
     pub fn push_finding(&mut self, finding: Finding) {
         if !self.report.findings.contains(&finding) {
             self.report.findings.push(finding);
         }
     }
 
+    /// Adds advice that does not make the node unhealthy, unless the report already has it.
     pub fn add_note(&mut self, code: FindingCode, text: String) {
         let note = Note { code, text };
         if !self.report.notes.contains(&note) {
@@ -126,12 +142,14 @@ impl Diagnosis<'_> {
         }
     }
 
+    /// Adds `what` to the report's list of things that were checked.
     pub fn mark_checked(&mut self, what: &'static str) {
         if !self.report.checked.contains(&what) {
             self.report.checked.push(what);
         }
     }
 
+    /// Adds `what`, which should include the reason, to the list of things that were not checked.
     pub fn mark_not_checked(&mut self, what: impl Into<String>) {
         let what = what.into();
         if !self.report.not_checked.contains(&what) {
@@ -139,7 +157,8 @@ impl Diagnosis<'_> {
         }
     }
 
-    /// Notes what could not be read, rather than guess.
+    /// Returns the value of a read that succeeded. After a failed read, lists `what` as not checked
+    /// and returns `None`, so that the caller does not guess.
     pub fn ok_or_not_checked<T>(&mut self, what: &str, read: Result<T>) -> Option<T> {
         read.map_err(|error| self.mark_not_checked(format!("{what}: {}", error.message)))
             .ok()

@@ -8,17 +8,19 @@ use super::remedy::{ShellCommand, rewrite_file, sh};
 use crate::node::{CriSwitch, RuntimeKind};
 
 const KUBELET_DIR: &str = "/var/lib/kubelet";
-/// The files in which a kubelet is told its runtime, and the key in each. The first one wins.
+/// The files that tell a kubelet its runtime's socket, and the key in each. The first match wins.
 const ENDPOINT_SETTINGS: [(&str, &str); 3] = [
     ("kubeadm-flags.env", "--container-runtime-endpoint="),
     ("instance-config.yaml", "containerRuntimeEndpoint:"),
     ("config.yaml", "containerRuntimeEndpoint:"),
 ];
-/// Where a kubelet reaches Docker, which leaves no settings that we read.
+/// The paths by which a kubelet reaches Docker, which leaves no settings that we read.
 const DOCKER_SHIMS: [&str; 2] = ["/run/dockershim.sock", "/run/k3s/cri-dockerd"];
-/// Takes the CRI plugins out of that one list, which may span lines.
+/// An awk program that takes the CRI plugins out of `disabled_plugins`, which may span lines.
 const ENABLE_CRI: &str = r#"/^[^#]*disabled_plugins/ {on = 1} on {gsub(/["\047](cri|io.containerd.(grpc.v1.cri|cri.v1.(runtime|images)))["\047] *,?/, "")} /^[^#]*]/ {on = 0} 1"#;
 
+/// Reports a containerd whose CRI plugin is disabled although the kubelet needs it, as Docker's
+/// package leaves it. `switches` are the entries of `disabled_plugins` that may have that effect.
 pub fn check_cri_enabled(diagnosis: &mut Diagnosis<'_>, switches: &[CriSwitch]) {
     if switches.is_empty() || !kubelet_needs_containerd(diagnosis) {
         return;
@@ -45,6 +47,8 @@ pub fn check_cri_enabled(diagnosis: &mut Diagnosis<'_>, switches: &[CriSwitch]) 
     diagnosis.add_finding(FindingCode::RuntimeSettings, evidence, remedy);
 }
 
+/// Returns true if the node has a kubelet that uses the system's containerd. A kubelet that names
+/// no socket is taken to do so, unless another runtime or a Docker shim is found.
 fn kubelet_needs_containerd(diagnosis: &Diagnosis<'_>) -> bool {
     if !diagnosis.exists(KUBELET_DIR) {
         return false;
@@ -59,6 +63,7 @@ fn kubelet_needs_containerd(diagnosis: &Diagnosis<'_>) -> bool {
     }
 }
 
+/// Returns the runtime's socket as the kubelet's settings name it, if they do.
 fn kubelet_endpoint(diagnosis: &Diagnosis<'_>) -> Option<String> {
     ENDPOINT_SETTINGS.iter().find_map(|(file, key)| {
         let text = diagnosis
@@ -72,6 +77,7 @@ fn kubelet_endpoint(diagnosis: &Diagnosis<'_>) -> Option<String> {
     })
 }
 
+/// Returns true unless containerd is known to be older than 2.0.
 fn may_be_containerd_2(diagnosis: &Diagnosis<'_>) -> bool {
     let release = diagnosis.snapshot.programs.containerd_release.answer(&());
     !matches!(release, Some(Ok(Some(release))) if release.numbers[0] < 2)

@@ -1,11 +1,14 @@
-//! What `doctor` can find.
+//! Findings and notes, with their codes and severities.
 
 use serde::Serialize;
 use strum::{Display, EnumIter, VariantNames};
 
 use super::remedy::Remedy;
 
-/// In the order in which their remedies must be applied. Its name is public, as `findings[].code`.
+/// The kind of a finding. A variant's name is public, as `findings[].code`.
+///
+/// The variants are in the order in which their remedies must be applied, and the report lists
+/// findings of one severity in that order.
 #[derive(
     Clone, Copy, Debug, Display, EnumIter, Eq, Ord, PartialEq, PartialOrd, Serialize, VariantNames,
 )]
@@ -67,6 +70,7 @@ pub enum FindingCode {
     FallbackConfig,
 }
 
+/// How much a finding harms pods. Errors sort ahead of warnings.
 #[derive(Clone, Copy, Debug, Display, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -77,15 +81,17 @@ pub enum Severity {
     Warning,
 }
 
+/// A fault of the node, with the command that fixes it.
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Finding {
     pub code: FindingCode,
     pub severity: Severity,
+    /// What was seen, and what that does to pods.
     pub evidence: String,
     pub remedy: Remedy,
 }
 
-/// Advice that is no fault.
+/// Advice that is no fault, and leaves the node healthy.
 #[derive(PartialEq, Serialize)]
 pub struct Note {
     pub code: FindingCode,
@@ -93,6 +99,7 @@ pub struct Note {
 }
 
 impl FindingCode {
+    /// Returns the usual severity of this code. A check may lower it for one finding.
     pub fn severity(self) -> Severity {
         use FindingCode::*;
 
@@ -146,7 +153,8 @@ impl FindingCode {
         }
     }
 
-    /// Whether a trial pod would only fail for it.
+    /// Returns true if this fault alone would fail a trial pod, so that a trial would show nothing
+    /// new.
     pub fn would_fail_trial(self) -> bool {
         use FindingCode::*;
 

@@ -1,4 +1,4 @@
-//! What flanneld provides: the subnet file, and the tunnel between nodes.
+//! Checks what flanneld provides: the subnet file, and the tunnel between nodes.
 
 use ipnet::IpNet;
 
@@ -9,6 +9,7 @@ use crate::cni::{self, DEFAULT_SUBNET_FILE, NetworkConfig, SubnetFile, SubnetFil
 use crate::node;
 use crate::sys::{Link, NetworkState, parent, text};
 
+/// Reports a subnet file that is missing, incomplete or invalid, if `config` uses flannel.
 pub fn check_subnet_file(diagnosis: &mut Diagnosis<'_>, config: &NetworkConfig) {
     let Some(path) = cni::subnet_file_path(config) else {
         return;
@@ -18,7 +19,9 @@ pub fn check_subnet_file(diagnosis: &mut Diagnosis<'_>, config: &NetworkConfig) 
     else {
         return;
     };
-    if text.is_none() && !diagnosis.is_thorough() && !diagnosis.exists(parent(&path)) {
+    let may_be_out_of_sight =
+        text.is_none() && !diagnosis.is_thorough() && !diagnosis.exists(parent(&path));
+    if may_be_out_of_sight {
         return diagnosis.mark_not_checked("flannel's subnet file, whose directory is not there");
     }
     diagnosis.mark_checked("flannel's subnet file");
@@ -65,6 +68,7 @@ pub fn check_subnet_file(diagnosis: &mut Diagnosis<'_>, config: &NetworkConfig) 
     }
 }
 
+/// Returns the likely causes of a missing subnet file at `path`, as a phrase for the evidence.
 fn why_subnet_file_is_missing(diagnosis: &Diagnosis<'_>, path: Option<&str>) -> &'static str {
     let has_sysctls = diagnosis.snapshot.sysctl("net/ipv4/ip_forward").is_some();
     if path != Some(DEFAULT_SUBNET_FILE) && diagnosis.exists(DEFAULT_SUBNET_FILE) {
@@ -82,7 +86,8 @@ fn why_subnet_file_is_missing(diagnosis: &Diagnosis<'_>, path: Option<&str>) -> 
     }
 }
 
-/// With the host-gw back end there is no tunnel, and nothing to find.
+/// Reports each of flannel's tunnels that is down or has a wrong address. The host-gw back end has
+/// no tunnel, so nothing is found there.
 pub fn check_tunnels(
     diagnosis: &mut Diagnosis<'_>,
     subnet_file: Option<&SubnetFile>,
@@ -109,6 +114,7 @@ pub fn check_tunnels(
     }
 }
 
+/// Reports a tunnel that has no address in this node's subnet, as after the subnet has changed.
 fn check_tunnel_address(diagnosis: &mut Diagnosis<'_>, tunnel: &Link, file: &SubnetFile) {
     let is_of_family = |net: &&IpNet| net.addr().is_ipv6() == tunnel.name.contains("v6");
     let Some(subnet) = file.subnets.iter().find(is_of_family) else {

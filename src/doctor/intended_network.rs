@@ -1,5 +1,5 @@
-//! Which network the node's pods are meant to be on, by the evidence, and what stands in front of
-//! it.
+//! Works out which network the node's pods are meant to join, and reports the configs that sort
+//! ahead of it.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -12,16 +12,22 @@ use crate::node::{self, Classifier, ConfigClass, ConfigFile, ShadowKind};
 use crate::state::Rules;
 use crate::sys::base_name;
 
+/// What the evidence says about the network that pods should join.
 #[derive(Default)]
 pub struct IntendedNetwork<'f> {
     /// The config that is meant to win, if that can be told.
     pub file: Option<&'f Rc<ConfigFile>>,
-    /// The networks that pods may rightly be on. With none, no pod is called a stray.
+    /// The names of the networks that pods may rightly be on. If there are none, no pod is reported
+    /// as being on the wrong network.
     pub networks: Vec<String>,
     /// The configs that a remedy takes out of use.
     pub displaced: Vec<PathBuf>,
 }
 
+/// Finds the config that is meant to win among `files`, and reports those that shadow it.
+///
+/// That config is our published conflist, or flannel's on a node without one. No config is meant to
+/// win if the runtime does not choose it by the order of the files.
 pub fn check_config_order<'f>(
     diagnosis: &mut Diagnosis<'_>,
     files: &'f [Rc<ConfigFile>],
@@ -55,7 +61,8 @@ pub fn check_config_order<'f>(
         Some((file, config)) => {
             check_competing_configs(diagnosis, files, file, config, &mut intended)
         }
-        // Pods on Multus's network are on ours too, once that is back.
+        // Our config is missing or broken. Pods on Multus's network are on ours too, once our
+        // config is back.
         None if recorded.is_some() => {
             let fronts = files
                 .iter()
@@ -70,13 +77,15 @@ pub fn check_config_order<'f>(
     intended
 }
 
-/// On a node that we did not install, flannel's config is meant only if flannel shows signs of
-/// life.
+/// Returns flannel's config if it is the one meant to win on a node without a conflist of ours.
+///
+/// That takes a sign of life: a flannel config comes first, pods run on it, or flanneld has written
+/// its subnet file and no other vendor's network is in use. An idle config only gets a note.
 fn flannel_config_in_use<'f>(
     diagnosis: &mut Diagnosis<'_>,
     files: &'f [Rc<ConfigFile>],
 ) -> Option<&'f Rc<ConfigFile>> {
-    let of_flannel = |file: &&Rc<ConfigFile>| {
+    let is_flannel_conflist = |file: &&Rc<ConfigFile>| {
         file.is_list()
             && file
                 .valid()
@@ -84,15 +93,15 @@ fn flannel_config_in_use<'f>(
     };
     let file = files
         .iter()
-        .filter(of_flannel)
+        .filter(is_flannel_conflist)
         .min_by_key(|file| !file.name().contains(FLANNEL))?;
     let (config, first) = (file.valid()?, files.iter().find_map(|file| file.valid())?);
 
     let has_subnet_file = cni::subnet_file_path(config).is_some_and(|path| diagnosis.exists(path));
-    if first.flannel().is_some()
+    let shows_signs_of_life = first.flannel().is_some()
         || diagnosis.has_pods_on(config.name())
-        || (has_subnet_file && !is_vendor_network_in_use(diagnosis, first))
-    {
+        || (has_subnet_file && !is_vendor_network_in_use(diagnosis, first));
+    if shows_signs_of_life {
         return Some(file);
     }
     let text = format!(
@@ -104,7 +113,8 @@ fn flannel_config_in_use<'f>(
     None
 }
 
-/// Whether this is another vendor's network that pods are running on, and no runtime's sample.
+/// Returns true if `config` is another vendor's network, whose plugin is installed and which has
+/// running pods. A runtime's sample config does not count.
 fn is_vendor_network_in_use(diagnosis: &Diagnosis<'_>, config: &NetworkConfig) -> bool {
     let first = config.types().next().unwrap_or_default();
     let is_vendors =
@@ -114,6 +124,11 @@ fn is_vendor_network_in_use(diagnosis: &Diagnosis<'_>, config: &NetworkConfig) -
         && diagnosis.has_pods_on(config.name())
 }
 
+/// Reports each foreign config that sorts ahead of `ours` and so takes its new pods. A node-local
+/// config that sorts behind `ours` gets a note, since it takes over whenever `ours` is missing.
+///
+/// It also adds to `intended` the networks that stay in front of `ours`, and the configs that a
+/// remedy takes out of use.
 fn check_competing_configs(
     diagnosis: &mut Diagnosis<'_>,
     files: &[Rc<ConfigFile>],
@@ -202,7 +217,8 @@ fn check_competing_configs(
     }
 }
 
-/// A config that we did not install is judged as ours would be in its place.
+/// Says for each of `files` how it relates to the `intended` config, such as by shadowing it. If we
+/// did not install that config, the files are classified as if we had.
 fn classify_competitors(
     diagnosis: &Diagnosis<'_>,
     files: &[Rc<ConfigFile>],
@@ -229,6 +245,8 @@ fn classify_competitors(
     classifier.classify(files)
 }
 
+/// Returns the remedy for an outdated config of Multus or of a service mesh at `path`: restart the
+/// DaemonSet that writes it.
 fn restart_installer_remedy(shadow: ShadowKind, path: &Path) -> Remedy {
     let restart = sh!("kubectl -n kube-system rollout restart daemonset/kube-multus-ds");
     match shadow {

@@ -1,4 +1,4 @@
-//! Whether host-local has addresses left to hand out, and room to note them.
+//! Checks that host-local has addresses left to hand out, and disk space to store its leases.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -17,6 +17,8 @@ const SANDBOX_DIRS: &[&str] = &[
     "/run/containers/storage/overlay-containers",
 ];
 
+/// Reports each range set of a host-local interface that has no free address, or nearly none: at
+/// most a tenth, or a single one. It also checks the disks of the leases and the runtime's cache.
 pub fn check_leases(
     diagnosis: &mut Diagnosis<'_>,
     config: &NetworkConfig,
@@ -74,6 +76,7 @@ pub fn check_leases(
     }
 }
 
+/// Returns how many addresses of `range` host-local can hand out, which excludes the gateway.
 fn address_count(range: &AddressRange) -> u128 {
     let number = |address: IpAddr| match address {
         IpAddr::V4(address) => address.to_bits().into(),
@@ -86,7 +89,8 @@ fn address_count(range: &AddressRange) -> u128 {
         .saturating_sub(has_gateway.into())
 }
 
-/// In doubt it may be.
+/// Returns true if a container may still hold this lease. An unreadable lease counts as held, so
+/// that we never advise freeing it.
 fn may_be_held(diagnosis: &Diagnosis<'_>, dir: &Path, address: IpAddr) -> bool {
     let Ok(Some(bytes)) = diagnosis.snapshot.content(&dir.join(address.to_string())) else {
         return true;
@@ -105,8 +109,11 @@ fn may_be_held(diagnosis: &Diagnosis<'_>, dir: &Path, address: IpAddr) -> bool {
         .any(|attachment| attachment.container == container)
 }
 
-/// The runtime's cache can be lost while a pod runs on. So a lease goes only if nobody answers for
-/// its address, and it is moved away, not deleted. All addresses are asked for at once.
+/// Returns the command that frees the `orphans`, which are the leases in `dir` with no known pod.
+///
+/// The runtime's cache can be lost while a pod keeps running. So a lease is freed only if nothing
+/// answers at its address, and it is moved away, not deleted. All addresses are pinged at once.
+/// Without orphans, or without a bridge to ping through, the remedy only gives advice.
 fn free_leases_remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> Remedy {
     if orphans.is_empty() {
         return sh!("kubectl get pods -A -o wide").comment(
@@ -138,10 +145,12 @@ fn free_leases_remedy(dir: &Path, orphans: &[IpAddr], bridge: Option<&str>) -> R
     .into()
 }
 
-/// Succeeds if no pod holds the address `$a`. That depends on where the node routes it:
+/// Returns a shell test that succeeds if no pod holds the address `$a`. The test depends on where
+/// the node routes that address:
+///
 /// - To the bridge: a pod's kernel answers ARP whatever its firewall says, so silence is proof.
 /// - Nowhere, or to a gateway: it is free only if the bridge has no ports, as after a reboot.
-/// - To another link: nobody can tell.
+/// - To another link: nobody can tell, so the test fails.
 fn address_is_free_test(bridge: &str) -> ShellCommand {
     let is_silent =
         sh!(r#"! ping -c 2 -W 1 "$a" >/dev/null 2>&1 && ! ip neigh show "$a" | grep -q lladdr"#);
@@ -160,7 +169,8 @@ fn address_is_free_test(bridge: &str) -> ShellCommand {
     )
 }
 
-/// A failed ADD can leave an empty bridge with no hardware address, on which the next one fails too.
+/// Returns the command that deletes `bridge` if it has no hardware address. A failed ADD can leave
+/// an empty bridge in that state, on which the next ADD fails too.
 fn delete_broken_bridge(bridge: &str) -> ShellCommand {
     let is_spoilt = sh!(
         "ip link show {bridge} 2>/dev/null | grep -q 'ether 00:00:00:00:00:00'",
@@ -173,12 +183,14 @@ fn delete_broken_bridge(bridge: &str) -> ShellCommand {
     )
 }
 
+/// Reports that the filesystem of `dir` is read-only, or is out of space or inodes.
 fn check_disk(diagnosis: &mut Diagnosis<'_>, dir: &Path) {
     let Ok(disk) = diagnosis.snapshot.reads.disks.get(dir) else {
         return diagnosis.mark_not_checked(format!("the free space in {}", dir.display()));
     };
     let place = &disk.place;
-    // Any further up, a container would be looking at its own image.
+    // If `dir` is missing, `place` is a directory above it. Too far up, a container would be
+    // looking at its own image.
     let may_be_image =
         !diagnosis.is_thorough() && !place.ends_with("cni") && !diagnosis.exists(dir);
     if place.components().count() < 3 || may_be_image {
@@ -211,8 +223,10 @@ fn check_disk(diagnosis: &mut Diagnosis<'_>, dir: &Path) {
     }
 }
 
-/// A container's own mounts, and the watcher's under systemd, may be read-only where the node's are
-/// not.
+/// Reports that `place` is on a read-only filesystem, if the node itself must see it that way.
+///
+/// A container's mounts, and the watcher's under systemd, may be read-only where the node's are
+/// not. There the question is listed as not checked.
 fn check_read_only(diagnosis: &mut Diagnosis<'_>, place: &Path) {
     let snapshot = diagnosis.snapshot;
     let is_all_read_only = !snapshot.is_host
@@ -221,7 +235,8 @@ fn check_read_only(diagnosis: &mut Diagnosis<'_>, place: &Path) {
             .disks
             .get(Path::new("/"))
             .is_ok_and(|disk| disk.is_read_only);
-    if !diagnosis.is_thorough() || !snapshot.is_whole_node() || is_all_read_only {
+    let sees_node_mounts = diagnosis.is_thorough() && snapshot.is_whole_node() && !is_all_read_only;
+    if !sees_node_mounts {
         return diagnosis
             .mark_not_checked(format!("whether the node can write in {}", place.display()));
     }

@@ -1,11 +1,56 @@
-//! What `doctor` and the watcher find: a pure function of the analysis, on any node, whoever
-//! installed it. The checks follow a pod's way: the runtime's settings, the configs, the plugins,
-//! the live network, running pods' traffic, and then a trial.
+//! Says why a node's pods have no network, and how to fix that. It works on any node, whoever
+//! installed it. Start with `run_checks`, which calls every check in order.
+//!
+//! # Read, probe, judge
+//!
+//! 1. **Read.** The `node` module takes a `Snapshot` of the node, and its `Analysis` says what the
+//!    runtime makes of that.
+//! 2. **Probe.** `probes.rs` adds what a snapshot does not hold: firewall rules, the replies to
+//!    real packets, and a trial pod. A probe runs only when a check asks for its result.
+//! 3. **Judge.** Each check reads the analysis and the probes through a `Diagnosis` (`context.rs`),
+//!    and adds findings to its report. A check does no I/O.
+//!
+//! These steps form a loop. A check that asks for something not yet read or probed gets an error;
+//! the answer is then fetched, and all checks start over, until no question is left. `diagnose`
+//! runs that loop for the `doctor` command. The watcher calls `glance`, which sends nothing.
+//!
+//! # Rules
 //!
 //! - What could not be read is listed as not checked. It is never a finding, nor a pass.
-//! - Each remedy is a command that may be run as printed (`shell.rs`).
+//! - Each remedy is a command that may be run as printed. Build it with `sh!` (`remedy.rs`).
+//! - A packet that passes overrules a finding that predicted its loss.
 //!
-//! Start with `report`. `finding.rs` lists the codes.
+//! # Files
+//!
+//! The checks follow a pod's way:
+//!
+//! - The runtime: `runtime.rs` (its settings and directories) and `pod_cache.rs` (its pods).
+//! - The configs: `configs.rs`, with `intended_network.rs` (their order) and `referenced_files.rs`.
+//! - The plugins: `plugins.rs`, with `platform.rs` for remedies on k3s and MicroK8s.
+//! - The live network: `flannel.rs`, `leases.rs`, `sysctls.rs`, `network_conflicts.rs` (MTU and
+//!   range) and `bridge.rs`.
+//! - Real packets: `peers.rs` (from the node) and `traffic/` (from pods). `firewall/` finds the
+//!   rules that drop them.
+//! - Last come `trial.rs` (a throwaway pod) and `record.rs` (drift from what we installed).
+//!
+//! `finding.rs` lists the codes, and `report.rs` has the report, as JSON and as text.
+//!
+//! # Adding a finding
+//!
+//! 1. Add a variant to `FindingCode` in `finding.rs`. Its name in kebab case is the public code.
+//! 2. Mind its place: findings are printed in the order of the variants, so put it after every
+//!    fault that must be fixed first.
+//! 3. List it in `FindingCode::severity`. A new code must be an error, because released alert rules
+//!    page for every code that they do not know. If the fault alone would fail a trial pod, list it
+//!    in `would_fail_trial` too.
+//! 4. Detect it in the file for its subject, and call a new check from `run_checks` or
+//!    `check_network`. Pass each read through `Diagnosis::ok_or_not_checked`, and report the fault
+//!    with `add_finding`: the code, the evidence and a remedy. The watcher runs the check too,
+//!    unless it is behind `is_thorough`. `flannel::check_subnet_file` is a short example.
+//! 5. Add the code to the table "Finding codes" in docs/interface.md, which a test compares with
+//!    the enum. Add it to the row for its symptom in docs/troubleshooting.md.
+//! 6. Add a test to `tests.rs`: damage a `flannel_node()`, and call `assert_findings` with an empty
+//!    `expect![[""]]`. `UPDATE_EXPECT=1 cargo test` fills in the text for you to review.
 
 mod bridge;
 mod configs;
@@ -49,7 +94,7 @@ use crate::state::{Generation, Record};
 use context::{ActiveNetwork, Diagnosis};
 use report::DoctorReport;
 
-/// Examines the node as `doctor` does. With `Effort::Full` that sends packets.
+/// Examines the node for the `doctor` command. With `Effort::Full` this sends packets.
 pub fn diagnose(layout: &Layout, effort: Effort) -> DoctorReport {
     let node = Node::new(layout);
     let are_dirs_given = layout.bin_dir.is_some() || layout.conf_dir.is_some();
@@ -67,13 +112,19 @@ pub fn glance(snapshot: &Snapshot, layout: &Layout) -> Vec<Finding> {
     run_checks(&analysis, &Probes::default(), Effort::Glance, true).findings
 }
 
+/// Works out what the runtime makes of `snapshot`. Directories that `layout` does not name are
+/// those of the installed generation, or else the defaults.
 fn analyse_snapshot(snapshot: &Snapshot, layout: &Layout) -> Analysis {
     let installed = snapshot.stored.record.as_ref().and_then(Record::installed);
     let dirs = layout.directories(installed.map(Generation::directories));
     Analysis::new(snapshot, installed, dirs.into())
 }
 
-/// `are_dirs_given`: the operator has named our directories, so the runtime is meant to use them.
+/// Runs every check that `effort` allows, and returns the report with its findings in the order in
+/// which to fix them. It does no I/O of its own.
+///
+/// `are_dirs_given` says that the operator has named our directories, so the runtime is meant to
+/// use them.
 pub fn run_checks(
     analysis: &Analysis,
     probes: &Probes,
@@ -139,7 +190,8 @@ pub fn run_checks(
     }
 }
 
-/// What one config's pods meet on the node.
+/// Checks what the pods of one config need from the node: flannel's subnet file, leases, firewall
+/// tools, sysctls, the MTU, the bridge and the tunnel.
 fn check_network(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     flannel::check_subnet_file(diagnosis, &network.config);
     let snapshot = diagnosis.snapshot;

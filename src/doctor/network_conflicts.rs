@@ -1,4 +1,4 @@
-//! An MTU or a pod range that does not fit the node.
+//! Checks that the pods' MTU and address range fit the node's own links.
 
 use std::path::Path;
 
@@ -8,6 +8,8 @@ use super::remedy::{Remedy, ShellCommand, rewrite_file, sh};
 use crate::cni::{self, interfaces};
 use crate::node::{self, NetworkConflict};
 
+/// Reports a pod MTU that is too large for the node's links, and a pod range that overlaps one of
+/// the node's own networks.
 pub fn check_mtu_and_range(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     let found = node::network_conflicts(diagnosis.snapshot, &network.config);
     for conflict in diagnosis
@@ -29,6 +31,8 @@ pub fn check_mtu_and_range(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwor
     }
 }
 
+/// Returns the remedy that lowers the pods' MTU from `mtu` to `fitting` in the file that sets it: a
+/// drop-in, flannel's subnet file or the config. A config of ours must be changed at its origin.
 fn lower_mtu_remedy(
     diagnosis: &Diagnosis<'_>,
     network: &ActiveNetwork,
@@ -63,7 +67,8 @@ fn lower_mtu_remedy(
     }
 }
 
-/// The node's own packets to other nodes' pods take the tunnel's MTU.
+/// Returns the commands that lower the MTU of flannel's tunnels to `fitting`. The node's own
+/// packets to other nodes' pods take the tunnel's MTU, so changing the pods' is not enough.
 fn lower_tunnel_mtus(
     diagnosis: &Diagnosis<'_>,
     network: &ActiveNetwork,

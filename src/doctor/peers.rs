@@ -1,4 +1,5 @@
-//! Whether pods' packets reach the other nodes. `doctor` and the watcher judge a round alike.
+//! Judges whether pods' packets reach the other nodes, by the kernel's tables and the node's own
+//! probes. `doctor` and the watcher share `peer_findings`.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -10,16 +11,20 @@ use crate::peers::{self, MissingEntry, Peer, PeerList, PeerResult, PeerState};
 use crate::sys::text::first_few;
 use crate::sys::{Family, Link};
 
+/// The name of this check in the lists of what was and was not checked.
 const SUBJECT: &str = "traffic to other nodes";
 
-/// The node's own probes, against which the pods' are held.
+/// The node's own probes to its peers, with which the probes from pods are compared.
 #[derive(Default)]
 pub(super) struct NodeProbes<'a> {
+    /// `None` if the peers could not be listed.
     pub peer_list: Option<PeerList>,
+    /// One result for each peer that was probed.
     pub results: &'a [PeerResult],
 }
 
 impl<'a> NodeProbes<'a> {
+    /// Returns the results of the peers whose silence is a fault, in both address families.
     pub fn lost_peers(&self) -> Vec<&'a PeerResult> {
         let of_family = |family| {
             let all = self.results.iter();
@@ -30,13 +35,15 @@ impl<'a> NodeProbes<'a> {
         [Family::Ipv4, Family::Ipv6].map(of_family).concat()
     }
 
-    /// Whether the peers know `address` as one of this node's pods.
+    /// Returns true if `address` is in this node's pod ranges, which the peers route to this node.
     pub fn is_in_own_pod_range(&self, address: IpAddr) -> bool {
         let mut own = self.peer_list.iter().flat_map(|list| &list.own);
         own.any(|range| range.contains(&address))
     }
 }
 
+/// Lists and probes the other nodes, and reports what is wrong on the way to them. Returns the
+/// results, for the check of pods' traffic.
 pub(super) fn check_peers<'a>(diagnosis: &mut Diagnosis<'a>) -> NodeProbes<'a> {
     let peer_list = match peers::list_peers(diagnosis.analysis) {
         Ok(peer_list) => peer_list,
@@ -81,6 +88,7 @@ pub(super) fn check_peers<'a>(diagnosis: &mut Diagnosis<'a>) -> NodeProbes<'a> {
     }
 }
 
+/// Returns the results of probing a choice of the peers, or the reason why none was probed.
 fn probe_results<'a>(
     diagnosis: &Diagnosis<'a>,
     peer_list: &PeerList,
@@ -96,7 +104,8 @@ fn probe_results<'a>(
     Ok(peer_results.map_err(|error| error.message)?)
 }
 
-/// All that is wrong between this node and its peers.
+/// Returns a finding for each fault between this node and its peers: a missing or overridden route,
+/// a pod range that does not answer, or a path that loses large packets.
 pub fn peer_findings(peer_list: &PeerList, peer_results: &[PeerResult]) -> Vec<Finding> {
     let mut findings = Vec::from_iter(missing_entries_finding(peer_list, peer_results));
     findings.extend(dead_end_finding(peer_list));
@@ -112,7 +121,9 @@ pub fn peer_findings(peer_list: &PeerList, peer_results: &[PeerResult]) -> Vec<F
     findings
 }
 
-/// Of all the peers, since reading the tables costs no probe.
+/// Returns a finding if the kernel lacks an entry that flanneld makes for a peer, such as its
+/// route, unless that peer answers anyway. It covers all peers, since reading the tables costs no
+/// probe.
 fn missing_entries_finding(peer_list: &PeerList, peer_results: &[PeerResult]) -> Option<Finding> {
     let answers = |peer: &Peer| {
         peer_results
@@ -124,8 +135,9 @@ fn missing_entries_finding(peer_list: &PeerList, peer_results: &[PeerResult]) ->
         .filter_map(|peer| Some(format!("the {} for {peer}", peer.lacks?)))
         .collect();
 
-    // flanneld leaves an FDB entry behind when a node changes its hardware address. But where most
-    // nodes have nothing else, the tunnel was set down and up.
+    // A node with only an FDB entry is normal: flanneld leaves one behind when a node changes its
+    // hardware address. But if most nodes have nothing else, the tunnel was set down and up, and
+    // their routes are lost.
     for family in [Family::Ipv4, Family::Ipv6] {
         let mut nodes = peer_list.only_in_fdb.clone();
         nodes.retain(|node| Family::of(*node) == family);
@@ -152,7 +164,8 @@ fn missing_entries_finding(peer_list: &PeerList, peer_results: &[PeerResult]) ->
     ))
 }
 
-/// A probe goes to one address of a range, so it may pass them by.
+/// Returns a finding if a route drops the packets for part of a peer's range. A probe goes to only
+/// one address of the range, so it may miss such a route.
 fn dead_end_finding(peer_list: &PeerList) -> Option<Finding> {
     if peer_list.dead_ends.is_empty() {
         return None;
@@ -171,7 +184,8 @@ fn dead_end_finding(peer_list: &PeerList) -> Option<Finding> {
     ))
 }
 
-/// The route is there, and a policy rule or a narrower route wins over it.
+/// Returns a finding if flannel's route to a peer exists, but a policy rule or a narrower route
+/// wins over it.
 fn overridden_route_finding(peer_list: &PeerList, peer_results: &[PeerResult]) -> Option<Finding> {
     let is_misled = |result: &&PeerResult| {
         result.state() == PeerState::RouteMissing && result.peer.lacks.is_none()
@@ -207,7 +221,8 @@ fn overridden_route_finding(peer_list: &PeerList, peer_results: &[PeerResult]) -
     ))
 }
 
-/// The peers whose silence is a fault: their node answers, or no peer does at all.
+/// Returns those peers of one address family whose silence is a fault: either their node answers,
+/// or no peer answers at all. Any other silent peer may just be switched off.
 pub fn lost_in_family<'a>(of_family: &[&'a PeerResult]) -> Vec<&'a PeerResult> {
     let is_cut_off = of_family.iter().all(|result| !result.reach.small);
     let is_lost = |result: &&PeerResult| match result.state() {
@@ -218,6 +233,8 @@ pub fn lost_in_family<'a>(of_family: &[&'a PeerResult]) -> Vec<&'a PeerResult> {
     of_family.iter().copied().filter(is_lost).collect()
 }
 
+/// Returns one finding for all peers of one address family whose pod range wrongly stays silent. It
+/// names the cause if the tunnel sends through another link than the one that leads to the peers.
 fn unreachable_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Option<Finding> {
     let lost = lost_in_family(of_family);
     let first = lost.first()?;
@@ -256,6 +273,8 @@ fn unreachable_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Optio
     Some(Finding::new(FindingCode::PeerUnreachable, evidence, remedy))
 }
 
+/// Returns advice on what the network between the nodes must let through for `link`, and on which
+/// node to begin. `is_every_peer` says that all probed peers are lost.
 fn blocked_path_remedy(link: &Link, is_every_peer: bool) -> Remedy {
     let needs = match link.vxlan {
         Some(vxlan) => format!(
@@ -279,6 +298,8 @@ fn blocked_path_remedy(link: &Link, is_every_peer: bool) -> Remedy {
         .comment(format!("only a person can mend this: {needs}; {place}"))
 }
 
+/// Returns a finding if small packets reach a peer of one address family, and full-size ones do
+/// not.
 fn path_mtu_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Option<Finding> {
     let is_narrow = |result: &&PeerResult| result.state() == PeerState::PathMtu;
     let narrow: Vec<&PeerResult> = of_family.iter().copied().filter(is_narrow).collect();
@@ -297,6 +318,7 @@ fn path_mtu_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Option<F
     Some(Finding::new(FindingCode::PathMtu, evidence, remedy))
 }
 
+/// Returns "through LINK" for the evidence, with the port and VNI of a VXLAN.
 fn describe_link(link: &Link) -> String {
     match link.vxlan {
         Some(vxlan) => format!(
@@ -307,6 +329,7 @@ fn describe_link(link: &Link) -> String {
     }
 }
 
+/// Names the first few of these peers, in sorted order.
 fn list_peers_briefly(peer_results: &[&PeerResult]) -> String {
     first_few(BTreeSet::from_iter(
         peer_results.iter().map(|result| &result.peer),

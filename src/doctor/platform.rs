@@ -1,4 +1,4 @@
-//! Remedies on k3s, MicroK8s and their kind, whose plugins are the platform's own. None of them
+//! Remedies for platforms such as k3s and MicroK8s, which bring their own plugins. No remedy here
 //! replaces a plugin that works.
 
 use std::path::{Path, PathBuf};
@@ -18,14 +18,16 @@ const K3S_PLUGINS: [&str; 7] = [
     "loopback",
     "portmap",
 ];
+/// Where the MicroK8s snap keeps its own copies of the plugins.
 const MICROK8S_ORIGINALS: &str = "/snap/microk8s/current/opt/cni/bin";
 
-/// Whether the plugins are a platform's, and not ours.
+/// Returns true if the plugins belong to a platform that embeds the runtime, and not to us.
 pub fn owns_plugins(diagnosis: &Diagnosis<'_>) -> bool {
     diagnosis.runtime.is_embedded && diagnosis.installed.is_none()
 }
 
-/// Brings back one plugin that is missing or damaged, if there is a way.
+/// Returns the remedy that brings back one missing or damaged plugin: from k3s's binary, from the
+/// MicroK8s snap, or from the reference release. Returns `None` if none of them has it.
 pub fn restore_plugin_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Option<Remedy> {
     let damaged = diagnosis
         .analysis
@@ -60,13 +62,14 @@ pub fn restore_plugin_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Option<Re
     Some(ShellCommand::join(steps, " && ").comment("the platform's other plugins stay as they are"))
 }
 
-/// What only the platform can cure. `task` says what to do with it.
+/// Returns the remedy for a fault that only the platform can fix. `task` completes the sentence
+/// "the platform that wrote this file ...".
 pub fn refer_to_platform(diagnosis: &Diagnosis<'_>, task: &str) -> Remedy {
     sh!("ls -l {file}", file = diagnosis.runtime.file)
         .comment(format!("the platform that wrote this file {task}"))
 }
 
-/// The program that the other plugins are links to, if it can play this one too.
+/// Returns k3s's binary `cni`, to which its other plugins are links, if that implements `name` too.
 fn k3s_multicall_binary(diagnosis: &Diagnosis<'_>, name: &str) -> Option<PathBuf> {
     if !K3S_PLUGINS.contains(&name) {
         return None;

@@ -1,4 +1,4 @@
-//! Whether each plugin of a chain can run.
+//! Checks that each plugin of a chain is there, can run, and supports the config's CNI version.
 
 use std::path::{Path, PathBuf};
 
@@ -27,9 +27,11 @@ const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] = &[
     ),
 ];
 
-/// What Nomad runs for a job in bridge mode, by a config that is in no file.
+/// The plugins that Nomad runs for a job in bridge mode. Their config is in no file.
 const NOMAD_BRIDGE: [&str; 5] = [LOOPBACK, "bridge", "host-local", "firewall", "portmap"];
 
+/// Checks each plugin that `network` needs and that has not been checked yet, and lists it in the
+/// report. Another vendor's plugin needs no remedy if its config is about to be disabled.
 pub fn check_chain_plugins(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     for dir in &diagnosis.runtime.bin_dirs {
         if diagnosis
@@ -43,22 +45,21 @@ pub fn check_chain_plugins(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwor
 
     for required in network.config.needs() {
         let is_implied = required.name == LOOPBACK && required.versions.is_empty();
-        if (is_implied && !diagnosis.runtime.calls_loopback)
-            || diagnosis
-                .report
-                .chain
-                .iter()
-                .any(|seen| seen.name == required.name)
-        {
+        let is_never_called = is_implied && !diagnosis.runtime.calls_loopback;
+        let is_checked = diagnosis
+            .report
+            .chain
+            .iter()
+            .any(|seen| seen.name == required.name);
+        if is_never_called || is_checked {
             continue;
         }
         let known_before = diagnosis.report.findings.len();
         let view = check_plugin(diagnosis, &required);
         diagnosis.report.chain.push(view);
-        if network.is_displaced
-            && !REFERENCE_PLUGINS.contains(&required.name.as_str())
-            && required.name != FLANNEL
-        {
+        let is_vendor_plugin =
+            !REFERENCE_PLUGINS.contains(&required.name.as_str()) && required.name != FLANNEL;
+        if network.is_displaced && is_vendor_plugin {
             for finding in &mut diagnosis.report.findings[known_before..] {
                 let comment = format!(
                     "no longer needed once {} is disabled",
@@ -70,17 +71,15 @@ pub fn check_chain_plugins(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwor
     }
 }
 
-/// A Nomad client needs no plugin unless it has run a job in bridge mode, or was given a
-/// `cni_path` and no network of its own.
+/// Checks the plugins of Nomad's built-in bridge network. A Nomad client needs them only if it has
+/// run a job in bridge mode, or was given a `cni_path` and no network of its own.
 pub fn check_nomad_bridge(diagnosis: &mut Diagnosis<'_>) {
     let found = diagnosis.snapshot.reads.runtimes.get(&());
     let has_cni_path = found.is_ok_and(|runtimes| runtimes.nomad.bin_dirs.is_some());
     let is_used =
         diagnosis.has_pods_on("nomad") || (has_cni_path && diagnosis.report.configs.is_empty());
-    if !is_used
-        || !diagnosis.runtime.picks_by_name
-        || diagnosis.has_finding(FindingCode::RuntimeDirectories)
-    {
+    let needs_bridge = is_used && diagnosis.runtime.picks_by_name;
+    if !needs_bridge || diagnosis.has_finding(FindingCode::RuntimeDirectories) {
         return;
     }
     if !diagnosis.is_thorough() && !diagnosis.snapshot.is_whole_node() {
@@ -115,6 +114,8 @@ pub fn check_nomad_bridge(diagnosis: &mut Diagnosis<'_>) {
     }
 }
 
+/// Reports one plugin that is missing, hidden, unable to run or affected by an advisory. Returns
+/// the plugin's entry for the report.
 fn check_plugin(diagnosis: &mut Diagnosis<'_>, required: &RequiredPlugin) -> PluginView {
     let RequiredPlugin { name, reason, .. } = required;
     let mut view = PluginView {
@@ -157,7 +158,8 @@ fn check_plugin(diagnosis: &mut Diagnosis<'_>, required: &RequiredPlugin) -> Plu
                 .flatten();
         }
     } else if !diagnosis.is_declared(path) {
-        // The watcher knows the state of our own, and has asked a copy that hides one of them.
+        // The watcher already knows the state of our own plugins, so it checks only foreign ones.
+        // It has a `VERSION` reply only from a copy that hides one of ours.
         if check_can_start(diagnosis, name, &program) && is_hiding {
             check_cni_versions(diagnosis, required, &program);
         }
@@ -170,7 +172,8 @@ fn check_plugin(diagnosis: &mut Diagnosis<'_>, required: &RequiredPlugin) -> Plu
     view
 }
 
-/// Returns the CNI versions that it supports, if it answers.
+/// Reports a plugin that fails the `VERSION` command, or lacks a CNI version that the config asks
+/// for. Returns the versions that the plugin supports, if it answers.
 fn check_cni_versions(
     diagnosis: &mut Diagnosis<'_>,
     required: &RequiredPlugin,
@@ -218,6 +221,8 @@ fn check_cni_versions(
     None
 }
 
+/// Returns true if the plugin's file can be executed. Otherwise reports why not: its content, its
+/// mode or a noexec mount. An unreadable file gives false, and is listed as not checked.
 fn check_can_start(diagnosis: &mut Diagnosis<'_>, name: &str, program: &Program) -> bool {
     let (snapshot, path) = (diagnosis.snapshot, &program.path);
     let Some(header) = diagnosis.ok_or_not_checked(name, snapshot.reads.headers.get(program))
@@ -261,7 +266,8 @@ fn check_can_start(diagnosis: &mut Diagnosis<'_>, name: &str, program: &Program)
     false
 }
 
-/// The different copy that the runtime finds ahead of ours. Those behind ours do no harm.
+/// Returns the path of a different copy of the plugin that the runtime finds ahead of ours. Copies
+/// behind ours do no harm.
 fn hiding_copy_path(diagnosis: &Diagnosis<'_>, name: &str) -> Option<PathBuf> {
     let theirs = node::hiding_copy(
         diagnosis.snapshot,
@@ -272,7 +278,7 @@ fn hiding_copy_path(diagnosis: &Diagnosis<'_>, name: &str) -> Option<PathBuf> {
     Some(theirs.ok()??.path)
 }
 
-/// Returns whether ours is hidden.
+/// Reports a different copy of the plugin that hides ours, and returns true if there is one.
 fn check_hidden(diagnosis: &mut Diagnosis<'_>, name: &str) -> bool {
     let Some(used) = hiding_copy_path(diagnosis, name) else {
         return false;
@@ -286,7 +292,8 @@ fn check_hidden(diagnosis: &mut Diagnosis<'_>, name: &str) -> bool {
     true
 }
 
-/// No install cures a copy that hides ours. Its own finding has the command that does.
+/// Returns `remedy`, unless another copy hides our plugin. No install fixes that, so the result
+/// then points to the `plugin-hidden` finding, which has the right command.
 fn remedy_unless_hidden(diagnosis: &Diagnosis<'_>, name: &str, remedy: Remedy) -> Remedy {
     match hiding_copy_path(diagnosis, name) {
         Some(used) => {
@@ -296,6 +303,7 @@ fn remedy_unless_hidden(diagnosis: &Diagnosis<'_>, name: &str, remedy: Remedy) -
     }
 }
 
+/// Reports each security advisory that affects this release of the plugin.
 fn check_advisories(diagnosis: &mut Diagnosis<'_>, name: &str, version: &Version) {
     for (plugin, first, last, advisory) in ADVISORIES {
         if *plugin == name && (*first..=*last).contains(&version.numbers) {
@@ -308,7 +316,11 @@ fn check_advisories(diagnosis: &mut Diagnosis<'_>, name: &str, version: &Version
     }
 }
 
-/// Many builds print "version unknown", but the record knows ours by digest.
+/// Returns the release that our record gives for the plugin at `path`, if the file there is ours.
+/// Many builds print "version unknown", so the plugin itself cannot always tell.
+///
+/// `doctor` compares digests. The watcher takes the file to be ours unless `--if-missing` lets
+/// another installer's copy stay.
 fn recorded_version(diagnosis: &Diagnosis<'_>, path: &Path) -> Option<Version> {
     let installed = diagnosis.installed?;
     let file = installed.files.get(path)?;
@@ -325,6 +337,8 @@ fn recorded_version(diagnosis: &Diagnosis<'_>, path: &Path) -> Option<Version> {
     }
 }
 
+/// Returns the remedy for a missing or damaged plugin, which depends on who provides it: we, a
+/// platform such as k3s, or another installer.
 fn reinstall_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Remedy {
     let is_ours = diagnosis
         .installed
@@ -348,6 +362,7 @@ fn reinstall_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Remedy {
     remedy_unless_hidden(diagnosis, name, remedy)
 }
 
+/// Returns the remedy that gets a current release of the plugin from whoever provides it.
 fn upgrade_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Remedy {
     let (bin_dir, version) = (
         &diagnosis.runtime.bin_dirs[0],
@@ -383,7 +398,8 @@ fn upgrade_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Remedy {
     }
 }
 
-/// `None` also for a file that cannot be read, of which `check_can_start` tells.
+/// Returns the file's digest, or `None` if it is missing or unreadable. `check_can_start` tells the
+/// operator about an unreadable plugin.
 fn file_digest(diagnosis: &Diagnosis<'_>, path: &Path) -> Option<Digest> {
     diagnosis.snapshot.digest(path).ok()?
 }

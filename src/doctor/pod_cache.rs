@@ -1,4 +1,4 @@
-//! What the runtime remembers of each pod.
+//! Checks the runtime's cache of running pods, for empty files and for pods on the wrong network.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -10,9 +10,13 @@ use crate::cni::{FLANNEL, Version};
 use crate::node::{self, Libcni, RESULTS_DIR};
 use crate::sys::text;
 
+/// Where the flannel plugin keeps a state file for each pod.
 const FLANNEL_DIR: &str = "/var/lib/cni/flannel";
 
-/// A crash leaves empty files, which only older releases choke on.
+/// Reports empty state files of libcni and of the flannel plugin, as a crash leaves them.
+///
+/// They block a pod's teardown only under older releases. If the release is unknown, they get a
+/// note instead of a finding.
 pub fn check_empty_state_files(diagnosis: &mut Diagnosis<'_>, networks: &[ActiveNetwork]) {
     for dir in [RESULTS_DIR, FLANNEL_DIR] {
         let empty = diagnosis.snapshot.reads.empty_files.get(Path::new(dir));
@@ -54,7 +58,8 @@ pub fn check_empty_state_files(diagnosis: &mut Diagnosis<'_>, networks: &[Active
     }
 }
 
-/// It reads its cache only from CNI 0.4.0 on.
+/// Returns whether the runtime's libcni fails on an empty cache file, or `None` if its release is
+/// unknown. Releases before 1.2 do, but read the cache only for configs of CNI 0.4.0 and later.
 fn libcni_fails_on_empty_files(
     diagnosis: &Diagnosis<'_>,
     networks: &[ActiveNetwork],
@@ -70,7 +75,8 @@ fn libcni_fails_on_empty_files(
     Some(!is_recent)
 }
 
-/// Finds the pods that are on none of the `meant` networks.
+/// Reports the running pods that are on none of the `intended` networks. The last of those is the
+/// network that the evidence names.
 pub fn check_pods_on_other_networks(diagnosis: &mut Diagnosis<'_>, intended: &[String]) {
     let Some(ours) = intended.last() else { return };
     diagnosis.mark_checked("the pods' networks");

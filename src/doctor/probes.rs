@@ -1,7 +1,8 @@
 //! What `doctor` measures for itself, beside the snapshot: firewall rules, packets and a trial.
 //!
-//! A check asks here as it asks the snapshot. It gets an error until the probe has run, and the
-//! report is then made again. So only the probes that some check needs are sent.
+//! A check asks for a probe's result as it asks the snapshot for a file. The first time it gets an
+//! error, and the question is noted. `Probes::answer` then runs the probe, and all checks run
+//! again. So only the probes that some check needs are sent.
 
 use std::path::PathBuf;
 
@@ -12,16 +13,19 @@ use crate::peers::{self, Peer, PeerResult};
 use crate::sys::Family;
 use crate::trial::Trials;
 
+/// The results of the probes that have run, and the questions that are still open.
 #[derive(Default)]
 pub struct Probes {
     pub firewalls: Lookup<Family, Firewall>,
     /// Whether the `nat` table of iptables has a chain of this name.
     pub nat_chains: Lookup<(Family, String), bool>,
+    /// What the node's own probes to these peers showed.
     pub peer_results: Lookup<Vec<Peer>, Vec<PeerResult>>,
-    /// What this node's kernel threw away while these peers were probed again.
+    /// What this node's kernel discarded while these peers were probed again.
     pub discards: Lookup<Vec<Peer>, Discards>,
     /// The pods' network namespaces, given the paths that libcni has noted for them.
     pub namespaces: Lookup<Vec<PathBuf>, PodNamespaces>,
+    /// The replies to the probes from each pod address. `None` stands for a pod that has ended.
     pub pod_replies: Lookup<Vec<PodProbeTargets>, Vec<Option<PodReplies>>>,
     pub trials: Trials,
 }

@@ -1,4 +1,4 @@
-//! Whether the node matches our record.
+//! Checks that the node matches our record of what was installed.
 
 use super::context::Diagnosis;
 use super::finding::FindingCode;
@@ -8,6 +8,8 @@ use crate::install::{FileState, Status, StatusRow, refused_settings};
 use crate::node::{self, WaitReason};
 use crate::sys::text;
 
+/// Reports an unfinished run, files that another writer keeps changing, and drift. It also puts
+/// into the report why the latest settings were refused, if they were.
 pub fn check_against_record(diagnosis: &mut Diagnosis<'_>) {
     diagnosis.report.refused = refused_settings(diagnosis.snapshot);
     let Some(status) = diagnosis.ok_or_not_checked("our record", Status::of(diagnosis.analysis))
@@ -47,7 +49,8 @@ pub fn check_against_record(diagnosis: &mut Diagnosis<'_>) {
         let remedy = sh!("cni-installer status").comment(advice);
         diagnosis.add_finding(FindingCode::Contested, evidence, remedy);
     }
-    // No `install` publishes our configs while the bridge is in their way.
+    // `install` does not publish our configs during a bridge clash. So their absence is reported as
+    // that clash, and not as drift.
     if let Ok(Some(WaitReason::Clash(clash))) = diagnosis.analysis.wait_of_configs() {
         let is_config = |row: &StatusRow| {
             let mut configs = diagnosis.installed.iter().flat_map(|ours| ours.configs());
@@ -69,8 +72,10 @@ pub fn check_against_record(diagnosis: &mut Diagnosis<'_>) {
     }
 }
 
-/// Pods join another network meanwhile. If that is a sample such as CRI-O's, which has our bridge's
-/// name, its next pod would bring the clash back. So the sample goes first.
+/// Reports that our config stays unpublished because of `clash`, while pods join another network.
+///
+/// That network may be a runtime's sample that uses our bridge's name, as CRI-O's does. Its next
+/// pod would bring the clash back, so the remedy disables the sample first.
 fn report_config_held_back(diagnosis: &mut Diagnosis<'_>, clash: &BridgeClash) {
     let link = clash.obstacle();
     let uses_link = |config: &NetworkConfig| {
@@ -90,7 +95,8 @@ fn report_config_held_back(diagnosis: &mut Diagnosis<'_>, clash: &BridgeClash) {
         .all(|file| file.valid().is_some_and(|config| is_sample(config)));
 
     let mut evidence = format!("our config is not published while {clash}");
-    let remedy = if !holders.is_empty() && are_samples && !clash.is_obstacle_vital() {
+    let can_clear_link = !holders.is_empty() && are_samples && !clash.is_obstacle_vital();
+    let remedy = if can_clear_link {
         let names = text::list(holders.iter().map(|file| file.name()));
         evidence += &format!("; that comes from {names}");
         let set_aside = holders.iter().map(|file| disable_file(&file.path));

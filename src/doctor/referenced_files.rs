@@ -1,4 +1,4 @@
-//! The files that a config names: a kubeconfig, or the config that Multus hands pods on to.
+//! Checks the files that a config names: a kubeconfig, or the config that Multus hands pods on to.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -12,6 +12,8 @@ use crate::cni::{Multus, MultusTarget, field};
 use crate::node::{ConfigFile, places_on_node};
 use crate::sys::{base_name, is_config_name};
 
+/// Reports each file that the network's config names and that does not exist. `files` are all the
+/// configs in the conf dir.
 pub fn check_referenced_files(
     diagnosis: &mut Diagnosis<'_>,
     network: &ActiveNetwork,
@@ -40,6 +42,8 @@ pub fn check_referenced_files(
     }
 }
 
+/// Returns true if `path` is absent from every place on the node that it may stand for. A place
+/// that cannot be read gives false. The watcher can be sure only of paths in the conf dir.
 fn is_surely_missing(diagnosis: &Diagnosis<'_>, path: &Path) -> bool {
     let places = places_on_node(path, &diagnosis.runtime.conf_dir);
     let is_in_sight = diagnosis.is_thorough()
@@ -52,6 +56,9 @@ fn is_surely_missing(diagnosis: &Diagnosis<'_>, path: &Path) -> bool {
         })
 }
 
+/// Reports that the network's config names the missing file `named`. The remedy is `install` if the
+/// file is a config of ours. Otherwise it disables a foreign config that has a valid successor, or
+/// asks for a restart of the file's writer.
 fn report_missing_file(
     diagnosis: &mut Diagnosis<'_>,
     network: &ActiveNetwork,

@@ -1,7 +1,7 @@
-//! Remedies. Each runs in any POSIX shell, and overwrites no file.
+//! Builds remedies. A remedy runs in any POSIX shell, and loses no file's content.
 //!
-//! A command is made only by `sh!`, from a literal and named words, and the words are quoted. So no
-//! name from the node can become a command.
+//! A command is made only by `sh!`, from a literal template and named words, and the words are
+//! quoted. So no name that was read from the node can become a command.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use ipnet::IpNet;
 
 use crate::sys::text::printable;
 
-/// Shell code, in which all that came from outside is quoted.
+/// Shell code in which every word that came from outside is quoted.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ShellCommand(String);
 
@@ -22,12 +22,16 @@ pub struct Remedy {
     comment: Option<String>,
 }
 
-/// What may fill a gap in `sh!`.
+/// A value that may fill a placeholder in `sh!`.
 pub trait ShellWord {
+    /// Returns the value as shell code, quoted if it needs to be.
     fn word(&self) -> String;
 }
 
-/// Like `format!` with named arguments. A name that is not passed is not captured either.
+/// Builds a `ShellCommand`, like `format!` with named arguments that are quoted for the shell.
+///
+/// Unlike `format!`, it does not capture a variable that is not passed, which would escape the
+/// quoting.
 macro_rules! sh {
     ($template:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {{
         $($(let $name = &$value;)?)*
@@ -39,7 +43,7 @@ macro_rules! sh {
 pub(super) use sh;
 
 impl ShellCommand {
-    /// Only for `sh!`.
+    /// Wraps code that is already quoted. Only `sh!` may call this.
     pub fn from_template(code: String) -> Self {
         Self(code)
     }
@@ -49,6 +53,7 @@ impl ShellCommand {
         Self(parts.join(separator))
     }
 
+    /// Makes a remedy of this command, with `comment` printed after a `#`.
     pub fn comment(self, comment: impl Into<String>) -> Remedy {
         Remedy {
             command: self,
@@ -67,6 +72,7 @@ impl From<ShellCommand> for Remedy {
 }
 
 impl Remedy {
+    /// Appends `more` to the remedy's comment, after a semicolon if there already is a comment.
     pub fn and_comment(self, more: &str) -> Self {
         let comment = match self.comment {
             Some(comment) => format!("{comment}; {more}"),
@@ -104,6 +110,7 @@ impl<T: ShellWord + ?Sized> ShellWord for &T {
     }
 }
 
+/// Implements `ShellWord` for each listed type, by the given function.
 macro_rules! words {
     ($to_word:path: $($kind:ty),*) => {$(
         impl ShellWord for $kind {
@@ -116,7 +123,8 @@ macro_rules! words {
 words!(quote: str, String, Path, PathBuf);
 words!(ToString::to_string: ShellCommand, u32, IpAddr, IpNet);
 
-/// One shell word, whatever a file is called.
+/// Quotes `word` so that the shell reads it as one word, whatever bytes it holds. Bytes other than
+/// printable ASCII are written as octal escapes for `printf`.
 fn quote(word: impl AsRef<Path>) -> String {
     let bytes = word.as_ref().as_os_str().as_encoded_bytes();
     let text = word.as_ref().to_string_lossy();
@@ -140,18 +148,20 @@ fn quote(word: impl AsRef<Path>) -> String {
     )
 }
 
+/// Returns the command that deletes this node's flannel pod, which its DaemonSet then replaces.
 pub fn restart_flanneld() -> ShellCommand {
     sh!(
         r#"kubectl -n kube-flannel delete pod -l app=flannel --field-selector spec.nodeName="$(hostname)""#
     )
 }
 
+/// Returns the remedy for a file that flanneld has yet to write: read its logs.
 pub fn show_flanneld_logs() -> Remedy {
     sh!("kubectl -n kube-flannel logs -l app=flannel -c kube-flannel --prefix")
         .comment("flanneld writes the file once it runs")
 }
 
-/// For a loss whose causes are findings of their own.
+/// Returns the remedy for lost traffic whose causes are findings of their own: run `doctor` again.
 pub fn measure_again() -> Remedy {
     sh!("cni-installer doctor").comment("to measure again, once the causes above are cured")
 }
@@ -160,12 +170,12 @@ pub fn install() -> ShellCommand {
     sh!("cni-installer install")
 }
 
-/// Makes a runtime pass over a file.
+/// Returns the command that renames a file to an unused name, so that the runtime ignores it.
 pub fn disable_file(path: &Path) -> ShellCommand {
     sh!(r#"mv {path} "$(mktemp {path}.disabled.XXXXXX)""#, path)
 }
 
-/// Passes a file through `filter`, and keeps a copy of it as it was.
+/// Returns the command that passes a file through `filter`, and keeps a copy of the old content.
 pub fn rewrite_file(path: &Path, filter: ShellCommand) -> ShellCommand {
     sh!(
         r#"old="$(mktemp {path}.old.XXXXXX)" && cp -p {path} "$old" && {filter} "$old" >{path}"#,
@@ -174,6 +184,7 @@ pub fn rewrite_file(path: &Path, filter: ShellCommand) -> ShellCommand {
     )
 }
 
+/// Returns the command that sets a sysctl until the next reboot. `name` is its path in /proc/sys.
 pub fn set_sysctl(name: &str, value: u32) -> ShellCommand {
     sh!(
         "echo {value} >{file}",

@@ -1,4 +1,4 @@
-//! Whether the runtime can start, and looks where the files are.
+//! Checks that the container runtime can start, serves the kubelet, and looks where the files are.
 
 use std::path::Path;
 
@@ -9,6 +9,7 @@ use super::remedy::{disable_file, sh};
 use super::report::PluginView;
 use crate::node::{DetectedRuntime, RuntimeKind, directory_mismatch, lost_conf_dir_watch};
 
+/// Reports settings files that keep the runtime from starting or from serving the kubelet.
 pub fn check_settings(diagnosis: &mut Diagnosis<'_>, detected: &DetectedRuntime) {
     let Some(found) = diagnosis.ok_or_not_checked(
         "the runtime's settings",
@@ -35,7 +36,7 @@ pub fn check_settings(diagnosis: &mut Diagnosis<'_>, detected: &DetectedRuntime)
             );
         }
     }
-    // A container may not see what is imported.
+    // A watcher in a container may not see the files that the settings import.
     if diagnosis.is_thorough() || diagnosis.snapshot.is_whole_node() {
         cri::check_cri_enabled(diagnosis, &found.cri_switches);
         for (file, reason) in &diagnosis.runtime.faults {
@@ -48,22 +49,25 @@ pub fn check_settings(diagnosis: &mut Diagnosis<'_>, detected: &DetectedRuntime)
         }
     }
 
+    let has_settings_problem = !found.unreadable.is_empty()
+        || diagnosis.has_finding(FindingCode::RuntimeSettings)
+        || !found.invalid.is_empty();
     if diagnosis.runtime.picks_by_name {
         let text = "no kubelet shows here, so networks are taken to be picked by name, as Nomad and podman do";
         diagnosis.add_note(FindingCode::NoConfig, text.into());
     } else if diagnosis.is_runtime_found {
         diagnosis.mark_checked("the runtime's settings");
-    } else if found.unreadable.is_empty()
-        && !diagnosis.has_finding(FindingCode::RuntimeSettings)
-        && found.invalid.is_empty()
-    {
+    } else if !has_settings_problem {
         diagnosis.mark_not_checked(
             "the runtime's directories, since no settings file of a runtime was found",
         );
     }
 }
 
-/// Other directories than the usual are a fault only if ours were chosen, or hold what is missed.
+/// Reports a runtime that looks for plugins or configs in other directories than ours.
+///
+/// That is a fault only if our directories were chosen, by the operator or by an install, or if
+/// they hold a plugin or the configs that the runtime lacks.
 pub fn check_directories(diagnosis: &mut Diagnosis<'_>, are_dirs_given: bool) {
     let (snapshot, runtime, ours) = (
         diagnosis.snapshot,
@@ -88,15 +92,14 @@ pub fn check_directories(diagnosis: &mut Diagnosis<'_>, are_dirs_given: bool) {
                 .load_order(dir)
                 .is_ok_and(|files| !files.is_empty())
     });
-    if !are_dirs_given
-        && diagnosis.installed.is_none()
-        && missed_configs.is_none()
-        && !misses_plugins
-    {
+    let are_ours_chosen = are_dirs_given || diagnosis.installed.is_some();
+    let misses_our_files = missed_configs.is_some() || misses_plugins;
+    if !are_ours_chosen && !misses_our_files {
         return;
     }
 
-    // What is right already stays where it is.
+    // Keep the bin dir if the runtime searches it, and the conf dir if it is not meant for the
+    // runtime.
     let bin_dir = runtime
         .bin_dirs
         .iter()
@@ -130,6 +133,7 @@ pub fn check_directories(diagnosis: &mut Diagnosis<'_>, are_dirs_given: bool) {
     );
 }
 
+/// Reports a runtime that has lost its watch on the conf dir, and so does not notice new configs.
 pub fn check_conf_dir_watch(diagnosis: &mut Diagnosis<'_>) {
     let runtime = diagnosis.runtime;
     // Without a conf dir, `no-config` comes first.

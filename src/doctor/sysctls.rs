@@ -1,4 +1,4 @@
-//! The kernel's switches that the pods' traffic depends on.
+//! Checks the sysctls that pods' traffic depends on: forwarding, IPv6 and br_netfilter.
 
 use std::net::IpAddr;
 
@@ -13,6 +13,8 @@ use crate::sys::NetworkState;
 const PERSIST_ADVICE: &str = "and keep that in /etc/sysctl.d";
 const IPV6_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
 
+/// Reports each sysctl that stops the traffic of `interface`, if the node is its pods' gateway.
+/// `live` is `None` if the node's links could not be read.
 pub fn check_sysctls(
     diagnosis: &mut Diagnosis<'_>,
     config: &NetworkConfig,
@@ -36,7 +38,8 @@ pub fn check_sysctls(
         check_ipv6_enabled(diagnosis, interface, live);
     }
 
-    // The plugin turns forwarding on for each pod that it adds, so off matters only once it has.
+    // The plugin turns forwarding on for each pod that it adds. So forwarding that is off is a
+    // fault only once the range has served a pod.
     let links = live.iter().flat_map(|live| &live.links);
     let addresses: Vec<IpAddr> = links
         .flat_map(|link| &link.addresses)
@@ -50,7 +53,11 @@ pub fn check_sysctls(
         };
         let has_served = addresses.contains(&range.gateway)
             || (range.gateway.is_ipv4() && diagnosis.has_pods_on(config.name()));
-        if has_served && check_forwarding(diagnosis, name) && range.gateway.is_ipv4() {
+        if !has_served {
+            continue;
+        }
+        let is_forwarding = check_forwarding(diagnosis, name);
+        if is_forwarding && range.gateway.is_ipv4() {
             for link in forwarding_links(interface, live) {
                 check_forwarding(diagnosis, &format!("net/ipv4/conf/{link}/forwarding"));
             }
@@ -58,12 +65,14 @@ pub fn check_sysctls(
     }
 
     let serves_a_kubelet = config.flannel().is_some() || diagnosis.exists("/var/lib/kubelet");
-    if interface.bridge().is_some() && serves_a_kubelet && !diagnosis.runtime.picks_by_name {
+    let needs_bridge_netfilter =
+        interface.bridge().is_some() && serves_a_kubelet && !diagnosis.runtime.picks_by_name;
+    if needs_bridge_netfilter {
         check_bridge_netfilter(diagnosis, if has_ipv4 { "iptables" } else { "ip6tables" });
     }
 }
 
-/// Returns whether the switch is on.
+/// Reports the forwarding sysctl `name` if it is 0. Returns false in that case, and true otherwise.
 fn check_forwarding(diagnosis: &mut Diagnosis<'_>, name: &str) -> bool {
     let is_off = diagnosis
         .snapshot
@@ -83,9 +92,11 @@ fn check_forwarding(diagnosis: &mut Diagnosis<'_>, name: &str) -> bool {
     !is_off
 }
 
-/// A node that starts to forward drops each default route that a router has advertised, and hears
-/// no more of them, except on links whose `accept_ra` is 2. Where it is 0, the kernel has learnt no
-/// route, and must not start to.
+/// Returns the commands that turn IPv6 forwarding on without losing the node's default route.
+///
+/// A node that starts to forward drops each default route that a router has advertised, and ignores
+/// further advertisements, except on links whose `accept_ra` is 2. So a 1 is raised to 2 first. A 0
+/// stays: the kernel has learnt no route there, and must not start to.
 fn ipv6_forwarding_remedy(diagnosis: &Diagnosis<'_>) -> Remedy {
     let forward = set_sysctl(IPV6_FORWARDING, 1);
     let Ok(Ok(live)) = diagnosis.snapshot.network() else {
@@ -110,7 +121,8 @@ fn ipv6_forwarding_remedy(diagnosis: &Diagnosis<'_>) -> Remedy {
     ShellCommand::join(steps, " && ").comment(format!("{PERSIST_ADVICE}, in this order"))
 }
 
-/// IPv4 forwards a packet only if the link that it came in by allows that.
+/// Returns the names of the links by which pods' IPv4 packets and their answers enter the node: the
+/// bridge, the uplink and flannel's tunnels. IPv4 forwards a packet only if that link allows it.
 fn forwarding_links<'a>(interface: &Interface<'_>, live: Option<&'a NetworkState>) -> Vec<&'a str> {
     let Some(live) = live else {
         return Vec::new();
@@ -128,6 +140,7 @@ fn forwarding_links<'a>(interface: &Interface<'_>, live: Option<&'a NetworkState
         .collect()
 }
 
+/// Reports that IPv6 is switched off for an interface whose pods get IPv6 addresses.
 fn check_ipv6_enabled(
     diagnosis: &mut Diagnosis<'_>,
     interface: &Interface<'_>,
@@ -169,6 +182,8 @@ fn check_ipv6_enabled(
     diagnosis.add_finding(FindingCode::AddressFamilyOff, evidence, remedy);
 }
 
+/// Reports that bridged packets bypass `tables`, which is "iptables" or "ip6tables". Services then
+/// fail between the pods of this node.
 fn check_bridge_netfilter(diagnosis: &mut Diagnosis<'_>, tables: &str) {
     let name = format!("net/bridge/bridge-nf-call-{tables}");
     let consequence = "so Services time out between pods of this node";

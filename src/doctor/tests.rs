@@ -28,7 +28,7 @@ const NO_POD: &str = "pods' own traffic: no pod is seen on net";
 #[derive(Default)]
 struct TestNode {
     memory: Memory,
-    /// How every peer answers. Without it, they answer every probe.
+    /// How every peer answers. With `None`, the peers answer every probe.
     reach: Option<Reachability>,
     /// The filter table, as `iptables -S` prints it. There is no nat table.
     firewall_rules: String,
@@ -49,6 +49,7 @@ impl DerefMut for TestNode {
 }
 
 impl TestNode {
+    /// Answers the open questions of `probes` from this node's fields.
     fn answer(&self, probes: &mut Probes) {
         let mut firewall = Firewall::default();
         let table = firewall::parse_iptables("iptables", "filter", &self.firewall_rules);
@@ -78,7 +79,8 @@ impl TestNode {
     }
 }
 
-/// A working node with containerd and one pod. We did not install it.
+/// Returns a working node with containerd, `config`, and one pod at the address `pod`. We did not
+/// install it.
 fn node_with(config: &str, pod: &str) -> TestNode {
     let mut node = TestNode {
         memory: Memory::new(),
@@ -113,7 +115,7 @@ fn flannel_node() -> TestNode {
     node
 }
 
-/// With a route to one other node's pods, through a link of this kind.
+/// Returns a flannel node with a route to one other node's pods, through a link of this kind.
 fn node_with_peer(link: &str, kind: &str) -> TestNode {
     let mut node = flannel_node();
     node.network.links.pop();
@@ -130,6 +132,7 @@ fn flannel_conflist() -> String {
     conflist("net", "1.0.0", &["flannel", "portmap"])
 }
 
+/// Runs the checks again and again, as `doctor` does, until no probe is left unanswered.
 fn report_for(node: &TestNode, effort: Effort) -> DoctorReport {
     let mut probes = Probes::default();
     for _ in 0..10 {
@@ -145,6 +148,7 @@ fn report_for(node: &TestNode, effort: Effort) -> DoctorReport {
     panic!("a kind of probe is never answered");
 }
 
+/// Compares the node's findings, each with its evidence and remedy, with the `expected` text.
 fn assert_findings(node: &TestNode, expected: &Expect) {
     let mut lines = Vec::new();
     for found in report_for(node, Effort::Full).findings {

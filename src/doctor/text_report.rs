@@ -6,6 +6,8 @@ use super::report::{ConfigView, DoctorReport, PluginView, RuntimeView};
 use crate::install::refusal_line;
 use crate::sys::text::list;
 
+/// Renders the report as text, in the order in which an operator needs it: one line on whether pods
+/// work, the findings in the order in which to fix them, and then the details.
 pub fn report_lines(report: &DoctorReport) -> Vec<String> {
     let mut paragraphs = vec![vec![headline(report)]];
     for (number, finding) in (1..).zip(&report.findings) {
@@ -26,7 +28,10 @@ pub fn report_lines(report: &DoctorReport) -> Vec<String> {
     paragraphs.join(&String::new())
 }
 
-/// Only packets from a pod show that pods work. Without them, it says that no fault was found.
+/// Returns the first line: whether pods work, the number of findings, and what was measured.
+///
+/// Only packets from a pod show that pods work. Without them, the line says only that no fault was
+/// found.
 fn headline(report: &DoctorReport) -> String {
     let count = |severity| {
         let of_severity = report
@@ -67,6 +72,8 @@ fn headline(report: &DoctorReport) -> String {
     format!("{verdict}{tally}. {evidence}.")
 }
 
+/// Returns the label and text of each row in the last paragraph: the runtime, configs and plugins,
+/// and what was and was not checked.
 fn detail_rows(report: &DoctorReport) -> Vec<(&'static str, String)> {
     let mut details = Vec::new();
     details.extend(
@@ -90,7 +97,8 @@ fn detail_rows(report: &DoctorReport) -> Vec<(&'static str, String)> {
     details
 }
 
-/// Several runtimes are named only if the live one is unknown, and they would choose differently.
+/// Says which config the runtime uses. That takes one line, unless the live runtime is unknown and
+/// the candidates would choose differently.
 fn runtime_choices(report: &DoctorReport) -> Vec<String> {
     let describe = |name: &str, verb: &str, choice: &RuntimeView| match &choice.config {
         Some(config) => format!("{name} {verb} {config}"),
@@ -127,6 +135,7 @@ fn describe_plugin(plugin: &PluginView) -> String {
     }
 }
 
+/// Formats each row as `Label: text`, with the texts in one column.
 fn align_labels(rows: Vec<(&str, String)>) -> Vec<String> {
     rows.into_iter()
         .map(|(label, text)| format!("{:12} {text}", format!("{label}:")))

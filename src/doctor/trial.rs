@@ -1,4 +1,4 @@
-//! A trial of the live config, which catches what no other check knows to look for.
+//! Runs the live configs on a throwaway pod, which catches what no other check knows to look for.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +10,11 @@ use crate::state::{DeclaredConfig, Generation, VerdictKind};
 use crate::sys::{base_name, parent};
 use crate::trial::{self, TrialCandidate};
 
+/// Runs a trial of each network that stays in use, except Multus's own. No trial runs if an earlier
+/// finding would fail it anyway.
 pub fn check_with_trial_pods(diagnosis: &mut Diagnosis<'_>, networks: &[ActiveNetwork]) {
-    // An answer that is yet to come may bring a finding that makes the trial pointless.
+    // A plugin or containerd has yet to be asked for its version, and the answer may bring a
+    // finding that makes the trial pointless.
     if diagnosis.snapshot.programs.versions.is_asked()
         || diagnosis.snapshot.programs.containerd_release.is_asked()
     {
@@ -34,6 +37,7 @@ pub fn check_with_trial_pods(diagnosis: &mut Diagnosis<'_>, networks: &[ActiveNe
     }
 }
 
+/// Asks for a trial of one network, and reports a failure, or what the trial could not cover.
 fn try_network(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     let mut programs = BTreeMap::new();
     for required in network.config.needs() {
@@ -86,6 +90,7 @@ fn try_network(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     diagnosis.mark_checked("a trial pod");
 }
 
+/// Returns the config that our record declares at the network's path, if there is one.
 fn declared_config<'a>(
     diagnosis: &Diagnosis<'a>,
     network: &ActiveNetwork,
@@ -93,6 +98,7 @@ fn declared_config<'a>(
     diagnosis.installed?.files.get(&network.path)?.config()
 }
 
+/// Returns the remedy for a failed trial, and says which entries of the chain come from drop-ins.
 fn failed_trial_remedy(diagnosis: &Diagnosis<'_>, network: &ActiveNetwork) -> Remedy {
     let drop_ins = diagnosis.drop_ins_of(network);
     let Some(first) = drop_ins.first() else {
@@ -105,6 +111,9 @@ fn failed_trial_remedy(diagnosis: &Diagnosis<'_>, network: &ActiveNetwork) -> Re
     ))
 }
 
+/// Returns the remedy for a config file that fails its trial. A config of ours is repaired if it
+/// was altered, and otherwise rolled back or corrected at its origin. A foreign config is disabled
+/// if another one has the same network, and otherwise left for the operator to correct.
 fn remedy_for_file(diagnosis: &Diagnosis<'_>, network: &ActiveNetwork) -> Remedy {
     let previous = diagnosis
         .snapshot

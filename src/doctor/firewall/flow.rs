@@ -1,4 +1,5 @@
-//! Traffic that pods need, with the addresses and links that a firewall's rules would see.
+//! The traffic that pods need, as flows with the addresses and links that a firewall would see.
+//! Each flow is split into its packets, and each packet names what a firewall must allow for it.
 
 use std::net::IpAddr;
 
@@ -7,9 +8,9 @@ use ipnet::IpNet;
 /// One exchange: a first packet, and the answer to it.
 #[derive(Clone, Debug)]
 pub struct TrafficFlow {
-    /// A pod on this node. Without one, any address that a pod could get.
+    /// The address of a pod on this node, or any address that a pod could get.
     pub pod: IpAddr,
-    /// This node's pod range, of that address's family.
+    /// This node's pod range, in the address family of `pod`.
     pub subnet: IpNet,
     /// The whole cluster's pod range, or `subnet` again where that is unknown.
     pub cluster: IpNet,
@@ -19,14 +20,15 @@ pub struct TrafficFlow {
     pub direction: FlowDirection,
 }
 
-/// Where the other end is. `link` is the one by which the node reaches it.
+/// Where the flow's other end is. `address` is that end's, and `link` is the link by which the node
+/// reaches it.
 #[derive(Clone, Debug)]
 pub enum FlowDirection {
     /// The pod calls a pod on another node.
     ToPeer { address: IpAddr, link: String },
     /// A pod on another node calls the pod.
     FromPeer { address: IpAddr, link: String },
-    /// The pod calls another on its bridge. The rules see that only under `bridge-nf-call-*`.
+    /// The pod calls another pod on its bridge. The rules see that only under `bridge-nf-call-*`.
     OnBridge { address: IpAddr },
     /// The pod calls its gateway, or another address of the node.
     ToNode { address: IpAddr },
@@ -41,6 +43,7 @@ pub enum FlowDirection {
     },
 }
 
+/// How flannel wraps pods' packets between nodes.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum Tunnel {
     #[strum(to_string = "UDP port {port}")]
@@ -50,7 +53,7 @@ pub enum Tunnel {
 }
 
 impl TrafficFlow {
-    /// That of the other end. A tunnel's family need not be that of the pods in it.
+    /// Returns the address of the other end. For a tunnel, its family need not be that of the pods.
     pub(super) fn remote_address(&self) -> IpAddr {
         match self.direction {
             FlowDirection::ToPeer { address, .. }
@@ -62,14 +65,14 @@ impl TrafficFlow {
         }
     }
 
-    /// The link that all the pods share, if there is one.
+    /// Returns the bridge that all the pods share, or `None` if the pod is reached by its own veth.
     pub(super) fn bridge(&self) -> Option<&str> {
         Some(&*self.pod_link).filter(|link| !link.starts_with("veth"))
     }
 }
 
 impl Tunnel {
-    /// Its UDP port, unless it has an IP protocol of its own.
+    /// Returns the tunnel's UDP port, or `None` if it has an IP protocol of its own.
     pub(super) fn port(self) -> Option<u16> {
         match self {
             Self::Vxlan { port } => Some(port),

@@ -10,7 +10,7 @@ use super::ruleset::{
     ConntrackState, ICMPV6, IPIP, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, TCP, UDP,
 };
 
-/// What is known of a flow.
+/// Whether a flow was measured as lost, or is judged by the rules alone.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FlowEvidence {
     /// This pod's probe was lost.
@@ -19,45 +19,40 @@ pub enum FlowEvidence {
     RulesOnly,
 }
 
+/// One packet of a flow.
 pub struct FlowPacket {
     pub packet: Packet,
-    /// For the evidence.
+    /// How the evidence of a finding names the packet.
     pub description: String,
+    /// What a remedy must allow if the packet is dropped.
     pub opening: Opening,
 }
 
-/// What a remedy opens.
+/// The traffic that a remedy allows in the firewall.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Opening {
     /// All that the node forwards from and to the cluster's pods, as flanneld's own rules allow.
-    Forward {
-        cluster: IpNet,
-    },
+    Forward { cluster: IpNet },
     /// From this node's pods to the node. A veth is one pod's, so only a bridge is named.
     FromPods {
         subnet: IpNet,
         cluster: IpNet,
         bridge: Option<String>,
     },
-    ToPods {
-        subnet: IpNet,
-    },
-    TunnelIn {
-        tunnel: Tunnel,
-        link: String,
-    },
-    TunnelOut {
-        tunnel: Tunnel,
-        link: String,
-    },
+    /// From the node to its own pods.
+    ToPods { subnet: IpNet },
+    /// The tunnel's outer packets that come in by `link`.
+    TunnelIn { tunnel: Tunnel, link: String },
+    /// The tunnel's outer packets that go out by `link`.
+    TunnelOut { tunnel: Tunnel, link: String },
     /// What other nodes' pods answer to the node itself.
-    Answers {
-        cluster: IpNet,
-    },
-    /// IPv6 finds its neighbours by ICMP, which a firewall sees, unlike ARP.
+    Answers { cluster: IpNet },
+    /// IPv6 neighbour discovery. It uses ICMP, which a firewall sees, unlike ARP.
     Neighbours,
 }
 
+/// Returns the packets that must all pass for `flow` to work: its first packet, then the one in the
+/// other direction, and for a measured IPv6 flow those of neighbour discovery.
 pub fn packets_of(flow: &TrafficFlow, basis: FlowEvidence) -> Vec<FlowPacket> {
     let (subnet, cluster) = (flow.subnet, flow.cluster);
     let (pod, protocols): (IpNet, &[u8]) = match basis {
@@ -116,8 +111,8 @@ pub fn packets_of(flow: &TrafficFlow, basis: FlowEvidence) -> Vec<FlowPacket> {
     packets
 }
 
-/// The node calls other nodes' pods too, as the API server calls a webhook. The tunnel's port
-/// alone does not let their answers in.
+/// Returns the packet by which another node's pod answers this node, as a webhook answers the API
+/// server. Opening the tunnel's port alone does not let such answers in.
 pub fn answers_to_node(flow: &TrafficFlow, cluster: IpNet) -> FlowPacket {
     let peers = PacketEnd::behind_link(&flow.pod_link, cluster);
     FlowPacket {
@@ -127,6 +122,7 @@ pub fn answers_to_node(flow: &TrafficFlow, cluster: IpNet) -> FlowPacket {
     }
 }
 
+/// Returns a packet that opens a new connection.
 fn first_packet(source: PacketEnd, destination: PacketEnd, protocols: &'static [u8]) -> Packet {
     Packet {
         source,
@@ -137,6 +133,7 @@ fn first_packet(source: PacketEnd, destination: PacketEnd, protocols: &'static [
     }
 }
 
+/// Returns `packet` and its answer, which need the openings `there` and `back`.
 fn packet_and_answer(
     packet: Packet,
     description: String,
@@ -158,6 +155,8 @@ fn packet_and_answer(
     ]
 }
 
+/// Returns the tunnel's outer packets between two nodes' addresses: first the one that comes in,
+/// then the one that goes out.
 fn outer_packets(
     tunnel: Tunnel,
     [local, peer]: [IpAddr; 2],
@@ -199,6 +198,8 @@ fn outer_packets(
     ]
 }
 
+/// Returns the solicitations and advertisements, in both directions, that IPv6 needs on the flow's
+/// link.
 fn neighbour_discovery(flow: &TrafficFlow) -> Vec<FlowPacket> {
     let link = match &flow.direction {
         FlowDirection::Tunnel { link, .. } => link,

@@ -9,7 +9,11 @@ use super::walk::{ChainResult, PacketFate};
 use crate::doctor::remedy::{Remedy, ShellCommand, sh};
 use crate::sys::Family;
 
-/// Nothing if no manager's command would come ahead of the drop.
+/// Returns the command of ufw or firewalld that lets the packet through, or `None` if no such
+/// command would take effect ahead of the drop.
+///
+/// These managers write the rules anew at each reload, so only their own commands last. None of the
+/// commands reloads: under firewalld's iptables back end, that would wipe other programs' rules.
 pub fn manager_remedy(
     chain_result: &ChainResult<'_>,
     opening: &Opening,
@@ -26,7 +30,7 @@ pub fn manager_remedy(
 
     if is_ufw_ahead(chain_result, ufw_prefix) {
         let part = dropping_chain.strip_prefix(ufw_prefix).unwrap_or_default();
-        // Its before.rules come ahead of all that its commands add.
+        // ufw's before.rules come ahead of every rule that its commands add.
         if part.starts_with("before") {
             return None;
         }
@@ -40,7 +44,8 @@ pub fn manager_remedy(
     None
 }
 
-/// A ufw that is switched off leaves its first chains behind, empty.
+/// Returns true if ufw is active, and the packet meets its chains before it is dropped. A ufw that
+/// is switched off leaves its first chains behind, empty.
 fn is_ufw_ahead(chain_result: &ChainResult<'_>, prefix: &str) -> bool {
     let first = format!("{prefix}before-{}", chain_result.chain.to_lowercase());
     let chain = chain_result.table.chains.get(&first);
@@ -48,7 +53,8 @@ fn is_ufw_ahead(chain_result: &ChainResult<'_>, prefix: &str) -> bool {
         && calls_before_exit(chain_result, |chain| chain == first)
 }
 
-/// Whether the base chain calls such a chain, no later than where the packet leaves it.
+/// Returns true if the base chain jumps to a chain that `is_wanted`, no later than at the rule
+/// where the packet leaves the base chain.
 fn calls_before_exit(chain_result: &ChainResult<'_>, is_wanted: impl Fn(&str) -> bool) -> bool {
     let rules = &chain_result.table.chains[chain_result.chain].rules;
     let mut met = rules
@@ -57,7 +63,8 @@ fn calls_before_exit(chain_result: &ChainResult<'_>, is_wanted: impl Fn(&str) ->
     met.any(|rule| matches!(&rule.action, RuleAction::Jump(chain) if is_wanted(chain)))
 }
 
-/// `is_denied`: one of the operator's own rules drops the packet, so ours must come first.
+/// Returns the ufw command for `opening`, if there is one. `is_denied` says that one of the
+/// operator's own rules drops the packet, so that ours must be put first.
 fn ufw_remedy(opening: &Opening, is_denied: bool) -> Option<Remedy> {
     let allow = if is_denied {
         sh!("prepend allow")
@@ -97,6 +104,7 @@ fn ufw_remedy(opening: &Opening, is_denied: bool) -> Option<Remedy> {
     Some(command.into())
 }
 
+/// Returns the firewall-cmd commands for `opening`, at run time and permanently, if there are any.
 fn firewalld_remedy(opening: &Opening, dropping_chain: &str) -> Option<Remedy> {
     let (zone, setting) = match opening {
         // A source in the trusted zone is both forwarded and let in, so one entry cures both.
@@ -117,7 +125,8 @@ fn firewalld_remedy(opening: &Opening, dropping_chain: &str) -> Option<Remedy> {
     Some(command.into())
 }
 
-/// The zone that the packet came into, and whether one of its rich rules dropped it.
+/// Returns the zone that the packet came into, and whether one of the zone's rich rules dropped it.
+/// If the chain's name tells no zone, the result is shell code that asks for the zone of `link`.
 fn firewalld_zone(dropping_chain: &str, link: &str) -> (ShellCommand, bool) {
     let chain = dropping_chain.trim_start_matches("filter_");
     let Some(name) = chain.strip_prefix("IN_") else {
@@ -134,6 +143,8 @@ fn firewalld_zone(dropping_chain: &str, link: &str) -> (ShellCommand, bool) {
     )
 }
 
+/// Returns the option of firewall-cmd that lets the tunnel's packets in. If a rich rule drops them,
+/// as `is_denied` says, that takes a rich rule of the first priority.
 fn firewalld_tunnel_option(tunnel: Tunnel, is_denied: bool) -> ShellCommand {
     match (tunnel.port().map(u32::from), is_denied) {
         (Some(port), false) => sh!("--add-port={port}/udp", port),

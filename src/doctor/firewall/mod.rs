@@ -1,10 +1,15 @@
-//! Which firewall rules stop the pods' traffic, and how to let it through.
+//! Finds the firewall rules that stop pods' traffic, and says how to let it through. Start with
+//! `explain_loss`, for a flow that was measured as lost. `predict_loss` takes one that was not.
 //!
-//! A `TrafficFlow` (`flow.rs`) is split into packets (`legs.rs`), and each is followed through every base
-//! chain on its way (`walk.rs`). Each chain that is sure to drop one is a finding, with a remedy for
-//! that very chain (`remedy.rs`).
+//! 1. `read.rs` runs the node's iptables and nft, and `ruleset/` parses their output into one form.
+//! 2. `flow.rs` splits a `TrafficFlow` into the packets that must pass.
+//! 3. `walk.rs` follows each packet through every base chain on its way.
+//! 4. This file reports each chain that is sure to drop a packet, and `remedy.rs` builds the
+//!    command that opens that very chain.
 //!
-//! Start with `explain`.
+//! A rule that is not understood may match or not, and so never makes a drop sure.
+//!
+//! `plugin_tools.rs` is a check of its own: that plugins find the firewall programs they call.
 
 mod flow;
 mod legs;
@@ -36,10 +41,11 @@ use legs::{FlowEvidence, FlowPacket, Opening};
 use ruleset::{FirewallTable, FirewallTool, Hook};
 use walk::{ChainResult, PacketFate, RuleLocation};
 
-/// kube-proxy puts these on traffic to a Service, and on no other.
+/// The mark bits that kube-proxy puts on traffic to a Service, and on no other.
 const KUBE_MARKS: u32 = 0xc000;
 
-/// Reports all that stops a flow that was measured as lost, and returns whether there is any.
+/// Reports every firewall rule that stops a flow which was measured as lost, and missing
+/// masquerading. Returns true if it found a cause.
 pub fn explain_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
     let Some(firewall) = firewall_for(diagnosis, flow) else {
         return false;
@@ -76,7 +82,7 @@ pub fn explain_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
     is_explained
 }
 
-/// For a flow that could not be measured: reports only what is sure to stop it.
+/// Reports the firewall rules that are sure to stop a flow which could not be measured.
 pub fn predict_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) {
     if let Some(firewall) = firewall_for(diagnosis, flow) {
         for flow_packet in legs::packets_of(flow, FlowEvidence::RulesOnly) {
@@ -90,22 +96,24 @@ pub fn predict_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) {
         }
 
         // A cloud's gateway answers no probe, so this is all that shows a flushed nat table there.
-        if matches!(flow.direction, FlowDirection::ToOutside { .. })
+        let needs_masquerading = matches!(flow.direction, FlowDirection::ToOutside { .. })
             && is_meant_to_masquerade(diagnosis)
-            && has_flanneld_chain(diagnosis, Family::of(flow.pod))
-        {
+            && has_flanneld_chain(diagnosis, Family::of(flow.pod));
+        if needs_masquerading {
             report_no_masquerading(diagnosis, firewall, flow);
         }
     }
 }
 
-/// Whether flanneld has masqueraded here. A subnet file alone may have been written by hand.
+/// Returns true if the nat table has flanneld's chain, which proves that flanneld has masqueraded
+/// here. A subnet file alone may have been written by hand.
 pub fn has_flanneld_chain(diagnosis: &Diagnosis<'_>, family: Family) -> bool {
     let chain = (family, "FLANNEL-POSTRTG".to_string());
     matches!(diagnosis.probes.nat_chains.get(&chain), Ok(true))
 }
 
-/// The chain of a network policy that decides on the flow's first packet. Its loss may be meant.
+/// Returns the chain of a network policy that the flow's first packet may meet, if there is one.
+/// The loss of that packet may then be intended.
 pub fn network_policy_chain<'a>(diagnosis: &Diagnosis<'a>, flow: &TrafficFlow) -> Option<&'a str> {
     let family = Family::of(flow.remote_address());
     let firewall = diagnosis.probes.firewalls.get(&family).ok()?;
@@ -116,7 +124,8 @@ pub fn network_policy_chain<'a>(diagnosis: &Diagnosis<'a>, flow: &TrafficFlow) -
         .find_map(|chain_result| chain_result.policy)
 }
 
-/// The flow's hook counts as checked only if every table that can drop was read.
+/// Returns the rules of the flow's address family, and records their coverage in the report. The
+/// flow's part of the firewall counts as checked only if every table that can drop was read.
 fn firewall_for<'a>(diagnosis: &mut Diagnosis<'a>, flow: &TrafficFlow) -> Option<&'a Firewall> {
     let part = match flow.direction {
         FlowDirection::ToNode { .. } | FlowDirection::Tunnel { .. } => FirewallPart::InputAndOutput,
@@ -138,7 +147,8 @@ fn firewall_for<'a>(diagnosis: &mut Diagnosis<'a>, flow: &TrafficFlow) -> Option
     firewall.ok()
 }
 
-/// One family that could not be read is enough to take `part` off the list of what was checked.
+/// Lists `part` as checked, or as not checked because of `obstacle`. One address family that could
+/// not be read is enough to keep `part` off the list of what was checked.
 fn record_coverage(diagnosis: &mut Diagnosis<'_>, part: FirewallPart, obstacle: Option<&String>) {
     let what: &'static str = part.into();
     if let Some(reason) = obstacle {
@@ -150,6 +160,8 @@ fn record_coverage(diagnosis: &mut Diagnosis<'_>, part: FirewallPart, obstacle: 
     }
 }
 
+/// Reports each base chain that is sure to drop `flow_packet`, and returns true if there is one. If
+/// an earlier rule may accept the packet, a measured loss gets a note instead.
 fn report_drops(
     diagnosis: &mut Diagnosis<'_>,
     firewall: &Firewall,
@@ -203,7 +215,8 @@ fn report_drops(
     is_dropped
 }
 
-/// Whether the chain sees the addresses and the state that the leg names.
+/// Returns true if the chain sees the packet with the addresses and the state that `flow_packet`
+/// gives it. Otherwise the chain's result proves nothing, as on the other side of NAT.
 fn chain_sees_packet_as_modelled(
     chain_result: &ChainResult<'_>,
     flow: &TrafficFlow,
@@ -215,7 +228,7 @@ fn chain_sees_packet_as_modelled(
     let (hook, priority) = (chain_result.base.hook, chain_result.base.priority);
     let is_from_pod = flow_packet.packet.source.link.as_ref() == Some(&flow.pod_link);
     match (&flow.direction, hook) {
-        // Towards the outside, a pod goes by the node's address.
+        // Outside the node, masquerading has replaced the pod's address with the node's.
         (FlowDirection::ToOutside { .. }, Hook::Prerouting) => {
             is_from_pod || priority > DESTINATION_NAT
         }
@@ -226,7 +239,8 @@ fn chain_sees_packet_as_modelled(
     }
 }
 
-/// The firewall plugin lets each new pod through FORWARD of iptables or firewalld, and no other.
+/// Returns true if the `firewall` plugin is in use, and lets each new pod through this chain. It
+/// does so for FORWARD of iptables and for firewalld, and for no other chain.
 fn is_opened_for_each_pod(diagnosis: &Diagnosis<'_>, chain_result: &ChainResult<'_>) -> bool {
     let table = chain_result.table;
     let is_in_reach = match table.tool {
@@ -242,6 +256,7 @@ fn is_opened_for_each_pod(diagnosis: &Diagnosis<'_>, chain_result: &ChainResult<
             .any(|chain| chain.config.types().any(|name| name == "firewall"))
 }
 
+/// Names the rule, or else the chain's policy, that drops the packet.
 fn describe_drop(chain_result: &ChainResult<'_>) -> String {
     let (table, chain) = (chain_result.table, chain_result.chain);
     match (chain_result.fate, &table.tool) {
@@ -258,6 +273,7 @@ fn describe_drop(chain_result: &ChainResult<'_>) -> String {
     }
 }
 
+/// Names a rule as its tool does: by its line for iptables, and by its handle for nft.
 fn describe_rule(table: &FirewallTable, RuleLocation { chain, rule }: RuleLocation<'_>) -> String {
     let (name, title) = (&rule.name, describe_table(table));
     match table.tool {
@@ -276,7 +292,8 @@ fn describe_table(table: &FirewallTable) -> String {
     }
 }
 
-/// The range that flanneld names. A tunnel's flow has no pod to tell it by.
+/// Returns the cluster's pod range from flanneld's subnet file, or else the flow's own. A tunnel's
+/// flow is made without a pod, so it does not know that range.
 fn cluster_range(diagnosis: &Diagnosis<'_>, flow: &TrafficFlow) -> IpNet {
     let chains = diagnosis.analysis.live_chains().unwrap_or_default();
     let files = chains
@@ -288,7 +305,7 @@ fn cluster_range(diagnosis: &Diagnosis<'_>, flow: &TrafficFlow) -> IpNet {
         .unwrap_or(flow.cluster)
 }
 
-/// By flanneld, or by a plugin.
+/// Returns true if flanneld or a plugin of a live chain is set to masquerade the pods' traffic.
 fn is_meant_to_masquerade(diagnosis: &Diagnosis<'_>) -> bool {
     let chains = diagnosis.analysis.live_chains().unwrap_or_default();
     chains.iter().any(|chain| {
@@ -298,6 +315,8 @@ fn is_meant_to_masquerade(diagnosis: &Diagnosis<'_>) -> bool {
     })
 }
 
+/// Reports that no rule masquerades a flow to the outside, and returns true if so. Nothing is
+/// reported if a table could not be read, or if any rule may translate the packet.
 fn report_no_masquerading(
     diagnosis: &mut Diagnosis<'_>,
     firewall: &Firewall,

@@ -7,26 +7,28 @@ use ipnet::IpNet;
 
 use super::ruleset::{ConntrackState, Hook, Match, RuleCondition, Side};
 
-/// It stands for any port that no rule singles out.
+/// A port that stands for any port which no rule singles out.
 const SOME_PORT: u16 = 45_678;
 
+/// A packet to follow through the rules. A field that lists several values may have any of them.
 #[derive(Clone, Debug)]
 pub struct Packet {
     pub source: PacketEnd,
     pub destination: PacketEnd,
-    /// It has one of these.
+    /// The IP protocols that the packet may have.
     pub protocols: &'static [u8],
     pub icmp_type: Option<u8>,
-    /// It has one of these.
+    /// The states of connection tracking that the packet may have.
     pub states: &'static [ConntrackState],
 }
 
+/// The source or the destination of a packet.
 #[derive(Clone, Debug)]
 pub struct PacketEnd {
-    /// It has one of these.
+    /// The address is one of this range.
     pub addresses: IpNet,
     pub port: u16,
-    /// The link that leads there. The node itself has none.
+    /// The link by which the node reaches this end, or `None` if this end is the node itself.
     pub link: Option<String>,
 }
 
@@ -34,13 +36,14 @@ pub struct PacketEnd {
 #[derive(Clone, Copy)]
 pub struct HookContext {
     pub hook: Hook,
-    /// Connection tracking has seen it.
+    /// Whether connection tracking has seen the packet by then.
     pub is_tracked: bool,
-    /// The bits of its mark that may be set.
+    /// The bits of the packet's mark that may be set.
     pub marks: u32,
 }
 
 impl PacketEnd {
+    /// Returns an end that the node reaches through `link`.
     pub fn behind_link(link: &str, addresses: impl Into<IpNet>) -> Self {
         Self {
             link: Some(link.into()),
@@ -48,6 +51,7 @@ impl PacketEnd {
         }
     }
 
+    /// Returns an end that is the node itself.
     pub fn on_node(addresses: impl Into<IpNet>) -> Self {
         Self {
             addresses: addresses.into(),
@@ -56,6 +60,7 @@ impl PacketEnd {
         }
     }
 
+    /// Says whether all, some or none of this end's possible addresses are in `range`.
     fn is_within(&self, range: &RangeInclusive<IpAddr>) -> Match {
         let (first, last) = (self.addresses.network(), self.addresses.broadcast());
         if range.contains(&first) && range.contains(&last) {
@@ -69,6 +74,7 @@ impl PacketEnd {
 }
 
 impl Packet {
+    /// Returns the packet that answers this one, on an established connection.
     pub fn answer(&self) -> Self {
         Self {
             source: self.destination.clone(),
@@ -78,7 +84,7 @@ impl Packet {
         }
     }
 
-    /// In the order in which it meets them.
+    /// Returns the netfilter hooks that the packet passes, in order.
     pub fn hooks(&self) -> &'static [Hook] {
         match (&self.source.link, &self.destination.link) {
             (None, _) => &[Hook::Output, Hook::Postrouting],
@@ -87,6 +93,7 @@ impl Packet {
         }
     }
 
+    /// Says whether `condition` holds for this packet: surely, possibly or not at all.
     pub fn matches(&self, condition: &RuleCondition, context: HookContext) -> Match {
         let matches = |condition| self.matches(condition, context);
         match condition {
@@ -125,6 +132,8 @@ impl Packet {
     }
 }
 
+/// Says whether a value that is one of `candidates` equals `wanted`. That is sure only if there is
+/// no other candidate.
 fn match_candidates<T: PartialEq>(candidates: &[T], wanted: &T) -> Match {
     match candidates {
         [only] => Match::from_bool(only == wanted),

@@ -1,7 +1,7 @@
-//! The commands that let a packet through the base chain that drops it.
+//! Builds the commands that let a packet through the base chain that drops it.
 //!
 //! A new rule goes just ahead of the drop, so that the rules before it, such as a network policy's,
-//! still decide first. Where ufw or firewalld wrote the drop, `managers.rs` has their commands.
+//! still decide first. Where ufw or firewalld manages the chain, the remedy uses their commands.
 
 use super::flow::{TrafficFlow, Tunnel};
 use super::legs::Opening;
@@ -11,6 +11,7 @@ use super::walk::ChainResult;
 use crate::doctor::remedy::{Remedy, ShellCommand, sh};
 use crate::sys::Family;
 
+/// Returns the remedy that allows the traffic of `opening` in the chain that dropped the packet.
 pub fn allow_remedy(chain_result: &ChainResult<'_>, opening: &Opening, family: Family) -> Remedy {
     if let Some(remedy) = managers::manager_remedy(chain_result, opening, family) {
         return remedy;
@@ -32,8 +33,10 @@ pub fn allow_remedy(chain_result: &ChainResult<'_>, opening: &Opening, family: F
     ShellCommand::join(matches.iter().map(command), " && ").comment(keep)
 }
 
-/// `nat` is the passage of the pods' packet through POSTROUTING of iptables, if that is there.
-/// Traffic that goes back into the bridge is left alone, since multicast between pods does.
+/// Returns the command that masquerades the pods' traffic to the outside. It uses iptables, or nft
+/// on a node without it. `nat` is the packet's result in POSTROUTING of iptables, if that exists.
+///
+/// Traffic that goes back into the bridge is left alone, since multicast between pods does that.
 pub fn masquerade_command(
     flow: &TrafficFlow,
     nat: Option<&ChainResult<'_>>,
@@ -71,6 +74,8 @@ pub fn masquerade_command(
     }
 }
 
+/// Returns the command that inserts `rule` just ahead of the rule at which the packet leaves the
+/// base chain. If the packet gets to the chain's end, `rule` is appended.
 fn add_rule(chain_result: &ChainResult<'_>, rule: &ShellCommand) -> ShellCommand {
     let (table, chain) = (&chain_result.table.name, chain_result.chain);
     match (&chain_result.table.tool, chain_result.exit) {
@@ -103,7 +108,7 @@ fn add_rule(chain_result: &ChainResult<'_>, rule: &ShellCommand) -> ShellCommand
     }
 }
 
-/// One for each rule that is needed.
+/// Returns the match options of each iptables rule that `opening` needs.
 fn iptables_matches(opening: &Opening) -> Vec<ShellCommand> {
     let outer = |tunnel: &Tunnel| match tunnel.port().map(u32::from) {
         Some(port) => sh!("-p udp --dport {port}", port),
@@ -135,6 +140,7 @@ fn iptables_matches(opening: &Opening) -> Vec<ShellCommand> {
     }
 }
 
+/// Returns the match expressions of each nft rule that `opening` needs.
 fn nft_matches(opening: &Opening, family: Family) -> Vec<ShellCommand> {
     let ip = nft_family(family);
     let from = |range| sh!("{ip} saddr {range}", ip, range);

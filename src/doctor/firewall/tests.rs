@@ -1,4 +1,4 @@
-//! Rules written by hand, and what each flow meets in them. `tests/suite/firewalls.rs` has real ones.
+//! Tests what each flow meets in rules that are written by hand. The black-box suite has real ones.
 
 use expect_test::{Expect, expect};
 use serde_json::{Value, json};
@@ -45,7 +45,8 @@ fn filter(rules: &str) -> FirewallTable {
     ruleset::parse_iptables("iptables", "filter", &format!("{policies}\n{rules}"))
 }
 
-/// A forward chain with one rule for each list of statements, and the set `@lan`.
+/// Returns an nft table with the set `@lan`, and a forward chain with one rule for each list of
+/// statements.
 fn office(policy: &str, rules: &[Value]) -> FirewallTable {
     let mut items = vec![
         json!({"set": {"name": "lan", "elem": [{"prefix": {"addr": "10.0.0.0", "len": 8}}]}}),
@@ -59,7 +60,7 @@ fn office(policy: &str, rules: &[Value]) -> FirewallTable {
     ruleset::parse_nft(Family::Ipv4, "inet", "office", &listing).unwrap()
 }
 
-/// For each packet of the flow, the culprit and the remedy of each sure drop.
+/// Returns, for each packet of the flow, the rule and the remedy of each sure drop.
 fn drops(tables: &[FirewallTable], flow: &TrafficFlow, basis: FlowEvidence) -> Vec<Vec<String>> {
     let firewall = Firewall {
         tables: tables.into(),
@@ -88,7 +89,7 @@ fn drops(tables: &[FirewallTable], flow: &TrafficFlow, basis: FlowEvidence) -> V
         .collect()
 }
 
-/// Whether the first packet passes, and whether the answer does.
+/// Returns whether the first packet passes, and whether the answer does.
 fn passes(table: FirewallTable, flow: &TrafficFlow, basis: FlowEvidence) -> Vec<bool> {
     drops(&[table], flow, basis)
         .iter()
@@ -96,6 +97,7 @@ fn passes(table: FirewallTable, flow: &TrafficFlow, basis: FlowEvidence) -> Vec<
         .collect()
 }
 
+/// Compares the drops of the flow's first packet, and their remedies, with the `expected` text.
 fn assert_drops(tables: &[FirewallTable], flow: &TrafficFlow, expected: &Expect) {
     let first = drops(tables, flow, FlowEvidence::Measured).remove(0);
     expected.assert_eq(&crate::tests::wrap(&first.join("\n")));

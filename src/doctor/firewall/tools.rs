@@ -1,4 +1,4 @@
-//! Whether the plugins find the tools and the chains that they write their rules with.
+//! Checks that the plugins find the programs and the chains that they need to write their rules.
 
 use crate::cni::{Interface, NetworkConfig, SubnetFile, Version, interfaces};
 use crate::doctor::context::Diagnosis;
@@ -7,6 +7,8 @@ use crate::doctor::remedy::sh;
 use crate::sys::Family;
 use crate::trial;
 
+/// Reports each firewall program, such as iptables, that the plugin of `interface` needs and the
+/// node lacks.
 pub fn check_tools(diagnosis: &mut Diagnosis<'_>, interface: &Interface<'_>) {
     // With no back end named, the firewall plugin takes firewalld if that runs.
     let finds_firewalld = interface.plugin == "firewall"
@@ -48,8 +50,8 @@ pub fn check_tools(diagnosis: &mut Diagnosis<'_>, interface: &Interface<'_>) {
     }
 }
 
-/// From v1.6.0, masquerading with no back end named uses nft on a node without iptables. A plugin
-/// whose release is unknown may be that recent.
+/// Returns true if the plugin may use nft in place of a missing iptables. From v1.6.0, masquerading
+/// with no back end named does so. A plugin whose release is unknown may be that recent.
 fn falls_back_on_nft(diagnosis: &Diagnosis<'_>, interface: &Interface<'_>) -> bool {
     let plugin = diagnosis
         .report
@@ -64,7 +66,8 @@ fn falls_back_on_nft(diagnosis: &Diagnosis<'_>, interface: &Interface<'_>) -> bo
         && diagnosis.snapshot.has_tool("nft")
 }
 
-/// portmap jumps to its `externalSetMarkChain`, and leaves it to others to make that.
+/// Reports that the nat table lacks the chain which portmap's `externalSetMarkChain` names. portmap
+/// jumps to that chain, but leaves it to others to create it.
 pub fn check_mark_chain(
     diagnosis: &mut Diagnosis<'_>,
     config: &NetworkConfig,

@@ -1,15 +1,17 @@
-//! Follows a packet through the rules, as the kernel would.
+//! Follows a packet through the firewall's rules, as the kernel would.
 //!
-//! Every base chain on its way must accept it, whichever table or back end that is in. So the walk
-//! goes on after a drop, to find the next.
+//! Every base chain on the packet's way must accept it, whichever table or back end the chain is
+//! in. So the walk goes on after a drop, to find the next drop too.
 
 use super::packet::{HookContext, Packet};
 use super::ruleset::{BaseChain, Firewall, FirewallRule, FirewallTable, Hook, Match, RuleAction};
 
-/// The kernel's own limit under nftables is 16.
+/// The deepest nesting of chains to follow. The kernel's own limit under nftables is 16.
 const MAX_DEPTH: usize = 32;
-/// Chains that each call the next twice would take for ever.
+/// The most rules to visit from one base chain. Chains that each call the next twice would
+/// otherwise take for ever.
 const MAX_STEPS: usize = 1_000_000;
+/// The priority at which connection tracking runs. Only later chains see a packet's state.
 const CONNTRACK_PRIORITY: i64 = -200;
 
 /// What one base chain does to a packet.
@@ -18,32 +20,37 @@ pub struct ChainResult<'a> {
     pub chain: &'a str,
     pub base: BaseChain,
     pub fate: PacketFate<'a>,
-    /// The index in the base chain of the first rule at which the packet may leave it. A new rule
-    /// ahead of that one decides its fate.
+    /// The index in the base chain of the first rule at which the packet may leave that chain. A
+    /// new rule ahead of this one decides the packet's fate.
     pub exit: Option<usize>,
-    /// An earlier rule that may let it pass, so that `fate` is not sure.
+    /// An earlier rule that may let the packet pass, so that `fate` is not sure.
     pub doubt: Option<RuleLocation<'a>>,
     /// The chain of a network policy that the packet may meet.
     pub policy: Option<&'a str>,
 }
 
+/// What a chain or a rule does to a packet.
 #[derive(Clone, Copy)]
 pub enum PacketFate<'a> {
     Accepted,
+    /// Its source address is changed, as by masquerading.
     Translated,
     Dropped(RuleLocation<'a>),
-    /// In a base chain, this leaves it to the policy.
+    /// No rule decides. In a base chain, the chain's policy then does.
     Undecided,
-    /// It goes where it cannot be followed, which is no reason for an alarm.
+    /// The packet goes where it cannot be followed, which is never reported as a fault.
     Unknown,
 }
 
+/// A rule, and the name of its chain.
 #[derive(Clone, Copy)]
 pub struct RuleLocation<'a> {
     pub chain: &'a str,
     pub rule: &'a FirewallRule,
 }
 
+/// The state of one packet's walk through one base chain. `exit`, `doubt` and `policy` end up in
+/// the `ChainResult`.
 struct RuleWalker<'a, 'p> {
     table: &'a FirewallTable,
     packet: &'p Packet,
@@ -54,7 +61,8 @@ struct RuleWalker<'a, 'p> {
     policy: Option<&'a str>,
 }
 
-/// `marks` are the bits of the packet's mark that may be set before any rule has seen it.
+/// Follows `packet` through every base chain on its way, and returns what each does to it, in
+/// order. `marks` are the bits of the packet's mark that may be set before any rule has seen it.
 pub fn walk_packet<'a>(
     firewall: &'a Firewall,
     packet: &Packet,
@@ -92,7 +100,8 @@ pub fn walk_packet<'a>(
     chain_results
 }
 
-/// In the order in which they run. Of `nat` only the source's counts: the rest is for Services.
+/// Returns the base chains at `hook`, in the order in which they run. Of the NAT chains only those
+/// at POSTROUTING count, since the others are for Services.
 fn base_chains(firewall: &Firewall, hook: Hook) -> Vec<(&FirewallTable, &str, BaseChain)> {
     let mut all = Vec::new();
     for table in &firewall.tables {
@@ -109,13 +118,16 @@ fn base_chains(firewall: &Firewall, hook: Hook) -> Vec<(&FirewallTable, &str, Ba
     all
 }
 
-/// kube-router, which k3s has built in, gives each policy a chain. Every pod meets its other ones.
+/// Returns true if `chain` holds one network policy of kube-router, which k3s has built in. Its
+/// chains DEFAULT, COMMON and TAIL do not count, since every pod meets them.
 fn is_network_policy_chain(chain: &str) -> bool {
     let name = chain.strip_prefix("KUBE-NWPLCY-");
     name.is_some_and(|suffix| !matches!(suffix, "DEFAULT" | "COMMON" | "TAIL"))
 }
 
 impl ChainResult<'_> {
+    /// Returns true if a rule or the chain's policy drops the packet, unless `doubt` accepts it
+    /// first.
     pub fn drops(&self) -> bool {
         match self.fate {
             PacketFate::Dropped(_) => true,
@@ -126,6 +138,13 @@ impl ChainResult<'_> {
 }
 
 impl<'a> RuleWalker<'a, '_> {
+    /// Follows the packet through the chain `name`, which is `depth` jumps below the base chain.
+    ///
+    /// 1. A rule that surely matches decides, if its action does.
+    /// 2. A rule that only may match never decides. If it would let the packet pass, it is kept as
+    ///    a doubt.
+    /// 3. Once the packet may have left the chain by a return or a goto, a later drop is not sure,
+    ///    and gives `Undecided`.
     fn walk_chain(&mut self, name: &str, depth: usize) -> PacketFate<'a> {
         let Some((chain, found)) = self.table.chains.get_key_value(name) else {
             return PacketFate::Unknown;
@@ -167,6 +186,7 @@ impl<'a> RuleWalker<'a, '_> {
         PacketFate::Undecided
     }
 
+    /// Carries out a rule's action as if the rule matched, and follows a jump into its chain.
     fn apply_rule(&mut self, location: RuleLocation<'a>, depth: usize) -> PacketFate<'a> {
         match &location.rule.action {
             RuleAction::Accept => PacketFate::Accepted,

@@ -1,4 +1,5 @@
-//! What a running pod's own link, port and routes show. Every pod is read, so none needs a probe.
+//! Reports what is wrong with running pods' own links, ports, addresses and routes. Every pod is
+//! read, and none of this needs a probe.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +13,11 @@ use crate::doctor::remedy::{Remedy, ShellCommand, sh};
 use crate::sys::Link;
 use crate::sys::text::first_few;
 
-/// A command for more pods than this would fill the screen.
+/// The most pods that one remedy repairs. A command for more would fill the screen.
 const MAX_PODS_IN_REMEDY: usize = 20;
 
+/// Reports the pods' defects, with one finding for each kind, and then isolated ports and wrong
+/// MTUs.
 pub fn check_pod_links(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
@@ -42,7 +45,8 @@ pub fn check_pod_links(
     check_mtus(diagnosis, &pod_network.subnet, pods);
 }
 
-/// The kinds sort in the order in which they must be cured.
+/// A `PodDefect` without its address, by which pods are grouped. The kinds sort in the order in
+/// which they must be repaired.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 enum DefectKind {
     LinkDown,
@@ -79,6 +83,7 @@ impl DefectKind {
     }
 }
 
+/// Returns the command that repairs one defect of a running pod.
 fn repair_command(subnet: &PodSubnet, pod: &RunningPod<'_>, defect: PodDefect) -> ShellCommand {
     let (ip, link, port) = (ip_command_in(pod), &pod.link.name, &pod.port.name);
     match defect {
@@ -112,10 +117,13 @@ fn repair_command(subnet: &PodSubnet, pod: &RunningPod<'_>, defect: PodDefect) -
     }
 }
 
+/// Returns the start of a command that runs `ip` in the pod's network namespace.
 fn ip_command_in(pod: &RunningPod<'_>) -> ShellCommand {
     sh!("nsenter --net={path} ip", path = pod.namespace)
 }
 
+/// Makes one finding of several pods with the same fault. `what` completes "these pods ...", and
+/// `cures` holds the command that repairs each pod.
 fn report_pods(
     diagnosis: &mut Diagnosis<'_>,
     code: FindingCode,
@@ -135,13 +143,17 @@ fn report_pods(
     diagnosis.add_finding(code, evidence, remedy);
 }
 
+/// Returns the remedy that lists this node's pods, for the operator to recreate.
 pub fn recreate_pods() -> Remedy {
     sh!(r#"kubectl get pods -A -o wide --field-selector spec.nodeName="$(hostname)""#)
         .comment("only a person can choose when to recreate them, as by draining the node")
 }
 
-/// The next pod would make it anew, and leave the running ones outside. One that fails to start
-/// leaves it bare, and the remedy for that failure may delete it again.
+/// Reports a bridge that was deleted under its running pods.
+///
+/// The next pod would make a new bridge, and leave the running pods outside. A pod that fails to
+/// start leaves that bridge with no port and no address, and the remedy for that failure may delete
+/// it again. So such a bare bridge counts as deleted too.
 fn check_bridge_exists(diagnosis: &mut Diagnosis<'_>, pod_network: &PodNetwork<'_>) {
     let is_bare = |link: &Link| {
         let is_gateway = |address: &IpNet| pod_network.subnet.range_of(address.addr()).is_some();
@@ -152,7 +164,7 @@ fn check_bridge_exists(diagnosis: &mut Diagnosis<'_>, pod_network: &PodNetwork<'
         return;
     };
 
-    // Unless its hardware address is set, that changes as ports come and go.
+    // Set the bridge's hardware address, which would otherwise change as ports come and go.
     let mut commands = vec![
         sh!(
             "{{ [ -e /sys/class/net/{bridge} ] || ip link add {bridge} type bridge; }}",
@@ -175,7 +187,8 @@ fn check_bridge_exists(diagnosis: &mut Diagnosis<'_>, pod_network: &PodNetwork<'
     );
 }
 
-/// An isolated port reaches all but its like, so one alone does no harm.
+/// Reports pods whose bridge ports are isolated although the config does not ask for that. An
+/// isolated port reaches all but other isolated ports, so one alone does no harm.
 fn check_isolation(diagnosis: &mut Diagnosis<'_>, subnet: &PodSubnet, pods: &[RunningPod<'_>]) {
     let isolated = pods.iter().filter(|pod| pod.port.is_isolated);
     let cure = |pod: &RunningPod| {
@@ -191,10 +204,10 @@ fn check_isolation(diagnosis: &mut Diagnosis<'_>, subnet: &PodSubnet, pods: &[Ru
     }
 }
 
-/// A bridge drops what is too large for a port, and tells nobody. So large packets vanish between
-/// a pod with another MTU and each new pod.
+/// Reports running pods whose MTU differs from the one that new pods get. A bridge silently drops
+/// what is too large for a port, so large packets vanish between old and new pods.
 fn check_mtus(diagnosis: &mut Diagnosis<'_>, subnet: &PodSubnet, pods: &[RunningPod<'_>]) {
-    // While the config's own MTU is in doubt, it is no measure.
+    // While the config's own MTU is in doubt, the pods cannot be judged by it.
     let is_in_doubt = diagnosis.has_finding(FindingCode::MtuTooLarge)
         || diagnosis.has_finding(FindingCode::PathMtu);
     if is_in_doubt || subnet.bridge.is_none() {

@@ -1,4 +1,5 @@
-//! Counts the packets that this node's kernel throws away, which tells why answers do not arrive.
+//! Counts the packets that this node's kernel discards, which tells why answers do not arrive, and
+//! names `rp_filter` as a cause.
 
 use std::fs;
 
@@ -19,6 +20,7 @@ pub fn count_discards(silent: &[Peer]) -> Result<Discards> {
     })
 }
 
+/// Reads the kernel's running totals of discarded packets. `link` is the index of the peers' link.
 fn read_discard_counters(link: u32) -> Result<Discards> {
     let for_other_host = Netlink::open()
         .and_then(|netlink| netlink.other_host_drops(link))
@@ -29,7 +31,8 @@ fn read_discard_counters(link: u32) -> Result<Discards> {
     })
 }
 
-/// The file has a line of names, and then one of their counts.
+/// Returns how many packets `rp_filter` has dropped in this thread's network namespace. The
+/// kernel's file has a line of names, and then a line of their counts.
 pub fn reverse_path_drops() -> Option<u64> {
     let text = fs::read_to_string("/proc/thread-self/net/netstat").ok()?;
     let mut lines = text.lines().map(str::split_whitespace);

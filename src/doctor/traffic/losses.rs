@@ -12,14 +12,17 @@ use crate::doctor::remedy::{Remedy, measure_again, sh};
 use crate::sys::Family;
 use crate::sys::text::first_few;
 
-/// The findings by which nothing crosses the bridge, and by which nothing gets further.
+/// The findings that explain why nothing crosses the bridge.
 const BRIDGE_FAULTS: [FindingCode; 3] = [
     FindingCode::BridgeDown,
     FindingCode::BridgeClash,
     FindingCode::RangeOverlap,
 ];
+/// The findings that explain why nothing gets beyond the node.
 const FORWARDING_FAULTS: [FindingCode; 2] = [FindingCode::ForwardingOff, FindingCode::RangeOverlap];
 
+/// Reports the lost probes among `results`, with one finding for each kind of loss and address
+/// family. Pods with outdated addresses get a finding of their own.
 pub fn report_losses(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
@@ -49,7 +52,7 @@ pub fn report_losses(
             Vec::from_iter(of_family().filter(|loss| loss.destination == destination))
         };
 
-        // Where nothing crosses the bridge, the further losses are the same one.
+        // If nothing crosses the bridge, all further losses have that same cause.
         let to_gateway = to(Destination::Gateway);
         report_loss_group(diagnosis, pod_network, &to_gateway);
         if to_gateway.iter().any(|loss| !loss.crosses_bridge) {
@@ -75,7 +78,8 @@ pub fn report_losses(
     note_unmeasured_egress(diagnosis, pod_network, results);
 }
 
-/// What the node's own probe lost too is in the finding about that peer.
+/// Returns true if `result` is a loss that needs a finding of its own. What the node's own probe
+/// lost too is already in the finding about that peer.
 pub fn is_unreported_loss(pod_network: &PodNetwork<'_>, result: &TrafficResult) -> bool {
     let Destination::Peer(peer) = &result.destination else {
         return result.delivery != Delivery::Passed;
@@ -92,7 +96,10 @@ pub fn is_unreported_loss(pod_network: &PodNetwork<'_>, result: &TrafficResult) 
     }
 }
 
-/// Losses of one kind make one finding.
+/// Makes one finding of `losses`, which are all of one kind.
+///
+/// If other findings explain them all, the remedy is to measure again. Otherwise the cause is
+/// sought in the routes and in `rp_filter`, and the last resort is tcpdump.
 fn report_loss_group(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
@@ -103,7 +110,7 @@ fn report_loss_group(
     };
     let mut evidence = describe_losses(pod_network, losses);
 
-    // Each may have a cause of its own, so all are asked about.
+    // Each loss may have a cause of its own, so the loop does not stop early.
     let mut is_explained = true;
     for loss in losses {
         is_explained &= report_known_causes(diagnosis, pod_network, loss);
@@ -128,6 +135,8 @@ fn report_loss_group(
     diagnosis.add_finding(code, evidence, remedy);
 }
 
+/// Returns the evidence for `losses`, which must not be empty: from which pods the packets came,
+/// where they went, and where they stopped.
 fn describe_losses(pod_network: &PodNetwork<'_>, losses: &[&TrafficResult]) -> String {
     let first = losses[0];
     let (to, link) = (first.to, &first.node_link);
@@ -167,6 +176,8 @@ fn describe_losses(pod_network: &PodNetwork<'_>, losses: &[&TrafficResult]) -> S
     )
 }
 
+/// Reports the firewall rules that stop the lost packet. Returns true if such a rule, or an earlier
+/// finding, explains the loss.
 fn report_known_causes(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
@@ -184,15 +195,18 @@ fn report_known_causes(
 
     let flow = pod_network.flow_of(loss);
     if is_known {
-        // The packet never got as far as the firewall, so it is no evidence against that.
+        // The packet never got as far as the firewall, so its loss is no evidence against the
+        // rules.
         firewall::predict_loss(diagnosis, &flow);
         return true;
     }
     firewall::explain_loss(diagnosis, &flow)
 }
 
-/// The peers send more than this node's link takes in. Lowering the MTU of this node's pods does
-/// not change that, so it is no cure.
+/// Reports that the peers send larger packets than this node's link takes in.
+///
+/// Lowering the MTU of this node's pods would not change that, so the remedy also replaces that of
+/// `mtu-too-large`.
 fn report_narrow_link(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
@@ -222,7 +236,8 @@ fn report_narrow_link(
     diagnosis.add_finding(FindingCode::PodUnreachable, evidence, remedy);
 }
 
-/// The kernel picks another route than the pods need: for the answer, or for the packet itself.
+/// Returns a cause and its remedy if the kernel picks another route than the pods need, either for
+/// the answer or for the packet itself.
 fn wrong_route_cause(
     pod_network: &PodNetwork<'_>,
     loss: &TrafficResult,
@@ -260,6 +275,8 @@ fn wrong_route_cause(
     Some((cause, remedy))
 }
 
+/// Returns the remedy for a loss with no known cause: watch the pod's packets, with a list of
+/// likely suspects.
 fn tcpdump_remedy(loss: &TrafficResult) -> Remedy {
     let suspects = match loss.destination {
         _ if loss.delivery == Delivery::OnlySmall => "a link that is narrower than the pods' own",
@@ -280,6 +297,8 @@ fn tcpdump_remedy(loss: &TrafficResult) -> Remedy {
     ))
 }
 
+/// Says why traffic to the outside was not measured: by a note if the node has no default route,
+/// and otherwise by listing each untried address family as not checked.
 fn note_unmeasured_egress(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,

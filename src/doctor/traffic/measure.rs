@@ -1,4 +1,5 @@
-//! Aims the pods' probes, and sums their replies up for each goal.
+//! Chooses the targets of the pods' probes, and sums the replies up in one `TrafficResult` for each
+//! destination.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -15,13 +16,15 @@ use crate::peers::{Peer, PeerResult};
 use crate::sys::text::list;
 use crate::sys::{Family, PingResult, ProbeReplies, ProbeReply, ProbeTarget};
 
-/// One address of one pod.
+/// One address of one pod, and the peers to probe from it.
 struct ProbeSource<'a> {
     pod: &'a RunningPod<'a>,
     address: IpNet,
     peers: Vec<&'a PeerResult>,
 }
 
+/// Has probes sent from a few of `pods`, and returns what became of them for each destination and
+/// address family. The error says why nothing was measured.
 pub fn measure_traffic(
     diagnosis: &Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
@@ -61,12 +64,13 @@ pub fn measure_traffic(
     Ok(results)
 }
 
-/// Those that answer the node, and those whose silence is a finding, which a pod may overrule.
+/// Returns the peers to probe from a pod with this address: those that answer the node, and those
+/// whose silence is a finding, which the pod may disprove. Only flannel's pods probe peers.
 fn peers_to_probe<'a>(pod_network: &PodNetwork<'a>, address: IpAddr) -> Vec<&'a PeerResult> {
     let lost = pod_network.node_probes.lost_peers();
     let clusters = &pod_network.subnet.cluster_ranges;
     let is_flannels = !clusters.is_empty() || pod_network.node_probes.is_in_own_pod_range(address);
-    let is_fit = |result: &&PeerResult| {
+    let is_worth_probing = |result: &&PeerResult| {
         is_flannels
             && result.peer.family() == Family::of(address)
             && result.silence_counts()
@@ -76,10 +80,12 @@ fn peers_to_probe<'a>(pod_network: &PodNetwork<'a>, address: IpAddr) -> Vec<&'a 
         .node_probes
         .results
         .iter()
-        .filter(is_fit)
+        .filter(is_worth_probing)
         .collect()
 }
 
+/// Decides what to probe from `source`: its gateway, its peers, the node's default gateway, and a
+/// neighbour from among `all` sources.
 fn choose_targets(
     pod_network: &PodNetwork<'_>,
     source: &ProbeSource<'_>,
@@ -94,8 +100,9 @@ fn choose_targets(
         host: None,
     };
     let silent = source.peers.iter().filter(|result| !result.reach.small);
-    // Going out, a packet that is too large is split or sent again smaller. Coming in, it is lost.
-    let as_sender = |result: &&PeerResult| {
+    // On the way out, a packet that is too large is split, or sent again smaller. On the way in it
+    // is lost, so that direction gets a test of its own.
+    let as_mtu_test = |result: &&PeerResult| {
         let (_, fitting) = pod_network.inbound_link(&result.peer)?;
         (fitting < pod.link.mtu).then(|| (result.peer.bridge_address(), fitting))
     };
@@ -105,7 +112,7 @@ fn choose_targets(
         .iter()
         .any(|destination| family.is_default(*destination));
 
-    // Each pod calls the next, in a ring.
+    // Each pod pings the next one, in a ring.
     let is_neighbour = |other: &&ProbeSource| {
         other.pod.port.master.is_some()
             && other.pod.port.master == pod.port.master
@@ -126,20 +133,22 @@ fn choose_targets(
         gateway: pod_network.subnet.gateway_of(address),
         peers: source.peers.iter().map(to_peer).collect(),
         peer_bridges: silent.map(|result| result.peer.bridge_address()).collect(),
-        mtu_tests: source.peers.iter().filter_map(as_sender).collect(),
+        mtu_tests: source.peers.iter().filter_map(as_mtu_test).collect(),
         node_gateway: node_gateway(pod_network, family)
             .filter(|gateway| has_default_route && !address.contains(gateway)),
         neighbour: neighbour.map(|other| other.address.addr()),
     }
 }
 
-/// A pod cannot send to a link-local address of the node's network.
+/// Returns the node's default gateway in `family`, unless its address is link-local. A pod cannot
+/// send to a link-local address of the node's network.
 fn node_gateway(pod_network: &PodNetwork<'_>, family: Family) -> Option<IpAddr> {
     let is_link_local = |address: &IpAddr| matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
     let gateway = pod_network.live.default_gateway(family)?.gateway;
     gateway.filter(|address| !is_link_local(address))
 }
 
+/// Turns the replies that one pod address got into a result for each destination that it probed.
 fn interpret_replies(
     pod_network: &PodNetwork<'_>,
     source: &ProbeSource<'_>,
@@ -214,7 +223,8 @@ fn delivery_of_ping(ping: PingResult) -> Delivery {
     }
 }
 
-/// Another host's own refusal proves the way to it.
+/// Judges a ping to another host. A refusal by that host itself counts as passed, since it proves
+/// that packets get there and back.
 fn delivery_to_host(host: IpAddr, ping: PingResult) -> Delivery {
     if ping == PingResult::Refused(host) {
         Delivery::Passed
@@ -223,7 +233,8 @@ fn delivery_to_host(host: IpAddr, ping: PingResult) -> Delivery {
     }
 }
 
-/// Only the peer's answer counts. It may come from any of its addresses, if it is the next hop.
+/// Judges the probes to a peer's pod range. Only an answer from the peer counts as delivery. If the
+/// peer is the next hop, its "time exceeded" may come from any of its addresses.
 fn delivery_to_peer(
     pod_network: &PodNetwork<'_>,
     peer: &Peer,
@@ -242,7 +253,11 @@ fn delivery_to_peer(
     }
 }
 
-/// A stray pod's loss has a reason of its own, so it neither hides another's nor is hidden.
+/// Adds one pod's result to `results`, where the best delivery for each destination and family
+/// wins.
+///
+/// Pods with outdated addresses are merged only with each other. Their loss has a cause of its own,
+/// so it must neither hide another pod's loss nor be hidden.
 fn merge_result(results: &mut Vec<TrafficResult>, new: TrafficResult) {
     let is_alike = |known: &&mut TrafficResult| {
         known.destination == new.destination
@@ -253,7 +268,7 @@ fn merge_result(results: &mut Vec<TrafficResult>, new: TrafficResult) {
         return results.push(new);
     };
 
-    // A kernel withholds some of its refusals, so those and silence are one loss.
+    // A kernel withholds some of its refusals, so a refusal and silence count as the same loss.
     let are_both_lost = known.delivery.min(new.delivery) > Delivery::OnlySmall;
     if known.delivery == new.delivery || are_both_lost {
         known.delivery = known.delivery.min(new.delivery);
@@ -264,7 +279,8 @@ fn merge_result(results: &mut Vec<TrafficResult>, new: TrafficResult) {
     }
 }
 
-/// What passed, for the first line of the report.
+/// Returns a phrase for each kind of destination that the probes reached, for the first line of the
+/// report.
 pub fn summarise_passed(results: &[TrafficResult], node_probes: &NodeProbes<'_>) -> Vec<String> {
     let passes = |destination: Destination| {
         let to_destination = || {
@@ -294,7 +310,8 @@ pub fn summarise_passed(results: &[TrafficResult], node_probes: &NodeProbes<'_>)
     phrases
 }
 
-/// By the pods' probes, or without any by the node's.
+/// Returns a phrase such as "2 of 2 peers at 1450 bytes", or `None` if no peer was reached at full
+/// size. It goes by the pods' probes, or by the node's own if no pod was measured.
 fn summarise_peers(results: &[TrafficResult], node_probes: &NodeProbes<'_>) -> Option<String> {
     let to_peers: Vec<&TrafficResult> = results
         .iter()

@@ -1,13 +1,18 @@
-//! Measures running pods' traffic, and only then looks for what stops it.
+//! Measures running pods' traffic, and only then looks for what stops it. Start with
+//! `check_pod_traffic`, which takes these steps for each network:
 //!
-//! 1. `defects.rs` reports what the pods' own links and routes show.
-//! 2. `probes.rs` has probes sent from up to three pods, and says what became of each kind.
-//!    `policies.rs` leaves out what a network policy may mean to lose.
-//! 3. `losses.rs` reports each loss, after its causes. `tunnel.rs` does that for the node's own.
-//! 4. `overrule.rs` makes a note of each finding that predicted the loss of a packet that passed.
-//! 5. What was not measured is left to the firewall's rules, in `unmeasured.rs`.
+//! 1. `pods.rs` reads the pods' network namespaces, names the pods, and chooses up to three.
+//! 2. `measure.rs` picks their targets, `send.rs` probes from inside them, and `measure.rs` sums
+//!    the replies up. This file leaves out the losses that a network policy may intend.
+//! 3. `defects.rs` reports what every pod's own links and routes show.
+//! 4. `losses.rs` reports each loss, after its causes. `tunnel.rs` finds the causes for the node's
+//!    own lost probes. Both ask `discards.rs` what the kernel threw away.
+//! 5. `unmeasured.rs` judges the flows that no probe has tried, by the firewall's rules alone.
 //!
-//! A pod's silence counts only where the node gets an answer, and only if all tried pods share it.
+//! Along the way, `overrule.rs` turns into a note each finding that predicted the loss of a packet
+//! that passed. `pod_network.rs` holds what the steps share.
+//!
+//! A pod's silence counts only where the node gets an answer, and only if all probed pods share it.
 
 mod defects;
 mod discards;
@@ -36,8 +41,12 @@ use outcome::TrafficResult;
 use pod_network::PodNetwork;
 use pods::{PodSubnet, RunningPod};
 
+/// The name of this check in the lists of what was and was not checked.
 const SUBJECT: &str = "pods' own traffic";
 
+/// Measures the traffic of each network's running pods, and reports what is lost and why. Earlier
+/// findings that the measurement disproves become notes. `node_probes` are the node's own probes to
+/// its peers, with which the pods' are compared.
 pub fn check_pod_traffic(
     diagnosis: &mut Diagnosis<'_>,
     networks: &[ActiveNetwork],
@@ -68,9 +77,11 @@ pub fn check_pod_traffic(
 
         let pods = pods::list_running_pods(snapshot, diagnosis.probes, &network.config)
             .map_err(|error| error.message);
-        let pods = pods.and_then(|pods| match pods.is_empty() {
-            true => Err(format!("no pod is seen on {}", network.config.name())),
-            false => Ok(pods),
+        let pods = pods.and_then(|pods| {
+            if pods.is_empty() {
+                return Err(format!("no pod is seen on {}", network.config.name()));
+            }
+            Ok(pods)
         });
         let measured = pods.and_then(|pods| check_running_pods(diagnosis, &pod_network, &pods));
         let measured = measured.unwrap_or_else(|reason| {
@@ -90,6 +101,8 @@ pub fn check_pod_traffic(
     diagnosis.report.measured.passed = measure::summarise_passed(&results, node_probes);
 }
 
+/// Probes from one network's pods, and reports their defects and their lost packets. Returns the
+/// results, or the reason why nothing was measured. The defects are reported in either case.
 fn check_running_pods(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
@@ -113,6 +126,8 @@ fn check_running_pods(
     Ok(results)
 }
 
+/// Probes from pods that no network policy restricts, if there are any, and leaves out the losses
+/// that a policy may intend. Returns the remaining results, or the reason why there are none.
 fn probe_around_policies(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,

@@ -8,7 +8,8 @@ use super::probe_types::PodNamespaces;
 use crate::node::Netlink;
 use crate::sys::{Error, ErrorKind, Namespace, Result, Root};
 
-/// Where containerd, CRI-O, podman and k3s keep them, and where Docker does, also for Nomad.
+/// The directories of network namespaces: first those of containerd, CRI-O, podman and k3s, and
+/// then Docker's, which Nomad uses too.
 const NAMESPACE_DIRS: [&str; 4] = [
     "/run/netns",
     "/var/run/netns",
@@ -16,7 +17,10 @@ const NAMESPACE_DIRS: [&str; 4] = [
     "/var/run/docker/netns",
 ];
 
-/// `cached` are the paths that libcni has noted. An older one notes none.
+/// Reads the links, addresses and routes of each network namespace that may be a pod's.
+///
+/// `cached` are the paths that libcni has noted. An older libcni notes none, so the usual
+/// directories are searched too.
 pub fn read_namespaces(root: &Root, cached: &[PathBuf]) -> Result<PodNamespaces> {
     let mut paths = cached.to_vec();
     for dir in NAMESPACE_DIRS.map(Path::new) {
@@ -33,7 +37,8 @@ pub fn read_namespaces(root: &Root, cached: &[PathBuf]) -> Result<PodNamespaces>
     })
 }
 
-/// The link under /proc leads to no path, so only the kernel follows it.
+/// Opens the namespace at `path` on the node, or returns `None` if there is none. A link under
+/// /proc points to no real path, so it is left for the kernel to follow.
 pub fn open_namespace(root: &Root, path: &Path) -> io::Result<Option<Namespace>> {
     if path.starts_with("/proc") {
         Namespace::open(&root.entry(path))
@@ -42,8 +47,9 @@ pub fn open_namespace(root: &Root, path: &Path) -> io::Result<Option<Namespace>>
     }
 }
 
+/// Enters and reads each namespace once, however many `paths` lead to it, and then the node's own.
 fn read_distinct_namespaces(root: &Root, paths: Vec<PathBuf>) -> io::Result<PodNamespaces> {
-    // A pod on the host's network has the node's own.
+    // Skip the node's own namespace, which a pod on the host's network shares.
     let own = Namespace::open(Path::new("/proc/thread-self/ns/net"))?;
     let mut seen = BTreeSet::from_iter(own.map(|namespace| namespace.inode));
 
@@ -56,7 +62,7 @@ fn read_distinct_namespaces(root: &Root, paths: Vec<PathBuf>) -> io::Result<PodN
         };
         match namespace.run(|| Netlink::open()?.network()) {
             Ok(network) => all.push((path, network)),
-            // It is a namespace of another kind.
+            // The path is a namespace, but not a network namespace.
             Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {}
             Err(cause) => return Err(cause),
         }

@@ -1,4 +1,5 @@
-//! A packet that passes turns each finding that predicted its loss into a note.
+//! Lets measurements overrule predictions: when a packet passes, each finding that predicted its
+//! loss becomes a note.
 
 use super::outcome::{Delivery, Destination, TrafficResult, all_pass};
 use super::pod_network::PodNetwork;
@@ -9,7 +10,8 @@ use crate::doctor::peers::NodeProbes;
 use crate::peers::{Peer, PeerState};
 use crate::sys::{Link, NetworkState};
 
-/// The node's own probes only stand in for the pods'.
+/// Turns findings about unreachable peers and the MTU into notes, if the pods' own packets reach
+/// those peers. The node's probes, on which such findings rest, only stand in for the pods'.
 pub fn overrule_peer_findings(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
@@ -56,8 +58,10 @@ pub fn overrule_peer_findings(
     }
 }
 
-/// Where the path is narrower than the node's own link, an MTU that fits that link is no cure.
-/// Pods that work would be recreated with it.
+/// Gives each `mtu-too-large` finding the remedy of `path-mtu`, if that was found too.
+///
+/// The path is then narrower than the node's own link. An MTU that only fits that link is no cure,
+/// and pods that work would be recreated with it.
 pub fn prefer_path_mtu_remedy(diagnosis: &mut Diagnosis<'_>) {
     let findings = &mut diagnosis.report.findings;
     let of_path = findings
@@ -74,6 +78,8 @@ pub fn prefer_path_mtu_remedy(diagnosis: &mut Diagnosis<'_>) {
     }
 }
 
+/// Turns `bridge-down` into notes if the pods reach their gateway, and `forwarding-off` if every
+/// probe passed and every direction was tried.
 pub fn overrule_local_findings(
     diagnosis: &mut Diagnosis<'_>,
     live: &NetworkState,
@@ -103,13 +109,14 @@ pub fn overrule_local_findings(
         of_family().any(|result| result.destination == Destination::Outside)
             && (!has_tunnel || of_family().any(|result| result.destination.is_peer()))
     });
-    if all_pass(results.iter()) && all_pass(to_gateway()) && is_each_way_tried {
+    let is_nothing_lost = all_pass(results.iter()) && all_pass(to_gateway());
+    if is_nothing_lost && is_each_way_tried {
         demote_to_notes(diagnosis, FindingCode::ForwardingOff, "pods' packets");
     }
 }
 
-/// While the peers of each family answer, a tunnel that looks bad is one that a former back end has
-/// left.
+/// Turns `tunnel-down` and `tunnel-range` into notes if the peers of each address family answer. A
+/// tunnel that looks bad is then one that a former back end has left behind.
 pub fn overrule_tunnel_findings(
     diagnosis: &mut Diagnosis<'_>,
     node_probes: &NodeProbes<'_>,
@@ -125,14 +132,13 @@ pub fn overrule_tunnel_findings(
     // A tunnel with a wrong address may carry the pods' packets, and lose the node's.
     let is_excused = |peer: &Peer| reaches_bridge(results, peer) && !is_by_tunnel(peer);
 
-    if !node_probes.results.is_empty()
+    let do_peers_answer = !node_probes.results.is_empty()
         && peer_list.families_without_peers().is_empty()
         && node_probes
             .lost_peers()
             .iter()
-            .all(|probed| is_excused(&probed.peer))
-        && !diagnosis.has_finding(FindingCode::PeerRouteMissing)
-    {
+            .all(|probed| is_excused(&probed.peer));
+    if do_peers_answer && !diagnosis.has_finding(FindingCode::PeerRouteMissing) {
         demote_to_notes(diagnosis, FindingCode::TunnelDown, "packets to other nodes");
         demote_to_notes(
             diagnosis,
@@ -142,6 +148,7 @@ pub fn overrule_tunnel_findings(
     }
 }
 
+/// Returns true if a pod's full-size probe to the pod range of `peer` passed.
 fn reaches_peer(results: &[TrafficResult], peer: &Peer) -> bool {
     let destination = Destination::Peer(peer.clone());
     results
@@ -149,6 +156,7 @@ fn reaches_peer(results: &[TrafficResult], peer: &Peer) -> bool {
         .any(|result| result.destination == destination && result.delivery == Delivery::Passed)
 }
 
+/// Returns true if a pod reached `peer`, either in its pod range or at its bridge's address.
 fn reaches_bridge(results: &[TrafficResult], peer: &Peer) -> bool {
     let destination = Destination::Peer(peer.clone());
     let is_answered =
@@ -156,6 +164,7 @@ fn reaches_bridge(results: &[TrafficResult], peer: &Peer) -> bool {
     reaches_peer(results, peer) || results.iter().any(is_answered)
 }
 
+/// Replaces each finding with `code` by a note, which says that `packets` pass in spite of it.
 fn demote_to_notes(diagnosis: &mut Diagnosis<'_>, code: FindingCode, packets: &str) {
     let findings = &mut diagnosis.report.findings;
     let overruled: Vec<_> = findings

@@ -1,5 +1,5 @@
-//! Which network namespaces are running pods of a network, what is odd about each, and which of
-//! them are probed.
+//! Finds the running pods of a network among the node's network namespaces, says what is wrong with
+//! each, and chooses the pods to probe from.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -13,46 +13,57 @@ use crate::doctor::probes::Probes;
 use crate::node::{self, Attachment, Snapshot};
 use crate::sys::{Family, Link, NetworkState, Result};
 
-/// A network policy may silence one pod, so a few are tried.
+/// The most pods to probe from. A network policy may silence one pod, so a few are tried.
 const MAX_PROBED: usize = 3;
 
-/// What a config gives each pod, where the node is the pods' gateway.
+/// What a config gives each of its pods, on a node that is the pods' gateway.
 pub struct PodSubnet {
+    /// `None` if the pods are on no bridge, as with `ptp`.
     pub bridge: Option<String>,
     pub ranges: Vec<AddressRange>,
     /// The whole cluster's pod ranges, if they are known.
     pub cluster_ranges: Vec<IpNet>,
+    /// `None` if nothing sets an MTU.
     pub mtu: Option<u32>,
+    /// The address families in which pods get a default route.
     pub default_routes: Vec<Family>,
-    /// Its pods are not meant to reach each other.
+    /// Whether `portIsolation` is on, so that the pods are not meant to reach each other.
     pub isolates_pods: bool,
 }
 
+/// A running pod, as its network namespace shows it.
 pub struct RunningPod<'a> {
-    /// `namespace/name`, or else its address.
+    /// `namespace/name`, or the pod's address if its name is unknown.
     pub name: String,
+    /// The path of the pod's network namespace.
     pub namespace: &'a Path,
-    /// Those that it was given.
+    /// The addresses that the pod was given. It may have lost them since.
     pub addresses: Vec<IpNet>,
-    /// The two ends of its veth, and the node's link that its packets come in by.
+    /// The pod's end of its veth.
     pub link: &'a Link,
+    /// The node's end of the veth.
     pub port: &'a Link,
+    /// The link by which the pod's packets enter the node: the bridge, or else `port`.
     pub node_link: &'a Link,
+    /// The links, addresses and routes inside the pod.
     network: &'a NetworkState,
 }
 
-/// What cuts a pod off, whatever the rest of the node does.
+/// A fault of a pod's own veth, address or route, which cuts it off whatever the node does.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PodDefect {
     LinkDown,
     AddressLost(IpNet),
     PortDown,
+    /// The node's end of the veth is on no bridge.
     PortDetached,
+    /// The pod has no default route in the family of this address.
     NoDefaultRoute(IpNet),
 }
 
 impl PodSubnet {
-    /// `None` unless the node routes for the pods, by their main table.
+    /// Reads what `config` gives its pods. Returns `None` if the node is not their gateway, or if
+    /// `sbr` or `vrf` moves their routes out of the main table.
     pub fn from_config(config: &NetworkConfig, subnet_file: Option<&SubnetFile>) -> Option<Self> {
         let all = interfaces(config, subnet_file);
         let interface = all.iter().find(|interface| interface.is_gateway())?;
@@ -76,7 +87,8 @@ impl PodSubnet {
             .find(|range| range.subnet.contains(&address))
     }
 
-    /// For an address from an earlier range, it is host-local's default.
+    /// Returns the gateway of a pod with this address. For an address from a former range, that is
+    /// host-local's default: the subnet's first host.
     pub fn gateway_of(&self, address: IpNet) -> IpAddr {
         let first = address.hosts().find(|host| *host != address.network());
         let named = self.range_of(address.addr()).map(|range| range.gateway);
@@ -84,6 +96,7 @@ impl PodSubnet {
     }
 }
 
+/// Returns true if `interface` gives its pods a default route in `family`.
 fn promises_default_route(interface: &Interface<'_>, family: Family) -> bool {
     let is_default = |route: &Value| {
         let destination =
@@ -95,7 +108,8 @@ fn promises_default_route(interface: &Interface<'_>, family: Family) -> bool {
         || routes.is_some_and(|routes| routes.iter().any(is_default))
 }
 
-/// The pods that run on a network. With no trace of one, no namespace is entered.
+/// Returns the pods that run on the network of `config`, sorted by name. If neither the runtime's
+/// cache nor the leases show a pod, no namespace is entered.
 pub fn list_running_pods<'a>(
     snapshot: &'a Snapshot,
     probes: &'a Probes,
@@ -103,8 +117,8 @@ pub fn list_running_pods<'a>(
 ) -> Result<Vec<RunningPod<'a>>> {
     let mut cached = node::running_pods(snapshot)?;
     cached.retain(|attachment| attachment.network == config.name());
-    // The cache was read first, so a pod in it has been set up in full. One with only a lease may
-    // still be starting, so leases count only where nothing is cached.
+    // The cache was read before the namespaces, so a pod in it has been set up in full. A pod with
+    // only a lease may still be starting, so leases count only if no address is cached.
     let mut leases = Vec::new();
     if cached
         .iter()
@@ -144,14 +158,16 @@ pub fn list_running_pods<'a>(
     Ok(found)
 }
 
-/// The name and the addresses of the pod that has this link, unless it is another network's.
+/// Returns the name and the addresses of the pod that has `link` in the namespace at `path`. It
+/// matches the cached attachments by path, then by address, and then tries the leases. Returns
+/// `None` if the link is not of this network.
 fn identify_pod(
     path: &Path,
     link: &Link,
     cached: &[&Attachment],
     leases: &[IpAddr],
 ) -> Option<(String, Vec<IpNet>)> {
-    // A path under /proc may be another process's by now.
+    // A path under /proc does not count, since its process ID may have been reused.
     let by_path = |attachment: &&&Attachment| {
         let in_result = attachment.sandbox.as_deref().map(Path::file_name);
         (attachment.namespace.as_deref() == Some(path) || in_result == Some(path.file_name()))
@@ -181,6 +197,8 @@ fn identify_pod(
 }
 
 impl RunningPod<'_> {
+    /// Compares the pod's veth, addresses and routes with what it was given, and returns the
+    /// faults.
     pub fn defects(&self, subnet: &PodSubnet) -> Vec<PodDefect> {
         let mut defects = Vec::new();
         if !self.link.is_up {
@@ -191,10 +209,10 @@ impl RunningPod<'_> {
         }
         // A port with a route is that of a pod from a former `ptp` config.
         let is_routed = |address: &IpNet| self.port.routes.contains(&address.addr().into());
-        if subnet.bridge.is_some()
+        let is_detached = subnet.bridge.is_some()
             && self.port.master.is_none()
-            && !self.addresses.iter().any(is_routed)
-        {
+            && !self.addresses.iter().any(is_routed);
+        if is_detached {
             defects.push(PodDefect::PortDetached);
         }
 
@@ -213,19 +231,19 @@ impl RunningPod<'_> {
         defects
     }
 
-    /// That of the narrower end, since each drops what is too large for it.
+    /// Returns the smaller MTU of the veth's two ends, since each drops what is too large for it.
     pub fn mtu(&self) -> u32 {
         self.link.mtu.min(self.port.mtu)
     }
 
-    /// Its address is from a range that the node no longer has.
+    /// Returns true if the pod has an address from a range that the node no longer has.
     pub fn has_outdated_address(&self, subnet: &PodSubnet) -> bool {
         let is_outside = |address: &IpNet| subnet.range_of(address.addr()).is_none();
         !subnet.ranges.is_empty() && self.addresses.iter().any(is_outside)
     }
 
-    /// KubeVirt and Kata hand a pod's traffic on to a machine by a tap, and a VPN to a tunnel. The
-    /// namespace's own addresses and routes then say nothing about the node.
+    /// Returns true if the pod hands its traffic on: to a virtual machine by a tap, as KubeVirt and
+    /// Kata do, or to a VPN's tunnel. Its own addresses and routes then say nothing about the node.
     fn is_tunnelled(&self) -> bool {
         let mut kinds = self.network.links.iter().map(|link| link.kind.as_str());
         kinds.any(|kind| matches!(kind, "tun" | "wireguard"))
@@ -236,8 +254,11 @@ impl RunningPod<'_> {
     }
 }
 
-/// One odd pod, if there is any, and then pods of different Kubernetes namespaces, since a network
-/// policy holds for one. A pod with a defect needs no probe to be known as cut off.
+/// Chooses up to `MAX_PROBED` pods to probe from, and returns them sorted by name.
+///
+/// One unusual pod comes first, if there is one with an outdated address or another MTU. Pods of
+/// different Kubernetes namespaces come next, since a network policy applies to one namespace. A
+/// pod with a defect is left out, because it is known to be cut off, and so is a tunnelled pod.
 pub fn choose_pods_to_probe<'p, 'a>(
     pods: &[&'p RunningPod<'a>],
     subnet: &PodSubnet,
@@ -245,8 +266,8 @@ pub fn choose_pods_to_probe<'p, 'a>(
     let is_odd = |pod: &&RunningPod| {
         pod.has_outdated_address(subnet) || subnet.mtu.is_some_and(|mtu| mtu != pod.link.mtu)
     };
-    let whole = pods.iter().copied().filter(|pod| pod.can_be_probed(subnet));
-    let (odd, plain): (Vec<&RunningPod>, Vec<&RunningPod>) = whole.partition(is_odd);
+    let intact = pods.iter().copied().filter(|pod| pod.can_be_probed(subnet));
+    let (odd, plain): (Vec<&RunningPod>, Vec<&RunningPod>) = intact.partition(is_odd);
 
     let mut seen = BTreeSet::new();
     let (firsts, others): (Vec<&RunningPod>, Vec<&RunningPod>) = plain

@@ -8,7 +8,8 @@ use crate::doctor::finding::FindingCode;
 use crate::doctor::firewall::{self, FlowDirection};
 use crate::sys::text::first_few;
 
-/// The pods that may call anyone, or all of them if there is no such pod.
+/// Returns the pods whose packets to their gateway meet no network policy, or all pods if there is
+/// no such pod.
 pub fn prefer_pods_without_policy<'p, 'a>(
     diagnosis: &Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
@@ -30,7 +31,9 @@ pub fn prefer_pods_without_policy<'p, 'a>(
     }
 }
 
-/// Makes a note of each loss that a policy may mean. Such a flow counts as not measured.
+/// Removes from `results` each loss that a network policy may intend, and adds a note instead.
+///
+/// Such a loss is no fault, and a remedy must not undo the policy. The flow counts as not measured.
 pub fn excuse_policy_losses(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,

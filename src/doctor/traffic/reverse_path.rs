@@ -6,6 +6,9 @@ use crate::doctor::remedy::{Remedy, ShellCommand, set_sysctl};
 use crate::sys::text::first_few;
 use crate::sys::{Link, NetworkState};
 
+/// Returns `rp_filter` as the cause of a loss, with its remedy. It counts only if the kernel
+/// dropped enough packets for it during the probes, as `discards` tells, and a link is in strict
+/// mode.
 pub fn rp_filter_cause(
     diagnosis: &Diagnosis<'_>,
     live: &NetworkState,
@@ -28,7 +31,8 @@ pub fn rp_filter_cause(
     Some((cause, remedy.comment("and keep that in /etc/sysctl.d")))
 }
 
-/// Of a link's own setting and that for all, the higher counts. A pod's port routes nothing.
+/// Returns the links on which `rp_filter` is strict. The higher of a link's own setting and the
+/// setting for `all` counts. Links with no IPv4 address, such as pods' ports, route nothing.
 fn strict_links<'a>(diagnosis: &Diagnosis<'_>, live: &'a NetworkState) -> Vec<&'a Link> {
     let value = |link: &str| diagnosis.snapshot.sysctl(&rp_filter_sysctl(link));
     let has_ipv4 = |link: &&Link| {

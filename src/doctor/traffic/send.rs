@@ -1,6 +1,7 @@
-//! Sends probes from running pods. It starts nothing in them: a thread of ours enters each network.
+//! Sends probes from running pods. No process is started in a pod: a thread of ours enters its
+//! network namespace.
 //!
-//! All pods and all probes go at once, so silence costs the time of one.
+//! All pods and all probes run at once, so many silent targets take no longer than one.
 
 use std::io;
 use std::net::IpAddr;
@@ -15,7 +16,8 @@ use crate::sys::{
     packets, parallel, ping_host,
 };
 
-/// A pod that has ended meanwhile has no replies.
+/// Sends the probes of all `pods` at once, and returns the replies in the same order. A pod that
+/// has ended meanwhile gives `None`.
 pub fn probe_from_pods(root: &Root, pods: &[PodProbeTargets]) -> Result<Vec<Option<PodReplies>>> {
     let replies = thread::scope(|scope| {
         let mut threads = Vec::new();
@@ -29,6 +31,7 @@ pub fn probe_from_pods(root: &Root, pods: &[PodProbeTargets]) -> Result<Vec<Opti
     })
 }
 
+/// Starts a scoped thread. Unlike `Scope::spawn`, it returns an error rather than panic.
 fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
     work: impl FnOnce() -> T + Send + 'scope,
@@ -36,6 +39,10 @@ fn spawn<'scope, T: Send + 'scope>(
     thread::Builder::new().spawn_scoped(scope, work)
 }
 
+/// Enters one pod's network namespace and sends its probes. Returns `None` if the pod has ended.
+///
+/// The neighbour and the node's gateway are probed only if they answer the node itself, since their
+/// silence would otherwise prove nothing.
 fn probe_pod(root: &Root, targets: &PodProbeTargets) -> io::Result<Option<PodReplies>> {
     let Some(namespace) = namespaces::open_namespace(root, &targets.namespace)? else {
         return Ok(None);
@@ -57,7 +64,7 @@ fn probe_pod(root: &Root, targets: &PodProbeTargets) -> io::Result<Option<PodRep
     let drops = reverse_path_drops().unwrap_or(0);
     replies.reverse_path_drops = drops.saturating_sub(drops_before);
 
-    // The other pod may have ended meanwhile.
+    // A neighbour that no longer answers the node either may have ended meanwhile.
     if replies.neighbour != Some(PingResult::Answered)
         && !targets.neighbour.is_some_and(answers_the_node)
     {
@@ -68,15 +75,17 @@ fn probe_pod(root: &Root, targets: &PodProbeTargets) -> io::Result<Option<PodRep
     Ok(still_runs.then_some(replies))
 }
 
-/// The wait is short, since a cloud's gateway never answers, and that is no fault.
+/// Returns true if `host` answers or refuses a ping from the node. The wait is short, since a
+/// cloud's gateway never answers, and that is no fault.
 fn answers_the_node(host: IpAddr) -> bool {
     let result = ping_host(host, Pace::Quick).ok();
     result == Some(PingResult::Answered) || result == Some(PingResult::Refused(host))
 }
 
-/// From inside the pod's network. What the pod's own firewall forbids is not measured.
+/// Sends all of one pod's probes, and must run inside that pod's network namespace. `node_netlink`
+/// looks up the node's routes. What the pod's own firewall forbids is not measured.
 fn send_probes(targets: &PodProbeTargets, node_netlink: &Netlink) -> io::Result<PodReplies> {
-    // A pod may have a second network, or a VPN, which is none of our business.
+    // Leave out the targets that the pod routes by another link, such as a second network or a VPN.
     let pod_netlink = Netlink::open()?;
     let is_by_our_link = |target: &IpAddr| {
         let route = pod_netlink.route_to(*target);
@@ -149,14 +158,17 @@ fn send_probes(targets: &PodProbeTargets, node_netlink: &Netlink) -> io::Result<
     })
 }
 
-/// The answer to a ping is as large as the ping, so it tries the way in too. A host that ignores the
-/// `fitting` size as well refuses large pings, which says nothing about our link.
+/// Returns true if `host` answers a ping of `fitting` bytes, but not one of `mtu` bytes.
+///
+/// The answer is as large as the ping, so this tests the way in too. A host that ignores both sizes
+/// refuses large pings, which says nothing about our link.
 fn answers_only_up_to(host: IpAddr, fitting: u32, mtu: u32) -> bool {
     let answers = |size| answers_ping(host, size).ok();
     answers(mtu) == Some(false) && answers(fitting) == Some(true)
 }
 
-/// A packet with a TTL of 1 ends on the node, before any rule of INPUT or FORWARD.
+/// Returns true if the node answers a packet with a TTL of 1 with "time exceeded". Such a packet
+/// ends on the node before any rule of INPUT or FORWARD, so it tests the bridge alone.
 fn crosses_bridge(targets: &PodProbeTargets) -> bool {
     let beyond = targets
         .peers

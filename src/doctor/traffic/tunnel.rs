@@ -1,4 +1,5 @@
-//! Looks on this node for why peers do not answer it. A cause here replaces the general advice.
+//! Looks on this node for the reason why peers do not answer its own probes. A cause that is found
+//! here replaces the general advice of `peer-unreachable`.
 
 use ipnet::IpNet;
 
@@ -13,13 +14,17 @@ use crate::node::VXLAN_OVERHEAD;
 use crate::peers::{self, Peer, PeerList, PeerResult, PeerState};
 use crate::sys::{Family, Link};
 
+/// Looks for a local cause of the peers' silence: a missing tunnel, a firewall rule against the
+/// tunnel's packets, or answers that the kernel discards. It amends the `peer-unreachable` findings
+/// with what it finds.
 pub fn explain_silent_peers(diagnosis: &mut Diagnosis<'_>, node_probes: &NodeProbes<'_>) {
     let Some(peer_list) = &node_probes.peer_list else {
         return;
     };
     check_tunnel_exists(diagnosis, peer_list);
 
-    // Such a peer may be switched off, so only a rule that is sure to cut it off counts.
+    // A silent peer that is not counted as lost may be switched off. So only a rule that is sure to
+    // cut it off is reported.
     let is_silent =
         |result: &&PeerResult| result.state() == PeerState::Silent && result.silence_counts();
     let all_lost = node_probes.lost_peers();
@@ -67,8 +72,11 @@ pub fn explain_silent_peers(diagnosis: &mut Diagnosis<'_>, node_probes: &NodePro
     }
 }
 
-/// A VXLAN goes with the link that it sends through, and takes all peers along. What is left looks
-/// like a lone host-gw node, but for the room that the pods' MTU leaves for a tunnel.
+/// Reports that flanneld's IPv4 tunnel has disappeared.
+///
+/// A VXLAN is deleted with the link that it sends through, and takes the routes to all peers along.
+/// The node then looks like a lone host-gw node, except that the pods' MTU leaves room for a
+/// tunnel.
 fn check_tunnel_exists(diagnosis: &mut Diagnosis<'_>, peer_list: &PeerList) {
     let links = &peer_list.network.links;
     let is_tunnel = |link: &Link| link.is_flannel_tunnel() && !link.name.contains("v6");
@@ -91,7 +99,9 @@ fn check_tunnel_exists(diagnosis: &mut Diagnosis<'_>, peer_list: &PeerList) {
         let is_for_pods = |link: &Link| link.addresses.iter().any(is_own);
         links.iter().any(|link| fits(link) && !is_for_pods(link))
     };
-    if is_uplink_with(file.mtu) || !is_uplink_with(file.mtu.saturating_add(VXLAN_OVERHEAD)) {
+    let leaves_room_for_tunnel =
+        !is_uplink_with(file.mtu) && is_uplink_with(file.mtu.saturating_add(VXLAN_OVERHEAD));
+    if !leaves_room_for_tunnel {
         return;
     }
 
@@ -102,7 +112,8 @@ fn check_tunnel_exists(diagnosis: &mut Diagnosis<'_>, peer_list: &PeerList) {
     }
 }
 
-/// The packets that carry the tunnel, if there is one.
+/// Describes, for the firewall check, the outer packets of the tunnel to one peer. Returns `None`
+/// if there is no tunnel, or its endpoints are unknown.
 fn tunnel_flow(peer_list: &PeerList, peer_result: &PeerResult) -> Option<TrafficFlow> {
     let (network, peer) = (&peer_list.network, &peer_result.peer);
     let link = network.link_at(Some(peer.hop.link))?;
@@ -134,7 +145,8 @@ fn tunnel_flow(peer_list: &PeerList, peer_result: &PeerResult) -> Option<Traffic
     })
 }
 
-/// The answers do arrive, and the kernel counts them as it throws them away.
+/// Returns a cause and its remedy if the answers of the `lost` peers do arrive, and this node's
+/// kernel discards them: for an outdated hardware address, or by `rp_filter`.
 fn kernel_discard_cause(
     diagnosis: &Diagnosis<'_>,
     peer_list: &PeerList,

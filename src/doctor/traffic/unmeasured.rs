@@ -1,7 +1,7 @@
-//! Leaves to the firewall's rules each flow that no packet has tried.
+//! Judges by the firewall's rules alone each flow that no probe has tried.
 //!
-//! A call from another node's pod is always one: only that node could send it. The answers to our
-//! own probes come in as related packets, which most firewalls pass.
+//! Traffic that another node's pod starts is always such a flow, since only that node could send
+//! it. The answers to our own probes come in as related packets, which most firewalls pass.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -14,10 +14,12 @@ use crate::doctor::context::Diagnosis;
 use crate::doctor::firewall::{self, FlowDirection};
 use crate::sys::Family;
 
-/// They stand for any host outside the cluster. Nothing is sent to them.
+/// This address and the next stand for any host outside the cluster. Nothing is sent to them.
 const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 const OUTSIDE_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1);
 
+/// Reports the firewall rules that are sure to stop a flow which `measured` does not cover: to the
+/// node, to the outside, and to or from other nodes' pods. Without a measured pod, it makes one up.
 pub fn predict_unmeasured_flows(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,

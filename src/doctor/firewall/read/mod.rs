@@ -1,11 +1,12 @@
 //! Reads the firewall: both back ends of iptables, and native nftables.
 //!
-//! - The kernel says which tables there are, and only those are listed. Asking for another would
-//!   make it.
-//! - A base chain is read once: by iptables if it is one of its own, or else by nft. One table may
-//!   have both kinds, and iptables shows only its own.
-//! - kube-proxy's rules for Services may be many megabytes. Of `nat` only POSTROUTING is kept, with
-//!   the chains that it leads to.
+//! - It runs the node's own tools. Our image has none, and another release may misread the rules.
+//! - The kernel says which tables exist, and only those are listed. Listing another would create
+//!   it.
+//! - A base chain is read once: by iptables if it is one of iptables' own, and otherwise by nft.
+//!   One table may have both kinds, and iptables shows only its own.
+//! - kube-proxy's rules for Services may be many megabytes. Of `nat` only POSTROUTING is needed,
+//!   with the chains that it leads to.
 
 mod tools;
 
@@ -20,26 +21,30 @@ use crate::sys::{Error, ErrorKind, Family, Result, Root};
 use tools::{ToolError, run_tool, with_node_root};
 
 const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
-/// Each costs a process. A jump to a chain that was not read counts as one that may accept.
+/// The most chains of a table to list one by one, since each costs a process. A jump to a chain
+/// that was not read counts as one that may accept.
 const MAX_CHAINS: usize = 24;
-/// Its rules meet only the traffic to a Service.
+/// kube-proxy's nftables table. It is not read, since its rules meet only the traffic to a Service.
 const KUBE_PROXY_TABLE: &str = "kube-proxy";
 
 /// A table that the kernel has.
 struct KernelTable {
     back_end: BackEnd,
     name: String,
-    /// Under nftables.
+    /// The names of the table's base chains. It is empty for a legacy table.
     base_chains: Vec<String>,
 }
 
+/// The part of the kernel that holds a table.
 #[derive(Clone, Copy, PartialEq)]
 enum BackEnd {
     Legacy,
-    /// With nft's name for the table's family.
+    /// nftables, with nft's name for the table's family.
     Nft(&'static str),
 }
 
+/// Reads every table that applies to `family`. A table that cannot be read is listed in
+/// `Firewall::unread`, and the others are still returned.
 pub fn read_firewall(root: &Root, family: Family) -> Result<Firewall> {
     let listed = list_kernel_tables(root, family)?;
     if listed.is_empty() {
@@ -59,7 +64,7 @@ pub fn read_firewall(root: &Root, family: Family) -> Result<Firewall> {
     with_node_root(root, read_all).map_err(unreadable)
 }
 
-/// Whether the `iptables` that a plugin would run finds this chain in `nat`.
+/// Returns true if the `iptables` that a plugin would run finds this chain in `nat`.
 pub fn has_nat_chain(root: &Root, family: Family, chain: &str) -> Result<bool> {
     let listed = list_kernel_tables(root, family)?;
     let program = family.iptables();
@@ -84,6 +89,8 @@ fn unreadable(reason: String) -> Error {
     Error::new(ErrorKind::Io, reason)
 }
 
+/// Asks the kernel which nftables and legacy tables apply to `family`. It fails if this process is
+/// not in the node's network namespace.
 fn list_kernel_tables(root: &Root, family: Family) -> Result<Vec<KernelTable>> {
     if !is_node_network(root) {
         return Err(unreadable("this network is not the node's".into()));
@@ -129,6 +136,8 @@ fn list_kernel_tables(root: &Root, family: Family) -> Result<Vec<KernelTable>> {
     Ok(listed)
 }
 
+/// Reads one table and appends it to `into`. A table with base chains of both iptables and nft is
+/// appended twice, once for each tool's chains. The error says which tool failed, and how.
 fn read_table(
     family: Family,
     table: &KernelTable,
@@ -162,6 +171,7 @@ fn read_table(
     Ok(())
 }
 
+/// Reads a table with the iptables of its back end: whole if possible, and else chain by chain.
 fn read_with_iptables(
     family: Family,
     table: &KernelTable,
@@ -187,6 +197,7 @@ fn read_with_iptables(
     Ok(ruleset::parse_iptables(&program, name, &text))
 }
 
+/// Returns the built-in chains of an iptables table that matter to pods' traffic.
 fn base_chain_names(table: &str) -> &'static [&'static str] {
     match table {
         "nat" => &["POSTROUTING"],
@@ -196,7 +207,8 @@ fn base_chain_names(table: &str) -> &'static [&'static str] {
     }
 }
 
-/// Lists these chains, and those that they lead to, nearest first.
+/// Reads the chains `first` of the table `name`, and then those that they lead to, nearest first.
+/// It stops after `MAX_CHAINS`.
 fn read_chain_by_chain(
     program: &str,
     name: &str,
@@ -210,7 +222,7 @@ fn read_chain_by_chain(
             break;
         };
         let text = match run_tool(program, &["-w", "-t", name, "-S", &chain]) {
-            // It is too long as well, or it is a target and no chain.
+            // Skip a chain that is too long by itself, and a jump to a target that is no chain.
             Err(_) if !first.contains(&&*chain) => continue,
             text => text?,
         };
@@ -228,7 +240,8 @@ fn read_chain_by_chain(
     Ok(table)
 }
 
-/// Plain `iptables` if that has the back end. Some systems have it under no other name.
+/// Returns the name of the iptables program for one back end. Plain `iptables` is preferred if it
+/// has that back end, since some systems have it under no other name.
 fn iptables_program(family: Family, wants_legacy: bool) -> std::result::Result<String, ToolError> {
     let plain = family.iptables();
     Ok(match is_legacy(plain) {
@@ -238,11 +251,12 @@ fn iptables_program(family: Family, wants_legacy: bool) -> std::result::Result<S
     })
 }
 
+/// Asks an iptables program for its version, and returns true if it uses the legacy back end.
 fn is_legacy(program: &str) -> std::result::Result<bool, ToolError> {
     Ok(!run_tool(program, &["--version"])?.contains("nf_tables"))
 }
 
-/// Without the elements of its sets, if it is too long with them.
+/// Reads a table with nft. If the output is too long, reads it again without its sets' elements.
 fn read_with_nft(
     family: Family,
     table_family: &str,

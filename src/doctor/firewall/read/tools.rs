@@ -13,10 +13,10 @@ use crate::sys::text::excerpt;
 use crate::sys::{Root, parallel};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// The most text that one listing may have.
+/// The most bytes that a tool may print.
 const MAX_LISTING: usize = 4 << 20;
 
-/// Completes the sentence "the tool ...".
+/// Why a firewall tool gave no output to use. The text completes the sentence "the tool ...".
 #[derive(Debug, PartialEq, strum::Display)]
 pub enum ToolError {
     #[strum(to_string = "is not on the node")]
@@ -45,7 +45,8 @@ impl ToolError {
     }
 }
 
-/// Does `work` on a thread that has the node's root as its own. The process keeps its root.
+/// Runs `work` on a thread whose root directory is the node's, so that it starts the node's own
+/// tools. The rest of the process keeps its root.
 pub fn with_node_root<T: Send>(root: &Root, work: impl FnOnce() -> T + Send) -> Result<T, String> {
     if root.is_host() {
         return Ok(work());
@@ -62,6 +63,8 @@ pub fn with_node_root<T: Send>(root: &Root, work: impl FnOnce() -> T + Send) -> 
     })
 }
 
+/// Runs a firewall tool in a clean environment, within limits of time and output, and returns what
+/// it prints.
 pub fn run_tool(program: &str, arguments: &[&str]) -> Result<String, ToolError> {
     let mut command = Command::new(program);
     let path = format!("{SEARCH_PATH}:/run/current-system/sw/bin");

@@ -10,6 +10,8 @@ use super::rules::{
 /// The tables of iptables, under either back end.
 pub const TABLES: [&str; 5] = ["raw", "mangle", "filter", "security", "nat"];
 
+/// Parses `text`, which `program` printed for the table `name`. Lines that are neither a chain nor
+/// a rule are ignored.
 pub fn parse_iptables(program: &str, name: &str, text: &str) -> FirewallTable {
     let mut chains = BTreeMap::<String, FirewallChain>::new();
     for line in text.lines() {
@@ -36,6 +38,7 @@ pub fn parse_iptables(program: &str, name: &str, text: &str) -> FirewallTable {
     }
 }
 
+/// Returns the hook, priority and policy of a built-in chain, or `None` for any other chain.
 fn parse_base_chain(table: &str, chain: &str, policy: &str) -> Option<BaseChain> {
     let hook = chain.parse().ok()?;
     let priority = match table {
@@ -53,7 +56,8 @@ fn parse_base_chain(table: &str, chain: &str, policy: &str) -> Option<BaseChain>
     })
 }
 
-/// A text in double quotes is one word, and keeps its quotes, so it never looks like a flag.
+/// Splits a line at its spaces. A text in double quotes is one word and keeps its quotes, so it
+/// never looks like a flag.
 fn split_words(line: &str) -> Vec<&str> {
     let (mut is_quoted, mut is_escaped) = (false, false);
     let is_gap = |character: char| {
@@ -64,6 +68,7 @@ fn split_words(line: &str) -> Vec<&str> {
     line.split(is_gap).filter(|word| !word.is_empty()).collect()
 }
 
+/// Parses the rule on `line`, whose `words` are those after `-A CHAIN`.
 fn parse_rule(line: &str, words: &[&str]) -> FirewallRule {
     let jump = words.iter().position(|word| matches!(*word, "-j" | "-g"));
     let (matches, target) = words.split_at(jump.unwrap_or(words.len()));
@@ -84,6 +89,7 @@ fn parse_rule(line: &str, words: &[&str]) -> FirewallRule {
     }
 }
 
+/// Parses the end of a rule, from its `-j` or `-g` on. A rule without either decides nothing.
 fn parse_action(words: &[&str]) -> RuleAction {
     let [flag, target, options @ ..] = words else {
         return RuleAction::Continue;
@@ -105,6 +111,7 @@ fn parse_action(words: &[&str]) -> RuleAction {
     }
 }
 
+/// Parses one match option and its value. Returns `None` if either is not understood.
 fn parse_condition(flag: &str, value: &str) -> Option<RuleCondition> {
     use Side::{Destination, Source};
 
@@ -139,7 +146,7 @@ fn parse_condition(flag: &str, value: &str) -> Option<RuleCondition> {
     }
 }
 
-/// Whether a match says nothing beyond its flags.
+/// Returns true if `-m name` adds no condition beyond the options that follow it.
 fn is_known_module(name: &str) -> bool {
     let known = "addrtype comment conntrack icmp icmp6 iprange mark multiport state tcp udp";
     known.split(' ').any(|module| module == name)
@@ -151,6 +158,7 @@ fn parse_address_range(side: Side, text: &str) -> Option<RuleCondition> {
     Some(RuleCondition::Address(side, range))
 }
 
+/// Parses the value of `-i` or `-o`, where a final `+` makes the name a prefix.
 fn parse_link(side: Side, name: &str) -> RuleCondition {
     let prefix = name.strip_suffix('+');
     RuleCondition::Link(
@@ -165,7 +173,7 @@ fn parse_ports(side: Side, text: &str) -> Option<RuleCondition> {
     Some(RuleCondition::Port(side, range))
 }
 
-/// A value and its mask.
+/// Parses `0xVALUE` or `0xVALUE/0xMASK` into the value and the mask.
 fn parse_mark(text: &str) -> Option<(u32, u32)> {
     let (value, mask) = text.split_once('/').unwrap_or((text, "0xffffffff"));
     let number = |text: &str| u32::from_str_radix(text.strip_prefix("0x")?, 16).ok();

@@ -12,20 +12,23 @@ use super::rules::{
 };
 use crate::sys::Family;
 
-/// Its items are parsed one at a time, which bounds the memory.
+/// What nft prints. The items stay unparsed until their turn, which bounds the memory.
 #[derive(Deserialize)]
 struct NftOutput<'a> {
     #[serde(borrow)]
     nftables: Vec<&'a RawValue>,
 }
 
+/// Turns the rules of one table into conditions and actions.
 struct NftParser {
-    /// Of the packets. An `inet` table has rules for both.
+    /// The address family of the packets to follow. An `inet` table has rules for both.
     family: Family,
     /// The elements of the named sets and maps. A terse listing has none.
     sets: BTreeMap<String, Value>,
 }
 
+/// Parses the table `name` of nft's family `table_family`, for packets of `family`. Returns `None`
+/// if `json` has an unknown shape. A dormant table comes back with no chains.
 pub fn parse_nft(
     family: Family,
     table_family: &str,
@@ -68,12 +71,14 @@ pub fn parse_nft(
     })
 }
 
-/// Most things are an object with one key, which says what it is.
+/// Returns the first key of an object and its value. Most things in nft's JSON are an object with
+/// one key, which says what it is.
 fn tagged(value: &Value) -> Option<(&str, &Value)> {
     let (tag, inner) = value.as_object()?.iter().next()?;
     Some((tag, inner))
 }
 
+/// Returns the hook, priority and policy of a chain, or `None` if it is at no hook that we follow.
 fn parse_base_chain(chain: &Value) -> Option<BaseChain> {
     Some(BaseChain {
         hook: chain["hook"].as_str()?.parse().ok()?,
@@ -84,7 +89,8 @@ fn parse_base_chain(chain: &Value) -> Option<BaseChain> {
 }
 
 impl NftParser {
-    /// One rule for each thing that it does, such as each entry of a verdict map.
+    /// Turns one nft rule into a `FirewallRule` for each action that it has, such as each entry of
+    /// a verdict map.
     fn parse_rule(&self, rule: &Value) -> Vec<FirewallRule> {
         let mut conditions = Vec::new();
         let mut rules = Vec::new();
@@ -115,6 +121,8 @@ impl NftParser {
         rules
     }
 
+    /// Returns the condition and the action of each entry. A map whose entries are unknown may
+    /// accept any packet.
     fn parse_verdict_map(&self, map: &Value) -> Vec<(RuleCondition, RuleAction)> {
         let Some(entries) = self.elements(&map["data"]) else {
             return vec![(RuleCondition::UNKNOWN, RuleAction::Accept)];
@@ -129,7 +137,8 @@ impl NftParser {
         entries.iter().map(branch).collect()
     }
 
-    /// Of a list, a set in the rule, or a named set.
+    /// Returns the elements of a list, of a set in the rule, or of a named set. Returns `None` for
+    /// a single value, and for a set whose elements are unknown.
     fn elements<'a>(&'a self, value: &'a Value) -> Option<&'a [Value]> {
         let elements = match value.as_str() {
             Some(name) => self.sets.get(name)?,
@@ -142,6 +151,7 @@ impl NftParser {
         }
     }
 
+    /// Parses a `match` statement. Only equality, membership and their negation are understood.
     fn parse_match(&self, test: &Value) -> RuleCondition {
         match test["op"].as_str() {
             Some("==" | "in") => self.equality_test(&test["left"], &test["right"], false),
@@ -153,12 +163,15 @@ impl NftParser {
         }
     }
 
+    /// Returns the condition for `left == right`, or for `left != right`, including the protocol
+    /// that `left` implies.
     fn equality_test(&self, left: &Value, right: &Value, is_negated: bool) -> RuleCondition {
         let equals = self.equals(left, right).negated_if(is_negated);
         RuleCondition::All(vec![self.implied_protocol(left), equals])
     }
 
-    /// `tcp dport != 22` holds only for TCP, and `ip saddr != 10.0.0.1` only for IPv4.
+    /// Returns the condition that reading the field `left` implies. `tcp dport != 22` holds only
+    /// for TCP, and `ip saddr != 10.0.0.1` only for IPv4.
     fn implied_protocol(&self, left: &Value) -> RuleCondition {
         if let Some(parts) = left["concat"].as_array() {
             return RuleCondition::All(
@@ -181,8 +194,9 @@ impl NftParser {
         RuleCondition::Fixed(Match::from_bool(self.family == family))
     }
 
+    /// Returns the condition that `left` equals `right`, or is an element of it if that is a set.
     fn equals(&self, left: &Value, right: &Value) -> RuleCondition {
-        // An element with a timeout, a counter or a comment.
+        // Unwrap an element that has a timeout, a counter or a comment.
         let right = right.get("elem").map_or(right, |element| &element["val"]);
         if let Some(elements) = self.elements(right) {
             return RuleCondition::Any(
@@ -204,6 +218,8 @@ impl NftParser {
             .unwrap_or(RuleCondition::UNKNOWN)
     }
 
+    /// Returns the condition that one field of the packet has `value`, or `None` if the field or
+    /// the value is not understood.
     fn field_equals(&self, left: &Value, value: &Value) -> Option<RuleCondition> {
         use Side::{Destination, Source};
 
@@ -243,6 +259,7 @@ impl NftParser {
     }
 }
 
+/// Returns what a statement does to a packet, or `None` if it is no action that is known here.
 fn parse_action(statement: &Value) -> Option<RuleAction> {
     let (kind, details) = tagged(statement)?;
     Some(match kind {
@@ -272,7 +289,7 @@ fn number<T: TryFrom<u64>>(value: &Value) -> Option<T> {
     value.as_u64()?.try_into().ok()
 }
 
-/// The ends of a range, or one value twice.
+/// Returns the two ends of a range, or a single value twice.
 fn bounds(value: &Value) -> (&Value, &Value) {
     let range = value.get("range");
     range.map_or((value, value), |range| (&range[0], &range[1]))

@@ -13,6 +13,7 @@ pub const ICMPV6: u8 = 58;
 pub const NEIGHBOUR_SOLICITATION: u8 = 135;
 pub const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
 
+/// All the tables that apply to one address family.
 #[derive(Clone, Debug, Default)]
 pub struct Firewall {
     pub tables: Vec<FirewallTable>,
@@ -23,7 +24,7 @@ pub struct Firewall {
 #[derive(Clone, Debug)]
 pub struct UnreadRules {
     pub reason: String,
-    /// They can translate addresses, and drop nothing.
+    /// Whether they are in the `nat` table, where rules translate addresses and drop nothing.
     pub is_nat: bool,
 }
 
@@ -34,10 +35,10 @@ pub struct FirewallTable {
     pub chains: BTreeMap<String, FirewallChain>,
 }
 
-/// What changes a table.
+/// The tool that a table was read with, and that a remedy must use to change it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum FirewallTool {
-    /// Such as `ip6tables-legacy`.
+    /// `program` is a name such as `ip6tables-legacy`.
     Iptables { program: String },
     /// `family` is `ip`, `ip6` or `inet`.
     Nft { family: String },
@@ -45,6 +46,7 @@ pub enum FirewallTool {
 
 #[derive(Clone, Debug, Default)]
 pub struct FirewallChain {
+    /// `None` for a chain that only a jump leads to.
     pub base: Option<BaseChain>,
     pub rules: Vec<FirewallRule>,
 }
@@ -53,11 +55,13 @@ pub struct FirewallChain {
 #[derive(Clone, Copy, Debug)]
 pub struct BaseChain {
     pub hook: Hook,
+    /// Chains with a lower priority run first.
     pub priority: i64,
     pub is_nat: bool,
     pub drops_by_default: bool,
 }
 
+/// A point on a packet's way through the kernel at which base chains run.
 #[derive(Clone, Copy, Debug, EnumString, PartialEq)]
 #[strum(ascii_case_insensitive)]
 pub enum Hook {
@@ -70,30 +74,34 @@ pub enum Hook {
 
 #[derive(Clone, Debug)]
 pub struct FirewallRule {
-    /// How its tool names it: iptables by its line, and nft by its handle.
+    /// How its tool names the rule: iptables by its line, and nft by its handle.
     pub name: String,
     pub condition: RuleCondition,
     pub action: RuleAction,
 }
 
+/// What a rule does to a packet that matches.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RuleAction {
     Accept,
-    /// Or reject.
+    /// Drop or reject the packet.
     Drop,
     /// Masquerade, or any other change of the source address.
     Translate,
-    /// To a chain, or to a target that is not known here and so may accept.
+    /// Jump to a chain, or to a target that is not known here and so may accept.
     Jump(String),
     Goto(String),
     Return,
-    /// It may set these bits of the packet's mark.
+    /// The rule may set these bits of the packet's mark.
     Mark(u32),
+    /// The rule decides nothing, as when it only logs.
     Continue,
 }
 
+/// What a packet must be like for a rule to match.
 #[derive(Clone, Debug)]
 pub enum RuleCondition {
+    /// The answer is the same for every packet.
     Fixed(Match),
     Not(Box<RuleCondition>),
     All(Vec<RuleCondition>),
@@ -101,7 +109,7 @@ pub enum RuleCondition {
     Address(Side, RangeInclusive<IpAddr>),
     /// The address is one of the node's.
     IsLocal(Side),
-    /// A name that ends in `*` is a prefix.
+    /// The packet comes in or goes out by this link. A name that ends in `*` is a prefix.
     Link(Side, String),
     Protocol(u8),
     Port(Side, RangeInclusive<u16>),
@@ -119,7 +127,7 @@ pub enum Side {
     Destination,
 }
 
-/// Of connection tracking.
+/// A packet's state in connection tracking.
 #[derive(Clone, Copy, Debug, EnumString, PartialEq)]
 #[strum(ascii_case_insensitive)]
 pub enum ConntrackState {
@@ -162,11 +170,13 @@ impl RuleCondition {
         }
     }
 
-    /// No packet that we ask about has another state, such as `INVALID` or `DNAT`.
+    /// Returns the condition for the conntrack state `name`. Other states, such as `INVALID` or
+    /// `DNAT`, never match, since no packet that we follow has them.
     pub(super) fn state(name: &str) -> Self {
         name.parse().map_or(Self::NEVER, Self::State)
     }
 
+    /// Returns the condition for an IP protocol, given by name or number. Other names never match.
     pub(super) fn protocol(name: &str) -> Self {
         match name {
             "all" | "0" => Self::Fixed(Match::Yes),
@@ -178,6 +188,7 @@ impl RuleCondition {
         }
     }
 
+    /// Returns the condition for an address type. Our packets' addresses are `local` or `unicast`.
     pub(super) fn address_type(side: Side, name: &str) -> Self {
         match &*name.to_ascii_lowercase() {
             "local" => Self::IsLocal(side),
@@ -186,6 +197,7 @@ impl RuleCondition {
         }
     }
 
+    /// Returns the condition that an address is in the CIDR range `text`, if that parses.
     pub(super) fn network(side: Side, text: &str) -> Option<Self> {
         let network: ipnet::IpNet = text.parse().ok()?;
         Some(Self::Address(side, network.network()..=network.broadcast()))
