@@ -55,7 +55,6 @@
 mod bridge;
 mod configs;
 mod context;
-mod cri;
 mod finding;
 mod firewall;
 mod flannel;
@@ -75,7 +74,6 @@ mod runtime;
 mod sysctls;
 #[cfg(test)]
 mod tests;
-mod text_report;
 mod traffic;
 mod trial;
 
@@ -85,7 +83,7 @@ pub use finding::Severity;
 pub use finding::{Finding, FindingCode};
 pub use peers::peer_findings;
 pub use probes::Probes;
-pub use text_report::report_lines;
+pub use report::report_lines;
 
 use crate::cni::{Layout, interfaces};
 use crate::node::{Analysis, Node, Snapshot, inspect_with};

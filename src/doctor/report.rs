@@ -1,9 +1,11 @@
-//! What `doctor` reports.
+//! What `doctor` reports, as the public JSON and as text.
 
 use serde::Serialize;
 
-use super::finding::{Finding, Note};
+use super::finding::{Finding, Note, Severity};
+use crate::install::refusal_line;
 use crate::peers::GateStatus;
+use crate::sys::text::list;
 
 /// Everything that `doctor` reports. The fields are the public JSON, unless serde skips them.
 #[derive(Default, Serialize)]
@@ -89,4 +91,183 @@ pub struct PluginView {
     pub version: Option<String>,
     /// The CNI versions that the plugin supports. `None` if it was not asked, or gave no answer.
     pub cni_versions: Option<Vec<String>>,
+}
+
+/// Renders the report as text, in the order in which an operator needs it: one line on whether pods
+/// work, the findings in the order in which to fix them, and then the details.
+pub fn report_lines(report: &DoctorReport) -> Vec<String> {
+    let mut paragraphs = vec![vec![headline(report)]];
+    for (number, finding) in (1..).zip(&report.findings) {
+        let (severity, code) = (finding.severity, finding.code);
+        paragraphs.push(vec![
+            format!("{number}. {severity} [{code}] {}", finding.evidence),
+            format!("   {}", finding.remedy),
+        ]);
+    }
+
+    let mut remarks = Vec::from_iter(report.refused.as_deref().map(refusal_line));
+    remarks.extend(report.gate.line());
+    remarks.extend(report.notes.iter().map(|note| ("Note", note.text.clone())));
+    paragraphs.push(align_labels(remarks));
+    paragraphs.push(align_labels(detail_rows(report)));
+
+    paragraphs.retain(|paragraph| !paragraph.is_empty());
+    paragraphs.join(&String::new())
+}
+
+/// Returns the first line: whether pods work, the number of findings, and what was measured.
+///
+/// Only packets from a pod show that pods work. Without them, the line says only that no fault was
+/// found.
+fn headline(report: &DoctorReport) -> String {
+    let count = |severity| {
+        let of_severity = report
+            .findings
+            .iter()
+            .filter(|finding| finding.severity == severity);
+        match of_severity.count() {
+            0 => None,
+            1 => Some(format!("1 {severity}")),
+            count => Some(format!("{count} {severity}s")),
+        }
+    };
+    let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
+    let measured = &report.measured;
+
+    let verdict = if errors.is_some() {
+        "Pod networking is broken here"
+    } else if measured.from_pod && !measured.passed.is_empty() {
+        "Pods work here"
+    } else if report.has_checked_configs {
+        "Nothing was found that stops pods here"
+    } else {
+        "Too little could be read to tell whether pods work here"
+    };
+    let tally = match list(errors.iter().chain(&warnings)) {
+        counts if counts.is_empty() => counts,
+        counts => format!(" ({counts})"),
+    };
+    let reached = list(&measured.passed);
+    let evidence = match (measured.from_pod, reached.is_empty()) {
+        (true, false) => format!("Probes from a pod passed: {reached}"),
+        (true, true) => "No probe from a pod passed".into(),
+        (false, false) => {
+            format!("No pod's traffic was measured; probes from the node passed: {reached}")
+        }
+        (false, true) => "No pod's traffic was measured".into(),
+    };
+    format!("{verdict}{tally}. {evidence}.")
+}
+
+/// Returns the label and text of each row in the last paragraph: the runtime, configs and plugins,
+/// and what was and was not checked.
+fn detail_rows(report: &DoctorReport) -> Vec<(&'static str, String)> {
+    let mut details = Vec::new();
+    details.extend(
+        runtime_choices(report)
+            .into_iter()
+            .map(|choice| ("Runtime", choice)),
+    );
+    if !report.configs.is_empty() {
+        let configs = list(report.configs.iter().map(describe_config));
+        details.push(("Configs", format!("in {}: {configs}", report.conf_dir)));
+    }
+    if !report.chain.is_empty() {
+        let (dirs, plugins) = (&report.bin_dirs, report.chain.iter().map(describe_plugin));
+        details.push(("Plugins", format!("in {}: {}", list(dirs), list(plugins))));
+    }
+    if !report.checked.is_empty() {
+        details.push(("Checked", list(&report.checked)));
+    }
+    let skipped = report.not_checked.iter();
+    details.extend(skipped.map(|reason| ("Not checked", reason.clone())));
+    details
+}
+
+/// Says which config the runtime uses. That takes one line, unless the live runtime is unknown and
+/// the candidates would choose differently.
+fn runtime_choices(report: &DoctorReport) -> Vec<String> {
+    let describe = |name: &str, verb: &str, choice: &RuntimeView| match &choice.config {
+        Some(config) => format!("{name} {verb} {config}"),
+        None => format!("{name} {verb} no config: {}", choice.reason),
+    };
+    let all = &report.runtimes;
+    if let Some(live) = all.iter().find(|runtime| runtime.is_live) {
+        return vec![describe(&live.name, "uses", live)];
+    }
+    match all.first() {
+        Some(first) if all.iter().all(|runtime| runtime.config == first.config) => {
+            vec![describe("unknown; any", "would use", first)]
+        }
+        _ => all
+            .iter()
+            .map(|runtime| describe(&runtime.name, "would use", runtime))
+            .collect(),
+    }
+}
+
+fn describe_config(config: &ConfigView) -> String {
+    match (&config.network, &config.error) {
+        (Some(network), _) => format!("{} (network {network})", config.name),
+        (None, Some(error)) => format!("{} ({error})", config.name),
+        (None, None) => config.name.clone(),
+    }
+}
+
+fn describe_plugin(plugin: &PluginView) -> String {
+    match (&plugin.path, &plugin.version) {
+        (None, _) => format!("{} (not found)", plugin.name),
+        (Some(_), Some(version)) => format!("{} {version}", plugin.name),
+        (Some(_), None) => plugin.name.clone(),
+    }
+}
+
+/// Formats each row as `Label: text`, with the texts in one column.
+fn align_labels(rows: Vec<(&str, String)>) -> Vec<String> {
+    rows.into_iter()
+        .map(|(label, text)| format!("{:12} {text}", format!("{label}:")))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::finding::FindingCode;
+    use crate::doctor::remedy::install;
+
+    #[test]
+    fn the_first_line_claims_no_more_than_was_measured() {
+        let say = |codes: &[FindingCode], from_pod, passed: &[&str]| {
+            let finding = |code: &FindingCode| Finding::new(*code, String::new(), install().into());
+            let passed = passed.iter().map(ToString::to_string).collect();
+            headline(&DoctorReport {
+                findings: codes.iter().map(finding).collect(),
+                has_checked_configs: true,
+                measured: MeasuredTraffic { from_pod, passed },
+                ..DoctorReport::default()
+            })
+        };
+        assert_eq!(
+            [
+                say(&[], true, &["pod a reaches its gateway", "2 of 2 peers"]),
+                say(&[FindingCode::Drift], true, &["pod a reaches its gateway"]),
+                say(&[], false, &["2 of 2 peers"]),
+                say(&[], true, &[]),
+                say(
+                    &[FindingCode::PathMtu, FindingCode::Drift],
+                    true,
+                    &["pod a reaches its gateway"]
+                ),
+                headline(&DoctorReport::default()),
+            ],
+            [
+                "Pods work here. Probes from a pod passed: pod a reaches its gateway, 2 of 2 peers.",
+                "Pods work here (1 warning). Probes from a pod passed: pod a reaches its gateway.",
+                "Nothing was found that stops pods here. No pod's traffic was measured; probes from the node passed: 2 of 2 peers.",
+                "Nothing was found that stops pods here. No probe from a pod passed.",
+                "Pod networking is broken here (1 error, 1 warning). Probes from a pod passed: pod a reaches its gateway.",
+                "Too little could be read to tell whether pods work here. No pod's traffic was measured.",
+            ]
+        );
+    }
 }

@@ -12,23 +12,20 @@
 //! `plugin_tools.rs` is a check of its own: that plugins find the firewall programs they call.
 
 mod flow;
-mod legs;
-mod managers;
-mod packet;
+mod plugin_tools;
 mod read;
 mod remedy;
 mod ruleset;
 #[cfg(test)]
 mod tests;
-mod tools;
 mod walk;
 
 pub use flow::{FlowDirection, TrafficFlow, Tunnel};
+pub use plugin_tools::{check_mark_chain, check_tools};
 pub use read::{has_nat_chain, read_firewall};
 pub use ruleset::Firewall;
 #[cfg(test)]
 pub use ruleset::parse_iptables;
-pub use tools::{check_mark_chain, check_tools};
 
 use ipnet::IpNet;
 
@@ -37,7 +34,7 @@ use super::finding::{Finding, FindingCode};
 use super::report::FirewallPart;
 use crate::cni::{Interface, interfaces};
 use crate::sys::Family;
-use legs::{FlowEvidence, FlowPacket, Opening};
+use flow::{FlowEvidence, FlowPacket, Opening, answers_to_node, packets_of};
 use ruleset::{FirewallTable, FirewallTool, Hook};
 use walk::{ChainResult, PacketFate, RuleLocation};
 
@@ -51,7 +48,7 @@ pub fn explain_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
         return false;
     };
     let mut is_explained = false;
-    for flow_packet in legs::packets_of(flow, FlowEvidence::Measured) {
+    for flow_packet in packets_of(flow, FlowEvidence::Measured) {
         is_explained |= report_drops(
             diagnosis,
             firewall,
@@ -64,7 +61,7 @@ pub fn explain_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
     let is_one_family = Family::of(flow.remote_address()) == Family::of(flow.pod);
     match flow.direction {
         FlowDirection::Tunnel { .. } if is_explained && is_one_family => {
-            let flow_packet = legs::answers_to_node(flow, cluster_range(diagnosis, flow));
+            let flow_packet = answers_to_node(flow, cluster_range(diagnosis, flow));
             report_drops(
                 diagnosis,
                 firewall,
@@ -85,7 +82,7 @@ pub fn explain_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
 /// Reports the firewall rules that are sure to stop a flow which could not be measured.
 pub fn predict_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) {
     if let Some(firewall) = firewall_for(diagnosis, flow) {
-        for flow_packet in legs::packets_of(flow, FlowEvidence::RulesOnly) {
+        for flow_packet in packets_of(flow, FlowEvidence::RulesOnly) {
             report_drops(
                 diagnosis,
                 firewall,
@@ -117,7 +114,7 @@ pub fn has_flanneld_chain(diagnosis: &Diagnosis<'_>, family: Family) -> bool {
 pub fn network_policy_chain<'a>(diagnosis: &Diagnosis<'a>, flow: &TrafficFlow) -> Option<&'a str> {
     let family = Family::of(flow.remote_address());
     let firewall = diagnosis.probes.firewalls.get(&family).ok()?;
-    let first = &legs::packets_of(flow, FlowEvidence::Measured)[0];
+    let first = &packets_of(flow, FlowEvidence::Measured)[0];
     let chain_results = walk::walk_packet(firewall, &first.packet, 0);
     chain_results
         .iter()
@@ -325,7 +322,7 @@ fn report_no_masquerading(
     let obstacle = firewall.unread.first().map(|unread| &unread.reason);
     record_coverage(diagnosis, FirewallPart::Masquerading, obstacle);
 
-    let first = &legs::packets_of(flow, FlowEvidence::Measured)[0];
+    let first = &packets_of(flow, FlowEvidence::Measured)[0];
     let mut chain_results = walk::walk_packet(firewall, &first.packet, 0);
     chain_results.retain(|chain_result| chain_result.base.is_nat);
     let may_translate = |chain_result: &ChainResult<'_>| {

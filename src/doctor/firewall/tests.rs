@@ -3,8 +3,7 @@
 use expect_test::{Expect, expect};
 use serde_json::{Value, json};
 
-use super::flow::{FlowDirection, TrafficFlow, Tunnel};
-use super::legs::{self, FlowEvidence};
+use super::flow::{FlowDirection, FlowEvidence, FlowPacket, TrafficFlow, Tunnel, packets_of};
 use super::ruleset::{self, Firewall, FirewallTable};
 use super::{KUBE_MARKS, describe_drop, remedy, walk};
 use crate::sys::Family;
@@ -71,7 +70,7 @@ fn drops(tables: &[FirewallTable], flow: &TrafficFlow, basis: FlowEvidence) -> V
     } else {
         !KUBE_MARKS
     };
-    let drops_of_packet = |flow_packet: &legs::FlowPacket| {
+    let drops_of_packet = |flow_packet: &FlowPacket| {
         let mut chain_results = walk::walk_packet(&firewall, &flow_packet.packet, marks);
         chain_results.retain(|chain_result| chain_result.drops() && chain_result.doubt.is_none());
         let describe = |chain_result| {
@@ -83,7 +82,7 @@ fn drops(tables: &[FirewallTable], flow: &TrafficFlow, basis: FlowEvidence) -> V
         };
         chain_results.iter().map(describe).collect()
     };
-    legs::packets_of(flow, basis)
+    packets_of(flow, basis)
         .iter()
         .map(drops_of_packet)
         .collect()

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::outcome::{Delivery, Destination, TrafficResult};
+use super::measure::{Delivery, Destination, TrafficResult};
 use super::pod_network::PodNetwork;
-use super::{defects, reverse_path};
+use super::{defects, discards};
 use crate::doctor::context::Diagnosis;
 use crate::doctor::finding::FindingCode;
 use crate::doctor::firewall;
@@ -116,7 +116,7 @@ fn report_loss_group(
         is_explained &= report_known_causes(diagnosis, pod_network, loss);
     }
     let by_filter =
-        || reverse_path::rp_filter_cause(diagnosis, pod_network.live, first.reverse_path_drops);
+        || discards::rp_filter_cause(diagnosis, pod_network.live, first.reverse_path_drops);
     let remedy = match wrong_route_cause(pod_network, first).or_else(by_filter) {
         Some((cause, remedy)) if !is_explained => {
             evidence += &format!("; {cause}");

@@ -18,26 +18,23 @@ mod defects;
 mod discards;
 mod losses;
 mod measure;
-mod namespaces;
-mod outcome;
 mod overrule;
 mod pod_network;
 mod pods;
-mod policies;
-mod probe_types;
-mod reverse_path;
 mod send;
 mod tunnel;
 mod unmeasured;
 
-pub use discards::count_discards;
-pub use namespaces::read_namespaces;
-pub use probe_types::{Discards, PodNamespaces, PodProbeTargets, PodReplies};
-pub use send::probe_from_pods;
+pub use discards::{Discards, count_discards};
+pub use pods::{PodNamespaces, read_namespaces};
+pub use send::{PodProbeTargets, PodReplies, probe_from_pods};
 
 use super::context::{ActiveNetwork, Diagnosis, Effort};
+use super::finding::FindingCode;
+use super::firewall::{self, FlowDirection};
 use super::peers::NodeProbes;
-use outcome::TrafficResult;
+use crate::sys::text::first_few;
+use measure::{Delivery, TrafficResult};
 use pod_network::PodNetwork;
 use pods::{PodSubnet, RunningPod};
 
@@ -133,11 +130,59 @@ fn probe_around_policies(
     pod_network: &PodNetwork<'_>,
     pods: &[RunningPod<'_>],
 ) -> Result<Vec<TrafficResult>, String> {
-    let candidates = policies::prefer_pods_without_policy(diagnosis, pod_network, pods);
+    let candidates = prefer_pods_without_policy(diagnosis, pod_network, pods);
     let mut results = measure::measure_traffic(diagnosis, pod_network, &candidates)?;
-    policies::excuse_policy_losses(diagnosis, pod_network, &mut results);
+    excuse_policy_losses(diagnosis, pod_network, &mut results);
     if results.is_empty() {
         return Err("network policies hold every pod".into());
     }
     Ok(results)
+}
+
+/// Returns the pods whose packets to their gateway meet no network policy, or all pods if there is
+/// no such pod.
+fn prefer_pods_without_policy<'p, 'a>(
+    diagnosis: &Diagnosis<'_>,
+    pod_network: &PodNetwork<'_>,
+    pods: &'p [RunningPod<'a>],
+) -> Vec<&'p RunningPod<'a>> {
+    let is_free = |pod: &&RunningPod| {
+        pod.addresses.iter().all(|&from| {
+            let address = pod_network.subnet.gateway_of(from);
+            let flow =
+                pod_network.flow(from, &pod.node_link.name, FlowDirection::ToNode { address });
+            firewall::network_policy_chain(diagnosis, &flow).is_none()
+        })
+    };
+    let free: Vec<&RunningPod> = pods.iter().filter(is_free).collect();
+    if free.is_empty() {
+        pods.iter().collect()
+    } else {
+        free
+    }
+}
+
+/// Removes from `results` each loss that a network policy may intend, and adds a note instead.
+///
+/// Such a loss is no fault, and a remedy must not undo the policy. The flow counts as not measured.
+fn excuse_policy_losses(
+    diagnosis: &mut Diagnosis<'_>,
+    pod_network: &PodNetwork<'_>,
+    results: &mut Vec<TrafficResult>,
+) {
+    results.retain(|result| {
+        if result.delivery <= Delivery::OnlySmall {
+            return true;
+        }
+        let Some(chain) = firewall::network_policy_chain(diagnosis, &pod_network.flow_of(result))
+        else {
+            return true;
+        };
+        let text = format!(
+            "a network policy ({chain}) decides on probes from {}, so their loss proves nothing",
+            first_few(&result.pods)
+        );
+        diagnosis.add_note(FindingCode::PodUnreachable, text);
+        false
+    });
 }

@@ -1,7 +1,7 @@
 //! Lets measurements overrule predictions: when a packet passes, each finding that predicted its
 //! loss becomes a note.
 
-use super::outcome::{Delivery, Destination, TrafficResult, all_pass};
+use super::measure::{Delivery, Destination, TrafficResult, all_pass};
 use super::pod_network::PodNetwork;
 use super::pods::RunningPod;
 use crate::doctor::context::Diagnosis;

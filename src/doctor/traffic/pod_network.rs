@@ -3,7 +3,7 @@
 
 use ipnet::IpNet;
 
-use super::outcome::{Destination, TrafficResult};
+use super::measure::{Destination, TrafficResult};
 use super::pods::PodSubnet;
 use crate::doctor::firewall::{FlowDirection, TrafficFlow};
 use crate::doctor::peers::NodeProbes;

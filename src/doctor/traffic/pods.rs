@@ -2,6 +2,7 @@
 //! each, and chooses the pods to probe from.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
@@ -10,8 +11,8 @@ use serde_json::Value;
 
 use crate::cni::{AddressRange, Interface, NetworkConfig, SubnetFile, field, interfaces};
 use crate::doctor::probes::Probes;
-use crate::node::{self, Attachment, Snapshot};
-use crate::sys::{Family, Link, NetworkState, Result};
+use crate::node::{self, Attachment, Netlink, Snapshot};
+use crate::sys::{Error, ErrorKind, Family, Link, Namespace, NetworkState, Result, Root};
 
 /// The most pods to probe from. A network policy may silence one pod, so a few are tried.
 const MAX_PROBED: usize = 3;
@@ -280,4 +281,76 @@ pub fn choose_pods_to_probe<'p, 'a>(
     let mut chosen: Vec<&RunningPod> = in_order.take(MAX_PROBED).collect();
     chosen.sort_by_key(|pod| &pod.name);
     chosen
+}
+
+/// The directories of network namespaces: first those of containerd, CRI-O, podman and k3s, and
+/// then Docker's, which Nomad uses too.
+const NAMESPACE_DIRS: [&str; 4] = [
+    "/run/netns",
+    "/var/run/netns",
+    "/run/docker/netns",
+    "/var/run/docker/netns",
+];
+
+/// The network namespaces that may be pods'.
+#[derive(Clone, Debug, Default)]
+pub struct PodNamespaces {
+    /// The path of each namespace on the node, and the links, addresses and routes in it.
+    pub all: Vec<(PathBuf, NetworkState)>,
+    /// The node's own network. It is read last, so it has the port of each pod that still runs.
+    pub node: NetworkState,
+}
+
+/// Reads the links, addresses and routes of each network namespace that may be a pod's.
+///
+/// `cached` are the paths that libcni has noted. An older libcni notes none, so the usual
+/// directories are searched too.
+pub fn read_namespaces(root: &Root, cached: &[PathBuf]) -> Result<PodNamespaces> {
+    let mut paths = cached.to_vec();
+    for dir in NAMESPACE_DIRS.map(Path::new) {
+        paths.extend(root.names(dir)?.iter().map(|name| dir.join(name)));
+    }
+
+    read_distinct_namespaces(root, paths).map_err(|cause| {
+        let message = if cause.kind() == io::ErrorKind::PermissionDenied {
+            "entering a pod's network takes root, with SYS_ADMIN".into()
+        } else {
+            format!("the pods' networks cannot be read: {cause}")
+        };
+        Error::new(ErrorKind::Io, message)
+    })
+}
+
+/// Opens the namespace at `path` on the node, or returns `None` if there is none. A link under
+/// /proc points to no real path, so it is left for the kernel to follow.
+pub fn open_namespace(root: &Root, path: &Path) -> io::Result<Option<Namespace>> {
+    if path.starts_with("/proc") {
+        Namespace::open(&root.entry(path))
+    } else {
+        Namespace::open(&root.follow(path))
+    }
+}
+
+/// Enters and reads each namespace once, however many `paths` lead to it, and then the node's own.
+fn read_distinct_namespaces(root: &Root, paths: Vec<PathBuf>) -> io::Result<PodNamespaces> {
+    // Skip the node's own namespace, which a pod on the host's network shares.
+    let own = Namespace::open(Path::new("/proc/thread-self/ns/net"))?;
+    let mut seen = BTreeSet::from_iter(own.map(|namespace| namespace.inode));
+
+    let mut all = Vec::new();
+    for path in paths {
+        let Some(namespace) =
+            open_namespace(root, &path)?.filter(|namespace| seen.insert(namespace.inode))
+        else {
+            continue;
+        };
+        match namespace.run(|| Netlink::open()?.network()) {
+            Ok(network) => all.push((path, network)),
+            // The path is a namespace, but not a network namespace.
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+    let node = Netlink::open()?.network()?;
+    Ok(PodNamespaces { all, node })
 }

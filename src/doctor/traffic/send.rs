@@ -3,18 +3,72 @@
 //!
 //! All pods and all probes run at once, so many silent targets take no longer than one.
 
-use std::io;
 use std::net::IpAddr;
-use std::thread;
+use std::path::PathBuf;
+use std::{io, thread};
 
 use super::discards::reverse_path_drops;
-use super::namespaces;
-use super::probe_types::{PodProbeTargets, PodReplies, Routed};
+use super::pods::open_namespace;
 use crate::node::Netlink;
 use crate::sys::{
-    Error, ErrorKind, Pace, PingResult, ProbeReplies, ProbeTarget, Result, Root, answers_ping,
+    Error, ErrorKind, Hop, Pace, PingResult, ProbeReplies, ProbeTarget, Result, Root, answers_ping,
     packets, parallel, ping_host,
 };
+
+/// What to send from one address of one pod.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct PodProbeTargets {
+    pub namespace: PathBuf,
+    pub address: IpAddr,
+    /// The index of the pod's own link.
+    pub link: u32,
+    /// The index of the link by which the pod's packets enter the node.
+    pub node_link: u32,
+    /// The size of a full-size probe, in bytes.
+    pub mtu: u32,
+    pub gateway: IpAddr,
+    /// One address in the pod range of each peer to probe.
+    pub peers: Vec<ProbeTarget>,
+    /// The bridge addresses of the peers that do not answer the node.
+    pub peer_bridges: Vec<IpAddr>,
+    /// The bridge address of each peer whose large packets may not fit this node's link, with the
+    /// largest size that does fit.
+    pub mtu_tests: Vec<(IpAddr, u32)>,
+    /// The node's default gateway, which stands for the world outside the cluster.
+    pub node_gateway: Option<IpAddr>,
+    /// Another pod on the same bridge.
+    pub neighbour: Option<IpAddr>,
+}
+
+/// The replies to the probes of one `PodProbeTargets`. A `None` stands for a probe that was not
+/// sent, or that would prove nothing.
+#[derive(Clone, Debug, Default)]
+pub struct PodReplies {
+    pub gateway: Option<PingResult>,
+    /// Whether the pod's packets reach the node: the gateway answers, or else the node answers a
+    /// packet with a TTL of 1 with "time exceeded".
+    pub crosses_bridge: bool,
+    /// The replies in the order of `PodProbeTargets::peers`.
+    pub peers: Vec<Option<Routed<ProbeReplies>>>,
+    /// Those of `PodProbeTargets::peer_bridges` that answered a full-size ping.
+    pub answering_bridges: Vec<IpAddr>,
+    /// Those of `PodProbeTargets::mtu_tests` that answered at the fitting size, but not at the
+    /// pod's MTU.
+    pub failed_mtu_tests: Vec<IpAddr>,
+    pub node_gateway: Option<Routed<PingResult>>,
+    pub neighbour: Option<PingResult>,
+    /// The node's route to the pod.
+    pub route_back: Option<Hop>,
+    /// How many packets the node's `rp_filter` dropped during the probes.
+    pub reverse_path_drops: u64,
+}
+
+/// A reply, and where the node forwards the packet that asked for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Routed<T> {
+    pub reply: T,
+    pub route: Option<Hop>,
+}
 
 /// Sends the probes of all `pods` at once, and returns the replies in the same order. A pod that
 /// has ended meanwhile gives `None`.
@@ -44,7 +98,7 @@ fn spawn<'scope, T: Send + 'scope>(
 /// The neighbour and the node's gateway are probed only if they answer the node itself, since their
 /// silence would otherwise prove nothing.
 fn probe_pod(root: &Root, targets: &PodProbeTargets) -> io::Result<Option<PodReplies>> {
-    let Some(namespace) = namespaces::open_namespace(root, &targets.namespace)? else {
+    let Some(namespace) = open_namespace(root, &targets.namespace)? else {
         return Ok(None);
     };
     // This socket stays with the node's network, wherever it is used.
@@ -71,7 +125,7 @@ fn probe_pod(root: &Root, targets: &PodProbeTargets) -> io::Result<Option<PodRep
         replies.neighbour = None;
     }
 
-    let still_runs = has_address && namespaces::open_namespace(root, &targets.namespace)?.is_some();
+    let still_runs = has_address && open_namespace(root, &targets.namespace)?.is_some();
     Ok(still_runs.then_some(replies))
 }
 

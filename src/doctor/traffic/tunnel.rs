@@ -3,8 +3,7 @@
 
 use ipnet::IpNet;
 
-use super::probe_types::MIN_DISCARDS;
-use super::reverse_path;
+use super::discards::{MIN_DISCARDS, rp_filter_cause};
 use crate::doctor::context::{Diagnosis, Effort};
 use crate::doctor::finding::FindingCode;
 use crate::doctor::firewall::{self, FlowDirection, TrafficFlow, Tunnel};
@@ -167,5 +166,5 @@ fn kernel_discard_cause(
         return Some((cause, remedy));
     }
 
-    reverse_path::rp_filter_cause(diagnosis, &peer_list.network, discards.by_reverse_path)
+    rp_filter_cause(diagnosis, &peer_list.network, discards.by_reverse_path)
 }

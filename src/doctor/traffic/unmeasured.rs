@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::losses;
-use super::outcome::{Delivery, Destination, TrafficResult};
+use super::measure::{Delivery, Destination, TrafficResult};
 use super::pod_network::PodNetwork;
 use crate::doctor::context::Diagnosis;
 use crate::doctor::firewall::{self, FlowDirection};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::rules::{
+use super::{
     BaseChain, FirewallChain, FirewallRule, FirewallTable, FirewallTool, Hook, Match, RuleAction,
     RuleCondition, Side,
 };

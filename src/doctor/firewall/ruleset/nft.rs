@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::rules::{
+use super::{
     BaseChain, FirewallChain, FirewallRule, FirewallTable, FirewallTool, Match,
     NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, RuleAction, RuleCondition, Side,
 };
