@@ -18,10 +18,9 @@ pub use drift::FileState;
 pub use installer::{DownloadContext, Installer};
 #[cfg(test)]
 pub use plan::{Declaration, Plan, PlanInput, make_plan};
-pub use plan::{
-    Goal, ReleaseChange, defective_plugin_error, describe_change, release_changes,
-    removed_plugin_error,
+pub use plan::{Goal, defective_plugin_error, removed_plugin_error};
+pub use preview::{
+    ConfigDiff, ReleaseChange, config_diffs, describe_change, release_changes, still_needed,
 };
-pub use preview::{ConfigDiff, config_diffs, still_needed};
 pub use resolve::{ConfigInput, ResolvedGoal, TemplateFiller};
 pub use status::{Status, StatusRow, refusal_line, refused_settings};

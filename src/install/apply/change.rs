@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::finish::{self, HALF_DONE};
 use super::run::{Run, RunOutcome};
 use super::stage::{self, StagedStep};
-use super::{events, fill_store, preflight};
+use super::{fill_store, history, preflight};
 use crate::install::plan::Plan;
 use crate::state::{self, Arrival, INTENT, Intent, Record, Step, Taking};
 use crate::sys::{Digest, Error, Result, checkpoint, clock, parallel};
@@ -40,7 +40,7 @@ pub fn change(
     outcome.add_warnings(stage::keep_labels(run, &staged));
 
     let id = Some(format!("{:016x}", fastrand::u64(..)));
-    let summary = events::summary(old, &plan);
+    let summary = history::summary(old, &plan);
     let intent = Intent {
         description: Some(format!("{summary}, by {}", run.options.cause)),
         operation: plan.operation,
@@ -65,7 +65,7 @@ pub fn change(
     let tidied = checkpoint::reach("committed").and_then(|()| finish::tidy(run, &intent, outcome));
     // Any sooner, it could take the room that tidying needs. Any later, a kill would leave no trace
     // of the change.
-    events::note_change(run, Some(plan.target().number), &summary);
+    history::note_change(run, Some(plan.target().number), &summary);
     let concluded = tidied.and_then(|()| run.node.state.remove(INTENT));
     concluded
         .map_err(|error| error.aftermath("the change is in place, and the next run tidies up"))?;

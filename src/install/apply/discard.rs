@@ -1,6 +1,6 @@
 //! Deletes saved originals for good, under the lock.
 
-use super::events;
+use super::history;
 use super::run::{Run, RunOutcome};
 use crate::install::plan::Goal;
 use crate::state::Held;
@@ -25,13 +25,13 @@ pub fn discard(
 
     // An unfinished change may need an original, to be finished or undone.
     let _lock = state.lock(run.options.timeout)?;
-    outcome.record = events::recover_and_note(run, &Goal::Recover, outcome)?.record;
+    outcome.record = history::recover_and_note(run, &Goal::Recover, outcome)?.record;
     let chosen = choose(originals.list()?.0)?;
 
     let unfinished = |error: Error| error.aftermath("some of it may be gone; run this again");
     originals.discard(&chosen).map_err(unfinished)?;
     let generation = outcome.current().map(|current| current.number);
-    events::note_change(run, generation, &summary(&chosen));
+    history::note_change(run, generation, &summary(&chosen));
     originals.finish_discarding().map_err(unfinished)?;
     Ok(chosen)
 }

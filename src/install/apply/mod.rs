@@ -34,23 +34,21 @@
 //!
 //! Start with `attempt`.
 
-mod answers;
 mod change;
 mod discard;
-mod events;
 mod fill_store;
 mod finish;
+mod history;
 mod preflight;
+mod prerequisites;
 mod recover;
-mod refusal;
 mod repair;
 mod run;
 mod stage;
 
-pub use answers::{Prerequisites, ProgramsAndTrials};
 pub use discard::discard;
-pub use events::note_refusal;
-pub use refusal::{forget_refused_settings, note_refused_settings};
+pub use history::{forget_refused_settings, note_refusal, note_refused_settings};
+pub use prerequisites::{Prerequisites, ProgramsAndTrials};
 pub use run::{Run, RunOptions, RunOutcome};
 
 use std::collections::BTreeSet;
@@ -90,7 +88,7 @@ pub fn attempt(
     if !options.dry_run {
         checkpoint::reach("locked")?;
     }
-    let start = events::recover_and_note(run, goal, outcome)?;
+    let start = history::recover_and_note(run, goal, outcome)?;
     if !options.dry_run {
         node.state.keep_verdicts(&answers.trials.to_keep)?;
     }

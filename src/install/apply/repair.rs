@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::run::{Run, RunOutcome};
 use super::stage::{self, StagedStep};
-use super::{events, fill_store, finish, preflight};
+use super::{fill_store, finish, history, preflight};
 use crate::install::plan::Plan;
 use crate::state::{BackupKind, Generation, Role, Step};
 use crate::sys::{Digest, Error, ErrorKind, Result, WarningKind, base_name, checkpoint};
@@ -42,7 +42,7 @@ pub fn repair(run: Run<'_>, plan: &Plan, outcome: &mut RunOutcome) -> Result<BTr
 
     if !run.options.dry_run {
         if outcome.steps.len() > done_before {
-            events::note_repair(run, target.number, &outcome.steps[done_before..]);
+            history::note_repair(run, target.number, &outcome.steps[done_before..]);
             finish::trim_originals(run, outcome);
         }
         match tend_state(run, plan, &doubted, outcome) {

@@ -4,8 +4,9 @@
 //! then does it download. `sources.rs` says what to look for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::resolver::{Resolver, UnpackedArchive};
+use super::Resolver;
 use crate::cni::{FLANNEL, Origin, Project, SourceName};
 use crate::download::{
     self, ArchiveContents, DownloadRequest, ObtainedArchive, UnpackOptions, VerifiedArchive,
@@ -14,8 +15,24 @@ use crate::download::{
 use crate::settings::Location;
 use crate::state::{Generation, RecordedArchive, Trust, UnknownFields};
 use crate::sys::{
-    Arch, Digest, Error, ErrorKind, Globs, Result, Warning, checkpoint, is_file_name,
+    Arch, Digest, Error, ErrorKind, Globs, Result, Warning, checkpoint, durable, is_file_name,
 };
+
+/// The archives that are in the workspace already, so that a retry downloads none again.
+#[derive(Default)]
+pub struct UnpackedArchives(Mutex<Vec<UnpackedArchive>>);
+
+struct UnpackedArchive {
+    origin: Origin,
+    source: RecordedArchive,
+    warning: Option<Warning>,
+}
+
+impl UnpackedArchives {
+    fn list(&self) -> MutexGuard<'_, Vec<UnpackedArchive>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 impl Resolver<'_> {
     /// Finds the archive of an upstream project. The installed one stays, unless the settings name
@@ -230,6 +247,24 @@ impl Resolver<'_> {
             trust,
             location,
         })
+    }
+
+    /// Spares a download to a user who could not install it. A read-only mount is left for later,
+    /// since it may already be right.
+    fn check_access(&self, generation: &Generation) -> Result<()> {
+        let mut dirs = vec![self.node.root.follow(&generation.bin_dir)];
+        if generation.has_configs() {
+            dirs.push(self.node.root.follow(&generation.conf_dir));
+        }
+        dirs.push(self.node.state.dir().into());
+
+        for dir in dirs {
+            match durable::check_writable(&dir) {
+                Err(error) if error.kind == ErrorKind::PermissionDenied => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 }
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::Resolver;
 use super::dropped_rules;
-use super::resolver::Resolver;
 use super::templates::{self, ConfigInput, TemplateFiller};
 use super::waiting::ChosenConfig;
 use crate::cni::{self, NetworkConfig};

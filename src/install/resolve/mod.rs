@@ -11,20 +11,33 @@ mod archives;
 mod config;
 mod dropped_rules;
 mod plugins;
-mod resolver;
 mod templates;
 mod validate;
 mod values;
 mod waiting;
 
-pub use resolver::{Resolver, UnpackedArchives};
+pub use archives::UnpackedArchives;
 pub use templates::{ConfigInput, TemplateFiller};
 
 use super::plan::{Declaration, Goal};
-use crate::node::{self, Analysis, consult};
+use crate::download::DownloadHooks;
+use crate::node::{self, Analysis, Node, consult};
 use crate::settings::Settings;
-use crate::state::Generation;
+use crate::state::{Generation, Record, Step, Workspace};
 use crate::sys::{Result, Warning, WarningKind};
+
+/// Works out what the settings mean for one node.
+pub struct Resolver<'a> {
+    pub settings: &'a Settings,
+    /// The record, which supplies defaults and spares downloads.
+    pub record: Option<&'a Record>,
+    pub node: &'a Node,
+    /// In a dry run: the steps of an interrupted change, which count as done.
+    pub unfinished: &'a [Step],
+    pub workspace: &'a Workspace,
+    pub unpacked: &'a UnpackedArchives,
+    pub hooks: &'a DownloadHooks,
+}
 
 pub struct ResolvedGoal {
     pub goal: Goal,
@@ -111,5 +124,18 @@ impl Resolver<'_> {
             WarningKind::RuntimeDirectories,
             format!("{mismatch}; set --bin-dir and --conf-dir to match"),
         ))
+    }
+
+    fn installed(&self) -> Option<&Generation> {
+        self.record?.installed()
+    }
+
+    /// The generation whose rules stand in for those that the run leaves out.
+    fn reused(&self) -> Option<&Generation> {
+        if self.settings.reuses {
+            self.installed()
+        } else {
+            None
+        }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::Resolver;
 use super::archives::selects;
-use super::resolver::Resolver;
 use crate::cni::{FLANNEL, NetworkConfig, Origin, Project, SourceName};
 use crate::download::{WantedArchive, check_only_names};
 use crate::settings;

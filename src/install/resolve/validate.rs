@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::resolver::Resolver;
+use super::Resolver;
 use crate::cni::{FLANNEL, NetworkConfig, Project};
 use crate::download::WantedArchive;
 use crate::state::Generation;

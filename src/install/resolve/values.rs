@@ -1,6 +1,6 @@
 //! Chooses the values that a run's configs are filled in from.
 
-use super::resolver::Resolver;
+use super::Resolver;
 use super::templates::TemplateFiller;
 use crate::settings::DEFAULT_CONFLIST_NAME;
 use crate::state::{Generation, Rules};

@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::resolver::Resolver;
+use super::Resolver;
 use super::templates::{ConfigInput, TemplateFiller, WaitingTemplate};
 use crate::node::WaitReason;
 use crate::state::{DeclaredConfig, DeclaredFile, Generation, PendingTemplates, Template};

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::recover::{self, RecoveredState};
 use super::run::{Run, RunOptions, RunOutcome};
-use crate::install::plan::{self, Goal, Plan};
+use crate::install::plan::{Goal, Plan};
+use crate::install::preview;
 use crate::node::Node;
-use crate::state::{Action, Event, EventKind, Generation, Record, Step};
+use crate::state::{Action, Event, EventKind, Generation, Record, Refusal, Step};
 use crate::sys::{Error, ErrorKind, PublicText, Result, clock, text};
 
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -14,7 +15,7 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// What a change does, in one line.
 pub fn summary(old: Option<&Record>, plan: &Plan) -> String {
     let none = Generation::default();
-    let declared = plan::describe_change(old.map_or(&none, |old| &old.current), plan.target());
+    let declared = preview::describe_change(old.map_or(&none, |old| &old.current), plan.target());
 
     let is_undeclared = |step: &&Step| {
         let is_withdrawal = matches!(step.action, Action::Remove | Action::Restore);
@@ -147,5 +148,35 @@ fn append(node: &Node, event: &Event) {
             event.kind,
             error.message
         );
+    }
+}
+
+/// Notes it in the history too. It makes no state dir, and a retry writes nothing.
+pub fn note_refused_settings(node: &Node, options: &RunOptions, error: &Error) {
+    note_refusal(node, options, error);
+    if options.dry_run || error.kind == ErrorKind::Locked || !node.state.has_been_used() {
+        return;
+    }
+    // A state dir that cannot be read, or has a newer format, is not written to.
+    let Ok(record) = node.state.expected_record() else {
+        return;
+    };
+
+    let refusal = Refusal {
+        generation: record.map(|record| record.current.number),
+        summary: error.public().after(error.kind).to_string(),
+    };
+    if !matches!(node.state.refusal(), Ok(Some(noted)) if noted == refusal) {
+        // The refusal is being reported anyway, and a second error would only distract from it.
+        let _ = node.state.keep_refusal(&refusal);
+    }
+}
+
+/// For a run that has reached its goal, whether or not that took a change.
+pub fn forget_refused_settings(node: &Node, options: &RunOptions) {
+    if !options.dry_run
+        && let Err(error) = node.state.forget_refusal()
+    {
+        tracing::warn!("an earlier refusal is still noted: {}", error.message);
     }
 }
