@@ -1,4 +1,4 @@
-//! The survey: how the node compares with a generation.
+//! Compares the node with a generation. Each difference is drift.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,58 +11,67 @@ use crate::node::{Analysis, ClassifiedConfigs, ConfigClass, ConfigFile, Snapshot
 use crate::state::{Content, DeclaredConfig, DeclaredFile, Entry, EntryKind, Generation};
 use crate::sys::Result;
 
-/// How a file compares with the record. Its name is public, as `files[].state`.
+/// How a file on the node compares with a generation. The variants' names are public, as
+/// `files[].state`.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Serialize, VariantNames)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum FileState {
     Ok,
-    /// Another installer's working copy, under `--if-missing`.
+    /// The file is another installer's working copy of a plugin, which `--if-missing` accepts.
     Kept,
-    /// A config, while its first publication is put off.
+    /// The file is a config whose first publication is put off.
     Waiting,
     Missing,
     Modified,
     WrongMode,
     WrongOwner,
+    /// Something other than a regular file is at the path, such as a symlink.
     WrongType,
     Unreadable,
-    /// Someone else's config, due to be retired.
+    /// The file is another program's config, and is due to be retired.
     Stale,
-    /// A plugin that `--remove` names.
+    /// The file is a plugin that `--remove` names.
     Unwanted,
+    /// Another program keeps undoing the watcher's repairs of the file.
     Contested,
 }
 
 impl FileState {
+    /// Returns true if a file in this state is not as it should be.
     pub fn is_drift(self) -> bool {
         !matches!(self, Self::Ok | Self::Kept | Self::Waiting)
     }
 }
 
-/// What stands in the place of one declared file.
+/// What is at the path of one declared file, and how that compares with the declaration.
 #[derive(Clone, Debug)]
 pub struct ComparedFile {
+    /// What is at the path, or `None` if nothing is. An error means that we could not compare it.
     pub found: Result<Option<Entry>>,
     pub state: FileState,
 }
 
+/// The result of comparing the node with a generation.
 #[derive(Clone, Debug, Default)]
 pub struct Drift {
+    /// Every declared file, including those that are as they should be.
     pub files: BTreeMap<PathBuf, ComparedFile>,
-    /// The plugins that `--remove` names. A bin dir that cannot be listed is here with its error.
+    /// The plugins on the node that `--remove` names. If the bin dir cannot be listed, this holds
+    /// the bin dir itself with the error.
     pub unwanted: BTreeMap<PathBuf, Result<Entry>>,
+    /// The configs in the conf dir, each with its class, such as stale.
     pub configs: ClassifiedConfigs,
 }
 
 impl Drift {
-    /// Compares the node with the analysis's generation. Without one, nothing has drifted.
+    /// Compares the node with the generation of `analysis`. Without a generation there is no drift.
     pub fn of(analysis: &Analysis) -> Self {
         let Some(target) = &analysis.generation else {
             return Self::default();
         };
         let snapshot = &analysis.snapshot;
-        let standings = analysis.classified_configs().clone();
+        let configs = analysis.classified_configs().clone();
         let mut files = BTreeMap::new();
         for (path, file) in &target.files {
             let mut found = snapshot.entry(path);
@@ -70,7 +79,8 @@ impl Drift {
                 Content::Plugin(_) => plugin_state(snapshot, target, path, &mut found),
                 Content::Config(_) if target.waits_for.is_some() => FileState::Waiting,
                 Content::Config(config) => {
-                    // Without the listing, nobody knows what the runtime would load instead.
+                    // If the conf dir cannot be listed, the config counts as unreadable, because we
+                    // cannot tell whether the runtime would load another one.
                     if let Err(error) = snapshot.reads.listings.get(&target.conf_dir) {
                         found = Err(error);
                     }
@@ -78,7 +88,7 @@ impl Drift {
                         target,
                         file,
                         &found,
-                        means(config, target, &analysis.config(path)),
+                        is_our_config(config, target, &analysis.config(path)),
                     )
                 }
             };
@@ -87,12 +97,13 @@ impl Drift {
 
         Self {
             files,
-            unwanted: unwanted(snapshot, target),
-            configs: standings,
+            unwanted: unwanted_plugins(snapshot, target),
+            configs,
         }
     }
 
-    /// Each file that is not as declared, stale configs and unwanted plugins included.
+    /// Returns the state of each path that has drifted, including stale configs and unwanted
+    /// plugins.
     pub fn by_path(&self) -> BTreeMap<PathBuf, FileState> {
         let ours = self
             .files
@@ -110,17 +121,18 @@ impl Drift {
             .collect()
     }
 
+    /// Returns the configs that are due to be retired, each with the reason.
     pub fn stale(&self) -> impl Iterator<Item = (&PathBuf, StaleReason)> {
-        self.configs
-            .iter()
-            .filter_map(|(file, standing)| match standing {
-                ConfigClass::Stale(reason) => Some((&file.path, *reason)),
-                _ => None,
-            })
+        self.configs.iter().filter_map(|(file, class)| match class {
+            ConfigClass::Stale(reason) => Some((&file.path, *reason)),
+            _ => None,
+        })
     }
 }
 
-fn unwanted(snapshot: &Snapshot, target: &Generation) -> BTreeMap<PathBuf, Result<Entry>> {
+/// Finds the files in the bin dir that the target's `remove` names. If the bin dir cannot be
+/// listed, returns the bin dir with the error.
+fn unwanted_plugins(snapshot: &Snapshot, target: &Generation) -> BTreeMap<PathBuf, Result<Entry>> {
     if target.rules.remove.is_empty() {
         return BTreeMap::new();
     }
@@ -132,7 +144,8 @@ fn unwanted(snapshot: &Snapshot, target: &Generation) -> BTreeMap<PathBuf, Resul
     let mut unwanted = BTreeMap::new();
     for path in paths.into_iter().filter(|path| target.removes(path)) {
         match snapshot.entry(&path).transpose() {
-            // No runtime can call these, and a glob may match such a thing as `lost+found`.
+            // Skip whatever a runtime cannot call, since a glob may match a directory such as
+            // `lost+found`.
             None
             | Some(Ok(Entry {
                 form: EntryKind::Directory | EntryKind::Fifo | EntryKind::Special,
@@ -146,19 +159,22 @@ fn unwanted(snapshot: &Snapshot, target: &Generation) -> BTreeMap<PathBuf, Resul
     unwanted
 }
 
+/// Compares the plugin at `path` with its declaration. Under `--if-missing`, another installer's
+/// copy is `Kept` if it works. If that copy cannot be inspected, the error replaces `found`.
 fn plugin_state(
     snapshot: &Snapshot,
     target: &Generation,
     path: &Path,
     found: &mut Result<Option<Entry>>,
 ) -> FileState {
-    let state = compare(target, &target.files[path], found);
+    let state = compare_entry(target, &target.files[path], found);
     let claim = snapshot.stored.claims.of(path);
     let is_theirs = matches!(found, Ok(Some(entry)) if !claim.holds_ours(Some(entry)));
-    if !state.is_drift() || !is_theirs || !target.shares(path) {
+    let may_be_kept = state.is_drift() && is_theirs && target.shares(path);
+    if !may_be_kept {
         return state;
     }
-    match is_working(snapshot, path) {
+    match is_working_program(snapshot, path) {
         Ok(true) => FileState::Kept,
         Ok(false) => state,
         Err(error) => {
@@ -168,15 +184,21 @@ fn plugin_state(
     }
 }
 
-/// Whether another installer's copy is a whole program for this machine.
-fn is_working(snapshot: &Snapshot, path: &Path) -> Result<bool> {
+/// Returns true if `path` leads to an executable whose header shows no defect, such as being built
+/// for another architecture. The program is not run.
+fn is_working_program(snapshot: &Snapshot, path: &Path) -> Result<bool> {
     let Some(program) = snapshot.program(path)? else {
         return Ok(false);
     };
     Ok(snapshot.is_executable(&program)? && snapshot.reads.headers.get(&program)?.is_ok())
 }
 
-fn compare(target: &Generation, file: &DeclaredFile, found: &Result<Option<Entry>>) -> FileState {
+/// Compares what was `found` with the declared `file`: its type, digest, mode and owner.
+fn compare_entry(
+    target: &Generation,
+    file: &DeclaredFile,
+    found: &Result<Option<Entry>>,
+) -> FileState {
     let found = match found {
         Err(_) => return FileState::Unreadable,
         Ok(None) => return FileState::Missing,
@@ -193,19 +215,22 @@ fn compare(target: &Generation, file: &DeclaredFile, found: &Result<Option<Entry
     }
 }
 
-/// Whether `file` is our config, whatever its formatting and its chained entries.
-fn means(config: &DeclaredConfig, target: &Generation, file: &ConfigFile) -> bool {
+/// Returns true if `file` says the same as the declared `config`, apart from formatting and from
+/// the entries that a service mesh has chained into it.
+fn is_our_config(config: &DeclaredConfig, target: &Generation, file: &ConfigFile) -> bool {
     let own_part =
         |live| cni::split_mesh_entries(live, Some(&config.network), &target.rules.keep_chained).0;
     file.valid()
         .is_some_and(|live| own_part(live) == *config.network)
 }
 
+/// Compares a config on the node with its declaration. A regular file is judged by its meaning
+/// (`is_our_config`) rather than by its bytes.
 fn config_state(
     target: &Generation,
     file: &DeclaredFile,
     found: &Result<Option<Entry>>,
-    means_ours: bool,
+    is_our_config: bool,
 ) -> FileState {
     let Ok(Some(Entry {
         form: EntryKind::File(_),
@@ -213,15 +238,17 @@ fn config_state(
         ..
     })) = found
     else {
-        return compare(target, file, found);
+        return compare_entry(target, file, found);
     };
 
-    // A mesh rewrites the file with a mode of its own, so only a mode that lets others choose what
-    // root runs counts as drift.
+    // A mesh rewrites the file with a mode of its own, so another mode is normally no drift. It is
+    // drift if it newly lets the group or others write, since they could choose what root runs.
     let is_newly_writable = mode & !file.mode & 0o022 != 0;
-    match (means_ours, is_newly_writable) {
-        (false, _) => FileState::Modified,
-        (true, true) => FileState::WrongMode,
-        (true, false) => FileState::Ok,
+    if !is_our_config {
+        FileState::Modified
+    } else if is_newly_writable {
+        FileState::WrongMode
+    } else {
+        FileState::Ok
     }
 }

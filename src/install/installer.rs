@@ -1,10 +1,12 @@
-//! The one flow that serves `install` and `watch`: resolve the settings, then attempt the goal
-//! under the lock, and do without the lock whatever slow work an attempt asks for.
+//! Drives a run from the settings to the finished node, for the commands and for the watcher.
+//!
+//! It resolves the settings, and then attempts the goal under the lock. Whatever slow work an
+//! attempt asks for is done without the lock, before the next attempt.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::apply::{self, Prerequisites, ProgramsAndTrials, Run, RunOptions, RunOutcome};
+use super::apply::{self, PluginAnswers, Prerequisites, Run, RunOptions, RunOutcome};
 use super::plan::Goal;
 use super::resolve::{ResolvedGoal, Resolver, UnpackedArchives};
 use crate::download::DownloadHooks;
@@ -13,29 +15,34 @@ use crate::settings::Settings;
 use crate::state::{Record, Step, Workspace, unless_damaged};
 use crate::sys::{Digest, Error, ErrorKind, Result};
 
-/// A quiet node needs three at most. The others are for what changes between them.
-const MAX_ATTEMPTS: usize = 12;
+/// How often a run does slow work between attempts before it gives up. A quiet node needs three
+/// attempts at most. The rest allow for plugins that change in between.
+const MAX_PREPARATIONS: usize = 12;
 
-/// What a run has fetched and found out so far. Threads may share it.
+/// Brings one node to a goal, and remembers the downloads and answers that it has gathered on the
+/// way. Threads may share it.
 pub struct Installer {
     pub node: Arc<Node>,
     pub workspace: Workspace,
     unpacked: UnpackedArchives,
-    /// What `settle` would have done, had it not been a dry run.
+    /// In a dry run, the steps with which `recover` would have dealt with an interrupted change.
     unfinished: OnceLock<Vec<Step>>,
-    learned: Mutex<Learned>,
+    memory: Mutex<RunMemory>,
 }
 
+/// What the slow work has found out so far, kept from one attempt to the next.
 #[derive(Default)]
-struct Learned {
-    answers: ProgramsAndTrials,
-    /// The blobs that a refill has been tried for, and why the last one failed.
+struct RunMemory {
+    answers: PluginAnswers,
+    /// The digests of the plugins for which a refill has been tried, with or without success.
     refilled: BTreeSet<Digest>,
+    /// The error of the latest refill that failed.
     refill_failure: Option<Error>,
+    /// How often `answer_questions` has run.
     preparations: usize,
 }
 
-/// Where downloads come from, and who hears of them.
+/// The settings that say where downloads come from, and the hooks that follow their progress.
 #[derive(Clone, Copy)]
 pub struct DownloadContext<'a> {
     pub settings: &'a Settings,
@@ -50,12 +57,13 @@ impl Installer {
             workspace,
             unpacked: UnpackedArchives::default(),
             unfinished: OnceLock::new(),
-            learned: Mutex::default(),
+            memory: Mutex::default(),
         }
     }
 
-    /// Returns the record that the settings are to be resolved against. An interrupted change is
-    /// dealt with first, since it may be finished or undone.
+    /// Finishes or undoes an interrupted change, if there is one, and returns the record. The
+    /// settings must be resolved against this record, since recovery decides which generation is
+    /// current.
     pub fn recover(
         &self,
         options: &RunOptions,
@@ -71,30 +79,34 @@ impl Installer {
         Ok(outcome.record.clone())
     }
 
-    /// Step 1: works out what the settings mean, and downloads what the node lacks for that.
+    /// Turns the settings into a goal, and downloads the plugins that are new to the node.
     pub fn resolve(
         &self,
-        supply: DownloadContext<'_>,
+        downloads: DownloadContext<'_>,
         record: Option<&Record>,
     ) -> Result<ResolvedGoal> {
-        self.resolver(supply, record).resolve()
+        self.resolver(downloads, record).resolve()
     }
 
-    /// Attempts and prepares in turn until the goal is reached, or `outcome` holds the failures.
+    /// Brings the node to `goal`, by attempting it and doing the slow work in turn. Without
+    /// `downloads`, nothing is refilled.
+    ///
+    /// `Ok` does not mean success: files that could not be put right are in `outcome.failures`.
     pub fn reach(
         &self,
         goal: &Goal,
         options: &RunOptions,
-        supply: Option<DownloadContext<'_>>,
+        downloads: Option<DownloadContext<'_>>,
         outcome: &mut RunOutcome,
     ) -> Result<()> {
-        while let Some(wants) = self.attempt(goal, options, outcome)? {
-            self.prepare(&wants, options, supply);
+        while let Some(prerequisites) = self.attempt(goal, options, outcome)? {
+            self.prepare(&prerequisites, options, downloads);
         }
         Ok(())
     }
 
-    /// Takes the lock and does what can be done. Returns what could bring another attempt further.
+    /// Makes one attempt at `goal` under the lock. Returns the slow work to do before the next
+    /// attempt, or `None` if another attempt would get no further.
     pub fn attempt(
         &self,
         goal: &Goal,
@@ -102,75 +114,86 @@ impl Installer {
         outcome: &mut RunOutcome,
     ) -> Result<Option<Prerequisites>> {
         let answers = self.answers();
-        let Some(mut wants) = apply::attempt(self.run(options), goal, &answers, outcome)? else {
+        let Some(mut prerequisites) = apply::attempt(self.run(options), goal, &answers, outcome)?
+        else {
             return Ok(None);
         };
 
-        let learned = self.learned();
-        if wants.blobs.is_subset(&learned.refilled) {
-            wants.blobs.clear();
-            let lacking = outcome
+        let memory = self.memory();
+        // Do not ask for the same refill twice. If it failed, report its error as the cause of the
+        // missing copy.
+        if prerequisites.blobs.is_subset(&memory.refilled) {
+            prerequisites.blobs.clear();
+            let no_copy_error = outcome
                 .failures
                 .values_mut()
                 .find(|error| error.kind == ErrorKind::StateDamaged);
-            if let (Some(lacking), Some(cause)) = (lacking, &learned.refill_failure) {
-                *lacking = cause.clone().detail(&lacking.message);
+            if let (Some(error), Some(cause)) = (no_copy_error, &memory.refill_failure) {
+                *error = cause.clone().detail(&error.message);
             }
         }
-        if wants.blobs.is_empty() && !wants.questions.has_questions() {
+        if prerequisites.blobs.is_empty() && !prerequisites.questions.has_questions() {
             return Ok(None);
         }
-        if learned.preparations >= MAX_ATTEMPTS {
+        if memory.preparations >= MAX_PREPARATIONS {
             return Err(Error::new(
                 ErrorKind::Io,
                 "the plugins keep changing while they are being checked",
             )
             .remedy("stop the other program that writes them, and run again"));
         }
-        Ok(Some(wants))
+        Ok(Some(prerequisites))
     }
 
-    /// Does all that an attempt has asked for.
+    /// Does all the slow work that an attempt has asked for: first the refill, then the questions.
     pub fn prepare(
         &self,
-        wants: &Prerequisites,
+        prerequisites: &Prerequisites,
         options: &RunOptions,
-        supply: Option<DownloadContext<'_>>,
+        downloads: Option<DownloadContext<'_>>,
     ) {
         // The next attempt reports a failed refill, with the file that it was for.
-        let _ = self.refill(wants, supply);
-        self.answer_questions(wants, options);
+        let _ = self.refill(prerequisites, downloads);
+        self.answer_questions(prerequisites, options);
     }
 
-    /// Fetches again the plugins of which no good copy is left.
-    pub fn refill(&self, wants: &Prerequisites, supply: Option<DownloadContext<'_>>) -> Result<()> {
-        let refilled = match supply {
-            Some(supply) => self
-                .resolver(supply, None)
-                .refill(&wants.generation, &wants.blobs),
+    /// Fetches again the plugins of which no good copy is left, and remembers that it has tried.
+    /// Without `downloads` it fetches nothing, but still counts as a try.
+    pub fn refill(
+        &self,
+        prerequisites: &Prerequisites,
+        downloads: Option<DownloadContext<'_>>,
+    ) -> Result<()> {
+        let refilled = match downloads {
+            Some(downloads) => self
+                .resolver(downloads, None)
+                .refill(&prerequisites.generation, &prerequisites.blobs),
             None => Ok(()),
         };
-        let mut learned = self.learned();
-        learned.refilled.extend(&wants.blobs);
-        learned.refill_failure = refilled.clone().err().or(learned.refill_failure.take());
+        let mut memory = self.memory();
+        memory.refilled.extend(&prerequisites.blobs);
+        memory.refill_failure = refilled.clone().err().or(memory.refill_failure.take());
         refilled
     }
 
-    /// Asks the plugins for their versions, and has the configs tried.
-    pub fn answer_questions(&self, wants: &Prerequisites, options: &RunOptions) {
-        self.learned().preparations += 1;
-        let mut answers = wants.questions.clone();
-        answers.fill(self.run(options));
-        self.learned().answers = answers;
+    /// Asks the plugins for their CNI versions and runs the trials. The next attempt uses the
+    /// answers.
+    pub fn answer_questions(&self, prerequisites: &Prerequisites, options: &RunOptions) {
+        self.memory().preparations += 1;
+        let mut answers = prerequisites.questions.clone();
+        answers.answer_questions(self.run(options));
+        self.memory().answers = answers;
     }
 
-    pub fn answers(&self) -> ProgramsAndTrials {
-        self.learned().answers.clone()
+    /// Returns a copy of the answers that the plugins and the trials have given so far.
+    pub fn answers(&self) -> PluginAnswers {
+        self.memory().answers.clone()
     }
 
-    /// Forgets all but the downloads, for a retry on a node that may have been put right.
+    /// Forgets everything but the downloads, and takes our staging directories off the node. Call
+    /// it before a retry, since someone may have put the node right meanwhile.
     pub fn start_over(&self) {
-        *self.learned() = Learned::default();
+        *self.memory() = RunMemory::default();
         self.workspace.leave_node();
     }
 
@@ -182,12 +205,13 @@ impl Installer {
         }
     }
 
+    /// Returns a resolver that shares this installer's workspace and unpacked archives.
     pub fn resolver<'a>(
         &'a self,
-        supply: DownloadContext<'a>,
+        downloads: DownloadContext<'a>,
         record: Option<&'a Record>,
     ) -> Resolver<'a> {
-        let DownloadContext { settings, hooks } = supply;
+        let DownloadContext { settings, hooks } = downloads;
         Resolver {
             settings,
             hooks,
@@ -199,7 +223,7 @@ impl Installer {
         }
     }
 
-    fn learned(&self) -> MutexGuard<'_, Learned> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+    fn memory(&self) -> MutexGuard<'_, RunMemory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,5 +1,7 @@
-//! What a run's steps mean to an operator: how each config changes, and what pods still lack
-//! afterwards.
+//! Describes a change to an operator: how each config changes, what pods still lack afterwards, and
+//! how two generations differ.
+//!
+//! Only `config_diffs` shows a config's content, which may hold credentials.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -13,15 +15,17 @@ use crate::node::{Node, Snapshot, WaitReason};
 use crate::state::{Action, DeclaredFile, EntryKind, Generation, RecordedArchive, Role, Step};
 use crate::sys::{base_name, file, is_list_name, parent, text};
 
+/// How one step changes a config, field by field.
 #[derive(Serialize)]
 pub struct ConfigDiff {
     pub path: String,
-    /// The config that it takes over from, if that has another name.
+    /// The path of the config that this one takes over from, if that is another path.
     pub compared_with: Option<String>,
-    /// Such as a mode, or a side that is no config.
+    /// What `changes` cannot show, such as a new mode or a file that is not a valid config.
     pub remarks: Vec<String>,
     pub changes: Vec<FieldChange>,
-    /// Both sides could be read as configs. Only then does a lack of changes mean anything.
+    /// True if both the old and the new file could be read as configs. Only then does an empty
+    /// `changes` mean that they are equal.
     #[serde(skip)]
     pub is_compared: bool,
 }
@@ -33,7 +37,10 @@ enum NotCompared {
     TooLarge,
 }
 
-/// For a dry run, since it reads the files that are still in place. They may hold credentials.
+/// Returns a diff for each config step of `outcome`, except for those that retire a config.
+///
+/// Call it only after a dry run, since it reads the old files from their places. The diffs may hold
+/// credentials.
 pub fn config_diffs(node: &Node, outcome: &RunOutcome) -> Vec<ConfigDiff> {
     let steps: Vec<&Step> = outcome
         .steps
@@ -50,19 +57,22 @@ pub fn config_diffs(node: &Node, outcome: &RunOutcome) -> Vec<ConfigDiff> {
         if Some(&step.path) == conflist && old_path.is_none() {
             old_path = former_conflist(node, &steps, &outcome.before);
         }
-        diffs.push(diff_of(node, step, old_path));
+        diffs.push(diff_of_step(node, step, old_path));
     }
     diffs
 }
 
-/// What pods have had: the first of the configs that go, or else our conflist in its old place. A
-/// further network is neither.
+/// Returns the config that pods have had so far, to compare a conflist at a new path with.
+///
+/// That is the first config, by path, that the steps take away, or else our conflist in its old
+/// place. Further networks and files that are not configs do not count.
 fn former_conflist<'a>(
     node: &Node,
     steps: &[&'a Step],
     before: &'a Generation,
 ) -> Option<&'a PathBuf> {
-    let is_config = |path: &&PathBuf| parse(&node.root.follow(path)) != Err(NotCompared::NoConfig);
+    let is_config =
+        |path: &&PathBuf| read_config(&node.root.follow(path)) != Err(NotCompared::NoConfig);
     let is_further_network = |path: &PathBuf| {
         before
             .files
@@ -78,15 +88,16 @@ fn former_conflist<'a>(
     going.filter(is_config).min().or(ours.filter(is_config))
 }
 
-fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
-    let old = old_path.map(|path| parse(&node.root.follow(path)));
+/// Compares the config that `step` leaves behind with the file at `old_path`, if there is one.
+fn diff_of_step(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
+    let old = old_path.map(|path| read_config(&node.root.follow(path)));
     let new = config_after(node, step);
 
     let mut remarks = Vec::new();
     if old == Some(Err(NotCompared::TooLarge)) {
         remarks.push("what is there now is too large to be compared".into());
-    } else if let Some(oddity) = old_path.and_then(|path| oddity(node, path)) {
-        remarks.push(format!("what is there now {oddity}"));
+    } else if let Some(reason) = old_path.and_then(|path| why_not_loadable(node, path)) {
+        remarks.push(format!("what is there now {reason}"));
     }
     match new {
         Some(Err(NotCompared::NoConfig)) => {
@@ -117,7 +128,8 @@ fn diff_of(node: &Node, step: &Step, old_path: Option<&PathBuf>) -> ConfigDiff {
     }
 }
 
-/// `None` if the step leaves the path empty.
+/// Returns the config that the step puts in place, from the step's text, a backup or a symlink's
+/// target. Returns `None` if the step leaves the path empty.
 fn config_after(node: &Node, step: &Step) -> Option<Result<NetworkConfig, NotCompared>> {
     if let Some(text) = &step.text_after {
         let config = NetworkConfig::from_input(text.as_bytes()).map(|(config, _)| config);
@@ -131,11 +143,12 @@ fn config_after(node: &Node, step: &Step) -> Option<Result<NetworkConfig, NotCom
         EntryKind::Symlink(target) => Some(node.root.follow(&parent(&step.path).join(target))),
         _ => None,
     };
-    Some(source.map_or(Err(NotCompared::NoConfig), |real| parse(&real)))
+    Some(source.map_or(Err(NotCompared::NoConfig), |real| read_config(&real)))
 }
 
-/// Why the file is no config by itself, if it is none.
-fn oddity(node: &Node, path: &Path) -> Option<&'static str> {
+/// Returns why the file at `path` is not a loadable config by itself, or `None` if it is one. The
+/// text completes the sentence "what is there now ...".
+fn why_not_loadable(node: &Node, path: &Path) -> Option<&'static str> {
     let as_list = is_list_name(&base_name(path));
     match file::read(&node.root.follow(path)).map(|bytes| NetworkConfig::load(&bytes, as_list)) {
         Ok(Ok(_)) => None,
@@ -144,9 +157,9 @@ fn oddity(node: &Node, path: &Path) -> Option<&'static str> {
     }
 }
 
-/// As an operator would read it, in any encoding. The plan has dealt with a file that cannot be
-/// read. Here it is only not shown.
-fn parse(real: &Path) -> Result<NetworkConfig, NotCompared> {
+/// Reads the config at `real` leniently: in any encoding, and as a list or a single plugin. A file
+/// that cannot be read is only left out of the diff, since the plan has dealt with the error.
+fn read_config(real: &Path) -> Result<NetworkConfig, NotCompared> {
     let bytes = match file::read(real) {
         Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
             return Err(NotCompared::TooLarge);
@@ -162,8 +175,9 @@ fn parse(real: &Path) -> Result<NetworkConfig, NotCompared> {
     NetworkConfig::of_either_form(value).or(Err(NotCompared::NoConfig))
 }
 
-/// What must still happen, as far as the files tell, before a new pod gets the declared network.
-pub fn still_needed(node: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
+/// Lists what must still happen after the run before a new pod gets the declared network, as far as
+/// the files tell.
+pub fn still_needed(snapshot: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
     let Some(current) = outcome.current().filter(|current| !current.is_empty()) else {
         return Vec::new();
     };
@@ -172,17 +186,20 @@ pub fn still_needed(node: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
     let subnet_file = current
         .conflist()
         .and_then(|(_, config)| cni::subnet_file_path(&config.network));
-    if let Some(file) = subnet_file.as_ref().filter(|file| !node.has_content(file)) {
+    if let Some(file) = subnet_file
+        .as_ref()
+        .filter(|file| !snapshot.has_content(file))
+    {
         needed.push(format!(
             "flanneld, which has not written {} yet",
             file.display()
         ));
     }
-    let values = current
+    let wait_for_values = current
         .unfilled
         .as_ref()
-        .map(|it| WaitReason::Values(it.vars_file.clone()));
-    if let Some(wait) = outcome.wait.clone().or(values) {
+        .map(|pending| WaitReason::Values(pending.vars_file.clone()));
+    if let Some(wait) = outcome.wait.clone().or(wait_for_values) {
         let condition = match wait {
             WaitReason::After(file) | WaitReason::Values(file) => {
                 format!("{} is there", file.display())
@@ -193,11 +210,12 @@ pub fn still_needed(node: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
             "`watch` or another `install`, to publish the config once {condition}"
         ));
     } else if !current.has_configs()
-        && node
+        && snapshot
             .load_order(&current.conf_dir)
-            .is_ok_and(|all| all.is_empty())
+            .is_ok_and(|configs| configs.is_empty())
     {
-        // What was saved as a later version does not come back by itself.
+        // A config that was saved as a later version does not come back by itself, so tell the
+        // operator where to look for it.
         let hint = match outcome.before.published_conflist() {
             Some(_) => "; `cni-installer originals` lists any that made way for ours",
             None => "",
@@ -218,14 +236,18 @@ pub fn still_needed(node: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
     needed
 }
 
-/// A release that comes, goes or is exchanged for another.
+/// A source of plugins whose archive is added, dropped or exchanged for another.
 #[derive(Serialize)]
 pub struct ReleaseChange {
     pub name: SourceName,
+    /// The old archive's version, or its digest where the version does not tell the two apart.
+    /// `None` means that the source is new.
     pub from: Option<String>,
+    /// The new archive, named in the same way. `None` means that the source is dropped.
     pub to: Option<String>,
 }
 
+/// Returns the sources whose archive differs between two generations.
 pub fn release_changes(old: &Generation, new: &Generation) -> Vec<ReleaseChange> {
     let names: BTreeSet<&SourceName> = old
         .sources
@@ -240,11 +262,11 @@ pub fn release_changes(old: &Generation, new: &Generation) -> Vec<ReleaseChange>
         if from.map(|source| source.sha256) == to.map(|source| source.sha256) {
             continue;
         }
-        let has_one_version = from
+        let has_same_version = from
             .zip(to)
             .is_some_and(|(from, to)| from.version == to.version);
         let label = |source: &RecordedArchive| match &source.version {
-            Some(version) if !has_one_version => version.clone(),
+            Some(version) if !has_same_version => version.clone(),
             _ => format!("sha256:{}", source.sha256.short()),
         };
         changes.push(ReleaseChange {
@@ -257,7 +279,8 @@ pub fn release_changes(old: &Generation, new: &Generation) -> Vec<ReleaseChange>
 }
 
 impl ReleaseChange {
-    /// Whether the file at `path` comes or goes with this release.
+    /// Returns true if the file at `path` is a plugin from this source, so that it needs no mention
+    /// of its own.
     pub fn covers(&self, path: &Path, old: &Generation, new: &Generation) -> bool {
         let plugin = new
             .files
@@ -278,7 +301,8 @@ impl fmt::Display for ReleaseChange {
     }
 }
 
-/// The way from `old` to `new`, on one line.
+/// Describes in one line how `new` differs from `old`: the releases, the other files and the
+/// `remove` rule. It quotes nothing of a config's content.
 pub fn describe_change(old: &Generation, new: &Generation) -> String {
     let releases = release_changes(old, new);
     let paths: BTreeSet<_> = old.files.keys().chain(new.files.keys()).collect();
@@ -308,11 +332,14 @@ pub fn describe_change(old: &Generation, new: &Generation) -> String {
     if !files.is_empty() {
         parts.push(text::first_few(files));
     }
-    let (was, is) = (old.rules.remove.patterns(), new.rules.remove.patterns());
-    for (these, those, verb) in [(is, was, "kept away"), (was, is, "no longer kept away")] {
-        let patterns = text::first_few(these.iter().filter(|it| !those.contains(it)));
-        if !patterns.is_empty() {
-            parts.push(format!("{patterns} {verb}"));
+    let (old_patterns, new_patterns) = (old.rules.remove.patterns(), new.rules.remove.patterns());
+    for (patterns, others, verb) in [
+        (new_patterns, old_patterns, "kept away"),
+        (old_patterns, new_patterns, "no longer kept away"),
+    ] {
+        let changed = text::first_few(patterns.iter().filter(|pattern| !others.contains(pattern)));
+        if !changed.is_empty() {
+            parts.push(format!("{changed} {verb}"));
         }
     }
     if parts.is_empty() {

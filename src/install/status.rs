@@ -1,4 +1,4 @@
-//! The node against its record, read-only, as `status` and `doctor` show it.
+//! Compares the node with its record, for `status` and `doctor` to show. It writes nothing.
 
 use std::path::{Path, PathBuf};
 
@@ -7,25 +7,30 @@ use crate::node::{Analysis, ShadowKind, Snapshot, WaitReason};
 use crate::state::{Content, Contest, DeclaredFile, Generation, Record};
 use crate::sys::{Digest, Result};
 
+/// The detail for a config that is not published, although it has nothing left to wait for.
 const DUE: &str = "due to be published";
 
+/// One file in the table that `status` prints.
 pub struct StatusRow {
     pub path: PathBuf,
-    /// As recorded. A stale config has none.
+    /// The recorded digest. Another program's file has none, nor has a template that still waits.
     pub sha256: Option<Digest>,
+    /// Where the file comes from, in words.
     pub origin: String,
     pub state: FileState,
     pub detail: Option<String>,
 }
 
+/// How the node compares with its record, and which config its runtime uses.
 #[derive(Default)]
 pub struct Status {
     pub record: Option<Record>,
     pub rows: Vec<StatusRow>,
-    /// The config that the runtime loads first, and why that or none.
+    /// The name of the config that the runtime loads first, if it loads any.
     pub active_config: Option<String>,
+    /// Why the runtime loads that config, or none.
     pub why_active: String,
-    /// The config that wins over ours, and what to do about it.
+    /// The name of a config that wins over ours, and its kind, which tells the remedy.
     pub shadow: Option<(String, ShadowKind)>,
     /// What is damaged or unfinished in the state dir.
     pub problem: Option<String>,
@@ -34,26 +39,29 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn of(node: &Analysis) -> Result<Self> {
-        let books = &node.snapshot.stored;
-        if let Some(error) = &books.unreadable {
+    /// Builds the status from an analysis of the node. Fails if the state dir cannot be read.
+    pub fn of(analysis: &Analysis) -> Result<Self> {
+        let stored = &analysis.snapshot.stored;
+        if let Some(error) = &stored.unreadable {
             return Err(error.clone());
         }
         let mut status = Self {
-            record: books.record.clone(),
-            problem: books.problems.first().cloned(),
-            refused: refused_settings(&node.snapshot),
+            record: stored.record.clone(),
+            problem: stored.problems.first().cloned(),
+            refused: refused_settings(&analysis.snapshot),
             ..Self::default()
         };
-        if let Some(current) = &node.generation {
-            status.compare(node, current)?;
+        if let Some(current) = &analysis.generation {
+            status.add_rows(analysis, current)?;
         }
 
-        let selection = node.loaded_configs()?;
+        let configs_in_use = analysis.loaded_configs()?;
         Ok(Self {
-            active_config: selection.loaded.first().map(|file| file.name()),
-            why_active: selection.reason.clone(),
-            shadow: node.shadow().map(|(file, shadow)| (file.name(), shadow)),
+            active_config: configs_in_use.loaded.first().map(|file| file.name()),
+            why_active: configs_in_use.reason.clone(),
+            shadow: analysis
+                .shadow()
+                .map(|(file, shadow)| (file.name(), shadow)),
             ..status
         })
     }
@@ -62,78 +70,88 @@ impl Status {
         self.record.as_ref().map(|record| &record.current)
     }
 
+    /// Returns true if the node has a record, its state dir has no problem, and no file has
+    /// drifted.
     pub fn is_in_sync(&self) -> bool {
         self.record.is_some()
             && self.problem.is_none()
             && self.rows.iter().all(|row| !row.state.is_drift())
     }
 
-    fn compare(&mut self, node: &Analysis, current: &Generation) -> Result<()> {
-        let survey = Drift::of(node);
+    /// Adds a row for each declared plugin and config, and then covers the waiting templates, stale
+    /// configs, unwanted plugins and contested files.
+    fn add_rows(&mut self, analysis: &Analysis, current: &Generation) -> Result<()> {
+        let drift = Drift::of(analysis);
         let configs = current
             .files
             .iter()
             .filter(|(_, file)| file.config().is_some());
         for (path, file) in current.plugins().chain(configs) {
-            let compared = &survey.files[path];
+            let compared = &drift.files[path];
             let (state, detail) = match (compared.state, &compared.found) {
-                (FileState::Waiting, _) => unpublished(node.wait_of_configs()?, DUE),
+                (FileState::Waiting, _) => unpublished_state(analysis.wait_of_configs()?, DUE),
                 (state, Err(error)) => (state, Some(error.message.clone())),
                 (state, Ok(_)) => (state, None),
             };
             self.rows.push(StatusRow {
                 path: path.clone(),
                 sha256: Some(file.sha256),
-                origin: origin(current, file),
+                origin: describe_origin(current, file),
                 state,
                 detail,
             });
         }
 
-        if let Some(unfilled) = &current.unfilled {
-            let due = if unfilled.has_only_names() {
+        if let Some(pending) = &current.unfilled {
+            let due_text = if pending.has_only_names() {
                 "due to be published, by an `install` that names its file again"
             } else {
                 DUE
             };
-            for name in &unfilled.names {
-                self.mark_unfilled(current.conf_dir.join(name), node.wait_of_templates(), due);
+            for name in &pending.names {
+                self.mark_pending_template(
+                    current.conf_dir.join(name),
+                    analysis.wait_of_templates(),
+                    due_text,
+                );
             }
-            for name in &unfilled.leaving {
-                self.mark_leaving(&current.conf_dir.join(name), node.wait_of_templates());
+            for name in &pending.leaving {
+                self.mark_leaving(&current.conf_dir.join(name), analysis.wait_of_templates());
             }
         }
-        for (path, reason) in survey.stale() {
+        for (path, reason) in drift.stale() {
             self.rows.push(foreign_row(
                 path.clone(),
                 FileState::Stale,
                 reason.to_string(),
             ));
         }
-        for (path, found) in survey.unwanted {
+        for (path, found) in drift.unwanted {
             self.rows.push(match found {
                 Ok(_) => foreign_row(path, FileState::Unwanted, "`remove` names it".into()),
                 Err(error) => foreign_row(path, FileState::Unreadable, error.message),
             });
         }
-        for contest in node.snapshot.reads.contests.get(&())? {
+        for contest in analysis.snapshot.reads.contests.get(&())? {
             self.mark_contested(contest.clone());
         }
         Ok(())
     }
 
-    /// A template has a row of its own, unless it is to replace a published config.
-    fn mark_unfilled(&mut self, path: PathBuf, wait: Option<WaitReason>, due: &str) {
+    /// Shows that a template is yet to be published at `path`. It gets a row of its own, unless it
+    /// is to replace a published config. That config's row then tells of the change, if it shows no
+    /// drift.
+    fn mark_pending_template(&mut self, path: PathBuf, wait: Option<WaitReason>, due_text: &str) {
         let published = self.rows.iter_mut().find(|row| row.path == path);
         match (published, wait) {
             (Some(row), _) if row.state != FileState::Ok => {}
             (Some(row), Some(wait)) => row.detail = Some(format!("a change waits {wait}")),
             (Some(row), None) => {
                 row.state = FileState::Modified;
-                row.detail = Some(format!("a change is {due}"));
+                row.detail = Some(format!("a change is {due_text}"));
             }
             (None, wait) => {
-                let (state, detail) = unpublished(wait, due);
+                let (state, detail) = unpublished_state(wait, due_text);
                 self.rows.push(StatusRow {
                     path,
                     sha256: None,
@@ -145,7 +163,8 @@ impl Status {
         }
     }
 
-    /// A published config that goes once the templates have their values.
+    /// Notes on the row of a published config that it will be removed once the templates have their
+    /// values. A row that shows drift is left as it is.
     fn mark_leaving(&mut self, path: &Path, wait: Option<WaitReason>) {
         let is_intact = |row: &&mut StatusRow| row.path == path && row.state == FileState::Ok;
         let Some(row) = self.rows.iter_mut().find(is_intact) else {
@@ -160,6 +179,7 @@ impl Status {
         }
     }
 
+    /// Marks the row of a file that another program keeps changing, or adds a row if there is none.
     fn mark_contested(&mut self, contest: Contest) {
         let detail = format!(
             "keeps being {} by {}; seen {}",
@@ -179,8 +199,10 @@ impl Status {
     }
 }
 
-/// Only a config that waits for a file is as it should be. `due` describes one that waits no more.
-fn unpublished(wait: Option<WaitReason>, due: &str) -> (FileState, Option<String>) {
+/// Returns the state and the detail for a config that is not published. Waiting for a file is no
+/// drift. A config that is held up by a clash counts as missing, and so does one that waits for
+/// nothing, which `due_text` describes.
+fn unpublished_state(wait: Option<WaitReason>, due_text: &str) -> (FileState, Option<String>) {
     let (state, detail) = match wait {
         Some(WaitReason::After(file) | WaitReason::Values(file)) => {
             (FileState::Waiting, format!("for {}", file.display()))
@@ -188,11 +210,12 @@ fn unpublished(wait: Option<WaitReason>, due: &str) -> (FileState, Option<String
         Some(clash @ WaitReason::Clash(_)) => {
             (FileState::Missing, format!("not published {clash}"))
         }
-        None => (FileState::Missing, due.into()),
+        None => (FileState::Missing, due_text.into()),
     };
     (state, Some(detail))
 }
 
+/// Returns a row for a file that another program wrote.
 fn foreign_row(path: PathBuf, state: FileState, detail: String) -> StatusRow {
     StatusRow {
         path,
@@ -203,7 +226,8 @@ fn foreign_row(path: PathBuf, state: FileState, detail: String) -> StatusRow {
     }
 }
 
-fn origin(current: &Generation, file: &DeclaredFile) -> String {
+/// Says where a declared file comes from: a config's source, a local file or a release.
+fn describe_origin(current: &Generation, file: &DeclaredFile) -> String {
     let plugin = match &file.content {
         Content::Config(config) => return config.origin.clone(),
         Content::Plugin(plugin) => plugin,
@@ -233,7 +257,7 @@ pub fn refused_settings(snapshot: &Snapshot) -> Option<String> {
     (refusal.generation == generation).then(|| refusal.summary.clone())
 }
 
-/// The label and the sentence with which `status` and `doctor` print a refusal.
+/// Returns the label and the sentence with which `status` and `doctor` print a refusal.
 pub fn refusal_line(summary: &str) -> (&'static str, String) {
     let text = format!(
         "the latest settings are not in force ({summary}); correct them, or go back to the earlier ones"

@@ -1,4 +1,5 @@
-//! Steps 4 to 9 of the commit protocol: a change that happens whole or is undone.
+//! Carries out a change, which happens whole or is undone. These are steps 4 to 9 of the commit
+//! protocol in `mod.rs`.
 
 use std::collections::BTreeSet;
 
@@ -12,18 +13,21 @@ use crate::sys::{Digest, Error, Result, checkpoint, clock, parallel};
 
 const UNDONE: &str = "the change was undone, and the node is as it was";
 
-/// The plan has passed `check`.
-pub fn change(
+/// Stages the plan's files, renames them into place and commits the new record. If anything fails
+/// before the commit, the node is put back as it was. A dry run only fills in `outcome`.
+///
+/// The caller holds the lock, and the plan has passed `check_feasible`.
+pub fn apply_change(
     run: Run<'_>,
     plan: Plan,
-    old: Option<&Record>,
+    old_record: Option<&Record>,
     outcome: &mut RunOutcome,
 ) -> Result<()> {
     outcome.add_warnings(
         plan.warnings
             .iter()
             .cloned()
-            .chain(plan.steps().filter_map(stage::unsaved)),
+            .chain(plan.steps().filter_map(stage::warning_if_unsaved)),
     );
     if run.options.dry_run {
         outcome.steps.extend(plan.steps().cloned());
@@ -34,13 +38,13 @@ pub fn change(
 
     // 4. Stage every new file.
     let steps: Vec<Step> = plan.steps().cloned().collect();
-    let mut staged = stage::prepare(run, &steps)
+    let mut staged = stage::stage_all(run, &steps)
         .into_iter()
         .collect::<Result<Vec<StagedStep>>>()?;
-    outcome.add_warnings(stage::keep_labels(run, &staged));
+    outcome.add_warnings(stage::keep_selinux_labels(run, &staged));
 
     let id = Some(format!("{:016x}", fastrand::u64(..)));
-    let summary = history::summary(old, &plan);
+    let summary = history::summarize_change(old_record, &plan);
     let intent = Intent {
         description: Some(format!("{summary}, by {}", run.options.cause)),
         operation: plan.operation,
@@ -48,14 +52,14 @@ pub fn change(
         steps: staged.iter().map(|staged| staged.step.clone()).collect(),
         record: Record {
             intent_id: id.clone(),
-            arrival: arrival(&plan, old),
+            arrival: arrival_after(&plan, old_record),
             ..plan.record.clone()
         },
         released: plan.change.released.clone(),
         id,
     };
-    if let Err(error) = carry_out(run, &plan, &mut staged, &intent) {
-        return Err(undo(run, &staged, old, error));
+    if let Err(error) = switch_and_commit(run, &plan, &mut staged, &intent) {
+        return Err(undo(run, &staged, old_record, error));
     }
 
     drop(staged);
@@ -63,8 +67,8 @@ pub fn change(
     outcome.record_changed = true;
     outcome.record = Some(intent.record.clone());
     let tidied = checkpoint::reach("committed").and_then(|()| finish::tidy(run, &intent, outcome));
-    // Any sooner, it could take the room that tidying needs. Any later, a kill would leave no trace
-    // of the change.
+    // The history is written between tidying and removing the intent. Any sooner, it could take the
+    // disk space that tidying needs. Any later, a kill would leave no trace of the change.
     history::note_change(run, Some(plan.target().number), &summary);
     let concluded = tidied.and_then(|()| run.node.state.remove(INTENT));
     concluded
@@ -72,10 +76,11 @@ pub fn change(
     Ok(())
 }
 
-fn arrival(plan: &Plan, old: Option<&Record>) -> Option<Arrival> {
+/// Returns when the plan's target became the current generation: now, unless it is current already.
+fn arrival_after(plan: &Plan, old_record: Option<&Record>) -> Option<Arrival> {
     let generation = plan.target().number;
-    match old {
-        Some(old) if old.current.number == generation => old.arrival,
+    match old_record {
+        Some(old_record) if old_record.current.number == generation => old_record.arrival,
         _ => Some(Arrival {
             generation,
             time: clock::unix_time(),
@@ -83,16 +88,24 @@ fn arrival(plan: &Plan, old: Option<&Record>) -> Option<Arrival> {
     }
 }
 
-/// Refuses what the filesystem would, and returns the plugins that must be fetched first.
-pub fn check(run: Run<'_>, plan: &Plan, outcome: &mut RunOutcome) -> Result<BTreeSet<Digest>> {
+/// Checks, without changing the node, that the plan can be carried out. Fails if the filesystem
+/// would refuse a step, or if a new plugin cannot run on this machine.
+///
+/// If a plugin of the target has no good copy, notes that in `outcome` and returns the digests to
+/// refill. An empty set means that the change can go ahead.
+pub fn check_feasible(
+    run: Run<'_>,
+    plan: &Plan,
+    outcome: &mut RunOutcome,
+) -> Result<BTreeSet<Digest>> {
     let target = plan.target();
-    preflight::check_executable(run, target)?;
+    preflight::check_bin_dir_allows_exec(run, target)?;
 
     let to_write = plan
         .steps()
         .filter_map(|step| step.after.as_ref()?.digest())
         .collect();
-    let lacking = fill_store::gather(run, &plan.record, &to_write)?;
+    let lacking = fill_store::gather_blobs(run, &plan.record, &to_write)?;
     if let Some((path, file)) = target
         .plugins()
         .find(|(_, file)| lacking.contains(&file.sha256))
@@ -110,12 +123,19 @@ pub fn check(run: Run<'_>, plan: &Plan, outcome: &mut RunOutcome) -> Result<BTre
     Ok(BTreeSet::new())
 }
 
-fn carry_out(run: Run<'_>, plan: &Plan, staged: &mut [StagedStep], intent: &Intent) -> Result<()> {
+/// Writes the intent, renames the staged files into place and commits the record (steps 5 to 9).
+/// After an error the caller must call `undo`.
+fn switch_and_commit(
+    run: Run<'_>,
+    plan: &Plan,
+    staged: &mut [StagedStep],
+    intent: &Intent,
+) -> Result<()> {
     let state = &run.node.state;
 
     // 5. Fill the store, save the originals, and record the intent.
     checkpoint::reach("staged")?;
-    fill_store::store(run, &plan.record)?;
+    fill_store::store_blobs(run, &plan.record)?;
     checkpoint::reach("stored")?;
     save_originals(run, plan, staged)?;
     if let Some(chained) = &plan.change.chained {
@@ -142,6 +162,8 @@ fn carry_out(run: Run<'_>, plan: &Plan, staged: &mut [StagedStep], intent: &Inte
     state.commit(&intent.record)
 }
 
+/// Backs up the files that the change displaces or adopts. The notes of these backups are
+/// provisional until the change is committed.
 fn save_originals(run: Run<'_>, plan: &Plan, staged: &[StagedStep]) -> Result<()> {
     let originals = run.node.state.originals();
     let takings: Vec<Taking> = staged
@@ -149,12 +171,12 @@ fn save_originals(run: Run<'_>, plan: &Plan, staged: &[StagedStep]) -> Result<()
         .filter_map(StagedStep::taking)
         .chain(plan.change.adopted.iter().cloned())
         .collect();
-    let listing = plan
+    let earlier_configs = plan
         .change
         .listing
         .as_ref()
         .map(|(conf_dir, names)| (conf_dir.as_path(), names));
-    originals.note(&takings, listing, true)?;
+    originals.note(&takings, earlier_configs, true)?;
     parallel::map_io(&takings, |taking| {
         originals.save(taking, &run.node.root.entry(&taking.path))
     })
@@ -162,19 +184,20 @@ fn save_originals(run: Run<'_>, plan: &Plan, staged: &[StagedStep]) -> Result<()
     .collect()
 }
 
-/// Reverses the switched steps, and says in `error` how that went.
-fn undo(run: Run<'_>, staged: &[StagedStep], old: Option<&Record>, error: Error) -> Error {
+/// Undoes a change that failed with `error`, last step first. Returns `error`, extended to say
+/// whether the node is as it was.
+fn undo(run: Run<'_>, staged: &[StagedStep], old_record: Option<&Record>, error: Error) -> Error {
     let reverse = || {
-        finish::revoke(run, old)?;
+        finish::restore_old_record(run, old_record)?;
         for staged in staged.iter().rev() {
             staged.undo(run)?;
         }
-        finish::abandon(run, old)
+        finish::abandon(run, old_record)
     };
     match reverse() {
         Ok(()) => error.aftermath(UNDONE),
-        Err(second) => error
-            .detail(format!("while undoing: {}", second.message))
+        Err(undo_error) => error
+            .detail(format!("while undoing: {}", undo_error.message))
             .aftermath(HALF_DONE),
     }
 }

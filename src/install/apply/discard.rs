@@ -1,4 +1,4 @@
-//! Deletes saved originals for good, under the lock.
+//! Deletes backups for good, at the operator's request.
 
 use super::history;
 use super::run::{Run, RunOutcome};
@@ -6,7 +6,8 @@ use crate::install::plan::Goal;
 use crate::state::Held;
 use crate::sys::{Error, Result, text};
 
-/// `choose` picks from all that we hold. Returns what is gone or, in a dry run, would be.
+/// Deletes the backups that `choose` picks from the list of all backups, under the lock. Returns
+/// those that were deleted or, in a dry run, would be.
 pub fn discard(
     run: Run<'_>,
     choose: impl Fn(Vec<Held>) -> Result<Vec<Held>>,
@@ -15,7 +16,8 @@ pub fn discard(
     let state = &run.node.state;
     let originals = state.originals();
 
-    // A newer format is refused untouched, and a damaged record is left for `install` to rebuild.
+    // Fail on a newer format or a damaged record before touching anything. Rebuilding a damaged
+    // record is left to `install`.
     outcome.record = state.record()?;
     state.expected_record()?;
     if run.options.dry_run || !state.exists()? {
@@ -23,26 +25,27 @@ pub fn discard(
         return choose(originals.list()?.0);
     }
 
-    // An unfinished change may need an original, to be finished or undone.
+    // Recover first, since an interrupted change may need a backup to be finished or undone.
     let _lock = state.lock(run.options.timeout)?;
     outcome.record = history::recover_and_note(run, &Goal::Recover, outcome)?.record;
     let chosen = choose(originals.list()?.0)?;
 
-    let unfinished = |error: Error| error.aftermath("some of it may be gone; run this again");
-    originals.discard(&chosen).map_err(unfinished)?;
+    let mark_unfinished = |error: Error| error.aftermath("some of it may be gone; run this again");
+    originals.discard(&chosen).map_err(mark_unfinished)?;
     let generation = outcome.current().map(|current| current.number);
-    history::note_change(run, generation, &summary(&chosen));
-    originals.finish_discarding().map_err(unfinished)?;
+    history::note_change(run, generation, &summarize_discard(&chosen));
+    originals.finish_discarding().map_err(mark_unfinished)?;
     Ok(chosen)
 }
 
-fn summary(gone: &[Held]) -> String {
-    let describe = |held: &Held| match held.entry.digest() {
-        Some(digest) => format!("{} (sha256 {})", held.path.display(), digest.short()),
-        None => format!("{} (a {})", held.path.display(), held.entry.form),
+/// Describes the deleted backups in one line, for the history.
+fn summarize_discard(discarded: &[Held]) -> String {
+    let describe = |original: &Held| match original.entry.digest() {
+        Some(digest) => format!("{} (sha256 {})", original.path.display(), digest.short()),
+        None => format!("{} (a {})", original.path.display(), original.entry.form),
     };
     format!(
         "discarded the saved {}",
-        text::first_few(gone.iter().map(describe))
+        text::first_few(discarded.iter().map(describe))
     )
 }

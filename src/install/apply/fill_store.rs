@@ -1,4 +1,5 @@
-//! Keeps the store supplied with the plugins of a record.
+//! Keeps a copy of each recorded plugin in the store, so that a repair or a rollback needs no
+//! download. A blob is a plugin's bytes, filed under their digest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -7,9 +8,12 @@ use super::run::Run;
 use crate::state::{Generation, Record};
 use crate::sys::{Digest, Result, parallel};
 
-/// Brings into the workspace each blob of `record` that the store lacks and that has a good copy on
-/// the node. Returns the digests that have none. Blobs in `doubted` are hashed whatever their seal.
-pub fn gather(
+/// Copies into the workspace each plugin of `record` that the store lacks, if the node has a good
+/// copy. Returns the digests of the plugins that have no good copy anywhere.
+///
+/// A blob in the store is trusted while it has its seal, a special modification time. Blobs in
+/// `doubted` are hashed all the same, and so is every blob under `rehash_store`.
+pub fn gather_blobs(
     run: Run<'_>,
     record: &Record,
     doubted: &BTreeSet<Digest>,
@@ -34,15 +38,16 @@ pub fn gather(
 
     let mut lacking = BTreeSet::new();
     for (digest, is_held) in held {
-        if !is_held? && !import(run, digest, &paths[&digest])? {
+        if !is_held? && !import_good_copy(run, digest, &paths[&digest])? {
             lacking.insert(digest);
         }
     }
     Ok(lacking)
 }
 
-/// Returns whether there was a good copy for one of these paths.
-fn import(run: Run<'_>, digest: Digest, paths: &[&PathBuf]) -> Result<bool> {
+/// Looks for a file with this digest, for each of the plugin's `paths` in turn, and copies the
+/// first into the workspace. Returns true if it found one.
+fn import_good_copy(run: Run<'_>, digest: Digest, paths: &[&PathBuf]) -> Result<bool> {
     for path in paths {
         if let Some(copy) = run.plugin_files().locate(path, digest)?
             && run.workspace.import(&copy)? == digest
@@ -54,7 +59,7 @@ fn import(run: Run<'_>, digest: Digest, paths: &[&PathBuf]) -> Result<bool> {
 }
 
 /// Moves the blobs of `record` from the workspace into the store.
-pub fn store(run: Run<'_>, record: &Record) -> Result<()> {
+pub fn store_blobs(run: Run<'_>, record: &Record) -> Result<()> {
     let in_workspace = |digest| Some((digest, run.workspace.blob(digest)?));
     let blobs: Vec<_> = record
         .blobs()

@@ -1,19 +1,24 @@
-//! The two ends of an intent. It is removed last, so each can be repeated after a crash.
+//! Cleans up after a change has been committed or undone. The intent is removed only when the
+//! essential work is done, so the next run can repeat that work after a crash.
 
 use super::run::{Run, RunOutcome};
 use crate::state::{INTENT, Intent, RECORD, Record};
 use crate::sys::{Result, WarningKind, checkpoint, text};
 
+/// What an error says about the node when undoing a change has failed too.
 pub const HALF_DONE: &str =
     "the change could not be undone: each file is whole, and the next run finishes the change";
 
-/// The rest of step 9, once the record is committed.
+/// Tidies up after a change whose record is committed, and removes its intent. This is the rest of
+/// step 9 of the commit protocol.
 pub fn conclude(run: Run<'_>, intent: &Intent, outcome: &mut RunOutcome) -> Result<()> {
     tidy(run, intent, outcome)?;
     run.node.state.remove(INTENT)
 }
 
-/// All of that but the removal of the intent.
+/// Tidies the state dir after a committed change, but leaves the intent. It makes the change's
+/// backups final, drops the backups of files that are back in place or beyond the cap, and deletes
+/// unused plugins from the store.
 pub fn tidy(run: Run<'_>, intent: &Intent, outcome: &mut RunOutcome) -> Result<()> {
     let state = &run.node.state;
     state.originals().confirm()?;
@@ -27,29 +32,31 @@ pub fn tidy(run: Run<'_>, intent: &Intent, outcome: &mut RunOutcome) -> Result<(
     checkpoint::reach("collected")
 }
 
-/// Makes sure that the record is `old` again. A commit may have failed after its rename.
-pub fn revoke(run: Run<'_>, old: Option<&Record>) -> Result<()> {
+/// Makes sure that the record on disk is `old_record`, or that there is none if that is `None`. An
+/// undo needs this because a commit may have failed after its rename.
+pub fn restore_old_record(run: Run<'_>, old_record: Option<&Record>) -> Result<()> {
     let state = &run.node.state;
-    match (state.record(), old) {
-        (Ok(on_disk), _) if on_disk.as_ref() == old => Ok(()),
-        (_, Some(old)) => state.commit(old),
+    match (state.record(), old_record) {
+        (Ok(on_disk), _) if on_disk.as_ref() == old_record => Ok(()),
+        (_, Some(old_record)) => state.commit(old_record),
         (_, None) => state.remove(RECORD),
     }
 }
 
-/// Ends an intent whose steps have been reversed.
-pub fn abandon(run: Run<'_>, old: Option<&Record>) -> Result<()> {
+/// Cleans up after a change whose steps have been reversed. It removes the intent, the plugins that
+/// only the change needed in the store, and the change's provisional notes of backups.
+pub fn abandon(run: Run<'_>, old_record: Option<&Record>) -> Result<()> {
     let state = &run.node.state;
     state.remove(INTENT)?;
     state
         .store()
-        .collect(&old.map(Record::blobs).unwrap_or_default());
+        .collect(&old_record.map(Record::blobs).unwrap_or_default());
     // If the disk refuses, the next run does it.
     let _ = state.originals().disclaim();
     Ok(())
 }
 
-/// Keeps `later/` within its cap, and says which copies that costs.
+/// Keeps the backups in `later/` within their cap, and warns of the copies that this drops.
 pub fn trim_originals(run: Run<'_>, outcome: &mut RunOutcome) {
     // If the disk refuses, the next change or repair does it.
     let Ok(dropped) = run.node.state.originals().collect() else {

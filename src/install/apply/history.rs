@@ -1,4 +1,8 @@
-//! Puts what a run did into the history. A failure to do so never fails the run.
+//! Notes in the state dir what a run did or was refused. A failure to do so never fails the run.
+//!
+//! Changes, repairs, recoveries and refusals go into the history. Refused settings also get a note
+//! of their own, by which `status` and `doctor` know that they are not in force. The history cannot
+//! tell that, since a later run that succeeds without changing anything leaves no entry there.
 
 use std::time::Duration;
 
@@ -10,28 +14,30 @@ use crate::node::Node;
 use crate::state::{Action, Event, EventKind, Generation, Record, Refusal, Step};
 use crate::sys::{Error, ErrorKind, PublicText, Result, clock, text};
 
+/// The longest wait for the lock just to note a refusal.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What a change does, in one line.
-pub fn summary(old: Option<&Record>, plan: &Plan) -> String {
-    let none = Generation::default();
-    let declared = preview::describe_change(old.map_or(&none, |old| &old.current), plan.target());
+/// Describes a change in one line: how the generations differ, and then the steps that this does
+/// not explain, such as retired configs and repaired drift.
+pub fn summarize_change(old: Option<&Record>, plan: &Plan) -> String {
+    let empty = Generation::default();
+    let declared = preview::describe_change(old.map_or(&empty, |old| &old.current), plan.target());
 
     let is_undeclared = |step: &&Step| {
         let is_withdrawal = matches!(step.action, Action::Remove | Action::Restore);
         plan.target().removes(&step.path) || (!is_withdrawal && !step.is_declared())
     };
-    match describe(plan.steps().filter(is_undeclared)) {
+    match describe_steps(plan.steps().filter(is_undeclared)) {
         undeclared if undeclared.is_empty() => declared,
         undeclared => format!("{declared}; {undeclared}"),
     }
 }
 
-/// The caller holds the lock, as for the next two.
+/// Adds a change to the history. The caller holds the lock.
 pub fn note_change(run: Run<'_>, generation: Option<u64>, summary: &str) {
     append(
         run.node,
-        &event(
+        &new_event(
             EventKind::Change,
             generation,
             run.options,
@@ -40,44 +46,50 @@ pub fn note_change(run: Run<'_>, generation: Option<u64>, summary: &str) {
     );
 }
 
+/// Adds a repair to the history. The caller holds the lock.
 pub fn note_repair(run: Run<'_>, generation: u64, steps: &[Step]) {
     append(
         run.node,
-        &event(
+        &new_event(
             EventKind::Repair,
             Some(generation),
             run.options,
-            &PublicText::vetted(describe(steps)),
+            &PublicText::vetted(describe_steps(steps)),
         ),
     );
 }
 
+/// Recovers from an interrupted run, and adds what that did to the history, even if it then failed.
+/// The caller holds the lock.
 pub fn recover_and_note(
     run: Run<'_>,
     goal: &Goal,
     outcome: &mut RunOutcome,
 ) -> Result<RecoveredState> {
     let recovered_before = outcome.recovered.len();
-    let start = recover::recover(run, goal, outcome);
+    let recovered_state = recover::recover(run, goal, outcome);
     if outcome.recovered.len() > recovered_before {
         note_recovery(
             run,
-            start.as_ref().ok(),
+            recovered_state.as_ref().ok(),
             &outcome.recovered[recovered_before..],
         );
     }
-    start
+    recovered_state
 }
 
-fn note_recovery(run: Run<'_>, start: Option<&RecoveredState>, done: &[String]) {
-    let generation = start.and_then(|start| Some(start.record.as_ref()?.current.number));
+/// Adds one entry to the history for all that recovery has `done`. `recovered_state` is `None` if
+/// recovery failed afterwards.
+fn note_recovery(run: Run<'_>, recovered_state: Option<&RecoveredState>, done: &[String]) {
+    let generation = recovered_state
+        .and_then(|recovered_state| Some(recovered_state.record.as_ref()?.current.number));
     let mut summary = done.join("; ");
-    if let Some(description) = start.and_then(RecoveredState::description) {
+    if let Some(description) = recovered_state.and_then(RecoveredState::finished_description) {
         summary += &format!(" ({description})");
     }
     append(
         run.node,
-        &event(
+        &new_event(
             EventKind::Recovery,
             generation,
             run.options,
@@ -86,9 +98,10 @@ fn note_recovery(run: Run<'_>, start: Option<&RecoveredState>, done: &[String]) 
     );
 }
 
-/// Takes the lock. It makes no state dir, and a refusal that is retried is noted only now and then.
+/// Adds a failed run to the history, taking the lock itself. It creates no state dir. A refusal
+/// that repeats a recent one is left out, so that retries do not flood the history.
 pub fn note_refusal(node: &Node, options: &RunOptions, error: &Error) {
-    if options.dry_run || error.kind == ErrorKind::Locked || !node.state.has_been_used() {
+    if !is_worth_noting(node, options, error) {
         return;
     }
     // A state dir that cannot be read, or has a newer format, is not written to.
@@ -97,7 +110,7 @@ pub fn note_refusal(node: &Node, options: &RunOptions, error: &Error) {
     };
     let generation = record.map(|record| record.current.number);
     let summary = error.public().after(error.kind);
-    let refusal = event(EventKind::Refusal, generation, options, &summary);
+    let refusal = new_event(EventKind::Refusal, generation, options, &summary);
 
     let Ok(events) = node.state.history().read() else {
         return;
@@ -115,7 +128,8 @@ pub fn note_refusal(node: &Node, options: &RunOptions, error: &Error) {
     }
 }
 
-fn describe<'a>(steps: impl IntoIterator<Item = &'a Step>) -> String {
+/// Lists the first few steps, each with its action, path and cause.
+fn describe_steps<'a>(steps: impl IntoIterator<Item = &'a Step>) -> String {
     text::first_few(
         steps
             .into_iter()
@@ -123,7 +137,8 @@ fn describe<'a>(steps: impl IntoIterator<Item = &'a Step>) -> String {
     )
 }
 
-fn event(
+/// Returns a history entry that is dated now.
+fn new_event(
     kind: EventKind,
     generation: Option<u64>,
     options: &RunOptions,
@@ -141,6 +156,7 @@ fn event(
     }
 }
 
+/// Appends `event` to the history, and only logs a failure.
 fn append(node: &Node, event: &Event) {
     if let Err(error) = node.state.history().append(event) {
         tracing::warn!(
@@ -151,10 +167,11 @@ fn append(node: &Node, event: &Event) {
     }
 }
 
-/// Notes it in the history too. It makes no state dir, and a retry writes nothing.
+/// Notes that the latest settings were refused, both in the history and for `status` and `doctor`.
+/// It creates no state dir, and does not rewrite a note that says the same.
 pub fn note_refused_settings(node: &Node, options: &RunOptions, error: &Error) {
     note_refusal(node, options, error);
-    if options.dry_run || error.kind == ErrorKind::Locked || !node.state.has_been_used() {
+    if !is_worth_noting(node, options, error) {
         return;
     }
     // A state dir that cannot be read, or has a newer format, is not written to.
@@ -172,11 +189,18 @@ pub fn note_refused_settings(node: &Node, options: &RunOptions, error: &Error) {
     }
 }
 
-/// For a run that has reached its goal, whether or not that took a change.
+/// Removes the note that settings were refused. Call it when a run has reached its goal, whether or
+/// not that took a change.
 pub fn forget_refused_settings(node: &Node, options: &RunOptions) {
     if !options.dry_run
         && let Err(error) = node.state.forget_refusal()
     {
         tracing::warn!("an earlier refusal is still noted: {}", error.message);
     }
+}
+
+/// Returns true if a refusal is to be written down. It is not in a dry run, when the run only
+/// failed to get the lock, or when the state dir has never been used.
+fn is_worth_noting(node: &Node, options: &RunOptions, error: &Error) -> bool {
+    !options.dry_run && error.kind != ErrorKind::Locked && node.state.has_been_used()
 }

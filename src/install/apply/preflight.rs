@@ -1,4 +1,5 @@
-//! What the filesystem would refuse, found out without writing. A dry run goes no further.
+//! Finds out what would make a step fail, without writing anything. A dry run goes no further than
+//! these checks.
 
 use std::path::Path;
 
@@ -8,7 +9,8 @@ use crate::node;
 use crate::state::{self, Action, Entry, EntryKind, Generation, Role, Step};
 use crate::sys::{Context, Error, ErrorKind, Result, base_name, durable, names_where, parent};
 
-pub fn check_executable(run: Run<'_>, target: &Generation) -> Result<()> {
+/// Fails if the target has plugins and its bin dir is on a `noexec` mount.
+pub fn check_bin_dir_allows_exec(run: Run<'_>, target: &Generation) -> Result<()> {
     let bin_dir = run.node.root.follow(&target.bin_dir);
     if target.plugins().next().is_none() || !durable::is_noexec(&bin_dir) {
         return Ok(());
@@ -23,7 +25,8 @@ pub fn check_executable(run: Run<'_>, target: &Generation) -> Result<()> {
     .remedy("remount it with exec, or choose another --bin-dir"))
 }
 
-/// Fails if the step's path cannot be renamed onto.
+/// Fails if the step's path cannot be replaced: it holds a socket, a device or a directory that is
+/// not empty, or its parent is not writable.
 pub fn check_path(run: Run<'_>, step: &Step) -> Result<()> {
     let real = run.node.root.entry(&step.path);
     match step.before.as_ref().map(|before| &before.form) {
@@ -48,7 +51,8 @@ pub fn check_content(run: Run<'_>, step: &Step) -> Result<()> {
     }
 }
 
-/// Fails if the step installs a plugin that cannot run here. Its blob has been gathered.
+/// Fails if the step installs a plugin whose header shows that it cannot run on this machine. The
+/// plugin must be in the workspace or the store, which `gather_blobs` sees to.
 pub fn check_binary(run: Run<'_>, step: &Step) -> Result<()> {
     let installs =
         step.role == Role::Plugin && matches!(step.action, Action::Create | Action::Replace);
@@ -72,6 +76,7 @@ pub fn check_binary(run: Run<'_>, step: &Step) -> Result<()> {
     }
 }
 
+/// Returns the error for an `obstacle` at `real` that the operator must move away.
 fn obstructed(real: &Path, obstacle: &str) -> Error {
     Error::new(
         ErrorKind::Obstructed,

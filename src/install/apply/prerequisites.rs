@@ -1,5 +1,5 @@
-//! The slow work that a plan asks for: running plugins, and trying configs. It is done without the
-//! lock, between two attempts.
+//! The slow work that a plan asks for: fetching plugins, running them, and trying configs. It is
+//! done without the lock, between two attempts.
 
 use std::collections::BTreeSet;
 
@@ -9,42 +9,48 @@ use crate::state::Generation;
 use crate::sys::Digest;
 use crate::trial::Trials;
 
-/// Slow work that a goal turns out to need. It is done without the lock, and then the run tries
-/// again.
+/// The slow work that must be done before the next attempt can get further.
 #[derive(Clone, Default)]
 pub struct Prerequisites {
+    /// The target of the attempt, which says where each plugin comes from.
     pub generation: Generation,
-    /// Plugins of that generation of which no good copy is left.
+    /// The digests of the plugins to refill, because no good copy of them is left.
     pub blobs: BTreeSet<Digest>,
-    /// What is known so far, with the questions that are open.
-    pub questions: ProgramsAndTrials,
+    /// The answers so far, together with the open questions.
+    pub questions: PluginAnswers,
 }
 
-/// What the plugins and the trials have told so far, with the questions that are still open.
+/// What we have learnt by running programs, chiefly plugins, together with the questions that are
+/// still open. The planner opens a question by looking up an answer that is not here yet.
 #[derive(Clone, Default)]
-pub struct ProgramsAndTrials {
+pub struct PluginAnswers {
+    /// The CNI versions of the plugins, and the releases of programs such as containerd.
     pub programs: ProgramResults,
+    /// The verdicts of trying configs on a throwaway pod.
     pub trials: Trials,
 }
 
-impl ProgramsAndTrials {
+impl PluginAnswers {
+    /// Returns true if a program still has to be asked, or a trial has to be run.
     pub fn has_questions(&self) -> bool {
         self.programs.has_questions() || self.trials.verdicts.is_asked()
     }
 
+    /// Drops the open questions, and keeps the answers.
     pub fn forget_questions(&self) {
         self.programs.forget_questions();
         self.trials.verdicts.take_asked();
     }
 
-    /// Leaves open only what the choice of a runtime and of its config may depend on.
+    /// Drops the open questions, except for those that may decide which runtime is in use and which
+    /// config it loads.
     pub fn narrow_to_runtime(&self) {
         self.programs.narrow_to_runtime();
         self.trials.verdicts.take_asked();
     }
 
-    /// Answers the open questions.
-    pub fn fill(&mut self, run: Run<'_>) {
+    /// Runs the programs that have open questions and then, if every plugin ran, the trials.
+    pub fn answer_questions(&mut self, run: Run<'_>) {
         if ask_programs(run.plugin_files(), &mut self.programs) {
             let cancel = run.options.cancel.as_ref();
             let is_cancelled = || cancel.is_some_and(|receiver| receiver.has_changed().is_err());

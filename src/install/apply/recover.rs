@@ -1,5 +1,7 @@
-//! Step 2 of the commit protocol: deals with what an interrupted run left, offline. A dry run takes
-//! the same decisions, and goes on as if it had acted on them.
+//! Deals with what an interrupted run has left, without the network. This is step 2 of the commit
+//! protocol in `mod.rs`.
+//!
+//! A dry run takes the same decisions, and goes on as if it had acted on them.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,44 +16,49 @@ use crate::state::{self, Entry, INTENT, Intent, LEDGER, Operation, RECORD, Recor
 use crate::sys::{Error, ErrorKind, Result, WarningKind, durable, parent};
 use crate::trial::Trials;
 
-/// The state that the run's own goal starts from.
+/// The state after recovery, from which the run's own goal starts.
 #[derive(Default)]
 pub struct RecoveredState {
     pub record: Option<Record>,
-    /// In a dry run: what recovery would have done.
+    /// In a dry run, what recovery would have done to the node.
     pub pretended: Option<NodeChange>,
+    /// The intent of the interrupted change, if recovery finished that change.
     finished: Option<Intent>,
-    /// An intent was damaged. It may have been carried out in part, so the originals that it saved
-    /// count.
+    /// True if the intent was damaged. Its change may have been carried out in part, so the backups
+    /// that it made count.
     has_lost_intent: bool,
 }
 
 impl RecoveredState {
-    pub fn finished(&self) -> Option<Operation> {
+    /// Returns the operation of the interrupted change, if recovery finished one.
+    pub fn finished_operation(&self) -> Option<Operation> {
         self.finished.as_ref().map(|intent| intent.operation)
     }
 
-    pub fn description(&self) -> Option<&str> {
+    /// Returns how the intent described the interrupted change, if recovery finished one.
+    pub fn finished_description(&self) -> Option<&str> {
         self.finished.as_ref()?.description.as_deref()
     }
 
-    /// As they are on the disk, which in a dry run is before recovery.
-    pub fn books(&self, run: Run<'_>) -> Result<StoredState> {
-        let stands = self.finished.is_some() || self.has_lost_intent;
+    /// Returns the record together with the backups as they are on disk. In a dry run, those are
+    /// the backups from before recovery.
+    pub fn stored_state(&self, run: Run<'_>) -> Result<StoredState> {
+        let change_stands = self.finished.is_some() || self.has_lost_intent;
         let backups = run
             .node
             .state
             .originals()
-            .backups(self.record.as_ref(), stands)?;
+            .backups(self.record.as_ref(), change_stands)?;
         Ok(StoredState::new(self.record.clone(), backups))
     }
 }
 
-/// The caller holds the lock.
+/// Sets damaged state files aside, removes the temporary files of dead runs, and finishes or undoes
+/// an interrupted change. The caller holds the lock.
 pub fn recover(run: Run<'_>, goal: &Goal, outcome: &mut RunOutcome) -> Result<RecoveredState> {
-    let (start, intent) = read_state(run, goal, outcome)?;
+    let (recovered_state, intent) = read_state(run, goal, outcome)?;
     if !run.options.dry_run {
-        sweep(run, start.record.as_ref(), intent.as_ref());
+        sweep(run, recovered_state.record.as_ref(), intent.as_ref());
         // If the disk refuses, the next run does it.
         let _ = run.node.state.originals().finish_discarding();
     }
@@ -59,16 +66,18 @@ pub fn recover(run: Run<'_>, goal: &Goal, outcome: &mut RunOutcome) -> Result<Re
         if !run.options.dry_run {
             run.node.state.originals().disclaim()?;
         }
-        return Ok(start);
+        return Ok(recovered_state);
     };
 
     let operation = intent.operation;
     let unfinished =
         format!("an interrupted {operation} is still unfinished, and the next run deals with it");
-    settle(run, start, intent, outcome).map_err(|error| error.aftermath(unfinished))
+    finish_or_undo(run, recovered_state, intent, outcome)
+        .map_err(|error| error.aftermath(unfinished))
 }
 
-/// Reads the record and the intent, and sets aside whatever is damaged.
+/// Reads the record and the intent, and sets aside the state files that are damaged. It also
+/// rebuilds the ledger of backups if that is missing or damaged.
 fn read_state(
     run: Run<'_>,
     goal: &Goal,
@@ -78,7 +87,8 @@ fn read_state(
     let (record, intent) = (state.record(), state.intent());
     let is_damage = |error: &Error| error.kind == ErrorKind::StateDamaged;
 
-    // Only the originals serve without a record. Otherwise a damaged one is left for `install`.
+    // A rollback and a plain uninstall need the record, unless an intent supplies one. They fail,
+    // and leave the damaged record for `install` to rebuild. A restore needs only the backups.
     if let (Err(error), Goal::Rollback | Goal::Uninstall) = (&record, goal)
         && is_damage(error)
         && !matches!(intent, Ok(Some(_)))
@@ -90,7 +100,7 @@ fn read_state(
 
     let has_lost_intent = intent.as_ref().is_err_and(is_damage);
     let record = set_aside_if_damaged(run, RECORD, record, outcome)?;
-    let start = RecoveredState {
+    let recovered_state = RecoveredState {
         record,
         has_lost_intent,
         ..RecoveredState::default()
@@ -100,8 +110,11 @@ fn read_state(
     let has_lost_ledger = ledger.as_ref().is_err_and(is_damage);
     let is_missing = set_aside_if_damaged(run, LEDGER, ledger, outcome)?.is_none();
     if is_missing && !run.options.dry_run {
-        let rebuilt = state.originals().rebuild_ledger(&start.books(run)?.claims);
-        // A full disk must not stop a repair over a ledger that was missing before.
+        let rebuilt = state
+            .originals()
+            .rebuild_ledger(&recovered_state.stored_state(run)?.claims);
+        // A failed rebuild is an error only if we have just set the ledger aside. If it was missing
+        // before, a full disk must not stop a repair.
         if has_lost_ledger {
             rebuilt?;
         }
@@ -110,9 +123,14 @@ fn read_state(
     if has_lost_intent && !run.options.dry_run {
         state.originals().confirm()?;
     }
-    Ok((start, set_aside_if_damaged(run, INTENT, intent, outcome)?))
+    Ok((
+        recovered_state,
+        set_aside_if_damaged(run, INTENT, intent, outcome)?,
+    ))
 }
 
+/// Passes on the result of reading the state file `file`, unless the file is damaged. In that case
+/// it moves the file aside, warns, and returns `None`. A dry run only warns.
 fn set_aside_if_damaged<T>(
     run: Run<'_>,
     file: &str,
@@ -137,8 +155,8 @@ fn set_aside_if_damaged<T>(
     Ok(None)
 }
 
-/// Removes what dead runs left, in the state dir and in each directory that they may have staged
-/// in.
+/// Removes the temporary files of dead runs, from the state dir and from each directory in which
+/// they may have staged files.
 fn sweep(run: Run<'_>, record: Option<&Record>, intent: Option<&Intent>) {
     let mut dirs: BTreeSet<&Path> = intent
         .iter()
@@ -158,25 +176,30 @@ fn sweep(run: Run<'_>, record: Option<&Record>, intent: Option<&Intent>) {
     }
 }
 
-/// Finishes the intent or, if that cannot be done, undoes it.
-fn settle(
+/// Finishes the interrupted change that `intent` describes or, if that cannot be done, undoes it.
+fn finish_or_undo(
     run: Run<'_>,
-    mut start: RecoveredState,
+    mut recovered_state: RecoveredState,
     intent: Intent,
     outcome: &mut RunOutcome,
 ) -> Result<RecoveredState> {
     let (operation, is_real) = (intent.operation, !run.options.dry_run);
     outcome.record_changed = true;
 
-    // Once its record is committed a change stands, and whatever differs from it is drift.
-    let finished = if intent.is_committed_in(start.record.as_ref()) {
+    // A change whose record is committed has no steps left. Whatever differs from it is drift.
+    let finished = if intent.is_committed_in(recovered_state.record.as_ref()) {
         Ok(Vec::new())
     } else {
-        finish(run, &intent, &start, remaining_steps(run, &intent)?)
+        finish_steps(
+            run,
+            &intent,
+            &recovered_state,
+            remaining_steps(run, &intent)?,
+        )
     };
-    // An intent that may be committed already is concluded rather than undone. That is safe either
-    // way, since only the originals that are seen in place are let go.
-    let may_be_committed = state::may_be_committed(&intent, start.record.as_ref());
+    // If the change cannot be finished but may be committed already, it is concluded rather than
+    // undone. That is safe either way, since a backup is dropped only if its file is seen in place.
+    let may_be_committed = state::may_be_committed(&intent, recovered_state.record.as_ref());
 
     let (steps, done) = match finished {
         Ok(steps) => (steps, format!("finished an interrupted {operation}")),
@@ -184,23 +207,24 @@ fn settle(
             if is_real {
                 finish::conclude(run, &intent, outcome)?;
             }
-            report(
+            report_recovery(
                 run,
                 outcome,
                 format!("gave up an interrupted {operation}: {}", cause.public()),
             );
-            return Ok(start);
+            return Ok(recovered_state);
         }
         Err(cause) => {
-            let steps = undo(run, &intent, start.record.as_ref()).map_err(|second| {
-                let detail = format!(
-                    "while undoing an interrupted {operation}: {}",
-                    second.message
-                );
-                cause.clone().detail(detail).aftermath(HALF_DONE)
-            })?;
+            let steps =
+                undo(run, &intent, recovered_state.record.as_ref()).map_err(|undo_error| {
+                    let detail = format!(
+                        "while undoing an interrupted {operation}: {}",
+                        undo_error.message
+                    );
+                    cause.clone().detail(detail).aftermath(HALF_DONE)
+                })?;
             outcome.steps.extend(steps.iter().cloned());
-            report(
+            report_recovery(
                 run,
                 outcome,
                 format!(
@@ -208,18 +232,18 @@ fn settle(
                     cause.public()
                 ),
             );
-            let record = start.record.clone();
-            start.pretended = (!is_real).then(|| NodeChange {
+            let record = recovered_state.record.clone();
+            recovered_state.pretended = (!is_real).then(|| NodeChange {
                 steps,
                 record,
                 ..NodeChange::default()
             });
-            return Ok(start);
+            return Ok(recovered_state);
         }
     };
 
     outcome.steps.extend(steps.iter().cloned());
-    report(run, outcome, done);
+    report_recovery(run, outcome, done);
     if is_real {
         finish::conclude(run, &intent, outcome)
             .map_err(|error| error.aftermath("the next run tidies up"))?;
@@ -235,26 +259,29 @@ fn settle(
         record: Some(intent.record.clone()),
         pretended,
         finished: Some(intent),
-        ..start
+        ..recovered_state
     })
 }
 
-fn report(run: Run<'_>, outcome: &mut RunOutcome, done: String) {
+/// Adds a warning that says what recovery has `done`. A real run also keeps it for the history.
+fn report_recovery(run: Run<'_>, outcome: &mut RunOutcome, done: String) {
     outcome.warn(WarningKind::Recovered, &done);
     if !run.options.dry_run {
         outcome.recovered.push(done);
     }
 }
 
+/// Returns the steps of `intent` that are not done yet, each updated to what its path holds now.
 fn remaining_steps(run: Run<'_>, intent: &Intent) -> Result<Vec<Step>> {
     let mut remaining = Vec::new();
     for step in &intent.steps {
         let found = run.node.entry(&step.path)?;
         let is_untouched = Entry::satisfies(found.as_ref(), step.before.as_ref());
-        // What someone has put there since is saved before it is replaced, and is never removed.
-        if !Entry::satisfies(found.as_ref(), step.after.as_ref())
-            && (is_untouched || step.after.is_some())
-        {
+        // A file that someone has put there since is backed up before it is replaced, and is never
+        // simply removed.
+        let would_remove_new_file = !is_untouched && step.after.is_none();
+        let is_done = Entry::satisfies(found.as_ref(), step.after.as_ref());
+        if !is_done && !would_remove_new_file {
             let backup = if is_untouched {
                 step.backup
             } else {
@@ -270,14 +297,15 @@ fn remaining_steps(run: Run<'_>, intent: &Intent) -> Result<Vec<Step>> {
     Ok(remaining)
 }
 
-/// Does the remaining steps and commits the record. Returns those steps.
-fn finish(
+/// Checks and performs the `remaining` steps of an interrupted change, commits its record, and
+/// returns those steps. A dry run only checks them.
+fn finish_steps(
     run: Run<'_>,
     intent: &Intent,
-    start: &RecoveredState,
+    recovered_state: &RecoveredState,
     remaining: Vec<Step>,
 ) -> Result<Vec<Step>> {
-    check_pods(run, intent, start, &remaining)?;
+    check_pods(run, intent, recovered_state, &remaining)?;
     for step in &remaining {
         preflight::check_path(run, step)?;
         preflight::check_content(run, step)?;
@@ -304,27 +332,29 @@ fn finish(
     Ok(remaining)
 }
 
-/// Pods may have started since the change was planned.
+/// Fails if the `remaining` steps would harm running pods, which may have started since the change
+/// was planned. `--force`, on the interrupted run or on this one, skips the check.
 fn check_pods(
     run: Run<'_>,
     intent: &Intent,
-    start: &RecoveredState,
+    recovered_state: &RecoveredState,
     remaining: &[Step],
 ) -> Result<()> {
     let may_harm = |step: &Step| step.role == Role::Config || step.removes_a_plugin();
-    if intent.is_forced || run.options.force || !remaining.iter().any(may_harm) {
+    let is_forced = intent.is_forced || run.options.force;
+    if is_forced || !remaining.iter().any(may_harm) {
         return Ok(());
     }
     let backups = run
         .node
         .state
         .originals()
-        .backups(start.record.as_ref(), true)?;
-    let books = StoredState::new(start.record.clone(), backups);
-    let mut observer = Observer::new(run.node, books, ProgramResults::default());
+        .backups(recovered_state.record.as_ref(), true)?;
+    let stored_state = StoredState::new(recovered_state.record.clone(), backups);
+    let mut observer = Observer::new(run.node, stored_state, ProgramResults::default());
     observer.expect(&intent.record.current);
     let objection = observer.run_until_read(|snapshot| {
-        let given = PlanInput {
+        let input = PlanInput {
             refuses_regressions: false,
             snapshot,
             trials: &Trials::default(),
@@ -332,31 +362,33 @@ fn check_pods(
             force: false,
             trial: TrialMode::Off,
         };
-        plan::objection_to_finishing(intent, remaining, given)
+        plan::objection_to_finishing(intent, remaining, input)
     });
     objection?.map_or(Ok(()), Err)
 }
 
-/// Reverses the steps that were done, and returns the reversed steps.
+/// Reverses the steps of `intent` that were done, last first, and puts the old record back. Returns
+/// the reversing steps, which a dry run only checks.
 fn undo(run: Run<'_>, intent: &Intent, old: Option<&Record>) -> Result<Vec<Step>> {
     let mut reversed = Vec::new();
     for step in intent.steps.iter().rev() {
         if !Entry::satisfies(run.node.entry(&step.path)?.as_ref(), step.after.as_ref()) {
             continue;
         }
-        let back = step.reversed();
-        match preflight::check_content(run, &back) {
-            // Our own plugin has no copy left: it was a leftover, or a repair fetches it again.
+        let reverse_step = step.reversed();
+        match preflight::check_content(run, &reverse_step) {
+            // Skip a plugin of ours of which no copy is left. Either it was a leftover, or a repair
+            // will fetch it again.
             Err(error) if error.kind == ErrorKind::StateDamaged && step.role == Role::Plugin => {
                 continue;
             }
-            checked => checked.and_then(|()| preflight::check_path(run, &back))?,
+            checked => checked.and_then(|()| preflight::check_path(run, &reverse_step))?,
         }
-        reversed.push(back);
+        reversed.push(reverse_step);
     }
 
     if !run.options.dry_run {
-        finish::revoke(run, old)?;
+        finish::restore_old_record(run, old)?;
         for step in &reversed {
             stage::perform(run, step.clone())?;
         }

@@ -1,5 +1,5 @@
-//! Repairs drift from the current generation. Each file stands alone, so no intent is needed and
-//! one that cannot be repaired does not hold up the others.
+//! Repairs drift from the current generation. Each file is repaired by itself, so no intent is
+//! needed, and a file that cannot be repaired does not hold up the others.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -11,10 +11,15 @@ use crate::install::plan::Plan;
 use crate::state::{BackupKind, Generation, Role, Step};
 use crate::sys::{Digest, Error, ErrorKind, Result, WarningKind, base_name, checkpoint};
 
-/// Returns the plugins that must be fetched again.
-pub fn repair(run: Run<'_>, plan: &Plan, outcome: &mut RunOutcome) -> Result<BTreeSet<Digest>> {
+/// Carries out a repair, phase by phase, and notes each file that fails in `outcome.failures`.
+/// Returns the digests of the plugins that must be refilled. The caller holds the lock.
+pub fn apply_repair(
+    run: Run<'_>,
+    plan: &Plan,
+    outcome: &mut RunOutcome,
+) -> Result<BTreeSet<Digest>> {
     let target = plan.target();
-    preflight::check_executable(run, target)?;
+    preflight::check_bin_dir_allows_exec(run, target)?;
     outcome.add_warnings(plan.warnings.iter().cloned());
     outcome.failures.clone_from(&plan.refusals);
 
@@ -22,13 +27,14 @@ pub fn repair(run: Run<'_>, plan: &Plan, outcome: &mut RunOutcome) -> Result<BTr
     for phase in &plan.phases {
         let steps = due_steps(run, target, phase, outcome);
         if run.options.dry_run {
-            pretend(run, steps, outcome);
+            rehearse_steps(run, steps, outcome);
         } else {
-            carry_out(run, &steps, outcome);
+            perform_steps(run, &steps, outcome);
         }
     }
 
-    // A plugin that failed for want of its bytes can be fetched again.
+    // The store's copy of each plugin that failed is hashed again. A plugin that failed for lack of
+    // a good copy is refilled.
     let failed_plugins = target
         .plugins()
         .filter_map(|(path, file)| Some((outcome.failures.get(path)?, file.sha256)));
@@ -45,7 +51,7 @@ pub fn repair(run: Run<'_>, plan: &Plan, outcome: &mut RunOutcome) -> Result<BTr
             history::note_repair(run, target.number, &outcome.steps[done_before..]);
             finish::trim_originals(run, outcome);
         }
-        match tend_state(run, plan, &doubted, outcome) {
+        match update_state_dir(run, plan, &doubted, outcome) {
             Ok(lacking) if !blobs.is_empty() => blobs.extend(lacking),
             Ok(_) => {}
             Err(error) => outcome.warn(
@@ -57,7 +63,10 @@ pub fn repair(run: Run<'_>, plan: &Plan, outcome: &mut RunOutcome) -> Result<BTr
     Ok(blobs)
 }
 
-/// The steps of a phase that may go ahead, given what has failed before it.
+/// Returns the steps of `phase` that may go ahead, given what has failed so far.
+///
+/// No config is touched once our conflist has failed, and a config whose plugin has failed is noted
+/// as a failure too. Removals beyond `max_retirements` are left for the next repair.
 fn due_steps(
     run: Run<'_>,
     target: &Generation,
@@ -76,8 +85,8 @@ fn due_steps(
             outcome.failures.insert(step.path.clone(), error);
             continue;
         }
-        // One that its writer has changed since is judged again at the next look. Staging reports
-        // errors.
+        // A file that has changed since the plan saw it is not removed, and the next repair judges
+        // it anew. If it cannot be read, the step goes ahead so that staging reports the error.
         let is_put_off = step.after.is_none()
             && (due.len() >= run.options.max_retirements
                 || stage::is_as_planned(run, step) == Ok(false));
@@ -88,7 +97,8 @@ fn due_steps(
     due
 }
 
-/// A config is not published while a plugin that it needs could not be repaired.
+/// Returns an error if `path` is a config of ours that needs a plugin whose repair has failed. Such
+/// a config must not be published.
 fn blocked_by_plugin(target: &Generation, path: &Path, outcome: &RunOutcome) -> Option<Error> {
     let needs = target.files.get(path)?.config()?.network.needs();
     let need = needs.iter().find(|need| {
@@ -104,12 +114,13 @@ fn blocked_by_plugin(target: &Generation, path: &Path, outcome: &RunOutcome) -> 
     Some(Error::new(ErrorKind::MissingPlugin, message))
 }
 
-fn pretend(run: Run<'_>, steps: Vec<Step>, outcome: &mut RunOutcome) {
+/// Checks the steps for a dry run, and notes each in `outcome` as done or failed.
+fn rehearse_steps(run: Run<'_>, steps: Vec<Step>, outcome: &mut RunOutcome) {
     for step in steps {
         match preflight::check_path(run, &step).and_then(|()| preflight::check_content(run, &step))
         {
             Ok(()) => {
-                outcome.add_warnings(stage::unsaved(&step));
+                outcome.add_warnings(stage::warning_if_unsaved(&step));
                 outcome.steps.push(step);
             }
             Err(error) => {
@@ -119,10 +130,12 @@ fn pretend(run: Run<'_>, steps: Vec<Step>, outcome: &mut RunOutcome) {
     }
 }
 
-fn carry_out(run: Run<'_>, steps: &[Step], outcome: &mut RunOutcome) {
+/// Stages the steps of one phase, renames them into place and syncs their directories. Notes each
+/// in `outcome` as done or failed.
+fn perform_steps(run: Run<'_>, steps: &[Step], outcome: &mut RunOutcome) {
     let mut switched = Vec::new();
-    for (step, staged) in steps.iter().zip(stage::prepare(run, steps)) {
-        match staged.and_then(|staged| switch(run, staged, outcome)) {
+    for (step, staged) in steps.iter().zip(stage::stage_all(run, steps)) {
+        match staged.and_then(|staged| save_and_switch(run, staged, outcome)) {
             Ok(staged) => switched.push(staged),
             Err(error) => {
                 outcome.failures.insert(step.path.clone(), error);
@@ -143,9 +156,14 @@ fn carry_out(run: Run<'_>, steps: &[Step], outcome: &mut RunOutcome) {
         .extend(switched.iter().map(|staged| staged.step.clone()));
 }
 
-fn switch(run: Run<'_>, mut staged: StagedStep, outcome: &mut RunOutcome) -> Result<StagedStep> {
+/// Backs up the file that one staged step displaces, and then does the step's rename.
+fn save_and_switch(
+    run: Run<'_>,
+    mut staged: StagedStep,
+    outcome: &mut RunOutcome,
+) -> Result<StagedStep> {
     checkpoint::reach("staged")?;
-    outcome.add_warnings(stage::keep_labels(run, [&staged]));
+    outcome.add_warnings(stage::keep_selinux_labels(run, [&staged]));
 
     let takings: Vec<_> = staged.taking().into_iter().collect();
     let saved = run
@@ -155,27 +173,29 @@ fn switch(run: Run<'_>, mut staged: StagedStep, outcome: &mut RunOutcome) -> Res
         .note(&takings, None, false)
         .and_then(|()| staged.save_original(run));
     if let Err(error) = saved {
-        // A state disk that is full or read-only must not keep the network down. But nothing that
-        // is owed back goes unsaved, and nothing does for an error that may pass.
+        // A failed backup normally fails the step. But a full or read-only state disk must not keep
+        // the network down, so drift is overwritten with only a warning. That exception covers
+        // neither a file that we must give back one day, nor an error that may pass.
         let is_drift = staged.step.backup == Some(BackupKind::Later) && staged.step.after.is_some();
         if !is_drift || error.is_of_machine() {
             return Err(error);
         }
-        outcome.add_warnings([stage::not_saved(&staged.step.path, &error.message)]);
+        outcome.add_warnings([stage::not_saved_warning(&staged.step.path, &error.message)]);
     }
     checkpoint::reach("originals-saved")?;
 
     staged.switch()?;
-    outcome.add_warnings(stage::unsaved(&staged.step));
+    outcome.add_warnings(stage::warning_if_unsaved(&staged.step));
     if let Err(error) = staged.save_concurrent_write(run) {
-        outcome.add_warnings([stage::not_saved(&staged.step.path, &error.message)]);
+        outcome.add_warnings([stage::not_saved_warning(&staged.step.path, &error.message)]);
     }
     Ok(staged)
 }
 
-/// Notes the chained entries, and refills the store from good installed files. Returns what it
-/// lacks.
-fn tend_state(
+/// Brings the state dir up to date after a repair. It deletes unused plugins from the store, saves
+/// the entries that a mesh has chained into our conflist, and copies good installed plugins into
+/// the store where it lacks them. Returns the digests that the store still lacks.
+fn update_state_dir(
     run: Run<'_>,
     plan: &Plan,
     doubted: &BTreeSet<Digest>,
@@ -184,8 +204,8 @@ fn tend_state(
     let state = &run.node.state;
     state.store().collect(&plan.record.blobs());
 
-    // While our conflist is away, a mesh's plugin that is missing for a moment must not be
-    // forgotten.
+    // Save the mesh's entries only if our conflist is in place. Otherwise an entry whose plugin is
+    // missing for a moment would be forgotten.
     let is_in_place = |path| {
         !plan.drift.contains_key(path) || outcome.steps.iter().any(|step| step.path == *path)
     };
@@ -196,7 +216,7 @@ fn tend_state(
         state.remember_chained(chained)?;
     }
 
-    let lacking = fill_store::gather(run, &plan.record, doubted)?;
-    fill_store::store(run, &plan.record)?;
+    let lacking = fill_store::gather_blobs(run, &plan.record, doubted)?;
+    fill_store::store_blobs(run, &plan.record)?;
     Ok(lacking)
 }

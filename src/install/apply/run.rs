@@ -1,4 +1,4 @@
-//! How one run goes about its goal, and what comes of it.
+//! The options of one run, and its outcome.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -12,6 +12,7 @@ use crate::settings::TrialMode;
 use crate::state::{Generation, LOCK_TIMEOUT, Record, Step, Verdict, Workspace};
 use crate::sys::{Error, Result, Warning, WarningKind};
 
+/// What every part of an attempt works with: the node, the run's workspace and its options.
 #[derive(Clone, Copy)]
 pub struct Run<'a> {
     pub node: &'a Node,
@@ -19,55 +20,62 @@ pub struct Run<'a> {
     pub options: &'a RunOptions,
 }
 
+/// How a run goes about its goal.
 #[derive(Clone)]
 pub struct RunOptions {
-    /// For the history: the command, or what moved the watcher.
+    /// What started the run, for the history: the command, or the watcher's reason.
     pub cause: String,
     pub dry_run: bool,
+    /// Turns the planner's objections into warnings.
     pub force: bool,
     pub trial: TrialMode,
+    /// Refuses a config with which pods would lose something, rather than only warning.
     pub refuses_regressions: bool,
-    /// Its sender goes once nobody waits for the result, which ends a trial.
+    /// Cancels a trial. The sender is dropped once nobody waits for the result.
     pub cancel: Option<watch::Receiver<()>>,
     /// How long to wait for the lock.
     pub timeout: Duration,
-    /// Paths that a repair leaves for now: still being written, contested, or failing.
+    /// The paths that a repair leaves alone for now, because they are still being written, are
+    /// contested, or keep failing.
     pub held: BTreeSet<PathBuf>,
-    /// Hash the store too, rather than trust its seals.
+    /// Hashes the plugins in the store too, rather than trusting their seals.
     pub rehash_store: bool,
-    /// How many stale configs and unwanted plugins one repair takes out. The next does the rest.
+    /// How many stale configs or unwanted plugins each phase of a repair takes out at most. The
+    /// next repair does the rest.
     pub max_retirements: usize,
 }
 
 /// What a run did or, in a dry run, would do.
 #[derive(Default)]
 pub struct RunOutcome {
-    /// What the run did to the state that an earlier one left, in words.
+    /// What the run did about interrupted changes and damaged state files, in words.
     pub recovered: Vec<String>,
     pub steps: Vec<Step>,
     pub record_changed: bool,
-    /// The steps repaired drift, rather than changed the generation.
+    /// True if the steps repaired drift, rather than changed the generation.
     pub is_repair: bool,
     pub warnings: Vec<Warning>,
-    /// Files that could not be put right.
+    /// The files that could not be put right, each with its error.
     pub failures: BTreeMap<PathBuf, Error>,
-    /// The files that were not as planned before the steps.
+    /// The files that differed from the target before the steps.
     pub drift: BTreeMap<PathBuf, FileState>,
-    /// A config that we do not retire wins over ours.
+    /// True if a config that we do not retire wins over ours.
     pub is_shadowed: bool,
-    /// Of the trials that the run called for.
+    /// The combined verdict of the run's trials, if it called for any.
     pub verdict: Option<Verdict>,
     /// Why the configs are not published yet.
     pub wait: Option<WaitReason>,
-    /// The plan went without some answer, so the next attempt may judge otherwise.
+    /// True if the plan was made while questions were open, so that the next attempt may decide
+    /// otherwise.
     pub is_provisional: bool,
-    /// The generation that the run's own goal started from, or an empty one.
+    /// The generation that was current after recovery, or an empty one if there was none.
     pub before: Generation,
-    /// The record afterwards.
+    /// The record after the run.
     pub record: Option<Record>,
 }
 
 impl<'a> Run<'a> {
+    /// Returns the means to find a plugin's bytes, in the workspace or on the node.
     pub fn plugin_files(self) -> PluginFiles<'a> {
         PluginFiles {
             node: self.node,
@@ -94,7 +102,8 @@ impl Default for RunOptions {
 }
 
 impl RunOptions {
-    /// The watcher's loop never waits for the lock, so that it stays alive and obeys SIGTERM.
+    /// Returns options that fail at once if the lock is taken. The watcher's loop uses them, so
+    /// that it stays responsive and obeys SIGTERM.
     pub fn without_waiting(cause: &str) -> Self {
         Self {
             cause: cause.into(),
@@ -105,10 +114,12 @@ impl RunOptions {
 }
 
 impl RunOutcome {
+    /// Returns true if the run changed a file or the record or, in a dry run, would.
     pub fn changed(&self) -> bool {
         self.record_changed || !self.steps.is_empty()
     }
 
+    /// Returns the generation that is current after the run.
     pub fn current(&self) -> Option<&Generation> {
         self.record.as_ref().map(|record| &record.current)
     }
@@ -117,7 +128,8 @@ impl RunOutcome {
         self.add_warnings([Warning::new(kind, message)]);
     }
 
-    /// A run may take several attempts, and says each thing once.
+    /// Adds the warnings that are not there yet, since each attempt of a run may give the same
+    /// ones.
     pub fn add_warnings(&mut self, warnings: impl IntoIterator<Item = Warning>) {
         for warning in warnings {
             if !self.warnings.contains(&warning) {
@@ -126,7 +138,8 @@ impl RunOutcome {
         }
     }
 
-    /// The failures as one error.
+    /// Joins the failures into one error: the first, with some of the others as details. Returns
+    /// `None` if no file failed.
     pub fn failure(&self) -> Option<Error> {
         const MAX_SHOWN: usize = 20;
         let mut failures = self.failures.values();
@@ -142,7 +155,7 @@ impl RunOutcome {
         self.failure().map_or(Ok(()), Err)
     }
 
-    /// Makes `error` say what the run had done before it failed.
+    /// Extends `error` to say what the run had repaired or recovered before it failed.
     pub fn explain(&self, mut error: Error) -> Error {
         if self.is_repair && !self.steps.is_empty() {
             error = error.aftermath("the other files were repaired");

@@ -1,5 +1,5 @@
-//! Carries out single steps: a whole file under a hidden name, then one rename, which can be
-//! undone.
+//! Carries out single steps. The new file is first written whole under a hidden name ("staged"),
+//! and then put in place by one rename ("switched"), which can be undone.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -20,33 +20,38 @@ use crate::sys::{
     parallel, parent, selinux,
 };
 
-/// A step made ready. Dropping it removes its hidden file; a killed run's are swept by the next.
+/// A step with the hidden file that it needs. Dropping it removes that file. If the run is killed,
+/// the next run removes it.
 pub struct StagedStep {
     pub step: Step,
-    /// The path itself, from this process.
+    /// The step's path as this process reaches it, under the node's root.
     real: PathBuf,
-    /// Holds the new file and, after the switch, the old one.
+    /// The hidden path. It holds the new file before the switch, and the old file after a swap.
     temp: PathBuf,
-    hidden: Arc<StagingDir>,
-    /// What stood at the path when we looked, to reveal a concurrent writer.
-    seen: Option<Stamp>,
+    staging_dir: Arc<StagingDir>,
+    /// The stamp of the file at the path when the step was staged, or `None` if there was no file.
+    /// It reveals a concurrent writer.
+    stamp_before: Option<Stamp>,
     progress: StepProgress,
 }
 
+/// How far a staged step has come, which decides how it is undone.
 #[derive(Clone, Copy, PartialEq)]
 enum StepProgress {
+    /// The rename has not happened.
     Ready,
-    /// With the old file at `temp`.
+    /// The rename has happened, and the old file is at `temp`.
     Swapped,
-    /// With no old file, or on a filesystem that cannot keep it.
+    /// The rename has happened, and there was no old file or the filesystem could not keep it.
     Switched,
 }
 
-/// Writes each step's new file, synced and closed.
-pub fn prepare(run: Run<'_>, steps: &[Step]) -> Vec<Result<StagedStep>> {
+/// Writes each step's new file under a hidden name, synced and closed, in parallel. Returns one
+/// result for each step, in the same order.
+pub fn stage_all(run: Run<'_>, steps: &[Step]) -> Vec<Result<StagedStep>> {
     let named: Vec<Result<StagedStep>> = steps
         .iter()
-        .map(|step| StagedStep::name(run, step.clone()))
+        .map(|step| StagedStep::new(run, step.clone()))
         .collect();
     let written = parallel::map_io(&named, |staged| {
         staged.as_ref().map_or(Ok(()), |staged| staged.write(run))
@@ -58,9 +63,9 @@ pub fn prepare(run: Run<'_>, steps: &[Step]) -> Vec<Result<StagedStep>> {
         .collect()
 }
 
-/// Carries one step out by itself, durably.
+/// Carries out one step from start to end: stages it, backs up the old file, renames and syncs.
 pub fn perform(run: Run<'_>, step: Step) -> Result<()> {
-    let mut staged = StagedStep::name(run, step)?;
+    let mut staged = StagedStep::new(run, step)?;
     staged.write(run)?;
     staged.save_original(run)?;
     staged.switch()?;
@@ -68,6 +73,7 @@ pub fn perform(run: Run<'_>, step: Step) -> Result<()> {
     sync_dirs([&staged])
 }
 
+/// Syncs the directories of these steps, which makes their renames durable.
 pub fn sync_dirs<'a>(staged: impl IntoIterator<Item = &'a StagedStep>) -> Result<()> {
     let dirs: BTreeSet<&Path> = staged
         .into_iter()
@@ -76,7 +82,8 @@ pub fn sync_dirs<'a>(staged: impl IntoIterator<Item = &'a StagedStep>) -> Result
     dirs.into_iter().try_for_each(durable::sync)
 }
 
-/// Whether the path still holds what the plan saw there.
+/// Returns true if the step's path still holds what the plan saw there. A file that cannot be
+/// backed up, such as an unreadable one, is not compared and gives true.
 pub fn is_as_planned(run: Run<'_>, step: &Step) -> Result<bool> {
     let is_unknown = step
         .before
@@ -85,16 +92,20 @@ pub fn is_as_planned(run: Run<'_>, step: &Step) -> Result<bool> {
     Ok(is_unknown || Entry::satisfies(run.node.entry(&step.path)?.as_ref(), step.before.as_ref()))
 }
 
-/// The warning for a step that overwrites a file of which no copy can be kept.
-pub fn unsaved(step: &Step) -> Option<Warning> {
+/// Returns a warning if the step displaces a file of which no backup can be made.
+pub fn warning_if_unsaved(step: &Step) -> Option<Warning> {
     let before = step
         .before
         .as_ref()
         .filter(|before| !before.can_be_saved())?;
-    Some(not_saved(&step.path, &format!("it was a {}", before.form)))
+    Some(not_saved_warning(
+        &step.path,
+        &format!("it was a {}", before.form),
+    ))
 }
 
-pub fn not_saved(path: &Path, reason: &str) -> Warning {
+/// Returns the warning that the old file at `path` has no backup.
+pub fn not_saved_warning(path: &Path, reason: &str) -> Warning {
     Warning::new(
         WarningKind::NotSaved,
         format!(
@@ -104,9 +115,12 @@ pub fn not_saved(path: &Path, reason: &str) -> Warning {
     )
 }
 
-/// Gives each new file the SELinux label of the file of ours that it replaces. Warns of labels that
-/// only the policy can tell: another program's file may have had a wrong one.
-pub fn keep_labels<'a>(
+/// Gives each staged file the SELinux label of the file of ours that it replaces.
+///
+/// Returns a warning that advises `restorecon` where only the policy knows the right label: in a
+/// directory that we created, where the label could not be set, and in place of another program's
+/// file, whose label may have been wrong.
+pub fn keep_selinux_labels<'a>(
     run: Run<'_>,
     staged: impl IntoIterator<Item = &'a StagedStep>,
 ) -> Option<Warning> {
@@ -116,7 +130,7 @@ pub fn keep_labels<'a>(
         .filter(|staged| staged.step.after.is_some())
     {
         if let Some(outermost) = staged
-            .hidden
+            .staging_dir
             .made
             .last()
             .filter(|dir| selinux::of(dir).is_some())
@@ -128,7 +142,11 @@ pub fn keep_labels<'a>(
             continue;
         };
         let is_alike = selinux::of(&staged.temp).is_some_and(|new| selinux::is_alike(&old, &new));
-        if !is_alike && (staged.step.backup.is_some() || !selinux::set(&staged.temp, &old)) {
+        if is_alike {
+            continue;
+        }
+        let replaces_foreign_file = staged.step.backup.is_some();
+        if replaces_foreign_file || !selinux::set(&staged.temp, &old) {
             doubtful.insert(parent(&staged.real));
         }
     }
@@ -144,6 +162,8 @@ pub fn keep_labels<'a>(
     (!dirs.is_empty()).then(|| Warning::new(WarningKind::SelinuxLabel, message))
 }
 
+/// Returns the stamp of the file at `real`, without following a symlink, or `None` if there is
+/// none.
 fn stamp_at(real: &Path) -> Result<Option<Stamp>> {
     Ok(if_present(fs::symlink_metadata(real))
         .doing("inspect", real)?
@@ -151,9 +171,13 @@ fn stamp_at(real: &Path) -> Result<Option<Stamp>> {
 }
 
 impl StagedStep {
-    fn name(run: Run<'_>, mut step: Step) -> Result<Self> {
+    /// Checks the step's path and chooses the hidden name, without writing the new file yet.
+    ///
+    /// If another program has changed the path since the plan, a step that takes the file away
+    /// fails. A step that replaces the file goes on, and will back up what is there now.
+    fn new(run: Run<'_>, mut step: Step) -> Result<Self> {
         let real = run.node.root.entry(&step.path);
-        let seen = stamp_at(&real)?;
+        let stamp_before = stamp_at(&real)?;
         if !is_as_planned(run, &step)? {
             if step.action == Action::Retire || step.after.is_none() {
                 let message = format!(
@@ -168,22 +192,24 @@ impl StagedStep {
         }
         preflight::check_path(run, &step)?;
 
-        let hidden = run.workspace.hidden(parent(&step.path))?;
+        let staging_dir = run.workspace.hidden(parent(&step.path))?;
         let temp = if step.role == Role::Plugin {
-            hidden.name_inside()
+            staging_dir.name_inside()
         } else {
-            hidden.name_beside()
+            staging_dir.name_beside()
         };
         Ok(Self {
             step,
             real,
             temp,
-            hidden,
-            seen,
+            staging_dir,
+            stamp_before,
             progress: StepProgress::Ready,
         })
     }
 
+    /// Creates what the step puts in place, at the hidden path and with its mode and owner. A
+    /// removal creates nothing.
     fn write(&self, run: Run<'_>) -> Result<()> {
         let Some(after) = &self.step.after else {
             return Ok(());
@@ -207,26 +233,30 @@ impl StagedStep {
         lchown(temp, Some(after.uid), after.gid).doing("set the owner of", temp)
     }
 
+    /// Writes a regular file at the hidden path, and syncs it. The bytes come from the copy made
+    /// during unpacking, or else from the step's text, or else from any file with this digest.
     fn write_file(&self, run: Run<'_>, after: &Entry, digest: Digest) -> Result<()> {
-        // There may be no copy, or another step may have taken it.
-        let has_copy = fs::rename(self.hidden.copy_of(digest), &self.temp).is_ok();
+        // The rename fails if no copy was made ahead, or if another step has taken it.
+        let has_copy = fs::rename(self.staging_dir.copy_of(digest), &self.temp).is_ok();
         let mut file = if has_copy {
             NewFile::resume(&self.temp)
         } else {
             NewFile::create(&self.temp)
         }?;
-        match &self.step.text_after {
-            _ if has_copy => {}
-            Some(text) => file.write(text.as_bytes())?,
-            None => run
-                .plugin_files()
-                .fill(&mut file, &self.step.path, digest)?,
+        if !has_copy {
+            match &self.step.text_after {
+                Some(text) => file.write(text.as_bytes())?,
+                None => run
+                    .plugin_files()
+                    .fill(&mut file, &self.step.path, digest)?,
+            }
         }
         file.set_access(after.mode, after.uid, after.gid)?;
         file.finish()
     }
 
-    /// What the step displaces, and where that is noted.
+    /// Describes the backup that this step calls for. Returns `None` if it calls for none, or if
+    /// the old file cannot be backed up.
     pub fn taking(&self) -> Option<Taking> {
         let Step {
             path,
@@ -243,6 +273,7 @@ impl StagedStep {
         })
     }
 
+    /// Backs up the file that the step is about to displace, if the step calls for that.
     pub fn save_original(&self, run: Run<'_>) -> Result<()> {
         match self.taking() {
             Some(taking) => run.node.state.originals().save(&taking, &self.real),
@@ -250,10 +281,12 @@ impl StagedStep {
         }
     }
 
-    /// The rename. The caller syncs the directory.
+    /// Renames the staged file into place or, for a removal, renames the old file to the hidden
+    /// path. The caller syncs the directory.
     pub fn switch(&mut self) -> Result<()> {
         checkpoint::reach("rename")?;
-        // Only an empty directory goes, whatever has been put in it since we looked.
+        // `remove_dir` removes only an empty directory, so nothing that was put there since is
+        // lost.
         if if_present(self.real.symlink_metadata())
             .doing("inspect", &self.real)?
             .is_some_and(|found| found.is_dir())
@@ -274,7 +307,8 @@ impl StagedStep {
         Ok(())
     }
 
-    /// Saves what the switch displaced, if someone wrote it after we had looked.
+    /// Backs up the file that the switch displaced, if another program wrote it after the step was
+    /// staged. That is possible only if the switch kept the old file.
     pub fn save_concurrent_write(&self, run: Run<'_>) -> Result<()> {
         if self.progress != StepProgress::Swapped {
             return Ok(());
@@ -282,7 +316,10 @@ impl StagedStep {
         let Some(displaced) = stamp_at(&self.temp)? else {
             return Ok(());
         };
-        if self.seen.is_some_and(|seen| seen.is_same_file(&displaced)) {
+        if self
+            .stamp_before
+            .is_some_and(|stamp_before| stamp_before.is_same_file(&displaced))
+        {
             return Ok(());
         }
 
@@ -303,7 +340,8 @@ impl StagedStep {
         run.node.state.originals().save(&taking, &self.temp)
     }
 
-    /// Reverses the switch, if it happened: with the old inode if we hold it, which needs no space.
+    /// Reverses the switch, if it happened. The old file is renamed back if we still hold it, which
+    /// needs no disk space. Otherwise the reverse step is performed.
     pub fn undo(&self, run: Run<'_>) -> Result<()> {
         if self.progress == StepProgress::Ready {
             return Ok(());

@@ -1,4 +1,4 @@
-//! A plan in the making: what the planner is given, and what each of its parts adds to.
+//! The planner's input, and the plan under construction that each part of the planner adds to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -20,41 +20,49 @@ use crate::trial::Trials;
 #[derive(Clone, Copy)]
 pub struct PlanInput<'a> {
     pub snapshot: &'a Snapshot,
-    /// The verdicts so far. A plan that needs another asks for it here, and is made again.
+    /// The trials' verdicts so far. Looking up a missing verdict asks for that trial, and the plan
+    /// is made again once it has run.
     pub trials: &'a Trials,
-    /// Paths that a repair leaves for now: still being written, contested, or failing.
+    /// The paths that a repair leaves alone for now, because they are still being written, are
+    /// contested, or keep failing.
     pub held: &'a BTreeSet<PathBuf>,
+    /// Turns objections into warnings.
     pub force: bool,
     pub trial: TrialMode,
+    /// Refuses a config with which pods would lose something, rather than only warning.
     pub refuses_regressions: bool,
 }
 
+/// A plan under construction.
 pub struct PlanBuilder<'a> {
     pub input: PlanInput<'a>,
     pub operation: Operation,
     pub target: Generation,
-    /// The node as it is, against the target.
+    /// The analysis of the node as it is, before any step.
     pub before: Analysis,
+    /// How the node differs from the target, before any step.
     pub drift: Drift,
     /// What is planned so far. Its record is filled in last.
     pub change: NodeChange,
-    /// The row of the ownership table that each path has met.
+    /// For each path, the name of the row of the ownership table that decided it.
     pub rules: Vec<(PathBuf, &'static str)>,
-    /// Our configs as they will stand, chained entries included.
+    /// Our configs as they will be on the node, including the entries that a mesh has chained in.
     pub published: BTreeMap<PathBuf, Arc<NetworkConfig>>,
     pub warnings: Vec<Warning>,
-    /// Of the trials that this plan calls for.
+    /// The combined verdict of the plan's trials so far.
     pub verdict: Option<Verdict>,
     /// Why the target's configs are not published yet.
     pub wait: Option<WaitReason>,
 }
 
-/// One path, from what is there to what is wanted. The ownership table says what comes of it.
+/// What one path holds and what it should hold. `PlanBuilder::plan_path` turns this into a step.
 pub struct PathChange<'a> {
     pub want: Want,
     pub role: Role,
     pub path: &'a Path,
+    /// What the path holds now, or `None` if it is empty.
     pub before: Option<Entry>,
+    /// What the path should hold, or `None` if it should be empty.
     pub after: Option<Entry>,
     /// The bytes of `after`, if that is a config of ours.
     pub text: Option<Arc<str>>,
@@ -66,36 +74,41 @@ impl<'a> PlanInput<'a> {
         self.snapshot.stored.record.as_ref()
     }
 
+    /// Returns the record's current generation, which the plan starts from.
     pub fn current(&self) -> Option<&'a Generation> {
         self.snapshot.stored.current()
     }
 
-    /// The current generation, if its configs are on the node.
+    /// Returns the current generation, if it has configs and they are published.
     pub fn published(&self) -> Option<&'a Generation> {
         self.current().filter(|current| current.publishes())
     }
 
-    /// Whether the current generation's `remove` names this path.
+    /// Returns true if the current generation's `remove` names this path.
     pub fn keeps_empty(&self, path: &Path) -> bool {
         self.current().is_some_and(|current| current.removes(path))
     }
 
+    /// Returns true if a config of the target or of the current generation may hold values of
+    /// variables, which may be secrets.
     pub fn may_hold_values(&self, target: &Generation) -> bool {
         target.may_hold_values() || self.current().is_some_and(Generation::may_hold_values)
     }
 
+    /// Returns, for each path, whether it is ours and which backups we hold for it.
     pub fn claims(&self) -> &'a Claims {
         &self.snapshot.stored.claims
     }
 }
 
 impl<'a> PlanBuilder<'a> {
-    pub fn new(given: PlanInput<'a>, operation: Operation, target: Generation) -> Self {
-        let before = Analysis::against(given.snapshot, &target);
+    /// Starts a plan with no steps, and compares the node with `target`.
+    pub fn new(input: PlanInput<'a>, operation: Operation, target: Generation) -> Self {
+        let before = Analysis::against(input.snapshot, &target);
         Self {
             drift: Drift::of(&before),
             before,
-            input: given,
+            input,
             operation,
             target,
             change: NodeChange::default(),
@@ -107,8 +120,8 @@ impl<'a> PlanBuilder<'a> {
         }
     }
 
-    /// The node once all that is planned so far is done.
-    pub fn afterwards(&self) -> Analysis {
+    /// Returns an analysis of the node as it will be once the steps planned so far are done.
+    pub fn analysis_after(&self) -> Analysis {
         let record = Some(Record::advance(self.input.record(), self.target.clone()));
         let snapshot = self.input.snapshot.after(&NodeChange {
             record,
@@ -122,7 +135,7 @@ impl<'a> PlanBuilder<'a> {
     }
 
     /// Fails with `objection` or, under `--force`, turns it into a warning.
-    pub fn object(&mut self, objection: Error) -> Result<()> {
+    pub fn refuse_unless_forced(&mut self, objection: Error) -> Result<()> {
         if !self.input.force {
             return Err(objection);
         }
@@ -133,8 +146,9 @@ impl<'a> PlanBuilder<'a> {
         Ok(())
     }
 
-    /// Plans what the ownership table says for a path. `found` is how `wish.before` counts there.
-    pub fn settle(&mut self, wish: PathChange<'_>, found: FoundAtPath) {
+    /// Looks one path up in the ownership table, and plans what the row says: a step, a backup, a
+    /// leftover or nothing. `found` is how `path_change.before` counts in that table.
+    pub fn plan_path(&mut self, path_change: PathChange<'_>, found: FoundAtPath) {
         let PathChange {
             want,
             role,
@@ -143,7 +157,7 @@ impl<'a> PlanBuilder<'a> {
             after,
             text,
             cause,
-        } = wish;
+        } = path_change;
         let claim = self.input.claims().of(path);
         let rule = ownership::rule(
             want,
@@ -198,7 +212,8 @@ impl<'a> PlanBuilder<'a> {
         self.change.steps.push(step);
     }
 
-    /// The text with this digest, if we wrote it: from the record, or from a leftover at `path`.
+    /// Returns the text of the config with this digest, if we wrote it. The text comes from the
+    /// record, or else from a leftover at `path`.
     fn our_text(&self, path: &Path, digest: Digest) -> Option<Arc<str>> {
         let generations = self
             .input
@@ -206,7 +221,7 @@ impl<'a> PlanBuilder<'a> {
             .into_iter()
             .flat_map(Record::generations);
         let recorded = generations
-            .flat_map(|it| it.files.values())
+            .flat_map(|generation| generation.files.values())
             .find(|file| file.sha256 == digest);
         if let Some(config) = recorded.and_then(DeclaredFile::config) {
             return Some(config.text.clone());
@@ -219,12 +234,13 @@ impl<'a> PlanBuilder<'a> {
         (Digest::of(&bytes) == digest).then(|| text.into())
     }
 
-    /// Whether a step takes out a plugin because `remove` names it.
+    /// Returns true if `step` takes out a plugin that the target's `remove` names.
     pub fn is_removal(&self, step: &Step) -> bool {
         step.removes_a_plugin() && self.target.removes(&step.path)
     }
 
-    /// A further network goes when it is no longer declared, while a conflist stays for others to
+    /// Returns true if `path` is a further network of the current generation that the target no
+    /// longer declares. Such a network is taken away, while a dropped conflist stays for others to
     /// manage.
     pub fn is_dropped_network(&self, path: &Path) -> bool {
         let current = self.input.current();
@@ -240,19 +256,21 @@ impl<'a> PlanBuilder<'a> {
         self.steps().iter().find(|step| step.path == path)
     }
 
-    /// Whether this plan is the first to publish in its conf dir since we last left it.
+    /// Returns true if the target publishes configs in a conf dir in which the current generation
+    /// has none published.
     pub fn is_first_publication(&self) -> bool {
         let has_published_here = self
             .input
             .published()
-            .is_some_and(|it| it.conf_dir == self.target.conf_dir);
+            .is_some_and(|published| published.conf_dir == self.target.conf_dir);
         self.target.publishes() && !has_published_here
     }
 
-    /// Whether it adds a conflist to further networks. Those retire nothing, so only now do we meet
-    /// the node's own config.
+    /// Returns true if the target adds a conflist where we have published only further networks.
+    /// Those retire nothing, so this is the first plan to displace the node's own config.
     pub fn is_first_conflist(&self) -> bool {
         let published = self.input.published();
-        self.target.conflist().is_some() && published.is_some_and(|it| it.conflist().is_none())
+        self.target.conflist().is_some()
+            && published.is_some_and(|published| published.conflist().is_none())
     }
 }

@@ -1,68 +1,84 @@
-//! The checks.
+//! Runs the checks on a plan whose steps are collected. `mod.rs` tells how to add one.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::builder::{PlanBuilder, PlanInput};
 use super::runnable::{self, PluginsToAsk};
-use super::{Plan, finish, pods, removal_check, require_trial};
+use super::{Plan, into_plan, pods, removal_check, require_trial};
 use crate::state::{Action, BackupKind, Intent, Operation, Record, Role, Step};
 use crate::sys::{Error, ErrorKind, Result};
 
-pub fn as_change(
-    mut draft: PlanBuilder<'_>,
+/// Runs every check that comes before a change, and returns the finished plan. The first refusal
+/// fails the whole change.
+///
+/// `awaited` is the file that the configs were told to wait for, even if it has come since.
+pub fn check_change(
+    mut builder: PlanBuilder<'_>,
     mut record: Record,
     awaited: Option<&Path>,
 ) -> Result<Plan> {
-    for file in draft.drift.files.values() {
+    // 1. Every file that the change is about must be readable, and we must be able to back up what
+    // we will have to give back.
+    for file in builder.drift.files.values() {
         file.found.clone()?;
     }
-    for found in draft.drift.unwanted.values() {
+    for found in builder.drift.unwanted.values() {
         found.clone()?;
     }
-    for step in draft.steps() {
+    for step in builder.steps() {
         check_can_be_saved(step)?;
     }
-    removal_check::check_change(&mut draft)?;
-    if let Some(objection) = pods::objection(&draft)? {
-        draft.object(objection)?;
+    // 2. Neither a config in use nor a running pod may lose what it needs.
+    removal_check::check_change(&mut builder)?;
+    if let Some(objection) = pods::objection(&builder)? {
+        builder.refuse_unless_forced(objection)?;
     }
 
-    // A config that waits is checked now too, since nobody may be watching when its time comes.
-    let (target, after) = (draft.target.clone(), draft.afterwards());
+    // 3. Each config must be able to run, and so must the config in use. A config that waits is
+    // checked now too, since nobody may be watching when its time comes.
+    let (target, after) = (builder.target.clone(), builder.analysis_after());
     for (path, config) in target.configs() {
-        runnable::check_config(&mut draft, &after, path, config, PluginsToAsk::All)?;
-        runnable::check_runtime(&mut draft, &after, path, config)?;
+        runnable::check_config(&mut builder, &after, path, config, PluginsToAsk::All)?;
+        runnable::check_runtime(&mut builder, &after, path, config)?;
     }
-    let publish_early = runnable::check_live_chains(&mut draft, &after)?;
+    let publish_early = runnable::check_live_chains(&mut builder, &after)?;
 
-    let given = draft.input;
-    if draft.operation == Operation::Install {
-        let is_altered = require_trial::check(&mut draft, &after, awaited)?;
-        let earlier = given.current().and_then(|current| current.trial.clone());
+    // 4. An install must pass a trial of each config that it alters. If it alters none, the record
+    // keeps the earlier verdict.
+    let input = builder.input;
+    if builder.operation == Operation::Install {
+        let is_altered = require_trial::check_altered_configs(&mut builder, &after, awaited)?;
+        let earlier = input.current().and_then(|current| current.trial.clone());
         record.current.trial = if is_altered || !target.has_configs() {
-            draft.verdict.clone()
+            builder.verdict.clone()
         } else {
             earlier
         };
     }
 
-    if draft.is_first_publication() && !given.claims().listings.contains_key(&target.conf_dir) {
-        let files = given.snapshot.load_order(&target.conf_dir)?;
-        draft.change.listing = Some((
+    // A first publication notes which configs were there before it, since a restore brings back
+    // only those.
+    if builder.is_first_publication() && !input.claims().listings.contains_key(&target.conf_dir) {
+        let files = input.snapshot.load_order(&target.conf_dir)?;
+        builder.change.listing = Some((
             target.conf_dir,
             files.iter().map(|file| file.name()).collect(),
         ));
     }
-    draft.change.forgets_listings =
-        draft.operation == Operation::Restore || record.current.is_restored;
-    Ok(finish(draft, record, publish_early))
+    builder.change.forgets_listings =
+        builder.operation == Operation::Restore || record.current.is_restored;
+    Ok(into_plan(builder, record, publish_early))
 }
 
-pub fn as_repair(mut draft: PlanBuilder<'_>, record: Record) -> Plan {
-    let held = draft.input.held;
+/// Runs the checks for a repair, and returns the finished plan. A step that fails a check is
+/// dropped, with its error in `Plan::refusals`, and the other steps go ahead.
+pub fn check_repair(mut builder: PlanBuilder<'_>, record: Record) -> Plan {
+    // 1. Refuse the files that cannot be read or backed up. Held paths are skipped without an
+    // error.
+    let held = builder.input.held;
     let mut refusals = BTreeMap::new();
-    for (path, file) in draft
+    for (path, file) in builder
         .drift
         .files
         .iter()
@@ -70,10 +86,10 @@ pub fn as_repair(mut draft: PlanBuilder<'_>, record: Record) -> Plan {
     {
         refusals.extend(file.found.clone().err().map(|error| (path.clone(), error)));
     }
-    for (path, found) in &draft.drift.unwanted {
+    for (path, found) in &builder.drift.unwanted {
         refusals.extend(found.clone().err().map(|error| (path.clone(), error)));
     }
-    for step in draft.steps() {
+    for step in builder.steps() {
         refusals.extend(
             check_can_be_saved(step)
                 .err()
@@ -81,45 +97,58 @@ pub fn as_repair(mut draft: PlanBuilder<'_>, record: Record) -> Plan {
         );
     }
     refusals.retain(|path, _| !held.contains(path));
-    draft
+    builder
         .change
         .steps
         .retain(|step| !held.contains(&step.path) && !refusals.contains_key(&step.path));
-    draft.change.adopted.clear();
+    builder.change.adopted.clear();
 
-    for (path, config) in draft.target.clone().configs() {
-        if draft.step_at(path).is_none() {
+    // 2. A config is written only if it is certain to run. While a plugin has yet to answer, the
+    // step is dropped without an error, and the next attempt plans it again.
+    for (path, config) in builder.target.clone().configs() {
+        if builder.step_at(path).is_none() {
             continue;
         }
-        let after = draft.afterwards();
-        let checked =
-            runnable::check_config(&mut draft, &after, path, config, PluginsToAsk::OnlyForeign);
+        let after = builder.analysis_after();
+        let checked = runnable::check_config(
+            &mut builder,
+            &after,
+            path,
+            config,
+            PluginsToAsk::OnlyForeign,
+        );
         if checked != Ok(true) {
-            draft.change.steps.retain(|step| step.path != *path);
+            builder.change.steps.retain(|step| step.path != *path);
         }
         refusals.extend(checked.err().map(|error| (path.clone(), error)));
     }
 
-    // A stale config is better than none, so it stays until ours is back. Nor may a further network
-    // come back while it would be the first.
-    let is_away =
-        |path: &PathBuf| draft.drift.files[path].state.is_drift() && draft.step_at(path).is_none();
-    if draft
+    // 3. While our conflist cannot be put back, no other config is touched. A stale config is
+    // better than none, and a further network must not come back as the first config.
+    let is_away = |path: &PathBuf| {
+        builder.drift.files[path].state.is_drift() && builder.step_at(path).is_none()
+    };
+    if builder
         .target
         .conflist()
         .is_some_and(|(path, _)| is_away(path))
     {
-        draft.change.steps.retain(|step| step.role == Role::Plugin);
+        builder
+            .change
+            .steps
+            .retain(|step| step.role == Role::Plugin);
     }
-    refusals.extend(removal_check::spare_in_repair(&mut draft));
+    // 4. A plugin that `remove` names stays while it is in use.
+    refusals.extend(removal_check::spare_in_repair(&mut builder));
     Plan {
         is_repair: true,
         refusals,
-        ..finish(draft, record, false)
+        ..into_plan(builder, record, false)
     }
 }
 
-/// Drift may go unsaved, since the network comes first. What is owed back to the node may not.
+/// Fails if the step displaces a file that we may have to give back but cannot back up. Mere drift
+/// may be overwritten without a backup, since the network comes first.
 fn check_can_be_saved(step: &Step) -> Result<()> {
     let is_owed = step.action == Action::Retire || step.backup.is_some_and(BackupKind::is_owed);
     match &step.before {
@@ -131,17 +160,17 @@ fn check_can_be_saved(step: &Step) -> Result<()> {
     }
 }
 
-/// Why finishing an interrupted change, of which `remaining` is still to do, would harm the pods
-/// that have started since.
+/// Returns an objection if the `remaining` steps of an interrupted change would harm running pods,
+/// which may have started since the change was planned. An `Err` means that we could not tell.
 pub fn objection_to_finishing(
     intent: &Intent,
     remaining: &[Step],
-    given: PlanInput<'_>,
+    input: PlanInput<'_>,
 ) -> Result<Option<Error>> {
-    let mut draft = PlanBuilder::new(given, intent.operation, intent.record.current.clone());
-    draft.change.steps = remaining.to_vec();
-    let keep_private = |error: Error| error.private_if(given.may_hold_values(&draft.target));
-    Ok(pods::objection(&draft)
+    let mut builder = PlanBuilder::new(input, intent.operation, intent.record.current.clone());
+    builder.change.steps = remaining.to_vec();
+    let keep_private = |error: Error| error.private_if(input.may_hold_values(&builder.target));
+    Ok(pods::objection(&builder)
         .map_err(keep_private)?
         .map(keep_private))
 }

@@ -1,36 +1,47 @@
-//! What a run is asked for, and the generation that this comes to.
+//! The goal that a run is asked for, and the target generation that it comes to.
 
 use crate::state::{Claims, Generation, Operation, PendingTemplates, Record, Role, Rules};
 use crate::sys::{Error, ErrorKind, Result, base_name, default_directories};
 
+/// What a run is asked to do.
 #[derive(Clone, Debug)]
 pub enum Goal {
-    /// What the settings declare.
+    /// Install what the settings declare.
     Declare(Declaration),
-    /// Whatever the record says, with its first publication if that is due. The generation stands
-    /// in if the record has been lost.
+    /// Keep the node as the record says, and publish waiting configs if their time has come. The
+    /// given generation stands in if the record has been lost.
     Keep(Option<Generation>),
-    /// Like `Keep`, but it publishes nothing new, so nothing can be refused.
+    /// Like `Keep`, but never publish waiting configs, so that there is no change to be refused.
     Repair,
-    /// Only to finish or undo an interrupted change.
+    /// Only finish or undo an interrupted change.
     Recover,
+    /// Go back to the previous generation.
     Rollback,
+    /// Take our files off the node.
     Uninstall,
+    /// Uninstall, and put back what was there before the first install.
     Restore,
 }
 
+/// The generation that the settings declare, and how to install it.
 #[derive(Clone, Debug, Default)]
 pub struct Declaration {
     pub generation: Generation,
+    /// Removes the plugins that we wrote and no longer declare, rather than keeping them as
+    /// leftovers.
     pub prune: bool,
-    /// `--conflist-mode` is given, so a mode that would otherwise be let be is set.
+    /// True if `--conflist-mode` is given. The mode is then set even where another mode is no
+    /// drift.
     pub sets_mode: bool,
-    /// The parts that the settings leave to the record, which may change during the download.
+    /// True if the settings leave the plugins to the record. They are then taken from the record
+    /// again under the lock, since another run may have changed it during the download.
     pub inherits_plugins: bool,
+    /// The same as `inherits_plugins`, for the conflist.
     pub inherits_conflist: bool,
 }
 
 impl Goal {
+    /// Returns the operation under which this goal is planned and recorded.
     pub fn operation(&self) -> Operation {
         match self {
             Self::Declare(_) | Self::Keep(_) | Self::Repair | Self::Recover => Operation::Install,
@@ -40,13 +51,17 @@ impl Goal {
         }
     }
 
-    /// Whether there is work to do even on a node with no state dir.
+    /// Returns true if the goal brings its own generation, so that there is work to do even on a
+    /// node with no state dir.
     pub fn has_generation(&self) -> bool {
         matches!(self, Self::Declare(_) | Self::Keep(Some(_)))
     }
 
-    /// The generation to bring the node to, or `None` if there is nothing to do anywhere.
-    /// Its `leftovers` are those that may stay.
+    /// Returns the generation to bring the node to, or `None` if there is nothing to do. Its
+    /// `leftovers` are the files that may stay, which the planner narrows down.
+    ///
+    /// Fails for a rollback without a previous generation, and for a plain uninstall whose record
+    /// is lost.
     pub fn target(&self, record: Option<&Record>, claims: &Claims) -> Result<Option<Generation>> {
         let current = record.map(|record| &record.current);
         match self {
@@ -55,7 +70,7 @@ impl Goal {
             Self::Repair => Ok(current.cloned()),
             Self::Recover => Ok(None),
             Self::Rollback => match record.and_then(|record| record.previous.clone()) {
-                Some(previous) => Ok(Some(rolled_back(previous, current))),
+                Some(previous) => Ok(Some(rollback_target(previous, current))),
                 None => Err(Error::new(ErrorKind::NoPreviousGeneration, "there is no previous generation to roll back to")
                     .remedy("name a version with `install`, or undo the first install with `uninstall --restore`")),
             },
@@ -66,12 +81,14 @@ impl Goal {
                         "run `install` with the node's settings first, which rebuilds it, or use `uninstall --restore`",
                     ))
             }
-            Self::Uninstall | Self::Restore => Ok(Some(emptied(current))),
+            Self::Uninstall | Self::Restore => Ok(Some(uninstall_target(current))),
         }
     }
 }
 
 impl Declaration {
+    /// Returns the declared generation, completed from the record as it is under the lock. Every
+    /// file that we wrote may stay as a leftover, except for plugins under `--prune`.
     fn target(&self, record: Option<&Record>, claims: &Claims) -> Generation {
         let mut target = Generation {
             number: 0,
@@ -92,6 +109,7 @@ impl Declaration {
         target
     }
 
+    /// Copies into `target` the parts of `installed` that the settings leave to the record.
     fn inherit(&self, target: &mut Generation, installed: &Generation) {
         if self.inherits_plugins {
             target.take_plugins_of(installed);
@@ -106,23 +124,29 @@ impl Declaration {
     }
 }
 
-/// A change that waited and has since been published must not wait again, or the next `install`
-/// would undo the rollback. But a node's first conflist does, or the node would pass for one that
-/// was installed without any, and a further network could become every pod's.
-fn rolled_back(mut previous: Generation, current: Option<&Generation>) -> Generation {
-    let is_wait_over = current.is_some_and(|it| it.publishes() && it.unfilled.is_none());
+/// Returns the previous generation as the target of a rollback.
+///
+/// Its waiting templates are dropped if they have been published since, or the next `install` would
+/// publish them again and undo the rollback. The exception is a node's first conflist, which waits
+/// again. Otherwise the node would seem to have been installed without a conflist, and a further
+/// network could become every pod's.
+fn rollback_target(mut previous: Generation, current: Option<&Generation>) -> Generation {
+    let is_wait_over =
+        current.is_some_and(|current| current.publishes() && current.unfilled.is_none());
     let may_await_conflist = previous
         .unfilled
         .as_ref()
         .is_some_and(PendingTemplates::may_have_conflist);
-    if is_wait_over && (previous.publishes() || !may_await_conflist) {
+    let awaits_first_conflist = !previous.publishes() && may_await_conflist;
+    if is_wait_over && !awaits_first_conflist {
         previous.unfilled = None;
     }
     previous
 }
 
-/// What `uninstall` commits. It still spares the plugins that we were told never to touch.
-fn emptied(current: Option<&Generation>) -> Generation {
+/// Returns the empty generation that `uninstall` commits. It keeps the directories and the `skip`
+/// rule, so that the plugins that we were told never to touch are still spared.
+fn uninstall_target(current: Option<&Generation>) -> Generation {
     let (bin_dir, conf_dir) = current.map_or(default_directories(), Generation::directories);
     let skip = current
         .map(|current| current.rules.skip.clone())

@@ -4,8 +4,8 @@ use super::builder::PlanInput;
 use crate::cni::Origin;
 use crate::state::{Content, DeclaredFile, Generation, Role};
 
-pub fn needed_plugins(target: &mut Generation, given: &PlanInput<'_>) {
-    let Some(current) = given.current() else {
+pub fn needed_plugins(target: &mut Generation, input: &PlanInput<'_>) {
+    let Some(current) = input.current() else {
         return;
     };
     let needs: Vec<_> = target
@@ -14,7 +14,7 @@ pub fn needed_plugins(target: &mut Generation, given: &PlanInput<'_>) {
         .collect();
     for need in needs {
         let path = target.bin_dir.join(&need.name);
-        let Some(ours) = given
+        let Some(ours) = input
             .claims()
             .of(&path)
             .ours()
@@ -29,7 +29,7 @@ pub fn needed_plugins(target: &mut Generation, given: &PlanInput<'_>) {
         if let Some(file) = current.files.get(&path) {
             let file = with_source(file, current, target);
             target.files.insert(path, file);
-        } else if given
+        } else if input
             .snapshot
             .entry(&path)
             .is_ok_and(|found| ours.is(found.as_ref()))

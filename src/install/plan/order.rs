@@ -1,25 +1,35 @@
-//! The order of the renames.
+//! Orders the steps, so that the config in use can run at every moment of a change.
 
 use crate::state::{Action, Role, Step};
 
-/// Each phase is durable before the next begins.
+/// The groups of steps, in the order in which they happen. Each is durable before the next begins.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum Phase {
-    /// Our config goes before its plugins do.
+    /// An uninstall removes our configs before their plugins.
     Withdraw,
-    /// New plugins come before a config that needs them.
+    /// New plugins are added before a config that needs them.
     Add,
-    /// In a downgrade the new config comes before the plugins that cannot run the old one.
+    /// In a downgrade, the new config is published before the plugins that cannot run the old one.
     PublishEarly,
+    /// In a downgrade, the old configs go before those plugins too.
     RetireEarly,
+    /// Existing plugins are replaced.
     Replace,
+    /// Configs are written, once their plugins are in place.
     Publish,
+    /// Stale and dropped configs go, once ours is there to take over.
     Retire,
+    /// Plugins are removed last, after the configs that used them.
     Prune,
 }
 
-/// Sorts the steps into phases, none of them empty.
-pub fn phases(mut steps: Vec<Step>, is_uninstall: bool, publish_early: bool) -> Vec<Vec<Step>> {
+/// Sorts the steps into phases, none of them empty. With `publish_early`, the configs change before
+/// existing plugins are replaced.
+pub fn sort_into_phases(
+    mut steps: Vec<Step>,
+    is_uninstall: bool,
+    publish_early: bool,
+) -> Vec<Vec<Step>> {
     let phase = |step: &Step| match (step.role, step.action) {
         (Role::Plugin, Action::Remove) => Phase::Prune,
         (Role::Plugin, _) if step.before.is_none() => Phase::Add,
@@ -31,17 +41,17 @@ pub fn phases(mut steps: Vec<Step>, is_uninstall: bool, publish_early: bool) -> 
         (Role::Config, _) => Phase::Publish,
     };
     // At each moment the first config must be the old one or our conflist, never a further network.
-    // So configs come in load order, and go in the reverse.
-    steps.sort_by(|a, b| {
-        let by_path = if phase(a) == Phase::Withdraw {
-            b.path.cmp(&a.path)
+    // So configs are written in load order, and an uninstall removes them in the reverse order.
+    steps.sort_by(|left, right| {
+        let by_path = if phase(left) == Phase::Withdraw {
+            right.path.cmp(&left.path)
         } else {
-            a.path.cmp(&b.path)
+            left.path.cmp(&right.path)
         };
-        phase(a).cmp(&phase(b)).then(by_path)
+        phase(left).cmp(&phase(right)).then(by_path)
     });
     steps
-        .chunk_by(|a, b| phase(a) == phase(b))
+        .chunk_by(|left, right| phase(left) == phase(right))
         .map(<[Step]>::to_vec)
         .collect()
 }

@@ -1,4 +1,7 @@
-//! The steps that put our files in place, and retire stale configs.
+//! Adds the steps that put our files in place and retire stale configs.
+//!
+//! A service mesh may have chained entries of its own into our configs. Those mesh entries are
+//! carried over each time we rewrite a config.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,43 +13,44 @@ use crate::install::drift::{ComparedFile, FileState};
 use crate::state::{DeclaredConfig, Entry, Role, StepCause};
 use crate::sys::{Digest, Result, WarningKind, base_name};
 
-/// A file that could not be looked at gets no step.
-pub fn plugins(draft: &mut PlanBuilder<'_>) {
-    for (path, ComparedFile { found, state }) in draft.drift.files.clone() {
-        let is_given_back = draft.change.released.contains_key(&path);
-        let is_plugin = draft.target.files[&path].role() == Role::Plugin;
-        if is_plugin
-            && !is_given_back
-            && let Ok(found) = found
-        {
-            place(draft, &path, found, state, None);
+/// Plans each declared plugin. A file that could not be inspected gets no step, nor does a path
+/// that the plan already gives back to another installer.
+pub fn place_plugins(builder: &mut PlanBuilder<'_>) {
+    for (path, ComparedFile { found, state }) in builder.drift.files.clone() {
+        let is_given_back = builder.change.released.contains_key(&path);
+        let is_plugin = builder.target.files[&path].role() == Role::Plugin;
+        let is_ours_to_place = is_plugin && !is_given_back;
+        if is_ours_to_place && let Ok(found) = found {
+            place_file(builder, &path, found, state, None);
         }
     }
 }
 
-/// With `sets_mode`, the declared mode is set even where another one is no drift.
-pub fn configs(draft: &mut PlanBuilder<'_>, sets_mode: bool) -> Result<()> {
-    if !draft.target.publishes() {
+/// Plans each declared config, with its mesh entries merged in, unless the configs still wait. With
+/// `sets_mode`, the declared mode is set even where another mode is no drift.
+pub fn place_configs(builder: &mut PlanBuilder<'_>, sets_mode: bool) -> Result<()> {
+    if !builder.target.publishes() {
         return Ok(());
     }
-    for (path, ComparedFile { found, state }) in draft.drift.files.clone() {
-        let (Ok(found), Some(config)) = (found, draft.target.files[&path].config().cloned()) else {
+    for (path, ComparedFile { found, state }) in builder.drift.files.clone() {
+        let (Ok(found), Some(config)) = (found, builder.target.files[&path].config().cloned())
+        else {
             continue;
         };
-        let chained = entries_for(draft, &path, &config)?;
+        let chained = mesh_entries_for(builder, &path, &config)?;
         let merged = cni::merge_mesh_entries(&config.network, &chained);
         let state = match state {
-            FileState::Ok => compare_strictly(draft, &path, found.as_ref(), &merged, sets_mode),
+            FileState::Ok => compare_strictly(builder, &path, found.as_ref(), &merged, sets_mode),
             drift => drift,
         };
 
         if config.is_conflist {
-            let keep_chained = &draft.target.rules.keep_chained;
-            draft.change.chained =
+            let keep_chained = &builder.target.rules.keep_chained;
+            builder.change.chained =
                 Some(cni::split_mesh_entries(&merged, Some(&config.network), keep_chained).1);
         }
         if state.is_drift() {
-            warn_of_missing_plugins(draft, &chained);
+            warn_of_missing_plugins(builder, &chained);
         }
         let is_as_declared = chained.is_empty() || !state.is_drift();
         let text = if is_as_declared {
@@ -54,22 +58,25 @@ pub fn configs(draft: &mut PlanBuilder<'_>, sets_mode: bool) -> Result<()> {
         } else {
             merged.render().into()
         };
-        place(draft, &path, found, state, Some(text));
-        draft.published.insert(path, Arc::new(merged));
+        place_file(builder, &path, found, state, Some(text));
+        builder.published.insert(path, Arc::new(merged));
     }
     Ok(())
 }
 
-/// The survey lets be what a mesh may have done to a config. But an entry that we declared and now
-/// drop only looks like a mesh's, and a mode that is newly asked for must be set.
+/// Compares a config again that `Drift` has found to be in order, and returns its state.
+///
+/// `Drift` tolerates the extra entries and the mode that a mesh may have given the file. But an
+/// entry that we used to declare and now drop only looks like a mesh's, and a mode that is newly
+/// asked for must be set.
 fn compare_strictly(
-    draft: &PlanBuilder<'_>,
+    builder: &PlanBuilder<'_>,
     path: &Path,
     found: Option<&Entry>,
     merged: &NetworkConfig,
     sets_mode: bool,
 ) -> FileState {
-    let live = draft.input.snapshot.config(path);
+    let live = builder.input.snapshot.config(path);
     if live
         .valid()
         .is_some_and(|live| live.plugins.len() != merged.plugins.len())
@@ -77,8 +84,11 @@ fn compare_strictly(
         return FileState::Modified;
     }
 
-    let mode = draft.target.files[path].mode;
-    let recorded = draft.input.published().and_then(|it| it.files.get(path));
+    let mode = builder.target.files[path].mode;
+    let recorded = builder
+        .input
+        .published()
+        .and_then(|published| published.files.get(path));
     let is_new_mode = sets_mode || recorded.is_none_or(|recorded| recorded.mode != mode);
     if is_new_mode && found.is_some_and(|found| found.mode != mode) {
         FileState::WrongMode
@@ -87,15 +97,17 @@ fn compare_strictly(
     }
 }
 
-fn place(
-    draft: &mut PlanBuilder<'_>,
+/// Plans the declared file at `path`, where `before` is now. `text` is what a config is written
+/// with, and is `None` for a plugin.
+fn place_file(
+    builder: &mut PlanBuilder<'_>,
     path: &Path,
     before: Option<Entry>,
     state: FileState,
     text: Option<Arc<str>>,
 ) {
-    let (file, claim) = (&draft.target.files[path], draft.input.claims().of(path));
-    let recorded = draft
+    let (file, claim) = (&builder.target.files[path], builder.input.claims().of(path));
+    let recorded = builder
         .input
         .current()
         .and_then(|current| current.files.get(path));
@@ -109,8 +121,8 @@ fn place(
     let sha256 = text
         .as_ref()
         .map_or(file.sha256, |text| Digest::of(text.as_bytes()));
-    let wish = PathChange {
-        want: if draft.target.shares(path) {
+    let path_change = PathChange {
+        want: if builder.target.shares(path) {
             Want::Shared
         } else {
             Want::Declared
@@ -118,7 +130,7 @@ fn place(
         role: file.role(),
         path,
         before,
-        after: Some(Entry::file(sha256, file.mode, draft.target.uid)),
+        after: Some(Entry::file(sha256, file.mode, builder.target.uid)),
         text,
         cause: if is_repair {
             StepCause::Other(state.to_string())
@@ -126,34 +138,36 @@ fn place(
             StepCause::Declared
         },
     };
-    draft.settle(wish, found);
+    builder.plan_path(path_change, found);
 }
 
-pub fn retirements(draft: &mut PlanBuilder<'_>) {
-    let given = draft.input;
-    let listing = given.claims().listings.get(&draft.target.conf_dir);
-    let is_first = draft.is_first_publication();
-    // With the record lost, a publication only looks like the first.
-    let is_surely_first = is_first && (given.record().is_some() || given.claims().is_empty());
-    let is_first_conflist = draft.is_first_conflist();
+/// Plans the retirement of each stale config. A further network that we have dropped is left to
+/// `withdraw.rs`.
+pub fn retire_stale_configs(builder: &mut PlanBuilder<'_>) {
+    let input = builder.input;
+    let earlier_configs = input.claims().listings.get(&builder.target.conf_dir);
+    let is_first = builder.is_first_publication();
+    // If we hold claims but no record, the record is lost, and we may have published before.
+    let is_surely_first = is_first && (input.record().is_some() || input.claims().is_empty());
+    let is_first_conflist = builder.is_first_conflist();
 
-    let stale: Vec<_> = draft
+    let stale: Vec<_> = builder
         .drift
         .stale()
         .map(|(path, reason)| (path.clone(), reason))
         .collect();
     for (path, reason) in stale {
         // A file is judged stale only once it has been read, so its entry is known.
-        let Ok(Some(entry)) = given.snapshot.entry(&path) else {
+        let Ok(Some(entry)) = input.snapshot.entry(&path) else {
             continue;
         };
-        if draft.is_dropped_network(&path) {
+        if builder.is_dropped_network(&path) {
             continue;
         }
-        let found = FoundAtPath::of(given.claims().of(&path), Some(&entry), false);
-        let wish = PathChange {
+        let found = FoundAtPath::of(input.claims().of(&path), Some(&entry), false);
+        let path_change = PathChange {
             want: Want::Retired {
-                is_old: listing.map_or(is_first, |names| names.contains(&base_name(&path))),
+                is_old: earlier_configs.map_or(is_first, |names| names.contains(&base_name(&path))),
                 is_first_publication: is_surely_first || is_first_conflist,
             },
             role: Role::Config,
@@ -163,89 +177,97 @@ pub fn retirements(draft: &mut PlanBuilder<'_>) {
             text: None,
             cause: StepCause::Other(reason.to_string()),
         };
-        draft.settle(wish, found);
+        builder.plan_path(path_change, found);
     }
 }
 
-/// The entries that the config at `path` carries afterwards.
-fn entries_for(
-    draft: &PlanBuilder<'_>,
+/// Returns the mesh entries that the config at `path` is to carry. They come from the live file or,
+/// for a conflist that is missing or overwritten, from the state dir. An entry whose plugin type
+/// `config` declares itself is left out.
+fn mesh_entries_for(
+    builder: &PlanBuilder<'_>,
     path: &Path,
     config: &DeclaredConfig,
 ) -> Result<Vec<MeshEntry>> {
-    let mut entries = match live_entries(draft, path, config) {
+    let mut entries = match live_mesh_entries(builder, path, config) {
         Some(entries) => entries,
-        None if config.is_conflist && !starts_afresh(draft) => remembered_entries(draft)?,
+        None if config.is_conflist && !starts_afresh(builder) => remembered_mesh_entries(builder)?,
         None => Vec::new(),
     };
     let is_declared = |entry: &MeshEntry| {
         config
             .network
             .types()
-            .any(|it| it == plugin_type(&entry.entry))
+            .any(|plugin| plugin == plugin_type(&entry.entry))
     };
     entries.retain(|entry| !is_declared(entry));
     Ok(entries)
 }
 
-/// Those of the file that `config` follows, unless that is missing or no longer ours.
-fn live_entries(
-    draft: &PlanBuilder<'_>,
+/// Returns the mesh entries in the file that `config` takes over from, or `None` if that file is
+/// missing or no longer holds our config.
+fn live_mesh_entries(
+    builder: &PlanBuilder<'_>,
     path: &Path,
     config: &DeclaredConfig,
 ) -> Option<Vec<MeshEntry>> {
-    let recorded = draft
+    let recorded = builder
         .input
         .published()
-        .and_then(|it| it.predecessor_of(path, config));
+        .and_then(|published| published.predecessor_of(path, config));
     let (live_path, declared) = recorded.unwrap_or((path, config));
-    let live = draft.input.snapshot.config(live_path);
+    let live = builder.input.snapshot.config(live_path);
     cni::mesh_entries_on(
         live.valid()?,
         &declared.network,
-        &draft.target.rules.keep_chained,
+        &builder.target.rules.keep_chained,
     )
 }
 
-/// After a restore, only a rollback brings the entries back. Its generation has a number already.
-fn starts_afresh(draft: &PlanBuilder<'_>) -> bool {
-    draft
+/// Returns true if this is a new install after a restore, which must not bring the remembered mesh
+/// entries back. A rollback does bring them back, and is told by its target having a number
+/// already.
+fn starts_afresh(builder: &PlanBuilder<'_>) -> bool {
+    builder
         .input
         .current()
         .is_some_and(|current| current.is_restored)
-        && draft.target.number == 0
+        && builder.target.number == 0
 }
 
-/// Those that our conflist had when it was last seen, and whose plugins are still there.
-fn remembered_entries(draft: &PlanBuilder<'_>) -> Result<Vec<MeshEntry>> {
-    let mut entries = draft.input.snapshot.chained()?.to_vec();
-    entries.retain(|entry| has_plugin(draft, entry));
+/// Returns the mesh entries that our conflist had when it was last seen, except for those whose
+/// plugins are gone.
+fn remembered_mesh_entries(builder: &PlanBuilder<'_>) -> Result<Vec<MeshEntry>> {
+    let mut entries = builder.input.snapshot.chained()?.to_vec();
+    entries.retain(|entry| has_plugin(builder, entry));
     Ok(entries)
 }
 
-fn has_plugin(draft: &PlanBuilder<'_>, entry: &MeshEntry) -> bool {
-    draft.before.is_installed(plugin_type(&entry.entry))
+fn has_plugin(builder: &PlanBuilder<'_>, entry: &MeshEntry) -> bool {
+    builder.before.is_installed(plugin_type(&entry.entry))
 }
 
-fn warn_of_missing_plugins(draft: &mut PlanBuilder<'_>, entries: &[MeshEntry]) {
+/// Warns of each of these mesh entries whose plugin is not installed.
+fn warn_of_missing_plugins(builder: &mut PlanBuilder<'_>, entries: &[MeshEntry]) {
     for entry in entries {
-        if !has_plugin(draft, entry) {
-            let (name, bin_dir) = (plugin_type(&entry.entry), draft.target.bin_dir.display());
+        if !has_plugin(builder, entry) {
+            let (name, bin_dir) = (plugin_type(&entry.entry), builder.target.bin_dir.display());
             let message =
                 format!("{name} is chained into our conflist, but its plugin is not in {bin_dir}");
-            draft.warn(WarningKind::ChainedPluginMissing, message);
+            builder.warn(WarningKind::ChainedPluginMissing, message);
         }
     }
 }
 
-/// Notes the entries of a conflist that is about to go, for a rollback to bring back.
-pub fn remember_entries(draft: &mut PlanBuilder<'_>) {
-    if draft.change.chained.is_none()
-        && let Some(current) = draft.input.current()
+/// Notes the mesh entries of the published conflist, for a rollback to bring back. This is for a
+/// conflist that is about to go: `place_configs` has noted those of a conflist that stays.
+pub fn remember_mesh_entries(builder: &mut PlanBuilder<'_>) {
+    if builder.change.chained.is_none()
+        && let Some(current) = builder.input.current()
         && let Some((path, conflist)) = current.published_conflist()
-        && let Some(live) = draft.input.snapshot.config(path).valid()
+        && let Some(live) = builder.input.snapshot.config(path).valid()
     {
-        draft.change.chained =
+        builder.change.chained =
             cni::mesh_entries_on(live, &conflist.network, &current.rules.keep_chained);
     }
 }

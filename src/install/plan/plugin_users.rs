@@ -15,7 +15,7 @@ const MULTUS_RESULTS_DIR: &str = "/var/lib/cni/multus/results";
 
 pub struct PluginUse {
     pub need: RequiredPlugin,
-    pub caller: PluginUser,
+    pub user: PluginUser,
 }
 
 #[derive(Clone)]
@@ -26,14 +26,14 @@ pub enum PluginUser {
 }
 
 /// The configs come first. `live` are the node's live chains.
-pub fn of_plugins(node: &Analysis, live: &[Chain]) -> Result<Vec<PluginUse>> {
-    let (snapshot, selection) = (&node.snapshot, node.loaded_configs()?);
-    let mut calls = Vec::new();
-    let mut add = |config: &NetworkConfig, caller: PluginUser| {
+pub fn of_plugins(analysis: &Analysis, live: &[Chain]) -> Result<Vec<PluginUse>> {
+    let (snapshot, selection) = (&analysis.snapshot, analysis.loaded_configs()?);
+    let mut uses = Vec::new();
+    let mut add = |config: &NetworkConfig, user: PluginUser| {
         let needs = config.needs().into_iter();
-        calls.extend(needs.map(|need| PluginUse {
+        uses.extend(needs.map(|need| PluginUse {
             need,
-            caller: caller.clone(),
+            user: user.clone(),
         }));
     };
     for chain in live {
@@ -51,7 +51,7 @@ pub fn of_plugins(node: &Analysis, live: &[Chain]) -> Result<Vec<PluginUse>> {
     };
     let mut idle = Vec::new();
     for file in &selection.files {
-        let Some(chain) = node::runtime_chain(snapshot, node.runtime()?, file)? else {
+        let Some(chain) = node::runtime_chain(snapshot, analysis.runtime()?, file)? else {
             continue;
         };
         let most =
@@ -72,7 +72,7 @@ pub fn of_plugins(node: &Analysis, live: &[Chain]) -> Result<Vec<PluginUse>> {
     for config in cached_configs(snapshot)? {
         add(&config, PluginUser::Pods(config.name().into()));
     }
-    Ok(calls)
+    Ok(uses)
 }
 
 /// The configs that pods were set up with. CRI-O and Multus tear a pod down by that one, whatever

@@ -11,9 +11,9 @@ use crate::sys::{Error, ErrorKind, Result, parent};
 
 type NetworkWithPods = Arc<NetworkConfig>;
 
-pub fn objection(draft: &PlanBuilder<'_>) -> Result<Option<Error>> {
-    let snapshot = draft.input.snapshot;
-    for (old, new) in successions(draft)? {
+pub fn objection(builder: &PlanBuilder<'_>) -> Result<Option<Error>> {
+    let snapshot = builder.input.snapshot;
+    for (old, new) in successions(builder)? {
         if !node::share_leases(snapshot, &old, &new) {
             let count = node::leases(snapshot, &old)?.len();
             if count > 0 {
@@ -22,14 +22,14 @@ pub fn objection(draft: &PlanBuilder<'_>) -> Result<Option<Error>> {
         }
     }
 
-    let after = draft.afterwards();
-    for network in leaving(draft) {
+    let after = builder.analysis_after();
+    for network in leaving(builder) {
         let count = node::count_pods_on(snapshot, &network)?;
         if count > 0 && !can_be_torn_down(&after, &network)? {
             return Ok(Some(in_use(&network, count, "it")));
         }
     }
-    for (network, plugin) in losing_a_plugin(draft, &after)? {
+    for (network, plugin) in losing_a_plugin(builder, &after)? {
         let count = node::count_pods_on(snapshot, &network)?;
         if count > 0 {
             return Ok(Some(in_use(
@@ -39,21 +39,24 @@ pub fn objection(draft: &PlanBuilder<'_>) -> Result<Option<Error>> {
             )));
         }
     }
-    needed_by_multus(draft, &after)
+    needed_by_multus(builder, &after)
 }
 
 /// Objects if the plan removes a config that Multus opens for each pod. A conflist that only gets
 /// another name is no such case: Multus cannot move on to that before it is there.
-fn needed_by_multus(draft: &PlanBuilder<'_>, after: &Analysis) -> Result<Option<Error>> {
+fn needed_by_multus(builder: &PlanBuilder<'_>, after: &Analysis) -> Result<Option<Error>> {
     let is_renamed = |path: &Path| {
-        let old = draft.input.current().and_then(|current| current.conflist());
-        draft.target.conflist().is_some() && old.is_some_and(|(old, _)| old == path)
+        let old = builder
+            .input
+            .current()
+            .and_then(|current| current.conflist());
+        builder.target.conflist().is_some() && old.is_some_and(|(old, _)| old == path)
     };
-    for step in draft.steps() {
+    for step in builder.steps() {
         if step.role != Role::Config || step.action != Action::Remove || is_renamed(&step.path) {
             continue;
         }
-        let going = draft.input.snapshot.config(&step.path);
+        let going = builder.input.snapshot.config(&step.path);
         let remaining = after.snapshot.load_order(parent(&step.path))?;
         let has_namesake = |name: &str| {
             let mut configs = remaining.iter().filter_map(|file| file.valid());
@@ -86,14 +89,16 @@ fn needed_by_multus(draft: &PlanBuilder<'_>, after: &Analysis) -> Result<Option<
 }
 
 /// Each config that pods may be on, with the one that takes its place.
-fn successions(draft: &PlanBuilder<'_>) -> Result<Vec<(NetworkWithPods, NetworkWithPods)>> {
-    let snapshot = draft.input.snapshot;
+fn successions(builder: &PlanBuilder<'_>) -> Result<Vec<(NetworkWithPods, NetworkWithPods)>> {
+    let snapshot = builder.input.snapshot;
     let mut pairs = Vec::new();
-    for (path, new) in draft.target.configs() {
-        let published = draft.input.published();
-        let recorded = published.and_then(|it| it.predecessor_of(path, new));
-        let mut old: Vec<NetworkWithPods> =
-            recorded.iter().map(|it| it.1.network.clone()).collect();
+    for (path, new) in builder.target.configs() {
+        let published = builder.input.published();
+        let recorded = published.and_then(|published| published.predecessor_of(path, new));
+        let mut old: Vec<NetworkWithPods> = recorded
+            .iter()
+            .map(|predecessor| predecessor.1.network.clone())
+            .collect();
         let keeps_its_leases = old
             .iter()
             .any(|old| node::share_leases(snapshot, old, &new.network));
@@ -101,11 +106,11 @@ fn successions(draft: &PlanBuilder<'_>) -> Result<Vec<(NetworkWithPods, NetworkW
         // Pods may be on any config of this name, and on any of flannel's if our conflist is.
         // One that already stands beside ours holds up only the change that retires it.
         let is_flannels = new.is_conflist && new.network.flannel().is_some();
-        for file in snapshot.load_order(&draft.target.conf_dir)? {
+        for file in snapshot.load_order(&builder.target.conf_dir)? {
             let Some(other) = file.valid() else { continue };
             let is_same_network =
                 other.name() == new.network.name() || (is_flannels && other.flannel().is_some());
-            let is_retired = draft
+            let is_retired = builder
                 .step_at(&file.path)
                 .is_some_and(|step| step.action == Action::Retire);
             if is_same_network && (is_retired || !keeps_its_leases) {
@@ -121,17 +126,22 @@ fn successions(draft: &PlanBuilder<'_>) -> Result<Vec<(NetworkWithPods, NetworkW
 }
 
 /// The networks whose configs the plan takes away, other than by retiring them.
-fn leaving(draft: &PlanBuilder<'_>) -> Vec<NetworkWithPods> {
+fn leaving(builder: &PlanBuilder<'_>) -> Vec<NetworkWithPods> {
     let mut networks = Vec::new();
-    for step in draft.steps() {
+    for step in builder.steps() {
         if step.role == Role::Config && matches!(step.action, Action::Remove | Action::Restore) {
-            networks.extend(draft.input.snapshot.config(&step.path).valid().cloned());
+            networks.extend(builder.input.snapshot.config(&step.path).valid().cloned());
         }
     }
 
     // Pods stay attached to a recorded network even while its file is missing.
-    let target = &draft.target;
-    for (path, config) in draft.input.published().iter().flat_map(|it| it.configs()) {
+    let target = &builder.target;
+    for (path, config) in builder
+        .input
+        .published()
+        .iter()
+        .flat_map(|published| published.configs())
+    {
         let has_successor = config.is_conflist && target.conflist().is_some();
         if !has_successor
             && !target.files.contains_key(path)
@@ -145,10 +155,10 @@ fn leaving(draft: &PlanBuilder<'_>) -> Vec<NetworkWithPods> {
 
 /// The networks whose configs stay or come back, each with a plugin that the plan takes from it.
 fn losing_a_plugin(
-    draft: &PlanBuilder<'_>,
+    builder: &PlanBuilder<'_>,
     after: &Analysis,
 ) -> Result<Vec<(NetworkWithPods, String)>> {
-    if !draft.steps().iter().any(Step::removes_a_plugin) {
+    if !builder.steps().iter().any(Step::removes_a_plugin) {
         return Ok(Vec::new());
     }
     let mut losses = Vec::new();
@@ -157,7 +167,7 @@ fn losing_a_plugin(
             continue;
         };
         for need in config.needs() {
-            if draft.before.plugin(&need.name)?.is_some() && after.plugin(&need.name)?.is_none() {
+            if builder.before.plugin(&need.name)?.is_some() && after.plugin(&need.name)?.is_none() {
                 losses.push((config.clone(), need.name));
             }
         }

@@ -11,24 +11,24 @@ use crate::sys::{Error, ErrorKind, Result, WarningKind, base_name};
 
 /// What the pods that will get `config` would get now.
 pub fn live_config(
-    draft: &PlanBuilder<'_>,
+    builder: &PlanBuilder<'_>,
     after: &Analysis,
     config: &DeclaredConfig,
 ) -> Result<Option<Chain>> {
-    let (before, runtime) = (&draft.before, draft.before.runtime()?);
+    let (before, runtime) = (&builder.before, builder.before.runtime()?);
     let is_for_every_pod = config.is_conflist
         && !runtime.picks_by_name
-        && runtime.conf_dir == draft.target.conf_dir
+        && runtime.conf_dir == builder.target.conf_dir
         && after.shadow().is_none();
     if is_for_every_pod {
         return Ok(before.live_chains()?.into_iter().next());
     }
 
-    let files = before.snapshot.load_order(&draft.target.conf_dir)?;
+    let files = before.snapshot.load_order(&builder.target.conf_dir)?;
     let has_its_name = |other: &NetworkConfig| other.name() == config.network.name();
     match files
         .iter()
-        .find(|file| file.valid().is_some_and(|it| has_its_name(it)))
+        .find(|file| file.valid().is_some_and(|other| has_its_name(other)))
     {
         Some(file) => node::runtime_chain(&before.snapshot, before.runtime()?, file),
         None => Ok(None),
@@ -36,22 +36,26 @@ pub fn live_config(
 }
 
 /// The flaws that the node will have with `chain`, and does not have now.
-pub fn new_flaws(
-    draft: &PlanBuilder<'_>,
+pub fn new_conflicts(
+    builder: &PlanBuilder<'_>,
     after: &Analysis,
     chain: &NetworkConfig,
     live: Option<&Chain>,
 ) -> Result<Vec<String>> {
     let mut coming = node::network_conflicts(&after.snapshot, chain)?;
     if let Some(live) = live {
-        let present = node::network_conflicts(&draft.before.snapshot, &live.config)?;
-        coming.retain(|flaw| !present.iter().any(|it| flaw.is_no_worse_than(it)));
+        let present = node::network_conflicts(&builder.before.snapshot, &live.config)?;
+        coming.retain(|conflict| {
+            !present
+                .iter()
+                .any(|existing| conflict.is_no_worse_than(existing))
+        });
     }
     Ok(coming.iter().map(ToString::to_string).collect())
 }
 
 pub fn check(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     path: &Path,
     config: &DeclaredConfig,
     live: Option<&Chain>,
@@ -61,40 +65,40 @@ pub fn check(
         return Ok(());
     }
     let message = format!("with the new {}, {}", base_name(path), losses.join("; "));
-    if draft.input.refuses_regressions
+    if builder.input.refuses_regressions
         && let Some(live) = live
-        && is_relied_on(draft, live)?
-        && !was_accepted(draft, config)
+        && is_relied_on(builder, live)?
+        && !was_accepted(builder, config)
     {
         let remedy = format!(
             "correct {}; if it is meant, turn refuse-regressions off for this change",
             config.origin
         );
-        return draft.object(
+        return builder.refuse_unless_forced(
             Error::new(ErrorKind::Regression, message)
                 .remedy(remedy)
                 .bypass("pass --force"),
         );
     }
-    draft.warn(WarningKind::Regression, message);
+    builder.warn(WarningKind::Regression, message);
     Ok(())
 }
 
 /// A runtime's sample config is dual-stack, but nobody loses anything with it until it has pods.
-fn is_relied_on(draft: &PlanBuilder<'_>, live: &Chain) -> Result<bool> {
-    let published = draft.input.published();
+fn is_relied_on(builder: &PlanBuilder<'_>, live: &Chain) -> Result<bool> {
+    let published = builder.input.published();
     let is_ours = published.is_some_and(|current| {
         current
             .configs()
             .any(|(path, config)| *path == live.path || config.network == live.config)
     });
-    Ok(is_ours || node::count_pods_on(&draft.before.snapshot, &live.config)? > 0)
+    Ok(is_ours || node::count_pods_on(&builder.before.snapshot, &live.config)? > 0)
 }
 
 /// Whether this is a return to the previous generation's config, as by `rollout undo`, or the
 /// publication of one that was let through with its losses while it waited.
-fn was_accepted(draft: &PlanBuilder<'_>, config: &DeclaredConfig) -> bool {
-    let Some(record) = draft.input.record() else {
+fn was_accepted(builder: &PlanBuilder<'_>, config: &DeclaredConfig) -> bool {
+    let Some(record) = builder.input.record() else {
         return false;
     };
     let current = &record.current;
@@ -102,12 +106,12 @@ fn was_accepted(draft: &PlanBuilder<'_>, config: &DeclaredConfig) -> bool {
         && current
             .trial
             .as_ref()
-            .is_some_and(|it| !it.losses.is_empty());
+            .is_some_and(|verdict| !verdict.losses.is_empty());
     let accepted = record
         .previous
         .iter()
         .chain(is_let_through.then_some(current));
     accepted
-        .flat_map(|it| it.configs())
+        .flat_map(|generation| generation.configs())
         .any(|(_, earlier)| earlier.network == config.network)
 }

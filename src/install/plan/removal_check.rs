@@ -13,14 +13,14 @@ use crate::node::Analysis;
 use crate::state::Step;
 use crate::sys::{Error, ErrorKind, Result, base_name};
 
-pub fn check_change(draft: &mut PlanBuilder<'_>) -> Result<()> {
-    if draft.target.rules.remove.is_empty() {
+pub fn check_change(builder: &mut PlanBuilder<'_>) -> Result<()> {
+    if builder.target.rules.remove.is_empty() {
         return Ok(());
     }
-    let after = draft.afterwards();
-    for (_, config) in draft.target.configs() {
+    let after = builder.analysis_after();
+    for (_, config) in builder.target.configs() {
         for need in config.network.needs() {
-            if draft.target.rules.remove.matches(&need.name)
+            if builder.target.rules.remove.matches(&need.name)
                 && after.plugin_for_ours(&need.name)?.is_none()
             {
                 return Err(runnable::removed_plugin_error(&config.origin, &need));
@@ -28,18 +28,18 @@ pub fn check_change(draft: &mut PlanBuilder<'_>) -> Result<()> {
         }
     }
 
-    for objection in objections(draft).into_values() {
-        draft.object(objection)?;
+    for objection in objections(builder).into_values() {
+        builder.refuse_unless_forced(objection)?;
     }
     Ok(())
 }
 
 /// Drops the removals that may not happen, and returns why. The other steps go ahead.
-pub fn spare_in_repair(draft: &mut PlanBuilder<'_>) -> BTreeMap<PathBuf, Error> {
+pub fn spare_in_repair(builder: &mut PlanBuilder<'_>) -> BTreeMap<PathBuf, Error> {
     let mut refusals = BTreeMap::new();
-    for (path, objection) in objections(draft) {
-        if let Err(refusal) = draft.object(objection) {
-            draft.change.steps.retain(|step| step.path != path);
+    for (path, objection) in objections(builder) {
+        if let Err(refusal) = builder.refuse_unless_forced(objection) {
+            builder.change.steps.retain(|step| step.path != path);
             refusals.insert(path, refusal);
         }
     }
@@ -47,20 +47,20 @@ pub fn spare_in_repair(draft: &mut PlanBuilder<'_>) -> BTreeMap<PathBuf, Error> 
 }
 
 /// By the path that must stay. While nobody can tell what is needed, they all must.
-fn objections(draft: &mut PlanBuilder<'_>) -> BTreeMap<PathBuf, Error> {
-    let (removals, others): (Vec<Step>, Vec<Step>) = draft
+fn objections(builder: &mut PlanBuilder<'_>) -> BTreeMap<PathBuf, Error> {
+    let (removals, others): (Vec<Step>, Vec<Step>) = builder
         .steps()
         .iter()
         .cloned()
-        .partition(|step| draft.is_removal(step));
+        .partition(|step| builder.is_removal(step));
     if removals.is_empty() {
         return BTreeMap::new();
     }
-    let all = std::mem::replace(&mut draft.change.steps, others);
-    let spared = draft.afterwards();
-    draft.change.steps = all;
+    let all = std::mem::replace(&mut builder.change.steps, others);
+    let spared = builder.analysis_after();
+    builder.change.steps = all;
 
-    losses(&removals, &spared, &draft.afterwards()).unwrap_or_else(|doubt| {
+    losses(&removals, &spared, &builder.analysis_after()).unwrap_or_else(|doubt| {
         let doubt = doubt.detail("so nobody knows whether what --remove names is in use");
         removals
             .iter()
@@ -77,11 +77,11 @@ fn losses(
     let snapshot = &spared.snapshot;
     let live = runnable::readable_live_chains(spared)?;
     let mut objections = BTreeMap::new();
-    for call in plugin_users::of_plugins(spared, &live)? {
+    for plugin_use in plugin_users::of_plugins(spared, &live)? {
         // A copy in another of the runtime's bin dirs takes over.
         let (Some(program), None) = (
-            spared.plugin(&call.need.name)?,
-            after.plugin(&call.need.name)?,
+            spared.plugin(&plugin_use.need.name)?,
+            after.plugin(&plugin_use.need.name)?,
         ) else {
             continue;
         };
@@ -92,21 +92,21 @@ fn losses(
             if way.contains(&snapshot.real_entry(&step.path)) {
                 objections
                     .entry(step.path.clone())
-                    .or_insert_with(|| objection(step, &call));
+                    .or_insert_with(|| objection(step, &plugin_use));
             }
         }
     }
     Ok(objections)
 }
 
-fn objection(step: &Step, call: &PluginUse) -> Error {
-    let (name, need) = (base_name(&step.path), &call.need);
+fn objection(step: &Step, plugin_use: &PluginUse) -> Error {
+    let (name, need) = (base_name(&step.path), &plugin_use.need);
     let reason = if name == need.name {
         need.reason.to_string()
     } else {
         format!("{} is a link to it", need.name)
     };
-    let error = match &call.caller {
+    let error = match &plugin_use.user {
         PluginUser::Config(path) => {
             let message = format!(
                 "--remove names {name}, which {} needs ({reason})",

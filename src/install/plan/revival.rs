@@ -1,9 +1,9 @@
 //! Which retired configs a rollback brings back.
 //!
 //! A rollback of our first publication, or of our first conflist, brings back the configs that made
-//! way for it, at once or in a later run. Those that were retired earlier come back only if the node
-//! would otherwise have no config, since they might sort ahead of the one that its pods use. Further
-//! networks are no substitute for the conflist that goes.
+//! way for it, at once or in a later run. Those that were retired earlier come back only if the
+//! node would otherwise have no config, since they might sort ahead of the one that its pods use.
+//! Further networks are no substitute for the conflist that goes.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,14 +14,14 @@ use crate::state::{BackupKind, Claim, Operation, Original, Role};
 use crate::sys::{Result, base_name, is_config_name, parent};
 
 /// Notes in the target of such a publication what makes way for it, and what had gone before.
-pub fn note(draft: &mut PlanBuilder<'_>) {
-    let is_config = |path: &Path| is_config_in(&draft.target.conf_dir, path);
-    let replaced = draft
+pub fn note(builder: &mut PlanBuilder<'_>) {
+    let is_config = |path: &Path| is_config_in(&builder.target.conf_dir, path);
+    let replaced = builder
         .steps()
         .iter()
         .filter(|step| step.before.is_some())
         .map(|step| (&step.path, step.backup));
-    let adopted = draft
+    let adopted = builder
         .change
         .adopted
         .iter()
@@ -31,48 +31,49 @@ pub fn note(draft: &mut PlanBuilder<'_>) {
         .filter(|(path, backup)| backup.is_some_and(BackupKind::is_owed) && is_config(path));
     let displaced: BTreeSet<PathBuf> = owed.map(|(path, _)| path.clone()).collect();
 
-    let earlier = draft
+    let earlier = builder
         .input
         .claims()
         .iter()
         .filter(|(path, claim)| is_config(path) && holds_a_file(claim));
-    draft.target.retired_earlier = earlier.map(|(path, _)| path.clone()).collect();
-    draft.target.displaced = displaced;
+    builder.target.retired_earlier = earlier.map(|(path, _)| path.clone()).collect();
+    builder.target.displaced = displaced;
 }
 
-/// The paths that get back what stood there, which may be nothing. `leaving` are our configs that go.
+/// Returns the paths that get back what stood there, which may be nothing. `leaving` are our
+/// configs that go.
 pub fn returning_configs(
-    draft: &PlanBuilder<'_>,
+    builder: &PlanBuilder<'_>,
     leaving: &BTreeSet<PathBuf>,
 ) -> Result<BTreeSet<PathBuf>> {
-    let (given, target) = (draft.input, &draft.target);
-    let Some(current) = given.current() else {
+    let (input, target) = (builder.input, &builder.target);
+    let Some(current) = input.current() else {
         return Ok(BTreeSet::new());
     };
     let keeps_publishing = target.has_configs() && target.conf_dir == current.conf_dir;
     let keeps_only_networks =
         keeps_publishing && current.conflist().is_some() && target.conflist().is_none();
-    if draft.operation != Operation::Rollback || (keeps_publishing && !keeps_only_networks) {
+    if builder.operation != Operation::Rollback || (keeps_publishing && !keeps_only_networks) {
         return Ok(BTreeSet::new());
     }
 
     let keeps_ours = (target.has_configs() && !keeps_only_networks)
-        || keeps_a_leftover(draft, &current.conf_dir)?;
+        || keeps_a_leftover(builder, &current.conf_dir)?;
     let loses_ours = !leaving.is_empty() && !target.is_empty() && !keeps_ours;
     if keeps_only_networks && !loses_ours {
         return Ok(BTreeSet::new());
     }
 
     let (mut returning, mut earlier) = (BTreeSet::new(), BTreeSet::new());
-    for (path, claim) in given.claims().iter() {
-        let is_network = target.files.contains_key(path) || draft.is_dropped_network(path);
+    for (path, claim) in input.claims().iter() {
+        let is_network = target.files.contains_key(path) || builder.is_dropped_network(path);
         let is_due = loses_ours || current.displaced.contains(path);
         if !is_due || !is_config_in(&current.conf_dir, path) || (keeps_only_networks && is_network)
         {
             continue;
         }
         let is_ours = matches!(claim, Claim::Guarded(..)) || leaving.contains(path);
-        if !is_ours && given.snapshot.entry(path)?.is_some() {
+        if !is_ours && input.snapshot.entry(path)?.is_some() {
             continue;
         }
 
@@ -87,8 +88,10 @@ pub fn returning_configs(
 
     let brings_a_config = returning
         .iter()
-        .any(|path| holds_a_file(given.claims().of(path)));
-    if loses_ours && !brings_a_config && !keeps_a_foreign_config(draft, &current.conf_dir, leaving)?
+        .any(|path| holds_a_file(input.claims().of(path)));
+    if loses_ours
+        && !brings_a_config
+        && !keeps_a_foreign_config(builder, &current.conf_dir, leaving)?
     {
         returning.extend(earlier);
     }
@@ -107,10 +110,10 @@ fn holds_a_file(claim: &Claim) -> bool {
 }
 
 /// A conflist that the target gave up with --no-conflist is its config still.
-fn keeps_a_leftover(draft: &PlanBuilder<'_>, conf_dir: &Path) -> Result<bool> {
-    for (path, ours) in &draft.target.leftovers {
+fn keeps_a_leftover(builder: &PlanBuilder<'_>, conf_dir: &Path) -> Result<bool> {
+    for (path, ours) in &builder.target.leftovers {
         let is_config = ours.role == Role::Config && parent(path) == conf_dir;
-        if is_config && draft.input.snapshot.entry(path)?.is_some() {
+        if is_config && builder.input.snapshot.entry(path)?.is_some() {
             return Ok(true);
         }
     }
@@ -119,14 +122,14 @@ fn keeps_a_leftover(draft: &PlanBuilder<'_>, conf_dir: &Path) -> Result<bool> {
 
 /// One with only `loopback` gives a pod no network.
 fn keeps_a_foreign_config(
-    draft: &PlanBuilder<'_>,
+    builder: &PlanBuilder<'_>,
     conf_dir: &Path,
     leaving: &BTreeSet<PathBuf>,
 ) -> Result<bool> {
-    let files = draft.input.snapshot.load_order(conf_dir)?;
-    draft.input.snapshot.check_all_read()?;
+    let files = builder.input.snapshot.load_order(conf_dir)?;
+    builder.input.snapshot.check_all_read()?;
 
-    let is_ours = |path: &Path| leaving.contains(path) || draft.target.files.contains_key(path);
+    let is_ours = |path: &Path| leaving.contains(path) || builder.target.files.contains_key(path);
     let mut configs = files
         .iter()
         .filter(|file| !is_ours(&file.path))

@@ -25,25 +25,29 @@ pub enum PluginsToAsk {
 /// Fails if the config that is published at `path` cannot run. Returns whether that is certain, or
 /// some plugin has yet to answer.
 pub fn check_config(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     after: &Analysis,
     path: &Path,
     config: &DeclaredConfig,
     ask: PluginsToAsk,
 ) -> Result<bool> {
     let own = config.network.needs();
-    check_present(draft, after, &own)?;
+    check_present(builder, after, &own)?;
 
-    let published = draft.published.get(path).unwrap_or(&config.network).clone();
-    let whole = node::with_version_in_use(&after.snapshot, after.runtime()?, &published);
+    let published = builder
+        .published
+        .get(path)
+        .unwrap_or(&config.network)
+        .clone();
+    let as_called = node::with_version_in_use(&after.snapshot, after.runtime()?, &published);
     let (mut is_certain, mut unprobed) = (true, Vec::new());
-    for need in whole.needs() {
+    for need in as_called.needs() {
         let Some(program) = after.plugin_for_ours(&need.name)? else {
             continue;
         };
         // A mesh's plugin may need what only the host has, and is not ours to judge.
         let is_own = own.iter().any(|own| own.name == need.name);
-        if ask == PluginsToAsk::OnlyForeign && (is_our_build(draft, &program) || !is_own) {
+        if ask == PluginsToAsk::OnlyForeign && (is_our_build(builder, &program) || !is_own) {
             continue;
         }
         let Some(answer) = versions_of(after, &program)? else {
@@ -62,7 +66,7 @@ pub fn check_config(
                 "{} does not support CNI {version}, which the runtime picks from \"cniVersions\" if it has libcni 1.2 or later; take it off that list",
                 need.name
             );
-            draft.warn(WarningKind::RuntimeUnknown, message);
+            builder.warn(WarningKind::RuntimeUnknown, message);
         }
         match answer {
             VersionReply::Supports(_) => {}
@@ -88,17 +92,17 @@ pub fn check_config(
         let message = format!(
             "not probed, because they or their interpreter cannot start here, so their CNI versions are unchecked: {names}"
         );
-        draft.warn(WarningKind::NotProbed, message);
+        builder.warn(WarningKind::NotProbed, message);
     }
     Ok(is_certain)
 }
 
 /// An error about a plugin must say so if it is not about the one in our bin dir.
-fn naming_the_copy(error: Error, node: &Analysis, program: &Program) -> Error {
-    if parent(&program.path) == node.bin_dir {
+fn naming_the_copy(error: Error, analysis: &Analysis, program: &Program) -> Error {
+    if parent(&program.path) == analysis.bin_dir {
         return error;
     }
-    let (copy, ours) = (program.path.display(), node.bin_dir.display());
+    let (copy, ours) = (program.path.display(), analysis.bin_dir.display());
     error
         .detail(format!(
             "that is {copy}, the first copy in the runtime's bin dirs"
@@ -111,7 +115,7 @@ fn naming_the_copy(error: Error, node: &Analysis, program: &Program) -> Error {
 /// Objects if the runtime's libcni is known not to run a config that is new to the node, and warns
 /// of what cannot be told.
 pub fn check_runtime(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     after: &Analysis,
     path: &Path,
     config: &DeclaredConfig,
@@ -121,7 +125,7 @@ pub fn check_runtime(
     }
     let (snapshot, runtime, origin) = (&after.snapshot, after.runtime()?, &config.origin);
     // What is in place already is `doctor`'s to find, and must not hold up a change of plugins.
-    let is_new = !draft.target.publishes() || draft.step_at(path).is_some();
+    let is_new = !builder.target.publishes() || builder.step_at(path).is_some();
 
     let version = config.network.ignoring_version_list().called_with();
     let remedy = "set \"cniVersion\" to \"1.0.0\"";
@@ -138,13 +142,13 @@ pub fn check_runtime(
                 .detail(format!("that takes libcni 1.2{newer}, and {evidence}"))
                 .remedy(remedy)
                 .bypass("pass --force");
-            draft.object(objection)?;
+            builder.refuse_unless_forced(objection)?;
         }
         LibcniSupport::Unknown => {
             let message = format!(
                 "{origin} asks for CNI {version}, which fails every pod before libcni 1.2{older}, and nothing here tells which the runtime has; if in doubt, {remedy}"
             );
-            draft.warn(WarningKind::RuntimeUnknown, message);
+            builder.warn(WarningKind::RuntimeUnknown, message);
         }
         LibcniSupport::Yes | LibcniSupport::No(_) => {}
     }
@@ -157,7 +161,7 @@ pub fn check_runtime(
             "{} holds drop-ins, which were not checked: only libcni 1.3 and later run them, and nothing here tells which the runtime has",
             parent(path).join(chain.config.name()).display()
         );
-        draft.warn(WarningKind::RuntimeUnknown, message);
+        builder.warn(WarningKind::RuntimeUnknown, message);
     } else if is_new && let Some((file, reason)) = chain.broken.first() {
         let message = format!(
             "{} {reason}, so the runtime would not load {origin}",
@@ -166,25 +170,28 @@ pub fn check_runtime(
         let objection = Error::new(ErrorKind::InvalidConfig, message)
             .remedy("correct that file, or move it away")
             .bypass("pass --force");
-        draft.object(objection)?;
+        builder.refuse_unless_forced(objection)?;
     } else if is_new {
-        check_drop_ins_plugins(draft, after, &chain)?;
+        check_drop_ins_plugins(builder, after, &chain)?;
     }
     Ok(())
 }
 
 /// The trial cannot tell: it is not fair to a chain whose plugins it does not have.
 fn check_drop_ins_plugins(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     after: &Analysis,
     chain: &Chain,
 ) -> Result<()> {
     // A mesh's entry in the file itself has a warning of its own.
     let inlined = after.snapshot.config(&chain.path);
-    let inlined = inlined.valid().map(|it| it.needs()).unwrap_or_default();
+    let inlined = inlined
+        .valid()
+        .map(|config| config.needs())
+        .unwrap_or_default();
 
     for RequiredPlugin { name, .. } in chain.config.needs() {
-        if inlined.iter().any(|it| it.name == name) || after.plugin_for_ours(&name)?.is_some() {
+        if inlined.iter().any(|need| need.name == name) || after.plugin_for_ours(&name)?.is_some() {
             continue;
         }
         let message = format!(
@@ -196,24 +203,29 @@ fn check_drop_ins_plugins(
                 "move that file away, or supply it with --plugin {name}=PATH"
             ))
             .bypass("pass --force");
-        draft.object(objection)?;
+        builder.refuse_unless_forced(objection)?;
     }
     Ok(())
 }
 
-fn is_our_build(draft: &PlanBuilder<'_>, program: &Program) -> bool {
-    let surveyed = draft.drift.files.get(&program.path);
-    draft.step_at(&program.path).is_some()
-        || surveyed.is_some_and(|file| file.state == FileState::Ok)
+fn is_our_build(builder: &PlanBuilder<'_>, program: &Program) -> bool {
+    let compared = builder.drift.files.get(&program.path);
+    builder.step_at(&program.path).is_some()
+        || compared.is_some_and(|file| file.state == FileState::Ok)
 }
 
 /// What a plugin says to `VERSION`. If it has yet to be asked, the plan is only provisional.
-fn versions_of<'a>(node: &'a Analysis, program: &Program) -> Result<Option<&'a VersionReply>> {
-    node.snapshot.programs.versions.answer(program).transpose()
+fn versions_of<'a>(analysis: &'a Analysis, program: &Program) -> Result<Option<&'a VersionReply>> {
+    analysis
+        .snapshot
+        .programs
+        .versions
+        .answer(program)
+        .transpose()
 }
 
 fn check_present(
-    draft: &PlanBuilder<'_>,
+    builder: &PlanBuilder<'_>,
     after: &Analysis,
     needs: &[RequiredPlugin],
 ) -> Result<()> {
@@ -228,25 +240,25 @@ fn check_present(
         }
     }
     match missing.first() {
-        Some(first) => Err(missing_plugins(&draft.target, first, &missing)),
+        Some(first) => Err(missing_plugins(&builder.target, first, &missing)),
         None => Ok(()),
     }
 }
 
 /// Objects if the new plugins cannot run a config that stays in use. Returns whether our config
 /// must be published before they are replaced.
-pub fn check_live_chains(draft: &mut PlanBuilder<'_>, after: &Analysis) -> Result<bool> {
-    if !draft
+pub fn check_live_chains(builder: &mut PlanBuilder<'_>, after: &Analysis) -> Result<bool> {
+    if !builder
         .steps()
         .iter()
         .any(|step| step.role == Role::Plugin && step.before.is_some())
     {
         return Ok(false);
     }
-    let live = match readable_live_chains(&draft.before) {
+    let live = match readable_live_chains(&builder.before) {
         Ok(live) => live,
         Err(doubt) => {
-            draft.object(doubt.detail(
+            builder.refuse_unless_forced(doubt.detail(
                 "so nobody knows whether the config in use can run with the new plugins",
             ))?;
             return Ok(false);
@@ -255,24 +267,24 @@ pub fn check_live_chains(draft: &mut PlanBuilder<'_>, after: &Analysis) -> Resul
 
     let mut must_go_first = false;
     for chain in live {
-        let Some(objection) = broken_by_new_plugins(&chain, &draft.before, after)? else {
+        let Some(objection) = broken_by_new_plugins(&chain, &builder.before, after)? else {
             continue;
         };
-        if draft.target.is_empty() {
+        if builder.target.is_empty() {
             return Ok(true);
         }
         if after.live_chains()?.contains(&chain) {
-            draft.object(with_remedy_for_multus(objection, &chain, after))?;
+            builder.refuse_unless_forced(with_remedy_for_multus(objection, &chain, after))?;
         } else {
             must_go_first = true;
         }
     }
-    Ok(must_go_first && old_plugins_run_new_configs(draft, after)?)
+    Ok(must_go_first && old_plugins_run_new_configs(builder, after)?)
 }
 
 /// Thin Multus goes on running its copy, whatever the config that it was made from says by then.
-fn with_remedy_for_multus(objection: Error, chain: &Chain, node: &Analysis) -> Error {
-    let file = node.snapshot.config(&chain.path);
+fn with_remedy_for_multus(objection: Error, chain: &Chain, analysis: &Analysis) -> Error {
+    let file = analysis.snapshot.config(&chain.path);
     if file
         .valid()
         .is_none_or(|config| Multus::of(config).is_none())
@@ -285,10 +297,10 @@ fn with_remedy_for_multus(objection: Error, chain: &Chain, node: &Analysis) -> E
 }
 
 /// Fails if trouble of the machine hides a config that may be the live one.
-pub fn readable_live_chains(node: &Analysis) -> Result<Vec<Chain>> {
-    let live = node.live_chains()?;
+pub fn readable_live_chains(analysis: &Analysis) -> Result<Vec<Chain>> {
+    let live = analysis.live_chains()?;
     let is_live = |path: &Path| live.iter().any(|chain| chain.path == path);
-    for file in node
+    for file in analysis
         .loaded_configs()?
         .files
         .iter()
@@ -322,10 +334,10 @@ fn broken_by_new_plugins(
     Ok(None)
 }
 
-fn old_plugins_run_new_configs(draft: &PlanBuilder<'_>, after: &Analysis) -> Result<bool> {
+fn old_plugins_run_new_configs(builder: &PlanBuilder<'_>, after: &Analysis) -> Result<bool> {
     let mut can_run = true;
-    for need in draft.published.values().flat_map(|config| config.needs()) {
-        if let Some(old) = draft.before.plugin(&need.name)?
+    for need in builder.published.values().flat_map(|config| config.needs()) {
+        if let Some(old) = builder.before.plugin(&need.name)?
             && after.plugin(&need.name)?.as_ref() != Some(&old)
             && let Some(answer) = versions_of(after, &old)?
         {

@@ -8,22 +8,22 @@ use crate::sys::{Warning, WarningKind, base_name};
 
 /// What cannot be read draws no warning. Every repair asks this, so each part first rules out the
 /// usual node by its settings alone, which spares it a look at the pods.
-pub fn warnings(draft: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
+pub fn warnings(builder: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
     let Ok(found) = after.snapshot.reads.runtimes.get(&()) else {
         return Vec::new();
     };
-    let mut warnings = without_version(draft, after);
-    warnings.extend(hidden_plugins(draft, after, found).unwrap_or_default());
-    warnings.extend(other_default_network(draft, after, found));
-    warnings.extend(lost_watch(draft, found));
-    warnings.extend(too_new(draft, after));
+    let mut warnings = without_version(builder, after);
+    warnings.extend(hidden_plugins(builder, after, found).unwrap_or_default());
+    warnings.extend(other_default_network(builder, after, found));
+    warnings.extend(lost_watch(builder, found));
+    warnings.extend(too_new(builder, after));
     warnings
 }
 
 /// A config that is new to the node has been refused for this, or forced. Asking here also gets the
 /// watcher's findings their answer from containerd.
-fn too_new(draft: &PlanBuilder<'_>, after: &Analysis) -> Option<Warning> {
-    let (path, config) = draft.target.published_conflist()?;
+fn too_new(builder: &PlanBuilder<'_>, after: &Analysis) -> Option<Warning> {
+    let (path, config) = builder.target.published_conflist()?;
     let may_be_too_new = config.network.is_at_least(node::NEEDS_LIBCNI_1_2);
     if !may_be_too_new || !after.is_run_by_runtime(config).ok()? {
         return None;
@@ -40,9 +40,9 @@ fn too_new(draft: &PlanBuilder<'_>, after: &Analysis) -> Option<Warning> {
     Some(Warning::new(WarningKind::RuntimeCniVersion, message))
 }
 
-fn without_version(draft: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
+fn without_version(builder: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    for (path, config) in draft.target.configs() {
+    for (path, config) in builder.target.configs() {
         let mut version = config.network.called_with();
         if config.network.has_version_list()
             && let Ok(runtime) = after.runtime()
@@ -63,25 +63,25 @@ fn without_version(draft: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
 }
 
 fn hidden_plugins(
-    draft: &PlanBuilder<'_>,
+    builder: &PlanBuilder<'_>,
     after: &Analysis,
     found: &Runtimes,
 ) -> Option<Vec<Warning>> {
     let mut lists = found
         .readings()
-        .map(|it| &it.bin_dirs)
+        .map(|runtime| &runtime.bin_dirs)
         .chain(&found.nomad.bin_dirs);
     if !lists.any(|bin_dirs| bin_dirs.len() > 1) {
         return None;
     }
     let (snapshot, runtime) = (&after.snapshot, after.runtime().ok()?);
-    let configs = draft.target.configs();
+    let configs = builder.target.configs();
     let needs: Vec<RequiredPlugin> = configs
         .flat_map(|(_, config)| config.network.needs())
         .collect();
 
     let mut warnings = Vec::new();
-    for (path, _) in draft.target.plugins() {
+    for (path, _) in builder.target.plugins() {
         let name = base_name(path);
         let need = needs.iter().find(|need| need.name == name);
         // With no config of ours, any plugin may be the one that matters.
@@ -108,12 +108,14 @@ fn hidden_plugins(
 }
 
 fn other_default_network(
-    draft: &PlanBuilder<'_>,
+    builder: &PlanBuilder<'_>,
     after: &Analysis,
     found: &Runtimes,
 ) -> Option<Warning> {
-    let (path, ours) = draft.target.conflist()?;
-    found.readings().find(|it| it.default_network.is_some())?;
+    let (path, ours) = builder.target.conflist()?;
+    found
+        .readings()
+        .find(|runtime| runtime.default_network.is_some())?;
     let wanted = after.runtime().ok()?.default_network.as_ref()?;
     let message = format!(
         "CRI-O's cni_default_network is {wanted:?}, so pods do not get {}; set it to {:?}, or remove it",
@@ -123,21 +125,21 @@ fn other_default_network(
     (wanted != ours.network.name()).then(|| Warning::new(WarningKind::OtherDefaultNetwork, message))
 }
 
-fn lost_watch(draft: &PlanBuilder<'_>, found: &Runtimes) -> Option<Warning> {
-    let snapshot = draft.input.snapshot;
-    let has_lost_it = |it: &Runtime| node::lost_conf_dir_watch(snapshot, it).is_some();
-    let publishes = draft
+fn lost_watch(builder: &PlanBuilder<'_>, found: &Runtimes) -> Option<Warning> {
+    let snapshot = builder.input.snapshot;
+    let has_lost_it = |runtime: &Runtime| node::lost_conf_dir_watch(snapshot, runtime).is_some();
+    let publishes = builder
         .steps()
         .iter()
         .any(|step| step.role == Role::Config && step.after.is_some());
     if !publishes || !found.readings().any(has_lost_it) {
         return None;
     }
-    let live = draft
+    let live = builder
         .before
         .runtime()
         .ok()
-        .filter(|it| it.conf_dir == draft.target.conf_dir)?;
+        .filter(|runtime| runtime.conf_dir == builder.target.conf_dir)?;
     let message = format!("{}; restart it", node::lost_conf_dir_watch(snapshot, live)?);
     Some(Warning::new(WarningKind::RuntimeNotWatching, message))
 }

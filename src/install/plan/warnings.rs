@@ -1,4 +1,4 @@
-//! The warnings about what a plan does, and about what it leaves as it is.
+//! Warns about what a plan does, and about what it leaves as it is.
 
 use std::rc::Rc;
 
@@ -8,12 +8,15 @@ use crate::node::{ConfigClass, ConfigContent, ConfigFile, ShadowKind};
 use crate::state::{Action, EntryKind, Generation, Operation, Role};
 use crate::sys::{Warning, WarningKind, base_name, text};
 
-pub fn about(
-    draft: &PlanBuilder<'_>,
+/// Returns the warnings for a plan whose steps are final: about a downgrade, about odd or
+/// half-written files that it displaces, and about configs that wait or compete with ours. `shadow`
+/// is the config that will win over ours, if any.
+pub fn plan_warnings(
+    builder: &PlanBuilder<'_>,
     shadow: Option<(&Rc<ConfigFile>, ShadowKind)>,
 ) -> Vec<Warning> {
-    let mut warnings: Vec<Warning> = downgrade(draft).into_iter().collect();
-    for step in draft
+    let mut warnings: Vec<Warning> = downgrade_warning(builder).into_iter().collect();
+    for step in builder
         .steps()
         .iter()
         .filter(|step| step.action != Action::Restore)
@@ -31,12 +34,12 @@ pub fn about(
             );
             warnings.push(Warning::new(WarningKind::OddFile, message));
         }
-        if step.role == Role::Config
+        let is_being_written = step.role == Role::Config
             && matches!(
-                draft.input.snapshot.config(&step.path).reading,
+                builder.input.snapshot.config(&step.path).reading,
                 ConfigContent::BeingWritten
-            )
-        {
+            );
+        if is_being_written {
             let message = format!(
                 "{} is open for writing, and what is written to it from now on is lost",
                 step.path.display()
@@ -45,13 +48,13 @@ pub fn about(
         }
     }
 
-    warnings.extend(namesakes(draft));
+    warnings.extend(same_name_warnings(builder));
 
-    let Some((path, _)) = draft.target.configs().next() else {
+    let Some((path, _)) = builder.target.configs().next() else {
         return warnings;
     };
     let name = base_name(path);
-    if let Some(wait) = &draft.wait {
+    if let Some(wait) = &builder.wait {
         let message = format!("{name} is not published {wait}");
         warnings.push(Warning::new(WarningKind::ConfigWaiting, message));
         return warnings;
@@ -63,11 +66,11 @@ pub fn about(
         );
         warnings.push(Warning::new(WarningKind::Shadowed, message));
     }
-    let behind = draft
+    let behind = builder
         .drift
         .configs
         .iter()
-        .filter(|(_, standing)| *standing == ConfigClass::Behind);
+        .filter(|(_, class)| *class == ConfigClass::Behind);
     let behind = text::first_few(behind.map(|(file, _)| file.name()));
     if !behind.is_empty() {
         let message =
@@ -77,18 +80,19 @@ pub fn about(
     warnings
 }
 
-/// Nomad and Multus pick a further network by its name, wherever its file sorts.
-fn namesakes(draft: &PlanBuilder<'_>) -> Vec<Warning> {
+/// Warns of each config that stays and has the same network name as a further network of ours.
+/// Nomad and Multus pick a further network by that name, wherever its file sorts.
+fn same_name_warnings(builder: &PlanBuilder<'_>) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    for (path, ours) in draft
+    for (path, ours) in builder
         .target
         .configs()
         .filter(|(_, config)| !config.is_conflist)
     {
         let name = ours.network.name();
-        let others = draft.input.snapshot.load_order(&draft.target.conf_dir);
+        let others = builder.input.snapshot.load_order(&builder.target.conf_dir);
         for other in others.unwrap_or_default() {
-            let stays = other.path != *path && draft.step_at(&other.path).is_none();
+            let stays = other.path != *path && builder.step_at(&other.path).is_none();
             if stays && other.valid().is_some_and(|other| other.name() == name) {
                 let (other, ours) = (base_name(&other.path), base_name(path));
                 let message = format!(
@@ -101,10 +105,14 @@ fn namesakes(draft: &PlanBuilder<'_>) -> Vec<Warning> {
     warnings
 }
 
-fn downgrade(draft: &PlanBuilder<'_>) -> Option<Warning> {
+/// Returns a warning if an install goes to an older release of the plugins.
+fn downgrade_warning(builder: &PlanBuilder<'_>) -> Option<Warning> {
     let version = |generation: &Generation| generation.plugins_version()?.parse::<Version>().ok();
-    let (old, new) = (version(draft.input.current()?)?, version(&draft.target)?);
+    let (old, new) = (
+        version(builder.input.current()?)?,
+        version(&builder.target)?,
+    );
     let message = format!("this is a downgrade of the plugins from {old} to {new}");
-    (new < old && draft.operation == Operation::Install)
+    (new < old && builder.operation == Operation::Install)
         .then(|| Warning::new(WarningKind::Downgrade, message))
 }

@@ -14,37 +14,37 @@ use crate::state::{
 use crate::sys::{Error, ErrorKind, Result, WarningKind, base_name, is_config_name, parent, text};
 
 /// Gives back the copies of another installer that a returning generation ran with.
-pub fn yield_again(draft: &mut PlanBuilder<'_>) -> Result<()> {
-    for path in std::mem::take(&mut draft.target.yielded) {
-        let claim = draft.input.claims().of(&path);
+pub fn yield_again(builder: &mut PlanBuilder<'_>) -> Result<()> {
+    for path in std::mem::take(&mut builder.target.yielded) {
+        let claim = builder.input.claims().of(&path);
         let Some((backup, original)) = claim.latest() else {
             continue;
         };
-        let theirs = draft.input.snapshot.verified(&path, backup, original)?;
+        let theirs = builder.input.snapshot.verified(&path, backup, original)?;
         if matches!(theirs, Original::Saved(_))
-            && !is_kept_away(draft, &path, backup)
-            && claim.holds_ours(draft.input.snapshot.entry(&path)?.as_ref())
+            && !is_kept_away(builder, &path, backup)
+            && claim.holds_ours(builder.input.snapshot.entry(&path)?.as_ref())
         {
-            draft
+            builder
                 .drift
                 .files
                 .entry(path.clone())
                 .and_modify(|file| file.state = FileState::Kept);
-            withdraw(draft, Role::Plugin, &path, Want::Back(backup), &theirs)?;
+            withdraw(builder, Role::Plugin, &path, Want::Back(backup), &theirs)?;
         }
     }
     Ok(())
 }
 
 /// Adds the steps, and narrows the target's leftovers to the files that really stay.
-pub fn dropped_files(draft: &mut PlanBuilder<'_>) -> Result<()> {
-    let claims = draft.input.claims();
-    let may_stay = std::mem::take(&mut draft.target.leftovers);
+pub fn dropped_files(builder: &mut PlanBuilder<'_>) -> Result<()> {
+    let claims = builder.input.claims();
+    let may_stay = std::mem::take(&mut builder.target.leftovers);
     let (mut configs, mut plugins) = (Vec::new(), Vec::new());
     let owned = claims.owned().map(|(path, _)| path);
-    for path in unplanned(draft, owned.filter(|path| !draft.target.removes(path)))? {
-        if may_stay.contains_key(&path) && !draft.is_dropped_network(&path) {
-            leave(draft, &path);
+    for path in unplanned(builder, owned.filter(|path| !builder.target.removes(path)))? {
+        if may_stay.contains_key(&path) && !builder.is_dropped_network(&path) {
+            leave(builder, &path);
         } else if role_at(claims.of(&path), &path) == Role::Config {
             configs.push(path);
         } else {
@@ -52,23 +52,23 @@ pub fn dropped_files(draft: &mut PlanBuilder<'_>) -> Result<()> {
         }
     }
 
-    read_entries(draft, configs.iter().chain(&plugins))?;
-    withdraw_configs(draft, configs)?;
-    withdraw_plugins(draft, plugins)
+    read_entries(builder, configs.iter().chain(&plugins))?;
+    withdraw_configs(builder, configs)?;
+    withdraw_plugins(builder, plugins)
 }
 
 /// Those of `paths` that the plan does not provide for yet. Of two names for one file, the one in
 /// the present directories counts.
 fn unplanned<'p>(
-    draft: &PlanBuilder<'_>,
+    builder: &PlanBuilder<'_>,
     paths: impl Iterator<Item = &'p PathBuf>,
 ) -> Result<Vec<PathBuf>> {
-    let snapshot = draft.input.snapshot;
-    let declared = draft.target.due_files().map(|(path, _)| path);
-    let planned = declared.chain(draft.steps().iter().map(|step| &step.path));
+    let snapshot = builder.input.snapshot;
+    let declared = builder.target.due_files().map(|(path, _)| path);
+    let planned = declared.chain(builder.steps().iter().map(|step| &step.path));
     let mut taken: BTreeSet<PathBuf> = planned.map(|path| snapshot.real_entry(path)).collect();
     let is_present = |path: &Path| {
-        draft.input.current().is_some_and(|current| {
+        builder.input.current().is_some_and(|current| {
             parent(path) == current.bin_dir || parent(path) == current.conf_dir
         })
     };
@@ -82,14 +82,14 @@ fn unplanned<'p>(
 
 /// Asks for all of them at once, so that they are hashed in parallel.
 fn read_entries<'p>(
-    draft: &PlanBuilder<'_>,
+    builder: &PlanBuilder<'_>,
     paths: impl Iterator<Item = &'p PathBuf>,
 ) -> Result<()> {
     for path in paths {
         // Whoever depends on an entry meets its error again.
-        let _ = draft.input.snapshot.entry(path);
+        let _ = builder.input.snapshot.entry(path);
     }
-    draft.input.snapshot.check_all_read()
+    builder.input.snapshot.check_all_read()
 }
 
 fn role_at(claim: &Claim, path: &Path) -> Role {
@@ -100,35 +100,41 @@ fn role_at(claim: &Claim, path: &Path) -> Role {
     }
 }
 
-fn withdraw_configs(draft: &mut PlanBuilder<'_>, configs: Vec<PathBuf>) -> Result<()> {
-    let given = draft.input;
-    let has_conflist = given
+fn withdraw_configs(builder: &mut PlanBuilder<'_>, configs: Vec<PathBuf>) -> Result<()> {
+    let input = builder.input;
+    let has_conflist = input
         .current()
         .is_some_and(|current| current.conflist().is_some());
     let mut leaving = BTreeSet::new();
     for path in configs {
         // After --no-conflist the file is someone else's to manage, whoever wrote it.
-        let claim = given.claims().of(&path);
+        let claim = input.claims().of(&path);
         let is_guarded = matches!(claim, Claim::Guarded(..));
-        if is_guarded || (has_conflist && claim.holds_ours(given.snapshot.entry(&path)?.as_ref())) {
+        if is_guarded || (has_conflist && claim.holds_ours(input.snapshot.entry(&path)?.as_ref())) {
             leaving.insert(path);
         } else {
-            leave(draft, &path);
+            leave(builder, &path);
         }
     }
 
-    let returning = revival::returning_configs(draft, &leaving)?;
+    let returning = revival::returning_configs(builder, &leaving)?;
     for path in leaving.union(&returning) {
-        match given.claims().of(path).latest() {
+        match input.claims().of(path).latest() {
             Some((backup, original))
-                if returning.contains(path) || may_return(draft, path, original)? =>
+                if returning.contains(path) || may_return(builder, path, original)? =>
             {
                 // It may have been meant to stay.
-                draft.target.leftovers.remove(path);
-                draft.rules.retain(|(planned, _)| planned != path);
-                withdraw(draft, Role::Config, path, Want::Back(backup), original)?;
+                builder.target.leftovers.remove(path);
+                builder.rules.retain(|(planned, _)| planned != path);
+                withdraw(builder, Role::Config, path, Want::Back(backup), original)?;
             }
-            _ => withdraw(draft, Role::Config, path, Want::Removed, &Original::Vacant)?,
+            _ => withdraw(
+                builder,
+                Role::Config,
+                path,
+                Want::Removed,
+                &Original::Vacant,
+            )?,
         }
     }
     Ok(())
@@ -136,8 +142,8 @@ fn withdraw_configs(draft: &mut PlanBuilder<'_>, configs: Vec<PathBuf>) -> Resul
 
 /// What stood in the place of a dropped network comes back, unless it would then be stale, sort
 /// ahead of our conflist, or share its name with a network that we declare.
-fn may_return(draft: &PlanBuilder<'_>, path: &Path, original: &Original) -> Result<bool> {
-    if !draft.is_dropped_network(path) {
+fn may_return(builder: &PlanBuilder<'_>, path: &Path, original: &Original) -> Result<bool> {
+    if !builder.is_dropped_network(path) {
         return Ok(false);
     }
     let Original::Saved(entry) = original else {
@@ -145,7 +151,7 @@ fn may_return(draft: &PlanBuilder<'_>, path: &Path, original: &Original) -> Resu
     };
     let target = Generation {
         waits_for: None,
-        ..draft.target.clone()
+        ..builder.target.clone()
     };
     let step = Step::new(
         Action::Restore,
@@ -154,7 +160,7 @@ fn may_return(draft: &PlanBuilder<'_>, path: &Path, original: &Original) -> Resu
         None,
         Some(entry.clone()),
     );
-    let without_it = draft.afterwards().snapshot;
+    let without_it = builder.analysis_after().snapshot;
     let record = without_it.stored.record.clone();
     let change = NodeChange {
         steps: vec![step],
@@ -172,34 +178,34 @@ fn may_return(draft: &PlanBuilder<'_>, path: &Path, original: &Original) -> Resu
     let is_in_the_way = with_it
         .classified_configs()
         .iter()
-        .any(|(file, standing)| file.path == path && *standing != ConfigClass::Behind);
-    draft.input.snapshot.check_all_read()?;
+        .any(|(file, class)| file.path == path && *class != ConfigClass::Behind);
+    builder.input.snapshot.check_all_read()?;
     Ok(!has_our_name && !is_in_the_way)
 }
 
-fn withdraw_plugins(draft: &mut PlanBuilder<'_>, plugins: Vec<PathBuf>) -> Result<()> {
+fn withdraw_plugins(builder: &mut PlanBuilder<'_>, plugins: Vec<PathBuf>) -> Result<()> {
     if plugins.is_empty() {
         return Ok(());
     }
-    let needed = needed_afterwards(draft)?;
+    let needed = needed_afterwards(builder)?;
     let mut left = Vec::new();
     for path in plugins {
-        let (name, claim) = (base_name(&path), draft.input.claims().of(&path));
-        let found = draft.input.snapshot.entry(&path)?;
+        let (name, claim) = (base_name(&path), builder.input.claims().of(&path));
+        let found = builder.input.snapshot.entry(&path)?;
         let holds_ours = claim.holds_ours(found.as_ref());
         if holds_ours && needed.contains(&name) {
-            leave(draft, &path);
+            leave(builder, &path);
             left.push(name);
-        } else if holds_ours && draft.target.rules.skip.matches(&name) {
-            leave(draft, &path);
+        } else if holds_ours && builder.target.rules.skip.matches(&name) {
+            leave(builder, &path);
         } else if let Some((backup, original)) = claim.latest() {
             let would_return = holds_ours || found.is_none();
-            let (want, original) = if would_return && is_kept_away(draft, &path, backup) {
+            let (want, original) = if would_return && is_kept_away(builder, &path, backup) {
                 (Want::Removed, &Original::Vacant)
             } else {
                 (Want::BackIfOurs(backup), original)
             };
-            withdraw(draft, Role::Plugin, &path, want, original)?;
+            withdraw(builder, Role::Plugin, &path, want, original)?;
         }
     }
 
@@ -208,23 +214,23 @@ fn withdraw_plugins(draft: &mut PlanBuilder<'_>, plugins: Vec<PathBuf>) -> Resul
             "left in place, because a remaining config needs them: {}",
             text::list(left)
         );
-        draft.warn(WarningKind::PluginLeft, message);
+        builder.warn(WarningKind::PluginLeft, message);
     }
     Ok(())
 }
 
 /// The plugins that the configs will need once the plan's steps are done.
-fn needed_afterwards(draft: &mut PlanBuilder<'_>) -> Result<BTreeSet<String>> {
-    let snapshot = draft.afterwards().snapshot;
-    let files = snapshot.load_order(&draft.target.conf_dir)?;
+fn needed_afterwards(builder: &mut PlanBuilder<'_>) -> Result<BTreeSet<String>> {
+    let snapshot = builder.analysis_after().snapshot;
+    let files = snapshot.load_order(&builder.target.conf_dir)?;
     snapshot.check_all_read()?;
     if let Some(file) = files
         .iter()
-        .find(|file| file.is_unread() && draft.step_at(&file.path).is_none())
+        .find(|file| file.is_unread() && builder.step_at(&file.path).is_none())
     {
         let (path, fault) = (file.path.display(), file.fault().unwrap_or_default());
         let message = format!("{path} {fault}, and may need the plugins that would be removed");
-        draft.object(
+        builder.refuse_unless_forced(
             Error::new(ErrorKind::Io, message)
                 .remedy("run again if that may pass, else move it away")
                 .bypass("pass --force"),
@@ -248,37 +254,37 @@ fn needed_afterwards(draft: &mut PlanBuilder<'_>) -> Result<BTreeSet<String>> {
 }
 
 /// Returns every path that we took or retired to what stood there before the first install.
-pub fn restore(draft: &mut PlanBuilder<'_>) -> Result<()> {
-    let claims = draft.input.claims();
-    draft.target.leftovers.clear();
+pub fn restore(builder: &mut PlanBuilder<'_>) -> Result<()> {
+    let claims = builder.input.claims();
+    builder.target.leftovers.clear();
     for description in &claims.nameless {
-        draft.object(damaged(&format!(
+        builder.refuse_unless_forced(damaged(&format!(
             "{}, which describes a saved original,",
             description.display()
         )))?;
     }
 
-    let paths = unplanned(draft, claims.iter().map(|(path, _)| path))?;
-    read_entries(draft, paths.iter())?;
+    let paths = unplanned(builder, claims.iter().map(|(path, _)| path))?;
+    read_entries(builder, paths.iter())?;
     for path in paths {
         let claim = claims.of(&path);
         match claim.first() {
             Some(first) => withdraw(
-                draft,
+                builder,
                 role_at(claim, &path),
                 &path,
                 Want::Back(BackupKind::First),
                 first,
             )?,
             None => {
-                draft.change.released.insert(path, BackupKind::First);
+                builder.change.released.insert(path, BackupKind::First);
             }
         }
     }
     // Another name for one of those files has nothing of its own to give back.
     for (path, claim) in claims.iter() {
         if claim.first() == Some(&Original::Vacant) {
-            draft
+            builder
                 .change
                 .released
                 .insert(path.clone(), BackupKind::First);
@@ -287,9 +293,9 @@ pub fn restore(draft: &mut PlanBuilder<'_>) -> Result<()> {
     Ok(())
 }
 
-fn leave(draft: &mut PlanBuilder<'_>, path: &Path) {
-    let role = role_at(draft.input.claims().of(path), path);
-    let wish = PathChange {
+fn leave(builder: &mut PlanBuilder<'_>, path: &Path) {
+    let role = role_at(builder.input.claims().of(path), path);
+    let path_change = PathChange {
         want: Want::Left,
         role,
         path,
@@ -298,19 +304,19 @@ fn leave(draft: &mut PlanBuilder<'_>, path: &Path) {
         text: None,
         cause: StepCause::Declared,
     };
-    draft.settle(wish, FoundAtPath::Ours);
+    builder.plan_path(path_change, FoundAtPath::Ours);
 }
 
 /// Plans for `path` to hold `original`.
 pub fn withdraw(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     role: Role,
     path: &Path,
     want: Want,
     original: &Original,
 ) -> Result<()> {
-    let snapshot = draft.input.snapshot;
-    let (claim, before) = (draft.input.claims().of(path), snapshot.entry(path)?);
+    let snapshot = builder.input.snapshot;
+    let (claim, before) = (builder.input.claims().of(path), snapshot.entry(path)?);
     let original = match want {
         Want::BackIfOurs(_) if before.is_some() && !claim.holds_ours(before.as_ref()) => {
             Original::Vacant
@@ -329,8 +335,8 @@ pub fn withdraw(
                 file.display(),
                 path.display()
             );
-            draft.object(damaged(&what))?;
-            leave(draft, path);
+            builder.refuse_unless_forced(damaged(&what))?;
+            leave(builder, path);
             return Ok(());
         }
     };
@@ -339,11 +345,11 @@ pub fn withdraw(
         want,
         Want::Back(BackupKind::First) | Want::BackIfOurs(BackupKind::First)
     );
-    if is_due && draft.input.claims().has_discarded(path) {
-        warn_of_discarded(draft, path);
+    if is_due && builder.input.claims().has_discarded(path) {
+        warn_of_discarded(builder, path);
     }
 
-    let cause = StepCause::Other(match (draft.operation, role) {
+    let cause = StepCause::Other(match (builder.operation, role) {
         (Operation::Install, Role::Plugin) => "pruned".into(),
         (Operation::Install, Role::Config) => "no longer declared".into(),
         (operation, _) => operation.to_string(),
@@ -353,7 +359,7 @@ pub fn withdraw(
         before.as_ref(),
         Entry::satisfies(before.as_ref(), after.as_ref()),
     );
-    draft.settle(
+    builder.plan_path(
         PathChange {
             want,
             role,
@@ -368,12 +374,12 @@ pub fn withdraw(
     Ok(())
 }
 
-pub fn warn_of_discarded(draft: &mut PlanBuilder<'_>, path: &Path) {
+pub fn warn_of_discarded(builder: &mut PlanBuilder<'_>, path: &Path) {
     let message = format!(
         "what stood at {} does not come back, since its saved copy was discarded",
         path.display()
     );
-    draft.warn(WarningKind::Discarded, message);
+    builder.warn(WarningKind::Discarded, message);
 }
 
 fn damaged(what: &str) -> Error {
@@ -383,7 +389,7 @@ fn damaged(what: &str) -> Error {
 }
 
 /// Whether this backup is one that `remove` took out, rather than one that our plugin displaced.
-fn is_kept_away(draft: &PlanBuilder<'_>, path: &Path, backup: BackupKind) -> bool {
-    let current = draft.input.current();
-    backup == BackupKind::First && current.is_some_and(|it| it.kept_away.contains(path))
+fn is_kept_away(builder: &PlanBuilder<'_>, path: &Path, backup: BackupKind) -> bool {
+    let current = builder.input.current();
+    backup == BackupKind::First && current.is_some_and(|current| current.kept_away.contains(path))
 }

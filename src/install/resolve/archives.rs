@@ -1,7 +1,7 @@
 //! Finds the archive of any source of plugins.
 //!
 //! It looks in the record, among the archives that this run has unpacked, and in the image. Only
-//! then does it download. `sources.rs` says what to look for.
+//! then does it download. A `WantedArchive` from `download/` says what to look for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -22,9 +22,11 @@ use crate::sys::{
 #[derive(Default)]
 pub struct UnpackedArchives(Mutex<Vec<UnpackedArchive>>);
 
+/// An archive that this run has unpacked.
 struct UnpackedArchive {
     origin: Origin,
     source: RecordedArchive,
+    /// The warning that the archive was not pinned, which each later use of the archive repeats.
     warning: Option<Warning>,
 }
 
@@ -35,9 +37,9 @@ impl UnpackedArchives {
 }
 
 impl Resolver<'_> {
-    /// Finds the archive of an upstream project. The installed one stays, unless the settings name
-    /// a version, an archive or another digest.
-    pub(super) fn release(
+    /// Finds the archive of an upstream project. The installed archive stays, unless the settings
+    /// name a version, an archive or another digest.
+    pub(super) fn find_release(
         &self,
         project: Project,
         generation: &Generation,
@@ -54,7 +56,7 @@ impl Resolver<'_> {
             Some(installed) if names_no_release && pins_allow(installed.sha256) => {
                 Ok(installed.clone())
             }
-            _ => self.find(
+            _ => self.find_archive(
                 &WantedArchive::upstream(self.settings, project, installed),
                 generation,
                 warnings,
@@ -62,16 +64,16 @@ impl Resolver<'_> {
         }
     }
 
-    /// Finds the wanted archive. If it is new, the plugins that `generation` selects of it are in
-    /// the workspace afterwards.
-    pub(super) fn find(
+    /// Finds the wanted archive, and returns its description for the record. If the archive is new,
+    /// the plugins that `generation` selects from it are in the workspace afterwards.
+    pub(super) fn find_archive(
         &self,
         wanted: &WantedArchive,
         generation: &Generation,
         warnings: &mut Vec<Warning>,
     ) -> Result<RecordedArchive> {
         let origin = Origin::Declared(wanted.name.clone());
-        if let Some(known) = self.known(&origin, wanted, warnings)? {
+        if let Some(known) = self.find_known(&origin, wanted, warnings)? {
             return Ok(known);
         }
         let source = self.unpack(wanted, generation)?;
@@ -86,7 +88,7 @@ impl Resolver<'_> {
     }
 
     /// Unpacks a recorded archive once more, to get back the plugins whose digests are `lacking`.
-    pub(super) fn find_again(
+    pub(super) fn unpack_again(
         &self,
         name: &SourceName,
         known: &RecordedArchive,
@@ -105,7 +107,7 @@ impl Resolver<'_> {
     }
 
     /// Returns the wanted archive, if the record has it or this run has unpacked it before.
-    fn known(
+    fn find_known(
         &self,
         origin: &Origin,
         wanted: &WantedArchive,
@@ -118,7 +120,8 @@ impl Resolver<'_> {
             .flat_map(|record| record.generations());
         for known in generations.filter_map(|generation| generation.sources.get(origin)) {
             if wanted.is_met_by(known, require_pin)? {
-                // A pin that arrives later vouches for what was taken on the server's word.
+                // If the archive was accepted on the server's checksum alone and a pin has been
+                // given since, record the pin as the reason to trust it.
                 let trust = match &wanted.request.accepted {
                     Some((_, trust)) if known.trust == Trust::NetworkChecksum => trust.clone(),
                     _ => known.trust.clone(),
@@ -130,10 +133,10 @@ impl Resolver<'_> {
             }
         }
 
-        for download in self.unpacked.list().iter() {
-            if download.origin == *origin && wanted.is_met_by(&download.source, require_pin)? {
-                warnings.extend(download.warning.clone());
-                return Ok(Some(download.source.clone()));
+        for unpacked in self.unpacked.list().iter() {
+            if unpacked.origin == *origin && wanted.is_met_by(&unpacked.source, require_pin)? {
+                warnings.extend(unpacked.warning.clone());
+                return Ok(Some(unpacked.source.clone()));
             }
         }
         Ok(None)
@@ -145,8 +148,8 @@ impl Resolver<'_> {
         let is_selected = |plugin: &str| selects(&wanted.name, &wanted.only, generation, plugin);
         let copy_ahead = |name: &str, digest| {
             if !rules.if_missing.matches(name) && is_file_name(name) {
-                // This only saves time. Staging makes the copy if it is not there, and reports why
-                // it cannot.
+                // This only saves time, so an error is ignored. Staging makes the copy if it is
+                // missing, and reports any failure.
                 let _ = self
                     .workspace
                     .copy_ahead(digest, &generation.bin_dir.join(name));
@@ -170,7 +173,7 @@ impl Resolver<'_> {
             location,
         } = self.obtain(&wanted.request, generation, options)?;
         let members = if wanted.name == SourceName::Upstream(Project::Flannel) {
-            only_flannel(&contents.members, &location, wanted.arch)?
+            pick_flannel_plugin(&contents.members, &location, wanted.arch)?
         } else {
             contents.members.clone()
         };
@@ -206,8 +209,8 @@ impl Resolver<'_> {
             ) {
                 Ok(Some(obtained)) => return Ok(obtained),
                 Ok(None) => {}
-                // Another mirror may make up for a damaged image. If none does, the damage is the
-                // cause.
+                // If the image's copy is damaged, another mirror may have a good one. If none has,
+                // report the damage as the cause.
                 Err(damage) if damage.kind == ErrorKind::DigestMismatch => {
                     tracing::warn!("{}", damage.line());
                     return self
@@ -220,6 +223,7 @@ impl Resolver<'_> {
         self.download(request, options)
     }
 
+    /// Downloads and verifies an archive, and unpacks its programs into the workspace.
     fn download(
         &self,
         request: &DownloadRequest,
@@ -249,8 +253,9 @@ impl Resolver<'_> {
         })
     }
 
-    /// Spares a download to a user who could not install it. A read-only mount is left for later,
-    /// since it may already be right.
+    /// Fails if this user may not write to the directories of `generation` or to the state dir.
+    /// That spares a download which could not be installed. A read-only mount passes, since the
+    /// files on it may be right already.
     fn check_access(&self, generation: &Generation) -> Result<()> {
         let mut dirs = vec![self.node.root.follow(&generation.bin_dir)];
         if generation.has_configs() {
@@ -278,21 +283,22 @@ pub fn selects(name: &SourceName, only: &Globs, generation: &Generation, plugin:
     (only.is_empty() || only.matches(plugin)) && !generation.rules.leaves_out(plugin)
 }
 
-/// flannel's archive names its executable differently from release to release, and from v1.0.1 to
-/// v1.1.2 it holds one for every architecture.
-fn only_flannel(
+/// Picks the plugin for `arch` from the members of flannel's archive, and returns it under the name
+/// `flannel`. The archive names its executable differently from release to release, and from v1.0.1
+/// to v1.1.2 it holds one for every architecture.
+fn pick_flannel_plugin(
     members: &BTreeMap<String, Digest>,
     location: &Location,
     arch: Arch,
 ) -> Result<BTreeMap<String, Digest>> {
-    let ours = format!("{FLANNEL}-{arch}");
-    if let Some(digest) = members.get(&ours) {
+    let expected = format!("{FLANNEL}-{arch}");
+    if let Some(digest) = members.get(&expected) {
         return Ok(BTreeMap::from([(FLANNEL.into(), *digest)]));
     }
 
     let digests: BTreeSet<Digest> = members.values().copied().collect();
     if digests.len() > 1 {
-        let message = format!("{location} holds several executables, and none is named {ours}");
+        let message = format!("{location} holds several executables, and none is named {expected}");
         return Err(Error::new(ErrorKind::InvalidArchive, message)
             .detail(format!(
                 "it holds {}",

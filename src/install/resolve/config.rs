@@ -119,12 +119,16 @@ impl Resolver<'_> {
             return true;
         };
         // The default one may be waiting with the networks that this run names again.
-        let is_default_waiting = self.unfilled().is_some_and(|it| it.has_default_conflist);
+        let is_default_waiting = self
+            .pending_templates()
+            .is_some_and(|pending| pending.has_default_conflist);
         choice.source.is_some()
             || installed
                 .conflist()
                 .is_some_and(|(path, _)| !self.is_leaving(path))
-            || self.waiting_templates().any(|it| it.is_conflist)
+            || self
+                .waiting_templates()
+                .any(|template| template.is_conflist)
             || (is_default_waiting && self.settings.networks.is_some())
     }
 
@@ -138,7 +142,9 @@ impl Resolver<'_> {
         }
 
         let choice = &self.settings.config;
-        let waiting = self.waiting_templates().find(|it| it.is_conflist);
+        let waiting = self
+            .waiting_templates()
+            .find(|template| template.is_conflist);
         if let (None, Some(template)) = (&choice.source, waiting) {
             let name = choice.name.clone().unwrap_or(template.name.clone());
             return Ok(ChosenConfig {
@@ -199,7 +205,11 @@ impl Resolver<'_> {
                 .filter(|(_, config)| !config.is_conflist)
             {
                 let name = base_name(path);
-                if self.is_leaving(path) || self.waiting_templates().any(|it| it.name == name) {
+                if self.is_leaving(path)
+                    || self
+                        .waiting_templates()
+                        .any(|template| template.name == name)
+                {
                     continue;
                 }
                 let mode = declared_mode.unwrap_or(installed.files[path].mode);
@@ -209,7 +219,10 @@ impl Resolver<'_> {
                     ConfigInput::Filled(config.clone()),
                 ));
             }
-            for template in self.waiting_templates().filter(|it| !it.is_conflist) {
+            for template in self
+                .waiting_templates()
+                .filter(|template| !template.is_conflist)
+            {
                 choices.push(self.resume(template)?);
             }
         }
@@ -257,7 +270,9 @@ impl Resolver<'_> {
 
 /// A config that stays while its successor waits must fit with those that are published meanwhile.
 fn check_those_that_stay(generation: &Generation) -> Result<()> {
-    let networks = generation.configs().filter(|(_, it)| !it.is_conflist);
+    let networks = generation
+        .configs()
+        .filter(|(_, config)| !config.is_conflist);
     let mut choices = Vec::new();
     for (path, config) in generation.conflist().into_iter().chain(networks) {
         let read = ConfigInput::Filled(config.clone());

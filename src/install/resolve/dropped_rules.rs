@@ -75,8 +75,8 @@ pub fn warning(settings: &Settings, old: &Generation, new: &Generation) -> Optio
         }
     }
 
-    let is_unfilled = new.configs().any(|(_, config)| config.text.contains("${"));
-    if is_unfilled && new.rules.var.is_none() && new.rules.vars_file.is_none() {
+    let has_placeholders = new.configs().any(|(_, config)| config.text.contains("${"));
+    if has_placeholders && new.rules.var.is_none() && new.rules.vars_file.is_none() {
         dropped.extend(
             old.rules
                 .var

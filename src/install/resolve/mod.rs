@@ -1,11 +1,25 @@
-//! From settings to a generation, with what it lacks downloaded: step 1 of the commit protocol.
+//! Turns the settings into a goal, and downloads the plugins that are new to the node. This is step
+//! 1 of the commit protocol in `apply/mod.rs`.
 //!
-//! - It takes no lock, and writes only to the run's workspace.
-//! - The record supplies what the settings leave out, and spares downloads.
-//! - The configs come first, so that a mistake in one costs no download.
+//! # Rules
 //!
-//! Start with `Resolver::resolve`. `config.rs` chooses the configs, and `plugins.rs` the plugins.
-//! `sources.rs` says which archive each source of plugins stands for, and `archives.rs` finds it.
+//! - Resolving does not take the node's lock, and writes only to the run's workspace.
+//! - The record supplies what the settings leave out, and an archive that it knows is not
+//!   downloaded.
+//! - The configs are read before the plugins are fetched, so that a mistake in a config costs no
+//!   download.
+//!
+//! # Files
+//!
+//! Start with `Resolver::resolve` below. Most files add methods to `Resolver`.
+//!
+//! - `config.rs` chooses the conflist and the further networks.
+//! - `templates.rs` reads a config and fills in its variables, whose values `values.rs` chooses.
+//! - `waiting.rs` holds back the configs whose vars file has not come yet.
+//! - `plugins.rs` chooses the plugins, and refills lost ones.
+//! - `archives.rs` finds or downloads the archive of each source of plugins.
+//! - `dropped_rules.rs` warns when a run drops a recorded setting by leaving it out.
+//! - `validate.rs` resolves each part by itself, for the `check` command.
 
 mod archives;
 mod config;
@@ -29,22 +43,27 @@ use crate::sys::{Result, Warning, WarningKind};
 /// Works out what the settings mean for one node.
 pub struct Resolver<'a> {
     pub settings: &'a Settings,
-    /// The record, which supplies defaults and spares downloads.
+    /// The node's record, if it has one. It supplies defaults and spares downloads.
     pub record: Option<&'a Record>,
     pub node: &'a Node,
-    /// In a dry run: the steps of an interrupted change, which count as done.
+    /// In a dry run, the steps that would deal with an interrupted change. They count as done.
     pub unfinished: &'a [Step],
     pub workspace: &'a Workspace,
     pub unpacked: &'a UnpackedArchives,
     pub hooks: &'a DownloadHooks,
 }
 
+/// The goal that the settings come to, with the warnings that resolving them gave.
 pub struct ResolvedGoal {
     pub goal: Goal,
     pub warnings: Vec<Warning>,
 }
 
 impl Resolver<'_> {
+    /// Builds the generation that the settings declare, with its new plugins in the workspace.
+    ///
+    /// The goal is `Goal::Declare`, unless the settings declare no plugins and no config, do not
+    /// prune, and come to the installed generation. Then it is `Goal::Keep`.
     pub fn resolve(&self) -> Result<ResolvedGoal> {
         let Settings {
             layout,
@@ -83,7 +102,8 @@ impl Resolver<'_> {
         warnings.extend(dropped_rules::without_effect(self.settings, &generation));
         warnings.extend(self.runtime_mismatch(&generation));
 
-        if declares_nothing && !prune && self.installed() == Some(&generation) {
+        let keeps_the_record = declares_nothing && !prune && self.installed() == Some(&generation);
+        if keeps_the_record {
             return Ok(ResolvedGoal {
                 goal: Goal::Keep(Some(generation)),
                 warnings,
@@ -99,7 +119,9 @@ impl Resolver<'_> {
             inherits_conflist: config.source.is_none()
                 && config.name.is_none()
                 && config.mode.is_none()
-                && !self.waiting_templates().any(|it| it.is_conflist),
+                && !self
+                    .waiting_templates()
+                    .any(|template| template.is_conflist),
             generation,
         };
         Ok(ResolvedGoal {
@@ -108,17 +130,20 @@ impl Resolver<'_> {
         })
     }
 
+    /// Returns true if a config may hold values of variables. Errors about the configs are then
+    /// marked private, since a value may be a secret.
     fn may_use_values(&self) -> bool {
         self.settings.variables.is_some()
             || self.settings.vars_file.is_some()
             || self.installed().is_some_and(Generation::may_hold_values)
     }
 
+    /// Returns a warning if the runtime uses other directories than `generation` does.
     fn runtime_mismatch(&self, generation: &Generation) -> Option<Warning> {
         let mismatch = consult(self.node, |snapshot| {
-            let node = Analysis::against(snapshot, generation);
-            let (found, ours) = (node.runtime().ok()?, node.our_files());
-            node::directory_mismatch(snapshot, found, ours.bin_dir, ours.conf_dir_for(found))
+            let analysis = Analysis::against(snapshot, generation);
+            let (runtime, ours) = (analysis.runtime().ok()?, analysis.our_files());
+            node::directory_mismatch(snapshot, runtime, ours.bin_dir, ours.conf_dir_for(runtime))
         })?;
         Some(Warning::new(
             WarningKind::RuntimeDirectories,
@@ -126,11 +151,13 @@ impl Resolver<'_> {
         ))
     }
 
+    /// Returns the generation that is installed according to the record, if any.
     fn installed(&self) -> Option<&Generation> {
         self.record?.installed()
     }
 
-    /// The generation whose rules stand in for those that the run leaves out.
+    /// Returns the installed generation under `--reuse-settings`, and otherwise `None`. Its rules
+    /// stand in for those that the run leaves out.
     fn reused(&self) -> Option<&Generation> {
         if self.settings.reuses {
             self.installed()

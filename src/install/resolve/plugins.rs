@@ -99,7 +99,7 @@ impl Resolver<'_> {
         generation: &mut Generation,
         warnings: &mut Vec<Warning>,
     ) -> Result<()> {
-        let source = self.release(project, generation, warnings)?;
+        let source = self.find_release(project, generation, warnings)?;
         for (name, digest) in &source.members {
             if generation.rules.selects(name) && generation.plugin_named(name).is_none() {
                 generation.add(name, DeclaredFile::of_plugin(*digest, project.into(), None));
@@ -127,7 +127,7 @@ impl Resolver<'_> {
                     WantedArchive::further(self.settings, name, choice, self.settings.arch)?;
                 let source = RecordedArchive {
                     only: choice.only.clone(),
-                    ..self.find(&wanted, generation, warnings)?
+                    ..self.find_archive(&wanted, generation, warnings)?
                 };
                 add_further(generation, name, source)?;
             }
@@ -173,7 +173,7 @@ impl Resolver<'_> {
             } else if let Some(source) = generation.sources.get(&plugin.origin)
                 && let Some(name) = plugin.origin.name()
             {
-                self.find_again(name, source, generation, lacking)?;
+                self.unpack_again(name, source, generation, lacking)?;
             }
         }
         Ok(())

@@ -1,4 +1,5 @@
-//! Reads the configs that the settings name, and fills in their variables.
+//! Reads the configs that the settings name, and fills in their variables. A template is a config's
+//! text before its `${NAME}` placeholders are replaced.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -12,62 +13,73 @@ use crate::sys::{
     is_list_name, text,
 };
 
+/// Reads the configs of one run, and fills them in from `--var` and `--vars-file`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TemplateFiller {
-    /// `None` publishes `${…}` as it stands.
+    /// All the values, with `--var` winning over the vars file. `None` means that neither setting
+    /// is given, and `${…}` is then published as it stands.
     variables: Option<Variables>,
     /// The names from `--var` that no config has used so far.
     pub unused: BTreeSet<String>,
     /// The values from `--var` alone.
-    given: Variables,
+    flag_values: Variables,
     vars_file: Option<PathBuf>,
-    /// The vars file is not there, or is empty.
-    is_awaited: bool,
+    /// True if the vars file is missing or empty.
+    awaits_vars_file: bool,
+    /// Limits the size of the run's configs together.
     budget: ConfigBudget,
 }
 
+/// The result of reading one config: either it is complete, or it waits for the vars file.
 pub enum ConfigInput {
     Filled(DeclaredConfig),
     Waiting(WaitingTemplate),
 }
 
-/// A template that needs the vars file.
+/// A template that cannot be filled in until the vars file is there.
 pub struct WaitingTemplate {
+    /// Where the text came from, for messages.
     pub origin: String,
     pub text: String,
     pub is_conflist: bool,
     pub values: TemplateValues,
-    /// With stand-ins for the values it may still tell which plugins it needs.
+    /// The config with `0` for each missing value, which may still tell which plugins it needs.
+    /// `None` if that does not give a valid config.
     pub sketch: Option<DeclaredConfig>,
 }
 
-/// What a text is published as.
+/// The kind of file that a config's text is published as.
 #[derive(Clone, Copy, PartialEq)]
 enum PublishAs {
+    /// Our conflist.
     Conflist,
+    /// A further network whose file name makes runtimes read it as a list of plugins.
     NetworkList,
-    /// Under its name only a single plugin is read, so it is not wrapped into a list.
+    /// A further network whose file name makes runtimes read it as a single plugin. Its text is
+    /// therefore not wrapped into a list.
     SingleNetwork,
 }
 
 impl TemplateFiller {
+    /// Reads the vars file, if one is named, and adds the values from `--var`. A missing or empty
+    /// file is no error: the templates that need it will wait.
     pub fn new(
         root: &Root,
-        given: Option<&Variables>,
+        flag_values: Option<&Variables>,
         vars_file: Option<&PathBuf>,
     ) -> Result<Self> {
-        let unused = given
+        let unused = flag_values
             .into_iter()
             .flat_map(Variables::keys)
             .cloned()
             .collect();
         let Some(path) = vars_file else {
             return Ok(Self {
-                variables: given.cloned(),
-                given: given.cloned().unwrap_or_default(),
+                variables: flag_values.cloned(),
+                flag_values: flag_values.cloned().unwrap_or_default(),
                 unused,
                 vars_file: None,
-                is_awaited: false,
+                awaits_vars_file: false,
                 budget: ConfigBudget::default(),
             });
         };
@@ -87,22 +99,25 @@ impl TemplateFiller {
             .remedy("correct the file")
         };
         let mut variables = cni::parse_vars_file(&bytes).map_err(invalid)?;
-        variables.extend(given.cloned().unwrap_or_default());
+        variables.extend(flag_values.cloned().unwrap_or_default());
         Ok(Self {
             variables: Some(variables),
-            given: given.cloned().unwrap_or_default(),
+            flag_values: flag_values.cloned().unwrap_or_default(),
             unused,
             vars_file: Some(path.clone()),
-            is_awaited: bytes.is_empty(),
+            awaits_vars_file: bytes.is_empty(),
             budget: ConfigBudget::default(),
         })
     }
 
+    /// Reads the file that `--conflist` names, and fills it in.
     pub fn conflist(&mut self, path: &Path) -> Result<ConfigInput> {
-        let text = read_text(path, "--conflist")?;
+        let text = read_config_text(path, "--conflist")?;
         self.fill(text, path.display().to_string(), PublishAs::Conflist)
     }
 
+    /// Reads a file that `--network` names, and fills it in. Fails if no runtime would load a file
+    /// of that name, since the network is published under it.
     pub fn network(&mut self, path: &Path) -> Result<ConfigInput> {
         let name = base_name(path);
         if !is_file_name(&name) || !is_config_name(&name) {
@@ -113,7 +128,7 @@ impl TemplateFiller {
             return Err(Error::new(ErrorKind::Settings, message)
                 .remedy("give the file a name that ends in .conflist or .conf"));
         }
-        let text = read_text(path, "--network")?;
+        let text = read_config_text(path, "--network")?;
         self.fill(
             text,
             path.display().to_string(),
@@ -121,41 +136,51 @@ impl TemplateFiller {
         )
     }
 
-    /// Takes up a template that an earlier run has left waiting, with that run's values.
+    /// Tries again to fill in a template that an earlier run left waiting. It uses that run's
+    /// `--var` values, and what its vars file holds now.
     pub fn resume(root: &Root, template: &Template) -> Result<ConfigInput> {
         let values = template.values.as_ref();
         let mut filler = Self::new(
             root,
-            values.map(|it| &it.var),
-            values.map(|it| &it.vars_file),
+            values.map(|values| &values.var),
+            values.map(|values| &values.vars_file),
         )?;
-        let form = if template.is_conflist {
+        let publish_as = if template.is_conflist {
             PublishAs::Conflist
         } else {
             PublishAs::of_network(&template.name)
         };
-        filler.fill(template.text.clone(), template.source.clone(), form)
+        filler.fill(template.text.clone(), template.source.clone(), publish_as)
     }
 
-    /// What a template is filled in from, if that includes the vars file.
+    /// Returns what to record about the inputs of `template`: the vars file's path and the `--var`
+    /// values that it uses. Returns `None` if the template needs nothing from a vars file.
     fn values_for(&self, template: &str) -> Option<TemplateValues> {
         let vars_file = self.vars_file.clone()?;
-        if cni::variables_in(template).all(|name| self.given.contains_key(name)) {
+        if cni::variables_in(template).all(|name| self.flag_values.contains_key(name)) {
             return None;
         }
         let var = cni::variables_in(template)
-            .filter_map(|name| self.given.get_key_value(name))
+            .filter_map(|name| self.flag_values.get_key_value(name))
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
         Some(TemplateValues { var, vars_file })
     }
 
-    fn fill(&mut self, template: String, origin: String, form: PublishAs) -> Result<ConfigInput> {
+    /// Replaces the variables in `template` and parses the result. A variable without a value is an
+    /// error, unless the vars file has yet to come. In that case the template waits.
+    fn fill(
+        &mut self,
+        template: String,
+        origin: String,
+        publish_as: PublishAs,
+    ) -> Result<ConfigInput> {
         let values = self.values_for(&template);
-        let too_large = |reason: String| invalid(&origin, &reason).remedy("shorten the configs");
+        let too_large =
+            |reason: String| invalid_config(&origin, &reason).remedy("shorten the configs");
         let mut parse = |text: &str| {
             self.budget.spend(text).map_err(too_large)?;
-            let config = form.parse(text, &origin)?;
+            let config = publish_as.parse(text, &origin)?;
             cni::check_chain_length(&config.network).map_err(too_large)?;
             Ok(config)
         };
@@ -169,10 +194,10 @@ impl TemplateFiller {
         let filled = cni::substitute(&template, |name| variables.get(name).cloned());
         match (filled, values) {
             (Ok(text), values) => Ok(ConfigInput::Filled(DeclaredConfig {
-                template: values.map(|it| it.fingerprint(&template)),
+                template: values.map(|values| values.fingerprint(&template)),
                 ..parse(&text)?
             })),
-            (Err(SubstitutionError::Unknown(_)), Some(values)) if self.is_awaited => {
+            (Err(SubstitutionError::Unknown(_)), Some(values)) if self.awaits_vars_file => {
                 let sketch = cni::substitute(&template, |name| {
                     variables.get(name).cloned().or(Some("0".into()))
                 });
@@ -180,7 +205,7 @@ impl TemplateFiller {
                 Ok(ConfigInput::Waiting(WaitingTemplate {
                     origin,
                     text: template,
-                    is_conflist: form == PublishAs::Conflist,
+                    is_conflist: publish_as == PublishAs::Conflist,
                     values,
                     sketch,
                 }))
@@ -198,16 +223,17 @@ impl TemplateFiller {
                 } else {
                     text::first_few(variables.keys())
                 };
-                Err(invalid(&origin, &reason)
+                Err(invalid_config(&origin, &reason)
                     .detail(format!("these have one: {known}"))
                     .remedy("correct the name, or set it with --var"))
             }
-            (Err(SubstitutionError::Invalid(reason)), _) => Err(invalid(&origin, &reason)),
+            (Err(SubstitutionError::Invalid(reason)), _) => Err(invalid_config(&origin, &reason)),
         }
     }
 }
 
 impl PublishAs {
+    /// Returns how a further network with this file name is published.
     fn of_network(name: &str) -> Self {
         if is_list_name(name) {
             Self::NetworkList
@@ -216,6 +242,7 @@ impl PublishAs {
         }
     }
 
+    /// Parses `text` as this kind of file. `origin` names the text in errors.
     fn parse(self, text: &str, origin: &str) -> Result<DeclaredConfig> {
         let config = DeclaredConfig {
             is_conflist: self == Self::Conflist,
@@ -225,7 +252,7 @@ impl PublishAs {
             return Ok(config);
         }
         let network = NetworkConfig::load(text.as_bytes(), false)
-            .map_err(|reason| invalid(origin, &reason.to_string()))?;
+            .map_err(|reason| invalid_config(origin, &reason.to_string()))?;
         Ok(DeclaredConfig {
             text: text.into(),
             network: Arc::new(network),
@@ -234,16 +261,19 @@ impl PublishAs {
     }
 }
 
-fn read_text(path: &Path, flag: &str) -> Result<String> {
+/// Reads and decodes a config file. An error points to `flag`, the setting that named the file.
+fn read_config_text(path: &Path, flag: &str) -> Result<String> {
     let bytes = file::read_input(path)
         .doing("read", path)
         .map_err(|error| error.of_input(ErrorKind::InvalidConfig, &format!("check {flag}")))?;
-    text::decode(&bytes).map_err(|reason| invalid(&path.display().to_string(), &reason))
+    text::decode(&bytes).map_err(|reason| invalid_config(&path.display().to_string(), &reason))
 }
 
+/// Parses `text` as our conflist, wrapping a single plugin into a list. `origin` names the text in
+/// errors and in the record.
 pub fn parse(text: &str, origin: &str) -> Result<DeclaredConfig> {
-    let (network, text) =
-        NetworkConfig::from_input(text.as_bytes()).map_err(|reason| invalid(origin, &reason))?;
+    let (network, text) = NetworkConfig::from_input(text.as_bytes())
+        .map_err(|reason| invalid_config(origin, &reason))?;
     Ok(DeclaredConfig {
         origin: origin.into(),
         text: text.into(),
@@ -253,6 +283,8 @@ pub fn parse(text: &str, origin: &str) -> Result<DeclaredConfig> {
     })
 }
 
-fn invalid(origin: &str, reason: &str) -> Error {
+/// Returns the error for an invalid config. `reason` completes a sentence that starts with
+/// `origin`.
+fn invalid_config(origin: &str, reason: &str) -> Error {
     Error::new(ErrorKind::InvalidConfig, format!("{origin} {reason}")).remedy("correct the file")
 }

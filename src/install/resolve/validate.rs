@@ -1,5 +1,5 @@
-//! Resolves the parts of the settings apart from each other, so that `check` finds the fault in
-//! each.
+//! Resolves each part of the settings by itself, so that the `check` command can report the faults
+//! of all parts rather than stop at the first.
 
 use std::sync::Arc;
 
@@ -10,12 +10,12 @@ use crate::state::Generation;
 use crate::sys::{Error, Result, Warning};
 
 impl Resolver<'_> {
-    /// The configs alone, which takes no download.
+    /// Resolves only the configs, and returns their networks. This downloads nothing.
     pub fn networks(&self, warnings: &mut Vec<Warning>) -> Result<Vec<Arc<NetworkConfig>>> {
         self.choose_configs(&mut self.blank(), warnings)
     }
 
-    /// Reads each `--plugin`, and returns what is wrong with them.
+    /// Reads the file of each `--plugin`, and returns the errors.
     pub fn local_faults(&self) -> Vec<Error> {
         let files = self.settings.selection.local.iter().flatten();
         files
@@ -23,17 +23,21 @@ impl Resolver<'_> {
             .collect()
     }
 
-    /// Unpacks each archive, and returns what is wrong with them. Offline, that is each that takes
-    /// no request.
+    /// Fetches and unpacks each archive, and returns the errors. If `is_offline`, it skips the
+    /// archives that need the network.
+    ///
+    /// flannel's own archive is included only if a config needs that plugin (`needs_flannel`), the
+    /// rules select it, and no other source may supply it.
     pub fn archive_faults(&self, needs_flannel: bool, is_offline: bool) -> Vec<Error> {
         let (settings, blank) = (self.settings, self.blank());
         let find_if_due = |wanted: WantedArchive| {
             let is_due = !is_offline || !wanted.request.needs_network(&settings.downloading);
-            is_due.then(|| self.find(&wanted, &blank, &mut Vec::new()))
+            is_due.then(|| self.find_archive(&wanted, &blank, &mut Vec::new()))
         };
         let release = |project| find_if_due(WantedArchive::upstream(settings, project, None));
 
         let mut results = Vec::from_iter(release(Project::Plugins));
+        // A custom archive that we could not look into may hold flannel's plugin.
         let is_unknown_archive =
             settings.plugins.archive.is_some() && !matches!(results.first(), Some(Ok(_)));
         for (name, choice) in settings.sources.iter().flatten() {
@@ -57,7 +61,7 @@ impl Resolver<'_> {
         results.into_iter().filter_map(Result::err).collect()
     }
 
-    /// A generation with the declared directories and selection, and no files.
+    /// Returns a generation with the declared directories and selection of plugins, but no files.
     pub fn blank(&self) -> Generation {
         let (bin_dir, conf_dir) = self.settings.layout.directories(None);
         let mut blank = Generation {

@@ -55,8 +55,8 @@ impl ChosenConfig {
     /// Whether it would take over from this config. The conflist may change its name.
     fn succeeds(&self, path: &Path, config: &DeclaredConfig) -> bool {
         let is_conflist = match &self.read {
-            ConfigInput::Filled(it) => it.is_conflist,
-            ConfigInput::Waiting(it) => it.is_conflist,
+            ConfigInput::Filled(filled) => filled.is_conflist,
+            ConfigInput::Waiting(waiting) => waiting.is_conflist,
         };
         (is_conflist && config.is_conflist) || base_name(path) == self.name
     }
@@ -77,8 +77,18 @@ impl ChosenConfig {
 
     fn into_template(self) -> Template {
         let (source, text, is_conflist, values) = match self.read {
-            ConfigInput::Filled(it) => (it.origin, it.text.to_string(), it.is_conflist, None),
-            ConfigInput::Waiting(it) => (it.origin, it.text, it.is_conflist, Some(it.values)),
+            ConfigInput::Filled(filled) => (
+                filled.origin,
+                filled.text.to_string(),
+                filled.is_conflist,
+                None,
+            ),
+            ConfigInput::Waiting(waiting) => (
+                waiting.origin,
+                waiting.text,
+                waiting.is_conflist,
+                Some(waiting.values),
+            ),
         };
         Template {
             name: self.name,
@@ -92,18 +102,20 @@ impl ChosenConfig {
 }
 
 impl Resolver<'_> {
-    pub(super) fn unfilled(&self) -> Option<&PendingTemplates> {
+    pub(super) fn pending_templates(&self) -> Option<&PendingTemplates> {
         self.installed()?.unfilled.as_ref()
     }
 
     pub(super) fn waiting_templates(&self) -> impl Iterator<Item = &Template> {
-        self.unfilled().into_iter().flat_map(|it| &it.templates)
+        self.pending_templates()
+            .into_iter()
+            .flat_map(|pending| &pending.templates)
     }
 
     /// Whether a run that still waits has stopped declaring this published config.
     pub(super) fn is_leaving(&self, path: &Path) -> bool {
-        self.unfilled()
-            .is_some_and(|it| it.leaving.contains(&base_name(path)))
+        self.pending_templates()
+            .is_some_and(|pending| pending.leaving.contains(&base_name(path)))
     }
 
     /// Values that do not fit are no reason to refuse a run that is about something else.
@@ -144,7 +156,8 @@ impl Resolver<'_> {
             || self.installed().is_some_and(Generation::has_configs);
         let holds_all = choices.iter().any(|choice| {
             let waiting = choice.waiting();
-            waiting.is_some_and(|it| it.is_conflist || !choice.is_resumed || !has_moved_on)
+            waiting
+                .is_some_and(|template| template.is_conflist || !choice.is_resumed || !has_moved_on)
         });
         let any_waits = choices.iter().any(|choice| choice.waiting().is_some());
         choices.into_iter().partition(|choice| {
@@ -167,19 +180,25 @@ impl Resolver<'_> {
         let until = WaitReason::Values(vars_file.clone());
         let misfits: Vec<String> = held
             .iter()
-            .filter_map(|it| Some(it.misfit.as_ref()?.line()))
+            .filter_map(|choice| Some(choice.misfit.as_ref()?.line()))
             .collect();
         let has_default_conflist = self.wants_default_conflist();
 
         let leaving = self.keep_as_they_are(generation, &held);
-        let has_changes = !leaving.is_empty() || held.iter().any(|it| !it.is_in(generation));
+        let has_changes =
+            !leaving.is_empty() || held.iter().any(|choice| !choice.is_in(generation));
         let templates: Vec<Template> = held
             .into_iter()
-            .filter(|it| has_changes && (it.waiting().is_some() || !it.is_in(generation)))
+            .filter(|choice| {
+                has_changes && (choice.waiting().is_some() || !choice.is_in(generation))
+            })
             .map(ChosenConfig::into_template)
             .collect();
 
-        let names: Vec<String> = templates.iter().map(|it| it.name.clone()).collect();
+        let names: Vec<String> = templates
+            .iter()
+            .map(|template| template.name.clone())
+            .collect();
         let message = match (text::list(&names), misfits.first()) {
             (names, Some(misfit)) => format!("{names} is not published: {misfit}"),
             (names, None) if names.is_empty() => format!("the configs stay as they are {until}"),
@@ -206,7 +225,10 @@ impl Resolver<'_> {
         generation.unfilled = None;
         generation.waits_for = generation.waits_for.take().or_else(|| self.resumed_after());
 
-        let Some(unfilled) = self.unfilled().filter(|it| it.has_only_names()) else {
+        let Some(pending) = self
+            .pending_templates()
+            .filter(|pending| pending.has_only_names())
+        else {
             return;
         };
         if !self.settings.keeps_extras() || self.settings.networks.is_some() {
@@ -216,9 +238,9 @@ impl Resolver<'_> {
             if self.settings.config.disabled.is_some() {
                 return;
             }
-            generation.unfilled = Some(unfilled.clone());
+            generation.unfilled = Some(pending.clone());
         }
-        for name in &unfilled.names {
+        for name in &pending.names {
             if !generation
                 .files
                 .contains_key(&generation.conf_dir.join(name))
@@ -235,20 +257,22 @@ impl Resolver<'_> {
     fn resumed_after(&self) -> Option<PathBuf> {
         match self.settings.config_files().next() {
             Some(_) => None,
-            None => self.unfilled()?.after.clone(),
+            None => self.pending_templates()?.after.clone(),
         }
     }
 
     fn wants_default_conflist(&self) -> bool {
         let has_named_one = self.settings.config.source.is_some()
-            || self.unfilled().is_some_and(|it| !it.has_default_conflist);
+            || self
+                .pending_templates()
+                .is_some_and(|pending| !pending.has_default_conflist);
         self.wants_conflist() && !has_named_one
     }
 
     /// Adds the published configs whose change is held back. Returns the names of those that are to
     /// go without a successor.
     fn keep_as_they_are(&self, generation: &mut Generation, held: &[ChosenConfig]) -> Vec<String> {
-        let Some(published) = self.installed().filter(|it| it.publishes()) else {
+        let Some(published) = self.installed().filter(|installed| installed.publishes()) else {
             return Vec::new();
         };
         let is_all_held = !generation.has_configs();
@@ -260,7 +284,7 @@ impl Resolver<'_> {
                 .files
                 .contains_key(&generation.conf_dir.join(&name))
                 || (config.is_conflist && generation.conflist().is_some());
-            let has_successor = held.iter().any(|it| it.succeeds(path, config));
+            let has_successor = held.iter().any(|choice| choice.succeeds(path, config));
             let stays = is_all_held || has_successor || self.is_leaving(path);
             if is_replaced || !stays {
                 continue;
