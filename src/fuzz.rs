@@ -75,7 +75,18 @@ pub fn lines(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let _ = SubnetFile::parse(&text).map(|file| file.stray_subnet());
     let _ = text.parse::<Version>();
-    download::fuzz::no_proxy(&text);
+    no_proxy(&text);
+}
+
+/// Matches a value of `NO_PROXY` against each kind of host.
+fn no_proxy(value: &str) {
+    for url in [
+        "https://mirror.test:8443",
+        "http://10.1.2.3",
+        "http://[fd00::1]",
+    ] {
+        download::no_proxy_covers(value, &url.parse().expect("it is a URL"));
+    }
 }
 
 pub fn tar(bytes: &[u8]) {

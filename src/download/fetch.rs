@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::http::{Http, HttpFailure};
-use super::transfer::Transfer;
-use super::{client, trust, unpacked};
+use super::http::{Http, HttpFailure, Transfer, async_runtime, backoff};
+use super::{checksum_file, unpacked};
 use crate::settings::{DownloadSettings, Location};
 use crate::state::{Trust, Workspace};
 use crate::sys::{Digest, Error, ErrorKind, Result};
@@ -65,7 +64,7 @@ pub fn fetch_archive(
     workspace: &Workspace,
     hooks: &DownloadHooks,
 ) -> Result<VerifiedArchive> {
-    let runtime = client::async_runtime()?;
+    let runtime = async_runtime()?;
     let cancelled = async {
         match hooks.cancel.clone() {
             Some(mut cancel) => while cancel.changed().await.is_ok() {},
@@ -105,7 +104,7 @@ impl DownloadRequest {
 
 /// What the checksum file beside a local archive says now, if there is a usable one.
 pub fn local_checksum(archive: &Location) -> Result<Option<Vec<Digest>>> {
-    match trust::local_checksum(archive) {
+    match checksum_file::local_checksum(archive) {
         Ok(digests) => Ok(Some(digests)),
         Err(HttpFailure::Local(error)) => Err(*error),
         Err(_) => Ok(None),
@@ -130,7 +129,7 @@ impl<'a> Download<'a> {
             .filter_map(|names| names.split_first())
             .map(source)
             .collect();
-        let waits = || client::backoff(Duration::from_millis(250), Duration::from_secs(4));
+        let waits = || backoff(Duration::from_millis(250), Duration::from_secs(4));
         let (mut backoff, mut deadline) = (waits(), start + self.downloading.retry_for);
         loop {
             for source in sources
@@ -218,14 +217,17 @@ impl<'a> Download<'a> {
                 ));
             }
             (Some(accepted), _) => accepted.clone(),
-            (None, Location::Local(_)) => (trust::local_checksum(location)?, Trust::LocalChecksum),
+            (None, Location::Local(_)) => (
+                checksum_file::local_checksum(location)?,
+                Trust::LocalChecksum,
+            ),
             (None, Location::Remote(_)) if self.downloading.require_pin => {
                 return Err(HttpFailure::Unverified(
                     "no digest is pinned, and --require-pin is on".into(),
                 ));
             }
             (None, Location::Remote(_)) => (
-                trust::network_checksum(self.http()?, location).await?,
+                checksum_file::network_checksum(self.http()?, location).await?,
                 Trust::NetworkChecksum,
             ),
         };

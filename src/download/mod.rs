@@ -12,28 +12,21 @@
 //! wanted is decided in `crate::install::resolve`.
 
 mod archive;
-mod body;
 mod catalog;
-mod client;
-mod decompress;
+mod checksum_file;
 mod fetch;
-#[cfg(feature = "fuzzing")]
-pub mod fuzz;
 mod http;
-mod members;
 mod mirror;
-mod pipeline;
-mod progress;
 mod sources;
-mod tar;
-mod transfer;
-mod trust;
 mod unpacked;
-mod zip;
 
+#[cfg(feature = "fuzzing")]
+pub use archive::fuzz;
 pub use archive::{UnpackOptions, unpack};
-pub use client::{async_runtime, backoff, build_client, describe_http_error, read_roots};
 pub use fetch::{DownloadHooks, DownloadRequest, VerifiedArchive, fetch_archive};
+#[cfg(feature = "fuzzing")]
+pub use http::no_proxy_covers;
+pub use http::{async_runtime, backoff, build_client, describe_http_error, read_roots};
 pub use mirror::write_mirror;
 pub use sources::{WantedArchive, check_only_names, release_choice, warn_if_unpinned};
 pub use unpacked::{ArchiveContents, ObtainedArchive, take_from_image};

@@ -5,18 +5,20 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use hyper::body::Bytes;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use url::Url;
 
-use super::body::Body;
-use super::http::{Http, HttpFailure};
-use super::progress::DownloadProgress;
+use super::failure::HttpFailure;
+use super::request::{Body, Http};
 use crate::sys::durable::NewFile;
 use crate::sys::{CHUNK, Digest, Hasher, file, parallel, text};
 
 const MAX_BYTES: u64 = 1 << 30;
 const START_BYTES: usize = 1024;
+const LOG_EVERY: Duration = Duration::from_secs(10);
 
 /// A private copy, so that the bytes that are parsed are the bytes that were hashed.
 pub struct Transfer {
@@ -141,5 +143,42 @@ fn check_size(bytes: u64) -> Result<(), HttpFailure> {
         Err(HttpFailure::Refused(
             "it is larger than the limit of 1 GiB".into(),
         ))
+    }
+}
+
+struct DownloadProgress {
+    bar: Option<ProgressBar>,
+    total: Option<u64>,
+    logged: Instant,
+}
+
+impl DownloadProgress {
+    fn new(total: Option<u64>, as_bar: bool) -> Self {
+        let bar = as_bar.then(|| {
+            let template = if total.is_some() {
+                "[{wide_bar}] {bytes}/{total_bytes} {bytes_per_sec} {eta}"
+            } else {
+                "{bytes} {bytes_per_sec}"
+            };
+            let style = ProgressStyle::with_template(template)
+                .unwrap_or_else(|_| ProgressStyle::default_bar());
+            let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
+            bar.with_style(style.progress_chars("=> "))
+                .with_finish(ProgressFinish::AndClear)
+        });
+        Self {
+            bar,
+            total,
+            logged: Instant::now(),
+        }
+    }
+
+    fn reach(&mut self, bytes: u64) {
+        if let Some(bar) = &self.bar {
+            bar.set_position(bytes);
+        } else if self.logged.elapsed() >= LOG_EVERY {
+            tracing::info!(bytes, total = self.total, "still downloading");
+            self.logged = Instant::now();
+        }
     }
 }

@@ -1,10 +1,19 @@
 //! The names and links of an archive, and which of them are plugins.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use crate::sys::{Digest, is_file_name};
 
+pub const MAX_BYTES: u64 = 2 << 30;
+pub const TOO_LARGE: &str = "it unpacks to more than the limit of 2 GiB";
+pub const MAX_MEMBERS: usize = 1000;
+pub const TOO_MANY: &str = "it has more than the limit of 1,000 members";
 const MAX_LINK_HOPS: usize = 16;
+
+pub fn refusal(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.into())
+}
 
 /// A path inside the archive.
 type MemberPath = Vec<String>;

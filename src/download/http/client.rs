@@ -9,28 +9,22 @@
 //! Start at `build` below. `certificates.rs` decides whom to trust, and `proxy.rs` which way a
 //! request goes. The redirects and credentials of a download are in `source/http.rs`.
 
-mod certificates;
-mod common_name;
-mod no_proxy;
-mod proxy;
-mod resolver;
-
-pub use certificates::Roots;
-#[cfg(feature = "fuzzing")]
-pub use no_proxy::covers as no_proxy_covers;
-pub use proxy::route;
-
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, thread};
 
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use tokio::sync::oneshot;
 
+use super::certificates::{Roots, Verifier};
+use super::proxy;
 use crate::sys::{Context, Error, ErrorKind, Result, file, text};
-use certificates::Verifier;
-use resolver::DnsResolver;
 
 /// A client that follows no redirect, and gives up on a connection that is silent for `stall`.
 /// There is no total time-out, so a slow transfer finishes.
@@ -168,6 +162,57 @@ pub fn backoff(first: Duration, max: Duration) -> backon::ExponentialBackoff {
         .with_max_delay(max)
         .without_max_times()
         .build()
+}
+
+type LookupResult = std::result::Result<Vec<SocketAddr>, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Fails with our own `Error` when the machine is to blame.
+struct DnsResolver;
+
+impl Resolve for DnsResolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move {
+            let addresses = look_up(name.as_str()).await?;
+            Ok(Box::new(addresses.into_iter()) as Addrs)
+        })
+    }
+}
+
+async fn look_up(name: &str) -> LookupResult {
+    // This name is trusted as loopback, so no DNS server may say otherwise.
+    if name == "localhost" {
+        return Ok(vec![
+            (Ipv6Addr::LOCALHOST, 0).into(),
+            (Ipv4Addr::LOCALHOST, 0).into(),
+        ]);
+    }
+
+    let (sender, answer) = oneshot::channel();
+    let host = name.to_owned();
+    let started = thread::Builder::new().spawn(move || drop(sender.send(ask_system(&host))));
+    if let Err(cause) = started {
+        return Err(Error::of_process(&format!("start a thread to look up {name}"), &cause).into());
+    }
+    answer.await?
+}
+
+fn ask_system(name: &str) -> LookupResult {
+    let failure = match (name, 0).to_socket_addrs() {
+        Ok(addresses) => return Ok(addresses.collect()),
+        Err(failure) => failure,
+    };
+
+    let of_machine = |cause: &io::Error| Error::of_machine(&format!("look up {name}"), cause);
+    if let Some(error) = of_machine(&failure) {
+        return Err(error.into());
+    }
+    // The C library may blame the name when it could not make a socket.
+    if let Err(cause) = UnixDatagram::unbound()
+        && let Some(error) = of_machine(&cause)
+    {
+        return Err(error.into());
+    }
+    Err(failure.into())
 }
 
 #[cfg(test)]

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io;
 use std::sync::mpsc::sync_channel;
 
-use super::client::no_proxy_covers;
-use super::members::Members;
-use super::pipeline::{BUFFER_BYTES, Chunk, ChunkSender, MAX_MEMBERS};
+use super::members::{MAX_MEMBERS, Members};
+use super::pipeline::{BUFFER_BYTES, Chunk, ChunkSender};
 use crate::sys::Digest;
 
 pub fn tar(file: File) {
@@ -41,16 +40,5 @@ fn archive(file: File, read: fn(File, ChunkSender) -> io::Result<Members>) {
             !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\0']),
             "{name:?}"
         );
-    }
-}
-
-/// Matches a value of `NO_PROXY` against each kind of host.
-pub fn no_proxy(value: &str) {
-    for url in [
-        "https://mirror.test:8443",
-        "http://10.1.2.3",
-        "http://[fd00::1]",
-    ] {
-        no_proxy_covers(value, &url.parse().expect("it is a URL"));
     }
 }

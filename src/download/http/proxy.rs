@@ -1,11 +1,12 @@
 //! Which proxy, if any, the environment names for a URL.
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 
+use ipnet::IpNet;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use url::{Host, Url};
 
-use super::no_proxy;
 use crate::settings::is_loopback;
 use crate::sys::{Error, ErrorKind, Result};
 
@@ -20,7 +21,7 @@ fn route_with(url: &Url, environment: impl Fn(&str) -> Option<OsString>) -> Resu
         return Ok(None);
     }
     if let Some((_, list)) = first_set(&["NO_PROXY", "no_proxy"], &environment)
-        && no_proxy::covers(&list.to_string_lossy(), url)
+        && no_proxy_covers(&list.to_string_lossy(), url)
     {
         return Ok(None);
     }
@@ -99,6 +100,62 @@ fn parse(text: &str) -> std::result::Result<Url, &'static str> {
 fn encode(text: &str) -> String {
     let bytes: Vec<u8> = percent_decode_str(text).collect();
     percent_encode(&bytes, NON_ALPHANUMERIC).to_string()
+}
+
+/// Whether an entry of the comma-separated `list` covers `url`. An entry that makes no sense covers
+/// nothing.
+pub fn no_proxy_covers(list: &str, url: &Url) -> bool {
+    list.split(',')
+        .any(|entry| entry_covers(&entry.trim().to_lowercase(), url))
+}
+
+fn entry_covers(entry: &str, url: &Url) -> bool {
+    if entry == "*" {
+        return true;
+    }
+
+    let (pattern, port) = split_port(entry);
+    if port.is_some_and(|port| port.parse().ok() != url.port_or_known_default()) {
+        return false;
+    }
+
+    match url.host() {
+        Some(Host::Domain(name)) => covers_name(pattern, name),
+        Some(Host::Ipv4(address)) => covers_address(pattern, address.into()),
+        Some(Host::Ipv6(address)) => covers_address(pattern, address.to_canonical()),
+        None => false,
+    }
+}
+
+/// An IPv6 address has a port only after brackets.
+fn split_port(entry: &str) -> (&str, Option<&str>) {
+    let (host, port) = match entry.rsplit_once(':') {
+        Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
+        _ => (entry, None),
+    };
+    (
+        host.trim_matches(['[', ']']),
+        port.filter(|port| !port.is_empty()),
+    )
+}
+
+fn covers_address(pattern: &str, address: IpAddr) -> bool {
+    if let Ok(network) = pattern.parse::<IpNet>() {
+        return network.contains(&address);
+    }
+    pattern
+        .parse::<IpAddr>()
+        .is_ok_and(|listed| listed.to_canonical() == address)
+}
+
+fn covers_name(pattern: &str, name: &str) -> bool {
+    let only_below = pattern.strip_prefix("*.").or(pattern.strip_prefix('.'));
+    // Parsing gives an international name the ASCII form that it has in a URL.
+    let Ok(Host::Domain(domain)) = Host::parse(only_below.unwrap_or(pattern)) else {
+        return false;
+    };
+
+    name.ends_with(&format!(".{domain}")) || (only_below.is_none() && name == domain)
 }
 
 #[cfg(test)]
@@ -198,6 +255,48 @@ mod tests {
             if let Ok(url) = parse(&text) {
                 prop_assert!(url.as_str().parse::<hyper::Uri>().is_ok(), "{url}");
             }
+        }
+    }
+
+    #[test]
+    fn entries_cover_what_they_do_in_go() {
+        for (list, host, expected) in [
+            ("", "corp.test", false),
+            (",, ,.,*.,:443", "corp.test", false),
+            ("*", "10.1.2.3", true),
+            ("a.test, *", "[fd00::1]", true),
+            ("corp.test", "corp.test", true),
+            ("corp.test", "a.b.corp.test", true),
+            ("corp.test", "notcorp.test", false),
+            (".corp.test", "a.corp.test", true),
+            (".corp.test", "corp.test", false),
+            ("*.corp.test", "a.corp.test", true),
+            ("*.corp.test", "corp.test", false),
+            ("*corp.test", "a.corp.test", false),
+            ("a.test ,  CORP.Test ", "Corp.TEST", true),
+            ("bücher.test", "xn--bcher-kva.test", true),
+            ("corp.test:443", "corp.test", true),
+            ("corp.test:443", "corp.test:8443", false),
+            ("*.corp.test:8443", "a.corp.test:8443", true),
+            ("corp.test:https", "corp.test", false),
+            ("10.1.2.3", "10.1.2.3:8443", true),
+            ("10.1.2.3", "[::ffff:10.1.2.3]", true),
+            ("10.1.2.3:443", "10.1.2.3", true),
+            ("10.1.2.3:80", "10.1.2.3", false),
+            (".2.3", "10.1.2.3", false),
+            ("10.9.9.9/8", "10.1.2.3", true),
+            ("10.0.0.0/16", "10.1.2.3", false),
+            ("10.0.0.0/33", "10.0.0.0", false),
+            ("0.0.0.0/0", "corp.test", false),
+            ("FD00:0::1", "[fd00::1]", true),
+            ("fd00::1:443", "[fd00::1]", false),
+            ("[fd00::1]:443", "[fd00::1]", true),
+            ("[fd00::1]:80", "[fd00::1]", false),
+            ("fd00::/8", "[fd12::1]", true),
+            ("fd00::/8", "10.1.2.3", false),
+        ] {
+            let url = Url::parse(&format!("https://{host}/")).unwrap();
+            assert_eq!(no_proxy_covers(list, &url), expected, "{list:?} and {host}");
         }
     }
 }

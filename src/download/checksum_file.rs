@@ -2,8 +2,7 @@
 
 use url::Url;
 
-use super::body::Body;
-use super::http::{Http, HttpFailure};
+use super::http::{Body, Http, HttpFailure};
 use crate::settings::{Location, is_loopback};
 use crate::sys::{Digest, checksum, file, if_present, text};
 

@@ -3,17 +3,22 @@
 //! One thread inflates and reads the archive while another hashes and writes, and a third copies
 //! ahead and syncs. No name in the archive ever becomes a path: files are stored by digest.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
+mod members;
+mod pipeline;
+mod tar;
+mod zip;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::sync::mpsc::{channel, sync_channel};
 
-use super::decompress::{MAX_BYTES, TOO_LARGE};
-use super::members::Members;
-use super::pipeline::{BUFFER_BYTES, Chunk, ChunkSender, refusal};
-use super::{tar, zip};
 use crate::state::Workspace;
-use crate::sys::{Digest, Error, ErrorKind, Hasher, Result, durable, is_program, parallel};
+use crate::sys::{Digest, Error, ErrorKind, Result, is_program, parallel};
+use members::{MAX_BYTES, Members, TOO_LARGE, refusal};
+use pipeline::{BUFFER_BYTES, ChunkSender, hand_on_and_sync, write_programs};
 
 const BUFFERS: usize = 6;
 
@@ -122,72 +127,6 @@ fn invalid(what: &str, reason: &str) -> Error {
         format!("{what} is refused: {reason}"),
     )
     .remedy("use the upstream archive, or repack the plugins with `tar -czf`")
-}
-
-/// Tells the caller of each program, here, where that holds up no inflating. In between it syncs
-/// the newest, which empties the disk's own cache as it fills. That would otherwise all be left to
-/// the syncs of the commit.
-fn hand_on_and_sync(
-    written: &Receiver<(String, Digest)>,
-    workspace: &Workspace,
-    options: UnpackOptions<'_>,
-) -> Result<()> {
-    for first in written {
-        let mut newest = first.1;
-        for (name, digest) in [first].into_iter().chain(written.try_iter()) {
-            (options.on_program)(&name, digest);
-            newest = digest;
-        }
-        // An error must count here: the kernel does not report it to a later sync again.
-        if let Some(blob) = workspace.blob(newest) {
-            durable::sync(&blob)?;
-        }
-    }
-    Ok(())
-}
-
-fn write_programs(
-    pieces: &Receiver<Chunk>,
-    recycle: &SyncSender<Vec<u8>>,
-    workspace: &Workspace,
-    options: UnpackOptions<'_>,
-) -> Result<Vec<Digest>> {
-    let mut digests = Vec::new();
-    let mut open = None;
-    for Chunk {
-        buffer,
-        length,
-        name,
-        is_last,
-    } in pieces
-    {
-        let (mut draft, mut hasher) = match open.take() {
-            Some(open) => open,
-            None => (
-                (options.is_wanted)(&name)
-                    .then(|| workspace.draft())
-                    .transpose()?,
-                Hasher::default(),
-            ),
-        };
-        hasher.update(&buffer[..length]);
-        if let Some(draft) = &mut draft {
-            draft.file.write(&buffer[..length])?;
-        }
-        let _ = recycle.send(buffer);
-        if !is_last {
-            open = Some((draft, hasher));
-            continue;
-        }
-
-        let digest = hasher.digest();
-        digests.push(digest);
-        if let Some(draft) = draft {
-            workspace.keep(draft, digest)?;
-            (options.on_program)(&name, digest);
-        }
-    }
-    Ok(digests)
 }
 
 #[cfg(test)]

@@ -6,9 +6,8 @@ use std::io::{self, BufReader, Read};
 use flate2::bufread::DeflateDecoder;
 use rawzip::{CompressionMethod, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ZipArchive};
 
-use super::decompress::{MAX_BYTES, TOO_LARGE};
-use super::members::{self, Members};
-use super::pipeline::{ChunkSender, MAX_MEMBERS, TOO_MANY, refusal};
+use super::members::{self, MAX_BYTES, MAX_MEMBERS, Members, TOO_LARGE, TOO_MANY, refusal};
+use super::pipeline::ChunkSender;
 use crate::sys::CHUNK;
 
 const LONGEST_LINK: u64 = 4096;
