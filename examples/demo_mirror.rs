@@ -17,14 +17,15 @@ fn main() -> io::Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     println!("http://{}", listener.local_addr()?);
     for stream in listener.incoming() {
-        if let Err(error) = stream.and_then(|stream| answer(&stream, &dir)) {
+        if let Err(error) = stream.and_then(|stream| serve_request(&stream, &dir)) {
             eprintln!("demo_mirror: {error}");
         }
     }
     Ok(())
 }
 
-fn answer(mut stream: &TcpStream, dir: &Path) -> io::Result<()> {
+/// Answers one HTTP request with the file in `dir` that has the last name in its path, or with 404.
+fn serve_request(mut stream: &TcpStream, dir: &Path) -> io::Result<()> {
     let mut lines = BufReader::new(stream)
         .lines()
         .map_while(Result::ok)

@@ -1,6 +1,6 @@
-//! A stand-in for the `flannel` plugin, for tests: no package has the real one. It reads the same
-//! keys and the same subnet file, hands the pod to its delegate, and remembers that config for the
-//! DEL.
+//! A stand-in for the `flannel` plugin, for tests, because no package has the real one. It reads
+//! the same config keys and the same subnet file, and has another plugin, its delegate, set up the
+//! pod. It saves the delegate's config at ADD, to use it again at DEL.
 //!
 //! It uses only the standard library, so that plain `rustc` makes a static program of it.
 
@@ -16,7 +16,7 @@ type Object = BTreeMap<String, String>;
 
 fn main() -> ExitCode {
     let mut input = String::new();
-    let ran = match env::var("CNI_COMMAND").as_deref() {
+    let outcome = match env::var("CNI_COMMAND").as_deref() {
         Ok("VERSION") => {
             let versions = r#"["0.1.0","0.2.0","0.3.0","0.3.1","0.4.0","1.0.0"]"#;
             println!(r#"{{"cniVersion":"1.0.0","supportedVersions":{versions}}}"#);
@@ -24,34 +24,39 @@ fn main() -> ExitCode {
         }
         // The real plugin checks nothing either.
         Ok("CHECK") => Ok(true),
-        Ok(command) if std::io::stdin().read_to_string(&mut input).is_ok() => run(command, &input),
+        Ok(command) if std::io::stdin().read_to_string(&mut input).is_ok() => {
+            run_delegate(command, &input)
+        }
         _ => Ok(true),
     };
-    if let Err(message) = &ran {
+    if let Err(message) = &outcome {
         println!(r#"{{"code":999,"msg":{message:?}}}"#);
     }
-    if ran == Ok(true) {
+    if outcome == Ok(true) {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     }
 }
 
-fn run(command: &str, input: &str) -> Result<bool, String> {
-    let config = object(input)?;
-    let data_dir = text(&config, "dataDir", "/var/lib/cni/flannel")?;
-    let saved = Path::new(&data_dir).join(env::var("CNI_CONTAINERID").unwrap_or_default());
+/// Runs the delegate plugin for an ADD or DEL `command`, and returns whether it succeeded. ADD
+/// first saves the delegate's config, and a successful DEL removes it. If no config is saved for
+/// the container, there is nothing to do and the result is true.
+fn run_delegate(command: &str, input: &str) -> Result<bool, String> {
+    let config = parse_object(input)?;
+    let data_dir = string_field(&config, "dataDir", "/var/lib/cni/flannel")?;
+    let saved_config = Path::new(&data_dir).join(env::var("CNI_CONTAINERID").unwrap_or_default());
     if command == "ADD" {
-        let delegate = delegate(&config)?;
+        let delegate = delegate_config(&config)?;
         fs::create_dir_all(&data_dir)
-            .and_then(|()| fs::write(&saved, delegate))
+            .and_then(|()| fs::write(&saved_config, delegate))
             .map_err(|error| error.to_string())?;
     }
 
-    let Ok(delegate) = fs::read_to_string(&saved) else {
+    let Ok(delegate) = fs::read_to_string(&saved_config) else {
         return Ok(true);
     };
-    let plugin = text(&object(&delegate)?, "type", "bridge")?;
+    let plugin = string_field(&parse_object(&delegate)?, "type", "bridge")?;
     let dirs = env::var("CNI_PATH").unwrap_or_default();
     let path = env::split_paths(&dirs)
         .map(|dir| dir.join(&plugin))
@@ -68,13 +73,14 @@ fn run(command: &str, input: &str) -> Result<bool, String> {
         .map_or(Ok(()), |mut stdin| stdin.write_all(delegate.as_bytes()));
     let succeeded = child.wait().is_ok_and(|status| status.success()) && sent.is_ok();
     if succeeded && command == "DEL" {
-        fs::remove_file(saved).map_err(|error| error.to_string())?;
+        fs::remove_file(saved_config).map_err(|error| error.to_string())?;
     }
     Ok(succeeded)
 }
 
-fn delegate(config: &Object) -> Result<String, String> {
-    let path = text(config, "subnetFile", "/run/flannel/subnet.env")?;
+/// Builds the JSON config of the delegate plugin from flannel's own `config` and its subnet file.
+fn delegate_config(config: &Object) -> Result<String, String> {
+    let path = string_field(config, "subnetFile", "/run/flannel/subnet.env")?;
     let failed = |reason: String| format!("failed to load flannel 'subnet.env' file: {reason}");
     let file =
         fs::read_to_string(&path).map_err(|error| failed(format!("open {path}: {error}")))?;
@@ -88,7 +94,7 @@ fn delegate(config: &Object) -> Result<String, String> {
             .map(|range| {
                 Ok(format!(
                     r#"{{"{key}":"{}"}}"#,
-                    network(range).ok_or(failed(range.to_string()))?
+                    network_of(range).ok_or(failed(range.to_string()))?
                 ))
             })
             .collect()
@@ -98,7 +104,7 @@ fn delegate(config: &Object) -> Result<String, String> {
         .and_then(|mtu| mtu.parse().ok())
         .ok_or(failed("FLANNEL_MTU".into()))?;
 
-    let mut ipam = object(config.get("ipam").map_or("{}", String::as_str))?;
+    let mut ipam = parse_object(config.get("ipam").map_or("{}", String::as_str))?;
     let mut routes = ranges(["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"], "dst")?;
     routes.extend(
         ipam.get("routes")
@@ -111,7 +117,7 @@ fn delegate(config: &Object) -> Result<String, String> {
     ipam.insert("routes".into(), format!("[{}]", routes.join(",")));
     ipam.insert("ranges".into(), format!("[[{}]]", subnets.join("],[")));
 
-    let mut delegate = object(config.get("delegate").map_or("{}", String::as_str))?;
+    let mut delegate = parse_object(config.get("delegate").map_or("{}", String::as_str))?;
     let masquerades = values.get("FLANNEL_IPMASQ") != Some(&"true");
     let defaults = [
         ("type", r#""bridge""#.into()),
@@ -128,12 +134,12 @@ fn delegate(config: &Object) -> Result<String, String> {
             .into_iter()
             .filter(|(key, _)| key == "name" || key == "cniVersion"),
     );
-    delegate.insert("ipam".into(), render(&ipam));
-    Ok(render(&delegate))
+    delegate.insert("ipam".into(), render_object(&ipam));
+    Ok(render_object(&delegate))
 }
 
-/// `10.244.1.1/24` is in `10.244.1.0/24`.
-fn network(range: &str) -> Option<String> {
+/// Returns the network of an address with a prefix length: `10.244.1.1/24` gives `10.244.1.0/24`.
+fn network_of(range: &str) -> Option<String> {
     let (address, length) = range.split_once('/')?;
     let length: u32 = length.parse().ok()?;
     if let Ok(address) = address.parse::<Ipv4Addr>() {
@@ -150,7 +156,8 @@ fn network(range: &str) -> Option<String> {
     ))
 }
 
-fn text(object: &Object, key: &str, default: &str) -> Result<String, String> {
+/// Returns the string at `key` without its quotes, or `default` if the key is missing or null.
+fn string_field(object: &Object, key: &str, default: &str) -> Result<String, String> {
     let Some(value) = object.get(key).filter(|value| *value != "null") else {
         return Ok(default.into());
     };
@@ -162,7 +169,8 @@ fn text(object: &Object, key: &str, default: &str) -> Result<String, String> {
         .ok_or(format!("failed to load netconf: {key} is not a string"))
 }
 
-fn render(object: &Object) -> String {
+/// Writes an object as JSON text.
+fn render_object(object: &Object) -> String {
     let fields: Vec<String> = object
         .iter()
         .map(|(key, value)| format!("{key:?}:{value}"))
@@ -170,8 +178,9 @@ fn render(object: &Object) -> String {
     format!("{{{}}}", fields.join(","))
 }
 
-/// Splits valid JSON at the commas of its outermost object.
-fn object(json: &str) -> Result<Object, String> {
+/// Splits the text of a valid JSON object into its keys and their unparsed values. `null` gives an
+/// empty object.
+fn parse_object(json: &str) -> Result<Object, String> {
     let json = if json == "null" { "{}" } else { json.trim() };
     let inner = json
         .strip_prefix('{')
@@ -179,15 +188,15 @@ fn object(json: &str) -> Result<Object, String> {
     let inner = inner.ok_or("failed to load netconf: expected an object")?;
 
     let (mut depth, mut in_string, mut is_escaped) = (0, false, false);
-    let ends_field = |c: char| {
-        match c {
+    let ends_field = |character: char| {
+        match character {
             '"' if !is_escaped => in_string = !in_string,
             '{' | '[' if !in_string => depth += 1,
             '}' | ']' if !in_string => depth -= 1,
             _ => {}
         }
-        is_escaped = c == '\\' && !is_escaped;
-        c == ',' && depth == 0 && !in_string
+        is_escaped = character == '\\' && !is_escaped;
+        character == ',' && depth == 0 && !in_string
     };
     let field = |field: &str| {
         let (key, value) = field.trim().strip_prefix('"')?.split_once('"')?;

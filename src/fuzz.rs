@@ -12,7 +12,9 @@ use crate::cni::{self, Multus, NetworkConfig, SubnetFile, Version};
 use crate::sys::{Globs, checksum, is_file_name};
 use crate::{download, node};
 
-/// What we would publish means what was given, and every reader of a config copes with it.
+/// Parses `bytes` as a network config, and runs the code that reads configs on the result. Asserts
+/// that the text that we would publish means the same as the input, and that every plugin that it
+/// needs has a plain file name.
 pub fn config(bytes: &[u8]) {
     for as_list in [false, true] {
         if let Ok(foreign) = NetworkConfig::load_foreign(bytes, as_list, "cbr0") {
@@ -26,11 +28,12 @@ pub fn config(bytes: &[u8]) {
     assert!(config.needs().iter().all(|need| is_file_name(&need.name)));
 
     let _ = cni::interfaces(&config, None);
-    let (own, chained) = cni::split_mesh_entries(&config, None, &Globs::default());
-    let _ = cni::merge_mesh_entries(&own, &chained).render();
+    let (own, mesh_entries) = cni::split_mesh_entries(&config, None, &Globs::default());
+    let _ = cni::merge_mesh_entries(&own, &mesh_entries).render();
 }
 
-/// The first line is a value, and the rest a template. No value changes a config's structure.
+/// Takes the first line of `bytes` as a variable's value and the rest as a config template. Asserts
+/// that filling in the value cannot add to the structure of the JSON.
 pub fn template(bytes: &[u8]) {
     let Some((value, template)) = str::from_utf8(bytes)
         .ok()
@@ -43,19 +46,21 @@ pub fn template(bytes: &[u8]) {
         serde_json::from_str::<Value>(&text).ok()
     };
     if let (Some(plain), Some(filled)) = (fill("1"), fill(value)) {
-        assert!(is_within(&filled, &plain), "{filled} and {plain}");
+        assert!(adds_no_structure(&filled, &plain), "{filled} and {plain}");
     }
 }
 
-/// Whether `filled` has nothing that `plain` lacks. Keys that are filled in may coincide.
-fn is_within(filled: &Value, plain: &Value) -> bool {
+/// Returns true if `filled` has the same shape as `plain`: the same kind of JSON value and, in
+/// arrays, the same shape at each index. Numbers and booleans count as one kind. The members of
+/// objects are not compared, because keys that are filled in may coincide.
+fn adds_no_structure(filled: &Value, plain: &Value) -> bool {
     match (filled, plain) {
         (Value::Array(filled), Value::Array(plain)) => {
             filled.len() == plain.len()
                 && filled
                     .iter()
                     .zip(plain)
-                    .all(|(filled, plain)| is_within(filled, plain))
+                    .all(|(filled, plain)| adds_no_structure(filled, plain))
         }
         (Value::Object(_), Value::Object(_))
         | (Value::String(_), Value::String(_))
@@ -65,10 +70,11 @@ fn is_within(filled: &Value, plain: &Value) -> bool {
     }
 }
 
-/// The vars file, flannel's subnet file, checksum files, versions and `NO_PROXY`.
+/// Feeds `bytes` to the parsers of small texts: the vars file, checksum files, flannel's subnet
+/// file, versions and `NO_PROXY`. Asserts that a vars file yields only valid variable names.
 pub fn lines(bytes: &[u8]) {
-    if let Ok(found) = cni::parse_vars_file(bytes) {
-        assert!(found.keys().all(|name| cni::is_variable_name(name)));
+    if let Ok(variables) = cni::parse_vars_file(bytes) {
+        assert!(variables.keys().all(|name| cni::is_variable_name(name)));
     }
     let _ = checksum::read_file(bytes, "a.tgz");
 
@@ -78,7 +84,7 @@ pub fn lines(bytes: &[u8]) {
     no_proxy(&text);
 }
 
-/// Matches a value of `NO_PROXY` against each kind of host.
+/// Matches a value of `NO_PROXY` against a host name, an IPv4 address and an IPv6 address.
 fn no_proxy(value: &str) {
     for url in [
         "https://mirror.test:8443",
@@ -89,22 +95,26 @@ fn no_proxy(value: &str) {
     }
 }
 
+/// Reads `bytes` as a tar archive, and asserts that every accepted plugin has a safe name.
 pub fn tar(bytes: &[u8]) {
-    download::fuzz::tar(in_memory(bytes));
+    download::fuzz::tar(memory_file(bytes));
 }
 
+/// Reads `bytes` as a zip archive, and asserts that every accepted plugin has a safe name.
 pub fn zip(bytes: &[u8]) {
-    download::fuzz::zip(in_memory(bytes));
+    download::fuzz::zip(memory_file(bytes));
 }
 
-/// Any content is a program or has a defect. It is never an error of reading.
+/// Reads `bytes` as the file of a plugin. Asserts that any content counts as a program or as having
+/// a defect, and never gives a read error.
 pub fn elf(bytes: &[u8]) {
-    let file = in_memory(bytes);
+    let file = memory_file(bytes);
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
     assert!(node::read_program_header(path.as_ref()).is_ok());
 }
 
-fn in_memory(bytes: &[u8]) -> File {
+/// Returns a file in memory that holds `bytes`, positioned at its start.
+fn memory_file(bytes: &[u8]) -> File {
     let mut file = File::from(memfd_create("input", MFdFlags::empty()).expect("there is memory"));
     file.write_all(bytes)
         .and_then(|()| file.rewind())

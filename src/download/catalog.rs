@@ -1,10 +1,13 @@
-//! The two upstream projects: their asset names, and the digests built into this binary.
+//! Knows the releases of the two upstream projects: the paths of their archives, and the digests
+//! that are built into this binary.
 
 use crate::cni::{Project, Version};
 use crate::sys::{Arch, Digest};
 
+/// The built-in digests. Each line has a project, a version, an architecture and a digest.
 const CATALOG: &str = include_str!("../../data/catalog.txt");
 
+/// One version of an upstream project, built for one architecture.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Release {
     pub project: Project,
@@ -13,8 +16,9 @@ pub struct Release {
 }
 
 impl Release {
-    /// The release that an archive's file name claims it to be.
-    pub fn of_file_name(name: &str) -> Option<Self> {
+    /// Returns the release that a name such as `cni-plugins-linux-amd64-v1.6.0.tgz` stands for. Any
+    /// other name gives `None`, even that of a flannel archive.
+    pub fn from_file_name(name: &str) -> Option<Self> {
         let (arch, version) = name
             .strip_prefix("cni-plugins-linux-")?
             .strip_suffix(".tgz")?
@@ -26,7 +30,8 @@ impl Release {
         })
     }
 
-    /// Where the archive may be below a mirror, likeliest first.
+    /// Returns the paths that the archive may have below a mirror, likeliest first. There may be
+    /// several for flannel, whose releases spell the version in their file names differently.
     pub fn paths(&self) -> Vec<String> {
         let Self { version, arch, .. } = self;
         if self.project == Project::Plugins {
@@ -34,20 +39,18 @@ impl Release {
                 "containernetworking/plugins/releases/download/{version}/cni-plugins-linux-{arch}-{version}.tgz"
             )];
         }
-        // Since v1.8.0-flannel2 the asset carries the first six characters of the tag.
+        // Since v1.8.0-flannel2 the file name carries only the first six characters of the tag.
         let tag = version.to_string();
         let mut spellings = vec![
             tag.chars().take(6).collect(),
             version.without_suffix().to_string(),
         ];
-        spellings.insert(
-            if *version < Version::new([1, 8, 0], "-flannel2") {
-                0
-            } else {
-                2
-            },
-            tag,
-        );
+        let full_tag_is_likeliest = *version < Version::new([1, 8, 0], "-flannel2");
+        if full_tag_is_likeliest {
+            spellings.insert(0, tag);
+        } else {
+            spellings.push(tag);
+        }
         spellings.dedup();
         let path = |spelling| {
             format!(
@@ -57,9 +60,10 @@ impl Release {
         spellings.into_iter().map(path).collect()
     }
 
-    /// Empty if the catalog does not know this release.
+    /// Returns the built-in digests of this release: none if the catalog does not know it, and more
+    /// than one if its archive was uploaded again.
     pub fn digests(&self) -> Vec<Digest> {
-        lines()
+        catalog_lines()
             .filter_map(parse_line)
             .filter(|(release, _)| release == self)
             .map(|(_, digest)| digest)
@@ -67,12 +71,14 @@ impl Release {
     }
 }
 
-fn lines() -> impl Iterator<Item = &'static str> {
+/// Returns the lines of the catalog that are neither empty nor comments.
+fn catalog_lines() -> impl Iterator<Item = &'static str> {
     CATALOG
         .lines()
         .filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
+/// Parses one line of the catalog, and returns `None` if it is malformed.
 fn parse_line(line: &str) -> Option<(Release, Digest)> {
     let [project, version, arch, digest] = line.split_whitespace().collect::<Vec<_>>()[..] else {
         return None;
@@ -103,10 +109,10 @@ mod tests {
 
     #[test]
     fn every_line_parses_and_has_its_own_digest() {
-        let digests: BTreeSet<Digest> = lines()
+        let digests: BTreeSet<Digest> = catalog_lines()
             .map(|line| parse_line(line).expect(line).1)
             .collect();
-        assert_eq!(digests.len(), lines().count());
+        assert_eq!(digests.len(), catalog_lines().count());
     }
 
     #[test]

@@ -1,63 +1,84 @@
-//! Gets a verified archive from the first source that has it, retrying those that may recover.
+//! Gets a verified archive from the first mirror that has it, and retries mirrors that may recover.
+//!
+//! A mirror here is any place that may have the archive: a server, a local directory, or the
+//! location that the settings give for the archive itself.
 
 use std::fs::File;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::http::{Http, HttpFailure, Transfer, async_runtime, backoff};
+use super::http::{FetchFailure, HttpSession, Transfer, async_runtime, backoff};
 use super::{checksum_file, unpacked};
 use crate::settings::{DownloadSettings, Location};
 use crate::state::{Trust, Workspace};
 use crate::sys::{Digest, Error, ErrorKind, Result};
 
+/// Says where to look for one archive, and which digests it may have.
 pub struct DownloadRequest {
-    /// The setting that pins its digest, for remedies.
+    /// The setting that pins the archive's digest, as error messages should name it.
     pub pin_setting: String,
-    /// Names the archive in messages.
+    /// The words that name the archive in messages, such as "the plugins archive".
     pub what: String,
-    /// The sources in order, each with the names that the archive may have there.
+    /// The mirrors in the order in which they are tried. Each is a list of the locations that the
+    /// archive may have on that mirror, likeliest first.
     pub sources: Vec<Vec<Location>>,
-    /// `None` leaves it to each source's checksum file.
+    /// The digests that the archive may have, and where they come from. With `None`, the checksum
+    /// file on each mirror decides.
     pub accepted: Option<(Vec<Digest>, Trust)>,
 }
 
+/// An archive whose digest has been checked, and which has not been unpacked.
 pub struct VerifiedArchive {
+    /// A private copy of the archive.
     pub file: File,
     pub sha256: Digest,
+    /// Where the digest that it was checked against came from.
     pub trust: Trust,
+    /// Where the archive was found.
     pub location: Location,
 }
 
-/// How the caller follows a download.
+/// Lets the caller follow a download and cancel it.
 #[derive(Default)]
 pub struct DownloadHooks {
+    /// True to draw a progress bar, rather than log the progress.
     pub show_bar: bool,
-    /// Called for each attempt that fails.
+    /// Called each time a mirror fails, unless it is a local one that merely lacks the archive.
     pub on_failure: Option<Box<dyn Fn() + Send + Sync>>,
-    /// Dropping the sender ends the download.
+    /// Dropping the sender of this channel cancels the download.
     pub cancel: Option<watch::Receiver<()>>,
 }
 
-/// One mirror, and how far we have come with it.
-struct MirrorAttempt<'a> {
+/// How far the download from one mirror has come.
+struct MirrorState<'a> {
+    /// The location on this mirror that is tried next.
     location: &'a Location,
+    /// The locations to try if the archive is not at `location`.
     other_names: &'a [Location],
+    /// The bytes of an interrupted transfer, which the next attempt resumes.
     transfer: Option<Transfer>,
-    /// The most that any attempt has delivered.
-    furthest: u64,
+    /// The largest part of the archive that we have had from this mirror, in bytes.
+    most_bytes: u64,
+    /// The earliest time for the next attempt, which a server may put off with `Retry-After`.
     not_before: Instant,
-    answer: Option<(&'a Location, HttpFailure)>,
+    /// Where and why the last attempt failed, or `None` before the first attempt.
+    last_failure: Option<(&'a Location, FetchFailure)>,
 }
 
+/// One call of `fetch_archive`.
 struct Download<'a> {
     request: &'a DownloadRequest,
     downloading: &'a DownloadSettings,
     workspace: &'a Workspace,
     hooks: &'a DownloadHooks,
-    http: Option<Http>,
+    /// `None` until a remote mirror is tried.
+    http: Option<HttpSession>,
 }
 
+/// Fetches the requested archive into a scratch file of `workspace`, and verifies its digest.
+/// Blocks until a mirror delivers, no mirror is worth another try, `--retry-for` runs out, or the
+/// caller cancels.
 pub fn fetch_archive(
     request: &DownloadRequest,
     downloading: &DownloadSettings,
@@ -80,135 +101,145 @@ pub fn fetch_archive(
     };
     let result = runtime.block_on(async {
         tokio::select! {
-            result = download.run() => result,
+            result = download.try_all_mirrors() => result,
             () = cancelled => Err(Error::new(ErrorKind::Download, "the download was cancelled")),
         }
     });
-    // A name look-up that hangs must not hold us up.
+    // Do not wait for what still runs, because a DNS look-up may hang.
     runtime.shutdown_background();
     result
 }
 
 impl DownloadRequest {
-    /// Whether getting it may take a request. One that lacks a pin which is required makes none.
+    /// Returns true if fetching the archive may send a request over the network. That is so if any
+    /// location is remote, unless `--require-pin` refuses the archive first for lack of a digest.
     pub fn needs_network(&self, downloading: &DownloadSettings) -> bool {
-        let is_refused_first = self.accepted.is_none() && downloading.require_pin;
-        !is_refused_first
-            && self
-                .sources
-                .iter()
-                .flatten()
-                .any(|location| matches!(location, Location::Remote(_)))
+        let lacks_required_pin = self.accepted.is_none() && downloading.require_pin;
+        let is_remote = |location: &Location| matches!(location, Location::Remote(_));
+        !lacks_required_pin && self.sources.iter().flatten().any(is_remote)
     }
 }
 
-/// What the checksum file beside a local archive says now, if there is a usable one.
+/// Returns the digests in the `.sha256` beside a local archive, or `None` if there is no usable
+/// file of that kind. Fails only on trouble of the machine.
 pub fn local_checksum(archive: &Location) -> Result<Option<Vec<Digest>>> {
-    match checksum_file::local_checksum(archive) {
+    match checksum_file::read_local(archive) {
         Ok(digests) => Ok(Some(digests)),
-        Err(HttpFailure::Local(error)) => Err(*error),
+        Err(FetchFailure::Local(error)) => Err(*error),
         Err(_) => Ok(None),
     }
 }
 
 impl<'a> Download<'a> {
-    async fn run(&mut self) -> Result<VerifiedArchive> {
+    /// Tries the mirrors in rounds, and returns the first archive that is verified.
+    ///
+    /// 1. A round tries, in order, each mirror that has not failed for good and whose `Retry-After`
+    ///    has passed.
+    /// 2. The waits between rounds grow, and the rounds end after `--retry-for`.
+    /// 3. A mirror that got further than before, and may be tried again, restarts both the waits
+    ///    and that time limit. So a long transfer can still be resumed.
+    async fn try_all_mirrors(&mut self) -> Result<VerifiedArchive> {
         let start = Instant::now();
-        let source = |(location, other_names)| MirrorAttempt {
+        let untried = |(location, other_names)| MirrorState {
             location,
             other_names,
             transfer: None,
-            furthest: 0,
+            most_bytes: 0,
             not_before: start,
-            answer: None,
+            last_failure: None,
         };
-        let mut sources: Vec<MirrorAttempt<'a>> = self
+        let mut mirrors: Vec<MirrorState<'a>> = self
             .request
             .sources
             .iter()
             .filter_map(|names| names.split_first())
-            .map(source)
+            .map(untried)
             .collect();
-        let waits = || backoff(Duration::from_millis(250), Duration::from_secs(4));
-        let (mut backoff, mut deadline) = (waits(), start + self.downloading.retry_for);
+        let new_waits = || backoff(Duration::from_millis(250), Duration::from_secs(4));
+        let (mut waits, mut deadline) = (new_waits(), start + self.downloading.retry_for);
         loop {
-            for source in sources
+            for mirror in mirrors
                 .iter_mut()
-                .filter(|source| source.is_open() && source.not_before <= Instant::now())
+                .filter(|mirror| mirror.is_worth_trying() && mirror.not_before <= Instant::now())
             {
-                let before = source.furthest;
-                if let Some(verified) = self.try_source(source).await? {
+                let bytes_before = mirror.most_bytes;
+                if let Some(verified) = self.try_mirror(mirror).await? {
                     return Ok(verified);
                 }
-                // The time allowed counts from the last progress, so a long transfer can still
-                // resume.
-                if source.furthest > before && source.is_open() {
-                    (backoff, deadline) = (waits(), Instant::now() + self.downloading.retry_for);
+                // The time allowed counts from the last progress.
+                if mirror.most_bytes > bytes_before && mirror.is_worth_trying() {
+                    (waits, deadline) = (new_waits(), Instant::now() + self.downloading.retry_for);
                 }
             }
-            let earliest = sources
+            let earliest = mirrors
                 .iter()
-                .filter(|source| source.is_open())
-                .map(|source| source.not_before)
+                .filter(|mirror| mirror.is_worth_trying())
+                .map(|mirror| mirror.not_before)
                 .min();
             let Some(earliest) =
                 earliest.filter(|earliest| *earliest <= deadline && Instant::now() < deadline)
             else {
-                return Err(self.give_up(&sources));
+                return Err(self.final_error(&mirrors));
             };
-            let wake = earliest.max(Instant::now()) + backoff.next().unwrap_or_default();
+            let wake = earliest.max(Instant::now()) + waits.next().unwrap_or_default();
             tokio::time::sleep_until(wake.min(deadline).into()).await;
         }
     }
 
-    /// Tries the source under each of the archive's names, and notes its answer.
-    async fn try_source(
+    /// Tries one mirror, under each name that the archive may have there. If the mirror fails, logs
+    /// why, stores the failure in `mirror` and returns `None`. Only a fault of this node is an
+    /// error.
+    async fn try_mirror(
         &mut self,
-        source: &mut MirrorAttempt<'a>,
+        mirror: &mut MirrorState<'a>,
     ) -> Result<Option<VerifiedArchive>> {
-        let likeliest = source.location;
+        let likeliest = mirror.location;
         let failure = loop {
-            let failure = match self.attempt(source).await {
+            let failure = match self.fetch_and_verify(mirror).await {
                 Ok(verified) => return Ok(Some(verified)),
-                Err(HttpFailure::Local(error)) => return Err(*error),
+                Err(FetchFailure::Local(error)) => return Err(*error),
                 Err(failure) => failure,
             };
-            match (&failure, source.other_names.split_first()) {
-                // An object store answers 403 for a name that it does not have.
-                (HttpFailure::Absent(_) | HttpFailure::Refused(_), Some((next, rest))) => {
-                    (source.location, source.other_names, source.transfer) = (next, rest, None)
+            match (&failure, mirror.other_names.split_first()) {
+                // A refusal also leads to the next name, because an object store answers 403 for a
+                // name that it does not have.
+                (FetchFailure::Absent(_) | FetchFailure::Refused(_), Some((next, rest))) => {
+                    (mirror.location, mirror.other_names, mirror.transfer) = (next, rest, None)
                 }
                 _ => break failure,
             }
         };
-        let location = if matches!(failure, HttpFailure::Absent(_)) {
+        let location = if matches!(failure, FetchFailure::Absent(_)) {
             likeliest
         } else {
-            source.location
+            mirror.location
         };
-        // A bundled mirror lacks most versions, and that is no fault.
-        if !matches!(
+        // The image's own mirror lacks most versions, so a missing local file is worth no warning.
+        let is_absent_locally = matches!(
             (&failure, location),
-            (HttpFailure::Absent(_), Location::Local(_))
-        ) {
+            (FetchFailure::Absent(_), Location::Local(_))
+        );
+        if !is_absent_locally {
             tracing::warn!(source = %location, "download failed: {}", crate::sys::text::printable(failure.reason()));
             if let Some(notify) = &self.hooks.on_failure {
                 notify();
             }
         }
         match failure {
-            HttpFailure::Transient(_, wait) => source.not_before = Instant::now() + wait,
-            _ => source.transfer = None,
+            FetchFailure::Transient(_, wait) => mirror.not_before = Instant::now() + wait,
+            _ => mirror.transfer = None,
         }
-        source.answer = Some((location, failure));
+        mirror.last_failure = Some((location, failure));
         Ok(None)
     }
 
-    async fn attempt(
+    /// Makes one attempt at the mirror's current location: finds the digests to accept, transfers
+    /// the archive, and checks it. An interrupted transfer is kept in `mirror`, to be resumed.
+    async fn fetch_and_verify(
         &mut self,
-        source: &mut MirrorAttempt<'_>,
-    ) -> std::result::Result<VerifiedArchive, HttpFailure> {
-        let location = source.location;
+        mirror: &mut MirrorState<'_>,
+    ) -> std::result::Result<VerifiedArchive, FetchFailure> {
+        let location = mirror.location;
         let (accepted, trust) = match (&self.request.accepted, location) {
             (_, Location::Local(path)) if !path.try_exists().unwrap_or(true) => {
                 return Err(unpacked::explain_absence(
@@ -217,44 +248,44 @@ impl<'a> Download<'a> {
                 ));
             }
             (Some(accepted), _) => accepted.clone(),
-            (None, Location::Local(_)) => (
-                checksum_file::local_checksum(location)?,
-                Trust::LocalChecksum,
-            ),
+            (None, Location::Local(_)) => {
+                (checksum_file::read_local(location)?, Trust::LocalChecksum)
+            }
             (None, Location::Remote(_)) if self.downloading.require_pin => {
-                return Err(HttpFailure::Unverified(
+                return Err(FetchFailure::Unverified(
                     "no digest is pinned, and --require-pin is on".into(),
                 ));
             }
             (None, Location::Remote(_)) => (
-                checksum_file::network_checksum(self.http()?, location).await?,
+                checksum_file::download(self.http()?, location).await?,
                 Trust::NetworkChecksum,
             ),
         };
 
-        // Only once, since some servers send every file in pieces.
+        // A resumed file with a wrong digest may be a mix of two versions, so it is fetched again
+        // from the start. That happens only once, because some servers send every file in parts.
         let mut may_start_over = true;
         loop {
-            let mut transfer = match source.transfer.take() {
+            let mut transfer = match mirror.transfer.take() {
                 Some(transfer) => transfer,
                 None => Transfer::new(self.workspace.scratch()?),
             };
             let show_bar = self.hooks.show_bar;
             let received = match location {
-                Location::Local(path) => transfer.copy(path),
+                Location::Local(path) => transfer.copy_local(path),
                 Location::Remote(url) => {
                     tracing::info!(source = %location, "downloading");
                     transfer.download(self.http()?, url, show_bar).await
                 }
             };
-            source.furthest = source.furthest.max(transfer.length());
+            mirror.most_bytes = mirror.most_bytes.max(transfer.length());
             if let Err(failure) = received {
-                source.transfer = Some(transfer);
+                mirror.transfer = Some(transfer);
                 return Err(failure);
             }
-            let is_pieced = transfer.is_pieced;
+            let is_resumed = transfer.is_resumed;
             match transfer.verify(&accepted) {
-                Err(_) if is_pieced && may_start_over => may_start_over = false,
+                Err(_) if is_resumed && may_start_over => may_start_over = false,
                 verified => {
                     return verified.map(|(file, sha256)| VerifiedArchive {
                         file,
@@ -267,36 +298,46 @@ impl<'a> Download<'a> {
         }
     }
 
-    /// Built only when a download is due.
-    fn http(&mut self) -> Result<&mut Http> {
+    /// Returns the HTTP session, and creates it on first use. So a fetch from a local mirror reads
+    /// no credentials or certificates.
+    fn http(&mut self) -> Result<&mut HttpSession> {
         let http = self
             .http
             .take()
-            .map_or_else(|| Http::new(self.downloading), Ok)?;
+            .map_or_else(|| HttpSession::new(self.downloading), Ok)?;
         Ok(self.http.insert(http))
     }
 
-    fn give_up(&self, sources: &[MirrorAttempt<'_>]) -> Error {
+    /// Builds the error for a download that no mirror delivered, with a line for each mirror's last
+    /// failure. The most telling failure decides the error's kind and remedy: a wrong digest, then
+    /// the lack of a digest, then a transient failure, then any other.
+    fn final_error(&self, mirrors: &[MirrorState<'_>]) -> Error {
         let DownloadRequest {
             pin_setting,
             what,
             accepted,
             ..
         } = self.request;
-        let answers = || sources.iter().filter_map(|source| source.answer.as_ref());
-        let any = |test: fn(&HttpFailure) -> bool| answers().any(|(_, failure)| test(failure));
-        let (kind, remedy) = if any(|failure| matches!(failure, HttpFailure::Mismatch(_))) {
+        let failures = || {
+            mirrors
+                .iter()
+                .filter_map(|mirror| mirror.last_failure.as_ref())
+        };
+        let any_failure =
+            |is_kind: fn(&FetchFailure) -> bool| failures().any(|(_, failure)| is_kind(failure));
+        let (kind, remedy) = if any_failure(|failure| matches!(failure, FetchFailure::Mismatch(_)))
+        {
             let remedy = match accepted {
                 Some((_, Trust::Catalog)) => format!("this is not the upstream archive; use another mirror, or pin your own build with {pin_setting}"),
                 _ => "the archive is truncated or altered, or the digest is of another version or architecture; check both".into(),
             };
             (ErrorKind::DigestMismatch, remedy)
-        } else if any(|failure| matches!(failure, HttpFailure::Unverified(_))) {
+        } else if any_failure(|failure| matches!(failure, FetchFailure::Unverified(_))) {
             (
                 ErrorKind::Unverified,
                 format!("pass the archive's digest with {pin_setting}"),
             )
-        } else if any(|failure| matches!(failure, HttpFailure::Transient(..))) {
+        } else if any_failure(|failure| matches!(failure, FetchFailure::Transient(..))) {
             (
                 ErrorKind::Download,
                 "check the network and HTTPS_PROXY, name another --mirror, or raise --retry-for"
@@ -314,14 +355,18 @@ impl<'a> Download<'a> {
             )
         };
         let error = Error::new(kind, format!("cannot get {what}")).remedy(remedy);
-        answers().fold(error, |error, (location, failure)| {
+        failures().fold(error, |error, (location, failure)| {
             error.detail(format!("{location}: {}", failure.reason()))
         })
     }
 }
 
-impl MirrorAttempt<'_> {
-    fn is_open(&self) -> bool {
-        matches!(self.answer, None | Some((_, HttpFailure::Transient(..))))
+impl MirrorState<'_> {
+    /// Returns true if the mirror has not been tried yet, or its last failure may pass.
+    fn is_worth_trying(&self) -> bool {
+        matches!(
+            self.last_failure,
+            None | Some((_, FetchFailure::Transient(..)))
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! Writes verified releases into a directory that works as a mirror.
+//! Writes verified archives into a directory that works as a mirror, for the `fetch` command.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 
 use super::archive::{self, UnpackOptions};
 use super::fetch::{self, DownloadHooks, DownloadRequest, VerifiedArchive};
-use super::sources::{WantedArchive, check_only_names, release, release_choice, warn_if_unpinned};
-use super::unpacked::{self, ArchiveContents, CONTENTS};
+use super::sources::{
+    WantedArchive, check_only_names, release_choice, release_or_default, warn_if_unpinned,
+};
+use super::unpacked::{self, ArchiveContents, CONTENTS_FILE};
 use crate::cni::{FLANNEL, Project, SourceName};
 use crate::settings::Settings;
 use crate::state::{Action, Workspace};
@@ -17,30 +19,38 @@ use crate::sys::{
     Arch, Context, Digest, Globs, Result, Warning, base_name, file, names_in, parent,
 };
 
-/// One archive in the mirror.
+/// One archive in the mirror, as `fetch` reports it.
 #[derive(serde::Serialize)]
 pub struct MirroredArchive {
     pub project: SourceName,
+    /// Empty for a `[source.NAME]` that has no version.
     pub version: String,
     pub arch: String,
+    /// The archive's file or, in a mirror for an image, the folder that holds it unpacked.
     pub path: String,
     pub sha256: Digest,
 }
 
+/// What `write_mirror` did.
 #[derive(Default)]
 pub struct Mirror {
+    /// Every archive that was asked for, whether or not it was in the mirror already.
     pub archives: Vec<MirroredArchive>,
+    /// The files that were created or replaced.
     pub written: Vec<(Action, PathBuf)>,
     pub warnings: Vec<Warning>,
 }
 
-/// With `unpacks`, it is for an image: each archive is there only [unpacked](unpacked), and with
-/// just the plugins that the setting `only` selects.
+/// Fetches the archives that the settings name, for each of `architectures`, and writes them into
+/// `dir` with a `.sha256` beside each. Files that are already right are left alone.
+///
+/// With `for_image`, each archive is written only [unpacked](unpacked), and with just the plugins
+/// that the setting `only` selects.
 pub fn write_mirror(
     settings: &Settings,
     architectures: &[Arch],
     dir: &Path,
-    unpacks: bool,
+    for_image: bool,
     hooks: &DownloadHooks,
 ) -> Result<Mirror> {
     durable::check_writable(dir)?;
@@ -60,7 +70,7 @@ pub fn write_mirror(
     let mut archives = Vec::new();
     for &project in projects {
         for &arch in architectures {
-            let release = release(
+            let release = release_or_default(
                 project,
                 release_choice(settings, project).version.clone(),
                 arch,
@@ -82,18 +92,18 @@ pub fn write_mirror(
     for (wanted, path) in archives {
         let request = &wanted.request;
         let download = || fetch::fetch_archive(request, &settings.downloading, &workspace, hooks);
-        let (sha256, path) = if unpacks {
+        let (sha256, path) = if for_image {
             let verified = download()?;
             let warning = warn_if_unpinned(request, verified.sha256, &verified.trust);
             mirror.warnings.extend(warning);
 
-            let contents = unpack(verified, &wanted, &only, &workspace)?;
-            let folder = unpacked::folder(&path);
-            mirror.put_unpacked(&folder, &contents, &workspace)?;
+            let contents = unpack_for_image(verified, &wanted, &only, &workspace)?;
+            let folder = unpacked::unpacked_folder(&path);
+            mirror.write_unpacked(&folder, &contents, &workspace)?;
             offered.extend(contents.members.into_keys());
             (contents.sha256, folder)
         } else {
-            (mirror.put_archive(&path, request, download)?, path)
+            (mirror.write_archive(&path, request, download)?, path)
         };
         mirror.archives.push(MirroredArchive {
             project: wanted.name,
@@ -104,7 +114,7 @@ pub fn write_mirror(
         });
     }
 
-    if unpacks {
+    if for_image {
         let local = settings.selection.local.as_ref();
         let is_local = |name: &str| local.is_some_and(|local| local.contains_key(name));
         check_only_names(&only, &Vec::from_iter(&offered), is_local)?;
@@ -112,8 +122,9 @@ pub fn write_mirror(
     Ok(mirror)
 }
 
-/// Brings every program into the workspace, and notes those that the image is to leave out.
-fn unpack(
+/// Unpacks every program of an archive into the workspace, and returns the list of its contents.
+/// The programs that `only` does not select are marked there as left out of the image.
+fn unpack_for_image(
     verified: VerifiedArchive,
     wanted: &WantedArchive,
     only: &Globs,
@@ -126,7 +137,8 @@ fn unpack(
     let location = verified.location.to_string();
     let members = archive::unpack(verified.file, &location, workspace, options)?;
 
-    // As in an install, `only` chooses among upstream's plugins, and calls flannel's by that name.
+    // As in an install, `only` chooses among the upstream plugins, and the name `flannel` stands
+    // for whatever is in flannel's archive.
     let is_selected = |member: &str| match wanted.name {
         SourceName::Upstream(Project::Plugins) => only.is_empty() || only.matches(member),
         SourceName::Upstream(Project::Flannel) => only.is_empty() || only.matches(FLANNEL),
@@ -147,40 +159,44 @@ fn unpack(
 }
 
 impl Mirror {
-    fn put_archive(
+    /// Makes `path` hold the requested archive, writes its `.sha256`, and returns its digest.
+    /// `download` is called unless the file that is there already has an accepted digest.
+    fn write_archive(
         &mut self,
         path: &Path,
         request: &DownloadRequest,
         download: impl Fn() -> Result<VerifiedArchive>,
     ) -> Result<Digest> {
-        // Only a pinned digest vouches for what is there: its checksum file may be of our own
-        // making.
+        // Only a pin or the catalog vouches for a file that is already there, because we may have
+        // written its checksum file ourselves.
         let is_pinned = |present: &Digest| {
             request
                 .accepted
                 .iter()
                 .any(|(digests, _)| digests.contains(present))
         };
-        let sha256 = match digest_at(path).filter(is_pinned) {
+        let sha256 = match digest_if_readable(path).filter(is_pinned) {
             Some(present) => present,
             None => {
                 let verified = download()?;
                 self.warnings
                     .extend(warn_if_unpinned(request, verified.sha256, &verified.trust));
-                self.put(path, verified.sha256, |file| {
-                    copy_whole(&verified.file, file, path)
+                self.write_if_changed(path, verified.sha256, |file| {
+                    copy_from_start(&verified.file, file, path)
                 })?;
                 verified.sha256
             }
         };
-        self.put_text(
+        self.write_text(
             &path.with_added_extension("sha256"),
             &format!("{sha256}  {}\n", base_name(path)),
         )?;
         Ok(sha256)
     }
 
-    fn put_unpacked(
+    /// Makes `folder` hold the programs of an archive, each named by its digest, and the list of
+    /// the archive's contents. The programs are copied from `workspace`.
+    fn write_unpacked(
         &mut self,
         folder: &Path,
         contents: &ArchiveContents,
@@ -188,43 +204,42 @@ impl Mirror {
     ) -> Result<()> {
         for (_, digest) in contents.held() {
             let blob = workspace.dir()?.join(digest.to_string());
-            self.put(&folder.join(digest.to_string()), *digest, |file| {
+            self.write_if_changed(&folder.join(digest.to_string()), *digest, |file| {
                 file.copy(&File::open(&blob).doing("read", &blob)?)
             })?;
         }
-        self.put_text(
-            &folder.join(CONTENTS),
+        self.write_text(
+            &folder.join(CONTENTS_FILE),
             &format!("{:#}\n", serde_json::json!(contents)),
         )?;
 
-        // The programs of an archive that had this name before, or that are now left out.
+        // Remove the programs of an earlier archive of the same name, and those that are left out.
         let is_stale = |digest: Digest| !contents.held().any(|(_, held)| *held == digest);
         for name in names_in(folder)? {
-            if name
-                .to_str()
-                .and_then(|name| name.parse().ok())
-                .is_some_and(is_stale)
-            {
+            let digest = name.to_str().and_then(|name| name.parse().ok());
+            if digest.is_some_and(is_stale) {
                 durable::remove(&folder.join(name))?;
             }
         }
         Ok(())
     }
 
-    fn put_text(&mut self, path: &Path, text: &str) -> Result<()> {
-        self.put(path, Digest::of(text.as_bytes()), |file| {
+    /// Writes `text` to `path`, unless the file already holds it.
+    fn write_text(&mut self, path: &Path, text: &str) -> Result<()> {
+        self.write_if_changed(path, Digest::of(text.as_bytes()), |file| {
             file.write(text.as_bytes())
         })
     }
 
-    /// Writes a file that any web server can read, unless it is already there.
-    fn put(
+    /// Replaces `path` with what `fill` writes, unless the file already has the digest `sha256`.
+    /// The new file is readable by all, so that any web server can serve it.
+    fn write_if_changed(
         &mut self,
         path: &Path,
         sha256: Digest,
         fill: impl FnOnce(&mut NewFile) -> Result<()>,
     ) -> Result<()> {
-        let present = digest_at(path);
+        let present = digest_if_readable(path);
         if present != Some(sha256) {
             durable::create_dir(parent(path), 0o755)?;
             durable::replace_with(path, |file| fill(file).and_then(|()| file.set_mode(0o644)))?;
@@ -241,12 +256,14 @@ impl Mirror {
     }
 }
 
-fn copy_whole(mut source: &File, file: &mut NewFile, path: &Path) -> Result<()> {
+/// Copies the whole of `source` into `file`. `path` names the destination in an error.
+fn copy_from_start(mut source: &File, file: &mut NewFile, path: &Path) -> Result<()> {
     source.rewind().doing("write", path)?;
     file.copy(source)
 }
 
-/// What cannot be read is written again.
-fn digest_at(path: &Path) -> Option<Digest> {
+/// Returns the digest of the file at `path`. A file that cannot be read gives `None`, as a missing
+/// file does, so that it is written again.
+fn digest_if_readable(path: &Path) -> Option<Digest> {
     file::digest(path).ok()
 }

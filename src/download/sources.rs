@@ -1,7 +1,7 @@
 //! Says which archive the settings want of each source of plugins, and where to look for it.
 //!
 //! A source is an upstream project or a `[source.NAME]`. Both become a `WantedArchive`, which
-//! `archives.rs` then finds.
+//! `crate::install::resolve` then finds for an install, and `mirror.rs` for a mirror.
 
 use std::path::Path;
 
@@ -18,18 +18,19 @@ use crate::sys::{
 /// One archive, or one bare program, as the settings ask for it.
 pub struct WantedArchive {
     pub name: SourceName,
+    /// `None` if neither the settings nor the archive's file name tell the version.
     pub version: Option<String>,
     pub arch: Arch,
     pub request: DownloadRequest,
     /// The `only` of a `[source.NAME]`. It is empty for an upstream project.
     pub only: Globs,
-    /// Set if the settings name the archive itself, rather than its version.
+    /// The archive's location, if the settings name an upstream archive itself and not its version.
     named_archive: Option<Location>,
 }
 
 impl WantedArchive {
-    /// Asks for the archive or version that the settings name. If they name neither, it asks for
-    /// the version of `installed`, or else for the default one.
+    /// Describes the archive of an upstream project: the archive or version that the settings name.
+    /// If they name neither, it is the version of `installed`, or else the default version.
     pub fn upstream(
         settings: &Settings,
         project: Project,
@@ -37,11 +38,17 @@ impl WantedArchive {
     ) -> Self {
         let choice = release_choice(settings, project);
         let Some(location) = &choice.archive else {
-            let version = choice.version.clone().or_else(|| version_of(installed?));
-            return Self::from_mirrors(settings, &release(project, version, settings.arch));
+            let version = choice
+                .version
+                .clone()
+                .or_else(|| recorded_version(installed?));
+            return Self::from_mirrors(
+                settings,
+                &release_or_default(project, version, settings.arch),
+            );
         };
         let file = location.file_name();
-        let named = Release::of_file_name(&file);
+        let named = Release::from_file_name(&file);
         Self {
             name: SourceName::Upstream(project),
             version: named.as_ref().map(|release| release.version.to_string()),
@@ -50,14 +57,14 @@ impl WantedArchive {
                 pin_setting: format!("--{project}-sha256"),
                 what: format!("the {project} archive"),
                 sources: vec![vec![location.clone()]],
-                accepted: accepted(choice, &file, named.as_ref()),
+                accepted: accepted_digests(choice, &file, named.as_ref()),
             },
             only: Globs::default(),
             named_archive: Some(location.clone()),
         }
     }
 
-    /// Asks the mirrors for a release of an upstream project.
+    /// Describes a release of an upstream project, to be looked for in the mirrors.
     pub fn from_mirrors(settings: &Settings, release: &Release) -> Self {
         let (project, paths) = (release.project, release.paths());
         let file = base_name(Path::new(paths.first().map_or("", String::as_str)));
@@ -68,34 +75,37 @@ impl WantedArchive {
             request: DownloadRequest {
                 pin_setting: format!("--{project}-sha256"),
                 what: format!("{project} {} for {}", release.version, release.arch),
-                sources: in_mirrors(&settings.downloading.mirrors, &paths),
-                accepted: accepted(release_choice(settings, project), &file, Some(release)),
+                sources: locations_in_mirrors(&settings.downloading.mirrors, &paths),
+                accepted: accepted_digests(release_choice(settings, project), &file, Some(release)),
             },
             only: Globs::default(),
             named_archive: None,
         }
     }
 
-    /// Asks for a `[source.NAME]`. Declared mirrors come before the source's own URLs, so that a
-    /// node needs no way to the source itself.
+    /// Describes the archive of a `[source.NAME]`. Declared mirrors come before the source's own
+    /// URLs, so that a node need not be able to reach the source itself.
     pub fn further(
         settings: &Settings,
         name: &str,
         choice: &SourceChoice,
         arch: Arch,
     ) -> Result<Self> {
-        let own = choice.locations(arch).map_err(|reason| {
+        let own_locations = choice.locations(arch).map_err(|reason| {
             Error::new(ErrorKind::Settings, format!("in [source.{name}], {reason}"))
         })?;
-        let file = own.first().map(Location::file_name).unwrap_or_default();
+        let file = own_locations
+            .first()
+            .map(Location::file_name)
+            .unwrap_or_default();
         let downloading = &settings.downloading;
         let mirrors = if downloading.declares_mirror {
             &downloading.mirrors[..]
         } else {
             &[]
         };
-        let mut sources = in_mirrors(mirrors, &[choice.path_in_mirror(name, arch)]);
-        sources.extend(own.into_iter().map(|location| vec![location]));
+        let mut sources = locations_in_mirrors(mirrors, &[choice.path_in_mirror(name, arch)]);
+        sources.extend(own_locations.into_iter().map(|location| vec![location]));
         Ok(Self {
             name: SourceName::Further(name.into()),
             version: choice.version.clone(),
@@ -114,8 +124,9 @@ impl WantedArchive {
         })
     }
 
-    /// Asks for the very bytes of a recorded archive: first where the settings look now, and then
-    /// where it came from.
+    /// Describes exactly the bytes of the recorded archive `known`, to get back plugins that the
+    /// store has lost. The archive is looked for first where the settings point, and then where it
+    /// came from.
     pub fn again(settings: &Settings, name: &SourceName, known: &RecordedArchive) -> Result<Self> {
         let mut wanted = match name {
             SourceName::Further(name) => {
@@ -134,10 +145,11 @@ impl WantedArchive {
                 if wanted.named_archive.is_none() {
                     // Only declared mirrors are asked, since nobody chose the default one.
                     let version =
-                        version_of(known).filter(|_| settings.downloading.declares_mirror);
+                        recorded_version(known).filter(|_| settings.downloading.declares_mirror);
                     *sources = version.map_or_else(Vec::new, |version| {
-                        let paths = release(project, Some(version), settings.arch).paths();
-                        in_mirrors(&settings.downloading.mirrors, &paths)
+                        let paths =
+                            release_or_default(project, Some(version), settings.arch).paths();
+                        locations_in_mirrors(&settings.downloading.mirrors, &paths)
                     });
                 }
                 let recorded = Location::parse(&known.location, Path::new("/"));
@@ -150,14 +162,23 @@ impl WantedArchive {
         Ok(wanted)
     }
 
-    /// Returns true if `known`, an archive of the same source that was unpacked before, will do.
+    /// Returns true if `known`, an archive of the same source that was unpacked before, is the
+    /// wanted archive, so that nothing has to be fetched. It must be for the same architecture,
+    /// and:
+    ///
+    /// 1. If a pin or the catalog gives digests, it must have one of them. It must also have the
+    ///    same version or location, unless the settings name an archive that has a single digest.
+    /// 2. Otherwise, if the settings name a local archive with a `.sha256`, it must match that
+    ///    file.
+    /// 3. Otherwise it must have the same version or location. With `require_pin`, it must also
+    ///    have been verified by more than a `.sha256` from the server.
     pub fn is_met_by(&self, known: &RecordedArchive, require_pin: bool) -> Result<bool> {
         let named_archive = self.named_archive.as_ref();
         let is_same_source = match named_archive {
             Some(location) => location.fingerprint() == known.fingerprint,
             None => known.version == self.version,
         };
-        let is_right = if let Some((digests, _)) = &self.request.accepted {
+        let has_wanted_content = if let Some((digests, _)) = &self.request.accepted {
             // A named archive with one digest is the same wherever it comes from. Otherwise another
             // version is downloaded, so that a digest that was not updated with the version fails
             // here as it would on a new node.
@@ -171,11 +192,11 @@ impl WantedArchive {
             let lacks_required_pin = require_pin && known.trust == Trust::NetworkChecksum;
             is_same_source && !lacks_required_pin
         };
-        Ok(is_right && known.arch == self.arch.to_string())
+        Ok(has_wanted_content && known.arch == self.arch.to_string())
     }
 
-    /// Returns the plugin's name in case the file is a bare program, which only a `[source.NAME]`
-    /// may be.
+    /// Returns the name that the plugin gets if the file turns out to be a bare program. Returns
+    /// `None` for an upstream project, whose file must be an archive.
     pub fn bare_name(&self) -> Option<&str> {
         match &self.name {
             SourceName::Upstream(_) => None,
@@ -184,6 +205,7 @@ impl WantedArchive {
     }
 }
 
+/// Returns the settings that choose the version, archive and digests of an upstream project.
 pub fn release_choice(settings: &Settings, project: Project) -> &ReleaseChoice {
     if project == Project::Plugins {
         &settings.plugins
@@ -192,8 +214,8 @@ pub fn release_choice(settings: &Settings, project: Project) -> &ReleaseChoice {
     }
 }
 
-/// Returns the release of this version, or of the project's default one.
-pub fn release(project: Project, version: Option<Version>, arch: Arch) -> Release {
+/// Returns the release of `version`, or of the project's default version if that is `None`.
+pub fn release_or_default(project: Project, version: Option<Version>, arch: Arch) -> Release {
     let version = version.unwrap_or(project.default_version());
     Release {
         project,
@@ -202,13 +224,14 @@ pub fn release(project: Project, version: Option<Version>, arch: Arch) -> Releas
     }
 }
 
-fn version_of(source: &RecordedArchive) -> Option<Version> {
+/// Returns the version of a recorded archive, if it has one that parses as an upstream version.
+fn recorded_version(source: &RecordedArchive) -> Option<Version> {
     source.version.as_ref()?.parse().ok()
 }
 
-/// Returns where a file with one of these `paths` lies in the image's own mirror, and then in each
-/// of `mirrors`.
-fn in_mirrors(mirrors: &[Location], paths: &[String]) -> Vec<Vec<Location>> {
+/// Returns one list for each mirror, with the locations of `paths` in that mirror. The image's own
+/// mirror comes first if it exists, and then each of `mirrors`.
+fn locations_in_mirrors(mirrors: &[Location], paths: &[String]) -> Vec<Vec<Location>> {
     let bundled = Path::new(BUNDLED_MIRROR)
         .is_dir()
         .then(|| Location::Local(BUNDLED_MIRROR.into()));
@@ -216,8 +239,9 @@ fn in_mirrors(mirrors: &[Location], paths: &[String]) -> Vec<Vec<Location>> {
     bundled.iter().chain(mirrors).map(names_in).collect()
 }
 
-/// Returns the digests that the operator has pinned, or else those of the catalog.
-fn accepted(
+/// Returns the digests that the operator has pinned for `file`, or else those that the catalog has
+/// for `release`, and which of the two they are. Returns `None` if neither has a digest.
+fn accepted_digests(
     choice: &ReleaseChoice,
     file: &str,
     release: Option<&Release>,
@@ -232,6 +256,8 @@ fn accepted(
         .find(|(digests, _)| !digests.is_empty())
 }
 
+/// Returns a warning if an archive was verified only by a `.sha256` from its own server, which
+/// proves that the transfer was whole but not who made the archive.
 pub fn warn_if_unpinned(
     request: &DownloadRequest,
     sha256: Digest,
@@ -246,17 +272,16 @@ pub fn warn_if_unpinned(
     (*trust == Trust::NetworkChecksum).then(|| Warning::new(WarningKind::Unpinned, message))
 }
 
-/// Each plain name in `only` must be flannel's, offered by an archive, or a local plugin.
+/// Fails if `only` names a plugin that nothing supplies, which is probably a typing error. Each
+/// name that is not a glob must be `flannel`, be `offered` by an archive, or be a local plugin.
 pub fn check_only_names(
     only: &Globs,
     offered: &[&String],
     is_local: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let is_unknown = |name: &&String| {
-        !name.contains(['*', '?', '[', '{'])
-            && *name != FLANNEL
-            && !offered.contains(name)
-            && !is_local(name)
+        let is_glob = name.contains(['*', '?', '[', '{']);
+        !is_glob && *name != FLANNEL && !offered.contains(name) && !is_local(name)
     };
     let names = text::list(only.patterns().iter().filter(is_unknown));
     if names.is_empty() {

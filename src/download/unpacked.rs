@@ -1,8 +1,9 @@
-//! An archive that was verified and unpacked when the image was built, so that no node inflates it.
+//! Takes plugins from an archive that was verified and unpacked when the container image was built,
+//! so that no node has to decompress it.
 //!
-//! Nothing here can be checked against the archive's digest. So only the image's own mirror is
-//! believed, which is as trustworthy as the binary beside it. Each program is still hashed as it is
-//! copied.
+//! Unpacked programs cannot be checked against the archive's digest. So they are accepted only from
+//! the image's own mirror, which is as trustworthy as the binary beside it. Each program is still
+//! hashed as it is copied.
 //!
 //! An image may leave programs out. It still lists every member, so a node's record is the same
 //! whichever image wrote it, and a later image can supply the rest.
@@ -13,37 +14,40 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::archive::UnpackOptions;
-use super::http::HttpFailure;
+use super::http::FetchFailure;
 use crate::settings::Location;
 use crate::state::{Trust, Workspace};
 use crate::sys::{
     Context, Digest, Error, ErrorKind, Result, file, if_present, is_file_name, parallel, text,
 };
 
-/// Where an image carries its releases.
+/// The directory in which an image carries its releases.
 pub const BUNDLED_MIRROR: &str = "/usr/share/cni-installer/mirror";
-/// Beside it, each program is a file named by its digest.
-pub const CONTENTS: &str = "contents.json";
+/// The file that holds the `ArchiveContents` of an unpacked archive. Each program lies beside it,
+/// in a file named by its digest.
+pub const CONTENTS_FILE: &str = "contents.json";
 
+/// The plugins of one archive, and which of them an image lacks.
 #[derive(Deserialize, Serialize)]
 pub struct ArchiveContents {
-    /// The archive's.
+    /// The digest of the archive itself.
     pub sha256: Digest,
+    /// The digest of every plugin in the archive, by name.
     pub members: BTreeMap<String, Digest>,
-    /// The members that `only` kept out of the image.
+    /// The digests of the programs that the setting `only` kept out of the image.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub left_out: BTreeSet<Digest>,
 }
 
 impl ArchiveContents {
-    /// The members whose programs are there.
+    /// Returns the name and digest of each member that was not left out of the image.
     pub fn held(&self) -> impl Iterator<Item = (&String, &Digest)> {
         let members = self.members.iter();
         members.filter(|(_, digest)| !self.left_out.contains(digest))
     }
 
-    /// Fails if one of these plugins was left out. No mirror is asked for it: whoever chose such an
-    /// image does not expect a download.
+    /// Fails if one of `plugins` was left out of the image. No mirror is asked for such a plugin,
+    /// because whoever chose a reduced image does not expect a download.
     pub fn require<'a>(
         &self,
         plugins: impl Iterator<Item = (&'a String, &'a Digest)>,
@@ -63,19 +67,23 @@ impl ArchiveContents {
     }
 }
 
-/// An archive whose wanted programs are in the workspace, but for those that an image left out.
+/// An archive whose wanted programs are in the workspace, except those that an image left out.
 pub struct ObtainedArchive {
     pub contents: ArchiveContents,
+    /// Where the digest that vouches for the archive came from.
     pub trust: Trust,
+    /// Where the archive was found.
     pub location: Location,
 }
 
-/// The folder that stands in for an archive of a mirror.
-pub fn folder(archive: &Path) -> PathBuf {
+/// Returns the folder, `ARCHIVE.unpacked`, that takes the place of an archive in an image's mirror.
+pub fn unpacked_folder(archive: &Path) -> PathBuf {
     archive.with_added_extension("unpacked")
 }
 
-/// `None` unless the image has the archive unpacked, with a digest that is accepted.
+/// Copies the wanted programs of the archive at `location` from the image into the workspace.
+/// Returns `None` if the image does not hold that archive unpacked, or if `accepted` lists digests
+/// and the archive's is not among them.
 pub fn take_from_image(
     location: &Location,
     accepted: Option<&(Vec<Digest>, Trust)>,
@@ -93,7 +101,7 @@ pub fn take_from_image(
         Some(_) => return Ok(None),
         None => Trust::LocalChecksum,
     };
-    copy_in(&folder(archive), &contents, workspace, options)?;
+    copy_to_workspace(&unpacked_folder(archive), &contents, workspace, options)?;
     Ok(Some(ObtainedArchive {
         contents,
         trust,
@@ -101,43 +109,49 @@ pub fn take_from_image(
     }))
 }
 
-/// What to say of a local archive that is not there, and may be there unpacked.
-pub fn explain_absence(archive: &Path, accepted: Option<&(Vec<Digest>, Trust)>) -> HttpFailure {
+/// Returns the failure to report for a local archive file that does not exist. If an unpacked
+/// folder lies in its place, the reason says why that folder was not used.
+pub fn explain_absence(archive: &Path, accepted: Option<&(Vec<Digest>, Trust)>) -> FetchFailure {
     if let (Ok(Some(ArchiveContents { sha256, .. })), Some((digests, _))) =
         (bundled_contents(archive), accepted)
         && !digests.contains(&sha256)
     {
         let expected = text::list(digests);
-        return HttpFailure::Mismatch(format!(
+        return FetchFailure::Mismatch(format!(
             "checksum mismatch: it was unpacked from sha256 {sha256}, expected {expected}"
         ));
     }
-    if folder(archive).is_dir() {
-        return HttpFailure::Absent(format!(
+    if unpacked_folder(archive).is_dir() {
+        return FetchFailure::Absent(format!(
             "it is there only unpacked, which serves only an install from {BUNDLED_MIRROR}"
         ));
     }
-    HttpFailure::Absent("no such file".into())
+    FetchFailure::Absent("no such file".into())
 }
 
+/// Reads the list of contents of an archive that the image holds unpacked. Returns `None` if there
+/// is no such list, or if `archive` lies outside the image's own mirror.
 fn bundled_contents(archive: &Path) -> Result<Option<ArchiveContents>> {
-    let list = folder(archive).join(CONTENTS);
-    if !list.starts_with(BUNDLED_MIRROR)
-        || list.components().any(|part| part == Component::ParentDir)
-    {
+    let list = unpacked_folder(archive).join(CONTENTS_FILE);
+    let is_in_bundled_mirror = list.starts_with(BUNDLED_MIRROR)
+        && !list.components().any(|part| part == Component::ParentDir);
+    if !is_in_bundled_mirror {
         return Ok(None);
     }
     let Some(bytes) = if_present(file::read(&list)).doing("read", &list)? else {
         return Ok(None);
     };
-    let contents: ArchiveContents = serde_json::from_slice(&bytes).map_err(|_| damaged(&list))?;
+    let contents: ArchiveContents =
+        serde_json::from_slice(&bytes).map_err(|_| damaged_image(&list))?;
     if contents.members.is_empty() || !contents.members.keys().all(|name| is_file_name(name)) {
-        return Err(damaged(&list));
+        return Err(damaged_image(&list));
     }
     Ok(Some(contents))
 }
 
-fn copy_in(
+/// Copies the wanted programs from `folder` into the workspace, in parallel and each only once.
+/// Fails if a program is missing or does not have its listed digest.
+fn copy_to_workspace(
     folder: &Path,
     contents: &ArchiveContents,
     workspace: &Workspace,
@@ -153,7 +167,7 @@ fn copy_in(
         if !program.try_exists().doing("inspect", &program)?
             || workspace.import(&program)? != **digest
         {
-            return Err(damaged(&program));
+            return Err(damaged_image(&program));
         }
         (options.on_program)(name, **digest);
         Ok(())
@@ -161,7 +175,8 @@ fn copy_in(
     parallel::map(&wanted, copy).into_iter().collect()
 }
 
-fn damaged(file: &Path) -> Error {
+/// Returns the error for a file of the image that is missing or has the wrong content.
+fn damaged_image(file: &Path) -> Error {
     Error::new(
         ErrorKind::DigestMismatch,
         format!("the image's {} is damaged", file.display()),

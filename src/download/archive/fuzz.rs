@@ -1,4 +1,4 @@
-//! The parts of the fuzz targets that need this folder's private readers.
+//! The fuzz targets that need this folder's private readers. `crate::fuzz` calls them.
 
 use std::fs::File;
 use std::io;
@@ -8,26 +8,29 @@ use super::members::{MAX_MEMBERS, Members};
 use super::pipeline::{BUFFER_BYTES, Chunk, ChunkSender};
 use crate::sys::Digest;
 
+/// Reads `file` as a tar archive, and panics if a plugin with an unsafe name is accepted.
 pub fn tar(file: File) {
-    archive(file, super::tar::read);
+    check_plugin_names(file, super::tar::read);
 }
 
+/// Reads `file` as a zip archive, and panics if a plugin with an unsafe name is accepted.
 pub fn zip(file: File) {
-    archive(file, super::zip::read);
+    check_plugin_names(file, super::zip::read);
 }
 
-/// Every plugin of an archive that is accepted has a plain, visible file name.
-fn archive(file: File, read: fn(File, ChunkSender) -> io::Result<Members>) {
-    let (pieces, incoming) = sync_channel::<Chunk>(1);
-    let (recycle, free) = sync_channel(1);
+/// Runs `read` on `file`, discarding the programs' bytes. If the archive is accepted, asserts that
+/// every plugin has a plain file name that is not hidden.
+fn check_plugin_names(file: File, read: fn(File, ChunkSender) -> io::Result<Members>) {
+    let (chunks, incoming) = sync_channel::<Chunk>(1);
+    let (recycle, free_buffers) = sync_channel(1);
     recycle.send(vec![0; BUFFER_BYTES]).expect("there is room");
     let members = std::thread::scope(|scope| {
         scope.spawn(move || {
             incoming
                 .iter()
-                .try_for_each(|piece| recycle.send(piece.buffer))
+                .try_for_each(|chunk| recycle.send(chunk.buffer))
         });
-        read(file, ChunkSender::new(pieces, free))
+        read(file, ChunkSender::new(chunks, free_buffers))
     });
 
     let Ok(members) = members else { return };

@@ -1,5 +1,7 @@
-//! Where the reader of an archive hands programs over, piece by piece, and the limits of any
-//! archive.
+//! Carries the programs of an archive to the workspace, through three threads.
+//!
+//! The reader cuts each program into chunks with a `ChunkSender`. `write_programs` hashes and
+//! writes the chunks, and `announce_and_sync` tells the caller of each finished program.
 
 use std::io::{self, Read};
 use std::sync::mpsc::{Receiver, SyncSender};
@@ -11,64 +13,76 @@ use crate::sys::{Digest, Hasher, Result, durable, is_program};
 
 pub const BUFFER_BYTES: usize = 256 * 1024;
 
-/// Part of a program, on its way to the writer.
+/// A part of a program, on its way to the writing thread.
 pub struct Chunk {
     pub buffer: Vec<u8>,
+    /// How many bytes at the start of `buffer` belong to the program.
     pub length: usize,
     /// The program's base name.
     pub name: String,
+    /// True if this chunk ends its program.
     pub is_last: bool,
 }
 
-/// The reader's end of the pipeline. The buffers go round, which bounds memory.
+/// The reader's end of the pipeline. It fills only the buffers that the writing thread hands back,
+/// which bounds the memory in use.
 pub struct ChunkSender {
-    pieces: SyncSender<Chunk>,
-    free: Receiver<Vec<u8>>,
-    programs: usize,
+    chunks: SyncSender<Chunk>,
+    free_buffers: Receiver<Vec<u8>>,
+    programs_sent: usize,
 }
 
 impl ChunkSender {
-    pub fn new(pieces: SyncSender<Chunk>, free: Receiver<Vec<u8>>) -> Self {
+    pub fn new(chunks: SyncSender<Chunk>, free_buffers: Receiver<Vec<u8>>) -> Self {
         Self {
-            pieces,
-            free,
-            programs: 0,
+            chunks,
+            free_buffers,
+            programs_sent: 0,
         }
     }
 
-    /// Passes the member to the writer if its content shows it to be a program.
-    pub fn send(&mut self, entry: &mut impl Read, size: u64, name: &str) -> io::Result<Member> {
-        let mut left = size;
+    /// Sends the `size` bytes of `entry` to the writing thread if they start like a program, and
+    /// returns what kind of member that makes it. Of any other file only the first four bytes are
+    /// read.
+    pub fn send_if_program(
+        &mut self,
+        entry: &mut impl Read,
+        size: u64,
+        name: &str,
+    ) -> io::Result<Member> {
+        let mut remaining = size;
         let mut magic = [0; 4];
-        let magic = &mut magic[..left.min(4) as usize];
+        let magic = &mut magic[..remaining.min(4) as usize];
         entry.read_exact(magic)?;
         if !is_program(magic) {
             return Ok(Member::Other);
         }
         let mut content = (&*magic).chain(entry);
-        while left > 0 {
-            let mut buffer = self.free.recv().map_err(io::Error::other)?;
-            let length = left.min(BUFFER_BYTES as u64) as usize;
+        while remaining > 0 {
+            let mut buffer = self.free_buffers.recv().map_err(io::Error::other)?;
+            let length = remaining.min(BUFFER_BYTES as u64) as usize;
             content.read_exact(&mut buffer[..length])?;
-            left -= length as u64;
-            self.pieces
+            remaining -= length as u64;
+            self.chunks
                 .send(Chunk {
                     buffer,
                     length,
                     name: name.into(),
-                    is_last: left == 0,
+                    is_last: remaining == 0,
                 })
                 .map_err(|_| io::Error::other("the writer has stopped"))?;
         }
-        self.programs += 1;
-        Ok(Member::Program(self.programs - 1))
+        self.programs_sent += 1;
+        Ok(Member::Program(self.programs_sent - 1))
     }
 }
 
-/// Tells the caller of each program, here, where that holds up no inflating. In between it syncs
-/// the newest, which empties the disk's own cache as it fills. That would otherwise all be left to
-/// the syncs of the commit.
-pub fn hand_on_and_sync(
+/// Calls `options.on_program` for each program that has been written, and syncs the newest program
+/// of each batch to disk. It has its own thread, so that neither holds up decompression.
+///
+/// The syncs empty the disk's own cache as it fills. Without them all that work would be left to
+/// the syncs that are made when the change is applied.
+pub fn announce_and_sync(
     written: &Receiver<(String, Digest)>,
     workspace: &Workspace,
     options: UnpackOptions<'_>,
@@ -79,7 +93,8 @@ pub fn hand_on_and_sync(
             (options.on_program)(&name, digest);
             newest = digest;
         }
-        // An error must count here: the kernel does not report it to a later sync again.
+        // A failed sync must fail the run here, because the kernel does not report the same error
+        // to a later sync.
         if let Some(blob) = workspace.blob(newest) {
             durable::sync(&blob)?;
         }
@@ -87,23 +102,27 @@ pub fn hand_on_and_sync(
     Ok(())
 }
 
+/// Hashes every program that arrives in `chunks`, and writes the wanted ones to the workspace.
+/// Returns the digests of all programs in order of arrival. Each used buffer goes back to the
+/// reader through `recycle`.
 pub fn write_programs(
-    pieces: &Receiver<Chunk>,
+    chunks: &Receiver<Chunk>,
     recycle: &SyncSender<Vec<u8>>,
     workspace: &Workspace,
     options: UnpackOptions<'_>,
 ) -> Result<Vec<Digest>> {
     let mut digests = Vec::new();
-    let mut open = None;
+    // The file (if the program is wanted) and the hasher of a program whose last chunk is to come.
+    let mut unfinished = None;
     for Chunk {
         buffer,
         length,
         name,
         is_last,
-    } in pieces
+    } in chunks
     {
-        let (mut draft, mut hasher) = match open.take() {
-            Some(open) => open,
+        let (mut blob, mut hasher) = match unfinished.take() {
+            Some(unfinished) => unfinished,
             None => (
                 (options.is_wanted)(&name)
                     .then(|| workspace.draft())
@@ -112,19 +131,19 @@ pub fn write_programs(
             ),
         };
         hasher.update(&buffer[..length]);
-        if let Some(draft) = &mut draft {
-            draft.file.write(&buffer[..length])?;
+        if let Some(blob) = &mut blob {
+            blob.file.write(&buffer[..length])?;
         }
         let _ = recycle.send(buffer);
         if !is_last {
-            open = Some((draft, hasher));
+            unfinished = Some((blob, hasher));
             continue;
         }
 
         let digest = hasher.digest();
         digests.push(digest);
-        if let Some(draft) = draft {
-            workspace.keep(draft, digest)?;
+        if let Some(blob) = blob {
+            workspace.keep(blob, digest)?;
             (options.on_program)(&name, digest);
         }
     }

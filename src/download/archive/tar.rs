@@ -1,4 +1,4 @@
-//! Reads a tar archive, plain or gzipped.
+//! Reads a tar archive that is plain or gzipped.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
@@ -6,26 +6,35 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use flate2::bufread::GzDecoder;
 use tar::{Archive, Entry, EntryType, PaxExtensions};
 
-use super::members::{self, MAX_BYTES, MAX_MEMBERS, Members, TOO_LARGE, TOO_MANY, refusal};
+use super::members::{
+    self, MAX_MEMBERS, MAX_UNPACKED_BYTES, Members, TOO_LARGE, TOO_MANY, refusal,
+};
 use super::pipeline::ChunkSender;
 use crate::sys::{CHUNK, text};
 
+/// The most that the extension headers of one member may hold together.
 const MAX_EXTENSION_BYTES: u64 = 64 * 1024;
 const TAR_BLOCK: u64 = 512;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
-/// What extension headers say about the member that follows them.
+/// What the GNU and PAX extension headers say about the member that follows them.
 #[derive(Default)]
 struct Extensions {
+    /// The member's name, which overrides the short one in its own header.
     path: Option<Vec<u8>>,
+    /// The link's target, which overrides the short one in the member's own header.
     link: Option<Vec<u8>>,
+    /// The total size of the extension headers read for this member.
     bytes: u64,
+    /// The number of those headers.
     count: usize,
 }
 
-pub fn read(file: File, mut outlet: ChunkSender) -> io::Result<Members> {
+/// Reads a whole tar archive, sends its programs to `sender`, and returns its members. An archive
+/// that lacks tar's end marker, or has a bad gzip checksum, is refused.
+pub fn read(file: File, mut sender: ChunkSender) -> io::Result<Members> {
     let mut archive = Archive::new(TarStream::open(file)?);
-    let members = read_members(&mut archive, &mut outlet);
+    let members = read_members(&mut archive, &mut sender);
     let mut stream = archive.into_inner();
     let truncated = || refusal("it is truncated");
     let explain = |error: io::Error| {
@@ -35,62 +44,68 @@ pub fn read(file: File, mut outlet: ChunkSender) -> io::Result<Members> {
             error
         }
     };
+    let is_bad_first_header = |error: &io::Error| {
+        error.kind() != io::ErrorKind::UnexpectedEof
+            && error.kind() != io::ErrorKind::InvalidData
+            && stream.position <= TAR_BLOCK
+    };
     match members {
         Err(error) if error.raw_os_error().is_some() => Err(error),
-        Err(error)
-            if error.kind() != io::ErrorKind::UnexpectedEof
-                && error.kind() != io::ErrorKind::InvalidData
-                && stream.position <= TAR_BLOCK =>
-        {
-            Err(refusal(format!(
-                "it is not a tar archive, or its start is damaged ({error})"
-            )))
-        }
+        Err(error) if is_bad_first_header(&error) => Err(refusal(format!(
+            "it is not a tar archive, or its start is damaged ({error})"
+        ))),
         // The stream ended before tar's end marker.
         _ if stream.has_ended => Err(truncated()),
-        // Reading to the end checks gzip's own trailer.
+        // Reading to the end makes the gzip decoder check its checksum.
         members => members
             .and_then(|members| io::copy(&mut stream, &mut io::sink()).map(|_| members))
             .map_err(explain),
     }
 }
 
-fn read_members(archive: &mut Archive<TarStream>, outlet: &mut ChunkSender) -> io::Result<Members> {
+/// Reads the entries up to tar's end marker, and sends the programs among them to `sender`. Fails
+/// at the first entry that exceeds a limit or is not allowed.
+fn read_members(archive: &mut Archive<TarStream>, sender: &mut ChunkSender) -> io::Result<Members> {
     let mut members = Members::default();
     let mut extensions = Extensions::default();
     let mut count = 0;
-    // In raw mode extension headers come to us, rather than into memory without bound.
+    // In raw mode the `tar` crate hands us the extension headers. Otherwise it would read them into
+    // memory itself, without a limit.
     for entry in archive.entries()?.raw(true) {
         let mut entry = entry?;
-        if extensions.absorb(&mut entry)? {
+        if extensions.read_if_extension(&mut entry)? {
             continue;
         }
         count += 1;
         if count > MAX_MEMBERS {
             return Err(refusal(TOO_MANY));
         }
-        if entry.raw_file_position().saturating_add(entry.size()) > MAX_BYTES {
+        if entry.raw_file_position().saturating_add(entry.size()) > MAX_UNPACKED_BYTES {
             return Err(refusal(TOO_LARGE));
         }
         let Extensions { path, link, .. } = std::mem::take(&mut extensions);
-        let name = members::decode(&path.unwrap_or_else(|| entry.path_bytes().into()));
-        let target = members::decode(
+        let name = members::decode_name(&path.unwrap_or_else(|| entry.path_bytes().into()));
+        let target = members::decode_name(
             &link
                 .or_else(|| entry.link_name_bytes().map(Into::into))
                 .unwrap_or_default(),
         );
-        let path = members::path(&name).map_err(refusal)?;
+        let path = members::parse_path(&name).map_err(refusal)?;
         let member = match entry.header().entry_type() {
             EntryType::Directory => continue,
             EntryType::Regular if name.ends_with('/') => continue,
             EntryType::Regular | EntryType::Continuous => {
                 let size = entry.size();
-                Ok(outlet.send(&mut entry, size, path.last().map_or("", String::as_str))?)
+                Ok(sender.send_if_program(
+                    &mut entry,
+                    size,
+                    path.last().map_or("", String::as_str),
+                )?)
             }
             EntryType::Symlink => {
-                members::link(&path, &path[..path.len().saturating_sub(1)], &target)
+                members::parse_link(&path, &path[..path.len().saturating_sub(1)], &target)
             }
-            EntryType::Link => members::link(&path, &[], &target),
+            EntryType::Link => members::parse_link(&path, &[], &target),
             EntryType::Char | EntryType::Block | EntryType::Fifo => {
                 Err(format!("the member {name} is a device or FIFO"))
             }
@@ -106,8 +121,9 @@ fn read_members(archive: &mut Archive<TarStream>, outlet: &mut ChunkSender) -> i
 }
 
 impl Extensions {
-    /// Takes `entry` in if it is an extension header.
-    fn absorb(&mut self, entry: &mut Entry<'_, TarStream>) -> io::Result<bool> {
+    /// If `entry` is an extension header, keeps what it says about the next member and returns
+    /// true. Returns false for an ordinary entry, which is left unread.
+    fn read_if_extension(&mut self, entry: &mut Entry<'_, TarStream>) -> io::Result<bool> {
         let kind = entry.header().entry_type();
         if !matches!(
             kind,
@@ -131,23 +147,26 @@ impl Extensions {
         match kind {
             EntryType::GNULongName => self.path = until_nul(),
             EntryType::GNULongLink => self.link = until_nul(),
-            // A binary extended attribute, as macOS writes, may not parse. We need none of them.
-            EntryType::XHeader => PaxExtensions::new(&data)
-                .flatten()
-                .try_for_each(|record| self.note(record.key_bytes(), record.value_bytes()))?,
+            // Records that do not parse are skipped. macOS writes binary extended attributes that
+            // may not parse, and we need none of them.
+            EntryType::XHeader => PaxExtensions::new(&data).flatten().try_for_each(|record| {
+                self.apply_pax_record(record.key_bytes(), record.value_bytes())
+            })?,
             _ => {}
         }
         Ok(true)
     }
 
-    fn note(&mut self, key: &[u8], value: &[u8]) -> io::Result<()> {
+    /// Keeps the name or link target that one PAX record gives. Fails if the record announces a
+    /// member that is too large or sparse, and ignores any other record.
+    fn apply_pax_record(&mut self, key: &[u8], value: &[u8]) -> io::Result<()> {
         match key {
             b"path" => self.path = Some(value.into()),
             b"linkpath" => self.link = Some(value.into()),
             b"size"
                 if String::from_utf8_lossy(value)
                     .parse()
-                    .is_ok_and(|size: u64| size > MAX_BYTES) =>
+                    .is_ok_and(|size: u64| size > MAX_UNPACKED_BYTES) =>
             {
                 return Err(refusal(TOO_LARGE));
             }
@@ -158,13 +177,19 @@ impl Extensions {
     }
 }
 
+/// The decompressed bytes of a tar archive. Reading fails beyond `MAX_UNPACKED_BYTES`.
+///
+/// A gzip file may be several compressed streams in a row, which gzip calls members. They are read
+/// as one.
 struct TarStream {
-    source: Decoder,
-    /// How much has been read.
+    decoder: Decoder,
+    /// How many decompressed bytes have been read.
     position: u64,
+    /// True once a read has found no more data.
     has_ended: bool,
 }
 
+/// Where a `TarStream` gets its next bytes.
 enum Decoder {
     Plain(BufReader<File>),
     Gzip(Box<GzDecoder<BufReader<File>>>),
@@ -172,16 +197,21 @@ enum Decoder {
 }
 
 impl TarStream {
+    /// Opens `file` from its start, as gzip or plain tar according to its first bytes. An HTML page
+    /// or a file in another compression format is refused with an error that names what it is.
     fn open(mut file: File) -> io::Result<Self> {
         file.rewind()?;
         let mut input = BufReader::with_capacity(CHUNK, file);
         let start = input.fill_buf()?;
-        let others: [(&[u8], &str); 3] = [
+        let unsupported: [(&[u8], &str); 3] = [
             (b"\xfd7zXZ", "xz"),
             (b"\x28\xb5\x2f\xfd", "zstd"),
             (b"BZh", "bzip2"),
         ];
-        if let Some((_, format)) = others.iter().find(|(magic, _)| start.starts_with(magic)) {
+        if let Some((_, format)) = unsupported
+            .iter()
+            .find(|(magic, _)| start.starts_with(magic))
+        {
             return Err(io::Error::other(format!(
                 "it is a {format} file, and only tar, gzipped tar and zip are read"
             )));
@@ -189,21 +219,22 @@ impl TarStream {
         if text::is_html(start) {
             return Err(io::Error::other(format!("it is {}", text::HTML_PAGE)));
         }
-        let source = if start.starts_with(GZIP_MAGIC) {
+        let decoder = if start.starts_with(GZIP_MAGIC) {
             Decoder::Gzip(Box::new(GzDecoder::new(input)))
         } else {
             Decoder::Plain(input)
         };
         Ok(Self {
-            source,
+            decoder,
             position: 0,
             has_ended: false,
         })
     }
 
-    /// Moves past the member that has ended, and any zero padding, to the next one.
-    fn next_member(&mut self) -> io::Result<()> {
-        let Decoder::Gzip(member) = std::mem::replace(&mut self.source, Decoder::Ended) else {
+    /// Moves on from the gzip member that has ended to the next one, past any zero padding. If none
+    /// follows, or the file is not gzipped, the decoder becomes `Decoder::Ended`.
+    fn start_next_gzip_member(&mut self) -> io::Result<()> {
+        let Decoder::Gzip(member) = std::mem::replace(&mut self.decoder, Decoder::Ended) else {
             return Ok(());
         };
         let mut input = member.into_inner();
@@ -211,12 +242,12 @@ impl TarStream {
             let buffered = input.fill_buf()?;
             match buffered.iter().take_while(|byte| **byte == 0).count() {
                 0 if buffered.starts_with(&GZIP_MAGIC[..1]) => break,
-                // Like gzip, pass over whatever else follows the last member.
+                // Anything else after the last member is ignored, as gzip ignores it.
                 0 => return Ok(()),
                 zeros => input.consume(zeros),
             }
         }
-        self.source = Decoder::Gzip(Box::new(GzDecoder::new(input)));
+        self.decoder = Decoder::Gzip(Box::new(GzDecoder::new(input)));
         Ok(())
     }
 }
@@ -224,20 +255,20 @@ impl TarStream {
 impl Read for TarStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while !buffer.is_empty() && !self.has_ended {
-            let count = match &mut self.source {
+            let count = match &mut self.decoder {
                 Decoder::Plain(input) => input.read(buffer)?,
                 Decoder::Gzip(member) => member.read(buffer)?,
                 Decoder::Ended => 0,
             };
             self.position += count as u64;
-            if self.position > MAX_BYTES {
+            if self.position > MAX_UNPACKED_BYTES {
                 return Err(io::Error::other(TOO_LARGE));
             }
             if count > 0 {
                 return Ok(count);
             }
-            self.next_member()?;
-            self.has_ended = matches!(self.source, Decoder::Ended);
+            self.start_next_gzip_member()?;
+            self.has_ended = matches!(self.decoder, Decoder::Ended);
         }
         Ok(0)
     }

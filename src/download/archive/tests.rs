@@ -1,3 +1,4 @@
+//! Tests `unpack` on generated tar and zip archives, both whole and damaged.
 use std::io::Write;
 
 use ::tar::{Builder, Header};
@@ -7,7 +8,8 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn read(bytes: &[u8]) -> Result<BTreeMap<String, Digest>> {
+/// Unpacks an archive, and checks that each plugin is in the workspace under its true digest.
+fn unpack_bytes(bytes: &[u8]) -> Result<BTreeMap<String, Digest>> {
     let dir = tempfile::tempdir().unwrap();
     let workspace = Workspace::new(dir.path().into(), 0o700);
     let mut file = tempfile::tempfile().unwrap();
@@ -28,7 +30,8 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn pack(files: &BTreeMap<String, Vec<u8>>, prefix: &str, pax: bool) -> Vec<u8> {
+/// Packs `files` below `prefix` as plain tar, with PAX headers or else with GNU headers.
+fn tar_archive(files: &BTreeMap<String, Vec<u8>>, prefix: &str, pax: bool) -> Vec<u8> {
     let mut builder = Builder::new(Vec::new());
     for (name, content) in files {
         let path = format!("{prefix}{name}");
@@ -51,6 +54,7 @@ fn pack(files: &BTreeMap<String, Vec<u8>>, prefix: &str, pax: bool) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
+/// Generates up to four scripts or ELF-like files, by name.
 fn plugins() -> impl Strategy<Value = BTreeMap<String, Vec<u8>>> {
     let content = (
         prop::sample::select(vec![&b"#!"[..], b"\x7fELF"]),
@@ -93,29 +97,30 @@ proptest! {
     ) {
         let mut files = plugins.clone();
         files.extend([("LICENSE".into(), b"Apache".to_vec()), ("._a".into(), b"\0\x05\x16\x07".to_vec()), ("EMPTY".into(), Vec::new())]);
-        let tar = pack(&files, &prefix, pax);
+        let tar = tar_archive(&files, &prefix, pax);
         let mut bytes = tar.len().checked_div(gzip_members).map_or(tar.clone(), |size| tar.chunks(size + 1).flat_map(gzip).collect());
         bytes.resize(bytes.len() + padding, 0);
-        prop_assert_eq!(read(&bytes), Ok(digests(&plugins)));
+        prop_assert_eq!(unpack_bytes(&bytes), Ok(digests(&plugins)));
     }
 
     #[test]
     fn a_cut_archive_is_refused(plugins in plugins(), cut: prop::sample::Index, compressed: bool) {
-        let tar = pack(&plugins, "", false);
+        let tar = tar_archive(&plugins, "", false);
         // The second block of tar's end marker carries nothing.
         let bytes = if compressed { gzip(&tar) } else { tar[..tar.len() - 512].to_vec() };
-        prop_assert_eq!(read(&bytes[..cut.index(bytes.len())]).map_err(|error| error.kind), Err(ErrorKind::InvalidArchive));
+        prop_assert_eq!(unpack_bytes(&bytes[..cut.index(bytes.len())]).map_err(|error| error.kind), Err(ErrorKind::InvalidArchive));
     }
 
     #[test]
     fn a_flipped_bit_never_gives_other_plugins(plugins in plugins(), place: prop::sample::Index, bit in 0..8u8) {
-        let mut bytes = gzip(&pack(&plugins, "", false));
+        let mut bytes = gzip(&tar_archive(&plugins, "", false));
         *place.get_mut(&mut bytes) ^= 1u8 << bit;
-        prop_assert!(read(&bytes).map_or_else(|error| error.kind == ErrorKind::InvalidArchive, |found| found == digests(&plugins)));
+        prop_assert!(unpack_bytes(&bytes).map_or_else(|error| error.kind == ErrorKind::InvalidArchive, |found| found == digests(&plugins)));
     }
 }
 
-fn zip(files: &BTreeMap<String, Vec<u8>>, prefix: &str, deflates: bool) -> Vec<u8> {
+/// Packs `files` below `prefix` as a zip archive, deflated or else stored.
+fn zip_archive(files: &BTreeMap<String, Vec<u8>>, prefix: &str, deflates: bool) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut writer = rawzip::ZipArchiveWriter::new(&mut bytes);
     for (name, content) in files {
@@ -149,6 +154,7 @@ fn zip(files: &BTreeMap<String, Vec<u8>>, prefix: &str, deflates: bool) -> Vec<u
     bytes
 }
 
+/// Generates up to four scripts, by name.
 fn programs() -> impl Strategy<Value = BTreeMap<String, Vec<u8>>> {
     let program = prop::collection::vec(any::<u8>(), 0..3000)
         .prop_map(|rest| [b"#!".to_vec(), rest].concat());
@@ -160,15 +166,15 @@ proptest! {
 
     #[test]
     fn a_zip_gives_the_same_plugins_as_a_tar(files in programs(), prefix in "(|bin/|a/b/)", deflates: bool) {
-        prop_assert_eq!(read(&zip(&files, &prefix, deflates)).unwrap(), read(&pack(&files, &prefix, false)).unwrap());
+        prop_assert_eq!(unpack_bytes(&zip_archive(&files, &prefix, deflates)).unwrap(), unpack_bytes(&tar_archive(&files, &prefix, false)).unwrap());
     }
 
     #[test]
     fn a_damaged_zip_is_refused_or_gives_only_whole_plugins(files in programs(), deflates: bool, place: prop::sample::Index, cuts: bool) {
-        let mut bytes = zip(&files, "", deflates);
+        let mut bytes = zip_archive(&files, "", deflates);
         let place = place.index(bytes.len());
         if cuts { bytes.truncate(place) } else { bytes[place] ^= 0x55 }
-        match read(&bytes) {
+        match unpack_bytes(&bytes) {
             Ok(plugins) => prop_assert!(plugins.values().all(|digest| files.values().any(|file| Digest::of(file) == *digest))),
             Err(error) => prop_assert_eq!(error.kind, ErrorKind::InvalidArchive),
         }

@@ -1,4 +1,5 @@
-//! Which servers are trusted: those whose certificate a root has issued, or is itself a root.
+//! Decides which servers are trusted: those whose certificate was issued by a trusted root, or is
+//! itself such a root.
 
 use std::sync::Arc;
 
@@ -12,10 +13,11 @@ use webpki::EndEntityCert;
 
 use crate::sys::Digest;
 
+/// The certificates that a client trusts.
 #[derive(Clone, Debug)]
 pub struct Roots {
     issuers: RootCertStore,
-    /// The same certificates, to know one when a server presents it as its own.
+    /// The digests of the same certificates, to recognise one that a server presents as its own.
     digests: Vec<Digest>,
 }
 
@@ -31,7 +33,7 @@ impl Roots {
         self.issuers.is_empty()
     }
 
-    /// Passes over those that do not parse.
+    /// Trusts these certificates too. Those that do not parse are skipped.
     pub fn add<'a>(&mut self, certificates: impl IntoIterator<Item = CertificateDer<'a>>) {
         for certificate in certificates {
             let digest = Digest::of(&certificate);
@@ -42,7 +44,8 @@ impl Roots {
     }
 }
 
-/// rustls's own checks, except that a certificate among the roots needs no issuer, as in curl.
+/// Verifies a server's certificate with rustls's own checks, except that a certificate that is
+/// itself among the roots needs no issuer, as in curl.
 #[derive(Debug)]
 pub struct Verifier {
     pub roots: Roots,
@@ -50,6 +53,8 @@ pub struct Verifier {
 }
 
 impl ServerCertVerifier for Verifier {
+    /// Accepts a certificate that is within its dates, is issued by a root or is a root itself, and
+    /// is made out to the server `name`.
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -75,10 +80,13 @@ impl ServerCertVerifier for Verifier {
             Err(_) => return Err(CertificateError::UnknownIssuer.into()),
         }
 
+        // `openssl req -x509` writes no alternative names unless it is told to, so a certificate
+        // that is itself a root may name the server by its common name.
+        let is_named_by_common_name = |error: &Error| {
+            is_root && lacks_alternative_names(error) && common_name_matches(certificate, name)
+        };
         match verify_server_name(&parsed, name) {
-            // `openssl req -x509` writes no alternative names unless it is told to.
-            Err(error)
-                if is_root && lacks_names(&error) && common_name_matches(certificate, name) => {}
+            Err(error) if is_named_by_common_name(&error) => {}
             result => result?,
         }
         Ok(ServerCertVerified::assertion())
@@ -119,11 +127,13 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-/// Whether the fault is that no root vouches for the certificate. webpki checks the dates before it
-/// finds any of these, and the tests of expired certificates hold it to that order.
+/// Returns true if `error` says that no root vouches for the certificate.
+///
+/// webpki checks the dates before it reports any of these errors, so forgiving them accepts no
+/// expired certificate. The tests of expired certificates hold webpki to that order.
 fn lacks_issuer(error: &Error) -> bool {
     match error {
-        // A bad signature is what a root with the issuer's name and another key gives.
+        // A root that has the issuer's name but another key gives a bad signature.
         Error::InvalidCertificate(
             CertificateError::UnknownIssuer | CertificateError::BadSignature,
         ) => true,
@@ -137,7 +147,9 @@ fn lacks_issuer(error: &Error) -> bool {
     }
 }
 
-fn lacks_names(error: &Error) -> bool {
+/// Returns true if the check of the server's name failed because the certificate has no subject
+/// alternative names at all.
+fn lacks_alternative_names(error: &Error) -> bool {
     let Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }) =
         error
     else {
@@ -146,14 +158,16 @@ fn lacks_names(error: &Error) -> bool {
     presented.is_empty()
 }
 
-/// The object identifier 2.5.4.3.
-const COMMON_NAME: &[u8] = &[0x55, 4, 3];
+/// The object identifier of a common name, 2.5.4.3, in DER.
+const COMMON_NAME_OID: &[u8] = &[0x55, 4, 3];
 
+/// Returns true if the common name in the certificate's subject names `server`. A wildcard stands
+/// for one label, and needs at least two labels after it, as in `*.corp.test`.
 fn common_name_matches(certificate: &CertificateDer<'_>, server: &ServerName<'_>) -> bool {
     let Ok(certificate) = EndEntityCert::try_from(certificate) else {
         return false;
     };
-    let Some(common_name) = last_in(certificate.subject()) else {
+    let Some(common_name) = last_common_name(certificate.subject()) else {
         return false;
     };
 
@@ -167,21 +181,22 @@ fn common_name_matches(certificate: &CertificateDer<'_>, server: &ServerName<'_>
     common_name.eq_ignore_ascii_case(&server.to_str())
 }
 
-/// A subject is a list of sets, each with a pair of an identifier and a value.
-fn last_in(mut subject: &[u8]) -> Option<&str> {
+/// Returns the last common name in a DER-encoded subject, or `None` if it has none or is malformed.
+/// A subject is a list of sets, each of which holds a pair of an identifier and a value.
+fn last_common_name(mut subject: &[u8]) -> Option<&str> {
     let mut common_name = None;
     while !subject.is_empty() {
-        let mut set = take_value(&mut subject)?;
-        let mut pair = take_value(&mut set)?;
-        if take_value(&mut pair)? == COMMON_NAME {
-            common_name = str::from_utf8(take_value(&mut pair)?).ok();
+        let mut set = take_der_value(&mut subject)?;
+        let mut pair = take_der_value(&mut set)?;
+        if take_der_value(&mut pair)? == COMMON_NAME_OID {
+            common_name = str::from_utf8(take_der_value(&mut pair)?).ok();
         }
     }
     common_name
 }
 
-/// Takes one DER value off the front of `input`, and gives its content.
-fn take_value<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+/// Takes one DER value off the front of `input`, and returns its content without tag and length.
+fn take_der_value<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (length, rest) = match *input {
         [_tag, length @ 0..=0x7f, rest @ ..] | [_tag, 0x81, length, rest @ ..] => {
             (u16::from(*length), rest)

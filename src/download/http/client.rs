@@ -1,13 +1,5 @@
-//! HTTP clients, built alike for mirrors and for the Kubernetes API.
-//!
-//! - A client follows no redirect and keeps no idle connection. It gives up on a server that is
-//!   silent, but not on one that is slow.
-//! - A server's certificate is always verified, against the `Roots` that the caller gives. One that
-//!   is itself among the roots needs no issuer.
-//! - The proxy comes from the environment, if the caller wants one. Loopback never goes through it.
-//!
-//! Start at `build` below. `certificates.rs` decides whom to trust, and `proxy.rs` which way a
-//! request goes. The redirects and credentials of a download are in `source/http.rs`.
+//! Builds HTTP clients, alike for mirrors and for the Kubernetes API, and holds what their users
+//! share: the async runtime, the waits between retries, and the wording of network errors.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::unix::net::UnixDatagram;
@@ -26,11 +18,17 @@ use super::certificates::{Roots, Verifier};
 use super::proxy;
 use crate::sys::{Context, Error, ErrorKind, Result, file, text};
 
-/// A client that follows no redirect, and gives up on a connection that is silent for `stall`.
-/// There is no total time-out, so a slow transfer finishes.
-/// With `use_proxy`, ask `proxy::route` before each request: only that reports a proxy that cannot
-/// be used.
-pub fn build_client(roots: Roots, stall: Duration, use_proxy: bool) -> Result<reqwest::Client> {
+/// Builds a client that trusts only `roots`, follows no redirect and keeps no idle connection. It
+/// gives up on a connection that is silent for `stall_timeout`. There is no total time-out, so a
+/// slow transfer finishes.
+///
+/// With `use_proxy` the client takes its proxy from the environment. Call `proxy::proxy_for` before
+/// each request then, because the client goes direct in silence if that proxy is unusable.
+pub fn build_client(
+    roots: Roots,
+    stall_timeout: Duration,
+    use_proxy: bool,
+) -> Result<reqwest::Client> {
     let failed = |reason: String| {
         Error::new(
             ErrorKind::Download,
@@ -57,9 +55,9 @@ pub fn build_client(roots: Roots, stall: Duration, use_proxy: bool) -> Result<re
         .user_agent(concat!("cni-installer/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .pool_max_idle_per_host(0)
-        .connect_timeout(stall / 2)
-        .read_timeout(stall);
-    let from_environment = reqwest::Proxy::custom(|url| proxy::route(url).unwrap_or_default());
+        .connect_timeout(stall_timeout / 2)
+        .read_timeout(stall_timeout);
+    let from_environment = reqwest::Proxy::custom(|url| proxy::proxy_for(url).unwrap_or_default());
     let builder = if use_proxy {
         builder.proxy(from_environment)
     } else {
@@ -70,7 +68,7 @@ pub fn build_client(roots: Roots, stall: Duration, use_proxy: bool) -> Result<re
         .map_err(|error| failed(describe_http_error(error)))
 }
 
-/// The certificates of a PEM file.
+/// Reads the certificates of a PEM file as trusted roots. Fails if the file holds none.
 pub fn read_roots(path: &Path) -> Result<Roots> {
     let bytes = file::read_input(path)
         .doing("read", path)
@@ -87,26 +85,28 @@ pub fn read_roots(path: &Path) -> Result<Roots> {
     Ok(roots)
 }
 
-/// The system's certificates. A file that is missing or damaged is passed over, but not one that
-/// the machine kept us from reading: the mirror would be blamed for an unknown issuer.
+/// Loads the system's CA certificates, and skips files that are missing or damaged. Fails if
+/// trouble of the machine kept a file from being read, because the mirror would otherwise be blamed
+/// for an unknown issuer.
 pub fn system_certificates() -> Result<Vec<CertificateDer<'static>>> {
     let loaded = rustls_native_certs::load_native_certs();
     for error in &loaded.errors {
-        if let Some(error) = machine_error("read the system's CA certificates", error) {
+        if let Some(error) = resource_error("read the system's CA certificates", error) {
             return Err(error);
         }
     }
     Ok(loaded.certs)
 }
 
-/// The error to give if the machine is what made `operation` fail.
-pub fn machine_error(operation: &str, error: &(dyn std::error::Error + 'static)) -> Option<Error> {
+/// Looks among the causes of `error` for trouble of this machine, such as a lack of file
+/// descriptors or memory. Returns the error to report for `operation` if there is such a cause.
+pub fn resource_error(operation: &str, error: &(dyn std::error::Error + 'static)) -> Option<Error> {
     for cause in causes(error) {
         if let Some(from_resolver) = cause.downcast_ref::<Error>() {
             return Some(from_resolver.clone());
         }
-        if let Some(io) = cause.downcast_ref::<std::io::Error>()
-            && let Some(error) = Error::of_machine(operation, io)
+        if let Some(io_error) = cause.downcast_ref::<io::Error>()
+            && let Some(error) = Error::of_machine(operation, io_error)
         {
             return Some(error);
         }
@@ -114,7 +114,8 @@ pub fn machine_error(operation: &str, error: &(dyn std::error::Error + 'static))
     None
 }
 
-/// The causes of a failure, without the URL, whose query string may be a signature.
+/// Says why a request failed: that it timed out, or else its two innermost causes. The URL is left
+/// out, because its query string may be a signature.
 pub fn describe_http_error(error: reqwest::Error) -> String {
     if error.is_timeout() {
         return if error.is_connect() {
@@ -130,20 +131,20 @@ pub fn describe_http_error(error: reqwest::Error) -> String {
     causes[causes.len().saturating_sub(2)..].join(": ")
 }
 
-/// An error and what led to it, outermost first.
+/// Iterates over an error and the errors that led to it, outermost first.
 pub fn causes<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
     std::iter::successors(Some(error), |error| {
-        match error.downcast_ref::<std::io::Error>() {
+        match error.downcast_ref::<io::Error>() {
             // `source` skips the error that an I/O error wraps.
-            Some(io) => io.get_ref().map(|inner| inner as _),
+            Some(io_error) => io_error.get_ref().map(|inner| inner as _),
             None => error.source(),
         }
     })
 }
 
-/// A runtime for one thread's network work.
+/// Builds a tokio runtime that does its network work on the calling thread.
 pub fn async_runtime() -> Result<tokio::runtime::Runtime> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -151,8 +152,8 @@ pub fn async_runtime() -> Result<tokio::runtime::Runtime> {
     runtime.map_err(|cause| Error::of_process("start the network runtime", &cause))
 }
 
-/// Waits that double from `first` up to `most`, each stretched at random by up to its own length,
-/// so that a fleet does not retry in step.
+/// Returns an endless series of waits between retries, which double from `first` up to `max`. Each
+/// is stretched at random by up to its own length, so that many nodes do not retry in step.
 pub fn backoff(first: Duration, max: Duration) -> backon::ExponentialBackoff {
     use backon::BackoffBuilder;
 
@@ -166,7 +167,8 @@ pub fn backoff(first: Duration, max: Duration) -> backon::ExponentialBackoff {
 
 type LookupResult = std::result::Result<Vec<SocketAddr>, Box<dyn std::error::Error + Send + Sync>>;
 
-/// Fails with our own `Error` when the machine is to blame.
+/// Looks up host names, and fails with our own `Error` when the machine is to blame. It replaces
+/// reqwest's resolver, which panics when no thread can be started.
 struct DnsResolver;
 
 impl Resolve for DnsResolver {
@@ -178,8 +180,9 @@ impl Resolve for DnsResolver {
     }
 }
 
+/// Returns the addresses of the host `name`. The system is asked on a new thread, since it blocks.
 async fn look_up(name: &str) -> LookupResult {
-    // This name is trusted as loopback, so no DNS server may say otherwise.
+    // `localhost` is trusted as loopback, so no DNS server may give it another address.
     if name == "localhost" {
         return Ok(vec![
             (Ipv6Addr::LOCALHOST, 0).into(),
@@ -189,26 +192,29 @@ async fn look_up(name: &str) -> LookupResult {
 
     let (sender, answer) = oneshot::channel();
     let host = name.to_owned();
-    let started = thread::Builder::new().spawn(move || drop(sender.send(ask_system(&host))));
+    let started = thread::Builder::new().spawn(move || drop(sender.send(look_up_blocking(&host))));
     if let Err(cause) = started {
         return Err(Error::of_process(&format!("start a thread to look up {name}"), &cause).into());
     }
     answer.await?
 }
 
-fn ask_system(name: &str) -> LookupResult {
+/// Asks the C library for the addresses of the host `name`. If that fails because the machine lacks
+/// a resource, the error says so rather than blame the name.
+fn look_up_blocking(name: &str) -> LookupResult {
     let failure = match (name, 0).to_socket_addrs() {
         Ok(addresses) => return Ok(addresses.collect()),
         Err(failure) => failure,
     };
 
-    let of_machine = |cause: &io::Error| Error::of_machine(&format!("look up {name}"), cause);
-    if let Some(error) = of_machine(&failure) {
+    let as_resource_error =
+        |cause: &io::Error| Error::of_machine(&format!("look up {name}"), cause);
+    if let Some(error) = as_resource_error(&failure) {
         return Err(error.into());
     }
-    // The C library may blame the name when it could not make a socket.
+    // The C library may blame the name when it could not make a socket, so try to make one.
     if let Err(cause) = UnixDatagram::unbound()
-        && let Some(error) = of_machine(&cause)
+        && let Some(error) = as_resource_error(&cause)
     {
         return Err(error.into());
     }

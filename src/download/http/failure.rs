@@ -1,4 +1,5 @@
-//! Why a location did not deliver.
+//! Says why a location did not deliver a file, in kinds that decide whether to try it again and
+//! which remedy the operator is given.
 
 use std::io;
 use std::path::Path;
@@ -13,32 +14,41 @@ use super::client;
 use crate::settings::Location;
 use crate::sys::Error;
 
+/// A server's `Retry-After` is honoured up to this length.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(20);
 
-/// Why a source did not deliver.
+/// Why one attempt to get a file from one location, remote or local, failed. Each `String` is the
+/// reason that the operator reads.
 #[derive(Clone, Debug)]
-pub enum HttpFailure {
-    /// Worth another try, after at least this long.
+pub enum FetchFailure {
+    /// The failure may pass, so the location is worth another try after at least this long.
     Transient(String, Duration),
+    /// The location has no such file.
     Absent(String),
+    /// Trying again would not help: access is denied, the certificate is bad, the file is too
+    /// large, or the like.
     Refused(String),
-    /// No digest that we may trust.
+    /// There is no trustworthy digest to check the file against.
     Unverified(String),
+    /// The file's digest is not an accepted one.
     Mismatch(String),
-    /// The fault is on this node, so no other source would do better.
+    /// The fault is on this node, so no other location would do better.
     Local(Box<Error>),
 }
 
-impl HttpFailure {
-    pub fn passing(reason: impl Into<String>) -> Self {
+impl FetchFailure {
+    /// Returns a failure that may pass, with no least time to wait before the next try.
+    pub fn transient(reason: impl Into<String>) -> Self {
         Self::Transient(reason.into(), Duration::ZERO)
     }
 
-    /// A local file could not be read. That is `otherwise`, unless the machine is to blame.
+    /// Returns the failure for a local file that could not be read. That is `otherwise`, unless
+    /// `cause` is trouble of the machine, such as a lack of memory, which gives `Local`.
     pub fn unreadable(path: &Path, cause: &io::Error, otherwise: Self) -> Self {
         Error::of_machine(&format!("read {}", path.display()), cause).map_or(otherwise, Self::from)
     }
 
+    /// Returns the text that tells the operator what went wrong.
     pub fn reason(&self) -> &str {
         match self {
             Self::Transient(reason, _)
@@ -51,24 +61,26 @@ impl HttpFailure {
     }
 }
 
-impl From<Error> for HttpFailure {
+impl From<Error> for FetchFailure {
     fn from(error: Error) -> Self {
         Self::Local(Box::new(error))
     }
 }
 
-impl From<reqwest::Error> for HttpFailure {
+impl From<reqwest::Error> for FetchFailure {
+    /// Classifies a failed request. A network error is transient, trouble of the machine is
+    /// `Local`, and a bad certificate is final unless it is merely not valid yet.
     fn from(error: reqwest::Error) -> Self {
-        if let Some(error) = client::machine_error("use a network socket", &error) {
+        if let Some(error) = client::resource_error("use a network socket", &error) {
             return error.into();
         }
 
-        let tls = client::causes(&error)
+        let tls_error = client::causes(&error)
             .find_map(|cause| cause.downcast_ref::<rustls::Error>())
             .cloned();
         let reason = client::describe_http_error(error);
-        let Some(rustls::Error::InvalidCertificate(fault)) = tls else {
-            return Self::passing(reason);
+        let Some(rustls::Error::InvalidCertificate(certificate_error)) = tls_error else {
+            return Self::transient(reason);
         };
         let clock = || {
             format!(
@@ -76,10 +88,11 @@ impl From<reqwest::Error> for HttpFailure {
                 humantime::format_rfc3339_seconds(SystemTime::now())
             )
         };
-        match fault {
-            // A board with no battery gets its time some seconds after boot.
+        match certificate_error {
+            // This may pass, because a board with no battery sets its clock some seconds after
+            // boot.
             CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => {
-                Self::passing(format!("the certificate is not yet valid; check {}", clock()))
+                Self::transient(format!("the certificate is not yet valid; check {}", clock()))
             }
             CertificateError::Expired | CertificateError::ExpiredContext { .. } => {
                 Self::Refused(format!("the certificate has expired; renew it, or check {}", clock()))
@@ -93,28 +106,32 @@ impl From<reqwest::Error> for HttpFailure {
     }
 }
 
-pub fn failure(response: &Response, start: &Url) -> HttpFailure {
+/// Classifies a response that does not carry the file, by its HTTP status. The reason names the
+/// answering URL if redirects led to another origin than that of `first_url`.
+pub fn failure_from_status(response: &Response, first_url: &Url) -> FetchFailure {
     let status = response.status();
     let mut reason = format!("HTTP {status}");
-    if response.url().origin() != start.origin() {
+    if response.url().origin() != first_url.origin() {
         reason += &format!(" from {}", Location::Remote(response.url().clone()));
     }
     match status.as_u16() {
-        404 | 410 => HttpFailure::Absent(reason),
-        408 | 429 | 500.. => HttpFailure::Transient(
+        404 | 410 => FetchFailure::Absent(reason),
+        408 | 429 | 500.. => FetchFailure::Transient(
             reason,
             retry_after(response)
                 .unwrap_or_default()
                 .min(LONGEST_RETRY_AFTER),
         ),
-        401 | 403 => HttpFailure::Refused(format!(
+        401 | 403 => FetchFailure::Refused(format!(
             "{reason}; check the credentials for this origin in --auth-file"
         )),
-        407 => HttpFailure::Refused(format!("{reason}; put the proxy's credentials in its URL")),
-        _ => HttpFailure::Refused(reason),
+        407 => FetchFailure::Refused(format!("{reason}; put the proxy's credentials in its URL")),
+        _ => FetchFailure::Refused(reason),
     }
 }
 
+/// Returns the wait that a `Retry-After` header asks for, in seconds or as a date. Returns `None`
+/// if the header is missing or malformed, or its date has passed.
 fn retry_after(response: &Response) -> Option<Duration> {
     let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
     let until_date = || {

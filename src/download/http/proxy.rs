@@ -1,4 +1,6 @@
-//! Which proxy, if any, the environment names for a URL.
+//! Decides which proxy, if any, the environment names for a URL.
+//!
+//! `NO_PROXY` is read by the rules of Go's `httpproxy`, which the other programs of a node follow.
 
 use std::ffi::OsString;
 use std::net::IpAddr;
@@ -10,17 +12,24 @@ use url::{Host, Url};
 use crate::settings::is_loopback;
 use crate::sys::{Error, ErrorKind, Result};
 
-/// The proxy for `url`, or `None` to go direct. A variable is judged only when a URL needs it.
-pub fn route(url: &Url) -> Result<Option<Url>> {
-    route_with(url, |name| std::env::var_os(name))
+/// Returns the proxy that the environment names for `url`, or `None` to connect directly. A
+/// malformed proxy variable is an error only for a URL that would use it.
+pub fn proxy_for(url: &Url) -> Result<Option<Url>> {
+    proxy_in_environment(url, |name| std::env::var_os(name))
 }
 
-fn route_with(url: &Url, environment: impl Fn(&str) -> Option<OsString>) -> Result<Option<Url>> {
-    // A proxy's loopback is not ours, and only ours is trusted with a plain-HTTP checksum.
+/// Does the work of `proxy_for`, and reads the variables through `environment` so that tests can
+/// supply them.
+fn proxy_in_environment(
+    url: &Url,
+    environment: impl Fn(&str) -> Option<OsString>,
+) -> Result<Option<Url>> {
+    // Through a proxy, a loopback address would reach the proxy's machine. Only our own machine is
+    // trusted to serve a checksum over plain HTTP.
     if is_loopback(url) {
         return Ok(None);
     }
-    if let Some((_, list)) = first_set(&["NO_PROXY", "no_proxy"], &environment)
+    if let Some((_, list)) = first_nonblank_variable(&["NO_PROXY", "no_proxy"], &environment)
         && no_proxy_covers(&list.to_string_lossy(), url)
     {
         return Ok(None);
@@ -30,19 +39,19 @@ fn route_with(url: &Url, environment: impl Fn(&str) -> Option<OsString>) -> Resu
         "https" => ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"],
         _ => ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"],
     };
-    let Some((name, value)) = first_set(&names, &environment) else {
+    let Some((name, value)) = first_nonblank_variable(&names, &environment) else {
         return Ok(None);
     };
 
-    let proxy = value.to_str().ok_or("it is not UTF-8 text").and_then(parse).map_err(|reason| {
+    let proxy = value.to_str().ok_or("it is not UTF-8 text").and_then(parse_proxy_url).map_err(|reason| {
         Error::new(ErrorKind::Settings, format!("the proxy in {name} cannot be used: {reason}"))
             .remedy("write it as http://host:port or http://user:password@host:port, or list the mirror in NO_PROXY")
     })?;
     Ok(Some(proxy))
 }
 
-/// The first of these variables that is not blank, and its value.
-fn first_set<'a>(
+/// Returns the name and value of the first of these variables that is set and not blank.
+fn first_nonblank_variable<'a>(
     names: &[&'a str],
     environment: &impl Fn(&str) -> Option<OsString>,
 ) -> Option<(&'a str, OsString)> {
@@ -55,9 +64,10 @@ fn first_set<'a>(
     None
 }
 
-/// Gives a URL of plain characters only, since reqwest goes direct, in silence, if it cannot read
-/// one. The error repeats nothing of the text, any part of which may be a secret.
-fn parse(text: &str) -> std::result::Result<Url, &'static str> {
+/// Parses the value of a proxy variable, whose scheme may be left out. The URL that it returns has
+/// only plain characters, because reqwest silently connects directly if it cannot read a proxy's
+/// URL. An error repeats nothing of `text`, since any part of it may be a secret.
+fn parse_proxy_url(text: &str) -> std::result::Result<Url, &'static str> {
     let text = text.trim();
     let (scheme, rest) = match text.split_once("://") {
         Some((scheme, rest)) if !scheme.contains(':') => (scheme.to_lowercase(), rest),
@@ -79,36 +89,40 @@ fn parse(text: &str) -> std::result::Result<Url, &'static str> {
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     let plain = format!(
         "{scheme}://{}:{}@{host_and_port}",
-        encode(user),
-        encode(password)
+        percent_encode_once(user),
+        percent_encode_once(password)
     );
     let url = Url::parse(&plain).map_err(|_| bad_address)?;
     if let Some(Host::Domain(name)) = url.host()
         && !name
             .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+            .all(|character| character.is_ascii_alphanumeric() || "-._".contains(character))
     {
         return Err(bad_address);
     }
-    if url.path() != "/" || url.query().is_some() || url.fragment().is_some() {
+    let has_more_than_address =
+        url.path() != "/" || url.query().is_some() || url.fragment().is_some();
+    if has_more_than_address {
         return Err(bad_address);
     }
     Ok(url)
 }
 
-/// Percent-encodes text that may be encoded already, in whole or in part.
-fn encode(text: &str) -> String {
+/// Percent-encodes `text`, without encoding twice any part that is encoded already.
+fn percent_encode_once(text: &str) -> String {
     let bytes: Vec<u8> = percent_decode_str(text).collect();
     percent_encode(&bytes, NON_ALPHANUMERIC).to_string()
 }
 
-/// Whether an entry of the comma-separated `list` covers `url`. An entry that makes no sense covers
-/// nothing.
+/// Returns true if `list`, a comma-separated value of `NO_PROXY`, exempts `url` from the proxy. A
+/// malformed entry exempts nothing.
 pub fn no_proxy_covers(list: &str, url: &Url) -> bool {
     list.split(',')
         .any(|entry| entry_covers(&entry.trim().to_lowercase(), url))
 }
 
+/// Returns true if one lower-case entry of `NO_PROXY` matches the host of `url`, and also its port
+/// if the entry names one. `*` matches every URL.
 fn entry_covers(entry: &str, url: &Url) -> bool {
     if entry == "*" {
         return true;
@@ -127,7 +141,8 @@ fn entry_covers(entry: &str, url: &Url) -> bool {
     }
 }
 
-/// An IPv6 address has a port only after brackets.
+/// Splits an entry of `NO_PROXY` into its host and its port, if it has one. An IPv6 address has a
+/// port only if the address is in brackets.
 fn split_port(entry: &str) -> (&str, Option<&str>) {
     let (host, port) = match entry.rsplit_once(':') {
         Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
@@ -139,6 +154,7 @@ fn split_port(entry: &str) -> (&str, Option<&str>) {
     )
 }
 
+/// Returns true if `pattern` is this IP address, or a CIDR range that contains it.
 fn covers_address(pattern: &str, address: IpAddr) -> bool {
     if let Ok(network) = pattern.parse::<IpNet>() {
         return network.contains(&address);
@@ -148,14 +164,16 @@ fn covers_address(pattern: &str, address: IpAddr) -> bool {
         .is_ok_and(|listed| listed.to_canonical() == address)
 }
 
+/// Returns true if the host `name` is the domain `pattern` or lies below it. A pattern that starts
+/// with `.` or `*.` matches only the names below the domain.
 fn covers_name(pattern: &str, name: &str) -> bool {
-    let only_below = pattern.strip_prefix("*.").or(pattern.strip_prefix('.'));
+    let subdomains_of = pattern.strip_prefix("*.").or(pattern.strip_prefix('.'));
     // Parsing gives an international name the ASCII form that it has in a URL.
-    let Ok(Host::Domain(domain)) = Host::parse(only_below.unwrap_or(pattern)) else {
+    let Ok(Host::Domain(domain)) = Host::parse(subdomains_of.unwrap_or(pattern)) else {
         return false;
     };
 
-    name.ends_with(&format!(".{domain}")) || (only_below.is_none() && name == domain)
+    name.ends_with(&format!(".{domain}")) || (subdomains_of.is_none() && name == domain)
 }
 
 #[cfg(test)]
@@ -164,7 +182,7 @@ mod tests {
 
     use super::*;
 
-    /// The host of the proxy, given variables written as in a shell.
+    /// Returns the host of the proxy for `url`, given variables written as in a shell.
     fn proxy_host(url: &str, variables: &str) -> Option<String> {
         let environment = |name: &str| {
             let prefix = format!("{name}=");
@@ -173,7 +191,7 @@ mod tests {
                 .find_map(|variable| variable.strip_prefix(&prefix))
                 .map(OsString::from)
         };
-        let proxy = route_with(&Url::parse(url).unwrap(), environment).unwrap()?;
+        let proxy = proxy_in_environment(&Url::parse(url).unwrap(), environment).unwrap()?;
         proxy.host_str().map(str::to_owned)
     }
 
@@ -231,7 +249,7 @@ mod tests {
             ),
             ("me:a://%40%@proxy:1", "http://me:a%3A%2F%2F%40%25@proxy:1/"),
         ] {
-            assert_eq!(parse(text).unwrap().as_str(), expected);
+            assert_eq!(parse_proxy_url(text).unwrap().as_str(), expected);
         }
         for text in [
             "socks5://p:1",
@@ -243,7 +261,7 @@ mod tests {
             "\"http://p:1\"",
             "a b",
         ] {
-            assert!(parse(text).is_err(), "{text}");
+            assert!(parse_proxy_url(text).is_err(), "{text}");
         }
     }
 
@@ -252,7 +270,7 @@ mod tests {
 
         #[test]
         fn what_is_accepted_is_also_a_uri_to_reqwest(text in "(http://)?([ -~é]{0,8}@)?[ -~é]{1,4}(:80)?") {
-            if let Ok(url) = parse(&text) {
+            if let Ok(url) = parse_proxy_url(&text) {
                 prop_assert!(url.as_str().parse::<hyper::Uri>().is_ok(), "{url}");
             }
         }

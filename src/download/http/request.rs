@@ -1,4 +1,7 @@
-//! One GET: proxies, roots, credentials and redirects.
+//! Sends the GET requests of a download.
+//!
+//! `HttpSession` gets one response, following redirects and adding credentials. `Body` builds on it
+//! to read a file from some offset on, however many responses the server splits the file into.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -9,25 +12,39 @@ use reqwest::{Client, Response, StatusCode};
 use url::{Origin, Url};
 
 use super::certificates::Roots;
-use super::failure::{HttpFailure, failure};
+use super::failure::{FetchFailure, failure_from_status};
 use super::{client, proxy};
 use crate::settings::{self, Credential, DownloadSettings, percent_decoded};
 use crate::sys::Error;
 
 const MAX_REDIRECTS: usize = 10;
 
-/// May refuse a URL before it is requested.
-pub type HopCheck = fn(&Url) -> Result<(), HttpFailure>;
+/// A check that may refuse a URL before it is requested. It is applied to each redirect too.
+pub type UrlCheck = fn(&Url) -> Result<(), FetchFailure>;
 
-pub struct Http {
+/// The credentials, certificates and clients that the requests of one download share.
+pub struct HttpSession {
+    /// The entries of `--auth-file`.
     credentials: Vec<(Origin, Credential)>,
+    /// The certificates of `--ca-file`, trusted besides the built-in ones and the system's.
     extra_roots: Roots,
-    stall: Duration,
-    /// By whether they may use a proxy, and whether they need roots.
-    clients: HashMap<(bool, bool), Client>,
+    /// How long a server may be silent before the request fails.
+    stall_timeout: Duration,
+    /// The clients built so far. Each is built when a request first needs it.
+    clients: HashMap<ClientKind, Client>,
 }
 
-impl Http {
+/// How a client reaches its server. Only `DirectHttp` can do without loading the built-in and the
+/// system's root certificates.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+enum ClientKind {
+    DirectHttp,
+    DirectHttps,
+    Proxied,
+}
+
+impl HttpSession {
+    /// Reads `--auth-file` and `--ca-file`, and fails if either is unusable. Makes no request.
     pub fn new(downloading: &DownloadSettings) -> Result<Self, Error> {
         Ok(Self {
             credentials: downloading
@@ -42,32 +59,37 @@ impl Http {
                 .map(client::read_roots)
                 .transpose()?
                 .unwrap_or_else(Roots::empty),
-            stall: downloading
+            stall_timeout: downloading
                 .retry_for
                 .clamp(Duration::from_secs(5), Duration::from_secs(20)),
             clients: HashMap::new(),
         })
     }
 
-    /// Follows redirects itself, so that each hop gets only its own origin's credentials.
-    /// Asks for the bytes from `offset` on. A 416 to such a range is returned like a success.
+    /// Requests the bytes of a file from `offset` on, and returns the first response that is not a
+    /// redirect. An error status is a failure, except for 416 in reply to a range, which says that
+    /// the file has no bytes from `offset` on.
+    ///
+    /// Redirects are followed here, not by the client, so that each hop gets only the credentials
+    /// of its own origin.
     async fn get(
         &mut self,
-        start: &Url,
+        first_url: &Url,
         offset: u64,
-        check: HopCheck,
-    ) -> Result<Response, HttpFailure> {
+        check_url: UrlCheck,
+    ) -> Result<Response, FetchFailure> {
         let is_range = offset > 0;
-        let mut url = start.clone();
+        let mut url = first_url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            check(&url)?;
-            // These fail only for a URL that can hold no credentials.
+            check_url(&url)?;
+            // Credentials are added below, so they are taken out of the URL. These calls fail only
+            // for a URL that can hold none.
             let _ = (url.set_username(""), url.set_password(None));
-            let mut request = self.client(&url)?.get(url.clone());
+            let mut request = self.client_for(&url)?.get(url.clone());
             if is_range {
                 request = request.header(RANGE, format!("bytes={offset}-"));
             }
-            let request = match self.credential(start, &url) {
+            let request = match self.credential_for(first_url, &url) {
                 Some(Credential::Basic { username, password }) => {
                     request.basic_auth(username, Some(password))
                 }
@@ -76,7 +98,8 @@ impl Http {
             };
             let response = request.send().await?;
             let status = response.status();
-            if status.is_success() || (is_range && status == StatusCode::RANGE_NOT_SATISFIABLE) {
+            let is_past_end = is_range && status == StatusCode::RANGE_NOT_SATISFIABLE;
+            if status.is_success() || is_past_end {
                 return Ok(response);
             }
             let target = if status.is_redirection() {
@@ -87,10 +110,10 @@ impl Http {
             let Some(next) = target
                 .and_then(|target| url.join(&String::from_utf8_lossy(target.as_bytes())).ok())
             else {
-                return Err(failure(&response, start));
+                return Err(failure_from_status(&response, first_url));
             };
             if next.scheme() != "https" && next.scheme() != url.scheme() {
-                return Err(HttpFailure::Refused(format!(
+                return Err(FetchFailure::Refused(format!(
                     "refused a redirect from {} to {}",
                     url.scheme().to_uppercase(),
                     next.scheme().to_uppercase()
@@ -98,18 +121,20 @@ impl Http {
             }
             url = next;
         }
-        Err(HttpFailure::Refused(format!(
+        Err(FetchFailure::Refused(format!(
             "more than {MAX_REDIRECTS} redirects"
         )))
     }
 
-    fn credential(&self, start: &Url, hop: &Url) -> Option<Credential> {
-        if hop.origin() == start.origin()
-            && (!start.username().is_empty() || start.password().is_some())
-        {
+    /// Returns the credential to send to `hop`. A user and password in `first_url` come first, but
+    /// only for that URL's own origin. Otherwise the entry of `--auth-file` for the origin applies.
+    fn credential_for(&self, first_url: &Url, hop: &Url) -> Option<Credential> {
+        let url_has_credentials =
+            !first_url.username().is_empty() || first_url.password().is_some();
+        if hop.origin() == first_url.origin() && url_has_credentials {
             return Some(Credential::Basic {
-                username: percent_decoded(start.username()),
-                password: percent_decoded(start.password().unwrap_or_default()),
+                username: percent_decoded(first_url.username()),
+                password: percent_decoded(first_url.password().unwrap_or_default()),
             });
         }
         self.credentials
@@ -118,90 +143,107 @@ impl Http {
             .map(|(_, credential)| credential.clone())
     }
 
-    fn client(&mut self, url: &Url) -> Result<Client, Error> {
-        let use_proxy = proxy::route(url)?.is_some();
-        let key = (use_proxy, use_proxy || url.scheme() == "https");
-        if let Some(client) = self.clients.get(&key) {
+    /// Returns the client that suits the scheme and proxy of `url`, and builds it on first use.
+    /// Fails if the environment names an unusable proxy for `url`.
+    fn client_for(&mut self, url: &Url) -> Result<Client, Error> {
+        let use_proxy = proxy::proxy_for(url)?.is_some();
+        let kind = if use_proxy {
+            ClientKind::Proxied
+        } else if url.scheme() == "https" {
+            ClientKind::DirectHttps
+        } else {
+            ClientKind::DirectHttp
+        };
+        if let Some(client) = self.clients.get(&kind) {
             return Ok(client.clone());
         }
         let mut roots = self.extra_roots.clone();
-        if key.1 {
+        if kind != ClientKind::DirectHttp {
             roots.add(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
             roots.add(client::system_certificates()?);
         }
-        let client = client::build_client(roots, self.stall, use_proxy)?;
-        Ok(self.clients.entry(key).or_insert(client).clone())
+        let client = client::build_client(roots, self.stall_timeout, use_proxy)?;
+        Ok(self.clients.entry(kind).or_insert(client).clone())
     }
 }
 
+/// The bytes of a remote file from some offset on. If a server answers with only a part of the
+/// file, the rest is requested.
 pub struct Body<'a> {
-    http: &'a mut Http,
+    http: &'a mut HttpSession,
     url: &'a Url,
-    check: HopCheck,
+    check_url: UrlCheck,
     /// The offset of the next byte that the caller lacks.
     offset: u64,
-    /// `None` once nothing more is to be had.
-    piece: Option<PartialResponse>,
-    /// The size of the whole file, if the server has said it.
+    /// The response that is being read, or `None` once the server has nothing more.
+    current: Option<PartialResponse>,
+    /// The size of the whole file in bytes, if the server has said it.
     pub total: Option<u64>,
-    /// The file came in more than one response, and so perhaps from more than one version of it.
-    pub is_pieced: bool,
+    /// True if a request started past the first byte. The file then came in more than one response,
+    /// and so perhaps from more than one version of it.
+    pub is_resumed: bool,
 }
 
-/// One response.
+/// One response, which carries the whole file or a part of it.
 struct PartialResponse {
     response: Response,
+    /// The offset that the request asked for.
     asked_from: u64,
     /// The offset in the file of the response's next byte.
     position: u64,
 }
 
 impl<'a> Body<'a> {
+    /// Sends the first request for the bytes of `url` from `offset` on.
     pub async fn open(
-        http: &'a mut Http,
+        http: &'a mut HttpSession,
         url: &'a Url,
         offset: u64,
-        check: HopCheck,
-    ) -> Result<Self, HttpFailure> {
+        check_url: UrlCheck,
+    ) -> Result<Self, FetchFailure> {
         let mut body = Self {
             http,
             url,
-            check,
+            check_url,
             offset,
-            piece: None,
+            current: None,
             total: None,
-            is_pieced: false,
+            is_resumed: false,
         };
-        body.piece = body.request().await?;
+        body.current = body.request_rest().await?;
         Ok(body)
     }
 
-    /// The next bytes. `None` says that the server has no more, and the caller's digest whether
-    /// that is all.
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, HttpFailure> {
-        while let Some(piece) = &mut self.piece {
-            if let Some(chunk) = piece.response.chunk().await? {
-                // A server that ignores `Range` starts again at 0, and what we have is skipped.
-                let known = (self.offset - piece.position).min(chunk.len() as u64);
-                piece.position += chunk.len() as u64;
-                self.offset = self.offset.max(piece.position);
-                return Ok(Some(chunk.slice(known as usize..)));
+    /// Returns the next bytes of the file, or `None` if the server has no more. That does not prove
+    /// the file complete: only the caller's check of the digest does.
+    pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, FetchFailure> {
+        while let Some(current) = &mut self.current {
+            if let Some(chunk) = current.response.chunk().await? {
+                // A server that ignores `Range` starts again at 0, so skip what the caller has.
+                let already_delivered = (self.offset - current.position).min(chunk.len() as u64);
+                current.position += chunk.len() as u64;
+                self.offset = self.offset.max(current.position);
+                return Ok(Some(chunk.slice(already_delivered as usize..)));
             }
 
-            let is_partial = piece.response.status() == StatusCode::PARTIAL_CONTENT;
-            let has_advanced = self.offset > piece.asked_from;
+            let is_partial = current.response.status() == StatusCode::PARTIAL_CONTENT;
+            let has_advanced = self.offset > current.asked_from;
             let may_have_more = self.total.is_none_or(|total| self.offset < total);
-            self.piece = None;
-            if is_partial && has_advanced && may_have_more {
-                self.piece = self.request().await?;
+            self.current = None;
+            let should_ask_for_rest = is_partial && has_advanced && may_have_more;
+            if should_ask_for_rest {
+                self.current = self.request_rest().await?;
             }
         }
         Ok(None)
     }
 
-    async fn request(&mut self) -> Result<Option<PartialResponse>, HttpFailure> {
-        self.is_pieced |= self.offset > 0;
-        let response = self.http.get(self.url, self.offset, self.check).await?;
+    /// Requests the bytes that the caller still lacks. Returns `None` if the server has no such
+    /// bytes, or if its answer cannot be joined to those that the caller has. An answer that does
+    /// not fit the very start of the file is a failure instead.
+    async fn request_rest(&mut self) -> Result<Option<PartialResponse>, FetchFailure> {
+        self.is_resumed |= self.offset > 0;
+        let response = self.http.get(self.url, self.offset, self.check_url).await?;
         let extent = match response.status() {
             StatusCode::RANGE_NOT_SATISFIABLE => return Ok(None),
             StatusCode::PARTIAL_CONTENT => {
@@ -220,7 +262,7 @@ impl<'a> Body<'a> {
                     position,
                 }))
             }
-            _ if self.offset == 0 => Err(HttpFailure::Refused(
+            _ if self.offset == 0 => Err(FetchFailure::Refused(
                 "HTTP 206, but not with the start of the file".into(),
             )),
             _ => Ok(None),
@@ -228,7 +270,8 @@ impl<'a> Body<'a> {
     }
 }
 
-/// The first byte's offset, and the size of the whole file unless that is `*`.
+/// Parses a `Content-Range` header into the offset of the response's first byte, and the size of
+/// the whole file unless that is `*`.
 fn parse_content_range(header: &str) -> Option<(u64, Option<u64>)> {
     let (first, rest) = header.strip_prefix("bytes ")?.split_once('-')?;
     let total = rest

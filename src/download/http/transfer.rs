@@ -1,4 +1,5 @@
-//! The bytes of one archive from one source, hashed as they arrive and resumed when they break off.
+//! Copies one archive from one location into a private file. The bytes are hashed as they arrive,
+//! and a download that breaks off can be resumed.
 
 use std::fs::File;
 use std::io::Read;
@@ -11,45 +12,51 @@ use hyper::body::Bytes;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use url::Url;
 
-use super::failure::HttpFailure;
-use super::request::{Body, Http};
+use super::failure::FetchFailure;
+use super::request::{Body, HttpSession};
 use crate::sys::durable::NewFile;
 use crate::sys::{CHUNK, Digest, Hasher, file, parallel, text};
 
-const MAX_BYTES: u64 = 1 << 30;
-const START_BYTES: usize = 1024;
+const MAX_DOWNLOAD_BYTES: u64 = 1 << 30;
+/// How much of a file's start is kept in memory, to recognise an HTML page.
+const KEPT_FIRST_BYTES: usize = 1024;
+/// How often a download without a progress bar logs how far it is.
 const LOG_EVERY: Duration = Duration::from_secs(10);
 
-/// A private copy, so that the bytes that are parsed are the bytes that were hashed.
+/// The bytes of an archive that have arrived so far, and their running digest. Even a local archive
+/// is copied, so that the bytes that are parsed later are the bytes that were hashed.
 pub struct Transfer {
     file: NewFile,
     hasher: Hasher,
-    /// Kept to name an HTML page.
-    start: Vec<u8>,
-    /// Its bytes came in more than one response, and so perhaps from more than one file.
-    pub is_pieced: bool,
+    /// The start of the file, kept so that an error can say that it is an HTML page.
+    first_bytes: Vec<u8>,
+    /// True if the bytes came in more than one response, and so perhaps from more than one file.
+    pub is_resumed: bool,
 }
 
 impl Transfer {
+    /// Starts a transfer into the empty scratch file `file`.
     pub fn new(file: NewFile) -> Self {
         Self {
             file,
             hasher: Hasher::default(),
-            start: Vec::new(),
-            is_pieced: false,
+            first_bytes: Vec::new(),
+            is_resumed: false,
         }
     }
 
+    /// Returns how many bytes have arrived.
     pub fn length(&self) -> u64 {
         self.file.length()
     }
 
-    pub fn copy(&mut self, path: &Path) -> Result<(), HttpFailure> {
+    /// Copies and hashes the whole of the regular file at `path`.
+    pub fn copy_local(&mut self, path: &Path) -> Result<(), FetchFailure> {
         let unreadable = |error: std::io::Error| {
-            HttpFailure::unreadable(
+            FetchFailure::unreadable(
                 path,
                 &error,
-                HttpFailure::Refused(format!("cannot be read: {error}")),
+                FetchFailure::Refused(format!("cannot be read: {error}")),
             )
         };
         let mut source = file::open_regular(path).map_err(unreadable)?;
@@ -66,14 +73,16 @@ impl Transfer {
         }
     }
 
-    /// Gets what is still missing. Hashing takes as long as receiving and writing, so it has a
-    /// thread of its own.
+    /// Downloads the bytes of `url` that are still missing. After a failure, another call resumes
+    /// where this one stopped.
+    ///
+    /// Hashing takes as long as receiving and writing together, so it has a thread of its own.
     pub async fn download(
         &mut self,
-        http: &mut Http,
+        http: &mut HttpSession,
         url: &Url,
         show_bar: bool,
-    ) -> Result<(), HttpFailure> {
+    ) -> Result<(), FetchFailure> {
         let mut body = Body::open(http, url, self.length(), |_| Ok(())).await?;
         check_size(body.total.unwrap_or(0))?;
 
@@ -95,40 +104,45 @@ impl Transfer {
         received
     }
 
+    /// Writes each chunk of `body` to the file, passes it on to the hashing thread through
+    /// `written`, and shows the progress.
     async fn receive(
         &mut self,
         body: &mut Body<'_>,
         written: SyncSender<Bytes>,
         show_bar: bool,
-    ) -> Result<(), HttpFailure> {
+    ) -> Result<(), FetchFailure> {
         let mut progress = DownloadProgress::new(body.total, show_bar);
-        while let Some(chunk) = body.chunk().await? {
+        while let Some(chunk) = body.next_chunk().await? {
             self.write(&chunk)?;
-            // It fails only if that thread has panicked, which joining it passes on.
+            // The send fails only if the hashing thread has panicked, and joining it passes that
+            // on.
             let _ = written.send(chunk);
-            progress.reach(self.length());
+            progress.update(self.length());
         }
-        self.is_pieced = body.is_pieced;
+        self.is_resumed = body.is_resumed;
         Ok(())
     }
 
-    fn write(&mut self, bytes: &[u8]) -> Result<(), HttpFailure> {
+    /// Appends `bytes` to the file, within the size limit. Hashing them is left to the caller.
+    fn write(&mut self, bytes: &[u8]) -> Result<(), FetchFailure> {
         check_size(self.length() + bytes.len() as u64)?;
-        self.start
-            .extend(bytes.iter().take(START_BYTES - self.start.len()));
+        self.first_bytes
+            .extend(bytes.iter().take(KEPT_FIRST_BYTES - self.first_bytes.len()));
         Ok(self.file.write(bytes)?)
     }
 
-    /// Hands the file over only if its digest is one of `accepted`.
-    pub fn verify(self, accepted: &[Digest]) -> Result<(File, Digest), HttpFailure> {
+    /// Returns the file and its digest if that digest is one of `accepted`. Otherwise fails with a
+    /// mismatch or, if the file is an HTML page, with a reason that says so.
+    pub fn verify(self, accepted: &[Digest]) -> Result<(File, Digest), FetchFailure> {
         let digest = self.hasher.digest();
         if accepted.contains(&digest) {
             return Ok((self.file.into_unsynced(), digest));
         }
-        if text::is_html(&self.start) {
-            return Err(HttpFailure::Refused(format!("it is {}", text::HTML_PAGE)));
+        if text::is_html(&self.first_bytes) {
+            return Err(FetchFailure::Refused(format!("it is {}", text::HTML_PAGE)));
         }
-        Err(HttpFailure::Mismatch(format!(
+        Err(FetchFailure::Mismatch(format!(
             "checksum mismatch: its {} bytes have sha256 {digest}, expected {}",
             self.length(),
             text::list(accepted)
@@ -136,25 +150,28 @@ impl Transfer {
     }
 }
 
-fn check_size(bytes: u64) -> Result<(), HttpFailure> {
-    if bytes <= MAX_BYTES {
+/// Fails if an archive of this many bytes is too large to fetch.
+fn check_size(bytes: u64) -> Result<(), FetchFailure> {
+    if bytes <= MAX_DOWNLOAD_BYTES {
         Ok(())
     } else {
-        Err(HttpFailure::Refused(
+        Err(FetchFailure::Refused(
             "it is larger than the limit of 1 GiB".into(),
         ))
     }
 }
 
+/// Shows how far a download is: as a bar on a terminal, or else as an occasional log line.
 struct DownloadProgress {
     bar: Option<ProgressBar>,
+    /// The size of the whole file in bytes, if it is known.
     total: Option<u64>,
-    logged: Instant,
+    last_logged: Instant,
 }
 
 impl DownloadProgress {
-    fn new(total: Option<u64>, as_bar: bool) -> Self {
-        let bar = as_bar.then(|| {
+    fn new(total: Option<u64>, show_bar: bool) -> Self {
+        let bar = show_bar.then(|| {
             let template = if total.is_some() {
                 "[{wide_bar}] {bytes}/{total_bytes} {bytes_per_sec} {eta}"
             } else {
@@ -169,16 +186,17 @@ impl DownloadProgress {
         Self {
             bar,
             total,
-            logged: Instant::now(),
+            last_logged: Instant::now(),
         }
     }
 
-    fn reach(&mut self, bytes: u64) {
+    /// Shows that `bytes` bytes of the file have arrived in all.
+    fn update(&mut self, bytes: u64) {
         if let Some(bar) = &self.bar {
             bar.set_position(bytes);
-        } else if self.logged.elapsed() >= LOG_EVERY {
+        } else if self.last_logged.elapsed() >= LOG_EVERY {
             tracing::info!(bytes, total = self.total, "still downloading");
-            self.logged = Instant::now();
+            self.last_logged = Instant::now();
         }
     }
 }
