@@ -4,13 +4,17 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ipnet::IpNet;
+use serde::Serialize;
 
 use super::list::NoPeerList;
 use super::probation::{GateRound, Probation, ProbationStage};
-use super::round::{self, PROBATION, PeerRound};
+use super::probe::{PeerRound, run_round};
 use crate::node::Node;
-use crate::sys::{Digest, PublicText, Stamp};
+use crate::state::{Record, StateDir, WatcherPresence};
+use crate::sys::{Digest, Pace, PublicText, Stamp, durable};
 
+/// The file in the state dir that holds an open probation.
+pub const PROBATION: &str = "probation.json";
 /// One round may fail by chance, as while flanneld adds thousands of routes.
 const MAX_FAILED_ROUNDS: u32 = 3;
 
@@ -41,7 +45,7 @@ impl Gate {
         if is_new {
             self.stamp = stamp;
             self.failed_rounds = 0;
-            self.open = round::read_probation(&self.node).map(|it| {
+            self.open = read_probation(&self.node).map(|it| {
                 let stage = it.first_stage();
                 (it, stage)
             });
@@ -138,7 +142,7 @@ impl Gate {
 
     fn close(&mut self, reason: &str) {
         tracing::info!("the probation is closed: {reason}");
-        round::close_probation(&self.node);
+        close_probation(&self.node);
         self.open = None;
         self.stamp = self.stamp_of_file();
     }
@@ -147,4 +151,89 @@ impl Gate {
         let metadata = self.node.state.dir().join(PROBATION).symlink_metadata();
         metadata.ok().map(|it| Stamp::of(&it))
     }
+}
+
+/// What `install` does last, while the old tunnel is still in the kernel.
+pub fn open_probation(node: &Node, record: Option<Record>) {
+    // Run by hand inside the sidecar, it has the pod's variables, and no new flanneld will follow.
+    if node.state.presence().watcher() == WatcherPresence::InThisContainer {
+        return;
+    }
+
+    let earlier = read_probation(node);
+    let measured = run_round(node, record, None, Pace::Quick);
+    let sightings = match &measured.seen {
+        Ok((_, sightings)) => &sightings[..],
+        Err(reason) => {
+            tracing::info!("other nodes are not checked: {reason}");
+            &[]
+        }
+    };
+    let probation = Probation::open(earlier, sightings, measured.subnet_stamp);
+    match node.state.write_json(PROBATION, &probation) {
+        Ok(()) => tracing::info!(
+            "opened a probation: {} peers must answer again once flanneld has started",
+            probation.baseline.len()
+        ),
+        Err(error) => tracing::warn!("no probation is opened: {}", error.message),
+    }
+}
+
+/// One that cannot be read is closed.
+fn read_probation(node: &Node) -> Option<Probation> {
+    node.state.read_json(PROBATION).unwrap_or_else(|error| {
+        tracing::warn!("{}; the node passes without that probation", error.message);
+        close_probation(node);
+        None
+    })
+}
+
+pub fn close_probation(node: &Node) {
+    let path = node.state.dir().join(PROBATION);
+    if path.symlink_metadata().is_err() {
+        return;
+    }
+    // An empty directory in its place goes too, or no probation could be opened again.
+    durable::remove_if_empty(std::slice::from_ref(&path));
+    if let Err(error) = durable::remove(&path) {
+        tracing::warn!("{}", error.message);
+    }
+}
+
+/// Whether a rollout waits at this node. That is no fault of the node, so it decides no exit
+/// status. The fields are public JSON, of both `status` and `doctor`.
+#[derive(Default, Serialize)]
+pub struct GateStatus {
+    pub probation: Option<String>,
+    pub held: bool,
+}
+
+impl GateStatus {
+    /// A probation that cannot be read counts as none, as it does for `install` and the watcher.
+    pub fn read(state: &StateDir) -> Self {
+        let probation: Option<Probation> = state.read_json(PROBATION).ok().flatten();
+        let hold = probation.as_ref().and_then(Probation::hold);
+        Self {
+            held: hold.is_some(),
+            probation: hold.or(probation.as_ref().map(describe_open)),
+        }
+    }
+
+    /// The label and the sentence with which `status` and `doctor` print an open probation.
+    pub fn line(&self) -> Option<(&'static str, String)> {
+        let mut text = self.probation.clone()?;
+        if self.held {
+            text += "; undo the rollout, or mend the path to them";
+        }
+        Some(("Rollout", text))
+    }
+}
+
+fn describe_open(probation: &Probation) -> String {
+    let awaited = match probation.baseline.len() {
+        0 => "its watcher has started".into(),
+        1 => "1 peer answers again".into(),
+        count => format!("{count} peers answer again"),
+    };
+    format!("a probation is open: the new pod is not ready until {awaited}")
 }

@@ -1,15 +1,70 @@
 //! The kernel's entries for other nodes, and whether those nodes answer.
 
+use std::path::PathBuf;
 use std::{io, thread};
 
+use ipnet::IpNet;
+
+use super::list::{self, NoPeerList, PeerList};
 use super::peer::{Peer, PeerResult, Reachability};
-use crate::node::Netlink;
+use crate::node::{self, Analysis, Netlink, Node, Observer, ProgramResults, StoredState};
+use crate::state::{Backups, Record};
 use crate::sys::{
-    Error, ErrorKind, Hop, Pace, PingResult, ProbeReplies, ProbeReply, ProbeTarget, Result,
+    Digest, Error, ErrorKind, Hop, Pace, PingResult, ProbeReplies, ProbeReply, ProbeTarget, Result,
     packets, ping_host,
 };
 
 const USUAL_TTL: u8 = 64;
+
+pub struct PeerRound {
+    pub subnet_path: Option<PathBuf>,
+    /// From before the tables were read.
+    pub subnet_stamp: Option<Digest>,
+    pub seen: std::result::Result<(PeerList, Vec<PeerResult>), NoPeerList>,
+}
+
+/// Probes the peers with these ranges, or else the next ones after this node.
+pub fn run_round(
+    node: &Node,
+    record: Option<Record>,
+    ranges: Option<&[IpNet]>,
+    pace: Pace,
+) -> PeerRound {
+    let mut observer = Observer::new(
+        node,
+        StoredState::new(record, Backups::default()),
+        ProgramResults::default(),
+    );
+    let subnet_path = observer
+        .run_until_read(|it| list::subnet_path(&Analysis::of(it)))
+        .ok()
+        .flatten();
+    let subnet_stamp = subnet_file_stamp(node, subnet_path.as_ref());
+
+    let seen = observer
+        .run_until_read(|it| list::list_peers(&Analysis::of(it)))
+        .and_then(|listing| {
+            let chosen = match ranges {
+                Some(ranges) => listing
+                    .peers
+                    .iter()
+                    .filter(|it| ranges.contains(&it.range))
+                    .cloned()
+                    .collect(),
+                None => listing.to_probe(),
+            };
+            Ok((listing, probe_peers(&chosen, pace)?))
+        });
+    PeerRound {
+        subnet_path,
+        subnet_stamp,
+        seen,
+    }
+}
+
+pub fn subnet_file_stamp(node: &Node, subnet_path: Option<&PathBuf>) -> Option<Digest> {
+    Some(node::stat(&node.root, subnet_path?).ok()??.stamp)
+}
 
 pub fn probe_peers(peers: &[Peer], pace: Pace) -> Result<Vec<PeerResult>> {
     sight(peers, pace)

@@ -8,9 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::entry::Entry;
+use super::notes::Verdict;
 use super::pending_templates::PendingTemplates;
-use super::trust::Trust;
-use super::verdict::Verdict;
 use crate::cni::{NetworkConfig, Origin, Variables};
 use crate::sys::{Digest, Globs, TEMP_PREFIX, base_name, is_config_name, parent};
 
@@ -112,6 +111,24 @@ pub struct RecordedArchive {
     pub only: Globs,
     #[serde(flatten)]
     pub unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Trust {
+    /// A digest in the settings.
+    Pin,
+    /// The digests built into this binary.
+    Catalog,
+    /// A `.sha256` beside a local archive.
+    LocalChecksum,
+    /// A `.sha256` from the server. It proves that the transfer was whole, not who made the archive.
+    NetworkChecksum,
+    /// What a later release recorded. It is carried along as it is.
+    #[serde(untagged)]
+    #[strum(to_string = "{0}")]
+    Unknown(String),
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -374,6 +391,25 @@ impl Generation {
         self.files.retain(|_, file| file.role() != Role::Plugin);
         for (path, file) in other.plugins() {
             self.add(&base_name(path), file.clone());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn it_is_stored_as_it_is_shown_even_if_unknown() {
+        for (text, trust) in [
+            ("network-checksum", Trust::NetworkChecksum),
+            ("signature", Trust::Unknown("signature".into())),
+        ] {
+            assert_eq!(Trust::deserialize(json!(text)).unwrap(), trust);
+            assert_eq!(json!(trust), text);
+            assert_eq!(trust.to_string(), text);
         }
     }
 }

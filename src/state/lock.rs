@@ -3,12 +3,14 @@
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
 
-use crate::sys::{Context, Error, ErrorKind, Result, if_present};
+use crate::sys::{Context, Error, ErrorKind, Result, file, if_present};
 
 /// A wait this long is worth a log line. A repair holds the lock for less.
 const NOTICEABLE: Duration = Duration::from_millis(200);
@@ -97,4 +99,53 @@ pub fn timed_out(path: &Path, timeout: Duration) -> Error {
     );
     Error::new(ErrorKind::Locked, message)
         .remedy("find it with `lslocks`, let it end, and run again")
+}
+
+pub struct WatcherLock(pub(super) PathBuf);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WatcherPresence {
+    Absent,
+    Running,
+    /// It is the first process of the container that the caller is in.
+    InThisContainer,
+}
+
+impl WatcherLock {
+    /// It lasts until the process closes any descriptor of the file, so a watcher never asks.
+    pub fn announce(&self) -> Option<File> {
+        let mut options = File::options();
+        options
+            .read(true)
+            .write(true)
+            .create(true)
+            .mode(0o600)
+            .custom_flags(libc::O_NOFOLLOW);
+        let file = options.open(&self.0).ok()?;
+        fcntl(&file, FcntlArg::F_SETLK(&whole_file(libc::F_RDLCK))).ok()?;
+        Some(file)
+    }
+
+    pub fn watcher(&self) -> WatcherPresence {
+        let mut lock = whole_file(libc::F_WRLCK);
+        let is_asked = file::open_regular(&self.0)
+            .is_ok_and(|it| fcntl(&it, FcntlArg::F_GETLK(&mut lock)).is_ok());
+        if !is_asked || i32::from(lock.l_type) == libc::F_UNLCK {
+            WatcherPresence::Absent
+        } else if lock.l_pid == 1 {
+            WatcherPresence::InThisContainer
+        } else {
+            WatcherPresence::Running
+        }
+    }
+}
+
+fn whole_file(kind: i32) -> libc::flock {
+    libc::flock {
+        l_type: kind as i16,
+        l_whence: libc::SEEK_SET as i16,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    }
 }

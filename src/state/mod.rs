@@ -27,56 +27,42 @@
 
 mod backup_dir;
 mod claim;
-mod contest;
 mod entry;
-mod event;
 mod format;
 mod generation;
-mod hidden;
 mod history;
 mod intent;
 mod json;
 mod ledger;
 mod lock;
+mod notes;
 mod older;
 mod originals;
 mod pending_templates;
-mod presence;
 mod record;
-mod refusal;
 mod save_order;
-mod step;
 mod store;
-mod trust;
-mod verdict;
 mod workspace;
 
 pub use claim::{BackupKind, Backups, Claim, Claims, Original, Taking};
-pub use contest::{Contest, LONGEST_NOTE};
 pub use entry::{Entry, EntryKind};
-pub use event::{Event, EventKind};
 pub use generation::{
     Content, DeclaredConfig, DeclaredFile, Generation, PLUGIN_MODE, RecordedArchive, Role, Rules,
-    UnknownFields,
+    Trust, UnknownFields,
 };
-pub use hidden::{StagingDir, sweep_staging_dirs};
-pub use intent::{Intent, Operation};
+pub use history::{Event, EventKind};
+pub use intent::{Action, Intent, Operation, Step, StepCause};
 pub use json::unless_damaged;
 pub use ledger::LEDGER;
-pub use lock::Lock;
+pub use lock::{Lock, WatcherPresence};
+pub use notes::{Contest, LONGEST_NOTE, Refusal, Verdict, VerdictKind};
 pub use older::may_be_committed;
 pub use originals::{Held, MAX_LATER_BYTES, Originals};
 pub use pending_templates::{PendingTemplates, Template, TemplateValues};
-pub use presence::WatcherPresence;
 pub use record::{Arrival, Record};
-pub use refusal::Refusal;
-pub use step::{Action, Step, StepCause};
 pub use store::no_good_copy;
-pub use trust::Trust;
-pub use verdict::{Verdict, VerdictKind};
-pub use workspace::Workspace;
+pub use workspace::{StagingDir, Workspace, sweep_staging_dirs};
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -85,23 +71,16 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::cni::MeshEntry;
-use crate::sys::{Context, Digest, Error, Result, Root, clock, durable};
+use crate::sys::{Context, Error, Result, Root, durable};
 use format::{StoredIntent, StoredRecord};
 use history::History;
-use presence::WatcherLock;
+use lock::WatcherLock;
 use save_order::SaveOrder;
 use store::Store;
 
 pub const RECORD: &str = "record.json";
 pub const INTENT: &str = "intent.json";
 pub const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
-const CHAINED: &str = "chained.json";
-const CONTESTS: &str = "contests.json";
-const REFUSAL: &str = "refusal.json";
-const VERDICTS: &str = "trials.json";
-/// Besides those of the latest run.
-const MAX_VERDICTS: usize = 128;
 const LOCK: &str = "lock";
 const DIR_MODE: u32 = 0o700;
 
@@ -246,32 +225,6 @@ impl StateDir {
         durable::remove(&self.dir.join(file))
     }
 
-    /// The mesh entries last seen in our conflist. If the note is damaged, the live file has them.
-    pub fn chained(&self) -> Result<Vec<MeshEntry>> {
-        Ok(unless_damaged(json::read(&self.dir.join(CHAINED)))?.unwrap_or_default())
-    }
-
-    pub fn remember_chained(&self, chained: &[MeshEntry]) -> Result<()> {
-        if self.chained()? == chained {
-            Ok(())
-        } else {
-            self.write_note(CHAINED, chained)
-        }
-    }
-
-    /// The contests that have not lapsed. A damaged note is written anew at the next change in
-    /// them.
-    pub fn contests(&self) -> Result<Vec<Contest>> {
-        let mut contests: Vec<Contest> =
-            unless_damaged(json::read(&self.dir.join(CONTESTS)))?.unwrap_or_default();
-        contests.retain(|contest| contest.is_current(clock::unix_time()));
-        Ok(contests)
-    }
-
-    pub fn report_contests(&self, contests: &[Contest]) -> Result<()> {
-        self.write_note(CONTESTS, contests)
-    }
-
     /// Reads a JSON file that a feature keeps here for itself, such as the gate's probation.
     pub fn read_json<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
         json::read(&self.dir.join(file))
@@ -282,59 +235,8 @@ impl StateDir {
         json::write(&self.dir.join(file), value)
     }
 
-    /// A damaged note is none.
-    pub fn refusal(&self) -> Result<Option<Refusal>> {
-        unless_damaged(json::read(&self.dir.join(REFUSAL)))
-    }
-
-    pub fn keep_refusal(&self, refusal: &Refusal) -> Result<()> {
-        json::write(&self.dir.join(REFUSAL), refusal)
-    }
-
-    /// Without a note, it touches nothing.
-    pub fn forget_refusal(&self) -> Result<()> {
-        match self.dir.join(REFUSAL).symlink_metadata() {
-            Ok(_) => self.remove(REFUSAL),
-            Err(_) => Ok(()),
-        }
-    }
-
     pub fn presence(&self) -> WatcherLock {
         WatcherLock(self.dir.join("watcher"))
-    }
-
-    /// The latest verdicts, oldest first, each by the digest of what was tried. A damaged note has
-    /// none.
-    pub fn verdicts(&self) -> Result<Vec<(Digest, Verdict)>> {
-        Ok(unless_damaged(json::read(&self.dir.join(VERDICTS)))?.unwrap_or_default())
-    }
-
-    /// The caller holds the lock.
-    pub fn keep_verdicts(&self, new: &BTreeMap<Digest, Verdict>) -> Result<()> {
-        if new.is_empty() {
-            return Ok(());
-        }
-        let mut verdicts = self.verdicts()?;
-        if new
-            .iter()
-            .all(|(tried, verdict)| verdicts.contains(&(*tried, verdict.clone())))
-        {
-            return Ok(());
-        }
-        verdicts.retain(|(tried, _)| !new.contains_key(tried));
-        verdicts.extend(new.clone());
-        self.write_note(
-            VERDICTS,
-            &verdicts[verdicts.len().saturating_sub(MAX_VERDICTS + new.len())..],
-        )
-    }
-
-    fn write_note<T: Serialize>(&self, file: &str, items: &[T]) -> Result<()> {
-        if items.is_empty() {
-            self.remove(file)
-        } else {
-            json::write(&self.dir.join(file), &items)
-        }
     }
 
     /// Removes the debris of dead runs, here and where they staged. The caller holds the lock.
@@ -342,7 +244,7 @@ impl StateDir {
         durable::sweep(&self.dir);
         self.originals().sweep();
         for dir in Workspace::sweep(&self.dir) {
-            hidden::sweep_staging_dirs(&root.follow(&dir));
+            sweep_staging_dirs(&root.follow(&dir));
         }
     }
 }

@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::outcome::TrialError;
-use super::question::{ALLOWLIST, HostPort, TrialSpec};
+use super::protocol::{ALLOWLIST, HostPort, TrialError, TrialSpec};
 use super::sandbox::{Made, Sandbox};
 use crate::cni::{DEFAULT_SUBNET_FILE, FLANNEL, NetworkConfig, SEARCH_PATH, field, plugin_type};
 use crate::node::{self, Executable, VersionReply};

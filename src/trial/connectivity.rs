@@ -10,8 +10,7 @@ use nix::sys::socket::{
 };
 use serde_json::Value;
 
-use super::outcome::{PodFeature, TrialError, TrialPass};
-use super::question::TrialSpec;
+use super::protocol::{PodFeature, TrialError, TrialPass, TrialSpec};
 use super::sandbox::Sandbox;
 use crate::node::Netlink;
 use crate::sys::{Family, NetworkState};

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::question::{HostPort, TrialSpec};
+use super::protocol::{HostPort, TrialSpec};
 use crate::cni::{NetworkConfig, SubnetFile, field, interfaces, plugin_type};
 use crate::node::{Runtime, Snapshot};
 

@@ -11,17 +11,15 @@
 mod adapt;
 mod connectivity;
 mod host_port;
-mod outcome;
 mod pod;
-mod question;
+mod protocol;
 mod sandbox;
 mod spec;
 mod verdicts;
 
 pub use host_port::portmap_mark_chain;
-pub use question::{DeclaredTrial, Trial};
 pub use spec::{TrialCandidate, describe_trial};
-pub use verdicts::Trials;
+pub use verdicts::{DeclaredTrial, Trial, Trials};
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -38,9 +36,8 @@ use crate::sys::process::{self, ProcessEnd, ProcessLimits};
 use crate::sys::{Context, Error, ErrorKind, Result, checkpoint};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
-use outcome::{TrialError, TrialOutcome, TrialPass};
 use pod::TrialPod;
-use question::{TrialPlugin, TrialSpec};
+use protocol::{TrialError, TrialOutcome, TrialPass, TrialPlugin, TrialSpec};
 use sandbox::{Made, Sandbox, doing};
 
 const LIMIT: Duration = Duration::from_secs(20);

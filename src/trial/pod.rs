@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 
 use super::adapt::ChainEntry;
 use super::connectivity::{self, INTERFACE};
-use super::outcome::{TrialError, TrialPass};
-use super::question::TrialSpec;
+use super::protocol::{TrialError, TrialPass, TrialSpec};
 use super::sandbox::Sandbox;
 use crate::cni::{LOOPBACK, NetworkConfig, SEARCH_PATH, Version, plugin_type};
 use crate::node;

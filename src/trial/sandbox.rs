@@ -19,8 +19,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getegid, geteuid};
 
-use super::outcome::TrialError;
-use super::question::TrialSpec;
+use super::protocol::{TrialError, TrialSpec};
 use crate::node::Netlink;
 use crate::sys::{Error, parent};
 

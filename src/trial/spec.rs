@@ -7,7 +7,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::host_port;
-use super::question::{ALLOWLIST, Trial, TrialSpec};
+use super::protocol::{ALLOWLIST, TrialSpec};
+use super::verdicts::Trial;
 use crate::cni::{
     self, DEFAULT_SUBNET_FILE, FLANNEL, Interface, LOOPBACK, NetworkConfig, REFERENCE_PLUGINS,
     SubnetFile, field, interfaces, plugin_type,

@@ -1,18 +1,39 @@
 //! Reaches the verdict on a config: by a trial if this process can make a sandbox, and otherwise
 //! from the latest one that could.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::outcome::TrialOutcome;
-use super::question::{DeclaredTrial, Trial};
-use crate::node::{Build, Lookup, PluginFiles};
+use super::protocol::{TrialOutcome, TrialSpec};
+use crate::node::{Build, Lookup, PluginFiles, Program};
 use crate::state::{Verdict, VerdictKind};
 use crate::sys::{Digest, Result};
 use crate::trial;
 
 /// The file of each plugin, by its name.
 type PluginPaths = BTreeMap<String, PathBuf>;
+
+/// One config, with the plugins that it will meet.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Trial {
+    /// The error says why a sandbox could not be fair to it.
+    pub spec: std::result::Result<TrialSpec, String>,
+    pub programs: BTreeMap<String, Program>,
+    /// Set for a config that we declare, whose verdict the state dir keeps.
+    pub declared: Option<DeclaredTrial>,
+    /// The live config, against which this one must lose nothing.
+    pub baseline: Option<Box<Trial>>,
+    /// What the analysis says that pods would lose.
+    pub foreseen_losses: Vec<String>,
+}
+
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct DeclaredTrial {
+    pub config: Digest,
+    pub is_conflist: bool,
+    /// The plugins that only we write.
+    pub guarded: BTreeSet<String>,
+}
 
 /// The trials that a judgement has asked for, and the verdicts so far.
 #[derive(Clone, Debug, Default)]

@@ -8,9 +8,8 @@ use super::record::StoredRecord;
 use crate::state::claim::BackupKind;
 use crate::state::entry::Entry;
 use crate::state::generation::Role;
-use crate::state::intent::{Intent, Operation};
+use crate::state::intent::{Action, Intent, Operation, Step, StepCause};
 use crate::state::json::FORMAT;
-use crate::state::step::{Action, Step, StepCause};
 use crate::sys::any_path::{self, AnyPath};
 
 #[derive(Deserialize, Serialize)]

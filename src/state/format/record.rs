@@ -13,10 +13,10 @@ use crate::state::generation::{
     UnknownFields, WrittenFile,
 };
 use crate::state::json::FORMAT;
+use crate::state::notes::Verdict;
 use crate::state::older;
 use crate::state::pending_templates::PendingTemplates;
 use crate::state::record::{Arrival, Record};
-use crate::state::verdict::Verdict;
 use crate::sys::any_path::AnyPath;
 use crate::sys::{Digest, base_name, is_file_name, is_list_name};
 
