@@ -1,4 +1,7 @@
-//! Keeps the probation's file and the gate's state machine in step, and says why a pod is unready.
+//! Opens, advances and closes the probation, keeps its file up to date, and says why a pod is
+//! unready. The rules that decide a probation are in `probation/`.
+//!
+//! Nothing here returns an error. What cannot be done is logged, and the node passes.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -15,39 +18,49 @@ use crate::sys::{Digest, Pace, PublicText, Stamp, durable};
 
 /// The file in the state dir that holds an open probation.
 pub const PROBATION: &str = "probation.json";
-/// One round may fail by chance, as while flanneld adds thousands of routes.
+/// After this many failed rounds in a row, the gate gives up and lets the node pass. A single round
+/// may fail by chance, as while flanneld adds thousands of routes.
 const MAX_FAILED_ROUNDS: u32 = 3;
 
+/// The watcher's side of the gate. It follows the probation that `install` has opened, and feeds it
+/// rounds until it closes.
 pub struct Gate {
     node: Arc<Node>,
-    epoch: Instant,
+    /// The moment from which the rounds' start times are measured.
+    created: Instant,
+    /// The open probation and how far it has come, or `None` if there is none.
     open: Option<(Probation, ProbationStage)>,
+    /// How many rounds in a row have failed.
     failed_rounds: u32,
-    /// Of the file as we last read or wrote it. One that cannot be removed is not read again.
-    stamp: Option<Stamp>,
+    /// The stamp of the probation's file as we last read or wrote it. The file is read only when
+    /// its stamp changes, so a closed probation whose file cannot be removed stays closed.
+    file_stamp: Option<Stamp>,
 }
 
 impl Gate {
     pub fn new(node: Arc<Node>) -> Self {
         Self {
             node,
-            epoch: Instant::now(),
+            created: Instant::now(),
             open: None,
             failed_rounds: 0,
-            stamp: None,
+            file_stamp: None,
         }
     }
 
-    /// Follows the file and the mode. Returns whether `install` has opened a probation.
+    /// Reads the probation's file if it has changed, and returns true if a new probation is open.
+    ///
+    /// The probation is closed at once if its baseline is empty, or if `is_enabled` is false
+    /// because `peer-check` is not `gate`.
     pub fn follow(&mut self, is_enabled: bool) -> bool {
-        let stamp = self.stamp_of_file();
-        let is_new = stamp != self.stamp;
+        let stamp = self.read_file_stamp();
+        let is_new = stamp != self.file_stamp;
         if is_new {
-            self.stamp = stamp;
+            self.file_stamp = stamp;
             self.failed_rounds = 0;
-            self.open = read_probation(&self.node).map(|it| {
-                let stage = it.first_stage();
-                (it, stage)
+            self.open = read_probation(&self.node).map(|probation| {
+                let stage = probation.first_stage();
+                (probation, stage)
             });
         }
         match &self.open {
@@ -60,30 +73,44 @@ impl Gate {
         is_new && self.is_open()
     }
 
+    /// Returns true while a probation is open, and the pod is therefore unready.
     pub fn is_open(&self) -> bool {
         self.open.is_some()
     }
 
+    /// Returns true if a probation is open and flanneld has started, so that a round would count.
+    /// `subnet_stamp` reads the current stamp of flanneld's subnet file.
     pub fn wants_round(&self, subnet_stamp: impl FnOnce() -> Option<Digest>) -> bool {
         self.open
             .as_ref()
-            .is_some_and(|(it, _)| it.has_flanneld_started(subnet_stamp()))
+            .is_some_and(|(probation, _)| probation.has_flanneld_started(subnet_stamp()))
     }
 
+    /// Returns the pod ranges of the baseline's peers, which a round for the gate must probe.
     pub fn ranges(&self) -> Vec<IpNet> {
-        let baseline = self.open.iter().flat_map(|(it, _)| &it.baseline);
-        baseline.map(|it| it.range).collect()
+        let baseline = self
+            .open
+            .iter()
+            .flat_map(|(probation, _)| &probation.baseline);
+        baseline.map(|peer| peer.range).collect()
     }
 
-    pub fn take_in(&mut self, measured: &PeerRound, began: Instant, is_of_baseline: bool) {
+    /// Advances the open probation by a finished round, which started at `began`.
+    ///
+    /// 1. If the round found no subnet file to wait for, the probation is closed.
+    /// 2. Otherwise the round counts only if it `probed_baseline`, and not the usual choice of
+    ///    peers.
+    /// 3. The probation is closed when it passes, or after `MAX_FAILED_ROUNDS` failed rounds.
+    /// 4. If the reason for holding the rollout has changed, it is logged and written to the file.
+    pub fn take_in(&mut self, round: &PeerRound, began: Instant, probed_baseline: bool) {
         let Some((probation, stage)) = &mut self.open else {
             return;
         };
-        let (listing, sightings) = match &measured.seen {
+        let (peer_list, results) = match &round.seen {
             // No flanneld will ever be seen to start.
-            Err(reason) if measured.subnet_path.is_none() => return self.give_up(reason),
-            _ if !is_of_baseline => return,
-            Ok(seen) => seen,
+            Err(reason) if round.subnet_path.is_none() => return self.give_up(reason),
+            _ if !probed_baseline => return,
+            Ok(results) => results,
             Err(reason) => {
                 self.failed_rounds += 1;
                 if self.failed_rounds == MAX_FAILED_ROUNDS {
@@ -94,18 +121,18 @@ impl Gate {
         };
         self.failed_rounds = 0;
 
-        let held_before = probation.hold();
-        let round = GateRound {
-            began: began - self.epoch,
-            subnet_stamp: measured.subnet_stamp,
-            sightings,
-            without_peers: &listing.families_without_peers(),
+        let hold_before = probation.hold();
+        let gate_round = GateRound {
+            began: began - self.created,
+            subnet_stamp: round.subnet_stamp,
+            results,
+            families_without_peers: &peer_list.families_without_peers(),
         };
-        *stage = probation.advance(*stage, &round);
+        *stage = probation.advance(*stage, &gate_round);
         if *stage == ProbationStage::Passed {
             return self.close("the peers answer");
         }
-        if probation.hold() == held_before {
+        if probation.hold() == hold_before {
             return;
         }
 
@@ -116,15 +143,19 @@ impl Gate {
         if let Err(error) = self.node.state.write_json(PROBATION, probation) {
             tracing::warn!("{}", error.message);
         }
-        self.stamp = self.stamp_of_file();
+        self.file_stamp = self.read_file_stamp();
     }
 
+    /// Returns the message that names the silent peers, if the rollout is held at this node.
     pub fn hold(&self) -> Option<PublicText> {
-        self.open.as_ref()?.0.hold().map(PublicText::vetted)
+        let (probation, _) = self.open.as_ref()?;
+        probation.hold().map(PublicText::vetted)
     }
 
+    /// Returns why the gate keeps the pod unready, or `None` if no probation is open.
     pub fn unready(&self) -> Option<PublicText> {
-        let reason = match self.open.as_ref()?.1 {
+        let (_, stage) = self.open.as_ref()?;
+        let reason = match stage {
             ProbationStage::AwaitsFlanneld => {
                 "on probation: waiting for flanneld to write its subnet file"
             }
@@ -136,40 +167,45 @@ impl Gate {
         Some(PublicText::vetted(reason))
     }
 
+    /// Closes the probation because the peers cannot be checked, which lets the node pass.
     fn give_up(&mut self, reason: &NoPeerList) {
         self.close(&format!("the peers cannot be checked: {reason}"));
     }
 
+    /// Logs `reason`, and ends the probation both in memory and in the state dir.
     fn close(&mut self, reason: &str) {
         tracing::info!("the probation is closed: {reason}");
         close_probation(&self.node);
         self.open = None;
-        self.stamp = self.stamp_of_file();
+        self.file_stamp = self.read_file_stamp();
     }
 
-    fn stamp_of_file(&self) -> Option<Stamp> {
+    /// Returns the current stamp of the probation's file, or `None` if it cannot be inspected.
+    fn read_file_stamp(&self) -> Option<Stamp> {
         let metadata = self.node.state.dir().join(PROBATION).symlink_metadata();
-        metadata.ok().map(|it| Stamp::of(&it))
+        metadata.ok().map(|metadata| Stamp::of(&metadata))
     }
 }
 
-/// What `install` does last, while the old tunnel is still in the kernel.
+/// Probes the peers, and writes a probation whose baseline is those that answer. `install` does
+/// this last, while the old flanneld's tunnel is still in the kernel.
 pub fn open_probation(node: &Node, record: Option<Record>) {
-    // Run by hand inside the sidecar, it has the pod's variables, and no new flanneld will follow.
+    // An `install` that is run by hand inside the sidecar has the pod's variables, but no new
+    // flanneld will follow it. So it must open no probation.
     if node.state.presence().watcher() == WatcherPresence::InThisContainer {
         return;
     }
 
     let earlier = read_probation(node);
-    let measured = run_round(node, record, None, Pace::Quick);
-    let sightings = match &measured.seen {
-        Ok((_, sightings)) => &sightings[..],
+    let round = run_round(node, record, None, Pace::Quick);
+    let results = match &round.seen {
+        Ok((_, results)) => &results[..],
         Err(reason) => {
             tracing::info!("other nodes are not checked: {reason}");
             &[]
         }
     };
-    let probation = Probation::open(earlier, sightings, measured.subnet_stamp);
+    let probation = Probation::open(earlier, results, round.subnet_stamp);
     match node.state.write_json(PROBATION, &probation) {
         Ok(()) => tracing::info!(
             "opened a probation: {} peers must answer again once flanneld has started",
@@ -179,7 +215,7 @@ pub fn open_probation(node: &Node, record: Option<Record>) {
     }
 }
 
-/// One that cannot be read is closed.
+/// Reads the open probation, if there is one. A probation that cannot be read is closed.
 fn read_probation(node: &Node) -> Option<Probation> {
     node.state.read_json(PROBATION).unwrap_or_else(|error| {
         tracing::warn!("{}; the node passes without that probation", error.message);
@@ -188,28 +224,32 @@ fn read_probation(node: &Node) -> Option<Probation> {
     })
 }
 
+/// Removes the probation's file, if there is one. A failure is only logged.
 pub fn close_probation(node: &Node) {
     let path = node.state.dir().join(PROBATION);
     if path.symlink_metadata().is_err() {
         return;
     }
-    // An empty directory in its place goes too, or no probation could be opened again.
+    // Also remove an empty directory in the file's place, which would block every later probation.
     durable::remove_if_empty(std::slice::from_ref(&path));
     if let Err(error) = durable::remove(&path) {
         tracing::warn!("{}", error.message);
     }
 }
 
-/// Whether a rollout waits at this node. That is no fault of the node, so it decides no exit
-/// status. The fields are public JSON, of both `status` and `doctor`.
+/// Says whether a rollout waits at this node. Waiting is no fault of the node, so it decides no
+/// exit status. The fields are public JSON, of both `status` and `doctor`.
 #[derive(Default, Serialize)]
 pub struct GateStatus {
+    /// A sentence about the open probation, or `None` if there is none.
     pub probation: Option<String>,
+    /// True if silent peers hold the rollout.
     pub held: bool,
 }
 
 impl GateStatus {
-    /// A probation that cannot be read counts as none, as it does for `install` and the watcher.
+    /// Reads the status from the probation's file. A probation that cannot be read counts as none,
+    /// as it does for `install` and the watcher.
     pub fn read(state: &StateDir) -> Self {
         let probation: Option<Probation> = state.read_json(PROBATION).ok().flatten();
         let hold = probation.as_ref().and_then(Probation::hold);
@@ -219,7 +259,7 @@ impl GateStatus {
         }
     }
 
-    /// The label and the sentence with which `status` and `doctor` print an open probation.
+    /// Returns the label and the sentence with which `status` and `doctor` print an open probation.
     pub fn line(&self) -> Option<(&'static str, String)> {
         let mut text = self.probation.clone()?;
         if self.held {
@@ -229,6 +269,7 @@ impl GateStatus {
     }
 }
 
+/// Says what an open probation waits for, while no silent peer holds it.
 fn describe_open(probation: &Probation) -> String {
     let awaited = match probation.baseline.len() {
         0 => "its watcher has started".into(),

@@ -1,7 +1,8 @@
-//! Which other nodes flanneld has told the kernel about, and which of them this node probes.
+//! Lists the other nodes that flanneld has told the kernel about, and chooses which to probe.
 //!
-//! Each back end has a route for each peer. Under VXLAN that route's gateway also needs a neighbour
-//! entry, and the neighbour's hardware address an FDB entry, which names the node.
+//! Each flannel back end has a route for each peer. Under VXLAN that route's gateway also needs a
+//! neighbour entry, which gives a hardware address. That address needs an entry in the forwarding
+//! database (FDB), which gives the node's own address.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -14,12 +15,14 @@ use crate::cni::{self, DEFAULT_SUBNET_FILE, SubnetFile, interfaces};
 use crate::node::{self, Analysis};
 use crate::sys::{Error, Family, Hop, Link, NetworkState, Result, RouteTables};
 
-/// For each address family, so that the cost does not grow with the cluster.
+/// The most peers that a round probes in each address family, so that its cost does not grow with
+/// the cluster.
 const MAX_PROBED: usize = 10;
 
+/// The peers that the kernel's tables show, and the oddities found in those tables.
 #[derive(Clone, Debug, Default)]
 pub struct PeerList {
-    /// In address order.
+    /// The peers, in address order.
     pub peers: Vec<Peer>,
     /// Nodes that have an FDB entry and nothing else.
     pub only_in_fdb: Vec<IpAddr>,
@@ -27,10 +30,11 @@ pub struct PeerList {
     pub dead_ends: Vec<IpNet>,
     /// This node's pod ranges.
     pub own: Vec<IpNet>,
+    /// This node's network, as it was when the list was made.
     pub network: NetworkState,
 }
 
-/// Why there is no listing.
+/// Why the peers cannot be listed.
 #[derive(Clone, Debug, PartialEq, strum::Display)]
 pub enum NoPeerList {
     #[strum(to_string = "the live network is not flannel's")]
@@ -49,16 +53,27 @@ impl From<Error> for NoPeerList {
     }
 }
 
-/// The subnet file of the flanneld that carries this node's pods, unless none does.
+/// Returns the path of flanneld's subnet file, or `None` if this node's pods do not use flannel.
+///
+/// 1. If a live config uses the flannel plugin, the path is the one that it reads.
+/// 2. If no config is live, the path is that of a declared config, or else the default.
+/// 3. Otherwise the default path counts if a live config hands out addresses from that file's
+///    subnet.
 pub fn subnet_path(analysis: &Analysis) -> Result<Option<PathBuf>> {
     let live = analysis.live_chains()?;
-    if let Some(path) = live.iter().find_map(|it| cni::subnet_file_path(&it.config)) {
+    if let Some(path) = live
+        .iter()
+        .find_map(|chain| cni::subnet_file_path(&chain.config))
+    {
         return Ok(Some(path));
     }
     if live.is_empty() {
-        let declared = analysis.generation.iter().flat_map(|it| it.configs());
+        let declared = analysis
+            .generation
+            .iter()
+            .flat_map(|generation| generation.configs());
         let named = declared
-            .filter_map(|(_, it)| cni::subnet_file_path(&it.network))
+            .filter_map(|(_, config)| cni::subnet_file_path(&config.network))
             .next();
         return Ok(Some(named.unwrap_or(DEFAULT_SUBNET_FILE.into())));
     }
@@ -68,13 +83,17 @@ pub fn subnet_path(analysis: &Analysis) -> Result<Option<PathBuf>> {
     let subnets = analysis
         .snapshot
         .subnet_file_at(&path)?
-        .map_or(Vec::new(), |it| it.subnets);
-    let entries = live.iter().flat_map(|it| interfaces(&it.config, None));
-    let mut ranges = entries.flat_map(|it| it.range_sets().concat());
-    let is_flannels = ranges.any(|range| subnets.iter().any(|it| it.contains(&range.subnet)));
+        .map_or(Vec::new(), |file| file.subnets);
+    let entries = live
+        .iter()
+        .flat_map(|chain| interfaces(&chain.config, None));
+    let mut ranges = entries.flat_map(|interface| interface.range_sets().concat());
+    let is_flannels =
+        ranges.any(|range| subnets.iter().any(|subnet| subnet.contains(&range.subnet)));
     Ok(is_flannels.then_some(path))
 }
 
+/// Lists this node's peers from flanneld's subnet file and the kernel's tables. Sends no packet.
 pub fn list_peers(analysis: &Analysis) -> std::result::Result<PeerList, NoPeerList> {
     let snapshot = &analysis.snapshot;
     let path = subnet_path(analysis)?.ok_or(NoPeerList::NoFlannel)?;
@@ -88,18 +107,28 @@ pub fn list_peers(analysis: &Analysis) -> std::result::Result<PeerList, NoPeerLi
     let vxlans = network
         .links
         .iter()
-        .filter(|it| it.is_flannel_tunnel() && it.vxlan.is_some());
-    let question = (file.networks.clone(), vxlans.map(|it| it.index).collect());
-    let tables = snapshot.reads.peer_tables.get(&question)?;
+        .filter(|link| link.is_flannel_tunnel() && link.vxlan.is_some());
+    let tables_key = (
+        file.networks.clone(),
+        vxlans.map(|link| link.index).collect(),
+    );
+    let tables = snapshot.reads.peer_tables.get(&tables_key)?;
     let tunnels = node::tunnels_in_use(network, &file);
-    if tables.routes.is_empty() && tunnels.iter().any(|it| it.kind == "wireguard") {
+    if tables.routes.is_empty() && tunnels.iter().any(|tunnel| tunnel.kind == "wireguard") {
         return Err(NoPeerList::WireGuard);
     }
-    Ok(PeerList::of(tables, network, &file, &tunnels))
+    Ok(PeerList::from_tables(tables, network, &file, &tunnels))
 }
 
 impl PeerList {
-    fn of(
+    /// Builds the list from the kernel's `tables`, given flanneld's subnet `file` and the `tunnels`
+    /// that it uses.
+    ///
+    /// 1. Each route to another node's pod range gives a peer. Under VXLAN, its neighbour and FDB
+    ///    entries are looked up, and the first that is missing is noted.
+    /// 2. A neighbour entry on a tunnel that has no such route gives a peer whose route is missing.
+    /// 3. An FDB entry that belongs to no peer goes into `only_in_fdb`.
+    fn from_tables(
         tables: &RouteTables,
         network: &NetworkState,
         file: &SubnetFile,
@@ -108,14 +137,14 @@ impl PeerList {
         let macs: BTreeMap<_, _> = tables
             .neighbours
             .iter()
-            .map(|it| ((it.link, it.address), it.mac))
+            .map(|neighbour| ((neighbour.link, neighbour.address), neighbour.mac))
             .collect();
         let nodes: BTreeMap<_, _> = tables
             .fdb
             .iter()
-            .map(|it| ((it.link, it.mac), it.address))
+            .map(|entry| ((entry.link, entry.mac), entry.address))
             .collect();
-        let peer = |range: IpNet, link: &Link, gateway: IpAddr| {
+        let make_peer = |range: IpNet, link: &Link, gateway: IpAddr| {
             let mac = macs.get(&(link.index, gateway));
             let (node, lacks) = match mac.and_then(|mac| nodes.get(&(link.index, *mac))) {
                 _ if link.vxlan.is_none() => (Some(gateway), None),
@@ -141,44 +170,44 @@ impl PeerList {
         for route in tables
             .routes
             .iter()
-            .filter(|it| is_a_peers(it.destination, file))
+            .filter(|route| is_peer_range(route.destination, file))
         {
             if let Some(link) = network.link_at(Some(route.link)) {
                 peers
                     .entry(route.destination)
-                    .or_insert_with(|| peer(route.destination, link, route.gateway));
+                    .or_insert_with(|| make_peer(route.destination, link, route.gateway));
             }
         }
 
         let carrying = carrying_tunnels(&peers, tunnels);
         for entry in &tables.neighbours {
-            if let Some(link) = carrying.iter().find(|it| it.index == entry.link)
+            if let Some(link) = carrying.iter().find(|tunnel| tunnel.index == entry.link)
                 && let Some(range) = range_starting_at(entry.address, file)
             {
                 peers.entry(range).or_insert_with(|| Peer {
                     lacks: Some(MissingEntry::Route),
-                    ..peer(range, link, entry.address)
+                    ..make_peer(range, link, entry.address)
                 });
             }
         }
 
-        let known: BTreeSet<IpAddr> = peers.values().filter_map(|it| it.node).collect();
+        let known: BTreeSet<IpAddr> = peers.values().filter_map(|peer| peer.node).collect();
         let in_use = tables
             .fdb
             .iter()
-            .filter(|it| carrying.iter().any(|link| link.index == it.link));
-        let in_fdb: BTreeSet<IpAddr> = in_use.map(|it| it.address).collect();
-        // A route to one host is somebody's ban.
-        let is_in_the_way = |it: &IpNet| {
-            let is_part = |range: &IpNet| range != it && range.contains(it);
-            it.prefix_len() < it.max_prefix_len() && peers.keys().any(is_part)
+            .filter(|entry| carrying.iter().any(|link| link.index == entry.link));
+        let in_fdb: BTreeSet<IpAddr> = in_use.map(|entry| entry.address).collect();
+        // A route that drops the packets for a single host is a deliberate ban, and does not count.
+        let blocks_part_of_peer = |part: &IpNet| {
+            let is_part = |range: &IpNet| range != part && range.contains(part);
+            part.prefix_len() < part.max_prefix_len() && peers.keys().any(is_part)
         };
         Self {
             dead_ends: tables
                 .dead_ends
                 .iter()
                 .copied()
-                .filter(is_in_the_way)
+                .filter(blocks_part_of_peer)
                 .collect(),
             peers: peers.into_values().collect(),
             only_in_fdb: in_fdb.difference(&known).copied().collect(),
@@ -187,57 +216,71 @@ impl PeerList {
         }
     }
 
+    /// Returns the number of peers in this address family.
     pub fn count_of(&self, family: Family) -> usize {
-        self.peers.iter().filter(|it| it.family() == family).count()
+        self.peers
+            .iter()
+            .filter(|peer| peer.family() == family)
+            .count()
     }
 
+    /// Returns the address families in which this node has a pod range but no peer.
     pub fn families_without_peers(&self) -> Vec<Family> {
-        let own = self.own.iter().map(|it| Family::of(it.addr()));
-        own.filter(|it| self.count_of(*it) == 0).collect()
+        let own = self.own.iter().map(|own| Family::of(own.addr()));
+        own.filter(|family| self.count_of(*family) == 0).collect()
     }
 
-    /// The next ones after this node in address order, so that every node is probed by some.
+    /// Chooses up to `MAX_PROBED` peers of each family: those that follow this node in address
+    /// order, wrapping around at the end. That way every node is probed by some others.
     pub fn to_probe(&self) -> Vec<Peer> {
         let mut chosen = Vec::new();
         for own in &self.own {
             let of_family = self
                 .peers
                 .iter()
-                .filter(|it| it.family() == Family::of(own.addr()));
-            let (before, after): (Vec<_>, Vec<_>) = of_family.partition(|it| it.range < *own);
+                .filter(|peer| peer.family() == Family::of(own.addr()));
+            let (before, after): (Vec<_>, Vec<_>) = of_family.partition(|peer| peer.range < *own);
             chosen.extend(after.into_iter().chain(before).take(MAX_PROBED).cloned());
         }
         chosen
     }
 }
 
-/// Not a route to one host, to this node's own pods, or to the whole cluster.
-fn is_a_peers(range: IpNet, file: &SubnetFile) -> bool {
+/// Returns true if a route to `range` can be a route to another node's pods. That rules out a route
+/// to one or two hosts, to this node's own pods, and to the whole cluster.
+fn is_peer_range(range: IpNet, file: &SubnetFile) -> bool {
     range.prefix_len() + 2 <= range.max_prefix_len()
         && !file.subnets.iter().any(|own| range.contains(&own.addr()))
 }
 
-/// A peer's tunnel has the first address of its range, whose size is taken to be that of ours.
+/// Returns the pod range of the peer whose tunnel has `address`, if there can be such a peer. A
+/// tunnel has the first address of its node's range, and we assume that range to be as large as
+/// ours.
 fn range_starting_at(address: IpAddr, file: &SubnetFile) -> Option<IpNet> {
     let own = file
         .subnets
         .iter()
-        .find(|it| it.addr().is_ipv4() == address.is_ipv4())?;
+        .find(|subnet| subnet.addr().is_ipv4() == address.is_ipv4())?;
     let range = IpNet::new(address, own.prefix_len()).ok()?;
-    let is_in_cluster = file.networks.iter().any(|it| it.contains(&range));
-    (range.network() == address && is_in_cluster && is_a_peers(range, file)).then_some(range)
+    let is_in_cluster = file.networks.iter().any(|network| network.contains(&range));
+    let starts_peer_range =
+        range.network() == address && is_in_cluster && is_peer_range(range, file);
+    starts_peer_range.then_some(range)
 }
 
-/// A tunnel that a former back end or VNI has left keeps its entries, which mean nothing. It shows
-/// by having no route where other links have.
+/// Returns the `tunnels` that carry pods' traffic.
+///
+/// A tunnel that is left over from a former back end or VNI keeps its entries, which mean nothing.
+/// It is recognised by having no route to a peer, although other links have such routes in its
+/// address family.
 fn carrying_tunnels<'a>(peers: &BTreeMap<IpNet, Peer>, tunnels: &[&'a Link]) -> Vec<&'a Link> {
     let carries = |tunnel: &&Link| {
         let is_ipv6 = tunnel.name.contains("v6");
         let mut of_family = peers
             .values()
-            .filter(|it| it.range.addr().is_ipv6() == is_ipv6)
+            .filter(|peer| peer.range.addr().is_ipv6() == is_ipv6)
             .peekable();
-        of_family.peek().is_none() || of_family.any(|it| it.hop.link == tunnel.index)
+        of_family.peek().is_none() || of_family.any(|peer| peer.hop.link == tunnel.index)
     };
     tunnels.iter().copied().filter(carries).collect()
 }
@@ -247,8 +290,8 @@ mod tests {
     use super::*;
     use crate::sys::GatewayRoute;
 
-    /// Node `own` of an IPIP cluster in which node N has 10.244.N.0/24.
-    fn listing(own: u8, size: u8, further_routes: &[&str]) -> PeerList {
+    /// Returns the list of node `own` in an IPIP cluster in which node N has 10.244.N.0/24.
+    fn peer_list(own: u8, size: u8, further_routes: &[&str]) -> PeerList {
         let file = SubnetFile::parse(&format!(
             "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.{own}.1/24\n\
              FLANNEL_MTU=1480\nFLANNEL_IPMASQ=true"
@@ -266,21 +309,23 @@ mod tests {
         };
 
         let mut tables = RouteTables::default();
-        let of_nodes = (0..size).map(|it| route(&format!("10.244.{it}.0/24"), it));
+        let of_nodes = (0..size).map(|node| route(&format!("10.244.{node}.0/24"), node));
         tables.routes.extend(of_nodes);
-        tables
-            .routes
-            .extend(further_routes.iter().map(|it| route(it, 254)));
+        tables.routes.extend(
+            further_routes
+                .iter()
+                .map(|destination| route(destination, 254)),
+        );
         let network = NetworkState {
             links: vec![tunnel.clone()],
             ..NetworkState::default()
         };
-        PeerList::of(&tables, &network, &file.unwrap(), &[&tunnel])
+        PeerList::from_tables(&tables, &network, &file.unwrap(), &[&tunnel])
     }
 
     #[test]
     fn an_ipip_peer_is_its_route_and_other_routes_are_no_peers() {
-        let peers = listing(0, 2, &["10.244.0.0/16", "10.244.7.7/32"]).peers;
+        let peers = peer_list(0, 2, &["10.244.0.0/16", "10.244.7.7/32"]).peers;
         let [peer] = &peers[..] else {
             panic!("{peers:?}");
         };
@@ -291,7 +336,7 @@ mod tests {
     #[test]
     fn each_node_is_probed_by_ten_others() {
         let mut times_probed = BTreeMap::new();
-        for peer in (0..30).flat_map(|own| listing(own, 30, &[]).to_probe()) {
+        for peer in (0..30).flat_map(|own| peer_list(own, 30, &[]).to_probe()) {
             *times_probed.entry(peer.range).or_insert(0) += 1;
         }
         assert_eq!(Vec::from_iter(times_probed.into_values()), [10; 30]);

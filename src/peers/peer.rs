@@ -8,21 +8,24 @@ use strum::{Display, EnumIter};
 
 use crate::sys::{Family, Hop};
 
-/// A dual-stack node is two of these.
+/// Another node's pod range in one address family. A dual-stack node is two peers.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Peer {
     /// The addresses of its pods.
     pub range: IpNet,
-    /// Its own address, unless the entry that names it is missing.
+    /// The node's own address, or `None` if the kernel entry that names it is missing.
     pub node: Option<IpAddr>,
-    /// Where its route leads, or should.
+    /// The link and gateway to which the route for `range` leads, or should lead.
     pub hop: Hop,
+    /// True if the route leads through an IPIP tunnel.
     pub is_by_ipip: bool,
-    /// The largest packet that a pod would send it.
+    /// The size of the largest packet that a pod would send to the peer.
     pub mtu: u32,
+    /// The kernel entry that flanneld should have made for the peer, if one is missing.
     pub lacks: Option<MissingEntry>,
 }
 
+/// A kernel entry that is needed to reach a peer, and is not there.
 #[derive(Clone, Copy, Debug, Display, Eq, Ord, PartialEq, PartialOrd)]
 pub enum MissingEntry {
     #[strum(to_string = "route")]
@@ -33,24 +36,30 @@ pub enum MissingEntry {
     Fdb,
 }
 
-/// Which sizes a peer answered, and whether its node address did.
+/// Which probes a peer answered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
 pub struct Reachability {
+    /// True if its pod range answered a packet of any size.
     pub small: bool,
+    /// True if its pod range answered a packet of the full MTU.
     pub full: bool,
+    /// True if the node's own address answered.
     pub node: bool,
 }
 
+/// What one round learnt about one peer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PeerResult {
     pub peer: Peer,
     pub reach: Reachability,
-    /// The route that the kernel really picks for its pods, and the one for its node address.
+    /// The route that the kernel really picks for the peer's pods, if it has one.
     pub route: Option<Hop>,
+    /// The route that the kernel picks for the node's own address, if both are known.
     pub route_to_node: Option<Hop>,
 }
 
-/// Its name is public, as the label `state` of `cni_installer_peers`.
+/// The summary of a peer's answers. The variants' names are public, as the label `state` of
+/// `cni_installer_peers`.
 #[derive(Clone, Copy, Debug, Display, EnumIter, Eq, Ord, PartialEq, PartialOrd)]
 #[strum(serialize_all = "kebab-case")]
 pub enum PeerState {
@@ -59,8 +68,9 @@ pub enum PeerState {
     PathMtu,
     /// Its node answers, and its pod range does not.
     Unreachable,
+    /// Its pod range does not answer, and a kernel entry is missing or the route leads elsewhere.
     RouteMissing,
-    /// Nothing of it answers, as when it is switched off.
+    /// Its pod range does not answer, and nothing shows a fault, as when the node is switched off.
     Silent,
 }
 
@@ -69,8 +79,10 @@ impl Peer {
         Family::of(self.range.addr())
     }
 
-    /// An address that is neither the peer's tunnel, nor its bridge, nor a broadcast. The peer
-    /// would have to forward a packet for it, so no INPUT rule of its firewall applies.
+    /// Returns the last but one address of the peer's range, to which probes are sent.
+    ///
+    /// That address is neither the peer's tunnel, nor its bridge, nor a broadcast. The peer would
+    /// have to forward a packet for it, so no INPUT rule of its firewall applies.
     pub fn pod_address(&self) -> IpAddr {
         match self.range.broadcast() {
             IpAddr::V4(last) => IpAddr::V4(last.to_bits().saturating_sub(1).into()),
@@ -78,7 +90,8 @@ impl Peer {
         }
     }
 
-    /// Its pods' gateway, if it has any pods.
+    /// Returns the address after the first of the peer's range. It is the gateway of the peer's
+    /// pods, if it has any.
     pub fn bridge_address(&self) -> IpAddr {
         match self.range.network() {
             IpAddr::V4(first) => IpAddr::V4(first.to_bits().saturating_add(1).into()),
@@ -86,17 +99,21 @@ impl Peer {
         }
     }
 
-    /// An IPIP packet takes on the TTL of the one inside it, so a router would end the probe.
+    /// Returns true if a probe with a TTL of 1 cannot reach the peer, because it is reached by IPIP
+    /// through a router. An IPIP packet takes on the TTL of the packet inside it, so the router
+    /// would drop the probe.
     pub fn is_beyond_ttl(&self, route_to_node: Option<Hop>) -> bool {
         self.is_by_ipip && route_to_node.is_some_and(|hop| hop.gateway.is_some())
     }
 
+    /// Returns true if `address` is in the peer's pod range, or is its node's address.
     pub fn owns(&self, address: IpAddr) -> bool {
         self.range.contains(&address) || self.node == Some(address)
     }
 }
 
 impl PeerResult {
+    /// Sums up the peer's answers and routes as one state.
     pub fn state(&self) -> PeerState {
         let Reachability { small, full, node } = self.reach;
         if full {
@@ -112,7 +129,9 @@ impl PeerResult {
         }
     }
 
-    /// A peer beyond the TTL is asked at its tunnel address, which its firewall may silence.
+    /// Returns true if a lack of answers shows that the path to the peer's pods is broken. It does
+    /// not for a peer beyond the TTL, which is probed at its tunnel address, where its firewall may
+    /// drop the probe.
     pub fn silence_counts(&self) -> bool {
         !self.peer.is_beyond_ttl(self.route_to_node)
     }

@@ -1,4 +1,4 @@
-//! The kernel's entries for other nodes, and whether those nodes answer.
+//! Probes other nodes, and decides which replies count as their answers.
 
 use std::path::PathBuf;
 use std::{io, thread};
@@ -14,16 +14,22 @@ use crate::sys::{
     packets, ping_host,
 };
 
+/// The TTL of an ordinary packet, for a peer that a TTL of 1 cannot reach.
 const USUAL_TTL: u8 = 64;
 
+/// The result of one round of probes, for `install` and the watcher.
 pub struct PeerRound {
+    /// Where flanneld's subnet file is. It is `None` if pods do not use flannel, or if that could
+    /// not be found out.
     pub subnet_path: Option<PathBuf>,
-    /// From before the tables were read.
+    /// The subnet file's stamp, taken before the kernel's tables were read.
     pub subnet_stamp: Option<Digest>,
+    /// All peers and the results of those that were probed, or why the round failed.
     pub seen: std::result::Result<(PeerList, Vec<PeerResult>), NoPeerList>,
 }
 
-/// Probes the peers with these ranges, or else the next ones after this node.
+/// Reads the node, lists its peers, and probes those with the given `ranges`. Without `ranges`, it
+/// probes the next peers after this node in address order.
 pub fn run_round(
     node: &Node,
     record: Option<Record>,
@@ -36,24 +42,24 @@ pub fn run_round(
         ProgramResults::default(),
     );
     let subnet_path = observer
-        .run_until_read(|it| list::subnet_path(&Analysis::of(it)))
+        .run_until_read(|snapshot| list::subnet_path(&Analysis::of(snapshot)))
         .ok()
         .flatten();
     let subnet_stamp = subnet_file_stamp(node, subnet_path.as_ref());
 
     let seen = observer
-        .run_until_read(|it| list::list_peers(&Analysis::of(it)))
-        .and_then(|listing| {
+        .run_until_read(|snapshot| list::list_peers(&Analysis::of(snapshot)))
+        .and_then(|peer_list| {
             let chosen = match ranges {
-                Some(ranges) => listing
+                Some(ranges) => peer_list
                     .peers
                     .iter()
-                    .filter(|it| ranges.contains(&it.range))
+                    .filter(|peer| ranges.contains(&peer.range))
                     .cloned()
                     .collect(),
-                None => listing.to_probe(),
+                None => peer_list.to_probe(),
             };
-            Ok((listing, probe_peers(&chosen, pace)?))
+            Ok((peer_list, probe_peers(&chosen, pace)?))
         });
     PeerRound {
         subnet_path,
@@ -62,28 +68,34 @@ pub fn run_round(
     }
 }
 
+/// Returns a stamp that changes whenever flanneld writes its subnet file. Returns `None` if there
+/// is no such file, or it cannot be inspected.
 pub fn subnet_file_stamp(node: &Node, subnet_path: Option<&PathBuf>) -> Option<Digest> {
     Some(node::stat(&node.root, subnet_path?).ok()??.stamp)
 }
 
+/// Probes each of `peers`, and returns their results in the same order. A silent peer is a result,
+/// so an error means that no probe could be sent.
 pub fn probe_peers(peers: &[Peer], pace: Pace) -> Result<Vec<PeerResult>> {
-    sight(peers, pace)
+    send_probes(peers, pace)
         .map_err(|cause| Error::new(ErrorKind::Io, format!("no probe can be sent: {cause}")))
 }
 
-/// For `doctor`, which has the time for a second look.
+/// Probes `peers` thoroughly, and then pings the nodes that gave no answer at all. It is for
+/// `doctor`, which has the time for that second look.
 pub fn probe_and_ping_peers(peers: &[Peer]) -> Result<Vec<PeerResult>> {
-    let mut sightings = probe_peers(peers, Pace::Thorough)?;
-    ping_the_silent(&mut sightings)
+    let mut results = probe_peers(peers, Pace::Thorough)?;
+    ping_silent_nodes(&mut results)
         .map_err(|cause| Error::new(ErrorKind::Io, format!("no probe can be sent: {cause}")))?;
-    Ok(sightings)
+    Ok(results)
 }
 
-fn sight(peers: &[Peer], pace: Pace) -> io::Result<Vec<PeerResult>> {
+/// Asks the kernel for its routes to each peer, sends the probes, and evaluates the replies.
+fn send_probes(peers: &[Peer], pace: Pace) -> io::Result<Vec<PeerResult>> {
     let netlink = Netlink::open()?;
-    let mut sightings = Vec::new();
+    let mut results = Vec::new();
     for peer in peers {
-        sightings.push(PeerResult {
+        results.push(PeerResult {
             peer: peer.clone(),
             reach: Reachability::default(),
             route: netlink.route_to(peer.pod_address())?,
@@ -94,21 +106,24 @@ fn sight(peers: &[Peer], pace: Pace) -> io::Result<Vec<PeerResult>> {
         });
     }
 
-    let aims: Vec<ProbeTarget> = sightings
+    let targets: Vec<ProbeTarget> = results
         .iter()
-        .map(|it| aim(&it.peer, it.route_to_node))
+        .map(|result| probe_target(&result.peer, result.route_to_node))
         .collect();
-    for (sighting, heard) in sightings.iter_mut().zip(packets::send(&aims, pace)?) {
-        sighting.reach = reach(sighting, heard);
+    for (result, replies) in results.iter_mut().zip(packets::send(&targets, pace)?) {
+        result.reach = reachability(result, replies);
     }
-    Ok(sightings)
+    Ok(results)
 }
 
-/// A firewall that rejects the tunnel uses up the ICMP errors that its kernel may send, so the
-/// call by TCP gets none. Such a node often answers a ping, and so is not switched off.
-fn ping_the_silent(sightings: &mut [PeerResult]) -> io::Result<()> {
+/// Pings, in parallel, each node that has answered nothing, and notes in `results` which reply.
+///
+/// A firewall that rejects the tunnel uses up the ICMP errors that its kernel may send, so our TCP
+/// probe of the node's address gets none. Such a node often answers a ping, which shows that it is
+/// not switched off.
+fn ping_silent_nodes(results: &mut [PeerResult]) -> io::Result<()> {
     thread::scope(|scope| {
-        for PeerResult { peer, reach, .. } in sightings {
+        for PeerResult { peer, reach, .. } in results {
             let has_answered = reach.small || reach.node;
             if !has_answered && let Some(node) = peer.node {
                 let ping = move || {
@@ -121,7 +136,11 @@ fn ping_the_silent(sightings: &mut [PeerResult]) -> io::Result<()> {
     })
 }
 
-fn aim(peer: &Peer, route_to_node: Option<Hop>) -> ProbeTarget {
+/// Chooses the address and TTL with which to probe `peer`.
+///
+/// The probe goes to a pod address with a TTL of 1, so that the peer answers "time exceeded". If
+/// that TTL cannot reach the peer, the probe goes to its tunnel address with the usual TTL.
+fn probe_target(peer: &Peer, route_to_node: Option<Hop>) -> ProbeTarget {
     let (target, ttl) = if peer.is_beyond_ttl(route_to_node) {
         (peer.range.network(), USUAL_TTL)
     } else {
@@ -135,21 +154,24 @@ fn aim(peer: &Peer, route_to_node: Option<Hop>) -> ProbeTarget {
     }
 }
 
-/// Only the peer's answer counts, not that of a local REJECT or of a router that got the packet.
-fn reach(sighting: &PeerResult, heard: ProbeReplies) -> Reachability {
-    let peer = &sighting.peer;
-    // A host with several addresses answers from any, but the first hop of its route is itself.
-    let is_first_hop = sighting.route == Some(peer.hop) && sighting.silence_counts();
-    let is_peers = |reply: ProbeReply| peer.owns(reply.from) || (reply.is_expiry && is_first_hop);
-    let full = heard.full.is_some_and(is_peers);
+/// Works out from `replies` which probes the peer answered. Only a reply from the peer itself
+/// counts, and not one from a local REJECT rule or from a router that got the packet.
+fn reachability(result: &PeerResult, replies: ProbeReplies) -> Reachability {
+    let peer = &result.peer;
+    // A host with several addresses may answer from any of them. But if the peer is the first hop
+    // of the route, only the peer can have sent "time exceeded".
+    let is_first_hop = result.route == Some(peer.hop) && result.silence_counts();
+    let is_from_peer =
+        |reply: ProbeReply| peer.owns(reply.from) || (reply.is_expiry && is_first_hop);
+    let full = replies.full.is_some_and(is_from_peer);
     Reachability {
-        small: full || heard.any.is_some_and(is_peers),
+        small: full || replies.any.is_some_and(is_from_peer),
         full,
-        node: heard.host_answers,
+        node: replies.host_answers,
     }
 }
 
-/// The suite sends real probes, but its kernel need not have IPIP.
+/// Other tests send real probes, but their kernel need not have IPIP.
 #[cfg(test)]
 mod tests {
     use std::net::IpAddr;
@@ -184,22 +206,23 @@ mod tests {
         }
     }
 
-    fn counts(sighting: &PeerResult, from: &str, is_expiry: bool) -> bool {
+    /// Returns true if a reply from the address `from` counts as the peer's answer.
+    fn counts(result: &PeerResult, from: &str, is_expiry: bool) -> bool {
         let from = address(from);
         let reply = Some(ProbeReply { from, is_expiry });
-        let heard = ProbeReplies {
+        let replies = ProbeReplies {
             any: reply,
             full: reply,
             host_answers: true,
         };
-        reach(sighting, heard).full
+        reachability(result, replies).full
     }
 
     #[test]
     fn an_ipip_peer_on_our_link_is_asked_as_any_other() {
         let near = ipip_peer(None);
-        let aim = aim(&near.peer, near.route_to_node);
-        assert_eq!((aim.target, aim.ttl), (address("10.244.2.254"), 1));
+        let probe = probe_target(&near.peer, near.route_to_node);
+        assert_eq!((probe.target, probe.ttl), (address("10.244.2.254"), 1));
         assert!(counts(&near, "10.244.2.0", true));
         assert!(!counts(&near, "10.244.1.0", false), "our own refusal");
     }
@@ -207,8 +230,11 @@ mod tests {
     #[test]
     fn an_ipip_peer_behind_a_router_is_asked_at_its_tunnel_address() {
         let far = ipip_peer(Some("198.51.100.1"));
-        let aim = aim(&far.peer, far.route_to_node);
-        assert_eq!((aim.target, aim.ttl), (address("10.244.2.0"), USUAL_TTL));
+        let probe = probe_target(&far.peer, far.route_to_node);
+        assert_eq!(
+            (probe.target, probe.ttl),
+            (address("10.244.2.0"), USUAL_TTL)
+        );
         assert!(counts(&far, "10.244.2.0", false));
         assert!(!counts(&far, "198.51.100.1", true), "the router's answer");
     }

@@ -254,9 +254,9 @@ impl Folder {
 
 /// Unique to the path, and recognisable to a person.
 fn item_name(path: &Path) -> String {
-    let plain = |c: char| {
-        if c.is_ascii_alphanumeric() || c == '-' {
-            c
+    let plain = |character: char| {
+        if character.is_ascii_alphanumeric() || character == '-' {
+            character
         } else {
             '_'
         }

@@ -1,4 +1,5 @@
-//! A generation: one declared state of the node, as a list of files and where they came from.
+//! A generation, which is one declared state of the node: its files, where they came from, and the
+//! rules that apply to them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -15,13 +16,14 @@ use crate::sys::{Digest, Globs, TEMP_PREFIX, base_name, is_config_name, parent};
 
 pub const PLUGIN_MODE: u32 = 0o755;
 
-/// The fields that a later release has added. They are carried along, so that it can take over
-/// again.
+/// The JSON fields that a later release has added. We carry them along unchanged, so that the later
+/// release can take over again.
 pub type UnknownFields = Map<String, Value>;
 
-/// Its paths carry no `--root`.
+/// One declared state of the node. Its paths are the node's own, without `--root`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Generation {
+    /// Counts up from 1. It is 0 until `Record::advance` numbers the generation.
     pub number: u64,
     pub bin_dir: PathBuf,
     pub conf_dir: PathBuf,
@@ -32,32 +34,34 @@ pub struct Generation {
     /// The archives that its plugins came from.
     pub sources: BTreeMap<Origin, RecordedArchive>,
     pub rules: Rules,
-    /// Set until the first publication of its configs, which waits for this file.
+    /// The file that must exist before the configs are first published, which means written to the
+    /// conf dir. It is `None` if they do not wait.
     pub waits_for: Option<PathBuf>,
     /// Configs that cannot be filled in until their vars file is there.
     pub unfilled: Option<PendingTemplates>,
-    /// Files that we wrote and no longer declare. They stay, unguarded.
+    /// Files that we wrote and no longer declare. They stay on the node, and are not repaired.
     pub leftovers: BTreeMap<PathBuf, WrittenFile>,
-    /// In a previous generation: the plugins for which another installer's copy stood in.
+    /// The plugins for which another installer's copy stood in. Only a previous generation has any.
     pub yielded: BTreeSet<PathBuf>,
-    /// The configs that made way for our first publication, or our first conflist. A rollback of it
-    /// brings them back.
+    /// The configs that made way for our first publication, or for our first conflist. A rollback
+    /// of that change brings them back.
     pub displaced: BTreeSet<PathBuf>,
-    /// The configs that were saved already at that time.
+    /// The configs that had been saved already when the `displaced` ones made way.
     pub retired_earlier: BTreeSet<PathBuf>,
-    /// The plugins of others that `remove` took out when this generation came. A rollback of it
-    /// brings them back.
+    /// The plugins of other installers that `remove` took out when this generation became current.
+    /// A rollback of this generation brings them back.
     pub removed: BTreeMap<PathBuf, Entry>,
-    /// The paths whose saved original `remove` keeps away, whichever generation took it out, and
-    /// even if the setting has been dropped since.
+    /// The paths whose saved original `remove` keeps off the node. A path is listed whichever
+    /// generation took its file out, and even if the setting has been dropped since.
     pub kept_away: BTreeSet<PathBuf>,
-    /// It is what `uninstall --restore` left, so a rollback to it restores again.
+    /// True if `uninstall --restore` left this generation, so that a rollback to it restores again.
     pub is_restored: bool,
-    /// What the trial made of its configs, unless there was none.
+    /// The trial's verdict on the configs, or `None` if there was no trial.
     pub trial: Option<Verdict>,
     pub unknown: UnknownFields,
 }
 
+/// A plugin or config that belongs at some path of a generation.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeclaredFile {
     pub sha256: Digest,
@@ -68,51 +72,57 @@ pub struct DeclaredFile {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
-    /// Its bytes are in the store.
+    /// A plugin, whose bytes are in the store.
     Plugin(DeclaredPlugin),
     Config(DeclaredConfig),
 }
 
+/// Where a declared plugin came from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeclaredPlugin {
     pub origin: Origin,
-    /// The file that `--plugin` named.
+    /// The file that `--plugin` named, or `None` for a plugin from an archive.
     pub local_file: Option<PathBuf>,
 }
 
+/// A network config that we publish.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeclaredConfig {
-    /// Where the text came from, for people.
+    /// Where the text came from, in words for messages.
     pub origin: String,
-    /// Without chained entries.
+    /// The config's text, without any entries that a service mesh has chained to it.
     pub text: Arc<str>,
-    /// What the text means.
+    /// The parsed form of `text`.
     pub network: Arc<NetworkConfig>,
-    /// The one that pods get by default, as opposed to a further network.
+    /// True for the config that pods get by default, and false for a further network.
     pub is_conflist: bool,
-    /// If it needed the vars file: the `fingerprint` of what it was filled in from.
+    /// If the config needed the vars file, the `TemplateValues::fingerprint` of its template.
     pub template: Option<Digest>,
 }
 
+/// An archive that plugins came from.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct RecordedArchive {
     pub version: Option<String>,
     pub arch: String,
-    /// Without credentials or query string.
+    /// Where the archive came from, without credentials or query string.
     #[serde(rename = "source")]
     pub location: String,
+    /// Tells two locations apart, query string included, without revealing the query string.
     #[serde(rename = "source_fingerprint")]
     pub fingerprint: Digest,
     pub sha256: Digest,
     pub trust: Trust,
+    /// The digest of each plugin in the archive, by name.
     pub members: BTreeMap<String, Digest>,
-    /// Of a `[source.NAME]`: the members that are wanted, if not all.
+    /// The members that a `[source.NAME]` asks for. If it is empty, all are wanted.
     #[serde(default, skip_serializing_if = "Globs::is_empty")]
     pub only: Globs,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
 
+/// What vouched for an archive's digest.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -123,14 +133,16 @@ pub enum Trust {
     Catalog,
     /// A `.sha256` beside a local archive.
     LocalChecksum,
-    /// A `.sha256` from the server. It proves that the transfer was whole, not who made the archive.
+    /// A `.sha256` from the server. It proves that the transfer was complete, but not who made the
+    /// archive.
     NetworkChecksum,
-    /// What a later release recorded. It is carried along as it is.
+    /// A kind that a later release recorded. It is carried along unchanged.
     #[serde(untagged)]
     #[strum(to_string = "{0}")]
     Unknown(String),
 }
 
+/// The settings that a generation remembers. Most fields hold the setting of the same name.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Rules {
@@ -142,18 +154,21 @@ pub struct Rules {
     pub exclusive: bool,
     pub keep_config: Globs,
     pub keep_chained: Globs,
-    /// What the configs were filled in from. Only `--reuse-settings` needs these.
+    /// The variables that the configs were filled in from. Only `--reuse-settings` needs these and
+    /// `vars_file`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub var: Option<Variables>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vars_file: Option<PathBuf>,
-    /// Some config was filled in by an earlier run, whose `var` and `vars_file` no longer apply.
+    /// True if some config was filled in by an earlier run, whose `var` and `vars_file` no longer
+    /// apply.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inherits_values: bool,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
 
+/// Whether a file is a plugin in the bin dir or a config in the conf dir.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -171,6 +186,7 @@ pub struct WrittenFile {
 }
 
 impl DeclaredFile {
+    /// Declares a plugin with this digest and the usual `PLUGIN_MODE`.
     pub fn of_plugin(sha256: Digest, origin: Origin, local_file: Option<PathBuf>) -> Self {
         let content = Content::Plugin(DeclaredPlugin { origin, local_file });
         Self {
@@ -181,6 +197,7 @@ impl DeclaredFile {
         }
     }
 
+    /// Declares a config with this mode and the digest of its text.
     pub fn of_config(config: DeclaredConfig, mode: u32) -> Self {
         let sha256 = Digest::of(config.text.as_bytes());
         Self {
@@ -191,8 +208,9 @@ impl DeclaredFile {
         }
     }
 
+    /// Returns true if this is a config other than the one that pods get by default.
     pub fn is_further_network(&self) -> bool {
-        self.config().is_some_and(|it| !it.is_conflist)
+        self.config().is_some_and(|config| !config.is_conflist)
     }
 
     pub fn role(&self) -> Role {
@@ -218,33 +236,37 @@ impl DeclaredFile {
 }
 
 impl Rules {
+    /// Returns true if `var` or `vars_file` is set.
     pub fn has_values(&self) -> bool {
         self.var.is_some() || self.vars_file.is_some()
     }
 
-    /// Whether `--only`, `--skip` and `--remove` let an archive's plugin through.
+    /// Returns true if `--only`, `--skip` and `--remove` allow an archive's plugin of this name.
     pub fn selects(&self, name: &str) -> bool {
         (self.only.is_empty() || self.only.matches(name)) && !self.leaves_out(name)
     }
 
-    /// Whether this plugin is never ours to install, whichever source has it.
+    /// Returns true if `--skip` or `--remove` matches this plugin, so that we install it from no
+    /// source.
     pub fn leaves_out(&self, name: &str) -> bool {
         self.skip.matches(name) || self.remove.matches(name)
     }
 }
 
 impl WrittenFile {
-    /// Whether what was found still holds our bytes.
+    /// Returns true if the entry `found` at the file's path still has the bytes that we wrote.
     pub fn is(&self, found: Option<&Entry>) -> bool {
         found.and_then(Entry::digest) == Some(self.sha256)
     }
 }
 
 impl Generation {
+    /// Returns true if the generation declares no file and removes none, as after `uninstall`.
     pub fn is_empty(&self) -> bool {
         self.files.is_empty() && self.rules.remove.is_empty()
     }
 
+    /// Returns the bin dir and the conf dir.
     pub fn directories(&self) -> (&Path, &Path) {
         (&self.bin_dir, &self.conf_dir)
     }
@@ -261,7 +283,8 @@ impl Generation {
             .filter(|file| file.role() == Role::Plugin)
     }
 
-    /// In load order, whether they are published yet or not.
+    /// Returns the declared configs in the order in which a runtime loads them, whether or not they
+    /// are published yet.
     pub fn configs(&self) -> impl Iterator<Item = (&PathBuf, &DeclaredConfig)> {
         self.files
             .iter()
@@ -272,34 +295,39 @@ impl Generation {
         self.configs().next().is_some()
     }
 
+    /// Returns the config that pods get by default, whether or not it is published yet.
     pub fn conflist(&self) -> Option<(&PathBuf, &DeclaredConfig)> {
         self.configs().find(|(_, config)| config.is_conflist)
     }
 
-    /// The config that another generation's takes over from. The conflist may change its name.
+    /// Returns the config of this generation that `config`, at `path` in another generation, takes
+    /// over from. Further networks are matched by path. The conflist is matched by its role,
+    /// because it may change its name.
     pub fn predecessor_of(
         &self,
         path: &Path,
         config: &DeclaredConfig,
     ) -> Option<(&Path, &DeclaredConfig)> {
-        let (path, old) = match config.is_conflist {
-            true => self.conflist()?,
-            false => self.configs().find(|(old, _)| *old == path)?,
+        let (path, old) = if config.is_conflist {
+            self.conflist()?
+        } else {
+            self.configs().find(|(old_path, _)| *old_path == path)?
         };
         Some((path, old))
     }
 
-    /// Whether the text of some config may have come from a variable.
+    /// Returns true if the text of some config may have come from a variable.
     pub fn may_hold_values(&self) -> bool {
         let rules = &self.rules;
         rules.has_values() || rules.inherits_values || self.unfilled.is_some()
     }
 
-    /// Whether it has configs, and they no longer wait.
+    /// Returns true if the generation has configs, and they do not wait for a file to appear.
     pub fn publishes(&self) -> bool {
         self.has_configs() && self.waits_for.is_none()
     }
 
+    /// Returns the config that pods get by default, unless it still waits for a file to appear.
     pub fn published_conflist(&self) -> Option<(&PathBuf, &DeclaredConfig)> {
         if self.publishes() {
             self.conflist()
@@ -308,17 +336,19 @@ impl Generation {
         }
     }
 
+    /// Returns the digest of the conflist, if there is one and it is published.
     pub fn conflist_digest(&self) -> Option<Digest> {
         let (path, _) = self.published_conflist()?;
         Some(self.files[path].sha256)
     }
 
-    /// The release of containernetworking/plugins, if it is known.
+    /// Returns the release of containernetworking/plugins, if it is known.
     pub fn plugins_version(&self) -> Option<&str> {
         self.sources.get(&Origin::PLUGINS)?.version.as_deref()
     }
 
-    /// Whether another installer's working copy of this plugin is as good as ours.
+    /// Returns true if `path` is a declared plugin that `--if-missing` matches. Another installer's
+    /// working copy of such a plugin is as good as ours.
     pub fn shares(&self, path: &Path) -> bool {
         self.files
             .get(path)
@@ -326,37 +356,37 @@ impl Generation {
             && self.rules.if_missing.matches(&base_name(path))
     }
 
-    /// Whether `remove` wants no plugin at this path. A declared file wins, since an earlier
-    /// release carries the rule along without knowing it.
+    /// Returns true if the `remove` setting forbids a plugin at `path`. A declared file is exempt,
+    /// because an earlier release carries the rule along without knowing it.
     pub fn removes(&self, path: &Path) -> bool {
         let name = base_name(path);
         let may_be_plugin = !name.starts_with(TEMP_PREFIX) && !is_config_name(&name);
-        self.rules.remove.matches(&name)
-            && may_be_plugin
-            && parent(path) == self.bin_dir
-            && !self.files.contains_key(path)
+        let is_undeclared_plugin =
+            may_be_plugin && parent(path) == self.bin_dir && !self.files.contains_key(path);
+        self.rules.remove.matches(&name) && is_undeclared_plugin
     }
 
-    /// The files that belong on the node now: all but the configs that still wait.
+    /// Returns the files that belong on the node now, which are all but the configs that still
+    /// wait.
     pub fn due_files(&self) -> impl Iterator<Item = (&PathBuf, &DeclaredFile)> {
         self.files
             .iter()
             .filter(|(_, file)| file.role() == Role::Plugin || self.waits_for.is_none())
     }
 
-    /// Whether both have the same paths, digests, modes and `remove`, which make a generation what
-    /// it is.
+    /// Returns true if both generations have the same paths, digests, modes and `remove`. Only a
+    /// difference in those makes a new generation.
     pub fn declares_the_same(&self, other: &Self) -> bool {
-        let essence =
+        let path_digest_and_mode =
             |(path, file): (&PathBuf, &DeclaredFile)| (path.clone(), file.sha256, file.mode);
         self.files
             .iter()
-            .map(essence)
-            .eq(other.files.iter().map(essence))
+            .map(path_digest_and_mode)
+            .eq(other.files.iter().map(path_digest_and_mode))
             && self.rules.remove == other.rules.remove
     }
 
-    /// Adds a file under `name`, in the directory of its kind.
+    /// Declares `file` under `name`: a plugin in the bin dir, and a config in the conf dir.
     pub fn add(&mut self, name: &str, file: DeclaredFile) {
         let dir = if file.role() == Role::Plugin {
             &self.bin_dir
@@ -366,7 +396,7 @@ impl Generation {
         self.files.insert(dir.join(name), file);
     }
 
-    /// The same generation in other directories.
+    /// Returns a copy of this generation whose declared files are in other directories.
     pub fn moved_to(&self, bin_dir: PathBuf, conf_dir: PathBuf) -> Self {
         let mut moved = Self {
             bin_dir,
@@ -380,7 +410,8 @@ impl Generation {
         moved
     }
 
-    /// Takes the plugins of another generation, with their sources and rules.
+    /// Replaces this generation's plugins, their sources and the rules that select them with those
+    /// of `other`.
     pub fn take_plugins_of(&mut self, other: &Self) {
         self.rules.only = other.rules.only.clone();
         self.rules.skip = other.rules.skip.clone();
@@ -402,7 +433,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_is_stored_as_it_is_shown_even_if_unknown() {
+    fn trust_is_stored_as_it_is_shown_even_if_unknown() {
         for (text, trust) in [
             ("network-checksum", Trust::NetworkChecksum),
             ("signature", Trust::Unknown("signature".into())),

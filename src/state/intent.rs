@@ -1,4 +1,5 @@
-//! The intent: a change written down before it starts, so that the next run can finish or undo it.
+//! The intent and its steps: a change that is written down before it starts, so that the next run
+//! can finish or undo it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,21 +13,26 @@ use super::entry::Entry;
 use super::generation::Role;
 use super::record::Record;
 
+/// A change that has begun: its steps, and the record that they lead to.
 #[derive(Clone, Debug)]
 pub struct Intent {
-    /// The record that it commits carries the same identity. Every intent that we write has one.
+    /// Identifies this change. The record that it commits carries the same value. Only the intents
+    /// of release 0.1.0 have none.
     pub id: Option<String>,
     pub operation: Operation,
+    /// True if the change was made with `--force`.
     pub is_forced: bool,
-    /// For the history of the run that finishes it: who asked for what.
+    /// Who asked for what. The run that finishes the change puts this in the history.
     pub description: Option<String>,
     pub steps: Vec<Step>,
     /// The record to commit at the end.
     pub record: Record,
-    /// The originals that are let go once they have been seen back in place.
+    /// The originals that the change puts back. Each backup is dropped once its file has been seen
+    /// back in place.
     pub released: BTreeMap<PathBuf, BackupKind>,
 }
 
+/// The command that a change carries out. `Restore` is `uninstall --restore`.
 #[derive(Clone, Copy, Debug, Deserialize, Display, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -38,29 +44,36 @@ pub enum Operation {
 }
 
 impl Intent {
-    /// Equal generations prove nothing: `uninstall --restore` after `uninstall` commits the same
-    /// one.
+    /// Returns true if `record` was committed by this intent.
+    ///
+    /// It compares ids, because equal generations prove nothing: `uninstall --restore` after
+    /// `uninstall` commits the same generation.
     pub fn is_committed_in(&self, record: Option<&Record>) -> bool {
         self.id.is_some() && record.is_some_and(|record| record.intent_id == self.id)
     }
 
-    /// Whether it leaves the node as it was before the first install.
+    /// Returns true if the change leaves the node as it was before the first install.
     pub fn restores(&self) -> bool {
         self.operation == Operation::Restore || self.record.current.is_restored
     }
 }
 
+/// One rename on the node, with all that is needed to reverse it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub action: Action,
     pub role: Role,
     pub path: PathBuf,
+    /// What is at the path before the step, or `None` if nothing is.
     pub before: Option<Entry>,
+    /// What is at the path after the step, or `None` if nothing is.
     pub after: Option<Entry>,
-    /// The bytes of our config on each side. Other files come from the store or the originals.
+    /// The text of our config before and after the step. The bytes of any other file come from the
+    /// store or the originals.
     pub text_before: Option<Arc<str>>,
     pub text_after: Option<Arc<str>>,
-    /// Where `before` is saved first, unless it is ours.
+    /// The kind of backup in which `before` is saved first. It is `None` if there is nothing to
+    /// save, as when the file is ours.
     pub backup: Option<BackupKind>,
     pub cause: StepCause,
 }
@@ -69,32 +82,34 @@ pub struct Step {
 #[derive(Clone, Debug, Deserialize, Display, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StepCause {
-    /// It puts a new file of the generation in place.
+    /// The step puts a new file of the generation in place.
     #[strum(to_string = "declared")]
     Declared,
-    /// Such as the kind of drift, or why a config is stale.
+    /// Any other reason in words, such as the kind of drift or why a config is stale.
     #[serde(untagged)]
     #[strum(to_string = "{0}")]
     Other(String),
 }
 
-/// What is done to a path. Its name is public, as `actions[].kind`.
+/// What a step does to its path. The variants' names are public, as `actions[].kind`.
 #[derive(Clone, Copy, Debug, Deserialize, Display, PartialEq, Serialize, VariantNames)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Action {
     Create,
     Replace,
+    /// Takes a config out of the conf dir, so that the runtime does not load it.
     Retire,
     Remove,
+    /// Puts back what was at the path earlier.
     Restore,
     /// Only the record changed.
     Record,
 }
 
 impl Step {
-    /// The step that makes `path` hold `after`. It saves nothing until it is given a kind of
-    /// backup.
+    /// Returns a step that changes `path` from `before` to `after`. The step saves nothing until
+    /// the caller sets `backup`.
     pub fn new(
         action: Action,
         role: Role,
@@ -115,16 +130,19 @@ impl Step {
         }
     }
 
+    /// Returns true if the step leaves a plugin's path empty.
     pub fn removes_a_plugin(&self) -> bool {
         self.role == Role::Plugin && self.after.is_none()
     }
 
-    /// Whether it puts a new file of the generation in place, rather than dealing with drift.
+    /// Returns true if the step puts a new file of the generation in place, and false if it has
+    /// another cause, such as drift.
     pub fn is_declared(&self) -> bool {
         self.cause == StepCause::Declared
     }
 
-    /// What becomes of the file that was there. It completes the sentence "it ...".
+    /// Says what the step does to the file that was at the path, as the reason for saving that
+    /// file. The text completes the sentence "it ...".
     pub fn fate(&self) -> String {
         match self.action {
             Action::Retire => format!("was retired ({})", self.cause),
@@ -134,10 +152,13 @@ impl Step {
         }
     }
 
+    /// Logs that the step has been taken.
     pub fn log(&self) {
         tracing::info!(action = %self.action, path = &*self.path.to_string_lossy(), cause = self.cause.to_string(), "changed");
     }
 
+    /// Returns the step that undoes this one. If the earlier file could not be saved, that step
+    /// leaves the path empty.
     pub fn reversed(&self) -> Self {
         Self {
             action: if self.before.is_some() {

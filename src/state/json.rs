@@ -1,4 +1,4 @@
-//! The JSON files of the state dir.
+//! Reads and writes the JSON files of the state dir, and tells a damaged file from a newer one.
 
 use std::io::Read;
 use std::path::Path;
@@ -8,11 +8,15 @@ use serde::de::DeserializeOwned;
 
 use crate::sys::{Context, Error, ErrorKind, Result, durable, file, if_present};
 
+/// The format number that we write, which is also the highest that we read.
 pub const FORMAT: u64 = 1;
-/// Far above any real record. It bounds what a wrecked one can cost.
+/// The most that is read of a file. It is far above any real record, and bounds the memory that a
+/// damaged file can cost.
 const MAX_BYTES: u64 = 32 << 20;
 
-/// Reads a file, and refuses it if it carries a format number above ours.
+/// Reads and parses a JSON file, or returns `None` if it is missing. Fails with `NewerFormat` if
+/// its format number is above ours, and with `StateDamaged` if it is no regular file or does not
+/// parse.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     #[derive(serde::Deserialize)]
     struct Header {
@@ -50,7 +54,8 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         .map_err(|error| damaged(path, &error.to_string()))
 }
 
-/// For a caller that has a way on without the file. Any other error remains one.
+/// Turns a `StateDamaged` error into `None`, for a caller that can go on without the file. Any
+/// other error is passed on.
 pub fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     match read {
         Err(error) if error.kind == ErrorKind::StateDamaged => Ok(None),
@@ -58,6 +63,7 @@ pub fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     }
 }
 
+/// Returns the `StateDamaged` error for the file at `path`.
 pub fn damaged(path: &Path, reason: &str) -> Error {
     Error::new(
         ErrorKind::StateDamaged,
@@ -66,6 +72,7 @@ pub fn damaged(path: &Path, reason: &str) -> Error {
     .remedy("restore it from a backup, or move it away")
 }
 
+/// Durably replaces the file at `path` with `value` as indented JSON.
 pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
     let mut bytes = serde_json::to_vec_pretty(value).doing("encode", path)?;
     bytes.push(b'\n');

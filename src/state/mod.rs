@@ -1,29 +1,52 @@
-//! The state dir: what we keep on a node between runs. No other code knows its format.
+//! The state dir, which holds all that we keep on a node between runs, and the values stored in it.
 //!
-//! The record says what is installed, and the intent what an unfinished change is doing. `store.rs`
-//! keeps copies of our plugins, and `originals.rs` the files that we displaced. `older.rs` maps what
-//! old releases wrote to today's model.
+//! # Words
+//!
+//! - A **generation** is one declared state of the node: a map from each path to the file that
+//!   belongs there, with the sources and rules that it was made from.
+//! - The **record** (`record.json`) holds the current generation, and the previous one for a
+//!   rollback.
+//! - A **step** is one rename on the node, with the state of its path before and after.
+//! - A **change** is a list of steps that alters the record, and happens whole or not at all. A
+//!   **repair** only removes drift.
+//! - The **intent** (`intent.json`) is a change, written down before its first rename, so that the
+//!   next run can finish or undo it.
+//! - An **original** is a file that was not ours, and that we saved before we replaced or removed
+//!   it. It is kept in `originals/`, as a backup of one of three kinds: first, retaken or later.
+//! - A **claim** says whose a path is, and which original goes back there when we give the path up.
+//!   A path is foreign, guarded, unguarded or vacated. Claims are not stored, but worked out from
+//!   the record and the originals.
+//! - A **leftover** is a file that we wrote and no longer declare.
+//! - The **conflist** is the config that pods get by default. Any other config that we declare is a
+//!   **further network**.
+//!
+//! # Rules
 //!
 //! - Whoever writes the record, the intent, the store or the originals holds the node's lock. A run
-//!   downloads into a workspace of its own, without it.
+//!   downloads without the lock, into a workspace of its own.
 //! - A JSON file is replaced whole, by a rename. The history is appended to.
-//! - A record or intent of a newer format is refused. A damaged one is an error that the caller
-//!   decides on. A damaged note, such as the contests or the verdicts, counts as empty.
-//! - The order of originals, events and verdicts holds when the clock is set back.
+//! - A record or intent of a newer format is refused. A damaged record or intent is an error, and
+//!   the caller decides what to do. A damaged note counts as empty.
+//! - Originals, events and verdicts keep their order when the clock is set back.
+//! - No other folder knows the format of these files. The exception is `probation.json`, which
+//!   `crate::peers` keeps here through `StateDir::read_json` and `StateDir::write_json`.
 //!
-//! Its smaller files are:
+//! # Files
 //!
-//! - `chained.json`, `contests.json`, `trials.json`: the mesh entries last seen, the contested
-//!   files, and the latest verdicts.
-//! - `probation.json`: while `peer-check = gate` keeps a new pod unready: the peers that answered
-//!   before it started, and those that are silent now.
-//! - `refusal.json`: while the latest settings are refused: why, for `status` and `doctor` to show.
-//! - `watcher`: empty. A running watcher holds a shared lock on it, by which other commands know of
-//!   it.
-//! - `history.jsonl`: the history, a line for each event.
+//! - `generation.rs`, `record.rs`, `intent.rs`: the values defined above. `entry.rs` describes what
+//!   is at a path, and `pending_templates.rs` the configs that wait for a vars file.
+//! - `format/`: the record and the intent as JSON. `json.rs` reads and writes any JSON file, and
+//!   `older.rs` maps what old releases wrote to today's values.
+//! - `store.rs`: a copy of each of our plugins, for repairs and rollbacks.
+//! - `originals.rs`, with `backup_dir.rs`, `ledger.rs` and `save_order.rs`: the saved originals.
+//!   `claim.rs` has the claims.
+//! - `notes.rs`: the small JSON files, such as the contested files and the verdicts of trials.
+//! - `history.rs`: the log of changes, repairs, refusals and recoveries.
+//! - `lock.rs`: the node's lock, and the lock that shows that a watcher is running.
+//! - `workspace.rs`: the temporary directories of one run.
 //!
-//! Start at `StateDir` below, then read `format/`. The order in which a change writes these files is
-//! in `crate::install::apply`.
+//! Start at `StateDir` below, then read `generation.rs`. `crate::install::apply` has the order in
+//! which a change writes these files.
 
 mod backup_dir;
 mod claim;
@@ -74,22 +97,27 @@ use serde::de::DeserializeOwned;
 use crate::sys::{Context, Error, Result, Root, durable};
 use format::{StoredIntent, StoredRecord};
 use history::History;
-use lock::WatcherLock;
+use lock::{LockMode, WatcherLock};
 use save_order::SaveOrder;
 use store::Store;
 
 pub const RECORD: &str = "record.json";
 pub const INTENT: &str = "intent.json";
+/// How long a run waits for another run to release the node's lock.
 pub const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 const LOCK: &str = "lock";
 const DIR_MODE: u32 = 0o700;
 
+/// The state dir of one node, through which all of its files are read and written.
 pub struct StateDir {
+    /// The path as this process reaches it, with `--root` applied.
     dir: PathBuf,
     save_order: SaveOrder,
 }
 
 impl StateDir {
+    /// Locates the node's `state_dir` under `root`. The directory need not exist, and is not
+    /// created.
     pub fn new(root: &Root, state_dir: &Path) -> Self {
         Self {
             dir: root.follow(state_dir),
@@ -117,7 +145,9 @@ impl StateDir {
         History(self.dir.join("history.jsonl"))
     }
 
-    /// On the store's filesystem, except in a dry run, which writes nothing under a node path.
+    /// Returns a new workspace for one run. It lies in the state dir, so that a rename can move its
+    /// files into the store. A dry run uses the system's temp dir instead, because it must write
+    /// nothing under a node path.
     pub fn workspace(&self, root: &Root, dry_run: bool) -> Workspace {
         if dry_run {
             Workspace::new(std::env::temp_dir(), DIR_MODE)
@@ -126,14 +156,15 @@ impl StateDir {
         }
     }
 
-    /// Takes the node's lock, and creates the state dir if need be.
+    /// Takes the node's lock, waiting up to `timeout` for another run to release it. Creates the
+    /// state dir if it is missing.
     pub fn lock(&self, timeout: Duration) -> Result<Lock> {
         let path = self.dir.join(LOCK);
         Lock::wait(&path, timeout, || {
             if !path.is_file() {
                 durable::create_dir(&self.dir, DIR_MODE)?;
-                // The kubelet makes a missing host path with mode 0755. Where it is not ours to
-                // close, the files inside are still private.
+                // The kubelet creates a missing host path with mode 0755. If we may not tighten
+                // that mode, the files inside are still private.
                 let _ = fs::set_permissions(&self.dir, fs::Permissions::from_mode(DIR_MODE));
                 let created = fs::File::options()
                     .write(true)
@@ -144,33 +175,35 @@ impl StateDir {
                     created.doing("create", &path)?;
                 }
             }
-            Lock::try_take(&path, false)
+            Lock::try_take(&path, LockMode::Exclusive)
         })
         .inspect(|_| self.save_order.forget())
     }
 
-    /// Whether a run has ever taken the lock here.
+    /// Returns true if a run has ever taken the lock in this state dir.
     pub fn has_been_used(&self) -> bool {
         self.dir.join(LOCK).is_file()
     }
 
+    /// Returns the error which says that another run has held the node's lock for `timeout`.
     pub fn lock_timeout(&self, timeout: Duration) -> Error {
         lock::timed_out(&self.dir.join(LOCK), timeout)
     }
 
-    /// Waits a little for a running change to end, so that a reader does not see it half done.
-    /// A reader that cannot have the lock goes on without.
+    /// Takes the node's lock in shared mode, so that a reader does not see a change half done.
+    /// Returns `None` if the lock cannot be had within 5 s, and the reader then goes on without it.
     pub fn pause_writers(&self) -> Option<Lock> {
         let path = self.dir.join(LOCK);
         if !path.is_file() {
             return None;
         }
         Lock::wait(&path, Duration::from_secs(5), || {
-            Lock::try_take(&path, true)
+            Lock::try_take(&path, LockMode::Shared)
         })
         .ok()
     }
 
+    /// Reads the record, or returns `None` if there is none. A damaged record is an error.
     pub fn record(&self) -> Result<Option<Record>> {
         let path = self.dir.join(RECORD);
         let Some(stored) = json::read::<StoredRecord>(&path)? else {
@@ -182,6 +215,8 @@ impl StateDir {
             .map_err(|reason| json::damaged(&path, &reason))
     }
 
+    /// Reads the intent, which exists only while a change is unfinished. A damaged intent is an
+    /// error.
     pub fn intent(&self) -> Result<Option<Intent>> {
         let path = self.dir.join(INTENT);
         let Some(stored) = json::read::<StoredIntent>(&path)? else {
@@ -193,19 +228,20 @@ impl StateDir {
             .map_err(|reason| json::damaged(&path, &reason))
     }
 
-    /// The record as it will be once an unfinished change is finished. A damaged one is none.
+    /// Returns the record as it will be once any unfinished change is finished. A damaged record or
+    /// intent counts as absent.
     pub fn expected_record(&self) -> Result<Option<Record>> {
         let record = unless_damaged(self.record())?;
         let intent = unless_damaged(self.intent())?;
         Ok(intent.map(|intent| intent.record).or(record))
     }
 
-    /// Where `set_aside` moves a file.
+    /// Returns the path to which `set_aside` moves the damaged `file`.
     pub fn aside(&self, file: &str) -> PathBuf {
         self.dir.join(format!("{file}.damaged"))
     }
 
-    /// Moves a damaged file out of the way.
+    /// Renames the damaged `file` to `FILE.damaged`, replacing any earlier file of that name.
     pub fn set_aside(&self, file: &str) -> Result<()> {
         let (path, aside) = (self.dir.join(file), self.aside(file));
         durable::discard(&aside);
@@ -213,14 +249,18 @@ impl StateDir {
         durable::sync(crate::sys::parent(&path))
     }
 
+    /// Replaces the record durably. The caller holds the node's lock.
     pub fn commit(&self, record: &Record) -> Result<()> {
-        json::write(&self.dir.join(RECORD), &StoredRecord::of(record))
+        json::write(&self.dir.join(RECORD), &StoredRecord::from_record(record))
     }
 
+    /// Writes the intent durably, before the first step of its change. The caller holds the node's
+    /// lock.
     pub fn begin(&self, intent: &Intent) -> Result<()> {
-        json::write(&self.dir.join(INTENT), &StoredIntent::of(intent))
+        json::write(&self.dir.join(INTENT), &StoredIntent::from_intent(intent))
     }
 
+    /// Durably removes the file of this name from the state dir.
     pub fn remove(&self, file: &str) -> Result<()> {
         durable::remove(&self.dir.join(file))
     }
@@ -230,16 +270,18 @@ impl StateDir {
         json::read(&self.dir.join(file))
     }
 
-    /// Replaces such a file durably.
+    /// Durably replaces a JSON file that a feature keeps here for itself.
     pub fn write_json(&self, file: &str, value: &impl Serialize) -> Result<()> {
         json::write(&self.dir.join(file), value)
     }
 
+    /// Returns the lock by which a running watcher makes itself known to other commands.
     pub fn presence(&self) -> WatcherLock {
         WatcherLock(self.dir.join("watcher"))
     }
 
-    /// Removes the debris of dead runs, here and where they staged. The caller holds the lock.
+    /// Removes the temporary files that dead runs left in the state dir, and in the node
+    /// directories where they staged files. The caller holds the node's lock.
     pub fn sweep(&self, root: &Root) {
         durable::sweep(&self.dir);
         self.originals().sweep();

@@ -1,4 +1,9 @@
-//! The notes: small JSON files beside the record.
+//! The notes, which are small JSON files beside the record. A damaged note counts as empty.
+//!
+//! - `chained.json` has the entries that a service mesh was last seen to add to our conflist.
+//! - `contests.json` has the files that another program keeps reverting, for `status` to show.
+//! - `refusal.json` says why the latest settings were refused, for `status` and `doctor` to show.
+//! - `trials.json` has the latest verdicts, for a process that cannot run a trial itself.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,56 +20,65 @@ const CHAINED: &str = "chained.json";
 const CONTESTS: &str = "contests.json";
 const REFUSAL: &str = "refusal.json";
 const VERDICTS: &str = "trials.json";
-/// Besides those of the latest run.
+/// How many verdicts are kept besides those of the latest run.
 const MAX_VERDICTS: usize = 128;
-/// No watcher notes a contest for longer than this many seconds.
+/// The most seconds for which a watcher notes a contest.
 pub const LONGEST_NOTE: u64 = 120;
 
-/// A file that another writer keeps reverting.
+/// A file of ours that another program keeps reverting, as noted by a watcher.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Contest {
     pub path: String,
+    /// How the reverted file differs from ours, in words.
     pub difference: String,
     /// How often and how fast the file was reverted, and with what. It may be empty.
     #[serde(default)]
     pub observed: String,
+    /// Who the other writer may be, in words.
     pub rival: String,
-    /// In Unix seconds. The note lapses then, even if its watcher has died.
+    /// When the note lapses, in Unix seconds. It lapses even if its watcher has died.
     pub until: u64,
 }
 
 impl Contest {
-    /// A note that reaches too far ahead is from before the clock was set back, and would outlive
-    /// its watcher by as much. If the fight goes on, the next repair writes it anew.
+    /// Returns true if the note has not lapsed at the Unix time `now`.
+    ///
+    /// A note that ends more than `LONGEST_NOTE` ahead counts as lapsed too. It was written before
+    /// the clock was set back, and would outlive its watcher by as much. If the contest goes on,
+    /// the next repair writes the note again.
     pub fn is_current(&self, now: u64) -> bool {
         now < self.until && self.until - now <= LONGEST_NOTE
     }
 
+    /// Returns true if `path` is the contested file.
     pub fn is_about(&self, path: &Path) -> bool {
         self.path == path.to_string_lossy()
     }
 }
 
+/// The note that the latest settings were refused. It stays until some settings are applied.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Refusal {
-    /// The one that stayed in force. A release that knows no such note leaves it behind when it
-    /// makes another generation.
+    /// The number of the generation that stayed in force. It shows when the note is out of date: a
+    /// release that does not know this note leaves it behind when it makes another generation.
     pub generation: Option<u64>,
-    /// The error's kind and message, as the history has them: with no value of a variable.
+    /// The error's kind and message as the history has them, without the value of any variable.
     pub summary: String,
 }
 
+/// The result of a trial, as it is stored and reported.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Verdict {
     pub kind: VerdictKind,
-    /// Why it failed or was not tried. If it passed, the parts that it could not examine.
+    /// Why the trial failed or was not run. If it passed, the parts that it could not examine.
     pub remarks: Vec<String>,
-    /// What pods would lose by the config. Each completes the sentence "with it, ...".
+    /// What pods would lose if the config replaced the live one. Each completes the sentence "with
+    /// it, ...".
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<String>,
 }
 
-/// Its name is public, as `trial`.
+/// How a trial ended. The variants' names are public, as `trial`.
 #[derive(
     Clone, Copy, Debug, Deserialize, Display, EnumIter, Eq, PartialEq, Serialize, VariantNames,
 )]
@@ -93,12 +107,13 @@ impl Verdict {
         Self::new(VerdictKind::NotTried, vec![reason.into()])
     }
 
-    /// Whether it is a reason to refuse the config.
+    /// Returns true if the verdict is a reason to refuse the config: the trial failed, or pods
+    /// would lose something.
     pub fn objects(&self) -> bool {
         self.kind == VerdictKind::Failed || !self.losses.is_empty()
     }
 
-    /// The verdict that an error reports, if it reports one.
+    /// Returns the verdict that `error` reports, if it is about a trial that failed or was not run.
     pub fn of_refusal(error: &Error) -> Option<Self> {
         match error.kind {
             ErrorKind::TrialFailed => Some(Self::failed(&error.message)),
@@ -107,11 +122,15 @@ impl Verdict {
         }
     }
 
+    /// Returns all remarks as one line.
     pub fn reason(&self) -> String {
         self.remarks.join("; ")
     }
 
-    /// The verdict on two configs together: the worse one.
+    /// Combines the verdicts on two configs into one, which has the losses of both.
+    ///
+    /// The worse verdict gives the kind and the remarks: failed is worse than not tried, which is
+    /// worse than passed. Verdicts of the same kind pool their remarks.
     pub fn and(mut self, mut other: Self) -> Self {
         self.losses.append(&mut other.losses);
         match (self.kind, other.kind) {
@@ -144,21 +163,23 @@ impl std::fmt::Display for Verdict {
 }
 
 impl StateDir {
-    /// The mesh entries last seen in our conflist. If the note is damaged, the live file has them.
+    /// Returns the service mesh entries that were last seen in our conflist. A damaged note gives
+    /// none, since the live file still has them.
     pub fn chained(&self) -> Result<Vec<MeshEntry>> {
         Ok(unless_damaged(json::read(&self.dir.join(CHAINED)))?.unwrap_or_default())
     }
 
+    /// Stores the service mesh entries of our conflist, unless they are stored already.
     pub fn remember_chained(&self, chained: &[MeshEntry]) -> Result<()> {
         if self.chained()? == chained {
             Ok(())
         } else {
-            self.write_note(CHAINED, chained)
+            self.write_list(CHAINED, chained)
         }
     }
 
-    /// The contests that have not lapsed. A damaged note is written anew at the next change in
-    /// them.
+    /// Returns the contests that have not lapsed. A damaged note gives none, and is replaced when
+    /// the contests next change.
     pub fn contests(&self) -> Result<Vec<Contest>> {
         let mut contests: Vec<Contest> =
             unless_damaged(json::read(&self.dir.join(CONTESTS)))?.unwrap_or_default();
@@ -166,20 +187,22 @@ impl StateDir {
         Ok(contests)
     }
 
+    /// Replaces the stored contests with these.
     pub fn report_contests(&self, contests: &[Contest]) -> Result<()> {
-        self.write_note(CONTESTS, contests)
+        self.write_list(CONTESTS, contests)
     }
 
-    /// A damaged note is none.
+    /// Returns why the latest settings were refused, or `None` if the note is missing or damaged.
     pub fn refusal(&self) -> Result<Option<Refusal>> {
         unless_damaged(json::read(&self.dir.join(REFUSAL)))
     }
 
+    /// Stores why the latest settings were refused.
     pub fn keep_refusal(&self, refusal: &Refusal) -> Result<()> {
         json::write(&self.dir.join(REFUSAL), refusal)
     }
 
-    /// Without a note, it touches nothing.
+    /// Removes the note of a refusal. If there is no note, it writes nothing.
     pub fn forget_refusal(&self) -> Result<()> {
         match self.dir.join(REFUSAL).symlink_metadata() {
             Ok(_) => self.remove(REFUSAL),
@@ -187,33 +210,35 @@ impl StateDir {
         }
     }
 
-    /// The latest verdicts, oldest first, each by the digest of what was tried. A damaged note has
-    /// none.
+    /// Returns the stored verdicts, oldest first, each with the digest of what was tried. A damaged
+    /// note gives none.
     pub fn verdicts(&self) -> Result<Vec<(Digest, Verdict)>> {
         Ok(unless_damaged(json::read(&self.dir.join(VERDICTS)))?.unwrap_or_default())
     }
 
-    /// The caller holds the lock.
+    /// Stores the `new` verdicts as the latest, and drops the oldest beyond `MAX_VERDICTS`. Writes
+    /// nothing if all are stored already. The caller holds the node's lock.
     pub fn keep_verdicts(&self, new: &BTreeMap<Digest, Verdict>) -> Result<()> {
         if new.is_empty() {
             return Ok(());
         }
         let mut verdicts = self.verdicts()?;
-        if new
+        let are_all_stored = new
             .iter()
-            .all(|(tried, verdict)| verdicts.contains(&(*tried, verdict.clone())))
-        {
+            .all(|(key, verdict)| verdicts.contains(&(*key, verdict.clone())));
+        if are_all_stored {
             return Ok(());
         }
-        verdicts.retain(|(tried, _)| !new.contains_key(tried));
+        verdicts.retain(|(key, _)| !new.contains_key(key));
         verdicts.extend(new.clone());
-        self.write_note(
+        self.write_list(
             VERDICTS,
             &verdicts[verdicts.len().saturating_sub(MAX_VERDICTS + new.len())..],
         )
     }
 
-    fn write_note<T: Serialize>(&self, file: &str, items: &[T]) -> Result<()> {
+    /// Replaces the note `file` with `items`, or removes it if there are none.
+    fn write_list<T: Serialize>(&self, file: &str, items: &[T]) -> Result<()> {
         if items.is_empty() {
             self.remove(file)
         } else {

@@ -12,7 +12,7 @@
 //! - 0.1.0 drops further networks from the record, and leaves their files in place. The previous
 //!   generation still lists them, so `Back::left_behind` recognises them as ours.
 //! - 0.2.0 notes only the names of configs that wait for values. They have no `templates`, and
-//!   `Unfilled::has_only_names` makes the commands ask for their files again.
+//!   `PendingTemplates::has_only_names` makes the commands ask for their files again.
 //! - Neither notes which configs were `retired_earlier` than our first publication, so a rollback of
 //!   that publication brings back every retired config.
 

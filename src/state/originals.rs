@@ -342,7 +342,7 @@ impl Originals {
                 let bytes = held
                     .bytes
                     .iter()
-                    .filter_map(|it| it.strip_prefix(&self.state_dir).ok());
+                    .filter_map(|bytes| bytes.strip_prefix(&self.state_dir).ok());
                 ledger.discarding.extend(bytes.map(PathBuf::from));
 
                 // The ledger's JSON has no room for a vacant path that is not UTF-8.
@@ -374,7 +374,7 @@ impl Originals {
                     let file = Self::place(backup).join(name);
                     let real = self.state_dir.join(&file);
                     if noted.contains(&file)
-                        && held.iter().all(|it| it.bytes.as_ref() != Some(&real))
+                        && held.iter().all(|item| item.bytes.as_ref() != Some(&real))
                     {
                         checkpoint::reach("discard-bytes")?;
                         durable::remove(&real)?;

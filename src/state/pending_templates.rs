@@ -1,4 +1,4 @@
-//! Configs that are declared, and cannot be published until a vars file is there.
+//! Configs that are declared, but cannot be filled in and published until a vars file exists.
 
 use std::path::PathBuf;
 
@@ -8,41 +8,45 @@ use serde_json::json;
 use crate::cni::Variables;
 use crate::sys::Digest;
 
+/// The configs of a generation that wait for `vars_file` to appear.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct PendingTemplates {
     pub vars_file: PathBuf,
+    /// The file names under which the configs will be published.
     pub names: Vec<String>,
-    /// One of them is the conflist that a node gets when none is named.
+    /// True if one of the configs is the conflist that a node gets when none is named.
     #[serde(default)]
     pub has_default_conflist: bool,
-    /// One for each name, so that a later run need not name their files again. An older record
-    /// may have none.
+    /// A template for each name, so that a later run need not be given their files again. An older
+    /// record may have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub templates: Vec<Template>,
     /// Published configs that are no longer declared. They stay until the wait is over.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leaving: Vec<String>,
-    /// What `--conflist-after` named.
+    /// The file that `--conflist-after` named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<PathBuf>,
 }
 
+/// The text of one waiting config, with what is needed to publish it.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Template {
     pub name: String,
     pub mode: u32,
-    /// Where the text came from, for people.
+    /// Where the text came from, in words for messages.
     pub source: String,
     pub text: String,
     pub is_conflist: bool,
-    /// `None` if the text is final, and only waits with the others.
+    /// What to fill the text in from. It is `None` if the text is final, and only waits for the
+    /// other configs.
     pub values: Option<TemplateValues>,
 }
 
 /// What a template is filled in from.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct TemplateValues {
-    /// Only those that it uses.
+    /// Those of the `--var` variables that the template uses.
     pub var: Variables,
     pub vars_file: PathBuf,
 }
@@ -54,14 +58,16 @@ impl PendingTemplates {
         self.templates.is_empty()
     }
 
-    /// Without the templates, any name may be the conflist's.
+    /// Returns true if the conflist may be among the waiting configs. If the record has only their
+    /// names, any of them may be the conflist.
     pub fn may_have_conflist(&self) -> bool {
-        self.has_only_names() || self.templates.iter().any(|it| it.is_conflist)
+        self.has_only_names() || self.templates.iter().any(|template| template.is_conflist)
     }
 }
 
 impl TemplateValues {
-    /// Tells whether a template is the one that a config came from, without the vars file.
+    /// Returns a digest of the text `template`, the variables and the vars file's path. It tells
+    /// whether a config came from this template, even while the vars file is missing.
     pub fn fingerprint(&self, template: &str) -> Digest {
         let inputs = json!([template, self.var, self.vars_file.to_string_lossy()]);
         Digest::of(inputs.to_string().as_bytes())

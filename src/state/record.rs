@@ -1,4 +1,4 @@
-//! The record: what is installed now, and what was before.
+//! The record, which says what is installed now and what was installed before.
 
 use std::collections::BTreeSet;
 
@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::generation::{Generation, UnknownFields};
 use crate::sys::Digest;
 
+/// The current generation of a node, and the previous one that a rollback returns to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub current: Generation,
     pub previous: Option<Generation>,
-    /// The identity of the intent that committed it.
+    /// The id of the intent that committed this record.
     pub intent_id: Option<String>,
+    /// When the current generation became current, if that is known.
     pub arrival: Option<Arrival>,
     pub unknown: UnknownFields,
 }
@@ -26,8 +28,11 @@ pub struct Arrival {
 }
 
 impl Record {
-    /// The record once `next` is current. A generation that declares the same files replaces the
-    /// current one in place, so it does not use up the previous one.
+    /// Returns the record in which `next` is the current generation, and gives `next` its number.
+    ///
+    /// The current generation of `record` becomes the previous one. If `next` declares the same
+    /// files, it replaces the current generation in place instead, so that the previous one is
+    /// kept.
     pub fn advance(record: Option<&Self>, mut next: Generation) -> Self {
         let Some(record) = record else {
             next.number = 1;
@@ -62,16 +67,17 @@ impl Record {
         }
     }
 
-    /// When the current generation came, if that is known.
+    /// Returns when the current generation became current, in Unix seconds, if that is known.
     pub fn since(&self) -> Option<u64> {
         self.arrival.map(|arrival| arrival.time)
     }
 
+    /// Returns the current generation, and then the previous one if there is any.
     pub fn generations(&self) -> impl Iterator<Item = &Generation> {
         std::iter::once(&self.current).chain(&self.previous)
     }
 
-    /// The current generation, unless it is the empty one that `uninstall` leaves.
+    /// Returns the current generation, unless it is the empty one that `uninstall` leaves.
     pub fn installed(&self) -> Option<&Generation> {
         if self.current.is_empty() {
             None
@@ -80,7 +86,7 @@ impl Record {
         }
     }
 
-    /// What the store must hold.
+    /// Returns the digests of the plugins of both generations, which the store must hold.
     pub fn blobs(&self) -> BTreeSet<Digest> {
         self.generations()
             .flat_map(Generation::plugins)
@@ -89,7 +95,8 @@ impl Record {
     }
 }
 
-/// Keeps what is known about a generation beyond what it declares.
+/// Copies the number, the verdict, the rollback data and the unknown fields of `from` into `to`,
+/// which declares the same files and replaces it.
 fn carry_over(from: &Generation, to: &mut Generation) {
     to.number = from.number;
     to.displaced.extend(from.displaced.iter().cloned());

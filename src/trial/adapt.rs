@@ -9,15 +9,17 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::protocol::{ALLOWLIST, HostPort, TrialError, TrialSpec};
-use super::sandbox::{Made, Sandbox};
+use super::sandbox::{Sandbox, SandboxResult};
 use crate::cni::{DEFAULT_SUBNET_FILE, FLANNEL, NetworkConfig, SEARCH_PATH, field, plugin_type};
 use crate::node::{self, Executable, VersionReply};
 use crate::sys::process::{self, ProcessEnd};
 
-/// One entry to call, and its number in the config, from 1.
+/// One entry of the config's plugin list, ready to be called in the sandbox.
 pub struct ChainEntry {
+    /// The entry's position in the config, counted from 1.
     pub number: usize,
     pub value: Value,
+    /// True if the entry is a portmap that has been given a host port to map.
     has_host_port: bool,
 }
 
@@ -37,41 +39,53 @@ impl fmt::Display for ChainEntry {
     }
 }
 
-/// Adds to `job.unexamined` what it takes out.
-pub fn chain(
+/// Returns the entries of `config` as the sandbox will call them, and adds what it had to take out
+/// to `spec.unexamined`.
+///
+/// 1. The trial ends as `CannotTry` if a plugin cannot start here, or `tuning` would behave
+///    differently than on the node.
+/// 2. If the firewall tools do not work here, the `firewall` plugin is left out, and other plugins
+///    are told to write no rules.
+/// 3. Paths are moved to where the sandbox can write.
+/// 4. portmap gets the back end that it would pick on the node, and a host port if its rules can be
+///    written here.
+pub fn adapt_chain(
     config: &NetworkConfig,
-    job: &mut TrialSpec,
+    spec: &mut TrialSpec,
     sandbox: &Sandbox,
-) -> Made<Vec<ChainEntry>> {
-    check_plugins_start(job)?;
-    check_sysctls(job, sandbox)?;
-    check_allowlist(config, job)?;
-    let has_firewall = job.firewall_tools.iter().all(|tool| works(tool));
+) -> SandboxResult<Vec<ChainEntry>> {
+    check_plugins_start(spec)?;
+    check_sysctls(spec, sandbox)?;
+    check_allowlist(config, spec)?;
+    let has_firewall = spec.firewall_tools.iter().all(|tool| can_write_rules(tool));
     if !has_firewall {
-        job.unexamined.push("firewall rules".into());
+        spec.unexamined.push("firewall rules".into());
     }
 
-    let can_forward = job.host_port.as_ref().is_some_and(prepare_host_port);
-    if job.host_port.is_some() && !can_forward {
-        job.unexamined.push("host ports".into());
+    let can_forward = spec.host_port.as_ref().is_some_and(prepare_host_port);
+    if spec.host_port.is_some() && !can_forward {
+        spec.unexamined.push("host ports".into());
     }
 
     let mut entries = Vec::new();
     for (index, entry) in config.plugins.iter().enumerate() {
-        if job.left_out.contains(&index) || (plugin_type(entry) == "firewall" && !has_firewall) {
+        let lacks_firewall = plugin_type(entry) == "firewall" && !has_firewall;
+        if spec.left_out.contains(&index) || lacks_firewall {
             continue;
         }
         let mut value = entry.clone();
-        move_paths(&mut value, job, sandbox);
+        move_paths(&mut value, spec, sandbox);
         if !has_firewall {
             drop_firewall_rules(&mut value);
         }
         let is_portmap = plugin_type(entry) == "portmap";
         if is_portmap
-            && let (Some(backend), Some(slot @ Value::Null)) =
-                (&job.portmap_backend, slot(&mut value, "backend"))
+            && let (Some(backend), Some(unset @ Value::Null)) = (
+                &spec.portmap_backend,
+                field_or_insert(&mut value, "backend"),
+            )
         {
-            *slot = json!(backend);
+            *unset = json!(backend);
         }
         let has_host_port = is_portmap && can_forward;
         if has_host_port {
@@ -87,11 +101,13 @@ pub fn chain(
     Ok(entries)
 }
 
-fn check_plugins_start(job: &TrialSpec) -> Made<()> {
-    for (name, _) in job.plugins.iter().filter(|(_, plugin)| plugin.is_dynamic) {
-        let answer = node::ask_versions(&Executable::at(&Sandbox::bin_dir().join(name)))
+/// Fails with `CannotTry` if a dynamically linked plugin does not answer VERSION in the sandbox,
+/// which may lack its libraries.
+fn check_plugins_start(spec: &TrialSpec) -> SandboxResult<()> {
+    for (name, _) in spec.plugins.iter().filter(|(_, plugin)| plugin.is_dynamic) {
+        let reply = node::ask_versions(&Executable::at(&Sandbox::bin_dir().join(name)))
             .map_err(|error| TrialError::Machine(error.message))?;
-        if !matches!(answer, VersionReply::Supports(_)) {
+        if !matches!(reply, VersionReply::Supports(_)) {
             return Err(TrialError::cannot_try(format!(
                 "{name} is linked dynamically, and cannot start here"
             )));
@@ -100,25 +116,24 @@ fn check_plugins_start(job: &TrialSpec) -> Made<()> {
     Ok(())
 }
 
-/// A user namespace hides some sysctls that a real pod has.
-fn check_sysctls(job: &TrialSpec, sandbox: &Sandbox) -> Made<()> {
+/// Fails with `CannotTry` if we are in a user namespace, and cannot write a sysctl that `tuning`
+/// sets. A user namespace hides some sysctls that a real pod has.
+fn check_sysctls(spec: &TrialSpec, sandbox: &Sandbox) -> SandboxResult<()> {
     let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
-    if map
+    let is_initial_user_namespace = map
         .split_whitespace()
         .nth(2)
-        .is_none_or(|count| count == u32::MAX.to_string())
-    {
+        .is_none_or(|count| count == u32::MAX.to_string());
+    if is_initial_user_namespace {
         return Ok(());
     }
-    for name in &job.sysctls {
-        if sandbox
-            .in_pod(|| {
-                File::options()
-                    .write(true)
-                    .open(Path::new("/proc/sys").join(name))
-            })
-            .is_err()
-        {
+    for name in &spec.sysctls {
+        let opened = sandbox.in_pod(|| {
+            File::options()
+                .write(true)
+                .open(Path::new("/proc/sys").join(name))
+        });
+        if opened.is_err() {
             return Err(TrialError::cannot_try(format!(
                 "tuning sets {name}, which a user namespace may not"
             )));
@@ -127,12 +142,13 @@ fn check_sysctls(job: &TrialSpec, sandbox: &Sandbox) -> Made<()> {
     Ok(())
 }
 
-/// `tuning` reads its allowlist from this process's `/etc`, which may not be the node's.
-fn check_allowlist(config: &NetworkConfig, job: &TrialSpec) -> Made<()> {
+/// Fails with `CannotTry` if `tuning` sets sysctls, and would see another allowlist than the
+/// node's. It reads the list from this process's `/etc`, which may be a container's.
+fn check_allowlist(config: &NetworkConfig, spec: &TrialSpec) -> SandboxResult<()> {
     let sets_sysctls =
         |entry: &Value| plugin_type(entry) == "tuning" && field(entry, "sysctl").is_some();
     if config.plugins.iter().any(sets_sysctls)
-        && std::fs::read_to_string(ALLOWLIST).ok() != job.allowlist
+        && std::fs::read_to_string(ALLOWLIST).ok() != spec.allowlist
     {
         return Err(TrialError::cannot_try(format!(
             "tuning would not see the node's {ALLOWLIST}"
@@ -141,14 +157,15 @@ fn check_allowlist(config: &NetworkConfig, job: &TrialSpec) -> Made<()> {
     Ok(())
 }
 
-/// Returns whether portmap's rules can be written here. A chain that it expects gets a stand-in.
+/// Returns true if portmap's firewall rules can be written in the sandbox. If those rules jump to
+/// another program's chain, it first creates an empty stand-in for that chain.
 fn prepare_host_port(port: &HostPort) -> bool {
     port.tools.iter().all(|tool| {
         if tool == "nft" {
-            return works(tool);
+            return can_write_rules(tool);
         }
         if let Some(chain) = &port.mark_chain {
-            // If the name is no good, portmap says so.
+            // A failure is ignored: if the chain's name is invalid, portmap itself will say so.
             succeeds(tool, ["-t", "nat", "-N", chain]);
         }
         let like_portmap = "-t nat -A OUTPUT -o trial -p tcp -m addrtype --dst-type LOCAL \
@@ -158,8 +175,9 @@ fn prepare_host_port(port: &HostPort) -> bool {
     })
 }
 
-/// Whether a tool is there, and the kernel lets it write such a rule as the plugins do.
-fn works(tool: &str) -> bool {
+/// Returns true if the firewall `tool` is installed, and the kernel lets it write a rule such as
+/// the plugins write.
+fn can_write_rules(tool: &str) -> bool {
     let arguments = match tool {
         "nft" => "add table inet trial",
         _ => "-t nat -A POSTROUTING -o trial -m comment --comment trial -j MASQUERADE",
@@ -167,31 +185,34 @@ fn works(tool: &str) -> bool {
     succeeds(tool, arguments.split(' '))
 }
 
+/// Runs `tool` with `arguments`, and returns true if it exits successfully within 5 s.
 fn succeeds<'a>(tool: &str, arguments: impl IntoIterator<Item = &'a str>) -> bool {
     let mut command = Command::new(tool);
     command.args(arguments).env_clear().env("PATH", SEARCH_PATH);
-    let ending = process::run(&mut command, b"", Duration::from_secs(5));
-    matches!(ending, Ok(ProcessEnd::Exited { status, .. }) if status.success())
+    let end = process::run(&mut command, b"", Duration::from_secs(5));
+    matches!(end, Ok(ProcessEnd::Exited { status, .. }) if status.success())
 }
 
-/// A value of the wrong type stays, for the plugin to refuse.
+/// Turns off `ipMasq` and `macspoofchk` in `entry`, or in flannel's delegate, so that the plugin
+/// writes no firewall rules. A value of the wrong type stays, for the plugin to refuse.
 fn drop_firewall_rules(entry: &mut Value) {
     let is_flannel = plugin_type(entry) == FLANNEL;
     let settings = if is_flannel {
-        slot(entry, "delegate")
+        field_or_insert(entry, "delegate")
     } else {
         Some(entry)
     };
     let Some(settings) = settings else { return };
     for key in ["ipMasq", "macspoofchk"] {
-        if let Some(value @ (Value::Null | Value::Bool(_))) = slot(settings, key) {
+        if let Some(value @ (Value::Null | Value::Bool(_))) = field_or_insert(settings, key) {
             *value = json!(false);
         }
     }
 }
 
-/// Points each path that the sandbox could not write to at one that it can.
-fn move_paths(entry: &mut Value, job: &TrialSpec, sandbox: &Sandbox) {
+/// Rewrites the paths in `entry` that the sandbox cannot write to, so that they point to where it
+/// can. This applies to data dirs, and to the files that were copied in from the node.
+fn move_paths(entry: &mut Value, spec: &TrialSpec, sandbox: &Sandbox) {
     let plugin = plugin_type(entry).to_owned();
     let ipam = field(entry, "ipam").map_or("", plugin_type);
     let uses_host_local = ipam == "host-local" || (ipam.is_empty() && plugin == FLANNEL);
@@ -213,30 +234,31 @@ fn move_paths(entry: &mut Value, job: &TrialSpec, sandbox: &Sandbox) {
     }
 
     for (keys, default) in paths {
-        let given = keys
+        let configured = keys
             .iter()
             .try_fold(&*entry, |value, key| field(value, key));
-        let path = match given {
+        let path = match configured {
             Some(Value::String(path)) if !path.is_empty() => Path::new(path),
             None | Some(Value::Null | Value::String(_)) => Path::new(default),
             Some(_) => continue,
         };
-        let is_ours_to_place = keys.ends_with(&["dataDir"]) || job.files.contains_key(path);
-        let moved = sandbox.writable(path);
-        if is_ours_to_place
-            && moved != path
+        let is_ours_to_place = keys.ends_with(&["dataDir"]) || spec.files.contains_key(path);
+        let moved = sandbox.writable_path(path);
+        let must_move = is_ours_to_place && moved != path;
+        if must_move
             && let Some(value) = keys
                 .iter()
-                .try_fold(&mut *entry, |value, key| slot(value, key))
+                .try_fold(&mut *entry, |value, key| field_or_insert(value, key))
         {
             *value = json!(moved);
         }
     }
 }
 
-/// The value that a plugin reads for `key`, added if need be. `None` if `object` is of another
-/// type.
-fn slot<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Value> {
+/// Returns the field of `object` that a plugin would read for `key`, ignoring case, and adds it as
+/// null if it is missing. A null `object` becomes an empty object first. Returns `None` if `object`
+/// is of any other type.
+fn field_or_insert<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Value> {
     if object.is_null() {
         *object = json!({});
     }

@@ -1,4 +1,5 @@
-//! Looks at what the trial pod got: addresses, routes, and a gateway that answers.
+//! Examines the network that the trial pod got: its addresses, its routes, and whether its gateway
+//! answers.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -15,48 +16,60 @@ use super::sandbox::Sandbox;
 use crate::node::Netlink;
 use crate::sys::{Family, NetworkState};
 
+/// The name of the pod's interface.
 pub const INTERFACE: &str = "eth0";
-/// These make 5 s, enough for IPv6 to rule out a duplicate address where a config insists on that.
-/// They are counted, and not timed, so that a pause of the process does not use them up.
+/// How often the gateway is tried. The attempts make 5 s, enough for IPv6 to rule out a duplicate
+/// address where a config insists on that. They are counted and not timed, so that a pause of the
+/// process does not use them up.
 const ATTEMPTS: usize = 50;
-const ATTEMPT: Duration = Duration::from_millis(100);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(100);
 const FULL_SIZE_ATTEMPTS: usize = 3;
 
-/// `result` is the last plugin's, and `first` the name of the first.
-pub fn examine(
-    job: &TrialSpec,
+/// Returns what the pod's network offers after ADD. `result` is what the last plugin printed, and
+/// `first_plugin` is named in the message if the pod has no address.
+///
+/// 1. The trial fails if the pod needs an address and has none.
+/// 2. Each address family is checked for a default route.
+/// 3. What depends on something outside the sandbox is noted as `may_have`.
+/// 4. Each gateway that the chain created is sent a small and a full-size datagram. The trial fails
+///    if there are such gateways and none answers.
+pub fn examine_pod(
+    spec: &TrialSpec,
     sandbox: &Sandbox,
     result: &Value,
-    first: &str,
+    first_plugin: &str,
 ) -> Result<TrialPass, TrialError> {
-    let blind = |cause: io::Error| {
+    let cannot_read = |cause: io::Error| {
         TrialError::Machine(format!("cannot look at the pod's network: {cause}"))
     };
     let read = || Netlink::open()?.network();
-    let (node_side, pod_side) = (read().map_err(blind)?, sandbox.in_pod(read).map_err(blind)?);
+    let (node_side, pod_side) = (
+        read().map_err(cannot_read)?,
+        sandbox.in_pod(read).map_err(cannot_read)?,
+    );
 
     let link = pod_side.link(INTERFACE).cloned().unwrap_or_default();
     let is_routable =
-        |address: &IpAddr| !matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
+        |address: &IpAddr| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
     let addresses: Vec<IpAddr> = link
         .addresses
         .iter()
-        .map(|it| it.addr())
+        .map(|address| address.addr())
         .filter(is_routable)
         .collect();
-    if addresses.is_empty() && job.needs_address {
+    if addresses.is_empty() && spec.needs_address {
         return Err(TrialError::failed(format!(
-            "ADD succeeded, but entry 1 ({first}) gave the pod no address on {INTERFACE}; check its \"ipam\""
+            "ADD succeeded, but entry 1 ({first_plugin}) gave the pod no address on {INTERFACE}; check its \"ipam\""
         )));
     }
 
     let mut pass = TrialPass::default();
     for family in addresses.iter().map(|address| Family::of(*address)) {
         pass.has.insert((family, PodFeature::Address));
-        if has_default_route(job, sandbox, &node_side, family).map_err(blind)? {
+        if has_default_route(spec, sandbox, &node_side, family).map_err(cannot_read)? {
             pass.has.insert((family, PodFeature::DefaultRoute));
         }
-        if job.has_outside_gateway {
+        if spec.has_outside_gateway {
             pass.may_have.extend([
                 (family, PodFeature::Gateway),
                 (family, PodFeature::FullSize),
@@ -64,22 +77,24 @@ pub fn examine(
         }
     }
     // A router on the node's link may give the pod IPv6, and flanneld's real file may too.
-    if job.has_outside_gateway || job.is_subnet_made_up {
+    if spec.has_outside_gateway || spec.is_subnet_made_up {
         let all = [
             PodFeature::Address,
             PodFeature::DefaultRoute,
             PodFeature::Gateway,
             PodFeature::FullSize,
         ];
-        pass.may_have.extend(all.map(|asset| (Family::Ipv6, asset)));
+        pass.may_have
+            .extend(all.map(|feature| (Family::Ipv6, feature)));
     }
 
     let pairs = gateways(result, &addresses, &node_side);
     let mut has_answer = false;
     for &(address, gateway) in &pairs {
         let family = Family::of(address);
-        let answers =
-            |size, attempts| (0..attempts).any(|_attempt| echoes(sandbox, address, gateway, size));
+        let answers = |size, attempts| {
+            (0..attempts).any(|_attempt| gateway_echoes(sandbox, address, gateway, size))
+        };
         if pass.has.contains(&(family, PodFeature::Gateway)) || !answers(1, ATTEMPTS) {
             continue;
         }
@@ -95,7 +110,7 @@ pub fn examine(
                 "ADD succeeded, but the pod cannot reach its gateway {gateway}"
             )));
         }
-        None if job.needs_address => pass
+        None if spec.needs_address => pass
             .unexamined
             .push("the gateway, which the chain does not create".into()),
         _ => {}
@@ -103,18 +118,19 @@ pub fn examine(
     Ok(pass)
 }
 
-/// Whether the kernel has a route for both ends of the address space, by a gateway that exists.
-/// Asking it sends nothing.
+/// Returns true if the pod has a route to both ends of the address space of `family`, through a
+/// gateway that exists on the node's side or may be an outside router. It only asks the kernel, and
+/// sends nothing.
 fn has_default_route(
-    job: &TrialSpec,
+    spec: &TrialSpec,
     sandbox: &Sandbox,
     node_side: &NetworkState,
     family: Family,
 ) -> io::Result<bool> {
     let ends: [IpAddr; 2] = match family {
-        Family::Ipv4 => [1, 223].map(|first| Ipv4Addr::new(first, 0, 0, 1).into()),
+        Family::Ipv4 => [1, 223].map(|octet| Ipv4Addr::new(octet, 0, 0, 1).into()),
         Family::Ipv6 => {
-            [0x2000, 0x3000].map(|first| Ipv6Addr::new(first, 0, 0, 0, 0, 0, 0, 1).into())
+            [0x2000, 0x3000].map(|segment| Ipv6Addr::new(segment, 0, 0, 0, 0, 0, 0, 1).into())
         }
     };
     let netlink = sandbox.in_pod(Netlink::open)?;
@@ -122,21 +138,27 @@ fn has_default_route(
         let Some(hop) = netlink.route_to(address)? else {
             return Ok(false);
         };
-        if !job.has_outside_gateway && !hop.gateway.is_some_and(|it| node_side.has_address(it)) {
+        if !spec.has_outside_gateway
+            && !hop
+                .gateway
+                .is_some_and(|gateway| node_side.has_address(gateway))
+        {
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-/// Whether a datagram gets from the pod to its gateway, and back. Each step can fail for as long
-/// as an address or a neighbour is not settled.
-fn echoes(sandbox: &Sandbox, address: IpAddr, gateway: IpAddr, size: usize) -> bool {
+/// Returns true if a datagram of `size` bytes gets from the pod's `address` to `gateway` and back.
+///
+/// Each step can fail for as long as an address or a neighbour is not settled. So a failure always
+/// takes `ATTEMPT_TIMEOUT`, and the caller can try again at once.
+fn gateway_echoes(sandbox: &Sandbox, address: IpAddr, gateway: IpAddr, size: usize) -> bool {
     let exchange = || -> io::Result<()> {
         let in_pod = sandbox.in_pod(|| bind_in_pod(address))?;
         let on_node = UdpSocket::bind((gateway, 0))?;
         for socket in [&in_pod, &on_node] {
-            socket.set_read_timeout(Some(ATTEMPT))?;
+            socket.set_read_timeout(Some(ATTEMPT_TIMEOUT))?;
         }
         let mut data = vec![0; size];
         in_pod.send_to(&data, on_node.local_addr()?)?;
@@ -149,11 +171,13 @@ fn echoes(sandbox: &Sandbox, address: IpAddr, gateway: IpAddr, size: usize) -> b
         .as_ref()
         .is_err_and(|cause| cause.kind() != io::ErrorKind::WouldBlock)
     {
-        std::thread::sleep(ATTEMPT);
+        std::thread::sleep(ATTEMPT_TIMEOUT);
     }
     outcome.is_ok()
 }
 
+/// Returns a UDP socket that is bound to the pod's interface and `address`. The caller must be in
+/// the pod's network namespace.
 fn bind_in_pod(address: IpAddr) -> io::Result<UdpSocket> {
     let family = if address.is_ipv4() {
         AddressFamily::Inet
@@ -161,7 +185,8 @@ fn bind_in_pod(address: IpAddr) -> io::Result<UdpSocket> {
         AddressFamily::Inet6
     };
     let in_pod = socket(family, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
-    // In a VRF the address can be bound only after the device. Only an older kernel refuses this.
+    // In a VRF the address can be bound only after the device. Only an older kernel refuses to bind
+    // the device, so a failure is ignored.
     let _ = setsockopt(&in_pod, sockopt::BindToDevice, &INTERFACE.into());
     bind(
         in_pod.as_raw_fd(),
@@ -170,8 +195,8 @@ fn bind_in_pod(address: IpAddr) -> io::Result<UdpSocket> {
     Ok(in_pod.into())
 }
 
-/// Each of the pod's addresses whose gateway the chain has put on the node's side, with that
-/// gateway.
+/// Returns the pairs of pod address and gateway in the plugin's `result`. A pair counts only if the
+/// pod really has the address, and the chain has put the gateway on the node's side.
 fn gateways(
     result: &Value,
     addresses: &[IpAddr],

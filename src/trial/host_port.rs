@@ -1,4 +1,4 @@
-//! How portmap would give a pod a host port on this node.
+//! Works out how portmap would give a pod a host port on this node.
 
 use serde_json::Value;
 
@@ -6,44 +6,52 @@ use super::protocol::{HostPort, TrialSpec};
 use crate::cni::{NetworkConfig, SubnetFile, field, interfaces, plugin_type};
 use crate::node::{Runtime, Snapshot};
 
-/// Tells the trial about `entry`, which is the config's portmap.
-pub fn add(
+/// Adds to `spec` the back end and the firewall tools that the portmap `entry` would use.
+///
+/// Host ports are noted as unexamined instead if the runtime would pass portmap none, or if its
+/// conditions name an address set, which the sandbox does not have.
+pub fn add_to_spec(
     snapshot: &Snapshot,
     runtime: &Runtime,
     config: &NetworkConfig,
     entry: &Value,
     subnet_file: Option<&SubnetFile>,
-    job: &mut TrialSpec,
+    spec: &mut TrialSpec,
 ) {
     let named = field(entry, "backend").and_then(Value::as_str);
     let backend = named.unwrap_or_else(|| default_backend(snapshot, entry));
-    job.portmap_backend = named.is_none().then(|| backend.into());
+    spec.portmap_backend = named.is_none().then(|| backend.into());
 
     let names_a_set = |word: &str| word.contains("--match-set") || word.contains('@');
-    if !is_capable(entry) || !runtime.passes_host_ports() || conditions(entry).any(names_a_set) {
-        return job.unexamined.push("host ports".into());
+    let can_try_host_port = has_port_mappings(entry)
+        && runtime.passes_host_ports()
+        && !conditions(entry).any(names_a_set);
+    if !can_try_host_port {
+        spec.unexamined.push("host ports".into());
+        return;
     }
 
     let mut tools = Vec::new();
     if backend == "nftables" {
         tools.push("nft".into());
     }
-    // Before v1.6.0 it uses iptables, whatever it is told.
+    // Before v1.6.0 portmap uses iptables, whichever back end it is told to use.
     if backend != "nftables" || snapshot.has_tool("iptables") {
         tools.push("iptables".into());
-        let all = interfaces(config, subnet_file);
-        let mut ranges = all.iter().flat_map(|it| it.range_sets().concat());
-        tools.extend(
-            ranges
-                .any(|it| it.gateway.is_ipv6())
-                .then(|| "ip6tables".into()),
-        );
+        let interfaces = interfaces(config, subnet_file);
+        let mut ranges = interfaces
+            .iter()
+            .flat_map(|interface| interface.range_sets().concat());
+        if ranges.any(|range| range.gateway.is_ipv6()) {
+            tools.push("ip6tables".into());
+        }
     }
     let mark_chain = mark_chain(entry).map(String::from);
-    job.host_port = Some(HostPort { tools, mark_chain });
+    spec.host_port = Some(HostPort { tools, mark_chain });
 }
 
-/// The chain of another program that portmap's rules jump to, if pods can have host ports.
+/// Returns the iptables chain of another program that portmap's rules will jump to. Returns `None`
+/// if `config` names no such chain, or if portmap would not use it on this node.
 pub fn portmap_mark_chain<'a>(
     snapshot: &Snapshot,
     runtime: &Runtime,
@@ -52,26 +60,31 @@ pub fn portmap_mark_chain<'a>(
     let entry = config
         .plugins
         .iter()
-        .find(|it| plugin_type(it) == "portmap")?;
+        .find(|entry| plugin_type(entry) == "portmap")?;
     let chain = mark_chain(entry)?;
     let named = field(entry, "backend").and_then(Value::as_str);
-    let is_used = is_capable(entry)
+    let is_used = has_port_mappings(entry)
         && runtime.passes_host_ports()
         && field(entry, "snat") != Some(&Value::Bool(false))
         && named.unwrap_or_else(|| default_backend(snapshot, entry)) == "iptables";
     is_used.then_some(chain)
 }
 
-fn is_capable(entry: &Value) -> bool {
-    field(entry, "capabilities").is_some_and(|all| all["portMappings"] == true)
+/// Returns true if `entry` declares the capability `portMappings`, without which the runtime passes
+/// it no host ports.
+fn has_port_mappings(entry: &Value) -> bool {
+    field(entry, "capabilities").is_some_and(|capabilities| capabilities["portMappings"] == true)
 }
 
+/// Returns the chain that the portmap `entry` names as its `externalSetMarkChain`.
 fn mark_chain(entry: &Value) -> Option<&str> {
     field(entry, "externalSetMarkChain")?.as_str()
 }
 
-/// portmap takes nftables only on a node that has `nft` and no `iptables`. Where the node's tools
-/// are out of sight, the config's own conditions show which it was written for.
+/// Returns the back end that portmap picks if `entry` names none.
+///
+/// portmap takes nftables only on a node that has `nft` and no `iptables`. If we cannot see the
+/// node's tools, the syntax of the entry's conditions shows which back end it was written for.
 fn default_backend(snapshot: &Snapshot, entry: &Value) -> &'static str {
     let is_nftables = if snapshot.is_whole_node() {
         !snapshot.has_tool("iptables") && snapshot.has_tool("nft")
@@ -83,6 +96,7 @@ fn default_backend(snapshot: &Snapshot, entry: &Value) -> &'static str {
     if is_nftables { "nftables" } else { "iptables" }
 }
 
+/// Returns the words of the portmap entry's `conditionsV4` and `conditionsV6`.
 fn conditions(entry: &Value) -> impl Iterator<Item = &str> {
     let lists = ["conditionsV4", "conditionsV6"].map(|key| field(entry, key)?.as_array());
     lists

@@ -1,12 +1,40 @@
-//! The trial: the calls that the runtime would make to a config's plugins, in throwaway namespaces.
+//! The trial, which runs a config's plugins on a throwaway pod, to learn whether real pods would
+//! get a working network. `install` uses it before a change alters a config or its plugins, and
+//! `doctor` uses it on the live config.
 //!
-//! It takes three processes of this binary. The caller starts one that enters the namespaces, which
-//! a process with threads cannot. That starts their first process, which plays the runtime. Each
-//! dies with its parent, and the kernel ends every plugin when the last does.
+//! # How a trial goes
 //!
-//! Whether a sandbox can be fair to a config is decided beforehand, in `analysis/fairness.rs`, and
-//! never from what a plugin says. Trouble of the machine is an error, and never an outcome. Start
-//! with `run`, then `pod.rs`.
+//! 1. `spec.rs` turns the config and a snapshot of the node into a `TrialSpec`, which is all that
+//!    the sandbox will know of the node. Or it says why no sandbox can simulate the config.
+//!    `host_port.rs` adds what portmap needs.
+//! 2. The caller looks the resulting `Trial` up in `Trials`, which notes the request.
+//!    `Trials::run`, in `verdicts.rs`, later runs each requested trial through `run` below.
+//! 3. `sandbox.rs` makes new mount, network and PID namespaces. One network namespace stands in for
+//!    the node, and a second is the pod's.
+//! 4. `adapt.rs` fits the chain to what the sandbox offers, for example if it has no iptables.
+//! 5. `pod.rs` calls the plugins as the runtime would: ADD, perhaps CHECK, and DEL. Before DEL,
+//!    `connectivity.rs` examines the pod's addresses, routes and gateway.
+//! 6. `verdicts.rs` turns the outcome into a `Verdict`: passed, failed or not tried. It may also
+//!    try the live config, to find what pods would lose by the change.
+//!
+//! # Processes
+//!
+//! A trial takes three processes of this binary. The caller starts an outer process to enter the
+//! namespaces, which a process with threads cannot do. The outer process starts the inner one,
+//! which is PID 1 in the sandbox and plays the runtime. The spec and the result travel as JSON on
+//! stdin and stdout, with the types in `protocol.rs`. Each process dies with its parent, and the
+//! kernel ends every plugin when the inner process ends.
+//!
+//! # Rules
+//!
+//! - Nothing in the sandbox can write to the node, or reach its sockets or its network.
+//! - Whether a sandbox can simulate a config is decided before the chain is called, and never from
+//!   what a plugin says. So a broken config cannot get through as "not tried".
+//! - Trouble of the machine, such as a lack of memory, is an error and never an outcome, because it
+//!   says nothing about the config.
+//! - Verdicts are stored. A process that cannot make a sandbox, such as the sidecar, reuses them.
+//!
+//! Start with `run` below, then read `pod.rs`.
 
 mod adapt;
 mod connectivity;
@@ -38,29 +66,34 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use pod::TrialPod;
 use protocol::{TrialError, TrialOutcome, TrialPass, TrialPlugin, TrialSpec};
-use sandbox::{Made, Sandbox, doing};
+use sandbox::{Sandbox, SandboxResult, sandbox_step};
 
-const LIMIT: Duration = Duration::from_secs(20);
-/// For making the sandbox, beyond the pod's own limit.
-const MARGIN: Duration = Duration::from_secs(15);
+/// The time that all plugin calls of one trial may take together.
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+/// The time allowed for making the sandbox, on top of `TIME_LIMIT`.
+const SETUP_TIME: Duration = Duration::from_secs(15);
 const THIS_BINARY: &str = "/proc/self/exe";
-/// The first argument of the two inner processes. No operator gives these.
+/// The first arguments that select the outer and the inner process. No operator gives these.
 const OUTER: &str = "--trial-namespaces";
 const INNER: &str = "--trial-pod";
 
 /// Trials run one at a time, since the pod's memory limit has room for no more.
-static TURN: Mutex<()> = Mutex::new(());
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
-/// `files` has each plugin's bytes. An error is the machine's, and says nothing about the config.
+/// Runs the trial that `spec` describes, where `files` has the path of each plugin by name. An
+/// error is trouble of the machine, and says nothing about the config.
+///
+/// A plugin that is no ELF program gives `CannotSimulate`. So does a pass, if the spec has a
+/// `doubt`.
 pub fn run(
-    job: &TrialSpec,
+    spec: &TrialSpec,
     files: &BTreeMap<String, PathBuf>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<TrialOutcome> {
-    let mut job = job.clone();
-    job.sysctls
+    let mut spec = spec.clone();
+    spec.sysctls
         .retain(|name| Path::new("/proc/sys").join(name).is_file());
-    for name in &job.needs {
+    for name in &spec.needs {
         let file = &files[name];
         let is_dynamic = match node::read_program_header(file).doing("read", file)? {
             Ok(ProgramKind::Static) => false,
@@ -72,7 +105,7 @@ pub fn run(
                 return Ok(TrialOutcome::CannotSimulate(reason));
             }
         };
-        job.plugins.insert(
+        spec.plugins.insert(
             name.clone(),
             TrialPlugin {
                 file: AnyPath(file.clone()),
@@ -81,61 +114,67 @@ pub fn run(
         );
     }
 
-    let doubt = job.doubt.take();
-    Ok(match (in_sandbox(job, is_cancelled)?, doubt) {
+    let doubt = spec.doubt.take();
+    Ok(match (run_in_sandbox(spec, is_cancelled)?, doubt) {
         (TrialOutcome::Passed(_), Some(doubt)) => TrialOutcome::CannotSimulate(doubt),
         (outcome, _) => outcome,
     })
 }
 
-/// Whether this process can make a sandbox at all.
-pub fn is_possible() -> Result<bool> {
+/// Returns true if this process can make a sandbox at all, which it finds out by an empty trial.
+pub fn can_make_sandbox() -> Result<bool> {
     Ok(matches!(
-        in_sandbox(TrialSpec::default(), &|| false)?,
+        run_in_sandbox(TrialSpec::default(), &|| false)?,
         TrialOutcome::Passed(_)
     ))
 }
 
-fn in_sandbox(mut job: TrialSpec, is_cancelled: &dyn Fn() -> bool) -> Result<TrialOutcome> {
-    let trouble = |what: &str| {
+/// Starts the outer process, sends it `spec`, and waits for the outcome. Fails if the trial is
+/// cancelled, does not end in time, or meets other trouble of the machine.
+fn run_in_sandbox(mut spec: TrialSpec, is_cancelled: &dyn Fn() -> bool) -> Result<TrialOutcome> {
+    let machine_error = |what: &str| {
         Error::new(
             ErrorKind::Io,
             format!("the trial could not be finished: {what}"),
         )
         .remedy("run again; if it stays, check the limits on memory and processes")
     };
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _guard = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     if is_cancelled() {
-        return Err(trouble("newer settings have come"));
+        return Err(machine_error("newer settings have come"));
     }
 
-    job.limit = checkpoint::period("trial", LIMIT);
+    spec.limit = checkpoint::period("trial", TIME_LIMIT);
     let limits = ProcessLimits {
         is_cancelled,
-        ..ProcessLimits::of_time(job.limit + MARGIN)
+        ..ProcessLimits::of_time(spec.limit + SETUP_TIME)
     };
-    let input = serde_json::to_vec(&job)
+    let input = serde_json::to_vec(&spec)
         .map_err(|cause| Error::of_process("describe the trial", &cause.into()))?;
-    let ending = process::run_within(
+    let end = process::run_within(
         Command::new(THIS_BINARY).arg(OUTER).env_clear(),
         &input,
         &limits,
     );
-    let told: Made<TrialPass> = match doing(&format!("start {THIS_BINARY}"), ending) {
+    let report: SandboxResult<TrialPass> = match sandbox_step(&format!("start {THIS_BINARY}"), end)
+    {
         Ok(ProcessEnd::Exited { status, stdout, .. }) => {
             serde_json::from_slice(&stdout).unwrap_or_else(|_| Err(ended_early(status)))
         }
-        Ok(_) => return Err(trouble("the sandbox did not end in time")),
-        Err(stop) => Err(stop),
+        Ok(_) => return Err(machine_error("the sandbox did not end in time")),
+        Err(error) => Err(error),
     };
-    match told {
+    match report {
         Ok(pass) => Ok(TrialOutcome::Passed(pass)),
         Err(TrialError::With(outcome)) => Ok(outcome),
-        Err(TrialError::Machine(what)) => Err(trouble(&what)),
+        Err(TrialError::Machine(what)) => Err(machine_error(&what)),
     }
 }
 
-/// A filter of system calls ends the sandbox each time. Anything else may pass.
+/// Returns the error for a sandbox process that ended with `status` and without a report.
+///
+/// SIGSYS comes from a seccomp filter, which would end the sandbox every time, so this process
+/// cannot run trials. Any other ending may be temporary, and counts as trouble of the machine.
 fn ended_early(status: ExitStatus) -> TrialError {
     let reason = format!("the sandbox ended early ({status})");
     if status.signal() == Some(Signal::SIGSYS as i32) {
@@ -145,34 +184,38 @@ fn ended_early(status: ExitStatus) -> TrialError {
     }
 }
 
-/// Plays this process's part, if it is one of the two inner ones.
+/// Acts as a trial's outer or inner process, if the first argument asks for that, and returns the
+/// exit code. Returns `None` for an ordinary command line.
 pub fn serve_if_asked() -> Option<ExitCode> {
     let argument = std::env::args_os().nth(1)?;
-    let to_tell = match argument.to_str()? {
+    let report = match argument.to_str()? {
         OUTER => start_in_namespaces().err().map(Err),
         INNER => Some(play_runtime()),
         _ => return None,
     };
-    let is_told =
-        to_tell.is_none_or(|it| writeln!(std::io::stdout(), "{}", serde_json::json!(it)).is_ok());
-    Some(if is_told {
+    let is_reported = report
+        .is_none_or(|report| writeln!(std::io::stdout(), "{}", serde_json::json!(report)).is_ok());
+    Some(if is_reported {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     })
 }
 
-fn die_with_parent() -> Made<()> {
-    doing(
+/// Asks the kernel to kill this process when its parent ends, so that no sandbox outlives its run.
+fn die_with_parent() -> SandboxResult<()> {
+    sandbox_step(
         "tie the sandbox to this run",
         set_pdeathsig(Signal::SIGKILL),
     )
 }
 
-fn start_in_namespaces() -> Made<()> {
+/// Does the work of the outer process: enters new namespaces, starts the inner process in them, and
+/// waits for it. The inner process inherits stdin and stdout, and prints the report itself.
+fn start_in_namespaces() -> SandboxResult<()> {
     sandbox::enter_namespaces()?;
     die_with_parent()?;
-    let status = doing(
+    let status = sandbox_step(
         "start the sandbox",
         Command::new(THIS_BINARY).arg(INNER).status(),
     )?;
@@ -183,23 +226,25 @@ fn start_in_namespaces() -> Made<()> {
     }
 }
 
-fn play_runtime() -> Made<TrialPass> {
-    // Anywhere else, setting up the sandbox would cover the node's own directories.
+/// Does the work of the inner process: reads the spec from stdin, sets up the sandbox, and calls
+/// the plugins. A spec without a config only tests that the sandbox can be set up.
+fn play_runtime() -> SandboxResult<TrialPass> {
+    // Outside new namespaces, setting up the sandbox would cover the node's own directories.
     if std::process::id() != 1 {
         return Err(TrialError::cannot_try("this is not a sandbox".into()));
     }
     die_with_parent()?;
-    let mut job: TrialSpec = doing(
+    let mut spec: TrialSpec = sandbox_step(
         "read the trial",
         serde_json::from_reader(std::io::stdin().lock()),
     )?;
-    let sandbox = Sandbox::set_up(&job)?;
-    if job.config.is_empty() {
+    let sandbox = Sandbox::set_up(&spec)?;
+    if spec.config.is_empty() {
         return Ok(TrialPass::default());
     }
 
-    let config = NetworkConfig::load(job.config.as_bytes(), true)
+    let config = NetworkConfig::load(spec.config.as_bytes(), true)
         .map_err(|fault| TrialError::cannot_try(fault.into()))?;
-    let entries = adapt::chain(&config, &mut job, &sandbox)?;
-    TrialPod::new(&job, &sandbox).live(&config, &entries)
+    let entries = adapt::adapt_chain(&config, &mut spec, &sandbox)?;
+    TrialPod::new(&spec, &sandbox).run_chain(&config, &entries)
 }

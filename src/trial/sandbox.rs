@@ -23,17 +23,22 @@ use super::protocol::{TrialError, TrialSpec};
 use crate::node::Netlink;
 use crate::sys::{Error, parent};
 
-/// Where dynamic plugins and iptables have their files.
+/// The directories of `/` that stay visible, because dynamic plugins and iptables have their files
+/// there.
 const SYSTEM_DIRS: &[&str] = &[
     "bin", "etc", "gnu", "lib", "lib32", "lib64", "libx32", "nix", "sbin", "snap", "usr",
 ];
+/// The devices that stay available in the sandbox.
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/urandom"];
-/// Even a scratch image has `/dev`.
+/// The directory for the sandbox's own files. It is in `/dev`, which even a scratch image has.
 const SCRATCH: &str = "/dev/trial";
 
-pub type Made<T> = Result<T, TrialError>;
+/// The result of work in a trial's processes, where an error ends the trial.
+pub type SandboxResult<T> = Result<T, TrialError>;
 
-pub fn doing<T, E: Into<io::Error>>(what: &str, result: Result<T, E>) -> Made<T> {
+/// Converts the I/O error of one step in making the sandbox, where `what` completes "cannot ...". A
+/// lack of resources becomes `Machine`, and any other error `CannotTry`.
+pub fn sandbox_step<T, E: Into<io::Error>>(what: &str, result: Result<T, E>) -> SandboxResult<T> {
     result.map_err(|cause| {
         let cause = cause.into();
         match Error::of_machine(what, &cause) {
@@ -43,19 +48,20 @@ pub fn doing<T, E: Into<io::Error>>(what: &str, result: Result<T, E>) -> Made<T>
     })
 }
 
-/// Moves this process, which must have one thread, into new namespaces. Its next child is their
-/// first process.
-pub fn enter_namespaces() -> Made<()> {
+/// Moves this process, which must have one thread, into new mount and network namespaces. Its next
+/// child is the first process of a new PID namespace. A user other than root also gets a user
+/// namespace, and becomes root in it.
+pub fn enter_namespaces() -> SandboxResult<()> {
     let (user, group) = (geteuid(), getegid());
     let all = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWPID;
     if user.is_root() {
-        return doing(
+        return sandbox_step(
             "make namespaces, which takes the capabilities SYS_ADMIN and NET_ADMIN",
             unshare(all),
         );
     }
 
-    doing(
+    sandbox_step(
         "make a user namespace",
         unshare(all | CloneFlags::CLONE_NEWUSER),
     )?;
@@ -65,7 +71,7 @@ pub fn enter_namespaces() -> Made<()> {
         ("gid_map", format!("0 {group} 1")),
     ];
     for (file, text) in identity {
-        doing(
+        sandbox_step(
             "become root in a user namespace",
             fs::write(Path::new("/proc/self").join(file), text),
         )?;
@@ -73,22 +79,29 @@ pub fn enter_namespaces() -> Made<()> {
     Ok(())
 }
 
+/// A sandbox that is set up, as its first process sees it.
 pub struct Sandbox {
     /// The directories of `/` that are now empty and writable.
     covered: BTreeSet<PathBuf>,
+    /// The network namespace that stands in for the node's, in which the plugins run.
     node_side: File,
+    /// The network namespace of the trial pod.
     pod_side: File,
 }
 
 impl Sandbox {
-    /// Sets up the namespaces that this process is the first in.
-    pub fn set_up(job: &TrialSpec) -> Made<Self> {
-        doing(
+    /// Sets up the namespaces in which this process is the first.
+    ///
+    /// It opens the plugins and devices, hides the node's files, and makes the opened files visible
+    /// again. It then creates the pod's network namespace, and stand-ins for the links and files
+    /// that `spec` names.
+    pub fn set_up(spec: &TrialSpec) -> SandboxResult<Self> {
+        sandbox_step(
             "make the mounts private",
             plain_mount(None, Path::new("/"), MsFlags::MS_REC | MsFlags::MS_PRIVATE),
         )?;
         // A container's own /proc/sys is read-only.
-        doing(
+        sandbox_step(
             "mount /proc",
             mount(
                 Some("proc"),
@@ -99,11 +112,11 @@ impl Sandbox {
             ),
         )?;
 
-        let mut brought = Vec::new();
-        for (name, plugin) in &job.plugins {
-            brought.push((
+        let mut exposed = Vec::new();
+        for (name, plugin) in &spec.plugins {
+            exposed.push((
                 Self::bin_dir().join(name),
-                doing("open a plugin", File::open(&plugin.file.0))?,
+                sandbox_step("open a plugin", File::open(&plugin.file.0))?,
             ));
         }
         for device in DEVICES {
@@ -111,25 +124,25 @@ impl Sandbox {
                 .read(true)
                 .custom_flags(libc::O_PATH)
                 .open(device);
-            brought.push((device.into(), doing("open a device", handle)?));
+            exposed.push((device.into(), sandbox_step("open a device", handle)?));
         }
 
-        let covered = doing("hide the node's files", hide_files())?;
-        for (path, file) in brought {
-            doing("bring a file into the sandbox", bring(file, &path))?;
+        let covered = sandbox_step("hide the node's files", hide_files())?;
+        for (path, file) in exposed {
+            sandbox_step("bring a file into the sandbox", expose_file(file, &path))?;
         }
 
-        let node_side = doing(
+        let node_side = sandbox_step(
             "open the network namespace",
             File::open("/proc/self/ns/net"),
         )?;
-        let pod_side = doing(
+        let pod_side = sandbox_step(
             "make the pod's network namespace",
-            make_pod_side(&node_side),
+            make_pod_namespace(&node_side),
         )?;
-        doing(
+        sandbox_step(
             "set up the sandbox's network, which takes the capability NET_ADMIN",
-            set_up_network(job),
+            set_up_network(spec),
         )?;
 
         let sandbox = Self {
@@ -137,9 +150,9 @@ impl Sandbox {
             node_side,
             pod_side,
         };
-        for (path, text) in &job.files {
-            let path = sandbox.writable(path);
-            doing(
+        for (path, text) in &spec.files {
+            let path = sandbox.writable_path(path);
+            sandbox_step(
                 "copy a file into the sandbox",
                 fs::create_dir_all(parent(&path)).and_then(|()| fs::write(path, text)),
             )?;
@@ -147,22 +160,26 @@ impl Sandbox {
         Ok(sandbox)
     }
 
+    /// Returns the directory that holds the plugins inside the sandbox.
     pub fn bin_dir() -> PathBuf {
         Path::new(SCRATCH).join("bin")
     }
 
+    /// Returns the path of the pod's network namespace, for `CNI_NETNS`.
     pub fn pod_namespace() -> PathBuf {
         Path::new(SCRATCH).join("pod")
     }
 
-    /// Where a path of the node can be written here. Nothing can be in `/proc`, here or there.
-    pub fn writable(&self, path: &Path) -> PathBuf {
+    /// Returns the path at which the sandbox can write what the node has at `path`.
+    ///
+    /// A path in a covered directory stays as it is, and any other gets a place in `SCRATCH`. A
+    /// path in `/proc` also stays, since nothing can be created there on the node either.
+    pub fn writable_path(&self, path: &Path) -> PathBuf {
         let is_plain = !path
             .components()
             .any(|part| part == std::path::Component::ParentDir);
-        if (is_plain && self.covered.iter().any(|dir| path.starts_with(dir)))
-            || path.starts_with("/proc")
-        {
+        let is_covered = is_plain && self.covered.iter().any(|dir| path.starts_with(dir));
+        if is_covered || path.starts_with("/proc") {
             return path.into();
         }
         Path::new(SCRATCH)
@@ -170,7 +187,8 @@ impl Sandbox {
             .join(path.to_string_lossy().replace('/', "_"))
     }
 
-    /// Does `work` in the pod's network namespace. A socket stays in the one that it was made in.
+    /// Runs `work` in the pod's network namespace, and returns to the node's side. A socket that
+    /// `work` creates stays in the pod's namespace.
     pub fn in_pod<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         setns(&self.pod_side, CloneFlags::CLONE_NEWNET)?;
         let result = work();
@@ -179,21 +197,21 @@ impl Sandbox {
     }
 }
 
+/// Calls `mount` without a filesystem type or options, as for a bind mount or a remount.
 fn plain_mount(source: Option<&Path>, target: &Path, flags: MsFlags) -> nix::Result<()> {
     mount(source, target, None::<&str>, flags, None::<&str>)
 }
 
-/// Returns the directories that it has covered.
+/// Covers each directory of `/` with an empty tmpfs, and returns the covered directories. `/proc`
+/// and the `SYSTEM_DIRS` stay visible, and every visible mount outside `/proc` is made read-only.
 fn hide_files() -> io::Result<BTreeSet<PathBuf>> {
     std::env::set_current_dir("/")?;
     let mut covered = BTreeSet::new();
     for entry in fs::read_dir("/")? {
         let entry = entry?;
         let name = entry.file_name();
-        if entry.file_type()?.is_dir()
-            && name != "proc"
-            && !SYSTEM_DIRS.iter().any(|dir| name == *dir)
-        {
+        let stays_visible = name == "proc" || SYSTEM_DIRS.iter().any(|dir| name == *dir);
+        if entry.file_type()?.is_dir() && !stays_visible {
             covered.insert(entry.path());
         }
     }
@@ -203,7 +221,7 @@ fn hide_files() -> io::Result<BTreeSet<PathBuf>> {
             match make_read_only(&point) {
                 // What we cannot reach, a plugin cannot either.
                 Err(Errno::ENOENT | Errno::EACCES) => {}
-                made => made?,
+                result => result?,
             }
         }
     }
@@ -231,6 +249,7 @@ fn hide_files() -> io::Result<BTreeSet<PathBuf>> {
     Ok(covered)
 }
 
+/// Returns the mount points of this mount namespace.
 fn mount_points() -> io::Result<BTreeSet<PathBuf>> {
     let table = fs::read("/proc/self/mountinfo")?;
     let unescape = |point: &str| {
@@ -246,23 +265,24 @@ fn mount_points() -> io::Result<BTreeSet<PathBuf>> {
         .collect())
 }
 
-/// A user namespace may not drop a mount's other flags, so they are given again.
+/// Remounts the mount at `point` read-only, unless it is so already. Its other flags are given
+/// again, because a user namespace may not drop them.
 fn make_read_only(point: &Path) -> nix::Result<()> {
-    let now = statvfs(point)?.flags();
+    let current = statvfs(point)?.flags();
     let mut flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
-    flags.set(MsFlags::MS_NOSUID, now.contains(FsFlags::ST_NOSUID));
-    flags.set(MsFlags::MS_NODEV, now.contains(FsFlags::ST_NODEV));
-    flags.set(MsFlags::MS_NOEXEC, now.contains(FsFlags::ST_NOEXEC));
-    if now.contains(FsFlags::ST_RDONLY) {
+    flags.set(MsFlags::MS_NOSUID, current.contains(FsFlags::ST_NOSUID));
+    flags.set(MsFlags::MS_NODEV, current.contains(FsFlags::ST_NODEV));
+    flags.set(MsFlags::MS_NOEXEC, current.contains(FsFlags::ST_NOEXEC));
+    if current.contains(FsFlags::ST_RDONLY) {
         Ok(())
     } else {
         plain_mount(None, point, flags)
     }
 }
 
-/// Makes an open file of the node appear at `path`, read-only. It is copied if it could not run
-/// where it is.
-fn bring(mut file: File, path: &Path) -> io::Result<()> {
+/// Makes an open file or device of the node appear at `path`, by a bind mount. A regular file is
+/// mounted read-only, or is copied if it cannot be bound or could not run where it is.
+fn expose_file(mut file: File, path: &Path) -> io::Result<()> {
     fs::create_dir_all(parent(path))?;
     let mut stand_in = File::create(path)?;
     let source = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
@@ -279,7 +299,9 @@ fn bring(mut file: File, path: &Path) -> io::Result<()> {
     stand_in.set_permissions(fs::Permissions::from_mode(0o755))
 }
 
-fn make_pod_side(node_side: &File) -> io::Result<File> {
+/// Creates the pod's network namespace, mounts it at `Sandbox::pod_namespace`, and returns it
+/// opened. This process ends up in `node_side` again.
+fn make_pod_namespace(node_side: &File) -> io::Result<File> {
     let path = Sandbox::pod_namespace();
     fs::create_dir_all(parent(&path))?;
     File::create(&path)?;
@@ -294,13 +316,15 @@ fn make_pod_side(node_side: &File) -> io::Result<File> {
     File::open(path)
 }
 
-/// It takes seconds, and nobody else is on these links.
+/// Turns off IPv6 duplicate address detection in the current network namespace. It takes seconds,
+/// and nobody else is on these links.
 fn skip_duplicate_detection() -> io::Result<()> {
-    set_ipv6("all/accept_dad", "0")?;
-    set_ipv6("default/accept_dad", "0")
+    set_ipv6_sysctl("all/accept_dad", "0")?;
+    set_ipv6_sysctl("default/accept_dad", "0")
 }
 
-fn set_ipv6(name: &str, value: &str) -> io::Result<()> {
+/// Writes a sysctl below `net/ipv6/conf`. A missing sysctl is no error.
+fn set_ipv6_sysctl(name: &str, value: &str) -> io::Result<()> {
     // The kernel may have no IPv6.
     crate::sys::if_present(fs::write(
         Path::new("/proc/sys/net/ipv6/conf").join(name),
@@ -309,24 +333,25 @@ fn set_ipv6(name: &str, value: &str) -> io::Result<()> {
     .map(drop)
 }
 
-/// This also proves that the sandbox allows what every plugin does: adding links, and setting
-/// sysctls.
-fn set_up_network(job: &TrialSpec) -> io::Result<()> {
+/// Makes the current network namespace resemble the node's: turns on forwarding, and adds a veth as
+/// a stand-in for each link in `spec`. This also proves that the sandbox allows what every plugin
+/// does, which is to add links and set sysctls.
+fn set_up_network(spec: &TrialSpec) -> io::Result<()> {
     let netlink = Netlink::open()?;
     netlink.set_up("lo")?;
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
     skip_duplicate_detection()?;
-    if job.is_ipv6_off {
-        set_ipv6("default/disable_ipv6", "1")?;
+    if spec.is_ipv6_off {
+        set_ipv6_sysctl("default/disable_ipv6", "1")?;
     }
 
-    for (number, (name, mtu)) in job.links.iter().enumerate() {
+    for (number, (name, mtu)) in spec.links.iter().enumerate() {
         let peer = format!("trial-peer{number}");
         netlink.add_veth(name, &peer, (*mtu).min(65535))?;
         netlink.set_up(name)?;
         netlink.set_up(&peer)?;
     }
-    if let Some(name) = &job.uplink {
+    if let Some(name) = &spec.uplink {
         netlink.add_default_route(nix::net::if_::if_nametoindex(name.as_str())?)?;
     }
     Ok(())

@@ -1,5 +1,5 @@
-//! Makes a job of a config, or says why a sandbox could not be fair to it. That is decided here,
-//! from the config and the node, and never from what a plugin says afterwards.
+//! Makes a `TrialSpec` of a config, or says why no sandbox can simulate the config. That is decided
+//! here, from the config and the node, and never from what a plugin says afterwards.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,24 +16,30 @@ use crate::cni::{
 use crate::node::{Program, Runtime, Snapshot};
 use crate::sys::{Error, Globs};
 
+/// The kernel's limit on the length of a link's name, in bytes.
 const MAX_LINK_NAME: usize = 15;
 
 /// A config to be tried on a node.
 pub struct TrialCandidate<'a> {
     pub snapshot: &'a Snapshot,
     pub runtime: &'a Runtime,
-    /// With the drop-ins that the runtime appends.
+    /// The config, with the drop-ins that the runtime appends.
     pub config: &'a NetworkConfig,
+    /// True for the config that pods get by default, and false for a further network.
     pub is_conflist: bool,
+    /// The setting that says which chained entries are a service mesh's. Those are not called.
     pub keep_chained: &'a Globs,
-    /// The copy of each plugin that it will meet.
+    /// The copy of each plugin that the runtime would call, by name.
     pub programs: BTreeMap<String, Program>,
     /// Where flanneld will write its subnet file, if anything but the config itself says so.
     pub flanneld_writes: Option<&'a Path>,
 }
 
+/// Why a config gets no spec.
 enum SpecError {
+    /// No sandbox could show how the config behaves, for the reason given.
     CannotSimulate(String),
+    /// The node could not be read.
     Error(Error),
 }
 
@@ -45,19 +51,21 @@ impl From<Error> for SpecError {
 
 type SpecResult<T> = Result<T, SpecError>;
 
-fn unfair<T>(reason: impl Into<String>) -> SpecResult<T> {
+fn cannot_simulate<T>(reason: impl Into<String>) -> SpecResult<T> {
     Err(SpecError::CannotSimulate(reason.into()))
 }
 
-/// An error is the machine's, and says nothing about the config.
+/// Describes the trial of `candidate`, without running it. If no sandbox can simulate the config,
+/// the returned `Trial` holds the reason. An error comes from reading the node, and says nothing
+/// about the config.
 pub fn describe_trial(candidate: TrialCandidate<'_>) -> Result<Trial, Error> {
-    let job = match job(&candidate) {
-        Ok(job) => Ok(job),
+    let spec = match build_spec(&candidate) {
+        Ok(spec) => Ok(spec),
         Err(SpecError::CannotSimulate(reason)) => Err(reason),
         Err(SpecError::Error(error)) => return Err(error),
     };
     Ok(Trial {
-        spec: job,
+        spec,
         programs: candidate.programs,
         declared: None,
         baseline: None,
@@ -65,8 +73,10 @@ pub fn describe_trial(candidate: TrialCandidate<'_>) -> Result<Trial, Error> {
     })
 }
 
-fn job(candidate: &TrialCandidate<'_>) -> SpecResult<TrialSpec> {
-    let mut job = TrialSpec {
+/// Collects all that the sandbox needs to know of the config and the node, entry by entry. The
+/// entries of a service mesh are left out, and noted as unexamined.
+fn build_spec(candidate: &TrialCandidate<'_>) -> SpecResult<TrialSpec> {
+    let mut spec = TrialSpec {
         config: candidate.config.render(),
         calls_check: candidate.runtime.calls_check(),
         ..TrialSpec::default()
@@ -74,126 +84,135 @@ fn job(candidate: &TrialCandidate<'_>) -> SpecResult<TrialSpec> {
     let mut entries = Vec::new();
     for (number, entry) in candidate.config.plugins.iter().enumerate() {
         if number > 0 && cni::is_mesh(plugin_type(entry), candidate.keep_chained) {
-            job.left_out.push(number);
-            job.unexamined.push(plugin_type(entry).into());
+            spec.left_out.push(number);
+            spec.unexamined.push(plugin_type(entry).into());
         } else {
             entries.push(entry.clone());
         }
     }
     let config = candidate.config.with_plugins(entries);
-    add_plugins(candidate, &config, &mut job)?;
+    add_plugins(candidate, &config, &mut spec)?;
 
-    let subnet_file = add_subnet_file(candidate, &config, &mut job)?;
+    let subnet_file = add_subnet_file(candidate, &config, &mut spec)?;
     for (entry, interface) in config
         .plugins
         .iter()
         .zip(interfaces(&config, subnet_file.as_ref()))
     {
-        check_entry(entry, &interface, &mut job)?;
-        check_data_dirs(candidate.snapshot, entry, &mut job)?;
-        add_links(candidate, &interface, &mut job)?;
-        add_files(candidate, &interface, &mut job)?;
-        add_sysctls(candidate, &interface, &mut job)?;
+        check_entry(entry, &interface, &mut spec)?;
+        check_data_dirs(candidate.snapshot, entry, &mut spec)?;
+        add_links(candidate, &interface, &mut spec)?;
+        add_resolv_conf(candidate, &interface, &mut spec)?;
+        add_sysctls(candidate, &interface, &mut spec)?;
 
-        job.needs_address |= candidate.is_conflist || !interface.ipam_plugin().is_empty();
-        job.firewall_tools
+        spec.needs_address |= candidate.is_conflist || !interface.ipam_plugin().is_empty();
+        spec.firewall_tools
             .extend(interface.firewall_tools().into_iter().map(String::from));
         if interface.plugin == "portmap" {
-            host_port::add(
+            host_port::add_to_spec(
                 candidate.snapshot,
                 candidate.runtime,
                 &config,
                 entry,
                 subnet_file.as_ref(),
-                &mut job,
+                &mut spec,
             );
         }
         if interface.is_gateway() {
-            job.is_ipv6_off |= candidate
+            spec.is_ipv6_off |= candidate
                 .snapshot
                 .is_ipv6_off(interface.bridge().unwrap_or("default"));
         }
     }
-    job.firewall_tools.sort();
-    job.firewall_tools.dedup();
-    Ok(job)
+    spec.firewall_tools.sort();
+    spec.firewall_tools.dedup();
+    Ok(spec)
 }
 
-/// Any other plugin may talk to a daemon or to the API server.
+/// Adds the names of the plugins that `config` needs to `spec`. Only flannel and the reference
+/// plugins other than `dhcp` can be simulated, because any other plugin may talk to a daemon or to
+/// the API server.
 fn add_plugins(
     candidate: &TrialCandidate<'_>,
     config: &NetworkConfig,
-    job: &mut TrialSpec,
+    spec: &mut TrialSpec,
 ) -> SpecResult<()> {
     for need in config.needs() {
         let name = need.name;
-        if name == LOOPBACK
+        let is_unused_loopback = name == LOOPBACK
             && !candidate.runtime.calls_loopback
-            && !config.types().any(|it| it == name)
-        {
+            && !config.types().any(|plugin| plugin == name);
+        if is_unused_loopback {
             continue;
         }
         if name == "dhcp" {
-            return unfair("dhcp gets its addresses from a daemon on the node");
+            return cannot_simulate("dhcp gets its addresses from a daemon on the node");
         }
         if name != FLANNEL && !REFERENCE_PLUGINS.contains(&name.as_str()) {
-            return unfair(format!(
+            return cannot_simulate(format!(
                 "{name} is not a reference plugin, so it may need more than a sandbox has"
             ));
         }
         if !candidate.programs.contains_key(&name) {
-            return unfair(format!("{name} is not a regular file"));
+            return cannot_simulate(format!("{name} is not a regular file"));
         }
-        job.needs.insert(name);
+        spec.needs.insert(name);
     }
     Ok(())
 }
 
-fn check_entry(entry: &Value, interface: &Interface<'_>, job: &mut TrialSpec) -> SpecResult<()> {
-    let has_capability =
-        |name: &str| field(entry, "capabilities").is_some_and(|all| all[name] == true);
+/// Fails with `CannotSimulate` if `entry` needs what no sandbox has, such as hardware, firewalld or
+/// addresses from the runtime. Notes a doubt if the runtime may add address ranges.
+fn check_entry(entry: &Value, interface: &Interface<'_>, spec: &mut TrialSpec) -> SpecResult<()> {
+    let has_capability = |name: &str| {
+        field(entry, "capabilities").is_some_and(|capabilities| capabilities[name] == true)
+    };
     let has_own_addresses =
         !interface.range_sets().is_empty() || field(interface.ipam, "addresses").is_some();
     let is_left_to_runtime =
         has_capability("ips") || has_capability("ipRanges") || interface.ipam_plugin() == "static";
+    let lacks_addresses = is_left_to_runtime && !has_own_addresses && plugin_type(entry) != FLANNEL;
     if has_capability("ipRanges") {
-        job.doubt = Some("the runtime may add address ranges of its own".into());
+        spec.doubt = Some("the runtime may add address ranges of its own".into());
     }
     match interface.plugin {
-        "tap" => unfair("tap makes a device for a virtual machine"),
+        "tap" => cannot_simulate("tap makes a device for a virtual machine"),
         "firewall" if interface.text("backend") == Some("firewalld") => {
-            unfair("firewall talks to firewalld")
+            cannot_simulate("firewall talks to firewalld")
         }
         "host-device" if interface.text("device").is_none() => {
-            unfair("host-device takes a piece of hardware")
+            cannot_simulate("host-device takes a piece of hardware")
         }
         plugin if interface.is_on("linkInContainer") => {
-            unfair(format!("{plugin} uses a link that the pod already has"))
+            cannot_simulate(format!("{plugin} uses a link that the pod already has"))
         }
-        _ if is_left_to_runtime && !has_own_addresses && plugin_type(entry) != FLANNEL => {
-            unfair("the runtime or each pod supplies the addresses")
-        }
+        _ if lacks_addresses => cannot_simulate("the runtime or each pod supplies the addresses"),
         _ => Ok(()),
     }
 }
 
-/// The sandbox lets a plugin write anywhere. In a pod or a hardened unit all of `/var/lib` is
+/// Notes a doubt in `spec` if a `dataDir` of `entry` is read-only on the node. The sandbox lets a
+/// plugin write anywhere, so a pass would hide that fault.
+///
+/// There is no doubt if `/var/lib` is read-only too. In a pod or a hardened unit all of it is
 /// read-only to us, which says nothing about the node.
-fn check_data_dirs(snapshot: &Snapshot, entry: &Value, job: &mut TrialSpec) -> SpecResult<()> {
+fn check_data_dirs(snapshot: &Snapshot, entry: &Value, spec: &mut TrialSpec) -> SpecResult<()> {
     let is_read_only = |dir: &str| {
         snapshot
             .reads
             .disks
             .get(Path::new(dir))
-            .map(|it| it.is_read_only)
+            .map(|disk| disk.is_read_only)
     };
     for settings in [Some(entry), field(entry, "ipam")].into_iter().flatten() {
-        if let Some(dir) = field(settings, "dataDir").and_then(Value::as_str)
-            && dir.starts_with('/')
+        let Some(dir) = field(settings, "dataDir").and_then(Value::as_str) else {
+            continue;
+        };
+        let is_read_only_on_node = dir.starts_with('/')
             && is_read_only(dir).unwrap_or(false)
-            && !is_read_only("/var/lib")?
-        {
-            job.doubt = Some(format!(
+            && !is_read_only("/var/lib")?;
+        if is_read_only_on_node {
+            spec.doubt = Some(format!(
                 "the dataDir {dir} is read-only, which it is not in a sandbox"
             ));
         }
@@ -201,29 +220,35 @@ fn check_data_dirs(snapshot: &Snapshot, entry: &Value, job: &mut TrialSpec) -> S
     Ok(())
 }
 
-/// Copies in flanneld's file. If it has written none yet, one is made up where it will.
+/// Adds flanneld's subnet file to `spec`, if `config` reads one, and returns it parsed.
+///
+/// 1. If the file exists, the sandbox gets a copy.
+/// 2. If it is missing and flanneld will not write it at that path, the sandbox gets none, and the
+///    plugin fails as it would on the node.
+/// 3. If flanneld has yet to write it, a file is made up. A config that names addresses of the real
+///    subnet cannot be simulated with that.
 fn add_subnet_file(
     candidate: &TrialCandidate<'_>,
     config: &NetworkConfig,
-    job: &mut TrialSpec,
+    spec: &mut TrialSpec,
 ) -> SpecResult<Option<SubnetFile>> {
     let Some(path) = cni::subnet_file_path(config) else {
         return Ok(None);
     };
     let snapshot = candidate.snapshot;
     if let Some(file) = snapshot.subnet_file_at(&path)? {
-        job.files.insert(path, file.text.clone());
+        spec.files.insert(path, file.text.clone());
         return Ok(Some(file));
     }
 
-    let normal = |path: &Path| Path::new("/").join(path.strip_prefix("/var").unwrap_or(path));
-    let is_coming = match candidate.flanneld_writes {
-        Some(expected) => normal(expected) == normal(&path),
+    let without_var = |path: &Path| Path::new("/").join(path.strip_prefix("/var").unwrap_or(path));
+    let will_be_written = match candidate.flanneld_writes {
+        Some(expected) => without_var(expected) == without_var(&path),
         None => snapshot
             .subnet_file_at(Path::new(DEFAULT_SUBNET_FILE))?
             .is_none(),
     };
-    if !is_coming {
+    if !will_be_written {
         return Ok(None);
     }
 
@@ -232,40 +257,43 @@ fn add_subnet_file(
         .and_then(|flannel| field(flannel, "ipam"))
         .map(Value::to_string)
         .unwrap_or_default();
-    if ["\"gw\"", "\"gateway\"", "\"subnet\"", "\"range"]
+    let names_addresses = ["\"gw\"", "\"gateway\"", "\"subnet\"", "\"range"]
         .iter()
-        .any(|key| ipam.contains(key))
-    {
-        return unfair(
+        .any(|key| ipam.contains(key));
+    if names_addresses {
+        return cannot_simulate(
             "the config names addresses of this node's subnet, which flanneld has not written yet",
         );
     }
-    let text = cni::made_up_subnet_file(&job.config, ipam.contains("::"));
-    job.is_subnet_made_up = true;
-    job.unexamined
+    let text = cni::made_up_subnet_file(&spec.config, ipam.contains("::"));
+    spec.is_subnet_made_up = true;
+    spec.unexamined
         .push("this node's own subnet, which flanneld has not written yet".into());
-    job.files.insert(path, text.clone());
+    spec.files.insert(path, text.clone());
     Ok(SubnetFile::parse(&text).ok())
 }
 
+/// Adds to `spec` the link of the node that the plugin attaches pods to, so that the sandbox makes
+/// a stand-in for it. Also notes whether the pods' gateway may be outside the node. Fails with
+/// `CannotSimulate` if no stand-in would behave like the real link.
 fn add_links(
     candidate: &TrialCandidate<'_>,
     interface: &Interface<'_>,
-    job: &mut TrialSpec,
+    spec: &mut TrialSpec,
 ) -> SpecResult<()> {
     let named = match interface.plugin {
         "macvlan" | "ipvlan" | "vlan" => interface.text("master"),
         "host-device" => interface.text("device"),
         _ => {
-            job.has_outside_gateway |= joins_outside_link(candidate.snapshot, interface)?;
+            spec.has_outside_gateway |= joins_outside_link(candidate.snapshot, interface)?;
             return Ok(());
         }
     };
-    job.has_outside_gateway = true;
+    spec.has_outside_gateway = true;
     let network = match candidate.snapshot.network()? {
         Ok(network) => network,
         Err(reason) => {
-            return unfair(format!(
+            return cannot_simulate(format!(
                 "{} uses a link of the node, and {reason}",
                 interface.plugin
             ));
@@ -275,32 +303,34 @@ fn add_links(
     let link = named.map_or(network.link_at(network.uplink), |name| network.link(name));
     match link {
         Some(link) if link.master.is_some() && matches!(interface.plugin, "macvlan" | "ipvlan") => {
-            unfair(format!(
+            cannot_simulate(format!(
                 "{} is a port of another link, which its stand-in would not be",
                 link.name
             ))
         }
         Some(link) => {
-            // Another name for a link may be longer than a new link's can be.
+            // The config may use a link's alternative name, which can be longer than the name of a
+            // new link may be.
             let name = named.unwrap_or(&link.name);
             if name.len() > MAX_LINK_NAME || name == "lo" {
-                return unfair(format!("no stand-in can be named {name}"));
+                return cannot_simulate(format!("no stand-in can be named {name}"));
             }
-            job.links.insert(name.into(), link.mtu);
+            spec.links.insert(name.into(), link.mtu);
             if named.is_none() {
-                job.uplink = Some(name.into());
+                spec.uplink = Some(name.into());
             }
             Ok(())
         }
         None if interface.plugin == "host-device" => {
-            unfair("its device is not on the node, and may be in a pod")
+            cannot_simulate("its device is not on the node, and may be in a pod")
         }
         // With no stand-in, the plugin says in its own words what is missing.
         None => Ok(()),
     }
 }
 
-/// Whether the pods' bridge leads to more than pods, as to the node's own LAN.
+/// Returns true if the pods' bridge is not their gateway, and leads to more than pods, such as the
+/// node's own LAN.
 fn joins_outside_link(snapshot: &Snapshot, interface: &Interface<'_>) -> SpecResult<bool> {
     let Some(name) = interface.bridge() else {
         return Ok(false);
@@ -309,13 +339,18 @@ fn joins_outside_link(snapshot: &Snapshot, interface: &Interface<'_>) -> SpecRes
         return Ok(false);
     }
     let network = snapshot.network()?;
-    Ok(network.is_ok_and(|all| all.link(name).is_some_and(|bridge| all.is_vital(bridge))))
+    Ok(network.is_ok_and(|network| {
+        network
+            .link(name)
+            .is_some_and(|bridge| network.is_vital(bridge))
+    }))
 }
 
-fn add_files(
+/// Adds to `spec` the file that the entry's IPAM names as its `resolvConf`, if it names one.
+fn add_resolv_conf(
     candidate: &TrialCandidate<'_>,
     interface: &Interface<'_>,
-    job: &mut TrialSpec,
+    spec: &mut TrialSpec,
 ) -> SpecResult<()> {
     let Some(path) = field(interface.ipam, "resolvConf")
         .and_then(Value::as_str)
@@ -323,39 +358,43 @@ fn add_files(
     else {
         return Ok(());
     };
-    // A container may not see it. So an empty one stands in for what is not there.
+    // The node may have the file although our container does not see it. So an empty file stands in
+    // for a missing one.
     let text = candidate.snapshot.text(Path::new(path))?;
     if text.is_none() {
-        job.unexamined.push(format!("whether the node has {path}"));
+        spec.unexamined.push(format!("whether the node has {path}"));
     }
-    job.files.insert(path.into(), text.unwrap_or_default());
+    spec.files.insert(path.into(), text.unwrap_or_default());
     Ok(())
 }
 
+/// Adds to `spec` the node's allowlist and the sysctls that a `tuning` entry sets, except those of
+/// single links. A further network that sets a sysctl of a named link cannot be simulated, because
+/// the runtime chooses its interface's name.
 fn add_sysctls(
     candidate: &TrialCandidate<'_>,
     interface: &Interface<'_>,
-    job: &mut TrialSpec,
+    spec: &mut TrialSpec,
 ) -> SpecResult<()> {
     if interface.plugin != "tuning" {
         return Ok(());
     }
-    job.allowlist = candidate.snapshot.text(Path::new(ALLOWLIST))?;
+    spec.allowlist = candidate.snapshot.text(Path::new(ALLOWLIST))?;
     for key in interface
         .setting("sysctl")
         .and_then(Value::as_object)
         .into_iter()
-        .flat_map(|all| all.keys())
+        .flat_map(|sysctls| sysctls.keys())
     {
         let parts: Vec<&str> = key.split(['.', '/']).collect();
         if let ["net", _, "conf" | "neigh", link, ..] = parts[..] {
             if !candidate.is_conflist && !matches!(link, "IFNAME" | "all" | "default" | "lo") {
-                return unfair(format!(
+                return cannot_simulate(format!(
                     "tuning sets {key}, and the runtime chooses a further network's interface name"
                 ));
             }
         } else {
-            job.sysctls.push(parts.join("/"));
+            spec.sysctls.push(parts.join("/"));
         }
     }
     Ok(())

@@ -1,5 +1,5 @@
-//! Reaches the verdict on a config: by a trial if this process can make a sandbox, and otherwise
-//! from the latest one that could.
+//! Reaches the verdict on a config. A process that can make a sandbox runs the trial, and any other
+//! reuses the verdict that such a process has stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -8,140 +8,157 @@ use super::protocol::{TrialOutcome, TrialSpec};
 use crate::node::{Build, Lookup, PluginFiles, Program};
 use crate::state::{Verdict, VerdictKind};
 use crate::sys::{Digest, Result};
-use crate::trial;
 
 /// The file of each plugin, by its name.
 type PluginPaths = BTreeMap<String, PathBuf>;
 
-/// One config, with the plugins that it will meet.
+/// A request to try one config with the plugins that the runtime would call for it.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Trial {
-    /// The error says why a sandbox could not be fair to it.
+    /// What to run, or why no sandbox can simulate the config.
     pub spec: std::result::Result<TrialSpec, String>,
+    /// The copy of each plugin to call, by name.
     pub programs: BTreeMap<String, Program>,
     /// Set for a config that we declare, whose verdict the state dir keeps.
     pub declared: Option<DeclaredTrial>,
-    /// The live config, against which this one must lose nothing.
+    /// The trial of the live config. Pods must lose nothing that they have with that config.
     pub baseline: Option<Box<Trial>>,
-    /// What the analysis says that pods would lose.
+    /// What pods would lose according to the analysis of the configs, without any trial.
     pub foreseen_losses: Vec<String>,
 }
 
+/// What identifies the trial of a declared config among the stored verdicts.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct DeclaredTrial {
+    /// The digest of the config.
     pub config: Digest,
     pub is_conflist: bool,
-    /// The plugins that only we write.
+    /// The names of the plugins that only we write.
     pub guarded: BTreeSet<String>,
 }
 
-/// The trials that a judgement has asked for, and the verdicts so far.
+/// The trials that the planner or `doctor` has asked for, and their verdicts so far.
 #[derive(Clone, Debug, Default)]
 pub struct Trials {
     pub verdicts: Lookup<Trial, Verdict>,
-    /// The verdicts that this process reached itself, by the digest of what it tried.
+    /// The verdicts that this process reached itself and the state dir should store, by the digest
+    /// of what was tried.
     pub to_keep: BTreeMap<Digest, Verdict>,
 }
 
 impl Trials {
-    /// Runs each trial that has been asked for. One whose plugins have changed meanwhile gets no
-    /// verdict, and the next judgement asks anew.
+    /// Runs each trial that has been asked for, and notes its verdict. A trial whose plugins have
+    /// changed meanwhile gets no verdict, so the caller asks for it again.
     pub fn run(&mut self, plugins: PluginFiles<'_>, is_cancelled: &dyn Fn() -> bool) {
-        for question in self.verdicts.take_asked() {
+        for trial in self.verdicts.take_asked() {
             let mut to_keep = BTreeMap::new();
-            let verdict = reach(plugins, &question, is_cancelled, &mut to_keep);
-            let tried = std::iter::once(&question).chain(question.baseline.as_deref());
+            let verdict = reach_verdict(plugins, &trial, is_cancelled, &mut to_keep);
+            let tried = std::iter::once(&trial).chain(trial.baseline.as_deref());
             if plugins.still_holds(tried.flat_map(|trial| trial.programs.values()), &verdict) {
                 self.to_keep.extend(to_keep);
-                self.verdicts.insert(question, verdict);
+                self.verdicts.insert(trial, verdict);
             }
         }
     }
 }
 
-/// Adds to `to_keep` what the state dir is to remember.
-fn reach(
+/// Returns the verdict on `trial`, and adds to `to_keep` what the state dir should store.
+///
+/// 1. The trial is run. If it passes and differs from the live config's trial, that is run too, and
+///    what pods would lose is added to the verdict.
+/// 2. Only the verdict on a declared config is stored or looked up.
+/// 3. "Not tried" is not stored if it has no losses and there is no stored verdict to replace.
+/// 4. A process that cannot run the trial, such as the sidecar, reuses the stored verdict.
+fn reach_verdict(
     plugins: PluginFiles<'_>,
-    question: &Trial,
+    trial: &Trial,
     is_cancelled: &dyn Fn() -> bool,
     to_keep: &mut BTreeMap<Digest, Verdict>,
 ) -> Result<Verdict> {
-    let files = files_of(plugins, question)?;
-    let outcome = try_one(question, &files, is_cancelled)?;
+    let files = plugin_paths(plugins, trial)?;
+    let outcome = run_trial(trial, &files, is_cancelled)?;
     let mut verdict = outcome.verdict();
-    verdict.losses.clone_from(&question.foreseen_losses);
-    if let (TrialOutcome::Passed(now), Some(live)) = (&outcome, &question.baseline)
-        && (live.spec != question.spec || live.programs != question.programs)
+    verdict.losses.clone_from(&trial.foreseen_losses);
+    let differs = |live: &Trial| live.spec != trial.spec || live.programs != trial.programs;
+    if let (TrialOutcome::Passed(now), Some(live)) = (&outcome, &trial.baseline)
+        && differs(live)
         && let TrialOutcome::Passed(before) =
-            try_one(live, &files_of(plugins, live)?, is_cancelled)?
+            run_trial(live, &plugin_paths(plugins, live)?, is_cancelled)?
     {
         verdict.losses.extend(now.losses_since(&before));
     }
-    let Some(declared) = &question.declared else {
+    let Some(declared) = &trial.declared else {
         return Ok(verdict);
     };
 
-    let keys = VerdictKeys::of(plugins, question, declared, &files)?;
+    let keys = VerdictKeys::new(plugins, trial, declared, &files)?;
     if verdict.kind == VerdictKind::NotTried {
-        let kept = keys.look_up(plugins)?;
-        if kept.is_none() && !verdict.objects() {
+        let stored = keys.look_up(plugins)?;
+        if stored.is_none() && !verdict.objects() {
             return Ok(verdict);
         }
-        // A process that can try goes by the node as it is now, even where that allows no trial.
-        if matches!(outcome, TrialOutcome::CannotTry(_)) || !trial::is_possible()? {
-            return Ok(kept.unwrap_or(verdict));
+        // A process that can make a sandbox stores the new "not tried" instead, since the stored
+        // verdict may be out of date.
+        let lacks_sandbox =
+            matches!(outcome, TrialOutcome::CannotTry(_)) || !super::can_make_sandbox()?;
+        if lacks_sandbox {
+            return Ok(stored.unwrap_or(verdict));
         }
     }
     to_keep.extend([keys.exact, keys.ours_only].map(|key| (key, verdict.clone())));
     Ok(verdict)
 }
 
-fn files_of(plugins: PluginFiles<'_>, question: &Trial) -> Result<PluginPaths> {
+/// Returns the path of a file that can be run for each plugin of `trial`.
+fn plugin_paths(plugins: PluginFiles<'_>, trial: &Trial) -> Result<PluginPaths> {
     let mut files = PluginPaths::new();
-    for (name, program) in &question.programs {
+    for (name, program) in &trial.programs {
         files.insert(name.clone(), plugins.callable(program)?.file);
     }
     Ok(files)
 }
 
-fn try_one(
-    question: &Trial,
+/// Runs `trial` with the plugins in `files`, unless it is known that no sandbox can simulate it.
+fn run_trial(
+    trial: &Trial,
     files: &PluginPaths,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<TrialOutcome> {
-    match &question.spec {
-        Ok(job) => trial::run(job, files, is_cancelled),
+    match &trial.spec {
+        Ok(spec) => super::run(spec, files, is_cancelled),
         Err(reason) => Ok(TrialOutcome::CannotSimulate(reason.clone())),
     }
 }
 
 /// The two digests under which the state dir keeps a verdict.
 struct VerdictKeys {
-    /// Of the config, its role and all of its plugins.
+    /// The digest of the config, its role and all of its plugins.
     exact: Digest,
-    /// The same with only the plugins that nobody else writes. So an objection stands even once
-    /// another installer has replaced a plugin of its own.
+    /// The same digest, but of only those plugins that nobody else writes. With it an objection
+    /// still stands after another installer has replaced a plugin of its own.
     ours_only: Digest,
 }
 
 impl VerdictKeys {
-    fn of(
+    /// Computes both digests for `trial`. A plugin that is already on the node is hashed from its
+    /// path in `files`.
+    fn new(
         plugins: PluginFiles<'_>,
-        question: &Trial,
+        trial: &Trial,
         declared: &DeclaredTrial,
         files: &PluginPaths,
     ) -> Result<Self> {
         let role = if declared.is_conflist { "" } else { " network" };
         let mut exact = format!("{}{role}", declared.config);
         let mut ours_only = exact.clone();
-        for (name, program) in &question.programs {
+        for (name, program) in &trial.programs {
             let digest = match program.build {
                 Build::Coming(digest) => Some(digest),
                 Build::InPlace(_) => plugins
                     .node
                     .entries
                     .read(&files[name])?
-                    .and_then(|it| it.digest()),
+                    .and_then(|entry| entry.digest()),
             };
             let name_and_digest =
                 format!(" {name} {}", digest.map(String::from).unwrap_or_default());
@@ -156,9 +173,14 @@ impl VerdictKeys {
         })
     }
 
+    /// Returns the stored verdict for exactly this config and these plugins. Failing that, it
+    /// returns the verdict under `ours_only`, if that is a reason to refuse the config.
     fn look_up(&self, plugins: PluginFiles<'_>) -> Result<Option<Verdict>> {
-        let kept: BTreeMap<Digest, Verdict> = plugins.node.state.verdicts()?.into_iter().collect();
-        let objection = kept.get(&self.ours_only).filter(|it| it.objects());
-        Ok(kept.get(&self.exact).or(objection).cloned())
+        let stored: BTreeMap<Digest, Verdict> =
+            plugins.node.state.verdicts()?.into_iter().collect();
+        let objection = stored
+            .get(&self.ours_only)
+            .filter(|verdict| verdict.objects());
+        Ok(stored.get(&self.exact).or(objection).cloned())
     }
 }

@@ -1,4 +1,4 @@
-//! `intent.json`.
+//! Converts an `Intent` to and from the JSON of `intent.json`.
 
 use std::path::PathBuf;
 
@@ -12,6 +12,7 @@ use crate::state::intent::{Action, Intent, Operation, Step, StepCause};
 use crate::state::json::FORMAT;
 use crate::sys::any_path::{self, AnyPath};
 
+/// An `Intent` as JSON.
 #[derive(Deserialize, Serialize)]
 pub struct StoredIntent {
     format: u64,
@@ -23,11 +24,14 @@ pub struct StoredIntent {
     description: Option<String>,
     steps: Vec<StoredStep>,
     record: StoredRecord,
+    /// The paths in `Intent::released` whose backup is of the kind `First`.
     released: Vec<AnyPath>,
+    /// The paths in `Intent::released` whose backup is of the kind `Retaken`.
     #[serde(default)]
     released_retaken: Vec<AnyPath>,
 }
 
+/// A `Step` as JSON.
 #[derive(Deserialize, Serialize)]
 struct StoredStep {
     action: Action,
@@ -38,13 +42,14 @@ struct StoredStep {
     after: Option<Entry>,
     text_before: Option<String>,
     text_after: Option<String>,
-    /// `before` is someone else's. It is saved by the time that there is an intent.
+    /// True if `before` is another program's file. It has been saved by the time that the intent is
+    /// written.
     displaces: bool,
     cause: StepCause,
 }
 
 impl StoredIntent {
-    pub fn of(intent: &Intent) -> Self {
+    pub fn from_intent(intent: &Intent) -> Self {
         let released_from = |wanted: BackupKind| {
             let paths = intent
                 .released
@@ -58,13 +63,14 @@ impl StoredIntent {
             operation: intent.operation,
             forced: intent.is_forced,
             description: intent.description.clone(),
-            steps: intent.steps.iter().map(StoredStep::of).collect(),
-            record: StoredRecord::of(&intent.record),
+            steps: intent.steps.iter().map(StoredStep::from_step).collect(),
+            record: StoredRecord::from_record(&intent.record),
             released: released_from(BackupKind::First),
             released_retaken: released_from(BackupKind::Retaken),
         }
     }
 
+    /// Converts the JSON to an `Intent`. The error says how the record inside it is damaged.
     pub fn into_intent(self) -> Result<Intent, String> {
         let first = self
             .released
@@ -87,7 +93,9 @@ impl StoredIntent {
 }
 
 impl StoredStep {
-    fn of(step: &Step) -> Self {
+    /// Converts a step for storing. An earlier file that cannot be saved is stored as absent,
+    /// because no undo could bring it back.
+    fn from_step(step: &Step) -> Self {
         let before = step.before.clone().filter(Entry::can_be_saved);
         Self {
             action: step.action,
@@ -107,7 +115,7 @@ impl StoredStep {
             text_before: self.text_before.map(Into::into),
             text_after: self.text_after.map(Into::into),
             cause: self.cause,
-            // For a second copy, if the first has been damaged since.
+            // This lets a recovery save a second copy, if the first has been damaged since.
             backup: self.displaces.then_some(BackupKind::Later),
             ..Step::new(self.action, self.role, self.path, self.before, self.after)
         }

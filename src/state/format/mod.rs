@@ -5,7 +5,8 @@
 //! - The record keeps the fields that it does not know, since a later release may have added them.
 //! - The `Stored*` types keep the format apart from the model. Small values, such as `Entry` and
 //!   `Rules`, are stored as they are, so a change to one of those is a change of format.
-//! - Valid JSON can still be damaged. `into_record` and `into_intent` check it, and say how.
+//! - Valid JSON can still be damaged. `into_record` and `into_intent` check it, and say what is
+//!   wrong.
 //!
 //! In the record, `intent_id` names the change that committed it, and `arrival` dates a generation.
 //! `current` and `previous` are generations, whose paths carry no `--root`:
@@ -39,8 +40,8 @@
 //! rather than the store, so that meaning can be compared, and the config repaired, whatever has
 //! happened to the store.
 //!
-//! Start at `StoredRecord` in `record.rs`. An intent holds the steps of a change, and the record
-//! that they lead to.
+//! Start at `StoredRecord` in `record.rs`. `intent.rs` has the intent, which holds the steps of a
+//! change and the record that they lead to.
 
 mod intent;
 mod record;

@@ -1,4 +1,6 @@
-//! `record.json`. Every object keeps the fields that it does not know.
+//! Converts a `Record` to and from the JSON of `record.json`, whose fields `mod.rs` lists.
+//!
+//! Every object keeps the fields that it does not know.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -20,9 +22,10 @@ use crate::state::record::{Arrival, Record};
 use crate::sys::any_path::AnyPath;
 use crate::sys::{Digest, base_name, is_file_name, is_list_name};
 
-/// The error says what is damaged, although it is valid JSON.
+/// The result of checking valid JSON for sense. The error says what is damaged.
 type Checked<T> = Result<T, String>;
 
+/// A `Record` as JSON.
 #[derive(Deserialize, Serialize)]
 pub struct StoredRecord {
     format: u64,
@@ -36,6 +39,7 @@ pub struct StoredRecord {
     unknown: UnknownFields,
 }
 
+/// A `Generation` as JSON. Its files are listed by name, and not by path.
 #[derive(Deserialize, Serialize)]
 struct StoredGeneration {
     number: u64,
@@ -67,6 +71,7 @@ struct StoredGeneration {
     unknown: UnknownFields,
 }
 
+/// A declared plugin as JSON.
 #[derive(Deserialize, Serialize)]
 struct StoredPlugin {
     sha256: Digest,
@@ -74,12 +79,14 @@ struct StoredPlugin {
     origin: Origin,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     source: Option<PathBuf>,
+    /// True if the plugin is in `Generation::yielded`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     was_kept: bool,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
 
+/// A declared config as JSON.
 #[derive(Deserialize, Serialize)]
 struct StoredConfig {
     name: String,
@@ -89,23 +96,35 @@ struct StoredConfig {
     text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     template: Option<Digest>,
+    /// `Generation::waits_for`, which is repeated in each config.
     after: Option<PathBuf>,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
 
+/// The field of a `StoredGeneration` that a config comes from: `config` or `networks`.
+#[derive(PartialEq)]
+enum ConfigRole {
+    Conflist,
+    FurtherNetwork,
+}
+
 impl StoredRecord {
-    pub fn of(record: &Record) -> Self {
+    pub fn from_record(record: &Record) -> Self {
         Self {
             format: FORMAT,
-            current: StoredGeneration::of(&record.current),
-            previous: record.previous.as_ref().map(StoredGeneration::of),
+            current: StoredGeneration::from_generation(&record.current),
+            previous: record
+                .previous
+                .as_ref()
+                .map(StoredGeneration::from_generation),
             intent_id: record.intent_id.clone(),
             arrival: record.arrival,
             unknown: record.unknown.clone(),
         }
     }
 
+    /// Converts the JSON to a `Record`. The error says how one of its generations is damaged.
     pub fn into_record(self) -> Checked<Record> {
         Ok(Record {
             arrival: older::current_arrival(self.arrival, self.current.number),
@@ -121,7 +140,7 @@ impl StoredRecord {
 }
 
 impl StoredGeneration {
-    fn of(generation: &Generation) -> Self {
+    fn from_generation(generation: &Generation) -> Self {
         let mut stored = Self {
             number: generation.number,
             bin_dir: generation.bin_dir.clone(),
@@ -202,6 +221,8 @@ impl StoredGeneration {
         stored
     }
 
+    /// Converts the JSON to a `Generation`. Fails if a directory is not absolute, a name is no file
+    /// name, or a config is damaged.
     fn into_generation(self) -> Checked<Generation> {
         if !self.bin_dir.is_absolute() || !self.conf_dir.is_absolute() {
             return Err("a directory is not absolute".into());
@@ -246,18 +267,15 @@ impl StoredGeneration {
             ..Generation::default()
         };
 
-        for (
-            name,
-            StoredPlugin {
+        for (name, plugin) in self.plugins {
+            let StoredPlugin {
                 sha256,
                 mode,
                 origin,
                 source,
                 was_kept,
                 unknown,
-            },
-        ) in self.plugins
-        {
+            } = plugin;
             let content = Content::Plugin(DeclaredPlugin {
                 origin,
                 local_file: source,
@@ -276,17 +294,19 @@ impl StoredGeneration {
             }
         }
         if let Some(conflist) = self.config {
-            conflist.add_to(&mut generation, true)?;
+            conflist.add_to(&mut generation, ConfigRole::Conflist)?;
         }
         for network in self.networks {
-            network.add_to(&mut generation, false)?;
+            network.add_to(&mut generation, ConfigRole::FurtherNetwork)?;
         }
         Ok(generation)
     }
 }
 
 impl StoredConfig {
-    fn add_to(self, generation: &mut Generation, is_conflist: bool) -> Checked<()> {
+    /// Parses this config and declares it in `generation`. Fails if its text does not have its
+    /// digest or does not load, or if its name is no file name.
+    fn add_to(self, generation: &mut Generation, role: ConfigRole) -> Checked<()> {
         let Self {
             name,
             sha256,
@@ -308,7 +328,7 @@ impl StoredConfig {
             text: text.into(),
             network: Arc::new(network),
             template,
-            is_conflist,
+            is_conflist: role == ConfigRole::Conflist,
         };
         generation.add(
             checked_name(&name)?,
@@ -323,6 +343,8 @@ impl StoredConfig {
     }
 }
 
+/// Returns `name` if it is a plain file name, so that a damaged record cannot point outside the bin
+/// or conf dir.
 fn checked_name(name: &str) -> Checked<&str> {
     if is_file_name(name) {
         Ok(name)

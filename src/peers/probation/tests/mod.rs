@@ -1,20 +1,21 @@
-//! Whole rollouts, simulated from a seed. Every one also checks that no pod turns unready once it
-//! has passed.
+//! Simulates whole rollouts, each from a seed. Every simulation also checks that no pod turns
+//! unready once it has passed.
 
 mod simulation;
 
 use super::*;
-use simulation::{Cluster, Tunnel, sighting};
+use simulation::{Cluster, Tunnel, peer_result};
 
+/// The ways in which a revision can break the tunnel.
 const HARMS: [Tunnel; 3] = [Tunnel::Dead, Tunnel::Narrow, Tunnel::OtherPort];
 
-/// Seeds and sizes: many small clusters, and a few large ones.
+/// Returns pairs of a seed and a cluster size: many small clusters, and a few large ones.
 fn cases() -> impl Iterator<Item = (u64, usize)> {
     let small = (0..120).map(|seed| (seed, 3 + seed as usize % 12));
     small.chain([(120, 40), (121, 40), (122, 200), (123, 1000)])
 }
 
-/// With up to 5% loss, and a firewall on some nodes.
+/// Returns a cluster that loses up to 5% of its packets, and has a firewall on some nodes.
 fn lossy(seed: u64, size: usize, max_unavailable: usize, tunnel: Tunnel) -> Cluster {
     let mut cluster = Cluster::new(seed, size, max_unavailable, tunnel);
     cluster.loss = [0.0, 0.01, 0.05][cluster.rng.usize(..3)];
@@ -24,19 +25,20 @@ fn lossy(seed: u64, size: usize, max_unavailable: usize, tunnel: Tunnel) -> Clus
     cluster
 }
 
-/// The most nodes that may take a change of both ends at once. One more, and half of a node's probed
-/// peers may have taken it too.
+/// Returns the most nodes that may at once take a change that both ends of a tunnel need. With one
+/// more, half of a node's probed peers may have taken the change too.
 fn safe_at_once(size: usize) -> usize {
     (size - 1).min(10).div_ceil(2)
 }
 
+/// Runs the rollout to its end, and asserts that every running node is updated and ready.
 #[track_caller]
 fn assert_completes(cluster: &mut Cluster, seed: u64) {
     cluster.run_to_the_end();
-    let running = cluster.nodes.iter().filter(|it| it.is_running());
-    let stages: Vec<ProbationStage> = running.clone().map(|it| it.stage()).collect();
+    let running = cluster.nodes.iter().filter(|node| node.is_running());
+    let stages: Vec<ProbationStage> = running.clone().map(|node| node.stage()).collect();
     assert!(
-        running.clone().all(|it| it.is_ready()),
+        running.clone().all(|node| node.is_ready()),
         "seed {seed}: {stages:?}"
     );
     assert!(cluster.updated() >= running.count(), "seed {seed}");
@@ -116,7 +118,7 @@ fn the_cure_of_an_earlier_fault_completes() {
     }
 }
 
-/// A limit of the gate, as is the next test.
+/// This test and the next each show a limit of the gate.
 #[test]
 fn nodes_that_take_another_port_together_answer_each_other() {
     let escapes = |size, max_unavailable| {
@@ -154,16 +156,20 @@ fn a_family_that_is_lost_is_not_outvoted_by_the_other() {
         full: true,
         node: true,
     };
-    let mut seen = vec![sighting(1, all), sighting(2, all), sighting(3, all)];
+    let mut seen = vec![
+        peer_result(1, all),
+        peer_result(2, all),
+        peer_result(3, all),
+    ];
     seen[2].peer.range = "fd00:10:244:3::/64".parse().unwrap();
     let mut probation = Probation::open(None, &seen, None);
 
-    let mut stage_with = |without_peers| {
+    let mut stage_with = |families_without_peers| {
         let round = GateRound {
             began: Duration::ZERO,
             subnet_stamp: Some(Digest::of(b"")),
-            sightings: &seen[..2],
-            without_peers,
+            results: &seen[..2],
+            families_without_peers,
         };
         probation.advance(ProbationStage::AwaitsFlanneld, &round)
     };

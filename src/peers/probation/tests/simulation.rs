@@ -31,6 +31,7 @@ pub enum Tunnel {
     OtherPort,
 }
 
+/// One simulated node, with its pod.
 #[derive(Clone)]
 pub struct Node {
     pub is_on: bool,
@@ -45,9 +46,11 @@ pub struct Node {
     wanted: Tunnel,
     /// When flanneld writes its subnet file, and when it has added the peers.
     starts: Option<(u64, u64)>,
+    /// The tick at which the node comes back from a reboot.
     boots: Option<u64>,
     subnet_stamp: Option<Digest>,
-    /// A probation that has passed is fed rounds still, to show that none takes that back.
+    /// The pod's probation. It is still fed rounds after it has passed, to show that no round takes
+    /// that back.
     gate: Option<(Probation, ProbationStage)>,
     passed_at: u64,
 }
@@ -58,6 +61,7 @@ pub struct Cluster {
     pub max_unavailable: usize,
     /// Of each packet with its answer.
     pub loss: f64,
+    /// The DaemonSet's current revision, and the tunnel that it sets up.
     revision: (u32, Tunnel),
     now: u64,
     last_progress: u64,
@@ -65,7 +69,9 @@ pub struct Cluster {
 
 impl Node {
     pub fn stage(&self) -> ProbationStage {
-        self.gate.as_ref().map_or(ProbationStage::Passed, |it| it.1)
+        self.gate
+            .as_ref()
+            .map_or(ProbationStage::Passed, |(_, stage)| *stage)
     }
 
     pub fn is_running(&self) -> bool {
@@ -104,12 +110,14 @@ impl Cluster {
         }
     }
 
+    /// Starts the rollout of a revision that sets up `tunnel`.
     pub fn apply(&mut self, revision: u32, tunnel: Tunnel) {
         self.revision = (revision, tunnel);
     }
 
+    /// Returns how many nodes have a pod of the current revision.
     pub fn updated(&self) -> usize {
-        let is_updated = |it: &&Node| it.revision == self.revision.0;
+        let is_updated = |node: &&Node| node.revision == self.revision.0;
         self.nodes.iter().filter(is_updated).count()
     }
 
@@ -120,12 +128,13 @@ impl Cluster {
 
     /// Each running node loses its tunnel and subnet file, and comes back at a time of its own.
     pub fn reboot(&mut self) {
-        for node in self.nodes.iter_mut().filter(|it| it.is_running()) {
+        for node in self.nodes.iter_mut().filter(|node| node.is_running()) {
             (node.is_on, node.tunnel, node.subnet_stamp) = (false, None, None);
             node.boots = Some(self.now + self.rng.u64(1..30));
         }
     }
 
+    /// Runs until the rollout has made no progress for `QUIET` ticks.
     pub fn run_to_the_end(&mut self) {
         self.last_progress = self.now;
         while self.now < self.last_progress + QUIET {
@@ -154,6 +163,7 @@ impl Cluster {
         }
     }
 
+    /// Plays the DaemonSet controller for one tick.
     fn replace_pods(&mut self) {
         let (mut unavailable, mut due, mut ready) = (0, Vec::new(), Vec::new());
         for (index, node) in self.nodes.iter().enumerate() {
@@ -180,23 +190,31 @@ impl Cluster {
         }
     }
 
-    /// The init container.
+    /// Plays the init container of a new pod, which opens a probation.
     fn start_pod(&mut self, index: usize) {
         let size = self.nodes.len();
         let next = (1..size).map(|step| (index + step) % size);
-        let listed = next.filter(|it| self.is_listed(index, *it));
+        let listed = next.filter(|peer| self.is_listed(index, *peer));
         let seen = self.probe(index, listed.take(10).collect(), BASELINE_ATTEMPTS);
 
         let writes = self.now + self.rng.u64(1..5);
         let node = &mut self.nodes[index];
-        let open = node.gate.take().filter(|it| it.1 != ProbationStage::Passed);
-        let probation = Probation::open(open.map(|it| it.0), &seen, node.subnet_stamp);
+        let open = node
+            .gate
+            .take()
+            .filter(|(_, stage)| *stage != ProbationStage::Passed);
+        let probation = Probation::open(
+            open.map(|(probation, _)| probation),
+            &seen,
+            node.subnet_stamp,
+        );
         let stage = probation.first_stage();
         node.gate = Some((probation, stage));
         node.starts = Some((writes, writes + self.rng.u64(0..3)));
         (node.passed_at, self.last_progress) = (self.now, self.now);
     }
 
+    /// Plays a node's starting flanneld for one tick.
     fn run_flanneld(&mut self, index: usize) {
         let node = &mut self.nodes[index];
         let Some((writes, has_peers)) = node.starts else {
@@ -214,19 +232,22 @@ impl Cluster {
         }
     }
 
+    /// Plays a node's watcher for one tick, which feeds the probation one round.
     fn run_watcher(&mut self, index: usize) {
         let (mut probation, before) = self.nodes[index].gate.take().unwrap();
-        let baseline = probation.baseline.iter().map(|it| index_of(it.range));
-        let listed = baseline.filter(|it| self.is_listed(index, *it)).collect();
-        let sightings = self.probe(index, listed, ROUND_ATTEMPTS);
-        let lists_any = (0..self.nodes.len()).any(|it| self.is_listed(index, it));
+        let baseline = probation.baseline.iter().map(|known| index_of(known.range));
+        let listed = baseline
+            .filter(|peer| self.is_listed(index, *peer))
+            .collect();
+        let results = self.probe(index, listed, ROUND_ATTEMPTS);
+        let lists_any = (0..self.nodes.len()).any(|peer| self.is_listed(index, peer));
 
         let node = &mut self.nodes[index];
         let round = GateRound {
             began: Duration::from_secs(self.now),
             subnet_stamp: node.subnet_stamp,
-            sightings: &sightings,
-            without_peers: if lists_any { &[] } else { &[Family::Ipv4] },
+            results: &results,
+            families_without_peers: if lists_any { &[] } else { &[Family::Ipv4] },
         };
         let stage = probation.advance(before, &round);
         if before == ProbationStage::Passed {
@@ -239,12 +260,15 @@ impl Cluster {
         }
     }
 
+    /// Returns true if node `by` has node `peer` in its kernel's tables.
     fn is_listed(&self, by: usize, peer: usize) -> bool {
         by != peer && self.nodes[by].tunnel.is_some() && !self.nodes[peer].is_removed
     }
 
+    /// Simulates a round from node `from` to `peers`, which sends each packet up to `attempts`
+    /// times.
     fn probe(&mut self, from: usize, peers: Vec<usize>, attempts: u32) -> Vec<PeerResult> {
-        let mut sightings = Vec::new();
+        let mut results = Vec::new();
         for to in peers {
             let (ours, theirs) = (&self.nodes[from], &self.nodes[to]);
             let is_open = theirs.is_on && !ours.is_blocked && !theirs.is_blocked;
@@ -263,13 +287,14 @@ impl Cluster {
                 small: full || (small && arrives(attempts - 1)),
                 node: theirs.is_on && !theirs.is_shy && arrives(attempts - 2),
             };
-            sightings.push(sighting(to, reach));
+            results.push(peer_result(to, reach));
         }
-        sightings
+        results
     }
 }
 
-pub fn sighting(index: usize, reach: Reachability) -> PeerResult {
+/// Returns the result for the node with this index, whose routes are in order.
+pub fn peer_result(index: usize, reach: Reachability) -> PeerResult {
     let start = IpAddr::from(Ipv4Addr::from_bits(0x0a00_0000 | ((index as u32) << 8)));
     let hop = Hop {
         link: 1,
@@ -290,6 +315,7 @@ pub fn sighting(index: usize, reach: Reachability) -> PeerResult {
     }
 }
 
+/// Returns the index of the node that has this pod range.
 fn index_of(range: IpNet) -> usize {
     let IpAddr::V4(start) = range.addr() else {
         unreachable!("the simulation has only IPv4");
