@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use crate::doctor::stock;
+use crate::doctor::findings::stock;
 use crate::support::*;
 
 /// If a shell took one of these for code, it would leave a file in its working directory.

@@ -26,7 +26,7 @@ fn a_dry_run_shows_what_a_config_would_lose_and_a_real_run_keeps_its_content_to_
         if name == OURS {
             put(node.conf("05-old.conf"), single("old", "bridge"));
         }
-        let stock = include_str!("../../data/flannel.conflist");
+        let stock = include_str!("../../../data/flannel.conflist");
         let install = format!("install {} {}", release(OLD), node.with_config(stock));
 
         let planned = text_of(&node, &format!("{install} --dry-run"));

@@ -281,7 +281,7 @@ fn nomad_sees_the_plugins_and_three_networks_of_one_install() {
 
 #[test]
 fn the_recipes_in_the_manual_leave_the_platforms_own_files_alone() {
-    let manual = include_str!("../../docs/networks.md");
+    let manual = include_str!("../../../docs/networks.md");
     for (platform, conf_dir) in [
         ("Nomad", "opt/cni/config"),
         ("Multus", "etc/cni/multus/net.d"),
@@ -332,7 +332,7 @@ fn the_recipes_in_the_manual_leave_the_platforms_own_files_alone() {
 
 #[test]
 fn the_recipe_for_crio_retires_its_sample_and_spares_podmans_network() {
-    let recipe = include_str!("../../docs/networks.md")
+    let recipe = include_str!("../../../docs/networks.md")
         .split("```")
         .find_map(|block| block.strip_prefix("toml\n# CRI-O\n"))
         .unwrap();

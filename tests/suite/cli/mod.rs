@@ -1,0 +1,10 @@
+//! Tests of the commands that only report or fetch, and of the flags that all commands share.
+
+mod agreement;
+mod check;
+mod discard;
+mod fetch;
+mod history;
+mod originals;
+mod refused_settings;
+mod short_flags;
