@@ -13,10 +13,10 @@
 //!   call on a node or state path once, in each command. It needs root and strace.
 
 mod cli;
+mod dependencies;
 mod doctor;
 mod download;
 mod install;
-mod layers;
 mod node;
 mod peers;
 mod settings;
