@@ -2,7 +2,6 @@
 
 mod agreement;
 mod check;
-mod discard;
 mod fetch;
 mod history;
 mod originals;

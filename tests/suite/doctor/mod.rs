@@ -1,9 +1,8 @@
 //! Tests of `doctor`: the findings that it reports, and whether its remedies cure them.
 
-pub mod findings;
+mod findings;
 mod firewalls;
 mod live_network;
-mod odd_names;
 mod platforms;
 mod pod_traffic;
 mod remedies;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::doctor::findings::{containerd, finds, stock};
+use crate::support::doctor::{containerd, finds, stock};
 use crate::support::*;
 
 /// Runs the first remedy below the node's root. Stand-ins: `systemctl` does nothing, and the

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 
 use serde_json::json;
 
-use crate::doctor::findings::{containerd, finds, stock};
+use crate::support::doctor::{containerd, finds, stock};
 use crate::support::*;
 
 #[test]

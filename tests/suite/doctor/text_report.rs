@@ -4,7 +4,7 @@ use std::fs;
 
 use expect_test::expect;
 
-use crate::doctor::findings::{containerd, stock};
+use crate::support::doctor::{containerd, stock};
 use crate::support::*;
 
 /// The reasons for what was not checked depend on the privileges of the test.

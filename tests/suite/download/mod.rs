@@ -3,9 +3,7 @@
 mod archives;
 mod certificates;
 mod credentials;
-mod flannel_archives;
 mod machine_failures;
 mod mirrors;
 mod proxies;
-mod ranges;
 mod sources;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::doctor::findings::{finds, stock};
+use crate::support::doctor::{finds, stock};
 use crate::support::*;
 
 const TOO_NEW: &str = "unsupported-cni-version";

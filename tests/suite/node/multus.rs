@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::doctor::findings::{containerd, finds};
+use crate::support::doctor::{containerd, finds};
 use crate::support::*;
 
 fn node_with_multus() -> Node {
@@ -84,7 +84,7 @@ fn what_thick_multus_opens_is_not_uninstalled_and_is_run_by_its_own_libcni() {
 
 #[test]
 fn networks_in_multus_own_folder_are_no_fault() {
-    let node = crate::doctor::findings::stock();
+    let node = crate::support::doctor::stock();
     containerd(&node, "etc/containerd/config.toml", "");
     let network = node.input("storage.conflist", conflist("storage", "1.0.0", &["tap"]));
     let flags = "--trial off --no-conflist --conf-dir /etc/cni/multus/net.d";

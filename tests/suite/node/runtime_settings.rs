@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 
 use serde_json::{Value, json};
 
-use crate::doctor::findings::{containerd, finds, stock};
+use crate::support::doctor::{containerd, finds, stock};
 use crate::support::*;
 
 const OLD_TABLE: &str = "[plugins.'io.containerd.grpc.v1.cri'.cni]";
