@@ -1,16 +1,25 @@
 //! Black-box tests of the built binary, on real directories and loopback servers.
 //!
-//! Plugins here are stand-ins: shell scripts that answer `VERSION`. Tests that need root, the
-//! `checkpoints` feature or other programs are ignored by default, and `.ci/run` runs them.
+//! The folders follow those of `src`. `support/` makes nodes, mirrors and clusters, and `random/`
+//! generates random cases. Plugins are stand-ins, shell scripts that answer `VERSION`, unless a
+//! test takes the real ones from the lab that `.ci/install` builds.
 //!
-//! These longer runs are on demand:
+//! There are three kinds of test:
 //!
-//! - `cargo test -- --ignored --nocapture soak` makes 10,000 random drifts, in six minutes.
-//! - `cargo test --features checkpoints -- --ignored long_model` runs 5,000 random sequences
-//!   against the binary in ten minutes, and finds a minimal one for each broken invariant.
-//! - `PLANNER_SEQUENCES=100000 cargo test every_sequence` runs the same kind against the planner.
-//! - `SWEEP_CALLS=100000 cargo test --features checkpoints -- --ignored sweep::` fails every system
-//!   call on a node or state path once, in each command. It needs root and strace.
+//! - `cargo test` runs those that need no root. Add `--test suite doctor::` for one folder.
+//! - `cargo test --features checkpoints -- --ignored` runs those that need root, the `checkpoints`
+//!   feature, the lab or another program. Each gives its reason in `#[ignore]`. One needs
+//!   `CNI_RELEASES=$(scripts/build-released)`.
+//! - `cargo test --features checkpoints --test long` runs the long ones in `long.rs`.
+//!
+//! A variable makes some of the ordinary tests search further:
+//!
+//! ```text
+//! PLANNER_SEQUENCES=100000 cargo test --lib install::plan::tests::sequences
+//! PREDICTED_NODES=1000 cargo test --lib tests::prediction
+//! SWEEP_CALLS=100000 cargo test --features checkpoints --test suite -- --ignored
+//! failed_system_calls::
+//! ```
 
 mod cli;
 mod dependencies;
@@ -19,6 +28,7 @@ mod download;
 mod install;
 mod node;
 mod peers;
+mod random;
 mod settings;
 mod state;
 mod support;

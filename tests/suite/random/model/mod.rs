@@ -1,12 +1,11 @@
-//! Random sequences of runs, foreign writes, damage and kills against the real binary.
+//! Runs random sequences of commands, foreign writes, damage and kills against the real binary.
 //!
-//! `generate` makes a sequence of `operation`s from a seed. `world`, `run` and `watch`
-//! perform it, and judge it with `disk`, `foreign`, `checks`, `networks` and `pods`. For each
-//! broken invariant, `shrink` finds a minimal sequence.
+//! `generate` makes a sequence of `operation`s from a seed. `world`, `run` and `watch` perform it,
+//! and judge it with `disk`, `foreign`, `checks`, `networks` and `pods`. For each broken invariant,
+//! `shrink` finds a minimal sequence. To run one seed again:
 //!
 //! ```text
-//! export MODEL_SEED=1000 MODEL_SEQUENCES=5000
-//! cargo test --features checkpoints --test suite -- --ignored long_model
+//! MODEL_SEED=7 MODEL_SEQUENCES=1 cargo test --features checkpoints --test long long_model
 //! ```
 //!
 //! `CNI_BINARY_UNDER_TEST` names another binary to test, which needs the checkpoints feature too.
@@ -15,7 +14,7 @@ mod checks;
 mod disk;
 mod foreign;
 mod generate;
-mod known;
+pub mod known;
 mod networks;
 mod operation;
 mod pods;
@@ -31,11 +30,11 @@ use std::time::Instant;
 
 use crate::support::*;
 use operation::Operation;
-use world::World;
+pub use world::World;
 
-/// Fails with a minimal sequence for each broken invariant. Else counts the sequences that
-/// exercised each thing.
-fn explore(seeds: Range<u64>) -> BTreeMap<&'static str, usize> {
+/// Runs the sequence of each seed, and returns how many sequences exercised each thing. If an
+/// invariant breaks, it panics with a minimal sequence that breaks it.
+pub fn explore(seeds: Range<u64>) -> BTreeMap<&'static str, usize> {
     let seeds: Vec<u64> = seeds.collect();
     assert!(!seeds.is_empty(), "there are no sequences to run");
     let start = Instant::now();
@@ -91,64 +90,10 @@ fn report(invariant: &str, seeds: &[u64]) -> String {
     report + &listing(&minimal) + &evidence(&minimal).unwrap_or("it did not fail again".into())
 }
 
-fn listing(sequence: &[Operation]) -> String {
+pub fn listing(sequence: &[Operation]) -> String {
     let mut listing = String::new();
     for operation in sequence {
         listing += &format!("    {operation}\n");
     }
     listing
-}
-
-#[test]
-#[ignore = "needs the checkpoints feature"]
-fn quick_model_keeps_every_invariant() {
-    let counts = explore(0..100);
-    for thing in [
-        "a kill happens",
-        "a failed call",
-        "damage",
-        "a watcher",
-        "a restore is exact",
-        "rollback twice is the identity",
-        "a dry run equals the real run",
-        "a dry run equals a recovery",
-        "a rerun writes nothing",
-        "a mesh's entry survives",
-        "a variable is filled in",
-        "a source is installed",
-        "what `remove` names is gone",
-        "a further network is published",
-        "a plugin that we displaced is given back",
-        "a waiting network is kept",
-        "a waiting network is published once it has its values",
-        "pods keep their network and leases",
-        "only pods hold up a run, and not a forced one",
-    ] {
-        assert!(
-            counts.contains_key(thing),
-            "no sequence exercised {thing:?}"
-        );
-    }
-}
-
-#[test]
-#[ignore = "needs the checkpoints feature"]
-fn quick_model_keeps_every_invariant_in_sequences_that_once_broke_one() {
-    let mut reports = Vec::new();
-    for sequence in known::sequences() {
-        for (invariant, evidence) in World::after(&sequence).broken {
-            reports.push(format!(
-                "BROKEN: {invariant}\n{}{evidence}",
-                listing(&sequence)
-            ));
-        }
-    }
-    assert!(reports.is_empty(), "\n{}", reports.join("\n\n"));
-}
-
-#[test]
-#[ignore = "takes minutes, and needs the checkpoints feature"]
-fn long_model_keeps_every_invariant() {
-    let first = number_from("MODEL_SEED").unwrap_or(1000);
-    explore(first..first + number_from("MODEL_SEQUENCES").unwrap_or(5000));
 }

@@ -3,6 +3,7 @@
 
 use std::fmt;
 
+pub use crate::random::foreign_files::Content;
 use crate::support::*;
 
 pub const OTHER_NAME: &str = "30-ours.conflist";
@@ -108,22 +109,6 @@ pub enum Place {
     Conf(&'static str),
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Content {
-    Plugin,
-    /// Supports CNI 0.3.1 only.
-    OutdatedPlugin,
-    /// The very bytes of the old release.
-    ReleasedPlugin,
-    /// Another network, with this plugin type.
-    Network(&'static str),
-    /// Somebody's flannel config with our network's name.
-    Flannel,
-    /// A network that is named as its file is, like our further networks.
-    Namesake,
-    Garbage,
-}
-
 /// A number picks one of the files in that folder.
 #[derive(Clone, Copy, Debug)]
 pub enum StateFile {
@@ -137,37 +122,15 @@ pub enum StateFile {
 }
 
 impl Place {
+    pub fn name(self) -> &'static str {
+        let (Self::Bin(name) | Self::Conf(name)) = self;
+        name
+    }
+
     pub fn path(self) -> String {
         match self {
             Self::Bin(name) => format!("/{BIN}/{name}"),
             Self::Conf(name) => format!("/{CONF}/{name}"),
-        }
-    }
-}
-
-impl Content {
-    /// The serial number makes each file recognisable wherever it ends up.
-    pub fn text(self, place: Place, serial: usize) -> String {
-        let (Place::Bin(name) | Place::Conf(name)) = place;
-        let config = |network: &str, plugin: &str| {
-            let entry = format!(r#""type":"{plugin}","serial":{serial}"#);
-            let body = if name.ends_with(".conflist") {
-                format!(r#""plugins":[{{{entry}}}]"#)
-            } else {
-                entry
-            };
-            format!(r#"{{"name":"{network}","cniVersion":"0.3.1",{body}}}"#)
-        };
-        match self {
-            Self::Plugin => plugin(name, &format!("v9.0.{serial}")),
-            Self::OutdatedPlugin => {
-                plugin(name, &format!("v9.0.{serial}")).replace(r#","1.0.0","1.1.0""#, "")
-            }
-            Self::ReleasedPlugin => plugin(name, OLD),
-            Self::Network(plugin) => config("theirs", plugin),
-            Self::Flannel => config("cbr0", "flannel"),
-            Self::Namesake => config(name, "bridge"),
-            Self::Garbage => format!("garbage number {serial}\n"),
         }
     }
 }

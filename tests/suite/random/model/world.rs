@@ -116,7 +116,7 @@ impl World {
 
     fn write(&mut self, place: Place, content: Content, as_link: bool) {
         self.serial += 1;
-        let (path, text) = (place.path(), content.text(place, self.serial));
+        let (path, text) = (place.path(), content.text(place.name(), self.serial));
         let real = self.node.root.join(&path[1..]);
         if as_link {
             let (target, temp) = (

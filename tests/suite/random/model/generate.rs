@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::operation::*;
+use crate::random::{one_in, pick};
 use crate::support::*;
 
 pub const PLUGINS: &[&str] = &[
@@ -177,14 +178,6 @@ fn pod_act(rng: &mut Rng) -> Operation {
 
 fn trace(rng: &mut Rng) -> Trace {
     pick(rng, &[Trace::Lease, Trace::CachedResult, Trace::Both])
-}
-
-fn one_in(rng: &mut Rng, count: usize) -> bool {
-    rng.usize(0..count) == 0
-}
-
-fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
-    items[rng.usize(0..items.len())]
 }
 
 fn command(rng: &mut Rng) -> Command {

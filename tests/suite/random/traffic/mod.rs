@@ -1,4 +1,4 @@
-//! Holds `doctor` against pings, on seeded clusters with random faults and harmless oddities.
+//! Compares `doctor` with pings, on seeded clusters with random faults and harmless oddities.
 //!
 //! After the faults, each node starts a new pod, and all pods ping (`case.rs`). Then each node is:
 //!
@@ -52,22 +52,9 @@ struct Error {
     remedy: String,
 }
 
-#[test]
-#[ignore = "needs root and .ci/install"]
-fn doctor_agrees_with_pings_on_a_sample() {
-    // Two firewalls, one beside a network policy; a bridge, a tunnel and a switch; and no fault.
-    compare(&[5, 6, 23, 41, 53, 57]);
-}
-
-#[test]
-#[ignore = "needs root and .ci/install, and takes minutes"]
-fn long_doctor_agrees_with_pings() {
-    let first = number_from("TRAFFIC_SEED").unwrap_or(0);
-    let count = number_from("TRAFFIC_CASES").unwrap_or(66);
-    compare(&Vec::from_iter(first..first + count));
-}
-
-fn compare(seeds: &[u64]) {
+/// Judges the cluster of each seed. Panics if `doctor` misses too many faults, raises a false alarm,
+/// or gives a remedy that fails.
+pub fn compare(seeds: &[u64]) {
     // A case leaves its thread in its own namespaces.
     let results = in_parallel(seeds, |seed| at_once(&[*seed], |it| judge(*it)).concat());
     let mut counts = BTreeMap::new();

@@ -3,14 +3,24 @@
 use std::fs;
 
 use fastrand::Rng;
-use serde_json::json;
 
+use crate::random::foreign_files::{Content, THEIR_NETWORK};
+use crate::random::{one_in, pick};
 use crate::support::*;
 
 /// The name of our network.
 pub const NETWORK: &str = "cbr0";
-/// The name of another program's network.
-const OTHER: &str = "other";
+/// A config whose plugin nobody has installed.
+pub const MISSING_PLUGIN: Content = Content::Network("gone");
+/// The foreign configs to draw from. We install `bridge`, and the node already has `vendor`.
+const CONTENTS: &[Content] = &[
+    Content::Network("bridge"),
+    Content::Network("vendor"),
+    MISSING_PLUGIN,
+    Content::Garbage,
+    Content::Multus,
+    Content::OutdatedMultus,
+];
 const FOREIGN_NAMES: &[&str] = &[
     "00-first.conf",
     "03-early.conflist",
@@ -28,20 +38,6 @@ pub enum Runtime {
     },
     NoneFound,
     Nomad,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Content {
-    /// Runs one of the plugins that we install.
-    Bridge,
-    /// Runs a vendor's plugin, which is installed.
-    Vendor,
-    MissingPlugin,
-    Invalid,
-    /// Multus, with our conflist as its cluster network.
-    Multus,
-    /// Multus, with a copy of a config that is not ours.
-    OutdatedMultus,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -80,13 +76,13 @@ impl Scene {
             crio(None),
             crio(None),
             crio(Some(NETWORK)),
-            crio(Some(OTHER)),
+            crio(Some(THEIR_NETWORK)),
             Runtime::NoneFound,
             Runtime::Nomad,
         ];
         let mut scene = Self {
             runtime: pick(rng, &runtimes),
-            is_exclusive: rng.usize(0..4) == 0,
+            is_exclusive: one_in(rng, 4),
             kept: Vec::new(),
             early: Vec::new(),
             late: Vec::new(),
@@ -94,26 +90,18 @@ impl Scene {
         };
 
         for &name in FOREIGN_NAMES {
-            let contents = [
-                Content::Bridge,
-                Content::Vendor,
-                Content::MissingPlugin,
-                Content::Invalid,
-                Content::Multus,
-                Content::OutdatedMultus,
-            ];
-            let content = pick(rng, &contents);
+            let content = pick(rng, CONTENTS);
             match rng.usize(0..5) {
                 0 => scene.early.push(Foreign { name, content }),
                 1 => scene.late.push(Foreign { name, content }),
                 _ => continue,
             }
-            if rng.usize(0..3) == 0 {
+            if one_in(rng, 3) {
                 scene.kept.push(name);
             }
         }
         for name in ["bridge", "portmap", OURS] {
-            if rng.usize(0..4) == 0 {
+            if one_in(rng, 4) {
                 let damage = pick(rng, &[Damage::Remove, Damage::Overwrite, Damage::Chmod]);
                 scene.drift.push((name, damage));
             }
@@ -168,7 +156,8 @@ impl Scene {
     /// What the config of this name holds, unless it is ours.
     pub fn content_of(&self, name: &str) -> Option<Content> {
         let mut all = self.early.iter().chain(&self.late);
-        all.find(|it| it.name == name).map(|it| it.content)
+        all.find(|foreign| foreign.name == name)
+            .map(|foreign| foreign.content)
     }
 }
 
@@ -190,28 +179,7 @@ impl Runtime {
 
 impl Foreign {
     fn text(&self) -> String {
-        let mut entry = match self.content {
-            Content::Bridge => json!({"type": "bridge"}),
-            Content::Vendor => json!({"type": "vendor"}),
-            Content::MissingPlugin => json!({"type": "gone"}),
-            Content::Invalid => return "{ not JSON }".into(),
-            Content::Multus => {
-                json!({"type": "multus", "clusterNetwork": format!("/{CONF}/{OURS}")})
-            }
-            Content::OutdatedMultus => {
-                let copy = json!({"name": "before", "cniVersion": "0.3.1", "type": "vendor"});
-                json!({"type": "multus", "delegates": [copy]})
-            }
-        };
-        if self.name.ends_with(".conflist") {
-            entry = json!({"plugins": [entry]});
-        }
-        entry["name"] = OTHER.into();
-        entry["cniVersion"] = "0.3.1".into();
-        entry.to_string()
+        // A scene builds its node twice, and the two must be equal, so the serial number is fixed.
+        self.content.text(self.name, 0)
     }
-}
-
-fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
-    items[rng.usize(0..items.len())]
 }

@@ -1,0 +1,51 @@
+//! Runs a sample of random sequences against the binary, and the sequences that once broke an
+//! invariant. `random::model` generates and judges them.
+
+use crate::random::model::{World, explore, known, listing};
+
+#[test]
+#[ignore = "needs the checkpoints feature"]
+fn quick_model_keeps_every_invariant() {
+    let counts = explore(0..100);
+    for thing in [
+        "a kill happens",
+        "a failed call",
+        "damage",
+        "a watcher",
+        "a restore is exact",
+        "rollback twice is the identity",
+        "a dry run equals the real run",
+        "a dry run equals a recovery",
+        "a rerun writes nothing",
+        "a mesh's entry survives",
+        "a variable is filled in",
+        "a source is installed",
+        "what `remove` names is gone",
+        "a further network is published",
+        "a plugin that we displaced is given back",
+        "a waiting network is kept",
+        "a waiting network is published once it has its values",
+        "pods keep their network and leases",
+        "only pods hold up a run, and not a forced one",
+    ] {
+        assert!(
+            counts.contains_key(thing),
+            "no sequence exercised {thing:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the checkpoints feature"]
+fn quick_model_keeps_every_invariant_in_sequences_that_once_broke_one() {
+    let mut reports = Vec::new();
+    for sequence in known::sequences() {
+        for (invariant, evidence) in World::after(&sequence).broken {
+            reports.push(format!(
+                "BROKEN: {invariant}\n{}{evidence}",
+                listing(&sequence)
+            ));
+        }
+    }
+    assert!(reports.is_empty(), "\n{}", reports.join("\n\n"));
+}
