@@ -1,4 +1,4 @@
-//! `check`.
+//! Tests of `check`, which judges settings and configs without changing a node.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! `fetch`.
+//! Tests of `fetch`, which downloads archives for a mirror or an image.
 
 use crate::support::*;
 

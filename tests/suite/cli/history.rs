@@ -1,4 +1,4 @@
-//! `history`, and the dates in `status`.
+//! Tests of `history`, and of the dates that `status` shows.
 
 use std::fs;
 

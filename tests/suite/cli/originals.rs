@@ -1,4 +1,5 @@
-//! `originals`.
+//! Tests of `originals`, which lists the files that we displaced, gives them back, and discards
+//! them.
 
 use std::fs;
 
@@ -171,7 +172,7 @@ fn a_digest_picks_one_version_and_a_vague_request_none() {
 
     let twin = (0..)
         .map(|n| format!("build {n}"))
-        .find(|it| sha256(it)[..1] == sha256(FIRST)[..1])
+        .find(|text| sha256(text)[..1] == sha256(FIRST)[..1])
         .unwrap();
     put(node.bin("vlan"), &twin);
     node.run("install").ok();

@@ -1,4 +1,4 @@
-//! The short flags, and `history --last`.
+//! Tests of the short flags `-n`, `-o`, `-q` and `-v`, and of `history --last`.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! `doctor`, on node trees built to have each finding.
+//! Tests of `doctor` on directory trees that are built to have each finding.
 
 use std::fs;
 use std::os::unix::fs::symlink;

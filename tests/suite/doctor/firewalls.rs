@@ -111,7 +111,7 @@ fn ufw_gets_its_own_commands_which_outlast_a_reload() {
     firewalls::enable_ufw(&cluster[0]);
     let remedies = is_cured(&cluster, V4, &["forward-dropped", "input-dropped"]);
     assert!(
-        remedies.lines().all(|it| it.starts_with("ufw ")),
+        remedies.lines().all(|remedy| remedy.starts_with("ufw ")),
         "{remedies}"
     );
 
@@ -129,7 +129,9 @@ fn firewalld_gets_its_own_commands_which_outlast_a_reload() {
     cluster[0].net(masquerade);
     let remedies = is_cured(&cluster, V4, &["forward-dropped", "input-dropped"]);
     assert!(
-        remedies.lines().all(|it| it.starts_with("firewall-cmd ")),
+        remedies
+            .lines()
+            .all(|remedy| remedy.starts_with("firewall-cmd ")),
         "{remedies}"
     );
 

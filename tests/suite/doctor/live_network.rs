@@ -57,7 +57,7 @@ fn is_cured(live: &Live, code: &str, test: &str, afterwards: &str) {
     );
     let ran = live.run("doctor").exits(3);
     let mut causes = ran.each("findings", "code");
-    causes.retain(|it| !matches!(*it, "pod-unreachable" | "no-egress"));
+    causes.retain(|code| !matches!(*code, "pod-unreachable" | "no-egress"));
     assert_eq!(causes, [code], "{}", ran.stdout);
     live.sh(ran.each("findings", "remedy")[0]);
     live.sh(afterwards);

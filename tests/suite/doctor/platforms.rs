@@ -1,4 +1,4 @@
-//! `doctor` under Docker's containerd, Nomad, k3s, RKE2 and MicroK8s.
+//! Tests of `doctor` under Docker's containerd, Nomad, k3s, RKE2 and MicroK8s.
 
 use std::fs;
 use std::os::unix::fs::symlink;

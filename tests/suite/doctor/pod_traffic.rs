@@ -1,4 +1,5 @@
-//! `doctor` sends probes from real pods, on clusters of network namespaces. Pings say what is true.
+//! Tests of the probes that `doctor` sends from real pods, on clusters of network namespaces. Each
+//! result is compared with real pings.
 
 use expect_test::expect;
 use serde_json::{Value, json};
@@ -43,7 +44,7 @@ fn pings(node: &Member, address: &str, size: u32) -> bool {
 fn all_works(cluster: &Cluster) -> bool {
     let node = &cluster[0];
     let targets = ["10.244.1.1", "10.244.1.3", "10.244.2.2", "192.0.2.1"];
-    targets.iter().all(|it| pings(node, it, 1400))
+    targets.iter().all(|target| pings(node, target, 1400))
 }
 
 #[track_caller]

@@ -1,4 +1,7 @@
-//! Advice that could do harm, or never end, followed on a live scratch network with real plugins.
+//! Tests that following `doctor`'s remedies does no harm and comes to an end.
+//!
+//! Some run on a scratch network with real plugins. The last checks that the shell never takes a
+//! file's name for a command.
 
 use std::fs;
 use std::net::SocketAddrV6;
@@ -70,7 +73,7 @@ fn follow_advice(live: &Live) -> Vec<String> {
         let Some(code) = ran
             .each("findings", "code")
             .first()
-            .map(|it| it.to_string())
+            .map(|code| code.to_string())
         else {
             return codes;
         };

@@ -1,4 +1,5 @@
-//! `doctor` tells what the runtime and the plugins really do from what they have left behind.
+//! Tests that `doctor` works out what the runtime and the plugins really do, from the files that
+//! they have left on the node.
 
 use std::fs;
 use std::os::unix::net::UnixListener;

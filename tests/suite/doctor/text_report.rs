@@ -1,4 +1,5 @@
-//! What an operator reads. `UPDATE_EXPECT=1 cargo test` rewrites the texts.
+//! Tests of the text that `doctor` prints for an operator. `UPDATE_EXPECT=1 cargo test --test suite
+//! text_report::` rewrites the expected texts.
 
 use std::fs;
 
@@ -11,7 +12,9 @@ use crate::support::*;
 fn text(node: &Node) -> String {
     let stdout = Ran::of(&mut node.command("doctor")).stdout;
     let lines = stdout.split_inclusive('\n');
-    lines.filter(|it| !it.starts_with("Not checked:")).collect()
+    lines
+        .filter(|line| !line.starts_with("Not checked:"))
+        .collect()
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Archives as people repack them, and those that must be refused.
+//! Tests of archives that people have repacked, of flannel's archives with several builds, and of
+//! archives that must be refused.
 
 use tar::{Builder, EntryType};
 

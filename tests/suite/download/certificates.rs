@@ -1,4 +1,4 @@
-//! A mirror whose own certificate is the one that is trusted.
+//! Tests of trusting a mirror's own certificate, rather than a CA that issued it.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;

@@ -1,4 +1,4 @@
-//! Credentials reach their own origin, and nothing else.
+//! Tests that credentials are sent only to their own origin, and appear in no message or file.
 
 use crate::support::*;
 

@@ -1,4 +1,5 @@
-//! A machine that fails during a download is named, and no mirror or archive is blamed.
+//! Tests that a failure of this machine during a download is reported as such, and not blamed on a
+//! mirror or an archive.
 
 use crate::support::*;
 

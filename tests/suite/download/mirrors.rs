@@ -1,4 +1,4 @@
-//! Mirrors, retries and trust, against real loopback servers.
+//! Tests of mirrors, retries, trust and files that arrive in pieces, against real loopback servers.
 
 use std::io::Write;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The route that the proxy variables give a download.
+//! Tests that the proxy variables decide whether a download goes through a proxy, and which.
 
 use crate::support::*;
 

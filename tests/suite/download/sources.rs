@@ -1,4 +1,4 @@
-//! `[source.NAME]`: plugins from anywhere.
+//! Tests of `[source.NAME]`, which installs plugins from other archives than upstream's.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! What the run after a killed one does, and says.
+//! Tests of what the next run does and says after a run was killed.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Our conflist among the others in the conf dir.
+//! Tests of how our conflist is published among the other configs in the conf dir.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;

@@ -1,4 +1,5 @@
-//! Every operation, stopped at every checkpoint: by a kill, by a power cut, and by an I/O error.
+//! Stops every operation at every checkpoint, by a kill, a power cut or an I/O error, and checks
+//! the node afterwards.
 
 use std::collections::BTreeMap;
 use std::fs;

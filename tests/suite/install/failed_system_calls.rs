@@ -1,5 +1,5 @@
-//! Each system call on a path of the node fails once. No such failure may retire, overwrite or
-//! forget anything.
+//! Makes each system call on a path of the node fail once. No such failure may lead a run to
+//! retire, overwrite or forget anything.
 //!
 //! By default each situation gets every call on the Multus config and a seeded sample of the rest.
 //! `SWEEP_CALLS` sets the size of that sample: 100000 takes them all. `SWEEP_SEED` picks another

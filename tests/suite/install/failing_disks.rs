@@ -1,4 +1,4 @@
-//! Full, read-only, noexec and immutable: real filesystems that refuse.
+//! Tests on real filesystems that are full, read-only or noexec, or that hold an immutable file.
 
 use std::fs;
 

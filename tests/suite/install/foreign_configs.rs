@@ -1,4 +1,5 @@
-//! Other programs' configs: Multus, files that are being written, and too many of them.
+//! Tests with other programs' configs: those of Multus, files that are still being written, and
+//! very many files.
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -1,4 +1,5 @@
-//! Further networks, and the variables in our configs.
+//! Tests of the networks that we publish besides the main conflist, and of the variables in our
+//! configs.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! A run changes what it was asked to.
+//! Tests that a run changes only what it was asked to, and says so when it drops an earlier rule.
 
 use std::fs;
 

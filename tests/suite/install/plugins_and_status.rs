@@ -1,4 +1,4 @@
-//! `install` and `status`.
+//! Tests of the main path: `install` puts the plugins on a node, and `status` reports on them.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};

@@ -1,4 +1,4 @@
-//! What `--dry-run` and a real run say about a change.
+//! Tests of how `--dry-run` and a real run describe a change.
 
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-//! The setting `remove`. Its crashes are in `crashes.rs`.
+//! Tests of the setting `remove`, which keeps plugins off the node. `crashes.rs` interrupts such
+//! runs.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -1,4 +1,4 @@
-//! Hosts that refuse a call, run out of something, or label their files.
+//! Tests on hosts that refuse a system call, run out of a resource, or put SELinux labels on files.
 
 use std::fs;
 use std::os::unix::fs::symlink;

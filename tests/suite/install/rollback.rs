@@ -1,4 +1,4 @@
-//! `rollback`.
+//! Tests of `rollback`, which goes back to the previous generation.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! `uninstall`.
+//! Tests of `uninstall`, with and without `--restore`.
 
 use std::fs;
 use std::os::unix::fs::symlink;

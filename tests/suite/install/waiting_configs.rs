@@ -1,4 +1,5 @@
-//! A config that waits for its values outlasts the runs that do not name it.
+//! Tests that a config which waits for the values of its variables is kept by later runs that do
+//! not name it.
 
 use std::fs;
 

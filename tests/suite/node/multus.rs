@@ -1,4 +1,5 @@
-//! Changes behind Multus, which keeps a copy of our config or opens it for each pod.
+//! Tests of changes to our config behind Multus, which either keeps a copy of it or opens it for
+//! each pod.
 
 use serde_json::{Value, json};
 

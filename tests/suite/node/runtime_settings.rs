@@ -1,4 +1,5 @@
-//! Each runtime's settings are read as it reads them, and what it uses is left to it.
+//! Tests that we read each runtime's settings as the runtime does, and leave alone the configs that
+//! it uses.
 
 use std::fs;
 use std::os::unix::net::UnixListener;

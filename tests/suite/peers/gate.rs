@@ -1,4 +1,5 @@
-//! The gate's five rules, with the binary as a pod's init container and sidecar on node 0.
+//! Tests of the gate, which keeps a new pod unready if its change cuts the node off from its peers.
+//! The binary runs on node 0, as that pod's init container and sidecar.
 
 use std::path::PathBuf;
 
@@ -122,22 +123,22 @@ fn a_hold_ends_by_itself_and_nothing_makes_the_pod_unready_again() {
 #[ignore = "needs root and .ci/install"]
 fn each_kind_of_harm_is_held() {
     let harms: [fn(&Cluster); 5] = [
-        |it| it.start_flanneld(0, VXLAN, Iface::Side),
-        |it| it.start_flanneld(0, Backend::Vxlan { vni: 2, port: 8472 }, Iface::Uplink),
+        |cluster| cluster.start_flanneld(0, VXLAN, Iface::Side),
+        |cluster| cluster.start_flanneld(0, Backend::Vxlan { vni: 2, port: 8472 }, Iface::Uplink),
         // Only large packets are lost.
-        |it| {
+        |cluster| {
             sh("ip link set port0 mtu 1400");
-            it.restart_flanneld(0);
+            cluster.restart_flanneld(0);
         },
         // flanneld adds no peer of one family.
-        |it| {
-            it.restart_flanneld(0);
-            it[0].net("ip link set flannel-v6.1 down; ip link set flannel-v6.1 up");
+        |cluster| {
+            cluster.restart_flanneld(0);
+            cluster[0].net("ip link set flannel-v6.1 down; ip link set flannel-v6.1 up");
         },
         // No probe can leave, while the nodes are up.
-        |it| {
-            it.restart_flanneld(0);
-            it[0].net("ip route del default; ip -4 route flush dev flannel.1");
+        |cluster| {
+            cluster.restart_flanneld(0);
+            cluster[0].net("ip route del default; ip -4 route flush dev flannel.1");
         },
     ];
     in_parallel(&harms, |harm| {

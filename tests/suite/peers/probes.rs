@@ -1,4 +1,5 @@
-//! The probes to other nodes, on clusters of network namespaces. Real pods say what is true.
+//! Tests of the probes to other nodes, on clusters of network namespaces. Each result is compared
+//! with what real pods can reach.
 
 use serde_json::Value;
 
@@ -69,7 +70,7 @@ fn count_sent(node: &Member, destinations: Vec<String>) -> impl Fn() -> Vec<u64>
     }
     move || {
         let counts = node.net("iptables -nvxL OUTPUT | awk 'NR > 2 { print $1 }'");
-        counts.lines().map(|it| it.parse().unwrap()).collect()
+        counts.lines().map(|count| count.parse().unwrap()).collect()
     }
 }
 
@@ -349,7 +350,9 @@ fn nothing_is_sent_when_off_nor_by_install_and_watch_unasked() {
 fn of_many_peers_only_the_next_ten_are_probed() {
     let cluster = Cluster::new(2, Backend::HostGw, IPV4);
     // Node 0 stands in for thirty more.
-    let ranges: Vec<String> = (3..33).map(|it| format!("10.244.{it}.0/24")).collect();
+    let ranges: Vec<String> = (3..33)
+        .map(|third_byte| format!("10.244.{third_byte}.0/24"))
+        .collect();
     for range in &ranges {
         cluster[1].net(&format!("ip route add {range} via 192.0.2.10"));
     }

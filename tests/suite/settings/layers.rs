@@ -1,4 +1,5 @@
-//! Flags, variables and the settings file.
+//! Tests of flags, variables and the settings file: which one wins, which mistakes are refused, and
+//! when a comma separates the items of a list.
 
 use std::fs;
 

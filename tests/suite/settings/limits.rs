@@ -1,4 +1,4 @@
-//! Input that grows: it is installed, or refused at a stated limit.
+//! Tests that very large input is either installed or refused at a stated limit.
 
 use std::fs;
 

@@ -1,4 +1,5 @@
-//! The clock is set back. To the next run, that is a state dir whose times lie in the future.
+//! Tests of a node whose clock was set back. They simulate it with a state dir whose times lie in
+//! the future.
 
 use std::fs::File;
 use std::time::{Duration, SystemTime};

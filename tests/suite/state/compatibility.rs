@@ -1,5 +1,5 @@
-//! What every later release must keep: the listed JSON, and a state dir on which the latest release
-//! can run. `older_state.rs` tests the state dirs that released versions wrote.
+//! Tests of what every later release must keep: the documented JSON fields, and a state dir on
+//! which the latest release can run. `older_releases.rs` tests the state dirs that releases wrote.
 
 use std::fs;
 

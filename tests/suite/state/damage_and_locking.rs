@@ -1,4 +1,4 @@
-//! A damaged state dir, odd things in our way, and runs that meet.
+//! Tests of a damaged state dir, of odd files at our paths, and of runs that compete for the lock.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -1,4 +1,5 @@
-//! Every state dir that a release wrote opens whole. tests/fixtures/README.md describes the fixtures.
+//! Tests that every state dir that a release wrote still opens, with nothing lost.
+//! tests/fixtures/README.md describes the fixtures.
 //!
 //! The first tests run on each row of `FROZEN_NODES`. The others check what is special to one
 //! fixture.

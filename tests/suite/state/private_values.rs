@@ -1,4 +1,4 @@
-//! The values of variables reach neither the history nor the probes.
+//! Tests that the values of variables appear neither in the history nor in the watcher's endpoints.
 
 use serde_json::json;
 

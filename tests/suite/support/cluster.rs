@@ -21,7 +21,7 @@ use serde_json::json;
 use super::live::{Live, flannel, net, path_of_namespace};
 use super::*;
 
-/// No address waits for its duplicates to be sought.
+/// Turns off duplicate address detection, so that IPv6 addresses work at once.
 const AT_ONCE: &str =
     "sysctl -qw net.ipv6.conf.all.accept_dad=0 net.ipv6.conf.default.accept_dad=0";
 const FORWARD: &str = "sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1";
@@ -52,7 +52,7 @@ pub enum Backend {
 /// flannel's default.
 pub const VXLAN: Backend = Backend::Vxlan { vni: 1, port: 8472 };
 
-/// flanneld's `--iface`.
+/// The link that flanneld's `--iface` names.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Iface {
     /// `up0`, which leads to the switch.
@@ -69,12 +69,13 @@ pub struct Cluster {
 pub struct Member {
     live: Live,
     index: usize,
-    /// What its flanneld last started with.
+    /// The backend and link with which the node's flanneld last started.
     flanneld: Mutex<(Backend, Iface)>,
 }
 
 impl Cluster {
-    /// As stock flannel leaves it: real plugins, its config, and no state dir. There are no pods.
+    /// Builds nodes as stock flannel leaves them: with real plugins and its config, and without a
+    /// state dir or pods.
     pub fn new(size: usize, backend: Backend, families: &'static [Family]) -> Self {
         mounts::isolate();
         unshare(CloneFlags::CLONE_NEWNET).unwrap();
@@ -113,14 +114,16 @@ impl Cluster {
         let node = &self[index];
         let (_, earlier_iface) = node.flanneld();
         *node.flanneld.lock().unwrap() = (backend, iface);
-        let others = || self.nodes.iter().filter(|it| it.index != index);
+        let others = || self.nodes.iter().filter(|other| other.index != index);
 
         for &family in self.families {
             node.net(&node.tunnel(family));
         }
         node.put("run/flannel/subnet.env", node.subnet_file(self.families));
         for &family in self.families {
-            let entries: String = others().map(|it| node.entries_for(it, family)).collect();
+            let entries: String = others()
+                .map(|other| node.entries_for(other, family))
+                .collect();
             node.net(&entries);
             if iface != earlier_iface {
                 for other in others() {
@@ -135,7 +138,7 @@ impl Cluster {
         self.start_flanneld(index, backend, iface);
     }
 
-    /// To the others, it is as if the node had no power.
+    /// Cuts a node off from the switch. To the other nodes, it looks switched off.
     pub fn unplug(&self, index: usize) {
         sh(&format!("ip link set port{index} nomaster"));
     }
@@ -203,7 +206,7 @@ impl Member {
         mounts::in_network(&self.network_path(), work)
     }
 
-    /// A watcher with `SETTINGS`, and the sidecar's capabilities.
+    /// Starts a watcher with `SETTINGS` and the sidecar's capabilities.
     pub fn sidecar(&self, args: &str) -> Watcher {
         self.watch(AS_SIDECAR, &format!("{SETTINGS} {args}"))
     }
@@ -212,12 +215,13 @@ impl Member {
         self.address_on(Iface::Uplink, family)
     }
 
-    /// The one that its peers know it by.
+    /// Returns the address by which the node's peers know it.
     pub fn announced_address(&self, family: Family) -> String {
         self.address_on(self.flanneld().1, family)
     }
 
-    /// The address with this last part in its pod range. 0 is the tunnel's, and 1 the bridge's.
+    /// Returns the address in the node's pod range that ends in `last`. The tunnel has 0, and the
+    /// bridge 1.
     pub fn in_range(&self, family: Family, last: u8) -> String {
         match (family, self.index + 1) {
             (Family::V4, number) => format!("10.244.{number}.{last}"),
@@ -231,7 +235,7 @@ impl Member {
         format!("{}/{length}", self.in_range(family, 0))
     }
 
-    /// The hardware address of its tunnels.
+    /// Returns the hardware address of the node's tunnels.
     pub fn mac(&self) -> String {
         format!("02:00:00:00:01:{:02x}", self.index)
     }
@@ -317,7 +321,7 @@ impl Member {
     }
 }
 
-/// What flanneld's `--ip-masq` comes to.
+/// Returns the firewall rules that flanneld's `--ip-masq` adds.
 fn masquerade(family: Family) -> &'static str {
     match family {
         Family::V4 => {

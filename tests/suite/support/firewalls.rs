@@ -6,13 +6,13 @@ use std::process::{Child, Stdio};
 use super::live::Live;
 use super::*;
 
-/// A bus for the node alone, which starts no services.
+/// The config of a D-Bus for this node alone, which starts no services.
 const BUS: &str = r#"<busconfig>
   <listen>unix:path=/run/dbus/system_bus_socket</listen>
   <policy context="default"><allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy>
 </busconfig>"#;
 
-/// firewalld and its bus, which end with this.
+/// A running firewalld and its bus. Both end when this is dropped.
 pub struct Firewalld(Child);
 
 pub fn install(node: &Live) {
@@ -25,7 +25,7 @@ pub fn install(node: &Live) {
     ));
 }
 
-/// With its defaults: nothing comes in, and nothing is routed.
+/// Enables ufw with its defaults, which let nothing in and route nothing.
 pub fn enable_ufw(node: &Live) {
     install(node);
     node.sh(
@@ -34,7 +34,7 @@ pub fn enable_ufw(node: &Live) {
     );
 }
 
-/// With its defaults.
+/// Starts firewalld with its defaults.
 pub fn start_firewalld(node: &Live) -> Firewalld {
     install(node);
     node.put("etc/bus.conf", BUS);

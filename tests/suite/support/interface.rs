@@ -4,7 +4,7 @@ use serde_json::Value;
 
 const INTERFACE: &str = include_str!("../../../docs/interface.md");
 
-/// The fields of a JSON result, as docs/interface.md writes them.
+/// Returns the names of a JSON result's fields, as docs/interface.md writes them.
 pub fn fields(value: &Value, prefix: &str) -> Vec<String> {
     match value {
         // These hold parts of a config.
@@ -37,7 +37,8 @@ pub fn listed_fields() -> Vec<&'static str> {
         .collect()
 }
 
-/// Every run in the suite passes through here.
+/// Asserts that docs/interface.md lists each field of a result. Every run in the suite is checked
+/// so.
 pub fn assert_listed(result: &Value) {
     let listed = listed_fields();
     for field in fields(result, "") {

@@ -22,7 +22,8 @@ pub const WITHOUT_PRIVILEGE: &str = "setpriv --bounding-set -sys_admin,-net_admi
 pub const FEW_PLUGINS: &str = "--plugins-archive /lab/cni-plugins-v1.1.1.tgz --plugin flannel=/lab/flannel \
     --only bridge,host-local,loopback,macvlan,portmap,ptp,sbr,tuning";
 
-/// The trial runs no scripts, so this program stands in for a plugin, and becomes a script.
+/// The source of a program that stands in for a plugin and executes a script. It is needed because
+/// the trial refuses plugins that are scripts.
 const STAND_IN: &str = r##"
     use std::os::unix::process::CommandExt;
     fn main() {
@@ -69,24 +70,24 @@ pod del "$@"
 "#;
 
 pub struct Live {
-    /// They are unmounted before the node is removed.
+    /// The mounts that keep namespaces alive. They are unmounted before the node is removed.
     namespaces: Mutex<Vec<Mount>>,
     pub node: Node,
     /// Its network namespace, where that is not the calling thread's.
     network: Option<File>,
 }
 
-/// By which another program can open a namespace that this one holds open.
+/// Returns a path by which another program can open a namespace that this process holds open.
 pub fn path_of_namespace(namespace: &File) -> String {
     format!("/proc/{}/fd/{}", std::process::id(), namespace.as_raw_fd())
 }
 
-/// A conflist with these entries.
+/// Returns a conflist of this CNI version with these entries.
 pub fn chain_of(version: &str, entries: &[Value]) -> String {
     json!({"name": "net", "cniVersion": version, "plugins": entries}).to_string()
 }
 
-/// `base` with these fields too.
+/// Returns `base` with these fields added or replaced.
 pub fn with(mut base: Value, fields: Value) -> Value {
     base.as_object_mut()
         .unwrap()
@@ -106,7 +107,7 @@ pub fn bridge(fields: Value) -> Value {
 }
 
 impl Live {
-    /// With an uplink, a subnet file, and nothing installed.
+    /// Creates a node with an uplink and a subnet file, and with nothing installed.
     pub fn new() -> Self {
         mounts::isolate();
         unshare(CloneFlags::CLONE_NEWNET).unwrap();
@@ -147,7 +148,8 @@ impl Live {
         live
     }
 
-    /// Its commands stay in this network namespace when the calling thread moves on.
+    /// Ties the node to the current network namespace, so that its commands still run there after
+    /// the calling thread has moved to another.
     pub fn pinned(mut self) -> Self {
         self.network = Some(File::open("/proc/thread-self/ns/net").unwrap());
         self
@@ -157,7 +159,8 @@ impl Live {
         path_of_namespace(self.network.as_ref().expect("it is not pinned"))
     }
 
-    /// With these real plugins and the stand-in for flannel's, and no config.
+    /// Creates a node with this release of the real plugins and the stand-in for flannel's. It has
+    /// no config.
     pub fn with_plugins(version: &str) -> Self {
         let live = Self::new();
         live.run(&format!("install --no-conflist {}", Self::release(version)))
@@ -256,7 +259,7 @@ impl Live {
         self.run_as("", args)
     }
 
-    /// Under a command such as `setpriv`.
+    /// Runs the binary under a wrapper command, such as `setpriv`.
     pub fn run_as(&self, wrapper: &str, args: &str) -> Ran {
         Ran::of(&mut self.command(&format!(
             "exec {wrapper} /tools/cni-installer {args} --output json"
@@ -273,7 +276,7 @@ impl Live {
     }
 }
 
-/// A conflist of CNI 1.0.0.
+/// Returns a conflist of CNI 1.0.0 with these entries.
 pub fn net(entries: &[Value]) -> String {
     chain_of("1.0.0", entries)
 }
@@ -293,7 +296,8 @@ pub fn portmap(fields: Value) -> Value {
     )
 }
 
-/// Chains that give a pod a network, with each reference plugin that this kernel can run.
+/// Returns chains that give a pod a network. Together they use each reference plugin that this
+/// kernel can run.
 pub fn working_chains() -> Vec<Vec<Value>> {
     let (v4, v6) = ("10.77.0.0/24", "fd77::/64");
     let plain = || bridge(json!({}));
@@ -337,13 +341,13 @@ pub fn working_chains() -> Vec<Vec<Value>> {
     ]
 }
 
-/// How many processes have a last argument that starts with `marker`. A fork that has not yet
-/// become another program counts too.
+/// Counts the processes whose last argument starts with `marker`. A fork that has not yet become
+/// another program counts too.
 pub fn count_processes(marker: &str) -> usize {
     let is_marked = |name: &String| {
         let arguments = fs::read_to_string(format!("/proc/{name}/cmdline")).unwrap_or_default();
         let last = arguments.split_terminator('\0').next_back();
-        last.is_some_and(|it| it.starts_with(marker))
+        last.is_some_and(|argument| argument.starts_with(marker))
     };
     names("/proc").into_iter().filter(is_marked).count()
 }

@@ -27,7 +27,8 @@ pub use server::*;
 pub use situation::*;
 pub use watcher::*;
 
-/// Waits for a condition. The limit only ends a test that has failed.
+/// Waits until a condition holds. The time limit is generous, since it only serves to end a test
+/// that has failed.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -40,14 +41,14 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// A program or file from `.ci/install`.
+/// Returns the path of a program or file in the lab that `.ci/install` builds.
 pub fn lab(path: &str) -> String {
     let lab = std::env::var("CNI_LAB")
         .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/target/lab").into());
     format!("{lab}/{path}")
 }
 
-/// The number in an environment variable, if it is set.
+/// Returns the number in an environment variable, if it is set.
 pub fn number_from(variable: &str) -> Option<u64> {
     let text = std::env::var(variable).ok()?;
     Some(

@@ -7,7 +7,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 
 use super::sh;
 
-/// From here on, this thread's mounts and those of its children are seen by nobody else.
+/// Gives this thread a mount namespace of its own, so that only it and its children see its mounts.
 pub fn isolate() {
     unshare(CloneFlags::CLONE_NEWNS).expect("this test needs root");
     sh("mount --make-rprivate /");
@@ -23,7 +23,7 @@ pub fn in_network<T: Send>(path: &str, work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(inside).join().unwrap())
 }
 
-/// Unmounted when dropped.
+/// A mounted filesystem, which is unmounted when this is dropped.
 pub struct Mount(PathBuf);
 
 impl Mount {
@@ -32,7 +32,7 @@ impl Mount {
         Self(at.into())
     }
 
-    /// `source` is everything that `mount` takes before the mount point.
+    /// Mounts a filesystem. `source` is everything that `mount` takes before the mount point.
     pub fn new(source: &str, at: &Path) -> Self {
         isolate();
         sh(&format!(
@@ -47,7 +47,7 @@ impl Mount {
         Self::new(&format!("-o bind,{options} {}", at.display()), at)
     }
 
-    /// A new ext4 image that does not hide a missing fsync.
+    /// Mounts a new ext4 image, with options under which a missing fsync shows after a power cut.
     pub fn ext4(image: &str, at: &Path) -> Self {
         sh(&format!(
             "truncate -s 8M {image}; mkfs.ext4 -qF -m 0 {image}"

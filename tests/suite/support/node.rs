@@ -24,12 +24,12 @@ pub struct Node {
     pub mirror: PathBuf,
 }
 
-/// The binary that `Node::command` runs.
+/// Returns the path of the binary that `Node::command` runs.
 pub fn binary_under_test() -> String {
     std::env::var("CNI_BINARY_UNDER_TEST").unwrap_or(BINARY.into())
 }
 
-/// The flags that declare a release.
+/// Returns the flags that declare a release of the plugins.
 pub fn release(version: &str) -> String {
     format!("--plugins-version {version} --flannel-version {FLANNEL}")
 }
@@ -54,7 +54,7 @@ pub fn chmod(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
 }
 
-/// The text of a file that must be there.
+/// Returns the text of a file, and panics if it is not there.
 #[track_caller]
 pub fn read(path: impl AsRef<Path>) -> String {
     let Some(text) = read_if_there(&path) else {
@@ -72,7 +72,7 @@ pub fn read_if_there(path: impl AsRef<Path>) -> Option<String> {
     }
 }
 
-/// The sorted names in a directory that must be there.
+/// Returns the sorted names in a directory, and panics if it is not there.
 #[track_caller]
 pub fn names(dir: impl AsRef<Path>) -> Vec<String> {
     let entries = match fs::read_dir(&dir) {
@@ -86,7 +86,7 @@ pub fn names(dir: impl AsRef<Path>) -> Vec<String> {
     names
 }
 
-/// Every entry below `dir`, with its metadata.
+/// Returns every entry below `dir`, with its metadata.
 pub fn walk(dir: &Path) -> Vec<(PathBuf, fs::Metadata)> {
     let entries = fs::read_dir(dir)
         .into_iter()
@@ -113,7 +113,8 @@ impl Node {
         Self::inside(tempfile::tempdir().unwrap())
     }
 
-    /// A node on a tmpfs, where syncs cost nothing, if there is one that may hold programs.
+    /// Creates a node on a tmpfs, where syncs cost nothing. If no tmpfs may hold programs, the node
+    /// is on disk.
     pub fn in_memory() -> Self {
         match statvfs("/dev/shm") {
             Ok(mount)
@@ -160,7 +161,7 @@ impl Node {
         fs::remove_dir_all(&self.mirror).unwrap();
     }
 
-    /// A path outside the node.
+    /// Returns a scratch path outside the node's root.
     pub fn outside(&self, name: &str) -> String {
         self.dir.path().join(name).display().to_string()
     }
@@ -171,7 +172,7 @@ impl Node {
         self.outside(name)
     }
 
-    /// The flags that install these bytes as the plugins archive, and no config.
+    /// Returns the flags that install these bytes as the plugins archive, with no config.
     pub fn with_archive(&self, bytes: &[u8]) -> String {
         format!(
             "--no-conflist --plugins-archive {} --plugins-sha256 {}",
@@ -196,7 +197,7 @@ impl Node {
         self.root.join(STATE).join(name)
     }
 
-    /// The store's copy of a stand-in plugin.
+    /// Returns the path of the store's copy of a stand-in plugin.
     pub fn blob(&self, name: &str, version: &str) -> PathBuf {
         self.state("store").join(sha256(plugin(name, version)))
     }
@@ -226,7 +227,7 @@ impl Node {
         self.wrapped(binary, &args.split_whitespace().collect::<Vec<_>>())
     }
 
-    /// After a shell command that sets the scene, such as `ulimit`.
+    /// Returns a command that runs the binary after `prelude`, a shell command such as `ulimit`.
     pub fn command_after(&self, prelude: &str, args: &str) -> Command {
         self.wrapped(
             "sh",
@@ -249,7 +250,8 @@ impl Node {
         self.run(&format!("install {} {args}", release(version)))
     }
 
-    /// What the two directories hold: content or link target, mode and owner.
+    /// Describes each file in the bin and conf dirs: its content or link target, its mode and its
+    /// owner.
     pub fn files(&self) -> BTreeMap<String, String> {
         let describe = |(path, meta): (PathBuf, fs::Metadata)| {
             let content = if meta.is_file() {
@@ -270,7 +272,8 @@ impl Node {
             .collect()
     }
 
-    /// Changes with any write anywhere on the node.
+    /// Returns a stamp for each file of the node. Any write changes the result, so a test can show
+    /// that a run wrote nothing.
     pub fn stamps(&self) -> BTreeMap<PathBuf, (u64, i64, i64)> {
         walk(&self.root)
             .into_iter()
@@ -284,7 +287,7 @@ impl Node {
             .all(|name| read_if_there(self.bin(name)) == Some(plugin(name, version)))
     }
 
-    /// The plugin types in our conflist, which must be there and valid.
+    /// Returns the plugin types in our conflist, which must be there and valid.
     #[track_caller]
     pub fn chain(&self) -> Vec<String> {
         self.chain_if_valid()
@@ -307,14 +310,15 @@ impl Node {
         put(self.conf(OURS), config.to_string());
     }
 
-    /// Whether the originals hold a file with this content.
+    /// Returns true if the originals hold a file with this content.
     pub fn has_saved(&self, content: &str) -> bool {
         walk(&self.state("originals"))
             .iter()
             .any(|(path, meta)| meta.is_file() && read_if_there(path).as_deref() == Some(content))
     }
 
-    /// The folder, from the state dir, of each file there that has this content.
+    /// Returns the folder of each file in the state dir that has this content, relative to the
+    /// state dir.
     pub fn copies_of(&self, content: &str) -> Vec<String> {
         let state = self.state("");
         let mut folders = Vec::new();
@@ -356,7 +360,7 @@ impl Node {
 
 #[derive(Debug)]
 pub struct Ran {
-    /// `None` if a signal ended it.
+    /// The exit status, or `None` if a signal ended the run.
     pub code: Option<i32>,
     pub signal: Option<i32>,
     pub stdout: String,
@@ -447,7 +451,7 @@ impl Ran {
         self.ok()
     }
 
-    /// One field of each item of a list.
+    /// Returns one field of each item of a list in the JSON result.
     pub fn each(&self, list: &str, field: &str) -> Vec<&str> {
         self.json[list]
             .as_array()
@@ -457,7 +461,7 @@ impl Ran {
             .collect()
     }
 
-    /// Where in the order of actions a file comes.
+    /// Returns the position of a file in the run's list of actions.
     pub fn place_of(&self, name: &str) -> usize {
         self.each("actions", "path")
             .iter()

@@ -38,7 +38,7 @@ pub fn plugin_names(version: &str) -> [&'static str; 5] {
     ]
 }
 
-/// Writes the name as given, which `tar::Builder` would refuse for a hostile one.
+/// Returns a tar header with the name exactly as given. `tar::Builder` would refuse a hostile name.
 pub fn header(name: &str, kind: EntryType, size: u64, link: &str) -> Header {
     let mut header = Header::new_gnu();
     header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
@@ -60,7 +60,7 @@ pub fn add_file(builder: &mut Builder<Vec<u8>>, name: &str, content: impl AsRef<
         .unwrap();
 }
 
-/// A release laid out like upstream's, plus what `extra` adds.
+/// Returns an archive laid out like upstream's, plus what `extra` adds.
 pub fn tarball(version: &str, extra: impl FnOnce(&mut Builder<Vec<u8>>)) -> Vec<u8> {
     let mut builder = Builder::new(Vec::new());
     builder
@@ -93,7 +93,7 @@ pub fn archive_of(names: &[&str], version: &str) -> Vec<u8> {
     gzip(&builder.into_inner().unwrap())
 }
 
-/// A table for the settings file. `url` is TOML.
+/// Returns a `[source.NAME]` table for the settings file. `url` must be a TOML value.
 pub fn source(name: &str, url: &str, bytes: &[u8], more: &str) -> String {
     format!(
         "[source.{name}]\nurl = {url}\nsha256 = \"{}\"\n{more}\n",
@@ -124,7 +124,7 @@ pub fn flannel_path(tag: &str, arch: &str) -> String {
     )
 }
 
-/// The header of an executable for another architecture than this machine's.
+/// Returns the header of an executable for another architecture than this machine's.
 pub fn foreign_elf() -> Vec<u8> {
     let mut elf = b"\x7fELF\x02\x01\x01".to_vec();
     elf.resize(64, 0);

@@ -49,7 +49,8 @@ pub fn fixtures_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
 }
 
-/// Root wrote the fixtures, and a test may run as another user.
+/// Makes the current user the owner in a fixture's text. Root wrote the fixtures, and a test may
+/// run as another user.
 fn with_our_owner(text: &str) -> String {
     text.replace(
         "\"uid\": 0",
@@ -96,8 +97,8 @@ impl FrozenNode {
 }
 
 impl Node {
-    /// A node with no mirror, and with the state dir in tests/fixtures/NAME/state. Its bin and conf
-    /// dirs start empty.
+    /// Creates a node with no mirror, and with the state dir in tests/fixtures/NAME/state. Its bin
+    /// and conf dirs start empty.
     pub fn of_fixture(name: &str) -> Self {
         let node = Self::new();
         node.go_offline();
@@ -112,7 +113,7 @@ impl Node {
         node
     }
 
-    /// The bin and conf dirs in the form that the fixtures list them in.
+    /// Lists the bin and conf dirs in the form that the fixtures use.
     pub fn listing(&self) -> Listing {
         let mut listing = Listing::new();
         for (path, meta) in [BIN, CONF]

@@ -1,4 +1,4 @@
-//! The traces that container runtimes leave on a node.
+//! Puts on a node the settings and caches by which a container runtime is recognised.
 
 use serde_json::json;
 
@@ -7,14 +7,14 @@ use super::*;
 pub const UUID: &str = "0b5f1c2e-7a41-4c0d-9e63-5d2f8a1b3c4e";
 
 impl Node {
-    /// With these settings, and a program that tells this release.
+    /// Installs containerd's settings, and a stand-in program that reports this release.
     pub fn use_containerd(&self, release: &str, settings: &str) {
         put(self.root.join("etc/containerd/config.toml"), settings);
         let program = format!("#!/bin/sh\necho containerd example.org/containerd {release} 1a2b\n");
         put(self.root.join("usr/bin/containerd"), program);
     }
 
-    /// `network` is the body of its `crio.network` table.
+    /// Installs CRI-O's settings. `network` is the body of its `crio.network` table.
     pub fn use_crio(&self, network: &str) {
         put(
             self.root.join("etc/crio/crio.conf"),
@@ -22,7 +22,8 @@ impl Node {
         );
     }
 
-    /// A pod on `cbr0`, in libcni's cache below `var/lib/cni`. Before 1.2 it has no namespace.
+    /// Notes a pod on `cbr0` in libcni's cache below `var/lib/cni`. Before libcni 1.2, an entry
+    /// names no namespace.
     pub fn cache_pod(&self, dir: &str, namespace: Option<&str>) {
         let pod = json!([["K8S_POD_NAMESPACE", "shop"], ["K8S_POD_NAME", "cart"]]);
         let mut result = json!({"kind": "cniCacheV1", "networkName": "cbr0", "cniArgs": pod});
@@ -37,7 +38,8 @@ impl Node {
         put(file, result.to_string());
     }
 
-    /// The command that installs `NEW` with flannel at this CNI version, and no trial.
+    /// Returns the command that installs `NEW` with a flannel config of this CNI version, and with
+    /// no trial.
     pub fn install_at(&self, cni_version: &str) -> String {
         let config = self.with_config(conflist("cbr0", cni_version, &["flannel"]));
         format!("install {} --trial off {config}", release(NEW))

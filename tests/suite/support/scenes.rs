@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use super::*;
 
-/// A node that other tools have been at.
+/// Returns a node on which other tools have left plugins, a link and a config.
 pub fn used_node() -> Node {
     let node = Node::new();
     add_foreign_files(&node);
@@ -20,7 +20,7 @@ pub fn add_foreign_files(node: &Node) {
     put(node.conf("10-flannel.conf"), single("old", "bridge"));
 }
 
-/// Installs the old plugins from these mirrors, with their digest given.
+/// Returns the command that installs the old plugins from these mirrors, with their digest given.
 pub fn pinned(mirrors: &str) -> String {
     format!(
         "install --no-conflist --plugins-version {OLD} --plugins-sha256 {} --mirror {mirrors}",
@@ -28,7 +28,7 @@ pub fn pinned(mirrors: &str) -> String {
     )
 }
 
-/// The same, with no digest given.
+/// Returns the command that installs the old plugins from these mirrors, with no digest given.
 pub fn unpinned(mirrors: &str) -> String {
     format!("install --no-conflist --plugins-version {OLD} --mirror {mirrors}")
 }

@@ -14,7 +14,7 @@ pub struct Request {
     pub target: String,
     pub head: String,
     pub body: String,
-    /// How many came before it.
+    /// The number of requests that the server had before this one.
     pub number: usize,
     pub time: Instant,
 }

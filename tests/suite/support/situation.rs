@@ -1,4 +1,5 @@
-//! A node with much to lose, brought to just before each kind of change.
+//! Prepares a node with many foreign files for each kind of change, so that a test can interrupt
+//! that change and see whether anything is lost.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -23,7 +24,7 @@ pub enum Situation {
 
 pub struct Prepared {
     pub node: Node,
-    /// The command that is due.
+    /// The command that makes the change.
     pub args: String,
     /// The files before the first install, which `uninstall --restore` must bring back.
     pub pristine: BTreeMap<String, String>,
@@ -32,8 +33,8 @@ pub struct Prepared {
 }
 
 impl Situation {
-    /// The node has foreign plugins, a stale config and a healthy Multus. Once `binary` has
-    /// installed, a mesh joins.
+    /// Builds a node that is ready for this change. It has foreign plugins, a stale config and a
+    /// healthy Multus. Once `binary` has installed, a mesh joins.
     pub fn prepare(self, binary: &str) -> Prepared {
         let node = Node::in_memory();
         add_foreign_files(&node);
@@ -85,7 +86,7 @@ impl Situation {
 }
 
 impl Prepared {
-    /// The displaced files that are neither in the two directories nor among the originals.
+    /// Returns the displaced files that are neither in the two directories nor among the originals.
     pub fn lost(&self) -> Vec<&String> {
         let files = self.node.files();
         let mut lost = Vec::new();

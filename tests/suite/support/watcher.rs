@@ -30,7 +30,7 @@ impl Process {
         }
     }
 
-    /// Leaves its output where the command says.
+    /// Starts a command without capturing its output.
     pub fn spawn(command: &mut Command) -> Self {
         Self {
             child: command.spawn().unwrap(),
@@ -61,7 +61,7 @@ impl Process {
         format!("/proc/{}/{file}", self.child.id())
     }
 
-    /// A number from `/proc/PID/status` or `io`.
+    /// Returns a number from the process's `/proc/PID/status` or `/proc/PID/io`.
     pub fn figure(&self, file: &str, key: &str) -> u64 {
         read(self.proc(file))
             .lines()
@@ -140,7 +140,7 @@ impl Watcher {
         self
     }
 
-    /// From inside the watcher's network namespace, which on a cluster is not the test's.
+    /// Connects from inside the watcher's network namespace, which on a cluster is not the test's.
     fn connect(&self) -> TcpStream {
         let connect = || TcpStream::connect(&self.address).unwrap();
         let (its, ours) = (self.process.proc("ns/net"), "/proc/thread-self/ns/net");
@@ -165,7 +165,7 @@ impl Watcher {
         )
     }
 
-    /// The sum of the series whose names start so.
+    /// Returns the sum of the series whose names start with `name`.
     pub fn metric(&self, name: &str) -> u64 {
         let (_, text) = self.get("/metrics");
         let series = text

@@ -1,4 +1,4 @@
-//! The trial, with real plugins on a node with a network of its own.
+//! Tests of the trial with real plugins, on a node that has a network namespace of its own.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,5 @@
-//! Changes that give a pod an address and still take something from it, with real plugins.
+//! Tests of changes after which a pod still gets an address but loses something else, such as its
+//! default route. They use real plugins.
 
 use serde_json::{Value, json};
 
@@ -249,8 +250,9 @@ fn the_watcher_says_why_in_readyz_and_the_nodes_condition() {
         ),
     );
     eventually("the condition says why", || {
-        let says_why =
-            |it: &Request| it.body.contains("ChangeRefused") && it.body.contains(NO_ROUTE);
+        let says_why = |request: &Request| {
+            request.body.contains("ChangeRefused") && request.body.contains(NO_ROUTE)
+        };
         api.requests().iter().any(says_why)
     });
     let (status, reason) = watcher.get("/readyz");

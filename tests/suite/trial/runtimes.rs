@@ -1,4 +1,5 @@
-//! The trial runs what the node's runtime will: its calls, its chain and its copies of the plugins.
+//! Tests that the trial makes the same calls as the node's runtime, with the same chain and the
+//! same copies of the plugins.
 
 use serde_json::{Value, json};
 
@@ -98,7 +99,10 @@ fn doctor_leads_to_the_drop_in_that_is_at_fault() {
         .run("doctor")
         .says("from entry 2 on, correct the drop-ins in /etc/cni/net.d/net");
     let codes = ran.each("findings", "code");
-    let place = codes.iter().position(|it| *it == "mtu-too-large").unwrap();
+    let place = codes
+        .iter()
+        .position(|code| *code == "mtu-too-large")
+        .unwrap();
     live.sh(ran.each("findings", "remedy")[place]);
 
     let after = live.run("doctor");

@@ -1,4 +1,5 @@
-//! A verdict is about a config: never about the machine's trouble, the sandbox, or an earlier node.
+//! Tests that a verdict depends only on the config. Trouble with the machine or the sandbox, or an
+//! earlier state of the node, must not decide it.
 
 use std::time::{Duration, Instant};
 
@@ -137,7 +138,10 @@ fn the_sandbox_has_no_limit_or_range_that_a_working_config_meets() {
     let live = Live::with_few_plugins();
     live.sh("rm /run/flannel/subnet.env");
     let routed = |destinations: Vec<String>| {
-        let routes: Vec<Value> = destinations.iter().map(|it| json!({"dst": it})).collect();
+        let routes: Vec<Value> = destinations
+            .iter()
+            .map(|destination| json!({"dst": destination}))
+            .collect();
         net(&[with(
             flannel(json!({})),
             json!({"ipam": {"routes": routes}}),

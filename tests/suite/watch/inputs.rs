@@ -1,4 +1,4 @@
-//! `watch` follows its inputs.
+//! Tests that `watch` notices a change to its settings or to the files that they name.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -1,4 +1,4 @@
-//! Nothing holds the watcher up, or makes it grow.
+//! Tests that nothing blocks the watcher, or makes it use ever more memory.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};

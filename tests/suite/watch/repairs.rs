@@ -1,4 +1,4 @@
-//! `watch`: repairs, and sharing the node.
+//! Tests that `watch` repairs drift, and that it shares the node with other runs and programs.
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};

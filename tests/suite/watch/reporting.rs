@@ -1,4 +1,4 @@
-//! What `watch` tells probes, Prometheus, systemd and the API server.
+//! Tests of what `watch` reports to the kubelet's probes, Prometheus, systemd and the API server.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -275,7 +275,7 @@ fn the_nodes_condition_follows_refusals_and_findings_and_is_written_only_on_a_ch
         });
         assert_eq!(
             (reasons(), watcher.get("/readyz").0),
-            (expected.iter().map(|it| it.to_string()).collect(), 200)
+            (expected.iter().map(|text| text.to_string()).collect(), 200)
         );
     };
 

@@ -1,4 +1,4 @@
-//! `watch` stays alive, or dies loudly.
+//! Tests that `watch` survives trouble on the node, or else exits with a clear error.
 
 use std::fs;
 use std::os::unix::fs::{FileExt, symlink};

@@ -1,4 +1,4 @@
-//! From a seed to a node: its runtime, other programs' configs, our rules, and later drift.
+//! Draws a node from a seed: its runtime, other programs' configs, our rules, and later drift.
 
 use std::fs;
 

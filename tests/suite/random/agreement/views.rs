@@ -1,4 +1,4 @@
-//! What each command says of a node, in terms that can be compared.
+//! Reads what each command says of a node into values that can be compared.
 
 use std::collections::BTreeMap;
 
@@ -67,7 +67,10 @@ impl Doctor {
             _ => "containerd",
         };
         let choices = self.0.json["runtimes"].as_array().unwrap();
-        let choice = choices.iter().find(|it| it["name"] == name).expect(name);
+        let choice = choices
+            .iter()
+            .find(|choice| choice["name"] == name)
+            .expect(name);
         choice["config"].as_str().map(String::from)
     }
 

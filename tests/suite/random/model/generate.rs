@@ -1,4 +1,5 @@
-//! From a seed to a sequence. Few names are used, so that operations often meet at one path.
+//! Draws a sequence of operations from a seed. Few names are used, so that operations often meet at
+//! one path.
 
 use fastrand::Rng;
 

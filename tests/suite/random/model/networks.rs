@@ -1,4 +1,4 @@
-//! What must become of further networks: published, kept, waiting for their values, or dropped.
+//! Checks that each further network is published, kept, left waiting or dropped as it should be.
 
 use serde_json::Value;
 
@@ -43,8 +43,10 @@ impl World {
                 .ran
                 .each("warnings", "kind")
                 .contains(&"config-waiting");
-        let has_mtu =
-            self.has_subnet_file() || flags.iter().any(|it| matches!(it, Flag::Template(Some(_))));
+        let has_mtu = self.has_subnet_file()
+            || flags
+                .iter()
+                .any(|flag| matches!(flag, Flag::Template(Some(_))));
 
         for flag in flags {
             let Some(name) = flag.network() else { continue };

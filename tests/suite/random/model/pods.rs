@@ -1,4 +1,4 @@
-//! Pods on the node's networks, and what a run without `--force` must leave them.
+//! Starts pods on the node's networks, and checks that a run without `--force` does not harm them.
 
 use std::fs;
 
@@ -96,7 +96,10 @@ impl World {
 /// Only a config of ours counts. Retiring another program's, or repairing what it wrote over ours,
 /// does not wait for pods.
 fn lost_config(pod: &Pod, earlier_status: &Value, status: &Value, step: &Step) -> Option<String> {
-    let is_on = |disk: &Disk, path: &str| disk.network(path).is_some_and(|it| pod.is_on(&it));
+    let is_on = |disk: &Disk, path: &str| {
+        disk.network(path)
+            .is_some_and(|network| pod.is_on(&network))
+    };
     let (path, _) = checks::rows(earlier_status)
         .into_iter()
         .find(|(path, state)| *state == "ok" && is_on(&step.before, path))?;
@@ -116,7 +119,11 @@ fn lost_config(pod: &Pod, earlier_status: &Value, status: &Value, step: &Step) -
 fn lost_plugin(pod: &Pod, step: &Step) -> Option<String> {
     for path in step.after.0.keys() {
         let stays = step.before.get(path) == step.after.get(path);
-        let Some(network) = step.after.network(path).filter(|it| stays && pod.is_on(it)) else {
+        let Some(network) = step
+            .after
+            .network(path)
+            .filter(|network| stays && pod.is_on(network))
+        else {
             continue;
         };
         for name in network

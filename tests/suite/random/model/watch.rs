@@ -1,4 +1,5 @@
-//! Operations beside a running watcher. It acts when it likes, so only the outcome is checked.
+//! Performs operations beside a running watcher. The watcher's timing varies, so only the final
+//! state is checked.
 
 use std::collections::BTreeSet;
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! A node with what has happened to it, and the operations of everyone but the installer.
+//! Holds a node and what has happened to it, and performs the operations of other programs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

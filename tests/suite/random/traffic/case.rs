@@ -1,4 +1,5 @@
-//! One seed's cluster: its oddities, its faults, its pods, and what their pings show.
+//! Builds the cluster for one seed, with its oddities, faults and pods, and finds which pings are
+//! lost.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -86,7 +87,7 @@ impl Case {
         assert!(losses.is_empty(), "{}: {losses:?}", case.story);
 
         // A second fault is of the node itself, so the first one decides whose paths are hit.
-        let is_fit = |it: &&Fault| it.site == Site::Node && it.needs == Needs::Nothing;
+        let is_fit = |fault: &&Fault| fault.site == Site::Node && fault.needs == Needs::Nothing;
         let seconds = Vec::from_iter(faults::ALL.iter().filter(is_fit));
         if first.is_some() && random.u8(..4) == 0 {
             case.faults.extend(random.choice(seconds));
@@ -179,7 +180,7 @@ impl Case {
     }
 
     pub fn has_fault_on_paths(&self) -> bool {
-        let is_on_paths = |it: &&Fault| match it.site {
+        let is_on_paths = |fault: &&Fault| match fault.site {
             Site::Node => false,
             Site::Path => true,
             Site::Input => self.backend != Backend::HostGw,
@@ -190,11 +191,11 @@ impl Case {
     /// Whether each loss is to another node that does not answer this one's ping, at the address
     /// that its flanneld announces.
     pub fn loses_only_the_silent(&self, node: usize, losses: &[&Loss]) -> bool {
-        let other_end = |it: &&Loss| it.ends.into_iter().find(|end| *end != node);
+        let other_end = |loss: &&Loss| loss.ends.into_iter().find(|end| *end != node);
         let others: Option<BTreeSet<usize>> = losses.iter().map(other_end).collect();
         others.is_some_and(|others| {
-            let address = |it: usize| self.cluster[it].announced_address(V4).parse().unwrap();
-            let calls = Vec::from_iter(others.into_iter().map(|it| (address(it), SMALL)));
+            let address = |other: usize| self.cluster[other].announced_address(V4).parse().unwrap();
+            let calls = Vec::from_iter(others.into_iter().map(|other| (address(other), SMALL)));
             !self.cluster[node]
                 .inside(|| ping::answered(&calls))
                 .contains(&true)
@@ -212,8 +213,9 @@ impl Case {
         let result: Value = serde_json::from_slice(&output.stdout).unwrap();
         let each = |field: &str| {
             let texts = result["ips"].as_array().unwrap().iter();
-            let texts = texts.map(|it| it[field].as_str().unwrap().split('/').next().unwrap());
-            texts.map(|it| it.parse().unwrap()).collect()
+            let texts =
+                texts.map(|entry| entry[field].as_str().unwrap().split('/').next().unwrap());
+            texts.map(|address| address.parse().unwrap()).collect()
         };
         self.pods.push(Pod {
             node,
@@ -231,7 +233,7 @@ impl Case {
             let runs = self
                 .pods
                 .iter()
-                .any(|it| (it.node, it.name) == (node, NEW_POD));
+                .any(|pod| (pod.node, pod.name) == (node, NEW_POD));
             if !runs && !self.start(node, NEW_POD) {
                 losses.insert(Loss {
                     ends: [node; 2],
@@ -272,12 +274,16 @@ impl Case {
 
     fn targets_of(&self, pod: &Pod) -> Vec<(usize, &'static str, IpAddr)> {
         let mut targets = Vec::new();
-        for other in self.pods.iter().filter(|it| it.addresses != pod.addresses) {
+        for other in self
+            .pods
+            .iter()
+            .filter(|other| other.addresses != pod.addresses)
+        {
             targets.extend(
                 other
                     .addresses
                     .iter()
-                    .map(|it| (other.node, other.name, *it)),
+                    .map(|address| (other.node, other.name, *address)),
             );
         }
         for gateway in &pod.gateways {
@@ -294,7 +300,7 @@ impl Case {
     pub fn losses_once_settled(&self, expected: &BTreeSet<Loss>) -> BTreeSet<Loss> {
         let settled = (0..3)
             .map(|_| self.losses())
-            .find(|it| it.is_subset(expected));
+            .find(|losses| losses.is_subset(expected));
         settled.unwrap_or_else(|| self.losses())
     }
 
@@ -302,7 +308,9 @@ impl Case {
     pub fn policies_hold(&self) -> bool {
         self.with_policy.iter().all(|&node| {
             let ping = "nsenter --net=/run/netns/api1 ping -c 1 -W 0.2";
-            let (gateway, pod) = [1, 3].map(|it| self.cluster[node].in_range(V4, it)).into();
+            let (gateway, pod) = [1, 3]
+                .map(|last| self.cluster[node].in_range(V4, last))
+                .into();
             !self.cluster[node].succeeds(&format!("{ping} {gateway} || {ping} {pod}"))
         })
     }
@@ -311,13 +319,13 @@ impl Case {
     pub fn follow(&mut self, node: usize, remedy: &str) -> bool {
         let member = &self.cluster[node];
         let mut has_run = member.succeeds(remedy);
-        let comment = remedy.split_once("  # ").map_or("", |it| it.1);
+        let comment = remedy.split_once("  # ").map_or("", |(_, comment)| comment);
         if let Some((_, arguments)) = comment.split_once(": kubectl ") {
             has_run &= member.succeeds(&format!("kubectl {arguments}"));
         }
 
         let notes = member.node.root.join("tmp/kubectl");
-        if read_if_there(&notes).is_some_and(|it| it.contains("delete pod -l app=flannel")) {
+        if read_if_there(&notes).is_some_and(|notes| notes.contains("delete pod -l app=flannel")) {
             fs::remove_file(notes).unwrap();
             // flanneld would tell its peers the tunnel's hardware address. This comes to the same.
             member.succeeds(&format!("ip link set flannel.1 address {}", member.mac()));
@@ -325,13 +333,14 @@ impl Case {
         }
         if comment.starts_with("then recreate the pods") {
             let range = comment.split_once("that have addresses in ");
-            let range = range.and_then(|it| it.1.parse::<ipnet::IpNet>().ok());
-            let is_meant =
-                |pod: &Pod| range.is_none_or(|it| pod.addresses.iter().any(|own| it.contains(own)));
+            let range = range.and_then(|(_, range)| range.parse::<ipnet::IpNet>().ok());
+            let is_meant = |pod: &Pod| {
+                range.is_none_or(|range| pod.addresses.iter().any(|own| range.contains(own)))
+            };
             let names = self
                 .pods
-                .extract_if(.., |it| it.node == node && is_meant(it))
-                .map(|it| it.name);
+                .extract_if(.., |pod| pod.node == node && is_meant(pod))
+                .map(|pod| pod.name);
             for name in Vec::from_iter(names) {
                 self.cluster[node].sh(&format!("pod del {name}"));
                 has_run &= self.start(node, name);
@@ -342,7 +351,7 @@ impl Case {
 }
 
 fn network_for(fault: Option<&Fault>, random: &mut Rng) -> (Backend, &'static [Family]) {
-    let needs = fault.map_or(Needs::Nothing, |it| it.needs);
+    let needs = fault.map_or(Needs::Nothing, |fault| fault.needs);
     let is_host_gw = needs == Needs::HostGw || (needs != Needs::Vxlan && random.u8(..3) == 0);
     let is_dual_stack = needs == Needs::DualStack || random.u8(..4) == 0;
     (

@@ -56,7 +56,9 @@ struct Error {
 /// or gives a remedy that fails.
 pub fn compare(seeds: &[u64]) {
     // A case leaves its thread in its own namespaces.
-    let results = in_parallel(seeds, |seed| at_once(&[*seed], |it| judge(*it)).concat());
+    let results = in_parallel(seeds, |seed| {
+        at_once(&[*seed], |seed| judge(*seed)).concat()
+    });
     let mut counts = BTreeMap::new();
     for verdict in results.concat() {
         *counts.entry(verdict).or_insert(0) += 1;
@@ -82,7 +84,7 @@ fn judge(seed: u64) -> Vec<Verdict> {
 
     let mut verdicts = Vec::new();
     for (node, errors) in errors.iter().enumerate() {
-        let own = Vec::from_iter(losses.iter().filter(|it| it.ends.contains(&node)));
+        let own = Vec::from_iter(losses.iter().filter(|loss| loss.ends.contains(&node)));
         let is_broken = node == case.culprit || case.has_fault_on_paths();
         let verdict = match (own.is_empty(), errors.is_empty()) {
             (true, true) => Verdict::RightlyQuiet,
@@ -116,7 +118,7 @@ fn cure(case: &mut Case, mut errors: Vec<Vec<Error>>, before: &BTreeSet<Loss>) -
         let needs_a_person = errors[case.culprit].iter().any(Error::needs_a_person);
         let (mut have_run, count) = (true, followed.len());
         for (node, errors) in errors.iter().enumerate() {
-            for error in errors.iter().filter(|it| it.claims_to_cure()) {
+            for error in errors.iter().filter(|error| error.claims_to_cure()) {
                 have_run &= case.follow(node, &error.remedy);
                 followed.push(format!("{node}: {}", error.remedy));
             }
@@ -126,9 +128,9 @@ fn cure(case: &mut Case, mut errors: Vec<Vec<Error>>, before: &BTreeSet<Loss>) -
         }
 
         // The pings of a pod that starts only now have never passed.
-        let was_started = before.iter().all(|it| it.what != NO_START);
+        let was_started = before.iter().all(|loss| loss.what != NO_START);
         let is_new =
-            |it: &Loss| !before.contains(it) && (was_started || !it.what.contains(NEW_POD));
+            |loss: &Loss| !before.contains(loss) && (was_started || !loss.what.contains(NEW_POD));
         let none = BTreeSet::new();
         losses = case.start_new_pods();
         losses.extend(case.losses_once_settled(if needs_a_person { before } else { &none }));
@@ -172,10 +174,10 @@ impl Error {
 fn errors_on(case: &Case, node: usize) -> Vec<Error> {
     let ran = case.cluster[node].run("doctor");
     let findings = ran.json["findings"].as_array().expect(&ran.stdout).iter();
-    let errors = findings.filter(|it| it["severity"] == "error");
-    let error = |it: &serde_json::Value| Error {
-        evidence: it["evidence"].as_str().unwrap().into(),
-        remedy: it["remedy"].as_str().unwrap().into(),
+    let errors = findings.filter(|finding| finding["severity"] == "error");
+    let error = |finding: &serde_json::Value| Error {
+        evidence: finding["evidence"].as_str().unwrap().into(),
+        remedy: finding["remedy"].as_str().unwrap().into(),
     };
     errors.map(error).collect()
 }
@@ -183,7 +185,10 @@ fn errors_on(case: &Case, node: usize) -> Vec<Error> {
 /// Does `work` on each item, on a thread of its own.
 fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     thread::scope(|scope| {
-        let threads = Vec::from_iter(items.iter().map(|it| scope.spawn(|| work(it))));
-        threads.into_iter().map(|it| it.join().unwrap()).collect()
+        let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| work(item))));
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     })
 }

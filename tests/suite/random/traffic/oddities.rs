@@ -1,4 +1,5 @@
-//! What working nodes have, and a tool might take for a fault. Each is a name and a script.
+//! Harmless things that working nodes have, and that `doctor` might take for a fault. Each is a
+//! name and a script.
 
 /// k3s's network policy controller, which gives each pod a chain. `case.rs` starts the pods `api1`
 /// to `api3` first, and a policy denies them everything (k3s-io/k3s#5611, #10010).

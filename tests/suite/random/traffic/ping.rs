@@ -16,18 +16,18 @@ pub fn answered(calls: &[(IpAddr, usize)]) -> Vec<bool> {
     let ping = |(id, &(host, size))| Ping::new(id, host, size);
     let mut pings: Vec<Ping> = (0x9000..).zip(calls).map(ping).collect();
     for _ in 0..ROUNDS {
-        for ping in pings.iter_mut().filter(|it| !it.is_answered) {
+        for ping in pings.iter_mut().filter(|ping| !ping.is_answered) {
             ping.receive();
             // Without a route, it is lost.
             let _ = ping.socket.send_to(&ping.request, (ping.host, 0));
             ping.receive();
         }
-        if pings.iter().all(|it| it.is_answered) {
+        if pings.iter().all(|ping| ping.is_answered) {
             break;
         }
         sleep(PAUSE);
     }
-    pings.iter().map(|it| it.is_answered).collect()
+    pings.iter().map(|ping| ping.is_answered).collect()
 }
 
 struct Ping {
