@@ -1,5 +1,7 @@
-//! A stand-in for the disk, the state dir and the commit protocol: maps that a plan is applied to.
-//! It keeps its books without `Books::after`, so that it is a second opinion on that.
+//! A node in memory, which stands in for the disk, the state dir and the commit protocol.
+//!
+//! It applies a plan to its maps with code of its own, so it is a second opinion on the product's
+//! prediction of the stored state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -28,7 +30,7 @@ pub struct Memory {
     pub attachments: Vec<Attachment>,
     pub network: NetworkState,
     pub peer_tables: RouteTables,
-    /// Of every trial. Without one, they pass.
+    /// The verdict that every trial gets. Without one, every trial passes.
     pub verdict: Option<Verdict>,
 
     pub record: Option<Record>,

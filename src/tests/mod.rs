@@ -1,14 +1,17 @@
-//! What the unit tests of several layers share: a node that exists only in memory.
+//! The code that the unit tests of several folders share.
 //!
 //! - `samples.rs` makes plugins, configs and goals.
-//! - `memory.rs` is the node, and applies plans to it.
-//! - `reading.rs` answers a snapshot's questions from it.
+//! - `memory.rs` is a node that exists only in memory, and applies plans to it.
+//! - `reading.rs` answers a snapshot's questions from that node.
+//! - `disk_node.rs` is a node in a temporary directory.
+//! - `generator.rs` draws random goals and foreign writes, for either kind of node.
 //!
-//! `prediction.rs` is a test of several layers at once, on the real directories of `random_node.rs`.
+//! `prediction.rs` holds the tests that span the planner, the analysis and a real run.
 
+mod disk_node;
+pub mod generator;
 mod memory;
 mod prediction;
-mod random_node;
 mod reading;
 pub mod samples;
 

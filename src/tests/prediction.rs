@@ -1,14 +1,15 @@
-//! Before and after are the same function: on random nodes in real directories, the analysis of a
-//! snapshot with a plan applied equals that of the node after the real run.
+//! Checks that a plan predicts the node. The analysis of a snapshot with the plan applied must
+//! equal the analysis of the node after the real run.
 //!
-//! The nodes are seeded. `PREDICTED_NODES` asks for a longer run.
+//! The random nodes are seeded, and lie in real directories. `PREDICTED_NODES` sets their number.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::random_node::RandomNode;
-use super::samples::PLUGINS;
+use super::disk_node::DiskNode;
+use super::generator::{FURTHER, Generator, OTHER_BRIDGE, READY};
+use super::samples::{self, OURS, PLUGINS, conflist, path_of};
 use crate::doctor::{self, Effort, Probes};
 use crate::install::{self, Drift, Goal, Installer, PlanInput, RunOptions, RunOutcome};
 use crate::node::{Analysis, Build, ConfigFile, Program, Snapshot, inspect};
@@ -16,8 +17,25 @@ use crate::settings::TrialMode;
 use crate::sys::{Digest, Error, Result};
 use crate::trial::Trials;
 
-/// A restored link that loops; a replaced link to another bin dir; and a repair that is refused.
-const HARD_SEEDS: [u64; 3] = [30, 530, 617];
+/// Settings of a runtime, each as a file and its text.
+const CONTAINERD: (&str, &str) = ("/etc/containerd/config.toml", "version = 2");
+const CRIO: (&str, &str) = ("/etc/crio/crio.conf", "[crio.network]");
+const CRIO_WITH_TWO_BIN_DIRS: (&str, &str) = (
+    CRIO.0,
+    "[crio.network]\nplugin_dirs = ['/usr/libexec/cni', '/opt/cni/bin']",
+);
+const RUNTIMES: [(&str, &str); 5] = [
+    CONTAINERD,
+    (
+        CONTAINERD.0,
+        "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.cni]\nmax_conf_num = 2",
+    ),
+    CRIO,
+    (CRIO.0, "[crio.network]\ncni_default_network = 'net'"),
+    CRIO_WITH_TWO_BIN_DIRS,
+];
+
+const FAILING_PLUGIN: &str = "#!/bin/sh\nexit 1\n";
 
 /// Each part of an analysis, as text.
 type Description = BTreeMap<String, String>;
@@ -26,12 +44,21 @@ type Description = BTreeMap<String, String>;
 fn a_plan_predicts_the_analysis_after_its_run() {
     let count = std::env::var("PREDICTED_NODES").map_or(20, |count| count.parse().unwrap());
     let mut actions = BTreeSet::new();
-    for seed in (0..count).chain(HARD_SEEDS) {
-        let mut random = RandomNode::new(seed);
+    for seed in 0..count {
+        let (node, mut generator) = (DiskNode::new(), Generator::new(seed));
+        for _ in 0..generator.below(3) {
+            let (file, settings) = generator.pick(&RUNTIMES);
+            generator.note(format!("write {file} {settings:?}"));
+            node.write(file, settings);
+        }
+        for _ in 0..generator.below(7) {
+            node.apply(&generator.foreign_act());
+        }
         for _ in 0..5 {
-            random.interfere();
-            let goal = random.goal();
-            let outcome = check_run(&random, &goal);
+            for _ in 0..generator.below(3) {
+                node.apply(&generator.foreign_act());
+            }
+            let outcome = check_run(&node, generator.goal(), &generator.story());
             actions.extend(outcome.steps.iter().map(|step| step.action.to_string()));
         }
     }
@@ -41,8 +68,70 @@ fn a_plan_predicts_the_analysis_after_its_run() {
     );
 }
 
-fn check_run(random: &RandomNode, goal: &Goal) -> RunOutcome {
-    let (node, story) = (Arc::new(random.node()), random.story());
+#[test]
+fn a_plan_predicts_the_restore_of_a_link_that_loops() {
+    let node = node_with(CONTAINERD);
+    node.link("bridge", "bridge");
+    let install = samples::install("old", &PLUGINS[..4])
+        .conflist(OURS, &bridge_conflist("net"))
+        .conflist_after(READY);
+    check_run(&node, install, "install");
+
+    let outcome = check_run(&node, Goal::Restore, "restore");
+    assert_eq!(actions_on("bridge", &outcome), ["restore"]);
+}
+
+#[test]
+fn a_plan_predicts_the_replacement_of_a_link_to_another_bin_dir() {
+    let node = node_with(CRIO_WITH_TWO_BIN_DIRS);
+    node.write(OTHER_BRIDGE, FAILING_PLUGIN);
+    node.link("bridge", OTHER_BRIDGE);
+    node.write(FURTHER, &conflist("theirs", "1.1.0", &["bridge"]));
+
+    let outcome = check_run(&node, samples::install("old", &PLUGINS[..4]), "install");
+    assert_eq!(actions_on("bridge", &outcome), ["replace"]);
+}
+
+#[test]
+fn a_plan_predicts_a_repair_that_is_refused() {
+    let node = node_with(CRIO_WITH_TWO_BIN_DIRS);
+    let install = samples::install("newer", &PLUGINS[..2])
+        .conflist(OURS, &bridge_conflist("net"))
+        .network(FURTHER, &bridge_conflist("storage"));
+    check_run(&node, install, "install");
+    node.write(OTHER_BRIDGE, "");
+    node.delete(FURTHER);
+
+    let outcome = check_run(&node, Goal::Keep(None), "repair");
+    assert!(outcome.failures.contains_key(&path_of(FURTHER)));
+}
+
+fn node_with((file, settings): (&str, &str)) -> DiskNode {
+    let node = DiskNode::new();
+    node.write(file, settings);
+    node
+}
+
+fn bridge_conflist(network: &str) -> String {
+    conflist(network, "1.0.0", &["bridge"])
+}
+
+fn actions_on(name: &str, outcome: &RunOutcome) -> Vec<String> {
+    let steps = outcome
+        .steps
+        .iter()
+        .filter(|step| step.path == path_of(name));
+    steps.map(|step| step.action.to_string()).collect()
+}
+
+/// Predicts a run, makes it, and asserts that the two agree. A failure prints `story`.
+fn check_run(node: &DiskNode, goal: impl Into<Goal>, story: &str) -> RunOutcome {
+    let mut goal = goal.into();
+    if let Goal::Declare(declaration) = &mut goal {
+        // The test need not run as root, so the files must belong to its own user.
+        declaration.generation.uid = nix::unistd::geteuid().as_raw();
+    }
+    let (node, goal) = (Arc::new(node.open()), &goal);
     let options = RunOptions {
         trial: TrialMode::Off,
         ..RunOptions::default()
@@ -52,8 +141,8 @@ fn check_run(random: &RandomNode, goal: &Goal) -> RunOutcome {
     let mut outcome = RunOutcome::default();
     let result = Installer::new(node.clone(), false).reach(goal, &options, None, &mut outcome);
     assert_eq!(
-        result.err().map(|it| it.message),
-        predicted.clone().err().map(|it| it.message),
+        result.err().map(|error| error.message),
+        predicted.clone().err().map(|error| error.message),
         "{story}"
     );
 
@@ -71,8 +160,8 @@ fn check_run(random: &RandomNode, goal: &Goal) -> RunOutcome {
 }
 
 fn predict(snapshot: &Snapshot, goal: &Goal, options: &RunOptions) -> Result<Description> {
-    let books = &snapshot.stored;
-    let Some(target) = goal.target(books.record.as_ref(), &books.claims)? else {
+    let stored = &snapshot.stored;
+    let Some(target) = goal.target(stored.record.as_ref(), &stored.claims)? else {
         return Ok(describe(snapshot));
     };
     let given = PlanInput {
@@ -122,16 +211,16 @@ fn describe(snapshot: &Snapshot) -> Description {
     for name in PLUGINS {
         let copy = analysis
             .plugin(name)
-            .map(|program| program.map(|it| identity(snapshot, it)));
+            .map(|program| program.map(|program| identity(snapshot, program)));
         add(&format!("copy of {name}"), &copy);
     }
 
-    let survey = Drift::of(&analysis);
-    for (path, file) in &survey.files {
+    let drift = Drift::of(&analysis);
+    for (path, file) in &drift.files {
         add(&format!("state of {}", path.display()), &file.state);
     }
-    for (file, standing) in &survey.configs {
-        add(&format!("standing of {}", file.name()), standing);
+    for (file, class) in &drift.configs {
+        add(&format!("class of {}", file.name()), class);
     }
     add(
         "shadow",
@@ -150,12 +239,13 @@ fn describe(snapshot: &Snapshot) -> Description {
     let report = doctor::run_checks(&analysis, &Probes::default(), Effort::Full, false);
     add(
         "findings",
-        &Vec::from_iter(report.findings.iter().map(|it| it.code)),
+        &Vec::from_iter(report.findings.iter().map(|finding| finding.code)),
     );
     parts
 }
 
-/// Where a plugin is called, and the digest of its bytes, whether they are there yet or not.
+/// Returns the path at which a plugin is called, and the digest of its bytes. A plan's plugin has
+/// a digest before it is on the disk.
 fn identity(snapshot: &Snapshot, program: Program) -> (PathBuf, Option<String>) {
     let digest = match program.build {
         Build::Coming(digest) => Some(digest),

@@ -1,4 +1,4 @@
-//! A stand-in for the observer: fills a snapshot from the node in memory.
+//! Fills a snapshot from the node in memory, as the observer does from a real node.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -18,20 +18,20 @@ const MAX_ROUNDS: usize = 100;
 
 impl Memory {
     /// Repeats `judge` until it has no question left. As on a real node, programs are asked only
-    /// once the facts are in.
+    /// once all files have been read.
     pub fn study<T>(&self, judge: impl Fn(&Snapshot) -> T) -> T {
-        let books = StoredState::new(self.record.clone(), self.backups.clone());
+        let stored = StoredState::new(self.record.clone(), self.backups.clone());
         let (bin_dir, conf_dir) = default_directories();
         let dirs = [bin_dir.into(), conf_dir.into()];
-        let mut snapshot = Snapshot::new(books, ProgramResults::default(), dirs, true);
+        let mut snapshot = Snapshot::new(stored, ProgramResults::default(), dirs, true);
 
         for _ in 0..MAX_ROUNDS {
             snapshot.programs.forget_questions();
             let result = judge(&snapshot);
             if snapshot.reads.has_questions() {
-                self.fill_facts(Rc::make_mut(&mut snapshot.reads));
+                self.fill_reads(Rc::make_mut(&mut snapshot.reads));
             } else if snapshot.programs.has_questions() {
-                self.fill_answers(Rc::make_mut(&mut snapshot.programs));
+                self.fill_program_results(Rc::make_mut(&mut snapshot.programs));
             } else {
                 return result;
             }
@@ -39,59 +39,59 @@ impl Memory {
         panic!("a kind of question is never answered");
     }
 
-    fn fill_facts(&self, facts: &mut FileReads) {
-        facts.real_paths.fill(|path| Ok(path.clone()));
-        facts.link_targets.fill(|_| Ok(None));
-        facts.entries.fill(|path| Ok(self.entry(path)?.cloned()));
-        facts.stats.fill(|path| self.stat(path));
-        facts
+    fn fill_reads(&self, reads: &mut FileReads) {
+        reads.real_paths.fill(|path| Ok(path.clone()));
+        reads.link_targets.fill(|_| Ok(None));
+        reads.entries.fill(|path| Ok(self.entry(path)?.cloned()));
+        reads.stats.fill(|path| self.stat(path));
+        reads
             .contents
             .fill(|path| Ok(self.content(path)?.map(|text| text.as_bytes().into())));
-        facts.names.fill(|dir| self.names(dir));
-        facts.empty_files.fill(|dir| {
+        reads.names.fill(|dir| self.names(dir));
+        reads.empty_files.fill(|dir| {
             let mut names = self.names(dir)?;
             names.retain(|name| self.content(&dir.join(name)) == Ok(Some("")));
             Ok(names)
         });
-        facts.births.fill(|_| Ok(None));
-        facts.disks.fill(|path| {
+        reads.births.fill(|_| Ok(None));
+        reads.disks.fill(|path| {
             Ok(Disk {
                 place: path.clone(),
                 ..Disk::default()
             })
         });
 
-        facts.listings.fill(|dir| {
+        reads.listings.fill(|dir| {
             let mut names = self.names(dir)?;
             names.retain(|name| is_config_name(&name.to_string_lossy()));
             Ok(names.iter().map(|name| dir.join(name)).collect())
         });
-        facts.configs.fill(|path| Ok(Rc::new(self.config(path))));
-        facts.drop_ins.fill(|_| Ok(Vec::new()));
-        facts
+        reads.configs.fill(|path| Ok(Rc::new(self.config(path))));
+        reads.drop_ins.fill(|_| Ok(Vec::new()));
+        reads
             .headers
             .fill(|program| Ok(header(self.script(program)?)));
 
-        facts.runtimes.fill(|()| Ok(self.runtimes()));
-        facts.attachments.fill(|()| Ok(self.attachments.clone()));
-        facts.network.fill(|()| Ok(Ok(self.network.clone())));
+        reads.runtimes.fill(|()| Ok(self.runtimes()));
+        reads.attachments.fill(|()| Ok(self.attachments.clone()));
+        reads.network.fill(|()| Ok(Ok(self.network.clone())));
 
-        facts
+        reads
             .saved
             .fill(|(_, digest)| Ok(Some(self.text(*digest).as_bytes().into())));
-        facts.damage.fill(|_| Ok(None));
-        facts.chained.fill(|()| Ok(self.chained.clone()));
-        facts.peer_tables.fill(|_| Ok(self.peer_tables.clone()));
-        facts.refusal.fill(|()| Ok(None));
-        facts.contests.fill(|()| Ok(Vec::new()));
+        reads.damage.fill(|_| Ok(None));
+        reads.chained.fill(|()| Ok(self.chained.clone()));
+        reads.peer_tables.fill(|_| Ok(self.peer_tables.clone()));
+        reads.refusal.fill(|()| Ok(None));
+        reads.contests.fill(|()| Ok(Vec::new()));
     }
 
-    fn fill_answers(&self, answers: &mut ProgramResults) {
-        answers
+    fn fill_program_results(&self, results: &mut ProgramResults) {
+        results
             .versions
             .fill(|program| Ok(versions(self.script(program)?)));
-        answers.releases.fill(|_| Ok(None));
-        answers.containerd_release.fill(|()| Ok(None));
+        results.releases.fill(|_| Ok(None));
+        results.containerd_release.fill(|()| Ok(None));
     }
 
     /// Gives each trial that has been asked for the node's verdict.

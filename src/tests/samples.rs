@@ -23,7 +23,8 @@ pub const PLUGINS: [&str; 6] = [
 /// Only `old` lacks CNI 1.1.0.
 pub const RELEASES: [&str; 3] = ["old", "new", "newer"];
 
-/// A config's name is in the conf dir, and any other name in the bin dir. A whole path stays.
+/// Returns the path of a config's name in the conf dir, and of any other name in the bin dir. An
+/// absolute path is returned as it is.
 pub fn path_of(name: &str) -> PathBuf {
     let (bin_dir, conf_dir) = default_directories();
     if is_config_name(name) {

@@ -1,7 +1,7 @@
-//! The planner on a node that exists only in memory.
+//! Tests of the planner, on a node that exists only in memory.
 //!
 //! - `golden/` is the planner's specification. Start there.
-//! - `table.rs` holds the ownership table to its word.
+//! - `table.rs` checks that each row of the ownership table does what it promises.
 //! - `sequences.rs` checks invariants over random histories.
 
 mod golden;

@@ -1,8 +1,8 @@
-//! Seeded random sequences of goals and foreign writes. `PLANNER_SEQUENCES` asks for a longer run.
+//! Checks the planner's invariants over seeded random sequences of goals and foreign writes.
+//!
+//! `PLANNER_SEQUENCES` sets the number of sequences.
 
 use std::collections::BTreeMap;
-
-use fastrand::Rng;
 
 use super::table::broken_promise;
 use crate::cni::NetworkConfig;
@@ -10,24 +10,18 @@ use crate::install::plan::Plan;
 use crate::install::plan::goal::Goal;
 use crate::state::{Claim, Entry, Generation};
 use crate::sys::{Digest, default_directories};
-use crate::tests::samples::{PLUGINS, RELEASES, conflist, install, path_of, plugin};
+use crate::tests::generator::{ForeignAct, Generator};
+use crate::tests::samples::path_of;
 use crate::tests::{Disk, Memory};
 
-const CONFIGS: [&str; 4] = [
-    "05-old.conf",
-    "10-ours.conflist",
-    "20-ours.conflist",
-    "90-theirs.conflist",
-];
-
 struct Sequence {
-    random: Rng,
+    generator: Generator,
     node: Memory,
-    /// Each file that another program wrote, and that no later write of its own has replaced.
+    /// The unique files that other programs wrote, and have not themselves replaced since.
     foreign: Vec<Digest>,
-    /// What a restore must give, for as long as others have touched only what we guard.
+    /// The disk that a restore must give. It is unknown once another program has touched a path
+    /// that we do not guard.
     pristine: Option<Disk>,
-    story: Vec<String>,
     checked: BTreeMap<&'static str, usize>,
 }
 
@@ -36,14 +30,11 @@ fn every_sequence_keeps_the_invariants() {
     let count = std::env::var("PLANNER_SEQUENCES").map_or(300, |count| count.parse().unwrap());
     let mut checked = BTreeMap::new();
     for seed in 0..count {
-        let story = vec![format!("seed {seed}")];
-        let random = Rng::with_seed(seed);
         let mut sequence = Sequence {
-            random,
+            generator: Generator::new(seed),
             node: Memory::new(),
             foreign: Vec::new(),
             pristine: None,
-            story,
             checked,
         };
         sequence.play();
@@ -61,101 +52,59 @@ fn order(plan: &Plan) -> Vec<String> {
 
 impl Sequence {
     fn play(&mut self) {
-        for _ in 0..self.random.usize(..5) {
+        for _ in 0..self.generator.below(6) {
             self.interfere();
         }
         self.pristine = Some(self.node.disk.clone());
         for _ in 0..10 {
-            match self.random.usize(..12) {
-                0..=3 => {
-                    let goal = self.declaration();
-                    self.run(&goal);
-                }
-                4..=6 => self.interfere(),
-                7 => {
-                    self.run(&Goal::Keep(None));
-                }
-                8 => {
-                    self.run(&Goal::Rollback);
-                }
-                9 => self.roll_back_twice(),
-                10 => {
-                    self.run(&Goal::Uninstall);
-                }
-                _ => self.restore(),
+            match self.generator.below(12) {
+                0..=2 => self.interfere(),
+                3 => self.roll_back_twice(),
+                _ => match self.generator.goal() {
+                    Goal::Restore => self.restore(),
+                    goal => drop(self.run(&goal)),
+                },
             }
         }
         self.restore();
     }
 
     fn check(&mut self, invariant: &'static str, holds: bool) {
-        assert!(holds, "broken: {invariant}\n{}", self.story.join("\n"));
+        assert!(holds, "broken: {invariant}\n{}", self.generator.story());
         *self.checked.entry(invariant).or_default() += 1;
     }
 
-    fn pick(&mut self, items: &[&'static str]) -> &'static str {
-        items[self.random.usize(..items.len())]
-    }
-
-    fn declaration(&mut self) -> Goal {
-        let release = self.pick(&RELEASES);
-        let plugins = &PLUGINS[self.random.usize(..8) / 7..self.random.usize(2..=4)];
-        let types = &["bridge", "portmap"][..self.random.usize(1..=2)];
-        let text = conflist("net", self.pick(&["1.0.0", "1.0.0", "1.1.0"]), types);
-        let config = (self.random.usize(..4) > 0)
-            .then_some((self.pick(&[CONFIGS[1], CONFIGS[1], CONFIGS[2]]), text));
-        let [prune, exclusive, shares, removes] = [(); 4].map(|()| self.random.usize(..4) == 0);
-        self.story.push(format!(
-            "{release} {plugins:?} {config:?} prune={prune} exclusive={exclusive} shares={shares} removes={removes}"
-        ));
-
-        let mut install = install(release, plugins);
-        if let Some((name, text)) = config {
-            install = install.conflist(name, &text);
-        }
-        if prune {
-            install = install.prune();
-        }
-        if exclusive {
-            install = install.exclusive();
-        }
-        if shares {
-            install = install.if_missing("portmap");
-        }
-        if removes {
-            install = install.remove("{tap,portmap}");
-        }
-        install.into()
-    }
-
     fn interfere(&mut self) {
-        let is_config = self.random.bool();
-        let name = self.pick(if is_config { &CONFIGS } else { &PLUGINS[..4] });
+        match self.generator.foreign_act() {
+            ForeignAct::Write {
+                name,
+                text,
+                is_unique,
+            } => {
+                self.note_foreign_change(&name);
+                let digest = self.node.write(&name, &text);
+                self.foreign.extend(is_unique.then_some(digest));
+            }
+            ForeignAct::Delete { name } => {
+                self.note_foreign_change(name);
+                self.node.delete(name);
+            }
+            ForeignAct::Link { .. } => {
+                self.generator
+                    .note("  skipped: a node in memory has no links".into());
+                self.interfere();
+            }
+        }
+    }
+
+    /// Stops expecting what another program is about to overwrite or delete.
+    fn note_foreign_change(&mut self, name: &str) {
         let path = path_of(name);
         if !matches!(self.node.claims().of(&path), Claim::Guarded(..)) {
             self.pristine = None;
         }
         let replaced = self.node.disk.get(&path).and_then(Entry::digest);
         self.foreign.retain(|digest| Some(*digest) != replaced);
-
-        if self.random.usize(..4) == 0 {
-            self.story.push(format!("delete {name}"));
-            return self.node.delete(name);
-        }
-        let serial = self.story.len().to_string();
-        let entry = format!(r#""type": "bridge", "serial": {serial}"#);
-        let body = if name.ends_with(".conflist") {
-            format!(r#""plugins": [{{{entry}}}]"#)
-        } else {
-            entry
-        };
-        let text = if is_config {
-            format!(r#"{{"name": "theirs", "cniVersion": "1.0.0", {body}}}"#)
-        } else {
-            plugin(name, &serial)
-        };
-        self.story.push(format!("write {name}"));
-        self.foreign.push(self.node.write(name, &text));
     }
 
     fn run(&mut self, goal: &Goal) -> Option<Plan> {
@@ -167,18 +116,21 @@ impl Sequence {
         let (before, claims) = (self.node.disk.clone(), self.node.claims());
         let result = self.node.run(goal.clone());
         let done = result.as_ref().map(order).map_err(|error| error.kind);
-        self.story.push(format!("{} -> {done:?}", goal.operation()));
+        self.generator
+            .note(format!("{} -> {done:?}", goal.operation()));
         let plan = result.ok()?;
 
         let broken = broken_promise(&plan, &claims, &self.node.claims());
-        self.story.extend(broken.clone());
+        if let Some(promise) = &broken {
+            self.generator.note(promise.clone());
+        }
         self.check(
             "each row gives the claim that it promises",
             broken.is_none(),
         );
 
-        let is_whole = self.foreign.iter().all(|digest| self.node.has(*digest));
-        self.check("no foreign file is lost", is_whole);
+        let is_all_kept = self.foreign.iter().all(|digest| self.node.has(*digest));
+        self.check("no foreign file is lost", is_all_kept);
 
         let unwanted = self
             .node
@@ -203,7 +155,7 @@ impl Sequence {
 
         if !matches!(goal, Goal::Rollback) {
             let again = self.node.plan(goal.clone()).unwrap();
-            self.story.push(format!("again: {:?}", order(&again)));
+            self.generator.note(format!("again: {:?}", order(&again)));
             self.check(
                 "a rerun does nothing",
                 again.is_repair && again.phases.is_empty(),
@@ -212,7 +164,7 @@ impl Sequence {
         Some(plan)
     }
 
-    /// Whether the first config, if it is one of ours, has plugins that support it.
+    /// Returns false if the first config is one of ours, and lacks a plugin that supports it.
     fn can_run(&self, disk: &Disk, generations: &[&Generation]) -> bool {
         let (_, conf_dir) = default_directories();
         let Some((_, entry)) = disk.iter().find(|(path, _)| path.starts_with(conf_dir)) else {
@@ -228,11 +180,13 @@ impl Sequence {
         let config = NetworkConfig::load(text(entry).as_bytes(), true).unwrap();
         config.needs().iter().all(|need| {
             let script = disk.get(&path_of(&need.name)).map(text);
-            script.is_some_and(|script| need.versions.iter().all(|it| script.contains(it)))
+            script
+                .is_some_and(|script| need.versions.iter().all(|version| script.contains(version)))
         })
     }
 
-    /// From a node that a rollback has just set, so that both generations have seen it as it is.
+    /// Checks that two rollbacks change nothing. Two others come first, so that both generations
+    /// have already been applied to the node as it is now.
     fn roll_back_twice(&mut self) {
         let [Some(_), Some(_)] = [(); 2].map(|()| self.run(&Goal::Rollback)) else {
             return;

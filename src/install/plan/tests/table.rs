@@ -1,4 +1,5 @@
-//! Holds the ownership table to its word.
+//! Checks that each row of the ownership table gives the claim that it promises, and that the
+//! golden tests cover the rows.
 
 use std::collections::BTreeMap;
 
@@ -35,7 +36,10 @@ fn all_rules() -> Vec<OwnershipRule> {
 /// The first row of `plan` whose `then` is not the claim that has resulted. Every golden test and
 /// every random sequence asks this, so each row is checked.
 pub fn broken_promise(plan: &Plan, before: &Claims, after: &Claims) -> Option<String> {
-    let rules: BTreeMap<_, _> = all_rules().into_iter().map(|it| (it.name, it)).collect();
+    let rules: BTreeMap<_, _> = all_rules()
+        .into_iter()
+        .map(|rule| (rule.name, rule))
+        .collect();
     for (path, name) in &plan.rules {
         let (then, old, new) = (rules[name].then, before.of(path), after.of(path));
         let declared = plan.target().files.get(path).map(|file| file.sha256);
@@ -47,7 +51,10 @@ pub fn broken_promise(plan: &Plan, before: &Claims, after: &Claims) -> Option<St
             Then::Owed => matches!(new, Claim::Vacated(_)),
             Then::Settled(_) => match plan.change.released[path] {
                 BackupKind::First => *new == Claim::Foreign,
-                _ => new.first() == old.first() && new.back().is_none_or(|it| it.retaken.is_none()),
+                _ => {
+                    new.first() == old.first()
+                        && new.back().is_none_or(|back| back.retaken.is_none())
+                }
             },
         };
         if !is_kept {

@@ -1,4 +1,4 @@
-//! Files that we no longer declare: left, removed, or given back.
+//! Plans for files that we no longer declare. Each is left, removed, or replaced by its backup.
 
 use expect_test::expect;
 

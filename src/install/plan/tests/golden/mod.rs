@@ -15,7 +15,8 @@
 //! Warnings follow. A plan that is refused shows only its error.
 //!
 //! Read `taking.rs`, `leaving.rs` and `neighbours.rs` for ownership, and the others for the rest.
-//! `UPDATE_EXPECT=1 cargo test` rewrites the texts. Review that diff as a change of behaviour.
+//! `UPDATE_EXPECT=1 cargo test --lib golden` rewrites the texts. Review that diff as a change of
+//! behaviour.
 
 mod leaving;
 mod neighbours;
@@ -102,10 +103,14 @@ fn render(plan: &Plan, after: &Claims) -> String {
 
 fn line(plan: &Plan, path: &Path, row: &str, claim: &Claim) -> String {
     let step = plan.steps().find(|step| step.path == path);
-    let adopted = plan.change.adopted.iter().find(|it| it.path == path);
+    let adopted = plan
+        .change
+        .adopted
+        .iter()
+        .find(|taking| taking.path == path);
     let backup = step
         .and_then(|step| step.backup)
-        .or(adopted.map(|it| it.backup));
+        .or(adopted.map(|taking| taking.backup));
 
     let name = base_name(path);
     let action = step.map_or("-".into(), |step| step.action.to_string());

@@ -1,4 +1,4 @@
-//! Other programs' configs: retired, or left to shadow ours.
+//! Plans for other programs' configs. Each is retired, or left to shadow ours.
 
 use expect_test::expect;
 

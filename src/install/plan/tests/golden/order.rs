@@ -1,4 +1,4 @@
-//! The order of the steps. At each moment, the config in use can run.
+//! Plans whose steps must come in an order that lets the config in use run at every moment.
 
 use expect_test::expect;
 

@@ -1,4 +1,4 @@
-//! Changes that would harm pods, or that rest on what cannot be read.
+//! Plans that are refused, because they would harm pods or depend on a file that cannot be read.
 
 use expect_test::expect;
 

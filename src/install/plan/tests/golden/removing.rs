@@ -1,4 +1,4 @@
-//! Plugins that `remove` names.
+//! Plans for the plugins that the setting `remove` names.
 
 use expect_test::expect;
 

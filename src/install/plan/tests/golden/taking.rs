@@ -1,4 +1,4 @@
-//! Putting our files in place, and keeping them there.
+//! Plans that put our files in place, and that repair them.
 
 use expect_test::expect;
 

@@ -1,4 +1,4 @@
-//! `--conflist-after`: the plugins are installed at once, and the first publication waits.
+//! Plans with `--conflist-after`, which installs the plugins at once and makes the config wait.
 
 use expect_test::expect;
 
