@@ -18,7 +18,7 @@ use crate::sys::{Error, Result, WarningKind};
 /// With `keep-last-good`, a failure falls back on the recorded generation. After a real run that
 /// succeeded, a probation is opened if `peer-check` is `gate`, and closed otherwise.
 pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
-    let layout = invocation.layout()?;
+    let layout = invocation.layers.layout()?;
     let installer = Installer::new(Arc::new(Node::new(&layout)), invocation.is_dry_run());
     let options = invocation.run_options();
 
