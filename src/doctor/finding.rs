@@ -4,6 +4,7 @@ use serde::Serialize;
 use strum::{Display, EnumIter, VariantNames};
 
 use super::remedy::Remedy;
+use crate::sys::Family;
 
 /// The kind of a finding. A variant's name is public, as `findings[].code`.
 ///
@@ -89,6 +90,9 @@ pub struct Finding {
     /// What was seen, and what that does to pods.
     pub evidence: String,
     pub remedy: Remedy,
+    /// The address family of the lost peers, so that a later check can add the cause of their loss.
+    #[serde(skip)]
+    pub peer_family: Option<Family>,
 }
 
 /// Advice that is no fault, and leaves the node healthy.
@@ -183,6 +187,7 @@ impl Finding {
             severity: code.severity(),
             evidence,
             remedy,
+            peer_family: None,
         }
     }
 }

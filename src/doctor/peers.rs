@@ -270,7 +270,10 @@ fn unreachable_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Optio
         }
         _ => blocked_path_remedy(link, lost.len() == of_family.len()),
     };
-    Some(Finding::new(FindingCode::PeerUnreachable, evidence, remedy))
+    Some(Finding {
+        peer_family: Some(first.peer.family()),
+        ..Finding::new(FindingCode::PeerUnreachable, evidence, remedy)
+    })
 }
 
 /// Returns advice on what the network between the nodes must let through for `link`, and on which

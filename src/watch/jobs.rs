@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::shared::Shared;
-use crate::download;
-use crate::download::DownloadHooks;
+use crate::download::{self, DownloadHooks};
 use crate::install::{DownloadContext, Installer, Prerequisites, RunOptions};
 use crate::node::Node;
 use crate::settings::Settings;

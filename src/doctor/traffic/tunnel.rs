@@ -42,9 +42,9 @@ pub fn explain_silent_peers(diagnosis: &mut Diagnosis<'_>, node_probes: &NodePro
     for family in [Family::Ipv4, Family::Ipv6] {
         let mut lost = all_lost.clone();
         lost.retain(|result| result.peer.family() == family);
-        let Some(first) = lost.first() else {
+        if lost.is_empty() {
             continue;
-        };
+        }
 
         let mut is_explained = true;
         for peer_result in &lost {
@@ -61,9 +61,8 @@ pub fn explain_silent_peers(diagnosis: &mut Diagnosis<'_>, node_probes: &NodePro
         } else {
             continue;
         };
-        let peer = first.peer.to_string();
         for finding in &mut diagnosis.report.findings {
-            if finding.code == FindingCode::PeerUnreachable && finding.evidence.contains(&peer) {
+            if finding.peer_family == Some(family) {
                 finding.evidence += &cause;
                 finding.remedy = remedy.clone();
             }

@@ -3,10 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Resolver;
-use super::dropped_rules;
 use super::templates::{self, ConfigInput, TemplateFiller};
 use super::waiting::ChosenConfig;
+use super::{Resolver, dropped_rules};
 use crate::cni::{self, NetworkConfig};
 use crate::node::{NodeChange, consult};
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::configs::{self, ConfigAndEntry, ConfigReader};
-use super::files::LARGEST_FILE;
-use super::{binary, files, network, pods, runtime};
+use super::files::{self, LARGEST_FILE};
+use super::{binary, network, pods, runtime};
 use crate::node::access::Node;
 use crate::node::snapshot::{FileReads, NodeChange, ProgramResults, Snapshot, StoredState};
 use crate::state::{Claim, Claims, Entry, Generation, MAX_LATER_BYTES};
