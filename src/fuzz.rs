@@ -25,7 +25,12 @@ pub fn config(bytes: &[u8]) {
         return;
     };
     assert!(NetworkConfig::load(text.as_bytes(), true).is_ok_and(|published| published == config));
-    assert!(config.needs().iter().all(|need| is_file_name(&need.name)));
+    assert!(
+        config
+            .required_plugins()
+            .iter()
+            .all(|need| is_file_name(&need.name))
+    );
 
     let _ = cni::interfaces(&config, None);
     let (own, mesh_entries) = cni::split_mesh_entries(&config, None, &Globs::default());

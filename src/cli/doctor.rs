@@ -13,9 +13,9 @@ use crate::sys::Result;
 /// Runs `doctor`, and exits with `FOUND_A_PROBLEM` unless the node is healthy.
 pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
     let layout = invocation.layout()?;
-    invocation.layers.check(&[SettingGroup::Peers])?;
+    invocation.layers.check_groups(&[SettingGroup::Peers])?;
     let effort = match invocation.layers.declared.peer_check {
-        Some(PeerCheck::Off) => Effort::Quiet,
+        Some(PeerCheck::Off) => Effort::NoPackets,
         Some(PeerCheck::Report | PeerCheck::Gate) | None => Effort::Full,
     };
     let report = doctor::diagnose(&layout, effort);

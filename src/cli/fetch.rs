@@ -13,7 +13,7 @@ use crate::sys::{Arch, Result};
 /// archives' digests, and the settings that would pin them.
 pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
     let settings = Settings::read(&invocation.layers)?;
-    invocation.layers.check(&[SettingGroup::Fetch])?;
+    invocation.layers.check_groups(&[SettingGroup::Fetch])?;
     let mut architectures = invocation.layers.declared.arch.clone().unwrap_or_default();
     if architectures.is_empty() {
         architectures.push(Arch::HOST);

@@ -58,7 +58,7 @@ fn apply_settings(
     outcome: &mut RunOutcome,
 ) -> Result<()> {
     let settings = Settings {
-        reuses: invocation.is_on("reuse-settings"),
+        reuse_settings: invocation.is_on("reuse-settings"),
         ..Settings::read(&invocation.layers)?
     };
     let downloads = DownloadContext {
@@ -69,8 +69,8 @@ fn apply_settings(
     let resolved = installer.resolve(downloads, record.as_ref())?;
 
     let reached = installer
-        .reach(&resolved.goal, options, Some(downloads), outcome)
-        .and_then(|()| outcome.check());
+        .reach_goal(&resolved.goal, options, Some(downloads), outcome)
+        .and_then(|()| outcome.ensure_no_failures());
     if reached.is_ok() {
         outcome.warnings.splice(..0, resolved.warnings);
     }
@@ -94,25 +94,25 @@ fn keep_last_good(
     }
 
     // A first publication that is due may be refused too. The plugins are then still repaired.
-    let with_cause = |error: Error| error.detail(format!("before that: {}", cause.line()));
+    let with_cause = |error: Error| error.detail(format!("before that: {}", cause.one_line()));
     if installer
-        .reach(&Goal::Keep(None), options, None, outcome)
+        .reach_goal(&Goal::Keep(None), options, None, outcome)
         .is_err()
     {
         installer
-            .reach(&Goal::Repair, options, None, outcome)
+            .reach_goal(&Goal::Repair, options, None, outcome)
             .map_err(with_cause)?;
     }
     if !outcome
         .current()
         .is_some_and(|current| can_network_run(current, outcome))
     {
-        outcome.check().map_err(with_cause)?;
+        outcome.ensure_no_failures().map_err(with_cause)?;
     }
-    outcome.verdict = Verdict::of_refusal(cause).or(outcome.verdict.take());
+    outcome.verdict = Verdict::from_error(cause).or(outcome.verdict.take());
     let message = format!(
         "the settings were not applied, and the last good state is kept: {}",
-        cause.line()
+        cause.one_line()
     );
     outcome.warn(WarningKind::KeptLastGood, message);
     Ok(())
@@ -123,7 +123,7 @@ fn keep_last_good(
 fn can_network_run(current: &Generation, outcome: &RunOutcome) -> bool {
     let needs = current
         .configs()
-        .flat_map(|(_, config)| config.network.needs());
+        .flat_map(|(_, config)| config.network.required_plugins());
     let needed: Vec<_> = needs.map(|need| current.bin_dir.join(need.name)).collect();
     let is_spare =
         |path: &std::path::PathBuf| path.starts_with(&current.bin_dir) && !needed.contains(path);
@@ -138,14 +138,14 @@ pub fn undo(invocation: &Invocation<'_>, goal: &Goal) -> Result<ExitCode> {
 
     let mut outcome = RunOutcome::default();
     let result = installer
-        .reach(goal, &invocation.run_options(), None, &mut outcome)
-        .and_then(|()| outcome.check());
+        .reach_goal(goal, &invocation.run_options(), None, &mut outcome)
+        .and_then(|()| outcome.ensure_no_failures());
     match &result {
         Ok(()) => install::forget_refused_settings(&installer.node, &invocation.run_options()),
         Err(cause) => install::note_refusal(&installer.node, &invocation.run_options(), cause),
     }
     if outcome.changed() {
-        let watcher = installer.node.state.presence().watcher();
+        let watcher = installer.node.state.watcher_lock().presence();
         outcome.warn(
             WarningKind::SettingsWillReturn,
             settings_will_return_warning(watcher),

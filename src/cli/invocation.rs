@@ -40,10 +40,10 @@ impl Invocation<'_> {
     /// Otherwise it only draws a warning, because an operator reaches for commands such as `status`
     /// and `rollback` when the default file is broken.
     pub fn layout(&self) -> Result<Layout> {
-        self.layers.check(&[SettingGroup::General])?;
+        self.layers.check_groups(&[SettingGroup::General])?;
         match (self.layers.faults.first(), &self.layers.declared.config) {
             (Some(fault), Some(_)) => return Err(fault.clone()),
-            (Some(fault), None) => tracing::warn!("{}", fault.line()),
+            (Some(fault), None) => tracing::warn!("{}", fault.one_line()),
             (None, _) => {}
         }
         self.layers.layout()

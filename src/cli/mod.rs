@@ -54,7 +54,7 @@ pub fn run() -> ExitCode {
     let Some((name, matches)) = matches.subcommand() else {
         return BAD_USAGE.into();
     };
-    let process = Layers::of_process(|flag| args::values(matches, flag));
+    let process = Layers::from_flags_and_environment(|flag| args::values(matches, flag));
     let layers = process.with_file();
     let output = if args::values(matches, "output").is_some_and(|format| format == ["json"]) {
         OutputFormat::Json

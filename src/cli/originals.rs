@@ -167,7 +167,7 @@ fn discard(
         options: &invocation.run_options(),
     };
     let mut outcome = RunOutcome::default();
-    let result = install::discard(run, choose, &mut outcome);
+    let result = install::discard_backups(run, choose, &mut outcome);
 
     // This is said even if there is no backup, as when the only copy of the file was ours.
     let record = outcome.record.as_ref();
@@ -175,7 +175,7 @@ fn discard(
         tracing::warn!("{note}");
     }
     let discarded =
-        result.map_err(|error| outcome.explain(error.aftermath("nothing was changed")))?;
+        result.map_err(|error| outcome.add_progress_to(error.aftermath("nothing was changed")))?;
 
     for warning in &outcome.warnings {
         warning.log();

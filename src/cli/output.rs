@@ -81,7 +81,7 @@ pub fn table<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [Strin
 pub fn failure(error: &Error, output: OutputFormat, log_format: OutputFormat) {
     match log_format {
         OutputFormat::Text => to_stderr(&format!("error: {error}")),
-        OutputFormat::Json => tracing::error!(kind = %error.kind, "{}", error.line()),
+        OutputFormat::Json => tracing::error!(kind = %error.kind, "{}", error.one_line()),
     }
     if output == OutputFormat::Json {
         json_failure(error);
@@ -95,7 +95,7 @@ pub fn error_as_json(error: &Error) -> Value {
 /// Prints an error as JSON on stdout, with the trial's verdict if a trial is what refused the run.
 pub fn json_failure(error: &Error) {
     let mut report = json!({"error": error_as_json(error)});
-    if let Some(verdict) = Verdict::of_refusal(error) {
+    if let Some(verdict) = Verdict::from_error(error) {
         add_verdict(&mut report, Some(&verdict));
     }
     json(&report);

@@ -10,7 +10,7 @@ use super::invocation::Invocation;
 use super::output::{self, Colour};
 use crate::cni::Layout;
 use crate::install::{self, ConfigDiff, ReleaseChange, RunOutcome};
-use crate::node::{Node, consult};
+use crate::node::{Node, inspect_without_state};
 use crate::settings::OutputFormat;
 use crate::state::{Action, Generation, Originals, RECORD, Role, Step};
 use crate::sys::{Error, Result, text};
@@ -60,7 +60,9 @@ pub fn report_run(
         } else {
             Vec::new()
         },
-        still_needed: consult(node, |snapshot| install::still_needed(snapshot, outcome)),
+        still_needed: inspect_without_state(node, |snapshot| {
+            install::still_needed(snapshot, outcome)
+        }),
         layout,
         outcome,
         after,
@@ -80,7 +82,7 @@ fn log_failure(outcome: &RunOutcome, error: Error) -> Error {
     for step in &outcome.steps {
         step.log();
     }
-    outcome.explain(error)
+    outcome.add_progress_to(error)
 }
 
 impl RunReport<'_> {

@@ -45,7 +45,7 @@ fn as_json(status: &Status, gate: &GateStatus) -> Value {
         "generation": current.map(|generation| generation.number),
         "plugins_version": current.and_then(Generation::plugins_version),
         "config_sha256": current.and_then(Generation::conflist_digest),
-        "since": status.record.as_ref().and_then(Record::since).map(clock::format),
+        "since": status.record.as_ref().and_then(Record::current_since).map(clock::format),
         "last_change": last_change(status),
         "problem": status.problem,
         "refused": status.refused,
@@ -76,7 +76,7 @@ fn print_text(status: &Status, gate: &GateStatus) {
     let mut facts = Vec::new();
     let mut add = |label: &str, text: String| facts.push([format!("{label}:"), text]);
     add("Installed", output::describe_generation(status.current()));
-    if let Some(time) = status.record.as_ref().and_then(Record::since) {
+    if let Some(time) = status.record.as_ref().and_then(Record::current_since) {
         add("Since", clock::format(time));
     }
     if let Some(previous) = status

@@ -77,7 +77,7 @@ impl NetworkConfig {
 
     /// Parses a list whose `plugins` is missing or empty, which drop-in files may fill. Returns
     /// `None` if the list has plugins of its own, or is invalid in any other way.
-    pub fn load_hollow(bytes: &[u8]) -> Option<Self> {
+    pub fn load_without_plugins(bytes: &[u8]) -> Option<Self> {
         let mut value = json::parse_json_within(bytes, json::MAX_FOREIGN_VALUES).ok()?;
         if value
             .get("plugins")
@@ -90,7 +90,7 @@ impl NetworkConfig {
     }
 
     /// Estimates how many bytes of memory the result of `load_foreign` takes for this file.
-    pub fn foreign_weight(bytes: &[u8]) -> usize {
+    pub fn estimated_memory(bytes: &[u8]) -> usize {
         const PER_VALUE: usize = 160;
         bytes.len() + abridge::count_values(bytes).min(json::MAX_FOREIGN_VALUES) * PER_VALUE
     }
@@ -120,7 +120,7 @@ impl NetworkConfig {
         let text = text::decode(bytes)?;
         let value = json::parse_json(text.as_bytes())?;
         let is_single_plugin = is_single_plugin(&value);
-        let config = Self::of_either_form(value).map_err(|error| match error {
+        let config = Self::from_list_or_single(value).map_err(|error| match error {
             // libcni 1.3 would take it, but a rollback could not bring its chain back.
             ConfigError::NoPlugins => format!(
                 "{error}; drop-ins may add to a config that cni-installer publishes, but not be all of it"
@@ -137,7 +137,7 @@ impl NetworkConfig {
     }
 
     /// Checks parsed JSON that may be a list or a single plugin's config.
-    pub fn of_either_form(value: Value) -> Result<Self, ConfigError> {
+    pub fn from_list_or_single(value: Value) -> Result<Self, ConfigError> {
         Self::from_list(if is_single_plugin(&value) {
             wrap_in_list(value)
         } else {

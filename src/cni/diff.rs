@@ -8,8 +8,8 @@ use serde_json::{Map, Value};
 
 use super::config::{NetworkConfig, plugin_type};
 
-/// Each change repeats the path to its field. An object with a longer path is therefore shown whole,
-/// which keeps a diff in proportion to the configs.
+/// Each change repeats the path to its field. An object with a longer path is therefore shown
+/// whole, which keeps a diff in proportion to the configs.
 const MAX_PATH_BYTES: usize = 120;
 
 /// One field that differs between two configs. `before` is `None` if the field was added, and

@@ -106,7 +106,7 @@ fn explain_syntax_error(bytes: &[u8], error: &serde_json::Error) -> String {
         "JSON allows no trailing comma"
     } else if rest.starts_with(['\'', '\u{201c}', '\u{201d}']) {
         "JSON needs straight double quotes"
-    } else if let Some(advice) = text::paste_slip(&rest) {
+    } else if let Some(advice) = text::paste_advice(&rest) {
         advice
     } else if error.is_eof() {
         "the file ends early"

@@ -39,7 +39,7 @@ impl Layout {
     /// Fails if the bin or conf dir is the state dir, or lies in its `store` or `originals`. A
     /// runtime would then load `record.json` as a config, or we would delete plugins as our own
     /// debris.
-    pub fn check_apart(&self, recorded: Option<(&Path, &Path)>) -> Result<()> {
+    pub fn check_no_overlap(&self, recorded: Option<(&Path, &Path)>) -> Result<()> {
         let (bin_dir, conf_dir) = self.directories(recorded);
         let state_dir = self.root.follow(&self.state_dir);
         for (name, dir) in [("bin dir", bin_dir), ("conf dir", conf_dir)] {

@@ -48,7 +48,7 @@ impl<'a> Multus<'a> {
             return MultusTarget::Unknown;
         };
         // A copy that is no valid config gets the empty name, which matches no network.
-        NetworkConfig::of_either_form(copy.clone())
+        NetworkConfig::from_list_or_single(copy.clone())
             .map_or(MultusTarget::Name(""), MultusTarget::Copy)
     }
 
@@ -73,13 +73,13 @@ impl<'a> Multus<'a> {
     }
 
     /// Returns true if the entry refers to a network by the name `network`.
-    pub fn joins(&self, network: &str) -> bool {
+    pub fn refers_to_network(&self, network: &str) -> bool {
         self.references().any(|name| name == network)
     }
 
     /// Returns true if the entry refers to a file called `name`, in any directory. Directories are
     /// not compared, because Multus mounts the conf dir where it likes, often below `/host`.
-    pub fn opens(&self, name: &str) -> bool {
+    pub fn refers_to_file(&self, name: &str) -> bool {
         self.paths().any(|path| base_name(path) == name)
     }
 }

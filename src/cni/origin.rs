@@ -71,7 +71,7 @@ impl Origin {
     }
 
     /// Returns true if this is a `[source.NAME]` table that is still declared.
-    pub fn is_further(&self) -> bool {
+    pub fn is_declared_source_table(&self) -> bool {
         matches!(self, Self::Declared(SourceName::Further(_)))
     }
 

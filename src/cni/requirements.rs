@@ -24,13 +24,13 @@ pub struct RequiredPlugin {
 impl NetworkConfig {
     /// Returns every plugin that a pod's set-up runs, each once. That includes those which the
     /// config does not name: default delegates, default IPAM plugins and `loopback`.
-    pub fn needs(&self) -> Vec<RequiredPlugin> {
+    pub fn required_plugins(&self) -> Vec<RequiredPlugin> {
         let mut required = Vec::new();
         for plugin in &self.plugins {
             collect_required(
                 plugin,
                 "named in the config",
-                &self.versions(),
+                &self.cni_versions(),
                 &mut required,
             );
         }
@@ -47,7 +47,7 @@ impl NetworkConfig {
     /// Returns the one or two CNI versions that runtimes call the plugins with. The first is
     /// `cniVersion` (or 0.1.0), which containerd 1.x uses. The last is what newer runtimes use: the
     /// highest of `cniVersion` and `cniVersions` that libcni knows.
-    pub fn versions(&self) -> Vec<String> {
+    pub fn cni_versions(&self) -> Vec<String> {
         let single = self
             .header
             .get("cniVersion")
@@ -78,14 +78,14 @@ impl NetworkConfig {
 
     /// Returns the `cniVersion` that a current runtime passes to each plugin. It is empty if the
     /// config gives no version.
-    pub fn called_with(&self) -> String {
+    pub fn effective_cni_version(&self) -> String {
         let has_none = ["cniVersion", "cniVersions"]
             .iter()
             .all(|key| !self.header.contains_key(*key));
         if has_none {
             String::new()
         } else {
-            self.versions().pop().unwrap_or_default()
+            self.cni_versions().pop().unwrap_or_default()
         }
     }
 
@@ -107,13 +107,13 @@ impl NetworkConfig {
         let mut config = self.ignoring_version_list();
         config
             .header
-            .insert("cniVersion".into(), self.called_with().into());
+            .insert("cniVersion".into(), self.effective_cni_version().into());
         config
     }
 
     /// Returns true if a current runtime calls the plugins with this CNI version or a later one.
-    pub fn is_at_least(&self, numbers: [u32; 3]) -> bool {
-        let version = self.called_with().parse::<Version>();
+    pub fn has_cni_version_at_least(&self, numbers: [u32; 3]) -> bool {
+        let version = self.effective_cni_version().parse::<Version>();
         version.is_ok_and(|version| version.numbers >= numbers)
     }
 }

@@ -159,7 +159,7 @@ pub fn substitute(
             filled += piece;
             rest = after;
         }
-        if filled.len() as u64 > text::LIMIT {
+        if filled.len() as u64 > text::MAX_FILE_BYTES {
             return Err(SubstitutionError::Invalid(
                 "grows past the limit of 1 MiB".into(),
             ));

@@ -20,7 +20,7 @@ pub fn check_bridge(
     live: &NetworkState,
 ) {
     diagnosis.mark_checked("the live links and addresses");
-    if let Ok(Some(clash)) = diagnosis.snapshot.clash(&network.config) {
+    if let Ok(Some(clash)) = diagnosis.snapshot.bridge_clash(&network.config) {
         let evidence = format!("{clash}, by {}", network.path.display());
         return diagnosis.add_finding(
             FindingCode::BridgeClash,

@@ -26,7 +26,7 @@ pub fn check_configs(diagnosis: &mut Diagnosis<'_>) -> Vec<ActiveNetwork> {
     diagnosis.report.configs = files.iter().map(|file| config_view(file)).collect();
     if let Some(file) = files
         .iter()
-        .find(|file| matches!(file.reading, ConfigContent::Unreadable(_)))
+        .find(|file| matches!(file.content, ConfigContent::Unreadable(_)))
     {
         diagnosis.mark_not_checked(format!(
             "the configs and their plugins: {} may not be read; run as root",
@@ -112,11 +112,11 @@ fn configs_outside_runtime_dir(diagnosis: &mut Diagnosis<'_>) -> Vec<Rc<ConfigFi
 /// Returns the chain that the runtime runs for `file`, with its drop-ins, and reports each broken
 /// drop-in. Returns `None` if `file` is not a valid config.
 fn resolve_chain(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) -> Option<Chain> {
-    let inlined = Chain::inlined(&file.path, file.valid()?.clone());
+    let inlined = Chain::without_drop_ins(&file.path, file.valid()?.clone());
     let whole = node::runtime_chain(diagnosis.snapshot, diagnosis.runtime, file);
     let whole = diagnosis.ok_or_not_checked("the network's subdirectory", whole);
     let chain = whole.flatten().unwrap_or(inlined);
-    for (path, reason) in &chain.broken {
+    for (path, reason) in &chain.broken_drop_ins {
         let evidence = format!(
             "{} {reason}, which fails the config in libcni 1.3 and later",
             path.display()
@@ -144,7 +144,10 @@ fn resolve_chain(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) -> Option<Cha
 /// is unknown, the config gets a note.
 fn check_libcni_support(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) {
     let Some(config) = file.valid() else { return };
-    let (path, version) = (&file.path, config.ignoring_version_list().called_with());
+    let (path, version) = (
+        &file.path,
+        config.ignoring_version_list().effective_cni_version(),
+    );
     let need = format!(
         "{} asks for CNI {version}, which fails every pod before libcni 1.2",
         path.display()
@@ -170,7 +173,7 @@ fn check_libcni_support(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) {
 /// Reports every invalid config, for a runtime that picks networks by name and so may need any.
 fn check_configs_picked_by_name(diagnosis: &mut Diagnosis<'_>, files: &[Rc<ConfigFile>]) {
     for file in files {
-        if let ConfigContent::Invalid(reason) = &file.reading {
+        if let ConfigContent::Invalid(reason) = &file.content {
             let evidence = format!(
                 "{} {reason}, so its network cannot be used",
                 file.path.display()
@@ -191,7 +194,8 @@ fn check_selection(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
     if !kinds.contains(&diagnosis.runtime.kind) {
         kinds.push(diagnosis.runtime.kind);
     }
-    let has_made_pods = |attachment: &&Attachment| attachment.maker == Some(diagnosis.runtime.kind);
+    let has_made_pods =
+        |attachment: &&Attachment| attachment.made_by == Some(diagnosis.runtime.kind);
     let is_known = diagnosis.is_runtime_found || diagnosis.attachments.iter().any(has_made_pods);
     for kind in kinds {
         let selected = if kind == diagnosis.runtime.kind {
@@ -243,7 +247,10 @@ fn report_no_config(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
     };
 
     let wait = diagnosis
-        .ok_or_not_checked("what our config waits for", diagnosis.analysis.wait())
+        .ok_or_not_checked(
+            "what our config waits for",
+            diagnosis.analysis.wait_reason(),
+        )
         .flatten();
     match &wait {
         Some(WaitReason::After(file) | WaitReason::Values(file)) => {
@@ -263,7 +270,7 @@ fn report_no_config(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
         (Some(WaitReason::Clash(clash)), _) => {
             sh!("ip -d address show {link}", link = clash.obstacle()).comment(clash.remedy())
         }
-        (None, Some(ours)) if ours.has_configs() || ours.unfilled.is_some() => {
+        (None, Some(ours)) if ours.has_configs() || ours.pending_templates.is_some() => {
             diagnosis.repair_remedy()
         }
         (None, Some(_)) if has_kubelet => sh!("kubectl get daemonsets -A")
@@ -284,7 +291,7 @@ fn report_no_config(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
 /// Reports an invalid config that does harm. `is_loaded` says that the runtime loads this file or
 /// stops at it. Of the other files, only a list under a `.conf` name is reported, as a warning.
 fn check_validity(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile, is_loaded: bool) {
-    let ConfigContent::Invalid(reason) = &file.reading else {
+    let ConfigContent::Invalid(reason) = &file.content else {
         return;
     };
     let evidence = format!("{} {reason}", file.path.display());
@@ -334,7 +341,7 @@ fn repair_or_disable(diagnosis: &Diagnosis<'_>, file: &ConfigFile) -> ShellComma
 
 /// Reports a config without a `cniVersion`, for which DEL fails and leases leak.
 fn check_has_cni_version(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
-    if !network.config.called_with().is_empty() {
+    if !network.config.effective_cni_version().is_empty() {
         return;
     }
     let evidence = format!(
@@ -362,6 +369,6 @@ fn config_view(file: &ConfigFile) -> ConfigView {
             .flat_map(|config| config.types())
             .map(str::to_owned)
             .collect(),
-        error: file.fault(),
+        error: file.why_not_valid(),
     }
 }

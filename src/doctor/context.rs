@@ -20,7 +20,7 @@ pub enum Effort {
     /// what it cannot see is no finding.
     Glance,
     /// Every check that sends no packet. `doctor` uses this when `peer-check` is off.
-    Quiet,
+    NoPackets,
     /// Every check, including probes to other nodes and from running pods.
     Full,
 }
@@ -98,7 +98,9 @@ impl Diagnosis<'_> {
 
     /// Returns the `install` command that brings the node in line with our record.
     pub fn repair_remedy(&self) -> Remedy {
-        let pending = self.installed.and_then(|ours| ours.unfilled.as_ref());
+        let pending = self
+            .installed
+            .and_then(|ours| ours.pending_templates.as_ref());
         match pending.filter(|pending| pending.has_only_names()) {
             Some(pending) => install().comment(format!(
                 "with the node's usual settings, since the record has only the name of {}",

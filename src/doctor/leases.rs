@@ -188,7 +188,7 @@ fn check_disk(diagnosis: &mut Diagnosis<'_>, dir: &Path) {
     let Ok(disk) = diagnosis.snapshot.reads.disks.get(dir) else {
         return diagnosis.mark_not_checked(format!("the free space in {}", dir.display()));
     };
-    let place = &disk.place;
+    let place = &disk.existing_path;
     // If `dir` is missing, `place` is a directory above it. Too far up, a container would be
     // looking at its own image.
     let may_be_image =
@@ -235,7 +235,8 @@ fn check_read_only(diagnosis: &mut Diagnosis<'_>, place: &Path) {
             .disks
             .get(Path::new("/"))
             .is_ok_and(|disk| disk.is_read_only);
-    let sees_node_mounts = diagnosis.is_thorough() && snapshot.is_whole_node() && !is_all_read_only;
+    let sees_node_mounts =
+        diagnosis.is_thorough() && snapshot.sees_whole_node() && !is_all_read_only;
     if !sees_node_mounts {
         return diagnosis
             .mark_not_checked(format!("whether the node can write in {}", place.display()));

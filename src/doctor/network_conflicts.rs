@@ -17,8 +17,8 @@ pub fn check_mtu_and_range(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwor
         .unwrap_or_default()
     {
         match conflict {
-            NetworkConflict::MtuTooLarge { mtu, fitting, .. } => {
-                let remedy = lower_mtu_remedy(diagnosis, network, mtu, fitting);
+            NetworkConflict::MtuTooLarge { mtu, max_mtu, .. } => {
+                let remedy = lower_mtu_remedy(diagnosis, network, mtu, max_mtu);
                 diagnosis.add_finding(FindingCode::MtuTooLarge, conflict.to_string(), remedy);
             }
             NetworkConflict::RangeOverlap { ref link, .. } => {
@@ -31,16 +31,16 @@ pub fn check_mtu_and_range(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwor
     }
 }
 
-/// Returns the remedy that lowers the pods' MTU from `mtu` to `fitting` in the file that sets it: a
+/// Returns the remedy that lowers the pods' MTU from `mtu` to `max_mtu` in the file that sets it: a
 /// drop-in, flannel's subnet file or the config. A config of ours must be changed at its origin.
 fn lower_mtu_remedy(
     diagnosis: &Diagnosis<'_>,
     network: &ActiveNetwork,
     mtu: u32,
-    fitting: u32,
+    max_mtu: u32,
 ) -> Remedy {
     let in_config = |path: &Path| {
-        let filter = sh!(r#"sed 's/"mtu" *: *{mtu}/"mtu": {fitting}/'"#, mtu, fitting);
+        let filter = sh!(r#"sed 's/"mtu" *: *{mtu}/"mtu": {max_mtu}/'"#, mtu, max_mtu);
         rewrite_file(path, filter).comment("then recreate the pods")
     };
     // The last entry with an MTU decides, and drop-ins come last.
@@ -54,36 +54,36 @@ fn lower_mtu_remedy(
 
     match cni::subnet_file_path(&network.config) {
         Some(path) if from_end.is_none() => {
-            let filter = sh!("sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU={fitting}/'", fitting);
+            let filter = sh!("sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU={max_mtu}/'", max_mtu);
             let mut commands = vec![rewrite_file(&path, filter)];
-            commands.extend(lower_tunnel_mtus(diagnosis, network, fitting).unwrap_or_default());
+            commands.extend(lower_tunnel_mtus(diagnosis, network, max_mtu).unwrap_or_default());
             ShellCommand::join(commands, " && ")
                 .comment("then recreate the pods; check flanneld's own MTU setting too")
         }
         _ if diagnosis.is_declared(&network.path) => sh!("cni-installer status").comment(format!(
-            "set \"mtu\" to {fitting} in the config's origin, install that, and recreate the pods"
+            "set \"mtu\" to {max_mtu} in the config's origin, install that, and recreate the pods"
         )),
         _ => in_config(&network.path),
     }
 }
 
-/// Returns the commands that lower the MTU of flannel's tunnels to `fitting`. The node's own
+/// Returns the commands that lower the MTU of flannel's tunnels to `max_mtu`. The node's own
 /// packets to other nodes' pods take the tunnel's MTU, so changing the pods' is not enough.
 fn lower_tunnel_mtus(
     diagnosis: &Diagnosis<'_>,
     network: &ActiveNetwork,
-    fitting: u32,
+    max_mtu: u32,
 ) -> Option<Vec<ShellCommand>> {
     let file = diagnosis.snapshot.subnet_file(&network.config).ok()??;
     let tunnels = node::tunnels_in_use(diagnosis.snapshot.network().ok()?.ok()?, &file);
-    let too_wide = tunnels.iter().filter(|tunnel| tunnel.mtu > fitting);
+    let too_wide = tunnels.iter().filter(|tunnel| tunnel.mtu > max_mtu);
     Some(
         too_wide
             .map(|tunnel| {
                 sh!(
-                    "ip link set {name} mtu {fitting}",
+                    "ip link set {name} mtu {max_mtu}",
                     name = tunnel.name,
-                    fitting
+                    max_mtu
                 )
             })
             .collect(),

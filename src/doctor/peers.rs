@@ -37,7 +37,7 @@ impl<'a> NodeProbes<'a> {
 
     /// Returns true if `address` is in this node's pod ranges, which the peers route to this node.
     pub fn is_in_own_pod_range(&self, address: IpAddr) -> bool {
-        let mut own = self.peer_list.iter().flat_map(|list| &list.own);
+        let mut own = self.peer_list.iter().flat_map(|list| &list.own_ranges);
         own.any(|range| range.contains(&address))
     }
 }
@@ -93,7 +93,7 @@ fn probe_results<'a>(
     diagnosis: &Diagnosis<'a>,
     peer_list: &PeerList,
 ) -> Result<&'a [PeerResult], String> {
-    if diagnosis.effort == Effort::Quiet {
+    if diagnosis.effort == Effort::NoPackets {
         return Err("peer-check is off".into());
     }
     let chosen = peer_list.to_probe();
@@ -132,7 +132,7 @@ fn missing_entries_finding(peer_list: &PeerList, peer_results: &[PeerResult]) ->
     };
     let incomplete = peer_list.peers.iter().filter(|peer| !answers(peer));
     let mut lacking: Vec<String> = incomplete
-        .filter_map(|peer| Some(format!("the {} for {peer}", peer.lacks?)))
+        .filter_map(|peer| Some(format!("the {} for {peer}", peer.missing_entry?)))
         .collect();
 
     // A node with only an FDB entry is normal: flanneld leaves one behind when a node changes its
@@ -188,7 +188,7 @@ fn dead_end_finding(peer_list: &PeerList) -> Option<Finding> {
 /// wins over it.
 fn overridden_route_finding(peer_list: &PeerList, peer_results: &[PeerResult]) -> Option<Finding> {
     let is_misled = |result: &&PeerResult| {
-        result.state() == PeerState::RouteMissing && result.peer.lacks.is_none()
+        result.state() == PeerState::RouteMissing && result.peer.missing_entry.is_none()
     };
     let misled: Vec<&PeerResult> = peer_results.iter().filter(is_misled).collect();
     let first = misled.first()?;

@@ -39,7 +39,7 @@ pub fn restore_plugin_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Option<Re
     let (path, original) = (bin_dir.join(name), Path::new(MICROK8S_ORIGINALS).join(name));
 
     let program = k3s_multicall_binary(diagnosis, name)
-        .filter(|program| diagnosis.snapshot.real(&path) != *program);
+        .filter(|program| diagnosis.snapshot.real_path(&path) != *program);
     let command = if let Some(program) = program {
         sh!("ln -sfn {program} {path}", program, path)
     } else if diagnosis.runtime.file.starts_with("/var/snap/microk8s")
@@ -77,6 +77,6 @@ fn k3s_multicall_binary(diagnosis: &Diagnosis<'_>, name: &str) -> Option<PathBuf
     let bin_dir = &diagnosis.runtime.bin_dirs[0];
     K3S_PLUGINS
         .iter()
-        .map(|sibling| diagnosis.snapshot.real(&bin_dir.join(sibling)))
+        .map(|sibling| diagnosis.snapshot.real_path(&bin_dir.join(sibling)))
         .find(|target| base_name(target) == "cni" && diagnosis.exists(target))
 }

@@ -43,7 +43,7 @@ pub fn check_chain_plugins(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwor
     }
     diagnosis.mark_checked("the plugins");
 
-    for required in network.config.needs() {
+    for required in network.config.required_plugins() {
         let is_implied = required.name == LOOPBACK && required.versions.is_empty();
         let is_never_called = is_implied && !diagnosis.runtime.calls_loopback;
         let is_checked = diagnosis
@@ -82,7 +82,7 @@ pub fn check_nomad_bridge(diagnosis: &mut Diagnosis<'_>) {
     if !needs_bridge || diagnosis.has_finding(FindingCode::RuntimeDirectories) {
         return;
     }
-    if !diagnosis.is_thorough() && !diagnosis.snapshot.is_whole_node() {
+    if !diagnosis.is_thorough() && !diagnosis.snapshot.sees_whole_node() {
         return;
     }
     diagnosis.mark_checked("the plugins");
@@ -183,7 +183,7 @@ fn check_cni_versions(
     let answer = diagnosis
         .ok_or_not_checked(name, diagnosis.snapshot.programs.versions.get(program))?
         .clone();
-    let lacked = answer.lacks(&required.versions).cloned();
+    let lacked = answer.first_unsupported(&required.versions).cloned();
     let fault = match answer {
         VersionReply::Supports(supported) => {
             if let Some(version) = lacked {
@@ -234,7 +234,7 @@ fn check_can_start(diagnosis: &mut Diagnosis<'_>, name: &str, program: &Program)
             ProgramDefect::Empty => FindingCode::PluginEmpty,
             ProgramDefect::Truncated => FindingCode::PluginTruncated,
             ProgramDefect::NotAProgram => FindingCode::PluginNotExecutable,
-            ProgramDefect::Foreign(_) => FindingCode::PluginWrongArchitecture,
+            ProgramDefect::WrongArch(_) => FindingCode::PluginWrongArchitecture,
         };
         (code, defect.to_string(), reinstall_remedy(diagnosis, name))
     } else if snapshot.is_executable(program) == Ok(false) {
@@ -327,7 +327,7 @@ fn recorded_version(diagnosis: &Diagnosis<'_>, path: &Path) -> Option<Version> {
     let is_ours = if diagnosis.is_thorough() {
         file_digest(diagnosis, path) == Some(file.sha256)
     } else {
-        !installed.shares(path)
+        !installed.accepts_other_copy(path)
     };
     let source = installed.sources.get(&file.plugin()?.origin)?;
     if is_ours {

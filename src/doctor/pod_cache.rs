@@ -66,7 +66,7 @@ fn libcni_fails_on_empty_files(
 ) -> Option<bool> {
     if !networks
         .iter()
-        .any(|network| network.config.is_at_least([0, 4, 0]))
+        .any(|network| network.config.has_cni_version_at_least([0, 4, 0]))
     {
         return Some(false);
     }

@@ -51,7 +51,7 @@ pub fn check_against_record(diagnosis: &mut Diagnosis<'_>) {
     }
     // `install` does not publish our configs during a bridge clash. So their absence is reported as
     // that clash, and not as drift.
-    if let Ok(Some(WaitReason::Clash(clash))) = diagnosis.analysis.wait_of_configs() {
+    if let Ok(Some(WaitReason::Clash(clash))) = diagnosis.analysis.config_wait_reason() {
         let is_config = |row: &StatusRow| {
             let mut configs = diagnosis.installed.iter().flat_map(|ours| ours.configs());
             configs.any(|(path, _)| *path == row.path)

@@ -38,7 +38,7 @@ pub fn check_settings(diagnosis: &mut Diagnosis<'_>, detected: &DetectedRuntime)
         }
     }
     // A watcher in a container may not see the files that the settings import.
-    if diagnosis.is_thorough() || diagnosis.snapshot.is_whole_node() {
+    if diagnosis.is_thorough() || diagnosis.snapshot.sees_whole_node() {
         check_cri_enabled(diagnosis, &found.cri_switches);
         for (file, reason) in &diagnosis.runtime.faults {
             let evidence = format!("{} {reason}, so the runtime will not start", file.display());
@@ -228,6 +228,10 @@ fn kubelet_endpoint(diagnosis: &Diagnosis<'_>) -> Option<String> {
 
 /// Returns true unless containerd is known to be older than 2.0.
 fn may_be_containerd_2(diagnosis: &Diagnosis<'_>) -> bool {
-    let release = diagnosis.snapshot.programs.containerd_release.answer(&());
+    let release = diagnosis
+        .snapshot
+        .programs
+        .containerd_release
+        .get_if_known(&());
     !matches!(release, Some(Ok(Some(release))) if release.numbers[0] < 2)
 }

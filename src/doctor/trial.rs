@@ -40,7 +40,7 @@ pub fn check_with_trial_pods(diagnosis: &mut Diagnosis<'_>, networks: &[ActiveNe
 /// Asks for a trial of one network, and reports a failure, or what the trial could not cover.
 fn try_network(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     let mut programs = BTreeMap::new();
-    for required in network.config.needs() {
+    for required in network.config.required_plugins() {
         if let Ok(Some(program)) = diagnosis.analysis.plugin(&required.name) {
             programs.insert(required.name, program);
         }
@@ -121,7 +121,7 @@ fn remedy_for_file(diagnosis: &Diagnosis<'_>, network: &ActiveNetwork) -> Remedy
         .record
         .as_ref()
         .and_then(|record| record.previous.as_ref());
-    let can_roll_back = previous.is_some_and(Generation::publishes);
+    let can_roll_back = previous.is_some_and(Generation::has_published_configs);
     let has_twin = diagnosis
         .report
         .configs

@@ -45,7 +45,7 @@ pub async fn download(
     let mut bytes = Vec::new();
     while let Some(chunk) = body.next_chunk().await? {
         bytes.extend(chunk);
-        if bytes.len() as u64 > text::LIMIT {
+        if bytes.len() as u64 > text::MAX_FILE_BYTES {
             return Err(FetchFailure::Unverified(
                 "its .sha256 is larger than the limit of 1 MiB".into(),
             ));

@@ -19,13 +19,13 @@ pub struct DownloadRequest {
     /// The setting that pins the archive's digest, as error messages should name it.
     pub pin_setting: String,
     /// The words that name the archive in messages, such as "the plugins archive".
-    pub what: String,
+    pub description: String,
     /// The mirrors in the order in which they are tried. Each is a list of the locations that the
     /// archive may have on that mirror, likeliest first.
-    pub sources: Vec<Vec<Location>>,
+    pub mirrors: Vec<Vec<Location>>,
     /// The digests that the archive may have, and where they come from. With `None`, the checksum
     /// file on each mirror decides.
-    pub accepted: Option<(Vec<Digest>, Trust)>,
+    pub accepted_digests: Option<(Vec<Digest>, Trust)>,
 }
 
 /// An archive whose digest has been checked, and which has not been unpacked.
@@ -114,9 +114,9 @@ impl DownloadRequest {
     /// Returns true if fetching the archive may send a request over the network. That is so if any
     /// location is remote, unless `--require-pin` refuses the archive first for lack of a digest.
     pub fn needs_network(&self, downloading: &DownloadSettings) -> bool {
-        let lacks_required_pin = self.accepted.is_none() && downloading.require_pin;
+        let lacks_required_pin = self.accepted_digests.is_none() && downloading.require_pin;
         let is_remote = |location: &Location| matches!(location, Location::Remote(_));
-        !lacks_required_pin && self.sources.iter().flatten().any(is_remote)
+        !lacks_required_pin && self.mirrors.iter().flatten().any(is_remote)
     }
 }
 
@@ -150,7 +150,7 @@ impl<'a> Download<'a> {
         };
         let mut mirrors: Vec<MirrorState<'a>> = self
             .request
-            .sources
+            .mirrors
             .iter()
             .filter_map(|names| names.split_first())
             .map(untried)
@@ -240,11 +240,11 @@ impl<'a> Download<'a> {
         mirror: &mut MirrorState<'_>,
     ) -> std::result::Result<VerifiedArchive, FetchFailure> {
         let location = mirror.location;
-        let (accepted, trust) = match (&self.request.accepted, location) {
+        let (accepted, trust) = match (&self.request.accepted_digests, location) {
             (_, Location::Local(path)) if !path.try_exists().unwrap_or(true) => {
                 return Err(unpacked::explain_absence(
                     path,
-                    self.request.accepted.as_ref(),
+                    self.request.accepted_digests.as_ref(),
                 ));
             }
             (Some(accepted), _) => accepted.clone(),
@@ -314,8 +314,8 @@ impl<'a> Download<'a> {
     fn final_error(&self, mirrors: &[MirrorState<'_>]) -> Error {
         let DownloadRequest {
             pin_setting,
-            what,
-            accepted,
+            description: what,
+            accepted_digests: accepted,
             ..
         } = self.request;
         let failures = || {

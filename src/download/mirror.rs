@@ -82,7 +82,10 @@ pub fn write_mirror(
     for (name, choice) in settings.sources.iter().flatten() {
         for &arch in architectures {
             let path = dir.join(choice.path_in_mirror(name, arch));
-            archives.push((WantedArchive::further(settings, name, choice, arch)?, path));
+            archives.push((
+                WantedArchive::from_source_setting(settings, name, choice, arch)?,
+                path,
+            ));
         }
     }
 
@@ -171,7 +174,7 @@ impl Mirror {
         // written its checksum file ourselves.
         let is_pinned = |present: &Digest| {
             request
-                .accepted
+                .accepted_digests
                 .iter()
                 .any(|(digests, _)| digests.contains(present))
         };
@@ -202,7 +205,7 @@ impl Mirror {
         contents: &ArchiveContents,
         workspace: &Workspace,
     ) -> Result<()> {
-        for (_, digest) in contents.held() {
+        for (_, digest) in contents.present_members() {
             let blob = workspace.dir()?.join(digest.to_string());
             self.write_if_changed(&folder.join(digest.to_string()), *digest, |file| {
                 file.copy(&File::open(&blob).doing("read", &blob)?)
@@ -214,7 +217,8 @@ impl Mirror {
         )?;
 
         // Remove the programs of an earlier archive of the same name, and those that are left out.
-        let is_stale = |digest: Digest| !contents.held().any(|(_, held)| *held == digest);
+        let is_stale =
+            |digest: Digest| !contents.present_members().any(|(_, held)| *held == digest);
         for name in names_in(folder)? {
             let digest = name.to_str().and_then(|name| name.parse().ok());
             if digest.is_some_and(is_stale) {

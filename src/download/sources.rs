@@ -55,9 +55,9 @@ impl WantedArchive {
             arch: settings.arch,
             request: DownloadRequest {
                 pin_setting: format!("--{project}-sha256"),
-                what: format!("the {project} archive"),
-                sources: vec![vec![location.clone()]],
-                accepted: accepted_digests(choice, &file, named.as_ref()),
+                description: format!("the {project} archive"),
+                mirrors: vec![vec![location.clone()]],
+                accepted_digests: accepted_digests(choice, &file, named.as_ref()),
             },
             only: Globs::default(),
             named_archive: Some(location.clone()),
@@ -74,9 +74,13 @@ impl WantedArchive {
             arch: release.arch,
             request: DownloadRequest {
                 pin_setting: format!("--{project}-sha256"),
-                what: format!("{project} {} for {}", release.version, release.arch),
-                sources: locations_in_mirrors(&settings.downloading.mirrors, &paths),
-                accepted: accepted_digests(release_choice(settings, project), &file, Some(release)),
+                description: format!("{project} {} for {}", release.version, release.arch),
+                mirrors: locations_in_mirrors(&settings.downloading.mirrors, &paths),
+                accepted_digests: accepted_digests(
+                    release_choice(settings, project),
+                    &file,
+                    Some(release),
+                ),
             },
             only: Globs::default(),
             named_archive: None,
@@ -85,7 +89,7 @@ impl WantedArchive {
 
     /// Describes the archive of a `[source.NAME]`. Declared mirrors come before the source's own
     /// URLs, so that a node need not be able to reach the source itself.
-    pub fn further(
+    pub fn from_source_setting(
         settings: &Settings,
         name: &str,
         choice: &SourceChoice,
@@ -112,12 +116,12 @@ impl WantedArchive {
             arch,
             request: DownloadRequest {
                 pin_setting: format!("sha256 in [source.{name}]"),
-                what: match &choice.version {
+                description: match &choice.version {
                     Some(version) => format!("the source {name} {version} for {arch}"),
                     None => format!("the source {name} for {arch}"),
                 },
-                sources,
-                accepted: Some((checksum::digests_for(&choice.pins, &file), Trust::Pin)),
+                mirrors: sources,
+                accepted_digests: Some((checksum::digests_for(&choice.pins, &file), Trust::Pin)),
             },
             only: choice.only.clone(),
             named_archive: None,
@@ -127,7 +131,11 @@ impl WantedArchive {
     /// Describes exactly the bytes of the recorded archive `known`, to get back plugins that the
     /// store has lost. The archive is looked for first where the settings point, and then where it
     /// came from.
-    pub fn again(settings: &Settings, name: &SourceName, known: &RecordedArchive) -> Result<Self> {
+    pub fn from_recorded(
+        settings: &Settings,
+        name: &SourceName,
+        known: &RecordedArchive,
+    ) -> Result<Self> {
         let mut wanted = match name {
             SourceName::Further(name) => {
                 let declared = settings
@@ -136,11 +144,15 @@ impl WantedArchive {
                     .and_then(|sources| sources.get(name));
                 let choice =
                     SourceChoice::recorded(declared, known.version.as_deref(), &known.location);
-                Self::further(settings, name, &choice, settings.arch)?
+                Self::from_source_setting(settings, name, &choice, settings.arch)?
             }
             &SourceName::Upstream(project) => {
                 let mut wanted = Self::upstream(settings, project, None);
-                let DownloadRequest { what, sources, .. } = &mut wanted.request;
+                let DownloadRequest {
+                    description: what,
+                    mirrors: sources,
+                    ..
+                } = &mut wanted.request;
                 *what = format!("the {project} archive again, to refill the store");
                 if wanted.named_archive.is_none() {
                     // Only declared mirrors are asked, since nobody chose the default one.
@@ -158,7 +170,7 @@ impl WantedArchive {
                 wanted
             }
         };
-        wanted.request.accepted = Some((vec![known.sha256], Trust::Pin));
+        wanted.request.accepted_digests = Some((vec![known.sha256], Trust::Pin));
         Ok(wanted)
     }
 
@@ -172,13 +184,13 @@ impl WantedArchive {
     ///    file.
     /// 3. Otherwise it must have the same version or location. With `require_pin`, it must also
     ///    have been verified by more than a `.sha256` from the server.
-    pub fn is_met_by(&self, known: &RecordedArchive, require_pin: bool) -> Result<bool> {
+    pub fn is_satisfied_by(&self, known: &RecordedArchive, require_pin: bool) -> Result<bool> {
         let named_archive = self.named_archive.as_ref();
         let is_same_source = match named_archive {
             Some(location) => location.fingerprint() == known.fingerprint,
             None => known.version == self.version,
         };
-        let has_wanted_content = if let Some((digests, _)) = &self.request.accepted {
+        let has_wanted_content = if let Some((digests, _)) = &self.request.accepted_digests {
             // A named archive with one digest is the same wherever it comes from. Otherwise another
             // version is downloaded, so that a digest that was not updated with the version fails
             // here as it would on a new node.
@@ -264,7 +276,9 @@ pub fn warn_if_unpinned(
     trust: &Trust,
 ) -> Option<Warning> {
     let DownloadRequest {
-        pin_setting, what, ..
+        pin_setting,
+        description: what,
+        ..
     } = request;
     let message = format!(
         "{what} was verified only by the .sha256 from the same server; pin it with {pin_setting} {sha256}"

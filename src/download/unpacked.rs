@@ -41,14 +41,14 @@ pub struct ArchiveContents {
 
 impl ArchiveContents {
     /// Returns the name and digest of each member that was not left out of the image.
-    pub fn held(&self) -> impl Iterator<Item = (&String, &Digest)> {
+    pub fn present_members(&self) -> impl Iterator<Item = (&String, &Digest)> {
         let members = self.members.iter();
         members.filter(|(_, digest)| !self.left_out.contains(digest))
     }
 
     /// Fails if one of `plugins` was left out of the image. No mirror is asked for such a plugin,
     /// because whoever chose a reduced image does not expect a download.
-    pub fn require<'a>(
+    pub fn check_not_left_out<'a>(
         &self,
         plugins: impl Iterator<Item = (&'a String, &'a Digest)>,
     ) -> Result<()> {
@@ -58,7 +58,7 @@ impl ArchiveContents {
             return Ok(());
         }
 
-        let held = text::list(self.held().map(|(name, _)| name));
+        let held = text::list(self.present_members().map(|(name, _)| name));
         let held = if held.is_empty() { "nothing" } else { &held };
         let message = format!("this image was built without {lacking}");
         Err(Error::new(ErrorKind::MissingPlugin, message)
@@ -159,7 +159,7 @@ fn copy_to_workspace(
 ) -> Result<()> {
     let mut seen = BTreeSet::new();
     let wanted: Vec<_> = contents
-        .held()
+        .present_members()
         .filter(|(name, digest)| (options.is_wanted)(name) && seen.insert(**digest))
         .collect();
     let copy = |(name, digest): &(&String, &Digest)| {

@@ -81,7 +81,7 @@ impl Drift {
                 Content::Config(config) => {
                     // If the conf dir cannot be listed, the config counts as unreadable, because we
                     // cannot tell whether the runtime would load another one.
-                    if let Err(error) = snapshot.reads.listings.get(&target.conf_dir) {
+                    if let Err(error) = snapshot.reads.config_paths.get(&target.conf_dir) {
                         found = Err(error);
                     }
                     config_state(
@@ -170,7 +170,7 @@ fn plugin_state(
     let state = compare_entry(target, &target.files[path], found);
     let claim = snapshot.stored.claims.of(path);
     let is_theirs = matches!(found, Ok(Some(entry)) if !claim.holds_ours(Some(entry)));
-    let may_be_kept = state.is_drift() && is_theirs && target.shares(path);
+    let may_be_kept = state.is_drift() && is_theirs && target.accepts_other_copy(path);
     if !may_be_kept {
         return state;
     }

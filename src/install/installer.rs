@@ -92,7 +92,7 @@ impl Installer {
     /// `downloads`, nothing is refilled.
     ///
     /// `Ok` does not mean success: files that could not be put right are in `outcome.failures`.
-    pub fn reach(
+    pub fn reach_goal(
         &self,
         goal: &Goal,
         options: &RunOptions,
@@ -100,7 +100,7 @@ impl Installer {
         outcome: &mut RunOutcome,
     ) -> Result<()> {
         while let Some(prerequisites) = self.attempt(goal, options, outcome)? {
-            self.prepare(&prerequisites, options, downloads);
+            self.meet_prerequisites(&prerequisites, options, downloads);
         }
         Ok(())
     }
@@ -122,8 +122,8 @@ impl Installer {
         let memory = self.memory();
         // Do not ask for the same refill twice. If it failed, report its error as the cause of the
         // missing copy.
-        if prerequisites.blobs.is_subset(&memory.refilled) {
-            prerequisites.blobs.clear();
+        if prerequisites.missing_blobs.is_subset(&memory.refilled) {
+            prerequisites.missing_blobs.clear();
             let no_copy_error = outcome
                 .failures
                 .values_mut()
@@ -132,7 +132,7 @@ impl Installer {
                 *error = cause.clone().detail(&error.message);
             }
         }
-        if prerequisites.blobs.is_empty() && !prerequisites.questions.has_questions() {
+        if prerequisites.missing_blobs.is_empty() && !prerequisites.questions.has_questions() {
             return Ok(None);
         }
         if memory.preparations >= MAX_PREPARATIONS {
@@ -146,7 +146,7 @@ impl Installer {
     }
 
     /// Does all the slow work that an attempt has asked for: first the refill, then the questions.
-    pub fn prepare(
+    pub fn meet_prerequisites(
         &self,
         prerequisites: &Prerequisites,
         options: &RunOptions,
@@ -167,11 +167,11 @@ impl Installer {
         let refilled = match downloads {
             Some(downloads) => self
                 .resolver(downloads, None)
-                .refill(&prerequisites.generation, &prerequisites.blobs),
+                .refill(&prerequisites.generation, &prerequisites.missing_blobs),
             None => Ok(()),
         };
         let mut memory = self.memory();
-        memory.refilled.extend(&prerequisites.blobs);
+        memory.refilled.extend(&prerequisites.missing_blobs);
         memory.refill_failure = refilled.clone().err().or(memory.refill_failure.take());
         refilled
     }
@@ -194,7 +194,7 @@ impl Installer {
     /// it before a retry, since someone may have put the node right meanwhile.
     pub fn start_over(&self) {
         *self.memory() = RunMemory::default();
-        self.workspace.leave_node();
+        self.workspace.remove_staging_dirs();
     }
 
     fn run<'a>(&'a self, options: &'a RunOptions) -> Run<'a> {

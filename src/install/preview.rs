@@ -172,7 +172,7 @@ fn read_config(real: &Path) -> Result<NetworkConfig, NotCompared> {
 
     let text = text::decode(&bytes).or(Err(NotCompared::NoConfig))?;
     let value = cni::parse_json(text.as_bytes()).or(Err(NotCompared::NoConfig))?;
-    NetworkConfig::of_either_form(value).or(Err(NotCompared::NoConfig))
+    NetworkConfig::from_list_or_single(value).or(Err(NotCompared::NoConfig))
 }
 
 /// Lists what must still happen after the run before a new pod gets the declared network, as far as
@@ -196,7 +196,7 @@ pub fn still_needed(snapshot: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
         ));
     }
     let wait_for_values = current
-        .unfilled
+        .pending_templates
         .as_ref()
         .map(|pending| WaitReason::Values(pending.vars_file.clone()));
     if let Some(wait) = outcome.wait.clone().or(wait_for_values) {
@@ -318,7 +318,7 @@ pub fn describe_change(old: &Generation, new: &Generation) -> String {
             (Some(old), Some(new)) if old.sha256 != new.sha256 => "changed",
             (Some(old), Some(new)) if old.mode != new.mode => "given another mode",
             _ if old.waits_for.is_some()
-                && new.publishes()
+                && new.has_published_configs()
                 && new.files[path].config().is_some() =>
             {
                 "published"

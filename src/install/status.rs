@@ -60,7 +60,7 @@ impl Status {
             active_config: configs_in_use.loaded.first().map(|file| file.name()),
             why_active: configs_in_use.reason.clone(),
             shadow: analysis
-                .shadow()
+                .shadowing_config()
                 .map(|(file, shadow)| (file.name(), shadow)),
             ..status
         })
@@ -89,7 +89,7 @@ impl Status {
         for (path, file) in current.plugins().chain(configs) {
             let compared = &drift.files[path];
             let (state, detail) = match (compared.state, &compared.found) {
-                (FileState::Waiting, _) => unpublished_state(analysis.wait_of_configs()?, DUE),
+                (FileState::Waiting, _) => unpublished_state(analysis.config_wait_reason()?, DUE),
                 (state, Err(error)) => (state, Some(error.message.clone())),
                 (state, Ok(_)) => (state, None),
             };
@@ -102,7 +102,7 @@ impl Status {
             });
         }
 
-        if let Some(pending) = &current.unfilled {
+        if let Some(pending) = &current.pending_templates {
             let due_text = if pending.has_only_names() {
                 "due to be published, by an `install` that names its file again"
             } else {
@@ -111,12 +111,15 @@ impl Status {
             for name in &pending.names {
                 self.mark_pending_template(
                     current.conf_dir.join(name),
-                    analysis.wait_of_templates(),
+                    analysis.template_wait_reason(),
                     due_text,
                 );
             }
             for name in &pending.leaving {
-                self.mark_leaving(&current.conf_dir.join(name), analysis.wait_of_templates());
+                self.mark_leaving(
+                    &current.conf_dir.join(name),
+                    analysis.template_wait_reason(),
+                );
             }
         }
         for (path, reason) in drift.stale() {

@@ -35,7 +35,7 @@ impl Node {
     /// Reads the directory entry at `path`, or returns `None` if nothing is there. A symlink at
     /// `path` is not followed.
     pub fn entry(&self, path: &Path) -> Result<Option<Entry>> {
-        self.entries.read(&self.root.entry(path))
+        self.entries.read(&self.root.entry_path(path))
     }
 
     /// Returns the metadata of the regular file at `path`, with symlinks followed as a runtime

@@ -57,7 +57,7 @@ pub fn inspect_with<Q: Questions, T>(
 
 /// Works like `inspect`, but does not read the record or wait for a running change. The snapshot's
 /// stored state is empty.
-pub fn consult<T>(node: &Node, judge: impl Fn(&Snapshot) -> T) -> T {
+pub fn inspect_without_state<T>(node: &Node, judge: impl Fn(&Snapshot) -> T) -> T {
     judge_until_answered(node, StoredState::default(), None, (), |snapshot, ()| {
         judge(snapshot)
     })
@@ -121,7 +121,7 @@ pub fn ask_programs(files: PluginFiles<'_>, results: &mut ProgramResults) -> boo
     });
     let mut all_ran = true;
     for (program, reply) in programs.iter().zip(replies) {
-        if files.still_holds([program], &reply) {
+        if files.is_result_current([program], &reply) {
             all_ran &= reply.as_ref().is_ok_and(|answer| !answer.is_failure());
             results.versions.insert(program.clone(), reply);
         }

@@ -99,7 +99,7 @@ pub use netlink::Netlink;
 pub use read::{EntryCache, is_node_network, stat};
 
 // The ask-then-read loop.
-pub use inspect::{Questions, ask_programs, consult, inspect, inspect_with};
+pub use inspect::{Questions, ask_programs, inspect, inspect_with, inspect_without_state};
 pub use read::Observer;
 pub use snapshot::{Lookup, NodeChange, ProgramResults, Snapshot, StoredState};
 
@@ -125,7 +125,7 @@ pub use analysis::{ClassifiedConfigs, Classifier, ConfigClass, ShadowKind, Stale
 
 // The chain of plugins that a config runs.
 pub use analysis::{
-    Chain, chain_behind_multus, fullest_chain, hiding_copy, places_on_node, runtime_chain,
+    Chain, chain_behind_multus, chain_with_all_drop_ins, hiding_copy, places_on_node, runtime_chain,
 };
 
 // Plugins as programs: finding, checking and running them.

@@ -34,7 +34,7 @@ pub struct PluginFiles<'a> {
 impl PluginFiles<'_> {
     /// Writes the bytes that have `digest` into `file`, from the workspace or else from the first
     /// copy that matches. `path` is where the bytes belong on the node. Fails if no copy is intact.
-    pub fn fill(self, file: &mut NewFile, path: &Path, digest: Digest) -> Result<()> {
+    pub fn copy_into(self, file: &mut NewFile, path: &Path, digest: Digest) -> Result<()> {
         if let Some(blob) = self.workspace.blob(digest) {
             return file.copy(&file::open_regular(&blob).doing("read", &blob)?);
         }
@@ -76,14 +76,14 @@ impl PluginFiles<'_> {
     fn possible_copies(self, path: &Path, digest: Digest) -> Vec<PathBuf> {
         let mut possible_copies = vec![self.node.state.store().path(digest)];
         possible_copies.extend(self.node.state.originals().copies(path, digest));
-        possible_copies.push(self.node.root.entry(path));
+        possible_copies.push(self.node.root.entry_path(path));
         possible_copies
     }
 
     /// Makes a plugin callable. An installed plugin is called in place. One that is yet to be
     /// installed is copied to the workspace, and called through a link that has its name.
     pub fn callable(self, program: &Program) -> Result<Callable> {
-        let Build::Coming(digest) = program.build else {
+        let Build::Planned(digest) = program.build else {
             let executable = Executable::on_node(&self.node.root, program);
             return Ok(Callable {
                 file: executable.file.clone(),
@@ -108,7 +108,10 @@ impl PluginFiles<'_> {
         }
 
         // The plugin is called by its own name, because some programs pick their role from it.
-        let folder = self.workspace.hidden(parent(&program.path))?.name_inside();
+        let folder = self
+            .workspace
+            .staging_dir(parent(&program.path))?
+            .name_inside();
         let link = folder.join(base_name(&program.path));
         fs::create_dir(&folder)
             .and_then(|()| symlink(&copy, &link))
@@ -123,12 +126,12 @@ impl PluginFiles<'_> {
     /// Makes an executable copy of a plugin in the workspace's hidden folder for the directory of
     /// `path`, and returns the copy's path. Staging later takes that copy over.
     fn executable_copy(self, path: &Path, digest: Digest) -> Result<PathBuf> {
-        let hidden = self.workspace.hidden(parent(path))?;
+        let hidden = self.workspace.staging_dir(parent(path))?;
         let copy = hidden.copy_of(digest);
         if !copy.is_file() {
             let partial = hidden.name_inside();
             let mut file = NewFile::create(&partial)?;
-            self.fill(&mut file, path, digest)?;
+            self.copy_into(&mut file, path, digest)?;
             drop(file.into_unsynced());
             fs::rename(&partial, &copy).doing("rename", &partial)?;
         }
@@ -138,7 +141,7 @@ impl PluginFiles<'_> {
 
     /// Returns true if `result` is worth keeping: we had a good copy of each program, and none of
     /// them has been replaced since the snapshot saw it.
-    pub fn still_holds<'p, T>(
+    pub fn is_result_current<'p, T>(
         self,
         programs: impl IntoIterator<Item = &'p Program>,
         result: &Result<T>,
@@ -155,7 +158,7 @@ impl PluginFiles<'_> {
     /// Returns true if an installed program has been changed or removed since the snapshot saw it.
     /// A file that cannot be inspected counts as unchanged, so that its error gets reported.
     fn has_changed(self, program: &Program) -> bool {
-        let Build::InPlace(stamp) = program.build else {
+        let Build::Installed(stamp) = program.build else {
             return false;
         };
         read::stat(&self.node.root, &program.file)
@@ -167,7 +170,7 @@ impl PluginFiles<'_> {
 /// serve. Only an error that is the machine's fault, and not this file's, is passed on.
 fn open_copy(copy: &Path) -> Result<Option<File>> {
     match file::open_regular(copy).doing("read", copy) {
-        Err(error) if error.is_of_machine() => Err(error),
+        Err(error) if error.is_resource_error() => Err(error),
         opened => Ok(opened.ok()),
     }
 }

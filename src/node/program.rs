@@ -20,9 +20,9 @@ pub struct Program {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Build {
     /// The file that is on the node. The digest is of the file's `Stamp`, not of its bytes.
-    InPlace(Digest),
+    Installed(Digest),
     /// The file that a planned step will write. The digest is of its bytes.
-    Coming(Digest),
+    Planned(Digest),
 }
 
 /// Why a file cannot run. The text of each variant completes the sentence "it ...".
@@ -32,7 +32,7 @@ pub enum ProgramDefect {
     Truncated,
     NotAProgram,
     /// It is built for another architecture, which is named if upstream builds for it.
-    Foreign(Option<Arch>),
+    WrongArch(Option<Arch>),
 }
 
 impl std::fmt::Display for ProgramDefect {
@@ -43,14 +43,14 @@ impl std::fmt::Display for ProgramDefect {
                 f.write_str("is truncated: its headers describe more bytes than it has")
             }
             Self::NotAProgram => f.write_str("is neither an ELF binary nor a #! script"),
-            Self::Foreign(Some(arch)) => {
+            Self::WrongArch(Some(arch)) => {
                 write!(
                     f,
                     "is built for {arch}, but this node's architecture is {}",
                     Arch::HOST
                 )
             }
-            Self::Foreign(None) => write!(
+            Self::WrongArch(None) => write!(
                 f,
                 "is built for another architecture than this node's {}",
                 Arch::HOST
@@ -90,7 +90,7 @@ impl VersionReply {
 
     /// Returns the first of `versions` that the plugin does not list. Returns `None` if it lists
     /// them all, or gave no list.
-    pub fn lacks<'a>(&self, versions: &'a [String]) -> Option<&'a String> {
+    pub fn first_unsupported<'a>(&self, versions: &'a [String]) -> Option<&'a String> {
         let Self::Supports(supported) = self else {
             return None;
         };

@@ -52,7 +52,7 @@ impl Gate {
     ///
     /// The probation is closed at once if its baseline is empty, or if `is_enabled` is false
     /// because `peer-check` is not `gate`.
-    pub fn follow(&mut self, is_enabled: bool) -> bool {
+    pub fn reload(&mut self, is_enabled: bool) -> bool {
         let stamp = self.read_file_stamp();
         let is_new = stamp != self.file_stamp;
         if is_new {
@@ -87,7 +87,7 @@ impl Gate {
     }
 
     /// Returns the pod ranges of the baseline's peers, which a round for the gate must probe.
-    pub fn ranges(&self) -> Vec<IpNet> {
+    pub fn baseline_ranges(&self) -> Vec<IpNet> {
         let baseline = self
             .open
             .iter()
@@ -102,11 +102,11 @@ impl Gate {
     ///    peers.
     /// 3. The probation is closed when it passes, or after `MAX_FAILED_ROUNDS` failed rounds.
     /// 4. If the reason for holding the rollout has changed, it is logged and written to the file.
-    pub fn take_in(&mut self, round: &PeerRound, began: Instant, probed_baseline: bool) {
+    pub fn apply_round(&mut self, round: &PeerRound, began: Instant, probed_baseline: bool) {
         let Some((probation, stage)) = &mut self.open else {
             return;
         };
-        let (peer_list, results) = match &round.seen {
+        let (peer_list, results) = match &round.outcome {
             // No flanneld will ever be seen to start.
             Err(reason) if round.subnet_path.is_none() => return self.give_up(reason),
             _ if !probed_baseline => return,
@@ -121,7 +121,7 @@ impl Gate {
         };
         self.failed_rounds = 0;
 
-        let hold_before = probation.hold();
+        let hold_before = probation.hold_message();
         let gate_round = GateRound {
             began: began - self.created,
             subnet_stamp: round.subnet_stamp,
@@ -132,11 +132,11 @@ impl Gate {
         if *stage == ProbationStage::Passed {
             return self.close("the peers answer");
         }
-        if probation.hold() == hold_before {
+        if probation.hold_message() == hold_before {
             return;
         }
 
-        match probation.hold() {
+        match probation.hold_message() {
             Some(hold) => tracing::warn!("{hold}; see `cni-installer doctor`"),
             None => tracing::info!("the peers answer again"),
         }
@@ -147,13 +147,13 @@ impl Gate {
     }
 
     /// Returns the message that names the silent peers, if the rollout is held at this node.
-    pub fn hold(&self) -> Option<PublicText> {
+    pub fn hold_message(&self) -> Option<PublicText> {
         let (probation, _) = self.open.as_ref()?;
-        probation.hold().map(PublicText::vetted)
+        probation.hold_message().map(PublicText::vetted)
     }
 
     /// Returns why the gate keeps the pod unready, or `None` if no probation is open.
-    pub fn unready(&self) -> Option<PublicText> {
+    pub fn unready_reason(&self) -> Option<PublicText> {
         let (_, stage) = self.open.as_ref()?;
         let reason = match stage {
             ProbationStage::AwaitsFlanneld => {
@@ -162,7 +162,7 @@ impl Gate {
             ProbationStage::Settling(_) | ProbationStage::Passed => {
                 "on probation: the peers answer, and must do so for 5 s"
             }
-            ProbationStage::Held => return self.hold(),
+            ProbationStage::Held => return self.hold_message(),
         };
         Some(PublicText::vetted(reason))
     }
@@ -192,13 +192,13 @@ impl Gate {
 pub fn open_probation(node: &Node, record: Option<Record>) {
     // An `install` that is run by hand inside the sidecar has the pod's variables, but no new
     // flanneld will follow it. So it must open no probation.
-    if node.state.presence().watcher() == WatcherPresence::InThisContainer {
+    if node.state.watcher_lock().presence() == WatcherPresence::InThisContainer {
         return;
     }
 
     let earlier = read_probation(node);
     let round = run_round(node, record, None, Pace::Quick);
-    let results = match &round.seen {
+    let results = match &round.outcome {
         Ok((_, results)) => &results[..],
         Err(reason) => {
             tracing::info!("other nodes are not checked: {reason}");
@@ -252,7 +252,7 @@ impl GateStatus {
     /// as it does for `install` and the watcher.
     pub fn read(state: &StateDir) -> Self {
         let probation: Option<Probation> = state.read_json(PROBATION).ok().flatten();
-        let hold = probation.as_ref().and_then(Probation::hold);
+        let hold = probation.as_ref().and_then(Probation::hold_message);
         Self {
             held: hold.is_some(),
             probation: hold.or(probation.as_ref().map(describe_open)),

@@ -29,7 +29,7 @@ pub struct PeerList {
     /// Routes that drop the packets for a part of a peer's range, as Calico leaves them behind.
     pub dead_ends: Vec<IpNet>,
     /// This node's pod ranges.
-    pub own: Vec<IpNet>,
+    pub own_ranges: Vec<IpNet>,
     /// This node's network, as it was when the list was made.
     pub network: NetworkState,
 }
@@ -59,7 +59,7 @@ impl From<Error> for NoPeerList {
 /// 2. If no config is live, the path is that of a declared config, or else the default.
 /// 3. Otherwise the default path counts if a live config hands out addresses from that file's
 ///    subnet.
-pub fn subnet_path(analysis: &Analysis) -> Result<Option<PathBuf>> {
+pub fn flanneld_subnet_file(analysis: &Analysis) -> Result<Option<PathBuf>> {
     let live = analysis.live_chains()?;
     if let Some(path) = live
         .iter()
@@ -96,7 +96,7 @@ pub fn subnet_path(analysis: &Analysis) -> Result<Option<PathBuf>> {
 /// Lists this node's peers from flanneld's subnet file and the kernel's tables. Sends no packet.
 pub fn list_peers(analysis: &Analysis) -> std::result::Result<PeerList, NoPeerList> {
     let snapshot = &analysis.snapshot;
-    let path = subnet_path(analysis)?.ok_or(NoPeerList::NoFlannel)?;
+    let path = flanneld_subnet_file(analysis)?.ok_or(NoPeerList::NoFlannel)?;
     let network = snapshot
         .network()?
         .map_err(|reason| NoPeerList::Unreadable(reason.clone()))?;
@@ -161,7 +161,7 @@ impl PeerList {
                 },
                 is_by_ipip: link.kind == "ipip",
                 mtu: if file.mtu > 0 { file.mtu } else { link.mtu },
-                lacks,
+                missing_entry: lacks,
             }
         };
 
@@ -185,7 +185,7 @@ impl PeerList {
                 && let Some(range) = range_starting_at(entry.address, file)
             {
                 peers.entry(range).or_insert_with(|| Peer {
-                    lacks: Some(MissingEntry::Route),
+                    missing_entry: Some(MissingEntry::Route),
                     ..make_peer(range, link, entry.address)
                 });
             }
@@ -204,14 +204,14 @@ impl PeerList {
         };
         Self {
             dead_ends: tables
-                .dead_ends
+                .blackholes
                 .iter()
                 .copied()
                 .filter(blocks_part_of_peer)
                 .collect(),
             peers: peers.into_values().collect(),
             only_in_fdb: in_fdb.difference(&known).copied().collect(),
-            own: file.subnets.clone(),
+            own_ranges: file.subnets.clone(),
             network: network.clone(),
         }
     }
@@ -226,7 +226,7 @@ impl PeerList {
 
     /// Returns the address families in which this node has a pod range but no peer.
     pub fn families_without_peers(&self) -> Vec<Family> {
-        let own = self.own.iter().map(|own| Family::of(own.addr()));
+        let own = self.own_ranges.iter().map(|own| Family::of(own.addr()));
         own.filter(|family| self.count_of(*family) == 0).collect()
     }
 
@@ -234,7 +234,7 @@ impl PeerList {
     /// order, wrapping around at the end. That way every node is probed by some others.
     pub fn to_probe(&self) -> Vec<Peer> {
         let mut chosen = Vec::new();
-        for own in &self.own {
+        for own in &self.own_ranges {
             let of_family = self
                 .peers
                 .iter()
@@ -330,7 +330,10 @@ mod tests {
             panic!("{peers:?}");
         };
         assert_eq!(peer.to_string(), "10.244.1.0/24 on 192.0.2.1");
-        assert_eq!((peer.is_by_ipip, peer.mtu, peer.lacks), (true, 1480, None));
+        assert_eq!(
+            (peer.is_by_ipip, peer.mtu, peer.missing_entry),
+            (true, 1480, None)
+        );
     }
 
     #[test]

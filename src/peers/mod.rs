@@ -46,7 +46,7 @@ mod probation;
 mod probe;
 
 pub use gate::{Gate, GateStatus, PROBATION, close_probation, open_probation};
-pub use list::{NoPeerList, PeerList, list_peers, subnet_path};
+pub use list::{NoPeerList, PeerList, flanneld_subnet_file, list_peers};
 #[cfg(test)]
 pub use peer::Reachability;
 pub use peer::{MissingEntry, Peer, PeerResult, PeerState};

@@ -22,7 +22,7 @@ pub struct Peer {
     /// The size of the largest packet that a pod would send to the peer.
     pub mtu: u32,
     /// The kernel entry that flanneld should have made for the peer, if one is missing.
-    pub lacks: Option<MissingEntry>,
+    pub missing_entry: Option<MissingEntry>,
 }
 
 /// A kernel entry that is needed to reach a peer, and is not there.
@@ -120,7 +120,7 @@ impl PeerResult {
             PeerState::Reachable
         } else if small {
             PeerState::PathMtu
-        } else if self.peer.lacks.is_some() || self.route != Some(self.peer.hop) {
+        } else if self.peer.missing_entry.is_some() || self.route != Some(self.peer.hop) {
             PeerState::RouteMissing
         } else if node && self.silence_counts() {
             PeerState::Unreachable

@@ -25,7 +25,7 @@ pub struct PeerRound {
     /// The subnet file's stamp, taken before the kernel's tables were read.
     pub subnet_stamp: Option<Digest>,
     /// All peers and the results of those that were probed, or why the round failed.
-    pub seen: std::result::Result<(PeerList, Vec<PeerResult>), NoPeerList>,
+    pub outcome: std::result::Result<(PeerList, Vec<PeerResult>), NoPeerList>,
 }
 
 /// Reads the node, lists its peers, and probes those with the given `ranges`. Without `ranges`, it
@@ -42,7 +42,7 @@ pub fn run_round(
         ProgramResults::default(),
     );
     let subnet_path = observer
-        .run_until_read(|snapshot| list::subnet_path(&Analysis::of(snapshot)))
+        .run_until_read(|snapshot| list::flanneld_subnet_file(&Analysis::of(snapshot)))
         .ok()
         .flatten();
     let subnet_stamp = subnet_file_stamp(node, subnet_path.as_ref());
@@ -64,7 +64,7 @@ pub fn run_round(
     PeerRound {
         subnet_path,
         subnet_stamp,
-        seen,
+        outcome: seen,
     }
 }
 
@@ -147,7 +147,7 @@ fn probe_target(peer: &Peer, route_to_node: Option<Hop>) -> ProbeTarget {
         (peer.pod_address(), 1)
     };
     ProbeTarget {
-        target,
+        address: target,
         ttl,
         mtu: peer.mtu,
         host: peer.node,
@@ -195,7 +195,7 @@ mod tests {
                 hop,
                 is_by_ipip: true,
                 mtu: 1480,
-                lacks: None,
+                missing_entry: None,
             },
             reach: Reachability::default(),
             route: Some(hop),
@@ -222,7 +222,7 @@ mod tests {
     fn an_ipip_peer_on_our_link_is_asked_as_any_other() {
         let near = ipip_peer(None);
         let probe = probe_target(&near.peer, near.route_to_node);
-        assert_eq!((probe.target, probe.ttl), (address("10.244.2.254"), 1));
+        assert_eq!((probe.address, probe.ttl), (address("10.244.2.254"), 1));
         assert!(counts(&near, "10.244.2.0", true));
         assert!(!counts(&near, "10.244.1.0", false), "our own refusal");
     }
@@ -232,7 +232,7 @@ mod tests {
         let far = ipip_peer(Some("198.51.100.1"));
         let probe = probe_target(&far.peer, far.route_to_node);
         assert_eq!(
-            (probe.target, probe.ttl),
+            (probe.address, probe.ttl),
             (address("10.244.2.0"), USUAL_TTL)
         );
         assert!(counts(&far, "10.244.2.0", false));

@@ -61,12 +61,12 @@ pub fn check_remove<'a>(
         ("--only", lists.only, "installs it"),
         ("--if-missing", lists.if_missing, "keeps a copy of it"),
     ] {
-        if let Some(name) = remove.named_in(globs) {
+        if let Some(name) = remove.first_shared_name(globs) {
             return Err(contradiction(name, setting, effect));
         }
     }
     for (source, choice) in sources.into_iter().flatten() {
-        if let Some(name) = remove.named_in(&choice.only) {
+        if let Some(name) = remove.first_shared_name(&choice.only) {
             let setting = format!("`only` in [source.{source}]");
             return Err(contradiction(name, &setting, "installs it"));
         }

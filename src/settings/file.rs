@@ -50,7 +50,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     let bytes = crate::sys::file::read_input(path)
         .doing("read", path)
         .map_err(|error| {
-            error.of_input(ErrorKind::Settings, "check the path, and who may read it")
+            error.blame_input(ErrorKind::Settings, "check the path, and who may read it")
         })?;
     if bytes.len() > MAX_FILE_KIB << 10 {
         let message = format!(
@@ -85,7 +85,8 @@ pub fn syntax_error(path: &Path, source: &str, error: &toml::de::Error) -> Error
         "comments in TOML start with #"
     } else if looks_like_yaml {
         "this looks like YAML, but the file must be TOML: key = \"value\""
-    } else if let Some(advice) = text::paste_slip(source.lines().nth(line - 1).unwrap_or_default())
+    } else if let Some(advice) =
+        text::paste_advice(source.lines().nth(line - 1).unwrap_or_default())
     {
         advice
     } else if has_trailing_comma {

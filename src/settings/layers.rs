@@ -22,7 +22,7 @@ pub struct Layers {
     /// The parsed value of each setting that is given and valid.
     pub declared: Declared,
     /// Whether there is a settings file. A device such as `/dev/null` does not count as one.
-    pub has_file: bool,
+    pub has_settings_file: bool,
     /// What is wrong with the settings file or its keys, and the variables that are not UTF-8. A
     /// value that its parser refuses is in `StatedSetting::fault` instead.
     pub faults: Vec<Error>,
@@ -47,7 +47,7 @@ impl Layers {
     /// Collects the settings from this process's flags and environment variables, which never
     /// change. `flag` returns the values that the command line gives for a setting's name. The
     /// settings file is added later, by `with_file`.
-    pub fn of_process(flag: impl Fn(&str) -> Option<Vec<String>>) -> Self {
+    pub fn from_flags_and_environment(flag: impl Fn(&str) -> Option<Vec<String>>) -> Self {
         let base = std::env::current_dir().unwrap_or_else(|_| "/".into());
         let mut layers = Self::default();
         for setting in SETTINGS
@@ -89,7 +89,7 @@ impl Layers {
     }
 
     /// Returns the path of the settings file: that of `--config`, or else the default.
-    pub fn file(&self) -> PathBuf {
+    pub fn settings_file(&self) -> PathBuf {
         self.declared.config.clone().unwrap_or(DEFAULT_FILE.into())
     }
 
@@ -97,17 +97,17 @@ impl Layers {
     /// or variable gives. A missing file is a fault only if `--config` names it.
     pub fn with_file(&self) -> Self {
         let mut layers = self.clone();
-        let is_absent =
-            self.declared.config.is_none() && matches!(self.file().try_exists(), Ok(false));
+        let is_absent = self.declared.config.is_none()
+            && matches!(self.settings_file().try_exists(), Ok(false));
         if is_absent {
             return layers;
         }
 
-        layers.has_file = !self
-            .file()
+        layers.has_settings_file = !self
+            .settings_file()
             .metadata()
             .is_ok_and(|file| file.file_type().is_char_device());
-        let (keys, faults) = file::read(&self.file());
+        let (keys, faults) = file::read(&self.settings_file());
         layers.faults.extend(faults);
         for (setting, raw) in keys {
             if !layers.stated.contains_key(setting.name) {
@@ -156,7 +156,7 @@ impl Layers {
     /// Returns where the node and its directories are. Fails only if one of those settings has a
     /// bad value.
     pub fn layout(&self) -> Result<Layout> {
-        self.check(&[SettingGroup::Node])?;
+        self.check_groups(&[SettingGroup::Node])?;
         let declared = &self.declared;
         let root = Root::new(declared.root.as_deref().unwrap_or(Path::new("/")));
         Ok(Layout {
@@ -171,7 +171,7 @@ impl Layers {
     }
 
     /// Fails if a setting of one of these groups has a bad value.
-    pub fn check(&self, groups: &[SettingGroup]) -> Result<()> {
+    pub fn check_groups(&self, groups: &[SettingGroup]) -> Result<()> {
         for setting in SETTINGS
             .iter()
             .filter(|setting| groups.contains(&setting.group))

@@ -92,13 +92,13 @@ pub struct Settings {
     pub vars_file: Option<PathBuf>,
     /// Whether there is a settings file. Such a file declares the sources and the further networks
     /// in full.
-    pub has_file: bool,
+    pub has_settings_file: bool,
     pub downloading: DownloadSettings,
     pub trial: TrialMode,
     /// Whether to refuse a config that takes something from pods, such as their default route.
     pub refuses_regressions: bool,
     /// `--reuse-settings`: every recorded rule that this run does not name stays in force.
-    pub reuses: bool,
+    pub reuse_settings: bool,
 }
 
 /// Which release of one project is wanted.
@@ -185,7 +185,7 @@ impl Settings {
         if let Some(fault) = layers.faults.first() {
             return Err(fault.clone());
         }
-        layers.check(&[General, Failure, Release, Plugins, Config, Download, Peers])?;
+        layers.check_groups(&[General, Failure, Release, Plugins, Config, Download, Peers])?;
         let layout = layers.layout()?;
         let downloading = download_settings(&layers.declared);
         let declared = layers.declared.clone();
@@ -227,13 +227,13 @@ impl Settings {
             networks: declared.network,
             variables: declared.var,
             vars_file: declared.vars_file.map(|file| file.within(&layout.root)),
-            has_file: layers.has_file,
+            has_settings_file: layers.has_settings_file,
             downloading,
             trial: declared.trial.unwrap_or_default(),
             refuses_regressions: declared.refuse_regressions == Some(true),
             layout,
             arch: Arch::HOST,
-            reuses: false,
+            reuse_settings: false,
         })
     }
 
@@ -248,8 +248,8 @@ impl Settings {
     /// Returns true if the recorded sources and further networks stay when the run names none. They
     /// do unless there is a settings file, which declares them in full. With `--reuse-settings`
     /// they stay even then.
-    pub fn keeps_extras(&self) -> bool {
-        self.reuses || !self.has_file
+    pub fn keeps_recorded_sources_and_networks(&self) -> bool {
+        self.reuse_settings || !self.has_settings_file
     }
 
     /// Returns the input files of `--conflist` and `--network`, as far as the run names them.
@@ -276,7 +276,7 @@ impl ReleaseChoice {
 impl WatchSettings {
     /// Returns true if both agree in the settings that the watcher applies only at its start. Those
     /// are all but `resync` and `peer_check`.
-    pub fn serves_like(&self, other: &Self) -> bool {
+    pub fn has_same_startup_settings(&self, other: &Self) -> bool {
         *self
             == Self {
                 resync: self.resync,
@@ -308,7 +308,7 @@ impl WatchSettings {
     /// Fails if a setting of the watcher has a bad value, or if `--node-condition` is given without
     /// `--annotate-node`.
     pub fn check(layers: &Layers) -> Result<()> {
-        layers.check(&[SettingGroup::Watch])?;
+        layers.check_groups(&[SettingGroup::Watch])?;
         if layers.declared.node_condition == Some(true) && layers.declared.annotate_node.is_none() {
             return Err(Error::new(
                 ErrorKind::Settings,

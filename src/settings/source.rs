@@ -97,7 +97,7 @@ pub fn parse(raw: &RawSetting) -> Parsed<BTreeMap<String, SourceChoice>> {
                 "{name:?} cannot be a source's name; use letters, digits, -, _ and ."
             ));
         }
-        if !Origin::from(name.clone()).is_further() {
+        if !Origin::from(name.clone()).is_declared_source_table() {
             return Err(format!(
                 "the name {name} is taken by a built-in source; choose another"
             ));

@@ -224,7 +224,12 @@ impl Folder {
                 None => 0,
             };
             let files: Vec<PathBuf> = bytes.into_iter().chain([description]).collect();
-            items.push(((size > text::LIMIT, Reverse(order)), size, item.path, files));
+            items.push((
+                (size > text::MAX_FILE_BYTES, Reverse(order)),
+                size,
+                item.path,
+                files,
+            ));
         }
         items.sort();
 

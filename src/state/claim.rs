@@ -132,7 +132,7 @@ impl Claim {
 
     pub fn holds_ours(&self, found: Option<&Entry>) -> bool {
         match self {
-            Self::Guarded(ours, _) | Self::Unguarded(ours, _) => ours.is(found),
+            Self::Guarded(ours, _) | Self::Unguarded(ours, _) => ours.matches(found),
             Self::Vacated(back) => {
                 back.left_behind.is_some() && back.left_behind == found.and_then(Entry::digest)
             }
@@ -205,7 +205,7 @@ impl Claims {
 
                 let claim = match backs.remove(path) {
                     None if never_written.contains(path) => continue,
-                    back if !current.shares(path) => Claim::Guarded(ours, known(back)),
+                    back if !current.accepts_other_copy(path) => Claim::Guarded(ours, known(back)),
                     Some(back) => Claim::Unguarded(ours, known(Some(back))),
                     // It is the other installer's until we take it, even if its bytes equal ours.
                     None => continue,

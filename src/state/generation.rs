@@ -38,7 +38,7 @@ pub struct Generation {
     /// conf dir. It is `None` if they do not wait.
     pub waits_for: Option<PathBuf>,
     /// Configs that cannot be filled in until their vars file is there.
-    pub unfilled: Option<PendingTemplates>,
+    pub pending_templates: Option<PendingTemplates>,
     /// Files that we wrote and no longer declare. They stay on the node, and are not repaired.
     pub leftovers: BTreeMap<PathBuf, WrittenFile>,
     /// The plugins for which another installer's copy stood in. Only a previous generation has any.
@@ -237,7 +237,7 @@ impl DeclaredFile {
 
 impl Rules {
     /// Returns true if `var` or `vars_file` is set.
-    pub fn has_values(&self) -> bool {
+    pub fn has_variables(&self) -> bool {
         self.var.is_some() || self.vars_file.is_some()
     }
 
@@ -255,7 +255,7 @@ impl Rules {
 
 impl WrittenFile {
     /// Returns true if the entry `found` at the file's path still has the bytes that we wrote.
-    pub fn is(&self, found: Option<&Entry>) -> bool {
+    pub fn matches(&self, found: Option<&Entry>) -> bool {
         found.and_then(Entry::digest) == Some(self.sha256)
     }
 }
@@ -319,17 +319,17 @@ impl Generation {
     /// Returns true if the text of some config may have come from a variable.
     pub fn may_hold_values(&self) -> bool {
         let rules = &self.rules;
-        rules.has_values() || rules.inherits_values || self.unfilled.is_some()
+        rules.has_variables() || rules.inherits_values || self.pending_templates.is_some()
     }
 
     /// Returns true if the generation has configs, and they do not wait for a file to appear.
-    pub fn publishes(&self) -> bool {
+    pub fn has_published_configs(&self) -> bool {
         self.has_configs() && self.waits_for.is_none()
     }
 
     /// Returns the config that pods get by default, unless it still waits for a file to appear.
     pub fn published_conflist(&self) -> Option<(&PathBuf, &DeclaredConfig)> {
-        if self.publishes() {
+        if self.has_published_configs() {
             self.conflist()
         } else {
             None
@@ -349,7 +349,7 @@ impl Generation {
 
     /// Returns true if `path` is a declared plugin that `--if-missing` matches. Another installer's
     /// working copy of such a plugin is as good as ours.
-    pub fn shares(&self, path: &Path) -> bool {
+    pub fn accepts_other_copy(&self, path: &Path) -> bool {
         self.files
             .get(path)
             .is_some_and(|file| file.role() == Role::Plugin)

@@ -143,7 +143,7 @@ impl Step {
 
     /// Says what the step does to the file that was at the path, as the reason for saving that
     /// file. The text completes the sentence "it ...".
-    pub fn fate(&self) -> String {
+    pub fn backup_reason(&self) -> String {
         match self.action {
             Action::Retire => format!("was retired ({})", self.cause),
             Action::Remove | Action::Restore => format!("was taken out ({})", self.cause),

@@ -153,7 +153,7 @@ impl WatcherLock {
     }
 
     /// Asks the kernel whether another process holds the lock. Any error counts as `Absent`.
-    pub fn watcher(&self) -> WatcherPresence {
+    pub fn presence(&self) -> WatcherPresence {
         let mut lock = whole_file_lock(libc::F_WRLCK);
         let has_answer = file::open_regular(&self.0)
             .is_ok_and(|file| fcntl(&file, FcntlArg::F_GETLK(&mut lock)).is_ok());

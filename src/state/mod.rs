@@ -78,7 +78,7 @@ pub use intent::{Action, Intent, Operation, Step, StepCause};
 pub use json::unless_damaged;
 pub use ledger::LEDGER;
 pub use lock::{Lock, WatcherPresence};
-pub use notes::{Contest, LONGEST_NOTE, Refusal, Verdict, VerdictKind};
+pub use notes::{Contest, MAX_CONTEST_SECONDS, Refusal, Verdict, VerdictKind};
 pub use older::may_be_committed;
 pub use originals::{Held, MAX_LATER_BYTES, Originals};
 pub use pending_templates::{PendingTemplates, Template, TemplateValues};
@@ -186,7 +186,7 @@ impl StateDir {
     }
 
     /// Returns the error which says that another run has held the node's lock for `timeout`.
-    pub fn lock_timeout(&self, timeout: Duration) -> Error {
+    pub fn lock_timeout_error(&self, timeout: Duration) -> Error {
         lock::timed_out(&self.dir.join(LOCK), timeout)
     }
 
@@ -237,26 +237,26 @@ impl StateDir {
     }
 
     /// Returns the path to which `set_aside` moves the damaged `file`.
-    pub fn aside(&self, file: &str) -> PathBuf {
+    pub fn set_aside_path(&self, file: &str) -> PathBuf {
         self.dir.join(format!("{file}.damaged"))
     }
 
     /// Renames the damaged `file` to `FILE.damaged`, replacing any earlier file of that name.
     pub fn set_aside(&self, file: &str) -> Result<()> {
-        let (path, aside) = (self.dir.join(file), self.aside(file));
+        let (path, aside) = (self.dir.join(file), self.set_aside_path(file));
         durable::discard(&aside);
         fs::rename(&path, &aside).doing("set aside", &path)?;
         durable::sync(crate::sys::parent(&path))
     }
 
     /// Replaces the record durably. The caller holds the node's lock.
-    pub fn commit(&self, record: &Record) -> Result<()> {
+    pub fn write_record(&self, record: &Record) -> Result<()> {
         json::write(&self.dir.join(RECORD), &StoredRecord::from_record(record))
     }
 
     /// Writes the intent durably, before the first step of its change. The caller holds the node's
     /// lock.
-    pub fn begin(&self, intent: &Intent) -> Result<()> {
+    pub fn write_intent(&self, intent: &Intent) -> Result<()> {
         json::write(&self.dir.join(INTENT), &StoredIntent::from_intent(intent))
     }
 
@@ -276,7 +276,7 @@ impl StateDir {
     }
 
     /// Returns the lock by which a running watcher makes itself known to other commands.
-    pub fn presence(&self) -> WatcherLock {
+    pub fn watcher_lock(&self) -> WatcherLock {
         WatcherLock(self.dir.join("watcher"))
     }
 

@@ -23,7 +23,7 @@ const VERDICTS: &str = "trials.json";
 /// How many verdicts are kept besides those of the latest run.
 const MAX_VERDICTS: usize = 128;
 /// The most seconds for which a watcher notes a contest.
-pub const LONGEST_NOTE: u64 = 120;
+pub const MAX_CONTEST_SECONDS: u64 = 120;
 
 /// A file of ours that another program keeps reverting, as noted by a watcher.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -43,11 +43,11 @@ pub struct Contest {
 impl Contest {
     /// Returns true if the note has not lapsed at the Unix time `now`.
     ///
-    /// A note that ends more than `LONGEST_NOTE` ahead counts as lapsed too. It was written before
-    /// the clock was set back, and would outlive its watcher by as much. If the contest goes on,
-    /// the next repair writes the note again.
+    /// A note that ends more than `MAX_CONTEST_SECONDS` ahead counts as lapsed too. It was written
+    /// before the clock was set back, and would outlive its watcher by as much. If the contest goes
+    /// on, the next repair writes the note again.
     pub fn is_current(&self, now: u64) -> bool {
-        now < self.until && self.until - now <= LONGEST_NOTE
+        now < self.until && self.until - now <= MAX_CONTEST_SECONDS
     }
 
     /// Returns true if `path` is the contested file.
@@ -109,12 +109,12 @@ impl Verdict {
 
     /// Returns true if the verdict is a reason to refuse the config: the trial failed, or pods
     /// would lose something.
-    pub fn objects(&self) -> bool {
+    pub fn is_reason_to_refuse(&self) -> bool {
         self.kind == VerdictKind::Failed || !self.losses.is_empty()
     }
 
     /// Returns the verdict that `error` reports, if it is about a trial that failed or was not run.
-    pub fn of_refusal(error: &Error) -> Option<Self> {
+    pub fn from_error(error: &Error) -> Option<Self> {
         match error.kind {
             ErrorKind::TrialFailed => Some(Self::failed(&error.message)),
             ErrorKind::NotTried => Some(Self::not_tried(&error.message)),
@@ -131,7 +131,7 @@ impl Verdict {
     ///
     /// The worse verdict gives the kind and the remarks: failed is worse than not tried, which is
     /// worse than passed. Verdicts of the same kind pool their remarks.
-    pub fn and(mut self, mut other: Self) -> Self {
+    pub fn combine(mut self, mut other: Self) -> Self {
         self.losses.append(&mut other.losses);
         match (self.kind, other.kind) {
             (one, another) if one == another => {}
@@ -165,13 +165,13 @@ impl std::fmt::Display for Verdict {
 impl StateDir {
     /// Returns the service mesh entries that were last seen in our conflist. A damaged note gives
     /// none, since the live file still has them.
-    pub fn chained(&self) -> Result<Vec<MeshEntry>> {
+    pub fn mesh_entries(&self) -> Result<Vec<MeshEntry>> {
         Ok(unless_damaged(json::read(&self.dir.join(CHAINED)))?.unwrap_or_default())
     }
 
     /// Stores the service mesh entries of our conflist, unless they are stored already.
-    pub fn remember_chained(&self, chained: &[MeshEntry]) -> Result<()> {
-        if self.chained()? == chained {
+    pub fn store_mesh_entries(&self, chained: &[MeshEntry]) -> Result<()> {
+        if self.mesh_entries()? == chained {
             Ok(())
         } else {
             self.write_list(CHAINED, chained)
@@ -188,7 +188,7 @@ impl StateDir {
     }
 
     /// Replaces the stored contests with these.
-    pub fn report_contests(&self, contests: &[Contest]) -> Result<()> {
+    pub fn store_contests(&self, contests: &[Contest]) -> Result<()> {
         self.write_list(CONTESTS, contests)
     }
 
@@ -198,7 +198,7 @@ impl StateDir {
     }
 
     /// Stores why the latest settings were refused.
-    pub fn keep_refusal(&self, refusal: &Refusal) -> Result<()> {
+    pub fn store_refusal(&self, refusal: &Refusal) -> Result<()> {
         json::write(&self.dir.join(REFUSAL), refusal)
     }
 
@@ -218,7 +218,7 @@ impl StateDir {
 
     /// Stores the `new` verdicts as the latest, and drops the oldest beyond `MAX_VERDICTS`. Writes
     /// nothing if all are stored already. The caller holds the node's lock.
-    pub fn keep_verdicts(&self, new: &BTreeMap<Digest, Verdict>) -> Result<()> {
+    pub fn store_verdicts(&self, new: &BTreeMap<Digest, Verdict>) -> Result<()> {
         if new.is_empty() {
             return Ok(());
         }

@@ -7,14 +7,14 @@
 //! These gaps need no code here, because a default or a rule of today's model covers them:
 //!
 //! - 0.1.0 does not note how a contest was `observed`, so that text is empty.
-//! - 0.1.0 keeps in `first/` the configs that belong in `later/`, and marks each as a `newcomer`. The
-//!   mark loads as `Item::belongs_in_later`.
+//! - 0.1.0 keeps in `first/` the configs that belong in `later/`, and marks each as a `newcomer`.
+//!   The mark loads as `Item::belongs_in_later`.
 //! - 0.1.0 drops further networks from the record, and leaves their files in place. The previous
 //!   generation still lists them, so `Back::left_behind` recognises them as ours.
 //! - 0.2.0 notes only the names of configs that wait for values. They have no `templates`, and
 //!   `PendingTemplates::has_only_names` makes the commands ask for their files again.
-//! - Neither notes which configs were `retired_earlier` than our first publication, so a rollback of
-//!   that publication brings back every retired config.
+//! - Neither notes which configs were `retired_earlier` than our first publication, so a rollback
+//!   of that publication brings back every retired config.
 
 use std::fs;
 use std::path::Path;

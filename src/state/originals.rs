@@ -334,8 +334,8 @@ impl Originals {
 
     /// Forgets these items for good. `finish_discarding` then deletes their bytes.
     ///
-    /// The ledger comes first: it notes the bytes, and that nothing goes back to the path of a first
-    /// original. Neither note counts while the item's description is there.
+    /// The ledger comes first: it notes the bytes, and that nothing goes back to the path of a
+    /// first original. Neither note counts while the item's description is there.
     pub fn discard(&self, items: &[Held]) -> Result<()> {
         Ledger::update(&self.state_dir, |ledger| {
             for held in items {

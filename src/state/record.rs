@@ -68,7 +68,7 @@ impl Record {
     }
 
     /// Returns when the current generation became current, in Unix seconds, if that is known.
-    pub fn since(&self) -> Option<u64> {
+    pub fn current_since(&self) -> Option<u64> {
         self.arrival.map(|arrival| arrival.time)
     }
 
@@ -87,7 +87,7 @@ impl Record {
     }
 
     /// Returns the digests of the plugins of both generations, which the store must hold.
-    pub fn blobs(&self) -> BTreeSet<Digest> {
+    pub fn plugin_digests(&self) -> BTreeSet<Digest> {
         self.generations()
             .flat_map(Generation::plugins)
             .map(|(_, file)| file.sha256)

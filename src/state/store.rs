@@ -33,7 +33,7 @@ impl Store {
 
     /// Returns true if the blob with this digest is there and intact. A blob that still has its
     /// seal is trusted without being read, unless `rehash` is set.
-    pub fn holds(&self, digest: Digest, rehash: bool) -> Result<bool> {
+    pub fn has_intact(&self, digest: Digest, rehash: bool) -> Result<bool> {
         let path = self.path(digest);
         let Some(blob) = if_present(fs::metadata(&path)).doing("inspect", &path)? else {
             return Ok(false);
@@ -82,7 +82,7 @@ impl Store {
 
     /// Removes every blob that is not `wanted`. A blob that cannot be removed is left for the next
     /// run.
-    pub fn collect(&self, wanted: &BTreeSet<Digest>) {
+    pub fn remove_all_but(&self, wanted: &BTreeSet<Digest>) {
         for name in names_in(&self.dir).unwrap_or_default() {
             let digest = name.to_str().and_then(|name| name.parse().ok());
             if digest.is_some_and(|digest| !wanted.contains(&digest)) {

@@ -85,7 +85,7 @@ impl Workspace {
     }
 
     /// Creates an empty file in the workspace. Once written, it can be kept as a blob.
-    pub fn draft(&self) -> Result<NewBlob> {
+    pub fn new_blob(&self) -> Result<NewBlob> {
         let file = NewFile::create_unique(&self.dir()?, "draft-", "")?;
         Ok(NewBlob {
             path: file.path().into(),
@@ -95,14 +95,14 @@ impl Workspace {
 
     /// Creates a file with no name, which even a killed run does not leave behind.
     pub fn scratch(&self) -> Result<NewFile> {
-        let new_blob = self.draft()?;
+        let new_blob = self.new_blob()?;
         fs::remove_file(&new_blob.path).doing("remove", &new_blob.path)?;
         Ok(new_blob.file.short_lived())
     }
 
     /// Turns a finished file into a blob, by renaming it to the digest that was computed while it
     /// was written.
-    pub fn keep(&self, new_blob: NewBlob, digest: Digest) -> Result<()> {
+    pub fn finish_blob(&self, new_blob: NewBlob, digest: Digest) -> Result<()> {
         drop(new_blob.file.into_unsynced());
         let path = new_blob.path.with_file_name(digest.to_string());
         fs::rename(&new_blob.path, &path).doing("rename", &new_blob.path)?;
@@ -113,9 +113,9 @@ impl Workspace {
     /// Copies the local file `source` into the workspace as a blob, and returns its digest.
     pub fn import(&self, source: &Path) -> Result<Digest> {
         let file = file::open_regular(source).doing("read", source)?;
-        let mut new_blob = self.draft()?;
+        let mut new_blob = self.new_blob()?;
         let digest = new_blob.file.copy_hashed(file, source)?;
-        self.keep(new_blob, digest)?;
+        self.finish_blob(new_blob, digest)?;
         Ok(digest)
     }
 
@@ -135,7 +135,7 @@ impl Workspace {
 
     /// Returns this run's staging dir in the node's directory `node_dir`, and creates it if need
     /// be. If the run may not write to the node, the staging dir is in the workspace instead.
-    pub fn hidden(&self, node_dir: &Path) -> Result<Arc<StagingDir>> {
+    pub fn staging_dir(&self, node_dir: &Path) -> Result<Arc<StagingDir>> {
         let dir = match &self.root {
             Some(root) => root.follow(node_dir),
             None => self.dir()?,
@@ -163,7 +163,7 @@ impl Workspace {
     }
 
     /// Removes the staging dirs from the node, and keeps the blobs.
-    pub fn leave_node(&self) {
+    pub fn remove_staging_dirs(&self) {
         self.dirs().staging_dirs.clear();
     }
 
@@ -178,12 +178,12 @@ impl Workspace {
             return Ok(());
         };
         let size = |path: &Path| path.metadata().ok().map(|file| file.len());
-        let may_be_installed = size(&blob) == size(&root.entry(node_path));
+        let may_be_installed = size(&blob) == size(&root.entry_path(node_path));
         if may_be_installed {
             return Ok(());
         }
 
-        let staging_dir = self.hidden(parent(node_path))?;
+        let staging_dir = self.staging_dir(parent(node_path))?;
         let temp = staging_dir.name_inside();
         let mut file = NewFile::create(&temp)?;
         file.copy(&file::open_regular(&blob).doing("read", &blob)?)?;
@@ -193,7 +193,7 @@ impl Workspace {
 
     /// Removes the staging dirs and the workspace's own directory.
     pub fn discard(&self) {
-        self.leave_node();
+        self.remove_staging_dirs();
         if let Some((dir, _lock)) = self.dirs().folder.take() {
             durable::discard(&dir);
         }
@@ -242,7 +242,7 @@ pub struct StagingDir {
     folder: PathBuf,
     /// The directories that we created to hold the folder, innermost first. They are removed with
     /// it if they are empty.
-    pub made: Vec<PathBuf>,
+    pub created_dirs: Vec<PathBuf>,
     /// The number in the next temporary name.
     next_name: AtomicUsize,
     /// The lock on the folder, or `None` on a filesystem without locks.
@@ -281,7 +281,7 @@ impl StagingDir {
             };
             return Ok(Self {
                 folder,
-                made,
+                created_dirs: made,
                 next_name: AtomicUsize::new(0),
                 _lock: lock,
             });
@@ -319,14 +319,14 @@ impl StagingDir {
 impl Drop for StagingDir {
     fn drop(&mut self) {
         durable::discard(&self.folder);
-        durable::remove_if_empty(&self.made);
+        durable::remove_if_empty(&self.created_dirs);
     }
 }
 
 /// Removes the staging dirs in `dir` that belong to no living run, and the temporary files beside
 /// them.
 pub fn sweep_staging_dirs(dir: &Path) {
-    for temp in durable::temporary_names(dir) {
+    for temp in durable::temporary_paths(dir) {
         let name = base_name(&temp);
         let tag = name[TEMP_PREFIX.len()..]
             .split('.')
@@ -339,7 +339,7 @@ pub fn sweep_staging_dirs(dir: &Path) {
         }
         match Lock::try_take(&folder, LockMode::Exclusive) {
             Ok(None) => {}
-            Err(error) if error.is_of_machine() => {}
+            Err(error) if error.is_resource_error() => {}
             // We got the lock, so its run is dead, or this filesystem has no locks.
             _lock => durable::discard(&temp),
         }

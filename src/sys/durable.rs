@@ -312,7 +312,7 @@ pub fn remove_if_empty(dirs: &[PathBuf]) {
 
 /// Returns the paths in `dir` that have a temporary name, up to a limit. If `dir` cannot be listed,
 /// none are returned, and they wait for the next sweep.
-pub fn temporary_names(dir: &Path) -> Vec<PathBuf> {
+pub fn temporary_paths(dir: &Path) -> Vec<PathBuf> {
     const MAX_AT_ONCE: usize = 4096;
     let names =
         names_where(dir, MAX_AT_ONCE, |name| name.starts_with(TEMP_PREFIX)).unwrap_or_default();
@@ -322,7 +322,7 @@ pub fn temporary_names(dir: &Path) -> Vec<PathBuf> {
 /// Removes the temporary files and trees in one directory of the state dir. The caller must hold
 /// the state dir's lock.
 pub fn sweep(dir: &Path) {
-    for temp in temporary_names(dir) {
+    for temp in temporary_paths(dir) {
         discard(&temp);
     }
 }

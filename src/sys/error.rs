@@ -96,7 +96,9 @@ impl Error {
     /// Makes the error for a failed `operation` (a verb, such as "read") on `path`. The errno
     /// decides its kind and its remedy.
     pub fn io(operation: &str, path: &Path, cause: &io::Error) -> Self {
-        if let Some(error) = Self::of_machine(&format!("{operation} {}", path.display()), cause) {
+        if let Some(error) =
+            Self::from_resource_failure(&format!("{operation} {}", path.display()), cause)
+        {
             return error;
         }
         let (kind, remedy) = match cause.raw_os_error().map(Errno::from_raw) {
@@ -139,7 +141,7 @@ impl Error {
 
     /// Makes the error for a failed `operation` (a verb and its object) if the machine is to blame,
     /// as when it is out of memory or file handles. Returns `None` for any other cause.
-    pub fn of_machine(operation: &str, cause: &io::Error) -> Option<Self> {
+    pub fn from_resource_failure(operation: &str, cause: &io::Error) -> Option<Self> {
         let remedy = resource_remedy(cause)?;
         let error = Self::new(ErrorKind::Io, format!("cannot {operation}: {cause}")).remedy(remedy);
         Some(Self {
@@ -150,8 +152,8 @@ impl Error {
 
     /// Makes the error for a failed `operation` that involves no file, such as starting a thread.
     /// It always counts as a resource error.
-    pub fn of_process(operation: &str, cause: &io::Error) -> Self {
-        Self::of_machine(operation, cause).unwrap_or_else(|| {
+    pub fn from_system_call(operation: &str, cause: &io::Error) -> Self {
+        Self::from_resource_failure(operation, cause).unwrap_or_else(|| {
             let error = Self::new(ErrorKind::Io, format!("cannot {operation}: {cause}"))
                 .remedy(REFUSED_CALL);
             Self {
@@ -163,11 +165,11 @@ impl Error {
 
     /// Blames a failure to read an input on that input, by giving the error this kind and remedy. A
     /// resource error stays as it is, since the input is not at fault.
-    pub fn of_input(self, kind: ErrorKind, remedy: &str) -> Self {
+    pub fn blame_input(self, kind: ErrorKind, remedy: &str) -> Self {
         if self.is_resource_error {
             self
         } else {
-            self.of_kind(kind).remedy(remedy)
+            self.with_kind(kind).remedy(remedy)
         }
     }
 
@@ -205,16 +207,16 @@ impl Error {
     /// kind if the whole message is hidden.
     pub fn public_line(&self) -> PublicText {
         match self.secrecy {
-            Secrecy::Open => PublicText::vetted(self.line()),
+            Secrecy::Open => PublicText::vetted(self.one_line()),
             Secrecy::QuotesFrom(_) => {
                 PublicText::vetted(format!("{}; the log has the plugin's words", self.public()))
             }
-            Secrecy::MayHoldValues => self.public().after(self.kind),
+            Secrecy::MayHoldValues => self.public().with_prefix(self.kind),
         }
     }
 
     /// Replaces the error's kind.
-    pub fn of_kind(mut self, kind: ErrorKind) -> Self {
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.kind = kind;
         self
     }
@@ -255,7 +257,7 @@ impl Error {
 
     /// Puts what the run had already `done` in front of the node's state. If no state was set, the
     /// error says that nothing else was changed.
-    pub fn after(mut self, done: &str) -> Self {
+    pub fn with_work_done(mut self, done: &str) -> Self {
         let rest = self.aftermath.unwrap_or("nothing else was changed".into());
         self.aftermath = Some(format!("{done}; {rest}"));
         self
@@ -263,12 +265,12 @@ impl Error {
 
     /// Returns true if the machine is to blame, as when it is out of memory. Such an error says
     /// nothing about the file, server or plugin at hand.
-    pub fn is_of_machine(&self) -> bool {
+    pub fn is_resource_error(&self) -> bool {
         self.is_resource_error
     }
 
     /// Returns the whole text on one line, for a log.
-    pub fn line(&self) -> String {
+    pub fn one_line(&self) -> String {
         self.to_string().replace("\n  ", "; ")
     }
 }

@@ -13,7 +13,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 
 use super::digest::{CHUNK, Digest, Hasher};
-use super::text::LIMIT;
+use super::text::MAX_FILE_BYTES;
 
 /// Opens a regular file. Anything else is an error, so a FIFO cannot hang the run.
 pub fn open_regular(path: &Path) -> io::Result<File> {
@@ -48,7 +48,7 @@ pub fn read_input(path: &Path) -> io::Result<Vec<u8>> {
 
 fn read_limited(file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if file.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
+    if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
         return Err(io::Error::new(
             io::ErrorKind::FileTooLarge,
             "larger than the limit of 1 MiB",

@@ -31,7 +31,7 @@ impl Globs {
     /// Returns the first pattern of `other` that both sets name: either `self` has the same
     /// pattern, or it is a plain name that `self` matches. Two different globs that merely overlap
     /// do not count.
-    pub fn named_in<'a>(&self, other: &'a Self) -> Option<&'a String> {
+    pub fn first_shared_name<'a>(&self, other: &'a Self) -> Option<&'a String> {
         other.patterns.iter().find(|pattern| {
             let is_plain = !pattern.contains(['*', '?', '[', '{']);
             self.patterns.contains(pattern) || (is_plain && self.matches(pattern))

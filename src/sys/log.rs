@@ -66,7 +66,7 @@ impl Write for Stderr {
 pub fn start_queue() -> Result<()> {
     std::thread::Builder::new()
         .spawn(drain)
-        .map_err(parallel::no_thread)?;
+        .map_err(parallel::spawn_error)?;
     lock_queue().is_in_use = true;
     Ok(())
 }

@@ -73,7 +73,7 @@ pub struct Vxlan {
 pub struct RouteTables {
     pub routes: Vec<GatewayRoute>,
     /// The destinations of the main table's routes that drop their packets.
-    pub dead_ends: Vec<IpNet>,
+    pub blackholes: Vec<IpNet>,
     /// The neighbour entries of VXLAN links, which give the hardware address of each gateway.
     pub neighbours: Vec<Neighbour>,
     /// The forwarding entries of VXLAN links, which give the node that has each hardware address.
@@ -98,7 +98,7 @@ pub struct Neighbour {
 
 impl Family {
     /// Returns the size of the UDP payload that makes a packet of `mtu` bytes, headers included.
-    pub fn payload_of(self, mtu: u32) -> usize {
+    pub fn udp_payload_size(self, mtu: u32) -> usize {
         let headers = match self {
             Self::Ipv4 => 28,
             Self::Ipv6 => 48,

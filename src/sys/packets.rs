@@ -32,7 +32,7 @@ pub(super) const TCP_PORT: u16 = 9;
 /// Where a probe goes.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct ProbeTarget {
-    pub target: IpAddr,
+    pub address: IpAddr,
     /// The number of hops to the host that should answer.
     pub ttl: u8,
     /// The size of the full packet in bytes, headers included.
@@ -153,7 +153,7 @@ impl ProbeSockets {
 
     /// Sends the packet that fills the MTU.
     fn send_full(&self) -> io::Result<()> {
-        let payload = vec![0; Family::of(self.target.target).payload_of(self.target.mtu)];
+        let payload = vec![0; Family::of(self.target.address).udp_payload_size(self.target.mtu)];
         send_on(self.full.as_ref(), &payload)
     }
 
@@ -228,15 +228,15 @@ pub(super) fn socket_with_error_queue(
 /// as when there is no route.
 fn udp_socket(target: &ProbeTarget) -> io::Result<Option<UdpSocket>> {
     let socket = UdpSocket::from(socket_with_error_queue(
-        target.target,
+        target.address,
         SockType::Datagram,
         None,
     )?);
-    match target.target {
+    match target.address {
         IpAddr::V4(_) => socket.set_ttl(target.ttl.into())?,
         IpAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6Ttl, &target.ttl.into())?,
     }
-    match socket.connect((target.target, UDP_PORT)) {
+    match socket.connect((target.address, UDP_PORT)) {
         Ok(()) => Ok(Some(socket)),
         Err(cause) if is_forbidden(&cause) => Err(cause),
         Err(_) => Ok(None),

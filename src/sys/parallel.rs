@@ -57,12 +57,12 @@ pub fn spawn<'scope, R: Send + 'scope>(
 ) -> Result<thread::ScopedJoinHandle<'scope, R>> {
     thread::Builder::new()
         .spawn_scoped(scope, work)
-        .map_err(no_thread)
+        .map_err(spawn_error)
 }
 
 /// Makes the error for a thread that could not be started.
-pub fn no_thread(cause: std::io::Error) -> Error {
-    Error::of_process("start a thread", &cause)
+pub fn spawn_error(cause: std::io::Error) -> Error {
+    Error::from_system_call("start a thread", &cause)
 }
 
 /// Waits for a thread, and passes its panic on.

@@ -84,7 +84,7 @@ pub fn answers_ping(host: IpAddr, size: u32) -> io::Result<bool> {
     let start = Instant::now();
     for end in attempt_deadlines(Pace::Thorough) {
         // An echo's header is as long as that of UDP.
-        ping.send(Family::of(host).payload_of(size))?;
+        ping.send(Family::of(host).udp_payload_size(size))?;
         while wait_for_event(&ping.socket, None, start + Duration::from_millis(*end))? {
             take_icmp_error(&ping.socket);
             if ping.is_answered() {

@@ -57,7 +57,7 @@ pub struct ProcessLimits<'a> {
 
 impl ProcessLimits<'_> {
     /// Returns limits with this timeout, the default limit on output, and no way to cancel.
-    pub fn of_time(time: Duration) -> Self {
+    pub fn with_timeout(time: Duration) -> Self {
         Self {
             time,
             output: MAX_OUTPUT,
@@ -76,7 +76,7 @@ enum WaitResult {
 /// Runs `command` as `run_within` does, with `limit` as its timeout and the default limit on
 /// output.
 pub fn run(command: &mut Command, input: &[u8], limit: Duration) -> io::Result<ProcessEnd> {
-    run_within(command, input, &ProcessLimits::of_time(limit))
+    run_within(command, input, &ProcessLimits::with_timeout(limit))
 }
 
 /// Runs `command` with `input` on stdin until it exits or passes a limit, and then kills whatever

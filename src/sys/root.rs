@@ -78,7 +78,7 @@ impl Root {
         let target = fs::read_link(real).ok()?;
         // A link made from outside the root already carries the prefix.
         if target.starts_with(&self.0) {
-            Some(self.on_node(&target))
+            Some(self.node_path(&target))
         } else {
             Some(target)
         }
@@ -86,7 +86,7 @@ impl Root {
 
     /// Returns the real path of the directory entry itself. Symlinks among its parents are
     /// followed, but a symlink in the last component is not.
-    pub fn entry(&self, node_path: &Path) -> PathBuf {
+    pub fn entry_path(&self, node_path: &Path) -> PathBuf {
         match (node_path.parent(), node_path.file_name()) {
             (Some(parent), Some(name)) => self.follow(parent).join(name),
             _ => self.follow(node_path),
@@ -94,12 +94,12 @@ impl Root {
     }
 
     /// Turns a real path back into a node path.
-    pub fn on_node(&self, real: &Path) -> PathBuf {
+    pub fn node_path(&self, real: &Path) -> PathBuf {
         Path::new("/").join(real.strip_prefix(&self.0).unwrap_or(real))
     }
 
     /// Lists the names in a directory of the node, sorted. A missing directory counts as empty.
-    pub fn names(&self, node_dir: &Path) -> Result<Vec<OsString>> {
+    pub fn list_dir(&self, node_dir: &Path) -> Result<Vec<OsString>> {
         names_in(&self.follow(node_dir))
     }
 }
@@ -146,7 +146,10 @@ mod tests {
             root.0.join("usr/lib/cni")
         );
         assert_eq!(root.follow(Path::new("/climbing")), root.0.join("etc"));
-        assert_eq!(root.entry(Path::new("/absolute")), root.0.join("absolute"));
+        assert_eq!(
+            root.entry_path(Path::new("/absolute")),
+            root.0.join("absolute")
+        );
         assert!(fs::create_dir_all(root.follow(Path::new("/loop/bin"))).is_err());
     }
 }

@@ -7,7 +7,7 @@ const ATTRIBUTE: &str = "security.selinux";
 
 /// Returns the label of `path`, without following a symlink there. Returns `None` if there is no
 /// label or the call is refused, as on a node without SELinux.
-pub fn of(path: &Path) -> Option<String> {
+pub fn label(path: &Path) -> Option<String> {
     let label = xattr::get(path, ATTRIBUTE).ok()??;
     Some(
         String::from_utf8_lossy(&label)

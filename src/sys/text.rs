@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The most bytes that a config, settings or checksum file may hold.
-pub const LIMIT: u64 = 1 << 20;
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// What an error message calls content for which `is_html` is true.
 pub const HTML_PAGE: &str = "an HTML page, probably a login or error page of the server or a proxy";
@@ -54,7 +54,7 @@ pub fn is_html(start: &[u8]) -> bool {
 
 /// Returns advice if a line that does not parse holds a leftover of copying from a web page or a
 /// chat: a Markdown fence or a no-break space.
-pub fn paste_slip(line: &str) -> Option<&'static str> {
+pub fn paste_advice(line: &str) -> Option<&'static str> {
     if line.starts_with("```") {
         return Some("remove the Markdown fences (```)");
     }
@@ -128,7 +128,7 @@ impl PublicText {
     }
 
     /// Returns this text with `lead` and a colon in front. `lead` must be safe to publish too.
-    pub fn after(&self, lead: impl fmt::Display) -> Self {
+    pub fn with_prefix(&self, lead: impl fmt::Display) -> Self {
         Self::vetted(format!("{lead}: {self}"))
     }
 }

@@ -158,7 +158,7 @@ impl Memory {
                 let given = PlanInput {
                     snapshot,
                     trials: &trials,
-                    held: &self.held,
+                    held_paths: &self.held,
                     force: self.force,
                     trial: TrialMode::Auto,
                     refuses_regressions: false,
@@ -188,8 +188,10 @@ impl Memory {
         for taking in &change.adopted {
             self.save(&taking.path, taking.found.as_ref(), taking.backup);
         }
-        self.backups.listings.extend(change.listing.clone());
-        if let Some(chained) = &change.chained {
+        self.backups
+            .listings
+            .extend(change.first_config_names.clone());
+        if let Some(chained) = &change.mesh_entries {
             self.chained.clone_from(chained);
         }
 

@@ -139,7 +139,7 @@ fn check_run(node: &DiskNode, goal: impl Into<Goal>, story: &str) -> RunOutcome 
     let predicted = inspect(&node, |snapshot| predict(snapshot, goal, &options));
 
     let mut outcome = RunOutcome::default();
-    let result = Installer::new(node.clone(), false).reach(goal, &options, None, &mut outcome);
+    let result = Installer::new(node.clone(), false).reach_goal(goal, &options, None, &mut outcome);
     assert_eq!(
         result.err().map(|error| error.message),
         predicted.clone().err().map(|error| error.message),
@@ -167,7 +167,7 @@ fn predict(snapshot: &Snapshot, goal: &Goal, options: &RunOptions) -> Result<Des
     let given = PlanInput {
         snapshot,
         trials: &Trials::default(),
-        held: &options.held,
+        held_paths: &options.held_paths,
         force: options.force,
         trial: options.trial,
         refuses_regressions: false,
@@ -191,7 +191,7 @@ fn describe(snapshot: &Snapshot) -> Description {
     let mut add = |part: &str, value: &dyn std::fmt::Debug| {
         parts.insert(part.into(), format!("{value:?}"));
     };
-    let summary = |file: &ConfigFile| (file.name(), file.fault());
+    let summary = |file: &ConfigFile| (file.name(), file.why_not_valid());
 
     add("runtime", &analysis.detected_runtime());
     add(
@@ -225,10 +225,10 @@ fn describe(snapshot: &Snapshot) -> Description {
     add(
         "shadow",
         &analysis
-            .shadow()
+            .shadowing_config()
             .map(|(file, shadow)| (file.name(), shadow)),
     );
-    add("wait", &analysis.wait());
+    add("wait", &analysis.wait_reason());
 
     let claims = &snapshot.stored.claims;
     for (path, claim) in claims.iter() {
@@ -248,8 +248,8 @@ fn describe(snapshot: &Snapshot) -> Description {
 /// a digest before it is on the disk.
 fn identity(snapshot: &Snapshot, program: Program) -> (PathBuf, Option<String>) {
     let digest = match program.build {
-        Build::Coming(digest) => Some(digest),
-        Build::InPlace(_) => snapshot
+        Build::Planned(digest) => Some(digest),
+        Build::Installed(_) => snapshot
             .content(&program.file)
             .ok()
             .flatten()

@@ -53,15 +53,15 @@ impl Memory {
             names.retain(|name| self.content(&dir.join(name)) == Ok(Some("")));
             Ok(names)
         });
-        reads.births.fill(|_| Ok(None));
+        reads.creation_times.fill(|_| Ok(None));
         reads.disks.fill(|path| {
             Ok(Disk {
-                place: path.clone(),
+                existing_path: path.clone(),
                 ..Disk::default()
             })
         });
 
-        reads.listings.fill(|dir| {
+        reads.config_paths.fill(|dir| {
             let mut names = self.names(dir)?;
             names.retain(|name| is_config_name(&name.to_string_lossy()));
             Ok(names.iter().map(|name| dir.join(name)).collect())
@@ -77,10 +77,10 @@ impl Memory {
         reads.network.fill(|()| Ok(Ok(self.network.clone())));
 
         reads
-            .saved
+            .backup_contents
             .fill(|(_, digest)| Ok(Some(self.text(*digest).as_bytes().into())));
-        reads.damage.fill(|_| Ok(None));
-        reads.chained.fill(|()| Ok(self.chained.clone()));
+        reads.damaged_backups.fill(|_| Ok(None));
+        reads.mesh_entries.fill(|()| Ok(self.chained.clone()));
         reads.peer_tables.fill(|_| Ok(self.peer_tables.clone()));
         reads.refusal.fill(|()| Ok(None));
         reads.contests.fill(|()| Ok(Vec::new()));
@@ -146,8 +146,8 @@ impl Memory {
 
     fn script(&self, program: &Program) -> Result<&str> {
         match program.build {
-            Build::Coming(digest) => Ok(self.text(digest)),
-            Build::InPlace(_) => Ok(self.content(&program.file)?.unwrap()),
+            Build::Planned(digest) => Ok(self.text(digest)),
+            Build::Installed(_) => Ok(self.content(&program.file)?.unwrap()),
         }
     }
 

@@ -100,7 +100,7 @@ pub fn examine_pod(
         }
         has_answer = true;
         pass.has.insert((family, PodFeature::Gateway));
-        if answers(family.payload_of(link.mtu), FULL_SIZE_ATTEMPTS) {
+        if answers(family.udp_payload_size(link.mtu), FULL_SIZE_ATTEMPTS) {
             pass.has.insert((family, PodFeature::FullSize));
         }
     }

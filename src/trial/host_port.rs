@@ -86,7 +86,7 @@ fn mark_chain(entry: &Value) -> Option<&str> {
 /// portmap takes nftables only on a node that has `nft` and no `iptables`. If we cannot see the
 /// node's tools, the syntax of the entry's conditions shows which back end it was written for.
 fn default_backend(snapshot: &Snapshot, entry: &Value) -> &'static str {
-    let is_nftables = if snapshot.is_whole_node() {
+    let is_nftables = if snapshot.sees_whole_node() {
         !snapshot.has_tool("iptables") && snapshot.has_tool("nft")
     } else {
         conditions(entry)

@@ -147,10 +147,10 @@ fn run_in_sandbox(mut spec: TrialSpec, is_cancelled: &dyn Fn() -> bool) -> Resul
     spec.limit = checkpoint::period("trial", TIME_LIMIT);
     let limits = ProcessLimits {
         is_cancelled,
-        ..ProcessLimits::of_time(spec.limit + SETUP_TIME)
+        ..ProcessLimits::with_timeout(spec.limit + SETUP_TIME)
     };
     let input = serde_json::to_vec(&spec)
-        .map_err(|cause| Error::of_process("describe the trial", &cause.into()))?;
+        .map_err(|cause| Error::from_system_call("describe the trial", &cause.into()))?;
     let end = process::run_within(
         Command::new(THIS_BINARY).arg(OUTER).env_clear(),
         &input,

@@ -65,7 +65,7 @@ impl<'a> TrialPod<'a> {
             self.call_plugin("ADD", &loopback, "lo", LOOPBACK)?;
         }
 
-        let version = config.called_with();
+        let version = config.effective_cni_version();
         let call_entry = |command: &str, entry: &ChainEntry, previous: Option<&Value>| {
             let mut input = entry.value.clone();
             input["name"] = config.name().into();
@@ -132,7 +132,7 @@ impl<'a> TrialPod<'a> {
 
         let limits = ProcessLimits {
             output: MAX_RESULT,
-            ..ProcessLimits::of_time(self.deadline.saturating_duration_since(Instant::now()))
+            ..ProcessLimits::with_timeout(self.deadline.saturating_duration_since(Instant::now()))
         };
         let failed = |how: &str| TrialError::failed(format!("{command} failed in {label}: {how}"));
         let end = process::run_within(&mut plugin, input.to_string().as_bytes(), &limits);
@@ -157,12 +157,14 @@ impl<'a> TrialPod<'a> {
             }
             Ok(ProcessEnd::PrintsWithoutEnd) => return Err(failed("it prints without end")),
             Err(cause) => {
-                return Err(match Error::of_machine(&format!("start {name}"), &cause) {
-                    Some(error) => TrialError::Machine(error.message),
-                    None => TrialError::cannot_try(format!(
-                        "{name} cannot start in the sandbox: {cause}"
-                    )),
-                });
+                return Err(
+                    match Error::from_resource_failure(&format!("start {name}"), &cause) {
+                        Some(error) => TrialError::Machine(error.message),
+                        None => TrialError::cannot_try(format!(
+                            "{name} cannot start in the sandbox: {cause}"
+                        )),
+                    },
+                );
             }
         };
 

@@ -41,7 +41,7 @@ pub type SandboxResult<T> = Result<T, TrialError>;
 pub fn sandbox_step<T, E: Into<io::Error>>(what: &str, result: Result<T, E>) -> SandboxResult<T> {
     result.map_err(|cause| {
         let cause = cause.into();
-        match Error::of_machine(what, &cause) {
+        match Error::from_resource_failure(what, &cause) {
             Some(error) => TrialError::Machine(error.message),
             None => TrialError::cannot_try(format!("cannot {what}: {cause}")),
         }
@@ -338,7 +338,7 @@ fn set_ipv6_sysctl(name: &str, value: &str) -> io::Result<()> {
 /// does, which is to add links and set sysctls.
 fn set_up_network(spec: &TrialSpec) -> io::Result<()> {
     let netlink = Netlink::open()?;
-    netlink.set_up("lo")?;
+    netlink.bring_up("lo")?;
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
     skip_duplicate_detection()?;
     if spec.is_ipv6_off {
@@ -348,8 +348,8 @@ fn set_up_network(spec: &TrialSpec) -> io::Result<()> {
     for (number, (name, mtu)) in spec.links.iter().enumerate() {
         let peer = format!("trial-peer{number}");
         netlink.add_veth(name, &peer, (*mtu).min(65535))?;
-        netlink.set_up(name)?;
-        netlink.set_up(&peer)?;
+        netlink.bring_up(name)?;
+        netlink.bring_up(&peer)?;
     }
     if let Some(name) = &spec.uplink {
         netlink.add_default_route(nix::net::if_::if_nametoindex(name.as_str())?)?;

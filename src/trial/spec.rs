@@ -137,7 +137,7 @@ fn add_plugins(
     config: &NetworkConfig,
     spec: &mut TrialSpec,
 ) -> SpecResult<()> {
-    for need in config.needs() {
+    for need in config.required_plugins() {
         let name = need.name;
         let is_unused_loopback = name == LOOPBACK
             && !candidate.runtime.calls_loopback

@@ -43,7 +43,7 @@ pub struct Trials {
     pub verdicts: Lookup<Trial, Verdict>,
     /// The verdicts that this process reached itself and the state dir should store, by the digest
     /// of what was tried.
-    pub to_keep: BTreeMap<Digest, Verdict>,
+    pub to_store: BTreeMap<Digest, Verdict>,
 }
 
 impl Trials {
@@ -54,15 +54,16 @@ impl Trials {
             let mut to_keep = BTreeMap::new();
             let verdict = reach_verdict(plugins, &trial, is_cancelled, &mut to_keep);
             let tried = std::iter::once(&trial).chain(trial.baseline.as_deref());
-            if plugins.still_holds(tried.flat_map(|trial| trial.programs.values()), &verdict) {
-                self.to_keep.extend(to_keep);
+            if plugins.is_result_current(tried.flat_map(|trial| trial.programs.values()), &verdict)
+            {
+                self.to_store.extend(to_keep);
                 self.verdicts.insert(trial, verdict);
             }
         }
     }
 }
 
-/// Returns the verdict on `trial`, and adds to `to_keep` what the state dir should store.
+/// Returns the verdict on `trial`, and adds to `to_store` what the state dir should store.
 ///
 /// 1. The trial is run. If it passes and differs from the live config's trial, that is run too, and
 ///    what pods would lose is added to the verdict.
@@ -94,7 +95,7 @@ fn reach_verdict(
     let keys = VerdictKeys::new(plugins, trial, declared, &files)?;
     if verdict.kind == VerdictKind::NotTried {
         let stored = keys.look_up(plugins)?;
-        if stored.is_none() && !verdict.objects() {
+        if stored.is_none() && !verdict.is_reason_to_refuse() {
             return Ok(verdict);
         }
         // A process that can make a sandbox stores the new "not tried" instead, since the stored
@@ -153,8 +154,8 @@ impl VerdictKeys {
         let mut ours_only = exact.clone();
         for (name, program) in &trial.programs {
             let digest = match program.build {
-                Build::Coming(digest) => Some(digest),
-                Build::InPlace(_) => plugins
+                Build::Planned(digest) => Some(digest),
+                Build::Installed(_) => plugins
                     .node
                     .entries
                     .read(&files[name])?
@@ -180,7 +181,7 @@ impl VerdictKeys {
             plugins.node.state.verdicts()?.into_iter().collect();
         let objection = stored
             .get(&self.ours_only)
-            .filter(|verdict| verdict.objects());
+            .filter(|verdict| verdict.is_reason_to_refuse());
         Ok(stored.get(&self.exact).or(objection).cloned())
     }
 }

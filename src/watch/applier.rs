@@ -148,7 +148,10 @@ impl Applier {
         self.progress.settings_changed(base_generation);
         self.drop_work();
         if self.inputs.settings().is_ok()
-            && !self.inputs.watching.serves_like(&self.watching_at_start)
+            && !self
+                .inputs
+                .watching
+                .has_same_startup_settings(&self.watching_at_start)
         {
             tracing::warn!("a change of listen, annotate-node or node-condition takes a restart");
         }
@@ -161,7 +164,7 @@ impl Applier {
     fn reapply_if_vars_file_changed(&mut self, guard: &Guard) {
         let Some(Generation {
             number,
-            unfilled: Some(pending),
+            pending_templates: Some(pending),
             ..
         }) = guard.current()
         else {
@@ -255,7 +258,7 @@ impl Applier {
         let failure = if outcome.is_repair {
             None
         } else {
-            outcome.failure()
+            outcome.combined_failure()
         };
         if matches!(attempted, Ok(None)) && failure.is_none() {
             self.accept(&resolved, outcome, guard);
@@ -292,7 +295,7 @@ impl Applier {
                 cancel: hooks.cancel.clone(),
                 ..options
             };
-            installer.prepare(
+            installer.meet_prerequisites(
                 &prerequisites,
                 &options,
                 settings
@@ -358,7 +361,7 @@ impl Applier {
             self.drop_work();
         }
         if self.logged_error.as_ref() != Some(&error) {
-            tracing::error!(kind = %error.kind, retrying, "the settings are not applied: {}", error.line());
+            tracing::error!(kind = %error.kind, retrying, "the settings are not applied: {}", error.one_line());
         }
         self.logged_error = retrying.then_some(error);
         Ok(())

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::install::FileState;
-use crate::state::{Contest, LONGEST_NOTE};
+use crate::state::{Contest, MAX_CONTEST_SECONDS};
 use crate::sys::clock::unix_time;
 use crate::sys::{Digest, Root, base_name};
 
@@ -67,7 +67,7 @@ impl Contests {
             None if log.repairs.len() >= REPAIRS_FOR_CONTEST => FIRST_PAUSE,
             None => return None,
         };
-        let until = unix_time() + LONGEST_NOTE.min(2 * (pause + PEACE).as_secs());
+        let until = unix_time() + MAX_CONTEST_SECONDS.min(2 * (pause + PEACE).as_secs());
         let description = Contest {
             path: path.to_string_lossy().into(),
             difference: describe_difference(state).into(),
@@ -186,7 +186,11 @@ pub fn guess_rival(root: &Root, path: &Path) -> String {
     let backup = path.with_added_extension("cilium_bak");
     let is_fresh =
         |file: Metadata| unix_time().abs_diff(file.ctime().unsigned_abs()) <= WINDOW.as_secs();
-    if root.entry(&backup).symlink_metadata().is_ok_and(is_fresh) {
+    if root
+        .entry_path(&backup)
+        .symlink_metadata()
+        .is_ok_and(is_fresh)
+    {
         return format!(
             "Cilium, going by the new {} (set its cni.exclusive=false)",
             base_name(&backup)

@@ -70,7 +70,7 @@ impl Guard {
     pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Result<Self> {
         let record = match node.state.expected_record() {
             // A lack of resources is not fatal: the first check reads the record again.
-            Err(error) if error.is_of_machine() => None,
+            Err(error) if error.is_resource_error() => None,
             record => record?,
         };
         Ok(Self {
@@ -140,7 +140,7 @@ impl Guard {
         }
 
         let options = RunOptions {
-            held: self.paths_to_leave_alone(),
+            held_paths: self.paths_to_leave_alone(),
             rehash_store,
             trial: settings.map(|settings| settings.trial).unwrap_or_default(),
             refuses_regressions: settings.is_some_and(|settings| settings.refuses_regressions),
@@ -290,7 +290,7 @@ impl Guard {
             self.shared.metrics.repair_failures.inc();
             let earlier = self.failing.insert(path.clone(), error.clone());
             if earlier.is_none_or(|earlier| earlier.kind != error.kind) {
-                tracing::error!(path = &*path.to_string_lossy(), kind = %error.kind, "cannot repair: {}", error.line());
+                tracing::error!(path = &*path.to_string_lossy(), kind = %error.kind, "cannot repair: {}", error.one_line());
                 install::note_refusal(&self.node, &RunOptions::without_waiting(CAUSE), error);
             }
         }
@@ -309,7 +309,7 @@ impl Guard {
             is_logged: false,
         });
         if locked_out.since.elapsed() >= LOCK_TIMEOUT {
-            self.record_failed_check(self.node.state.lock_timeout(LOCK_TIMEOUT), false);
+            self.record_failed_check(self.node.state.lock_timeout_error(LOCK_TIMEOUT), false);
         } else if locked_out.since.elapsed() >= NOTICEABLE_LOCK_WAIT && !locked_out.is_logged {
             locked_out.is_logged = true;
             tracing::info!("waiting for another run to release the lock");
@@ -327,7 +327,7 @@ impl Guard {
             .chain(self.failing.values())
             .any(is_known)
         {
-            tracing::error!(kind = %error.kind, "cannot check the node: {}", error.line());
+            tracing::error!(kind = %error.kind, "cannot check the node: {}", error.one_line());
         }
         if is_about_configs && let Some(record) = &self.record {
             self.failing.extend(
@@ -370,7 +370,7 @@ impl Guard {
         }
         // If the write fails, the next check tries again.
         let contests = self.contests.descriptions();
-        if contests != self.stored_contests && self.node.state.report_contests(&contests).is_ok() {
+        if contests != self.stored_contests && self.node.state.store_contests(&contests).is_ok() {
             self.stored_contests = contests;
         }
     }
@@ -399,7 +399,7 @@ impl Guard {
             .find(|(path, _)| is_plugin(path) && !self.contests.is_contested(path))
         {
             let lead = format!("{} cannot be repaired", path.display());
-            return Some(error.public().after(lead));
+            return Some(error.public().with_prefix(lead));
         }
         if self.failing.is_empty() {
             self.check_error.as_ref().map(Error::public)
@@ -423,7 +423,7 @@ impl Guard {
             .failing
             .iter()
             .next()
-            .map(|(path, error)| error.public().after(path.display()));
+            .map(|(path, error)| error.public().with_prefix(path.display()));
         failing.or(self.check_error.as_ref().map(Error::public))
     }
 

@@ -39,7 +39,7 @@ impl Inputs {
     /// `settings` returns their error.
     pub fn read(process: Layers) -> Self {
         // Each file is stamped before it is read, so that a write in between is seen next time.
-        let mut paths = vec![(Root::host(), process.file())];
+        let mut paths = vec![(Root::host(), process.settings_file())];
         let mut stamps = stamps_of(&paths);
         let layers = process.with_file();
         let settings = Settings::read(&layers)
@@ -133,13 +133,13 @@ fn read_configs(settings: &Settings) -> Vec<Result<Option<Arc<NetworkConfig>>>> 
     let is_file = |path: &&PathBuf| path.is_file();
     let conflist = conflist_path(settings)
         .filter(is_file)
-        .map(|path| filler.conflist(path));
+        .map(|path| filler.read_conflist(path));
     let networks = settings
         .networks
         .iter()
         .flatten()
         .filter(is_file)
-        .map(|path| filler.network(path));
+        .map(|path| filler.read_network(path));
     let filled_config = |read| {
         if let ConfigInput::Filled(config) = read {
             Some(config.network)

@@ -56,7 +56,7 @@ impl<T: Send + 'static> Job<T> {
         if let Err(cause) =
             std::thread::Builder::new().spawn(move || report_from_thread(work(&hooks)))
         {
-            report(Err(parallel::no_thread(cause)));
+            report(Err(parallel::spawn_error(cause)));
         }
         Self { finished, _cancel }
     }
@@ -150,7 +150,7 @@ impl BackgroundJobs {
         match &refilled {
             Some(Ok(())) => self.refill_retry.reset(),
             Some(Err(error)) => {
-                tracing::error!(kind = %error.kind, "{}", error.line());
+                tracing::error!(kind = %error.kind, "{}", error.one_line());
                 self.refill_retry.failed();
             }
             None => {}
@@ -191,7 +191,7 @@ impl BackgroundJobs {
             return;
         };
         let must_wait = self.refill.is_some() || self.refill_retry.is_waiting();
-        if prerequisites.blobs.is_empty() || must_wait {
+        if prerequisites.missing_blobs.is_empty() || must_wait {
             return;
         }
         let (installer, prerequisites) = (self.installer.clone(), prerequisites.clone());

@@ -99,7 +99,7 @@ pub fn run(process: Layers) -> Result<()> {
     let node = Arc::new(Node::new(&layout));
     let shared = Arc::new(Shared::new());
     let guard = Guard::new(node.clone(), shared.clone())?;
-    layout.check_apart(guard.current().map(|current| current.directories()))?;
+    layout.check_no_overlap(guard.current().map(|current| current.directories()))?;
     service_thread::start(&inputs.watching, &shared)?;
 
     let applier = Applier::new(inputs, layout.clone(), &node, &guard, shared.clone());
@@ -165,7 +165,7 @@ impl Watcher {
         }
         // A first install makes the state dir.
         if self.presence.is_none() && self.node.state.has_been_used() {
-            self.presence = self.node.state.presence().announce();
+            self.presence = self.node.state.watcher_lock().announce();
         }
 
         self.check_mounts()?;
@@ -247,7 +247,10 @@ impl Watcher {
         if current.has_configs() {
             paths.add_directory(root, &current.conf_dir);
         }
-        let vars_file = current.unfilled.as_ref().map(|pending| &pending.vars_file);
+        let vars_file = current
+            .pending_templates
+            .as_ref()
+            .map(|pending| &pending.vars_file);
         for file in current.waits_for.iter().chain(vars_file) {
             paths.add_file(root, file);
         }
@@ -315,11 +318,15 @@ impl Watcher {
             ..
         } = &*self.shared;
         let progress = &self.applier.progress;
-        let rejection = progress
-            .rejection()
-            .map(|error| error.public_line().after("the settings are not applied"));
+        let rejection = progress.rejection().map(|error| {
+            error
+                .public_line()
+                .with_prefix("the settings are not applied")
+        });
         let unready = if progress.has_applied() {
-            self.guard.unready_reason().or(self.peers.gate.unready())
+            self.guard
+                .unready_reason()
+                .or(self.peers.gate.unready_reason())
         } else {
             rejection
                 .clone()
@@ -329,7 +336,7 @@ impl Watcher {
         metrics.in_sync.set(self.guard.is_in_sync().into());
         metrics.contested.set(self.guard.contested_count() as i64);
         metrics.settings_rejected.set(rejection.is_some().into());
-        let refusal = progress.rejection().and_then(Verdict::of_refusal);
+        let refusal = progress.rejection().and_then(Verdict::from_error);
         let verdict = refusal.as_ref().or(self
             .guard
             .current()

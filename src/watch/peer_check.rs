@@ -84,7 +84,7 @@ impl PeerChecker {
 
     /// Collects the round that has finished, if any, and starts the next one if it is due.
     pub fn advance(&mut self, watching: &WatchSettings, record: Option<&Record>) {
-        if self.gate.follow(watching.peer_check == PeerCheck::Gate) {
+        if self.gate.reload(watching.peer_check == PeerCheck::Gate) {
             // A new probation has opened, and a round that began before it does not count.
             self.job = None;
             self.latest_round = None;
@@ -121,7 +121,7 @@ impl PeerChecker {
         }
 
         let (node, record) = (self.node.clone(), record.cloned());
-        let ranges = is_for_gate.then(|| self.gate.ranges());
+        let ranges = is_for_gate.then(|| self.gate.baseline_ranges());
         self.latest_round = Some((Instant::now(), is_for_gate));
         self.job = Some(Job::start(&self.shared, move |_| {
             Ok(peers::run_round(
@@ -136,11 +136,11 @@ impl PeerChecker {
     /// Passes a finished round to the gate, and updates the metrics and the findings from it.
     fn record_round(&mut self, round: PeerRound) {
         if let Some((began, is_for_gate)) = self.latest_round {
-            self.gate.take_in(&round, began, is_for_gate);
+            self.gate.apply_round(&round, began, is_for_gate);
         }
         self.subnet_path = round.subnet_path;
 
-        let (peer_list, results) = match round.seen {
+        let (peer_list, results) = match round.outcome {
             Ok(seen) => seen,
             Err(reason) => {
                 if self.list_error.as_ref() != Some(&reason) {

@@ -63,9 +63,13 @@ impl ProblemMonitor {
         resync: Duration,
     ) {
         let now = Instant::now();
-        let checked_state = guard
-            .current()
-            .map(|current| (current.number, current.publishes(), guard.is_shadowed));
+        let checked_state = guard.current().map(|current| {
+            (
+                current.number,
+                current.has_published_configs(),
+                guard.is_shadowed,
+            )
+        });
         if now >= self.due || checked_state != self.checked_state {
             self.local_findings = self.run_local_checks(layout, guard);
             self.checked_state = checked_state;
@@ -145,7 +149,7 @@ impl ProblemMonitor {
                 message,
             });
         }
-        if let Some(message) = peers.gate.hold() {
+        if let Some(message) = peers.gate.hold_message() {
             let code = peers
                 .findings
                 .first()

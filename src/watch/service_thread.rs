@@ -36,7 +36,7 @@ const LONGEST_START: Duration = Duration::from_secs(20);
 pub fn start(watching: &WatchSettings, shared: &Arc<Shared>) -> Result<()> {
     let runtime = download::async_runtime()?;
     let entered = runtime.enter();
-    let failed = |cause: std::io::Error| Error::of_process("start the watcher", &cause);
+    let failed = |cause: std::io::Error| Error::from_system_call("start the watcher", &cause);
     let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
     let mut hang_up = signal(SignalKind::hangup()).map_err(failed)?;

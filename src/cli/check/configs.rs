@@ -144,6 +144,6 @@ fn resolve_configs(
     let mut warnings = Vec::new();
     let networks = installer
         .resolver(DownloadContext { settings, hooks }, None)
-        .networks(&mut warnings)?;
+        .resolve_networks(&mut warnings)?;
     Ok((networks, warnings))
 }

@@ -85,11 +85,11 @@ pub fn check_by_name(
 ) {
     let installer = Installer::new(Arc::new(Node::new(&settings.layout)), true);
     let resolver = installer.resolver(DownloadContext { settings, hooks }, None);
-    for mistake in resolver.local_faults() {
+    for mistake in resolver.local_plugin_errors() {
         report.add_mistake(mistake);
     }
 
-    let blank = resolver.blank();
+    let blank = resolver.empty_generation();
     let may_be_supplied = |name: &str| {
         let is_released = name == FLANNEL
             || REFERENCE_PLUGINS.contains(&name)
@@ -122,7 +122,7 @@ pub fn check_offline(
     let installer = Installer::new(Arc::new(Node::new(&settings.layout)), true);
     for mistake in installer
         .resolver(DownloadContext { settings, hooks }, None)
-        .archive_faults(needs_flannel(configs), true)
+        .archive_errors(needs_flannel(configs), true)
     {
         report.add_mistake(mistake);
     }
@@ -167,7 +167,7 @@ pub fn may_download(settings: &Settings, configs: &[SingleConfig]) -> bool {
 fn needs_flannel(configs: &[SingleConfig]) -> bool {
     configs
         .iter()
-        .flat_map(|config| config.network.needs())
+        .flat_map(|config| config.network.required_plugins())
         .any(|need| need.name == FLANNEL)
 }
 
@@ -181,8 +181,8 @@ fn resolve_generation(
 ) -> Option<Generation> {
     let resolver = installer.resolver(downloads, None);
     let mistakes = [
-        resolver.local_faults(),
-        resolver.archive_faults(needs_flannel(configs), false),
+        resolver.local_plugin_errors(),
+        resolver.archive_errors(needs_flannel(configs), false),
     ]
     .concat();
     if !mistakes.is_empty() {
@@ -216,8 +216,8 @@ fn check_architecture(installer: &Installer, generation: &Generation, arch: Arch
         match node::read_program_header(&blob).doing("read", &blob)? {
             Ok(ProgramKind::Script) => {}
             Ok(_) if arch == Arch::HOST => {}
-            Err(ProgramDefect::Foreign(built_for)) if built_for == Some(arch) => {}
-            Ok(_) | Err(ProgramDefect::Foreign(_)) => wrong_arch.push(base_name(path)),
+            Err(ProgramDefect::WrongArch(built_for)) if built_for == Some(arch) => {}
+            Ok(_) | Err(ProgramDefect::WrongArch(_)) => wrong_arch.push(base_name(path)),
             Err(defect) => return Err(install::defective_plugin_error(&base_name(path), &defect)),
         }
     }
@@ -246,7 +246,7 @@ fn check_needed_plugins(
 ) -> bool {
     let lacking: Vec<_> = config
         .network
-        .needs()
+        .required_plugins()
         .into_iter()
         .filter(|need| !is_supplied(&need.name) || generation.rules.remove.matches(&need.name))
         .collect();
@@ -286,11 +286,11 @@ fn dry_run_install(
     let mut outcome = RunOutcome::default();
     installer.start_over();
     let reached = installer.resolve(downloads, None).and_then(|resolved| {
-        installer.reach(&resolved.goal, &options, Some(downloads), &mut outcome)
+        installer.reach_goal(&resolved.goal, &options, Some(downloads), &mut outcome)
     });
 
-    if let Err(mistake) = reached.and_then(|()| outcome.check()) {
-        report.add_verdict(Verdict::of_refusal(&mistake));
+    if let Err(mistake) = reached.and_then(|()| outcome.ensure_no_failures()) {
+        report.add_verdict(Verdict::from_error(&mistake));
         report.add_mistake(if mistake.kind == ErrorKind::TrialFailed {
             mistake.remedy(format!("correct {label}"))
         } else {

@@ -54,7 +54,7 @@ impl CheckReport {
             .take()
             .into_iter()
             .chain(verdict)
-            .reduce(Verdict::and);
+            .reduce(Verdict::combine);
     }
 }
 

@@ -67,7 +67,7 @@ pub fn usable_settings(layers: &Layers, root: &Path, report: &mut CheckReport) -
     usable.declared.root = Some(root.join("node"));
     let mut settings = Settings::read(&usable)?;
     if report
-        .ok_or_add_mistake(settings.layout.check_apart(None))
+        .ok_or_add_mistake(settings.layout.check_no_overlap(None))
         .is_none()
     {
         settings.layout.state_dir = "/state".into();
@@ -127,7 +127,7 @@ pub fn has_doubtful_sources(layers: &Layers, settings: &Settings, may_download: 
         may_download && !layers.faults.is_empty() && !settings.downloading.declares_mirror;
     may_have_mistyped_mirror
         || layers
-            .check(&[
+            .check_groups(&[
                 SettingGroup::Release,
                 SettingGroup::Plugins,
                 SettingGroup::Download,

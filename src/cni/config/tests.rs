@@ -16,7 +16,7 @@ fn needed(text: &str) -> Vec<String> {
     NetworkConfig::from_input(text.as_bytes())
         .unwrap()
         .0
-        .needs()
+        .required_plugins()
         .into_iter()
         .map(|need| need.name)
         .collect()
@@ -43,7 +43,7 @@ fn versions_cover_old_and_new_runtimes() {
         let text = format!(r#"{{"name":"n",{header}"plugins":[{{"type":"a"}}]}}"#);
         NetworkConfig::load(text.as_bytes(), true)
             .unwrap()
-            .versions()
+            .cni_versions()
     };
     assert_eq!(versions(""), ["0.1.0"]);
     assert_eq!(

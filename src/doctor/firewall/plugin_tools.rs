@@ -22,7 +22,7 @@ pub fn check_tools(diagnosis: &mut Diagnosis<'_>, interface: &Interface<'_>) {
     }
 
     for tool in interface.firewall_tools() {
-        if !diagnosis.snapshot.is_whole_node() || diagnosis.runtime.is_embedded {
+        if !diagnosis.snapshot.sees_whole_node() || diagnosis.runtime.is_embedded {
             diagnosis.mark_not_checked(format!("whether the node has {tool}"));
             continue;
         }

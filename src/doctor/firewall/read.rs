@@ -338,7 +338,7 @@ fn run_tool(program: &str, arguments: &[&str]) -> std::result::Result<String, To
     command.args(arguments).env_clear().env("PATH", path);
     let limits = ProcessLimits {
         output: MAX_LISTING,
-        ..ProcessLimits::of_time(TIMEOUT)
+        ..ProcessLimits::with_timeout(TIMEOUT)
     };
 
     match process::run_within(&mut command, b"", &limits) {

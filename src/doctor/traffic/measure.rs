@@ -165,7 +165,7 @@ fn choose_targets(
     let ProbeSource { pod, address, .. } = *source;
     let family = Family::of(address.addr());
     let to_peer = |result: &&PeerResult| ProbeTarget {
-        target: result.peer.pod_address(),
+        address: result.peer.pod_address(),
         ttl: 2,
         mtu: pod.link.mtu,
         host: None,

@@ -107,7 +107,7 @@ fn check_running_pods(
 ) -> Result<Vec<TrafficResult>, String> {
     let results = match diagnosis.effort {
         Effort::Full => probe_around_policies(diagnosis, pod_network, pods),
-        Effort::Quiet | Effort::Glance => Err("peer-check is off".into()),
+        Effort::NoPackets | Effort::Glance => Err("peer-check is off".into()),
     };
     if let Ok(results) = &results {
         overrule::overrule_peer_findings(diagnosis, pod_network, pods, results);

@@ -308,7 +308,7 @@ pub struct PodNamespaces {
 pub fn read_namespaces(root: &Root, cached: &[PathBuf]) -> Result<PodNamespaces> {
     let mut paths = cached.to_vec();
     for dir in NAMESPACE_DIRS.map(Path::new) {
-        paths.extend(root.names(dir)?.iter().map(|name| dir.join(name)));
+        paths.extend(root.list_dir(dir)?.iter().map(|name| dir.join(name)));
     }
 
     read_distinct_namespaces(root, paths).map_err(|cause| {
@@ -325,7 +325,7 @@ pub fn read_namespaces(root: &Root, cached: &[PathBuf]) -> Result<PodNamespaces>
 /// /proc points to no real path, so it is left for the kernel to follow.
 pub fn open_namespace(root: &Root, path: &Path) -> io::Result<Option<Namespace>> {
     if path.starts_with("/proc") {
-        Namespace::open(&root.entry(path))
+        Namespace::open(&root.entry_path(path))
     } else {
         Namespace::open(&root.follow(path))
     }

@@ -146,7 +146,7 @@ fn send_probes(targets: &PodProbeTargets, node_netlink: &Netlink) -> io::Result<
         route.is_ok_and(|hop| hop.is_none_or(|hop| hop.link == targets.link))
     };
     let mut to_peers = targets.peers.clone();
-    to_peers.retain(|probe| is_by_our_link(&probe.target));
+    to_peers.retain(|probe| is_by_our_link(&probe.address));
     let node_gateway = targets.node_gateway.filter(is_by_our_link);
 
     let ping = |host: Option<IpAddr>| ping_host(host?, Pace::Thorough).ok();
@@ -188,7 +188,7 @@ fn send_probes(targets: &PodProbeTargets, node_netlink: &Netlink) -> io::Result<
             .iter()
             .zip(&peer_replies)
             .find(|(sent, _)| *sent == probe);
-        let route = forwarded(probe.target)?;
+        let route = forwarded(probe.address)?;
         peers.push(sent.map(|(_, &reply)| Routed { reply, route }));
     }
     let node_gateway = match node_gateway.zip(node_gateway_ping) {
@@ -227,10 +227,10 @@ fn crosses_bridge(targets: &PodProbeTargets) -> bool {
     let beyond = targets
         .peers
         .first()
-        .map(|replies| replies.target)
+        .map(|replies| replies.address)
         .or(targets.node_gateway);
     let probe = beyond.map(|target| ProbeTarget {
-        target,
+        address: target,
         ttl: 1,
         mtu: 0,
         host: None,

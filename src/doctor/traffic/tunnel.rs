@@ -81,7 +81,9 @@ fn check_tunnel_exists(diagnosis: &mut Diagnosis<'_>, peer_list: &PeerList) {
     if !peer_list.families_without_peers().contains(&Family::Ipv4) || links.iter().any(is_tunnel) {
         return;
     }
-    let path = peers::subnet_path(diagnosis.analysis).ok().flatten();
+    let path = peers::flanneld_subnet_file(diagnosis.analysis)
+        .ok()
+        .flatten();
     let Some(file) = path.and_then(|path| diagnosis.snapshot.subnet_file_at(&path).ok()?) else {
         return;
     };
@@ -90,7 +92,7 @@ fn check_tunnel_exists(diagnosis: &mut Diagnosis<'_>, peer_list: &PeerList) {
             |link: &Link| link.mtu == mtu && !link.addresses.is_empty() && link.master.is_none();
         let is_own = |address: &IpNet| {
             peer_list
-                .own
+                .own_ranges
                 .iter()
                 .any(|range| range.contains(&address.addr()))
         };
@@ -124,7 +126,7 @@ fn tunnel_flow(peer_list: &PeerList, peer_result: &PeerResult) -> Option<Traffic
     let carrier = network.link_at(peer_result.route_to_node.map(|hop| hop.link))?;
     let is_of_family = |address: &&IpNet| address.addr().is_ipv4() == node.is_ipv4();
     let local = carrier.addresses.iter().find(is_of_family)?;
-    let own = peer_list.own.iter();
+    let own = peer_list.own_ranges.iter();
     let subnet = own
         .copied()
         .find(|range| Family::of(range.addr()) == peer.family())?;

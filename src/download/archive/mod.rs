@@ -148,7 +148,7 @@ fn read_any_format(
 /// kernel is blamed on the machine or on our scratch copy, and any other on the archive's content.
 fn explain_read_error(what: &str, cause: &io::Error) -> Error {
     let operation = format!("read the scratch copy of {what}");
-    if let Some(error) = Error::of_machine(&operation, cause) {
+    if let Some(error) = Error::from_resource_failure(&operation, cause) {
         return error;
     }
     if cause.raw_os_error().is_some() {

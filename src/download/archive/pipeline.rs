@@ -125,7 +125,7 @@ pub fn write_programs(
             Some(unfinished) => unfinished,
             None => (
                 (options.is_wanted)(&name)
-                    .then(|| workspace.draft())
+                    .then(|| workspace.new_blob())
                     .transpose()?,
                 Hasher::default(),
             ),
@@ -143,7 +143,7 @@ pub fn write_programs(
         let digest = hasher.digest();
         digests.push(digest);
         if let Some(blob) = blob {
-            workspace.keep(blob, digest)?;
+            workspace.finish_blob(blob, digest)?;
             (options.on_program)(&name, digest);
         }
     }

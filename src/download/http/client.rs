@@ -73,7 +73,7 @@ pub fn read_roots(path: &Path) -> Result<Roots> {
     let bytes = file::read_input(path)
         .doing("read", path)
         .map_err(|error| {
-            error.of_input(ErrorKind::Settings, "check the path, and who may read it")
+            error.blame_input(ErrorKind::Settings, "check the path, and who may read it")
         })?;
     let pem = text::decode(&bytes).unwrap_or_default();
     let mut roots = Roots::empty();
@@ -106,7 +106,7 @@ pub fn resource_error(operation: &str, error: &(dyn std::error::Error + 'static)
             return Some(from_resolver.clone());
         }
         if let Some(io_error) = cause.downcast_ref::<io::Error>()
-            && let Some(error) = Error::of_machine(operation, io_error)
+            && let Some(error) = Error::from_resource_failure(operation, io_error)
         {
             return Some(error);
         }
@@ -149,7 +149,7 @@ pub fn async_runtime() -> Result<tokio::runtime::Runtime> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    runtime.map_err(|cause| Error::of_process("start the network runtime", &cause))
+    runtime.map_err(|cause| Error::from_system_call("start the network runtime", &cause))
 }
 
 /// Returns an endless series of waits between retries, which double from `first` up to `max`. Each
@@ -194,7 +194,9 @@ async fn look_up(name: &str) -> LookupResult {
     let host = name.to_owned();
     let started = thread::Builder::new().spawn(move || drop(sender.send(look_up_blocking(&host))));
     if let Err(cause) = started {
-        return Err(Error::of_process(&format!("start a thread to look up {name}"), &cause).into());
+        return Err(
+            Error::from_system_call(&format!("start a thread to look up {name}"), &cause).into(),
+        );
     }
     answer.await?
 }
@@ -208,7 +210,7 @@ fn look_up_blocking(name: &str) -> LookupResult {
     };
 
     let as_resource_error =
-        |cause: &io::Error| Error::of_machine(&format!("look up {name}"), cause);
+        |cause: &io::Error| Error::from_resource_failure(&format!("look up {name}"), cause);
     if let Some(error) = as_resource_error(&failure) {
         return Err(error.into());
     }

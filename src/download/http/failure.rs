@@ -45,7 +45,8 @@ impl FetchFailure {
     /// Returns the failure for a local file that could not be read. That is `otherwise`, unless
     /// `cause` is trouble of the machine, such as a lack of memory, which gives `Local`.
     pub fn unreadable(path: &Path, cause: &io::Error, otherwise: Self) -> Self {
-        Error::of_machine(&format!("read {}", path.display()), cause).map_or(otherwise, Self::from)
+        Error::from_resource_failure(&format!("read {}", path.display()), cause)
+            .map_or(otherwise, Self::from)
     }
 
     /// Returns the text that tells the operator what went wrong.

@@ -96,7 +96,7 @@ impl Transfer {
         };
         let hashing = thread::Builder::new()
             .spawn(hash_all)
-            .map_err(parallel::no_thread)?;
+            .map_err(parallel::spawn_error)?;
         let received = self.receive(&mut body, written, show_bar).await;
         self.hasher = hashing
             .join()

@@ -138,11 +138,11 @@ fn switch_and_commit(
     fill_store::store_blobs(run, &plan.record)?;
     checkpoint::reach("stored")?;
     save_originals(run, plan, staged)?;
-    if let Some(chained) = &plan.change.chained {
-        state.remember_chained(chained)?;
+    if let Some(chained) = &plan.change.mesh_entries {
+        state.store_mesh_entries(chained)?;
     }
     checkpoint::reach("originals-saved")?;
-    state.begin(intent)?;
+    state.write_intent(intent)?;
     checkpoint::reach("intent-recorded")?;
 
     // 6 to 8. Rename plugins, publish, retire and prune, in the order of the plan's phases.
@@ -159,7 +159,7 @@ fn switch_and_commit(
     }
 
     // 9. Commit the record.
-    state.commit(&intent.record)
+    state.write_record(&intent.record)
 }
 
 /// Backs up the files that the change displaces or adopts. The notes of these backups are
@@ -173,12 +173,12 @@ fn save_originals(run: Run<'_>, plan: &Plan, staged: &[StagedStep]) -> Result<()
         .collect();
     let earlier_configs = plan
         .change
-        .listing
+        .first_config_names
         .as_ref()
         .map(|(conf_dir, names)| (conf_dir.as_path(), names));
     originals.note(&takings, earlier_configs, true)?;
     parallel::map_io(&takings, |taking| {
-        originals.save(taking, &run.node.root.entry(&taking.path))
+        originals.save(taking, &run.node.root.entry_path(&taking.path))
     })
     .into_iter()
     .collect()

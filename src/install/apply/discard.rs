@@ -8,7 +8,7 @@ use crate::sys::{Error, Result, text};
 
 /// Deletes the backups that `choose` picks from the list of all backups, under the lock. Returns
 /// those that were deleted or, in a dry run, would be.
-pub fn discard(
+pub fn discard_backups(
     run: Run<'_>,
     choose: impl Fn(Vec<Held>) -> Result<Vec<Held>>,
     outcome: &mut RunOutcome,

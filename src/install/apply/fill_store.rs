@@ -29,11 +29,13 @@ pub fn gather_blobs(
     let (suspect, sealed): (Vec<Digest>, Vec<Digest>) = paths
         .keys()
         .partition(|digest| run.options.rehash_store || doubted.contains(digest));
-    let mut held = parallel::map(&suspect, |digest| (*digest, store.holds(*digest, true)));
+    let mut held = parallel::map(&suspect, |digest| {
+        (*digest, store.has_intact(*digest, true))
+    });
     held.extend(
         sealed
             .into_iter()
-            .map(|digest| (digest, store.holds(digest, false))),
+            .map(|digest| (digest, store.has_intact(digest, false))),
     );
 
     let mut lacking = BTreeSet::new();
@@ -62,7 +64,7 @@ fn import_good_copy(run: Run<'_>, digest: Digest, paths: &[&PathBuf]) -> Result<
 pub fn store_blobs(run: Run<'_>, record: &Record) -> Result<()> {
     let in_workspace = |digest| Some((digest, run.workspace.blob(digest)?));
     let blobs: Vec<_> = record
-        .blobs()
+        .plugin_digests()
         .into_iter()
         .filter_map(in_workspace)
         .collect();

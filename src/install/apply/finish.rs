@@ -28,7 +28,9 @@ pub fn tidy(run: Run<'_>, intent: &Intent, outcome: &mut RunOutcome) -> Result<(
             run.node.entry(path)
         })?;
     trim_originals(run, outcome);
-    state.store().collect(&intent.record.blobs());
+    state
+        .store()
+        .remove_all_but(&intent.record.plugin_digests());
     checkpoint::reach("collected")
 }
 
@@ -38,7 +40,7 @@ pub fn restore_old_record(run: Run<'_>, old_record: Option<&Record>) -> Result<(
     let state = &run.node.state;
     match (state.record(), old_record) {
         (Ok(on_disk), _) if on_disk.as_ref() == old_record => Ok(()),
-        (_, Some(old_record)) => state.commit(old_record),
+        (_, Some(old_record)) => state.write_record(old_record),
         (_, None) => state.remove(RECORD),
     }
 }
@@ -50,7 +52,7 @@ pub fn abandon(run: Run<'_>, old_record: Option<&Record>) -> Result<()> {
     state.remove(INTENT)?;
     state
         .store()
-        .collect(&old_record.map(Record::blobs).unwrap_or_default());
+        .remove_all_but(&old_record.map(Record::plugin_digests).unwrap_or_default());
     // If the disk refuses, the next run does it.
     let _ = state.originals().disclaim();
     Ok(())

@@ -109,7 +109,7 @@ pub fn note_refusal(node: &Node, options: &RunOptions, error: &Error) {
         return;
     };
     let generation = record.map(|record| record.current.number);
-    let summary = error.public().after(error.kind);
+    let summary = error.public().with_prefix(error.kind);
     let refusal = new_event(EventKind::Refusal, generation, options, &summary);
 
     let Ok(events) = node.state.history().read() else {
@@ -181,11 +181,11 @@ pub fn note_refused_settings(node: &Node, options: &RunOptions, error: &Error) {
 
     let refusal = Refusal {
         generation: record.map(|record| record.current.number),
-        summary: error.public().after(error.kind).to_string(),
+        summary: error.public().with_prefix(error.kind).to_string(),
     };
     if !matches!(node.state.refusal(), Ok(Some(noted)) if noted == refusal) {
         // The refusal is being reported anyway, and a second error would only distract from it.
-        let _ = node.state.keep_refusal(&refusal);
+        let _ = node.state.store_refusal(&refusal);
     }
 }
 

@@ -63,7 +63,7 @@ mod repair;
 mod run;
 mod stage;
 
-pub use discard::discard;
+pub use discard::discard_backups;
 pub use history::{forget_refused_settings, note_refusal, note_refused_settings};
 pub use prerequisites::{PluginAnswers, Prerequisites};
 pub use run::{Run, RunOptions, RunOutcome};
@@ -109,7 +109,7 @@ pub fn attempt(
     }
     let recovered_state = history::recover_and_note(run, goal, outcome)?;
     if !options.dry_run {
-        node.state.keep_verdicts(&answers.trials.to_keep)?;
+        node.state.store_verdicts(&answers.trials.to_store)?;
     }
     let record = recovered_state.record.as_ref();
     outcome.record = recovered_state.record.clone();
@@ -135,14 +135,14 @@ pub fn attempt(
     let Some(target) = goal.target(record, &observer.stored_state().claims)? else {
         return Ok(None);
     };
-    observer.expect(&target);
+    observer.treat_as_ours(&target);
     let trials = answers.trials.clone();
     let plan = observer.run_until_read(|snapshot| {
         trials.verdicts.take_asked();
         let input = PlanInput {
             snapshot,
             trials: &trials,
-            held: &options.held,
+            held_paths: &options.held_paths,
             force: options.force,
             trial: options.trial,
             refuses_regressions: options.refuses_regressions,
@@ -161,7 +161,7 @@ pub fn attempt(
     outcome.is_provisional = questions.has_questions();
     let prerequisites = Prerequisites {
         generation: target,
-        blobs: BTreeSet::new(),
+        missing_blobs: BTreeSet::new(),
         questions,
     };
     match plan {
@@ -180,7 +180,7 @@ fn apply_plan(
     prerequisites: Prerequisites,
     outcome: &mut RunOutcome,
 ) -> Result<Option<Prerequisites>> {
-    for (path, rule) in &plan.rules {
+    for (path, rule) in &plan.ownership_rows {
         tracing::debug!(path = &*path.to_string_lossy(), rule, "planned");
     }
     // A repair goes ahead without the programs' answers. Until they come, its warnings about the
@@ -215,7 +215,7 @@ fn apply_plan(
     let is_done = blobs.is_empty() && !prerequisites.questions.has_questions();
     Ok((!is_done).then_some(Prerequisites {
         generation,
-        blobs,
+        missing_blobs: blobs,
         ..prerequisites
     }))
 }

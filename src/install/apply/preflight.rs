@@ -28,7 +28,7 @@ pub fn check_bin_dir_allows_exec(run: Run<'_>, target: &Generation) -> Result<()
 /// Fails if the step's path cannot be replaced: it holds a socket, a device or a directory that is
 /// not empty, or its parent is not writable.
 pub fn check_path(run: Run<'_>, step: &Step) -> Result<()> {
-    let real = run.node.root.entry(&step.path);
+    let real = run.node.root.entry_path(&step.path);
     match step.before.as_ref().map(|before| &before.form) {
         Some(EntryKind::Special) => Err(obstructed(&real, "a socket or device")),
         Some(EntryKind::Directory) if !names_where(&real, 1, |_| true)?.is_empty() => {

@@ -15,7 +15,7 @@ pub struct Prerequisites {
     /// The target of the attempt, which says where each plugin comes from.
     pub generation: Generation,
     /// The digests of the plugins to refill, because no good copy of them is left.
-    pub blobs: BTreeSet<Digest>,
+    pub missing_blobs: BTreeSet<Digest>,
     /// The answers so far, together with the open questions.
     pub questions: PluginAnswers,
 }

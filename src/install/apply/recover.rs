@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::finish::{self, HALF_DONE};
 use super::run::{Run, RunOutcome};
 use super::{preflight, stage};
-use crate::install::plan::{self, Goal, PlanInput, UNFORESEEN};
+use crate::install::plan::{self, Goal, PlanInput, UNFORESEEN_BACKUP};
 use crate::node::{NodeChange, Observer, ProgramResults, StoredState};
 use crate::settings::TrialMode;
 use crate::state::{self, Entry, INTENT, Intent, LEDGER, Operation, RECORD, Record, Role, Step};
@@ -147,7 +147,7 @@ fn set_aside_if_damaged<T>(
             .recovered
             .push(format!("set the damaged {file} aside"));
     }
-    let aside = run.node.state.aside(file);
+    let aside = run.node.state.set_aside_path(file);
     outcome.warn(
         WarningKind::RecordDamaged,
         format!("{}; it is set aside as {}", damage.message, aside.display()),
@@ -252,7 +252,7 @@ fn finish_or_undo(
         steps,
         record: Some(intent.record.clone()),
         released: intent.released.clone(),
-        forgets_listings: intent.restores(),
+        forgets_config_names: intent.restores(),
         ..NodeChange::default()
     });
     Ok(RecoveredState {
@@ -285,7 +285,7 @@ fn remaining_steps(run: Run<'_>, intent: &Intent) -> Result<Vec<Step>> {
             let backup = if is_untouched {
                 step.backup
             } else {
-                Some(UNFORESEEN)
+                Some(UNFORESEEN_BACKUP)
             };
             remaining.push(Step {
                 before: found,
@@ -328,7 +328,7 @@ fn finish_steps(
     for step in &remaining {
         stage::perform(run, step.clone())?;
     }
-    run.node.state.commit(&intent.record)?;
+    run.node.state.write_record(&intent.record)?;
     Ok(remaining)
 }
 
@@ -352,13 +352,13 @@ fn check_pods(
         .backups(recovered_state.record.as_ref(), true)?;
     let stored_state = StoredState::new(recovered_state.record.clone(), backups);
     let mut observer = Observer::new(run.node, stored_state, ProgramResults::default());
-    observer.expect(&intent.record.current);
+    observer.treat_as_ours(&intent.record.current);
     let objection = observer.run_until_read(|snapshot| {
         let input = PlanInput {
             refuses_regressions: false,
             snapshot,
             trials: &Trials::default(),
-            held: &BTreeSet::new(),
+            held_paths: &BTreeSet::new(),
             force: false,
             trial: TrialMode::Off,
         };

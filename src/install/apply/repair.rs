@@ -100,7 +100,7 @@ fn due_steps(
 /// Returns an error if `path` is a config of ours that needs a plugin whose repair has failed. Such
 /// a config must not be published.
 fn blocked_by_plugin(target: &Generation, path: &Path, outcome: &RunOutcome) -> Option<Error> {
-    let needs = target.files.get(path)?.config()?.network.needs();
+    let needs = target.files.get(path)?.config()?.network.required_plugins();
     let need = needs.iter().find(|need| {
         outcome
             .failures
@@ -177,7 +177,7 @@ fn save_and_switch(
         // the network down, so drift is overwritten with only a warning. That exception covers
         // neither a file that we must give back one day, nor an error that may pass.
         let is_drift = staged.step.backup == Some(BackupKind::Later) && staged.step.after.is_some();
-        if !is_drift || error.is_of_machine() {
+        if !is_drift || error.is_resource_error() {
             return Err(error);
         }
         outcome.add_warnings([stage::not_saved_warning(&staged.step.path, &error.message)]);
@@ -202,18 +202,19 @@ fn update_state_dir(
     outcome: &RunOutcome,
 ) -> Result<BTreeSet<Digest>> {
     let state = &run.node.state;
-    state.store().collect(&plan.record.blobs());
+    state.store().remove_all_but(&plan.record.plugin_digests());
 
     // Save the mesh's entries only if our conflist is in place. Otherwise an entry whose plugin is
     // missing for a moment would be forgotten.
     let is_in_place = |path| {
         !plan.drift.contains_key(path) || outcome.steps.iter().any(|step| step.path == *path)
     };
-    if let (Some(chained), Some((path, _))) =
-        (&plan.change.chained, plan.target().published_conflist())
-        && is_in_place(path)
+    if let (Some(chained), Some((path, _))) = (
+        &plan.change.mesh_entries,
+        plan.target().published_conflist(),
+    ) && is_in_place(path)
     {
-        state.remember_chained(chained)?;
+        state.store_mesh_entries(chained)?;
     }
 
     let lacking = fill_store::gather_blobs(run, &plan.record, doubted)?;

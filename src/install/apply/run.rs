@@ -37,7 +37,7 @@ pub struct RunOptions {
     pub timeout: Duration,
     /// The paths that a repair leaves alone for now, because they are still being written, are
     /// contested, or keep failing.
-    pub held: BTreeSet<PathBuf>,
+    pub held_paths: BTreeSet<PathBuf>,
     /// Hashes the plugins in the store too, rather than trusting their seals.
     pub rehash_store: bool,
     /// How many stale configs or unwanted plugins each phase of a repair takes out at most. The
@@ -94,7 +94,7 @@ impl Default for RunOptions {
             refuses_regressions: false,
             cancel: None,
             timeout: LOCK_TIMEOUT,
-            held: BTreeSet::new(),
+            held_paths: BTreeSet::new(),
             rehash_store: false,
             max_retirements: usize::MAX,
         }
@@ -140,7 +140,7 @@ impl RunOutcome {
 
     /// Joins the failures into one error: the first, with some of the others as details. Returns
     /// `None` if no file failed.
-    pub fn failure(&self) -> Option<Error> {
+    pub fn combined_failure(&self) -> Option<Error> {
         const MAX_SHOWN: usize = 20;
         let mut failures = self.failures.values();
         let mut error = failures.next()?.clone();
@@ -151,17 +151,17 @@ impl RunOutcome {
     }
 
     /// Fails if any file could not be put right.
-    pub fn check(&self) -> Result<()> {
-        self.failure().map_or(Ok(()), Err)
+    pub fn ensure_no_failures(&self) -> Result<()> {
+        self.combined_failure().map_or(Ok(()), Err)
     }
 
     /// Extends `error` to say what the run had repaired or recovered before it failed.
-    pub fn explain(&self, mut error: Error) -> Error {
+    pub fn add_progress_to(&self, mut error: Error) -> Error {
         if self.is_repair && !self.steps.is_empty() {
             error = error.aftermath("the other files were repaired");
         }
         if !self.recovered.is_empty() {
-            error = error.after(&format!("this run {}", self.recovered.join(", and ")));
+            error = error.with_work_done(&format!("this run {}", self.recovered.join(", and ")));
         }
         error
     }

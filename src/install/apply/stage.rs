@@ -11,7 +11,7 @@ use nix::sys::stat::Mode;
 
 use super::preflight;
 use super::run::Run;
-use crate::install::plan::UNFORESEEN;
+use crate::install::plan::UNFORESEEN_BACKUP;
 use crate::node::EntryCache;
 use crate::state::{Action, Entry, EntryKind, MAX_LATER_BYTES, Role, StagingDir, Step, Taking};
 use crate::sys::durable::{self, NewFile};
@@ -131,17 +131,18 @@ pub fn keep_selinux_labels<'a>(
     {
         if let Some(outermost) = staged
             .staging_dir
-            .made
+            .created_dirs
             .last()
-            .filter(|dir| selinux::of(dir).is_some())
+            .filter(|dir| selinux::label(dir).is_some())
         {
             doubtful.insert(outermost.as_path());
         }
 
-        let Some(old) = selinux::of(&staged.real) else {
+        let Some(old) = selinux::label(&staged.real) else {
             continue;
         };
-        let is_alike = selinux::of(&staged.temp).is_some_and(|new| selinux::is_alike(&old, &new));
+        let is_alike =
+            selinux::label(&staged.temp).is_some_and(|new| selinux::is_alike(&old, &new));
         if is_alike {
             continue;
         }
@@ -153,7 +154,7 @@ pub fn keep_selinux_labels<'a>(
 
     let dirs: Vec<_> = doubtful
         .iter()
-        .map(|dir| run.node.root.on_node(dir).display().to_string())
+        .map(|dir| run.node.root.node_path(dir).display().to_string())
         .collect();
     let message = format!(
         "new files have their directory's SELinux label, which may not be the policy's; run `restorecon -R {}`",
@@ -176,7 +177,7 @@ impl StagedStep {
     /// If another program has changed the path since the plan, a step that takes the file away
     /// fails. A step that replaces the file goes on, and will back up what is there now.
     fn new(run: Run<'_>, mut step: Step) -> Result<Self> {
-        let real = run.node.root.entry(&step.path);
+        let real = run.node.root.entry_path(&step.path);
         let stamp_before = stamp_at(&real)?;
         if !is_as_planned(run, &step)? {
             if step.action == Action::Retire || step.after.is_none() {
@@ -188,11 +189,11 @@ impl StagedStep {
             }
             step.before = run.node.entry(&step.path)?;
             step.text_before = None;
-            step.backup = step.backup.or(Some(UNFORESEEN));
+            step.backup = step.backup.or(Some(UNFORESEEN_BACKUP));
         }
         preflight::check_path(run, &step)?;
 
-        let staging_dir = run.workspace.hidden(parent(&step.path))?;
+        let staging_dir = run.workspace.staging_dir(parent(&step.path))?;
         let temp = if step.role == Role::Plugin {
             staging_dir.name_inside()
         } else {
@@ -248,7 +249,7 @@ impl StagedStep {
                 Some(text) => file.write(text.as_bytes())?,
                 None => run
                     .plugin_files()
-                    .fill(&mut file, &self.step.path, digest)?,
+                    .copy_into(&mut file, &self.step.path, digest)?,
             }
         }
         file.set_access(after.mode, after.uid, after.gid)?;
@@ -269,7 +270,7 @@ impl StagedStep {
             path: path.clone(),
             found: before.clone(),
             backup: (*backup)?,
-            reason: self.step.fate(),
+            reason: self.step.backup_reason(),
         })
     }
 
@@ -334,7 +335,7 @@ impl StagedStep {
         let taking = Taking {
             path,
             found: found.filter(Entry::can_be_saved),
-            backup: UNFORESEEN,
+            backup: UNFORESEEN_BACKUP,
             reason,
         };
         run.node.state.originals().save(&taking, &self.temp)

@@ -25,7 +25,7 @@ pub struct PlanInput<'a> {
     pub trials: &'a Trials,
     /// The paths that a repair leaves alone for now, because they are still being written, are
     /// contested, or keep failing.
-    pub held: &'a BTreeSet<PathBuf>,
+    pub held_paths: &'a BTreeSet<PathBuf>,
     /// Turns objections into warnings.
     pub force: bool,
     pub trial: TrialMode,
@@ -81,7 +81,8 @@ impl<'a> PlanInput<'a> {
 
     /// Returns the current generation, if it has configs and they are published.
     pub fn published(&self) -> Option<&'a Generation> {
-        self.current().filter(|current| current.publishes())
+        self.current()
+            .filter(|current| current.has_published_configs())
     }
 
     /// Returns true if the current generation's `remove` names this path.
@@ -206,7 +207,7 @@ impl<'a> PlanBuilder<'a> {
         if let (Role::Config, Some(digest)) = (role, step.before.as_ref().and_then(Entry::digest)) {
             step.text_before = self.our_text(path, digest);
             if step.text_before.is_none() {
-                step.backup.get_or_insert(ownership::UNFORESEEN);
+                step.backup.get_or_insert(ownership::UNFORESEEN_BACKUP);
             }
         }
         self.change.steps.push(step);
@@ -263,7 +264,7 @@ impl<'a> PlanBuilder<'a> {
             .input
             .published()
             .is_some_and(|published| published.conf_dir == self.target.conf_dir);
-        self.target.publishes() && !has_published_here
+        self.target.has_published_configs() && !has_published_here
     }
 
     /// Returns true if the target adds a conflist where we have published only further networks.

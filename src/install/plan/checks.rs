@@ -61,12 +61,12 @@ pub fn check_change(
     // only those.
     if builder.is_first_publication() && !input.claims().listings.contains_key(&target.conf_dir) {
         let files = input.snapshot.load_order(&target.conf_dir)?;
-        builder.change.listing = Some((
+        builder.change.first_config_names = Some((
             target.conf_dir,
             files.iter().map(|file| file.name()).collect(),
         ));
     }
-    builder.change.forgets_listings =
+    builder.change.forgets_config_names =
         builder.operation == Operation::Restore || record.current.is_restored;
     Ok(into_plan(builder, record, publish_early))
 }
@@ -76,7 +76,7 @@ pub fn check_change(
 pub fn check_repair(mut builder: PlanBuilder<'_>, record: Record) -> Plan {
     // 1. Refuse the files that cannot be read or backed up. Held paths are skipped without an
     // error.
-    let held = builder.input.held;
+    let held = builder.input.held_paths;
     let mut refusals = BTreeMap::new();
     for (path, file) in builder
         .drift

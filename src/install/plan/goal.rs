@@ -131,15 +131,16 @@ impl Declaration {
 /// again. Otherwise the node would seem to have been installed without a conflist, and a further
 /// network could become every pod's.
 fn rollback_target(mut previous: Generation, current: Option<&Generation>) -> Generation {
-    let is_wait_over =
-        current.is_some_and(|current| current.publishes() && current.unfilled.is_none());
+    let is_wait_over = current.is_some_and(|current| {
+        current.has_published_configs() && current.pending_templates.is_none()
+    });
     let may_await_conflist = previous
-        .unfilled
+        .pending_templates
         .as_ref()
         .is_some_and(PendingTemplates::may_have_conflist);
-    let awaits_first_conflist = !previous.publishes() && may_await_conflist;
+    let awaits_first_conflist = !previous.has_published_configs() && may_await_conflist;
     if is_wait_over && !awaits_first_conflist {
-        previous.unfilled = None;
+        previous.pending_templates = None;
     }
     previous
 }

@@ -10,7 +10,7 @@ pub fn needed_plugins(target: &mut Generation, input: &PlanInput<'_>) {
     };
     let needs: Vec<_> = target
         .configs()
-        .flat_map(|(_, config)| config.network.needs())
+        .flat_map(|(_, config)| config.network.required_plugins())
         .collect();
     for need in needs {
         let path = target.bin_dir.join(&need.name);
@@ -32,7 +32,7 @@ pub fn needed_plugins(target: &mut Generation, input: &PlanInput<'_>) {
         } else if input
             .snapshot
             .entry(&path)
-            .is_ok_and(|found| ours.is(found.as_ref()))
+            .is_ok_and(|found| ours.matches(found.as_ref()))
         {
             // The record no longer says where a leftover came from.
             target.files.insert(

@@ -72,7 +72,7 @@ mod withdraw;
 pub use builder::PlanInput;
 pub use checks::objection_to_finishing;
 pub use goal::{Declaration, Goal};
-pub use ownership::UNFORESEEN;
+pub use ownership::UNFORESEEN_BACKUP;
 pub use runnable::{defective_plugin_error, removed_plugin_error};
 
 use std::collections::BTreeMap;
@@ -100,7 +100,7 @@ pub struct Plan {
     /// The same steps, grouped into phases. Each phase is durable before the next begins.
     pub phases: Vec<Vec<Step>>,
     /// For each path, the name of the row of the ownership table that decided it.
-    pub rules: Vec<(PathBuf, &'static str)>,
+    pub ownership_rows: Vec<(PathBuf, &'static str)>,
     /// The files that a repair cannot put right, each with the reason. A change has none.
     pub refusals: BTreeMap<PathBuf, Error>,
     /// The combined verdict of the plan's trials, if it called for any.
@@ -209,10 +209,14 @@ fn reason_to_wait(
     if !target.has_configs() || input.published().is_some() {
         return Ok(None);
     }
-    if matches!(goal, Goal::Repair) || target.configs().any(|(path, _)| input.held.contains(path)) {
+    if matches!(goal, Goal::Repair)
+        || target
+            .configs()
+            .any(|(path, _)| input.held_paths.contains(path))
+    {
         return Ok(Some(WaitReason::After(file.clone())));
     }
-    let wait = Analysis::against(input.snapshot, target).wait_of_configs()?;
+    let wait = Analysis::against(input.snapshot, target).config_wait_reason()?;
     Ok(wait.filter(|wait| !(input.force && matches!(wait, WaitReason::Clash(_)))))
 }
 
@@ -256,7 +260,7 @@ fn next_record(builder: &PlanBuilder<'_>) -> Record {
         outgoing.yielded = outgoing
             .files
             .keys()
-            .filter(|path| outgoing.shares(path) && !is_ours(path))
+            .filter(|path| outgoing.accepts_other_copy(path) && !is_ours(path))
             .cloned()
             .collect();
     }
@@ -267,7 +271,7 @@ fn next_record(builder: &PlanBuilder<'_>) -> Record {
 /// change. With `publish_early`, the configs are published before plugins are replaced.
 fn into_plan(builder: PlanBuilder<'_>, record: Record, publish_early: bool) -> Plan {
     let after = builder.analysis_after();
-    let mut new_warnings = warnings::plan_warnings(&builder, after.shadow());
+    let mut new_warnings = warnings::plan_warnings(&builder, after.shadowing_config());
     new_warnings.extend(runtime::warnings(&builder, &after));
     let phases = order::sort_into_phases(
         builder.change.steps,
@@ -283,12 +287,12 @@ fn into_plan(builder: PlanBuilder<'_>, record: Record, publish_early: bool) -> P
             ..builder.change
         },
         phases,
-        rules: builder.rules,
+        ownership_rows: builder.rules,
         refusals: BTreeMap::new(),
         verdict: builder.verdict,
         wait: builder.wait,
         drift: builder.drift.by_path(),
-        is_shadowed: after.shadow().is_some(),
+        is_shadowed: after.shadowing_config().is_some(),
         warnings: [builder.warnings, new_warnings].concat(),
         record,
     }

@@ -6,7 +6,7 @@
 use crate::state::{BackupKind, Claim, Entry};
 
 /// Where a file goes that no row has foreseen, such as one that is written during our change.
-pub const UNFORESEEN: BackupKind = BackupKind::Later;
+pub const UNFORESEEN_BACKUP: BackupKind = BackupKind::Later;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Want {

@@ -29,7 +29,7 @@ pub fn place_plugins(builder: &mut PlanBuilder<'_>) {
 /// Plans each declared config, with its mesh entries merged in, unless the configs still wait. With
 /// `sets_mode`, the declared mode is set even where another mode is no drift.
 pub fn place_configs(builder: &mut PlanBuilder<'_>, sets_mode: bool) -> Result<()> {
-    if !builder.target.publishes() {
+    if !builder.target.has_published_configs() {
         return Ok(());
     }
     for (path, ComparedFile { found, state }) in builder.drift.files.clone() {
@@ -46,7 +46,7 @@ pub fn place_configs(builder: &mut PlanBuilder<'_>, sets_mode: bool) -> Result<(
 
         if config.is_conflist {
             let keep_chained = &builder.target.rules.keep_chained;
-            builder.change.chained =
+            builder.change.mesh_entries =
                 Some(cni::split_mesh_entries(&merged, Some(&config.network), keep_chained).1);
         }
         if state.is_drift() {
@@ -122,7 +122,7 @@ fn place_file(
         .as_ref()
         .map_or(file.sha256, |text| Digest::of(text.as_bytes()));
     let path_change = PathChange {
-        want: if builder.target.shares(path) {
+        want: if builder.target.accepts_other_copy(path) {
             Want::Shared
         } else {
             Want::Declared
@@ -238,7 +238,7 @@ fn starts_afresh(builder: &PlanBuilder<'_>) -> bool {
 /// Returns the mesh entries that our conflist had when it was last seen, except for those whose
 /// plugins are gone.
 fn remembered_mesh_entries(builder: &PlanBuilder<'_>) -> Result<Vec<MeshEntry>> {
-    let mut entries = builder.input.snapshot.chained()?.to_vec();
+    let mut entries = builder.input.snapshot.mesh_entries()?.to_vec();
     entries.retain(|entry| has_plugin(builder, entry));
     Ok(entries)
 }
@@ -262,12 +262,12 @@ fn warn_of_missing_plugins(builder: &mut PlanBuilder<'_>, entries: &[MeshEntry])
 /// Notes the mesh entries of the published conflist, for a rollback to bring back. This is for a
 /// conflist that is about to go: `place_configs` has noted those of a conflist that stays.
 pub fn remember_mesh_entries(builder: &mut PlanBuilder<'_>) {
-    if builder.change.chained.is_none()
+    if builder.change.mesh_entries.is_none()
         && let Some(current) = builder.input.current()
         && let Some((path, conflist)) = current.published_conflist()
         && let Some(live) = builder.input.snapshot.config(path).valid()
     {
-        builder.change.chained =
+        builder.change.mesh_entries =
             cni::mesh_entries_on(live, &conflist.network, &current.rules.keep_chained);
     }
 }

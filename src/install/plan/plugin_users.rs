@@ -30,7 +30,7 @@ pub fn of_plugins(analysis: &Analysis, live: &[Chain]) -> Result<Vec<PluginUse>>
     let (snapshot, selection) = (&analysis.snapshot, analysis.loaded_configs()?);
     let mut uses = Vec::new();
     let mut add = |config: &NetworkConfig, user: PluginUser| {
-        let needs = config.needs().into_iter();
+        let needs = config.required_plugins().into_iter();
         uses.extend(needs.map(|need| PluginUse {
             need,
             user: user.clone(),
@@ -47,15 +47,17 @@ pub fn of_plugins(analysis: &Analysis, live: &[Chain]) -> Result<Vec<PluginUse>>
             .iter()
             .filter_map(|front| Multus::of(front.valid()?));
         in_effect.iter().any(|front| front.path == file.path)
-            || multuses.any(|multus| multus.opens(&file.name()) || multus.joins(config.name()))
+            || multuses.any(|multus| {
+                multus.refers_to_file(&file.name()) || multus.refers_to_network(config.name())
+            })
     };
     let mut idle = Vec::new();
     for file in &selection.files {
         let Some(chain) = node::runtime_chain(snapshot, analysis.runtime()?, file)? else {
             continue;
         };
-        let most =
-            node::fullest_chain(snapshot, file)?.filter(|most| chain.is_in_doubt && *most != chain);
+        let most = node::chain_with_all_drop_ins(snapshot, file)?
+            .filter(|most| chain.is_in_doubt && *most != chain);
         let Chain { path, config, .. } = most.unwrap_or(chain);
         if is_used(file, &config) {
             add(&config, PluginUser::Config(path));
@@ -101,5 +103,5 @@ fn config_in(result: &[u8]) -> Option<NetworkConfig> {
     let result: Value = serde_json::from_slice(result).ok()?;
     let text = BASE64_STANDARD.decode(result["config"].as_str()?).ok()?;
     let value = cni::parse_json_within(&text, cni::MAX_FOREIGN_VALUES).ok()?;
-    NetworkConfig::of_either_form(value).ok()
+    NetworkConfig::from_list_or_single(value).ok()
 }

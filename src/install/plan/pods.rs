@@ -70,8 +70,8 @@ fn needed_by_multus(builder: &PlanBuilder<'_>, after: &Analysis) -> Result<Optio
         for front in &after.loaded_configs()?.loaded {
             if let Some(multus) = front.valid().and_then(|config| Multus::of(config))
                 && after.is_installed(multus.plugin())
-                && (multus.opens(&going.name())
-                    || lost_network.is_some_and(|name| multus.joins(name)))
+                && (multus.refers_to_file(&going.name())
+                    || lost_network.is_some_and(|name| multus.refers_to_network(name)))
             {
                 let message = format!(
                     "Multus, by {}, needs {} to set up and tear down each pod",
@@ -163,10 +163,11 @@ fn losing_a_plugin(
     }
     let mut losses = Vec::new();
     for file in &after.loaded_configs()?.files {
-        let Some(Chain { config, .. }) = node::fullest_chain(&after.snapshot, file)? else {
+        let Some(Chain { config, .. }) = node::chain_with_all_drop_ins(&after.snapshot, file)?
+        else {
             continue;
         };
-        for need in config.needs() {
+        for need in config.required_plugins() {
             if builder.before.plugin(&need.name)?.is_some() && after.plugin(&need.name)?.is_none() {
                 losses.push((config.clone(), need.name));
             }
@@ -179,11 +180,14 @@ fn losing_a_plugin(
 /// of chain, whose plugins are all there.
 fn can_be_torn_down(after: &Analysis, network: &NetworkConfig) -> Result<bool> {
     let snapshot = &after.snapshot;
-    let has_plugin = |name: &str| matches!(after.plugin_for_ours(name), Ok(Some(_)));
+    let has_plugin = |name: &str| matches!(after.plugin_for_our_configs(name), Ok(Some(_)));
     let serves = |other: &NetworkWithPods| {
         other.types().next() == network.types().next()
             && node::share_leases(snapshot, other, network)
-            && other.needs().iter().all(|need| has_plugin(&need.name))
+            && other
+                .required_plugins()
+                .iter()
+                .all(|need| has_plugin(&need.name))
     };
     let files = snapshot.load_order(&after.conf_dir)?;
     Ok(files.iter().filter_map(|file| file.valid()).any(serves))

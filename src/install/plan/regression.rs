@@ -19,7 +19,7 @@ pub fn live_config(
     let is_for_every_pod = config.is_conflist
         && !runtime.picks_by_name
         && runtime.conf_dir == builder.target.conf_dir
-        && after.shadow().is_none();
+        && after.shadowing_config().is_none();
     if is_for_every_pod {
         return Ok(before.live_chains()?.into_iter().next());
     }
@@ -102,7 +102,7 @@ fn was_accepted(builder: &PlanBuilder<'_>, config: &DeclaredConfig) -> bool {
         return false;
     };
     let current = &record.current;
-    let is_let_through = !current.publishes()
+    let is_let_through = !current.has_published_configs()
         && current
             .trial
             .as_ref()

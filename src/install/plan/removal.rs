@@ -150,6 +150,6 @@ pub fn bring_back(builder: &mut PlanBuilder<'_>) -> Result<()> {
 
 fn has_room_for_theirs(builder: &PlanBuilder<'_>, path: &Path) -> Result<bool> {
     let target = &builder.target;
-    let is_ours_alone = target.files.contains_key(path) && !target.shares(path);
+    let is_ours_alone = target.files.contains_key(path) && !target.accepts_other_copy(path);
     Ok(!is_ours_alone && !target.removes(path) && builder.input.snapshot.entry(path)?.is_none())
 }

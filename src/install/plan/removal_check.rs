@@ -19,9 +19,9 @@ pub fn check_change(builder: &mut PlanBuilder<'_>) -> Result<()> {
     }
     let after = builder.analysis_after();
     for (_, config) in builder.target.configs() {
-        for need in config.network.needs() {
+        for need in config.network.required_plugins() {
             if builder.target.rules.remove.matches(&need.name)
-                && after.plugin_for_ours(&need.name)?.is_none()
+                && after.plugin_for_our_configs(&need.name)?.is_none()
             {
                 return Err(runnable::removed_plugin_error(&config.origin, &need));
             }
@@ -87,7 +87,7 @@ fn losses(
         };
 
         // The plugin may be a link to the file that goes.
-        let way = snapshot.way(&program.path);
+        let way = snapshot.symlink_hops(&program.path);
         for step in removals {
             if way.contains(&snapshot.real_entry(&step.path)) {
                 objections

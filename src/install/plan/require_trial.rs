@@ -33,7 +33,7 @@ pub fn check_altered_configs(
         }
         alters_any = true;
 
-        if target.publishes() {
+        if target.has_published_configs() {
             check_clash(builder, path, &config.network)?;
         }
         let chain = chain_with_drop_ins(after, path, &config.network)?;
@@ -74,8 +74,9 @@ fn is_altered(
             .files
             .get(path)
             .is_some_and(|file| file.state == FileState::Kept);
-        let takes_over =
-            current.shares(path) && !builder.target.shares(path) && builder.step_at(path).is_some();
+        let takes_over = current.accepts_other_copy(path)
+            && !builder.target.accepts_other_copy(path)
+            && builder.step_at(path).is_some();
         takes_over
             || (!is_kept && digest(&builder.target).is_some_and(|new| Some(new) != digest(current)))
     };
@@ -93,7 +94,7 @@ fn is_altered(
     if !builder.target.files.keys().any(|file| is_new(file)) {
         return Ok(false);
     }
-    let needs = chain_with_drop_ins(after, path, &config.network)?.needs();
+    let needs = chain_with_drop_ins(after, path, &config.network)?.required_plugins();
     Ok(needs
         .iter()
         .any(|need| is_new(&builder.target.bin_dir.join(&need.name))))
@@ -102,7 +103,7 @@ fn is_altered(
 /// Refuses a config whose bridge clashes with the node's network, unless forced. If the config in
 /// use has the same clash, it only warns.
 fn check_clash(builder: &mut PlanBuilder<'_>, path: &Path, network: &NetworkConfig) -> Result<()> {
-    let Some(clash) = builder.input.snapshot.clash(network)? else {
+    let Some(clash) = builder.input.snapshot.bridge_clash(network)? else {
         return Ok(());
     };
     if builder.before.has_clash_already(&clash)? {
@@ -145,11 +146,11 @@ fn baseline_trial(
         return Ok(None);
     };
     let mut programs = BTreeMap::new();
-    for need in live.config.needs() {
+    for need in live.config.required_plugins() {
         programs.extend(
             builder
                 .before
-                .plugin_for_ours(&need.name)?
+                .plugin_for_our_configs(&need.name)?
                 .map(|program| (need.name, program)),
         );
     }
@@ -177,11 +178,11 @@ fn planned_trial(
 ) -> Result<Trial> {
     let target = &builder.target;
     let (mut programs, mut guarded) = (BTreeMap::new(), BTreeSet::new());
-    for need in chain.needs() {
-        let Some(program) = after.plugin_for_ours(&need.name)? else {
+    for need in chain.required_plugins() {
+        let Some(program) = after.plugin_for_our_configs(&need.name)? else {
             continue;
         };
-        if target.files.contains_key(&program.path) && !target.shares(&program.path) {
+        if target.files.contains_key(&program.path) && !target.accepts_other_copy(&program.path) {
             guarded.insert(need.name.clone());
         }
         programs.insert(need.name, program);
@@ -216,7 +217,7 @@ fn check_verdict(
     chain: &NetworkConfig,
     trial: &Trial,
 ) -> Result<Vec<String>> {
-    let Some(verdict) = builder.input.trials.verdicts.answer(trial) else {
+    let Some(verdict) = builder.input.trials.verdicts.get_if_known(trial) else {
         return Ok(Vec::new());
     };
     let verdict = verdict?.clone();
@@ -247,7 +248,7 @@ fn check_verdict(
     }
     let losses = verdict.losses.clone();
     builder.verdict = Some(match builder.verdict.take() {
-        Some(earlier) => earlier.and(verdict),
+        Some(earlier) => earlier.combine(verdict),
         None => verdict,
     });
     Ok(losses)

@@ -31,7 +31,7 @@ pub fn check_config(
     config: &DeclaredConfig,
     ask: PluginsToAsk,
 ) -> Result<bool> {
-    let own = config.network.needs();
+    let own = config.network.required_plugins();
     check_present(builder, after, &own)?;
 
     let published = builder
@@ -41,8 +41,8 @@ pub fn check_config(
         .clone();
     let as_called = node::with_version_in_use(&after.snapshot, after.runtime()?, &published);
     let (mut is_certain, mut unprobed) = (true, Vec::new());
-    for need in as_called.needs() {
-        let Some(program) = after.plugin_for_ours(&need.name)? else {
+    for need in as_called.required_plugins() {
+        let Some(program) = after.plugin_for_our_configs(&need.name)? else {
             continue;
         };
         // A mesh's plugin may need what only the host has, and is not ours to judge.
@@ -58,7 +58,7 @@ pub fn check_config(
         if let Some(error) = unsupported(&need, answer, &config.origin) {
             return Err(naming_the_copy(error, after, &program));
         }
-        if let Some(version) = answer.lacks(&[published.called_with()])
+        if let Some(version) = answer.first_unsupported(&[published.effective_cni_version()])
             && published.has_version_list()
             && node::libcni_range(&after.snapshot, after.runtime()?).newest > Libcni::V1_1
         {
@@ -125,9 +125,12 @@ pub fn check_runtime(
     }
     let (snapshot, runtime, origin) = (&after.snapshot, after.runtime()?, &config.origin);
     // What is in place already is `doctor`'s to find, and must not hold up a change of plugins.
-    let is_new = !builder.target.publishes() || builder.step_at(path).is_some();
+    let is_new = !builder.target.has_published_configs() || builder.step_at(path).is_some();
 
-    let version = config.network.ignoring_version_list().called_with();
+    let version = config
+        .network
+        .ignoring_version_list()
+        .effective_cni_version();
     let remedy = "set \"cniVersion\" to \"1.0.0\"";
     let (newer, older) = match runtime.kind {
         RuntimeKind::Containerd => (", as in containerd 2.0", ", as on containerd 1.x"),
@@ -162,7 +165,7 @@ pub fn check_runtime(
             parent(path).join(chain.config.name()).display()
         );
         builder.warn(WarningKind::RuntimeUnknown, message);
-    } else if is_new && let Some((file, reason)) = chain.broken.first() {
+    } else if is_new && let Some((file, reason)) = chain.broken_drop_ins.first() {
         let message = format!(
             "{} {reason}, so the runtime would not load {origin}",
             file.display()
@@ -187,11 +190,13 @@ fn check_drop_ins_plugins(
     let inlined = after.snapshot.config(&chain.path);
     let inlined = inlined
         .valid()
-        .map(|config| config.needs())
+        .map(|config| config.required_plugins())
         .unwrap_or_default();
 
-    for RequiredPlugin { name, .. } in chain.config.needs() {
-        if inlined.iter().any(|need| need.name == name) || after.plugin_for_ours(&name)?.is_some() {
+    for RequiredPlugin { name, .. } in chain.config.required_plugins() {
+        if inlined.iter().any(|need| need.name == name)
+            || after.plugin_for_our_configs(&name)?.is_some()
+        {
             continue;
         }
         let message = format!(
@@ -220,7 +225,7 @@ fn versions_of<'a>(analysis: &'a Analysis, program: &Program) -> Result<Option<&
         .snapshot
         .programs
         .versions
-        .answer(program)
+        .get_if_known(program)
         .transpose()
 }
 
@@ -231,7 +236,7 @@ fn check_present(
 ) -> Result<()> {
     let programs: Vec<_> = needs
         .iter()
-        .map(|need| after.plugin_for_ours(&need.name))
+        .map(|need| after.plugin_for_our_configs(&need.name))
         .collect();
     let mut missing = Vec::new();
     for (need, program) in needs.iter().zip(programs) {
@@ -306,8 +311,8 @@ pub fn readable_live_chains(analysis: &Analysis) -> Result<Vec<Chain>> {
         .iter()
         .take_while(|file| !is_live(&file.path))
     {
-        if let ConfigContent::Unreadable(error) = &file.reading
-            && error.is_of_machine()
+        if let ConfigContent::Unreadable(error) = &file.content
+            && error.is_resource_error()
         {
             return Err(error.clone());
         }
@@ -321,12 +326,13 @@ fn broken_by_new_plugins(
     before: &Analysis,
     after: &Analysis,
 ) -> Result<Option<Error>> {
-    for need in chain.config.needs() {
+    for need in chain.config.required_plugins() {
         if let (Some(old), Some(new)) = (before.plugin(&need.name)?, after.plugin(&need.name)?)
             && old != new
             && let Some(answer) = versions_of(after, &new)?
             && let Some(objection) = unsupported(&need, answer, &chain.path.display().to_string())
-            && versions_of(before, &old)?.is_some_and(|old| old.lacks(&need.versions).is_none())
+            && versions_of(before, &old)?
+                .is_some_and(|old| old.first_unsupported(&need.versions).is_none())
         {
             return Ok(Some(objection));
         }
@@ -336,12 +342,16 @@ fn broken_by_new_plugins(
 
 fn old_plugins_run_new_configs(builder: &PlanBuilder<'_>, after: &Analysis) -> Result<bool> {
     let mut can_run = true;
-    for need in builder.published.values().flat_map(|config| config.needs()) {
+    for need in builder
+        .published
+        .values()
+        .flat_map(|config| config.required_plugins())
+    {
         if let Some(old) = builder.before.plugin(&need.name)?
             && after.plugin(&need.name)?.as_ref() != Some(&old)
             && let Some(answer) = versions_of(after, &old)?
         {
-            can_run &= !answer.is_failure() && answer.lacks(&need.versions).is_none();
+            can_run &= !answer.is_failure() && answer.first_unsupported(&need.versions).is_none();
         }
     }
     Ok(can_run)
@@ -388,7 +398,7 @@ pub fn removed_plugin_error(config: &str, need: &RequiredPlugin) -> Error {
 }
 
 fn unsupported(need: &RequiredPlugin, answer: &VersionReply, origin: &str) -> Option<Error> {
-    let version = answer.lacks(&need.versions)?;
+    let version = answer.first_unsupported(&need.versions)?;
     let VersionReply::Supports(supported) = answer else {
         return None;
     };
@@ -408,7 +418,7 @@ fn unsupported(need: &RequiredPlugin, answer: &VersionReply, origin: &str) -> Op
 
 pub fn defective_plugin_error(name: &str, defect: &ProgramDefect) -> Error {
     let (kind, remedy) = match defect {
-        ProgramDefect::Foreign(_) => (
+        ProgramDefect::WrongArch(_) => (
             ErrorKind::WrongArchitecture,
             format!("use the build for {}", Arch::HOST),
         ),

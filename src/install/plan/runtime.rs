@@ -24,7 +24,9 @@ pub fn warnings(builder: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
 /// watcher's findings their answer from containerd.
 fn too_new(builder: &PlanBuilder<'_>, after: &Analysis) -> Option<Warning> {
     let (path, config) = builder.target.published_conflist()?;
-    let may_be_too_new = config.network.is_at_least(node::NEEDS_LIBCNI_1_2);
+    let may_be_too_new = config
+        .network
+        .has_cni_version_at_least(node::NEEDS_LIBCNI_1_2);
     if !may_be_too_new || !after.is_run_by_runtime(config).ok()? {
         return None;
     }
@@ -43,12 +45,12 @@ fn too_new(builder: &PlanBuilder<'_>, after: &Analysis) -> Option<Warning> {
 fn without_version(builder: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for (path, config) in builder.target.configs() {
-        let mut version = config.network.called_with();
+        let mut version = config.network.effective_cni_version();
         if config.network.has_version_list()
             && let Ok(runtime) = after.runtime()
         {
-            version =
-                node::with_version_in_use(&after.snapshot, runtime, &config.network).called_with();
+            version = node::with_version_in_use(&after.snapshot, runtime, &config.network)
+                .effective_cni_version();
         }
         if version.is_empty() {
             let message = format!(
@@ -77,7 +79,7 @@ fn hidden_plugins(
     let (snapshot, runtime) = (&after.snapshot, after.runtime().ok()?);
     let configs = builder.target.configs();
     let needs: Vec<RequiredPlugin> = configs
-        .flat_map(|(_, config)| config.network.needs())
+        .flat_map(|(_, config)| config.network.required_plugins())
         .collect();
 
     let mut warnings = Vec::new();
@@ -93,7 +95,7 @@ fn hidden_plugins(
         };
         // The watcher's findings have no other way to this answer.
         if need.is_some() {
-            snapshot.programs.versions.answer(&theirs);
+            snapshot.programs.versions.get_if_known(&theirs);
         }
         let message = format!(
             "{} runs {}, a different copy than our {}; remove it, or put our bin dir first in {}",

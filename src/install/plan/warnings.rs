@@ -36,7 +36,7 @@ pub fn plan_warnings(
         }
         let is_being_written = step.role == Role::Config
             && matches!(
-                builder.input.snapshot.config(&step.path).reading,
+                builder.input.snapshot.config(&step.path).content,
                 ConfigContent::BeingWritten
             );
         if is_being_written {

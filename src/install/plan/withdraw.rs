@@ -20,7 +20,10 @@ pub fn yield_again(builder: &mut PlanBuilder<'_>) -> Result<()> {
         let Some((backup, original)) = claim.latest() else {
             continue;
         };
-        let theirs = builder.input.snapshot.verified(&path, backup, original)?;
+        let theirs = builder
+            .input
+            .snapshot
+            .verify_backup(&path, backup, original)?;
         if matches!(theirs, Original::Saved(_))
             && !is_kept_away(builder, &path, backup)
             && claim.holds_ours(builder.input.snapshot.entry(&path)?.as_ref())
@@ -228,7 +231,10 @@ fn needed_afterwards(builder: &mut PlanBuilder<'_>) -> Result<BTreeSet<String>> 
         .iter()
         .find(|file| file.is_unread() && builder.step_at(&file.path).is_none())
     {
-        let (path, fault) = (file.path.display(), file.fault().unwrap_or_default());
+        let (path, fault) = (
+            file.path.display(),
+            file.why_not_valid().unwrap_or_default(),
+        );
         let message = format!("{path} {fault}, and may need the plugins that would be removed");
         builder.refuse_unless_forced(
             Error::new(ErrorKind::Io, message)
@@ -239,14 +245,14 @@ fn needed_afterwards(builder: &mut PlanBuilder<'_>) -> Result<BTreeSet<String>> 
 
     let chains: Vec<_> = files
         .iter()
-        .map(|file| node::fullest_chain(&snapshot, file))
+        .map(|file| node::chain_with_all_drop_ins(&snapshot, file))
         .collect();
     let mut needed = BTreeSet::new();
     for chain in chains {
         needed.extend(
             chain?
                 .iter()
-                .flat_map(|chain| chain.config.needs())
+                .flat_map(|chain| chain.config.required_plugins())
                 .map(|need| need.name),
         );
     }
@@ -322,7 +328,7 @@ pub fn withdraw(
             Original::Vacant
         }
         Want::Back(backup) | Want::BackIfOurs(backup) => {
-            snapshot.verified(path, backup, original)?
+            snapshot.verify_backup(path, backup, original)?
         }
         _ => original.clone(),
     };

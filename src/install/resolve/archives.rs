@@ -95,7 +95,7 @@ impl Resolver<'_> {
         generation: &Generation,
         lacking: &BTreeSet<Digest>,
     ) -> Result<()> {
-        let wanted = WantedArchive::again(self.settings, name, known)?;
+        let wanted = WantedArchive::from_recorded(self.settings, name, known)?;
         let options = UnpackOptions {
             bare_name: wanted.bare_name(),
             ..UnpackOptions::ALL
@@ -103,7 +103,7 @@ impl Resolver<'_> {
         let obtained = self.obtain(&wanted.request, generation, options)?;
         let members = known.members.iter();
         let needed = members.filter(|(_, digest)| lacking.contains(digest));
-        obtained.contents.require(needed)
+        obtained.contents.check_not_left_out(needed)
     }
 
     /// Returns the wanted archive, if the record has it or this run has unpacked it before.
@@ -119,10 +119,10 @@ impl Resolver<'_> {
             .into_iter()
             .flat_map(|record| record.generations());
         for known in generations.filter_map(|generation| generation.sources.get(origin)) {
-            if wanted.is_met_by(known, require_pin)? {
+            if wanted.is_satisfied_by(known, require_pin)? {
                 // If the archive was accepted on the server's checksum alone and a pin has been
                 // given since, record the pin as the reason to trust it.
-                let trust = match &wanted.request.accepted {
+                let trust = match &wanted.request.accepted_digests {
                     Some((_, trust)) if known.trust == Trust::NetworkChecksum => trust.clone(),
                     _ => known.trust.clone(),
                 };
@@ -134,7 +134,9 @@ impl Resolver<'_> {
         }
 
         for unpacked in self.unpacked.list().iter() {
-            if unpacked.origin == *origin && wanted.is_met_by(&unpacked.source, require_pin)? {
+            if unpacked.origin == *origin
+                && wanted.is_satisfied_by(&unpacked.source, require_pin)?
+            {
                 warnings.extend(unpacked.warning.clone());
                 return Ok(Some(unpacked.source.clone()));
             }
@@ -178,7 +180,7 @@ impl Resolver<'_> {
             contents.members.clone()
         };
         let is_needed = |name: &str| is_selected(name) && generation.plugin_named(name).is_none();
-        contents.require(members.iter().filter(|(name, _)| is_needed(name)))?;
+        contents.check_not_left_out(members.iter().filter(|(name, _)| is_needed(name)))?;
         Ok(RecordedArchive {
             version: wanted.version.clone(),
             arch: wanted.arch.to_string(),
@@ -200,10 +202,10 @@ impl Resolver<'_> {
         options: UnpackOptions<'_>,
     ) -> Result<ObtainedArchive> {
         self.check_access(generation)?;
-        for location in request.sources.iter().flatten() {
+        for location in request.mirrors.iter().flatten() {
             match download::take_from_image(
                 location,
-                request.accepted.as_ref(),
+                request.accepted_digests.as_ref(),
                 self.workspace,
                 options,
             ) {
@@ -212,10 +214,10 @@ impl Resolver<'_> {
                 // If the image's copy is damaged, another mirror may have a good one. If none has,
                 // report the damage as the cause.
                 Err(damage) if damage.kind == ErrorKind::DigestMismatch => {
-                    tracing::warn!("{}", damage.line());
+                    tracing::warn!("{}", damage.one_line());
                     return self
                         .download(request, options)
-                        .map_err(|error| damage.detail(error.line()));
+                        .map_err(|error| damage.detail(error.one_line()));
                 }
                 Err(error) => return Err(error),
             }

@@ -7,7 +7,7 @@ use super::templates::{self, ConfigInput, TemplateFiller};
 use super::waiting::ChosenConfig;
 use super::{Resolver, dropped_rules};
 use crate::cni::{self, NetworkConfig};
-use crate::node::{NodeChange, consult};
+use crate::node::{NodeChange, inspect_without_state};
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
 use crate::state::{DeclaredConfig, DeclaredFile, Generation, Role};
 use crate::sys::{Error, ErrorKind, Result, Root, Warning, base_name, parent, text};
@@ -42,7 +42,7 @@ impl Resolver<'_> {
         }
         self.choose_networks(&mut filler, &mut choices)?;
         check_together(&choices)?;
-        generation.rules.inherits_values = !generation.rules.has_values()
+        generation.rules.inherits_values = !generation.rules.has_variables()
             && self.installed().is_some_and(Generation::may_hold_values)
             && self.inherits_a_config(&choices);
         warnings.extend(dropped_rules::unused_values(self.settings, &filler.unused));
@@ -74,7 +74,9 @@ impl Resolver<'_> {
         self.end_the_wait(generation, warnings);
         if generation.has_configs()
             && generation.waits_for.is_none()
-            && !self.installed().is_some_and(Generation::publishes)
+            && !self
+                .installed()
+                .is_some_and(Generation::has_published_configs)
         {
             let reused = || self.reused()?.rules.vars_file.clone();
             generation.waits_for = self.settings.vars_file.clone().or_else(reused);
@@ -158,7 +160,7 @@ impl Resolver<'_> {
 
         // The recorded config comes with its name and mode.
         let (name, mode) = match &recorded {
-            Some((name, mode, _)) if choice.source.is_none() || self.settings.reuses => {
+            Some((name, mode, _)) if choice.source.is_none() || self.settings.reuse_settings => {
                 (name.clone(), *mode)
             }
             _ => (DEFAULT_CONFLIST_NAME.into(), DEFAULT_CONFLIST_MODE),
@@ -169,7 +171,7 @@ impl Resolver<'_> {
         );
 
         let read = match (&choice.source, recorded) {
-            (Some(path), _) => filler.conflist(path)?,
+            (Some(path), _) => filler.read_conflist(path)?,
             (None, Some((_, _, recorded))) => ConfigInput::Filled(recorded.clone()),
             (None, None) => match self.adopt(generation, &name)? {
                 Some(adopted) => ConfigInput::Filled(adopted),
@@ -193,10 +195,10 @@ impl Resolver<'_> {
                 choices.push(ChosenConfig::new(
                     base_name(path),
                     mode,
-                    filler.network(path)?,
+                    filler.read_network(path)?,
                 ));
             }
-        } else if self.settings.keeps_extras()
+        } else if self.settings.keeps_recorded_sources_and_networks()
             && let Some(installed) = self.installed()
         {
             for (path, config) in installed
@@ -247,7 +249,7 @@ impl Resolver<'_> {
             steps: self.unfinished.to_vec(),
             ..NodeChange::default()
         };
-        let bytes = consult(self.node, |node| node.after(&recovery).content(&path))?;
+        let bytes = inspect_without_state(self.node, |node| node.after(&recovery).content(&path))?;
         let text = bytes.and_then(|bytes| text::decode(&bytes).ok());
         let text = text.unwrap_or_default();
         let Ok(found) = templates::parse(&text, &path.display().to_string()) else {

@@ -126,7 +126,7 @@ pub fn removals(old: &Generation, new: &Generation) -> Option<Warning> {
 pub fn without_effect(settings: &Settings, new: &Generation) -> Option<Warning> {
     let choice = &settings.config;
     let awaits_conflist = new
-        .unfilled
+        .pending_templates
         .as_ref()
         .is_some_and(PendingTemplates::may_have_conflist);
     let is_ignored = (choice.name.is_some() || choice.mode.is_some())

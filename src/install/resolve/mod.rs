@@ -35,7 +35,7 @@ pub use templates::{ConfigInput, TemplateFiller};
 
 use super::plan::{Declaration, Goal};
 use crate::download::DownloadHooks;
-use crate::node::{self, Analysis, Node, consult};
+use crate::node::{self, Analysis, Node, inspect_without_state};
 use crate::settings::Settings;
 use crate::state::{Generation, Record, Step, Workspace};
 use crate::sys::{Result, Warning, WarningKind};
@@ -72,7 +72,7 @@ impl Resolver<'_> {
             ..
         } = self.settings;
         let recorded_dirs = self.installed().map(Generation::directories);
-        layout.check_apart(recorded_dirs)?;
+        layout.check_no_overlap(recorded_dirs)?;
         let (bin_dir, conf_dir) = layout.directories(recorded_dirs);
         let declares_nothing =
             !self.settings.declares_plugins() && !self.settings.declares_config();
@@ -140,7 +140,7 @@ impl Resolver<'_> {
 
     /// Returns a warning if the runtime uses other directories than `generation` does.
     fn runtime_mismatch(&self, generation: &Generation) -> Option<Warning> {
-        let mismatch = consult(self.node, |snapshot| {
+        let mismatch = inspect_without_state(self.node, |snapshot| {
             let analysis = Analysis::against(snapshot, generation);
             let (runtime, ours) = (analysis.runtime().ok()?, analysis.our_files());
             node::directory_mismatch(snapshot, runtime, ours.bin_dir, ours.conf_dir_for(runtime))
@@ -159,7 +159,7 @@ impl Resolver<'_> {
     /// Returns the installed generation under `--reuse-settings`, and otherwise `None`. Its rules
     /// stand in for those that the run leaves out.
     fn reused(&self) -> Option<&Generation> {
-        if self.settings.reuses {
+        if self.settings.reuse_settings {
             self.installed()
         } else {
             None

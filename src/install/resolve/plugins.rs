@@ -55,7 +55,7 @@ impl Resolver<'_> {
 
         let needs_flannel = networks
             .iter()
-            .flat_map(|network| network.needs())
+            .flat_map(|network| network.required_plugins())
             .any(|need| need.name == FLANNEL);
         if needs_flannel
             && generation.plugin_named(FLANNEL).is_none()
@@ -115,23 +115,29 @@ impl Resolver<'_> {
         generation: &mut Generation,
         warnings: &mut Vec<Warning>,
     ) -> Result<()> {
-        generation.sources.retain(|origin, _| !origin.is_further());
+        generation
+            .sources
+            .retain(|origin, _| !origin.is_declared_source_table());
         generation.files.retain(|_, file| {
             file.plugin()
-                .is_none_or(|plugin| !plugin.origin.is_further())
+                .is_none_or(|plugin| !plugin.origin.is_declared_source_table())
         });
 
         if let Some(choices) = &self.settings.sources {
             for (name, choice) in choices {
-                let wanted =
-                    WantedArchive::further(self.settings, name, choice, self.settings.arch)?;
+                let wanted = WantedArchive::from_source_setting(
+                    self.settings,
+                    name,
+                    choice,
+                    self.settings.arch,
+                )?;
                 let source = RecordedArchive {
                     only: choice.only.clone(),
                     ..self.find_archive(&wanted, generation, warnings)?
                 };
                 add_further(generation, name, source)?;
             }
-        } else if self.settings.keeps_extras()
+        } else if self.settings.keeps_recorded_sources_and_networks()
             && let Some(installed) = self.installed()
         {
             for (origin, source) in &installed.sources {
@@ -147,11 +153,11 @@ impl Resolver<'_> {
     pub(super) fn local_digest(&self, path: &Path) -> Result<Digest> {
         let digest = file::digest(path).doing("read", path);
         let digest = digest.map_err(|error| {
-            error.of_input(ErrorKind::InvalidPlugin, "check the path given to --plugin")
+            error.blame_input(ErrorKind::InvalidPlugin, "check the path given to --plugin")
         })?;
         if self
             .record
-            .is_some_and(|record| record.blobs().contains(&digest))
+            .is_some_and(|record| record.plugin_digests().contains(&digest))
         {
             Ok(digest)
         } else {

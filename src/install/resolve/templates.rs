@@ -86,9 +86,9 @@ impl TemplateFiller {
         let real = root.follow(path);
         let bytes = match file::read(&real) {
             Err(cause) if leads_nowhere(&cause) => Vec::new(),
-            read => read
-                .doing("read", &real)
-                .map_err(|error| error.of_input(ErrorKind::InvalidConfig, "check --vars-file"))?,
+            read => read.doing("read", &real).map_err(|error| {
+                error.blame_input(ErrorKind::InvalidConfig, "check --vars-file")
+            })?,
         };
 
         let invalid = |reason| {
@@ -111,14 +111,14 @@ impl TemplateFiller {
     }
 
     /// Reads the file that `--conflist` names, and fills it in.
-    pub fn conflist(&mut self, path: &Path) -> Result<ConfigInput> {
+    pub fn read_conflist(&mut self, path: &Path) -> Result<ConfigInput> {
         let text = read_config_text(path, "--conflist")?;
         self.fill(text, path.display().to_string(), PublishAs::Conflist)
     }
 
     /// Reads a file that `--network` names, and fills it in. Fails if no runtime would load a file
     /// of that name, since the network is published under it.
-    pub fn network(&mut self, path: &Path) -> Result<ConfigInput> {
+    pub fn read_network(&mut self, path: &Path) -> Result<ConfigInput> {
         let name = base_name(path);
         if !is_file_name(&name) || !is_config_name(&name) {
             let message = format!(
@@ -265,7 +265,7 @@ impl PublishAs {
 fn read_config_text(path: &Path, flag: &str) -> Result<String> {
     let bytes = file::read_input(path)
         .doing("read", path)
-        .map_err(|error| error.of_input(ErrorKind::InvalidConfig, &format!("check {flag}")))?;
+        .map_err(|error| error.blame_input(ErrorKind::InvalidConfig, &format!("check {flag}")))?;
     text::decode(&bytes).map_err(|reason| invalid_config(&path.display().to_string(), &reason))
 }
 

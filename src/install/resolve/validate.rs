@@ -11,12 +11,12 @@ use crate::sys::{Error, Result, Warning};
 
 impl Resolver<'_> {
     /// Resolves only the configs, and returns their networks. This downloads nothing.
-    pub fn networks(&self, warnings: &mut Vec<Warning>) -> Result<Vec<Arc<NetworkConfig>>> {
-        self.choose_configs(&mut self.blank(), warnings)
+    pub fn resolve_networks(&self, warnings: &mut Vec<Warning>) -> Result<Vec<Arc<NetworkConfig>>> {
+        self.choose_configs(&mut self.empty_generation(), warnings)
     }
 
     /// Reads the file of each `--plugin`, and returns the errors.
-    pub fn local_faults(&self) -> Vec<Error> {
+    pub fn local_plugin_errors(&self) -> Vec<Error> {
         let files = self.settings.selection.local.iter().flatten();
         files
             .filter_map(|(_, file)| self.local_digest(file).err())
@@ -28,8 +28,8 @@ impl Resolver<'_> {
     ///
     /// flannel's own archive is included only if a config needs that plugin (`needs_flannel`), the
     /// rules select it, and no other source may supply it.
-    pub fn archive_faults(&self, needs_flannel: bool, is_offline: bool) -> Vec<Error> {
-        let (settings, blank) = (self.settings, self.blank());
+    pub fn archive_errors(&self, needs_flannel: bool, is_offline: bool) -> Vec<Error> {
+        let (settings, blank) = (self.settings, self.empty_generation());
         let find_if_due = |wanted: WantedArchive| {
             let is_due = !is_offline || !wanted.request.needs_network(&settings.downloading);
             is_due.then(|| self.find_archive(&wanted, &blank, &mut Vec::new()))
@@ -41,7 +41,7 @@ impl Resolver<'_> {
         let is_unknown_archive =
             settings.plugins.archive.is_some() && !matches!(results.first(), Some(Ok(_)));
         for (name, choice) in settings.sources.iter().flatten() {
-            let wanted = WantedArchive::further(settings, name, choice, settings.arch);
+            let wanted = WantedArchive::from_source_setting(settings, name, choice, settings.arch);
             results.extend(wanted.ok().and_then(find_if_due));
         }
 
@@ -62,7 +62,7 @@ impl Resolver<'_> {
     }
 
     /// Returns a generation with the declared directories and selection of plugins, but no files.
-    pub fn blank(&self) -> Generation {
+    pub fn empty_generation(&self) -> Generation {
         let (bin_dir, conf_dir) = self.settings.layout.directories(None);
         let mut blank = Generation {
             bin_dir,

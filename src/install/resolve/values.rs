@@ -62,7 +62,7 @@ impl Resolver<'_> {
                 file::read(template).is_ok_and(|bytes| bytes.windows(2).any(|pair| pair == b"${"))
             };
             if Root::host().follow(template)
-                == self.node.root.entry(&generation.conf_dir.join(name))
+                == self.node.root.entry_path(&generation.conf_dir.join(name))
                 && is_template()
             {
                 let message = format!(

@@ -103,7 +103,7 @@ impl ChosenConfig {
 
 impl Resolver<'_> {
     pub(super) fn pending_templates(&self) -> Option<&PendingTemplates> {
-        self.installed()?.unfilled.as_ref()
+        self.installed()?.pending_templates.as_ref()
     }
 
     pub(super) fn waiting_templates(&self) -> impl Iterator<Item = &Template> {
@@ -124,7 +124,7 @@ impl Resolver<'_> {
             TemplateFiller::resume(&self.node.root, template),
             &template.values,
         ) {
-            (Err(error), Some(values)) if !error.is_of_machine() => {
+            (Err(error), Some(values)) if !error.is_resource_error() => {
                 let waiting = WaitingTemplate {
                     origin: template.source.clone(),
                     text: template.text.clone(),
@@ -180,7 +180,7 @@ impl Resolver<'_> {
         let until = WaitReason::Values(vars_file.clone());
         let misfits: Vec<String> = held
             .iter()
-            .filter_map(|choice| Some(choice.misfit.as_ref()?.line()))
+            .filter_map(|choice| Some(choice.misfit.as_ref()?.one_line()))
             .collect();
         let has_default_conflist = self.wants_default_conflist();
 
@@ -210,7 +210,7 @@ impl Resolver<'_> {
             .waits_for
             .clone()
             .or_else(|| self.resumed_after());
-        generation.unfilled = (!names.is_empty()).then(|| PendingTemplates {
+        generation.pending_templates = (!names.is_empty()).then(|| PendingTemplates {
             vars_file,
             names,
             has_default_conflist: has_default_conflist && !generation.has_configs(),
@@ -222,7 +222,7 @@ impl Resolver<'_> {
 
     /// For a run that leaves no config waiting.
     pub(super) fn end_the_wait(&self, generation: &mut Generation, warnings: &mut Vec<Warning>) {
-        generation.unfilled = None;
+        generation.pending_templates = None;
         generation.waits_for = generation.waits_for.take().or_else(|| self.resumed_after());
 
         let Some(pending) = self
@@ -231,14 +231,15 @@ impl Resolver<'_> {
         else {
             return;
         };
-        if !self.settings.keeps_extras() || self.settings.networks.is_some() {
+        if !self.settings.keeps_recorded_sources_and_networks() || self.settings.networks.is_some()
+        {
             return;
         }
         if !generation.has_configs() {
             if self.settings.config.disabled.is_some() {
                 return;
             }
-            generation.unfilled = Some(pending.clone());
+            generation.pending_templates = Some(pending.clone());
         }
         for name in &pending.names {
             if !generation
@@ -272,7 +273,10 @@ impl Resolver<'_> {
     /// Adds the published configs whose change is held back. Returns the names of those that are to
     /// go without a successor.
     fn keep_as_they_are(&self, generation: &mut Generation, held: &[ChosenConfig]) -> Vec<String> {
-        let Some(published) = self.installed().filter(|installed| installed.publishes()) else {
+        let Some(published) = self
+            .installed()
+            .filter(|installed| installed.has_published_configs())
+        else {
             return Vec::new();
         };
         let is_all_held = !generation.has_configs();

@@ -19,18 +19,18 @@ pub struct Chain {
     /// known to append.
     pub config: Arc<NetworkConfig>,
     /// The drop-ins that fail the whole config, and what is wrong with each.
-    pub broken: Vec<(PathBuf, String)>,
+    pub broken_drop_ins: Vec<(PathBuf, String)>,
     /// True if the config has drop-ins, and nothing tells whether the runtime reads them.
     pub is_in_doubt: bool,
 }
 
 impl Chain {
     /// Makes the chain of only those plugins that `config` itself lists, with no drop-ins.
-    pub fn inlined(path: &Path, config: Arc<NetworkConfig>) -> Self {
+    pub fn without_drop_ins(path: &Path, config: Arc<NetworkConfig>) -> Self {
         Self {
             path: path.into(),
             config,
-            broken: Vec::new(),
+            broken_drop_ins: Vec::new(),
             is_in_doubt: false,
         }
     }
@@ -43,16 +43,18 @@ pub fn runtime_chain(
     runtime: &Runtime,
     file: &ConfigFile,
 ) -> Result<Option<Chain>> {
-    let (Some(inlined), Some(mut chain)) = (file.valid(), fullest_chain(snapshot, file)?) else {
+    let (Some(inlined), Some(mut chain)) = (file.valid(), chain_with_all_drop_ins(snapshot, file)?)
+    else {
         return Ok(None);
     };
     let is_pluginless = file.pluginless_list.is_some();
-    let depends_on_drop_ins = is_pluginless || chain.config != *inlined || !chain.broken.is_empty();
+    let depends_on_drop_ins =
+        is_pluginless || chain.config != *inlined || !chain.broken_drop_ins.is_empty();
     if depends_on_drop_ins {
         match libcni::merges_drop_ins(snapshot, runtime) {
             Some(true) => {}
             Some(false) if is_pluginless => return Ok(None),
-            Some(false) => chain = Chain::inlined(&file.path, inlined.clone()),
+            Some(false) => chain = Chain::without_drop_ins(&file.path, inlined.clone()),
             None => {
                 chain.config = inlined.clone();
                 chain.is_in_doubt = true;
@@ -71,11 +73,11 @@ pub fn runtime_chain(
 
 /// Returns the longest chain that any runtime runs for `file`, which has all its drop-ins appended.
 /// Returns `None` if the file is not valid.
-pub fn fullest_chain(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Chain>> {
+pub fn chain_with_all_drop_ins(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Chain>> {
     let Some(config) = file.valid() else {
         return Ok(None);
     };
-    let mut chain = Chain::inlined(&file.path, config.clone());
+    let mut chain = Chain::without_drop_ins(&file.path, config.clone());
     if !file.is_list() {
         return Ok(Some(chain));
     }
@@ -86,7 +88,9 @@ pub fn fullest_chain(snapshot: &Snapshot, file: &ConfigFile) -> Result<Option<Ch
             Ok(plugin) => Arc::make_mut(&mut chain.config)
                 .plugins
                 .push(plugin.clone()),
-            Err(reason) => chain.broken.push((drop_in.path.clone(), reason.clone())),
+            Err(reason) => chain
+                .broken_drop_ins
+                .push((drop_in.path.clone(), reason.clone())),
         }
     }
     Ok(Some(chain))
@@ -131,7 +135,7 @@ pub fn chain_behind_multus(
     });
     let file = match multus.target() {
         MultusTarget::Copy(config) => {
-            return Ok(Some(Chain::inlined(&front.path, Arc::new(config))));
+            return Ok(Some(Chain::without_drop_ins(&front.path, Arc::new(config))));
         }
         MultusTarget::Name(name) => others
             .find(|file| file.valid().is_some_and(|config| config.name() == name))

@@ -112,7 +112,8 @@ impl Classifier<'_> {
                 .map(|config| config.name())
                 .filter(|name| *name != self.config.name());
             multuses.iter().any(|multus| {
-                multus.opens(&file.name()) || network.is_some_and(|name| multus.joins(name))
+                multus.refers_to_file(&file.name())
+                    || network.is_some_and(|name| multus.refers_to_network(name))
             })
         };
 
@@ -157,7 +158,7 @@ impl Classifier<'_> {
         });
         let links = kept.filter(|(file, _)| file.is_link);
         let linked: Vec<PathBuf> = links
-            .flat_map(|(file, _)| self.snapshot.way(&file.path))
+            .flat_map(|(file, _)| self.snapshot.symlink_hops(&file.path))
             .collect();
         for (file, class) in files.iter().zip(&mut classes) {
             if matches!(class, ConfigClass::Stale(_))
@@ -207,7 +208,12 @@ impl Classifier<'_> {
             .is_some_and(is_copy);
         let is_current = |multus: &Multus<'_>| self.leads_to_ours(multus);
         let gets_new_name = || {
-            is_thin && !file.is_list() && self.config.ignoring_version_list().is_at_least([1, 0, 0])
+            is_thin
+                && !file.is_list()
+                && self
+                    .config
+                    .ignoring_version_list()
+                    .has_cni_version_at_least([1, 0, 0])
         };
         if multuses.iter().any(is_current) {
             ShadowKind::MultusLeftOver
@@ -245,7 +251,7 @@ impl Classifier<'_> {
         if file.name() == self.name {
             return ConfigClass::Ours;
         }
-        let other = match &file.reading {
+        let other = match &file.content {
             ConfigContent::BeingWritten | ConfigContent::Absent => return ConfigClass::Unfinished,
             ConfigContent::Unreadable(_) | ConfigContent::Skipped => {
                 return self.class_if_kept(file, ConfigClass::Shadowing(ShadowKind::Unread));

@@ -17,7 +17,7 @@ impl Snapshot {
     /// Returns true if this process sees all of the node's files, judged by whether it finds
     /// `/bin/sh` or `/usr/bin/env`. Our image has neither, and has only some of the node's
     /// directories mounted.
-    pub fn is_whole_node(&self) -> bool {
+    pub fn sees_whole_node(&self) -> bool {
         self.exists("/bin/sh") || self.exists("/usr/bin/env")
     }
 
@@ -53,7 +53,7 @@ impl Snapshot {
 
     /// Returns the conflict between the bridge that `config` sets up and the node's links, if there
     /// is one. Returns `None` if this process cannot see the node's network.
-    pub fn clash(&self, config: &NetworkConfig) -> Result<Option<BridgeClash>> {
+    pub fn bridge_clash(&self, config: &NetworkConfig) -> Result<Option<BridgeClash>> {
         let Ok(network) = self.network()? else {
             return Ok(None);
         };

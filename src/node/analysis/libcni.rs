@@ -45,7 +45,7 @@ pub fn with_version_in_use(
     }
     let plain = config.ignoring_version_list();
     let follows_list = libcni_range(snapshot, runtime).is_at_least(Libcni::V1_2);
-    if follows_list.unwrap_or(plain.called_with().is_empty()) {
+    if follows_list.unwrap_or(plain.effective_cni_version().is_empty()) {
         config.following_version_list()
     } else {
         plain
@@ -59,7 +59,10 @@ pub fn libcni_support(
     config: &NetworkConfig,
 ) -> LibcniSupport {
     // A libcni that reads the list of versions is new enough for all of them.
-    if !config.ignoring_version_list().is_at_least(NEEDS_LIBCNI_1_2) {
+    if !config
+        .ignoring_version_list()
+        .has_cni_version_at_least(NEEDS_LIBCNI_1_2)
+    {
         return LibcniSupport::Yes;
     }
     let (range, evidence) = range_with_evidence(snapshot, runtime);
@@ -77,7 +80,7 @@ fn range_with_evidence(snapshot: &Snapshot, runtime: &Runtime) -> (LibcniRange, 
     // 1. A plain containerd can be asked for its release. Until it has answered, the settings
     //    stand.
     if runtime.kind == RuntimeKind::Containerd && runtime.is_installed_plainly() {
-        let Some(answer) = snapshot.programs.containerd_release.answer(&()) else {
+        let Some(answer) = snapshot.programs.containerd_release.get_if_known(&()) else {
             return (by_settings, String::new());
         };
         // A program that could not start with these settings is not the one that runs.

@@ -28,7 +28,7 @@ mod runtime;
 mod selection;
 
 pub use chain::{
-    Chain, chain_behind_multus, fullest_chain, hiding_copy, places_on_node, runtime_chain,
+    Chain, chain_behind_multus, chain_with_all_drop_ins, hiding_copy, places_on_node, runtime_chain,
 };
 pub use foreign_configs::{ClassifiedConfigs, Classifier, ConfigClass, ShadowKind, StaleReason};
 pub use libcni::{
@@ -165,7 +165,7 @@ impl Analysis {
             .snapshot
             .stored
             .current()
-            .filter(|current| current.publishes());
+            .filter(|current| current.has_published_configs());
         let recorded = published.into_iter().flat_map(Generation::configs);
         let live = self.live_chains()?.into_iter().map(|chain| chain.config);
         Ok(recorded
@@ -184,7 +184,7 @@ impl Analysis {
     /// That is the copy which the runtime calls, provided that the runtime looks in our bin dir.
     /// Otherwise it is the copy in our bin dir, because such a runtime gets a warning of its own,
     /// and may be about to be pointed there.
-    pub fn plugin_for_ours(&self, name: &str) -> Result<Option<Program>> {
+    pub fn plugin_for_our_configs(&self, name: &str) -> Result<Option<Program>> {
         if self.runtime()?.bin_dirs.contains(&self.bin_dir) {
             self.plugin(name)
         } else {
@@ -275,7 +275,7 @@ impl Analysis {
 
     /// Returns the config that the runtime would use instead of our conflist once the stale configs
     /// are retired, and what kind of obstacle it is. Returns `None` if ours would be reached.
-    pub fn shadow(&self) -> Option<(&Rc<ConfigFile>, ShadowKind)> {
+    pub fn shadowing_config(&self) -> Option<(&Rc<ConfigFile>, ShadowKind)> {
         let (_, ours) = self.generation.as_ref()?.conflist()?;
         let classified = self.classified_configs();
         // Most nodes have no shadowing config, and then the runtime need not be detected.
@@ -298,16 +298,21 @@ impl Analysis {
     }
 
     /// Returns what keeps our configs from being published, or `None` if nothing does.
-    pub fn wait(&self) -> Result<Option<WaitReason>> {
-        match self.wait_of_templates() {
-            None => self.wait_of_configs(),
+    pub fn wait_reason(&self) -> Result<Option<WaitReason>> {
+        match self.template_wait_reason() {
+            None => self.config_wait_reason(),
             wait => Ok(wait),
         }
     }
 
     /// Returns the vars file that our templates wait for, if it is still missing or empty.
-    pub fn wait_of_templates(&self) -> Option<WaitReason> {
-        let file = &self.generation.as_ref()?.unfilled.as_ref()?.vars_file;
+    pub fn template_wait_reason(&self) -> Option<WaitReason> {
+        let file = &self
+            .generation
+            .as_ref()?
+            .pending_templates
+            .as_ref()?
+            .vars_file;
         (!self.snapshot.has_content(file)).then(|| WaitReason::Values(file.clone()))
     }
 
@@ -317,7 +322,7 @@ impl Analysis {
     ///
     /// A clash delays the publication instead of failing it, because a failure would keep flanneld
     /// from starting, and the node may yet be put right.
-    pub fn wait_of_configs(&self) -> Result<Option<WaitReason>> {
+    pub fn config_wait_reason(&self) -> Result<Option<WaitReason>> {
         let Some(
             generation @ Generation {
                 waits_for: Some(file),
@@ -331,7 +336,7 @@ impl Analysis {
             return Ok(Some(WaitReason::After(file.clone())));
         }
         for (_, config) in generation.configs() {
-            if let Some(clash) = self.snapshot.clash(&config.network)?
+            if let Some(clash) = self.snapshot.bridge_clash(&config.network)?
                 && !self.has_clash_already(&clash)?
             {
                 return Ok(Some(WaitReason::Clash(clash)));
@@ -344,7 +349,7 @@ impl Analysis {
     /// makes nothing worse.
     pub fn has_clash_already(&self, clash: &BridgeClash) -> Result<bool> {
         for network in self.networks_in_use()? {
-            if self.snapshot.clash(&network)?.as_ref() == Some(clash) {
+            if self.snapshot.bridge_clash(&network)?.as_ref() == Some(clash) {
                 return Ok(true);
             }
         }

@@ -20,7 +20,7 @@ pub enum NetworkConflict {
     MtuTooLarge {
         mtu: u32,
         /// The largest MTU that would fit.
-        fitting: u32,
+        max_mtu: u32,
         /// The link or path that sets this limit, in words for the message.
         bottleneck: String,
     },
@@ -47,13 +47,13 @@ pub fn network_conflicts(
     // The last entry that sets an MTU, such as `tuning`, has the last word.
     if config.flannel().is_some()
         && let Some(mtu) = interfaces.iter().rev().find_map(Interface::mtu)
-        && let Some((fitting, bottleneck)) = path_mtu_between_nodes(network, subnet_file.as_ref())
-        && mtu > fitting
+        && let Some((max_mtu, bottleneck)) = path_mtu_between_nodes(network, subnet_file.as_ref())
+        && mtu > max_mtu
         && !fits_without_tunnels(snapshot, network, subnet_file.as_ref(), mtu)?
     {
         conflicts.push(NetworkConflict::MtuTooLarge {
             mtu,
-            fitting,
+            max_mtu,
             bottleneck,
         });
     }
@@ -110,8 +110,8 @@ fn path_mtu_between_nodes(
 
     let limit_through = |tunnel: &Link| match network.link_at(tunnel.carrier.or(network.uplink)) {
         Some(carrier) if tunnel.kind == "vxlan" => {
-            let fitting = carrier.mtu.saturating_sub(VXLAN_OVERHEAD);
-            (fitting, format!("{} over {}", tunnel.name, carrier.name))
+            let max_mtu = carrier.mtu.saturating_sub(VXLAN_OVERHEAD);
+            (max_mtu, format!("{} over {}", tunnel.name, carrier.name))
         }
         _ => (tunnel.mtu, tunnel.name.clone()),
     };
@@ -213,11 +213,11 @@ impl fmt::Display for NetworkConflict {
         match self {
             Self::MtuTooLarge {
                 mtu,
-                fitting,
+                max_mtu,
                 bottleneck,
             } => write!(
                 f,
-                "pods have an MTU of {mtu}, and {bottleneck} carries only {fitting}, so large packets vanish"
+                "pods have an MTU of {mtu}, and {bottleneck} carries only {max_mtu}, so large packets vanish"
             ),
             Self::RangeOverlap {
                 range,

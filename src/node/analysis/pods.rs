@@ -51,7 +51,7 @@ pub fn count_pods_on(snapshot: &Snapshot, config: &NetworkConfig) -> Result<usiz
 /// crash. A namespace in a directory that this process cannot see does not count as gone.
 pub fn running_pods(snapshot: &Snapshot) -> Result<Vec<&Attachment>> {
     let is_visible =
-        |namespace: &Path| snapshot.is_whole_node() || snapshot.exists(parent(namespace));
+        |namespace: &Path| snapshot.sees_whole_node() || snapshot.exists(parent(namespace));
     let is_gone = |attachment: &Attachment| {
         attachment.is_namespace_missing && attachment.namespace.as_deref().is_some_and(is_visible)
     };

@@ -117,7 +117,7 @@ fn runtime_that_made_pods(snapshot: &Snapshot) -> Option<RuntimeKind> {
     let mut makers = running
         .iter()
         .filter(|attachment| attachment.pod.is_some())
-        .map(|attachment| attachment.maker);
+        .map(|attachment| attachment.made_by);
     let first = makers.next()??;
     makers.all(|maker| maker == Some(first)).then_some(first)
 }
@@ -155,7 +155,7 @@ pub fn lost_conf_dir_watch(snapshot: &Snapshot, runtime: &Runtime) -> Option<Str
     if runtime.kind.watching_service().is_none() || runtime.socket.is_empty() {
         return None;
     }
-    let created_at = |path: &Path| *snapshot.reads.births.get(path).ok()?;
+    let created_at = |path: &Path| *snapshot.reads.creation_times.get(path).ok()?;
     let started = created_at(Path::new(runtime.socket))?;
     let is_gone = matches!(snapshot.reads.stats.get(&runtime.conf_dir), Ok(None));
     let is_younger =
@@ -196,7 +196,7 @@ fn possible_readings(snapshot: &Snapshot, installation: &InstalledRuntime) -> Ve
     runtimes.dedup();
     if runtimes.len() > 1
         && !runtimes[0].is_embedded
-        && let Some(Ok(Some(release))) = snapshot.programs.containerd_release.answer(&())
+        && let Some(Ok(Some(release))) = snapshot.programs.containerd_release.get_if_known(&())
         && let Some((_, runtime)) = readings
             .iter()
             .rfind(|(since, _)| *since <= release.numbers)
@@ -228,7 +228,10 @@ fn signs_of_use(snapshot: &Snapshot, runtime: &Runtime) -> SignsOfUse {
             Ok(Some(_))
         )
     };
-    let has_plugins = config.needs().iter().all(|need| is_installed(&need.name));
+    let has_plugins = config
+        .required_plugins()
+        .iter()
+        .all(|need| is_installed(&need.name));
     SignsOfUse {
         has_plugins,
         has_pods: pods::any_pod_runs_on(snapshot, config.name()),

@@ -60,7 +60,7 @@ pub fn skips_config(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -
     if !runtime.kind.skips_unusable_configs() {
         return false;
     }
-    match (&file.reading, &runtime.default_network) {
+    match (&file.content, &runtime.default_network) {
         (ConfigContent::Valid(config), Some(wanted)) if config.name() != wanted => true,
         (ConfigContent::Valid(_), _) => fails_validation(snapshot, runtime, file),
         (_, Some(_)) => true,
@@ -79,16 +79,18 @@ fn fails_validation(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -
         Ok(None) => return true,
         Err(_) => return false,
     };
-    let versions = chain.config.versions();
+    let versions = chain.config.cni_versions();
     let cannot_run = |name: &str| match chain::find_plugin(snapshot, &runtime.bin_dirs, name) {
-        Ok(Some(program)) => match snapshot.programs.versions.answer(&program) {
-            Some(Ok(answer)) => answer.is_failure() || answer.lacks(&versions).is_some(),
+        Ok(Some(program)) => match snapshot.programs.versions.get_if_known(&program) {
+            Some(Ok(answer)) => {
+                answer.is_failure() || answer.first_unsupported(&versions).is_some()
+            }
             _ => false,
         },
         Ok(None) => true,
         Err(_) => false,
     };
-    let is_broken = !chain.broken.is_empty() && !chain.is_in_doubt;
+    let is_broken = !chain.broken_drop_ins.is_empty() && !chain.is_in_doubt;
     is_broken || chain.config.types().any(cannot_run)
 }
 
@@ -96,7 +98,7 @@ fn fails_validation(snapshot: &Snapshot, runtime: &Runtime, file: &ConfigFile) -
 /// it fails each pod but not the loading. So does a file that we cannot read, since the runtime
 /// may.
 fn may_parse(file: &ConfigFile) -> bool {
-    match &file.reading {
+    match &file.content {
         ConfigContent::Invalid(fault) => matches!(fault, ConfigError::BadName(_)),
         reading => !matches!(reading, ConfigContent::BeingWritten),
     }

@@ -128,7 +128,7 @@ impl Netlink {
         };
         Ok(RouteTables {
             routes: all.iter().filter_map(|(route, _)| *route).collect(),
-            dead_ends: all.iter().filter_map(|(_, dead_end)| *dead_end).collect(),
+            blackholes: all.iter().filter_map(|(_, dead_end)| *dead_end).collect(),
             neighbours: entries(libc::AF_UNSPEC)?,
             fdb: entries(libc::AF_BRIDGE)?,
         })
@@ -206,7 +206,7 @@ impl Netlink {
     }
 
     /// Brings the link called `name` up.
-    pub fn set_up(&self, name: &str) -> io::Result<()> {
+    pub fn bring_up(&self, name: &str) -> io::Result<()> {
         self.request_change(
             libc::RTM_SETLINK,
             0,

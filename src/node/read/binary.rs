@@ -63,7 +63,7 @@ fn inspect_elf(
 
     let arch = Arch::of_elf(machine, is_64_bit, is_little_endian);
     if arch != Some(Arch::HOST) {
-        return Ok(Err(ProgramDefect::Foreign(arch)));
+        return Ok(Err(ProgramDefect::WrongArch(arch)));
     }
 
     if is_64_bit {

@@ -114,7 +114,7 @@ impl<'a> ConfigReader<'a> {
         path: &Path,
         text: &str,
     ) -> Result<(ConfigFile, Option<Entry>)> {
-        let real = self.node.root.entry(path);
+        let real = self.node.root.entry_path(path);
         let inspect = || if_present(fs::symlink_metadata(&real)).doing("read", &real);
         let mut last = None;
         for _ in 0..3 {
@@ -138,7 +138,7 @@ impl<'a> ConfigReader<'a> {
         metadata: &Metadata,
         text: &str,
     ) -> Result<(ConfigFile, Option<Entry>)> {
-        let (real, target) = (self.node.root.entry(path), self.node.root.follow(path));
+        let (real, target) = (self.node.root.entry_path(path), self.node.root.follow(path));
         let entry = || {
             self.node
                 .entries
@@ -172,7 +172,7 @@ impl<'a> ConfigReader<'a> {
                 (
                     ConfigFile::parse(path, &bytes, text),
                     entry,
-                    NetworkConfig::foreign_weight(&bytes),
+                    NetworkConfig::estimated_memory(&bytes),
                 )
             }
             Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
@@ -198,7 +198,7 @@ impl<'a> ConfigReader<'a> {
 
         // A list with no plugins of its own is finished, since drop-ins may supply them.
         let is_broken =
-            matches!(file.reading, ConfigContent::Invalid(_)) && file.pluginless_list.is_none();
+            matches!(file.content, ConfigContent::Invalid(_)) && file.pluginless_list.is_none();
         if is_broken && is_being_written(&target).doing("read", &target)? {
             return Ok((ConfigFile::new(path, ConfigContent::BeingWritten), entry));
         }

@@ -76,7 +76,7 @@ pub fn saved_content(node: &Node, path: &Path, digest: Digest) -> Result<Option<
 /// Returns the real path of a plugin's bytes. A build that is not installed yet is among the
 /// backups, or else in the store.
 pub fn program_file(node: &Node, program: &Program) -> PathBuf {
-    let Build::Coming(digest) = program.build else {
+    let Build::Planned(digest) = program.build else {
         return node.root.follow(&program.file);
     };
     let copies = node.state.originals().copies(&program.file, digest);
@@ -87,7 +87,7 @@ pub fn program_file(node: &Node, program: &Program) -> PathBuf {
 /// Lists the names of the empty regular files in `dir`.
 pub fn empty_files(root: &Root, dir: &Path) -> Result<Vec<OsString>> {
     let real = root.follow(dir);
-    let mut names = root.names(dir)?;
+    let mut names = root.list_dir(dir)?;
     names.retain(|name| {
         real.join(name)
             .metadata()
@@ -102,7 +102,7 @@ pub fn disk(root: &Root, path: &Path) -> Result<Disk> {
     let existing = durable::nearest_existing(&real);
     let disk = statvfs(existing).doing("inspect", existing)?;
     Ok(Disk {
-        place: root.on_node(existing),
+        existing_path: root.node_path(existing),
         is_read_only: disk.flags().contains(FsFlags::ST_RDONLY),
         is_noexec: disk.flags().contains(FsFlags::ST_NOEXEC),
         // Some filesystems have no size to tell.

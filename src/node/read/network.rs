@@ -18,7 +18,7 @@ pub fn read(root: &Root) -> Result<std::result::Result<NetworkState, String>> {
     }
     match Netlink::open().and_then(|netlink| netlink.network()) {
         Ok(network) => Ok(Ok(network)),
-        Err(cause) => match Error::of_machine("list the node's links", &cause) {
+        Err(cause) => match Error::from_resource_failure("list the node's links", &cause) {
             Some(error) if cause.raw_os_error() != Some(nix::libc::ENOSYS) => Err(error),
             // As under a unit or a profile that allows no netlink sockets.
             _ => Ok(Err(format!(

@@ -43,7 +43,7 @@ impl<'a> Observer<'a> {
             our_texts: BTreeMap::new(),
         };
         if let Some(current) = stored.current() {
-            observer.expect(current);
+            observer.treat_as_ours(current);
         }
         observer
     }
@@ -54,7 +54,7 @@ impl<'a> Observer<'a> {
 
     /// Marks the configs of `generation` as ours, so that the limits on reading other programs'
     /// configs do not apply to them.
-    pub fn expect(&mut self, generation: &Generation) {
+    pub fn treat_as_ours(&mut self, generation: &Generation) {
         for (path, config) in generation.configs() {
             let longest = self.our_texts.entry(path.clone()).or_default();
             if config.text.len() > longest.len() {
@@ -67,7 +67,7 @@ impl<'a> Observer<'a> {
     pub fn pretend(&mut self, change: &NodeChange) {
         self.snapshot = self.snapshot.after(change);
         if let Some(record) = &change.record {
-            self.expect(&record.current);
+            self.treat_as_ours(&record.current);
         }
     }
 
@@ -105,21 +105,21 @@ impl<'a> Observer<'a> {
         let (root, state) = (&node.root, &node.state);
         facts
             .real_paths
-            .fill(|path| Ok(root.on_node(&root.follow(path))));
+            .fill(|path| Ok(root.node_path(&root.follow(path))));
         facts
             .link_targets
-            .fill(|path| Ok(root.link_target(&root.entry(path))));
+            .fill(|path| Ok(root.link_target(&root.entry_path(path))));
         facts.stats.fill(|path| files::stat(root, path));
         facts
             .contents
             .fill(|path| files::content(&root.follow(path)));
-        facts.names.fill(|dir| root.names(dir));
+        facts.names.fill(|dir| root.list_dir(dir));
         facts.empty_files.fill(|dir| files::empty_files(root, dir));
         facts
-            .births
+            .creation_times
             .fill(|path| Ok(files::creation_time(root, path)));
         facts.disks.fill(|path| files::disk(root, path));
-        facts.listings.fill(|dir| configs::list(node, dir));
+        facts.config_paths.fill(|dir| configs::list(node, dir));
         facts.drop_ins.fill(|dir| configs::drop_ins(node, dir));
         facts.headers.fill(|program| {
             let real = files::program_file(node, program);
@@ -133,12 +133,12 @@ impl<'a> Observer<'a> {
             .fill(|(networks, vxlans)| network::peer_tables(networks, vxlans));
         facts.refusal.fill(|()| state.refusal());
         facts
-            .saved
+            .backup_contents
             .fill(|(path, digest)| files::saved_content(node, path, *digest));
         facts
-            .damage
+            .damaged_backups
             .fill(|(path, backup, digest)| state.originals().damage(*backup, path, *digest));
-        facts.chained.fill(|()| state.chained());
+        facts.mesh_entries.fill(|()| state.mesh_entries());
         facts.contests.fill(|()| state.contests());
     }
 
@@ -169,8 +169,9 @@ impl<'a> Observer<'a> {
     fn read_asked_entries(&self, facts: &mut FileReads) {
         let node = self.node;
         let asked = facts.entries.take_asked().into_iter();
-        let paths: Vec<(PathBuf, PathBuf)> =
-            asked.map(|path| (node.root.entry(&path), path)).collect();
+        let paths: Vec<(PathBuf, PathBuf)> = asked
+            .map(|path| (node.root.entry_path(&path), path))
+            .collect();
         let oversized = oversized_drift(node, &self.snapshot.stored.claims, &paths);
         let read = |(real, path): &(PathBuf, PathBuf)| -> Result<Option<Entry>> {
             node.entries.read_if_small(real, |size| {

@@ -19,7 +19,7 @@ pub fn attachments(root: &Root) -> Result<Vec<Attachment>> {
     if cri_dockerd_dir != Path::new(RESULTS_DIR) {
         for attachment in read_cache_dir(root, &cri_dockerd_dir)? {
             attachments.push(Attachment {
-                maker: Some(RuntimeKind::CriDockerd),
+                made_by: Some(RuntimeKind::CriDockerd),
                 ..attachment
             });
         }
@@ -31,12 +31,12 @@ pub fn attachments(root: &Root) -> Result<Vec<Attachment>> {
 fn read_cache_dir(root: &Root, dir: &Path) -> Result<Vec<Attachment>> {
     // A namespace's link under /proc leads to no path, so it is not followed.
     let is_missing = |namespace: &Path| {
-        let found = root.entry(namespace).symlink_metadata();
+        let found = root.entry_path(namespace).symlink_metadata();
         found.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
     };
 
     let mut attachments = Vec::new();
-    for name in root.names(dir)? {
+    for name in root.list_dir(dir)? {
         let bytes = files::content(&root.follow(&dir.join(name)))?;
         if let Some(mut attachment) = bytes.and_then(|bytes| parse_cache_file(&bytes)) {
             attachment.is_namespace_missing =
@@ -81,7 +81,7 @@ fn parse_cache_file(bytes: &[u8]) -> Option<Attachment> {
         interface: result["ifName"].as_str().unwrap_or("eth0").into(),
         container: result["containerId"].as_str().unwrap_or_default().into(),
         addresses: addresses_in(&result["result"]),
-        maker,
+        made_by: maker,
         is_of_old_libcni: result["kind"] == "cniCacheV1" && result.get("netns").is_none(),
         namespace,
         sandbox: sandbox_in(&result["result"]),

@@ -42,7 +42,7 @@ impl Executable {
     /// Returns the paths of a plugin that is installed on the node.
     pub fn on_node(root: &Root, program: &Program) -> Self {
         Self {
-            entry: root.entry(&program.path),
+            entry: root.entry_path(&program.path),
             file: root.follow(&program.file),
         }
     }
@@ -132,7 +132,7 @@ fn explain_start_failure(plugin: &Executable, cause: &io::Error) -> Result<Versi
         }
         Some(Errno::ENOENT | Errno::ETXTBSY) => Err(Error::io("run", &plugin.entry, cause)
             .remedy("another program is changing it; run again")),
-        _ => Err(Error::of_process(
+        _ => Err(Error::from_system_call(
             &format!("start the plugin {}", base_name(&plugin.entry)),
             cause,
         )),
@@ -148,10 +148,10 @@ pub fn check_resources(name: &str, status: ExitStatus) -> Result<()> {
             io::ErrorKind::OutOfMemory,
             "it was killed, as when memory runs out",
         );
-        return Err(Error::of_process(&operation, &killed));
+        return Err(Error::from_system_call(&operation, &killed));
     }
     if status.signal() == Some(Signal::SIGSYS as i32) {
-        return Err(Error::of_process(
+        return Err(Error::from_system_call(
             &operation,
             &io::Error::other("it was killed by SIGSYS"),
         ));

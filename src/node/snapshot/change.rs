@@ -35,12 +35,12 @@ pub struct NodeChange {
     pub released: BTreeMap<PathBuf, BackupKind>,
     /// A conf dir and the names of its configs before our first publication there, if those are yet
     /// to be stored.
-    pub listing: Option<(PathBuf, BTreeSet<String>)>,
+    pub first_config_names: Option<(PathBuf, BTreeSet<String>)>,
     /// Drops the stored names, so that after a restore the next publication is a first one again.
-    pub forgets_listings: bool,
+    pub forgets_config_names: bool,
     /// The entries that a service mesh has added to our conflist, to be stored. `None` if they are
     /// not known.
-    pub chained: Option<Vec<MeshEntry>>,
+    pub mesh_entries: Option<Vec<MeshEntry>>,
 }
 
 impl StoredState {
@@ -80,8 +80,8 @@ impl StoredState {
         for (path, backup) in &change.released {
             backups.release(path, *backup);
         }
-        backups.listings.extend(change.listing.clone());
-        if change.forgets_listings {
+        backups.listings.extend(change.first_config_names.clone());
+        if change.forgets_config_names {
             backups.listings.clear();
         }
         Self::new(change.record.clone(), backups)

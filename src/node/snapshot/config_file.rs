@@ -14,7 +14,7 @@ use crate::sys::{Error, base_name, is_list_name};
 pub struct ConfigFile {
     /// The path on the node, without `--root`.
     pub path: PathBuf,
-    pub reading: ConfigContent,
+    pub content: ConfigContent,
     /// True if the file is valid as it stands, but a program has it open for writing.
     pub has_writer: bool,
     /// True if the file is a symlink, so that its bytes may change with another file.
@@ -51,7 +51,7 @@ impl ConfigFile {
     pub fn new(path: &Path, reading: ConfigContent) -> Self {
         Self {
             path: path.into(),
-            reading,
+            content: reading,
             has_writer: false,
             is_link: false,
             pluginless_list: None,
@@ -88,7 +88,7 @@ impl ConfigFile {
     /// for lack of plugins.
     pub fn without_drop_ins(&self) -> Rc<Self> {
         Rc::new(Self {
-            reading: ConfigContent::Invalid(ConfigError::NoPlugins),
+            content: ConfigContent::Invalid(ConfigError::NoPlugins),
             ..self.clone()
         })
     }
@@ -105,7 +105,7 @@ impl ConfigFile {
 
     /// Returns the parsed config, if the file is valid.
     pub fn valid(&self) -> Option<&Arc<NetworkConfig>> {
-        match &self.reading {
+        match &self.content {
             ConfigContent::Valid(config) => Some(config),
             _ => None,
         }
@@ -114,15 +114,15 @@ impl ConfigFile {
     /// Returns true if we cannot tell what the file says.
     pub fn is_unread(&self) -> bool {
         matches!(
-            self.reading,
+            self.content,
             ConfigContent::Unreadable(_) | ConfigContent::BeingWritten | ConfigContent::Skipped
         )
     }
 
     /// Says why the file is not known to be valid, to complete the sentence "it ...". Returns
     /// `None` for a valid file.
-    pub fn fault(&self) -> Option<String> {
-        match &self.reading {
+    pub fn why_not_valid(&self) -> Option<String> {
+        match &self.content {
             ConfigContent::Valid(_) => None,
             ConfigContent::Absent => Some("is not there".into()),
             ConfigContent::Unreadable(error) => Some(format!("cannot be read ({})", error.message)),

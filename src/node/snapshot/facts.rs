@@ -37,12 +37,12 @@ pub struct FileReads {
     /// The names of the empty files in a directory.
     pub empty_files: Lookup<PathBuf, Vec<OsString>>,
     /// When a directory or a socket was made, in Unix seconds, if its filesystem tells.
-    pub births: Lookup<PathBuf, Option<u64>>,
+    pub creation_times: Lookup<PathBuf, Option<u64>>,
     /// The filesystem that holds a path, or would.
     pub disks: Lookup<PathBuf, Disk>,
 
     /// The paths of the configs in a conf dir, in load order.
-    pub listings: Lookup<PathBuf, Vec<PathBuf>>,
+    pub config_paths: Lookup<PathBuf, Vec<PathBuf>>,
     /// The config at a path, parsed.
     pub configs: Lookup<PathBuf, Rc<ConfigFile>>,
     /// The drop-ins in a directory `<conf dir>/<network name>`.
@@ -62,12 +62,12 @@ pub struct FileReads {
     pub peer_tables: Lookup<(Vec<IpNet>, Vec<u32>), RouteTables>,
 
     /// From the state dir: the bytes of a backup, if they are intact and small enough to read.
-    pub saved: Lookup<(PathBuf, Digest), Option<Rc<[u8]>>>,
+    pub backup_contents: Lookup<(PathBuf, Digest), Option<Rc<[u8]>>>,
     /// From the state dir: the file that should hold a backup's bytes, if it is missing or wrong.
-    pub damage: Lookup<(PathBuf, BackupKind, Digest), Option<PathBuf>>,
+    pub damaged_backups: Lookup<(PathBuf, BackupKind, Digest), Option<PathBuf>>,
     /// From the state dir: the entries that a service mesh had added to our conflist when it was
     /// last seen.
-    pub chained: Lookup<(), Vec<MeshEntry>>,
+    pub mesh_entries: Lookup<(), Vec<MeshEntry>>,
     /// From the state dir: the files that another writer keeps reverting.
     pub contests: Lookup<(), Vec<Contest>>,
     /// From the state dir: the note that the latest settings were refused.
@@ -88,7 +88,7 @@ pub struct Stat {
 #[derive(Clone, Debug, Default)]
 pub struct Disk {
     /// The path itself or its nearest ancestor that exists, with symlinks followed.
-    pub place: PathBuf,
+    pub existing_path: PathBuf,
     pub is_read_only: bool,
     pub is_noexec: bool,
     pub is_out_of_space: bool,
@@ -114,7 +114,7 @@ pub struct Attachment {
     /// container outside Kubernetes.
     pub pod: Option<(String, String)>,
     /// The runtime that set the pod up, if the cache file or its directory shows that.
-    pub maker: Option<RuntimeKind>,
+    pub made_by: Option<RuntimeKind>,
     /// True if the file is in libcni's own format and lacks the namespace, as before libcni 1.2.
     pub is_of_old_libcni: bool,
 }
@@ -130,9 +130,9 @@ impl FileReads {
             || self.contents.is_asked()
             || self.names.is_asked()
             || self.empty_files.is_asked()
-            || self.births.is_asked()
+            || self.creation_times.is_asked()
             || self.disks.is_asked()
-            || self.listings.is_asked()
+            || self.config_paths.is_asked()
             || self.configs.is_asked()
             || self.drop_ins.is_asked()
             || self.headers.is_asked()
@@ -141,9 +141,9 @@ impl FileReads {
             || self.network.is_asked()
             || self.peer_tables.is_asked()
             || self.refusal.is_asked()
-            || self.saved.is_asked()
-            || self.damage.is_asked()
-            || self.chained.is_asked()
+            || self.backup_contents.is_asked()
+            || self.damaged_backups.is_asked()
+            || self.mesh_entries.is_asked()
             || self.contests.is_asked()
     }
 }
@@ -170,7 +170,7 @@ impl ProgramResults {
     /// leaves open only what the choice of a runtime and of its config may depend on.
     pub fn narrow_to_runtime(&self) {
         self.versions
-            .retain_asked(|program| matches!(program.build, Build::InPlace(_)));
+            .retain_asked(|program| matches!(program.build, Build::Installed(_)));
     }
 
     /// Drops all open questions. The next judgement asks again for what it still needs.

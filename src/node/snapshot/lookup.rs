@@ -35,13 +35,13 @@ impl<K: Ord, V> Lookup<K, V> {
         K: Borrow<Q>,
         Q: Debug + Ord + ToOwned<Owned = K> + ?Sized,
     {
-        self.answer(key)
+        self.get_if_known(key)
             .unwrap_or_else(|| Err(not_read_error(&format!("{key:?}"))))
     }
 
     /// Returns the fact for `key`. If it has not been read yet, notes the question and returns
     /// `None`. This suits a caller that can go on without the fact until the next round.
-    pub fn answer<Q>(&self, key: &Q) -> Option<Result<&V>>
+    pub fn get_if_known<Q>(&self, key: &Q) -> Option<Result<&V>>
     where
         K: Borrow<Q>,
         Q: Ord + ToOwned<Owned = K> + ?Sized,

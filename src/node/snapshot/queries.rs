@@ -73,7 +73,7 @@ impl Snapshot {
         Self {
             stored: Rc::new(self.stored.after(change)),
             steps: Rc::new(steps),
-            chained: change.chained.clone().or(self.chained.clone()),
+            chained: change.mesh_entries.clone().or(self.chained.clone()),
             ..self.clone()
         }
     }
@@ -119,7 +119,7 @@ impl Snapshot {
 
     /// Lists the directory entries that opening `path` passes through: each symlink in turn, and
     /// then the entry that the last one points to.
-    pub fn way(&self, path: &Path) -> Vec<PathBuf> {
+    pub fn symlink_hops(&self, path: &Path) -> Vec<PathBuf> {
         let mut hops = Vec::new();
         let mut next = Some(self.real_entry(path));
         while let Some(hop) = next
@@ -134,13 +134,13 @@ impl Snapshot {
     }
 
     /// Returns the path that `path` leads to, with every symlink followed.
-    pub fn real(&self, path: &Path) -> PathBuf {
-        self.way(path).pop().unwrap_or(path.into())
+    pub fn real_path(&self, path: &Path) -> PathBuf {
+        self.symlink_hops(path).pop().unwrap_or(path.into())
     }
 
     /// Returns the digest of the file that `path` leads to, or `None` if that is no hashed file.
     pub fn digest(&self, path: &Path) -> Result<Option<Digest>> {
-        let entry = self.entry(&self.real(path))?;
+        let entry = self.entry(&self.real_path(path))?;
         Ok(entry.and_then(|entry| entry.digest()))
     }
 
@@ -225,7 +225,11 @@ impl Snapshot {
             step.after.as_ref().and_then(Entry::digest),
         ) {
             (Some(text), Some(_)) => Ok(Some(text.as_bytes().into())),
-            (None, Some(digest)) => self.reads.saved.get(&(step.path.clone(), digest)).cloned(),
+            (None, Some(digest)) => self
+                .reads
+                .backup_contents
+                .get(&(step.path.clone(), digest))
+                .cloned(),
             (_, None) => Ok(None),
         }
     }
@@ -236,11 +240,11 @@ impl Snapshot {
         let (file, build) = match self.content_source(path) {
             ContentSource::Step(step) => {
                 let digest = step.after.as_ref().and_then(Entry::digest);
-                (step.path.clone(), digest.map(Build::Coming))
+                (step.path.clone(), digest.map(Build::Planned))
             }
             ContentSource::Disk(file) => {
                 let stat = self.reads.stats.get(&file)?.filter(|stat| stat.is_file);
-                (file, stat.map(|stat| Build::InPlace(stat.stamp)))
+                (file, stat.map(|stat| Build::Installed(stat.stamp)))
             }
             ContentSource::Loop => return Ok(None),
         };
@@ -280,8 +284,13 @@ impl Snapshot {
     /// Returns the configs of a conf dir as a runtime sorts them: by the bytes of their names,
     /// dotfiles included.
     pub fn load_order(&self, conf_dir: &Path) -> Result<Vec<Rc<ConfigFile>>> {
-        let mut paths: BTreeSet<PathBuf> =
-            self.reads.listings.get(conf_dir)?.iter().cloned().collect();
+        let mut paths: BTreeSet<PathBuf> = self
+            .reads
+            .config_paths
+            .get(conf_dir)?
+            .iter()
+            .cloned()
+            .collect();
         for step in self.steps.values().flatten() {
             if is_config_name(&base_name(&step.path))
                 && self.is_same_dir(parent(&step.path), conf_dir)
@@ -291,7 +300,7 @@ impl Snapshot {
         }
         let files = paths.iter().map(|path| self.config(path));
         Ok(files
-            .filter(|file| !matches!(file.reading, ConfigContent::Absent))
+            .filter(|file| !matches!(file.content, ConfigContent::Absent))
             .collect())
     }
 
@@ -347,7 +356,7 @@ impl Snapshot {
         let Some(bytes) = &file.pluginless_list else {
             return Ok(file);
         };
-        let Some(header) = NetworkConfig::load_hollow(bytes) else {
+        let Some(header) = NetworkConfig::load_without_plugins(bytes) else {
             return Ok(file);
         };
         let drop_ins = self.drop_ins(parent(&file.path), &header)?;
@@ -360,7 +369,7 @@ impl Snapshot {
         }
         let reading = ConfigContent::Valid(Arc::new(header.with_plugins(plugins)));
         Ok(Rc::new(ConfigFile {
-            reading,
+            content: reading,
             ..(*file).clone()
         }))
     }
@@ -375,16 +384,16 @@ impl Snapshot {
     }
 
     /// Returns the entries that a service mesh had added to our conflist when it was last seen.
-    pub fn chained(&self) -> Result<&[MeshEntry]> {
+    pub fn mesh_entries(&self) -> Result<&[MeshEntry]> {
         match &self.chained {
             Some(chained) => Ok(chained),
-            None => Ok(self.reads.chained.get(&())?),
+            None => Ok(self.reads.mesh_entries.get(&())?),
         }
     }
 
     /// Checks the saved bytes of a backup against their digest. Returns `original` if it can be
     /// restored, and `Original::Damaged` if the bytes are missing or wrong.
-    pub fn verified(
+    pub fn verify_backup(
         &self,
         path: &Path,
         backup: BackupKind,
@@ -394,7 +403,10 @@ impl Snapshot {
             form: EntryKind::File(digest),
             ..
         }) = original
-            && let Some(file) = self.reads.damage.get(&(path.into(), backup, *digest))?
+            && let Some(file) = self
+                .reads
+                .damaged_backups
+                .get(&(path.into(), backup, *digest))?
         {
             return Ok(Original::Damaged(file.clone()));
         }

@@ -164,7 +164,7 @@ impl Probation {
     }
 
     /// Returns the message that names the silent peers, if the rollout is held at this node.
-    pub fn hold(&self) -> Option<String> {
+    pub fn hold_message(&self) -> Option<String> {
         let name = |known: &KnownPeer| match known.node {
             Some(node) => format!("{} on {node}", known.range),
             None => known.range.to_string(),

@@ -149,7 +149,7 @@ impl StoredGeneration {
             plugins: BTreeMap::new(),
             config: None,
             networks: Vec::new(),
-            unfilled: generation.unfilled.clone(),
+            unfilled: generation.pending_templates.clone(),
             archives: generation.sources.clone(),
             rules: generation.rules.clone(),
             leftovers: generation.leftovers.clone(),
@@ -232,7 +232,7 @@ impl StoredGeneration {
             bin_dir: self.bin_dir,
             conf_dir: self.conf_dir,
             uid: self.uid,
-            unfilled: self.unfilled,
+            pending_templates: self.unfilled,
             sources: self.archives,
             rules: self.rules,
             waits_for: self

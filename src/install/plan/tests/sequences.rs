@@ -178,7 +178,7 @@ impl Sequence {
         }
         let text = |entry: &Entry| self.node.text(entry.digest().unwrap());
         let config = NetworkConfig::load(text(entry).as_bytes(), true).unwrap();
-        config.needs().iter().all(|need| {
+        config.required_plugins().iter().all(|need| {
             let script = disk.get(&path_of(&need.name)).map(text);
             script
                 .is_some_and(|script| need.versions.iter().all(|version| script.contains(version)))

@@ -40,7 +40,7 @@ pub fn broken_promise(plan: &Plan, before: &Claims, after: &Claims) -> Option<St
         .into_iter()
         .map(|rule| (rule.name, rule))
         .collect();
-    for (path, name) in &plan.rules {
+    for (path, name) in &plan.ownership_rows {
         let (then, old, new) = (rules[name].then, before.of(path), after.of(path));
         let declared = plan.target().files.get(path).map(|file| file.sha256);
         let is_kept = match then {

@@ -58,7 +58,7 @@ pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
 /// subfolder's place. A symlink to a folder is not entered.
 fn add_files_below(files: &mut SettingsReader<'_>, dir: &Path, found: &mut Vec<PathBuf>) {
     for path in files.expand(&dir.join("*")) {
-        let entry = files.root.entry(&path).symlink_metadata();
+        let entry = files.root.entry_path(&path).symlink_metadata();
         if entry.is_ok_and(|entry| entry.is_dir()) {
             add_files_below(files, &path, found);
         } else {

@@ -64,7 +64,7 @@ impl<'a> SettingsReader<'a> {
         };
         let names = self
             .root
-            .names(parent(pattern))
+            .list_dir(parent(pattern))
             .map_err(|error| self.unreadable.push(error.message));
         names
             .into_iter()

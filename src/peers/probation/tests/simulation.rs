@@ -1,7 +1,7 @@
 //! A stand-in for a cluster, its network and the DaemonSet controller, around the real gate.
 //!
-//! A tick is a second. An unready pod of another revision is replaced at once, and a ready one while
-//! fewer than `max_unavailable` are unavailable. A node that is off counts as unavailable.
+//! A tick is a second. An unready pod of another revision is replaced at once, and a ready one
+//! while fewer than `max_unavailable` are unavailable. A node that is off counts as unavailable.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
@@ -307,7 +307,7 @@ pub fn peer_result(index: usize, reach: Reachability) -> PeerResult {
             hop,
             is_by_ipip: false,
             mtu: 1450,
-            lacks: None,
+            missing_entry: None,
         },
         reach,
         route: Some(hop),

@@ -71,7 +71,7 @@ fn check(node: &mut Memory, goal: impl Into<Goal>, expected: &Expect) {
 fn render(plan: &Plan, after: &Claims) -> String {
     let mut lines = vec![if plan.is_repair { "repair" } else { "change" }.to_owned()];
 
-    let mut rules = plan.rules.clone();
+    let mut rules = plan.ownership_rows.clone();
     rules.sort_by_key(|(path, _)| {
         let place = plan.steps().position(|step| step.path == *path);
         (place.unwrap_or(usize::MAX), base_name(path))
