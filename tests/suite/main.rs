@@ -17,8 +17,8 @@
 //! ```text
 //! PLANNER_SEQUENCES=100000 cargo test --lib install::plan::tests::sequences
 //! PREDICTED_NODES=1000 cargo test --lib tests::prediction
-//! SWEEP_CALLS=100000 cargo test --features checkpoints --test suite -- --ignored
-//! failed_system_calls::
+//! SWEEP_CALLS=100000 cargo test --features checkpoints --test suite -- --ignored \
+//!     failed_system_calls::
 //! ```
 
 mod cli;
