@@ -57,10 +57,13 @@ fn clash_of_entry(interface: &Interface<'_>, network: &NetworkState) -> Option<B
     }
     interface.gateway_bridge()?;
 
+    // With `forceAddress`, the plugin replaces an address that is in its way.
+    let bridge_with_fixed_addresses = link.filter(|_| !interface.is_on("forceAddress"));
+    let is_other_live_bridge =
+        |other: &&Link| other.is_bridge() && other.is_up && Some(*other) != link;
     for set in interface.range_sets() {
-        if let Some(link) = link
+        if let Some(link) = bridge_with_fixed_addresses
             && let Some(address) = obstructing_address(link, &set)
-            && !interface.is_on("forceAddress")
         {
             let is_vital = network.is_vital(link);
             return Some(BridgeClash::OtherAddress {
@@ -70,11 +73,7 @@ fn clash_of_entry(interface: &Interface<'_>, network: &NetworkState) -> Option<B
                 is_vital,
             });
         }
-        let others = network
-            .links
-            .iter()
-            .filter(|other| other.is_bridge() && other.is_up && Some(*other) != link);
-        for other in others {
+        for other in network.links.iter().filter(is_other_live_bridge) {
             if let Some(range) = set.iter().find(|range| {
                 other
                     .addresses
@@ -114,11 +113,11 @@ fn obstructing_address(bridge: &Link, set: &[AddressRange]) -> Option<IpNet> {
         .iter()
         .copied()
         .filter(|address| address.addr().is_ipv4() == wanted.addr().is_ipv4());
-    of_family.take_while(is_foreign).find(|address| {
-        address.addr().is_ipv4()
-            || address.contains(&wanted.addr())
-            || wanted.contains(&address.addr())
-    })
+    let overlaps =
+        |address: &IpNet| address.contains(&wanted.addr()) || wanted.contains(&address.addr());
+    of_family
+        .take_while(is_foreign)
+        .find(|address| address.addr().is_ipv4() || overlaps(address))
 }
 
 impl BridgeClash {

@@ -150,14 +150,16 @@ impl<'a> Interface<'a> {
             .iter()
             .any(|range| range.gateway.is_ipv6());
         let uses_nft = self.text("ipMasqBackend") == Some("nftables");
-        let filters = self.plugin == "firewall"
+        let masquerades_with_iptables = self.masquerades() && !uses_nft;
+        let masquerades_with_nft = self.masquerades() && uses_nft;
+        let filters_with_iptables = self.plugin == "firewall"
             && (self.text("backend") != Some("firewalld") || self.isolates_bridges());
-        if (self.masquerades() && !uses_nft) || filters {
+        if masquerades_with_iptables || filters_with_iptables {
             tools.push("iptables");
-            tools.extend((has_ipv6 || filters).then_some("ip6tables"));
+            tools.extend((has_ipv6 || filters_with_iptables).then_some("ip6tables"));
         }
         let checks_mac_spoofing = self.plugin == "bridge" && self.is_on("macspoofchk");
-        if (self.masquerades() && uses_nft) || checks_mac_spoofing {
+        if masquerades_with_nft || checks_mac_spoofing {
             tools.push("nft");
         }
         tools

@@ -83,9 +83,9 @@ pub fn check_configs(diagnosis: &mut Diagnosis<'_>) -> Vec<ActiveNetwork> {
                 .iter()
                 .any(|file| file.valid() == Some(&behind.config))
         };
+        let needs_own_checks = |behind: &Chain| !is_displaced && !is_known(behind);
         if let Some(Some(behind)) = diagnosis.ok_or_not_checked("what Multus leads to", behind)
-            && !is_displaced
-            && !is_known(&behind)
+            && needs_own_checks(&behind)
         {
             networks.push(ActiveNetwork::new(&behind, false));
         }

@@ -181,6 +181,7 @@ impl FindingCode {
 }
 
 impl Finding {
+    /// Makes a finding with the usual severity of its code.
     pub fn new(code: FindingCode, evidence: String, remedy: Remedy) -> Self {
         Self {
             code,

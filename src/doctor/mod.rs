@@ -41,12 +41,14 @@
 //! 2. Mind its place: findings are printed in the order of the variants, so put it after every
 //!    fault that must be fixed first.
 //! 3. List it in `FindingCode::severity`. A new code must be an error, because released alert rules
-//!    page for every code that they do not know. If the fault alone would fail a trial pod, list it
-//!    in `would_fail_trial` too.
-//! 4. Detect it in the file for its subject, and call a new check from `run_checks` or
-//!    `check_network`. Pass each read through `Diagnosis::ok_or_not_checked`, and report the fault
-//!    with `add_finding`: the code, the evidence and a remedy. The watcher runs the check too,
-//!    unless it is behind `is_thorough`. `flannel::check_subnet_file` is a short example.
+//!    page for every code that they do not know. For advice that should page nobody, call
+//!    `add_note` in step 4 instead of `add_finding`. If the fault alone would fail a trial pod,
+//!    list it in `would_fail_trial` too.
+//! 4. Detect it in the file for its subject. Call a new check from `run_checks` or, if it is about
+//!    one config's network, from `check_network`. Pass each read through
+//!    `Diagnosis::ok_or_not_checked`, and report the fault with `add_finding`: the code, the
+//!    evidence and a remedy. The watcher runs the check too, unless it is behind `is_thorough`.
+//!    `flannel::check_subnet_file` is a short example.
 //! 5. Add the code to the table "Finding codes" in docs/interface.md, which a test compares with
 //!    the enum. Add it to the row for its symptom in docs/troubleshooting.md.
 //! 6. Add a test to `tests.rs`: damage a `flannel_node()`, and call `assert_findings` with an empty

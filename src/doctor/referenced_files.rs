@@ -33,10 +33,11 @@ pub fn check_referenced_files(
         }
     }
 
+    let is_missing_config =
+        |path: &Path| is_config_name(&base_name(path)) && is_surely_missing(diagnosis, path);
     if let Some(MultusTarget::Path(path)) =
         Multus::of(&network.config).map(|multus| multus.target())
-        && is_config_name(&base_name(path))
-        && is_surely_missing(diagnosis, path)
+        && is_missing_config(path)
     {
         report_missing_file(diagnosis, network, path, files);
     }

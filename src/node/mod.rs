@@ -50,8 +50,8 @@
 //!    `FileReads::has_questions`. The compiler does not notice if it is missing there.
 //! 2. Write its reader in `read/`, and call that from `Observer::read_asked`. If you forget the
 //!    call, the question stays open and the loop never ends.
-//! 3. Answer it for the unit tests' in-memory node too, in `src/tests/`, beside the other fields
-//!    of `FileReads`.
+//! 3. Answer it for the unit tests' in-memory node too, in `src/tests/reading.rs`, beside the
+//!    other fields of `FileReads`.
 //! 4. Ask for it with `snapshot.reads.your_fact.get(&key)`. If it is about a file that a planned
 //!    step may change, wrap that in a method in `snapshot/queries.rs` that looks at the steps
 //!    first.
@@ -73,8 +73,8 @@
 //! 3. Add a file to `read/runtime/` that turns its settings into a [`Runtime`], as `crio.rs` does,
 //!    and call it from `read` in `read/runtime/mod.rs`. The order there settles a tie. If a
 //!    connection to its socket would start it, exempt it there as cri-dockerd is.
-//! 4. In `read/pods.rs`, recognise its pods by the names of their network namespaces, or add its
-//!    cache directory if it has its own.
+//! 4. In `read/pods.rs`, let `runtime_of_namespace` recognise its pods by the names of their
+//!    network namespaces, or add its cache directory if it has its own.
 //! 5. If it chooses among configs in a new way, add that to `analysis/selection.rs`. If it can be
 //!    asked for its release, use that in `analysis/libcni.rs`. A runtime that runs beside
 //!    Kubernetes, as Nomad does, also needs a case in `analysis/runtime.rs`.

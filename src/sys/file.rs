@@ -46,6 +46,12 @@ pub fn read_input(path: &Path) -> io::Result<Vec<u8>> {
     read_limited(file)
 }
 
+/// Returns true if `read` itself refused the file, as too large or not a regular file. Only those
+/// errors have no error number from the operating system.
+pub fn is_unsuitable(cause: &io::Error) -> bool {
+    cause.raw_os_error().is_none()
+}
+
 fn read_limited(file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {

@@ -147,6 +147,7 @@ impl ProbeSockets {
         })
     }
 
+    /// Returns true until the full-size packet is answered, even if it has not been sent.
     fn awaits_full_reply(&self) -> bool {
         self.replies.full.is_none()
     }

@@ -51,12 +51,12 @@ impl Trials {
     /// changed meanwhile gets no verdict, so the caller asks for it again.
     pub fn run(&mut self, plugins: PluginFiles<'_>, is_cancelled: &dyn Fn() -> bool) {
         for trial in self.verdicts.take_asked() {
-            let mut to_keep = BTreeMap::new();
-            let verdict = reach_verdict(plugins, &trial, is_cancelled, &mut to_keep);
+            let mut to_store = BTreeMap::new();
+            let verdict = reach_verdict(plugins, &trial, is_cancelled, &mut to_store);
             let tried = std::iter::once(&trial).chain(trial.baseline.as_deref());
             if plugins.is_result_current(tried.flat_map(|trial| trial.programs.values()), &verdict)
             {
-                self.to_store.extend(to_keep);
+                self.to_store.extend(to_store);
                 self.verdicts.insert(trial, verdict);
             }
         }
@@ -74,7 +74,7 @@ fn reach_verdict(
     plugins: PluginFiles<'_>,
     trial: &Trial,
     is_cancelled: &dyn Fn() -> bool,
-    to_keep: &mut BTreeMap<Digest, Verdict>,
+    to_store: &mut BTreeMap<Digest, Verdict>,
 ) -> Result<Verdict> {
     let files = plugin_paths(plugins, trial)?;
     let outcome = run_trial(trial, &files, is_cancelled)?;
@@ -106,7 +106,7 @@ fn reach_verdict(
             return Ok(stored.unwrap_or(verdict));
         }
     }
-    to_keep.extend([keys.exact, keys.ours_only].map(|key| (key, verdict.clone())));
+    to_store.extend([keys.exact, keys.ours_only].map(|key| (key, verdict.clone())));
     Ok(verdict)
 }
 

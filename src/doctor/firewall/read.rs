@@ -156,11 +156,10 @@ fn read_table(
     };
 
     let mut left = table.base_chains.clone();
-    let is_of_iptables = table_family != "inet" && ruleset::TABLES.contains(&name);
-    if is_of_iptables
-        && left.iter().any(|chain| BUILT_IN_CHAINS.contains(&&**chain))
-        && let Ok(read) = read_with_iptables(family, table)
-    {
+    let has_iptables_chains = table_family != "inet"
+        && ruleset::TABLES.contains(&name)
+        && left.iter().any(|chain| BUILT_IN_CHAINS.contains(&&**chain));
+    if has_iptables_chains && let Ok(read) = read_with_iptables(family, table) {
         into.push(read);
         left.retain(|chain| !BUILT_IN_CHAINS.contains(&&**chain));
     }

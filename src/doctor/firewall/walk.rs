@@ -245,13 +245,12 @@ pub fn walk_packet<'a>(
 /// Returns the base chains at `hook`, in the order in which they run. Of the NAT chains only those
 /// at POSTROUTING count, since the others are for Services.
 fn base_chains(firewall: &Firewall, hook: Hook) -> Vec<(&FirewallTable, &str, BaseChain)> {
+    let counts_at_hook =
+        |base: &BaseChain| base.hook == hook && (!base.is_nat || hook == Hook::Postrouting);
     let mut all = Vec::new();
     for table in &firewall.tables {
         for (name, chain) in &table.chains {
-            if let Some(base) = chain.base
-                && base.hook == hook
-                && (!base.is_nat || hook == Hook::Postrouting)
-            {
+            if let Some(base) = chain.base.filter(counts_at_hook) {
                 all.push((table, name.as_str(), base));
             }
         }
@@ -309,7 +308,8 @@ impl<'a> RuleWalker<'a, '_> {
             let fate = self.apply_rule(location, depth);
             let leaves = matches!(rule.action, RuleAction::Return | RuleAction::Goto(_));
             let is_decided = matched == Match::Yes && !matches!(fate, PacketFate::Undecided);
-            if depth == 0 && (leaves || is_decided) {
+            let may_end_base_chain = depth == 0 && (leaves || is_decided);
+            if may_end_base_chain {
                 self.exit.get_or_insert(index);
             }
 

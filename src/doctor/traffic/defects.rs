@@ -207,10 +207,10 @@ fn check_isolation(diagnosis: &mut Diagnosis<'_>, subnet: &PodSubnet, pods: &[Ru
 /// Reports running pods whose MTU differs from the one that new pods get. A bridge silently drops
 /// what is too large for a port, so large packets vanish between old and new pods.
 fn check_mtus(diagnosis: &mut Diagnosis<'_>, subnet: &PodSubnet, pods: &[RunningPod<'_>]) {
-    // While the config's own MTU is in doubt, the pods cannot be judged by it.
-    let is_in_doubt = diagnosis.has_finding(FindingCode::MtuTooLarge)
+    // If the config's own MTU was found to be wrong, the pods must not be told to take it.
+    let is_config_mtu_wrong = diagnosis.has_finding(FindingCode::MtuTooLarge)
         || diagnosis.has_finding(FindingCode::PathMtu);
-    if is_in_doubt || subnet.bridge.is_none() {
+    if is_config_mtu_wrong || subnet.bridge.is_none() {
         return;
     }
     let Some(wanted) = subnet.mtu else {

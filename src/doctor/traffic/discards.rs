@@ -101,6 +101,7 @@ fn strict_links<'a>(diagnosis: &Diagnosis<'_>, live: &'a NetworkState) -> Vec<&'
         .collect()
 }
 
+/// Returns the path of a link's `rp_filter` setting, relative to /proc/sys.
 fn rp_filter_sysctl(link: &str) -> String {
     format!("net/ipv4/conf/{link}/rp_filter")
 }

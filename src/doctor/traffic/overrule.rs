@@ -19,27 +19,27 @@ pub fn overrule_peer_findings(
     results: &[TrafficResult],
 ) {
     let lost = pod_network.node_probes.lost_peers();
-    if !lost.is_empty()
+    let pods_reach_lost_peers = !lost.is_empty()
         && lost
             .iter()
-            .all(|probed| reaches_peer(results, &probed.peer))
-    {
+            .all(|probed| reaches_peer(results, &probed.peer));
+    let pods_reach_their_bridges = !lost.is_empty()
+        && lost
+            .iter()
+            .all(|probed| reaches_bridge(results, &probed.peer));
+    if pods_reach_lost_peers {
         demote_to_notes(
             diagnosis,
             FindingCode::PeerUnreachable,
             "pods' packets to those peers",
         );
-    } else if !lost.is_empty()
-        && lost
-            .iter()
-            .all(|probed| reaches_bridge(results, &probed.peer))
-    {
+    } else if pods_reach_their_bridges {
         // Such a peer sends no "time exceeded", or forwards nothing. Its own `doctor` knows which.
         let packets = "run `cni-installer doctor` on those peers: pods' pings to their bridges";
         demote_to_notes(diagnosis, FindingCode::PeerUnreachable, packets);
     }
 
-    // Only a pod with the config's MTU speaks for the pods to come.
+    // The probes say something about future pods only if the running ones have the config's MTU.
     let is_uniform = pods
         .iter()
         .all(|pod| Some(pod.mtu()) == pod_network.subnet.mtu);
@@ -129,7 +129,9 @@ pub fn overrule_tunnel_findings(
         let link = peer_list.network.link_at(Some(peer.hop.link));
         link.is_some_and(Link::is_flannel_tunnel)
     };
-    // A tunnel with a wrong address may carry the pods' packets, and lose the node's.
+    // A peer that the node's probes lost still counts as answering if pods reach it, unless it is
+    // behind a tunnel. A tunnel with a wrong address may carry the pods' packets and lose the
+    // node's, so there the loss confirms the finding.
     let is_excused = |peer: &Peer| reaches_bridge(results, peer) && !is_by_tunnel(peer);
 
     let do_peers_answer = !node_probes.results.is_empty()

@@ -85,7 +85,8 @@ pub struct Classifier<'a> {
     /// The content of our conflist.
     pub config: &'a NetworkConfig,
     pub rules: &'a Rules,
-    /// Returns true if a plugin is installed. In doubt it must return true, which retires nothing.
+    /// Returns true if a plugin is installed. It must also return true if that cannot be read,
+    /// because false would let us retire the configs that use the plugin.
     pub is_installed: &'a dyn Fn(&str) -> bool,
     /// Returns true if we wrote this file, under a name that we no longer declare.
     pub was_ours: &'a dyn Fn(&ConfigFile) -> bool,

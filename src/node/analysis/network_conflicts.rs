@@ -47,20 +47,31 @@ pub fn network_conflicts(
     // The last entry that sets an MTU, such as `tuning`, has the last word.
     if config.flannel().is_some()
         && let Some(mtu) = interfaces.iter().rev().find_map(Interface::mtu)
-        && let Some((max_mtu, bottleneck)) = path_mtu_between_nodes(network, subnet_file.as_ref())
-        && mtu > max_mtu
-        && !fits_without_tunnels(snapshot, network, subnet_file.as_ref(), mtu)?
     {
-        conflicts.push(NetworkConflict::MtuTooLarge {
-            mtu,
-            max_mtu,
-            bottleneck,
-        });
+        conflicts.extend(mtu_too_large(snapshot, network, subnet_file.as_ref(), mtu)?);
     }
     for interface in interfaces.iter().filter(|interface| interface.is_gateway()) {
         conflicts.extend(range_overlap(interface, subnet_file.as_ref(), network));
     }
     Ok(conflicts)
+}
+
+/// Returns the conflict if pods' packets of `mtu` bytes are too large to reach other nodes.
+fn mtu_too_large(
+    snapshot: &Snapshot,
+    network: &NetworkState,
+    subnet_file: Option<&SubnetFile>,
+    mtu: u32,
+) -> Result<Option<NetworkConflict>> {
+    let Some((max_mtu, bottleneck)) = path_mtu_between_nodes(network, subnet_file) else {
+        return Ok(None);
+    };
+    let fits = mtu <= max_mtu || fits_without_tunnels(snapshot, network, subnet_file, mtu)?;
+    Ok((!fits).then_some(NetworkConflict::MtuTooLarge {
+        mtu,
+        max_mtu,
+        bottleneck,
+    }))
 }
 
 /// Returns flannel's tunnels that carry this node's subnets: those that are up and have an address

@@ -194,8 +194,8 @@ fn possible_readings(snapshot: &Snapshot, installation: &InstalledRuntime) -> Ve
         .map(|(_, runtime)| runtime.clone())
         .collect();
     runtimes.dedup();
-    if runtimes.len() > 1
-        && !runtimes[0].is_embedded
+    let needs_release = runtimes.len() > 1 && !runtimes[0].is_embedded;
+    if needs_release
         && let Some(Ok(Some(release))) = snapshot.programs.containerd_release.get_if_known(&())
         && let Some((_, runtime)) = readings
             .iter()

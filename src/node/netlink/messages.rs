@@ -141,7 +141,8 @@ pub fn parse_route(body: &[u8]) -> Option<Route> {
     let has_gateway = find_attribute(attrs, libc::RTA_GATEWAY)
         .or(find_attribute(attrs, libc::RTA_MULTIPATH))
         .is_some();
-    if kind != libc::RTN_UNICAST || (prefix_length != 0 && has_gateway) {
+    let is_default_or_direct = prefix_length == 0 || !has_gateway;
+    if kind != libc::RTN_UNICAST || !is_default_or_direct {
         return None;
     }
 

@@ -265,7 +265,7 @@ pub fn drop_ins(node: &Node, dir: &Path) -> Result<Vec<DropIn>> {
         let plugin = match file::read(&real) {
             Ok(bytes) => cni::parse_json_within(&bytes, cni::MAX_FOREIGN_VALUES),
             Err(_) if real.is_dir() => continue,
-            Err(cause) if cause.raw_os_error().is_none() || leads_nowhere(&cause) => {
+            Err(cause) if file::is_unsuitable(&cause) || leads_nowhere(&cause) => {
                 Err(format!("cannot be read: {cause}"))
             }
             Err(cause) => return Err(cause).doing("read", &real),

@@ -56,7 +56,7 @@ pub fn creation_time(root: &Root, path: &Path) -> Option<u64> {
 pub fn content(real: &Path) -> Result<Option<Rc<[u8]>>> {
     match file::read(real) {
         Ok(bytes) => Ok(Some(bytes.into())),
-        Err(cause) if leads_nowhere(&cause) || cause.raw_os_error().is_none() => Ok(None),
+        Err(cause) if leads_nowhere(&cause) || file::is_unsuitable(&cause) => Ok(None),
         Err(cause) if cause.kind() == io::ErrorKind::IsADirectory => Ok(None),
         Err(cause) => Err(cause).doing("read", real),
     }
