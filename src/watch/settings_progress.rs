@@ -85,8 +85,8 @@ impl SettingsProgress {
         }
     }
 
-    /// Handles a node that has no record. Settings that are due, or that are not rejected on a
-    /// watcher that has applied some, are then due with no generation to start from.
+    /// Makes the settings due again, since the node's record is gone and must be rebuilt from them.
+    /// Rejected settings stay rejected, unless a retry of them is due anyway.
     pub fn record_lost(&mut self) {
         let were_accepted = self.has_applied() && self.rejection().is_none();
         if self.is_due() || were_accepted {
