@@ -1,5 +1,7 @@
 //! Defines the command line for clap. The flags of settings are built from the table of settings.
 
+use std::path::PathBuf;
+
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
@@ -39,7 +41,7 @@ pub fn command() -> Command {
         .value_parser(NonEmptyStringValueParser::new());
     let path = Arg::new("path")
         .value_name("PATH")
-        .value_parser(NonEmptyStringValueParser::new())
+        .value_parser(value_parser!(PathBuf))
         .help("Write the file that stood at this path of the node");
     let sha256 = Arg::new("sha256")
         .long("sha256")

@@ -11,7 +11,7 @@ use crate::node::Node;
 use crate::peers;
 use crate::settings::{PeerCheck, Settings};
 use crate::state::{Generation, Verdict, WatcherPresence};
-use crate::sys::{Error, Result, WarningKind};
+use crate::sys::{Error, Result, WarningKind, text};
 
 /// Runs `install`: applies the settings, records whether they were refused, and prints a report.
 ///
@@ -151,7 +151,30 @@ pub fn undo(invocation: &Invocation<'_>, goal: &Goal) -> Result<ExitCode> {
             settings_will_return_warning(watcher),
         );
     }
+    if result.is_ok() && matches!(goal, Goal::Restore) && !invocation.is_dry_run() {
+        outcome.remains = describe_remains(&installer.node);
+    }
     report_run(invocation, &layout, &installer.node, &outcome, result)
+}
+
+/// Says what the state dir holds after a restore, and how to delete it. Returns `None` if there is
+/// no state dir.
+fn describe_remains(node: &Node) -> Option<String> {
+    if !node.state.has_been_used() {
+        return None;
+    }
+    let saved = match install::list_saved_files(node).map(|(saved, _)| saved.len()) {
+        Ok(0) => String::new(),
+        Ok(1) => ", and 1 saved file that `cni-installer originals` lists".into(),
+        Ok(count) => format!(", and {count} saved files that `cni-installer originals` lists"),
+        Err(_) => ", and perhaps saved files".into(),
+    };
+    let dir = node.state.dir();
+    Some(format!(
+        "{} still holds the history and what `rollback` needs{saved}; to delete it all, run `rm -r {}`",
+        dir.display(),
+        text::shell_quote(dir)
+    ))
 }
 
 /// Returns the warning that an undo lasts only until the settings are next applied.

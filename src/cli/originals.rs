@@ -12,14 +12,14 @@ use super::{args, output};
 use crate::install::{self, Run, RunOutcome};
 use crate::node::Node;
 use crate::settings::OutputFormat;
-use crate::state::{BackupKind, EntryKind, Held, Record};
+use crate::state::{BackupKind, EntryKind, Record, SavedFile};
 use crate::sys::{Context, Error, ErrorKind, Result, base_name, clock, file, if_present, text};
 
 /// Runs `originals`. Without a path it lists the backups. With a path it writes that file's oldest
 /// matching backup to stdout, or with `--discard` deletes the matching backups.
 pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
     let node = Node::new(&invocation.layout()?);
-    let path = args::values(invocation.matches, "path").map(|path| PathBuf::from(path.concat()));
+    let path = invocation.matches.get_one::<PathBuf>("path").cloned();
     let digest =
         args::values(invocation.matches, "sha256").map(|digest| digest.concat().to_lowercase());
     if invocation.is_on("discard")
@@ -29,7 +29,7 @@ pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
     }
 
     let lock = node.state.pause_writers();
-    let (all, damaged) = node.state.originals().list()?;
+    let (all, damaged) = install::list_saved_files(&node)?;
     // A slow reader of our output must not hold up a repair.
     drop(lock);
     for description in damaged {
@@ -61,20 +61,20 @@ pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn as_json(original: &Held) -> Value {
+fn as_json(original: &SavedFile) -> Value {
     json!({
         "path": original.path.to_string_lossy(),
         "time": clock::format(original.time),
         "reason": original.reason,
         "sha256": original.entry.digest(),
         "mode": format!("{:04o}", original.entry.mode),
-        "restorable": original.backup == BackupKind::First,
+        "restorable": original.kind == BackupKind::First,
     })
 }
 
 /// Returns the table cells of a backup: its path, when it was saved, its digest or else its type of
 /// file, and the reason.
-fn backup_cells(original: &Held) -> [String; 4] {
+fn backup_cells(original: &SavedFile) -> [String; 4] {
     let content = original
         .entry
         .digest()
@@ -91,15 +91,24 @@ fn backup_cells(original: &Held) -> [String; 4] {
 /// digest starts so. The end of a path, such as the file's name, is enough.
 ///
 /// Fails if no backup matches, or if the matches are of different files.
-fn matching_versions(mut all: Vec<Held>, path: &Path, digest: Option<&str>) -> Result<Vec<Held>> {
-    let has_digest = |original: &Held, start| {
+fn matching_versions(
+    mut all: Vec<SavedFile>,
+    path: &Path,
+    digest: Option<&str>,
+) -> Result<Vec<SavedFile>> {
+    let has_digest = |original: &SavedFile, start| {
         original
             .entry
             .digest()
             .is_some_and(|full| full.to_string().starts_with(start))
     };
+    // A name that is not UTF-8 may be given as its bytes, or as the list shows it.
+    let is_meant = |original: &SavedFile| {
+        let as_listed = original.path.to_string_lossy();
+        original.path.ends_with(path) || Path::new(&*as_listed).ends_with(path)
+    };
     all.retain(|original| {
-        original.path.ends_with(path) && digest.is_none_or(|start| has_digest(original, start))
+        is_meant(original) && digest.is_none_or(|start| has_digest(original, start))
     });
 
     let Some((oldest, others)) = all.split_first() else {
@@ -119,13 +128,14 @@ fn matching_versions(mut all: Vec<Held>, path: &Path, digest: Option<&str>) -> R
             other.path.display(),
             path.display()
         );
-        return Err(Error::new(ErrorKind::Settings, message).remedy("give the whole path"));
+        return Err(Error::new(ErrorKind::Settings, message)
+            .remedy("give the whole path, or choose with --sha256"));
     }
     Ok(all)
 }
 
 /// Returns the first of `versions`, which must not be empty, and warns if a later one differs.
-fn oldest_version(mut versions: Vec<Held>) -> Held {
+fn oldest_version(mut versions: Vec<SavedFile>) -> SavedFile {
     let oldest = versions.remove(0);
     versions.retain(|other| other.entry.form != oldest.entry.form);
     if !versions.is_empty() {
@@ -167,7 +177,7 @@ fn discard(
         options: &invocation.run_options(),
     };
     let mut outcome = RunOutcome::default();
-    let result = install::discard_backups(run, choose, &mut outcome);
+    let result = install::discard_saved_files(run, choose, &mut outcome);
 
     // This is said even if there is no backup, as when the only copy of the file was ours.
     let record = outcome.record.as_ref();
@@ -215,7 +225,7 @@ fn stored_copy_notice(record: &Record, path: &Path) -> Option<String> {
 
 /// Writes the content of a backup to stdout. A pipe or a file gets the exact bytes. A terminal gets
 /// only text, escaped. In JSON, the content is null unless it is text.
-fn write_to_stdout(original: &Held, format: OutputFormat) -> Result<()> {
+fn write_to_stdout(original: &SavedFile, format: OutputFormat) -> Result<()> {
     let saved = verified_content_path(original)?;
     // Only what is small enough to be a config is looked at as text.
     let text = file::read(saved)
@@ -256,7 +266,7 @@ fn write_to_stdout(original: &Held, format: OutputFormat) -> Result<()> {
 
 /// Returns the path of the file that holds a backup's content, after checking its digest. Fails if
 /// the original was not a regular file, or the copy is missing or damaged.
-fn verified_content_path(original: &Held) -> Result<&PathBuf> {
+fn verified_content_path(original: &SavedFile) -> Result<&PathBuf> {
     let path = original.path.display();
     let Some(bytes) = &original.bytes else {
         let message = match &original.entry.form {

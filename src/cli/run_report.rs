@@ -137,6 +137,9 @@ impl RunReport<'_> {
         output::add_verdict(&mut report, verdict.as_ref());
         report["releases"] = json!(self.releases);
         report["still_needed"] = json!(self.still_needed);
+        if let Some(remains) = &self.outcome.remains {
+            report["remains"] = json!(remains);
+        }
         if self.is_dry_run {
             report["diffs"] = json!(self.diffs);
         }
@@ -188,6 +191,9 @@ impl RunReport<'_> {
         ));
         for need in &self.still_needed {
             output::line(format!("pods still need {need}"));
+        }
+        if let Some(remains) = &self.outcome.remains {
+            output::line(remains);
         }
     }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
-use crate::sys::text::printable;
+use crate::sys::text::{printable, shell_quote};
 
 /// Shell code in which every word that came from outside is quoted.
 #[derive(Clone, Debug, PartialEq)]
@@ -120,33 +120,8 @@ macro_rules! words {
         }
     )*};
 }
-words!(quote: str, String, Path, PathBuf);
+words!(shell_quote: str, String, Path, PathBuf);
 words!(ToString::to_string: ShellCommand, u32, IpAddr, IpNet);
-
-/// Quotes `word` so that the shell reads it as one word, whatever bytes it holds. Bytes other than
-/// printable ASCII are written as octal escapes for `printf`.
-fn quote(word: impl AsRef<Path>) -> String {
-    let bytes = word.as_ref().as_os_str().as_encoded_bytes();
-    let text = word.as_ref().to_string_lossy();
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte);
-    if !bytes.is_empty() && bytes.iter().all(is_plain) {
-        return text.into();
-    }
-    if bytes.iter().all(|byte| (b' '..=b'~').contains(byte)) {
-        return format!("'{}'", text.replace('\'', r"'\''"));
-    }
-    let escape = |byte: &u8| {
-        if is_plain(byte) {
-            char::from(*byte).into()
-        } else {
-            format!("\\{byte:03o}")
-        }
-    };
-    format!(
-        "\"$(printf '{}')\"",
-        bytes.iter().map(escape).collect::<String>()
-    )
-}
 
 /// Returns the command that deletes this node's flannel pod, which its DaemonSet then replaces.
 pub fn restart_flanneld() -> ShellCommand {

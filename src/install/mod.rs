@@ -51,8 +51,8 @@ mod resolve;
 mod status;
 
 pub use apply::{
-    Prerequisites, Run, RunOptions, RunOutcome, discard_backups, forget_refused_settings,
-    note_refusal, note_refused_settings,
+    Prerequisites, Run, RunOptions, RunOutcome, discard_saved_files, forget_refused_settings,
+    list_saved_files, note_refusal, note_refused_settings,
 };
 #[cfg(test)]
 pub use drift::Drift;

@@ -66,9 +66,9 @@ impl Node {
         let record = tolerate_damage(self.state.record(), &mut problems)?;
         let originals = self.state.originals();
         tolerate_damage(originals.check_ledger(), &mut problems)?;
-        let backups = originals.backups(record.as_ref(), intent.is_some())?;
+        let firsts = originals.firsts(record.as_ref(), intent.is_some())?;
 
-        let mut stored = StoredState::new(record, backups);
+        let mut stored = StoredState::new(record, firsts);
         stored.problems = problems;
         Ok(stored)
     }

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::list::{self, NoPeerList, PeerList};
 use super::peer::{Peer, PeerResult, Reachability};
 use crate::node::{self, Analysis, Netlink, Node, Observer, ProgramResults, StoredState};
-use crate::state::{Backups, Record};
+use crate::state::{FirstOriginals, Record};
 use crate::sys::{
     Digest, Error, ErrorKind, Hop, Pace, PingResult, ProbeReplies, ProbeReply, ProbeTarget, Result,
     packets, ping_host,
@@ -38,7 +38,7 @@ pub fn run_round(
 ) -> PeerRound {
     let mut observer = Observer::new(
         node,
-        StoredState::new(record, Backups::default()),
+        StoredState::new(record, FirstOriginals::default()),
         ProgramResults::default(),
     );
     let subnet_path = observer

@@ -1,279 +1,179 @@
-//! Whose each path is, and what goes back there when we leave it.
+//! Says which paths are ours, and what stood at each path before us.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use super::entry::Entry;
 use super::generation::{UnknownFields, WrittenFile};
 use super::record::Record;
-use crate::sys::Digest;
 
+/// Whose a path is. Claims are not stored, but worked out from the record and the first originals.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Claim {
-    /// We have never taken this path, or have given it back.
+    /// No file of ours is there.
     Foreign,
-    /// We wrote it, and anything else that appears there is drift.
-    Guarded(WrittenFile, Back),
-    /// We wrote it, but another program may take it over: a leftover, or a plugin under
-    /// `--if-missing`.
-    Unguarded(WrittenFile, Back),
-    /// Nothing of ours is there any more, but we hold or know what once was.
-    Vacated(Back),
+    /// We wrote this file, and anything else that appears at its path is drift.
+    Guarded(WrittenFile),
+    /// We wrote this file, but another program may take it over. It is a leftover, or a plugin
+    /// under `--if-missing`.
+    Unguarded(WrittenFile),
 }
 
-/// What goes back to a path.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Back {
-    /// What stood there before we first took it. `uninstall --restore` puts this back.
-    pub first: Option<Original>,
-    /// What stood there when we took it again. Any other withdrawal prefers this.
-    pub retaken: Option<Original>,
-    /// The digest of a further network of ours that may still stand there, although the current
-    /// generation no longer lists it.
-    pub left_behind: Option<Digest>,
-}
-
+/// What stood at a path before we first changed it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Original {
+    /// The path was empty.
     Vacant,
     Saved(Entry),
-    /// Names the file of the state dir that is damaged.
+    /// Something was saved, but this file of the state dir is damaged.
     Damaged(PathBuf),
 }
 
-/// Where among the originals a displaced file is kept.
-#[derive(
-    Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, strum::Display,
-)]
-#[serde(rename_all = "lowercase")]
+/// Whether a saved file is the first original of its path. The text is the name of its folder.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum BackupKind {
+    /// It stood at the path before us, so `uninstall --restore` puts it back.
     First,
-    Retaken,
-    /// Only for people: nothing here is ever put back, and the oldest items make room.
+    /// Any other version.
     Later,
 }
 
-/// What stands at a path that we are about to take, and where that is noted.
+/// A request to save what stands at a path.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Taking {
+pub struct Backup {
     pub path: PathBuf,
+    /// `None` if the path is empty, which is worth noting only as a first original.
     pub found: Option<Entry>,
-    pub backup: BackupKind,
-    /// Completes the sentence "it ...", for `originals`.
+    pub kind: BackupKind,
+    /// Why it is saved, for `originals`. It completes the sentence "it ...".
     pub reason: String,
 }
 
-/// What the state dir knows about the paths that we have taken.
+/// What the node held before us, which `uninstall --restore` brings back.
 #[derive(Clone, Debug, Default)]
-pub struct Backups {
-    pub backs: BTreeMap<PathBuf, Back>,
+pub struct FirstOriginals {
+    /// The original of each path that we have changed and not given back.
+    pub by_path: BTreeMap<PathBuf, Original>,
     /// The names of the configs in each conf dir before our first publication there.
-    pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
-    /// Descriptions that are too damaged to say which path they are about.
+    pub config_names: BTreeMap<PathBuf, BTreeSet<String>>,
+    /// Descriptions of originals that are too damaged to say which path they are about.
     pub nameless: Vec<PathBuf>,
-    /// The paths that the record lists as ours, although we never took them.
-    pub never_written: BTreeSet<PathBuf>,
-    /// The paths whose original is back in place, although the record says that `remove` keeps it
-    /// away.
-    pub given_back: BTreeSet<PathBuf>,
-    /// The paths whose first original an operator has deleted.
+    /// The paths whose original an operator has deleted. They count as vacant.
     pub discarded: BTreeSet<PathBuf>,
+    /// The paths where the original is still in place and unsaved, although the record says that we
+    /// have replaced or removed it. Only an old release leaves a node like that.
+    pub still_in_place: BTreeSet<PathBuf>,
 }
 
+/// The claim on every path, with the first originals.
 #[derive(Clone, Debug, Default)]
 pub struct Claims {
-    by_path: BTreeMap<PathBuf, Claim>,
-    discarded: BTreeSet<PathBuf>,
-    given_back: BTreeSet<PathBuf>,
-    pub listings: BTreeMap<PathBuf, BTreeSet<String>>,
-    pub nameless: Vec<PathBuf>,
-}
-
-impl BackupKind {
-    /// Whether what is kept there goes back to the node some day.
-    pub fn is_owed(self) -> bool {
-        self != Self::Later
-    }
+    ours: BTreeMap<PathBuf, Claim>,
+    pub firsts: FirstOriginals,
 }
 
 impl Claim {
+    /// Returns the file that we wrote at the path, unless the path is foreign.
     pub fn ours(&self) -> Option<&WrittenFile> {
         match self {
-            Self::Guarded(ours, _) | Self::Unguarded(ours, _) => Some(ours),
-            Self::Foreign | Self::Vacated(_) => None,
-        }
-    }
-
-    pub fn back(&self) -> Option<&Back> {
-        match self {
-            Self::Guarded(_, back) | Self::Unguarded(_, back) | Self::Vacated(back) => Some(back),
+            Self::Guarded(ours) | Self::Unguarded(ours) => Some(ours),
             Self::Foreign => None,
         }
     }
 
-    pub fn first(&self) -> Option<&Original> {
-        self.back()?.first.as_ref()
+    pub fn is_guarded(&self) -> bool {
+        matches!(self, Self::Guarded(_))
     }
 
-    /// What a withdrawal other than `--restore` gives back, and the kind of backup that it comes
-    /// from.
-    pub fn latest(&self) -> Option<(BackupKind, &Original)> {
-        match self.back()? {
-            Back {
-                retaken: Some(retaken),
-                ..
-            } => Some((BackupKind::Retaken, retaken)),
-            Back { first, .. } => Some((BackupKind::First, first.as_ref()?)),
-        }
-    }
-
+    /// Returns true if `found` has the bytes that we wrote at the path.
     pub fn holds_ours(&self, found: Option<&Entry>) -> bool {
-        match self {
-            Self::Guarded(ours, _) | Self::Unguarded(ours, _) => ours.matches(found),
-            Self::Vacated(back) => {
-                back.left_behind.is_some() && back.left_behind == found.and_then(Entry::digest)
-            }
-            Self::Foreign => false,
-        }
+        self.ours().is_some_and(|ours| ours.matches(found))
     }
 }
 
-impl Backups {
-    /// Notes what stood at a path that we take, as the state dir does.
-    pub fn take(&mut self, path: &Path, found: Option<&Entry>, backup: BackupKind) {
-        let original = found.cloned().map(Original::Saved);
-        match backup {
-            BackupKind::First => {
-                let first = original.or(Some(Original::Vacant));
-                self.backs.insert(
-                    path.into(),
-                    Back {
-                        first,
-                        ..Back::default()
-                    },
-                );
-            }
-            BackupKind::Retaken => {
-                let back = self.backs.entry(path.into()).or_default();
-                back.retaken = original.filter(|original| back.first.as_ref() != Some(original));
-            }
-            BackupKind::Later => {}
+impl Original {
+    /// Returns the original that stands for `found`, where `None` is an empty path.
+    pub fn of(found: Option<Entry>) -> Self {
+        found.map_or(Self::Vacant, Self::Saved)
+    }
+
+    /// Returns the saved file, if there is one.
+    pub fn entry(&self) -> Option<&Entry> {
+        match self {
+            Self::Saved(entry) => Some(entry),
+            Self::Vacant | Self::Damaged(_) => None,
         }
     }
-    /// Forgets an original that is back in place. With the first one, the path is given up whole.
-    pub fn release(&mut self, path: &Path, backup: BackupKind) {
-        match (self.backs.get_mut(path), backup) {
-            (Some(back), BackupKind::Retaken) if back.first.is_some() => back.retaken = None,
-            _ => {
-                self.backs.remove(path);
-            }
-        }
+
+    /// Returns true if a path that holds `found` has this original back.
+    pub fn is_back(&self, found: Option<&Entry>) -> bool {
+        !matches!(self, Self::Damaged(_)) && Entry::satisfies(found, self.entry())
+    }
+}
+
+impl FirstOriginals {
+    /// Returns true if no path has an original to get back.
+    pub fn is_empty(&self) -> bool {
+        self.by_path.is_empty() && self.nameless.is_empty()
     }
 }
 
 impl Claims {
-    pub fn new(record: Option<&Record>, backups: Backups) -> Self {
-        let Backups {
-            mut backs,
-            listings,
-            nameless,
-            never_written,
-            given_back,
-            discarded,
-        } = backups;
-        let mut by_path = BTreeMap::new();
-
-        // Whatever our files displaced was saved before they were written. So where nothing is
-        // saved there was nothing, even if the ledger has lost its note of that.
-        let known = |back: Option<Back>| {
-            let back = back.unwrap_or_default();
-            Back {
-                first: back.first.or(Some(Original::Vacant)),
-                ..back
-            }
-        };
+    pub fn new(record: Option<&Record>, mut firsts: FirstOriginals) -> Self {
+        let mut ours = BTreeMap::new();
         if let Some(Record { current, .. }) = record {
             for (path, file) in current.due_files() {
-                let ours = WrittenFile {
+                let written = WrittenFile {
                     role: file.role(),
                     sha256: file.sha256,
                     unknown: UnknownFields::new(),
                 };
-
-                let claim = match backs.remove(path) {
-                    None if never_written.contains(path) => continue,
-                    back if !current.accepts_other_copy(path) => Claim::Guarded(ours, known(back)),
-                    Some(back) => Claim::Unguarded(ours, known(Some(back))),
-                    // It is the other installer's until we take it, even if its bytes equal ours.
-                    None => continue,
+                // A plugin under `--if-missing` is the other installer's until we write it, even if
+                // its bytes equal ours. Writing it notes a first original.
+                let is_shared = current.accepts_other_copy(path);
+                let was_never_written = !firsts.by_path.contains_key(path)
+                    && (is_shared || firsts.still_in_place.contains(path));
+                if was_never_written {
+                    continue;
+                }
+                let claim = if is_shared {
+                    Claim::Unguarded(written)
+                } else {
+                    Claim::Guarded(written)
                 };
-                by_path.insert(path.clone(), claim);
+                ours.insert(path.clone(), claim);
             }
-            for (path, ours) in &current.leftovers {
-                let back = known(backs.remove(path));
-                by_path
-                    .entry(path.clone())
-                    .or_insert(Claim::Unguarded(ours.clone(), back));
+            for (path, written) in &current.leftovers {
+                ours.entry(path.clone())
+                    .or_insert(Claim::Unguarded(written.clone()));
             }
         }
 
-        // A further network that only the previous generation lists is ours while its file is
-        // unchanged. Otherwise we would save our own file over another program's saved version.
-        let previous = record.and_then(|record| record.previous.as_ref());
-        for (path, file) in previous
-            .iter()
-            .flat_map(|generation| generation.due_files())
-        {
-            if file.is_further_network()
-                && let Some(back) = backs.get_mut(path)
-            {
-                back.left_behind = Some(file.sha256);
-            }
+        // Whatever our files displaced was saved before they were written. So where nothing is
+        // saved there was nothing, even if the ledger has lost its note of that.
+        for path in ours.keys() {
+            firsts
+                .by_path
+                .entry(path.clone())
+                .or_insert(Original::Vacant);
         }
-        by_path.extend(
-            backs
-                .into_iter()
-                .map(|(path, back)| (path, Claim::Vacated(back))),
-        );
-        Self {
-            by_path,
-            discarded,
-            given_back,
-            listings,
-            nameless,
-        }
+        Self { ours, firsts }
     }
 
     pub fn of(&self, path: &Path) -> &Claim {
-        self.by_path.get(path).unwrap_or(&Claim::Foreign)
+        self.ours.get(path).unwrap_or(&Claim::Foreign)
     }
 
-    /// Whether nothing goes back to this path only because its original was discarded.
-    pub fn has_discarded(&self, path: &Path) -> bool {
-        self.discarded.contains(path) && self.of(path).first() == Some(&Original::Vacant)
+    /// Returns what stood at `path` before us, or `None` if we have not changed that path.
+    pub fn first(&self, path: &Path) -> Option<&Original> {
+        self.firsts.by_path.get(path)
     }
 
-    /// Returns true if the original that `remove` kept away from this path is back, and we have not
-    /// taken it again.
-    pub fn has_given_back(&self, path: &Path) -> bool {
-        self.given_back.contains(path) && *self.of(path) == Claim::Foreign
-    }
-
-    /// Every path that is not foreign.
-    pub fn iter(&self) -> impl Iterator<Item = (&PathBuf, &Claim)> {
-        self.by_path.iter()
-    }
-
-    /// The files that are on the node because of us.
+    /// Returns the files that are on the node because of us.
     pub fn owned(&self) -> impl Iterator<Item = (&PathBuf, &WrittenFile)> {
-        self.iter()
+        self.ours
+            .iter()
             .filter_map(|(path, claim)| Some((path, claim.ours()?)))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.by_path.is_empty() && self.nameless.is_empty()
     }
 }

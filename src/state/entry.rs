@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::sys::{Digest, any_path};
 
 /// The type, content, mode and owner of one directory entry.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Entry {
     pub form: EntryKind,
     pub mode: u32,
@@ -17,7 +17,7 @@ pub struct Entry {
 }
 
 /// The type of an entry, with the digest of a regular file or the target of a symlink.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, strum::Display)]
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum EntryKind {
     #[strum(to_string = "file")]

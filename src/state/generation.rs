@@ -1,7 +1,7 @@
 //! A generation, which is one declared state of the node: its files, where they came from, and the
 //! rules that apply to them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::entry::Entry;
+use super::kept_beside::name_before_keeping;
 use super::notes::Verdict;
 use super::pending_templates::PendingTemplates;
 use crate::cni::{NetworkConfig, Origin, Variables};
@@ -41,21 +42,9 @@ pub struct Generation {
     pub pending_templates: Option<PendingTemplates>,
     /// Files that we wrote and no longer declare. They stay on the node, and are not repaired.
     pub leftovers: BTreeMap<PathBuf, WrittenFile>,
-    /// The plugins for which another installer's copy stood in. Only a previous generation has any.
-    pub yielded: BTreeSet<PathBuf>,
-    /// The configs that made way for our first publication, or for our first conflist. A rollback
-    /// of that change brings them back.
-    pub displaced: BTreeSet<PathBuf>,
-    /// The configs that had been saved already when the `displaced` ones made way.
-    pub retired_earlier: BTreeSet<PathBuf>,
-    /// The plugins of other installers that `remove` took out when this generation became current.
-    /// A rollback of this generation brings them back.
-    pub removed: BTreeMap<PathBuf, Entry>,
-    /// The paths whose saved original `remove` keeps off the node. A path is listed whichever
-    /// generation took its file out, and even if the setting has been dropped since.
-    pub kept_away: BTreeSet<PathBuf>,
-    /// True if `uninstall --restore` left this generation, so that a rollback to it restores again.
-    pub is_restored: bool,
+    /// What each file of ours last displaced, which `uninstall` and `--prune` give back. `None` is an
+    /// empty path. A file that is not listed displaced the first original of its path.
+    pub displaced: BTreeMap<PathBuf, Option<Entry>>,
     /// The trial's verdict on the configs, or `None` if there was no trial.
     pub trial: Option<Verdict>,
     pub unknown: UnknownFields,
@@ -360,7 +349,9 @@ impl Generation {
     /// because an earlier release carries the rule along without knowing it.
     pub fn removes(&self, path: &Path) -> bool {
         let name = base_name(path);
-        let may_be_plugin = !name.starts_with(TEMP_PREFIX) && !is_config_name(&name);
+        let is_our_own =
+            name.starts_with(TEMP_PREFIX) || name_before_keeping(name.as_ref()).is_some();
+        let may_be_plugin = !is_our_own && !is_config_name(&name);
         let is_undeclared_plugin =
             may_be_plugin && parent(path) == self.bin_dir && !self.files.contains_key(path);
         self.rules.remove.matches(&name) && is_undeclared_plugin

@@ -64,6 +64,8 @@ pub enum EventKind {
     Repair,
     Refusal,
     Recovery,
+    /// A saved file was deleted for want of room, or could not be saved at all.
+    Eviction,
 }
 
 impl Event {

@@ -1,14 +1,14 @@
 //! The intent and its steps: a change that is written down before it starts, so that the next run
 //! can finish or undo it.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantNames};
 
-use super::claim::BackupKind;
+use super::claim::{Backup, BackupKind};
 use super::entry::Entry;
 use super::generation::Role;
 use super::record::Record;
@@ -27,9 +27,9 @@ pub struct Intent {
     pub steps: Vec<Step>,
     /// The record to commit at the end.
     pub record: Record,
-    /// The originals that the change puts back. Each backup is dropped once its file has been seen
-    /// back in place.
-    pub released: BTreeMap<PathBuf, BackupKind>,
+    /// The paths that get their first original back. Each saved copy is dropped once the file has
+    /// been seen in its place.
+    pub released: BTreeSet<PathBuf>,
 }
 
 /// The command that a change carries out. `Restore` is `uninstall --restore`.
@@ -50,11 +50,6 @@ impl Intent {
     /// `uninstall` commits the same generation.
     pub fn is_committed_in(&self, record: Option<&Record>) -> bool {
         self.id.is_some() && record.is_some_and(|record| record.intent_id == self.id)
-    }
-
-    /// Returns true if the change leaves the node as it was before the first install.
-    pub fn restores(&self) -> bool {
-        self.operation == Operation::Restore || self.record.current.is_restored
     }
 }
 
@@ -128,6 +123,18 @@ impl Step {
             backup: None,
             cause: StepCause::Declared,
         }
+    }
+
+    /// Returns what must be saved before this step, if anything must and can be.
+    pub fn to_backup(&self) -> Option<Backup> {
+        let can_be_saved = self.before.as_ref().is_none_or(Entry::can_be_saved);
+        let kind = self.backup.filter(|_| can_be_saved)?;
+        Some(Backup {
+            path: self.path.clone(),
+            found: self.before.clone(),
+            kind,
+            reason: self.backup_reason(),
+        })
     }
 
     /// Returns true if the step leaves a plugin's path empty.

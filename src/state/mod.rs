@@ -11,11 +11,9 @@
 //!   **repair** only removes drift.
 //! - The **intent** (`intent.json`) is a change, written down before its first rename, so that the
 //!   next run can finish or undo it.
-//! - An **original** is a file that was not ours, and that we saved before we replaced or removed
-//!   it. It is kept in `originals/`, as a backup of one of three kinds: first, retaken or later.
-//! - A **claim** says whose a path is, and which original goes back there when we give the path up.
-//!   A path is foreign, guarded, unguarded or vacated. Claims are not stored, but worked out from
-//!   the record and the originals.
+//! - A **saved file**, or **original**, is a copy of a file that we replaced or removed. The **first
+//!   original** of a path is what stood there before us, which may be nothing.
+//! - A **claim** says whose a path is: foreign, guarded or unguarded.
 //! - A **leftover** is a file that we wrote and no longer declare.
 //! - The **conflist** is the config that pods get by default. Any other config that we declare is a
 //!   **further network**.
@@ -38,8 +36,8 @@
 //! - `format/`: the record and the intent as JSON. `json.rs` reads and writes any JSON file, and
 //!   `older.rs` maps what old releases wrote to today's values.
 //! - `store.rs`: a copy of each of our plugins, for repairs and rollbacks.
-//! - `originals.rs`, with `backup_dir.rs`, `ledger.rs` and `save_order.rs`: the saved originals.
-//!   `claim.rs` has the claims.
+//! - `originals.rs`, with `saved_file.rs`, `ledger.rs` and `save_order.rs`: the saved files, and
+//!   the rules for them. `kept_beside.rs` is for when there is no room. `claim.rs` has the claims.
 //! - `notes.rs`: the small JSON files, such as the contested files and the verdicts of trials.
 //! - `history.rs`: the log of changes, repairs, refusals and recoveries.
 //! - `lock.rs`: the node's lock, and the lock that shows that a watcher is running.
@@ -48,7 +46,6 @@
 //! Start at `StateDir` below, then read `generation.rs`. `crate::install::apply` has the order in
 //! which a change writes these files.
 
-mod backup_dir;
 mod claim;
 mod entry;
 mod format;
@@ -56,6 +53,7 @@ mod generation;
 mod history;
 mod intent;
 mod json;
+mod kept_beside;
 mod ledger;
 mod lock;
 mod notes;
@@ -64,10 +62,11 @@ mod originals;
 mod pending_templates;
 mod record;
 mod save_order;
+mod saved_file;
 mod store;
 mod workspace;
 
-pub use claim::{BackupKind, Backups, Claim, Claims, Original, Taking};
+pub use claim::{Backup, BackupKind, Claim, Claims, FirstOriginals, Original};
 pub use entry::{Entry, EntryKind};
 pub use generation::{
     Content, DeclaredConfig, DeclaredFile, Generation, PLUGIN_MODE, RecordedArchive, Role, Rules,
@@ -76,13 +75,15 @@ pub use generation::{
 pub use history::{Event, EventKind};
 pub use intent::{Action, Intent, Operation, Step, StepCause};
 pub use json::unless_damaged;
+pub use kept_beside::{keep_beside, name_before_keeping};
 pub use ledger::LEDGER;
 pub use lock::{Lock, WatcherPresence};
 pub use notes::{Contest, MAX_CONTEST_SECONDS, Refusal, Verdict, VerdictKind};
 pub use older::may_be_committed;
-pub use originals::{Held, MAX_LATER_BYTES, Originals};
+pub use originals::{Availability, Originals, SAVED_BYTES_BUDGET};
 pub use pending_templates::{PendingTemplates, Template, TemplateValues};
-pub use record::{Arrival, Record};
+pub use record::{Arrival, PathBeforeChange, Record};
+pub use saved_file::SavedFile;
 pub use store::no_good_copy;
 pub use workspace::{StagingDir, Workspace, sweep_staging_dirs};
 
@@ -209,10 +210,10 @@ impl StateDir {
         let Some(stored) = json::read::<StoredRecord>(&path)? else {
             return Ok(None);
         };
-        stored
+        let (record, older_fields) = stored
             .into_record()
-            .map(Some)
-            .map_err(|reason| json::damaged(&path, &reason))
+            .map_err(|reason| json::damaged(&path, &reason))?;
+        older::add_pointers(record, older_fields, &self.originals()).map(Some)
     }
 
     /// Reads the intent, which exists only while a change is unfinished. A damaged intent is an
@@ -222,10 +223,11 @@ impl StateDir {
         let Some(stored) = json::read::<StoredIntent>(&path)? else {
             return Ok(None);
         };
-        stored
+        let (intent, older_fields) = stored
             .into_intent()
-            .map(Some)
-            .map_err(|reason| json::damaged(&path, &reason))
+            .map_err(|reason| json::damaged(&path, &reason))?;
+        let record = older::add_pointers(intent.record, older_fields, &self.originals())?;
+        Ok(Some(Intent { record, ..intent }))
     }
 
     /// Returns the record as it will be once any unfinished change is finished. A damaged record or

@@ -1,29 +1,67 @@
-//! Maps what releases 0.1.0 and 0.2.0 left in a state dir to today's model, as it is loaded.
+//! Maps what releases 0.1.0 to 0.3.0 left in a state dir to today's model, as it is loaded.
 //!
 //! A state dir that any release wrote must open whole. That includes one on which an old release
-//! took over from a newer one, and mishandled the parts that it did not know. The old releases need
-//! not run on what we write, so nothing here writes. `tests/fixtures` has a node for each case.
+//! took over from a newer one, and mishandled the parts that it did not know. Nothing here
+//! writes. `tests/fixtures` has a node for each case.
 //!
 //! These gaps need no code here, because a default or a rule of today's model covers them:
 //!
 //! - 0.1.0 does not note how a contest was `observed`, so that text is empty.
 //! - 0.1.0 keeps in `first/` the configs that belong in `later/`, and marks each as a `newcomer`.
-//!   The mark loads as `Item::belongs_in_later`.
-//! - 0.1.0 drops further networks from the record, and leaves their files in place. The previous
-//!   generation still lists them, so `Back::left_behind` recognises them as ours.
+//!   The mark loads as `BackupKind::Later`.
+//! - 0.1.0 drops further networks from the record, and leaves their files in place. Such a file
+//!   counts as another program's, and is saved before it is replaced.
 //! - 0.2.0 notes only the names of configs that wait for values. They have no `templates`, and
 //!   `PendingTemplates::has_only_names` makes the commands ask for their files again.
-//! - Neither notes which configs were `retired_earlier` than our first publication, so a rollback
-//!   of that publication brings back every retired config.
 
-use std::fs;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, iter};
 
-use super::claim::Backups;
+use serde::Deserialize;
+
+use super::claim::{BackupKind, FirstOriginals};
+use super::entry::Entry;
+use super::generation::Role;
 use super::intent::Intent;
-use super::record::{Arrival, Record};
-use super::save_order;
-use crate::sys::{Context, Result};
+use super::originals::{self, Originals};
+use super::record::{Arrival, PathBeforeChange, Record};
+use super::saved_file::{self, SavedFile};
+use super::{json, save_order};
+use crate::sys::any_path::AnyPath;
+use crate::sys::{Context, Result, base_name, is_config_name, parent};
+
+/// The folder of `originals/` in which the old releases keep what a file of ours last displaced.
+pub(super) const RETAKEN: &str = "retaken";
+
+/// What a stored record has in place of the pointers to saved files, if an old release wrote it.
+pub struct OlderFields {
+    pub current: OlderGeneration,
+    pub previous: OlderGeneration,
+    pub lacks_undo: bool,
+}
+
+/// The fields of a stored generation that only the old releases write.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct OlderGeneration {
+    /// The configs that made way for our first publication, or for our first conflist.
+    pub displaced: Vec<AnyPath>,
+    /// The configs that were saved already at that time.
+    pub retired_earlier: Vec<AnyPath>,
+    /// The plugins of others that `remove` took out when this generation came.
+    pub removed: Vec<(AnyPath, Entry)>,
+    /// The paths whose first original `remove` has taken out, in whichever generation.
+    pub kept_away: Vec<AnyPath>,
+    /// True if `uninstall --restore` left this generation.
+    pub restored: bool,
+    /// The plugins for which another installer's copy stood in.
+    #[serde(skip)]
+    pub yielded: Vec<PathBuf>,
+    /// True if the generation has no `last_displaced`.
+    #[serde(skip)]
+    pub lacks_displaced: bool,
+}
 
 /// Returns why an original was saved. 0.1.0 notes no reason, so its originals get a general one.
 pub(super) fn saving_reason(noted: Option<String>) -> String {
@@ -67,31 +105,140 @@ pub fn may_be_committed(intent: &Intent, record: Option<&Record>) -> bool {
     intent.id.is_none() && record == Some(&intent.record)
 }
 
-/// Notes in `backups` the paths where an old release left the record at odds with the node.
-pub(super) fn note_mismatches(record: &Record, has_ledger: bool, backups: &mut Backups) {
-    // A path with no backup was never taken, unless damage has cost us the note of it.
-    if has_ledger && backups.nameless.is_empty() {
-        note_unwritten_networks(record, backups);
-    }
-    note_returned_originals(record, backups);
+/// Returns the descriptions under which an old release may have saved a later version of `path`.
+/// Those releases keep one version of each path in a folder.
+pub(super) fn descriptions_of(path: &Path, later: &Path, retaken: &Path) -> [PathBuf; 3] {
+    [
+        saved_file::sole_description(later, path),
+        later.join(format!("{}.latest.json", saved_file::stem(path))),
+        saved_file::sole_description(retaken, path),
+    ]
 }
 
+/// Returns the paths where the original is still in place, although `record` says otherwise.
+///
 /// 0.1.0 carries further networks along in the record, even into a generation that it rolls back
-/// to, but it never writes them. What stands at such a path is still another program's file.
-fn note_unwritten_networks(record: &Record, backups: &mut Backups) {
-    for (path, file) in record.current.due_files() {
-        if file.is_further_network() && !backups.backs.contains_key(path) {
-            backups.never_written.insert(path.clone());
-        }
+/// to, but it never writes them. And neither 0.1.0 nor 0.2.0 knows `remove`, so either may put a
+/// removed plugin's original back and leave the rule in the record.
+pub(super) fn originals_still_in_place(
+    record: &Record,
+    has_ledger: bool,
+    firsts: &FirstOriginals,
+) -> BTreeSet<PathBuf> {
+    let current = &record.current;
+    let mut paths: BTreeSet<&PathBuf> = current.displaced.keys().collect();
+    paths.retain(|path| current.removes(path));
+    // A path with no first original was never written, unless damage has cost us the note of it.
+    if has_ledger && firsts.nameless.is_empty() {
+        let networks = current
+            .due_files()
+            .filter(|(_, file)| file.is_further_network());
+        paths.extend(networks.map(|(path, _)| path));
     }
+    paths.retain(|path| !firsts.by_path.contains_key(*path));
+    paths.into_iter().cloned().collect()
 }
 
-/// Neither release knows `remove`, so either may put a removed plugin's original back and leave the
-/// rule in the record. That file is still an original, and must not be treated as drift.
-fn note_returned_originals(record: &Record, backups: &mut Backups) {
-    for path in &record.current.kept_away {
-        if !backups.backs.contains_key(path) {
-            backups.given_back.insert(path.clone());
+/// Gives a record of an old release the pointers that `uninstall`, `--prune` and `rollback` follow.
+/// Those releases tell them by the folder that a saved file lies in, and by lists in the record.
+pub(super) fn add_pointers(
+    mut record: Record,
+    older: OlderFields,
+    originals: &Originals,
+) -> Result<Record> {
+    let lacks_displaced = older.current.lacks_displaced || older.previous.lacks_displaced;
+    let needs_undo = older.lacks_undo && record.previous.is_some();
+    if !lacks_displaced && !needs_undo {
+        return Ok(record);
+    }
+
+    let retaken = entries_in(&originals.retaken)?;
+    let generations = iter::once(&mut record.current).chain(&mut record.previous);
+    for (generation, older) in generations.zip([&older.current, &older.previous]) {
+        if older.lacks_displaced {
+            // An original that `remove` took out must not come back in place of our plugin.
+            let kept_away = older
+                .kept_away
+                .iter()
+                .map(|AnyPath(path)| (path.clone(), None));
+            let displaced = retaken
+                .iter()
+                .map(|(path, entry)| (path.clone(), Some(entry.clone())));
+            generation.displaced = kept_away.chain(displaced).collect();
         }
     }
+    if needs_undo {
+        record.undo = undo_of(&record, older, retaken, originals)?;
+    }
+    Ok(record)
+}
+
+/// Works out what the last change of an old release took away.
+fn undo_of(
+    record: &Record,
+    older: OlderFields,
+    retaken: BTreeMap<PathBuf, Entry>,
+    originals: &Originals,
+) -> Result<BTreeMap<PathBuf, PathBeforeChange>> {
+    let Some(previous) = &record.previous else {
+        return Ok(BTreeMap::new());
+    };
+    let plain = |paths: Vec<AnyPath>| paths.into_iter().map(|AnyPath(path)| path);
+    let mut taken: BTreeSet<PathBuf> = plain(older.current.displaced).collect();
+    taken.extend(older.previous.yielded);
+
+    // 0.1.0 and 0.2.0 do not note all the configs that our first conflist retired, so every saved
+    // config counts, unless it is known to have gone earlier.
+    let had_a_conflist = previous.published_conflist().is_some()
+        || previous
+            .leftovers
+            .values()
+            .any(|file| file.role == Role::Config);
+    let is_first_conflist =
+        record.current.published_conflist().is_some() && !had_a_conflist && !previous.is_empty();
+    let mut saved = BTreeMap::new();
+    if is_first_conflist || older.previous.restored || !taken.is_empty() {
+        saved = entries_in(&originals.first)?;
+    }
+    if older.previous.restored {
+        taken.extend(saved.keys().cloned());
+    } else {
+        saved.extend(retaken);
+    }
+    if is_first_conflist {
+        let earlier: BTreeSet<PathBuf> = plain(older.current.retired_earlier).collect();
+        let is_retired_by_it = |path: &&PathBuf| {
+            let is_config =
+                parent(path) == record.current.conf_dir && is_config_name(&base_name(path));
+            is_config && !earlier.contains(*path)
+        };
+        taken.extend(saved.keys().filter(is_retired_by_it).cloned());
+    }
+
+    saved.retain(|path, _| taken.contains(path));
+    let removed = older.current.removed.into_iter();
+    saved.extend(removed.map(|(AnyPath(path), entry)| (path, entry)));
+    let change = |before| PathBeforeChange {
+        before: Some(before),
+        after: None,
+        gave_first_back: false,
+        was_missed: false,
+    };
+    Ok(saved
+        .into_iter()
+        .map(|(path, entry)| (path, change(entry)))
+        .collect())
+}
+
+/// Returns what `first/` or `retaken/` holds for each path, without the newcomers in `first/`.
+fn entries_in(folder: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
+    let mut entries = BTreeMap::new();
+    for description in originals::descriptions_in(folder)? {
+        if let Some(saved) = json::unless_damaged(SavedFile::read(&description))?
+            && (saved.kind == BackupKind::First || folder.ends_with(RETAKEN))
+        {
+            entries.insert(saved.path, saved.entry);
+        }
+    }
+    Ok(entries)
 }

@@ -1,9 +1,11 @@
 //! The record, which says what is installed now and what was installed before.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::entry::Entry;
 use super::generation::{Generation, UnknownFields};
 use crate::sys::Digest;
 
@@ -12,11 +14,25 @@ use crate::sys::Digest;
 pub struct Record {
     pub current: Generation,
     pub previous: Option<Generation>,
+    /// What the change from the previous generation to the current one did, for `rollback`. It
+    /// leaves out the paths that held the previous generation's own files.
+    pub undo: BTreeMap<PathBuf, PathBeforeChange>,
     /// The id of the intent that committed this record.
     pub intent_id: Option<String>,
     /// When the current generation became current, if that is known.
     pub arrival: Option<Arrival>,
     pub unknown: UnknownFields,
+}
+
+/// What one path held before a change, and what the change left there. `None` is an empty path.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct PathBeforeChange {
+    pub before: Option<Entry>,
+    pub after: Option<Entry>,
+    /// True if `after` was the path's first original, which the change gave back.
+    pub gave_first_back: bool,
+    /// True if the path was empty although a config needed a plugin there.
+    pub was_missed: bool,
 }
 
 /// When the generation with this number became current.
@@ -39,6 +55,7 @@ impl Record {
             return Self {
                 current: next,
                 previous: None,
+                undo: BTreeMap::new(),
                 intent_id: None,
                 arrival: None,
                 unknown: UnknownFields::new(),
@@ -51,19 +68,21 @@ impl Record {
                 ..record.clone()
             };
         }
+        record.followed_by(next)
+    }
 
+    /// Returns the record in which `next` is a new generation, and the current one is the previous.
+    pub fn followed_by(&self, mut next: Generation) -> Self {
         // A generation that returns by rollback keeps its number.
         if next.number == 0 {
-            let highest = record
-                .generations()
-                .map(|generation| generation.number)
-                .max();
+            let highest = self.generations().map(|generation| generation.number).max();
             next.number = highest.unwrap_or(0).saturating_add(1);
         }
         Self {
             current: next,
-            previous: Some(record.current.clone()),
-            ..record.clone()
+            previous: Some(self.current.clone()),
+            undo: BTreeMap::new(),
+            ..self.clone()
         }
     }
 
@@ -86,6 +105,16 @@ impl Record {
         }
     }
 
+    /// Returns true if `uninstall`, `--prune` or `rollback` may put this version of `path` back.
+    pub fn points_to(&self, path: &Path, version: &Entry) -> bool {
+        let displaced = self
+            .generations()
+            .filter_map(|generation| generation.displaced.get(path));
+        let taken_away = self.undo.get(path).map(|change| &change.before);
+        let mut pointers = displaced.chain(taken_away).flatten();
+        pointers.any(|entry| entry.form == version.form)
+    }
+
     /// Returns the digests of the plugins of both generations, which the store must hold.
     pub fn plugin_digests(&self) -> BTreeSet<Digest> {
         self.generations()
@@ -95,14 +124,10 @@ impl Record {
     }
 }
 
-/// Copies the number, the verdict, the rollback data and the unknown fields of `from` into `to`,
+/// Copies the number, the verdict and the unknown fields of `from` into `to`,
 /// which declares the same files and replaces it.
 fn carry_over(from: &Generation, to: &mut Generation) {
     to.number = from.number;
-    to.displaced.extend(from.displaced.iter().cloned());
-    to.retired_earlier.extend(from.retired_earlier.clone());
-    to.removed.extend(from.removed.clone());
-    to.is_restored |= from.is_restored;
     to.trial.clone_from(&from.trial);
     to.unknown.clone_from(&from.unknown);
     to.rules.unknown.clone_from(&from.rules.unknown);

@@ -1,6 +1,7 @@
 //! Decodes text as editors save it, and makes text safe to print or to publish.
 
 use std::fmt;
+use std::path::Path;
 
 /// The most bytes that a config, settings or checksum file may hold.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -137,4 +138,29 @@ impl fmt::Display for PublicText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+/// Quotes `word` so that the shell reads it as one word, whatever bytes it holds. Bytes other than
+/// printable ASCII are written as octal escapes for `printf`.
+pub fn shell_quote(word: impl AsRef<Path>) -> String {
+    let bytes = word.as_ref().as_os_str().as_encoded_bytes();
+    let text = word.as_ref().to_string_lossy();
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte);
+    if !bytes.is_empty() && bytes.iter().all(is_plain) {
+        return text.into();
+    }
+    if bytes.iter().all(|byte| (b' '..=b'~').contains(byte)) {
+        return format!("'{}'", text.replace('\'', r"'\''"));
+    }
+    let escape = |byte: &u8| {
+        if is_plain(byte) {
+            char::from(*byte).into()
+        } else {
+            format!("\\{byte:03o}")
+        }
+    };
+    format!(
+        "\"$(printf '{}')\"",
+        bytes.iter().map(escape).collect::<String>()
+    )
 }

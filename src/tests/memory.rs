@@ -13,7 +13,8 @@ use crate::install::{self, Goal, Plan, PlanInput};
 use crate::node::{Attachment, Runtime, RuntimeKind};
 use crate::settings::TrialMode;
 use crate::state::{
-    BackupKind, Backups, Claims, Entry, Operation, Original, PLUGIN_MODE, Record, Verdict,
+    Action, Backup, BackupKind, Claims, Entry, FirstOriginals, Operation, Original, PLUGIN_MODE,
+    Record, Verdict,
 };
 use crate::sys::{Digest, Error, ErrorKind, Link, NetworkState, Result, RouteTables};
 use crate::trial::Trials;
@@ -39,9 +40,9 @@ pub struct Memory {
     /// The disk after each step of the last run.
     pub moments: Vec<Disk>,
 
-    pub(super) backups: Backups,
+    pub(super) firsts: FirstOriginals,
     pub(super) chained: Vec<MeshEntry>,
-    later: BTreeSet<Digest>,
+    later: BTreeSet<(PathBuf, Entry)>,
     texts: BTreeMap<Digest, Arc<str>>,
 }
 
@@ -127,7 +128,7 @@ impl Memory {
 /// Our runs, and what they keep.
 impl Memory {
     pub fn claims(&self) -> Claims {
-        Claims::new(self.record.as_ref(), self.backups.clone())
+        Claims::new(self.record.as_ref(), self.firsts.clone())
     }
 
     pub fn text(&self, digest: Digest) -> &str {
@@ -136,14 +137,18 @@ impl Memory {
 
     /// Whether these bytes are on the disk or among the originals.
     pub fn has(&self, digest: Digest) -> bool {
-        let backs = self.backups.backs.values();
-        let originals = backs.flat_map(|back| back.first.iter().chain(&back.retaken));
-        let saved = originals.filter_map(|original| match original {
-            Original::Saved(entry) => Some(entry),
-            _ => None,
-        });
-        let mut entries = self.disk.values().chain(saved);
-        self.later.contains(&digest) || entries.any(|entry| entry.digest() == Some(digest))
+        let mut entries = self
+            .disk
+            .values()
+            .chain(self.saved().map(|(_, entry)| entry));
+        entries.any(|entry| entry.digest() == Some(digest))
+    }
+
+    /// Returns every saved file, with its path.
+    pub fn saved(&self) -> impl Iterator<Item = (&PathBuf, &Entry)> {
+        let firsts = self.firsts.by_path.iter();
+        let firsts = firsts.filter_map(|(path, first)| Some((path, first.entry()?)));
+        firsts.chain(self.later.iter().map(|(path, entry)| (path, entry)))
     }
 
     pub fn plan(&self, goal: impl Into<Goal>) -> Result<Plan> {
@@ -178,18 +183,18 @@ impl Memory {
 
         for step in plan.steps() {
             assert_eq!(step.before.as_ref(), self.disk.get(&step.path));
-            if let Some(backup) = step.backup {
-                self.save(&step.path, step.before.as_ref(), backup);
+            if let Some(backup) = step.to_backup() {
+                self.save(backup);
             }
             if let Some(text) = &step.text_after {
                 self.texts.insert(Digest::of(text.as_bytes()), text.clone());
             }
         }
-        for taking in &change.adopted {
-            self.save(&taking.path, taking.found.as_ref(), taking.backup);
+        for backup in &change.adopted {
+            self.save(backup.clone());
         }
-        self.backups
-            .listings
+        self.firsts
+            .config_names
             .extend(change.first_config_names.clone());
         if let Some(chained) = &change.mesh_entries {
             self.chained.clone_from(chained);
@@ -207,47 +212,39 @@ impl Memory {
         Ok(plan)
     }
 
-    fn save(&mut self, path: &Path, found: Option<&Entry>, backup: BackupKind) {
-        if backup == BackupKind::Later {
-            return self.later.extend(found.and_then(Entry::digest));
+    fn save(&mut self, backup: Backup) {
+        if backup.kind == BackupKind::Later {
+            return self
+                .later
+                .extend(backup.found.map(|found| (backup.path, found)));
         }
-        let back = self.backups.backs.entry(path.into()).or_default();
-        if let Some(Original::Saved(demoted)) = back.retaken.take() {
-            self.later.extend(demoted.digest());
-        }
-        let original = found.cloned().map(Original::Saved);
-        if backup == BackupKind::First {
-            assert_eq!(back.first, None, "a first original is never replaced");
-            back.first = original.or(Some(Original::Vacant));
-        } else if original != back.first {
-            back.retaken = original;
-        }
+        let replaced = self
+            .firsts
+            .by_path
+            .insert(backup.path, Original::of(backup.found));
+        assert_eq!(replaced, None, "a first original is never replaced");
     }
 
     fn conclude(&mut self, plan: &Plan) {
-        for (path, backup) in &plan.change.released {
-            let mut back = self.backups.backs.remove(path).unwrap_or_default();
-            let returned = match backup {
-                BackupKind::First => back.first.take(),
-                _ => back.retaken.take(),
+        for step in plan.steps().filter(|step| step.action == Action::Restore) {
+            let is_back = |(path, saved): &(PathBuf, Entry)| {
+                *path == step.path
+                    && Some(&saved.form) == step.after.as_ref().map(|after| &after.form)
             };
-            if let Some(Original::Saved(original)) = &returned {
+            self.later.retain(|version| !is_back(version));
+        }
+        for path in &plan.change.released {
+            if let Some(Original::Saved(original)) = self.firsts.by_path.remove(path) {
                 let found = self.disk.get(path);
                 assert_eq!(
                     found,
-                    Some(original),
+                    Some(&original),
                     "an original is released only when it is back"
                 );
             }
-            if let Some(Original::Saved(demoted)) = back.retaken.take() {
-                self.later.extend(demoted.digest());
-            }
-            if back.first.is_some() {
-                self.backups.backs.insert(path.clone(), back);
-            }
         }
-        if !plan.is_repair && (plan.operation == Operation::Restore || plan.target().is_restored) {
-            self.backups.listings.clear();
+        if !plan.is_repair && (plan.operation == Operation::Restore || self.firsts.is_empty()) {
+            self.firsts.config_names.clear();
         }
         self.record = Some(plan.record.clone());
     }

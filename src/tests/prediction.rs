@@ -231,10 +231,13 @@ fn describe(snapshot: &Snapshot) -> Description {
     add("wait", &analysis.wait_reason());
 
     let claims = &snapshot.stored.claims;
-    for (path, claim) in claims.iter() {
-        add(&format!("claim on {}", path.display()), claim);
+    for (path, first) in &claims.firsts.by_path {
+        add(
+            &format!("claim on {}", path.display()),
+            &(claims.of(path), first),
+        );
     }
-    add("listings", &claims.listings);
+    add("configs before us", &claims.firsts.config_names);
 
     let report = doctor::run_checks(&analysis, &Probes::default(), Effort::Full, false);
     add(

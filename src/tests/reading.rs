@@ -10,7 +10,7 @@ use crate::node::{
     Build, ConfigContent, ConfigFile, Disk, FileReads, InstalledRuntime, Program, ProgramDefect,
     ProgramKind, ProgramResults, Runtimes, Snapshot, SocketState, Stat, StoredState, VersionReply,
 };
-use crate::state::{Entry, Verdict, VerdictKind};
+use crate::state::{Availability, Entry, Verdict, VerdictKind};
 use crate::sys::{Digest, Result, default_directories, is_config_name};
 use crate::trial::Trials;
 
@@ -20,7 +20,7 @@ impl Memory {
     /// Repeats `judge` until it has no question left. As on a real node, programs are asked only
     /// once all files have been read.
     pub fn study<T>(&self, judge: impl Fn(&Snapshot) -> T) -> T {
-        let stored = StoredState::new(self.record.clone(), self.backups.clone());
+        let stored = StoredState::new(self.record.clone(), self.firsts.clone());
         let (bin_dir, conf_dir) = default_directories();
         let dirs = [bin_dir.into(), conf_dir.into()];
         let mut snapshot = Snapshot::new(stored, ProgramResults::default(), dirs, true);
@@ -79,7 +79,15 @@ impl Memory {
         reads
             .backup_contents
             .fill(|(_, digest)| Ok(Some(self.text(*digest).as_bytes().into())));
-        reads.damaged_backups.fill(|_| Ok(None));
+        reads.saved_files.fill(|(path, version)| {
+            let mut saved = self.saved();
+            let is_saved = saved.any(|(other, entry)| other == path && entry.form == version.form);
+            Ok(if is_saved {
+                Availability::Intact
+            } else {
+                Availability::Gone
+            })
+        });
         reads.mesh_entries.fill(|()| Ok(self.chained.clone()));
         reads.peer_tables.fill(|_| Ok(self.peer_tables.clone()));
         reads.refusal.fill(|()| Ok(None));

@@ -11,7 +11,7 @@ use super::shared::Shared;
 use crate::cni::Layout;
 use crate::doctor::{self, Finding, FindingCode};
 use crate::node::{Node, Observer, StoredState};
-use crate::state::{Backups, Generation, Record};
+use crate::state::{FirstOriginals, Generation, Record};
 use crate::sys::{Error, PublicText, text};
 
 /// How long a state must last before the condition shows it. A shorter resync period takes its
@@ -101,7 +101,7 @@ impl ProblemMonitor {
         if guard.record.as_ref().and_then(Record::installed).is_none() {
             return Vec::new();
         }
-        let stored = StoredState::new(guard.record.clone(), Backups::default());
+        let stored = StoredState::new(guard.record.clone(), FirstOriginals::default());
         Observer::new(&self.node, stored, guard.answers.clone())
             .run_until_read(|snapshot| doctor::glance(snapshot, layout))
     }

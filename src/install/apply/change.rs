@@ -8,7 +8,7 @@ use super::run::{Run, RunOutcome};
 use super::stage::{self, StagedStep};
 use super::{fill_store, history, preflight};
 use crate::install::plan::Plan;
-use crate::state::{self, Arrival, INTENT, Intent, Record, Step, Taking};
+use crate::state::{self, Arrival, Backup, INTENT, Intent, Record, Step};
 use crate::sys::{Digest, Error, Result, checkpoint, clock, parallel};
 
 const UNDONE: &str = "the change was undone, and the node is as it was";
@@ -58,7 +58,7 @@ pub fn apply_change(
         released: plan.change.released.clone(),
         id,
     };
-    if let Err(error) = switch_and_commit(run, &plan, &mut staged, &intent) {
+    if let Err(error) = switch_and_commit(run, &plan, &mut staged, &intent, outcome) {
         return Err(undo(run, &staged, old_record, error));
     }
 
@@ -130,6 +130,7 @@ fn switch_and_commit(
     plan: &Plan,
     staged: &mut [StagedStep],
     intent: &Intent,
+    outcome: &mut RunOutcome,
 ) -> Result<()> {
     let state = &run.node.state;
 
@@ -151,7 +152,7 @@ fn switch_and_commit(
         let (group, later) = rest.split_at_mut(phase.len());
         for staged in group.iter_mut() {
             staged.switch()?;
-            staged.save_concurrent_write(run)?;
+            outcome.add_warnings(staged.save_late_writes(run));
         }
         stage::sync_dirs(&*group)?;
         checkpoint::reach("renames-synced")?;
@@ -166,9 +167,9 @@ fn switch_and_commit(
 /// provisional until the change is committed.
 fn save_originals(run: Run<'_>, plan: &Plan, staged: &[StagedStep]) -> Result<()> {
     let originals = run.node.state.originals();
-    let takings: Vec<Taking> = staged
+    let backups: Vec<Backup> = staged
         .iter()
-        .filter_map(StagedStep::taking)
+        .filter_map(|staged| staged.step.to_backup())
         .chain(plan.change.adopted.iter().cloned())
         .collect();
     let earlier_configs = plan
@@ -176,9 +177,9 @@ fn save_originals(run: Run<'_>, plan: &Plan, staged: &[StagedStep]) -> Result<()
         .first_config_names
         .as_ref()
         .map(|(conf_dir, names)| (conf_dir.as_path(), names));
-    originals.note(&takings, earlier_configs, true)?;
-    parallel::map_io(&takings, |taking| {
-        originals.save(taking, &run.node.root.entry_path(&taking.path))
+    originals.note_firsts(&backups, earlier_configs, true)?;
+    parallel::map_io(&backups, |backup| {
+        originals.save(backup, &run.node.root.entry_path(&backup.path))
     })
     .into_iter()
     .collect()

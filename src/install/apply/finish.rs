@@ -2,8 +2,9 @@
 //! essential work is done, so the next run can repeat that work after a crash.
 
 use super::run::{Run, RunOutcome};
+use super::{history, saved_files};
 use crate::state::{INTENT, Intent, RECORD, Record};
-use crate::sys::{Result, WarningKind, checkpoint, text};
+use crate::sys::{Result, checkpoint};
 
 /// What an error says about the node when undoing a change has failed too.
 pub const HALF_DONE: &str =
@@ -17,17 +18,17 @@ pub fn conclude(run: Run<'_>, intent: &Intent, outcome: &mut RunOutcome) -> Resu
 }
 
 /// Tidies the state dir after a committed change, but leaves the intent. It makes the change's
-/// backups final, drops the backups of files that are back in place or beyond the cap, and deletes
+/// backups final, drops the backups of files that are back in place or over the budget, and deletes
 /// unused plugins from the store.
 pub fn tidy(run: Run<'_>, intent: &Intent, outcome: &mut RunOutcome) -> Result<()> {
     let state = &run.node.state;
     state.originals().confirm()?;
     state
         .originals()
-        .release(&intent.released, intent.restores(), |path| {
-            run.node.entry(path)
-        })?;
-    trim_originals(run, outcome);
+        .release(intent, |path| run.node.entry(path))?;
+    history::note_unsaved(run, intent.record.current.number, &intent.steps);
+    saved_files::take_in_kept_files(run.node, &intent.record);
+    saved_files::evict(run, &intent.record, outcome);
     state
         .store()
         .remove_all_but(&intent.record.plugin_digests());
@@ -56,19 +57,4 @@ pub fn abandon(run: Run<'_>, old_record: Option<&Record>) -> Result<()> {
     // If the disk refuses, the next run does it.
     let _ = state.originals().disclaim();
     Ok(())
-}
-
-/// Keeps the backups in `later/` within their cap, and warns of the copies that this drops.
-pub fn trim_originals(run: Run<'_>, outcome: &mut RunOutcome) {
-    // If the disk refuses, the next change or repair does it.
-    let Ok(dropped) = run.node.state.originals().collect() else {
-        return;
-    };
-    if !dropped.is_empty() {
-        let paths = text::first_few(dropped.iter().map(|path| path.display()));
-        let message = format!(
-            "the originals have no more room for later versions, so there is no copy of {paths}"
-        );
-        outcome.warn(WarningKind::NotSaved, message);
-    }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::recover::{self, RecoveredState};
 use super::run::{Run, RunOptions, RunOutcome};
+use super::stage;
 use crate::install::plan::{Goal, Plan};
 use crate::install::preview;
 use crate::node::Node;
@@ -57,6 +58,21 @@ pub fn note_repair(run: Run<'_>, generation: u64, steps: &[Step]) {
             &PublicText::vetted(describe_steps(steps)),
         ),
     );
+}
+
+/// Adds to the history that a displaced file has no copy. The caller holds the lock.
+pub fn note_eviction(run: Run<'_>, generation: u64, summary: &str) -> Result<()> {
+    let summary = PublicText::vetted(summary);
+    let event = new_event(EventKind::Eviction, Some(generation), run.options, &summary);
+    run.node.state.history().append(&event)
+}
+
+/// Adds to the history each of `steps` that displaced a file of which no copy could be made.
+pub fn note_unsaved(run: Run<'_>, generation: u64, steps: &[Step]) {
+    for warning in steps.iter().filter_map(stage::warning_if_unsaved) {
+        // The run's own warning says the same.
+        let _ = note_eviction(run, generation, &warning.message);
+    }
 }
 
 /// Recovers from an interrupted run, and adds what that did to the history, even if it then failed.

@@ -49,10 +49,9 @@
 //! - `fill_store.rs` keeps a copy of each recorded plugin in the store.
 //! - `finish.rs` cleans up after a change has been committed or undone.
 //! - `history.rs` notes changes, repairs, recoveries and refusals in the state dir.
-//! - `discard.rs` deletes backups at the operator's request.
+//! - `saved_files.rs` lists the saved files, evicts them past their budget, and discards them.
 
 mod change;
-mod discard;
 mod fill_store;
 mod finish;
 mod history;
@@ -61,12 +60,13 @@ mod prerequisites;
 mod recover;
 mod repair;
 mod run;
+mod saved_files;
 mod stage;
 
-pub use discard::discard_backups;
 pub use history::{forget_refused_settings, note_refusal, note_refused_settings};
 pub use prerequisites::{PluginAnswers, Prerequisites};
 pub use run::{Run, RunOptions, RunOutcome};
+pub use saved_files::{discard_saved_files, list_saved_files};
 
 use std::collections::BTreeSet;
 
@@ -180,9 +180,6 @@ fn apply_plan(
     prerequisites: Prerequisites,
     outcome: &mut RunOutcome,
 ) -> Result<Option<Prerequisites>> {
-    for (path, rule) in &plan.ownership_rows {
-        tracing::debug!(path = &*path.to_string_lossy(), rule, "planned");
-    }
     // A repair goes ahead without the programs' answers. Until they come, its warnings about the
     // runtime are guesses, so drop those. The next attempt gives them again if they hold.
     if outcome.is_provisional {

@@ -9,10 +9,12 @@ use std::path::{Path, PathBuf};
 use super::finish::{self, HALF_DONE};
 use super::run::{Run, RunOutcome};
 use super::{preflight, stage};
-use crate::install::plan::{self, Goal, PlanInput, UNFORESEEN_BACKUP};
+use crate::install::plan::{self, Goal, PlanInput};
 use crate::node::{NodeChange, Observer, ProgramResults, StoredState};
 use crate::settings::TrialMode;
-use crate::state::{self, Entry, INTENT, Intent, LEDGER, Operation, RECORD, Record, Role, Step};
+use crate::state::{
+    self, BackupKind, Entry, INTENT, Intent, LEDGER, Operation, RECORD, Record, Role, Step,
+};
 use crate::sys::{Error, ErrorKind, Result, WarningKind, durable, parent};
 use crate::trial::Trials;
 
@@ -44,12 +46,12 @@ impl RecoveredState {
     /// the backups from before recovery.
     pub fn stored_state(&self, run: Run<'_>) -> Result<StoredState> {
         let change_stands = self.finished.is_some() || self.has_lost_intent;
-        let backups = run
+        let firsts = run
             .node
             .state
             .originals()
-            .backups(self.record.as_ref(), change_stands)?;
-        Ok(StoredState::new(self.record.clone(), backups))
+            .firsts(self.record.as_ref(), change_stands)?;
+        Ok(StoredState::new(self.record.clone(), firsts))
     }
 }
 
@@ -89,9 +91,11 @@ fn read_state(
 
     // A rollback and a plain uninstall need the record, unless an intent supplies one. They fail,
     // and leave the damaged record for `install` to rebuild. A restore needs only the backups.
-    if let (Err(error), Goal::Rollback | Goal::Uninstall) = (&record, goal)
+    let needs_record =
+        matches!(goal, Goal::Rollback | Goal::Uninstall) && !matches!(intent, Ok(Some(_)));
+    if let Err(error) = &record
         && is_damage(error)
-        && !matches!(intent, Ok(Some(_)))
+        && needs_record
     {
         return Err(error
             .clone()
@@ -112,7 +116,7 @@ fn read_state(
     if is_missing && !run.options.dry_run {
         let rebuilt = state
             .originals()
-            .rebuild_ledger(&recovered_state.stored_state(run)?.claims);
+            .rebuild_ledger(&recovered_state.stored_state(run)?.claims.firsts);
         // A failed rebuild is an error only if we have just set the ledger aside. If it was missing
         // before, a full disk must not stop a repair.
         if has_lost_ledger {
@@ -252,7 +256,7 @@ fn finish_or_undo(
         steps,
         record: Some(intent.record.clone()),
         released: intent.released.clone(),
-        forgets_config_names: intent.restores(),
+        operation: Some(intent.operation),
         ..NodeChange::default()
     });
     Ok(RecoveredState {
@@ -285,7 +289,7 @@ fn remaining_steps(run: Run<'_>, intent: &Intent) -> Result<Vec<Step>> {
             let backup = if is_untouched {
                 step.backup
             } else {
-                Some(UNFORESEEN_BACKUP)
+                Some(BackupKind::Later)
             };
             remaining.push(Step {
                 before: found,
@@ -345,12 +349,12 @@ fn check_pods(
     if is_forced || !remaining.iter().any(may_harm) {
         return Ok(());
     }
-    let backups = run
+    let firsts = run
         .node
         .state
         .originals()
-        .backups(recovered_state.record.as_ref(), true)?;
-    let stored_state = StoredState::new(recovered_state.record.clone(), backups);
+        .firsts(recovered_state.record.as_ref(), true)?;
+    let stored_state = StoredState::new(recovered_state.record.clone(), firsts);
     let mut observer = Observer::new(run.node, stored_state, ProgramResults::default());
     observer.treat_as_ours(&intent.record.current);
     let objection = observer.run_until_read(|snapshot| {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::run::{Run, RunOutcome};
 use super::stage::{self, StagedStep};
-use super::{fill_store, finish, history, preflight};
+use super::{fill_store, history, preflight, saved_files};
 use crate::install::plan::Plan;
 use crate::state::{BackupKind, Generation, Role, Step};
 use crate::sys::{Digest, Error, ErrorKind, Result, WarningKind, base_name, checkpoint};
@@ -49,8 +49,10 @@ pub fn apply_repair(
     if !run.options.dry_run {
         if outcome.steps.len() > done_before {
             history::note_repair(run, target.number, &outcome.steps[done_before..]);
-            finish::trim_originals(run, outcome);
+            history::note_unsaved(run, target.number, &outcome.steps[done_before..]);
+            saved_files::evict(run, &plan.record, outcome);
         }
+        saved_files::take_in_kept_files(run.node, &plan.record);
         match update_state_dir(run, plan, &doubted, outcome) {
             Ok(lacking) if !blobs.is_empty() => blobs.extend(lacking),
             Ok(_) => {}
@@ -165,30 +167,26 @@ fn save_and_switch(
     checkpoint::reach("staged")?;
     outcome.add_warnings(stage::keep_selinux_labels(run, [&staged]));
 
-    let takings: Vec<_> = staged.taking().into_iter().collect();
-    let saved = run
-        .node
-        .state
-        .originals()
-        .note(&takings, None, false)
+    let backups = Vec::from_iter(staged.step.to_backup());
+    let originals = run.node.state.originals();
+    let saved = originals
+        .note_firsts(&backups, None, false)
         .and_then(|()| staged.save_original(run));
     if let Err(error) = saved {
-        // A failed backup normally fails the step. But a full or read-only state disk must not keep
-        // the network down, so drift is overwritten with only a warning. That exception covers
-        // neither a file that we must give back one day, nor an error that may pass.
-        let is_drift = staged.step.backup == Some(BackupKind::Later) && staged.step.after.is_some();
-        if !is_drift || error.is_resource_error() {
+        // A full or read-only state disk must not keep the network down, so the file is kept beside
+        // its path instead. That will not do for a first original, which a restore must find, nor
+        // for a plugin that is to be off the node. And an error that may pass is worth a retry.
+        let is_later = staged.step.backup == Some(BackupKind::Later);
+        if !is_later || staged.step.removes_a_plugin() || error.is_resource_error() {
             return Err(error);
         }
-        outcome.add_warnings([stage::not_saved_warning(&staged.step.path, &error.message)]);
+        outcome.add_warnings([staged.keep_beside(run, &error.message)]);
     }
     checkpoint::reach("originals-saved")?;
 
     staged.switch()?;
     outcome.add_warnings(stage::warning_if_unsaved(&staged.step));
-    if let Err(error) = staged.save_concurrent_write(run) {
-        outcome.add_warnings([stage::not_saved_warning(&staged.step.path, &error.message)]);
-    }
+    outcome.add_warnings(staged.save_late_writes(run));
     Ok(staged)
 }
 

@@ -55,6 +55,8 @@ pub struct RunOutcome {
     /// True if the steps repaired drift, rather than changed the generation.
     pub is_repair: bool,
     pub warnings: Vec<Warning>,
+    /// After a restore: what is still in the state dir, and how to delete it.
+    pub remains: Option<String>,
     /// The files that could not be put right, each with its error.
     pub failures: BTreeMap<PathBuf, Error>,
     /// The files that differed from the target before the steps.

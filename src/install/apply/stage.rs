@@ -11,13 +11,14 @@ use nix::sys::stat::Mode;
 
 use super::preflight;
 use super::run::Run;
-use crate::install::plan::UNFORESEEN_BACKUP;
 use crate::node::EntryCache;
-use crate::state::{Action, Entry, EntryKind, MAX_LATER_BYTES, Role, StagingDir, Step, Taking};
+use crate::state::{
+    self, Action, Backup, BackupKind, Entry, EntryKind, Role, SAVED_BYTES_BUDGET, StagingDir, Step,
+};
 use crate::sys::durable::{self, NewFile};
 use crate::sys::{
-    Context, Digest, Error, ErrorKind, Result, Stamp, Warning, WarningKind, checkpoint, if_present,
-    parallel, parent, selinux,
+    Context, Digest, Error, ErrorKind, Result, Stamp, Warning, WarningKind, checkpoint, file,
+    if_present, parallel, parent, selinux,
 };
 
 /// A step with the hidden file that it needs. Dropping it removes that file. If the run is killed,
@@ -69,7 +70,9 @@ pub fn perform(run: Run<'_>, step: Step) -> Result<()> {
     staged.write(run)?;
     staged.save_original(run)?;
     staged.switch()?;
-    staged.save_concurrent_write(run)?;
+    if let Some(warning) = staged.save_late_writes(run) {
+        warning.log();
+    }
     sync_dirs([&staged])
 }
 
@@ -105,7 +108,7 @@ pub fn warning_if_unsaved(step: &Step) -> Option<Warning> {
 }
 
 /// Returns the warning that the old file at `path` has no backup.
-pub fn not_saved_warning(path: &Path, reason: &str) -> Warning {
+fn not_saved_warning(path: &Path, reason: &str) -> Warning {
     Warning::new(
         WarningKind::NotSaved,
         format!(
@@ -189,7 +192,7 @@ impl StagedStep {
             }
             step.before = run.node.entry(&step.path)?;
             step.text_before = None;
-            step.backup = step.backup.or(Some(UNFORESEEN_BACKUP));
+            step.backup = step.backup.or(Some(BackupKind::Later));
         }
         preflight::check_path(run, &step)?;
 
@@ -256,28 +259,10 @@ impl StagedStep {
         file.finish()
     }
 
-    /// Describes the backup that this step calls for. Returns `None` if it calls for none, or if
-    /// the old file cannot be backed up.
-    pub fn taking(&self) -> Option<Taking> {
-        let Step {
-            path,
-            before,
-            backup,
-            ..
-        } = &self.step;
-        let can_be_saved = before.as_ref().is_none_or(Entry::can_be_saved);
-        can_be_saved.then_some(Taking {
-            path: path.clone(),
-            found: before.clone(),
-            backup: (*backup)?,
-            reason: self.step.backup_reason(),
-        })
-    }
-
     /// Backs up the file that the step is about to displace, if the step calls for that.
     pub fn save_original(&self, run: Run<'_>) -> Result<()> {
-        match self.taking() {
-            Some(taking) => run.node.state.originals().save(&taking, &self.real),
+        match self.step.to_backup() {
+            Some(backup) => run.node.state.originals().save(&backup, &self.real),
             None => Ok(()),
         }
     }
@@ -308,12 +293,48 @@ impl StagedStep {
         Ok(())
     }
 
-    /// Backs up the file that the switch displaced, if another program wrote it after the step was
-    /// staged. That is possible only if the switch kept the old file.
-    pub fn save_concurrent_write(&self, run: Run<'_>) -> Result<()> {
-        if self.progress != StepProgress::Swapped {
-            return Ok(());
+    /// Keeps the displaced file beside its path, since the state dir cannot take it for `reason`.
+    /// Returns the warning that says where it is, or that it is lost.
+    pub fn keep_beside(&self, run: Run<'_>, reason: &str) -> Warning {
+        let (source, digest) = match self.progress {
+            StepProgress::Swapped => (&self.temp, None),
+            _ => (
+                &self.real,
+                self.step.before.as_ref().and_then(Entry::digest),
+            ),
+        };
+        match state::keep_beside(source, &self.real, digest) {
+            Ok(kept) => {
+                let (path, kept) = (&self.step.path, run.node.root.node_path(&kept));
+                let message = format!(
+                    "what stood at {} is kept as {} until the state dir can take it: {reason}",
+                    path.display(),
+                    kept.display()
+                );
+                Warning::new(WarningKind::NotSaved, message)
+            }
+            Err(error) => {
+                not_saved_warning(&self.step.path, &format!("{reason}; {}", error.message))
+            }
         }
+    }
+
+    /// Saves what another program wrote to the displaced file after it was saved, or is yet to
+    /// write. That is possible only if the switch kept the old file. Returns a warning if the file is
+    /// not in the state dir afterwards.
+    pub fn save_late_writes(&self, run: Run<'_>) -> Option<Warning> {
+        if self.progress != StepProgress::Swapped {
+            return None;
+        }
+        if file::is_being_written(&self.temp) {
+            return Some(self.keep_beside(run, "another program still has it open for writing"));
+        }
+        let error = self.save_if_changed(run).err()?;
+        Some(self.keep_beside(run, &error.message))
+    }
+
+    /// Saves the displaced file again if it has changed since the step was staged.
+    fn save_if_changed(&self, run: Run<'_>) -> Result<()> {
         let Some(displaced) = stamp_at(&self.temp)? else {
             return Ok(());
         };
@@ -330,15 +351,15 @@ impl StagedStep {
             "another program wrote this file at the same time"
         );
         let found =
-            EntryCache::default().read_if_small(&self.temp, |size| size <= MAX_LATER_BYTES)?;
+            EntryCache::default().read_if_small(&self.temp, |size| size <= SAVED_BYTES_BUDGET)?;
         let reason = "was written by another program while we replaced it".into();
-        let taking = Taking {
+        let backup = Backup {
             path,
             found: found.filter(Entry::can_be_saved),
-            backup: UNFORESEEN_BACKUP,
+            kind: BackupKind::Later,
             reason,
         };
-        run.node.state.originals().save(&taking, &self.temp)
+        run.node.state.originals().save(&backup, &self.temp)
     }
 
     /// Reverses the switch, if it happened. The old file is renamed back if we still hold it, which

@@ -4,16 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::ownership::{self, Act, FoundAtPath, Holder, Then, Want};
 use crate::cni::NetworkConfig;
 use crate::install::drift::Drift;
 use crate::node::{Analysis, NodeChange, Snapshot, WaitReason};
 use crate::settings::TrialMode;
-use crate::state::{
-    Action, Claims, DeclaredFile, Entry, Generation, Operation, Record, Role, Step, StepCause,
-    Taking, Verdict,
-};
-use crate::sys::{Digest, Error, Result, Warning, WarningKind};
+use crate::state::{Claims, Generation, Operation, Record, Step, Verdict};
+use crate::sys::{Error, Result, Warning, WarningKind};
 use crate::trial::Trials;
 
 /// All that a plan depends on, besides its goal.
@@ -44,8 +40,6 @@ pub struct PlanBuilder<'a> {
     pub drift: Drift,
     /// What is planned so far. Its record is filled in last.
     pub change: NodeChange,
-    /// For each path, the name of the row of the ownership table that decided it.
-    pub rules: Vec<(PathBuf, &'static str)>,
     /// Our configs as they will be on the node, including the entries that a mesh has chained in.
     pub published: BTreeMap<PathBuf, Arc<NetworkConfig>>,
     pub warnings: Vec<Warning>,
@@ -53,20 +47,6 @@ pub struct PlanBuilder<'a> {
     pub verdict: Option<Verdict>,
     /// Why the target's configs are not published yet.
     pub wait: Option<WaitReason>,
-}
-
-/// What one path holds and what it should hold. `PlanBuilder::plan_path` turns this into a step.
-pub struct PathChange<'a> {
-    pub want: Want,
-    pub role: Role,
-    pub path: &'a Path,
-    /// What the path holds now, or `None` if it is empty.
-    pub before: Option<Entry>,
-    /// What the path should hold, or `None` if it should be empty.
-    pub after: Option<Entry>,
-    /// The bytes of `after`, if that is a config of ours.
-    pub text: Option<Arc<str>>,
-    pub cause: StepCause,
 }
 
 impl<'a> PlanInput<'a> {
@@ -96,7 +76,7 @@ impl<'a> PlanInput<'a> {
         target.may_hold_values() || self.current().is_some_and(Generation::may_hold_values)
     }
 
-    /// Returns, for each path, whether it is ours and which backups we hold for it.
+    /// Returns, for each path, whether it is ours and what stood there before us.
     pub fn claims(&self) -> &'a Claims {
         &self.snapshot.stored.claims
     }
@@ -113,7 +93,6 @@ impl<'a> PlanBuilder<'a> {
             operation,
             target,
             change: NodeChange::default(),
-            rules: Vec::new(),
             published: BTreeMap::new(),
             warnings: Vec::new(),
             verdict: None,
@@ -147,94 +126,6 @@ impl<'a> PlanBuilder<'a> {
         Ok(())
     }
 
-    /// Looks one path up in the ownership table, and plans what the row says: a step, a backup, a
-    /// leftover or nothing. `found` is how `path_change.before` counts in that table.
-    pub fn plan_path(&mut self, path_change: PathChange<'_>, found: FoundAtPath) {
-        let PathChange {
-            want,
-            role,
-            path,
-            before,
-            after,
-            text,
-            cause,
-        } = path_change;
-        let claim = self.input.claims().of(path);
-        let rule = ownership::rule(
-            want,
-            Holder::of(
-                claim,
-                self.input.record().is_some(),
-                self.input.keeps_empty(path),
-            ),
-            found,
-        );
-        self.rules.push((path.into(), rule.name));
-
-        match (rule.then, claim.ours()) {
-            (Then::Leftover, Some(ours)) => {
-                self.target.leftovers.insert(path.into(), ours.clone());
-            }
-            (Then::Settled(backup), _) => {
-                self.change.released.insert(path.into(), backup);
-            }
-            _ => {}
-        }
-
-        let action = match (rule.act, &before, &after) {
-            (Act::Write, None, _) => Action::Create,
-            (Act::Write, Some(_), _) => Action::Replace,
-            (Act::Retire, _, _) => Action::Retire,
-            (Act::Withdraw, _, Some(_)) => Action::Restore,
-            (Act::Withdraw, Some(_), None) => Action::Remove,
-            (Act::Withdraw, None, None) | (Act::Keep, _, _) => {
-                return self.change.adopted.extend(rule.saved.map(|backup| Taking {
-                    path: path.into(),
-                    found: before,
-                    backup,
-                    reason: "was already as declared, and was taken over".into(),
-                }));
-            }
-        };
-        let mut step = Step {
-            text_after: text,
-            backup: rule.saved,
-            cause,
-            ..Step::new(action, role, path.into(), before, after)
-        };
-
-        // An undo must be able to bring back a config of ours, from its text or from a copy.
-        if let (Role::Config, Some(digest)) = (role, step.before.as_ref().and_then(Entry::digest)) {
-            step.text_before = self.our_text(path, digest);
-            if step.text_before.is_none() {
-                step.backup.get_or_insert(ownership::UNFORESEEN_BACKUP);
-            }
-        }
-        self.change.steps.push(step);
-    }
-
-    /// Returns the text of the config with this digest, if we wrote it. The text comes from the
-    /// record, or else from a leftover at `path`.
-    fn our_text(&self, path: &Path, digest: Digest) -> Option<Arc<str>> {
-        let generations = self
-            .input
-            .record()
-            .into_iter()
-            .flat_map(Record::generations);
-        let recorded = generations
-            .flat_map(|generation| generation.files.values())
-            .find(|file| file.sha256 == digest);
-        if let Some(config) = recorded.and_then(DeclaredFile::config) {
-            return Some(config.text.clone());
-        }
-        if self.input.claims().of(path).ours()?.sha256 != digest {
-            return None;
-        }
-        let bytes = self.input.snapshot.content(path).ok()??;
-        let text = str::from_utf8(&bytes).ok()?;
-        (Digest::of(&bytes) == digest).then(|| text.into())
-    }
-
     /// Returns true if `step` takes out a plugin that the target's `remove` names.
     pub fn is_removal(&self, step: &Step) -> bool {
         step.removes_a_plugin() && self.target.removes(&step.path)
@@ -265,13 +156,5 @@ impl<'a> PlanBuilder<'a> {
             .published()
             .is_some_and(|published| published.conf_dir == self.target.conf_dir);
         self.target.has_published_configs() && !has_published_here
-    }
-
-    /// Returns true if the target adds a conflist where we have published only further networks.
-    /// Those retire nothing, so this is the first plan to displace the node's own config.
-    pub fn is_first_conflist(&self) -> bool {
-        let published = self.input.published();
-        self.target.conflist().is_some()
-            && published.is_some_and(|published| published.conflist().is_none())
     }
 }

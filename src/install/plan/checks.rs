@@ -27,7 +27,7 @@ pub fn check_change(
         found.clone()?;
     }
     for step in builder.steps() {
-        check_can_be_saved(step)?;
+        check_can_be_saved(&builder, step)?;
     }
     // 2. Neither a config in use nor a running pod may lose what it needs.
     removal_check::check_change(&mut builder)?;
@@ -59,23 +59,27 @@ pub fn check_change(
 
     // A first publication notes which configs were there before it, since a restore brings back
     // only those.
-    if builder.is_first_publication() && !input.claims().listings.contains_key(&target.conf_dir) {
+    if builder.is_first_publication()
+        && !input
+            .claims()
+            .firsts
+            .config_names
+            .contains_key(&target.conf_dir)
+    {
         let files = input.snapshot.load_order(&target.conf_dir)?;
         builder.change.first_config_names = Some((
             target.conf_dir,
             files.iter().map(|file| file.name()).collect(),
         ));
     }
-    builder.change.forgets_config_names =
-        builder.operation == Operation::Restore || record.current.is_restored;
     Ok(into_plan(builder, record, publish_early))
 }
 
 /// Runs the checks for a repair, and returns the finished plan. A step that fails a check is
 /// dropped, with its error in `Plan::refusals`, and the other steps go ahead.
 pub fn check_repair(mut builder: PlanBuilder<'_>, record: Record) -> Plan {
-    // 1. Refuse the files that cannot be read or backed up. Held paths are skipped without an
-    // error.
+    // 1. Refuse the files that cannot be read or backed up. The paths that the watcher asks
+    // to leave alone for now are skipped without an error.
     let held = builder.input.held_paths;
     let mut refusals = BTreeMap::new();
     for (path, file) in builder
@@ -91,7 +95,7 @@ pub fn check_repair(mut builder: PlanBuilder<'_>, record: Record) -> Plan {
     }
     for step in builder.steps() {
         refusals.extend(
-            check_can_be_saved(step)
+            check_can_be_saved(&builder, step)
                 .err()
                 .map(|error| (step.path.clone(), error)),
         );
@@ -125,13 +129,13 @@ pub fn check_repair(mut builder: PlanBuilder<'_>, record: Record) -> Plan {
 
     // 3. While our conflist cannot be put back, no other config is touched. A stale config is
     // better than none, and a further network must not come back as the first config.
-    let is_away = |path: &PathBuf| {
+    let stays_damaged = |path: &PathBuf| {
         builder.drift.files[path].state.is_drift() && builder.step_at(path).is_none()
     };
     if builder
         .target
         .conflist()
-        .is_some_and(|(path, _)| is_away(path))
+        .is_some_and(|(path, _)| stays_damaged(path))
     {
         builder
             .change
@@ -149,10 +153,13 @@ pub fn check_repair(mut builder: PlanBuilder<'_>, record: Record) -> Plan {
 
 /// Fails if the step displaces a file that we may have to give back but cannot back up. Mere drift
 /// may be overwritten without a backup, since the network comes first.
-fn check_can_be_saved(step: &Step) -> Result<()> {
-    let is_owed = step.action == Action::Retire || step.backup.is_some_and(BackupKind::is_owed);
+fn check_can_be_saved(builder: &PlanBuilder<'_>, step: &Step) -> Result<()> {
+    let is_at_our_path = builder.input.claims().of(&step.path).is_guarded();
+    let is_repaired = is_at_our_path || !step.is_declared();
+    let may_come_back =
+        step.action == Action::Retire || step.backup == Some(BackupKind::First) || !is_repaired;
     match &step.before {
-        Some(before) if is_owed && !before.can_be_saved() => {
+        Some(before) if may_come_back && !before.can_be_saved() => {
             let message = format!("{} is a {}", step.path.display(), before.form);
             Err(Error::new(ErrorKind::Obstructed, message).remedy("move it away"))
         }

@@ -74,7 +74,7 @@ impl Goal {
                 None => Err(Error::new(ErrorKind::NoPreviousGeneration, "there is no previous generation to roll back to")
                     .remedy("name a version with `install`, or undo the first install with `uninstall --restore`")),
             },
-            Self::Uninstall | Self::Restore if current.is_none() && claims.is_empty() => Ok(None),
+            Self::Uninstall | Self::Restore if current.is_none() && claims.firsts.is_empty() => Ok(None),
             Self::Uninstall if current.is_none() => {
                 Err(Error::new(ErrorKind::StateDamaged, "the record is lost, so our files cannot be told from others")
                     .remedy(
@@ -104,8 +104,6 @@ impl Declaration {
         target.leftovers = may_stay
             .map(|(path, ours)| (path.clone(), ours.clone()))
             .collect();
-        target.displaced.clear();
-        target.retired_earlier.clear();
         target
     }
 

@@ -6,7 +6,7 @@
 //! - The planner does no I/O. Looking up a file that the snapshot lacks notes a question, and the
 //!   caller reads the file and plans again. A plugin's CNI versions and a trial's verdict are asked
 //!   for in the same way, and a change is not carried out while such a question is open.
-//! - Each step comes from a row of the table in `ownership.rs`.
+//! - A command says what it wants at each path, and the small table in `paths.rs` makes the step.
 //! - A plan is checked on an analysis of the node as it would be with the plan applied.
 //! - A change happens whole or is refused. A repair keeps the record, and a refusal drops only the
 //!   steps that it is about.
@@ -18,9 +18,8 @@
 //! - `goal.rs` turns a goal into its target, to which `keep_needed.rs` adds the plugins of ours
 //!   that a config still needs.
 //! - `builder.rs` has the planner's input, and the plan under construction.
-//! - `place.rs` adds the steps for declared files and stale configs, `removal.rs` those for
-//!   `--remove`, and `withdraw.rs` those for files that are no longer declared. `revival.rs`
-//!   chooses the retired configs that a rollback brings back.
+//! - `place.rs` says what is wanted for declared files, stale configs and `--remove`. `withdraw.rs`
+//!   does so for files that are no longer declared, and for the saved files that come back.
 //! - `checks.rs` runs the checks. They ask whether running pods would be harmed (`pods.rs`), a
 //!   removed plugin is in use (`removal_check.rs`, `plugin_users.rs`), the configs can run
 //!   (`runnable.rs`), a trial pod gets a network (`require_trial.rs`), and pods would lose
@@ -53,15 +52,13 @@ mod checks;
 mod goal;
 mod keep_needed;
 mod order;
-mod ownership;
+mod paths;
 mod place;
 mod plugin_users;
 mod pods;
 mod regression;
-mod removal;
 mod removal_check;
 mod require_trial;
-mod revival;
 mod runnable;
 mod runtime;
 #[cfg(test)]
@@ -72,17 +69,17 @@ mod withdraw;
 pub use builder::PlanInput;
 pub use checks::objection_to_finishing;
 pub use goal::{Declaration, Goal};
-pub use ownership::UNFORESEEN_BACKUP;
 pub use runnable::{defective_plugin_error, removed_plugin_error};
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::drift::FileState;
 use crate::node::{Analysis, NodeChange, WaitReason};
 use crate::state::{Action, Generation, Operation, Record, Step, Verdict};
 use crate::sys::{Error, Result, Warning};
 use builder::PlanBuilder;
+use withdraw::Returns;
 
 /// The steps that bring the node to a target, with the record to commit and what to tell the
 /// operator.
@@ -99,8 +96,6 @@ pub struct Plan {
     pub change: NodeChange,
     /// The same steps, grouped into phases. Each phase is durable before the next begins.
     pub phases: Vec<Vec<Step>>,
-    /// For each path, the name of the row of the ownership table that decided it.
-    pub ownership_rows: Vec<(PathBuf, &'static str)>,
     /// The files that a repair cannot put right, each with the reason. A change has none.
     pub refusals: BTreeMap<PathBuf, Error>,
     /// The combined verdict of the plan's trials, if it called for any.
@@ -155,48 +150,72 @@ fn build_plan(goal: &Goal, mut target: Generation, input: PlanInput<'_>) -> Resu
     let keeps_current_generation =
         matches!(goal, Goal::Keep(_) | Goal::Repair) && input.current() == Some(&target);
 
-    // 2. Collect the steps. Another installer's plugins that come back are planned first, so that
-    //    ours are not placed over them.
-    let mut builder = PlanBuilder::new(input, goal.operation(), target);
+    // A generation that returns by rollback brings its own pointers. Any other inherits them.
+    let operation = goal.operation();
+    if let Some(current) = input.current().filter(|_| operation != Operation::Rollback) {
+        target.displaced.clone_from(&current.displaced);
+    }
+
+    // 2. Collect the steps. What a rollback puts back is known first, so that nothing else is
+    //    planned for those paths.
+    let mut builder = PlanBuilder::new(input, operation, target);
     input.snapshot.check_all_read()?;
     builder.wait = wait;
-    withdraw::yield_again(&mut builder)?;
-    removal::bring_back(&mut builder)?;
-    place::place_plugins(&mut builder);
+    let returns = match operation {
+        Operation::Rollback => withdraw::taken_by_last_change(&builder)?,
+        _ => Returns::new(),
+    };
+    place::place_plugins(&mut builder, &returns);
     place::place_configs(
         &mut builder,
         matches!(goal, Goal::Declare(declaration) if declaration.sets_mode),
     )?;
-    place::retire_stale_configs(&mut builder);
-    removal::take_out(&mut builder);
+    place::retire_stale_configs(&mut builder, &returns);
+    place::remove_unwanted_plugins(&mut builder);
     if !keeps_current_generation {
-        withdraw_undeclared(&mut builder)?;
-        removal::note(&mut builder);
+        place::remember_mesh_entries(&mut builder);
+        match operation {
+            Operation::Restore => withdraw::restore_first_originals(&mut builder)?,
+            _ => withdraw::withdraw_undeclared(&mut builder, returns)?,
+        }
     }
 
-    // 3. The plan is a repair if it keeps the record, withdraws no file, and drops no backup or
-    //    note. Taking out a plugin that `remove` names is no withdrawal, since that plugin is
-    //    drift.
-    let record = next_record(&builder);
+    // 3. A plan that withdraws a file makes a new generation, even if that declares the same, so
+    //    that a rollback undoes just this plan. Taking out a plugin that `remove` names is no
+    //    withdrawal, since that plugin is drift.
     let withdraws = builder
         .steps()
         .iter()
         .filter(|step| !builder.is_removal(step))
         .any(|step| matches!(step.action, Action::Remove | Action::Restore));
-    let keeps_the_state =
-        input.record() == Some(&record) && !withdraws && builder.change.released.is_empty();
+    let mut record = match input.record() {
+        Some(old) if withdraws || operation == Operation::Rollback => {
+            old.followed_by(builder.target.clone())
+        }
+        old => Record::advance(old, builder.target.clone()),
+    };
+
+    // 4. The plan is a repair if it leaves the record and the first originals as they are.
     let has_notes_to_drop =
-        builder.operation == Operation::Restore && !input.claims().listings.is_empty();
-    if keeps_the_state && !has_notes_to_drop {
-        Ok(checks::check_repair(builder, record))
-    } else {
-        checks::check_change(builder, record, awaited.as_deref())
+        operation == Operation::Restore && !input.claims().firsts.config_names.is_empty();
+    if input.record() == Some(&record) && builder.change.released.is_empty() && !has_notes_to_drop {
+        return Ok(checks::check_repair(builder, record));
     }
+    let Generation {
+        displaced,
+        files,
+        leftovers,
+        ..
+    } = &mut record.current;
+    displaced.retain(|path, _| files.contains_key(path) || leftovers.contains_key(path));
+    builder.note_undo(&mut record);
+    builder.change.operation = Some(operation);
+    checks::check_change(builder, record, awaited.as_deref())
 }
 
 /// Returns why the target's configs cannot be published yet, or `None` if they can.
 ///
-/// Only a first publication waits. It always does under `Goal::Repair`, and while one of its paths
+/// Only a first publication waits, or a rollback to before it. It always does under `Goal::Repair`, and while one of its paths
 /// is held. `--force` overrides a wait for a clash, but not a wait for a file.
 fn reason_to_wait(
     goal: &Goal,
@@ -206,7 +225,8 @@ fn reason_to_wait(
     let Some(file) = &target.waits_for else {
         return Ok(None);
     };
-    if !target.has_configs() || input.published().is_some() {
+    let has_published = input.published().is_some() && !matches!(goal, Goal::Rollback);
+    if !target.has_configs() || has_published {
         return Ok(None);
     }
     if matches!(goal, Goal::Repair)
@@ -218,53 +238,6 @@ fn reason_to_wait(
     }
     let wait = Analysis::against(input.snapshot, target).config_wait_reason()?;
     Ok(wait.filter(|wait| !(input.force && matches!(wait, WaitReason::Clash(_)))))
-}
-
-/// Adds the steps for the files that the target does not declare: a restore puts every original
-/// back, and any other operation leaves or removes the dropped files. It also notes the mesh
-/// entries and displaced configs that a rollback will need.
-fn withdraw_undeclared(builder: &mut PlanBuilder<'_>) -> Result<()> {
-    place::remember_mesh_entries(builder);
-    if builder.operation == Operation::Restore || builder.target.is_restored {
-        withdraw::restore(builder)?;
-        // A restore that finds nothing to do does not change the record to say so.
-        builder.target.is_restored |= !builder.change.released.is_empty();
-    } else {
-        withdraw::dropped_files(builder)?;
-    }
-
-    if builder.is_first_publication() || builder.is_first_conflist() {
-        revival::note(builder);
-    }
-    Ok(())
-}
-
-/// Returns the record that the plan will commit.
-fn next_record(builder: &PlanBuilder<'_>) -> Record {
-    let input = builder.input;
-    let mut record = Record::advance(input.record(), builder.target.clone());
-
-    // Note in the outgoing generation where it ran with another installer's copy of a plugin, so
-    // that a rollback can give those copies back.
-    if input
-        .current()
-        .is_some_and(|current| !current.declares_the_same(&builder.target))
-        && let Some(outgoing) = &mut record.previous
-    {
-        let is_ours = |path: &Path| {
-            input
-                .snapshot
-                .entry(path)
-                .is_ok_and(|found| input.claims().of(path).holds_ours(found.as_ref()))
-        };
-        outgoing.yielded = outgoing
-            .files
-            .keys()
-            .filter(|path| outgoing.accepts_other_copy(path) && !is_ours(path))
-            .cloned()
-            .collect();
-    }
-    record
 }
 
 /// Sorts the builder's steps into phases, adds the warnings, and returns the plan, marked as a
@@ -287,7 +260,6 @@ fn into_plan(builder: PlanBuilder<'_>, record: Record, publish_early: bool) -> P
             ..builder.change
         },
         phases,
-        ownership_rows: builder.rules,
         refusals: BTreeMap::new(),
         verdict: builder.verdict,
         wait: builder.wait,

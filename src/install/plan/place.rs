@@ -3,21 +3,23 @@
 //! A service mesh may have chained entries of its own into our configs. Those mesh entries are
 //! carried over each time we rewrite a config.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::builder::{PathChange, PlanBuilder};
-use super::ownership::{FoundAtPath, Want};
+use super::builder::PlanBuilder;
+use super::paths::Want;
+use super::withdraw::Returns;
 use crate::cni::{self, MeshEntry, NetworkConfig, plugin_type};
 use crate::install::drift::{ComparedFile, FileState};
-use crate::state::{DeclaredConfig, Entry, Role, StepCause};
-use crate::sys::{Digest, Result, WarningKind, base_name};
+use crate::state::{DeclaredConfig, Entry, Operation, Role, StepCause};
+use crate::sys::{Digest, Result, WarningKind};
 
 /// Plans each declared plugin. A file that could not be inspected gets no step, nor does a path
 /// that the plan already gives back to another installer.
-pub fn place_plugins(builder: &mut PlanBuilder<'_>) {
+pub fn place_plugins(builder: &mut PlanBuilder<'_>, returns: &Returns) {
     for (path, ComparedFile { found, state }) in builder.drift.files.clone() {
-        let is_given_back = builder.change.released.contains_key(&path);
+        let is_given_back = returns.contains_key(&path);
         let is_plugin = builder.target.files[&path].role() == Role::Plugin;
         let is_ours_to_place = is_plugin && !is_given_back;
         if is_ours_to_place && let Ok(found) = found {
@@ -113,44 +115,33 @@ fn place_file(
         .and_then(|current| current.files.get(path));
     let is_repair = claim.ours().is_some_and(|ours| ours.sha256 == file.sha256)
         && recorded.is_none_or(|recorded| recorded.mode == file.mode);
-    let found = match state {
-        FileState::Kept => FoundAtPath::Usable,
-        _ => FoundAtPath::of(claim, before.as_ref(), state == FileState::Ok),
+    let cause = if is_repair {
+        StepCause::Other(state.to_string())
+    } else {
+        StepCause::Declared
     };
-
     let sha256 = text
         .as_ref()
         .map_or(file.sha256, |text| Digest::of(text.as_bytes()));
-    let path_change = PathChange {
-        want: if builder.target.accepts_other_copy(path) {
-            Want::Shared
-        } else {
-            Want::Declared
-        },
-        role: file.role(),
-        path,
-        before,
-        after: Some(Entry::file(sha256, file.mode, builder.target.uid)),
-        text,
-        cause: if is_repair {
-            StepCause::Other(state.to_string())
-        } else {
-            StepCause::Declared
-        },
-    };
-    builder.plan_path(path_change, found);
+    let ours = Entry::file(sha256, file.mode, builder.target.uid);
+    let is_shared = builder.target.accepts_other_copy(path);
+    let is_foreign = claim.ours().is_none();
+
+    if state.is_drift() {
+        builder.plan_path(file.role(), path, before, Want::Ours(ours, text), cause);
+    } else if !is_shared {
+        builder.adopt(path, before);
+    } else if is_foreign && builder.input.claims().first(path).is_some() {
+        // The other installer's copy stays. Should ours ever stand in for it, that displaces
+        // nothing, and least of all an original that `remove` once took out.
+        builder.target.displaced.insert(path.into(), None);
+    }
 }
 
 /// Plans the retirement of each stale config. A further network that we have dropped is left to
 /// `withdraw.rs`.
-pub fn retire_stale_configs(builder: &mut PlanBuilder<'_>) {
+pub fn retire_stale_configs(builder: &mut PlanBuilder<'_>, returns: &Returns) {
     let input = builder.input;
-    let earlier_configs = input.claims().listings.get(&builder.target.conf_dir);
-    let is_first = builder.is_first_publication();
-    // If we hold claims but no record, the record is lost, and we may have published before.
-    let is_surely_first = is_first && (input.record().is_some() || input.claims().is_empty());
-    let is_first_conflist = builder.is_first_conflist();
-
     let stale: Vec<_> = builder
         .drift
         .stale()
@@ -161,23 +152,35 @@ pub fn retire_stale_configs(builder: &mut PlanBuilder<'_>) {
         let Ok(Some(entry)) = input.snapshot.entry(&path) else {
             continue;
         };
-        if builder.is_dropped_network(&path) {
-            continue;
+        let gets_a_saved_file = returns
+            .get(&path)
+            .is_some_and(|saved| saved.entry().is_some());
+        if !gets_a_saved_file && !builder.is_dropped_network(&path) {
+            let cause = StepCause::Other(reason.to_string());
+            builder.plan_path(Role::Config, &path, Some(entry), Want::Retired, cause);
         }
-        let found = FoundAtPath::of(input.claims().of(&path), Some(&entry), false);
-        let path_change = PathChange {
-            want: Want::Retired {
-                is_old: earlier_configs.map_or(is_first, |names| names.contains(&base_name(&path))),
-                is_first_publication: is_surely_first || is_first_conflist,
-            },
-            role: Role::Config,
-            path: &path,
-            before: Some(entry),
-            after: None,
-            text: None,
-            cause: StepCause::Other(reason.to_string()),
-        };
-        builder.plan_path(path_change, found);
+    }
+}
+
+/// Adds the steps for the plugins that `remove` names, whoever wrote them. A file that could not be
+/// looked at gets no step.
+///
+/// Only a rollback or a restore brings such a plugin back. Dropping the setting and a plain
+/// uninstall do not, since it may well be vulnerable.
+pub fn remove_unwanted_plugins(builder: &mut PlanBuilder<'_>) {
+    let mut unwanted = BTreeMap::new();
+    // A plugin of ours that is missing already is given up all the same.
+    for (path, _) in builder.input.claims().owned() {
+        if builder.target.removes(path) && !builder.drift.unwanted.contains_key(path) {
+            unwanted.insert(path.clone(), None);
+        }
+    }
+    for (path, found) in builder.drift.unwanted.clone() {
+        unwanted.extend(found.ok().map(|entry| (path, Some(entry))));
+    }
+    for (path, found) in unwanted {
+        let cause = StepCause::Other(FileState::Unwanted.to_string());
+        builder.plan_path(Role::Plugin, &path, found, Want::Nothing, cause);
     }
 }
 
@@ -224,15 +227,11 @@ fn live_mesh_entries(
     )
 }
 
-/// Returns true if this is a new install after a restore, which must not bring the remembered mesh
-/// entries back. A rollback does bring them back, and is told by its target having a number
-/// already.
+/// Returns true if this is a new install on a node that has all its originals back. The remembered
+/// mesh entries are then out of date. Only a rollback brings them back to such a node.
 fn starts_afresh(builder: &PlanBuilder<'_>) -> bool {
-    builder
-        .input
-        .current()
-        .is_some_and(|current| current.is_restored)
-        && builder.target.number == 0
+    let is_restored = builder.input.current().is_some() && builder.input.claims().firsts.is_empty();
+    is_restored && builder.operation != Operation::Rollback
 }
 
 /// Returns the mesh entries that our conflist had when it was last seen, except for those whose

@@ -273,6 +273,7 @@ pub fn check_live_chains(builder: &mut PlanBuilder<'_>, after: &Analysis) -> Res
     let mut must_go_first = false;
     for chain in live {
         let Some(objection) = broken_by_new_plugins(&chain, &builder.before, after)? else {
+            must_go_first |= gets_a_failing_plugin(&chain, &builder.before, after)?;
             continue;
         };
         if builder.target.is_empty() {
@@ -338,6 +339,20 @@ fn broken_by_new_plugins(
         }
     }
     Ok(None)
+}
+
+/// Returns true if the plan puts a plugin that does not run in the place of one that `chain` calls.
+/// A rollback does so when it gives back another installer's broken copy.
+fn gets_a_failing_plugin(chain: &Chain, before: &Analysis, after: &Analysis) -> Result<bool> {
+    for need in chain.config.required_plugins() {
+        if let Some(new) = after.plugin(&need.name)?
+            && before.plugin(&need.name)?.as_ref() != Some(&new)
+            && versions_of(after, &new)?.is_some_and(|answer| answer.is_failure())
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn old_plugins_run_new_configs(builder: &PlanBuilder<'_>, after: &Analysis) -> Result<bool> {

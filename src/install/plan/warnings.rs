@@ -4,12 +4,12 @@ use std::rc::Rc;
 
 use super::builder::PlanBuilder;
 use crate::cni::Version;
-use crate::node::{ConfigClass, ConfigContent, ConfigFile, ShadowKind};
-use crate::state::{Action, EntryKind, Generation, Operation, Role};
+use crate::node::{ConfigClass, ConfigFile, ShadowKind};
+use crate::state::{Action, EntryKind, Generation, Operation};
 use crate::sys::{Warning, WarningKind, base_name, text};
 
-/// Returns the warnings for a plan whose steps are final: about a downgrade, about odd or
-/// half-written files that it displaces, and about configs that wait or compete with ours. `shadow`
+/// Returns the warnings for a plan whose steps are final: about a downgrade, about odd
+/// files that it displaces, and about configs that wait or compete with ours. `shadow`
 /// is the config that will win over ours, if any.
 pub fn plan_warnings(
     builder: &PlanBuilder<'_>,
@@ -33,18 +33,6 @@ pub fn plan_warnings(
                 odd.form
             );
             warnings.push(Warning::new(WarningKind::OddFile, message));
-        }
-        let is_being_written = step.role == Role::Config
-            && matches!(
-                builder.input.snapshot.config(&step.path).content,
-                ConfigContent::BeingWritten
-            );
-        if is_being_written {
-            let message = format!(
-                "{} is open for writing, and what is written to it from now on is lost",
-                step.path.display()
-            );
-            warnings.push(Warning::new(WarningKind::NotSaved, message));
         }
     }
 

@@ -1,67 +1,362 @@
-//! The steps for files that were ours and are no longer declared: left, removed, or given back.
+//! Plans the paths that the target does not declare: our files there stay, go, or make room for a
+//! saved file.
+//!
+//! Each command follows one kind of pointer. `rollback` wants back what the last change took away,
+//! `uninstall --restore` wants each path's first original, and `uninstall` and `--prune` want what
+//! each file of ours last displaced.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::builder::{PathChange, PlanBuilder};
-use super::ownership::{FoundAtPath, Want};
-use super::revival;
-use crate::install::drift::FileState;
-use crate::node::{self, Analysis, ConfigClass, NodeChange};
-use crate::state::{
-    Action, BackupKind, Claim, Entry, Generation, Operation, Original, Role, Step, StepCause,
-};
+use super::builder::PlanBuilder;
+use super::paths::Want;
+use crate::install::drift::Drift;
+use crate::node::{self, Analysis, Chain, ConfigClass, NodeChange};
+use crate::state::{Action, Availability, Operation, Original, Role, Step, StepCause};
 use crate::sys::{Error, ErrorKind, Result, WarningKind, base_name, is_config_name, parent, text};
 
-/// Gives back the copies of another installer that a returning generation ran with.
-pub fn yield_again(builder: &mut PlanBuilder<'_>) -> Result<()> {
-    for path in std::mem::take(&mut builder.target.yielded) {
-        let claim = builder.input.claims().of(&path);
-        let Some((backup, original)) = claim.latest() else {
-            continue;
-        };
-        let theirs = builder
-            .input
-            .snapshot
-            .verify_backup(&path, backup, original)?;
-        if matches!(theirs, Original::Saved(_))
-            && !is_kept_away(builder, &path, backup)
-            && claim.holds_ours(builder.input.snapshot.entry(&path)?.as_ref())
-        {
-            builder
-                .drift
-                .files
-                .entry(path.clone())
-                .and_modify(|file| file.state = FileState::Kept);
-            withdraw(builder, Role::Plugin, &path, Want::Back(backup), &theirs)?;
+/// What each path is to get back.
+pub type Returns = BTreeMap<PathBuf, Original>;
+
+/// Returns what a rollback puts back: all that the last change took away, except where another
+/// program has written since, and except what the returning generation would call drift.
+pub fn taken_by_last_change(builder: &PlanBuilder<'_>) -> Result<Returns> {
+    let (snapshot, target) = (builder.input.snapshot, &builder.target);
+    let undo = builder
+        .input
+        .record()
+        .into_iter()
+        .flat_map(|record| &record.undo);
+    let guarded: BTreeSet<PathBuf> = target
+        .due_files()
+        .map(|(path, _)| path)
+        .filter(|path| !target.accepts_other_copy(path))
+        .map(|path| snapshot.real_entry(path))
+        .collect();
+    let undo: Vec<_> = undo
+        .filter(|(path, _)| !guarded.contains(&snapshot.real_entry(path)) && !target.removes(path))
+        .collect();
+    read_entries(builder, undo.iter().map(|(path, _)| *path))?;
+
+    let mut returns = Returns::new();
+    for (path, change) in undo {
+        if builder.is_as_left(path, snapshot.entry(path)?.as_ref()) {
+            returns.insert(path.clone(), Original::of(change.before.clone()));
         }
+    }
+    let drift = Drift::of(&analysis_with(builder, &returns)).by_path();
+    snapshot.check_all_read()?;
+    returns.retain(|path, _| !drift.contains_key(path));
+    Ok(returns)
+}
+
+/// Plans the steps for `uninstall --restore`, which gives every path its first original back.
+pub fn restore_first_originals(builder: &mut PlanBuilder<'_>) -> Result<()> {
+    let firsts = &builder.input.claims().firsts;
+    for description in &firsts.nameless {
+        let what = format!(
+            "{}, which describes a saved original,",
+            description.display()
+        );
+        builder.refuse_unless_forced(damaged(&what))?;
+    }
+    let paths = unplanned(builder, firsts.by_path.keys())?;
+    read_entries(builder, paths.iter())?;
+    for path in paths {
+        give_back(builder, &path, firsts.by_path[&path].clone())?;
+    }
+
+    // Another name for one of those files has nothing of its own to give back.
+    let vacant = firsts
+        .by_path
+        .iter()
+        .filter(|(_, first)| **first == Original::Vacant);
+    builder
+        .change
+        .released
+        .extend(vacant.map(|(path, _)| path.clone()));
+    Ok(())
+}
+
+/// Plans the steps for `returns`, and for the files of ours that the target does not declare. It
+/// narrows the target's leftovers to the files that really stay.
+pub fn withdraw_undeclared(builder: &mut PlanBuilder<'_>, mut returns: Returns) -> Result<()> {
+    let claims = builder.input.claims();
+    let may_stay = builder.target.leftovers.clone();
+    builder.target.leftovers.retain(|path, ours| {
+        returns
+            .get(path)
+            .is_some_and(|original| ours.matches(original.entry()))
+    });
+    returns.retain(|path, _| builder.step_at(path).is_none());
+
+    let owned = claims.owned().map(|(path, _)| path);
+    let owned = owned.filter(|path| !builder.target.removes(path) && !returns.contains_key(*path));
+    let mut going = Vec::new();
+    for path in unplanned(builder, owned)? {
+        if may_stay.contains_key(&path) && !builder.is_dropped_network(&path) {
+            leave(builder, &path);
+        } else {
+            going.push(path);
+        }
+    }
+    read_entries(builder, going.iter())?;
+
+    // The configs come first, because those that remain decide which plugins must stay.
+    let is_config = |path: &PathBuf| role_at(builder, path) == Role::Config;
+    let (configs, plugins): (Vec<_>, Vec<_>) = going.into_iter().partition(is_config);
+    let (mut config_returns, mut plugin_returns): (Returns, Returns) =
+        returns.into_iter().partition(|(path, _)| is_config(path));
+    config_returns.extend(returns_for_configs(builder, configs)?);
+    for (path, original) in config_returns {
+        give_back(builder, &path, original)?;
+    }
+
+    let remaining = if plugins.is_empty() && plugin_returns.is_empty() {
+        Vec::new()
+    } else {
+        remaining_chains(builder)?
+    };
+    let mut left = Vec::new();
+    for (path, original) in &plugin_returns {
+        if *original == Original::Vacant && outlasts_rollback(builder, path, &remaining)? {
+            left.push(path.clone());
+        }
+    }
+    plugin_returns.retain(|path, _| !left.contains(path));
+    for path in plugins {
+        let found = builder.input.snapshot.entry(&path)?;
+        let holds_ours = claims.of(&path).holds_ours(found.as_ref());
+        if holds_ours && remaining.iter().any(|chain| calls(chain, &path)) {
+            left.push(path);
+        } else if holds_ours && builder.target.rules.skip.matches(&base_name(&path)) {
+            leave(builder, &path);
+        } else if holds_ours || found.is_none() {
+            let displaced = last_displaced(builder, &path);
+            plugin_returns.insert(path, displaced);
+        }
+    }
+    for (path, original) in plugin_returns {
+        give_back(builder, &path, original)?;
+    }
+
+    for path in &left {
+        leave(builder, path);
+    }
+    if !left.is_empty() {
+        let names = text::list(left.iter().map(|path| base_name(path)));
+        let message = format!("left in place, because a remaining config needs them: {names}");
+        builder.warn(WarningKind::PluginLeft, message);
     }
     Ok(())
 }
 
-/// Adds the steps, and narrows the target's leftovers to the files that really stay.
-pub fn dropped_files(builder: &mut PlanBuilder<'_>) -> Result<()> {
-    let claims = builder.input.claims();
-    let may_stay = std::mem::take(&mut builder.target.leftovers);
-    let (mut configs, mut plugins) = (Vec::new(), Vec::new());
-    let owned = claims.owned().map(|(path, _)| path);
-    for path in unplanned(builder, owned.filter(|path| !builder.target.removes(path)))? {
-        if may_stay.contains_key(&path) && !builder.is_dropped_network(&path) {
+/// Decides what takes the place of each of our `configs` that goes.
+///
+/// A conflist leaves nothing behind, so retired configs stay retired. A further network gives back
+/// what it displaced, unless that would be stale, sort ahead of our conflist, or share its name with
+/// a network that we declare.
+fn returns_for_configs(builder: &mut PlanBuilder<'_>, configs: Vec<PathBuf>) -> Result<Returns> {
+    let input = builder.input;
+    let has_conflist = input
+        .current()
+        .is_some_and(|current| current.conflist().is_some());
+    let mut returns = Returns::new();
+    for path in configs {
+        // After --no-conflist the file is someone else's to manage, whoever wrote it.
+        let claim = input.claims().of(&path);
+        let is_untouched = claim.holds_ours(input.snapshot.entry(&path)?.as_ref());
+        if !(claim.is_guarded() || (has_conflist && is_untouched)) {
             leave(builder, &path);
-        } else if role_at(claims.of(&path), &path) == Role::Config {
-            configs.push(path);
+        } else if builder.is_dropped_network(&path) {
+            returns.insert(path.clone(), last_displaced(builder, &path));
         } else {
-            plugins.push(path);
+            returns.insert(path, Original::Vacant);
         }
     }
 
-    read_entries(builder, configs.iter().chain(&plugins))?;
-    withdraw_configs(builder, configs)?;
-    withdraw_plugins(builder, plugins)
+    if returns.values().all(|original| original.entry().is_none()) {
+        return Ok(returns);
+    }
+    let with_them = analysis_with(builder, &returns);
+    for (path, original) in returns
+        .iter_mut()
+        .filter(|(_, original)| original.entry().is_some())
+    {
+        let file = with_them.snapshot.config(path);
+        let has_our_name = file.valid().is_some_and(|theirs| {
+            let mut ours = builder.target.configs();
+            ours.any(|(_, ours)| ours.network.name() == theirs.name())
+        });
+        let mut classes = with_them.classified_configs().iter();
+        let is_in_the_way =
+            classes.any(|(file, class)| file.path == *path && *class != ConfigClass::Behind);
+        if has_our_name || is_in_the_way {
+            *original = Original::Vacant;
+        }
+    }
+    input.snapshot.check_all_read()?;
+    Ok(returns)
 }
 
-/// Those of `paths` that the plan does not provide for yet. Of two names for one file, the one in
-/// the present directories counts.
+/// Returns what our file at `path` last displaced.
+fn last_displaced(builder: &PlanBuilder<'_>, path: &Path) -> Original {
+    let current = builder.input.current();
+    match current.and_then(|current| current.displaced.get(path)) {
+        Some(displaced) => Original::of(displaced.clone()),
+        None => {
+            let first = builder.input.claims().first(path);
+            first.cloned().unwrap_or(Original::Vacant)
+        }
+    }
+}
+
+/// Returns the node with the steps so far done and `returns` in place, against the target as it
+/// will be once its configs no longer wait.
+fn analysis_with(builder: &PlanBuilder<'_>, returns: &Returns) -> Analysis {
+    let without_them = builder.analysis_after().snapshot;
+    let step = |(path, original): (&PathBuf, &Original)| {
+        let (role, after) = (role_at(builder, path), original.entry().cloned());
+        Step::new(Action::Restore, role, path.clone(), None, after)
+    };
+    let change = NodeChange {
+        steps: returns.iter().map(step).collect(),
+        record: without_them.stored.record.clone(),
+        ..NodeChange::default()
+    };
+    let mut target = builder.target.clone();
+    if builder.operation != Operation::Rollback {
+        target.waits_for = None;
+    }
+    Analysis::against(&without_them.after(&change), &target)
+}
+
+/// Returns the chains of the configs that the conf dir will hold once the plan's steps are done.
+fn remaining_chains(builder: &mut PlanBuilder<'_>) -> Result<Vec<Chain>> {
+    let snapshot = builder.analysis_after().snapshot;
+    let files = snapshot.load_order(&builder.target.conf_dir)?;
+    snapshot.check_all_read()?;
+    let unread = files
+        .iter()
+        .find(|file| file.is_unread() && builder.step_at(&file.path).is_none());
+    if let Some(file) = unread {
+        let (path, fault) = (
+            file.path.display(),
+            file.why_not_valid().unwrap_or_default(),
+        );
+        let message = format!("{path} {fault}, and may need the plugins that would be removed");
+        builder.refuse_unless_forced(
+            Error::new(ErrorKind::Io, message)
+                .remedy("run again if that may pass, else move it away")
+                .bypass("pass --force"),
+        )?;
+    }
+
+    // All chains are asked for before the first error is passed on, so that one round reads them.
+    let chains: Vec<_> = files
+        .iter()
+        .map(|file| node::chain_with_all_drop_ins(&snapshot, file))
+        .collect();
+    chains.into_iter().filter_map(Result::transpose).collect()
+}
+
+/// Returns true if `chain` calls the plugin that is installed at `path`.
+fn calls(chain: &Chain, path: &Path) -> bool {
+    let name = base_name(path);
+    chain
+        .config
+        .required_plugins()
+        .iter()
+        .any(|plugin| plugin.name == name)
+}
+
+/// Returns true if a rollback must leave the plugin at `path`, which the undone change added.
+///
+/// It stays for a config that has come to need it since. A config that lacked it before the change
+/// goes without it again, unless pods are running on its network.
+fn outlasts_rollback(builder: &PlanBuilder<'_>, path: &Path, remaining: &[Chain]) -> Result<bool> {
+    let last_change = builder
+        .input
+        .record()
+        .and_then(|record| record.undo.get(path));
+    let was_missed = last_change.is_some_and(|change| change.was_missed);
+    for chain in remaining.iter().filter(|chain| calls(chain, path)) {
+        if !was_missed || node::count_pods_on(builder.input.snapshot, &chain.config)? > 0 {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Plans for `path` to hold `original`. A saved file that was discarded leaves the path empty. One
+/// that is damaged is a refusal, and under `--force` leaves the path as it is.
+fn give_back(builder: &mut PlanBuilder<'_>, path: &Path, original: Original) -> Result<()> {
+    let (snapshot, firsts) = (builder.input.snapshot, &builder.input.claims().firsts);
+    let found = snapshot.entry(path)?;
+    let availability = match &original {
+        Original::Saved(entry) => snapshot.availability(path, entry)?.clone(),
+        Original::Damaged(file) => Availability::Damaged(file.clone()),
+        Original::Vacant if firsts.discarded.contains(path) && is_first_wanted(builder, path) => {
+            Availability::Gone
+        }
+        Original::Vacant => Availability::Intact,
+    };
+    let want = match (availability, original) {
+        (Availability::Damaged(file), _) => {
+            let what = format!(
+                "{}, the saved original of {},",
+                file.display(),
+                path.display()
+            );
+            builder.refuse_unless_forced(damaged(&what))?;
+            leave(builder, path);
+            return Ok(());
+        }
+        (Availability::Gone, _) => {
+            let message = format!(
+                "what stood at {} does not come back, since its saved copy was discarded",
+                path.display()
+            );
+            builder.warn(WarningKind::Discarded, message);
+            Want::Nothing
+        }
+        (Availability::Intact, Original::Saved(entry)) => Want::Saved(entry),
+        (Availability::Intact, _) => Want::Nothing,
+    };
+
+    let role = role_at(builder, path);
+    let cause = StepCause::Other(match (builder.operation, role) {
+        (Operation::Install, Role::Plugin) => "pruned".into(),
+        (Operation::Install, Role::Config) => "no longer declared".into(),
+        (operation, _) => operation.to_string(),
+    });
+    builder.plan_path(role, path, found, want, cause);
+    Ok(())
+}
+
+/// Returns true if the command would give `path` its first original, had that not been discarded.
+fn is_first_wanted(builder: &PlanBuilder<'_>, path: &Path) -> bool {
+    let current = builder.input.current();
+    let follows_first = current.is_none_or(|current| !current.displaced.contains_key(path));
+    let gives_back = role_at(builder, path) == Role::Plugin || builder.is_dropped_network(path);
+    match builder.operation {
+        Operation::Restore => true,
+        Operation::Rollback => false,
+        Operation::Install | Operation::Uninstall => follows_first && gives_back,
+    }
+}
+
+/// Lets our file at `path` stay as a leftover, unless the target declares that path.
+fn leave(builder: &mut PlanBuilder<'_>, path: &Path) {
+    if let Some(ours) = builder.input.claims().of(path).ours()
+        && !builder.target.accepts_other_copy(path)
+    {
+        builder.target.leftovers.insert(path.into(), ours.clone());
+    }
+}
+
+/// Returns those of `paths` that the plan does not provide for yet. Of two names for one file, the
+/// one in the present directories counts.
 fn unplanned<'p>(
     builder: &PlanBuilder<'_>,
     paths: impl Iterator<Item = &'p PathBuf>,
@@ -83,7 +378,7 @@ fn unplanned<'p>(
     Ok(paths)
 }
 
-/// Asks for all of them at once, so that they are hashed in parallel.
+/// Asks for the entries of all `paths` at once, so that they are hashed in parallel.
 fn read_entries<'p>(
     builder: &PlanBuilder<'_>,
     paths: impl Iterator<Item = &'p PathBuf>,
@@ -95,307 +390,16 @@ fn read_entries<'p>(
     builder.input.snapshot.check_all_read()
 }
 
-fn role_at(claim: &Claim, path: &Path) -> Role {
-    match claim.ours() {
+fn role_at(builder: &PlanBuilder<'_>, path: &Path) -> Role {
+    match builder.input.claims().of(path).ours() {
         Some(ours) => ours.role,
         None if is_config_name(&base_name(path)) => Role::Config,
         None => Role::Plugin,
     }
 }
 
-fn withdraw_configs(builder: &mut PlanBuilder<'_>, configs: Vec<PathBuf>) -> Result<()> {
-    let input = builder.input;
-    let has_conflist = input
-        .current()
-        .is_some_and(|current| current.conflist().is_some());
-    let mut leaving = BTreeSet::new();
-    for path in configs {
-        // After --no-conflist the file is someone else's to manage, whoever wrote it.
-        let claim = input.claims().of(&path);
-        let is_guarded = matches!(claim, Claim::Guarded(..));
-        if is_guarded || (has_conflist && claim.holds_ours(input.snapshot.entry(&path)?.as_ref())) {
-            leaving.insert(path);
-        } else {
-            leave(builder, &path);
-        }
-    }
-
-    let returning = revival::returning_configs(builder, &leaving)?;
-    for path in leaving.union(&returning) {
-        match input.claims().of(path).latest() {
-            Some((backup, original))
-                if returning.contains(path) || may_return(builder, path, original)? =>
-            {
-                // It may have been meant to stay.
-                builder.target.leftovers.remove(path);
-                builder.rules.retain(|(planned, _)| planned != path);
-                withdraw(builder, Role::Config, path, Want::Back(backup), original)?;
-            }
-            _ => withdraw(
-                builder,
-                Role::Config,
-                path,
-                Want::Removed,
-                &Original::Vacant,
-            )?,
-        }
-    }
-    Ok(())
-}
-
-/// What stood in the place of a dropped network comes back, unless it would then be stale, sort
-/// ahead of our conflist, or share its name with a network that we declare.
-fn may_return(builder: &PlanBuilder<'_>, path: &Path, original: &Original) -> Result<bool> {
-    if !builder.is_dropped_network(path) {
-        return Ok(false);
-    }
-    let Original::Saved(entry) = original else {
-        return Ok(true);
-    };
-    let target = Generation {
-        waits_for: None,
-        ..builder.target.clone()
-    };
-    let step = Step::new(
-        Action::Restore,
-        Role::Config,
-        path.into(),
-        None,
-        Some(entry.clone()),
-    );
-    let without_it = builder.analysis_after().snapshot;
-    let record = without_it.stored.record.clone();
-    let change = NodeChange {
-        steps: vec![step],
-        record,
-        ..NodeChange::default()
-    };
-    let with_it = Analysis::against(&without_it.after(&change), &target);
-
-    let file = with_it.snapshot.config(path);
-    let has_our_name = file.valid().is_some_and(|theirs| {
-        target
-            .configs()
-            .any(|(_, ours)| ours.network.name() == theirs.name())
-    });
-    let is_in_the_way = with_it
-        .classified_configs()
-        .iter()
-        .any(|(file, class)| file.path == path && *class != ConfigClass::Behind);
-    builder.input.snapshot.check_all_read()?;
-    Ok(!has_our_name && !is_in_the_way)
-}
-
-fn withdraw_plugins(builder: &mut PlanBuilder<'_>, plugins: Vec<PathBuf>) -> Result<()> {
-    if plugins.is_empty() {
-        return Ok(());
-    }
-    let needed = needed_afterwards(builder)?;
-    let mut left = Vec::new();
-    for path in plugins {
-        let (name, claim) = (base_name(&path), builder.input.claims().of(&path));
-        let found = builder.input.snapshot.entry(&path)?;
-        let holds_ours = claim.holds_ours(found.as_ref());
-        if holds_ours && needed.contains(&name) {
-            leave(builder, &path);
-            left.push(name);
-        } else if holds_ours && builder.target.rules.skip.matches(&name) {
-            leave(builder, &path);
-        } else if let Some((backup, original)) = claim.latest() {
-            let would_return = holds_ours || found.is_none();
-            let (want, original) = if would_return && is_kept_away(builder, &path, backup) {
-                (Want::Removed, &Original::Vacant)
-            } else {
-                (Want::BackIfOurs(backup), original)
-            };
-            withdraw(builder, Role::Plugin, &path, want, original)?;
-        }
-    }
-
-    if !left.is_empty() {
-        let message = format!(
-            "left in place, because a remaining config needs them: {}",
-            text::list(left)
-        );
-        builder.warn(WarningKind::PluginLeft, message);
-    }
-    Ok(())
-}
-
-/// The plugins that the configs will need once the plan's steps are done.
-fn needed_afterwards(builder: &mut PlanBuilder<'_>) -> Result<BTreeSet<String>> {
-    let snapshot = builder.analysis_after().snapshot;
-    let files = snapshot.load_order(&builder.target.conf_dir)?;
-    snapshot.check_all_read()?;
-    if let Some(file) = files
-        .iter()
-        .find(|file| file.is_unread() && builder.step_at(&file.path).is_none())
-    {
-        let (path, fault) = (
-            file.path.display(),
-            file.why_not_valid().unwrap_or_default(),
-        );
-        let message = format!("{path} {fault}, and may need the plugins that would be removed");
-        builder.refuse_unless_forced(
-            Error::new(ErrorKind::Io, message)
-                .remedy("run again if that may pass, else move it away")
-                .bypass("pass --force"),
-        )?;
-    }
-
-    let chains: Vec<_> = files
-        .iter()
-        .map(|file| node::chain_with_all_drop_ins(&snapshot, file))
-        .collect();
-    let mut needed = BTreeSet::new();
-    for chain in chains {
-        needed.extend(
-            chain?
-                .iter()
-                .flat_map(|chain| chain.config.required_plugins())
-                .map(|need| need.name),
-        );
-    }
-    Ok(needed)
-}
-
-/// Returns every path that we took or retired to what stood there before the first install.
-pub fn restore(builder: &mut PlanBuilder<'_>) -> Result<()> {
-    let claims = builder.input.claims();
-    builder.target.leftovers.clear();
-    for description in &claims.nameless {
-        builder.refuse_unless_forced(damaged(&format!(
-            "{}, which describes a saved original,",
-            description.display()
-        )))?;
-    }
-
-    let paths = unplanned(builder, claims.iter().map(|(path, _)| path))?;
-    read_entries(builder, paths.iter())?;
-    for path in paths {
-        let claim = claims.of(&path);
-        match claim.first() {
-            Some(first) => withdraw(
-                builder,
-                role_at(claim, &path),
-                &path,
-                Want::Back(BackupKind::First),
-                first,
-            )?,
-            None => {
-                builder.change.released.insert(path, BackupKind::First);
-            }
-        }
-    }
-    // Another name for one of those files has nothing of its own to give back.
-    for (path, claim) in claims.iter() {
-        if claim.first() == Some(&Original::Vacant) {
-            builder
-                .change
-                .released
-                .insert(path.clone(), BackupKind::First);
-        }
-    }
-    Ok(())
-}
-
-fn leave(builder: &mut PlanBuilder<'_>, path: &Path) {
-    let role = role_at(builder.input.claims().of(path), path);
-    let path_change = PathChange {
-        want: Want::Left,
-        role,
-        path,
-        before: None,
-        after: None,
-        text: None,
-        cause: StepCause::Declared,
-    };
-    builder.plan_path(path_change, FoundAtPath::Ours);
-}
-
-/// Plans for `path` to hold `original`.
-pub fn withdraw(
-    builder: &mut PlanBuilder<'_>,
-    role: Role,
-    path: &Path,
-    want: Want,
-    original: &Original,
-) -> Result<()> {
-    let snapshot = builder.input.snapshot;
-    let (claim, before) = (builder.input.claims().of(path), snapshot.entry(path)?);
-    let original = match want {
-        Want::BackIfOurs(_) if before.is_some() && !claim.holds_ours(before.as_ref()) => {
-            Original::Vacant
-        }
-        Want::Back(backup) | Want::BackIfOurs(backup) => {
-            snapshot.verify_backup(path, backup, original)?
-        }
-        _ => original.clone(),
-    };
-    let after = match original {
-        Original::Vacant => None,
-        Original::Saved(entry) => Some(entry),
-        Original::Damaged(file) => {
-            let what = format!(
-                "{}, the saved original of {},",
-                file.display(),
-                path.display()
-            );
-            builder.refuse_unless_forced(damaged(&what))?;
-            leave(builder, path);
-            return Ok(());
-        }
-    };
-
-    let is_due = matches!(
-        want,
-        Want::Back(BackupKind::First) | Want::BackIfOurs(BackupKind::First)
-    );
-    if is_due && builder.input.claims().has_discarded(path) {
-        warn_of_discarded(builder, path);
-    }
-
-    let cause = StepCause::Other(match (builder.operation, role) {
-        (Operation::Install, Role::Plugin) => "pruned".into(),
-        (Operation::Install, Role::Config) => "no longer declared".into(),
-        (operation, _) => operation.to_string(),
-    });
-    let found = FoundAtPath::of(
-        claim,
-        before.as_ref(),
-        Entry::satisfies(before.as_ref(), after.as_ref()),
-    );
-    builder.plan_path(
-        PathChange {
-            want,
-            role,
-            path,
-            before,
-            after,
-            text: None,
-            cause,
-        },
-        found,
-    );
-    Ok(())
-}
-
-pub fn warn_of_discarded(builder: &mut PlanBuilder<'_>, path: &Path) {
-    let message = format!(
-        "what stood at {} does not come back, since its saved copy was discarded",
-        path.display()
-    );
-    builder.warn(WarningKind::Discarded, message);
-}
-
 fn damaged(what: &str) -> Error {
     Error::new(ErrorKind::StateDamaged, format!("{what} is damaged"))
         .remedy("put a good copy there")
         .bypass("pass --force to leave that file as it is")
-}
-
-/// Whether this backup is one that `remove` took out, rather than one that our plugin displaced.
-fn is_kept_away(builder: &PlanBuilder<'_>, path: &Path, backup: BackupKind) -> bool {
-    let current = builder.input.current();
-    backup == BackupKind::First && current.is_some_and(|current| current.kept_away.contains(path))
 }

@@ -9,7 +9,7 @@ use super::files::entry_of;
 use crate::cni::{self, NetworkConfig, check_plugin_entry};
 use crate::node::access::{Node, leads_nowhere};
 use crate::node::snapshot::{ConfigContent, ConfigFile, DropIn};
-use crate::state::{Entry, EntryKind, MAX_LATER_BYTES};
+use crate::state::{Entry, EntryKind, SAVED_BYTES_BUDGET};
 use crate::sys::{
     Context, Digest, Error, Result, Stamp, file, if_present, is_config_name, names_where,
 };
@@ -142,7 +142,7 @@ impl<'a> ConfigReader<'a> {
         let entry = || {
             self.node
                 .entries
-                .read_if_small(&real, |size| size <= MAX_LATER_BYTES)
+                .read_if_small(&real, |size| size <= SAVED_BYTES_BUDGET)
         };
         let invalid = |reason: &str| ConfigFile::invalid(path, reason);
         if metadata.is_dir() {
@@ -186,7 +186,7 @@ impl<'a> ConfigReader<'a> {
                 (
                     file,
                     entry()?,
-                    (metadata.len().min(MAX_LATER_BYTES) / 32) as usize,
+                    (metadata.len().min(SAVED_BYTES_BUDGET) / 32) as usize,
                 )
             }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {

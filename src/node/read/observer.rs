@@ -10,7 +10,7 @@ use super::files::{self, LARGEST_FILE};
 use super::{binary, network, pods, runtime};
 use crate::node::access::Node;
 use crate::node::snapshot::{FileReads, NodeChange, ProgramResults, Snapshot, StoredState};
-use crate::state::{Claim, Claims, Entry, Generation, MAX_LATER_BYTES};
+use crate::state::{Claim, Claims, Entry, Generation, SAVED_BYTES_BUDGET};
 use crate::sys::{Context, Result, base_name, is_config_name, parallel};
 
 /// Owns a snapshot, and fills it from the real node as questions come up.
@@ -136,8 +136,8 @@ impl<'a> Observer<'a> {
             .backup_contents
             .fill(|(path, digest)| files::saved_content(node, path, *digest));
         facts
-            .damaged_backups
-            .fill(|(path, backup, digest)| state.originals().damage(*backup, path, *digest));
+            .saved_files
+            .fill(|(path, version)| state.originals().availability(path, version));
         facts.mesh_entries.fill(|()| state.mesh_entries());
         facts.contests.fill(|()| state.contests());
     }
@@ -193,8 +193,8 @@ impl<'a> Observer<'a> {
     }
 }
 
-/// Returns the paths of our large files that have drifted and would not fit into `later/`, where
-/// drifted files are backed up. Those are not worth the time that hashing and saving them take.
+/// Returns the paths of our large files that have drifted and would not fit into the budget for
+/// saved files. Those are not worth the time that hashing and saving them take.
 ///
 /// `paths` pairs each real path with the path on the node. Drift is told by a size that differs
 /// from the stored copy's. A size that cannot be read here is read again with the file.
@@ -205,10 +205,10 @@ fn oversized_drift(
 ) -> BTreeSet<PathBuf> {
     const LARGE: u64 = 8 << 20;
     let size = |file: &Path| file.symlink_metadata().ok().map(|found| found.len());
-    let mut room = MAX_LATER_BYTES;
+    let mut room = SAVED_BYTES_BUDGET;
     let mut oversized = BTreeSet::new();
     for (real, path) in paths {
-        let (Claim::Guarded(ours, _), Some(found @ LARGE..)) = (claims.of(path), size(real)) else {
+        let (Claim::Guarded(ours), Some(found @ LARGE..)) = (claims.of(path), size(real)) else {
             continue;
         };
         if size(&node.state.store().path(ours.sha256)).is_none_or(|stored| stored == found) {

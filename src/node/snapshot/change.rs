@@ -1,20 +1,22 @@
 //! What the state dir says about the node, and a planned change to both.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::cni::MeshEntry;
-use crate::state::{BackupKind, Backups, Claims, Generation, Record, Step, Taking};
+use crate::state::{
+    Backup, BackupKind, Claims, FirstOriginals, Generation, Operation, Original, Record, Step,
+};
 use crate::sys::Error;
 
-/// What the state dir holds: the record, the backups, and the claims that follow from them.
+/// What the state dir holds: the record, the first originals, and the claims that follow from them.
 #[derive(Clone, Default)]
 pub struct StoredState {
     /// `None` if there is no record, or it is damaged or was not read.
     pub record: Option<Record>,
     /// For each path, whether we manage it.
     pub claims: Claims,
-    backups: Backups,
+    firsts: FirstOriginals,
     /// What is damaged or unfinished in the state dir. A run that writes has dealt with these
     /// problems before it takes a snapshot.
     pub problems: Vec<String>,
@@ -30,25 +32,25 @@ pub struct NodeChange {
     /// The record afterwards.
     pub record: Option<Record>,
     /// Files that are right already, and that we start to manage without writing them.
-    pub adopted: Vec<Taking>,
-    /// The paths whose backups the steps restore.
-    pub released: BTreeMap<PathBuf, BackupKind>,
+    pub adopted: Vec<Backup>,
+    /// The paths that get their first original back, and so are no longer our concern.
+    pub released: BTreeSet<PathBuf>,
     /// A conf dir and the names of its configs before our first publication there, if those are yet
     /// to be stored.
     pub first_config_names: Option<(PathBuf, BTreeSet<String>)>,
-    /// Drops the stored names, so that after a restore the next publication is a first one again.
-    pub forgets_config_names: bool,
+    /// The command that makes the change, or `None` for a repair.
+    pub operation: Option<Operation>,
     /// The entries that a service mesh has added to our conflist, to be stored. `None` if they are
     /// not known.
     pub mesh_entries: Option<Vec<MeshEntry>>,
 }
 
 impl StoredState {
-    pub fn new(record: Option<Record>, backups: Backups) -> Self {
+    pub fn new(record: Option<Record>, firsts: FirstOriginals) -> Self {
         Self {
-            claims: Claims::new(record.as_ref(), backups.clone()),
+            claims: Claims::new(record.as_ref(), firsts.clone()),
             record,
-            backups,
+            firsts,
             ..Self::default()
         }
     }
@@ -68,22 +70,25 @@ impl StoredState {
 
     /// Returns what the state dir will hold once `change` is done.
     pub fn after(&self, change: &NodeChange) -> Self {
-        let mut backups = self.backups.clone();
-        for step in &change.steps {
-            if let Some(backup) = step.backup {
-                backups.take(&step.path, step.before.as_ref(), backup);
+        let mut firsts = self.firsts.clone();
+        let replaced = change.steps.iter().filter_map(Step::to_backup);
+        for backup in replaced.chain(change.adopted.iter().cloned()) {
+            if backup.kind == BackupKind::First {
+                firsts
+                    .by_path
+                    .insert(backup.path, Original::of(backup.found));
             }
         }
-        for adopted in &change.adopted {
-            backups.take(&adopted.path, adopted.found.as_ref(), adopted.backup);
+        firsts
+            .by_path
+            .retain(|path, _| !change.released.contains(path));
+        firsts
+            .config_names
+            .extend(change.first_config_names.clone());
+        let owes_nothing = change.operation.is_some() && firsts.is_empty();
+        if owes_nothing || change.operation == Some(Operation::Restore) {
+            firsts.config_names.clear();
         }
-        for (path, backup) in &change.released {
-            backups.release(path, *backup);
-        }
-        backups.listings.extend(change.first_config_names.clone());
-        if change.forgets_config_names {
-            backups.listings.clear();
-        }
-        Self::new(change.record.clone(), backups)
+        Self::new(change.record.clone(), firsts)
     }
 }

@@ -12,7 +12,7 @@ use super::lookup::Lookup;
 use super::runtime::{RuntimeKind, Runtimes};
 use crate::cni::{MeshEntry, Version};
 use crate::node::program::{Build, Program, ProgramDefect, ProgramKind, VersionReply};
-use crate::state::{BackupKind, Contest, Entry, Refusal};
+use crate::state::{Availability, Contest, Entry, Refusal};
 use crate::sys::{Digest, NetworkState, RouteTables};
 
 /// Where libcni keeps the result of each ADD, until the matching DEL.
@@ -63,8 +63,8 @@ pub struct FileReads {
 
     /// From the state dir: the bytes of a backup, if they are intact and small enough to read.
     pub backup_contents: Lookup<(PathBuf, Digest), Option<Rc<[u8]>>>,
-    /// From the state dir: the file that should hold a backup's bytes, if it is missing or wrong.
-    pub damaged_backups: Lookup<(PathBuf, BackupKind, Digest), Option<PathBuf>>,
+    /// Whether a version of a path can be put back from the saved files.
+    pub saved_files: Lookup<(PathBuf, Entry), Availability>,
     /// From the state dir: the entries that a service mesh had added to our conflist when it was
     /// last seen.
     pub mesh_entries: Lookup<(), Vec<MeshEntry>>,
@@ -142,7 +142,7 @@ impl FileReads {
             || self.peer_tables.is_asked()
             || self.refusal.is_asked()
             || self.backup_contents.is_asked()
-            || self.damaged_backups.is_asked()
+            || self.saved_files.is_asked()
             || self.mesh_entries.is_asked()
             || self.contests.is_asked()
     }

@@ -12,7 +12,7 @@ use super::facts::{FileReads, ProgramResults};
 use super::lookup::not_read_error;
 use crate::cni::{MeshEntry, NetworkConfig};
 use crate::node::program::{Build, Program};
-use crate::state::{BackupKind, Entry, EntryKind, Original, Step};
+use crate::state::{Availability, Entry, EntryKind, Step};
 use crate::sys::{Digest, Result, base_name, is_config_name, is_file_name, parent};
 
 /// The kernel's own limit on links in one path.
@@ -391,25 +391,8 @@ impl Snapshot {
         }
     }
 
-    /// Checks the saved bytes of a backup against their digest. Returns `original` if it can be
-    /// restored, and `Original::Damaged` if the bytes are missing or wrong.
-    pub fn verify_backup(
-        &self,
-        path: &Path,
-        backup: BackupKind,
-        original: &Original,
-    ) -> Result<Original> {
-        if let Original::Saved(Entry {
-            form: EntryKind::File(digest),
-            ..
-        }) = original
-            && let Some(file) = self
-                .reads
-                .damaged_backups
-                .get(&(path.into(), backup, *digest))?
-        {
-            return Ok(Original::Damaged(file.clone()));
-        }
-        Ok(original.clone())
+    /// Tells whether this version of `path` is among the saved files, and intact.
+    pub fn availability(&self, path: &Path, version: &Entry) -> Result<&Availability> {
+        self.reads.saved_files.get(&(path.into(), version.clone()))
     }
 }

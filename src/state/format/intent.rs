@@ -10,6 +10,7 @@ use crate::state::entry::Entry;
 use crate::state::generation::Role;
 use crate::state::intent::{Action, Intent, Operation, Step, StepCause};
 use crate::state::json::FORMAT;
+use crate::state::older::OlderFields;
 use crate::sys::any_path::{self, AnyPath};
 
 /// An `Intent` as JSON.
@@ -24,11 +25,7 @@ pub struct StoredIntent {
     description: Option<String>,
     steps: Vec<StoredStep>,
     record: StoredRecord,
-    /// The paths in `Intent::released` whose backup is of the kind `First`.
     released: Vec<AnyPath>,
-    /// The paths in `Intent::released` whose backup is of the kind `Retaken`.
-    #[serde(default)]
-    released_retaken: Vec<AnyPath>,
 }
 
 /// A `Step` as JSON.
@@ -50,13 +47,6 @@ struct StoredStep {
 
 impl StoredIntent {
     pub fn from_intent(intent: &Intent) -> Self {
-        let released_from = |wanted: BackupKind| {
-            let paths = intent
-                .released
-                .iter()
-                .filter(|(_, backup)| **backup == wanted);
-            paths.map(|(path, _)| AnyPath(path.clone())).collect()
-        };
         Self {
             format: FORMAT,
             id: intent.id.clone(),
@@ -65,30 +55,27 @@ impl StoredIntent {
             description: intent.description.clone(),
             steps: intent.steps.iter().map(StoredStep::from_step).collect(),
             record: StoredRecord::from_record(&intent.record),
-            released: released_from(BackupKind::First),
-            released_retaken: released_from(BackupKind::Retaken),
+            released: intent.released.iter().cloned().map(AnyPath).collect(),
         }
     }
 
     /// Converts the JSON to an `Intent`. The error says how the record inside it is damaged.
-    pub fn into_intent(self) -> Result<Intent, String> {
-        let first = self
-            .released
-            .into_iter()
-            .map(|AnyPath(path)| (path, BackupKind::First));
-        let retaken = self
-            .released_retaken
-            .into_iter()
-            .map(|AnyPath(path)| (path, BackupKind::Retaken));
-        Ok(Intent {
+    pub fn into_intent(self) -> Result<(Intent, OlderFields), String> {
+        let (record, older_fields) = self.record.into_record()?;
+        let intent = Intent {
             id: self.id,
             operation: self.operation,
             is_forced: self.forced,
             description: self.description,
             steps: self.steps.into_iter().map(StoredStep::into_step).collect(),
-            record: self.record.into_record()?,
-            released: first.chain(retaken).collect(),
-        })
+            record,
+            released: self
+                .released
+                .into_iter()
+                .map(|AnyPath(path)| path)
+                .collect(),
+        };
+        Ok((intent, older_fields))
     }
 }
 

@@ -9,13 +9,14 @@
 //!   wrong.
 //!
 //! In the record, `intent_id` names the change that committed it, and `arrival` dates a generation.
+//! `undo` has the `paths` that the last change touched, each with its entry `before` and `after`, and
+//! the numbers of the generations that this change lies `between`.
 //! `current` and `previous` are generations, whose paths carry no `--root`:
 //!
 //! - `number`: counts up. A generation that returns by rollback keeps its number.
 //! - `bin_dir`, `conf_dir`, `uid`: where its files are, and who owns them.
 //! - `plugins`: by name: `sha256`, `mode`, and `origin`, which is a key of `archives` or else
-//!   `file`, with its `source`. In `previous`, `was_kept` marks where another installer's copy
-//!   stood in.
+//!   `file`, with its `source`.
 //! - `config`: null, or `name`, `mode`, `source`, `sha256`, the `text` itself, `after` while
 //!   publication is put off, and a digest of its `template` if that needed the vars file.
 //! - `networks`: if there are any, the further configs, each like `config`.
@@ -30,11 +31,9 @@
 //! - `leftovers`: by path, the `role` and `sha256` of files that we wrote and no longer declare.
 //! - `trial`: if there was one: its verdict's `kind` and `remarks`, and any `losses` of a
 //!   regression.
-//! - `removed`, `kept_away`: if set: the plugins of others that `remove` took out when this
-//!   generation came, for a rollback; and all paths whose original it keeps away.
-//! - `displaced`, `retired_earlier`: if set: the configs that made way for our first publication or
-//!   first conflist, and those that were saved before it.
-//! - `restored`: if set, `uninstall --restore` left this generation.
+//! - `last_displaced`: pairs of a path and what our file there last displaced, which may be null.
+//!
+//! `older.rs` has the fields that only old releases write.
 //!
 //! `uninstall` commits a generation with no plugins and no config. A config's text is in the record
 //! rather than the store, so that meaning can be compared, and the config repaired, whatever has

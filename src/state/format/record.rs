@@ -16,9 +16,9 @@ use crate::state::generation::{
 };
 use crate::state::json::FORMAT;
 use crate::state::notes::Verdict;
-use crate::state::older;
+use crate::state::older::{self, OlderFields, OlderGeneration};
 use crate::state::pending_templates::PendingTemplates;
-use crate::state::record::{Arrival, Record};
+use crate::state::record::{Arrival, PathBeforeChange, Record};
 use crate::sys::any_path::AnyPath;
 use crate::sys::{Digest, base_name, is_file_name, is_list_name};
 
@@ -32,11 +32,22 @@ pub struct StoredRecord {
     current: StoredGeneration,
     previous: Option<StoredGeneration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    undo: Option<StoredUndo>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     intent_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     arrival: Option<Arrival>,
     #[serde(flatten)]
     unknown: UnknownFields,
+}
+
+/// `Record::undo` as JSON. It names its two generations, because a release that does not know the
+/// field carries it along unchanged when it makes a change of its own.
+#[derive(Deserialize, Serialize)]
+struct StoredUndo {
+    /// The numbers of the previous generation and of the current one.
+    between: [u64; 2],
+    paths: Vec<(AnyPath, PathBeforeChange)>,
 }
 
 /// A `Generation` as JSON. Its files are listed by name, and not by path.
@@ -55,16 +66,10 @@ struct StoredGeneration {
     archives: BTreeMap<Origin, RecordedArchive>,
     rules: Rules,
     leftovers: BTreeMap<PathBuf, WrittenFile>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    displaced: Vec<AnyPath>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    retired_earlier: Vec<AnyPath>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    removed: Vec<(AnyPath, Entry)>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    kept_away: Vec<AnyPath>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    restored: bool,
+    /// `Generation::displaced`. We always write it, so a generation without it is an old release's.
+    last_displaced: Option<Vec<(AnyPath, Option<Entry>)>>,
+    #[serde(flatten, skip_serializing)]
+    older: OlderGeneration,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     trial: Option<Verdict>,
     #[serde(flatten)]
@@ -79,8 +84,8 @@ struct StoredPlugin {
     origin: Origin,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     source: Option<PathBuf>,
-    /// True if the plugin is in `Generation::yielded`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    /// An old release sets this where another installer's copy stood in. We only read it.
+    #[serde(default, skip_serializing)]
     was_kept: bool,
     #[serde(flatten)]
     unknown: UnknownFields,
@@ -118,25 +123,53 @@ impl StoredRecord {
                 .previous
                 .as_ref()
                 .map(StoredGeneration::from_generation),
+            undo: record.previous.as_ref().map(|previous| StoredUndo {
+                between: [previous.number, record.current.number],
+                paths: with_any_paths(&record.undo),
+            }),
             intent_id: record.intent_id.clone(),
             arrival: record.arrival,
             unknown: record.unknown.clone(),
         }
     }
 
-    /// Converts the JSON to a `Record`. The error says how one of its generations is damaged.
-    pub fn into_record(self) -> Checked<Record> {
-        Ok(Record {
-            arrival: older::current_arrival(self.arrival, self.current.number),
-            current: self.current.into_generation()?,
-            previous: self
-                .previous
-                .map(StoredGeneration::into_generation)
-                .transpose()?,
+    /// Converts the JSON to a `Record`, which lacks the pointers that `OlderFields` says are
+    /// missing. The error says how one of its generations is damaged.
+    pub fn into_record(self) -> Checked<(Record, OlderFields)> {
+        let (current, older_current) = self.current.into_generation()?;
+        let previous = self.previous.map(StoredGeneration::into_generation);
+        let (previous, older_previous) = previous.transpose()?.unzip();
+
+        let numbers = previous
+            .as_ref()
+            .map(|previous| [previous.number, current.number]);
+        let undo = self.undo.filter(|undo| Some(undo.between) == numbers);
+        let older_fields = OlderFields {
+            current: older_current,
+            previous: older_previous.unwrap_or_default(),
+            lacks_undo: undo.is_none(),
+        };
+        let record = Record {
+            arrival: older::current_arrival(self.arrival, current.number),
+            current,
+            previous,
+            undo: undo.map_or_else(BTreeMap::new, |undo| with_plain_paths(undo.paths)),
             intent_id: self.intent_id,
             unknown: self.unknown,
-        })
+        };
+        Ok((record, older_fields))
     }
+}
+
+/// Turns a map into pairs, since a path that is not UTF-8 cannot be a key in JSON.
+fn with_any_paths<T: Clone>(map: &BTreeMap<PathBuf, T>) -> Vec<(AnyPath, T)> {
+    let pairs = map.clone().into_iter();
+    pairs.map(|(path, value)| (AnyPath(path), value)).collect()
+}
+
+fn with_plain_paths<T>(pairs: Vec<(AnyPath, T)>) -> BTreeMap<PathBuf, T> {
+    let pairs = pairs.into_iter();
+    pairs.map(|(AnyPath(path), value)| (path, value)).collect()
 }
 
 impl StoredGeneration {
@@ -153,20 +186,8 @@ impl StoredGeneration {
             archives: generation.sources.clone(),
             rules: generation.rules.clone(),
             leftovers: generation.leftovers.clone(),
-            displaced: generation.displaced.iter().cloned().map(AnyPath).collect(),
-            retired_earlier: generation
-                .retired_earlier
-                .iter()
-                .cloned()
-                .map(AnyPath)
-                .collect(),
-            removed: generation
-                .removed
-                .iter()
-                .map(|(path, entry)| (AnyPath(path.clone()), entry.clone()))
-                .collect(),
-            kept_away: generation.kept_away.iter().cloned().map(AnyPath).collect(),
-            restored: generation.is_restored,
+            last_displaced: Some(with_any_paths(&generation.displaced)),
+            older: OlderGeneration::default(),
             trial: generation.trial.clone(),
             unknown: generation.unknown.clone(),
         };
@@ -181,13 +202,12 @@ impl StoredGeneration {
             let name = base_name(path);
             match content {
                 Content::Plugin(DeclaredPlugin { origin, local_file }) => {
-                    let was_kept = generation.yielded.contains(path);
                     let plugin = StoredPlugin {
                         sha256,
                         mode,
                         origin,
                         source: local_file,
-                        was_kept,
+                        was_kept: false,
                         unknown,
                     };
                     stored.plugins.insert(name, plugin);
@@ -223,10 +243,14 @@ impl StoredGeneration {
 
     /// Converts the JSON to a `Generation`. Fails if a directory is not absolute, a name is no file
     /// name, or a config is damaged.
-    fn into_generation(self) -> Checked<Generation> {
+    fn into_generation(self) -> Checked<(Generation, OlderGeneration)> {
         if !self.bin_dir.is_absolute() || !self.conf_dir.is_absolute() {
             return Err("a directory is not absolute".into());
         }
+        let mut older = OlderGeneration {
+            lacks_displaced: self.last_displaced.is_none(),
+            ..self.older
+        };
         let mut generation = Generation {
             number: self.number,
             bin_dir: self.bin_dir,
@@ -241,27 +265,7 @@ impl StoredGeneration {
                 .or(self.networks.first())
                 .and_then(|config| config.after.clone()),
             leftovers: self.leftovers,
-            displaced: self
-                .displaced
-                .into_iter()
-                .map(|AnyPath(path)| path)
-                .collect(),
-            retired_earlier: self
-                .retired_earlier
-                .into_iter()
-                .map(|AnyPath(path)| path)
-                .collect(),
-            removed: self
-                .removed
-                .into_iter()
-                .map(|(AnyPath(path), entry)| (path, entry))
-                .collect(),
-            kept_away: self
-                .kept_away
-                .into_iter()
-                .map(|AnyPath(path)| path)
-                .collect(),
-            is_restored: self.restored,
+            displaced: with_plain_paths(self.last_displaced.unwrap_or_default()),
             trial: self.trial,
             unknown: self.unknown,
             ..Generation::default()
@@ -290,7 +294,7 @@ impl StoredGeneration {
                 },
             );
             if was_kept {
-                generation.yielded.insert(generation.bin_dir.join(name));
+                older.yielded.push(generation.bin_dir.join(name));
             }
         }
         if let Some(conflist) = self.config {
@@ -299,7 +303,7 @@ impl StoredGeneration {
         for network in self.networks {
             network.add_to(&mut generation, ConfigRole::FurtherNetwork)?;
         }
-        Ok(generation)
+        Ok((generation, older))
     }
 }
 

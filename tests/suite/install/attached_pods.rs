@@ -55,7 +55,7 @@ fn another_name_for_the_same_lease_dir_is_no_move() {
 
 #[test]
 fn the_plugins_of_anothers_live_config_stay_while_it_has_pods() {
-    for last in ["uninstall --restore", "rollback"] {
+    let installed_beside_it = || {
         let node = Node::new();
         put(
             node.conf("07-other.conflist"),
@@ -64,13 +64,23 @@ fn the_plugins_of_anothers_live_config_stay_while_it_has_pods() {
         node.install(OLD, "").ok();
         node.run("uninstall --restore").ok();
         node.install(OLD, "").ok();
-
-        let lease = lease(&node, "var/lib/cni/networks/other");
-        node.refuses(last, "network-in-use", "without the plugin bridge");
-        fs::remove_file(lease).unwrap();
+        node
+    };
+    for last in ["uninstall --restore", "rollback"] {
+        let node = installed_beside_it();
         node.run(last).changed(true);
         assert!(!node.bin("bridge").exists());
     }
+
+    let node = installed_beside_it();
+    lease(&node, "var/lib/cni/networks/other");
+    node.refuses(
+        "uninstall --restore",
+        "network-in-use",
+        "without the plugin bridge",
+    );
+    node.run("rollback").warns("plugin-left");
+    assert!(node.bin("bridge").exists() && !node.bin("tap").exists());
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn another_network_under_our_name_is_displaced_whole() {
 }
 
 #[test]
-fn stale_configs_that_come_after_the_first_install_take_bounded_room() {
+fn stale_configs_that_come_after_the_first_install_are_all_kept() {
     let node = Node::installed(OLD);
     for number in 0..200 {
         fs::write(
@@ -128,14 +128,14 @@ fn stale_configs_that_come_after_the_first_install_take_bounded_room() {
         )
         .unwrap();
     }
-    node.run("install").warns("not-saved");
+    node.run("install").changed(true);
     assert_eq!(names(node.conf("")), [OURS]);
     assert_eq!(
         walk(&node.state("originals"))
             .iter()
             .filter(|(_, meta)| meta.is_file())
             .count(),
-        2 * 128 + 1
+        2 * 200 + 1
     );
 }
 

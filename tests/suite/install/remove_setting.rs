@@ -366,7 +366,7 @@ fn a_slip_that_would_match_nothing_is_refused() {
 }
 
 #[test]
-fn the_watcher_keeps_it_away_with_one_copy_and_backs_off_from_a_rival() {
+fn the_watcher_keeps_it_away_and_backs_off_from_a_rival() {
     let node = Node::new();
     let watcher = node.watch(&format!("{} --remove dhcp", release(OLD)));
     for round in 1..=6 {
@@ -378,8 +378,7 @@ fn the_watcher_keeps_it_away_with_one_copy_and_backs_off_from_a_rival() {
     node.run("status").exits(3).says("keeps being put back");
     node.run("doctor")
         .says("yield by taking it out of --remove");
-    assert_eq!(names(node.state("originals/later")).len(), 2);
-    assert!(node.has_saved("build 6"));
+    assert!((1..=6).all(|round| node.has_saved(&format!("build {round}"))));
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn fifty_upgrades_leave_two_generations_and_the_originals() {
             names(node.state("originals/first")).len(),
             names(node.state("originals/later")).len()
         ],
-        [2, 2]
+        [2, 2 * 49]
     );
     assert!(
         node.has_saved("the very first")
@@ -216,7 +216,7 @@ fn a_config_that_was_retired_long_ago_does_not_return_ahead_of_the_nodes_own() {
 }
 
 #[test]
-fn a_config_that_was_retired_long_ago_returns_if_only_loopback_would_be_left() {
+fn a_config_that_was_retired_long_ago_is_not_brought_back_by_undoing_another_change() {
     let node = Node::new();
     let pods = node.with_config(conflist("pods", "1.0.0", &["bridge"]));
     let old = conflist("old", "1.0.0", &["bridge"]);
@@ -229,7 +229,8 @@ fn a_config_that_was_retired_long_ago_returns_if_only_loopback_would_be_left() {
     node.install(OLD, "--no-conflist").ok();
     node.run(&format!("install {pods}")).ok();
     node.run("rollback").ok();
-    assert_eq!(names(node.conf("")), ["05-old.conflist", "99-lo.conflist"]);
+    assert_eq!(names(node.conf("")), ["99-lo.conflist"]);
+    node.run("originals").ok().says("05-old.conflist");
 }
 
 #[test]
@@ -256,7 +257,7 @@ fn a_config_that_a_later_run_retired_for_the_first_conflist_returns() {
 }
 
 #[test]
-fn a_rollback_that_leaves_no_config_says_where_the_nodes_own_is() {
+fn a_rollback_of_exclusive_brings_back_the_config_that_it_retired() {
     let node = Node::new();
     let config = |name| conflist(name, "1.0.0", &["bridge"]);
     let pods = node.with_config(config("pods"));
@@ -267,10 +268,25 @@ fn a_rollback_that_leaves_no_config_says_where_the_nodes_own_is() {
     put(node.conf("05-calico.conflist"), config("calico"));
     node.install(OLD, "--no-conflist").ok();
     node.run(&format!("install {pods}")).ok();
+    let before = node.files();
     node.run(&format!("install {pods} --exclusive")).ok();
+
+    node.run("rollback").changed(true);
+    assert_eq!(node.files(), before);
+}
+
+#[test]
+fn a_rollback_that_leaves_no_config_says_where_the_nodes_own_is() {
+    let node = Node::new();
+    put(node.conf("05-old.conf"), single("old", "bridge"));
+    node.install(OLD, "").ok();
+    node.run("uninstall").ok();
+    node.install(OLD, "--no-conflist").ok();
+    let pods = node.with_config(conflist("pods", "1.0.0", &["bridge"]));
+    node.run(&format!("install {pods}")).ok();
 
     node.run("rollback")
         .ok()
         .says("has none; `cni-installer originals` lists");
-    node.run("originals").ok().says("05-calico.conflist");
+    node.run("originals").ok().says("05-old.conf");
 }

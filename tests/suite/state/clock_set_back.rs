@@ -17,7 +17,7 @@ fn now() -> u64 {
 /// Dates each original a day later. With `by_earlier_release`, it has no `order` either.
 fn postdate_originals(node: &Node, by_earlier_release: bool) {
     let entries = walk(&node.state("originals")).into_iter();
-    for (path, metadata) in entries.filter(|(_, metadata)| metadata.is_file()) {
+    for (path, metadata) in entries.filter(|(path, _)| path.extension() == Some("json".as_ref())) {
         let Ok(mut item) = serde_json::from_str::<Value>(&read(&path)) else {
             continue;
         };
@@ -36,22 +36,23 @@ fn postdate_originals(node: &Node, by_earlier_release: bool) {
 }
 
 #[test]
-fn the_newest_original_is_kept_when_the_folder_is_full() {
+fn the_newest_original_is_kept_when_the_budget_is_used_up() {
     for by_earlier_release in [false, true] {
-        let node = Node::new();
-        node.install(OLD, "--exclusive").ok();
-        for number in 0..128 {
-            put(
-                node.conf(&format!("50-{number}.conf")),
-                single("other", "bridge"),
-            );
-        }
+        let node = Node::installed(OLD);
+        let drift = |name: &str| {
+            let file = File::options().write(true).open(node.bin(name)).unwrap();
+            file.set_len(130 << 20).unwrap();
+        };
+        drift("vlan");
         node.run("install").ok();
         postdate_originals(&node, by_earlier_release);
 
-        put(node.conf(OURS), "an edit by hand");
+        drift("portmap");
         node.run("install").warns("not-saved");
-        assert!(node.has_saved("an edit by hand"));
+        assert_eq!(
+            node.run("originals").each("originals", "path"),
+            [format!("/{BIN}/portmap")]
+        );
     }
 }
 

@@ -30,6 +30,7 @@ fn every_listed_json_field_is_printed() {
         "doctor".into(),
         "install --only [".into(),
         format!("fetch --to copy {}", release(OLD)),
+        "uninstall --restore".into(),
     ];
     let printed: Vec<String> = runs
         .iter()
@@ -121,8 +122,9 @@ fn release_0_3_0_installs_watches_and_restores_a_node_that_we_wrote() {
         let ran = Ran::of(node.command(&upgrade).env("CHECKPOINT", fault));
         assert_eq!(ran.code, fault.is_empty().then_some(0), "{at}: {ran:?}");
 
-        node.run_with(&released, &upgrade)
-            .changed(!fault.is_empty());
+        let files = node.files();
+        node.run_with(&released, &upgrade).ok();
+        assert_eq!(node.files() == files, fault.is_empty(), "{at}");
         node.run_with(&released, "status").ok();
         assert!(node.has(NEW) && !node.bin("multicall").exists(), "{at}");
 

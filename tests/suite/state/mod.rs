@@ -5,3 +5,4 @@ mod compatibility;
 mod damage_and_locking;
 mod older_releases;
 mod private_values;
+mod saved_files;

@@ -164,12 +164,14 @@ fn a_plain_uninstall_gives_back_the_plugin_that_a_release_took_again() {
 }
 
 #[test]
-fn a_newcomer_that_0_1_0_kept_in_first_moves_to_later() {
+fn a_newcomer_that_0_1_0_kept_in_first_stays_saved_and_is_not_restored() {
     let node = FrozenNode::open("nodes-0.1.0/newcomer-in-first").node;
     let stale = r#"{"name": "stale", "cniVersion": "0.3.1", "type": "bridge"}"#;
     assert_eq!(node.copies_of(stale), ["originals/first"]);
     node.run("uninstall --restore").changed(true);
-    assert_eq!(node.copies_of(stale), ["originals/later"]);
+    assert!(node.has_saved(stale));
+    let originals = node.run("originals").ok();
+    assert_eq!(originals.json["originals"][0]["restorable"], false);
 }
 
 #[test]

@@ -6,4 +6,3 @@
 
 mod golden;
 mod sequences;
-mod table;

@@ -4,12 +4,11 @@
 
 use std::collections::BTreeMap;
 
-use super::table::broken_promise;
 use crate::cni::NetworkConfig;
 use crate::install::plan::Plan;
 use crate::install::plan::goal::Goal;
 use crate::state::{Claim, Entry, Generation};
-use crate::sys::{Digest, default_directories};
+use crate::sys::{Digest, WarningKind, default_directories};
 use crate::tests::generator::{ForeignAct, Generator};
 use crate::tests::samples::path_of;
 use crate::tests::{Disk, Memory};
@@ -60,6 +59,7 @@ impl Sequence {
             match self.generator.below(12) {
                 0..=2 => self.interfere(),
                 3 => self.roll_back_twice(),
+                4 => self.change_and_roll_back(),
                 _ => match self.generator.goal() {
                     Goal::Restore => self.restore(),
                     goal => drop(self.run(&goal)),
@@ -113,21 +113,12 @@ impl Sequence {
             .record
             .as_ref()
             .map(|record| record.current.clone());
-        let (before, claims) = (self.node.disk.clone(), self.node.claims());
+        let before = self.node.disk.clone();
         let result = self.node.run(goal.clone());
         let done = result.as_ref().map(order).map_err(|error| error.kind);
         self.generator
             .note(format!("{} -> {done:?}", goal.operation()));
         let plan = result.ok()?;
-
-        let broken = broken_promise(&plan, &claims, &self.node.claims());
-        if let Some(promise) = &broken {
-            self.generator.note(promise.clone());
-        }
-        self.check(
-            "each row gives the claim that it promises",
-            broken.is_none(),
-        );
 
         let is_all_kept = self.foreign.iter().all(|digest| self.node.has(*digest));
         self.check("no foreign file is lost", is_all_kept);
@@ -141,7 +132,7 @@ impl Sequence {
         self.check("what `remove` names is gone", is_clear);
 
         let generations: Vec<&Generation> = old.iter().chain([plan.target()]).collect();
-        if !plan.target().is_restored
+        if !matches!(goal, Goal::Restore)
             && self.can_run(&before, &generations)
             && plan.refusals.is_empty()
         {
@@ -183,6 +174,33 @@ impl Sequence {
             script
                 .is_some_and(|script| need.versions.iter().all(|version| script.contains(version)))
         })
+    }
+
+    /// Checks that a rollback undoes a change exactly. Drift is repaired first, since that does not
+    /// come back.
+    fn change_and_roll_back(&mut self) {
+        let is_repaired = |plan: Plan| plan.refusals.is_empty();
+        if self.node.record.is_none() || !self.run(&Goal::Keep(None)).is_some_and(is_repaired) {
+            return;
+        }
+        let number = |node: &Memory| node.record.as_ref().unwrap().current.number;
+        let (before, generation) = (self.node.disk.clone(), number(&self.node));
+        let goal = self.generator.goal();
+        if self.run(&goal).is_none() || number(&self.node) == generation {
+            return;
+        }
+        let Some(plan) = self.run(&Goal::Rollback) else {
+            return;
+        };
+        let mut after = self.node.disk.clone();
+        if plan
+            .warnings
+            .iter()
+            .any(|warning| warning.kind == WarningKind::PluginLeft)
+        {
+            after.retain(|path, _| before.contains_key(path));
+        }
+        self.check("a rollback is exact", before == after);
     }
 
     /// Checks that two rollbacks change nothing. Two others come first, so that both generations

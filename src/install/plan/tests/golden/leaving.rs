@@ -21,15 +21,13 @@ fn a_dropped_plugin_stays_unguarded_until_it_is_pruned() {
     let mut node = node_with(install("new", &["bridge", "tap"]));
     let plan = expect![[r#"
         change
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        tap                row=leave         saved=-        then=unguarded
+        -        tap                saved=-        then=unguarded
     "#]];
     check(&mut node, install("new", &["bridge"]), &plan);
 
     let plan = expect![[r#"
         change
-        remove   tap                row=give-back     saved=-        then=foreign
-        -        bridge             row=in-place      saved=-        then=guarded
+        remove   tap                saved=later    then=foreign
     "#]];
     check(&mut node, install("new", &["bridge"]).prune(), &plan);
 }
@@ -40,8 +38,7 @@ fn pruning_spares_a_plugin_that_another_config_needs() {
     node.write("90-theirs.conflist", &conflist("theirs", "1.0.0", &["tap"]));
     let plan = expect![[r#"
         change
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        tap                row=leave         saved=-        then=unguarded
+        -        tap                saved=-        then=unguarded
         warning (plugin-left): left in place, because a remaining config needs them: tap
     "#]];
     check(&mut node, install("new", &["bridge"]).prune(), &plan);
@@ -52,9 +49,7 @@ fn a_dropped_conflist_stays_for_others_to_manage_even_under_prune() {
     let mut node = node_with(usual("new"));
     let plan = expect![[r#"
         change
-        -        10-ours.conflist   row=leave         saved=-        then=unguarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        -        10-ours.conflist   saved=-        then=unguarded
     "#]];
     check(
         &mut node,
@@ -68,11 +63,8 @@ fn a_dropped_further_network_goes_and_its_plugin_stays() {
     let mut node = node_with(with_further_network());
     let plan = expect![[r#"
         change
-        remove   50-store.conflist  row=give-back     saved=-        then=foreign
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
-        -        tap                row=leave         saved=-        then=unguarded
+        remove   50-store.conflist  saved=-        then=foreign
+        -        tap                saved=-        then=unguarded
     "#]];
     check(&mut node, usual("new"), &plan);
 }
@@ -82,11 +74,8 @@ fn under_prune_a_dropped_further_network_goes_before_its_plugin() {
     let mut node = node_with(with_further_network());
     let plan = expect![[r#"
         change
-        remove   50-store.conflist  row=give-back     saved=-        then=foreign
-        remove   tap                row=give-back     saved=-        then=foreign
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        remove   50-store.conflist  saved=-        then=foreign
+        remove   tap                saved=-        then=foreign
     "#]];
     check(&mut node, usual("new").prune(), &plan);
 }
@@ -98,11 +87,8 @@ fn a_dropped_further_network_gives_its_place_back() {
     node.run(with_further_network()).unwrap();
     let plan = expect![[r#"
         change
-        restore  50-store.conflist  row=give-back     saved=-        then=foreign
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
-        -        tap                row=leave         saved=-        then=unguarded
+        restore  50-store.conflist  saved=-        then=foreign
+        -        tap                saved=-        then=unguarded
     "#]];
     check(&mut node, usual("new"), &plan);
 }
@@ -112,10 +98,8 @@ fn a_renamed_conflist_is_retired_under_its_old_name() {
     let mut node = node_with(usual("new"));
     let plan = expect![[r#"
         change
-        create   20-ours.conflist   row=create        saved=first    then=guarded
-        retire   10-ours.conflist   row=retire-ours   saved=-        then=vacated
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        create   20-ours.conflist   saved=first    then=guarded
+        retire   10-ours.conflist   saved=-        then=foreign
     "#]];
     check(
         &mut node,
@@ -130,10 +114,8 @@ fn drift_under_the_old_name_is_saved_when_it_is_retired() {
     node.write(OURS, &conflist("edited", "1.0.0", &["bridge"]));
     let plan = expect![[r#"
         change
-        create   20-ours.conflist   row=create        saved=first    then=guarded
-        retire   10-ours.conflist   row=retire-drift  saved=later    then=vacated
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        create   20-ours.conflist   saved=first    then=guarded
+        retire   10-ours.conflist   saved=later    then=foreign
     "#]];
     check(
         &mut node,
@@ -150,9 +132,9 @@ fn uninstall_gives_plugins_back_but_revives_no_config() {
     node.run(usual("new")).unwrap();
     let plan = expect![[r#"
         change
-        remove   10-ours.conflist   row=remove        saved=-        then=vacated
-        restore  bridge             row=give-back     saved=-        then=foreign
-        remove   loopback           row=give-back     saved=-        then=foreign
+        remove   10-ours.conflist   saved=-        then=vacated
+        restore  bridge             saved=-        then=foreign
+        remove   loopback           saved=-        then=foreign
     "#]];
     check(&mut node, Goal::Uninstall, &plan);
 }
@@ -164,9 +146,8 @@ fn uninstall_saves_an_edited_config_and_lets_a_replaced_plugin_be() {
     node.write(OURS, &conflist("edited", "1.0.0", &["bridge"]));
     let plan = expect![[r#"
         change
-        remove   10-ours.conflist   row=remove-drift  saved=later    then=vacated
-        remove   loopback           row=give-back     saved=-        then=foreign
-        -        bridge             row=let-be        saved=-        then=vacated
+        remove   10-ours.conflist   saved=later    then=foreign
+        remove   loopback           saved=-        then=foreign
     "#]];
     check(&mut node, Goal::Uninstall, &plan);
 }
@@ -181,10 +162,10 @@ fn restore_gives_back_the_node_as_it_was_whatever_came_since() {
     node.write("bridge", &plugin("bridge", "theirs"));
     let plan = expect![[r#"
         change
-        remove   10-ours.conflist   row=give-back     saved=-        then=foreign
-        restore  05-old.conf        row=give-back     saved=-        then=foreign
-        remove   bridge             row=force-back    saved=later    then=foreign
-        -        loopback           row=is-back       saved=-        then=foreign
+        remove   10-ours.conflist   saved=-        then=foreign
+        restore  05-old.conf        saved=-        then=foreign
+        remove   bridge             saved=later    then=foreign
+        -        loopback           saved=-        then=foreign
     "#]];
     check(&mut node, Goal::Restore, &plan);
     assert_eq!(node.disk, pristine);
@@ -197,10 +178,8 @@ fn a_rollback_of_the_first_publication_revives_what_made_way_for_it() {
     node.run(usual("new")).unwrap();
     let plan = expect![[r#"
         change
-        restore  05-old.conf        row=give-back     saved=-        then=foreign
-        remove   10-ours.conflist   row=give-back     saved=-        then=foreign
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        restore  05-old.conf        saved=-        then=foreign
+        remove   10-ours.conflist   saved=-        then=foreign
     "#]];
     check(&mut node, Goal::Rollback, &plan);
 }

@@ -2,15 +2,15 @@
 //!
 //! ```text
 //! change
-//! replace  bridge             row=displace      saved=first    then=guarded
+//! replace  bridge             saved=first    then=guarded
 //! ```
 //!
 //! The first line tells a `change`, which happens whole, from a `repair`, which keeps the record.
 //! Then each path has a line: first the steps in their order, then the paths that get none (`-`).
 //!
-//! - `row` is the row of the table in `ownership.rs`.
 //! - `saved` is where the state dir keeps what was there, or notes that nothing was.
-//! - `then` is whose the path is afterwards: a `Claim`.
+//! - `then` is whose the path is afterwards: a `Claim`, or `vacated` if it has yet to get its first
+//!   original back.
 //!
 //! Warnings follow. A plan that is refused shows only its error.
 //!
@@ -30,7 +30,6 @@ use std::path::Path;
 
 use expect_test::Expect;
 
-use super::table::broken_promise;
 use crate::install::plan::Plan;
 use crate::install::plan::goal::Goal;
 use crate::state::{Claim, Claims};
@@ -57,12 +56,8 @@ fn node_with(install: Install) -> Memory {
 
 /// Runs `goal` on the node, and compares what it planned.
 fn check(node: &mut Memory, goal: impl Into<Goal>, expected: &Expect) {
-    let before = node.claims();
     let text = match node.run(goal) {
-        Ok(plan) => {
-            assert_eq!(broken_promise(&plan, &before, &node.claims()), None);
-            render(&plan, &node.claims())
-        }
+        Ok(plan) => render(&plan, &node.claims()),
         Err(error) => format!("refused ({}): {error}", error.kind),
     };
     expected.assert_eq(&wrap(&text));
@@ -71,22 +66,17 @@ fn check(node: &mut Memory, goal: impl Into<Goal>, expected: &Expect) {
 fn render(plan: &Plan, after: &Claims) -> String {
     let mut lines = vec![if plan.is_repair { "repair" } else { "change" }.to_owned()];
 
-    let mut rules = plan.ownership_rows.clone();
-    rules.sort_by_key(|(path, _)| {
-        let place = plan.steps().position(|step| step.path == *path);
-        (place.unwrap_or(usize::MAX), base_name(path))
-    });
-    lines.extend(
-        rules
-            .iter()
-            .map(|(path, row)| line(plan, path, row, after.of(path))),
-    );
-    for step in plan.steps() {
-        assert!(
-            rules.iter().any(|(path, _)| *path == step.path),
-            "no row gave {step:?}"
-        );
-    }
+    // A path with no step is shown if it is saved, given up, or left as a leftover.
+    let adopted = plan.change.adopted.iter().map(|backup| &backup.path);
+    let without_steps = adopted
+        .chain(&plan.change.released)
+        .chain(plan.target().leftovers.keys());
+    let mut others: Vec<_> = without_steps
+        .filter(|path| plan.steps().all(|step| step.path != **path))
+        .collect();
+    others.sort_by_key(|path| base_name(path));
+    let paths = plan.steps().map(|step| &step.path).chain(others);
+    lines.extend(paths.map(|path| line(plan, path, after)));
 
     for (path, error) in &plan.refusals {
         lines.push(format!(
@@ -101,25 +91,25 @@ fn render(plan: &Plan, after: &Claims) -> String {
     lines.join("\n")
 }
 
-fn line(plan: &Plan, path: &Path, row: &str, claim: &Claim) -> String {
+fn line(plan: &Plan, path: &Path, after: &Claims) -> String {
     let step = plan.steps().find(|step| step.path == path);
     let adopted = plan
         .change
         .adopted
         .iter()
-        .find(|taking| taking.path == path);
+        .find(|backup| backup.path == path);
     let backup = step
         .and_then(|step| step.backup)
-        .or(adopted.map(|taking| taking.backup));
+        .or(adopted.map(|backup| backup.kind));
 
     let name = base_name(path);
     let action = step.map_or("-".into(), |step| step.action.to_string());
     let saved = backup.map_or("-".into(), |backup| backup.to_string());
-    let then = match claim {
+    let then = match after.of(path) {
+        Claim::Foreign if after.first(path).is_some() => "vacated",
         Claim::Foreign => "foreign",
         Claim::Guarded(..) => "guarded",
         Claim::Unguarded(..) => "unguarded",
-        Claim::Vacated(_) => "vacated",
     };
-    format!("{action:8} {name:18} row={row:13} saved={saved:8} then={then}")
+    format!("{action:8} {name:18} saved={saved:8} then={then}")
 }

@@ -22,10 +22,10 @@ fn a_stale_config_from_before_our_time_is_owed_back() {
     node.write("05-old.conf", &conf("old", "bridge"));
     let plan = expect![[r#"
         change
-        create   bridge             row=create        saved=first    then=guarded
-        create   loopback           row=create        saved=first    then=guarded
-        create   10-ours.conflist   row=create        saved=first    then=guarded
-        retire   05-old.conf        row=retire-old    saved=first    then=vacated
+        create   bridge             saved=first    then=guarded
+        create   loopback           saved=first    then=guarded
+        create   10-ours.conflist   saved=first    then=guarded
+        retire   05-old.conf        saved=first    then=vacated
     "#]];
     check(&mut node, usual("new"), &plan);
 }
@@ -36,10 +36,7 @@ fn a_stale_config_that_comes_later_is_not_owed_back() {
     node.write("05-old.conf", &conf("old", "bridge"));
     let plan = expect![[r#"
         repair
-        retire   05-old.conf        row=retire-new    saved=later    then=foreign
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        retire   05-old.conf        saved=later    then=foreign
     "#]];
     check(&mut node, Goal::Repair, &plan);
 }
@@ -51,10 +48,10 @@ fn a_stale_config_that_came_while_we_were_uninstalled_is_kept_as_retaken() {
     node.write("05-old.conf", &conf("old", "bridge"));
     let plan = expect![[r#"
         change
-        create   bridge             row=create        saved=first    then=guarded
-        create   loopback           row=create        saved=first    then=guarded
-        create   10-ours.conflist   row=return        saved=retaken  then=guarded
-        retire   05-old.conf        row=retire-again  saved=retaken  then=vacated
+        create   bridge             saved=first    then=guarded
+        create   loopback           saved=first    then=guarded
+        create   10-ours.conflist   saved=first    then=guarded
+        retire   05-old.conf        saved=first    then=vacated
     "#]];
     check(&mut node, usual("new"), &plan);
 }
@@ -68,10 +65,6 @@ fn a_stale_config_stays_while_ours_is_held_away() {
     node.write("05-old.conf", &conf("old", "bridge"));
     let plan = expect![[r#"
         repair
-        -        05-old.conf        row=retire-new    saved=-        then=foreign
-        -        10-ours.conflist   row=put-back      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
     "#]];
     check(&mut node, Goal::Repair, &plan);
 }
@@ -82,9 +75,6 @@ fn a_config_behind_ours_stays_unless_we_are_exclusive() {
     node.write("90-theirs.conf", &conf("theirs", "bridge"));
     let plan = expect![[r#"
         repair
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
         warning (configs-behind): waiting behind 10-ours.conflist, to take over if it is
             ever missing: 90-theirs.conf
     "#]];
@@ -92,10 +82,7 @@ fn a_config_behind_ours_stays_unless_we_are_exclusive() {
 
     let plan = expect![[r#"
         change
-        retire   90-theirs.conf     row=retire-new    saved=later    then=foreign
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        retire   90-theirs.conf     saved=later    then=foreign
     "#]];
     check(&mut node, usual("new").exclusive(), &plan);
 }
@@ -106,9 +93,6 @@ fn a_working_conflist_ahead_shadows_ours_under_either_runtime() {
     let mut node = node_with_rival(RuntimeKind::Containerd, &rival);
     let plan = expect![[r#"
         repair
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
         warning (shadowed): 05-rival.conflist sorts ahead of 10-ours.conflist, and shadows
             it; remove it, or pass --exclusive
     "#]];
@@ -117,9 +101,6 @@ fn a_working_conflist_ahead_shadows_ours_under_either_runtime() {
     node.use_runtime(RuntimeKind::CriO);
     let plan = expect![[r#"
         repair
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
         warning (shadowed): 05-rival.conflist sorts ahead of 10-ours.conflist, and shadows
             it; remove it, or pass --exclusive
     "#]];
@@ -132,9 +113,6 @@ fn under_containerd_a_conflist_shadows_ours_even_without_its_plugin() {
     let mut node = node_with_rival(RuntimeKind::Containerd, &rival);
     let plan = expect![[r#"
         repair
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
         warning (shadowed): 05-rival.conflist sorts ahead of 10-ours.conflist, and shadows
             it; remove it, or pass --exclusive
     "#]];
@@ -146,9 +124,6 @@ fn under_containerd_a_broken_conflist_shadows_ours() {
     let mut node = node_with_rival(RuntimeKind::Containerd, "{");
     let plan = expect![[r#"
         repair
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
         warning (shadowed): 05-rival.conflist sorts ahead of 10-ours.conflist, and shadows
             it; it is invalid, so pods get no network at all; remove it, or pass --exclusive
     "#]];
@@ -164,9 +139,6 @@ fn crio_passes_over_a_conflist_that_is_broken_or_lacks_its_plugin() {
     );
     let plan = expect![[r#"
         repair
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
     "#]];
     check(&mut node, Goal::Repair, &plan);
 }
@@ -181,9 +153,6 @@ fn nothing_shadows_the_default_network_of_crio() {
     );
     let plan = expect![[r#"
         repair
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
     "#]];
     check(&mut node, Goal::Repair, &plan);
 }

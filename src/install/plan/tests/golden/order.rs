@@ -16,12 +16,12 @@ fn new_plugins_come_first_then_the_config_then_retiring_and_pruning() {
         .prune();
     let plan = expect![[r#"
         change
-        create   bridge             row=create        saved=first    then=guarded
-        replace  loopback           row=update        saved=-        then=guarded
-        replace  portmap            row=update        saved=-        then=guarded
-        create   10-ours.conflist   row=create        saved=first    then=guarded
-        retire   05-old.conf        row=retire-old    saved=first    then=vacated
-        remove   tap                row=give-back     saved=-        then=foreign
+        create   bridge             saved=first    then=guarded
+        replace  loopback           saved=-        then=guarded
+        replace  portmap            saved=-        then=guarded
+        create   10-ours.conflist   saved=first    then=guarded
+        retire   05-old.conf        saved=first    then=vacated
+        remove   tap                saved=-        then=foreign
     "#]];
     check(&mut node, goal, &plan);
 }
@@ -31,9 +31,9 @@ fn in_an_upgrade_the_plugins_go_before_the_config_that_needs_them() {
     let mut node = node_with(with_conflist("old", OURS, "1.0.0"));
     let plan = expect![[r#"
         change
-        replace  bridge             row=update        saved=-        then=guarded
-        replace  loopback           row=update        saved=-        then=guarded
-        replace  10-ours.conflist   row=update        saved=-        then=guarded
+        replace  bridge             saved=-        then=guarded
+        replace  loopback           saved=-        then=guarded
+        replace  10-ours.conflist   saved=-        then=guarded
         warning (runtime-unknown): the template asks for CNI 1.1.0, which fails every pod
             before libcni 1.2, as on containerd 1.x, and nothing here tells which the runtime
             has; if in doubt, set "cniVersion" to "1.0.0"
@@ -46,9 +46,9 @@ fn in_a_downgrade_the_config_goes_first() {
     let mut node = node_with(with_conflist("new", OURS, "1.1.0"));
     let plan = expect![[r#"
         change
-        replace  10-ours.conflist   row=update        saved=-        then=guarded
-        replace  bridge             row=update        saved=-        then=guarded
-        replace  loopback           row=update        saved=-        then=guarded
+        replace  10-ours.conflist   saved=-        then=guarded
+        replace  bridge             saved=-        then=guarded
+        replace  loopback           saved=-        then=guarded
     "#]];
     check(&mut node, with_conflist("old", OURS, "1.0.0"), &plan);
 }
@@ -59,10 +59,10 @@ fn a_further_network_is_never_the_first_config() {
     let further = conflist("store", "1.0.0", &["bridge"]);
     let plan = expect![[r#"
         change
-        create   bridge             row=create        saved=first    then=guarded
-        create   loopback           row=create        saved=first    then=guarded
-        create   10-ours.conflist   row=create        saved=first    then=guarded
-        create   50-store.conflist  row=create        saved=first    then=guarded
+        create   bridge             saved=first    then=guarded
+        create   loopback           saved=first    then=guarded
+        create   10-ours.conflist   saved=first    then=guarded
+        create   50-store.conflist  saved=first    then=guarded
     "#]];
     check(
         &mut node,
@@ -72,10 +72,10 @@ fn a_further_network_is_never_the_first_config() {
 
     let plan = expect![[r#"
         change
-        remove   50-store.conflist  row=give-back     saved=-        then=foreign
-        remove   10-ours.conflist   row=remove        saved=-        then=vacated
-        remove   bridge             row=give-back     saved=-        then=foreign
-        remove   loopback           row=give-back     saved=-        then=foreign
+        remove   50-store.conflist  saved=-        then=foreign
+        remove   10-ours.conflist   saved=-        then=foreign
+        remove   bridge             saved=-        then=foreign
+        remove   loopback           saved=-        then=foreign
     "#]];
     check(&mut node, Goal::Uninstall, &plan);
 }

@@ -79,9 +79,9 @@ fn a_network_with_pods_is_uninstalled_only_by_force() {
     node.force = true;
     let plan = expect![[r#"
         change
-        remove   10-ours.conflist   row=remove        saved=-        then=vacated
-        remove   bridge             row=give-back     saved=-        then=foreign
-        remove   loopback           row=give-back     saved=-        then=foreign
+        remove   10-ours.conflist   saved=-        then=foreign
+        remove   bridge             saved=-        then=foreign
+        remove   loopback           saved=-        then=foreign
         warning (forced): going on because of --force: 1 pod(s) are attached to the network
             "net", and could not be torn down without it
     "#]];
@@ -152,8 +152,7 @@ fn a_plugin_that_cannot_be_read_stops_a_change_but_not_other_repairs() {
 
     let plan = expect![[r#"
         repair
-        create   loopback           row=put-back      saved=-        then=guarded
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
+        create   loopback           saved=-        then=guarded
         cannot repair bridge: cannot read /opt/cni/bin/bridge: Too many open files (os
             error 24)
     "#]];
@@ -169,9 +168,6 @@ fn nothing_is_retired_behind_a_config_that_cannot_be_read() {
     node.write("05-old.conf", &conf("old", "bridge"));
     let plan = expect![[r#"
         repair
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
         warning (shadowed): 00-multus.conf sorts ahead of 10-ours.conflist, and shadows it;
             it could not be read, so it is left alone
     "#]];

@@ -17,15 +17,13 @@ fn our_plugin_goes_unsaved_and_a_rollback_installs_it_again() {
     let mut node = node_with(with_tap());
     let plan = expect![[r#"
         change
-        remove   tap                row=give-back     saved=-        then=foreign
-        -        bridge             row=in-place      saved=-        then=guarded
+        remove   tap                saved=-        then=foreign
     "#]];
     check(&mut node, with_tap().remove("tap"), &plan);
 
     let plan = expect![[r#"
         change
-        create   tap                row=create        saved=first    then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
+        create   tap                saved=first    then=guarded
     "#]];
     check(&mut node, Goal::Rollback, &plan);
 }
@@ -37,20 +35,19 @@ fn what_our_plugin_displaced_stays_saved_until_a_restore() {
     node.run(with_tap()).unwrap();
     let plan = expect![[r#"
         change
-        remove   tap                row=clear-ours    saved=-        then=vacated
-        -        bridge             row=in-place      saved=-        then=guarded
+        remove   tap                saved=-        then=vacated
     "#]];
     check(&mut node, with_tap().remove("tap"), &plan);
 
     let plan = expect![[r#"
         change
-        remove   bridge             row=give-back     saved=-        then=foreign
+        remove   bridge             saved=-        then=foreign
     "#]];
     check(&mut node, Goal::Uninstall, &plan);
 
     let plan = expect![[r#"
         change
-        restore  tap                row=give-back     saved=-        then=foreign
+        restore  tap                saved=-        then=foreign
     "#]];
     check(&mut node, Goal::Restore, &plan);
 }
@@ -61,25 +58,19 @@ fn anothers_plugin_comes_back_by_a_rollback_but_not_by_dropping_the_setting() {
     node.write("dhcp", &plugin("dhcp", "theirs"));
     let plan = expect![[r#"
         change
-        remove   dhcp               row=clear         saved=first    then=vacated
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        tap                row=in-place      saved=-        then=guarded
+        remove   dhcp               saved=first    then=vacated
     "#]];
     check(&mut node, with_tap().remove("dh*"), &plan);
 
     let plan = expect![[r#"
         change
-        restore  dhcp               row=give-back     saved=-        then=foreign
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        tap                row=in-place      saved=-        then=guarded
+        restore  dhcp               saved=-        then=foreign
     "#]];
     check(&mut node, Goal::Rollback, &plan);
 
     node.run(Goal::Rollback).unwrap();
     let plan = expect![[r#"
         change
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        tap                row=in-place      saved=-        then=guarded
     "#]];
     check(&mut node, with_tap(), &plan);
 }
@@ -93,9 +84,8 @@ fn a_plugin_that_comes_later_is_drift() {
     node.write("dhcp", &plugin("dhcp", "theirs"));
     let plan = expect![[r#"
         repair
-        remove   dhcp               row=clear-new     saved=later    then=foreign
-        remove   tap                row=clear-drift   saved=later    then=vacated
-        -        bridge             row=in-place      saved=-        then=guarded
+        remove   dhcp               saved=later    then=foreign
+        remove   tap                saved=later    then=vacated
     "#]];
     check(&mut node, Goal::Repair, &plan);
 }
@@ -106,15 +96,13 @@ fn a_shared_plugin_goes_back_to_its_installer_in_a_rollback() {
     node.write("tap", &plugin("tap", "theirs"));
     let plan = expect![[r#"
         change
-        remove   tap                row=clear-again   saved=retaken  then=vacated
-        -        bridge             row=in-place      saved=-        then=guarded
+        remove   tap                saved=later    then=foreign
     "#]];
     check(&mut node, with_tap().remove("tap"), &plan);
 
     let plan = expect![[r#"
         change
-        restore  tap                row=give-back     saved=-        then=unguarded
-        -        bridge             row=in-place      saved=-        then=guarded
+        restore  tap                saved=first    then=unguarded
     "#]];
     check(&mut node, Goal::Rollback, &plan);
 }
@@ -155,10 +143,7 @@ fn a_config_that_is_not_live_needs_its_plugin_only_while_it_has_pods() {
     node.write("90-theirs.conflist", &conflist("theirs", "1.0.0", &["tap"]));
     let plan = expect![[r#"
         change
-        remove   tap                row=clear         saved=first    then=vacated
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        remove   tap                saved=first    then=vacated
         warning (configs-behind): waiting behind 10-ours.conflist, to take over if it is
             ever missing: 90-theirs.conflist
     "#]];
@@ -181,9 +166,7 @@ fn a_repair_spares_a_plugin_that_a_config_has_come_to_need() {
     node.write("10-theirs.conflist", &conflist("theirs", "1.0.0", &["tap"]));
     let plan = expect![[r#"
         repair
-        remove   dhcp               row=clear-new     saved=later    then=foreign
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        tap                row=clear-new     saved=-        then=foreign
+        remove   dhcp               saved=later    then=foreign
         cannot repair tap: --remove names tap, which /etc/cni/net.d/10-theirs.conflist
             needs (named in the config)
     "#]];

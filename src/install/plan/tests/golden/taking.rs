@@ -12,17 +12,14 @@ fn an_empty_node_gets_every_file_and_a_rerun_does_nothing() {
     let mut node = Memory::new();
     let plan = expect![[r#"
         change
-        create   bridge             row=create        saved=first    then=guarded
-        create   loopback           row=create        saved=first    then=guarded
-        create   10-ours.conflist   row=create        saved=first    then=guarded
+        create   bridge             saved=first    then=guarded
+        create   loopback           saved=first    then=guarded
+        create   10-ours.conflist   saved=first    then=guarded
     "#]];
     check(&mut node, usual("new"), &plan);
 
     let plan = expect![[r#"
         repair
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
     "#]];
     check(&mut node, usual("new"), &plan);
 }
@@ -34,8 +31,8 @@ fn a_file_that_was_there_first_is_saved_even_if_it_is_right() {
     node.write("tap", &plugin("tap", "new"));
     let plan = expect![[r#"
         change
-        replace  bridge             row=displace      saved=first    then=guarded
-        -        tap                row=adopt         saved=first    then=guarded
+        replace  bridge             saved=first    then=guarded
+        -        tap                saved=first    then=guarded
     "#]];
     check(&mut node, install("new", &["bridge", "tap"]), &plan);
 }
@@ -45,7 +42,7 @@ fn an_upgrade_saves_nothing_of_our_own() {
     let mut node = node_with(install("old", &["bridge"]));
     let plan = expect![[r#"
         change
-        replace  bridge             row=update        saved=-        then=guarded
+        replace  bridge             saved=-        then=guarded
     "#]];
     check(&mut node, install("new", &["bridge"]), &plan);
 }
@@ -57,9 +54,8 @@ fn drift_is_repaired_and_never_becomes_an_original() {
     node.delete(OURS);
     let plan = expect![[r#"
         repair
-        replace  bridge             row=repair        saved=later    then=guarded
-        create   10-ours.conflist   row=put-back      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        replace  bridge             saved=later    then=guarded
+        create   10-ours.conflist   saved=-        then=guarded
     "#]];
     check(&mut node, Goal::Repair, &plan);
 }
@@ -70,7 +66,6 @@ fn drift_that_equals_the_next_release_is_accepted() {
     node.write("bridge", &plugin("bridge", "new"));
     let plan = expect![[r#"
         change
-        -        bridge             row=accept        saved=-        then=guarded
     "#]];
     check(&mut node, install("new", &["bridge"]), &plan);
 }
@@ -84,9 +79,6 @@ fn a_config_that_was_only_reformatted_is_no_drift() {
     );
     let plan = expect![[r#"
         repair
-        -        10-ours.conflist   row=accept        saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
     "#]];
     check(&mut node, Goal::Repair, &plan);
 }
@@ -98,8 +90,7 @@ fn with_the_record_lost_our_own_files_do_not_become_originals() {
     node.write("tap", &plugin("tap", "new"));
     let plan = expect![[r#"
         change
-        replace  bridge             row=repair        saved=later    then=guarded
-        -        tap                row=accept        saved=-        then=guarded
+        replace  bridge             saved=later    then=guarded
     "#]];
     check(&mut node, install("new", &["bridge", "tap"]), &plan);
 }
@@ -116,9 +107,7 @@ fn if_missing_leaves_a_working_copy_to_its_installer() {
         .if_missing("tap");
     let plan = expect![[r#"
         change
-        create   portmap            row=create        saved=first    then=unguarded
-        -        bridge             row=yield         saved=-        then=foreign
-        -        tap                row=share         saved=-        then=foreign
+        create   portmap            saved=first    then=unguarded
     "#]];
     check(&mut node, goal, &plan);
 }
@@ -129,14 +118,13 @@ fn a_shared_plugin_may_be_taken_over_but_not_broken() {
     node.write("tap", &plugin("tap", "theirs"));
     let plan = expect![[r#"
         repair
-        -        tap                row=yield         saved=-        then=unguarded
     "#]];
     check(&mut node, Goal::Repair, &plan);
 
     node.write("tap", "");
     let plan = expect![[r#"
         repair
-        replace  tap                row=mend-shared   saved=later    then=unguarded
+        replace  tap                saved=later    then=unguarded
     "#]];
     check(&mut node, Goal::Repair, &plan);
 }
@@ -149,9 +137,9 @@ fn what_was_written_while_we_did_not_guard_a_path_is_owed_back() {
     node.write("tap", &plugin("tap", "theirs"));
     let plan = expect![[r#"
         change
-        replace  bridge             row=update        saved=-        then=guarded
-        replace  tap                row=retake        saved=retaken  then=guarded
-        -        portmap            row=adopt-again   saved=retaken  then=guarded
+        replace  bridge             saved=-        then=guarded
+        replace  tap                saved=later    then=guarded
+        -        portmap            saved=later    then=guarded
     "#]];
     check(
         &mut node,
@@ -161,9 +149,8 @@ fn what_was_written_while_we_did_not_guard_a_path_is_owed_back() {
 
     let plan = expect![[r#"
         change
-        restore  tap                row=give-back     saved=-        then=vacated
-        remove   bridge             row=give-back     saved=-        then=foreign
-        -        portmap            row=is-back       saved=-        then=vacated
+        restore  tap                saved=-        then=vacated
+        remove   bridge             saved=-        then=foreign
     "#]];
     check(&mut node, Goal::Uninstall, &plan);
 }
@@ -174,9 +161,9 @@ fn a_config_returns_to_the_path_that_we_left() {
     node.run(Goal::Uninstall).unwrap();
     let plan = expect![[r#"
         change
-        create   bridge             row=create        saved=first    then=guarded
-        create   loopback           row=create        saved=first    then=guarded
-        create   10-ours.conflist   row=return        saved=retaken  then=guarded
+        create   bridge             saved=first    then=guarded
+        create   loopback           saved=first    then=guarded
+        create   10-ours.conflist   saved=first    then=guarded
     "#]];
     check(&mut node, usual("new"), &plan);
 }
@@ -188,10 +175,8 @@ fn a_needed_plugin_stays_guarded_when_the_source_lacks_it() {
     let goal = install("new", &["tap"]).conflist(OURS, &conflist("net", "1.0.0", &["bridge"]));
     let plan = expect![[r#"
         change
-        create   bridge             row=put-back      saved=-        then=guarded
-        create   tap                row=create        saved=first    then=guarded
-        -        10-ours.conflist   row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        create   bridge             saved=-        then=guarded
+        create   tap                saved=first    then=guarded
     "#]];
     check(&mut node, goal, &plan);
 }

@@ -21,8 +21,8 @@ fn nothing_is_published_or_retired_until_the_file_has_content() {
     node.write(READY, "");
     let plan = expect![[r#"
         change
-        create   bridge             row=create        saved=first    then=guarded
-        create   loopback           row=create        saved=first    then=guarded
+        create   bridge             saved=first    then=guarded
+        create   loopback           saved=first    then=guarded
         warning (config-waiting): 10-ours.conflist is not published until /run/ready is
             there and not empty
     "#]];
@@ -31,10 +31,8 @@ fn nothing_is_published_or_retired_until_the_file_has_content() {
     node.write(READY, "yes");
     let plan = expect![[r#"
         change
-        create   10-ours.conflist   row=create        saved=first    then=guarded
-        retire   05-old.conf        row=retire-old    saved=first    then=vacated
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        create   10-ours.conflist   saved=first    then=guarded
+        retire   05-old.conf        saved=first    then=vacated
     "#]];
     check(&mut node, Goal::Keep(None), &plan);
 }
@@ -45,8 +43,6 @@ fn a_repair_never_makes_the_first_publication() {
     node.write(READY, "yes");
     let plan = expect![[r#"
         repair
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
         warning (config-waiting): 10-ours.conflist is not published until /run/ready is
             there and not empty
     "#]];
@@ -59,9 +55,7 @@ fn only_the_first_publication_waits() {
     node.delete(OURS);
     let plan = expect![[r#"
         repair
-        create   10-ours.conflist   row=put-back      saved=-        then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        create   10-ours.conflist   saved=-        then=guarded
     "#]];
     check(&mut node, usual("new").conflist_after(READY), &plan);
 }
@@ -73,9 +67,6 @@ fn a_config_that_waited_waits_on_while_it_clashes_with_a_link() {
     node.add_link("cni0", "bridge", "10.9.0.1/24");
     let plan = expect![[r#"
         repair
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        host-local         row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
         warning (config-waiting): 10-ours.conflist is not published while the bridge cni0
             has the address 10.9.0.1/24, and pods need it to have 10.1.0.1/24; correct the
             config, or drain the node and run `ip link delete cni0`
@@ -85,10 +76,7 @@ fn a_config_that_waited_waits_on_while_it_clashes_with_a_link() {
     node.network.links.clear();
     let plan = expect![[r#"
         change
-        create   10-ours.conflist   row=create        saved=first    then=guarded
-        -        bridge             row=in-place      saved=-        then=guarded
-        -        host-local         row=in-place      saved=-        then=guarded
-        -        loopback           row=in-place      saved=-        then=guarded
+        create   10-ours.conflist   saved=first    then=guarded
     "#]];
     check(&mut node, Goal::Keep(None), &plan);
 }
