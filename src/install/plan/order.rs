@@ -40,10 +40,14 @@ pub fn sort_into_phases(
         (Role::Config, _) if publish_early => Phase::PublishEarly,
         (Role::Config, _) => Phase::Publish,
     };
-    // At each moment the first config must be the old one or our conflist, never a further network.
-    // So configs are written in load order, and an uninstall removes them in the reverse order.
+    // At each moment the first config must be the old one or our conflist, never one between
+    // them. So configs are written in load order, and taken away in the reverse order.
     steps.sort_by(|left, right| {
-        let by_path = if phase(left) == Phase::Withdraw {
+        let takes_configs_away = matches!(
+            phase(left),
+            Phase::Withdraw | Phase::RetireEarly | Phase::Retire
+        );
+        let by_path = if takes_configs_away {
             right.path.cmp(&left.path)
         } else {
             left.path.cmp(&right.path)
