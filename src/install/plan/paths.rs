@@ -172,7 +172,8 @@ impl PlanBuilder<'_> {
     /// Returns the current generation's file at `path`, if `found` has its bytes. The record or the
     /// store keeps those for as long as a rollback can ask for them.
     fn recorded_file(&self, path: &Path, found: Option<&Entry>) -> Option<&DeclaredFile> {
-        let file = self.input.current()?.files.get(path)?;
+        let mut due = self.input.current()?.due_files();
+        let (_, file) = due.find(|(declared, _)| *declared == path)?;
         let is_ours = self.input.claims().of(path).holds_ours(found);
         (is_ours && found?.digest() == Some(file.sha256)).then_some(file)
     }
