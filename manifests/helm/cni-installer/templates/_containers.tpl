@@ -68,6 +68,18 @@
 {{- with .Values.extraEnv }}
 {{ toYaml . }}
 {{- end }}
+{{- /*
+The pod states all its settings, so a value that you remove is unset on the node. This comes last, because patches may
+address the variables above by position. It is left out if extraEnv has it, since a name must not appear twice.
+*/}}
+{{- $reuse := "CNI_INSTALLER_REUSE_SETTINGS" }}
+{{- $isGiven := false }}
+{{- range .Values.extraEnv }}
+  {{- $isGiven = or $isGiven (eq .name $reuse) }}
+{{- end }}
+{{- if not $isGiven }}
+- {name: {{ $reuse }}, value: "false"}
+{{- end }}
 {{- end }}
 
 {{/* What the installer's two containers share. Takes the chart's context as `top`, and whether this one `tries`. */}}

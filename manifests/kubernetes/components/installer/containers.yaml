@@ -26,6 +26,9 @@ spec:
           env:
             # A variable, since an earlier image would reject it as a key of a ConfigMap that both read.
             - {name: CNI_INSTALLER_PEER_CHECK, value: report}
+            # The pod states all its settings, so one that you remove is unset on the node. Give both containers the
+            # same ones, or each start of the pod counts as a change, and `rollback` has nothing useful to return to.
+            - {name: CNI_INSTALLER_REUSE_SETTINGS, value: "false"}
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests: {cpu: 200m, memory: 50Mi}
@@ -61,6 +64,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
             - {name: CNI_INSTALLER_PEER_CHECK, value: report}
+            - {name: CNI_INSTALLER_REUSE_SETTINGS, value: "false"}
           ports:
             - {name: cni-installer, containerPort: 9740}
           # By loopback, since `:9740` is IPv4 and the node's address may not be.

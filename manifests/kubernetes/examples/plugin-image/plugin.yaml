@@ -7,7 +7,7 @@
   path: /spec/template/spec/volumes/-
   value: {name: extra-plugins, emptyDir: {}}
 
-# Both need the flag. The watcher applies its own settings when it starts, and would otherwise give the plugin up.
+# Both need the flag. Each container states all the settings, so a watcher without it would give the plugin up.
 - {op: add, path: /spec/template/spec/initContainers/0/args/-, value: --plugin=my-plugin=/extra-plugins/my-plugin}
 - {op: add, path: /spec/template/spec/containers/0/args/-, value: --plugin=my-plugin=/extra-plugins/my-plugin}
 - op: add
