@@ -98,6 +98,52 @@ the_components_fit_every_directory() {
   done
 }
 
+# declarations <OBJECTS: what each container that runs `install` or `watch` is told, as a JSON list. It leaves out the
+# command, and the settings that only a watcher has. The mounts count, since they decide what a path leads to.
+declarations() {
+  of_kind DaemonSet '[.spec.template.spec | .initContainers[], .containers[] | select(.args[0] | IN("install", "watch")) | {
+    flags: .args[1:] | map(select(test("^--(listen|annotate-node|node-condition)(=|$)") | not)),
+    variables: INDEX(.env[] | select(.name != "NODE_NAME"); .name),
+    mounts: INDEX(.volumeMounts[]; .mountPath)}]'
+}
+
+# containers_agree <OBJECTS. If they did not, each start of the pod would use up the generation that `rollback` needs.
+containers_agree() {
+  declarations | json_holds 'unique | length == 1'
+}
+
+# states_all_its_settings <OBJECTS: whether the containers agree, and reuse no setting that the node remembers.
+states_all_its_settings() {
+  declarations | json_holds 'unique | length == 1 and .[0].variables.CNI_INSTALLER_REUSE_SETTINGS.value == "false"'
+}
+
+# The step before this one has put flannel's DaemonSet in `patch`.
+every_pod_states_all_its_settings() {
+  local path name values
+  for path in manifests/{flannel,patch,standalone,overlays/*,examples/*}; do
+    check "both containers of ${path#*/} state the same settings, and reuse none" \
+      states_all_its_settings < <(kubectl kustomize "$path" | as_json)
+  done
+  for path in manifests/components/*; do
+    name=${path##*/}
+    # `flannel` is built from these three.
+    [[ $name != @(installer|flannel-installer|image) ]] || continue
+    check "so do those of flannel with $name" states_all_its_settings < <(mixed flannel "$name")
+  done
+  for values in flanneld.enabled={false,true} settings.no-conflist=true liveReload=true flanneld.enabled=true,sidecar=false; do
+    check "so do the chart's with $values" states_all_its_settings < <(rendered --set "$values")
+  done
+  check "and with every value" states_all_its_settings < <(rendered --values "$every_value")
+  equal "extraEnv can turn the reuse back on" "true true" \
+    "$(pod_template --set-json 'extraEnv=[{"name": "CNI_INSTALLER_REUSE_SETTINGS", "value": "true"}]' |
+      jq -r '[.spec | .initContainers[], .containers[] | .env[] | select(.name | endswith("_REUSE_SETTINGS")).value] | join(" ")')"
+
+  for name in flannel standalone examples/plugin-image; do
+    check "in the latest release, both containers of $name state the same settings" \
+      containers_agree < <(kubectl kustomize "${work:?}/released/$name" | as_json)
+  done
+}
+
 a_fault_between_nodes_pages_once() {
   check "the alert rules pass their cases" promtool test rules "$here/alert-cases.yaml"
 }
@@ -214,6 +260,7 @@ settings.refuse-regressions=true refuse-regressions
 peerCheck=true peerCheck
 peerCheck=gate flanneld.enabled
 settings.peer-check=report peer-check
+settings.reuse-settings=true reuse-settings
 flanneld.netConf.network=10.0.0.0/8 network
 flanneld.netConf.Backend.Type=vxlam Type
 resources.watch.limit.cpu=1 limit
@@ -244,6 +291,6 @@ END
   # The chart sets these itself, from other values.
   equal "the schema has every other setting of watch" \
     "$("$binary" watch --help | grep -oP '^ +--\K[a-z0-9-]+' | sort | grep -vxE \
-      'root|(bin|conf|state)-dir|conflist|conflist-after|network|trial|refuse-regressions|peer-check|keep-last-good|listen|annotate-node|node-condition|config|output')" \
+      'root|(bin|conf|state)-dir|conflist|conflist-after|network|trial|refuse-regressions|peer-check|keep-last-good|reuse-settings|listen|annotate-node|node-condition|config|output')" \
     "$(jq -r '.properties.settings.properties | keys[]' "$chart/values.schema.json" | sort)"
 }

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What the pod holds under each mix of components, and that it works with less.
-: "${old:?}"
+: "${old:?}" "${shipped:?}"
 
 # mix BASE COMPONENT...: makes the directory `mixed`.
 mix() {
@@ -36,6 +36,21 @@ only_containers_that_try_have_the_privileges() {
   done
   equal "no-sidecar follows every other component" "cni-install: $annotation" "$(privileges flannel allow-regressions \
     large-cluster live-reload loopback-only minimal-image no-gate on-delete own-node-only no-sidecar before-1.30)"
+}
+
+# The config is one that no earlier pod has tried, since a stored verdict would be reused.
+a_pod_without_the_privileges_installs_and_says_not_tried() {
+  local config=manifests/flannel/cni-conf.json
+  # This component takes the privileges away as no-trial does, and leaves the trial on.
+  mkdir manifests/components/unprivileged
+  sed 's/value: "off"/value: auto/' "$shipped/components/no-trial/kustomization.yaml" \
+    >manifests/components/unprivileged/kustomization.yaml
+  jq '.plugins[0].delegate.mtu = 1400' "$shipped/flannel/cni-conf.json" >"$config"
+  mix flannel unprivileged
+  leads_to "a pod that cannot run the trial publishes its config" "$config" apply mixed
+  check "with the warning not-tried, for want of the capabilities" prints '*SYS_ADMIN*kind=not-tried*' log_of cni-install
+  eventually "which is the verdict in the metrics" prints not-tried verdict
+  cp "$shipped/flannel/cni-conf.json" "$config"
 }
 
 no_trial_installs_without_a_trial() {

@@ -86,13 +86,16 @@ live_reload_upgrades_with_no_restart() {
   eventually "the overlay's pod is Ready" is_ready flannel
   check "with the old plugins" has_plugins "$old"
   running=$(incarnation flannel)
+  # The pod of the step before this one had `--plugin=my-plugin=...`, and this one does not.
+  check "a plugin whose flag was removed from the manifest is left in place" rm /opt/cni/bin/my-plugin
 
   use_plugins flannel "$new"
   use_mirror flannel
   apply overlays/live-reload
   eventually "a ConfigMap edit reaches the Node's annotation" prints "$new" annotation plugins-version
   check "the new plugins are installed" has_plugins "$new"
-  check "they were downloaded within the watcher's limits" grep -rqF "\"${mirror:?}/" /var/lib/cni-installer --include '*.json'
+  check "the plugin whose flag was removed is no longer put back" test ! -e /opt/cni/bin/my-plugin
+  check "the new ones were downloaded within the watcher's limits" grep -rqF "\"${mirror:?}/" /var/lib/cni-installer --include '*.json'
   equal "nothing was restarted" "$running" "$(incarnation flannel)"
   a_pod_gets_a_network reloaded
 }

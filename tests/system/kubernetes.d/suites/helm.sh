@@ -5,6 +5,7 @@ steps=(
   the_chart_is_valid
   the_chart_agrees_with_the_kustomize_manifests
   the_components_fit_every_directory
+  every_pod_states_all_its_settings
   a_fault_between_nodes_pages_once
   the_values_take_effect
   only_a_real_change_alters_the_pod

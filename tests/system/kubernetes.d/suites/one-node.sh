@@ -21,6 +21,7 @@ steps=(
   the_large_cluster_overlay_lifts_the_limits
   a_regression_can_be_allowed_and_an_undo_is_never_one
   only_containers_that_try_have_the_privileges
+  a_pod_without_the_privileges_installs_and_says_not_tried
   no_trial_installs_without_a_trial
   a_bare_node_needs_only_the_minimal_image_and_no_sidecar
 )
