@@ -18,6 +18,7 @@ mod args;
 mod check;
 mod doctor;
 mod fetch;
+mod flag_variables;
 mod history;
 mod install;
 #[cfg(test)]
@@ -77,7 +78,7 @@ pub fn run() -> ExitCode {
         exit_on_signals_as_pid_1();
     }
     let unchanged = |error: Error| error.aftermath("nothing was changed");
-    let result = match name {
+    let result = flag_variables::check(&invocation).and_then(|()| match name {
         "install" => install::run(&invocation).map_err(unchanged),
         "watch" => crate::watch::run(process).map(|()| ExitCode::SUCCESS),
         "check" => check::run(&invocation),
@@ -93,8 +94,8 @@ pub fn run() -> ExitCode {
         "fetch" => fetch::run(&invocation),
         #[cfg(feature = "generate")]
         "generate" => args::generate(&invocation.destination()).map(|()| ExitCode::SUCCESS),
-        _ => return BAD_USAGE.into(),
-    };
+        _ => Ok(BAD_USAGE.into()),
+    });
     let status = result.unwrap_or_else(|error| {
         output::failure(&error, invocation.output, invocation.log_format);
         if error.kind == ErrorKind::Settings {

@@ -3,6 +3,7 @@
 mod agreement;
 mod check;
 mod fetch;
+mod flag_variables;
 mod history;
 mod originals;
 mod refused_settings;
