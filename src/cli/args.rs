@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use crate::settings::{SETTINGS, Setting, SettingGroup, SettingShape};
+use crate::settings::{Memory, SETTINGS, Setting, SettingGroup, SettingShape};
 
 const ABOUT_SETTINGS: &str = "A flag wins over a variable (CNI_INSTALLER_BIN_DIR), which wins over a key (bin-dir) in the \
-settings file. Lists repeat or take commas; switches take =false.\n\n\
+settings file. Lists repeat or take commas; switches take =false. The node remembers its settings: \
+a run changes only those that it names, and an empty value clears one.\n\n\
 Exit status: 0 done, 1 failed, 2 bad flags or settings, 3 status or doctor found a problem.";
 
 /// Builds the whole command line: every command, with its flags and help.
@@ -29,10 +30,6 @@ pub fn command() -> Command {
     let restore = switch(
         "restore",
         "Leave both directories as they were before the first install",
-    );
-    let reuse = switch(
-        "reuse-settings",
-        "Keep every recorded rule that this run does not name",
     );
     let to = Arg::new("to")
         .long("to")
@@ -65,7 +62,7 @@ pub fn command() -> Command {
         .arg_required_else_help(true)
         .max_term_width(110)
         .subcommands([
-            subcommand("install", "Bring the node to the settings, once", &installing).args([&dry_run, &force, &reuse]),
+            subcommand("install", "Bring the node to the settings, once", &installing).args([&dry_run, &force]),
             subcommand("watch", "Install, then keep the node so", &[&installing[..], &[Watch]].concat()),
             subcommand(
                 "check",
@@ -148,6 +145,10 @@ fn setting_flag(setting: &Setting) -> Arg {
         .help_heading(setting.group.to_string());
     match setting.shape {
         SettingShape::Switch => as_switch(arg).value_parser(value_parser!(String)),
+        // An empty value clears what the node remembers.
+        SettingShape::One(value) if setting.memory == Some(Memory::Replaced) => {
+            arg.value_name(value).action(ArgAction::Append)
+        }
         // An unset shell variable must not turn `--root "$DIR"` into the real root.
         SettingShape::One(value) => arg
             .value_name(value)

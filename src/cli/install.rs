@@ -11,7 +11,10 @@ use crate::node::Node;
 use crate::peers;
 use crate::settings::{PeerCheck, Settings};
 use crate::state::{Generation, Verdict, WatcherPresence};
-use crate::sys::{Error, Result, WarningKind, text};
+use crate::sys::{Error, ErrorKind, Result, WarningKind, text};
+
+/// How often a run merges its settings with a record that other runs keep changing.
+const MAX_MERGES: usize = 50;
 
 /// Runs `install`: applies the settings, records whether they were refused, and prints a report.
 ///
@@ -57,24 +60,34 @@ fn apply_settings(
     options: &RunOptions,
     outcome: &mut RunOutcome,
 ) -> Result<()> {
-    let settings = Settings {
-        reuse_settings: invocation.is_on("reuse-settings"),
-        ..Settings::read(&invocation.layers)?
-    };
-    let downloads = DownloadContext {
-        settings: &settings,
-        hooks: &invocation.download_hooks(),
-    };
-    let record = installer.recover(options, outcome)?;
-    let resolved = installer.resolve(downloads, record.as_ref())?;
+    // Bad settings must fail before recovery changes anything.
+    Settings::read(&invocation.layers)?;
+    let hooks = &invocation.download_hooks();
+    let mut record = installer.recover(options, outcome)?;
+    let mut merges = 0;
+    loop {
+        let merged = install::merge(&invocation.layers, record.as_ref())?;
+        let resolved = installer.resolve(&merged, hooks, record.as_ref())?;
+        let downloads = DownloadContext {
+            settings: &merged.settings,
+            hooks,
+        };
+        let reached = installer.reach_goal(&resolved.goal, options, Some(downloads), outcome);
 
-    let reached = installer
-        .reach_goal(&resolved.goal, options, Some(downloads), outcome)
-        .and_then(|()| outcome.ensure_no_failures());
-    if reached.is_ok() {
+        merges += 1;
+        let is_overtaken = reached
+            .as_ref()
+            .is_err_and(|error| error.kind == ErrorKind::Locked)
+            && resolved.goal.is_outdated(outcome.record.as_ref());
+        if is_overtaken && merges < MAX_MERGES {
+            record = outcome.record.clone();
+            installer.start_over();
+            continue;
+        }
+        reached.and_then(|()| outcome.ensure_no_failures())?;
         outcome.warnings.splice(..0, resolved.warnings);
+        return Ok(());
     }
-    reached
 }
 
 /// Falls back on the recorded generation after the settings have failed with `cause`: repairs that
@@ -148,7 +161,7 @@ pub fn undo(invocation: &Invocation<'_>, goal: &Goal) -> Result<ExitCode> {
         let watcher = installer.node.state.watcher_lock().presence();
         outcome.warn(
             WarningKind::SettingsWillReturn,
-            settings_will_return_warning(watcher),
+            settings_will_return_warning(watcher, goal, &outcome),
         );
     }
     if result.is_ok() && matches!(goal, Goal::Restore) && !invocation.is_dry_run() {
@@ -178,15 +191,26 @@ fn describe_remains(node: &Node) -> Option<String> {
 }
 
 /// Returns the warning that an undo lasts only until the settings are next applied.
-fn settings_will_return_warning(watcher: WatcherPresence) -> &'static str {
-    match watcher {
+fn settings_will_return_warning(
+    watcher: WatcherPresence,
+    goal: &Goal,
+    outcome: &RunOutcome,
+) -> String {
+    let went_back = outcome
+        .current()
+        .is_some_and(|current| current.number < outcome.before.number);
+    let by_watcher = if matches!(goal, Goal::Rollback) && went_back {
+        "when `watch` sees them change or gets SIGHUP"
+    } else {
+        "when `watch` starts, sees them change or gets SIGHUP"
+    };
+    let follower = match watcher {
         WatcherPresence::Running | WatcherPresence::InThisContainer => {
-            "the running watcher follows this, but its next start, a change of its settings or the next `install` \
-             applies the settings again; change or disable those too"
+            "the running watcher follows this, but "
         }
-        WatcherPresence::Absent => {
-            "the settings are applied again by the next `install`, and whenever `watch` starts or sees them change; \
-             change or disable those too"
-        }
-    }
+        WatcherPresence::Absent => "",
+    };
+    format!(
+        "{follower}the settings are applied again by the next `install` that names them or reads their file, and {by_watcher}; change or disable those too"
+    )
 }

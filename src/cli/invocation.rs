@@ -10,7 +10,7 @@ use super::args;
 use crate::cni::Layout;
 use crate::download::DownloadHooks;
 use crate::install::RunOptions;
-use crate::settings::{Layers, OutputFormat, SettingGroup};
+use crate::settings::{Layer, Layers, OutputFormat, SettingGroup};
 use crate::sys::Result;
 
 /// The exit status of a command that failed.
@@ -84,7 +84,7 @@ impl Invocation<'_> {
     /// Returns the command with its flags, for the history. It holds no credential.
     fn command_line(&self) -> String {
         let mut line = self.name.to_owned();
-        for flag in ["restore", "force", "reuse-settings", "discard"]
+        for flag in ["restore", "force", "discard"]
             .into_iter()
             .filter(|flag| self.is_on(flag))
         {
@@ -94,7 +94,7 @@ impl Invocation<'_> {
             .layers
             .stated
             .iter()
-            .filter(|(_, stated)| stated.is_flag)
+            .filter(|(_, stated)| stated.layer == Layer::Flag)
         {
             let is_plain_switch = stated.values == ["true"];
             line += &if is_plain_switch {

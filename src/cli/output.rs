@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use crate::install::SettingRow;
 use crate::settings::OutputFormat;
 use crate::state::{Action, Generation, Verdict};
 use crate::sys::text::{self, printable};
@@ -138,4 +139,18 @@ pub fn describe_generation(generation: Option<&Generation>) -> String {
         generation.number,
         generation.plugins().count()
     )
+}
+
+/// Prints each setting with who set it and its value, and then an empty line. It prints nothing if
+/// there are no settings.
+pub fn settings_table(settings: &[SettingRow]) {
+    if settings.is_empty() {
+        return;
+    }
+    let heading = ["SETTING", "FROM", "VALUE"].map(String::from);
+    let rows = settings
+        .iter()
+        .map(|row| [&row.name, &row.origin, &row.value].map(String::clone));
+    table("", [heading].into_iter().chain(rows));
+    line("");
 }

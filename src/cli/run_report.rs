@@ -136,6 +136,8 @@ impl RunReport<'_> {
             .into();
         output::add_verdict(&mut report, verdict.as_ref());
         report["releases"] = json!(self.releases);
+        report["settings_changed"] =
+            json!(install::setting_changes(&self.outcome.before, self.after));
         report["still_needed"] = json!(self.still_needed);
         if let Some(remains) = &self.outcome.remains {
             report["remains"] = json!(remains);
@@ -146,9 +148,21 @@ impl RunReport<'_> {
         output::json(&report);
     }
 
-    /// Prints a line for each release that changes, a line for each step that no release accounts
+    /// Prints the settings that change, a line for each release that changes, a line for each step that no release accounts
     /// for, and then the trial's verdict and the result.
     fn print_text(&self) {
+        if let Some(record) = self
+            .outcome
+            .record
+            .as_ref()
+            .filter(|_| self.is_dry_run && self.is_verbose)
+        {
+            output::settings_table(&install::setting_rows(record));
+        }
+        let setting_changes = install::setting_changes(&self.outcome.before, self.after);
+        if !setting_changes.is_empty() {
+            output::line(format!("settings: {}", text::list(setting_changes)));
+        }
         let mut steps_to_list: Vec<&Step> = self.outcome.steps.iter().collect();
         for release in &self.releases {
             let covers = |step: &mut &Step| {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::invocation::{Invocation, health_exit_code};
 use super::output;
-use crate::install::{self, Status, StatusRow, refusal_line};
+use crate::install::{self, SettingRow, Status, StatusRow, refusal_line};
 use crate::node::{Analysis, Node, inspect};
 use crate::peers::GateStatus;
 use crate::settings::OutputFormat;
@@ -51,6 +51,7 @@ fn as_json(status: &Status, gate: &GateStatus) -> Value {
         "refused": status.refused,
         "probation": gate.probation,
         "held": gate.held,
+        "settings": settings_in_force(status),
         "files": status.rows.iter().map(file).collect::<Vec<_>>(),
     });
     output::add_verdict(
@@ -72,6 +73,8 @@ fn print_text(status: &Status, gate: &GateStatus) {
         );
         output::line("");
     }
+
+    output::settings_table(&settings_in_force(status));
 
     let mut facts = Vec::new();
     let mut add = |label: &str, text: String| facts.push([format!("{label}:"), text]);
@@ -132,6 +135,15 @@ fn print_text(status: &Status, gate: &GateStatus) {
         .into(),
     );
     output::table("", facts);
+}
+
+/// Returns the settings that the node remembers, and who set each.
+fn settings_in_force(status: &Status) -> Vec<SettingRow> {
+    status
+        .record
+        .iter()
+        .flat_map(install::setting_rows)
+        .collect()
 }
 
 /// Describes how the current generation differs from the previous one, or returns `None` if there

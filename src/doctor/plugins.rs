@@ -380,11 +380,7 @@ fn upgrade_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Remedy {
             &format!("brings {name}: upgrade or reinstall it"),
         )
     } else if diagnosis.installed.is_some() {
-        sh!(
-            "cni-installer install --plugins-version {version} --reuse-settings",
-            version
-        )
-        .into()
+        sh!("cni-installer install --plugins-version {version}", version).into()
     } else if name == FLANNEL {
         sh!("kubectl -n kube-flannel rollout restart daemonset/kube-flannel-ds")
             .comment("its init container installs the plugin")

@@ -59,7 +59,12 @@ fn try_network(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
         programs,
         flanneld_writes: None,
     });
-    let verdict = trial.and_then(|trial| diagnosis.probes.trials.verdicts.get(&trial));
+    let verdict = trial.and_then(|mut trial| {
+        if let Some(installed) = diagnosis.installed {
+            installed.add_masks(&mut trial.masks);
+        }
+        diagnosis.probes.trials.verdicts.get(&trial)
+    });
     let Some(verdict) = diagnosis.ok_or_not_checked("a trial pod", verdict) else {
         return;
     };

@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::apply::{self, PluginAnswers, Prerequisites, Run, RunOptions, RunOutcome};
-use super::plan::Goal;
-use super::resolve::{ResolvedGoal, Resolver, UnpackedArchives};
+use super::plan::{Declaration, Goal};
+use super::resolve::{MergedSettings, ResolvedGoal, Resolver, UnpackedArchives, merge};
 use crate::download::DownloadHooks;
 use crate::node::Node;
-use crate::settings::Settings;
-use crate::state::{Record, Step, Workspace, unless_damaged};
+use crate::settings::{Layers, Settings};
+use crate::state::{DeclaredFile, Generation, Record, Step, Workspace, unless_damaged};
 use crate::sys::{Digest, Error, ErrorKind, Result};
 
 /// How often a run does slow work between attempts before it gives up. A quiet node needs three
@@ -79,13 +79,63 @@ impl Installer {
         Ok(outcome.record.clone())
     }
 
-    /// Turns the settings into a goal, and downloads the plugins that are new to the node.
+    /// Turns the settings into a goal, and downloads the plugins that are new to the node. They
+    /// must have been merged with this `record`.
     pub fn resolve(
         &self,
-        downloads: DownloadContext<'_>,
+        merged: &MergedSettings,
+        hooks: &DownloadHooks,
         record: Option<&Record>,
     ) -> Result<ResolvedGoal> {
-        self.resolver(downloads, record).resolve()
+        let downloads = DownloadContext {
+            settings: &merged.settings,
+            hooks,
+        };
+        let mut resolved = self
+            .resolver(downloads, record)
+            .resolve(merged.declaration.clone())?;
+        resolved
+            .warnings
+            .splice(..0, merged.warnings.iter().cloned());
+        Ok(resolved)
+    }
+
+    /// Returns true if the last change was a rollback, and `layers` ask for what it undid.
+    pub fn were_rolled_back(
+        &self,
+        layers: &Layers,
+        hooks: &DownloadHooks,
+        record: &Record,
+    ) -> bool {
+        // A generation keeps its number, so only a rollback puts a lower one in front.
+        let was_undone = |previous: &&Generation| {
+            previous.number > record.current.number && !previous.is_empty()
+        };
+        let Some(undone) = record.previous.as_ref().filter(was_undone) else {
+            return false;
+        };
+        let before_rollback = Record {
+            current: undone.clone(),
+            previous: Some(record.current.clone()),
+            ..record.clone()
+        };
+        let resolved = merge(layers, Some(&before_rollback))
+            .and_then(|merged| self.resolve(&merged, hooks, Some(&before_rollback)));
+        match resolved.map(|resolved| resolved.goal) {
+            Ok(Goal::Declare(Declaration { generation, .. })) => {
+                // The planner may add plugins that a config needs, so `undone` may have more files.
+                let is_in_undone = |(path, file): (_, &DeclaredFile)| {
+                    undone
+                        .files
+                        .get(path)
+                        .is_some_and(|old| old.sha256 == file.sha256)
+                };
+                let is_repeated = generation.has_same_settings(undone)
+                    && generation.files.iter().all(is_in_undone);
+                is_repeated || generation.number == undone.number
+            }
+            other => other.is_ok(),
+        }
     }
 
     /// Brings the node to `goal`, by attempting it and doing the slow work in turn. Without

@@ -22,8 +22,9 @@
 //! # The way of one `install`
 //!
 //! 1. `Installer::recover` finishes or undoes an interrupted change, and returns the record.
-//! 2. `resolve/` turns the settings and the record into a goal. It reads the configs and downloads
-//!    the plugins that are new, without the lock.
+//! 2. `resolve/` merges the run's settings with those that the record remembers, and turns them into
+//!    a goal. It reads the configs and downloads the plugins that are new, without the lock. If
+//!    another run changes the record meanwhile, this step is done again.
 //! 3. `apply::attempt` takes the lock, works out the goal's target, and hands a snapshot of the
 //!    node to `plan/`.
 //! 4. `plan/` compares the snapshot with the target, and returns a plan or refuses. It does no I/O.
@@ -62,7 +63,8 @@ pub use installer::{DownloadContext, Installer};
 pub use plan::{Declaration, Plan, PlanInput, make_plan};
 pub use plan::{Goal, defective_plugin_error, removed_plugin_error};
 pub use preview::{
-    ConfigDiff, ReleaseChange, config_diffs, describe_change, release_changes, still_needed,
+    ConfigDiff, ReleaseChange, config_diffs, describe_change, release_changes, setting_changes,
+    still_needed,
 };
-pub use resolve::{ConfigInput, ResolvedGoal, TemplateFiller};
-pub use status::{Status, StatusRow, refusal_line, refused_settings};
+pub use resolve::{ConfigInput, ResolvedGoal, TemplateFiller, merge};
+pub use status::{SettingRow, Status, StatusRow, refusal_line, refused_settings, setting_rows};

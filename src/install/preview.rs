@@ -8,11 +8,15 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use serde::Serialize;
+use serde_json::Value;
 
 use super::apply::RunOutcome;
-use crate::cni::{self, ConfigError, FieldChange, NetworkConfig, Origin, SourceName};
+use crate::cni::{self, ConfigError, FieldChange, Masks, NetworkConfig, Origin, SourceName};
 use crate::node::{Node, Snapshot, WaitReason};
-use crate::state::{Action, DeclaredFile, EntryKind, Generation, RecordedArchive, Role, Step};
+use crate::settings::HIDDEN;
+use crate::state::{
+    Action, DeclaredFile, EntryKind, Generation, Record, RecordedArchive, Role, Step,
+};
 use crate::sys::{base_name, file, is_list_name, parent, text};
 
 /// How one step changes a config, field by field.
@@ -59,7 +63,68 @@ pub fn config_diffs(node: &Node, outcome: &RunOutcome) -> Vec<ConfigDiff> {
         }
         diffs.push(diff_of_step(node, step, old_path));
     }
+    hide_values(&mut diffs, outcome);
     diffs
+}
+
+/// Puts `${NAME}` in the place of each variable's value, on both sides of the diffs.
+///
+/// An earlier release did not record what it took from a vars file. If it filled in the old config,
+/// every text on the old side is hidden.
+fn hide_values(diffs: &mut [ConfigDiff], outcome: &RunOutcome) {
+    let mut masks = Masks::default();
+    for generation in outcome
+        .record
+        .iter()
+        .flat_map(Record::generations)
+        .chain([&outcome.before])
+    {
+        generation.add_masks(&mut masks);
+    }
+    let has_unknown_values = outcome.before.configs().any(|(_, config)| {
+        config.template.is_some()
+            && config
+                .filling
+                .as_ref()
+                .is_none_or(|filling| filling.template.is_none())
+    });
+    let mask = |text: &str| masks.apply(text);
+    let mask_old = |text: &str| {
+        if has_unknown_values {
+            HIDDEN.into()
+        } else {
+            mask(text)
+        }
+    };
+    for change in diffs.iter_mut().flat_map(|diff| &mut diff.changes) {
+        change.field = mask(&change.field);
+        change.before = change
+            .before
+            .take()
+            .map(|value| map_texts(value, &mask_old, &mask));
+        change.after = change
+            .after
+            .take()
+            .map(|value| map_texts(value, &mask, &mask));
+    }
+}
+
+/// Returns `value` with each string passed through `map_text`, and each key through `map_key`.
+fn map_texts(
+    value: Value,
+    map_text: &dyn Fn(&str) -> String,
+    map_key: &dyn Fn(&str) -> String,
+) -> Value {
+    let descend = |inner| map_texts(inner, map_text, map_key);
+    match value {
+        Value::String(text) => map_text(&text).into(),
+        Value::Array(items) => items.into_iter().map(descend).collect(),
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(key, inner)| (map_key(&key), descend(inner)))
+            .collect(),
+        other => other,
+    }
 }
 
 /// Returns the config that pods have had so far, to compare a conflist at a new path with.
@@ -301,8 +366,23 @@ impl fmt::Display for ReleaseChange {
     }
 }
 
+/// Says of each setting that differs whether it is set, changed or unset in `new`. It quotes no
+/// value. A first install and an uninstall have no such differences.
+pub fn setting_changes(old: &Generation, new: &Generation) -> Vec<String> {
+    if old.is_empty() || new.is_empty() {
+        return Vec::new();
+    }
+    let (old, new) = (old.settings(), new.settings());
+    let describe = |name| match (old.items(name), new.items(name)) {
+        ([], _) => format!("{name} set"),
+        (_, []) => format!("{name} unset"),
+        _ => format!("{name} changed"),
+    };
+    old.differences(&new).into_iter().map(describe).collect()
+}
+
 /// Describes in one line how `new` differs from `old`: the releases, the other files and the
-/// `remove` rule. It quotes nothing of a config's content.
+/// `remove` rule, or else the settings. It quotes nothing of a config's content.
 pub fn describe_change(old: &Generation, new: &Generation) -> String {
     let releases = release_changes(old, new);
     let paths: BTreeSet<_> = old.files.keys().chain(new.files.keys()).collect();
@@ -341,6 +421,13 @@ pub fn describe_change(old: &Generation, new: &Generation) -> String {
         if !changed.is_empty() {
             parts.push(format!("{changed} {verb}"));
         }
+    }
+    // A setting is named only where no file tells of the change.
+    if parts.is_empty() {
+        parts = setting_changes(old, new);
+    }
+    if parts.is_empty() && new.pending_templates.is_some() {
+        parts.push("a change of the configs waits for its values".into());
     }
     if parts.is_empty() {
         "the same files are declared".into()

@@ -2,9 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+
 use super::drift::{Drift, FileState};
 use crate::node::{Analysis, ShadowKind, Snapshot, WaitReason};
-use crate::state::{Content, Contest, DeclaredFile, Generation, Record};
+use crate::settings::{HIDDEN, SETTINGS};
+use crate::state::{Content, Contest, DeclaredFile, Generation, Record, Setter};
 use crate::sys::{Digest, Result};
 
 /// The detail for a config that is not published, although it has nothing left to wait for.
@@ -19,6 +22,50 @@ pub struct StatusRow {
     pub origin: String,
     pub state: FileState,
     pub detail: Option<String>,
+}
+
+/// A setting as it is in force, with no credential and no variable's value in it.
+#[derive(Serialize)]
+pub struct SettingRow {
+    pub name: String,
+    pub value: String,
+    /// The flag, variable or file that gave the value.
+    pub origin: String,
+}
+
+/// Lists the settings that the node remembers. A list has a row for each who added to it.
+pub fn setting_rows(record: &Record) -> Vec<SettingRow> {
+    let declaration = record.settings_in_force();
+    let mut rows: Vec<SettingRow> = Vec::new();
+    for setting in SETTINGS {
+        let name = setting.name;
+        for item in declaration.items(name) {
+            let value = if name == "var" {
+                format!("{}={HIDDEN}", setting.key_of(&item.text))
+            } else {
+                item.text.clone()
+            };
+            let origin = match &item.set_by {
+                Setter::Flag => format!("--{name}"),
+                Setter::Variable => setting.variable(),
+                Setter::File(path) => path.display().to_string(),
+                Setter::OutsideFile(path) => format!("{} (not on the node)", path.display()),
+                Setter::Unknown | Setter::Later(_) => "another release".into(),
+            };
+            match rows
+                .iter_mut()
+                .find(|row| row.name == name && row.origin == origin)
+            {
+                Some(row) => row.value += &format!(", {value}"),
+                None => rows.push(SettingRow {
+                    name: name.into(),
+                    value,
+                    origin,
+                }),
+            }
+        }
+    }
+    rows
 }
 
 /// How the node compares with its record, and which config its runtime uses.

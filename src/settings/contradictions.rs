@@ -5,17 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::source::SourceChoice;
 use super::table::Declared;
-use crate::sys::{Error, ErrorKind, Globs, Result};
-
-/// The settings that choose among the plugins by name.
-pub struct PluginLists<'a> {
-    pub only: &'a Globs,
-    pub skip: &'a Globs,
-    pub if_missing: &'a Globs,
-    pub remove: &'a Globs,
-}
+use crate::sys::{Error, ErrorKind, Result};
 
 /// Fails if `--skip` matches a plugin that `--plugin` installs.
 pub fn check_skip(declared: &Declared) -> Result<()> {
@@ -32,40 +23,29 @@ pub fn check_skip(declared: &Declared) -> Result<()> {
     .remedy("drop one of the two"))
 }
 
-/// Runs `check_remove` on the settings that this run declares, with no regard to recorded ones.
-pub fn check_declared_remove(declared: &Declared) -> Result<()> {
-    let none = Globs::default();
-    let lists = PluginLists {
-        only: declared.only.as_ref().unwrap_or(&none),
-        skip: declared.skip.as_ref().unwrap_or(&none),
-        if_missing: declared.if_missing.as_ref().unwrap_or(&none),
-        remove: declared.remove.as_ref().unwrap_or(&none),
-    };
-    let local = declared.plugin.iter().flat_map(BTreeMap::keys);
-    check_remove(&lists, local, declared.source.as_ref())
-}
-
 /// Fails if `--remove` matches a plugin that another setting names: `--plugin`, `--skip`, `--only`,
-/// `--if-missing` or the `only` of a source. `local` holds the names that `--plugin` gives.
-pub fn check_remove<'a>(
-    lists: &PluginLists<'_>,
-    mut local: impl Iterator<Item = &'a String>,
-    sources: Option<&BTreeMap<String, SourceChoice>>,
-) -> Result<()> {
-    let remove = lists.remove;
+/// `--if-missing` or the `only` of a source.
+pub fn check_declared_remove(declared: &Declared) -> Result<()> {
+    let Some(remove) = &declared.remove else {
+        return Ok(());
+    };
+    let mut local = declared.plugin.iter().flat_map(BTreeMap::keys);
     if let Some(name) = local.find(|name| remove.matches(name)) {
         return Err(contradiction(name, "--plugin", "installs it"));
     }
     for (setting, globs, effect) in [
-        ("--skip", lists.skip, "says never to touch it"),
-        ("--only", lists.only, "installs it"),
-        ("--if-missing", lists.if_missing, "keeps a copy of it"),
+        ("--skip", &declared.skip, "says never to touch it"),
+        ("--only", &declared.only, "installs it"),
+        ("--if-missing", &declared.if_missing, "keeps a copy of it"),
     ] {
-        if let Some(name) = remove.first_shared_name(globs) {
+        if let Some(name) = globs
+            .as_ref()
+            .and_then(|globs| remove.first_shared_name(globs))
+        {
             return Err(contradiction(name, setting, effect));
         }
     }
-    for (source, choice) in sources.into_iter().flatten() {
+    for (source, choice) in declared.source.iter().flatten() {
         if let Some(name) = remove.first_shared_name(&choice.only) {
             let setting = format!("`only` in [source.{source}]");
             return Err(contradiction(name, &setting, "installs it"));

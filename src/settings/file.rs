@@ -6,7 +6,7 @@ use std::path::Path;
 use toml::de::{DeTable, DeValue};
 use url::{Origin, Url};
 
-use super::raw::{RawContent, RawSetting, split_list};
+use super::raw::{RawContent, RawSetting};
 use super::table::{SETTINGS, Setting, SettingShape};
 use crate::sys::{Context, Error, ErrorKind, Result, parent, text};
 
@@ -110,7 +110,7 @@ fn find_setting(key: &str, origin: &str) -> Result<&'static Setting> {
         let plain = key.to_lowercase().replace('_', "-");
         let scored = keys().map(|setting| (strsim::jaro_winkler(&plain, setting.name), setting.name));
         let remedy = match scored.max_by(|one, other| one.0.total_cmp(&other.0)) {
-            _ if ["output", "config", "dry-run", "force", "restore", "reuse-settings", "to", "offline", "unpacked"]
+            _ if ["output", "config", "dry-run", "force", "restore", "to", "offline", "unpacked"]
                 .contains(&key) =>
             {
                 format!("--{key} cannot be set in this file; give it as a flag")
@@ -152,14 +152,20 @@ fn raw_setting(
                 value: RawContent::Table(fields),
                 origin,
                 base: base.into(),
+                after_comma: Vec::new(),
             });
         }
         (SettingShape::List(..) | SettingShape::Tables, DeValue::Array(items)) => items
             .iter()
             .map(|item| scalar_text(item.get_ref()))
             .collect(),
-        (SettingShape::List(_, items), _) => {
-            scalar_text(value).map(|text| split_list(&text, items, base))
+        (SettingShape::List(_, kind), DeValue::String(list)) => {
+            return Ok(RawSetting::of_lists(
+                &[list.to_string()],
+                kind,
+                origin,
+                base,
+            ));
         }
         (SettingShape::One(_), DeValue::Boolean(_)) => None,
         _ => scalar_text(value).map(|text| vec![text]),
@@ -177,11 +183,7 @@ fn raw_setting(
                 .remedy(format!("write {expected}")),
         );
     };
-    Ok(RawSetting {
-        value: RawContent::Texts(texts),
-        origin,
-        base: base.into(),
-    })
+    Ok(RawSetting::of_texts(texts, origin, base))
 }
 
 /// Returns a string, a boolean, or an octal or decimal integer as text. Any other TOML value gives

@@ -64,6 +64,11 @@ impl Location {
         Self::Remote(url)
     }
 
+    /// Returns true if this is a URL with a user, a password or a query string.
+    pub fn has_credentials(&self) -> bool {
+        matches!(self, Self::Remote(url) if url.authority().contains('@') || url.query().is_some())
+    }
+
     /// Returns the last component of the path, percent-decoded if it is a URL's.
     pub fn file_name(&self) -> String {
         match self {

@@ -3,10 +3,11 @@
 //! # Rules
 //!
 //! - Each setting is declared once, in `table.rs`. Its row gives its flag, variable, key and help.
-//! - A flag wins over a variable, and a variable over the file. Lists are replaced, not merged.
+//! - A flag wins over a variable, and a variable over the file. The exception is a flag for a list
+//!   that grows, which adds to the layer below it.
 //! - A bad value leaves the other settings usable, and fails only a caller that asks for its group.
-//! - A setting that is left out stays `None` if the record of the last install may decide it.
-//!   Nothing here reads that record.
+//! - A setting that is left out stays `None`. Nothing here reads the record:
+//!   `install/resolve/merge.rs` adds the settings that the node remembers.
 //! - A value may be a secret. `Location` prints without credentials, and `RawSetting::shown` hides
 //!   them.
 //! - Sizes are limited, so that a run stays quick and within its pod's memory. Each limit stands
@@ -20,6 +21,7 @@
 //! - `raw.rs` holds it as text, and splits a list at its commas.
 //! - `values.rs` parses it into a field of `Declared`. `location.rs` does so for URLs and paths,
 //!   and `source.rs` for `[source.NAME]` tables.
+//! - `memory.rs` turns it back into text, for the node to remember.
 //! - `contradictions.rs` refuses settings that cannot both be met.
 //! - `Settings::read`, below, turns `Declared` into what `install` is asked for.
 //!
@@ -31,24 +33,27 @@
 //! 2. Name a parser from `values.rs` in the row. If none fits, write one there. Its error must say
 //!    what was expected, and not repeat the value.
 //! 3. Add a field to `Settings`, to one of its parts or to `WatchSettings`, and fill it in where
-//!    that type is read, below. Apply the default there, unless the record may decide the value.
-//! 4. Use the field. If it is an `Option` that falls back to the record, that choice belongs in
-//!    `install/resolve/`.
+//!    that type is read, below. Apply the default there.
+//! 4. If the setting says what belongs on the node, or where that may come from, end its row with a
+//!    `Memory`. The node then remembers it, and `status` shows it.
 //! 5. List the setting in docs/interface.md. A test in `cli/` fails until you do.
 
 mod contradictions;
 mod file;
 mod layers;
 mod location;
+mod memory;
 mod raw;
 mod source;
 mod table;
 mod values;
 
-pub use contradictions::{PluginLists, check_declared_remove, check_remove, check_skip};
+pub use contradictions::{check_declared_remove, check_skip};
 pub use file::{Credential, read_credentials};
-pub use layers::{Layers, StatedSetting};
+pub use layers::{FileContent, Layer, Layers, StatedSetting};
 pub use location::{Location, is_loopback, percent_decoded};
+pub use memory::{Memory, Provenance};
+pub use raw::HIDDEN;
 pub use source::SourceChoice;
 pub use table::{SETTINGS, Setting, SettingGroup, SettingShape};
 pub use values::{OutputFormat, PeerCheck, TrialMode};
@@ -67,8 +72,8 @@ pub const DEFAULT_CONFLIST_NAME: &str = "10-flannel.conflist";
 pub const DEFAULT_CONFLIST_MODE: u32 = 0o600;
 const DEFAULT_MIRROR: &str = "https://github.com";
 
-/// Everything that `install` is asked for. Here and in the parts, `None` means that the setting was
-/// left out, so that the record or the default decides.
+/// Everything that `install` is asked for. Here and in the parts, `None` means that the setting is
+/// not set, so that what is installed or the default decides.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub layout: Layout,
@@ -90,15 +95,13 @@ pub struct Settings {
     pub variables: Option<Variables>,
     /// The node path of a file with more variables.
     pub vars_file: Option<PathBuf>,
-    /// Whether there is a settings file. Such a file declares the sources and the further networks
-    /// in full.
-    pub has_settings_file: bool,
+    /// Each pair of variables that were given with only a comma between them.
+    pub variables_around_commas: Vec<(String, String)>,
     pub downloading: DownloadSettings,
     pub trial: TrialMode,
     /// Whether to refuse a config that takes something from pods, such as their default route.
     pub refuses_regressions: bool,
-    /// `--reuse-settings`: every recorded rule that this run does not name stays in force.
-    pub reuse_settings: bool,
+    pub provenance: Provenance,
 }
 
 /// Which release of one project is wanted.
@@ -225,44 +228,24 @@ impl Settings {
             },
             sources: declared.source,
             networks: declared.network,
-            variables: declared.var,
+            variables: declared.var.filter(|values| !values.is_empty()),
             vars_file: declared.vars_file.map(|file| file.within(&layout.root)),
-            has_settings_file: layers.has_settings_file,
+            variables_around_commas: layers.variables_around_commas.clone(),
             downloading,
             trial: declared.trial.unwrap_or_default(),
             refuses_regressions: declared.refuse_regressions == Some(true),
             layout,
             arch: Arch::HOST,
-            reuse_settings: false,
+            provenance: Provenance::default(),
         })
     }
 
-    /// Returns true if the run gives any setting that chooses an upstream release or selects
-    /// plugins.
-    pub fn declares_plugins(&self) -> bool {
-        self.selection != PluginSelection::default()
-            || self.plugins != ReleaseChoice::default()
-            || self.flannel != ReleaseChoice::default()
-    }
-
-    /// Returns true if the recorded sources and further networks stay when the run names none. They
-    /// do unless there is a settings file, which declares them in full. With `--reuse-settings`
-    /// they stay even then.
-    pub fn keeps_recorded_sources_and_networks(&self) -> bool {
-        self.reuse_settings || !self.has_settings_file
-    }
-
-    /// Returns the input files of `--conflist` and `--network`, as far as the run names them.
+    /// Returns the input files of `--conflist` and `--network`, remembered or not.
     pub fn config_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.config
             .source
             .iter()
             .chain(self.networks.iter().flatten())
-    }
-
-    /// Returns true if the run gives any of the settings in `ConfigChoice`.
-    pub fn declares_config(&self) -> bool {
-        self.config != ConfigChoice::default()
     }
 }
 

@@ -25,6 +25,8 @@ pub struct RawSetting {
     /// The directory at which relative paths start: that of the settings file, or else the working
     /// directory.
     pub base: PathBuf,
+    /// The places of the items that follow a comma, and so may be the rest of the item before.
+    pub after_comma: Vec<usize>,
 }
 
 /// The text of a `RawSetting`.
@@ -44,6 +46,54 @@ pub enum ValueVisibility {
 }
 
 impl RawSetting {
+    /// Makes a setting from texts that are not split any further.
+    pub fn of_texts(texts: Vec<String>, origin: String, base: &Path) -> Self {
+        Self {
+            value: RawContent::Texts(texts),
+            origin,
+            base: base.into(),
+            after_comma: Vec::new(),
+        }
+    }
+
+    /// Makes a setting from comma-separated lists.
+    pub fn of_lists(lists: &[String], kind: ItemKind, origin: String, base: &Path) -> Self {
+        let (mut texts, mut after_comma) = (Vec::new(), Vec::new());
+        for list in lists {
+            let start = texts.len();
+            texts.extend(
+                split_list(list, kind, base)
+                    .into_iter()
+                    .filter(|item| !item.is_empty()),
+            );
+            after_comma.extend(start + 1..texts.len());
+        }
+        Self {
+            after_comma,
+            ..Self::of_texts(texts, origin, base)
+        }
+    }
+
+    /// Returns the name of each `NAME=VALUE` item that follows a comma, after the name of the item
+    /// before it.
+    pub fn names_around_commas(&self) -> Vec<(String, String)> {
+        let RawContent::Texts(texts) = &self.value else {
+            return Vec::new();
+        };
+        let name = |place: usize| {
+            texts[place]
+                .split('=')
+                .next()
+                .unwrap_or_default()
+                .trim()
+                .to_owned()
+        };
+        self.after_comma
+            .iter()
+            .map(|place| (name(place - 1), name(*place)))
+            .collect()
+    }
+
     /// Returns the value as texts for people, without what may be a credential. A URL loses its
     /// user, password and query. With `ValueVisibility::Hidden`, all after the first `=` is hidden
     /// too. A table gives one text for each of its fields.
@@ -167,7 +217,7 @@ pub enum ItemKind {
     NamedPaths,
     /// Directories, and URLs. A URL runs on until another URL or a directory starts.
     Locations,
-    /// A `NAME=VALUE` runs on until another `NAME=` starts.
+    /// A `NAME=VALUE` runs on until another `NAME=` starts. `\,` is a comma in the value.
     Variables,
 }
 
@@ -179,13 +229,18 @@ pub fn split_list(text: &str, kind: ItemKind, base: &Path) -> Vec<String> {
     let mut list = Vec::new();
     while !rest.is_empty() {
         let (item, after) = rest.split_at(pieces_in_first_item(rest, kind, base));
-        list.push(item.join(",").trim().to_owned());
+        let item = item.join(",").trim().to_owned();
+        list.push(if kind == ItemKind::Variables {
+            item.replace("\\,", ",")
+        } else {
+            item
+        });
         rest = after;
     }
     list
 }
 
-/// Cuts `text` into pieces at each comma outside braces. In a glob, the commas in `[,]` and `\,` do
+/// Cuts `text` into pieces at each comma outside braces. The commas in a glob's `[,]` and in `\,` do
 /// not cut either. One item may span several pieces.
 fn split_at_commas(text: &str, kind: ItemKind) -> Vec<&str> {
     let is_glob = kind == ItemKind::Words;
@@ -194,7 +249,7 @@ fn split_at_commas(text: &str, kind: ItemKind) -> Vec<&str> {
         match character {
             _ if is_escaped => is_escaped = false,
             _ if in_class => in_class = character != ']',
-            '\\' if is_glob => is_escaped = true,
+            '\\' if is_glob || kind == ItemKind::Variables => is_escaped = true,
             '[' if is_glob => in_class = true,
             '{' => braces += 1,
             '}' => braces = braces.saturating_sub(1),

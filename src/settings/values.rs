@@ -122,7 +122,7 @@ fn parse_file_path(text: &str, base: &Path) -> Result<PathBuf, &'static str> {
     if is_no_path && !base.join(text).exists() {
         Err("expected the path of a file, not a URL or its content")
     } else {
-        Ok(base.join(text))
+        Ok(base.join(text).components().collect())
     }
 }
 

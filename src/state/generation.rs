@@ -8,11 +8,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::declaration::{DeclaredSettings, Filling};
 use super::entry::Entry;
 use super::kept_beside::name_before_keeping;
 use super::notes::Verdict;
 use super::pending_templates::PendingTemplates;
-use crate::cni::{NetworkConfig, Origin, Variables};
+use crate::cni::{Masks, NetworkConfig, Origin, Variables};
 use crate::sys::{Digest, Globs, TEMP_PREFIX, base_name, is_config_name, parent};
 
 pub const PLUGIN_MODE: u32 = 0o755;
@@ -35,6 +36,9 @@ pub struct Generation {
     /// The archives that its plugins came from.
     pub sources: BTreeMap<Origin, RecordedArchive>,
     pub rules: Rules,
+    /// The settings that led to it. It is `None` if an earlier release wrote the generation, so
+    /// read it through `settings`.
+    pub declaration: Option<DeclaredSettings>,
     /// The file that must exist before the configs are first published, which means written to the
     /// conf dir. It is `None` if they do not wait.
     pub waits_for: Option<PathBuf>,
@@ -87,6 +91,8 @@ pub struct DeclaredConfig {
     pub is_conflist: bool,
     /// If the config needed the vars file, the `TemplateValues::fingerprint` of its template.
     pub template: Option<Digest>,
+    /// What the text was filled in from, if it had placeholders.
+    pub filling: Option<Filling>,
 }
 
 /// An archive that plugins came from.
@@ -131,7 +137,7 @@ pub enum Trust {
     Unknown(String),
 }
 
-/// The settings that a generation remembers. Most fields hold the setting of the same name.
+/// The settings that the planner and the watcher apply. Most fields hold the setting of the same name.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Rules {
@@ -143,8 +149,7 @@ pub struct Rules {
     pub exclusive: bool,
     pub keep_config: Globs,
     pub keep_chained: Globs,
-    /// The variables that the configs were filled in from. Only `--reuse-settings` needs these and
-    /// `vars_file`.
+    /// The variables that the configs were filled in from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub var: Option<Variables>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -311,6 +316,19 @@ impl Generation {
         rules.has_variables() || rules.inherits_values || self.pending_templates.is_some()
     }
 
+    /// Adds to `masks` the values of variables that stand in this generation's configs.
+    pub fn add_masks(&self, masks: &mut Masks) {
+        for filling in self
+            .configs()
+            .filter_map(|(_, config)| self.filling_of(config))
+        {
+            match &filling.template {
+                Some(template) => masks.add_template(template, &filling.values),
+                None => masks.add_values(&filling.values),
+            }
+        }
+    }
+
     /// Returns true if the generation has configs, and they do not wait for a file to appear.
     pub fn has_published_configs(&self) -> bool {
         self.has_configs() && self.waits_for.is_none()
@@ -365,16 +383,41 @@ impl Generation {
             .filter(|(_, file)| file.role() == Role::Plugin || self.waits_for.is_none())
     }
 
-    /// Returns true if both generations have the same paths, digests, modes and `remove`. Only a
-    /// difference in those makes a new generation.
+    /// Returns true if both generations have the same files and settings. Only a difference in
+    /// those makes a new generation. The exception is the end of a wait for values, which completes
+    /// the generation that waited and keeps its number.
     pub fn declares_the_same(&self, other: &Self) -> bool {
+        let ends_a_wait = self.number == other.number
+            && self.pending_templates.is_some() != other.pending_templates.is_some();
+        ends_a_wait || (self.has_same_files(other) && self.has_same_settings(other))
+    }
+
+    /// Returns true if both generations have the same settings, whoever set them, and the same
+    /// configs waiting. Where one has no declaration, only the rules can be compared.
+    pub fn has_same_settings(&self, other: &Self) -> bool {
+        let comparable = |rules: &Rules| Rules {
+            inherits_values: false,
+            unknown: UnknownFields::new(),
+            ..rules.clone()
+        };
+        match (&self.declaration, &other.declaration) {
+            (Some(one), Some(another)) => {
+                one.differences(another).is_empty()
+                    && self.pending_templates == other.pending_templates
+            }
+            (None, None) => self.rules.remove == other.rules.remove,
+            _ => comparable(&self.rules) == comparable(&other.rules),
+        }
+    }
+
+    /// Returns true if both generations have the same paths, digests and modes.
+    pub fn has_same_files(&self, other: &Self) -> bool {
         let path_digest_and_mode =
             |(path, file): (&PathBuf, &DeclaredFile)| (path.clone(), file.sha256, file.mode);
         self.files
             .iter()
             .map(path_digest_and_mode)
             .eq(other.files.iter().map(path_digest_and_mode))
-            && self.rules.remove == other.rules.remove
     }
 
     /// Declares `file` under `name`: a plugin in the bin dir, and a config in the conf dir.
@@ -387,27 +430,8 @@ impl Generation {
         self.files.insert(dir.join(name), file);
     }
 
-    /// Returns a copy of this generation whose declared files are in other directories.
-    pub fn moved_to(&self, bin_dir: PathBuf, conf_dir: PathBuf) -> Self {
-        let mut moved = Self {
-            bin_dir,
-            conf_dir,
-            files: BTreeMap::new(),
-            ..self.clone()
-        };
-        for (path, file) in &self.files {
-            moved.add(&base_name(path), file.clone());
-        }
-        moved
-    }
-
-    /// Replaces this generation's plugins, their sources and the rules that select them with those
-    /// of `other`.
+    /// Replaces this generation's plugins and their sources with those of `other`.
     pub fn take_plugins_of(&mut self, other: &Self) {
-        self.rules.only = other.rules.only.clone();
-        self.rules.skip = other.rules.skip.clone();
-        self.rules.if_missing = other.rules.if_missing.clone();
-        self.rules.remove = other.rules.remove.clone();
         self.sources = other.sources.clone();
 
         self.files.retain(|_, file| file.role() != Role::Plugin);

@@ -33,6 +33,8 @@
 //!
 //! - `generation.rs`, `record.rs`, `intent.rs`: the values defined above. `entry.rs` describes what
 //!   is at a path, and `pending_templates.rs` the configs that wait for a vars file.
+//! - `declaration.rs` has the settings that a generation remembers, and `older_settings.rs` derives
+//!   them for a generation that an earlier release wrote.
 //! - `format/`: the record and the intent as JSON. `json.rs` reads and writes any JSON file, and
 //!   `older.rs` maps what old releases wrote to today's values.
 //! - `store.rs`: a copy of each of our plugins, for repairs and rollbacks.
@@ -47,6 +49,7 @@
 //! which a change writes these files.
 
 mod claim;
+mod declaration;
 mod entry;
 mod format;
 mod generation;
@@ -58,6 +61,7 @@ mod ledger;
 mod lock;
 mod notes;
 mod older;
+mod older_settings;
 mod originals;
 mod pending_templates;
 mod record;
@@ -67,6 +71,7 @@ mod store;
 mod workspace;
 
 pub use claim::{Backup, BackupKind, Claim, Claims, FirstOriginals, Original};
+pub use declaration::{DeclaredSettings, Filling, Setter, SettingItem};
 pub use entry::{Entry, EntryKind};
 pub use generation::{
     Content, DeclaredConfig, DeclaredFile, Generation, PLUGIN_MODE, RecordedArchive, Role, Rules,

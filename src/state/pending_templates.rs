@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::declaration::Filling;
 use crate::cni::Variables;
 use crate::sys::Digest;
 
@@ -41,6 +42,9 @@ pub struct Template {
     /// What to fill the text in from. It is `None` if the text is final, and only waits for the
     /// other configs.
     pub values: Option<TemplateValues>,
+    /// What a final text was filled in from, if it had placeholders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filling: Option<Filling>,
 }
 
 /// What a template is filled in from.

@@ -131,7 +131,9 @@ fn carry_over(from: &Generation, to: &mut Generation) {
     to.trial.clone_from(&from.trial);
     to.unknown.clone_from(&from.unknown);
     to.rules.unknown.clone_from(&from.rules.unknown);
-    for (file, old) in to.files.values_mut().zip(from.files.values()) {
-        file.unknown.clone_from(&old.unknown);
+    for (path, file) in &mut to.files {
+        if let Some(old) = from.files.get(path) {
+            file.unknown.clone_from(&old.unknown);
+        }
     }
 }

@@ -106,6 +106,7 @@ impl Install {
             network: Arc::new(NetworkConfig::load(text.as_bytes(), true).unwrap()),
             is_conflist,
             template: None,
+            filling: None,
         };
         self.0
             .generation

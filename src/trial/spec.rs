@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::host_port;
 use super::protocol::{ALLOWLIST, TrialSpec};
 use super::verdicts::Trial;
+use crate::cni::Masks;
 use crate::cni::{
     self, DEFAULT_SUBNET_FILE, FLANNEL, Interface, LOOPBACK, NetworkConfig, REFERENCE_PLUGINS,
     SubnetFile, field, interfaces, plugin_type,
@@ -70,6 +71,7 @@ pub fn describe_trial(candidate: TrialCandidate<'_>) -> Result<Trial, Error> {
         declared: None,
         baseline: None,
         foreseen_losses: Vec::new(),
+        masks: Masks::default(),
     })
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::protocol::{TrialOutcome, TrialSpec};
+use crate::cni::Masks;
 use crate::node::{Build, Lookup, PluginFiles, Program};
 use crate::state::{Verdict, VerdictKind};
 use crate::sys::{Digest, Result};
@@ -25,6 +26,8 @@ pub struct Trial {
     pub baseline: Option<Box<Trial>>,
     /// What pods would lose according to the analysis of the configs, without any trial.
     pub foreseen_losses: Vec<String>,
+    /// Hides the values of variables in the verdict, since a plugin's error may quote its config.
+    pub masks: Masks,
 }
 
 /// What identifies the trial of a declared config among the stored verdicts.
@@ -87,6 +90,9 @@ fn reach_verdict(
             run_trial(live, &plugin_paths(plugins, live)?, is_cancelled)?
     {
         verdict.losses.extend(now.losses_since(&before));
+    }
+    for remark in &mut verdict.remarks {
+        *remark = trial.masks.apply(remark);
     }
     let Some(declared) = &trial.declared else {
         return Ok(verdict);

@@ -13,12 +13,12 @@ use super::shared::Shared;
 use crate::cni::Layout;
 use crate::download::DownloadHooks;
 use crate::install::{
-    self, DownloadContext, Installer, Prerequisites, ResolvedGoal, RunOptions, RunOutcome,
+    self, DownloadContext, Goal, Installer, Prerequisites, ResolvedGoal, RunOptions, RunOutcome,
 };
 use crate::node::Node;
 use crate::settings::{Settings, WatchSettings};
 use crate::state::Generation;
-use crate::sys::{Error, ErrorKind, Result, Root, Stamp, WarningKind};
+use crate::sys::{Error, ErrorKind, Result, Root, Stamp, Warning, WarningKind};
 
 /// Applies the settings without blocking the loop.
 ///
@@ -27,7 +27,7 @@ use crate::sys::{Error, ErrorKind, Result, Root, Stamp, WarningKind};
 pub struct Applier {
     pub inputs: Inputs,
     pub progress: SettingsProgress,
-    /// The latest settings that were valid. They name the sources from which the store is refilled.
+    /// The latest settings that were valid, merged with the remembered ones. They name the sources from which the store is refilled.
     pub settings: Option<Settings>,
     /// The layout at the start. Its root and state dir cannot change while the watcher runs.
     layout: Layout,
@@ -50,6 +50,19 @@ pub struct Applier {
     in_force_at: Option<u64>,
     /// The stamp, as last seen, of the vars file that the record's pending templates wait for.
     vars_file_stamp: Option<Stamp>,
+    purpose: Purpose,
+}
+
+/// Why the settings are due, which decides how much of the node they may change.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// The watcher has started. It applies its settings, unless a rollback has undone them.
+    Start,
+    /// The settings have changed, or SIGHUP has asked for them.
+    Apply,
+    /// The values have come for configs that another run declared. The watcher publishes those, and
+    /// leaves its own settings out.
+    Complete,
 }
 
 impl Applier {
@@ -72,6 +85,7 @@ impl Applier {
             logged_error: None,
             in_force_at: None,
             vars_file_stamp: None,
+            purpose: Purpose::Start,
             inputs,
             layout,
             shared,
@@ -95,7 +109,10 @@ impl Applier {
                 .next(),
         );
         match record {
-            Ok(None) => self.progress.record_lost(),
+            Ok(None) => {
+                self.purpose = Purpose::Apply;
+                self.progress.record_lost();
+            }
             Ok(Some(record)) if self.progress.yield_if_overtaken(&record.current) => {
                 tracing::info!(
                     "another run changed the node, so the settings wait for their next change or SIGHUP"
@@ -145,6 +162,12 @@ impl Applier {
         };
         tracing::info!(cause, "applying the settings again");
         self.cause = format!("watch: {cause}");
+        // A vars file that appears after a reboot is part of the start.
+        let is_still_starting =
+            self.purpose == Purpose::Start && self.inputs.has_only_gained_values && !is_hang_up;
+        if !is_still_starting {
+            self.purpose = Purpose::Apply;
+        }
         self.progress.settings_changed(base_generation);
         self.drop_work();
         if self.inputs.settings().is_ok()
@@ -170,7 +193,9 @@ impl Applier {
         else {
             return;
         };
-        if self.in_force_at != Some(*number) || self.progress.is_due() {
+        let is_ours = self.in_force_at == Some(*number);
+        // Completing another run's configs must not hide that our own settings were rejected.
+        if self.progress.is_due() || (!is_ours && self.progress.rejection().is_some()) {
             return;
         }
         let file = self.layout.root.follow(&pending.vars_file);
@@ -178,6 +203,11 @@ impl Applier {
         if stamp != self.vars_file_stamp && !guard.is_being_written(&file) {
             self.vars_file_stamp = stamp;
             self.cause = "watch: a vars file changed".into();
+            self.purpose = if is_ours {
+                Purpose::Apply
+            } else {
+                Purpose::Complete
+            };
             self.progress.settings_changed(Some(*number));
         }
     }
@@ -218,7 +248,6 @@ impl Applier {
             return Err(Error::new(ErrorKind::Settings, message).remedy("restart it"));
         }
 
-        self.settings = Some(settings.clone());
         let mut outcome = RunOutcome::default();
         let recovered = self
             .installer
@@ -227,21 +256,28 @@ impl Applier {
 
         // The record as last seen stands in for a lost one.
         let (installer, record) = (self.installer.clone(), recovered?.or(guard.record.clone()));
-        let work = move |hooks: &_| {
-            installer.resolve(
-                DownloadContext {
-                    settings: &settings,
-                    hooks,
-                },
-                record.as_ref(),
-            )
+        let layers = match self.purpose {
+            Purpose::Start | Purpose::Apply => self.inputs.layers.clone(),
+            Purpose::Complete => self.inputs.layers.naming_nothing(),
+        };
+        let merged = install::merge(&layers, record.as_ref())?;
+        if self.purpose != Purpose::Complete {
+            self.settings = Some(merged.settings.clone());
+        }
+        let is_start = self.purpose == Purpose::Start;
+        let work = move |hooks: &_| match &record {
+            Some(record) if is_start && installer.were_rolled_back(&layers, hooks, record) => {
+                Ok(leave_rollback_standing())
+            }
+            _ => installer.resolve(&merged, hooks, record.as_ref()),
         };
         self.job = Some(Job::start(&self.shared, work));
         Ok(())
     }
 
     /// Tries to bring the node to the goal. If the attempt needs slow work first, a job is started
-    /// for it. If another run holds the lock, the goal is kept for the next turn.
+    /// for it. If another run holds the lock, the goal is kept for the next turn. If one has
+    /// changed the record, the goal is dropped, and the next turn merges the settings again.
     ///
     /// A failed repair does not count against the settings: the guard reports and retries it.
     fn attempt(&mut self, resolved: ResolvedGoal, guard: &mut Guard) -> Result<()> {
@@ -273,7 +309,9 @@ impl Applier {
             }
             Ok(None) => failure.map_or(Ok(()), Err),
             Err(error) => {
-                if error.kind == ErrorKind::Locked {
+                if error.kind == ErrorKind::Locked
+                    && !resolved.goal.is_outdated(outcome.record.as_ref())
+                {
                     self.ready_goal = Some(resolved);
                 }
                 Err(error)
@@ -318,7 +356,12 @@ impl Applier {
         );
         guard.record_outcome(outcome);
         self.progress.mark_applied();
-        self.in_force_at = guard.current().map(|current| current.number);
+        let are_ours_left_out =
+            self.purpose == Purpose::Complete || matches!(resolved.goal, Goal::Keep(None));
+        self.in_force_at = guard
+            .current()
+            .map(|current| current.number)
+            .filter(|_| !are_ours_left_out);
         // Discard the workspace by hand, because the job's thread may hold the installer for a
         // moment longer.
         self.installer.workspace.discard();
@@ -365,6 +408,15 @@ impl Applier {
         }
         self.logged_error = retrying.then_some(error);
         Ok(())
+    }
+}
+
+/// Returns the goal of a watcher that starts after its settings were rolled back.
+fn leave_rollback_standing() -> ResolvedGoal {
+    let message = "the rollback stands, since these settings are the ones that it undid; change them, or send SIGHUP to apply them again";
+    ResolvedGoal {
+        goal: Goal::Keep(None),
+        warnings: vec![Warning::new(WarningKind::SettingsWillReturn, message)],
     }
 }
 

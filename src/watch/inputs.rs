@@ -32,6 +32,8 @@ pub struct Inputs {
     /// The flags and variables together with the settings file.
     pub layers: Layers,
     pub watching: WatchSettings,
+    /// True if the last change was only that a missing vars file has come.
+    pub has_only_gained_values: bool,
 }
 
 impl Inputs {
@@ -61,8 +63,15 @@ impl Inputs {
             );
             stamps.extend(stamps_of(&paths[1..]));
             configs = read_configs(settings);
+            // A template may need values that only the node remembers, and then fails here in the
+            // same way whatever it says. Its digest still tells of an edit.
+            let has_failed = configs.iter().any(Result::is_err);
+            let unparsed = settings
+                .config_files()
+                .filter(|path| has_failed && path.is_file());
             files = digested
                 .iter()
+                .chain(unparsed)
                 .map(|path| file::digest(path).ok())
                 .collect();
         }
@@ -78,6 +87,7 @@ impl Inputs {
             paths,
             layers,
             watching,
+            has_only_gained_values: false,
         }
     }
 
@@ -90,10 +100,11 @@ impl Inputs {
         let old = std::mem::replace(self, Self::read(self.process.clone()));
 
         // A vars file that goes, and comes back as it was, changes nothing.
-        let only_lacks_values = old.fingerprint.settings == self.fingerprint.settings
-            && old.fingerprint.files == self.fingerprint.files
-            && self.fingerprint.configs.contains(&Ok(None));
-        if only_lacks_values {
+        let is_same_but_for_configs = old.fingerprint.settings == self.fingerprint.settings
+            && old.fingerprint.files == self.fingerprint.files;
+        self.has_only_gained_values =
+            is_same_but_for_configs && old.fingerprint.configs.contains(&Ok(None));
+        if is_same_but_for_configs && self.fingerprint.configs.contains(&Ok(None)) {
             self.fingerprint = old.fingerprint;
             return false;
         }

@@ -34,6 +34,8 @@ impl SingleConfig {
         Settings {
             config: self.config.clone(),
             networks: self.networks.clone(),
+            // The variable after a comma may be for another config.
+            variables_around_commas: Vec::new(),
             ..settings.clone()
         }
     }

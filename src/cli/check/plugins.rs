@@ -9,7 +9,7 @@ use crate::download::DownloadHooks;
 use crate::install::{self, DownloadContext, Goal, Installer, RunOptions, RunOutcome};
 use crate::node::{self, Node, ProgramDefect, ProgramKind};
 use crate::settings::{Location, Settings, TrialMode};
-use crate::state::{Generation, Verdict};
+use crate::state::{DeclaredSettings, Generation, Verdict};
 use crate::sys::{Arch, Context, Error, ErrorKind, Result, WarningKind, base_name, text};
 
 /// Gets the plugins for `settings.arch`, and checks that they are built for it and that each config
@@ -192,7 +192,7 @@ fn resolve_generation(
         return None;
     }
 
-    let mut resolved = report.ok_or_add_mistake(resolver.resolve())?;
+    let mut resolved = report.ok_or_add_mistake(resolver.resolve(DeclaredSettings::default()))?;
     // Warnings of dropped settings would be untrue here, where values are made up and configs with
     // a mistake are left out.
     resolved
@@ -285,9 +285,12 @@ fn dry_run_install(
     };
     let mut outcome = RunOutcome::default();
     installer.start_over();
-    let reached = installer.resolve(downloads, None).and_then(|resolved| {
-        installer.reach_goal(&resolved.goal, &options, Some(downloads), &mut outcome)
-    });
+    let reached = installer
+        .resolver(downloads, None)
+        .resolve(DeclaredSettings::default())
+        .and_then(|resolved| {
+            installer.reach_goal(&resolved.goal, &options, Some(downloads), &mut outcome)
+        });
 
     if let Err(mistake) = reached.and_then(|()| outcome.ensure_no_failures()) {
         report.add_verdict(Verdict::from_error(&mistake));

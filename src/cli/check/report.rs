@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::settings::EffectiveSetting;
 use crate::cli::output;
+use crate::install::SettingRow;
 use crate::settings::OutputFormat;
 use crate::state::Verdict;
 use crate::sys::{Error, Result, Warning, WarningKind};
@@ -59,7 +59,7 @@ impl CheckReport {
 }
 
 /// Returns the settings in force and the report as JSON.
-pub fn as_json(settings: &[EffectiveSetting], report: &CheckReport) -> Value {
+pub fn as_json(settings: &[SettingRow], report: &CheckReport) -> Value {
     let errors: Vec<Value> = report.mistakes.iter().map(output::error_as_json).collect();
     let mut json = json!({
         "settings": settings,
@@ -78,13 +78,8 @@ pub fn as_json(settings: &[EffectiveSetting], report: &CheckReport) -> Value {
 
 /// Prints a table of the settings in force, then what was and was not checked, and then the
 /// mistakes.
-pub fn print(settings: Vec<EffectiveSetting>, report: &CheckReport, log_format: OutputFormat) {
-    let heading = ["SETTING", "FROM", "VALUE"].map(String::from);
-    let rows = settings
-        .into_iter()
-        .map(|setting| [setting.name.into(), setting.origin, setting.value]);
-    output::table("", [heading].into_iter().chain(rows));
-    output::line("");
+pub fn print(settings: Vec<SettingRow>, report: &CheckReport, log_format: OutputFormat) {
+    output::settings_table(&settings);
 
     for checked in &report.checked {
         output::line(format!("checked: {checked}"));

@@ -2,36 +2,38 @@
 
 use std::path::Path;
 
-use serde::Serialize;
-
 use super::report::CheckReport;
 use crate::cni::{self, DEFAULT_SUBNET_FILE, MADE_UP_IPV4, MADE_UP_IPV6};
 use crate::download;
+use crate::install::SettingRow;
 use crate::settings::{
     self, Layers, SETTINGS, SettingGroup, SettingShape, Settings, StatedSetting, WatchSettings,
 };
 use crate::sys::Result;
 
-/// A setting as it is in force, with no credential in it.
-#[derive(Serialize)]
-pub struct EffectiveSetting {
-    pub name: &'static str,
-    pub value: String,
-    /// The flag, variable or key that gave the value, or `default`.
-    pub origin: String,
-}
-
 /// Lists every setting with its value and where that came from, defaults included.
-pub fn effective_settings(layers: &Layers) -> Vec<EffectiveSetting> {
+pub fn effective_settings(layers: &Layers) -> Vec<SettingRow> {
     let mut all = Vec::new();
     for setting in SETTINGS {
         let (value, origin) = match layers.stated.get(setting.name) {
+            Some(StatedSetting {
+                values,
+                origin,
+                below: Some(below),
+                ..
+            }) => (
+                [&below.values[..], values].concat().join(", "),
+                format!("{}, and {origin}", below.origin),
+            ),
             Some(StatedSetting { values, origin, .. }) => (values.join(", "), origin.clone()),
-            None if setting.shape == SettingShape::Switch => ("false".into(), "default".into()),
+            None if setting.shape == SettingShape::Switch => (
+                setting.default().unwrap_or("false").into(),
+                "default".into(),
+            ),
             None => (setting.default().unwrap_or("none").into(), "default".into()),
         };
-        all.push(EffectiveSetting {
-            name: setting.name,
+        all.push(SettingRow {
+            name: setting.name.into(),
             value,
             origin,
         });

@@ -1,7 +1,7 @@
 //! The goal that a run is asked for, and the target generation that it comes to.
 
 use crate::state::{Claims, Generation, Operation, PendingTemplates, Record, Role, Rules};
-use crate::sys::{Error, ErrorKind, Result, base_name, default_directories};
+use crate::sys::{Error, ErrorKind, Result, default_directories};
 
 /// What a run is asked to do.
 #[derive(Clone, Debug)]
@@ -33,11 +33,9 @@ pub struct Declaration {
     /// True if `--conflist-mode` is given. The mode is then set even where another mode is no
     /// drift.
     pub sets_mode: bool,
-    /// True if the settings leave the plugins to the record. They are then taken from the record
-    /// again under the lock, since another run may have changed it during the download.
-    pub inherits_plugins: bool,
-    /// The same as `inherits_plugins`, for the conflist.
-    pub inherits_conflist: bool,
+    /// The generation that the settings were merged with, or an empty one if there was no record.
+    /// Another run may replace it while this one downloads.
+    pub merged_with: Option<Box<Generation>>,
 }
 
 impl Goal {
@@ -57,15 +55,36 @@ impl Goal {
         matches!(self, Self::Declare(_) | Self::Keep(Some(_)))
     }
 
+    /// Returns true if another run has changed the node since the settings were merged with its
+    /// record. They must then be merged again, or this run would undo that change.
+    pub fn is_outdated(&self, record: Option<&Record>) -> bool {
+        let (
+            Self::Declare(Declaration {
+                merged_with: Some(seen),
+                ..
+            }),
+            Some(Record { current, .. }),
+        ) = (self, record)
+        else {
+            return false;
+        };
+        seen.number != current.number
+            || seen.declaration != current.declaration
+            || !seen.has_same_files(current)
+    }
+
     /// Returns the generation to bring the node to, or `None` if there is nothing to do. Its
     /// `leftovers` are the files that may stay, which the planner narrows down.
     ///
-    /// Fails for a rollback without a previous generation, and for a plain uninstall whose record
-    /// is lost.
+    /// Fails for an outdated goal, for a rollback without a previous generation, and for a plain
+    /// uninstall whose record is lost.
     pub fn target(&self, record: Option<&Record>, claims: &Claims) -> Result<Option<Generation>> {
         let current = record.map(|record| &record.current);
         match self {
-            Self::Declare(declaration) => Ok(Some(declaration.target(record, claims))),
+            Self::Declare(_) if self.is_outdated(record) => {
+                Err(Error::new(ErrorKind::Locked, "other runs keep changing the node").remedy("run again when they are done"))
+            }
+            Self::Declare(declaration) => Ok(Some(declaration.target(claims))),
             Self::Keep(fallback) => Ok(current.or(fallback.as_ref()).cloned()),
             Self::Repair => Ok(current.cloned()),
             Self::Recover => Ok(None),
@@ -87,17 +106,10 @@ impl Goal {
 }
 
 impl Declaration {
-    /// Returns the declared generation, completed from the record as it is under the lock. Every
-    /// file that we wrote may stay as a leftover, except for plugins under `--prune`.
-    fn target(&self, record: Option<&Record>, claims: &Claims) -> Generation {
-        let mut target = Generation {
-            number: 0,
-            ..self.generation.clone()
-        };
-        if let Some(installed) = record.and_then(Record::installed) {
-            self.inherit(&mut target, installed);
-        }
-
+    /// Returns the declared generation. Every file that we wrote may stay as a leftover, except for
+    /// plugins under `--prune`.
+    fn target(&self, claims: &Claims) -> Generation {
+        let mut target = self.generation.clone();
         let may_stay = claims
             .owned()
             .filter(|(_, ours)| !self.prune || ours.role == Role::Config);
@@ -106,26 +118,13 @@ impl Declaration {
             .collect();
         target
     }
-
-    /// Copies into `target` the parts of `installed` that the settings leave to the record.
-    fn inherit(&self, target: &mut Generation, installed: &Generation) {
-        if self.inherits_plugins {
-            target.take_plugins_of(installed);
-        }
-        if self.inherits_conflist
-            && let (Some((stale, _)), Some((path, _))) =
-                (self.generation.conflist(), installed.conflist())
-        {
-            target.files.remove(stale);
-            target.add(&base_name(path), installed.files[path].clone());
-        }
-    }
 }
 
 /// Returns the previous generation as the target of a rollback.
 ///
-/// Its waiting templates are dropped if they have been published since, or the next `install` would
-/// publish them again and undo the rollback. The exception is a node's first conflist, which waits
+/// An earlier release, which wrote no declaration, made a new generation when a wait for values
+/// ended. Its waiting templates are dropped if they have been published since, or the next
+/// `install` would publish them again and undo the rollback. The exception is a node's first conflist, which waits
 /// again. Otherwise the node would seem to have been installed without a conflist, and a further
 /// network could become every pod's.
 fn rollback_target(mut previous: Generation, current: Option<&Generation>) -> Generation {
@@ -137,7 +136,7 @@ fn rollback_target(mut previous: Generation, current: Option<&Generation>) -> Ge
         .as_ref()
         .is_some_and(PendingTemplates::may_have_conflist);
     let awaits_first_conflist = !previous.has_published_configs() && may_await_conflist;
-    if is_wait_over && !awaits_first_conflist {
+    if previous.declaration.is_none() && is_wait_over && !awaits_first_conflist {
         previous.pending_templates = None;
     }
     previous

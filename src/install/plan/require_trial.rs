@@ -188,7 +188,7 @@ fn planned_trial(
         programs.insert(need.name, program);
     }
 
-    let trial = trial::describe_trial(TrialCandidate {
+    let mut trial = trial::describe_trial(TrialCandidate {
         snapshot: &after.snapshot,
         runtime: after.runtime()?,
         config: chain,
@@ -197,6 +197,7 @@ fn planned_trial(
         programs,
         flanneld_writes: expected_subnet_file(builder, config, awaited)?.as_deref(),
     })?;
+    target.add_masks(&mut trial.masks);
     let declared = Some(DeclaredTrial {
         config: target.files[path].sha256,
         is_conflist: config.is_conflist,

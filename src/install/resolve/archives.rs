@@ -18,6 +18,9 @@ use crate::sys::{
     Arch, Digest, Error, ErrorKind, Globs, Result, Warning, checkpoint, durable, is_file_name,
 };
 
+/// The settings that may be why a download fails.
+const DOWNLOAD_SETTINGS: &[&str] = &["mirror", "require-pin", "ca-file", "auth-file"];
+
 /// The archives that are in the workspace already, so that a retry downloads none again.
 #[derive(Default)]
 pub struct UnpackedArchives(Mutex<Vec<UnpackedArchive>>);
@@ -241,7 +244,8 @@ impl Resolver<'_> {
             &self.settings.downloading,
             self.workspace,
             self.hooks,
-        )?;
+        )
+        .map_err(|error| self.settings.provenance.explain(error, DOWNLOAD_SETTINGS))?;
         checkpoint::reach("downloaded")?;
         let members = download::unpack(file, &location.to_string(), self.workspace, options)?;
         Ok(ObtainedArchive {

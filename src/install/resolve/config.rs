@@ -5,29 +5,16 @@ use std::sync::Arc;
 
 use super::templates::{self, ConfigInput, TemplateFiller};
 use super::waiting::ChosenConfig;
-use super::{Resolver, dropped_rules};
+use super::{CONFIG_SETTINGS, Resolver, VALUE_SETTINGS};
 use crate::cni::{self, NetworkConfig};
 use crate::node::{NodeChange, inspect_without_state};
-use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME};
-use crate::state::{DeclaredConfig, DeclaredFile, Generation, Role};
-use crate::sys::{Error, ErrorKind, Result, Root, Warning, base_name, parent, text};
+use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME, Settings};
+use crate::state::{DeclaredConfig, DeclaredFile, Filling, Generation};
+use crate::sys::{Error, ErrorKind, Result, Root, Warning, base_name, file, parent, text};
 
 const STOCK: &str = include_str!("../../../data/flannel.conflist");
 
 impl Resolver<'_> {
-    /// Takes the rules for the other configs in the conf dir from the run at hand.
-    pub(super) fn choose_config_rules(&self, generation: &mut Generation) {
-        let choice = self.settings.config.clone();
-        let reused = self
-            .reused()
-            .map(|reused| reused.rules.clone())
-            .unwrap_or_default();
-        generation.rules.exclusive = choice.exclusive.unwrap_or(reused.exclusive);
-        generation.rules.keep_config = choice.keep_config.unwrap_or(reused.keep_config);
-        generation.rules.keep_chained = choice.keep_chained.unwrap_or(reused.keep_chained);
-        generation.waits_for = choice.after.or_else(|| self.reused()?.waits_for.clone());
-    }
-
     /// Sets the generation's configs. Returns every network that it has, or will have once it can
     /// be filled in.
     pub(super) fn choose_configs(
@@ -35,82 +22,245 @@ impl Resolver<'_> {
         generation: &mut Generation,
         warnings: &mut Vec<Warning>,
     ) -> Result<Vec<Arc<NetworkConfig>>> {
-        let mut filler = self.choose_variables(generation)?;
-        let mut choices = Vec::new();
-        if self.wants_conflist() {
-            choices.push(self.choose_conflist(generation, &mut filler)?);
-        }
-        self.choose_networks(&mut filler, &mut choices)?;
-        check_together(&choices)?;
-        generation.rules.inherits_values = !generation.rules.has_variables()
-            && self.installed().is_some_and(Generation::may_hold_values)
-            && self.inherits_a_config(&choices);
-        warnings.extend(dropped_rules::unused_values(self.settings, &filler.unused));
+        let choices = match self.read_configs(generation) {
+            Ok(choices) if !self.is_wait_stuck() => choices,
+            other => return self.go_on_waiting(generation, other.err(), warnings),
+        };
+        let networks = choices
+            .iter()
+            .filter_map(|choice| Some(choice.outline()?.network.clone()))
+            .collect();
 
-        let mut networks = Vec::new();
-        for choice in &choices {
-            networks.extend(choice.outline().map(|config| config.network.clone()));
-        }
-        generation
-            .files
-            .retain(|_, file| file.role() != Role::Config);
-        let (held, free) = self.hold_back(choices);
-        for ChosenConfig {
-            name, mode, read, ..
-        } in free
-        {
-            if let ConfigInput::Filled(config) = read {
-                generation.add(
-                    &name,
-                    DeclaredFile::of_config(self.as_recorded(&name, config), mode),
-                );
+        if choices.iter().any(|choice| choice.waiting().is_some()) {
+            self.wait_for_values(generation, choices, warnings);
+        } else {
+            for ChosenConfig { name, mode, read } in choices {
+                if let ConfigInput::Filled(config) = read {
+                    generation.add(
+                        &name,
+                        DeclaredFile::of_config(self.as_recorded(&name, config), mode),
+                    );
+                }
+            }
+            if generation.has_configs()
+                && !self
+                    .installed()
+                    .is_some_and(Generation::has_published_configs)
+            {
+                generation.waits_for = self
+                    .settings
+                    .config
+                    .after
+                    .clone()
+                    .or(self.settings.vars_file.clone());
             }
         }
-        if !held.is_empty() {
-            self.wait_for_values(generation, held, warnings);
-            check_those_that_stay(generation)?;
-            return Ok(networks);
-        }
-        self.end_the_wait(generation, warnings);
-        if generation.has_configs()
-            && generation.waits_for.is_none()
-            && !self
-                .installed()
-                .is_some_and(Generation::has_published_configs)
-        {
-            let reused = || self.reused()?.rules.vars_file.clone();
-            generation.waits_for = self.settings.vars_file.clone().or_else(reused);
-        }
+        let holds_values = generation
+            .configs()
+            .any(|(_, config)| config.filling.is_some());
+        generation.rules.inherits_values = holds_values && !generation.rules.has_variables();
         Ok(networks)
     }
 
-    fn inherits_a_config(&self, choices: &[ChosenConfig]) -> bool {
-        choices.len() > self.settings.config_files().count()
+    /// Returns the conflist, if one is wanted, and then each further network. Fails if they cannot
+    /// be published together.
+    fn read_configs(&self, generation: &mut Generation) -> Result<Vec<ChosenConfig>> {
+        let Settings {
+            config,
+            variables,
+            vars_file,
+            networks,
+            ..
+        } = self.settings;
+        let vars_file = vars_file.as_ref().filter(|_| self.fills_in_templates());
+        let mut filler = TemplateFiller::new(&self.node.root, variables.as_ref(), vars_file)
+            .map_err(|error| self.settings.provenance.explain(error, &["vars-file"]))?;
+
+        let mut choices = Vec::new();
+        if self.wants_conflist() {
+            for source in self.settings.config_files() {
+                self.spare_source(source, generation);
+            }
+            let name = config.name.as_deref().unwrap_or(DEFAULT_CONFLIST_NAME);
+            choices.push(self.read_config(
+                generation,
+                config.source.as_deref(),
+                name,
+                true,
+                &mut filler,
+            )?);
+        }
+        for path in networks.iter().flatten() {
+            choices.push(self.read_config(
+                generation,
+                Some(path),
+                &base_name(path),
+                false,
+                &mut filler,
+            )?);
+        }
+        check_together(&choices)?;
+        Ok(choices)
     }
 
-    /// A change of formatting alone is no change.
-    fn as_recorded(&self, name: &str, config: DeclaredConfig) -> DeclaredConfig {
-        let is_its_place = |path: &Path, old: &DeclaredConfig| {
-            if config.is_conflist {
-                old.is_conflist
-            } else {
-                !old.is_conflist && base_name(path) == name
-            }
+    /// Returns true if the run fills in the recorded templates again. It does if it names or unsets
+    /// a config or a value, or if configs still wait.
+    pub(super) fn fills_in_templates(&self) -> bool {
+        let provenance = &self.settings.provenance;
+        provenance.touches(CONFIG_SETTINGS)
+            || provenance.touches(VALUE_SETTINGS)
+            || self
+                .installed()
+                .is_none_or(|installed| installed.pending_templates.is_some())
+    }
+
+    /// Returns the config to publish as `name`. It comes from `file` if the run names that, and
+    /// otherwise from the record. A conflist that has neither is adopted, or else flannel's.
+    fn read_config(
+        &self,
+        generation: &Generation,
+        file: Option<&Path>,
+        name: &str,
+        is_conflist: bool,
+        filler: &mut TemplateFiller,
+    ) -> Result<ChosenConfig> {
+        let provenance = &self.settings.provenance;
+        let setting = if is_conflist { "conflist" } else { "network" };
+        let is_named =
+            file.is_some_and(|file| !provenance.is_remembered(setting, &file.to_string_lossy()));
+        let recorded = if is_named {
+            None
+        } else {
+            self.recorded_config(name, is_conflist, filler)?
         };
-        let mut recorded = self.installed().into_iter().flat_map(Generation::configs);
-        let same =
-            recorded.find(|(path, old)| is_its_place(path, old) && old.network == config.network);
-        match same {
-            Some((_, old)) => DeclaredConfig {
-                template: config.template,
-                ..old.clone()
+        let read = match (recorded, file) {
+            (Some(recorded), _) => recorded,
+            (None, Some(file)) => {
+                check_template_survives(
+                    file,
+                    &self.node.root.entry_path(&generation.conf_dir.join(name)),
+                    generation,
+                )?;
+                let read = if is_conflist {
+                    filler.read_conflist(file)
+                } else {
+                    filler.read_network(file)
+                };
+                read.map_err(|error| {
+                    if is_named {
+                        error
+                    } else {
+                        provenance.explain(error, &[setting])
+                    }
+                })?
+            }
+            (None, None) => ConfigInput::Filled(match self.adopt(generation, name)? {
+                Some(adopted) => adopted,
+                None => templates::parse(STOCK, "flannel's stock config")?,
+            }),
+        };
+
+        let keeps_its_mode = !is_named
+            && !provenance.touches(&["conflist-mode"])
+            && self.pending_templates().is_none();
+        let recorded_mode = self
+            .published_file(name, is_conflist)
+            .filter(|_| keeps_its_mode)
+            .map(|file| file.mode);
+        let mode = recorded_mode
+            .or(self.settings.config.mode)
+            .unwrap_or(DEFAULT_CONFLIST_MODE);
+        Ok(ChosenConfig {
+            name: name.into(),
+            mode,
+            read,
+        })
+    }
+
+    /// Returns the installed generation's conflist, or its further network `name`.
+    pub(super) fn published_file(&self, name: &str, is_conflist: bool) -> Option<&DeclaredFile> {
+        let installed = self.installed()?;
+        let (path, _) = installed.configs().find(|(path, config)| {
+            config.is_conflist == is_conflist && (is_conflist || base_name(path) == name)
+        })?;
+        installed.files.get(path)
+    }
+
+    /// Returns the record's copy of a config, filled in again if this run does that. A copy that
+    /// waits for values is later than the published one.
+    fn recorded_config(
+        &self,
+        name: &str,
+        is_conflist: bool,
+        filler: &mut TemplateFiller,
+    ) -> Result<Option<ConfigInput>> {
+        let waiting = self.waiting_templates().find(|template| {
+            template.is_conflist == is_conflist && (is_conflist || template.name == name)
+        });
+        let published = self
+            .published_file(name, is_conflist)
+            .and_then(DeclaredFile::config);
+        let config = match (waiting, self.installed().zip(published)) {
+            (Some(template), _) if template.values.is_some() => {
+                return filler
+                    .refill(&template.text, &template.source, name, is_conflist)
+                    .map(Some);
+            }
+            (Some(template), _) => DeclaredConfig {
+                filling: template.filling.clone(),
+                ..templates::parse_as(&template.text, &template.source, name, is_conflist)?
             },
-            None => config,
+            (None, Some((installed, config))) => DeclaredConfig {
+                filling: installed.filling_of(config),
+                ..config.clone()
+            },
+            (None, None) => return Ok(None),
+        };
+
+        let provenance = &self.settings.provenance;
+        let setting = if is_conflist { "conflist" } else { "network" };
+        let has_file = provenance.is_remembered(setting, &config.origin);
+        let has_new_values = provenance.touches(VALUE_SETTINGS) && has_file;
+        let has_values = self.settings.variables.is_some() || self.settings.vars_file.is_some();
+        let template = match &config.filling {
+            Some(Filling {
+                template: Some(template),
+                ..
+            }) if self.fills_in_templates() => template.clone(),
+            // An earlier release kept no template, so only its file can take new values.
+            Some(Filling { template: None, .. }) if has_new_values => {
+                templates::read_config_text(Path::new(&config.origin), &format!("--{setting}"))
+                    .map_err(|error| provenance.explain(error, &[setting]))?
+            }
+            // The config was published with its placeholders, before there were any values.
+            None if has_new_values && has_values && config.text.contains("${") => {
+                config.text.to_string()
+            }
+            _ => return Ok(Some(ConfigInput::Filled(config))),
+        };
+        filler
+            .refill(&template, &config.origin, name, is_conflist)
+            .map(Some)
+    }
+
+    /// Returns `config` with the recorded text if both mean the same, so that a change of formatting
+    /// alone publishes nothing.
+    fn as_recorded(&self, name: &str, config: DeclaredConfig) -> DeclaredConfig {
+        let recorded = self
+            .published_file(name, config.is_conflist)
+            .and_then(DeclaredFile::config);
+        match recorded {
+            Some(old) if old.network == config.network => DeclaredConfig {
+                text: old.text.clone(),
+                network: old.network.clone(),
+                ..config
+            },
+            _ => config,
         }
     }
 
-    /// A node that was installed without one has a network of its own, which flannel's must not
-    /// take over.
+    /// Returns true if the node is to have a conflist of ours. A node that was installed without
+    /// one has a network of its own, which flannel's must not take over unasked.
     pub(super) fn wants_conflist(&self) -> bool {
         let choice = &self.settings.config;
         if let Some(disabled) = choice.disabled {
@@ -119,115 +269,17 @@ impl Resolver<'_> {
         let Some(installed) = self.installed() else {
             return true;
         };
-        // The default one may be waiting with the networks that this run names again.
-        let is_default_waiting = self
-            .pending_templates()
-            .is_some_and(|pending| pending.has_default_conflist);
+        let pending = self.pending_templates();
+        let is_leaving =
+            |path| pending.is_some_and(|pending| pending.leaving.contains(&base_name(path)));
         choice.source.is_some()
             || installed
                 .conflist()
-                .is_some_and(|(path, _)| !self.is_leaving(path))
+                .is_some_and(|(path, _)| !is_leaving(path))
             || self
                 .waiting_templates()
                 .any(|template| template.is_conflist)
-            || (is_default_waiting && self.settings.networks.is_some())
-    }
-
-    fn choose_conflist(
-        &self,
-        generation: &mut Generation,
-        filler: &mut TemplateFiller,
-    ) -> Result<ChosenConfig> {
-        for source in self.settings.config_files() {
-            self.spare_source(source, generation);
-        }
-
-        let choice = &self.settings.config;
-        let waiting = self
-            .waiting_templates()
-            .find(|template| template.is_conflist);
-        if let (None, Some(template)) = (&choice.source, waiting) {
-            let name = choice.name.clone().unwrap_or(template.name.clone());
-            return Ok(ChosenConfig {
-                name,
-                ..self.resume(template)?
-            });
-        }
-        let recorded = self.installed().and_then(|installed| {
-            let (path, config) = installed.conflist()?;
-            Some((base_name(path), installed.files[path].mode, config))
-        });
-
-        // The recorded config comes with its name and mode.
-        let (name, mode) = match &recorded {
-            Some((name, mode, _)) if choice.source.is_none() || self.settings.reuse_settings => {
-                (name.clone(), *mode)
-            }
-            _ => (DEFAULT_CONFLIST_NAME.into(), DEFAULT_CONFLIST_MODE),
-        };
-        let (name, mode) = (
-            choice.name.clone().unwrap_or(name),
-            choice.mode.unwrap_or(mode),
-        );
-
-        let read = match (&choice.source, recorded) {
-            (Some(path), _) => filler.read_conflist(path)?,
-            (None, Some((_, _, recorded))) => ConfigInput::Filled(recorded.clone()),
-            (None, None) => match self.adopt(generation, &name)? {
-                Some(adopted) => ConfigInput::Filled(adopted),
-                None => ConfigInput::Filled(templates::parse(STOCK, "flannel's stock config")?),
-            },
-        };
-        Ok(ChosenConfig::new(name, mode, read))
-    }
-
-    fn choose_networks(
-        &self,
-        filler: &mut TemplateFiller,
-        choices: &mut Vec<ChosenConfig>,
-    ) -> Result<()> {
-        let declared_mode = self.settings.config.mode;
-        if let Some(paths) = &self.settings.networks {
-            for path in paths {
-                let mode = declared_mode
-                    .or(choices.first().map(|first| first.mode))
-                    .unwrap_or(DEFAULT_CONFLIST_MODE);
-                choices.push(ChosenConfig::new(
-                    base_name(path),
-                    mode,
-                    filler.read_network(path)?,
-                ));
-            }
-        } else if self.settings.keeps_recorded_sources_and_networks()
-            && let Some(installed) = self.installed()
-        {
-            for (path, config) in installed
-                .configs()
-                .filter(|(_, config)| !config.is_conflist)
-            {
-                let name = base_name(path);
-                if self.is_leaving(path)
-                    || self
-                        .waiting_templates()
-                        .any(|template| template.name == name)
-                {
-                    continue;
-                }
-                let mode = declared_mode.unwrap_or(installed.files[path].mode);
-                choices.push(ChosenConfig::new(
-                    name,
-                    mode,
-                    ConfigInput::Filled(config.clone()),
-                ));
-            }
-            for template in self
-                .waiting_templates()
-                .filter(|template| !template.is_conflist)
-            {
-                choices.push(self.resume(template)?);
-            }
-        }
-        Ok(())
+            || pending.is_some_and(|pending| pending.has_default_conflist)
     }
 
     /// A source that lies in the conf dir is never retired, or the same command would fail next
@@ -269,21 +321,25 @@ impl Resolver<'_> {
     }
 }
 
-/// A config that stays while its successor waits must fit with those that are published meanwhile.
-fn check_those_that_stay(generation: &Generation) -> Result<()> {
-    let networks = generation
-        .configs()
-        .filter(|(_, config)| !config.is_conflist);
-    let mut choices = Vec::new();
-    for (path, config) in generation.conflist().into_iter().chain(networks) {
-        let read = ConfigInput::Filled(config.clone());
-        choices.push(ChosenConfig::new(
-            base_name(path),
-            generation.files[path].mode,
-            read,
-        ));
+/// Fails if `template` is the very file that its filled-in text would be published as.
+fn check_template_survives(
+    template: &Path,
+    published_at: &Path,
+    generation: &Generation,
+) -> Result<()> {
+    let is_overwritten =
+        generation.rules.has_variables() && Root::host().follow(template) == published_at;
+    if is_overwritten
+        && file::read(template).is_ok_and(|bytes| bytes.windows(2).any(|pair| pair == b"${"))
+    {
+        let message = format!(
+            "{} would be overwritten by its own filled-in text",
+            template.display()
+        );
+        return Err(Error::new(ErrorKind::Settings, message)
+            .remedy("keep the template outside the conf dir"));
     }
-    check_together(&choices)
+    Ok(())
 }
 
 /// The conflist, if there is one, comes first.

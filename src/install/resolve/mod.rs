@@ -4,41 +4,62 @@
 //! # Rules
 //!
 //! - Resolving does not take the node's lock, and writes only to the run's workspace.
-//! - The record supplies what the settings leave out, and an archive that it knows is not
+//! - `merge.rs` adds the remembered settings to those of the run, and the rest sees one value.
+//! - A file is read only when a run names it. For a remembered file the record's copy counts, so
+//!   that a bare `install` cannot undo a rollback. An archive that the record knows is not
 //!   downloaded.
 //! - The configs are read before the plugins are fetched, so that a mistake in a config costs no
 //!   download.
 //!
 //! # Files
 //!
-//! Start with `Resolver::resolve` below. Most files add methods to `Resolver`.
+//! Start with `merge.rs`, and then `Resolver::resolve` below. Most files add methods to `Resolver`.
 //!
 //! - `config.rs` chooses the conflist and the further networks.
-//! - `templates.rs` reads a config and fills in its variables, whose values `values.rs` chooses.
+//! - `templates.rs` reads a config and fills in its variables.
 //! - `waiting.rs` holds back the configs whose vars file has not come yet.
 //! - `plugins.rs` chooses the plugins, and refills lost ones.
 //! - `archives.rs` finds or downloads the archive of each source of plugins.
-//! - `dropped_rules.rs` warns when a run drops a recorded setting by leaving it out.
+//! - `notices.rs` warns where the settings do less than the operator may expect.
 //! - `validate.rs` resolves each part by itself, for the `check` command.
 
 mod archives;
 mod config;
-mod dropped_rules;
+mod merge;
+mod notices;
 mod plugins;
 mod templates;
 mod validate;
-mod values;
 mod waiting;
 
 pub use archives::UnpackedArchives;
+pub use merge::{MergedSettings, merge};
 pub use templates::{ConfigInput, TemplateFiller};
 
 use super::plan::{Declaration, Goal};
 use crate::download::DownloadHooks;
 use crate::node::{self, Analysis, Node, inspect_without_state};
 use crate::settings::Settings;
-use crate::state::{Generation, Record, Step, Workspace};
+use crate::state::{DeclaredSettings, Generation, Record, Rules, Step, Workspace};
 use crate::sys::{Result, Warning, WarningKind};
+
+/// The settings that decide which upstream and local plugins are installed.
+const PLUGIN_SETTINGS: &[&str] = &[
+    "plugins-version",
+    "plugins-sha256",
+    "plugins-archive",
+    "flannel-version",
+    "flannel-sha256",
+    "plugin",
+    "only",
+    "skip",
+    "if-missing",
+    "remove",
+];
+/// The settings that decide which configs are published.
+const CONFIG_SETTINGS: &[&str] = &["conflist", "no-conflist", "network"];
+/// The settings that templates are filled in from.
+const VALUE_SETTINGS: &[&str] = &["var", "vars-file"];
 
 /// Works out what the settings mean for one node.
 pub struct Resolver<'a> {
@@ -61,73 +82,108 @@ pub struct ResolvedGoal {
 
 impl Resolver<'_> {
     /// Builds the generation that the settings declare, with its new plugins in the workspace.
+    /// `declaration` is what the generation will remember.
     ///
-    /// The goal is `Goal::Declare`, unless the settings declare no plugins and no config, do not
-    /// prune, and come to the installed generation. Then it is `Goal::Keep`.
-    pub fn resolve(&self) -> Result<ResolvedGoal> {
+    /// The goal is `Goal::Declare`, unless the run names nothing to install, does not prune, and
+    /// comes to the installed generation. Then it is `Goal::Keep`.
+    pub fn resolve(&self, declaration: DeclaredSettings) -> Result<ResolvedGoal> {
         let Settings {
             layout,
             prune,
             config,
+            provenance,
             ..
         } = self.settings;
-        let recorded_dirs = self.installed().map(Generation::directories);
-        layout.check_no_overlap(recorded_dirs)?;
-        let (bin_dir, conf_dir) = layout.directories(recorded_dirs);
-        let declares_nothing =
-            !self.settings.declares_plugins() && !self.settings.declares_config();
-
-        let mut generation = match self.installed() {
-            Some(installed) if declares_nothing => installed.moved_to(bin_dir, conf_dir),
-            _ => {
-                let mut fresh = Generation {
-                    bin_dir,
-                    conf_dir,
-                    uid: nix::unistd::geteuid().as_raw(),
-                    ..Generation::default()
-                };
-                self.choose_config_rules(&mut fresh);
-                fresh
-            }
+        layout.check_no_overlap(self.installed().map(Generation::directories))?;
+        let mut generation = Generation {
+            declaration: Some(declaration),
+            ..self.empty_generation()
         };
 
         let mut warnings = Vec::new();
         let networks = self.choose_configs(&mut generation, &mut warnings);
         let networks = networks.map_err(|error| error.private_if(self.may_use_values()))?;
+        self.check_commas(&generation)?;
         self.choose_plugins(&mut generation, &networks, &mut warnings)?;
-        if let Some(old) = self.installed() {
-            warnings.extend(dropped_rules::warning(self.settings, old, &generation));
-            warnings.extend(dropped_rules::removals(old, &generation));
-        }
-        warnings.extend(dropped_rules::without_effect(self.settings, &generation));
+        warnings.extend(self.notices(&generation));
         warnings.extend(self.runtime_mismatch(&generation));
 
-        let keeps_the_record = declares_nothing && !prune && self.installed() == Some(&generation);
-        if keeps_the_record {
-            return Ok(ResolvedGoal {
-                goal: Goal::Keep(Some(generation)),
-                warnings,
-            });
+        if let Some(installed) = self.installed() {
+            let names_no_file = ![
+                PLUGIN_SETTINGS,
+                CONFIG_SETTINGS,
+                &["conflist-name", "conflist-mode"],
+            ]
+            .iter()
+            .any(|names| provenance.touches(names));
+            if names_no_file {
+                generation.uid = installed.uid;
+            }
+            if names_no_file && !prune && self.changes_nothing(&generation, installed) {
+                return Ok(ResolvedGoal {
+                    goal: Goal::Keep(Some(installed.clone())),
+                    warnings,
+                });
+            }
+            if generation.has_same_files(installed) {
+                generation.trial.clone_from(&installed.trial);
+            }
+            if waiting::completes(&generation, installed) {
+                generation.number = installed.number;
+            }
         }
-        let has_recorded_plugins = self.installed().is_some_and(|old| {
-            old.plugins().eq(generation.plugins()) && old.sources == generation.sources
-        });
-        let declaration = Declaration {
-            prune: *prune,
-            sets_mode: config.mode.is_some(),
-            inherits_plugins: has_recorded_plugins && !self.settings.declares_plugins(),
-            inherits_conflist: config.source.is_none()
-                && config.name.is_none()
-                && config.mode.is_none()
-                && !self
-                    .waiting_templates()
-                    .any(|template| template.is_conflist),
+        let current = self.record.map(|record| record.current.clone());
+        let goal = Goal::Declare(Declaration {
             generation,
+            prune: *prune,
+            sets_mode: config.mode.is_some() && provenance.touches(&["conflist-mode"]),
+            merged_with: Some(Box::new(current.unwrap_or_default())),
+        });
+        Ok(ResolvedGoal { goal, warnings })
+    }
+
+    /// Returns a generation with the declared directories and rules, but no files.
+    pub fn empty_generation(&self) -> Generation {
+        let Settings {
+            layout,
+            selection,
+            config,
+            ..
+        } = self.settings;
+        let (bin_dir, conf_dir) = layout.directories(self.installed().map(Generation::directories));
+        let rules = Rules {
+            only: selection.only.clone().unwrap_or_default(),
+            skip: selection.skip.clone().unwrap_or_default(),
+            if_missing: selection.if_missing.clone().unwrap_or_default(),
+            remove: selection.remove.clone().unwrap_or_default(),
+            exclusive: config.exclusive == Some(true),
+            keep_config: config.keep_config.clone().unwrap_or_default(),
+            keep_chained: config.keep_chained.clone().unwrap_or_default(),
+            var: self.settings.variables.clone(),
+            vars_file: self.settings.vars_file.clone(),
+            ..Rules::default()
         };
-        Ok(ResolvedGoal {
-            goal: Goal::Declare(declaration),
-            warnings,
-        })
+        Generation {
+            bin_dir,
+            conf_dir,
+            rules,
+            uid: nix::unistd::geteuid().as_raw(),
+            ..Generation::default()
+        }
+    }
+
+    /// Returns true if `generation` would add nothing to the record. A record of an earlier release
+    /// is left without a declaration until a run names a setting.
+    fn changes_nothing(&self, generation: &Generation, installed: &Generation) -> bool {
+        let has_same_declaration = match installed.declaration {
+            Some(_) => generation.declaration == installed.declaration,
+            None => self.settings.provenance.touched.is_empty(),
+        };
+        has_same_declaration
+            && generation.has_same_files(installed)
+            && generation.directories() == installed.directories()
+            && generation.sources == installed.sources
+            && generation.pending_templates == installed.pending_templates
     }
 
     /// Returns true if a config may hold values of variables. Errors about the configs are then
@@ -154,15 +210,5 @@ impl Resolver<'_> {
     /// Returns the generation that is installed according to the record, if any.
     fn installed(&self) -> Option<&Generation> {
         self.record?.installed()
-    }
-
-    /// Returns the installed generation under `--reuse-settings`, and otherwise `None`. Its rules
-    /// stand in for those that the run leaves out.
-    fn reused(&self) -> Option<&Generation> {
-        if self.settings.reuse_settings {
-            self.installed()
-        } else {
-            None
-        }
     }
 }

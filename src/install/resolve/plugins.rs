@@ -1,16 +1,15 @@
 //! Chooses the plugins, from the archives and from local files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Resolver;
 use super::archives::selects;
+use super::{PLUGIN_SETTINGS, Resolver};
 use crate::cni::{FLANNEL, NetworkConfig, Origin, Project, SourceName};
 use crate::download::{WantedArchive, check_only_names};
-use crate::settings;
 use crate::state::{DeclaredFile, Generation, RecordedArchive};
-use crate::sys::{Context, Digest, Error, ErrorKind, Result, Warning, base_name, file, text};
+use crate::sys::{Context, Digest, Error, ErrorKind, Result, Warning, file, text};
 
 impl Resolver<'_> {
     /// `networks` are those that the plugins must serve.
@@ -21,31 +20,12 @@ impl Resolver<'_> {
         warnings: &mut Vec<Warning>,
     ) -> Result<()> {
         match self.installed() {
-            // A run that declares only the config leaves the plugins as they are.
-            Some(installed) if !self.settings.declares_plugins() => {
+            // A run that says nothing about plugins leaves them as they are, even those that its
+            // configs no longer need.
+            Some(installed) if !self.settings.provenance.touches(PLUGIN_SETTINGS) => {
                 generation.take_plugins_of(installed)
             }
             _ => {
-                let selection = self.settings.selection.clone();
-                let reused = self
-                    .reused()
-                    .map(|reused| reused.rules.clone())
-                    .unwrap_or_default();
-                generation.rules.only = selection.only.unwrap_or(reused.only);
-                generation.rules.skip = selection.skip.unwrap_or(reused.skip);
-                generation.rules.if_missing = selection.if_missing.unwrap_or(reused.if_missing);
-                generation.rules.remove = selection.remove.unwrap_or(reused.remove);
-                // The settings agree among themselves, but may not with the reused rules.
-                let local = selection.local.iter().flat_map(BTreeMap::keys);
-                let rules = &generation.rules;
-                let lists = settings::PluginLists {
-                    only: &rules.only,
-                    skip: &rules.skip,
-                    if_missing: &rules.if_missing,
-                    remove: &rules.remove,
-                };
-                settings::check_remove(&lists, local, self.settings.sources.as_ref())?;
-
                 self.add_local_plugins(generation)?;
                 self.add_release(Project::Plugins, generation, warnings)?;
             }
@@ -66,31 +46,31 @@ impl Resolver<'_> {
         check_only(generation)
     }
 
+    /// Adds the files of `--plugin`. A remembered one stays as it is installed.
     fn add_local_plugins(&self, generation: &mut Generation) -> Result<()> {
-        if let Some(local) = &self.settings.selection.local {
-            for (name, path) in local {
-                generation.add(
-                    name,
-                    DeclaredFile::of_plugin(
-                        self.local_digest(path)?,
-                        Origin::Local,
-                        Some(path.clone()),
-                    ),
-                );
-            }
-            return Ok(());
-        }
-        for (path, file) in self.reused().into_iter().flat_map(Generation::plugins) {
-            let name = base_name(path);
-            if file
-                .plugin()
-                .is_some_and(|plugin| plugin.local_file.is_some())
-                && !generation.rules.leaves_out(&name)
-            {
-                generation.add(&name, file.clone());
-            }
+        for (name, path) in self.settings.selection.local.iter().flatten() {
+            let file = match self.remembered_plugin(name, path) {
+                Some(file) => file.clone(),
+                None => DeclaredFile::of_plugin(
+                    self.local_digest(path)?,
+                    Origin::Local,
+                    Some(path.clone()),
+                ),
+            };
+            generation.add(name, file);
         }
         Ok(())
+    }
+
+    /// Returns the installed plugin `name`, if only the record says that it comes from `path`.
+    pub(super) fn remembered_plugin(&self, name: &str, path: &Path) -> Option<&DeclaredFile> {
+        let is_remembered = self
+            .settings
+            .provenance
+            .is_remembered("plugin", &format!("{name}={}", path.display()));
+        self.installed()?
+            .plugin_named(name)
+            .filter(|_| is_remembered)
     }
 
     fn add_release(
@@ -137,9 +117,7 @@ impl Resolver<'_> {
                 };
                 add_further(generation, name, source)?;
             }
-        } else if self.settings.keeps_recorded_sources_and_networks()
-            && let Some(installed) = self.installed()
-        {
+        } else if let Some(installed) = self.installed() {
             for (origin, source) in &installed.sources {
                 if let Origin::Declared(SourceName::Further(name)) = origin {
                     add_further(generation, name, source.clone())?;
@@ -175,7 +153,9 @@ impl Resolver<'_> {
                 continue;
             }
             if let Some(local_file) = &plugin.local_file {
-                self.workspace.import(local_file)?;
+                self.workspace
+                    .import(local_file)
+                    .map_err(|error| self.settings.provenance.explain(error, &["plugin"]))?;
             } else if let Some(source) = generation.sources.get(&plugin.origin)
                 && let Some(name) = plugin.origin.name()
             {

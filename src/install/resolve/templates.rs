@@ -1,13 +1,12 @@
 //! Reads the configs that the settings name, and fills in their variables. A template is a config's
 //! text before its `${NAME}` placeholders are replaced.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::cni::{self, ConfigBudget, NetworkConfig, SubstitutionError, Variables};
 use crate::node::leads_nowhere;
-use crate::state::{DeclaredConfig, Template, TemplateValues};
+use crate::state::{DeclaredConfig, Filling, TemplateValues};
 use crate::sys::{
     Context, Error, ErrorKind, Result, Root, base_name, file, is_config_name, is_file_name,
     is_list_name, text,
@@ -19,8 +18,6 @@ pub struct TemplateFiller {
     /// All the values, with `--var` winning over the vars file. `None` means that neither setting
     /// is given, and `${…}` is then published as it stands.
     variables: Option<Variables>,
-    /// The names from `--var` that no config has used so far.
-    pub unused: BTreeSet<String>,
     /// The values from `--var` alone.
     flag_values: Variables,
     vars_file: Option<PathBuf>,
@@ -68,16 +65,10 @@ impl TemplateFiller {
         flag_values: Option<&Variables>,
         vars_file: Option<&PathBuf>,
     ) -> Result<Self> {
-        let unused = flag_values
-            .into_iter()
-            .flat_map(Variables::keys)
-            .cloned()
-            .collect();
         let Some(path) = vars_file else {
             return Ok(Self {
                 variables: flag_values.cloned(),
                 flag_values: flag_values.cloned().unwrap_or_default(),
-                unused,
                 vars_file: None,
                 awaits_vars_file: false,
                 budget: ConfigBudget::default(),
@@ -103,7 +94,6 @@ impl TemplateFiller {
         Ok(Self {
             variables: Some(variables),
             flag_values: flag_values.cloned().unwrap_or_default(),
-            unused,
             vars_file: Some(path.clone()),
             awaits_vars_file: bytes.is_empty(),
             budget: ConfigBudget::default(),
@@ -136,21 +126,33 @@ impl TemplateFiller {
         )
     }
 
-    /// Tries again to fill in a template that an earlier run left waiting. It uses that run's
-    /// `--var` values, and what its vars file holds now.
-    pub fn resume(root: &Root, template: &Template) -> Result<ConfigInput> {
-        let values = template.values.as_ref();
-        let mut filler = Self::new(
-            root,
-            values.map(|values| &values.var),
-            values.map(|values| &values.vars_file),
-        )?;
-        let publish_as = if template.is_conflist {
-            PublishAs::Conflist
-        } else {
-            PublishAs::of_network(&template.name)
-        };
-        filler.fill(template.text.clone(), template.source.clone(), publish_as)
+    /// Fills in a template from the record, which is published as `name`. Unlike a file that a run
+    /// names, it never keeps its placeholders, because they were meant to be filled in.
+    pub fn refill(
+        &mut self,
+        template: &str,
+        origin: &str,
+        name: &str,
+        is_conflist: bool,
+    ) -> Result<ConfigInput> {
+        let had_variables = self.variables.is_some();
+        self.variables.get_or_insert_default();
+        let filled = self.fill(
+            template.into(),
+            origin.into(),
+            PublishAs::of(name, is_conflist),
+        );
+        self.variables.take_if(|_| !had_variables);
+        filled
+    }
+
+    /// Returns true if any of `values` has another value now. A missing vars file changes none.
+    pub fn has_other_values(&self, values: &Variables) -> bool {
+        let value_now = |name| self.variables.as_ref()?.get(name);
+        !self.awaits_vars_file
+            && values
+                .iter()
+                .any(|(name, value)| value_now(name) != Some(value))
     }
 
     /// Returns what to record about the inputs of `template`: the vars file's path and the `--var`
@@ -187,14 +189,17 @@ impl TemplateFiller {
         let Some(variables) = &self.variables else {
             return parse(&template).map(ConfigInput::Filled);
         };
-        for used in cni::variables_in(&template) {
-            self.unused.remove(used);
-        }
 
         let filled = cni::substitute(&template, |name| variables.get(name).cloned());
         match (filled, values) {
             (Ok(text), values) => Ok(ConfigInput::Filled(DeclaredConfig {
                 template: values.map(|values| values.fingerprint(&template)),
+                filling: template.contains("${").then(|| Filling {
+                    values: cni::variables_in(&template)
+                        .filter_map(|name| Some((name.into(), variables.get(name)?.clone())))
+                        .collect(),
+                    template: Some(template.clone()),
+                }),
                 ..parse(&text)?
             })),
             (Err(SubstitutionError::Unknown(_)), Some(values)) if self.awaits_vars_file => {
@@ -233,6 +238,14 @@ impl TemplateFiller {
 }
 
 impl PublishAs {
+    fn of(name: &str, is_conflist: bool) -> Self {
+        if is_conflist {
+            Self::Conflist
+        } else {
+            Self::of_network(name)
+        }
+    }
+
     /// Returns how a further network with this file name is published.
     fn of_network(name: &str) -> Self {
         if is_list_name(name) {
@@ -262,7 +275,7 @@ impl PublishAs {
 }
 
 /// Reads and decodes a config file. An error points to `flag`, the setting that named the file.
-fn read_config_text(path: &Path, flag: &str) -> Result<String> {
+pub fn read_config_text(path: &Path, flag: &str) -> Result<String> {
     let bytes = file::read_input(path)
         .doing("read", path)
         .map_err(|error| error.blame_input(ErrorKind::InvalidConfig, &format!("check {flag}")))?;
@@ -280,7 +293,13 @@ pub fn parse(text: &str, origin: &str) -> Result<DeclaredConfig> {
         network: Arc::new(network),
         is_conflist: true,
         template: None,
+        filling: None,
     })
+}
+
+/// Parses the final text of a config that is published as `name`.
+pub fn parse_as(text: &str, origin: &str, name: &str, is_conflist: bool) -> Result<DeclaredConfig> {
+    PublishAs::of(name, is_conflist).parse(text, origin)
 }
 
 /// Returns the error for an invalid config. `reason` completes a sentence that starts with

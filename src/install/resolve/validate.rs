@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::Resolver;
 use crate::cni::{FLANNEL, NetworkConfig, Project};
 use crate::download::WantedArchive;
-use crate::state::Generation;
 use crate::sys::{Error, Result, Warning};
 
 impl Resolver<'_> {
@@ -59,19 +58,5 @@ impl Resolver<'_> {
             results.extend(release(Project::Flannel));
         }
         results.into_iter().filter_map(Result::err).collect()
-    }
-
-    /// Returns a generation with the declared directories and selection of plugins, but no files.
-    pub fn empty_generation(&self) -> Generation {
-        let (bin_dir, conf_dir) = self.settings.layout.directories(None);
-        let mut blank = Generation {
-            bin_dir,
-            conf_dir,
-            ..Generation::default()
-        };
-        blank.rules.only = self.settings.selection.only.clone().unwrap_or_default();
-        blank.rules.skip = self.settings.selection.skip.clone().unwrap_or_default();
-        blank.rules.remove = self.settings.selection.remove.clone().unwrap_or_default();
-        blank
     }
 }

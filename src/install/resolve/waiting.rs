@@ -1,13 +1,14 @@
-//! Configs that wait for their vars file.
+//! Holds back the configs while their vars file is missing.
 //!
-//! The configs of one run are published together, so one that waits holds back the others. The
-//! record keeps them all, and any later `install` takes them up again. Meanwhile the published
-//! configs stay as they are.
+//! The configs of a declaration are published together, so one that waits holds back the others.
+//! Meanwhile the published configs stay as they are, and the record keeps the texts that wait. A
+//! newer declaration replaces those whole, and any later run completes them.
 
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::Resolver;
-use super::templates::{ConfigInput, TemplateFiller, WaitingTemplate};
+use super::templates::{ConfigInput, WaitingTemplate};
+use super::{CONFIG_SETTINGS, Resolver, VALUE_SETTINGS};
+use crate::cni::NetworkConfig;
 use crate::node::WaitReason;
 use crate::state::{DeclaredConfig, DeclaredFile, Generation, PendingTemplates, Template};
 use crate::sys::{Error, Result, Warning, WarningKind, base_name, text};
@@ -17,27 +18,10 @@ pub struct ChosenConfig {
     pub name: String,
     pub mode: u32,
     pub read: ConfigInput,
-    /// An earlier run left it waiting.
-    pub is_resumed: bool,
-    /// It needed no values, and an earlier run left it waiting only with the others.
-    pub is_companion: bool,
-    /// Why it still waits, although its vars file has come.
-    pub misfit: Option<Error>,
 }
 
 impl ChosenConfig {
-    pub fn new(name: String, mode: u32, read: ConfigInput) -> Self {
-        Self {
-            name,
-            mode,
-            read,
-            is_resumed: false,
-            is_companion: false,
-            misfit: None,
-        }
-    }
-
-    /// The config, or as much of it as can be told without its values.
+    /// Returns the config, or as much of it as can be told without its values.
     pub fn outline(&self) -> Option<&DeclaredConfig> {
         match &self.read {
             ConfigInput::Filled(config) => Some(config),
@@ -45,50 +29,44 @@ impl ChosenConfig {
         }
     }
 
-    fn waiting(&self) -> Option<&WaitingTemplate> {
+    pub fn waiting(&self) -> Option<&WaitingTemplate> {
         match &self.read {
             ConfigInput::Filled(_) => None,
             ConfigInput::Waiting(waiting) => Some(waiting),
         }
     }
 
-    /// Whether it would take over from this config. The conflist may change its name.
-    fn succeeds(&self, path: &Path, config: &DeclaredConfig) -> bool {
-        let is_conflist = match &self.read {
+    fn is_conflist(&self) -> bool {
+        match &self.read {
             ConfigInput::Filled(filled) => filled.is_conflist,
             ConfigInput::Waiting(waiting) => waiting.is_conflist,
-        };
-        (is_conflist && config.is_conflist) || base_name(path) == self.name
+        }
     }
 
-    /// Whether the generation has it already, but for what the vars file may say next time.
+    /// Returns true if the generation has this config already, apart from what the vars file may
+    /// say next time.
     fn is_in(&self, generation: &Generation) -> bool {
         let file = generation.files.get(&generation.conf_dir.join(&self.name));
-        file.and_then(DeclaredFile::config)
-            .is_some_and(|old| match &self.read {
-                ConfigInput::Filled(new) => {
-                    old.network == new.network && old.is_conflist == new.is_conflist
-                }
-                ConfigInput::Waiting(new) => {
-                    old.template == Some(new.values.fingerprint(&new.text))
-                }
-            })
+        let old = file
+            .filter(|file| file.mode == self.mode)
+            .and_then(DeclaredFile::config);
+        old.is_some_and(|old| match &self.read {
+            ConfigInput::Filled(new) => {
+                old.network == new.network && old.is_conflist == new.is_conflist
+            }
+            ConfigInput::Waiting(new) => old.template == Some(new.values.fingerprint(&new.text)),
+        })
     }
 
     fn into_template(self) -> Template {
-        let (source, text, is_conflist, values) = match self.read {
-            ConfigInput::Filled(filled) => (
-                filled.origin,
-                filled.text.to_string(),
-                filled.is_conflist,
-                None,
-            ),
-            ConfigInput::Waiting(waiting) => (
-                waiting.origin,
-                waiting.text,
-                waiting.is_conflist,
-                Some(waiting.values),
-            ),
+        let is_conflist = self.is_conflist();
+        let (source, text, values, filling) = match self.read {
+            ConfigInput::Filled(filled) => {
+                (filled.origin, filled.text.to_string(), None, filled.filling)
+            }
+            ConfigInput::Waiting(waiting) => {
+                (waiting.origin, waiting.text, Some(waiting.values), None)
+            }
         };
         Template {
             name: self.name,
@@ -97,6 +75,7 @@ impl ChosenConfig {
             text,
             is_conflist,
             values,
+            filling,
         }
     }
 }
@@ -112,195 +91,157 @@ impl Resolver<'_> {
             .flat_map(|pending| &pending.templates)
     }
 
-    /// Whether a run that still waits has stopped declaring this published config.
-    pub(super) fn is_leaving(&self, path: &Path) -> bool {
-        self.pending_templates()
-            .is_some_and(|pending| pending.leaving.contains(&base_name(path)))
-    }
-
-    /// Values that do not fit are no reason to refuse a run that is about something else.
-    pub(super) fn resume(&self, template: &Template) -> Result<ChosenConfig> {
-        let (read, misfit) = match (
-            TemplateFiller::resume(&self.node.root, template),
-            &template.values,
-        ) {
-            (Err(error), Some(values)) if !error.is_resource_error() => {
-                let waiting = WaitingTemplate {
-                    origin: template.source.clone(),
-                    text: template.text.clone(),
-                    is_conflist: template.is_conflist,
-                    values: values.clone(),
-                    sketch: None,
-                };
-                (ConfigInput::Waiting(waiting), Some(error))
-            }
-            (read, _) => (read?, None),
-        };
-        Ok(ChosenConfig {
-            name: template.name.clone(),
-            mode: self.settings.config.mode.unwrap_or(template.mode),
-            read,
-            is_resumed: true,
-            is_companion: template.values.is_none(),
-            misfit,
-        })
-    }
-
-    /// Splits the configs into those that wait and those that can be published. A further network
-    /// from an earlier run holds back none that has been declared since.
-    pub(super) fn hold_back(
-        &self,
-        choices: Vec<ChosenConfig>,
-    ) -> (Vec<ChosenConfig>, Vec<ChosenConfig>) {
-        let has_moved_on = self.settings.config_files().next().is_some()
-            || self.installed().is_some_and(Generation::has_configs);
-        let holds_all = choices.iter().any(|choice| {
-            let waiting = choice.waiting();
-            waiting
-                .is_some_and(|template| template.is_conflist || !choice.is_resumed || !has_moved_on)
-        });
-        let any_waits = choices.iter().any(|choice| choice.waiting().is_some());
-        choices.into_iter().partition(|choice| {
-            holds_all || choice.waiting().is_some() || (any_waits && choice.is_companion)
-        })
-    }
-
-    /// Once configs are published, a vars file that is missing, as after a reboot, changes nothing.
-    /// Only what differs from them is kept for later.
+    /// Keeps the published configs, and notes in `generation` how the `declared` ones differ from
+    /// them. If they do not differ, as after a reboot, the missing vars file changes nothing.
     pub(super) fn wait_for_values(
         &self,
         generation: &mut Generation,
-        held: Vec<ChosenConfig>,
+        declared: Vec<ChosenConfig>,
         warnings: &mut Vec<Warning>,
     ) {
-        let Some(first) = held.iter().find_map(ChosenConfig::waiting) else {
+        let Some(first) = declared.iter().find_map(ChosenConfig::waiting) else {
             return;
         };
         let vars_file = first.values.vars_file.clone();
-        let until = WaitReason::Values(vars_file.clone());
-        let misfits: Vec<String> = held
-            .iter()
-            .filter_map(|choice| Some(choice.misfit.as_ref()?.one_line()))
-            .collect();
-        let has_default_conflist = self.wants_default_conflist();
+        if self
+            .installed()
+            .is_some_and(Generation::has_published_configs)
+        {
+            self.keep_recorded_configs(generation);
+        }
 
-        let leaving = self.keep_as_they_are(generation, &held);
+        let mut leaving = Vec::new();
+        for (path, config) in generation.configs() {
+            let succeeds = |choice: &ChosenConfig| {
+                choice.name == base_name(path) || (choice.is_conflist() && config.is_conflist)
+            };
+            if !declared.iter().any(succeeds) {
+                leaving.push(base_name(path));
+            }
+        }
         let has_changes =
-            !leaving.is_empty() || held.iter().any(|choice| !choice.is_in(generation));
-        let templates: Vec<Template> = held
+            !leaving.is_empty() || declared.iter().any(|choice| !choice.is_in(generation));
+        let waits = |choice: &ChosenConfig| {
+            has_changes && (choice.waiting().is_some() || !choice.is_in(generation))
+        };
+        let templates: Vec<Template> = declared
             .into_iter()
-            .filter(|choice| {
-                has_changes && (choice.waiting().is_some() || !choice.is_in(generation))
-            })
+            .filter(waits)
             .map(ChosenConfig::into_template)
             .collect();
-
         let names: Vec<String> = templates
             .iter()
             .map(|template| template.name.clone())
             .collect();
-        let message = match (text::list(&names), misfits.first()) {
-            (names, Some(misfit)) => format!("{names} is not published: {misfit}"),
-            (names, None) if names.is_empty() => format!("the configs stay as they are {until}"),
-            (names, None) => format!("{names} is not published {until}"),
+
+        let until = WaitReason::Values(vars_file.clone());
+        let message = if has_changes {
+            format!("{} is not published {until}", text::list(&names))
+        } else {
+            format!("the configs stay as they are {until}")
         };
         warnings.push(Warning::new(WarningKind::ConfigWaiting, message));
 
-        let after = generation
-            .waits_for
-            .clone()
-            .or_else(|| self.resumed_after());
-        generation.pending_templates = (!names.is_empty()).then(|| PendingTemplates {
+        let config = &self.settings.config;
+        let has_default_conflist =
+            self.wants_conflist() && config.source.is_none() && !generation.has_configs();
+        generation.pending_templates = has_changes.then(|| PendingTemplates {
             vars_file,
             names,
-            has_default_conflist: has_default_conflist && !generation.has_configs(),
+            has_default_conflist,
             templates,
             leaving,
-            after,
+            after: config.after.clone(),
         });
     }
 
-    /// For a run that leaves no config waiting.
-    pub(super) fn end_the_wait(&self, generation: &mut Generation, warnings: &mut Vec<Warning>) {
-        generation.pending_templates = None;
-        generation.waits_for = generation.waits_for.take().or_else(|| self.resumed_after());
+    /// Returns true if configs wait of which the record has only the names, and the run names no
+    /// config. Release 0.2.0 left such records.
+    pub(super) fn is_wait_stuck(&self) -> bool {
+        self.pending_templates()
+            .is_some_and(PendingTemplates::has_only_names)
+            && !self.settings.provenance.touches(CONFIG_SETTINGS)
+    }
 
-        let Some(pending) = self
-            .pending_templates()
-            .filter(|pending| pending.has_only_names())
-        else {
+    /// Leaves the configs and their wait as they are, and returns the recorded networks. `misfit`
+    /// says why the values that have come do not fit. It is an error only for a run that is about
+    /// the configs, so that it holds up no upgrade of the plugins.
+    pub(super) fn go_on_waiting(
+        &self,
+        generation: &mut Generation,
+        misfit: Option<Error>,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Vec<Arc<NetworkConfig>>> {
+        let provenance = &self.settings.provenance;
+        let is_about_configs = [CONFIG_SETTINGS, VALUE_SETTINGS, &["conflist-name"]]
+            .iter()
+            .any(|names| provenance.touches(names));
+        let pending = self.pending_templates();
+        let reason = match misfit {
+            Some(error) if pending.is_none() || is_about_configs || error.is_resource_error() => {
+                return Err(error);
+            }
+            Some(error) => error.one_line(),
+            None => "the record has only its name; name its file again".into(),
+        };
+        let names = text::list(pending.iter().flat_map(|pending| &pending.names));
+        warnings.push(Warning::new(
+            WarningKind::ConfigWaiting,
+            format!("{names} is not published: {reason}"),
+        ));
+
+        self.keep_recorded_configs(generation);
+        generation.pending_templates = pending.cloned();
+        Ok(generation
+            .configs()
+            .map(|(_, config)| config.network.clone())
+            .collect())
+    }
+
+    /// Gives `generation` the configs of the installed generation, unchanged.
+    fn keep_recorded_configs(&self, generation: &mut Generation) {
+        let Some(installed) = self.installed() else {
             return;
         };
-        if !self.settings.keeps_recorded_sources_and_networks() || self.settings.networks.is_some()
-        {
-            return;
-        }
-        if !generation.has_configs() {
-            if self.settings.config.disabled.is_some() {
-                return;
-            }
-            generation.pending_templates = Some(pending.clone());
-        }
-        for name in &pending.names {
-            if !generation
-                .files
-                .contains_key(&generation.conf_dir.join(name))
-            {
-                let message = format!(
-                    "{name} was waiting for its values, and the record has only its name; name its file again"
-                );
-                warnings.push(Warning::new(WarningKind::SettingsDropped, message));
-            }
+        generation.waits_for.clone_from(&installed.waits_for);
+        for (path, config) in installed.configs() {
+            let config = DeclaredConfig {
+                filling: installed.filling_of(config),
+                ..config.clone()
+            };
+            generation.add(
+                &base_name(path),
+                DeclaredFile::of_config(config, installed.files[path].mode),
+            );
         }
     }
+}
 
-    /// What the waiting configs were to be published after, unless this run names its own.
-    fn resumed_after(&self) -> Option<PathBuf> {
-        match self.settings.config_files().next() {
-            Some(_) => None,
-            None => self.pending_templates()?.after.clone(),
-        }
-    }
-
-    fn wants_default_conflist(&self) -> bool {
-        let has_named_one = self.settings.config.source.is_some()
-            || self
-                .pending_templates()
-                .is_some_and(|pending| !pending.has_default_conflist);
-        self.wants_conflist() && !has_named_one
-    }
-
-    /// Adds the published configs whose change is held back. Returns the names of those that are to
-    /// go without a successor.
-    fn keep_as_they_are(&self, generation: &mut Generation, held: &[ChosenConfig]) -> Vec<String> {
-        let Some(published) = self
-            .installed()
-            .filter(|installed| installed.has_published_configs())
-        else {
-            return Vec::new();
-        };
-        let is_all_held = !generation.has_configs();
-
-        let mut leaving = Vec::new();
-        for (path, config) in published.configs() {
-            let name = base_name(path);
-            let is_replaced = generation
-                .files
-                .contains_key(&generation.conf_dir.join(&name))
-                || (config.is_conflist && generation.conflist().is_some());
-            let has_successor = held.iter().any(|choice| choice.succeeds(path, config));
-            let stays = is_all_held || has_successor || self.is_leaving(path);
-            if is_replaced || !stays {
-                continue;
-            }
-
-            let file = published.files[path].clone();
-            let mode = self.settings.config.mode.unwrap_or(file.mode);
-            generation.add(&name, DeclaredFile { mode, ..file });
-            if !has_successor {
-                leaving.push(name);
-            }
-        }
-        leaving
-    }
+/// Returns true if `next` only ends the wait of `installed`: it has the same settings and plugins,
+/// and its configs come from the texts that waited. It then takes the place of `installed`, so that
+/// a rollback goes to the generation before those configs were declared.
+pub fn completes(next: &Generation, installed: &Generation) -> bool {
+    let (Some(pending), None) = (&installed.pending_templates, &next.pending_templates) else {
+        return false;
+    };
+    let is_published = |template: &Template| {
+        let file = next.files.get(&next.conf_dir.join(&template.name));
+        file.and_then(DeclaredFile::config).is_some_and(|config| {
+            let source_text = config
+                .filling
+                .as_ref()
+                .and_then(|filling| filling.template.as_deref());
+            source_text == Some(&template.text) || *config.text == template.text
+        })
+    };
+    let has_same_plugins = installed.plugins().all(|(path, old)| {
+        next.files
+            .get(path)
+            .is_some_and(|new| new.sha256 == old.sha256)
+    });
+    let has_same_settings = installed
+        .declaration
+        .as_ref()
+        .is_some_and(|old| old.differences(&next.settings()).is_empty());
+    has_same_settings && has_same_plugins && pending.templates.iter().all(is_published)
 }

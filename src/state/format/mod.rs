@@ -19,6 +19,7 @@
 //!   `file`, with its `source`.
 //! - `config`: null, or `name`, `mode`, `source`, `sha256`, the `text` itself, `after` while
 //!   publication is put off, and a digest of its `template` if that needed the vars file.
+//!   If it had placeholders, `filling` has that `template` itself and its `values`.
 //! - `networks`: if there are any, the further configs, each like `config`.
 //! - `unfilled`: if set, the `names` of the configs that wait for their `vars_file`;
 //!   `has_default_conflist` if flannel's is among them; their `templates`, each with its text and
@@ -28,6 +29,8 @@
 //! - `rules`: `only`, `skip`, `if_missing`, `exclusive`, `keep_config`, `keep_chained`; if set,
 //!   `remove`, `var` and `vars_file`; `inherits_values`, if a config that was carried over may hold
 //!   such values.
+//! - `declaration`: by setting, its items: the `text`, who it was `set_by`, and `had_credentials`
+//!   for a URL that lost some. `rules_digest` shows whether 0.3.0 has changed the rules since.
 //! - `leftovers`: by path, the `role` and `sha256` of files that we wrote and no longer declare.
 //! - `trial`: if there was one: its verdict's `kind` and `remarks`, and any `losses` of a
 //!   regression.

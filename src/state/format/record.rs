@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::cni::{NetworkConfig, Origin};
+use crate::state::declaration::{DeclaredSettings, Filling};
 use crate::state::entry::Entry;
 use crate::state::generation::{
     Content, DeclaredConfig, DeclaredFile, DeclaredPlugin, Generation, RecordedArchive, Rules,
@@ -17,6 +18,7 @@ use crate::state::generation::{
 use crate::state::json::FORMAT;
 use crate::state::notes::Verdict;
 use crate::state::older::{self, OlderFields, OlderGeneration};
+use crate::state::older_settings;
 use crate::state::pending_templates::PendingTemplates;
 use crate::state::record::{Arrival, PathBeforeChange, Record};
 use crate::sys::any_path::AnyPath;
@@ -65,6 +67,11 @@ struct StoredGeneration {
     unfilled: Option<PendingTemplates>,
     archives: BTreeMap<Origin, RecordedArchive>,
     rules: Rules,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    declaration: Option<DeclaredSettings>,
+    /// Tells whether an earlier release has changed the generation since `declaration` was written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rules_digest: Option<Digest>,
     leftovers: BTreeMap<PathBuf, WrittenFile>,
     /// `Generation::displaced`. We always write it, so a generation without it is an old release's.
     last_displaced: Option<Vec<(AnyPath, Option<Entry>)>>,
@@ -101,6 +108,8 @@ struct StoredConfig {
     text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     template: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    filling: Option<Filling>,
     /// `Generation::waits_for`, which is repeated in each config.
     after: Option<PathBuf>,
     #[serde(flatten)]
@@ -185,6 +194,11 @@ impl StoredGeneration {
             unfilled: generation.pending_templates.clone(),
             archives: generation.sources.clone(),
             rules: generation.rules.clone(),
+            declaration: generation.declaration.clone(),
+            rules_digest: generation
+                .declaration
+                .is_some()
+                .then(|| older_settings::rules_digest(generation)),
             leftovers: generation.leftovers.clone(),
             last_displaced: Some(with_any_paths(&generation.displaced)),
             older: OlderGeneration::default(),
@@ -217,6 +231,7 @@ impl StoredGeneration {
                     text,
                     is_conflist,
                     template,
+                    filling,
                     ..
                 }) => {
                     let after = generation.waits_for.clone();
@@ -227,6 +242,7 @@ impl StoredGeneration {
                         source: origin,
                         text: text.to_string(),
                         template,
+                        filling,
                         after,
                         unknown,
                     };
@@ -303,6 +319,12 @@ impl StoredGeneration {
         for network in self.networks {
             network.add_to(&mut generation, ConfigRole::FurtherNetwork)?;
         }
+        if let Some(mut declaration) = self.declaration {
+            if self.rules_digest != Some(older_settings::rules_digest(&generation)) {
+                older_settings::apply_rules(&mut declaration, &generation);
+            }
+            generation.declaration = Some(declaration);
+        }
         Ok((generation, older))
     }
 }
@@ -318,6 +340,7 @@ impl StoredConfig {
             source,
             text,
             template,
+            filling,
             unknown,
             ..
         } = self;
@@ -332,6 +355,7 @@ impl StoredConfig {
             text: text.into(),
             network: Arc::new(network),
             template,
+            filling,
             is_conflist: role == ConfigRole::Conflist,
         };
         generation.add(
