@@ -148,8 +148,8 @@ impl RunReport<'_> {
         output::json(&report);
     }
 
-    /// Prints the settings that change, a line for each release that changes, a line for each step that no release accounts
-    /// for, and then the trial's verdict and the result.
+    /// Prints a line for each release that changes, a line for each step that no release accounts
+    /// for, and then the settings that change, the trial's verdict and the result.
     fn print_text(&self) {
         if let Some(record) = self
             .outcome
@@ -158,10 +158,6 @@ impl RunReport<'_> {
             .filter(|_| self.is_dry_run && self.is_verbose)
         {
             output::settings_table(&install::setting_rows(record));
-        }
-        let setting_changes = install::setting_changes(&self.outcome.before, self.after);
-        if !setting_changes.is_empty() {
-            output::line(format!("settings: {}", text::list(setting_changes)));
         }
         let mut steps_to_list: Vec<&Step> = self.outcome.steps.iter().collect();
         for release in &self.releases {
@@ -189,6 +185,10 @@ impl RunReport<'_> {
         }
         if let Some(path) = self.record_path_if_only_change() {
             output::line(format!("{} {}", Action::Record, path.display()));
+        }
+        let setting_changes = install::setting_changes(&self.outcome.before, self.after);
+        if !setting_changes.is_empty() {
+            output::line(format!("settings: {}", text::list(setting_changes)));
         }
         if let Some(verdict) = &self.outcome.verdict {
             output::line(format!("trial: {verdict}"));

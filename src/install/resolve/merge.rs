@@ -13,7 +13,7 @@ use crate::cni::Project;
 use crate::settings::{
     FileContent, Layer, Layers, Location, Memory, Provenance, SETTINGS, Setting, Settings,
 };
-use crate::state::{DeclaredSettings, Record, Setter, SettingItem};
+use crate::state::{DeclaredSettings, Generation, Record, Setter, SettingItem};
 use crate::sys::{Globs, Result, Root, Warning, WarningKind, parent, text};
 
 /// The settings that choose each upstream release. The last is its pin.
@@ -46,7 +46,8 @@ struct Merge<'a> {
 /// Returns the settings in force for a run with these `layers` on the node with this `record`.
 /// Fails if the run's own settings are invalid, or contradict the remembered ones.
 pub fn merge(layers: &Layers, record: Option<&Record>) -> Result<MergedSettings> {
-    let root = Settings::read(layers)?.layout.root;
+    let layout = Settings::read(layers)?.layout;
+    let root = layout.root.clone();
     let mut merge = Merge {
         layers,
         remembered: record.map(Record::settings_in_force).unwrap_or_default(),
@@ -66,6 +67,20 @@ pub fn merge(layers: &Layers, record: Option<&Record>) -> Result<MergedSettings>
             .chain(merge.dropped_warning(&declaration)),
     );
     merge.forget_superseded(&mut declaration);
+
+    // Another name for an installed directory is no change, so it is not remembered.
+    let recorded_dirs = record
+        .and_then(Record::installed)
+        .map(Generation::directories);
+    let (bin_dir, conf_dir) = layout.directories(recorded_dirs);
+    for (name, named, chosen) in [
+        ("bin-dir", layout.bin_dir, bin_dir),
+        ("conf-dir", layout.conf_dir, conf_dir),
+    ] {
+        if named.is_some_and(|named| named != chosen) {
+            declaration.set(name, merge.remembered.items(name).to_vec());
+        }
+    }
     Ok(MergedSettings {
         settings: merge.to_settings(&declaration, record)?,
         declaration,
