@@ -86,13 +86,17 @@ fn one_that_is_no_longer_declared_goes_unless_pods_are_on_it() {
 
     let lease = node.root.join("var/lib/cni/networks/a/10.1.0.2");
     put(&lease, "a pod");
-    node.refuses(&format!("install {b}"), "network-in-use", "\"a\"");
+    node.refuses(
+        &format!("install --network= {b}"),
+        "network-in-use",
+        "\"a\"",
+    );
     fs::remove_file(lease).unwrap();
-    node.run(&format!("install {b}")).ok();
+    node.run(&format!("install --network= {b}")).ok();
     assert!(read(node.conf("a.conflist")).contains("theirs"));
     node.run(&format!(
         "install --config {}",
-        node.input("empty.toml", "")
+        node.input("none.toml", "network = []")
     ))
     .ok();
     assert_eq!(names(node.conf("")), ["00-other.conf", "a.conflist"]);
@@ -375,32 +379,27 @@ fn a_further_network_respects_the_one_that_was_there() {
         .says("30-legacy.conflist has the network name");
     node.run(&format!(
         "install --config {}",
-        node.input("empty.toml", "")
+        node.input("none.toml", "network = []")
     ))
     .ok();
     assert_eq!(read(node.conf("20-a.conflist")), theirs);
 }
 
 #[test]
-fn values_are_reused_on_request_and_none_is_dropped_or_ignored_in_silence() {
+fn values_are_reused_and_none_is_dropped_or_ignored_in_silence() {
     let node = Node::new();
     let config = node
         .with_config(conflist("n", "1.0.0", &["bridge"]).replace("}]", r#","master":"${LINK}"}]"#));
     node.install(OLD, &format!("{config} --var LINK=eth1")).ok();
     node.install(NEW, "").ok();
-    node.run(&format!("install {config} --reuse-settings"))
-        .changed(false);
+    node.run(&format!("install {config}")).changed(false);
 
-    for values in ["--var LINK=eth2", "--vars-file /run/vars"] {
-        node.run(&format!("install {values}"))
-            .changed(false)
-            .warns("settings-dropped")
-            .says("names no config");
-    }
-    node.run(&format!("install {config} --var LINK=dc=a,dc=b"))
+    node.run("install --var LINK=eth2").changed(true);
+    assert!(read(node.conf(OURS)).contains("eth2"));
+    node.run(&format!("install {config} --var LINK=eth1 --var dc=b"))
         .warns("settings-dropped")
         .says("uses --var dc");
-    node.run(&format!("install {config}"))
+    node.run(&format!("install {config} --reuse-settings=false"))
         .warns("settings-dropped")
         .says("--var LINK");
 

@@ -42,17 +42,19 @@ fn each_rule_that_a_run_drops_is_named_and_reuse_keeps_it() {
     node.install(OLD, &format!("{config} {}", rules.join(" ")))
         .ok();
     fs::remove_file(node.outside("extra")).unwrap();
-    node.install(OLD, &format!("{config} --reuse-settings"))
+    node.install(OLD, &format!("{config} --trial off"))
         .changed(false);
     assert_eq!(
-        node.install(NEW, "--reuse-settings --trial off")
+        node.install(NEW, "--trial off")
             .ok()
             .each("warnings", "kind"),
         [""; 0]
     );
     assert_eq!(names(node.bin("")), ["bridge", "extra", "loopback"]);
 
-    let ran = node.install(NEW, &config).warns("settings-dropped");
+    let ran = node
+        .install(NEW, &format!("{config} --reuse-settings=false"))
+        .warns("settings-dropped");
     for rule in rules {
         assert!(ran.stderr.contains(rule), "{rule} is not in {}", ran.stderr);
     }

@@ -62,7 +62,11 @@ fn a_second_run_makes_no_write_and_no_request() {
     node.install(OLD, &mirror).changed(true).warns("unpinned");
     let before = (node.stamps(), server.requests().len());
     node.install(OLD, &mirror).changed(false);
-    node.run("install").changed(false);
+    Ran::of(
+        node.command("install -o json")
+            .env_remove("CNI_INSTALLER_MIRROR"),
+    )
+    .changed(false);
     node.run("status").ok();
     assert_eq!((node.stamps(), server.requests().len()), before);
 }
@@ -110,13 +114,13 @@ fn only_and_skip_choose_the_plugins() {
         .ok();
     assert_eq!(names(node.bin("")), ["bridge", "host-local", "loopback"]);
     assert!(!node.root.join("etc").exists());
-    node.install(NEW, "--no-conflist --skip bridge --prune")
+    node.install(NEW, "--no-conflist --only= --skip= --skip bridge --prune")
         .ok();
     assert_eq!(
         [read(node.bin("bridge")), read(node.bin("tap"))],
         [plugin("bridge", OLD), plugin("tap", NEW)]
     );
-    node.install(NEW, "--no-conflist").ok();
+    node.install(NEW, "--no-conflist --skip=").ok();
     assert!(node.has(NEW));
     node.refuses(
         &format!("install {} --no-conflist --only brigde", release(NEW)),

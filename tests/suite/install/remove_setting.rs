@@ -73,10 +73,10 @@ fn the_setting_stays_with_the_plugins_and_dropping_it_brings_back_only_ours() {
     put(node.bin("dhcp"), theirs("dhcp"));
     node.install(OLD, "--remove dhcp,vlan,tap").ok();
     node.run("install --conflist-mode 0644").ok();
-    node.install(NEW, "--reuse-settings").ok();
+    node.install(NEW, "").ok();
     assert!(!has(&node, "vlan") && !has(&node, "tap"));
 
-    node.install(NEW, "")
+    node.install(NEW, "--reuse-settings=false")
         .warns("settings-dropped")
         .says("--remove dhcp,tap,vlan");
     assert!(node.has(NEW) && !has(&node, "dhcp"));
@@ -99,7 +99,7 @@ fn theirs_stays_away_when_ours_has_come_and_gone_in_its_place() {
         let pristine = node.files();
         node.install(NEW, "--remove tap").ok();
         node.run(between).ok();
-        node.install(NEW, "").changed(true);
+        node.install(NEW, "--remove=").changed(true);
         node.install(NEW, "").changed(false);
 
         node.run(leaving).changed(true);
@@ -116,7 +116,7 @@ fn the_same_copy_is_given_back_if_it_returned_before_ours_displaced_it() {
             let node = Node::new();
             put(node.bin("tap"), &copy);
             node.install(OLD, "--remove tap").ok();
-            node.install(OLD, "").ok();
+            node.install(OLD, "--remove=").ok();
             put(node.bin("tap"), &copy);
 
             node.install(NEW, "").changed(true);
@@ -131,9 +131,10 @@ fn a_removed_copy_does_not_stand_in_for_a_shared_plugin_that_was_missing() {
     let node = Node::new();
     put(node.bin("tap"), theirs("tap"));
     node.install(NEW, "--remove tap").ok();
-    node.install(NEW, "--if-missing tap").ok();
+    node.install(NEW, "--remove= --if-missing tap").ok();
     fs::remove_file(node.bin("tap")).unwrap();
-    node.install(NEW, "--skip portmap --no-conflist").ok();
+    node.install(NEW, "--if-missing= --skip portmap --no-conflist")
+        .ok();
 
     node.run("rollback").ok();
     assert_eq!(read(node.bin("tap")), plugin("tap", NEW));
@@ -261,24 +262,23 @@ fn doctor_names_the_setting_that_keeps_a_needed_plugin_away() {
 }
 
 #[test]
-fn a_new_list_warns_of_what_it_no_longer_keeps_away() {
+fn a_list_that_replaces_a_flags_warns_of_what_it_no_longer_keeps_away() {
     let node = Node::new();
     node.install(OLD, "--remove vlan").ok();
-    let is_warned = |list: &str| {
-        let ran = node.run(&format!(
-            "install --reuse-settings --dry-run --remove={list}"
-        ));
-        ran.ok()
-            .each("warnings", "kind")
-            .contains(&"settings-dropped")
-    };
-    for meant in ["dhcp,vlan", "v*", ""] {
-        assert!(!is_warned(meant), "{meant}");
+    for meant in ["dhcp,vlan", "dhcp", "v*", ""] {
+        let ran = node
+            .run(&format!("install --dry-run --remove={meant}"))
+            .ok();
+        assert!(
+            !ran.each("warnings", "kind").contains(&"settings-dropped"),
+            "{meant}"
+        );
     }
 
-    node.run("install --reuse-settings --remove dhcp")
+    let settings = node.input("config.toml", "remove = ['dhcp']");
+    node.run(&format!("install --config {settings}"))
         .warns("settings-dropped")
-        .says("no longer keeps vlan away");
+        .says("unsets --remove vlan");
 }
 
 #[test]
@@ -331,13 +331,12 @@ fn it_wins_over_a_glob_and_contradicts_a_name() {
     );
 
     node.install(OLD, "--skip vlan").ok();
-    node.refuses(
-        "install --remove vlan --reuse-settings",
-        "settings",
-        "take it out of --skip",
-    );
-    node.install(OLD, "--remove vlan --skip v* --if-missing * --only *")
-        .ok();
+    node.refuses("install --remove vlan", "settings", "take it out of --skip");
+    node.install(
+        OLD,
+        "--remove vlan --skip= --skip v* --if-missing * --only *",
+    )
+    .ok();
     assert!(!has(&node, "vlan"));
 }
 

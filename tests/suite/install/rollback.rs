@@ -37,7 +37,7 @@ fn without_a_previous_generation_it_says_so() {
     );
     assert!(node.stamps().is_empty());
     node.install(OLD, "").ok();
-    node.install(OLD, "--exclusive").changed(true);
+    node.install(OLD, "").changed(false);
     node.refuses("rollback", "no-previous-generation", "uninstall --restore");
 }
 
@@ -127,7 +127,7 @@ fn a_rollback_that_withdraws_a_network_leaves_the_conflist_that_was_given_up() {
         OLD,
         &format!(
             "--config {}",
-            node.input("settings.toml", "no-conflist = true")
+            node.input("settings.toml", "no-conflist = true\nnetwork = []")
         ),
     )
     .changed(true);
@@ -234,7 +234,7 @@ fn a_config_that_was_retired_long_ago_is_not_brought_back_by_undoing_another_cha
 }
 
 #[test]
-fn a_config_that_a_later_run_retired_for_the_first_conflist_returns() {
+fn a_config_that_a_later_run_retired_returns() {
     // The other config is replaced by ours, or stays behind it.
     for other in [OURS, "87-podman.conflist"] {
         let node = Node::new();
@@ -242,10 +242,10 @@ fn a_config_that_a_later_run_retired_for_the_first_conflist_returns() {
         put(node.conf("05-calico.conflist"), config("calico"));
         put(node.conf(other), config("other"));
         node.install(OLD, "--no-conflist").ok();
-        let before = node.files();
 
         let install = format!("install {}", node.with_config(config("pods")));
         node.run(&install).ok();
+        let before = node.files();
         node.run(&format!("{install} --exclusive --keep-config 87-*"))
             .changed(true);
         let after = node.files();

@@ -31,7 +31,6 @@ fn a_waiting_network_is_kept_by_a_run_that_names_only_the_conflist() {
         node.run(&format!("install {conflist}"))
             .warns("config-waiting")
             .says(STORAGE);
-        assert_eq!(node.chain(), ["bridge"]);
         node.install(NEW, "").warns("config-waiting");
         node.run("install").changed(false);
         node.run("status").ok().says(STORAGE);
@@ -40,6 +39,7 @@ fn a_waiting_network_is_kept_by_a_run_that_names_only_the_conflist() {
         node.run("status").exits(3).says("due to be published");
         node.run("install").changed(true);
         assert!(read(node.conf(STORAGE)).contains("eth1.7"));
+        assert_eq!(node.chain(), ["bridge"]);
         node.run("status").ok();
     }
 }
@@ -105,7 +105,7 @@ fn a_run_that_names_other_networks_drops_the_waiting_one() {
         "30-backup.conflist",
         conflist("backup", "1.0.0", &["bridge"]),
     );
-    node.run(&format!("install --network {backup}"))
+    node.run(&format!("install --network= --network {backup}"))
         .changed(true);
     values_come(&node);
     node.run("install").changed(false);
@@ -144,6 +144,7 @@ fn a_change_to_a_published_config_waits_for_its_values() {
         let node = with_published_storage();
         let before = read(node.conf(name));
         let file = node.input(name, template(network));
+        node.install(NEW, "").ok();
         node.run(&format!("install {flag} {file} {VALUES}"))
             .warns("config-waiting");
         node.install(NEW, "").warns("config-waiting");
@@ -164,18 +165,19 @@ fn a_change_to_a_published_config_waits_for_its_values() {
 }
 
 #[test]
-fn a_waiting_change_to_a_network_holds_up_no_later_conflist() {
+fn a_waiting_change_to_a_network_holds_back_a_later_conflist() {
     let node = with_published_storage();
     node.run(&format!("install {}", waiting_network(&node)))
         .warns("config-waiting");
     let pods = node.with_config(conflist("pods", "1.0.0", &["bridge", "portmap"]));
     node.run(&format!("install {pods}")).warns("config-waiting");
-    assert_eq!(node.chain(), ["bridge", "portmap"]);
+    assert_eq!(node.chain(), ["bridge"]);
     assert!(!read(node.conf(STORAGE)).contains("master"));
 
     values_come(&node);
     node.run("install").changed(true);
     assert!(read(node.conf(STORAGE)).contains("eth1.7"));
+    assert_eq!(node.chain(), ["bridge", "portmap"]);
 }
 
 #[test]
@@ -183,8 +185,10 @@ fn all_that_a_run_changes_waits_together() {
     let node = with_published_storage();
     let pods = node.with_config(conflist("pods", "1.0.0", &["bridge", "portmap"]));
     let renamed = node.input("21-storage.conflist", template("storage"));
-    node.run(&format!("install {pods} --network {renamed} {VALUES}"))
-        .warns("config-waiting");
+    node.run(&format!(
+        "install {pods} --network= --network {renamed} {VALUES}"
+    ))
+    .warns("config-waiting");
     node.run("install").changed(false);
     assert_eq!(node.chain(), ["bridge"]);
     assert_eq!(names(node.conf("")), [OURS, STORAGE]);
@@ -216,6 +220,7 @@ fn after_a_reboot_only_an_edited_template_waits() {
 #[test]
 fn a_rollback_of_the_first_network_stands() {
     let node = Node::new();
+    node.install(OLD, "--no-conflist").ok();
     node.install(OLD, &format!("--no-conflist {}", waiting_network(&node)))
         .warns("config-waiting");
     values_come(&node);
@@ -233,7 +238,7 @@ fn the_first_conflist_is_still_due_after_a_rollback() {
     let flags = waiting_network(&node);
     node.install(OLD, &flags).warns("config-waiting");
     values_come(&node);
-    node.run("install").changed(true);
+    node.install(NEW, "").changed(true);
 
     node.run("rollback").ok();
     node.install(OLD, &flags).changed(true);

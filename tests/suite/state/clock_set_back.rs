@@ -62,7 +62,7 @@ fn versions_of_a_file_are_listed_in_the_order_in_which_they_were_saved() {
     let (older, newer) = (plugin("bridge", "v0.0.1"), plugin("bridge", "v0.0.2"));
     node.install(OLD, "--if-missing bridge").ok();
     put(node.bin("bridge"), &older);
-    node.install(OLD, "").ok();
+    node.install(OLD, "--if-missing=").ok();
     postdate_originals(&node, false);
     put(node.bin("bridge"), &newer);
     node.run("install").ok();

@@ -180,7 +180,7 @@ fn a_run_asks_for_the_file_of_a_conflist_that_0_2_0_left_waiting() {
     put(node.root.join("run/vars"), "LINK=eth1");
 
     node.run("install")
-        .warns("settings-dropped")
+        .warns("config-waiting")
         .says("name its file again");
     node.run("status")
         .exits(3)
@@ -428,6 +428,10 @@ fn the_state_dir_of_0_3_0_keeps_removed_plugins_away_and_brings_them_back() {
 fn a_template_of_0_3_0_is_known_again_before_the_vars_file_is_back() {
     let node = Node::of_fixture("release-0.3.0");
     node.run("install").changed(true);
-    node.run(&format!("install {}", with_template(&node)))
-        .changed(false);
+    // Only the template's path is new, so nothing waits.
+    let ran = node.run(&format!("install {}", with_template(&node)));
+    assert_eq!(
+        ran.says("stay as they are").each("actions", "kind"),
+        ["record"]
+    );
 }

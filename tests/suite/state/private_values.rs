@@ -72,8 +72,9 @@ fn values_stay_private_in_a_network_that_a_later_run_inherits() {
 fn the_rest_of_a_value_that_looks_like_a_name_stays_out_of_the_history() {
     let node = Node::new();
     let template = node.with_config(conflist("${V}", "1.0.0", &["bridge"]));
+    node.install(OLD, "").ok();
     node.install(OLD, &format!("{template} --var V=one,{SECRET}=="))
-        .ok();
+        .fails("settings");
     let history = node.run("history").ok().says("--var=V=<hidden>");
     assert!(!history.stdout.contains(SECRET), "{history:?}");
     assert!(!read(node.state("history.jsonl")).contains(SECRET));
