@@ -243,7 +243,7 @@ fn a_node_from_the_minimal_image_is_refilled_from_it_and_cannot_grow() {
     node.run("install").changed(true);
     assert_eq!(read(node.bin("bridge")), plugin("bridge", OLD));
 
-    let everything = format!("install {}", release(OLD));
+    let everything = format!("install --only= {}", release(OLD));
     node.refuses(&everything, "missing-plugin", "built without vlan");
 }
 
@@ -259,7 +259,7 @@ fn a_node_moves_between_the_minimal_image_and_the_default_one() {
     };
     let start_default = || {
         let _image = bundle(&builder, "");
-        node.install(OLD, "").ok();
+        node.install(OLD, "--reuse-settings=false").ok();
         node.run("status").ok();
         assert!(node.has(OLD));
     };

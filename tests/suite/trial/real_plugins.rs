@@ -181,7 +181,9 @@ fn a_process_that_cannot_try_honours_the_kept_verdict() {
     live.run(&format!("install {config}")).fails("trial-failed");
     live.sh("ip link add late0 type veth peer name late1");
     unprivileged("").fails("trial-failed");
-    let watch = format!("exec {WITHOUT_PRIVILEGE} cni-installer watch {config} --keep-last-good");
+    let watch = format!(
+        "exec {WITHOUT_PRIVILEGE} cni-installer watch {config} --keep-last-good --reuse-settings=false"
+    );
     let watcher = Watcher::start(&mut live.command(&watch));
     watcher.reaches("trial{verdict=\"failed\"}", 1);
     assert_eq!(watcher.get("/readyz").0, 503);
