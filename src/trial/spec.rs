@@ -9,10 +9,9 @@ use serde_json::Value;
 use super::host_port;
 use super::protocol::{ALLOWLIST, TrialSpec};
 use super::verdicts::Trial;
-use crate::cni::Masks;
 use crate::cni::{
-    self, DEFAULT_SUBNET_FILE, FLANNEL, Interface, LOOPBACK, NetworkConfig, REFERENCE_PLUGINS,
-    SubnetFile, field, interfaces, plugin_type,
+    self, DEFAULT_SUBNET_FILE, FLANNEL, Interface, LOOPBACK, Masks, NetworkConfig,
+    REFERENCE_PLUGINS, SubnetFile, field, interfaces, plugin_type,
 };
 use crate::node::{Program, Runtime, Snapshot};
 use crate::sys::{Error, Globs};

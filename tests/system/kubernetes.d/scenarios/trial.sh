@@ -18,8 +18,9 @@ the_released_manifests_work_with_the_new_image() {
   rm -r manifests
   rolls_out "the released manifests roll out"
   check "the plugins are installed" on_each has_plugins "$old"
-  check "the trial passed in each init container" on_each prints '*trial: passed*' log_of cni-install
-  check "each sidecar reports that" on_each prints passed verdict
+  check "with the warning not-tried, since these plugins need a loader that the image lacks" \
+    on_each prints '*trial: not-tried: bridge is linked dynamically*' log_of cni-install
+  check "which is the verdict in the metrics" on_each prints not-tried verdict
 
   for name in "${residents[@]}"; do on "$name" start_pod "resident-$name"; done
   for name in "${residents[@]}"; do
