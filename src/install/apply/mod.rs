@@ -180,6 +180,16 @@ fn apply_plan(
     prerequisites: Prerequisites,
     outcome: &mut RunOutcome,
 ) -> Result<Option<Prerequisites>> {
+    for step in plan.steps() {
+        let rule = format!("{} ({})", step.action, step.cause);
+        let saved_in = step.backup.map(|kind| kind.to_string());
+        tracing::debug!(
+            path = &*step.path.to_string_lossy(),
+            rule,
+            saved_in,
+            "planned"
+        );
+    }
     // A repair goes ahead without the programs' answers. Until they come, its warnings about the
     // runtime are guesses, so drop those. The next attempt gives them again if they hold.
     if outcome.is_provisional {

@@ -82,7 +82,8 @@ fn a_file_of_ours_that_has_grown_huge_is_judged_by_its_size() {
     put_sparse(&node.conf(OURS), 1 << 40);
     watcher.reaches("repairs_total{kind=\"modified\"}", 2);
     watcher.process.logs("not-saved");
-    assert_eq!(node.files(), right);
+    eventually("the repair has tidied up", || node.files() == right);
+    node.run("history").ok().says("too large to be saved");
 }
 
 #[test]
@@ -96,14 +97,11 @@ fn a_stale_config_that_is_larger_than_the_state_disk_does_not_fill_it() {
 
     let written = watcher.process.figure("io", "wchar");
     put(node.conf("06-solid.conf"), "x".repeat(8 << 20));
-    eventually("it has failed twice", || {
-        watcher.metric("repair_failures_total") >= 2
-    });
+    eventually("it is retired too", || !node.conf("06-solid.conf").exists());
     watcher.catch_up(&node);
-    assert!(
-        node.conf("06-solid.conf").exists()
-            && watcher.process.figure("io", "wchar") - written < 1 << 20
-    );
+    assert!(watcher.process.figure("io", "wchar") - written < 1 << 20);
+    let given = node.command("originals 06-solid.conf").output().unwrap();
+    assert_eq!(given.stdout.len(), 8 << 20);
 }
 
 #[test]
