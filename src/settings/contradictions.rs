@@ -1,54 +1,57 @@
 //! Refuses settings that contradict `--remove` or `--skip`.
 //!
 //! `--remove` wins over a glob in another setting, so that `if-missing = ["*"]` can have
-//! exceptions. But a plugin that both settings name is a mistake.
+//! exceptions. But a plugin that both settings name is a mistake. The error says which of the two
+//! the node remembers from an earlier run.
 
 use std::collections::BTreeMap;
 
+use super::memory::Provenance;
 use super::table::Declared;
 use crate::sys::{Error, ErrorKind, Result};
 
 /// Fails if `--skip` matches a plugin that `--plugin` installs.
-pub fn check_skip(declared: &Declared) -> Result<()> {
+pub fn check_skip(declared: &Declared, provenance: &Provenance) -> Result<()> {
     let (Some(local), Some(skip)) = (&declared.plugin, &declared.skip) else {
         return Ok(());
     };
     let Some(name) = local.keys().find(|name| skip.matches(name)) else {
         return Ok(());
     };
-    Err(Error::new(
-        ErrorKind::Settings,
-        format!("--plugin installs {name}, but --skip says never to touch it"),
-    )
-    .remedy("drop one of the two"))
+    let message = format!("--plugin installs {name}, but --skip says never to touch it");
+    let error = Error::new(ErrorKind::Settings, message).remedy("drop one of the two");
+    Err(provenance.explain(error, &["plugin", "skip"]))
 }
 
 /// Fails if `--remove` matches a plugin that another setting names: `--plugin`, `--skip`, `--only`,
 /// `--if-missing` or the `only` of a source.
-pub fn check_declared_remove(declared: &Declared) -> Result<()> {
+pub fn check_declared_remove(declared: &Declared, provenance: &Provenance) -> Result<()> {
     let Some(remove) = &declared.remove else {
         return Ok(());
     };
     let mut local = declared.plugin.iter().flat_map(BTreeMap::keys);
     if let Some(name) = local.find(|name| remove.matches(name)) {
-        return Err(contradiction(name, "--plugin", "installs it"));
+        let error = contradiction(name, "--plugin", "installs it");
+        return Err(provenance.explain(error, &["plugin", "remove"]));
     }
     for (setting, globs, effect) in [
-        ("--skip", &declared.skip, "says never to touch it"),
-        ("--only", &declared.only, "installs it"),
-        ("--if-missing", &declared.if_missing, "keeps a copy of it"),
+        ("skip", &declared.skip, "says never to touch it"),
+        ("only", &declared.only, "installs it"),
+        ("if-missing", &declared.if_missing, "keeps a copy of it"),
     ] {
         if let Some(name) = globs
             .as_ref()
             .and_then(|globs| remove.first_shared_name(globs))
         {
-            return Err(contradiction(name, setting, effect));
+            let error = contradiction(name, &format!("--{setting}"), effect);
+            return Err(provenance.explain(error, &[setting, "remove"]));
         }
     }
     for (source, choice) in declared.source.iter().flatten() {
         if let Some(name) = remove.first_shared_name(&choice.only) {
             let setting = format!("`only` in [source.{source}]");
-            return Err(contradiction(name, &setting, "installs it"));
+            let error = contradiction(name, &setting, "installs it");
+            return Err(provenance.explain(error, &["remove"]));
         }
     }
     Ok(())

@@ -183,6 +183,12 @@ impl Settings {
     /// file, on a bad value in a group that `install` takes, and on settings that contradict each
     /// other.
     pub fn read(layers: &Layers) -> Result<Self> {
+        Self::read_merged(layers, Provenance::default())
+    }
+
+    /// Like `read`, for `layers` to which the remembered settings have been added. `provenance`
+    /// says which those are.
+    pub fn read_merged(layers: &Layers, provenance: Provenance) -> Result<Self> {
         use SettingGroup::*;
 
         if let Some(fault) = layers.faults.first() {
@@ -192,8 +198,8 @@ impl Settings {
         let layout = layers.layout()?;
         let downloading = download_settings(&layers.declared);
         let declared = layers.declared.clone();
-        check_skip(&declared)?;
-        check_declared_remove(&declared)?;
+        check_skip(&declared, &provenance)?;
+        check_declared_remove(&declared, &provenance)?;
 
         Ok(Self {
             plugins: ReleaseChoice {
@@ -236,7 +242,7 @@ impl Settings {
             refuses_regressions: declared.refuse_regressions == Some(true),
             layout,
             arch: Arch::HOST,
-            provenance: Provenance::default(),
+            provenance,
         })
     }
 

@@ -7,7 +7,8 @@ use crate::cni::{self, DEFAULT_SUBNET_FILE, MADE_UP_IPV4, MADE_UP_IPV6};
 use crate::download;
 use crate::install::SettingRow;
 use crate::settings::{
-    self, Layers, SETTINGS, SettingGroup, SettingShape, Settings, StatedSetting, WatchSettings,
+    self, Layers, Provenance, SETTINGS, SettingGroup, SettingShape, Settings, StatedSetting,
+    WatchSettings,
 };
 use crate::sys::Result;
 
@@ -54,13 +55,19 @@ pub fn usable_settings(layers: &Layers, root: &Path, report: &mut CheckReport) -
     }
     report.ok_or_add_mistake(WatchSettings::check(&usable));
     if report
-        .ok_or_add_mistake(settings::check_skip(&usable.declared))
+        .ok_or_add_mistake(settings::check_skip(
+            &usable.declared,
+            &Provenance::default(),
+        ))
         .is_none()
     {
         usable.declared.skip = None;
     }
     if report
-        .ok_or_add_mistake(settings::check_declared_remove(&usable.declared))
+        .ok_or_add_mistake(settings::check_declared_remove(
+            &usable.declared,
+            &Provenance::default(),
+        ))
         .is_none()
     {
         usable.declared.remove = None;

@@ -275,16 +275,7 @@ impl Merge<'_> {
             .iter()
             .any(|item| item.had_credentials);
 
-        // The run's own settings agree with each other, so a contradiction involves the record.
-        let settings = Settings::read(&layers).map_err(|error| {
-            let mut involved = vec!["plugin", "skip", "only", "if-missing", "remove"];
-            involved.retain(|name| error.message.contains(&format!("--{name} ")));
-            provenance.explain(error, &involved)
-        })?;
-        Ok(Settings {
-            provenance,
-            ..settings
-        })
+        Settings::read_merged(&layers, provenance)
     }
 
     fn empty_file_warning(&self) -> Option<Warning> {

@@ -21,8 +21,9 @@ impl Resolver<'_> {
         let mut warnings = Vec::new();
         for (setting, value, file) in self.changed_sources(generation) {
             let message = format!(
-                "{} differs from what is installed, and is read only when a run names it; to apply it, run `cni-installer install --{setting} {value}`",
-                file.display()
+                "{} differs from what is installed, and is read only when a run names it; to apply it, run `cni-installer install --{setting} {}`",
+                file.display(),
+                text::shell_quote(value)
             );
             warnings.push(Warning::new(WarningKind::SourceChanged, message));
         }
@@ -174,11 +175,10 @@ impl Resolver<'_> {
         let mut paths = published
             .into_iter()
             .chain(left_earlier.map(|(path, _)| path));
-        let path = paths
-            .find(|path| self.node.root.follow(path).exists())?
-            .display();
+        let path = paths.find(|path| self.node.root.follow(path).exists())?;
+        let (path, quoted) = (path.display(), text::shell_quote(path));
         let message = format!(
-            "{path} stays live, and is no longer repaired; to be rid of it, run `rm {path}`; to manage it again, pass --no-conflist=false"
+            "{path} stays live, and is no longer repaired; to be rid of it, run `rm {quoted}`; to manage it again, pass --no-conflist=false"
         );
         Some(Warning::new(WarningKind::ConflistLeft, message))
     }
