@@ -33,7 +33,7 @@
 //!
 //! - `generation.rs`, `record.rs`, `intent.rs`: the values defined above. `entry.rs` describes what
 //!   is at a path, and `pending_templates.rs` the configs that wait for a vars file.
-//! - `declaration.rs` has the settings that a generation remembers, and `older_settings.rs` derives
+//! - `declaration.rs` has the settings that a generation remembers, and `older.rs` derives
 //!   them for a generation that an earlier release wrote.
 //! - `format/`: the record and the intent as JSON. `json.rs` reads and writes any JSON file, and
 //!   `older.rs` maps what old releases wrote to today's values.
@@ -61,7 +61,6 @@ mod ledger;
 mod lock;
 mod notes;
 mod older;
-mod older_settings;
 mod originals;
 mod pending_templates;
 mod record;

@@ -156,7 +156,7 @@ impl Resolver<'_> {
     }
 
     /// Returns true if configs wait of which the record has only the names, and the run names no
-    /// config. Release 0.2.0 left such records.
+    /// config. `state/older.rs` says where such records come from.
     pub(super) fn is_wait_stuck(&self) -> bool {
         self.pending_templates()
             .is_some_and(PendingTemplates::has_only_names)

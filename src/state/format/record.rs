@@ -18,7 +18,6 @@ use crate::state::generation::{
 use crate::state::json::FORMAT;
 use crate::state::notes::Verdict;
 use crate::state::older::{self, OlderFields, OlderGeneration};
-use crate::state::older_settings;
 use crate::state::pending_templates::PendingTemplates;
 use crate::state::record::{Arrival, PathBeforeChange, Record};
 use crate::sys::any_path::AnyPath;
@@ -198,7 +197,7 @@ impl StoredGeneration {
             rules_digest: generation
                 .declaration
                 .is_some()
-                .then(|| older_settings::rules_digest(generation)),
+                .then(|| older::rules_digest(generation)),
             leftovers: generation.leftovers.clone(),
             last_displaced: Some(with_any_paths(&generation.displaced)),
             older: OlderGeneration::default(),
@@ -320,8 +319,8 @@ impl StoredGeneration {
             network.add_to(&mut generation, ConfigRole::FurtherNetwork)?;
         }
         if let Some(mut declaration) = self.declaration {
-            if self.rules_digest != Some(older_settings::rules_digest(&generation)) {
-                older_settings::apply_rules(&mut declaration, &generation);
+            if self.rules_digest != Some(older::rules_digest(&generation)) {
+                older::apply_rules(&mut declaration, &generation);
             }
             generation.declaration = Some(declaration);
         }
