@@ -22,9 +22,9 @@
 //! # The way of one `install`
 //!
 //! 1. `Installer::recover` finishes or undoes an interrupted change, and returns the record.
-//! 2. `resolve/` merges the run's settings with those that the record remembers, and turns them into
-//!    a goal. It reads the configs and downloads the plugins that are new, without the lock. If
-//!    another run changes the record meanwhile, this step is done again.
+//! 2. `resolve/` merges the run's settings with those that the record remembers, and turns them
+//!    into a goal. It reads the configs and downloads the plugins that are new, without the lock.
+//!    If another run changes the record meanwhile, this step is done again.
 //! 3. `apply::attempt` takes the lock, works out the goal's target, and hands a snapshot of the
 //!    node to `plan/`.
 //! 4. `plan/` compares the snapshot with the target, and returns a plan or refuses. It does no I/O.

@@ -240,8 +240,8 @@ pub fn split_list(text: &str, kind: ItemKind, base: &Path) -> Vec<String> {
     list
 }
 
-/// Cuts `text` into pieces at each comma outside braces. The commas in a glob's `[,]` and in `\,` do
-/// not cut either. One item may span several pieces.
+/// Cuts `text` into pieces at each comma outside braces. The commas in a glob's `[,]` and in `\,`
+/// do not cut either. One item may span several pieces.
 fn split_at_commas(text: &str, kind: ItemKind) -> Vec<&str> {
     let is_glob = kind == ItemKind::Words;
     let (mut braces, mut in_class, mut is_escaped) = (0u32, false, false);

@@ -46,8 +46,8 @@ pub struct Generation {
     pub pending_templates: Option<PendingTemplates>,
     /// Files that we wrote and no longer declare. They stay on the node, and are not repaired.
     pub leftovers: BTreeMap<PathBuf, WrittenFile>,
-    /// What each file of ours last displaced, which `uninstall` and `--prune` give back. `None` is an
-    /// empty path. A file that is not listed displaced the first original of its path.
+    /// What each file of ours last displaced, which `uninstall` and `--prune` give back. `None` is
+    /// an empty path. A file that is not listed displaced the first original of its path.
     pub displaced: BTreeMap<PathBuf, Option<Entry>>,
     /// The trial's verdict on the configs, or `None` if there was no trial.
     pub trial: Option<Verdict>,
@@ -137,7 +137,8 @@ pub enum Trust {
     Unknown(String),
 }
 
-/// The settings that the planner and the watcher apply. Most fields hold the setting of the same name.
+/// The settings that the planner and the watcher apply. Most fields hold the setting of the same
+/// name.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Rules {

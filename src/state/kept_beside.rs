@@ -1,7 +1,7 @@
 //! Keeps a displaced file beside its path, for as long as the state dir cannot take it.
 //!
-//! That is so while the state dir is full or read-only, and while another program still has the file
-//! open for writing. The file gets a second name by a hard link, which needs no space and also
+//! That is so while the state dir is full or read-only, and while another program still has the
+//! file open for writing. The file gets a second name by a hard link, which needs no space and also
 //! receives whatever is written later. No runtime loads a file of that name.
 
 use std::ffi::{OsStr, OsString};
@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 
 use crate::sys::{Context, Digest, Result, parent};
 
-/// Starts the name of each such file. A tag, a dot and the file's own name follow, and then `ENDING`.
+/// Starts the name of each such file. A tag, a dot and the file's own name follow, and then
+/// `ENDING`.
 const PREFIX: &str = ".cni-saved.";
 const ENDING: &str = ".saved";
 
@@ -43,7 +44,8 @@ pub fn keep_beside(source: &Path, real: &Path, digest: Option<Digest>) -> Result
     }
 }
 
-/// Returns the name that a file had before `keep_beside` gave it `name`, or `None` if it is no such file.
+/// Returns the name that a file had before `keep_beside` gave it `name`, or `None` if it is no such
+/// file.
 pub fn name_before_keeping(name: &OsStr) -> Option<&OsStr> {
     let tagged = name.as_bytes().strip_prefix(PREFIX.as_bytes())?;
     let tagged = tagged.strip_suffix(ENDING.as_bytes())?;

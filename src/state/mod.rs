@@ -11,8 +11,8 @@
 //!   **repair** only removes drift.
 //! - The **intent** (`intent.json`) is a change, written down before its first rename, so that the
 //!   next run can finish or undo it.
-//! - A **saved file**, or **original**, is a copy of a file that we replaced or removed. The **first
-//!   original** of a path is what stood there before us, which may be nothing.
+//! - A **saved file**, or **original**, is a copy of a file that we replaced or removed. The
+//!   **first original** of a path is what stood there before us, which may be nothing.
 //! - A **claim** says whose a path is: foreign, guarded or unguarded.
 //! - A **leftover** is a file that we wrote and no longer declare.
 //! - The **conflist** is the config that pods get by default. Any other config that we declare is a

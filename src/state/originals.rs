@@ -246,8 +246,8 @@ impl Originals {
         saved.map_or(Ok(()), |saved| saved.move_to(&self.later))
     }
 
-    /// Saves what `backup` has found, which can be read at `real`. It writes nothing if that version
-    /// is saved already.
+    /// Saves what `backup` has found, which can be read at `real`. It writes nothing if that
+    /// version is saved already.
     pub fn save(&self, backup: &Backup, real: &Path) -> Result<()> {
         let Some(found) = &backup.found else {
             return Ok(());
@@ -344,8 +344,8 @@ impl Originals {
 
     /// Forgets these saved files for good. `finish_discarding` then deletes their bytes.
     ///
-    /// The ledger comes first: it notes the bytes, and that nothing goes back to the path of a first
-    /// original. Neither note counts while the file's description is there.
+    /// The ledger comes first: it notes the bytes, and that nothing goes back to the path of a
+    /// first original. Neither note counts while the file's description is there.
     pub fn discard(&self, files: &[SavedFile]) -> Result<()> {
         Ledger::update(&self.state_dir, |ledger| {
             for saved in files {

@@ -85,8 +85,8 @@ pub fn is_unreadable(cause: &io::Error) -> bool {
     )
 }
 
-/// Returns true if the kernel says that some process has the regular file `real` open for writing. A
-/// symlink is not followed.
+/// Returns true if the kernel says that some process has the regular file `real` open for writing.
+/// A symlink is not followed.
 pub fn is_being_written(real: &Path) -> bool {
     let is_file = real.symlink_metadata().is_ok_and(|found| found.is_file());
     is_file && open_regular(real).is_ok_and(|file| has_writer(file) == Some(true))

@@ -27,7 +27,8 @@ use crate::sys::{Error, ErrorKind, Result, Root, Stamp, Warning, WarningKind};
 pub struct Applier {
     pub inputs: Inputs,
     pub progress: SettingsProgress,
-    /// The latest settings that were valid, merged with the remembered ones. They name the sources from which the store is refilled.
+    /// The latest settings that were valid, merged with the remembered ones. They name the sources
+    /// from which the store is refilled.
     pub settings: Option<Settings>,
     /// The layout at the start. Its root and state dir cannot change while the watcher runs.
     layout: Layout,

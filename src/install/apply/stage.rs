@@ -320,8 +320,8 @@ impl StagedStep {
     }
 
     /// Saves what another program wrote to the displaced file after it was saved, or is yet to
-    /// write. That is possible only if the switch kept the old file. Returns a warning if the file is
-    /// not in the state dir afterwards.
+    /// write. That is possible only if the switch kept the old file. Returns a warning if the file
+    /// is not in the state dir afterwards.
     pub fn save_late_writes(&self, run: Run<'_>) -> Option<Warning> {
         if self.progress != StepProgress::Swapped {
             return None;

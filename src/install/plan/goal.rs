@@ -124,9 +124,9 @@ impl Declaration {
 ///
 /// An earlier release, which wrote no declaration, made a new generation when a wait for values
 /// ended. Its waiting templates are dropped if they have been published since, or the next
-/// `install` would publish them again and undo the rollback. The exception is a node's first conflist, which waits
-/// again. Otherwise the node would seem to have been installed without a conflist, and a further
-/// network could become every pod's.
+/// `install` would publish them again and undo the rollback. The exception is a node's first
+/// conflist, which waits again. Otherwise the node would seem to have been installed without a
+/// conflist, and a further network could become every pod's.
 fn rollback_target(mut previous: Generation, current: Option<&Generation>) -> Generation {
     let is_wait_over = current.is_some_and(|current| {
         current.has_published_configs() && current.pending_templates.is_none()

@@ -215,8 +215,9 @@ fn build_plan(goal: &Goal, mut target: Generation, input: PlanInput<'_>) -> Resu
 
 /// Returns why the target's configs cannot be published yet, or `None` if they can.
 ///
-/// Only a first publication waits, or a rollback to before it. It always does under `Goal::Repair`, and while one of its paths
-/// is held. `--force` overrides a wait for a clash, but not a wait for a file.
+/// Only a first publication waits, or a rollback to before it. It always does under `Goal::Repair`,
+/// and while one of its paths is held. `--force` overrides a wait for a clash, but not a wait for a
+/// file.
 fn reason_to_wait(
     goal: &Goal,
     target: &Generation,

@@ -150,8 +150,8 @@ impl PlanBuilder<'_> {
             && last_change.is_some_and(|change| change.gave_first_back)
     }
 
-    /// Returns true if what a rule takes out at `path` appeared while we managed the node. A restore
-    /// does not bring such a file back.
+    /// Returns true if what a rule takes out at `path` appeared while we managed the node. A
+    /// restore does not bring such a file back.
     fn came_after_us(&self, path: &Path, action: Action) -> bool {
         let firsts = &self.input.claims().firsts;
         if action != Action::Retire {

@@ -154,8 +154,8 @@ pub fn withdraw_undeclared(builder: &mut PlanBuilder<'_>, mut returns: Returns) 
 /// Decides what takes the place of each of our `configs` that goes.
 ///
 /// A conflist leaves nothing behind, so retired configs stay retired. A further network gives back
-/// what it displaced, unless that would be stale, sort ahead of our conflist, or share its name with
-/// a network that we declare.
+/// what it displaced, unless that would be stale, sort ahead of our conflist, or share its name
+/// with a network that we declare.
 fn returns_for_configs(builder: &mut PlanBuilder<'_>, configs: Vec<PathBuf>) -> Result<Returns> {
     let input = builder.input;
     let has_conflist = input

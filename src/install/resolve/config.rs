@@ -243,8 +243,8 @@ impl Resolver<'_> {
             .map(Some)
     }
 
-    /// Returns `config` with the recorded text if both mean the same, so that a change of formatting
-    /// alone publishes nothing.
+    /// Returns `config` with the recorded text if both mean the same, so that a change of
+    /// formatting alone publishes nothing.
     fn as_recorded(&self, name: &str, config: DeclaredConfig) -> DeclaredConfig {
         let recorded = self
             .published_file(name, config.is_conflist)

@@ -9,9 +9,9 @@
 //!   wrong.
 //!
 //! In the record, `intent_id` names the change that committed it, and `arrival` dates a generation.
-//! `undo` has the `paths` that the last change touched, each with its entry `before` and `after`, and
-//! the numbers of the generations that this change lies `between`.
-//! `current` and `previous` are generations, whose paths carry no `--root`:
+//! `undo` has the `paths` that the last change touched, each with its entry `before` and `after`,
+//! and the numbers of the generations that this change lies `between`. `current` and `previous` are
+//! generations, whose paths carry no `--root`:
 //!
 //! - `number`: counts up. A generation that returns by rollback keeps its number.
 //! - `bin_dir`, `conf_dir`, `uid`: where its files are, and who owns them.
