@@ -131,12 +131,12 @@ impl<'a> PlanBuilder<'a> {
         step.removes_a_plugin() && self.target.removes(&step.path)
     }
 
-    /// Returns true if `path` is a further network of the current generation that the target no
+    /// Returns true if `path` is a further network that we have published and that the target no
     /// longer declares. Such a network is taken away, while a dropped conflist stays for others to
     /// manage.
     pub fn is_dropped_network(&self, path: &Path) -> bool {
-        let current = self.input.current();
-        let recorded = current.and_then(|current| current.files.get(path)?.config());
+        let published = self.input.published();
+        let recorded = published.and_then(|published| published.files.get(path)?.config());
         recorded.is_some_and(|config| !config.is_conflist) && !self.target.files.contains_key(path)
     }
 

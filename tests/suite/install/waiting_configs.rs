@@ -113,6 +113,20 @@ fn a_run_that_names_other_networks_drops_the_waiting_one() {
 }
 
 #[test]
+fn a_stale_config_at_the_path_of_a_dropped_waiting_network_is_retired_at_once() {
+    let node = Node::new();
+    let storage = node.input(STORAGE, conflist("storage", "1.0.0", &["bridge"]));
+    let flags = format!("--network {storage} --conflist-after /run/vars");
+    node.install(OLD, &flags).warns("config-waiting");
+    put(node.conf(STORAGE), conflist("other", "1.0.0", &["bridge"]));
+
+    values_come(&node);
+    node.run("install --network= --exclusive").changed(true);
+    assert_eq!(names(node.conf("")), [OURS]);
+    node.run("install").changed(false);
+}
+
+#[test]
 fn a_watcher_publishes_a_network_that_an_earlier_run_left_waiting() {
     let node = Node::installed(OLD);
     node.install(OLD, &waiting_network(&node))
