@@ -20,7 +20,9 @@ pub fn check_skip(declared: &Declared, provenance: &Provenance) -> Result<()> {
     };
     let message = format!("--plugin installs {name}, but --skip says never to touch it");
     let error = Error::new(ErrorKind::Settings, message).remedy("drop one of the two");
-    Err(provenance.explain(error, &["plugin", "skip"]))
+    Err(provenance
+        .about_plugin(name)
+        .explain(error, &["plugin", "skip"]))
 }
 
 /// Fails if `--remove` matches a plugin that another setting names: `--plugin`, `--skip`, `--only`,
@@ -32,7 +34,9 @@ pub fn check_declared_remove(declared: &Declared, provenance: &Provenance) -> Re
     let mut local = declared.plugin.iter().flat_map(BTreeMap::keys);
     if let Some(name) = local.find(|name| remove.matches(name)) {
         let error = contradiction(name, "--plugin", "installs it");
-        return Err(provenance.explain(error, &["plugin", "remove"]));
+        return Err(provenance
+            .about_plugin(name)
+            .explain(error, &["plugin", "remove"]));
     }
     for (setting, globs, effect) in [
         ("skip", &declared.skip, "says never to touch it"),
@@ -44,14 +48,16 @@ pub fn check_declared_remove(declared: &Declared, provenance: &Provenance) -> Re
             .and_then(|globs| remove.first_shared_name(globs))
         {
             let error = contradiction(name, &format!("--{setting}"), effect);
-            return Err(provenance.explain(error, &[setting, "remove"]));
+            return Err(provenance
+                .about_plugin(name)
+                .explain(error, &[setting, "remove"]));
         }
     }
     for (source, choice) in declared.source.iter().flatten() {
         if let Some(name) = remove.first_shared_name(&choice.only) {
             let setting = format!("`only` in [source.{source}]");
             let error = contradiction(name, &setting, "installs it");
-            return Err(provenance.explain(error, &["remove"]));
+            return Err(provenance.about_plugin(name).explain(error, &["remove"]));
         }
     }
     Ok(())

@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use globset::Glob;
+
 use super::location::Location;
 use super::source::SourceChoice;
 use super::table::{Setting, SettingShape};
@@ -50,6 +52,22 @@ impl Provenance {
         self.remembered
             .get(name)
             .is_some_and(|texts| texts.contains(text))
+    }
+
+    /// Returns a copy with only those remembered items that name the plugin `name`, or match it as
+    /// a glob.
+    pub fn about_plugin(&self, name: &str) -> Self {
+        let names_it = |text: &String| {
+            let pattern = text.split('=').next().unwrap_or_default();
+            pattern == name
+                || Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name))
+        };
+        let mut narrowed = self.clone();
+        narrowed.remembered.retain(|_, texts| {
+            texts.retain(names_it);
+            !texts.is_empty()
+        });
+        narrowed
     }
 
     /// Adds a line to `error` for each of these settings that comes from the record, because the

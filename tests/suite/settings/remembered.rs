@@ -202,12 +202,19 @@ fn a_contradiction_with_a_remembered_setting_says_how_to_clear_it() {
 }
 
 #[test]
+fn a_contradiction_names_only_the_remembered_items_that_are_part_of_it() {
+    let node = Node::new();
+    node.install(OLD, "--skip vlan --remove ta*").ok();
+    let ran = node.run("install --skip tap").fails("settings");
+    assert!(ran.stdout.contains("--remove=ta* is remembered"));
+    assert!(!ran.stdout.contains("--skip=vlan"));
+}
+
+#[test]
 fn an_edited_source_is_reported_with_the_command_that_applies_it() {
     let node = Node::new();
-    let local = format!(
-        "--plugin extra={}",
-        node.input("extra", plugin("extra", OLD))
-    );
+    let source = node.input("extra", plugin("extra", OLD));
+    let local = format!("--plugin extra={source}");
     put(node.root.join("run/vars"), "T=one");
     let config = node.with_config(with_token("${T}"));
     node.install(OLD, &format!("{config} {local} --vars-file /run/vars"))
@@ -225,7 +232,7 @@ fn an_edited_source_is_reported_with_the_command_that_applies_it() {
     node.with_config(with_token("${T}!"));
     let ran = node.run("install").warns("source-changed").changed(false);
     ran.says(&config)
-        .says(&local)
+        .says(&format!("--plugin 'extra={source}'"))
         .says("install --vars-file /run/vars");
     node.run(&format!("install {config} {local}")).changed(true);
     assert!(read(node.conf(OURS)).contains("two!"));
