@@ -36,7 +36,8 @@
 //!    that type is read, below. Apply the default there.
 //! 4. If the setting says what belongs on the node, or where that may come from, end its row with a
 //!    `Memory`. The node then remembers it, and `status` shows it.
-//! 5. List the setting in docs/interface.md. A test in `cli/` fails until you do.
+//! 5. List the setting in docs/interface.md and in the chart's `values.schema.json`. Tests fail
+//!    until you do.
 
 mod contradictions;
 mod file;
