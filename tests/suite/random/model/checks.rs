@@ -16,11 +16,17 @@ pub struct Step {
     pub after: Disk,
     /// It found an unfinished change.
     pub recovers: bool,
+    /// It was killed, or one of its calls was made to fail.
+    pub was_hit: bool,
 }
 
 impl Step {
     pub fn succeeded(&self) -> bool {
         self.ran.code == Some(0)
+    }
+
+    pub fn is_disturbed(&self) -> bool {
+        self.was_hit || self.recovers
     }
 
     pub fn is_refused_for_pods(&self) -> bool {
@@ -90,6 +96,15 @@ pub fn published(status: &Value) -> Option<&str> {
         .into_iter()
         .find(|(path, state)| is_conflist(path) && *state == "ok")
         .map(|(path, _)| path)
+}
+
+/// Whether a config waits, or is due to be published now that its wait is over.
+pub fn has_unpublished_config(status: &Value) -> bool {
+    let mut files = status["files"].as_array().into_iter().flatten();
+    files.any(|row| {
+        let is_due = row["state"] == "missing" && !row["detail"].is_null();
+        is_due || row["state"] == "waiting" || is_template(row)
+    })
 }
 
 pub fn has_drift(status: &Value) -> bool {

@@ -5,7 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::disk::{Disk, File, MESH};
+use serde_json::Value;
+
+use super::disk::{Disk, File};
 use crate::support::*;
 
 /// A path that the installer has taken, or may have.
@@ -21,18 +23,32 @@ struct Claim {
 struct Displaced {
     path: String,
     file: File,
-    /// If not, it may give way to a later version of its path.
-    is_first: bool,
+    /// `originals` has handed out its bytes once. From then on, it need only list them.
+    was_fetched: bool,
 }
 
 impl Displaced {
-    fn is_among(&self, saved: &[String]) -> bool {
-        match &self.file.link {
-            Some(target) => saved
-                .iter()
-                .any(|description| description.contains(&format!("\"{target}\""))),
-            None => saved.contains(&self.file.text),
+    /// Whether the originals hold it. `listing` is the answer of `originals`, and `saved` holds the
+    /// texts in its folder.
+    fn can_be_got_back(&mut self, node: &Node, listing: &Ran, saved: &[String]) -> bool {
+        let digests = listing.each("originals", "sha256");
+        let mut versions = listing.each("originals", "path").into_iter().zip(digests);
+        if let Some(target) = &self.file.link {
+            let quoted = format!("\"{target}\"");
+            return versions.any(|version| version == (&self.path, "null"))
+                && saved
+                    .iter()
+                    .any(|description| description.contains(&quoted));
         }
+
+        let digest = sha256(&self.file.text);
+        if !self.was_fetched {
+            let fetched = node.run(&format!("originals {} --sha256 {digest}", self.path));
+            self.was_fetched = fetched.json["content"] == self.file.text;
+        }
+        self.was_fetched
+            && versions.any(|version| version == (&self.path, &digest))
+            && saved.contains(&self.file.text)
     }
 }
 
@@ -53,6 +69,8 @@ pub struct Foreign {
     left: Vec<(String, File)>,
     /// The files of which no second copy exists.
     unique: Vec<File>,
+    /// The bytes that other programs have put at each path, unless a release has the same.
+    written: Vec<(String, File)>,
     /// The disk before the first run since the last restore.
     pristine: Option<Disk>,
     /// The paths that others have changed since then.
@@ -67,11 +85,17 @@ impl Foreign {
             self.left.push((path.into(), file.clone()));
             if is_unique {
                 self.unique.push(file.clone());
+                self.written.push((path.into(), file.clone()));
             }
         }
         if self.pristine.is_some() {
             self.touched.insert(path.into());
         }
+    }
+
+    /// Another program has edited our file, so its bytes must be kept like any others.
+    pub fn note_edit(&mut self, path: &str, disk: &Disk) {
+        self.written.push((path.into(), disk.0[path].clone()));
     }
 
     pub fn wrote(&self, path: &str, file: &File) -> bool {
@@ -84,33 +108,22 @@ impl Foreign {
         self.unique.iter().any(|unique| unique.has_content_of(file))
     }
 
-    pub fn has_touched(&self, path: &str) -> bool {
+    fn has_touched(&self, path: &str) -> bool {
         self.touched.contains(path)
     }
 
     /// Notes what a run displaced. `taken` holds the paths that it surely made its own.
     pub fn note_run(&mut self, before: &Disk, after: &Disk, taken: &BTreeSet<String>) {
         self.pristine.get_or_insert_with(|| before.clone());
-        for (path, file) in &before.0 {
-            // Our config with a mesh's entry in it is partly foreign, and may count as a later
-            // version.
-            if self.wrote(path, file) || self.is_unique(file) || file.text.contains(MESH) {
-                self.displaced
-                    .retain(|earlier| earlier.is_first || earlier.path != *path);
-            }
-            // Our copy of an adopted config is no loss while the content stands at another path.
-            let is_spare =
-                !self.wrote(path, file) && after.0.values().any(|other| other.has_content_of(file));
-            if self.is_unique(file)
-                && !is_spare
-                && !after.get(path).is_some_and(|now| now.has_content_of(file))
+        for (path, file) in &self.written {
+            if before
+                .get(path)
+                .is_some_and(|found| found.has_content_of(file))
             {
-                let is_first = !self.has_touched(path)
-                    || (taken.contains(path) && !self.claims.contains_key(path));
                 self.displaced.push(Displaced {
                     path: path.clone(),
                     file: file.clone(),
-                    is_first,
+                    was_fetched: false,
                 });
             }
         }
@@ -155,23 +168,42 @@ impl Foreign {
         }
     }
 
-    /// The test itself has destroyed what was saved of this path.
-    pub fn write_off(&mut self, path: &str) {
-        self.displaced.retain(|gone| gone.path != path);
+    /// The test itself has destroyed the saved version that has this description.
+    pub fn write_off(&mut self, description: &Value) {
+        let (path, text) = (
+            description["path"].as_str().unwrap(),
+            description.to_string(),
+        );
+        self.displaced.retain(|gone| {
+            let mark = gone.file.link.clone().unwrap_or(sha256(&gone.file.text));
+            gone.path != path || !text.contains(&mark)
+        });
         self.claims.entry(path.into()).or_default().is_certain = false;
     }
 
-    /// With no record, the installer's own files pass for later versions.
-    pub fn write_off_later_versions(&mut self) {
-        self.displaced.retain(|gone| gone.is_first);
+    /// The most versions of one path that the originals must hold now.
+    pub fn most_versions(&self) -> usize {
+        let versions = |path: &str| {
+            self.displaced
+                .iter()
+                .filter(|gone| gone.path == path)
+                .count()
+        };
+        let counts = self.displaced.iter().map(|gone| versions(&gone.path));
+        counts.max().unwrap_or(0)
     }
 
-    /// Describes each displaced file that the originals lack.
-    pub fn lost(&self, node: &Node) -> Vec<String> {
-        let saved = saved_texts(node);
-        let lost = self.displaced.iter().filter(|gone| !gone.is_among(&saved));
-        lost.map(|gone| format!("{}: {:?}", gone.path, gone.file))
-            .collect()
+    /// Describes each displaced file that `originals` cannot give back. No sequence discards a
+    /// file or comes near the budget, so nothing excuses a loss.
+    pub fn lost(&mut self, node: &Node) -> Vec<String> {
+        let (listing, saved) = (node.run("originals"), saved_texts(node));
+        let mut lost = Vec::new();
+        for gone in &mut self.displaced {
+            if !gone.can_be_got_back(node, &listing, &saved) {
+                lost.push(format!("{}: {:?}", gone.path, gone.file));
+            }
+        }
+        lost
     }
 
     /// The paths that a restore left wrong. After damage, only a false original is wrong.

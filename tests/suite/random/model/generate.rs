@@ -53,12 +53,16 @@ pub fn sequence(seed: u64) -> Vec<Operation> {
         Command::Install(flags(rng, true)),
         manner(rng, has_faults),
     ));
-    for _ in 0..rng.usize(2..6) {
+    for _ in 0..rng.usize(2..5) {
         if has_pods && one_in(rng, 2) {
             operations.push(pod_act(rng));
         }
         if one_in(rng, 4) {
-            operations.extend(episode(rng));
+            operations.extend(episode(rng, has_faults));
+            continue;
+        }
+        if one_in(rng, 8) {
+            operations.extend(settings_episode(rng, has_faults));
             continue;
         }
         if one_in(rng, 8) {
@@ -89,15 +93,15 @@ pub fn sequence(seed: u64) -> Vec<Operation> {
 }
 
 /// Operations that belong together, and that chance alone would seldom put in a row.
-fn episode(rng: &mut Rng) -> Vec<Operation> {
+fn episode(rng: &mut Rng, has_faults: bool) -> Vec<Operation> {
     let once = |command| Operation::Run(command, Manner::Once);
     let uninstall = once(Command::Uninstall {
         restore: false,
         force: false,
     });
-    match rng.usize(0..7) {
+    match rng.usize(0..9) {
         0 | 1 => vec![
-            once(command(rng)),
+            Operation::Run(command(rng), manner(rng, has_faults)),
             Operation::Run(Command::Rollback, Manner::Twice),
         ],
         2 => vec![
@@ -120,11 +124,94 @@ fn episode(rng: &mut Rng) -> Vec<Operation> {
             foreign_write(rng),
             Operation::Run(command(rng), manner(rng, false)),
         ],
+        6 => repeated_edits(rng, has_faults),
+        7 => vec![
+            Operation::Run(Command::Install(flags(rng, false)), fault(rng)),
+            once(Command::Rollback),
+        ],
         _ => vec![
             Operation::Run(command(rng), Manner::KilledAt(pick(rng, CHECKPOINTS))),
             Operation::Run(command(rng), Manner::AfterDryRun),
         ],
     }
+}
+
+/// Another program writes one of our paths again and again, and each version is displaced.
+fn repeated_edits(rng: &mut Rng, has_faults: bool) -> Vec<Operation> {
+    let edit = pick(
+        rng,
+        &[
+            (Place::Bin("bridge"), Content::Plugin),
+            (Place::Conf(OURS), Content::Flannel),
+            (Place::Conf("05-old.conf"), Content::Network("bridge")),
+        ],
+    );
+    let mut operations = Vec::new();
+    for _ in 0..3 {
+        let manner = if has_faults && rng.bool() {
+            fault(rng)
+        } else {
+            Manner::Once
+        };
+        operations.push(Operation::Write(edit.0, edit.1));
+        operations.push(Operation::Run(Command::Install(Vec::new()), manner));
+    }
+    operations
+}
+
+/// Two runs that each name little, so that the second meets what the first has set.
+fn settings_episode(rng: &mut Rng, has_faults: bool) -> Vec<Operation> {
+    let (first, second) = match rng.usize(0..7) {
+        0 | 1 => (settings_file(rng), settings_file(rng)),
+        2 => (settings_file(rng), Flag::EmptyFile(SETTINGS)),
+        3 => (
+            Flag::Skip("tap"),
+            pick(rng, &[Flag::Clear("skip"), Flag::Skip("vlan")]),
+        ),
+        4 => (Flag::KeepConfig("20-*"), variable(rng)),
+        5 => (variable(rng), Flag::WholeTruth),
+        _ => (settings_file(rng), Flag::SecondMirror),
+    };
+    let mut operations = vec![
+        Operation::Run(Command::Install(vec![first]), Manner::Once),
+        Operation::Run(Command::Install(vec![second]), manner(rng, has_faults)),
+    ];
+    if rng.bool() {
+        operations.push(Operation::Run(Command::Rollback, Manner::Once));
+    }
+    operations
+}
+
+fn settings_file(rng: &mut Rng) -> Flag {
+    let keys: &[&[(&str, &str)]] = &[
+        &[],
+        &[("skip", "tap")],
+        &[("skip", "tap,vlan"), ("keep-config", "05-*")],
+        &[("remove", "vlan"), ("exclusive", "true")],
+        &[("if-missing", "bridge"), ("keep-config", "07-*,20-*")],
+    ];
+    let name = if one_in(rng, 6) {
+        "other.toml"
+    } else {
+        SETTINGS
+    };
+    match rng.usize(0..8) {
+        0 => Flag::EmptyFile(name),
+        1..3 => Flag::Source(pick(rng, &["v5.0.0", "v6.0.0"])),
+        _ => Flag::File(name, pick(rng, keys)),
+    }
+}
+
+fn variable(rng: &mut Rng) -> Flag {
+    pick(
+        rng,
+        &[
+            Flag::Variable("skip", "vlan"),
+            Flag::Variable("remove", "tap"),
+            Flag::Variable("keep-config", "05-*"),
+            Flag::Variable("keep-config", "07-*,20-*"),
+        ],
+    )
 }
 
 /// A further network comes, perhaps over another program's file, and meets a later run.
@@ -158,7 +245,7 @@ fn network_episode(rng: &mut Rng) -> Vec<Operation> {
         operations.push(Operation::PodStarts(Joins::Config(FURTHER), trace(rng)));
     }
     let next = match rng.usize(0..4) {
-        0 => Command::Install(vec![Flag::Source(None)]),
+        0 => Command::Install(vec![pick(rng, &[Flag::Clear("network"), Flag::WholeTruth])]),
         1 => Command::Install(vec![Flag::NetworkWithMovedLeases(FURTHER)]),
         _ => command(rng),
     };
@@ -202,8 +289,14 @@ fn manner(rng: &mut Rng, has_faults: bool) -> Manner {
         0 | 1 => Manner::Once,
         2 | 3 => Manner::AfterDryRun,
         4 | 5 => Manner::Twice,
-        6..9 => Manner::KilledAt(pick(rng, CHECKPOINTS)),
-        9 => Manner::FailingAt(pick(rng, CHECKPOINTS)),
+        _ => fault(rng),
+    }
+}
+
+fn fault(rng: &mut Rng) -> Manner {
+    match rng.usize(0..5) {
+        0..3 => Manner::KilledAt(pick(rng, CHECKPOINTS)),
+        3 => Manner::FailingAt(pick(rng, CHECKPOINTS)),
         _ => Manner::StuckAt(pick(rng, &["rename#2", "rename#3", "renames-synced#1"])),
     }
 }
@@ -215,7 +308,20 @@ fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
     }
 
     // Each flag comes with the odds against it.
+    let lists = [
+        "network",
+        "plugin",
+        "var",
+        "skip",
+        "if-missing",
+        "remove",
+        "keep-config",
+    ];
     let mut choices = vec![
+        (5, Flag::Clear(pick(rng, &lists))),
+        (8, Flag::WholeTruth),
+        (8, Flag::SecondMirror),
+        (8, variable(rng)),
         (
             12,
             Flag::Only(pick(
@@ -235,13 +341,7 @@ fn flags(rng: &mut Rng, is_first: bool) -> Vec<Flag> {
         (4, Flag::Prune),
         (8, Flag::Plugin(pick(rng, &["bridge", "tap", "extra"]))),
         (20, Flag::Force),
-        (
-            4,
-            Flag::Source(pick(
-                rng,
-                &[Some("v5.0.0"), Some("v5.0.0"), Some("v6.0.0"), None],
-            )),
-        ),
+        (3, settings_file(rng)),
         (4, further_network(rng)),
         (10, Flag::Network("20-mine.conflist", "bridge")),
     ];

@@ -131,7 +131,7 @@ fn with_one_network() -> Vec<Vec<Operation>> {
 
 fn with_further_networks() -> Vec<Vec<Operation>> {
     let conflist = || install(&[Conflist("1.0.0", &["bridge"])]);
-    let drop_networks = || Run(Install(vec![Source(None)]), AfterDryRun);
+    let drop_networks = || Run(Install(vec![Clear("network")]), AfterDryRun);
     vec![
         // A network goes with the change that waited, and `status` must say so beforehand.
         vec![
@@ -195,7 +195,7 @@ fn with_further_networks() -> Vec<Vec<Operation>> {
         vec![
             Write(Conf("20-mine.conflist"), Content::Network("bridge")),
             install(&[Version(OLD), Network("20-mine.conflist", "bridge")]),
-            install(&[Source(None), Name(OTHER_NAME)]),
+            install(&[Clear("network"), Name(OTHER_NAME)]),
             restore(Once),
         ],
         // What it displaced runs the same network, so the pod holds nothing up.

@@ -1,8 +1,8 @@
 //! Runs random sequences of commands, foreign writes, damage and kills against the real binary.
 //!
 //! `generate` makes a sequence of `operation`s from a seed. `world`, `run` and `watch` perform it,
-//! and judge it with `disk`, `foreign`, `checks`, `networks` and `pods`. For each broken invariant,
-//! `shrink` finds a minimal sequence. To run one seed again:
+//! and judge it with `disk`, `foreign`, `checks`, `declaration`, `settings`, `rollback`, `networks`
+//! and `pods`. For each broken invariant, `shrink` finds a minimal sequence. To run one seed again:
 //!
 //! ```text
 //! MODEL_SEED=7 MODEL_SEQUENCES=1 cargo test --features checkpoints --test long long_model
@@ -11,6 +11,7 @@
 //! `CNI_BINARY_UNDER_TEST` names another binary to test, which needs the checkpoints feature too.
 
 mod checks;
+mod declaration;
 mod disk;
 mod foreign;
 mod generate;
@@ -18,7 +19,9 @@ pub mod known;
 mod networks;
 mod operation;
 mod pods;
+mod rollback;
 mod run;
+mod settings;
 mod shrink;
 mod watch;
 mod world;

@@ -21,18 +21,25 @@ impl World {
         let Command::Install(flags) = command else {
             return;
         };
-        if flags.iter().any(|flag| flag.declares_networks()) {
-            self.check_declared_networks(flags, earlier_status, step);
-            return;
-        }
-
         for path in published_networks(earlier_status) {
-            let state = checks::state_of(&self.status, path);
-            let evidence = (state != Some("ok")).then(|| format!("{path} is {state:?}"));
-            self.check("a run that names no network keeps them", evidence);
+            if self
+                .declaration
+                .network(path.rsplit('/').next().unwrap())
+                .is_some()
+            {
+                let state = checks::state_of(&self.status, path);
+                let evidence = (state != Some("ok")).then(|| format!("{path} is {state:?}"));
+                self.check("a network stays until it is unset", evidence);
+            }
         }
-        if let Some(name) = awaited {
-            self.check_awaited_network(name, flags, step);
+        self.check_declared_networks(flags, earlier_status, step);
+
+        let is_still_awaited = |name: &&str| {
+            let input = self.declaration.network(name).unwrap_or_default();
+            input.contains("/templates/") && !self.declaration.has("var")
+        };
+        if let Some(name) = awaited.filter(is_still_awaited) {
+            self.check_awaited_network(name, step);
         }
     }
 
@@ -43,10 +50,7 @@ impl World {
                 .ran
                 .each("warnings", "kind")
                 .contains(&"config-waiting");
-        let has_mtu = self.has_subnet_file()
-            || flags
-                .iter()
-                .any(|flag| matches!(flag, Flag::Template(Some(_))));
+        let has_mtu = self.has_subnet_file() || self.declaration.has("var");
 
         for flag in flags {
             let Some(name) = flag.network() else { continue };
@@ -69,8 +73,8 @@ impl World {
         }
     }
 
-    /// After an install that named no network, while the one with this file name was waiting.
-    fn check_awaited_network(&mut self, name: &'static str, flags: &[Flag], step: &Step) {
+    /// After an install that left its declaration alone, while the one with this file name was waiting.
+    fn check_awaited_network(&mut self, name: &'static str, step: &Step) {
         let found = step.after.get(&Place::Conf(name).path());
         if self.has_subnet_file() {
             let is_there =
@@ -84,14 +88,6 @@ impl World {
 
         self.awaited = Some(name);
         self.check_awaited_status();
-        let names_conflist = flags.iter().any(|flag| matches!(flag, Flag::Conflist(..)));
-        if names_conflist && !flags.contains(&Flag::ConflistAfter) {
-            let is_held_up = checks::published(&self.status).is_none();
-            self.check(
-                "a waiting network holds up no later run",
-                is_held_up.then(|| self.status.to_string()),
-            );
-        }
     }
 
     pub fn check_awaited_status(&mut self) {

@@ -12,6 +12,13 @@ pub const SUBNET_FILE: &str = "run/flannel/subnet.env";
 /// The file name of most further networks.
 pub const FURTHER: &str = "40-further.conflist";
 
+/// The version of each plugin that `--plugin` gives.
+pub const GIVEN_VERSION: &str = "v8.0.0";
+/// The settings file that most runs with one read.
+pub const SETTINGS: &str = "settings.toml";
+/// Another name for the node's local mirror.
+pub const SECOND_MIRROR: &str = "second-mirror";
+
 const TEMPLATED_MTU: &str = r#""mtu":${FLANNEL_MTU}"#;
 const OTHER_DATA_DIR: &str = r#""ipam":{"type":"host-local","dataDir":"/var/lib/cni/elsewhere"}"#;
 
@@ -92,8 +99,19 @@ pub enum Flag {
     NetworkTemplate(&'static str),
     /// A further network with this file name that keeps its leases in another `ipam.dataDir`.
     NetworkWithMovedLeases(&'static str),
-    /// A settings file with a source of this version, or with none.
-    Source(Option<&'static str>),
+    /// A settings file with a source of this version.
+    Source(&'static str),
+    /// A settings file with this name and these keys. A value is `true`, or a list with commas.
+    File(&'static str, &'static [(&'static str, &'static str)]),
+    /// A settings file with this name and no bytes.
+    EmptyFile(&'static str),
+    /// The environment variable of this setting, and its value.
+    Variable(&'static str, &'static str),
+    /// An empty value for this setting. It is never the mirror, since GitHub would take its place.
+    Clear(&'static str),
+    /// `--reuse-settings=false`. The mirror stays, because a variable names it in every run.
+    WholeTruth,
+    SecondMirror,
     Name(&'static str),
     Mode(u32),
     NoConflist,
@@ -141,9 +159,17 @@ fn bridge_with(network: &str, field: &str) -> String {
 }
 
 impl Flag {
-    /// Whether a run with it says which further networks there are.
-    pub fn declares_networks(self) -> bool {
-        self.network().is_some() || matches!(self, Self::Source(_))
+    /// Whether a run with it may drop a further network.
+    pub fn drops_networks(self) -> bool {
+        matches!(self, Self::Clear("network") | Self::WholeTruth)
+    }
+
+    pub fn settings_file(self) -> Option<&'static str> {
+        match self {
+            Self::Source(_) => Some(SETTINGS),
+            Self::File(name, _) | Self::EmptyFile(name) => Some(name),
+            _ => None,
+        }
     }
 
     /// The file name of the further network that it declares.
@@ -178,7 +204,7 @@ impl Flag {
             Self::Prune => "--prune".into(),
             Self::Plugin(name) => format!(
                 "--plugin {name}={}",
-                node.input(name, plugin(name, "v8.0.0"))
+                node.input(name, plugin(name, GIVEN_VERSION))
             ),
             Self::Conflist(version, types) => {
                 let name = format!("{version}-{}.json", types.join("-"));
@@ -214,20 +240,26 @@ impl Flag {
                 )
             }
             Self::Source(version) => {
-                let table = version.map(|version| {
-                    let archive = archive_of(&["extra", "spare"], version);
-                    source(
-                        "more",
-                        &format!("{:?}", node.input("more.tgz", &archive)),
-                        &archive,
-                        "",
-                    )
-                });
-                format!(
-                    "--config {}",
-                    node.input("settings.toml", table.unwrap_or_default())
-                )
+                let archive = archive_of(&["extra", "spare"], version);
+                let url = format!("{:?}", node.input("more.tgz", &archive));
+                let table = source("more", &url, &archive, "");
+                format!("--config {}", node.input(SETTINGS, table))
             }
+            Self::File(name, keys) => {
+                let mut text = String::from("# The settings of this node.\n");
+                for (key, value) in keys {
+                    text += &match *value {
+                        "true" => format!("{key} = true\n"),
+                        list => format!("{key} = {:?}\n", Vec::from_iter(list.split(','))),
+                    };
+                }
+                format!("--config {}", node.input(name, text))
+            }
+            Self::EmptyFile(name) => format!("--config {}", node.input(name, "")),
+            Self::Variable(..) => String::new(),
+            Self::Clear(name) => format!("--{name}="),
+            Self::WholeTruth => "--reuse-settings=false".into(),
+            Self::SecondMirror => format!("--mirror {}", node.outside(SECOND_MIRROR)),
             Self::Name(name) => format!("--conflist-name {name}"),
             Self::Mode(mode) => format!("--conflist-mode 0{mode:o}"),
             Self::NoConflist => "--no-conflist".into(),
@@ -258,6 +290,18 @@ impl Command {
                 )
             }
         }
+    }
+
+    /// The process that runs it with these further arguments, and reports in JSON.
+    pub fn process(&self, node: &Node, more: &str) -> std::process::Command {
+        let mut process = node.command(&format!("{} {more} --output json", self.args(node)));
+        for flag in self.flags() {
+            if let Flag::Variable(name, value) = flag {
+                let name = name.to_uppercase().replace('-', "_");
+                process.env(format!("CNI_INSTALLER_{name}"), value);
+            }
+        }
+        process
     }
 
     pub fn flags(&self) -> &[Flag] {

@@ -21,7 +21,7 @@ pub struct Pod {
 
 impl Pod {
     /// Whether this network's config would find the pod, to tear it down.
-    fn is_on(&self, network: &Network) -> bool {
+    pub fn is_on(&self, network: &Network) -> bool {
         let has_its_lease = |dir: &String| *dir == network.lease_dir;
         self.network == network.name && self.lease_dir.as_ref().is_none_or(has_its_lease)
     }

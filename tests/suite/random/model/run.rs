@@ -18,7 +18,6 @@ impl World {
         if self.is_status_outdated {
             self.check_status();
         }
-        let args = command.args(&self.node);
         match manner {
             Manner::Once => drop(self.step(command, "")),
             Manner::KilledAt(checkpoint) => drop(self.step(command, &format!("kill@{checkpoint}"))),
@@ -28,11 +27,14 @@ impl World {
             Manner::StuckAt(checkpoint) => {
                 drop(self.step(command, &format!("fail@{checkpoint},fail@undo")))
             }
-            Manner::AfterDryRun => self.run_after_dry_run(command, &args),
-            Manner::Twice if matches!(command, Command::Rollback) => self.roll_back_twice(),
+            Manner::AfterDryRun => self.run_after_dry_run(command),
+            Manner::Twice if matches!(command, Command::Rollback) => {
+                self.step(command, "");
+                self.step(command, "");
+            }
             Manner::Twice => {
                 if self.step(command, "").succeeded() {
-                    let again = self.run_without_writes("a rerun writes nothing", &args);
+                    let again = self.run_without_writes("a rerun writes nothing", command, "");
                     let evidence = (again.json["changed"] != false).then_some(again.stdout);
                     self.check("a rerun has nothing to do", evidence);
                 }
@@ -40,12 +42,12 @@ impl World {
         }
     }
 
-    fn run_after_dry_run(&mut self, command: &Command, args: &str) {
-        let dry = self.run_without_writes("a dry run writes nothing", &format!("{args} --dry-run"));
+    fn run_after_dry_run(&mut self, command: &Command) {
+        let dry = self.run_without_writes("a dry run writes nothing", command, "--dry-run");
         let may_drop_network = !published_networks(&self.status).is_empty()
-            && command.flags().iter().any(|flag| flag.declares_networks());
+            && command.flags().iter().any(|flag| flag.drops_networks());
         let pruned = (may_drop_network && !command.flags().contains(&Flag::Prune))
-            .then(|| self.node.run(&format!("{args} --prune --dry-run")));
+            .then(|| Ran::of(&mut command.process(&self.node, "--prune --dry-run")));
 
         let step = self.step(command, "");
         let invariant = if step.recovers {
@@ -62,9 +64,14 @@ impl World {
         }
     }
 
-    fn run_without_writes(&mut self, invariant: &'static str, args: &str) -> Ran {
+    fn run_without_writes(
+        &mut self,
+        invariant: &'static str,
+        command: &Command,
+        more: &str,
+    ) -> Ran {
         let before = self.node.stamps();
-        let ran = self.node.run(args);
+        let ran = Ran::of(&mut command.process(&self.node, more));
         let after = self.node.stamps();
         let written: BTreeSet<_> = before
             .keys()
@@ -73,73 +80,33 @@ impl World {
             .collect();
         self.check(
             invariant,
-            (!written.is_empty()).then(|| format!("{args} wrote {written:?}")),
+            (!written.is_empty()).then(|| format!("{command:?} {more} wrote {written:?}")),
         );
         ran
     }
 
-    fn roll_back_twice(&mut self) {
-        let (was_calm, status) = (self.is_calm && self.damaged.is_empty(), self.status.clone());
-        let first = self.step(&Command::Rollback, "");
-        let second = self.step(&Command::Rollback, "");
-        if !was_calm || !first.succeeded() || !second.succeeded() {
-            return;
-        }
-
-        let mut evidence = Vec::new();
-        for path in first.before.differences(&second.after) {
-            // What either generation retires stays retired, unless that leaves the node with no
-            // config.
-            let is_retired = [&first, &second]
-                .iter()
-                .any(|step| step.actions().get(path.as_str()) == Some(&"retire"));
-            let stays_retired = is_retired && second.after.live_config().is_some();
-            // What others did to a path is drift to the generation that declares it.
-            if !stays_retired && !self.foreign.has_touched(&path) {
-                evidence.push(format!(
-                    "{path} was {:?}, is {:?}",
-                    first.before.get(&path),
-                    second.after.get(&path)
-                ));
-            }
-        }
-        for field in ["generation", "plugins_version", "config_sha256"] {
-            if status[field] != self.status[field] {
-                evidence.push(format!(
-                    "{field} was {}, is {}",
-                    status[field], self.status[field]
-                ));
-            }
-        }
-        self.check("rollback twice is the identity", evidence);
-    }
-
     /// One run, with `orders` for its checkpoints.
     pub fn step(&mut self, command: &Command, orders: &str) -> Step {
-        let (before, recovers) = (
-            Disk::of(&self.node),
-            self.node.state("intent.json").exists(),
-        );
+        let (before, recovers) = (Disk::of(&self.node), self.has_unfinished_change());
         let log = self.node.input("checkpoints", "");
-        let mut process = self
-            .node
-            .command(&format!("{} --output json", command.args(&self.node)));
         let ran = Ran::of(
-            process
+            command
+                .process(&self.node, "")
                 .env("CHECKPOINT", orders)
                 .env("CHECKPOINT_LOG", &log),
         );
+        let checkpoint = orders.split([',', '@']).nth(1);
+        let was_hit = read(log)
+            .lines()
+            .any(|line| Some(line) == checkpoint || line.split('#').next() == checkpoint);
         let step = Step {
             before,
             ran,
             after: Disk::of(&self.node),
             recovers,
+            was_hit,
         };
 
-        let checkpoint = orders.split([',', '@']).nth(1);
-        let was_hit = read(log)
-            .lines()
-            .any(|line| Some(line) == checkpoint || line.split('#').next() == checkpoint);
         if was_hit && orders.starts_with("kill") {
             let survived = step.ran.signal != Some(nix::libc::SIGKILL);
             self.check(
@@ -163,15 +130,20 @@ impl World {
         self.check_status();
         self.check_report(command, &step, was_hit);
         self.check_refusal_for_pods(command, &step);
-        let is_undisturbed = step.succeeded() && !was_hit && !recovers;
         self.follow_foreign_files(command, &step, was_hit);
-        if is_undisturbed && self.damaged.is_empty() {
+        self.check_saved_files(step.is_disturbed());
+        let earlier_declaration = self.declaration.clone();
+        self.check_declaration(command, &step);
+        self.check_rollback(command, (&earlier_status, earlier_declaration), &step);
+        if step.succeeded() && self.damaged.is_empty() {
+            self.check_effects(command, &earlier_status, &step);
+        }
+        if step.succeeded() && !step.is_disturbed() && self.damaged.is_empty() {
             self.check_settings(command, &earlier_status, &step);
             self.check_networks(command, awaited, &earlier_status, &step);
             self.check_pods(command, &earlier_status, &step);
             self.check_plugins_given_back(command, &earlier_status, &step);
             self.check_mesh(command, &earlier_status, &step);
-            self.is_calm |= earlier_status["generation"] != self.status["generation"];
         } else {
             self.expect_less();
         }
@@ -180,7 +152,6 @@ impl World {
 
     /// Drops the expectations that hold only from one undisturbed run to the next.
     pub fn expect_less(&mut self) {
-        self.is_calm = false;
         self.has_mesh = false;
         self.owed.clear();
         self.awaited = None;
@@ -199,7 +170,7 @@ impl World {
             .into_iter()
             .filter(is_damaged)
             .collect();
-        if self.node.state("intent.json").exists() {
+        if self.has_unfinished_change() {
             problems.push("intent.json");
         }
         let is_silent = !problems.is_empty() && status.json["problem"].is_null();
@@ -327,16 +298,26 @@ impl World {
     pub fn note_run(&mut self, before: &Disk, after: &Disk, taken: &BTreeSet<String>) {
         self.allow_for_damage(before);
         self.foreign.note_run(before, after, taken);
-        self.check("no foreign file is lost", self.foreign.lost(&self.node));
     }
 
-    pub fn allow_for_damage(&mut self, before: &Disk) {
-        let has_forgotten = self.damaged.contains("record") || self.damaged.contains("intent");
-        if has_forgotten {
-            self.foreign.write_off_later_versions();
+    pub fn check_saved_files(&mut self, follows_fault: bool) {
+        let versions = self.foreign.most_versions();
+        if versions == 0 {
+            return;
         }
+        let lost = self.foreign.lost(&self.node);
+        self.check("no foreign file is lost", lost);
+        if follows_fault {
+            self.seen.insert("no foreign file is lost after a fault");
+        }
+        if versions >= 3 {
+            self.seen.insert("three saved versions of one path");
+        }
+    }
+
+    fn allow_for_damage(&mut self, before: &Disk) {
         // With the ledger gone too, nothing tells drift from an original.
-        if has_forgotten && self.damaged.contains("ledger") {
+        if self.has_lost_track && self.damaged.contains("ledger") {
             self.foreign.doubt_all_claims();
             self.may_have_taken_anything(before);
         }
@@ -351,14 +332,17 @@ impl World {
             && !earlier_rows
                 .iter()
                 .any(|(path, _)| checks::is_conflist(path));
-        if had_plugins_only && !flags.iter().any(|flag| flag.names_conflist()) {
+        if had_plugins_only && !self.declaration.has("conflist") {
             let config = self.status["config_sha256"]
                 .as_str()
                 .map(|digest| format!("the config is {digest}"));
             self.check("a record without a config gets none unasked", config);
         }
 
-        let config = checks::published(&self.status).and_then(|path| step.after.get(path));
+        // The configs of a declaration are published together, so one that waits holds up ours.
+        let config = checks::published(&self.status)
+            .filter(|_| !checks::has_unpublished_config(&self.status))
+            .and_then(|path| step.after.get(path));
         for flag in flags {
             match (flag, config) {
                 (Flag::Mode(mode), Some(file)) => {
@@ -380,19 +364,7 @@ impl World {
                         (!file.text.contains(&mtu.to_string())).then(|| file.text.clone()),
                     );
                 }
-                (Flag::Remove(globs), _) => {
-                    let is_named = |name: &str| {
-                        globs.split(',').any(|glob| match glob.strip_suffix('*') {
-                            Some(start) => name.starts_with(start),
-                            None => name == glob,
-                        })
-                    };
-                    let left = names(self.node.bin(""))
-                        .into_iter()
-                        .filter(|name| is_named(name));
-                    self.check("what `remove` names is gone", left);
-                }
-                (Flag::Source(Some(version)), _) => {
+                (Flag::Source(version), _) => {
                     let found = step.after.get(&Place::Bin("spare").path());
                     let is_there = found.is_some_and(|file| file.text.contains(version));
                     self.check(

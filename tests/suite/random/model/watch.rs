@@ -7,6 +7,7 @@ use std::fs::File;
 use serde_json::Value;
 
 use super::checks;
+use super::declaration::Declaration;
 use super::disk::Disk;
 use super::operation::*;
 use super::world::World;
@@ -39,7 +40,8 @@ impl World {
             let before = Disk::of(&self.node);
             drop(lock);
             if let Operation::Run(command, _) = operation {
-                self.node.run(&command.args(&self.node));
+                Ran::of(&mut command.process(&self.node, ""));
+                self.note_unseen_declaration();
                 self.has_restored |= command.is_restore();
                 self.foreign.doubt_all_claims();
             }
@@ -65,6 +67,17 @@ impl World {
         self.expect_less();
         self.just_written.clear();
         self.check_status();
+        self.check_saved_files(false);
+        self.accept_declaration();
+        self.moments.clear();
+        self.undoable = None;
+    }
+
+    /// A later rollback may lead to a declaration that came and went beside the watcher.
+    fn note_unseen_declaration(&mut self) {
+        let status = self.node.run("status").json;
+        self.past_declarations
+            .insert(Declaration::shown_by(&status));
     }
 
     /// Keeps the watcher from changing the node while the test reads it.

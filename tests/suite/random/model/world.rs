@@ -7,10 +7,12 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 
 use super::checks;
+use super::declaration::Declaration;
 use super::disk::{Disk, File, MESH};
 use super::foreign::Foreign;
 use super::operation::*;
 use super::pods::Pod;
+use super::rollback::Moment;
 use crate::support::*;
 
 pub struct World {
@@ -22,8 +24,18 @@ pub struct World {
     pub is_status_outdated: bool,
     /// The paths that others have written since the last run, which cannot have adopted them.
     pub just_written: BTreeSet<String>,
-    /// The current generation came from an undisturbed run, and nobody has acted since.
-    pub is_calm: bool,
+    /// What the node remembers, as last checked.
+    pub declaration: Declaration,
+    /// What it may remember once an unfinished change has been finished or undone.
+    pub possible_declarations: BTreeSet<Declaration>,
+    /// All that it may ever have remembered.
+    pub past_declarations: BTreeSet<Declaration>,
+    /// The record or the intent was damaged, and may have taken settings with it.
+    pub has_lost_track: bool,
+    /// The last moment of each generation, by its number.
+    pub moments: BTreeMap<String, Moment>,
+    /// The number of the generation that a rollback must bring back, if that is known.
+    pub undoable: Option<String>,
     /// A mesh's entry must be in each config that we publish.
     pub has_mesh: bool,
     /// A rollback may lead to a restored node.
@@ -50,7 +62,12 @@ impl World {
             status: Value::Null,
             is_status_outdated: false,
             just_written: BTreeSet::new(),
-            is_calm: false,
+            declaration: Declaration::default(),
+            possible_declarations: BTreeSet::from([Declaration::default()]),
+            past_declarations: BTreeSet::from([Declaration::default()]),
+            has_lost_track: false,
+            moments: BTreeMap::new(),
+            undoable: None,
             has_mesh: false,
             has_restored: false,
             owed: BTreeMap::new(),
@@ -64,6 +81,7 @@ impl World {
         for dir in [BIN, CONF] {
             fs::create_dir_all(world.node.root.join(dir)).unwrap();
         }
+        symlink(&world.node.mirror, world.node.outside(SECOND_MIRROR)).unwrap();
         for operation in sequence {
             world.perform(operation);
         }
@@ -107,7 +125,10 @@ impl World {
             Operation::Damage(file) => self.damage(*file),
         }
         self.is_status_outdated = true;
-        self.is_calm = false;
+    }
+
+    pub fn has_unfinished_change(&self) -> bool {
+        self.node.state("intent.json").exists()
     }
 
     pub fn has_subnet_file(&self) -> bool {
@@ -148,6 +169,9 @@ impl World {
     fn note_change(&mut self, path: &str, is_unique: bool) {
         self.foreign
             .note_change(path, Disk::of(&self.node).get(path), is_unique);
+        for moment in self.moments.values_mut() {
+            moment.touched.insert(path.into());
+        }
         self.owed.remove(path);
         self.has_mesh = false;
     }
@@ -171,6 +195,7 @@ impl World {
             .insert(1, json!({"type": MESH}));
         self.write(Place::Bin(MESH), Content::Plugin, false);
         self.change(&path, |real| fs::write(real, config.to_string()).unwrap());
+        self.foreign.note_edit(&path, &Disk::of(&self.node));
         self.has_mesh = self.status["problem"].is_null() && self.damaged.is_empty();
     }
 
@@ -206,13 +231,13 @@ impl World {
             let description = read_if_there(real.with_extension("json")).unwrap_or_default();
             // A description that does not parse was damaged, and written off, before.
             if let Ok(description) = serde_json::from_str::<Value>(&description) {
-                self.foreign
-                    .write_off(description["path"].as_str().unwrap());
+                self.foreign.write_off(&description);
             }
         }
         put(real, "{");
         self.seen.insert("damage");
         self.damaged.extend(name);
+        self.has_lost_track |= matches!(file, StateFile::Record | StateFile::Intent);
         self.owed.clear();
         self.awaited = None;
         self.has_mesh = false;
