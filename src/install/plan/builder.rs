@@ -133,7 +133,7 @@ impl<'a> PlanBuilder<'a> {
 
     /// Returns true if `path` is a further network that we have published and that the target no
     /// longer declares. Such a network is taken away, while a dropped conflist stays for others to
-    /// manage.
+    /// manage. A network that still waits has no file, so whatever stands at its path is not ours.
     pub fn is_dropped_network(&self, path: &Path) -> bool {
         let published = self.input.published();
         let recorded = published.and_then(|published| published.files.get(path)?.config());

@@ -11,7 +11,13 @@ use super::operation::{
 use crate::support::{NEW, OLD, OURS};
 
 pub fn sequences() -> Vec<Vec<Operation>> {
-    [with_one_network(), with_further_networks(), with_pods()].concat()
+    [
+        with_one_network(),
+        with_further_networks(),
+        with_pods(),
+        with_rollbacks(),
+    ]
+    .concat()
 }
 
 fn install(flags: &[Flag]) -> Operation {
@@ -198,12 +204,37 @@ fn with_further_networks() -> Vec<Vec<Operation>> {
             install(&[Clear("network"), Name(OTHER_NAME)]),
             restore(Once),
         ],
+        // A dropped network was never published, and the file at its path is stale.
+        vec![
+            Write(Conf(FURTHER), Content::Network("bridge")),
+            install(&[Version(OLD), Network(FURTHER, "bridge"), ConflistAfter]),
+            install(&[WholeTruth, Exclusive]),
+        ],
         // What it displaced runs the same network, so the pod holds nothing up.
         vec![
             Write(Conf(FURTHER), Content::Namesake),
             install(&[Version(OLD), Network(FURTHER, "bridge")]),
             PodStarts(Joins::Config(FURTHER), Trace::Both),
             drop_networks(),
+        ],
+    ]
+}
+
+fn with_rollbacks() -> Vec<Vec<Operation>> {
+    vec![
+        // The conflist comes back with the mesh's entry.
+        vec![
+            old(),
+            MeshJoins,
+            install(&[Name(OTHER_NAME)]),
+            Run(Rollback, Once),
+        ],
+        // Another program's config lacked a plugin before the change, and does so again.
+        vec![
+            Write(Conf("05-old.conf"), Content::Network("bridge")),
+            install(&[Version(OLD), NoConflist, Skip("bridge")]),
+            install(&[Clear("skip")]),
+            Run(Rollback, Once),
         ],
     ]
 }
