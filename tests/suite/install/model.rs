@@ -25,6 +25,7 @@ fn quick_model_keeps_every_invariant() {
         "a rollback is exact",
         "a rollback is exact after a fault",
         "a rollback of settings alone",
+        "a rollback brings back a foreign file",
         "no foreign file is lost",
         "no foreign file is lost after a fault",
         "three saved versions of one path",

@@ -172,8 +172,13 @@ pub fn pruning_differences(pruned: &Ran, step: &Step) -> Option<String> {
         .then(|| format!("with: {}\nwithout: {}", pruned.json, step.ran.json))
 }
 
-/// A config that the run published must be able to run, and a live one that could must still.
-pub fn unrunnable(step: &Step, foreign: &Foreign) -> Vec<String> {
+/// A config that the run published must be able to run, and a live one that could must still,
+/// unless `is_excused` says so of its path.
+pub fn unrunnable(
+    step: &Step,
+    foreign: &Foreign,
+    is_excused: impl Fn(&str) -> bool,
+) -> Vec<String> {
     let mut reasons = Vec::new();
     for (path, file) in &step.after.0 {
         let is_unchanged = step
@@ -184,9 +189,8 @@ pub fn unrunnable(step: &Step, foreign: &Foreign) -> Vec<String> {
         let stays_live = [&step.before, &step.after]
             .iter()
             .all(|disk| disk.live_config() == Some(path));
-        if was_published
-            || (is_unchanged && stays_live && step.before.why_not_runnable(path).is_none())
-        {
+        let could_run = is_unchanged && stays_live && step.before.why_not_runnable(path).is_none();
+        if was_published || (could_run && !is_excused(path)) {
             reasons.extend(step.after.why_not_runnable(path));
         }
     }

@@ -200,7 +200,10 @@ impl Foreign {
         let mut lost = Vec::new();
         for gone in &mut self.displaced {
             if !gone.can_be_got_back(node, &listing, &saved) {
-                lost.push(format!("{}: {:?}", gone.path, gone.file));
+                lost.push(format!(
+                    "{}: {:?} is not in {}",
+                    gone.path, gone.file, listing.json
+                ));
             }
         }
         lost

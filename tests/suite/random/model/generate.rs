@@ -99,7 +99,7 @@ fn episode(rng: &mut Rng, has_faults: bool) -> Vec<Operation> {
         restore: false,
         force: false,
     });
-    match rng.usize(0..9) {
+    match rng.usize(0..11) {
         0 | 1 => vec![
             Operation::Run(command(rng), manner(rng, has_faults)),
             Operation::Run(Command::Rollback, Manner::Twice),
@@ -125,6 +125,7 @@ fn episode(rng: &mut Rng, has_faults: bool) -> Vec<Operation> {
             Operation::Run(command(rng), manner(rng, false)),
         ],
         6 => repeated_edits(rng, has_faults),
+        8 | 9 => undone_displacement(rng, has_faults),
         7 => vec![
             Operation::Run(Command::Install(flags(rng, false)), fault(rng)),
             once(Command::Rollback),
@@ -134,6 +135,29 @@ fn episode(rng: &mut Rng, has_faults: bool) -> Vec<Operation> {
             Operation::Run(command(rng), Manner::AfterDryRun),
         ],
     }
+}
+
+/// A change takes away another program's file, and is rolled back.
+fn undone_displacement(rng: &mut Rng, has_faults: bool) -> Vec<Operation> {
+    let (their_config, their_plugin) = (Place::Conf("20-mine.conflist"), Place::Bin("extra"));
+    let (place, content, flag) = pick(
+        rng,
+        &[
+            (their_config, Content::Network("bridge"), Flag::Exclusive),
+            (
+                their_config,
+                Content::Network("bridge"),
+                Flag::Network(their_config.name(), "bridge"),
+            ),
+            (their_plugin, Content::Plugin, Flag::Remove("extra")),
+            (their_plugin, Content::Plugin, Flag::Plugin("extra")),
+        ],
+    );
+    vec![
+        Operation::Write(place, content),
+        Operation::Run(Command::Install(vec![flag]), manner(rng, has_faults)),
+        Operation::Run(Command::Rollback, manner(rng, has_faults)),
+    ]
 }
 
 /// Another program writes one of our paths again and again, and each version is displaced.
@@ -172,8 +196,10 @@ fn settings_episode(rng: &mut Rng, has_faults: bool) -> Vec<Operation> {
         5 => (variable(rng), Flag::WholeTruth),
         _ => (settings_file(rng), Flag::SecondMirror),
     };
+    // The mirror lacks the default release, which a node with nothing installed would ask for.
+    let version = Flag::Version(pick(rng, &[OLD, NEW]));
     let mut operations = vec![
-        Operation::Run(Command::Install(vec![first]), Manner::Once),
+        Operation::Run(Command::Install(vec![version, first]), Manner::Once),
         Operation::Run(Command::Install(vec![second]), manner(rng, has_faults)),
     ];
     if rng.bool() {

@@ -34,6 +34,7 @@ impl World {
         let from = earlier_status["generation"].to_string();
         let to = self.status["generation"].to_string();
         if !self.damaged.is_empty() {
+            self.moments.clear();
             return;
         }
         if !step.recovers {
@@ -68,6 +69,14 @@ impl World {
                 {
                     self.seen.insert("a rollback of settings alone");
                 }
+                let is_back = |path: &String| {
+                    step.after
+                        .get(path)
+                        .is_some_and(|file| self.foreign.is_unique(file))
+                };
+                if step.before.differences(&step.after).iter().any(is_back) {
+                    self.seen.insert("a rollback brings back a foreign file");
+                }
                 self.check("a rollback is exact", evidence);
             }
         }
@@ -80,6 +89,17 @@ impl World {
         }
     }
 
+    /// Whether this is another program's config that could not run before the undone change either.
+    /// If nothing is known of that time, it may be.
+    pub fn was_broken_before_change(&self, path: &str, step: &Step) -> bool {
+        let file = &step.after.0[path];
+        let moment = self.moments.get(&self.status["generation"].to_string());
+        self.foreign.wrote(path, file)
+            && moment.is_none_or(|moment| {
+                moment.disk.get(path) == Some(file) && moment.disk.why_not_runnable(path).is_some()
+            })
+    }
+
     fn not_undone(&self, moment: &Moment, step: &Step) -> Vec<String> {
         let mut evidence = Vec::new();
         if self.declaration != moment.declaration {
@@ -88,7 +108,8 @@ impl World {
         for path in moment.disk.differences(&step.after) {
             let is_excused = self.is_work_of_others(&path, moment)
                 || self.is_still_needed(&path, moment, step)
-                || self.is_repaired(&path, moment);
+                || self.is_repaired(&path, moment)
+                || is_only_reformatted(&path, moment, step);
             if !is_excused {
                 let (was, is) = (moment.disk.get(&path), step.after.get(&path));
                 evidence.push(format!("{path} was {was:?}, is {is:?}"));
@@ -127,4 +148,13 @@ impl World {
             && !checks::has_unpublished_config(&self.status);
         was_drift || (ends_wait && is_config(path))
     }
+}
+
+/// A config with a mesh's entry is put together anew, so it comes back in our own formatting.
+fn is_only_reformatted(path: &str, moment: &Moment, step: &Step) -> bool {
+    let meaning = |disk: &Disk| {
+        let file = disk.get(path).filter(|file| file.text.contains(MESH))?;
+        Some((serde_json::from_str::<Value>(&file.text).ok()?, file.mode))
+    };
+    meaning(&moment.disk).is_some_and(|earlier| Some(earlier) == meaning(&step.after))
 }

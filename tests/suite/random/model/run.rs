@@ -204,7 +204,10 @@ impl World {
         if !command.is_forced() && !may_restore && !step.recovers {
             self.check(
                 "the live config can run",
-                checks::unrunnable(step, &self.foreign),
+                checks::unrunnable(step, &self.foreign, |path| {
+                    matches!(command, Command::Rollback)
+                        && self.was_broken_before_change(path, step)
+                }),
             );
         }
         self.has_restored |= command.is_restore();
