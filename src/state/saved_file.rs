@@ -99,6 +99,18 @@ impl SavedFile {
         }
     }
 
+    /// Replaces its damaged bytes with those at `real`. Returns false if those are another version.
+    pub(super) fn mend(&self, real: &Path) -> Result<bool> {
+        let (Some(bytes), Some(digest)) = (&self.bytes, self.entry.digest()) else {
+            return Ok(false);
+        };
+        let source = file::open_regular(real).doing("read", real)?;
+        let temp = parent(bytes).join(format!("{TEMP_PREFIX}{}", stem(&self.path)));
+        let copied = copy_bytes(&self.path, &temp, source, real);
+        durable::discard(&temp);
+        Ok(copied? == digest)
+    }
+
     /// Moves it into the folder `later`, where it takes no other version's place.
     pub(super) fn move_to(&self, later: &Path) -> Result<()> {
         durable::create_dir(later, DIR_MODE)?;
