@@ -20,8 +20,8 @@ use random::mutants::{self, Truth};
 use random::{agreement, model, traffic};
 use support::*;
 
-/// Runs 5,000 random sequences in ten minutes, and finds a minimal one for each broken invariant.
-/// `MODEL_SEED` and `MODEL_SEQUENCES` choose others.
+/// Runs 5,000 random sequences in twenty minutes, and finds a minimal one for each broken
+/// invariant. `MODEL_SEED` and `MODEL_SEQUENCES` choose others.
 #[test]
 fn long_model_keeps_every_invariant() {
     let first = number_from("MODEL_SEED").unwrap_or(1000);

@@ -2,7 +2,8 @@
 //!
 //! `generate` makes a sequence of `operation`s from a seed. `world`, `run` and `watch` perform it,
 //! and judge it with `disk`, `foreign`, `checks`, `declaration`, `settings`, `rollback`, `networks`
-//! and `pods`. For each broken invariant, `shrink` finds a minimal sequence. To run one seed again:
+//! and `pods`. For each broken invariant, `shrink` finds a minimal sequence. To run one seed
+//! again:
 //!
 //! ```text
 //! MODEL_SEED=7 MODEL_SEQUENCES=1 cargo test --features checkpoints --test long long_model
