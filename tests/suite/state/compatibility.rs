@@ -137,6 +137,13 @@ fn release_0_3_0_installs_watches_and_restores_a_node_that_we_wrote() {
         );
         assert_eq!(node.chain(), ["flannel", "tap", "istio-cni"], "{at}");
 
+        eventually(
+            "the released watcher has removed its staging directories",
+            || {
+                let mut names = names(node.bin("")).into_iter().chain(names(node.conf("")));
+                !names.any(|name| name.starts_with(".cni-installer"))
+            },
+        );
         let upgraded = node.files();
         put(node.bin("tap"), "drift");
         fs::remove_file(node.conf("20-storage.conflist")).unwrap();
