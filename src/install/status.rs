@@ -50,7 +50,9 @@ pub fn setting_rows(record: &Record) -> Vec<SettingRow> {
                 Setter::Variable => setting.variable(),
                 Setter::File(path) => path.display().to_string(),
                 Setter::OutsideFile(path) => format!("{} (not on the node)", path.display()),
-                Setter::Unknown | Setter::Later(_) => "another release".into(),
+                Setter::Unknown | Setter::FromLaterRelease(_) => {
+                    "another version of cni-installer".into()
+                }
             };
             match rows
                 .iter_mut()

@@ -64,7 +64,7 @@ pub struct StatedSetting {
     /// True if a flag had an empty value, which clears what the lower layers and the node have.
     pub clears: bool,
     /// The variable or key that a flag adds to, if the setting is a list that grows.
-    pub below: Option<Box<StatedSetting>>,
+    pub lower_layer: Option<Box<StatedSetting>>,
     /// This layer's own items, if the setting is a list that grows. They may be secrets.
     items: Vec<String>,
     /// The error, if the value did not parse.
@@ -157,7 +157,7 @@ impl Layers {
             let adds = setting.memory == Some(Memory::Grows)
                 && stated.layer == Layer::Flag
                 && !stated.clears;
-            adds && stated.below.is_none() && stated.fault.is_none()
+            adds && stated.lower_layer.is_none() && stated.fault.is_none()
         })
     }
 
@@ -190,7 +190,7 @@ impl Layers {
             origin: raw.origin.clone(),
             layer,
             clears,
-            below: None,
+            lower_layer: None,
             items,
             fault,
         };
@@ -207,7 +207,7 @@ impl Layers {
                 .fault
                 .take()
                 .or_else(|| self.restore(setting, both).err());
-            flag.below = Some(Box::new(stated));
+            flag.lower_layer = Some(Box::new(stated));
             stated = flag;
         }
         self.stated.insert(setting.name, stated);
@@ -239,8 +239,8 @@ impl Layers {
         let Some(stated) = self.stated.get(setting.name) else {
             return Vec::new();
         };
-        let layer_of = |text: &String| match &stated.below {
-            Some(below) if !stated.items.contains(text) => below.layer,
+        let layer_of = |text: &String| match &stated.lower_layer {
+            Some(lower) if !stated.items.contains(text) => lower.layer,
             _ => stated.layer,
         };
         let texts = (setting.texts)(&self.declared, root);

@@ -38,7 +38,7 @@ pub enum Setter {
     Unknown,
     /// A kind that a later release recorded. It is carried along unchanged.
     #[serde(untagged)]
-    Later(serde_json::Value),
+    FromLaterRelease(serde_json::Value),
 }
 
 /// What a config's text was made from, so that it can be filled in again without its file.

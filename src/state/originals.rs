@@ -246,15 +246,16 @@ impl Originals {
         saved.map_or(Ok(()), |saved| saved.move_to(&self.later))
     }
 
-    /// Saves what `backup` has found, which can be read at `real`. It writes nothing if that version
-    /// is saved already, and mends that copy if it is damaged.
+    /// Saves what `backup` has found, which can be read at `real`. It writes nothing if that
+    /// version is saved already, and mends that copy if it is damaged.
     pub fn save(&self, backup: &Backup, real: &Path) -> Result<()> {
         let Some(found) = &backup.found else {
             return Ok(());
         };
         for saved in self.versions_like(&backup.path, found)? {
-            let will_do = backup.kind == BackupKind::Later || saved.kind == BackupKind::First;
-            if will_do && (saved.is_intact()? || saved.mend(real).is_ok_and(|is_mended| is_mended))
+            let is_sufficient = backup.kind == BackupKind::Later || saved.kind == BackupKind::First;
+            if is_sufficient
+                && (saved.is_intact()? || saved.mend(real).is_ok_and(|is_mended| is_mended))
             {
                 return Ok(());
             }

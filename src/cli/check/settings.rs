@@ -20,11 +20,11 @@ pub fn effective_settings(layers: &Layers) -> Vec<SettingRow> {
             Some(StatedSetting {
                 values,
                 origin,
-                below: Some(below),
+                lower_layer: Some(lower),
                 ..
             }) => (
-                [&below.values[..], values].concat().join(", "),
-                format!("{}, and {origin}", below.origin),
+                [&lower.values[..], values].concat().join(", "),
+                format!("{}, and {origin}", lower.origin),
             ),
             Some(StatedSetting { values, origin, .. }) => (values.join(", "), origin.clone()),
             None if setting.shape == SettingShape::Switch => (

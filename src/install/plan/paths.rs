@@ -62,7 +62,7 @@ impl PlanBuilder<'_> {
         let text_before = text_before.map(|config| config.text.clone());
         let is_lost_otherwise = found.is_some() && recorded.is_none();
         let is_first = if becomes_ours {
-            self.take(path, found.as_ref())
+            self.note_displaced(path, found.as_ref())
         } else {
             let has_first = self.input.claims().first(path).is_some();
             let is_from_before_us = found.is_some() && !self.came_after_us(path, action);
@@ -89,7 +89,7 @@ impl PlanBuilder<'_> {
         if claim.is_guarded() || claim.holds_ours(found.as_ref()) || self.is_record_lost_for(path) {
             return;
         }
-        let kind = if self.take(path, found.as_ref()) {
+        let kind = if self.note_displaced(path, found.as_ref()) {
             BackupKind::First
         } else {
             BackupKind::Later
@@ -103,7 +103,7 @@ impl PlanBuilder<'_> {
     }
 
     /// Notes what our file displaces at `path`. Returns true if that is the path's first original.
-    fn take(&mut self, path: &Path, found: Option<&Entry>) -> bool {
+    fn note_displaced(&mut self, path: &Path, found: Option<&Entry>) -> bool {
         let (claims, claim) = (self.input.claims(), self.input.claims().of(path));
         if claims.first(path).is_none() {
             self.target.displaced.remove(path);
@@ -114,7 +114,8 @@ impl PlanBuilder<'_> {
         let is_shared = self.target.accepts_other_copy(path);
         let was_ours = claim.ours().is_some() && (found.is_none() || is_shared);
         let is_drift = claim.is_guarded() || was_ours || self.is_record_lost_for(path);
-        // A generation that returns to a path which the undone change emptied has its own pointer.
+        // When a rollback fills a path that the undone change emptied, the earlier note of what we
+        // displaced there still holds.
         let returns =
             self.operation == Operation::Rollback && found.is_none() && self.is_as_left(path, None);
         if !is_drift && !returns && !claim.holds_ours(found) {

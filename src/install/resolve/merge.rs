@@ -154,8 +154,8 @@ impl Merge<'_> {
         let replaces =
             stated.is_some_and(|stated| !grows || stated.layer != Layer::Flag || stated.clears);
         let is_variable_restated = stated
-            .and_then(|stated| stated.below.as_ref())
-            .is_some_and(|below| below.layer == Layer::Variable);
+            .and_then(|stated| stated.lower_layer.as_ref())
+            .is_some_and(|lower| lower.layer == Layer::Variable);
         let is_kept = |item: &&SettingItem| {
             let is_restated = is_variable_restated && item.set_by == Setter::Variable;
             !replaces && !is_restated && self.survives(setting, item)
@@ -299,16 +299,14 @@ impl Merge<'_> {
                     .iter()
                     .map(|item| setting.key_of(&item.text)),
             );
-            let is_unasked = |item: &SettingItem| match stated {
+            let is_dropped_implicitly = |item: &SettingItem| match stated {
                 None => true,
                 Some(stated) if setting.memory != Some(Memory::Grows) || stated.clears => false,
                 Some(stated) => stated.layer == Layer::Flag || item.set_by == Setter::Flag,
             };
-            let gone = self
-                .remembered
-                .items(name)
-                .iter()
-                .filter(|item| is_unasked(item) && !keys.contains(&setting.key_of(&item.text)));
+            let gone = self.remembered.items(name).iter().filter(|item| {
+                is_dropped_implicitly(item) && !keys.contains(&setting.key_of(&item.text))
+            });
             let shown = Vec::from_iter(gone.map(|item| {
                 if name == "var" {
                     setting.key_of(&item.text)
