@@ -9,7 +9,7 @@ use crate::settings::{Memory, SETTINGS, Setting, SettingGroup, SettingShape};
 
 const ABOUT_SETTINGS: &str = "A flag wins over a variable (CNI_INSTALLER_BIN_DIR), which wins over a key (bin-dir) in the \
 settings file. Lists repeat or take commas; switches take =false. The node remembers its settings: \
-a run changes only those that it names, and an empty value clears one.\n\n\
+a run changes only those that it names, and an empty value, as in --skip=, clears a list or a mirror.\n\n\
 Exit status: 0 done, 1 failed, 2 bad flags or settings, 3 status or doctor found a problem.";
 
 /// Builds the whole command line: every command, with its flags and help.

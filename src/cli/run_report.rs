@@ -233,7 +233,7 @@ impl RunReport<'_> {
             .filter(|step| self.backup_dir(step).is_some())
             .count();
         if saved > 0 {
-            tally += &format!(", saving {saved} of another's among the originals");
+            tally += &format!(", saving {saved} that others wrote");
         }
         tally
     }

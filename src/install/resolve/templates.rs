@@ -224,12 +224,12 @@ impl TemplateFiller {
                     reason += &format!(", nor does {other} have one");
                 }
                 let known = if variables.is_empty() {
-                    "none".into()
+                    "no variable has a value".into()
                 } else {
-                    text::first_few(variables.keys())
+                    format!("these have one: {}", text::first_few(variables.keys()))
                 };
                 Err(invalid_config(&origin, &reason)
-                    .detail(format!("these have one: {known}"))
+                    .detail(known)
                     .remedy("correct the name, or set it with --var"))
             }
             (Err(SubstitutionError::Invalid(reason)), _) => Err(invalid_config(&origin, &reason)),

@@ -136,7 +136,8 @@ impl Resolver<'_> {
 
         let until = WaitReason::Values(vars_file.clone());
         let message = if has_changes {
-            format!("{} is not published {until}", text::list(&names))
+            let verb = if names.len() == 1 { "is" } else { "are" };
+            format!("{} {verb} not published {until}", text::list(&names))
         } else {
             format!("the configs stay as they are {until}")
         };
