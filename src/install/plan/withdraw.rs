@@ -50,7 +50,8 @@ pub fn taken_by_last_change(builder: &PlanBuilder<'_>) -> Result<Returns> {
     Ok(returns)
 }
 
-/// Plans the steps for `uninstall --restore`, which gives every path its first original back.
+/// Plans the steps for `uninstall --restore`, which gives every path its first original back. Only
+/// another program's plugin that `skip` names is left as it is.
 pub fn restore_first_originals(builder: &mut PlanBuilder<'_>) -> Result<()> {
     let firsts = &builder.input.claims().firsts;
     for description in &firsts.nameless {
@@ -63,10 +64,19 @@ pub fn restore_first_originals(builder: &mut PlanBuilder<'_>) -> Result<()> {
     let paths = unplanned(builder, firsts.by_path.keys())?;
     read_entries(builder, paths.iter())?;
     for path in paths {
-        give_back(builder, &path, firsts.by_path[&path].clone())?;
+        let (found, first) = (builder.input.snapshot.entry(&path)?, &firsts.by_path[&path]);
+        let is_anothers = found.is_some()
+            && !first.is_back(found.as_ref())
+            && !builder.input.claims().of(&path).holds_ours(found.as_ref());
+        let is_skipped = parent(&path) == builder.target.bin_dir
+            && builder.target.rules.skip.matches(&base_name(&path));
+        if !(is_anothers && is_skipped) {
+            give_back(builder, &path, first.clone())?;
+        }
     }
 
-    // Another name for one of those files has nothing of its own to give back.
+    // A path that was empty before us is released even if it needs no step, as a second path to
+    // the same file does not.
     let vacant = firsts
         .by_path
         .iter()

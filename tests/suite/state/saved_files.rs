@@ -285,3 +285,13 @@ fn a_restore_says_what_remains_and_how_to_delete_it() {
     sh(command);
     assert!(!node.state("").exists());
 }
+
+#[test]
+fn a_restore_leaves_anothers_plugin_that_is_skipped() {
+    let node = Node::installed(OLD);
+    node.run("install --skip tap,portmap").ok();
+    put(node.bin("tap"), plugin("tap", "vendor"));
+    node.run("uninstall --restore").changed(true);
+    assert_eq!(names(node.bin("")), ["tap"]);
+    node.run("uninstall --restore").changed(false);
+}

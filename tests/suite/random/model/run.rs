@@ -264,9 +264,22 @@ impl World {
             } else {
                 "a restore is exact"
             };
-            let wrong = self
+            let mut wrong = self
                 .foreign
                 .wrongly_restored(&step.before, &step.after, is_damaged);
+            // Another program's plugin stays if it is skipped, which `uninstall` does not forget.
+            wrong.retain(|path| {
+                let name = path.rsplit('/').next().unwrap();
+                let was_skipped = self
+                    .past_declarations
+                    .iter()
+                    .any(|past| past.matches("skip", name));
+                let is_anothers = step
+                    .before
+                    .get(path)
+                    .is_some_and(|file| self.foreign.wrote(path, file));
+                !(was_skipped && is_anothers && step.before.get(path) == step.after.get(path))
+            });
             let describe = |path: &String| format!("{path} holds {:?}", step.after.get(path));
             self.check(invariant, wrong.iter().map(describe));
             if !is_damaged && !was_hit {
