@@ -12,7 +12,7 @@ use super::resolve::{MergedSettings, ResolvedGoal, Resolver, UnpackedArchives, m
 use crate::download::DownloadHooks;
 use crate::node::Node;
 use crate::settings::{Layers, Settings};
-use crate::state::{DeclaredFile, Generation, Record, Step, Workspace, unless_damaged};
+use crate::state::{DeclaredFile, Record, Step, Workspace, unless_damaged};
 use crate::sys::{Digest, Error, ErrorKind, Result};
 
 /// How often a run does slow work between attempts before it gives up. A quiet node needs three
@@ -107,11 +107,7 @@ impl Installer {
         hooks: &DownloadHooks,
         record: &Record,
     ) -> bool {
-        // A generation keeps its number, so only a rollback puts a lower one in front.
-        let was_undone = |previous: &&Generation| {
-            previous.number > record.current.number && !previous.is_empty()
-        };
-        let Some(undone) = record.previous.as_ref().filter(was_undone) else {
+        let Some(undone) = record.undone_by_rollback() else {
             return false;
         };
         let before_rollback = Record {

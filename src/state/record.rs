@@ -44,6 +44,13 @@ pub struct Arrival {
 }
 
 impl Record {
+    /// Returns the generation that the last change undid, if that was a rollback. A generation
+    /// keeps its number, so only a rollback puts a lower one in front.
+    pub fn undone_by_rollback(&self) -> Option<&Generation> {
+        let previous = self.previous.as_ref()?;
+        (previous.number > self.current.number && !previous.is_empty()).then_some(previous)
+    }
+
     /// Returns the record in which `next` is the current generation, and gives `next` its number.
     ///
     /// The current generation of `record` becomes the previous one. If `next` declares the same

@@ -1,5 +1,6 @@
 //! Tells the operator where the settings do less than they seem to: a remembered file that has
-//! changed, a value that no config uses, or a conflist that stays live.
+//! changed, a value that no config uses, or a conflist that stays live. Also warns where they undo
+//! a rollback.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +10,7 @@ use super::Resolver;
 use super::templates::{self, TemplateFiller};
 use crate::cni;
 use crate::state::{
-    DeclaredConfig, DeclaredFile, Filling, Generation, PendingTemplates, Record, Role,
+    DeclaredConfig, DeclaredFile, Filling, Generation, PendingTemplates, Record, Role, Setter,
 };
 use crate::sys::{
     Error, ErrorKind, Result, Warning, WarningKind, base_name, file, is_list_name, text,
@@ -30,6 +31,7 @@ impl Resolver<'_> {
         warnings.extend(self.unused_values(generation));
         warnings.extend(self.name_without_conflist(generation));
         warnings.extend(self.conflist_left_live());
+        warnings.extend(self.rollback_undone(generation));
         warnings
     }
 
@@ -160,6 +162,25 @@ impl Resolver<'_> {
         let message = "the conflist's name and mode have no effect, since this node was installed without one; \
                        add --conflist FILE, or --no-conflist=false for flannel's";
         is_ignored.then(|| Warning::new(WarningKind::SettingsDropped, message))
+    }
+
+    /// Warns that a settings file brings back what the last rollback undid, since the command does
+    /// not show that.
+    fn rollback_undone(&self, generation: &Generation) -> Option<Warning> {
+        let undone = self.record?.undone_by_rollback()?;
+        let (current, declared) = (self.installed()?, generation.settings());
+        let is_from_a_file = |name: &&str| {
+            let mut items = declared.items(name).iter();
+            items.any(|item| matches!(item.set_by, Setter::File(_) | Setter::OutsideFile(_)))
+        };
+        let (before, undone) = (current.settings(), undone.settings());
+        let mut returning = declared.differences(&before);
+        returning.retain(|name| is_from_a_file(name) && declared.texts(name) == undone.texts(name));
+        let message = format!(
+            "the settings file brings back what the last rollback undid: {}; if you did not mean that, correct the file and run this again",
+            text::list(&returning)
+        );
+        (!returning.is_empty()).then(|| Warning::new(WarningKind::SettingsWillReturn, message))
     }
 
     /// Warns that `--no-conflist` leaves a conflist of ours where the runtime still reads it.
