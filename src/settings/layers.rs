@@ -23,6 +23,8 @@ pub struct Layers {
     /// The parsed value of each setting that is given and valid.
     pub declared: Declared,
     pub file_content: FileContent,
+    /// The settings that the file has a key for, even if a flag or a variable overrules it.
+    pub file_keys: Vec<&'static str>,
     /// Each pair of variables that `var` gave with only a comma between them.
     pub variables_around_commas: Vec<(String, String)>,
     /// What is wrong with the settings file or its keys, and the variables that are not UTF-8. A
@@ -142,6 +144,7 @@ impl Layers {
             _ => FileContent::NoKeys,
         };
         layers.faults.extend(faults);
+        layers.file_keys = keys.iter().map(|(setting, _)| setting.name).collect();
         for (setting, raw) in keys {
             if layers.takes_lower_layer(setting) {
                 layers.add(setting, &raw, Layer::File, false);

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::cni::Variables;
 
+/// The remembered settings that say how archives are fetched, and not what is installed.
+pub const DOWNLOAD_SETTINGS: [&str; 4] = ["mirror", "require-pin", "ca-file", "auth-file"];
+
 /// The items of each setting that is set, by the setting's name. A single value is one item.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct DeclaredSettings(pub BTreeMap<String, Vec<SettingItem>>);

@@ -70,7 +70,7 @@ mod store;
 mod workspace;
 
 pub use claim::{Backup, BackupKind, Claim, Claims, FirstOriginals, Original};
-pub use declaration::{DeclaredSettings, Filling, Setter, SettingItem};
+pub use declaration::{DOWNLOAD_SETTINGS, DeclaredSettings, Filling, Setter, SettingItem};
 pub use entry::{Entry, EntryKind};
 pub use generation::{
     Content, DeclaredConfig, DeclaredFile, Generation, PLUGIN_MODE, RecordedArchive, Role, Rules,

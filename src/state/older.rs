@@ -22,7 +22,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::claim::{BackupKind, FirstOriginals};
-use super::declaration::{DeclaredSettings, Filling, Setter, SettingItem};
+use super::declaration::{DOWNLOAD_SETTINGS, DeclaredSettings, Filling, Setter, SettingItem};
 use super::entry::Entry;
 use super::generation::{DeclaredConfig, Generation, Role};
 use super::intent::Intent;
@@ -251,27 +251,26 @@ fn entries_in(folder: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
 /// The conflist's name and mode where those releases were given none.
 const USUAL_NAME: &str = "10-flannel.conflist";
 const USUAL_MODE: u32 = 0o600;
-const DOWNLOAD_SETTINGS: [&str; 4] = ["mirror", "require-pin", "ca-file", "auth-file"];
 
 impl Record {
     /// Returns the settings that the node remembers, which are none after `uninstall`.
     ///
-    /// If an earlier release wrote the current generation on top of one of ours, the settings for
-    /// downloads come from that one.
+    /// An earlier release notes no settings for downloads. If it wrote the current generation, they
+    /// come from the other generation of the record, so that a node never returns to GitHub or to
+    /// unpinned releases unasked.
     pub fn settings_in_force(&self) -> DeclaredSettings {
         let Some(installed) = self.installed() else {
             return DeclaredSettings::default();
         };
         let mut settings = installed.settings();
-        let earlier = self
-            .previous
-            .as_ref()
-            .filter(|previous| previous.number < installed.number);
         if installed.declaration.is_none()
-            && let Some(earlier) = earlier.and_then(|earlier| earlier.declaration.as_ref())
+            && let Some(other) = self
+                .previous
+                .as_ref()
+                .and_then(|other| other.declaration.as_ref())
         {
             for name in DOWNLOAD_SETTINGS {
-                settings.set(name, earlier.items(name).to_vec());
+                settings.set(name, other.items(name).to_vec());
             }
         }
         settings

@@ -12,14 +12,11 @@ use crate::download::{
     self, ArchiveContents, DownloadRequest, ObtainedArchive, UnpackOptions, VerifiedArchive,
     WantedArchive, release_choice, warn_if_unpinned,
 };
-use crate::settings::Location;
-use crate::state::{Generation, RecordedArchive, Trust, UnknownFields};
+use crate::settings::{Location, Settings};
+use crate::state::{DOWNLOAD_SETTINGS, Generation, RecordedArchive, Trust, UnknownFields};
 use crate::sys::{
     Arch, Digest, Error, ErrorKind, Globs, Result, Warning, checkpoint, durable, is_file_name,
 };
-
-/// The settings that may be why a download fails.
-const DOWNLOAD_SETTINGS: &[&str] = &["mirror", "require-pin", "ca-file", "auth-file"];
 
 /// The archives that are in the workspace already, so that a retry downloads none again.
 #[derive(Default)]
@@ -228,6 +225,24 @@ impl Resolver<'_> {
         self.download(request, options)
     }
 
+    /// Returns the settings that may be why `request` fails. An archive that `plugins-archive`
+    /// names does not come from the mirror.
+    fn settings_behind(&self, request: &DownloadRequest) -> [&'static str; 4] {
+        let Settings {
+            plugins,
+            provenance,
+            ..
+        } = self.settings;
+        let is_named = request.mirrors.iter().flatten().any(|location| {
+            plugins.archive.as_ref() == Some(location)
+                || provenance.is_remembered("plugins-archive", &location.to_string())
+        });
+        DOWNLOAD_SETTINGS.map(|name| match name {
+            "mirror" if is_named => "plugins-archive",
+            _ => name,
+        })
+    }
+
     /// Downloads and verifies an archive, and unpacks its programs into the workspace.
     fn download(
         &self,
@@ -245,7 +260,11 @@ impl Resolver<'_> {
             self.workspace,
             self.hooks,
         )
-        .map_err(|error| self.settings.provenance.explain(error, DOWNLOAD_SETTINGS))?;
+        .map_err(|error| {
+            self.settings
+                .provenance
+                .explain(error, &self.settings_behind(request))
+        })?;
         checkpoint::reach("downloaded")?;
         let members = download::unpack(file, &location.to_string(), self.workspace, options)?;
         Ok(ObtainedArchive {

@@ -2,7 +2,8 @@
 //!
 //! 1. A run changes what it names, and keeps the rest.
 //! 2. A settings file owns what it set, and unsets it by leaving it out.
-//! 3. By flag, some lists grow. A list in a file or a variable is the whole list.
+//! 3. By flag, some lists grow. A new list in a file or a variable is the whole list, but reading
+//!    the same list again keeps what flags have added.
 //! 4. With `reuse-settings=false`, what the run does not name goes back to its default, except for
 //!    the directories, the releases and the conflist.
 
@@ -13,10 +14,10 @@ use crate::cni::Project;
 use crate::settings::{
     FileContent, Layer, Layers, Location, Memory, Provenance, SETTINGS, Setting, Settings,
 };
-use crate::state::{DeclaredSettings, Generation, Record, Setter, SettingItem};
+use crate::state::{DOWNLOAD_SETTINGS, DeclaredSettings, Generation, Record, Setter, SettingItem};
 use crate::sys::{Globs, Result, Root, Warning, WarningKind, parent, text};
 
-/// The settings that choose each upstream release. The last is its pin.
+/// The settings that choose each upstream release, including its pin.
 const RELEASES: [(Project, &[&str]); 2] = [
     (
         Project::Plugins,
@@ -92,6 +93,12 @@ fn remembered_settings() -> impl Iterator<Item = &'static Setting> {
     SETTINGS.iter().filter(|setting| setting.memory.is_some())
 }
 
+/// Returns true for the conflist's name and mode. Pods might join another network if the conflist
+/// were renamed, so a run that merely leaves these out must also name the conflist to reset them.
+fn is_name_or_mode(name: &str) -> bool {
+    matches!(name, "conflist-name" | "conflist-mode")
+}
+
 /// Returns how the record names the settings file at `path`. A file is not the node's own if it
 /// lies outside `--root`, or in a volume of a pod, which the kubelet marks with a link `..data`.
 fn identify_file(path: &Path, root: &Root) -> Setter {
@@ -109,17 +116,30 @@ impl Merge<'_> {
         self.layers.stated.contains_key(name)
     }
 
-    /// Gives the rules of an earlier release to the settings file if that sets anything, and
-    /// otherwise counts them as flags. A file that was cut short decides nothing.
+    /// Decides who set the rules of an earlier release, which did not note that.
+    ///
+    /// They count as the settings file's if that says what to install, and otherwise as flags. A
+    /// file that was cut short decides nothing.
     fn assign_unknown_setters(&mut self) {
-        let setter = match self.layers.file_content {
-            FileContent::Keys => self.file.clone(),
-            FileContent::Absent | FileContent::NoKeys => Setter::Flag,
-            FileContent::Empty => return,
-        };
-        for item in self.remembered.0.values_mut().flatten() {
-            if item.set_by == Setter::Unknown {
-                item.set_by = setter.clone();
+        if self.layers.file_content == FileContent::Empty {
+            return;
+        }
+        let file_keys = &self.layers.file_keys;
+        let says_what_to_install = remembered_settings()
+            .filter(|setting| !DOWNLOAD_SETTINGS.contains(&setting.name))
+            .any(|setting| file_keys.contains(&setting.name));
+        for (name, items) in &mut self.remembered.0 {
+            let is_the_files =
+                says_what_to_install && (!is_name_or_mode(name) || file_keys.contains(&"conflist"));
+            for item in items
+                .iter_mut()
+                .filter(|item| item.set_by == Setter::Unknown)
+            {
+                item.set_by = if is_the_files {
+                    self.file.clone()
+                } else {
+                    Setter::Flag
+                };
             }
         }
     }
@@ -151,8 +171,11 @@ impl Merge<'_> {
             self.layers.stated.get(setting.name),
         );
         let grows = setting.memory == Some(Memory::Grows);
-        let replaces =
-            stated.is_some_and(|stated| !grows || stated.layer != Layer::Flag || stated.clears);
+        let replaces = stated.is_some_and(|stated| match stated.layer {
+            _ if !grows || stated.clears => true,
+            Layer::Flag => false,
+            Layer::Variable | Layer::File => !self.is_same_list(setting, &named),
+        });
         let is_variable_restated = stated
             .and_then(|stated| stated.lower_layer.as_ref())
             .is_some_and(|lower| lower.layer == Layer::Variable);
@@ -180,19 +203,32 @@ impl Merge<'_> {
         items
     }
 
+    /// Returns true if the file or variable that gives the list `named` gave it before too. The
+    /// node then has all its items, and no other item from that setter.
+    fn is_same_list(&self, setting: &Setting, named: &[SettingItem]) -> bool {
+        let remembered = self.remembered.items(setting.name);
+        let is_in = |items: &[SettingItem], item: &SettingItem| {
+            let key = setting.key_of(&item.text);
+            items.iter().any(|other| setting.key_of(&other.text) == key)
+        };
+        let has_same_setter =
+            |item: &&SettingItem| named.iter().any(|new| new.set_by == item.set_by);
+        let given_before = Vec::from_iter(remembered.iter().filter(has_same_setter));
+        !given_before.is_empty()
+            && given_before.iter().all(|item| is_in(named, item))
+            && named.iter().all(|item| is_in(remembered, item))
+    }
+
     /// Returns true if a remembered item stays in force although this run does not name it.
     fn survives(&self, setting: &Setting, item: &SettingItem) -> bool {
         let is_this_files = item.set_by == self.file || item.set_by == Setter::Unknown;
-        // The conflist keeps its name and mode until its file is named without them. Pods might
-        // join another network if it were renamed.
-        let is_name_or_mode = matches!(setting.name, "conflist-name" | "conflist-mode");
-        if is_name_or_mode && !self.is_named("conflist") {
-            return true;
-        }
         match self.layers.file_content {
             FileContent::Empty if is_this_files => true,
             FileContent::Keys | FileContent::NoKeys if is_this_files => false,
-            _ if setting.memory == Some(Memory::Stays) && !is_name_or_mode => true,
+            _ if is_name_or_mode(setting.name) => {
+                !self.is_named("conflist") || self.layers.declared.reuse_settings != Some(false)
+            }
+            _ if setting.memory == Some(Memory::Stays) => true,
             _ => self.layers.declared.reuse_settings != Some(false),
         }
     }
@@ -205,7 +241,11 @@ impl Merge<'_> {
             let is_another = |name: &&str| {
                 self.is_named(name) && declaration.texts(name) != self.remembered.texts(name)
             };
-            if names[..names.len() - 1].iter().any(is_another) {
+            let mut without_pin = names
+                .iter()
+                .copied()
+                .filter(|name| !name.ends_with("-sha256"));
+            if without_pin.any(|name| is_another(&name)) {
                 superseded.extend(names);
             }
         }
@@ -314,8 +354,7 @@ impl Merge<'_> {
                     item.text.clone()
                 }
             }));
-            let stays = setting.memory == Some(Memory::Stays)
-                && !matches!(name, "conflist-name" | "conflist-mode");
+            let stays = setting.memory == Some(Memory::Stays) && !is_name_or_mode(name);
             let remark = if stays {
                 " (what is installed stays)"
             } else {

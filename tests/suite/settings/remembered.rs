@@ -179,6 +179,66 @@ fn a_file_unsets_its_own_keys_and_never_a_flags() {
 }
 
 #[test]
+fn a_list_that_is_read_again_unchanged_keeps_what_flags_have_added() {
+    let node = Node::installed(OLD);
+    let file = settings_flag(&node, "skip = ['tap']");
+    node.run(&format!("install {file}")).ok();
+    node.run(&format!(
+        "install --skip vlan {}",
+        network_flag(&node, STORAGE)
+    ))
+    .ok();
+    let before = in_force(&node);
+    put(node.bin("vlan"), plugin("vlan", "vendor"));
+
+    node.watch(&file).stop();
+    node.run(&format!("install {file}")).changed(false);
+    assert_eq!(in_force(&node), before);
+    assert_eq!(read(node.bin("vlan")), plugin("vlan", "vendor"));
+}
+
+#[test]
+fn a_name_that_is_taken_out_of_the_file_is_unset_at_once() {
+    let node = Node::new();
+    node.install(
+        OLD,
+        &settings_flag(&node, "conflist-name = '05-lab.conflist'"),
+    )
+    .ok();
+    node.run(&format!("install {}", settings_flag(&node, "# nothing")))
+        .warns("settings-dropped")
+        .says("--conflist-name 05-lab.conflist");
+    assert_eq!(names(node.conf("")), [OURS]);
+}
+
+#[test]
+fn a_file_that_undoes_a_rollback_is_reported() {
+    let node = Node::installed(OLD);
+    let file = settings_flag(&node, &format!("plugins-version = '{NEW}'"));
+    node.run(&format!("install {file}")).ok();
+    node.run("rollback").ok();
+    node.run(&format!("install {file}"))
+        .warns("settings-will-return")
+        .says("rollback undid: plugins-version");
+}
+
+#[test]
+fn an_archive_that_has_gone_is_named_in_place_of_the_mirror() {
+    let node = Node::new();
+    let file = node.input("plugins.tgz", archive(OLD));
+    let pin = sha256(archive(OLD));
+    node.run(&format!(
+        "install --no-conflist --skip flannel,portmap --plugins-archive {file} --plugins-sha256 {pin}"
+    ))
+    .ok();
+    fs::remove_file(&file).unwrap();
+    let ran = run_without_mirror(&node, "install --skip= --skip flannel")
+        .exits(1)
+        .says("name another with --plugins-archive");
+    assert!(!ran.stdout.contains("--mirror="), "{ran:?}");
+}
+
+#[test]
 fn a_run_that_reuses_nothing_keeps_only_the_release_and_the_conflist() {
     let node = Node::new();
     let config = node.with_config(conflist("n", "1.0.0", &["bridge"]));
@@ -435,13 +495,35 @@ fn the_rules_of_an_earlier_release_are_kept_unless_a_file_takes_them_over() {
     );
     node.run(&format!(
         "install {}",
-        settings_flag(&node, "trial = 'off'")
+        settings_flag(&node, "exclusive = false")
     ))
     .warns("settings-dropped");
     assert!(
         !in_force(&node)
             .iter()
             .any(|setting| setting.starts_with("network "))
+    );
+}
+
+#[test]
+fn a_file_that_only_says_how_to_download_takes_over_no_rule_of_an_earlier_release() {
+    let FrozenNode { node, current, .. } = FrozenNode::open("nodes-0.3.0/upgraded");
+    let before = in_force(&node);
+    let file = settings_flag(&node, "mirror = ['/nowhere']\ntrial = 'off'");
+    run_without_mirror(&node, &format!("install {file}")).ok();
+    assert_eq!((in_force(&node), node.listing()), (before, current));
+}
+
+#[test]
+fn a_rollback_to_an_earlier_releases_generation_keeps_the_mirror_and_require_pin() {
+    let node = FrozenNode::open("nodes-0.3.0/upgraded").node;
+    run_without_mirror(&node, "install --mirror /nowhere --require-pin").ok();
+    node.run("rollback").ok();
+    let status = node.run("status");
+    let names = status.each("settings", "name");
+    assert!(
+        names.contains(&"mirror") && names.contains(&"require-pin"),
+        "{names:?}"
     );
 }
 

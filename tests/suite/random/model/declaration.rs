@@ -124,6 +124,22 @@ impl Declaration {
         )
     }
 
+    /// Whether the node already has this list of a file or a variable, from that same setter.
+    fn has_list(&self, list: &[&Item]) -> bool {
+        let Some(first) = list.first() else {
+            return false;
+        };
+        let remembered = self.0.iter().filter(|old| old.name == first.name);
+        let all = BTreeSet::from_iter(remembered.clone().map(Item::key));
+        let own = BTreeSet::from_iter(
+            remembered
+                .filter(|old| old.setter == first.setter)
+                .map(Item::key),
+        );
+        let given = BTreeSet::from_iter(list.iter().map(|item| item.key()));
+        !own.is_empty() && own.is_subset(&given) && given.is_subset(&all)
+    }
+
     /// What the node must remember after an `install` that succeeds.
     pub fn after_install(&self, command: &Command, node: &Node) -> Self {
         let flags = command.flags();
@@ -136,7 +152,7 @@ impl Declaration {
         let is_replaced = |old: &Item| {
             let new = Vec::from_iter(named.iter().filter(|item| item.name == old.name));
             let grows = GROWING.contains(&old.name.as_str())
-                && new.iter().any(|item| item.setter == Setter::Flag);
+                && (new.iter().any(|item| item.setter == Setter::Flag) || self.has_list(&new));
             new.iter().any(|item| {
                 let is_restated = item.setter == old.setter && old.setter == Setter::Variable;
                 !grows || item.value.is_empty() || item.key() == old.key() || is_restated
@@ -151,12 +167,12 @@ impl Declaration {
             _ => false,
         };
         let is_left_out = |old: &Item| {
-            if ["conflist-name", "conflist-mode"].contains(&old.name.as_str())
+            if Some(&old.setter) == own_file.as_ref() {
+                !is_file_empty
+            } else if ["conflist-name", "conflist-mode"].contains(&old.name.as_str())
                 && !is_named("conflist")
             {
                 false
-            } else if Some(&old.setter) == own_file.as_ref() {
-                !is_file_empty
             } else {
                 flags.contains(&Flag::WholeTruth) && !LASTING.contains(&old.name.as_str())
             }
