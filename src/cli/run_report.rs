@@ -151,11 +151,9 @@ impl RunReport<'_> {
     /// Prints a line for each release that changes, a line for each step that no release accounts
     /// for, and then the settings that change, the trial's verdict and the result.
     fn print_text(&self) {
-        if let Some(record) = self
-            .outcome
-            .record
-            .as_ref()
-            .filter(|_| self.is_dry_run && self.is_verbose)
+        if self.is_dry_run
+            && self.is_verbose
+            && let Some(record) = &self.outcome.record
         {
             output::settings_table(&install::setting_rows(record));
         }

@@ -127,8 +127,10 @@ impl Step {
 
     /// Returns what must be saved before this step, if anything must and can be.
     pub fn to_backup(&self) -> Option<Backup> {
-        let can_be_saved = self.before.as_ref().is_none_or(Entry::can_be_saved);
-        let kind = self.backup.filter(|_| can_be_saved)?;
+        let kind = self.backup?;
+        if !self.before.as_ref().is_none_or(Entry::can_be_saved) {
+            return None;
+        }
         Some(Backup {
             path: self.path.clone(),
             found: self.before.clone(),

@@ -359,10 +359,10 @@ impl Applier {
         self.progress.mark_applied();
         let are_ours_left_out =
             self.purpose == Purpose::Complete || matches!(resolved.goal, Goal::Keep(None));
-        self.in_force_at = guard
-            .current()
-            .map(|current| current.number)
-            .filter(|_| !are_ours_left_out);
+        self.in_force_at = match guard.current() {
+            Some(current) if !are_ours_left_out => Some(current.number),
+            _ => None,
+        };
         // Discard the workspace by hand, because the job's thread may hold the installer for a
         // moment longer.
         self.installer.workspace.discard();

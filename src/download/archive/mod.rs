@@ -127,8 +127,9 @@ fn read_any_format(
     if zip::is_zip(&start) {
         return zip::read(file, sender);
     }
-    let Some(name) = bare_name.filter(|_| is_program(&start)) else {
-        return tar::read(file, sender);
+    let name = match bare_name {
+        Some(name) if is_program(&start) => name,
+        _ => return tar::read(file, sender),
     };
     let size = file.metadata()?.len();
     if size > MAX_UNPACKED_BYTES {

@@ -152,7 +152,9 @@ fn build_plan(goal: &Goal, mut target: Generation, input: PlanInput<'_>) -> Resu
 
     // A generation that returns by rollback brings its own pointers. Any other inherits them.
     let operation = goal.operation();
-    if let Some(current) = input.current().filter(|_| operation != Operation::Rollback) {
+    if operation != Operation::Rollback
+        && let Some(current) = input.current()
+    {
         target.displaced.clone_from(&current.displaced);
     }
 

@@ -72,7 +72,11 @@ impl Resolver<'_> {
             networks,
             ..
         } = self.settings;
-        let vars_file = vars_file.as_ref().filter(|_| self.fills_in_templates());
+        let vars_file = if self.fills_in_templates() {
+            vars_file.as_ref()
+        } else {
+            None
+        };
         let mut filler = TemplateFiller::new(&self.node.root, variables.as_ref(), vars_file)
             .map_err(|error| self.settings.provenance.explain(error, &["vars-file"]))?;
 
@@ -163,13 +167,10 @@ impl Resolver<'_> {
         let keeps_its_mode = !is_named
             && !provenance.touches(&["conflist-mode"])
             && self.pending_templates().is_none();
-        let recorded_mode = self
-            .published_file(name, is_conflist)
-            .filter(|_| keeps_its_mode)
-            .map(|file| file.mode);
-        let mode = recorded_mode
-            .or(self.settings.config.mode)
-            .unwrap_or(DEFAULT_CONFLIST_MODE);
+        let mode = match self.published_file(name, is_conflist) {
+            Some(published) if keeps_its_mode => published.mode,
+            _ => self.settings.config.mode.unwrap_or(DEFAULT_CONFLIST_MODE),
+        };
         Ok(ChosenConfig {
             name: name.into(),
             mode,

@@ -73,10 +73,8 @@ impl Resolver<'_> {
             }
         }
 
-        if let Some(file) = settings
-            .vars_file
-            .as_ref()
-            .filter(|_| !self.fills_in_templates())
+        if let Some(file) = &settings.vars_file
+            && !self.fills_in_templates()
             && let Ok(filler) =
                 TemplateFiller::new(&self.node.root, settings.variables.as_ref(), Some(file))
             && generation
@@ -185,9 +183,10 @@ impl Resolver<'_> {
 
     /// Warns that `--no-conflist` leaves a conflist of ours where the runtime still reads it.
     fn conflist_left_live(&self) -> Option<Warning> {
-        let installed = self
-            .installed()
-            .filter(|_| self.settings.config.disabled == Some(true))?;
+        if self.settings.config.disabled != Some(true) {
+            return None;
+        }
+        let installed = self.installed()?;
         let left_earlier = installed
             .leftovers
             .iter()

@@ -68,9 +68,10 @@ impl Resolver<'_> {
             .settings
             .provenance
             .is_remembered("plugin", &format!("{name}={}", path.display()));
-        self.installed()?
-            .plugin_named(name)
-            .filter(|_| is_remembered)
+        if !is_remembered {
+            return None;
+        }
+        self.installed()?.plugin_named(name)
     }
 
     fn add_release(
