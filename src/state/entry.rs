@@ -65,13 +65,14 @@ impl Entry {
     }
 
     /// Returns true if the entry `found` at a path is the `wanted` one, where `None` stands for an
-    /// empty path. The group is compared only if `wanted` names one.
+    /// empty path. The group is compared only if both name one. A dry run does not know the group
+    /// of a file that is yet to be written.
     pub fn satisfies(found: Option<&Self>, wanted: Option<&Self>) -> bool {
         match (found, wanted) {
             (Some(found), Some(wanted)) => {
                 *found
                     == Self {
-                        gid: wanted.gid.or(found.gid),
+                        gid: found.gid.map(|group| wanted.gid.unwrap_or(group)),
                         ..wanted.clone()
                     }
             }
