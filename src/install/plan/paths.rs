@@ -57,7 +57,7 @@ impl PlanBuilder<'_> {
             return;
         }
 
-        let recorded = self.recorded_file(path, found.as_ref());
+        let recorded = self.recorded_file(path, found.as_ref(), action);
         let text_before = recorded.and_then(DeclaredFile::config);
         let text_before = text_before.map(|config| config.text.clone());
         let is_lost_otherwise = found.is_some() && recorded.is_none();
@@ -145,7 +145,7 @@ impl PlanBuilder<'_> {
     }
 
     /// Returns true if this plan undoes a change that gave `path` its first original back.
-    fn takes_first_again(&self, path: &Path) -> bool {
+    pub fn takes_first_again(&self, path: &Path) -> bool {
         let last_change = self.input.record().and_then(|record| record.undo.get(path));
         self.operation == Operation::Rollback
             && last_change.is_some_and(|change| change.gave_first_back)
@@ -172,8 +172,20 @@ impl PlanBuilder<'_> {
 
     /// Returns the current generation's file at `path`, if `found` has its bytes. The record or the
     /// store keeps those for as long as a rollback can ask for them.
-    fn recorded_file(&self, path: &Path, found: Option<&Entry>) -> Option<&DeclaredFile> {
-        let mut due = self.input.current()?.due_files();
+    ///
+    /// A plugin under `if-missing` does not count if `action` restores another's copy in its place,
+    /// because a rollback would accept that copy, and not ask for ours.
+    fn recorded_file(
+        &self,
+        path: &Path,
+        found: Option<&Entry>,
+        action: Action,
+    ) -> Option<&DeclaredFile> {
+        let current = self.input.current()?;
+        if action == Action::Restore && current.accepts_other_copy(path) {
+            return None;
+        }
+        let mut due = current.due_files();
         let (_, file) = due.find(|(declared, _)| *declared == path)?;
         let is_ours = self.input.claims().of(path).holds_ours(found);
         (is_ours && found?.digest() == Some(file.sha256)).then_some(file)
@@ -217,7 +229,7 @@ impl PlanBuilder<'_> {
         let steps = self.steps().iter();
         let replaced = steps
             .filter(|step| {
-                self.recorded_file(&step.path, step.before.as_ref())
+                self.recorded_file(&step.path, step.before.as_ref(), step.action)
                     .is_none()
             })
             .map(|step| (&step.path, &step.before, &step.after));

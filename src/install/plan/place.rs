@@ -193,9 +193,9 @@ fn mesh_entries_for(
     config: &DeclaredConfig,
 ) -> Result<Vec<MeshEntry>> {
     let mut entries = match live_mesh_entries(builder, path, config) {
-        Some(entries) => entries,
-        None if config.is_conflist && !starts_afresh(builder) => remembered_mesh_entries(builder)?,
-        None => Vec::new(),
+        Some(entries) if !entries.is_empty() || !undoes_restore_of(builder, path) => entries,
+        _ if config.is_conflist && !starts_afresh(builder) => remembered_mesh_entries(builder)?,
+        _ => Vec::new(),
     };
     let is_declared = |entry: &MeshEntry| {
         config
@@ -225,6 +225,12 @@ fn live_mesh_entries(
         &declared.network,
         &builder.target.rules.keep_chained,
     )
+}
+
+/// Returns true if this plan undoes a change that put the first original back at `path`. That file
+/// may equal our config, but says nothing about the mesh entries that ours had.
+fn undoes_restore_of(builder: &PlanBuilder<'_>, path: &Path) -> bool {
+    builder.input.published().is_none() && builder.takes_first_again(path)
 }
 
 /// Returns true if this is a new install on a node that has all its originals back. The remembered
