@@ -229,6 +229,47 @@ fn with_rollbacks() -> Vec<Vec<Operation>> {
             install(&[Name(OTHER_NAME)]),
             Run(Rollback, Once),
         ],
+        vec![
+            old(),
+            MeshJoins,
+            install(&[Conflist("1.0.0", &["bridge"])]),
+            Run(Rollback, Once),
+        ],
+        // The mesh's entry comes back although the restored conflist equals ours.
+        vec![
+            Write(Conf(OURS), Content::Network("vlan")),
+            install(&[Version(OLD)]),
+            MeshJoins,
+            Run(
+                Uninstall {
+                    restore: true,
+                    force: true,
+                },
+                Once,
+            ),
+            Run(Rollback, Once),
+        ],
+        // Our plugin comes back although `if-missing` would accept the restored one.
+        vec![
+            Write(Bin("loopback"), Content::OutdatedPlugin),
+            install(&[Version(NEW), Conflist("1.0.0", &["bridge"])]),
+            install(&[IfMissing("*")]),
+            restore(Once),
+            Run(Rollback, Once),
+        ],
+        // A dry run foresees that a recovery leaves the very file that was there before us.
+        vec![
+            Write(Bin("portmap"), Content::ReleasedPlugin),
+            install(&[Version(NEW)]),
+            Run(Install(vec![Version(OLD)]), KilledAt("rename#1")),
+            Run(
+                Uninstall {
+                    restore: false,
+                    force: false,
+                },
+                AfterDryRun,
+            ),
+        ],
         // Another program's config lacked a plugin before the change, and does so again.
         vec![
             Write(Conf("05-old.conf"), Content::Network("bridge")),

@@ -20,6 +20,7 @@ pub struct Moment {
     pub touched: BTreeSet<String>,
     /// A run has been killed, or has met an I/O error, since.
     precedes_fault: bool,
+    had_pods: bool,
 }
 
 impl World {
@@ -47,6 +48,7 @@ impl World {
                 declaration,
                 touched: BTreeSet::new(),
                 precedes_fault: false,
+                had_pods: !self.pods.is_empty(),
             };
             self.moments.insert(from.clone(), moment);
         }
@@ -109,6 +111,7 @@ impl World {
             let is_excused = self.is_work_of_others(&path, moment)
                 || self.is_still_needed(&path, moment, step)
                 || self.is_repaired(&path, moment)
+                || self.was_spared_for_pods(&path, moment, step)
                 || is_only_reformatted(&path, moment, step);
             if !is_excused {
                 let (was, is) = (moment.disk.get(&path), step.after.get(&path));
@@ -139,6 +142,18 @@ impl World {
         stays && step.after.get(path).is_some() && step.after.0.keys().any(needs_it)
     }
 
+    /// Whether it is a stale config that stayed only for its pods, and is retired now that they have
+    /// gone.
+    fn was_spared_for_pods(&self, path: &str, moment: &Moment, step: &Step) -> bool {
+        let is_retired_now =
+            step.before.get(path) == moment.disk.get(path) && step.after.get(path).is_none();
+        let has_pods = step
+            .before
+            .network(path)
+            .is_some_and(|network| self.pods.iter().any(|pod| pod.is_on(&network)));
+        is_config(path) && is_retired_now && moment.had_pods && !has_pods
+    }
+
     /// Whether the path was not as its generation has it. That includes the configs of a node whose
     /// wait has ended, since publishing ours retires others.
     fn is_repaired(&self, path: &str, moment: &Moment) -> bool {
@@ -150,11 +165,15 @@ impl World {
     }
 }
 
-/// A config with a mesh's entry is put together anew, so it comes back in our own formatting.
+/// A config with a mesh's entry is put together anew, so it comes back in our own formatting, and
+/// that entry may have moved to the end of the chain.
 fn is_only_reformatted(path: &str, moment: &Moment, step: &Step) -> bool {
     let meaning = |disk: &Disk| {
         let file = disk.get(path).filter(|file| file.text.contains(MESH))?;
-        Some((serde_json::from_str::<Value>(&file.text).ok()?, file.mode))
+        let mut config: Value = serde_json::from_str(&file.text).ok()?;
+        let chain = config["plugins"].as_array_mut()?;
+        chain.sort_by_key(|entry| entry["type"] == MESH);
+        Some((config, file.mode))
     };
     meaning(&moment.disk).is_some_and(|earlier| Some(earlier) == meaning(&step.after))
 }

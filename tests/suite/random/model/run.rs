@@ -359,9 +359,10 @@ impl World {
         let config = checks::published(&self.status)
             .filter(|_| !checks::has_unpublished_config(&self.status))
             .and_then(|path| step.after.get(path));
+        let change_waits = self.status["files"].to_string().contains("a change waits");
         for flag in flags {
             match (flag, config) {
-                (Flag::Mode(mode), Some(file)) => {
+                (Flag::Mode(mode), Some(file)) if !change_waits => {
                     self.check(
                         "the declared mode is set",
                         (file.mode != *mode).then(|| format!("0{:o}", file.mode)),

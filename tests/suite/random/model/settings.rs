@@ -116,7 +116,10 @@ impl World {
                 may_differ || step.before.get(path) == Some(file)
             } else if is_from_release && guarded.contains(path) {
                 let mut versions = declared.values("plugins-version").into_iter();
-                versions.all(|version| file.text == plugin(name, version))
+                // A plugin that the release lacks stays as it is while the conflist needs it.
+                versions.all(|version| {
+                    file.text == plugin(name, version) || !plugin_names(version).contains(&name)
+                })
             } else {
                 true
             };

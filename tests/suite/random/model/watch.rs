@@ -48,7 +48,12 @@ impl World {
 
             eventually("the watcher has repaired the node, or failed to", || {
                 self.status = self.node.run("status").json;
-                !needs_repair(&self.status) || watcher.metric("repair_failures_total") > failures
+                // Configs whose values have come are refused if they lack a plugin.
+                let is_refused = checks::has_unpublished_config(&self.status)
+                    && watcher.metric("settings_rejected") == 1;
+                !needs_repair(&self.status)
+                    || is_refused
+                    || watcher.metric("repair_failures_total") > failures
             });
             let _lock = self.hold_lock();
             self.may_have_taken_anything(&before);
