@@ -144,6 +144,6 @@ each_image_installs_what_it_holds_with_no_mirror() {
   quietly install_from "$version-minimal" --only bridge,host-local,loopback,portmap,flannel
   cmp node/opt/cni/bin/loopback amd64/loopback
   [[ ! -e node/opt/cni/bin/dhcp ]] || fail "the minimal image has installed dhcp"
-  quietly install_from "$version"
+  quietly install_from "$version" --only=
   cmp node/opt/cni/bin/dhcp amd64/dhcp
 }
