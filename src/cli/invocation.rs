@@ -76,7 +76,7 @@ impl Invocation<'_> {
             dry_run: self.is_dry_run(),
             force: self.is_on("force"),
             trial,
-            refuses_regressions: self.layers.declared.refuse_regressions == Some(true),
+            refuses_regressions: self.layers.declared.refuse_regressions != Some(false),
             ..RunOptions::default()
         }
     }

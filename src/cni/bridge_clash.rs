@@ -74,11 +74,15 @@ fn clash_of_entry(interface: &Interface<'_>, network: &NetworkState) -> Option<B
             });
         }
         for other in network.links.iter().filter(is_other_live_bridge) {
+            // Of two bridges with one subnet, the kernel uses the route of the older.
+            let loses_to_ours = |address: &IpNet| {
+                link.is_some_and(|own| {
+                    own.is_up && own.index < other.index && own.addresses.contains(address)
+                })
+            };
             if let Some(range) = set.iter().find(|range| {
-                other
-                    .addresses
-                    .iter()
-                    .any(|address| diverts_traffic(address, range))
+                let mut addresses = other.addresses.iter();
+                addresses.any(|address| diverts_traffic(address, range) && !loses_to_ours(address))
             }) {
                 let is_vital = network.is_vital(other);
                 return Some(BridgeClash::ServedByOther {

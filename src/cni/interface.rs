@@ -2,6 +2,7 @@
 //! firewall programs they use.
 
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 use serde_json::Value;
@@ -9,6 +10,8 @@ use serde_json::Value;
 use super::FLANNEL;
 use super::config::{NetworkConfig, field, plugin_type};
 use super::subnet_file::SubnetFile;
+
+const DEFAULT_DATA_DIR: &str = "/var/lib/cni/networks";
 
 /// One entry of a chain, as the plugin that does its work sees it. For a `flannel` entry that
 /// plugin is the delegate, with the defaults that flannel gives it.
@@ -59,6 +62,65 @@ pub fn interfaces<'a>(
         }
     };
     config.plugins.iter().map(interface).collect()
+}
+
+/// Returns whether the traffic of pods on `config` is masqueraded when it leaves the cluster, or
+/// `None` if that cannot be told. flanneld may do it in the plugin's place, as `subnet_file` says.
+pub fn is_masqueraded(config: &NetworkConfig, subnet_file: Option<&SubnetFile>) -> Option<bool> {
+    let entries = interfaces(config, subnet_file);
+    let first = entries.first()?;
+    if entries.iter().any(Interface::masquerades) {
+        return Some(true);
+    }
+    // With `ipMasq` unset, flannel's delegate masquerades whenever flanneld does not.
+    if first.is_flannel && subnet_file.is_none() {
+        return first.setting("ipMasq").is_none().then_some(true);
+    }
+    let is_done_by_flanneld = subnet_file.is_some_and(|file| {
+        let is_in_cluster =
+            |range: &AddressRange| file.networks.iter().any(|all| all.contains(&range.subnet));
+        file.masquerades && first.range_sets().concat().iter().any(is_in_cluster)
+    });
+    first.is_gateway().then_some(is_done_by_flanneld)
+}
+
+impl NetworkConfig {
+    /// Returns the directory in which host-local records the addresses that it hands out for this
+    /// network.
+    pub fn lease_dir(&self) -> PathBuf {
+        let mut named = self
+            .plugins
+            .iter()
+            .filter_map(|plugin| field(field(plugin, "ipam")?, "dataDir")?.as_str());
+        let data_dir = named
+            .find(|dir| !dir.is_empty())
+            .unwrap_or(DEFAULT_DATA_DIR);
+        Path::new(data_dir).join(self.name())
+    }
+
+    /// Returns the names of the plugins that the chain's flannel entry calls, if it has one.
+    pub fn flannel_delegates(&self) -> Vec<String> {
+        let entries = interfaces(self, None).into_iter();
+        entries
+            .filter(|entry| entry.is_flannel)
+            .flat_map(|entry| [entry.plugin.into(), entry.ipam_plugin().into()])
+            .collect()
+    }
+
+    /// Returns the MTU that pods get, if the config or `subnet_file` says. The last entry that sets
+    /// one, such as `tuning`, has the last word.
+    pub fn pod_mtu(&self, subnet_file: Option<&SubnetFile>) -> Option<u32> {
+        let entries = interfaces(self, subnet_file);
+        entries.iter().rev().find_map(Interface::mtu)
+    }
+
+    /// Returns the ranges from which host-local gives pods their addresses.
+    pub fn ranges(&self, subnet_file: Option<&SubnetFile>) -> Vec<AddressRange> {
+        let entries = interfaces(self, subnet_file).into_iter();
+        entries
+            .flat_map(|entry| entry.range_sets().concat())
+            .collect()
+    }
 }
 
 impl<'a> Interface<'a> {
@@ -226,6 +288,24 @@ impl AddressRange {
             last: address("rangeEnd").unwrap_or(whole_subnet.last),
             ..whole_subnet
         })
+    }
+
+    /// Returns true if host-local may give `address` to a pod. It never hands out the gateway.
+    pub fn hands_out(&self, address: IpAddr) -> bool {
+        (self.first..=self.last).contains(&address) && address != self.gateway
+    }
+
+    /// Returns how many addresses host-local can hand out.
+    pub fn size(&self) -> u128 {
+        let number = |address: IpAddr| match address {
+            IpAddr::V4(address) => address.to_bits().into(),
+            IpAddr::V6(address) => address.to_bits(),
+        };
+        let has_gateway = (self.first..=self.last).contains(&self.gateway);
+        number(self.last)
+            .saturating_add(1)
+            .saturating_sub(number(self.first))
+            .saturating_sub(has_gateway.into())
     }
 
     /// Returns the address that the bridge gets: the gateway, with the subnet's prefix length.

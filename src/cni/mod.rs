@@ -19,7 +19,8 @@
 //!   our own configs, and `variables.rs` fills in `${NAME}`.
 //! - What a config does: `requirements.rs` lists the plugins and CNI versions that it needs, and
 //!   `interface.rs` the bridges and address ranges that it uses. `bridge_clash.rs` compares those
-//!   with the node's links, and `diff.rs` compares two configs.
+//!   with the node's links, `traces.rs` says what outlasts a pod, and `diff.rs` compares two
+//!   configs.
 //! - Other programs: `subnet_file.rs` reads flanneld's subnet file, `multus.rs` follows a Multus
 //!   config, and `mesh.rs` handles the entries that a service mesh adds to our config.
 //! - Where things are: `layout.rs` has the node's directories, `origin.rs` names the source of a
@@ -42,13 +43,14 @@ mod origin;
 mod release_tag;
 mod requirements;
 mod subnet_file;
+mod traces;
 mod variables;
 
 pub use bridge_clash::{BridgeClash, find_bridge_clash};
 pub use budget::{ConfigBudget, check_chain_length, has_too_many_values};
 pub use config::{ConfigError, NetworkConfig, check_plugin_entry, field, plugin_type};
 pub use diff::{FieldChange, diff_configs};
-pub use interface::{AddressRange, Interface, interfaces};
+pub use interface::{AddressRange, Interface, interfaces, is_masqueraded};
 pub use json::{MAX_FOREIGN_VALUES, parse_json, parse_json_within};
 pub use layout::Layout;
 pub use masks::Masks;
@@ -61,6 +63,7 @@ pub use subnet_file::{
     DEFAULT_SUBNET_FILE, MADE_UP_IPV4, MADE_UP_IPV6, SubnetFile, SubnetFileError,
     made_up_subnet_file, subnet_file_path,
 };
+pub use traces::{AttachedPod, is_vendor_plugin, takes_host_ports};
 pub use variables::{
     MAX_VARIABLES, SubstitutionError, Variables, is_variable_name, parse_vars_file, substitute,
     variables_in,

@@ -11,8 +11,8 @@ use crate::cni::{AddressRange, BridgeClash, SubnetFile, interfaces};
 use crate::node;
 use crate::sys::{Link, NetworkState};
 
-/// Reports a link or an address that clashes with the network's bridge. Without a clash, reports a
-/// bridge that is down, or has lost its gateway address or its route.
+/// Reports a bridge that is down, or has lost its gateway address or its route. A bridge that
+/// clashes with another link or address has a finding already.
 pub fn check_bridge(
     diagnosis: &mut Diagnosis<'_>,
     network: &ActiveNetwork,
@@ -20,13 +20,8 @@ pub fn check_bridge(
     live: &NetworkState,
 ) {
     diagnosis.mark_checked("the live links and addresses");
-    if let Ok(Some(clash)) = diagnosis.snapshot.bridge_clash(&network.config) {
-        let evidence = format!("{clash}, by {}", network.path.display());
-        return diagnosis.add_finding(
-            FindingCode::BridgeClash,
-            evidence,
-            clash_remedy(&clash, live),
-        );
+    if let Ok(Some(_)) = diagnosis.snapshot.bridge_clash(&network.config) {
+        return;
     }
 
     for interface in interfaces(&network.config, subnet_file) {
@@ -57,6 +52,18 @@ pub fn check_bridge(
                 check_lost_gateway(diagnosis, network, bridge, &range);
             }
         }
+    }
+}
+
+/// Reports a link or an address that clashes with the network's bridge.
+pub fn report_clash(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork, clash: &BridgeClash) {
+    if let Ok(Ok(live)) = diagnosis.snapshot.network() {
+        let evidence = format!("{clash}, by {}", network.path.display());
+        diagnosis.add_finding(
+            FindingCode::BridgeClash,
+            evidence,
+            clash_remedy(clash, live),
+        );
     }
 }
 

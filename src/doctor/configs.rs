@@ -6,11 +6,11 @@ use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::{Finding, FindingCode, Severity};
 use super::remedy::{ShellCommand, disable_file, install, rewrite_file, sh, show_flanneld_logs};
 use super::report::{ConfigView, RuntimeView};
-use super::{intended_network, platform, pod_cache, referenced_files};
+use super::{intended_network, platform, pod_cache};
 use crate::cni::ConfigError;
 use crate::node::{
-    self, Attachment, Chain, ConfigContent, ConfigFile, LibcniRange, LibcniSupport, LoadedConfigs,
-    Runtime, RuntimeKind, WaitReason,
+    self, Attachment, Chain, ChainProblem, ConfigContent, ConfigFile, LibcniRange, LibcniSupport,
+    LoadedConfigs, Runtime, RuntimeKind, WaitReason,
 };
 use crate::state::Generation;
 
@@ -61,18 +61,15 @@ pub fn check_configs(diagnosis: &mut Diagnosis<'_>) -> Vec<ActiveNetwork> {
         let Some(chain) = resolve_chain(diagnosis, file) else {
             continue;
         };
-        let network = ActiveNetwork::new(&chain, intended.displaced.contains(&file.path));
-        let is_displaced = network.is_displaced;
+        let is_displaced = intended.displaced.contains(&file.path);
+        let in_effect = selection.in_effect();
+        let network = ActiveNetwork {
+            is_live: in_effect.iter().any(|live| live.path == file.path),
+            ..ActiveNetwork::new(&chain, is_displaced)
+        };
         if !is_displaced {
             check_has_cni_version(diagnosis, &network);
-            if selection
-                .in_effect()
-                .iter()
-                .any(|live| live.path == file.path)
-            {
-                check_libcni_support(diagnosis, file);
-            }
-            referenced_files::check_referenced_files(diagnosis, &network, files);
+            note_unknown_libcni(diagnosis, &network);
         }
         networks.push(network);
 
@@ -109,29 +106,22 @@ fn configs_outside_runtime_dir(diagnosis: &mut Diagnosis<'_>) -> Vec<Rc<ConfigFi
         .unwrap_or_default()
 }
 
-/// Returns the chain that the runtime runs for `file`, with its drop-ins, and reports each broken
-/// drop-in. Returns `None` if `file` is not a valid config.
+/// Returns the chain that the runtime runs for `file`, with its drop-ins. A broken drop-in that the
+/// runtime may not read gets a warning. Returns `None` if `file` is not a valid config.
 fn resolve_chain(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) -> Option<Chain> {
     let inlined = Chain::without_drop_ins(&file.path, file.valid()?.clone());
     let whole = node::runtime_chain(diagnosis.snapshot, diagnosis.runtime, file);
     let whole = diagnosis.ok_or_not_checked("the network's subdirectory", whole);
     let chain = whole.flatten().unwrap_or(inlined);
-    for (path, reason) in &chain.broken_drop_ins {
-        let evidence = format!(
-            "{} {reason}, which fails the config in libcni 1.3 and later",
-            path.display()
-        );
-        let mut finding = Finding::new(
-            FindingCode::BrokenSubdirectory,
-            evidence,
-            disable_file(path).into(),
-        );
-        if chain.is_in_doubt {
-            finding.severity = Severity::Warning;
-        }
-        diagnosis.push_finding(finding);
-    }
     if chain.is_in_doubt {
+        for (file, reason) in chain.broken_drop_ins.iter().cloned() {
+            let remedy = disable_file(&file).into();
+            let evidence = ChainProblem::BrokenDropIn { file, reason }.to_string();
+            diagnosis.push_finding(Finding {
+                severity: Severity::Warning,
+                ..Finding::new(FindingCode::BrokenSubdirectory, evidence, remedy)
+            });
+        }
         diagnosis.mark_not_checked(format!(
             "the drop-ins of {}, since nothing tells whether the runtime has libcni 1.3, which runs them",
             file.name()
@@ -140,34 +130,35 @@ fn resolve_chain(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) -> Option<Cha
     Some(chain)
 }
 
-/// Reports a config whose CNI version is too new for the runtime's libcni. If the release of libcni
-/// is unknown, the config gets a note.
-fn check_libcni_support(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile) {
-    let Some(config) = file.valid() else { return };
-    let (path, version) = (
-        &file.path,
-        config.ignoring_version_list().effective_cni_version(),
-    );
-    let need = format!(
-        "{} asks for CNI {version}, which fails every pod before libcni 1.2",
-        path.display()
-    );
-    match node::libcni_support(diagnosis.snapshot, diagnosis.runtime, config) {
-        LibcniSupport::Yes => {}
-        LibcniSupport::Unknown => {
-            let text = format!("{need}, and nothing here tells which the runtime has");
-            diagnosis.add_note(FindingCode::RuntimeCniVersion, text);
-        }
-        LibcniSupport::No(evidence) => {
-            let remedy = sh!("cat {path}", path)
-                .comment("set \"cniVersion\" to \"1.0.0\" where this file comes from, or upgrade the runtime");
-            diagnosis.add_finding(
-                FindingCode::RuntimeCniVersion,
-                format!("{need}, and {evidence}"),
-                remedy,
-            );
-        }
+/// Notes a live config whose CNI version may be too new, if nothing tells the runtime's libcni.
+fn note_unknown_libcni(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
+    let support = || node::libcni_support(diagnosis.snapshot, diagnosis.runtime, &network.config);
+    if network.is_live && support() == LibcniSupport::Unknown {
+        let need = needs_new_libcni(network, &network.config.effective_cni_version());
+        let text = format!("{need}, and nothing here tells which the runtime has");
+        diagnosis.add_note(FindingCode::RuntimeCniVersion, text);
     }
+}
+
+/// Reports that the runtime's libcni is too old for the network's CNI `version`.
+pub fn report_old_libcni(
+    diagnosis: &mut Diagnosis<'_>,
+    network: &ActiveNetwork,
+    version: &str,
+    evidence: &str,
+) {
+    let remedy = sh!("cat {path}", path = network.path).comment(
+        "set \"cniVersion\" to \"1.0.0\" where this file comes from, or upgrade the runtime",
+    );
+    let evidence = format!("{}, and {evidence}", needs_new_libcni(network, version));
+    diagnosis.add_finding(FindingCode::RuntimeCniVersion, evidence, remedy);
+}
+
+fn needs_new_libcni(network: &ActiveNetwork, version: &str) -> String {
+    format!(
+        "{} asks for CNI {version}, which fails every pod before libcni 1.2",
+        network.path.display()
+    )
 }
 
 /// Reports every invalid config, for a runtime that picks networks by name and so may need any.

@@ -46,6 +46,10 @@ pub struct ActiveNetwork {
     /// The config file that the chain comes from.
     pub path: PathBuf,
     pub config: Arc<NetworkConfig>,
+    /// The same chain, with what is known of its drop-ins.
+    pub chain: Chain,
+    /// Whether the runtime itself runs the chain now, rather than Multus or nobody.
+    pub is_live: bool,
     /// Whether an earlier remedy takes this config out of use, so that its own faults need no
     /// remedy.
     pub is_displaced: bool,
@@ -56,6 +60,8 @@ impl ActiveNetwork {
         Self {
             path: chain.path.clone(),
             config: chain.config.clone(),
+            chain: chain.clone(),
+            is_live: false,
             is_displaced,
         }
     }

@@ -1,71 +1,78 @@
 //! Checks what flanneld provides: the subnet file, and the tunnel between nodes.
 
+use std::path::Path;
+
 use ipnet::IpNet;
 
 use super::context::Diagnosis;
 use super::finding::FindingCode;
-use super::remedy::{restart_flanneld, sh, show_flanneld_logs};
+use super::remedy::{Remedy, restart_flanneld, sh, show_flanneld_logs};
 use crate::cni::{self, DEFAULT_SUBNET_FILE, NetworkConfig, SubnetFile, SubnetFileError};
 use crate::node;
 use crate::sys::{Link, NetworkState, parent, text};
 
-/// Reports a subnet file that is missing, incomplete or invalid, if `config` uses flannel.
+/// Reports a subnet file whose subnet is outside its own network, if `config` uses flannel.
 pub fn check_subnet_file(diagnosis: &mut Diagnosis<'_>, config: &NetworkConfig) {
     let Some(path) = cni::subnet_file_path(config) else {
         return;
     };
-    let Some(text) =
-        diagnosis.ok_or_not_checked("flannel's subnet file", diagnosis.snapshot.text(&path))
-    else {
+    let Ok(file) = diagnosis.snapshot.subnet_file_at(&path) else {
         return;
     };
-    let may_be_out_of_sight =
-        text.is_none() && !diagnosis.is_thorough() && !diagnosis.exists(parent(&path));
-    if may_be_out_of_sight {
+    if file.is_none() && may_be_out_of_sight(diagnosis, &path) {
         return diagnosis.mark_not_checked("flannel's subnet file, whose directory is not there");
     }
     diagnosis.mark_checked("flannel's subnet file");
 
-    let (name, write_again) = (
-        path.display(),
-        restart_flanneld().comment("flanneld writes the file anew"),
-    );
-    match text.map(|text| SubnetFile::parse(&text)) {
-        None => {
-            let evidence = format!(
-                "{name} is missing, so flannel fails every new pod; {}",
-                why_subnet_file_is_missing(diagnosis, path.to_str())
-            );
-            diagnosis.add_finding(
-                FindingCode::SubnetFileMissing,
-                evidence,
-                show_flanneld_logs(),
-            );
-        }
-        Some(Err(SubnetFileError::Lacks(keys))) => diagnosis.add_finding(
-            FindingCode::SubnetFileIncomplete,
-            format!("{name} lacks {keys}"),
-            write_again,
-        ),
-        Some(Err(SubnetFileError::Invalid(reason))) => diagnosis.add_finding(
-            FindingCode::SubnetFileInvalid,
-            format!("{name} {reason}"),
-            write_again,
-        ),
-        Some(Ok(file)) => {
-            if let Some(stray) = file.stray_subnet() {
-                let evidence = format!(
-                    "{name} has the subnet {stray}, which is outside its network {}",
-                    text::list(&file.networks)
-                );
-                diagnosis.add_finding(
-                    FindingCode::SubnetFileInvalid,
-                    evidence,
-                    write_again.and_comment("its Network must hold the node's podCIDR"),
-                );
-            }
-        }
+    if let Some(file) = file
+        && let Some(stray) = file.stray_subnet()
+    {
+        let evidence = format!(
+            "{} has the subnet {stray}, which is outside its network {}",
+            path.display(),
+            text::list(&file.networks)
+        );
+        let remedy =
+            write_subnet_file_again().and_comment("its Network must hold the node's podCIDR");
+        diagnosis.add_finding(FindingCode::SubnetFileInvalid, evidence, remedy);
     }
+}
+
+/// Returns true if the watcher may merely lack the mount of the subnet file's directory.
+fn may_be_out_of_sight(diagnosis: &Diagnosis<'_>, path: &Path) -> bool {
+    !diagnosis.is_thorough() && !diagnosis.exists(parent(path))
+}
+
+pub fn report_missing_subnet_file(diagnosis: &mut Diagnosis<'_>, path: &Path) {
+    if may_be_out_of_sight(diagnosis, path) {
+        return;
+    }
+    let evidence = format!(
+        "{} is missing, so flannel fails every new pod; {}",
+        path.display(),
+        why_subnet_file_is_missing(diagnosis, path.to_str())
+    );
+    diagnosis.add_finding(
+        FindingCode::SubnetFileMissing,
+        evidence,
+        show_flanneld_logs(),
+    );
+}
+
+pub fn report_broken_subnet_file(
+    diagnosis: &mut Diagnosis<'_>,
+    error: &SubnetFileError,
+    evidence: String,
+) {
+    let code = match error {
+        SubnetFileError::Lacks(_) => FindingCode::SubnetFileIncomplete,
+        SubnetFileError::Invalid(_) => FindingCode::SubnetFileInvalid,
+    };
+    diagnosis.add_finding(code, evidence, write_subnet_file_again());
+}
+
+fn write_subnet_file_again() -> Remedy {
+    restart_flanneld().comment("flanneld writes the file anew")
 }
 
 /// Returns the likely causes of a missing subnet file at `path`, as a phrase for the evidence.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::context::Diagnosis;
 use super::finding::FindingCode;
 use super::remedy::{Remedy, disable_file, sh};
-use crate::cni::{self, FLANNEL, Multus, NetworkConfig, REFERENCE_PLUGINS};
+use crate::cni::{self, FLANNEL, Multus, NetworkConfig};
 use crate::node::{self, Classifier, ConfigClass, ConfigFile, ShadowKind};
 use crate::state::Rules;
 use crate::sys::base_name;
@@ -117,9 +117,8 @@ fn flannel_config_in_use<'f>(
 /// running pods. A runtime's sample config does not count.
 fn is_vendor_network_in_use(diagnosis: &Diagnosis<'_>, config: &NetworkConfig) -> bool {
     let first = config.types().next().unwrap_or_default();
-    let is_vendors =
-        !REFERENCE_PLUGINS.contains(&first) && first != FLANNEL && !first.starts_with("multus");
-    is_vendors
+    cni::is_vendor_plugin(first)
+        && Multus::of(config).is_none()
         && matches!(diagnosis.analysis.plugin(first), Ok(Some(_)))
         && diagnosis.has_pods_on(config.name())
 }

@@ -3,12 +3,11 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::context::Diagnosis;
+use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::FindingCode;
 use super::remedy::{Remedy, ShellCommand, sh};
-use crate::cni::{AddressRange, Interface, NetworkConfig};
-use crate::node::{self, RESULTS_DIR};
-use crate::sys::text;
+use crate::cni::{Interface, NetworkConfig, interfaces};
+use crate::node::{RESULTS_DIR, RangeUsage};
 
 /// Where runtimes keep a folder for each sandbox that runs.
 const SANDBOX_DIRS: &[&str] = &[
@@ -17,8 +16,8 @@ const SANDBOX_DIRS: &[&str] = &[
     "/run/containers/storage/overlay-containers",
 ];
 
-/// Reports each range set of a host-local interface that has no free address, or nearly none: at
-/// most a tenth, or a single one. It also checks the disks of the leases and the runtime's cache.
+/// Reports each range set of a host-local interface that has nearly no free address: at most a
+/// tenth, or a single one. It also checks the disks of the leases and the runtime's cache.
 pub fn check_leases(
     diagnosis: &mut Diagnosis<'_>,
     config: &NetworkConfig,
@@ -27,66 +26,63 @@ pub fn check_leases(
     if interface.ipam_plugin() != "host-local" {
         return;
     }
-    let dir = node::lease_dir(config);
-    check_disk(diagnosis, &dir);
+    check_disk(diagnosis, &config.lease_dir());
     check_disk(diagnosis, Path::new(RESULTS_DIR));
-    let Some(leases) =
-        diagnosis.ok_or_not_checked("the leases", node::leases(diagnosis.snapshot, config))
-    else {
-        return;
-    };
-
     for set in interface.range_sets() {
+        let usage = RangeUsage::of(diagnosis.snapshot, config, &set);
+        let Some(usage) = diagnosis.ok_or_not_checked("the leases", usage) else {
+            return;
+        };
         diagnosis.mark_checked("the leases");
-        let is_in_set = |address: &IpAddr| {
-            set.iter().any(|range| {
-                (range.first..=range.last).contains(address) && *address != range.gateway
-            })
-        };
-        let mut taken: Vec<IpAddr> = leases.iter().copied().filter(is_in_set).collect();
-        taken.sort();
-        let size = set.iter().map(address_count).fold(0, u128::saturating_add);
-        let left = size.saturating_sub(taken.len() as u128);
-        if taken.is_empty() || left > (size / 10).max(1) {
-            continue;
+        let is_low = !usage.taken.is_empty() && usage.left() <= (usage.size / 10).max(1);
+        if is_low && !usage.is_exhausted() {
+            report_usage(diagnosis, FindingCode::LeasesLow, config, interface, &usage);
         }
-
-        let orphans: Vec<IpAddr> = taken
-            .iter()
-            .copied()
-            .filter(|address| !may_be_held(diagnosis, &dir, *address))
-            .collect();
-        let subnets = text::list(set.iter().map(|range| range.subnet));
-        let evidence = format!(
-            "{} of the {size} addresses in {subnets} have a lease in {}, {} of them with no known pod",
-            taken.len(),
-            dir.display(),
-            orphans.len()
-        );
-        let code = if left == 0 {
-            FindingCode::LeasesExhausted
-        } else {
-            FindingCode::LeasesLow
-        };
-        diagnosis.add_finding(
-            code,
-            evidence,
-            free_leases_remedy(&dir, &orphans, interface.gateway_bridge()),
-        );
     }
 }
 
-/// Returns how many addresses of `range` host-local can hand out, which excludes the gateway.
-fn address_count(range: &AddressRange) -> u128 {
-    let number = |address: IpAddr| match address {
-        IpAddr::V4(address) => address.to_bits().into(),
-        IpAddr::V6(address) => address.to_bits(),
-    };
-    let has_gateway = (range.first..=range.last).contains(&range.gateway);
-    number(range.last)
-        .saturating_add(1)
-        .saturating_sub(number(range.first))
-        .saturating_sub(has_gateway.into())
+/// Reports that the network's set of these `subnets` has no free address.
+pub fn report_exhausted(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork, subnets: &str) {
+    let (snapshot, config) = (diagnosis.snapshot, &network.config);
+    let subnet_file = snapshot.subnet_file(config).ok().flatten();
+    for interface in interfaces(config, subnet_file.as_ref()) {
+        for set in interface.range_sets() {
+            if let Ok(usage) = RangeUsage::of(snapshot, config, &set)
+                && usage.subnets == subnets
+            {
+                report_usage(
+                    diagnosis,
+                    FindingCode::LeasesExhausted,
+                    config,
+                    &interface,
+                    &usage,
+                );
+            }
+        }
+    }
+}
+
+/// Reports how many addresses are taken, with the remedy that frees those of pods that are gone.
+fn report_usage(
+    diagnosis: &mut Diagnosis<'_>,
+    code: FindingCode,
+    config: &NetworkConfig,
+    interface: &Interface<'_>,
+    usage: &RangeUsage,
+) {
+    let dir = config.lease_dir();
+    let mut orphans = usage.taken.clone();
+    orphans.retain(|address| !may_be_held(diagnosis, &dir, *address));
+    let evidence = format!(
+        "{} of the {} addresses in {} have a lease in {}, {} of them with no known pod",
+        usage.taken.len(),
+        usage.size,
+        usage.subnets,
+        dir.display(),
+        orphans.len()
+    );
+    let remedy = free_leases_remedy(&dir, &orphans, interface.gateway_bridge());
+    diagnosis.add_finding(code, evidence, remedy);
 }
 
 /// Returns true if a container may still hold this lease. An unreadable lease counts as held, so
@@ -241,6 +237,13 @@ fn check_read_only(diagnosis: &mut Diagnosis<'_>, place: &Path) {
         return diagnosis
             .mark_not_checked(format!("whether the node can write in {}", place.display()));
     }
+    report_read_only(diagnosis, place);
+}
+
+/// Reports that the filesystem which holds `dir`, or would hold it, is read-only.
+pub fn report_read_only(diagnosis: &mut Diagnosis<'_>, dir: &Path) {
+    let disk = diagnosis.snapshot.reads.disks.get(dir);
+    let place = disk.map_or(dir, |disk| &disk.existing_path);
     if !diagnosis.has_finding(FindingCode::DiskFull) {
         let evidence = format!(
             "the filesystem of {} is read-only, so ADD fails",

@@ -26,6 +26,7 @@
 //!
 //! - The runtime: `runtime.rs` (its settings and directories) and `pod_cache.rs` (its pods).
 //! - The configs: `configs.rs`, with `intended_network.rs` (their order) and `referenced_files.rs`.
+//! - A chain as a whole: `chain_problems.rs` reports the problems for which `install` refuses one.
 //! - The plugins: `plugins.rs`, with `platform.rs` for remedies on k3s and MicroK8s.
 //! - The live network: `flannel.rs`, `leases.rs`, `sysctls.rs`, `network_conflicts.rs` (MTU and
 //!   range) and `bridge.rs`.
@@ -44,10 +45,11 @@
 //!    page for every code that they do not know. For advice that should page nobody, call
 //!    `add_note` in step 4 instead of `add_finding`. If the fault alone would fail a trial pod,
 //!    list it in `would_fail_trial` too.
-//! 4. Detect it in the file for its subject. Call a new check from `run_checks` or, if it is about
-//!    one config's network, from `check_network`. Pass each read through
-//!    `Diagnosis::ok_or_not_checked`, and report the fault with `add_finding`: the code, the
-//!    evidence and a remedy. The watcher runs the check too, unless it is behind `is_thorough`.
+//! 4. If a config alone can cause it, make it a `ChainProblem` in `node/`, so that `install`
+//!    refuses it too. Otherwise detect it in the file for its subject. Call a new check from
+//!    `run_checks` or, if it is about one config's network, from `check_network`. Pass each read
+//!    through `Diagnosis::ok_or_not_checked`, and report the fault with `add_finding`: the code,
+//!    the evidence and a remedy. The watcher runs the check too, unless it is behind `is_thorough`.
 //!    `flannel::check_subnet_file` is a short example.
 //! 5. Add the code to the table "Finding codes" in docs/interface.md, which a test compares with
 //!    the enum. Add it to the row for its symptom in docs/troubleshooting.md.
@@ -55,6 +57,7 @@
 //!    `expect![[""]]`. `UPDATE_EXPECT=1 cargo test` fills in the text for you to review.
 
 mod bridge;
+mod chain_problems;
 mod configs;
 mod context;
 mod finding;
@@ -154,7 +157,8 @@ pub fn run_checks(
 
     let networks = configs::check_configs(&mut diagnosis);
     for network in &networks {
-        plugins::check_chain_plugins(&mut diagnosis, network);
+        plugins::list_chain_plugins(&mut diagnosis, network);
+        chain_problems::check_chain(&mut diagnosis, network);
     }
     runtime::check_directories(&mut diagnosis, are_dirs_given);
     plugins::check_nomad_bridge(&mut diagnosis);
@@ -209,7 +213,6 @@ fn check_network(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
         sysctls::check_sysctls(diagnosis, &network.config, &interface, live.ok());
     }
     firewall::check_mark_chain(diagnosis, &network.config, subnet_file);
-    network_conflicts::check_mtu_and_range(diagnosis, network);
     match live {
         Ok(live) => {
             bridge::check_bridge(diagnosis, network, subnet_file, live);

@@ -1,4 +1,4 @@
-//! Checks that the pods' MTU and address range fit the node's own links.
+//! Reports a pod MTU or an address range that does not fit the node's own links.
 
 use std::path::Path;
 
@@ -6,27 +6,27 @@ use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::FindingCode;
 use super::remedy::{Remedy, ShellCommand, rewrite_file, sh};
 use crate::cni::{self, interfaces};
-use crate::node::{self, NetworkConflict};
+use crate::node::{self, NetworkConflict, TakenAddress};
 
-/// Reports a pod MTU that is too large for the node's links, and a pod range that overlaps one of
-/// the node's own networks.
-pub fn check_mtu_and_range(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
-    let found = node::network_conflicts(diagnosis.snapshot, &network.config);
-    for conflict in diagnosis
-        .ok_or_not_checked("the pods' MTU and range", found)
-        .unwrap_or_default()
-    {
-        match conflict {
-            NetworkConflict::MtuTooLarge { mtu, max_mtu, .. } => {
-                let remedy = lower_mtu_remedy(diagnosis, network, mtu, max_mtu);
-                diagnosis.add_finding(FindingCode::MtuTooLarge, conflict.to_string(), remedy);
-            }
-            NetworkConflict::RangeOverlap { ref link, .. } => {
-                let remedy = sh!("ip address show {link}", link).comment(
-                    "only a person can choose which of the two ranges moves; drain the node first",
-                );
-                diagnosis.add_finding(FindingCode::RangeOverlap, conflict.to_string(), remedy);
-            }
+/// Reports a pod MTU that is too large for the node's links, or a pod range that takes addresses
+/// which the node needs.
+pub fn report(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork, conflict: &NetworkConflict) {
+    match conflict {
+        NetworkConflict::MtuTooLarge { mtu, max_mtu, .. } => {
+            let remedy = lower_mtu_remedy(diagnosis, network, *mtu, *max_mtu);
+            diagnosis.add_finding(FindingCode::MtuTooLarge, conflict.to_string(), remedy);
+        }
+        NetworkConflict::RangeOverlap { taken, .. } => {
+            let show = match taken {
+                TakenAddress::Network { link, .. } => sh!("ip address show {link}", link),
+                TakenAddress::Gateway(address) | TakenAddress::Resolver(address) => {
+                    sh!("ip route get {address}", address)
+                }
+            };
+            let remedy = show.comment(
+                "only a person can choose which of the two ranges moves; drain the node first",
+            );
+            diagnosis.add_finding(FindingCode::RangeOverlap, conflict.to_string(), remedy);
         }
     }
 }

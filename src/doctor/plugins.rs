@@ -1,15 +1,17 @@
-//! Checks that each plugin of a chain is there, can run, and supports the config's CNI version.
+//! Lists the plugins of a chain, and has the findings and remedies for those that are at fault.
 
 use std::path::{Path, PathBuf};
 
 use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::FindingCode;
-use super::platform;
 use super::remedy::{Remedy, disable_file, install, sh};
 use super::report::PluginView;
-use crate::cni::{FLANNEL, LOOPBACK, Project, REFERENCE_PLUGINS, RequiredPlugin, Version};
-use crate::node::{self, Program, ProgramDefect, VersionReply};
-use crate::sys::{Digest, text};
+use super::{chain_problems, platform};
+use crate::cni::{FLANNEL, LOOPBACK, Project, RequiredPlugin, Version, is_vendor_plugin};
+use crate::node::{
+    self, ChainCheck, ChainProblem, PluginFault, Program, ProgramDefect, VersionReply,
+};
+use crate::sys::{Digest, base_name, text};
 
 /// The plugin, the first and last affected release, and the advisory.
 const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] = &[
@@ -30,9 +32,9 @@ const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] = &[
 /// The plugins that Nomad runs for a job in bridge mode. Their config is in no file.
 const NOMAD_BRIDGE: [&str; 5] = [LOOPBACK, "bridge", "host-local", "firewall", "portmap"];
 
-/// Checks each plugin that `network` needs and that has not been checked yet, and lists it in the
-/// report. Another vendor's plugin needs no remedy if its config is about to be disabled.
-pub fn check_chain_plugins(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
+/// Lists in the report each plugin that `network` needs, and warns of those that are hidden or have
+/// an advisory. Those that cannot run are among the problems of the chain.
+pub fn list_chain_plugins(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     for dir in &diagnosis.runtime.bin_dirs {
         if diagnosis
             .ok_or_not_checked("the plugins", diagnosis.snapshot.reads.names.get(dir))
@@ -43,30 +45,10 @@ pub fn check_chain_plugins(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwor
     }
     diagnosis.mark_checked("the plugins");
 
-    for required in network.config.required_plugins() {
-        let is_implied = required.name == LOOPBACK && required.versions.is_empty();
-        let is_never_called = is_implied && !diagnosis.runtime.calls_loopback;
-        let is_checked = diagnosis
-            .report
-            .chain
-            .iter()
-            .any(|seen| seen.name == required.name);
-        if is_never_called || is_checked {
-            continue;
-        }
-        let known_before = diagnosis.report.findings.len();
-        let view = check_plugin(diagnosis, &required);
-        diagnosis.report.chain.push(view);
-        let is_vendor_plugin =
-            !REFERENCE_PLUGINS.contains(&required.name.as_str()) && required.name != FLANNEL;
-        if network.is_displaced && is_vendor_plugin {
-            for finding in &mut diagnosis.report.findings[known_before..] {
-                let comment = format!(
-                    "no longer needed once {} is disabled",
-                    network.path.display()
-                );
-                finding.remedy = sh!("true").comment(comment);
-            }
+    for required in diagnosis.analysis.plugins_called_for(&network.config) {
+        let mut listed = diagnosis.report.chain.iter();
+        if listed.all(|seen| seen.name != required.name) {
+            list_plugin(diagnosis, &required);
         }
     }
 }
@@ -109,14 +91,18 @@ pub fn check_nomad_bridge(diagnosis: &mut Diagnosis<'_>) {
             reason: "run by Nomad in bridge mode".into(),
             versions: Vec::new(),
         };
-        let view = check_plugin(diagnosis, &required);
-        diagnosis.report.chain.push(view);
+        list_plugin(diagnosis, &required);
+        let find = |check: &ChainCheck<'_>| check.plugin_problems(&[required]);
+        for problem in chain_problems::run_check(diagnosis, true, find) {
+            if let ChainProblem::PluginFault(path, fault) = problem {
+                report_fault(diagnosis, &path, &fault);
+            }
+        }
     }
 }
 
-/// Reports one plugin that is missing, hidden, unable to run or affected by an advisory. Returns
-/// the plugin's entry for the report.
-fn check_plugin(diagnosis: &mut Diagnosis<'_>, required: &RequiredPlugin) -> PluginView {
+/// Adds a plugin to the report's list, and reports if it is hidden or affected by an advisory.
+fn list_plugin(diagnosis: &mut Diagnosis<'_>, required: &RequiredPlugin) {
     let RequiredPlugin { name, reason, .. } = required;
     let mut view = PluginView {
         name: name.clone(),
@@ -125,145 +111,72 @@ fn check_plugin(diagnosis: &mut Diagnosis<'_>, required: &RequiredPlugin) -> Plu
         version: None,
         cni_versions: None,
     };
-    let Some(program) = diagnosis.ok_or_not_checked(name, diagnosis.analysis.plugin(name)) else {
-        return view;
-    };
-    let Some(program) = program else {
-        let dirs = text::list(diagnosis.runtime.bin_dirs.iter().map(|dir| dir.display()));
-        diagnosis.add_finding(
-            FindingCode::PluginMissing,
-            format!("{name} ({reason}) is not in {dirs}"),
-            reinstall_remedy(diagnosis, name),
-        );
-        return view;
-    };
+    if let Ok(Some(program)) = diagnosis.analysis.plugin(name) {
+        view.path = Some(program.path.display().to_string());
+        check_hidden(diagnosis, name);
 
-    let path = &program.path;
-    view.path = Some(path.display().to_string());
-
-    let mut version = None;
-    let is_hiding = check_hidden(diagnosis, name);
-    if diagnosis.is_thorough() {
-        if check_can_start(diagnosis, name, &program) {
-            view.cni_versions = check_cni_versions(diagnosis, required, &program);
-        }
-        if view.cni_versions.is_some() {
-            version = diagnosis
-                .snapshot
-                .programs
-                .releases
-                .get(&program)
-                .ok()
-                .cloned()
-                .flatten();
-        }
-    } else if !diagnosis.is_declared(path) {
-        // The watcher already knows the state of our own plugins, so it checks only foreign ones.
-        // It has a `VERSION` reply only from a copy that hides one of ours.
-        if check_can_start(diagnosis, name, &program) && is_hiding {
-            check_cni_versions(diagnosis, required, &program);
-        }
-    }
-
-    if let Some(version) = version.or_else(|| recorded_version(diagnosis, path)) {
-        check_advisories(diagnosis, name, &version);
-        view.version = Some(version.to_string());
-    }
-    view
-}
-
-/// Reports a plugin that fails the `VERSION` command, or lacks a CNI version that the config asks
-/// for. Returns the versions that the plugin supports, if it answers.
-fn check_cni_versions(
-    diagnosis: &mut Diagnosis<'_>,
-    required: &RequiredPlugin,
-    program: &Program,
-) -> Option<Vec<String>> {
-    let (name, path) = (&required.name, &program.path);
-    let answer = diagnosis
-        .ok_or_not_checked(name, diagnosis.snapshot.programs.versions.get(program))?
-        .clone();
-    let lacked = answer.first_unsupported(&required.versions).cloned();
-    let fault = match answer {
-        VersionReply::Supports(supported) => {
-            if let Some(version) = lacked {
-                let (path, list) = (path.display(), text::list(&supported));
-                let evidence = format!(
-                    "{path} does not support CNI {version}, which the config asks for; it supports {list}"
-                );
-                diagnosis.add_finding(
-                    FindingCode::PluginCniVersion,
-                    evidence,
-                    remedy_unless_hidden(diagnosis, name, upgrade_remedy(diagnosis, name))
-                        .and_comment("or lower \"cniVersion\""),
-                );
-            }
-            return Some(supported);
-        }
-        // In a container, even with `/` as the root, the node's libraries are out of sight.
-        VersionReply::NoInterpreter
-            if !diagnosis.snapshot.is_host || !diagnosis.exists("/bin/sh") =>
+        let (mut version, results) = (None, &diagnosis.snapshot.programs);
+        if diagnosis.is_thorough()
+            && diagnosis.snapshot.is_executable(&program) == Ok(true)
+            && let Ok(VersionReply::Supports(supported)) = results.versions.get(&program)
         {
-            diagnosis.mark_not_checked(format!(
-                "the CNI versions of {name}: its interpreter is not available here"
-            ));
-            return None;
+            view.cni_versions = Some(supported.clone());
+            version = results.releases.get(&program).ok().cloned().flatten();
         }
-        VersionReply::NoInterpreter => "cannot start, because its interpreter is missing".into(),
-        VersionReply::Defective(defect) => defect.to_string(),
-        VersionReply::Failed(reason) => reason,
-    };
-    diagnosis.add_finding(
-        FindingCode::PluginFails,
-        format!("{} {fault}", path.display()),
-        reinstall_remedy(diagnosis, name),
-    );
-    None
+        if let Some(version) = version.or_else(|| recorded_version(diagnosis, &program.path)) {
+            check_advisories(diagnosis, name, &version);
+            view.version = Some(version.to_string());
+        }
+    }
+    diagnosis.report.chain.push(view);
 }
 
-/// Returns true if the plugin's file can be executed. Otherwise reports why not: its content, its
-/// mode or a noexec mount. An unreadable file gives false, and is listed as not checked.
-fn check_can_start(diagnosis: &mut Diagnosis<'_>, name: &str, program: &Program) -> bool {
-    let (snapshot, path) = (diagnosis.snapshot, &program.path);
-    let Some(header) = diagnosis.ok_or_not_checked(name, snapshot.reads.headers.get(program))
-    else {
-        return false;
+/// Reports a plugin that is in none of the runtime's bin dirs, unless another chain has done so.
+pub fn report_missing(diagnosis: &mut Diagnosis<'_>, need: &RequiredPlugin) {
+    let mut listed = diagnosis.report.chain.iter();
+    let first_use = listed.find(|seen| seen.name == need.name);
+    let reason = first_use.map_or(&need.reason, |seen| &seen.reason);
+    let dirs = text::list(diagnosis.runtime.bin_dirs.iter().map(|dir| dir.display()));
+    diagnosis.add_finding(
+        FindingCode::PluginMissing,
+        format!("{} ({reason}) is not in {dirs}", need.name),
+        reinstall_remedy(diagnosis, &need.name),
+    );
+}
+
+/// Reports that the plugin at `path` cannot do its work.
+pub fn report_fault(diagnosis: &mut Diagnosis<'_>, path: &Path, fault: &PluginFault) {
+    let name = &base_name(path);
+    let code = match fault {
+        PluginFault::Defective(ProgramDefect::Empty) => FindingCode::PluginEmpty,
+        PluginFault::Defective(ProgramDefect::Truncated) => FindingCode::PluginTruncated,
+        PluginFault::Defective(ProgramDefect::WrongArch(_)) => FindingCode::PluginWrongArchitecture,
+        PluginFault::Defective(ProgramDefect::NotAProgram) | PluginFault::NotExecutable => {
+            FindingCode::PluginNotExecutable
+        }
+        PluginFault::OnNoexecMount => FindingCode::PluginNoexec,
+        PluginFault::Fails(_) => FindingCode::PluginFails,
+        PluginFault::LacksVersion { .. } => FindingCode::PluginCniVersion,
     };
-    let (code, evidence, remedy) = if let Err(defect) = header {
-        let code = match defect {
-            ProgramDefect::Empty => FindingCode::PluginEmpty,
-            ProgramDefect::Truncated => FindingCode::PluginTruncated,
-            ProgramDefect::NotAProgram => FindingCode::PluginNotExecutable,
-            ProgramDefect::WrongArch(_) => FindingCode::PluginWrongArchitecture,
-        };
-        (code, defect.to_string(), reinstall_remedy(diagnosis, name))
-    } else if snapshot.is_executable(program) == Ok(false) {
-        (
-            FindingCode::PluginNotExecutable,
-            "has no execute permission".into(),
-            sh!("chmod 755 {path}", path).into(),
-        )
-    } else if snapshot
-        .reads
-        .disks
-        .get(path)
-        .is_ok_and(|disk| disk.is_noexec)
-    {
-        let remedy = sh!(
+    let remedy = match fault {
+        PluginFault::Defective(_) | PluginFault::Fails(_) => reinstall_remedy(diagnosis, name),
+        PluginFault::NotExecutable => sh!("chmod 755 {path}", path).into(),
+        PluginFault::OnNoexecMount => sh!(
             r#"mount -o remount,exec "$(findmnt -no TARGET -T {path})""#,
             path
         )
-        .into();
-        (
-            FindingCode::PluginNoexec,
-            "is on a noexec mount".into(),
-            remedy,
-        )
-    } else {
-        return true;
+        .into(),
+        PluginFault::LacksVersion { .. } => {
+            remedy_unless_hidden(diagnosis, name, upgrade_remedy(diagnosis, name))
+                .and_comment("or lower \"cniVersion\"")
+        }
     };
-    diagnosis.add_finding(code, format!("{} {evidence}", path.display()), remedy);
-    false
+    diagnosis.add_finding(code, format!("{} {fault}", path.display()), remedy);
+}
+
+/// Returns true if `program` is another installer's copy that the runtime finds ahead of ours.
+pub fn hides_ours(diagnosis: &Diagnosis<'_>, program: &Program) -> bool {
+    hiding_copy_path(diagnosis, &base_name(&program.path)).is_some()
 }
 
 /// Returns the path of a different copy of the plugin that the runtime finds ahead of ours. Copies
@@ -278,10 +191,10 @@ fn hiding_copy_path(diagnosis: &Diagnosis<'_>, name: &str) -> Option<PathBuf> {
     Some(theirs.ok()??.path)
 }
 
-/// Reports a different copy of the plugin that hides ours, and returns true if there is one.
-fn check_hidden(diagnosis: &mut Diagnosis<'_>, name: &str) -> bool {
+/// Reports a different copy of the plugin that hides ours.
+fn check_hidden(diagnosis: &mut Diagnosis<'_>, name: &str) {
     let Some(used) = hiding_copy_path(diagnosis, name) else {
-        return false;
+        return;
     };
     let evidence = format!(
         "{} is hidden by a different copy, {}",
@@ -289,7 +202,6 @@ fn check_hidden(diagnosis: &mut Diagnosis<'_>, name: &str) -> bool {
         used.display()
     );
     diagnosis.add_finding(FindingCode::PluginHidden, evidence, disable_file(&used));
-    true
 }
 
 /// Returns `remedy`, unless another copy hides our plugin. No install fixes that, so the result
@@ -368,7 +280,7 @@ fn upgrade_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Remedy {
         &diagnosis.runtime.bin_dirs[0],
         Project::Plugins.default_version().to_string(),
     );
-    if name != FLANNEL && !REFERENCE_PLUGINS.contains(&name) {
+    if is_vendor_plugin(name) {
         let comment = format!(
             "and restart the one that installs {name} in {}",
             bin_dir.display()
@@ -394,8 +306,8 @@ fn upgrade_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Remedy {
     }
 }
 
-/// Returns the file's digest, or `None` if it is missing or unreadable. `check_can_start` tells the
-/// operator about an unreadable plugin.
+/// Returns the file's digest, or `None` if it is missing or unreadable. The check of the chain
+/// tells the operator about an unreadable plugin.
 fn file_digest(diagnosis: &Diagnosis<'_>, path: &Path) -> Option<Digest> {
     diagnosis.snapshot.digest(path).ok()?
 }

@@ -34,9 +34,6 @@ pub fn check_sysctls(
     let ranges = interface.range_sets().concat();
     let has_ipv6 = ranges.iter().any(|range| range.gateway.is_ipv6());
     let has_ipv4 = !has_ipv6 || ranges.iter().any(|range| range.gateway.is_ipv4());
-    if has_ipv6 {
-        check_ipv6_enabled(diagnosis, interface, live);
-    }
 
     // The plugin turns forwarding on for each pod that it adds. So forwarding that is off is a
     // fault only once the range has served a pod.
@@ -140,21 +137,10 @@ fn forwarding_links<'a>(interface: &Interface<'_>, live: Option<&'a NetworkState
         .collect()
 }
 
-/// Reports that IPv6 is switched off for an interface whose pods get IPv6 addresses.
-fn check_ipv6_enabled(
-    diagnosis: &mut Diagnosis<'_>,
-    interface: &Interface<'_>,
-    live: Option<&NetworkState>,
-) {
-    if !diagnosis
-        .snapshot
-        .is_ipv6_off(interface.bridge().unwrap_or("default"))
-    {
-        return;
-    }
-    let evidence =
-        "pods get IPv6 addresses, which this node has switched off, so ADD fails with \"permission denied\"".into();
-    let remedy = if diagnosis
+/// Returns the remedy for a node that has IPv6 switched off, where pods join `bridge` if any.
+pub fn enable_ipv6_remedy(diagnosis: &Diagnosis<'_>, bridge: Option<&str>) -> Remedy {
+    let live = diagnosis.snapshot.network().ok().and_then(Result::ok);
+    if diagnosis
         .snapshot
         .sysctl("net/ipv6/conf/all/disable_ipv6")
         .is_some()
@@ -162,9 +148,8 @@ fn check_ipv6_enabled(
         let mut command = set_sysctl("net/ipv6/conf/all/disable_ipv6", 0);
         // A failed ADD leaves an empty bridge with no hardware address, on which the next one fails
         // too.
-        if let Some(bridge) = interface
-            .bridge()
-            .filter(|name| live.is_some_and(|live| live.link(name).is_some()))
+        if let Some(bridge) =
+            bridge.filter(|name| live.is_some_and(|live| live.link(name).is_some()))
         {
             let has_ports = sh!("ip link show master {bridge} | grep -q .", bridge);
             command = sh!(
@@ -178,8 +163,7 @@ fn check_ipv6_enabled(
     } else {
         sh!("cat /proc/cmdline")
             .comment("boot without ipv6.disable=1, or take IPv6 out of the config")
-    };
-    diagnosis.add_finding(FindingCode::AddressFamilyOff, evidence, remedy);
+    }
 }
 
 /// Reports that bridged packets bypass `tables`, which is "iptables" or "ip6tables". Services then

@@ -1,14 +1,12 @@
 //! Runs the live configs on a throwaway pod, which catches what no other check knows to look for.
 
-use std::collections::BTreeMap;
-
 use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::FindingCode;
 use super::remedy::{Remedy, disable_file, install, sh};
 use crate::cni::Multus;
 use crate::state::{DeclaredConfig, Generation, VerdictKind};
 use crate::sys::{base_name, parent};
-use crate::trial::{self, TrialCandidate};
+use crate::trial::{self, Trial, TrialCandidate};
 
 /// Runs a trial of each network that stays in use, except Multus's own. No trial runs if an earlier
 /// finding would fail it anyway.
@@ -39,27 +37,22 @@ pub fn check_with_trial_pods(diagnosis: &mut Diagnosis<'_>, networks: &[ActiveNe
 
 /// Asks for a trial of one network, and reports a failure, or what the trial could not cover.
 fn try_network(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
-    let mut programs = BTreeMap::new();
-    for required in network.config.required_plugins() {
-        if let Ok(Some(program)) = diagnosis.analysis.plugin(&required.name) {
-            programs.insert(required.name, program);
-        }
-    }
     let rules = diagnosis
         .installed
         .map(|installed| installed.rules.clone())
         .unwrap_or_default();
-    let trial = trial::describe_trial(TrialCandidate {
+    let files = trial::describe_trial(&TrialCandidate {
         snapshot: diagnosis.snapshot,
         runtime: diagnosis.runtime,
         config: &network.config,
         is_conflist: !diagnosis.runtime.picks_by_name
             && declared_config(diagnosis, network).is_none_or(|config| config.is_conflist),
         keep_chained: &rules.keep_chained,
-        programs,
+        bin_dirs: &diagnosis.runtime.bin_dirs,
+        asks_for_host_port: true,
         flanneld_writes: None,
     });
-    let verdict = trial.and_then(|mut trial| {
+    let verdict = files.map(Trial::of_new_pod).and_then(|mut trial| {
         if let Some(installed) = diagnosis.installed {
             installed.add_masks(&mut trial.masks);
         }

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::read::EntryCache;
+use super::read::PluginAbsences;
 use super::snapshot::StoredState;
 use crate::cni::Layout;
 use crate::state::{Entry, StateDir};
@@ -18,6 +19,7 @@ pub struct Node {
     pub state: StateDir,
     /// The digests of the files that this process has hashed already.
     pub entries: EntryCache,
+    pub absences: PluginAbsences,
     /// The bin dir and the conf dir by this run's settings, whatever the record says.
     pub declared_dirs: [PathBuf; 2],
 }
@@ -28,6 +30,7 @@ impl Node {
             root: layout.root.clone(),
             state: StateDir::new(&layout.root, &layout.state_dir),
             entries: EntryCache::default(),
+            absences: PluginAbsences::default(),
             declared_dirs: layout.directories(None).into(),
         }
     }

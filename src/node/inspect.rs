@@ -6,10 +6,10 @@
 use super::access::Node;
 use super::plugin_files::PluginFiles;
 use super::program::Program;
-use super::read::{self, Observer};
+use super::read::{self, Executable, Observer};
 use super::snapshot::{ProgramResults, Snapshot, StoredState};
 use crate::state::Lock;
-use crate::sys::parallel;
+use crate::sys::{Result, parallel};
 
 /// How often programs are run for one judgement. An answer may lead to another question, as from
 /// the runtime to its plugins to a trial.
@@ -107,18 +107,15 @@ pub fn ask_programs(files: PluginFiles<'_>, results: &mut ProgramResults) -> boo
     results
         .containerd_release
         .fill(|()| Ok(read::ask_containerd_release(&files.node.root)));
-    results
-        .releases
-        .fill(|program| Ok(read::ask_release(&files.callable(program)?.executable)));
 
-    let programs: Vec<Program> = results.versions.take_asked().into_iter().collect();
-    let callables: Vec<_> = programs
-        .iter()
-        .map(|program| files.callable(program))
-        .collect();
-    let replies = parallel::map(&callables, |callable| {
-        read::ask_versions(&callable.as_ref().map_err(Clone::clone)?.executable)
-    });
+    let programs = Vec::from_iter(results.releases.take_asked());
+    let releases = run_each(files, &programs, |plugin| Ok(read::ask_release(plugin)));
+    for (program, release) in programs.into_iter().zip(releases) {
+        results.releases.insert(program, release);
+    }
+
+    let programs = Vec::from_iter(results.versions.take_asked());
+    let replies = run_each(files, &programs, read::ask_versions);
     let mut all_ran = true;
     for (program, reply) in programs.iter().zip(replies) {
         if files.is_result_current([program], &reply) {
@@ -127,4 +124,16 @@ pub fn ask_programs(files: PluginFiles<'_>, results: &mut ProgramResults) -> boo
         }
     }
     all_ran
+}
+
+/// Makes each of `programs` callable, and then lets `ask` run them side by side.
+fn run_each<T: Send>(
+    files: PluginFiles<'_>,
+    programs: &[Program],
+    ask: impl Fn(&Executable) -> Result<T> + Sync,
+) -> Vec<Result<T>> {
+    let callables = Vec::from_iter(programs.iter().map(|program| files.callable(program)));
+    parallel::map(&callables, |callable| {
+        ask(&callable.as_ref().map_err(Clone::clone)?.executable)
+    })
 }

@@ -80,7 +80,7 @@
 //!    Kubernetes, as Nomad does, also needs a case in `analysis/runtime.rs`.
 //! 6. Check the places outside this folder that name a kind, which `git grep RuntimeKind::` finds.
 //!    `doctor/` lists the runtimes that its report compares, and has advice for particular kinds.
-//!    `install/plan/runnable.rs` names containerd's releases in its messages about libcni.
+//!    `teardown_of` in `analysis/pods.rs` says which config it passes to DEL.
 //! 7. Give the in-memory node in `src/tests/` its settings file and its socket, test the reading of
 //!    its settings in `tests/`, and name it in `docs/` wherever cri-dockerd is named.
 
@@ -125,7 +125,7 @@ pub use analysis::{ClassifiedConfigs, Classifier, ConfigClass, ShadowKind, Stale
 
 // The chain of plugins that a config runs.
 pub use analysis::{
-    Chain, chain_behind_multus, chain_with_all_drop_ins, hiding_copy, places_on_node, runtime_chain,
+    Chain, chain_behind_multus, chain_with_all_drop_ins, find_plugin, hiding_copy, runtime_chain,
 };
 
 // Plugins as programs: finding, checking and running them.
@@ -135,13 +135,14 @@ pub use read::{Executable, ask_versions, check_resources, program_defect, read_p
 
 // Pods and their leases.
 pub use analysis::{
-    any_pod_runs_on, count_pods_on, lease_dir, leases, may_serve_other_containers, running_pods,
-    share_leases,
+    PodGroup, RangeUsage, Teardown, any_pod_runs_on, leases, may_serve_other_containers,
+    running_pods, share_leases,
 };
 pub use snapshot::{Attachment, RESULTS_DIR};
 
-// Conflicts between a config and the node's network.
-pub use analysis::{NetworkConflict, VXLAN_OVERHEAD, network_conflicts, tunnels_in_use};
+// What is wrong with a chain, including its conflicts with the node's network.
+pub use analysis::{ChainCheck, ChainProblem, ChainProblems, PluginDepth, PluginFault};
+pub use analysis::{NetworkConflict, TakenAddress, VXLAN_OVERHEAD, tunnels_in_use};
 
 // The raw facts, with which unit tests fill a snapshot from memory.
 #[cfg(test)]

@@ -240,7 +240,7 @@ impl Settings {
             variables_around_commas: layers.variables_around_commas.clone(),
             downloading,
             trial: declared.trial.unwrap_or_default(),
-            refuses_regressions: declared.refuse_regressions == Some(true),
+            refuses_regressions: declared.refuse_regressions != Some(false),
             layout,
             arch: Arch::HOST,
             provenance,

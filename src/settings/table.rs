@@ -204,7 +204,7 @@ settings! {
     retry_for: Duration = "retry-for", Download, One("DURATION"), duration;
     /// Give a trial pod a network before publishing: `auto`, `require` or `off` [default: auto]
     trial: TrialMode = "trial", Failure, One("MODE"), trial_mode;
-    /// Refuse a config that takes something from pods, such as their default route
+    /// Refuse a change that takes something from pods, such as their default route [default: true]
     refuse_regressions: bool = "refuse-regressions", Failure, Switch, switch;
     /// If the settings are bad or cannot be met, repair to the record and warn
     keep_last_good: bool = "keep-last-good", Failure, Switch, switch;

@@ -421,6 +421,15 @@ impl Generation {
             .eq(other.files.iter().map(path_digest_and_mode))
     }
 
+    /// Returns true if both generations have configs that mean the same, under the same names.
+    pub fn has_same_networks(&self, other: &Self) -> bool {
+        let path_and_network =
+            |(path, config): (&PathBuf, &DeclaredConfig)| (path.clone(), config.network.clone());
+        self.configs()
+            .map(path_and_network)
+            .eq(other.configs().map(path_and_network))
+    }
+
     /// Declares `file` under `name`: a plugin in the bin dir, and a config in the conf dir.
     pub fn add(&mut self, name: &str, file: DeclaredFile) {
         let dir = if file.role() == Role::Plugin {

@@ -5,7 +5,7 @@
 //! - `refusal.json` says why the latest settings were refused, for `status` and `doctor` to show.
 //! - `trials.json` has the latest verdicts, for a process that cannot run a trial itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -76,6 +76,24 @@ pub struct Verdict {
     /// it, ...".
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<String>,
+    /// How a pod fares with the files that the node has now, if that could be tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<VerdictKind>,
+    /// For a pod that was added with the old files: what only the new ones leave behind at DEL.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub remains: BTreeSet<PodRemains>,
+}
+
+/// What may stay on the node of a pod that has been deleted.
+#[derive(Clone, Copy, Debug, Deserialize, Display, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PodRemains {
+    #[strum(to_string = "leases")]
+    Leases,
+    #[strum(to_string = "firewall rules")]
+    Rules,
+    #[strum(to_string = "traffic-shaping links")]
+    Links,
 }
 
 /// How a trial ended. The variants' names are public, as `trial`.
@@ -96,6 +114,8 @@ impl Verdict {
             kind,
             remarks,
             losses: Vec::new(),
+            before: None,
+            remains: BTreeSet::new(),
         }
     }
 
@@ -108,9 +128,9 @@ impl Verdict {
     }
 
     /// Returns true if the verdict is a reason to refuse the config: the trial failed, or pods
-    /// would lose something.
+    /// would lose something or leave something behind.
     pub fn is_reason_to_refuse(&self) -> bool {
-        self.kind == VerdictKind::Failed || !self.losses.is_empty()
+        self.kind == VerdictKind::Failed || !self.losses.is_empty() || !self.remains.is_empty()
     }
 
     /// Returns the verdict that `error` reports, if it is about a trial that failed or was not run.

@@ -17,6 +17,9 @@ pub struct Record {
     /// What the change from the previous generation to the current one did, for `rollback`. It
     /// leaves out the paths that held the previous generation's own files.
     pub undo: BTreeMap<PathBuf, PathBeforeChange>,
+    /// What was wrong with the node before that change, by the name of the config. An undo may
+    /// bring these faults back without `--force`.
+    pub earlier_faults: BTreeSet<(String, EarlierFault)>,
     /// The id of the intent that committed this record.
     pub intent_id: Option<String>,
     /// When the current generation became current, if that is known.
@@ -33,6 +36,17 @@ pub struct PathBeforeChange {
     pub gave_first_back: bool,
     /// True if the path was empty although a config needed a plugin there.
     pub was_missed: bool,
+}
+
+/// What a config did wrong before the last change.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EarlierFault {
+    PodsFailed,
+    NodeCutOff,
+    /// A kind that a later release recorded.
+    #[serde(other)]
+    Unknown,
 }
 
 /// When the generation with this number became current.
@@ -63,6 +77,7 @@ impl Record {
                 current: next,
                 previous: None,
                 undo: BTreeMap::new(),
+                earlier_faults: BTreeSet::new(),
                 intent_id: None,
                 arrival: None,
                 unknown: UnknownFields::new(),
@@ -89,6 +104,7 @@ impl Record {
             current: next,
             previous: Some(self.current.clone()),
             undo: BTreeMap::new(),
+            earlier_faults: BTreeSet::new(),
             ..self.clone()
         }
     }

@@ -34,7 +34,7 @@
 
 pub mod any_path;
 mod arch;
-mod cgroup;
+pub mod cgroup;
 pub mod checkpoint;
 pub mod checksum;
 pub mod clock;

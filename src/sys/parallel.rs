@@ -1,6 +1,7 @@
 //! Spreads independent work over a few threads.
 
 use std::num::NonZero;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
@@ -24,6 +25,17 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<
 /// in the items' order. It ignores the CPU quota, since concurrent syncs share a journal commit.
 pub fn map_io<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     map_on(MAX_THREADS, items, work)
+}
+
+/// Runs two jobs side by side if the cgroup's quota pays for two threads, and else in turn.
+pub fn both(first: impl FnOnce() + Send, second: impl FnOnce() + Send) {
+    type Job<'a> = Box<dyn FnOnce() + Send + 'a>;
+    let jobs: [Job<'_>; 2] = [Box::new(first), Box::new(second)];
+    map(&jobs.map(|job| Mutex::new(Some(job))), |job| {
+        if let Some(job) = job.lock().ok().and_then(|mut job| job.take()) {
+            job();
+        }
+    });
 }
 
 /// Applies `work` to each item on up to `threads` threads, of which the calling thread is one. Each

@@ -34,6 +34,8 @@ pub enum WarningKind {
     NotTried,
     NetworkInUse,
     Regression,
+    RecreatePods,
+    OtherNetwork,
     PluginHidden,
     NoCniVersion,
     RuntimeCniVersion,

@@ -166,7 +166,7 @@ impl Memory {
                     held_paths: &self.held,
                     force: self.force,
                     trial: TrialMode::Auto,
-                    refuses_regressions: false,
+                    refuses_regressions: true,
                 };
                 install::make_plan(&goal, target.clone(), given)
             });

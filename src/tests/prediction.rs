@@ -170,7 +170,7 @@ fn predict(snapshot: &Snapshot, goal: &Goal, options: &RunOptions) -> Result<Des
         held_paths: &options.held_paths,
         force: options.force,
         trial: options.trial,
-        refuses_regressions: false,
+        refuses_regressions: true,
     };
     let plan = install::make_plan(goal, target, given)?;
     let after = describe(&snapshot.after(&plan.change));

@@ -72,8 +72,10 @@ impl Memory {
             .headers
             .fill(|program| Ok(header(self.script(program)?)));
 
+        reads.recent_plugins.fill(|_| Ok(false));
         reads.runtimes.fill(|()| Ok(self.runtimes()));
         reads.attachments.fill(|()| Ok(self.attachments.clone()));
+        reads.multus_attachments.fill(|()| Ok(Vec::new()));
         reads.network.fill(|()| Ok(Ok(self.network.clone())));
 
         reads

@@ -1,7 +1,9 @@
 //! Fits a chain to what the sandbox has turned out to offer, and changes nothing else in it.
 
 use std::fmt;
-use std::fs::File;
+use std::fs::{self, File};
+use std::net::IpAddr;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -9,7 +11,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::protocol::{ALLOWLIST, HostPort, TrialError, TrialSpec};
-use super::sandbox::{Sandbox, SandboxResult};
+use super::sandbox::{Sandbox, SandboxResult, Side};
 use crate::cni::{DEFAULT_SUBNET_FILE, FLANNEL, NetworkConfig, SEARCH_PATH, field, plugin_type};
 use crate::node::{self, Executable, VersionReply};
 use crate::sys::process::{self, ProcessEnd};
@@ -20,7 +22,10 @@ pub struct ChainEntry {
     pub number: usize,
     pub value: Value,
     /// True if the entry is a portmap that has been given a host port to map.
-    has_host_port: bool,
+    pub has_host_port: bool,
+    /// True if the entry only stands in for one that cannot be tried.
+    pub is_stand_in: bool,
+    pub side: Side,
 }
 
 impl fmt::Display for ChainEntry {
@@ -53,16 +58,21 @@ pub fn adapt_chain(
     config: &NetworkConfig,
     spec: &mut TrialSpec,
     sandbox: &Sandbox,
+    side: Side,
 ) -> SandboxResult<Vec<ChainEntry>> {
-    check_plugins_start(spec)?;
+    check_plugins_start(spec, side)?;
     check_sysctls(spec, sandbox)?;
     check_allowlist(config, spec)?;
-    let has_firewall = spec.firewall_tools.iter().all(|tool| can_write_rules(tool));
+    let has_firewall = are_installed(&spec.firewall_tools)
+        && (!spec.tests_firewall_first || can_write_own_rules(spec));
     if !has_firewall {
         spec.unexamined.push("firewall rules".into());
     }
 
-    let can_forward = spec.host_port.as_ref().is_some_and(prepare_host_port);
+    let can_forward = spec.host_port.as_ref().is_some_and(|port| {
+        add_mark_chain(port);
+        are_installed(&port.tools) && (!spec.tests_firewall_first || can_write_host_port(port))
+    });
     if spec.host_port.is_some() && !can_forward {
         spec.unexamined.push("host ports".into());
     }
@@ -96,6 +106,8 @@ pub fn adapt_chain(
             number: index + 1,
             value,
             has_host_port,
+            is_stand_in: index == 0 && spec.has_stand_in,
+            side,
         });
     }
     Ok(entries)
@@ -103,9 +115,9 @@ pub fn adapt_chain(
 
 /// Fails with `CannotTry` if a dynamically linked plugin does not answer VERSION in the sandbox,
 /// which may lack its libraries.
-fn check_plugins_start(spec: &TrialSpec) -> SandboxResult<()> {
+fn check_plugins_start(spec: &TrialSpec, side: Side) -> SandboxResult<()> {
     for (name, _) in spec.plugins.iter().filter(|(_, plugin)| plugin.is_dynamic) {
-        let reply = node::ask_versions(&Executable::at(&Sandbox::bin_dir().join(name)))
+        let reply = node::ask_versions(&Executable::at(&side.bin_dir().join(name)))
             .map_err(|error| TrialError::Machine(error.message))?;
         if !matches!(reply, VersionReply::Supports(_)) {
             return Err(TrialError::cannot_try(format!(
@@ -119,7 +131,7 @@ fn check_plugins_start(spec: &TrialSpec) -> SandboxResult<()> {
 /// Fails with `CannotTry` if we are in a user namespace, and cannot write a sysctl that `tuning`
 /// sets. A user namespace hides some sysctls that a real pod has.
 fn check_sysctls(spec: &TrialSpec, sandbox: &Sandbox) -> SandboxResult<()> {
-    let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
     let is_initial_user_namespace = map
         .split_whitespace()
         .nth(2)
@@ -148,7 +160,7 @@ fn check_allowlist(config: &NetworkConfig, spec: &TrialSpec) -> SandboxResult<()
     let sets_sysctls =
         |entry: &Value| plugin_type(entry) == "tuning" && field(entry, "sysctl").is_some();
     if config.plugins.iter().any(sets_sysctls)
-        && std::fs::read_to_string(ALLOWLIST).ok() != spec.allowlist
+        && fs::read_to_string(ALLOWLIST).ok() != spec.allowlist
     {
         return Err(TrialError::cannot_try(format!(
             "tuning would not see the node's {ALLOWLIST}"
@@ -157,40 +169,85 @@ fn check_allowlist(config: &NetworkConfig, spec: &TrialSpec) -> SandboxResult<()
     Ok(())
 }
 
-/// Returns true if portmap's firewall rules can be written in the sandbox. If those rules jump to
-/// another program's chain, it first creates an empty stand-in for that chain.
-fn prepare_host_port(port: &HostPort) -> bool {
+/// Returns true if a firewall tool that the chain was left to call is installed, and cannot write
+/// rules here. A plugin's failure then says nothing about the config.
+pub fn is_firewall_unusable(spec: &TrialSpec) -> bool {
+    let mut ports = spec.host_port.iter();
+    !spec.tests_firewall_first
+        && ((are_installed(&spec.firewall_tools) && !can_write_own_rules(spec))
+            || ports.any(|port| are_installed(&port.tools) && !can_write_host_port(port)))
+}
+
+/// Puts an `ip6tables` that cannot start ahead of the real one, if the pod has no IPv6 among its
+/// `addresses` and no plugin relies on that tool.
+///
+/// At DEL, portmap makes and removes its chains for IPv6 even for such a pod, which takes a fifth
+/// of a trial's time. A failure here only costs that time.
+pub fn hide_needless_ip6tables(spec: &TrialSpec, addresses: &[IpAddr]) {
+    let specs = [Some(spec), spec.successor()].into_iter().flatten();
+    let mut tools = specs.flat_map(|spec| &spec.firewall_tools);
+    if !addresses.iter().any(IpAddr::is_ipv6) && !tools.any(|tool| tool == "ip6tables") {
+        let (dir, mut options) = (Sandbox::tools_dir(), File::options());
+        options.create_new(true).write(true).mode(0o755);
+        let _ = fs::create_dir_all(&dir).and_then(|()| options.open(dir.join("ip6tables")));
+    }
+}
+
+/// Returns true if a plugin would find each of these programs.
+pub fn are_installed(tools: &[String]) -> bool {
+    tools.iter().all(|tool| {
+        let mut dirs = SEARCH_PATH.split(':');
+        dirs.any(|dir| Path::new(dir).join(tool).is_file())
+    })
+}
+
+/// Returns true if the rules that the chain writes for every pod can be written in the sandbox.
+fn can_write_own_rules(spec: &TrialSpec) -> bool {
+    spec.firewall_tools.iter().all(|tool| can_write_rules(tool))
+}
+
+/// Creates an empty stand-in for the chain of another program that portmap's rules jump to. A
+/// failure is ignored: if the chain's name is invalid, portmap itself will say so.
+fn add_mark_chain(port: &HostPort) {
+    if let Some(chain) = &port.mark_chain {
+        for tool in port.tools.iter().filter(|tool| *tool != "nft") {
+            output_of(tool, ["-t", "nat", "-N", chain]);
+        }
+    }
+}
+
+/// Returns true if portmap's firewall rules can be written in the sandbox.
+fn can_write_host_port(port: &HostPort) -> bool {
     port.tools.iter().all(|tool| {
         if tool == "nft" {
             return can_write_rules(tool);
         }
-        if let Some(chain) = &port.mark_chain {
-            // A failure is ignored: if the chain's name is invalid, portmap itself will say so.
-            succeeds(tool, ["-t", "nat", "-N", chain]);
-        }
         let like_portmap = "-t nat -A OUTPUT -o trial -p tcp -m addrtype --dst-type LOCAL \
                             -m multiport --dports 1 -m mark --mark 1 -m comment --comment trial \
                             -j DNAT --to-destination :1";
-        succeeds(tool, like_portmap.split(' '))
+        output_of(tool, like_portmap.split(' ')).is_some()
     })
 }
 
-/// Returns true if the firewall `tool` is installed, and the kernel lets it write a rule such as
-/// the plugins write.
+/// Returns true if the kernel lets the firewall `tool` write a rule such as the plugins write.
 fn can_write_rules(tool: &str) -> bool {
     let arguments = match tool {
         "nft" => "add table inet trial",
         _ => "-t nat -A POSTROUTING -o trial -m comment --comment trial -j MASQUERADE",
     };
-    succeeds(tool, arguments.split(' '))
+    output_of(tool, arguments.split(' ')).is_some()
 }
 
-/// Runs `tool` with `arguments`, and returns true if it exits successfully within 5 s.
-fn succeeds<'a>(tool: &str, arguments: impl IntoIterator<Item = &'a str>) -> bool {
+/// Runs `tool` with `arguments`, and returns what it prints if it exits successfully within 5 s.
+pub fn output_of<'a>(tool: &str, arguments: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let mut command = Command::new(tool);
     command.args(arguments).env_clear().env("PATH", SEARCH_PATH);
-    let end = process::run(&mut command, b"", Duration::from_secs(5));
-    matches!(end, Ok(ProcessEnd::Exited { status, .. }) if status.success())
+    match process::run(&mut command, b"", Duration::from_secs(5)) {
+        Ok(ProcessEnd::Exited { status, stdout, .. }) if status.success() => {
+            Some(String::from_utf8_lossy(&stdout).into())
+        }
+        _ => None,
+    }
 }
 
 /// Turns off `ipMasq` and `macspoofchk` in `entry`, or in flannel's delegate, so that the plugin

@@ -1,11 +1,13 @@
 //! Examines the network that the trial pod got: its addresses, its routes, and whether its gateway
 //! answers.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use nix::sys::socket::{
     AddressFamily, SockFlag, SockType, SockaddrStorage, bind, setsockopt, socket, sockopt,
 };
@@ -63,7 +65,12 @@ pub fn examine_pod(
         )));
     }
 
-    let mut pass = TrialPass::default();
+    let mut pass = TrialPass {
+        addresses: addresses.clone(),
+        subnets: link.addresses.iter().map(IpNet::trunc).collect(),
+        routes: routes(spec, result),
+        ..TrialPass::default()
+    };
     for family in addresses.iter().map(|address| Family::of(*address)) {
         pass.has.insert((family, PodFeature::Address));
         if has_default_route(spec, sandbox, &node_side, family).map_err(cannot_read)? {
@@ -116,6 +123,22 @@ pub fn examine_pod(
         _ => {}
     }
     Ok(pass)
+}
+
+/// Returns the destinations of the routes in the plugins' `result`, other than default routes and
+/// those that come from a made-up subnet file.
+fn routes(spec: &TrialSpec, result: &Value) -> BTreeSet<IpNet> {
+    let is_made_up = |destination: &IpNet| {
+        let mut texts = spec.files.values();
+        spec.is_subnet_made_up && texts.any(|text| text.contains(&destination.to_string()))
+    };
+    // Up to CNI 0.2.0 a result has one field for each family.
+    let lists = [result, &result["ip4"], &result["ip6"]].map(|part| part["routes"].as_array());
+    let routes = lists.into_iter().flatten().flatten();
+    let destinations = routes.filter_map(|route| route["dst"].as_str()?.parse::<IpNet>().ok());
+    destinations
+        .filter(|destination| destination.prefix_len() > 0 && !is_made_up(destination))
+        .collect()
 }
 
 /// Returns true if the pod has a route to both ends of the address space of `family`, through a

@@ -3,27 +3,28 @@
 use serde_json::Value;
 
 use super::protocol::{HostPort, TrialSpec};
-use crate::cni::{NetworkConfig, SubnetFile, field, interfaces, plugin_type};
+use super::spec::TrialCandidate;
+use crate::cni::{self, NetworkConfig, SubnetFile, field, plugin_type, takes_host_ports};
 use crate::node::{Runtime, Snapshot};
 
 /// Adds to `spec` the back end and the firewall tools that the portmap `entry` would use.
 ///
 /// Host ports are noted as unexamined instead if the runtime would pass portmap none, or if its
 /// conditions name an address set, which the sandbox does not have.
-pub fn add_to_spec(
-    snapshot: &Snapshot,
-    runtime: &Runtime,
-    config: &NetworkConfig,
-    entry: &Value,
-    subnet_file: Option<&SubnetFile>,
-    spec: &mut TrialSpec,
-) {
+pub fn add_to_spec(candidate: &TrialCandidate<'_>, entry: &Value, spec: &mut TrialSpec) {
+    let TrialCandidate {
+        snapshot,
+        runtime,
+        config,
+        ..
+    } = *candidate;
     let named = field(entry, "backend").and_then(Value::as_str);
     let backend = named.unwrap_or_else(|| default_backend(snapshot, entry));
     spec.portmap_backend = named.is_none().then(|| backend.into());
 
     let names_a_set = |word: &str| word.contains("--match-set") || word.contains('@');
-    let can_try_host_port = has_port_mappings(entry)
+    let can_try_host_port = candidate.asks_for_host_port
+        && takes_host_ports(entry)
         && runtime.passes_host_ports()
         && !conditions(entry).any(names_a_set);
     if !can_try_host_port {
@@ -38,11 +39,10 @@ pub fn add_to_spec(
     // Before v1.6.0 portmap uses iptables, whichever back end it is told to use.
     if backend != "nftables" || snapshot.has_tool("iptables") {
         tools.push("iptables".into());
-        let interfaces = interfaces(config, subnet_file);
-        let mut ranges = interfaces
-            .iter()
-            .flat_map(|interface| interface.range_sets().concat());
-        if ranges.any(|range| range.gateway.is_ipv6()) {
+        let subnet_file = cni::subnet_file_path(config)
+            .and_then(|path| SubnetFile::parse(spec.files.get(&path)?).ok());
+        let ranges = config.ranges(subnet_file.as_ref());
+        if ranges.iter().any(|range| range.gateway.is_ipv6()) {
             tools.push("ip6tables".into());
         }
     }
@@ -63,17 +63,11 @@ pub fn portmap_mark_chain<'a>(
         .find(|entry| plugin_type(entry) == "portmap")?;
     let chain = mark_chain(entry)?;
     let named = field(entry, "backend").and_then(Value::as_str);
-    let is_used = has_port_mappings(entry)
+    let is_used = takes_host_ports(entry)
         && runtime.passes_host_ports()
         && field(entry, "snat") != Some(&Value::Bool(false))
         && named.unwrap_or_else(|| default_backend(snapshot, entry)) == "iptables";
     is_used.then_some(chain)
-}
-
-/// Returns true if `entry` declares the capability `portMappings`, without which the runtime passes
-/// it no host ports.
-fn has_port_mappings(entry: &Value) -> bool {
-    field(entry, "capabilities").is_some_and(|capabilities| capabilities["portMappings"] == true)
 }
 
 /// Returns the chain that the portmap `entry` names as its `externalSetMarkChain`.

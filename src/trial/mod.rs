@@ -1,11 +1,14 @@
 //! The trial, which runs a config's plugins on a throwaway pod, to learn whether real pods would
-//! get a working network. `install` uses it before a change alters a config or its plugins, and
-//! `doctor` uses it on the live config.
+//! get a working network. It runs before any change to a config or its plugins, and `doctor` uses
+//! it on the live config.
+//!
+//! A *hand-over* is the trial for the pods that are running: the pod is added with the old files
+//! and deleted with the new ones.
 //!
 //! # How a trial goes
 //!
 //! 1. `spec.rs` turns the config and a snapshot of the node into a `TrialSpec`, which is all that
-//!    the sandbox will know of the node. Or it says why no sandbox can simulate the config.
+//!    the sandbox will know of the node. It leaves out each entry that no sandbox can simulate.
 //!    `host_port.rs` adds what portmap needs.
 //! 2. The caller looks the resulting `Trial` up in `Trials`, which notes the request.
 //!    `Trials::run`, in `verdicts.rs`, later runs each requested trial through `run` below.
@@ -13,9 +16,10 @@
 //!    the node, and a second is the pod's.
 //! 4. `adapt.rs` fits the chain to what the sandbox offers, for example if it has no iptables.
 //! 5. `pod.rs` calls the plugins as the runtime would: ADD, perhaps CHECK, and DEL. Before DEL,
-//!    `connectivity.rs` examines the pod's addresses, routes and gateway.
-//! 6. `verdicts.rs` turns the outcome into a `Verdict`: passed, failed or not tried. It may also
-//!    try the live config, to find what pods would lose by the change.
+//!    `connectivity.rs` examines the pod's addresses, routes and gateway. After a hand-over,
+//!    `remains.rs` looks for what DEL has left behind.
+//! 6. `verdicts.rs` turns the outcome into a `Verdict`: passed, failed or not tried. It also tries
+//!    the present files, to find what the change is to blame for. `stored.rs` keeps the verdict.
 //!
 //! # Processes
 //!
@@ -28,8 +32,8 @@
 //! # Rules
 //!
 //! - Nothing in the sandbox can write to the node, or reach its sockets or its network.
-//! - Whether a sandbox can simulate a config is decided before the chain is called, and never from
-//!   what a plugin says. So a broken config cannot get through as "not tried".
+//! - Whether a sandbox can simulate a config is never decided from what a plugin says. So a broken
+//!   config cannot get through as "not tried".
 //! - Trouble of the machine, such as a lack of memory, is an error and never an outcome, because it
 //!   says nothing about the config.
 //! - Verdicts are stored. A process that cannot make a sandbox, such as the sidecar, reuses them.
@@ -41,20 +45,22 @@ mod connectivity;
 mod host_port;
 mod pod;
 mod protocol;
+mod remains;
 mod sandbox;
 mod spec;
+mod stored;
 mod verdicts;
 
 pub use host_port::portmap_mark_chain;
 pub use spec::{TrialCandidate, describe_trial};
-pub use verdicts::{DeclaredTrial, Trial, Trials};
+pub use stored::StoredAs;
+pub use verdicts::{Trial, TrialFiles, TrialQuestion, Trials};
 
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::cni::NetworkConfig;
@@ -65,8 +71,8 @@ use crate::sys::{Context, Error, ErrorKind, Result, checkpoint};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use pod::TrialPod;
-use protocol::{TrialError, TrialOutcome, TrialPass, TrialPlugin, TrialSpec};
-use sandbox::{Sandbox, SandboxResult, sandbox_step};
+use protocol::{PodLife, TrialError, TrialOutcome, TrialPass, TrialPlugin, TrialSpec};
+use sandbox::{Sandbox, SandboxResult, Side, sandbox_step};
 
 /// The time that all plugin calls of one trial may take together.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
@@ -77,43 +83,35 @@ const THIS_BINARY: &str = "/proc/self/exe";
 const OUTER: &str = "--trial-namespaces";
 const INNER: &str = "--trial-pod";
 
-/// Trials run one at a time, since the pod's memory limit has room for no more.
-static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-
-/// Runs the trial that `spec` describes, where `files` has the path of each plugin by name. An
-/// error is trouble of the machine, and says nothing about the config.
-///
-/// A plugin that is no ELF program gives `CannotSimulate`. So does a pass, if the spec has a
-/// `doubt`.
-pub fn run(
+/// Returns `spec` with its plugins, where `files` has the path of each by name. An entry that calls
+/// a script is left out. The inner error says why nothing is left to simulate.
+fn with_plugins(
     spec: &TrialSpec,
     files: &BTreeMap<String, PathBuf>,
-    is_cancelled: &dyn Fn() -> bool,
-) -> Result<TrialOutcome> {
+) -> Result<std::result::Result<TrialSpec, String>> {
     let mut spec = spec.clone();
     spec.sysctls
         .retain(|name| Path::new("/proc/sys").join(name).is_file());
-    for name in &spec.needs {
-        let file = &files[name];
+    for name in spec.needs.clone() {
+        let file = &files[&name];
         let is_dynamic = match node::read_program_header(file).doing("read", file)? {
             Ok(ProgramKind::Static) => false,
             Ok(ProgramKind::Dynamic) => true,
             // A script may talk to a daemon or to the API server.
-            _ => {
-                let reason =
-                    format!("{name} is not an ELF program, so it may need more than a sandbox has");
-                return Ok(TrialOutcome::CannotSimulate(reason));
-            }
-        };
-        spec.plugins.insert(
-            name.clone(),
-            TrialPlugin {
-                file: AnyPath(file.clone()),
-                is_dynamic,
+            _ => match spec::leave_out_callers(&mut spec, &name) {
+                Ok(()) => continue,
+                Err(reason) => return Ok(Err(reason)),
             },
-        );
+        };
+        let file = AnyPath(file.clone());
+        spec.plugins.insert(name, TrialPlugin { file, is_dynamic });
     }
+    Ok(Ok(spec))
+}
 
+/// Runs the trial that `spec` describes. An error is trouble of the machine, and says nothing about
+/// the config. A pass gives `CannotSimulate` if the spec has a `doubt`.
+fn run(mut spec: TrialSpec, is_cancelled: &dyn Fn() -> bool) -> Result<TrialOutcome> {
     let doubt = spec.doubt.take();
     Ok(match (run_in_sandbox(spec, is_cancelled)?, doubt) {
         (TrialOutcome::Passed(_), Some(doubt)) => TrialOutcome::CannotSimulate(doubt),
@@ -122,7 +120,7 @@ pub fn run(
 }
 
 /// Returns true if this process can make a sandbox at all, which it finds out by an empty trial.
-pub fn can_make_sandbox() -> Result<bool> {
+fn can_make_sandbox() -> Result<bool> {
     Ok(matches!(
         run_in_sandbox(TrialSpec::default(), &|| false)?,
         TrialOutcome::Passed(_)
@@ -139,7 +137,6 @@ fn run_in_sandbox(mut spec: TrialSpec, is_cancelled: &dyn Fn() -> bool) -> Resul
         )
         .remedy("run again; if it stays, check the limits on memory and processes")
     };
-    let _guard = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     if is_cancelled() {
         return Err(machine_error("newer settings have come"));
     }
@@ -165,9 +162,13 @@ fn run_in_sandbox(mut spec: TrialSpec, is_cancelled: &dyn Fn() -> bool) -> Resul
         Err(error) => Err(error),
     };
     match report {
-        Ok(pass) => Ok(TrialOutcome::Passed(pass)),
+        Ok(pass) => Ok(TrialOutcome::Passed(Box::new(pass))),
         Err(TrialError::With(outcome)) => Ok(outcome),
         Err(TrialError::Machine(what)) => Err(machine_error(&what)),
+        Err(TrialError::FirewallUnusable) => {
+            spec.tests_firewall_first = true;
+            run_in_sandbox(spec, is_cancelled)
+        }
     }
 }
 
@@ -243,8 +244,44 @@ fn play_runtime() -> SandboxResult<TrialPass> {
         return Ok(TrialPass::default());
     }
 
-    let config = NetworkConfig::load(spec.config.as_bytes(), true)
-        .map_err(|fault| TrialError::cannot_try(fault.into()))?;
-    let entries = adapt::adapt_chain(&config, &mut spec, &sandbox)?;
-    TrialPod::new(&spec, &sandbox).run_chain(&config, &entries)
+    match run_pod(&mut spec, &sandbox) {
+        Err(TrialError::With(TrialOutcome::Failed(_))) if adapt::is_firewall_unusable(&spec) => {
+            Err(TrialError::FirewallUnusable)
+        }
+        result => result,
+    }
+}
+
+/// Takes the pod through the life that `spec` gives it, and returns what its network offered.
+fn run_pod(spec: &mut TrialSpec, sandbox: &Sandbox) -> SandboxResult<TrialPass> {
+    let load = |spec: &TrialSpec| {
+        NetworkConfig::load(spec.config.as_bytes(), true)
+            .map_err(|fault| TrialError::cannot_try(fault.into()))
+    };
+    let config = load(spec)?;
+    let entries = adapt::adapt_chain(&config, spec, sandbox, Side::Adding)?;
+    let pod = TrialPod::new(spec, sandbox);
+    let (result, mut pass) = pod.add(&config, &entries)?;
+    adapt::hide_needless_ip6tables(spec, &pass.addresses);
+
+    match &spec.life {
+        PodLife::AddOnly => {}
+        PodLife::AddAndDelete => pod.delete(&config, &entries, Some(&result))?,
+        PodLife::HandedOverTo(new) => {
+            let mut new = TrialSpec {
+                tests_firewall_first: spec.tests_firewall_first,
+                ..(**new).clone()
+            };
+            let new_config = load(&new)?;
+            let new_entries = adapt::adapt_chain(&new_config, &mut new, sandbox, Side::Deleting)?;
+            // libcni finds the result of ADD by the network's name.
+            let cached = (new_config.name() == config.name()).then_some(&result);
+            pass.teardown = match pod.delete(&new_config, &new_entries, cached) {
+                Ok(()) => Ok(remains::find(spec, &config, &entries, &pass.addresses)),
+                Err(TrialError::With(TrialOutcome::Failed(reason))) => Err(reason),
+                Err(error) => return Err(error),
+            };
+        }
+    }
+    Ok(pass)
 }

@@ -79,6 +79,23 @@ pub fn enter_namespaces() -> SandboxResult<()> {
     Ok(())
 }
 
+/// Which of a hand-over's two sets of plugins is meant. Any other trial has only the first.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Adding,
+    Deleting,
+}
+
+impl Side {
+    /// Returns the directory that holds these plugins inside the sandbox.
+    pub fn bin_dir(self) -> PathBuf {
+        Path::new(SCRATCH).join(match self {
+            Self::Adding => "bin",
+            Self::Deleting => "new-bin",
+        })
+    }
+}
+
 /// A sandbox that is set up, as its first process sees it.
 pub struct Sandbox {
     /// The directories of `/` that are now empty and writable.
@@ -113,11 +130,17 @@ impl Sandbox {
         )?;
 
         let mut exposed = Vec::new();
-        for (name, plugin) in &spec.plugins {
-            exposed.push((
-                Self::bin_dir().join(name),
-                sandbox_step("open a plugin", File::open(&plugin.file.0))?,
-            ));
+        let sides = [
+            (Side::Adding, Some(spec)),
+            (Side::Deleting, spec.successor()),
+        ];
+        for (side, spec) in sides {
+            for (name, plugin) in spec.iter().flat_map(|spec| &spec.plugins) {
+                exposed.push((
+                    side.bin_dir().join(name),
+                    sandbox_step("open a plugin", File::open(&plugin.file.0))?,
+                ));
+            }
         }
         for device in DEVICES {
             let handle = File::options()
@@ -150,7 +173,8 @@ impl Sandbox {
             node_side,
             pod_side,
         };
-        for (path, text) in &spec.files {
+        let successors_files = spec.successor().into_iter().flat_map(|new| &new.files);
+        for (path, text) in successors_files.chain(&spec.files) {
             let path = sandbox.writable_path(path);
             sandbox_step(
                 "copy a file into the sandbox",
@@ -160,9 +184,9 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    /// Returns the directory that holds the plugins inside the sandbox.
-    pub fn bin_dir() -> PathBuf {
-        Path::new(SCRATCH).join("bin")
+    /// Returns a directory for programs that take the place of the node's own.
+    pub fn tools_dir() -> PathBuf {
+        Path::new(SCRATCH).join("tools")
     }
 
     /// Returns the path of the pod's network namespace, for `CNI_NETNS`.
@@ -345,7 +369,13 @@ fn set_up_network(spec: &TrialSpec) -> io::Result<()> {
         set_ipv6_sysctl("default/disable_ipv6", "1")?;
     }
 
-    for (number, (name, mtu)) in spec.links.iter().enumerate() {
+    let mut links = spec.links.clone();
+    links.extend(
+        spec.successor()
+            .into_iter()
+            .flat_map(|new| new.links.clone()),
+    );
+    for (number, (name, mtu)) in links.iter().enumerate() {
         let peer = format!("trial-peer{number}");
         netlink.add_veth(name, &peer, (*mtu).min(65535))?;
         netlink.bring_up(name)?;

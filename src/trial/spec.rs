@@ -1,36 +1,40 @@
-//! Makes a `TrialSpec` of a config, or says why no sandbox can simulate the config. That is decided
-//! here, from the config and the node, and never from what a plugin says afterwards.
+//! Makes a `TrialSpec` of a config, without the entries that no sandbox can simulate. That is
+//! decided here, from the config and the node, and never from what a plugin says afterwards.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::host_port;
 use super::protocol::{ALLOWLIST, TrialSpec};
-use super::verdicts::Trial;
+use super::verdicts::TrialFiles;
 use crate::cni::{
-    self, DEFAULT_SUBNET_FILE, FLANNEL, Interface, LOOPBACK, Masks, NetworkConfig,
-    REFERENCE_PLUGINS, SubnetFile, field, interfaces, plugin_type,
+    self, DEFAULT_SUBNET_FILE, FLANNEL, Interface, LOOPBACK, NetworkConfig, SubnetFile, field,
+    interfaces, plugin_type,
 };
-use crate::node::{Program, Runtime, Snapshot};
+use crate::node::{self, Program, Runtime, Snapshot};
 use crate::sys::{Error, Globs};
 
 /// The kernel's limit on the length of a link's name, in bytes.
 const MAX_LINK_NAME: usize = 15;
 
+/// The plugins that work on the interface which an earlier entry has made.
+const CHAINED_PLUGINS: [&str; 6] = ["bandwidth", "firewall", "portmap", "sbr", "tuning", "vrf"];
+
 /// A config to be tried on a node.
 pub struct TrialCandidate<'a> {
     pub snapshot: &'a Snapshot,
     pub runtime: &'a Runtime,
+    /// Where the config's plugins are looked for.
+    pub bin_dirs: &'a [PathBuf],
     /// The config, with the drop-ins that the runtime appends.
     pub config: &'a NetworkConfig,
     /// True for the config that pods get by default, and false for a further network.
     pub is_conflist: bool,
+    pub asks_for_host_port: bool,
     /// The setting that says which chained entries are a service mesh's. Those are not called.
     pub keep_chained: &'a Globs,
-    /// The copy of each plugin that the runtime would call, by name.
-    pub programs: BTreeMap<String, Program>,
     /// Where flanneld will write its subnet file, if anything but the config itself says so.
     pub flanneld_writes: Option<&'a Path>,
 }
@@ -55,69 +59,107 @@ fn cannot_simulate<T>(reason: impl Into<String>) -> SpecResult<T> {
     Err(SpecError::CannotSimulate(reason.into()))
 }
 
-/// Describes the trial of `candidate`, without running it. If no sandbox can simulate the config,
-/// the returned `Trial` holds the reason. An error comes from reading the node, and says nothing
+/// Describes the trial of `candidate`, without running it. If no sandbox can simulate any of the
+/// config, the result holds the reason. An error comes from reading the node, and says nothing
 /// about the config.
-pub fn describe_trial(candidate: TrialCandidate<'_>) -> Result<Trial, Error> {
-    let spec = match build_spec(&candidate) {
+pub fn describe_trial(candidate: &TrialCandidate<'_>) -> Result<TrialFiles, Error> {
+    let spec = match build_spec(candidate) {
         Ok(spec) => Ok(spec),
         Err(SpecError::CannotSimulate(reason)) => Err(reason),
         Err(SpecError::Error(error)) => return Err(error),
     };
-    Ok(Trial {
-        spec,
-        programs: candidate.programs,
-        declared: None,
-        baseline: None,
-        foreseen_losses: Vec::new(),
-        masks: Masks::default(),
-    })
+    let required = candidate.config.required_plugins().into_iter();
+    let called = spec.iter().flat_map(|spec| spec.needs.clone());
+    let mut programs = BTreeMap::new();
+    for name in required.map(|need| need.name).chain(called) {
+        programs.extend(candidate.plugin(&name)?.map(|program| (name, program)));
+    }
+    Ok(TrialFiles { spec, programs })
 }
 
-/// Collects all that the sandbox needs to know of the config and the node, entry by entry. The
-/// entries of a service mesh are left out, and noted as unexamined.
+impl TrialCandidate<'_> {
+    fn plugin(&self, name: &str) -> Result<Option<Program>, Error> {
+        node::find_plugin(self.snapshot, self.bin_dirs, name)
+    }
+}
+
+/// Collects all that the sandbox needs to know of the config and the node, entry by entry.
+///
+/// An entry that cannot be simulated is left out, and so are those of a service mesh. If the first
+/// entry is left out, the rest may need an interface, which a plain bridge then makes.
 fn build_spec(candidate: &TrialCandidate<'_>) -> SpecResult<TrialSpec> {
+    let mut config = candidate.config.clone();
     let mut spec = TrialSpec {
-        config: candidate.config.render(),
         calls_check: candidate.runtime.calls_check(),
         ..TrialSpec::default()
     };
-    let mut entries = Vec::new();
-    for (number, entry) in candidate.config.plugins.iter().enumerate() {
-        if number > 0 && cni::is_mesh(plugin_type(entry), candidate.keep_chained) {
-            spec.left_out.push(number);
+    for (index, entry) in config.plugins.iter().enumerate() {
+        if index > 0 && cni::is_mesh(plugin_type(entry), candidate.keep_chained) {
+            spec.left_out.insert(index);
             spec.unexamined.push(plugin_type(entry).into());
-        } else {
-            entries.push(entry.clone());
+            continue;
+        }
+        match with_entry(candidate, entry, spec.clone()) {
+            Ok(extended) => spec = extended,
+            Err(SpecError::CannotSimulate(reason)) => {
+                spec.left_out.insert(index);
+                spec.untried.push(reason);
+            }
+            Err(error) => return Err(error),
         }
     }
-    let config = candidate.config.with_plugins(entries);
-    add_plugins(candidate, &config, &mut spec)?;
 
-    let subnet_file = add_subnet_file(candidate, &config, &mut spec)?;
-    for (entry, interface) in config
-        .plugins
-        .iter()
-        .zip(interfaces(&config, subnet_file.as_ref()))
-    {
+    if spec.left_out.contains(&0) {
+        let reason = spec.untried.join("; ");
+        let mut entries = config.plugins.iter().enumerate();
+        let Some((_, next)) = entries.find(|(index, _)| !spec.left_out.contains(index)) else {
+            return cannot_simulate(reason);
+        };
+        if CHAINED_PLUGINS.contains(&plugin_type(next)) {
+            config.plugins[0] = json!({"type": "bridge", "bridge": "trial0", "isGateway": true,
+                "ipam": {"type": "host-local", "subnet": "198.19.0.0/24"}});
+            spec = match with_entry(candidate, &config.plugins[0], spec) {
+                Err(SpecError::CannotSimulate(_)) => return cannot_simulate(reason),
+                extended => extended?,
+            };
+            spec.left_out.remove(&0);
+            spec.has_stand_in = true;
+        }
+        spec.calls_check = false;
+        spec.doubt = Some(reason);
+    }
+    // An entry that is left out may be the one that gives the pod its address.
+    spec.needs_address |= candidate.is_conflist && spec.untried.is_empty();
+    if candidate.runtime.calls_loopback && candidate.plugin(LOOPBACK)?.is_some() {
+        spec.needs.insert(LOOPBACK.into());
+    }
+    spec.config = config.render();
+    spec.firewall_tools.sort();
+    spec.firewall_tools.dedup();
+    Ok(spec)
+}
+
+/// Returns `spec` with all that one `entry` needs added to it.
+fn with_entry(
+    candidate: &TrialCandidate<'_>,
+    entry: &Value,
+    mut spec: TrialSpec,
+) -> SpecResult<TrialSpec> {
+    let alone = candidate.config.with_plugins(vec![entry.clone()]);
+    add_plugins(candidate, &alone, &mut spec)?;
+    let subnet_file = add_subnet_file(candidate, &alone, &mut spec)?;
+    for interface in interfaces(&alone, subnet_file.as_ref()) {
         check_entry(entry, &interface, &mut spec)?;
         check_data_dirs(candidate.snapshot, entry, &mut spec)?;
         add_links(candidate, &interface, &mut spec)?;
         add_resolv_conf(candidate, &interface, &mut spec)?;
         add_sysctls(candidate, &interface, &mut spec)?;
 
-        spec.needs_address |= candidate.is_conflist || !interface.ipam_plugin().is_empty();
+        spec.needs_address |= !interface.ipam_plugin().is_empty();
         spec.firewall_tools
             .extend(interface.firewall_tools().into_iter().map(String::from));
         if interface.plugin == "portmap" {
-            host_port::add_to_spec(
-                candidate.snapshot,
-                candidate.runtime,
-                &config,
-                entry,
-                subnet_file.as_ref(),
-                &mut spec,
-            );
+            host_port::add_to_spec(candidate, entry, &mut spec);
         }
         if interface.is_gateway() {
             spec.is_ipv6_off |= candidate
@@ -125,9 +167,33 @@ fn build_spec(candidate: &TrialCandidate<'_>) -> SpecResult<TrialSpec> {
                 .is_ipv6_off(interface.bridge().unwrap_or("default"));
         }
     }
-    spec.firewall_tools.sort();
-    spec.firewall_tools.dedup();
     Ok(spec)
+}
+
+/// Returns the names of the plugins that the entries of `config` call.
+fn plugins_of_entries(config: &NetworkConfig) -> impl Iterator<Item = String> {
+    let needs = config.required_plugins().into_iter();
+    let names = needs.map(|need| need.name);
+    names.filter(|name| name != LOOPBACK || config.types().any(|plugin| plugin == LOOPBACK))
+}
+
+/// Leaves out of `spec` each entry that calls the script `name`. Fails with the reason if that is
+/// the first entry, without which the rest cannot be tried.
+pub fn leave_out_callers(spec: &mut TrialSpec, name: &str) -> Result<(), String> {
+    let reason = format!("{name} is not an ELF program, so it may need more than a sandbox has");
+    let config = NetworkConfig::load(spec.config.as_bytes(), true)?;
+    spec.needs.remove(name);
+    for (index, entry) in config.plugins.iter().enumerate() {
+        let alone = config.with_plugins(vec![entry.clone()]);
+        if plugins_of_entries(&alone).any(|called| called == name) {
+            if index == 0 {
+                return Err(spec.doubt.take().unwrap_or(reason));
+            }
+            spec.left_out.insert(index);
+            spec.untried.push(reason.clone());
+        }
+    }
+    Ok(())
 }
 
 /// Adds the names of the plugins that `config` needs to `spec`. Only flannel and the reference
@@ -138,23 +204,16 @@ fn add_plugins(
     config: &NetworkConfig,
     spec: &mut TrialSpec,
 ) -> SpecResult<()> {
-    for need in config.required_plugins() {
-        let name = need.name;
-        let is_unused_loopback = name == LOOPBACK
-            && !candidate.runtime.calls_loopback
-            && !config.types().any(|plugin| plugin == name);
-        if is_unused_loopback {
-            continue;
-        }
+    for name in plugins_of_entries(config) {
         if name == "dhcp" {
             return cannot_simulate("dhcp gets its addresses from a daemon on the node");
         }
-        if name != FLANNEL && !REFERENCE_PLUGINS.contains(&name.as_str()) {
+        if cni::is_vendor_plugin(&name) {
             return cannot_simulate(format!(
                 "{name} is not a reference plugin, so it may need more than a sandbox has"
             ));
         }
-        if !candidate.programs.contains_key(&name) {
+        if candidate.plugin(&name)?.is_none() {
             return cannot_simulate(format!("{name} is not a regular file"));
         }
         spec.needs.insert(name);
@@ -266,7 +325,7 @@ fn add_subnet_file(
             "the config names addresses of this node's subnet, which flanneld has not written yet",
         );
     }
-    let text = cni::made_up_subnet_file(&spec.config, ipam.contains("::"));
+    let text = cni::made_up_subnet_file(&candidate.config.render(), ipam.contains("::"));
     spec.is_subnet_made_up = true;
     spec.unexamined
         .push("this node's own subnet, which flanneld has not written yet".into());

@@ -285,7 +285,7 @@ impl Applier {
         let settings = self.settings.as_ref();
         let options = RunOptions {
             trial: settings.map(|settings| settings.trial).unwrap_or_default(),
-            refuses_regressions: settings.is_some_and(|settings| settings.refuses_regressions),
+            refuses_regressions: settings.is_none_or(|settings| settings.refuses_regressions),
             ..RunOptions::without_waiting(&self.cause)
         };
         let mut outcome = RunOutcome::default();

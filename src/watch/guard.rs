@@ -143,7 +143,7 @@ impl Guard {
             held_paths: self.paths_to_leave_alone(),
             rehash_store,
             trial: settings.map(|settings| settings.trial).unwrap_or_default(),
-            refuses_regressions: settings.is_some_and(|settings| settings.refuses_regressions),
+            refuses_regressions: settings.is_none_or(|settings| settings.refuses_regressions),
             max_retirements: MAX_RETIREMENTS,
             ..RunOptions::without_waiting(CAUSE)
         };
@@ -433,6 +433,7 @@ impl Guard {
         let mut deadlines = vec![
             self.writers.next_deadline(),
             self.contests.next_deadline(now),
+            self.node.absences.next_deadline(),
             self.recheck_at,
         ];
         if self.check_error.is_some() || !self.failing.is_empty() {

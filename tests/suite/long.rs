@@ -16,8 +16,9 @@ mod support;
 
 use std::fs;
 
+use random::commands::Outcome;
 use random::mutants::{self, Truth};
-use random::{agreement, model, traffic};
+use random::{agreement, commands, model, traffic};
 use support::*;
 
 /// Runs 5,000 random sequences in twenty minutes, and finds a minimal one for each broken
@@ -59,6 +60,18 @@ fn long_comparison_with_the_ground_truth() {
     assert!(
         100 * broken(true) >= 98 * (broken(true) + broken(false)),
         "{counts:?}"
+    );
+}
+
+/// Plays 20 random commands on each of 100 nodes with running pods. `COMMANDS_SEED` and `COMMANDS_NODES` choose
+/// others. It needs root and `.ci/install`.
+#[test]
+fn long_commands_break_no_node() {
+    let first = number_from("COMMANDS_SEED").unwrap_or(0);
+    let nodes = number_from("COMMANDS_NODES").unwrap_or(100);
+    let counts = commands::play(first..first + nodes, 20);
+    assert!(
+        !counts.contains_key(&Outcome::Missed) && !counts.contains_key(&Outcome::FalselyRefused)
     );
 }
 

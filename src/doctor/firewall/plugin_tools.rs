@@ -1,69 +1,22 @@
 //! Checks that the plugins find the programs and the chains that they need to write their rules.
 
-use crate::cni::{Interface, NetworkConfig, SubnetFile, Version, interfaces};
+use crate::cni::{Interface, NetworkConfig, SubnetFile};
 use crate::doctor::context::Diagnosis;
 use crate::doctor::finding::FindingCode;
 use crate::doctor::remedy::sh;
 use crate::sys::Family;
 use crate::trial;
 
-/// Reports each firewall program, such as iptables, that the plugin of `interface` needs and the
-/// node lacks.
+/// Lists the firewall programs of `interface` as checked or not. A missing one is among the
+/// problems of the chain.
 pub fn check_tools(diagnosis: &mut Diagnosis<'_>, interface: &Interface<'_>) {
-    // With no back end named, the firewall plugin takes firewalld if that runs.
-    let finds_firewalld = interface.plugin == "firewall"
-        && interface.text("backend").is_none()
-        && !interface.isolates_bridges()
-        && ["/run/firewalld", "/run/firewalld.pid"]
-            .iter()
-            .any(|path| diagnosis.exists(path));
-    if finds_firewalld {
-        return;
-    }
-
-    for tool in interface.firewall_tools() {
-        if !diagnosis.snapshot.sees_whole_node() || diagnosis.runtime.is_embedded {
+    for tool in diagnosis.analysis.firewall_tools(interface) {
+        if diagnosis.analysis.sees_firewall_tools() {
+            diagnosis.mark_checked("the firewall's tools");
+        } else {
             diagnosis.mark_not_checked(format!("whether the node has {tool}"));
-            continue;
-        }
-        diagnosis.mark_checked("the firewall's tools");
-        let is_replaced = tool != "nft" && falls_back_on_nft(diagnosis, interface);
-        if !diagnosis.snapshot.has_tool(tool) && !is_replaced {
-            let package = if tool == "nft" {
-                "nftables"
-            } else {
-                "iptables"
-            };
-            let evidence = format!(
-                "{} needs {tool} for every pod, and the node has none",
-                interface.plugin
-            );
-            diagnosis.add_finding(
-                FindingCode::FirewallToolMissing,
-                evidence,
-                sh!(
-                    "apt-get install -y {package} || dnf install -y {package}",
-                    package
-                ),
-            );
         }
     }
-}
-
-/// Returns true if the plugin may use nft in place of a missing iptables. From v1.6.0, masquerading
-/// with no back end named does so. A plugin whose release is unknown may be that recent.
-fn falls_back_on_nft(diagnosis: &Diagnosis<'_>, interface: &Interface<'_>) -> bool {
-    let plugin = diagnosis
-        .report
-        .chain
-        .iter()
-        .find(|plugin| plugin.name == interface.plugin);
-    let version = plugin.and_then(|plugin| plugin.version.as_ref()?.parse::<Version>().ok());
-    interface.masquerades()
-        && interface.text("ipMasqBackend").is_none()
-        && version.is_none_or(|version| version.numbers >= [1, 6, 0])
-        && !diagnosis.snapshot.has_tool("iptables")
-        && diagnosis.snapshot.has_tool("nft")
 }
 
 /// Reports that the nat table lacks the chain which portmap's `externalSetMarkChain` names. portmap
@@ -78,11 +31,7 @@ pub fn check_mark_chain(
         return;
     };
 
-    let all = interfaces(config, subnet_file);
-    for range in all
-        .iter()
-        .flat_map(|interface| interface.range_sets().concat())
-    {
+    for range in config.ranges(subnet_file) {
         let family = Family::of(range.gateway);
         let is_there = diagnosis.probes.nat_chains.get(&(family, chain.into()));
         if diagnosis.ok_or_not_checked("portmap's externalSetMarkChain", is_there) != Some(&false) {

@@ -2,11 +2,12 @@
 //! done without the lock, between two attempts.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::run::Run;
 use crate::node::{ProgramResults, ask_programs};
 use crate::state::Generation;
-use crate::sys::Digest;
+use crate::sys::{Digest, parallel};
 use crate::trial::Trials;
 
 /// The slow work that must be done before the next attempt can get further.
@@ -49,16 +50,31 @@ impl PluginAnswers {
         self.trials.verdicts.take_asked();
     }
 
-    /// Runs the programs that have open questions and then, if every plugin ran, the trials.
+    /// Runs the programs that have open questions, and beside them the trials.
+    ///
+    /// The trials are given up if a plugin does not run, since the next plan most likely refuses
+    /// that plugin. If it does not, it asks for its trials again.
     pub fn answer_questions(&mut self, run: Run<'_>) {
-        if ask_programs(run.plugin_files(), &mut self.programs) {
-            let cancel = run.options.cancel.as_ref();
-            let is_cancelled = || cancel.is_some_and(|receiver| receiver.has_changed().is_err());
-            self.trials.run(run.plugin_files(), &is_cancelled);
-        } else {
-            // The next plan most likely refuses the plugin that failed. If it does not, it asks
-            // for its trials again.
+        let files = run.plugin_files();
+        // Both sides need the same copies, which are made once. Each side meets any error again.
+        for program in self.programs.versions.asked() {
+            let _ = files.callable(&program);
+        }
+        let has_failure = AtomicBool::new(false);
+        let is_cancelled = || {
+            let mut cancel = run.options.cancel.iter();
+            has_failure.load(Ordering::Relaxed)
+                || cancel.any(|receiver| receiver.has_changed().is_err())
+        };
+        let mut trials = self.trials.clone();
+        parallel::both(
+            || has_failure.store(!ask_programs(files, &mut self.programs), Ordering::Relaxed),
+            || trials.run(files, &is_cancelled),
+        );
+        if has_failure.into_inner() {
             self.trials.verdicts.take_asked();
+        } else {
+            self.trials = trials;
         }
     }
 }

@@ -359,7 +359,7 @@ fn check_pods(
     observer.treat_as_ours(&intent.record.current);
     let objection = observer.run_until_read(|snapshot| {
         let input = PlanInput {
-            refuses_regressions: false,
+            refuses_regressions: run.options.refuses_regressions,
             snapshot,
             trials: &Trials::default(),
             held_paths: &BTreeSet::new(),

@@ -93,7 +93,7 @@ impl Default for RunOptions {
             dry_run: false,
             force: false,
             trial: TrialMode::Auto,
-            refuses_regressions: false,
+            refuses_regressions: true,
             cancel: None,
             timeout: LOCK_TIMEOUT,
             held_paths: BTreeSet::new(),

@@ -8,7 +8,9 @@ use crate::cni::NetworkConfig;
 use crate::install::drift::Drift;
 use crate::node::{Analysis, NodeChange, Snapshot, WaitReason};
 use crate::settings::TrialMode;
-use crate::state::{Claims, Generation, Operation, Record, Step, Verdict};
+use crate::state::{
+    Action, Claims, Generation, Operation, Record, Role, Step, Verdict, VerdictKind,
+};
 use crate::sys::{Error, Result, Warning, WarningKind};
 use crate::trial::Trials;
 
@@ -100,6 +102,19 @@ impl<'a> PlanBuilder<'a> {
         }
     }
 
+    /// Returns an analysis of the node as it is. It differs from `before` if the plan moves our
+    /// directories, since a runtime that cannot be found is taken to use the present ones.
+    pub fn analysis_before(&self) -> Analysis {
+        let installed = self.input.record().and_then(Record::installed);
+        let (bin_dir, conf_dir) = installed.unwrap_or(&self.target).directories();
+        let generation = Some(&self.target).filter(|target| !target.is_empty());
+        Analysis::new(
+            self.input.snapshot,
+            generation,
+            [bin_dir.into(), conf_dir.into()],
+        )
+    }
+
     /// Returns an analysis of the node as it will be once the steps planned so far are done.
     pub fn analysis_after(&self) -> Analysis {
         let record = Some(Record::advance(self.input.record(), self.target.clone()));
@@ -129,6 +144,57 @@ impl<'a> PlanBuilder<'a> {
     /// Returns true if `step` takes out a plugin that the target's `remove` names.
     pub fn is_removal(&self, step: &Step) -> bool {
         step.removes_a_plugin() && self.target.removes(&step.path)
+    }
+
+    /// Returns true if `step` only undoes drift from the current generation, as a repair would.
+    pub fn only_repairs(&self, step: &Step) -> bool {
+        let Some(current) = self.input.current() else {
+            return false;
+        };
+        match step.action {
+            Action::Create | Action::Replace => {
+                let takes_over = current.accepts_other_copy(&step.path)
+                    && !self.target.accepts_other_copy(&step.path);
+                !takes_over && !self.declares_anew(&step.path)
+            }
+            Action::Retire => {
+                let (old, new) = (&current.rules, &self.target.rules);
+                let conflist = |generation: &Generation| {
+                    generation
+                        .published_conflist()
+                        .map(|(path, _)| path.clone())
+                };
+                conflist(current) == conflist(&self.target)
+                    && (old.exclusive, &old.keep_config) == (new.exclusive, &new.keep_config)
+            }
+            Action::Remove | Action::Restore | Action::Record => false,
+        }
+    }
+
+    /// Returns true if the target declares other bytes at `path` than the current generation, or
+    /// publishes a config there for the first time. A config that was forced through its trial
+    /// while it waited is not stopped when its time comes.
+    pub fn declares_anew(&self, path: &Path) -> bool {
+        let Some(current) = self.input.current() else {
+            return true;
+        };
+        let file_of = |generation: &Generation| {
+            generation
+                .files
+                .get(path)
+                .map(|file| (file.sha256, file.role()))
+        };
+        let is_config = file_of(&self.target).is_some_and(|(_, role)| role == Role::Config);
+        file_of(&self.target) != file_of(current)
+            || (is_config && self.is_first_publication() && !self.was_forced_while_waiting())
+    }
+
+    fn was_forced_while_waiting(&self) -> bool {
+        let verdict = self
+            .input
+            .current()
+            .and_then(|current| current.trial.as_ref());
+        verdict.is_some_and(|verdict| verdict.kind == VerdictKind::Failed)
     }
 
     /// Returns true if `path` is a further network that we have published and that the target no

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::builder::{PlanBuilder, PlanInput};
-use super::runnable::{self, PluginsToAsk};
-use super::{Plan, into_plan, pods, removal_check, require_trial};
-use crate::state::{Action, BackupKind, Intent, Operation, Record, Role, Step};
+use super::{Plan, into_plan, order, runtime, safety};
+use crate::state::{Action, BackupKind, Intent, Record, Role, Step};
 use crate::sys::{Error, ErrorKind, Result};
 
 /// Runs every check that comes before a change, and returns the finished plan. The first refusal
@@ -29,33 +28,12 @@ pub fn check_change(
     for step in builder.steps() {
         check_can_be_saved(&builder, step)?;
     }
-    // 2. Neither a config in use nor a running pod may lose what it needs.
-    removal_check::check_change(&mut builder)?;
-    if let Some(objection) = pods::objection(&builder)? {
-        builder.refuse_unless_forced(objection)?;
-    }
-
-    // 3. Each config must be able to run, and so must the config in use. A config that waits is
-    // checked now too, since nobody may be watching when its time comes.
-    let (target, after) = (builder.target.clone(), builder.analysis_after());
-    for (path, config) in target.configs() {
-        runnable::check_config(&mut builder, &after, path, config, PluginsToAsk::All)?;
-        runnable::check_runtime(&mut builder, &after, path, config)?;
-    }
-    let publish_early = runnable::check_live_chains(&mut builder, &after)?;
-
-    // 4. An install must pass a trial of each config that it alters. If it alters none, the record
-    // keeps the earlier verdict.
-    let input = builder.input;
-    if builder.operation == Operation::Install {
-        let is_altered = require_trial::check_altered_configs(&mut builder, &after, awaited)?;
-        let earlier = input.current().and_then(|current| current.trial.clone());
-        record.current.trial = if is_altered || !target.has_configs() {
-            builder.verdict.clone()
-        } else {
-            earlier
-        };
-    }
+    // 2. The change must do no harm to new pods, to running pods or to the node.
+    safety::check(&mut builder, &mut record, awaited)?;
+    let (input, target) = (builder.input, builder.target.clone());
+    let doubts = runtime::doubts(&builder)?;
+    builder.warnings.extend(doubts);
+    let publish_early = order::must_publish_early(&builder);
 
     // A first publication notes which configs were there before it, since a restore brings back
     // only those.
@@ -113,14 +91,7 @@ pub fn check_repair(mut builder: PlanBuilder<'_>, record: Record) -> Plan {
         if builder.step_at(path).is_none() {
             continue;
         }
-        let after = builder.analysis_after();
-        let checked = runnable::check_config(
-            &mut builder,
-            &after,
-            path,
-            config,
-            PluginsToAsk::OnlyForeign,
-        );
+        let checked = safety::can_repair_config(&builder, config);
         if checked != Ok(true) {
             builder.change.steps.retain(|step| step.path != *path);
         }
@@ -143,7 +114,12 @@ pub fn check_repair(mut builder: PlanBuilder<'_>, record: Record) -> Plan {
             .retain(|step| step.role == Role::Plugin);
     }
     // 4. A plugin that `remove` names stays while it is in use.
-    refusals.extend(removal_check::spare_in_repair(&mut builder));
+    for (path, objection) in safety::removals_in_use(&builder) {
+        if let Err(refusal) = builder.refuse_unless_forced(objection) {
+            builder.change.steps.retain(|step| step.path != path);
+            refusals.insert(path, refusal);
+        }
+    }
     Plan {
         is_repair: true,
         refusals,
@@ -177,7 +153,7 @@ pub fn objection_to_finishing(
     let mut builder = PlanBuilder::new(input, intent.operation, intent.record.current.clone());
     builder.change.steps = remaining.to_vec();
     let keep_private = |error: Error| error.private_if(input.may_hold_values(&builder.target));
-    Ok(pods::objection(&builder)
+    Ok(safety::danger_to_running_pods(&builder)
         .map_err(keep_private)?
         .map(keep_private))
 }

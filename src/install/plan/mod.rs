@@ -19,30 +19,25 @@
 //!   that a config still needs.
 //! - `builder.rs` has the planner's input, and the plan under construction.
 //! - `place.rs` says what is wanted for declared files, stale configs and `--remove`. `withdraw.rs`
-//!   does so for files that are no longer declared, and for the saved files that come back.
-//! - `checks.rs` runs the checks. They ask whether running pods would be harmed (`pods.rs`), a
-//!   removed plugin is in use (`removal_check.rs`, `plugin_users.rs`), the configs can run
-//!   (`runnable.rs`), a trial pod gets a network (`require_trial.rs`), and pods would lose
-//!   something (`regression.rs`).
+//!   does so for files that are no longer declared, and for the saved files that come back. It
+//!   leaves the plugins that `plugin_users.rs` finds to be still needed.
+//! - `checks.rs` runs the checks. The one that protects pods and the node is in `safety/`.
 //! - `order.rs` sorts the steps into phases.
 //! - `warnings.rs` warns about the plan, and `runtime.rs` about what the runtime will make of it.
 //!
 //! # How to add a check before a change
 //!
-//! 1. Write a function that takes the `PlanBuilder` and returns `Result<()>`, in the file of its
-//!    subject or in a new one. `check_clash` in `require_trial.rs` is a short example.
-//! 2. Read the node through the builder: `before` is the node as it is, `analysis_after()` is the
-//!    node with the plan applied, and `steps()` and `target` are the plan. Pass errors on with `?`,
-//!    since they may only mean "not read yet". If the snapshot lacks the kind of fact that you
-//!    need, add a `Lookup` for it in `node/`.
-//! 3. Build an `Error` with a `remedy`. Pass it to `refuse_unless_forced` if `--force` may override
-//!    it, and return it if not. For a mere warning, call `warn`.
-//! 4. Call the function from `check_change` in `checks.rs`. The first refusal is the one that the
-//!    operator sees. Rollbacks and uninstalls pass there too, so test `operation` if the check is
-//!    only for installs.
-//! 5. Repairs do not run that check. If they must, call it from `check_repair` too, and drop only
-//!    the step that it refuses.
-//! 6. Add a case to `tests/golden/refusals.rs`.
+//! Every command passes the same check, so a new rule goes into one of its three questions:
+//!
+//! 1. If a config and the node alone show the fault, add a `ChainProblem` in
+//!    `node/analysis/problems.rs`. The compiler then asks for its finding in `doctor`. Give it its
+//!    words in `safety/refusals.rs`.
+//! 2. If only a pod shows it, add a `PodFeature` in `trial/protocol.rs`, and measure it in
+//!    `trial/connectivity.rs`.
+//! 3. If it concerns pods that are running, add a `Harm` in `safety/running_pods.rs`.
+//!
+//! Pass errors on with `?`, since they may only mean "not read yet". Then add a case to
+//! `tests/golden/refusals.rs`.
 //!
 //! A check that must touch the real filesystem, such as for a `noexec` mount, belongs in
 //! `apply/preflight.rs` instead.
@@ -55,12 +50,8 @@ mod order;
 mod paths;
 mod place;
 mod plugin_users;
-mod pods;
-mod regression;
-mod removal_check;
-mod require_trial;
-mod runnable;
 mod runtime;
+mod safety;
 #[cfg(test)]
 mod tests;
 mod warnings;
@@ -69,7 +60,7 @@ mod withdraw;
 pub use builder::PlanInput;
 pub use checks::objection_to_finishing;
 pub use goal::{Declaration, Goal};
-pub use runnable::{defective_plugin_error, removed_plugin_error};
+pub use safety::{defective_plugin_error, removed_plugin_error};
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

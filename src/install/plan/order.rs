@@ -1,5 +1,8 @@
 //! Orders the steps, so that the config in use can run at every moment of a change.
 
+use super::builder::PlanBuilder;
+use crate::cni::NetworkConfig;
+use crate::node::{Analysis, ChainCheck, ChainProblem};
 use crate::state::{Action, Role, Step};
 
 /// The groups of steps, in the order in which they happen. Each is durable before the next begins.
@@ -21,6 +24,36 @@ enum Phase {
     Retire,
     /// Plugins are removed last, after the configs that used them.
     Prune,
+}
+
+/// Returns true if the configs must change before plugins are replaced: the new plugins cannot run
+/// the config in use, and the old plugins can run the new configs.
+pub fn must_publish_early(builder: &PlanBuilder<'_>) -> bool {
+    let replaces_a_plugin = |step: &Step| step.role == Role::Plugin && step.before.is_some();
+    if !builder.steps().iter().any(replaces_a_plugin) {
+        return false;
+    }
+    let (before, after) = (&builder.before, &builder.analysis_after());
+    // Only a plugin that differs on the other side is affected by the order.
+    let has_fault = |side: &Analysis, other: &Analysis, config: &NetworkConfig| {
+        let Ok(runtime) = side.runtime() else {
+            return false;
+        };
+        let mut needs = config.required_plugins();
+        needs.retain(|need| side.plugin(&need.name) != other.plugin(&need.name));
+        let problems = ChainCheck::thorough(side, &runtime.bin_dirs).plugin_problems(&needs);
+        problems
+            .found
+            .iter()
+            .any(|problem| matches!(problem, ChainProblem::PluginFault(..)))
+    };
+    let live = before.live_chains().unwrap_or_default();
+    live.iter()
+        .any(|chain| has_fault(after, before, &chain.config))
+        && !builder
+            .published
+            .values()
+            .any(|config| has_fault(before, after, config))
 }
 
 /// Sorts the steps into phases, none of them empty. With `publish_early`, the configs change before

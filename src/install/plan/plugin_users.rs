@@ -1,107 +1,81 @@
-//! Who will yet call which plugin: the configs that new pods get, and the pods that are attached.
+//! Finds the plugins that will still be called after a plan, so that it can leave them in place.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::Value;
+use super::builder::PlanBuilder;
+use crate::cni::RequiredPlugin;
+use crate::node::{self, Analysis};
+use crate::sys::{Error, ErrorKind, Result, base_name};
 
-use crate::cni::{self, Multus, NetworkConfig, RequiredPlugin};
-use crate::node::{self, Analysis, Chain, ConfigFile, RESULTS_DIR, Snapshot};
-use crate::sys::Result;
-
-/// Where Multus has libcni keep the results of its delegates. Most of those networks are defined in
-/// the cluster, and this is their only trace on the node.
-const MULTUS_RESULTS_DIR: &str = "/var/lib/cni/multus/results";
-
-pub struct PluginUse {
-    pub need: RequiredPlugin,
-    pub user: PluginUser,
+/// The names of the plugin files that are needed. If a plugin is a link, its target counts too.
+#[derive(Default)]
+pub struct PluginUsers {
+    /// Those of the configs that the conf dir will hold, with all their drop-ins.
+    pub of_configs: BTreeSet<String>,
+    /// Those that the running pods need in order to be torn down.
+    pub of_pods: BTreeSet<String>,
 }
 
-#[derive(Clone)]
-pub enum PluginUser {
-    Config(PathBuf),
-    /// Those on the network of this name, when they are torn down.
-    Pods(String),
-}
-
-/// The configs come first. `live` are the node's live chains.
-pub fn of_plugins(analysis: &Analysis, live: &[Chain]) -> Result<Vec<PluginUse>> {
-    let (snapshot, selection) = (&analysis.snapshot, analysis.loaded_configs()?);
-    let mut uses = Vec::new();
-    let mut add = |config: &NetworkConfig, user: PluginUser| {
-        let needs = config.required_plugins().into_iter();
-        uses.extend(needs.map(|need| PluginUse {
-            need,
-            user: user.clone(),
-        }));
-    };
-    for chain in live {
-        add(&chain.config, PluginUser::Config(chain.path.clone()));
-    }
-
-    // A live chain lacks Multus itself, its further networks, and the drop-ins that are in doubt.
-    let in_effect = selection.in_effect();
-    let is_used = |file: &ConfigFile, config: &NetworkConfig| {
-        let mut multuses = in_effect
-            .iter()
-            .filter_map(|front| Multus::of(front.valid()?));
-        in_effect.iter().any(|front| front.path == file.path)
-            || multuses.any(|multus| {
-                multus.refers_to_file(&file.name()) || multus.refers_to_network(config.name())
-            })
-    };
-    let mut idle = Vec::new();
-    for file in &selection.files {
-        let Some(chain) = node::runtime_chain(snapshot, analysis.runtime()?, file)? else {
-            continue;
-        };
-        let most = node::chain_with_all_drop_ins(snapshot, file)?
-            .filter(|most| chain.is_in_doubt && *most != chain);
-        let Chain { path, config, .. } = most.unwrap_or(chain);
-        if is_used(file, &config) {
-            add(&config, PluginUser::Config(path));
-        } else {
-            idle.push(config);
+impl PluginUsers {
+    /// Looks at the node as the plan's steps so far leave it. Refuses if a config cannot be read.
+    pub fn find(builder: &mut PlanBuilder<'_>) -> Result<Self> {
+        let (before, after) = (builder.analysis_before(), builder.analysis_after());
+        let snapshot = &after.snapshot;
+        let files = snapshot.load_order(&builder.target.conf_dir)?;
+        snapshot.check_all_read()?;
+        let mut unread = files.iter().filter(|file| file.is_unread());
+        if let Some(file) = unread.find(|file| builder.step_at(&file.path).is_none()) {
+            let (path, fault) = (
+                file.path.display(),
+                file.why_not_valid().unwrap_or_default(),
+            );
+            let message = format!("{path} {fault}, and may need the plugins that would be removed");
+            builder.refuse_unless_forced(
+                Error::new(ErrorKind::Io, message)
+                    .remedy("run again if that may pass, else move it away")
+                    .bypass("pass --force"),
+            )?;
         }
-    }
 
-    for config in idle {
-        if node::count_pods_on(snapshot, &config)? > 0 {
-            add(&config, PluginUser::Pods(config.name().into()));
+        // All chains are asked for before the first error is passed on, so that one round reads
+        // them.
+        let chains = Vec::from_iter(
+            files
+                .iter()
+                .map(|file| node::chain_with_all_drop_ins(snapshot, file)),
+        );
+        let pods = before.pod_groups()?;
+        let mut users = Self::default();
+        for chain in chains {
+            let Some(chain) = chain? else { continue };
+            let names = file_names(&before, chain.config.required_plugins())?;
+            if pods
+                .iter()
+                .any(|pods| pods.config.name() == chain.config.name())
+            {
+                users.of_pods.extend(names.clone());
+            }
+            users.of_configs.extend(names);
         }
+        for pods in &pods {
+            users.of_pods.extend(file_names(
+                &before,
+                before.plugins_needed_by(pods, &pods.config),
+            )?);
+        }
+        Ok(users)
     }
-    for config in cached_configs(snapshot)? {
-        add(&config, PluginUser::Pods(config.name().into()));
-    }
-    Ok(uses)
 }
 
-/// The configs that pods were set up with. CRI-O and Multus tear a pod down by that one, whatever
-/// the conf dir holds by then.
-fn cached_configs(snapshot: &Snapshot) -> Result<Vec<NetworkConfig>> {
-    let mut paths = Vec::new();
-    for dir in [RESULTS_DIR, MULTUS_RESULTS_DIR] {
-        paths.extend(snapshot.paths_in(Path::new(dir))?);
-    }
-    // All are asked for before the first error, so that they are read in one go.
-    let results: Vec<_> = paths.iter().map(|path| snapshot.content(path)).collect();
-
-    let mut configs = Vec::new();
-    for result in results {
-        if let Some(config) = result?.as_deref().and_then(config_in)
-            && !configs.contains(&config)
-        {
-            configs.push(config);
+/// Returns the names of `needs`, and of the files that those plugins are links to.
+fn file_names(node: &Analysis, needs: Vec<RequiredPlugin>) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for need in needs {
+        if let Some(program) = node.plugin(&need.name)? {
+            let hops = node.snapshot.symlink_hops(&program.path);
+            names.extend(hops.iter().map(|hop| base_name(hop)));
         }
+        names.push(need.name);
     }
-    Ok(configs)
-}
-
-/// `None` for a file that a crash has left empty or cut short.
-fn config_in(result: &[u8]) -> Option<NetworkConfig> {
-    let result: Value = serde_json::from_slice(result).ok()?;
-    let text = BASE64_STANDARD.decode(result["config"].as_str()?).ok()?;
-    let value = cni::parse_json_within(&text, cni::MAX_FOREIGN_VALUES).ok()?;
-    NetworkConfig::from_list_or_single(value).ok()
+    Ok(names)
 }

@@ -1,10 +1,13 @@
 //! Warnings that the runtime will not run just what a plan puts in place.
 
 use super::builder::PlanBuilder;
-use crate::cni::RequiredPlugin;
-use crate::node::{self, Analysis, LibcniSupport, Runtime, Runtimes};
+use crate::cni::{NetworkConfig, RequiredPlugin};
+use crate::node::{
+    self, Analysis, ChainCheck, ChainProblem, Libcni, LibcniSupport, PluginFault, Runtime,
+    RuntimeKind, Runtimes,
+};
 use crate::state::Role;
-use crate::sys::{Warning, WarningKind, base_name};
+use crate::sys::{Result, Warning, WarningKind, base_name, parent};
 
 /// What cannot be read draws no warning. Every repair asks this, so each part first rules out the
 /// usual node by its settings alone, which spares it a look at the pods.
@@ -18,6 +21,62 @@ pub fn warnings(builder: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
     warnings.extend(lost_watch(builder, found));
     warnings.extend(too_new(builder, after));
     warnings
+}
+
+/// Warns of what cannot be told about each config of a change, because it depends on a libcni whose
+/// release is unknown.
+pub fn doubts(builder: &PlanBuilder<'_>) -> Result<Vec<Warning>> {
+    let after = builder.analysis_after();
+    let mut doubts = Vec::new();
+    for (path, config) in builder.target.configs() {
+        let (snapshot, runtime) = (&after.snapshot, after.runtime()?);
+        doubts.extend(unsupported_on_version_list(&after, &config.network)?);
+        if !after.is_run_by_runtime(config)? {
+            continue;
+        }
+        if node::libcni_support(snapshot, runtime, &config.network) == LibcniSupport::Unknown {
+            let example = match runtime.kind {
+                RuntimeKind::Containerd => ", as on containerd 1.x",
+                _ => "",
+            };
+            doubts.push(format!(
+                "{} asks for CNI {}, which fails every pod before libcni 1.2{example}, and nothing here tells which the runtime has; if in doubt, set \"cniVersion\" to \"1.0.0\"",
+                config.origin,
+                config.network.ignoring_version_list().effective_cni_version()
+            ));
+        }
+        let chain = node::runtime_chain(snapshot, runtime, &snapshot.config(path))?;
+        if chain.is_some_and(|chain| chain.is_in_doubt) {
+            doubts.push(format!(
+                "{} holds drop-ins, which were not checked: only libcni 1.3 and later run them, and nothing here tells which the runtime has",
+                parent(path).join(config.network.name()).display()
+            ));
+        }
+    }
+    let as_warning = |message| Warning::new(WarningKind::RuntimeUnknown, message);
+    Ok(doubts.into_iter().map(as_warning).collect())
+}
+
+/// Returns a sentence for each plugin that lacks the CNI version which a recent libcni would pick
+/// from the config's `cniVersions`.
+fn unsupported_on_version_list(after: &Analysis, config: &NetworkConfig) -> Result<Vec<String>> {
+    if !config.has_version_list()
+        || node::libcni_range(&after.snapshot, after.runtime()?).newest == Libcni::V1_1
+    {
+        return Ok(Vec::new());
+    }
+    let check = ChainCheck::thorough(after, after.bin_dirs_for_our_configs()?);
+    let problems = check.plugin_problems(&config.following_version_list().required_plugins());
+    let describe = |problem| match problem {
+        ChainProblem::PluginFault(path, PluginFault::LacksVersion { version, .. }) => {
+            Some(format!(
+                "{} does not support CNI {version}, which the runtime picks from \"cniVersions\" if it has libcni 1.2 or later; take it off that list",
+                base_name(&path)
+            ))
+        }
+        _ => None,
+    };
+    Ok(problems.found.into_iter().filter_map(describe).collect())
 }
 
 /// A config that is new to the node has been refused for this, or forced. Asking here also gets the

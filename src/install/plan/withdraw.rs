@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 
 use super::builder::PlanBuilder;
 use super::paths::Want;
+use super::plugin_users::PluginUsers;
 use crate::install::drift::Drift;
-use crate::node::{self, Analysis, Chain, ConfigClass, NodeChange};
+use crate::node::{Analysis, ConfigClass, NodeChange};
 use crate::state::{Action, Availability, Operation, Original, Role, Step, StepCause};
 use crate::sys::{Error, ErrorKind, Result, WarningKind, base_name, is_config_name, parent, text};
 
@@ -122,14 +123,14 @@ pub fn withdraw_undeclared(builder: &mut PlanBuilder<'_>, mut returns: Returns) 
         give_back(builder, &path, original)?;
     }
 
-    let remaining = if plugins.is_empty() && plugin_returns.is_empty() {
-        Vec::new()
+    let users = if plugins.is_empty() && plugin_returns.is_empty() {
+        PluginUsers::default()
     } else {
-        remaining_chains(builder)?
+        PluginUsers::find(builder)?
     };
     let mut left = Vec::new();
     for (path, original) in &plugin_returns {
-        if *original == Original::Vacant && outlasts_rollback(builder, path, &remaining)? {
+        if *original == Original::Vacant && outlasts_rollback(builder, path, &users) {
             left.push(path.clone());
         }
     }
@@ -137,7 +138,10 @@ pub fn withdraw_undeclared(builder: &mut PlanBuilder<'_>, mut returns: Returns) 
     for path in plugins {
         let found = builder.input.snapshot.entry(&path)?;
         let holds_ours = claims.of(&path).holds_ours(found.as_ref());
-        if holds_ours && remaining.iter().any(|chain| calls(chain, &path)) {
+        // `uninstall` is refused under pods, rather than done by halves.
+        let is_for_pods =
+            builder.operation != Operation::Uninstall && users.of_pods.contains(&base_name(&path));
+        if holds_ours && (is_for_pods || users.of_configs.contains(&base_name(&path))) {
             left.push(path);
         } else if holds_ours && builder.target.rules.skip.matches(&base_name(&path)) {
             leave(builder, &path);
@@ -153,10 +157,17 @@ pub fn withdraw_undeclared(builder: &mut PlanBuilder<'_>, mut returns: Returns) 
     for path in &left {
         leave(builder, path);
     }
-    if !left.is_empty() {
-        let names = text::list(left.iter().map(|path| base_name(path)));
-        let message = format!("left in place, because a remaining config needs them: {names}");
-        builder.warn(WarningKind::PluginLeft, message);
+    let names = left.iter().map(|path| base_name(path));
+    let (for_configs, for_pods): (Vec<_>, Vec<_>) =
+        names.partition(|name| users.of_configs.contains(name));
+    for (names, who) in [
+        (for_configs, "a remaining config needs"),
+        (for_pods, "running pods need"),
+    ] {
+        if !names.is_empty() {
+            let message = format!("left in place, because {who} them: {}", text::list(names));
+            builder.warn(WarningKind::PluginLeft, message);
+        }
     }
     Ok(())
 }
@@ -241,61 +252,18 @@ fn analysis_with(builder: &PlanBuilder<'_>, returns: &Returns) -> Analysis {
     Analysis::against(&without_them.after(&change), &target)
 }
 
-/// Returns the chains of the configs that the conf dir will hold once the plan's steps are done.
-fn remaining_chains(builder: &mut PlanBuilder<'_>) -> Result<Vec<Chain>> {
-    let snapshot = builder.analysis_after().snapshot;
-    let files = snapshot.load_order(&builder.target.conf_dir)?;
-    snapshot.check_all_read()?;
-    let unread = files
-        .iter()
-        .find(|file| file.is_unread() && builder.step_at(&file.path).is_none());
-    if let Some(file) = unread {
-        let (path, fault) = (
-            file.path.display(),
-            file.why_not_valid().unwrap_or_default(),
-        );
-        let message = format!("{path} {fault}, and may need the plugins that would be removed");
-        builder.refuse_unless_forced(
-            Error::new(ErrorKind::Io, message)
-                .remedy("run again if that may pass, else move it away")
-                .bypass("pass --force"),
-        )?;
-    }
-
-    // All chains are asked for before the first error is passed on, so that one round reads them.
-    let chains: Vec<_> = files
-        .iter()
-        .map(|file| node::chain_with_all_drop_ins(&snapshot, file))
-        .collect();
-    chains.into_iter().filter_map(Result::transpose).collect()
-}
-
-/// Returns true if `chain` calls the plugin that is installed at `path`.
-fn calls(chain: &Chain, path: &Path) -> bool {
-    let name = base_name(path);
-    chain
-        .config
-        .required_plugins()
-        .iter()
-        .any(|plugin| plugin.name == name)
-}
-
 /// Returns true if a rollback must leave the plugin at `path`, which the undone change added.
 ///
-/// It stays for a config that has come to need it since. A config that lacked it before the change
-/// goes without it again, unless pods are running on its network.
-fn outlasts_rollback(builder: &PlanBuilder<'_>, path: &Path, remaining: &[Chain]) -> Result<bool> {
+/// It stays for running pods, and for a config that has come to need it since. A config that lacked
+/// it before the change goes without it again.
+fn outlasts_rollback(builder: &PlanBuilder<'_>, path: &Path, users: &PluginUsers) -> bool {
     let last_change = builder
         .input
         .record()
         .and_then(|record| record.undo.get(path));
     let was_missed = last_change.is_some_and(|change| change.was_missed);
-    for chain in remaining.iter().filter(|chain| calls(chain, path)) {
-        if !was_missed || node::count_pods_on(builder.input.snapshot, &chain.config)? > 0 {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+    let name = base_name(path);
+    users.of_pods.contains(&name) || (users.of_configs.contains(&name) && !was_missed)
 }
 
 /// Plans for `path` to hold `original`. A saved file that was discarded leaves the path empty. One

@@ -1,10 +1,11 @@
 //! What a config meets on the node besides its plugins: the live network, the kernel's sysctls and
 //! flannel's subnet file.
 
+use std::net::IpAddr;
 use std::path::Path;
 
 use crate::cni::{self, BridgeClash, NetworkConfig, SEARCH_PATH, SubnetFile};
-use crate::node::snapshot::Snapshot;
+use crate::node::snapshot::{SIGNS_OF_A_HOST, Snapshot};
 use crate::sys::{NetworkState, Result};
 
 impl Snapshot {
@@ -14,11 +15,41 @@ impl Snapshot {
         Ok(self.reads.network.get(&())?.as_ref())
     }
 
-    /// Returns true if this process sees all of the node's files, judged by whether it finds
-    /// `/bin/sh` or `/usr/bin/env`. Our image has neither, and has only some of the node's
-    /// directories mounted.
+    /// Returns true if the node's root looks like that of a whole host. In our pods it has only the
+    /// few directories that are mounted.
     pub fn sees_whole_node(&self) -> bool {
-        self.exists("/bin/sh") || self.exists("/usr/bin/env")
+        SIGNS_OF_A_HOST.iter().any(|path| self.exists(path))
+    }
+
+    /// Returns true if a loader that this process lacks is missing for the node's runtime too.
+    pub fn sees_loaders(&self) -> bool {
+        self.is_host && self.sees_whole_node()
+    }
+
+    /// Returns true if `dir` is read-only for the runtime too. In a pod or a hardened unit `/` is
+    /// read-only to us, which says nothing about the node.
+    pub fn is_read_only_on_node(&self, dir: &Path) -> bool {
+        let is_read_only = |dir: &Path| {
+            let disk = self.reads.disks.get(dir);
+            disk.is_ok_and(|disk| disk.is_read_only)
+        };
+        let sees_own_mounts = ["/", "/var/lib/cni"]
+            .map(Path::new)
+            .into_iter()
+            .any(is_read_only);
+        dir.is_absolute() && is_read_only(dir) && !sees_own_mounts
+    }
+
+    /// Returns the addresses of the node's DNS servers, including those behind systemd-resolved.
+    pub fn resolvers(&self) -> Vec<IpAddr> {
+        let files = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
+        let texts = files.map(|path| self.text(Path::new(path)).ok().flatten());
+        let lines = texts.iter().flatten().flat_map(|text| text.lines());
+        let address = |line: &str| {
+            let rest = line.strip_prefix("nameserver")?;
+            rest.split_whitespace().next()?.parse().ok()
+        };
+        lines.filter_map(address).collect()
     }
 
     /// Returns true if a plugin would find the program `tool`, on the usual search path or on that

@@ -9,7 +9,9 @@
 //! | Which libcni does the runtime have, and what can that libcni run? | `libcni.rs` |
 //! | Which configs does the runtime load? | `selection.rs` |
 //! | Which chain does it run for a config, with which copy of each plugin? | `chain.rs` |
-//! | Where are a network's leases, and which pods are on the network? | `pods.rs` |
+//! | Which pods are on the node, and what do they need to be torn down? | `pods.rs` |
+//! | Which addresses of a network are taken? | `leases.rs` |
+//! | What is wrong with a chain on this node? | `problems.rs` |
 //! | Which links, sysctls and subnet file does a config meet on the node? | `host.rs` |
 //! | What would go wrong for pods that have an address? | `network_conflicts.rs` |
 //! | Which other configs are stale, or in the way of ours? | `foreign_configs.rs` |
@@ -21,24 +23,25 @@
 mod chain;
 mod foreign_configs;
 mod host;
+mod leases;
 mod libcni;
 mod network_conflicts;
 mod pods;
+mod problems;
 mod runtime;
 mod selection;
 
 pub use chain::{
-    Chain, chain_behind_multus, chain_with_all_drop_ins, hiding_copy, places_on_node, runtime_chain,
+    Chain, chain_behind_multus, chain_with_all_drop_ins, find_plugin, hiding_copy, runtime_chain,
 };
 pub use foreign_configs::{ClassifiedConfigs, Classifier, ConfigClass, ShadowKind, StaleReason};
+pub use leases::{RangeUsage, leases, share_leases};
 pub use libcni::{
     LibcniSupport, NEEDS_LIBCNI_1_2, libcni_range, libcni_support, with_version_in_use,
 };
-pub use network_conflicts::{NetworkConflict, VXLAN_OVERHEAD, network_conflicts, tunnels_in_use};
-pub use pods::{
-    any_pod_runs_on, count_pods_on, lease_dir, leases, may_serve_other_containers, running_pods,
-    share_leases,
-};
+pub use network_conflicts::{NetworkConflict, TakenAddress, VXLAN_OVERHEAD, tunnels_in_use};
+pub use pods::{PodGroup, Teardown, any_pod_runs_on, may_serve_other_containers, running_pods};
+pub use problems::{ChainCheck, ChainProblem, ChainProblems, PluginDepth, PluginFault};
 pub use runtime::{DetectedRuntime, directory_mismatch, lost_conf_dir_watch};
 pub use selection::{LoadedConfigs, is_chosen_by_order, select_configs};
 
@@ -50,7 +53,9 @@ use std::sync::Arc;
 
 use super::program::Program;
 use super::snapshot::{ConfigFile, Runtime, Snapshot};
-use crate::cni::{BridgeClash, Multus, MultusTarget, NetworkConfig};
+use crate::cni::{
+    BridgeClash, Interface, LOOPBACK, Multus, MultusTarget, NetworkConfig, RequiredPlugin, Version,
+};
 use crate::state::{DeclaredConfig, Generation, Record};
 use crate::sys::{Result, parent};
 use runtime::OurFiles;
@@ -158,20 +163,91 @@ impl Analysis {
         Ok(chains)
     }
 
-    /// Returns the networks that pods may be on: those that we have published, whether or not the
-    /// runtime loads them, and those of the live chains.
+    /// Returns the chains that the runtime itself loads, in its order. Multus is one of them.
+    pub fn loaded_chains(&self) -> Result<Vec<Chain>> {
+        let files = self.loaded_configs()?.loaded.iter();
+        let chains = files.map(|file| chain::runtime_chain(&self.snapshot, self.runtime()?, file));
+        chains.filter_map(Result::transpose).collect()
+    }
+
+    /// Returns true if the runtime's own libcni runs `chain`.
+    pub fn is_loaded_by_runtime(&self, chain: &Chain) -> Result<bool> {
+        Ok(self.loaded_chains()?.contains(chain))
+    }
+
+    /// Returns the plugins that may run for a pod on `chain`, including those of drop-ins that the
+    /// runtime may or may not read.
+    pub fn plugins_of(&self, chain: &Chain) -> Vec<RequiredPlugin> {
+        if chain.is_in_doubt
+            && let Ok(Some(longest)) =
+                chain::chain_with_all_drop_ins(&self.snapshot, &self.snapshot.config(&chain.path))
+        {
+            return self.plugins_called_for(&longest.config);
+        }
+        self.plugins_called_for(&chain.config)
+    }
+
+    /// Returns the networks that we have published, whether or not the runtime loads them.
+    pub fn published_networks(&self) -> Vec<Arc<NetworkConfig>> {
+        let current = self.snapshot.stored.current();
+        let published = current.filter(|current| current.has_published_configs());
+        let configs = published.into_iter().flat_map(Generation::configs);
+        configs.map(|(_, config)| config.network.clone()).collect()
+    }
+
+    /// Returns the networks that pods may be on: those that we have published, and those of the
+    /// live chains.
     pub fn networks_in_use(&self) -> Result<Vec<Arc<NetworkConfig>>> {
-        let published = self
-            .snapshot
-            .stored
-            .current()
-            .filter(|current| current.has_published_configs());
-        let recorded = published.into_iter().flat_map(Generation::configs);
-        let live = self.live_chains()?.into_iter().map(|chain| chain.config);
-        Ok(recorded
-            .map(|(_, config)| config.network.clone())
-            .chain(live)
-            .collect())
+        let mut networks = self.published_networks();
+        networks.extend(self.live_chains()?.into_iter().map(|chain| chain.config));
+        Ok(networks)
+    }
+
+    /// Returns the plugins that run for a pod on `config`. `loopback` is among them only if the
+    /// config names it, or this runtime calls it by itself.
+    pub fn plugins_called_for(&self, config: &NetworkConfig) -> Vec<RequiredPlugin> {
+        let mut needs = config.required_plugins();
+        if self.runtime().is_ok_and(|runtime| !runtime.calls_loopback) {
+            needs.retain(|need| need.name != LOOPBACK || !need.versions.is_empty());
+        }
+        needs
+    }
+
+    /// Returns the release of `program`, as it names it or else as our generation says. Many builds
+    /// print "version unknown".
+    pub fn release_of(&self, program: &Program) -> Option<Version> {
+        if let Some(Ok(Some(release))) = self.snapshot.programs.releases.get_if_known(program) {
+            return Some(release.clone());
+        }
+        let ours = self.generation.as_ref()?;
+        let plugin = ours.files.get(&program.path)?.plugin()?;
+        if ours.accepts_other_copy(&program.path) {
+            return None;
+        }
+        let source = ours.sources.get(&plugin.origin)?;
+        source.version.as_ref()?.parse().ok()
+    }
+
+    /// Returns true if we can tell which firewall programs the plugins will find. A distribution
+    /// such as k3s brings its own.
+    pub fn sees_firewall_tools(&self) -> bool {
+        self.snapshot.sees_whole_node() && self.runtime().is_ok_and(|runtime| !runtime.is_embedded)
+    }
+
+    /// Returns the programs that the plugin of `interface` runs on this node to write firewall
+    /// rules. With no back end named, the firewall plugin takes firewalld if that runs.
+    pub fn firewall_tools(&self, interface: &Interface<'_>) -> Vec<&'static str> {
+        let finds_firewalld = interface.plugin == "firewall"
+            && interface.text("backend").is_none()
+            && !interface.isolates_bridges()
+            && ["/run/firewalld", "/run/firewalld.pid"]
+                .iter()
+                .any(|path| self.snapshot.exists(path));
+        if finds_firewalld {
+            Vec::new()
+        } else {
+            interface.firewall_tools()
+        }
     }
 
     /// Returns the copy of the plugin `name` that the runtime calls, or `None` if it finds none.
@@ -179,17 +255,17 @@ impl Analysis {
         chain::find_plugin(&self.snapshot, &self.runtime()?.bin_dirs, name)
     }
 
-    /// Returns the copy of the plugin `name` with which a config of ours is judged.
+    /// Returns the directories in which the plugins of our own configs are looked for.
     ///
-    /// That is the copy which the runtime calls, provided that the runtime looks in our bin dir.
-    /// Otherwise it is the copy in our bin dir, because such a runtime gets a warning of its own,
-    /// and may be about to be pointed there.
-    pub fn plugin_for_our_configs(&self, name: &str) -> Result<Option<Program>> {
-        if self.runtime()?.bin_dirs.contains(&self.bin_dir) {
-            self.plugin(name)
+    /// Those are the runtime's, provided that it looks in our bin dir. Otherwise it is our bin dir,
+    /// because such a runtime gets a warning of its own, and may be about to be pointed there.
+    pub fn bin_dirs_for_our_configs(&self) -> Result<&[PathBuf]> {
+        let bin_dirs = &self.runtime()?.bin_dirs;
+        Ok(if bin_dirs.contains(&self.bin_dir) {
+            bin_dirs
         } else {
-            self.snapshot.program(&self.bin_dir.join(name))
-        }
+            std::slice::from_ref(&self.bin_dir)
+        })
     }
 
     /// Returns true if the plugin is declared, or is in our bin dir or one of the runtime's. A read
@@ -205,6 +281,16 @@ impl Analysis {
             || !matches!(self.plugin(name), Ok(None))
     }
 
+    /// Returns true if the plugin is in our bin dir, or has gone from there only a moment ago.
+    fn was_lately_installed(&self, name: &str) -> bool {
+        let recent = self
+            .snapshot
+            .reads
+            .recent_plugins
+            .get(&self.bin_dir.join(name));
+        recent.is_ok_and(|is_recent| *is_recent)
+    }
+
     /// Returns each config of our conf dir with its relation to our conflist. The result is empty
     /// if we have no conflist.
     pub fn classified_configs(&self) -> &ClassifiedConfigs {
@@ -214,7 +300,7 @@ impl Analysis {
                     // The check for drift reports a conf dir that cannot be listed.
                     let files = self.load_order().unwrap_or_default();
                     foreign_configs::classify_configs(&self.snapshot, ours, &files, &|name| {
-                        self.is_installed(name)
+                        self.was_lately_installed(name) || self.is_installed(name)
                     })
                 }
                 _ => Vec::new(),

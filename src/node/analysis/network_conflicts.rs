@@ -1,10 +1,12 @@
-//! What a config gets wrong about this node, although it gives each pod an address. `doctor`
-//! reports these, and a change that brings a new one is a regression.
+//! What a config gets wrong about this node, although it gives each pod an address. These are
+//! among the problems that `problems.rs` lists.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::leases;
 use crate::cni::{Interface, NetworkConfig, SubnetFile, interfaces};
 use crate::node::snapshot::Snapshot;
 use crate::sys::{Link, NetworkState, Result};
@@ -24,16 +26,23 @@ pub enum NetworkConflict {
         /// The link or path that sets this limit, in words for the message.
         bottleneck: String,
     },
-    /// The pods' addresses are also those of a network that the node is on.
-    RangeOverlap {
-        range: IpNet,
-        link: String,
-        network: IpNet,
-    },
+    /// The pods' range takes addresses that the node itself needs.
+    RangeOverlap { range: IpNet, taken: TakenAddress },
+}
+
+/// What a pod range takes from the node.
+#[derive(Clone, Debug, PartialEq, strum::Display)]
+pub enum TakenAddress {
+    #[strum(to_string = "{network} on {link}")]
+    Network { network: IpNet, link: String },
+    #[strum(to_string = "the node's gateway {0}")]
+    Gateway(IpAddr),
+    #[strum(to_string = "the node's DNS server {0}")]
+    Resolver(IpAddr),
 }
 
 /// Returns the conflicts between `config` and the node's network: too large an MTU for flannel, and
-/// pod ranges that overlap a network of the node.
+/// pod ranges that take addresses which the node needs.
 pub fn network_conflicts(
     snapshot: &Snapshot,
     config: &NetworkConfig,
@@ -44,14 +53,20 @@ pub fn network_conflicts(
     let interfaces = interfaces(config, subnet_file.as_ref());
 
     let mut conflicts = Vec::new();
-    // The last entry that sets an MTU, such as `tuning`, has the last word.
     if config.flannel().is_some()
-        && let Some(mtu) = interfaces.iter().rev().find_map(Interface::mtu)
+        && let Some(mtu) = config.pod_mtu(subnet_file.as_ref())
     {
         conflicts.extend(mtu_too_large(snapshot, network, subnet_file.as_ref(), mtu)?);
     }
     for interface in interfaces.iter().filter(|interface| interface.is_gateway()) {
-        conflicts.extend(range_overlap(interface, subnet_file.as_ref(), network));
+        let subnet_file = subnet_file.as_ref();
+        conflicts.extend(range_overlap(
+            snapshot,
+            config,
+            interface,
+            subnet_file,
+            network,
+        )?);
     }
     Ok(conflicts)
 }
@@ -154,15 +169,18 @@ fn fits_without_tunnels(
     Ok(!routes.is_empty() && !links.any(Link::is_flannel_tunnel))
 }
 
-/// Returns a conflict if one of the node's own LAN addresses lies in a pod range of `interface`.
+/// Returns a conflict if a pod range of `interface` holds one of the node's own LAN addresses, its
+/// gateway or its DNS server.
 ///
 /// A LAN that is wider than the range loses only the hosts that it may have inside the range. So
-/// that counts only if the node itself is such a host.
+/// that counts only if one of those three is such a host.
 fn range_overlap(
+    snapshot: &Snapshot,
+    config: &NetworkConfig,
     interface: &Interface<'_>,
     file: Option<&SubnetFile>,
     network: &NetworkState,
-) -> Option<NetworkConflict> {
+) -> Result<Option<NetworkConflict>> {
     let ranges = interface.range_sets().concat();
     let clusters = match file {
         Some(file) if interface.is_flannel => &file.networks[..],
@@ -185,38 +203,41 @@ fn range_overlap(
             link.is_up && is_network && !is_for_pods
         }
     };
-    network.links.iter().find_map(|link| {
-        let mut lans = link
-            .addresses
-            .iter()
-            .filter(|address| is_lan(link, address));
-        lans.find_map(|address| {
-            Some(NetworkConflict::RangeOverlap {
-                range: *pod_ranges
-                    .iter()
-                    .find(|range| range.contains(&address.addr()))?,
-                link: link.name.clone(),
-                network: address.trunc(),
-            })
-        })
-    })
-}
-
-impl NetworkConflict {
-    /// Returns true if a node that has the conflict `earlier` is no worse off with this one: the
-    /// MTU is no larger, or the overlap is with the same network.
-    pub fn is_no_worse_than(&self, earlier: &Self) -> bool {
-        match (self, earlier) {
-            (Self::MtuTooLarge { mtu, .. }, Self::MtuTooLarge { mtu: before, .. }) => mtu <= before,
-            (
-                Self::RangeOverlap { network, .. },
-                Self::RangeOverlap {
-                    network: before, ..
-                },
-            ) => network == before,
-            _ => false,
+    let mut needed = Vec::new();
+    for link in &network.links {
+        for address in link.addresses.iter().filter(|own| is_lan(link, own)) {
+            let (network, link) = (address.trunc(), link.name.clone());
+            needed.push((address.addr(), TakenAddress::Network { network, link }));
         }
     }
+
+    // If the pods' bridge is the node's uplink, pods are meant to share its network.
+    let is_on_pods_bridge = |index| {
+        let link = network.link_at(index);
+        link.is_some_and(|link| interface.bridge() == Some(&link.name))
+    };
+    for hop in &network.default_gateways {
+        if let Some(gateway) = hop.gateway
+            && !is_on_pods_bridge(Some(hop.link))
+        {
+            needed.push((gateway, TakenAddress::Gateway(gateway)));
+        }
+    }
+    // The node's DNS server may also be one of these pods, or run on the node itself.
+    let leases = leases::leases(snapshot, config)?;
+    for resolver in snapshot.resolvers() {
+        let is_among_pods = leases.contains(&resolver)
+            || network.has_address(resolver)
+            || is_on_pods_bridge(network.uplink);
+        if !is_among_pods {
+            needed.push((resolver, TakenAddress::Resolver(resolver)));
+        }
+    }
+
+    Ok(needed.into_iter().find_map(|(address, taken)| {
+        let range = *pod_ranges.iter().find(|range| range.contains(&address))?;
+        Some(NetworkConflict::RangeOverlap { range, taken })
+    }))
 }
 
 impl fmt::Display for NetworkConflict {
@@ -230,14 +251,17 @@ impl fmt::Display for NetworkConflict {
                 f,
                 "pods have an MTU of {mtu}, and {bottleneck} carries only {max_mtu}, so large packets vanish"
             ),
-            Self::RangeOverlap {
-                range,
-                link,
-                network,
-            } => write!(
-                f,
-                "the pod range {range} collides with {network} on {link}, so pods lose the hosts there"
-            ),
+            Self::RangeOverlap { range, taken } => {
+                let consequence = match taken {
+                    TakenAddress::Network { .. } => "pods lose the hosts there",
+                    TakenAddress::Gateway(_) => "the node and its pods are cut off",
+                    TakenAddress::Resolver(_) => "the node can resolve no names",
+                };
+                write!(
+                    f,
+                    "the pod range {range} collides with {taken}, so {consequence}"
+                )
+            }
         }
     }
 }

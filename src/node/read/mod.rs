@@ -15,11 +15,13 @@
 //! - `files.rs`: metadata, contents and digests of files.
 //! - `configs.rs`: the configs of a conf dir, and their drop-ins.
 //! - `binary.rs`: what a plugin's headers show.
+//! - `absences.rs`: whether a plugin has only just gone.
 //! - `run_plugin.rs`: what a plugin says when it is run.
 //! - `pods.rs`: libcni's cache of the pods that it has set up.
 //! - `network.rs`: links, addresses and routes.
 //! - `runtime/`: the settings of the container runtimes.
 
+mod absences;
 mod binary;
 mod configs;
 mod files;
@@ -29,6 +31,7 @@ mod pods;
 mod run_plugin;
 mod runtime;
 
+pub use absences::PluginAbsences;
 pub use binary::{program_defect, read_program_header};
 pub use files::{EntryCache, stat};
 pub use network::is_node_network;

@@ -9,6 +9,7 @@ use super::configs::{self, ConfigAndEntry, ConfigReader};
 use super::files::{self, LARGEST_FILE};
 use super::{binary, network, pods, runtime};
 use crate::node::access::Node;
+use crate::node::snapshot::SIGNS_OF_A_HOST;
 use crate::node::snapshot::{FileReads, NodeChange, ProgramResults, Snapshot, StoredState};
 use crate::state::{Claim, Claims, Entry, Generation, SAVED_BYTES_BUDGET};
 use crate::sys::{Context, Result, base_name, is_config_name, parallel};
@@ -29,12 +30,14 @@ impl<'a> Observer<'a> {
     /// Makes an observer that has read no file yet. `programs` holds any answers that programs have
     /// given already.
     pub fn new(node: &'a Node, stored: StoredState, programs: ProgramResults) -> Self {
-        let snapshot = Snapshot::new(
+        let mut snapshot = Snapshot::new(
             stored,
             programs,
             node.declared_dirs.clone(),
             node.root.is_host(),
         );
+        snapshot.is_in_bare_container =
+            !SIGNS_OF_A_HOST.iter().any(|path| Path::new(path).exists());
         let stored = snapshot.stored.clone();
         let mut observer = Self {
             node,
@@ -125,8 +128,14 @@ impl<'a> Observer<'a> {
             let real = files::program_file(node, program);
             binary::read_program_header(&real).doing("read", &real)
         });
+        facts
+            .recent_plugins
+            .fill(|path| Ok(node.absences.note(path, files::stat(root, path)?.is_some())));
         facts.runtimes.fill(|()| Ok(runtime::read(root)));
         facts.attachments.fill(|()| pods::attachments(root));
+        facts
+            .multus_attachments
+            .fill(|()| pods::multus_attachments(root));
         facts.network.fill(|()| network::read(root));
         facts
             .peer_tables

@@ -4,13 +4,14 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
 use super::config_file::{ConfigFile, DropIn};
 use super::lookup::Lookup;
 use super::runtime::{RuntimeKind, Runtimes};
-use crate::cni::{MeshEntry, Version};
+use crate::cni::{MeshEntry, NetworkConfig, Version};
 use crate::node::program::{Build, Program, ProgramDefect, ProgramKind, VersionReply};
 use crate::state::{Availability, Contest, Entry, Refusal};
 use crate::sys::{Digest, NetworkState, RouteTables};
@@ -49,11 +50,15 @@ pub struct FileReads {
     pub drop_ins: Lookup<PathBuf, Vec<DropIn>>,
     /// What a plugin's headers show: its kind, or why it cannot run.
     pub headers: Lookup<Program, Result<ProgramKind, ProgramDefect>>,
+    /// Whether a plugin is at a path, or was there until a moment ago.
+    pub recent_plugins: Lookup<PathBuf, bool>,
 
     /// The settings of each container runtime on the node.
     pub runtimes: Lookup<(), Runtimes>,
     /// The entries of libcni's cache of results.
     pub attachments: Lookup<(), Vec<Attachment>>,
+    /// The entries of the cache that Multus keeps for its delegates.
+    pub multus_attachments: Lookup<(), Vec<Attachment>>,
     /// The node's links, addresses and routes. The inner error says why this process cannot see
     /// them.
     pub network: Lookup<(), Result<NetworkState, String>>,
@@ -100,10 +105,14 @@ pub struct Disk {
 pub struct Attachment {
     /// The name of the CNI network.
     pub network: String,
+    /// The config that the pod was set up with, if the cache holds a valid one.
+    pub config: Option<Arc<NetworkConfig>>,
     pub interface: String,
     /// The container's ID.
     pub container: String,
     pub addresses: Vec<IpNet>,
+    /// True if the runtime passed host ports for the pod.
+    pub has_host_port: bool,
     /// The path of the pod's network namespace, which libcni stores from 1.2 on.
     pub namespace: Option<PathBuf>,
     /// The same path as the plugins' result gives it. With an older libcni there is only this one.
@@ -136,8 +145,10 @@ impl FileReads {
             || self.configs.is_asked()
             || self.drop_ins.is_asked()
             || self.headers.is_asked()
+            || self.recent_plugins.is_asked()
             || self.runtimes.is_asked()
             || self.attachments.is_asked()
+            || self.multus_attachments.is_asked()
             || self.network.is_asked()
             || self.peer_tables.is_asked()
             || self.refusal.is_asked()

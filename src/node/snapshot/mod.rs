@@ -27,7 +27,7 @@ pub use change::{NodeChange, StoredState};
 pub use config_file::{ConfigContent, ConfigFile, DropIn};
 pub use facts::{Attachment, Disk, FileReads, ProgramResults, RESULTS_DIR, Stat};
 pub use lookup::Lookup;
-pub use queries::Snapshot;
+pub use queries::{SIGNS_OF_A_HOST, Snapshot};
 pub use runtime::{
     CriSwitch, InstalledRuntime, Libcni, LibcniRange, NomadSettings, Runtime, RuntimeKind,
     Runtimes, SocketState,

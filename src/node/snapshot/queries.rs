@@ -17,6 +17,8 @@ use crate::sys::{Digest, Result, base_name, is_config_name, is_file_name, parent
 
 /// The kernel's own limit on links in one path.
 const MAX_LINKS: usize = 40;
+/// Every host has one of these files, and our image has neither.
+pub const SIGNS_OF_A_HOST: [&str; 2] = ["/bin/sh", "/usr/bin/env"];
 
 /// What is known of the node, with any planned changes laid over it.
 ///
@@ -30,6 +32,9 @@ pub struct Snapshot {
     pub declared_dirs: [PathBuf; 2],
     /// True if there is no `--root`, so that the node's `/` is this process's own.
     pub is_host: bool,
+    /// True if this process runs in a container like our image, which has none of the
+    /// `SIGNS_OF_A_HOST`, and only some of the node's directories.
+    pub is_in_bare_container: bool,
     /// The planned steps that count as done, by the name of their file, oldest first.
     steps: Rc<BTreeMap<OsString, Vec<Step>>>,
     /// The mesh entries that a planned change will store. `None` leaves those of the state dir.
@@ -98,7 +103,7 @@ impl Snapshot {
 
     /// Returns the directory `path` with every symlink followed. Reading that cannot fail, so this
     /// returns no error, but gives `path` itself until the fact has been read.
-    fn real_dir(&self, path: &Path) -> PathBuf {
+    pub fn real_dir(&self, path: &Path) -> PathBuf {
         self.reads
             .real_paths
             .get(path)

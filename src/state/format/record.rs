@@ -2,7 +2,7 @@
 //!
 //! Every object keeps the fields that it does not know.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::state::json::FORMAT;
 use crate::state::notes::Verdict;
 use crate::state::older::{self, OlderFields, OlderGeneration};
 use crate::state::pending_templates::PendingTemplates;
-use crate::state::record::{Arrival, PathBeforeChange, Record};
+use crate::state::record::{Arrival, EarlierFault, PathBeforeChange, Record};
 use crate::sys::any_path::AnyPath;
 use crate::sys::{Digest, base_name, is_file_name, is_list_name};
 
@@ -49,6 +49,8 @@ struct StoredUndo {
     /// The numbers of the previous generation and of the current one.
     between: [u64; 2],
     paths: Vec<(AnyPath, PathBeforeChange)>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    earlier_faults: BTreeSet<(String, EarlierFault)>,
 }
 
 /// A `Generation` as JSON. Its files are listed by name, and not by path.
@@ -134,6 +136,7 @@ impl StoredRecord {
             undo: record.previous.as_ref().map(|previous| StoredUndo {
                 between: [previous.number, record.current.number],
                 paths: with_any_paths(&record.undo),
+                earlier_faults: record.earlier_faults.clone(),
             }),
             intent_id: record.intent_id.clone(),
             arrival: record.arrival,
@@ -161,6 +164,10 @@ impl StoredRecord {
             arrival: older::current_arrival(self.arrival, current.number),
             current,
             previous,
+            earlier_faults: undo
+                .iter()
+                .flat_map(|undo| undo.earlier_faults.clone())
+                .collect(),
             undo: undo.map_or_else(BTreeMap::new, |undo| with_plain_paths(undo.paths)),
             intent_id: self.intent_id,
             unknown: self.unknown,

@@ -55,10 +55,14 @@ fn is_cured(live: &Live, code: &str, test: &str, afterwards: &str) {
         !live.succeeds(&test.replace("TIMEOUT", "1")),
         "nothing is broken"
     );
+    // The kernel takes a moment to remove the link of the pod that has just failed.
+    eventually(&format!("doctor finds only {code}"), || {
+        let ran = live.run("doctor").exits(3);
+        let mut causes = ran.each("findings", "code");
+        causes.retain(|code| !matches!(*code, "pod-unreachable" | "no-egress"));
+        causes == [code]
+    });
     let ran = live.run("doctor").exits(3);
-    let mut causes = ran.each("findings", "code");
-    causes.retain(|code| !matches!(*code, "pod-unreachable" | "no-egress"));
-    assert_eq!(causes, [code], "{}", ran.stdout);
     live.sh(ran.each("findings", "remedy")[0]);
     live.sh(afterwards);
     live.sh(&test.replace("TIMEOUT", "20"));

@@ -206,3 +206,13 @@ fn a_platform_with_no_copy_of_its_own_gets_only_what_is_missing() {
         assert!(!ran.stdout.contains("cni-installer install"), "{ran:?}");
     }
 }
+
+#[test]
+fn each_of_nomads_networks_is_checked_for_its_own_cni_version() {
+    let node = Node::new();
+    node.install(OLD, "--no-conflist").ok();
+    put(node.root.join("etc/nomad.d/nomad.hcl"), "");
+    put(node.conf("a.conflist"), conflist("a", "1.0.0", &["bridge"]));
+    put(node.conf("b.conflist"), conflist("b", "1.1.0", &["bridge"]));
+    finds(&node, &["plugin-cni-version"]);
+}

@@ -216,12 +216,10 @@ fn renaming_a_network_under_live_leases_takes_force() {
         node.root.join("var/lib/cni/networks/old/10.244.0.2"),
         "container",
     );
-    node.refuses(
-        &format!("install {}", release(OLD)),
-        "network-in-use",
-        "drain",
-    );
-    node.install(OLD, "--force").warns("forced");
+    let stock = node.with_config(conflist("cbr0", "0.3.1", &["flannel"]));
+    let install = format!("install {} {stock}", release(OLD));
+    node.refuses(&install, "network-in-use", "drain");
+    node.run(&format!("{install} --force")).warns("forced");
     put(node.root.join("var/lib/cni/networks/cbr0/lock"), "");
     let rename = format!(
         "install {}",

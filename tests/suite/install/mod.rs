@@ -15,5 +15,6 @@ mod preview;
 mod remove_setting;
 mod restricted_hosts;
 mod rollback;
+mod teardown;
 mod uninstall;
 mod waiting_configs;

@@ -86,12 +86,15 @@ fn drop_ins_are_run_only_from_containerd_2_1_on() {
     finds(&node, &[]);
     node.use_containerd("v2.1.0", "version = 2");
     finds(&node, &["plugin-missing"]);
-    node.refuses(&node.install_at("1.0.0"), "missing-plugin", "a drop-in in");
 
+    // The drop-ins are new to a node whose pods have had another network.
+    put(node.conf(OURS), conflist("other", "1.0.0", &["flannel"]));
+    node.refuses(&node.install_at("1.0.0"), "missing-plugin", "its drop-ins");
     put(node.conf("cbr0/10-more.conf"), "{");
     node.refuses(&node.install_at("1.0.0"), "invalid-config", "10-more.conf");
     node.use_containerd("v2.0.4", "version = 2");
-    node.run(&node.install_at("1.0.0")).warns_of_nothing();
+    let ran = node.run(&node.install_at("1.0.0")).ok();
+    assert_eq!(ran.each("warnings", "kind"), ["downgrade"]);
 }
 
 #[test]

@@ -77,10 +77,38 @@ fn what_thick_multus_opens_is_not_uninstalled_and_is_run_by_its_own_libcni() {
     put(node.conf("00-multus.conf"), config.to_string());
     node.run(&node.install_at("1.1.0")).warns_of_nothing();
 
+    node.run("uninstall --dry-run").ok();
+    let result = json!({"networkName": "multus"}).to_string();
+    put(
+        node.root.join("var/lib/cni/results/multus-pod-eth0"),
+        result,
+    );
     for command in ["uninstall", "uninstall --restore"] {
-        node.refuses(command, "network-in-use", "00-multus.conf");
+        node.refuses(command, "network-in-use", "which Multus opens");
     }
     node.run("uninstall --force").warns("forced");
+}
+
+#[test]
+#[ignore = "needs the checkpoints feature"]
+fn the_watcher_retires_multus_config_only_once_multus_stays_gone() {
+    let node = node_with_multus();
+    node.run(&node.install_at("0.3.1")).ok();
+    start_thin_multus(&node);
+
+    let watcher = node.watch("").ready();
+    std::fs::remove_file(node.bin("multus")).unwrap();
+    watcher.catch_up(&node);
+    watcher.catch_up(&node);
+    assert!(node.conf("00-multus.conf").exists());
+    put(node.bin("multus"), plugin("multus", NEW));
+    watcher.stop();
+
+    let mut impatient = node.command("watch");
+    let watcher = Watcher::start(impatient.env("CHECKPOINT", "hurry@absence")).ready();
+    std::fs::remove_file(node.bin("multus")).unwrap();
+    watcher.catch_up(&node);
+    eventually("it is retired", || !node.conf("00-multus.conf").exists());
 }
 
 #[test]
@@ -89,8 +117,8 @@ fn networks_in_multus_own_folder_are_no_fault() {
     containerd(&node, "etc/containerd/config.toml", "");
     let network = node.input("storage.conflist", conflist("storage", "1.0.0", &["tap"]));
     let flags = "--trial off --no-conflist --conf-dir /etc/cni/multus/net.d";
-    node.install(NEW, &format!("{flags} --network {network}"))
-        .warns_of_nothing();
+    let ran = node.install(NEW, &format!("{flags} --network {network}"));
+    assert_eq!(ran.ok().each("warnings", "kind"), ["downgrade"]);
     assert!(finds(&node, &[]).each("chain", "name").contains(&"tap"));
 
     containerd(

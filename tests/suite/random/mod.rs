@@ -6,10 +6,13 @@
 //! - `agreement/` draws one node with a runtime and rival configs, and compares what the commands
 //!   say of it.
 //! - `foreign_files.rs` has the plugins and configs that those two draw from.
+//! - `commands/` draws commands for nodes with running pods, to test the check before a change with
+//!   real plugins and real packets.
 //! - `mutants.rs` draws mistakes in a config, to test the trial with real plugins.
 //! - `traffic/` draws faults in a cluster's network, to test `doctor` with real pings.
 
 pub mod agreement;
+pub mod commands;
 mod foreign_files;
 pub mod model;
 pub mod mutants;

@@ -212,7 +212,7 @@ fn compare_on(
         let (before, config) = (net(original), chain_of(version, chain.as_array().unwrap()));
 
         put(live.node.conf(OURS), &before);
-        let ran = live.install(&config, "--dry-run --refuse-regressions");
+        let ran = live.install(&config, "--dry-run");
         let is_refused = ran.code != Some(0);
         let truth = match abilities(&live, runtime, &config) {
             None => Truth::FailsThePod,

@@ -1,6 +1,9 @@
 //! Puts on a node the settings and caches by which a container runtime is recognised.
 
-use serde_json::json;
+use std::path::PathBuf;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
 
 use super::*;
 
@@ -50,6 +53,21 @@ impl Node {
             FLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
         put(self.root.join("run/flannel/subnet.env"), values);
     }
+}
+
+/// Notes a pod in libcni's cache, with the `config` that it was set up with and any further
+/// `fields`. Returns the path of its file.
+pub fn cache_pod_with(node: &Node, pod: &str, config: &str, fields: Value) -> PathBuf {
+    let network = serde_json::from_str::<Value>(config).unwrap()["name"].take();
+    let name = format!("{}-{pod}-eth0", network.as_str().unwrap());
+    let result = json!({
+        "networkName": network,
+        "config": BASE64_STANDARD.encode(config),
+        "cniArgs": [["K8S_POD_NAMESPACE", "default"], ["K8S_POD_NAME", pod]],
+    });
+    let file = node.root.join("var/lib/cni/results").join(name);
+    put(&file, live::with(result, fields).to_string());
+    file
 }
 
 impl Ran {

@@ -148,7 +148,7 @@ fn force_off_and_keep_last_good_each_have_their_way() {
         "failed"
     );
     assert_eq!(live.run("status").json["trial"], "failed");
-    assert_eq!(live.run("rollback").ok().json["trial"], Value::Null);
+    assert_eq!(live.run("rollback").ok().json["trial"], "passed");
     assert_eq!(live.run("status").json["trial"], "passed");
     assert_eq!(
         live.install(&bad, "--trial off")

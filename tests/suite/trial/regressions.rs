@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use crate::support::live::*;
 use crate::support::*;
 
-const REFUSING: &str = "--refuse-regressions";
-const DRY_RUN: &str = "--refuse-regressions --dry-run";
+const DRY_RUN: &str = "--dry-run";
 const NO_ROUTE: &str = "new pods lose their IPv4 default route";
 
 fn stock() -> String {
@@ -28,7 +27,7 @@ fn on_ranges(subnets: &[&str]) -> String {
 
 fn running(config: &str) -> Live {
     let live = Live::with_few_plugins();
-    is_harmless(live.install(config, REFUSING));
+    is_harmless(live.install(config, ""));
     live
 }
 
@@ -62,7 +61,7 @@ fn each_loss_is_refused_and_named() {
             "192.0.0.0/16 collides with 192.0.2.0/24 on up0",
         ),
     ] {
-        let ran = live.install(&config, REFUSING).fails("regression");
+        let ran = live.install(&config, "").fails("regression");
         let message = ran.json["error"]["message"].as_str().unwrap();
         assert!(message.contains(loss), "{config}: {message}");
         ran.says("nothing was changed; correct /input/net.conflist; if it is meant, turn refuse-regressions off for this change, or pass --force");
@@ -96,43 +95,38 @@ fn harmless_changes_draw_no_word() {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
-fn it_is_a_warning_unless_refused_and_each_way_out_works() {
+fn it_is_refused_by_default_and_each_way_out_works() {
     let live = running(&stock());
     let bad = without_default_route();
-    live.install(&bad, "--dry-run")
+    live.install(&bad, "--dry-run --refuse-regressions=false")
         .warns("regression")
         .says(NO_ROUTE);
     live.install(&bad, DRY_RUN).fails("regression");
-    live.install(&bad, "--refuse-regressions --keep-last-good")
+    live.install(&bad, "--keep-last-good")
         .warns("kept-last-good")
         .says(NO_ROUTE)
         .changed(false);
     assert_eq!(read(live.node.conf(OURS)), stock());
 
-    live.install(&bad, "--refuse-regressions --force")
-        .warns("forced")
-        .says(NO_ROUTE);
+    live.install(&bad, "--force").warns("forced").says(NO_ROUTE);
     assert_eq!(read(live.node.conf(OURS)), bad);
     // What is lost already does not stop the next change.
     let next = net(&[flannel(json!({"isDefaultGateway": false, "mtu": 1400}))]);
-    is_harmless(live.install(&next, REFUSING));
+    is_harmless(live.install(&next, ""));
 }
 
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn a_first_install_and_the_way_back_are_never_refused() {
     let live = Live::with_few_plugins();
-    live.install(&jumbo(), REFUSING)
-        .warns("regression")
-        .says("9000");
+    live.install(&jumbo(), "").warns("regression").says("9000");
     let less_so = net(&[flannel(json!({"mtu": 8000}))]);
     is_harmless(live.install(&less_so, DRY_RUN));
 
-    is_harmless(live.install(&stock(), REFUSING));
+    is_harmless(live.install(&stock(), ""));
     live.install(&less_so, DRY_RUN).fails("regression");
     live.install(&jumbo(), DRY_RUN).warns("regression");
-    live.run_as("env CNI_INSTALLER_REFUSE_REGRESSIONS=true", "rollback")
-        .changed(true);
+    live.run("rollback").changed(true);
     assert_eq!(read(live.node.conf(OURS)), jumbo());
 }
 
@@ -149,7 +143,7 @@ fn anothers_config_is_defended_only_once_it_has_pods() {
         .warns("regression")
         .says("lose their IPv6 address");
     live.sh("pod add first");
-    live.install(&ours, REFUSING)
+    live.install(&ours, "")
         .fails("regression")
         .says("lose their IPv6 address");
 }
@@ -162,10 +156,7 @@ fn a_further_network_is_compared_with_its_own_live_config() {
         let entry = bridge(with(json!({"bridge": "side0"}), fields));
         let side = json!({"name": "side", "cniVersion": "1.0.0", "plugins": [entry]});
         live.put("input/50-side.conflist", side.to_string());
-        live.install(
-            &stock(),
-            "--refuse-regressions --network /input/50-side.conflist",
-        )
+        live.install(&stock(), "--network /input/50-side.conflist")
     };
     is_harmless(install(json!({})));
     install(json!({"isGateway": false}))
@@ -205,7 +196,7 @@ fn the_sidecar_honours_a_kept_regression_whatever_the_links_are_by_then() {
     let untriable = net(&[flannel(json!({"mtu": 9000})), json!({"type": "mine"})]);
     let refused = [without_default_route(), untriable, jumbo()];
     for config in &refused {
-        live.install(config, "--refuse-regressions --keep-last-good")
+        live.install(config, "--keep-last-good")
             .warns("kept-last-good");
     }
 
@@ -215,10 +206,10 @@ fn the_sidecar_honours_a_kept_regression_whatever_the_links_are_by_then() {
         SUBNET_FILE.replace("1450", "9000"),
     );
     for config in &refused {
-        let install = format!("install {} {REFUSING}", live.with_config(config));
+        let install = format!("install {}", live.with_config(config));
         live.run_as(WITHOUT_PRIVILEGE, &install).fails("regression");
     }
-    let args = format!("{} {REFUSING} --keep-last-good", live.with_config(&jumbo()));
+    let args = format!("{} --keep-last-good", live.with_config(&jumbo()));
     let watcher = live.watch(WITHOUT_PRIVILEGE, &args);
     watcher.reaches("settings_rejected", 1);
     let (status, reason) = watcher.get("/readyz");
@@ -229,7 +220,7 @@ fn the_sidecar_honours_a_kept_regression_whatever_the_links_are_by_then() {
     watcher.stop();
 
     // A process that can try goes by the node as it is now.
-    is_harmless(live.install(&jumbo(), REFUSING));
+    is_harmless(live.install(&jumbo(), ""));
 }
 
 #[test]
@@ -245,7 +236,7 @@ fn the_watcher_says_why_in_readyz_and_the_nodes_condition() {
             api.port
         ),
         &format!(
-            "{} {REFUSING} --keep-last-good --annotate-node node-1 --node-condition --resync 200ms",
+            "{} --keep-last-good --annotate-node node-1 --node-condition --resync 200ms",
             live.with_config(&without_default_route())
         ),
     );
@@ -280,11 +271,11 @@ fn stock_dual_stack_flannel_has_no_flaw_and_doctor_finds_those_of_others() {
          ip address add 10.244.1.0/32 dev flannel.1; ip address add fd44:0:0:1::/128 dev flannel-v6.1",
     );
     let finds = |code: &str| live.run("doctor").each("findings", "code").contains(&code);
-    is_harmless(live.install(&stock(), REFUSING));
+    is_harmless(live.install(&stock(), ""));
     assert!(!finds("mtu-too-large") && !finds("range-overlap"));
 
     let tuned = net(&[flannel(json!({})), tuning(json!({"mtu": 1500}))]);
-    live.install(&tuned, "")
+    live.install(&tuned, "--refuse-regressions=false")
         .warns("regression")
         .says("carries only 1450");
     live.sh("ip address add 10.244.200.2/24 dev up0");

@@ -42,7 +42,6 @@ fn trouble_of_the_machine_is_an_io_error_and_is_not_kept() {
 fn the_watcher_tries_again_after_trouble_and_a_restart_tries_nothing() {
     let (live, args) = with_stand_in("tuning");
     live.stand_in_does(KILLED);
-    let args = format!("{args} --refuse-regressions");
     let watcher = live.watch("", &args);
     watcher.process.logs("the trial could not be finished");
     assert_eq!(watcher.metric("trial{verdict=\"failed\"}"), 0);

@@ -71,7 +71,8 @@ impl World {
 
     pub fn check_refusal_for_pods(&mut self, command: &Command, step: &Step) {
         if step.is_refused_for_pods() {
-            let is_groundless = self.pods.is_empty() || command.is_forced();
+            let is_for_new_pods = step.ran.stderr.contains("new pods would get no network");
+            let is_groundless = (self.pods.is_empty() && !is_for_new_pods) || command.is_forced();
             self.check(
                 "only pods hold up a run, and not a forced one",
                 is_groundless.then(|| step.ran.stderr.clone()),

@@ -47,7 +47,9 @@ fn new_plugins_must_run_the_config_that_stays_in_use() {
         refused (unsupported-cni-version): bridge does not support CNI 1.1.0, which
             /etc/cni/net.d/10-theirs.conflist asks for
           it supports 1.0.0
-          set "cniVersion" to "1.0.0", or install a release that supports 1.1.0
+          so every new pod on 10-theirs.conflist would fail
+          set "cniVersion" to "1.0.0", or install a release that supports 1.1.0, or pass
+            --force
     "#]];
     check(&mut node, install("old", &["bridge", "loopback"]), &plan);
 }
@@ -68,8 +70,8 @@ fn a_network_with_pods_is_uninstalled_only_by_force() {
     let mut node = node_with(usual("new"));
     node.start_pod("net", "10.1.0.2");
     let plan = expect![[r#"
-        refused (network-in-use): 1 pod(s) are attached to the network "net", and could not
-            be torn down without it
+        refused (network-in-use): 1 pod(s) are attached to the network "net"
+            (default/pod-0), and could not be torn down without that network's config
           see the runtime's cache, usually /var/lib/cni/results, and
             /var/lib/cni/networks/net
           drain the node first, or pass --force
@@ -83,7 +85,7 @@ fn a_network_with_pods_is_uninstalled_only_by_force() {
         remove   bridge             saved=-        then=foreign
         remove   loopback           saved=-        then=foreign
         warning (forced): going on because of --force: 1 pod(s) are attached to the network
-            "net", and could not be torn down without it
+            "net" (default/pod-0), and could not be torn down without that network's config
     "#]];
     check(&mut node, Goal::Uninstall, &plan);
 }
@@ -94,8 +96,8 @@ fn a_further_network_with_pods_is_not_dropped() {
     let mut node = node_with(usual("new").network("50-store.conflist", &further));
     node.start_pod("store", "10.2.0.2");
     let plan = expect![[r#"
-        refused (network-in-use): 1 pod(s) are attached to the network "store", and could
-            not be torn down without it
+        refused (network-in-use): 1 pod(s) are attached to the network "store"
+            (default/pod-0), and could not be torn down without that network's config
           see the runtime's cache, usually /var/lib/cni/results, and
             /var/lib/cni/networks/store
           drain the node first, or pass --force
@@ -130,8 +132,8 @@ fn a_restore_takes_no_plugin_from_a_config_that_has_pods() {
     );
     node.start_pod("theirs", "10.1.0.2");
     let plan = expect![[r#"
-        refused (network-in-use): 1 pod(s) are attached to the network "theirs", and could
-            not be torn down without the plugin bridge
+        refused (network-in-use): 1 pod(s) are attached to the network "theirs"
+            (default/pod-0), and could not be torn down without the plugin bridge
           see the runtime's cache, usually /var/lib/cni/results, and
             /var/lib/cni/networks/theirs
           drain the node first, or pass --force
@@ -180,7 +182,7 @@ fn plugins_are_not_replaced_while_the_conf_dir_cannot_be_listed() {
     node.fail_to_read("/etc/cni/net.d");
     let plan = expect![[r#"
         refused (io): cannot read /etc/cni/net.d: Too many open files (os error 24)
-          so nobody knows whether the config in use can run with the new plugins
+          so nobody knows whether this change would harm pods
           raise this process's limit on open files (`ulimit -n`, LimitNOFILE)
     "#]];
     check(&mut node, install("old", &["bridge"]), &plan);

@@ -151,8 +151,8 @@ fn a_config_that_is_not_live_needs_its_plugin_only_while_it_has_pods() {
 
     node.start_pod("theirs", "10.0.0.2");
     let plan = expect![[r#"
-        refused (network-in-use): --remove names tap, without which the pods on the network
-            "theirs" could not be torn down (named in the config)
+        refused (network-in-use): --remove names tap, without which 1 pod(s) on the network
+            "theirs" (default/pod-0) could not be torn down (named in the config)
           delete those pods or drain the node first, or pass --force
     "#]];
     check(&mut node, usual("new").remove("tap"), &plan);
