@@ -129,6 +129,8 @@ fn print_text(status: &Status, gate: &GateStatus) {
         "In sync",
         if status.is_in_sync() {
             "yes"
+        } else if status.is_untouched && status.active_config.is_some() {
+            "no; cni-installer manages nothing here, and the node has a network config of its own"
         } else {
             "no; run `cni-installer install`"
         }

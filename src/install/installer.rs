@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::apply::{self, PluginAnswers, Prerequisites, Run, RunOptions, RunOutcome};
 use super::plan::{Declaration, Goal};
-use super::resolve::{MergedSettings, ResolvedGoal, Resolver, UnpackedArchives, merge};
+use super::resolve::{
+    MergedSettings, ResolvedGoal, Resolver, UnpackedArchives, choose_conflist, merge,
+};
 use crate::download::DownloadHooks;
 use crate::node::Node;
 use crate::settings::{Layers, Settings};
@@ -87,6 +89,10 @@ impl Installer {
         hooks: &DownloadHooks,
         record: Option<&Record>,
     ) -> Result<ResolvedGoal> {
+        let merged = match record.and_then(Record::installed) {
+            Some(_) => merged.clone(),
+            None => choose_conflist(&self.node, merged.clone())?,
+        };
         let downloads = DownloadContext {
             settings: &merged.settings,
             hooks,

@@ -50,6 +50,7 @@ pub fn setting_rows(record: &Record) -> Vec<SettingRow> {
                 Setter::Variable => setting.variable(),
                 Setter::File(path) => path.display().to_string(),
                 Setter::OutsideFile(path) => format!("{} (not on the node)", path.display()),
+                Setter::Node => "what the first install found on the node".into(),
                 Setter::Unknown | Setter::FromLaterRelease(_) => {
                     "another version of cni-installer".into()
                 }
@@ -83,6 +84,8 @@ pub struct Status {
     pub shadow: Option<(String, ShadowKind)>,
     /// What is damaged or unfinished in the state dir.
     pub problem: Option<String>,
+    /// True if the state dir shows no sign that we have ever written to the node.
+    pub is_untouched: bool,
     /// Why the latest settings are not in force, if they were refused.
     pub refused: Option<String>,
 }
@@ -96,6 +99,7 @@ impl Status {
         }
         let mut status = Self {
             record: stored.record.clone(),
+            is_untouched: stored.record.is_none() && stored.claims.firsts.is_empty(),
             problem: stored.problems.first().cloned(),
             refused: refused_settings(&analysis.snapshot),
             ..Self::default()

@@ -37,6 +37,8 @@ pub enum Setter {
     /// A settings file that is not on the node, such as a pod's. The node may have another file at
     /// the same path.
     OutsideFile(PathBuf),
+    /// A first install, which chose the value to suit what was on the node.
+    Node,
     /// An earlier release, which did not note who set it.
     Unknown,
     /// A kind that a later release recorded. It is carried along unchanged.

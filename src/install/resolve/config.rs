@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::templates::{self, ConfigInput, TemplateFiller};
 use super::waiting::ChosenConfig;
-use super::{CONFIG_SETTINGS, Resolver, VALUE_SETTINGS};
+use super::{CONFIG_SETTINGS, Resolver, VALUE_SETTINGS, defaults};
 use crate::cni::{self, NetworkConfig};
-use crate::node::{NodeChange, inspect_without_state};
+use crate::node::{Analysis, NodeChange, inspect_without_state};
 use crate::settings::{DEFAULT_CONFLIST_MODE, DEFAULT_CONFLIST_NAME, Settings};
 use crate::state::{DeclaredConfig, DeclaredFile, Filling, Generation};
 use crate::sys::{Error, ErrorKind, Result, Root, Warning, base_name, file, parent, text};
 
-const STOCK: &str = include_str!("../../../data/flannel.conflist");
+pub const STOCK: &str = include_str!("../../../data/flannel.conflist");
 
 impl Resolver<'_> {
     /// Sets the generation's configs. Returns every network that it has, or will have once it can
@@ -295,14 +295,21 @@ impl Resolver<'_> {
         });
     }
 
-    /// A valid config that already stands under our name, without its chained entries.
+    /// Returns the valid config that already stands under our name, without its mesh entries. If
+    /// there is none, an old-style flannel config with settings of its own is adopted instead.
     fn adopt(&self, generation: &Generation, name: &str) -> Result<Option<DeclaredConfig>> {
-        let path = generation.conf_dir.join(name);
         let recovery = NodeChange {
             steps: self.unfinished.to_vec(),
             ..NodeChange::default()
         };
-        let bytes = inspect_without_state(self.node, |node| node.after(&recovery).content(&path))?;
+        let (path, bytes) = inspect_without_state(self.node, |node| {
+            let (node, mut path) = (node.after(&recovery), generation.conf_dir.join(name));
+            if node.content(&path)?.is_none() {
+                let analysis = Analysis::against(&node, generation);
+                path = defaults::old_style_flannel_config(&analysis)?.unwrap_or(path);
+            }
+            node.content(&path).map(|bytes| (path, bytes))
+        })?;
         let text = bytes.and_then(|bytes| text::decode(&bytes).ok());
         let text = text.unwrap_or_default();
         let Ok(found) = templates::parse(&text, &path.display().to_string()) else {

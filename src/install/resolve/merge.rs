@@ -228,7 +228,7 @@ impl Merge<'_> {
             _ if is_name_or_mode(setting.name) => {
                 !self.is_named("conflist") || self.layers.declared.reuse_settings != Some(false)
             }
-            _ if setting.memory == Some(Memory::Stays) => true,
+            _ if setting.memory == Some(Memory::Stays) || item.set_by == Setter::Node => true,
             _ => self.layers.declared.reuse_settings != Some(false),
         }
     }
@@ -269,6 +269,26 @@ impl Merge<'_> {
         let mut plugins = declaration.items("plugin").to_vec();
         plugins.retain(|item| !is_left_out(item.text.split('=').next().unwrap_or_default()));
         declaration.set("plugin", plugins);
+        self.stop_sparing_plugins(declaration);
+    }
+
+    /// Ends the first install's choice to keep another installer's copy of a plugin, if the run
+    /// says what is to become of that plugin. Naming a release says so for all of them, unless that
+    /// installer's network is still the node's.
+    fn stop_sparing_plugins(&self, declaration: &mut DeclaredSettings) {
+        let is_the_nodes = |item: &SettingItem| item.set_by == Setter::Node;
+        let is_beside_other = declaration.items("no-conflist").iter().any(is_the_nodes);
+        let names_release = self.is_named("plugins-version") || self.is_named("plugins-archive");
+        let declared = &self.layers.declared;
+        let is_decided = |name: &str| {
+            let mut globs = [&declared.skip, &declared.remove].into_iter().flatten();
+            (names_release && !is_beside_other)
+                || globs.any(|globs| globs.matches(name))
+                || declared.plugin.iter().any(|local| local.contains_key(name))
+        };
+        let mut spared = declaration.items("if-missing").to_vec();
+        spared.retain(|item| !is_the_nodes(item) || !is_decided(&item.text));
+        declaration.set("if-missing", spared);
     }
 
     /// Parses the merged declaration. What the run itself gave is not parsed again, so a URL keeps

@@ -15,6 +15,7 @@
 //!
 //! Start with `merge.rs`, and then `Resolver::resolve` below. Most files add methods to `Resolver`.
 //!
+//! - `defaults.rs` fits a first install to the networks and plugins that the node already has.
 //! - `config.rs` chooses the conflist and the further networks.
 //! - `templates.rs` reads a config and fills in its variables.
 //! - `waiting.rs` holds back the configs whose vars file has not come yet.
@@ -25,6 +26,7 @@
 
 mod archives;
 mod config;
+mod defaults;
 mod merge;
 mod notices;
 mod plugins;
@@ -33,6 +35,7 @@ mod validate;
 mod waiting;
 
 pub use archives::UnpackedArchives;
+pub use defaults::choose_conflist;
 pub use merge::{MergedSettings, merge};
 pub use templates::{ConfigInput, TemplateFiller};
 
@@ -105,6 +108,9 @@ impl Resolver<'_> {
         let networks = networks.map_err(|error| error.private_if(self.may_use_values()))?;
         self.check_commas(&generation)?;
         self.choose_plugins(&mut generation, &networks, &mut warnings)?;
+        if self.installed().is_none() {
+            warnings.extend(self.spare_others_plugins(&mut generation));
+        }
         warnings.extend(self.notices(&generation));
         warnings.extend(self.runtime_mismatch(&generation));
 

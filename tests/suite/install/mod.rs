@@ -6,6 +6,7 @@ mod conflist;
 mod crashes;
 mod failed_system_calls;
 mod failing_disks;
+mod first_install;
 mod foreign_configs;
 mod further_networks;
 mod model;

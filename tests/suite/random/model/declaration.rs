@@ -28,6 +28,8 @@ const LASTING: &[&str] = &[
 
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum Setter {
+    /// The first install, by what it found on the node.
+    Node,
     /// The settings file at this path.
     File(String),
     Variable,
@@ -79,12 +81,21 @@ impl Declaration {
                 Setter::Flag
             } else if origin.starts_with("CNI_INSTALLER_") {
                 Setter::Variable
+            } else if origin.contains("found on the node") {
+                Setter::Node
             } else {
                 Setter::File(origin.trim_end_matches(" (not on the node)").into())
             };
             items.extend(Item::list(name, value, &setter));
         }
         Self(items)
+    }
+
+    /// The settings that somebody has named. `install/first_install.rs` tests those that a first
+    /// install chooses by itself.
+    pub fn named(&self) -> Self {
+        let items = self.0.iter().filter(|item| item.setter != Setter::Node);
+        Self(items.cloned().collect())
     }
 
     pub fn values(&self, name: &str) -> Vec<&str> {

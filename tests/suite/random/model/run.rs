@@ -6,6 +6,7 @@ use std::fs;
 use serde_json::Value;
 
 use super::checks::{self, Step};
+use super::disk::File;
 use super::disk::{Disk, MESH, is_config};
 use super::generate::{CONFIGS, PLUGINS};
 use super::networks::published_networks;
@@ -18,6 +19,7 @@ impl World {
         if self.is_status_outdated {
             self.check_status();
         }
+        let command = &self.with_usual_name(command);
         match manner {
             Manner::Once => drop(self.step(command, "")),
             Manner::KilledAt(checkpoint) => drop(self.step(command, &format!("kill@{checkpoint}"))),
@@ -39,6 +41,31 @@ impl World {
                     self.check("a rerun has nothing to do", evidence);
                 }
             }
+        }
+    }
+
+    /// The model tells our conflist by its name. So a first install names it, if it might adopt a
+    /// flannel config under another.
+    fn with_usual_name(&self, command: &Command) -> Command {
+        let Command::Install(flags) = command else {
+            return command.clone();
+        };
+        let is_candidate = |(path, file): (&String, &File)| {
+            path.ends_with(".conflist")
+                && !path.ends_with(OURS)
+                && file.text.contains(r#""flannel""#)
+        };
+        let may_adopt = Disk::of(&self.node).0.iter().any(is_candidate);
+        let is_first = checks::rows(&self.status).is_empty()
+            || self.has_unfinished_change()
+            || !self.damaged.is_empty();
+        let is_named = flags
+            .iter()
+            .any(|flag| matches!(flag, Flag::Name(_) | Flag::NoConflist));
+        if may_adopt && is_first && !is_named {
+            Command::Install([&flags[..], &[Flag::Name(OURS)]].concat())
+        } else {
+            command.clone()
         }
     }
 

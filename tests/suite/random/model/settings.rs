@@ -45,10 +45,11 @@ impl World {
 
         let shown = Declaration::shown_by(&self.status);
         if !self.has_lost_track {
-            let contrasts = possible.iter().map(|expected| shown.contrast(expected));
+            let expected = BTreeSet::from_iter(possible.iter().map(Declaration::named));
+            let contrasts = expected.iter().map(|one| shown.named().contrast(one));
             let evidence = contrasts
                 .min_by_key(String::len)
-                .filter(|_| !possible.contains(&shown));
+                .filter(|_| !expected.contains(&shown.named()));
             self.check("a run changes only the settings that it names", evidence);
             if step.is_disturbed() && self.declaration != Declaration::default() {
                 self.seen.insert("settings are kept after a fault");
