@@ -227,6 +227,21 @@ impl<'a> Interface<'a> {
         tools
     }
 
+    /// Returns the subnets of the addresses that the `static` IPAM plugin gives every pod.
+    pub fn static_subnets(&self) -> impl Iterator<Item = IpNet> {
+        let addresses = field(self.ipam, "addresses").and_then(Value::as_array);
+        let subnet = |entry| {
+            Some(
+                field(entry, "address")?
+                    .as_str()?
+                    .parse::<IpNet>()
+                    .ok()?
+                    .trunc(),
+            )
+        };
+        addresses.into_iter().flatten().filter_map(subnet)
+    }
+
     /// Returns host-local's sets of ranges, or none for another IPAM plugin. A pod gets one address
     /// from each set, and no set is empty. Ranges that do not parse are left out, since the plugin
     /// refuses them.

@@ -54,17 +54,25 @@ impl AttachedPod<'_> {
         // flannel does not go by its config at DEL, but by what it saved at ADD.
         let saved_in = |config: &NetworkConfig| Some(field(config.flannel()?, "dataDir").cloned());
         let finds_saved = saved_in(config).is_some() && saved_in(config) == saved_in(self.config);
-        &self.traces_of(self.config, !finds_saved) - &self.traces_of(config, false)
+        let left_to_other_entries =
+            self.traces_of(self.config, |entry| !(entry.is_flannel && finds_saved));
+        let removed = self.traces_of(config, |entry| !entry.is_flannel);
+        &left_to_other_entries - &removed
     }
 
-    /// Returns what the entries of `config` make for this pod, which is also what they remove.
-    fn traces_of(&self, config: &NetworkConfig, with_flannel: bool) -> BTreeSet<PodTrace> {
+    /// Returns what those entries of `config` that `counts` accepts make for this pod, which is
+    /// also what they remove.
+    fn traces_of(
+        &self,
+        config: &NetworkConfig,
+        counts: impl Fn(&Interface<'_>) -> bool,
+    ) -> BTreeSet<PodTrace> {
         let network = || config.name().to_owned();
         let mut traces = BTreeSet::new();
         let entries = config.plugins.iter();
         let entries = entries.zip(interfaces(config, self.subnet_file));
         for (index, (entry, interface)) in entries.enumerate() {
-            if interface.is_flannel && !with_flannel {
+            if !counts(&interface) {
                 continue;
             }
             traces.extend(self.address_trace(config, &interface));

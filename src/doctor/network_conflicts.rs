@@ -16,6 +16,11 @@ pub fn report(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork, conflict: 
             let remedy = lower_mtu_remedy(diagnosis, network, *mtu, *max_mtu);
             diagnosis.add_finding(FindingCode::MtuTooLarge, conflict.to_string(), remedy);
         }
+        NetworkConflict::UplinkTaken(_) => {
+            let remedy = sh!("cat {path}", path = network.path)
+                .comment("name another \"device\" where this file comes from");
+            diagnosis.add_finding(FindingCode::RangeOverlap, conflict.to_string(), remedy);
+        }
         NetworkConflict::RangeOverlap { taken, .. } => {
             let show = match taken {
                 TakenAddress::Network { link, .. } => sh!("ip address show {link}", link),

@@ -43,7 +43,8 @@ pub struct PathBeforeChange {
 #[serde(rename_all = "kebab-case")]
 pub enum EarlierFault {
     PodsFailed,
-    NodeCutOff,
+    /// Pods failed for want of something that the node may have got since, such as a subnet file.
+    PodsWaited,
     /// A kind that a later release recorded.
     #[serde(other)]
     Unknown,

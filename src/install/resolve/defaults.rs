@@ -147,8 +147,11 @@ pub fn old_style_flannel_config(analysis: &Analysis) -> Result<Option<PathBuf>> 
     else {
         return Ok(None);
     };
-    let has_other_pods =
-        stock()["name"] != config.name() && analysis.is_in_use(&config, &analysis.pod_groups()?);
+    let has_other_pods = stock()["name"] != config.name()
+        && analysis
+            .pod_groups()?
+            .iter()
+            .any(|pods| pods.config.name() == config.name());
     Ok((has_other_pods || differs_from_stock(&config)).then(|| file.path.clone()))
 }
 

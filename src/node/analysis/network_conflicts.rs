@@ -28,6 +28,8 @@ pub enum NetworkConflict {
     },
     /// The pods' range takes addresses that the node itself needs.
     RangeOverlap { range: IpNet, taken: TakenAddress },
+    /// `host-device` would move the link of this name, by which the node reaches its gateway.
+    UplinkTaken(String),
 }
 
 /// What a pod range takes from the node.
@@ -67,6 +69,15 @@ pub fn network_conflicts(
             subnet_file,
             network,
         )?);
+    }
+    for interface in interfaces
+        .iter()
+        .filter(|interface| interface.plugin == "host-device")
+    {
+        let device = interface.text("device").and_then(|name| network.link(name));
+        if let Some(uplink) = device.filter(|link| network.uplink == Some(link.index)) {
+            conflicts.push(NetworkConflict::UplinkTaken(uplink.name.clone()));
+        }
     }
     Ok(conflicts)
 }
@@ -172,8 +183,8 @@ fn fits_without_tunnels(
 /// Returns a conflict if a pod range of `interface` holds one of the node's own LAN addresses, its
 /// gateway or its DNS server.
 ///
-/// A LAN that is wider than the range loses only the hosts that it may have inside the range. So
-/// that counts only if one of those three is such a host.
+/// It is also a conflict if the range takes a sixteenth of a LAN or more. A smaller part of a wide
+/// LAN, such as of 10.0.0.0/8, is most likely set aside for pods.
 fn range_overlap(
     snapshot: &Snapshot,
     config: &NetworkConfig,
@@ -190,6 +201,7 @@ fn range_overlap(
         .iter()
         .map(|range| range.subnet)
         .chain(clusters.iter().copied())
+        .chain(interface.static_subnets())
         .collect();
 
     let is_lan = |link: &Link, address: &IpNet| {
@@ -234,10 +246,20 @@ fn range_overlap(
         }
     }
 
-    Ok(needed.into_iter().find_map(|(address, taken)| {
+    let large_part = needed.iter().find_map(|(_, taken)| {
+        let TakenAddress::Network { network: lan, .. } = taken else {
+            return None;
+        };
+        let is_large_part =
+            |range: &&IpNet| lan.contains(*range) && range.prefix_len() <= lan.prefix_len() + 4;
+        let (range, taken) = (*pod_ranges.iter().find(is_large_part)?, taken.clone());
+        Some(NetworkConflict::RangeOverlap { range, taken })
+    });
+    let host = needed.into_iter().find_map(|(address, taken)| {
         let range = *pod_ranges.iter().find(|range| range.contains(&address))?;
         Some(NetworkConflict::RangeOverlap { range, taken })
-    }))
+    });
+    Ok(host.or(large_part))
 }
 
 impl fmt::Display for NetworkConflict {
@@ -250,6 +272,10 @@ impl fmt::Display for NetworkConflict {
             } => write!(
                 f,
                 "pods have an MTU of {mtu}, and {bottleneck} carries only {max_mtu}, so large packets vanish"
+            ),
+            Self::UplinkTaken(link) => write!(
+                f,
+                "host-device moves the node's uplink {link} into the first pod, so the node is cut off"
             ),
             Self::RangeOverlap { range, taken } => {
                 let consequence = match taken {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Analysis, chain, leases};
-use crate::cni::{LOOPBACK, NetworkConfig, RequiredPlugin, is_vendor_plugin};
+use crate::cni::{LOOPBACK, NetworkConfig, RequiredPlugin};
 use crate::node::snapshot::{Attachment, RESULTS_DIR, RuntimeKind, Snapshot};
 use crate::sys::{Result, parent, text};
 
@@ -131,12 +131,14 @@ impl Analysis {
         Ok(known.find(|config| config.name() == name))
     }
 
-    /// Returns true if somebody relies on `config`: some of `pods` are on its network, or its first
-    /// plugin is a third party's and is installed. A runtime's sample config has neither.
+    /// Returns true if somebody relies on `config`: some of `pods` are on its network, or it cannot
+    /// be a runtime's sample and its plugin is installed. The samples all use `bridge` or
+    /// `loopback`.
     pub fn is_in_use(&self, config: &NetworkConfig, pods: &[PodGroup]) -> bool {
         let first = config.types().next().unwrap_or_default();
+        let may_be_sample = matches!(first, "bridge" | LOOPBACK);
         pods.iter().any(|pods| pods.config.name() == config.name())
-            || (is_vendor_plugin(first) && self.is_installed(first))
+            || (!may_be_sample && self.is_installed(first))
     }
 
     /// Returns the configs of the runtime's conf dir and of ours, and those that we have published

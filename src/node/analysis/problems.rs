@@ -1,7 +1,7 @@
 //! Lists what is wrong with a chain on this node, as far as that shows without a pod.
 //!
 //! `doctor` reports each problem as an error, and a change that brings a new one is refused. Both
-//! call `ChainCheck::problems`, so they cannot disagree.
+//! call `ChainCheck::problems`, so they cannot disagree about these.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -396,7 +396,7 @@ impl ChainProblem {
 
     /// Returns true if the node lacks something that is often provided after the config, such as
     /// the file that a daemon writes when it starts.
-    pub fn may_pass_by_itself(&self) -> bool {
+    pub fn can_be_provided_later(&self) -> bool {
         matches!(
             self,
             Self::ReferenceMissing(_)
@@ -434,6 +434,7 @@ impl ChainProblem {
             Self::LeasesExhausted(_) => "leases".into(),
             Self::BridgeClash(clash) => format!("bridge {}", clash.obstacle()),
             Self::Conflict(NetworkConflict::MtuTooLarge { .. }) => "mtu".into(),
+            Self::Conflict(NetworkConflict::UplinkTaken(_)) => "uplink".into(),
             Self::Conflict(NetworkConflict::RangeOverlap { taken, .. }) => format!("range {taken}"),
         }
     }

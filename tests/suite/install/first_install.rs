@@ -52,6 +52,14 @@ fn beside_a_network_with_pods_only_plugins_are_installed() {
 }
 
 #[test]
+fn a_drained_node_keeps_a_network_that_is_no_runtimes_sample() {
+    let kindnet = conflist("kindnet", "0.3.1", &["ptp", "portmap"]);
+    let node = with_foreign_network("10-kindnet.conflist", kindnet);
+    node.install(OLD, "").warns("other-network");
+    assert!(!node.conf(OURS).exists());
+}
+
+#[test]
 fn containers_on_a_config_that_is_in_no_file_count_too() {
     let node = Node::new();
     cache_pod_with(

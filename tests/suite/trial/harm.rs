@@ -133,10 +133,67 @@ fn a_range_must_not_take_the_nodes_gateway_or_resolver_even_at_a_first_install()
             .contains(&"range-overlap")
     );
 
-    // The cure needs no force, and neither does undoing it.
-    live.install(&on_range("192.0.2.64/26"), "")
+    // The cure needs no force. Cutting the node off again does, even as an undo.
+    live.install(&on_range("10.77.0.0/24"), "")
         .warns_of_nothing();
-    live.run("rollback").warns("regression");
+    live.run("rollback").fails("regression");
+
+    let fixed = json!({"type": "static", "addresses": [{"address": "192.0.2.200/25", "gateway": "192.0.2.129"}]});
+    let uplink =
+        json!({"type": "host-device", "device": "up0", "ipam": host_local(&["10.77.0.0/24"])});
+    for (config, harm) in [
+        (on_range("192.0.2.64/26"), "collides with 192.0.2.0/24"),
+        (
+            net(&[bridge(json!({"ipam": fixed}))]),
+            "gateway 192.0.2.254",
+        ),
+        (net(&[uplink]), "uplink up0"),
+    ] {
+        live.install(
+            &config,
+            "--only bridge,host-device,host-local,loopback,static",
+        )
+        .fails("regression")
+        .says(harm);
+    }
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn force_address_does_not_take_the_gateway_of_running_pods() {
+    let live = running(&[routed(json!({}))]);
+    start_pod(&live, "web", "");
+    let forced = |range| {
+        net(&[routed(
+            json!({"forceAddress": true, "ipam": host_local(&[range])}),
+        )])
+    };
+    live.install(&forced("10.78.0.0/24"), "")
+        .fails("network-in-use")
+        .says("default/web");
+    live.install(&forced("10.77.0.0/23"), "").warns_of_nothing();
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn neither_an_undo_nor_a_missing_subnet_file_excuses_a_new_fault() {
+    let live = Live::with_few_plugins();
+    live.sh("rm /run/flannel/subnet.env");
+    let first = net(&[flannel(json!({}))]);
+    live.install(&first, "").ok();
+    let wrong = "--plugin bridge=/lab/conda/lib/cni/tuning";
+    live.install(&first, wrong).fails("trial-failed");
+
+    live.install(&net(&[flannel(json!({})), portmap(json!({}))]), "")
+        .ok();
+    live.put("run/flannel/subnet.env", SUBNET_FILE);
+    live.install(&first, wrong).fails("trial-failed");
+
+    // What a rollback has undone is judged anew.
+    let worse = net(&[flannel(json!({"isDefaultGateway": false}))]);
+    live.install(&worse, "--force").ok();
+    live.run("rollback").ok();
+    live.install(&worse, "").fails("regression");
 }
 
 #[test]

@@ -18,18 +18,23 @@ pub struct Harm {
     pub config: Option<String>,
     /// The plugin whose removal is the cause.
     pub lost_plugin: Option<PathBuf>,
-    /// True if nobody relies yet on what the harm would take, as with a runtime's unused sample.
-    pub is_unfelt: bool,
+    /// True if the harm is already known to be no reason to refuse, as when nobody uses the config
+    /// that it takes something from.
+    pub only_warns: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum HarmKind {
     NewPodsFail,
+    /// New pods fail until the node gets something that it lacks, such as flannel's subnet file.
+    NewPodsWait,
     /// New pods start, but lack something that pods have now.
     NewPodsLose,
     NodeCutOff,
     /// New pods would get the addresses of running ones.
     AddressesReused,
+    /// Running pods would lose their gateway when the next pod starts.
+    GatewayLost,
     TeardownFails,
     /// Running pods are deleted, but their addresses are never released.
     LeaseStays,
@@ -42,7 +47,7 @@ impl HarmKind {
     pub fn endangers_pods(self) -> bool {
         matches!(
             self,
-            Self::AddressesReused | Self::TeardownFails | Self::LeaseStays
+            Self::AddressesReused | Self::GatewayLost | Self::TeardownFails | Self::LeaseStays
         )
     }
 }
@@ -55,36 +60,37 @@ impl Harm {
             network: network.into(),
             config: None,
             lost_plugin: None,
-            is_unfelt: false,
+            only_warns: false,
         }
     }
 
     /// Returns true if the harm only draws a warning.
     ///
-    /// 1. Nobody feels it, or it is a regression and `refuse-regressions` is off.
-    /// 2. The change is a cure: pods cannot start on this network now, and can afterwards. That
-    ///    never excuses cutting off the node, or giving two pods one address.
-    /// 3. The change is a return to the previous generation, which may take back what the undone
-    ///    change gave, and may leave a stale rule.
+    /// 1. It is marked as `only_warns`, or it is a regression and `refuse-regressions` is off.
+    /// 2. The change is a cure: pods cannot start on this network now, and can afterwards.
+    /// 3. The change is an undo. It may bring back what pods had before the last change, however
+    ///    little that was, and may leave a stale rule.
+    ///
+    /// Neither a cure nor an undo may cut off the node, or give two pods one address.
     pub fn is_excused(&self, plan: &PlanBuilder<'_>, assessment: &Assessment) -> bool {
         let is_allowed =
             self.error.kind == ErrorKind::Regression && !plan.input.refuses_regressions;
-        if self.is_unfelt || is_allowed {
+        if self.only_warns || is_allowed {
             return true;
         }
         let is_cure = assessment.cured_networks.contains(&self.network);
-        let brings_back = |fault| {
+        let restores_fault = |fault| {
             let config = self.config.as_deref();
-            config.is_some_and(|config| plan.brings_back(config, fault))
+            config.is_some_and(|config| plan.restores_fault(config, fault))
         };
         match self.kind {
-            HarmKind::NewPodsFail => brings_back(EarlierFault::PodsFailed),
-            HarmKind::NodeCutOff => brings_back(EarlierFault::NodeCutOff),
+            HarmKind::NewPodsFail => restores_fault(EarlierFault::PodsFailed),
+            HarmKind::NewPodsWait => restores_fault(EarlierFault::PodsWaited),
             HarmKind::NewPodsLose | HarmKind::RuleStays => {
-                is_cure || plan.is_return() || plan.was_let_through()
+                is_cure || plan.is_undo() || plan.publishes_accepted_losses()
             }
-            HarmKind::TeardownFails | HarmKind::LeaseStays => is_cure,
-            HarmKind::AddressesReused => false,
+            HarmKind::GatewayLost | HarmKind::TeardownFails | HarmKind::LeaseStays => is_cure,
+            HarmKind::NodeCutOff | HarmKind::AddressesReused => false,
         }
     }
 
@@ -100,26 +106,33 @@ impl Harm {
 }
 
 impl PlanBuilder<'_> {
-    /// Returns true if the plan goes back to the previous generation. That is a rollback, or an
-    /// install of that generation's files or configs, as after `kubectl rollout undo`.
-    pub fn is_return(&self) -> bool {
-        let Some((current, previous)) = self
-            .input
-            .record()
-            .and_then(|record| Some((&record.current, record.previous.as_ref()?)))
-        else {
+    /// Returns true if the plan undoes the last change. That is a rollback, or an install that
+    /// brings back the previous generation's configs and no plugin that the node has not had, as
+    /// after `kubectl rollout undo`. Installing again what a rollback has undone is no undo.
+    pub fn is_undo(&self) -> bool {
+        let Some(record) = self.input.record() else {
             return false;
         };
-        let returns_to_configs =
+        let (current, Some(previous)) = (&record.current, &record.previous) else {
+            return false;
+        };
+        if self.operation != Operation::Install || record.undone_by_rollback().is_some() {
+            return self.operation == Operation::Rollback;
+        }
+        let has_known_plugins = self.target.plugins().all(|(path, file)| {
+            let mut earlier = record
+                .generations()
+                .filter_map(|generation| generation.files.get(path));
+            earlier.any(|earlier| earlier.sha256 == file.sha256)
+        });
+        let undoes_configs =
             self.target.has_same_networks(previous) && !self.target.has_same_networks(current);
-        self.operation == Operation::Rollback
-            || (self.operation == Operation::Install
-                && (returns_to_configs || self.target.has_same_files(previous)))
+        self.target.has_same_files(previous) || (undoes_configs && has_known_plugins)
     }
 
     /// Returns true if the plan undoes a change before which the config of this name had `fault`.
-    pub fn brings_back(&self, config: &str, fault: EarlierFault) -> bool {
-        let Some(record) = self.input.record().filter(|_| self.is_return()) else {
+    pub fn restores_fault(&self, config: &str, fault: EarlierFault) -> bool {
+        let Some(record) = self.input.record().filter(|_| self.is_undo()) else {
             return false;
         };
         let verdict = record
@@ -127,13 +140,12 @@ impl PlanBuilder<'_> {
             .iter()
             .find_map(|previous| previous.trial.as_ref());
         let was_forced = verdict.is_some_and(|verdict| verdict.kind == VerdictKind::Failed);
-        record.earlier_faults.contains(&(config.into(), fault))
-            || (was_forced && fault == EarlierFault::PodsFailed)
+        was_forced || record.earlier_faults.contains(&(config.into(), fault))
     }
 
     /// Returns true if the plan publishes configs that have waited, and whose losses were accepted
     /// when they were declared.
-    fn was_let_through(&self) -> bool {
+    fn publishes_accepted_losses(&self) -> bool {
         self.input.current().is_some_and(|current| {
             let has_losses = current
                 .trial

@@ -5,6 +5,7 @@
 //!    which are those that `doctor` reports, and has a trial pod made.
 //! 2. **Could the running pods still be deleted cleanly?** `running_pods.rs` checks the plugins
 //!    that they need, and has a trial pod handed over from the old files to the new.
+//!    `neighbours.rs` checks that new pods leave them their addresses and their gateway until then.
 //! 3. **Would the node itself be cut off?** That is one of a chain's problems too.
 //!
 //! Each answer is a `Harm`, which is refused unless forced. But a guard must not stand in the way
@@ -15,6 +16,7 @@
 //! `own_plugins.rs` has the one refusal that `--force` cannot override. Start with `check` below.
 
 mod harm;
+mod neighbours;
 mod networks;
 mod new_pods;
 mod own_plugins;
@@ -141,7 +143,7 @@ fn assess(
             new_pods::note_faults(&comparison, network, &mut assessment)?;
         }
     }
-    running_pods::assess_addresses(&comparison, &networks, &mut assessment)?;
+    neighbours::assess(&comparison, &networks, &mut assessment)?;
     // The first harm is the one that is shown. Where only its pods show that a network is in use,
     // draining them is the way forward, so their harm comes first.
     for network in networks.iter().filter(|network| !network.is_known_by_pods) {

@@ -47,13 +47,14 @@ pub fn assess(
         assessment.cured_networks.extend(names);
     }
 
-    // A return to another file takes back all that the undone change gave by replacing that file.
-    let is_taken_back =
-        comparison.plan.is_return() && network.declared.is_none() && !network.keeps_file();
+    // If an undo takes our config away, pods get whichever config is next, as they did before.
+    let hands_back_to_another =
+        comparison.plan.is_undo() && network.declared.is_none() && !network.keeps_file();
     for harm in findings.harms(comparison, chain, assessment)? {
         assessment.harms.push(Harm {
             config: Some(base_name(&chain.path)),
-            is_unfelt: harm.is_unfelt || is_taken_back,
+            only_warns: harm.only_warns
+                || (hands_back_to_another && harm.kind != HarmKind::NodeCutOff),
             ..harm
         });
     }
@@ -95,7 +96,7 @@ fn examine<'a>(
         losses: Vec::new(),
     };
     let mut is_pending = false;
-    // A change of plugins alone must not take one from a drop-in that the runtime may be running.
+    // The runtime may be running drop-ins although we cannot tell, so their plugins must stay.
     let counts_doubtful_drop_ins = network.keeps_file() && network.keeps_config();
     let old_dirs = &before.runtime()?.bin_dirs;
     if let Some(chain) = &network.before {
@@ -123,7 +124,8 @@ fn examine<'a>(
             Some(config) => after.is_run_by_runtime(config)?,
             None => after.is_loaded_by_runtime(chain)?,
         },
-        // Plugins that start here are not replaced by any that do not, except from a container.
+        // If the present plugins start, a new one whose loader is missing counts as broken. Only in
+        // a container may the loader merely be out of our sight.
         sees_loaders: after.snapshot.sees_loaders()
             || (findings.pods_start_now() && !after.snapshot.is_in_bare_container),
         counts_doubtful_drop_ins,
@@ -187,8 +189,9 @@ impl Findings<'_> {
     /// Returns true unless something is known to stop pods after the change. At a first install, a
     /// file that a daemon has yet to write does not count.
     fn pods_will_start(&self) -> bool {
-        let is_awaited =
-            |problem: &ChainProblem| problem.may_pass_by_itself() && self.network.before.is_none();
+        let is_awaited = |problem: &ChainProblem| {
+            problem.can_be_provided_later() && self.network.before.is_none()
+        };
         let mut problems = self.problems.iter();
         !self.has_failed_trial()
             && !problems.any(|problem| problem.stops_pods() && !is_awaited(problem))
@@ -258,12 +261,13 @@ impl Findings<'_> {
             }
         }
 
-        // A config that fails in the same way now is not the change's doing.
-        let fails_anyway = network.keeps_config() && !self.pods_start_now();
+        // If the same config fails its trial now too, the change is not to blame.
+        let fails_anyway =
+            network.keeps_config() && self.old_verdict() == Some(VerdictKind::Failed);
         if let Some(verdict) = self.verdict.as_ref().filter(|_| self.has_failed_trial()) {
             let error = refusals::failed_trial(comparison, network, chain, verdict)?;
             harms.push(Harm {
-                is_unfelt: fails_anyway,
+                only_warns: fails_anyway,
                 ..Harm::new(HarmKind::NewPodsFail, name, error)
             });
         }
@@ -277,25 +281,25 @@ impl Findings<'_> {
             && (has_users || (is_relied_on && self.old_verdict() == Some(VerdictKind::Passed)));
         let is_waiting = network.declared.is_some() && comparison.plan.wait.is_some();
         for problem in self.new_problems() {
-            let is_unfelt = problem.may_pass_by_itself() && (is_waiting || !is_seen_working);
+            let only_warns = problem.can_be_provided_later() && (is_waiting || !is_seen_working);
             let kind = match problem {
                 ChainProblem::BridgeClash(_)
                 | ChainProblem::Conflict(NetworkConflict::MtuTooLarge { .. }) => continue,
                 // The report of every run says when pods still need flanneld.
                 ChainProblem::SubnetFileMissing(_) | ChainProblem::SubnetFileBroken(..)
-                    if is_unfelt =>
+                    if only_warns =>
                 {
                     continue;
                 }
-                ChainProblem::Conflict(NetworkConflict::RangeOverlap { .. }) => {
-                    HarmKind::NodeCutOff
-                }
+                ChainProblem::Conflict(_) => HarmKind::NodeCutOff,
+
+                _ if problem.can_be_provided_later() => HarmKind::NewPodsWait,
                 _ => HarmKind::NewPodsFail,
             };
             let (error, lost_plugin) = refusals::for_new_pods(comparison, network, chain, problem)?;
             harms.push(Harm {
                 lost_plugin,
-                is_unfelt,
+                only_warns,
                 ..Harm::new(kind, name, error)
             });
         }
@@ -303,7 +307,7 @@ impl Findings<'_> {
         if !self.losses.is_empty() {
             let error = refusals::regression(network, chain, &self.losses.join("; "));
             harms.push(Harm {
-                is_unfelt: !is_relied_on,
+                only_warns: !is_relied_on,
                 ..Harm::new(HarmKind::NewPodsLose, name, error)
             });
         }
@@ -350,7 +354,7 @@ impl Findings<'_> {
     fn loss_of_network(&self, comparison: &Comparison<'_>) -> Option<Harm> {
         let (plan, old) = (comparison.plan, self.network.before.as_ref()?);
         let is_meant =
-            plan.is_return() || (plan.is_dropped_network(&old.path) && !comparison.has_multus());
+            plan.is_undo() || (plan.is_dropped_network(&old.path) && !comparison.has_multus());
         if is_meant || !self.pods_start_now() {
             return None;
         }
@@ -403,31 +407,25 @@ impl Findings<'_> {
         });
     }
 
+    /// Notes why pods fail now, if they do, so that an undo may bring that back.
     fn note_earlier_faults(&self, assessment: &mut Assessment) {
         let Some(old) = &self.network.before else {
             return;
         };
-        let name = base_name(&old.path);
-        if !self.pods_start_now()
-            || self
-                .old_problems
-                .iter()
-                .any(|problem| matches!(problem, ChainProblem::BridgeClash(_)))
-        {
-            assessment
-                .earlier_faults
-                .insert((name.clone(), EarlierFault::PodsFailed));
+        let mut faults = Vec::new();
+        for problem in &self.old_problems {
+            match problem {
+                ChainProblem::Conflict(_) => {}
+                _ if problem.can_be_provided_later() => faults.push(EarlierFault::PodsWaited),
+                _ => faults.push(EarlierFault::PodsFailed),
+            }
         }
-        let takes_addresses = |problem: &ChainProblem| {
-            matches!(
-                problem,
-                ChainProblem::Conflict(NetworkConflict::RangeOverlap { .. })
-            )
-        };
-        if self.old_problems.iter().any(takes_addresses) {
-            assessment
-                .earlier_faults
-                .insert((name, EarlierFault::NodeCutOff));
+        if self.old_verdict() == Some(VerdictKind::Failed) {
+            faults.push(EarlierFault::PodsFailed);
         }
+        let named = faults
+            .into_iter()
+            .map(|fault| (base_name(&old.path), fault));
+        assessment.earlier_faults.extend(named);
     }
 }

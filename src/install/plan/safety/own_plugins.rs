@@ -21,15 +21,15 @@ pub fn check(plan: &PlanBuilder<'_>) -> Result<Vec<Warning>> {
         let has_step = |name: &str| plan.step_at(&plan.target.bin_dir.join(name)).is_some();
         let needs = config.network.required_plugins();
         let is_touched = is_written || needs.iter().any(|need| has_step(&need.name));
-        if !is_touched || plan.brings_back(&base_name(path), EarlierFault::PodsFailed) {
+        if !is_touched || plan.restores_fault(&base_name(path), EarlierFault::PodsFailed) {
             continue;
         }
 
         let mut problems = problems_of(&after, config, &|_| PluginDepth::Run)?;
-        let is_the_plans = |problem: &ChainProblem| {
+        let is_caused_by_plan = |problem: &ChainProblem| {
             is_written || problem.plugin().is_some_and(|name| has_step(&name))
         };
-        problems.found.retain(is_the_plans);
+        problems.found.retain(is_caused_by_plan);
         refusals::for_own_config(plan, config, &problems.found)?;
         if !problems.unprobed.is_empty() {
             let message = format!(

@@ -4,11 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::Comparison;
 use super::networks::NetworkChange;
-use crate::cni::{FLANNEL, Multus, NetworkConfig, RequiredPlugin};
+use crate::cni::{AddressRange, FLANNEL, Multus, NetworkConfig, RequiredPlugin};
 use crate::install::plan::builder::PlanBuilder;
-use crate::node::{
-    Chain, ChainProblem, NetworkConflict, PluginFault, PodGroup, ProgramDefect, RESULTS_DIR,
-};
+use crate::node::{Chain, ChainProblem, PluginFault, PodGroup, ProgramDefect, RESULTS_DIR};
 use crate::state::{DeclaredConfig, Generation, Operation, Step, Verdict};
 use crate::sys::{Arch, Error, ErrorKind, Result, base_name, parent, text};
 
@@ -213,16 +211,24 @@ pub fn for_new_pods(
             Error::new(ErrorKind::InvalidConfig, format!("with {label}, {problem}"))
                 .remedy(format!("correct {origin}"))
         }
-        ChainProblem::Conflict(NetworkConflict::RangeOverlap { .. }) => {
+        ChainProblem::Conflict(_) => {
             return Ok((regression(network, chain, &problem.to_string()), None));
         }
-        _ => Error::new(
-            ErrorKind::Regression,
-            format!("with the new {label}, {problem}"),
-        )
-        .remedy(format!(
-            "provide that on the node first, or correct {origin}; {IF_MEANT}"
-        )),
+        _ => {
+            let advice = match problem {
+                ChainProblem::SubnetFileMissing(file) => format!(
+                    "start flanneld first, or pass --conflist-after {} at a first install",
+                    text::shell_quote(file)
+                ),
+                ChainProblem::LeasesExhausted(_) => format!("widen the range in {origin}"),
+                _ => format!("put that right on the node first, or correct {origin}"),
+            };
+            Error::new(
+                ErrorKind::Regression,
+                format!("with the new {label}, {problem}"),
+            )
+            .remedy(format!("{advice}; {IF_MEANT}"))
+        }
     };
     Ok((error.bypass(FORCE), None))
 }
@@ -434,5 +440,18 @@ pub fn forgets_leases(old: &NetworkConfig, new: &NetworkConfig, count: usize) ->
             old.lease_dir().display()
         ))
         .remedy(format!("keep {setting}, or drain the node first"))
+        .bypass(FORCE)
+}
+
+/// Returns the refusal for a config that would give `bridge` the gateway of `range`, in place of
+/// the one that `pods` use.
+pub fn takes_gateway(pods: &PodGroup, bridge: &str, range: &AddressRange) -> Error {
+    let message = format!(
+        "{} would lose their network when the next pod starts, because \"forceAddress\" would change the address of {bridge} to {}",
+        pods.describe(),
+        range.gateway_address()
+    );
+    Error::new(ErrorKind::NetworkInUse, message)
+        .remedy("keep the range and its gateway, or drain the node first")
         .bypass(FORCE)
 }

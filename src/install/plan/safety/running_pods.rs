@@ -1,17 +1,15 @@
-//! The second question: could the running pods still be deleted cleanly, and do they keep their
-//! addresses to themselves until then?
+//! The second question: could the running pods still be deleted cleanly?
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::harm::{Harm, HarmKind};
-use super::networks::NetworkChange;
 use super::trials::{self, TrialSide};
 use super::{Assessment, Comparison, refusals};
 use crate::cni::{AttachedPod, Multus, NetworkConfig, RequiredPlugin};
 use crate::node::{self, Analysis, PodGroup, Teardown};
 use crate::state::{Action, PodRemains, VerdictKind};
-use crate::sys::{Result, Warning, WarningKind, base_name, text};
+use crate::sys::{Result, base_name};
 
 /// The configs with which the runtime deletes a group of pods, now and after the change.
 struct Deletion {
@@ -81,8 +79,8 @@ fn deletion_of(comparison: &Comparison<'_>, pods: &PodGroup) -> Result<Option<De
 
     let loaded = before.loaded_chains()?;
     let place = loaded.iter().position(|chain| chain.config.name() == name);
-    let is_kubelets = !pods.names.is_empty() && !before.runtime()?.picks_by_name;
-    if let Some(place) = place.filter(|_| is_kubelets) {
+    let are_kubernetes_pods = !pods.names.is_empty() && !before.runtime()?.picks_by_name;
+    if let Some(place) = place.filter(|_| are_kubernetes_pods) {
         let successor = after.loaded_chains()?.into_iter().nth(place);
         return Ok(successor.map(|successor| Deletion {
             before: loaded[place].config.clone(),
@@ -177,7 +175,7 @@ fn assess_remains(
         let holds_address = traces.iter().any(|trace| trace.holds_address());
         assessment
             .harms
-            .push(harm_of(text::list(traces), holds_address));
+            .push(harm_of(list_with_and(traces), holds_address));
         return Ok(());
     }
 
@@ -212,134 +210,13 @@ fn assess_remains(
         let holds_address = verdict.remains.contains(&PodRemains::Leases);
         assessment
             .harms
-            .push(harm_of(text::list(&verdict.remains), holds_address));
+            .push(harm_of(list_with_and(&verdict.remains), holds_address));
     }
     Ok(())
 }
 
-/// Adds a harm for each config of ours that would hand out the addresses of running pods again, and
-/// a warning for each that gives new pods another MTU than the running ones have.
-pub fn assess_addresses(
-    comparison: &Comparison<'_>,
-    networks: &[NetworkChange<'_>],
-    assessment: &mut Assessment,
-) -> Result<()> {
-    let snapshot = &comparison.before.snapshot;
-    for network in networks {
-        let Some(new) = &network.after else { continue };
-        assessment
-            .warnings
-            .extend(mtu_warning(comparison, network, &new.config)?);
-        let ranges = new
-            .config
-            .ranges(snapshot.subnet_file(&new.config)?.as_ref());
-        for (old, is_same_network) in predecessors(comparison, network, &new.config)? {
-            if node::share_leases(snapshot, &old, &new.config) {
-                continue;
-            }
-            // If the new ranges are not known yet, the same network is taken to keep its own.
-            let mut leases = node::leases(snapshot, &old)?;
-            leases.retain(|address| match &ranges[..] {
-                [] => is_same_network,
-                ranges => ranges.iter().any(|range| range.hands_out(*address)),
-            });
-            if !leases.is_empty() {
-                let error = refusals::forgets_leases(&old, &new.config, leases.len());
-                assessment
-                    .harms
-                    .push(Harm::new(HarmKind::AddressesReused, old.name(), error));
-                break;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Returns the configs whose pods `new` takes over, each with whether it is the same network as
-/// `new`, or merely the one that pods got until now.
-fn predecessors(
-    comparison: &Comparison<'_>,
-    network: &NetworkChange<'_>,
-    new: &NetworkConfig,
-) -> Result<Vec<(Arc<NetworkConfig>, bool)>> {
-    let (plan, snapshot) = (comparison.plan, &comparison.before.snapshot);
-    let mut found = Vec::new();
-    if let Some((declared, chain)) = network.declared.zip(network.after.as_ref()) {
-        let published = plan.input.published();
-        let recorded =
-            published.and_then(|published| published.predecessor_of(&chain.path, declared));
-        let recorded = recorded.map(|(_, config)| config.network.clone());
-        let keeps_its_leases = recorded
-            .iter()
-            .any(|old| node::share_leases(snapshot, old, new));
-
-        // Pods may be on any config of this name or at this path, and on any of flannel's if our
-        // conflist is. One that already stands beside ours holds up only the change that retires
-        // it.
-        let is_flannels = declared.is_conflist && new.flannel().is_some();
-        for file in snapshot.load_order(&plan.target.conf_dir)? {
-            let Some(other) = file.valid() else { continue };
-            let is_same_network = other.name() == new.name()
-                || (is_flannels && other.flannel().is_some())
-                || (file.path == chain.path && recorded.is_none());
-            let is_retired = plan
-                .step_at(&file.path)
-                .is_some_and(|step| step.action == Action::Retire);
-            if is_same_network && (is_retired || !keeps_its_leases) {
-                found.push((other.clone(), true));
-            }
-        }
-        found.splice(..0, recorded.map(|old| (old, true)));
-    }
-    if comparison.changes_configs() {
-        found.extend(
-            network
-                .before
-                .iter()
-                .map(|chain| (chain.config.clone(), false)),
-        );
-    }
-    Ok(found)
-}
-
-/// Returns the warning that names the running pods whose MTU is not the one that `new` gives.
-fn mtu_warning(
-    comparison: &Comparison<'_>,
-    network: &NetworkChange<'_>,
-    new: &NetworkConfig,
-) -> Result<Option<Warning>> {
-    /// The MTU of a pod whose config sets none.
-    const DEFAULT_MTU: u32 = 1500;
-    let snapshot = &comparison.before.snapshot;
-    let mtu_of = |config: &NetworkConfig| -> Result<Option<u32>> {
-        let mtu = config.pod_mtu(snapshot.subnet_file(config)?.as_ref());
-        Ok(mtu.or(config.flannel().is_none().then_some(DEFAULT_MTU)))
-    };
-    let mtu = mtu_of(new)?;
-    let Some(old) = &network.before else {
-        return Ok(None);
-    };
-    if mtu == mtu_of(&old.config)? {
-        return Ok(None);
-    }
-
-    let mut outdated: Option<PodGroup> = None;
-    for pods in &comparison.pods {
-        if pods.is_running && pods.config.name() == new.name() && mtu_of(&pods.config)? != mtu {
-            match &mut outdated {
-                None => outdated = Some(pods.clone()),
-                Some(all) => {
-                    all.count += pods.count;
-                    all.names.extend(pods.names.iter().cloned());
-                }
-            }
-        }
-    }
-    Ok(outdated.map(|pods| {
-        let message = format!(
-            "{} keep their old MTU, so their large packets may be lost; recreate them, or drain the node",
-            pods.describe()
-        );
-        Warning::new(WarningKind::RecreatePods, message)
-    }))
+/// Joins `items` with "and".
+fn list_with_and<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let words = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    words.join(" and ")
 }

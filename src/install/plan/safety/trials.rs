@@ -20,7 +20,7 @@ pub struct TrialSide<'a> {
 }
 
 /// What the sides of one trial have in common.
-struct PodWishes<'a> {
+struct PodSettings<'a> {
     is_conflist: bool,
     asks_for_host_port: bool,
     flanneld_writes: Option<&'a Path>,
@@ -44,12 +44,12 @@ pub fn of_new_pod(
         .declared
         .map_or(network.is_for_every_pod, |config| config.is_conflist);
     let subnet_file = expected_subnet_file(comparison, new.config, is_conflist)?;
-    let wishes = PodWishes {
+    let pod = PodSettings {
         is_conflist,
         asks_for_host_port: true,
         flanneld_writes: subnet_file.as_deref(),
     };
-    let present = present.map(|present| describe(comparison, present, &wishes));
+    let present = present.map(|present| describe(comparison, present, &pod));
     let config = match network.declared {
         Some(config) => Digest::of(config.text.as_bytes()),
         None => digest_of(new.config),
@@ -60,8 +60,8 @@ pub fn of_new_pod(
         foreseen_losses,
         is_first_network: network.before.is_none(),
     };
-    let files = describe(comparison, new, &wishes)?;
-    Ok(to_store(
+    let files = describe(comparison, new, &pod)?;
+    Ok(with_stored_verdict(
         comparison,
         files,
         question,
@@ -79,19 +79,19 @@ pub fn of_handover(
     new: TrialSide<'_>,
 ) -> Result<Trial> {
     let subnet_file = cni::subnet_file_path(made_with.config);
-    let wishes = PodWishes {
+    let pod = PodSettings {
         is_conflist: false,
         asks_for_host_port: pods.has_host_port,
         flanneld_writes: subnet_file.as_deref(),
     };
     let question = TrialQuestion::Handover {
-        added_with: Box::new(describe(comparison, made_with, &wishes)?),
-        present: describe(comparison, present, &wishes)?,
+        added_with: Box::new(describe(comparison, made_with, &pod)?),
+        present: describe(comparison, present, &pod)?,
     };
     let [from, now, to] = [made_with, present, new].map(|side| digest_of(side.config));
     let subject = format!("{from} {now} {to} {}", pods.has_host_port);
-    let files = describe(comparison, new, &wishes)?;
-    Ok(to_store(comparison, files, question, subject))
+    let files = describe(comparison, new, &pod)?;
+    Ok(with_stored_verdict(comparison, files, question, subject))
 }
 
 fn digest_of(config: &NetworkConfig) -> Digest {
@@ -101,22 +101,22 @@ fn digest_of(config: &NetworkConfig) -> Digest {
 fn describe(
     comparison: &Comparison<'_>,
     side: TrialSide<'_>,
-    wishes: &PodWishes<'_>,
+    pod: &PodSettings<'_>,
 ) -> Result<TrialFiles> {
     trial::describe_trial(&TrialCandidate {
         snapshot: &side.analysis.snapshot,
         runtime: side.analysis.runtime()?,
         bin_dirs: side.bin_dirs,
         config: side.config,
-        is_conflist: wishes.is_conflist,
-        asks_for_host_port: wishes.asks_for_host_port,
+        is_conflist: pod.is_conflist,
+        asks_for_host_port: pod.asks_for_host_port,
         keep_chained: &comparison.plan.target.rules.keep_chained,
-        flanneld_writes: wishes.flanneld_writes,
+        flanneld_writes: pod.flanneld_writes,
     })
 }
 
 /// Returns the trial of `files`, with a verdict that the state dir keeps under `subject`.
-fn to_store(
+fn with_stored_verdict(
     comparison: &Comparison<'_>,
     files: TrialFiles,
     question: TrialQuestion,

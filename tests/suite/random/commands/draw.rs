@@ -200,7 +200,7 @@ pub struct Command {
 pub struct Operator {
     conflist: Shape,
     further: Shape,
-    /// The texts of configs that another program put there and nobody has chosen.
+    /// The texts of the `bridge` configs that another program has put there.
     foreign: Vec<String>,
 }
 
@@ -267,7 +267,9 @@ impl Operator {
                 "mkdir -p /opt/cni/bin; cd /lab/conda/lib/cni; cp /lab/flannel {} /opt/cni/bin",
                 PLUGINS.join(" ")
             ));
-            operator.foreign.push(shape.text());
+            if shape.plugin == "bridge" {
+                operator.foreign.push(shape.text());
+            }
             if !matches!(scene, Scene::Sample) {
                 operator.conflist = shape;
             }
@@ -276,7 +278,7 @@ impl Operator {
         operator
     }
 
-    /// Returns true if the first of `configs` is one that we did not write. Without pods, such a
+    /// Returns true if the first of `configs` is another program's `bridge`. Without pods, such a
     /// config cannot be told from a runtime's sample.
     pub fn is_sample(&self, configs: &BTreeMap<String, String>) -> bool {
         configs

@@ -47,6 +47,8 @@ struct Game {
     /// The node before its last change, to which an undo may return.
     before_last_change: Option<Moment>,
     generation: Option<u64>,
+    /// True if the last change went back to an earlier generation, so that an install would redo it.
+    was_rolled_back: bool,
     log: Vec<String>,
 }
 
@@ -82,6 +84,7 @@ impl Game {
             rng,
             before_last_change: None,
             generation: None,
+            was_rolled_back: false,
         }
     }
 
@@ -142,7 +145,9 @@ impl Game {
             put(self.machine.live.node.conf(&name), text);
         }
         let generation = ran.json["generation"].as_u64();
-        if std::mem::replace(&mut self.generation, generation) != generation {
+        if generation != self.generation {
+            self.was_rolled_back = generation < self.generation;
+            self.generation = generation;
             self.before_last_change = Some(before);
         }
         let outcome = match (is_refused, harms.is_empty()) {
@@ -181,13 +186,19 @@ impl Game {
     ) -> Vec<String> {
         let after = self.now();
         let undone = self.before_last_change.as_ref().filter(|earlier| {
-            command == "rollback"
-                || (earlier.configs == after.configs && before.configs != after.configs)
+            let has_earlier_configs =
+                earlier.configs == after.configs && before.configs != after.configs;
+            command == "rollback" || (has_earlier_configs && !self.was_rolled_back)
         });
         let mut owed = match undone {
             Some(earlier) => &before.abilities & &earlier.abilities,
             None => before.abilities.clone(),
         };
+        let of_node = before
+            .abilities
+            .iter()
+            .filter(|(network, _)| *network == Network::Node);
+        owed.extend(of_node.cloned());
         owed.retain(|(network, ability)| match network {
             Network::Node => true,
             _ if command.starts_with("uninstall") => false,

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The trial, from within the unit's sandbox.
-: "${root:?}" "${here:?}" "${unit:?}" "${conflist:?}"
+: "${root:?}" "${here:?}" "${unit:?}" "${conflist:?}" "${settings:?}"
 
 verdict_is() {
   local report
@@ -50,6 +50,8 @@ working_configs_pass_within_the_units_limits() {
   mkdir -p "$root/etc/alternatives"
   for tool in iptables ip6tables; do ln -s "/usr/sbin/$tool-nft" "$root/etc/alternatives/$tool"; done
   inside ip link add uplink up type veth peer name uplink-peer
+  # These configs each work, but some give pods less than the one before.
+  echo 'refuse-regressions = false' >>"$settings"
   for change in \
     '.plugins[0] += {isDefaultGateway: true, hairpinMode: true, ipMasq: true}' \
     '.plugins[0] += {isGateway: true, ipam: {type: "host-local", ranges: [[{subnet: "10.244.0.0/24"}], [{subnet: "fd00::/64"}]]}}' \
@@ -62,4 +64,6 @@ working_configs_pass_within_the_units_limits() {
     inside cni-installer status --output json | json_holds 'all(.trial_remarks[]; test("firewall|iptables") | not)'
   done
   restore_the_config
+  sed -i '/^refuse-regressions/d' "$settings"
+  inside systemctl reload "$unit"
 }
