@@ -86,6 +86,7 @@ fn apply_settings(
         }
         reached.and_then(|()| outcome.ensure_no_failures())?;
         outcome.warnings.splice(..0, resolved.warnings);
+        outcome.runtime = outcome.runtime.take().or(resolved.runtime);
         return Ok(());
     }
 }

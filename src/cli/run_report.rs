@@ -10,7 +10,7 @@ use super::invocation::Invocation;
 use super::output::{self, Colour};
 use crate::cni::Layout;
 use crate::install::{self, ConfigDiff, ReleaseChange, RunOutcome};
-use crate::node::{Node, inspect_without_state};
+use crate::node::{Node, RuntimeSource, inspect_without_state};
 use crate::settings::OutputFormat;
 use crate::state::{Action, Generation, Originals, RECORD, Role, Step};
 use crate::sys::{Error, Result, text};
@@ -139,6 +139,7 @@ impl RunReport<'_> {
         report["settings_changed"] =
             json!(install::setting_changes(&self.outcome.before, self.after));
         report["still_needed"] = json!(self.still_needed);
+        report["runtime"] = json!(self.outcome.runtime);
         if let Some(remains) = &self.outcome.remains {
             report["remains"] = json!(remains);
         }
@@ -190,6 +191,12 @@ impl RunReport<'_> {
         }
         if let Some(verdict) = &self.outcome.verdict {
             output::line(format!("trial: {verdict}"));
+        }
+
+        if let Some(runtime) = &self.outcome.runtime
+            && (self.is_verbose || runtime.source != RuntimeSource::Unknown)
+        {
+            output::line(format!("runtime: {runtime}"));
         }
 
         let verb = match (self.outcome.changed(), self.is_dry_run) {

@@ -1,4 +1,4 @@
-//! `status`: compares the disk with the record.
+//! `status`: compares the disk with the record, and lists the node's plugins.
 
 use std::process::ExitCode;
 
@@ -6,19 +6,40 @@ use serde_json::{Value, json};
 
 use super::invocation::{Invocation, health_exit_code};
 use super::output;
-use crate::install::{self, SettingRow, Status, StatusRow, refusal_line};
-use crate::node::{Analysis, Node, inspect};
+use crate::install::{self, InventoryItem, SettingRow, Status, StatusRow, refusal_line};
+use crate::node::{Analysis, Node, RuntimeSummary, inspect};
 use crate::peers::GateStatus;
 use crate::settings::OutputFormat;
 use crate::state::{Generation, Record};
 use crate::sys::{Result, clock, text};
+
+/// What `status` says of any node, with or without a record.
+struct NodeFacts {
+    runtime: RuntimeSummary,
+    plugins: Vec<InventoryItem>,
+    /// Why a bin dir's plugins are missing from the list.
+    unread: Vec<String>,
+}
 
 /// Runs `status`. It exits with `FOUND_A_PROBLEM` if the node is not in sync with the record, or
 /// another config wins over ours.
 pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
     let node = Node::new(&invocation.layout()?);
     let gate = GateStatus::read(&node.state);
-    let mut status = inspect(&node, |snapshot| Status::of(&Analysis::of(snapshot)))?;
+    let (mut status, facts) = inspect(&node, |snapshot| -> Result<_> {
+        let analysis = Analysis::of(snapshot);
+        let (plugins, unread) = install::inventory(&analysis);
+        let status = Status::of(&analysis)?;
+        let facts = NodeFacts {
+            runtime: analysis.runtime_summary()?,
+            plugins,
+            unread,
+        };
+        Ok((status, facts))
+    })?;
+    for reason in &facts.unread {
+        tracing::warn!("the list of plugins is incomplete: {reason}");
+    }
     if status.record.is_none() {
         status.problem.get_or_insert(format!(
             "there is no record in {}",
@@ -26,18 +47,27 @@ pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
         ));
     }
     match invocation.output {
-        OutputFormat::Json => output::json(&as_json(&status, &gate)),
+        OutputFormat::Json => output::json(&as_json(&status, &facts, &gate)),
         OutputFormat::Text if invocation.is_quiet() => {}
-        OutputFormat::Text => print_text(&status, &gate),
+        OutputFormat::Text => print_text(&status, &facts, &gate),
     }
     Ok(health_exit_code(
         status.is_in_sync() && status.shadow.is_none(),
     ))
 }
 
-fn as_json(status: &Status, gate: &GateStatus) -> Value {
+fn as_json(status: &Status, node: &NodeFacts, gate: &GateStatus) -> Value {
     let current = status.current();
     let file = |row: &StatusRow| json!({"path": row.path.to_string_lossy(), "sha256": row.sha256, "state": row.state, "origin": row.origin, "detail": row.detail});
+    let plugin = |item: &InventoryItem| {
+        json!({
+            "path": item.path.to_string_lossy(),
+            "sha256": item.sha256,
+            "version": item.version.as_ref().map(ToString::to_string),
+            "managed": item.is_managed,
+            "advisories": Vec::from_iter(item.advisories.iter().map(|advisory| advisory.id)),
+        })
+    };
     let mut report = json!({
         "in_sync": status.is_in_sync(),
         "active_config": status.active_config,
@@ -53,6 +83,8 @@ fn as_json(status: &Status, gate: &GateStatus) -> Value {
         "held": gate.held,
         "settings": settings_in_force(status),
         "files": status.rows.iter().map(file).collect::<Vec<_>>(),
+        "plugins": node.plugins.iter().map(plugin).collect::<Vec<_>>(),
+        "runtime": node.runtime,
     });
     output::add_verdict(
         &mut report,
@@ -62,7 +94,7 @@ fn as_json(status: &Status, gate: &GateStatus) -> Value {
 }
 
 /// Prints the status as text: a table of the files, and then one labelled line for each fact.
-fn print_text(status: &Status, gate: &GateStatus) {
+fn print_text(status: &Status, node: &NodeFacts, gate: &GateStatus) {
     if !status.rows.is_empty() {
         let heading = ["FILE", "ORIGIN", "SHA-256", "STATE"].map(String::from);
         output::table(
@@ -74,6 +106,7 @@ fn print_text(status: &Status, gate: &GateStatus) {
         output::line("");
     }
 
+    print_unmanaged_plugins(&node.plugins);
     output::settings_table(&settings_in_force(status));
 
     let mut facts = Vec::new();
@@ -108,15 +141,22 @@ fn print_text(status: &Status, gate: &GateStatus) {
     if let Some(verdict) = status.current().and_then(|current| current.trial.as_ref()) {
         add("Trial", verdict.to_string());
     }
+    for item in &node.plugins {
+        for advisory in &item.advisories {
+            let (path, id, summary) = (item.path.display(), advisory.id, advisory.summary);
+            add("Advisory", format!("{path} is affected by {id}, {summary}"));
+        }
+    }
+    add("Runtime", node.runtime.to_string());
     add(
         "The runtime uses",
         status
             .active_config
             .clone()
-            .unwrap_or(format!("no config: {}", status.why_active)),
+            .unwrap_or(format!("no config: {}", status.why_no_config)),
     );
-    if let Some((name, remedy)) = &status.shadow {
-        add("Shadowed", format!("{name} sorts ahead of ours; {remedy}"));
+    if let Some(shadow) = &status.shadow {
+        add("Shadowed", shadow.clone());
     }
     let refusal = status.refused.as_deref().map(refusal_line);
     for (label, text) in refusal.into_iter().chain(gate.line()) {
@@ -137,6 +177,24 @@ fn print_text(status: &Status, gate: &GateStatus) {
         .into(),
     );
     output::table("", facts);
+}
+
+/// Prints a table of the plugins that others have installed. Ours are in the table of files.
+fn print_unmanaged_plugins(plugins: &[InventoryItem]) {
+    let cells = |item: &InventoryItem| {
+        let version = item.version.as_ref().map(ToString::to_string);
+        [
+            item.path.display().to_string(),
+            version.unwrap_or("unknown".into()),
+            item.sha256.map(|digest| digest.short()).unwrap_or_default(),
+        ]
+    };
+    let rows = Vec::from_iter(plugins.iter().filter(|item| !item.is_managed).map(cells));
+    if !rows.is_empty() {
+        let heading = ["UNMANAGED PLUGIN", "VERSION", "SHA-256"].map(String::from);
+        output::table("", [heading].into_iter().chain(rows));
+        output::line("");
+    }
 }
 
 /// Returns the settings that the node remembers, and who set each.

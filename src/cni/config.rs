@@ -261,6 +261,13 @@ impl NetworkConfig {
         })
     }
 
+    /// Returns true if `disableCheck` is a string, such as `"true"`, and not a boolean.
+    pub fn has_quoted_disable_check(&self) -> bool {
+        self.header
+            .get("disableCheck")
+            .is_some_and(Value::is_string)
+    }
+
     /// Returns a copy with `plugins` as its chain. The new entries are not checked.
     pub fn with_plugins(&self, plugins: Vec<Value>) -> Self {
         Self {

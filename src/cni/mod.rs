@@ -24,11 +24,13 @@
 //! - Other programs: `subnet_file.rs` reads flanneld's subnet file, `multus.rs` follows a Multus
 //!   config, and `mesh.rs` handles the entries that a service mesh adds to our config.
 //! - Where things are: `layout.rs` has the node's directories, `origin.rs` names the source of a
-//!   plugin, and `release_tag.rs` parses and orders versions.
+//!   plugin, and `release_tag.rs` parses and orders versions. `advisories.rs` lists the
+//!   vulnerable ones.
 //!
 //! Start with `config.rs`.
 
 mod abridge;
+mod advisories;
 mod bridge_clash;
 mod budget;
 mod config;
@@ -46,6 +48,7 @@ mod subnet_file;
 mod traces;
 mod variables;
 
+pub use advisories::{Advisory, advisories_for};
 pub use bridge_clash::{BridgeClash, find_bridge_clash};
 pub use budget::{ConfigBudget, check_chain_length, has_too_many_values};
 pub use config::{ConfigError, NetworkConfig, check_plugin_entry, field, plugin_type};

@@ -1,6 +1,6 @@
 //! Reads from a Multus config which networks and files it sends pods to.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -35,6 +35,14 @@ impl<'a> Multus<'a> {
     /// Returns the entry's type: `multus` or `multus-shim`.
     pub fn plugin(&self) -> &'a str {
         plugin_type(self.0)
+    }
+
+    /// Returns the socket over which thick Multus hands each pod to its daemon. Thin Multus has
+    /// none.
+    pub fn daemon_socket(&self) -> Option<PathBuf> {
+        let dir = field(self.0, "daemonSocketDir").and_then(Value::as_str);
+        let dir = dir.filter(|dir| !dir.is_empty()).unwrap_or("/run/multus");
+        (self.plugin() == "multus-shim").then(|| Path::new(dir).join("multus.sock"))
     }
 
     /// Returns the default network: `clusterNetwork` if that is set, else the first of `delegates`.

@@ -14,9 +14,17 @@ use crate::node::{ChainCheck, ChainProblem, ChainProblems, PluginDepth, Program}
 /// the plugins and the drop-ins matter.
 pub fn check_chain(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
     let known_before = diagnosis.report.findings.len();
-    let problems = run_check(diagnosis, network.is_live, |check| {
-        check.problems(&network.chain)
+    let ours = diagnosis
+        .installed
+        .and_then(|ours| ours.files.get(&network.path)?.config());
+    let is_further_for_runtime = ours.is_some_and(|config| {
+        !config.is_conflist && diagnosis.analysis.is_run_by_runtime(config) == Ok(true)
     });
+    let problems = run_check(
+        diagnosis,
+        network.is_live || is_further_for_runtime,
+        |check| check.problems(&network.chain),
+    );
     for problem in problems {
         let concerns_files =
             problem.plugin().is_some() || matches!(problem, ChainProblem::BrokenDropIn { .. });
@@ -84,10 +92,14 @@ fn report(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork, problem: &Chai
             evidence,
             disable_file(file),
         ),
-        ChainProblem::NameTooLong => {
+        ChainProblem::NameTooLong | ChainProblem::QuotedDisableCheck => {
             let path = &network.path;
+            let task = match problem {
+                ChainProblem::NameTooLong => "shorten the name",
+                _ => "remove the quotes",
+            };
             let remedy =
-                sh!("cat {path}", path).comment("shorten the name where this file comes from");
+                sh!("cat {path}", path).comment(format!("{task} where this file comes from"));
             let evidence = format!("in {}, {evidence}", path.display());
             diagnosis.add_finding(FindingCode::BrokenConfig, evidence, remedy)
         }

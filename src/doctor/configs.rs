@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::{Finding, FindingCode, Severity};
-use super::remedy::{ShellCommand, disable_file, install, rewrite_file, sh, show_flanneld_logs};
+use super::remedy::{
+    Remedy, ShellCommand, disable_file, install, rewrite_file, sh, show_flanneld_logs,
+};
 use super::report::{ConfigView, RuntimeView};
 use super::{intended_network, platform, pod_cache};
 use crate::cni::ConfigError;
@@ -13,6 +15,7 @@ use crate::node::{
     LoadedConfigs, Runtime, RuntimeKind, WaitReason,
 };
 use crate::state::Generation;
+use crate::sys::text;
 
 /// Reports configs that are missing, broken or in the wrong order. Returns the chains that new pods
 /// get or are meant to get, including one that Multus hands pods on to.
@@ -203,11 +206,15 @@ fn check_selection(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
             node::select_configs(&diagnosis.snapshot.without_program_results(), &other)
                 .unwrap_or_default()
         };
-        let config = selected.loaded.first().map(|file| file.name());
+        let (config, reason) = match diagnosis.analysis.active_config() {
+            Ok(Ok(file)) if kind == diagnosis.runtime.kind => (Some(file), selected.reason),
+            Ok(Err(reason)) if kind == diagnosis.runtime.kind => (None, reason),
+            _ => (selected.loaded.first().cloned(), selected.reason),
+        };
         diagnosis.report.runtimes.push(RuntimeView {
             name: kind.to_string(),
-            config,
-            reason: selected.reason,
+            config: config.map(|file| file.name()),
+            reason,
             is_live: is_known && kind == diagnosis.runtime.kind,
         });
     }
@@ -216,9 +223,22 @@ fn check_selection(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
         let mut tried = selection.loaded.iter().chain(&selection.blocker);
         check_validity(diagnosis, file, tried.any(|tried| tried.path == file.path));
     }
-    if selection.loaded.is_empty() && selection.blocker.is_none() {
+    if let Some(evidence) = diagnosis.analysis.other_default_network() {
+        let remedy = set_default_network(diagnosis);
+        diagnosis.add_finding(FindingCode::ShadowedConfig, evidence, remedy);
+    } else if selection.loaded.is_empty() && selection.blocker.is_none() {
         report_no_config(diagnosis, selection);
     }
+}
+
+/// Returns the remedy that sets CRI-O's `cni_default_network` to our conflist's network.
+fn set_default_network(diagnosis: &Diagnosis<'_>) -> Remedy {
+    let ours = diagnosis.installed.and_then(Generation::conflist);
+    let name = ours.map_or("", |(_, config)| config.network.name());
+    let program = format!(r#"/^[^#]*cni_default_network/ {{sub(/=.*/, "= \"{name}\"")}} 1"#);
+    let file = &diagnosis.runtime.default_network_file;
+    let edit = rewrite_file(file, sh!("awk {program}", program));
+    sh!("{edit} && systemctl restart crio", edit).into()
 }
 
 /// Reports that the runtime loads no config. The remedy depends on who should have written one, and
@@ -253,7 +273,34 @@ fn report_no_config(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
         None => {}
     }
     let has_kubelet = diagnosis.is_runtime_found || diagnosis.exists("/var/lib/kubelet");
+    let runtime = diagnosis.runtime;
+    let has_unwanted_config = runtime.default_network.as_ref().is_some_and(|wanted| {
+        let names = Vec::from_iter(
+            selection
+                .files
+                .iter()
+                .filter_map(|file| Some(file.valid()?.name())),
+        );
+        !names.is_empty() && !names.contains(&wanted.as_str())
+    });
+    let has_conflist = diagnosis
+        .installed
+        .is_some_and(|ours| ours.conflist().is_some());
     let remedy = match (wait, diagnosis.installed) {
+        (None, _) if has_unwanted_config && !has_conflist => sh!(
+            "grep -n cni_default_network {file}",
+            file = runtime.default_network_file
+        )
+        .comment("start what writes that network; or correct the name, and restart CRI-O"),
+        (None, _) if !has_conflist && runtime.conf_template.is_some() => {
+            let template = runtime.conf_template.iter().map(|path| path.display());
+            evidence += &format!(
+                "; containerd writes one from its conf_template {} once the kubelet passes it the node's pod range",
+                text::list(template)
+            );
+            sh!("kubectl get nodes -o custom-columns=NAME:.metadata.name,RANGE:.spec.podCIDR")
+                .comment("if this node has no range, turn on --allocate-node-cidrs in the controller manager")
+        }
         (Some(WaitReason::After(_)), _) => show_flanneld_logs(),
         (Some(WaitReason::Values(file)), _) => {
             sh!("ls -l {file}", file).comment("start what writes it, then run `install`")
@@ -312,7 +359,13 @@ fn check_validity(diagnosis: &mut Diagnosis<'_>, file: &ConfigFile, is_loaded: b
             format!("{evidence}; it is loaded, and fails every pod"),
             repair_or_disable(diagnosis, file),
         );
-    } else if is_loaded && diagnosis.runtime.kind == RuntimeKind::Containerd {
+    } else if is_loaded && diagnosis.runtime.kind != RuntimeKind::Containerd {
+        diagnosis.add_finding(
+            FindingCode::BrokenConfig,
+            format!("{evidence}; it is loaded all the same, and pods fail with it"),
+            repair_or_disable(diagnosis, file),
+        );
+    } else if is_loaded {
         diagnosis.add_finding(
             FindingCode::BrokenConfig,
             format!("{evidence}; so containerd loads no network"),

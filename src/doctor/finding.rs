@@ -27,6 +27,7 @@ pub enum FindingCode {
     MissingReference,
     RuntimeCniVersion,
     RuntimeNotWatching,
+    RuntimeNotReady,
     PluginMissing,
     PluginEmpty,
     PluginTruncated,
@@ -119,6 +120,7 @@ impl FindingCode {
             | MissingReference
             | RuntimeCniVersion
             | RuntimeNotWatching
+            | RuntimeNotReady
             | PluginMissing
             | PluginEmpty
             | PluginTruncated

@@ -24,7 +24,8 @@
 //!
 //! The checks follow a pod's way:
 //!
-//! - The runtime: `runtime.rs` (its settings and directories) and `pod_cache.rs` (its pods).
+//! - The runtime: `runtime_settings.rs`, `runtime.rs` (its directories, and whether it is ready)
+//!   and `pod_cache.rs` (its pods).
 //! - The configs: `configs.rs`, with `intended_network.rs` (their order) and `referenced_files.rs`.
 //! - A chain as a whole: `chain_problems.rs` reports the problems for which `install` refuses one.
 //! - The plugins: `plugins.rs`, with `platform.rs` for remedies on k3s and MicroK8s.
@@ -76,6 +77,7 @@ mod referenced_files;
 mod remedy;
 mod report;
 mod runtime;
+mod runtime_settings;
 mod sysctls;
 #[cfg(test)]
 mod tests;
@@ -153,7 +155,7 @@ pub fn run_checks(
     diagnosis.attachments = diagnosis
         .ok_or_not_checked("the pods' networks", running)
         .unwrap_or_default();
-    runtime::check_settings(&mut diagnosis, detected);
+    runtime_settings::check_settings(&mut diagnosis, detected);
 
     let networks = configs::check_configs(&mut diagnosis);
     for network in &networks {
@@ -162,7 +164,9 @@ pub fn run_checks(
     }
     runtime::check_directories(&mut diagnosis, are_dirs_given);
     plugins::check_nomad_bridge(&mut diagnosis);
+    runtime::check_directory_entries(&mut diagnosis);
     runtime::check_conf_dir_watch(&mut diagnosis);
+    runtime::check_readiness(&mut diagnosis);
     pod_cache::check_empty_state_files(&mut diagnosis, &networks);
     for network in networks.iter().filter(|network| !network.is_displaced) {
         check_network(&mut diagnosis, network);
@@ -184,6 +188,7 @@ pub fn run_checks(
         .sort_by_key(|finding| (finding.severity, finding.code));
     DoctorReport {
         healthy: report.findings.is_empty(),
+        runtime: analysis.runtime_summary().unwrap_or_default(),
         conf_dir: runtime.conf_dir.display().to_string(),
         bin_dirs: runtime
             .bin_dirs
@@ -197,6 +202,7 @@ pub fn run_checks(
 /// Checks what the pods of one config need from the node: flannel's subnet file, leases, firewall
 /// tools, sysctls, the MTU, the bridge and the tunnel.
 fn check_network(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
+    plugins::check_multus_daemon(diagnosis, network);
     flannel::check_subnet_file(diagnosis, &network.config);
     let snapshot = diagnosis.snapshot;
     let (Some(subnet_file), Some(live)) = (

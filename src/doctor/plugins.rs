@@ -7,27 +7,14 @@ use super::finding::FindingCode;
 use super::remedy::{Remedy, disable_file, install, sh};
 use super::report::PluginView;
 use super::{chain_problems, platform};
-use crate::cni::{FLANNEL, LOOPBACK, Project, RequiredPlugin, Version, is_vendor_plugin};
+use crate::cni::{
+    Advisory, FLANNEL, LOOPBACK, Multus, Project, RequiredPlugin, Version, advisories_for,
+    is_vendor_plugin,
+};
 use crate::node::{
     self, ChainCheck, ChainProblem, PluginFault, Program, ProgramDefect, VersionReply,
 };
-use crate::sys::{Digest, base_name, text};
-
-/// The plugin, the first and last affected release, and the advisory.
-const ADVISORIES: &[(&str, [u32; 3], [u32; 3], &str)] = &[
-    (
-        "portmap",
-        [1, 6, 0],
-        [1, 8, 0],
-        "CVE-2025-67499, in its nftables back end",
-    ),
-    (
-        "bridge",
-        [0, 6, 0],
-        [0, 8, 5],
-        "CVE-2020-10749, by which a pod can redirect the node's IPv6 traffic",
-    ),
-];
+use crate::sys::{Digest, base_name, parent, text};
 
 /// The plugins that Nomad runs for a job in bridge mode. Their config is in no file.
 const NOMAD_BRIDGE: [&str; 5] = [LOOPBACK, "bridge", "host-local", "firewall", "portmap"];
@@ -217,14 +204,34 @@ fn remedy_unless_hidden(diagnosis: &Diagnosis<'_>, name: &str, remedy: Remedy) -
 
 /// Reports each security advisory that affects this release of the plugin.
 fn check_advisories(diagnosis: &mut Diagnosis<'_>, name: &str, version: &Version) {
-    for (plugin, first, last, advisory) in ADVISORIES {
-        if *plugin == name && (*first..=*last).contains(&version.numbers) {
-            diagnosis.add_finding(
-                FindingCode::PluginAdvisory,
-                format!("{name} {version} is affected by {advisory}"),
-                upgrade_remedy(diagnosis, name),
-            );
-        }
+    for Advisory { id, summary, .. } in advisories_for(name, version) {
+        diagnosis.add_finding(
+            FindingCode::PluginAdvisory,
+            format!("{name} {version} is affected by {id}, {summary}"),
+            upgrade_remedy(diagnosis, name),
+        );
+    }
+}
+
+/// Reports thick Multus if its daemon does not listen, since its plugin then fails every pod.
+pub fn check_multus_daemon(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork) {
+    let multus = Multus::of(&network.config);
+    let Some(socket) = multus.and_then(|multus| multus.daemon_socket()) else {
+        return;
+    };
+    // A container or a mounted image need not have the node's `/run`.
+    if !diagnosis.snapshot.sees_whole_node() && !diagnosis.exists(parent(&socket)) {
+        return diagnosis.mark_not_checked("Multus's daemon, since its socket is out of sight");
+    }
+    let listens = diagnosis.snapshot.reads.listeners.get(&socket);
+    if diagnosis.ok_or_not_checked("Multus's daemon", listens) == Some(&false) {
+        let evidence = format!(
+            "Multus's daemon does not listen on {}, so multus-shim fails every new pod",
+            socket.display()
+        );
+        let remedy = sh!("kubectl get pods -A -o wide -l app=multus")
+            .comment("and read the log of this node's; if it is only being replaced, wait for it");
+        diagnosis.add_finding(FindingCode::PluginFails, evidence, remedy);
     }
 }
 
@@ -291,8 +298,15 @@ fn upgrade_remedy(diagnosis: &Diagnosis<'_>, name: &str) -> Remedy {
             diagnosis,
             &format!("brings {name}: upgrade or reinstall it"),
         )
-    } else if diagnosis.installed.is_some() {
-        sh!("cni-installer install --plugins-version {version}", version).into()
+    } else if let Some(installed) = diagnosis.installed {
+        let upgrade = sh!("cni-installer install --plugins-version {version}", version);
+        if installed.accepts_other_copy(&installed.bin_dir.join(name)) {
+            upgrade.comment(format!(
+                "if {name} is another installer's copy, --if-missing keeps it: upgrade that installer"
+            ))
+        } else {
+            upgrade.into()
+        }
     } else if name == FLANNEL {
         sh!("kubectl -n kube-flannel rollout restart daemonset/kube-flannel-ds")
             .comment("its init container installs the plugin")

@@ -6,8 +6,8 @@ use std::path::Path;
 use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::FindingCode;
 use super::remedy::{ShellCommand, sh};
-use crate::cni::{FLANNEL, Version};
-use crate::node::{self, Libcni, RESULTS_DIR};
+use crate::cni::{FLANNEL, Multus, Version};
+use crate::node::{self, Attachment, Libcni, RESULTS_DIR};
 use crate::sys::text;
 
 /// Where the flannel plugin keeps a state file for each pod.
@@ -80,6 +80,12 @@ fn libcni_fails_on_empty_files(
 pub fn check_pods_on_other_networks(diagnosis: &mut Diagnosis<'_>, intended: &[String]) {
     let Some(ours) = intended.last() else { return };
     diagnosis.mark_checked("the pods' networks");
+    // Multus hands its pods on to another network. It takes its config away while it is being
+    // replaced, and its pods are no worse for that.
+    let is_under_multus = |attachment: &Attachment| {
+        let config = attachment.config.as_deref();
+        attachment.network == "multus-cni-network" || config.and_then(Multus::of).is_some()
+    };
     let mut joined = BTreeMap::<&(String, String), BTreeSet<&String>>::new();
     for attachment in diagnosis
         .attachments
@@ -87,7 +93,12 @@ pub fn check_pods_on_other_networks(diagnosis: &mut Diagnosis<'_>, intended: &[S
         .filter(|attachment| attachment.interface != "lo" && attachment.network != "cni-loopback")
     {
         if let Some(pod) = &attachment.pod {
-            joined.entry(pod).or_default().insert(&attachment.network);
+            let network = if is_under_multus(attachment) {
+                ours
+            } else {
+                &attachment.network
+            };
+            joined.entry(pod).or_default().insert(network);
         }
     }
     joined.retain(|_, networks| intended.iter().all(|name| !networks.contains(name)));

@@ -7,6 +7,7 @@
 use std::path::PathBuf;
 
 use super::firewall::{self, Firewall};
+use super::runtime_settings::ask_containerd_to_load_settings;
 use super::traffic::{self, Discards, PodNamespaces, PodProbeTargets, PodReplies};
 use crate::node::{Lookup, PluginFiles, Questions};
 use crate::peers::{self, Peer, PeerResult};
@@ -16,6 +17,8 @@ use crate::trial::Trials;
 /// The results of the probes that have run, and the questions that are still open.
 #[derive(Default)]
 pub struct Probes {
+    /// Why containerd's program cannot load its settings, or `None` if it can or was not run.
+    pub containerd_complaint: Lookup<(), Option<String>>,
     pub firewalls: Lookup<Family, Firewall>,
     /// Whether the `nat` table of iptables has a chain of this name.
     pub nat_chains: Lookup<(Family, String), bool>,
@@ -32,6 +35,7 @@ pub struct Probes {
 
 impl Questions for Probes {
     fn forget(&self) {
+        self.containerd_complaint.take_asked();
         self.firewalls.take_asked();
         self.nat_chains.take_asked();
         self.peer_results.take_asked();
@@ -42,7 +46,8 @@ impl Questions for Probes {
     }
 
     fn are_open(&self) -> bool {
-        self.firewalls.is_asked()
+        self.containerd_complaint.is_asked()
+            || self.firewalls.is_asked()
             || self.nat_chains.is_asked()
             || self.peer_results.is_asked()
             || self.discards.is_asked()
@@ -53,6 +58,8 @@ impl Questions for Probes {
 
     fn answer(&mut self, files: PluginFiles<'_>) {
         let root = &files.node.root;
+        self.containerd_complaint
+            .fill(|()| Ok(ask_containerd_to_load_settings(root)));
         self.firewalls
             .fill(|family| firewall::read_firewall(root, *family));
         self.nat_chains

@@ -38,15 +38,8 @@ pub fn check_against_record(diagnosis: &mut Diagnosis<'_>) {
             row.path.display(),
             row.detail.as_deref().unwrap_or_default()
         );
-        let advice = if diagnosis
-            .installed
-            .is_some_and(|ours| ours.removes(&row.path))
-        {
-            "then stop the other writer from installing it, or yield by taking it out of --remove"
-        } else {
-            "then stop the other writer, or yield with --skip, --if-missing or --keep-config"
-        };
-        let remedy = sh!("cni-installer status").comment(advice);
+        let remedy = sh!("cni-installer status")
+            .comment("then stop the other writer, or give way with the setting named above");
         diagnosis.add_finding(FindingCode::Contested, evidence, remedy);
     }
     // `install` does not publish our configs during a bridge clash. So their absence is reported as

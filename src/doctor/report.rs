@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::finding::{Finding, Note, Severity};
 use crate::install::refusal_line;
+use crate::node::{RuntimeSource, RuntimeSummary};
 use crate::peers::GateStatus;
 use crate::sys::text::list;
 
@@ -16,6 +17,7 @@ pub struct DoctorReport {
     pub refused: Option<String>,
     #[serde(flatten)]
     pub gate: GateStatus,
+    pub runtime: RuntimeSummary,
     /// The directory from which the runtime loads configs.
     pub conf_dir: String,
     /// The directories in which the runtime looks for plugins.
@@ -163,6 +165,14 @@ fn headline(report: &DoctorReport) -> String {
 /// and what was and was not checked.
 fn detail_rows(report: &DoctorReport) -> Vec<(&'static str, String)> {
     let mut details = Vec::new();
+    if report.runtime.source != RuntimeSource::Unknown {
+        // A finding has the runtime's words already.
+        let source = RuntimeSummary {
+            message: None,
+            ..report.runtime.clone()
+        };
+        details.push(("Runtime", source.to_string()));
+    }
     details.extend(
         runtime_choices(report)
             .into_iter()

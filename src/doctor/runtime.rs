@@ -1,69 +1,12 @@
-//! Checks that the container runtime can start, serves the kubelet, and looks where the files are.
+//! Checks that the container runtime looks where the files are, and has loaded them.
 
 use std::path::Path;
 
 use super::context::Diagnosis;
-use super::finding::FindingCode;
-use super::remedy::{ShellCommand, disable_file, rewrite_file, sh};
+use super::finding::{FindingCode, Severity};
+use super::remedy::{Remedy, sh};
 use super::report::PluginView;
-use crate::node::{
-    CriSwitch, DetectedRuntime, RuntimeKind, directory_mismatch, lost_conf_dir_watch,
-};
-
-/// Reports settings files that keep the runtime from starting or from serving the kubelet.
-pub fn check_settings(diagnosis: &mut Diagnosis<'_>, detected: &DetectedRuntime) {
-    let Some(found) = diagnosis.ok_or_not_checked(
-        "the runtime's settings",
-        diagnosis.snapshot.reads.runtimes.get(&()),
-    ) else {
-        return;
-    };
-    for reason in &found.unreadable {
-        diagnosis.mark_not_checked(format!("the runtime's settings: {reason}"));
-    }
-    if let Some(doubt) = &detected.doubt {
-        diagnosis.add_note(FindingCode::RuntimeDirectories, doubt.clone());
-    }
-    let settings_dir = diagnosis.runtime.kind.settings_dir();
-    for (file, reason) in &found.invalid {
-        diagnosis.mark_not_checked(format!("the runtime's settings in {}", file.display()));
-        if settings_dir.is_some_and(|dir| file.starts_with(dir)) && !diagnosis.runtime.is_embedded {
-            let evidence = format!("{} {reason}, so the runtime will not start", file.display());
-            let advice = format!("correct it, or set it aside with: {}", disable_file(file));
-            diagnosis.add_finding(
-                FindingCode::RuntimeSettings,
-                evidence,
-                sh!("cat {file}", file).comment(advice),
-            );
-        }
-    }
-    // A watcher in a container may not see the files that the settings import.
-    if diagnosis.is_thorough() || diagnosis.snapshot.sees_whole_node() {
-        check_cri_enabled(diagnosis, &found.cri_switches);
-        for (file, reason) in &diagnosis.runtime.faults {
-            let evidence = format!("{} {reason}, so the runtime will not start", file.display());
-            diagnosis.add_finding(
-                FindingCode::RuntimeSettings,
-                evidence,
-                sh!("cat {file}", file).comment("and correct it"),
-            );
-        }
-    }
-
-    let has_settings_problem = !found.unreadable.is_empty()
-        || diagnosis.has_finding(FindingCode::RuntimeSettings)
-        || !found.invalid.is_empty();
-    if diagnosis.runtime.picks_by_name {
-        let text = "no kubelet shows here, so networks are taken to be picked by name, as Nomad and podman do";
-        diagnosis.add_note(FindingCode::NoConfig, text.into());
-    } else if diagnosis.is_runtime_found {
-        diagnosis.mark_checked("the runtime's settings");
-    } else if !has_settings_problem {
-        diagnosis.mark_not_checked(
-            "the runtime's directories, since no settings file of a runtime was found",
-        );
-    }
-}
+use crate::node::{self, Readiness, RuntimeKind, directory_mismatch, lost_conf_dir_watch};
 
 /// Reports a runtime that looks for plugins or configs in other directories than ours.
 ///
@@ -141,97 +84,102 @@ pub fn check_conf_dir_watch(diagnosis: &mut Diagnosis<'_>) {
     if !diagnosis.exists(&runtime.conf_dir) {
         return;
     }
-    let (Some(evidence), Some(service)) = (
-        lost_conf_dir_watch(diagnosis.snapshot, runtime),
-        runtime.kind.watching_service(),
-    ) else {
-        return;
-    };
-    let remedy = if runtime.is_embedded {
-        sh!("systemctl list-units --type service")
-            .comment("and restart the one that runs containerd")
-    } else {
-        sh!("systemctl restart {service}", service).into()
-    };
-    diagnosis.add_finding(FindingCode::RuntimeNotWatching, evidence, remedy);
+    if let Some(evidence) = lost_conf_dir_watch(diagnosis.snapshot, runtime) {
+        let remedy = restart_remedy(diagnosis);
+        diagnosis.add_finding(FindingCode::RuntimeNotWatching, evidence, remedy);
+    }
 }
 
-const KUBELET_DIR: &str = "/var/lib/kubelet";
-/// The files that tell a kubelet its runtime's socket, and the key in each. The first match wins.
-const ENDPOINT_SETTINGS: [(&str, &str); 3] = [
-    ("kubeadm-flags.env", "--container-runtime-endpoint="),
-    ("instance-config.yaml", "containerRuntimeEndpoint:"),
-    ("config.yaml", "containerRuntimeEndpoint:"),
-];
-/// The paths by which a kubelet reaches Docker, which leaves no settings that we read.
-const DOCKER_SHIMS: [&str; 2] = ["/run/dockershim.sock", "/run/k3s/cri-dockerd"];
-/// An awk program that takes the CRI plugins out of `disabled_plugins`, which may span lines.
-const ENABLE_CRI: &str = r#"/^[^#]*disabled_plugins/ {on = 1} on {gsub(/["\047](cri|io.containerd.(grpc.v1.cri|cri.v1.(runtime|images)))["\047] *,?/, "")} /^[^#]*]/ {on = 0} 1"#;
-
-/// Reports a containerd whose CRI plugin is disabled although the kubelet needs it, as Docker's
-/// package leaves it. `switches` are the entries of `disabled_plugins` that may have that effect.
-fn check_cri_enabled(diagnosis: &mut Diagnosis<'_>, switches: &[CriSwitch]) {
-    if switches.is_empty() || !kubelet_needs_containerd(diagnosis) {
-        return;
+fn restart_remedy(diagnosis: &Diagnosis<'_>) -> Remedy {
+    match diagnosis.runtime.kind.watching_service() {
+        Some(service) if !diagnosis.runtime.is_embedded => {
+            sh!("systemctl restart {service}", service).into()
+        }
+        _ => sh!("systemctl list-units --type service")
+            .comment("and restart the one that runs containerd"),
     }
-    let mut in_effect: Vec<&CriSwitch> = switches
-        .iter()
-        .filter(|switch| !switch.needs_containerd_2 || may_be_containerd_2(diagnosis))
-        .collect();
-    in_effect.dedup_by_key(|switch| &switch.file);
-    let Some(first) = in_effect.first() else {
-        return;
-    };
-
-    let evidence = format!(
-        "{} has {:?} among its disabled_plugins, so containerd does not serve the kubelet, and no pod starts",
-        first.file.display(),
-        first.plugin
-    );
-    let edits = in_effect
-        .iter()
-        .map(|switch| rewrite_file(&switch.file, sh!("awk {program}", program = ENABLE_CRI)));
-    let restart = sh!("systemctl restart containerd");
-    let remedy = ShellCommand::join(edits.chain([restart]), " && ");
-    diagnosis.add_finding(FindingCode::RuntimeSettings, evidence, remedy);
 }
 
-/// Returns true if the node has a kubelet that uses the system's containerd. A kubelet that names
-/// no socket is taken to do so, unless another runtime or a Docker shim is found.
-fn kubelet_needs_containerd(diagnosis: &Diagnosis<'_>) -> bool {
-    if !diagnosis.exists(KUBELET_DIR) {
-        return false;
+/// Returns the command that shows the runtime's log.
+pub fn show_log(diagnosis: &Diagnosis<'_>, task: &str) -> Remedy {
+    match diagnosis.runtime.kind.watching_service() {
+        Some(service) if !diagnosis.runtime.is_embedded => {
+            sh!("journalctl -b -u {service} | tail -n 50", service).comment(task)
+        }
+        _ => sh!("systemctl list-units --type service").comment(format!(
+            "read the log of the one that runs containerd, {task}"
+        )),
     }
-    match kubelet_endpoint(diagnosis) {
-        Some(endpoint) => endpoint.ends_with("/run/containerd/containerd.sock"),
-        None => {
-            !diagnosis.is_runtime_found
-                && diagnosis.runtime.kind == RuntimeKind::Containerd
-                && !DOCKER_SHIMS.iter().any(|path| diagnosis.exists(path))
+}
+
+/// Reports a runtime that says it is not ready, or has loaded other configs than are on disk. If
+/// an earlier finding already explains that, the runtime's words are added to it instead.
+pub fn check_readiness(diagnosis: &mut Diagnosis<'_>) {
+    use FindingCode::*;
+
+    let readiness = diagnosis.analysis.readiness();
+    let name = diagnosis.runtime.kind;
+    let (evidence, remedy) = match diagnosis.ok_or_not_checked("the runtime's word", readiness) {
+        None | Some(Readiness::Unknown) => return,
+        Some(Readiness::Ready) => return diagnosis.mark_checked("the runtime's own word"),
+        Some(Readiness::OutOfDate) => (
+            format!(
+                "{name} has not loaded the configs as they are now in {}, so new pods get an earlier one",
+                diagnosis.runtime.conf_dir.display()
+            ),
+            restart_remedy(diagnosis),
+        ),
+        Some(Readiness::NotReady(words)) => {
+            let mut evidence = format!("{name} says that its network is not ready");
+            // The words may quote a config, and the watcher's findings reach the Kubernetes Node.
+            if diagnosis.is_thorough() {
+                evidence += &format!(": {words}");
+            }
+            let task = "and correct what it names; if that is right already, restart the runtime";
+            (evidence, show_log(diagnosis, task))
+        }
+    };
+    diagnosis.mark_checked("the runtime's own word");
+    let causes = [
+        NoConfig,
+        ListUnderConfName,
+        BrokenConfig,
+        BrokenSubdirectory,
+        RuntimeNotWatching,
+    ];
+    let mut findings = diagnosis.report.findings.iter_mut();
+    match findings.find(|found| found.severity == Severity::Error && causes.contains(&found.code)) {
+        Some(cause) => cause.evidence += &format!("; {evidence}"),
+        None => diagnosis.add_finding(RuntimeNotReady, evidence, remedy),
+    }
+}
+
+/// Names a link that leads nowhere on the way to one of the runtime's directories, and a bin dir
+/// that belongs to another user than root.
+pub fn check_directory_entries(diagnosis: &mut Diagnosis<'_>) {
+    let (snapshot, runtime) = (diagnosis.snapshot, diagnosis.runtime);
+    let bin_dirs = runtime.bin_dirs.iter();
+    let dirs = bin_dirs.map(|dir| (dir, FindingCode::PluginMissing));
+    for (dir, symptom) in dirs.chain([(&runtime.conf_dir, FindingCode::NoConfig)]) {
+        let Some((evidence, link)) = node::dangling_link(snapshot, dir) else {
+            continue;
+        };
+        if diagnosis.has_finding(symptom) {
+            let remedy = sh!("ls -l {link}", link)
+                .comment("and mount or restore what it leads to, or else remove the link");
+            diagnosis.add_finding(FindingCode::RuntimeDirectories, evidence, remedy);
+        } else {
+            diagnosis.add_note(FindingCode::RuntimeDirectories, evidence);
         }
     }
-}
-
-/// Returns the runtime's socket as the kubelet's settings name it, if they do.
-fn kubelet_endpoint(diagnosis: &Diagnosis<'_>) -> Option<String> {
-    ENDPOINT_SETTINGS.iter().find_map(|(file, key)| {
-        let text = diagnosis
-            .snapshot
-            .text(&Path::new(KUBELET_DIR).join(file))
-            .ok()??;
-        let mut lines = text.lines().filter(|line| !line.starts_with('#'));
-        let (_, rest) = lines.find_map(|line| line.split_once(key))?;
-        let value = rest.split_whitespace().next()?.trim_matches(['"', '\'']);
-        (!value.is_empty()).then(|| value.into())
-    })
-}
-
-/// Returns true unless containerd is known to be older than 2.0.
-fn may_be_containerd_2(diagnosis: &Diagnosis<'_>) -> bool {
-    let release = diagnosis
-        .snapshot
-        .programs
-        .containerd_release
-        .get_if_known(&());
-    !matches!(release, Some(Ok(Some(release))) if release.numbers[0] < 2)
+    for dir in &runtime.bin_dirs {
+        if let Some(owner) = node::unusual_owner(snapshot, dir) {
+            let text = format!(
+                "{} belongs to the user {owner}, who can replace the plugins that root runs; installers such as Cilium's cannot write there until `{}`",
+                dir.display(),
+                sh!("chown root: {dir}", dir)
+            );
+            diagnosis.add_note(FindingCode::RuntimeDirectories, text);
+        }
+    }
 }

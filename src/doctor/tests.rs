@@ -55,6 +55,7 @@ impl TestNode {
         let table = firewall::parse_iptables("iptables", "filter", &self.firewall_rules);
         firewall.tables.push(table);
         probes.firewalls.fill(|_| Ok(firewall.clone()));
+        probes.containerd_complaint.fill(|()| Ok(None));
         probes.nat_chains.fill(|_| Ok(false));
         probes.namespaces.fill(|_| Ok(Default::default()));
         probes.discards.fill(|_| Ok(Default::default()));

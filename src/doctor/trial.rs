@@ -11,10 +11,10 @@ use crate::trial::{self, Trial, TrialCandidate};
 /// Runs a trial of each network that stays in use, except Multus's own. No trial runs if an earlier
 /// finding would fail it anyway.
 pub fn check_with_trial_pods(diagnosis: &mut Diagnosis<'_>, networks: &[ActiveNetwork]) {
-    // A plugin or containerd has yet to be asked for its version, and the answer may bring a
+    // A plugin or the runtime has yet to be asked for its version, and the answer may bring a
     // finding that makes the trial pointless.
     if diagnosis.snapshot.programs.versions.is_asked()
-        || diagnosis.snapshot.programs.containerd_release.is_asked()
+        || diagnosis.snapshot.programs.runtime_releases.is_asked()
     {
         return diagnosis.mark_not_checked("a trial pod, since its plugins keep changing");
     }

@@ -10,6 +10,7 @@ use crate::cni;
 use crate::node::{Analysis, ClassifiedConfigs, ConfigClass, ConfigFile, Snapshot, StaleReason};
 use crate::state::{Content, DeclaredConfig, DeclaredFile, Entry, EntryKind, Generation};
 use crate::sys::Result;
+use crate::sys::{base_name, text};
 
 /// How a file on the node compares with a generation. The variants' names are public, as
 /// `files[].state`.
@@ -127,6 +128,26 @@ impl Drift {
             ConfigClass::Stale(reason) => Some((&file.path, *reason)),
             _ => None,
         })
+    }
+}
+
+/// Names the setting with which we give way to another program that keeps changing `path`.
+pub fn way_to_end_contest(generation: &Generation, path: &Path) -> String {
+    let name = text::shell_quote(Path::new(&base_name(path)));
+    let declared = generation.files.get(path);
+    match declared.map(DeclaredFile::config) {
+        None if generation.removes(path) => format!("to let it stay, take {name} out of --remove"),
+        None => format!("to let it stay, set --keep-config {name}"),
+        Some(Some(config)) if config.is_conflist => {
+            "to leave the config to that program, set --no-conflist".into()
+        }
+        Some(Some(_)) => format!("to leave it to that program, take {name} out of --network"),
+        Some(None) if generation.accepts_other_copy(path) => {
+            format!("to leave it to that program, set --skip {name}")
+        }
+        Some(None) => format!(
+            "to accept that program's working copy, set --if-missing {name}, or --skip {name} to never touch it"
+        ),
     }
 }
 

@@ -41,11 +41,13 @@
 //! - `installer.rs` drives the steps above. Start there.
 //! - `drift.rs` compares the node with a generation, for the planner and for `status.rs`.
 //! - `status.rs` builds the table that `status` and `doctor` show.
+//! - `inventory.rs` lists every plugin on the node, whoever installed it.
 //! - `preview.rs` describes a change to an operator.
 
 mod apply;
 mod drift;
 mod installer;
+mod inventory;
 mod plan;
 mod preview;
 mod resolve;
@@ -57,8 +59,9 @@ pub use apply::{
 };
 #[cfg(test)]
 pub use drift::Drift;
-pub use drift::FileState;
+pub use drift::{FileState, way_to_end_contest};
 pub use installer::{DownloadContext, Installer};
+pub use inventory::{InventoryItem, inventory};
 #[cfg(test)]
 pub use plan::{Declaration, Plan, PlanInput, make_plan};
 pub use plan::{Goal, defective_plugin_error, removed_plugin_error};

@@ -294,7 +294,7 @@ pub fn still_needed(snapshot: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
         && let Some((path, _)) = current.conflist()
     {
         needed.push(format!(
-            "the removal of the config that sorts ahead of {}",
+            "the removal of the config or the setting that wins over {}",
             base_name(path)
         ));
     }

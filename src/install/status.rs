@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::drift::{Drift, FileState};
-use crate::node::{Analysis, ShadowKind, Snapshot, WaitReason};
+use super::drift::{Drift, FileState, way_to_end_contest};
+use crate::node::{Analysis, Snapshot, WaitReason};
 use crate::settings::{HIDDEN, SETTINGS};
 use crate::state::{Content, Contest, DeclaredFile, Generation, Record, Setter};
 use crate::sys::{Digest, Result};
@@ -76,12 +76,12 @@ pub fn setting_rows(record: &Record) -> Vec<SettingRow> {
 pub struct Status {
     pub record: Option<Record>,
     pub rows: Vec<StatusRow>,
-    /// The name of the config that the runtime loads first, if it loads any.
+    /// The name of the config that the runtime has loaded first, or would load.
     pub active_config: Option<String>,
-    /// Why the runtime loads that config, or none.
-    pub why_active: String,
-    /// The name of a config that wins over ours, and its kind, which tells the remedy.
-    pub shadow: Option<(String, ShadowKind)>,
+    /// Why the runtime has no config, if so.
+    pub why_no_config: String,
+    /// What keeps pods from getting our conflist, with the remedy.
+    pub shadow: Option<String>,
     /// What is damaged or unfinished in the state dir.
     pub problem: Option<String>,
     /// True if the state dir shows no sign that we have ever written to the node.
@@ -108,13 +108,14 @@ impl Status {
             status.add_rows(analysis, current)?;
         }
 
-        let configs_in_use = analysis.loaded_configs()?;
+        let active = analysis.active_config()?;
+        let sorts_ahead = analysis
+            .shadowing_config()
+            .map(|(file, remedy)| format!("{} sorts ahead of ours; {remedy}", file.name()));
         Ok(Self {
-            active_config: configs_in_use.loaded.first().map(|file| file.name()),
-            why_active: configs_in_use.reason.clone(),
-            shadow: analysis
-                .shadowing_config()
-                .map(|(file, shadow)| (file.name(), shadow)),
+            active_config: active.as_ref().ok().map(|file| file.name()),
+            why_no_config: active.err().unwrap_or_default(),
+            shadow: analysis.other_default_network().or(sorts_ahead),
             ..status
         })
     }
@@ -189,7 +190,7 @@ impl Status {
             });
         }
         for contest in analysis.snapshot.reads.contests.get(&())? {
-            self.mark_contested(contest.clone());
+            self.mark_contested(contest.clone(), current);
         }
         Ok(())
     }
@@ -236,10 +237,13 @@ impl Status {
     }
 
     /// Marks the row of a file that another program keeps changing, or adds a row if there is none.
-    fn mark_contested(&mut self, contest: Contest) {
+    fn mark_contested(&mut self, contest: Contest, current: &Generation) {
         let detail = format!(
-            "keeps being {} by {}; seen {}",
-            contest.difference, contest.rival, contest.observed
+            "keeps being {} by {}; seen {}; {}",
+            contest.difference,
+            contest.rival,
+            contest.observed,
+            way_to_end_contest(current, Path::new(&contest.path))
         );
         match self.rows.iter_mut().find(|row| contest.is_about(&row.path)) {
             Some(row) => {

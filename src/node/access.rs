@@ -4,6 +4,7 @@ use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::cri::RuntimeSockets;
 use super::read::EntryCache;
 use super::read::PluginAbsences;
 use super::snapshot::StoredState;
@@ -20,6 +21,7 @@ pub struct Node {
     /// The digests of the files that this process has hashed already.
     pub entries: EntryCache,
     pub absences: PluginAbsences,
+    pub sockets: RuntimeSockets,
     /// The bin dir and the conf dir by this run's settings, whatever the record says.
     pub declared_dirs: [PathBuf; 2],
 }
@@ -31,6 +33,7 @@ impl Node {
             state: StateDir::new(&layout.root, &layout.state_dir),
             entries: EntryCache::default(),
             absences: PluginAbsences::default(),
+            sockets: RuntimeSockets::default(),
             declared_dirs: layout.directories(None).into(),
         }
     }

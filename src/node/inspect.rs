@@ -105,8 +105,8 @@ fn judge_until_answered<Q: Questions, T>(
 /// and the next judgement asks again.
 pub fn ask_programs(files: PluginFiles<'_>, results: &mut ProgramResults) -> bool {
     results
-        .containerd_release
-        .fill(|()| Ok(read::ask_containerd_release(&files.node.root)));
+        .runtime_releases
+        .fill(|kind| Ok(read::ask_runtime_release(&files.node.root, *kind)));
 
     let programs = Vec::from_iter(results.releases.take_asked());
     let releases = run_each(files, &programs, |plugin| Ok(read::ask_release(plugin)));

@@ -40,6 +40,7 @@
 //! | `inspect.rs` | The whole loop, programs included | yes |
 //! | `access.rs` | `Node`, the handle to the real files and the state dir | yes |
 //! | `plugin_files.rs` | Finds a plugin's bytes, and makes it callable before installation | yes |
+//! | `cri/` | Asks a running runtime over its socket | yes |
 //! | `netlink/` | Requests to the kernel about links, routes and nftables | yes |
 //!
 //! Start with `snapshot/lookup.rs`, then read `read/observer.rs` and `inspect.rs`.
@@ -62,8 +63,8 @@
 //!
 //! # Adding a container runtime
 //!
-//! A distribution that embeds containerd at fixed paths needs only a line in `INSTALLATIONS`, in
-//! `read/runtime/containerd.rs`. For a runtime of a new kind:
+//! A distribution that embeds containerd at fixed paths needs only its settings file and its socket
+//! in `read/runtime/containerd.rs`. For a runtime of a new kind:
 //!
 //! 1. In `snapshot/runtime.rs`, add a variant to [`RuntimeKind`], with its name for messages. The
 //!    compiler then asks for its case in the three methods of `RuntimeKind`.
@@ -71,8 +72,8 @@
 //!    `calls_loopback` and `picks_by_name` in `Runtime::with_defaults`, `Runtime::calls_check` and
 //!    `Runtime::passes_host_ports`.
 //! 3. Add a file to `read/runtime/` that turns its settings into a [`Runtime`], as `crio.rs` does,
-//!    and call it from `read` in `read/runtime/mod.rs`. The order there settles a tie. If a
-//!    connection to its socket would start it, exempt it there as cri-dockerd is.
+//!    and call it from `read` in `read/runtime/mod.rs`. If it speaks CRI, add its name to
+//!    `cri/messages.rs`, unless a connection to its socket would start it.
 //! 4. In `read/pods.rs`, let `runtime_of_namespace` recognise its pods by the names of their
 //!    network namespaces, or add its cache directory if it has its own.
 //! 5. If it chooses among configs in a new way, add that to `analysis/selection.rs`. If it can be
@@ -86,6 +87,7 @@
 
 mod access;
 mod analysis;
+mod cri;
 mod inspect;
 mod netlink;
 mod plugin_files;
@@ -107,8 +109,12 @@ pub use snapshot::{Lookup, NodeChange, ProgramResults, Snapshot, StoredState};
 pub use analysis::{Analysis, WaitReason};
 
 // The container runtime.
-pub use analysis::{DetectedRuntime, directory_mismatch, lost_conf_dir_watch};
-pub use snapshot::{CriSwitch, Runtime, RuntimeKind, Runtimes};
+pub use analysis::{DetectedRuntime, Readiness, RuntimeSource, RuntimeSummary, runtime_release};
+pub use read::runtime_program;
+pub use snapshot::{CriSwitch, Runtime, RuntimeKind, Runtimes, SocketState};
+
+// The runtime's directories.
+pub use analysis::{dangling_link, directory_mismatch, lost_conf_dir_watch, unusual_owner};
 
 // The runtime's libcni, and the CNI versions that it can run.
 pub use analysis::{
@@ -146,4 +152,4 @@ pub use analysis::{NetworkConflict, TakenAddress, VXLAN_OVERHEAD, tunnels_in_use
 
 // The raw facts, with which unit tests fill a snapshot from memory.
 #[cfg(test)]
-pub use snapshot::{Disk, FileReads, InstalledRuntime, SocketState, Stat};
+pub use snapshot::{Disk, FileReads, Stat};

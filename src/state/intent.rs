@@ -22,6 +22,8 @@ pub struct Intent {
     pub operation: Operation,
     /// True if the change was made with `--force`.
     pub is_forced: bool,
+    /// True if the change may be committed only if the runtime is ready with it.
+    pub needs_ready_runtime: bool,
     /// Who asked for what. The run that finishes the change puts this in the history.
     pub description: Option<String>,
     pub steps: Vec<Step>,

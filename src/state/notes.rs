@@ -3,6 +3,7 @@
 //! - `chained.json` has the entries that a service mesh was last seen to add to our conflist.
 //! - `contests.json` has the files that another program keeps reverting, for `status` to show.
 //! - `refusal.json` says why the latest settings were refused, for `status` and `doctor` to show.
+//! - `undone.json` identifies the changes that were undone because the runtime did not take them.
 //! - `trials.json` has the latest verdicts, for a process that cannot run a trial itself.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +20,7 @@ use crate::sys::{Digest, Error, ErrorKind, Result, clock};
 const CHAINED: &str = "chained.json";
 const CONTESTS: &str = "contests.json";
 const REFUSAL: &str = "refusal.json";
+const UNDONE: &str = "undone.json";
 const VERDICTS: &str = "trials.json";
 /// How many verdicts are kept besides those of the latest run.
 const MAX_VERDICTS: usize = 128;
@@ -228,6 +230,25 @@ impl StateDir {
             Ok(_) => self.remove(REFUSAL),
             Err(_) => Ok(()),
         }
+    }
+
+    /// Returns the digests of the changes that the runtime did not take, oldest first. A damaged
+    /// note gives none.
+    pub fn undone_changes(&self) -> Result<Vec<Digest>> {
+        Ok(unless_damaged(json::read(&self.dir.join(UNDONE)))?.unwrap_or_default())
+    }
+
+    /// Notes whether the runtime has rejected the change with this digest. It writes nothing if
+    /// that is known already, and keeps only the latest few.
+    pub fn note_undone_change(&self, change: Digest, is_rejected: bool) -> Result<()> {
+        const MAX_KEPT: usize = 16;
+        let mut changes = self.undone_changes()?;
+        if changes.contains(&change) == is_rejected {
+            return Ok(());
+        }
+        changes.retain(|other| *other != change);
+        changes.extend(is_rejected.then_some(change));
+        self.write_list(UNDONE, &changes[changes.len().saturating_sub(MAX_KEPT)..])
     }
 
     /// Returns the stored verdicts, oldest first, each with the digest of what was tried. A damaged

@@ -32,6 +32,7 @@ pub enum ErrorKind {
     TrialFailed,
     Regression,
     NotTried,
+    RuntimeNotReady,
     NoPreviousGeneration,
     NoOriginal,
     NewerFormat,
@@ -72,7 +73,7 @@ pub struct Error {
 enum Secrecy {
     /// The whole error may be shown.
     Open,
-    /// From this byte offset on, the message quotes a plugin, and must not be shown.
+    /// From this byte offset on, the message quotes a plugin or the runtime, and must not be shown.
     QuotesFrom(u16),
     /// Any part may hold a variable's value.
     MayHoldValues,
@@ -173,8 +174,8 @@ impl Error {
         }
     }
 
-    /// Appends a plugin's own words to the message. They may quote its config, so `public` leaves
-    /// them out.
+    /// Appends a plugin's or the runtime's own words to the message. They may quote a config, so
+    /// `public` leaves them out.
     pub fn quoting(mut self, words: &str) -> Self {
         self.secrecy =
             u16::try_from(self.message.len()).map_or(Secrecy::MayHoldValues, Secrecy::QuotesFrom);
@@ -209,7 +210,14 @@ impl Error {
         match self.secrecy {
             Secrecy::Open => PublicText::vetted(self.one_line()),
             Secrecy::QuotesFrom(_) => {
-                PublicText::vetted(format!("{}; the log has the plugin's words", self.public()))
+                let speaker = match self.kind {
+                    ErrorKind::RuntimeNotReady => "runtime",
+                    _ => "plugin",
+                };
+                PublicText::vetted(format!(
+                    "{}; the log has the {speaker}'s words",
+                    self.public()
+                ))
             }
             Secrecy::MayHoldValues => self.public().with_prefix(self.kind),
         }

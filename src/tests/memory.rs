@@ -87,8 +87,11 @@ impl Memory {
             RuntimeKind::CriO => ("/etc/crio/crio.conf", "/run/crio/crio.sock"),
             _ => ("", ""),
         };
-        self.runtime
-            .insert(Runtime::with_defaults(kind, Path::new(file), socket))
+        self.runtime.insert(Runtime::with_defaults(
+            kind,
+            Path::new(file),
+            Path::new(socket),
+        ))
     }
 
     /// Leaves both traces of a pod: its lease, and its result in the runtime's cache.

@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use super::memory::Memory;
 use crate::node::{
-    Build, ConfigContent, ConfigFile, Disk, FileReads, InstalledRuntime, Program, ProgramDefect,
-    ProgramKind, ProgramResults, Runtimes, Snapshot, SocketState, Stat, StoredState, VersionReply,
+    Build, ConfigContent, ConfigFile, Disk, FileReads, Program, ProgramDefect, ProgramKind,
+    ProgramResults, Runtime, Runtimes, Snapshot, SocketState, Stat, StoredState, VersionReply,
 };
 use crate::state::{Availability, Entry, Verdict, VerdictKind};
 use crate::sys::{Digest, Result, default_directories, is_config_name};
@@ -92,6 +92,8 @@ impl Memory {
         });
         reads.mesh_entries.fill(|()| Ok(self.chained.clone()));
         reads.peer_tables.fill(|_| Ok(self.peer_tables.clone()));
+        reads.listeners.fill(|_| Ok(true));
+        reads.built_releases.fill(|_| Ok(None));
         reads.refusal.fill(|()| Ok(None));
         reads.contests.fill(|()| Ok(Vec::new()));
     }
@@ -101,7 +103,7 @@ impl Memory {
             .versions
             .fill(|program| Ok(versions(self.script(program)?)));
         results.releases.fill(|_| Ok(None));
-        results.containerd_release.fill(|()| Ok(None));
+        results.runtime_releases.fill(|_| Ok(None));
     }
 
     /// Gives each trial that has been asked for the node's verdict.
@@ -142,6 +144,7 @@ impl Memory {
             is_file: entry.is_some(),
             is_empty: self.content(path)? == Some(""),
             mode: entry.map_or(0o755, |entry| entry.mode),
+            owner: 0,
             stamp: Digest::of(format!("{entry:?}").as_bytes()),
         }))
     }
@@ -162,9 +165,9 @@ impl Memory {
     }
 
     fn runtimes(&self) -> Runtimes {
-        let installations = self.runtime.iter().map(|runtime| InstalledRuntime {
-            socket: SocketState::Present,
-            readings: vec![([0; 3], runtime.clone())],
+        let installations = self.runtime.iter().map(|runtime| Runtime {
+            socket_state: SocketState::Listening("is not asked".into()),
+            ..runtime.clone()
         });
         Runtimes {
             installations: installations.collect(),

@@ -286,6 +286,7 @@ impl Applier {
         let options = RunOptions {
             trial: settings.map(|settings| settings.trial).unwrap_or_default(),
             refuses_regressions: settings.is_none_or(|settings| settings.refuses_regressions),
+            retries_undone_change: self.purpose == Purpose::Apply,
             ..RunOptions::without_waiting(&self.cause)
         };
         let mut outcome = RunOutcome::default();
@@ -355,6 +356,9 @@ impl Applier {
             &self.installer.node,
             &RunOptions::without_waiting(&self.cause),
         );
+        if let Some(runtime) = outcome.runtime.as_ref().or(resolved.runtime.as_ref()) {
+            tracing::info!("the runtime is {runtime}");
+        }
         guard.record_outcome(outcome);
         self.progress.mark_applied();
         let are_ours_left_out =
@@ -393,8 +397,10 @@ impl Applier {
         let is_installed = guard.current().is_some_and(|current| !current.is_empty());
         let is_trial_or_regression =
             matches!(error.kind, ErrorKind::TrialFailed | ErrorKind::Regression);
-        let has_fallback =
-            self.inputs.keeps_last_good() && (is_installed || is_trial_or_regression);
+        // A change that the runtime has rejected is never fatal, or each restart would try it
+        // again.
+        let has_fallback = error.kind == ErrorKind::RuntimeNotReady
+            || (self.inputs.keeps_last_good() && (is_installed || is_trial_or_regression));
         self.progress.mark_failed(error.clone(), has_fallback)?;
 
         let retrying = self.progress.is_due();
@@ -418,6 +424,7 @@ fn leave_rollback_standing() -> ResolvedGoal {
     ResolvedGoal {
         goal: Goal::Keep(None),
         warnings: vec![Warning::new(WarningKind::SettingsWillReturn, message)],
+        runtime: None,
     }
 }
 

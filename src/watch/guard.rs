@@ -355,9 +355,15 @@ impl Guard {
                 difference = contest.difference,
                 observed = contest.observed,
                 rival = contest.rival,
-                "contested: another writer keeps reverting this file, so its repairs back off"
+                "contested: another writer keeps reverting this file, so its repairs back off; {}",
+                self.way_to_end_contest(path)
             );
         }
+    }
+
+    fn way_to_end_contest(&self, path: &Path) -> String {
+        let advice = |current| install::way_to_end_contest(current, path);
+        self.current().map(advice).unwrap_or_default()
     }
 
     /// Ends the contests that have died down, and stores the remaining ones for `status` to show.
@@ -416,7 +422,8 @@ impl Guard {
                 path, difference, ..
             } = contest;
             return Some(PublicText::vetted(format!(
-                "{path} keeps being {difference}"
+                "{path} keeps being {difference}; {}",
+                self.way_to_end_contest(Path::new(path))
             )));
         }
         let failing = self

@@ -18,6 +18,9 @@ use crate::sys::{Error, PublicText, text};
 /// place.
 const DEBOUNCE: Duration = Duration::from_secs(5);
 
+/// How long the runtime gets to load a new config.
+const RELOAD_TIME: Duration = Duration::from_secs(1);
+
 /// Runs the cheap checks of `doctor`, and keeps the Node's condition up to date.
 pub struct ProblemMonitor {
     node: Arc<Node>,
@@ -29,6 +32,8 @@ pub struct ProblemMonitor {
     /// The state in which the local checks last ran: the generation's number, whether its configs
     /// were published, and whether another config won over ours. A change runs the checks again.
     checked_state: Option<(u64, bool, bool)>,
+    /// True if the runtime was not ready with the present configs at the last check.
+    has_heard_complaint: bool,
     /// When the local checks run next.
     due: Instant,
     debouncer: Debouncer,
@@ -42,6 +47,7 @@ impl ProblemMonitor {
             findings: Vec::new(),
             local_findings: Vec::new(),
             checked_state: None,
+            has_heard_complaint: false,
             due: Instant::now(),
             debouncer: Debouncer::default(),
         }
@@ -74,6 +80,16 @@ impl ProblemMonitor {
             self.local_findings = self.run_local_checks(layout, guard);
             self.checked_state = checked_state;
             self.due = now + resync;
+
+            // The runtime needs a moment to load a new config, so its complaint counts only once
+            // it has been heard twice.
+            let is_complaint = |finding: &Finding| finding.code == FindingCode::RuntimeNotReady;
+            let has_complaint = self.local_findings.iter().any(is_complaint);
+            if has_complaint && !self.has_heard_complaint {
+                self.local_findings.retain(|finding| !is_complaint(finding));
+                self.due = now + RELOAD_TIME.min(resync);
+            }
+            self.has_heard_complaint = has_complaint;
         }
 
         let mut findings = [&self.local_findings[..], &peers.findings].concat();
@@ -101,6 +117,7 @@ impl ProblemMonitor {
         if guard.record.as_ref().and_then(Record::installed).is_none() {
             return Vec::new();
         }
+        self.node.sockets.forget_answers();
         let stored = StoredState::new(guard.record.clone(), FirstOriginals::default());
         Observer::new(&self.node, stored, guard.answers.clone())
             .run_until_read(|snapshot| doctor::glance(snapshot, layout))

@@ -3,13 +3,14 @@
 
 use std::collections::BTreeSet;
 
+use super::confirm::{self, Confirmation};
 use super::finish::{self, HALF_DONE};
 use super::run::{Run, RunOutcome};
 use super::stage::{self, StagedStep};
 use super::{fill_store, history, preflight};
 use crate::install::plan::Plan;
 use crate::state::{self, Arrival, Backup, INTENT, Intent, Record, Step};
-use crate::sys::{Digest, Error, Result, checkpoint, clock, parallel};
+use crate::sys::{Digest, Error, ErrorKind, Result, checkpoint, clock, parallel};
 
 const UNDONE: &str = "the change was undone, and the node is as it was";
 
@@ -29,6 +30,8 @@ pub fn apply_change(
             .cloned()
             .chain(plan.steps().filter_map(stage::warning_if_unsaved)),
     );
+    let has_steps = plan.steps().next().is_some();
+    let needs_ready_runtime = has_steps && confirm::is_needed(run, plan.operation, &plan.record)?;
     if run.options.dry_run {
         outcome.steps.extend(plan.steps().cloned());
         outcome.record_changed = true;
@@ -49,6 +52,7 @@ pub fn apply_change(
         description: Some(format!("{summary}, by {}", run.options.cause)),
         operation: plan.operation,
         is_forced: run.options.force,
+        needs_ready_runtime,
         steps: staged.iter().map(|staged| staged.step.clone()).collect(),
         record: Record {
             intent_id: id.clone(),
@@ -59,7 +63,11 @@ pub fn apply_change(
         id,
     };
     if let Err(error) = switch_and_commit(run, &plan, &mut staged, &intent, outcome) {
-        return Err(undo(run, &staged, old_record, error));
+        let error = undo(run, &staged, old_record, error);
+        return Err(match error.kind {
+            ErrorKind::RuntimeNotReady => confirm::add_state_after_undo(run, &plan.record, error),
+            _ => error,
+        });
     }
 
     drop(staged);
@@ -157,6 +165,12 @@ fn switch_and_commit(
         stage::sync_dirs(&*group)?;
         checkpoint::reach("renames-synced")?;
         rest = later;
+    }
+
+    match confirm::confirm(run, intent)? {
+        Confirmation::NotNeeded => {}
+        Confirmation::Confirmed(runtime) => outcome.runtime = Some(runtime),
+        Confirmation::Doubtful(warning) => outcome.add_warnings([warning]),
     }
 
     // 9. Commit the record.

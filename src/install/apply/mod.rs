@@ -22,7 +22,8 @@
 //!    file can be saved.
 //! 7. Publish the conflist by rename, and sync. If the new plugins cannot run the live config but
 //!    the old plugins can run the new config, this comes before plugins are replaced.
-//! 8. Retire stale configs, and then prune plugins.
+//! 8. Retire stale configs, and then prune plugins. If the runtime was ready before, ask it again,
+//!    and undo the change unless it is ready with it.
 //! 9. Commit the record with the intent's `id`, drop the backups of files that are back in place,
 //!    delete unused plugins from the store, and remove the intent.
 //!
@@ -31,8 +32,9 @@
 //!
 //! # Rules
 //!
-//! - Every write happens under the lock, and nothing slow does. An attempt returns the slow work as
-//!   `Prerequisites`, and is repeated once that is done.
+//! - Every write happens under the lock, and nothing slow does, but for a few seconds at most of
+//!   waiting for the runtime. An attempt returns the slow work as `Prerequisites`, and is repeated
+//!   once that is done.
 //! - A change writes its intent before its first rename, so that the next run can finish or undo
 //!   it.
 //! - A dry run takes the same decisions as a real one, on a snapshot in which recovery counts as
@@ -45,6 +47,7 @@
 //! - `run.rs` has a run's options and its outcome, and `prerequisites.rs` the slow work.
 //! - `recover.rs` is step 2, `change.rs` is steps 4 to 9, and `repair.rs` carries out a repair.
 //! - `preflight.rs` finds out what the filesystem would refuse, without writing.
+//! - `confirm.rs` asks the running runtime whether it has taken a change.
 //! - `stage.rs` stages, renames and undoes a single file.
 //! - `fill_store.rs` keeps a copy of each recorded plugin in the store.
 //! - `finish.rs` cleans up after a change has been committed or undone.
@@ -52,6 +55,7 @@
 //! - `saved_files.rs` lists the saved files, evicts them past their budget, and discards them.
 
 mod change;
+mod confirm;
 mod fill_store;
 mod finish;
 mod history;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::finish::{self, HALF_DONE};
 use super::run::{Run, RunOutcome};
-use super::{preflight, stage};
+use super::{confirm, preflight, stage};
 use crate::install::plan::{self, Goal, PlanInput};
 use crate::node::{NodeChange, Observer, ProgramResults, StoredState};
 use crate::settings::TrialMode;
@@ -332,6 +332,7 @@ fn finish_steps(
     for step in &remaining {
         stage::perform(run, step.clone())?;
     }
+    confirm::confirm(run, intent)?;
     run.node.state.write_record(&intent.record)?;
     Ok(remaining)
 }

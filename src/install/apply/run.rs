@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::install::drift::FileState;
-use crate::node::{Node, PluginFiles, WaitReason};
+use crate::node::{Node, PluginFiles, RuntimeSummary, WaitReason};
 use crate::settings::TrialMode;
 use crate::state::{Generation, LOCK_TIMEOUT, Record, Step, Verdict, Workspace};
 use crate::sys::{Error, Result, Warning, WarningKind};
@@ -31,6 +31,8 @@ pub struct RunOptions {
     pub trial: TrialMode,
     /// Refuses a config with which pods would lose something, rather than only warning.
     pub refuses_regressions: bool,
+    /// Tries a change again that was undone because the runtime was not ready with it.
+    pub retries_undone_change: bool,
     /// Cancels a trial. The sender is dropped once nobody waits for the result.
     pub cancel: Option<watch::Receiver<()>>,
     /// How long to wait for the lock.
@@ -65,6 +67,8 @@ pub struct RunOutcome {
     pub is_shadowed: bool,
     /// The combined verdict of the run's trials, if it called for any.
     pub verdict: Option<Verdict>,
+    /// The runtime, and how we know of it. It is called ready only if it has confirmed a change.
+    pub runtime: Option<RuntimeSummary>,
     /// Why the configs are not published yet.
     pub wait: Option<WaitReason>,
     /// True if the plan was made while questions were open, so that the next attempt may decide
@@ -94,6 +98,7 @@ impl Default for RunOptions {
             force: false,
             trial: TrialMode::Auto,
             refuses_regressions: true,
+            retries_undone_change: true,
             cancel: None,
             timeout: LOCK_TIMEOUT,
             held_paths: BTreeSet::new(),
@@ -110,6 +115,7 @@ impl RunOptions {
         Self {
             cause: cause.into(),
             timeout: Duration::ZERO,
+            retries_undone_change: false,
             ..Self::default()
         }
     }

@@ -258,7 +258,7 @@ fn into_plan(builder: PlanBuilder<'_>, record: Record, publish_early: bool) -> P
         verdict: builder.verdict,
         wait: builder.wait,
         drift: builder.drift.by_path(),
-        is_shadowed: after.shadowing_config().is_some(),
+        is_shadowed: after.shadowing_config().is_some() || after.other_default_network().is_some(),
         warnings: [builder.warnings, new_warnings].concat(),
         record,
     }

@@ -17,7 +17,8 @@ pub fn warnings(builder: &PlanBuilder<'_>, after: &Analysis) -> Vec<Warning> {
     };
     let mut warnings = without_version(builder, after);
     warnings.extend(hidden_plugins(builder, after, found).unwrap_or_default());
-    warnings.extend(other_default_network(builder, after, found));
+    let other_network = after.other_default_network();
+    warnings.extend(other_network.map(|text| Warning::new(WarningKind::OtherDefaultNetwork, text)));
     warnings.extend(lost_watch(builder, found));
     warnings.extend(too_new(builder, after));
     warnings
@@ -129,7 +130,8 @@ fn hidden_plugins(
     found: &Runtimes,
 ) -> Option<Vec<Warning>> {
     let mut lists = found
-        .readings()
+        .installations
+        .iter()
         .map(|runtime| &runtime.bin_dirs)
         .chain(&found.nomad.bin_dirs);
     if !lists.any(|bin_dirs| bin_dirs.len() > 1) {
@@ -168,24 +170,6 @@ fn hidden_plugins(
     Some(warnings)
 }
 
-fn other_default_network(
-    builder: &PlanBuilder<'_>,
-    after: &Analysis,
-    found: &Runtimes,
-) -> Option<Warning> {
-    let (path, ours) = builder.target.conflist()?;
-    found
-        .readings()
-        .find(|runtime| runtime.default_network.is_some())?;
-    let wanted = after.runtime().ok()?.default_network.as_ref()?;
-    let message = format!(
-        "CRI-O's cni_default_network is {wanted:?}, so pods do not get {}; set it to {:?}, or remove it",
-        base_name(path),
-        ours.network.name()
-    );
-    (wanted != ours.network.name()).then(|| Warning::new(WarningKind::OtherDefaultNetwork, message))
-}
-
 fn lost_watch(builder: &PlanBuilder<'_>, found: &Runtimes) -> Option<Warning> {
     let snapshot = builder.input.snapshot;
     let has_lost_it = |runtime: &Runtime| node::lost_conf_dir_watch(snapshot, runtime).is_some();
@@ -193,7 +177,7 @@ fn lost_watch(builder: &PlanBuilder<'_>, found: &Runtimes) -> Option<Warning> {
         .steps()
         .iter()
         .any(|step| step.role == Role::Config && step.after.is_some());
-    if !publishes || !found.readings().any(has_lost_it) {
+    if !publishes || !found.installations.iter().any(has_lost_it) {
         return None;
     }
     let live = builder

@@ -109,6 +109,11 @@ fn other_network(analysis: &Analysis) -> Result<Option<String>> {
         )));
     }
 
+    if let Some(template) = &analysis.runtime()?.conf_template {
+        let template = template.display();
+        return Ok(Some(format!("containerd's conf_template {template}")));
+    }
+
     // A config that is built into its runtime shows only in the cache of its pods.
     let running = pods
         .iter()

@@ -41,7 +41,7 @@ pub use templates::{ConfigInput, TemplateFiller};
 
 use super::plan::{Declaration, Goal};
 use crate::download::DownloadHooks;
-use crate::node::{self, Analysis, Node, inspect_without_state};
+use crate::node::{self, Analysis, Node, RuntimeSummary, inspect_without_state};
 use crate::settings::Settings;
 use crate::state::{DeclaredSettings, Generation, Record, Rules, Step, Workspace};
 use crate::sys::{Result, Warning, WarningKind};
@@ -81,6 +81,8 @@ pub struct Resolver<'a> {
 pub struct ResolvedGoal {
     pub goal: Goal,
     pub warnings: Vec<Warning>,
+    /// The runtime that the goal was compared with, and how we know of it.
+    pub runtime: Option<RuntimeSummary>,
 }
 
 impl Resolver<'_> {
@@ -107,12 +109,14 @@ impl Resolver<'_> {
         let networks = self.choose_configs(&mut generation, &mut warnings);
         let networks = networks.map_err(|error| error.private_if(self.may_use_values()))?;
         self.check_commas(&generation)?;
+        // This comes before the download, which makes the bin dir.
+        let (runtime, about_directories) = self.compare_with_runtime(&generation);
+        warnings.extend(about_directories);
         self.choose_plugins(&mut generation, &networks, &mut warnings)?;
         if self.installed().is_none() {
             warnings.extend(self.spare_others_plugins(&mut generation));
         }
         warnings.extend(self.notices(&generation));
-        warnings.extend(self.runtime_mismatch(&generation));
 
         if let Some(installed) = self.installed() {
             let names_no_file = ![
@@ -129,6 +133,7 @@ impl Resolver<'_> {
                 return Ok(ResolvedGoal {
                     goal: Goal::Keep(Some(installed.clone())),
                     warnings,
+                    runtime,
                 });
             }
             if generation.has_same_files(installed) {
@@ -145,7 +150,11 @@ impl Resolver<'_> {
             sets_mode: config.mode.is_some() && provenance.touches(&["conflist-mode"]),
             merged_with: Some(Box::new(current.unwrap_or_default())),
         });
-        Ok(ResolvedGoal { goal, warnings })
+        Ok(ResolvedGoal {
+            goal,
+            warnings,
+            runtime,
+        })
     }
 
     /// Returns a generation with the declared directories and rules, but no files.
@@ -200,17 +209,34 @@ impl Resolver<'_> {
             || self.installed().is_some_and(Generation::may_hold_values)
     }
 
-    /// Returns a warning if the runtime uses other directories than `generation` does.
-    fn runtime_mismatch(&self, generation: &Generation) -> Option<Warning> {
-        let mismatch = inspect_without_state(self.node, |snapshot| {
+    /// Returns the node's runtime, and warnings if it uses other directories than `generation`
+    /// does, or if a link on the way to ours leads nowhere.
+    fn compare_with_runtime(
+        &self,
+        generation: &Generation,
+    ) -> (Option<RuntimeSummary>, Vec<Warning>) {
+        inspect_without_state(self.node, |snapshot| {
             let analysis = Analysis::against(snapshot, generation);
-            let (runtime, ours) = (analysis.runtime().ok()?, analysis.our_files());
-            node::directory_mismatch(snapshot, runtime, ours.bin_dir, ours.conf_dir_for(runtime))
-        })?;
-        Some(Warning::new(
-            WarningKind::RuntimeDirectories,
-            format!("{mismatch}; set --bin-dir and --conf-dir to match"),
-        ))
+            let ours = analysis.our_files();
+            let mismatch = analysis.runtime().ok().and_then(|runtime| {
+                node::directory_mismatch(
+                    snapshot,
+                    runtime,
+                    ours.bin_dir,
+                    ours.conf_dir_for(runtime),
+                )
+            });
+            let mismatch =
+                mismatch.map(|text| format!("{text}; set --bin-dir and --conf-dir to match"));
+            let conf_dir = generation.has_configs().then_some(ours.conf_dir);
+            let links = [ours.bin_dir].into_iter().chain(conf_dir).filter_map(|dir| {
+                let (text, _) = node::dangling_link(snapshot, dir)?;
+                Some(format!("{text}, so that directory is made; if a disk belongs there, mount it and run again"))
+            });
+            let warn = |message| Warning::new(WarningKind::RuntimeDirectories, message);
+            let warnings = mismatch.into_iter().chain(links).map(warn).collect();
+            (analysis.runtime_source().ok(), warnings)
+        })
     }
 
     /// Returns the generation that is installed according to the record, if any.

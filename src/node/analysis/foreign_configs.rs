@@ -185,7 +185,7 @@ impl Classifier<'_> {
         self.other_network(file).is_some_and(|name| {
             let is_named = |runtime: &Runtime| runtime.default_network.as_deref() == Some(name);
             let found = self.snapshot.reads.runtimes.get(&());
-            found.map_or(true, |found| found.readings().any(is_named))
+            found.map_or(true, |found| found.installations.iter().any(is_named))
         })
     }
 

@@ -1,10 +1,11 @@
 //! Which version of libcni a runtime has, and what follows for a config.
 //!
-//! The evidence, strongest first, is the release that containerd names, the version of its
+//! The evidence, strongest first, is the release that the runtime names, the version of its
 //! settings, and the cache files of the running pods. It is looked at only for a config that the
 //! versions of libcni run differently, so most runs start no program for it.
 
 use super::pods;
+use super::runtime::runtime_release;
 use crate::cni::NetworkConfig;
 use crate::node::snapshot::{Libcni, LibcniRange, Runtime, RuntimeKind, Snapshot};
 
@@ -77,20 +78,14 @@ pub fn libcni_support(
 /// the evidence for its upper end. The sentence is empty if nothing limits that end.
 fn range_with_evidence(snapshot: &Snapshot, runtime: &Runtime) -> (LibcniRange, String) {
     let by_settings = runtime.libcni;
-    // 1. A plain containerd can be asked for its release. Until it has answered, the settings
-    //    stand.
-    if runtime.kind == RuntimeKind::Containerd && runtime.is_installed_plainly() {
-        let Some(answer) = snapshot.programs.containerd_release.get_if_known(&()) else {
-            return (by_settings, String::new());
-        };
-        // A program that could not start with these settings is not the one that runs.
-        if let Ok(Some(release)) = answer
-            && let libcni = Libcni::of_containerd(release.numbers)
-            && libcni >= by_settings.oldest
-        {
-            let evidence = format!("containerd is {release}");
-            return (LibcniRange::exactly(libcni), evidence);
-        }
+    // 1. The release settles it. Until the runtime's program has been asked, the settings stand.
+    if let Some(release) = runtime_release(snapshot, runtime) {
+        let libcni = Libcni::of_release(runtime.kind, release.numbers);
+        let evidence = format!("{} is {release}", runtime.kind);
+        return (LibcniRange::exactly(libcni), evidence);
+    }
+    if snapshot.programs.runtime_releases.is_asked() {
+        return (by_settings, String::new());
     }
     // 2. Settings that only a newer release starts with rule out libcni 1.1.
     if by_settings.oldest > Libcni::V1_1 {
@@ -101,12 +96,16 @@ fn range_with_evidence(snapshot: &Snapshot, runtime: &Runtime) -> (LibcniRange, 
     //    own and shares the cache with a kubelet's runtime, so only this runtime's entries count.
     let mut cached = pods::running_pods(snapshot).unwrap_or_default();
     cached.retain(|pod| pod.pod.is_none() == runtime.picks_by_name);
-    if cached.iter().any(|pod| pod.namespace.is_some()) {
-        (LibcniRange::since(Libcni::V1_2), String::new())
-    } else if cached.iter().any(|pod| pod.is_of_old_libcni) {
+    let has_recent_pod = cached.iter().any(|pod| pod.namespace.is_some());
+    if !has_recent_pod && cached.iter().any(|pod| pod.is_of_old_libcni) {
         let evidence = "every pod in its cache was set up by a libcni before 1.2 \
             (if the runtime has been upgraded since, start one pod on this node)";
         (LibcniRange::exactly(Libcni::V1_1), evidence.into())
+    } else if runtime.kind == RuntimeKind::CriO && runtime.is_installed_plainly() {
+        // CRI-O is upgraded together with Kubernetes, and all its current releases have libcni 1.3.
+        (LibcniRange::exactly(Libcni::V1_3), String::new())
+    } else if has_recent_pod {
+        (LibcniRange::since(Libcni::V1_2), String::new())
     } else {
         (by_settings, String::new())
     }

@@ -6,6 +6,8 @@
 //! | question | file |
 //! | --- | --- |
 //! | Which runtime runs the pods? | `runtime.rs` |
+//! | Does the running runtime say that it is ready, and with which config? | `readiness.rs` |
+//! | Is anything odd about its directories? | `directories.rs` |
 //! | Which libcni does the runtime have, and what can that libcni run? | `libcni.rs` |
 //! | Which configs does the runtime load? | `selection.rs` |
 //! | Which chain does it run for a config, with which copy of each plugin? | `chain.rs` |
@@ -21,6 +23,7 @@
 //! joins the parts.
 
 mod chain;
+mod directories;
 mod foreign_configs;
 mod host;
 mod leases;
@@ -28,12 +31,14 @@ mod libcni;
 mod network_conflicts;
 mod pods;
 mod problems;
+mod readiness;
 mod runtime;
 mod selection;
 
 pub use chain::{
     Chain, chain_behind_multus, chain_with_all_drop_ins, find_plugin, hiding_copy, runtime_chain,
 };
+pub use directories::{dangling_link, unusual_owner};
 pub use foreign_configs::{ClassifiedConfigs, Classifier, ConfigClass, ShadowKind, StaleReason};
 pub use leases::{RangeUsage, leases, share_leases};
 pub use libcni::{
@@ -42,7 +47,8 @@ pub use libcni::{
 pub use network_conflicts::{NetworkConflict, TakenAddress, VXLAN_OVERHEAD, tunnels_in_use};
 pub use pods::{PodGroup, Teardown, any_pod_runs_on, may_serve_other_containers, running_pods};
 pub use problems::{ChainCheck, ChainProblem, ChainProblems, PluginDepth, PluginFault};
-pub use runtime::{DetectedRuntime, directory_mismatch, lost_conf_dir_watch};
+pub use readiness::{Readiness, RuntimeSource, RuntimeSummary};
+pub use runtime::{DetectedRuntime, directory_mismatch, lost_conf_dir_watch, runtime_release};
 pub use selection::{LoadedConfigs, is_chosen_by_order, select_configs};
 
 use std::cell::OnceCell;
@@ -57,7 +63,7 @@ use crate::cni::{
     BridgeClash, Interface, LOOPBACK, Multus, MultusTarget, NetworkConfig, RequiredPlugin, Version,
 };
 use crate::state::{DeclaredConfig, Generation, Record};
-use crate::sys::{Result, parent};
+use crate::sys::{Result, base_name, parent};
 use runtime::OurFiles;
 
 /// A snapshot, the generation to compare it with, and what the runtime makes of both.
@@ -121,7 +127,7 @@ impl Analysis {
         }
     }
 
-    /// Returns the runtime that most likely runs the pods, and how sure that is.
+    /// Returns the runtime that runs the pods, and whether it is known or only assumed.
     pub fn detected_runtime(&self) -> Result<&DetectedRuntime> {
         let detected = self
             .detected_runtime
@@ -129,7 +135,7 @@ impl Analysis {
         detected.as_ref().map_err(Clone::clone)
     }
 
-    /// Returns the runtime that most likely runs the pods.
+    /// Returns the runtime that runs the pods, or that is assumed to.
     pub fn runtime(&self) -> Result<&Runtime> {
         Ok(&self.detected_runtime()?.runtime)
     }
@@ -331,22 +337,37 @@ impl Analysis {
 
     /// Returns true if the runtime's own libcni handles this config of ours.
     ///
-    /// The runtime must read our conf dir, and the config must be our conflist unless the runtime
-    /// picks networks by name. A loaded Multus has a libcni of its own, so it gives false. The
-    /// exception is thin Multus, which passes the config's version on to the runtime.
+    /// The runtime must read our conf dir. A loaded Multus has a libcni of its own, so it gives
+    /// false. The exception is thin Multus, which passes our conflist's version on to the runtime.
     pub fn is_run_by_runtime(&self, config: &DeclaredConfig) -> Result<bool> {
-        let runtime = self.runtime()?;
-        let can_be_picked = config.is_conflist || runtime.picks_by_name;
-        if runtime.conf_dir != self.conf_dir || !can_be_picked {
+        if self.runtime()?.conf_dir != self.conf_dir {
             return Ok(false);
         }
-        let loaded = self
-            .loaded_configs()?
-            .loaded
+        let loaded = self.loaded_configs()?.loaded.iter();
+        let mut multuses = loaded.filter_map(|file| Multus::of(file.valid()?));
+        Ok(multuses
+            .all(|multus| config.is_conflist && matches!(multus.target(), MultusTarget::Copy(_))))
+    }
+
+    /// Returns a sentence if CRI-O's `cni_default_network` names another network than that of our
+    /// conflist. Pods then never get ours, whatever the order of the files.
+    pub fn other_default_network(&self) -> Option<String> {
+        let (path, ours) = self.generation.as_ref()?.conflist()?;
+        // Most nodes have no such setting, and then the runtime need not be detected.
+        let installed = &self.snapshot.reads.runtimes.get(&()).ok()?.installations;
+        installed
             .iter()
-            .filter_map(|file| file.valid());
-        let mut multuses = loaded.filter_map(|config| Multus::of(config));
-        Ok(multuses.all(|multus| matches!(multus.target(), MultusTarget::Copy(_))))
+            .find(|runtime| runtime.default_network.is_some())?;
+        let runtime = self.runtime().ok()?;
+        let wanted = runtime.default_network.as_ref()?;
+        (wanted != ours.network.name()).then(|| {
+            format!(
+                "cni_default_network in {} is {wanted:?}, so pods do not get {}; set it to {:?} or remove it, and restart CRI-O",
+                runtime.default_network_file.display(),
+                base_name(path),
+                ours.network.name()
+            )
+        })
     }
 
     /// Returns true if the runtime would stop at `file`, and so never reach the config `later`,

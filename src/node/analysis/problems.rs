@@ -17,7 +17,7 @@ use crate::cni::{
     SubnetFileError, field, interfaces,
 };
 use crate::node::program::{Build, Program, ProgramDefect, VersionReply};
-use crate::node::snapshot::Snapshot;
+use crate::node::snapshot::{Libcni, Snapshot};
 use crate::sys::{Error, Result, base_name, is_config_name, parent, text};
 
 /// libcni names a pod's cache file `NETWORK-CONTAINER-eth0`, and a file's name has at most 255
@@ -40,6 +40,8 @@ pub enum ChainProblem {
         reason: String,
     },
     NameTooLong,
+    /// `disableCheck` is a string, which libcni takes only from 1.2 on.
+    QuotedDisableCheck,
     /// The config names a kubeconfig, or a config for Multus, that is not there.
     ReferenceMissing(PathBuf),
     ResolvConfMissing(PathBuf),
@@ -98,6 +100,8 @@ pub struct ChainCheck<'a> {
     pub sees_loaders: bool,
     /// True if drop-ins count whenever the runtime may read them, and not only if it surely does.
     pub counts_doubtful_drop_ins: bool,
+    /// True if a spelling that an old libcni rejects counts even where the libcni is unknown.
+    pub wants_portable_spelling: bool,
     pub depth: &'a dyn Fn(&Program) -> PluginDepth,
 }
 
@@ -141,6 +145,7 @@ impl<'a> ChainCheck<'a> {
             sees_all_files: !analysis.snapshot.is_in_bare_container,
             sees_loaders: analysis.snapshot.sees_loaders(),
             counts_doubtful_drop_ins: false,
+            wants_portable_spelling: false,
             depth: &|_| PluginDepth::Run,
         }
     }
@@ -251,6 +256,12 @@ impl<'a> ChainCheck<'a> {
         {
             let version = chain.config.effective_cni_version();
             problems.push(ChainProblem::RuntimeTooOld { version, evidence });
+        }
+        if self.is_run_by_runtime && chain.config.has_quoted_disable_check() {
+            let takes_strings = libcni::libcni_range(snapshot, runtime).is_at_least(Libcni::V1_2);
+            if !takes_strings.unwrap_or(!self.wants_portable_spelling) {
+                problems.push(ChainProblem::QuotedDisableCheck);
+            }
         }
         Ok(problems)
     }
@@ -425,6 +436,7 @@ impl ChainProblem {
             Self::RuntimeTooOld { .. } => "libcni".into(),
             Self::BrokenDropIn { file, .. } => format!("drop-in {}", base_name(file)),
             Self::NameTooLong => "name".into(),
+            Self::QuotedDisableCheck => "disable-check".into(),
             Self::ReferenceMissing(_) => "reference".into(),
             Self::ResolvConfMissing(_) => "resolv-conf".into(),
             Self::SubnetFileMissing(_) | Self::SubnetFileBroken(..) => "subnet-file".into(),
@@ -483,6 +495,9 @@ impl fmt::Display for ChainProblem {
                 f,
                 "{} {reason}, which fails the config in libcni 1.3 and later",
                 file.display()
+            ),
+            Self::QuotedDisableCheck => f.write_str(
+                "the value of \"disableCheck\" is in quotes, with which libcni before 1.2, as in containerd 1.x, loads no network",
             ),
             Self::NameTooLong => write!(
                 f,

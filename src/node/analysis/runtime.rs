@@ -1,10 +1,10 @@
 //! Decides which runtime runs the node's pods, and whether that runtime sees our directories.
 
-use std::cmp::Reverse;
 use std::path::Path;
 
-use super::{chain, pods};
-use crate::node::snapshot::{InstalledRuntime, Runtime, RuntimeKind, Snapshot, SocketState};
+use super::pods;
+use crate::cni::Version;
+use crate::node::snapshot::{Runtime, RuntimeKind, Snapshot, SocketState};
 use crate::state::Generation;
 use crate::sys::{Result, text};
 
@@ -29,15 +29,16 @@ pub struct OurFiles<'a> {
     pub conf_dir: &'a Path,
 }
 
-/// The runtime that most likely runs the pods.
+/// The runtime that runs the pods, as far as that is known.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DetectedRuntime {
-    /// The runtime as its settings describe it. If none were found, it is assumed to use our
-    /// directories, and to be of the kind that made the pods, or else containerd.
+    /// The runtime as its socket or its settings describe it. If it is unknown, it is assumed to
+    /// use our directories, and to be of the kind that made the pods, or else containerd.
     pub runtime: Runtime,
-    /// True if the settings or the socket of a runtime other than Nomad were found.
+    /// True if a runtime other than Nomad is known by its socket or its settings.
     pub is_found: bool,
-    /// A sentence that names another possible runtime, where the evidence does not settle it.
+    /// A sentence that names the possible runtimes, if there are several and none is known to be
+    /// it.
     pub doubt: Option<String>,
 }
 
@@ -55,40 +56,36 @@ impl OurFiles<'_> {
     }
 }
 
-/// Works out which runtime most likely runs the pods.
+/// Works out which runtime runs the pods.
 ///
-/// 1. The candidates are the installed runtimes whose sockets show best that they run.
+/// 1. `candidate_runtimes` narrows the installed runtimes down by the evidence.
 ///
-/// 2. Among several, the one that made the running pods wins, then the one whose conf dir shows the
-///    most use, and then the one that uses our directories.
+/// 2. If none is left, or several with different directories, the runtime is unknown. One is then
+///    assumed that uses our directories.
 ///
-/// 3. With no candidate, a runtime is assumed that uses our directories.
-///
-/// 4. On a node of Nomad or podman, a runtime that picks networks by name replaces the result,
+/// 3. On a node of Nomad or podman, a runtime that picks networks by name replaces the result,
 ///    unless that is embedded in a distribution.
 pub fn detect(snapshot: &Snapshot, ours: OurFiles<'_>) -> Result<DetectedRuntime> {
-    let mut candidates = candidate_runtimes(snapshot)?;
-    if candidates.len() > 1 {
-        // Our directories break a tie.
-        let uses_ours = |runtime: &Runtime| {
-            directory_mismatch(snapshot, runtime, ours.bin_dir, ours.conf_dir_for(runtime))
-                .is_none()
-        };
-        candidates.sort_by_cached_key(|runtime| {
-            let has_made_pods = runtime_that_made_pods(snapshot) == Some(runtime.kind);
-            Reverse((
-                has_made_pods,
-                signs_of_use(snapshot, runtime),
-                uses_ours(runtime),
-            ))
-        });
-    }
-
-    let assumed = || {
-        let kind = runtime_that_made_pods(snapshot).unwrap_or(RuntimeKind::Containerd);
-        Runtime::assumed(kind, ours.bin_dir, ours.conf_dir)
+    let candidates = candidate_runtimes(snapshot)?;
+    let doubt = describe_doubt(&candidates);
+    let found = if doubt.is_none() {
+        candidates.first()
+    } else {
+        None
     };
-    let mut runtime = candidates.first().cloned().unwrap_or_else(assumed);
+    let is_found = found.is_some();
+    let mut runtime = match found {
+        Some(runtime) => (*runtime).clone(),
+        None => {
+            let kind = runtime_that_made_pods(snapshot).unwrap_or(RuntimeKind::Containerd);
+            Runtime::assumed(kind, ours.bin_dir, ours.conf_dir)
+        }
+    };
+    if let Some(bin_dirs) = runtime.bin_dirs_from_2_4.take()
+        && runtime_release(snapshot, &runtime).is_some_and(|release| release.numbers >= [2, 4, 0])
+    {
+        runtime.bin_dirs = bin_dirs;
+    }
     if !runtime.is_embedded && is_nomad_or_podman(snapshot, ours) {
         runtime = nomad_or_podman_runtime(snapshot, ours)?;
     }
@@ -105,8 +102,8 @@ pub fn detect(snapshot: &Snapshot, ours: OurFiles<'_>) -> Result<DetectedRuntime
     }
     Ok(DetectedRuntime {
         runtime,
-        is_found: !candidates.is_empty(),
-        doubt: describe_doubt(&candidates),
+        is_found,
+        doubt,
     })
 }
 
@@ -152,11 +149,11 @@ fn nomad_or_podman_runtime(snapshot: &Snapshot, ours: OurFiles<'_>) -> Result<Ru
 /// The age of the socket tells when the runtime started. From 2.1 on, containerd exits when the
 /// directory goes, and so gets a new socket.
 pub fn lost_conf_dir_watch(snapshot: &Snapshot, runtime: &Runtime) -> Option<String> {
-    if runtime.kind.watching_service().is_none() || runtime.socket.is_empty() {
+    if runtime.kind.watching_service().is_none() || runtime.socket.as_os_str().is_empty() {
         return None;
     }
     let created_at = |path: &Path| *snapshot.reads.creation_times.get(path).ok()?;
-    let started = created_at(Path::new(runtime.socket))?;
+    let started = created_at(&runtime.socket)?;
     let is_gone = matches!(snapshot.reads.stats.get(&runtime.conf_dir), Ok(None));
     let is_younger =
         created_at(&runtime.conf_dir).is_some_and(|made| made > started + START_SECONDS);
@@ -169,74 +166,49 @@ pub fn lost_conf_dir_watch(snapshot: &Snapshot, runtime: &Runtime) -> Option<Str
     })
 }
 
-/// Returns the runtimes whose sockets show best that they run. If those sockets exist, an embedded
-/// runtime wins over a plain one beside it.
-fn candidate_runtimes(snapshot: &Snapshot) -> Result<Vec<Runtime>> {
-    let installations = &snapshot.reads.runtimes.get(&())?.installations;
-    let best = installations.iter().map(|installed| installed.socket).max();
-    let mut candidates: Vec<Runtime> = installations
-        .iter()
-        .filter(|installed| Some(installed.socket) == best)
-        .flat_map(|installed| possible_readings(snapshot, installed))
-        .collect();
-    if best != Some(SocketState::Absent) && candidates.iter().any(|runtime| runtime.is_embedded) {
-        candidates.retain(|runtime| runtime.is_embedded);
+/// Returns the installed runtimes that may run the pods. Each piece of evidence, strongest first,
+/// drops those that it does not speak for, unless it speaks for none.
+fn candidate_runtimes(snapshot: &Snapshot) -> Result<Vec<&Runtime>> {
+    use SocketState::*;
+
+    let found = snapshot.reads.runtimes.get(&())?;
+    let evidence: [&dyn Fn(&Runtime) -> bool; 7] = [
+        // The kubelet's settings name it. An embedded runtime has a kubelet of its own, so the
+        // settings of an earlier one say nothing against it while it runs.
+        &|runtime| {
+            found.kubelet_socket.as_ref() == Some(&snapshot.real_dir(&runtime.socket))
+                || (runtime.is_embedded && matches!(runtime.socket_state, Answers(_)))
+        },
+        // It runs.
+        &|runtime| matches!(runtime.socket_state, Answers(_) | Listening(_)),
+        // It has run since the last boot. A runtime that was removed leaves only its settings.
+        &|runtime| !matches!(runtime.socket_state, Absent | WithoutCri),
+        &|runtime| runtime.is_embedded && runtime.socket_state != Absent,
+        &|runtime| runtime_that_made_pods(snapshot) == Some(runtime.kind),
+        // Docker has a containerd beside it that runs no pods.
+        &|runtime| runtime.kind == RuntimeKind::CriDockerd,
+        &|runtime| runtime.reply().is_some(),
+    ];
+    let mut candidates = Vec::from_iter(&found.installations);
+    for speaks_for in evidence {
+        if candidates.len() > 1 && candidates.iter().any(|runtime| speaks_for(runtime)) {
+            candidates.retain(|runtime| speaks_for(runtime));
+        }
     }
     Ok(candidates)
 }
 
-/// Returns the distinct ways in which an installed runtime may read its settings. If there are
-/// several for a plain containerd, it is asked for its release, which leaves one.
-fn possible_readings(snapshot: &Snapshot, installation: &InstalledRuntime) -> Vec<Runtime> {
-    let readings = &installation.readings;
-    let mut runtimes: Vec<Runtime> = readings
-        .iter()
-        .map(|(_, runtime)| runtime.clone())
-        .collect();
-    runtimes.dedup();
-    let needs_release = runtimes.len() > 1 && !runtimes[0].is_embedded;
-    if needs_release
-        && let Some(Ok(Some(release))) = snapshot.programs.containerd_release.get_if_known(&())
-        && let Some((_, runtime)) = readings
-            .iter()
-            .rfind(|(since, _)| *since <= release.numbers)
-    {
-        return vec![runtime.clone()];
+/// Returns the runtime's release as its socket tells it, or else its program. Returns `None` if
+/// neither does, or the program has yet to be run.
+pub fn runtime_release(snapshot: &Snapshot, runtime: &Runtime) -> Option<Version> {
+    if let Some(reply) = runtime.reply() {
+        return RuntimeKind::parse_release(&reply.version);
     }
-    runtimes
-}
-
-/// How much a runtime's first valid config shows of use. The strongest sign comes first, since
-/// candidates are sorted by this.
-#[derive(Default, Eq, Ord, PartialEq, PartialOrd)]
-struct SignsOfUse {
-    has_plugins: bool,
-    has_pods: bool,
-    has_config: bool,
-}
-
-/// Looks at the first valid config in the runtime's conf dir for signs that the runtime is in use.
-/// What cannot be read is no sign.
-fn signs_of_use(snapshot: &Snapshot, runtime: &Runtime) -> SignsOfUse {
-    let files = snapshot.load_order(&runtime.conf_dir).unwrap_or_default();
-    let Some(config) = files.iter().find_map(|file| file.valid()) else {
-        return SignsOfUse::default();
-    };
-    let is_installed = |name: &str| {
-        matches!(
-            chain::find_plugin(snapshot, &runtime.bin_dirs, name),
-            Ok(Some(_))
-        )
-    };
-    let has_plugins = config
-        .required_plugins()
-        .iter()
-        .all(|need| is_installed(&need.name));
-    SignsOfUse {
-        has_plugins,
-        has_pods: pods::any_pod_runs_on(snapshot, config.name()),
-        has_config: true,
+    if !runtime.is_installed_plainly() || runtime.kind.watching_service().is_none() {
+        return None;
     }
+    let releases = &snapshot.programs.runtime_releases;
+    releases.get_if_known(&runtime.kind)?.ok()?.clone()
 }
 
 /// Returns true if the node shows no sign of Kubernetes, and either shows a sign of Nomad or gets
@@ -258,33 +230,17 @@ fn is_nomad_or_podman(snapshot: &Snapshot, ours: OurFiles<'_>) -> bool {
     (has_nomad || has_only_networks) && !has_kubernetes_pods()
 }
 
-/// Returns a sentence that names the first candidate and another whose directories differ from it,
-/// or `None` if all the candidates use the same directories.
-fn describe_doubt(candidates: &[Runtime]) -> Option<String> {
-    let (chosen, others) = candidates.split_first()?;
-    let other = others
-        .iter()
-        .find(|other| other.bin_dirs != chosen.bin_dirs || other.conf_dir != chosen.conf_dir)?;
-    let describe = |runtime: &Runtime| {
-        let dirs = text::list(
-            runtime
-                .bin_dirs
-                .iter()
-                .chain([&runtime.conf_dir])
-                .map(|dir| dir.display()),
-        );
-        format!("{} with {dirs}", runtime.kind)
+/// Returns a sentence that names the candidates, unless they all use the same directories.
+fn describe_doubt(candidates: &[&Runtime]) -> Option<String> {
+    let differ = |pair: &[&Runtime]| {
+        pair[0].bin_dirs != pair[1].bin_dirs || pair[0].conf_dir != pair[1].conf_dir
     };
-    let question = if other.socket == chosen.socket {
-        "which release of containerd reads these settings"
-    } else {
-        "which runtime runs the pods"
-    };
-    Some(format!(
-        "it is unclear {question}: this assumes {}, but it may be {}",
-        describe(chosen),
-        describe(other)
-    ))
+    candidates.windows(2).any(differ).then(|| {
+        let files = text::list(candidates.iter().map(|runtime| runtime.file.display()));
+        format!(
+            "it is unknown which runtime runs the pods, and their settings name different directories: {files}"
+        )
+    })
 }
 
 /// Returns a message if the runtime does not look for plugins in `bin_dir`, or for configs in
@@ -308,7 +264,15 @@ pub fn directory_mismatch(
         let theirs = runtime.conf_dir.display();
         misses.push(format!("configs in {theirs}, not in {}", ours.display()));
     }
-    let (file, name) = (runtime.file.display(), runtime.kind);
-    (!misses.is_empty())
-        .then(|| format!("by {file}, {name} looks for {}", misses.join(", and for ")))
+    let source = match runtime.reply().and_then(|reply| reply.cni.as_ref()) {
+        Some(_) => "its own word".into(),
+        None => runtime.file.display().to_string(),
+    };
+    let name = runtime.kind;
+    (!misses.is_empty()).then(|| {
+        format!(
+            "by {source}, {name} looks for {}",
+            misses.join(", and for ")
+        )
+    })
 }

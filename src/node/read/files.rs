@@ -27,6 +27,7 @@ pub fn stat(root: &Root, path: &Path) -> Result<Option<Stat>> {
             is_file: metadata.is_file(),
             is_empty: metadata.len() == 0,
             mode: metadata.permissions().mode(),
+            owner: metadata.uid(),
             stamp: Digest::of(format!("{:?}", Stamp::of(&metadata)).as_bytes()),
         })),
         Err(cause) if leads_nowhere(&cause) => Ok(None),

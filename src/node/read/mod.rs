@@ -15,14 +15,16 @@
 //! - `files.rs`: metadata, contents and digests of files.
 //! - `configs.rs`: the configs of a conf dir, and their drop-ins.
 //! - `binary.rs`: what a plugin's headers show.
+//! - `build_info.rs`: the release that a plugin's bytes name.
 //! - `absences.rs`: whether a plugin has only just gone.
 //! - `run_plugin.rs`: what a plugin says when it is run.
 //! - `pods.rs`: libcni's cache of the pods that it has set up.
 //! - `network.rs`: links, addresses and routes.
-//! - `runtime/`: the settings of the container runtimes.
+//! - `runtime/`: the container runtimes, by their sockets and their settings.
 
 mod absences;
 mod binary;
+mod build_info;
 mod configs;
 mod files;
 mod network;
@@ -37,4 +39,4 @@ pub use files::{EntryCache, stat};
 pub use network::is_node_network;
 pub use observer::Observer;
 pub use run_plugin::{Executable, ask_release, ask_versions, check_resources};
-pub use runtime::ask_containerd_release;
+pub use runtime::{ask_runtime_release, runtime_program};

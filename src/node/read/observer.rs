@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use super::configs::{self, ConfigAndEntry, ConfigReader};
 use super::files::{self, LARGEST_FILE};
-use super::{binary, network, pods, runtime};
+use super::{binary, build_info, network, pods, runtime};
 use crate::node::access::Node;
+use crate::node::cri;
 use crate::node::snapshot::SIGNS_OF_A_HOST;
 use crate::node::snapshot::{FileReads, NodeChange, ProgramResults, Snapshot, StoredState};
 use crate::state::{Claim, Claims, Entry, Generation, SAVED_BYTES_BUDGET};
@@ -121,6 +122,10 @@ impl<'a> Observer<'a> {
         facts
             .creation_times
             .fill(|path| Ok(files::creation_time(root, path)));
+        facts.listeners.fill(|path| {
+            let real = root.follow(path);
+            cri::is_listening(&real).doing("connect to", &real)
+        });
         facts.disks.fill(|path| files::disk(root, path));
         facts.config_paths.fill(|dir| configs::list(node, dir));
         facts.drop_ins.fill(|dir| configs::drop_ins(node, dir));
@@ -128,10 +133,16 @@ impl<'a> Observer<'a> {
             let real = files::program_file(node, program);
             binary::read_program_header(&real).doing("read", &real)
         });
+        facts.built_releases.fill(|program| {
+            let real = files::program_file(node, program);
+            build_info::read_release(&real).doing("read", &real)
+        });
         facts
             .recent_plugins
             .fill(|path| Ok(node.absences.note(path, files::stat(root, path)?.is_some())));
-        facts.runtimes.fill(|()| Ok(runtime::read(root)));
+        facts
+            .runtimes
+            .fill(|()| Ok(runtime::read(root, &node.sockets)));
         facts.attachments.fill(|()| pods::attachments(root));
         facts
             .multus_attachments

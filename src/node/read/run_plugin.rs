@@ -63,8 +63,12 @@ pub fn ask_versions(plugin: &Executable) -> Result<VersionReply> {
         return Ok(VersionReply::Defective(defect));
     }
     let name = base_name(&plugin.entry);
-    let (status, output) = match run(plugin, Some("VERSION")) {
-        Ok(ProcessEnd::Exited { status, stdout, .. }) => (status, stdout),
+    let (status, output, stderr) = match run(plugin, Some("VERSION")) {
+        Ok(ProcessEnd::Exited {
+            status,
+            stdout,
+            stderr,
+        }) => (status, stdout, stderr),
         Ok(ProcessEnd::TimedOut) => {
             return Ok(VersionReply::Failed(format!(
                 "gives no answer to VERSION within {TIMEOUT:?}"
@@ -92,8 +96,13 @@ pub fn ask_versions(plugin: &Executable) -> Result<VersionReply> {
             )));
         }
         check_resources(&name, status)?;
+        // The loader's complaint comes on stderr. VERSION gets no config, so that holds no secret.
+        let stderr = String::from_utf8_lossy(&stderr);
+        let first_line = stderr.trim().lines().next();
+        let words = first_line.map(|line| format!(": {}", text::excerpt(line)));
         return Ok(VersionReply::Failed(format!(
-            "fails the VERSION command ({status})"
+            "fails the VERSION command ({status}){}",
+            words.unwrap_or_default()
         )));
     }
     let Some(list) = reply["supportedVersions"].as_array() else {

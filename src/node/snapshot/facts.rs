@@ -39,6 +39,8 @@ pub struct FileReads {
     pub empty_files: Lookup<PathBuf, Vec<OsString>>,
     /// When a directory or a socket was made, in Unix seconds, if its filesystem tells.
     pub creation_times: Lookup<PathBuf, Option<u64>>,
+    /// Whether a daemon listens on the Unix socket at a path.
+    pub listeners: Lookup<PathBuf, bool>,
     /// The filesystem that holds a path, or would.
     pub disks: Lookup<PathBuf, Disk>,
 
@@ -50,10 +52,12 @@ pub struct FileReads {
     pub drop_ins: Lookup<PathBuf, Vec<DropIn>>,
     /// What a plugin's headers show: its kind, or why it cannot run.
     pub headers: Lookup<Program, Result<ProgramKind, ProgramDefect>>,
+    /// The release that a plugin's bytes name, as Go notes it when it builds the plugin.
+    pub built_releases: Lookup<Program, Option<Version>>,
     /// Whether a plugin is at a path, or was there until a moment ago.
     pub recent_plugins: Lookup<PathBuf, bool>,
 
-    /// The settings of each container runtime on the node.
+    /// Each container runtime on the node, by its socket's answer or else by its settings.
     pub runtimes: Lookup<(), Runtimes>,
     /// The entries of libcni's cache of results.
     pub attachments: Lookup<(), Vec<Attachment>>,
@@ -85,6 +89,8 @@ pub struct Stat {
     pub is_file: bool,
     pub is_empty: bool,
     pub mode: u32,
+    /// The owner's user ID.
+    pub owner: u32,
     /// A digest of the file's `Stamp`, which changes whenever the file does.
     pub stamp: Digest,
 }
@@ -140,11 +146,13 @@ impl FileReads {
             || self.names.is_asked()
             || self.empty_files.is_asked()
             || self.creation_times.is_asked()
+            || self.listeners.is_asked()
             || self.disks.is_asked()
             || self.config_paths.is_asked()
             || self.configs.is_asked()
             || self.drop_ins.is_asked()
             || self.headers.is_asked()
+            || self.built_releases.is_asked()
             || self.recent_plugins.is_asked()
             || self.runtimes.is_asked()
             || self.attachments.is_asked()
@@ -167,14 +175,14 @@ pub struct ProgramResults {
     pub versions: Lookup<Program, VersionReply>,
     /// The release that a plugin names when it is run with no command.
     pub releases: Lookup<Program, Option<Version>>,
-    /// The release that `containerd --version` names.
-    pub containerd_release: Lookup<(), Option<Version>>,
+    /// The release that a runtime's program names for `--version`.
+    pub runtime_releases: Lookup<RuntimeKind, Option<Version>>,
 }
 
 impl ProgramResults {
     /// Returns true if a program has yet to be run for an answer.
     pub fn has_questions(&self) -> bool {
-        self.versions.is_asked() || self.releases.is_asked() || self.containerd_release.is_asked()
+        self.versions.is_asked() || self.releases.is_asked() || self.runtime_releases.is_asked()
     }
 
     /// Drops the questions about the CNI versions of plugins that are not installed yet. That
@@ -188,6 +196,6 @@ impl ProgramResults {
     pub fn forget_questions(&self) {
         self.versions.take_asked();
         self.releases.take_asked();
-        self.containerd_release.take_asked();
+        self.runtime_releases.take_asked();
     }
 }

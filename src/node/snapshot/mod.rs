@@ -13,6 +13,7 @@
 //! - `change.rs`: what the state dir says, and the description of a planned change.
 //! - `config_file.rs`: a file of a conf dir, parsed.
 //! - `runtime.rs`: a container runtime's settings, and the rules in which runtimes differ.
+//! - `runtime_reply.rs`: what a running runtime says over its socket.
 //!
 //! Start with `lookup.rs`, then read `queries.rs`.
 
@@ -22,6 +23,7 @@ mod facts;
 mod lookup;
 mod queries;
 mod runtime;
+mod runtime_reply;
 
 pub use change::{NodeChange, StoredState};
 pub use config_file::{ConfigContent, ConfigFile, DropIn};
@@ -29,6 +31,6 @@ pub use facts::{Attachment, Disk, FileReads, ProgramResults, RESULTS_DIR, Stat};
 pub use lookup::Lookup;
 pub use queries::{SIGNS_OF_A_HOST, Snapshot};
 pub use runtime::{
-    CriSwitch, InstalledRuntime, Libcni, LibcniRange, NomadSettings, Runtime, RuntimeKind,
-    Runtimes, SocketState,
+    CriSwitch, Libcni, LibcniRange, NomadSettings, Runtime, RuntimeKind, Runtimes, SettingsFault,
 };
+pub use runtime_reply::{CniSettings, LoadedNetwork, RuntimeReply, SocketState};

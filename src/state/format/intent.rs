@@ -22,6 +22,8 @@ pub struct StoredIntent {
     operation: Operation,
     #[serde(default)]
     forced: bool,
+    #[serde(default)]
+    needs_ready_runtime: bool,
     description: Option<String>,
     steps: Vec<StoredStep>,
     record: StoredRecord,
@@ -52,6 +54,7 @@ impl StoredIntent {
             id: intent.id.clone(),
             operation: intent.operation,
             forced: intent.is_forced,
+            needs_ready_runtime: intent.needs_ready_runtime,
             description: intent.description.clone(),
             steps: intent.steps.iter().map(StoredStep::from_step).collect(),
             record: StoredRecord::from_record(&intent.record),
@@ -66,6 +69,7 @@ impl StoredIntent {
             id: self.id,
             operation: self.operation,
             is_forced: self.forced,
+            needs_ready_runtime: self.needs_ready_runtime,
             description: self.description,
             steps: self.steps.into_iter().map(StoredStep::into_step).collect(),
             record,

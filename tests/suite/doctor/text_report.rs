@@ -24,6 +24,7 @@ fn a_node_with_no_fault_and_no_pod_to_measure() {
     expect![[r#"
         Nothing was found that stops pods here. No pod's traffic was measured.
 
+        Runtime:     containerd, going by /etc/containerd/config.toml, since /run/containerd/containerd.sock is not there
         Runtime:     containerd uses 10-flannel.conflist
         Configs:     in /etc/cni/net.d: 10-flannel.conflist (network cbr0)
         Plugins:     in /opt/cni/bin: flannel v1.9.1, bridge v1.9.1, host-local v1.9.1, portmap v1.9.1, loopback v1.9.1
@@ -50,6 +51,7 @@ fn the_causes_come_in_the_order_in_which_to_cure_them() {
         3. warning [plugin-advisory] portmap v1.7.1 is affected by CVE-2025-67499, in its nftables back end
            cni-installer install --plugins-version v1.9.1 --no-conflist --bin-dir /opt/cni/bin
 
+        Runtime:     CRI-O, going by /etc/crio/crio.conf, since /run/crio/crio.sock is not there
         Runtime:     CRI-O uses 05-old.conf
         Configs:     in /etc/cni/net.d: 05-old.conf (network old), 10-flannel.conflist (network cbr0)
         Plugins:     in /opt/cni/bin: bridge v1.9.1, flannel v1.9.1, host-local (not found), portmap v1.7.1

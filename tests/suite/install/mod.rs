@@ -12,6 +12,7 @@ mod further_networks;
 mod model;
 mod only_what_is_declared;
 mod plugins_and_status;
+mod plugins_only;
 mod preview;
 mod remove_setting;
 mod restricted_hosts;

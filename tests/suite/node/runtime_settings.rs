@@ -17,7 +17,7 @@ fn bin_dirs(node: &Node) -> Value {
 }
 
 #[test]
-fn containerd_2_picks_its_bin_dir_by_its_release() {
+fn containerds_bin_dirs_are_read_as_current_releases_read_them() {
     let default = "/opt/cni/bin";
     for (release, version, table, keys, dir) in [
         ("v2.1.0", 3, NEW_TABLE, "bin_dir = '/a'", "/a"),
@@ -42,8 +42,8 @@ fn containerd_2_picks_its_bin_dir_by_its_release() {
             "bin_dir = '/a'\nbin_dirs = ['/b']",
             "/a",
         ),
-        ("v2.0.4", 3, NEW_TABLE, "bin_dirs = ['/b']", default),
-        ("v2.2.0", 3, OLD_TABLE, "bin_dir = '/a'", default),
+        ("v2.4.0", 3, NEW_TABLE, "bin_dir = '/a'", default),
+        ("v2.4.0", 2, OLD_TABLE, "bin_dir = '/a'", "/a"),
         ("v2.3.0", 3, OLD_TABLE, "bin_dir = '/a'", "/a"),
         ("v2.3.0", 4, OLD_TABLE, "bin_dir = '/a'", default),
     ] {
@@ -73,12 +73,142 @@ fn settings_that_keep_containerd_from_starting_are_found() {
             "imports /etc/containerd/gone.toml",
         ),
         ("version = 2\nimports = ['newer.toml']", "a higher version"),
+        ("version = 9", "too new"),
+        (
+            &format!("version = 3\n{NEW_TABLE}\nmax_conf_num = '1'"),
+            "max_conf_num",
+        ),
     ] {
         let node = stock();
         node.use_containerd("v2.3.0", settings);
         put(node.root.join("etc/containerd/newer.toml"), "version = 3");
         finds(&node, &["runtime-settings"]).says(fault);
     }
+}
+
+#[test]
+fn version_4_is_a_fault_only_for_a_release_that_refuses_it() {
+    for (release, codes) in [
+        ("v1.6.20", &[][..]),
+        ("v2.1.9", &["runtime-settings"]),
+        ("v2.3.0", &[]),
+    ] {
+        let node = stock();
+        node.use_containerd(release, "version = 4");
+        finds(&node, codes);
+    }
+}
+
+#[test]
+fn k3s_has_bin_dirs_and_drop_ins_under_version_3() {
+    let node = stock();
+    let settings = format!("version = 3\n{NEW_TABLE}\nbin_dirs = ['/k3s', '/opt/cni/bin']");
+    put(
+        node.root
+            .join("var/lib/rancher/k3s/agent/etc/containerd/config.toml"),
+        settings,
+    );
+    put(node.root.join("k3s/bridge"), plugin("bridge", OLD));
+    put(node.conf("cbr0/extra.conf"), r#"{"type": "gone"}"#);
+    finds(&node, &["plugin-missing", "plugin-hidden"]);
+}
+
+#[test]
+fn crios_default_network_shadows_ours_until_the_remedy_has_run() {
+    for wanted in ["site", "nowhere"] {
+        let node = Node::installed(OLD);
+        node.start_flanneld();
+        put(
+            node.conf("20-site.conflist"),
+            conflist("site", "1.0.0", &["bridge"]),
+        );
+        node.use_crio(&format!("  cni_default_network = '{wanted}' # ours\n"));
+        let status = node.run("status").exits(3);
+        assert_eq!(status.json["shadowed"], true);
+        let report =
+            finds(&node, &["shadowed-config"]).says("cni_default_network in /etc/crio/crio.conf");
+        let remedy = report.each("findings", "remedy")[0];
+        let edit = remedy.strip_suffix(" && systemctl restart crio").unwrap();
+        sh(&edit.replace("/etc/crio", &format!("{}/etc/crio", node.root.display())));
+        finds(&node, &[]);
+        node.run("status").ok();
+    }
+
+    let node = stock();
+    node.use_crio("cni_default_network = 'nowhere'");
+    let report = finds(&node, &["no-config"]);
+    assert!(report.each("findings", "remedy")[0].contains("cni_default_network"));
+}
+
+#[test]
+fn what_crio_loads_and_fails_on_is_an_error() {
+    for (file, text, code) in [
+        ("cbr0/broken.conf", "{", "broken-subdirectory"),
+        (
+            "05-a.conf",
+            r#"{"cniVersion": "1.0.0", "type": "bridge"}"#,
+            "broken-config",
+        ),
+    ] {
+        let node = stock();
+        node.use_crio("");
+        put(node.conf(file), text);
+        let report = node.run("doctor");
+        let index = report
+            .each("findings", "code")
+            .iter()
+            .position(|found| *found == code);
+        assert_eq!(
+            report.each("findings", "severity")[index.expect(code)],
+            "error"
+        );
+    }
+}
+
+#[test]
+fn a_further_network_needs_a_recent_libcni_unless_multus_runs_it() {
+    let node = Node::installed(NEW);
+    node.use_containerd("v1.7.24", "version = 2");
+    let further = node.input("20-b.conflist", conflist("b", "1.1.0", &["bridge"]));
+    let install = format!("install --trial off --network {further}");
+    node.refuses(&install, "unsupported-cni-version", "containerd is v1.7.24");
+
+    put(node.bin("multus-shim"), plugin("multus-shim", NEW));
+    put(
+        node.conf("00-multus.conf"),
+        single("multus-cni-network", "multus-shim"),
+    );
+    node.run(&install).ok();
+}
+
+#[test]
+fn a_link_that_leads_nowhere_and_a_plugins_own_words_are_named() {
+    let node = stock();
+    let words = "version `GLIBC_2.38' not found";
+    put(
+        node.bin("bridge"),
+        format!(
+            "#!/bin/sh\necho \"{}\" >&2; exit 1",
+            words.replace('`', "\\`")
+        ),
+    );
+    finds(&node, &["plugin-fails"]).says(words);
+
+    fs::remove_dir_all(node.root.join("opt/cni")).unwrap();
+    std::os::unix::fs::symlink("/data/cni", node.root.join("opt/cni")).unwrap();
+    let named = "/opt/cni is a link to /data/cni, which is not there";
+    assert!(node.run("doctor").each("findings", "evidence")[0].contains(named));
+    node.install(OLD, "")
+        .warns("runtime-directories")
+        .says(named);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_bin_dir_of_another_user_is_named() {
+    let node = stock();
+    std::os::unix::fs::chown(node.bin(""), Some(1001), None).unwrap();
+    finds(&node, &[]).says("/opt/cni/bin belongs to the user 1001");
 }
 
 #[test]

@@ -1,4 +1,5 @@
 pub mod cluster;
+pub mod cri;
 pub mod doctor;
 pub mod firewalls;
 pub mod interface;

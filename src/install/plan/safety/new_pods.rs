@@ -101,7 +101,10 @@ fn examine<'a>(
     let old_dirs = &before.runtime()?.bin_dirs;
     if let Some(chain) = &network.before {
         let check = ChainCheck {
-            is_run_by_runtime: before.is_loaded_by_runtime(chain)?,
+            is_run_by_runtime: match network.declared {
+                Some(config) if !config.is_conflist => before.is_run_by_runtime(config)?,
+                _ => before.is_loaded_by_runtime(chain)?,
+            },
             counts_doubtful_drop_ins,
             ..comparison.chain_check(before, old_dirs)
         };
@@ -119,6 +122,8 @@ fn examine<'a>(
         Some(_) if !works_now => after.bin_dirs_for_our_configs()?,
         _ => &after.runtime()?.bin_dirs,
     };
+    let mut old_chain = network.before.iter();
+    let was_quoted_before = old_chain.any(|chain| chain.config.has_quoted_disable_check());
     let check = ChainCheck {
         is_run_by_runtime: match network.declared {
             Some(config) => after.is_run_by_runtime(config)?,
@@ -129,6 +134,7 @@ fn examine<'a>(
         sees_loaders: after.snapshot.sees_loaders()
             || (findings.pods_start_now() && !after.snapshot.is_in_bare_container),
         counts_doubtful_drop_ins,
+        wants_portable_spelling: network.declared.is_some() && !was_quoted_before,
         ..comparison.chain_check(after, new_dirs)
     };
     let problems = check.problems(chain).if_all_read()?;

@@ -207,7 +207,9 @@ pub fn for_new_pods(
             Error::new(ErrorKind::InvalidConfig, message)
                 .remedy("correct that file, or move it away")
         }
-        ChainProblem::NameTooLong | ChainProblem::ResolvConfMissing(_) => {
+        ChainProblem::NameTooLong
+        | ChainProblem::QuotedDisableCheck
+        | ChainProblem::ResolvConfMissing(_) => {
             Error::new(ErrorKind::InvalidConfig, format!("with {label}, {problem}"))
                 .remedy(format!("correct {origin}"))
         }

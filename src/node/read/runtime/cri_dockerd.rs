@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::settings::{CommandLine, SettingsReader};
-use crate::node::snapshot::{Runtime, RuntimeKind};
+use crate::node::snapshot::{Runtime, RuntimeKind, SocketState};
 use crate::sys::Root;
 
 const UNIT: &str = "cri-docker.service";
@@ -13,7 +13,15 @@ const DEFAULT_CACHE_DIR: &str = "/var/lib/cni/cache";
 /// Reads cri-dockerd's CNI directories from its service's flags. If only its socket is found, the
 /// defaults apply. Returns `None` if there is no socket either.
 pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
-    let with_defaults = |file| Runtime::with_defaults(RuntimeKind::CriDockerd, file, SOCKET);
+    let socket_state = if files.exists(SOCKET) {
+        SocketState::Listening("is not asked, as that may start Docker".into())
+    } else {
+        SocketState::Absent
+    };
+    let with_defaults = |file| Runtime {
+        socket_state,
+        ..Runtime::with_defaults(RuntimeKind::CriDockerd, file, Path::new(SOCKET))
+    };
     let Some(command) = CommandLine::of_service(files, UNIT) else {
         return files.exists(SOCKET).then(|| with_defaults(Path::new(UNIT)));
     };
@@ -31,6 +39,14 @@ pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
         runtime.conf_dir = dir.into();
     }
     Some(runtime)
+}
+
+/// Returns true if `socket` leads to Docker. systemd holds cri-dockerd's socket, and a connection
+/// would have it start both.
+pub fn may_start_docker(socket: &Path) -> bool {
+    ["cri-dockerd.sock", "dockershim.sock"]
+        .iter()
+        .any(|name| socket.ends_with(name))
 }
 
 /// Returns the directory in which cri-dockerd has libcni keep its cache.

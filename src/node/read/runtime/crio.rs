@@ -26,7 +26,7 @@ pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
         None => return None,
     };
 
-    let mut runtime = Runtime::with_defaults(RuntimeKind::CriO, first_file, SOCKET);
+    let mut runtime = Runtime::with_defaults(RuntimeKind::CriO, first_file, Path::new(SOCKET));
     let mut last_bin_dir = None;
     for (file, table) in &tables {
         let setting = |key| table.get("crio")?.get("network")?.get(key);
@@ -45,6 +45,11 @@ pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
         }
         if let Some(name) = setting("cni_default_network").and_then(Value::as_str) {
             runtime.default_network = Some(name.to_owned()).filter(|name| !name.is_empty());
+            runtime.default_network_file = file.into();
+        }
+        let listen = || table.get("crio")?.get("api")?.get("listen");
+        if let Some(socket) = paths(listen()).pop() {
+            runtime.socket = socket;
         }
     }
 
