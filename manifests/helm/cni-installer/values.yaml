@@ -16,6 +16,10 @@ settings:
   plugins-version: v1.9.1
   flannel-version: v1.9.1-flannel3
 
+# Installs just the reference plugins, beside any other network such as Calico, Cilium or Multus. It writes no config, and
+# accepts another installer's working copy of each plugin, or of those in `settings.if-missing` if you set that.
+pluginsOnly: false
+
 # The text of the pod network's config. `settings.no-conflist: true` leaves that file to others.
 conflist: |
   {

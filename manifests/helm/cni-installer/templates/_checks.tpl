@@ -26,6 +26,9 @@
 {{- end }}
 
 {{- if .Values.flanneld.enabled }}
+  {{- if .Values.pluginsOnly }}
+    {{- fail "pluginsOnly installs no network, so flanneld.enabled must be false" }}
+  {{- end }}
   {{- if eq (int .Values.flanneld.healthzPort) (int .Values.listen.port) }}
     {{- fail "flanneld.healthzPort and listen.port are both on the node's network, so they must differ" }}
   {{- end }}

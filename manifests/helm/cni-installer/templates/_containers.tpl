@@ -10,7 +10,7 @@
 
 {{/* The file that the first config waits for, if any. Only the sidecar would publish it later. */}}
 {{- define "cni-installer.conflistAfter" -}}
-{{- if and (include "cni-installer.hasSidecar" .) (not (get .Values.settings "no-conflist")) }}{{ .Values.conflistAfter }}{{ end -}}
+{{- if and (include "cni-installer.hasSidecar" .) (include "cni-installer.hasConflist" .) }}{{ .Values.conflistAfter }}{{ end -}}
 {{- end }}
 
 {{/* Not empty if the cluster has the field `appArmorProfile`. Before it, there was an annotation. */}}

@@ -1,12 +1,21 @@
+{{/* Not empty if the installer writes the pod network's config. */}}
+{{- define "cni-installer.hasConflist" -}}
+{{- if not (or .Values.pluginsOnly (get .Values.settings "no-conflist")) }}true{{ end -}}
+{{- end }}
+
 {{/* Not empty if the installer writes to the conf dir. */}}
 {{- define "cni-installer.publishes" -}}
-{{- if or .Values.networks .Values.withdrawNetworks (not (get .Values.settings "no-conflist")) }}true{{ end -}}
+{{- if or .Values.networks .Values.withdrawNetworks (include "cni-installer.hasConflist" .) }}true{{ end -}}
 {{- end }}
 
 {{/* The settings file. JSON's strings, booleans and lists are valid TOML, and `range` sorts by key. */}}
 {{- define "cni-installer.toml" -}}
 {{- $settings := deepCopy .Values.settings -}}
-{{- if not (get $settings "no-conflist") -}}
+{{- if .Values.pluginsOnly -}}
+  {{- $_ := set $settings "no-conflist" true -}}
+  {{- $_ := set $settings "if-missing" (get $settings "if-missing" | default (list "*")) -}}
+{{- end -}}
+{{- if include "cni-installer.hasConflist" . -}}
   {{- $_ := set $settings "conflist" "cni-conf.json" -}}
 {{- end -}}
 {{- with .Values.networks -}}
@@ -39,7 +48,7 @@
 {{- define "cni-installer.files" -}}
 {{- $files := deepCopy .Values.networks -}}
 {{- $_ := set $files "config.toml" (include "cni-installer.toml" .) -}}
-{{- if not (get .Values.settings "no-conflist") -}}
+{{- if include "cni-installer.hasConflist" . -}}
   {{- $_ := set $files "cni-conf.json" .Values.conflist -}}
 {{- end -}}
 {{- toJson $files -}}

@@ -39,6 +39,8 @@ the_chart_agrees_with_the_kustomize_manifests() {
   local standalone flannel tolerations with_flanneld=(--set flanneld.enabled=true)
   standalone=$(kustomized standalone)
   equal "with no conflist, it is standalone" "$standalone" "$(rendered --set settings.no-conflist=true | described)"
+  equal "with pluginsOnly, it is plugins-only" "$(kubectl kustomize manifests/plugins-only | as_json | described)" \
+    "$(rendered --set pluginsOnly=true | described)"
   equal "with peerCheck=off too, it is standalone with no-peer-check" "$(kustomized standalone no-peer-check)" \
     "$(rendered --set settings.no-conflist=true,peerCheck=off | described)"
 
@@ -120,7 +122,7 @@ states_all_its_settings() {
 # The step before this one has put flannel's DaemonSet in `patch`.
 every_pod_states_all_its_settings() {
   local path name values
-  for path in manifests/{flannel,patch,standalone,overlays/*,examples/*}; do
+  for path in manifests/{flannel,patch,standalone,plugins-only,overlays/*,examples/*}; do
     check "both containers of ${path#*/} state the same settings, and reuse none" \
       states_all_its_settings < <(kubectl kustomize "$path" | as_json)
   done

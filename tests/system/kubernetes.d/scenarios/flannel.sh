@@ -4,7 +4,7 @@
 
 a_bare_node_becomes_ready() {
   local base config_digest
-  for base in flannel patch standalone; do
+  for base in flannel patch standalone plugins-only; do
     check "$base names the plugins that the image bundles by default" \
       grep -Fx "plugins-version = \"$(default_version plugins)\"" "$shipped/$base/config.toml"
   done

@@ -66,6 +66,28 @@ the_standalone_guards_beside_stock_flannel() {
   remove_daemonset cni-installer cni-installer
 }
 
+# The copy stands in for Calico's, and says that it is a vulnerable release.
+plugins_only_accepts_another_installers_copy() {
+  local theirs
+  use_plugins plugins-only "$old"
+  apply plugins-only
+  eventually "the plugins-only pod is Ready" is_ready cni-installer
+  { cat /opt/cni/bin/portmap && printf 'BuildVersion=v1.6.2 '; } >/opt/cni/bin/.portmap
+  chmod 755 /opt/cni/bin/.portmap
+  theirs=$(sha256sum </opt/cni/bin/.portmap)
+  mv /opt/cni/bin/{.,}portmap
+  rm /opt/cni/bin/bridge
+  eventually "a deleted plugin comes back" test -x /opt/cni/bin/bridge
+  equal "the other copy stays" "$theirs" "$(sha256sum </opt/cni/bin/portmap)"
+  a_pod_gets_a_network beside-another
+  equal "the sidecar lists it as vulnerable" "false CVE-2025-67499" \
+    "$(kubectl -n cni-installer exec daemonset/cni-installer -c cni-watch -- cni-installer status -o json --config /dev/null |
+      jq -r '.plugins[] | select(.path | endswith("/portmap")) | "\(.managed) \(.advisories[0])"')"
+  rm /opt/cni/bin/portmap
+  eventually "ours is back once theirs has gone" has_plugins "$old"
+  remove_daemonset cni-installer cni-installer
+}
+
 # The commands are those of docs/kubernetes.md.
 the_patch_takes_over_stock_flannel() {
   local kept='.spec | [.selector, (.template.spec.containers[] | select(.name == "kube-flannel"))]' before uid

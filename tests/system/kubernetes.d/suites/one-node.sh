@@ -13,6 +13,7 @@ steps=(
   the_cleanup_waits_for_pods_and_uninstalls
   the_documented_commands_clear_what_is_left
   the_standalone_guards_beside_stock_flannel
+  plugins_only_accepts_another_installers_copy
   the_patch_takes_over_stock_flannel
   flanneld_is_upgraded_after_the_patch
   the_patch_is_undone
