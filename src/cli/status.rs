@@ -21,8 +21,8 @@ struct NodeFacts {
     unread: Vec<String>,
 }
 
-/// Runs `status`. It exits with `FOUND_A_PROBLEM` if the node is not in sync with the record, or
-/// another config wins over ours.
+/// Runs `status`. It exits with `FOUND_A_PROBLEM` if the node is not in sync with the record, if
+/// another config wins over ours, or if the runtime is not ready with ours.
 pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
     let node = Node::new(&invocation.layout()?);
     let gate = GateStatus::read(&node.state);
@@ -51,8 +51,10 @@ pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
         OutputFormat::Text if invocation.is_quiet() => {}
         OutputFormat::Text => print_text(&status, &facts, &gate),
     }
+    let has_conflist = status.current().and_then(Generation::published_conflist);
+    let is_rejected = has_conflist.is_some() && facts.runtime.ready == Some(false);
     Ok(health_exit_code(
-        status.is_in_sync() && status.shadow.is_none(),
+        status.is_in_sync() && status.shadow.is_none() && !is_rejected,
     ))
 }
 

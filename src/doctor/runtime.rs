@@ -136,7 +136,13 @@ pub fn check_readiness(diagnosis: &mut Diagnosis<'_>) {
                 evidence += &format!(": {words}");
             }
             let task = "and correct what it names; if that is right already, restart the runtime";
-            (evidence, show_log(diagnosis, task))
+            let mut remedy = show_log(diagnosis, task);
+            let record = diagnosis.snapshot.stored.record.as_ref();
+            if record.is_some_and(|record| record.previous.is_some()) {
+                remedy = remedy
+                    .and_comment("if our last change caused it, run `cni-installer rollback`");
+            }
+            (evidence, remedy)
         }
     };
     diagnosis.mark_checked("the runtime's own word");

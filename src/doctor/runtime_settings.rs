@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::context::Diagnosis;
 use super::finding::{Finding, FindingCode, Severity};
-use super::remedy::{Remedy, ShellCommand, disable_file, rewrite_file, sh};
+use super::remedy::{Remedy, ShellCommand, rewrite_file, sh};
 use super::runtime::show_log;
 use crate::node::{self, CriSwitch, DetectedRuntime, RuntimeKind, SocketState};
 use crate::sys::process::{self, ProcessEnd};
@@ -30,13 +30,9 @@ pub fn check_settings(diagnosis: &mut Diagnosis<'_>, detected: &DetectedRuntime)
     for (file, reason) in &found.invalid {
         diagnosis.mark_not_checked(format!("the runtime's settings in {}", file.display()));
         if settings_dir.is_some_and(|dir| file.starts_with(dir)) && !diagnosis.runtime.is_embedded {
-            let advice = format!("correct it, or set it aside with: {}", disable_file(file));
-            report_fault(
-                diagnosis,
-                file,
-                reason,
-                sh!("cat {file}", file).comment(advice),
-            );
+            // Setting the file aside would lose its other settings, such as the cgroup driver.
+            let remedy = sh!("cat {file}", file).comment("and correct it");
+            report_fault(diagnosis, file, reason, remedy);
         }
     }
     // A watcher in a container may not see the files that the settings import.

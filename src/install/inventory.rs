@@ -45,10 +45,12 @@ pub fn inventory(analysis: &Analysis) -> (Vec<InventoryItem>, Vec<String>) {
 fn item_at(analysis: &Analysis, path: &Path) -> Option<InventoryItem> {
     let (snapshot, name) = (&analysis.snapshot, base_name(path));
     let program = snapshot.program(path).ok()??;
-    let ours = analysis.generation.as_ref();
-    let declared = ours.and_then(|ours| ours.files.get(path));
+    let generation = analysis.generation.as_ref();
+    let declared = generation.and_then(|generation| generation.files.get(path));
     let is_document = || {
-        matches!(snapshot.reads.headers.get(&program), Ok(Err(_)))
+        let headers = snapshot.reads.headers.get(&program);
+        let is_no_program = headers.is_ok_and(|checked| checked.is_err());
+        is_no_program
             && (snapshot.is_executable(&program) == Ok(false)
                 || ["LICENSE", "README.md"].contains(&name.as_str()))
     };
@@ -57,22 +59,22 @@ fn item_at(analysis: &Analysis, path: &Path) -> Option<InventoryItem> {
     }
 
     let sha256 = snapshot.digest(path).ok().flatten();
-    let our_build = declared.filter(|file| Some(file.sha256) == sha256);
-    let recorded = our_build.and_then(|file| {
-        let source = ours?.sources.get(&file.plugin()?.origin)?;
+    let installed_by_us = declared.filter(|file| Some(file.sha256) == sha256);
+    let version_in_record = installed_by_us.and_then(|file| {
+        let source = generation?.sources.get(&file.plugin()?.origin)?;
         source.version.as_ref()?.parse().ok()
     });
     // The bytes are searched only once the digest is known, since they may turn out to be ours.
-    let built = || {
+    let version_in_bytes = || {
         sha256?;
         snapshot.reads.built_releases.get(&program).ok()?.clone()
     };
-    let version: Option<Version> = recorded.or_else(built);
-    let is_shared = ours.is_some_and(|ours| ours.accepts_other_copy(path));
+    let version: Option<Version> = version_in_record.or_else(version_in_bytes);
+    let is_shared = generation.is_some_and(|generation| generation.accepts_other_copy(path));
     Some(InventoryItem {
         path: path.into(),
         sha256,
-        is_managed: our_build.is_some() || (declared.is_some() && !is_shared),
+        is_managed: installed_by_us.is_some() || (declared.is_some() && !is_shared),
         advisories: version
             .iter()
             .flat_map(|version| advisories_for(&name, version))

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::apply::RunOutcome;
 use crate::cni::{self, ConfigError, FieldChange, Masks, NetworkConfig, Origin, SourceName};
-use crate::node::{Node, Snapshot, WaitReason};
+use crate::node::{Analysis, Node, Readiness, Snapshot, WaitReason};
 use crate::settings::HIDDEN;
 use crate::state::{
     Action, DeclaredFile, EntryKind, Generation, Record, RecordedArchive, Role, Step,
@@ -294,9 +294,17 @@ pub fn still_needed(snapshot: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
         && let Some((path, _)) = current.conflist()
     {
         needed.push(format!(
-            "the removal of the config or the setting that wins over {}",
+            "the runtime to use {}, but another config or a setting wins over it; see `cni-installer doctor`",
             base_name(path)
         ));
+    }
+    // After a change, the runtime may just not have loaded the new config yet.
+    if !outcome.changed() && current.published_conflist().is_some() {
+        let readiness = Analysis::against(snapshot, current).readiness();
+        if matches!(readiness, Ok(Readiness::NotReady(_))) {
+            needed
+                .push("a runtime that is ready; `cni-installer doctor` says why it is not".into());
+        }
     }
     needed
 }

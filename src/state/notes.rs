@@ -238,17 +238,24 @@ impl StateDir {
         Ok(unless_damaged(json::read(&self.dir.join(UNDONE)))?.unwrap_or_default())
     }
 
-    /// Notes whether the runtime has rejected the change with this digest. It writes nothing if
-    /// that is known already, and keeps only the latest few.
-    pub fn note_undone_change(&self, change: Digest, is_rejected: bool) -> Result<()> {
+    /// Notes that the runtime has rejected the change with this digest. Only the latest few are
+    /// kept.
+    pub fn note_undone_change(&self, change: Digest) -> Result<()> {
         const MAX_KEPT: usize = 16;
         let mut changes = self.undone_changes()?;
-        if changes.contains(&change) == is_rejected {
+        changes.retain(|other| *other != change);
+        changes.push(change);
+        self.write_list(UNDONE, &changes[changes.len().saturating_sub(MAX_KEPT)..])
+    }
+
+    /// Removes that note. It writes nothing if there is none.
+    pub fn forget_undone_change(&self, change: Digest) -> Result<()> {
+        let mut changes = self.undone_changes()?;
+        if !changes.contains(&change) {
             return Ok(());
         }
         changes.retain(|other| *other != change);
-        changes.extend(is_rejected.then_some(change));
-        self.write_list(UNDONE, &changes[changes.len().saturating_sub(MAX_KEPT)..])
+        self.write_list(UNDONE, &changes)
     }
 
     /// Returns the stored verdicts, oldest first, each with the digest of what was tried. A damaged

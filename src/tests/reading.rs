@@ -166,7 +166,7 @@ impl Memory {
 
     fn runtimes(&self) -> Runtimes {
         let installations = self.runtime.iter().map(|runtime| Runtime {
-            socket_state: SocketState::Listening("is not asked".into()),
+            socket_state: SocketState::NoUsableAnswer("is not asked".into()),
             ..runtime.clone()
         });
         Runtimes {

@@ -31,7 +31,8 @@ pub fn apply_change(
             .chain(plan.steps().filter_map(stage::warning_if_unsaved)),
     );
     let has_steps = plan.steps().next().is_some();
-    let needs_ready_runtime = has_steps && confirm::is_needed(run, plan.operation, &plan.record)?;
+    let needs_ready_runtime =
+        has_steps && confirm::refuse_or_require_confirmation(run, plan.operation, &plan.record)?;
     if run.options.dry_run {
         outcome.steps.extend(plan.steps().cloned());
         outcome.record_changed = true;

@@ -36,7 +36,11 @@ pub enum Confirmation {
 /// Returns true if the runtime must confirm the change that leads to `record`, as it must if it is
 /// ready now. Fails if the runtime has rejected that change before, and it is not to be tried
 /// again.
-pub fn is_needed(run: Run<'_>, operation: Operation, record: &Record) -> Result<bool> {
+pub fn refuse_or_require_confirmation(
+    run: Run<'_>,
+    operation: Operation,
+    record: &Record,
+) -> Result<bool> {
     // These are meant to take the network away.
     if matches!(operation, Operation::Uninstall | Operation::Restore) {
         return Ok(false);
@@ -49,7 +53,7 @@ pub fn is_needed(run: Run<'_>, operation: Operation, record: &Record) -> Result<
     if run.options.retries_undone_change && readiness != Readiness::Unknown {
         return Ok(true);
     }
-    let message = "this change has been undone before, because the runtime was not ready with it";
+    let message = "this change has been undone before, because the runtime was not ready with it; the runtime's log has its reason";
     Err(Error::new(ErrorKind::RuntimeNotReady, message)
         .aftermath("nothing was changed")
         .remedy("correct it, or try it again while the runtime runs, with `install` on the node or a SIGHUP to the service"))
@@ -61,7 +65,7 @@ pub fn confirm(run: Run<'_>, intent: &Intent) -> Result<Confirmation> {
     let change = digest_of(&intent.record.current);
     let state = &run.node.state;
     if !intent.needs_ready_runtime {
-        state.note_undone_change(change, false)?;
+        state.forget_undone_change(change)?;
         return Ok(Confirmation::NotNeeded);
     }
     let has_new_configs = intent.steps.iter().any(|step| step.role == Role::Config);
@@ -76,7 +80,7 @@ pub fn confirm(run: Run<'_>, intent: &Intent) -> Result<Confirmation> {
             let error = Error::new(ErrorKind::RuntimeNotReady, message).quoting(words);
             if !intent.is_forced && !run.options.force {
                 // The undo matters more than the note.
-                let _ = state.note_undone_change(change, true);
+                let _ = state.note_undone_change(change);
                 return Err(error
                     .remedy("correct what the runtime names")
                     .bypass("pass --force to keep the change all the same"));
@@ -93,7 +97,7 @@ pub fn confirm(run: Run<'_>, intent: &Intent) -> Result<Confirmation> {
             format!("{name} has stopped answering, so it has not confirmed the change"),
         ),
     };
-    state.note_undone_change(change, false)?;
+    state.forget_undone_change(change)?;
     Ok(confirmation)
 }
 
@@ -135,10 +139,12 @@ fn wait_until_settled(run: Run<'_>, record: &Record, must_reload: bool) -> Resul
 /// Asks the runtime anew, and compares its answer with the conf dir as it is now.
 fn ask(run: Run<'_>, record: &Record) -> Result<RuntimeState> {
     run.node.sockets.forget_answers();
-    // The runtime's words may quote the previous generation's configs too.
-    let mut masked = record.clone();
-    masked.current = masked.previous.take().unwrap_or_default();
-    let stored = StoredState::new(Some(masked), FirstOriginals::default());
+    // The runtime's words may quote the configs of either generation, and the values of both must be
+    // hidden. So the node is read with the record from before the change, and compared with the new
+    // generation.
+    let mut before = record.clone();
+    before.current = before.previous.take().unwrap_or_default();
+    let stored = StoredState::new(Some(before), FirstOriginals::default());
     let mut observer = Observer::new(run.node, stored, ProgramResults::default());
     observer.treat_as_ours(&record.current);
     observer.run_until_read(|snapshot| {

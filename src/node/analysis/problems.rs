@@ -497,7 +497,7 @@ impl fmt::Display for ChainProblem {
                 file.display()
             ),
             Self::QuotedDisableCheck => f.write_str(
-                "the value of \"disableCheck\" is in quotes, with which libcni before 1.2, as in containerd 1.x, loads no network",
+                "the value of \"disableCheck\" is in quotes; a runtime with libcni before 1.2, such as containerd 1.x, then loads no network",
             ),
             Self::NameTooLong => write!(
                 f,

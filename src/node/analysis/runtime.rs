@@ -149,7 +149,9 @@ fn nomad_or_podman_runtime(snapshot: &Snapshot, ours: OurFiles<'_>) -> Result<Ru
 /// The age of the socket tells when the runtime started. From 2.1 on, containerd exits when the
 /// directory goes, and so gets a new socket.
 pub fn lost_conf_dir_watch(snapshot: &Snapshot, runtime: &Runtime) -> Option<String> {
-    if runtime.kind.watching_service().is_none() || runtime.socket.as_os_str().is_empty() {
+    let has_stopped = matches!(runtime.socket_state, SocketState::Closed(_));
+    let watches = runtime.kind.watching_service().is_some();
+    if !watches || has_stopped || runtime.socket.as_os_str().is_empty() {
         return None;
     }
     let created_at = |path: &Path| *snapshot.reads.creation_times.get(path).ok()?;
@@ -180,7 +182,7 @@ fn candidate_runtimes(snapshot: &Snapshot) -> Result<Vec<&Runtime>> {
                 || (runtime.is_embedded && matches!(runtime.socket_state, Answers(_)))
         },
         // It runs.
-        &|runtime| matches!(runtime.socket_state, Answers(_) | Listening(_)),
+        &|runtime| matches!(runtime.socket_state, Answers(_) | NoUsableAnswer(_)),
         // It has run since the last boot. A runtime that was removed leaves only its settings.
         &|runtime| !matches!(runtime.socket_state, Absent | WithoutCri),
         &|runtime| runtime.is_embedded && runtime.socket_state != Absent,

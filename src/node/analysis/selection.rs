@@ -141,7 +141,7 @@ fn select_first_usable(
     let (skipped, rest) = files.split_at(index.unwrap_or(files.len()));
     let reason = match &runtime.default_network {
         Some(name) => {
-            format!("cni_default_network has it use only a working config named {name:?}")
+            format!("its setting cni_default_network allows only a working config named {name:?}")
         }
         None if skipped.is_empty() => {
             "it is the first valid config whose plugins are installed".into()

@@ -102,7 +102,7 @@ fn ask_side_by_side(sockets: BTreeSet<PathBuf>) -> Vec<(PathBuf, SocketState, Du
     let start = Instant::now();
     let ask_in_time = |path: PathBuf| async move {
         let asked = tokio::time::timeout(TIME_LIMIT, ask_one(&path)).await;
-        let state = asked.unwrap_or_else(|_| SocketState::Listening("gives no answer".into()));
+        let state = asked.unwrap_or_else(|_| SocketState::NoUsableAnswer("gives no answer".into()));
         (path, state, start.elapsed())
     };
     executor.block_on(async {
@@ -128,9 +128,9 @@ async fn ask_one(real: &Path) -> SocketState {
     match asked.await {
         Ok(reply) => SocketState::Answers(Arc::new(reply)),
         Err(CallError::NoSuchService) => SocketState::WithoutCri,
-        Err(CallError::Failed) => SocketState::Listening("answers with an error".into()),
+        Err(CallError::Failed) => SocketState::NoUsableAnswer("answers with an error".into()),
         Err(CallError::Nonsense) => {
-            SocketState::Listening("does not answer as containerd or CRI-O does".into())
+            SocketState::NoUsableAnswer("does not answer as containerd or CRI-O does".into())
         }
     }
 }

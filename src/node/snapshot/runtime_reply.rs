@@ -13,7 +13,7 @@ pub enum SocketState {
     /// The socket takes no connection, as after its runtime was killed.
     Closed(String),
     /// Something listens, but has given no usable answer.
-    Listening(String),
+    NoUsableAnswer(String),
     /// containerd runs, with its CRI plugin off. It then runs no pods.
     WithoutCri,
     Answers(Arc<RuntimeReply>),
@@ -57,7 +57,7 @@ impl SocketState {
     pub fn problem(&self) -> Option<&str> {
         match self {
             Self::Absent => Some("is not there"),
-            Self::Closed(problem) | Self::Listening(problem) => Some(problem),
+            Self::Closed(problem) | Self::NoUsableAnswer(problem) => Some(problem),
             Self::WithoutCri => Some("does not offer CRI"),
             Self::Answers(_) => None,
         }

@@ -108,7 +108,13 @@ fn a_change_that_it_cannot_load_is_undone() {
             .each("findings", "code")
             .contains(&"runtime-not-ready")
     );
-    assert_eq!(live.run("status").json["active_config"], Value::Null);
+    report.says("cni-installer rollback");
+    let status = live.run("status").exits(3);
+    assert_eq!(status.json["active_config"], Value::Null);
+    assert!(
+        live.sh("cni-installer install")
+            .contains("pods still need a runtime that is ready")
+    );
     live.run("rollback").ok();
     until_ready_is(&live, true);
     live.run("uninstall").ok();

@@ -349,7 +349,7 @@ fn a_runtime_that_has_lost_its_conf_dir_must_be_restarted() {
     node.start_flanneld();
     let socket = node.root.join("run/crio/crio.sock");
     fs::create_dir_all(socket.parent().unwrap()).unwrap();
-    let _crio = UnixListener::bind(&socket).unwrap();
+    let crio = UnixListener::bind(&socket).unwrap();
     let start_crio = |when: &str| sh(&format!("touch -d '{when}' {}", socket.display()));
     start_crio("1 hour ago");
 
@@ -362,4 +362,21 @@ fn a_runtime_that_has_lost_its_conf_dir_must_be_restarted() {
     }
     start_crio("now");
     finds(&node, &[]);
+
+    // A runtime that has stopped needs no restart.
+    start_crio("1 hour ago");
+    drop(crio);
+    eventually("the socket is closed", || finds_nothing(&node));
+}
+
+fn finds_nothing(node: &Node) -> bool {
+    node.run("doctor").each("findings", "code").is_empty()
+}
+
+#[test]
+fn a_broken_drop_in_counts_even_as_crios_only_file() {
+    let node = Node::installed(OLD);
+    node.start_flanneld();
+    put(node.root.join("etc/crio/crio.conf.d/99.conf"), "[crio");
+    finds(&node, &["runtime-settings"]).says("99.conf");
 }

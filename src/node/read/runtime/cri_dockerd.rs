@@ -14,7 +14,7 @@ const DEFAULT_CACHE_DIR: &str = "/var/lib/cni/cache";
 /// defaults apply. Returns `None` if there is no socket either.
 pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
     let socket_state = if files.exists(SOCKET) {
-        SocketState::Listening("is not asked, as that may start Docker".into())
+        SocketState::NoUsableAnswer("is not asked, as that may start Docker".into())
     } else {
         SocketState::Absent
     };

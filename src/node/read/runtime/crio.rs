@@ -20,8 +20,10 @@ pub fn read(files: &mut SettingsReader<'_>) -> Option<Runtime> {
         .iter()
         .filter_map(|file| Some((file, files.table(file)?)))
         .collect();
-    let first_file = match tables.first() {
-        Some((file, _)) => file.as_path(),
+    let is_invalid = |name: &&PathBuf| files.invalid.iter().any(|(file, _)| file == *name);
+    let first_valid = tables.first().map(|(file, _)| *file);
+    let first_file = match first_valid.or(names.iter().find(is_invalid)) {
+        Some(file) => file.as_path(),
         None if files.exists(SOCKET) => Path::new(MAIN_FILE),
         None => return None,
     };
