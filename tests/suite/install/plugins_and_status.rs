@@ -98,7 +98,8 @@ fn a_plugin_that_is_no_longer_wanted_stays_unguarded_until_pruned() {
     let node = Node::installed(OLD);
     node.install(NEW, "").ok();
     assert!(node.bin("vlan").exists());
-    assert!(!node.run("status").ok().stdout.contains("vlan"));
+    let guarded = node.run("status").ok().json["files"].to_string();
+    assert!(!guarded.contains("vlan"));
     assert_eq!(
         node.install(NEW, "--prune").each("actions", "kind"),
         ["remove"]

@@ -375,8 +375,7 @@ fn the_watcher_keeps_it_away_and_backs_off_from_a_rival() {
     }
     watcher.reaches("contested_files", 1);
     node.run("status").exits(3).says("keeps being put back");
-    node.run("doctor")
-        .says("yield by taking it out of --remove");
+    node.run("doctor").says("out of --remove");
     assert!((1..=6).all(|round| node.has_saved(&format!("build {round}"))));
 }
 

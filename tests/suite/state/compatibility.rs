@@ -36,9 +36,9 @@ fn every_listed_json_field_is_printed() {
         .iter()
         .flat_map(|args| fields(&node.run(args).json, ""))
         .collect();
-    // This list is empty on a node that has no live network.
+    // These lists are empty on a node that has no live network, and no vulnerable plugin.
     let mut expected = listed_fields();
-    expected.retain(|field| *field != "measured.passed");
+    expected.retain(|field| !["measured.passed", "plugins[].advisories"].contains(field));
     for field in expected {
         assert!(
             printed.iter().any(|printed| printed == field),

@@ -184,7 +184,10 @@ fn outcome(scene: &Scene, node: &Node, status: &Status) -> Outcome {
 
     let (outcome, is_shadowed) = match scene.content_of(&decisive) {
         _ if scene.runtime == Runtime::Nomad => (Outcome::PickedByName, false),
-        _ if is_another_wanted => (Outcome::CrioWantsAnother, false),
+        _ if is_another_wanted => {
+            assert_eq!(status.shadow.as_deref(), Some("crio.conf"));
+            return Outcome::CrioWantsAnother;
+        }
         None if first == OURS => (Outcome::OursIsFirst, false),
         None => (Outcome::CrioSkipsToOurs, false),
         Some(Content::Multus) => (Outcome::BehindMultus, false),

@@ -13,6 +13,8 @@ pub const SELECTION_CODES: [&str; 4] = [
     "plugin-missing",
 ];
 
+const CRIO_KEY: &str = "cni_default_network in";
+
 pub struct Status {
     pub live: Option<String>,
     pub shadow: Option<String>,
@@ -92,7 +94,7 @@ pub fn shadow_of_run(ran: &Ran) -> Option<String> {
     let kinds = ran.each("warnings", "kind").into_iter();
     let (_, message) = kinds
         .zip(ran.each("warnings", "message"))
-        .find(|(kind, _)| *kind == "shadowed")?;
+        .find(|(kind, _)| ["shadowed", "other-default-network"].contains(kind))?;
     Some(first_config_in(message).expect(message))
 }
 
@@ -100,11 +102,14 @@ pub fn shadow_of_run(ran: &Ran) -> Option<String> {
 pub fn shadow_in(text: &str) -> Option<String> {
     text.lines()
         .rev()
-        .filter(|line| line.contains("shadows it") || line.starts_with("Shadowed"))
+        .filter(|line| {
+            line.contains("shadows it") || line.starts_with("Shadowed") || line.contains(CRIO_KEY)
+        })
         .find_map(first_config_in)
 }
 
-/// The name of the first config that a text mentions, other than ours.
+/// The name of the first config that a text mentions, other than ours. It may be CRI-O's settings
+/// file.
 fn first_config_in(text: &str) -> Option<String> {
     text.split([' ', '/', ',', ';', ':', '"'])
         .find(|word| *word != OURS && (word.ends_with(".conf") || word.ends_with(".conflist")))
