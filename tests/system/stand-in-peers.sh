@@ -7,7 +7,7 @@ peer_address() {
   echo "192.0.2.$((100 + $1))"
 }
 
-# Usage: tunnel_mac NODE-ADDRESS. It is the one that the stand-in flanneld expects.
+# Usage: tunnel_mac RANGE. It is the one that the stand-in flanneld expects.
 tunnel_mac() {
   # shellcheck disable=SC2086 # The four numbers are four arguments.
   printf '02:f1:%02x:%02x:%02x:%02x' ${1//./ }
@@ -17,13 +17,13 @@ tunnel_mac() {
 start_peer() {
   local name=peer-$1 address callers_mac
   address=$(peer_address "$1")
-  callers_mac=$(tunnel_mac 192.0.2.10)
+  callers_mac=$(tunnel_mac "$3")
   ip netns add "$name"
   ip link add "$name" up master lan type veth peer name eth0 netns "$name"
   ip -netns "$name" -batch - <<END
 address add $address/24 dev eth0
 link set eth0 up
-link add flannel.1 address $(tunnel_mac "$address") up type vxlan id 1 dstport 8472 local $address dev eth0 nolearning
+link add flannel.1 address $(tunnel_mac "$2") up type vxlan id 1 dstport 8472 local $address dev eth0 nolearning
 address add $2/32 dev flannel.1
 link add cni0 up type bridge
 address add ${2%.*}.1/24 dev cni0

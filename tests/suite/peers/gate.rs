@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::support::cluster::*;
 use crate::support::*;
 
-const OTHER_PORT: Backend = Backend::Vxlan { vni: 1, port: 4789 };
+const OTHER_PORT: Backend = vxlan(1, 4789);
 const AWAITS: &str = "waiting for flanneld";
 const HELD: &str = "the rollout is held";
 
@@ -124,7 +124,7 @@ fn a_hold_ends_by_itself_and_nothing_makes_the_pod_unready_again() {
 fn each_kind_of_harm_is_held() {
     let harms: [fn(&Cluster); 5] = [
         |cluster| cluster.start_flanneld(0, VXLAN, Iface::Side),
-        |cluster| cluster.start_flanneld(0, Backend::Vxlan { vni: 2, port: 8472 }, Iface::Uplink),
+        |cluster| cluster.start_flanneld(0, vxlan(2, 8472), Iface::Uplink),
         // Only large packets are lost.
         |cluster| {
             sh("ip link set port0 mtu 1400");

@@ -140,7 +140,7 @@ fn a_blocked_port_at_either_end_is_named() {
 fn another_port_or_vni_than_the_peers_is_named() {
     let cluster = with_pods(VXLAN, IPV4);
     for (vni, port) in [(1, 4789), (2, 8472)] {
-        cluster.start_flanneld(0, Backend::Vxlan { vni, port }, Iface::Uplink);
+        cluster.start_flanneld(0, vxlan(vni, port), Iface::Uplink);
         assert!(pods_are_cut_off(&cluster, V4, 100));
         finds(&cluster[0], "peer-unreachable")
             .says(&format!("flannel.{vni} (UDP port {port}, VNI {vni})"))
@@ -276,7 +276,7 @@ fn stale_fdb_entries_and_a_left_over_tunnel_raise_nothing() {
 
     // The old tunnel also knows a node that has left since.
     cluster[0].net("ip neighbour add 10.244.9.0 lladdr 02:00:00:00:09:02 dev flannel.1");
-    for backend in [Backend::Vxlan { vni: 2, port: 8472 }, Backend::HostGw] {
+    for backend in [vxlan(2, 8472), Backend::HostGw] {
         for index in 0..3 {
             cluster.start_flanneld(index, backend, Iface::Uplink);
         }

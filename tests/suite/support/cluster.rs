@@ -8,12 +8,14 @@
 //! | 0 | 192.0.2.10, 2001:db8::10 | 10.244.1.0/24, fd00:10:244:1::/64 |
 //! | 1 | 192.0.2.11, 2001:db8::11 | 10.244.2.0/24, fd00:10:244:2::/64 |
 //!
-//! No flanneld runs. `start_flanneld` is a stand-in, which leaves in the kernel what flanneld would.
+//! No flanneld runs. `start_flanneld` is a stand-in, which leaves in the kernel what flanneld
+//! v0.28.9 would.
 
 use std::fs::{self, File};
 use std::ops::{Deref, Index};
 use std::os::unix::fs::symlink;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sched::{CloneFlags, setns, unshare};
 use serde_json::json;
@@ -45,12 +47,21 @@ pub const DUAL_STACK: &[Family] = &[Family::V4, Family::V6];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Backend {
-    Vxlan { vni: u32, port: u16 },
+    /// A `port` or `mtu` of 0 stands for a key that net-conf.json lacks.
+    Vxlan {
+        vni: u32,
+        port: u16,
+        mtu: u32,
+    },
     HostGw,
 }
 
 /// flannel's default.
-pub const VXLAN: Backend = Backend::Vxlan { vni: 1, port: 8472 };
+pub const VXLAN: Backend = vxlan(1, 0);
+
+pub const fn vxlan(vni: u32, port: u16) -> Backend {
+    Backend::Vxlan { vni, port, mtu: 0 }
+}
 
 /// The link that flanneld's `--iface` names.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,6 +82,7 @@ pub struct Member {
     index: usize,
     /// The backend and link with which the node's flanneld last started.
     flanneld: Mutex<(Backend, Iface)>,
+    has_left: AtomicBool,
 }
 
 impl Cluster {
@@ -109,26 +121,45 @@ impl Cluster {
     }
 
     /// The stand-in for flanneld. It keeps a tunnel that fits, writes the subnet file anew, and adds
-    /// each peer. If the node's address changes with `iface`, the peers learn of that.
+    /// each peer that has the same kind of back end. If the node's lease changes, those peers learn
+    /// of that. Routes to and from the other peers stay as they were.
     pub fn start_flanneld(&self, index: usize, backend: Backend, iface: Iface) {
         let node = &self[index];
-        let (_, earlier_iface) = node.flanneld();
+        let lease_before = node.lease();
         *node.flanneld.lock().unwrap() = (backend, iface);
-        let others = || self.nodes.iter().filter(|other| other.index != index);
+        let is_peer = |other: &&Member| {
+            other.index != index && other.is_host_gw() == node.is_host_gw() && !other.has_left()
+        };
+        let peers = Vec::from_iter(self.nodes.iter().filter(is_peer));
 
-        for &family in self.families {
-            node.net(&node.tunnel(family));
-        }
+        self.make_tunnels(index);
         node.put("run/flannel/subnet.env", node.subnet_file(self.families));
         for &family in self.families {
-            let entries: String = others()
-                .map(|other| node.entries_for(other, family))
-                .collect();
-            node.net(&entries);
-            if iface != earlier_iface {
-                for other in others() {
-                    other.net(&other.entries_for(node, family));
+            let entries = peers.iter().map(|peer| node.entries_for(peer, family));
+            node.net(&String::from_iter(entries));
+            if node.lease() != lease_before {
+                for peer in &peers {
+                    peer.net(&peer.entries_for(node, family));
                 }
+            }
+        }
+    }
+
+    /// Makes the tunnels that a node lacks, with no peers. A running flanneld does just that when
+    /// its tunnel is deleted.
+    pub fn make_tunnels(&self, index: usize) {
+        for &family in self.families {
+            self[index].net(&self[index].tunnel(family));
+        }
+    }
+
+    /// Deletes a Node object. The flanneld of each of the nodes `running` removes its entries.
+    pub fn delete_node(&self, index: usize, running: &[usize]) {
+        self[index].has_left.store(true, Ordering::Relaxed);
+        for node in running.iter().map(|running| &self[*running]) {
+            for &family in self.families {
+                let entries = node.entries_for(&self[index], family);
+                node.net(&entries.replace(" replace ", " delete "));
             }
         }
     }
@@ -166,6 +197,7 @@ impl Member {
             live: Live::new().pinned(),
             index,
             flanneld: Mutex::new((backend, Iface::Uplink)),
+            has_left: AtomicBool::new(false),
         };
         node.net(&format!(
             "{AT_ONCE}; {FORWARD}; ip link del up0
@@ -250,6 +282,31 @@ impl Member {
         *self.flanneld.lock().unwrap()
     }
 
+    fn is_host_gw(&self) -> bool {
+        self.flanneld().0 == Backend::HostGw
+    }
+
+    fn has_left(&self) -> bool {
+        self.has_left.load(Ordering::Relaxed)
+    }
+
+    /// Returns what flanneld tells its peers: its VNI, if it has a tunnel, and its address.
+    fn lease(&self) -> (Option<u32>, Iface) {
+        match self.flanneld() {
+            (Backend::Vxlan { vni, .. }, iface) => (Some(vni), iface),
+            (Backend::HostGw, iface) => (None, iface),
+        }
+    }
+
+    /// Returns the MTU that flanneld gives pods. It takes that of net-conf.json unchecked.
+    fn mtu(&self) -> u32 {
+        match self.flanneld().0 {
+            Backend::Vxlan { mtu: 0, .. } => 1450,
+            Backend::Vxlan { mtu, .. } => mtu - 50,
+            Backend::HostGw => 1500,
+        }
+    }
+
     fn address_on(&self, iface: Iface, family: Family) -> String {
         let prefix = match (iface, family) {
             (Iface::Uplink, Family::V4) => "192.0.2.",
@@ -260,8 +317,10 @@ impl Member {
         format!("{prefix}{}", self.index + 10)
     }
 
+    /// Returns the commands that make the tunnel, unless it fits. Any MTU fits, and so does any port
+    /// if none is named.
     fn tunnel(&self, family: Family) -> String {
-        let (Backend::Vxlan { vni, port }, iface) = self.flanneld() else {
+        let (Backend::Vxlan { vni, port, .. }, iface) = self.flanneld() else {
             return String::new();
         };
         let (name, local) = (tunnel_name(family, vni), self.address_on(iface, family));
@@ -276,9 +335,13 @@ impl Member {
                 ("side0", prepare)
             }
         };
+        let (fitting, port) = match port {
+            0 => (String::new(), 8472),
+            port => (format!("{port} "), port),
+        };
         format!(
             "{prepare}
-             if ! ip -d link show {name} | grep -q 'dev {device} .*dstport {port} '; then
+             if ! ip -d link show {name} | grep -q 'dev {device} .*dstport {fitting}'; then
                ip link del {name} || true
                ip link add {name} address {} type vxlan id {vni} local {local} dev {device} dstport {port} nolearning
              fi
@@ -315,9 +378,7 @@ impl Member {
                 ),
             };
         }
-        let is_host_gw = self.flanneld().0 == Backend::HostGw;
-        let mtu = if is_host_gw { 1500 } else { 1450 };
-        format!("{text}FLANNEL_MTU={mtu}\nFLANNEL_IPMASQ=true\n")
+        format!("{text}FLANNEL_MTU={}\nFLANNEL_IPMASQ=true\n", self.mtu())
     }
 }
 

@@ -5,7 +5,9 @@
 start_the_control_plane() {
   local token ca=$work/pki/apiserver.crt
   export KUBECONFIG=$work/kubeconfig
-  mkdir pki leases
+  mkdir pki
+  install -D "${here:?}/stand-ins/publish-lease" leases/cgi-bin/publish
+  touch leases/published
   token=$(openssl rand -hex 16)
   echo "$token,admin,admin,system:masters" >pki/tokens.csv
   openssl genrsa -out pki/accounts.key 2048 2>/dev/null

@@ -12,7 +12,8 @@ ten_peers_join() {
   range=$(pod_range)
   for number in {1..10}; do
     ((number == 10)) || start_peer "$number" "10.244.$((100 + number)).0" "${range%/*}"
-    echo "peer-$number $(peer_address "$number") 10.244.$((100 + number)).0/24" >>leases/all
+    echo "peer-$number 10.244.$((100 + number)).0/24" >>leases/nodes
+    echo "peer-$number 10.244.$((100 + number)).0/24 vxlan $(peer_address "$number")" >>leases/published
   done
 }
 

@@ -28,7 +28,7 @@ leave() {
   kubectl delete node "$1" >/dev/null
   kubectl delete pods -A --field-selector "spec.nodeName=$1" --force >/dev/null 2>&1
   mapfile -t nodes < <(printf '%s\n' "${nodes[@]}" | grep -Fxv "$1")
-  publish_leases
+  publish_nodes
 }
 
 # rejoin NODE: it gets a new Node object, and so a new pod range. With no reboot, its links stay.
@@ -39,7 +39,7 @@ rejoin() {
   kubectl create -f - <<<"$object" >/dev/null
   await "$1 gets a pod range" prints '?*' on "$1" pod_range
   await "$1 reports its address" prints '?*' kubectl get node "$1" -o jsonpath='{.status.addresses}'
-  publish_leases
+  publish_nodes
   delete_pods -A --ignore-not-found --field-selector "spec.nodeName=$1"
 }
 
@@ -73,12 +73,11 @@ power_off() {
 admit() {
   eventually "$1 registers, and gets a pod range" prints '?*' on "$1" pod_range
   nodes+=("$1")
-  publish_leases
+  publish_nodes
 }
 
 # What the stand-in flanneld reads in place of the API.
-publish_leases() {
-  kubectl get nodes -o json | jq -r '.items[] | select(.spec.podCIDR)
-    | "\(.metadata.name) \(.status.addresses[] | select(.type == "InternalIP").address) \(.spec.podCIDR)"' >leases/next
-  mv leases/next leases/all
+publish_nodes() {
+  kubectl get nodes -o json | jq -r '.items[] | select(.spec.podCIDR) | "\(.metadata.name) \(.spec.podCIDR)"' >leases/next
+  mv leases/next leases/nodes
 }

@@ -169,9 +169,7 @@ impl Case {
             }
             Action::Ufw => firewalls::enable_ufw(&cluster[node]),
             Action::WrongIface => cluster.start_flanneld(node, VXLAN, Iface::Side),
-            Action::OtherPort => {
-                cluster.start_flanneld(node, Backend::Vxlan { vni: 1, port: 8285 }, Iface::Uplink)
-            }
+            Action::OtherPort => cluster.start_flanneld(node, vxlan(1, 8285), Iface::Uplink),
             Action::NewTunnelMac => {
                 cluster[node].net("ip link set flannel.1 address 02:00:00:00:77:77");
                 cluster.restart_flanneld(node);
