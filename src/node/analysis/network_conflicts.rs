@@ -160,9 +160,12 @@ fn path_mtu_between_nodes(
         .or(by_flanneld)
 }
 
-/// Returns true if flanneld allows `mtu`, and there are routes to other nodes of which none uses a
-/// tunnel. A move to host-gw leaves the old tunnel with its address, so only the routes show that
-/// it is idle.
+/// Returns true if flanneld allows `mtu`, and has moved to a back end without a tunnel. Such a move
+/// leaves the old tunnel with its address, so one of these must show it:
+///
+/// - flanneld gives pods the whole MTU of the link below a tunnel that fits that link. The tunnel
+///   still leads to the nodes that have yet to move, and the kernel tells senders its size.
+/// - There are routes to other nodes, and none of them uses a tunnel.
 fn fits_without_tunnels(
     snapshot: &Snapshot,
     network: &NetworkState,
@@ -172,6 +175,15 @@ fn fits_without_tunnels(
     let Some(file) = file.filter(|file| mtu <= file.mtu) else {
         return Ok(false);
     };
+    let is_left_behind = |tunnel: &&Link| {
+        let below = network.link_at(tunnel.carrier.or(network.uplink));
+        tunnel.vxlan.is_some()
+            && below
+                .is_some_and(|link| link.mtu == file.mtu && tunnel.mtu + VXLAN_OVERHEAD <= link.mtu)
+    };
+    if tunnels_in_use(network, file).iter().any(is_left_behind) {
+        return Ok(true);
+    }
     let question = (file.networks.clone(), Vec::new());
     let routes = &snapshot.reads.peer_tables.get(&question)?.routes;
     let mut links = routes
