@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use super::invocation::Invocation;
 use super::run_report::report_run;
+use crate::cni::Layout;
+use crate::doctor;
 use crate::install::{self, DownloadContext, Goal, Installer, RunOptions, RunOutcome};
 use crate::node::Node;
 use crate::peers;
@@ -19,7 +21,7 @@ const MAX_MERGES: usize = 50;
 /// Runs `install`: applies the settings, records whether they were refused, and prints a report.
 ///
 /// With `keep-last-good`, a failure falls back on the recorded generation. After a real run that
-/// succeeded, a probation is opened if `peer-check` is `gate`, and closed otherwise.
+/// succeeded, a probation may be opened.
 pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
     let layout = invocation.layers.layout()?;
     let installer = Installer::new(Arc::new(Node::new(&layout)), invocation.is_dry_run());
@@ -43,13 +45,27 @@ pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
         result = keep_last_good(&installer, &options, cause, &mut outcome);
     }
     if result.is_ok() && !invocation.is_dry_run() {
-        if invocation.layers.declared.peer_check == Some(PeerCheck::Gate) {
-            peers::open_probation(&installer.node, outcome.record.clone());
-        } else {
-            peers::close_probation(&installer.node);
-        }
+        pass_on_to_gate(invocation, &installer.node, &layout, &outcome);
     }
     report_run(invocation, &layout, &installer.node, &outcome, result)
+}
+
+/// Opens a probation if `peer-check` is `gate`. Any other value lets the node pass. A run that does
+/// not name the setting leaves a running watcher's probation alone, so that it ends no hold.
+fn pass_on_to_gate(
+    invocation: &Invocation<'_>,
+    node: &Node,
+    layout: &Layout,
+    outcome: &RunOutcome,
+) {
+    match invocation.layers.declared.peer_check {
+        Some(PeerCheck::Gate) => {
+            let errors = || doctor::errors_for_gate(node, outcome.record.clone(), layout);
+            peers::open_probation(node, outcome.record.clone(), errors);
+        }
+        None if node.state.watcher_lock().presence() != WatcherPresence::Absent => {}
+        _ => peers::skip_gate(node),
+    }
 }
 
 /// Deals with any interrupted change, resolves the settings, and brings the node to the result.

@@ -85,17 +85,15 @@ mod traffic;
 mod trial;
 
 pub use context::Effort;
-#[cfg(test)]
-pub use finding::Severity;
-pub use finding::{Finding, FindingCode};
-pub use peers::peer_findings;
+pub use finding::{Finding, FindingCode, Severity};
+pub use peers::{peer_findings, why_probes_prove_nothing};
 pub use probes::Probes;
 pub use report::report_lines;
 
 use crate::cni::{Layout, interfaces};
-use crate::node::{Analysis, Node, Snapshot, inspect_with};
+use crate::node::{Analysis, Node, Observer, ProgramResults, Snapshot, StoredState, inspect_with};
 use crate::peers::GateStatus;
-use crate::state::{Generation, Record};
+use crate::state::{FirstOriginals, Generation, Record};
 use context::{ActiveNetwork, Diagnosis};
 use report::DoctorReport;
 
@@ -115,6 +113,24 @@ pub fn diagnose(layout: &Layout, effort: Effort) -> DoctorReport {
 pub fn glance(snapshot: &Snapshot, layout: &Layout) -> Vec<Finding> {
     let analysis = analyse_snapshot(snapshot, layout);
     run_checks(&analysis, &Probes::default(), Effort::Glance, true).findings
+}
+
+/// Reads the node, and returns the codes of the errors that `glance` finds and that a rollout may
+/// have caused. The gate compares those from before and after flanneld's start.
+pub fn errors_for_gate(node: &Node, record: Option<Record>, layout: &Layout) -> Vec<String> {
+    use FindingCode::*;
+
+    // These come with time, or when the node joins its cluster again. No undo would cure them.
+    const NO_ROLLOUTS_DOING: [FindingCode; 3] = [DiskFull, LeasesExhausted, BridgeClash];
+    let stored = StoredState::new(record, FirstOriginals::default());
+    let findings = Observer::new(node, stored, ProgramResults::default())
+        .run_until_read(|snapshot| glance(snapshot, layout));
+    let errors = findings.iter().filter(|finding| {
+        finding.severity == Severity::Error && !NO_ROLLOUTS_DOING.contains(&finding.code)
+    });
+    let mut codes = Vec::from_iter(errors.map(|finding| finding.code.to_string()));
+    codes.dedup();
+    codes
 }
 
 /// Works out what the runtime makes of `snapshot`. Directories that `layout` does not name are

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use super::context::{Diagnosis, Effort};
 use super::finding::{Finding, FindingCode};
 use super::remedy::{Remedy, ShellCommand, restart_flanneld, sh};
-use crate::peers::{self, MissingEntry, Peer, PeerList, PeerResult, PeerState};
+use crate::peers::{self, DEFAULT_VXLAN_PORT, MissingEntry, Peer, PeerList, PeerResult, PeerState};
 use crate::sys::text::first_few;
 use crate::sys::{Family, Link};
 
@@ -59,9 +59,12 @@ pub(super) fn check_peers<'a>(diagnosis: &mut Diagnosis<'a>) -> NodeProbes<'a> {
             &[]
         }
     };
-    if !peer_results.is_empty() {
+    if let Some(reason) = why_probes_prove_nothing(peer_results) {
+        diagnosis.mark_not_checked(format!("{SUBJECT}: {reason}"));
+    } else if !peer_results.is_empty() {
         diagnosis.mark_checked(SUBJECT);
     }
+    note_peers_without_icmp(diagnosis, peer_results);
 
     let findings = peer_findings(&peer_list, peer_results);
     let is_silent = |result: &&PeerResult| result.state() == PeerState::Silent;
@@ -85,6 +88,28 @@ pub(super) fn check_peers<'a>(diagnosis: &mut Diagnosis<'a>) -> NodeProbes<'a> {
     NodeProbes {
         peer_list: Some(peer_list),
         results: peer_results,
+    }
+}
+
+/// Returns a reason if peers were probed, and the results say nothing about any path.
+pub fn why_probes_prove_nothing(peer_results: &[PeerResult]) -> Option<&'static str> {
+    let is_unclear =
+        |result: &PeerResult| result.state() == PeerState::Silent && !result.silence_counts;
+    (!peer_results.is_empty() && peer_results.iter().all(is_unclear))
+        .then_some("no probe is answered, but a firewall may be dropping only the answers")
+}
+
+/// Adds a note on the peers that answer only by TCP. That proves the path to them, but not that
+/// they forward pods' packets.
+fn note_peers_without_icmp(diagnosis: &mut Diagnosis<'_>, peer_results: &[PeerResult]) {
+    let only_by_tcp = |result: &&PeerResult| result.reach.tcp && !result.reach.small;
+    let quiet = Vec::from_iter(peer_results.iter().filter(only_by_tcp));
+    if !quiet.is_empty() {
+        let text = format!(
+            "the path to {} works, but a probe for its pods gets no answer; a firewall or a blackhole route may hide that, or the node may not forward, which `cni-installer doctor` there would show",
+            list_peers_briefly(&quiet)
+        );
+        diagnosis.add_note(FindingCode::PeerUnreachable, text);
     }
 }
 
@@ -128,7 +153,7 @@ fn missing_entries_finding(peer_list: &PeerList, peer_results: &[PeerResult]) ->
     let answers = |peer: &Peer| {
         peer_results
             .iter()
-            .any(|result| result.peer == *peer && result.reach.small)
+            .any(|result| result.peer == *peer && result.reach.answers())
     };
     let incomplete = peer_list.peers.iter().filter(|peer| !answers(peer));
     let mut lacking: Vec<String> = incomplete
@@ -146,12 +171,15 @@ fn missing_entries_finding(peer_list: &PeerList, peer_results: &[PeerResult]) ->
             lacking.extend(nodes.iter().map(describe));
         }
     }
+    let describe =
+        |name| format!("every route to other nodes, since {name} was deleted and made anew");
+    lacking.extend(peer_list.emptied_tunnels.iter().map(describe));
     if lacking.is_empty() {
         return None;
     }
 
     let evidence = format!(
-        "this node lacks {}, so its pods do not reach those",
+        "this node lacks {}, so its pods do not reach the pods there",
         first_few(lacking)
     );
     let remedy = restart_flanneld().comment(
@@ -224,10 +252,10 @@ fn overridden_route_finding(peer_list: &PeerList, peer_results: &[PeerResult]) -
 /// Returns those peers of one address family whose silence is a fault: either their node answers,
 /// or no peer answers at all. Any other silent peer may just be switched off.
 pub fn lost_in_family<'a>(of_family: &[&'a PeerResult]) -> Vec<&'a PeerResult> {
-    let is_cut_off = of_family.iter().all(|result| !result.reach.small);
+    let is_cut_off = of_family.iter().all(|result| !result.reach.answers());
     let is_lost = |result: &&PeerResult| match result.state() {
         PeerState::Unreachable => true,
-        PeerState::Silent => is_cut_off && result.silence_counts(),
+        PeerState::Silent => is_cut_off && result.silence_counts,
         PeerState::Reachable | PeerState::PathMtu | PeerState::RouteMissing => false,
     };
     of_family.iter().copied().filter(is_lost).collect()
@@ -297,8 +325,17 @@ fn blocked_path_remedy(link: &Link, is_every_peer: bool) -> Remedy {
     } else {
         "others answer, so run `cni-installer doctor` on those nodes"
     };
-    sh!("ip -d link show {name}", name = link.name)
-        .comment(format!("only a person can mend this: {needs}; {place}"))
+    let remedy = sh!("ip -d link show {name}", name = link.name)
+        .comment(format!("only a person can mend this: {needs}; {place}"));
+    if link
+        .vxlan
+        .is_some_and(|vxlan| vxlan.port != DEFAULT_VXLAN_PORT)
+    {
+        return remedy.and_comment(
+            "flanneld keeps this port until net-conf.json names another, so set Backend.Port there to the other nodes' port",
+        );
+    }
+    remedy
 }
 
 /// Returns a finding if small packets reach a peer of one address family, and full-size ones do

@@ -70,12 +70,14 @@ impl TestNode {
             small: true,
             full: true,
             node: true,
+            ..Reachability::default()
         };
         PeerResult {
             peer: peer.clone(),
             reach: self.reach.unwrap_or(all),
             route: Some(peer.hop),
             route_to_node: None,
+            silence_counts: true,
         }
     }
 }

@@ -6,177 +6,190 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ipnet::IpNet;
 use serde::Serialize;
 
-use super::list::NoPeerList;
-use super::probation::{GateRound, Probation, ProbationStage};
-use super::probe::{PeerRound, run_round};
+use super::list::{NoPeerList, PeerList};
+use super::probation::{GateRound, NodeBefore, Probation, ProbationStage, Progress};
+use super::probe::{PeerSurvey, probe_peers};
+use super::revisions::PassedRevisions;
 use crate::node::Node;
 use crate::state::{Record, StateDir, WatcherPresence};
-use crate::sys::{Digest, Pace, PublicText, Stamp, durable};
+use crate::sys::{Pace, PublicText, Stamp, durable};
 
 /// The file in the state dir that holds an open probation.
 pub const PROBATION: &str = "probation.json";
-/// After this many failed rounds in a row, the gate gives up and lets the node pass. A single round
-/// may fail by chance, as while flanneld adds thousands of routes.
-const MAX_FAILED_ROUNDS: u32 = 3;
+/// The variable in which the manifests give the pod its label `controller-revision-hash`.
+const POD_REVISION: &str = "POD_REVISION";
 
 /// The watcher's side of the gate. It follows the probation that `install` has opened, and feeds it
 /// rounds until it closes.
 pub struct Gate {
     node: Arc<Node>,
-    /// The moment from which the rounds' start times are measured.
-    created: Instant,
-    /// The open probation and how far it has come, or `None` if there is none.
-    open: Option<(Probation, ProbationStage)>,
-    /// How many rounds in a row have failed.
-    failed_rounds: u32,
+    open: Option<OpenProbation>,
     /// The stamp of the probation's file as we last read or wrote it. The file is read only when
     /// its stamp changes, so a closed probation whose file cannot be removed stays closed.
     file_stamp: Option<Stamp>,
+}
+
+/// A probation and how far it has come. A round runs on a copy, so that it can have a thread.
+#[derive(Clone)]
+pub struct OpenProbation {
+    probation: Probation,
+    progress: Progress,
+    /// When the watcher first saw the probation.
+    since: Instant,
+    /// Why the probation is over, once it is.
+    end: Option<String>,
+}
+
+impl OpenProbation {
+    /// Reads the node, and takes the probation a step further. `errors` gives the codes of the
+    /// node's errors.
+    pub fn run_round(
+        mut self,
+        node: &Node,
+        record: Option<Record>,
+        errors: &dyn Fn() -> Vec<String>,
+    ) -> Self {
+        let began = self.since.elapsed();
+        let survey = PeerSurvey::take(node, record);
+        let mut obstacle = survey.list.as_ref().err().cloned();
+        let round = GateRound {
+            began,
+            subnet_stamp: survey.subnet_stamp,
+            list: survey.list.as_ref().ok(),
+            probe: &mut |peers| {
+                let results = probe_peers(peers, Pace::Thorough);
+                results.map_err(|error| obstacle = Some(error.into())).ok()
+            },
+            errors,
+        };
+        let stage = match survey.subnet_path {
+            Some(_) => self.probation.advance(&mut self.progress, round),
+            // No flanneld will ever be seen to start.
+            None => ProbationStage::PassedUnchecked,
+        };
+        self.end = match (stage, obstacle) {
+            (ProbationStage::Open, _) => None,
+            (ProbationStage::Passed, _) => Some("the peers answer".into()),
+            (_, Some(reason)) => Some(format!("the peers cannot be checked: {reason}")),
+            (_, None) => Some("no peer answered before, and the node has no new error".into()),
+        };
+        self
+    }
 }
 
 impl Gate {
     pub fn new(node: Arc<Node>) -> Self {
         Self {
             node,
-            created: Instant::now(),
             open: None,
-            failed_rounds: 0,
             file_stamp: None,
         }
     }
 
-    /// Reads the probation's file if it has changed, and returns true if a new probation is open.
+    /// Reads the probation's file if it has changed, and returns true if so.
     ///
-    /// The probation is closed at once if its baseline is empty, or if `is_enabled` is false
+    /// The probation is closed at once if it has nothing to compare, or if `is_enabled` is false
     /// because `peer-check` is not `gate`.
     pub fn reload(&mut self, is_enabled: bool) -> bool {
         let stamp = self.read_file_stamp();
         let is_new = stamp != self.file_stamp;
         if is_new {
             self.file_stamp = stamp;
-            self.failed_rounds = 0;
-            self.open = read_probation(&self.node).map(|probation| {
-                let stage = probation.first_stage();
-                (probation, stage)
+            self.open = read_probation(&self.node).map(|probation| OpenProbation {
+                probation,
+                progress: Progress::default(),
+                since: Instant::now(),
+                end: None,
             });
         }
-        match &self.open {
+        match self.probation() {
             Some(_) if !is_enabled => self.close("peer-check is not `gate`"),
-            Some((_, ProbationStage::Passed)) => {
+            Some(probation) if !probation.has_something_to_compare() => {
                 self.close("no peer answered before, as on a new or rebooted node, so there is nothing to compare");
             }
             _ => {}
         }
-        is_new && self.is_open()
+        is_new
     }
 
-    /// Returns true while a probation is open, and the pod is therefore unready.
-    pub fn is_open(&self) -> bool {
-        self.open.is_some()
+    /// Returns the open probation. The pod is unready while there is one.
+    pub fn open(&self) -> Option<&OpenProbation> {
+        self.open.as_ref()
     }
 
-    /// Returns true if a probation is open and flanneld has started, so that a round would count.
-    /// `subnet_stamp` reads the current stamp of flanneld's subnet file.
-    pub fn wants_round(&self, subnet_stamp: impl FnOnce() -> Option<Digest>) -> bool {
-        self.open
-            .as_ref()
-            .is_some_and(|(probation, _)| probation.has_flanneld_started(subnet_stamp()))
+    fn probation(&self) -> Option<&Probation> {
+        self.open.as_ref().map(|open| &open.probation)
     }
 
-    /// Returns the pod ranges of the baseline's peers, which a round for the gate must probe.
-    pub fn baseline_ranges(&self) -> Vec<IpNet> {
-        let baseline = self
-            .open
-            .iter()
-            .flat_map(|(probation, _)| &probation.baseline);
-        baseline.map(|peer| peer.range).collect()
+    /// Returns since when the probation has been waiting for flanneld to start, if it is.
+    pub fn awaits_flanneld_since(&self) -> Option<Instant> {
+        let open = self.open.as_ref()?;
+        (!open.probation.has_flanneld_started()).then_some(open.since)
     }
 
-    /// Advances the open probation by a finished round, which started at `began`.
-    ///
-    /// 1. If the round found no subnet file to wait for, the probation is closed.
-    /// 2. Otherwise the round counts only if it `probed_baseline`, and not the usual choice of
-    ///    peers.
-    /// 3. The probation is closed when it passes, or after `MAX_FAILED_ROUNDS` failed rounds.
-    /// 4. If the reason for holding the rollout has changed, it is logged and written to the file.
-    pub fn apply_round(&mut self, round: &PeerRound, began: Instant, probed_baseline: bool) {
-        let Some((probation, stage)) = &mut self.open else {
+    /// Takes over the outcome of a round. The probation is closed if it has ended. Otherwise what
+    /// has changed is logged and written to the file.
+    pub fn apply_round(&mut self, after: OpenProbation) {
+        let Some(open) = &mut self.open else {
             return;
         };
-        let (peer_list, results) = match &round.outcome {
-            // No flanneld will ever be seen to start.
-            Err(reason) if round.subnet_path.is_none() => return self.give_up(reason),
-            _ if !probed_baseline => return,
-            Ok(results) => results,
-            Err(reason) => {
-                self.failed_rounds += 1;
-                if self.failed_rounds == MAX_FAILED_ROUNDS {
-                    self.give_up(reason);
-                }
-                return;
-            }
-        };
-        self.failed_rounds = 0;
-
-        let hold_before = probation.hold_message();
-        let gate_round = GateRound {
-            began: began - self.created,
-            subnet_stamp: round.subnet_stamp,
-            results,
-            families_without_peers: &peer_list.families_without_peers(),
-        };
-        *stage = probation.advance(*stage, &gate_round);
-        if *stage == ProbationStage::Passed {
-            return self.close("the peers answer");
+        let before = std::mem::replace(open, after).probation;
+        if let Some(reason) = open.end.clone() {
+            return self.close(&reason);
         }
-        if probation.hold_message() == hold_before {
+        if open.probation == before {
             return;
         }
 
-        match probation.hold_message() {
-            Some(hold) => tracing::warn!("{hold}; see `cni-installer doctor`"),
-            None => tracing::info!("the peers answer again"),
+        let hold = open.probation.hold_message();
+        if let Some(message) = &hold
+            && hold != before.hold_message()
+        {
+            tracing::warn!("{message}");
         }
-        if let Err(error) = self.node.state.write_json(PROBATION, probation) {
+        if let Err(error) = self.node.state.write_json(PROBATION, &open.probation) {
             tracing::warn!("{}", error.message);
         }
         self.file_stamp = self.read_file_stamp();
     }
 
-    /// Returns the message that names the silent peers, if the rollout is held at this node.
+    /// Notes that every probed peer answers. That proves the config of a node that has passed with
+    /// nothing to compare.
+    pub fn note_all_peers_answer(&self) {
+        if self.open.is_none() {
+            PassedRevisions::update(&self.node.state, |passed| passed.is_unproven = false);
+        }
+    }
+
+    /// Returns why the rollout is held at this node and what would end that, if it is held.
     pub fn hold_message(&self) -> Option<PublicText> {
-        let (probation, _) = self.open.as_ref()?;
-        probation.hold_message().map(PublicText::vetted)
+        self.probation()?.hold_message().map(PublicText::vetted)
+    }
+
+    /// Returns the code of the new error that holds the rollout, if one does.
+    pub fn holding_error(&self) -> Option<&str> {
+        self.probation()?.holding_error()
     }
 
     /// Returns why the gate keeps the pod unready, or `None` if no probation is open.
     pub fn unready_reason(&self) -> Option<PublicText> {
-        let (_, stage) = self.open.as_ref()?;
-        let reason = match stage {
-            ProbationStage::AwaitsFlanneld => {
-                "on probation: waiting for flanneld to write its subnet file"
-            }
-            ProbationStage::Settling(_) | ProbationStage::Passed => {
-                "on probation: the peers answer, and must do so for 5 s"
-            }
-            ProbationStage::Held => return self.hold_message(),
-        };
-        Some(PublicText::vetted(reason))
-    }
-
-    /// Closes the probation because the peers cannot be checked, which lets the node pass.
-    fn give_up(&mut self, reason: &NoPeerList) {
-        self.close(&format!("the peers cannot be checked: {reason}"));
+        if !self.probation()?.has_flanneld_started() {
+            let reason = "on probation: waiting for flanneld, which has not started";
+            return Some(PublicText::vetted(reason));
+        }
+        let checking = || PublicText::vetted("on probation: checking that the peers answer");
+        Some(self.hold_message().unwrap_or_else(checking))
     }
 
     /// Logs `reason`, and ends the probation both in memory and in the state dir.
     fn close(&mut self, reason: &str) {
         tracing::info!("the probation is closed: {reason}");
-        close_probation(&self.node);
-        self.open = None;
+        if let Some(OpenProbation { probation, .. }) = self.open.take() {
+            let is_unproven = !probation.has_something_to_compare();
+            let_pass(&self.node, probation.revision.as_ref(), is_unproven);
+        }
         self.file_stamp = self.read_file_stamp();
     }
 
@@ -187,45 +200,81 @@ impl Gate {
     }
 }
 
-/// Probes the peers, and writes a probation whose baseline is those that answer. `install` does
-/// this last, while the old flanneld's tunnel is still in the kernel.
-pub fn open_probation(node: &Node, record: Option<Record>) {
+/// Probes the peers and opens a probation, unless this pod is an undo. `install` does this last,
+/// while the old flanneld's tunnel is still in the kernel. `errors` gives the codes of the node's
+/// errors.
+pub fn open_probation(node: &Node, record: Option<Record>, errors: impl FnOnce() -> Vec<String>) {
     // An `install` that is run by hand inside the sidecar has the pod's variables, but no new
     // flanneld will follow it. So it must open no probation.
     if node.state.watcher_lock().presence() == WatcherPresence::InThisContainer {
         return;
     }
 
-    let earlier = read_probation(node);
-    let round = run_round(node, record, None, Pace::Quick);
-    let results = match &round.outcome {
-        Ok((_, results)) => &results[..],
-        Err(reason) => {
-            tracing::info!("other nodes are not checked: {reason}");
-            &[]
-        }
+    let (earlier, revision) = (read_probation(node), pod_revision());
+    let passed = PassedRevisions::read(&node.state);
+    let on_probation = earlier.as_ref().map(|earlier| &earlier.revision);
+    if let Some(revision) = &revision
+        && passed.is_undo(revision, on_probation)
+    {
+        tracing::info!("no probation is opened: this pod goes back to a revision that has passed");
+        return let_pass(node, Some(revision), false);
+    }
+
+    let survey = PeerSurvey::take(node, record);
+    let choose = |list: &PeerList| list.sample_of_other_paths(&[]);
+    let log = |reason: &NoPeerList| tracing::info!("other nodes are not checked: {reason}");
+    let probed = survey.probe(choose, Pace::Quick).inspect_err(log).ok();
+    let is_comparable = probed.is_some() || matches!(survey.list, Err(NoPeerList::WireGuard));
+    let before = NodeBefore {
+        peers: probed.as_ref().map(|(list, results)| (*list, &results[..])),
+        subnet_stamp: survey.subnet_stamp,
+        errors: is_comparable.then(errors),
+        is_unproven: passed.is_unproven,
     };
-    let probation = Probation::open(earlier, results, round.subnet_stamp);
+    let probation = Probation::open(earlier, before, revision);
     match node.state.write_json(PROBATION, &probation) {
         Ok(()) => tracing::info!(
             "opened a probation: {} peers must answer again once flanneld has started",
-            probation.baseline.len()
+            probation.expected_count()
         ),
         Err(error) => tracing::warn!("no probation is opened: {}", error.message),
     }
 }
 
-/// Reads the open probation, if there is one. A probation that cannot be read is closed.
+/// Lets the node pass without being judged. That ends a hold, if there is one.
+pub fn skip_gate(node: &Node) {
+    let earlier = read_probation(node);
+    if earlier.as_ref().and_then(Probation::hold_message).is_some() {
+        tracing::warn!("the hold at this node is released, so the rollout goes on");
+    }
+    let revision = pod_revision().or(earlier.and_then(|earlier| earlier.revision));
+    let_pass(node, revision.as_ref(), false);
+}
+
+fn pod_revision() -> Option<String> {
+    let hash = std::env::var(POD_REVISION).ok();
+    hash.filter(|hash| !hash.is_empty())
+}
+
+/// Notes that `revision` has passed, and removes the probation's file.
+fn let_pass(node: &Node, revision: Option<&String>, is_unproven: bool) {
+    PassedRevisions::update(&node.state, |passed| {
+        passed.note_pass(revision, is_unproven)
+    });
+    remove_probation(node);
+}
+
+/// Reads the open probation, if there is one. A probation that cannot be read is removed.
 fn read_probation(node: &Node) -> Option<Probation> {
     node.state.read_json(PROBATION).unwrap_or_else(|error| {
         tracing::warn!("{}; the node passes without that probation", error.message);
-        close_probation(node);
+        remove_probation(node);
         None
     })
 }
 
 /// Removes the probation's file, if there is one. A failure is only logged.
-pub fn close_probation(node: &Node) {
+fn remove_probation(node: &Node) {
     let path = node.state.dir().join(PROBATION);
     if path.symlink_metadata().is_err() {
         return;
@@ -243,7 +292,7 @@ pub fn close_probation(node: &Node) {
 pub struct GateStatus {
     /// A sentence about the open probation, or `None` if there is none.
     pub probation: Option<String>,
-    /// True if silent peers hold the rollout.
+    /// True if silent peers or a new error hold the rollout.
     pub held: bool,
 }
 
@@ -261,20 +310,18 @@ impl GateStatus {
 
     /// Returns the label and the sentence with which `status` and `doctor` print an open probation.
     pub fn line(&self) -> Option<(&'static str, String)> {
-        let mut text = self.probation.clone()?;
-        if self.held {
-            text += "; undo the rollout, or mend the path to them";
-        }
-        Some(("Rollout", text))
+        Some(("Rollout", self.probation.clone()?))
     }
 }
 
-/// Says what an open probation waits for, while no silent peer holds it.
+/// Says what an open probation waits for, while nothing holds it.
 fn describe_open(probation: &Probation) -> String {
-    let awaited = match probation.baseline.len() {
-        0 => "its watcher has started".into(),
-        1 => "1 peer answers again".into(),
-        count => format!("{count} peers answer again"),
+    let reason = if !probation.has_something_to_compare() {
+        "its watcher has not started"
+    } else if probation.has_flanneld_started() {
+        "its peers are not yet checked"
+    } else {
+        "flanneld has not started"
     };
-    format!("a probation is open: the new pod is not ready until {awaited}")
+    format!("a probation is open: the new pod is not ready, because {reason}")
 }

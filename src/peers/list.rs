@@ -7,10 +7,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::peer::{MissingEntry, Peer};
+use super::peer::{MissingEntry, Peer, PeerPath};
 use crate::cni::{self, DEFAULT_SUBNET_FILE, SubnetFile, interfaces};
 use crate::node::{self, Analysis};
 use crate::sys::{Error, Family, Hop, Link, NetworkState, Result, RouteTables};
@@ -18,6 +19,8 @@ use crate::sys::{Error, Family, Hop, Link, NetworkState, Result, RouteTables};
 /// The most peers that a round probes in each address family, so that its cost does not grow with
 /// the cluster.
 const MAX_PROBED: usize = 10;
+/// The most paths of one family that the gate samples at once. A node usually has one or two.
+const MAX_PATHS: usize = 4;
 
 /// The peers that the kernel's tables show, and the oddities found in those tables.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +31,10 @@ pub struct PeerList {
     pub only_in_fdb: Vec<IpAddr>,
     /// Routes that drop the packets for a part of a peer's range, as Calico leaves them behind.
     pub dead_ends: Vec<IpNet>,
+    /// The names of the tunnels that flanneld has made anew while it ran, and given no peers.
+    pub emptied_tunnels: Vec<String>,
+    /// The pods' MTU, as flanneld's subnet file gives it.
+    pub mtu: u32,
     /// This node's pod ranges.
     pub own_ranges: Vec<IpNet>,
     /// This node's network, as it was when the list was made.
@@ -65,7 +72,7 @@ pub fn flanneld_subnet_file(analysis: &Analysis) -> Result<Option<PathBuf>> {
         .iter()
         .find_map(|chain| cni::subnet_file_path(&chain.config))
     {
-        return Ok(Some(path));
+        return Ok(Some(analysis.snapshot.place_in_sight(path)));
     }
     if live.is_empty() {
         let declared = analysis
@@ -75,7 +82,8 @@ pub fn flanneld_subnet_file(analysis: &Analysis) -> Result<Option<PathBuf>> {
         let named = declared
             .filter_map(|(_, config)| cni::subnet_file_path(&config.network))
             .next();
-        return Ok(Some(named.unwrap_or(DEFAULT_SUBNET_FILE.into())));
+        let path = named.unwrap_or(DEFAULT_SUBNET_FILE.into());
+        return Ok(Some(analysis.snapshot.place_in_sight(path)));
     }
 
     // A config may hand out flanneld's subnet without the flannel plugin.
@@ -117,7 +125,14 @@ pub fn list_peers(analysis: &Analysis) -> std::result::Result<PeerList, NoPeerLi
     if tables.routes.is_empty() && tunnels.iter().any(|tunnel| tunnel.kind == "wireguard") {
         return Err(NoPeerList::WireGuard);
     }
-    Ok(PeerList::from_tables(tables, network, &file, &tunnels))
+    let mut list = PeerList::from_tables(tables, network, &file, &tunnels);
+    if let Some(stat) = snapshot.reads.stats.get(&path)? {
+        let emptied = tunnels
+            .iter()
+            .filter(|tunnel| list.is_emptied(tunnel, tables, &file, stat.modified));
+        list.emptied_tunnels = emptied.map(|tunnel| tunnel.name.clone()).collect();
+    }
+    Ok(list)
 }
 
 impl PeerList {
@@ -144,6 +159,7 @@ impl PeerList {
             .iter()
             .map(|entry| ((entry.link, entry.mac), entry.address))
             .collect();
+        let own_addresses = addresses_in_own_ranges(network, file);
         let make_peer = |range: IpNet, link: &Link, gateway: IpAddr| {
             let mac = macs.get(&(link.index, gateway));
             let (node, lacks) = match mac.and_then(|mac| nodes.get(&(link.index, *mac))) {
@@ -152,13 +168,18 @@ impl PeerList {
                 None if mac.is_some() => (None, Some(MissingEntry::Fdb)),
                 None => (None, Some(MissingEntry::Neighbour)),
             };
+            let is_by_tunnel = link.vxlan.is_some() || link.kind == "ipip";
+            let mut sources = own_addresses.iter().copied();
+            let is_of_family = |own: &IpAddr| own.is_ipv4() == range.addr().is_ipv4();
             Peer {
                 range,
                 node,
+                source: sources.find(|own| !is_by_tunnel && is_of_family(own)),
                 hop: Hop {
                     link: link.index,
                     gateway: Some(gateway),
                 },
+                is_by_tunnel,
                 is_by_ipip: link.kind == "ipip",
                 mtu: if file.mtu > 0 { file.mtu } else { link.mtu },
                 missing_entry: lacks,
@@ -211,8 +232,72 @@ impl PeerList {
                 .collect(),
             peers: peers.into_values().collect(),
             only_in_fdb: in_fdb.difference(&known).copied().collect(),
+            emptied_tunnels: Vec::new(),
+            mtu: file.mtu,
             own_ranges: file.subnets.clone(),
             network: network.clone(),
+        }
+    }
+
+    /// Returns true if flanneld has made `tunnel` anew after it was deleted. It then adds no peers,
+    /// so the node looks like the only one in its cluster.
+    ///
+    /// At its start, flanneld sets up the tunnel before it writes the subnet file, and before any
+    /// pod. So we look for a tunnel without peers that is younger than the file, which was written
+    /// at `file_written`. The clock may have been set since, so the tunnel must also be younger
+    /// than the pods' bridge.
+    fn is_emptied(
+        &self,
+        tunnel: &Link,
+        tables: &RouteTables,
+        file: &SubnetFile,
+        file_written: Duration,
+    ) -> bool {
+        let is_own = |address: &IpNet| {
+            let mut own = self.own_ranges.iter();
+            own.any(|range| range.contains(&address.addr()))
+        };
+        let Some(address) = tunnel.addresses.iter().find(|address| is_own(address)) else {
+            return false;
+        };
+        let leads_to_pods = |route: &IpNet| {
+            !is_own(route) && file.networks.iter().any(|network| network.contains(route))
+        };
+        let has_peers = self.count_of(Family::of(address.addr())) > 0
+            || tunnel.routes.iter().any(leads_to_pods)
+            || tables.fdb.iter().any(|entry| entry.link == tunnel.index);
+
+        let births = tables.address_births.iter();
+        let of_tunnel = births.filter(|(link, _)| *link == tunnel.index);
+        let made = of_tunnel.map(|(_, birth)| *birth).min();
+        let written = tables
+            .booted
+            .and_then(|booted| file_written.checked_sub(booted));
+        let is_younger_than_file = made
+            .zip(written)
+            .is_some_and(|(made, written)| made > written);
+
+        // The kernel numbers the links in the order in which they are made.
+        let is_later_bridge = |link: &Link| {
+            link.is_bridge() && link.index > tunnel.index && link.addresses.iter().any(is_own)
+        };
+        let is_remade = is_younger_than_file && !self.network.links.iter().any(is_later_bridge);
+        is_remade && tunnel.is_up && !has_peers
+    }
+
+    /// Returns the peer that has this pod range, if it is listed.
+    pub fn find(&self, range: IpNet) -> Option<&Peer> {
+        let index = self.peers.binary_search_by_key(&range, |peer| peer.range);
+        Some(&self.peers[index.ok()?])
+    }
+
+    /// Returns how packets to `peer` leave this node.
+    pub fn path_to(&self, peer: &Peer) -> PeerPath {
+        let link = self.network.link_at(Some(peer.hop.link));
+        PeerPath {
+            link: peer.hop.link,
+            port: link.and_then(|link| Some(link.vxlan?.port)),
+            is_complete: peer.missing_entry.is_none(),
         }
     }
 
@@ -233,17 +318,49 @@ impl PeerList {
     /// Chooses up to `MAX_PROBED` peers of each family: those that follow this node in address
     /// order, wrapping around at the end. That way every node is probed by some others.
     pub fn to_probe(&self) -> Vec<Peer> {
+        let next_ones = |own: &IpNet| self.in_ring_after(*own).take(MAX_PROBED);
+        self.own_ranges
+            .iter()
+            .flat_map(next_ones)
+            .cloned()
+            .collect()
+    }
+
+    /// Chooses up to `MAX_PROBED` peers for each family and path on which none of the peers `known`
+    /// is, for the gate. They are spread evenly over the cluster, since nodes that have joined
+    /// together are neighbours in address order, and often share a config.
+    pub fn sample_of_other_paths(&self, known: &[IpNet]) -> Vec<Peer> {
         let mut chosen = Vec::new();
         for own in &self.own_ranges {
-            let of_family = self
-                .peers
-                .iter()
-                .filter(|peer| peer.family() == Family::of(own.addr()));
-            let (before, after): (Vec<_>, Vec<_>) = of_family.partition(|peer| peer.range < *own);
-            chosen.extend(after.into_iter().chain(before).take(MAX_PROBED).cloned());
+            let mut by_path = BTreeMap::<PeerPath, Vec<&Peer>>::new();
+            for peer in self.in_ring_after(*own) {
+                by_path.entry(self.path_to(peer)).or_default().push(peer);
+            }
+            by_path.retain(|_, peers| !peers.iter().any(|peer| known.contains(&peer.range)));
+            for peers in by_path.values().take(MAX_PATHS) {
+                let count = peers.len().min(MAX_PROBED);
+                chosen.extend((0..count).map(|nth| peers[nth * peers.len() / count].clone()));
+            }
         }
         chosen
     }
+
+    /// Returns the peers of the family of `own` in address order, starting after `own` and wrapping
+    /// around at the end.
+    fn in_ring_after(&self, own: IpNet) -> impl Iterator<Item = &Peer> {
+        let start = self.peers.partition_point(|peer| peer.range < own);
+        let (before, after) = self.peers.split_at(start);
+        let ring = after.iter().chain(before);
+        ring.filter(move |peer| peer.family() == Family::of(own.addr()))
+    }
+}
+
+/// Returns the addresses that this node has in its own pod ranges, on links that are up.
+fn addresses_in_own_ranges(network: &NetworkState, file: &SubnetFile) -> Vec<IpAddr> {
+    let links = network.links.iter().filter(|link| link.is_up);
+    let addresses = links.flat_map(|link| &link.addresses).map(IpNet::addr);
+    let is_own = |address: &IpAddr| file.subnets.iter().any(|own| own.contains(address));
+    Vec::from_iter(BTreeSet::from_iter(addresses.filter(is_own)))
 }
 
 /// Returns true if a route to `range` can be a route to another node's pods. That rules out a route

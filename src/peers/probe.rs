@@ -1,9 +1,8 @@
 //! Probes other nodes, and decides which replies count as their answers.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::{io, thread};
-
-use ipnet::IpNet;
 
 use super::list::{self, NoPeerList, PeerList};
 use super::peer::{Peer, PeerResult, Reachability};
@@ -11,60 +10,48 @@ use crate::node::{self, Analysis, Netlink, Node, Observer, ProgramResults, Store
 use crate::state::{FirstOriginals, Record};
 use crate::sys::{
     Digest, Error, ErrorKind, Hop, Pace, PingResult, ProbeReplies, ProbeReply, ProbeTarget, Result,
-    packets, ping_host,
+    packets::{self, USUAL_TTL},
+    ping_host,
 };
 
-/// The TTL of an ordinary packet, for a peer that a TTL of 1 cannot reach.
-const USUAL_TTL: u8 = 64;
-
-/// The result of one round of probes, for `install` and the watcher.
-pub struct PeerRound {
+/// What one look at the node showed of its peers, for `install` and the watcher.
+pub struct PeerSurvey {
     /// Where flanneld's subnet file is. It is `None` if pods do not use flannel, or if that could
     /// not be found out.
     pub subnet_path: Option<PathBuf>,
     /// The subnet file's stamp, taken before the kernel's tables were read.
     pub subnet_stamp: Option<Digest>,
-    /// All peers and the results of those that were probed, or why the round failed.
-    pub outcome: std::result::Result<(PeerList, Vec<PeerResult>), NoPeerList>,
+    pub list: std::result::Result<PeerList, NoPeerList>,
 }
 
-/// Reads the node, lists its peers, and probes those with the given `ranges`. Without `ranges`, it
-/// probes the next peers after this node in address order.
-pub fn run_round(
-    node: &Node,
-    record: Option<Record>,
-    ranges: Option<&[IpNet]>,
-    pace: Pace,
-) -> PeerRound {
-    let mut observer = Observer::new(
-        node,
-        StoredState::new(record, FirstOriginals::default()),
-        ProgramResults::default(),
-    );
-    let subnet_path = observer
-        .run_until_read(|snapshot| list::flanneld_subnet_file(&Analysis::of(snapshot)))
-        .ok()
-        .flatten();
-    let subnet_stamp = subnet_file_stamp(node, subnet_path.as_ref());
+impl PeerSurvey {
+    /// Reads the node and lists its peers. It sends no packet.
+    pub fn take(node: &Node, record: Option<Record>) -> Self {
+        let mut observer = Observer::new(
+            node,
+            StoredState::new(record, FirstOriginals::default()),
+            ProgramResults::default(),
+        );
+        let subnet_path = observer
+            .run_until_read(|snapshot| list::flanneld_subnet_file(&Analysis::of(snapshot)))
+            .ok()
+            .flatten();
+        Self {
+            subnet_stamp: subnet_file_stamp(node, subnet_path.as_ref()),
+            list: observer.run_until_read(|snapshot| list::list_peers(&Analysis::of(snapshot))),
+            subnet_path,
+        }
+    }
 
-    let seen = observer
-        .run_until_read(|snapshot| list::list_peers(&Analysis::of(snapshot)))
-        .and_then(|peer_list| {
-            let chosen = match ranges {
-                Some(ranges) => peer_list
-                    .peers
-                    .iter()
-                    .filter(|peer| ranges.contains(&peer.range))
-                    .cloned()
-                    .collect(),
-                None => peer_list.to_probe(),
-            };
-            Ok((peer_list, probe_peers(&chosen, pace)?))
-        });
-    PeerRound {
-        subnet_path,
-        subnet_stamp,
-        outcome: seen,
+    /// Probes the peers that `choose` picks from the list. Returns the list and their results, or
+    /// why the peers cannot be checked.
+    pub fn probe(
+        &self,
+        choose: impl FnOnce(&PeerList) -> Vec<Peer>,
+        pace: Pace,
+    ) -> std::result::Result<(&PeerList, Vec<PeerResult>), NoPeerList> {
+        let list = self.list.as_ref().map_err(Clone::clone)?;
+        Ok((list, probe_peers(&choose(list), pace)?))
     }
 }
 
@@ -103,6 +90,7 @@ fn send_probes(peers: &[Peer], pace: Pace) -> io::Result<Vec<PeerResult>> {
                 Some(node) => netlink.route_to(node)?,
                 None => None,
             },
+            silence_counts: false,
         });
     }
 
@@ -110,10 +98,87 @@ fn send_probes(peers: &[Peer], pace: Pace) -> io::Result<Vec<PeerResult>> {
         .iter()
         .map(|result| probe_target(&result.peer, result.route_to_node))
         .collect();
-    for (result, replies) in results.iter_mut().zip(packets::send(&targets, pace)?) {
-        result.reach = reachability(result, replies);
+    let received_before = received_by_tunnels(&netlink, peers)?;
+    let replies = packets::send(&targets, pace)?;
+    let received = received_by_tunnels(&netlink, peers)?;
+    for (result, replies) in results.iter_mut().zip(&replies) {
+        result.reach = reachability(result, *replies);
+    }
+
+    let icmp_gets_in = replies.iter().any(ProbeReplies::shows_that_icmp_gets_in);
+    for index in 0..results.len() {
+        let link = results[index].peer.hop.link;
+        let is_tunnel_busy = received.get(&link) > received_before.get(&link);
+        results[index].silence_counts =
+            silence_counts(&results[index], &results, icmp_gets_in, is_tunnel_busy);
+    }
+    if icmp_gets_in {
+        check_sizes_at_own_addresses(&mut results, pace)?;
     }
     Ok(results)
+}
+
+/// Finds out whether large packets reach the peers that have answered only by TCP, as one does that
+/// hides from traceroute or has a blackhole route. It probes the address that has answered.
+fn check_sizes_at_own_addresses(results: &mut [PeerResult], pace: Pace) -> io::Result<()> {
+    let only_by_tcp = |result: &&mut PeerResult| result.reach.tcp && !result.reach.small;
+    let quiet = Vec::from_iter(results.iter_mut().filter(only_by_tcp));
+    let targets = Vec::from_iter(quiet.iter().map(|result| ProbeTarget {
+        address: result.peer.address_in_range(),
+        host: None,
+        tcp_address: None,
+        ..probe_target(&result.peer, result.route_to_node)
+    }));
+    for (result, replies) in quiet.into_iter().zip(packets::send(&targets, pace)?) {
+        let at_own_address = reachability(result, replies);
+        result.reach.full = at_own_address.full;
+        result.reach.is_narrow = at_own_address.is_narrow;
+    }
+    Ok(())
+}
+
+/// Returns how many packets each tunnel to `peers` has taken in so far, by the link's index.
+fn received_by_tunnels(netlink: &Netlink, peers: &[Peer]) -> io::Result<BTreeMap<u32, u64>> {
+    let tunnelled = peers.iter().filter(|peer| peer.is_by_tunnel);
+    let mut received = BTreeMap::new();
+    for link in BTreeSet::from_iter(tunnelled.map(|peer| peer.hop.link)) {
+        let counters = netlink.link_counters(link)?;
+        received.insert(
+            link,
+            counters.received.saturating_sub(counters.for_other_host),
+        );
+    }
+    Ok(received)
+}
+
+/// Decides whether silence from the peer of `result` is evidence against the path to it, given
+/// `all` the round's results. A firewall may drop or ration the answers while pods' packets pass,
+/// so one of these must show that an answer would have got in:
+///
+/// 1. The controls kept getting their answers, which `icmp_gets_in` says.
+/// 2. Another peer answers by TCP at its tunnel address, which this one must have too.
+/// 3. No peer of the family answers, and nothing suggests a firewall. It is suggested if packets
+///    did come in by the tunnel, which `is_tunnel_busy` says. Without a tunnel, it is suggested if
+///    the node's own address answers by TCP, since it gave the controls no answer.
+fn silence_counts(
+    result: &PeerResult,
+    all: &[PeerResult],
+    icmp_gets_in: bool,
+    is_tunnel_busy: bool,
+) -> bool {
+    let peer = &result.peer;
+    let of_family = || {
+        all.iter()
+            .filter(|other| other.peer.family() == peer.family())
+    };
+    let tcp_gets_in = peer.is_by_tunnel && of_family().any(|other| other.reach.tcp);
+    let suggests_firewall = if peer.is_by_tunnel {
+        is_tunnel_busy
+    } else {
+        result.reach.node
+    };
+    let is_cut_off = !suggests_firewall && !of_family().any(|other| other.reach.answers());
+    result.is_within_ttl() && (icmp_gets_in || tcp_gets_in || is_cut_off)
 }
 
 /// Pings, in parallel, each node that has answered nothing, and notes in `results` which reply.
@@ -124,7 +189,7 @@ fn send_probes(peers: &[Peer], pace: Pace) -> io::Result<Vec<PeerResult>> {
 fn ping_silent_nodes(results: &mut [PeerResult]) -> io::Result<()> {
     thread::scope(|scope| {
         for PeerResult { peer, reach, .. } in results {
-            let has_answered = reach.small || reach.node;
+            let has_answered = reach.answers() || reach.node;
             if !has_answered && let Some(node) = peer.node {
                 let ping = move || {
                     reach.node = ping_host(node, Pace::Quick).ok() == Some(PingResult::Answered)
@@ -150,7 +215,9 @@ fn probe_target(peer: &Peer, route_to_node: Option<Hop>) -> ProbeTarget {
         address: target,
         ttl,
         mtu: peer.mtu,
+        source: peer.source,
         host: peer.node,
+        tcp_address: Some(peer.address_in_range()),
     }
 }
 
@@ -160,14 +227,19 @@ fn reachability(result: &PeerResult, replies: ProbeReplies) -> Reachability {
     let peer = &result.peer;
     // A host with several addresses may answer from any of them. But if the peer is the first hop
     // of the route, only the peer can have sent "time exceeded".
-    let is_first_hop = result.route == Some(peer.hop) && result.silence_counts();
+    let is_routed_to_peer = result.route == Some(peer.hop);
+    let is_first_hop = is_routed_to_peer && result.is_within_ttl();
     let is_from_peer =
         |reply: ProbeReply| peer.owns(reply.from) || (reply.is_expiry && is_first_hop);
     let full = replies.full.is_some_and(is_from_peer);
+    let small = full || replies.any.is_some_and(is_from_peer);
     Reachability {
-        small: full || replies.any.is_some_and(is_from_peer),
+        small,
         full,
         node: replies.host_answers,
+        // A reset does not show who sent it, so it counts only if the packet went the right way.
+        tcp: replies.tcp_answers && is_routed_to_peer,
+        is_narrow: small && replies.loses_large_packets(),
     }
 }
 
@@ -193,6 +265,8 @@ mod tests {
                 range: "10.244.2.0/24".parse().unwrap(),
                 node,
                 hop,
+                source: None,
+                is_by_tunnel: true,
                 is_by_ipip: true,
                 mtu: 1480,
                 missing_entry: None,
@@ -203,6 +277,7 @@ mod tests {
                 link: 2,
                 gateway: router.map(address),
             }),
+            silence_counts: false,
         }
     }
 
@@ -210,11 +285,8 @@ mod tests {
     fn counts(result: &PeerResult, from: &str, is_expiry: bool) -> bool {
         let from = address(from);
         let reply = Some(ProbeReply { from, is_expiry });
-        let replies = ProbeReplies {
-            any: reply,
-            full: reply,
-            host_answers: true,
-        };
+        let mut replies = ProbeReplies::default();
+        (replies.any, replies.full) = (reply, reply);
         reachability(result, replies).full
     }
 

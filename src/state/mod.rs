@@ -26,7 +26,7 @@
 //! - A record or intent of a newer format is refused. A damaged record or intent is an error, and
 //!   the caller decides what to do. A damaged note counts as empty.
 //! - Originals, events and verdicts keep their order when the clock is set back.
-//! - No other folder knows the format of these files. The exception is `probation.json`, which
+//! - No other folder knows the format of these files. The exceptions are the gate's files, which
 //!   `crate::peers` keeps here through `StateDir::read_json` and `StateDir::write_json`.
 //!
 //! # Files

@@ -1,6 +1,7 @@
 //! A network namespace's links, addresses and routes, as plain values.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -78,6 +79,10 @@ pub struct RouteTables {
     pub neighbours: Vec<Neighbour>,
     /// The forwarding entries of VXLAN links, which give the node that has each hardware address.
     pub fdb: Vec<Neighbour>,
+    /// For each address of a VXLAN link, the link's index and how long after `booted` it was added.
+    pub address_births: Vec<(u32, Duration)>,
+    /// When the node booted, as the time since 1970.
+    pub booted: Option<Duration>,
 }
 
 /// A route that reaches `destination` through `gateway`, on the link with the index `link`.

@@ -8,6 +8,9 @@
 //!   goes first, and the small one only while the full one has no reply.
 //! - A hop that says "too big" does not count as a loss: the kernel learns the size, as a pod's
 //!   would, and the next attempt fits.
+//! - Firewalls drop and ration ICMP. So a silent path is also tried by TCP, whose reset needs no
+//!   ICMP. And each repeated attempt ends with controls: packets whose answers show that ICMP still
+//!   gets in.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
@@ -19,7 +22,7 @@ use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{
     AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockProtocol, SockType,
-    SockaddrStorage, connect, recvmsg, setsockopt, socket, sockopt,
+    SockaddrStorage, bind, connect, recvmsg, setsockopt, socket, sockopt,
 };
 
 use super::network::Family;
@@ -27,7 +30,12 @@ use super::network::Family;
 /// The port that traceroute uses, on which nothing listens.
 const UDP_PORT: u16 = 33434;
 /// The port of the "discard" service. It need not be open, since a reset shows that a host is up.
-pub(super) const TCP_PORT: u16 = 9;
+const TCP_PORT: u16 = 9;
+/// The TTL of an ordinary packet.
+pub const USUAL_TTL: u8 = 64;
+/// The number of replies that shows that ICMP gets in freely. A firewall that rations ICMP may let
+/// a single one in by chance, just after it has dropped another.
+const ENOUGH_REPLIES: u8 = 2;
 
 /// Where a probe goes.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -37,8 +45,12 @@ pub struct ProbeTarget {
     pub ttl: u8,
     /// The size of the full packet in bytes, headers included.
     pub mtu: u32,
+    /// The address to send from along the path, or `None` to leave that to the kernel.
+    pub source: Option<IpAddr>,
     /// A host to ask by TCP whether it is up, which tells a dead path from a dead host.
     pub host: Option<IpAddr>,
+    /// An address at the end of the same path, to ask by TCP.
+    pub tcp_address: Option<IpAddr>,
 }
 
 /// An ICMP error that came back for a probe.
@@ -59,6 +71,25 @@ pub struct ProbeReplies {
     pub full: Option<ProbeReply>,
     /// Whether `ProbeTarget::host` answered by TCP. It is also false if the host was not asked.
     pub host_answers: bool,
+    /// Whether `ProbeTarget::tcp_address` answered.
+    pub tcp_answers: bool,
+    /// How many small packets got a reply.
+    small_replies: u8,
+    /// How many controls got a reply from `ProbeTarget::host`.
+    control_replies: u8,
+}
+
+impl ProbeReplies {
+    /// Returns true if the path loses large packets: they got no reply, while the small ones that
+    /// followed them kept getting one.
+    pub fn loses_large_packets(&self) -> bool {
+        self.full.is_none() && self.small_replies >= ENOUGH_REPLIES
+    }
+
+    /// Returns true if ICMP errors kept coming in while other probes were silent.
+    pub fn shows_that_icmp_gets_in(&self) -> bool {
+        self.small_replies.max(self.control_replies) >= ENOUGH_REPLIES
+    }
 }
 
 /// How long to wait for replies.
@@ -93,20 +124,28 @@ pub fn send(targets: &[ProbeTarget], pace: Pace) -> io::Result<Vec<ProbeReplies>
 
     for (attempt, end) in attempt_deadlines(pace).iter().enumerate() {
         let is_first = attempt == 0;
-        for probe in probes.iter_mut().filter(|probe| probe.awaits_full_reply()) {
+        if !probes.iter().any(ProbeSockets::awaits_full_reply) {
+            break;
+        }
+        for probe in probes.iter().filter(|probe| probe.awaits_full_reply()) {
             probe.send_full()?;
             if !is_first {
                 probe.send_small()?;
             }
-            if !is_first || pace == Pace::Quick {
-                probe.ask_host()?;
+        }
+        if !is_first || pace == Pace::Quick {
+            for probe in &mut probes {
+                probe.ask_by_tcp()?;
             }
+        }
+        if !is_first && pace == Pace::Thorough {
+            send_controls(&probes)?;
         }
 
         // A host behind a firewall never answers by TCP, so only the first attempt goes on waiting
         // when nothing but that answer is missing.
         let is_awaited = |probe: &ProbeSockets| {
-            probe.awaits_full_reply() || (is_first && probe.to_host.is_some())
+            probe.awaits_full_reply() || (is_first && probe.connections().next().is_some())
         };
         let deadline = start + Duration::from_millis(*end);
         while probes.iter().any(is_awaited) && wait_for_event(&probes, deadline)? {
@@ -123,15 +162,37 @@ pub fn send(targets: &[ProbeTarget], pace: Pace) -> io::Result<Vec<ProbeReplies>
     Ok(probes.into_iter().map(|probe| probe.replies).collect())
 }
 
-/// The sockets that probe one target, and the replies so far. If the kernel has no route to the
-/// target, there are no UDP sockets, and only its host is asked.
+/// Sends the controls: one more small packet along a path that has answered, and one to the own
+/// address of each host whose path has not.
+///
+/// They go last, so that rationed ICMP is spent on the probes. Only targets with a host get any.
+fn send_controls(probes: &[ProbeSockets]) -> io::Result<()> {
+    let with_host = || probes.iter().filter(|probe| probe.target.host.is_some());
+    if let Some(answering) = with_host().find(|probe| !probe.awaits_full_reply()) {
+        answering.send_small()?;
+    }
+    for probe in with_host() {
+        if probe.replies.any.is_none() && !probe.replies.shows_that_icmp_gets_in() {
+            // A rule that forbids this packet only takes the control away.
+            let _ = send_on(probe.control.as_ref(), &[]);
+        }
+    }
+    Ok(())
+}
+
+/// The sockets that probe one target, and the replies so far. A UDP socket is `None` if the kernel
+/// has no route for it.
 struct ProbeSockets {
     target: ProbeTarget,
     small: Option<UdpSocket>,
     full: Option<UdpSocket>,
+    /// The socket for controls to the target's host.
+    control: Option<UdpSocket>,
     /// The TCP connection to the target's host, while it is under way.
     to_host: Option<TcpStream>,
-    has_asked_host: bool,
+    /// The TCP connection to the target's `tcp_address`, while it is under way.
+    along_path: Option<TcpStream>,
+    has_asked_by_tcp: bool,
     replies: ProbeReplies,
 }
 
@@ -139,10 +200,14 @@ impl ProbeSockets {
     fn new(target: &ProbeTarget) -> io::Result<Self> {
         Ok(Self {
             target: *target,
-            small: udp_socket(target)?,
-            full: udp_socket(target)?,
+            small: udp_socket(target.address, target.ttl, target.source)?,
+            full: udp_socket(target.address, target.ttl, target.source)?,
+            control: target
+                .host
+                .and_then(|host| udp_socket(host, USUAL_TTL, None).ok()?),
             to_host: None,
-            has_asked_host: false,
+            along_path: None,
+            has_asked_by_tcp: false,
             replies: ProbeReplies::default(),
         })
     }
@@ -152,59 +217,87 @@ impl ProbeSockets {
         self.replies.full.is_none()
     }
 
+    /// Returns the TCP connections that are under way.
+    fn connections(&self) -> impl Iterator<Item = &TcpStream> {
+        self.to_host.iter().chain(&self.along_path)
+    }
+
     /// Sends the packet that fills the MTU.
     fn send_full(&self) -> io::Result<()> {
         let payload = vec![0; Family::of(self.target.address).udp_payload_size(self.target.mtu)];
         send_on(self.full.as_ref(), &payload)
     }
 
-    /// Sends the packet with no payload, unless some packet has already had a reply.
+    /// Sends the packet with no payload, unless enough of those have had a reply.
     fn send_small(&self) -> io::Result<()> {
-        if self.replies.any.is_none() {
+        if self.replies.small_replies < ENOUGH_REPLIES {
             send_on(self.small.as_ref(), &[])?;
         }
         Ok(())
     }
 
-    /// Starts a TCP connection to the target's host, to learn whether it is up. Only the first call
-    /// does anything.
-    fn ask_host(&mut self) -> io::Result<()> {
-        if self.has_asked_host {
+    /// Starts the TCP connections: along the path, and to the host unless the path has answered
+    /// already. Only the first call does anything.
+    fn ask_by_tcp(&mut self) -> io::Result<()> {
+        if std::mem::replace(&mut self.has_asked_by_tcp, true) {
             return Ok(());
         }
-        let Some(host) = self.target.host else {
-            return Ok(());
-        };
-        self.has_asked_host = true;
-        let socket = socket_with_error_queue(host, SockType::Stream, None)?;
-        let address = SockaddrStorage::from(SocketAddr::new(host, TCP_PORT));
-        match connect(socket.as_raw_fd(), &address) {
-            Ok(()) | Err(Errno::EINPROGRESS) => self.to_host = Some(socket.into()),
-            Err(cause) => self.replies.host_answers = cause == Errno::ECONNREFUSED,
+        if let Some(address) = self.target.tcp_address {
+            self.along_path = start_tcp_connect(address, self.target.ttl, self.target.source)?;
+        }
+        if let Some(host) = self.target.host
+            && self.awaits_full_reply()
+        {
+            self.to_host = start_tcp_connect(host, USUAL_TTL, None)?;
         }
         Ok(())
     }
 
     /// Records the replies that have arrived, without waiting for more.
     fn receive(&mut self) {
-        let [full, small] =
-            [&self.full, &self.small].map(|socket| socket.as_ref().and_then(take_icmp_error));
-        self.replies.full = self.replies.full.or(full);
-        self.replies.any = self.replies.any.or(full).or(small);
+        let (target, replies) = (self.target, &mut self.replies);
+        let [full, small, control] = [&self.full, &self.small, &self.control]
+            .map(|socket| socket.as_ref().and_then(take_icmp_error));
+        replies.full = replies.full.or(full);
+        replies.any = replies.any.or(full).or(small);
+        replies.small_replies += u8::from(small.is_some());
+        let is_from_host = |reply: ProbeReply| Some(reply.from) == target.host;
+        replies.control_replies += u8::from(control.is_some_and(is_from_host));
 
-        let Some(stream) = &self.to_host else {
-            return;
-        };
-        let error = stream.take_error().ok().flatten();
-        if error.is_some() || stream.peer_addr().is_ok() {
-            // A firewall's rejection counts as an answer too, if it comes from the host itself.
-            self.replies.host_answers = match take_icmp_error(stream) {
-                Some(refusal) => Some(refusal.from) == self.target.host,
-                None => error.is_none_or(|cause| cause.kind() == io::ErrorKind::ConnectionRefused),
-            };
-            self.to_host = None;
-        }
+        replies.host_answers |= take_tcp_answer(&mut self.to_host, target.host);
+        replies.tcp_answers |= take_tcp_answer(&mut self.along_path, target.tcp_address);
     }
+}
+
+/// Starts a TCP connection to `address` without waiting. Returns `None` unless it is under way.
+pub(super) fn start_tcp_connect(
+    address: IpAddr,
+    ttl: u8,
+    source: Option<IpAddr>,
+) -> io::Result<Option<TcpStream>> {
+    let socket = socket_with_error_queue(address, SockType::Stream, None)?;
+    prepare(&socket, address, ttl, source)?;
+    let address = SockaddrStorage::from(SocketAddr::new(address, TCP_PORT));
+    let is_under_way = connect(socket.as_raw_fd(), &address) == Err(Errno::EINPROGRESS);
+    Ok(is_under_way.then(|| socket.into()))
+}
+
+/// Takes `connection` away if it has ended, and returns true if `address` has answered it. A
+/// firewall's rejection counts as an answer too, if it comes from that address.
+fn take_tcp_answer(connection: &mut Option<TcpStream>, address: Option<IpAddr>) -> bool {
+    let Some(stream) = connection else {
+        return false;
+    };
+    let error = stream.take_error().ok().flatten();
+    if error.is_none() && stream.peer_addr().is_err() {
+        return false;
+    }
+    let has_answered = match take_icmp_error(stream) {
+        Some(refusal) => Some(refusal.from) == address,
+        None => error.is_none_or(|cause| cause.kind() == io::ErrorKind::ConnectionRefused),
+    };
+    *connection = None;
+    has_answered
 }
 
 /// Opens a non-blocking socket of the family of `to`, which queues the ICMP errors that it gets.
@@ -225,19 +318,28 @@ pub(super) fn socket_with_error_queue(
     }
 }
 
-/// Opens a UDP socket with the target's TTL, and connects it. Returns `None` if it cannot connect,
-/// as when there is no route.
-fn udp_socket(target: &ProbeTarget) -> io::Result<Option<UdpSocket>> {
-    let socket = UdpSocket::from(socket_with_error_queue(
-        target.address,
-        SockType::Datagram,
-        None,
-    )?);
-    match target.address {
-        IpAddr::V4(_) => socket.set_ttl(target.ttl.into())?,
-        IpAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6Ttl, &target.ttl.into())?,
+/// Sets the TTL and the source address of the packets that `socket` sends to the address `to`.
+fn prepare(socket: &OwnedFd, to: IpAddr, ttl: u8, source: Option<IpAddr>) -> nix::Result<()> {
+    if let Some(source) = source {
+        // An address that has gone, or is not usable yet, leaves the choice to the kernel.
+        let _ = bind(
+            socket.as_raw_fd(),
+            &SockaddrStorage::from(SocketAddr::new(source, 0)),
+        );
     }
-    match socket.connect((target.address, UDP_PORT)) {
+    match to {
+        IpAddr::V4(_) => setsockopt(socket, sockopt::Ipv4Ttl, &ttl.into()),
+        IpAddr::V6(_) => setsockopt(socket, sockopt::Ipv6Ttl, &ttl.into()),
+    }
+}
+
+/// Opens a UDP socket with this TTL, and connects it to `address`. Returns `None` if it cannot
+/// connect, as when there is no route.
+fn udp_socket(address: IpAddr, ttl: u8, source: Option<IpAddr>) -> io::Result<Option<UdpSocket>> {
+    let socket = socket_with_error_queue(address, SockType::Datagram, None)?;
+    prepare(&socket, address, ttl, source)?;
+    let socket = UdpSocket::from(socket);
+    match socket.connect((address, UDP_PORT)) {
         Ok(()) => Ok(Some(socket)),
         Err(cause) if is_forbidden(&cause) => Err(cause),
         Err(_) => Ok(None),
@@ -265,12 +367,15 @@ fn wait_for_event(probes: &[ProbeSockets], deadline: Instant) -> io::Result<bool
     let mut sockets: Vec<(BorrowedFd<'_>, PollFlags)> = Vec::new();
     for probe in probes {
         // `poll` reports a queued error without being asked for any event.
-        let udp = probe.small.iter().chain(&probe.full);
-        sockets.extend(udp.map(|socket| (socket.as_fd(), PollFlags::empty())));
+        let udp = [&probe.small, &probe.full, &probe.control];
+        sockets.extend(
+            udp.into_iter()
+                .flatten()
+                .map(|socket| (socket.as_fd(), PollFlags::empty())),
+        );
         sockets.extend(
             probe
-                .to_host
-                .iter()
+                .connections()
                 .map(|socket| (socket.as_fd(), PollFlags::POLLOUT)),
         );
     }

@@ -3,17 +3,17 @@
 //! too.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd};
+use std::net::{IpAddr, TcpStream, UdpSocket};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{SockProtocol, SockType, SockaddrStorage, connect};
+use nix::sys::socket::{SockProtocol, SockType};
 
 use super::network::Family;
 use super::packets::{
-    Pace, TCP_PORT, attempt_deadlines, send_on, socket_with_error_queue, take_icmp_error,
+    Pace, USUAL_TTL, attempt_deadlines, send_on, socket_with_error_queue, start_tcp_connect,
+    take_icmp_error,
 };
 
 const ECHO_REQUEST: u8 = 8;
@@ -43,7 +43,7 @@ pub fn ping_host(host: IpAddr, pace: Pace) -> io::Result<PingResult> {
     for (attempt, end) in attempt_deadlines(pace).iter().enumerate() {
         ping.send(0)?;
         if attempt == 1 {
-            stream = start_tcp_connect(host)?;
+            stream = start_tcp_connect(host, USUAL_TTL, None)?;
         }
 
         let deadline = start + Duration::from_millis(*end);
@@ -160,14 +160,6 @@ impl Ping {
         }
         false
     }
-}
-
-/// Starts a TCP connection to `host` without waiting. Returns `None` unless it is under way.
-fn start_tcp_connect(host: IpAddr) -> io::Result<Option<TcpStream>> {
-    let socket = socket_with_error_queue(host, SockType::Stream, None)?;
-    let address = SockaddrStorage::from(SocketAddr::new(host, TCP_PORT));
-    let is_under_way = connect(socket.as_raw_fd(), &address) == Err(Errno::EINPROGRESS);
-    Ok(is_under_way.then(|| socket.into()))
 }
 
 /// Returns true if the attempt to connect has succeeded or failed.

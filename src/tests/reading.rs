@@ -141,6 +141,7 @@ impl Memory {
             return Ok(None);
         }
         Ok(Some(Stat {
+            modified: Default::default(),
             is_file: entry.is_some(),
             is_empty: self.content(path)? == Some(""),
             mode: entry.map_or(0o755, |entry| entry.mode),

@@ -1,10 +1,12 @@
 //! Patches this node's Node object in Kubernetes, with annotations that say what is applied and
-//! with a condition that says whether anything is wrong.
+//! with a condition that says whether anything is wrong. `send` makes each request to the API
+//! server.
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use reqwest::header::CONTENT_TYPE;
+use reqwest::{Method, StatusCode, Url};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -39,11 +41,37 @@ pub struct NodeAnnotations {
 /// The Node's `CNIProblem` condition.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeCondition {
-    pub is_problem: bool,
+    pub status: ConditionStatus,
     pub reason: String,
     pub message: String,
-    /// When `is_problem` last changed.
+    /// When `status` last changed.
     pub since: SystemTime,
+}
+
+/// Whether the node has a problem. The variants' names are those of Kubernetes.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+pub enum ConditionStatus {
+    True,
+    False,
+    Unknown,
+}
+
+/// Why a request to the API server has failed.
+#[derive(PartialEq)]
+pub struct ApiFailure {
+    /// The server's answer, if it gave one.
+    pub status: Option<StatusCode>,
+    /// The words for the log.
+    pub reason: String,
+}
+
+impl From<String> for ApiFailure {
+    fn from(reason: String) -> Self {
+        Self {
+            status: None,
+            reason,
+        }
+    }
 }
 
 impl NodeAnnotations {
@@ -87,7 +115,7 @@ impl NodePatch for NodeCondition {
         let time = |time| humantime::format_rfc3339_seconds(time).to_string();
         json!({"status": {"conditions": [{
             "type": CONDITION,
-            "status": if self.is_problem { "True" } else { "False" },
+            "status": self.status.to_string(),
             "reason": self.reason,
             "message": self.message,
             "lastTransitionTime": time(self.since),
@@ -99,15 +127,15 @@ impl NodePatch for NodeCondition {
 /// Patches the Node each time that `wanted` changes. A failed patch is retried until it works or a
 /// newer value comes, and the same failure is not logged twice in a row.
 pub async fn keep_patched<P: NodePatch>(node_name: String, mut wanted: watch::Receiver<Option<P>>) {
-    let waits = || download::backoff(Duration::from_millis(500), Duration::from_secs(60));
-    let (mut backoff, mut last_failure) = (waits(), None);
+    let path = ["nodes", &node_name, "status"];
+    let (mut backoff, mut last_failure) = (retry_pauses(), None);
     loop {
         let latest = wanted.borrow_and_update().as_ref().map(P::body);
         let failure = match latest {
-            Some(body) => send_patch(&node_name, P::MEDIA_TYPE, body).await.err(),
+            Some(body) => send(Method::PATCH, &path, P::MEDIA_TYPE, body).await.err(),
             None => None,
         };
-        if let Some(reason) = &failure
+        if let Some(ApiFailure { reason, .. }) = &failure
             && failure != last_failure
         {
             tracing::warn!(
@@ -122,7 +150,7 @@ pub async fn keep_patched<P: NodePatch>(node_name: String, mut wanted: watch::Re
             // Whichever comes first: the end of the wait, or a newer change.
             let _ = tokio::time::timeout(backoff.next().unwrap_or(STALL), wanted.changed()).await;
         } else if wanted.changed().await.is_ok() {
-            backoff = waits();
+            backoff = retry_pauses();
         } else {
             return;
         }
@@ -130,9 +158,18 @@ pub async fn keep_patched<P: NodePatch>(node_name: String, mut wanted: watch::Re
     }
 }
 
-/// Sends one patch to the Node's status, with the pod's service account. An error is a reason for
-/// the log.
-async fn send_patch(node_name: &str, media_type: &str, body: Value) -> Result<(), String> {
+/// Returns the growing pauses between the tries of a request that fails.
+pub fn retry_pauses() -> backon::ExponentialBackoff {
+    download::backoff(Duration::from_millis(500), Duration::from_secs(60))
+}
+
+/// Sends one request with the pod's service account. `path` holds the segments after `/api/v1`.
+pub async fn send(
+    method: Method,
+    path: &[&str],
+    media_type: &str,
+    body: Value,
+) -> Result<(), ApiFailure> {
     let variable = |name: &str| {
         std::env::var(name).map_err(|_| format!("{name} is not set, so this is not a pod"))
     };
@@ -155,10 +192,13 @@ async fn send_patch(node_name: &str, media_type: &str, body: Value) -> Result<()
         .and_then(|roots| download::build_client(roots, STALL, false))
         .map_err(|error| error.message)?;
 
+    let mut url = Url::parse(&format!("https://{host}:{port}/api/v1"))
+        .map_err(|cause| format!("the API server's address is not valid: {cause}"))?;
+    if let Ok(mut segments) = url.path_segments_mut() {
+        segments.extend(path);
+    }
     let request = client
-        .patch(format!(
-            "https://{host}:{port}/api/v1/nodes/{node_name}/status"
-        ))
+        .request(method.clone(), url)
         .bearer_auth(String::from_utf8_lossy(&token).trim())
         .header(CONTENT_TYPE, media_type)
         .body(body.to_string());
@@ -172,8 +212,12 @@ async fn send_patch(node_name: &str, media_type: &str, body: Value) -> Result<()
     if status.is_success() {
         Ok(())
     } else {
-        Err(format!(
-            "the API server answered {status} to a patch of nodes/status"
-        ))
+        Err(ApiFailure {
+            status: Some(status),
+            reason: format!(
+                "the API server answered {status} to {method} {}",
+                path.join("/")
+            ),
+        })
     }
 }

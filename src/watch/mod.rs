@@ -15,7 +15,8 @@
 //!   and `settings_progress.rs` decides whether to apply them, retry or give up.
 //! - `guard.rs` repairs drift. `contest.rs` slows the repairs of a file that another program keeps
 //!   reverting.
-//! - `problems.rs` runs the cheap checks of `doctor`, and decides what the Node's condition says.
+//! - `problems.rs` runs the cheap checks of `doctor`. `condition.rs` decides what the Node's
+//!   condition says.
 //!
 //! The other files serve those parts:
 //!
@@ -23,12 +24,14 @@
 //! - `jobs.rs` runs slow work on threads, and times the retries.
 //! - `shared.rs` holds what the threads share: the loop's inbox, its health and systemd's status.
 //! - `service_thread.rs` handles signals and HTTP. It serves `metrics.rs`, and runs
-//!   `kubernetes.rs`, which patches the Node object.
+//!   `kubernetes.rs`, which patches the Node object, and `events.rs`, which creates Events.
 //!
 //! Start with `Watcher::turn`.
 
 mod applier;
+mod condition;
 mod contest;
+mod events;
 mod guard;
 mod inotify;
 mod inputs;
@@ -105,7 +108,7 @@ pub fn run(process: Layers) -> Result<()> {
     let applier = Applier::new(inputs, layout.clone(), &node, &guard, shared.clone());
     let mut watcher = Watcher {
         problems: ProblemMonitor::new(node.clone(), shared.clone()),
-        peers: PeerChecker::new(node.clone(), shared.clone()),
+        peers: PeerChecker::new(node.clone(), shared.clone(), layout.clone()),
         presence: None,
         node,
         watches: Watches::new(shared.clone()),
@@ -215,8 +218,8 @@ impl Watcher {
     }
 
     /// Lists the paths whose changes must wake the loop: our state files, the settings and the
-    /// files that they name, the directories that we guard, and the files that a config or the gate
-    /// waits for.
+    /// files that they name, the directories that we guard, the files that a config waits for, and
+    /// the subnet file, which tells that flanneld has started.
     fn paths_to_watch(&self) -> WatchedPaths {
         let root = &self.layout.root;
         let mut paths = WatchedPaths::default();
@@ -234,9 +237,7 @@ impl Watcher {
             }
         }
 
-        if self.peers.gate.is_open()
-            && let Some(file) = &self.peers.subnet_path
-        {
+        if let Some(file) = &self.peers.subnet_path {
             paths.add_file(root, file);
         }
 

@@ -1,6 +1,7 @@
-//! Probes the other nodes at each resync, and each second while the gate waits for their answers.
+//! Runs the rounds that probe other nodes: the gate's while a probation is open, and the regular
+//! ones that give findings and metrics.
 //!
-//! A round of probes is a `Job`, so it never delays a repair.
+//! A round is a `Job`, so it never delays a repair. Only one runs at a time.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,46 +11,83 @@ use ipnet::IpNet;
 
 use super::jobs::Job;
 use super::shared::Shared;
-use crate::doctor::{Finding, FindingCode, peer_findings};
-use crate::node::Node;
-use crate::peers::{self, Gate, NoPeerList, PeerList, PeerResult, PeerRound};
+use crate::cni::Layout;
+use crate::doctor::{self, Finding, FindingCode, peer_findings};
+use crate::node::{self, Node};
+use crate::peers::{
+    self, Gate, NoPeerList, OpenProbation, PeerList, PeerResult, PeerState, PeerSurvey,
+};
 use crate::settings::{PeerCheck, WatchSettings};
 use crate::state::Record;
-use crate::sys::Pace;
+use crate::sys::{Digest, Pace, parent};
 
-/// The time between the gate's rounds. A peer's kernel does not keep answering at a higher rate.
+/// The time between the gate's rounds.
 const GATE_PERIOD: Duration = Duration::from_secs(1);
+/// That time during a hold. It lets a peer's kernel, which rations its answers, keep up.
+const HOLD_PERIOD: Duration = Duration::from_secs(3);
+/// For this long after flanneld or the watcher has started, the regular rounds follow each other
+/// after `EAGER_PERIOD`. So a node that is cut off says so within half a minute.
+const EAGER_TIME: Duration = Duration::from_secs(20);
+const EAGER_PERIOD: Duration = Duration::from_secs(5);
+/// How long flanneld gets to add its peers before a regular round.
+const TIME_TO_ADD_PEERS: Duration = Duration::from_secs(2);
+/// The time between regular rounds while there are findings, so that a cure shows soon.
+const RECHECK_PERIOD: Duration = Duration::from_secs(15);
 
-/// Schedules the rounds of probes, and turns their results into findings and input for the gate.
+/// Schedules the rounds, and turns their results into findings and input for the gate.
 pub struct PeerChecker {
     node: Arc<Node>,
     shared: Arc<Shared>,
+    layout: Layout,
     pub gate: Gate,
     /// The problems that two rounds in a row have found.
     pub findings: Vec<Finding>,
+    pub coverage: PeerCoverage,
     suspected: Suspected,
-    /// Why the latest round could not list the peers. It is kept so that a reason is logged once.
-    list_error: Option<NoPeerList>,
     /// The path of flanneld's subnet file, as the latest round found it.
     pub subnet_path: Option<PathBuf>,
-    job: Option<Job<PeerRound>>,
-    /// When the latest round began, and whether it was run for the gate.
-    latest_round: Option<(Instant, bool)>,
+    /// That file's stamp, which changes each time that flanneld starts.
+    pub subnet_stamp: Option<Digest>,
+    /// When flanneld was last seen to start, or else when the watcher did.
+    last_start: Instant,
+    job: Option<Job<Round>>,
+    /// When the latest round of each kind began.
+    last_gate_round: Option<Instant>,
+    last_regular_round: Option<Instant>,
     /// When the loop must wake for the peer check. `None` if it is off or a round is running.
     due: Option<Instant>,
+}
+
+/// How much the regular rounds can say about the traffic to other nodes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PeerCoverage {
+    /// `PeerChecker::findings` holds all that is wrong.
+    Checked,
+    /// The rounds since flanneld's start have no result yet.
+    NotYet,
+    /// flanneld's subnet file has been missing since this moment.
+    NoFlanneld(Instant),
+    /// The peers cannot be checked here, for this reason.
+    Impossible(String),
+}
+
+/// What a job hands back.
+enum Round {
+    ForGate(Box<OpenProbation>),
+    Regular(PeerSurvey, Result<Vec<PeerResult>, NoPeerList>),
 }
 
 /// What the latest round found wrong. It is reported only if the next round finds it too.
 #[derive(Default)]
 struct Suspected {
     codes: Vec<FindingCode>,
-    /// The pod ranges of the peers that did not answer a packet of full size.
+    /// The pod ranges of the peers that were not reachable.
     peers: Vec<IpNet>,
 }
 
 impl Suspected {
     fn from_round(peer_list: &PeerList, results: &[PeerResult]) -> Self {
-        let failing = results.iter().filter(|result| !result.reach.full);
+        let failing = results.iter().filter(|result| !is_reachable(result));
         Self {
             codes: peer_findings(peer_list, results)
                 .iter()
@@ -60,18 +98,26 @@ impl Suspected {
     }
 }
 
+fn is_reachable(result: &PeerResult) -> bool {
+    result.state() == PeerState::Reachable
+}
+
 impl PeerChecker {
-    pub fn new(node: Arc<Node>, shared: Arc<Shared>) -> Self {
+    pub fn new(node: Arc<Node>, shared: Arc<Shared>, layout: Layout) -> Self {
         Self {
             gate: Gate::new(node.clone()),
             node,
             shared,
+            layout,
             findings: Vec::new(),
+            coverage: PeerCoverage::NotYet,
             suspected: Suspected::default(),
-            list_error: None,
             subnet_path: None,
+            subnet_stamp: None,
+            last_start: Instant::now(),
             job: None,
-            latest_round: None,
+            last_gate_round: None,
+            last_regular_round: None,
             due: None,
         }
     }
@@ -85,86 +131,170 @@ impl PeerChecker {
     /// Collects the round that has finished, if any, and starts the next one if it is due.
     pub fn advance(&mut self, watching: &WatchSettings, record: Option<&Record>) {
         if self.gate.reload(watching.peer_check == PeerCheck::Gate) {
-            // A new probation has opened, and a round that began before it does not count.
-            self.job = None;
-            self.latest_round = None;
+            // A round that began under another probation does not count.
+            (self.job, self.last_gate_round) = (None, None);
+            self.last_regular_round = None;
         }
         self.due = None;
         if watching.peer_check == PeerCheck::Off {
-            self.job = None;
-            self.latest_round = None;
+            (self.job, self.last_regular_round) = (None, None);
+            self.coverage = PeerCoverage::Impossible("peer-check is off".into());
             return self.clear_results();
         }
 
         match Job::take_result(&mut self.job) {
-            Some(Ok(round)) => self.record_round(round),
-            Some(Err(error)) => tracing::warn!("other nodes are not checked: {}", error.message),
+            Some(Ok(Round::ForGate(after))) => self.gate.apply_round(*after),
+            Some(Ok(Round::Regular(survey, results))) => self.record_round(survey, results),
+            Some(Err(error)) => self.cannot_check(error.message),
             None if self.job.is_some() => return,
             None => {}
         }
+        self.notice_start_of_flanneld();
 
-        let stamp = || peers::subnet_file_stamp(&self.node, self.subnet_path.as_ref());
-        // The first round finds the subnet file, and counts if flanneld has written it already.
-        let is_first = self.latest_round.is_none();
-        let is_for_gate = (is_first && self.gate.is_open()) || self.gate.wants_round(stamp);
-        let period = if is_for_gate {
-            GATE_PERIOD
-        } else {
-            watching.resync
-        };
-        let due = self.latest_round.map(|(began, _)| began + period);
-        if due.is_some_and(|due| Instant::now() < due) {
-            // Without inotify, nothing else says that flanneld has started.
-            let poll = self.gate.is_open().then(|| Instant::now() + GATE_PERIOD);
-            self.due = due.into_iter().chain(poll).min();
-            return;
+        let now = Instant::now();
+        let (for_gate, regular) = (
+            self.gate_round_due(now),
+            self.regular_round_due(now, watching),
+        );
+        self.due = for_gate.into_iter().chain(regular).min();
+        if self.due.is_some_and(|due| due <= now) {
+            if self.due == for_gate {
+                self.start_gate_round(record.cloned());
+            } else {
+                self.start_regular_round(record.cloned());
+            }
+            self.due = None;
         }
+    }
 
-        let (node, record) = (self.node.clone(), record.cloned());
-        let ranges = is_for_gate.then(|| self.gate.baseline_ranges());
-        self.latest_round = Some((Instant::now(), is_for_gate));
+    /// Brings the next rounds forward if flanneld has written its subnet file again.
+    fn notice_start_of_flanneld(&mut self) {
+        let stamp = peers::subnet_file_stamp(&self.node, self.subnet_path.as_ref());
+        if std::mem::replace(&mut self.subnet_stamp, stamp) != stamp {
+            self.last_start = Instant::now();
+            self.last_gate_round = None;
+            self.coverage = PeerCoverage::NotYet;
+        }
+    }
+
+    /// Returns when the gate's next round is due, or `None` if no probation is open.
+    fn gate_round_due(&self, now: Instant) -> Option<Instant> {
+        self.gate.open()?;
+        let period = match self.gate.hold_message() {
+            Some(_) => HOLD_PERIOD,
+            None => GATE_PERIOD,
+        };
+        Some(self.last_gate_round.map_or(now, |began| began + period))
+    }
+
+    /// Returns when the next regular round is due. There is none while the gate is about to decide,
+    /// since it would hold the gate up, and use up answers that a firewall rations.
+    fn regular_round_due(&self, now: Instant, watching: &WatchSettings) -> Option<Instant> {
+        let is_gate_deciding = self.gate.open().is_some()
+            && self.gate.awaits_flanneld_since().is_none()
+            && self.gate.hold_message().is_none();
+        if is_gate_deciding {
+            return None;
+        }
+        let Some(began) = self.last_regular_round else {
+            return Some(now);
+        };
+        let due = if began < self.last_start {
+            self.last_start + TIME_TO_ADD_PEERS
+        } else if began < self.last_start + EAGER_TIME {
+            began + EAGER_PERIOD
+        } else if self.findings.is_empty() {
+            began + watching.resync
+        } else {
+            began + RECHECK_PERIOD
+        };
+        Some(due.min(began + watching.resync))
+    }
+
+    fn start_gate_round(&mut self, record: Option<Record>) {
+        let Some(open) = self.gate.open().cloned() else {
+            return;
+        };
+        let (node, layout) = (self.node.clone(), self.layout.clone());
+        self.last_gate_round = Some(Instant::now());
         self.job = Some(Job::start(&self.shared, move |_| {
-            Ok(peers::run_round(
-                &node,
-                record,
-                ranges.as_deref(),
-                Pace::Thorough,
-            ))
+            let errors = || doctor::errors_for_gate(&node, record.clone(), &layout);
+            let after = open.run_round(&node, record.clone(), &errors);
+            Ok(Round::ForGate(Box::new(after)))
         }));
     }
 
-    /// Passes a finished round to the gate, and updates the metrics and the findings from it.
-    fn record_round(&mut self, round: PeerRound) {
-        if let Some((began, is_for_gate)) = self.latest_round {
-            self.gate.apply_round(&round, began, is_for_gate);
-        }
-        self.subnet_path = round.subnet_path;
+    fn start_regular_round(&mut self, record: Option<Record>) {
+        let node = self.node.clone();
+        self.last_regular_round = Some(Instant::now());
+        self.job = Some(Job::start(&self.shared, move |_| {
+            let survey = PeerSurvey::take(&node, record);
+            let probed = survey.probe(PeerList::to_probe, Pace::Thorough);
+            let results = probed.map(|(_, results)| results);
+            Ok(Round::Regular(survey, results))
+        }));
+    }
 
-        let (peer_list, results) = match round.outcome {
-            Ok(seen) => seen,
-            Err(reason) => {
-                if self.list_error.as_ref() != Some(&reason) {
-                    tracing::info!("other nodes are not checked: {reason}");
-                }
-                self.list_error = Some(reason);
+    /// Updates the metrics, the findings and the coverage from a regular round.
+    fn record_round(&mut self, survey: PeerSurvey, results: Result<Vec<PeerResult>, NoPeerList>) {
+        if self.subnet_path != survey.subnet_path {
+            self.subnet_path = survey.subnet_path;
+            self.subnet_stamp = survey.subnet_stamp;
+        }
+        let (peer_list, results) = match (survey.list, results) {
+            (Ok(peer_list), Ok(results)) => (peer_list, results),
+            (Err(NoPeerList::NoSubnetFile), _) if self.is_subnet_file_awaited() => {
+                self.coverage = PeerCoverage::NoFlanneld(self.last_start);
                 return self.clear_results();
             }
+            (Err(reason), _) | (_, Err(reason)) => return self.cannot_check(reason.to_string()),
         };
-        self.list_error = None;
+        if let Some(reason) = doctor::why_probes_prove_nothing(&results) {
+            self.cannot_check(reason.into());
+        }
         self.shared.metrics.set_peers(&results);
+        if !results.is_empty() && results.iter().all(is_reachable) {
+            self.gate.note_all_peers_answer();
+        }
 
         // A peer's failure counts once that same peer has failed in two rounds in a row. A finding,
         // such as one about the kernel's tables, counts once both rounds have its code.
-        let earlier = std::mem::replace(
-            &mut self.suspected,
-            Suspected::from_round(&peer_list, &results),
-        );
-        let is_confirmed =
-            |result: &PeerResult| result.reach.full || earlier.peers.contains(&result.peer.range);
-        let confirmed: Vec<PeerResult> = results.into_iter().filter(is_confirmed).collect();
+        let suspected = Suspected::from_round(&peer_list, &results);
+        let earlier = std::mem::replace(&mut self.suspected, suspected);
+        let is_confirmed = |result: &&PeerResult| {
+            is_reachable(result) || earlier.peers.contains(&result.peer.range)
+        };
+        let confirmed = Vec::from_iter(results.iter().filter(is_confirmed).cloned());
         self.findings = peer_findings(&peer_list, &confirmed);
         self.findings
             .retain(|finding| earlier.codes.contains(&finding.code));
+
+        if doctor::why_probes_prove_nothing(&results).is_none() {
+            let is_first_result = self.coverage != PeerCoverage::Checked;
+            let is_in_doubt = self.findings.is_empty() && !self.suspected.codes.is_empty();
+            self.coverage = if is_first_result && is_in_doubt {
+                PeerCoverage::NotYet
+            } else {
+                PeerCoverage::Checked
+            };
+        }
+    }
+
+    /// Returns true if the subnet file is missing from a directory that we can see.
+    fn is_subnet_file_awaited(&self) -> bool {
+        let sees = |dir| matches!(node::stat(&self.node.root, dir), Ok(Some(_)));
+        let dir = self.subnet_path.as_deref().map(parent);
+        self.subnet_stamp.is_none() && dir.is_some_and(sees)
+    }
+
+    /// Notes that the peers cannot be checked, and logs each such reason once.
+    fn cannot_check(&mut self, reason: String) {
+        let coverage = PeerCoverage::Impossible(reason.clone());
+        if self.coverage != coverage {
+            tracing::info!("other nodes are not checked: {reason}");
+            self.coverage = coverage;
+        }
+        self.clear_results();
     }
 
     /// Clears the findings and the metrics, for when the peers are not being checked.

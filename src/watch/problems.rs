@@ -1,18 +1,20 @@
-//! Finds the node's problems while the watcher runs, and reports them in the log, the metrics and
-//! the condition of the Kubernetes Node. The cheap checks of `doctor` run at each resync.
+//! Finds the node's problems while the watcher runs, and reports them in the log, the metrics, the
+//! condition of the Kubernetes Node and Events. The cheap checks of `doctor` run at each resync.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
+use super::condition::{self, Debouncer, NodeFacts};
+use super::events::{EventReason, PodEvent};
 use super::guard::Guard;
-use super::kubernetes::NodeCondition;
 use super::peer_check::PeerChecker;
 use super::shared::Shared;
 use crate::cni::Layout;
 use crate::doctor::{self, Finding, FindingCode};
-use crate::node::{Node, Observer, StoredState};
-use crate::state::{FirstOriginals, Generation, Record};
-use crate::sys::{Error, PublicText, text};
+use crate::node::{Analysis, Node, Observer, StoredState};
+use crate::peers;
+use crate::state::{FirstOriginals, Record};
+use crate::sys::{Digest, Error, PublicText, text};
 
 /// How long a state must last before the condition shows it. A shorter resync period takes its
 /// place.
@@ -29,14 +31,24 @@ pub struct ProblemMonitor {
     findings: Vec<Finding>,
     /// The findings of the latest run of the local checks.
     local_findings: Vec<Finding>,
-    /// The state in which the local checks last ran: the generation's number, whether its configs
-    /// were published, and whether another config won over ours. A change runs the checks again.
-    checked_state: Option<(u64, bool, bool)>,
+    /// Whether that run found the pods' network to be flannel's.
+    uses_flannel: bool,
+    /// The state in which the local checks last ran. A change runs them again.
+    checked_state: Option<CheckedState>,
     /// True if the runtime was not ready with the present configs at the last check.
     has_heard_complaint: bool,
     /// When the local checks run next.
     due: Instant,
     debouncer: Debouncer,
+}
+
+/// What the local checks depend on most.
+#[derive(PartialEq)]
+struct CheckedState {
+    generation: u64,
+    has_published_configs: bool,
+    is_shadowed: bool,
+    subnet_stamp: Option<Digest>,
 }
 
 impl ProblemMonitor {
@@ -46,6 +58,7 @@ impl ProblemMonitor {
             shared,
             findings: Vec::new(),
             local_findings: Vec::new(),
+            uses_flannel: false,
             checked_state: None,
             has_heard_complaint: false,
             due: Instant::now(),
@@ -69,15 +82,14 @@ impl ProblemMonitor {
         resync: Duration,
     ) {
         let now = Instant::now();
-        let checked_state = guard.current().map(|current| {
-            (
-                current.number,
-                current.has_published_configs(),
-                guard.is_shadowed,
-            )
+        let checked_state = guard.current().map(|current| CheckedState {
+            generation: current.number,
+            has_published_configs: current.has_published_configs(),
+            is_shadowed: guard.is_shadowed,
+            subnet_stamp: peers.subnet_stamp,
         });
         if now >= self.due || checked_state != self.checked_state {
-            self.local_findings = self.run_local_checks(layout, guard);
+            (self.local_findings, self.uses_flannel) = self.run_local_checks(layout, guard);
             self.checked_state = checked_state;
             self.due = now + resync;
 
@@ -99,10 +111,15 @@ impl ProblemMonitor {
         }
 
         let debounce = DEBOUNCE.min(resync);
-        if let Some(condition) =
-            self.debouncer
-                .observe(self.worst_problem(guard, peers, rejection), debounce, now)
-        {
+        self.announce_events(peers, rejection);
+        let facts = NodeFacts {
+            guard,
+            peers,
+            rejection,
+            findings: &self.findings,
+            uses_flannel: self.uses_flannel,
+        };
+        if let Some(condition) = self.debouncer.observe(facts.summary(), debounce, now) {
             self.shared.condition.send_replace(Some(condition));
         }
         self.due = self
@@ -111,16 +128,22 @@ impl ProblemMonitor {
             .map_or(self.due, |deadline| deadline.min(self.due));
     }
 
-    /// Reads the node, and returns what the cheap checks of `doctor` find.
-    fn run_local_checks(&self, layout: &Layout, guard: &Guard) -> Vec<Finding> {
+    /// Reads the node, and returns what the cheap checks of `doctor` find, and whether the pods'
+    /// network is flannel's.
+    fn run_local_checks(&self, layout: &Layout, guard: &Guard) -> (Vec<Finding>, bool) {
         // After an uninstall there is nothing of ours to judge.
         if guard.record.as_ref().and_then(Record::installed).is_none() {
-            return Vec::new();
+            return (Vec::new(), false);
         }
         self.node.sockets.forget_answers();
         let stored = StoredState::new(guard.record.clone(), FirstOriginals::default());
-        Observer::new(&self.node, stored, guard.answers.clone())
-            .run_until_read(|snapshot| doctor::glance(snapshot, layout))
+        Observer::new(&self.node, stored, guard.answers.clone()).run_until_read(|snapshot| {
+            let subnet_file = peers::flanneld_subnet_file(&Analysis::of(snapshot));
+            (
+                doctor::glance(snapshot, layout),
+                matches!(subnet_file, Ok(Some(_))),
+            )
+        })
     }
 
     /// Replaces the known findings, updates their metric, and logs each finding whose code is new.
@@ -140,187 +163,40 @@ impl ProblemMonitor {
         self.findings = findings;
     }
 
-    /// Returns the problem that the Node's condition should show, or `None` if all is well.
-    ///
-    /// The first of these wins: rejected settings, drift that cannot be repaired, a pod that the
-    /// gate holds unready, and the worst finding. A finding's evidence is left out if the configs
-    /// may hold the values of variables.
-    fn worst_problem(
-        &self,
-        guard: &Guard,
-        peers: &PeerChecker,
-        rejection: Option<&Error>,
-    ) -> Option<Problem> {
-        if let Some(error) = rejection {
-            let identity = format!("{} {}", error.kind, error.message);
-            return Some(Problem {
-                reason: "ChangeRefused".into(),
-                message: error.public_line(),
-                identity,
-            });
-        }
-        if let Some(message) = guard.lasting_drift() {
-            return Some(Problem {
-                reason: "DriftNotRepaired".into(),
-                identity: message.to_string(),
-                message,
-            });
-        }
-        if let Some(message) = peers.gate.hold_message() {
-            let code = peers
-                .findings
-                .first()
-                .map_or(FindingCode::PeerUnreachable, |finding| finding.code);
-            return Some(Problem {
-                reason: condition_reason(&code.to_string()),
-                identity: format!("held {code}"),
-                message,
-            });
-        }
-        let worst = self.findings.first()?;
-        let identity = text::list(self.findings.iter().map(|finding| finding.code));
-        let advice = format!("`cni-installer doctor` has the remedy for: {identity}");
-        let message = if guard.current().is_some_and(Generation::may_hold_values) {
-            PublicText::vetted(advice)
-        } else {
-            PublicText::vetted(format!("{}; {advice}", worst.evidence))
-        };
-        Some(Problem {
-            reason: condition_reason(&worst.code.to_string()),
-            message,
-            identity,
-        })
-    }
-}
-
-/// The condition's reason while nothing is wrong.
-const NO_PROBLEM: &str = "NoProblemFound";
-
-/// The worst thing that the watcher knows to be wrong.
-#[derive(Clone, Debug)]
-struct Problem {
-    /// The condition's reason, in CamelCase.
-    reason: String,
-    message: PublicText,
-    /// Two problems with the same identity count as one, even if figures in their messages differ.
-    identity: String,
-}
-
-/// Lets the Node's condition change only once a new state has lasted, so that it does not flap.
-#[derive(Default)]
-struct Debouncer {
-    /// The identity of the state that was last reported, and the condition that reported it. The
-    /// identity is empty for "no problem".
-    reported: Option<(String, NodeCondition)>,
-    /// The identity of a different state that has not yet lasted long enough, and when it began.
-    pending: Option<(String, Instant)>,
-}
-
-impl Debouncer {
-    /// Takes the current problem, or `None` if all is well. Returns the new condition if that state
-    /// differs from the reported one and has lasted for `debounce`.
-    fn observe(
-        &mut self,
-        problem: Option<Problem>,
-        debounce: Duration,
-        now: Instant,
-    ) -> Option<NodeCondition> {
-        let is_problem = problem.is_some();
-        let Problem {
-            reason,
-            message,
-            identity,
-        } = problem.unwrap_or(Problem {
-            reason: NO_PROBLEM.into(),
-            message: PublicText::vetted("cni-installer's checks of this node found nothing wrong"),
-            identity: String::new(),
-        });
-        if self
-            .reported
+    /// Hands the service thread an Event for a refusal, for what keeps a rollout waiting at this
+    /// node, and for the end of a hold.
+    fn announce_events(&self, peers: &PeerChecker, rejection: Option<&Error>) {
+        let event = |reason, message| PodEvent { reason, message };
+        let refusal = rejection.map(|error| event(EventReason::ChangeRefused, error.public_line()));
+        let was_held = self
+            .shared
+            .gate_event
+            .borrow()
             .as_ref()
-            .is_some_and(|(reported, _)| *reported == identity)
-        {
-            self.pending = None;
-            return None;
-        }
-
-        self.pending.take_if(|(pending, _)| *pending != identity);
-        let (_, since) = self.pending.get_or_insert((identity.clone(), now));
-        if now.duration_since(*since) < debounce {
-            return None;
-        }
-
-        let unchanged = self
-            .reported
-            .take()
-            .filter(|(_, reported)| reported.is_problem == is_problem);
-        let since = unchanged.map_or(SystemTime::now(), |(_, reported)| reported.since);
-        let condition = NodeCondition {
-            is_problem,
-            reason,
-            message: message.to_string(),
-            since,
+            .is_some_and(|last| {
+                matches!(
+                    last.reason,
+                    EventReason::RolloutHeld | EventReason::HoldEnded
+                )
+            });
+        let of_gate = if let Some(message) = condition::flanneld_not_started(peers) {
+            Some(event(EventReason::FlanneldNotStarted, message))
+        } else if let Some(message) = peers.gate.hold_message() {
+            Some(event(EventReason::RolloutHeld, message))
+        } else {
+            let message = PublicText::vetted("the rollout is no longer held at this node");
+            was_held.then(|| event(EventReason::HoldEnded, message))
         };
-        self.reported = Some((identity, condition.clone()));
-        self.pending = None;
-        Some(condition)
-    }
 
-    /// Returns when the pending state will have lasted long enough to be reported, if there is one.
-    fn next_deadline(&self, debounce: Duration) -> Option<Instant> {
-        self.pending.as_ref().map(|(_, since)| *since + debounce)
-    }
-}
-
-/// Converts a finding's code to the CamelCase of a Kubernetes reason: `bridge-clash` gives
-/// `BridgeClash`.
-fn condition_reason(name: &str) -> String {
-    name.split('-')
-        .flat_map(|word| {
-            word.chars()
-                .take(1)
-                .map(|letter| letter.to_ascii_uppercase())
-                .chain(word.chars().skip(1))
-        })
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_state_that_lasts_is_told_and_only_once() {
-        let problem = |message: &str| {
-            Some(Problem {
-                reason: "Low".into(),
-                message: PublicText::vetted(message),
-                identity: "low".into(),
-            })
-        };
-        let (mut debouncer, start) = (Debouncer::default(), Instant::now());
-        let mut reported = Vec::new();
-        let states = [
-            None,
-            None,
-            problem("a"),
-            None,
-            problem("b"),
-            problem("c"),
-            problem("d"),
-            None,
-            problem("e"),
-            None,
-            None,
-        ];
-        for (second, state) in states.into_iter().enumerate() {
-            let condition = debouncer.observe(
-                state,
-                Duration::from_secs(1),
-                start + Duration::from_secs(second as u64),
-            );
-            reported.extend(condition.map(|condition| (second, condition.is_problem)));
+        let Shared {
+            refusal_event,
+            gate_event,
+            ..
+        } = &*self.shared;
+        for (channel, latest) in [(refusal_event, refusal), (gate_event, of_gate)] {
+            if *channel.borrow() != latest {
+                channel.send_replace(latest);
+            }
         }
-        assert_eq!(reported, [(1, false), (5, true), (10, false)]);
     }
 }

@@ -1,5 +1,5 @@
 //! The thread that deals with the outside world: it receives signals, serves `/healthz`, `/readyz`
-//! and `/metrics`, feeds systemd's watchdog, and runs the tasks that patch the Node.
+//! and `/metrics`, feeds systemd's watchdog, and runs the tasks that report to Kubernetes.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -17,6 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 
+use super::events::{self, OwnPod};
 use super::kubernetes;
 use super::shared::Shared;
 use crate::download;
@@ -48,6 +49,11 @@ pub fn start(watching: &WatchSettings, shared: &Arc<Shared>) -> Result<()> {
             node_name.clone(),
             shared.annotations.subscribe(),
         ));
+        if let Some(pod) = OwnPod::from_environment(node_name) {
+            for wanted in [&shared.refusal_event, &shared.gate_event] {
+                tokio::spawn(events::keep_announced(pod.clone(), wanted.subscribe()));
+            }
+        }
         if watching.node_condition {
             tokio::spawn(kubernetes::keep_patched(
                 node_name.clone(),

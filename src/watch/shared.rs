@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use sd_notify::{NotifyState, notify};
 use tokio::sync::watch;
 
+use super::events::PodEvent;
 use super::kubernetes::{NodeAnnotations, NodeCondition};
 use super::metrics::Metrics;
 use crate::sys::{PublicText, checkpoint};
@@ -24,6 +25,10 @@ pub struct Shared {
     pub annotations: watch::Sender<Option<NodeAnnotations>>,
     /// The condition that the Node should have. It is `None` until a first state has lasted.
     pub condition: watch::Sender<Option<NodeCondition>>,
+    /// The Event that says why the latest settings are refused, while they are.
+    pub refusal_event: watch::Sender<Option<PodEvent>>,
+    /// The latest Event of the gate.
+    pub gate_event: watch::Sender<Option<PodEvent>>,
 }
 
 impl Shared {
@@ -35,6 +40,8 @@ impl Shared {
             systemd: Systemd::default(),
             annotations: watch::Sender::new(None),
             condition: watch::Sender::new(None),
+            refusal_event: watch::Sender::new(None),
+            gate_event: watch::Sender::new(None),
         }
     }
 }

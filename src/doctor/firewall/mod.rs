@@ -33,6 +33,7 @@ use super::context::Diagnosis;
 use super::finding::{Finding, FindingCode};
 use super::report::FirewallPart;
 use crate::cni::{Interface, interfaces};
+use crate::peers;
 use crate::sys::Family;
 use flow::{FlowEvidence, FlowPacket, Opening, answers_to_node, packets_of};
 use ruleset::{FirewallTable, FirewallTool, Hook};
@@ -95,18 +96,30 @@ pub fn predict_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) {
         // A cloud's gateway answers no probe, so this is all that shows a flushed nat table there.
         let needs_masquerading = matches!(flow.direction, FlowDirection::ToOutside { .. })
             && is_meant_to_masquerade(diagnosis)
-            && has_flanneld_chain(diagnosis, Family::of(flow.pod));
+            && has_flanneld_run(diagnosis, Family::of(flow.pod));
         if needs_masquerading {
             report_no_masquerading(diagnosis, firewall, flow);
         }
     }
 }
 
-/// Returns true if the nat table has flanneld's chain, which proves that flanneld has masqueraded
-/// here. A subnet file alone may have been written by hand.
-pub fn has_flanneld_chain(diagnosis: &Diagnosis<'_>, family: Family) -> bool {
+/// Returns true if the firewall has flanneld's chain of iptables, or its table of nftables. Either
+/// proves that flanneld has run here, while a subnet file may have been written by hand.
+pub fn has_flanneld_rules(diagnosis: &Diagnosis<'_>, family: Family) -> bool {
     let chain = (family, "FLANNEL-POSTRTG".to_string());
+    let has_table = |firewall: &Firewall| {
+        let mut tables = firewall.tables.iter();
+        tables.any(|table| table.name.starts_with("flannel-ipv"))
+    };
     matches!(diagnosis.probes.nat_chains.get(&chain), Ok(true))
+        || diagnosis.probes.firewalls.get(&family).is_ok_and(has_table)
+}
+
+/// Returns true if flanneld has run here, as its rules or its routes to other nodes show. With
+/// nftables it never writes its rules again, so a flushed ruleset leaves only the routes.
+fn has_flanneld_run(diagnosis: &Diagnosis<'_>, family: Family) -> bool {
+    has_flanneld_rules(diagnosis, family)
+        || peers::list_peers(diagnosis.analysis).is_ok_and(|list| list.count_of(family) > 0)
 }
 
 /// Returns the chain of a network policy that the flow's first packet may meet, if there is one.

@@ -38,12 +38,12 @@ pub fn count_discards(silent: &[Peer]) -> Result<Discards> {
 
 /// Reads the kernel's running totals of discarded packets. `link` is the index of the peers' link.
 fn read_discard_counters(link: u32) -> Result<Discards> {
-    let for_other_host = Netlink::open()
-        .and_then(|netlink| netlink.other_host_drops(link))
+    let counters = Netlink::open()
+        .and_then(|netlink| netlink.link_counters(link))
         .map_err(|cause| Error::new(ErrorKind::Io, format!("no probe can be sent: {cause}")))?;
     Ok(Discards {
         by_reverse_path: reverse_path_drops().unwrap_or(0),
-        for_other_host,
+        for_other_host: counters.for_other_host,
     })
 }
 

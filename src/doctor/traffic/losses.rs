@@ -91,8 +91,10 @@ pub fn is_unreported_loss(pod_network: &PodNetwork<'_>, result: &TrafficResult) 
     match result.delivery {
         Delivery::Passed => false,
         Delivery::OnlySmallBack => true,
-        Delivery::OnlySmall => reach.is_some_and(|reach| reach.full),
-        Delivery::Refused(_) | Delivery::Vanished => reach.is_some_and(|reach| reach.small),
+        Delivery::OnlySmall => reach.is_some_and(|reach| !reach.is_narrow),
+        Delivery::Refused(_) => reach.is_some_and(|reach| reach.answers()),
+        // A peer that answers the node only by TCP may ignore this probe too.
+        Delivery::Vanished => reach.is_some_and(|reach| reach.small),
     }
 }
 

@@ -135,8 +135,9 @@ pub fn measure_traffic(
     Ok(results)
 }
 
-/// Returns the peers to probe from a pod with this address: those that answer the node, and those
-/// whose silence is a finding, which the pod may disprove. Only flannel's pods probe peers.
+/// Returns the peers to probe from a pod with this address: those that answer the node, those whose
+/// answers its firewall may drop, and those whose silence is a finding, which the pod may disprove.
+/// Only flannel's pods probe peers.
 fn peers_to_probe<'a>(pod_network: &PodNetwork<'a>, address: IpAddr) -> Vec<&'a PeerResult> {
     let lost = pod_network.node_probes.lost_peers();
     let clusters = &pod_network.subnet.cluster_ranges;
@@ -144,8 +145,8 @@ fn peers_to_probe<'a>(pod_network: &PodNetwork<'a>, address: IpAddr) -> Vec<&'a 
     let is_worth_probing = |result: &&PeerResult| {
         is_flannels
             && result.peer.family() == Family::of(address)
-            && result.silence_counts()
-            && (result.reach.small || lost.contains(result))
+            && result.is_within_ttl()
+            && (result.reach.answers() || !result.silence_counts || lost.contains(result))
     };
     pod_network
         .node_probes
@@ -168,7 +169,9 @@ fn choose_targets(
         address: result.peer.pod_address(),
         ttl: 2,
         mtu: pod.link.mtu,
+        source: None,
         host: None,
+        tcp_address: None,
     };
     let silent = source.peers.iter().filter(|result| !result.reach.small);
     // On the way out, a packet that is too large is split, or sent again smaller. On the way in it

@@ -233,7 +233,9 @@ fn crosses_bridge(targets: &PodProbeTargets) -> bool {
         address: target,
         ttl: 1,
         mtu: 0,
+        source: None,
         host: None,
+        tcp_address: None,
     });
     let peer_replies = packets::send(probe.as_slice(), Pace::Thorough).unwrap_or_default();
     let is_expiry = |replies: &ProbeReplies| replies.any.is_some_and(|reply| reply.is_expiry);

@@ -25,7 +25,7 @@ pub fn explain_silent_peers(diagnosis: &mut Diagnosis<'_>, node_probes: &NodePro
     // A silent peer that is not counted as lost may be switched off. So only a rule that is sure to
     // cut it off is reported.
     let is_silent =
-        |result: &&PeerResult| result.state() == PeerState::Silent && result.silence_counts();
+        |result: &&PeerResult| result.state() == PeerState::Silent && result.is_within_ttl();
     let all_lost = node_probes.lost_peers();
     for peer_result in node_probes.results.iter().filter(is_silent) {
         if let Some(flow) = tunnel_flow(peer_list, peer_result)
@@ -105,7 +105,7 @@ fn check_tunnel_exists(diagnosis: &mut Diagnosis<'_>, peer_list: &PeerList) {
         return;
     }
 
-    if firewall::has_flanneld_chain(diagnosis, Family::Ipv4) {
+    if firewall::has_flanneld_rules(diagnosis, Family::Ipv4) {
         let evidence = "flanneld's IPv4 tunnel is gone, so no traffic passes between nodes".into();
         let remedy = restart_flanneld().comment("flanneld makes it anew");
         diagnosis.add_finding(FindingCode::TunnelDown, evidence, remedy);

@@ -139,9 +139,9 @@ fn wait_until_settled(run: Run<'_>, record: &Record, must_reload: bool) -> Resul
 /// Asks the runtime anew, and compares its answer with the conf dir as it is now.
 fn ask(run: Run<'_>, record: &Record) -> Result<RuntimeState> {
     run.node.sockets.forget_answers();
-    // The runtime's words may quote the configs of either generation, and the values of both must be
-    // hidden. So the node is read with the record from before the change, and compared with the new
-    // generation.
+    // The runtime's words may quote the configs of either generation, and the values of both must
+    // be hidden. So the node is read with the record from before the change, and compared with the
+    // new generation.
     let mut before = record.clone();
     before.current = before.previous.take().unwrap_or_default();
     let stored = StoredState::new(Some(before), FirstOriginals::default());

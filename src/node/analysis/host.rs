@@ -2,7 +2,7 @@
 //! flannel's subnet file.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::cni::{self, BridgeClash, NetworkConfig, SEARCH_PATH, SubnetFile};
 use crate::node::snapshot::{SIGNS_OF_A_HOST, Snapshot};
@@ -59,13 +59,18 @@ impl Snapshot {
         dirs.any(|dir| self.exists(Path::new(dir).join(tool)))
     }
 
+    /// Returns where this process finds what the node has at `path`. On a node /var/run leads to
+    /// /run, but in a container it need not.
+    pub fn place_in_sight(&self, path: PathBuf) -> PathBuf {
+        match path.strip_prefix("/var/run") {
+            Ok(rest) if !self.exists(&path) => Path::new("/run").join(rest),
+            _ => path,
+        }
+    }
+
     /// Returns the text that a plugin would read at `path`, or `None` if there is no such file.
     pub fn text(&self, path: &Path) -> Result<Option<String>> {
-        let mut bytes = self.content(path)?;
-        // On a node /var/run leads to /run, but in a container it need not.
-        if let (None, Ok(rest)) = (&bytes, path.strip_prefix("/var/run")) {
-            bytes = self.content(&Path::new("/run").join(rest))?;
-        }
+        let bytes = self.content(&self.place_in_sight(path.into()))?;
         Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()))
     }
 

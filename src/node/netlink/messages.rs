@@ -4,6 +4,7 @@
 //! body, and returns `None` if it is malformed or describes something that we do not need.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use nix::libc;
@@ -28,6 +29,16 @@ const IFLA_VXLAN_PORT: u16 = 15;
 const IFLA_BRPORT_ISOLATED: u16 = 33;
 /// Where `rx_otherhost_dropped` is in a link's counters, from Linux 5.19 on.
 const OTHER_HOST_OFFSET: usize = 24 * 8;
+
+/// The kernel's running totals for one link.
+#[derive(Clone, Copy, Default)]
+pub struct LinkCounters {
+    /// The packets that have come in, whatever a firewall then did with them.
+    pub received: u64,
+    /// Those of them that were dropped because they were for another hardware address. A kernel
+    /// before 5.19 does not count them, which gives 0.
+    pub for_other_host: u64,
+}
 
 /// A table of nftables, as the kernel lists it.
 pub struct NftTable {
@@ -107,11 +118,14 @@ pub fn parse_link(body: &[u8]) -> Option<Link> {
     })
 }
 
-/// Parses a link's index, and how many packets it dropped as being for another hardware address.
-pub fn parse_other_host_drops(body: &[u8]) -> Option<(u32, u64)> {
+/// Parses the counters of a link.
+pub fn parse_link_counters(body: &[u8]) -> Option<LinkCounters> {
     let counters = find_attribute(body.get(LINK_HEADER..)?, libc::IFLA_STATS64)?;
-    let count = counters.get(OTHER_HOST_OFFSET..)?.first_chunk()?;
-    Some((u32_at(body, 4)?, u64::from_ne_bytes(*count)))
+    let at = |offset| Some(u64::from_ne_bytes(*counters.get(offset..)?.first_chunk()?));
+    Some(LinkCounters {
+        received: at(0)?,
+        for_other_host: at(OTHER_HOST_OFFSET).unwrap_or(0),
+    })
 }
 
 /// Parses the VNI and the UDP port from the `IFLA_INFO_DATA` of a VXLAN link.
@@ -131,6 +145,14 @@ pub fn parse_address(body: &[u8]) -> Option<(u32, IpNet)> {
         u32_at(body, 4)?,
         IpNet::new(ip_address(bytes)?, body[1]).ok()?,
     ))
+}
+
+/// Parses an address, and returns the index of its link and how long after the boot it was added.
+pub fn parse_address_birth(body: &[u8]) -> Option<(u32, Duration)> {
+    let times = find_attribute(body.get(ADDRESS_HEADER..)?, libc::IFA_CACHEINFO)?;
+    let hundredths = u32_at(times, 8)?;
+    let since_boot = Duration::from_millis(u64::from(hundredths) * 10);
+    Some((u32_at(body, 4)?, since_boot))
 }
 
 /// Parses a default route, or a route that needs no gateway. The others are left out, because a

@@ -20,12 +20,12 @@ use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
 };
 
-use crate::sys::{Hop, NetworkState, RouteTables};
+use crate::sys::{Hop, NetworkState, RouteTables, clock};
 use messages::{
-    ADDRESS_HEADER, HEADER, LINK_HEADER, NEIGHBOUR_HEADER, NftTable, ROUTE_HEADER, TABLE_HEADER,
-    attribute, link_header, name_attribute, parse_address, parse_base_chain, parse_dead_end,
-    parse_gateway_route, parse_hop, parse_link, parse_neighbour, parse_other_host_drops,
-    parse_route, parse_table, u16_at, u32_at,
+    ADDRESS_HEADER, HEADER, LINK_HEADER, LinkCounters, NEIGHBOUR_HEADER, NftTable, ROUTE_HEADER,
+    TABLE_HEADER, attribute, link_header, name_attribute, parse_address, parse_address_birth,
+    parse_base_chain, parse_dead_end, parse_gateway_route, parse_hop, parse_link,
+    parse_link_counters, parse_neighbour, parse_route, parse_table, u16_at, u32_at,
 };
 
 const VETH_INFO_PEER: u16 = 1;
@@ -101,12 +101,18 @@ impl Netlink {
         })
     }
 
-    /// Returns how many packets the link with this index has dropped because they were for another
-    /// hardware address. A kernel before 5.19 does not count them, which gives 0.
-    pub fn other_host_drops(&self, link: u32) -> io::Result<u64> {
-        let all = self.dump(libc::RTM_GETLINK, &[0; LINK_HEADER], parse_other_host_drops)?;
-        let found = all.into_iter().find(|(index, _)| *index == link);
-        Ok(found.map_or(0, |(_, count)| count))
+    /// Returns the counters of the link with this index. They are 0 if the link has gone.
+    pub fn link_counters(&self, link: u32) -> io::Result<LinkCounters> {
+        let mut query = link_header(0);
+        query[4..8].copy_from_slice(&link.to_ne_bytes());
+        let mut counters = None;
+        let outcome = self.request(libc::RTM_GETLINK, libc::NLM_F_ACK, &query, |body| {
+            counters = parse_link_counters(body)
+        });
+        match outcome {
+            Err(cause) if cause.raw_os_error() != Some(libc::ENODEV) => Err(cause),
+            _ => Ok(counters.unwrap_or_default()),
+        }
     }
 
     /// Reads the main table's routes into `networks`, and the neighbour and FDB entries of the
@@ -126,7 +132,11 @@ impl Netlink {
                 parse_neighbour(body).filter(|entry| vxlans.contains(&entry.link))
             })
         };
+        let mut births = self.dump(libc::RTM_GETADDR, &[0; ADDRESS_HEADER], parse_address_birth)?;
+        births.retain(|(link, _)| vxlans.contains(link));
         Ok(RouteTables {
+            address_births: births,
+            booted: Some(clock::boot_time()?),
             routes: all.iter().filter_map(|(route, _)| *route).collect(),
             blackholes: all.iter().filter_map(|(_, dead_end)| *dead_end).collect(),
             neighbours: entries(libc::AF_UNSPEC)?,

@@ -28,6 +28,7 @@ pub fn stat(root: &Root, path: &Path) -> Result<Option<Stat>> {
             is_empty: metadata.len() == 0,
             mode: metadata.permissions().mode(),
             owner: metadata.uid(),
+            modified: Duration::new(metadata.mtime().max(0) as u64, metadata.mtime_nsec() as u32),
             stamp: Digest::of(format!("{:?}", Stamp::of(&metadata)).as_bytes()),
         })),
         Err(cause) if leads_nowhere(&cause) => Ok(None),

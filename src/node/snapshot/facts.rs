@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ipnet::IpNet;
 
@@ -91,6 +92,8 @@ pub struct Stat {
     pub mode: u32,
     /// The owner's user ID.
     pub owner: u32,
+    /// When the file was last written, as the time since 1970.
+    pub modified: Duration,
     /// A digest of the file's `Stamp`, which changes whenever the file does.
     pub stamp: Digest,
 }

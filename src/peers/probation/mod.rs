@@ -1,190 +1,263 @@
-//! The rules of the gate, which stops a rollout at the first node that loses its peers. This is a
-//! pure state machine: the caller reads the files, sends the probes and keeps the time. `tests/`
+//! The rules of the gate, which stops a rollout at the first node that the change cuts off. This is
+//! a pure state machine: the caller reads the files, sends the probes and keeps the time. `tests/`
 //! runs it through simulated rollouts.
 //!
-//! 1. `install` opens a probation, whose baseline is the peers that answered before flanneld
-//!    started. If a probation is open already, its baseline stays.
-//! 2. Rounds count once flanneld has written its subnet file again. The probation passes after good
-//!    rounds for the time `SETTLE`, or at once if the baseline is empty.
-//! 3. A peer is silent if it does not answer a packet size that it answered before. It is excused
-//!    if its node has fallen silent too, or if it has left the list. The rollout is held while, in
-//!    some address family, more peers are silent than answer.
-//! 4. The pod is not ready while a probation is open.
-//! 5. Only `install` opens a probation, so a pod that has passed stays ready.
+//! 1. `install` opens a probation, unless the pod is an undo. It notes which peers answer, by which
+//!    paths, and which errors the node has.
+//! 2. Once flanneld has started and the paths have settled, the watcher asks those peers again, and
+//!    some on each new path. An answer counts from then on, so rationed answers add up.
+//! 3. The rollout is held while the node has a new error, or has lost more peers than it has gained
+//!    in a way that points to the change.
+//! 4. The pod is not ready while a probation is open. Only `install` opens one, so a pod that has
+//!    passed stays ready.
 //!
-//! Start at `Probation::advance`.
+//! This file has the probation as it is stored, and its words. `progress.rs` gathers the evidence
+//! of step 2, and `losses.rs` weighs it for step 3. Start at `Probation::advance`.
 
+mod losses;
+mod progress;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+use std::fmt;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::peer::{PeerResult, Reachability};
+use super::DEFAULT_VXLAN_PORT;
+use super::list::PeerList;
+use super::peer::{PeerPath, PeerResult, Reachability};
 use crate::sys::{Digest, Family, text};
+pub use progress::{GateRound, ProbationStage, Progress};
 
-/// The time from the start of the first good round to the start of the last, which makes five
-/// rounds a second apart. One round would prove little, because flanneld writes its subnet file
-/// before it has added any peer.
-const SETTLE: Duration = Duration::from_secs(4);
+/// The most peers that the message of a hold names, so that its advice is never cut off.
+const MAX_NAMED: usize = 3;
 
 /// An open probation, as it is stored in `probation.json`.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Probation {
-    /// The peers that answered before this pod's flanneld started.
-    pub baseline: Vec<KnownPeer>,
+    /// The peers that answered by ICMP before this pod's flanneld started.
+    baseline: Vec<KnownPeer>,
+    /// The other peers that we know of: those that were silent or answered only by TCP, and those
+    /// that have since turned up on a new path.
+    #[serde(default)]
+    others: Vec<KnownPeer>,
     /// The stamp that the subnet file had before this pod's flanneld started.
-    pub subnet_stamp: Option<Digest>,
-    /// The silent peers that hold the rollout, for `status` and `doctor` to show.
-    pub silent: Vec<KnownPeer>,
+    subnet_stamp: Option<Digest>,
+    /// The silent peers that hold the rollout.
+    silent: Vec<KnownPeer>,
+    /// The codes of the node's errors before the change. It is `None` if the node could not be
+    /// checked, or flanneld had not run since the boot. Most errors show only once it has.
+    errors_before: Option<Vec<String>>,
+    /// The codes of the errors that hold the rollout.
+    #[serde(default)]
+    new_errors: Vec<String>,
+    /// What would end the hold.
+    #[serde(default)]
+    advice: Advice,
+    /// The pod's `controller-revision-hash`, if it knows that.
+    pub revision: Option<String>,
+    /// True if the config that this pod replaces was never seen to reach all its peers.
+    #[serde(default)]
+    was_unproven: bool,
+    /// True if the baseline was taken for another revision, which did not pass.
+    #[serde(default)]
+    is_second_attempt: bool,
+    /// True if a pod before this one was held, and none has passed since.
+    #[serde(default)]
+    follows_hold: bool,
+    /// The codes of the errors that held such a pod. They never count as old.
+    #[serde(default)]
+    errors_in_hold: BTreeSet<String>,
+    /// The pods' MTU when the baseline was taken.
+    mtu_before: Option<u32>,
+    /// The pods' MTU when silent peers last held the rollout, if that was another one.
+    other_mtu_in_hold: Option<u32>,
+    #[serde(default)]
+    has_flanneld_started: bool,
 }
 
-/// A peer of the baseline, with the probes that it answered then.
+/// A peer, as it was before the change.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct KnownPeer {
-    pub range: IpNet,
-    pub node: Option<IpAddr>,
-    pub reach: Reachability,
+struct KnownPeer {
+    range: IpNet,
+    node: Option<IpAddr>,
+    reach: Reachability,
+    /// `None` if the peer was first seen after the change, on a new path. It is then taken to have
+    /// answered by another.
+    path: Option<PeerPath>,
 }
 
-/// What one round saw of the baseline's peers.
-pub struct GateRound<'a> {
-    /// When the round began, measured from any fixed moment by a clock that is never set.
-    pub began: Duration,
-    /// The subnet file's stamp from before the probes went out.
+/// What the operator can do about a hold. Its text ends the hold's message.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+enum Advice {
+    #[strum(to_string = "undo the rollout")]
+    Undo,
+    /// The tunnel has left the default port. An earlier net-conf.json may name none, and flanneld
+    /// then keeps the link as it is.
+    #[strum(
+        to_string = "go back to a net-conf.json that names \"Port\": 8472 in its Backend, since flanneld otherwise keeps the new port"
+    )]
+    NameOldPort,
+    #[default]
+    #[strum(
+        to_string = "the routes to them have not changed, so an undo may not help; run `cni-installer doctor` on this node"
+    )]
+    Diagnose,
+}
+
+/// What `install` sees of the node, just before a new flanneld starts.
+pub struct NodeBefore<'a> {
+    /// The peers, and the results of those that were probed. `None` if they cannot be checked.
+    pub peers: Option<(&'a PeerList, &'a [PeerResult])>,
     pub subnet_stamp: Option<Digest>,
-    /// The results of those peers of the baseline that are still listed.
-    pub results: &'a [PeerResult],
-    /// The families in which this node has pods, and lists no peer at all.
-    pub families_without_peers: &'a [Family],
-}
-
-/// How far an open probation has come. It is not stored, so a new watcher starts again.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ProbationStage {
-    /// flanneld has not yet been seen to write its subnet file again.
-    AwaitsFlanneld,
-    /// Every round has been good since the one that began at this time.
-    Settling(Duration),
-    /// Too many peers were silent in the latest round.
-    Held,
-    Passed,
+    /// See `Probation::errors_before`.
+    pub errors: Option<Vec<String>>,
+    /// See `Probation::was_unproven`.
+    pub is_unproven: bool,
 }
 
 impl Probation {
-    /// Opens a probation whose baseline is the peers that answered in `results`. If an `earlier`
-    /// probation is still open, its baseline is kept instead, so that replacing a held pod does not
-    /// let the node pass.
-    pub fn open(
-        earlier: Option<Self>,
-        results: &[PeerResult],
-        subnet_stamp: Option<Digest>,
-    ) -> Self {
-        let answering = results
-            .iter()
-            .filter(|result| result.reach.small)
-            .map(|result| KnownPeer {
-                range: result.peer.range,
-                node: result.peer.node,
-                reach: result.reach,
-            });
-        // An empty baseline is not kept: its pod ended before the watcher could close the
-        // probation.
-        let kept = earlier
-            .map(|probation| probation.baseline)
-            .filter(|baseline| !baseline.is_empty());
-        Self {
-            baseline: kept.unwrap_or_else(|| answering.collect()),
-            subnet_stamp,
-            silent: Vec::new(),
-        }
-    }
-
-    /// Returns the stage at which a watcher starts. With an empty baseline there is nothing to wait
-    /// for, so that stage is `Passed`.
-    pub fn first_stage(&self) -> ProbationStage {
-        if self.baseline.is_empty() {
-            ProbationStage::Passed
-        } else {
-            ProbationStage::AwaitsFlanneld
-        }
-    }
-
-    /// Returns true if flanneld has written its subnet file since the probation was opened.
-    /// `subnet_stamp` is the file's current stamp, or `None` if it is missing.
-    pub fn has_flanneld_started(&self, subnet_stamp: Option<Digest>) -> bool {
-        subnet_stamp.is_some() && subnet_stamp != self.subnet_stamp
-    }
-
-    /// Returns the stage that follows `stage` after `round`, and notes which peers hold the
-    /// rollout. `Passed` is final.
-    pub fn advance(&mut self, stage: ProbationStage, round: &GateRound<'_>) -> ProbationStage {
-        if stage == ProbationStage::Passed {
-            return stage;
-        }
-        if !self.has_flanneld_started(round.subnet_stamp) {
-            return ProbationStage::AwaitsFlanneld;
-        }
-        self.silent = self.holding_peers(round);
-        match stage {
-            _ if !self.silent.is_empty() => ProbationStage::Held,
-            ProbationStage::AwaitsFlanneld | ProbationStage::Held => {
-                ProbationStage::Settling(round.began)
-            }
-            ProbationStage::Settling(since) if round.began < since + SETTLE => stage,
-            ProbationStage::Settling(_) | ProbationStage::Passed => ProbationStage::Passed,
-        }
-    }
-
-    /// Returns the peers that hold the rollout: the silent peers of each address family in which
-    /// more are silent than answer.
-    fn holding_peers(&self, round: &GateRound<'_>) -> Vec<KnownPeer> {
-        let mut holding = Vec::new();
-        for family in [Family::Ipv4, Family::Ipv6] {
-            let (mut silent, mut answering) = (Vec::new(), 0);
-            for known in self
-                .baseline
-                .iter()
-                .filter(|known| known.family() == family)
-            {
-                match known.state_in(round) {
-                    BaselineState::Answers => answering += 1,
-                    BaselineState::Silent => silent.push(known.clone()),
-                    BaselineState::Excused => {}
-                }
-            }
-            if silent.len() > answering {
-                holding.extend(silent);
+    /// Opens a probation for a pod of this `revision`.
+    ///
+    /// If an `earlier` probation is still open, the node is compared with the state before that
+    /// one. So replacing a held pod does not let the node pass. A reboot gives every path anew, so
+    /// after one that is done only if the node was held.
+    pub fn open(earlier: Option<Self>, before: NodeBefore<'_>, revision: Option<String>) -> Self {
+        let has_rebooted = before.subnet_stamp.is_none();
+        let earlier = earlier.filter(|earlier| !has_rebooted || earlier.was_held());
+        let follows_hold = earlier.as_ref().is_some_and(Self::was_held);
+        let mut errors_before = before.errors;
+        let mut errors_in_hold = BTreeSet::new();
+        if let Some(earlier) = &earlier {
+            errors_in_hold.extend(
+                earlier
+                    .errors_in_hold
+                    .iter()
+                    .chain(&earlier.new_errors)
+                    .cloned(),
+            );
+            match &mut errors_before {
+                Some(errors) => errors.retain(|code| !errors_in_hold.contains(code)),
+                None => errors_before.clone_from(&earlier.errors_before),
             }
         }
-        holding
-    }
 
-    /// Returns the message that names the silent peers, if the rollout is held at this node.
-    pub fn hold_message(&self) -> Option<String> {
-        let name = |known: &KnownPeer| match known.node {
-            Some(node) => format!("{} on {node}", known.range),
-            None => known.range.to_string(),
+        let probation = match earlier.filter(|earlier| earlier.expected_count() > 0) {
+            Some(earlier) if revision.is_some() && revision == earlier.revision => earlier,
+            Some(mut earlier) => {
+                // What another revision did to the paths says nothing about this one.
+                earlier.silent.clear();
+                earlier.others.retain(|known| known.path.is_some());
+                earlier.is_second_attempt = true;
+                earlier
+            }
+            None => Self::with_peers(before.peers, before.is_unproven),
         };
+        Self {
+            subnet_stamp: before.subnet_stamp,
+            errors_before,
+            new_errors: Vec::new(),
+            revision,
+            follows_hold,
+            errors_in_hold,
+            has_flanneld_started: false,
+            ..probation
+        }
+    }
+
+    /// Returns true if this probation holds the rollout, or has taken over from one that did.
+    fn was_held(&self) -> bool {
+        self.follows_hold || self.hold_message().is_some()
+    }
+
+    fn with_peers(peers: Option<(&PeerList, &[PeerResult])>, was_unproven: bool) -> Self {
+        let Some((list, results)) = peers else {
+            return Self::default();
+        };
+        let known = results.iter().map(|result| KnownPeer {
+            range: result.peer.range,
+            node: result.peer.node,
+            reach: result.reach,
+            path: Some(list.path_to(&result.peer)),
+        });
+        let (baseline, others) = known.partition(|known| known.reach.small);
+        Self {
+            baseline,
+            others,
+            was_unproven,
+            mtu_before: Some(list.mtu),
+            ..Self::default()
+        }
+    }
+
+    fn known_peers(&self) -> impl Iterator<Item = &KnownPeer> {
+        self.baseline.iter().chain(&self.others)
+    }
+
+    /// Returns the number of peers that are expected to answer.
+    pub fn expected_count(&self) -> usize {
+        let expected = self.known_peers().filter(|known| known.is_expected());
+        expected.count()
+    }
+
+    /// Returns false on a new or rebooted node, which has nothing to compare and passes at once.
+    pub fn has_something_to_compare(&self) -> bool {
+        self.errors_before.is_some() || self.expected_count() > 0
+    }
+
+    /// Returns true once the watcher has seen this pod's flanneld write its subnet file.
+    pub fn has_flanneld_started(&self) -> bool {
+        self.has_flanneld_started
+    }
+
+    /// Returns the code of the first new error, if such errors hold the rollout.
+    pub fn holding_error(&self) -> Option<&str> {
+        self.new_errors.first().map(String::as_str)
+    }
+
+    /// Returns why the rollout is held at this node and what would end that, if it is held.
+    pub fn hold_message(&self) -> Option<String> {
+        if !self.new_errors.is_empty() {
+            return Some(format!(
+                "the rollout is held: this node has an error that it did not have before this pod started: {}; {}",
+                text::list(&self.new_errors),
+                Advice::Undo
+            ));
+        }
         if self.silent.is_empty() {
             return None;
         }
+        let mut peers = text::list(self.silent.iter().take(MAX_NAMED));
+        if self.silent.len() > MAX_NAMED {
+            peers += &format!(" and {} more", self.silent.len() - MAX_NAMED);
+        }
         Some(format!(
-            "the rollout is held: peers that answered before this pod started are silent: {}",
-            text::first_few(self.silent.iter().map(name))
+            "the rollout is held: peers that answered before this pod started are silent: {peers}; {}",
+            self.advice
         ))
     }
-}
 
-/// How a peer of the baseline counts in one round.
-enum BaselineState {
-    Answers,
-    Silent,
-    /// The peer counts for neither side, because its node is down or has left the cluster.
-    Excused,
+    /// Chooses the advice for the peers that are silent, by how their paths in `list` have changed.
+    fn advice_for_silent(&self, list: &PeerList) -> Advice {
+        let paths = |known: &KnownPeer| (known.path, known.path_in(list));
+        let port = |path: Option<PeerPath>| path?.port;
+        let mut advice = Advice::Diagnose;
+        for (before, now) in self.silent.iter().map(paths) {
+            let has_left_default_port = port(before) == Some(DEFAULT_VXLAN_PORT)
+                && port(now).is_some_and(|port| port != DEFAULT_VXLAN_PORT);
+            if has_left_default_port {
+                return Advice::NameOldPort;
+            }
+            if before != now || self.mtu_before != Some(list.mtu) {
+                advice = Advice::Undo;
+            }
+        }
+        advice
+    }
 }
 
 impl KnownPeer {
@@ -192,36 +265,22 @@ impl KnownPeer {
         Family::of(self.range.addr())
     }
 
-    /// Decides how this peer counts in `round`.
-    ///
-    /// 1. A peer that is no longer listed is excused, since its node has left. But if its whole
-    ///    address family has no peer left, it is silent.
-    /// 2. A peer answers if it answers the packet sizes that it answered before.
-    /// 3. A peer that answers nothing is excused if its node's address answered before, is still
-    ///    known, and has fallen silent too.
-    /// 4. Any other peer is silent.
-    fn state_in(&self, round: &GateRound<'_>) -> BaselineState {
-        let result = round
-            .results
-            .iter()
-            .find(|result| result.peer.range == self.range);
-        let Some(now) = result.map(|result| result.reach) else {
-            return if round.families_without_peers.contains(&self.family()) {
-                BaselineState::Silent
-            } else {
-                BaselineState::Excused
-            };
-        };
-        let is_node_unknown = result.is_some_and(|result| result.peer.node.is_none());
-        let answers_as_before = now.full || (now.small && !self.reach.full);
-        let has_node_gone_down = self.reach.node && !now.node && !now.small && !is_node_unknown;
+    /// Returns true if the peer answered before the change, or is taken to have done so.
+    fn is_expected(&self) -> bool {
+        self.reach.answers() || self.path.is_none()
+    }
 
-        if answers_as_before {
-            BaselineState::Answers
-        } else if has_node_gone_down {
-            BaselineState::Excused
-        } else {
-            BaselineState::Silent
+    /// Returns the peer's present path, or `None` if it is no longer listed.
+    fn path_in(&self, list: &PeerList) -> Option<PeerPath> {
+        list.find(self.range).map(|peer| list.path_to(peer))
+    }
+}
+
+impl fmt::Display for KnownPeer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.node {
+            Some(node) => write!(f, "{} on {node}", self.range),
+            None => self.range.fmt(f),
         }
     }
 }

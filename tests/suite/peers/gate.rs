@@ -3,12 +3,9 @@
 
 use std::path::PathBuf;
 
+use super::pod::{AWAITS, HELD, OTHER_PORT, becomes_unready};
 use crate::support::cluster::*;
 use crate::support::*;
-
-const OTHER_PORT: Backend = vxlan(1, 4789);
-const AWAITS: &str = "waiting for flanneld";
-const HELD: &str = "the rollout is held";
 
 fn probation(node: &Member) -> PathBuf {
     node.node.state("probation.json")
@@ -23,18 +20,6 @@ fn init_container(node: &Member, mode: &str) -> Ran {
 fn new_pod(node: &Member) -> Watcher {
     init_container(node, "gate");
     node.sidecar("--peer-check gate")
-}
-
-#[track_caller]
-fn becomes_unready(watcher: &Watcher, reason: &str) -> String {
-    let mut text = String::new();
-    eventually(reason, || {
-        let status;
-        (status, text) = watcher.get("/readyz");
-        assert_eq!(status, 503, "it is ready, and should say {reason:?}");
-        text.contains(reason)
-    });
-    text
 }
 
 /// Node 0 has taken a port that its two peers do not listen on.
@@ -70,7 +55,7 @@ fn a_harmless_change_passes_once_flanneld_has_written_the_same_bytes() {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
-fn a_hold_names_the_peers_survives_a_new_pod_and_ends_with_the_undo() {
+fn a_hold_names_the_peers_survives_a_new_pod_and_ends_by_its_advice() {
     let (cluster, watcher) = held();
     let node = &cluster[0];
     let text = becomes_unready(&watcher, HELD);
@@ -94,9 +79,15 @@ fn a_hold_names_the_peers_survives_a_new_pod_and_ends_with_the_undo() {
     becomes_unready(&recreated, HELD);
     recreated.stop();
 
+    // With no port named, flanneld keeps the link that it finds.
     let undone = new_pod(node);
     cluster.start_flanneld(0, VXLAN, Iface::Uplink);
-    undone.ready();
+    becomes_unready(&undone, "names \"Port\": 8472");
+    undone.stop();
+
+    let advised = new_pod(node);
+    cluster.start_flanneld(0, vxlan(1, 8472), Iface::Uplink);
+    advised.ready();
 }
 
 #[test]
@@ -109,7 +100,7 @@ fn a_hold_ends_by_itself_and_nothing_makes_the_pod_unready_again() {
     }
     watcher.ready().stop();
 
-    cluster.start_flanneld(0, VXLAN, Iface::Uplink);
+    cluster.start_flanneld(0, vxlan(1, 8472), Iface::Uplink);
     let restarted = node.sidecar("--peer-check gate --resync 1s").ready();
     cluster.restart_flanneld(0);
     eventually("the outage is reported", || {
@@ -160,15 +151,8 @@ fn peers_that_were_broken_go_off_or_leave_hold_nothing() {
     cluster.restart_flanneld(0);
     cluster.unplug(2);
     cluster.unplug(3);
-    for index in [4, 5] {
-        let peer = &cluster[index];
-        node.net(&format!(
-            "ip route del {}; ip neighbour del {} dev flannel.1; bridge fdb del {} dev flannel.1 self",
-            peer.range(Family::V4),
-            peer.in_range(Family::V4, 0),
-            peer.mac()
-        ));
-    }
+    cluster.delete_node(4, &[0]);
+    cluster.delete_node(5, &[0]);
     let watcher = node.sidecar("--peer-check gate").ready();
     watcher.process.logs("the probation is closed");
     assert!(!watcher.process.log().contains(HELD));
@@ -298,4 +282,48 @@ fn install_by_hand_inside_the_sidecar_opens_no_probation() {
     eventually("one from outside counts", || {
         container.get("/readyz").1.contains(AWAITS)
     });
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn only_an_install_that_names_another_mode_releases_a_hold() {
+    let (cluster, watcher) = held();
+    let node = &cluster[0];
+    node.run("install --trial off").ok();
+    assert!(probation(node).exists());
+    init_container(node, "report").says("is released");
+    watcher.ready();
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn the_only_other_node_may_be_switched_off_and_deleted() {
+    // The node goes while our flanneld runs, or before it has started.
+    let cases = [VXLAN, Backend::HostGw].map(|backend| [(backend, &[0][..]), (backend, &[][..])]);
+    in_parallel(cases.as_flattened(), |(backend, running)| {
+        let cluster = Cluster::new(2, *backend, IPV4);
+        let watcher = new_pod(&cluster[0]);
+        cluster.unplug(1);
+        cluster.delete_node(1, running);
+        cluster.restart_flanneld(0);
+        assert!(!watcher.ready().process.log().contains(HELD));
+    });
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_subnet_file_under_var_run_is_found_where_that_is_no_link() {
+    let cluster = Cluster::new(2, VXLAN, IPV4);
+    let node = &cluster[0];
+    node.sh("rm /var/run; mkdir /var/run");
+    node.with_config(&read(node.node.conf(OURS)).replace(
+        r#""type":"flannel""#,
+        r#""type":"flannel","subnetFile":"/var/run/flannel/subnet.env""#,
+    ));
+    init_container(node, "gate").says("1 peers must answer");
+    assert!(read(node.node.conf(OURS)).contains("/var/run/flannel"));
+    let watcher = node.sidecar("--peer-check gate");
+    becomes_unready(&watcher, AWAITS);
+    cluster.restart_flanneld(0);
+    watcher.ready().process.logs("closed: the peers answer");
 }

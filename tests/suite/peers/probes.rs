@@ -1,8 +1,7 @@
 //! Tests of the probes to other nodes, on clusters of network namespaces. Each result is compared
 //! with what real pods can reach.
 
-use serde_json::Value;
-
+use super::pod::Api;
 use crate::support::cluster::Family::{V4, V6};
 use crate::support::cluster::*;
 use crate::support::live::{bridge, net};
@@ -150,13 +149,16 @@ fn another_port_or_vni_than_the_peers_is_named() {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
-fn a_peer_that_does_not_forward_or_has_no_way_back_is_unreachable() {
+fn a_peer_that_does_not_forward_is_a_note_and_one_with_no_way_back_is_unreachable() {
     for backend in [VXLAN, Backend::HostGw] {
         let cluster = with_pods(backend, DUAL_STACK);
         cluster[1].net("sysctl -qw net.ipv4.ip_forward=0");
         assert!(pods_are_cut_off(&cluster, V4, 100));
-        let ran = finds(&cluster[0], "peer-unreachable").says("10.244.2.0/24 on 192.0.2.11");
-        assert!(!ran.each("findings", "evidence")[0].contains("fd00"));
+        // From outside it looks like a peer with a blackhole route, so its own `doctor` must tell.
+        doctor(&cluster[0])
+            .ok()
+            .says("10.244.2.0/24 on 192.0.2.11 works, but a probe for its pods");
+        finds(&cluster[1], "forwarding-off");
     }
 
     let cluster = with_pods(VXLAN, DUAL_STACK);
@@ -366,54 +368,84 @@ fn of_many_peers_only_the_next_ten_are_probed() {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
-fn the_watcher_reports_a_fault_after_two_rounds_and_stays_ready() {
+fn the_watcher_reports_a_fault_and_stays_ready() {
     const FINDING: &str = "findings{code=\"peer-unreachable\"}";
     let cluster = Cluster::new(3, VXLAN, IPV4);
     let node = &cluster[0];
     cluster[1].net("iptables -A INPUT -p udp --dport 8472 -j DROP");
 
-    let once = node.sidecar("--peer-check report --resync 1h").ready();
-    once.reaches("peers{state=\"unreachable\"}", 1);
-    once.catch_up(&node.node);
-    assert_eq!(once.metric("peers{state=\"reachable\"}"), 1);
-    assert_eq!(once.metric(FINDING), 0);
-    once.stop();
-
-    // A stand-in for the API server, on the node's loopback.
-    let ca = Authority::new();
-    let api =
-        node.inside(|| Server::on("127.0.0.1", Some(&ca), |_, out| reply(out, 200, "", b"{}")));
-    node.put("run/secrets/kubernetes.io/serviceaccount/ca.crt", &ca.pem);
-    node.put("run/secrets/kubernetes.io/serviceaccount/token", "token");
-    let watcher = node.watch(
-        &format!(
-            "env KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT={} {AS_SIDECAR}",
-            api.port
-        ),
-        &format!(
-            "{SETTINGS} --peer-check report --resync 1s --node-condition --annotate-node node-0"
-        ),
-    );
-    let condition = |field: &str| {
-        let field_of = |request: Request| {
-            let body: Value = serde_json::from_str(&request.body).unwrap();
-            Some(body["status"]["conditions"][0][field].as_str()?.to_owned())
-        };
-        let mut values = api.requests().into_iter().filter_map(field_of);
-        values.next_back().unwrap_or_default()
-    };
-
+    let api = Api::on(node, 201);
+    let watcher = api.sidecar(node, "--peer-check report --resync 1s");
     watcher.reaches(FINDING, 1);
-    eventually("the Node shows it", || {
-        condition("reason") == "PeerUnreachable"
-    });
-    assert!(condition("message").contains("10.244.2.0/24 on 192.0.2.11"));
+    assert_eq!(watcher.metric("peers{state=\"reachable\"}"), 1);
+    let condition = api.condition_becomes("True PeerUnreachable");
+    assert!(condition.contains("10.244.2.0/24 on 192.0.2.11"));
     assert_eq!(watcher.get("/readyz").0, 200);
 
     cluster[1].net("iptables -F");
     watcher.reaches("peers{state=\"reachable\"}", 2);
     watcher.reaches(FINDING, 0);
-    eventually("the Node is clear", || {
-        condition("reason") == "NoProblemFound"
-    });
+    api.condition_becomes("False NoProblemFound");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn the_watcher_does_not_report_what_only_one_round_has_seen() {
+    let cluster = Cluster::new(3, VXLAN, IPV4);
+    // A round sends at most four large packets to a peer's pod range.
+    cluster[0].net("iptables -A OUTPUT -d 192.0.2.11 -p udp --dport 8472 -m length --length 0:200 -j ACCEPT
+        iptables -A OUTPUT -d 192.0.2.11 -p udp --dport 8472 -m limit --limit 1/day --limit-burst 4 -j DROP");
+    let watcher = cluster[0].sidecar("--peer-check report --resync 1s");
+    watcher.reaches("peers{state=\"reachable\"}", 2);
+    watcher.catch_up(&cluster[0].node);
+    let dropped = cluster[0].net("iptables -nvxL OUTPUT | awk 'NR == 4 { print $1 }'");
+    assert_eq!(dropped.trim(), "4");
+    assert!(!watcher.process.log().contains("code="));
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_tunnel_that_flanneld_has_made_anew_has_lost_its_peers() {
+    let cluster = with_pods(VXLAN, IPV4);
+    let node = &cluster[0];
+    let watcher = node.sidecar("--peer-check report --resync 1s").ready();
+    node.net("ip link del flannel.1");
+    cluster.make_tunnels(0);
+    assert!(pods_are_cut_off(&cluster, V4, 100));
+    finds(node, "peer-route-missing").says("flannel.1 was deleted and made anew");
+    watcher.reaches("findings{code=\"peer-route-missing\"}", 1);
+
+    cluster.restart_flanneld(0);
+    pods_talk(&cluster, V4, 100);
+    is_content(node);
+    // A node whose peers have all left is merely alone.
+    (1..3).for_each(|index| cluster.delete_node(index, &[0]));
+    doctor(node).ok();
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn with_nftables_a_lost_tunnel_or_masquerading_is_found_too() {
+    let cluster = with_pods(VXLAN, IPV4);
+    let node = &cluster[0];
+    // As in a cloud, the gateway answers no probe.
+    sh("iptables -A INPUT -j DROP");
+    let flannelds_table = "nft add table ip flannel-ipv4
+        nft add chain ip flannel-ipv4 postrtg \"{ type nat hook postrouting priority 100; }\"
+        nft add rule ip flannel-ipv4 postrtg ip saddr 10.244.0.0/16 ip daddr != 10.244.0.0/16 masquerade";
+    firewalls::install(node);
+    node.sh(&format!("iptables -t nat -F; {flannelds_table}"));
+    node.run("doctor").ok();
+
+    let finds = |damage: &str, code: &str| {
+        node.sh(damage);
+        let ran = node.run("doctor").exits(3);
+        assert_eq!(ran.each("findings", "code"), [code], "{}", ran.stdout);
+    };
+    finds("nft flush table ip flannel-ipv4", "masquerade-missing");
+    finds("nft flush ruleset", "masquerade-missing");
+    finds(
+        &format!("{flannelds_table}; ip link del flannel.1"),
+        "tunnel-down",
+    );
 }

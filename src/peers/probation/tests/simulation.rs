@@ -1,143 +1,119 @@
-//! A stand-in for a cluster, its network and the DaemonSet controller, around the real gate.
+//! A stand-in for the DaemonSet controller and the pods' two containers, around the real gate.
 //!
 //! A tick is a second. An unready pod of another revision is replaced at once, and a ready one
 //! while fewer than `max_unavailable` are unavailable. A node that is off counts as unavailable.
 
-use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use fastrand::Rng;
-use ipnet::IpNet;
 
-use crate::peers::peer::{Peer, PeerResult, Reachability};
-use crate::peers::probation::{GateRound, Probation, ProbationStage};
-use crate::sys::{Digest, Family, Hop};
+use super::network::{Config, Machine, Network};
+use crate::peers::probation::{GateRound, NodeBefore, Probation, ProbationStage, Progress};
+use crate::peers::revisions::PassedRevisions;
+use crate::sys::{Digest, Pace};
 
-/// How often a baseline and a round send each packet.
-const BASELINE_ATTEMPTS: u32 = 3;
-const ROUND_ATTEMPTS: u32 = 4;
 /// A rollout in which no pod is replaced or passes for this many ticks has ended.
-const QUIET: u64 = 60;
+const QUIET: u64 = 45;
 
-/// What a revision makes of a node's tunnel.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tunnel {
-    Good,
-    /// Carries nothing, as with a wrong `--iface`.
-    Dead,
-    /// Loses large packets.
-    Narrow,
-    /// Works only with its like, as with another port or VNI.
-    OtherPort,
-}
-
-/// One simulated node, with its pod.
-#[derive(Clone)]
-pub struct Node {
-    pub is_on: bool,
-    pub is_removed: bool,
-    /// A firewall silences its node address.
-    pub is_shy: bool,
-    /// A fault that no revision cures.
-    pub is_blocked: bool,
+/// A node's pod, and what the gate keeps in its state dir.
+#[derive(Clone, Default)]
+pub struct Pod {
     pub revision: u32,
-    pub tunnel: Option<Tunnel>,
-    /// What its pod's flanneld will set up.
-    wanted: Tunnel,
+    /// False if the node got this revision because it joined or rebooted.
+    pub was_rolled_out: bool,
     /// When flanneld writes its subnet file, and when it has added the peers.
     starts: Option<(u64, u64)>,
     /// The tick at which the node comes back from a reboot.
     boots: Option<u64>,
     subnet_stamp: Option<Digest>,
-    /// The pod's probation. It is still fed rounds after it has passed, to show that no round takes
-    /// that back.
-    gate: Option<(Probation, ProbationStage)>,
-    passed_at: u64,
+    pub probation: Option<(Probation, Progress)>,
+    passed: PassedRevisions,
 }
 
 pub struct Cluster {
-    pub nodes: Vec<Node>,
-    pub rng: Rng,
+    pub network: Network,
+    pub pods: Vec<Pod>,
     pub max_unavailable: usize,
-    /// Of each packet with its answer.
-    pub loss: f64,
-    /// The DaemonSet's current revision, and the tunnel that it sets up.
-    revision: (u32, Tunnel),
-    now: u64,
+    /// False for manifests that do not tell the pods their revision.
+    pub knows_revisions: bool,
+    /// The config of each revision.
+    configs: Vec<Config>,
+    revision: u32,
     last_progress: u64,
 }
 
-impl Node {
-    pub fn stage(&self) -> ProbationStage {
-        self.gate
-            .as_ref()
-            .map_or(ProbationStage::Passed, |(_, stage)| *stage)
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.is_on && !self.is_removed
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.is_on && self.starts.is_none() && self.stage() == ProbationStage::Passed
-    }
-}
-
 impl Cluster {
-    pub fn new(seed: u64, size: usize, max_unavailable: usize, tunnel: Tunnel) -> Self {
-        let node = Node {
-            is_on: true,
-            is_removed: false,
-            is_shy: false,
-            is_blocked: false,
-            revision: 0,
-            tunnel: Some(tunnel),
-            wanted: tunnel,
-            starts: None,
-            boots: None,
+    /// Returns a cluster in which every node has passed revision 0, with this config.
+    pub fn new(seed: u64, size: usize, max_unavailable: usize, config: Config) -> Self {
+        let mut pod = Pod {
             subnet_stamp: Some(Digest::of(b"")),
-            gate: None,
-            passed_at: 0,
+            ..Pod::default()
         };
+        pod.passed.note_pass(Some(&"0".into()), false);
         Self {
-            nodes: vec![node; size],
-            rng: Rng::with_seed(seed),
+            network: Network::new(Rng::with_seed(seed), size, config),
+            pods: vec![pod; size],
             max_unavailable,
-            loss: 0.0,
-            revision: (0, tunnel),
-            now: 0,
+            knows_revisions: true,
+            configs: vec![config],
+            revision: 0,
             last_progress: 0,
         }
     }
 
-    /// Starts the rollout of a revision that sets up `tunnel`.
-    pub fn apply(&mut self, revision: u32, tunnel: Tunnel) {
-        self.revision = (revision, tunnel);
+    /// Starts the rollout of a new revision.
+    pub fn apply(&mut self, config: Config) {
+        self.revision = self.configs.len() as u32;
+        self.configs.push(config);
     }
 
-    /// Returns how many nodes have a pod of the current revision.
-    pub fn updated(&self) -> usize {
-        let is_updated = |node: &&Node| node.revision == self.revision.0;
-        self.nodes.iter().filter(is_updated).count()
+    /// Starts the rollout of an earlier revision again, as `kubectl rollout undo` does.
+    pub fn go_to_revision(&mut self, revision: u32) {
+        self.revision = revision;
     }
 
-    pub fn any_node(&mut self) -> &mut Node {
-        let index = self.rng.usize(..self.nodes.len());
-        &mut self.nodes[index]
+    /// Returns how many nodes of the cluster the rollout has given the current revision.
+    pub fn reached(&self) -> usize {
+        let has_it = |index: &usize| {
+            let pod = &self.pods[*index];
+            pod.revision == self.revision && pod.was_rolled_out
+        };
+        self.network.members().filter(has_it).count()
     }
 
-    /// Each running node loses its tunnel and subnet file, and comes back at a time of its own.
-    pub fn reboot(&mut self) {
-        for node in self.nodes.iter_mut().filter(|node| node.is_running()) {
-            (node.is_on, node.tunnel, node.subnet_stamp) = (false, None, None);
-            node.boots = Some(self.now + self.rng.u64(1..30));
-        }
+    /// Returns the running nodes that are not yet updated and ready.
+    pub fn stragglers(&self) -> Vec<usize> {
+        let is_done =
+            |index: usize| self.is_ready(index) && self.pods[index].revision == self.revision;
+        let running = self.network.running();
+        running.filter(|index| !is_done(*index)).collect()
+    }
+
+    fn is_ready(&self, index: usize) -> bool {
+        let pod = &self.pods[index];
+        self.network.machines[index].is_on && pod.starts.is_none() && pod.probation.is_none()
+    }
+
+    /// Adds a node with the firewall of the first. It gets the current revision.
+    pub fn join(&mut self) {
+        let firewall = self.network.machines[0].firewall;
+        self.network.machines.push(Machine::new(firewall));
+        self.pods.push(Pod::default());
+        self.boot(self.pods.len() - 1);
+    }
+
+    /// The node loses its links and its subnet file, and comes back after a while.
+    pub fn reboot(&mut self, index: usize) {
+        self.network.power_off(index);
+        let pod = &mut self.pods[index];
+        (pod.subnet_stamp, pod.starts) = (None, None);
+        pod.boots = Some(self.network.now + self.network.rng.u64(1..30));
     }
 
     /// Runs until the rollout has made no progress for `QUIET` ticks.
     pub fn run_to_the_end(&mut self) {
-        self.last_progress = self.now;
-        while self.now < self.last_progress + QUIET {
+        self.last_progress = self.network.now;
+        while self.network.now < self.last_progress + QUIET {
             self.tick();
         }
     }
@@ -149,176 +125,121 @@ impl Cluster {
     }
 
     fn tick(&mut self) {
-        self.now += 1;
+        self.network.now += 1;
         self.replace_pods();
-        for index in 0..self.nodes.len() {
-            let node = &mut self.nodes[index];
-            if node.boots == Some(self.now) {
-                (node.is_on, node.boots) = (true, None);
-                self.start_pod(index);
-            } else if node.is_running() && node.gate.is_some() {
+        for index in Vec::from_iter(self.network.members()) {
+            if self.pods[index].boots == Some(self.network.now) {
+                self.boot(index);
+            } else if self.network.machines[index].is_on {
                 self.run_flanneld(index);
                 self.run_watcher(index);
             }
         }
     }
 
+    /// The old pod is unready after a boot, so the controller replaces it if it is out of date.
+    fn boot(&mut self, index: usize) {
+        self.network.machines[index].is_on = true;
+        let pod = &mut self.pods[index];
+        pod.was_rolled_out &= pod.revision == self.revision;
+        pod.boots = None;
+        self.start_pod(index);
+    }
+
     /// Plays the DaemonSet controller for one tick.
     fn replace_pods(&mut self) {
-        let (mut unavailable, mut due, mut ready) = (0, Vec::new(), Vec::new());
-        for (index, node) in self.nodes.iter().enumerate() {
-            if node.is_removed {
-                continue;
-            }
-            unavailable += usize::from(!node.is_ready());
-            if node.is_on && node.revision != self.revision.0 {
-                if node.is_ready() {
-                    &mut ready
-                } else {
-                    &mut due
-                }
-                .push(index);
-            }
-        }
+        let members = self.network.members();
+        let mut unavailable = members.filter(|index| !self.is_ready(*index)).count();
+        let running = self.network.running();
+        let outdated = running.filter(|index| self.pods[*index].revision != self.revision);
+        let (mut ready, mut due): (Vec<_>, Vec<_>) =
+            outdated.partition(|index| self.is_ready(*index));
         while unavailable < self.max_unavailable && !ready.is_empty() {
-            due.push(ready.swap_remove(self.rng.usize(..ready.len())));
+            due.push(ready.swap_remove(self.network.rng.usize(..ready.len())));
             unavailable += 1;
         }
         for index in due {
-            (self.nodes[index].revision, self.nodes[index].wanted) = self.revision;
+            self.pods[index].was_rolled_out = true;
             self.start_pod(index);
         }
     }
 
-    /// Plays the init container of a new pod, which opens a probation.
-    fn start_pod(&mut self, index: usize) {
-        let size = self.nodes.len();
-        let next = (1..size).map(|step| (index + step) % size);
-        let listed = next.filter(|peer| self.is_listed(index, *peer));
-        let seen = self.probe(index, listed.take(10).collect(), BASELINE_ATTEMPTS);
+    /// Plays the init container of a new pod, which opens a probation unless it is an undo.
+    pub fn start_pod(&mut self, index: usize) {
+        let network = &mut self.network;
+        network.machines[index].runs_flanneld = false;
+        self.last_progress = network.now;
+        let pod = &mut self.pods[index];
+        pod.revision = self.revision;
+        let writes = network.now + network.rng.u64(1..5);
+        pod.starts = Some((writes, writes + network.rng.u64(0..3)));
 
-        let writes = self.now + self.rng.u64(1..5);
-        let node = &mut self.nodes[index];
-        let open = node
-            .gate
-            .take()
-            .filter(|(_, stage)| *stage != ProbationStage::Passed);
-        let probation = Probation::open(
-            open.map(|(probation, _)| probation),
-            &seen,
-            node.subnet_stamp,
-        );
-        let stage = probation.first_stage();
-        node.gate = Some((probation, stage));
-        node.starts = Some((writes, writes + self.rng.u64(0..3)));
-        (node.passed_at, self.last_progress) = (self.now, self.now);
+        let revision = self.knows_revisions.then(|| self.revision.to_string());
+        let earlier = pod.probation.take().map(|(probation, _)| probation);
+        let on_probation = earlier.as_ref().map(|earlier| &earlier.revision);
+        if let Some(revision) = &revision
+            && pod.passed.is_undo(revision, on_probation)
+        {
+            return pod.passed.note_pass(Some(revision), false);
+        }
+
+        let list = network.peer_list(index);
+        let results = network.probe(index, &list.sample_of_other_paths(&[]), Pace::Quick);
+        let before = NodeBefore {
+            peers: pod.subnet_stamp.map(|_| (&list, &results[..])),
+            subnet_stamp: pod.subnet_stamp,
+            errors: pod.subnet_stamp.map(|_| network.errors(index)),
+            is_unproven: pod.passed.is_unproven,
+        };
+        let probation = Probation::open(earlier, before, revision);
+        if probation.has_something_to_compare() {
+            pod.probation = Some((probation, Progress::default()));
+        } else {
+            pod.passed.note_pass(probation.revision.as_ref(), true);
+        }
     }
 
     /// Plays a node's starting flanneld for one tick.
     fn run_flanneld(&mut self, index: usize) {
-        let node = &mut self.nodes[index];
-        let Some((writes, has_peers)) = node.starts else {
+        let (pod, now) = (&mut self.pods[index], self.network.now);
+        let Some((writes, has_peers)) = pod.starts else {
             return;
         };
-        if self.now == writes {
-            node.subnet_stamp = Some(Digest::of(&self.now.to_le_bytes()));
-            // It either makes the link anew, or the old one answers for a little longer.
-            if self.rng.bool() {
-                node.tunnel = None;
-            }
+        if now == writes {
+            self.network
+                .set_up(index, self.configs[pod.revision as usize]);
+            pod.subnet_stamp = Some(Digest::of(&now.to_le_bytes()));
         }
-        if self.now >= has_peers {
-            (node.tunnel, node.starts) = (Some(node.wanted), None);
+        if now >= has_peers {
+            self.network.add_peers(index);
+            pod.starts = None;
         }
     }
 
-    /// Plays a node's watcher for one tick, which feeds the probation one round.
+    /// Plays a node's watcher for one tick.
     fn run_watcher(&mut self, index: usize) {
-        let (mut probation, before) = self.nodes[index].gate.take().unwrap();
-        let baseline = probation.baseline.iter().map(|known| index_of(known.range));
-        let listed = baseline
-            .filter(|peer| self.is_listed(index, *peer))
-            .collect();
-        let results = self.probe(index, listed, ROUND_ATTEMPTS);
-        let lists_any = (0..self.nodes.len()).any(|peer| self.is_listed(index, peer));
-
-        let node = &mut self.nodes[index];
-        let round = GateRound {
-            began: Duration::from_secs(self.now),
-            subnet_stamp: node.subnet_stamp,
-            results: &results,
-            families_without_peers: if lists_any { &[] } else { &[Family::Ipv4] },
+        let (pod, network) = (&mut self.pods[index], &mut self.network);
+        let Some((probation, progress)) = &mut pod.probation else {
+            if pod.passed.is_unproven && pod.starts.is_none() && network.now % 5 == 0 {
+                let peers = network.peer_list(index).to_probe();
+                let results = network.probe(index, &peers, Pace::Thorough);
+                let all_answer = results.iter().all(|result| result.reach.answers());
+                pod.passed.is_unproven = results.is_empty() || !all_answer;
+            }
+            return;
         };
-        let stage = probation.advance(before, &round);
-        if before == ProbationStage::Passed {
-            assert_eq!(stage, before, "node {index} turned unready");
-        } else if stage == ProbationStage::Passed {
-            (node.passed_at, self.last_progress) = (self.now, self.now);
+        let (list, errors) = (network.peer_list(index), network.errors(index));
+        let round = GateRound {
+            began: Duration::from_secs(network.now),
+            subnet_stamp: pod.subnet_stamp,
+            list: pod.subnet_stamp.map(|_| &list),
+            probe: &mut |peers| Some(network.probe(index, peers, Pace::Thorough)),
+            errors: &|| errors.clone(),
+        };
+        if probation.advance(progress, round) != ProbationStage::Open {
+            pod.passed.note_pass(probation.revision.as_ref(), false);
+            pod.probation = None;
+            self.last_progress = network.now;
         }
-        if stage != ProbationStage::Passed || self.now < node.passed_at + 8 {
-            node.gate = Some((probation, stage));
-        }
     }
-
-    /// Returns true if node `by` has node `peer` in its kernel's tables.
-    fn is_listed(&self, by: usize, peer: usize) -> bool {
-        by != peer && self.nodes[by].tunnel.is_some() && !self.nodes[peer].is_removed
-    }
-
-    /// Simulates a round from node `from` to `peers`, which sends each packet up to `attempts`
-    /// times.
-    fn probe(&mut self, from: usize, peers: Vec<usize>, attempts: u32) -> Vec<PeerResult> {
-        let mut results = Vec::new();
-        for to in peers {
-            let (ours, theirs) = (&self.nodes[from], &self.nodes[to]);
-            let is_open = theirs.is_on && !ours.is_blocked && !theirs.is_blocked;
-            let (small, full) = match (ours.tunnel, theirs.tunnel) {
-                (Some(Tunnel::Good), Some(Tunnel::Good | Tunnel::Narrow))
-                | (Some(Tunnel::OtherPort), Some(Tunnel::OtherPort)) => (is_open, is_open),
-                (Some(Tunnel::Narrow), Some(Tunnel::Good | Tunnel::Narrow)) => (is_open, false),
-                _ => (false, false),
-            };
-
-            // TCP sends again only after a second, so the node's address gets fewer attempts.
-            let mut arrives = |attempts| (0..attempts).any(|_| self.rng.f64() >= self.loss);
-            let full = full && arrives(attempts);
-            let reach = Reachability {
-                full,
-                small: full || (small && arrives(attempts - 1)),
-                node: theirs.is_on && !theirs.is_shy && arrives(attempts - 2),
-            };
-            results.push(peer_result(to, reach));
-        }
-        results
-    }
-}
-
-/// Returns the result for the node with this index, whose routes are in order.
-pub fn peer_result(index: usize, reach: Reachability) -> PeerResult {
-    let start = IpAddr::from(Ipv4Addr::from_bits(0x0a00_0000 | ((index as u32) << 8)));
-    let hop = Hop {
-        link: 1,
-        gateway: Some(start),
-    };
-    PeerResult {
-        peer: Peer {
-            range: IpNet::new(start, 24).unwrap(),
-            node: Some(Ipv4Addr::from_bits(0xc612_0000 | index as u32).into()),
-            hop,
-            is_by_ipip: false,
-            mtu: 1450,
-            missing_entry: None,
-        },
-        reach,
-        route: Some(hop),
-        route_to_node: None,
-    }
-}
-
-/// Returns the index of the node that has this pod range.
-fn index_of(range: IpNet) -> usize {
-    let IpAddr::V4(start) = range.addr() else {
-        unreachable!("the simulation has only IPv4");
-    };
-    (start.to_bits() as usize >> 8) & 0xffff
 }
