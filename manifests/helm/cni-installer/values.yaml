@@ -92,8 +92,14 @@ flanneld:
   netConf:
     Network: 10.244.0.0/16
     EnableNFTables: false
+    # For vxlan, the chart adds `Port: 8472` unless you name another.
     Backend:
       Type: vxlan
+
+# This chart enforces no network policies, unlike flannel's with `netpol.enabled`. In a cluster that has policies, it takes
+# flanneld over only if you set this to false. It refuses true.
+netpol:
+  enabled: null
 
 # Limits equal to requests, in every container, make the pod Guaranteed.
 resources:
@@ -120,6 +126,7 @@ listen:
   port: 9740
 
 # Keeps the annotations and the condition CNIProblem on each Node, with a role that may patch nodes/status.
+# It also shows a refusal or a hold as an Event on the pod, with a role that may create Events.
 reportToNode: true
 # An admission policy lets each pod, flanneld included, change only the Node that it runs on. It needs Kubernetes 1.30.
 ownNodeOnly: false
@@ -127,7 +134,7 @@ ownNodeOnly: false
 rollout:
   # With OnDelete, a node takes a change only when its pod is deleted.
   type: RollingUpdate
-  # A refused change stops after this many nodes. For the gate, keep it at 5 or less, and under half of the cluster.
+  # A refused change stops after this many nodes. For the gate, keep it at 4 or less, and at most a third of the cluster.
   maxUnavailable: 1
   minReadySeconds: 5
 

@@ -25,6 +25,7 @@ def volume($objects; $annotations):
 | del(.selector, .template) + (.template.spec | del(.serviceAccountName))
 | .annotations = ($annotations | with_entries(select(.key | test("^(checksum|files.cni-installer)/") | not)))
 | .rules = [$objects[] | select(.kind == "ClusterRole").rules[]]
+| .namespacedRules = [$objects[] | select(.kind == "Role").rules[]]
 | .initContainers |= map(container)
 | .containers |= INDEX(.[] | container; .name)
 | .volumes |= (map({(.name): volume($objects; $annotations)}) | add)

@@ -25,6 +25,8 @@
   {{- end }}
 {{- end }}
 
+{{- include "cni-installer.checkNetworkPolicies" . }}
+
 {{- if .Values.flanneld.enabled }}
   {{- if .Values.pluginsOnly }}
     {{- fail "pluginsOnly installs no network, so flanneld.enabled must be false" }}
@@ -58,6 +60,24 @@
   {{- end }}
   {{- if not $isSeen }}
     {{- fail (printf "the pod cannot see %s, which %s names; mount its directory with extraVolumes and extraVolumeMounts" $file $key) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/*
+flannel's chart can run kube-network-policies beside flanneld, and ours cannot. So a release that is about to take flanneld
+over is refused in a cluster that has network policies, until the operator has said that it need not enforce them.
+*/}}
+{{- define "cni-installer.checkNetworkPolicies" -}}
+{{- $choice := toString (.Values.netpol | default dict).enabled }}
+{{- $remedy := "keep flannel's chart and leave flanneld.enabled false; or, once another program enforces the policies or none needs to, set netpol.enabled=false" }}
+{{- if eq $choice "true" }}
+  {{- fail (print "netpol.enabled is a value of flannel's chart, and this chart enforces no network policies; " $remedy) }}
+{{- end }}
+{{- if and .Values.flanneld.enabled (ne $choice "false") }}
+  {{- $runsFlanneld := lookup "v1" "ConfigMap" .Release.Namespace (print (include "cni-installer.name" .) "-flanneld") }}
+  {{- if and (not $runsFlanneld) (lookup "networking.k8s.io/v1" "NetworkPolicy" "" "").items }}
+    {{- fail (print "the cluster has network policies, which flannel's chart may have enforced, and which this chart would not; " $remedy) }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -53,3 +53,17 @@
 {{- end -}}
 {{- toJson $files -}}
 {{- end }}
+
+{{/*
+flanneld's net-conf.json. It always names VXLAN's port, because flanneld otherwise keeps whatever port its link has, and a
+rollback of a new port would change nothing. The values cannot hold that default, since other back ends have other ports.
+*/}}
+{{- define "cni-installer.netConf" -}}
+{{- $netConf := deepCopy .Values.flanneld.netConf -}}
+{{- $backend := $netConf.Backend | default dict -}}
+{{- /* flanneld reads a key in any case. */ -}}
+{{- if and (eq (toString $backend.Type) "vxlan") (not (or $backend.Port $backend.port $backend.PORT)) -}}
+  {{- $_ := set (unset (unset $backend "port") "PORT") "Port" 8472 -}}
+{{- end -}}
+{{- toPrettyJson $netConf -}}
+{{- end }}

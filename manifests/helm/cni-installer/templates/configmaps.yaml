@@ -23,5 +23,5 @@ metadata:
     {{- include "cni-installer.labels" . | nindent 4 }}
 data:
   net-conf.json: |
-    {{- toPrettyJson .Values.flanneld.netConf | nindent 4 }}
+    {{- include "cni-installer.netConf" . | nindent 4 }}
 {{- end }}

@@ -20,7 +20,7 @@ delete the one that the pods not yet replaced still mount, and that `kubectl rol
   {{- end }}
 {{- end }}
 {{- if .Values.flanneld.enabled }}
-  {{- $_ := set $annotations "checksum/net-conf" (toJson .Values.flanneld.netConf | sha256sum) }}
+  {{- $_ := set $annotations "checksum/net-conf" (include "cni-installer.netConf" . | sha256sum) }}
   {{- $_ := set $annotations "kubectl.kubernetes.io/default-container" "kube-flannel" }}
 {{- end }}
 {{- if not (include "cni-installer.hasAppArmorField" .) }}
@@ -83,6 +83,11 @@ spec:
             {{- include "cni-installer.flags" . | nindent 12 }}
           env:
             {{- include "cni-installer.env" . | trim | nindent 12 }}
+            {{- if .Values.flanneld.enabled }}
+            - name: POD_REVISION
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['controller-revision-hash']"}
+            {{- end }}
           resources: {{ include "cni-installer.installResources" . }}
           {{- include "cni-installer.container" (dict "top" . "tries" $installTries) | nindent 10 }}
       containers:
@@ -101,6 +106,15 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
             {{- include "cni-installer.env" . | trim | nindent 12 }}
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
           ports:
             - {name: cni-installer, containerPort: {{ int .Values.listen.port }}}
           readinessProbe:

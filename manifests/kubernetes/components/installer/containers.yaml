@@ -8,7 +8,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
-  # In flannel's pod this follows the 5 s for which other nodes must answer: see docs/traffic.md.
+  # In flannel's pod this follows the few seconds for which the gate waits: see docs/traffic.md.
   minReadySeconds: 5
   template:
     spec:
@@ -65,6 +65,16 @@ spec:
                 fieldRef: {fieldPath: spec.nodeName}
             - {name: CNI_INSTALLER_PEER_CHECK, value: report}
             - {name: CNI_INSTALLER_REUSE_SETTINGS, value: "false"}
+            # They name the pod on which a refusal or a hold is shown as an Event.
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
           ports:
             - {name: cni-installer, containerPort: 9740}
           # By loopback, since `:9740` is IPv4 and the node's address may not be.

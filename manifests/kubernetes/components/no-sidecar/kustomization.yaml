@@ -23,6 +23,11 @@ patches:
                   - {name: CNI_INSTALLER_PEER_CHECK, value: "off"}
             containers:
               - {name: cni-watch, $patch: delete}
+  # Only the sidecar creates Events.
+  - target:
+      name: cni-installer-events
+    patch: |
+      {apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: cni-installer-events}, $patch: delete}
   # After live-reload, this keeps before-1.30 from looking for the sidecar.
   - target:
       kind: DaemonSet

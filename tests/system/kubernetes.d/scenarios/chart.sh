@@ -51,6 +51,7 @@ the_chart_agrees_with_the_kustomize_manifests() {
   equal "by default, it is flannel less flanneld, with standalone's role and peer check, and yields flannel's plugin" \
     "$(jq -S --argjson standalone "$standalone" '
       del(.containers["kube-flannel"], .volumes["flannel-cfg", "xtables-lock"], .annotations["kubectl.kubernetes.io/default-container"])
+      | del(.initContainers[0].env.POD_REVISION)
       | .rules = $standalone.rules
       | (.initContainers[0], .containers["cni-watch"]).env.CNI_INSTALLER_PEER_CHECK.value = "report"
       | .initContainers[0].resources = $standalone.initContainers[0].resources
@@ -105,7 +106,7 @@ the_components_fit_every_directory() {
 declarations() {
   of_kind DaemonSet '[.spec.template.spec | .initContainers[], .containers[] | select(.args[0] | IN("install", "watch")) | {
     flags: .args[1:] | map(select(test("^--(listen|annotate-node|node-condition)(=|$)") | not)),
-    variables: INDEX(.env[] | select(.name != "NODE_NAME"); .name),
+    variables: INDEX(.env[] | select(.name | test("^(NODE|POD)_") | not); .name),
     mounts: INDEX(.volumeMounts[]; .mountPath)}]'
 }
 
@@ -162,7 +163,7 @@ renders() {
 
 # shellcheck disable=SC2016 # The variables are jq's.
 the_values_take_effect() {
-  local ours='[.spec.template.spec | .initContainers[], .containers[] | select(.name | startswith("cni-"))]' pod
+  local ours='[.spec.template.spec | .initContainers[], .containers[] | select(.name | startswith("cni-"))]' pod values
   renders "a digest wins over the tag" "registry.test:5000/team/cni-installer@sha256:$(printf '1%.0s' {1..64})" \
     DaemonSet "$ours | map(.image) | unique[]"
   renders "both containers get the SELinux type" "spc_t spc_t" DaemonSet "$ours"' | map(.securityContext.seLinuxOptions.type) | join(" ")'
@@ -183,6 +184,11 @@ the_values_take_effect() {
   equal "with no report to the Node, there is no role and no token" "DaemonSet false ServiceAccount" \
     "$(rendered --set reportToNode=false |
       jq -r 'sort_by(.kind) | map(.kind, (.spec.template.spec.automountServiceAccountToken | values | tostring)) | join(" ")')"
+  for values in Type=vxlan:8472 Port=4789:4789 port=4789:4789 Type=udp:none; do
+    equal "with Backend.${values%:*}, the port in net-conf.json is ${values#*:}" "${values#*:}" \
+      "$(rendered --set "flanneld.enabled=true,flanneld.netConf.Backend.${values%:*}" |
+        of_kind ConfigMap '.data["net-conf.json"] | fromjson.Backend | .Port // .port // "none"')"
+  done
   equal "the last network can be withdrawn from a conf dir that stays writable" false \
     "$(pod_template --set settings.no-conflist=true,withdrawNetworks=true |
       jq '.spec.initContainers[0].volumeMounts[] | select(.name == "cni") | .readOnly // false')"
@@ -198,7 +204,7 @@ the_values_take_effect() {
     "$(pod_template --set 'settings.no-conflist=true,extraVolumeMounts[0].name=own,extraVolumeMounts[0].mountPath=/run/flannel' |
       jq -r '.spec.containers[0].volumeMounts[] | select(.mountPath == "/run/flannel").name')"
 
-  local values expected
+  local expected
   while read -r values expected; do
     equal "$values gives the init container a CPU request and limit that fit" "$expected" \
       "$(pod_template --set "resources.install.$values" | jq -r '.spec.initContainers[0].resources | "\(.requests.cpu) \(.limits.cpu)"')"
@@ -261,6 +267,7 @@ refuseRegressions=off refuseRegressions
 settings.refuse-regressions=true refuse-regressions
 peerCheck=true peerCheck
 peerCheck=gate flanneld.enabled
+netpol.enabled=true policies
 settings.peer-check=report peer-check
 settings.reuse-settings=true reuse-settings
 flanneld.netConf.network=10.0.0.0/8 network

@@ -23,7 +23,7 @@ a_node_that_rejoins_with_a_new_range_shows_the_condition() {
   check "node-3 has a new pod range" test "$(on node-3 pod_range)" != "$range"
   eventually "its condition names the bridge" on node-3 prints 'True BridgeClash: *cni0*' condition
   rolls_out "its watcher is ready all the same"
-  check "the other nodes have no problem" on_all_but node-3 prints 'False *' condition
+  eventually "the other nodes have no problem" on_all_but node-3 prints 'False *' condition
 
   # It ends with doctor's status. What it shows depends on when it attaches, so the pod's log is read.
   on node-3 documented troubleshooting.md 'kubectl debug' >logs/debug.log 2>&1 || true

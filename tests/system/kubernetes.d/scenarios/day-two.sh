@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The commands of docs/day-two.md as they are written, on two nodes. The page's NODE is node-1.
+# The commands of docs/day-two.md as they are written, on two nodes. The page's NODE is node-1, or `page_node`.
 : "${repo:?}" "${work:?}" "${old:?}" "${new:?}"
 day_two=$repo/docs/day-two.md
 
@@ -13,7 +13,7 @@ page_block() {
 
 # in_the_pages_shell COMMANDS: after the page's first block.
 in_the_pages_shell() {
-  PATH=$work/stand-ins:$PATH bash -c "$(page_block 'Day two on Kubernetes')"$'\n'"$1" </dev/null
+  PATH=$work/stand-ins:$PATH bash -c "$(page_block 'Day two on Kubernetes')"$'\n'"NODE=${page_node:-node-1}; $1" </dev/null
 }
 
 # as_written HEADING [NUMBER]: runs a block, up to the first command that fails.
@@ -114,7 +114,56 @@ the_page_gets_an_original_back_and_holds_a_node() {
 the_page_shows_a_manual_rollback() {
   check "the page rolls one node back" as_written 'Roll one node back'
   eventually "the cluster shows it" prints "*node-1 $old ?*node-2 $new ?*" squeezed as_written 'Roll one node back' 2
-  check "its condition stays False" on node-1 prints 'False *' condition
+  eventually "its condition stays False" on node-1 prints 'False *' condition
   check "and its history says what happened" prints '*rollback*' in_the_pages_shell 'in_sidecar node-1 history'
+}
+
+the_page_releases_a_held_node() {
+  local first
+  use_net_conf '.Backend.Port = 4789'
+  mix flannel loopback-only own-node-only
+  apply mixed
+  the_rollout_reaches_a_node
+  eventually "a new port is held at $first" on "$first" is_held
+  page_node=$first eventually "the page shows why" prints '*RolloutHeld*are silent*' as_written 'Release one held node'
+  page_node=$first check "and releases the node" as_written 'Release one held node' 2
+  eventually "the pod's Events say that the hold has ended" on "$first" prints '*Normal HoldEnded*' described_events
+  rolls_out "the rollout goes on, and the other node passes by itself"
+  check "both have the new port" on_each prints 4789 tunnel_port
+}
+
+# mtus: those of the tunnel and the bridge, and of the pods' ports.
+mtus() {
+  inside ip -json link | jq -r '[.[] | select(.ifname | test("^(flannel|cni0|veth)")).mtu] | unique | join(" ")'
+}
+
+the_page_changes_the_mtu() {
+  delete_pods resident-node-1
+  kubectl create deployment workload --image localhost/stand-in-pause:test --replicas 2 >/dev/null
+  await "a workload runs" kubectl rollout status deployment/workload --timeout 1s
+  use_net_conf '.Backend.Port = 4789 | .Backend.MTU = 1400'
+  apply mixed
+  rolls_out "a lower MTU passes the gate"
+  check "the page's loop gives it to each node's links and pods" as_written 'Change the MTU'
+  eventually "the workload runs again" kubectl rollout status deployment/workload --timeout 1s
+  check "everything has the new MTU" on_each prints 1350 mtus
+  check "and doctor is content" in_the_pages_shell 'on_all in_debug_pod doctor'
+}
+
+workload_address() {
+  kubectl get pods -l app=workload -o jsonpath='{.items[0].status.podIP}'
+}
+
+# The stand-in for flannel's manifest gets this cluster's selector and net-conf.json, as the page asks.
+the_page_goes_back_to_stock_flannel() {
+  sed 's/, k8s-app: flannel//; s/"Type": "host-gw"/"Type": "vxlan", "Port": 4789, "MTU": 1400/' \
+    "${here:?}/stand-ins/stock-flannel.yaml" >kube-flannel.yml
+  check "the page's commands run" as_written 'Go back to stock flannel'
+  check "the pods are flannel's own" on_each prints "install-cni install-cni-plugin kube-flannel" container_names
+  check "no Node has our condition or annotations" prints false \
+    jq 'tostring | test("CNIProblem|cni-installer/")' <(kubectl get nodes -o json)
+  check "no object of ours is left" prints "" kubectl get -A -o name -l app.kubernetes.io/name=cni-installer \
+    configmaps,roles,rolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings
+  eventually "each node reaches the workload" on_each inside ping -c 1 -W 1 "$(workload_address)"
   equal "every block of the page has run" "$(grep -c '^```sh' "$day_two")" "$(($(sort -u blocks-run | wc -l) + 1))"
 }

@@ -157,7 +157,7 @@ helm_rolls_back_to_the_first_revision() {
 
 release_objects() {
   kubectl get -A -o name -l app.kubernetes.io/name=cni-installer \
-    daemonsets,pods,configmaps,serviceaccounts,clusterroles,clusterrolebindings
+    daemonsets,pods,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings
 }
 
 helm_uninstalls_and_leaves_the_network() {
@@ -178,8 +178,12 @@ helm_installs_with_flanneld_in_the_pod() {
   eventually "flannel's own pods are gone" prints "" kubectl -n kube-flannel get pods -o name
   on_each inside rm /run/flannel/subnet.env /etc/cni/net.d/10-flannel.conflist
   use_release "$new"
-  check "helm install succeeds" release install \
-    --set flanneld.enabled=true,image.minimal=true,ownNodeOnly=true,listen.address=127.0.0.1
+  kubectl create -f - >/dev/null <<<'{"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy",
+    "metadata": {"name": "closed"}, "spec": {"podSelector": {}}}'
+  check "in a cluster with network policies, helm install is refused" \
+    ends_with 1 '*has network policies*netpol.enabled=false*' release install --set flanneld.enabled=true
+  check "it succeeds once they need no enforcing" release install \
+    --set netpol.enabled=false,flanneld.enabled=true,image.minimal=true,ownNodeOnly=true,listen.address=127.0.0.1
   release_rolls_out "the pods are Ready, although no node had a tunnel"
   check "since the gate had nothing to compare" on_each prints '*no peer answered before*' release_log
   check "and Guaranteed" on_each prints Guaranteed pod cni-installer .status.qosClass

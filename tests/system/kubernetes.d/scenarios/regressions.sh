@@ -15,7 +15,8 @@ described_condition() {
 stops_as_a_regression() {
   stops_at_the_first_node "$1"
   eventually "kubectl describe node says why" on "$first" prints " CNIProblem True *$1*" described_condition
-  check "the other nodes have no problem" on_all_but "$first" prints ' CNIProblem False *' described_condition
+  eventually "so does kubectl describe pod" on "$first" prints "*Warning ChangeRefused *$1*" described_events
+  eventually "the other nodes have no problem" on_all_but "$first" prints ' CNIProblem False *' described_condition
 }
 
 # The second comes as an attempt to mend the first would, and so goes to the same node.

@@ -21,9 +21,19 @@ tunnel_port() {
   inside ip -json -details link show flannel.1 | jq -e '.[0].linkinfo.info_data.port'
 }
 
+# use_net_conf FILTER
+use_net_conf() {
+  jq "$1" "$shipped/flannel/net-conf.json" >manifests/flannel/net-conf.json
+}
+
+# The Events that `kubectl describe pod` shows for flannel's pod.
+described_events() {
+  kubectl -n kube-flannel describe pod "$(pod flannel .metadata.name)" | sed -n '/^Events:/,$p' | tr -s ' '
+}
+
 a_changed_port_stops_at_the_first_node() {
   local first spared pods uid
-  jq '.Backend.Port = 4789' "$shipped/flannel/net-conf.json" >manifests/flannel/net-conf.json
+  use_net_conf '.Backend.Port = 4789'
   pods=$(on_each incarnation flannel)
   apply flannel
   the_rollout_reaches_a_node
@@ -32,6 +42,7 @@ a_changed_port_stops_at_the_first_node() {
   equal "its tunnel has the new port" 4789 "$(on "$first" tunnel_port)"
   eventually "kubectl describe node names the silent peers" on "$first" \
     prints " CNIProblem True * PeerUnreachable $hold: *$(node_address "${spared[0]}")*" described_condition
+  eventually "so does kubectl describe pod" on "$first" prints "*Warning RolloutHeld * cni-installer $hold: *" described_events
 
   uid=$(on "$first" pod flannel .metadata.uid)
   delete_pods -n kube-flannel -l app=flannel --field-selector "spec.nodeName=$first"
@@ -46,8 +57,22 @@ a_changed_port_stops_at_the_first_node() {
 
   undo_recovers
   cp "$shipped/flannel/net-conf.json" manifests/flannel
-  check "$first has passed the gate" on "$first" passed_the_gate
-  check "every node's pod reaches the one there" on_each reaches "resident-$first"
+  check "$first knew the undo" on "$first" prints '*goes back to a revision that has passed*' log_of cni-install
+  equal "its tunnel has the old port" 8472 "$(on "$first" tunnel_port)"
+  eventually "every node's pod reaches the one there" on_each reaches "resident-$first"
+}
+
+an_mtu_of_9000_for_flanneld_stops_at_the_first_node() {
+  local first
+  use_net_conf '.Backend.MTU = 9000'
+  apply flannel
+  the_rollout_reaches_a_node
+  eventually "kubectl describe node on $first names the new error" on "$first" \
+    prints ' CNIProblem True * MtuTooLarge the rollout is held: *undo the rollout' described_condition
+  eventually "the rollout has used up its budget there" flannel_daemonset \
+    '.status | .updatedNumberScheduled == 1 and .numberUnavailable == 1'
+  undo_recovers
+  cp "$shipped/flannel/net-conf.json" manifests/flannel
 }
 
 # allow_unavailable COUNT

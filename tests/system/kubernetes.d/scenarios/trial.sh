@@ -40,7 +40,7 @@ a_rolling_upgrade_passes_the_trial_and_loses_no_ping() {
   check "the trial passed in each init container" on_each prints '*trial: passed*' log_of cni-install
   check "each sidecar reports that" on_each prints passed verdict
   check "each node passed the gate" on_each passed_the_gate
-  check "and counts the two others" on_each prints 2 peers reachable
+  eventually "and counts the two others" on_each prints 2 peers reachable
   check "no container was restarted" on_each prints 0 restarts flannel
 }
 

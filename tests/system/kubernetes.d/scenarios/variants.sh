@@ -101,6 +101,8 @@ the_patch_takes_over_stock_flannel() {
 
   eventually "the patched pod is Ready" is_ready flannel "$uid"
   equal "our containers replace the two that copy" "cni-install cni-watch kube-flannel" "$(container_names)"
+  check "flannel's account may now create Events" \
+    kubectl -n kube-flannel auth can-i create events --as system:serviceaccount:kube-flannel:flannel
   equal "no CPU limit holds the install back" '{"memory":"50Mi"}' "$(pod flannel '.spec.initContainers[0].resources.limits | tojson')"
   equal "the selector and flanneld's container are kept" "$before" "$(flannel_daemonset "$kept")"
   equal "so is the cluster's own network config" "$(jq -S . manifests/patch/cni-conf.json)" \

@@ -24,4 +24,7 @@ steps=(
   the_page_shows_the_fleet_and_asks_its_nodes
   the_page_gets_an_original_back_and_holds_a_node
   the_page_shows_a_manual_rollback
+  the_page_releases_a_held_node
+  the_page_changes_the_mtu
+  the_page_goes_back_to_stock_flannel
 )

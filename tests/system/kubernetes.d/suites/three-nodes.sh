@@ -9,6 +9,7 @@ steps=(
   an_mtu_of_9000_and_then_a_lost_default_route_stop_at_the_first_node
   broken_settings_stop_at_the_first_node
   a_changed_port_stops_at_the_first_node
+  an_mtu_of_9000_for_flanneld_stops_at_the_first_node
   a_node_that_is_off_holds_no_other
   a_node_that_rejoins_with_a_new_range_shows_the_condition
   # This one leaves `overlays/live-reload`.
