@@ -316,7 +316,7 @@ fn blocked_path_remedy(link: &Link, is_every_peer: bool) -> Remedy {
             "every firewall between the nodes must pass IP protocol 4".into()
         }
         None => {
-            "the network between the nodes must pass the pods' addresses, as by no source check"
+            "the network between the nodes must pass packets with the pods' addresses, so turn off any source or destination check"
                 .into()
         }
     };

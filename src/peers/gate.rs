@@ -73,7 +73,9 @@ impl OpenProbation {
             (ProbationStage::Open, _) => None,
             (ProbationStage::Passed, _) => Some("the peers answer".into()),
             (_, Some(reason)) => Some(format!("the peers cannot be checked: {reason}")),
-            (_, None) => Some("no peer answered before, and the node has no new error".into()),
+            (_, None) => {
+                Some("the node has no new error, and no peer is there to compare with".into())
+            }
         };
         self
     }

@@ -181,7 +181,7 @@ impl PeerList {
                 },
                 is_by_tunnel,
                 is_by_ipip: link.kind == "ipip",
-                mtu: if file.mtu > 0 { file.mtu } else { link.mtu },
+                mtu: probe_size(file, link),
                 missing_entry: lacks,
             }
         };
@@ -355,6 +355,19 @@ impl PeerList {
     }
 }
 
+/// Returns the size of a full packet to a peer behind `link`, which is usually the pods' MTU.
+///
+/// flanneld never changes the MTU of a link that it keeps, so a raised one may not fit. An IPv6
+/// tunnel is always 20 bytes narrower than the pods, and there the probe must test that the kernel
+/// tells the sender.
+fn probe_size(file: &SubnetFile, link: &Link) -> u32 {
+    if (1..=link.mtu + 20).contains(&file.mtu) {
+        file.mtu
+    } else {
+        link.mtu
+    }
+}
+
 /// Returns the addresses that this node has in its own pod ranges, on links that are up.
 fn addresses_in_own_ranges(network: &NetworkState, file: &SubnetFile) -> Vec<IpAddr> {
     let links = network.links.iter().filter(|link| link.is_up);
@@ -417,6 +430,7 @@ mod tests {
             index: 5,
             name: "flannel.ipip".into(),
             kind: "ipip".into(),
+            mtu: 1480,
             ..Link::default()
         };
         let route = |destination: &str, node: u8| GatewayRoute {

@@ -25,7 +25,7 @@ pub struct Peer {
     pub is_by_tunnel: bool,
     /// True if the route leads through an IPIP tunnel.
     pub is_by_ipip: bool,
-    /// The size of the largest packet that a pod would send to the peer.
+    /// The size of the largest packet that a pod can send to the peer.
     pub mtu: u32,
     /// The kernel entry that flanneld should have made for the peer, if one is missing.
     pub missing_entry: Option<MissingEntry>,

@@ -157,9 +157,8 @@ fn received_by_tunnels(netlink: &Netlink, peers: &[Peer]) -> io::Result<BTreeMap
 ///
 /// 1. The controls kept getting their answers, which `icmp_gets_in` says.
 /// 2. Another peer answers by TCP at its tunnel address, which this one must have too.
-/// 3. No peer of the family answers, and nothing suggests a firewall. It is suggested if packets
-///    did come in by the tunnel, which `is_tunnel_busy` says. Without a tunnel, it is suggested if
-///    the node's own address answers by TCP, since it gave the controls no answer.
+/// 3. No peer of the family answers, and nothing at all came in by the tunnel, as
+///    `is_tunnel_busy` tells. A tunnel counts its packets before any firewall sees them.
 fn silence_counts(
     result: &PeerResult,
     all: &[PeerResult],
@@ -171,14 +170,9 @@ fn silence_counts(
         all.iter()
             .filter(|other| other.peer.family() == peer.family())
     };
-    let tcp_gets_in = peer.is_by_tunnel && of_family().any(|other| other.reach.tcp);
-    let suggests_firewall = if peer.is_by_tunnel {
-        is_tunnel_busy
-    } else {
-        result.reach.node
-    };
-    let is_cut_off = !suggests_firewall && !of_family().any(|other| other.reach.answers());
-    result.is_within_ttl() && (icmp_gets_in || tcp_gets_in || is_cut_off)
+    let tcp_gets_in = of_family().any(|other| other.reach.tcp);
+    let is_cut_off = !is_tunnel_busy && !of_family().any(|other| other.reach.answers());
+    result.is_within_ttl() && (icmp_gets_in || (peer.is_by_tunnel && (tcp_gets_in || is_cut_off)))
 }
 
 /// Pings, in parallel, each node that has answered nothing, and notes in `results` which reply.
@@ -187,12 +181,17 @@ fn silence_counts(
 /// probe of the node's address gets none. Such a node often answers a ping, which shows that it is
 /// not switched off.
 fn ping_silent_nodes(results: &mut [PeerResult]) -> io::Result<()> {
+    let is_all_silent = !results.iter().any(|result| result.reach.answers());
     thread::scope(|scope| {
-        for PeerResult { peer, reach, .. } in results {
-            let has_answered = reach.answers() || reach.node;
-            if !has_answered && let Some(node) = peer.node {
+        for result in results {
+            let has_answered = result.reach.answers() || result.reach.node;
+            if !has_answered && let Some(node) = result.peer.node {
                 let ping = move || {
-                    reach.node = ping_host(node, Pace::Quick).ok() == Some(PingResult::Answered)
+                    if ping_host(node, Pace::Quick).ok() == Some(PingResult::Answered) {
+                        result.reach.node = true;
+                        // ICMP gets in, and no other answer has used up a ration of it.
+                        result.silence_counts |= is_all_silent && result.is_within_ttl();
+                    }
                 };
                 thread::Builder::new().spawn_scoped(scope, ping)?;
             }

@@ -44,6 +44,10 @@ pub struct PeerChecker {
     pub findings: Vec<Finding>,
     pub coverage: PeerCoverage,
     suspected: Suspected,
+    /// The pod ranges of the peers that answered the latest round.
+    answering: Vec<IpNet>,
+    /// The peers that answered before flanneld's latest start, until any peer answers again.
+    awaited: Vec<IpNet>,
     /// The path of flanneld's subnet file, as the latest round found it.
     pub subnet_path: Option<PathBuf>,
     /// That file's stamp, which changes each time that flanneld starts.
@@ -74,7 +78,7 @@ pub enum PeerCoverage {
 /// What a job hands back.
 enum Round {
     ForGate(Box<OpenProbation>),
-    Regular(PeerSurvey, Result<Vec<PeerResult>, NoPeerList>),
+    Regular(Box<PeerSurvey>, Result<Vec<PeerResult>, NoPeerList>),
 }
 
 /// What the latest round found wrong. It is reported only if the next round finds it too.
@@ -112,6 +116,8 @@ impl PeerChecker {
             findings: Vec::new(),
             coverage: PeerCoverage::NotYet,
             suspected: Suspected::default(),
+            answering: Vec::new(),
+            awaited: Vec::new(),
             subnet_path: None,
             subnet_stamp: None,
             last_start: Instant::now(),
@@ -144,7 +150,7 @@ impl PeerChecker {
 
         match Job::take_result(&mut self.job) {
             Some(Ok(Round::ForGate(after))) => self.gate.apply_round(*after),
-            Some(Ok(Round::Regular(survey, results))) => self.record_round(survey, results),
+            Some(Ok(Round::Regular(survey, results))) => self.record_round(*survey, results),
             Some(Err(error)) => self.cannot_check(error.message),
             None if self.job.is_some() => return,
             None => {}
@@ -172,6 +178,7 @@ impl PeerChecker {
         let stamp = peers::subnet_file_stamp(&self.node, self.subnet_path.as_ref());
         if std::mem::replace(&mut self.subnet_stamp, stamp) != stamp {
             self.last_start = Instant::now();
+            self.awaited.append(&mut self.answering);
             self.last_gate_round = None;
             self.coverage = PeerCoverage::NotYet;
         }
@@ -231,7 +238,7 @@ impl PeerChecker {
             let survey = PeerSurvey::take(&node, record);
             let probed = survey.probe(PeerList::to_probe, Pace::Thorough);
             let results = probed.map(|(_, results)| results);
-            Ok(Round::Regular(survey, results))
+            Ok(Round::Regular(Box::new(survey), results))
         }));
     }
 
@@ -241,7 +248,7 @@ impl PeerChecker {
             self.subnet_path = survey.subnet_path;
             self.subnet_stamp = survey.subnet_stamp;
         }
-        let (peer_list, results) = match (survey.list, results) {
+        let (peer_list, mut results) = match (survey.list, results) {
             (Ok(peer_list), Ok(results)) => (peer_list, results),
             (Err(NoPeerList::NoSubnetFile), _) if self.is_subnet_file_awaited() => {
                 self.coverage = PeerCoverage::NoFlanneld(self.last_start);
@@ -249,6 +256,7 @@ impl PeerChecker {
             }
             (Err(reason), _) | (_, Err(reason)) => return self.cannot_check(reason.to_string()),
         };
+        self.weigh_silence(&mut results);
         if let Some(reason) = doctor::why_probes_prove_nothing(&results) {
             self.cannot_check(reason.into());
         }
@@ -277,6 +285,19 @@ impl PeerChecker {
             } else {
                 PeerCoverage::Checked
             };
+        }
+    }
+
+    /// Lets silence count in `results` if all peers have fallen silent with flanneld's start. Their
+    /// earlier answers show that no firewall is to blame.
+    fn weigh_silence(&mut self, results: &mut [PeerResult]) {
+        let answering = results.iter().filter(|result| result.reach.answers());
+        self.answering = answering.map(|result| result.peer.range).collect();
+        if !self.answering.is_empty() {
+            self.awaited.clear();
+        }
+        for result in results {
+            result.silence_counts |= self.awaited.contains(&result.peer.range);
         }
     }
 

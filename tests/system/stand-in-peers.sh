@@ -7,17 +7,17 @@ peer_address() {
   echo "192.0.2.$((100 + $1))"
 }
 
-# Usage: tunnel_mac RANGE. It is the one that the stand-in flanneld expects.
+# Usage: tunnel_mac RANGE
 tunnel_mac() {
   # shellcheck disable=SC2086 # The four numbers are four arguments.
   printf '02:f1:%02x:%02x:%02x:%02x' ${1//./ }
 }
 
-# Usage: start_peer N OWN-RANGE CALLERS-RANGE. Each range is a /24, given by its first address.
+# Usage: start_peer N OWN-RANGE CALLERS-RANGE [CALLERS-MAC]. Each range is a /24, given by its first address.
 start_peer() {
   local name=peer-$1 address callers_mac
   address=$(peer_address "$1")
-  callers_mac=$(tunnel_mac "$3")
+  callers_mac=${4:-$(tunnel_mac "$3")}
   ip netns add "$name"
   ip link add "$name" up master lan type veth peer name eth0 netns "$name"
   ip -netns "$name" -batch - <<END

@@ -404,7 +404,11 @@ fn summarise_peers(results: &[TrafficResult], node_probes: &NodeProbes<'_>) -> O
             .iter()
             .filter(|result| result.delivery == Delivery::Passed);
         let plain = reached.filter(|result| !result.has_outdated_address);
-        plain.map(|result| (result.to, result.mtu)).collect()
+        let size = |result: &TrafficResult| match &result.destination {
+            Destination::Peer(peer) => result.mtu.min(peer.mtu),
+            _ => result.mtu,
+        };
+        plain.map(|result| (result.to, size(result))).collect()
     };
 
     let size = reached.iter().map(|(_, size)| size).min()?;

@@ -88,7 +88,7 @@ impl Probation {
 
             let holds_already = has_path_changed && self.silent.contains(known);
             let is_off = known.reach.node && !is_up && !holds_already;
-            if !known.is_expected() || is_off || self.is_left_over(known, evidence, list) {
+            if !known.is_expected() || is_off || self.awaits_its_own_undo(known, evidence, list) {
                 continue;
             }
             if has_path_changed {
@@ -107,7 +107,12 @@ impl Probation {
     /// rollout can cure the path, and a hold here would keep it from that.
     ///
     /// Each back end gives pods another MTU, so the return of the earlier MTU shows the way back.
-    fn is_left_over(&self, known: &KnownPeer, evidence: PeerEvidence, list: &PeerList) -> bool {
+    fn awaits_its_own_undo(
+        &self,
+        known: &KnownPeer,
+        evidence: PeerEvidence,
+        list: &PeerList,
+    ) -> bool {
         let has_gone_back = self.other_mtu_in_hold.is_some() && self.mtu_before == Some(list.mtu);
         let is_of_other_back_end = evidence.path.is_some_and(|now| {
             let mut before = self.known_peers().filter_map(|peer| peer.path);

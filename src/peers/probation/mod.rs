@@ -19,7 +19,6 @@ mod progress;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -40,8 +39,9 @@ const MAX_NAMED: usize = 3;
 pub struct Probation {
     /// The peers that answered by ICMP before this pod's flanneld started.
     baseline: Vec<KnownPeer>,
-    /// The other peers that we know of: those that were silent or answered only by TCP, and those
-    /// that have since turned up on a new path.
+    /// The other peers that we know of. They are kept apart from `baseline`, since release 0.3.0
+    /// would wait for ICMP from each peer there. They are those that were silent or answered only
+    /// by TCP, and those that have since turned up on a new path.
     #[serde(default)]
     others: Vec<KnownPeer>,
     /// The stamp that the subnet file had before this pod's flanneld started.
@@ -68,12 +68,10 @@ pub struct Probation {
     /// True if a pod before this one was held, and none has passed since.
     #[serde(default)]
     follows_hold: bool,
-    /// The codes of the errors that held such a pod. They never count as old.
-    #[serde(default)]
-    errors_in_hold: BTreeSet<String>,
     /// The pods' MTU when the baseline was taken.
     mtu_before: Option<u32>,
-    /// The pods' MTU when silent peers last held the rollout, if that was another one.
+    /// The pods' MTU when silent peers last held the rollout, if that was another one. It shows
+    /// that the held pod had another back end.
     other_mtu_in_hold: Option<u32>,
     #[serde(default)]
     has_flanneld_started: bool,
@@ -102,9 +100,10 @@ enum Advice {
         to_string = "go back to a net-conf.json that names \"Port\": 8472 in its Backend, since flanneld otherwise keeps the new port"
     )]
     NameOldPort,
+    /// This node's paths are as they were. Only the peers' paths to it can have changed.
     #[default]
     #[strum(
-        to_string = "the routes to them have not changed, so an undo may not help; run `cni-installer doctor` on this node"
+        to_string = "undo the rollout if it changed flanneld's --iface or --public-ip, and otherwise run `cni-installer doctor` on this node"
     )]
     Diagnose,
 }
@@ -131,19 +130,13 @@ impl Probation {
         let earlier = earlier.filter(|earlier| !has_rebooted || earlier.was_held());
         let follows_hold = earlier.as_ref().is_some_and(Self::was_held);
         let mut errors_before = before.errors;
-        let mut errors_in_hold = BTreeSet::new();
-        if let Some(earlier) = &earlier {
-            errors_in_hold.extend(
-                earlier
-                    .errors_in_hold
-                    .iter()
-                    .chain(&earlier.new_errors)
-                    .cloned(),
-            );
-            match &mut errors_before {
-                Some(errors) => errors.retain(|code| !errors_in_hold.contains(code)),
-                None => errors_before.clone_from(&earlier.errors_before),
-            }
+        // An error that came with the earlier pod is still new.
+        if let Some(older) = earlier
+            .as_ref()
+            .and_then(|earlier| earlier.errors_before.as_ref())
+        {
+            let errors = errors_before.get_or_insert_with(|| older.clone());
+            errors.retain(|code| older.contains(code));
         }
 
         let probation = match earlier.filter(|earlier| earlier.expected_count() > 0) {
@@ -163,7 +156,6 @@ impl Probation {
             new_errors: Vec::new(),
             revision,
             follows_hold,
-            errors_in_hold,
             has_flanneld_started: false,
             ..probation
         }

@@ -42,7 +42,7 @@ pub enum ProbationStage {
     Open,
     /// The node has no new error, and its peers answer.
     Passed,
-    /// The node has no new error, and its peers cannot be checked.
+    /// The node has no new error, and its peers cannot be checked, or are off or gone.
     PassedUnchecked,
 }
 
@@ -127,10 +127,12 @@ impl Probation {
         self.note_results(progress, &results);
 
         let lost = self.lost_peers(progress, list);
-        let stage = if lost.is_empty() {
+        let stage = if !lost.is_empty() {
+            ProbationStage::Open
+        } else if progress.evidence.values().any(|peer| peer.has_answered) {
             ProbationStage::Passed
         } else {
-            ProbationStage::Open
+            ProbationStage::PassedUnchecked
         };
         let is_held = !self.silent.is_empty() || progress.idle_rounds >= PATIENCE;
         if is_held {

@@ -54,9 +54,9 @@ fn with_rationed_icmp_and_ten_peers_a_restart_passes_and_raises_nothing() {
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn with_icmp_dropped_a_healthy_node_raises_nothing() {
-    let cases = [VXLAN, Backend::HostGw].map(|backend| (backend, DROP_ICMP.to_owned()));
-    let closed = (VXLAN, format!("{DROP_ICMP}; {DROP_TCP}"));
-    in_parallel(&[&cases[..], &[closed]].concat(), |(backend, firewall)| {
+    let closed = format!("{DROP_ICMP}; {DROP_TCP}");
+    let cases = [VXLAN, Backend::HostGw].map(|backend| [(backend, DROP_ICMP), (backend, &closed)]);
+    in_parallel(cases.as_flattened(), |(backend, firewall)| {
         let cluster = behind(firewall, 3, *backend);
         // Under host-gw, only this peer has an address in its pod range.
         cluster[2].add_pod("first");
@@ -103,4 +103,18 @@ fn peers_with_a_blackhole_for_their_range_raise_nothing_unless_the_path_is_narro
     sh("ip link set port1 mtu 1400");
     let ran = cluster[0].run_as(AS_SIDECAR, "doctor").exits(3);
     assert_eq!(ran.each("findings", "code"), ["path-mtu"]);
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn under_host_gw_hidden_peers_that_fall_silent_with_flannelds_start_are_reported() {
+    let cluster = behind(DROP_TCP, 3, Backend::HostGw);
+    for node in &cluster.nodes {
+        node.net("iptables -A INPUT -p udp -j DROP");
+    }
+    let watcher = cluster[0].sidecar("--peer-check report --resync 1h");
+    watcher.reaches("peers{state=\"reachable\"}", 2);
+    cluster.unplug(0);
+    cluster.restart_flanneld(0);
+    watcher.reaches("findings{code=\"peer-unreachable\"}", 1);
 }

@@ -109,7 +109,13 @@ fn an_mtu_of_9000_is_held_and_doctor_names_the_pod_that_outlives_the_undo() {
         },
     );
     has_passed(node, "a");
-    for _ in ["the rollout", "a pod that replaces the held one"] {
+    // This pod is replaced before it is judged.
+    run_init_container(node, "b");
+    cluster.start_flanneld(0, huge, Iface::Uplink);
+    for _ in [
+        "the pod that replaces it",
+        "a pod that replaces the held one",
+    ] {
         let watcher = start_pod(&cluster, 0, "b", huge);
         becomes_unready(
             &watcher,

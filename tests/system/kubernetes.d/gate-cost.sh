@@ -8,12 +8,14 @@ steps=(this_machine_joins ten_peers_join write_the_restarted_pods measure_the_re
 rounds=7
 
 ten_peers_join() {
-  local number range
+  local number range mac
   range=$(pod_range)
+  mac=$(hostname | md5sum | sed -E 's/(..)(..)(..)(..).*/02:f1:\1:\2:\3:\4/')
   for number in {1..10}; do
-    ((number == 10)) || start_peer "$number" "10.244.$((100 + number)).0" "${range%/*}"
+    ((number == 10)) || start_peer "$number" "10.244.$((100 + number)).0" "${range%/*}" "$mac"
     echo "peer-$number 10.244.$((100 + number)).0/24" >>leases/nodes
-    echo "peer-$number 10.244.$((100 + number)).0/24 vxlan $(peer_address "$number")" >>leases/published
+    echo "peer-$number 10.244.$((100 + number)).0/24 vxlan $(peer_address "$number") $(tunnel_mac "10.244.$((100 + number)).0")" \
+      >>leases/published
   done
 }
 

@@ -13,7 +13,7 @@ page_block() {
 
 # in_the_pages_shell COMMANDS: after the page's first block.
 in_the_pages_shell() {
-  PATH=$work/stand-ins:$PATH bash -c "$(page_block 'Day two on Kubernetes')"$'\n'"NODE=${page_node:-node-1}; $1" </dev/null
+  PATH=$work/stand-ins:$PATH timeout 10m bash -c "$(page_block 'Day two on Kubernetes')"$'\n'"NODE=${page_node:-node-1}; $1" </dev/null
 }
 
 # as_written HEADING [NUMBER]: runs a block, up to the first command that fails.
@@ -147,7 +147,8 @@ the_page_changes_the_mtu() {
   check "the page's loop gives it to each node's links and pods" as_written 'Change the MTU'
   eventually "the workload runs again" kubectl rollout status deployment/workload --timeout 1s
   check "everything has the new MTU" on_each prints 1350 mtus
-  check "and doctor is content" in_the_pages_shell 'on_all in_debug_pod doctor'
+  check "each node was found healthy, and is uncordoned" prints "" \
+    kubectl get nodes -o name --field-selector spec.unschedulable=true
 }
 
 workload_address() {

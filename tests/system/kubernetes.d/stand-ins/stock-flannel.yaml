@@ -41,6 +41,9 @@ spec:
           command: [/opt/bin/flanneld]
           resources:
             requests: {cpu: 130m, memory: 70Mi}
+          securityContext:
+            capabilities:
+              add: [NET_ADMIN, NET_RAW]
           volumeMounts:
             - {name: run, mountPath: /run/flannel}
             - {name: flannel-cfg, mountPath: /etc/kube-flannel/}
