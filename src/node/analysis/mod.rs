@@ -13,7 +13,7 @@
 //! | Which chain does it run for a config, with which copy of each plugin? | `chain.rs` |
 //! | Which pods are on the node, and what do they need to be torn down? | `pods.rs` |
 //! | Which addresses of a network are taken? | `leases.rs` |
-//! | What is wrong with a chain on this node? | `problems.rs` |
+//! | What is wrong with a chain on this node? | `problems.rs`, with the answers in `chain_problem.rs` |
 //! | Which links, sysctls and subnet file does a config meet on the node? | `host.rs` |
 //! | What would go wrong for pods that have an address? | `network_conflicts.rs` |
 //! | Which other configs are stale, or in the way of ours? | `foreign_configs.rs` |
@@ -23,6 +23,7 @@
 //! joins the parts.
 
 mod chain;
+mod chain_problem;
 mod directories;
 mod foreign_configs;
 mod host;
@@ -38,6 +39,7 @@ mod selection;
 pub use chain::{
     Chain, chain_behind_multus, chain_with_all_drop_ins, find_plugin, hiding_copy, runtime_chain,
 };
+pub use chain_problem::{ChainProblem, PluginFault};
 pub use directories::{dangling_link, unusual_owner};
 pub use foreign_configs::{ClassifiedConfigs, Classifier, ConfigClass, ShadowKind, StaleReason};
 pub use leases::{RangeUsage, leases, share_leases};
@@ -46,7 +48,7 @@ pub use libcni::{
 };
 pub use network_conflicts::{NetworkConflict, TakenAddress, VXLAN_OVERHEAD, tunnels_in_use};
 pub use pods::{PodGroup, Teardown, any_pod_runs_on, may_serve_other_containers, running_pods};
-pub use problems::{ChainCheck, ChainProblem, ChainProblems, PluginDepth, PluginFault};
+pub use problems::{ChainCheck, ChainProblems, PluginDepth};
 pub use readiness::{Readiness, RuntimeSource, RuntimeSummary};
 pub use runtime::{DetectedRuntime, directory_mismatch, lost_conf_dir_watch, runtime_release};
 pub use selection::{LoadedConfigs, is_chosen_by_order, select_configs};
