@@ -58,11 +58,12 @@ fn clash_of_entry(interface: &Interface<'_>, network: &NetworkState) -> Option<B
     interface.gateway_bridge()?;
 
     // With `forceAddress`, the plugin replaces an address that is in its way.
-    let bridge_with_fixed_addresses = link.filter(|_| !interface.is_on("forceAddress"));
+    let keeps_addresses = !interface.is_on("forceAddress");
     let is_other_live_bridge =
         |other: &&Link| other.is_bridge() && other.is_up && Some(*other) != link;
     for set in interface.range_sets() {
-        if let Some(link) = bridge_with_fixed_addresses
+        if keeps_addresses
+            && let Some(link) = link
             && let Some(address) = obstructing_address(link, &set)
         {
             let is_vital = network.is_vital(link);

@@ -156,13 +156,14 @@ impl WantedArchive {
                 *what = format!("the {project} archive again, to refill the store");
                 if wanted.named_archive.is_none() {
                     // Only declared mirrors are asked, since nobody chose the default one.
-                    let version =
-                        recorded_version(known).filter(|_| settings.downloading.declares_mirror);
-                    *sources = version.map_or_else(Vec::new, |version| {
+                    sources.clear();
+                    if settings.downloading.declares_mirror
+                        && let Some(version) = recorded_version(known)
+                    {
                         let paths =
                             release_or_default(project, Some(version), settings.arch).paths();
-                        locations_in_mirrors(&settings.downloading.mirrors, &paths)
-                    });
+                        *sources = locations_in_mirrors(&settings.downloading.mirrors, &paths);
+                    }
                 }
                 let recorded = Location::parse(&known.location, Path::new("/"));
                 sources.extend(recorded.map(|location| vec![location]));

@@ -138,12 +138,14 @@ impl PeerChecker {
     pub fn advance(&mut self, watching: &WatchSettings, record: Option<&Record>) {
         if self.gate.reload(watching.peer_check == PeerCheck::Gate) {
             // A round that began under another probation does not count.
-            (self.job, self.last_gate_round) = (None, None);
+            self.job = None;
+            self.last_gate_round = None;
             self.last_regular_round = None;
         }
         self.due = None;
         if watching.peer_check == PeerCheck::Off {
-            (self.job, self.last_regular_round) = (None, None);
+            self.job = None;
+            self.last_regular_round = None;
             self.coverage = PeerCoverage::Impossible("peer-check is off".into());
             return self.clear_results();
         }

@@ -89,7 +89,9 @@ impl ProblemMonitor {
             subnet_stamp: peers.subnet_stamp,
         });
         if now >= self.due || checked_state != self.checked_state {
-            (self.local_findings, self.uses_flannel) = self.run_local_checks(layout, guard);
+            let (findings, uses_flannel) = self.run_local_checks(layout, guard);
+            self.local_findings = findings;
+            self.uses_flannel = uses_flannel;
             self.checked_state = checked_state;
             self.due = now + resync;
 

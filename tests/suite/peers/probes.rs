@@ -419,7 +419,9 @@ fn a_tunnel_that_flanneld_has_made_anew_has_lost_its_peers() {
     pods_talk(&cluster, V4, 100);
     is_content(node);
     // A node whose peers have all left is merely alone.
-    (1..3).for_each(|index| cluster.delete_node(index, &[0]));
+    for index in 1..3 {
+        cluster.delete_node(index, &[0]);
+    }
     doctor(node).ok();
 }
 

@@ -37,7 +37,9 @@ fn host_gw_stops_at_the_second_node_where_addresses_are_checked_and_is_undone() 
         // The switch drops packets that have a pod's address, as a cloud's network does.
         sh("sysctl -qw net.bridge.bridge-nf-call-iptables=1
             iptables -A FORWARD -s 10.244.0.0/16 -j DROP");
-        (0..2).for_each(|index| has_passed(&cluster[index], old));
+        for index in 0..2 {
+            has_passed(&cluster[index], old);
+        }
 
         start_pod(&cluster, 0, new, Backend::HostGw).ready().stop();
         let second = start_pod(&cluster, 1, new, Backend::HostGw);

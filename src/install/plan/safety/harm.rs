@@ -132,9 +132,12 @@ impl PlanBuilder<'_> {
 
     /// Returns true if the plan undoes a change before which the config of this name had `fault`.
     pub fn restores_fault(&self, config: &str, fault: EarlierFault) -> bool {
-        let Some(record) = self.input.record().filter(|_| self.is_undo()) else {
+        let Some(record) = self.input.record() else {
             return false;
         };
+        if !self.is_undo() {
+            return false;
+        }
         let verdict = record
             .previous
             .iter()

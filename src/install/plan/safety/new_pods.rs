@@ -145,10 +145,11 @@ fn examine<'a>(
     let lacks_plugin =
         |problems: &[ChainProblem]| problems.iter().any(|problem| problem.plugin().is_some());
     if comparison.runs_trials() && !lacks_plugin(&findings.problems) {
-        let present = network
-            .before
-            .as_ref()
-            .filter(|_| !lacks_plugin(&findings.old_problems));
+        let present = if lacks_plugin(&findings.old_problems) {
+            None
+        } else {
+            network.before.as_ref()
+        };
         let side = |analysis, bin_dirs, chain: &'a Chain| TrialSide {
             analysis,
             bin_dirs,
@@ -270,7 +271,9 @@ impl Findings<'_> {
         // If the same config fails its trial now too, the change is not to blame.
         let fails_anyway =
             network.keeps_config() && self.old_verdict() == Some(VerdictKind::Failed);
-        if let Some(verdict) = self.verdict.as_ref().filter(|_| self.has_failed_trial()) {
+        if let Some(verdict) = &self.verdict
+            && self.has_failed_trial()
+        {
             let error = refusals::failed_trial(comparison, network, chain, verdict)?;
             harms.push(Harm {
                 only_warns: fails_anyway,

@@ -80,7 +80,7 @@ fn deletion_of(comparison: &Comparison<'_>, pods: &PodGroup) -> Result<Option<De
     let loaded = before.loaded_chains()?;
     let place = loaded.iter().position(|chain| chain.config.name() == name);
     let are_kubernetes_pods = !pods.names.is_empty() && !before.runtime()?.picks_by_name;
-    if let Some(place) = place.filter(|_| are_kubernetes_pods) {
+    if are_kubernetes_pods && let Some(place) = place {
         let successor = after.loaded_chains()?.into_iter().nth(place);
         return Ok(successor.map(|successor| Deletion {
             before: loaded[place].config.clone(),

@@ -253,7 +253,9 @@ fn a_reboot_of_the_whole_cluster_lets_a_held_change_through() {
     let mut cluster = Cluster::new(0, 5, 1, GOOD);
     cluster.apply(DEAD);
     cluster.run_to_the_end();
-    (0..5).for_each(|index| cluster.reboot(index));
+    for index in 0..5 {
+        cluster.reboot(index);
+    }
     cluster.run_to_the_end();
     assert!(cluster.pods.iter().all(|pod| pod.revision == 1));
 

@@ -126,8 +126,12 @@ impl Network {
             checks_addresses: false,
             last_link: UPLINK,
         };
-        (0..size).for_each(|index| network.set_up(index, config));
-        (0..size).for_each(|index| network.add_peers(index));
+        for index in 0..size {
+            network.set_up(index, config);
+        }
+        for index in 0..size {
+            network.add_peers(index);
+        }
         network
     }
 
