@@ -121,7 +121,14 @@ fn probe_results<'a>(
     if diagnosis.effort == Effort::NoPackets {
         return Err("peer-check is off".into());
     }
-    let chosen = peer_list.to_probe();
+    let mut chosen = peer_list.to_probe();
+    // Where pods send probes of their own, the node's are compared with those. That tells whether
+    // only pods' addresses are dropped, so the node must send from its own address.
+    if !diagnosis.attachments.is_empty() {
+        for peer in &mut chosen {
+            peer.source = None;
+        }
+    }
     if chosen.is_empty() {
         return Err("this node has a route to no other".into());
     }

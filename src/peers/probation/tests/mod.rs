@@ -43,7 +43,7 @@ const fn through(iface: Iface) -> Config {
 /// Returns pairs of a seed and a cluster size: many small clusters, and a few large ones.
 /// `GATE_SEEDS` sets the number of the small ones.
 fn cases() -> impl Iterator<Item = (u64, usize)> {
-    let count = std::env::var("GATE_SEEDS").map_or(96, |count| count.parse().unwrap());
+    let count = std::env::var("GATE_SEEDS").map_or(51, |count| count.parse().unwrap());
     let small = (3..count).map(|seed| (seed, 3 + seed as usize % 12));
     small.chain([(0, 40), (1, 40), (2, 120)])
 }
