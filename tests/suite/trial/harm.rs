@@ -63,6 +63,21 @@ fn masquerading_and_routes_are_not_lost() {
 
 #[test]
 #[ignore = "needs root and .ci/install"]
+fn an_undo_that_may_leave_a_rule_is_still_refused_if_pods_could_not_be_deleted() {
+    let live = running(&[routed(json!({}))]);
+    live.install(&net(&[routed(json!({"ipMasq": "true"}))]), "--force")
+        .ok();
+    live.install(&net(&[routed(json!({"ipMasq": true}))]), "")
+        .ok();
+    start_pod(&live, "web", "");
+
+    live.run("rollback").exits(1).says("default/web");
+    live.sh("pod del web");
+    live.run("rollback").ok();
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
 fn portmap_stays_while_a_pod_has_a_host_port() {
     let live = running(&[routed(json!({}))]);
     start_pod(&live, "db", "");

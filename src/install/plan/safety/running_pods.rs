@@ -171,12 +171,16 @@ fn assess_remains(
         real_dir: &|dir| snapshot.real_dir(dir),
     };
     let traces = &pod.traces_after_del(&deletion.after) - &pod.traces_after_del(&deletion.before);
-    if !traces.is_empty() {
+    let leaves_traces = !traces.is_empty();
+    if leaves_traces {
         let holds_address = traces.iter().any(|trace| trace.holds_address());
-        assessment
-            .harms
-            .push(harm_of(list_with_and(traces), holds_address));
-        return Ok(());
+        let harm = harm_of(list_with_and(traces), holds_address);
+        let is_refused = !harm.is_excused(comparison.plan, assessment);
+        assessment.harms.push(harm);
+        // A stale rule that only draws a warning must not hide a DEL that fails.
+        if is_refused {
+            return Ok(());
+        }
     }
 
     if !comparison.runs_trials() {
@@ -208,9 +212,10 @@ fn assess_remains(
         assessment.harms.push(harm);
     } else if !verdict.remains.is_empty() {
         let holds_address = verdict.remains.contains(&PodRemains::Leases);
-        assessment
-            .harms
-            .push(harm_of(list_with_and(&verdict.remains), holds_address));
+        if holds_address || !leaves_traces {
+            let harm = harm_of(list_with_and(&verdict.remains), holds_address);
+            assessment.harms.push(harm);
+        }
     }
     Ok(())
 }
