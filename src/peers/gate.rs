@@ -3,6 +3,7 @@
 //!
 //! Nothing here returns an error. What cannot be done is logged, and the node passes.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,7 +15,7 @@ use super::probe::{PeerSurvey, probe_peers};
 use super::revisions::PassedRevisions;
 use crate::node::Node;
 use crate::state::{Record, StateDir, WatcherPresence};
-use crate::sys::{Pace, PublicText, Stamp, durable};
+use crate::sys::{Digest, Pace, PublicText, Stamp, durable};
 
 /// The file in the state dir that holds an open probation.
 pub const PROBATION: &str = "probation.json";
@@ -38,6 +39,8 @@ pub struct OpenProbation {
     progress: Progress,
     /// When the watcher first saw the probation.
     since: Instant,
+    /// Where the latest round found flanneld's subnet file, and the stamp that it had then.
+    pub subnet_file: (Option<PathBuf>, Option<Digest>),
     /// Why the probation is over, once it is.
     end: Option<String>,
 }
@@ -69,6 +72,7 @@ impl OpenProbation {
             // No flanneld will ever be seen to start.
             None => ProbationStage::PassedUnchecked,
         };
+        self.subnet_file = (survey.subnet_path, survey.subnet_stamp);
         self.end = match (stage, obstacle) {
             (ProbationStage::Open, _) => None,
             (ProbationStage::Passed, _) => Some("the peers answer".into()),
@@ -103,6 +107,7 @@ impl Gate {
                 probation,
                 progress: Progress::default(),
                 since: Instant::now(),
+                subnet_file: (None, None),
                 end: None,
             });
         }

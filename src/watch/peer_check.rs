@@ -151,7 +151,10 @@ impl PeerChecker {
         }
 
         match Job::take_result(&mut self.job) {
-            Some(Ok(Round::ForGate(after))) => self.gate.apply_round(*after),
+            Some(Ok(Round::ForGate(after))) => {
+                self.follow_subnet_file(after.subnet_file.clone());
+                self.gate.apply_round(*after);
+            }
             Some(Ok(Round::Regular(survey, results))) => self.record_round(*survey, results),
             Some(Err(error)) => self.cannot_check(error.message),
             None if self.job.is_some() => return,
@@ -172,6 +175,14 @@ impl PeerChecker {
                 self.start_regular_round(record.cloned());
             }
             self.due = None;
+        }
+    }
+
+    /// Takes over the subnet file's path and stamp from a round, if that path is new to us.
+    fn follow_subnet_file(&mut self, (path, stamp): (Option<PathBuf>, Option<Digest>)) {
+        if self.subnet_path != path {
+            self.subnet_path = path;
+            self.subnet_stamp = stamp;
         }
     }
 
@@ -206,7 +217,9 @@ impl PeerChecker {
             return None;
         }
         let Some(began) = self.last_regular_round else {
-            return Some(now);
+            // flanneld usually starts within moments, and the gate must see that at once.
+            let since = self.gate.awaits_flanneld_since();
+            return Some(since.map_or(now, |since| since + EAGER_PERIOD));
         };
         let due = if began < self.last_start {
             self.last_start + TIME_TO_ADD_PEERS
@@ -246,10 +259,7 @@ impl PeerChecker {
 
     /// Updates the metrics, the findings and the coverage from a regular round.
     fn record_round(&mut self, survey: PeerSurvey, results: Result<Vec<PeerResult>, NoPeerList>) {
-        if self.subnet_path != survey.subnet_path {
-            self.subnet_path = survey.subnet_path;
-            self.subnet_stamp = survey.subnet_stamp;
-        }
+        self.follow_subnet_file((survey.subnet_path, survey.subnet_stamp));
         let (peer_list, mut results) = match (survey.list, results) {
             (Ok(peer_list), Ok(results)) => (peer_list, results),
             (Err(NoPeerList::NoSubnetFile), _) if self.is_subnet_file_awaited() => {

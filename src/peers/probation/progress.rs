@@ -117,9 +117,11 @@ impl Probation {
         }
 
         self.add_peers_on_new_paths(progress, list);
-        let awaited = self
-            .known_peers()
-            .filter(|known| !progress.of(known).has_answered && !known.has_left(list));
+        // A peer that was silent before matters only as a gain, and would make every round wait.
+        let matters = |known: &KnownPeer| known.is_expected() || known.path != known.path_in(list);
+        let awaited = self.known_peers().filter(|known| {
+            matters(known) && !progress.of(known).has_answered && !known.has_left(list)
+        });
         let targets = Vec::from_iter(awaited.map(|known| known.as_target(list)));
         let Some(results) = (round.probe)(&targets) else {
             return self.note_failed_round(progress);
