@@ -74,3 +74,15 @@ need_files() {
     [[ -e $path ]] || fail "$path is missing; run .ci/install"
   done
 }
+
+# build_image ARGUMENT...: `buildah build`. For each step buildah copies itself into memory and seals the copy, which the
+# kernel refuses while it happens to hold one of those pages. Only that failure is tried again.
+build_image() {
+  local output attempt
+  for attempt in 1 2 3; do
+    output=$(buildah build "$@" 2>&1) && echo "$output" && return
+    [[ $output == *"sealing memfd copy"* ]] || break
+  done
+  echo "$output"$'\n'"buildah failed in attempt $attempt" >&2
+  return 1
+}

@@ -107,7 +107,7 @@ stand_in() {
 
 # build TAG FLAGS...
 build() {
-  check "the Dockerfile builds $1" buildah build --signature-policy policy.json --pull-never --isolation chroot \
+  check "the Dockerfile builds $1" build_image --signature-policy policy.json --pull-never --isolation chroot \
     --build-arg BUILDER=localhost/stand-in-builder:test "${@:2}" -t "localhost/cni-installer:$1" "$repo"
   save "localhost/cni-installer:$1" "$1"
   echo "# the image is $(stat -c %s "images/$1.tar") bytes"

@@ -89,7 +89,7 @@ buildah() { command buildah --root "$work/storage" --runroot /run/storage --stor
 build_dockerfile() {
   local dir volumes=()
   for dir in /usr /etc/alternatives /var/lib/dpkg "$(rustc --print sysroot)"; do volumes+=(--volume "$dir:$dir:ro"); done
-  quietly buildah build --signature-policy policy.json --pull-never --isolation chroot "${volumes[@]}" \
+  quietly build_image --signature-policy policy.json --pull-never --isolation chroot "${volumes[@]}" \
     --volume "$CARGO_HOME/registry:/cargo/registry:ro" --identity-label=false --target "$1" --tag "$1" \
     --build-arg BUILDER=localhost/builder --build-arg MIRROR="$mirror" \
     --build-arg PLUGINS_SHA256="$CNI_INSTALLER_PLUGINS_SHA256" --build-arg FLANNEL_SHA256="$CNI_INSTALLER_FLANNEL_SHA256" \
