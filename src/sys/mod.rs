@@ -23,7 +23,8 @@
 //! - Content: `digest.rs` is SHA-256, `checksum.rs` parses checksum files, `text.rs` decodes and
 //!   escapes text, and `arch.rs` names CPU architectures.
 //! - Network: `network.rs` has links and routes as plain values, `namespace.rs` enters a network
-//!   namespace, `packets.rs` probes the path to a host, and `ping.rs` pings the host itself.
+//!   namespace, `packets.rs` probes the path to a host, `ping.rs` pings the host itself, and
+//!   `calls.rs` calls a server on it.
 //! - This process: `process.rs` runs programs, `parallel.rs` runs threads, `log.rs` writes to
 //!   standard error, `clock.rs` tells the time, `cgroup.rs` reads the memory limit, and `glibc.rs`
 //!   keeps a static build independent of the host's libraries.
@@ -34,6 +35,7 @@
 
 pub mod any_path;
 mod arch;
+mod calls;
 pub mod cgroup;
 pub mod checkpoint;
 pub mod checksum;
@@ -59,6 +61,7 @@ pub mod text;
 mod warning;
 
 pub use arch::{Arch, ELF_MAGIC, is_program};
+pub use calls::{Call, CallResult, make_calls};
 pub use digest::{CHUNK, Digest, Hasher};
 pub use error::{Context, Error, ErrorKind, Result, if_present};
 pub use file::Stamp;

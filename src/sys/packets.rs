@@ -319,7 +319,12 @@ pub(super) fn socket_with_error_queue(
 }
 
 /// Sets the TTL and the source address of the packets that `socket` sends to the address `to`.
-fn prepare(socket: &OwnedFd, to: IpAddr, ttl: u8, source: Option<IpAddr>) -> nix::Result<()> {
+pub(super) fn prepare(
+    socket: &OwnedFd,
+    to: IpAddr,
+    ttl: u8,
+    source: Option<IpAddr>,
+) -> nix::Result<()> {
     if let Some(source) = source {
         // An address that has gone, or is not usable yet, leaves the choice to the kernel.
         let _ = bind(
